@@ -1,0 +1,1 @@
+from .families import random_graph as random_graph

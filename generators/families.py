@@ -1,0 +1,84 @@
+"""Graph structures built from a seeded NumPy generator, and the small graphs in full."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import combinations
+
+import numpy as np
+
+from gnncheck.reference.graph import Array, Graph
+
+Family = Callable[[int, np.random.Generator], Array]
+"""Gives an ``[n, n]`` boolean matrix with each undirected edge on at least one side."""
+
+
+def _sparse(n: int, rng: np.random.Generator) -> Array:
+    return rng.random((n, n)) < rng.uniform(0.3, 2) / max(n, 1)
+
+
+def _dense(n: int, rng: np.random.Generator) -> Array:
+    return rng.random((n, n)) < rng.uniform(0.1, 0.6)
+
+
+def tree(n: int, rng: np.random.Generator) -> Array:
+    """Each node but the first hangs from an earlier one."""
+    nodes = np.arange(n)
+    parents: Array = nodes == (rng.random(n) * nodes).astype(int)[:, None]
+    return parents
+
+
+def _ring_lattice(n: int, rng: np.random.Generator) -> Array:
+    nodes = np.arange(n)
+    ahead: Array = (nodes - nodes[:, None]) % max(n, 1) <= rng.integers(1, 3)
+    return ahead
+
+
+def _bipartite(n: int, rng: np.random.Generator) -> Array:
+    left = rng.random(n) < 0.5
+    across: Array = (left[:, None] & ~left) & (rng.random((n, n)) < 0.6)
+    return across
+
+
+def _hub(n: int, rng: np.random.Generator) -> Array:
+    linked = _sparse(n, rng)
+    linked[:1] = True
+    return linked
+
+
+def _islands(n: int, rng: np.random.Generator) -> Array:
+    island = rng.integers(0, 3, n)
+    within: Array = (island[:, None] == island) & _dense(n, rng)
+    return within
+
+
+FAMILIES: tuple[Family, ...] = (_sparse, _dense, tree, _ring_lattice, _bipartite, _hub, _islands)
+
+
+def random_graph(num_nodes: int, rng: np.random.Generator, family: Family | None = None) -> Graph:
+    """A simple undirected graph, randomly numbered, from ``family`` or any of ``FAMILIES``."""
+    linked = (family or FAMILIES[rng.integers(len(FAMILIES))])(num_nodes, rng)
+    order = rng.permutation(num_nodes)
+    linked = (linked | linked.T)[order][:, order]
+    np.fill_diagonal(linked, False)
+    return Graph.from_adjacency(linked)
+
+
+def labelled_graphs(num_nodes: int) -> Iterator[Graph]:
+    """Every simple graph on these nodes in every numbering, fewest edges first."""
+    pairs = list(combinations(range(num_nodes), 2))
+    for count in range(len(pairs) + 1):
+        for edges in combinations(pairs, count):
+            yield Graph.from_edges(num_nodes, edges)
+
+
+@cache
+def atlas(num_nodes: int) -> tuple[Graph, ...]:
+    """One graph for each isomorphism class on up to 7 nodes, fewest edges first."""
+    return tuple(graph for graph in _whole_atlas() if graph.num_nodes == num_nodes)
+
+
+@cache
+def _whole_atlas() -> list[Graph]:
+    import networkx as nx
+
+    return [Graph.from_edges(len(graph), graph.edges) for graph in nx.graph_atlas_g()]

@@ -1,0 +1,21 @@
+"""Self-contained HTML pages. Every value is escaped, so users' text stays text."""
+
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from gnncheck.pages.drawing import draw_graph
+
+_environment = Environment(
+    loader=PackageLoader("gnncheck.pages"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_environment.globals["draw_graph"] = draw_graph
+
+
+def render(template: str, /, **values: Any) -> str:
+    """Fill one of the files in ``templates``."""
+    return _environment.get_template(template).render(**values)

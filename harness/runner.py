@@ -1,0 +1,210 @@
+"""Runs jobs in processes that can be timed out and killed, here or on a Dask cluster."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from multiprocessing.connection import Connection, wait
+from typing import Any, TypeVar
+
+from gnncheck.reference.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+#: What a job that runs a model should preload.
+TORCH = ("torch", "torch_geometric")
+_CONNECT_SECONDS = 5
+
+_parent: "Connection[Any, Any] | None" = None
+
+
+@dataclass(frozen=True)
+class Lost:
+    """Stands in for the result of a job that hung or whose process died."""
+
+    reason: str
+
+
+def report_progress(message: str) -> None:
+    """From inside a job: say what it is doing, which also restarts its timeout."""
+    if _parent is not None:
+        _parent.send(("progress", message))
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Gives each job a fresh process, forked from one that has imported ``preload``.
+
+    Attributes:
+        workers: how many jobs run at once on this machine.
+        scheduler: the address of a Dask scheduler, whose workers then run the jobs.
+        timeout: seconds that a job may go without finishing or reporting progress.
+        preload: modules to import once for all jobs. A process's first run fixes them.
+    """
+
+    workers: int = 1
+    scheduler: str | None = None
+    timeout: float | None = None
+    preload: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if self.workers < 1:
+            raise InputError(f"--workers must be at least 1, got {self.workers}")
+        if self.timeout is not None and not self.timeout > 0:
+            raise InputError(f"--timeout must be positive, got {self.timeout}")
+
+    def map(
+        self,
+        job: Callable[[Item], Result],
+        items: Iterable[Item],
+        on_progress: Callable[[int, str], None] = lambda index, message: None,
+    ) -> Iterator[tuple[int, Result | Lost]]:
+        """Yield each item's index and result as it finishes. A job's exception is raised here.
+
+        Jobs, items and results are pickled, so a job must never return what untrusted code made.
+        """
+        if self.scheduler is not None:
+            return self._on_cluster(self.scheduler, job, items)
+        return self._here(job, items, on_progress)
+
+    def _here(
+        self,
+        job: Callable[[Item], Result],
+        items: Iterable[Item],
+        on_progress: Callable[[int, str], None],
+    ) -> Iterator[tuple[int, Result | Lost]]:
+        waiting = enumerate(items)
+        running: dict[_Process, int] = {}
+        try:
+            while True:
+                for index, item in islice(waiting, self.workers - len(running)):
+                    running[_Process(self, job, item)] = index
+                if not running:
+                    return
+                wait([handle for process in running for handle in process.handles], timeout=0.2)
+                for process, index in list(running.items()):
+                    kind, value = process.poll()
+                    if kind == "progress":
+                        on_progress(index, value)
+                    elif kind != "running":
+                        del running[process]
+                        process.stop()
+                        if kind == "raised":
+                            raise value
+                        yield index, value
+        finally:
+            for process in running:
+                process.stop()
+
+    def _on_cluster(
+        self, address: str, job: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterator[tuple[int, Result | Lost]]:
+        try:
+            from distributed import Client, KilledWorker, as_completed
+        except ImportError:
+            raise InputError("--scheduler needs Dask: install gnncheck's `dask` extra") from None
+        try:
+            client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot reach the Dask scheduler at {address}: {error}") from None
+        with client:
+            try:
+                client.wait_for_workers(1, timeout=6 * _CONNECT_SECONDS)
+            except TimeoutError:
+                raise InputError(f"the Dask scheduler at {address} has no workers") from None
+            alone = replace(self, workers=1, scheduler=None)
+            futures = {
+                client.submit(_OnWorker(alone, job, item), pure=False): index
+                for index, item in enumerate(items)
+            }
+            for future in as_completed(futures, loop=client.loop):
+                try:
+                    yield futures.pop(future), future.result()
+                except KilledWorker:
+                    raise InputError("Dask workers keep dying: see their logs") from None
+
+
+class _OnWorker:
+    """One job as a Dask task. Opaque, so that Dask does not look for its own keys inside."""
+
+    def __init__(self, runner: Runner, job: Callable[[Any], Any], item: Any) -> None:
+        self.runner, self.job, self.item = runner, job, item
+
+    def __call__(self) -> Any:
+        # Dask starts workers as daemons, and multiprocessing lets no daemon have children.
+        multiprocessing.current_process().daemon = False
+        [(_, result)] = self.runner.map(self.job, [self.item])
+        return result
+
+
+class _Process:
+    """One running job."""
+
+    def __init__(self, runner: Runner, job: Callable[[Any], Any], item: Any) -> None:
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload([__name__, *runner.preload])
+        self._inbox, outbox = context.Pipe(duplex=False)
+        self._process = context.Process(target=_serve, args=(outbox, job, item))
+        with outbox:
+            self._process.start()
+        self._timeout, self._heard = runner.timeout, time.monotonic()
+        self.handles: list[Any] = [self._inbox, self._process.sentinel]
+
+    def poll(self) -> tuple[str, Any]:
+        alive = self._process.is_alive()
+        if self._inbox.poll():
+            self._heard = time.monotonic()
+            try:
+                message: tuple[str, Any] = self._inbox.recv()
+                return message
+            except (EOFError, OSError):
+                self._process.join(1)
+                alive = False
+        if not alive:
+            code = self._process.exitcode or 0
+            how = f"exited with status {code}" if code >= 0 else f"died: {signal.strsignal(-code)}"
+            return "returned", Lost(f"its process {how}")
+        if self._timeout is not None and time.monotonic() - self._heard > self._timeout:
+            return "returned", Lost(f"it hung for {self._timeout:g} s and was stopped")
+        return "running", None
+
+    def stop(self) -> None:
+        assert self._process.pid is not None
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()
+        self._process.join()
+        self._process.close()
+        self._inbox.close()
+
+
+def _serve(outbox: "Connection[Any, Any]", job: Callable[[Any], Any], item: Any) -> None:
+    global _parent
+    _parent = outbox
+    os.setsid()  # Its own group, so that whatever the job starts is killed with it.
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    if torch := sys.modules.get("torch"):
+        # Workers share the cores, and one thread rounds the same way on every machine.
+        torch.set_num_threads(1)
+    try:
+        message = "returned", job(item)
+    except Exception as error:
+        error.add_note(traceback.format_exc())
+        message = "raised", error
+    sys.stdout.flush()
+    outbox.send(message)
+
+
+def _die_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os.killpg(0, signal.SIGKILL)

@@ -1,0 +1,1 @@
+"""Laws for any model, and claims about the reference components."""

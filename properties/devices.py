@@ -1,0 +1,52 @@
+"""Choosing a device, and leaving torch's global state as it was found."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from gnncheck.reference.errors import InputError
+
+
+def resolve_device(name: str | torch.device) -> torch.device:
+    """The device called ``name``. One that this machine lacks is an error, never a fallback."""
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise InputError(f"{name!r} is not a device: use cpu, cuda or cuda:N") from None
+    if device.type not in ("cpu", "cuda"):
+        raise InputError(f"device {name!r} is not supported: use cpu, cuda or cuda:N")
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(
+            f"device {str(name)!r} is not available: torch {torch.__version__} "
+            f"sees {torch.cuda.device_count()} CUDA devices"
+        )
+    return device
+
+
+def seed_all(seed: int, device: torch.device) -> None:
+    """Seed every global generator that a model might draw from."""
+    # torch.manual_seed would visit every backend, and costs as much as a model call.
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed_all(seed)
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
+
+
+@contextmanager
+def borrowed_state(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed the global generators, then restore them and the default dtype on the way out."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    dtype = torch.get_default_dtype()
+    gpus = range(torch.cuda.device_count() if device.type == "cuda" else 0)
+    try:
+        with torch.random.fork_rng(gpus, device_type="cuda"):
+            seed_all(seed, device)
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        torch.set_default_dtype(dtype)
