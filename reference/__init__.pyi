@@ -1,2 +1,16 @@
+from .activation import leaky_relu as leaky_relu
+from .aggregation_readout import AggregationReadout as AggregationReadout
+from .aggregation_readout import readout as readout
+from .dense_readout import DenseReadout as DenseReadout
 from .errors import InputError as InputError
+from .filters import GNNLayer as GNNLayer
+from .filters import GraphFilter as GraphFilter
+from .filters import graph_filter as graph_filter
+from .fourier import fourier_basis as fourier_basis
+from .fourier import fourier_transform as fourier_transform
+from .fourier import inverse_fourier_transform as inverse_fourier_transform
+from .gat import GATLayer as GATLayer
+from .gin import GIN as GIN
+from .gin import GINLayer as GINLayer
 from .graph import Graph as Graph
+from .shift import shift_operator as shift_operator

@@ -1,0 +1,93 @@
+"""Graph attention (Veličković et al. 2018)."""
+
+from collections.abc import Callable
+from math import sqrt
+
+import torch
+from torch import Tensor, nn
+
+from gnncheck.reference.activation import leaky_relu
+from gnncheck.reference.aggregation import aggregate, group_softmax
+from gnncheck.reference.inputs import check_features, check_positive, checked_edges
+from gnncheck.reference.neighbour_sum import neighbour_sum
+
+
+class GATLayer(nn.Module):
+    """x'_i = σ(Σ_{j∈N(i)} α_ij x_j H), with α_i = softmax over N(i) of ρ(a·[x_i H' ‖ x_j H']).
+
+    N(i) holds the sources of the edges into i, and ρ is the leaky ReLU. No self-loops are added,
+    so a node without neighbours gets σ(0).
+
+    Args:
+        heads: how many copies, each with its own H, H' and a, run side by side.
+        concat: join the heads' outputs, or else average them.
+        tied: use H as H', as PyG's ``GATConv`` does.
+        activation: σ, or None for the identity.
+
+    Attributes:
+        weight: H, ``[heads, in_channels, out_channels]``.
+        score_weight: H', of the same shape. When tied, it is ``weight``.
+        att: a, ``[heads, 2 * out_channels]``. Its first half meets x_i, the receiver.
+
+    Shapes: ``x`` is ``[n, in_channels]`` and ``edge_index`` is ``[2, E]``. The result is
+    ``[n, heads * out_channels]``, or ``[n, out_channels]`` without ``concat``.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        heads: int = 1,
+        *,
+        concat: bool = True,
+        negative_slope: float = 0.2,
+        tied: bool = False,
+        activation: Callable[[Tensor], Tensor] | None = None,
+    ) -> None:
+        super().__init__()
+        check_positive(in_channels=in_channels, out_channels=out_channels, heads=heads)
+        self.in_channels, self.out_channels, self.heads = in_channels, out_channels, heads
+        self.concat, self.negative_slope, self.activation = concat, negative_slope, activation
+        self.weight = nn.Parameter(torch.empty(heads, in_channels, out_channels))
+        self.score_weight = self.weight if tied else nn.Parameter(torch.empty_like(self.weight))
+        self.att = nn.Parameter(torch.empty(heads, 2 * out_channels))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for parameter in self.parameters():
+            nn.init.normal_(parameter, std=1 / sqrt(parameter.shape[1]))
+
+    def forward(
+        self, x: Tensor, edge_index: Tensor, return_attention_weights: bool = False
+    ) -> Tensor | tuple[Tensor, tuple[Tensor, Tensor]]:
+        """The new features, and on request ``(edge_index, α)`` with α of shape ``[E, heads]``."""
+        check_features(x, self.in_channels)
+        source, target = checked_edges(edge_index, len(x))
+        # a·[x_i H' ‖ x_j H'] = x_i (H' a₁) + x_j (H' a₂): two numbers a node, and one sum an edge.
+        scorers = self.att.view(self.heads, 2, -1) @ self.score_weight.mT
+        outputs, attention = [], []
+        for weight, scorer in zip(self.weight, scorers, strict=True):
+            receiving, sending = scorer @ x.T
+            scores = receiving.index_select(0, target) + sending.index_select(0, source)
+            alpha = group_softmax(leaky_relu(scores, self.negative_slope), target, len(x))
+            outputs.append(neighbour_sum(x @ weight, source, target, alpha))
+            attention.append(alpha)
+        y = torch.cat(outputs, dim=1) if self.concat else torch.stack(outputs).mean(dim=0)
+        if self.activation is not None:
+            y = self.activation(y)
+        return (y, (edge_index, torch.stack(attention, dim=1))) if return_attention_weights else y
+
+    def extra_repr(self) -> str:
+        return f"{self.in_channels}, {self.out_channels}, heads={self.heads}"
+
+
+def ratio_attention(
+    scores: Tensor, target: Tensor, num_nodes: int, negative_slope: float = 0.2
+) -> Tensor:
+    """Attention as the lecture notes print it: each ρ(score) is first divided by its group's sum.
+
+    Do not use it. That sum can be zero, which the claim ``gat.ratio_scores_defined`` shows.
+    """
+    rectified = leaky_relu(scores, negative_slope)
+    ratios = rectified / aggregate(rectified, target, num_nodes)[target]
+    return group_softmax(ratios, target, num_nodes)
