@@ -1,0 +1,239 @@
+"""Hypothesis strategies for graphs, permutations, batches and multisets."""
+
+from collections.abc import Callable
+from functools import cache
+from numbers import Integral
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+from hypothesis import strategies as st
+from hypothesis.errors import InvalidArgument
+
+from gnncheck.generators import shapes
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.graph import Graph
+
+#: Graphs are built as dense matrices, and Hypothesis allows one example about 8,000 bytes.
+MAX_NODES = 2000
+DEFAULT_MAX_NODES = 12
+#: Edges, or feature entries, that shrink independently. Further ones share their bytes.
+_EDITS = 28
+_SEEDS = st.binary(min_size=4, max_size=4)
+
+
+class ImpossibleOptions(InputError, InvalidArgument):
+    """No value fits the options given to a strategy."""
+
+
+class GraphOptions(TypedDict, total=False):
+    """The options of :func:`graphs`."""
+
+    min_nodes: int
+    max_nodes: int | None
+    directed: bool
+    self_loops: bool
+    connected: bool
+    tree: bool
+    bipartite: bool
+    regular: bool
+    degree: int | None
+    features: int
+    edge_features: int
+
+
+def graphs(
+    *,
+    min_nodes: int = 1,
+    max_nodes: int | None = None,
+    directed: bool = False,
+    self_loops: bool = False,
+    connected: bool = False,
+    tree: bool = False,
+    bipartite: bool = False,
+    regular: bool = False,
+    degree: int | None = None,
+    features: int = 0,
+    edge_features: int = 0,
+) -> st.SearchStrategy[Graph]:
+    """Graphs of every density, which shrink to few nodes, few edges and features of 0 and ±1.
+
+    Args:
+        min_nodes: the fewest nodes.
+        max_nodes: the most nodes; by default 12, or ``min_nodes`` if that is more.
+        directed: an edge need not have its reverse.
+        self_loops: a node may have an edge to itself.
+        connected: one component, whatever the edges' directions.
+        tree: connected, with no cycle.
+        bipartite: no cycle of odd length.
+        regular: all nodes have one degree.
+        degree: that degree. It implies ``regular``.
+        features: the width of ``graph.x``, or 0 for none.
+        edge_features: the width of ``graph.edge_attr``, or 0 for none. Both directions of an
+            undirected edge get the same row.
+    """
+    _check_counts(min_nodes=min_nodes, features=features, edge_features=edge_features)
+    most = max(DEFAULT_MAX_NODES, min_nodes) if max_nodes is None else max_nodes
+    _check_range("nodes", min_nodes, most)
+    if self_loops and (tree or bipartite):
+        raise ImpossibleOptions("a tree or a bipartite graph cannot have self_loops")
+    if (connected or tree) and most == 0:
+        raise ImpossibleOptions("a connected graph needs a node, but max_nodes is 0")
+    least = max(min_nodes, 1) if connected or tree else min_nodes
+
+    if regular or degree is not None:
+        if directed or self_loops or tree:
+            raise ImpossibleOptions("regular cannot be combined with directed, self_loops or tree")
+        structure = _regular(range(least, most + 1), degree, connected, bipartite)
+    else:
+        shape = shapes.Shape(least, directed, self_loops, connected, tree, bipartite)
+        structure = _edited(shape, most)
+
+    @st.composite
+    def graphs(draw: st.DrawFn) -> Graph:
+        seed = int.from_bytes(draw(_SEEDS))
+        node_edits = draw(_bytes(min(most * features, _EDITS) or 1)) if features else b""
+        edge_edits = draw(_bytes(_EDITS)) if edge_features else b""
+        graph = structure(draw, np.random.default_rng(seed))
+        # A stream of their own, so that features stay as they are while the structure shrinks.
+        rng = np.random.default_rng(seed + 2**32) if features or edge_features else None
+        if rng and features:
+            graph = graph.with_node(
+                x=shapes.feature_rows(graph.num_nodes, features, rng, node_edits)
+            )
+        if rng and edge_features:
+            rows = shapes.feature_rows(graph.num_edges, edge_features, rng, edge_edits)
+            if not directed:
+                rows = rows[np.minimum(np.arange(graph.num_edges), graph.reverse_edges())]
+            graph = graph.with_edge(edge_attr=rows)
+        return graph
+
+    return graphs()
+
+
+_Structure = Callable[[st.DrawFn, np.random.Generator], Graph]
+
+
+def _edited(shape: shapes.Shape, max_nodes: int) -> _Structure:
+    sizes = st.integers(shape.min_nodes, max_nodes)
+    edge_edits = _bytes(min(max_nodes**2, _EDITS))
+
+    def structure(draw: st.DrawFn, rng: np.random.Generator) -> Graph:
+        edges = draw(edge_edits)
+        return shape.build(rng, draw(_bytes(draw(sizes))), edges)
+
+    return structure
+
+
+def _regular(sizes: range, degree: int | None, connected: bool, bipartite: bool) -> _Structure:
+    kind = {"connected": connected, "bipartite": bipartite}
+    options = [(n, shapes.regular_degrees(n, **kind)) for n in sizes]
+    if degree is not None:
+        _check_counts(degree=degree)
+        options = [(n, range(degree, degree + 1)) for n, degrees in options if degree in degrees]
+    options = [(n, degrees) for n, degrees in options if degrees]
+    if not options:
+        words = [word for word, wanted in kind.items() if wanted]
+        words.append("regular" if degree is None else f"{degree}-regular")
+        raise ImpossibleOptions(f"no {' '.join(words)} graph has {sizes[0]} to {sizes[-1]} nodes")
+    choices = st.tuples(st.sampled_from(options), st.integers(0, sizes[-1]))
+
+    def structure(draw: st.DrawFn, rng: np.random.Generator) -> Graph:
+        (n, degrees), index = draw(choices)
+        return shapes.regular_graph(n, degrees[index % len(degrees)], rng, **kind)
+
+    return structure
+
+
+def permutations(num_nodes: int) -> st.SearchStrategy[list[int]]:
+    """Orders of ``0..num_nodes-1`` for :meth:`Graph.relabel`, which shrink to one exchange.
+
+    The identity tests nothing, so it is drawn only where there is no other order.
+    """
+    _check_counts(num_nodes=num_nodes)
+    _check_range("nodes", 0, num_nodes)
+    return _bytes(num_nodes).map(lambda swaps: shapes.permutation(num_nodes, swaps))
+
+
+def relabelled_pairs(**options: Unpack[GraphOptions]) -> st.SearchStrategy[tuple[Graph, Graph]]:
+    """A graph, and the same graph with its nodes renumbered. The options are those of graphs."""
+    originals = graphs(**options)
+    # Of one length, so that the renumbering survives while the graph shrinks.
+    most = options.get("max_nodes") or max(DEFAULT_MAX_NODES, options.get("min_nodes", 0))
+
+    def relabelled(drawn: tuple[bytes, Graph]) -> tuple[Graph, Graph]:
+        swaps, graph = drawn
+        return graph, graph.relabel(shapes.permutation(graph.num_nodes, swaps))
+
+    return st.tuples(_bytes(most), originals).map(relabelled)
+
+
+def batches(
+    members: st.SearchStrategy[Graph] | None = None,
+    *,
+    min_size: int = 1,
+    max_size: int | None = None,
+    **options: Unpack[GraphOptions],
+) -> st.SearchStrategy[list[Graph]]:
+    """Lists of graphs of mixed sizes, from ``members`` or else from ``graphs(**options)``.
+
+    ``max_size`` is by default 4, or ``min_size`` if that is more.
+    """
+    _check_counts(min_size=min_size)
+    most = max(4, min_size) if max_size is None else max_size
+    _check_range("size", min_size, most)
+    if members is None:
+        members = graphs(**options)
+    elif options:
+        raise ImpossibleOptions(f"give {', '.join(options)} to the strategy for the members")
+    return st.lists(_checked_strategy("members", members), min_size=min_size, max_size=most)
+
+
+def multisets(
+    elements: st.SearchStrategy[Any] | None = None,
+    *,
+    min_size: int = 1,
+    max_size: int | None = None,
+) -> st.SearchStrategy[list[Any]]:
+    """Lists in which elements often repeat; by default of the integers 0 to 9.
+
+    ``max_size`` is by default 8, or ``min_size`` if that is more.
+    """
+    _check_counts(min_size=min_size)
+    most = max(8, min_size) if max_size is None else max_size
+    _check_range("size", min_size, most)
+    if elements is None:
+        return st.lists(st.integers(0, 9), min_size=min_size, max_size=most)
+
+    def with_repeats(drawn: list[tuple[Any, bool]]) -> list[Any]:
+        items: list[Any] = []
+        for element, repeat in drawn:
+            items.append(items[len(items) // 2] if repeat and items else element)
+        return items
+
+    items = st.tuples(_checked_strategy("elements", elements), st.booleans())
+    return st.lists(items, min_size=min_size, max_size=most).map(with_repeats)
+
+
+@cache
+def _bytes(count: int) -> st.SearchStrategy[bytes]:
+    return st.binary(min_size=int(count), max_size=int(count))
+
+
+def _check_counts(**counts: Any) -> None:
+    for name, count in counts.items():
+        if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < 0:
+            raise ImpossibleOptions(f"{name} must be a whole number, at least 0; got {count!r}")
+
+
+def _check_range(noun: str, least: int, most: int) -> None:
+    _check_counts(**{f"max_{noun}": most})
+    if least > most:
+        raise ImpossibleOptions(f"min_{noun}={least} is more than max_{noun}={most}")
+    if noun == "nodes" and most > MAX_NODES:
+        raise ImpossibleOptions(f"the strategies draw at most {MAX_NODES} nodes, not {most}")
+
+
+def _checked_strategy(name: str, strategy: st.SearchStrategy[Any]) -> st.SearchStrategy[Any]:
+    if not isinstance(strategy, st.SearchStrategy):
+        raise ImpossibleOptions(f"{name} must be a Hypothesis strategy, got {strategy!r}")
+    return strategy
