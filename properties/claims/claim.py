@@ -1,0 +1,85 @@
+"""A claim: a statement about all inputs, with the test that tries it on one.
+
+To add one, decorate its test in any module of a subpackage. The catalogue finds it there::
+
+    @holds("gat.equivariant", "Relabelling commutes with the layer.", any_graph())
+    def equivariant(case: Case, trial: Trial) -> bool:
+        layer = trial.module(GATLayer(3, 2))
+        ...
+        return trial.same(relabelled_output, output_relabelled)
+
+A test gives True when the statement is true of the case. It states its premise with
+``trial.assume``, even if its inputs always meet it, because reduction tries other cases too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
+
+from hypothesis.strategies import SearchStrategy
+
+from gnncheck.properties.claims.case import Case, CaseLike
+from gnncheck.properties.claims.outcome import Verdict
+from gnncheck.properties.claims.trial import Trial
+
+Test: TypeAlias = Callable[[Case, Trial], bool]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Where a claim's cases come from.
+
+    Attributes:
+        sweep: gives every small case, smallest first, so that the first failure is a least one.
+        strategy: draws further cases for the Hypothesis search.
+        effort: the share of a profile's examples to draw. Below 1 for costly tests.
+    """
+
+    sweep: Callable[[], Iterable[CaseLike]]
+    strategy: SearchStrategy[CaseLike]
+    effort: float = 1
+
+
+@dataclass(frozen=True)
+class Erratum:
+    """A point where the lectures are wrong or overstate.
+
+    Attributes:
+        test: tries the statement as taught, where the claim itself is the corrected statement.
+        inputs: for that test, if the claim's own will not do.
+    """
+
+    taught: str
+    corrected: str
+    test: Test | None = None
+    inputs: Inputs | None = None
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A statement with a fixed id, ``topic.name``, and the verdict that it should get."""
+
+    id: str
+    statement: str
+    expected: Verdict
+    inputs: Inputs
+    test: Test
+    erratum: Erratum | None = None
+
+    @property
+    def topic(self) -> str:
+        return self.id.partition(".")[0]
+
+
+def _claim(
+    expected: Verdict, id: str, statement: str, inputs: Inputs, erratum: Erratum | None = None
+) -> Callable[[Test], Claim]:
+    return lambda test: Claim(id, statement, expected, inputs, test, erratum)
+
+
+#: Decorators that make a test a claim: ``(id, statement, inputs, erratum=None)``.
+holds = partial(_claim, Verdict.HOLDS)
+refuted = partial(_claim, Verdict.REFUTED)

@@ -1,0 +1,98 @@
+"""The sweeps and strategies that claims of many topics share."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import chain, combinations, compress, permutations, product
+
+from hypothesis import strategies as st
+
+from gnncheck.generators.families import atlas, labelled_graphs
+from gnncheck.generators.strategies import batches, graphs
+from gnncheck.properties.claims.claim import Inputs
+from gnncheck.reference.graph import Graph
+
+Pair = tuple[Graph, Graph]
+
+
+def any_graph(*, sweep_nodes: int = 5, max_nodes: int = 12, effort: float = 1) -> Inputs:
+    """One simple undirected graph."""
+    return Inputs(lambda: small_graphs(sweep_nodes), graphs(max_nodes=max_nodes), effort)
+
+
+def any_directed_graph() -> Inputs:
+    """One graph, which may be directed and have self-loops."""
+    return Inputs(
+        lambda: chain(small_directed_graphs(), atlas(4)),
+        graphs() | graphs(directed=True, self_loops=True),
+    )
+
+
+def any_labelled_graphs(*more: st.SearchStrategy[Pair]) -> Inputs:
+    """One graph or two, with a small integer ``label`` on each node."""
+    strategy = batches(with_labels(graphs()), max_size=2).map(tuple)
+    return Inputs(small_labelled_graphs, st.one_of(strategy, *more))
+
+
+def two_sizes() -> Inputs:
+    """Two graphs with different numbers of nodes."""
+    return Inputs(
+        lambda: (
+            (atlas(small)[-1], graph)
+            for small, large in combinations(range(1, 5), 2)
+            for graph in atlas(large)
+        ),
+        st.tuples(graphs(max_nodes=8), graphs(min_nodes=9, max_nodes=40)),
+    )
+
+
+def small_graphs(max_nodes: int) -> Iterator[Graph]:
+    """Every graph of up to 4 nodes in every numbering, then the atlas up to ``max_nodes``."""
+    for n in range(1, max_nodes + 1):
+        yield from labelled_graphs(n) if n <= 4 else atlas(n)
+
+
+def small_directed_graphs() -> Iterator[Graph]:
+    """Every directed graph of up to 3 nodes, with self-loops too on up to 2."""
+    for n in (1, 2, 3):
+        arcs = list(product(range(n), repeat=2) if n <= 2 else permutations(range(n), 2))
+        for present in sorted(product((0, 1), repeat=len(arcs)), key=sum):
+            yield Graph.from_edges(n, compress(arcs, present), directed=True)
+
+
+def small_labelled_graphs() -> Iterator[Graph]:
+    """The atlas up to 4 nodes, with every way to label its nodes 0 and 1."""
+    for n in range(1, 5):
+        for graph, labels in product(atlas(n), product((0, 1), repeat=n)):
+            yield graph.with_node(label=labels)
+
+
+def atlas_pairs(
+    max_nodes: int, sharing: Callable[[Graph], Hashable] = lambda graph: None, min_nodes: int = 2
+) -> Iterator[Pair]:
+    """All pairs of non-isomorphic graphs of one size, up to 7, with one value of ``sharing``."""
+    for n in range(min_nodes, max_nodes + 1):
+        yield from pairs_sharing(atlas(n), sharing)
+
+
+def pairs_sharing(members: Iterable[Graph], key: Callable[[Graph], Hashable]) -> Iterator[Pair]:
+    """All pairs of the graphs that have one value of ``key``."""
+    earlier: defaultdict[Hashable, list[Graph]] = defaultdict(list)
+    for graph in members:
+        alike = earlier[key(graph)]
+        yield from ((other, graph) for other in alike)
+        alike.append(graph)
+
+
+def same_size_pairs(max_nodes: int = 9) -> st.SearchStrategy[Pair]:
+    """Two graphs drawn apart, on one number of nodes."""
+    sized = [graphs(min_nodes=n, max_nodes=n) for n in range(2, max_nodes + 1)]
+    return st.one_of([st.tuples(strategy, strategy) for strategy in sized])
+
+
+def with_labels(structures: st.SearchStrategy[Graph]) -> st.SearchStrategy[Graph]:
+    """The graphs, with a ``label`` of 0, 1 or 2 on each node."""
+
+    def labelled(graph: Graph, codes: bytes) -> Graph:
+        return graph.with_node(label=[codes[v % len(codes)] % 3 for v in range(graph.num_nodes)])
+
+    return st.builds(labelled, structures, st.binary(min_size=1, max_size=12))

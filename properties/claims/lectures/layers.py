@@ -1,0 +1,67 @@
+"""The three things that the lectures say of every layer: equivariant, local and free of size."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from torch import Tensor, nn
+
+from gnncheck.properties.claims.outcome import Figure
+from gnncheck.properties.claims.trial import Trial
+from gnncheck.reference.graph import Graph
+
+Layer = Callable[[Tensor, Tensor], Tensor]
+#: The feature widths in and out. They differ, so that a transposed weight cannot pass.
+WIDTH, OUT = 3, 2
+
+
+def commutes_with_relabelling(
+    trial: Trial, layer: Layer, graph: Graph, *, per_node: bool = True
+) -> bool:
+    """Whether renumbering the nodes, and reordering the edges, only renumbers the outputs."""
+    trial.assume(graph.num_nodes > 1)
+    new = trial.permutation(graph.num_nodes)
+    old = trial.index(np.argsort(new))
+    relabelled = graph.relabel(new).reorder_edges(trial.rng.permutation(graph.num_edges))
+    trial.show(Figure(graph, "as given"), Figure(relabelled, "renumbered"))
+    x = trial.normal(graph.num_nodes, WIDTH)
+    y = layer(x, trial.edges(graph))
+    return trial.same(layer(x[old], trial.edges(relabelled)), y[old] if per_node else y)
+
+
+def sees_only(trial: Trial, layer: Layer, graph: Graph, hops: int) -> bool:
+    """Whether changing any one node's features leaves alone all that lie beyond ``hops``."""
+    step = (graph.adjacency() + np.eye(graph.num_nodes)) > 0
+    beyond = ~np.linalg.matrix_power(step, hops).astype(bool)
+    trial.assume(beyond.any())
+    x, edges = trial.normal(graph.num_nodes, WIDTH), trial.edges(graph)
+    y = layer(x, edges)
+    for node in np.flatnonzero(beyond.any(axis=1)).tolist():
+        changed, far = x.clone(), trial.index(np.flatnonzero(beyond[node]))
+        changed[node] = trial.normal(WIDTH)
+        if not trial.same(layer(changed, edges)[far], y[far]):
+            trial.show(Figure(graph, f"node {node} is felt beyond {hops} hops", marked=[node]))
+            return False
+    return True
+
+
+def runs_on_each(
+    trial: Trial, module: nn.Module, graphs: Sequence[Graph], *, per_node: bool = True
+) -> bool:
+    """Whether one set of weights gives an answer of the right shape on graphs of several sizes."""
+    trial.assume(len({graph.num_nodes for graph in graphs}) > 1)
+    weights = count_parameters(module)
+    for graph in graphs:
+        x = trial.normal(graph.num_nodes, WIDTH)
+        try:
+            y = module(x, trial.edges(graph)) if per_node else module(x)
+        except (ValueError, RuntimeError, IndexError) as error:
+            trial.note("Refused, for n = {}: {}.", graph.num_nodes, error)
+            return False
+        if y.shape != (graph.num_nodes if per_node else 1, OUT) or not y.isfinite().all():
+            trial.note("For n = {} the answer is {}.", graph.num_nodes, y)
+            return False
+    return count_parameters(module) == weights
+
+
+def count_parameters(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())

@@ -1,0 +1,111 @@
+"""What running a claim found, as plain values. Reading them needs no torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from gnncheck.properties.claims.case import Case
+from gnncheck.reference.graph import Graph
+
+
+class Verdict(StrEnum):
+    HOLDS = "holds"
+    REFUTED = "refuted"
+    #: No counterexample was found, but too few cases met the premise to say more.
+    INCONCLUSIVE = "inconclusive"
+    #: The test crashed, which neither proves nor refutes anything.
+    ERROR = "error"
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A graph to draw: its nodes filled by colour number, labelled, and ringed if marked."""
+
+    graph: Graph
+    caption: str = ""
+    colours: Sequence[int] | None = None
+    labels: Sequence[object] | None = None
+    marked: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class Counterexample:
+    """A case on which a statement is false, with the test's notes and rows of figures."""
+
+    case: Case
+    notes: tuple[str, ...] = ()
+    figures: tuple[tuple[Figure, ...], ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "graphs": [graph.to_dict() for graph in self.case.graphs],
+            "multisets": [list(items) for items in self.case.multisets],
+            "values": {name: str(value) for name, value in self.case.values.items()},
+            "seed": self.case.seed,
+            "notes": list(self.notes),
+        }
+
+
+@dataclass(frozen=True)
+class Correction:
+    """A statement as taught, what refutes it, and what should stand in its place."""
+
+    taught: str
+    counterexample: Counterexample | None
+    corrected: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One claim's run.
+
+    Attributes:
+        swept: cases of the sweep that met the premise and gave a clear answer.
+        searched: the same, for the Hypothesis search.
+        undecided: the other cases tried.
+        reason: why the verdict is inconclusive or an error.
+    """
+
+    id: str
+    statement: str
+    expected: Verdict
+    observed: Verdict
+    swept: int = 0
+    searched: int = 0
+    undecided: int = 0
+    counterexample: Counterexample | None = None
+    correction: Correction | None = None
+    reason: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.observed == self.expected
+
+    @property
+    def examples(self) -> int:
+        return self.swept + self.searched
+
+    def to_dict(self) -> dict[str, Any]:
+        correction = self.correction and {
+            "taught": self.correction.taught,
+            "counterexample": _stored(self.correction.counterexample),
+            "corrected": self.correction.corrected,
+        }
+        return {
+            "id": self.id,
+            "statement": self.statement,
+            "expected": self.expected.value,
+            "observed": self.observed.value,
+            "examples": self.examples,
+            "swept": self.swept,
+            "searched": self.searched,
+            "undecided": self.undecided,
+            "counterexample": _stored(self.counterexample),
+            "correction": correction,
+            "reason": self.reason,
+        }
+
+
+def _stored(counterexample: Counterexample | None) -> dict[str, Any] | None:
+    return None if counterexample is None else counterexample.to_dict()

@@ -1,0 +1,128 @@
+"""Running a claim: sweep the small cases, search with Hypothesis, and reduce what fails."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from random import Random
+from unittest.mock import patch
+
+import hypothesis
+import torch
+from hypothesis import strategies as st
+from hypothesis.internal.conjecture.providers import HypothesisProvider
+
+from gnncheck.properties.claims.case import Case, CaseLike, as_case
+from gnncheck.properties.claims.claim import Claim, Inputs, Test
+from gnncheck.properties.claims.outcome import Correction, Counterexample, Figure, Outcome, Verdict
+from gnncheck.properties.claims.profiles import profile_settings
+from gnncheck.properties.claims.trial import Trial, Undecided
+from gnncheck.properties.devices import borrowed_state, resolve_device
+
+#: A claim holds only if this many of the drawn cases, and this share of them, were decisive.
+FEWEST_DECISIVE, LEAST_DECISIVE_SHARE = 4, 0.25
+#: Reduction stops at a case when this many smaller ones pass, times the claim's effort.
+_REDUCTION_TRIES = 1000
+
+
+def run_claim(
+    claim: Claim, *, seed: int = 0, device: str | torch.device = "cpu", profile: str = "default"
+) -> Outcome:
+    """Try to refute a claim. The outcome depends on the arguments alone."""
+    where = resolve_device(device)
+    settings = profile_settings(profile, claim.inputs.effort)
+    with borrowed_state(0, where), torch.no_grad():
+        outcome = _search(claim, Random(f"{claim.id} {seed}"), where, settings)
+        if (erratum := claim.erratum) is None:
+            return outcome
+        found = outcome.counterexample
+        if erratum.test is not None:
+            taught = replace(claim, test=erratum.test, inputs=erratum.inputs or claim.inputs)
+            found = _search(taught, Random(seed), where, settings).counterexample
+    return replace(outcome, correction=Correction(erratum.taught, found, erratum.corrected))
+
+
+def _search(
+    claim: Claim, random: Random, device: torch.device, settings: hypothesis.settings
+) -> Outcome:
+    counts: Counter[str] = Counter()
+    unmet: Counter[str] = Counter()
+
+    def outcome(
+        verdict: Verdict, found: Counterexample | None = None, reason: str | None = None
+    ) -> Outcome:
+        tally = counts["sweep"], counts["search"], unmet.total()
+        return Outcome(
+            claim.id, claim.statement, claim.expected, verdict, *tally, found, None, reason
+        )
+
+    for stage, drawn in _cases(claim.inputs, random.getrandbits(64), settings):
+        case = replace(as_case(drawn), seed=random.getrandbits(32))
+        try:
+            answer = _answer(claim.test, case, Trial(case.seed, device))
+        except Exception as error:
+            return outcome(Verdict.ERROR, reason=f"{type(error).__name__}: {error}\non {case}")
+        (unmet if answer is None else counts)[stage] += 1
+        if answer is False:
+            return outcome(
+                Verdict.REFUTED, _explain(claim.test, _reduce(claim, case, device), device)
+            )
+    for stage, fewest, share in ("sweep", 1, 0), ("search", FEWEST_DECISIVE, LEAST_DECISIVE_SHARE):
+        tried = counts[stage] + unmet[stage]
+        if counts[stage] < max(fewest, share * tried):
+            reason = f"only {counts[stage]} of {tried} cases in the {stage} met the premise"
+            return outcome(Verdict.INCONCLUSIVE, reason=reason)
+    return outcome(Verdict.HOLDS)
+
+
+def _cases(
+    inputs: Inputs, seed: int, settings: hypothesis.settings
+) -> Iterator[tuple[str, CaseLike]]:
+    yield from (("sweep", case) for case in inputs.sweep())
+    drawn: list[CaseLike] = []
+
+    # The spare integer keeps a strategy of few values going: each gets new weights every time.
+    @hypothesis.seed(seed)
+    @settings
+    @hypothesis.given(inputs.strategy, st.integers(0, 255))
+    def collect(case: CaseLike, spare: int) -> None:
+        drawn.append(case)
+
+    # Hypothesis mixes in constants from whatever source files are imported, so one seed would
+    # give other cases under pytest or on a worker. It has no setting to turn that off.
+    with patch.object(HypothesisProvider, "_maybe_draw_constant", lambda *_, **__: None):
+        collect()
+    yield from (("search", case) for case in drawn)
+
+
+def _answer(test: Test, case: Case, trial: Trial) -> bool | None:
+    """Whether the statement is true of the case, or None if the case does not say."""
+    torch.default_generator.manual_seed(case.seed)  # For modules' stock weights.
+    try:
+        true = bool(test(case, trial))
+    except Undecided:
+        return None
+    return None if true and trial.vacuous else true
+
+
+def _reduce(claim: Claim, case: Case, device: torch.device) -> Case:
+    fails = partial(_fails, claim.test, device)
+    tries = round(_REDUCTION_TRIES * claim.inputs.effort)
+    while smaller := next(filter(fails, islice(case.smaller(), tries)), None):
+        case = smaller
+    return case
+
+
+def _fails(test: Test, device: torch.device, case: Case) -> bool:
+    try:
+        return _answer(test, case, Trial(case.seed, device)) is False
+    except Exception:  # A crash on a smaller case is not the failure being reduced.
+        return False
+
+
+def _explain(test: Test, case: Case, device: torch.device) -> Counterexample:
+    trial = Trial(case.seed, device, explaining=True)
+    _answer(test, case, trial)
+    plain = [tuple(map(Figure, case.graphs))] if case.graphs else []
+    return Counterexample(case, tuple(trial.notes), tuple(trial.figures or plain))
