@@ -24,11 +24,20 @@ _EXACT_TERMS = 2 ** (53 - 2 * _LIMB_BITS)
 
 @dataclass(frozen=True)
 class Rule:
-    """A colour test, which holds about ``bytes_each * n ** power`` bytes for a graph."""
+    """A colour test.
+
+    Attributes:
+        power, bytes_each: its tables have ``n ** power`` entries of about so many bytes.
+        telling_rounds: how many rounds tell most graphs apart. It affects only the speed.
+    """
 
     start: Callable[[Collection], Colouring]
     power: int
     bytes_each: int
+    telling_rounds: int
+
+    def bytes_for(self, num_nodes: int) -> int:
+        return int(self.bytes_each * num_nodes**self.power)
 
 
 def _wl(graphs: Collection) -> Colouring:
@@ -93,11 +102,11 @@ def _fwl3(graphs: Collection) -> Colouring:
 
 
 RULES = {
-    "wl": Rule(_wl, power=1, bytes_each=64),
-    "distance-wl": Rule(_distance_wl, power=2, bytes_each=32),
-    "local-wl2": Rule(_local_wl2, power=2, bytes_each=56),
-    "fwl2": Rule(_fwl2, power=2, bytes_each=80),
-    "fwl3": Rule(_fwl3, power=3, bytes_each=48),
+    "wl": Rule(_wl, power=1, bytes_each=64, telling_rounds=3),
+    "distance-wl": Rule(_distance_wl, power=2, bytes_each=32, telling_rounds=2),
+    "local-wl2": Rule(_local_wl2, power=2, bytes_each=56, telling_rounds=2),
+    "fwl2": Rule(_fwl2, power=2, bytes_each=80, telling_rounds=2),
+    "fwl3": Rule(_fwl3, power=3, bytes_each=48, telling_rounds=1),
 }
 
 

@@ -59,3 +59,9 @@ def combine(first: Array, *others: Array) -> Array:
     for other in others:
         first = scramble(first * 0xD1342543DE82EF9B + other)
     return first
+
+
+def groups_of(numbers: Array) -> list[Array]:
+    """The positions of each distinct number, from the lowest number up."""
+    order = numbers.argsort(kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1) if len(order) else []

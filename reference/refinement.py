@@ -132,5 +132,5 @@ def wl_test(
     n, other_n = pair.sizes.tolist()
     if n != other_n:
         return False
-    require_memory(test, n, 2 * rule.bytes_each * n**rule.power, max_memory)
+    require_memory(test, n, 2 * rule.bytes_for(n), max_memory)
     return all(mine.sum() == theirs.sum() for (mine, theirs), _ in refine(rule, pair, rounds))
