@@ -1,6 +1,8 @@
 from .activation import leaky_relu as leaky_relu
 from .aggregation_readout import AggregationReadout as AggregationReadout
 from .aggregation_readout import readout as readout
+from .degrees import degree_sequence as degree_sequence
+from .degrees import degree_test as degree_test
 from .dense_readout import DenseReadout as DenseReadout
 from .errors import InputError as InputError
 from .filters import GNNLayer as GNNLayer
@@ -13,4 +15,13 @@ from .gat import GATLayer as GATLayer
 from .gin import GIN as GIN
 from .gin import GINLayer as GINLayer
 from .graph import Graph as Graph
+from .isomorphism import is_isomorphism as is_isomorphism
+from .refinement import Refinement as Refinement
+from .refinement import color_refinement as color_refinement
+from .refinement import wl_test as wl_test
 from .shift import shift_operator as shift_operator
+from .spectra import characteristic_polynomial as characteristic_polynomial
+from .spectra import polynomial_filter as polynomial_filter
+from .spectra import spectral_matrix as spectral_matrix
+from .spectra import spectral_moments as spectral_moments
+from .spectra import spectral_test as spectral_test

@@ -50,8 +50,8 @@ class DenseReadout(nn.Module):
         for size in () if batch.is_meta else group_sizes(batch, graphs).tolist():
             if size != self.num_nodes:
                 raise InputError(
-                    f"this dense readout has weights for graphs of {self.num_nodes} nodes, but got "
-                    f"one of {size}: AggregationReadout takes any size"
+                    f"this dense readout has weights for n = {self.num_nodes}, but got a graph "
+                    f"with {size} nodes: AggregationReadout takes any size"
                 )
         stacked = x[batch.argsort(stable=True)].reshape(graphs, self.weight.shape[1])
         y = stacked @ self.weight.T

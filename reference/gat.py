@@ -26,7 +26,7 @@ class GATLayer(nn.Module):
 
     Attributes:
         weight: H, ``[heads, in_channels, out_channels]``.
-        score_weight: H', of the same shape. When tied, it is ``weight``.
+        score_weight: H', of the same shape. None when tied.
         att: a, ``[heads, 2 * out_channels]``. Its first half meets x_i, the receiver.
 
     Shapes: ``x`` is ``[n, in_channels]`` and ``edge_index`` is ``[2, E]``. The result is
@@ -49,7 +49,7 @@ class GATLayer(nn.Module):
         self.in_channels, self.out_channels, self.heads = in_channels, out_channels, heads
         self.concat, self.negative_slope, self.activation = concat, negative_slope, activation
         self.weight = nn.Parameter(torch.empty(heads, in_channels, out_channels))
-        self.score_weight = self.weight if tied else nn.Parameter(torch.empty_like(self.weight))
+        self.score_weight = None if tied else nn.Parameter(torch.empty_like(self.weight))
         self.att = nn.Parameter(torch.empty(heads, 2 * out_channels))
         self.reset_parameters()
 
@@ -64,7 +64,8 @@ class GATLayer(nn.Module):
         check_features(x, self.in_channels)
         source, target = checked_edges(edge_index, len(x))
         # a·[x_i H' ‖ x_j H'] = x_i (H' a₁) + x_j (H' a₂): two numbers a node, and one sum an edge.
-        scorers = self.att.view(self.heads, 2, -1) @ self.score_weight.mT
+        score_weight = self.weight if self.score_weight is None else self.score_weight
+        scorers = self.att.view(self.heads, 2, -1) @ score_weight.mT
         outputs, attention = [], []
         for weight, scorer in zip(self.weight, scorers, strict=True):
             receiving, sending = scorer @ x.T

@@ -1,5 +1,6 @@
 """The weighted sum over neighbours, on which graph filters, attention and GIN are all built."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -19,8 +20,7 @@ def neighbour_sum(
     Shapes: ``x`` and the result are ``[n, d]``; ``source``, ``target`` and ``weight`` are ``[E]``.
     """
     if len(source) * x.shape[1] > CACHED_NUMBERS and x.is_cpu:
-        total: Tensor = _WithoutMessages.apply(x, source, target, weight)
-        return total
+        return _sum_without_messages(x, source, target, weight)
     messages = x.index_select(0, source)
     if weight is not None:
         messages = messages * weight.unsqueeze(1)
@@ -61,3 +61,6 @@ class _WithoutMessages(torch.autograd.Function):
                 ]
             )
         return grad_x, None, None, grad_weight
+
+
+_sum_without_messages: Callable[..., Tensor] = _WithoutMessages.apply

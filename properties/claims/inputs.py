@@ -16,14 +16,16 @@ Pair = tuple[Graph, Graph]
 
 def any_graph(*, sweep_nodes: int = 5, max_nodes: int = 12, effort: float = 1) -> Inputs:
     """One simple undirected graph."""
-    return Inputs(lambda: small_graphs(sweep_nodes), graphs(max_nodes=max_nodes), effort)
+    return Inputs(
+        lambda: small_graphs(sweep_nodes), graphs(min_nodes=2, max_nodes=max_nodes), effort
+    )
 
 
 def any_directed_graph() -> Inputs:
     """One graph, which may be directed and have self-loops."""
     return Inputs(
         lambda: chain(small_directed_graphs(), atlas(4)),
-        graphs() | graphs(directed=True, self_loops=True),
+        graphs(min_nodes=4) | graphs(min_nodes=3, directed=True, self_loops=True),
     )
 
 

@@ -11,6 +11,7 @@ from unittest.mock import patch
 import hypothesis
 import torch
 from hypothesis import strategies as st
+from hypothesis.internal.conjecture.engine import ConjectureRunner
 from hypothesis.internal.conjecture.providers import HypothesisProvider
 
 from gnncheck.properties.claims.case import Case, CaseLike, as_case
@@ -89,11 +90,19 @@ def _cases(
     def collect(case: CaseLike, spare: int) -> None:
         drawn.append(case)
 
-    # Hypothesis mixes in constants from whatever source files are imported, so one seed would
-    # give other cases under pytest or on a worker. It has no setting to turn that off.
-    with patch.object(HypothesisProvider, "_maybe_draw_constant", lambda *_, **__: None):
+    # Two habits of Hypothesis have no setting. It mixes in constants from whatever source files
+    # are imported, so one seed would give other cases under pytest or on a worker. And it follows
+    # each example with near copies, half of which came out as the smallest graph.
+    with (
+        patch.object(HypothesisProvider, "_maybe_draw_constant", _nothing, create=True),
+        patch.object(ConjectureRunner, "generate_mutations_from", _nothing, create=True),
+    ):
         collect()
     yield from (("search", case) for case in drawn)
+
+
+def _nothing(*arguments: object, **options: object) -> None:
+    return None
 
 
 def _answer(test: Test, case: Case, trial: Trial) -> bool | None:

@@ -69,7 +69,7 @@ class Trial:
         return np.array(shapes.permutation(count, self.rng.bytes(count)), dtype=np.int64)
 
     def choice(self, options: Sequence[Option]) -> Option:
-        return options[self.rng.integers(len(options))]
+        return options[int(self.rng.integers(len(options)))]
 
     def module(self, module: Module, *, redraw: bool = True) -> Module:
         """The module in float64 and eval mode on the device.
@@ -101,7 +101,7 @@ class Trial:
         if gap <= ROUNDING * max(scale, 1e-3):
             return True
         self.assume(gap >= REAL * scale)
-        self.note("Results as large as {} differ by {}.", scale, gap)
+        self.note("The results differ by {}, and their largest entry is {}.", gap, scale)
         return False
 
     @property

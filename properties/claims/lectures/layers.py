@@ -55,7 +55,7 @@ def runs_on_each(
         try:
             y = module(x, trial.edges(graph)) if per_node else module(x)
         except (ValueError, RuntimeError, IndexError) as error:
-            trial.note("Refused, for n = {}: {}.", graph.num_nodes, error)
+            trial.note("Refused: {}.", error)
             return False
         if y.shape != (graph.num_nodes if per_node else 1, OUT) or not y.isfinite().all():
             trial.note("For n = {} the answer is {}.", graph.num_nodes, y)

@@ -1,0 +1,1 @@
+"""Running the claims, and reporting on them."""

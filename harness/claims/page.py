@@ -1,0 +1,54 @@
+"""The page to learn from: every claim with its verdict, and every counterexample drawn."""
+
+from gnncheck.claims.report import ClaimsReport, case_parts, command, status_of
+from gnncheck.pages import render
+from gnncheck.properties.claims.outcome import Figure, Outcome
+from gnncheck.reference.graph import Graph
+from gnncheck.reference.refinement import color_refinement
+from gnncheck.terminal import Exit
+
+_TONES = {Exit.OK: "good", Exit.FAILED: "bad", Exit.INCONCLUSIVE: "unsure"}
+
+
+def claims_page(report: ClaimsReport) -> str:
+    def tone(outcome: Outcome) -> str:
+        return _TONES[status_of(outcome)]
+
+    return render(
+        "claims.html",
+        report=report,
+        worked_examples=_worked_examples(),
+        tone=tone,
+        case_parts=case_parts,
+        command=command,
+    )
+
+
+def _worked_examples() -> dict[str, list[list[Figure]]]:
+    path = Graph.from_edges(3, [(0, 1), (1, 2)])
+    bonds = [(0, 1), (1, 2), (2, 3), (1, 4), (1, 5), (2, 6), (2, 7)]
+    molecule = Graph.from_edges(8, bonds).with_node(label=list("FCCOHHHH"))
+    return {
+        "The path on three nodes ends as {ends}, {middle}. The second round changes nothing.": (
+            _rounds(path)
+        ),
+        "Two numberings of one molecule share a palette, and get one histogram in every round.": (
+            _rounds(molecule, molecule.relabel([5, 7, 0, 2, 6, 1, 4, 3]))
+        ),
+    }
+
+
+def _rounds(*graphs: Graph) -> list[list[Figure]]:
+    history = color_refinement(*graphs).history
+    return [
+        [
+            Figure(
+                graph,
+                f"{f'round {t}' if t else 'start'}, colours: {len(set(colours[place]))}",
+                colours[place].tolist(),
+                graph.node.get("label", colours[place]).tolist(),
+            )
+            for t, colours in enumerate(history)
+        ]
+        for place, graph in enumerate(graphs)
+    ]

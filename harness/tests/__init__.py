@@ -1,0 +1,1 @@
+"""The tests that are installed with the package: run them with ``pytest --pyargs gnncheck``."""

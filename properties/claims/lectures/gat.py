@@ -1,0 +1,174 @@
+"""Claims about graph attention."""
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+import torch
+from hypothesis import strategies as st
+from torch import Tensor
+from torch_geometric.nn import GATConv
+
+from gnncheck.generators.strategies import multisets
+from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.claim import Erratum, Inputs, holds, refuted
+from gnncheck.properties.claims.inputs import any_directed_graph, any_graph, two_sizes
+from gnncheck.properties.claims.lectures.layers import (
+    OUT,
+    WIDTH,
+    commutes_with_relabelling,
+    count_parameters,
+    runs_on_each,
+    sees_only,
+)
+from gnncheck.properties.claims.outcome import Figure
+from gnncheck.properties.claims.trial import Trial
+from gnncheck.reference.activation import leaky_relu
+from gnncheck.reference.gat import GATLayer, ratio_attention
+from gnncheck.reference.graph import Graph
+
+HEADS = 2
+
+
+def _layer(trial: Trial) -> GATLayer:
+    return trial.module(GATLayer(WIDTH, OUT, HEADS, activation=torch.asinh))
+
+
+def _attention(trial: Trial, layer: GATLayer, x: Tensor, graph: Graph) -> Tensor:
+    trial.assume(graph.num_edges)
+    alpha: Tensor = layer(x, trial.edges(graph), return_attention_weights=True)[1][1]
+    return alpha
+
+
+def _as_matrices(trial: Trial, alpha: Tensor, graph: Graph) -> Tensor:
+    """S = [α_ij] for each head, as ``[heads, n, n]``: zero wherever the graph has no edge."""
+    source, target = trial.tensor(np.eye(graph.num_nodes)[graph.edge_index])
+    return torch.einsum("eh,ei,ej->hij", alpha, target, source)
+
+
+@holds("gat.equivariant", "Relabelling commutes with an attention layer.", any_directed_graph())
+def equivariant(case: Case, trial: Trial) -> bool:
+    return commutes_with_relabelling(trial, _layer(trial), case.graph)
+
+
+@holds("gat.local", "One attention layer sees one hop.", any_directed_graph())
+def local(case: Case, trial: Trial) -> bool:
+    return sees_only(trial, _layer(trial), case.graph, hops=1)
+
+
+@holds(
+    "gat.size_free",
+    "The number of parameters depends on the feature widths only, so one layer fits every graph.",
+    two_sizes(),
+)
+def size_free(case: Case, trial: Trial) -> bool:
+    layer = trial.module(GATLayer(WIDTH, OUT))
+    expected = 2 * WIDTH * OUT + 2 * OUT  # H, H' and a.
+    return runs_on_each(trial, layer, case.graphs) and count_parameters(layer) == expected
+
+
+@holds(
+    "gat.attention_is_distribution",
+    "Attention coefficients are non-negative, and sum to 1 over each non-empty neighbourhood.",
+    any_directed_graph(),
+)
+def attention_is_distribution(case: Case, trial: Trial) -> bool:
+    graph = case.graph
+    # Large features overflow a softmax that is written as it is printed.
+    x = trial.normal(graph.num_nodes, WIDTH) * trial.choice([1, 1, 10_000])
+    alpha = _attention(trial, _layer(trial), x, graph)
+    sums = _as_matrices(trial, alpha, graph).sum(dim=2)
+    trial.note("The neighbourhoods' sums are {}.", sums)
+    expected = trial.tensor(graph.degrees() > 0).expand_as(sums)
+    return trial.same(sums, expected) and bool((alpha >= 0).all())
+
+
+@holds(
+    "gat.one_coefficient_per_edge",
+    "Each head has one coefficient for each edge, so about n² on a complete graph.",
+    any_directed_graph(),
+)
+def one_coefficient_per_edge(case: Case, trial: Trial) -> bool:
+    graph = case.graph
+    alpha = _attention(trial, _layer(trial), trial.normal(graph.num_nodes, WIDTH), graph)
+    trial.note("{} edges got coefficients of shape {}.", graph.num_edges, alpha.shape)
+    return alpha.shape == (graph.num_edges, HEADS)
+
+
+@holds(
+    "gat.is_shift_by_attention",
+    "The layer equals σ(S X H) for S = [α_ij], which has the graph's sparsity.",
+    any_directed_graph(),
+)
+def is_shift_by_attention(case: Case, trial: Trial) -> bool:
+    graph, layer = case.graph, _layer(trial)
+    x = trial.normal(graph.num_nodes, WIDTH)
+    shifts = _as_matrices(trial, _attention(trial, layer, x, graph), graph)
+    expected = torch.cat(list(shifts @ x @ layer.weight), dim=1).asinh()
+    return trial.same(layer(x, trial.edges(graph)), expected)
+
+
+@refuted(
+    "gat.is_convolution",
+    "Attention is a graph convolution: its S = [α_ij] is the same for every input.",
+    any_graph(),
+)
+def is_convolution(case: Case, trial: Trial) -> bool:
+    graph, layer = case.graph, trial.module(GATLayer(WIDTH, OUT))
+    first, second = (
+        _attention(trial, layer, trial.normal(graph.num_nodes, WIDTH), graph)[:, 0]
+        for _ in range(2)
+    )
+    node = int(graph.edge_index[1, int((first - second).abs().argmax())])
+    heard = trial.index(np.flatnonzero(graph.edge_index[1] == node))
+    trial.show(Figure(graph, marked=[node]))
+    text = "Node {} weighs its neighbours {} for one input, and {} for another."
+    trial.note(text, node, first[heard], second[heard])
+    return trial.same(first, second)
+
+
+@holds(
+    "gat.matches_pyg",
+    "With H = H', σ the identity and a = [att_dst ‖ att_src], the layer equals PyG's "
+    "GATConv(add_self_loops=False, bias=False).",
+    any_directed_graph(),
+)
+def matches_pyg(case: Case, trial: Trial) -> bool:
+    heads, concat = trial.choice([1, 3]), trial.choice([True, False])
+    ours = trial.module(GATLayer(WIDTH, OUT, heads, concat=concat, tied=True))
+    theirs = trial.module(GATConv(WIDTH, OUT, heads, concat, add_self_loops=False, bias=False))
+    theirs.lin.weight.copy_(ours.weight.mT.flatten(0, 1))
+    theirs.att_dst.copy_(ours.att[:, :OUT])
+    theirs.att_src.copy_(ours.att[:, OUT:])
+    x, edges = trial.normal(case.graph.num_nodes, WIDTH), trial.edges(case.graph)
+    return trial.same(ours(x, edges), theirs(x, edges))
+
+
+@refuted(
+    "gat.ratio_scores_defined",
+    "Non-zero scores can always be divided by their neighbourhood's sum before the softmax.",
+    Inputs(
+        lambda: (
+            (scores,)
+            for count in (1, 2)
+            for scores in combinations_with_replacement(range(-6, 7), count)
+        ),
+        st.tuples(multisets(st.integers(-10, 10)).map(tuple)),
+    ),
+    Erratum(
+        taught="Divide each score ρ(a·[x_i H' ‖ x_j H']) by the sum of the scores over N(i), and "
+        "then take the softmax.",
+        corrected="Take the softmax of the scores themselves. Scores can be negative, so their sum "
+        "can be zero; the softmax's own divisor is a sum of exponentials, and never is.",
+    ),
+)
+def ratio_scores_defined(case: Case, trial: Trial) -> bool:
+    (raw,) = case.multisets
+    trial.assume(all(raw))
+    scores = trial.tensor(raw)
+    alpha = ratio_attention(scores, trial.index([0] * len(raw)), 1)
+    star = Graph.from_edges(len(raw) + 1, [(j + 1, 0) for j in range(len(raw))], directed=True)
+    trial.show(Figure(star, "node i and its neighbours' scores", labels=["i", *raw], marked=[0]))
+    rectified = leaky_relu(scores)
+    trial.note("At slope 0.2 they become {}, which sum to {}.", rectified, rectified.sum())
+    trial.note("The coefficients come out as {}.", alpha)
+    return bool(alpha.isfinite().all())

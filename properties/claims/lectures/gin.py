@@ -1,0 +1,222 @@
+"""Claims about the graph isomorphism network, and how it compares with colour refinement."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor, nn
+from torch_geometric.nn import GINConv
+
+from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.claim import Erratum, Inputs, holds, refuted
+from gnncheck.properties.claims.figures import coloured, round_figures, show_refinement
+from gnncheck.properties.claims.inputs import (
+    any_directed_graph,
+    any_labelled_graphs,
+    atlas_pairs,
+    same_size_pairs,
+)
+from gnncheck.properties.claims.lectures.layers import OUT, WIDTH, commutes_with_relabelling
+from gnncheck.properties.claims.lectures.partitions import (
+    batch_vector,
+    joined,
+    partition,
+    signatures,
+    starting_colours,
+)
+from gnncheck.properties.claims.lectures.wl import REFINABLE
+from gnncheck.properties.claims.trial import Trial
+from gnncheck.reference.aggregation_readout import readout
+from gnncheck.reference.degrees import degree_sequence
+from gnncheck.reference.gin import GIN, GINLayer
+from gnncheck.reference.graph import Graph
+from gnncheck.reference.refinement import color_refinement, wl_test
+
+_VARIANTS = ("sum", "mean", "max")
+
+
+def _one_hot(trial: Trial, colours: Sequence[int]) -> Tensor:
+    return trial.tensor(np.eye(max(colours) + 1)[list(colours)])
+
+
+def _exact_rounds(
+    trial: Trial, graph: Graph, rounds: int, eps: float = 0.5, aggr: str = "sum"
+) -> list[list[int]]:
+    """The colours, from the start, under a GIN whose MLPs send distinct rows to distinct one-hots.
+
+    No weights keep more nodes apart than these do, and the arithmetic is exact in floats.
+    """
+    layer, edges = GINLayer(nn.Identity(), eps, aggr=aggr), trial.edges(graph)
+    history = [partition(starting_colours(graph))]
+    for _ in range(rounds):
+        history.append(partition(map(tuple, layer(_one_hot(trial, history[-1]), edges).tolist())))
+    return history
+
+
+@holds(
+    "gin.equivariant",
+    "Relabelling commutes with GIN's layers, and leaves its readout alone.",
+    any_directed_graph(),
+)
+def equivariant(case: Case, trial: Trial) -> bool:
+    aggr = trial.choice(_VARIANTS)
+    network = trial.module(GIN(WIDTH, 4, 2, train_eps=True, aggr=aggr, activation=nn.Softsign))
+    return commutes_with_relabelling(
+        trial, network.embed_nodes, case.graph
+    ) and commutes_with_relabelling(trial, network, case.graph, per_node=False)
+
+
+@holds(
+    "gin.bounded_by_wl",
+    "For any weights, nodes and graphs tied after L rounds get equal outputs from L layers.",
+    REFINABLE,
+)
+def bounded_by_wl(case: Case, trial: Trial) -> bool:
+    depth, union = trial.choice([1, 2, 3]), Graph.join(case.graphs)
+    refinement = color_refinement(*case.graphs, rounds=depth)
+    colours = joined(refinement.colours)
+    trial.assume(len(set(colours)) < len(colours))
+    show_refinement(trial, case.graphs, depth)
+    network = trial.module(GIN(WIDTH, 4, depth, train_eps=True, activation=nn.Softsign))
+    start = starting_colours(union)
+    x, edges = trial.normal(max(start) + 1, WIDTH)[trial.index(start)], trial.edges(union)
+    nodes = network.embed_nodes(x, edges)
+    if not trial.same(nodes, nodes[trial.index([colours.index(colour) for colour in colours])]):
+        return False
+    first, *others = refinement.histograms()
+    return others != [first] or trial.same(
+        *network(x, edges, trial.index(batch_vector(case.graphs)))
+    )
+
+
+@holds(
+    "gin.reaches_wl",
+    "Some weights give exactly colour refinement's partition in every round.",
+    REFINABLE,
+)
+def reaches_wl(case: Case, trial: Trial) -> bool:
+    show_refinement(trial, case.graphs)
+    expected = [partition(joined(colours)) for colours in color_refinement(*case.graphs).history]
+    return _exact_rounds(trial, Graph.join(case.graphs), len(expected) - 1) == expected
+
+
+@refuted(
+    "gin.any_weights_reach_wl",
+    "A random ReLU GIN of width 16 and depth 3 splits every pair that 3 rounds split.",
+    Inputs(lambda: atlas_pairs(7, sharing=degree_sequence), same_size_pairs()),
+)
+def any_weights_reach_wl(case: Case, trial: Trial) -> bool:
+    trial.assume(not wl_test(*case.graphs, rounds=3))
+    network, union = trial.module(GIN(1, 16, 3), redraw=False), Graph.join(case.graphs)
+    x, batch = trial.tensor(np.ones((union.num_nodes, 1))), trial.index(batch_vector(case.graphs))
+    first, second = network(x, trial.edges(union), batch)
+    show_refinement(trial, case.graphs, rounds=3)
+    trial.note(
+        "Refinement splits them, but the network's outputs agree up to rounding. Where no ReLU "
+        "switches, a GIN is linear and only counts walks."
+    )
+    return not trial.same(first, second)
+
+
+def _variant_reaches_wl(case: Case, trial: Trial, aggr: str) -> bool:
+    g, h = case.graphs
+    trial.assume(g.num_nodes == h.num_nodes and not wl_test(g, h))
+    history = _exact_rounds(trial, Graph.join(case.graphs), g.num_nodes + h.num_nodes, aggr=aggr)
+    by_graph = [np.split(np.array(colours), 2) for colours in history]
+    shown = by_graph[: history.index(history[-1]) + 2]
+    for row in round_figures(case.graphs, shown, step=f"{aggr} layer"):
+        trial.show(*row)
+    trial.note("Refinement splits them. With the {}, they tie for all weights.", aggr)
+    first, second = by_graph[-1]
+    return sorted(first) != sorted(second)
+
+
+_ANY_PAIR = Inputs(lambda: atlas_pairs(5), same_size_pairs())
+
+
+@refuted(
+    "gin.mean_reaches_wl",
+    "With the mean for the sum, some weights still split all that the WL test splits.",
+    _ANY_PAIR,
+)
+def mean_reaches_wl(case: Case, trial: Trial) -> bool:
+    return _variant_reaches_wl(case, trial, "mean")
+
+
+@refuted(
+    "gin.max_reaches_wl",
+    "With the max for the sum, some weights still split all that the WL test splits.",
+    _ANY_PAIR,
+)
+def max_reaches_wl(case: Case, trial: Trial) -> bool:
+    return _variant_reaches_wl(case, trial, "max")
+
+
+def _injective(case: Case, trial: Trial, eps: float) -> bool:
+    """Whether one layer on one-hot colours keeps apart all that one round of refinement does."""
+    union = Graph.join(case.graphs)
+    before, after = _exact_rounds(trial, union, 1, eps)
+    trial.show(
+        coloured(union, before, "start"), coloured(union, after, f"a layer with ε = {eps:g}")
+    )
+    return after == partition(signatures(union, before))
+
+
+@refuted(
+    "gin.zero_epsilon_injective",
+    "With ε = 0, a layer on one-hot colours keeps apart all nodes that refinement does.",
+    any_labelled_graphs(),
+)
+def zero_epsilon_injective(case: Case, trial: Trial) -> bool:
+    trial.note("With ε = 0, a node's own colour counts as just one more neighbour's.")
+    return _injective(case, trial, eps=0)
+
+
+def _rational_epsilon_fails(case: Case, trial: Trial) -> bool:
+    trial.assume(not _injective(case, trial, eps=0))
+    trial.note("ε = 0 merges these nodes. ε = 1/2 is rational, and keeps them apart.")
+    return not _injective(case, trial, eps=0.5)
+
+
+@holds(
+    "gin.rational_epsilon_suffices",
+    "On one-hot colours, ε = 1/2 makes the layer injective.",
+    any_labelled_graphs(),
+    Erratum(
+        taught="ε must be irrational, or a node's own features merge with its neighbours'.",
+        corrected="On one-hot colours ε = 1/2 is enough: only the node's own entry is not a whole "
+        "number. An irrational ε matters for the codes N⁻ᶜ, and no float is irrational.",
+        test=_rational_epsilon_fails,
+    ),
+)
+def rational_epsilon_suffices(case: Case, trial: Trial) -> bool:
+    return _injective(case, trial, eps=0.5)
+
+
+@holds(
+    "gin.sum_readout_injective",
+    "On one-hot colours, the sum readout is the histogram of colours.",
+    REFINABLE,
+)
+def sum_readout_injective(case: Case, trial: Trial) -> bool:
+    refinement = color_refinement(*case.graphs)
+    codes = _one_hot(trial, joined(refinement.colours))
+    sums = readout(codes, trial.index(batch_vector(case.graphs)), "sum")
+    trial.note("The readout gives {}.", sums)
+    expected = [[counts[c] for c in range(codes.shape[1])] for counts in refinement.histograms()]
+    return bool(sums.tolist() == expected)
+
+
+@holds(
+    "gin.matches_pyg",
+    "The layer equals PyG's GINConv, with ε fixed or learned, and so do the mean and max variants.",
+    any_directed_graph(),
+)
+def matches_pyg(case: Case, trial: Trial) -> bool:
+    mlp = nn.Sequential(nn.Linear(WIDTH, 4), nn.Softsign(), nn.Linear(4, OUT))
+    # Eighths, because PyG keeps ε in float32.
+    options = trial.choice(range(-4, 9)) / 8, trial.choice([True, False])
+    aggr = trial.choice(_VARIANTS)
+    theirs = trial.module(GINConv(mlp, *options, aggr=aggr), redraw=False)
+    ours = trial.module(GINLayer(mlp, *options, aggr=aggr), redraw=False)
+    x, edges = trial.normal(case.graph.num_nodes, WIDTH), trial.edges(case.graph)
+    return trial.same(ours(x, edges), theirs(x, edges))

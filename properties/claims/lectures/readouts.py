@@ -1,0 +1,109 @@
+"""Claims about the aggregation readout and the dense readout."""
+
+from itertools import product
+
+import numpy as np
+import torch
+from hypothesis import strategies as st
+
+from gnncheck.generators.strategies import multisets
+from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.claim import Inputs, holds, refuted
+from gnncheck.properties.claims.inputs import any_graph, two_sizes
+from gnncheck.properties.claims.lectures.layers import (
+    OUT,
+    WIDTH,
+    commutes_with_relabelling,
+    count_parameters,
+    runs_on_each,
+)
+from gnncheck.properties.claims.trial import Trial
+from gnncheck.reference.aggregation import AGGREGATORS
+from gnncheck.reference.aggregation_readout import AggregationReadout
+from gnncheck.reference.dense_readout import DenseReadout
+
+
+def _invariant(trial: Trial, layer: torch.nn.Module, case: Case) -> bool:
+    return commutes_with_relabelling(trial, lambda x, _: layer(x), case.graph, per_node=False)
+
+
+def _aggregation_readouts(trial: Trial) -> list[AggregationReadout]:
+    return [trial.module(AggregationReadout(WIDTH, OUT, aggr)) for aggr in AGGREGATORS]
+
+
+@holds(
+    "readout.aggregation_invariant",
+    "An aggregation readout ignores the numbering, for sum, mean, max, min and median.",
+    any_graph(sweep_nodes=4),
+)
+def aggregation_invariant(case: Case, trial: Trial) -> bool:
+    return all(_invariant(trial, layer, case) for layer in _aggregation_readouts(trial))
+
+
+@holds(
+    "readout.aggregation_size_free",
+    "One aggregation readout runs on any number of nodes.",
+    two_sizes(),
+)
+def aggregation_size_free(case: Case, trial: Trial) -> bool:
+    layers = _aggregation_readouts(trial)
+    return all(runs_on_each(trial, layer, case.graphs, per_node=False) for layer in layers)
+
+
+@refuted("readout.dense_invariant", "A dense readout ignores the numbering.", any_graph())
+def dense_invariant(case: Case, trial: Trial) -> bool:
+    trial.note("Each node's features meet the block of C that has the node's number.")
+    return _invariant(trial, trial.module(DenseReadout(case.graph.num_nodes, WIDTH, OUT)), case)
+
+
+def _block_choices(choices: list[int], all_equal: bool) -> Case:
+    return Case(multisets=(tuple(choices[:1] * len(choices) if all_equal else choices),))
+
+
+@holds(
+    "readout.dense_invariant_iff_blocks_equal",
+    "With ρ the identity, a dense readout is invariant exactly when C's n blocks are equal.",
+    Inputs(
+        lambda: ((choices,) for n in range(2, 6) for choices in product((0, 1), repeat=n)),
+        st.builds(_block_choices, multisets(min_size=2), st.booleans()),
+    ),
+)
+def dense_invariant_iff_blocks_equal(case: Case, trial: Trial) -> bool:
+    (choices,) = case.multisets  # Which of some random blocks each node gets.
+    n, blocks = len(choices), trial.normal(max(choices) + 1, OUT, WIDTH)
+    trial.assume(n > 1)
+    layer, x = trial.module(DenseReadout(n, WIDTH, OUT)), trial.normal(n, WIDTH)
+    layer.weight.copy_(torch.cat([blocks[choice] for choice in choices], dim=1))
+    # One exchange and one rotation generate all permutations.
+    orders = [1, 0, *range(2, n)], np.roll(np.arange(n), 1)
+    invariant = all(trial.same(layer(x[trial.index(order)]), layer(x)) for order in orders)
+    return invariant == (len(set(choices)) == 1)
+
+
+def _sizes(nodes: int, inputs: int, outputs: int) -> Case:
+    return Case(values={"n": nodes, "d_L": inputs, "d": outputs})
+
+
+@holds(
+    "readout.dense_parameter_count",
+    "A dense readout has n · d_L · d parameters.",
+    Inputs(
+        lambda: (_sizes(*sizes) for sizes in product(range(1, 5), repeat=3)),
+        st.builds(_sizes, st.integers(1, 100), st.integers(1, 16), st.integers(1, 16)),
+    ),
+)
+def dense_parameter_count(case: Case, trial: Trial) -> bool:
+    n, inputs, outputs = case.values.values()
+    count = count_parameters(DenseReadout(n, inputs, outputs))
+    trial.note("It has {}.", count)
+    return bool(count == n * inputs * outputs)
+
+
+@refuted(
+    "readout.dense_transfers",
+    "A dense readout made for one number of nodes runs on another.",
+    two_sizes(),
+)
+def dense_transfers(case: Case, trial: Trial) -> bool:
+    layer = trial.module(DenseReadout(case.graphs[0].num_nodes, WIDTH, OUT))
+    return runs_on_each(trial, layer, case.graphs, per_node=False)

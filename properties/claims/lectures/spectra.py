@@ -1,0 +1,189 @@
+"""Claims about what the Laplacian's spectrum tells of a graph, and how a filter can read it."""
+
+from collections.abc import Iterator
+from itertools import chain, product
+
+import numpy as np
+from torch import Tensor
+
+from gnncheck.generators.pairs import cospectral_pairs, wl_tied_pairs
+from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.claim import Erratum, Inputs, holds, refuted
+from gnncheck.properties.claims.inputs import Pair, any_graph, atlas_pairs, same_size_pairs
+from gnncheck.properties.claims.lectures.isomorphism import isomorphic, spectrum_key
+from gnncheck.properties.claims.outcome import Figure
+from gnncheck.properties.claims.trial import Trial
+from gnncheck.reference.degrees import degree_sequence
+from gnncheck.reference.filters import graph_filter
+from gnncheck.reference.fourier import fourier_basis, fourier_transform, inverse_fourier_transform
+from gnncheck.reference.graph import Array, Graph
+from gnncheck.reference.shift import shift_operator
+from gnncheck.reference.spectra import (
+    MATRICES,
+    characteristic_polynomial,
+    polynomial_filter,
+    spectral_moments,
+    spectral_test,
+)
+
+#: Computed eigenvalues closer than this are equal. On graphs this small, true gaps are far wider.
+_APART = 1e-9
+
+
+def eigenvalues(graph: Graph) -> Array:
+    """Of the Laplacian, in floats and by NumPy alone: an oracle for the exact tests."""
+    values: Array = np.linalg.eigvalsh(np.diag(graph.degrees()) - graph.adjacency())
+    return values
+
+
+def _small_pairs() -> Iterator[Pair]:
+    """All pairs on up to 4 nodes, then the larger ones that are hard to tell apart."""
+    return chain(
+        atlas_pairs(4),
+        atlas_pairs(6, sharing=degree_sequence, min_nodes=5),
+        atlas_pairs(6, sharing=spectrum_key, min_nodes=5),
+    )
+
+
+_ONE_SIZE = Inputs(
+    _small_pairs, same_size_pairs() | wl_tied_pairs(max_nodes=9) | cospectral_pairs(max_nodes=9)
+)
+
+
+def _laplacian(trial: Trial, graph: Graph) -> Tensor:
+    weights = trial.tensor(np.ones(graph.num_edges))
+    return shift_operator(trial.edges(graph), graph.num_nodes, "laplacian", edge_weight=weights)
+
+
+def _flat_input(trial: Trial, graph: Graph) -> tuple[Tensor, Tensor]:
+    """The eigenvectors, and the x of shape ``[n, 1]`` whose transform x̂ is all ones."""
+    _, basis = fourier_basis(_laplacian(trial, graph))
+    return basis, inverse_fourier_transform(basis, basis.new_ones(graph.num_nodes, 1))
+
+
+def _one_size(case: Case, trial: Trial) -> Pair:
+    g, h = case.graphs
+    trial.assume(g.num_nodes == h.num_nodes)
+    if trial.explaining:
+        trial.note("The eigenvalues are {} and {}.", eigenvalues(g), eigenvalues(h))
+    return g, h
+
+
+@holds("spectrum.invariant", "Isomorphic graphs have one spectrum.", any_graph())
+def invariant(case: Case, trial: Trial) -> bool:
+    trial.assume(case.graph.num_nodes > 1)
+    relabelled = case.graph.relabel(trial.permutation(case.graph.num_nodes))
+    return all(spectral_test(case.graph, relabelled, matrix) for matrix in MATRICES)
+
+
+@holds(
+    "spectrum.filter_reads_eigenvalues",
+    "For x̂ = 1 and y = Lx, the transform ŷ lists the eigenvalues.",
+    any_graph(),
+)
+def filter_reads_eigenvalues(case: Case, trial: Trial) -> bool:
+    basis, x = _flat_input(trial, case.graph)
+    y = graph_filter(_laplacian(trial, case.graph), x, trial.tensor([[[0]], [[1]]]))
+    return trial.same(fourier_transform(basis, y)[:, 0], trial.tensor(eigenvalues(case.graph)))
+
+
+@holds(
+    "spectrum.filter_separates",
+    "If L has an eigenvalue that L' lacks, the characteristic polynomial h of L' has h(L') = 0 and "
+    "h(L) ≠ 0. A constant input shows nothing: h(L)1 = 0 too.",
+    Inputs(_small_pairs, same_size_pairs() | wl_tied_pairs(max_nodes=9)),
+)
+def filter_separates(case: Case, trial: Trial) -> bool:
+    g, h = case.graphs
+    ordered = [
+        (one, other)
+        for one, other in ((g, h), (h, g))
+        if abs(eigenvalues(one)[:, None] - eigenvalues(other)).min(axis=1).max() > _APART
+    ]
+    trial.assume(ordered)
+    for one, other in ordered:
+        polynomial = characteristic_polynomial(other)
+        response = polynomial_filter(polynomial, one)
+        if polynomial_filter(polynomial, other).any() or not response.any():
+            return False
+        if response.sum(axis=1).any():
+            return False
+    return True
+
+
+@refuted(
+    "spectrum.trace_separates",
+    "Graphs of one size with different spectra have different traces tr(L).",
+    _ONE_SIZE,
+    Erratum(
+        taught="Different eigenvalues give different traces, so tr(L) tells the graphs apart.",
+        corrected="The trace only counts the edges. On n nodes, spectra differ exactly when "
+        "tr(Lᵏ) does for some k ≤ n. See spectrum.moments_separate.",
+    ),
+)
+def trace_separates(case: Case, trial: Trial) -> bool:
+    g, h = _one_size(case, trial)
+    trial.assume(not spectral_test(g, h))
+    first, second = (spectral_moments(one, order=1)[1] for one in (g, h))
+    trial.note("The traces are {} and {}.", first, second)
+    return first != second
+
+
+@holds(
+    "spectrum.moments_separate",
+    "On n nodes, two spectra differ exactly when tr(Lᵏ) does for some k ≤ n.",
+    _ONE_SIZE,
+)
+def moments_separate(case: Case, trial: Trial) -> bool:
+    g, h = _one_size(case, trial)
+    cospectral = bool(abs(eigenvalues(g) - eigenvalues(h)).max() <= _APART)
+    same_moments = spectral_moments(g) == spectral_moments(h)
+    return same_moments == cospectral and spectral_test(g, h) == cospectral
+
+
+def _one_flat_input_serves_both(case: Case, trial: Trial) -> bool:
+    g, h = case.graphs
+    # Without edges any basis is an eigenbasis, and which one comes back is the library's choice.
+    trial.assume(g.num_nodes == h.num_nodes and g.num_edges and h.num_edges)
+    x = _flat_input(trial, g)[1][:, 0]
+    found = x @ _laplacian(trial, h) @ x
+    trial.show(Figure(g, "x̂ = 1 here"), Figure(h, "but not here"))
+    text = "The first graph has x̂ = 1 for x = {}. On the second, xᵀLx is {} and tr(L) is {}."
+    trial.note(text, x, found, h.num_edges)
+    return trial.same(found, trial.tensor(h.num_edges))
+
+
+@holds(
+    "spectrum.white_input_gives_moments",
+    "E[xᵀLᵏx] = tr(Lᵏ) when E[xxᵀ] = I. It is exact as the mean over all ±1 vectors.",
+    any_graph(max_nodes=9),
+    Erratum(
+        taught="A white input, one with E[x̂] = 1, gives the moments without any eigenvectors.",
+        corrected="White means E[xxᵀ] = I, which is the same for every graph. An input with x̂ = 1 "
+        "is made from the eigenvectors of the very graph that it is meant to probe.",
+        test=_one_flat_input_serves_both,
+        inputs=_ONE_SIZE,
+    ),
+)
+def white_input_gives_moments(case: Case, trial: Trial) -> bool:
+    graph = case.graph
+    trial.assume(graph.num_edges)
+    signs = trial.tensor(list(product((1, -1), repeat=graph.num_nodes))).T
+    laplacian, shifted, means = _laplacian(trial, graph), signs, []
+    for _ in range(graph.num_nodes + 1):  # Integers below 2⁵³ throughout, so floats are exact.
+        means.append(float((signs * shifted).sum()) / signs.shape[1])
+        shifted = laplacian @ shifted
+    trial.note("The means are {}.", means)
+    return means == spectral_moments(graph)
+
+
+@refuted(
+    "spectrum.complete",
+    "Graphs with one Laplacian spectrum are isomorphic.",
+    Inputs(lambda: atlas_pairs(7, sharing=spectrum_key), cospectral_pairs()),
+)
+def complete(case: Case, trial: Trial) -> bool:
+    g, h = _one_size(case, trial)
+    trial.assume(spectral_test(g, h))
+    trial.note("The degrees are {} and {}.", degree_sequence(g), degree_sequence(h))
+    return isomorphic(g, h)
