@@ -15,6 +15,7 @@ from .gat import GATLayer as GATLayer
 from .gin import GIN as GIN
 from .gin import GINLayer as GINLayer
 from .graph import Graph as Graph
+from .graph6 import read_graphs as read_graphs
 from .isomorphism import is_isomorphism as is_isomorphism
 from .refinement import Refinement as Refinement
 from .refinement import color_refinement as color_refinement
@@ -25,3 +26,5 @@ from .spectra import polynomial_filter as polynomial_filter
 from .spectra import spectral_matrix as spectral_matrix
 from .spectra import spectral_moments as spectral_moments
 from .spectra import spectral_test as spectral_test
+from .ties import EXACT_TESTS as EXACT_TESTS
+from .ties import tie_classes as tie_classes

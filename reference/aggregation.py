@@ -42,12 +42,11 @@ def group_sizes(group: Tensor, num_groups: int) -> Tensor:
 
 def group_softmax(scores: Tensor, group: Tensor, num_groups: int) -> Tensor:
     """exp(score), divided by its sum over the group."""
-    index = _spread(group, scores)
     # Subtracting the group's largest score changes nothing, except that exp cannot overflow.
     largest = scores.new_full((num_groups, *scores.shape[1:]), -torch.inf)
-    largest.scatter_reduce_(0, index, scores.detach(), "amax")
-    weights = (scores - largest.gather(0, index)).exp()
-    return weights / aggregate(weights, group, num_groups).gather(0, index)
+    largest.scatter_reduce_(0, _spread(group, scores), scores.detach(), "amax")
+    weights = (scores - largest.index_select(0, group)).exp()
+    return weights / aggregate(weights, group, num_groups).index_select(0, group)
 
 
 def _medians(values: Tensor, group: Tensor, sizes: Tensor) -> Tensor:

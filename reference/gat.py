@@ -65,18 +65,17 @@ class GATLayer(nn.Module):
         source, target = checked_edges(edge_index, len(x))
         # a·[x_i H' ‖ x_j H'] = x_i (H' a₁) + x_j (H' a₂): two numbers a node, and one sum an edge.
         score_weight = self.weight if self.score_weight is None else self.score_weight
-        scorers = self.att.view(self.heads, 2, -1) @ score_weight.mT
-        outputs, attention = [], []
-        for weight, scorer in zip(self.weight, scorers, strict=True):
-            receiving, sending = scorer @ x.T
-            scores = receiving.index_select(0, target) + sending.index_select(0, source)
-            alpha = group_softmax(leaky_relu(scores, self.negative_slope), target, len(x))
-            outputs.append(neighbour_sum(x @ weight, source, target, alpha))
-            attention.append(alpha)
-        y = torch.cat(outputs, dim=1) if self.concat else torch.stack(outputs).mean(dim=0)
+        scorers = torch.bmm(self.att.view(self.heads, 2, -1), score_weight.mT).permute(1, 2, 0)
+        receiving, sending = torch.bmm(x.expand(2, -1, -1), scorers)
+        scores = receiving.index_select(0, target).add_(sending.index_select(0, source))
+        alpha = group_softmax(nn.functional.leaky_relu(scores, self.negative_slope), target, len(x))
+
+        values = x @ self.weight.transpose(0, 1).flatten(1)
+        y = neighbour_sum(values.unflatten(1, (self.heads, -1)), source, target, alpha)
+        y = y.flatten(1) if self.concat else y.mean(dim=1)
         if self.activation is not None:
             y = self.activation(y)
-        return (y, (edge_index, torch.stack(attention, dim=1))) if return_attention_weights else y
+        return (y, (edge_index, alpha)) if return_attention_weights else y
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, heads={self.heads}"

@@ -44,6 +44,8 @@ class GINLayer(nn.Module):
             neighbours = neighbour_sum(x, source, target)
         else:
             neighbours = aggregate(x.index_select(0, source), target, len(x), self.aggr)
+        if isinstance(self.eps, float):  # One pass over the features, in place of two.
+            return self.mlp(neighbours.add(x, alpha=1 + self.eps))
         return self.mlp((1 + self.eps) * x + neighbours)
 
 

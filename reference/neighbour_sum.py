@@ -1,15 +1,17 @@
 """The weighted sum over neighbours, on which graph filters, attention and GIN are all built."""
 
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from gnncheck.reference.aggregation import aggregate, group_sizes
 
-#: Up to this many numbers, all messages fit in a processor's cache at once.
-CACHED_NUMBERS = 2**18
+#: On a CPU, messages of more numbers than this in all are never stored at once.
+MOST_STORED = 2**18
 
 
 def neighbour_sum(
@@ -17,30 +19,42 @@ def neighbour_sum(
 ) -> Tensor:
     """y_i = Σ weight_e x_j, over the edges e = j → i.
 
-    Shapes: ``x`` and the result are ``[n, d]``; ``source``, ``target`` and ``weight`` are ``[E]``.
+    Shapes: ``source`` and ``target`` are ``[E]``. Either ``x`` is ``[n, d]`` and ``weight`` is
+    ``[E]``, or ``x`` is ``[n, heads, d]`` and ``weight`` is ``[E, heads]``. The result is like x.
     """
-    if len(source) * x.shape[1] > CACHED_NUMBERS and x.is_cpu:
-        return _sum_without_messages(x, source, target, weight)
+    if x.is_cpu and len(source) * prod(x.shape[1:]) > MOST_STORED:
+        if x.ndim == 3:
+            return _sum_without_messages(x, source, target, weight)
+        column = None if weight is None else weight.unsqueeze(1)
+        return _sum_without_messages(x.unsqueeze(1), source, target, column).squeeze(1)
     messages = x.index_select(0, source)
     if weight is not None:
-        messages = messages * weight.unsqueeze(1)
+        messages = messages * weight.unsqueeze(-1)
     return aggregate(messages, target, len(x))
 
 
 class _WithoutMessages(torch.autograd.Function):
-    """The same sum for large graphs, where storing the ``[E, d]`` messages is most of the cost."""
+    """The same sum for large graphs, where writing out the messages would be most of the cost."""
 
     @staticmethod
     def forward(x: Tensor, source: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
-        order = target.int().argsort(stable=True)
-        degrees = group_sizes(target, len(x))
-        return torch.nn.functional.embedding_bag(
-            source.index_select(0, order),
-            x.detach().contiguous(),
-            offsets=degrees.cumsum(0) - degrees,
-            mode="sum",
-            per_sample_weights=None if weight is None else weight.detach()[order].to(x.dtype),
-        )
+        # The edges by target. Sorting packed keys is up to ten times faster than an argsort.
+        keys = np.sort(target.numpy() << 32 | np.arange(len(target)))
+        order, degrees = torch.from_numpy(keys & (2**32 - 1)), group_sizes(target, len(x))
+        senders, starts = source.index_select(0, order), degrees.cumsum(0) - degrees
+        if weight is not None:
+            weight = weight.detach().index_select(0, order).to(x.dtype).T.contiguous()
+        heads = [
+            torch.nn.functional.embedding_bag(
+                senders,
+                rows.contiguous(),
+                starts,
+                mode="sum",
+                per_sample_weights=None if weight is None else weight[head],
+            )
+            for head, rows in enumerate(x.detach().unbind(1))
+        ]
+        return torch.stack(heads, dim=1) if len(heads) > 1 else heads[0].unsqueeze(1)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
@@ -50,13 +64,14 @@ class _WithoutMessages(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, source, target, weight = ctx.saved_tensors
         grad_x = grad_weight = None
+        grad = grad.contiguous()
         if ctx.needs_input_grad[0]:
             grad_x = neighbour_sum(grad, target, source, weight)  # The edges, reversed.
         if ctx.needs_input_grad[3]:
-            step = max(CACHED_NUMBERS // x.shape[1], 1)
+            step = max(MOST_STORED // prod(x.shape[1:]), 1)
             grad_weight = torch.cat(
                 [
-                    (x.index_select(0, sources) * grad.index_select(0, targets)).sum(1)
+                    (x.index_select(0, sources) * grad.index_select(0, targets)).sum(-1)
                     for sources, targets in zip(source.split(step), target.split(step), strict=True)
                 ]
             )

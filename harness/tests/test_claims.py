@@ -10,6 +10,7 @@ from gnncheck.properties.claims.catalogue import all_claims
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    metafunc.parametrize("claim", list(all_claims()))
     chosen = metafunc.config.getoption("gnncheck_device", None)
     no_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
     # A device that was asked for and is missing must fail, not skip.
@@ -18,7 +19,6 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     )
 
 
-@pytest.mark.parametrize("claim", all_claims())
 def test_claim(claim: str, device: str, pytestconfig: pytest.Config) -> None:
     options = Options(
         seed=pytestconfig.getoption("gnncheck_seed", None) or 0,

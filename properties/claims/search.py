@@ -132,6 +132,9 @@ def _fails(test: Test, device: torch.device, case: Case) -> bool:
 
 def _explain(test: Test, case: Case, device: torch.device) -> Counterexample:
     trial = Trial(case.seed, device, explaining=True)
-    _answer(test, case, trial)
+    try:
+        _answer(test, case, trial)
+    except Exception as error:  # The counterexample stands without its explanation.
+        trial.note("Explaining it failed: {}.", repr(error))
     plain = [tuple(map(Figure, case.graphs))] if case.graphs else []
     return Counterexample(case, tuple(trial.notes), tuple(trial.figures or plain))

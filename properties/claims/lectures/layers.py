@@ -22,7 +22,8 @@ def commutes_with_relabelling(
     new = trial.permutation(graph.num_nodes)
     old = trial.index(np.argsort(new))
     relabelled = graph.relabel(new).reorder_edges(trial.rng.permutation(graph.num_edges))
-    trial.show(Figure(graph, "as given"), Figure(relabelled, "renumbered"))
+    before, after = range(graph.num_nodes), old.tolist()  # A node keeps its colour.
+    trial.show(Figure(graph, "as given", before), Figure(relabelled, "renumbered", after))
     x = trial.normal(graph.num_nodes, WIDTH)
     y = layer(x, trial.edges(graph))
     return trial.same(layer(x[old], trial.edges(relabelled)), y[old] if per_node else y)

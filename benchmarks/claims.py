@@ -1,0 +1,71 @@
+"""``gnncheck claims``: its time against importing torch and PyG, and its verdicts over many seeds.
+
+python benchmarks/claims.py [--part 1] [--seeds 10] [--device cuda]
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
+from gnncheck.claims.running import PRELOAD, Options, list_claims, run_claims
+from gnncheck.runner import Runner
+from witnesses import WITNESS_SIZES, size
+
+
+def seconds(*arguments):
+    start = time.perf_counter()
+    subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - start
+
+
+def time_the_command(part, device):
+    importing = min(seconds("-c", "import torch, torch_geometric") for _ in range(2))
+    print(f"import torch and PyG  {importing:5.1f} s")
+    results = []
+    with tempfile.TemporaryDirectory() as folder:
+        for workers in (1, 2):
+            path = Path(folder, f"{workers}.json")
+            options = ["--part", part, "--device", device, "--workers", workers, "--json", path]
+            took = seconds("-m", "gnncheck", "claims", *options)
+            print(
+                f"claims, --workers {workers}   {took:5.1f} s  {took / importing:.1f}x the import"
+            )
+            results.append(json.loads(path.read_text()))
+    print(f"same JSON: {results[0] == results[1]}")
+    return results[0] == results[1]
+
+
+def try_seeds(part, device, seeds):
+    runner, faults = Runner(workers=2, preload=PRELOAD), []
+    entries = list_claims(Options(part=part), runner)
+    for seed in range(seeds):
+        for outcome in run_claims(entries, Options(seed=seed, device=device), runner):
+            found = outcome.counterexample and size(outcome.counterexample.to_dict())
+            if not outcome.ok:
+                faults.append(f"seed {seed}: {outcome.id} is {outcome.observed}")
+            elif found and found > WITNESS_SIZES.get(outcome.id, found):
+                faults.append(f"seed {seed}: {outcome.id} fell to a case of size {found}")
+    summary = (
+        f"{len(entries)} claims x {seeds} seeds: {len(faults)} wrong or larger than the witness"
+    )
+    print(*faults, summary, sep="\n")
+    return not faults
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--part", type=int, default=1)
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--device", default="cpu")
+    options = parser.parse_args()
+    same = time_the_command(options.part, options.device)
+    return 0 if try_seeds(options.part, options.device, options.seeds) and same else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

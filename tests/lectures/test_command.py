@@ -1,0 +1,122 @@
+"""`gnncheck claims`, its page, and the installed pytest items."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from gnncheck.claims import jobs
+from gnncheck.properties.claims.catalogue import all_claims, find_claim
+
+CORRECTED = [
+    "gat.ratio_scores_defined",
+    "multiset.raw_sum_injective",
+    "spectrum.trace_separates",
+    "spectrum.white_input_gives_moments",
+    "wl.colours_stop_changing",
+    "gin.rational_epsilon_suffices",
+]
+
+
+def test_selection_by_id_and_topic(cli, tmp_path):
+    result = cli("claims", "wl.complete", "degrees", "degrees.invariant", "--json", "out.json")
+    assert result.returncode == 0
+    assert "3 of 3 claims got their expected verdict" in result.stdout
+    assert "n = 6, edges" in result.stdout
+    stored = json.loads((tmp_path / "out.json").read_text())
+    assert stored["format"] == 1
+    assert [(c["id"], c["expected"], c["observed"]) for c in stored["claims"]] == [
+        ("degrees.invariant", "holds", "holds"),
+        ("degrees.split_cospectral", "refuted", "refuted"),
+        ("wl.complete", "refuted", "refuted"),
+    ]
+    assert stored["claims"][0]["examples"] == 108 + 100
+
+
+def test_listing(cli):
+    lines = cli("claims", "--list", "--part", 1).stdout.splitlines()
+    assert [line.split()[0] for line in lines] == list(all_claims(1))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["wl.compleet"], "unknown claim or topic 'wl.compleet': did you mean wl.complete"),
+        (["zzz"], "gnncheck claims --list"),
+        (["gat", "--part", 2], "'gat' in part 2"),
+        (["--part", 3], "there is no part 3"),
+        (["--device", "cuda:99"], "'cuda:99' is not available"),
+        (["--workers", 0], "--workers must be at least 1"),
+        (["--json", "."], "it is a folder"),
+        (["--profile", "slow"], "slow"),
+    ],
+)
+def test_bad_input_exits_2(cli, arguments, message):
+    result = cli("claims", *arguments)
+    assert result.returncode == 2
+    assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("test", "status", "observed"),
+    [
+        (lambda case, trial: False, 1, "refuted"),
+        (lambda case, trial: trial.assume(False), 3, "inconclusive"),
+        (lambda case, trial: {}["<b>"], 1, "error"),
+    ],
+)
+def test_a_surprise_sets_the_status(cli, tmp_path, monkeypatch, test, status, observed):
+    monkeypatch.setattr(jobs, "find_claim", lambda id: replace(find_claim(id), test=test))
+    result = cli("claims", "degrees.invariant", "--seed", 7, "--html", "page.html")
+    assert result.returncode == status
+    assert f"{observed}: 1" in result.stdout
+    assert "gnncheck claims degrees.invariant --seed 7" in result.stdout
+    page = (tmp_path / "page.html").read_text()
+    assert "Not as expected" in page
+    assert "KeyError: '<b>'" not in page
+
+
+def test_workers_give_the_same_json_and_the_parent_needs_no_torch(cli, python, tmp_path):
+    chosen = [
+        "multiset",
+        "gat.local",
+        "wl.identifies_trees",
+        "gin.any_weights_reach_wl",
+        "--seed=5",
+    ]
+    assert cli("claims", *chosen, "--json", "here.json").returncode == 0
+    line = ["claims", *chosen, "--workers", "2", "--json", "spread.json"]
+    script = f"import sys, gnncheck.cli as c; sys.exit(c.run({line}) or 'torch' in sys.modules)"
+    result = python("-c", script)
+    assert result.returncode == 0, result.stderr
+    assert (tmp_path / "spread.json").read_text() == (tmp_path / "here.json").read_text()
+
+
+def test_the_installed_items_run_outside_the_checkout(python):
+    result = python("-m", "pytest", "--pyargs", "gnncheck", "-v", "-rs", "-k", "degrees")
+    assert result.returncode == 0, result.stdout
+    assert "degrees.invariant-cpu] PASSED" in result.stdout
+    assert "degrees.invariant-cuda] PASSED" in result.stdout or "no CUDA device" in result.stdout
+
+
+def test_the_page_in_a_browser(cli, tmp_path, open_page):
+    assert [claim.id for claim in all_claims(1).values() if claim.erratum] == CORRECTED
+    chosen = [*CORRECTED, "wl.complete", "degrees.invariant"]
+    assert cli("claims", *chosen, "--profile", "quick", "--html", "page.html").returncode == 0
+    page = open_page(tmp_path / "page.html")
+
+    assert page.locator(".claim").count() == len(chosen)
+    for claim_id in CORRECTED:
+        card, erratum = page.locator(f'[id="{claim_id}"]'), find_claim(claim_id).erratum
+        assert card.locator(".verdict").inner_text() == find_claim(claim_id).expected
+        assert card.locator(".taught p").inner_text() == erratum.taught
+        assert card.locator(".counterexample svg").first.is_visible()
+        assert card.locator(".corrected p").inner_text() == erratum.corrected
+
+    rounds = page.locator(".worked").nth(1).locator(".row").first.locator("svg").all()
+    fills = "nodes => nodes.map(node => getComputedStyle(node).fill)"
+    assert [len(set(svg.locator(".node").evaluate_all(fills))) for svg in rounds] == [4, 5, 6, 6]
+    assert page.locator('[id="wl.complete"] .node').count() == 2 * 2 * 6
+
+    page.set_viewport_size({"width": 380, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
