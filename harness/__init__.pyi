@@ -1,2 +1,12 @@
+from .checking.api import check as check
+from .checking.api import replay as replay
+from .checking.api import same as same
+from .checking.counterexample import Counterexample as Counterexample
+from .checking.pytest_items import parametrize as parametrize
+from .checking.report import Report as Report
+from .generators.domain import Domain as Domain
+from .properties.law import Law as Law
+from .properties.laws import law as law
+from .properties.laws import register as register
 from .reference.errors import InputError as InputError
 from .reference.graph import Graph as Graph

@@ -1,0 +1,60 @@
+"""Finds the tensors inside whatever a model takes or returns."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import is_dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch_geometric.data import HeteroData
+from torch_geometric.data.data import BaseData
+
+from gnncheck.reference.errors import InputError
+
+MAX_DEPTH = 32
+
+
+def children(value: Any) -> list[tuple[str, Any]] | None:
+    """A container's items, each with the code that reaches it, or None for anything else."""
+    if isinstance(value, HeteroData):
+        return [
+            (f".{name}" if store._key is None else f"[{store._key!r}].{name}", item)
+            for store in value.stores
+            for name, item in store.items()
+        ]
+    if isinstance(value, BaseData):
+        return [(f".{name}", item) for name, item in value.items()]
+    if isinstance(value, Mapping):
+        return [(f"[{key!r}]", item) for key, item in value.items()]
+    if isinstance(value, list | tuple):
+        return [(f"[{place}]", item) for place, item in enumerate(value)]
+    if isinstance(value, SimpleNamespace) or (is_dataclass(value) and hasattr(value, "__dict__")):
+        return [(f".{name}", item) for name, item in vars(value).items()]
+    return None
+
+
+def tensors(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, torch.Tensor]]:
+    """Each tensor, numeric array or float in ``value``, with the code that reaches it."""
+    if isinstance(value, torch.Tensor):
+        yield path, value
+    elif isinstance(value, np.ndarray | np.floating) and value.dtype.kind in "biuf":
+        yield (
+            path,
+            torch.from_numpy(
+                np.atleast_1d(value).copy()
+                if np.ndim(value) == 0 or not value.flags.c_contiguous
+                else np.asarray(value)
+            ).reshape(value.shape),
+        )
+    elif isinstance(value, float):
+        yield path, torch.tensor(value, dtype=torch.float64)
+    else:
+        require_shallow(path, depth)
+        for step, item in children(value) or ():
+            yield from tensors(item, path + step, depth + 1)
+
+
+def require_shallow(path: str, depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise InputError(f"{path[:40]}... is nested more than {MAX_DEPTH} deep")

@@ -1,0 +1,174 @@
+"""Takes the arguments of an example apart, down to tensors and numbers whose role is still open."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, is_dataclass
+from enum import Enum
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch_geometric.data import Batch, HeteroData
+from torch_geometric.data.data import BaseData
+
+from gnncheck.binding.containers import require_shallow
+from gnncheck.binding.data_slots import DataSlot, Key
+from gnncheck.binding.pack import Pack
+from gnncheck.binding.slots import Constant, Container, Slot
+from gnncheck.reference.convert import to_array
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.graph import Array
+
+_MAX_LEAVES = 2000
+_PLAIN = (type(None), str, bytes, bool, float, Enum, torch.dtype, torch.device)
+WAY_OUT = "Give data= (PyG Data objects) and call= to build the arguments yourself."
+
+
+@dataclass(eq=False)
+class Leaf(Slot):
+    """A tensor or integer of the example. It builds what ``slot`` does, once that is known.
+
+    Attributes:
+        name: the nearest name above it, as a hint.
+        kind: the node type or relation that it is filed under, if any.
+        in_data: whether it is an attribute of a ``Data``, and so may be left out.
+    """
+
+    path: str
+    name: str
+    value: Any
+    kind: Any = None
+    in_data: bool = False
+    from_numpy: bool = False
+    slot: Slot | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(getattr(self.value, "shape", ()))
+
+    @property
+    def is_dense(self) -> bool:
+        return isinstance(self.value, torch.Tensor) and self.value.layout == torch.strided
+
+    @property
+    def is_index(self) -> bool:
+        return self.is_dense and self.value.dtype in (torch.int64, torch.int32)
+
+    @cached_property
+    def array(self) -> Array:
+        return to_array(self.value)
+
+    def build(self, pack: Pack) -> Any:
+        assert self.slot is not None
+        value = self.slot.build(pack)
+        return to_array(value) if self.from_numpy else value
+
+    def describe(self) -> str:
+        return "left out" if self.slot is None else self.slot.describe()
+
+    def parts(self) -> Sequence[Slot]:
+        return [] if self.slot is None else [self.slot]
+
+
+class Mirror:
+    """Copies the nesting of an example in slots, and lists its leaves."""
+
+    def __init__(self, transform: Callable[[Any], Any] | None) -> None:
+        self.leaves: list[Leaf] = []
+        self.dicts: list[Container] = []
+        self.datas: list[DataSlot] = []
+        self._transform = transform
+
+    def of(self, value: Any, path: str, name: str, kind: Any = None, depth: int = 0) -> Slot:
+        require_shallow(path, depth)
+        if isinstance(value, _PLAIN):
+            return Constant(value)
+        if isinstance(value, torch.Tensor | np.ndarray | int):
+            return self._leaf(value, path, name, kind)
+        if isinstance(value, BaseData):
+            return self.of_data(value, path)
+        if isinstance(value, list | tuple) and value and isinstance(value[0], BaseData):
+            slot = self.of_data(Batch.from_data_list(list(value)), path)
+            slot.given_as = "list"
+            return slot
+        if isinstance(value, list | tuple):
+            if len(value) > 2 and all(isinstance(item, int) for item in value):
+                raise InputError(
+                    f"cannot tell what the list {path} holds: pass a tensor. {WAY_OUT}"
+                )
+            items = {
+                i: self.of(v, f"{path}[{i}]", name, kind, depth + 1) for i, v in enumerate(value)
+            }
+            make = getattr(type(value), "_make", type(value))
+            return Container(lambda built: make(built.values()), items)
+        if isinstance(value, Mapping):
+            slots = {
+                key: self.of(
+                    item,
+                    f"{path}[{key!r}]",
+                    key if isinstance(key, str) else name,
+                    key if kind is None else (kind if isinstance(kind, tuple) else key),
+                    depth + 1,
+                )
+                for key, item in value.items()
+            }
+            self.dicts.append(Container(dict, slots))
+            return self.dicts[-1]
+        if isinstance(value, SimpleNamespace) or (
+            is_dataclass(value) and hasattr(value, "__dict__")
+        ):
+            fields = {
+                k: self.of(v, f"{path}.{k}", k, kind, depth + 1) for k, v in vars(value).items()
+            }
+            return Container(lambda built: _with_fields(value, built), fields)
+        if callable(value):
+            return Constant(value)
+        raise InputError(
+            f"cannot understand {path} in the example, a {type(value).__name__}. {WAY_OUT}"
+        )
+
+    def _leaf(self, value: Any, path: str, name: str, kind: Any, in_data: bool = False) -> Leaf:
+        from_numpy = isinstance(value, np.ndarray)
+        if from_numpy and value.dtype.kind not in "biuf":
+            raise InputError(
+                f"{path} in the example holds {value.dtype}, and not numbers. {WAY_OUT}"
+            )
+        if len(self.leaves) == _MAX_LEAVES:
+            raise InputError(f"the example has over {_MAX_LEAVES} parts, at {path}. {WAY_OUT}")
+        value = torch.tensor(value.copy()) if from_numpy else value
+        self.leaves.append(Leaf(path, name, value, kind, in_data, from_numpy))
+        return self.leaves[-1]
+
+    def of_data(self, data: Any, path: str) -> DataSlot:
+        is_batch = isinstance(data, Batch)
+        template = copy.copy(data[0] if is_batch and hasattr(data, "_slice_dict") else data)
+        attributes: dict[Key, Slot] = {}
+        for store in data.stores:
+            kind = getattr(store, "_key", None)
+            prefix = f"{path}[{kind!r}]" if kind is not None else path
+            for name, value in store.items():
+                if isinstance(value, torch.Tensor) or name == "num_nodes":
+                    leaf = self._leaf(
+                        value, f"{prefix}.{name}".lstrip("."), name, kind, in_data=True
+                    )
+                    if not (is_batch and name in ("batch", "ptr")):  # Collating makes these.
+                        attributes[kind, name] = leaf
+        for key in (
+            [*template.node_types, *template.edge_types] if isinstance(data, HeteroData) else ()
+        ):
+            del template[key]
+        for store in template.stores:
+            for name in [name for name, value in store.items() if isinstance(value, torch.Tensor)]:
+                del store[name]
+        self.datas.append(
+            DataSlot(template, attributes, "batch" if is_batch else "data", self._transform)
+        )
+        return self.datas[-1]
+
+
+def _with_fields(record: Any, fields: Mapping[str, Any]) -> Any:
+    record = copy.copy(record)
+    vars(record).update(fields)
+    return record

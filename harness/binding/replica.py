@@ -1,0 +1,213 @@
+"""Private copies of a model, so that the user's own is never touched."""
+
+import copy
+from collections.abc import Container, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+Memo = dict[int, Any]
+
+
+class Replica:
+    """A deep copy of a module, method or function, with every tensor that it holds.
+
+    Attributes:
+        model: the copy, to be called.
+        root: the module itself, or one that holds the modules which a function uses.
+        tensors: also those outside ``parameters()`` and ``buffers()``.
+    """
+
+    def __init__(self, original: Any, shared: Iterable[Any] | None = None) -> None:
+        self._shared = list(_uncopyable(original) if shared is None else shared)
+        memo: Memo = {id(value): value for value in self._shared}
+        captured: dict[str, Any] = {}
+        self.model = _copy(original, memo, captured)
+        copies = [value for key, value in memo.items() if key not in (id(memo), id(value))]
+        _rebind_closures(copies, memo)
+        owner = getattr(self.model, "__self__", self.model)
+        self.is_module = isinstance(owner, nn.Module)
+        self.root: nn.Module = owner if self.is_module else _holder(owner, captured)
+        held = [*self.root.parameters(), *self.root.buffers(), *copies]
+        self.tensors = list({id(t): t for t in held if isinstance(t, torch.Tensor)}.values())
+
+    @classmethod
+    def of(cls, original: Any) -> "Replica":
+        """The first copy of a user's model, which may hold activations from an earlier call."""
+        with _CopyActivations(original):
+            return cls(original)
+
+    def copy(self) -> "Replica":
+        return Replica(self.model, self._shared)
+
+    @property
+    def weights(self) -> list[torch.Tensor]:
+        floats = (t for t in self.tensors if not nn.parameter.is_lazy(t) and t.is_floating_point())
+        return [t for t in floats if t.requires_grad or isinstance(t, nn.Parameter)]
+
+    def convert(self, device: torch.device, floats: torch.dtype | None) -> None:
+        for tensor in self.tensors:
+            tensor.data = tensor.data.to(device, floats if tensor.is_floating_point() else None)
+
+    def perturb(self, seed: int) -> None:
+        """Add noise to the trainable weights, as training would."""
+        generator = torch.Generator().manual_seed(seed)
+        for weight in self.weights:
+            if weight.requires_grad and weight.numel():
+                scale = weight[0].numel() ** -0.5 if weight.dim() > 1 else 0.3
+                noise = torch.randn(weight.shape, generator=generator, dtype=torch.float32)
+                weight.data += scale * noise.to(weight)
+
+    def jitter(self, seed: int, size: float) -> None:
+        generator = torch.Generator().manual_seed(seed)
+        for weight in self.weights:
+            weight.data *= 1 + size * torch.randn(weight.shape, generator=generator).to(weight)
+
+
+def autograd_nodes(outputs: Iterable[torch.Tensor], known: Container[Any] = ()) -> list[Any]:
+    """The operations behind ``outputs``, back to any that are ``known``."""
+    waiting: list[Any] = [output.grad_fn for output in outputs]
+    found: dict[Any, None] = {}
+    while waiting:
+        node = waiting.pop()
+        if node is not None and node not in found and node not in known:
+            found[node] = None
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return list(found)
+
+
+def autograd_leaves(outputs: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+    """The tensors that a backward pass from ``outputs`` would give a gradient."""
+    return [node.variable for node in autograd_nodes(outputs) if hasattr(node, "variable")]
+
+
+class _CopyActivations(TorchFunctionMode):
+    """``deepcopy`` refuses a tensor that was computed from others."""
+
+    def __init__(self, original: Any) -> None:
+        super().__init__()
+        owner = getattr(original, "__self__", original)
+        self._known = set(map(id, owner.parameters())) if isinstance(owner, nn.Module) else set()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.Tensor.__deepcopy__ and not args[0].is_leaf:
+            # Parameter(...).to(...) is such a tensor too, and is a weight that nothing trains.
+            stray = any(
+                id(leaf) not in self._known and isinstance(leaf, nn.Parameter)
+                for leaf in autograd_leaves(args[:1])
+            )
+            return args[0].detach().clone().requires_grad_(stray)
+        return func(*args, **(kwargs or {}))
+
+
+def _uncopyable(original: Any) -> Iterator[Any]:
+    """Attributes such as locks and open files, which copies must share."""
+    owner = getattr(original, "__self__", original)
+    plain = (nn.Module, torch.Tensor, dict, list, tuple, set, str, int, float, type(None))
+    for module in owner.modules() if isinstance(owner, nn.Module) else ():
+        for value in vars(module).values():
+            if not isinstance(value, plain) and not callable(value):
+                try:
+                    copy.deepcopy(value, {id(owner): owner})
+                except Exception:
+                    yield value
+
+
+def _copy(value: Any, memo: Memo, captured: dict[str, Any]) -> Any:
+    if isinstance(value, partial):
+        inner = partial(_copy, memo=memo, captured=captured)
+        keywords = {name: inner(item) for name, item in value.keywords.items()}
+        arguments = list(map(inner, value.args))
+        captured.update(keywords, **{f"argument{i}": item for i, item in enumerate(arguments)})
+        return partial(inner(value.func), *arguments, **keywords)
+    if not isinstance(value, FunctionType):
+        return copy.deepcopy(value, memo)
+    if id(value) in memo:
+        return memo[id(value)]
+
+    def take(name: str, item: Any) -> Any:
+        foreign = isinstance(item, FunctionType) and item.__module__ != value.__module__
+        if not (foreign or isinstance(item, ModuleType | type)):
+            with suppress(Exception):  # What cannot be copied is shared.
+                item = captured[name] = _copy(item, memo, captured)
+        return item
+
+    scope = memo.setdefault(id(value.__globals__), dict(value.__globals__))
+    cells = tuple(CellType() for _ in value.__closure__ or ())
+    twin = memo[id(value)] = _like(value, scope, cells)
+    for name, cell, old in zip(
+        value.__code__.co_freevars, cells, value.__closure__ or (), strict=True
+    ):
+        with suppress(ValueError):  # An empty cell.
+            cell.cell_contents = take(name, old.cell_contents)
+    for name in _names(value.__code__):
+        if name in value.__globals__:
+            scope[name] = take(name, value.__globals__[name])
+    twin.__defaults__ = (
+        tuple(take(f"default{i}", d) for i, d in enumerate(value.__defaults__ or ())) or None
+    )
+    return twin
+
+
+def _like(
+    function: FunctionType, scope: dict[str, Any], cells: tuple[CellType, ...]
+) -> FunctionType:
+    twin = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)
+    twin.__kwdefaults__, twin.__module__ = function.__kwdefaults__, function.__module__
+    twin.__qualname__ = function.__qualname__
+    vars(twin).update(vars(function))
+    return twin
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+def _rebind_closures(copies: list[Any], memo: Memo) -> None:
+    """``deepcopy`` shares functions, so a lambda kept by a layer would still use the original."""
+    for holder in copies:
+        table = vars(holder) if isinstance(holder, nn.Module) else holder
+        if isinstance(table, dict | list) and FunctionType in map(
+            type, table.values() if isinstance(table, dict) else table
+        ):
+            for key, item in list(table.items() if isinstance(table, dict) else enumerate(table)):
+                if type(item) is FunctionType and item.__closure__:
+                    table[key] = _rebound(item, memo)
+
+
+def _rebound(function: FunctionType, memo: Memo, depth: int = 0) -> FunctionType:
+    def follow(cell: CellType) -> CellType:
+        try:
+            item = cell.cell_contents
+        except ValueError:
+            return cell
+        if isinstance(item, MethodType) and id(item.__self__) in memo:
+            return CellType(MethodType(item.__func__, memo[id(item.__self__)]))
+        if isinstance(item, FunctionType) and item.__closure__ and depth < 3:
+            return CellType(_rebound(item, memo, depth + 1))
+        return CellType(memo[id(item)]) if id(item) in memo else cell
+
+    return _like(function, function.__globals__, tuple(map(follow, function.__closure__ or ())))
+
+
+def _holder(owner: Any, captured: dict[str, Any]) -> nn.Module:
+    holder = nn.Module()
+    waiting = list({**getattr(owner, "__dict__", {}), **captured}.items())
+    for name, value in waiting:
+        value = getattr(value, "__self__", value)
+        if isinstance(value, nn.Module):
+            holder._modules[name] = value
+        elif isinstance(value, list | tuple | dict):
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            waiting += [
+                (f"{name}[{key!r}]", item) for key, item in items if isinstance(item, nn.Module)
+            ]
+    return holder

@@ -1,0 +1,1 @@
+"""Checks a model against the laws, and explains and reports what it finds."""

@@ -1,0 +1,46 @@
+"""Finds where two outputs differ most."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gnncheck.properties.outputs import Level, Output, Part, rows
+from gnncheck.reference.graph import Array
+
+
+class Place(NamedTuple):
+    """An entry of ``rows(output[path])``. With no row, the two parts differ in shape."""
+
+    path: str
+    row: int | None = None
+    column: int = 0
+
+
+def gaps(expected: Part, actual: Part) -> Array:
+    return np.nan_to_num(np.abs(rows(actual) - rows(expected)), nan=np.inf, posinf=np.inf)
+
+
+def worst_place(expected: Output, actual: Output) -> Place:
+    worst, place = -1.0, Place(next(iter(expected)))
+    for path, part in expected.items():
+        if path not in actual or actual[path].values.shape != part.values.shape:
+            return Place(path)
+        if (gap := gaps(part, actual[path])).max(initial=-1) > worst:
+            row, column = np.unravel_index(gap.argmax(), gap.shape)
+            worst, place = gap.max(), Place(path, int(row), int(column))
+    return place
+
+
+def differing_nodes(expected: Output, actual: Output, tolerance: float) -> list[int]:
+    nodes: set[int] = set()
+    for path, part in expected.items():
+        if (
+            part.level is Level.NODE
+            and path in actual
+            and actual[path].values.shape == part.values.shape
+        ):
+            gap = gaps(part, actual[path]).max(axis=1, initial=0)
+            nodes.update(
+                np.flatnonzero(gap > tolerance * np.abs(part.values).max(initial=0)).tolist()
+            )
+    return sorted(nodes)

@@ -1,0 +1,174 @@
+"""A check given as plain data, so that a worker can run it and a saved file can repeat it."""
+
+import shlex
+import sys
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import chdir, redirect_stdout
+from dataclasses import dataclass, field
+from pathlib import Path
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from gnncheck.checking.config import LOADED
+from gnncheck.checking.counterexample import Counterexample
+from gnncheck.checking.report import Report
+from gnncheck.checking.targets import INSTALLED, Target, load_target, load_value, load_with_code
+from gnncheck.reference.errors import InputError
+from gnncheck.runner import report_progress
+
+if TYPE_CHECKING:
+    from gnncheck.checking.checker import Checker
+
+#: Settings that do not change what a counterexample means.
+_INCIDENTAL = ("store", "timeout", "expected_failures", "laws")
+
+
+@dataclass(frozen=True)
+class Job:
+    """
+    Attributes:
+        saved: replay this counterexample, read from this file, in place of a search.
+        unvetted: targets that come from a file, and not from the user.
+    """
+
+    target: str
+    settings: Mapping[str, Any]
+    saved: tuple[Counterexample, Path] | None = None
+    unvetted: Sequence[str] = ()
+    folder: Path = field(default_factory=Path.cwd)
+
+
+def run_job(job: Job) -> Report:
+    """In a worker. Bad input comes back as a report with an error, so other targets go on."""
+    last = 0.0
+
+    def progress(message: str) -> None:
+        nonlocal last
+        if monotonic() - last > 0.1:
+            report_progress(message)
+            last = monotonic()
+
+    # What the user's file prints on import must not land in a report piped from stdout.
+    with chdir(job.folder if job.folder.is_dir() else "."), redirect_stdout(sys.stderr):
+        try:
+            for text in job.unvetted:
+                _require_harmless(text)
+            checker = checker_for(job.target, job.settings, on_progress=progress)
+            return checker.report() if job.saved is None else checker.replay(*job.saved)
+        except InputError as error:
+            return Report(subject=job.target, error=str(error))
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            where = f"{Path(frame.filename).name}:{frame.lineno}"
+            return Report(subject=job.target, error=f"the check stopped at {where} on {error!r}")
+
+
+def checker_for(
+    model: Any,
+    settings: Mapping[str, Any],
+    *,
+    identity: str = "",
+    command: Callable[[str], str] | None = None,
+    on_progress: Callable[[str], object] = lambda message: None,
+) -> "Checker":
+    """Load whatever is given as a target, be it the model or one of its settings."""
+    from gnncheck.checking.api import divide
+    from gnncheck.checking.checker import Checker, Origin
+
+    given = {name: value for name, value in settings.items() if name != "timeout"}
+    seed, weights, rival = given.get("seed", 0), given.pop("weights", None), given.pop("same", None)
+    origin = Origin(identity=identity, command=command)
+    if isinstance(model, str):
+        target = model
+        model, building = load_with_code(target, seed, weights)
+        building += (
+            "\ndef new_model():\n    return " + building.split("model = ")[1].splitlines()[0]
+            if "reload" in given.get("laws", ())
+            else ""
+        )
+        given.setdefault("fresh", lambda: load_target(target, seed + 1))
+        if isinstance(rival, str):
+            rival, code = load_with_code(rival, seed, weights)
+            building += "\n" + code.replace("\nmodel", "\nother")
+        if isinstance(call := given.get("call"), str):
+            building += f"\n# call as in {call!r}"
+        origin = _origin_of(target, settings, building, command)
+    elif weights is not None or rival is not None:
+        raise InputError("the settings weights and same apply to targets only")
+    for name, call_factory in LOADED.items():
+        if isinstance(given.get(name), str):
+            given[name] = load_value(given[name], call_factory=call_factory)
+    if "laws" in given:
+        given["laws"] = list(map(load_law, given["laws"]))
+    given["store"] = given.get("store") or None
+    return Checker(model, *divide(given), origin, rival, on_progress)
+
+
+def load_law(law: Any) -> Any:
+    """A law of the user's may be given as a target, such as ``laws.py:scale_free``."""
+    return load_value(law, call_factory=False) if isinstance(law, str) and ":" in law else law
+
+
+def _origin_of(
+    target: str, settings: Mapping[str, Any], building: str, command: Callable[[str], str] | None
+) -> Any:
+    from gnncheck.checking.checker import Origin
+
+    kept = {name: value for name, value in sorted(settings.items()) if name not in _INCIDENTAL}
+    if own_laws := [law for law in settings.get("laws", ()) if isinstance(law, str) and ":" in law]:
+        kept["laws"] = own_laws
+    if command is not None:
+        return Origin(name=target, building=building, command=command)
+
+    def check_again(law: str) -> str:
+        words = ["gnncheck", "check", target]
+        for name, value in {
+            **kept,
+            "laws": [next((own for own in own_laws if own.endswith(f":{law}")), law)],
+        }.items():
+            values = (
+                [f"{k}={v}".replace(" ", "") for k, v in value.items()]
+                if isinstance(value, dict)
+                else value
+            )
+            words.append("--input" if name == "inputs" else f"--{name.replace('_', '-')}")
+            words += values if isinstance(values, list) else [] if values is True else [str(values)]
+        return shlex.join(words)
+
+    identity = repr(
+        {name: value for name, value in kept.items() if name not in ("seed", "device", "laws")}
+    )
+    return Origin(
+        name=target,
+        building=building,
+        request={"target": target, **kept},
+        command=check_again,
+        identity=identity,
+    )
+
+
+def _require_harmless(text: str) -> None:
+    """A file from a bug report must not be able to call just any function of any library."""
+    import torch
+    from torch_geometric.transforms import BaseTransform
+
+    target = Target.parse(text)
+    # At most a call and then a method, which leaves no way to reach other objects.
+    shape = "".join("." if isinstance(step, str) else "(" for step in target.steps[1:])
+    if shape in ("", "(", ".", "(.") and "__" not in text.partition("(")[0]:
+        definition = target.definition()
+        if isinstance(definition, type) and issubclass(definition, torch.nn.Module | BaseTransform):
+            return
+        module = sys.modules.get(getattr(definition, "__module__", ""), sys)
+        home = getattr(module, "__file__", None) or INSTALLED[0]
+        if (
+            not callable(definition)
+            or not home.startswith(INSTALLED)
+            or target.source.endswith(".ipynb")
+        ):
+            return
+    raise InputError(
+        f"the file asks to run {text!r}, which is neither a layer nor defined in your own files. "
+        "If you trust it, add --trust"
+    )

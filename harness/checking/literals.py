@@ -1,0 +1,56 @@
+"""Writes arguments as Python source."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch_geometric.data import Batch, HeteroData
+from torch_geometric.data.data import BaseData
+
+from gnncheck.binding.containers import children
+
+#: The names that a literal may use, and the import of each.
+IMPORTS = {
+    "SimpleNamespace(": "from types import SimpleNamespace",
+    "Data(": "from torch_geometric.data import Batch, Data, HeteroData",
+}
+
+
+def literal(value: Any) -> str:
+    if isinstance(value, torch.Tensor):
+        return _tensor(value)
+    if isinstance(value, np.ndarray):
+        return f"{_tensor(torch.from_numpy(value))}.numpy()"
+    if isinstance(value, Batch):
+        return f"Batch.from_data_list({literal(value.to_data_list())})"
+    if isinstance(value, HeteroData):
+        stores = {store._key: dict(store.items()) for store in value.stores if store._key}
+        return f"HeteroData({literal(stores)})"
+    if isinstance(value, BaseData):
+        return f"Data({', '.join(f'{name}={literal(item)}' for name, item in value.items())})"
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key!r}: {literal(item)}" for key, item in value.items()) + "}"
+    items = children(value)
+    if items is None:
+        return repr(value)
+    if isinstance(value, list | tuple):
+        listed = ", ".join(literal(item) for item in value)
+        return f"[{listed}]" if isinstance(value, list) else f"({listed},)"
+    return f"SimpleNamespace({', '.join(f'{name[1:]}={literal(item)}' for name, item in items)})"
+
+
+def _tensor(tensor: torch.Tensor) -> str:
+    if tensor.layout != torch.strided:
+        return f"{_tensor(tensor.to_dense())}.to_sparse(layout={tensor.layout})"
+    inferred = (torch.get_default_dtype(), torch.bool, *[torch.long] * (tensor.numel() > 0))
+    options = "" if tensor.dtype in inferred else f", dtype={tensor.dtype}"
+    options += f", device='{tensor.device}'" * (tensor.device.type != "cpu")
+    options += ", requires_grad=True" * tensor.requires_grad
+    if not tensor.numel():
+        return f"torch.zeros({tuple(tensor.shape)}{options})"
+    # NumPy prints the shortest digits that give back a float32.
+    values = tensor.detach().cpu()
+    short = values.numpy().astype(str).astype(float) if values.dtype == torch.float32 else values
+    text = str(short.tolist()).replace("inf", "torch.inf").replace("nan", "torch.nan")
+    return f"torch.tensor({text}{options})"

@@ -1,0 +1,73 @@
+"""Runs the jobs of ``check`` and ``replay``, and presents their reports."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.text import Text
+
+from gnncheck.checking.counterexample import FORMAT
+from gnncheck.checking.jobs import Job, run_job
+from gnncheck.checking.report import Report
+from gnncheck.files import require_writable, write_file, write_json
+from gnncheck.properties.search import Status
+from gnncheck.runner import TORCH, Lost, Runner
+from gnncheck.terminal import Exit, err, out, progress_bar
+
+DEFAULT_TIMEOUT = 60.0
+_COLOURS = {
+    "passed": "green",
+    "FAILED": "bold red",
+    "inconclusive": "yellow",
+    "expected_failure": "yellow",
+    "skipped": "dim",
+}
+
+
+def run_and_present(
+    jobs: Sequence[Job],
+    json: Path | None,
+    html: Path | None,
+    workers: int = 1,
+    scheduler: str | None = None,
+) -> Exit:
+    require_writable(json, html)
+    timeout = max(job.settings.get("timeout", DEFAULT_TIMEOUT) for job in jobs)
+    runner = Runner(workers, scheduler, timeout, (*TORCH, "gnncheck.checking.api"))
+    done: dict[int, Report] = {}
+    with progress_bar() as bar:
+        task = bar.add_task("importing torch", total=len(jobs))
+        for index, found in runner.map(
+            run_job, jobs, lambda i, law: bar.update(task, description=f"{jobs[i].target}: {law}")
+        ):
+            if isinstance(found, Lost):
+                advice = ": if it is only slow, raise --timeout" * ("hung" in found.reason)
+                found = Report(subject=jobs[index].target, error=found.reason + advice)
+            _print(found, first=not done)
+            done[index] = found
+            bar.advance(task)
+    reports = [done[index] for index in sorted(done)]
+    if json is not None:
+        write_json(json, {"format": FORMAT, "reports": [report.to_dict() for report in reports]})
+    if html is not None:
+        from gnncheck.pages import render
+
+        write_file(html, render("check.html", reports=reports))
+    if any(report.error for report in reports):
+        return Exit.COULD_NOT_RUN
+    if any(report.having(Status.FAILED) for report in reports):
+        return Exit.FAILED
+    return Exit.OK if all(reports) else Exit.INCONCLUSIVE
+
+
+def _print(report: Report, first: bool) -> None:
+    # Messages from the user's code could otherwise drive the terminal.
+    text = Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", str(report)))
+    if report.error is not None:
+        err.print("error:", text)
+        return
+    for status, colour in _COLOURS.items():
+        text.highlight_regex(rf"(?<=  ){status}(?=  )", colour)
+    text.highlight_regex(r"(?m)^\w+ failed:", "bold red")
+    text.stylize("bold", 0, len(report.subject))
+    out.print(*[] if first else ["\n"], text, sep="")

@@ -1,0 +1,53 @@
+"""``gnncheck replay``."""
+
+from pathlib import Path
+
+from gnncheck.reference.errors import InputError
+from gnncheck.terminal import Exit
+
+
+def replay(
+    file: Path,
+    /,
+    *,
+    target: str | None = None,
+    device: str | None = None,
+    json: Path | None = None,
+    html: Path | None = None,
+    trust: bool = False,
+    timeout: float | None = None,
+) -> Exit:
+    """Run a saved counterexample again, to see whether it still fails.
+
+    Args:
+        file: A saved counterexample, or a report written by check --json.
+        target: The model to run it on, in place of the one that the file names.
+        device: cpu, cuda or cuda:N, in place of the one that it was found on.
+        json: Write the reports to this file.
+        html: Write a page with the graphs drawn to this file.
+        trust: Let the file name functions outside your own files.
+        timeout: Seconds without progress after which the model is stopped. By default 60.
+    """
+    from gnncheck.checking.config import merged, validated
+    from gnncheck.checking.counterexample import read_counterexamples
+    from gnncheck.checking.jobs import Job
+    from gnncheck.checking.presenting import run_and_present
+
+    jobs = []
+    for saved in read_counterexamples(file):
+        request = dict(saved.request or {})
+        named = request.pop("target", None)
+        if target is None and not isinstance(named, str):
+            raise InputError(f"{file} was found from Python, so name its model with --target")
+        settings = validated(request, str(file))
+        unvetted = [*([] if target else [str(named)]), *settings.get("laws", ())]
+        unvetted += [
+            settings[name]
+            for name in ("example", "data", "call", "transform", "same")
+            if name in settings
+        ]
+        settings = merged(settings, {"device": device, "timeout": timeout, "store": False})
+        jobs.append(Job(target or str(named), settings, (saved, file), () if trust else unvetted))
+    if not jobs:
+        raise InputError(f"{file} holds no counterexample")
+    return run_and_present(jobs, json, html)

@@ -1,0 +1,288 @@
+"""Searches for a case that breaks a law, and reduces it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from functools import cached_property
+
+import numpy as np
+
+from gnncheck.properties.cases import Graphs, deal, first_cases, fits_one_call
+from gnncheck.properties.corpus import Corpus
+from gnncheck.properties.judge import CONFIRMING_RERUNS, Case, Judge, Ruling, tolerance
+from gnncheck.properties.law import VACUOUS, Comparison, Draws, Law, Verdict, attempt
+from gnncheck.properties.laws.purity import DETERMINISTIC, STATELESS
+from gnncheck.properties.laws.robustness import ANY_GRAPH
+from gnncheck.properties.laws.symmetry import BATCHING
+from gnncheck.properties.outputs import Output, is_finite, rows
+from gnncheck.properties.reduce import reduce_graphs
+from gnncheck.properties.subject import Batching, Setup, Subject
+
+_EXTRA_ROUNDS = 15
+#: Reduction keeps a difference at least this visible, if it was to begin with.
+_VISIBLE_GAP = 1e-3
+
+
+class Status(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    INCONCLUSIVE = "inconclusive"
+    SKIPPED = "skipped"
+    EXPECTED_FAILURE = "expected_failure"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    examples: int = 0
+    decisive: int = 0
+    reason: str = ""
+    case: Case | None = None
+
+
+class _Tally:
+    def __init__(self, law: Law) -> None:
+        self._law, self.tried, self._held = law, 0, 0
+        self._reasons: Counter[str] = Counter()
+        self.idle_reasons: Counter[str] = Counter()
+        self._flat_outputs: Counter[bytes] = Counter()
+
+    def add(self, ruling: Ruling) -> None:
+        self.tried += ruling.verdict is not Verdict.VACUOUS
+        if ruling.verdict is Verdict.HOLDS:
+            self._held += 1
+            if isinstance(ruling.finding, Comparison):
+                assert not isinstance(ruling.finding.expected, Exception)
+                if (row := _only_row(ruling.finding.expected)) is not None:
+                    self._flat_outputs[row] += 1
+        elif ruling.reason:
+            (self._reasons if ruling.verdict is Verdict.UNSURE else self.idle_reasons)[
+                ruling.reason
+            ] += 1
+
+    @property
+    def decisive(self) -> int:
+        """An output that is the same constant on most graphs keeps any law, and shows nothing."""
+        constant = max(self._flat_outputs.values(), default=0)
+        return self._held - (constant if 2 * constant > self._held else 0)
+
+    @property
+    def enough(self) -> bool:
+        return self.decisive >= self._law.cases and 2 * self.decisive >= self.tried
+
+    def shortfall(self) -> str:
+        usual = [reason for reason, _ in (self._reasons or self.idle_reasons).most_common(1)]
+        if self.decisive < self._held:
+            usual = ["the output was constant"]
+        return ": ".join([f"only {self.decisive} of {self.tried} cases were decisive", *usual])
+
+
+def _only_row(output: Output) -> bytes | None:
+    first = b""
+    for _, values in output.values():
+        row = values[:1].tobytes()
+        if row != values[-1:].tobytes() or not (values == values[:1]).all():
+            return None
+        first += row
+    return first
+
+
+class Search:
+    """Checks laws on one subject. A law's outcome is the same whichever others are asked for."""
+
+    def __init__(
+        self, subject: Subject, seed: int, on_law: Callable[[str], object] = lambda name: None
+    ) -> None:
+        self.subject, self.judge, self.corpus = subject, Judge(subject), Corpus(subject, seed)
+        self._seed, self._on_law = seed, on_law
+        self._found: dict[str, Outcome] = {}
+        #: Refusals that were put down to the limits of the user's data, and not to a fault.
+        self.limits: list[str] = []
+
+    def outcome(self, law: Law, saved: Case | None = None) -> Outcome:
+        """Try a saved counterexample, then search, and reduce what is found."""
+        if reason := self._lacks(law):
+            return Outcome(Status.SKIPPED, reason=reason)
+        if saved is not None and (again := self.replay(law, saved)).case is not None:
+            return again
+        found = self._find(law)
+        if found.case is not None:
+            return replace(found, case=self._reduce(law, found.case))
+        if found.status is Status.PASSED and self._is_constant:
+            reason = "the output is constant under the given weights, and that keeps every law"
+            return Outcome(Status.INCONCLUSIVE, found.examples, reason=reason)
+        return found
+
+    def replay(self, law: Law, saved: Case) -> Outcome:
+        """Judge one case again. It passes only if the law decisively holds on it."""
+        describes = all(map(self.subject.schema.describes, saved.graphs))
+        if not (describes and self.admits(law, saved.graphs)):
+            return Outcome(Status.INCONCLUSIVE, reason="the saved graphs no longer fit the model")
+        setup = replace(self.setup(law), weights=saved.setup.weights)
+        if reason := self._lacks(law) or self._unrepeatable(law, setup):
+            return Outcome(Status.INCONCLUSIVE, reason=reason)
+        case = Case(saved.graphs, setup)
+        rulings = self.judge.rule(law, case, CONFIRMING_RERUNS)
+        verdicts = {ruling.verdict for ruling in rulings}
+        if Verdict.BROKEN in verdicts:
+            return Outcome(Status.FAILED, 1, 1, case=case)
+        if Verdict.HOLDS in verdicts and Verdict.UNSURE not in verdicts and not self._is_constant:
+            return Outcome(Status.PASSED, 1, 1, "the saved counterexample no longer fails")
+        reason = next((r.reason for r in rulings if r.reason), "the case no longer tests anything")
+        return Outcome(Status.INCONCLUSIVE, 1, reason=reason)
+
+    def _lacks(self, law: Law) -> str:
+        return next(filter(None, map(self.subject.lacks.get, law.needs)), "")
+
+    def failure(self, law: Law, case: Case, reruns: int = CONFIRMING_RERUNS) -> Ruling | None:
+        """The ruling on the graph of this case that breaks the law by most, if any does."""
+        broken = [r for r in self.judge.rule(law, case, reruns) if r.verdict is Verdict.BROKEN]
+        return max(broken, key=lambda ruling: ruling.gap, default=None)
+
+    def admits(self, law: Law, graphs: Graphs) -> bool:
+        together = law.draws is Draws.HISTORY or fits_one_call(self.subject, graphs)
+        return together and all(map(self.corpus.admits, graphs))
+
+    def setup(self, law: Law) -> Setup:
+        """Keeps a failure of `stateless` or `deterministic` from spilling into this law."""
+        setup = Setup(precise=law.precise)
+        if law is not STATELESS and self._find(STATELESS).case is not None:
+            setup = replace(setup, isolated=True)
+        if law.repeatable and self._find(DETERMINISTIC).case is not None:
+            setup = replace(setup, dropout=False)
+        return setup
+
+    def _unrepeatable(self, law: Law, setup: Setup) -> str:
+        """Why two answers cannot be compared even on new copies and without dropout, if so."""
+        stateful = self._find(STATELESS).case if setup.isolated else None
+        if law.precise and stateful is not None:
+            case = Case(stateful.graphs, replace(stateful.setup, isolated=True))
+            if self.failure(STATELESS, case) is not None:
+                return "the model keeps state outside itself, so no two answers can be compared"
+        if not setup.dropout and self._stays_random:
+            return "the model is random even without dropout, so no two answers can be compared"
+        return ""
+
+    @cached_property
+    def _stays_random(self) -> bool:
+        setup = replace(self.setup(DETERMINISTIC), dropout=False)
+        return self._explore(DETERMINISTIC, setup).case is not None
+
+    def _find(self, law: Law) -> Outcome:
+        if law.name not in self._found:
+            setup = self.setup(law)
+            if reason := self._unrepeatable(law, setup):
+                self._found[law.name] = Outcome(Status.INCONCLUSIVE, reason=reason)
+            else:
+                self._found[law.name] = self._explore(law, setup)
+        return self._found[law.name]
+
+    def _explore(self, law: Law, setup: Setup) -> Outcome:
+        tally = _Tally(law)
+        for case in self._cases(law, setup, tally):
+            self._on_law(law.name)
+            if (broken := self._try(law, case, tally)) is not None:
+                return Outcome(Status.FAILED, tally.tried, tally.decisive, case=broken)
+        if law is ANY_GRAPH:
+            self.limits = list(tally.idle_reasons)[:1]
+        if tally.enough:
+            return Outcome(Status.PASSED, tally.tried, tally.decisive)
+        return Outcome(Status.INCONCLUSIVE, tally.tried, tally.decisive, tally.shortfall())
+
+    def _cases(self, law: Law, setup: Setup, tally: _Tally) -> Iterator[Case]:
+        pooled = self.pools(law)
+        # Stock weights have zeros and symmetries that hide faults, so most cases perturb them.
+        perturbed = replace(setup, weights=self.noise) if law.precise else setup
+        for place, graphs in enumerate(first_cases(law, self.subject, self.corpus, pooled)):
+            yield Case(graphs, perturbed)
+            costly = law.draws in (Draws.BATCH, Draws.HISTORY) and len(graphs) > 3
+            if perturbed != setup and place % 3 == 0 and not costly:
+                yield Case(graphs, setup)
+        for round_ in range(_EXTRA_ROUNDS):
+            if tally.enough:
+                return
+            rng = self.corpus.rng(6, round_)
+            for graphs in deal(law, self.subject, self.corpus.extra(round_), rng, pooled):
+                yield Case(graphs, perturbed if round_ % 2 else setup)
+
+    def pools(self, law: Law) -> bool:
+        """Whether many graphs may share a call."""
+        if self.subject.batching is Batching.NONE or "batches" in self.subject.lacks:
+            return False
+        if law.draws is Draws.POOL:
+            whole = "separate outputs" in self.subject.lacks
+            return not whole and self._find(BATCHING).status is Status.PASSED
+        return law.draws is Draws.ANY_POOL
+
+    def _try(self, law: Law, case: Case, tally: _Tally) -> Case | None:
+        rulings = self.judge.screen(law, case)
+        suspect = any(ruling.verdict is Verdict.BROKEN for ruling in rulings)
+        if law.draws in (Draws.POOL, Draws.ANY_POOL) and len(case.graphs) > 1:
+            # One graph can spoil the call for all, so any graph left open gets a call of its own.
+            for graph, ruling in zip(case.graphs, rulings, strict=True):
+                if ruling.verdict is Verdict.HOLDS or ruling.finding is VACUOUS:
+                    tally.add(ruling)
+                elif broken := self._try(law, Case((graph,), case.setup), tally):
+                    return broken
+            # Padding can spoil gradients that are fine alone.
+            observed = suspect and not isinstance(rulings[0].finding, Comparison)
+            return case if observed else None
+        if suspect:
+            rulings = self.judge.rule(law, case, CONFIRMING_RERUNS)
+        for ruling in rulings:
+            tally.add(ruling)
+        return case if any(ruling.verdict is Verdict.BROKEN for ruling in rulings) else None
+
+    def _reduce(self, law: Law, case: Case) -> Case:
+        first = self.failure(law, case)
+        visible = min(first.gap if first else 0, _VISIBLE_GAP) / 2
+
+        def shows(candidate: Case, reruns: int = 3) -> bool:
+            self._on_law(f"{law.name}: reducing")
+            ruling = self.admits(law, candidate.graphs) and self.failure(law, candidate, reruns)
+            return isinstance(ruling, Ruling) and ruling.gap >= visible
+
+        best = case
+        for _ in range(2):
+            given = Case(best.graphs, replace(best.setup, weights=0))
+            setup = given.setup if best.setup.weights and shows(given) else best.setup
+            if best is not case and setup == best.setup:
+                break
+            graphs = reduce_graphs(
+                best.graphs,
+                lambda graphs: shows(Case(graphs, setup)),  # noqa: B023
+                self.subject.schema.simplify,
+            )
+            best = Case(graphs, setup)
+        return best if shows(best, CONFIRMING_RERUNS) else case
+
+    @cached_property
+    def noise(self) -> int:
+        """A seed for perturbed weights under which the model still gives varied, finite answers."""
+        if "free weights" in self.subject.lacks:
+            return 0
+        seeds = range(3 * self._seed + 1, 3 * self._seed + 4)
+        return next((seed for seed in seeds if self._varies(Setup(weights=seed))), 0)
+
+    @cached_property
+    def _is_constant(self) -> bool:
+        return not self._varies(Setup(precise=False))
+
+    def _varies(self, setup: Setup) -> bool:
+        model = self.subject.instance(setup)
+        seen: dict[str, list[np.ndarray]] = {}
+        for graph in [self.subject.probe, *self.corpus.ordinary]:
+            [output] = attempt(lambda: model([graph]))  # noqa: B023
+            if isinstance(output, Exception) or not is_finite(output):
+                continue
+            for path, part in output.items():
+                earlier = seen.setdefault(path, [])
+                earlier.append(rows(part))
+                if earlier[0].shape[1] != earlier[-1].shape[1]:
+                    return True
+                values = np.concatenate(earlier)
+                scale = tolerance(model.epsilon) * np.abs(values).max(initial=0)
+                if values.size and np.ptp(values, axis=0).max() > scale:
+                    return True
+        return False
