@@ -1,4 +1,14 @@
+from .collisions import colliding_multisets as colliding_multisets
 from .families import random_graph as random_graph
+from .hard_pairs import cfi_pair as cfi_pair
+from .hard_pairs import chang_graphs as chang_graphs
+from .hard_pairs import circular_skip_links as circular_skip_links
+from .hard_pairs import rook_and_shrikhande as rook_and_shrikhande
+from .pairs import cfi_pairs as cfi_pairs
+from .pairs import cospectral_pairs as cospectral_pairs
+from .pairs import skip_link_pairs as skip_link_pairs
+from .pairs import strongly_regular_pairs as strongly_regular_pairs
+from .pairs import wl_tied_pairs as wl_tied_pairs
 from .strategies import batches as batches
 from .strategies import graphs as graphs
 from .strategies import multisets as multisets

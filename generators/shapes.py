@@ -6,49 +6,68 @@ value leaves it alone, while the smallest values, which the shrinker tries first
 delete an edge or round a feature. The shrinker thus does the work of a graph reducer.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, pairwise
+from typing import TypeVar
 
 import numpy as np
 
 from gnncheck.generators import families
 from gnncheck.reference.graph import Array, Graph
 
+T = TypeVar("T")
+#: Edges, or feature entries, that shrink independently. Further ones share their bytes.
+EDITS = 28
+#: Each edge has a second byte, so two that share one can still be deleted apart.
+_SECOND_EDITS = 11
+
 
 @dataclass(frozen=True)
 class Shape:
     """The kind of graph that is wanted."""
 
-    min_nodes: int
+    sizes: range
     directed: bool
     self_loops: bool
     connected: bool
     tree: bool
     bipartite: bool
 
-    def build(self, rng: np.random.Generator, node_edits: bytes, edge_edits: bytes) -> Graph:
-        """A graph of this kind, on at most ``len(node_edits)`` nodes.
+    @property
+    def code_length(self) -> int:
+        """How many bytes :meth:`build` reads."""
+        return 2 + self.sizes[-1] + min(self.sizes[-1] ** 2, EDITS + _SECOND_EDITS)
 
-        A node's byte deletes it when 0, and links it to all others when 1. Passing through denser
-        graphs lets a long cycle shrink to a triangle. An edge's byte deletes it when 0.
+    def build(self, code: bytes, rng: np.random.Generator) -> Graph:
+        """A graph of this kind. The shrinker lowers the bytes of ``code`` in this order:
+
+        - One that makes the graph complete when 0. By way of it, a long cycle becomes a triangle.
+        - One for the size.
+        - One for each node, which deletes it when 0, and links it to all others when 1.
+        - Two for each edge, either of which deletes it when 0.
         """
-        n = len(node_edits)
+        n = pick(self.sizes, code[1])
+        end = 2 + self.sizes[-1]
+        # Last nodes first: the survivors then have low numbers, and edges with bytes of their own.
+        node_edits, edge_edits = code[end - n : end][::-1], code[end:]
         edits = np.frombuffer(node_edits, np.uint8)
-        linked = self._seeded(n, rng)
+        linked = self._seeded(n, rng) if code[0] else np.ones((n, n), bool)
         # In a bipartite graph a byte's parity is the side, so each side needs its own hub value.
         if 1 in node_edits or (self.bipartite and 2 in node_edits):
             hubs = (edits == 1) | (self.bipartite & (edits == 2))
             linked |= hubs | hubs[:, None]
         if self.bipartite:
             linked &= ((edits ^ edits[:, None]) & 1).astype(bool)
-        if 0 in edge_edits:
-            slots = _edge_slots(n, self.directed, self.self_loops) % len(edge_edits)
-            linked &= np.frombuffer(edge_edits, np.uint8)[slots] != 0
+        for edits_part in (edge_edits[:EDITS], edge_edits[EDITS:]):
+            if 0 in edits_part:
+                slots = _edge_slots(n, self.directed, self.self_loops) % len(edits_part)
+                linked &= np.frombuffer(edits_part, np.uint8)[slots] != 0
         if not self.self_loops:
             linked.flat[:: n + 1] = False
         if 0 in node_edits:
-            kept = surviving_nodes(node_edits, self.min_nodes)
+            kept = _surviving_nodes(edits, self.sizes[0])
             linked = linked[kept][:, kept]
         if self.tree or self.connected:
             spanning = _spanning_tree(linked, self.directed)
@@ -74,9 +93,14 @@ class Shape:
         return linked
 
 
-def surviving_nodes(node_edits: bytes, min_nodes: int) -> Array:
+def pick(choices: Sequence[T], byte: int) -> T:
+    """Each choice about equally often, earlier ones for smaller bytes."""
+    return choices[min(byte * len(choices) // 255, len(choices) - 1)]
+
+
+def _surviving_nodes(edits: Array, min_nodes: int) -> Array:
     """The nodes whose byte is not 0, and as many of the others as ``min_nodes`` needs."""
-    kept = np.frombuffer(node_edits, np.uint8) != 0
+    kept = edits != 0
     kept[np.flatnonzero(~kept)[: max(min_nodes - int(kept.sum()), 0)]] = True
     return np.flatnonzero(kept)
 
@@ -155,7 +179,7 @@ def feature_rows(count: int, width: int, rng: np.random.Generator, edits: bytes)
         values = values.round() + 0.0
     elif style < 0.3:
         values *= 100
-    if min(edits) < 4:
+    if min(edits, default=4) < 4:
         codes = np.resize(np.frombuffer(edits, np.uint8), values.shape)
         values = np.choose(codes, [0.0, 1.0, -1.0, values.round() + 0.0, values], mode="clip")
     return values

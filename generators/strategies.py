@@ -1,7 +1,6 @@
 """Hypothesis strategies for graphs, permutations, batches and multisets."""
 
 from collections.abc import Callable
-from functools import cache
 from numbers import Integral
 from typing import Any, TypedDict, Unpack
 
@@ -16,9 +15,7 @@ from gnncheck.reference.graph import Graph
 #: Graphs are built as dense matrices, and Hypothesis allows one example about 8,000 bytes.
 MAX_NODES = 2000
 DEFAULT_MAX_NODES = 12
-#: Edges, or feature entries, that shrink independently. Further ones share their bytes.
-_EDITS = 28
-_SEEDS = st.binary(min_size=4, max_size=4)
+_SEED_BYTES = 3
 
 
 class ImpossibleOptions(InputError, InvalidArgument):
@@ -71,6 +68,26 @@ def graphs(
         edge_features: the width of ``graph.edge_attr``, or 0 for none. Both directions of an
             undirected edge get the same row.
     """
+    length, graph_from = _decoder(**locals())
+    # One draw: Hypothesis would spend most examples copying several draws over each other.
+    return _bytes(length).map(graph_from)
+
+
+def _decoder(
+    *,
+    min_nodes: int = 1,
+    max_nodes: int | None = None,
+    directed: bool = False,
+    self_loops: bool = False,
+    connected: bool = False,
+    tree: bool = False,
+    bipartite: bool = False,
+    regular: bool = False,
+    degree: int | None = None,
+    features: int = 0,
+    edge_features: int = 0,
+) -> tuple[int, Callable[[bytes], Graph]]:
+    """How many bytes describe a graph with these options, and the function that reads them."""
     _check_counts(min_nodes=min_nodes, features=features, edge_features=edge_features)
     most = max(DEFAULT_MAX_NODES, min_nodes) if max_nodes is None else max_nodes
     _check_range("nodes", min_nodes, most)
@@ -80,51 +97,39 @@ def graphs(
         raise ImpossibleOptions("a connected graph needs a node, but max_nodes is 0")
     least = max(min_nodes, 1) if connected or tree else min_nodes
 
+    sizes = range(least, most + 1)
     if regular or degree is not None:
         if directed or self_loops or tree:
             raise ImpossibleOptions("regular cannot be combined with directed, self_loops or tree")
-        structure = _regular(range(least, most + 1), degree, connected, bipartite)
+        structure, length = _regular(sizes, degree, connected, bipartite), 2
     else:
-        shape = shapes.Shape(least, directed, self_loops, connected, tree, bipartite)
-        structure = _edited(shape, most)
+        shape = shapes.Shape(sizes, directed, self_loops, connected, tree, bipartite)
+        structure, length = shape.build, shape.code_length
+    nodes_end = length + min(most * features, shapes.EDITS)
+    edges_end = nodes_end + min(most**2 * edge_features, shapes.EDITS)
 
-    @st.composite
-    def graphs(draw: st.DrawFn) -> Graph:
-        seed = int.from_bytes(draw(_SEEDS))
-        node_edits = draw(_bytes(min(most * features, _EDITS) or 1)) if features else b""
-        edge_edits = draw(_bytes(_EDITS)) if edge_features else b""
-        graph = structure(draw, np.random.default_rng(seed))
-        # A stream of their own, so that features stay as they are while the structure shrinks.
-        rng = np.random.default_rng(seed + 2**32) if features or edge_features else None
-        if rng and features:
-            graph = graph.with_node(
-                x=shapes.feature_rows(graph.num_nodes, features, rng, node_edits)
+    def graph_from(code: bytes) -> Graph:
+        rng = np.random.default_rng(int.from_bytes(code[edges_end:]))
+        # Before the structure, so that features stay as they are while the structure shrinks.
+        x = shapes.feature_rows(most, features, rng, code[length:nodes_end]) if features else None
+        graph = structure(code[:length], rng)
+        if x is not None:
+            graph = graph.with_node(x=x[: graph.num_nodes])
+        if edge_features:
+            rows = shapes.feature_rows(
+                graph.num_edges, edge_features, rng, code[nodes_end:edges_end]
             )
-        if rng and edge_features:
-            rows = shapes.feature_rows(graph.num_edges, edge_features, rng, edge_edits)
             if not directed:
                 rows = rows[np.minimum(np.arange(graph.num_edges), graph.reverse_edges())]
             graph = graph.with_edge(edge_attr=rows)
         return graph
 
-    return graphs()
+    return edges_end + _SEED_BYTES, graph_from
 
 
-_Structure = Callable[[st.DrawFn, np.random.Generator], Graph]
-
-
-def _edited(shape: shapes.Shape, max_nodes: int) -> _Structure:
-    sizes = st.integers(shape.min_nodes, max_nodes)
-    edge_edits = _bytes(min(max_nodes**2, _EDITS))
-
-    def structure(draw: st.DrawFn, rng: np.random.Generator) -> Graph:
-        edges = draw(edge_edits)
-        return shape.build(rng, draw(_bytes(draw(sizes))), edges)
-
-    return structure
-
-
-def _regular(sizes: range, degree: int | None, connected: bool, bipartite: bool) -> _Structure:
+def _regular(
+    sizes: range, degree: int | None, connected: bool, bipartite: bool
+) -> Callable[[bytes, np.random.Generator], Graph]:
     kind = {"connected": connected, "bipartite": bipartite}
     options = [(n, shapes.regular_degrees(n, **kind)) for n in sizes]
     if degree is not None:
@@ -135,11 +140,10 @@ def _regular(sizes: range, degree: int | None, connected: bool, bipartite: bool)
         words = [word for word, wanted in kind.items() if wanted]
         words.append("regular" if degree is None else f"{degree}-regular")
         raise ImpossibleOptions(f"no {' '.join(words)} graph has {sizes[0]} to {sizes[-1]} nodes")
-    choices = st.tuples(st.sampled_from(options), st.integers(0, sizes[-1]))
 
-    def structure(draw: st.DrawFn, rng: np.random.Generator) -> Graph:
-        (n, degrees), index = draw(choices)
-        return shapes.regular_graph(n, degrees[index % len(degrees)], rng, **kind)
+    def structure(code: bytes, rng: np.random.Generator) -> Graph:
+        n, degrees = shapes.pick(options, code[0])
+        return shapes.regular_graph(n, shapes.pick(degrees, code[1]), rng, **kind)
 
     return structure
 
@@ -156,15 +160,14 @@ def permutations(num_nodes: int) -> st.SearchStrategy[list[int]]:
 
 def relabelled_pairs(**options: Unpack[GraphOptions]) -> st.SearchStrategy[tuple[Graph, Graph]]:
     """A graph, and the same graph with its nodes renumbered. The options are those of graphs."""
-    originals = graphs(**options)
-    # Of one length, so that the renumbering survives while the graph shrinks.
+    length, graph_from = _decoder(**options)
     most = options.get("max_nodes") or max(DEFAULT_MAX_NODES, options.get("min_nodes", 0))
 
-    def relabelled(drawn: tuple[bytes, Graph]) -> tuple[Graph, Graph]:
-        swaps, graph = drawn
-        return graph, graph.relabel(shapes.permutation(graph.num_nodes, swaps))
+    def pair_from(code: bytes) -> tuple[Graph, Graph]:
+        graph = graph_from(code[:length])
+        return graph, graph.relabel(shapes.permutation(graph.num_nodes, code[length:]))
 
-    return st.tuples(_bytes(most), originals).map(relabelled)
+    return _bytes(length + most).map(pair_from)
 
 
 def batches(
@@ -214,7 +217,6 @@ def multisets(
     return st.lists(items, min_size=min_size, max_size=most).map(with_repeats)
 
 
-@cache
 def _bytes(count: int) -> st.SearchStrategy[bytes]:
     return st.binary(min_size=int(count), max_size=int(count))
 

@@ -1,0 +1,88 @@
+"""Speed and shrinking of the graph strategies, beside hypothesis-networkx.
+
+python benchmarks/strategies.py [--trials N]
+"""
+
+import argparse
+import time
+from random import Random
+from statistics import mean
+
+import networkx as nx
+from hypothesis import HealthCheck, Phase, find, given, seed, settings
+from hypothesis.errors import NoSuchExample
+from hypothesis_networkx import graph_builder
+
+from gnncheck.generators import graphs
+
+QUIET = settings(database=None, deadline=None, suppress_health_check=list(HealthCheck))
+
+# Each property, with the nodes and edges of the smallest graph that has it.
+PROPERTIES = {
+    "a triangle": (lambda g: any(nx.triangles(g).values()), (3, 3)),
+    "an isolated node": (lambda g: nx.number_of_isolates(g) > 0, (1, 0)),
+    "a node of degree 3": (lambda g: any(d == 3 for _, d in g.degree), (4, 3)),
+    "disconnected": (lambda g: not nx.is_connected(g), (2, 0)),
+    "a cycle": (lambda g: not nx.is_forest(g), (3, 3)),
+    "five edges": (lambda g: g.number_of_edges() >= 5, (4, 5)),
+    "a 4-clique": (lambda g: any(len(c) >= 4 for c in nx.find_cliques(g)), (4, 6)),
+    "an edge and an isolated node": (lambda g: g.edges and nx.number_of_isolates(g), (3, 1)),
+    "diameter 3": (lambda g: nx.is_connected(g) and nx.diameter(g) >= 3, (4, 3)),
+}
+
+
+def rate(strategy, size, examples=300):
+    """Examples a CPU second, and their mean number of nodes."""
+    sizes = []
+
+    @seed(0)
+    @settings(QUIET, max_examples=examples, phases=[Phase.generate])
+    @given(strategy)
+    def run(graph):
+        sizes.append(size(graph))
+
+    start = time.process_time()
+    run()
+    return len(sizes) / (time.process_time() - start), mean(sizes)
+
+
+def speed():
+    print(f"{'examples/s (mean nodes)':26}{'gnncheck':>14}{'hypothesis-networkx':>22}{'ratio':>8}")
+    rate(graphs(), lambda g: 0), rate(graph_builder(), len, 20)  # Warm both up.
+    for least, most in [(6, 6), (12, 12), (30, 30), (100, 100), (1, 12), (1, 30)]:
+        ours = rate(graphs(min_nodes=least, max_nodes=most), lambda g: g.num_nodes)
+        theirs = rate(graph_builder(min_nodes=least, max_nodes=most), len)
+        print(
+            f"{f'{least} to {most} nodes':26}{ours[0]:8.0f} ({ours[1]:3.0f})"
+            f"{theirs[0]:16.0f} ({theirs[1]:3.0f}){ours[0] / theirs[0]:8.1f}"
+        )
+
+
+def shrunk(strategy, has_property, trial):
+    try:
+        graph = find(strategy, has_property, settings=QUIET, random=Random(trial))
+    except NoSuchExample:
+        return None
+    return len(graph), graph.number_of_edges()
+
+
+def shrinking(trials):
+    strategies = [
+        graphs(max_nodes=30).map(lambda graph: graph.to_networkx()),
+        graph_builder(min_nodes=1, max_nodes=30, connected=False),
+    ]
+    print(f"\n{f'at the minimum, of {trials}':30}{'gnncheck':>16}{'hypothesis-networkx':>22}")
+    for name, (has_property, minimum) in PROPERTIES.items():
+        cells = []
+        for strategy in strategies:
+            start = time.process_time()
+            reached = sum(shrunk(strategy, has_property, t) == minimum for t in range(trials))
+            cells.append(f"{reached} ({(time.process_time() - start) / trials:.2f} s)")
+        print(f"{name:30}{cells[0]:>16}{cells[1]:>22}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=10)
+    speed()
+    shrinking(parser.parse_args().trials)
