@@ -11,13 +11,16 @@ import sys
 import traceback
 import warnings
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from uuid import uuid4
 
 from gnncheck.reference.errors import InputError
 from gnncheck.slicing import Statements
+
+#: The code cells of several files, by their paths.
+Files = Mapping[str, Sequence[str]]
 
 MAX_FILE_BYTES = 64 << 20
 MAX_CODE_CHARACTERS = 2_000_000

@@ -50,6 +50,16 @@ class Statements:
         """The statement that gives ``name`` its final value."""
         return next((step.node for step in self._bindings(name, len(self._steps))), None)
 
+    def code_names(self) -> list[str]:
+        """The names of what is defined or imported, and of constants, which run nothing."""
+        return [
+            name
+            for step in self._steps
+            if not step.within and not any(_callee(part) for part in _values(step.node))
+            for name in _bound(step.node)
+            if name != "*"
+        ]
+
     @staticmethod
     def names_in(statement: ast.stmt) -> set[str]:
         """The names that a statement binds, at any depth of blocks."""
@@ -169,6 +179,10 @@ def _targets(node: ast.stmt) -> list[ast.expr]:
     if isinstance(node, ast.AugAssign | ast.AnnAssign):
         return [node.target] if node.value else []
     return node.targets if isinstance(node, ast.Assign) else []
+
+
+def _values(node: ast.stmt) -> Iterable[ast.AST]:
+    return ast.walk(node) if _targets(node) else ()
 
 
 def _bound(node: ast.stmt) -> list[str]:

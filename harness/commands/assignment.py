@@ -1,0 +1,107 @@
+"""``gnncheck assignment``."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from cyclopts import App
+
+from gnncheck.files import require_writable, write_file, write_json
+from gnncheck.reference.errors import InputError
+from gnncheck.terminal import Exit, out
+
+assignment = App(name="assignment", help="Set an assignment, and make the files that go with it.")
+
+
+@assignment.command
+def new(folder: Path, /) -> Exit:
+    """Start an assignment from a working example.
+
+    Args:
+        folder: Where to write assignment.toml and solution.py.
+    """
+    from gnncheck.grading.bundle import TEMPLATES
+
+    files = {
+        folder / "assignment.toml": "assignment.toml",
+        folder / "solution.py": "solution.py.jinja",
+    }
+    _require_new(*files)
+    for path, template in files.items():
+        write_file(path, (TEMPLATES / template).read_bytes())
+    return _wrote(*files)
+
+
+@assignment.command
+def starter(assignment: str, file: Path, /) -> Exit:
+    """Write the file that students start from.
+
+    Args:
+        assignment: `lectures`, or an assignment's TOML file or folder.
+        file: A new .py or .ipynb file.
+    """
+    if file.suffix not in (".py", ".ipynb"):
+        raise InputError(f"{file} must end in .py or .ipynb")
+    _require_new(file)
+    cells = _run("verify", assignment, file)
+    if file.suffix == ".py":
+        write_file(file, "\n\n".join(cells))
+    else:
+        blank = {"cell_type": "code", "metadata": {}, "execution_count": None, "outputs": []}
+        stored = [{**blank, "source": cell.rstrip()} for cell in cells]
+        write_json(file, {"nbformat": 4, "nbformat_minor": 0, "metadata": {}, "cells": stored})
+    return _wrote(file)
+
+
+@assignment.command
+def practice(assignment: str, file: Path, /) -> Exit:
+    """Write a file with which students run the checks, without seeing the solution.
+
+    Args:
+        assignment: An assignment's TOML file or folder.
+        file: A .json file, which `gnncheck grade` takes in place of the assignment.
+    """
+    if file.suffix != ".json":
+        raise InputError(f"{file} must end in .json")
+    write_file(file, json.dumps(_run("practice_file", assignment, file)))
+    return _wrote(file)
+
+
+@assignment.command
+def gradescope(assignment: str, file: Path, /) -> Exit:
+    """Write an autograder zip for Gradescope.
+
+    Args:
+        assignment: `lectures`, or an assignment's TOML file or folder.
+        file: The zip to write. It holds the solution.
+    """
+    from gnncheck.grading.assignment import load_assignment
+    from gnncheck.grading.bundle import gradescope_zip
+
+    packed = gradescope_zip(load_assignment(assignment))
+    _run("verify", assignment, file)
+    write_file(file, packed)
+    return _wrote(file)
+
+
+def _run(job: str, name: str, destination: Path) -> Any:
+    from gnncheck.grading.assignment import load_assignment
+    from gnncheck.grading.classroom import make_runner, run_job
+    from gnncheck.grading.policy import Policy
+
+    chosen = load_assignment(name)
+    require_writable(destination)
+    if destination.resolve() in chosen.files:
+        raise InputError(f"{destination} is part of the assignment, and would be overwritten")
+    return run_job(make_runner(Policy()), job, chosen)
+
+
+def _require_new(*paths: Path) -> None:
+    for path in paths:
+        if path.exists():
+            raise InputError(f"{path} exists already, and may hold somebody's work")
+
+
+def _wrote(*paths: Path) -> Exit:
+    out.print(f"wrote {' and '.join(map(str, paths))}")
+    return Exit.OK

@@ -1,0 +1,196 @@
+"""An assignment's TOML file. Reading it runs no code and imports no torch."""
+
+import hashlib
+import json
+import math
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from gnncheck.reference.errors import InputError
+
+FORMAT = 1
+BUILT_IN = "lectures"
+LECTURES = Path(__file__).with_name(BUILT_IN)
+#: Solutions that are part of gnncheck, and so are wherever it is installed.
+FROM_LECTURES, FROM_REFERENCE = "<lectures>", "<reference>"
+
+_TOP_KEYS = {"format": int, "title": str, "solution": str, "seed": int, "tasks": dict}
+_TASK_KEYS: dict[str, Any] = {
+    **dict.fromkeys(["defines", "description", "reference", "compare"], str),
+    **dict.fromkeys(["choices", "shapes", "inputs", "fixed", "hints"], dict),
+    **dict.fromkeys(["directed", "self_loops"], bool),
+    "points": int | float,
+    "nodes": int,
+    "skip": list,
+}
+_SIGNATURE_KEYS = {"choices", "shapes", "inputs", "fixed"}
+_MAX_COMBINATIONS = 24
+_MAX_NODES = 200
+
+
+@dataclass(frozen=True)
+class Task:
+    """One definition that students write. docs/grading.md explains the keys.
+
+    Attributes:
+        source: the file that holds the solution, or FROM_LECTURES or FROM_REFERENCE.
+            A practice file holds recorded answers in its place.
+        solved_by: the solution's name there.
+    """
+
+    name: str
+    defines: str
+    source: str
+    solved_by: str
+    points: float = 10
+    description: str = ""
+    compare: str = "values"
+    choices: Mapping[str, list[Any]] = field(default_factory=dict)
+    shapes: Mapping[str, list[Any]] = field(default_factory=dict)
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+    hints: Mapping[str, str] = field(default_factory=dict)
+    directed: bool = False
+    self_loops: bool = False
+    nodes: int | None = None
+    skip: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """Tasks and their points. It says where the solution is, and never holds it.
+
+    Attributes:
+        files: the teacher's TOML file and solution, each with its digest.
+    """
+
+    title: str
+    tasks: tuple[Task, ...]
+    seed: int = 0
+    files: Mapping[Path, str] = field(default_factory=dict)
+
+    @property
+    def max_score(self) -> float:
+        return round(sum(task.points for task in self.tasks), 2)
+
+    def require_same_files(self) -> None:
+        """Refuse to mark by a solution that has changed, or that another machine lacks."""
+        for path, digest in self.files.items():
+            if not path.is_file() or _digest(path) != digest:
+                raise InputError(f"{path} has changed, or is not the same on every worker")
+
+
+def load_assignment(name: str) -> Assignment:
+    """The built-in ``lectures``, a TOML file, a folder with one, or a practice file."""
+    if name == BUILT_IN:
+        return _read(LECTURES / "assignment.toml", FROM_LECTURES)
+    path = Path(name, "assignment.toml") if Path(name).is_dir() else Path(name)
+    if not path.is_file():
+        raise InputError(f"there is no assignment {path}: give a TOML file, or `{BUILT_IN}`")
+    return _read_practice(path.resolve()) if is_practice(name) else _read(path, None)
+
+
+def is_practice(source: str) -> bool:
+    return source.endswith(".json")
+
+
+def _read_practice(path: Path) -> Assignment:
+    try:
+        stored = json.loads(path.read_bytes())
+        _require_format(path, stored)
+        tasks = [Task(**{"source": str(path), **fields}) for fields in stored["tasks"]]
+        return Assignment(stored["title"], tuple(tasks), stored["seed"], {path: _digest(path)})
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(f"{path} is no practice file that can be read: {error}") from None
+
+
+def _require_format(path: Path, stored: Mapping[str, Any]) -> None:
+    if stored.get("format", FORMAT) != FORMAT:
+        raise InputError(f"{path} has format {stored['format']}; this gnncheck reads {FORMAT}")
+
+
+def _read(path: Path, source: str | None) -> Assignment:
+    try:
+        stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is no TOML file in UTF-8: {error}") from None
+    _require_format(path, stored)
+    _check_keys(stored, _TOP_KEYS, str(path))
+    if not stored.get("tasks"):
+        raise InputError(f"{path} has no tasks: add a table such as [tasks.gat]")
+    files = [] if source else [path.resolve()]
+    if source is None and "solution" in stored:
+        files.append((path.parent / stored["solution"]).resolve())
+        if not files[-1].is_file():
+            raise InputError(f"{path}: the solution {files[-1]} does not exist")
+        source = str(files[-1])
+    tasks = [
+        _task(name, table, source, f"{path}, task {name}")
+        for name, table in stored["tasks"].items()
+    ]
+    if len({task.defines for task in tasks}) < len(tasks):
+        raise InputError(f"{path}: two tasks define the same name")
+    digests = {file: _digest(file) for file in files}
+    return Assignment(stored.get("title", path.stem), tuple(tasks), stored.get("seed", 0), digests)
+
+
+def _task(name: str, table: Any, source: str | None, where: str) -> Task:
+    if not isinstance(table, dict):
+        raise InputError(f"{where}: expected a table, such as [tasks.{name}]")
+    _check_keys(table, _TASK_KEYS, where)
+    component = table.pop("reference", None)
+    defines = table.setdefault("defines", component or name)
+    if component:
+        start = Task(name, defines, FROM_REFERENCE, component)
+        if not _SIGNATURE_KEYS & table.keys():
+            # Where the built-in assignment has this task, its wording and mistakes come along.
+            ready = (task for task in load_assignment(BUILT_IN).tasks if task.defines == component)
+            start = next(ready, start)
+    elif source is None:
+        raise InputError(f"{where}: give it a `reference`, or give the assignment a `solution`")
+    else:
+        start = Task(name, defines, source, defines)
+    task = replace(start, name=name, **{**table, "skip": tuple(table.get("skip", start.skip))})
+    for broken, problem in [
+        (not defines.isidentifier(), f"{defines!r} is no Python name: set `defines`"),
+        (not 0 < task.points < math.inf, "points must be positive"),
+        (task.compare not in ("values", "partition"), 'compare must be "values" or "partition"'),
+        (
+            task.nodes is not None and not 1 <= task.nodes <= _MAX_NODES,
+            f"nodes must be from 1 to {_MAX_NODES}",
+        ),
+        (not _all_lists(task.choices), "each of `choices` must be a list of values"),
+        (not _all_lists(task.shapes), "each of `shapes` must be a list of sizes"),
+        (
+            not all(
+                isinstance(v, str)
+                for v in [*task.inputs.values(), *task.hints.values(), *task.skip]
+            ),
+            "`inputs`, `hints` and `skip` hold strings",
+        ),
+    ]:
+        if broken:
+            raise InputError(f"{where}: {problem}")
+    if math.prod(map(len, task.choices.values())) > _MAX_COMBINATIONS:
+        raise InputError(f"{where}: `choices` allow over {_MAX_COMBINATIONS} combinations")
+    return task
+
+
+def _check_keys(table: Mapping[str, Any], kinds: Mapping[str, Any], where: str) -> None:
+    for key, value in table.items():
+        if key not in kinds:
+            raise InputError(f"{where}: unknown key {key!r}; the keys are {', '.join(kinds)}")
+        if not isinstance(value, kinds[key]):
+            kind = getattr(kinds[key], "__name__", "number").replace("dict", "table")
+            raise InputError(f"{where}: {key} must be of type {kind}, got {value!r}")
+
+
+def _all_lists(table: Mapping[str, Any]) -> bool:
+    return all(isinstance(values, list) and values for values in table.values())
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -1,0 +1,53 @@
+"""The autograder zip for Gradescope. It carries gnncheck itself, so both mark alike."""
+
+import io
+import os
+import zipfile
+from collections.abc import Iterator
+from importlib import import_module, metadata
+from pathlib import Path
+
+from gnncheck.grading.assignment import BUILT_IN, Assignment, is_practice
+from gnncheck.reference.errors import InputError
+
+TEMPLATES = Path(__file__).with_name("templates")
+_PACKAGES = ("gnncheck", "gnncheck.properties", "gnncheck.generators", "gnncheck.reference")
+_PACKAGE_FILES = (".py", ".pyi", ".toml", ".html")
+
+
+def gradescope_zip(assignment: Assignment) -> bytes:
+    files = {"requirements.txt": _requirements().encode(), **dict(_own_files())}
+    target = BUILT_IN
+    if assignment.files:
+        toml, *solutions = assignment.files
+        if is_practice(toml.name) or any(toml.parent not in path.parents for path in solutions):
+            raise InputError(
+                "Gradescope needs a TOML file, with the solution in or below its folder"
+            )
+        target = '"$root/source/assignment"'
+        files["assignment/assignment.toml"] = toml.read_bytes()
+        for path in solutions:
+            files[f"assignment/{os.path.relpath(path, toml.parent)}"] = path.read_bytes()
+    files["setup.sh"] = (TEMPLATES / "setup.sh").read_bytes()
+    script = (TEMPLATES / "run_autograder.sh").read_text()
+    files["run_autograder"] = script.replace("@ASSIGNMENT@", target).encode()
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name, content in sorted(files.items()):
+            member = zipfile.ZipInfo(name)
+            member.external_attr = (0o100755 if content.startswith(b"#!") else 0o100644) << 16
+            archive.writestr(member, content, zipfile.ZIP_DEFLATED)
+    return packed.getvalue()
+
+
+def _own_files() -> Iterator[tuple[str, bytes]]:
+    for package in _PACKAGES:
+        folder = Path(import_module(package).__path__[0])
+        for path in folder.rglob("*"):
+            if path.suffix in _PACKAGE_FILES:
+                yield str(Path(*package.split("."), path.relative_to(folder))), path.read_bytes()
+
+
+def _requirements() -> str:
+    lines = (line.partition(";") for line in metadata.requires("gnncheck") or ())
+    return "".join(f"{name.strip()}\n" for name, _, when in lines if not when or "grading" in when)

@@ -1,0 +1,130 @@
+"""Hands a class to the runner, and keeps finished results so that a broken-off run resumes.
+
+This is the command's own process. It never imports torch, and never runs anybody's code.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from gnncheck.files import write_json
+from gnncheck.grading.assignment import FORMAT, Assignment
+from gnncheck.grading.marks import Result
+from gnncheck.grading.policy import CLOCK_FACTOR, Policy
+from gnncheck.grading.submissions import Submission
+from gnncheck.grading.text import printable
+from gnncheck.notebooks import Files
+from gnncheck.reference.errors import InputError
+from gnncheck.runner import TORCH, Lost, Runner
+
+#: For the teacher's code, and for marking itself, on one task.
+_OWN_SECONDS = 120
+
+
+def make_runner(policy: Policy, workers: int = 1, scheduler: str | None = None) -> Runner:
+    os.environ.update(
+        # Sets of strings then have one order in every run. Dask gives its workers this seed too.
+        PYTHONHASHSEED="6640",
+        # A student's torch.py in the current folder must not be what the fork server imports.
+        PYTHONSAFEPATH="1",
+        OMP_NUM_THREADS="1",
+        OPENBLAS_NUM_THREADS="1",
+    )
+    timeout = CLOCK_FACTOR * policy.seconds + _OWN_SECONDS
+    return Runner(workers, scheduler, timeout, (*TORCH, "gnncheck.grading.preload"))
+
+
+def run_job(runner: Runner, job: str, assignment: Assignment) -> Any:
+    """Run one of the functions in ``jobs`` on the assignment."""
+    [(_, result)] = runner.map(_call, [(job, assignment)])
+    if isinstance(result, Lost):
+        raise InputError(f"the assignment's own solution could not be run: {result.reason}")
+    return result
+
+
+def _call(order: tuple[Any, ...]) -> Any:
+    # By name, since unpickling a function of `jobs` here would import torch.
+    job, *arguments = order
+    return getattr(import_module("gnncheck.grading.jobs"), job)(*arguments)
+
+
+@dataclass(frozen=True)
+class Journal:
+    """A folder of finished results, each named by everything that decided it."""
+
+    folder: Path | None
+    assignment: Assignment
+    policy: Policy
+
+    @cached_property
+    def _conditions(self) -> str:
+        code = sorted(Path(__file__).parent.rglob("*.py"))
+        marking = hashlib.sha256(b"".join(path.read_bytes() for path in code)).hexdigest()
+        return repr((self.assignment, self.policy.seconds, self.policy.megabytes, marking))
+
+    def label(self, name: str, files: Files) -> str:
+        return hashlib.sha256(json.dumps([self._conditions, name, files]).encode()).hexdigest()
+
+    def find(self, label: str) -> Result | None:
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            if self.folder is not None:
+                stored = json.loads((self.folder / label).read_bytes())
+                return Result.from_dict(stored) if stored["format"] == FORMAT else None
+        return None
+
+    def keep(self, label: str, result: Result) -> None:
+        if self.folder is not None:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_json(self.folder / label, {"format": FORMAT, **result.to_dict()})
+
+    def discard(self) -> None:
+        if self.folder is not None and self.folder.exists():
+            shutil.rmtree(self.folder)
+
+
+def grade_class(
+    submissions: Sequence[Submission], runner: Runner, journal: Journal
+) -> Iterator[tuple[int, Result]]:
+    """Each submission's place and result, as they come."""
+    assignment = journal.assignment
+    ready: list[tuple[int, Result]] = []
+    sent: list[tuple[int, str]] = []
+
+    def orders() -> Iterator[tuple[Any, ...]]:
+        for place, submission in enumerate(submissions):
+            try:
+                files = submission.read()
+            except InputError as error:
+                ready.append(
+                    (place, Result.unmarked(submission.name, assignment, printable(str(error))))
+                )
+                continue
+            if earlier := journal.find(label := journal.label(submission.name, files)):
+                ready.append((place, earlier))
+            else:
+                sent.append((place, label))
+                yield "mark_submission", assignment, journal.policy, submission.name, files
+
+    def flush() -> Iterator[tuple[int, Result]]:
+        while ready:
+            place, result = ready.pop()
+            yield place, replace(result, late=submissions[place].late)
+
+    for index, result in runner.map(_call, orders()):
+        place, label = sent[index]
+        if isinstance(result, Lost):
+            why = f"marking broke off, so run it again: {result.reason}"
+            result = Result.unmarked(submissions[place].name, assignment, why)
+        else:
+            journal.keep(label, result)
+        ready.append((place, result))
+        yield from flush()
+    yield from flush()

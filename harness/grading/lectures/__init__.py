@@ -1,0 +1,1 @@
+"""The built-in assignment. Nothing here may be imported before a sandbox is forked."""

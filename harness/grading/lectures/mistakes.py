@@ -1,0 +1,335 @@
+"""The mistakes that the built-in assignment knows by name, each as code that makes it."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+import networkx as nx
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gnncheck.grading.lectures import solution
+from gnncheck.reference.aggregation import aggregate
+
+Network: TypeAlias = "nx.Graph[Any]"
+Mistakes: TypeAlias = list[tuple[str, Callable[..., Any]]]
+
+AGAINST_THE_EDGE = "messages are sent against the edge, from edge_index[1] to edge_index[0]"
+BOTH_WAYS = "directed edges are treated as undirected"
+REPEATS = "`out[dst] += ...` drops repeated indices, so each node gets one message: use index_add"
+RELU = "an activation is applied to the result"
+
+
+def _taps(powers: Callable[[Tensor, int], Tensor]) -> Callable[[Tensor, Tensor, Tensor], Any]:
+    return lambda S, x, H: sum(powers(S, k) @ x @ tap for k, tap in enumerate(H))
+
+
+_power, _filter, _readout = torch.matrix_power, solution.graph_filter, solution.readout
+
+_FILTER: Mistakes = [
+    ("S is transposed, so messages are sent against the edge", _taps(lambda S, k: _power(S.T, k))),
+    ("the powers of S start at 1, and not at 0", _taps(lambda S, k: _power(S, k + 1))),
+    ("S is raised to the power k entry by entry", _taps(lambda S, k: S**k)),
+    (
+        "S is raised to the power k entry by entry",
+        _taps(lambda S, k: S**k if k else _power(S, 0)),
+    ),
+    ("S is applied once for every tap, and not k times", _taps(lambda S, k: _power(S, min(k, 1)))),
+    ("S is applied once for every tap, and not k times", _taps(lambda S, k: S)),
+    ("S is squared at each tap", _taps(lambda S, k: _power(S, 2**k // 2))),
+    ("the self term x H[0] is missing", lambda S, x, H: _filter(S, x, H) - x @ H[0]),
+    ("the self term x H[0] is counted twice", lambda S, x, H: _filter(S, x, H) + x @ H[0]),
+    ("the last tap is left out", lambda S, x, H: _filter(S, x, torch.cat([H[:-1], 0 * H[:1]]))),
+    ("only the last tap counts", lambda S, x, H: _power(S, len(H) - 1) @ x @ H[-1]),
+    ("the taps are taken in reverse order", lambda S, x, H: _filter(S, x, H.flip(0))),
+    ("every tap uses H[0]", lambda S, x, H: _filter(S, x, H[:1].expand_as(H))),
+    ("the taps are averaged, and not summed", lambda S, x, H: _filter(S, x, H) / len(H)),
+    ("self-loops are added to S", _taps(lambda S, k: _power(S + _power(S, 0), k))),
+    ("S is made symmetric", _taps(lambda S, k: _power((S + S.T) / 2, k))),
+    ("the weights in S are ignored", _taps(lambda S, k: _power((S != 0).to(S), k))),
+    (RELU, lambda S, x, H: _filter(S, x, H).relu()),
+]
+
+
+def _only(kind: str, wrong: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    return lambda x, batch, asked: wrong(x, batch) if asked == kind else _readout(x, batch, asked)
+
+
+def _last_of_each(messages: Tensor, target: Tensor, count: int) -> Tensor:
+    return messages.new_zeros(count, messages.shape[1]).index_put_((target,), messages)
+
+
+def _rows(batch: Tensor) -> int:
+    return int(batch.max()) + 1
+
+
+_IGNORES_BATCH = "`batch` is ignored, so all graphs are pooled into one"
+_READOUT: Mistakes = [
+    (_IGNORES_BATCH, lambda x, batch, kind: _readout(x, 0 * batch, kind)),
+    (_IGNORES_BATCH, lambda x, batch, kind: _readout(x, 0 * batch, kind)[0]),
+    (_IGNORES_BATCH, lambda x, b, kind: _readout(x, 0 * b, kind).expand(_rows(b), -1)),
+    (
+        "the maximum starts at zero, so it is never negative",
+        _only("max", lambda x, batch: _readout(x, batch, "max").clamp(min=0)),
+    ),
+    (
+        "the mean divides by the nodes of the whole batch",
+        _only("mean", lambda x, batch: _readout(x, batch, "sum") / len(x)),
+    ),
+    (
+        "the mean divides by the number of graphs",
+        _only("mean", lambda x, batch: _readout(x, batch, "sum") / _rows(batch)),
+    ),
+    (
+        "the mean counts the starting zero as a node (include_self)",
+        _only("mean", lambda x, b: _readout(x, b, "sum") / (b.bincount()[:, None] + 1)),
+    ),
+    ("the mean is not divided", _only("mean", partial(_readout, kind="sum"))),
+    (REPEATS, _only("sum", lambda x, batch: _last_of_each(x, batch, _rows(batch)))),
+]
+
+
+def _reversed(edges: Tensor, n: int) -> Tensor:
+    return edges.flip(0)
+
+
+def _undirected(edges: Tensor, n: int) -> Tensor:
+    return torch.cat([edges, edges.flip(0)], 1).unique(dim=1)
+
+
+def _with_loops(edges: Tensor, n: int) -> Tensor:
+    return torch.cat([edges, torch.arange(n).expand(2, n)], 1)
+
+
+def _sum(messages: Tensor, target: Tensor, count: int) -> Tensor:
+    return aggregate(messages, target, count, "sum")
+
+
+def _softmax(scores: Tensor, groups: Tensor, count: int) -> Tensor:
+    weights = (scores - aggregate(scores, groups, count, "max")[groups]).exp()
+    return weights / _sum(weights, groups, count)[groups]
+
+
+@dataclass(frozen=True)
+class _Attention:
+    """The steps of attention, any of which a mistake replaces. Calling it builds the layer."""
+
+    edges: Callable[[Tensor, int], Tensor] = lambda edges, n: edges
+    score: Callable[[Tensor], Tensor] = lambda products: products.sum(1, keepdim=True)
+    rectify: Callable[[Tensor], Tensor] = partial(functional.leaky_relu, negative_slope=0.2)
+    weigh: Callable[..., Tensor] = lambda scores, source, target, n: _softmax(scores, target, n)
+    sender: int = 0
+    gather: Callable[[Tensor, Tensor, int], Tensor] = _sum
+    finish: Callable[..., Tensor] = lambda out, h, alone: out
+
+    def __call__(self, in_channels: int, out_channels: int) -> nn.Module:
+        layer = solution.GATLayer(in_channels, out_channels)
+        layer.forward = partial(self.forward, layer)  # type: ignore[method-assign]
+        return layer
+
+    def forward(self, layer: solution.GATLayer, x: Tensor, edge_index: Tensor) -> Tensor:
+        n, h = len(x), x @ layer.weight[0]
+        source, target = edges = self.edges(edge_index, n)
+        receiving, sending = layer.att.view(2, -1)
+        scores = self.rectify(self.score(h[target] * receiving + h[source] * sending))
+        messages = self.weigh(scores, source, target, n) * h[edges[self.sender]]
+        alone = target.bincount(minlength=n)[:, None] == 0
+        return self.finish(self.gather(messages, target, n), h, alone)
+
+
+_GAT: Mistakes = [
+    (
+        "there is a score for each channel, where one for the head is meant",
+        _Attention(score=lambda p: p),
+    ),
+    (
+        "the score is averaged over the channels",
+        _Attention(score=lambda p: p.mean(1, keepdim=True)),
+    ),
+    ("the softmax runs over all edges", _Attention(weigh=lambda e, s, t, n: e.softmax(0))),
+    (
+        "the softmax runs over a node's outgoing edges, and not its incoming ones",
+        _Attention(weigh=lambda e, source, t, n: _softmax(e, source, n)),
+    ),
+    ("the scores are used without a softmax", _Attention(weigh=lambda e, s, t, n: e)),
+    ("the softmax is not normalised", _Attention(weigh=lambda e, s, t, n: e.exp())),
+    (
+        "the softmax runs over the wrong axis, so every weight is 1",
+        _Attention(weigh=lambda e, s, t, n: e.softmax(1)),
+    ),
+    (
+        "every neighbour gets the same weight",
+        _Attention(weigh=lambda e, s, target, n: _softmax(0 * e, target, n)),
+    ),
+    (
+        "a mean is taken after the softmax, where a sum is meant",
+        _Attention(gather=partial(aggregate, aggr="mean")),
+    ),
+    (REPEATS, _Attention(gather=_last_of_each)),
+    ("the leaky ReLU is missing, or its result is not used", _Attention(rectify=lambda e: e)),
+    (
+        "the leaky ReLU has torch's default slope, and not 0.2",
+        _Attention(rectify=functional.leaky_relu),
+    ),
+    ("a plain ReLU stands in for the leaky ReLU", _Attention(rectify=torch.relu)),
+    ("the message carries the receiver's features, and not the sender's", _Attention(sender=1)),
+    (AGAINST_THE_EDGE, _Attention(edges=_reversed)),
+    (BOTH_WAYS, _Attention(edges=_undirected)),
+    ("self-loops are added", _Attention(edges=_with_loops)),
+    ("a self term is added to the result", _Attention(finish=lambda out, h, alone: out + h)),
+    (
+        "a node without neighbours attends to every node, as when a masked softmax is not zeroed",
+        _Attention(finish=lambda out, h, alone: out + alone * h.mean(0)),
+    ),
+    (
+        "a node without neighbours keeps its own features",
+        _Attention(finish=lambda out, h, alone: out + alone * h),
+    ),
+    (RELU, _Attention(finish=lambda out, h, alone: out.relu())),
+    (RELU, _Attention(finish=lambda out, h, alone: functional.elu(out))),
+]
+
+
+def _gin(
+    update: Callable[..., Tensor] = lambda mlp, eps, x, total: mlp((1 + eps) * x + total(x)),
+    edges: Callable[[Tensor, int], Tensor] = lambda edges, n: edges,
+    gather: Callable[[Tensor, Tensor, int], Tensor] = _sum,
+) -> Callable[..., Any]:
+    def forward(mlp: nn.Module, eps: float, x: Tensor, edge_index: Tensor) -> Tensor:
+        source, target = edges(edge_index, len(x))
+        return update(mlp, eps, x, lambda rows: gather(rows[source], target, len(x)))
+
+    return lambda mlp, eps: partial(forward, mlp, eps)
+
+
+_MLP_FIRST = "the MLP is applied before the sum"
+_GIN: Mistakes = [
+    (
+        "the neighbours are averaged, where a sum is meant",
+        _gin(gather=partial(aggregate, aggr="mean")),
+    ),
+    (
+        "the neighbours' maximum is taken, where a sum is meant",
+        _gin(gather=partial(aggregate, aggr="max")),
+    ),
+    (REPEATS, _gin(gather=_last_of_each)),
+    (AGAINST_THE_EDGE, _gin(edges=_reversed)),
+    (BOTH_WAYS, _gin(edges=_undirected)),
+    ("the self term is counted twice, as when self-loops are added", _gin(edges=_with_loops)),
+    (
+        "the self term is doubled",
+        _gin(lambda mlp, eps, x, total: mlp(2 * (1 + eps) * x + total(x))),
+    ),
+    ("the self term is missing", _gin(lambda mlp, eps, x, total: mlp(total(x)))),
+    ("eps stands where 1 + eps is meant", _gin(lambda mlp, eps, x, total: mlp(eps * x + total(x)))),
+    ("eps is ignored", _gin(lambda mlp, eps, x, total: mlp(x + total(x)))),
+    (
+        "1 + eps multiplies the neighbours too",
+        _gin(lambda mlp, eps, x, total: mlp((1 + eps) * (x + total(x)))),
+    ),
+    (
+        "1 + eps multiplies the neighbours, and not the node",
+        _gin(lambda mlp, eps, x, total: mlp(x + (1 + eps) * total(x))),
+    ),
+    (_MLP_FIRST, _gin(lambda mlp, eps, x, total: (1 + eps) * mlp(x) + total(mlp(x)))),
+    (_MLP_FIRST, _gin(lambda mlp, eps, x, total: mlp((1 + eps) * x) + total(mlp(x)))),
+    (_MLP_FIRST, _gin(lambda mlp, eps, x, total: (1 + eps) * x + total(mlp(x)))),
+    (_MLP_FIRST, _gin(lambda mlp, eps, x, total: (1 + eps) * mlp(x) + mlp(total(x)))),
+    ("the MLP is never applied", _gin(lambda mlp, eps, x, total: (1 + eps) * x + total(x))),
+    (RELU, _gin(lambda mlp, eps, x, total: mlp((1 + eps) * x + total(x)).relu())),
+]
+
+
+def _refine(
+    graphs: Sequence[Network],
+    pool: Callable[[Iterable[int]], Iterable[int]] = list,
+    degrees_first: bool = False,
+    rounds: int | None = None,
+) -> list[dict[Any, int]]:
+    """Colour refinement with one sorted palette, and a switch for each way of getting it wrong."""
+    colours = [{v: len(graph[v]) * degrees_first for v in graph} for graph in graphs]
+    for _ in range(sum(map(len, graphs)) if rounds is None else rounds):
+        signatures = [
+            {v: (old[v], *sorted(pool(old[u] for u in graph[v]))) for v in graph}
+            for graph, old in zip(graphs, colours, strict=True)
+        ]
+        classes = len({colour for old in colours for colour in old.values()})
+        seen = sorted({signature for each in signatures for signature in each.values()})
+        palette = {signature: colour for colour, signature in enumerate(seen)}
+        colours = [{v: palette[signature] for v, signature in s.items()} for s in signatures]
+        if len(palette) == classes:
+            break
+    return colours
+
+
+def _colouring(graph: Network, **switches: Any) -> dict[Any, int]:
+    return _refine([graph], **switches)[0]
+
+
+def _verdict(
+    g: Network, h: Network, tally: Callable[[Iterable[int]], Any] = Counter, **switches: Any
+) -> bool:
+    first, second = _refine([g, h], **switches)
+    return bool(tally(first.values()) == tally(second.values()))
+
+
+def _verdict_apart(
+    g: Network, h: Network, tally: Callable[[Iterable[int]], Any], sizes_first: bool
+) -> bool:
+    if sizes_first and g.size() != h.size():
+        return False
+    return bool(tally(_colouring(g).values()) == tally(_colouring(h).values()))
+
+
+def _class_sizes(colours: Iterable[Hashable]) -> list[int]:
+    return sorted(Counter(colours).values())
+
+
+_SETS = "the neighbours' colours are taken as a set, and not as a multiset"
+_SWITCHES: list[tuple[str, dict[str, Any]]] = [
+    (_SETS, {"pool": set}),
+    (_SETS, {"pool": set, "degrees_first": True}),
+    (
+        "the neighbours' colours are added up, which loses the multiset",
+        {"pool": lambda c: [sum(c)], "degrees_first": True},
+    ),
+    ("only degrees are compared: refinement stops after one round", {"rounds": 1}),
+    *(
+        ("refinement stops early, before the colours are stable", {"rounds": k})
+        for k in range(2, 22)
+    ),
+]
+_REFINEMENT: Mistakes = [(why, partial(_colouring, **how)) for why, how in _SWITCHES]
+_WL_TEST: Mistakes = [
+    *((why, partial(_verdict, **how)) for why, how in _SWITCHES),
+    *(
+        (
+            "each graph has its own palette, so their colours cannot be compared",
+            partial(_verdict_apart, tally=tally, sizes_first=sizes_first),
+        )
+        for tally in (Counter, _class_sizes)
+        for sizes_first in (False, True)
+    ),
+    (
+        "the sets of colours are compared, and not how often each occurs",
+        partial(_verdict, tally=set),
+    ),
+    (
+        "the sets of colours are compared, and not how often each occurs",
+        lambda g, h: len(g) == len(h) and _verdict(g, h, set),
+    ),
+    ("it tests isomorphism, which tells more graphs apart than refinement", nx.vf2pp_is_isomorphic),
+    ("the verdict is the wrong way round", lambda g, h: not _verdict(g, h)),
+]
+
+MISTAKES = {
+    "graph_filter": _FILTER,
+    "readout": _READOUT,
+    "GATLayer": _GAT,
+    "GINLayer": _GIN,
+    "color_refinement": _REFINEMENT,
+    "wl_test": _WL_TEST,
+}

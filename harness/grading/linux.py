@@ -1,0 +1,126 @@
+"""The kernel's means for a process to give up rights: Landlock, namespaces and seccomp.
+
+Each works after a fork and without privileges, and raises OSError where it is not on offer.
+"""
+
+import ctypes
+import errno
+import os
+import signal
+import struct
+from collections.abc import Iterable
+from pathlib import Path
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+_PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
+_CLONE_THREAD, _CLONE_NEWNS, _CLONE_NEWUSER = 0x10000, 0x20000, 0x10000000
+_MS_BIND, _MS_REC = 0x1000, 0x4000
+
+_LANDLOCK_CREATE, _LANDLOCK_ADD, _LANDLOCK_RESTRICT = 444, 445, 446
+_WRITE_FILE, _READ_FILE, _READ_FOLDER = 2, 4, 8
+#: How many rights over files each version of Landlock knows. The third adds truncation.
+_LANDLOCK_RIGHTS = {1: 13, 2: 14, 3: 15}
+
+_ALLOW, _REFUSE = 0x7FFF0000, 0x00050000
+_EQUALS, _MASKED_EQUALS = 4, 7
+#: All that computing needs. No sockets, programs, processes or changes to files are among them.
+_HARMLESS_CALLS = (
+    "access arch_prctl brk clock_getres clock_gettime clock_nanosleep close dup dup2 dup3 exit "
+    "exit_group faccessat faccessat2 fstat futex get_mempolicy getcpu getcwd getdents64 getegid "
+    "geteuid getgid getpid getppid getrandom getrlimit getrusage gettid gettimeofday getuid lseek "
+    "lstat madvise membarrier mmap mprotect mremap munmap nanosleep newfstatat poll ppoll pread64 "
+    "pselect6 read readlink readlinkat readv restart_syscall rseq rt_sigaction rt_sigprocmask "
+    "rt_sigreturn sched_getaffinity sched_yield select set_robust_list sigaltstack stat statx "
+    "sysinfo time times uname write writev"
+)
+#: F_GETFD, F_SETFD, F_GETFL, F_SETFL and F_DUPFD_CLOEXEC. Others can signal or lock.
+_HARMLESS_FCNTL = (1, 2, 3, 4, 1030)
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def _call(function: str, *arguments: int | bytes | None) -> int:
+    wide = [ctypes.c_long(a) if isinstance(a, int) else a for a in arguments]
+    return _checked(getattr(_libc, function)(*wide))
+
+
+def die_with_parent() -> None:
+    _call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+
+
+def landlock(readable: Iterable[Path], listable: Iterable[Path]) -> bool:
+    """Allow only reading, of these paths. True if Landlock is new enough to stop every write."""
+    version = min(_call("syscall", _LANDLOCK_CREATE, None, 0, 1), 3)
+    handled = struct.pack("Q", (1 << _LANDLOCK_RIGHTS[version]) - 1)
+    rules = _call("syscall", _LANDLOCK_CREATE, handled, len(handled), 0)
+    try:
+        for path, rights in [
+            *((path, _READ_FILE | (_READ_FOLDER if path.is_dir() else 0)) for path in readable),
+            *((path, _READ_FOLDER) for path in listable),
+            (Path(os.devnull), _WRITE_FILE),
+        ]:
+            handle = os.open(path, os.O_PATH)
+            _call("syscall", _LANDLOCK_ADD, rules, 1, struct.pack("=Qi", rights, handle), 0)
+            os.close(handle)
+        _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+        _call("syscall", _LANDLOCK_RESTRICT, rules, 0)
+    finally:
+        os.close(rules)
+    return version == 3
+
+
+def private_root(readable: Iterable[Path]) -> None:
+    """Move to a file system that holds only these paths."""
+    user, group = os.getuid(), os.getgid()
+    _call("unshare", _CLONE_NEWUSER | _CLONE_NEWNS)
+    Path("/proc/self/setgroups").write_text("deny")
+    Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
+    Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+    root = Path("/sys/fs")  # Any folder will do that every Linux has and that Python never needs.
+    _call("mount", b"tmpfs", bytes(root), b"tmpfs", 0, None)
+    for path in readable:
+        inside = root / path.relative_to("/")
+        if not inside.exists():
+            (inside if path.is_dir() else inside.parent).mkdir(parents=True, exist_ok=True)
+            if not path.is_dir():
+                inside.touch()
+            _call("mount", bytes(path), bytes(inside), None, _MS_BIND | _MS_REC, None)
+    os.chroot(root)
+    os.chdir("/")
+
+
+def seccomp(*, may_open_to_write: bool) -> None:
+    """Refuse every system call that plain computing does not need."""
+    library = ctypes.CDLL("libseccomp.so.2")
+    library.seccomp_init.restype = ctypes.c_void_p
+    context = ctypes.c_void_p(library.seccomp_init(_REFUSE | errno.EACCES))
+
+    def rule(name: str, *test: int, action: int = _ALLOW) -> None:
+        number = library.seccomp_syscall_resolve_name(name.encode())
+        if number >= 0:  # Not every processor has every call.
+            packed = struct.pack("IIQQ", *test) if test else None
+            failure = library.seccomp_rule_add_array(context, action, number, bool(test), packed)
+            if failure:
+                raise OSError(-failure, f"seccomp refused a rule for {name}")
+
+    for name in _HARMLESS_CALLS.split():
+        rule(name)
+    writing = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
+    for name, flags in ("open", 1), ("openat", 2):
+        rule(name, *(() if may_open_to_write else (flags, _MASKED_EQUALS, writing, 0)))
+    for command in _HARMLESS_FCNTL:
+        rule("fcntl", 1, _EQUALS, command, 0)
+    for name in "kill", "tgkill":
+        rule(name, 0, _EQUALS, os.getpid(), 0)
+    rule("prlimit64", 2, _EQUALS, 0, 0)  # Limits may be read, and not set.
+    rule("clone", 0, _MASKED_EQUALS, _CLONE_THREAD, _CLONE_THREAD)
+    rule(
+        "clone3", action=_REFUSE | errno.ENOSYS
+    )  # Its flags cannot be seen; libc then tries clone.
+    if failure := library.seccomp_load(context):
+        raise OSError(-failure, "seccomp is not available")

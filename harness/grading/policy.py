@@ -1,0 +1,34 @@
+"""The limits under which students' code runs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gnncheck.reference.errors import InputError
+
+#: Code that sleeps gets this many times its processor time on the clock.
+CLOCK_FACTOR = 3
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What a student's code gets for one task.
+
+    Attributes:
+        seconds: of processor time.
+        megabytes: of memory, beyond what torch takes.
+        secrets: paths that must be out of reach, beside gnncheck's own files.
+        trust: run the code even where the files cannot be protected.
+        means: the ways of protecting files to try, in order.
+    """
+
+    seconds: int = 10
+    megabytes: int = 1024
+    secrets: tuple[Path, ...] = ()
+    trust: bool = False
+    means: tuple[str, ...] = ("landlock", "namespace", "user")
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.seconds <= 86_400:
+            raise InputError(f"--timeout must be from 1 to 86400 seconds, got {self.seconds}")
+        if not 64 <= self.megabytes <= 1 << 20:
+            raise InputError(f"--memory must be from 64 to {1 << 20} MB, got {self.megabytes}")

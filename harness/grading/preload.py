@@ -1,0 +1,25 @@
+"""Imported once by the fork server, so that no student pays for what all of them need."""
+
+import gc
+from contextlib import suppress
+from importlib import import_module
+
+import torch
+from torch_geometric.utils import softmax
+
+from gnncheck.generators.families import atlas
+from gnncheck.grading import isolation, stand_ins
+
+# Every job imports the main module again, and with it the command line.
+for _name in "gnncheck.cli", "gnncheck.grading.classroom", "gnncheck.grading.jobs":
+    import_module(_name)
+with suppress(ImportError):
+    import_module("IPython.core.inputtransformer2")
+
+torch.set_num_threads(1)  # A pool of threads would not survive the fork.
+softmax(torch.nn.Linear(2, 2)(torch.eye(2)).detach(), torch.arange(2))
+atlas(1)
+stand_ins.modules()
+isolation.library_folders()
+# A collection in a child would otherwise touch, and so copy, every page of these objects.
+gc.freeze()

@@ -1,0 +1,147 @@
+from itertools import zip_longest
+
+import networkx as nx
+import pytest
+import torch
+
+from coursework import RIGHT, WRONG, cells, changed, notebook, script
+from gnncheck.generators.families import atlas
+from gnncheck.grading.assignment import load_assignment
+from gnncheck.grading.host import Host
+from gnncheck.grading.marking import UNMATCHED, mark
+from gnncheck.grading.solutions import load_key
+
+TASKS = {task.name: task for task in load_assignment("lectures").tasks}
+IMPORTS = "import torch, torch.nn.functional as F, networkx as nx\nfrom torch import nn\n"
+IMPORTS += "from torch_geometric.utils import scatter, softmax\n"
+
+
+def marked(task, source, seed=0):
+    """The mark for code that is run in this process, which is quicker."""
+    exec(IMPORTS + source, namespace := {"__name__": __name__})
+    return mark(
+        load_key(TASKS[task], seed), Host(namespace[TASKS[task].defines], TASKS[task].compare)
+    )
+
+
+def lost(result):
+    return [task["task"] for task in result["tasks"] if task["score"] < task["max_score"]]
+
+
+@pytest.mark.parametrize("style", range(max(map(len, RIGHT.values()))))
+def test_right_work_gets_full_marks_in_any_style(grade, style):
+    name, text = ("a.ipynb", notebook(cells(style))) if style % 2 else ("a.py", script(style))
+    result = grade({name: text})[name]
+    assert [result[task]["feedback"] for task in lost(result)] == []
+    assert result["score"] == result["max_score"] == 100
+    assert not any(task["review"] for task in result["tasks"])
+
+
+def test_each_mistake_is_named_and_costs_its_own_task_alone(grade):
+    # To save time a submission makes several, in two or three tasks, and is right in the rest.
+    groups = [["gat"], ["gin", "graph_filter"], ["wl_test", "readout", "color_refinement"]]
+    columns = [[name for name in WRONG if WRONG[name][0] in group] for group in groups]
+    made = [{WRONG[name][0]: name for name in row if name} for row in zip_longest(*columns)]
+    files = [script(**{task: WRONG[name][2] for task, name in row.items()}) for row in made]
+    results = grade({f"{i}.py": text for i, text in enumerate(files)})
+    assert sum(map(len, made)) == len(WRONG)
+    for row, result in zip(made, results.values(), strict=True):
+        assert set(lost(result)) == set(row), row
+        for task, name in row.items():
+            named = result[task]["mistakes"]
+            assert any(WRONG[name][1] in why for why in named), (name, named)
+            assert len(named) == 1 + (name == "gin_mean_nan"), (name, named)
+            assert not result[task]["review"], name
+
+
+def test_leaving_out_a_nodes_own_colour_cannot_change_the_partition():
+    """So that listed mistake is right work here: its source is among the right styles."""
+    exec(RIGHT["color_refinement"][0], with_own := {})
+    exec(RIGHT["color_refinement"][3], without := {})
+    for graph in (graph.to_networkx() for n in range(1, 8) for graph in atlas(n)):
+        assert with_own["color_refinement"](graph) == without["color_refinement"](graph)
+
+
+@pytest.mark.parametrize(
+    ("task", "source"),
+    [
+        ("wl_test", "def wl_test(g, h): return True"),
+        ("wl_test", "def wl_test(g, h): return False"),
+        ("wl_test", "def wl_test(g, h): pass"),
+        ("color_refinement", "def color_refinement(g): return dict.fromkeys(g, 0)"),
+        ("color_refinement", "def color_refinement(g): return {v: v for v in g}"),
+        ("readout", "def readout(x, b, k): return torch.zeros(b.max() + 1, x.shape[1])"),
+        ("graph_filter", "def graph_filter(S, x, H): return x @ H[0]"),
+        ("gin", "def GINLayer(mlp, eps): return lambda x, edges: mlp(x)"),
+        ("gat", "def GATLayer(d, e): return lambda x, edges: torch.zeros(len(x), e)"),
+    ],
+)
+def test_work_that_ignores_its_input_earns_nothing_from_the_laws(task, source):
+    assert marked(task, source).score == 0
+
+
+def test_agreement_carries_most_marks():
+    lawful, nearly = (marked("gat", WRONG[name][2]) for name in ("gat_all_edges", "gat_overflow"))
+    assert all(lawful.laws.values())
+    assert 0 < lawful.score <= 0.2 * 25 < 0.75 * 25 < nearly.score < 25
+
+
+@pytest.mark.parametrize(
+    ("law", "mistake"),
+    [
+        ("finite", "gat_nan"),
+        ("edge_order", "gin_repeats"),
+        ("inputs_unchanged", "gin_in_place"),
+        ("stateless", "gin_cached"),
+        ("permutation", "refinement_in_place"),
+    ],
+)
+def test_a_broken_law_is_reported(law, mistake):
+    task, _, source = WRONG[mistake]
+    assert law in marked(task, source).broken_laws
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        ("x @ self.W", "x @ self.W.tanh()"),
+        ("nn.Parameter(torch.randn(2 * out_channels, 1))", "torch.ones(2 * out_channels, 1)"),
+    ],
+)
+def test_a_layer_that_cannot_be_matched_is_flagged(change):
+    result = marked("gat", changed(RIGHT["gat"][0], *change))
+    assert result.review == [UNMATCHED]
+    assert 0 < result.score < 25
+
+
+def test_an_extra_weighted_term_is_not_matched_away():
+    own = "self.W = ", "self.own = nn.Linear(in_channels, out_channels)\n        self.W = "
+    assert (
+        marked(
+            "gat", changed(RIGHT["gat"][0], *own, "return out", "return out + self.own(x)")
+        ).score
+        < 10
+    )
+
+
+@pytest.mark.parametrize("seed", range(1, 6))
+def test_other_seeds_mark_alike(seed):
+    assert marked("gat", RIGHT["gat"][2], seed).score == 25
+    assert marked("gat", WRONG["gat_overflow"][2], seed).score < 25
+
+
+def test_stopping_after_five_rounds_first_shows_on_13_nodes():
+    (graph,) = marked("color_refinement", WRONG["refinement_five"][2]).example.graphs
+    assert graph["num_nodes"] == 13
+
+
+@pytest.mark.parametrize("name", ["gat_against", "gin_eps", "readout_zero_max", "filter_from_one"])
+def test_the_smallest_failing_input_can_be_pasted(name):
+    task, _, source = WRONG[name]
+    example = marked(task, source).example
+    *setup, call = example.code.splitlines()
+    exec("\n".join([IMPORTS + source, *setup]), namespace := {"nx": nx})
+    shown = torch.tensor(eval(example.actual.partition(", of shape")[0]))
+    torch.testing.assert_close(eval(call, namespace).detach(), shown, atol=1e-3, rtol=0)
+    assert example.actual != example.expected
+    assert len(namespace["x"]) <= 2

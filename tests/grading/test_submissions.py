@@ -1,0 +1,174 @@
+import zipfile
+
+import pytest
+
+from coursework import RIGHT, notebook, script
+from gnncheck.grading import listing
+from gnncheck.grading.assignment import load_assignment
+from gnncheck.grading.submissions import find_submissions
+from gnncheck.reference.errors import InputError
+
+LECTURES = load_assignment("lectures")
+WHOLE, GAT, GIN = script(), RIGHT["gat"][0], RIGHT["gin"][0]
+
+
+def write_folder(path, files):
+    for name, text in files.items():
+        (path / name).parent.mkdir(parents=True, exist_ok=True)
+        (path / name).mkdir() if name.endswith("/") else (path / name).write_text(text)
+    return path
+
+
+def write_zip(path, files):
+    with zipfile.ZipFile(path := path.with_suffix(".zip"), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return path
+
+
+def found(*paths, folders="auto"):
+    def contents(submission):
+        try:
+            return list(submission.read())
+        except InputError as error:
+            return str(error)
+
+    return {each.name: contents(each) for each in find_submissions(paths, LECTURES, folders)}
+
+
+NO_CODE = "it holds no .py or .ipynb file"
+LAYOUTS = {
+    "a class": (
+        {"ada.py": WHOLE, "bo/a.py": GAT, "bo/b.py": GIN, "cy.pdf": "", "di/": "", ".DS_Store": ""},
+        {"ada.py": ["ada.py"], "bo": ["a.py", "b.py"], "cy.pdf": NO_CODE, "di": NO_CODE},
+    ),
+    "a class inside a folder": (
+        {"all/ada.py": WHOLE, "all/bo.py": WHOLE, "__MACOSX/all/._ada.py": ""},
+        {"ada.py": ["ada.py"], "bo.py": ["bo.py"]},
+    ),
+    "students who did different tasks": (
+        {"ada.py": GAT, "bo.py": GIN},
+        {"ada.py": ["ada.py"], "bo.py": ["bo.py"]},
+    ),
+    "one student who did nothing": (
+        {"ada.py": WHOLE, "bo.py": ""},
+        {"ada.py": ["ada.py"], "bo.py": ["bo.py"]},
+    ),
+    "numbered copies": (
+        {"hw1.py": WHOLE, "hw2.py": WHOLE},
+        {"hw1.py": ["hw1.py"], "hw2.py": ["hw2.py"]},
+    ),
+    "Canvas": (
+        {
+            "müllerzoë_LATE_11_902_hw-1.py": WHOLE,
+            "müllerzoë_11_98_hw.ipynb": notebook([WHOLE]),
+            "lijo_12_903_my_2_3_hw.py": WHOLE,
+            "lijo_13_904_hw.py": WHOLE,
+            "ngal_14_905_hw.docx": "",
+        },
+        {
+            "müllerzoë_11": ["hw.ipynb", "hw-1.py"],
+            "lijo_12": ["my_2_3_hw.py"],
+            "lijo_13": ["hw.py"],
+            "ngal_14": NO_CODE,
+        },
+    ),
+    "names that only look like Canvas's": (
+        {"hw_2026_01_ada.py": WHOLE, "hw_2026_01_bo.py": WHOLE},
+        {"hw_2026": ["ada.py"], "hw_2026_01_bo.py": ["hw_2026_01_bo.py"]},
+    ),
+    "Moodle": (
+        {
+            "Jo Li_7_assignsubmission_file_/hw.py": WHOLE,
+            "Jo Li_7_assignsubmission_onlinetext/onlinetext.html": "",
+            "Jo Li_8_assignsubmission_file/src/hw.py": WHOLE,
+            "Al Ng_9_assignsubmission_file_hw.py": WHOLE,
+        },
+        {"Jo Li_7": ["hw.py"], "Jo Li_8": ["src/hw.py"], "Al Ng_9": ["hw.py"]},
+    ),
+}
+
+
+@pytest.mark.parametrize("write", [write_folder, write_zip])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_no_student_is_dropped_or_merged(tmp_path, write, layout):
+    files, students = LAYOUTS[layout]
+    assert found(write(tmp_path / "in", files)) == students
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"anything.py": WHOLE},
+        {"gat.py": GAT, "gin_layer.py": GIN, "README.md": "", "data/cora.csv": ""},
+        {"ada.py": "from zoo import GATLayer\n" + GIN, "zoo.py": GAT},
+        {"src/part1.py": GAT, "src/part2.py": GIN},
+    ],
+)
+def test_a_folder_of_parts_is_one_student(tmp_path, files):
+    assert list(found(write_folder(tmp_path / "ada", files))) == ["ada"]
+
+
+def test_the_teacher_can_say_what_a_folder_holds(tmp_path):
+    assert (
+        len(found(write_folder(tmp_path / "a", {"x.py": GAT, "y.py": GIN}), folders="student")) == 1
+    )
+    assert (
+        len(found(write_folder(tmp_path / "b", {"gat.py": GAT, "gin.py": GIN}), folders="class"))
+        == 2
+    )
+
+
+def test_equal_file_names_stay_apart(tmp_path):
+    write_folder(tmp_path, {"a/hw.py": WHOLE, "b/hw.py": WHOLE, "c.py": WHOLE})
+    paths = [tmp_path / name for name in ("a/hw.py", "b/hw.py", "c.py")]
+    assert list(found(*paths)) == [str(paths[0]), str(paths[1]), "c.py"]
+
+
+def test_a_zip_in_a_bulk_zip_is_one_students(tmp_path):
+    good = write_zip(tmp_path / "good", {"hw/a.py": WHOLE}).read_bytes()
+    bad = write_zip(tmp_path / "bad", {"../a.py": WHOLE}).read_bytes()
+    students = found(
+        write_zip(tmp_path / "all", {"a_1_5_x.zip": good, "b_2_6_x.zip": bad, "c_3_7_x.zip": "?"})
+    )
+    assert students["a_1"] == ["hw/a.py"]
+    assert "escapes" in students["b_2"]
+    assert "not a zip" in students["c_3"]
+
+
+@pytest.mark.parametrize("name", ["../a.py", "/a.py", "b/../../a.py", "..\\a.py", "C:\\a.py"])
+def test_a_zip_that_escapes_is_refused(tmp_path, name):
+    with pytest.raises(InputError, match="escapes its folder"):
+        found(write_zip(tmp_path / "all", {name: WHOLE}))
+
+
+def test_a_zip_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(listing, "MAX_ZIP_BYTES", 1 << 20)
+    bomb = write_zip(tmp_path / "all", {"a.py": "#" * (2 << 20)})
+    with pytest.raises(InputError, match="limit of 1 MB"):
+        found(bomb)
+    assert "limit of 1 MB" in found(bomb, tmp_path / "other.py")["all.zip"]
+
+
+def test_a_link_cannot_hand_in_the_solution(tmp_path):
+    write_folder(tmp_path, {"solution.py": WHOLE, "all/ada/": "", "all/bo.py": WHOLE})
+    (tmp_path / "all/ada/hw.py").symlink_to(tmp_path / "solution.py")
+    assert "link" in found(tmp_path / "all")["ada"]
+
+
+def test_a_students_files_may_import_one_another(grade, tmp_path):
+    files = {
+        "layers/attention.py": "from .tools import *\nwhile True: pass\n" + GAT,
+        "layers/tools.py": "import torch, torch.nn.functional as F\nfrom torch import nn\n"
+        "from utils import softmax\ndata = open('cora')",
+        "utils.py": "from torch_geometric.utils import softmax",
+        "main.py": "from layers.attention import GATLayer",
+        "old.py": "def readout(x, batch, kind): return x",
+        "readout.py": "import torch\n" + RIGHT["readout"][0],
+        "starter.py": "def readout(x, batch, kind):\n    raise NotImplementedError",
+    }
+    write_folder(tmp_path / "ada", files)
+    result = grade({}, "ada", "--folders", "student")["ada"]
+    assert (result["gat"]["score"], result["readout"]["score"], result["score"]) == (25, 10, 35)
+    assert "That in readout.py was marked" in result["readout"]["review"][0]
+    assert "GINLayer is not defined" in result["gin"]["feedback"]
