@@ -128,7 +128,7 @@ def _listed(pairs: Sequence[Pair]) -> st.SearchStrategy[Pair]:
 def _built(n: int, builders: Sequence[_Builder]) -> st.SearchStrategy[Pair]:
     def build(seed: int) -> Pair:
         rng = np.random.default_rng(seed)
-        return builders[rng.integers(len(builders))](n, rng)
+        return builders[int(rng.integers(len(builders)))](n, rng)
 
     return _SEEDS.map(build)
 

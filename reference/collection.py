@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -45,8 +47,9 @@ class Collection:
 
     @classmethod
     def of(cls, graphs: Iterable[Any], labels: str | bool = True) -> Collection:
-        """Pack Graphs, networkx graphs, PyG ``Data``, graph6 strings or sparse matrices.
+        """Pack Graphs, networkx graphs, PyG ``Data``, graph6 strings, or one SciPy matrix.
 
+        Row v of a sparse matrix holds the nodes that v hears from, as in x' = Sx.
         ``labels`` names the node attribute to keep. True takes ``x`` or else ``label``, if any.
         """
         if isinstance(graphs, Collection):
@@ -55,7 +58,7 @@ class Collection:
         names = (labels,) if isinstance(labels, str) else LABEL_NAMES if labels else ()
         if graphs and all(map(_is_plain_networkx, graphs)):
             packed, found = _pack_networkx(graphs, names)
-        elif len(graphs) == 1 and hasattr(graphs[0], "tocsc"):
+        elif len(graphs) == 1 and hasattr(graphs[0], "tocsr"):
             packed, found = _pack_matrix(graphs[0]), None
         else:
             packed, found = _pack_graphs([as_graph(graph) for graph in graphs], names)
@@ -157,28 +160,40 @@ def _is_plain_networkx(graph: Any) -> bool:
 
 def _pack_networkx(graphs: Sequence[Any], names: Sequence[str]) -> tuple[Collection, Array | None]:
     """Straight from the adjacency dictionaries, which is many times faster than through Graph."""
-    rows: list[Any] = []
-    attributes: list[dict[Any, Any]] = []
-    sources: list[int] = []
-    for graph in graphs:
-        heard = graph._pred if graph.is_directed() else graph._adj
-        number = {node: place for place, node in enumerate(graph, len(rows))}
-        own_rows = [heard[node] for node in number]
-        sources.extend(map(number.__getitem__, chain.from_iterable(own_rows)))
-        rows.extend(own_rows)
-        attributes.extend(graph._node.values())
-    packed = Collection(
-        np.fromiter(map(len, graphs), np.int64),
-        _starts(np.fromiter(map(len, rows), np.int64)),
-        np.fromiter(sources, np.int64),
-    )
-    present = set(chain.from_iterable(filter(None, attributes)))
+    heard = [graph._pred if graph.is_directed() else graph._adj for graph in graphs]
+    rows = list(chain.from_iterable(own.values() for own in heard))
+    sizes = np.fromiter(map(len, heard), np.int64, len(heard))
+    row_starts = _starts(np.fromiter(map(len, rows), np.int64, len(rows)))
+    packed = Collection(sizes, row_starts, _neighbour_numbers(heard, rows, sizes, row_starts))
+    attributes = filter(None, chain.from_iterable(graph._node.values() for graph in graphs))
+    present = set(chain.from_iterable(attributes))
     name = next((name for name in names if name in present), None)
-    return packed, None if name is None else np.fromiter((a.get(name) for a in attributes), object)
+    if name is None:
+        return packed, None
+    found = (g._node[v].get(name) for g, own in zip(graphs, heard, strict=True) for v in own)
+    return packed, np.fromiter(found, object)
+
+
+def _neighbour_numbers(heard: list[Any], rows: list[Any], sizes: Array, row_starts: Array) -> Array:
+    nodes, firsts = list(chain.from_iterable(heard)), _starts(sizes)
+    with suppress(TypeError, OverflowError):  # Nodes named 0 to n - 1 need no dictionary.
+        names = np.asarray(array("Q", nodes))
+        if (names < np.repeat(sizes, sizes)).all():
+            place = np.empty(len(nodes), np.int64)
+            place[names.view(np.int64) + np.repeat(firsts[:-1], sizes)] = np.arange(len(nodes))
+            named = np.fromiter(chain.from_iterable(rows), np.int64, row_starts[-1])
+            named += np.repeat(firsts[:-1], np.diff(row_starts[firsts]))
+            return place[named]
+    numbers: list[int] = []
+    for own, first in zip(heard, firsts.tolist(), strict=False):
+        number = {node: place for place, node in enumerate(own, first)}
+        numbers.extend(map(number.__getitem__, chain.from_iterable(own.values())))
+    return np.fromiter(numbers, np.int64)
 
 
 def _pack_matrix(matrix: Any) -> Collection:
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise InputError(f"an adjacency matrix must be square, got shape {matrix.shape}")
-    columns = (matrix if matrix.tocoo().data.all() else matrix != 0).tocsc()
-    return Collection(np.array(matrix.shape[:1]), columns.indptr, columns.indices)
+    rows = matrix.tocsr()
+    rows = rows if rows.data.all() else rows != 0
+    return Collection(np.array(matrix.shape[:1]), rows.indptr, rows.indices)

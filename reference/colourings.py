@@ -17,6 +17,8 @@ from gnncheck.reference.palette import combine, scramble
 #: The first colours, as ``[G, n, ...]``, and the function from colours to what a round adds.
 Colouring = tuple[Array, Callable[[Array], Array]]
 
+#: Edges from which SciPy's faster product repays its slow import.
+_WORTH_IMPORTING_SCIPY = 10**6
 _LIMB_BITS = 21
 #: This many products of two limbs add up to less than 2⁵³, so float64 holds each sum exactly.
 _EXACT_TERMS = 2 ** (53 - 2 * _LIMB_BITS)
@@ -42,12 +44,15 @@ class Rule:
 
 def _wl(graphs: Collection) -> Colouring:
     """Adds to v: {{c(w) : w ∈ N(v)}}."""
-    sources, row_starts = graphs.sources.astype(np.intp, copy=False), graphs.row_starts
+    if len(graphs.sources) > _WORTH_IMPORTING_SCIPY:
+        heard = _sparse(graphs)
+        return _node_colours(graphs), lambda c: (heard @ c.ravel()).reshape(c.shape)
+    sources = graphs.sources.astype(np.intp, copy=False)
     running = np.zeros(len(sources) + 1, np.uint64)
 
     def neighbours(colours: Array) -> Array:
         colours.take(sources, out=running[1:], mode="wrap")
-        totals = running.cumsum(out=running).take(row_starts)
+        totals = running.cumsum(out=running).take(graphs.row_starts)
         sums: Array = totals[1:] - totals[:-1]
         return sums.reshape(colours.shape)
 
@@ -127,7 +132,7 @@ def _pair_colours(graphs: Collection) -> Array:
 
 def _sparse(graphs: Collection) -> Any:
     """Row v holds the nodes that v hears from."""
-    from scipy.sparse import csr_array  # Slow to import, and `wl` does without.
+    from scipy.sparse import csr_array
 
     ones = np.ones(len(graphs.sources), np.uint64)
     return csr_array((ones, graphs.sources, graphs.row_starts), shape=(graphs.num_nodes,) * 2)

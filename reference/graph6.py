@@ -4,6 +4,7 @@ import gzip
 import re
 import zlib
 from collections.abc import Callable
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 
@@ -44,7 +45,7 @@ def encode(graph: Graph) -> str:
     size = [n] if n < 63 else [63, n >> 12, n >> 6 & 63, n & 63]
     bits = adjacency[np.tri(n, k=-1, dtype=bool)].astype(np.uint8)
     sixes = np.packbits(np.pad(bits, (0, -len(bits) % 6)).reshape(-1, 6), axis=1) >> 2
-    return (np.append(size, sixes) + _FIRST).astype(np.uint8).tobytes().decode()
+    return bytes((np.append(size, sixes) + _FIRST).astype(np.uint8)).decode()
 
 
 def read_graphs(path: str | PathLike[str]) -> Collection:
@@ -52,7 +53,8 @@ def read_graphs(path: str | PathLike[str]) -> Collection:
     with Path(path).open("rb") as file:
         zipped = file.peek(2).startswith(b"\x1f\x8b")
         try:
-            data = (gzip.GzipFile(fileobj=file) if zipped else file).read(MAX_BYTES + 1)
+            read = (gzip.GzipFile(fileobj=file) if zipped else file).read
+            data = b"".join(islice(iter(lambda: read(10**6), b""), MAX_BYTES // 10**6 + 1))
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise InputError(f"{path} is a damaged gzip file: {error}") from None
     if len(data) > MAX_BYTES:
@@ -98,6 +100,9 @@ def _parse(data: bytes, place: Callable[[int], str]) -> Collection:
             f"characters, but this line has {ends[i] - starts[i]}"
         ),
     )
+    spare = (1 << -(sizes * (sizes - 1) // 2) % 6) - 1
+    damaged = ~sparse & ((text[ends - 1] - _FIRST) & spare > 0)
+    refuse(damaged, lambda _: "this is not graph6, whose last character's spare bits are 0")
     totals = sizes.cumsum()
     refuse(
         totals > MAX_NODES,

@@ -40,7 +40,7 @@ def refine(rule: Rule, graphs: Collection, rounds: int | None) -> Iterator[tuple
 
 def _count_distinct(rows: Array) -> Array:
     ordered = np.sort(rows, axis=1)
-    counts: Array = 1 + (ordered[:, 1:] != ordered[:, :-1]).sum(axis=1)
+    counts: Array = 1 + np.einsum("gt->g", ordered[:, 1:] != ordered[:, :-1], dtype=np.int64)
     return counts
 
 
@@ -81,7 +81,9 @@ class Refinement:
     def after(self, rounds: int) -> list[Array]:
         """Each graph's colours after so many rounds, which may be more than it took to settle."""
         require_rounds(rounds)
-        return self.history[min(rounds, self.rounds) if self.stable else rounds]
+        if rounds > self.rounds and not self.stable:
+            raise InputError(f"refinement was stopped after {self.rounds} rounds, before {rounds}")
+        return self.history[min(rounds, self.rounds)]
 
     def histograms(self, rounds: int | None = None) -> list[Counter[int]]:
         """How many nodes of each graph have each colour, at the end or after ``rounds``."""

@@ -1,0 +1,205 @@
+"""The exact tests beside their peers, on one thread, in CPU seconds.
+
+python benchmarks/expressivity.py DATA [--only NAME...] [--full]
+
+DATA is a folder with graph8c.g6 and BREC's brec_*.g6. The plain Python definition of fwl2 runs on
+every twentieth pair unless --full is given, which takes about ten minutes.
+"""
+
+import os
+
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
+import argparse
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import flint
+import networkx as nx
+import numpy as np
+from scipy import sparse
+from sknetwork.topology import color_weisfeiler_lehman
+
+from gnncheck.reference.collection import Collection
+from gnncheck.reference.graph6 import read_graphs
+from gnncheck.reference.refinement import color_refinement
+from gnncheck.reference.spectra import MATRICES, stack_matrices
+from gnncheck.reference.ties import tie_classes
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
+import wl_definitions
+
+warnings.filterwarnings("ignore", "The hashes produced")
+
+NETWORKX_SCRIPT = """
+import sys, collections, warnings, networkx as nx
+warnings.simplefilter("ignore")
+graphs = nx.read_graph6(sys.argv[1])
+hashes = [nx.weisfeiler_lehman_graph_hash(g, iterations=int(sys.argv[2])) for g in graphs]
+print(sum(k * (k - 1) // 2 for k in collections.Counter(hashes).values()))
+"""
+
+
+def timed(work, repeats=5):
+    """The result, and the least CPU time of some runs."""
+    times = []
+    for _ in range(repeats):
+        start = time.process_time()
+        result = work()
+        times.append(time.process_time() - start)
+    return result, min(times)
+
+
+def run(*arguments, repeats=3):
+    """A fresh interpreter's output and least CPU time, with bytecode cached as after an install."""
+    times = []
+    with tempfile.TemporaryDirectory() as cache:
+        env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+        for _ in range(repeats):
+            before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+            command = [sys.executable, *map(str, arguments)]
+            output = subprocess.run(command, env=env, check=True, capture_output=True, text=True)
+            times.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
+    return output.stdout, min(times)
+
+
+def show(what, ours, peer, theirs):
+    print(f"{what:<58}{ours:8.3f} s   {peer:<15}{theirs:8.3f} s {theirs / ours:7.1f} x", flush=True)
+
+
+def tied_pairs(keys):
+    return sum(count * (count - 1) // 2 for count in Counter(keys).values())
+
+
+def random_matrix(nodes, edges):
+    ends = np.random.default_rng(0).integers(nodes, size=(2, edges))
+    one_way = sparse.csr_matrix((np.ones(edges, bool), ends), shape=(nodes, nodes))
+    return one_way + one_way.T
+
+
+def against_scikit_network(what, matrix):
+    colours, ours = timed(lambda: color_refinement(matrix).colours[0])
+    other, theirs = timed(lambda: color_weisfeiler_lehman(matrix))
+    show(f"wl, {what}, SciPy matrix to colours", ours, "scikit-network", theirs)
+    print(f"    colours: {colours.max() + 1:,}, and by scikit-network {len(set(other)):,}")
+
+
+def against_networkx(what, graphs, rounds):
+    """networkx cannot stop when stable, so both get the fewest rounds that give the answer."""
+    packed = Collection.of(graphs)
+    hashes, theirs = timed(
+        lambda: [nx.weisfeiler_lehman_graph_hash(g, iterations=rounds) for g in graphs], 1
+    )
+    for form, given in (("each from its own graphs", packed), ("from networkx graphs", graphs)):
+        if len(graphs) == 1:
+            _, ours = timed(lambda given=given: color_refinement(given, rounds=rounds).colours, 3)
+        else:
+            classes, ours = timed(lambda given=given: tie_classes(given, rounds=rounds))
+            assert tied_pairs(classes.tolist()) == tied_pairs(hashes)
+        show(f"wl, {what}, {form}", ours, "networkx", theirs)
+
+
+def wl(options):
+    path = options.data / "graph8c.g6"
+    union = read_graphs(path)
+    ones = np.ones(len(union.sources), bool)
+    against_scikit_network("graph8c", sparse.csr_matrix((ones, union.sources, union.row_starts)))
+    against_networkx("graph8c", nx.read_graph6(path), rounds=5)
+    large = random_matrix(200_000, 1_000_000)
+    against_scikit_network("a million edges", large)
+    graph = nx.empty_graph(large.shape[0])
+    graph.add_edges_from(np.transpose(sparse.triu(large).nonzero()).tolist())
+    against_networkx("a million edges", [graph], color_refinement(large).rounds - 1)
+
+
+def command(options):
+    files = [(options.data / "graph8c.g6", 5, 4)]
+    if geng := shutil.which("nauty-geng"):
+        sample = options.scratch / "a-fifth-of-9-nodes.g6"
+        sample.write_bytes(subprocess.check_output([geng, "-q", "9", "0/5"]))
+        files.append((sample, 7, 2))
+    for path, rounds, repeats in files:
+        table, ours = run("-m", "gnncheck", "expressivity", "wl", "--graphs", path)
+        tied, theirs = run("-c", NETWORKX_SCRIPT, path, rounds, repeats=repeats)
+        assert f" {int(tied):,} " in table
+        show(f"wl, {path.name}, the whole command", ours, "networkx", theirs)
+
+
+def fwl2(options):
+    pairs = []
+    for path in sorted(options.data.glob("brec_*.g6")):
+        graphs = nx.read_graph6(path)
+        pairs += list(zip(graphs[::2], graphs[1::2], strict=True))[:: 1 if options.full else 20]
+    graphs, within = [g for pair in pairs for g in pair], np.arange(2 * len(pairs)) // 2
+    classes, ours = timed(lambda: tie_classes(graphs, "fwl2", within=within), 3)
+    tied, theirs = timed(lambda: [wl_definitions.tied("fwl2", *pair) for pair in pairs], 1)
+    assert tied == (classes[::2] == classes[1::2]).tolist()
+    show(f"fwl2, {len(pairs)} BREC pairs, from networkx graphs", ours, "plain Python", theirs)
+
+
+def spectra(options):
+    graphs = read_graphs(options.data / "graph8c.g6")
+    for matrix in MATRICES:
+
+        def by_flint(matrix=matrix):
+            stack = stack_matrices(graphs, matrix).tolist()
+            return [flint.fmpz_mat(one).charpoly() for one in stack]
+
+        classes, ours = timed(lambda matrix=matrix: tie_classes(graphs, f"{matrix}-spectrum"))
+        polynomials, theirs = timed(by_flint, 3)
+        assert tied_pairs(classes.tolist()) == tied_pairs(map(str, polynomials))
+        show(f"{matrix}-spectrum, graph8c", ours, "python-flint", theirs)
+
+
+def growth(options):
+    def measured(work):
+        _, seconds = timed(work, 2)
+        tracemalloc.start()
+        work()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return seconds, peak / 1e6
+
+    def report(what, small, large):
+        (t, m), (big_t, big_m) = measured(small), measured(large)
+        print(f"{what:<58}{t:.3f} to {big_t:.3f} s ({big_t / t:.0f} x), {m:.0f} to {big_m:.0f} MB")
+
+    def one_graph(test, nodes, edges):
+        matrix = random_matrix(nodes, edges)
+        if test == "wl":
+            return lambda: color_refinement(matrix).colours
+        twice = Collection.of([matrix]).take(np.array([0, 0]))
+        return lambda: tie_classes(twice, test)
+
+    report("wl, 1 to 10 million edges", *(one_graph("wl", n, 5 * n) for n in (200_000, 2_000_000)))
+    report("fwl2, 200 to 2,000 nodes", *(one_graph("fwl2", n, 3 * n) for n in (200, 2000)))
+    if geng := shutil.which("nauty-geng"):
+        census = options.scratch / "9-nodes.g6"
+        census.write_bytes(subprocess.check_output([geng, "-q", "9"]))
+        for test in ("wl", "fwl2", "laplacian-spectrum"):
+            report(
+                f"{test}, file of 11,117 to one of 274,668 graphs",
+                lambda test=test: tie_classes(read_graphs(options.data / "graph8c.g6"), test),
+                lambda test=test: tie_classes(read_graphs(census), test),
+            )
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (wl, command, fwl2, spectra, growth)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--full", action="store_true")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        options.scratch = Path(scratch)
+        for name in options.only:
+            parts[name](options)

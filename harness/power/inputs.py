@@ -1,0 +1,152 @@
+"""Turns what a user hands to ``expressivity`` into named sets of graphs."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gnncheck.reference.collection import Collection
+from gnncheck.reference.convert import as_graph
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.graph import Array, Graph
+from gnncheck.reference.graph6 import read_graphs
+from gnncheck.reference.palette import number_rows
+
+
+@dataclass(frozen=True, eq=False)
+class GraphSet:
+    """Graphs to compare in pairs (1 with 2, 3 with 4, ...), or all against all.
+
+    Attributes:
+        originals: the user's own objects, with all their arrays. None for a file.
+        targets: the number of each graph's class in a labelled data set.
+        pair_names: what the built-in pairs are called.
+    """
+
+    name: str
+    packed: Collection
+    in_pairs: bool
+    originals: Sequence[Any] | None = None
+    targets: Array | None = None
+    pair_names: Sequence[str] = field(default=())
+
+    def __post_init__(self) -> None:
+        if not len(self.packed):
+            raise InputError(f"{self.name} holds no graphs")
+        if self.in_pairs and len(self.packed) % 2:
+            raise InputError(
+                f"{self.name} holds an odd number of graphs, {len(self.packed)}, so its last has "
+                "no partner. To compare all against all, use --graphs"
+            )
+
+    def within(self) -> Array:
+        """Graphs are compared where these numbers are equal."""
+        count = len(self.packed)
+        return np.arange(count) // 2 if self.in_pairs else np.zeros(count, np.int64)
+
+    def graph(self, index: int) -> Graph:
+        """One graph with its own arrays, and the numbers of its labels, if any, as ``label``."""
+        if self.originals is None:
+            return self.packed[index]
+        graph = as_graph(self.originals[index])
+        if self.packed.labels is None:
+            return graph
+        start, stop = self.packed.node_starts[index : index + 2]
+        return graph.with_node(label=self.packed.labels[start:stop])
+
+
+def pair_sets(pairs: Any, labels: str | bool) -> list[GraphSet]:
+    """From a file, several files, a sequence of pairs, or a mapping from names to either."""
+    if isinstance(pairs, Mapping):
+        return [_pair_set(str(name), source, labels) for name, source in pairs.items()]
+    items = [pairs] if _is_path(pairs) else _listed(pairs, "pairs")
+    if not items or not all(map(_is_path, items)):
+        return [_pair_set("pairs", items, labels)]
+    uses = Counter(Path(path).name for path in items)
+    names = [Path(path).name if uses[Path(path).name] == 1 else str(path) for path in items]
+    return [_pair_set(name, path, labels) for name, path in zip(names, items, strict=True)]
+
+
+def _pair_set(name: str, source: Any, labels: str | bool) -> GraphSet:
+    if _is_path(source):
+        return GraphSet(name, read_graphs(source), in_pairs=True)
+    pairs = _listed(source, name)
+    for number, pair in enumerate(pairs, 1):
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise InputError(f"{name}: item {number} is not a pair (g, h) of graphs")
+    graphs = [graph for pair in pairs for graph in pair]
+    return GraphSet(name, Collection.of(graphs, labels), True, graphs)
+
+
+def graph_set(source: Any, labels: str | bool, classes: Any) -> GraphSet:
+    """From a file or any sequence of graphs. ``classes`` defaults to the graphs' own ``y``."""
+    if _is_path(source):
+        name, packed, graphs = Path(source).name, read_graphs(source), None
+    elif isinstance(source, Collection):
+        name, packed, graphs = "graphs", Collection.of(source, labels), None
+    else:
+        name, graphs = str(getattr(source, "name", "graphs")), _listed(source, "graphs")
+        packed = Collection.of(graphs, labels)
+    if classes is None:
+        return GraphSet(name, packed, False, graphs, _own_classes(graphs or []))
+    values = _read_classes(Path(classes)) if _is_path(classes) else _listed(classes, "classes")
+    if len(values) != len(packed):
+        raise InputError(
+            f"{name} holds {len(packed)} graphs, but there are {len(values)} classes: "
+            "give one for each graph, with no header"
+        )
+    return GraphSet(name, packed, False, graphs, number_rows(np.fromiter(values, object)))
+
+
+def ladder_sets() -> list[GraphSet]:
+    from gnncheck.generators.ladder import ladder
+
+    sets = []
+    for rung, pairs in ladder().items():
+        graphs = [graph for pair in pairs.values() for graph in pair]
+        sets.append(GraphSet(rung, Collection.of(graphs), True, graphs, pair_names=list(pairs)))
+    return sets
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | PathLike)
+
+
+def _listed(values: Any, name: str) -> list[Any]:
+    is_one_graph = isinstance(values, Graph) or hasattr(values, "is_directed")
+    # A PyG data set is iterable only through indexing.
+    if is_one_graph or not (isinstance(values, Iterable) or hasattr(values, "__getitem__")):
+        raise InputError(f"{name} must be a file or a sequence, got a {type(values).__name__}")
+    return list(values)
+
+
+def _read_classes(path: Path) -> list[str]:
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text") from None
+    return [line.strip() for line in lines if line.strip()]
+
+
+def _own_classes(graphs: Sequence[Any]) -> Array | None:
+    """From each graph's ``y``, if that is a class or a row of them and not a measurement."""
+    found = [_y(graph) for graph in graphs]
+    if len(found) < 2 or any(y is None for y in found):
+        return None
+    rows = [np.array(y.tolist() if hasattr(y, "tolist") else y) for y in found]
+    if len({y.shape for y in rows}) > 1 or rows[0].shape[:1] not in ((), (1,)):
+        return None  # One for each node, say.
+    targets = np.array(rows)
+    if targets.dtype.kind == "f" and (np.nan_to_num(targets) % 1).any():
+        return None
+    return number_rows(targets)
+
+
+def _y(graph: Any) -> Any:
+    if isinstance(graph, Graph):
+        return graph.whole.get("y")
+    return graph.graph.get("y") if hasattr(graph, "is_multigraph") else getattr(graph, "y", None)

@@ -1,0 +1,126 @@
+"""``gnncheck.expressivity``: what an exact test or a model tells apart."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gnncheck.power.inputs import GraphSet, graph_set, ladder_sets, pair_sets
+from gnncheck.power.report import ExpressivityReport, SetResult
+from gnncheck.power.spreading import Spreader
+from gnncheck.properties.power.partition import Partition
+from gnncheck.reference.colourings import RULES
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.limits import MAX_MEMORY
+from gnncheck.reference.ties import EXACT_TESTS, exact_test, require_fit, tie_classes
+from gnncheck.runner import TORCH, Runner
+
+DRAWS = 4
+
+
+def expressivity(
+    target: Any,
+    *,
+    pairs: Any = None,
+    graphs: Any = None,
+    classes: Any = None,
+    labels: str | bool = True,
+    rounds: int | None = None,
+    max_memory: float = MAX_MEMORY,
+    features: int | None = None,
+    draws: int = DRAWS,
+    seed: int = 0,
+    device: Any = None,
+    workers: int = 1,
+    scheduler: str | None = None,
+    **binding: Any,
+) -> ExpressivityReport:
+    """Count the pairs of graphs that ``target`` tells apart.
+
+    With neither ``pairs`` nor ``graphs``, the built-in pairs place it on the ladder of tests.
+
+    Args:
+        target: the name of an exact test, a model, or a model's TARGET as on the command line.
+        pairs: a graph6 or sparse6 file, several, a sequence of ``(g, h)``, or a mapping of names
+            to either. A graph is a Graph, a networkx graph, a PyG ``Data`` or a graph6 string.
+        graphs: a file or a sequence of graphs, such as a PyG data set, to compare all against all.
+        classes: the class of each of ``graphs``, or a file with one a line. By default their ``y``.
+        labels: the node attribute to start from. True takes ``x`` or else ``label``, if any, and
+            False leaves only the structure.
+        rounds: stop a colour test after so many rounds.
+        max_memory: gigabytes that an exact test may take for one graph.
+        features: the model's input width, where it cannot be inferred.
+        draws: how many sets of weights a model gets: its own, then random ones.
+        device: where the model runs. By default, where its weights are.
+        binding: how to call the model, as in ``check``: ``example``, ``call``, ``transform``, ...
+    """
+    is_test = isinstance(target, str) and ":" not in target
+    runner = Runner(workers, scheduler, preload=["gnncheck.reference.ties"] if is_test else TORCH)
+    if is_test:
+        target = target.lower().replace("_", "-")
+        if target not in EXACT_TESTS:
+            raise InputError(
+                f"{target!r} is neither a model, such as file.py:Name, "
+                f"nor an exact test: {', '.join(EXACT_TESTS)}"
+            )
+        if stray := [name for name, value in binding.items() if value]:
+            raise InputError(f"{target} is an exact test, so {stray[0]} does not apply")
+        exact_test(target, rounds)
+    elif rounds is not None:
+        raise InputError("--rounds applies to the colour tests only: a model has its own depth")
+    elif draws < 1 or seed < 0:
+        raise InputError(f"--draws must be at least 1 and --seed at least 0, got {draws}, {seed}")
+    if classes is not None and graphs is None:
+        raise InputError("--classes gives the class of each graph, so it needs --graphs")
+
+    sets = [] if pairs is None else pair_sets(pairs, labels)
+    sets += [] if graphs is None else [graph_set(graphs, labels, classes)]
+    on_ladder = pairs is None and graphs is None
+    sets = ladder_sets() if on_ladder else sets
+    if not sets:
+        raise InputError("pairs holds no graphs")
+    if is_test:
+        results = _test_sets(target, sets, rounds, max_memory, runner)
+        settings, notes = {"rounds": rounds}, _ignored_by(target, sets)
+        return ExpressivityReport(target, False, results, settings, notes, on_ladder)
+
+    from gnncheck.power.models import ModelRun  # Brings in torch.
+
+    options = {"features": features, "device": device, **binding}
+    run = ModelRun(target, options, seed, labels, sets)
+    results = [
+        SetResult(one, run.partition(one, draws, Spreader(runner, one.name))) for one in sets
+    ]
+    settings = {"draws": draws, "seed": seed}
+    return ExpressivityReport(run.name, True, results, settings, run.notes(results), on_ladder)
+
+
+def _test_sets(
+    test: str, sets: Sequence[GraphSet], rounds: int | None, max_memory: float, runner: Runner
+) -> list[SetResult]:
+    for one in sets:
+        try:
+            require_fit(test, one.packed, max_memory)
+        except InputError as error:
+            raise InputError(
+                f"{one.name}, graph {one.packed.sizes.argmax() + 1}: {error}"
+            ) from None
+    results = []
+    for one in sets:
+        classes = tie_classes(
+            one.packed,
+            test,
+            rounds=rounds,
+            within=one.within() if one.in_pairs else None,
+            max_memory=max_memory,
+            spread=Spreader(runner, one.name),
+        )
+        results.append(SetResult(one, Partition.exact(classes)))
+    return results
+
+
+def _ignored_by(test: str, sets: Sequence[GraphSet]) -> list[str]:
+    notes = []
+    if test not in RULES and any(one.packed.labels is not None for one in sets):
+        notes.append("A spectrum does not see the node labels.")
+    if any(one.originals and one.graph(0).edge for one in sets):
+        notes.append("The test does not see edge features. A model that does may separate more.")
+    return notes

@@ -1,0 +1,134 @@
+"""Measures one model on sets of graphs."""
+
+import pickle
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gnncheck.power.dressing import Wardrobe
+from gnncheck.power.inputs import GraphSet
+from gnncheck.power.observer import Observer, Piece
+from gnncheck.power.report import SetResult
+from gnncheck.power.spreading import Spreader
+from gnncheck.properties.power.copies import COMPARABLE
+from gnncheck.properties.power.partition import Partition
+from gnncheck.properties.power.separation import separate
+from gnncheck.properties.subject import Setup
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.graph import Array, Graph
+from gnncheck.reference.palette import groups_of
+
+#: Small graphs share a call up to this many nodes. More would be slow in a dense model.
+_NODES_A_CALL = 320
+
+
+class ModelRun:
+    def __init__(
+        self,
+        target: Any,
+        options: Mapping[str, Any],
+        seed: int,
+        labels: str | bool,
+        sets: Sequence[GraphSet],
+    ) -> None:
+        self._observer = _observer(target, options, seed, labels, sets[0].graph(0))
+        self._subject, self._seed = self._observer.subject, seed
+        self.name = self._subject.name
+        if self._subject.schema.node_types:
+            raise InputError(f"{self.name} takes typed graphs, which expressivity does not compare")
+        if not any(layout.level in COMPARABLE for layout in self._subject.layouts.values()):
+            raise InputError(
+                f"{self.name} has no output for the graph, its nodes or its edges "
+                f"({self._subject.describe()})"
+            )
+        self._wardrobe = Wardrobe(self._subject, labels)
+        self._problems: Counter[str] = Counter()
+        self._has_run = False
+
+    def partition(self, source: GraphSet, draws: int, spread: Spreader) -> Partition:
+        if spread.leaves_process:
+            _require_portable(self._observer)
+        graphs = [self._wardrobe.dress(source.graph(index)) for index in range(len(source.packed))]
+        epsilon = self._subject.instance(Setup()).epsilon
+        return separate(partial(self._observe, graphs, spread), source.within(), draws, epsilon)
+
+    def notes(self, results: Sequence[SetResult]) -> list[str]:
+        """What explains the inconclusive pairs. It is an error if the model ran on no graph."""
+        notes = []
+        if self._problems:
+            [(problem, _)] = self._problems.most_common(1)
+            if not self._has_run:
+                raise InputError(f"{self.name} ran on none of the graphs: {problem}")
+            unusable = sum(int(result.partition.unusable.sum()) for result in results)
+            where = f"On {unusable:,} of the graphs" if unusable else "Under some random weights"
+            notes.append(f"{where} it gave nothing to compare, mostly because {problem}.")
+        if any(result.partition.unsure.any() for result in results):
+            notes.append(
+                "A pair is inconclusive when the model's outputs differ on relabelled copies of "
+                "one graph by enough to hide a gap. `gnncheck check` shows whether that is a fault."
+            )
+        return notes
+
+    def _observe(
+        self, graphs: Sequence[Graph], spread: Spreader, draw: int, copies: range, which: Array
+    ) -> list[Array | None]:
+        admitted = np.array([g for g in which if self._subject.domain.admits(graphs[g])], int)
+        if outside := len(which) - len(admitted):
+            self._problems["the graph is outside its declared domain"] += outside
+        sizes = np.array([graphs[g].num_nodes for g in admitted], int)
+        pieces, places = [], []
+        for copy in copies:
+            rng = np.random.default_rng([self._seed, draw, copy])
+            for number, part in enumerate(_dealt(sizes, rng)):
+                pieces.append(Piece(draw, copy, number, [graphs[g] for g in admitted[part]]))
+                places += admitted[part].tolist()
+        spread = replace(spread, description=f"{spread.description}, draw {draw + 1}")
+        results = [one for many in spread(self._observer, pieces, len(places)) for one in many]
+        found = defaultdict(list)
+        for place, result in zip(places, results, strict=True):
+            found[place].append(result)
+        return [self._stacked(found[graph]) if graph in found else None for graph in which.tolist()]
+
+    def _stacked(self, copies: list[Array | str]) -> Array | None:
+        problems = [copy for copy in copies if isinstance(copy, str)]
+        self._has_run |= not problems or "not finite" in problems[0]
+        if not problems and len(set(map(len, copies))) > 1:
+            problems = ["relabelling changed the shape of its output"]
+        self._problems.update(problems[:1])
+        return None if problems else np.array(copies)
+
+
+def _dealt(sizes: Array, rng: np.random.Generator) -> Iterator[Array]:
+    """Shuffled, so that any effect of a graph's place in a call shows as noise."""
+    for alike in groups_of(sizes):
+        shuffled, step = rng.permutation(alike), max(1, _NODES_A_CALL // sizes[alike[0]])
+        yield from (shuffled[start : start + step] for start in range(0, len(alike), step))
+
+
+def _observer(
+    target: Any, options: Mapping[str, Any], seed: int, labels: str | bool, first: Graph
+) -> Observer:
+    """Where the model does not say how wide its input is, the graphs' own features do."""
+    own = first.node.get(labels if isinstance(labels, str) else "x") if labels else None
+    if options["features"] is None and own is not None and own.size and own.dtype.kind in "biuf":
+        observer = Observer(target, {**options, "features": own[0].size}, seed)
+        try:
+            _ = observer.subject
+        except InputError:
+            pass  # Bound without the width, it can be told what the mismatch is.
+        else:
+            return observer
+    return Observer(target, options, seed)
+
+
+def _require_portable(observer: Observer) -> None:
+    try:
+        pickle.dumps(observer)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise InputError(
+            f"the model cannot be sent to workers ({error}): name it as a target, file.py:Name"
+        ) from None

@@ -1,0 +1,111 @@
+"""A model under chosen draws of weights, in a form that can be sent to a worker."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from gnncheck.binding.instance import Instance
+from gnncheck.binding.probing import bind, quietly
+from gnncheck.binding.subject import BoundModel
+from gnncheck.checking.config import LOADED
+from gnncheck.checking.targets import load_target, load_value
+from gnncheck.options import Options
+from gnncheck.properties.power.copies import keeps_state, relabelled, shares_calls, summaries
+from gnncheck.properties.subject import Setup
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.graph import Array, Graph
+
+#: Each copy moves the weights and features by about this many rounding steps. Rounding that no
+#: relabelling disturbs, as in the mean of three equal numbers, then shows as noise as well.
+_NUDGE = 8
+#: Noise for a tensor whose entries start out equal, such as a bias of zeros.
+_SPREAD_OF_CONSTANTS = 0.2
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Graphs of one size that need one copy each. ``number`` tells a copy's pieces apart."""
+
+    draw: int
+    copy: int
+    number: int
+    graphs: Sequence[Graph]
+
+    def __len__(self) -> int:
+        return len(self.graphs)
+
+
+class Observer:
+    """A piece's result depends on nothing but the piece, so pieces may run anywhere."""
+
+    def __init__(self, target: Any, options: Mapping[str, Any], seed: int) -> None:
+        self._target, self._options, self._seed = target, options, seed
+        self._latest: dict[tuple[int, int], Instance] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Observer, (self._target, self._options, self._seed)
+
+    @cached_property
+    def subject(self) -> BoundModel:
+        model, name, options = self._target, None, dict(self._options)
+        weights = options.pop("weights", None)
+        with quietly(self._seed, torch.device("cpu")):
+            if isinstance(model, str):
+                model, name = load_target(model, self._seed, weights), model
+            elif weights is not None:
+                raise InputError("weights= goes with a target: load them into the model yourself")
+            for key, call_factory in LOADED.items():
+                if isinstance(options.get(key), str):
+                    options[key] = load_value(options[key], call_factory=call_factory)
+        return bind(model, Options(**options), name=name)
+
+    def __call__(self, piece: Piece) -> list[Array | str]:
+        subject = self.subject
+        rng = np.random.default_rng([self._seed, piece.draw, piece.copy, piece.number])
+        with self._steady():
+            model = self._model(piece.draw, piece.copy)
+            graphs = [relabelled(graph, rng) for graph in piece.graphs]
+            graphs = [subject.schema.jitter(g, piece.copy, _NUDGE * model.epsilon) for g in graphs]
+            return summaries(model, graphs, rng, self._pooled)
+
+    @contextmanager
+    def _steady(self) -> Iterator[None]:
+        """One thread, as in a worker, so that the verdicts do not depend on where they are made."""
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            with quietly(self._seed, self.subject.caller.device):
+                yield
+        finally:
+            torch.set_num_threads(threads)
+
+    @cached_property
+    def _isolated(self) -> bool:
+        return keeps_state(self.subject.instance(Setup(weights=1)))
+
+    @cached_property
+    def _pooled(self) -> bool:
+        return shares_calls(self.subject.instance(Setup(weights=1, isolated=self._isolated)))
+
+    def _model(self, draw: int, copy: int) -> Instance:
+        if (draw, copy) not in self._latest:
+            model = self.subject.instance(Setup(isolated=self._isolated))
+            if draw:
+                _redraw(model.replica.weights, np.random.default_rng([self._seed, draw]))
+            model.replica.jitter(copy, _NUDGE * model.epsilon)
+            self._latest = {(draw, copy): model}
+        return self._latest[draw, copy]
+
+
+def _redraw(weights: Sequence[torch.Tensor], rng: np.random.Generator) -> None:
+    """New values with each tensor's own mean and spread, which keeps the model's gains."""
+    for weight in weights:
+        if weight.requires_grad and weight.numel():
+            spread, mean = torch.std_mean(weight.data, correction=0)
+            noise = torch.from_numpy(rng.standard_normal(tuple(weight.shape))).to(weight)
+            weight.data = mean + (float(spread) or _SPREAD_OF_CONSTANTS) * noise

@@ -1,0 +1,267 @@
+"""The result of ``expressivity``: the one source of its table, JSON and page."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from gnncheck.power.inputs import GraphSet
+from gnncheck.properties.power.partition import Partition
+from gnncheck.reference.graph import Array, Graph
+from gnncheck.reference.palette import number_rows
+
+Verdict = Literal["separated", "tied", "inconclusive"]
+VERDICTS: tuple[Verdict, ...] = ("separated", "tied", "inconclusive")
+
+_MODEL_CAVEAT = (
+    "A split is proof that the model can tell a pair apart. "
+    "A tie under random weights is evidence that it cannot, not proof."
+)
+_TEST_CAVEAT = "A split is proof that the two graphs are not isomorphic."
+
+
+class Example(NamedTuple):
+    """Two graphs of a set, by their positions from 0, and what became of them."""
+
+    source: GraphSet
+    positions: tuple[int, int]
+    verdict: Verdict
+
+    @property
+    def name(self) -> str:
+        first, second = self.positions
+        if self.source.pair_names:
+            return self.source.pair_names[first // 2]
+        if self.source.in_pairs:
+            return f"pair {first // 2 + 1} of {self.source.name}"
+        return f"graphs {first + 1} and {second + 1} of {self.source.name}"
+
+    @property
+    def num_nodes(self) -> int:
+        return int(self.source.packed.sizes[list(self.positions)].max())
+
+    @property
+    def graphs(self) -> list[Graph]:
+        return [self.source.packed[position] for position in self.positions]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "verdict": self.verdict,
+            "positions": [position + 1 for position in self.positions],
+            "num_nodes": self.num_nodes,
+        }
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SetResult:
+    """The counts for one set. ``pairs`` is ``separated + tied + inconclusive``."""
+
+    source: GraphSet
+    partition: Partition
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @cached_property
+    def pairs(self) -> int:
+        return _pairs_alike(self.source.within())
+
+    @cached_property
+    def separated(self) -> int:
+        usable = ~self.partition.unusable
+        compared = _pairs_alike(self.source.within()[usable])
+        return compared - _pairs_alike(self.partition.classes[usable])
+
+    @cached_property
+    def tied(self) -> int:
+        return _pairs_alike(self.partition.classes[self._has_tie])
+
+    @property
+    def inconclusive(self) -> int:
+        return self.pairs - self.separated - self.tied
+
+    @property
+    def graphs_with_a_tie(self) -> int:
+        return int(self._has_tie.sum())
+
+    @cached_property
+    def best_accuracy(self) -> float | None:
+        """The share of graphs that are right if all tied graphs get their commonest class."""
+        classes, targets = self.partition.classes, self.source.targets
+        if targets is None or self.inconclusive:
+            return None
+        cells = number_rows(np.array([classes, targets]).T)
+        commonest = np.zeros(classes.max() + 1, int)
+        np.maximum.at(commonest, classes, np.bincount(cells)[cells])
+        return float(commonest.sum() / len(classes))
+
+    @cached_property
+    def _has_company(self) -> Array:
+        shared: Array = np.bincount(self.partition.classes)[self.partition.classes] > 1
+        return shared
+
+    @cached_property
+    def _has_tie(self) -> Array:
+        tied: Array = self._has_company & ~self.partition.unsure
+        return tied
+
+    @cached_property
+    def verdicts(self) -> list[Verdict]:
+        """For a set of pairs, the verdict on each."""
+        doubts = (self.partition.unsure | self.partition.unusable).reshape(-1, 2).any(axis=1)
+        return [VERDICTS[k] for k in np.where(doubts, 2, self._has_tie[::2]).tolist()]
+
+    def pair(self, index: int) -> Example:
+        return Example(self.source, (2 * index, 2 * index + 1), self.verdicts[index])
+
+    def unsplit(self, most: int) -> list[Example]:
+        """The smallest pairs that gave outputs and were not separated, one from each class."""
+        classes, packed = self.partition.classes, self.source.packed
+        shared = np.flatnonzero(self._has_company)
+        edges = np.diff(packed.row_starts[packed.node_starts])
+        shared = shared[np.lexsort([edges[shared], packed.sizes[shared]])]
+        examples: list[Example] = []
+        while len(shared) and len(examples) < most:
+            together = classes[shared] == classes[shared[0]]
+            first, second = sorted(shared[together][:2].tolist())
+            verdict: Verdict = "tied" if self._has_tie[first] else "inconclusive"
+            examples.append(Example(self.source, (first, second), verdict))
+            shared = shared[~together]
+        return examples
+
+    def to_dict(self) -> dict[str, Any]:
+        counts = {key: getattr(self, key) for key in ("name", "pairs", *VERDICTS)}
+        if self.source.in_pairs:
+            return {**counts, "verdicts": self.verdicts}
+        return {
+            **counts,
+            "graphs": len(self.source.packed),
+            "graphs_with_a_tie": self.graphs_with_a_tie,
+            "classes": int(self.partition.classes.max() + 1),
+            "best_accuracy": self.best_accuracy,
+        }
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{getattr(self, verdict)} {verdict}" for verdict in VERDICTS)
+        return f"<{self.name}: {counts}>"
+
+
+def _pairs_alike(numbers: Array) -> int:
+    counts = np.bincount(numbers)
+    return int(counts @ (counts - 1)) // 2
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ExpressivityReport:
+    """What a test or a model tells apart. Index it by a set's name or position.
+
+    Attributes:
+        settings: what the verdicts depend on, such as the rounds or the seed.
+        on_ladder: whether the sets are the built-in rungs, from the weakest up.
+    """
+
+    subject: str
+    is_model: bool
+    sets: Sequence[SetResult]
+    settings: dict[str, Any]
+    notes: Sequence[str]
+    on_ladder: bool
+
+    def __getitem__(self, key: str | int) -> SetResult:
+        return self.sets[key] if isinstance(key, int) else {s.name: s for s in self.sets}[key]
+
+    def total(self, count: str) -> int:
+        """``pairs``, ``separated``, ``tied`` or ``inconclusive``, over all sets."""
+        return sum(getattr(result, count) for result in self.sets)
+
+    @property
+    def reaches(self) -> str | None:
+        """The highest rung on and below which it separates every pair."""
+        climbed = list(takewhile(lambda rung: rung.separated == rung.pairs, self.sets))
+        return climbed[-1].name if self.on_ladder and climbed else None
+
+    @property
+    def exceeds(self) -> str | None:
+        """The strongest test that ties a built-in pair which it separates."""
+        rungs = zip(self.sets, self.sets[1:], strict=False)
+        beaten = [below.name for below, rung in rungs if rung.separated]
+        return beaten[-1] if self.on_ladder and beaten else None
+
+    @cached_property
+    def smallest_unsplit(self) -> Example | None:
+        examples = [example for result in self.sets for example in result.unsplit(1)]
+        return min(examples, key=lambda example: example.num_nodes, default=None)
+
+    def table(self) -> list[list[str]]:
+        """The heading, a row for each set, and the totals of several."""
+        counts = ("pairs", *VERDICTS)
+        rows = [[s.name, *(f"{getattr(s, count):,}" for count in counts)] for s in self.sets]
+        totals = [["all", *(f"{self.total(count):,}" for count in counts)]]
+        return [["rung" if self.on_ladder else "set", *counts], *rows, *totals[: len(rows) > 1]]
+
+    def findings(self) -> list[str]:
+        """What the table means, a sentence each."""
+        said = []
+        if self.on_ladder:
+            said.append(
+                f"On the built-in pairs it reaches {self.reaches}: it separates all up to there."
+                if self.reaches
+                else "It is below degrees: it does not separate every pair whose degrees differ."
+            )
+        if self.exceeds and self.total("separated") > self._separated_up_to(self.reaches):
+            said.append(f"It also separates a pair that {self.exceeds} ties.")
+        for result in self.sets:
+            if not result.source.in_pairs:
+                graphs = len(result.source.packed)
+                said.append(f"{result.graphs_with_a_tie:,} of {graphs:,} graphs tie with another.")
+            if result.best_accuracy is not None:
+                who = "a classifier on its outputs" if self.is_model else "a model within this test"
+                said.append(f"The best accuracy of {who} is {result.best_accuracy:.2%}.")
+        if example := self.smallest_unsplit:
+            said.append(
+                f"Smallest pair not separated: {example.name} "
+                f"({example.num_nodes:,} nodes, {example.verdict})."
+            )
+        return [*said, *self.notes, _MODEL_CAVEAT if self.is_model else _TEST_CAVEAT]
+
+    def _separated_up_to(self, rung: str | None) -> int:
+        names = [result.name for result in self.sets]
+        return sum(r.separated for r in self.sets[: names.index(rung) + 1 if rung else 0])
+
+    @property
+    def heading(self) -> str:
+        settings = ", ".join(f"{k} {v}" for k, v in self.settings.items() if v is not None)
+        return f"{self.subject} ({settings})" if settings else self.subject
+
+    def to_dict(self) -> dict[str, Any]:
+        smallest = self.smallest_unsplit
+        return {
+            "format": 1,
+            "subject": self.subject,
+            "settings": self.settings,
+            "sets": [result.to_dict() for result in self.sets],
+            "ladder": {"reaches": self.reaches, "exceeds": self.exceeds}
+            if self.on_ladder
+            else None,
+            "smallest_unsplit": smallest and smallest.to_dict(),
+            "notes": [*self.notes, _MODEL_CAVEAT if self.is_model else _TEST_CAVEAT],
+        }
+
+    def to_html(self) -> str:
+        from gnncheck.pages import render
+
+        return render("expressivity.html", report=self)
+
+    def __repr__(self) -> str:
+        table = self.table()
+        first, *others = (max(map(len, column)) for column in zip(*table, strict=True))
+        rows = [
+            "  ".join([name.ljust(first), *map(str.rjust, counts, others)])
+            for name, *counts in table
+        ]
+        return "\n".join([self.heading, "", *rows, "", *self.findings()])

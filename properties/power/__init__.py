@@ -1,0 +1,1 @@
+"""Measuring which graphs a model tells apart."""

@@ -1,0 +1,104 @@
+import gzip
+from collections import Counter
+
+import networkx as nx
+import numpy as np
+import pytest
+
+from gnncheck.reference import graph6
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.graph import Graph
+
+SIZES = [0, 1, 2, 3, 4, 5, 8, 15, 16, 17, 32, 62, 63, 64, 130]
+CLEAN = b"EwCW\nEhEG\n:Fa@x^\n"
+
+
+def shape(graph):
+    return graph.number_of_nodes(), Counter(tuple(sorted(edge)) for edge in graph.edges())
+
+
+def read(tmp_path, content):
+    (tmp_path / "graphs.g6").write_bytes(content)
+    return [shape(graph.to_networkx()) for graph in graph6.read_graphs(tmp_path / "graphs.g6")]
+
+
+def test_both_notations_agree_with_networkx(tmp_path):
+    graphs = [nx.gnp_random_graph(n, p, seed=n) for p in (0, 0.1, 0.5, 1) for n in SIZES]
+    writers = (nx.to_graph6_bytes, nx.to_sparse6_bytes)
+    lines = [write(graph, header=False) for graph in graphs for write in writers]
+    assert read(tmp_path, b"".join(lines)) == [shape(g) for g in graphs for _ in writers]
+    for graph, line in zip(graphs, lines[::2], strict=True):
+        assert graph6.encode(Graph.from_networkx(graph)) == line.decode().strip()
+        assert shape(graph6.decode(line).to_networkx()) == shape(graph)
+
+
+def test_sparse6_keeps_loops_and_parallel_edges():
+    rng = np.random.default_rng(0)
+    for n in SIZES[2:] * 4:
+        graph = nx.empty_graph(n, nx.MultiGraph)
+        graph.add_edges_from(rng.integers(n, size=(rng.integers(12), 2)).tolist())
+        assert shape(graph6.decode(nx.to_sparse6_bytes(graph)).to_networkx()) == shape(graph)
+
+
+def test_the_longest_form_of_the_size():
+    # 258,048 nodes, then the units (1, 258047) and (0, 1).
+    bits = f"1{258047:018b}0{1:018b}1111"
+    body = "".join(chr(63 + int(bits[k : k + 6], 2)) for k in range(0, 42, 6))
+    graph = graph6.decode(":~~???~??" + body)
+    assert (graph.num_nodes, graph.edges()) == (258048, [(1, 258047)])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b">>graph6<<" + CLEAN,
+        b">>graph6<<\n" + CLEAN.replace(b":", b">>sparse6<<:"),
+        CLEAN.replace(b"\n", b"\r\n"),
+        CLEAN.replace(b"\n", b"\r"),
+        b"\xef\xbb\xbf" + CLEAN,
+        b"\n" + CLEAN.replace(b"\n", b" \t\n\n  "),
+        CLEAN.strip(),
+        gzip.compress(b"\xef\xbb\xbf" + CLEAN),
+    ],
+)
+def test_ordinary_variants_give_the_clean_result(tmp_path, content):
+    assert read(tmp_path, content) == read(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("line", "problem"),
+    [
+        (b"EwC", "6 nodes has 4 characters, but this line has 3"),
+        (b"EwCWW", "this line has 5"),
+        (b"EwCX", "spare bits"),
+        (b"EwCW EhEG", "' ' is not"),
+        (b"0,1", "'0' is not"),
+        ("Ewé".encode(), "'é' is not"),
+        (b"&DI?AO?", "digraph6"),
+        (b"~?", "ends within"),
+        (b":", "ends within"),
+        (b"~~~~~~~~", "68719476735 nodes"),
+        (b":~~~~~~~~", "GB of memory"),
+    ],
+)
+def test_a_malformed_line_is_named(tmp_path, line, problem):
+    with pytest.raises(InputError, match=rf"graphs\.g6, line 3: .*{problem}"):
+        read(tmp_path, b"EwCW\r\n\r\n" + line + b"\r\nEhEG\r\n")
+
+
+def test_unreadable_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(graph6, "MAX_BYTES", 10**6)
+    for content, problem in (
+        (gzip.compress(CLEAN)[:-9], "damaged gzip"),
+        (CLEAN.decode().encode("utf-16"), "UTF-16"),
+        (gzip.compress(b"Bw\n" * 10**6), "over the limit"),
+    ):
+        with pytest.raises(InputError, match=problem):
+            read(tmp_path, content)
+
+
+def test_what_graph6_cannot_hold():
+    with pytest.raises(InputError, match="simple undirected"):
+        graph6.encode(Graph.from_edges(2, [(0, 0)]))
+    with pytest.raises(InputError, match="one graph"):
+        graph6.decode("")
