@@ -9,7 +9,7 @@ import numpy as np
 
 from gnncheck.reference.graph import Array
 
-Pattern = Literal["random", "tied", "two_rows", "zero", "one_hot", "negative", "positive"]
+Pattern = Literal["random", "tied", "two_rows", "zero", "one_hot", "coarse", "negative", "positive"]
 
 #: Generated features up to this size count as ordinary.
 ORDINARY = 5.0
@@ -70,6 +70,8 @@ class Reals:
             width = int(np.prod(self.shape))
             values = (rng.integers(width, size=(count, 1)) == np.arange(width)).astype(float)
             values = values.reshape(count, *self.shape)
+        elif style.pattern == "coarse":  # Rows that differ, yet tie in some columns.
+            values = np.sign(values.round()) + 0.0
         elif style.pattern in ("negative", "positive"):
             values = (np.abs(values) + 0.5) * (1 if style.pattern == "positive" else -1)
         return self._fold(_tie(values, rng, style) * style.scale)

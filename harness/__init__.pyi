@@ -5,6 +5,8 @@ from .checking.counterexample import Counterexample as Counterexample
 from .checking.pytest_items import parametrize as parametrize
 from .checking.report import Report as Report
 from .generators.domain import Domain as Domain
+from .power.measure import expressivity as expressivity
+from .power.report import ExpressivityReport as ExpressivityReport
 from .properties.law import Law as Law
 from .properties.laws import law as law
 from .properties.laws import register as register

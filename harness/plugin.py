@@ -12,6 +12,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--gnncheck-device", metavar="DEVICE", help="run gnncheck on cpu, cuda or cuda:N"
     )
     group.addoption("--gnncheck-seed", metavar="N", type=int, help="seed gnncheck's searches")
+    profiles = ("quick", "default", "thorough")
+    group.addoption("--gnncheck-profile", choices=profiles, help="how hard to search each claim")
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -69,6 +69,11 @@ def _pack(subject: Subject, graphs: Sequence[Graph], most: int) -> Iterator[Grap
         yield tuple(group)
 
 
+def _has_ties(subject: Subject, graph: Graph) -> bool:
+    columns = [f.of(graph) for f in subject.schema.features if f.group == "node"][:1]
+    return 1 < graph.num_nodes < 12 and any((c[1:] == c[:-1]).any() for c in columns)
+
+
 def _batches(
     subject: Subject, graphs: Sequence[Graph], rng: np.random.Generator
 ) -> Iterator[Graphs]:
@@ -80,11 +85,13 @@ def _batches(
     mixed = [graphs[place] for place in rng.permutation(len(graphs))]
     yield from _pack(subject, mixed[:16], most=2)
     yield from _pack(subject, mixed[16:], most=6)
+    # Sorts and kernels change method with size, which shows on ties beside a large graph.
+    mate = min((g for g in graphs if g.num_nodes > 20), key=lambda g: g.num_nodes, default=None)
+    for tied in _pack(subject, [graph for graph in graphs if _has_ties(subject, graph)], most=7):
+        if mate is not None and fits_one_call(subject, (mate, *tied)):
+            yield mate, *tied
     # A graph of one node or with no edges trips offsets, above all at either end.
-    ends = (
-        [(graphs[0], mixed[0], graphs[0]), (mixed[-1], *graphs[1:2]), (mixed[0], mixed[0])]
-        if graphs
-        else []
-    )
-    yield from (batch for batch in ends if fits_one_call(subject, batch))
+    for smallest, other in zip(graphs[:2], mixed, strict=False):
+        ends = [(smallest, other, smallest), (other, other)]
+        yield from (batch for batch in ends if fits_one_call(subject, batch))
     yield from _pack(subject, graphs[:_LARGE_BATCH], most=_LARGE_BATCH)

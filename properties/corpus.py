@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache, cached_property
+from itertools import chain, cycle
 
 import numpy as np
 
@@ -17,6 +18,7 @@ _CORNER_STYLES = (
     Style("zero"),
     Style("one_hot"),
     Style("two_rows"),
+    Style("coarse"),
     Style("negative"),
     Style("positive"),
     Style("negative", 10),
@@ -27,6 +29,15 @@ _CORNER_STYLES = (
 )
 # Only for laws about overflow. A mask of -1e9 is fair, and would give way at such scales.
 _EXTREME_STYLES = (*(Style(scale=scale) for scale in (30, 100, 300, 300, 1000)), Style("tied", 300))
+_SWEEP_STYLES = (
+    ORDINARY,
+    Style("coarse"),
+    ORDINARY,
+    Style("two_rows"),
+    ORDINARY,
+    Style("coarse"),
+    ORDINARY,
+)
 _RANDOM_GRAPHS = 24
 _ENOUGH = 130
 
@@ -60,8 +71,9 @@ class Corpus:
 
     @cached_property
     def small(self) -> list[Graph]:
-        rng = self.rng(0)
-        return self._furnish(((graph, ORDINARY) for graph in _small_graphs()), rng)
+        # Each 4-node graph recurs in several numberings, so the later ones can afford ties.
+        styles = chain([ORDINARY] * 40, cycle(_SWEEP_STYLES))
+        return self._furnish(zip(_small_graphs(), styles, strict=False), self.rng(0))
 
     @cached_property
     def varied(self) -> list[Graph]:

@@ -45,7 +45,7 @@ def reorder(output: Output, *, nodes: Array | None = None, edges: Array | None =
     return moved
 
 
-def without(output: Output, *levels: Level) -> Output:
+def without(output: Output, levels: tuple[Level, ...]) -> Output:
     return {path: part for path, part in output.items() if part.level not in levels}
 
 

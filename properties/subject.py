@@ -108,7 +108,7 @@ class Subject(Protocol):
     #: How far a node may see, if the user said.
     hops: int | None
     #: For each thing that a law may need and this model lacks, the reason.
-    lacks: Mapping[str, str]
+    lacks: dict[str, str]
     #: Whether two equal calls may round differently, as on CUDA.
     rounds_at_random: bool
 

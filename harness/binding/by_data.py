@@ -10,10 +10,10 @@ import torch
 from torch_geometric.data import Batch
 from torch_geometric.data.data import BaseData
 
-from gnncheck.binding.by_example import read
 from gnncheck.binding.by_name import Choice, Guesser, best_first, positional_count, stacked
 from gnncheck.binding.data_slots import Attribute, DataSlot
-from gnncheck.binding.leaves import Mirror
+from gnncheck.binding.example import read
+from gnncheck.binding.example.leaves import Mirror
 from gnncheck.binding.pack import Pack
 from gnncheck.binding.plan import Evidence, Plan, parameters
 from gnncheck.binding.roles import role_of
@@ -35,9 +35,9 @@ def plans_for_data(model: Any, guesser: Guesser, options: Options) -> Iterator[P
             (slot, Schema(tuple(features)), Evidence()) for slot, features in guesser.data_slots()
         )
     else:
-        mirror = Mirror(options.transform)
+        mirror = Mirror(options)
         slot = mirror.of_data(_sample(options.data), "")
-        sources = iter([(slot, *read(mirror, options))])
+        sources = iter([(slot, *read(mirror))])
     for slot, schema, evidence in sources:
         if options.call is not None:
             yield Plan(

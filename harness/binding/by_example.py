@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gnncheck.binding.leaves import WAY_OUT, Mirror
-from gnncheck.binding.plan import Evidence, Plan, parameters
-from gnncheck.binding.reading import Reader
-from gnncheck.generators.schema import Schema
+from gnncheck.binding.example import read
+from gnncheck.binding.example.leaves import Mirror
+from gnncheck.binding.plan import Plan, parameters
 from gnncheck.options import Options
 from gnncheck.reference.errors import InputError
 
@@ -21,23 +20,9 @@ def plan_for_example(model: Any, options: Options) -> Plan:
             values = example
         labels = [*names, *(f"args[{place}]" for place in range(len(names), len(values)))]
         arguments, positional = dict(zip(labels, values, strict=False)), len(values)
-    mirror = Mirror(options.transform)
+    mirror = Mirror(options)
     slots = {name: mirror.of(value, name, name) for name, value in arguments.items()}
     if options.transform is not None and not mirror.datas:
         raise InputError("transform= works on Data objects: give data= in place of this example")
-    schema, evidence = read(mirror, options)
+    schema, evidence = read(mirror)
     return Plan(slots, schema, positional, evidence)
-
-
-def read(mirror: Mirror, options: Options) -> tuple[Schema, Evidence]:
-    """Settle the role of each leaf, and learn from the graphs that they describe."""
-    if not any(leaf.shape for leaf in mirror.leaves):
-        raise InputError(f"the example holds no tensor that could describe a graph. {WAY_OUT}")
-    observed = Reader(mirror.leaves, options.inputs).read()
-    for container in mirror.dicts:
-        container.typed = all(
-            isinstance(key, tuple) or key in observed.node_types for key in container.items
-        )
-    for data in mirror.datas:
-        data.attributes = {key: leaf for key, leaf in data.attributes.items() if leaf.parts()}
-    return observed.learn()

@@ -84,7 +84,7 @@ class Guesser:
     def roles(self, names: Sequence[str], required: Sequence[str]) -> dict[str, str | None]:
         if unknown := set(self._options.inputs) - set(names):
             raise InputError(
-                f"inputs names {', '.join(sorted(unknown))}, but the arguments are {', '.join(names)}"
+                f"inputs names {min(unknown)}, but the arguments are {', '.join(names)}"
             )
         roles = {name: self._options.inputs.get(name) or role_of(name) for name in names}
         if (
@@ -221,9 +221,6 @@ class Guesser:
             return floats[:1] + (categories(group) if embeds and not width else []) + floats[1:]
 
         weight = _values("edge", name, Reals((), (0.1, 2.0)))
-        weighted = roles.get("edge_weight") is not None and "edge_weight" in self._required_weights(
-            roles
-        )
         sparse = Choice(Matrix(layout=torch.sparse_coo))
         match role:
             case "node":
@@ -247,7 +244,7 @@ class Guesser:
                 ]
             case "edge_index":
                 return [
-                    Choice(NodePairs(weighted=weighted)),
+                    Choice(NodePairs()),
                     *[sparse] * (name == "adj_t"),
                     Choice(NodePairs(layout="columns")),
                 ]
@@ -285,11 +282,6 @@ class Guesser:
             *categories("node")[:2],
             *nodes[8:],
         ]
-
-    def _required_weights(self, roles: Mapping[str, str | None]) -> set[str]:
-        return {p.name for p in parameters(self._model) if p.default is p.empty} | set(
-            self._options.inputs
-        )
 
 
 def _values(group: Group, name: str, source: Source) -> Choice:

@@ -13,7 +13,7 @@ from gnncheck.binding.pack import Pack
 from gnncheck.binding.plan import Plan
 from gnncheck.binding.replica import Replica
 from gnncheck.properties.devices import seed_all
-from gnncheck.properties.subject import Form, ModelError, OutsideDomain
+from gnncheck.properties.subject import Batching, Form, ModelError, OutsideDomain
 from gnncheck.reference.convert import to_array
 from gnncheck.reference.graph import Array, Graph
 
@@ -96,16 +96,9 @@ class Caller:
             f": {lines[0][:300]}" if lines else ""
         )
         extent = self.plan.evidence.extent
-        if extent is not None:
-            seen = (
-                graphs
-                if self.plan.marks_graphs
-                else [*graphs, Graph.join(graphs)][
-                    : None if self.plan.batching.name == "JOINED" else -1
-                ]
-            )
-            if not all(map(extent.admits, seen)):
-                return OutsideDomain(f"on graphs unlike yours in size or degree, {message}")
+        joined = self.plan.batching is Batching.JOINED
+        if extent and not all(map(extent.admits, [Graph.join(graphs)] if joined else graphs)):
+            return OutsideDomain(f"on graphs unlike yours in size or degree, {message}")
         return ModelError(message)
 
 

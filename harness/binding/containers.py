@@ -39,14 +39,8 @@ def tensors(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, torch.
     if isinstance(value, torch.Tensor):
         yield path, value
     elif isinstance(value, np.ndarray | np.floating) and value.dtype.kind in "biuf":
-        yield (
-            path,
-            torch.from_numpy(
-                np.atleast_1d(value).copy()
-                if np.ndim(value) == 0 or not value.flags.c_contiguous
-                else np.asarray(value)
-            ).reshape(value.shape),
-        )
+        shareable = value.ndim and value.flags.c_contiguous
+        yield path, torch.from_numpy(value if shareable else np.array(value, order="C"))
     elif isinstance(value, float):
         yield path, torch.tensor(value, dtype=torch.float64)
     else:

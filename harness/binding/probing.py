@@ -270,7 +270,7 @@ class _Prober:
         return layouts, batching, singles + batches
 
     def _at_one_size(self, plan: Plan, probe: Probe, path: str, layout: Layout) -> Layout:
-        """With one size only, an axis of that size runs over nodes unless it ignores their order."""
+        """With one size only, an axis of that size is the nodes' unless it ignores their order."""
         graph = probe.pack.graphs[0]
         n = graph.num_nodes
         if n not in layout.axes or layout.level not in (Level.BATCH, Level.GRAPH):

@@ -1,6 +1,7 @@
 """Private copies of a model, so that the user's own is never touched."""
 
 import copy
+from collections import OrderedDict
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -174,11 +175,9 @@ def _names(code: CodeType) -> Iterator[str]:
 def _rebind_closures(copies: list[Any], memo: Memo) -> None:
     """``deepcopy`` shares functions, so a lambda kept by a layer would still use the original."""
     for holder in copies:
-        table = vars(holder) if isinstance(holder, nn.Module) else holder
-        if isinstance(table, dict | list) and FunctionType in map(
-            type, table.values() if isinstance(table, dict) else table
-        ):
-            for key, item in list(table.items() if isinstance(table, dict) else enumerate(table)):
+        table: Any = vars(holder) if isinstance(holder, nn.Module) else holder
+        if type(table) in (dict, OrderedDict, list) and table:
+            for key, item in enumerate(table) if type(table) is list else table.items():
                 if type(item) is FunctionType and item.__closure__:
                     table[key] = _rebound(item, memo)
 

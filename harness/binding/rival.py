@@ -14,7 +14,7 @@ def bind_rival(subject: BoundModel, model: Any) -> None:
     rival = bind(model, subject.options, like=subject.caller.plan)
     if list(rival.layouts) != list(subject.layouts) or not rival.schema.describes(subject.probe):
         raise InputError(
-            f"{subject.name} and {name_of(model)} cannot be compared: one has {subject.describe()}, "
+            f"cannot compare {subject.name} with {name_of(model)}: one has {subject.describe()}, "
             f"and the other {rival.describe()}. Wrap one in a function with the other's signature"
         )
     subject.rival = rival

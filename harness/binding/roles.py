@@ -10,7 +10,7 @@ _NAMES = {
     "edge": "edge_attr edge_feat edge_feats edge_features edge_attrs e",
     "edge_weight": "edge_weight edge_weights",
     "edge_category": "edge_type edge_types etype",
-    "batch": "batch index batch_index batch_idx batch_vec graph_index graph_id graph_ids node_batch",
+    "batch": "batch index batch_index batch_idx batch_vec graph_index graph_ids node_batch",
     "adjacency": "adj a adjacency adj_mat adj_matrix adjacency_matrix support s",
     "mask": "mask node_mask",
     "data": "data batched_data batch_data graph graphs g",

@@ -43,7 +43,7 @@ class Constant(Slot):
 
 @dataclass(eq=False)
 class Values(Slot):
-    """The rows of one of the graphs' arrays, padded to ``[graphs, widest, ...]`` if ``pad`` is set."""
+    """One of the graphs' arrays, padded to ``[graphs, widest, ...]`` if ``pad`` is set."""
 
     group: str
     name: str
@@ -53,6 +53,7 @@ class Values(Slot):
     pad: Array | float | None = None
     differentiable: bool = False
     needs_grad: bool = False
+    layout: torch.layout = torch.strided
 
     def build(self, pack: Pack) -> torch.Tensor | None:
         if pack.form == "sparse" and self.name == "edge_weight":
@@ -63,6 +64,8 @@ class Values(Slot):
             padded[pack.mask] = values
             values = padded
         tensor = pack.tensor(values, self.dtype)
+        if self.layout != torch.strided:
+            return tensor.to_sparse(layout=self.layout)
         if self.differentiable and pack.tracked is not None:
             pack.tracked.append((self.name, tensor.requires_grad_()))
             return tensor if self.needs_grad else tensor.clone()  # A leaf forbids writes.
@@ -71,7 +74,8 @@ class Values(Slot):
     def describe(self) -> str:
         group = "graph" if self.group == "whole" else self.group
         shape = self.shape[self.group == "whole" :]
-        return f"{'padded ' * (self.pad is not None)}{group} values {list(shape) if shape else ''}".strip()
+        width = f" {list(shape)}" if shape else ""
+        return "padded " * (self.pad is not None) + f"{group} values{width}"
 
 
 @dataclass(eq=False)
@@ -82,14 +86,12 @@ class NodePairs(Slot):
     layout: Literal["rows", "columns", 0, 1] = "rows"
     kind: int | None = None
     dtype: torch.dtype = torch.long
-    weighted: bool = False
 
     def build(self, pack: Pack) -> torch.Tensor:
         pairs = pack.within_type(pack.pairs(self.name))[:, pack.of_type("edge", self.kind)]
         if pack.form == "sparse" and self.name == "edge_index":
-            weights = (
-                pack.array("edge", "edge_weight") if self.weighted else np.ones(pairs.shape[1])
-            )
+            weighted = "edge_weight" in pack.graphs[0].edge
+            weights = pack.array("edge", "edge_weight") if weighted else np.ones(pairs.shape[1])
             size = (pack.count(("node", None)),) * 2
             # Targets index the rows, as in PyG's adj_t.
             matrix = torch.sparse_coo_tensor(

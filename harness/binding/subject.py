@@ -70,6 +70,7 @@ class BoundModel:
     def describe(self) -> str:
         """What was inferred, in a line."""
         levels = "; ".join(f"{path} is per {layout.level}" for path, layout in self.layouts.items())
+        levels = levels.replace("per pooled", "pooled")
         return f"{self.caller.plan.describe()}; {levels}".replace("per unknown", "of unknown level")
 
     def _measure(self) -> None:
@@ -117,12 +118,14 @@ class BoundModel:
         slots = list(self.caller.plan.walk())
         edges = [s for s in slots if isinstance(s, NodePairs) and s.name == "edge_index"]
         levels = {layout.level for layout in self.layouts.values()}
-        plain = [s for s in edges if s.layout == "rows" and s.kind is None]
-        one_edge_index = plain and any(s in plain for s in self.caller.plan.slots.values())
+        arguments = [(slot.parts() or [slot])[0] for slot in self.caller.plan.slots.values()]
+        plain = any(s in arguments and s.layout == "rows" and s.kind is None for s in edges)
+        edge_arrays = {f.name for f in self.schema.features if f.group == "edge"} - {"edge_weight"}
         self.has_edges = bool(edges) or any(isinstance(slot, Matrix) for slot in slots)
         reasons = {
             "edge list": not edges and "it takes no edge list",
-            "edge_index": not one_edge_index and "it has no edge_index argument",
+            "edge_index": (not plain and "it has no edge_index argument")
+            or (bool(edge_arrays) and "a matrix has no place for its edge features"),
             "batches": (self.batching is Batching.NONE and "it takes one graph at a time")
             or (levels <= {Level.BATCH, Level.UNKNOWN} and "no output belongs to one graph"),
             "separate outputs": Level.BATCH in levels and "an output is for the whole batch",

@@ -31,11 +31,13 @@ def _fan_ins(root: nn.Module) -> list[int]:
 def node_widths(root: nn.Module, others: Iterable[int] = ()) -> list[int]:
     """``others`` are the sizes of any other tensors that the model holds."""
     declared, fan_ins = list(_declared(root, _NODE_WIDTHS + _OTHER_WIDTHS)), _fan_ins(root)
+    if not fan_ins:  # A width of one then only broadcasts, and would test little.
+        declared = [width for width in declared if width > 1]
     first = (declared + fan_ins)[:2]
     lazy = any(map(nn.parameter.is_lazy, root.parameters()))
     # A first layer often takes two nodes' features, or features and a few more columns.
     joined = [width for size in first for width in (size // 2, size // 3, size - 1, size - 3)]
-    widths = [*[4] * lazy, *first[:1], *declared, *fan_ins, *others, 4, *joined, *range(1, 17)]
+    widths = [*[4] * lazy, *first[:1], *declared, *fan_ins, 4, *others, *joined, *range(1, 17)]
     return [width for width in dict.fromkeys(widths) if width > 0][:32]
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
+from shlex import quote
 from typing import Any
 
 import torch
@@ -127,7 +128,7 @@ class Checker:
         with self._running():
             if law is RELOAD:
                 self.subject.prepare_reload()
-            outcome = self._search.outcome(law, saved and _case(saved))
+            outcome = self._search.outcome(law, _case(saved) if saved else None)
             if (
                 saved is not None
                 and outcome.case is not None
@@ -176,8 +177,6 @@ class Checker:
         )
 
     def _command(self, law: Law, path: Path | None) -> str:
-        from shlex import quote
-
         if path is not None and self._origin.request is not None:
             return f"gnncheck replay {quote(str(path))}"
         if self._origin.command is not None:
@@ -217,5 +216,6 @@ def _against_expectation(result: Result, reason: str | None) -> Result:
         return result
     if result.status is Status.FAILED:
         return replace(result, status=Status.EXPECTED_FAILURE, reason=reason)
-    stale = f"expected to fail ({reason}), but it {result.status.value.replace('skipped', 'was skipped')}: remove the expected failure"
+    now = "passed" if result.status is Status.PASSED else "does not apply"
+    stale = f"expected to fail ({reason}), but it {now}: remove the expected failure"
     return replace(result, status=Status.FAILED, reason=stale)

@@ -70,7 +70,7 @@ class Counterexample:
         known = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
         kinds = {"law": str, "weights": int, "examples": int, "request": dict | None}
         for name, kind in kinds.items():
-            if name in known and not isinstance(known[name], kind):  # type: ignore[arg-type]
+            if name in known and not isinstance(known[name], kind):
                 raise InputError(f"its {name} is {known[name]!r}")
         return cls(**{**known, "graphs": graphs})
 

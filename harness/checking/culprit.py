@@ -69,9 +69,15 @@ def _own_line(frames: Iterable[tuple[str, int]]) -> str | None:
         (i for i, (file, _) in enumerate(inside) if file.endswith("binding/plan.py")),
         default=len(inside),
     )
-    outside = [frame for frame in inside[called:] if not frame[0].startswith(_PLUMBING)]
+    outside = [frame for frame in inside[called:] if not _is_plumbing(frame[0])]
     theirs = [frame for frame in outside if not frame[0].startswith(INSTALLED)] or outside
     return _short(*theirs[-1]) if theirs else None
+
+
+def _is_plumbing(file: str) -> bool:
+    # Message passing layers write their propagate() into a temporary file with a random name.
+    generated = re.search(r"_(propagate|edge_updater)_\w{8}\.py$", file)
+    return file.startswith(_PLUMBING) or generated is not None
 
 
 def _definition(master: Replica, name: str) -> str | None:

@@ -17,7 +17,8 @@ class Place(NamedTuple):
 
 
 def gaps(expected: Part, actual: Part) -> Array:
-    return np.nan_to_num(np.abs(rows(actual) - rows(expected)), nan=np.inf, posinf=np.inf)
+    gap = np.abs(rows(actual) - rows(expected))
+    return np.where(np.isnan(gap), np.inf, gap)
 
 
 def worst_place(expected: Output, actual: Output) -> Place:

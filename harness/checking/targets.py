@@ -88,7 +88,7 @@ class Target:
         except TypeError as error:
             example = f"'{self.source}:{self.name}(4, 16)'"
             raise InputError(
-                f"cannot build {self.text}: {error}. Give its arguments in the target, as in {example}"
+                f"cannot build {self.text}: {error}. Give its arguments, as in {example}"
             ) from None
         except ValueError:
             pass  # It has no signature to check.

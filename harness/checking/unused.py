@@ -1,4 +1,4 @@
-"""Finds inputs and weights that never changed an output. A model that ignores them keeps every law."""
+"""Finds inputs and weights that never changed an output."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -46,7 +46,7 @@ def _differs(first: Instance, second: Instance, graph: Graph, changed: Graph) ->
     [before], [after] = attempt(lambda: first([graph])), attempt(lambda: second([changed]))
     if isinstance(before, Exception) or isinstance(after, Exception):
         return True
-    gap = residual(Comparison(without(before, Level.EDGE) or before, after))
+    gap = residual(Comparison(without(before, (Level.EDGE,)) or before, after))
     return gap is None or bool(
         np.abs(gap).max(initial=0) > 100 * first.epsilon * first.subject.typical
     )

@@ -84,7 +84,7 @@ def _run_user_law(
         return HOLDS if result else Observation(Verdict.BROKEN, "the law returned False")
     if not isinstance(result, tuple) or len(result) != 2:
         raise InputError(f"the law {function.__name__} must return two values, a bool or None")
-    return Comparison(*map(_as_output, result))
+    return Comparison(_as_output(result[0]), _as_output(result[1]))
 
 
 def _as_output(value: Any) -> Output:

@@ -124,7 +124,7 @@ def _motion_law(draw: _Draw, model: Model, graphs: Sequence[Graph]) -> list[Find
         return {
             path: Part(level, responses[path](values, motion))
             # Sorted columns and unknown rows cannot be moved as vectors.
-            for path, (level, values) in without(output, Level.UNKNOWN, Level.POOLED).items()
+            for path, (level, values) in without(output, (Level.UNKNOWN, Level.POOLED)).items()
         }
 
     # One number for the whole call would mix the graphs' motions, so these laws take one graph.

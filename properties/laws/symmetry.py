@@ -72,13 +72,13 @@ def _batching(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     # A model that is not told about batches and raises on a union has failed on one large graph.
     told = model.subject.batching is not Batching.JOINED
     together = attempt(lambda: model(graphs), len(graphs)) if told else model(graphs)
-    own = lambda output: without(output, Level.BATCH, Level.UNKNOWN)  # noqa: E731
+    own = partial(without, levels=(Level.BATCH, Level.UNKNOWN))
     return [Comparison(own(a), _then(b, own)) for a, b in zip(alone, together, strict=True)]
 
 
 def _in_form(form: Form, model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     # A sparse matrix has an edge order of its own.
-    kept = lambda output: without(output, Level.EDGE, Level.UNKNOWN) if form == "sparse" else output  # noqa: E731
+    kept = partial(without, levels=(Level.EDGE, Level.UNKNOWN) if form == "sparse" else ())
     usual, other = model(graphs), attempt(lambda: model(graphs, form=form), len(graphs))
     return [Comparison(kept(a), _then(b, kept)) for a, b in zip(usual, other, strict=True)]
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from gnncheck.binding.leaves import WAY_OUT, Leaf
+from gnncheck.binding.example.leaves import WAY_OUT, Leaf
+from gnncheck.binding.example.observed import Column, Observed
 from gnncheck.binding.matrices import (
     Adjacency,
     Channel,
@@ -15,7 +16,6 @@ from gnncheck.binding.matrices import (
     Weighted,
     known_adjacencies,
 )
-from gnncheck.binding.observed import Column, Observed
 from gnncheck.reference.convert import to_array
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graph import Array

@@ -1,7 +1,7 @@
 """Takes the arguments of an example apart, down to tensors and numbers whose role is still open."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, is_dataclass
 from enum import Enum
 from functools import cached_property
@@ -16,7 +16,9 @@ from torch_geometric.data.data import BaseData
 from gnncheck.binding.containers import require_shallow
 from gnncheck.binding.data_slots import DataSlot, Key
 from gnncheck.binding.pack import Pack
+from gnncheck.binding.roles import role_of
 from gnncheck.binding.slots import Constant, Container, Slot
+from gnncheck.options import Options
 from gnncheck.reference.convert import to_array
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graph import Array
@@ -34,6 +36,7 @@ class Leaf(Slot):
         name: the nearest name above it, as a hint.
         kind: the node type or relation that it is filed under, if any.
         in_data: whether it is an attribute of a ``Data``, and so may be left out.
+        declared: the role that the user gave it, if any.
     """
 
     path: str
@@ -42,6 +45,7 @@ class Leaf(Slot):
     kind: Any = None
     in_data: bool = False
     from_numpy: bool = False
+    declared: str = ""
     slot: Slot | None = None
 
     @property
@@ -56,9 +60,23 @@ class Leaf(Slot):
     def is_index(self) -> bool:
         return self.is_dense and self.value.dtype in (torch.int64, torch.int32)
 
+    @property
+    def hint(self) -> str | None:
+        return self.declared or role_of(self.name)
+
+    @property
+    def hints_at_edges(self) -> bool:
+        if self.hint is None:
+            return "edge" in self.name or "bond" in self.name
+        return self.hint.startswith("edge") or self.hint == "queries"
+
     @cached_property
     def array(self) -> Array:
-        return to_array(self.value)
+        return to_array(self.value.to_dense())
+
+    def comes_with(self, second: "Leaf") -> bool:
+        """Whether the two are the first and second items of one list."""
+        return self.path.endswith("[0]") and second.path == self.path[:-3] + "[1]"
 
     def build(self, pack: Pack) -> Any:
         assert self.slot is not None
@@ -75,11 +93,11 @@ class Leaf(Slot):
 class Mirror:
     """Copies the nesting of an example in slots, and lists its leaves."""
 
-    def __init__(self, transform: Callable[[Any], Any] | None) -> None:
+    def __init__(self, options: Options) -> None:
         self.leaves: list[Leaf] = []
         self.dicts: list[Container] = []
         self.datas: list[DataSlot] = []
-        self._transform = transform
+        self._transform, self._declared = options.transform, options.inputs
 
     def of(self, value: Any, path: str, name: str, kind: Any = None, depth: int = 0) -> Slot:
         require_shallow(path, depth)
@@ -104,16 +122,11 @@ class Mirror:
             make = getattr(type(value), "_make", type(value))
             return Container(lambda built: make(built.values()), items)
         if isinstance(value, Mapping):
-            slots = {
-                key: self.of(
-                    item,
-                    f"{path}[{key!r}]",
-                    key if isinstance(key, str) else name,
-                    key if kind is None else (kind if isinstance(kind, tuple) else key),
-                    depth + 1,
-                )
-                for key, item in value.items()
-            }
+            slots = {}
+            for key, item in value.items():
+                label = key if isinstance(key, str) else name
+                filed = kind if isinstance(kind, tuple) else key
+                slots[key] = self.of(item, f"{path}[{key!r}]", label, filed, depth + 1)
             self.dicts.append(Container(dict, slots))
             return self.dicts[-1]
         if isinstance(value, SimpleNamespace) or (
@@ -138,7 +151,9 @@ class Mirror:
         if len(self.leaves) == _MAX_LEAVES:
             raise InputError(f"the example has over {_MAX_LEAVES} parts, at {path}. {WAY_OUT}")
         value = torch.tensor(value.copy()) if from_numpy else value
-        self.leaves.append(Leaf(path, name, value, kind, in_data, from_numpy))
+        role = (self._declared.get(path) or self._declared.get(name) or "").partition(":")[0]
+        slot = Constant(value) if role == "constant" else None
+        self.leaves.append(Leaf(path, name, value, kind, in_data, from_numpy, role, slot))
         return self.leaves[-1]
 
     def of_data(self, data: Any, path: str) -> DataSlot:
