@@ -14,6 +14,7 @@ from gnncheck.reference.ties import EXACT_TESTS, exact_test, require_fit, tie_cl
 from gnncheck.runner import TORCH, Runner
 
 DRAWS = 4
+_FOR_MODELS = (*TORCH, __name__, "gnncheck.power.observer")
 
 
 def expressivity(
@@ -53,7 +54,7 @@ def expressivity(
         binding: how to call the model, as in ``check``: ``example``, ``call``, ``transform``, ...
     """
     is_test = isinstance(target, str) and ":" not in target
-    runner = Runner(workers, scheduler, preload=["gnncheck.reference.ties"] if is_test else TORCH)
+    runner = Runner(workers, scheduler, preload=[__name__] if is_test else _FOR_MODELS)
     if is_test:
         target = target.lower().replace("_", "-")
         if target not in EXACT_TESTS:
@@ -86,9 +87,7 @@ def expressivity(
 
     options = {"features": features, "device": device, **binding}
     run = ModelRun(target, options, seed, labels, sets)
-    results = [
-        SetResult(one, run.partition(one, draws, Spreader(runner, one.name))) for one in sets
-    ]
+    results = run.measure(draws, Spreader(runner, run.name))
     settings = {"draws": draws, "seed": seed}
     return ExpressivityReport(run.name, True, results, settings, run.notes(results), on_ladder)
 

@@ -15,7 +15,6 @@ from gnncheck.power.observer import Observer, Piece
 from gnncheck.power.report import SetResult
 from gnncheck.power.spreading import Spreader
 from gnncheck.properties.power.copies import COMPARABLE
-from gnncheck.properties.power.partition import Partition
 from gnncheck.properties.power.separation import separate
 from gnncheck.properties.subject import Setup
 from gnncheck.reference.errors import InputError
@@ -36,7 +35,7 @@ class ModelRun:
         sets: Sequence[GraphSet],
     ) -> None:
         self._observer = _observer(target, options, seed, labels, sets[0].graph(0))
-        self._subject, self._seed = self._observer.subject, seed
+        self._subject, self._seed, self._sets = self._observer.subject, seed, sets
         self.name = self._subject.name
         if self._subject.schema.node_types:
             raise InputError(f"{self.name} takes typed graphs, which expressivity does not compare")
@@ -49,12 +48,22 @@ class ModelRun:
         self._problems: Counter[str] = Counter()
         self._has_run = False
 
-    def partition(self, source: GraphSet, draws: int, spread: Spreader) -> Partition:
+    def measure(self, draws: int, spread: Spreader) -> list[SetResult]:
+        """All sets in one pass, which gives the workers larger shares."""
         if spread.leaves_process:
             _require_portable(self._observer)
-        graphs = [self._wardrobe.dress(source.graph(index)) for index in range(len(source.packed))]
-        epsilon = self._subject.instance(Setup()).epsilon
-        return separate(partial(self._observe, graphs, spread), source.within(), draws, epsilon)
+        graphs: list[Graph] = []
+        within, places = [], []
+        for source in self._sets:
+            within.append(len(graphs) + source.within())
+            places.append(len(graphs) + np.arange(len(source.packed)))
+            graphs += map(self._wardrobe.dress, map(source.graph, range(len(source.packed))))
+        observe, epsilon = (
+            partial(self._observe, graphs, spread),
+            self._subject.instance(Setup()).epsilon,
+        )
+        found = separate(observe, np.concatenate(within), draws, epsilon)
+        return list(map(SetResult, self._sets, map(found.of, places)))
 
     def notes(self, results: Sequence[SetResult]) -> list[str]:
         """What explains the inconclusive pairs. It is an error if the model ran on no graph."""
@@ -86,7 +95,7 @@ class ModelRun:
             for number, part in enumerate(_dealt(sizes, rng)):
                 pieces.append(Piece(draw, copy, number, [graphs[g] for g in admitted[part]]))
                 places += admitted[part].tolist()
-        spread = replace(spread, description=f"{spread.description}, draw {draw + 1}")
+        spread = replace(spread, description=f"draw {draw + 1}, {copies.stop} copies")
         results = [one for many in spread(self._observer, pieces, len(places)) for one in many]
         found = defaultdict(list)
         for place, result in zip(places, results, strict=True):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gnncheck.reference.graph import Array
+from gnncheck.reference.palette import number_rows
 
 
 @dataclass(frozen=True)
@@ -24,3 +25,7 @@ class Partition:
     @classmethod
     def exact(cls, classes: Array) -> "Partition":
         return cls(classes, np.zeros(len(classes), bool), np.zeros(len(classes), bool))
+
+    def of(self, which: Array) -> "Partition":
+        """The part for some of the graphs."""
+        return Partition(number_rows(self.classes[which]), self.unsure[which], self.unusable[which])

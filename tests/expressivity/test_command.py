@@ -8,7 +8,6 @@ import pytest
 from gnncheck import InputError, expressivity
 from gnncheck.generators.families import atlas
 from gnncheck.generators.ladder import RUNGS
-from gnncheck.reference import ties
 
 MODELS = Path(__file__).parents[1] / "support" / "power_models.py"
 
@@ -88,11 +87,20 @@ def test_a_model_and_its_exit_status(stored):
     assert noisy["sets"][0]["inconclusive"] == 2
 
 
-@pytest.mark.parametrize("target", ["fwl2", f"{MODELS}:Float32GIN(2)"])
-def test_workers_give_the_same_json(stored, target, monkeypatch):
-    monkeypatch.setattr(ties, "_BATCH_BYTES", 20_000)
-    arguments = target, "--graphs", "six.g6", "--draws", 2
-    assert stored(*arguments, "--workers", 2) == stored(*arguments)
+def test_workers_give_the_same_json(python, files):
+    # In a process of its own, whose first run decides what the workers preload.
+    script = f"""
+from gnncheck import expressivity
+from gnncheck.power import spreading
+from gnncheck.reference import ties
+
+spreading._SECONDS_BEFORE_WORKERS, ties._BATCH_BYTES = 0, 20_000
+for target in {[f"{MODELS}:Float32GIN(2)", "fwl2"]}:
+    one, two = (expressivity(target, graphs="six.g6", draws=1, workers=k) for k in (1, 2))
+    assert one.to_dict() == two.to_dict() and one.total("separated") > 12000
+"""
+    result = python("-c", script)
+    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.parametrize(
