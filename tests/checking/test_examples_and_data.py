@@ -1,0 +1,200 @@
+"""example=, data=, call= and transform=."""
+
+import pytest
+import torch
+from torch import nn
+from torch_geometric import nn as gnn
+from torch_geometric.data import Batch, Data, HeteroData
+from torch_geometric.transforms import AddLaplacianEigenvectorPE, AddRandomWalkPE
+from torch_geometric.utils import to_dense_adj, to_dense_batch
+
+import gnncheck
+from checks import Plain, assert_script_fails, built, failures, neighbour_sum, ring, statuses
+
+QUICK = ["permutation", "batching", "any_graph"]
+
+
+def rings(count=6):
+    torch.manual_seed(0)
+    return [
+        Data(x=torch.randn(n, 4), edge_index=ring(n), y=torch.ones(1)) for n in range(5, 5 + count)
+    ]
+
+
+def adjacency():
+    return to_dense_adj(torch.cat([ring(), torch.tensor([[0, 3], [3, 0]])], dim=1))[0]
+
+
+def symmetric(a):
+    return a / (a.sum(0) * a.sum(1, keepdim=True)).sqrt()
+
+
+@pytest.mark.parametrize(
+    ("form", "seen"),
+    [
+        (
+            lambda a: symmetric(a + torch.eye(7)).to_sparse_csr(),
+            "sparse symmetric-normalised adjacency with loops",
+        ),
+        (lambda a: a.sum(0).diag() - a, "Laplacian"),
+        (lambda a: a * (torch.arange(7.0) + torch.arange(7.0)[:, None]), "values on edges"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_the_form_of_a_matrix_is_kept(form, seen):
+    example = torch.randn(7, 4), form(adjacency())
+    report = gnncheck.check(lambda p, q: q @ p, example=example, laws=QUICK)
+    assert seen in report.binding
+    assert statuses(report, "passed") == set(QUICK)
+
+
+def test_an_attention_mask_stays_a_mask():
+    bias = torch.where(adjacency() + torch.eye(7) > 0, 0, -torch.inf)
+    assert gnncheck.check(
+        lambda p, q: (p @ p.T + q).softmax(1) @ p, example=(torch.randn(7, 4), bias)
+    ).ok
+
+
+def test_nested_containers_counts_and_keywords():
+    def model(*, graph, n, heads):
+        source, target = graph["ends"]
+        total = torch.zeros(n, 4, dtype=graph["h"].dtype).index_add(0, target, graph["h"][source])
+        return {"deep": [(total * heads, graph["h"][source])]}
+
+    example = {"graph": {"h": torch.randn(7, 4), "ends": tuple(ring())}, "n": 7, "heads": 7}
+    report = gnncheck.check(model, example=example)
+    assert report.ok
+    assert "n = number of nodes; heads = as given" in report.binding
+    assert "[0][0] is per node" in report.binding
+    assert "[0][1] is per edge" in report.binding
+
+
+def test_reverse_edge_indices_are_made_again():
+    def model(x, edge_index, back):
+        assert torch.equal(edge_index[:, back], edge_index.flip(0))
+        return neighbour_sum(x, edge_index)
+
+    assert gnncheck.check(model, example=(torch.randn(7, 4), ring(), torch.arange(14).roll(7))).ok
+
+
+def test_a_model_built_for_one_size_gets_that_size():
+    weights = torch.randn(7, 7)
+    report = gnncheck.check(
+        lambda x, adj: (weights * adj) @ x, example=(torch.randn(7, 4), adjacency())
+    )
+    assert statuses(report, "failed", "inconclusive") == {"permutation"}
+
+
+def test_a_refusal_beyond_the_data_is_a_note_but_a_wrong_answer_is_a_failure():
+    def by_degree(h, edge_index):
+        return h * torch.arange(1, 4)[torch.bincount(edge_index[1], minlength=len(h))][:, None]
+
+    report = gnncheck.check(built(lambda: Plain(by_degree)), data=rings())
+    assert report.ok
+    assert "unlike yours" in report.notes[0]
+    truncates = built(lambda: Plain(lambda h, _: h * (torch.arange(len(h)) < 24)[:, None]))
+    assert "permutation" in failures(truncates, data=rings(), laws=["permutation"])
+
+
+def shop():
+    data = HeteroData()
+    data["user"].x, data["item"].x = torch.randn(5, 4), torch.randn(3, 6)
+    data["user", "buys", "item"].edge_index = torch.tensor([[0, 1, 2, 4], [0, 0, 1, 2]])
+    data["item", "sold", "user"].edge_index = data["user", "buys", "item"].edge_index.flip(0)
+    return data
+
+
+def test_typed_graphs_from_dictionaries_and_from_data(device):
+    model = built(lambda: gnn.HGTConv({"user": 4, "item": 6}, 8, shop().metadata()))
+    for options in ({"example": (shop().x_dict, shop().edge_index_dict)}, {"data": [shop()] * 3}):
+        report = gnncheck.check(model, device=device, laws=["key_order", "batching"], **options)
+        assert statuses(report, "passed") == {"key_order", "batching"}
+
+
+def test_key_order_reaches_inside_a_hetero_data():
+    def model(data):
+        return next(iter(data.x_dict.values()))[:, :4].sum(0)
+
+    assert "key_order" in failures(model, example=shop())
+
+
+class Encoded(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = Plain(width=6)
+
+    def forward(self, x, edge_index, pe):
+        return self.layer(torch.cat([x, pe], dim=1), edge_index)
+
+
+def test_derived_inputs_are_made_again_by_the_transform():
+    walks, vectors = AddRandomWalkPE(2, "pe"), AddLaplacianEigenvectorPE(2, "pe", True)
+    assert not failures(built(Encoded), data=rings(), transform=walks, laws=QUICK)
+    assert gnncheck.check(built(Encoded), transform=walks, features=4, laws=["permutation"]).ok
+    report = gnncheck.check(built(Encoded), data=rings(), transform=vectors, laws=QUICK)
+    assert statuses(report, "failed") == {"permutation"}
+    assert_script_fails(report["permutation"].counterexample, model=built(Encoded))
+
+
+@pytest.mark.parametrize(("pool", "broken"), [(torch.sum, set()), (torch.mean, {"batching"})])
+def test_call_builds_the_arguments(pool, broken):
+    def call(model, graphs):
+        batch = Batch.from_data_list(graphs)
+        return model(to_dense_batch(batch.x, batch.batch)[0])
+
+    assert failures(lambda padded: pool(padded, 1), data=rings(), call=call, laws=QUICK) == broken
+
+
+def test_only_a_sample_of_a_huge_data_set_is_read():
+    class Million:
+        read = 0
+
+        def __len__(self):
+            return 1_000_000
+
+        def __getitem__(self, place):
+            self.read += 1
+            return Data(x=torch.randn(5, 4), edge_index=ring(5))
+
+    data = Million()
+    assert gnncheck.check(built(Plain), data=data, laws=["permutation"]).ok
+    assert data.read <= 256
+
+
+def test_a_huge_graph_is_met_in_pieces():
+    def small_only(h, _):
+        assert len(h) < 1000
+        return h
+
+    example = torch.randn(100_000, 4), ring(100_000)
+    assert gnncheck.check(built(lambda: Plain(small_only)), example=example).ok
+
+
+def deep():
+    nested = torch.ones(3, 4)
+    for _ in range(100):
+        nested = [nested]
+    return nested, ring()
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"example": (object(), ring())}, r"cannot understand x .*call="),
+        ({"example": (torch.randn(3, 4), ring())}, "edge_index names node 6"),
+        ({"example": (torch.randn(7, 5), ring())}, "cannot call Plain"),
+        ({"example": (1, 2)}, "no tensor"),
+        ({"example": deep()}, "nested more than"),
+        (
+            {"example": (torch.randn(7, 4), torch.arange(21).reshape(7, 3) % 7)},
+            "table of neighbours",
+        ),
+        ({"data": []}, "no graph"),
+        ({"data": [1, 2]}, "sequence of PyG Data"),
+        ({"data": rings(), "transform": lambda data: 1 / 0}, "the transform raised"),
+        ({"data": rings(), "example": (1,)}, "stands alone"),
+    ],
+)
+def test_what_cannot_be_understood_is_named(options, complaint):
+    with pytest.raises(gnncheck.InputError, match=complaint):
+        gnncheck.check(Plain(), **options)

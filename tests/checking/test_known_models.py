@@ -1,0 +1,73 @@
+"""Models with known verdicts: each fault is caught, and each correct model is left in peace."""
+
+import pytest
+
+import gnncheck
+from checks import assert_script_fails, built, statuses
+from gnncheck.properties.laws import LAWS
+from models import faults, pyg, reported, styles
+
+CULPRITS = {
+    "RecurrentReadout": "cell",
+    "InstanceNormWithoutBatch": "norm",
+    "CachedNormalisation": "first",
+}
+KEPT_FROM_SPILLING = ("deterministic", "stateless", "inputs_unchanged")
+
+
+@pytest.mark.parametrize("case", faults.CASES, ids=lambda case: case.faulty.__name__)
+def test_fault_is_caught_under_its_law(case, device):
+    report = gnncheck.check(built(case.faulty), device=device)
+    found = report[case.law].counterexample
+    assert report[case.law].status == "failed"
+    assert not report.ok
+    assert found.culprit == CULPRITS.get(case.faulty.__name__)
+    assert len(str(report[case.law]).splitlines()) <= 10
+    smallest = {"NeighbourCap32": 34, "NodesPast24Dropped": 25}.get(case.faulty.__name__, 4)
+    assert sum(graph.num_nodes for graph in found.graphs) <= smallest
+    if case.law in KEPT_FROM_SPILLING:
+        assert statuses(report, "failed") == {case.law}
+    if device == "cpu":
+        assert_script_fails(found, model=built(case.faulty))
+
+
+@pytest.mark.parametrize("case", faults.CASES, ids=lambda case: case.repaired.__name__)
+def test_twin_passes_on_enough_cases(case, device):
+    report = gnncheck.check(built(case.repaired), device=device)
+    assert report.ok, report
+    for result in report.having("passed"):
+        assert result.decisive >= LAWS[result.law].cases
+    assert len(report.having("passed")) >= 9
+
+
+@pytest.mark.parametrize("case", styles.CASES + reported.CASES, ids=lambda case: case.name)
+def test_verdict_from_an_example_alone(case, device):
+    example = built(case.example)
+    report = gnncheck.check(
+        built(case.build), example=example, laws=case.laws or None, device=device
+    )
+    if not case.breaks:
+        assert report.ok, report
+        return
+    assert statuses(report, "failed") == {case.breaks}
+    if device == "cpu":
+        model = built(case.build)
+        assert_script_fails(report[case.breaks].counterexample, model=model, new_model=type(model))
+
+
+# The survey in benchmarks/ checks them all. These differ in how they must be called.
+SOME_OF_PYG = {
+    "GCN2Conv", "HEATConv", "NNConv", "RGATConv", "PointNetConv", "SortAggregation", "TopKPooling",
+    "ClusterPooling", "DenseGATConv", "SignedGCN", "DeepGCNLayer", "LabelPropagation",
+    "ARLinkPredictor", "global_max_pool", "HeteroLinear", "MulAggregation", "ChebConv[norm=None]",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    "case", [c for c in pyg.CASES if c.name in SOME_OF_PYG], ids=lambda c: c.name
+)
+def test_pyg_module_needs_no_adapter(case):
+    report = gnncheck.check(built(case.build))
+    assert statuses(report, "failed") == set(case.breaks.split())
+    assert set(case.keeps.split()) <= statuses(report, "passed")
+    assert case.level in report.binding.partition("output")[2]

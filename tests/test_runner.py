@@ -1,0 +1,148 @@
+"""Jobs in processes: here, on a Dask cluster, and under Ctrl-C."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+import jobs
+from gnncheck import InputError
+from gnncheck.runner import TORCH, Lost, Runner
+
+# Says where it runs, then waits until the test lets it go on.
+WAITS = """
+import os, pathlib, time
+pathlib.Path(f"{os.getpid()}.pid").touch()
+while not pathlib.Path("go").exists():
+    time.sleep(0.05)
+
+def leaky(x):
+    return x + x.mean(0)
+"""
+
+
+def eventually(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return value
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_a_job_that_hangs_or_dies_costs_only_itself(tmp_path):
+    orders = [("hang", tmp_path / "pid"), ("exit", 3), ("plod", 40), ("echo", "fine")]
+    messages = []
+    runner = Runner(workers=2, timeout=3, preload=TORCH)
+    results = dict(runner.map(jobs.act, orders, lambda *said: messages.append(said)))
+    assert results == {
+        0: Lost("it hung for 3 s and was stopped"),
+        1: Lost("its process exited with status 3"),
+        2: 40,
+        3: "fine",
+    }
+    assert messages == [(2, "plodding")] * 40
+    eventually(lambda: is_gone(int((tmp_path / "pid").read_text())))
+
+
+def test_an_error_in_a_job_is_raised_in_the_parent():
+    with pytest.raises(KeyError, match="boom"):
+        list(Runner(preload=TORCH).map(jobs.act, [("raise", "boom")]))
+
+
+def start_check(tmp_path, *options):
+    (tmp_path / "waits.py").write_text(WAITS)
+    targets = [
+        "waits.py:leaky",
+        "torch_geometric.nn:GCNConv(4, 3)",
+        "--no-store",
+        "--json",
+        "out.json",
+    ]
+    command = [sys.executable, "-m", "gnncheck", "check", *targets, *options]
+    process = subprocess.Popen(
+        command,
+        cwd=tmp_path,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    return process, int(eventually(lambda: next(tmp_path.glob("*.pid"), None)).stem)
+
+
+def test_ctrl_c_leaves_no_process_and_no_file(tmp_path):
+    process, _ = start_check(tmp_path)
+    family = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(signal.SIGINT)
+    assert process.communicate(timeout=60)[1] == "interrupted\n"
+    assert process.returncode == 130
+    eventually(lambda: all(is_gone(child.pid) for child in family))
+    assert not [path for path in tmp_path.iterdir() if path.suffix in (".json", ".part")]
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """A scheduler and two workers on the loopback address, started by Dask's own commands."""
+    dask = [sys.executable, "-m", "dask"]
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    found = ["--scheduler-file", str(tmp_path / "scheduler")]
+    commands = [
+        [*dask, "scheduler", "--port", "0"],
+        [*dask, "worker", "--nworkers", "2", "--nthreads", "1"],
+    ]
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "start_new_session": True}
+    processes = [subprocess.Popen([*command, *local, *found], **quiet) for command in commands]
+    eventually(
+        lambda: (
+            (tmp_path / "scheduler").exists()
+            and (tmp_path / "scheduler").read_text().rstrip().endswith("}")
+        )
+    )
+    yield json.loads((tmp_path / "scheduler").read_text())["address"], processes[1].pid
+    for process in processes:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def test_a_cluster_gives_the_same_json_even_when_a_worker_is_killed(cluster, cli, tmp_path):
+    address, workers = cluster
+    process, job = start_check(tmp_path, "--scheduler", address)
+    worker = psutil.Process(job).parent().parent()  # The fork server stands between them.
+    assert worker in psutil.Process(workers).children()
+    worker.kill()
+    eventually(lambda: is_gone(job))
+    (tmp_path / "go").touch()
+    process.communicate(timeout=200)
+    assert process.returncode == 1
+    assert len(list(tmp_path.glob("*.pid"))) == 2
+    cli(
+        "check",
+        "waits.py:leaky",
+        "torch_geometric.nn:GCNConv(4, 3)",
+        "--no-store",
+        "--json",
+        "here.json",
+    )
+    assert Path("out.json").read_text() == Path("here.json").read_text()
+
+
+def test_an_unreachable_scheduler_is_a_clear_error():
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{unanswered.getsockname()[1]}"
+        with pytest.raises(InputError, match="cannot reach the Dask scheduler"):
+            list(Runner(scheduler=address).map(abs, [1]))
