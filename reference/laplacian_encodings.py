@@ -1,0 +1,130 @@
+"""Laplacian positional encodings (Dwivedi et al. 2020), their signs, and eigenspace projectors.
+
+All come from eigenvectors 2 to k + 1 of I - Â, by rising eigenvalue, and are zero where a graph
+has too few nodes. They are worked out in float64. A directed graph's matrix is made symmetric.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from gnncheck.reference.encoded_gin import EncodedGIN
+from gnncheck.reference.inputs import check_features, check_positive, check_shape, checked_batch
+from gnncheck.reference.limits import MAX_MEMORY
+from gnncheck.reference.network import Activation
+from gnncheck.reference.shift import shift_entries
+from gnncheck.reference.stacks import Stack, by_node, count_pairs, require_room, split_by_size
+
+#: Eigenvalues closer than this count as one. They lie in [0, 2].
+SAME_EIGENVALUE = 1e-6
+
+
+def laplacian_encoding(
+    edge_index: Tensor,
+    num_nodes: int,
+    k: int,
+    batch: Tensor | None = None,
+    *,
+    invariant: bool = False,
+    dtype: torch.dtype | None = None,
+    max_memory: float = MAX_MEMORY,
+) -> Tensor:
+    """``[n, k]``: each graph's eigenvectors. Their signs and bases depend on the numbering.
+
+    With ``invariant``, column j is instead the diagonal of the projector on eigenvector j's whole
+    eigenspace, scaled to a mean of 1. That depends on no choice.
+    """
+    stacks = _stacks(edge_index, num_nodes, k, batch, 0, max_memory)
+    parts = []
+    for stack in stacks:
+        vectors, spaces = _eigenspaces(stack, k)
+        if invariant:
+            shares = spaces / spaces.sum(1, keepdim=True)
+            columns = vectors.square() @ shares * stack.nodes.shape[1]
+        else:
+            columns = vectors[..., 1 : k + 1]
+        parts.append(nn.functional.pad(columns, (0, k - columns.shape[-1])))
+    return by_node(stacks, parts, torch.zeros(num_nodes, k, dtype=dtype, device=edge_index.device))
+
+
+def eigenspace_projectors(
+    edge_index: Tensor,
+    num_nodes: int,
+    k: int,
+    *,
+    dtype: torch.dtype | None = None,
+    max_memory: float = MAX_MEMORY,
+) -> Tensor:
+    """``[k, n, n]`` for one graph: the projector on the whole eigenspace of each eigenvector."""
+    stacks = _stacks(edge_index, num_nodes, k, None, 3 * k, max_memory)
+    projectors = torch.zeros(k, num_nodes, num_nodes, dtype=dtype, device=edge_index.device)
+    for stack in stacks:
+        (vectors,), (spaces,) = _eigenspaces(stack, k)
+        projectors[: spaces.shape[1]] = (vectors * spaces.T.unsqueeze(1)) @ vectors.T
+    return projectors
+
+
+def flip_signs(encoding: Tensor, batch: Tensor | None = None) -> Tensor:
+    """Give each column of each graph a random sign, so that training learns to ignore it."""
+    check_features(encoding)
+    owner, count = checked_batch(batch, encoding, None)
+    signs = 2 * torch.randint(2, (count, encoding.shape[1]), device=encoding.device) - 1
+    return encoding * signs[owner]
+
+
+def _stacks(
+    edge_index: Tensor, n: int, k: int, batch: Tensor | None, matrices: int, max_memory: float
+) -> list[Stack]:
+    """The batch by size, if there is room for the solver's matrices and so many more."""
+    check_positive(k=k)
+    check_shape("edge_index", edge_index, 2, "edges")
+    stacks, _ = split_by_size(edge_index.new_empty(n, 0), edge_index, batch)
+    needed = 8 * (6 + matrices) * count_pairs(stacks)
+    require_room("Laplacian eigenvectors", stacks, needed, max_memory)
+    return stacks
+
+
+def _eigenspaces(stack: Stack, k: int) -> tuple[Tensor, Tensor]:
+    """All eigenvectors as columns, and at ``[b, i, j]`` whether i shares the space of j + 1."""
+    entries = shift_entries(
+        stack.edge_index, stack.nodes.numel(), "normalized_laplacian", None, torch.float64
+    )
+    laplacian = stack.matrices(*entries)
+    values, vectors = torch.linalg.eigh((laplacian + laplacian.mT) / 2)
+    space = (values.diff(prepend=values[:, :1]) > SAME_EIGENVALUE).cumsum(1)
+    return vectors, (space[:, :, None] == space[:, None, 1 : k + 1]).double()
+
+
+class LaplacianGNN(EncodedGIN):
+    """GIN, with :func:`laplacian_encoding` appended to the features.
+
+    Raw eigenvectors get random signs in training mode, and make the output depend on the
+    numbering. With ``invariant`` it does not.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        num_layers: int,
+        out_channels: int | None = None,
+        *,
+        k: int = 4,
+        invariant: bool = False,
+        activation: Activation = "silu",
+        max_memory: float = MAX_MEMORY,
+    ) -> None:
+        check_positive(k=k)
+        super().__init__(in_channels, hidden_channels, num_layers, out_channels, k, activation)
+        self.k, self.invariant, self.max_memory = k, invariant, max_memory
+
+    def encode(self, x: Tensor, edge_index: Tensor, batch: Tensor | None) -> Tensor:
+        encoding = laplacian_encoding(
+            edge_index,
+            len(x),
+            self.k,
+            batch,
+            invariant=self.invariant,
+            dtype=x.dtype,
+            max_memory=self.max_memory,
+        )
+        return flip_signs(encoding, batch) if self.training and not self.invariant else encoding
