@@ -100,6 +100,8 @@ class Domain:
 
 
 def _is_connected(graph: Graph) -> bool:
+    from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    return bool(connected_components(graph.adjacency(), directed=False)[0] == 1)
+    links = coo_array((np.ones(graph.num_edges), tuple(graph.edge_index)), (graph.num_nodes,) * 2)
+    return bool(connected_components(links, directed=False)[0] == 1)

@@ -6,6 +6,7 @@ from itertools import chain, cycle
 
 import numpy as np
 
+from gnncheck.generators.domain import Domain
 from gnncheck.generators.families import atlas, labelled_graphs, random_graph
 from gnncheck.generators.features import Style
 from gnncheck.properties.law import with_choices
@@ -100,14 +101,16 @@ class Corpus:
         """More random graphs, for a law that has not yet had enough decisive cases."""
         if round_ not in self._extra:
             rng = self.rng(4, round_)
-            self._extra[round_] = self._furnish(self._random(20, rng), rng)
+            # The shortfall may come from a model that refuses graphs unlike the user's.
+            limits = self._subject.extent if round_ % 3 else None
+            self._extra[round_] = self._furnish(self._random(20, rng, limits), rng)
         return self._extra[round_]
 
     def admits(self, graph: Graph) -> bool:
         return self._subject.domain.admits(graph) and self._subject.schema.admits(graph)
 
-    def _sized(self, n: int, rng: np.random.Generator) -> Graph:
-        domain = self._subject.domain
+    def _sized(self, n: int, rng: np.random.Generator, limits: Domain | None = None) -> Graph:
+        domain = limits or self._subject.domain
         low = max(domain.min_nodes, domain.min_degree + 1)
         high = max(domain.max_nodes or max(n, low + 30), low)
         n = n if low <= n <= high else low + n % (high - low + 1)
@@ -127,11 +130,13 @@ class Corpus:
         structures += [self._sized(min(self._subject.domain.max_nodes or 36, 140), rng)]
         yield from ((graph, ORDINARY) for graph in structures)
 
-    def _random(self, count: int, rng: np.random.Generator) -> Iterator[tuple[Graph, Style]]:
+    def _random(
+        self, count: int, rng: np.random.Generator, limits: Domain | None = None
+    ) -> Iterator[tuple[Graph, Style]]:
         for _ in range(count):
             odd = rng.random() < 0.2
             style = _CORNER_STYLES[rng.integers(len(_CORNER_STYLES))] if odd else ORDINARY
-            graph = self._sized(int(5 + 26 * rng.random() ** 2), rng)
+            graph = self._sized(int(5 + 26 * rng.random() ** 2), rng, limits)
             yield graph.reorder_edges(rng.permutation(graph.num_edges)), style
 
     def _furnish(

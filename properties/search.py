@@ -11,7 +11,7 @@ import numpy as np
 from gnncheck.properties.cases import Graphs, deal, first_cases, fits_one_call
 from gnncheck.properties.corpus import Corpus
 from gnncheck.properties.judge import CONFIRMING_RERUNS, Case, Judge, Ruling, tolerance
-from gnncheck.properties.law import VACUOUS, Comparison, Draws, Law, Verdict, attempt
+from gnncheck.properties.law import VACUOUS, Comparison, Draws, Law, Observation, Verdict, attempt
 from gnncheck.properties.laws.purity import DETERMINISTIC, STATELESS
 from gnncheck.properties.laws.robustness import ANY_GRAPH
 from gnncheck.properties.laws.symmetry import BATCHING
@@ -217,7 +217,7 @@ class Search:
 
     def _try(self, law: Law, case: Case, tally: _Tally) -> Case | None:
         rulings = self.judge.screen(law, case)
-        suspect = any(ruling.verdict is Verdict.BROKEN for ruling in rulings)
+        suspects = [ruling for ruling in rulings if ruling.verdict is Verdict.BROKEN]
         if law.draws in (Draws.POOL, Draws.ANY_POOL) and len(case.graphs) > 1:
             # One graph can spoil the call for all, so any graph left open gets a call of its own.
             for graph, ruling in zip(case.graphs, rulings, strict=True):
@@ -226,9 +226,8 @@ class Search:
                 elif broken := self._try(law, Case((graph,), case.setup), tally):
                     return broken
             # Padding can spoil gradients that are fine alone.
-            observed = suspect and not isinstance(rulings[0].finding, Comparison)
-            return case if observed else None
-        if suspect:
+            return case if any(isinstance(r.finding, Observation) for r in suspects) else None
+        if suspects:
             rulings = self.judge.rule(law, case, CONFIRMING_RERUNS)
         for ruling in rulings:
             tally.add(ruling)

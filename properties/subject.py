@@ -99,6 +99,8 @@ class Subject(Protocol):
     batching: Batching
     #: Graphs that the user showed.
     samples: Sequence[Graph]
+    #: The sizes and degrees that they span, if a refusal beyond those is no fault.
+    extent: Domain | None
     #: An ordinary graph that the model is known to run on.
     probe: Graph
     #: The largest output on that graph.

@@ -88,8 +88,8 @@ def _by_name(
             slot for key, slot in available.items() if roles[name] and role_of(key) == roles[name]
         ]
         slots = [available[name]] if name in available else alike[:1]
-        if name.endswith("_dict") and (name[:-5] in available or name == "batch_dict"):
-            slots = [Attribute(data, name)]
+        if schema.node_types and name.removesuffix("_dict") in (*available, "batch"):
+            slots = [available.get(name.removesuffix("_dict"), Attribute(data, "batch_dict"))]
         if roles[name] == "data" or (len(required) == 1 and name in required):
             slots.insert(0 if roles[name] in ("data", None) else len(slots), data)
         structural = [
@@ -126,17 +126,20 @@ def _attributes(data: DataSlot, schema: Schema, evidence: Evidence) -> dict[str,
     """What can be passed by name. Without a transform there is no need to go through ``Data``."""
     if data.transform is None:
         return {
-            name: (slot.parts() or [slot])[0] if store is None else Attribute(data, name)
+            name: (slot.parts() or [slot])[0] if store is None else Attribute(data, f"{name}_dict")
             for (store, name), slot in data.attributes.items()
         }
     rng = np.random.default_rng(0)
     graph = evidence.samples[0] if evidence.samples else schema.furnish(random_graph(24, rng), rng)
     try:
-        keys = data.build(
-            Pack([graph], torch.get_default_dtype(), False, torch.device("cpu"))
-        ).keys()
+        built = data.build(Pack([graph], torch.get_default_dtype(), False, torch.device("cpu")))
+        keys = [(getattr(store, "_key", None), name) for store in built.stores for name in store]
     except OutsideDomain as error:
         if evidence.samples:
             raise InputError(f"on the given data, {error}") from error
-        keys = [name for _, name in data.attributes]
-    return {name: Attribute(data, name) for name in sorted(keys) if name != "ptr"}
+        keys = list(data.attributes)
+    return {
+        name: Attribute(data, name if store is None else f"{name}_dict")
+        for store, name in sorted(keys, key=lambda key: key[1])
+        if name != "ptr"
+    }

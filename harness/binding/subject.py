@@ -58,6 +58,11 @@ class BoundModel:
     def __post_init__(self) -> None:
         self.schema, self.samples = self.caller.plan.schema, self.caller.plan.evidence.samples
         self.probe = self.probes[0][0]
+        self.extent = self.caller.plan.evidence.extent
+        domain = self.domain
+        no_room = domain.connected or 2 * domain.min_nodes > (domain.max_nodes or np.inf)
+        if self.batching is Batching.JOINED and no_room:
+            self.batching = Batching.NONE
         self.hops = self.options.hops
         self.rounds_at_random = self.caller.device.type != "cpu"
         self.geometry = self._find_geometry()

@@ -13,8 +13,6 @@ from gnncheck.properties.law import (
     Draws,
     Finding,
     Law,
-    Observation,
-    Verdict,
     attempt,
     shuffled,
 )
@@ -66,14 +64,22 @@ def _edge_order(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 def _batching(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     if len(graphs) < 2:
         return [VACUOUS]
-    alone = [model([graph])[0] for graph in graphs]
-    if not all(map(is_finite, alone)):
-        return [Observation(Verdict.UNSURE, "an output was not finite")] * len(graphs)
-    # A model that is not told about batches and raises on a union has failed on one large graph.
-    told = model.subject.batching is not Batching.JOINED
-    together = attempt(lambda: model(graphs), len(graphs)) if told else model(graphs)
     own = partial(without, levels=(Level.BATCH, Level.UNKNOWN))
-    return [Comparison(own(a), _then(b, own)) for a, b in zip(alone, together, strict=True)]
+    alone = [attempt(partial(model, [graph]))[0] for graph in graphs]
+    # A graph that fails alone is another law's matter, and would spoil the batch for the rest.
+    sound = [p for p, a in enumerate(alone) if not isinstance(a, Exception) and is_finite(a)]
+    findings: list[Finding] = [
+        VACUOUS if place in sound else Comparison(answer, answer)
+        for place, answer in enumerate(alone)
+    ]
+    if len(sound) > 1:
+        batch = [graphs[place] for place in sound]
+        # A model that is not told of batches and raises on a union has failed on one large graph.
+        told = model.subject.batching is not Batching.JOINED
+        together = attempt(lambda: model(batch), len(batch)) if told else model(batch)
+        for place, answer in zip(sound, together, strict=True):
+            findings[place] = Comparison(_then(alone[place], own), _then(answer, own))
+    return findings
 
 
 def _in_form(form: Form, model: Model, graphs: Sequence[Graph]) -> list[Finding]:

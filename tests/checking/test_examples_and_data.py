@@ -1,5 +1,6 @@
 """example=, data=, call= and transform=."""
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -105,10 +106,23 @@ def shop():
 
 
 def test_typed_graphs_from_dictionaries_and_from_data(device):
-    model = built(lambda: gnn.HGTConv({"user": 4, "item": 6}, 8, shop().metadata()))
+    relations = shop().edge_types
+    model = built(lambda: gnn.HeteroConv({each: gnn.SAGEConv((-1, -1), 8) for each in relations}))
     for options in ({"example": (shop().x_dict, shop().edge_index_dict)}, {"data": [shop()] * 3}):
         report = gnncheck.check(model, device=device, laws=["key_order", "batching"], **options)
         assert statuses(report, "passed") == {"key_order", "batching"}
+
+
+def test_typed_data_reaches_arguments_with_plain_names():
+    model = built(lambda: gnn.to_hetero(gnn.GraphSAGE(-1, 8, 2), shop().metadata()))
+    assert gnncheck.check(model, data=[shop()], laws=["permutation"]).ok
+
+
+def test_pygs_typed_transformer_reads_the_order_of_its_keys():
+    model = built(lambda: gnn.HGTConv({"user": 4, "item": 6}, 8, shop().metadata()))
+    report = gnncheck.check(model, example=(shop().x_dict, shop().edge_index_dict))
+    assert statuses(report, "failed") == {"key_order"}
+    assert_script_fails(report["key_order"].counterexample, model=model)
 
 
 def test_key_order_reaches_inside_a_hetero_data():
@@ -134,6 +148,15 @@ def test_derived_inputs_are_made_again_by_the_transform():
     report = gnncheck.check(built(Encoded), data=rings(), transform=vectors, laws=QUICK)
     assert statuses(report, "failed") == {"permutation"}
     assert_script_fails(report["permutation"].counterexample, model=built(Encoded))
+
+
+def test_a_random_transform_is_not_the_models_fault():
+    def unseeded(data):
+        data.pe = torch.tensor(np.random.default_rng().normal(size=(data.num_nodes, 2))).float()
+        return data
+
+    laws = ["deterministic", "stateless"]
+    assert gnncheck.check(built(Encoded), data=rings(), transform=unseeded, laws=laws).ok
 
 
 @pytest.mark.parametrize(("pool", "broken"), [(torch.sum, set()), (torch.mean, {"batching"})])

@@ -70,7 +70,7 @@ def test_sparse_format_holds_or_cannot_be_tried():
 
 def test_reload_needs_a_way_to_build_the_model():
     def make():
-        return gnn.GIN(4, 8, 2, norm="batch_norm", train_eps=True)
+        return gnn.GINConv(gnn.MLP([4, 8, 8]), train_eps=True)
 
     assert "fresh=" in gnncheck.check(built(make), laws=["reload"])["reload"].reason
     assert gnncheck.check(built(make), laws=["reload"], fresh=make).ok

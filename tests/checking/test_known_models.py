@@ -69,5 +69,5 @@ SOME_OF_PYG = {
 def test_pyg_module_needs_no_adapter(case):
     report = gnncheck.check(built(case.build))
     assert statuses(report, "failed") == set(case.breaks.split())
-    assert set(case.keeps.split()) <= statuses(report, "passed")
+    assert not statuses(report, "inconclusive")
     assert case.level in report.binding.partition("output")[2]

@@ -2,6 +2,9 @@
 
 import pytest
 
+# pytester unloads whatever a test was first to import, and torch does not survive that.
+import gnncheck.checking.pytest_items  # noqa: F401
+
 SUITE = """
 import json, os, pathlib
 import torch
@@ -22,11 +25,6 @@ def test_laws(case):
 
 @pytest.fixture
 def run(pytester):
-    import torch_geometric  # noqa: F401  An inner run would unload what it was first to import.
-
-    import gnncheck
-
-    assert gnncheck.parametrize
     pytester.makepyfile(test_suite=SUITE)
     return pytester.runpytest_inprocess
 

@@ -31,12 +31,12 @@ def typed_frame(leaves: Sequence[Leaf], lists: Sequence[PairList]) -> Frame:
     for kind in types:
         used = [each.pairs[end] for each in lists for end in (0, -1) if each.relation[end] == kind]
         least = max((int(named.max(initial=0)) + 1 for named in used), default=1)
-        own = [leaf for leaf in leaves if leaf.kind == kind]
+        own = [leaf for leaf in leaves if leaf.kind == kind and leaf.name != "ptr"]
         nodes.append(count_nodes(own, least))
-        if short := [
-            leaf.path for leaf in own if leaf.shape and nodes[-1] == least > leaf.shape[0]
-        ]:
-            raise InputError(f"the edges name {kind} {least - 1}, but {short[0]} has fewer rows")
+        tensors = [leaf for leaf in own if leaf.shape]
+        if tensors and all(leaf.shape[0] < nodes[-1] for leaf in tensors):
+            path = tensors[0].path
+            raise InputError(f"the edges name {kind} {least - 1}, but {path} has fewer rows")
     return _union(leaves, lists, types, relations, nodes)
 
 

@@ -1,8 +1,7 @@
 """Small models in the calling styles of research code, each with one real call.
 
-`example()` gives that call's positional arguments. `breaks` names a law that the model breaks, and
-is empty for a correct model, which must raise no alarm. `laws` lists laws to ask for, if not the default ones.
-They are test inputs, written for the CPU, and no model of style.
+`example()` gives that call's positional arguments. `breaks` names the law that the model breaks,
+if any. `laws` lists the laws to ask for, if not the default ones.
 """
 
 from collections.abc import Callable
@@ -88,7 +87,7 @@ class Molecules(nn.Module):
         self.conv = GraphConv(H, H)
 
     def forward(self, mols):
-        h = sum(table(column) for table, column in zip(self.tables, mols.x.T))
+        h = sum(table(column) for table, column in zip(self.tables, mols.x.T, strict=False))
         return global_add_pool(self.conv(h, mols.edge_index).tanh(), mols.batch)
 
 
@@ -182,7 +181,7 @@ class LinkScores(nn.Module):
 
 
 class UpperTriangle(nn.Module):
-    """Takes [graphs, channels, N, N]. The product is not symmetric, so half of it depends on the numbering."""
+    """Takes [graphs, channels, N, N]. Half of an asymmetric product depends on the numbering."""
 
     def __init__(self):
         super().__init__()
