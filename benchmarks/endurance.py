@@ -1,0 +1,38 @@
+"""False alarms and memory over many checks of correct models, each under another seed."""
+
+import argparse
+import sys
+from collections import Counter
+
+import psutil
+import torch
+
+import gnncheck
+import measuring  # noqa: F401
+from models import faults, pyg
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--checks", type=int, default=1000)
+    checks = parser.parse_args().checks
+    correct = [(case.repaired.__name__, case.repaired) for case in faults.CASES]
+    correct += [(case.name, case.build) for case in pyg.CASES if not case.breaks]
+    tally, memory = Counter(), []
+    for seed in range(checks):
+        name, build = correct[seed % len(correct)]
+        torch.manual_seed(seed)
+        report = gnncheck.check(build(), seed=seed)
+        for status in ("failed", "inconclusive"):
+            tally[status] += bool(report.having(status))
+            for result in report.having(status)[:1]:
+                print(f"{name}, seed {seed}: {result}", flush=True)
+        if (seed + 1) % max(checks // 5, 1) == 0:
+            memory.append(psutil.Process().memory_info().rss // 2**20)
+    print(f"{checks} checks of {len(correct)} models: {dict(tally)}")
+    print(f"memory after each fifth: {memory} MB")
+    return bool(tally["failed"])
+
+
+if __name__ == "__main__":
+    sys.exit(main())
