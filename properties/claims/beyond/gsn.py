@@ -1,0 +1,100 @@
+"""Claims about counting substructures, and about the network that is given the counts."""
+
+from collections.abc import Iterator
+from functools import cache
+from itertools import combinations
+
+import networkx as nx
+import numpy as np
+
+from gnncheck.generators.families import atlas
+from gnncheck.generators.hard_pairs import cycles
+from gnncheck.properties.claims.beyond.bounds import HIDDEN, outputs, stays_within
+from gnncheck.properties.claims.beyond.ties import WL_TIES, small_ties, tied_by
+from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.claim import Inputs, holds, refuted
+from gnncheck.properties.claims.figures import coloured
+from gnncheck.properties.claims.inputs import Pair, any_graph
+from gnncheck.properties.claims.lectures.layers import WIDTH
+from gnncheck.properties.claims.outcome import Figure
+from gnncheck.properties.claims.trial import Trial
+from gnncheck.reference.graph import Array, Graph
+from gnncheck.reference.gsn import GSN
+from gnncheck.reference.refinement import wl_test
+from gnncheck.reference.substructures import orbit_counts
+
+
+def networkx_orbit_counts(graph: Graph, pattern: Graph, induced: bool) -> Array:
+    """The same table as ``orbit_counts``, from networkx's subgraph matching alone."""
+    small = pattern.to_networkx()
+    symmetries = list(nx.isomorphism.GraphMatcher(small, small).isomorphisms_iter())
+    lowest = [min(symmetry[v] for symmetry in symmetries) for v in small]
+    orbit = [sorted(set(lowest)).index(leader) for leader in lowest]
+    matcher = nx.isomorphism.GraphMatcher(graph.to_networkx(), small)
+    matches = matcher.subgraph_isomorphisms_iter if induced else matcher.subgraph_monomorphisms_iter
+    counts = np.zeros((graph.num_nodes, max(orbit) + 1), np.int64)
+    for match in matches():
+        for node, image in match.items():
+            counts[node, orbit[image]] += 1
+    return counts // len(symmetries)
+
+
+@cache
+def _patterns(most_nodes: int) -> list[Graph]:
+    small = (graph for n in range(2, most_nodes + 1) for graph in atlas(n))
+    return [graph for graph in small if nx.is_connected(graph.to_networkx())]
+
+
+@holds(
+    "gsn.counts_match_networkx",
+    "The orbit counts, induced or not, are those of networkx's subgraph matching.",
+    any_graph(max_nodes=7),
+)
+def counts_match_networkx(case: Case, trial: Trial) -> bool:
+    trial.assume(case.graph.num_edges)
+    patterns = _patterns(min(case.graph.num_nodes, 4))
+    # A pattern with no copy shows little, so the search goes on to one that has some.
+    for place in trial.rng.permutation(len(patterns)):
+        pattern, induced = patterns[place], trial.choice([False, True])
+        ours = orbit_counts(case.graph, pattern, induced=induced)
+        theirs = networkx_orbit_counts(case.graph, pattern, induced)
+        if ours.any() or theirs.any():
+            break
+    trial.show(Figure(case.graph), Figure(pattern, "induced pattern" if induced else "pattern"))
+    trial.note("The counts are {}, and networkx gives {}.", ours, theirs)
+    return np.array_equal(ours, theirs)
+
+
+@refuted(
+    "gsn.bounded_by_fwl2",
+    "Graphs that folklore 2-WL ties get equal outputs from a substructure network.",
+    tied_by("fwl2"),
+)
+def bounded_by_fwl2(case: Case, trial: Trial) -> bool:
+    cliques = [int(orbit_counts(graph, "clique4").sum()) // 4 for graph in case.graphs]
+    why = "They have {} and {} cliques of 4 nodes.".format(*cliques)
+    network = trial.module(GSN(WIDTH, HIDDEN, 1, patterns="clique4"))
+    return stays_within(case, trial, network, "fwl2", why)
+
+
+def _ties_and_rings() -> Iterator[Pair]:
+    """The small ties, then all pairs of one or two cycles on 8 to 10 nodes."""
+    yield from small_ties()
+    for n in range(8, 11):
+        yield from combinations([cycles(n), *(cycles(k, n - k) for k in range(3, n // 2 + 1))], 2)
+
+
+@refuted(
+    "gsn.triangles_reach_fwl2",
+    "With triangle counts, some weights split all that folklore 2-WL splits.",
+    Inputs(_ties_and_rings, WL_TIES.strategy),
+)
+def triangles_reach_fwl2(case: Case, trial: Trial) -> bool:
+    trial.assume(not wl_test(*case.graphs, test="fwl2"))
+    counted = [g.with_node(label=orbit_counts(g, "triangle")[:, 0]) for g in case.graphs]
+    if not wl_test(*counted):
+        return True
+    trial.show(*(coloured(g, g.node["label"].tolist(), "triangles at each node") for g in counted))
+    trial.note("fwl2 splits them. Refinement from the counts does not, so no weights can.")
+    network = trial.module(GSN(WIDTH, HIDDEN, 3, patterns="triangle"))
+    return not trial.same(*outputs(trial, network, case.graphs))

@@ -1,0 +1,54 @@
+"""Claims about the exact tests above colour refinement."""
+
+from itertools import chain
+
+from gnncheck.properties.claims.beyond.ties import WL_TIES, strong_ties, tied_by
+from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.claim import Inputs, holds, refuted
+from gnncheck.properties.claims.inputs import atlas_pairs, same_size_pairs
+from gnncheck.properties.claims.lectures.isomorphism import isomorphic
+from gnncheck.properties.claims.trial import Trial
+from gnncheck.reference.degrees import degree_sequence
+from gnncheck.reference.refinement import wl_test
+from gnncheck.reference.spectra import spectral_test
+
+_TESTS = ("wl", "distance-wl", "local-wl2", "fwl2", "fwl3")
+
+
+@holds(
+    "hierarchy.ordered",
+    "Each of wl, distance-wl, local-wl2, fwl2 and fwl3 splits whatever the one before it splits.",
+    Inputs(
+        lambda: chain(atlas_pairs(6, sharing=degree_sequence), strong_ties()),
+        same_size_pairs() | WL_TIES.strategy | tied_by("local-wl2").strategy,
+        effort=0.25,
+    ),
+)
+def ordered(case: Case, trial: Trial) -> bool:
+    g, h = case.graphs
+    trial.assume(g.num_nodes == h.num_nodes)
+    split = [not wl_test(g, h, test=test) for test in _TESTS]
+    trial.note("Split by: {}.", dict(zip(_TESTS, split, strict=True)))
+    return split == sorted(split)
+
+
+@holds(
+    "hierarchy.fwl2_sees_spectrum",
+    "Graphs that folklore 2-WL ties have one spectrum, of A, of D - A and of D + A.",
+    tied_by("fwl2"),
+)
+def fwl2_sees_spectrum(case: Case, trial: Trial) -> bool:
+    g, h = case.graphs
+    trial.assume(wl_test(g, h, test="fwl2"))
+    differ = [m for m in ("adjacency", "laplacian", "signless") if not spectral_test(g, h, m)]
+    trial.note("These spectra differ: {}.", differ)
+    return not differ
+
+
+@refuted(
+    "hierarchy.fwl2_complete", "Graphs that folklore 2-WL ties are isomorphic.", tied_by("fwl2")
+)
+def fwl2_complete(case: Case, trial: Trial) -> bool:
+    trial.assume(wl_test(*case.graphs, test="fwl2"))
+    trial.note("The colours of the pairs agree in every round, but the graphs are not isomorphic.")
+    return isomorphic(*case.graphs)

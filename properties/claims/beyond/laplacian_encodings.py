@@ -1,0 +1,90 @@
+"""Claims about Laplacian eigenvectors as positional encodings."""
+
+from itertools import combinations
+
+import networkx as nx
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnncheck.generators.strategies import graphs
+from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.claim import Inputs, holds, refuted
+from gnncheck.properties.claims.inputs import small_graphs
+from gnncheck.properties.claims.outcome import Figure
+from gnncheck.properties.claims.trial import Trial
+from gnncheck.reference.graph import Array, Graph
+from gnncheck.reference.laplacian_encodings import eigenspace_projectors, laplacian_encoding
+
+_CONNECTED = Inputs(
+    lambda: small_graphs(5),
+    graphs(min_nodes=4, connected=True) | graphs(min_nodes=4, connected=True, regular=True),
+)
+
+
+def _eigenvalues(trial: Trial, graph: Graph) -> tuple[Array, list[int]]:
+    """Of a connected graph's I - Â, by NumPy alone, and each k that cuts through no eigenspace."""
+    trial.assume(graph.num_nodes > 1 and nx.is_connected(graph.to_networkx()))
+    scale = graph.degrees() ** -0.5
+    values = np.linalg.eigvalsh(np.eye(len(scale)) - scale[:, None] * graph.adjacency() * scale)
+    gaps = np.diff(values, append=np.inf)
+    # Eigenvalues that nearly meet leave their vectors at the mercy of rounding.
+    trial.assume(((gaps < 1e-12) | (gaps > 1e-4)).all())
+    return values, [k for k in range(1, len(values)) if gaps[k] > 1e-4]
+
+
+def _encoding(trial: Trial, graph: Graph, k: int) -> Tensor:
+    return laplacian_encoding(trial.edges(graph), graph.num_nodes, k, dtype=torch.float64)
+
+
+@refuted(
+    "laplacian_pe.equivariant_up_to_sign",
+    "Relabelling a connected graph only permutes its encoding's rows and flips columns' signs.",
+    _CONNECTED,
+)
+def equivariant_up_to_sign(case: Case, trial: Trial) -> bool:
+    graph, n = case.graph, case.graph.num_nodes
+    values, _ = _eigenvalues(trial, graph)
+    new = trial.permutation(n)
+    before = _encoding(trial, graph, n - 1)
+    after = _encoding(trial, graph.relabel(new), n - 1)[trial.index(new)]
+    trial.note("The eigenvalues are {}. Where one repeats, any basis of its space will do.", values)
+    return trial.same(before, torch.where((before * after).sum(0) < 0, -after, after))
+
+
+@refuted(
+    "laplacian_pe.identifies_nodes",
+    "In a connected graph, k = 2 eigenvectors give every node an encoding of its own.",
+    _CONNECTED,
+)
+def identifies_nodes(case: Case, trial: Trial) -> bool:
+    _, whole = _eigenvalues(trial, case.graph)
+    trial.assume(2 in whole)  # Then a shared encoding is not the solver's choice.
+    rows = _encoding(trial, case.graph, 2)
+    for u, v in combinations(range(len(rows)), 2):
+        if torch.dist(rows[u], rows[v]) < 1e-10:
+            trial.show(Figure(case.graph, marked=[u, v]))
+            trial.note("Both marked nodes get {}. Only a later eigenvector parts them.", rows[u])
+            return False
+    return True
+
+
+@holds(
+    "laplacian_pe.projectors_equivariant",
+    "On a connected graph, if k cuts through no eigenspace, relabelling permutes both axes of each "
+    "eigenspace's projector, and of VVᵀ for the k eigenvectors V.",
+    _CONNECTED,
+)
+def projectors_equivariant(case: Case, trial: Trial) -> bool:
+    n = case.graph.num_nodes
+    k, new = trial.choice(_eigenvalues(trial, case.graph)[1]), trial.permutation(n)
+
+    def projectors(graph: Graph) -> Tensor:
+        vectors = _encoding(trial, graph, k)
+        each = eigenspace_projectors(trial.edges(graph), n, k, dtype=torch.float64)
+        return torch.cat([each, (vectors @ vectors.T).unsqueeze(0)])
+
+    trial.note("Here k = {}.", k)
+    back = trial.index(new)
+    after = projectors(case.graph.relabel(new))[:, back][:, :, back]
+    return trial.same(projectors(case.graph), after)

@@ -1,0 +1,68 @@
+"""Claims about low-rank attention."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from gnncheck.properties.claims.beyond.bounds import HIDDEN, keeps_tie
+from gnncheck.properties.claims.beyond.ties import WL_TIES
+from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.claim import holds
+from gnncheck.properties.claims.inputs import any_graph
+from gnncheck.properties.claims.lectures.layers import OUT, WIDTH
+from gnncheck.properties.claims.trial import Trial
+from gnncheck.reference.lrga import LRGA, LRGALayer
+
+_RANK = 2
+
+
+class _LargestTensor(TorchFunctionMode):
+    """Notes the most entries that any torch function returns."""
+
+    entries = 0
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, Tensor):
+            self.entries = max(self.entries, result.numel())
+        return result
+
+
+@holds(
+    "lrga.equals_dense_form",
+    "The layer equals attention by the n × n matrix UVᵀ/η, which it never builds.",
+    any_graph(sweep_nodes=4, max_nodes=30),
+)
+def equals_dense_form(case: Case, trial: Trial) -> bool:
+    n, edges = case.graph.num_nodes, trial.edges(case.graph)
+    layer, x = trial.module(LRGALayer(WIDTH, OUT, _RANK)), trial.normal(n, WIDTH)
+    u, v, z, t = layer.attention.factors(x).relu().chunk(4, dim=1)
+    scores = u @ v.T
+    attended = scores / (scores.sum() / n + 1e-6) @ z
+    trial.assume(attended.any())
+    if not trial.same(
+        layer(x, edges), layer.mix(torch.cat([x, attended, t, layer.gnn(x, edges)], 1))
+    ):
+        return False
+    with _LargestTensor() as largest:
+        layer.attention(x)
+    trial.note("For n = {} its largest tensor has {} entries.", n, largest.entries)
+    return largest.entries <= 4 * _RANK * max(n, WIDTH)
+
+
+@holds(
+    "lrga.bounded_by_wl",
+    "Without random features, graphs that the WL test ties get equal outputs from LRGA.",
+    WL_TIES,
+)
+def bounded_by_wl(case: Case, trial: Trial) -> bool:
+    return keeps_tie(case, trial, trial.module(LRGA(WIDTH, HIDDEN, 2)), "wl")

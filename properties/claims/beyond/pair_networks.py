@@ -1,0 +1,126 @@
+"""Claims about the networks that keep a vector for each pair of nodes."""
+
+import numpy as np
+
+from gnncheck.properties.claims.beyond.bounds import HIDDEN, keeps_tie, stays_within
+from gnncheck.properties.claims.beyond.equivariant_maps import node_counts, spans_invariant_tensors
+from gnncheck.properties.claims.beyond.ties import WL_TIES, tied_by
+from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.claim import holds, refuted
+from gnncheck.properties.claims.inputs import any_directed_graph
+from gnncheck.properties.claims.lectures.layers import OUT, WIDTH, commutes_with_relabelling
+from gnncheck.properties.claims.trial import Trial
+from gnncheck.reference.ign import IGN, IGNLayer
+from gnncheck.reference.ppgn import PPGN
+from gnncheck.reference.ring import RingGNN
+from gnncheck.reference.smp import SMP, SMPLayer
+from gnncheck.reference.sparse_wl import SparseWLGNN
+
+_PRODUCT = "A matrix product counts the common neighbours of each pair of nodes."
+
+
+@holds(
+    "ign.basis_is_complete",
+    "The 15 maps and 2 biases are equivariant and span all that are. The maps have rank 1, 8, 14 "
+    "and 15 for n = 1 to 4.",
+    node_counts(1, 6),
+)
+def basis_is_complete(case: Case, trial: Trial) -> bool:
+    n, layer = case.graph.num_nodes, trial.module(IGNLayer(1, 15))
+    # Output channel k is map k alone, and the first two have one bias each.
+    layer.weight.copy_(trial.tensor(np.eye(15)).unsqueeze(2))
+    layer.bias.copy_(trial.tensor(np.eye(2, 15)))
+    biases = layer(trial.tensor(np.zeros((1, 1, n, n))))
+    images = layer(trial.tensor(np.eye(n * n)).view(-1, 1, n, n)) - biases
+    maps = images.view(n, n, 15, n, n).unbind(2)
+    return spans_invariant_tensors(trial, maps) and spans_invariant_tensors(trial, biases[0, :2])
+
+
+@holds(
+    "ign.bounded_by_wl",
+    "For any weights, graphs that the WL test ties get equal outputs from a 2-IGN.",
+    WL_TIES,
+)
+def ign_bounded_by_wl(case: Case, trial: Trial) -> bool:
+    return keeps_tie(case, trial, trial.module(IGN(WIDTH, HIDDEN, 3)), "wl")
+
+
+@holds(
+    "ppgn.bounded_by_fwl2",
+    "For any weights, graphs that folklore 2-WL ties get equal outputs from PPGN.",
+    tied_by("fwl2"),
+)
+def ppgn_bounded_by_fwl2(case: Case, trial: Trial) -> bool:
+    return keeps_tie(case, trial, trial.module(PPGN(WIDTH, HIDDEN, 3)), "fwl2")
+
+
+@refuted("ppgn.bounded_by_wl", "Graphs that the WL test ties get equal outputs from PPGN.", WL_TIES)
+def ppgn_bounded_by_wl(case: Case, trial: Trial) -> bool:
+    return stays_within(case, trial, trial.module(PPGN(WIDTH, HIDDEN, 2)), "wl", _PRODUCT)
+
+
+@holds(
+    "ring.bounded_by_fwl2",
+    "For any weights, graphs that folklore 2-WL ties get equal outputs from RingGNN.",
+    tied_by("fwl2"),
+)
+def ring_bounded_by_fwl2(case: Case, trial: Trial) -> bool:
+    return keeps_tie(case, trial, trial.module(RingGNN(WIDTH, HIDDEN, 3)), "fwl2")
+
+
+@refuted(
+    "ring.bounded_by_wl", "Graphs that the WL test ties get equal outputs from RingGNN.", WL_TIES
+)
+def ring_bounded_by_wl(case: Case, trial: Trial) -> bool:
+    return stays_within(case, trial, trial.module(RingGNN(WIDTH, HIDDEN, 2)), "wl", _PRODUCT)
+
+
+@holds(
+    "sparse_wl.bounded_by_local_wl2",
+    "For any weights, graphs that local 2-WL ties get equal outputs from the sparse WL-GNN.",
+    tied_by("local-wl2"),
+)
+def sparse_wl_bounded_by_local_wl2(case: Case, trial: Trial) -> bool:
+    return keeps_tie(case, trial, _sparse_wl(trial), "local-wl2")
+
+
+@refuted(
+    "sparse_wl.bounded_by_wl",
+    "Graphs that the WL test ties get equal outputs from the sparse WL-GNN.",
+    WL_TIES,
+)
+def sparse_wl_bounded_by_wl(case: Case, trial: Trial) -> bool:
+    why = "The pair (u, v) counts the neighbours of u that are adjacent to v."
+    return stays_within(case, trial, _sparse_wl(trial), "wl", why)
+
+
+def _sparse_wl(trial: Trial) -> SparseWLGNN:
+    return trial.module(SparseWLGNN(WIDTH, 2 * HIDDEN, 2, activation="sine"))
+
+
+@holds(
+    "smp.equivariant",
+    "Although SMP starts from one-hot ids, relabelling only permutes both node axes of U, and so "
+    "the nodes' outputs.",
+    any_directed_graph(),
+)
+def smp_equivariant(case: Case, trial: Trial) -> bool:
+    graph, n = case.graph, case.graph.num_nodes
+    network = trial.module(SMP(WIDTH, HIDDEN, 2))
+    if not commutes_with_relabelling(trial, network.embed_nodes, graph):
+        return False
+    layer, u = trial.module(SMPLayer(WIDTH, OUT)), trial.normal(1, n, n, WIDTH)
+    new = trial.permutation(n)
+    old = trial.index(np.argsort(new))
+    relabelled = layer(u[:, old][:, :, old], trial.edges(graph.relabel(new)))
+    return trial.same(relabelled, layer(u, trial.edges(graph))[:, old][:, :, old])
+
+
+@refuted(
+    "smp.bounded_by_wl",
+    "Graphs that the WL test ties get equal outputs from two layers of SMP.",
+    WL_TIES,
+)
+def smp_bounded_by_wl(case: Case, trial: Trial) -> bool:
+    why = "Each node has a row for every other, so it sees when two walks meet."
+    return stays_within(case, trial, trial.module(SMP(WIDTH, HIDDEN, 2)), "wl", why)

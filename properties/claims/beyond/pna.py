@@ -1,0 +1,83 @@
+"""Claims about principal neighbourhood aggregation."""
+
+from fractions import Fraction
+
+import numpy as np
+import torch
+from torch import nn
+from torch_geometric.nn import PNAConv
+
+from gnncheck.properties.claims.beyond.bounds import HIDDEN, colour_features, keeps_tie
+from gnncheck.properties.claims.beyond.power_sums import as_batch, multiset_pairs, power_sums
+from gnncheck.properties.claims.beyond.ties import WL_TIES
+from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.claim import holds, refuted
+from gnncheck.properties.claims.inputs import any_directed_graph
+from gnncheck.properties.claims.lectures.layers import OUT, WIDTH
+from gnncheck.properties.claims.trial import Trial
+from gnncheck.reference.graph import Graph
+from gnncheck.reference.pna import PNA, PNALayer, pna_aggregates
+
+
+@holds(
+    "pna.bounded_by_wl",
+    "For any weights, nodes and graphs that the WL test ties get equal outputs from PNA.",
+    WL_TIES,
+)
+def bounded_by_wl(case: Case, trial: Trial) -> bool:
+    network = trial.module(PNA(WIDTH, HIDDEN, 2))
+    if not keeps_tie(case, trial, network, "wl"):
+        return False
+    x = colour_features(trial, case.graphs)
+    nodes = network.embed_nodes(x, trial.edges(Graph.join(case.graphs)))
+    first_alike = (x[:, None] == x).all(-1).int().argmax(1)
+    return trial.same(nodes, nodes[first_alike])
+
+
+@holds(
+    "pna.matches_pyg",
+    "The layer equals PyG's PNAConv with four aggregators and three scalers.",
+    any_directed_graph(),
+)
+def matches_pyg(case: Case, trial: Trial) -> bool:
+    delta = trial.choice([0.5, 1.25, 2.0])
+    ours = trial.module(PNALayer(WIDTH, OUT, delta))
+    aggregators = ["mean", "std", "min", "max"]
+    scalers = ["identity", "amplification", "attenuation"]
+    theirs = PNAConv(WIDTH, OUT, aggregators, scalers, deg=torch.tensor([0, 1]))
+    theirs.pre_nns[0], theirs.post_nns[0], theirs.lin = ours.message, ours.update, nn.Identity()
+    trial.module(theirs, redraw=False).aggr_module.avg_deg_log.fill_(delta)
+    x, edges = trial.normal(case.graph.num_nodes, WIDTH), trial.edges(case.graph)
+    return trial.same(ours(x, edges), theirs(x, edges))
+
+
+@refuted(
+    "pna.aggregators_injective",
+    "The mean, std, min and max together tell apart different multisets of one size.",
+    multiset_pairs(5, sharing=lambda items: (sum(items), min(items), max(items))),
+)
+def aggregators_injective(case: Case, trial: Trial) -> bool:
+    first, second = pna_aggregates(*as_batch(case, trial), 2).squeeze(2)
+    trial.note("The mean, std, min and max are {} and {}.", first, second)
+    trial.note("The sizes are equal, so scaling by degree cannot help.")
+    return not trial.same(first, second)
+
+
+@holds(
+    "pna.moments_identify_multiset",
+    "The first n power sums fix n numbers, as the roots of one polynomial.",
+    multiset_pairs(4, sharing=sum),
+)
+def moments_identify_multiset(case: Case, trial: Trial) -> bool:
+    sums = power_sums(case, trial, len(case.multisets[0]))
+    expected = [np.poly(items).tolist() for items in case.multisets]
+    return sums[0] != sums[1] and list(map(_polynomial_with, sums)) == expected
+
+
+def _polynomial_with(sums: list[int]) -> list[Fraction]:
+    """The monic polynomial, highest power first, with these power sums: Newton's identities."""
+    coefficients = [Fraction(1)]
+    for k in range(1, len(sums) + 1):
+        terms = zip(reversed(coefficients), sums, strict=False)
+        coefficients.append(-Fraction(sum(c * total for c, total in terms), k))
+    return coefficients

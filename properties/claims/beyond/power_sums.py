@@ -1,0 +1,49 @@
+"""Multisets of one size, and the sums of their powers."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from itertools import combinations, combinations_with_replacement
+
+import numpy as np
+from hypothesis import strategies as st
+from torch import Tensor
+
+from gnncheck.properties.claims.case import Case, Multiset
+from gnncheck.properties.claims.claim import Inputs
+from gnncheck.properties.claims.outcome import Figure
+from gnncheck.properties.claims.trial import Trial
+from gnncheck.reference.aggregation_readout import readout
+from gnncheck.reference.graph import Graph
+
+
+def multiset_pairs(most_items: int, sharing: Callable[[Multiset], Hashable]) -> Inputs:
+    """Two multisets of one size. The sweep has those over 0 to 4 that agree in ``sharing``."""
+
+    def sweep() -> Iterator[tuple[Multiset, Multiset]]:
+        for size in range(1, most_items + 1):
+            alike = defaultdict(list)
+            for items in combinations_with_replacement(range(5), size):
+                alike[sharing(items)].append(items)
+            for members in alike.values():
+                yield from combinations(members, 2)
+
+    rows = st.lists(st.tuples(st.integers(0, 12), st.integers(0, 12)), min_size=2, max_size=8)
+    return Inputs(sweep, rows.map(lambda pairs: tuple(zip(*pairs, strict=True))))
+
+
+def as_batch(case: Case, trial: Trial) -> tuple[Tensor, Tensor]:
+    """The items of two different multisets of one size as a column, and whose each is."""
+    first, second = case.multisets
+    trial.assume(len(first) == len(second) and sorted(first) != sorted(second))
+    trial.show(
+        *(Figure(Graph(len(items)), colours=items, labels=items) for items in case.multisets)
+    )
+    return trial.tensor(first + second).unsqueeze(1), trial.index(np.repeat([0, 1], len(first)))
+
+
+def power_sums(case: Case, trial: Trial, order: int) -> list[list[int]]:
+    """Σ xᵏ for k = 1 to ``order``, for each multiset. Integers this small are exact in float64."""
+    items, batch = as_batch(case, trial)
+    sums = readout(items.expand(-1, order).cumprod(1), batch, "sum").long()
+    trial.note("The power sums are {} and {}.", *sums)
+    return list(sums.tolist())

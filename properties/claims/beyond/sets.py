@@ -1,0 +1,43 @@
+"""Claims about networks on sets."""
+
+import numpy as np
+
+from gnncheck.properties.claims.beyond.bounds import HIDDEN
+from gnncheck.properties.claims.beyond.equivariant_maps import node_counts, spans_invariant_tensors
+from gnncheck.properties.claims.beyond.power_sums import multiset_pairs, power_sums
+from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.claim import holds, refuted
+from gnncheck.properties.claims.lectures.layers import WIDTH, commutes_with_relabelling
+from gnncheck.properties.claims.trial import Trial
+from gnncheck.reference.deep_sets import DeepSets, EquivariantSetLayer
+
+
+@holds("sets.invariant", "ρ(Σ φ(x)) does not depend on the order of the items.", node_counts(2, 40))
+def invariant(case: Case, trial: Trial) -> bool:
+    network = trial.module(DeepSets(WIDTH, HIDDEN, 2))
+    return commutes_with_relabelling(trial, lambda x, _: network(x), case.graph, per_node=False)
+
+
+@holds(
+    "sets.two_equivariant_maps",
+    "For n ≥ 2, the equivariant linear maps on n numbers are just aX + b11ᵀX: two dimensions.",
+    node_counts(2, 7),
+)
+def two_equivariant_maps(case: Case, trial: Trial) -> bool:
+    n = case.graph.num_nodes
+    trial.assume(n > 1)
+    # Each output channel is a random map of the layer's family, and each set a unit vector.
+    layer = trial.module(EquivariantSetLayer(1, 4))
+    images = layer(trial.tensor(np.eye(n)).view(-1, 1), trial.index(np.arange(n).repeat(n)))
+    return spans_invariant_tensors(trial, images.view(n, n, 4).unbind(2))
+
+
+@refuted(
+    "sets.two_power_sums_suffice",
+    "With φ(x) = (x, x²), the sum tells apart different multisets of one size.",
+    multiset_pairs(3, sharing=sum),
+)
+def two_power_sums_suffice(case: Case, trial: Trial) -> bool:
+    first, second = power_sums(case, trial, 2)
+    trial.note("It takes n power sums to fix n numbers. See pna.moments_identify_multiset.")
+    return first != second

@@ -1,0 +1,58 @@
+"""Pairs of graphs that are not isomorphic and that a test ties, for the claims about bounds."""
+
+from collections.abc import Iterator
+from itertools import chain, combinations
+
+import numpy as np
+from hypothesis import strategies as st
+
+from gnncheck.generators import hard_pairs
+from gnncheck.generators.pairs import cfi_pairs, strongly_regular_pairs, wl_tied_pairs
+from gnncheck.generators.strategies import graphs
+from gnncheck.properties.claims.claim import Inputs
+from gnncheck.properties.claims.inputs import Pair
+from gnncheck.reference.graph import Graph
+
+#: Enough for a CFI pair that `local-wl2` ties and `fwl2` splits.
+_CFI_NODES = 30
+
+
+def small_ties(max_nodes: int = 7) -> Iterator[Pair]:
+    """Every pair on up to 7 nodes that colour refinement ties. There is none below 6."""
+    return chain.from_iterable(map(hard_pairs.all_wl_tied_pairs, range(6, max_nodes + 1)))
+
+
+def strong_ties() -> Iterator[Pair]:
+    """The small ties, which the tests on pairs of nodes all split, then larger ones."""
+    yield from small_ties()
+    yield hard_pairs.rook_and_shrikhande()
+    sun = Graph.from_edges(6, [*hard_pairs.cycles(6).edges(), (0, 2), (2, 4), (0, 4)])
+    yield hard_pairs.cfi_pair(sun)
+    yield from combinations(hard_pairs.chang_graphs()[:3], 2)
+
+
+def _grown(pair: Pair, extra: Graph, links: bytes) -> Pair:
+    """Both graphs beside ``extra``, some of whose nodes are linked to all of theirs.
+
+    That keeps a tie, and gives it nodes of several kinds.
+    """
+    n = pair[0].num_nodes
+    hubs = n + np.flatnonzero(np.frombuffer(links, np.uint8)[: extra.num_nodes] % 2)
+    spokes = [(v, hub) for hub in hubs.tolist() for v in range(n)]
+    g, h = (
+        Graph.from_edges(n + extra.num_nodes, Graph.join([graph, extra]).edges() + spokes)
+        for graph in pair
+    )
+    return g, h
+
+
+def tied_by(test: str, effort: float = 0.15) -> Inputs:
+    """Strongly regular and CFI pairs, since these tests tie no two graphs of up to 8 nodes."""
+    pairs = st.deferred(
+        lambda: strongly_regular_pairs() | cfi_pairs(tied_by=test, max_nodes=_CFI_NODES)
+    )
+    grown = st.builds(_grown, pairs, graphs(max_nodes=3), st.binary(min_size=3, max_size=3))
+    return Inputs(strong_ties, pairs | grown, effort)
+
+
+WL_TIES = Inputs(small_ties, wl_tied_pairs(), effort=0.4)
