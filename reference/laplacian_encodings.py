@@ -4,6 +4,7 @@ All come from eigenvectors 2 to k + 1 of I - Â, by rising eigenvalue, and are z
 has too few nodes. They are worked out in float64. A directed graph's matrix is made symmetric.
 """
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -41,7 +42,7 @@ def laplacian_encoding(
             shares = spaces / spaces.sum(1, keepdim=True)
             columns = vectors.square() @ shares * stack.nodes.shape[1]
         else:
-            columns = vectors[..., 1 : k + 1]
+            columns = _settled(vectors, spaces)
         parts.append(nn.functional.pad(columns, (0, k - columns.shape[-1])))
     return by_node(stacks, parts, torch.zeros(num_nodes, k, dtype=dtype, device=edge_index.device))
 
@@ -92,6 +93,19 @@ def _eigenspaces(stack: Stack, k: int) -> tuple[Tensor, Tensor]:
     values, vectors = torch.linalg.eigh((laplacian + laplacian.mT) / 2)
     space = (values.diff(prepend=values[:, :1]) > SAME_EIGENVALUE).cumsum(1)
     return vectors, (space[:, :, None] == space[:, None, 1 : k + 1]).double()
+
+
+def _settled(vectors: Tensor, spaces: Tensor) -> Tensor:
+    """The wanted eigenvectors, with signs and bases that depend on the numbering and nothing else.
+
+    The solver's own choice changes with rounding, and so with a graph's place in its batch. These
+    are fixed directions, projected on each eigenspace and made orthonormal.
+    """
+    _, n, wanted = spaces.shape
+    directions = vectors.new_tensor(np.random.default_rng(0).standard_normal((wanted, n)).T)
+    q, r = torch.linalg.qr(vectors.mT @ directions * spaces)
+    settled: Tensor = vectors @ q * r.diagonal(dim1=1, dim2=2).sign().unsqueeze(1)
+    return settled
 
 
 class LaplacianGNN(EncodedGIN):
