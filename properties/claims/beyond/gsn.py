@@ -40,7 +40,7 @@ def networkx_orbit_counts(graph: Graph, pattern: Graph, induced: bool) -> Array:
 
 
 @cache
-def _patterns(most_nodes: int) -> list[Graph]:
+def connected_patterns(most_nodes: int) -> list[Graph]:
     small = (graph for n in range(2, most_nodes + 1) for graph in atlas(n))
     return [graph for graph in small if nx.is_connected(graph.to_networkx())]
 
@@ -52,7 +52,7 @@ def _patterns(most_nodes: int) -> list[Graph]:
 )
 def counts_match_networkx(case: Case, trial: Trial) -> bool:
     trial.assume(case.graph.num_edges)
-    patterns = _patterns(min(case.graph.num_nodes, 4))
+    patterns = connected_patterns(min(case.graph.num_nodes, 4))
     # A pattern with no copy shows little, so the search goes on to one that has some.
     for place in trial.rng.permutation(len(patterns)):
         pattern, induced = patterns[place], trial.choice([False, True])
