@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from gnncheck.reference.encoded_gin import EncodedGIN
+from gnncheck.reference.errors import InputError
 from gnncheck.reference.inputs import check_features, check_positive, check_shape, checked_batch
 from gnncheck.reference.limits import MAX_MEMORY
 from gnncheck.reference.network import Activation
@@ -17,6 +18,8 @@ from gnncheck.reference.stacks import Stack, by_node, count_pairs, require_room,
 
 #: Eigenvalues closer than this count as one. They lie in [0, 2].
 SAME_EIGENVALUE = 1e-6
+#: About how many n × n matrices the eigensolver takes, as measured.
+_SOLVER_MATRICES = 8
 
 
 def laplacian_encoding(
@@ -34,7 +37,9 @@ def laplacian_encoding(
     With ``invariant``, column j is instead the diagonal of the projector on eigenvector j's whole
     eigenspace, scaled to a mean of 1. That depends on no choice.
     """
-    stacks = _stacks(edge_index, num_nodes, k, batch, 0, max_memory)
+    stacks, _ = _stacks(edge_index, num_nodes, k, batch)
+    needed = 8 * _SOLVER_MATRICES * count_pairs(stacks)
+    require_room("Laplacian eigenvectors", stacks, needed, max_memory)
     parts = []
     for stack in stacks:
         vectors, spaces = _eigenspaces(stack, k)
@@ -51,17 +56,26 @@ def eigenspace_projectors(
     edge_index: Tensor,
     num_nodes: int,
     k: int,
+    batch: Tensor | None = None,
     *,
     dtype: torch.dtype | None = None,
     max_memory: float = MAX_MEMORY,
 ) -> Tensor:
-    """``[k, n, n]`` for one graph: the projector on the whole eigenspace of each eigenvector."""
-    stacks = _stacks(edge_index, num_nodes, k, None, 3 * k, max_memory)
-    projectors = torch.zeros(k, num_nodes, num_nodes, dtype=dtype, device=edge_index.device)
+    """``[k, n, n]``: the projector on the whole eigenspace of each eigenvector.
+
+    With ``batch`` it is ``[graphs, k, n, n]``, padded with zeros to the largest graph's n.
+    """
+    stacks, count = _stacks(edge_index, num_nodes, k, batch)
+    most = max((stack.nodes.shape[1] for stack in stacks), default=0)
+    floats = (_SOLVER_MATRICES + 3 * k) * count_pairs(stacks) + count * k * most**2
+    require_room("eigenspace projectors", stacks, 8 * floats, max_memory)
+    result = torch.zeros(count, k, most, most, dtype=dtype, device=edge_index.device)
     for stack in stacks:
-        (vectors,), (spaces,) = _eigenspaces(stack, k)
-        projectors[: spaces.shape[1]] = (vectors * spaces.T.unsqueeze(1)) @ vectors.T
-    return projectors
+        vectors, spaces = _eigenspaces(stack, k)
+        _, n, found = spaces.shape
+        projectors = (vectors.unsqueeze(1) * spaces.mT.unsqueeze(2)) @ vectors.mT.unsqueeze(1)
+        result[stack.graphs, :found, :n, :n] = projectors.to(result.dtype)
+    return result[0] if batch is None else result
 
 
 def flip_signs(encoding: Tensor, batch: Tensor | None = None) -> Tensor:
@@ -72,16 +86,12 @@ def flip_signs(encoding: Tensor, batch: Tensor | None = None) -> Tensor:
     return encoding * signs[owner]
 
 
-def _stacks(
-    edge_index: Tensor, n: int, k: int, batch: Tensor | None, matrices: int, max_memory: float
-) -> list[Stack]:
-    """The batch by size, if there is room for the solver's matrices and so many more."""
+def _stacks(edge_index: Tensor, n: int, k: int, batch: Tensor | None) -> tuple[list[Stack], int]:
     check_positive(k=k)
     check_shape("edge_index", edge_index, 2, "edges")
-    stacks, _ = split_by_size(edge_index.new_empty(n, 0), edge_index, batch)
-    needed = 8 * (6 + matrices) * count_pairs(stacks)
-    require_room("Laplacian eigenvectors", stacks, needed, max_memory)
-    return stacks
+    if n < 0:
+        raise InputError(f"num_nodes must not be negative, got {n}")
+    return split_by_size(edge_index.new_empty(n, 0), edge_index, batch)
 
 
 def _eigenspaces(stack: Stack, k: int) -> tuple[Tensor, Tensor]:

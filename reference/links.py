@@ -61,7 +61,7 @@ class LinkPredictor(Network):
 
 
 class MarkedLinkPredictor(LinkPredictor):
-    """Like :class:`LinkPredictor`, but run anew for each pair, with a last feature of 1 at its ends.
+    """Like :class:`LinkPredictor`, but run anew for each pair, with a further 1 at its two ends.
 
     Two layers can then count common neighbours. Only the nodes within ``num_layers`` hops of a pair
     are copied, since no other reaches it. Queries that need over ``max_memory`` gigabytes are
@@ -113,7 +113,7 @@ class MarkedLinkPredictor(LinkPredictor):
         kept_layers = self.num_layers if torch.is_grad_enabled() else 1
         width = 3 * kept_layers * self.hidden_channels + self.in_channels
         needed = (nodes + edges) * (width * float_size + 64)
-        if needed > self.max_memory * 1e9:
+        if not needed <= self.max_memory * 1e9:
             raise InputError(
                 f"a marked copy for each query would need up to {needed / 1e9:,.1f} GB. The limit "
                 f"is {self.max_memory:g} GB: ask fewer queries at once, or raise max_memory"

@@ -21,6 +21,10 @@ class PairNetwork(Network):
 
     #: About how many tensors of the state's size one layer holds, as measured.
     states_a_layer = 12
+    #: And how many of the input's size it takes to start.
+    states_at_start = 4
+    #: Whether whole rows of pairs move along the edges.
+    sends_rows = False
 
     def __init__(
         self,
@@ -46,9 +50,12 @@ class PairNetwork(Network):
         check_features(x, self.in_channels)
         stacks, count = split_by_size(x, edge_index, batch, batch_size)
         kept_layers = self.num_layers if torch.is_grad_enabled() else 1
-        width = kept_layers * self.states_a_layer * self.hidden_channels + 4 * self.in_channels
-        needed = count_pairs(stacks) * width * x.element_size()
-        require_room(type(self).__name__, stacks, needed, self.max_memory)
+        width = kept_layers * self.states_a_layer * self.hidden_channels
+        floats = count_pairs(stacks) * (width + self.states_at_start * (self.in_channels + 1))
+        if self.sends_rows and not x.is_cpu:  # Only the CPU sums messages without storing them.
+            messages = sum(stack.edge_index.shape[1] * stack.nodes.shape[1] for stack in stacks)
+            floats += messages * max(self.hidden_channels, 2 * self.in_channels + 2)
+        require_room(type(self).__name__, stacks, floats * x.element_size(), self.max_memory)
         return stacks, count
 
     def forward(

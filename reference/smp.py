@@ -54,6 +54,7 @@ class SMP(PairNetwork):
     """
 
     states_a_layer = 9
+    sends_rows = True
 
     def __init__(
         self,

@@ -53,6 +53,9 @@ class SparseWLGNN(PairNetwork):
     The pair (u, v) starts from x_u, x_v, and whether u and v are equal or adjacent.
     """
 
+    states_at_start = 14
+    sends_rows = True
+
     def __init__(
         self,
         in_channels: int,

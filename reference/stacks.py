@@ -95,7 +95,7 @@ def count_pairs(stacks: Sequence[Stack]) -> int:
 
 def require_room(what: str, stacks: Sequence[Stack], needed_bytes: int, max_memory: float) -> None:
     """Refuse a batch before the memory is taken. ``max_memory`` is in gigabytes."""
-    if needed_bytes > max_memory * 1e9:
+    if stacks and not needed_bytes <= max_memory * 1e9:
         largest = max(stack.nodes.shape[1] for stack in stacks)
         raise InputError(
             f"{what} would need about {needed_bytes / 1e9:,.1f} GB for this batch, whose largest "
