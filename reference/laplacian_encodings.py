@@ -16,8 +16,10 @@ from gnncheck.reference.network import Activation
 from gnncheck.reference.shift import shift_entries
 from gnncheck.reference.stacks import Stack, by_node, count_pairs, require_room, split_by_size
 
-#: Eigenvalues closer than this count as one. They lie in [0, 2].
+#: Eigenvalues lie in [0, 2]. Those closer than this share a projector, or it would be mostly noise.
 SAME_EIGENVALUE = 1e-6
+#: Eigenvectors are mixed only within rounding: a long path has true gaps below the other limit.
+_ROUNDING = 1e-11
 #: About how many n × n matrices the eigensolver takes, as measured.
 _SOLVER_MATRICES = 8
 
@@ -42,7 +44,7 @@ def laplacian_encoding(
     require_room("Laplacian eigenvectors", stacks, needed, max_memory)
     parts = []
     for stack in stacks:
-        vectors, spaces = _eigenspaces(stack, k)
+        vectors, spaces = _eigenspaces(stack, k, SAME_EIGENVALUE if invariant else _ROUNDING)
         if invariant:
             shares = spaces / spaces.sum(1, keepdim=True)
             columns = vectors.square() @ shares * stack.nodes.shape[1]
@@ -71,7 +73,7 @@ def eigenspace_projectors(
     require_room("eigenspace projectors", stacks, 8 * floats, max_memory)
     result = torch.zeros(count, k, most, most, dtype=dtype, device=edge_index.device)
     for stack in stacks:
-        vectors, spaces = _eigenspaces(stack, k)
+        vectors, spaces = _eigenspaces(stack, k, SAME_EIGENVALUE)
         _, n, found = spaces.shape
         projectors = (vectors.unsqueeze(1) * spaces.mT.unsqueeze(2)) @ vectors.mT.unsqueeze(1)
         result[stack.graphs, :found, :n, :n] = projectors.to(result.dtype)
@@ -94,14 +96,14 @@ def _stacks(edge_index: Tensor, n: int, k: int, batch: Tensor | None) -> tuple[l
     return split_by_size(edge_index.new_empty(n, 0), edge_index, batch)
 
 
-def _eigenspaces(stack: Stack, k: int) -> tuple[Tensor, Tensor]:
+def _eigenspaces(stack: Stack, k: int, least_gap: float) -> tuple[Tensor, Tensor]:
     """All eigenvectors as columns, and at ``[b, i, j]`` whether i shares the space of j + 1."""
     entries = shift_entries(
         stack.edge_index, stack.nodes.numel(), "normalized_laplacian", None, torch.float64
     )
     laplacian = stack.matrices(*entries)
     values, vectors = torch.linalg.eigh((laplacian + laplacian.mT) / 2)
-    space = (values.diff(prepend=values[:, :1]) > SAME_EIGENVALUE).cumsum(1)
+    space = (values.diff(prepend=values[:, :1]) > least_gap).cumsum(1)
     return vectors, (space[:, :, None] == space[:, None, 1 : k + 1]).double()
 
 
