@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch_geometric.nn import GATConv, GINConv, TAGConv
 
-from gnncheck.generators.families import random_graph
+from gnncheck.generators.families import random_graph, tree
 from gnncheck.reference import GATLayer, GINLayer, Graph, GraphFilter
 
 
@@ -37,15 +37,19 @@ def inputs(nodes):
     for count, size, width in (1, 12, 16), (32, 20, 32), (128, 30, 64):
         batch = Graph.join([random_graph(size, rng) for _ in range(count)])
         yield f"{count} x {size} nodes", batch, width
+    molecules = Graph.join([random_graph(25, rng, tree) for _ in range(64)])
+    yield "64 trees of 25 nodes", molecules, 128
     yield f"{nodes:,} nodes", Graph.from_edges(nodes, rng.integers(nodes, size=(5 * nodes, 2))), 32
 
 
 def step_seconds(layer, x, edge_index):
-    start = time.perf_counter()
+    # On one CPU thread, CPU time is the same thing without the noise of other processes.
+    clock = time.process_time if x.is_cpu and torch.get_num_threads() == 1 else time.perf_counter
+    start = clock()
     layer(x, edge_index).square().sum().backward()
     if x.is_cuda:
         torch.cuda.synchronize()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def largest_allocation(layer, x, edge_index):
@@ -70,10 +74,10 @@ def main():
         edges = torch.tensor(graph.edge_index, device=options.device)
         for kind, layers in rivals(width).items():
             layers = [layer.to(options.device) for layer in layers]
-            repeats = 3 if large else min(500, 500_000 // graph.num_edges)
+            repeats = 3 if large else min(500, 30_000_000 // (graph.num_edges * width))
             runs = [[step_seconds(layer, x, edges) for layer in layers] for _ in range(repeats)]
             ours, theirs = np.median(runs, axis=0) * 1000
-            line = f"  {kind:<13} {ours:8.2f} ms   PyG {theirs:8.2f} ms   {theirs / ours:4.1f}x"
+            line = f"  {kind:<13} {ours:8.2f} ms   PyG {theirs:8.2f} ms   {theirs / ours:5.2f}x"
             if large:
                 share = largest_allocation(layers[0], x, edges) / (4 * len(x) ** 2)
                 line += f"   largest allocation {share:.2%} of an n x n matrix"

@@ -65,10 +65,11 @@ class GATLayer(nn.Module):
         source, target = checked_edges(edge_index, len(x))
         # a·[x_i H' ‖ x_j H'] = x_i (H' a₁) + x_j (H' a₂): two numbers a node, and one sum an edge.
         score_weight = self.weight if self.score_weight is None else self.score_weight
-        scorers = torch.bmm(self.att.view(self.heads, 2, -1), score_weight.mT).permute(1, 2, 0)
-        receiving, sending = torch.bmm(x.expand(2, -1, -1), scorers)
-        scores = receiving.index_select(0, target).add_(sending.index_select(0, source))
-        alpha = group_softmax(nn.functional.leaky_relu(scores, self.negative_slope), target, len(x))
+        scorers = torch.bmm(self.att.view(self.heads, 2, -1), score_weight.mT)
+        receiving, sending = (scorers.flatten(0, 1) @ x.T).view(self.heads, 2, len(x)).unbind(1)
+        scores = receiving.index_select(1, target).add_(sending.index_select(1, source))
+        scores = nn.functional.leaky_relu(scores.T.contiguous(), self.negative_slope)
+        alpha = group_softmax(scores, target, len(x))
 
         values = x @ self.weight.transpose(0, 1).flatten(1)
         y = neighbour_sum(values.unflatten(1, (self.heads, -1)), source, target, alpha)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from gnncheck.reference.aggregation import AGGREGATORS, aggregate
 from gnncheck.reference.aggregation_readout import readout
+from gnncheck.reference.errors import InputError
 from gnncheck.reference.inputs import check_choice, check_features, check_positive, checked_edges
 from gnncheck.reference.neighbour_sum import neighbour_sum
 
@@ -15,6 +16,7 @@ class GINLayer(nn.Module):
     """h'_i = MLP((1 + ε) h_i + Σ_{j∈N(i)} h_j), where N(i) holds the sources of the edges into i.
 
     Args:
+        mlp: any module or function on ``[n, d]``, as for PyG's ``GINConv``.
         train_eps: learn ε, starting from ``eps``.
         aggr: ``"mean"`` or ``"max"`` in place of the sum gives the weaker variants. No
             neighbours give 0.
@@ -30,6 +32,8 @@ class GINLayer(nn.Module):
         aggr: str = "sum",
     ) -> None:
         super().__init__()
+        if not callable(mlp):
+            raise InputError(f"mlp must be a module, such as nn.Linear(4, 8); got {mlp!r}")
         check_choice("aggr", aggr, AGGREGATORS)
         self.mlp, self.aggr = mlp, aggr
         # A fixed ε stays a Python float, so that it loses no digits in any dtype.

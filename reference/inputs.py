@@ -1,6 +1,7 @@
 """The input checks that all layers share. Each error names the argument and what it held."""
 
 from collections.abc import Collection
+from numbers import Integral
 
 import torch
 from torch import Tensor
@@ -11,7 +12,7 @@ from gnncheck.reference.errors import InputError
 def check_positive(**counts: int) -> None:
     """Require widths, depths and the like to be at least 1."""
     for name, count in counts.items():
-        if not isinstance(count, int) or count < 1:
+        if not isinstance(count, int | Integral) or count < 1:
             raise InputError(f"{name} must be a positive integer, got {count!r}")
 
 

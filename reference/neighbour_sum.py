@@ -11,7 +11,7 @@ from torch import Tensor
 from gnncheck.reference.aggregation import aggregate, group_sizes
 
 #: On a CPU, messages of more numbers than this in all are never stored at once.
-MOST_STORED = 2**18
+MOST_STORED = 2**20
 
 
 def neighbour_sum(
@@ -43,22 +43,38 @@ class _WithoutMessages(torch.autograd.Function):
         order, degrees = torch.from_numpy(keys & (2**32 - 1)), group_sizes(target, len(x))
         senders, starts = source.index_select(0, order), degrees.cumsum(0) - degrees
         if weight is not None:
-            weight = weight.detach().index_select(0, order).to(x.dtype).T.contiguous()
-        heads = [
-            torch.nn.functional.embedding_bag(
-                senders,
-                rows.contiguous(),
-                starts,
-                mode="sum",
-                per_sample_weights=None if weight is None else weight[head],
-            )
-            for head, rows in enumerate(x.detach().unbind(1))
-        ]
-        return torch.stack(heads, dim=1) if len(heads) > 1 else heads[0].unsqueeze(1)
+            weight = weight.detach().index_select(0, order).to(x.dtype).T.flatten()
+        # One bag for each head and target, which sums rows of x seen as [n * heads, d].
+        n, heads, _ = x.shape
+        head = torch.arange(heads, device=x.device).unsqueeze(1)
+        sums = torch.nn.functional.embedding_bag(
+            head.add(senders, alpha=heads).flatten(),
+            x.detach().flatten(0, 1).contiguous(),
+            starts.add(head, alpha=len(senders)).flatten(),
+            mode="sum",
+            per_sample_weights=weight,
+        )
+        # Detached, since a view made in here could not be changed in place later.
+        return sums.view(heads, n, -1).transpose(0, 1).contiguous().detach()
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         ctx.save_for_backward(*inputs)
+        ctx.save_for_forward(*inputs)
+
+    @staticmethod
+    def jvp(ctx: Any, *changes: Tensor) -> Tensor:
+        x, source, target, weight = ctx.saved_tensors
+        change = neighbour_sum(changes[0], source, target, weight)
+        return change if weight is None else change + neighbour_sum(x, source, target, changes[3])
+
+    @staticmethod
+    def vmap(info: Any, in_dims: tuple[int | None, ...], *inputs: Tensor) -> tuple[Tensor, int]:
+        columns = [
+            [tensor] * info.batch_size if axis is None else tensor.unbind(axis)
+            for tensor, axis in zip(inputs, in_dims, strict=True)
+        ]
+        return torch.stack(list(map(neighbour_sum, *columns))), 0
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -68,7 +84,7 @@ class _WithoutMessages(torch.autograd.Function):
         if ctx.needs_input_grad[0]:
             grad_x = neighbour_sum(grad, target, source, weight)  # The edges, reversed.
         if ctx.needs_input_grad[3]:
-            step = max(MOST_STORED // prod(x.shape[1:]), 1)
+            step = max(MOST_STORED // 8 // prod(x.shape[1:]), 1)  # Edges that fit in the cache.
             grad_weight = torch.cat(
                 [
                     (x.index_select(0, sources) * grad.index_select(0, targets)).sum(-1)

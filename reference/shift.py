@@ -4,9 +4,12 @@ import torch
 from torch import Tensor
 
 from gnncheck.reference.aggregation import aggregate
+from gnncheck.reference.errors import InputError
 from gnncheck.reference.inputs import check_choice, check_shape, checked_edges
 
 SHIFTS = ("adjacency", "laplacian", "normalized_adjacency", "normalized_laplacian")
+#: A dense matrix of this size takes 3.2 GB in float64.
+MAX_DENSE_NODES = 20_000
 
 
 def shift_operator(
@@ -31,6 +34,13 @@ def shift_operator(
     holds A's row sums. In Â a degree of 0 counts as 1. So an isolated node has 1 on the diagonal
     of I - Â, as in PyG; networkx has 0 there.
     """
+    if num_nodes < 0:
+        raise InputError(f"num_nodes must not be negative, got {num_nodes}")
+    if num_nodes > MAX_DENSE_NODES and not sparse:
+        raise InputError(
+            f"a dense shift operator has at most {MAX_DENSE_NODES:,} nodes, not {num_nodes:,}: "
+            "pass sparse=True"
+        )
     source, target, values = shift_entries(edge_index, num_nodes, kind, edge_weight, dtype)
     shape = (num_nodes, num_nodes)
     if sparse:

@@ -100,6 +100,12 @@ def test_the_fourier_transform_inverts_and_needs_symmetry():
         graph_filter(torch.eye(2), torch.ones(3, 1), torch.ones(1, 1, 1))
 
 
+@pytest.mark.parametrize("dtype", [torch.long, torch.bfloat16])
+def test_the_fourier_basis_takes_integers_and_half_precision(dtype):
+    values, _ = fourier_basis(torch.tensor([[1, -1], [-1, 1]], dtype=dtype))
+    assert values.tolist() == pytest.approx([0, 2], abs=1e-6)
+
+
 @few
 @given(graphs(min_nodes=3, max_nodes=6, directed=True, self_loops=True, features=3))
 def test_untied_attention_follows_its_equation_node_by_node(graph):

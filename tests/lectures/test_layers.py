@@ -24,7 +24,9 @@ from gnncheck.reference import (
     Graph,
     GraphFilter,
     InputError,
+    fourier_transform,
     neighbour_sum,
+    shift_operator,
 )
 from gnncheck.reference.aggregation import AGGREGATORS
 from gnncheck.reference.shift import SHIFTS
@@ -116,6 +118,30 @@ def test_large_graphs_have_second_derivatives(large_path):
     large_path()
     layer, (x, edges) = make("gat-heads"), arguments("gat-heads")
     assert torch.autograd.gradgradcheck(lambda x: layer(x, edges), (x,))
+
+
+@pytest.mark.parametrize("name", ["gat-heads", "gnn", "gin-layer"])
+def test_large_graphs_take_vmap_and_forward_derivatives(name, large_path):
+    layer, (x, edges) = make(name), arguments(name)
+
+    def transformed():
+        call = partial(layer, edge_index=edges)
+        return torch.vmap(call)(torch.stack([x, x.cos()])), torch.func.jvp(call, (x,), (x.sin(),))
+
+    expected = transformed()
+    large_path()
+    torch.testing.assert_close(transformed(), expected)
+
+
+def test_large_graphs_take_an_activation_in_place(large_path):
+    layer, inputs = GATLayer(3, 2, activation=torch.tanh_).double(), arguments("gat")
+    expected = output_and_gradients(layer, inputs)
+    large_path()
+    torch.testing.assert_close(output_and_gradients(layer, inputs), expected)
+
+
+def test_a_width_may_be_a_numpy_integer():
+    assert GATLayer(np.int64(3), np.int64(2)).weight.shape == (1, 3, 2)
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -236,6 +262,10 @@ def test_bad_input_is_named(x, edges, message):
         (lambda: GraphFilter(1, 1, shift="A"), "shift must be one of adjacency"),
         (lambda: GraphFilter(1, 1, taps=0), "taps must be a positive integer"),
         (lambda: GATLayer(1, 1, heads=0), "heads must be a positive integer"),
+        (lambda: GINLayer(4, 8), "mlp must be a module"),
+        (lambda: shift_operator(torch.zeros(2, 0), -1), "num_nodes must not be negative"),
+        (lambda: shift_operator(torch.zeros(2, 0, device="meta"), 20_001), "pass sparse=True"),
+        (lambda: fourier_transform(torch.eye(3), torch.ones(4)), r"x must have shape \[3\]"),
     ],
 )
 def test_bad_options_and_batches_are_named(call, message):
