@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from gnncheck.files import require_writable, write_file, write_json
+from gnncheck.reference.errors import InputError
 from gnncheck.terminal import Exit, out, progress_bar
 
 
@@ -39,6 +40,8 @@ def claims(
     from gnncheck.claims.running import PRELOAD, Options, list_claims, run_claims
     from gnncheck.runner import Runner
 
+    if only_list and (json or html):
+        raise InputError("--list runs no claim, so there is nothing for --json or --html to write")
     require_writable(json, html)
     options = Options(names, part, seed, device, profile)
     # The claims are the project's own code, so one worker needs no process of its own.

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -11,6 +12,7 @@ from unittest.mock import patch
 import hypothesis
 import torch
 from hypothesis import strategies as st
+from hypothesis.errors import Unsatisfiable
 from hypothesis.internal.conjecture.engine import ConjectureRunner
 from hypothesis.internal.conjecture.providers import HypothesisProvider
 
@@ -37,11 +39,16 @@ def run_claim(
         outcome = _search(claim, Random(f"{claim.id} {seed}"), where, settings)
         if (erratum := claim.erratum) is None:
             return outcome
-        found = outcome.counterexample
+        taught = outcome
         if erratum.test is not None:
-            taught = replace(claim, test=erratum.test, inputs=erratum.inputs or claim.inputs)
-            found = _search(taught, Random(seed), where, settings).counterexample
-    return replace(outcome, correction=Correction(erratum.taught, found, erratum.corrected))
+            as_taught = replace(claim, test=erratum.test, inputs=erratum.inputs or claim.inputs)
+            taught = _search(as_taught, Random(seed), where, settings)
+    if outcome.ok and taught.counterexample is None:  # A correction needs its evidence.
+        verdict = Verdict.ERROR if taught.observed is Verdict.ERROR else Verdict.INCONCLUSIVE
+        reason = f"the statement as taught was not refuted: {taught.reason or 'it held'}"
+        outcome = replace(outcome, observed=verdict, reason=reason)
+    correction = Correction(erratum.taught, taught.counterexample, erratum.corrected)
+    return replace(outcome, correction=correction)
 
 
 def _search(
@@ -58,17 +65,18 @@ def _search(
             claim.id, claim.statement, claim.expected, verdict, *tally, found, None, reason
         )
 
-    for stage, drawn in _cases(claim.inputs, random.getrandbits(64), settings):
-        case = replace(as_case(drawn), seed=random.getrandbits(32))
-        try:
-            answer = _answer(claim.test, case, Trial(case.seed, device))
-        except Exception as error:
-            return outcome(Verdict.ERROR, reason=f"{type(error).__name__}: {error}\non {case}")
-        (unmet if answer is None else counts)[stage] += 1
-        if answer is False:
-            return outcome(
-                Verdict.REFUTED, _explain(claim.test, _reduce(claim, case, device), device)
-            )
+    trying: Case | None = None
+    try:
+        for stage, drawn in _cases(claim.inputs, random.getrandbits(64), settings):
+            case = trying = replace(as_case(drawn), seed=random.getrandbits(32))
+            answer, trying = _answer(claim.test, case, Trial(case.seed, device)), None
+            (unmet if answer is None else counts)[stage] += 1
+            if answer is False:
+                least = _reduce(claim, case, device)
+                return outcome(Verdict.REFUTED, _explain(claim.test, least, device))
+    except Exception as error:  # One claim's crash must not cost the others their run.
+        where = f"on {trying}" if trying else "while making its cases"
+        return outcome(Verdict.ERROR, reason=f"{type(error).__name__}: {error}\n{where}")
     for stage, fewest, share in ("sweep", 1, 0), ("search", FEWEST_DECISIVE, LEAST_DECISIVE_SHARE):
         tried = counts[stage] + unmet[stage]
         if counts[stage] < max(fewest, share * tried):
@@ -96,6 +104,7 @@ def _cases(
     with (
         patch.object(HypothesisProvider, "_maybe_draw_constant", _nothing, create=True),
         patch.object(ConjectureRunner, "generate_mutations_from", _nothing, create=True),
+        suppress(Unsatisfiable),  # Nothing was drawn, which is inconclusive.
     ):
         collect()
     yield from (("search", case) for case in drawn)

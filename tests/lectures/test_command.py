@@ -48,6 +48,7 @@ def test_listing(cli):
         (["--device", "cuda:99"], "'cuda:99' is not available"),
         (["--workers", 0], "--workers must be at least 1"),
         (["--json", "."], "it is a folder"),
+        (["--list", "--json", "out.json"], "--list runs no claim"),
         (["--profile", "slow"], "slow"),
     ],
 )

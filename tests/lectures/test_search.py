@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from gnncheck.generators.strategies import graphs, multisets
 from gnncheck.properties.claims.case import Case
 from gnncheck.properties.claims.catalogue import find_claim
-from gnncheck.properties.claims.claim import Inputs, holds, refuted
+from gnncheck.properties.claims.claim import Erratum, Inputs, holds, refuted
 from gnncheck.properties.claims.inputs import (
     any_graph,
     atlas_pairs,
@@ -80,6 +80,26 @@ def test_a_crash_refutes_nothing():
     outcome = run(lambda case, trial: 1 / 0, kind=refuted)
     assert (outcome.observed, outcome.ok) == ("error", False)
     assert "ZeroDivisionError" in outcome.reason
+
+
+def test_a_crash_while_making_cases_is_that_claims_error():
+    outcome = run(lambda case, trial: True, Inputs(list, st.builds(lambda: 1 / 0)))
+    assert outcome.observed == "error"
+    assert "while making its cases" in outcome.reason
+
+
+def test_a_strategy_that_draws_nothing_is_inconclusive():
+    inputs = Inputs(lambda: [Graph(1)], st.builds(Case).filter(lambda case: False))
+    assert run(lambda case, trial: True, inputs).observed == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("taught", "observed"),
+    [(lambda *_: False, "holds"), (lambda *_: True, "inconclusive"), (lambda *_: 1 / 0, "error")],
+)
+def test_a_correction_needs_a_counterexample_to_what_was_taught(taught, observed):
+    claim = holds("made.up", "True.", SMALL, Erratum("Wrong.", "Right.", taught))(lambda *_: True)
+    assert run_claim(claim, profile="quick").observed == observed
 
 
 def test_a_crash_while_explaining_keeps_the_counterexample():
