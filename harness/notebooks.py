@@ -3,6 +3,7 @@
 import __future__
 
 import ast
+import copy
 import io
 import json
 import linecache
@@ -11,9 +12,10 @@ import sys
 import traceback
 import warnings
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 from uuid import uuid4
 
 from gnncheck.reference.errors import InputError
@@ -25,8 +27,9 @@ Files = Mapping[str, Sequence[str]]
 MAX_FILE_BYTES = 64 << 20
 MAX_CODE_CHARACTERS = 2_000_000
 _MAX_BROKEN_BLOCKS = 30
+_LAZY = __future__.annotations.compiler_flag
 #: Cell magics whose body is ordinary Python.
-_WRAPPING_MAGIC = re.compile(r"\A(\s*)%%(time|capture|prun)\b.*")
+_WRAPPING_MAGIC = re.compile(r"\A(\s*)%%((time|capture|prun)\b|(writefile|file) .*\.py\b).*")
 _BLOCK_START = re.compile(r"(?!(else|elif|except|finally)\b)[^\s#)\]}]")
 
 
@@ -130,13 +133,22 @@ class Program:
         return f"{self.file_name}{within}, line {line - self._cell_starts[cell - 1]}"
 
     def _run(self, statement: ast.stmt) -> None:
-        flags = __future__.annotations.compiler_flag if self.statements.lazy_annotations else 0
+        flags = _LAZY if self.statements.lazy_annotations else 0
         try:
-            code = compile(ast.Module([statement], []), self.file_name, "exec", flags, True)
-            exec(code, vars(self.module))
+            try:
+                self._execute(statement, flags)
+            except NameError:
+                if not isinstance(statement, ast.FunctionDef | ast.ClassDef):
+                    raise
+                # An annotation or a default may name a missing package, or the data set.
+                self._execute(_without_defaults(statement, self.failures), _LAZY)
         except (Exception, SystemExit) as error:
             why = self.describe(error)
             self.failures.update(dict.fromkeys(self.statements.names_in(statement), why))
+
+    def _execute(self, statement: ast.stmt, flags: int) -> None:
+        code = compile(ast.Module([statement], []), self.file_name, "exec", flags, True)
+        exec(code, vars(self.module))
 
     def _parse(self, cell: str) -> list[ast.stmt]:
         start = len(self._lines)
@@ -156,6 +168,23 @@ class Program:
             tree = _parsed("".join(lines))
         self._lines += lines
         return [] if isinstance(tree, SyntaxError) else ast.increment_lineno(tree, start).body
+
+
+def _without_defaults(definition: ast.stmt, missing: Container[str]) -> ast.stmt:
+    """A copy in which each default that reads a missing name is None."""
+
+    def usable(default: Any) -> Any:
+        names = (n.id for n in ast.walk(default) if isinstance(n, ast.Name)) if default else ()
+        if any(name in missing for name in names):
+            return ast.copy_location(ast.Constant(None), default)
+        return default
+
+    definition = copy.deepcopy(definition)
+    for node in ast.walk(definition):
+        if isinstance(node, ast.arguments):
+            node.defaults = list(map(usable, node.defaults))
+            node.kw_defaults = list(map(usable, node.kw_defaults))
+    return definition
 
 
 def _is_notebook(file_name: str) -> bool:

@@ -13,6 +13,7 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _BLOCKS = (ast.If, ast.Try, ast.With, ast.For, ast.While)
 _CONTAINERS = (ast.Dict, ast.List, ast.Set, ast.DictComp, ast.ListComp, ast.SetComp)
+_MAIN = "is_main_block"
 _CONTAINER_CALLS = {"dict", "list", "set", "defaultdict", "OrderedDict"}
 
 
@@ -34,13 +35,18 @@ class Statements:
         self._binders: dict[str, list[_Step]] = defaultdict(list)
         self._changers: dict[str, list[_Step]] = defaultdict(list)
         self._taken: set[_Step] = set()
+        in_main: dict[str, list[_Step]] = defaultdict(list)
         for step in self._steps:
+            main = any(hasattr(block, _MAIN) for block in step.within)
             # What a loop binds is the state of a training run, and no definition.
             if not any(isinstance(block, ast.For | ast.While) for block in step.within):
                 for name in _bound(step.node):
-                    self._binders[name].append(step)
-            for name in _changed(step.node):
+                    (in_main if main else self._binders)[name].append(step)
+            for name in () if main else _changed(step.node):
                 self._changers[name].append(step)
+        # The `__main__` block counts only for names, such as `device`, that nothing else binds.
+        for name, steps in in_main.items():
+            self._binders.setdefault(name, steps)
         self.lazy_annotations = any(
             getattr(step.node, "module", None) == "__future__"
             for step in self._binders["annotations"]
@@ -130,7 +136,7 @@ def _parts(block: ast.stmt) -> Iterator[tuple[ast.AST, str]]:
 
 
 def _with_single_imports(body: Iterable[ast.stmt]) -> list[ast.stmt]:
-    """Splits `import a, b`, so that a missing b does not cost a. Drops the `__main__` block."""
+    """Splits `import a, b`, so that a missing b does not cost a. Opens the `__main__` block."""
     result: list[ast.stmt] = []
     for node in body:
         if isinstance(node, _IMPORTS):
@@ -138,7 +144,10 @@ def _with_single_imports(body: Iterable[ast.stmt]) -> list[ast.stmt]:
                 single = copy.copy(node)
                 single.names = [alias]
                 result.append(single)
-        elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"):
+        else:
+            if isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'":
+                node.test = ast.copy_location(ast.Constant(True), node.test)
+                setattr(node, _MAIN, True)
             if isinstance(node, _BLOCKS):
                 for owner, field in _parts(node):
                     setattr(owner, field, _with_single_imports(getattr(owner, field)))

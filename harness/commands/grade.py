@@ -1,5 +1,6 @@
 """``gnncheck grade``."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Literal
 
@@ -65,9 +66,10 @@ def grade(
     with progress_bar() as bar:
         line = bar.add_task("checking the assignment", total=len(found))
         run_job(runner, "verify", chosen)
-        for place, result in grade_class(found, runner, journal):
-            book.add(place, result)
-            bar.update(line, advance=1, description=result.name)
+        with closing(book), closing(grade_class(found, runner, journal)) as results:
+            for place, result in results:
+                book.add(place, result)
+                bar.update(line, advance=1, description=result.name)
     journal.discard()
     show(book.results, feedback or len(found) == 1)
     return Exit.OK

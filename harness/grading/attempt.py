@@ -1,7 +1,7 @@
 """A student's definition, set up to be compared with the key, and its answers."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, islice
+from itertools import islice
 from math import prod
 
 import numpy as np
@@ -9,12 +9,14 @@ import numpy as np
 from gnncheck.grading.cases import Case
 from gnncheck.grading.host import Answer, Callee, Shape
 from gnncheck.grading.key import Key, agree, distance
-from gnncheck.grading.matching import assignments
+from gnncheck.grading.matching import assignments, zeroes_only_biases
 from gnncheck.reference.graph import Array
 
 Values = dict[str, Array]
 
-_MAX_HEADS, _HEAD_TRIES = 8, 50
+_MAX_HEADS = 8
+_FEW_TRIES = 16
+_MAX_NUMBERS = 100_000
 
 
 class Attempt:
@@ -110,29 +112,59 @@ class Attempt:
     def _match(self, probe: Case) -> None:
         setup, weights = probe.setup, self.key.weights[probe.setup]
         shapes = self._callee.parameters(setup)
-        candidates = assignments(shapes, weights)
-        first = next(candidates, None)
-        self._assign(setup, first or {})
-        if self._ask_twice(probe).error or not self.repeats or self.several_heads:
+        first = next(assignments(shapes, weights), {})
+        self._assign(setup, first)
+        answer = self._ask_twice(probe)
+        if answer.error or not self.repeats or self.several_heads:
             return
-        expected, tried = self.key.expected(probe), []
-        for values, answer in self._trials(probe, chain([first or {}], candidates)):
-            if agree(expected, answer):
-                self._untried[setup] = candidates
-                return
-            tried.append((values, answer))
-        # No values make it right. Those under which it makes a known mistake are as telling.
-        for _, mistake in self.key.mistakes:
-            for values, answer in tried:
-                if agree(mistake(probe), answer):
-                    self._assign(setup, values)
-                    return
-        self.several_heads = self._has_several_heads(probe, shapes)
-        self._assign(setup, min(tried, key=lambda trial: distance(expected, trial[1]))[0])
-        if not self.several_heads and (
-            weights or any(prod(shape) > 1 for shape in shapes.values())
-        ):
-            self.matched = False
+        if not agree(self.key.expected(probe), answer):
+            used = self._in_use(probe, shapes)
+            shapes = shapes if next(assignments(used, weights), None) is None else used
+        # Once a setup has no match, the mark no longer depends on the others.
+        candidates = islice(assignments(shapes, weights), None if self.matched else _FEW_TRIES)
+        found, explained = self._search(probe, candidates)
+        if not explained:
+            self.several_heads = self._has_several_heads(probe, shapes)
+            if not self.several_heads and (weights or any(prod(s) > 1 for s in shapes.values())):
+                self.matched = False
+        self._assign(setup, found)
+
+    def _in_use(self, probe: Case, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
+        """Leaves out parameters that change nothing, each of which would multiply the search."""
+        if sum(map(prod, shapes.values())) > _MAX_NUMBERS:
+            return dict(shapes)
+        rng = np.random.default_rng(0)
+        base, other = (
+            {name: rng.uniform(-0.7, 0.7, shape) for name, shape in shapes.items()} for _ in "ab"
+        )
+        changes = ({**base, name: other[name]} for name in shapes)
+        before, *after = (answer for _, answer in self._trials(probe, [base, *changes]))
+        return {
+            name: shape
+            for (name, shape), answer in zip(shapes.items(), after, strict=True)
+            if distance(before, answer) != 0
+        }
+
+    def _search(self, probe: Case, candidates: Iterator[Values]) -> tuple[Values, bool]:
+        """The best values, and whether they give the solution's answer or a known mistake's."""
+        expected = self.key.expected(probe)
+        tried: list[tuple[Values, Answer]] = []
+        mistaken: list[Values] = []
+        while True:
+            start = len(tried)
+            for values, answer in self._trials(probe, islice(candidates, _FEW_TRIES)):
+                if agree(expected, answer):
+                    self._untried[probe.setup] = candidates
+                    return values, True
+                tried.append((values, answer))
+            # One more round follows a known mistake, in case its weights were only exchanged.
+            # Right work with a weight set to zero can look like one too, so that settles nothing.
+            if len(tried) == start or any(map(zeroes_only_biases, mistaken)):
+                break
+            mistaken += [v for v, answer in tried[start:] if self.key.is_mistake(probe, answer)]
+        if mistaken:
+            return next(filter(zeroes_only_biases, mistaken), mistaken[0]), True
+        return min(tried, key=lambda t: distance(expected, t[1]))[0] if tried else {}, False
 
     def _trials(self, probe: Case, candidates: Iterable[Values]) -> Iterator[tuple[Values, Answer]]:
         for values in candidates:
@@ -144,12 +176,15 @@ class Attempt:
         weights, expected = self.key.weights[probe.setup], self.key.expected(probe).arrays[0]
         if not (weights and shapes):
             return False
-        heads = max(map(prod, shapes.values())) // max(w.size for w in weights.values())
+        largest = max(weight.size for weight in weights.values())
+        heads = sum(size // largest for size in map(prod, shapes.values()))
+        fused = max(map(prod, shapes.values())) // largest
+        if fused >= 2:
+            heads, weights = fused, {name: np.stack([w] * fused) for name, w in weights.items()}
         if not 2 <= heads <= _MAX_HEADS:
             return False
-        copies = {name: np.stack([weight] * heads) for name, weight in weights.items()}
         merged = [Answer((a,)) for a in (np.hstack([expected] * heads), heads * expected, expected)]
-        candidates = islice(assignments(shapes, copies), _HEAD_TRIES)
+        candidates = islice(assignments(shapes, weights), 3 * _FEW_TRIES)
         return any(
             agree(m, answer) for _, answer in self._trials(probe, candidates) for m in merged
         )

@@ -198,7 +198,7 @@ class Cases:
         elif group == structures.LARGE_FEATURES:
             # An offset that all nodes share overflows exp, and leaves any stable softmax exact.
             signs = np.where(np.arange(x.shape[1]) % (1 + place // 2 % 3), -1, 1) * (-1) ** place
-            x = x + (signs * (100 if place < 4 else 1000)).astype(np.float32)
+            x = x + (signs * (100 if place < 4 else 10_000)).astype(np.float32)
         graph = graph.with_node(x=x, **({"pos": self.normal(n, 3)} if takes("pos") else {}))
         edges = np.arange(graph.num_edges)
         twins = edges if graph.directed else np.minimum(edges, graph.reverse_edges())

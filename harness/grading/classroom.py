@@ -7,7 +7,8 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,12 +19,12 @@ from typing import Any
 from gnncheck.files import write_json
 from gnncheck.grading.assignment import FORMAT, Assignment
 from gnncheck.grading.marks import Result
-from gnncheck.grading.policy import CLOCK_FACTOR, Policy
+from gnncheck.grading.policy import CLOCK_FACTOR, ONE_THREAD, Policy
 from gnncheck.grading.submissions import Submission
 from gnncheck.grading.text import printable
 from gnncheck.notebooks import Files
 from gnncheck.reference.errors import InputError
-from gnncheck.runner import TORCH, Lost, Runner
+from gnncheck.runner import TORCH, Lost, Runner, report_progress
 
 #: For the teacher's code, and for marking itself, on one task.
 _OWN_SECONDS = 120
@@ -35,8 +36,7 @@ def make_runner(policy: Policy, workers: int = 1, scheduler: str | None = None) 
         PYTHONHASHSEED="6640",
         # A student's torch.py in the current folder must not be what the fork server imports.
         PYTHONSAFEPATH="1",
-        OMP_NUM_THREADS="1",
-        OPENBLAS_NUM_THREADS="1",
+        **ONE_THREAD,
     )
     timeout = CLOCK_FACTOR * policy.seconds + _OWN_SECONDS
     return Runner(workers, scheduler, timeout, (*TORCH, "gnncheck.grading.preload"))
@@ -51,7 +51,18 @@ def run_job(runner: Runner, job: str, assignment: Assignment) -> Any:
 
 
 def _call(order: tuple[Any, ...]) -> Any:
-    # By name, since unpickling a function of `jobs` here would import torch.
+    job, *arguments = order
+    if job == "mark_submission" and import_module("gnncheck.grading.isolation").holds_answers():
+        # A Dask worker that ran claims first forks from a process that has loaded the reference.
+        [(_, result)] = make_runner(arguments[1]).map(
+            _call_here, [order], lambda _, task: report_progress(task)
+        )
+        return result
+    return _call_here(order)
+
+
+def _call_here(order: tuple[Any, ...]) -> Any:
+    # By name, since a reference to a function of `jobs` would import torch in the command.
     job, *arguments = order
     return getattr(import_module("gnncheck.grading.jobs"), job)(*arguments)
 
@@ -92,16 +103,17 @@ class Journal:
 
 def grade_class(
     submissions: Sequence[Submission], runner: Runner, journal: Journal
-) -> Iterator[tuple[int, Result]]:
+) -> Generator[tuple[int, Result], None, None]:
     """Each submission's place and result, as they come."""
     assignment = journal.assignment
     ready: list[tuple[int, Result]] = []
     sent: list[tuple[int, str]] = []
+    unread: dict[int, list[str]] = defaultdict(list)
 
     def orders() -> Iterator[tuple[Any, ...]]:
         for place, submission in enumerate(submissions):
             try:
-                files = submission.read()
+                files = submission.read(unread[place].append)
             except InputError as error:
                 ready.append(
                     (place, Result.unmarked(submission.name, assignment, printable(str(error))))
@@ -116,7 +128,7 @@ def grade_class(
     def flush() -> Iterator[tuple[int, Result]]:
         while ready:
             place, result = ready.pop()
-            yield place, replace(result, late=submissions[place].late)
+            yield place, replace(result, late=submissions[place].late, unread=unread.pop(place, []))
 
     for index, result in runner.map(_call, orders()):
         place, label = sent[index]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from gnncheck.grading.attempt import Attempt
 from gnncheck.grading.cases import Case
 from gnncheck.grading.key import Model, agree
-from gnncheck.grading.structures import LARGE_FEATURES
+from gnncheck.grading.structures import LARGE_FEATURES, RENAMED
 from gnncheck.reference.graph import Graph
 
 #: What each symptom suggests. A task's `hints` may reword any of them.
@@ -21,9 +21,13 @@ HINTS = {
     "degree_zero": "it gives NaN or infinity at nodes of degree zero",
     "trailing_node": "a trailing isolated node is lost, as when the number of nodes is read "
     "from edge_index and not from x",
+    "one_node": "it fails on a single node, as when squeeze() drops the axis of the nodes",
     "no_edges": "it fails on a graph without edges",
+    "node_names": "it takes the nodes to be numbered from 0, and a graph may name them otherwise",
     "heads": "it has several heads, which are joined, summed or averaged, where one is meant",
 }
+#: Joins the messages of two mistakes that are made at once.
+AND = "\n"
 _MAX_NAMED = 3
 #: Whole-number answers often agree by chance, so they must follow a mistake this closely.
 _DISCRETE_OVERLAP = 0.75
@@ -50,16 +54,17 @@ def _known_mistakes(attempt: Attempt) -> tuple[list[str], list[Case]]:
         if not usable:
             break
         samples = usable[:: max(len(usable) // 3, 1)]
-        ranked = [
-            (misses, place)
-            for place, (_, mistake) in enumerate(attempt.key.mistakes)
-            if any(agree(mistake(case), answers[case]) for case in samples)
-            and (misses := _misses(attempt, mistake)) is not None
-        ]
+        ranked = []
+        for place, (_, mistake) in enumerate(attempt.key.mistakes):
+            fits = any(agree(mistake(case), answers[case]) for case in samples)
+            if fits and (misses := _misses(attempt, mistake)) is not None:
+                ranked.append((misses, place))
+                if not misses:
+                    break
         if not ranked:
             break
         why, mistake = attempt.key.mistakes[min(ranked)[1]]
-        named.append(why)
+        named += why.split(AND)
         left = [case for case in left if not agree(mistake(case), answers[case])]
     return named, left
 
@@ -87,11 +92,15 @@ def _symptoms(attempt: Attempt, wrong: list[Case]) -> Iterator[str]:
             yield "overflow"
     elif huge and not ordinary:
         yield "overflow"
+    if wrong and all(case.group == RENAMED for case in wrong):
+        yield "node_names"
     if attempt.key.signature.has_edges and attempt.key.signature.takes("x"):
         if infinite and _all_have_degree_zero(infinite):
             yield "degree_zero"
         graphs = [Graph.join(case.graphs) for case in misshapen]
-        if graphs and not any(graph.num_edges for graph in graphs):
+        if graphs and all(graph.num_nodes == 1 for graph in graphs):
+            yield "one_node"
+        elif graphs and not any(graph.num_edges for graph in graphs):
             yield "no_edges"
         elif graphs and not any(graph.degrees()[-1] for graph in graphs):
             yield "trailing_node"

@@ -137,6 +137,8 @@ class Host:
         return Answer(tuple(arrays), None, changed)
 
     def _invoke(self, function: Any, arguments: Mapping[str, Any], given: Sequence[Any]) -> Any:
+        if not callable(function):  # A plain class with a forward method, and no module.
+            function = function.forward
         return function(*given)
 
     def _explain(self, error: BaseException) -> str:

@@ -17,7 +17,7 @@ import psutil
 import gnncheck
 import gnncheck.reference
 from gnncheck.grading import linux
-from gnncheck.grading.policy import Policy
+from gnncheck.grading.policy import ONE_THREAD, Policy
 
 _NOBODY = 65534
 _SYSTEM_PATHS = (
@@ -73,12 +73,16 @@ def library_folders() -> tuple[Path, ...]:
     return tuple(sorted({Path(path) for path in paths if os.path.exists(path)}))
 
 
+def holds_answers() -> bool:
+    """Whether a child of this process would inherit code that solves a task."""
+    return not _NO_ANSWERS.issuperset(m for m in sys.modules if m.startswith("gnncheck.reference."))
+
+
 def confine(policy: Policy, view: View) -> dict[str, Any]:
     """Give up this process's rights for good, and say which protections now hold."""
     os.chdir("/")
     os.environ.clear()
-    os.environ.update(CUDA_VISIBLE_DEVICES="", TORCH_COMPILE_DISABLE="1", MPLBACKEND="agg")
-    answers = [m for m in sys.modules if m.startswith("gnncheck.reference.")]
+    os.environ.update(CUDA_VISIBLE_DEVICES="", MPLBACKEND="agg", **ONE_THREAD)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_CPU, (policy.seconds, policy.seconds))
     room = psutil.Process().memory_info().vms + (policy.megabytes << 20)
@@ -96,7 +100,7 @@ def confine(policy: Policy, view: View) -> dict[str, Any]:
         "writing": filtered,
         "network": filtered,
         "processes": filtered,
-        "no_answers_in_memory": _NO_ANSWERS.issuperset(answers),
+        "no_answers_in_memory": not holds_answers(),
         "memory": capped,
         "time": True,
         "output": True,
@@ -118,7 +122,7 @@ def _close_files(choices: Iterable[str], view: View) -> tuple[str | None, bool]:
 
 
 def _become_nobody(secrets: Iterable[Path]) -> None:
-    """For root in a container that offers nothing better. The secrets' own modes must close them."""
+    """For root in a container that offers nothing better. The secrets' modes must close them."""
     os.setgroups([])
     os.setgid(_NOBODY)
     os.seteuid(_NOBODY)

@@ -3,6 +3,7 @@
 The fork server imports this module, so it must never import a solution at its top.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, replace
@@ -31,6 +32,11 @@ from gnncheck.notebooks import Files, Program
 from gnncheck.reference.errors import InputError
 from gnncheck.runner import report_progress
 
+NEEDS_MORE = (
+    "It needs a package, a file or a GPU that it does not get here. A teacher should look at it."
+)
+_MISSING = re.compile(r"(Import|ModuleNotFound|Permission|FileNotFound|URL)Error|CUDA|NVIDIA")
+
 
 def mark_submission(assignment: Assignment, policy: Policy, name: str, files: Files) -> Result:
     result = Result(name, [])
@@ -40,7 +46,9 @@ def mark_submission(assignment: Assignment, policy: Policy, name: str, files: Fi
             report_progress(task.name)
             held = sandbox.protections()
             result.protections = {k: result.protections.get(k, v) and v for k, v in held.items()}
-            result.tasks.append(_mark_task(task, assignment.seed, sandbox, files))
+            result.tasks.append(marked := _mark_task(task, assignment.seed, sandbox, files))
+            if marked.score < marked.max_score and _MISSING.search(marked.feedback):
+                marked.review.append(NEEDS_MORE)
             sandbox.close()
     return result
 

@@ -39,6 +39,13 @@ def agree(expected: Answer, actual: Answer) -> bool:
     return distance(expected, actual) <= 1
 
 
+def _totals(answer: Answer) -> tuple[float, float]:
+    """The sum of its numbers, and how far from it the sum of an answer that agrees can be."""
+    arrays = [np.nan_to_num(array.astype(float), posinf=0, neginf=0) for array in answer.arrays]
+    slacks = (a.size * (TOLERANCE * abs(a).max(initial=0) + _FLOOR) for a in arrays)
+    return sum(array.sum() for array in arrays), sum(slacks)
+
+
 class Model:
     """A callee that is asked about cases, each at most once."""
 
@@ -83,11 +90,22 @@ class Key:
             self.weights.append({n: cases.normal(*s, scale=_WEIGHT_SCALE) for n, s in shapes})
             solution.assign(setup, self.weights[-1])
         self.expected = Model(solution, cases, None)
+        self._totals: dict[Case, Array] = {}
 
     @cached_property
     def mistakes(self) -> list[tuple[str, Model]]:
         weights = self.weights.__getitem__ if self.is_layer else None
         return [(why, Model(callee, self.cases, weights)) for why, callee in self._mistakes()]
+
+    def is_mistake(self, case: Case, actual: Answer) -> bool:
+        """Whether an answer is that of a known mistake. A search asks this very often."""
+        if case not in self._totals:
+            self._totals[case] = np.array([_totals(m(case)) for _, m in self.mistakes]).reshape(
+                -1, 2
+            )
+        totals, slacks = self._totals[case].T
+        near = np.flatnonzero(abs(totals - _totals(actual)[0]) <= slacks)
+        return any(agree(self.mistakes[place][1](case), actual) for place in near)
 
     def accepts(self, case: Case, actual: Answer) -> bool:
         """Whether an answer is the solution's, up to rounding."""

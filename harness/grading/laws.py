@@ -19,7 +19,7 @@ _CASES_TRIED = 8
 
 
 def judge(attempt: Attempt) -> dict[str, bool]:
-    """Whether each law holds. Laws are tried where the answers are wrong: the rest keep them."""
+    """Whether each law holds. Laws are tried where answers are wrong, or may be right by luck."""
     key, answers = attempt.key, attempt.answers
     ran = [
         case
@@ -28,6 +28,9 @@ def judge(attempt: Attempt) -> dict[str, bool]:
     ]
     tame = [case for case in ran if answers[case].finite and case.group != LARGE_FEATURES]
     tried = tame[:: max(len(tame) // _CASES_TRIED, 1)]
+    if tame and not key.signature.takes("x"):
+        right = [c for c in answers if c not in attempt.wrong and not c.strenuous]
+        tried += right[:: max(len(right) // (4 * _CASES_TRIED), 1)]
     held = {
         "any_graph": len(ran) == len(attempt.wrong),
         "finite": all(answer.finite for answer in answers.values()),

@@ -18,6 +18,8 @@ UNMATCHED = (
     "or it lays them out in a way that gnncheck does not know. A teacher should look at it."
 )
 _UNFINISHED = "It was right wherever it finished, but ran out of time or memory on very long paths."
+_STOPPED = "It was right on every case until it stopped. A teacher should look at it."
+_SOME = 5
 
 
 def mark(key: Key, callee: Callee) -> Mark:
@@ -37,6 +39,8 @@ def mark(key: Key, callee: Callee) -> Mark:
         informative = not attempt.wrong or is_informative(attempt)
     except Stopped as reason:
         result.summary = f"No marks: {reason}."
+        if isinstance(reason, Exhausted) and len(attempt.answers) > _SOME and not attempt.wrong:
+            result.review.append(_STOPPED)
         if attempt.current is not None:
             result.example = feedback.example(attempt, attempt.current)
         return result
@@ -76,7 +80,10 @@ def _summary(attempt: Attempt, lost: list[str], shares: int, informative: bool) 
     if all(answer.error for answer in attempt.answers.values()):
         return "No marks: it gives no usable result on any case."
     if not informative:
-        return "No marks: its result has the wrong shape, or ignores part of the input."
+        ran = [case for case in attempt.wrong if not attempt.answers[case].error]
+        if any(attempt.answers[c].shapes != attempt.key.expected(c).shapes for c in ran):
+            return "No marks: its result has the wrong shape."
+        return "No marks: it fails on ordinary cases, or ignores part of the input."
     if not lost:
         return "It agrees with the solution on every case, but breaks a law."
     where = "every kind of case" if len(lost) == shares else "; ".join(lost)

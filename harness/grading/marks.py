@@ -59,6 +59,7 @@ class Result:
 
     Attributes:
         problem: why nothing could be marked, if so.
+        unread: why some of the files were left out, where others could be marked.
         protections: which protections held while the code ran. Empty if none ran.
     """
 
@@ -67,6 +68,7 @@ class Result:
     late: bool = False
     problem: str | None = None
     protections: dict[str, Any] = field(default_factory=dict)
+    unread: list[str] = field(default_factory=list)
 
     @classmethod
     def unmarked(cls, name: str, assignment: Assignment, problem: str) -> "Result":
@@ -85,7 +87,7 @@ class Result:
     def remarks(self) -> list[str]:
         """What the teacher should know at a glance."""
         flagged = [f"review {mark.task}" for mark in self.tasks if mark.review]
-        return [*["late"] * self.late, *filter(None, [self.problem]), *flagged]
+        return [*["late"] * self.late, *filter(None, [self.problem]), *self.unread, *flagged]
 
     def to_dict(self) -> dict[str, Any]:
         tasks = [{**asdict(mark), "feedback": mark.feedback} for mark in self.tasks]
@@ -99,4 +101,4 @@ class Result:
             fields = {name: value for name, value in task.items() if name != "feedback"}
             fields["example"] = fields["example"] and Example(**fields["example"])
             tasks.append(Mark(**fields))
-        return cls(stored["name"], tasks, stored["late"], stored["problem"], stored["protections"])
+        return cls(stored["name"], tasks, protections=stored["protections"])

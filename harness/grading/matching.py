@@ -17,7 +17,7 @@ from gnncheck.reference.graph import Array
 
 MAX_TRIES = 600
 _MAX_COMBINATIONS = 30_000
-_MAX_OPTIONS = 40
+_MAX_OPTIONS = 100
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ def assignments(
 ) -> Iterator[dict[str, Array]]:
     """Values for the parameters in ``shapes``, such that every number in ``weights`` is used."""
     pieces = list(_pieces(weights))
+    pieces += _folded(pieces)
     options = [
         _options(name, shape, place / len(shapes), pieces)
         for place, (name, shape) in enumerate(shapes.items())
@@ -51,6 +52,10 @@ def assignments(
     complete = (c for c in islice(_cheapest(options), _MAX_COMBINATIONS) if _union(c) == everything)
     for choice in islice(complete, MAX_TRIES):
         yield {n: p.values for n, p in zip(shapes, choice, strict=True) if p.values is not None}
+
+
+def zeroes_only_biases(values: Mapping[str, Array]) -> bool:
+    return all(value.any() or "bias" in name for name, value in values.items())
 
 
 def _union(pieces: list[_Piece]) -> int:
@@ -80,31 +85,33 @@ def _pieces(weights: Mapping[str, Array]) -> Iterator[_Piece]:
         start += weight.size
 
 
-def _combined(pieces: list[_Piece], size: int) -> Iterator[_Piece]:
-    """Two pieces stacked, as in a fused parameter, or a vector folded into a matrix."""
-    for first, second in product(pieces, repeat=2):
-        a, b = first.values, second.values
-        assert a is not None
-        assert b is not None
-        uses, cost = first.uses | second.uses, first.cost + second.cost
+def _folded(pieces: list[_Piece]) -> list[_Piece]:
+    """A vector folded into a matrix, as where scores are taken straight from the inputs."""
+    return [
+        _Piece(turned @ b, first.uses | second.uses, first.cost + second.cost + 3, second.origin)
+        for first, second in product(pieces, repeat=2)
+        if (a := first.values) is not None and (b := second.values) is not None
+        if a.ndim == 2 and b.ndim == 1 and not first.cost and not first.uses & second.uses
+        for turned in (a, a.T)
+        if turned.shape[1] == b.size
+    ]
+
+
+def _stacked(pieces: list[_Piece], size: int) -> Iterator[_Piece]:
+    """Two pieces in one fused parameter."""
+    halves = [(p, p.values) for p in pieces if p.values is not None and 2 * p.values.size == size]
+    for (first, a), (second, b) in product(halves, repeat=2):
         # One matrix may fill both projections. One vector twice would be a second head.
-        if (
-            a.shape == b.shape
-            and 2 * a.size == size
-            and (a.ndim > 1 or not first.uses & second.uses)
-        ):
-            yield _Piece(np.stack([a, b]), uses, cost + 0.1, first.origin)
-        if a.ndim == 2 and b.ndim == 1 and a.size == size * b.size and not first.uses & second.uses:
-            for matrix in a, a.T:
-                if matrix.shape[1] == b.size:
-                    yield _Piece(matrix @ b, uses, cost + 3, second.origin)
+        if a.shape == b.shape and (a.ndim > 1 or first.uses != second.uses):
+            cost = first.cost + second.cost + 0.1
+            yield _Piece(np.stack([a, b]), first.uses | second.uses, cost, first.origin)
 
 
 def _options(name: str, shape: Shape, place: float, pieces: list[_Piece]) -> list[_Piece]:
     """What one parameter may hold, likeliest first. Names and order only decide the ranking."""
     size, axes = prod(shape), tuple(length for length in shape if length != 1)
     found: list[_Piece] = []
-    for piece in [*pieces, *_combined(pieces, size)]:
+    for piece in [*pieces, *_stacked(pieces, size)]:
         if piece.values is not None and piece.values.size == size:
             origin, position = piece.origin
             cost = piece.cost + 0.3 * abs(place - position) + 0.2 * (origin != name)

@@ -63,11 +63,16 @@ class Gradebook:
             write_file(self._to.html / self._pages[place], _page(self._assignment, result))
         if self._to.gradescope:
             write_json(self._to.gradescope, gradescope_results(result))
-        if (start := time.monotonic()) >= self._next_write or self._complete:
-            self.write()
+        if (start := time.monotonic()) >= self._next_write and not self._complete:
+            self._write()
             self._next_write = start + (time.monotonic() - start) / _WRITING_SHARE
 
-    def write(self) -> None:
+    def close(self) -> None:
+        """Write all that has come in. If nothing has, earlier files stay as they are."""
+        if self._results:
+            self._write()
+
+    def _write(self) -> None:
         def wanted(path: Path) -> bool:  # What went down a pipe cannot be replaced.
             return self._complete or path.is_file() or not path.exists()
 
@@ -115,7 +120,7 @@ def gradescope_results(result: Result) -> dict[str, Any]:
     ]
     return {
         "score": result.score,
-        "output": result.problem or f"{result.score:g} of {result.max_score:g} points.",
+        "output": "\n".join([f"{result.score:g} of {result.max_score:g} points.", *result.remarks]),
         "output_format": "text",
         "stdout_visibility": "hidden",
         "extra_data": {"protections": result.protections},

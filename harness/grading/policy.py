@@ -7,6 +7,8 @@ from gnncheck.reference.errors import InputError
 
 #: Code that sleeps gets this many times its processor time on the clock.
 CLOCK_FACTOR = 3
+#: A thread for each core would use up the memory limit on a large machine.
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
 
 @dataclass(frozen=True)

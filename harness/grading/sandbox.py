@@ -19,6 +19,7 @@ from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
+import psutil
 import torch
 
 from gnncheck.grading import stand_ins
@@ -36,7 +37,8 @@ Value = TypeVar("Value")
 _MAX_REPLY_BYTES = 4 << 20
 _MAX_MESSAGE_CHARACTERS = 500
 _MAX_PARAMETERS = 200
-_START_SECONDS = 60
+_MAX_THREADS = 64
+_START_SECONDS, _WATCH_SECONDS = 60, 0.02
 
 
 class Sandbox:
@@ -54,6 +56,7 @@ class Sandbox:
             if not self._pid:
                 _serve(theirs.fileno(), policy, view)
         self._seconds_left: float = _START_SECONDS
+        self._next_count = 0.0
 
     def protections(self) -> dict[str, Any]:
         """What holds. This is the first reply, sent before any of the student's code is there."""
@@ -111,10 +114,7 @@ class Sandbox:
             self._socket.sendall(pickle.dumps(request))
             line = bytearray()
             while not line.endswith(b"\n"):
-                self._wait_until(deadline)
-                if not (received := self._socket.recv(1 << 16)):
-                    raise ConnectionError
-                line += received
+                line += self._receive(deadline)
                 if len(line) > _MAX_REPLY_BYTES:
                     raise ValueError
             kind, value = json.loads(line)
@@ -132,6 +132,22 @@ class Sandbox:
             raise Stopped("its process sent something that is no answer, or too much") from None
         finally:
             self._seconds_left = deadline - time.monotonic()
+
+    def _receive(self, deadline: float) -> bytes:
+        while True:
+            self._wait_until(deadline)
+            self._socket.settimeout(_WATCH_SECONDS)
+            # No limit of the kernel's counts root's threads, and they use up everyone's pids.
+            if time.monotonic() > self._next_count:
+                self._next_count = time.monotonic() + _WATCH_SECONDS
+                with suppress(psutil.Error):
+                    if psutil.Process(self._pid).num_threads() > _MAX_THREADS:
+                        self.close()
+                        raise Stopped(f"it started over {_MAX_THREADS} threads")
+            with suppress(TimeoutError):
+                if received := self._socket.recv(1 << 16):
+                    return received
+                raise ConnectionError
 
     def _wait_until(self, deadline: float) -> None:
         if (left := deadline - time.monotonic()) <= 0:

@@ -14,6 +14,12 @@ _TORCH_NAMES = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
 
 def install() -> None:
     sys.modules.update(modules())
+    # Compiling changes no result, and needs a compiler and more time than a task has.
+    vars(torch)["compile"] = _uncompiled
+
+
+def _uncompiled(model: Any = None, **options: Any) -> Any:
+    return _uncompiled if model is None else model
 
 
 @cache

@@ -1,11 +1,12 @@
 """The graphs that tasks are tried on, in groups that each earn a share of the marks."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from gnncheck.generators.families import atlas, random_graph, tree
-from gnncheck.reference.graph import Graph
+from gnncheck.reference.graph import Array, Graph
 
 Rng = np.random.Generator
 Inputs = list[tuple[Graph, ...]]
@@ -18,12 +19,13 @@ ODD_FEATURES = "negative, tied and zero features"
 LARGE_FEATURES = "large features"
 SMALL = "small graphs"
 RANDOM = "random graphs"
+DENSE = "dense graphs"
 SYMMETRIC = "symmetric graphs"
 RENAMED = "nodes not numbered from 0"
 LONG = "long paths"
 GROUPS = (
     *(CONNECTED, DIRECTED, ISOLATED, LARGE_GRAPHS, ODD_FEATURES, LARGE_FEATURES),
-    *(SMALL, RANDOM, SYMMETRIC, RENAMED, LONG),
+    *(SMALL, RANDOM, DENSE, SYMMETRIC, RENAMED, LONG),
 )
 
 
@@ -100,11 +102,13 @@ def for_comparisons(rng: Rng) -> dict[str, Inputs]:
 
     small = [graph for n in range(1, 5) for graph in atlas(n)]
     groups = {
-        SMALL: [*zip(small, small[1:], strict=False), *((graph, graph) for graph in small[::2])],
+        SMALL: [*pairwise(small), *((graph, graph) for graph in small[::2])],
         RANDOM: [
             *both_ways([random_graph(n, rng, f) for n in range(6, 18, 2) for f in (None, tree)])
         ],
         SYMMETRIC: list(_symmetric_pairs()),
+        # Mostly every node has a colour of its own, so colours numbered for each graph look alike.
+        DENSE: [*both_ways([random_graph(n, rng, _half_of_all_edges) for n in (8, 9, 10, 12, 14)])],
         RENAMED: [(_paths(3), _cycles(3)), *both_ways([connected(n, rng) for n in (5, 8)])],
         LONG: [
             (_paths(13), _paths(13)),
@@ -115,6 +119,10 @@ def for_comparisons(rng: Rng) -> dict[str, Inputs]:
         group: [(g, h.relabel(rng.permutation(h.num_nodes))) for g, h in pairs]
         for group, pairs in groups.items()
     }
+
+
+def _half_of_all_edges(n: int, rng: Rng) -> Array:
+    return np.triu(rng.random((n, n)) < 0.5)
 
 
 def _symmetric_pairs() -> list[tuple[Graph, Graph]]:

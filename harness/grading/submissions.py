@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal
@@ -17,6 +17,9 @@ from gnncheck.reference.errors import InputError
 Folders = Literal["auto", "class", "student"]
 
 MAX_CODE_FILES = 200
+_MAX_UNREAD = 3
+#: What comes with a piece of work, and is never all that somebody handed in.
+_ATTACHMENTS = re.compile(r".*\.(png|jpe?g|svg|gif|csv|tsv|json|npy|npz|pkl|pth?|ya?ml|toml|log)")
 _CODE = (".py", ".ipynb")
 _CANVAS = re.compile(
     r"(?P<name>.+?)(?P<late>_(?i:late))?_(?P<user>\d+)_(?P<upload>\d+)_(?P<file>.+)"
@@ -26,9 +29,11 @@ _MOODLE = re.compile(
 )
 #: Words for the parts of a piece of work, which nobody is called.
 _PART_WORDS = (
-    "answers config conv convs data exercise filter filters gnn graph helper helpers init layer "
-    "layers lib main model models notebook ops part pooling problem question refinement run "
-    "solution solutions src task test tests train util utils wl"
+    "answers assignment checkpoints config conv convs data dataset datasets docs exercise figs "
+    "figures filter filters gnn graph helper helpers homework hw images img init layer layers lib "
+    "license logs main model models notebook notes ops output outputs part plots pooling problem q "
+    "question readme refinement report requirements results run solution solutions src task test "
+    "tests train util utils wl writeup"
 )
 
 
@@ -41,7 +46,7 @@ class Submission:
     late: bool = False
     problem: str | None = None
 
-    def read(self) -> Files:
+    def read(self, on_unread: Callable[[str], object] = lambda why: None) -> Files:
         """The code in every file that can be read. If there is none, an InputError says why."""
         files: dict[str, Sequence[str]] = {}
         problems, characters = [self.problem] if self.problem else [], 0
@@ -56,6 +61,8 @@ class Submission:
                 raise InputError(f"it holds over {limits} of code")
         if not files:
             raise InputError(problems[0] if problems else "it holds no .py or .ipynb file")
+        for problem in problems[:_MAX_UNREAD]:
+            on_unread(printable(problem))
         return files
 
     def _code_entries(self) -> Iterator[Entry]:
@@ -106,18 +113,15 @@ def _class(entries: Sequence[Entry], assignment: Assignment) -> list[Submission]
         if below and not _is_one_student(below, assignment):  # A folder around the whole class.
             return _class(below, assignment)
     students: dict[str, list[Submission]] = defaultdict(list)
-    uploads: Counter[tuple[str, str]] = Counter()
+    matches = _platform_names(items)
     for item, inside in sorted(items.items(), key=lambda item: _upload_number(item[0])):
         below = [entry.below() for entry in inside if len(entry.parts) > 1]
         files = [entry for entry in inside if len(entry.parts) == 1 and entry.open]
-        if match := _from_platform(item):
-            name, fields = f"{match['name']}_{match['user']}", match.groupdict()
-            # No two uploads share a number, so names like hw_2024_01_ada.py are not Canvas's.
-            uploads[name, fields.get("upload", item)] += 1
-            if uploads[name, fields.get("upload", item)] == 1:
-                own = [replace(entry, parts=(match["file"] or item,)) for entry in files]
-                students[name].append(Submission(name, [*own, *below], bool(fields.get("late"))))
-                continue
+        if match := matches.get(item):
+            name, late = f"{match['name']}_{match['user']}", bool(match.groupdict().get("late"))
+            own = [replace(entry, parts=(match["file"] or item,)) for entry in files]
+            students[name].append(Submission(name, [*own, *below], late))
+            continue
         # A zip may hold two files of one name, and they are not one student's for that.
         for place, own in enumerate(
             [[file] for file in files] + [below] * bool(below or not files)
@@ -128,6 +132,18 @@ def _class(entries: Sequence[Entry], assignment: Assignment) -> list[Submission]
         for parts in students.values()
     )
     return sorted(merged, key=lambda submission: submission.name)
+
+
+def _platform_names(names: Collection[str]) -> dict[str, re.Match[str]]:
+    """The names that Moodle or Canvas made. Others, like hw_1_2024_ada.py, can look like them."""
+    found = {name: match for name in names if (match := _from_platform(name))}
+    canvas = [match for match in found.values() if match.re is _CANVAS]
+    users = {(match["name"], match["user"]) for match in canvas}
+    uploads = {(match["name"], match["user"], match["upload"]) for match in canvas}
+    # Each upload has its own number, and a class has more than one student.
+    if len(uploads) < len(canvas) or len(users) == 1 < len(canvas):
+        return {name: match for name, match in found.items() if match.re is _MOODLE}
+    return found
 
 
 def _from_platform(name: str) -> re.Match[str] | None:
@@ -173,7 +189,7 @@ def _is_one_student(entries: Sequence[Entry], assignment: Assignment) -> bool:
     strangers = [
         item
         for item in items
-        if not known(item)
+        if not (known(item) or _ATTACHMENTS.fullmatch(item.lower()))
         and not (item in code and re.search(rf"\b{re.escape(PurePosixPath(item).stem)}\b", imports))
     ]
     return (
@@ -188,7 +204,7 @@ def _vocabulary(assignment: Assignment) -> Callable[[str], bool]:
         return set(re.findall(r"[^\W\d_]+", name.lower()))
 
     titles = " ".join(f"{task.name} {task.defines}" for task in assignment.tasks)
-    known = words(f"{titles} {_PART_WORDS} q hw readme report notes requirements license")
+    known = words(f"{titles} {_PART_WORDS}")
     return lambda item: set() < words(PurePosixPath(item).stem) <= known
 
 

@@ -200,13 +200,13 @@ def test_misbehaviour_costs_only_its_task(grade):
         "sys.exit(0)": "SystemExit",
         "os._exit(0)": "ended its process",
         "ctypes.string_at(0)": "crashed",
-        "bytearray(10**11)": "memory",
-        "torch.ones(10**9)": "memory",
+        "bytearray(300 << 20)": "memory",
+        "torch.empty(300 << 18)": "memory",
         "return readout(x, batch, kind)": "RecursionError",
         "raise ValueError('\\x1b[2J' * 10**5)": r"\x1b[2J",
     }
     files = {f"{i}.py": script(readout=does(way)) for i, way in enumerate(ways)}
-    results = grade(files, "--timeout", 1, "--workers", 2)
+    results = grade(files, "--timeout", 1, "--memory", 128, "--workers", 2)
     for result, words in zip(results.values(), ways.values(), strict=True):
         assert result["score"] == 90, json.dumps(result["tasks"])
         assert words in result["readout"]["feedback"]

@@ -43,6 +43,8 @@ NEVER = "open('ran', 'w').close()"
         ["from math import *", "def f(): return isqrt(49)"],
         ["def f(x=7): return x", f"x = {NEVER}\nif __name__ == '__main__':\n    f = None"],
         ["from __future__ import annotations", "def f() -> Unknown: return 7"],
+        ["def f(): return k", f"if __name__ == '__main__':\n    k = 7\n    {NEVER}"],
+        ["%%writefile tools.py\ndef g(): return 7", "from tools import g\ndef f(): return g()"],
         ["def f(): return 6", "g = f\ndef f(): return g() + 1"],
     ],
 )
@@ -72,6 +74,12 @@ def test_a_missing_name_is_explained(load, cells, message):
 def test_a_needed_statement_that_fails_warns(load):
     with pytest.warns(UserWarning, match="nowhere"):
         load("import nowhere", "def f(): return nowhere.k")
+
+
+def test_a_default_or_annotation_may_name_what_is_missing(load):
+    cells = "import dgl\ndata = dgl.load()", "def f(g: dgl.Graph, n=data.size, k=7): return g, k"
+    with pytest.warns(UserWarning, match="dgl"):
+        assert load(*cells)(1) == (1, 7)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252"])

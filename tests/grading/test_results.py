@@ -126,7 +126,7 @@ def test_the_gradescope_zip_marks_within_its_memory_even_if_code_hangs(command, 
         )
     assert subprocess.run(["bash", "-n", root / "source/setup.sh"]).returncode == 0
     assert "ipython" in (root / "source/requirements.txt").read_text()
-    hoards = "def readout(x, batch, kind):\n    kept = []\n    while True: kept.append(torch.ones(10**6))"
+    hoards = "def readout(x, batch, kind): return len([torch.ones(10**6) for _ in range(200)])"
     (root / "submission").mkdir()
     (root / "submission/hw.py").write_text(script(gin=HANGS, readout=hoards))
     launcher = root / "run_autograder"

@@ -75,7 +75,11 @@ LAYOUTS = {
     ),
     "names that only look like Canvas's": (
         {"hw_2026_01_ada.py": WHOLE, "hw_2026_01_bo.py": WHOLE},
-        {"hw_2026": ["ada.py"], "hw_2026_01_bo.py": ["hw_2026_01_bo.py"]},
+        {name: [name] for name in ("hw_2026_01_ada.py", "hw_2026_01_bo.py")},
+    ),
+    "names with a student's number": (
+        {"hw_1_4711_ada.py": WHOLE, "hw_1_4712_bo.py": WHOLE},
+        {name: [name] for name in ("hw_1_4711_ada.py", "hw_1_4712_bo.py")},
     ),
     "Moodle": (
         {
@@ -102,6 +106,7 @@ def test_no_student_is_dropped_or_merged(tmp_path, write, layout):
         {"anything.py": WHOLE},
         {"gat.py": GAT, "gin_layer.py": GIN, "README.md": "", "data/cora.csv": ""},
         {"ada.py": "from zoo import GATLayer\n" + GIN, "zoo.py": GAT},
+        {"ada.ipynb": notebook([WHOLE]), "report.pdf": "", "loss.png": "", "figures/a.pdf": ""},
         {"src/part1.py": GAT, "src/part2.py": GIN},
     ],
 )

@@ -434,7 +434,7 @@ def notebook(code):
         "import os\nif 'GRADESCOPE' not in os.environ:\n  !pip install torch-scatter\n%cd /content",
         "from torch_geometric.datasets import Planetoid\ndata = Planetoid('cora', 'Cora')[0]",
         *code,
-        "model = GATLayer(data.num_features, 7)\nwhile True:\n    x = model(data.x, data.edge_index)",
+        "model = GATLayer(data.num_features, 7)\nwhile True:\n    model(data.x, data.edge_index)",
         "What is the accuracy? About 80%.",
     ]
     stored = [

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import combinations
 from typing import Any, TypeAlias
 
 import networkx as nx
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gnncheck.grading.diagnosis import AND
 from gnncheck.grading.lectures import solution
 from gnncheck.reference.aggregation import aggregate
 
@@ -37,6 +39,7 @@ _FILTER: Mistakes = [
         "S is raised to the power k entry by entry",
         _taps(lambda S, k: S**k if k else _power(S, 0)),
     ),
+    ("S is raised to the power k entry by entry", _taps(lambda S, k: _power(S, 0) * S**k)),
     ("S is applied once for every tap, and not k times", _taps(lambda S, k: _power(S, min(k, 1)))),
     ("S is applied once for every tap, and not k times", _taps(lambda S, k: S)),
     ("S is squared at each tap", _taps(lambda S, k: _power(S, 2**k // 2))),
@@ -49,6 +52,10 @@ _FILTER: Mistakes = [
     ("the taps are averaged, and not summed", lambda S, x, H: _filter(S, x, H) / len(H)),
     ("self-loops are added to S", _taps(lambda S, k: _power(S + _power(S, 0), k))),
     ("S is made symmetric", _taps(lambda S, k: _power((S + S.T) / 2, k))),
+    (
+        "S is taken to be symmetric, as by eigh",
+        _taps(lambda S, k: _power(S.tril() + S.tril(-1).T, k)),
+    ),
     ("the weights in S are ignored", _taps(lambda S, k: _power((S != 0).to(S), k))),
     (RELU, lambda S, x, H: _filter(S, x, H).relu()),
 ]
@@ -87,6 +94,15 @@ _READOUT: Mistakes = [
         "the mean counts the starting zero as a node (include_self)",
         _only("mean", lambda x, b: _readout(x, b, "sum") / (b.bincount()[:, None] + 1)),
     ),
+    (
+        "the mean counts the zeros that pad each graph to the largest",
+        _only("mean", lambda x, b: _readout(x, b, "sum") / b.bincount().max()),
+    ),
+    (
+        "the maximum runs over all columns at once",
+        _only("max", lambda x, b: _readout(x, b, "max").amax(1, True).expand(-1, x.shape[1])),
+    ),
+    ("the last graph is left out", lambda x, batch, kind: _readout(x, batch, kind)[:-1]),
     ("the mean is not divided", _only("mean", partial(_readout, kind="sum"))),
     (REPEATS, _only("sum", lambda x, batch: _last_of_each(x, batch, _rows(batch)))),
 ]
@@ -104,6 +120,10 @@ def _with_loops(edges: Tensor, n: int) -> Tensor:
     return torch.cat([edges, torch.arange(n).expand(2, n)], 1)
 
 
+def _twice(edges: Tensor, n: int) -> Tensor:
+    return torch.cat([edges, edges.flip(0)], 1)
+
+
 def _sum(messages: Tensor, target: Tensor, count: int) -> Tensor:
     return aggregate(messages, target, count, "sum")
 
@@ -119,7 +139,7 @@ class _Attention:
 
     edges: Callable[[Tensor, int], Tensor] = lambda edges, n: edges
     score: Callable[[Tensor], Tensor] = lambda products: products.sum(1, keepdim=True)
-    rectify: Callable[[Tensor], Tensor] = partial(functional.leaky_relu, negative_slope=0.2)
+    rectify: Callable[[Tensor], Tensor] = lambda scores: functional.leaky_relu(scores, 0.2)
     weigh: Callable[..., Tensor] = lambda scores, source, target, n: _softmax(scores, target, n)
     sender: int = 0
     gather: Callable[[Tensor, Tensor, int], Tensor] = _sum
@@ -140,19 +160,45 @@ class _Attention:
         return self.finish(self.gather(messages, target, n), h, alone)
 
 
-_GAT: Mistakes = [
+@dataclass(frozen=True)
+class _DenseAttention(_Attention):
+    """Scores every pair of nodes, and leaves it to ``mask`` to keep the edges."""
+
+    mask: Callable[[Tensor, Tensor], Tensor] = torch.mul
+
+    def forward(self, layer: solution.GATLayer, x: Tensor, edge_index: Tensor) -> Tensor:
+        h, linked = x @ layer.weight[0], x.new_zeros(len(x), len(x))
+        linked[edge_index[1], edge_index[0]] = 1
+        receiving, sending = layer.att.view(2, -1) @ h.T
+        return self.mask(self.rectify(receiving[:, None] + sending), linked) @ h
+
+
+#: Each of these replaces another step, and students often make two of them at once.
+_COMMON: list[tuple[str, dict[str, Any]]] = [
+    ("there is a score for each channel, where one for the head is meant", {"score": lambda p: p}),
     (
-        "there is a score for each channel, where one for the head is meant",
-        _Attention(score=lambda p: p),
+        "a mean is taken after the softmax, where a sum is meant",
+        {"gather": partial(aggregate, aggr="mean")},
     ),
+    ("the leaky ReLU is missing, or its result is not used", {"rectify": lambda e: e}),
+    ("the leaky ReLU has torch's default slope, and not 0.2", {"rectify": functional.leaky_relu}),
+    ("the softmax runs over all edges", {"weigh": lambda e, s, t, n: e.softmax(0)}),
+    (
+        "the softmax runs over a node's outgoing edges, and not its incoming ones",
+        {"weigh": lambda e, source, t, n: _softmax(e, source, n)},
+    ),
+    ("self-loops are added", {"edges": _with_loops}),
+    (RELU, {"finish": lambda out, h, alone: out.relu()}),
+    (RELU, {"finish": lambda out, h, alone: functional.elu(out)}),
+]
+_GAT: Mistakes = [
+    *((why, _Attention(**steps)) for why, steps in _COMMON),
+    (AGAINST_THE_EDGE, _Attention(edges=_reversed)),
+    (BOTH_WAYS, _Attention(edges=_undirected)),
+    (REPEATS, _Attention(gather=_last_of_each)),
     (
         "the score is averaged over the channels",
         _Attention(score=lambda p: p.mean(1, keepdim=True)),
-    ),
-    ("the softmax runs over all edges", _Attention(weigh=lambda e, s, t, n: e.softmax(0))),
-    (
-        "the softmax runs over a node's outgoing edges, and not its incoming ones",
-        _Attention(weigh=lambda e, source, t, n: _softmax(e, source, n)),
     ),
     ("the scores are used without a softmax", _Attention(weigh=lambda e, s, t, n: e)),
     ("the softmax is not normalised", _Attention(weigh=lambda e, s, t, n: e.exp())),
@@ -165,20 +211,22 @@ _GAT: Mistakes = [
         _Attention(weigh=lambda e, s, target, n: _softmax(0 * e, target, n)),
     ),
     (
-        "a mean is taken after the softmax, where a sum is meant",
-        _Attention(gather=partial(aggregate, aggr="mean")),
+        "the softmax runs over all nodes, and the mask comes after it",
+        _DenseAttention(mask=lambda e, linked: e.softmax(1) * linked),
     ),
-    (REPEATS, _Attention(gather=_last_of_each)),
-    ("the leaky ReLU is missing, or its result is not used", _Attention(rectify=lambda e: e)),
-    (
-        "the leaky ReLU has torch's default slope, and not 0.2",
-        _Attention(rectify=functional.leaky_relu),
+    *(
+        ("scores off the edges are set to 0 before the softmax, and not to -inf", dense)
+        for dense in (
+            _DenseAttention(mask=lambda e, linked: (e * linked).softmax(1)),
+            _DenseAttention(mask=lambda e, linked: (e * linked).softmax(1) * linked),
+        )
     ),
     ("a plain ReLU stands in for the leaky ReLU", _Attention(rectify=torch.relu)),
+    (
+        "the leaky ReLU has slope 0.1, and not 0.2",
+        _Attention(rectify=partial(functional.leaky_relu, negative_slope=0.1)),
+    ),
     ("the message carries the receiver's features, and not the sender's", _Attention(sender=1)),
-    (AGAINST_THE_EDGE, _Attention(edges=_reversed)),
-    (BOTH_WAYS, _Attention(edges=_undirected)),
-    ("self-loops are added", _Attention(edges=_with_loops)),
     ("a self term is added to the result", _Attention(finish=lambda out, h, alone: out + h)),
     (
         "a node without neighbours attends to every node, as when a masked softmax is not zeroed",
@@ -188,8 +236,11 @@ _GAT: Mistakes = [
         "a node without neighbours keeps its own features",
         _Attention(finish=lambda out, h, alone: out + alone * h),
     ),
-    (RELU, _Attention(finish=lambda out, h, alone: out.relu())),
-    (RELU, _Attention(finish=lambda out, h, alone: functional.elu(out))),
+    *(
+        (f"{first}{AND}{second}", _Attention(**steps, **others))
+        for (first, steps), (second, others) in combinations(_COMMON, 2)
+        if steps.keys() != others.keys()
+    ),
 ]
 
 
@@ -218,6 +269,11 @@ _GIN: Mistakes = [
     (REPEATS, _gin(gather=_last_of_each)),
     (AGAINST_THE_EDGE, _gin(edges=_reversed)),
     (BOTH_WAYS, _gin(edges=_undirected)),
+    ("each edge is used in both directions, so undirected ones count twice", _gin(edges=_twice)),
+    (
+        "the message carries the receiver's features, and not the sender's",
+        _gin(edges=lambda edges, n: edges[[1, 1]]),
+    ),
     ("the self term is counted twice, as when self-loops are added", _gin(edges=_with_loops)),
     (
         "the self term is doubled",
@@ -225,6 +281,10 @@ _GIN: Mistakes = [
     ),
     ("the self term is missing", _gin(lambda mlp, eps, x, total: mlp(total(x)))),
     ("eps stands where 1 + eps is meant", _gin(lambda mlp, eps, x, total: mlp(eps * x + total(x)))),
+    (
+        "1 + eps * x stands where (1 + eps) * x is meant",
+        _gin(lambda mlp, eps, x, total: mlp(1 + eps * x + total(x))),
+    ),
     ("eps is ignored", _gin(lambda mlp, eps, x, total: mlp(x + total(x)))),
     (
         "1 + eps multiplies the neighbours too",
@@ -238,6 +298,10 @@ _GIN: Mistakes = [
     (_MLP_FIRST, _gin(lambda mlp, eps, x, total: mlp((1 + eps) * x) + total(mlp(x)))),
     (_MLP_FIRST, _gin(lambda mlp, eps, x, total: (1 + eps) * x + total(mlp(x)))),
     (_MLP_FIRST, _gin(lambda mlp, eps, x, total: (1 + eps) * mlp(x) + mlp(total(x)))),
+    (_MLP_FIRST, _gin(lambda mlp, eps, x, total: (1 + eps) * x + mlp(total(x)))),
+    (_MLP_FIRST, _gin(lambda mlp, eps, x, total: mlp((1 + eps) * x) + mlp(total(x)))),
+    (_MLP_FIRST, _gin(lambda mlp, eps, x, total: mlp((1 + eps) * x) + total(x))),
+    (_MLP_FIRST, _gin(lambda mlp, eps, x, total: mlp((1 + eps) * x + total(mlp(x))))),
     ("the MLP is never applied", _gin(lambda mlp, eps, x, total: (1 + eps) * x + total(x))),
     (RELU, _gin(lambda mlp, eps, x, total: mlp((1 + eps) * x + total(x)).relu())),
 ]
@@ -247,13 +311,14 @@ def _refine(
     graphs: Sequence[Network],
     pool: Callable[[Iterable[int]], Iterable[int]] = list,
     degrees_first: bool = False,
+    own: bool = True,
     rounds: int | None = None,
 ) -> list[dict[Any, int]]:
     """Colour refinement with one sorted palette, and a switch for each way of getting it wrong."""
     colours = [{v: len(graph[v]) * degrees_first for v in graph} for graph in graphs]
     for _ in range(sum(map(len, graphs)) if rounds is None else rounds):
         signatures = [
-            {v: (old[v], *sorted(pool(old[u] for u in graph[v]))) for v in graph}
+            {v: (old[v] * own, *sorted(pool(old[u] for u in graph[v]))) for v in graph}
             for graph, old in zip(graphs, colours, strict=True)
         ]
         classes = len({colour for old in colours for colour in old.values()})
@@ -277,9 +342,9 @@ def _verdict(
 
 
 def _verdict_apart(
-    g: Network, h: Network, tally: Callable[[Iterable[int]], Any], sizes_first: bool
+    g: Network, h: Network, tally: Callable[[Iterable[int]], Any], first: Callable[[Network], Any]
 ) -> bool:
-    if sizes_first and g.size() != h.size():
+    if first(g) != first(h):
         return False
     return bool(tally(_colouring(g).values()) == tally(_colouring(h).values()))
 
@@ -293,6 +358,10 @@ _SWITCHES: list[tuple[str, dict[str, Any]]] = [
     (_SETS, {"pool": set}),
     (_SETS, {"pool": set, "degrees_first": True}),
     (
+        f"{_SETS}{AND}a node's own colour is left out",
+        {"pool": set, "degrees_first": True, "own": False},
+    ),
+    (
         "the neighbours' colours are added up, which loses the multiset",
         {"pool": lambda c: [sum(c)], "degrees_first": True},
     ),
@@ -304,15 +373,15 @@ _SWITCHES: list[tuple[str, dict[str, Any]]] = [
 ]
 _REFINEMENT: Mistakes = [(why, partial(_colouring, **how)) for why, how in _SWITCHES]
 _WL_TEST: Mistakes = [
-    *((why, partial(_verdict, **how)) for why, how in _SWITCHES),
     *(
         (
             "each graph has its own palette, so their colours cannot be compared",
-            partial(_verdict_apart, tally=tally, sizes_first=sizes_first),
+            partial(_verdict_apart, tally=tally, first=first),
         )
         for tally in (Counter, _class_sizes)
-        for sizes_first in (False, True)
+        for first in (len, nx.number_of_edges, lambda g: sorted(len(g[v]) for v in g))
     ),
+    *((why, partial(_verdict, **how)) for why, how in _SWITCHES),
     (
         "the sets of colours are compared, and not how often each occurs",
         partial(_verdict, tally=set),
@@ -321,7 +390,10 @@ _WL_TEST: Mistakes = [
         "the sets of colours are compared, and not how often each occurs",
         lambda g, h: len(g) == len(h) and _verdict(g, h, set),
     ),
-    ("it tests isomorphism, which tells more graphs apart than refinement", nx.vf2pp_is_isomorphic),
+    (
+        "it tells apart graphs that refinement ties, as a test of isomorphism does",
+        nx.vf2pp_is_isomorphic,
+    ),
     ("the verdict is the wrong way round", lambda g, h: not _verdict(g, h)),
 ]
 
