@@ -10,10 +10,12 @@ from statistics import mean
 
 import networkx as nx
 from hypothesis import HealthCheck, Phase, find, given, seed, settings
+from hypothesis import strategies as st
 from hypothesis.errors import NoSuchExample
 from hypothesis_networkx import graph_builder
 
 from gnncheck.generators import graphs
+from gnncheck.reference import Graph
 
 QUIET = settings(database=None, deadline=None, suppress_health_check=list(HealthCheck))
 
@@ -31,7 +33,7 @@ PROPERTIES = {
 }
 
 
-def rate(strategy, size, examples=300):
+def rate(strategy, examples=200):
     """Examples a CPU second, and their mean number of nodes."""
     sizes = []
 
@@ -39,21 +41,44 @@ def rate(strategy, size, examples=300):
     @settings(QUIET, max_examples=examples, phases=[Phase.generate])
     @given(strategy)
     def run(graph):
-        sizes.append(size(graph))
+        sizes.append(graph.num_nodes if isinstance(graph, Graph) else len(graph))
 
     start = time.process_time()
     run()
     return len(sizes) / (time.process_time() - start), mean(sizes)
 
 
+def rivals():
+    """A name, our strategy and theirs. Theirs is connected unless told otherwise."""
+    for least, most in (3, 3), (6, 6), (12, 12), (30, 30), (100, 100), (1, 30):
+        sizes = {"min_nodes": least, "max_nodes": most}
+        yield f"{least} to {most} nodes", graphs(**sizes), graph_builder(**sizes, connected=False)
+    sizes = {"min_nodes": 12, "max_nodes": 12}
+    connected = graphs(**sizes, connected=True)
+    yield "connected", connected, graph_builder(**sizes)
+    yield "connected, as networkx", connected.map(Graph.to_networkx), graph_builder(**sizes)
+    yield "trees", graphs(**sizes, tree=True), graph_builder(**sizes, max_edges=11)
+    yield (
+        "directed, with loops",
+        graphs(**sizes, directed=True, self_loops=True),
+        graph_builder(**sizes, graph_type=nx.DiGraph, self_loops=True, connected=False),
+    )
+    rows = st.fixed_dictionaries({"x": st.lists(st.floats(-9, 9), min_size=4, max_size=4)})
+    yield (
+        "4 node features",
+        graphs(**sizes, features=4),
+        graph_builder(**sizes, node_data=rows, connected=False),
+    )
+
+
 def speed():
     print(f"{'examples/s (mean nodes)':26}{'gnncheck':>14}{'hypothesis-networkx':>22}{'ratio':>8}")
-    rate(graphs(), lambda g: 0), rate(graph_builder(), len, 20)  # Warm both up.
-    for least, most in [(6, 6), (12, 12), (30, 30), (100, 100), (1, 12), (1, 30)]:
-        ours = rate(graphs(min_nodes=least, max_nodes=most), lambda g: g.num_nodes)
-        theirs = rate(graph_builder(min_nodes=least, max_nodes=most), len)
+    rate(graphs()), rate(graph_builder(), 20)  # Warm both up.
+    for name, *strategies in rivals():
+        # The best of three: one full garbage collection outlasts a whole run of ours.
+        ours, theirs = (max(rate(strategy) for _ in range(3)) for strategy in strategies)
         print(
-            f"{f'{least} to {most} nodes':26}{ours[0]:8.0f} ({ours[1]:3.0f})"
+            f"{name:26}{ours[0]:8.0f} ({ours[1]:3.0f})"
             f"{theirs[0]:16.0f} ({theirs[1]:3.0f}){ours[0] / theirs[0]:8.1f}"
         )
 
@@ -83,6 +108,7 @@ def shrinking(trials):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=10)
+    parser.add_argument("--trials", type=int, default=2)
+    trials = parser.parse_args().trials
     speed()
-    shrinking(parser.parse_args().trials)
+    shrinking(trials)
