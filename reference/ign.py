@@ -61,7 +61,8 @@ class IGNLayer(nn.Module):
             (weight @ state.flatten(2)).view(count, self.out_channels, n, n)
             for weight in self.weight[:2]
         )
-        result = straight + mirrored.mT + (rows + everywhere).unsqueeze(-1) + columns.unsqueeze(-2)
+        rows, columns = (rows + everywhere).unsqueeze(-1), columns.unsqueeze(-2)
+        result: Tensor = straight + mirrored.mT + rows + columns
         result.diagonal(dim1=-2, dim2=-1).add_(on_diagonal + diagonal_shift)
         return result
 

@@ -1,6 +1,7 @@
 """Small connected graphs to be counted, with their orbits and a plan for finding each copy once."""
 
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import combinations, pairwise, permutations
@@ -14,7 +15,7 @@ from gnncheck.reference.graph import Graph
 
 #: A pattern's symmetries are found by trying every permutation.
 MAX_PATTERN_NODES = 8
-_EDGES = {
+_EDGES: dict[str, Callable[[int], Iterable[tuple[int, int]]]] = {
     "cycle": lambda n: pairwise([*range(n), 0]),
     "clique": lambda n: combinations(range(n), 2),
     "path": lambda n: pairwise(range(n)),

@@ -49,8 +49,8 @@ def edge_counts(graph: Any, pattern: Any, *, induced: bool = False) -> Array:
             for earlier in step.linked:
                 np.add.at(counts, host.place(copies[earlier], nodes), 1)
     source, target = graph.edge_index
-    both_ways: Array = counts[host.place(source, target)] + counts[host.place(target, source)]
-    return both_ways * (source != target)
+    both_ways = counts[host.place(source, target)] + counts[host.place(target, source)]
+    return np.where(source != target, both_ways, 0)
 
 
 def as_patterns(patterns: Any) -> list[Pattern]:
@@ -79,7 +79,7 @@ class _Host:
 
     def place(self, u: Array, v: Array) -> Array:
         """Where the edge from u to v is among the keys, or would be."""
-        return self.keys.searchsorted(u * self.n + v)
+        return np.asarray(self.keys.searchsorted(u * self.n + v))
 
     def _adjacent(self, u: Array, v: Array) -> Array:
         keys = u * self.n + v

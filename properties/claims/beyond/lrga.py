@@ -56,7 +56,7 @@ def equals_dense_form(case: Case, trial: Trial) -> bool:
     with _LargestTensor() as largest:
         layer.attention(x)
     trial.note("For n = {} its largest tensor has {} entries.", n, largest.entries)
-    return largest.entries <= 4 * _RANK * max(n, WIDTH)
+    return bool(largest.entries <= 4 * _RANK * max(n, WIDTH))
 
 
 @holds(
