@@ -1,9 +1,10 @@
 """The exact tests beside their peers, on one thread, in CPU seconds.
 
-python benchmarks/expressivity.py DATA [--only NAME...] [--full]
+python benchmarks/expressivity.py [DATA] [--only NAME...] [--full]
 
-DATA is a folder with graph8c.g6 and BREC's brec_*.g6. The plain Python definition of fwl2 runs on
-every twentieth pair unless --full is given, which takes about ten minutes.
+DATA is a folder with graph8c.g6 and BREC's brec_*.g6. Without it, nauty-geng makes the connected
+graphs on 8 nodes, and the built-in hard pairs stand in for BREC. The plain Python definition of
+fwl2 runs on every twentieth BREC pair unless --full is given, which takes about ten minutes.
 """
 
 import os
@@ -20,6 +21,7 @@ import time
 import tracemalloc
 import warnings
 from collections import Counter
+from itertools import chain
 from pathlib import Path
 
 import flint
@@ -28,6 +30,8 @@ import numpy as np
 from scipy import sparse
 from sknetwork.topology import color_weisfeiler_lehman
 
+from gnncheck.generators.hard_pairs import small_cfi_pairs
+from gnncheck.generators.ladder import ladder
 from gnncheck.reference.collection import Collection
 from gnncheck.reference.graph6 import read_graphs
 from gnncheck.reference.refinement import color_refinement
@@ -39,6 +43,7 @@ import wl_definitions
 
 warnings.filterwarnings("ignore", "The hashes produced")
 
+GENG = shutil.which("nauty-geng") or shutil.which("geng")
 NETWORKX_SCRIPT = """
 import sys, collections, warnings, networkx as nx
 warnings.simplefilter("ignore")
@@ -79,6 +84,18 @@ def tied_pairs(keys):
     return sum(count * (count - 1) // 2 for count in Counter(keys).values())
 
 
+def generated(options, name, *arguments):
+    path = options.scratch / name
+    path.write_bytes(subprocess.check_output([GENG, "-q", *arguments]))
+    return path
+
+
+def graph8c(options):
+    if options.data:
+        return options.data / "graph8c.g6"
+    return generated(options, "graph8c.g6", "-c", "8")
+
+
 def random_matrix(nodes, edges):
     ends = np.random.default_rng(0).integers(nodes, size=(2, edges))
     one_way = sparse.csr_matrix((np.ones(edges, bool), ends), shape=(nodes, nodes))
@@ -105,10 +122,12 @@ def against_networkx(what, graphs, rounds):
             classes, ours = timed(lambda given=given: tie_classes(given, rounds=rounds))
             assert tied_pairs(classes.tolist()) == tied_pairs(hashes)
         show(f"wl, {what}, {form}", ours, "networkx", theirs)
+    _, floor = timed(lambda: [list(chain.from_iterable(g._adj.values())) for g in graphs], 3)
+    print(f"    only listing the neighbours in networkx's dictionaries takes {floor:.3f} s")
 
 
 def wl(options):
-    path = options.data / "graph8c.g6"
+    path = graph8c(options)
     union = read_graphs(path)
     ones = np.ones(len(union.sources), bool)
     against_scikit_network("graph8c", sparse.csr_matrix((ones, union.sources, union.row_starts)))
@@ -121,32 +140,36 @@ def wl(options):
 
 
 def command(options):
-    files = [(options.data / "graph8c.g6", 5, 4)]
-    if geng := shutil.which("nauty-geng"):
-        sample = options.scratch / "a-fifth-of-9-nodes.g6"
-        sample.write_bytes(subprocess.check_output([geng, "-q", "9", "0/5"]))
-        files.append((sample, 7, 2))
+    files = [(graph8c(options), 5, 4)]
+    if GENG:
+        files.append((generated(options, "a-fifth-of-9-nodes.g6", "9", "0/5"), 7, 2))
     for path, rounds, repeats in files:
         table, ours = run("-m", "gnncheck", "expressivity", "wl", "--graphs", path)
         tied, theirs = run("-c", NETWORKX_SCRIPT, path, rounds, repeats=repeats)
         assert f" {int(tied):,} " in table
         show(f"wl, {path.name}, the whole command", ours, "networkx", theirs)
+    print(f"    only starting Python with NumPy takes {run('-c', 'import numpy')[1]:.3f} s")
 
 
 def fwl2(options):
-    pairs = []
-    for path in sorted(options.data.glob("brec_*.g6")):
-        graphs = nx.read_graph6(path)
-        pairs += list(zip(graphs[::2], graphs[1::2], strict=True))[:: 1 if options.full else 20]
+    pairs, kind = [], "BREC" if options.data else "built-in"
+    if options.data:
+        for path in sorted(options.data.glob("brec_*.g6")):
+            graphs = nx.read_graph6(path)
+            pairs += list(zip(graphs[::2], graphs[1::2], strict=True))[:: 1 if options.full else 20]
+    else:
+        hard = [pair for rung in list(ladder().values())[2:] for pair in rung.values()]
+        hard += small_cfi_pairs(100)[::100]  # As in BREC, such pairs take most of the time.
+        pairs = [(g.to_networkx(), h.to_networkx()) for g, h in hard]
     graphs, within = [g for pair in pairs for g in pair], np.arange(2 * len(pairs)) // 2
     classes, ours = timed(lambda: tie_classes(graphs, "fwl2", within=within), 3)
     tied, theirs = timed(lambda: [wl_definitions.tied("fwl2", *pair) for pair in pairs], 1)
     assert tied == (classes[::2] == classes[1::2]).tolist()
-    show(f"fwl2, {len(pairs)} BREC pairs, from networkx graphs", ours, "plain Python", theirs)
+    show(f"fwl2, {len(pairs)} {kind} pairs, from networkx graphs", ours, "plain Python", theirs)
 
 
 def spectra(options):
-    graphs = read_graphs(options.data / "graph8c.g6")
+    graphs = read_graphs(graph8c(options))
     for matrix in MATRICES:
 
         def by_flint(matrix=matrix):
@@ -180,14 +203,13 @@ def growth(options):
         return lambda: tie_classes(twice, test)
 
     report("wl, 1 to 10 million edges", *(one_graph("wl", n, 5 * n) for n in (200_000, 2_000_000)))
-    report("fwl2, 200 to 2,000 nodes", *(one_graph("fwl2", n, 3 * n) for n in (200, 2000)))
-    if geng := shutil.which("nauty-geng"):
-        census = options.scratch / "9-nodes.g6"
-        census.write_bytes(subprocess.check_output([geng, "-q", "9"]))
+    report("fwl2, 100 to 1,000 nodes", *(one_graph("fwl2", n, 3 * n) for n in (100, 1000)))
+    if GENG:
+        small, census = graph8c(options), generated(options, "9-nodes.g6", "9")
         for test in ("wl", "fwl2", "laplacian-spectrum"):
             report(
-                f"{test}, file of 11,117 to one of 274,668 graphs",
-                lambda test=test: tie_classes(read_graphs(options.data / "graph8c.g6"), test),
+                f"{test}, files of 11,117 and 274,668 graphs",
+                lambda test=test: tie_classes(read_graphs(small), test),
                 lambda test=test: tie_classes(read_graphs(census), test),
             )
 
@@ -195,10 +217,12 @@ def growth(options):
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (wl, command, fwl2, spectra, growth)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("data", type=Path, nargs="?")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--full", action="store_true")
     options = parser.parse_args()
+    if not (options.data or GENG):
+        parser.error("give DATA, or install nauty for its nauty-geng")
     with tempfile.TemporaryDirectory() as scratch:
         options.scratch = Path(scratch)
         for name in options.only:

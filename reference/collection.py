@@ -58,10 +58,14 @@ class Collection:
         names = (labels,) if isinstance(labels, str) else LABEL_NAMES if labels else ()
         if graphs and all(map(_is_plain_networkx, graphs)):
             packed, found = _pack_networkx(graphs, names)
+        elif graphs and all(isinstance(graph, str | bytes) for graph in graphs):
+            from gnncheck.reference.graph6 import decode_all  # That module builds on this one.
+
+            packed, found = decode_all(graphs), None
         elif len(graphs) == 1 and hasattr(graphs[0], "tocsr"):
             packed, found = _pack_matrix(graphs[0]), None
         else:
-            packed, found = _pack_graphs([as_graph(graph) for graph in graphs], names)
+            packed, found = _pack_graphs(list(map(_with_edge_list, graphs)), names)
         if found is None and isinstance(labels, str) and packed.num_nodes:
             raise InputError(f"the nodes have no attribute {labels!r}")
         return packed if found is None else replace(packed, labels=number_rows(found))
@@ -134,6 +138,15 @@ def _ranges(starts: Array, lengths: Array) -> Array:
     placed = _starts(lengths)
     ranges: Array = np.repeat(starts - placed[:-1], lengths) + np.arange(placed[-1])
     return ranges
+
+
+def _with_edge_list(graph: Any) -> Graph:
+    if getattr(graph, "edge_index", ()) is None and ("adj_t" in graph or "adj" in graph):
+        raise InputError(
+            "a Data holds its edges as a matrix, which would be read as no edges: "
+            "give it an edge_index, by leaving out ToSparseTensor or ToDense"
+        )
+    return as_graph(graph)
 
 
 def _pack_graphs(graphs: Sequence[Graph], names: Sequence[str]) -> tuple[Collection, Array | None]:

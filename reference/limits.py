@@ -1,15 +1,25 @@
-"""Refusing a graph that an exact test cannot hold in memory."""
+"""Refusing graphs that would not fit in memory."""
 
 from gnncheck.reference.errors import InputError
 
-#: Gigabytes that an exact test may take for its tables, unless the caller allows more.
+#: Gigabytes that a file's graphs or an exact test's tables may take, unless the caller allows more.
 MAX_MEMORY = 4.0
 
 
 def require_memory(test: str, num_nodes: int, needed_bytes: int, max_memory: float) -> None:
-    if not needed_bytes <= max_memory * 1e9:
+    what = f"{test} on a graph of {num_nodes:,} nodes"
+    require_bytes(what, needed_bytes, max_memory, "use a cheaper test")
+
+
+def require_bytes(
+    what: str, needed_bytes: float, max_memory: float, advice: str = "use less input"
+) -> None:
+    if not max_memory > 0:
+        raise InputError(f"--max-memory must be a positive number of gigabytes, got {max_memory}")
+    if needed_bytes > max_memory * 1e9:
+        gigabytes = needed_bytes / 1e9
+        amount = f"{gigabytes:,.1f}" if gigabytes >= 1 else f"{gigabytes:.2g}"
         raise InputError(
-            f"{test} on a graph of {num_nodes:,} nodes would need about "
-            f"{needed_bytes / 1e9:,.1f} GB of memory, over the limit of {max_memory:g} GB: "
-            "use a cheaper test, or raise --max-memory (max_memory= in Python)"
+            f"{what} would need about {amount} GB of memory, over the limit of {max_memory:g} GB: "
+            f"{advice}, or raise --max-memory (max_memory= in Python)"
         )

@@ -49,7 +49,7 @@ def expressivity(
         graphs: A graph6 or sparse6 file whose graphs are compared all against all.
         classes: A file with the class of each of --graphs, one a line, for the best accuracy.
         rounds: Stop a colour test after this many rounds, not when it is stable.
-        max_memory: Gigabytes that an exact test may take for one graph.
+        max_memory: Gigabytes that a file's graphs may take, and an exact test for one graph.
         features: The model's input width, where it cannot be inferred.
         edge_features: The width of its edge features.
         inputs: NAME=ROLE, to say what an argument holds, as in h=node:8 or a=adjacency.

@@ -43,7 +43,7 @@ class Wardrobe:
                 dressed = feature.draw(dressed, self._rng, Style())
             else:
                 dressed = feature.put(dressed, own)
-        return self._subject.schema.ask(dressed, self._rng) if graph.num_nodes else dressed
+        return dressed
 
     def _own(self, feature: Feature, graph: Graph) -> Array | None:
         arrays = getattr(graph, feature.group) if self._labels else {}

@@ -50,7 +50,7 @@ class GraphSet:
 
     def graph(self, index: int) -> Graph:
         """One graph with its own arrays, and the numbers of its labels, if any, as ``label``."""
-        if self.originals is None:
+        if self.originals is None or isinstance(self.originals[index], str | bytes):
             return self.packed[index]
         graph = as_graph(self.originals[index])
         if self.packed.labels is None:
@@ -59,21 +59,24 @@ class GraphSet:
         return graph.with_node(label=self.packed.labels[start:stop])
 
 
-def pair_sets(pairs: Any, labels: str | bool) -> list[GraphSet]:
+def pair_sets(pairs: Any, labels: str | bool, max_memory: float) -> list[GraphSet]:
     """From a file, several files, a sequence of pairs, or a mapping from names to either."""
+    return [_pair_set(str(name), source, labels, max_memory) for name, source in _named(pairs)]
+
+
+def _named(pairs: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(pairs, Mapping):
-        return [_pair_set(str(name), source, labels) for name, source in pairs.items()]
+        return pairs.items()
     items = [pairs] if _is_path(pairs) else _listed(pairs, "pairs")
     if not items or not all(map(_is_path, items)):
-        return [_pair_set("pairs", items, labels)]
+        return [("pairs", items)]
     uses = Counter(Path(path).name for path in items)
-    names = [Path(path).name if uses[Path(path).name] == 1 else str(path) for path in items]
-    return [_pair_set(name, path, labels) for name, path in zip(names, items, strict=True)]
+    return [(Path(path).name if uses[Path(path).name] == 1 else path, path) for path in items]
 
 
-def _pair_set(name: str, source: Any, labels: str | bool) -> GraphSet:
+def _pair_set(name: str, source: Any, labels: str | bool, max_memory: float) -> GraphSet:
     if _is_path(source):
-        return GraphSet(name, read_graphs(source), in_pairs=True)
+        return GraphSet(name, read_graphs(source, max_memory), in_pairs=True)
     pairs = _listed(source, name)
     for number, pair in enumerate(pairs, 1):
         if not isinstance(pair, tuple | list) or len(pair) != 2:
@@ -82,10 +85,10 @@ def _pair_set(name: str, source: Any, labels: str | bool) -> GraphSet:
     return GraphSet(name, Collection.of(graphs, labels), True, graphs)
 
 
-def graph_set(source: Any, labels: str | bool, classes: Any) -> GraphSet:
+def graph_set(source: Any, labels: str | bool, classes: Any, max_memory: float) -> GraphSet:
     """From a file or any sequence of graphs. ``classes`` defaults to the graphs' own ``y``."""
     if _is_path(source):
-        name, packed, graphs = Path(source).name, read_graphs(source), None
+        name, packed, graphs = Path(source).name, read_graphs(source, max_memory), None
     elif isinstance(source, Collection):
         name, packed, graphs = "graphs", Collection.of(source, labels), None
     else:

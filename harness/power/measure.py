@@ -47,7 +47,7 @@ def expressivity(
         labels: the node attribute to start from. True takes ``x`` or else ``label``, if any, and
             False leaves only the structure.
         rounds: stop a colour test after so many rounds.
-        max_memory: gigabytes that an exact test may take for one graph.
+        max_memory: gigabytes that a file's graphs may take, and an exact test for one graph.
         features: the model's input width, where it cannot be inferred.
         draws: how many sets of weights a model gets: its own, then random ones.
         device: where the model runs. By default, where its weights are.
@@ -72,8 +72,8 @@ def expressivity(
     if classes is not None and graphs is None:
         raise InputError("--classes gives the class of each graph, so it needs --graphs")
 
-    sets = [] if pairs is None else pair_sets(pairs, labels)
-    sets += [] if graphs is None else [graph_set(graphs, labels, classes)]
+    sets = [] if pairs is None else pair_sets(pairs, labels, max_memory)
+    sets += [] if graphs is None else [graph_set(graphs, labels, classes, max_memory)]
     on_ladder = pairs is None and graphs is None
     sets = ladder_sets() if on_ladder else sets
     if not sets:

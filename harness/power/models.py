@@ -16,7 +16,6 @@ from gnncheck.power.report import SetResult
 from gnncheck.power.spreading import Spreader
 from gnncheck.properties.power.copies import COMPARABLE
 from gnncheck.properties.power.separation import separate
-from gnncheck.properties.subject import Setup
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graph import Array, Graph
 from gnncheck.reference.palette import groups_of
@@ -58,10 +57,8 @@ class ModelRun:
             within.append(len(graphs) + source.within())
             places.append(len(graphs) + np.arange(len(source.packed)))
             graphs += map(self._wardrobe.dress, map(source.graph, range(len(source.packed))))
-        observe, epsilon = (
-            partial(self._observe, graphs, spread),
-            self._subject.instance(Setup()).epsilon,
-        )
+        observe = partial(self._observe, graphs, spread)
+        epsilon = self._subject.instance(self._observer.setup).epsilon
         found = separate(observe, np.concatenate(within), draws, epsilon)
         return list(map(SetResult, self._sets, map(found.of, places)))
 

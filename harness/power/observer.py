@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,7 @@ from gnncheck.binding.subject import BoundModel
 from gnncheck.checking.config import LOADED
 from gnncheck.checking.targets import load_target, load_value
 from gnncheck.options import Options
-from gnncheck.properties.power.copies import keeps_state, relabelled, shares_calls, summaries
+from gnncheck.properties.power.copies import asked, keeps_state, relabelled, shares_calls, summaries
 from gnncheck.properties.subject import Setup
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graph import Array, Graph
@@ -69,7 +69,7 @@ class Observer:
         rng = np.random.default_rng([self._seed, piece.draw, piece.copy, piece.number])
         with self._steady():
             model = self._model(piece.draw, piece.copy)
-            graphs = [relabelled(graph, rng) for graph in piece.graphs]
+            graphs = [asked(relabelled(graph, rng), subject.schema) for graph in piece.graphs]
             graphs = [subject.schema.jitter(g, piece.copy, _NUDGE * model.epsilon) for g in graphs]
             return summaries(model, graphs, rng, self._pooled)
 
@@ -85,16 +85,26 @@ class Observer:
             torch.set_num_threads(threads)
 
     @cached_property
+    def setup(self) -> Setup:
+        """Float64, unless the model would still round more coarsely somewhere inside.
+
+        Finer arithmetic would carry the error in a float32 1/3 unchanged through every copy, and
+        it would pass for a gap.
+        """
+        return Setup(precise=self.subject.instance(Setup()).epsilon < self.subject.own_epsilon)
+
+    @cached_property
     def _isolated(self) -> bool:
-        return keeps_state(self.subject.instance(Setup(weights=1)))
+        return keeps_state(self.subject.instance(replace(self.setup, weights=1)))
 
     @cached_property
     def _pooled(self) -> bool:
-        return shares_calls(self.subject.instance(Setup(weights=1, isolated=self._isolated)))
+        setup = replace(self.setup, weights=1, isolated=self._isolated)
+        return shares_calls(self.subject.instance(setup))
 
     def _model(self, draw: int, copy: int) -> Instance:
         if (draw, copy) not in self._latest:
-            model = self.subject.instance(Setup(isolated=self._isolated))
+            model = self.subject.instance(replace(self.setup, isolated=self._isolated))
             if draw:
                 _redraw(model.replica.weights, np.random.default_rng([self._seed, draw]))
             model.replica.jitter(copy, _NUDGE * model.epsilon)

@@ -206,13 +206,7 @@ class ExpressivityReport:
 
     def findings(self) -> list[str]:
         """What the table means, a sentence each."""
-        said = []
-        if self.on_ladder:
-            said.append(
-                f"On the built-in pairs it reaches {self.reaches}: it separates all up to there."
-                if self.reaches
-                else "It is below degrees: it does not separate every pair whose degrees differ."
-            )
+        said = self._place() if self.on_ladder else []
         if self.exceeds and self.total("separated") > self._separated_up_to(self.reaches):
             said.append(f"It also separates a pair that {self.exceeds} ties.")
         for result in self.sets:
@@ -222,12 +216,25 @@ class ExpressivityReport:
             if result.best_accuracy is not None:
                 who = "a classifier on its outputs" if self.is_model else "a model within this test"
                 said.append(f"The best accuracy of {who} is {result.best_accuracy:.2%}.")
+            elif result.source.targets is not None:
+                said.append("The best accuracy is unknown, since some pairs are inconclusive.")
         if example := self.smallest_unsplit:
             said.append(
                 f"Smallest pair not separated: {example.name} "
                 f"({example.num_nodes:,} nodes, {example.verdict})."
             )
         return [*said, *self.notes, _MODEL_CAVEAT if self.is_model else _TEST_CAVEAT]
+
+    def _place(self) -> list[str]:
+        said = []
+        if self.reaches:
+            said.append(
+                f"On the built-in pairs it reaches {self.reaches}: it separates all up to there."
+            )
+        above = next((rung for rung in self.sets if rung.separated < rung.pairs), None)
+        if above and not above.tied:
+            said.append(f"Whether it reaches {above.name} is inconclusive.")
+        return said or ["It is below degrees: it ties a pair whose degrees differ."]
 
     def _separated_up_to(self, rung: str | None) -> int:
         names = [result.name for result in self.sets]

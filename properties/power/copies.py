@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 
 from gnncheck.generators.families import random_graph
+from gnncheck.generators.schema import Schema
 from gnncheck.properties.cases import fits_one_call
 from gnncheck.properties.judge import tolerance
 from gnncheck.properties.outputs import Level, Output, rows
@@ -22,6 +23,14 @@ def relabelled(graph: Graph, rng: np.random.Generator) -> Graph:
     """New node numbers and edge order. Edges stay grouped by target, as some layers require."""
     graph = graph.relabel(rng.permutation(graph.num_nodes))
     return graph.reorder_edges((graph.edge_index[1] + rng.random(graph.num_edges) / 2).argsort())
+
+
+def asked(graph: Graph, schema: Schema) -> Graph:
+    """With each node paired with itself as the queries, since any others would add structure."""
+    if schema.queries is None:
+        return graph
+    nodes = np.arange(graph.num_nodes)[: 1 if schema.queries.single else None]
+    return graph.with_queries([nodes, nodes])
 
 
 def summary(output: Output) -> Array:

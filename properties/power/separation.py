@@ -23,7 +23,8 @@ CLEARANCE = 10
 #: A class gets more copies for as long as it seems to split.
 _STAGES = (range(1), range(1, 2), range(2, 4), range(4, 16))
 #: Four copies settle a gap that is also clear of the worst noise among at least this many graphs.
-_EARLY_COPIES, _WITNESSES = 4, 16
+#: Among few graphs, one pair alone may be noisy, and four copies of it can agree by luck.
+_EARLY_COPIES, _WITNESSES = 4, 1000
 _COORDINATES_AT_ONCE = 8
 
 

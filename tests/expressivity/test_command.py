@@ -103,6 +103,14 @@ for target in {[f"{MODELS}:Float32GIN(2)", "fwl2"]}:
     assert result.returncode == 0, result.stderr
 
 
+def test_a_dask_cluster_gives_the_same_json(stored):
+    distributed = pytest.importorskip("distributed")
+    arguments = "distance-wl", "--pairs", "easy.g6", "hard.g6"
+    with distributed.LocalCluster(n_workers=1, dashboard_address=None) as dask:
+        assert stored(*arguments, "--scheduler", dask.scheduler_address) == stored(*arguments)
+        assert dask.scheduler.n_tasks > 0
+
+
 @pytest.mark.parametrize(
     ("content", "arguments", "problem"),
     [
@@ -112,6 +120,7 @@ for target in {[f"{MODELS}:Float32GIN(2)", "fwl2"]}:
         (None, ["wl", "--pairs"], "No such file"),
         ("Ch\n:~A??\n", ["fwl3", "--pairs"], "graph 2: fwl3 on a graph of 8,192 nodes would need"),
         ("Ch\nCs\n", ["fwl2", "--max-memory", "1e-9", "--pairs"], "over the limit"),
+        ("Ch\nCs\n", ["fwl2", "--max-memory", "nan", "--pairs"], "a positive number"),
         ("Ch\nCs\n", ["3-wl", "--pairs"], "nor an exact test: wl, "),
         ("Ch\nCs\n", ["wl", "--rounds=-1", "--pairs"], "rounds must be"),
         ("Ch\nCs\n", ["wl", "--workers", "0", "--pairs"], "at least 1"),

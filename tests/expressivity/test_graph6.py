@@ -1,4 +1,5 @@
 import gzip
+import tracemalloc
 from collections import Counter
 
 import networkx as nx
@@ -22,7 +23,8 @@ def read(tmp_path, content):
     return [shape(graph.to_networkx()) for graph in graph6.read_graphs(tmp_path / "graphs.g6")]
 
 
-def test_both_notations_agree_with_networkx(tmp_path):
+def test_both_notations_agree_with_networkx(tmp_path, monkeypatch):
+    monkeypatch.setattr(graph6, "_CHARACTERS_AT_ONCE", 100)
     graphs = [nx.gnp_random_graph(n, p, seed=n) for p in (0, 0.1, 0.5, 1) for n in SIZES]
     writers = (nx.to_graph6_bytes, nx.to_sparse6_bytes)
     lines = [write(graph, header=False) for graph in graphs for write in writers]
@@ -95,6 +97,28 @@ def test_unreadable_files(tmp_path, monkeypatch):
     ):
         with pytest.raises(InputError, match=problem):
             read(tmp_path, content)
+
+
+def test_a_file_is_read_within_the_memory_that_was_allowed(tmp_path):
+    path = tmp_path / "graphs.g6"
+    path.write_bytes(b"Bw\n" + nx.to_graph6_bytes(nx.complete_graph(200), header=False) * 200)
+    with pytest.raises(InputError, match=r"line \d+: reading 40,003 nodes .* 0\.035 GB"):
+        graph6.read_graphs(path, max_memory=0.02)
+    tracemalloc.start()
+    try:
+        graphs = graph6.read_graphs(path, max_memory=0.1)
+        assert tracemalloc.get_traced_memory()[1] < 0.1e9
+    finally:
+        tracemalloc.stop()
+    assert set(graphs.degrees()) == {2, 199}
+
+
+def test_many_texts_at_once():
+    graphs = graph6.decode_all(["Bw", b">>graph6<<Ch\n", ":Fa@x^"])
+    assert graphs.sizes.tolist() == [3, 4, 7]
+    for texts, problem in ((["Bw", "Bww"], "'Bww': graph6 for 3"), (["Bw\nBw", ""], "one graph")):
+        with pytest.raises(InputError, match=problem):
+            graph6.decode_all(texts)
 
 
 def test_what_graph6_cannot_hold():

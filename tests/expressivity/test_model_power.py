@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import torch
 from torch_geometric.data import Data, InMemoryDataset
-from torch_geometric.nn import GAT, GIN, GCNConv, GINEConv
+from torch_geometric.nn import GAT, GIN, GCNConv, GINEConv, SignedGCN
 from torch_geometric.transforms import AddRandomWalkPE
 
 import power_models as models
@@ -71,6 +71,20 @@ def test_rounding_that_survives_relabelling_is_no_power(monkeypatch):
     assert expressivity(model, pairs=OF_OTHER_DEGREES).total("separated") > 0
 
 
+def test_rounding_in_a_float32_part_is_no_power():
+    assert expressivity(models.MeanInFloat32(), pairs=OF_OTHER_DEGREES).total("separated") == 0
+
+
+def test_queried_pairs_add_no_structure():
+    twins = [(graph, graph) for graph in atlas(4)]
+    assert counts(expressivity(SignedGCN(4, 8, 2), pairs=twins, draws=1)) == [0, 11, 0]
+
+
+def test_a_noisy_model_is_given_no_place():
+    report = expressivity(lambda x, edge_index: torch.rand_like(x), draws=1)
+    assert report.findings()[0] == "Whether it reaches degrees is inconclusive."
+
+
 def test_a_faint_true_gap_counts():
     report = expressivity(models.faint_triangles, pairs=[("EwCW", "EhEG"), ("Ch", "Cs")])
     assert report[0].verdicts == ["separated", "tied"]
@@ -124,6 +138,13 @@ def test_a_data_set_brings_its_features_and_classes():
         assert expressivity(target, graphs=dataset, labels=False)[0].best_accuracy == 1 / 3
     with pytest.raises(InputError, match=r"3 values a node.*takes 4"):
         expressivity(GIN(4, 8, 1), graphs=dataset)
+
+
+@pytest.mark.parametrize("name", ["adj_t", "adj"])
+def test_edges_held_as_a_matrix_are_not_taken_for_none(name):
+    data = Data(x=torch.ones(2, 1), **{name: 1 - torch.eye(2)})
+    with pytest.raises(InputError, match="give it an edge_index"):
+        expressivity("wl", graphs=[data, data])
 
 
 @pytest.mark.parametrize(("name", "values"), [("label", "OC"), ("atom", "OC"), ("atom", (8, 6))])

@@ -49,12 +49,12 @@ def test_nor_do_outputs_that_often_agree_by_luck():
     assert "separated" not in verdicts(coins, 3000, draws=1)
 
 
-def test_a_tie_takes_one_copy_a_draw_and_a_clean_split_four_in_all():
-    calls = []
-    assert verdicts(observer([1, 2] * 10 + [1, 1] * 10, 1e-16, calls), 40, draws=3) == (
-        ["separated"] * 10 + ["tied"] * 10
-    )
-    assert sum(calls) == 20 * 4 + 20 * 3
+@pytest.mark.parametrize(("split", "copies"), [(20, 16), (500, 4)])
+def test_a_tie_takes_one_copy_a_draw_and_a_split_fewer_among_many_quiet_graphs(split, copies):
+    calls, truth = [], [1, 2] * split + [1, 1] * 10
+    found = verdicts(observer(truth, 1e-16, calls), len(truth), draws=3)
+    assert found == ["separated"] * split + ["tied"] * 10
+    assert sum(calls) == 2 * split * copies + 20 * 3
 
 
 def test_all_against_all_finds_the_true_classes():

@@ -59,6 +59,19 @@ class AmplifiedRounding(nn.Module):
         return global_add_pool(x.abs(), batch)
 
 
+class MeanInFloat32(nn.Module):
+    """Zero on constant features, but for the error in float32's 1/3, which no weight moves."""
+
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Linear(4, 8)
+
+    def forward(self, x, edge_index):
+        x, (source, target) = self.first(x), edge_index
+        share = 1 / degree(target, len(x)).float()
+        return x.index_add(0, target, -x[source] * share[target, None])
+
+
 class CountsCalls(nn.Module):
     """Its answer drifts from call to call."""
 
