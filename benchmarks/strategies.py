@@ -16,6 +16,7 @@ from hypothesis_networkx import graph_builder
 
 from gnncheck.generators import graphs
 from gnncheck.reference import Graph
+from gnncheck.reference.convert import as_graph
 
 QUIET = settings(database=None, deadline=None, suppress_health_check=list(HealthCheck))
 
@@ -34,18 +35,20 @@ PROPERTIES = {
 
 
 def rate(strategy, examples=200):
-    """Examples a CPU second, and their mean number of nodes."""
-    sizes = []
+    """Examples a CPU second, and their mean numbers of nodes and edges."""
+    drawn = []
 
     @seed(0)
     @settings(QUIET, max_examples=examples, phases=[Phase.generate])
     @given(strategy)
     def run(graph):
-        sizes.append(graph.num_nodes if isinstance(graph, Graph) else len(graph))
+        drawn.append(graph)
 
     start = time.process_time()
     run()
-    return len(sizes) / (time.process_time() - start), mean(sizes)
+    speed = len(drawn) / (time.process_time() - start)
+    drawn = list(map(as_graph, drawn))
+    return speed, mean(g.num_nodes for g in drawn), mean(len(g.edges()) for g in drawn)
 
 
 def rivals():
@@ -72,15 +75,13 @@ def rivals():
 
 
 def speed():
-    print(f"{'examples/s (mean nodes)':26}{'gnncheck':>14}{'hypothesis-networkx':>22}{'ratio':>8}")
+    print(f"{'examples/s (nodes, edges)':26}{'gnncheck':>20}{'hypothesis-networkx':>22}   ratio")
     rate(graphs()), rate(graph_builder(), 20)  # Warm both up.
     for name, *strategies in rivals():
         # The best of three: one full garbage collection outlasts a whole run of ours.
         ours, theirs = (max(rate(strategy) for _ in range(3)) for strategy in strategies)
-        print(
-            f"{name:26}{ours[0]:8.0f} ({ours[1]:3.0f})"
-            f"{theirs[0]:16.0f} ({theirs[1]:3.0f}){ours[0] / theirs[0]:8.1f}"
-        )
+        cells = ["{:.0f} ({:.0f}, {:.0f})".format(*figures) for figures in (ours, theirs)]
+        print(f"{name:26}{cells[0]:>20}{cells[1]:>22}{ours[0] / theirs[0]:8.1f}")
 
 
 def shrunk(strategy, has_property, trial):
