@@ -1,5 +1,6 @@
 """The arrays, types and queries that a model's graphs carry."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -13,6 +14,11 @@ from gnncheck.reference.graph import Array, Graph
 #: The node array and the edge array that hold a typed graph's types, as numbers.
 TYPE = "_type"
 Group = Literal["node", "edge", "pair", "whole"]
+
+
+def is_label(name: str) -> bool:
+    """Whether an array is by its name a target or a split, which a model has no need to read."""
+    return bool(re.search(r"(^|\.)(y|idx|\w*label|(train|val|test)_mask)$", name))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """The ``gnncheck`` command."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -31,6 +33,9 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def main() -> None:
+    # Imports make objects that all stay alive, and scanning them is much of a short run's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     app.suppress_keyboard_interrupt = False
     try:
         sys.exit(run())

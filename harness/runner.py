@@ -150,7 +150,7 @@ class _Process:
 
     def __init__(self, runner: Runner, job: Callable[[Any], Any], item: Any) -> None:
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload([__name__, *runner.preload])
+        context.set_forkserver_preload(["gnncheck.fork_server", __name__, *runner.preload])
         self._inbox, outbox = context.Pipe(duplex=False)
         self._process = context.Process(target=_serve, args=(outbox, job, item))
         with outbox:

@@ -1,9 +1,12 @@
 """What all commands share on the terminal: consoles, progress and exit statuses."""
 
 from enum import IntEnum
+from typing import TYPE_CHECKING
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 # Markup is off, so that names and messages from users' code stay text.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -18,8 +21,10 @@ class Exit(IntEnum):
     INTERRUPTED = 130
 
 
-def progress_bar() -> Progress:
+def progress_bar() -> "Progress":
     """A bar on standard error that clears itself, and is silent when that is no terminal."""
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
+
     return Progress(
         SpinnerColumn(),
         BarColumn(),

@@ -31,6 +31,7 @@ def first_cases(law: Law, subject: Subject, corpus: Corpus, pooled: bool) -> Ite
     elif law.draws in (Draws.BATCH, Draws.HISTORY):
         # Each graph costs calls of its own here, and other numberings of it would add little.
         graphs = [*corpus.small[:11], *corpus.small[11::2], *corpus.varied]
+        graphs += corpus.lookalikes if law.draws is Draws.HISTORY else []
         yield from deal(law, subject, graphs, corpus.rng(5), pooled)
     else:
         yield from ((graph,) for graph in corpus.small[:3])

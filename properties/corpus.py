@@ -1,6 +1,6 @@
 """The graphs that a search tries: small ones in full, then corners, then random families."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from itertools import chain, cycle
 
@@ -89,7 +89,23 @@ class Corpus:
     @cached_property
     def extreme(self) -> list[Graph]:
         rng = self.rng(2)
-        return self._furnish(((self._sized(7, rng), style) for style in _EXTREME_STYLES), rng)
+        scaled = [(self._sized(7, rng), style) for style in _EXTREME_STYLES]
+        return self._furnish([*scaled, (_path(70), ORDINARY), (_complete(40), ORDINARY)], rng)
+
+    @cached_property
+    def lookalikes(self) -> list[Graph]:
+        """Runs of graphs that differ in one thing only, which a cache's key might leave out."""
+        rng, schema = self.rng(9), self._subject.schema
+        graphs = []
+        for graph in self.ordinary[1:3]:
+            graphs.append(graph)
+            for feature in schema.features[:4]:
+                graphs.append(feature.draw(graphs[-1], rng, ORDINARY))
+            if not schema.node_types:
+                moved = graphs[-1].relabel(np.roll(np.arange(graph.num_nodes), 1))
+                graphs.append(moved.with_node(**graphs[-1].node))
+            graphs.append(graphs[-1].without_edges(range(graph.num_edges)[:1]))
+        return list(filter(self.admits, graphs))
 
     @cached_property
     def ordinary(self) -> list[Graph]:
@@ -140,7 +156,7 @@ class Corpus:
             yield graph.reorder_edges(rng.permutation(graph.num_edges)), style
 
     def _furnish(
-        self, structures: Iterator[tuple[Graph, Style]], rng: np.random.Generator
+        self, structures: Iterable[tuple[Graph, Style]], rng: np.random.Generator
     ) -> list[Graph]:
         domain, schema = self._subject.domain, self._subject.schema
         graphs = (schema.furnish(domain.vary(g, rng), rng, style) for g, style in structures)

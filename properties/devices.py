@@ -26,25 +26,39 @@ def resolve_device(name: str | torch.device) -> torch.device:
     return device
 
 
-def seed_all(seed: int, device: torch.device) -> None:
-    """Seed every global generator that a model might draw from."""
+def seed_all(seed: int, device: torch.device, building: str = "") -> None:
+    """Seed every global generator that a model might draw from.
+
+    Say what you are ``building``: some layers name their compiled code by a draw from ``random``,
+    so two that were built from one state would share it.
+    """
     # torch.manual_seed would visit every backend, and costs as much as a model call.
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         torch.cuda.manual_seed_all(seed)
     np.random.seed(seed % 2**32)
-    random.seed(seed)
+    random.seed(f"{seed} {building}" if building else seed)
+
+
+def next_numbers(device: torch.device) -> tuple[float, ...]:
+    """One number from each global generator, which shows whether any has been drawn from."""
+    return (
+        torch.rand(()).item(),
+        torch.rand((), device=device).item(),
+        np.random.rand(),
+        random.random(),
+    )
 
 
 @contextmanager
-def borrowed_state(seed: int, device: torch.device) -> Iterator[None]:
+def borrowed_state(seed: int, device: torch.device, building: str = "") -> Iterator[None]:
     """Seed the global generators, then restore them and the default dtype on the way out."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     dtype = torch.get_default_dtype()
     gpus = range(torch.cuda.device_count() if device.type == "cuda" else 0)
     try:
         with torch.random.fork_rng(gpus, device_type="cuda"):
-            seed_all(seed, device)
+            seed_all(seed, device, building)
             yield
     finally:
         random.setstate(python_state)

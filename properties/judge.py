@@ -11,13 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gnncheck.properties.law import Comparison, Draws, Finding, Law, Observation, Verdict
-from gnncheck.properties.outputs import Output
+from gnncheck.properties.outputs import Output, magnitude
 from gnncheck.properties.subject import Model, ModelError, OutsideDomain, Setup, Subject
 from gnncheck.reference.graph import Array, Graph
 
 #: Reruns that decide a case, and reruns that a failure must survive to be reported.
 RERUNS, CONFIRMING_RERUNS = 3, 12
 _PERSISTENCE = 10
+#: A gap below this, if it proves to be rounding, leaves no room for a fault that matters.
+_FAINT = 1e-6
 _FLOAT64, _FLOAT32 = (float(np.finfo(kind).eps) for kind in (np.float64, np.float32))
 
 
@@ -84,7 +86,8 @@ class Judge:
                 if not self._persists(law, first, again[place], model):
                     del suspects[place]
                     reason = "the difference could not be told from rounding"
-                    rulings[place] = Ruling(Verdict.UNSURE, first, reason)
+                    verdict = Verdict.HOLDS if rulings[place].gap < _FAINT else Verdict.UNSURE
+                    rulings[place] = Ruling(verdict, first, reason)
         return rulings
 
     def _clean_model(self, law: Law, setup: Setup) -> Model:
@@ -149,13 +152,16 @@ def _first_look(finding: Finding, model: Model) -> Ruling:
         return _first_look(_undecided(actual), model)
     if not any(part.values.size for part in expected.values()):
         return Ruling(Verdict.VACUOUS, finding, "no output could be compared")
-    largest = float(np.abs(_flat(expected, expected)).max())
-    if not largest < np.inf:
+    sizes = np.abs(_flat(expected, expected))
+    if not sizes.max() < np.inf:
         return Ruling(Verdict.UNSURE, finding, "an output was not finite")
     difference = residual(finding)
     if difference is None:
         return Ruling(Verdict.BROKEN, finding)
     worst, allowed = float(np.abs(difference).max()), tolerance(model.epsilon)
+    if not worst:
+        return Ruling(Verdict.HOLDS, finding)
+    largest = max(magnitude(sizes), float(sizes[difference != 0].max()))
     if worst <= allowed * largest:
         return Ruling(Verdict.HOLDS, finding)
     # Rounding in a part that no weight or feature feeds would survive the reruns.

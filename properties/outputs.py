@@ -53,6 +53,12 @@ def is_finite(output: Output) -> bool:
     return all(np.isfinite(part.values).all() for part in output.values())
 
 
+def magnitude(values: Array) -> float:
+    """The largest finite size. Masks such as -1e9 are left out, or they would dwarf any fault."""
+    sizes = np.abs(values)
+    return float(sizes.max(initial=0, where=(sizes < 1e4) | (sizes > np.floor(sizes))))
+
+
 def rows(part: Part) -> Array:
     """The part as a matrix, with one row for each node, edge, pair or graph."""
     leading = part.values.shape[: 2 if part.level is Level.PAIR else 1]

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from gnncheck.properties.law import VACUOUS, Comparison, Draws, Law, Observation
 from gnncheck.properties.laws.purity import DETERMINISTIC, STATELESS
 from gnncheck.properties.laws.robustness import ANY_GRAPH
 from gnncheck.properties.laws.symmetry import BATCHING
-from gnncheck.properties.outputs import Output, is_finite, rows
+from gnncheck.properties.outputs import Output, is_finite, magnitude, rows
 from gnncheck.properties.reduce import reduce_graphs
 from gnncheck.properties.subject import Batching, Setup, Subject
 
@@ -110,7 +110,7 @@ class Search:
         if found.case is not None:
             return replace(found, case=self._reduce(law, found.case))
         if found.status is Status.PASSED and self._is_constant:
-            reason = "the output is constant under the given weights, and that keeps every law"
+            reason = "the output is constant, which keeps every law: try other or trained weights"
             return Outcome(Status.INCONCLUSIVE, found.examples, reason=reason)
         return found
 
@@ -213,7 +213,8 @@ class Search:
         if law.draws is Draws.POOL:
             whole = "separate outputs" in self.subject.lacks
             return not whole and self._find(BATCHING).status is Status.PASSED
-        return law.draws is Draws.ANY_POOL
+        # One rare coin for each call needs many calls to show.
+        return law.draws is Draws.ANY_POOL and not (law is DETERMINISTIC and self.subject.draws)
 
     def _try(self, law: Law, case: Case, tally: _Tally) -> Case | None:
         rulings = self.judge.screen(law, case)
@@ -227,6 +228,14 @@ class Search:
                     return broken
             # Padding can spoil gradients that are fine alone.
             return case if any(isinstance(r.finding, Observation) for r in suspects) else None
+        if suspects and law.draws is Draws.HISTORY:
+            # Confirming a whole history is slow, and two of its calls usually show as much.
+            place = next(p for p, ruling in enumerate(rulings) if ruling is suspects[0])
+            for other in (0, -1, place - 1, (place + 1) % len(rulings)):
+                short = Case((case.graphs[other], case.graphs[place]), case.setup)
+                if (failure := self.failure(law, short)) is not None:
+                    tally.add(failure)
+                    return short
         if suspects:
             rulings = self.judge.rule(law, case, CONFIRMING_RERUNS)
         for ruling in rulings:
@@ -262,7 +271,23 @@ class Search:
         if "free weights" in self.subject.lacks:
             return 0
         seeds = range(3 * self._seed + 1, 3 * self._seed + 4)
-        return next((seed for seed in seeds if self._varies(Setup(weights=seed))), 0)
+        usable = (
+            seed
+            for test in (self._is_lively, self._varies)
+            for seed in seeds
+            if test(Setup(weights=seed))
+        )
+        return next(usable, 0)
+
+    def _is_lively(self, setup: Setup) -> bool:
+        """Whether small graphs get answers of their own. Noise can switch off a narrow ReLU."""
+        model = self.subject.instance(setup)
+        answers = set()
+        for graph in (graphs := self.corpus.small[2:40:8]):
+            [output] = attempt(partial(model, [graph]))
+            if not isinstance(output, Exception) and is_finite(output):
+                answers.add(_only_row(output) or id(graph))
+        return len(answers) == len(graphs) > 0
 
     @cached_property
     def _is_constant(self) -> bool:
@@ -272,7 +297,7 @@ class Search:
         model = self.subject.instance(setup)
         seen: dict[str, list[np.ndarray]] = {}
         for graph in [self.subject.probe, *self.corpus.ordinary]:
-            [output] = attempt(lambda: model([graph]))  # noqa: B023
+            [output] = attempt(partial(model, [graph]))
             if isinstance(output, Exception) or not is_finite(output):
                 continue
             for path, part in output.items():
@@ -281,7 +306,7 @@ class Search:
                 if earlier[0].shape[1] != earlier[-1].shape[1]:
                     return True
                 values = np.concatenate(earlier)
-                scale = tolerance(model.epsilon) * np.abs(values).max(initial=0)
+                scale = tolerance(model.epsilon) * magnitude(values)
                 if values.size and np.ptp(values, axis=0).max() > scale:
                     return True
         return False

@@ -111,6 +111,8 @@ class Subject(Protocol):
     hops: int | None
     #: For each thing that a law may need and this model lacks, the reason.
     lacks: dict[str, str]
+    #: Whether a call takes numbers from the global generators.
+    draws: bool
     #: Whether two equal calls may round differently, as on CUDA.
     rounds_at_random: bool
 

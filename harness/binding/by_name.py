@@ -12,10 +12,11 @@ from torch_geometric.data import Data
 from gnncheck.binding import widths
 from gnncheck.binding.data_slots import DataSlot
 from gnncheck.binding.matrices import Matrix
-from gnncheck.binding.plan import Plan, forward_of, parameters
+from gnncheck.binding.plan import Plan, forward_of, parameters, takes_keywords
 from gnncheck.binding.replica import Replica
 from gnncheck.binding.roles import role_of
 from gnncheck.binding.slots import (
+    Container,
     Derived,
     NodePairs,
     Number,
@@ -93,6 +94,10 @@ class Guesser:
             and required[0] not in self._options.inputs
         ):
             roles[required[0]] = "data"
+        matrices = [name for name in names if roles[name] == "adjacency"]
+        for name in matrices if len(matrices) > 1 else ():
+            if name.lower() == "s" and name not in self._options.inputs:
+                roles[name] = "node"  # Beside an adjacency it is no shift, but an assignment.
         return roles
 
     def plans(self) -> Iterator[Plan]:
@@ -107,7 +112,10 @@ class Guesser:
             raise InputError(
                 f"{typed[0]} holds a typed graph, whose types no name shows: give example= or data="
             )
-        yield from self._plans([p.name for p in found], required, positional_count(found))
+        names = [p.name for p in found]
+        if "edge_index" in names and "edge_attr" not in names and takes_keywords(self._model):
+            names.append("edge_attr")  # A wrapper passes it on to the layer inside.
+        yield from self._plans(names, required, positional_count(found))
 
     def _plans(
         self, names: Sequence[str], required: Sequence[str], positional: int
@@ -142,17 +150,13 @@ class Guesser:
                 yield stacked(plan)
                 if dense and masks and not set(masks) & set(required):  # A mask for something else.
                     yield assemble({n: c for n, c in chosen.items() if n not in masks}, positional)
-            elif dense and not plan.marks_graphs and not self._is_sparse(plan):
+            elif _might_be_stacked(plan):
                 yield replace(plan, stacked_twin=stacked(plan))
                 yield stacked(plan)
             else:
                 yield plan
             for data, features in [found] if (found := next(lone_data, None)) else []:
                 yield assemble({required[0]: Choice(data)}, positional, features)
-
-    @staticmethod
-    def _is_sparse(plan: Plan) -> bool:
-        return not any(isinstance(s, Matrix) and s.layout == torch.strided for s in plan.walk())
 
     def data_slots(self) -> Iterator[tuple[DataSlot, list[Feature]]]:
         """``Data`` objects to try, with first the attributes that the model's code mentions."""
@@ -224,7 +228,10 @@ class Guesser:
         sparse = Choice(Matrix(layout=torch.sparse_coo))
         match role:
             case "node":
-                return floats_or_categories(node_floats(), "node")
+                floats = node_floats()
+                layered = _values("node", name, Reals((2, self._node_widths[0])))
+                rare = [] if width or self._options.features else [layered, *categories("node")[:1]]
+                return floats_or_categories(floats, "node") + rare
             case "edge":
                 return [*floats_or_categories(edge_floats(), "edge"), weight]
             case "graph":
@@ -266,7 +273,11 @@ class Guesser:
                 return []
         if name == "ptr":
             return [Choice(boundaries())]
+        if name == "cluster":  # Drawn numbers would join nodes of different graphs.
+            return [Choice(batch_vector())]
         nodes, edges = node_floats(), edge_floats()
+        if name == "xs":
+            return [_listed(choice) for choice in nodes]
         structure = (
             []
             if {"edge_index", "adjacency"} & set(roles.values())
@@ -290,6 +301,12 @@ def _values(group: Group, name: str, source: Source) -> Choice:
     return Choice(slot, Feature(group, name, source))
 
 
+def _listed(choice: Choice) -> Choice:
+    assert choice.slot is not None
+    twice = Container(lambda built: list(built.values()), dict.fromkeys((0, 1), choice.slot))
+    return Choice(twice, choice.feature)
+
+
 def positional_count(found: Sequence[inspect.Parameter]) -> int:
     """Required arguments go by position, since hooks and wrappers often see only those."""
     return sum(p.kind is not p.KEYWORD_ONLY and p.default is p.empty for p in found)
@@ -302,6 +319,14 @@ def assemble(
     own = [choice.feature for choice in chosen.values() if choice.feature is not None]
     asks = any(isinstance(slot, NodePairs) and slot.name == "queries" for slot in slots.values())
     return Plan(slots, Schema((*features, *own), queries=Queries() if asks else None), positional)
+
+
+def _might_be_stacked(plan: Plan) -> bool:
+    """Code for dense matrices, or for sets, may want a batch axis that no name shows."""
+    slots = list(plan.walk())
+    dense = any(isinstance(s, Matrix) and s.layout == torch.strided for s in slots)
+    only_nodes = all(isinstance(s, Values) and s.group == "node" for s in slots)
+    return (dense or only_nodes) and not plan.marks_graphs
 
 
 def stacked(plan: Plan) -> Plan:

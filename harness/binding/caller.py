@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from gnncheck.binding.containers import tensors
-from gnncheck.binding.modes import WithoutDropout
+from gnncheck.binding.modes import JitteredSolvers, WithoutDropout
 from gnncheck.binding.pack import Pack
 from gnncheck.binding.plan import Plan
 from gnncheck.binding.replica import Replica
@@ -36,6 +36,7 @@ class Caller:
         floats: the model's own dtype.
         precise: use float64 in its place.
         grad: whether the model needs autograd even for a plain answer.
+        solver_factor: scales each matrix that is decomposed or inverted, to change its rounding.
     """
 
     plan: Plan
@@ -44,6 +45,7 @@ class Caller:
     precise: bool = False
     grad: bool = True
     dropout: bool = True
+    solver_factor: float = 1.0
 
     def pack(self, graphs: Sequence[Graph], form: Form = "usual") -> Pack:
         floats = torch.float64 if self.precise else self.floats
@@ -76,6 +78,8 @@ class Caller:
                 stack.enter_context(torch.backends.cudnn.flags(enabled=False))
             if not self.dropout:
                 stack.enter_context(WithoutDropout())
+            if self.solver_factor != 1:
+                stack.enter_context(JitteredSolvers(self.solver_factor))
             seed_all(seed, self.device)
             try:
                 result = self.plan.invoke(replica.model, arguments)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import is_dataclass
-from types import SimpleNamespace
+from itertools import chain
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.sparse import issparse
 from torch_geometric.data import HeteroData
 from torch_geometric.data.data import BaseData
 
@@ -29,9 +31,24 @@ def children(value: Any) -> list[tuple[str, Any]] | None:
         return [(f"[{key!r}]", item) for key, item in value.items()]
     if isinstance(value, list | tuple):
         return [(f"[{place}]", item) for place, item in enumerate(value)]
-    if isinstance(value, SimpleNamespace) or (is_dataclass(value) and hasattr(value, "__dict__")):
-        return [(f".{name}", item) for name, item in vars(value).items()]
-    return None
+    if issparse(value):
+        return [(".data", value.data)]
+    fields = fields_of(value)
+    return None if fields is None else [(f".{name}", item) for name, item in fields.items()]
+
+
+def fields_of(value: Any) -> dict[str, Any] | None:
+    """The attributes of a record, or of any plain object that holds tensors."""
+    if callable(value) or isinstance(value, ModuleType):
+        return None
+    fields = dict(getattr(value, "__dict__", {}))
+    if is_dataclass(value):
+        return {name: getattr(value, name, None) for name in value.__dataclass_fields__} | fields
+    if isinstance(value, SimpleNamespace):
+        return fields
+    tables = [item.values() for item in fields.values() if isinstance(item, dict)]
+    held = chain(fields.values(), *tables)
+    return fields if any(isinstance(item, torch.Tensor) for item in held) else None
 
 
 def tensors(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, torch.Tensor]]:

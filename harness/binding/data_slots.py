@@ -26,6 +26,8 @@ class DataSlot(Slot):
     attributes: Mapping[Key, Slot]
     given_as: Literal["batch", "data", "list"] = "batch"
     transform: Callable[[Any], Any] | None = None
+    #: Attributes of the user's ``Data`` that belong to no node, edge or graph.
+    left_out: Sequence[str] = ()
     #: A graph is transformed once, since a transform's randomness is not the model's fault.
     _recent: dict[Hashable, tuple[Any, bool]] = field(default_factory=dict, init=False, repr=False)
 
@@ -78,7 +80,10 @@ class DataSlot(Slot):
     def describe(self) -> str:
         names = [name if store is None else f"{store}.{name}" for store, name in self.attributes]
         what = {"batch": "Batch", "data": "Data", "list": "list of Data"}[self.given_as]
-        return f"{what} with {', '.join(names)}" + ", transformed" * (self.transform is not None)
+        without = f" (left out: {', '.join(self.left_out)})" * bool(self.left_out)
+        return f"{what} with {', '.join(names)}{without}" + ", transformed" * (
+            self.transform is not None
+        )
 
     def parts(self) -> Sequence[Slot]:
         return list(self.attributes.values())

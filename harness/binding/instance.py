@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from gnncheck.binding.subject import BoundModel
 
 _REMEMBERED_CALLS = 400
+_Tensors = Sequence[torch.Tensor]
+_Pass = Callable[[_Tensors, _Tensors], Sequence[torch.Tensor | None]]
 
 
 class Result(NamedTuple):
@@ -37,7 +40,10 @@ class Instance:
         precise = setup.precise and subject.precise_epsilon is not None
         self.epsilon = (subject.precise_epsilon if precise else None) or subject.own_epsilon
         dropout = setup.dropout and subject.caller.dropout
-        self.caller = replace(subject.caller, precise=precise, dropout=dropout)
+        factor = 1 + subject.solves * jitter_size(self.epsilon) * math.sin(setup.jitter)
+        self.caller = replace(
+            subject.caller, precise=precise, dropout=dropout, solver_factor=factor
+        )
         # Laws share the calls on single graphs. The graph is kept so that its id stays its own.
         self._calls: dict[int, tuple[Graph, Result]] = {}
 
@@ -91,18 +97,20 @@ class Instance:
         return wanted, pack.tracked or []
 
     def gradients(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:
+        try:
+            return self._gradients(graphs, _by_grad)
+        except ModelError:
+            # Reentrant checkpoints allow only backward(), which also writes into shared weights.
+            return self._gradients(graphs, _by_backward)
+
+    def _gradients(self, graphs: Sequence[Graph], differentiate: _Pass) -> Mapping[str, Array]:
         replica = self.replica_for_a_call()
         outputs, inputs = self.differentiable_call(replica, graphs)
         sources = [(name, w) for name, w in named_weights(replica) if w.requires_grad] + inputs
         if not outputs or not sources:
             return {}
         try:
-            found = torch.autograd.grad(
-                outputs,
-                [tensor for _, tensor in sources],
-                list(map(cotangent, outputs)),
-                allow_unused=True,
-            )
+            found = differentiate(outputs, [tensor for _, tensor in sources])
         except Exception as error:
             raise self.caller.blame(error, graphs, "the backward pass") from error
         gradients: dict[str, list[torch.Tensor]] = {}
@@ -113,13 +121,17 @@ class Instance:
 
     def stray_weights(self, graph: Graph) -> list[str]:
         replica = self.replica_for_a_call()
-        leaves = autograd_leaves(self.differentiable_call(replica, [graph])[0])
         registered, held = set(map(id, replica.root.parameters())), set(map(id, replica.tensors))
-        stray = [
-            leaf
-            for leaf in leaves
-            if id(leaf) not in registered and (id(leaf) in held or isinstance(leaf, nn.Parameter))
-        ]
+
+        def unregistered() -> list[torch.Tensor]:
+            outputs, inputs = self.differentiable_call(replica, [graph])
+            known = registered | {id(tensor) for _, tensor in inputs}
+            return [leaf for leaf in autograd_leaves(outputs) if id(leaf) not in known]
+
+        leaves = unregistered()
+        # A tensor that lasts from one call to the next is a weight, wherever it is kept.
+        held |= set(map(id, unregistered())) if leaves else set()
+        stray = [leaf for leaf in leaves if id(leaf) in held or isinstance(leaf, nn.Parameter)]
         names = {id(t): name for name, t in _held(replica.root, "", set())} if stray else {}
         return sorted(
             {names.get(id(w), f"a {list(w.shape)} weight made outside __init__") for w in stray}
@@ -157,6 +169,17 @@ class Instance:
         if self.subject.rival is None:
             raise OutsideDomain("there is no second model")
         return self.sibling(self.subject.rival, self.setup)
+
+
+def _by_grad(outputs: _Tensors, sources: _Tensors) -> Sequence[torch.Tensor | None]:
+    return torch.autograd.grad(outputs, sources, list(map(cotangent, outputs)), allow_unused=True)
+
+
+def _by_backward(outputs: _Tensors, sources: _Tensors) -> Sequence[torch.Tensor | None]:
+    for source in sources:
+        source.grad = None
+    torch.autograd.backward(outputs, list(map(cotangent, outputs)))
+    return [source.grad for source in sources]
 
 
 def cotangent(output: torch.Tensor) -> torch.Tensor:

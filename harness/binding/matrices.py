@@ -65,14 +65,15 @@ def known_adjacencies() -> Iterator[Adjacency]:
 
 @dataclass(frozen=True)
 class Weighted:
-    """An edge array on the edges, a node array on the diagonal, and zero elsewhere."""
+    """A column of an edge array on the edges, of a node array on the diagonal, and else zero."""
 
     name: str
+    column: int
     absent = 0.0
 
     def block(self, graph: Graph) -> Array:
-        matrix = np.diag(graph.node[self.name])
-        matrix[tuple(graph.edge_index)] = graph.edge[self.name]
+        matrix = np.diag(graph.node[self.name][:, self.column])
+        matrix[tuple(graph.edge_index)] = graph.edge[self.name][:, self.column]
         return matrix
 
     def describe(self) -> str:

@@ -1,10 +1,14 @@
 """Watches or changes the torch functions that a model calls."""
 
+import traceback
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+
+from gnncheck.binding.containers import tensors
 
 _DROPOUTS = {
     functional.dropout,
@@ -19,6 +23,10 @@ _DROPOUTS = {
 _ATTENTIONS = {
     functional.scaled_dot_product_attention: 4,
     functional.multi_head_attention_forward: 10,
+}
+_SOLVERS = {
+    *("eig", "eigh", "eigvals", "eigvalsh", "svd", "svdvals", "qr", "cholesky", "matrix_exp"),
+    *("inv", "inverse", "pinv", "pinverse", "solve", "lstsq", "det", "logdet", "slogdet"),
 }
 
 
@@ -35,13 +43,59 @@ class WithoutDropout(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
+def _is_solver(func: Any) -> bool:
+    return getattr(func, "__name__", "").removeprefix("linalg_") in _SOLVERS
+
+
+class JitteredSolvers(TorchFunctionMode):
+    """Solvers amplify rounding, often of a matrix that no weight or feature feeds."""
+
+    def __init__(self, factor: float) -> None:
+        super().__init__()
+        self._factor = factor
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if args and _is_solver(func):
+            args = (args[0] * self._factor, *args[1:])
+        return func(*args, **(kwargs or {}))
+
+
 class CoarsestFloats(TorchFunctionMode):
     """Finds the largest machine epsilon in use, since some models cast down inside."""
 
     epsilon = torch.finfo(torch.float64).eps
+    saw_solver = False
+
+    def restart(self, *_: object) -> None:
+        self.epsilon = CoarsestFloats.epsilon
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if isinstance(result, torch.Tensor) and result.is_floating_point():
-            self.epsilon = max(self.epsilon, torch.finfo(result.dtype).eps)
+        self.saw_solver |= _is_solver(func)
+        # The first argument may have been computed outside torch.
+        for value in (result, *args[:1]):
+            if isinstance(value, torch.Tensor) and value.is_floating_point():
+                self.epsilon = max(self.epsilon, torch.finfo(value.dtype).eps)
+            elif isinstance(value, np.ndarray) and value.dtype.kind == "f":
+                self.epsilon = max(self.epsilon, float(np.finfo(value.dtype).eps))
+        return result
+
+
+class NanSources(TorchFunctionMode):
+    """Records the stack at each call that makes NaN, or else infinity, out of neither."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.stacks: dict[str, list[traceback.StackSummary]] = {"isnan": [], "isinf": []}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def has(test: str, value: Any) -> bool:
+            floats = (t for _, t in tensors(value, "") if t.is_floating_point())
+            return any(getattr(t.detach().to_dense(), test)().any() for t in floats)
+
+        new = [test for test in self.stacks if not has(test, (args, kwargs))]
+        result = func(*args, **(kwargs or {}))
+        for test in new:
+            if has(test, result):
+                self.stacks[test].append(traceback.extract_stack())
         return result

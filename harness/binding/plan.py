@@ -86,6 +86,11 @@ def forward_of(model: Any) -> Any:
     return getattr(model, "forward", model)
 
 
+def takes_keywords(model: Any) -> bool:
+    code = getattr(inspect.unwrap(forward_of(model)), "__code__", None)
+    return code is not None and bool(code.co_flags & inspect.CO_VARKEYWORDS)
+
+
 def parameters(model: Any) -> list[inspect.Parameter]:
     """The named parameters of the model's call. Empty if it shows none."""
     try:

@@ -4,7 +4,7 @@ import inspect
 import io
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
@@ -13,10 +13,11 @@ import numpy as np
 import torch
 
 from gnncheck.binding.by_data import plans_for_data
-from gnncheck.binding.by_example import plan_for_example
+from gnncheck.binding.by_example import plans_for_example
 from gnncheck.binding.by_name import Guesser
 from gnncheck.binding.caller import Caller
 from gnncheck.binding.layout import Layout, Probe, learn_layouts, split
+from gnncheck.binding.matrices import Matrix
 from gnncheck.binding.plan import Plan
 from gnncheck.binding.replica import Replica
 from gnncheck.binding.subject import BoundModel
@@ -28,7 +29,7 @@ from gnncheck.properties.law import with_choices
 from gnncheck.properties.outputs import Level, reorder
 from gnncheck.properties.subject import Batching, ModelError, OutsideDomain
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graph import Graph
+from gnncheck.reference.graph import Array, Graph
 
 _MAX_PLANS = 800
 #: Sizes of probe graphs. They differ from each other, so that no width can pass for a count.
@@ -67,7 +68,7 @@ def bind(
     if not callable(model) and options.call is None:
         raise InputError(f"a model must be a module or a function, got {type(model).__name__}")
     device = device_of(model, options)
-    with quietly(0, device):
+    with quietly(0, device), redirect_stderr(_Discard()):
         try:
             master = Replica.of(model)
         except Exception as error:
@@ -115,6 +116,8 @@ class _Prober:
         ):
             size = singles[0].pack.sizes("node")[0]  # Built for the example's size alone.
             domain = replace(domain, min_nodes=size, max_nodes=size)
+        elif self._declared is None:
+            plan = self._with_least_size(plan)
         layouts, batching, probes = self._outputs(plan, singles)
         if plan.stacked_twin is not None and self._options.output is None:
             twin = plan.stacked_twin
@@ -134,6 +137,20 @@ class _Prober:
             domain,
             batching,
             [probe.pack.graphs for probe in probes],
+            [path for path in probes[0].arrays if path not in layouts],
+        )
+
+    def _with_least_size(self, plan: Plan) -> Plan:
+        """A model that refuses three nodes, as one that takes k neighbours may, has a limit."""
+        extent = plan.evidence.extent
+        if extent is None or plan.schema.node_types:
+            return plan
+        sizes = range(3, min(graph.num_nodes for graph in plan.evidence.samples) + 1)
+        least = next((n for n in sizes if self._successes(plan, [[self._graph(plan, n)]])), 0)
+        if least <= max(3, extent.min_nodes):
+            return plan
+        return replace(
+            plan, evidence=replace(plan.evidence, extent=replace(extent, min_nodes=least))
         )
 
     def _domain(self, plan: Plan) -> Domain:
@@ -147,7 +164,7 @@ class _Prober:
     def _plans(self) -> Iterator[Plan]:
         options = self._options
         if options.example is not None:
-            return iter([plan_for_example(self._master.model, options)])
+            return plans_for_example(self._master.model, options)
         guesser = Guesser(self._master, options, self._declared or Domain())
         if options.data is not None or options.call is not None or options.transform is not None:
             return plans_for_data(self._master.model, guesser, options)
@@ -155,6 +172,7 @@ class _Prober:
 
     def _first_working(self, like: Plan | None) -> tuple[Plan, list[Probe]]:
         failures: list[tuple[Plan, Exception]] = []
+        rigid = None
         for plan in islice(chain([like] if like else [], self._plans()), _MAX_PLANS):
             try:
                 first = self._run(
@@ -163,13 +181,26 @@ class _Prober:
             except (ModelError, OutsideDomain) as error:
                 failures.append((plan, error))
             else:
-                return plan, self._singles(plan, first)
+                singles = self._singles(plan, first)
+                sizes = {probe.pack.graphs[0].num_nodes for probe in singles}
+                # If an example runs at one size only, another of its axes may be the nodes'.
+                if len(sizes) > 1 or self._options.example is None:
+                    return plan, singles
+                rigid = rigid or (plan, singles)
+        if rigid is not None:
+            return rigid
         # Some models run on few sizes. Find one, and let `any_graph` tell of the rest.
         for plan, _ in failures[:6]:
             others = [*plan.evidence.samples[1:], *(self._graph(plan, n) for n in range(2, 33))]
             for graph in others if self._options.example is None else ():
                 with suppress(ModelError, OutsideDomain):
                     return plan, self._singles(plan, self._run(plan, [graph]))
+        # A bare squeeze() breaks a batch of one graph, which is a fault for `any_graph` to show.
+        for plan, _ in failures[:6]:
+            if plan.batching is Batching.ANY_SIZES:
+                pairs = [[self._graph(plan, size)] * 2 for size in _SIZES]
+                if found := self._successes(plan, pairs):
+                    return plan, found
         raise self._explain(failures)
 
     def _explain(self, failures: Sequence[tuple[Plan, Exception]]) -> InputError:
@@ -179,7 +210,7 @@ class _Prober:
             "and transform=; any other way to call it can be given as call=."
             if plan.evidence.samples
             else "Give the width with features= (--features), an argument's role with inputs= "
-            "(--input NAME=ROLE), or one real call with example= (--example)."
+            "(--input NAME=ROLE), or one real call with example= (--example), as typed graphs need."
         )
         tried = f"none of {len(failures)} guesses ran. " if len(failures) > 1 else ""
         problem = InputError(
@@ -295,6 +326,9 @@ class _Prober:
         twin_layouts, batching, _ = self._outputs(twin, probes)
         if batching is Batching.NONE or not self._is_equivariant(twin, twin_layouts, probes[0]):
             return False
+        if not any(isinstance(slot, Matrix) for slot in flat.walk()):
+            # Code for sets: the batch axis is meant if only that keeps two sets apart.
+            return self._mixes(flat, layouts) and not self._mixes(twin, twin_layouts)
         pools_features = all(each.axes == (("node", None),) for each in layouts.values())
         pools_nodes = all(each.level is Level.GRAPH for each in twin_layouts.values())
         return (pools_features and pools_nodes) or not self._is_equivariant(
@@ -304,8 +338,23 @@ class _Prober:
     def _is_equivariant(self, plan: Plan, layouts: dict[str, Layout], probe: Probe) -> bool:
         graph = probe.pack.graphs[0]
         order = np.roll(np.arange(graph.num_nodes), 1)
+        return self._agree(plan, layouts, [graph], [graph.relabel(order)], order)
+
+    def _mixes(self, plan: Plan, layouts: dict[str, Layout]) -> bool:
+        graph, mate = (self._graph(plan, _SIZES[0], variant) for variant in (0, 1))
+        return not self._agree(plan, layouts, [graph], [graph, mate])
+
+    def _agree(
+        self,
+        plan: Plan,
+        layouts: dict[str, Layout],
+        first: Sequence[Graph],
+        second: Sequence[Graph],
+        order: Array | None = None,
+    ) -> bool:
+        """Whether two calls say roughly the same of their first graphs."""
         try:
-            calls = [self._run(plan, [graph]), self._run(plan, [graph.relabel(order)])]
+            calls = [self._run(plan, first), self._run(plan, second)]
             before, after = (split(layouts, call.arrays, call.pack)[0][0] for call in calls)
         except (ModelError, OutsideDomain):
             return False

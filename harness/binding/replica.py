@@ -1,9 +1,10 @@
 """Private copies of a model, so that the user's own is never touched."""
 
 import copy
+import random
 from collections import OrderedDict
 from collections.abc import Container, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -28,12 +29,17 @@ class Replica:
         self._shared = list(_uncopyable(original) if shared is None else shared)
         memo: Memo = {id(value): value for value in self._shared}
         captured: dict[str, Any] = {}
-        self.model = _copy(original, memo, captured)
+        with _unusual_random_state():
+            self.model = _copy(original, memo, captured)
+        _keep_own_methods(memo)
         copies = [value for key, value in memo.items() if key not in (id(memo), id(value))]
         _rebind_closures(copies, memo)
         owner = getattr(self.model, "__self__", self.model)
         self.is_module = isinstance(owner, nn.Module)
         self.root: nn.Module = owner if self.is_module else _holder(owner, captured)
+        for weight in self.root.parameters():
+            if not weight.is_leaf:  # A scripted module's copy is still tied to the original.
+                weight.detach_().requires_grad_()
         held = [*self.root.parameters(), *self.root.buffers(), *copies]
         self.tensors = list({id(t): t for t in held if isinstance(t, torch.Tensor)}.values())
 
@@ -51,6 +57,12 @@ class Replica:
         floats = (t for t in self.tensors if not nn.parameter.is_lazy(t) and t.is_floating_point())
         return [t for t in floats if t.requires_grad or isinstance(t, nn.Parameter)]
 
+    @property
+    def padding_rows(self) -> list[torch.Tensor]:
+        """The rows of embedding tables that training never moves."""
+        tables = (m for m in self.root.modules() if isinstance(m, nn.Embedding | nn.EmbeddingBag))
+        return [m.weight.data[m.padding_idx] for m in tables if m.padding_idx is not None]
+
     def convert(self, device: torch.device, floats: torch.dtype | None) -> None:
         for tensor in self.tensors:
             tensor.data = tensor.data.to(device, floats if tensor.is_floating_point() else None)
@@ -58,11 +70,14 @@ class Replica:
     def perturb(self, seed: int) -> None:
         """Add noise to the trainable weights, as training would."""
         generator = torch.Generator().manual_seed(seed)
+        untrained = [(row, row.clone()) for row in self.padding_rows]
         for weight in self.weights:
             if weight.requires_grad and weight.numel():
                 scale = weight[0].numel() ** -0.5 if weight.dim() > 1 else 0.3
                 noise = torch.randn(weight.shape, generator=generator, dtype=torch.float32)
                 weight.data += scale * noise.to(weight)
+        for row, before in untrained:
+            row.copy_(before)
 
     def jitter(self, seed: int, size: float) -> None:
         generator = torch.Generator().manual_seed(seed)
@@ -98,10 +113,9 @@ class _CopyActivations(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.Tensor.__deepcopy__ and not args[0].is_leaf:
             # Parameter(...).to(...) is such a tensor too, and is a weight that nothing trains.
-            stray = any(
-                id(leaf) not in self._known and isinstance(leaf, nn.Parameter)
-                for leaf in autograd_leaves(args[:1])
-            )
+            leaves = autograd_leaves(args[:1])
+            unknown = [leaf for leaf in leaves if id(leaf) not in self._known]
+            stray = len(unknown) == len(leaves) or any(isinstance(u, nn.Parameter) for u in unknown)
             return args[0].detach().clone().requires_grad_(stray)
         return func(*args, **(kwargs or {}))
 
@@ -170,6 +184,29 @@ def _names(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names(constant)
+
+
+@contextmanager
+def _unusual_random_state() -> Iterator[None]:
+    """Some layers compile code on being copied, and file it under a name drawn from ``random``.
+
+    Under a common seed that name would be taken, now or later, by the code of another model.
+    """
+    state = random.getstate()
+    random.seed(__name__)
+    try:
+        yield
+    finally:
+        random.setstate(state)
+
+
+def _keep_own_methods(memo: Memo) -> None:
+    """A copy runs the very code that its original does, whatever it compiled for itself."""
+    for original in memo.get(id(memo), ()):
+        for name, value in vars(original).items() if isinstance(original, nn.Module) else ():
+            if type(value) is MethodType and value.__self__ is original:
+                twin = memo[id(original)]
+                vars(twin)[name] = MethodType(value.__func__, twin)
 
 
 def _rebind_closures(copies: list[Any], memo: Memo) -> None:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -12,15 +13,15 @@ import torch
 from gnncheck.binding.caller import Caller
 from gnncheck.binding.instance import Instance
 from gnncheck.binding.layout import Layout
-from gnncheck.binding.matrices import Matrix
+from gnncheck.binding.matrices import Matrix, Pairwise
 from gnncheck.binding.modes import CoarsestFloats
 from gnncheck.binding.replica import Replica
 from gnncheck.binding.roles import role_of
 from gnncheck.binding.slots import NodePairs
 from gnncheck.generators.domain import Domain
 from gnncheck.options import Options
-from gnncheck.properties.devices import seed_all
-from gnncheck.properties.outputs import Level
+from gnncheck.properties.devices import next_numbers, seed_all
+from gnncheck.properties.outputs import Level, magnitude
 from gnncheck.properties.subject import Batching, ModelError, OutsideDomain, Setup
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graph import Graph
@@ -36,6 +37,8 @@ class BoundModel:
     Attributes:
         master: a copy that is never called, from which all others are made.
         probes: the graphs of calls that are known to run.
+        ignored: outputs that are not compared, such as integers beside floats.
+        solves: whether it decomposes or inverts a matrix.
         precise_epsilon: of a run in float64, or None if the model does not allow one.
         input_gradients: whether it runs on inputs that require a gradient.
     """
@@ -48,7 +51,10 @@ class BoundModel:
     domain: Domain
     batching: Batching
     probes: Sequence[Sequence[Graph]]
+    ignored: Sequence[str] = ()
     typical: float = 0.0
+    draws: bool = False
+    solves: bool = False
     own_epsilon: float = _FLOAT32
     precise_epsilon: float | None = None
     input_gradients: bool = True
@@ -68,6 +74,8 @@ class BoundModel:
         self.geometry = self._find_geometry()
         self._measure()
         self._note_what_is_lacking()
+        if self.caller.plan.call is not None and self._entries(3) >= 3 * self._entries(1) > 0:
+            self.lacks["batches"] = "call= runs the graphs one at a time"
 
     def instance(self, setup: Setup) -> Instance:
         return Instance(self, setup)
@@ -76,6 +84,7 @@ class BoundModel:
         """What was inferred, in a line."""
         levels = "; ".join(f"{path} is per {layout.level}" for path, layout in self.layouts.items())
         levels = levels.replace("per pooled", "pooled")
+        levels += "".join(f"; {path} is not compared" for path in self.ignored)
         return f"{self.caller.plan.describe()}; {levels}".replace("per unknown", "of unknown level")
 
     def _measure(self) -> None:
@@ -83,14 +92,17 @@ class BoundModel:
         own = self.instance(Setup(precise=False, isolated=self.caller.plan.call is not None))
         try:
             with CoarsestFloats() as seen:
-                [output] = own([self.probe])
+                output = own(self.probes[0])[0]
         except (ModelError, OutsideDomain) as error:
             raise InputError(
                 f"{self.name} does not run on {self.caller.device}: {error}"
             ) from error
+        self.solves = seen.saw_solver
         self.own_epsilon = max(seen.epsilon, torch.finfo(self.caller.floats).eps)
-        finite = [np.abs(part.values[np.isfinite(part.values)]) for part in output.values()]
-        self.typical = max((float(values.max(initial=0)) for values in finite), default=0.0)
+        after_the_call = next_numbers(self.caller.device)
+        seed_all(0, self.caller.device)
+        self.draws = after_the_call != next_numbers(self.caller.device)
+        self.typical = max((magnitude(part.values) for part in output.values()), default=0.0)
         if not self._differentiates(own):
             self.input_gradients = False
             if not self._differentiates(own):
@@ -103,19 +115,37 @@ class BoundModel:
         try:
             replica = precise.replica
             with CoarsestFloats() as seen:
-                precise.caller(replica, precise.caller.pack([self.probe]))
+                precise.caller(replica, precise.caller.pack(self.probes[0]), before=seen.restart)
             self.precise_epsilon = max(seen.epsilon, self.precise_epsilon)
         except (ModelError, OutsideDomain):
             self.precise_epsilon = None
         try:
-            replace(own.caller, grad=False)(own.replica, own.caller.pack([self.probe]))
+            replace(own.caller, grad=False)(own.replica, own.caller.pack(self.probes[0]))
             self.caller = replace(self.caller, grad=False)
         except ModelError:
             pass  # It differentiates inside forward().
 
+    def _entries(self, graphs: int) -> int:
+        """How often the user's ``call`` enters the model, or the first layer to run."""
+        own, entered = self.instance(Setup(precise=False)), []
+        replica = own.replica
+        for module in replica.root.modules():
+            if not isinstance(module, torch.jit.ScriptModule):
+                module.register_forward_pre_hook(lambda module, _: entered.append(module))
+        if inspect.isfunction(function := replica.model):
+
+            def counted(*arguments: Any, **keywords: Any) -> Any:
+                entered.append(replica.root)
+                return function(*arguments, **keywords)
+
+            replica.model = counted
+        with suppress(ModelError, OutsideDomain):
+            own([self.probe] * graphs)
+        return entered.count(entered[0]) if entered else 0
+
     def _differentiates(self, own: Instance) -> bool:
         try:
-            return bool(own.differentiable_call(own.replica, [self.probe])[0])
+            return bool(own.differentiable_call(own.replica, self.probes[0])[0])
         except (ModelError, OutsideDomain):
             return False
 
@@ -126,7 +156,8 @@ class BoundModel:
         arguments = [(slot.parts() or [slot])[0] for slot in self.caller.plan.slots.values()]
         plain = any(s in arguments and s.layout == "rows" and s.kind is None for s in edges)
         edge_arrays = {f.name for f in self.schema.features if f.group == "edge"} - {"edge_weight"}
-        self.has_edges = bool(edges) or any(isinstance(slot, Matrix) for slot in slots)
+        channels = [channel for s in slots if isinstance(s, Matrix) for channel in s.channels]
+        self.has_edges = bool(edges) or not all(isinstance(c, Pairwise) for c in channels)
         reasons = {
             "edge list": not edges and "it takes no edge list",
             "edge_index": (not plain and "it has no edge_index argument")
@@ -182,7 +213,7 @@ class BoundModel:
         advice = "say how to build a new instance with fresh="
         if not self.master.is_module:
             raise InputError("it is not a module, so it has no state dict")
-        seed_all(2**31 - 1, self.caller.device)
+        seed_all(2**31 - 1, self.caller.device, repr(root))
         try:
             new = fresh() if fresh is not None else type(root)(**_constructor_arguments(root))
         except Exception as error:

@@ -18,6 +18,7 @@ from gnncheck.binding.caller import Call, was_changed
 from gnncheck.binding.containers import tensors
 from gnncheck.binding.instance import Instance, Result, cotangent
 from gnncheck.binding.layout import Layout, Probe, learn_layout, split
+from gnncheck.binding.modes import NanSources
 from gnncheck.binding.pack import Pack
 from gnncheck.binding.plan import forward_of
 from gnncheck.binding.replica import Replica, autograd_nodes
@@ -27,7 +28,7 @@ from gnncheck.checking.targets import INSTALLED
 from gnncheck.checking.tracing import Trace, Visit
 from gnncheck.properties.judge import Case, findings, tolerance
 from gnncheck.properties.law import Comparison, Finding, Law
-from gnncheck.properties.laws.purity import INPUTS_UNCHANGED
+from gnncheck.properties.laws.purity import INPUTS_UNCHANGED, RELOAD
 from gnncheck.properties.laws.robustness import FINITE, GRADIENTS
 from gnncheck.properties.outputs import Level, Output, Part
 from gnncheck.properties.subject import Form, ModelError, OutsideDomain, Setup
@@ -56,7 +57,7 @@ def find_culprit(subject: BoundModel, law: Law, case: Case, finding: Finding) ->
         elif law is INPUTS_UNCHANGED:
             name = _writer(model, case.graphs)
         elif law is FINITE:
-            name = _first_not_finite(model, case.graphs)
+            name, line = _first_not_finite(model, case.graphs)
         elif law.traceable and (line is not None or isinstance(finding, Comparison)):
             name = _first_to_disagree(subject, law, case, raised=line is not None)
     return Culprit(name or None, line or _definition(subject.master, name))
@@ -92,14 +93,18 @@ def _short(file: str, line: int) -> str:
     return f"{file}:{line}"
 
 
-def _first_not_finite(model: Instance, graphs: Sequence[Graph]) -> str:
+def _first_not_finite(model: Instance, graphs: Sequence[Graph]) -> tuple[str, str | None]:
     def finite(found: dict[str, torch.Tensor]) -> bool:
         return all(tensor.to_dense().isfinite().all() for tensor in found.values())
 
-    trace = Trace()
-    with trace.following(model.replica.root):
-        model.caller(model.replica, model.caller.pack(graphs))
-    return next((v.name for v in trace.finished if finite(v.inputs) and not finite(v.outputs)), "")
+    trace, replica = Trace(), model.replica
+    with trace.following(replica.root), NanSources() as sources:
+        model.caller(replica, model.caller.pack(graphs))
+    name = next((v.name for v in trace.finished if finite(v.inputs) and not finite(v.outputs)), "")
+    stacks = sources.stacks["isnan"] or sources.stacks["isinf"]
+    lines = {_own_line((f.filename, f.lineno or 0) for f in stack) for stack in stacks}
+    # Of several such lines, some are mended later on, and there is no telling which.
+    return name, lines.pop() if len(lines) == 1 else None
 
 
 def _writer(model: Instance, graphs: Sequence[Graph]) -> str:
@@ -239,6 +244,10 @@ def _first_to_disagree(subject: BoundModel, law: Law, case: Case, raised: bool) 
             [_gap(path, *pair) for path in paths for pair in compared]
             for paths in (inputs, outputs)
         )
+        # Inputs that stayed put while the graph was rearranged do not really agree.
+        levels = {taps.layouts[path].level for path in inputs if path in taps.layouts}
+        if law.repeatable and law is not RELOAD and levels <= {Level.BATCH, Level.UNKNOWN}:
+            continue
         if taken and all(gap <= allowed for gap in taken) and any(gap > allowed for gap in given):
             return visit.name
     return ""

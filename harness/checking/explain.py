@@ -46,7 +46,7 @@ def explain(
         message=message,
         sides=sides,
         marked=[_marked(ruling, allowed) for ruling in rulings],
-        notes=_notes(subject, case),
+        notes=[*_notes(subject, case), *_doubts(subject, case, finding, culprit.name)],
         culprit=culprit.name,
         source=culprit.source,
         reproduction=reproduction(subject, law, plain if obvious else case, place, building),
@@ -101,6 +101,22 @@ def _notes(subject: BoundModel, case: Case) -> list[str]:
     if scale := max((subject.schema.unusual_scale(graph) or 0 for graph in case.graphs), default=0):
         usual = "your data's" if subject.samples else "the ordinary"
         notes.append(f"it needs features as large as {scale:.3g}, far outside {usual} range")
+    if subject.options.training and len(case.graphs) > 1:
+        notes.append("in training mode, batch normalisation mixes graphs by design")
     if case.setup.weights:
         notes.append("the given weights hide it, so noise was added to them")
     return notes
+
+
+def _doubts(subject: BoundModel, case: Case, finding: Finding, culprit: str | None) -> list[str]:
+    """Causes that lie outside the model."""
+    if isinstance(finding, Comparison):
+        helpers = [f"{name}=" for name in ("transform", "call") if getattr(subject.options, name)]
+        return [f"the fault may be in {' or '.join(helpers)}"] if helpers and not culprit else []
+    if finding.error is not None and len({probe[0].num_nodes for probe in subject.probes}) == 1:
+        n = subject.probe.num_nodes
+        return [f"if it is built for one size, declare the domain min_nodes={n}, max_nodes={n}"]
+    lone = [not graph.degrees().all() for graph in (*case.graphs, *subject.samples)]
+    if subject.samples and lone[0] and not any(lone[len(case.graphs) :]) and finding.nodes:
+        return ["your graphs have no isolated node: if none can, declare the domain min_degree=1"]
+    return []

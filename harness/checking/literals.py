@@ -1,10 +1,12 @@
 """Writes arguments as Python source."""
 
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.sparse import issparse
 from torch_geometric.data import Batch, HeteroData
 from torch_geometric.data.data import BaseData
 
@@ -13,6 +15,14 @@ from gnncheck.binding.containers import children
 #: The names that a literal may use, and the import of each.
 IMPORTS = {
     "SimpleNamespace(": "from types import SimpleNamespace",
+    "scipy.sparse.": "import scipy.sparse",
+    "record(": """from pydoc import locate
+def record(kind, **fields):
+    made = object.__new__(locate(kind))
+    for name, value in fields.items():
+        object.__setattr__(made, name, value)
+    return made""",
+    "namedtuple(": "from collections import namedtuple",
     "Data(": "from torch_geometric.data import Batch, Data, HeteroData",
 }
 
@@ -22,6 +32,8 @@ def literal(value: Any) -> str:
         return _tensor(value)
     if isinstance(value, np.ndarray):
         return f"{_tensor(torch.from_numpy(value))}.numpy()"
+    if issparse(value):
+        return f"scipy.sparse.{type(value).__name__}({literal(value.toarray())})"
     if isinstance(value, Batch):
         return f"Batch.from_data_list({literal(value.to_data_list())})"
     if isinstance(value, HeteroData):
@@ -34,10 +46,17 @@ def literal(value: Any) -> str:
     items = children(value)
     if items is None:
         return repr(value)
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple) and not hasattr(value, "_fields"):
         listed = ", ".join(literal(item) for item in value)
         return f"[{listed}]" if isinstance(value, list) else f"({listed},)"
-    return f"SimpleNamespace({', '.join(f'{name[1:]}={literal(item)}' for name, item in items)})"
+    kind = f"{type(value).__module__}.{type(value).__qualname__}"
+    if isinstance(value, tuple):
+        named = f"namedtuple('Record', {getattr(value, '_fields')!r})"  # noqa: B009
+        return named + literal(tuple(value))
+    fields = ", ".join(f"{name[1:]}={literal(item)}" for name, item in items)
+    # A class that a script can import keeps its methods.
+    plain = isinstance(value, SimpleNamespace) or "<locals>" in kind
+    return f"SimpleNamespace({fields})" if plain else f"record({kind!r}, {fields})"
 
 
 def _tensor(tensor: torch.Tensor) -> str:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from gnncheck.checking.counterexample import Counterexample
-from gnncheck.generators.schema import TYPE
+from gnncheck.generators.schema import TYPE, is_label
 from gnncheck.properties.search import Status
 from gnncheck.reference.graph import Array, Graph
 
-_SHOWN_GRAPHS, _SHOWN_EDGES, _SHOWN_VALUES = 2, 8, 16
+_SHOWN_GRAPHS, _SHOWN_EDGES, _SHOWN_ARRAYS, _SHOWN_VALUES = 2, 8, 3, 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +53,8 @@ class Result:
         if (more := len(found.graphs) - _SHOWN_GRAPHS) > 0:
             lines[-1] = lines[-1][0], f"{lines[-1][1]} (and {more} more graphs)"
         where = " at ".join(filter(None, [found.culprit, found.source]))
+        if where and not found.culprit:
+            where = f"no one submodule; see {where}"
         lines += [
             ("change", found.change),
             ("where" if found.sides else "problem", "; ".join([found.message, *found.notes])),
@@ -175,15 +177,14 @@ def describe_graph(graph: Graph) -> str:
     if graph.queries is not None:
         parts.append(f"queries {show(graph.queries.T)}")
     arrays = [
-        item
-        for group in (graph.node, graph.edge)
-        for item in group.items()
-        if item[0][0] != "_" and len(item[1])
+        (name, values)
+        for name, values in (*graph.node.items(), *graph.edge.items())
+        if name[0] != "_" and len(values) and not is_label(name)
     ]
-    for name, values in arrays[:2]:
+    for name, values in arrays[:_SHOWN_ARRAYS]:
         alike = len(values) > 1 and (values == values[0]).all()
         parts.append(f"{name} = {show(values[0])} for all" if alike else f"{name} = {show(values)}")
-    return "; ".join(parts)
+    return "; ".join(parts + ["..."] * (len(arrays) > _SHOWN_ARRAYS))
 
 
 def show(values: Array, digits: int = 4, most: int = _SHOWN_VALUES) -> str:

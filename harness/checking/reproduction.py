@@ -30,6 +30,12 @@ noise = torch.Generator().manual_seed({seed})  # the given weights hide the faul
 for w in (w for w in {root}.parameters() if w.requires_grad):
     scale = w[0].numel() ** -0.5 if w.dim() > 1 else 0.3
     w.data += scale * torch.randn(w.shape, generator=noise, dtype=torch.float32).to(w)"""
+_KEEP_PADDING = """\
+tables = [m for m in {root}.modules() if getattr(m, "padding_idx", None) is not None]
+padding = [m.weight.data[m.padding_idx].clone() for m in tables]
+{perturb}
+for m, row in zip(tables, padding):
+    m.weight.data[m.padding_idx] = row"""
 
 
 @dataclass
@@ -259,7 +265,9 @@ class _Script:
             ]:
                 lines.append(f"{name}{device}{'.double()' * self._model.caller.precise}.{mode}()")
                 if setup.weights:
-                    lines.append(_PERTURB.format(seed=setup.weights, root=name))
+                    code = _PERTURB.format(seed=setup.weights, root=name)
+                    padded = subject.master.padding_rows
+                    lines.append(_KEEP_PADDING.format(root=name, perturb=code) if padded else code)
         return lines
 
 

@@ -107,9 +107,9 @@ def load_with_code(text: str, seed: int = 0, weights: Path | str | None = None) 
     from gnncheck.properties.devices import borrowed_state, seed_all
 
     target, cpu = Target.parse(text), torch.device("cpu")
-    with borrowed_state(seed, cpu):
+    with borrowed_state(seed, cpu, f"import {target.source}"):
         definition = target.definition()
-        seed_all(seed, cpu)  # The import may have drawn numbers, or set a seed of its own.
+        seed_all(seed, cpu, text)  # The import may have drawn numbers, or set a seed of its own.
         model, code = target.build(definition)
     module = Path(target.source).stem if target.is_file else target.source
     lines = [f"from {module} import {target.name}", f"torch.manual_seed({seed})", f"model = {code}"]
@@ -129,7 +129,7 @@ def load_value(text: str, *, call_factory: bool = True) -> Any:
     from gnncheck.properties.devices import borrowed_state
 
     target = Target.parse(text)
-    with borrowed_state(0, torch.device("cpu")):
+    with borrowed_state(0, torch.device("cpu"), text):
         return target.build(target.definition(), call_factory=call_factory)[0]
 
 

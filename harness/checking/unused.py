@@ -9,6 +9,7 @@ import numpy as np
 from gnncheck.binding.instance import Instance, named_weights
 from gnncheck.binding.subject import BoundModel
 from gnncheck.generators.features import Style
+from gnncheck.generators.schema import is_label
 from gnncheck.properties.cases import deal
 from gnncheck.properties.judge import residual
 from gnncheck.properties.law import Comparison, attempt
@@ -71,6 +72,8 @@ def _inputs(
     if subject.has_edges and not matters(drop_edges):
         yield "the edges"
     for feature in subject.schema.features:
+        if is_label(feature.name):
+            continue
         if not matters(lambda graph: feature.draw(graph, rng, Style())):  # noqa: B023
             yield feature.name
 

@@ -5,6 +5,7 @@ from functools import partial
 
 from gnncheck.properties.law import (
     HOLDS,
+    SEED,
     VACUOUS,
     Comparison,
     Draws,
@@ -20,7 +21,7 @@ from gnncheck.reference.graph import Graph
 
 def _deterministic(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     # Several seeds, since two draws of a coin often agree.
-    seed = 1 + sum(graph.num_nodes + graph.num_edges for graph in graphs)
+    seed = 1 + int(graphs[0].whole[SEED])
     first, second = model(graphs), attempt(lambda: model(graphs, seed=seed), len(graphs))
     return list(map(Comparison, first, second))
 

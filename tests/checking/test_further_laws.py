@@ -1,7 +1,6 @@
 """Laws on request, users' own laws, and the submodule at fault."""
 
 import copy
-import inspect
 
 import pytest
 import torch
@@ -175,11 +174,8 @@ def test_the_innermost_submodule_at_fault_is_named(law, change):
     model = built(lambda: Wrapped(change, first=law == "inputs_unchanged"))
     found = gnncheck.check(model, laws=[law])[law].counterexample
     assert found.culprit == "block.1"
-    exact = {
-        "any_graph": second_row.__code__.co_firstlineno + 1,
-        "gradients": change.__code__.co_firstlineno if inspect.isfunction(change) else 0,
-    }
-    line = exact.get(law, Step.forward.__code__.co_firstlineno)
+    at_fault = change if law in ("any_graph", "finite", "gradients") else Step.forward
+    line = at_fault.__code__.co_firstlineno + (law == "any_graph")
     assert found.source.endswith(f"test_further_laws.py:{line}")
 
 

@@ -70,6 +70,7 @@ def read_matrices(
     edge_keys, diagonal_keys = edges[0] * n + edges[1], np.arange(n) * (n + 1)
     for leaf, each in layers.items():
         channels: list[Channel] = []
+        valued = []
         for place, layer in enumerate(each):
             name = f"{leaf.path}[{place}]" if len(each) > 1 else leaf.path
             on_edges, diagonal = layer.at(edge_keys), layer.at(diagonal_keys)
@@ -79,11 +80,14 @@ def read_matrices(
             elif known := _recognise(edges, n, on_edges, diagonal, layer):
                 channels.append(known)
             else:
-                observed.columns.append(Column("node", name, diagonal))
-                observed.columns.append(
-                    Column("edge", name, on_edges if len(on_edges) else np.zeros(1))
-                )
-                channels.append(Weighted(name))
+                channels.append(Weighted(leaf.path, len(valued)))
+                valued.append((diagonal, on_edges if len(on_edges) else np.zeros(1)))
+        if valued:  # Drawn as whole rows, so that one-hot channels stay one-hot.
+            on_nodes, on_edges = (np.stack(part, axis=1) for part in zip(*valued, strict=True))
+            observed.columns += [
+                Column("node", leaf.path, on_nodes),
+                Column("edge", leaf.path, on_edges),
+            ]
         stacked = mask is not None
         axis = channel_axis(leaf.shape, n if mask is None else mask.shape[1], stacked)
         leaf.slot = Matrix(

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from gnncheck.binding.example.leaves import Leaf
+from gnncheck.binding.example.leaves import WAY_OUT, Leaf
 from gnncheck.binding.example.observed import Observed
+from gnncheck.reference.errors import InputError
 from gnncheck.reference.graph import Array
 
 
@@ -43,6 +44,9 @@ def count_nodes(leaves: Sequence[Leaf], least: int, edges: int | None = None) ->
     """The length of the likeliest tensor with a row for each node."""
     for leaf in leaves:
         if leaf.hint == "num_nodes" and not leaf.shape:
+            if leaf.value < least:
+                problem = f"{leaf.path} is {leaf.value}, but the edges name node {least - 1}"
+                raise InputError(f"{problem}. {WAY_OUT}")
             return int(leaf.value)
 
     def doubt(leaf: Leaf) -> tuple[bool, bool]:

@@ -2,19 +2,18 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
-from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 import torch
 from torch_geometric.data import Batch, HeteroData
 from torch_geometric.data.data import BaseData
 
-from gnncheck.binding.containers import require_shallow
+from gnncheck.binding.containers import fields_of, require_shallow
 from gnncheck.binding.data_slots import DataSlot, Key
+from gnncheck.binding.example.arrays import Restore, as_tensor, is_array
 from gnncheck.binding.pack import Pack
 from gnncheck.binding.roles import role_of
 from gnncheck.binding.slots import Constant, Container, Slot
@@ -36,6 +35,7 @@ class Leaf(Slot):
         name: the nearest name above it, as a hint.
         kind: the node type or relation that it is filed under, if any.
         in_data: whether it is an attribute of a ``Data``, and so may be left out.
+        restore: turns a built tensor back into the kind of thing that the user gave.
         declared: the role that the user gave it, if any.
     """
 
@@ -44,7 +44,7 @@ class Leaf(Slot):
     value: Any
     kind: Any = None
     in_data: bool = False
-    from_numpy: bool = False
+    restore: Restore = lambda tensor: tensor
     declared: str = ""
     slot: Slot | None = None
 
@@ -74,14 +74,30 @@ class Leaf(Slot):
     def array(self) -> Array:
         return to_array(self.value.to_dense())
 
+    def is_square(self, rank: int) -> bool:
+        """Whether it is one matrix, or a stack, that more likely holds edges than features."""
+        if len(self.shape) != rank or self.shape[-1] != self.shape[-2]:
+            return False
+        return (
+            self.hint == "adjacency"
+            or not self.is_dense
+            or (self.hint is None and bool((self.value == 0).any()))
+        )
+
+    def move_axis(self, source: int, destination: int) -> None:
+        """Read it with an axis moved. The model still gets it as it was."""
+        restore = self.restore
+        self.restore = lambda tensor: restore(tensor.movedim(destination, source).contiguous())
+        self.value = self.value.movedim(source, destination)
+        vars(self).pop("array", None)
+
     def comes_with(self, second: "Leaf") -> bool:
         """Whether the two are the first and second items of one list."""
         return self.path.endswith("[0]") and second.path == self.path[:-3] + "[1]"
 
     def build(self, pack: Pack) -> Any:
         assert self.slot is not None
-        value = self.slot.build(pack)
-        return to_array(value) if self.from_numpy else value
+        return self.restore(self.slot.build(pack))
 
     def describe(self) -> str:
         return "left out" if self.slot is None else self.slot.describe()
@@ -103,7 +119,7 @@ class Mirror:
         require_shallow(path, depth)
         if isinstance(value, _PLAIN):
             return Constant(value)
-        if isinstance(value, torch.Tensor | np.ndarray | int):
+        if isinstance(value, int) or is_array(value):
             return self._leaf(value, path, name, kind)
         if isinstance(value, BaseData):
             return self.of_data(value, path)
@@ -112,10 +128,6 @@ class Mirror:
             slot.given_as = "list"
             return slot
         if isinstance(value, list | tuple):
-            if len(value) > 2 and all(isinstance(item, int) for item in value):
-                raise InputError(
-                    f"cannot tell what the list {path} holds: pass a tensor. {WAY_OUT}"
-                )
             items = {
                 i: self.of(v, f"{path}[{i}]", name, kind, depth + 1) for i, v in enumerate(value)
             }
@@ -129,13 +141,9 @@ class Mirror:
                 slots[key] = self.of(item, f"{path}[{key!r}]", label, filed, depth + 1)
             self.dicts.append(Container(dict, slots))
             return self.dicts[-1]
-        if isinstance(value, SimpleNamespace) or (
-            is_dataclass(value) and hasattr(value, "__dict__")
-        ):
-            fields = {
-                k: self.of(v, f"{path}.{k}", k, kind, depth + 1) for k, v in vars(value).items()
-            }
-            return Container(lambda built: _with_fields(value, built), fields)
+        if (fields := fields_of(value)) is not None:
+            slots = {k: self.of(v, f"{path}.{k}", k, kind, depth + 1) for k, v in fields.items()}
+            return Container(lambda built: _with_fields(value, built), slots)
         if callable(value):
             return Constant(value)
         raise InputError(
@@ -143,17 +151,15 @@ class Mirror:
         )
 
     def _leaf(self, value: Any, path: str, name: str, kind: Any, in_data: bool = False) -> Leaf:
-        from_numpy = isinstance(value, np.ndarray)
-        if from_numpy and value.dtype.kind not in "biuf":
-            raise InputError(
-                f"{path} in the example holds {value.dtype}, and not numbers. {WAY_OUT}"
-            )
         if len(self.leaves) == _MAX_LEAVES:
             raise InputError(f"the example has over {_MAX_LEAVES} parts, at {path}. {WAY_OUT}")
-        value = torch.tensor(value.copy()) if from_numpy else value
+        try:
+            value, restore = as_tensor(value)
+        except TypeError as error:
+            raise InputError(f"{path} in the example does not hold numbers. {WAY_OUT}") from error
         role = (self._declared.get(path) or self._declared.get(name) or "").partition(":")[0]
         slot = Constant(value) if role == "constant" else None
-        self.leaves.append(Leaf(path, name, value, kind, in_data, from_numpy, role, slot))
+        self.leaves.append(Leaf(path, name, value, kind, in_data, restore, role, slot))
         return self.leaves[-1]
 
     def of_data(self, data: Any, path: str) -> DataSlot:
@@ -185,5 +191,6 @@ class Mirror:
 
 def _with_fields(record: Any, fields: Mapping[str, Any]) -> Any:
     record = copy.copy(record)
-    vars(record).update(fields)
+    for name, value in fields.items():
+        object.__setattr__(record, name, value)
     return record

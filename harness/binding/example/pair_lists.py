@@ -43,7 +43,9 @@ def find_pair_lists(leaves: Sequence[Leaf]) -> list[PairList]:
         for leaf in unsettled(leaves)
         if leaf.is_index and leaf.declared in ("", "edge_index", "queries")
     ]
-    two_stacked_graphs = any(len(leaf.shape) > 2 and leaf.shape[0] == 2 for leaf in leaves)
+    two_stacked_graphs = any(
+        leaf.shape[:1] == (2,) and len(leaf.shape) > 2 - (leaf.hint == "mask") for leaf in leaves
+    )
     tables = [leaf for leaf in indices if len(leaf.shape) == 2]
     found = []
     for leaf in tables:

@@ -1,7 +1,8 @@
 """Places the parts of an example that do not describe its structure: features, counts, queries."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from gnncheck.binding.example.frame import Frame
 from gnncheck.binding.example.leaves import WAY_OUT, Leaf
 from gnncheck.binding.example.observed import Column
 from gnncheck.binding.example.pair_lists import PairList
+from gnncheck.binding.matrices import Adjacency, known_adjacencies
 from gnncheck.binding.pack import Count, Pack
 from gnncheck.binding.slots import (
     Constant,
@@ -25,6 +27,7 @@ from gnncheck.reference.errors import InputError
 from gnncheck.reference.graph import Array, Graph, is_symmetric
 
 _POINTER_WORDS = ("idx", "index", "indices", "root", "center", "centre")
+_Formula = Callable[[Array, int], Array]
 _SIZE_WORDS = ("num", "size", "node", "count", "args[")
 _SETTING_WORDS = ("layer", "head", "step", "hop", "class", "dim", "iter")
 
@@ -55,12 +58,12 @@ def place(leaf: Leaf, frame: Frame) -> Slot | None:
         return Constant(leaf.value)
     labels_queries = leaf.shape[0] == frame.asked and "label" in leaf.name
     for group, kind, offset in () if labels_queries else _homes(leaf, frame):
-        return _positions_in_graph(leaf, group, frame) or _values(leaf, frame, group, kind, offset)
+        return _derived(leaf, group, frame) or _values(leaf, frame, group, kind, offset)
     return _leftover(leaf, frame)
 
 
 def _number(leaf: Leaf, frame: Frame) -> Slot:
-    name = leaf.name.lower()
+    name = leaf.name.lower().rpartition("__")[2].lstrip("_")  # Private attributes too.
     if leaf.value == frame.graphs and (leaf.hint == "num_graphs" or name in ("b", "size")):
         return Number(("graph", None))
     counts: dict[Count, int] = {("node", None): frame.nodes[0]}
@@ -105,7 +108,9 @@ def _homes(leaf: Leaf, frame: Frame) -> Iterator[tuple[Group, int | None, int]]:
     per_graph = (
         length % frame.graphs == 0 if leaf.in_data else frame.marked and length == frame.graphs
     )
-    if per_graph and length and not (leaf.is_index and _says(leaf.name, _POINTER_WORDS)):
+    numbers_the_graph = leaf.in_data and leaf.name == "idx"
+    points = leaf.is_index and _says(leaf.name, _POINTER_WORDS) and not numbers_the_graph
+    if per_graph and length and not points:
         yield "whole", None, 0
 
 
@@ -127,22 +132,45 @@ def _values(leaf: Leaf, frame: Frame, group: Group, kind: int | None, offset: in
     )
 
 
-def _positions_in_graph(leaf: Leaf, group: Group, frame: Frame) -> Slot | None:
-    """Integers that point at edges or nodes cannot be drawn as categories are."""
-    if not leaf.is_index or frame.types or leaf.declared:
+def _derived(leaf: Leaf, group: Group, frame: Frame) -> Slot | None:
+    """Values that follow from the edges would contradict them if they were drawn."""
+    flat = not frame.types and frame.mask is None and not frame.bare
+    if not flat or leaf.declared or leaf.hint == "node" or leaf.shape[1:] not in ((), (1,)):
         return None
-    values, edges, n = leaf.array, frame.observed.edge_index, frame.nodes[0]
-    reversible = group == "edge" and values.ndim == 1 and len(values) > 2 and is_symmetric(edges, n)
+    values, edges, n = leaf.array.ravel(), frame.observed.edge_index, frame.nodes[0]
+    reversible = group == "edge" and leaf.is_index and len(values) > 2 and is_symmetric(edges, n)
     if reversible and np.array_equal(values, Graph(n, edges).reverse_edges()):
         return reverse_edges(leaf.value.dtype)
-    table = frame.bare and group == "node" and values.ndim > 1 + (frame.mask is not None)
-    side = n if frame.mask is None else frame.mask.shape[1]
-    if table and values.max() in (side - 1, side) and len(np.unique(values)) >= side - 1 > 2:
-        raise InputError(
-            f"{leaf.path} looks like a table of neighbours, which cannot be renumbered as "
-            f"features are. If it holds features, say inputs={{{leaf.path!r}: 'node'}}. {WAY_OUT}"
-        )
+    # Equal values would match by chance on a regular graph.
+    if len(np.unique(values)) < 2 and not _says(leaf.name, ("deg", "norm")):
+        return None
+    for description, formula in _formulas(group):
+        if np.allclose(values, formula(edges, n), 1e-4, 0):
+            compute = partial(_apply, formula, leaf.shape[1:])
+            return Derived(description, compute, leaf.value.dtype, marks_graphs=False)
     return None
+
+
+def _formulas(group: Group) -> Iterator[tuple[str, _Formula]]:
+    if group == "node":
+        for end, loops, power in product((1, 0), (0, 1), (1, -1, -0.5)):
+            yield "degree" if power == 1 else "inverse degree", partial(_degrees, end, loops, power)
+    for known in known_adjacencies() if group == "edge" else ():
+        if known.scaling:
+            yield f"entries of the {known.describe()}", partial(_on_edges, known)
+
+
+def _degrees(end: int, loops: int, power: float, edges: Array, n: int) -> Array:
+    degrees: Array = np.bincount(edges[end], minlength=n) + float(loops)
+    return degrees if power == 1 else np.maximum(degrees, 1) ** power
+
+
+def _on_edges(matrix: Adjacency, edges: Array, n: int) -> Array:
+    return matrix.entries(edges, n)[0]
+
+
+def _apply(formula: _Formula, shape: tuple[int, ...], pack: Pack) -> Array:
+    return formula(pack.pairs("edge_index"), pack.count(("node", None))).reshape(-1, *shape)
 
 
 def _leftover(leaf: Leaf, frame: Frame) -> Slot | None:
@@ -159,12 +187,6 @@ def _leftover(leaf: Leaf, frame: Frame) -> Slot | None:
         frame.observed.queries = Queries(single=len(values) == frame.graphs)
         frame.asked = len(values)
         return NodePairs("queries", 0, dtype=leaf.value.dtype)
-    if any(count > 4 and count in leaf.shape[1:] for count in (n, *frame.edges)):
-        raise InputError(
-            f"cannot understand {leaf.path}, of shape {list(leaf.shape)}: its nodes or edges are "
-            f"not on the first axis. If it is fixed, say inputs={{{leaf.path!r}: 'constant'}}. "
-            + WAY_OUT
-        )
     return Constant(leaf.value)
 
 

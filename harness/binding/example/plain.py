@@ -61,9 +61,14 @@ def _stack_shape(leaves: Sequence[Leaf]) -> tuple[int, int] | None:
     """The number of graphs and the padded size, if the tensors have an axis for graphs."""
     deep = [leaf.shape for leaf in leaves if len(leaf.shape) > 2]
     joined = any(leaf.hint == "batch" or (leaf.shape and not leaf.is_dense) for leaf in leaves)
+    masks = [leaf.shape for leaf in leaves if leaf.hint == "mask" and len(leaf.shape) == 2]
+    if not deep and masks and 1 < masks[0][1] != masks[0][0]:
+        deep = masks  # One padded category for each node.
     if not deep or joined:
         return None
     count = deep[0][0]
+    if any(leaf.is_square(rank=2) and leaf.hint == "adjacency" for leaf in leaves):
+        return None  # One graph, with several signals on it.
     sides = [b for shape in deep for a, b in pairwise(shape[1:]) if a == b]
     shared = [size for size in sides if any(shape[1] == size for shape in deep)]
     side = [*shared, *sides, deep[0][1]][0]
