@@ -121,3 +121,11 @@ def test_the_page_in_a_browser(cli, tmp_path, open_page):
 
     page.set_viewport_size({"width": 380, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_the_manual_lists_each_claim_under_its_verdict(pytestconfig):
+    lines = (pytestconfig.rootpath / "docs" / "lectures.md").read_text("utf-8").splitlines()
+    for claim in all_claims(1).values():
+        topic, name = claim.id.split(".")
+        (row,) = (line.split("|") for line in lines if line.startswith(f"| `{topic}` |"))
+        assert f"`{name}`" in row[2 if claim.expected == "holds" else 3]
