@@ -120,7 +120,8 @@ class Runner:
                 client.wait_for_workers(1, timeout=6 * _CONNECT_SECONDS)
             except TimeoutError:
                 raise InputError(f"the Dask scheduler at {address} has no workers") from None
-            alone = replace(self, workers=1, scheduler=None)
+            # A worker outlives this run, and its first job fixes what all later ones find loaded.
+            alone = replace(self, workers=1, scheduler=None, preload=(*TORCH, *self.preload))
             futures = {
                 client.submit(_OnWorker(alone, job, item), pure=False): index
                 for index, item in enumerate(items)

@@ -141,6 +141,7 @@ class Corpus:
             yield lone, style
             yield Graph.join([_path(2), lone]), style
         yield ring, Style("tied")
+        yield from [(lone, ORDINARY)] * 3  # Batch-mates for models that take equal sizes only.
         structures = [Graph(9), Graph.join([lone, ring]), Graph.join([ring, lone]), _path(16)]
         structures += [_complete(12), _path(40), _star(40), _star(140), self._sized(70, rng)]
         structures += [self._sized(min(self._subject.domain.max_nodes or 36, 140), rng)]

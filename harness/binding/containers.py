@@ -1,7 +1,7 @@
 """Finds the tensors inside whatever a model takes or returns."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
-from dataclasses import is_dataclass
 from itertools import chain
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -42,8 +42,9 @@ def fields_of(value: Any) -> dict[str, Any] | None:
     if callable(value) or isinstance(value, ModuleType):
         return None
     fields = dict(getattr(value, "__dict__", {}))
-    if is_dataclass(value):
-        return {name: getattr(value, name, None) for name in value.__dataclass_fields__} | fields
+    if dataclasses.is_dataclass(value):
+        names = (each.name for each in dataclasses.fields(value))
+        return {name: getattr(value, name) for name in names if hasattr(value, name)} | fields
     if isinstance(value, SimpleNamespace):
         return fields
     tables = [item.values() for item in fields.values() if isinstance(item, dict)]

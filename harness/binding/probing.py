@@ -18,7 +18,7 @@ from gnncheck.binding.by_name import Guesser
 from gnncheck.binding.caller import Caller
 from gnncheck.binding.layout import Layout, Probe, learn_layouts, split
 from gnncheck.binding.matrices import Matrix
-from gnncheck.binding.plan import Plan
+from gnncheck.binding.plan import Plan, forward_of
 from gnncheck.binding.replica import Replica
 from gnncheck.binding.subject import BoundModel
 from gnncheck.generators.domain import Domain
@@ -67,6 +67,11 @@ def bind(
         raise InputError(f"{name} is a class: pass an instance, such as {name}(...)")
     if not callable(model) and options.call is None:
         raise InputError(f"a model must be a module or a function, got {type(model).__name__}")
+    if (
+        options.call is None
+        and getattr(forward_of(model), "__func__", None) is torch.nn.Module.forward
+    ):
+        raise InputError(f"{name} has no forward(): check one of its methods, or give call=")
     device = device_of(model, options)
     with quietly(0, device), redirect_stderr(_Discard()):
         try:

@@ -185,7 +185,7 @@ class BoundModel:
             for feature in self.schema.features
             if feature.group == "node"
             and feature.source.continuous
-            and feature.source.shape in ((2,), (3,))
+            and feature.source.shape in ((2,), (3,), (1, 2), (1, 3))
         ]
         directions = [name for name in spatial if any(word in name.lower() for word in _DIRECTIONS)]
         if self.options.positions is not None:

@@ -20,6 +20,7 @@ MAX_NODES = 100_000
 class Counterexample:
     """
     Attributes:
+        node_types: the names of the type numbers in typed graphs.
         weights: 0 if the given weights show the failure, or else the seed of the noise that does.
         examples: how many cases were tried until it was found.
         change: what was done between the two calls.
@@ -35,6 +36,7 @@ class Counterexample:
 
     law: str
     graphs: tuple[Graph, ...]
+    node_types: Sequence[str] = ()
     weights: int = 0
     examples: int = 1
     change: str = ""

@@ -41,6 +41,7 @@ def explain(
     return Counterexample(
         law=law.name,
         graphs=case.graphs,
+        node_types=subject.schema.node_types,
         weights=case.setup.weights,
         change=finding.change()[:160] if isinstance(finding, Comparison) else "",
         message=message,

@@ -48,7 +48,8 @@ class Result:
         if found is None:
             return []
         lines = [
-            (f"graph {i}", describe_graph(g)) for i, g in enumerate(found.graphs[:_SHOWN_GRAPHS])
+            (f"graph {i}", describe_graph(g, found.node_types))
+            for i, g in enumerate(found.graphs[:_SHOWN_GRAPHS])
         ]
         if (more := len(found.graphs) - _SHOWN_GRAPHS) > 0:
             lines[-1] = lines[-1][0], f"{lines[-1][1]} (and {more} more graphs)"
@@ -162,7 +163,7 @@ class Report:
         return render("check_report.html", report=self)
 
 
-def describe_graph(graph: Graph) -> str:
+def describe_graph(graph: Graph, node_types: Sequence[str] = ()) -> str:
     edges = graph.edges()
     link = "->" if graph.directed else "-"
     listed = " ".join(f"{u}{link}{v}" for u, v in edges[:_SHOWN_EDGES])
@@ -172,8 +173,10 @@ def describe_graph(graph: Graph) -> str:
         f"{graph.num_nodes} node{'s' * (graph.num_nodes > 1)}, "
         + (f"edges {listed}" if edges else "no edges")
     ]
-    if TYPE in graph.node:
-        parts.append(f"types {show(graph.node[TYPE])}")
+    if node_types:
+        parts.append(
+            "types " + " ".join(node_types[kind] for kind in graph.node[TYPE][:_SHOWN_EDGES])
+        )
     if graph.queries is not None:
         parts.append(f"queries {show(graph.queries.T)}")
     arrays = [
@@ -182,6 +185,9 @@ def describe_graph(graph: Graph) -> str:
         if name[0] != "_" and len(values) and not is_label(name)
     ]
     for name, values in arrays[:_SHOWN_ARRAYS]:
+        for kind, type_name in enumerate(node_types):
+            if name in graph.node and f"[{type_name!r}]" in name:
+                values = values[graph.node[TYPE] == kind]
         alike = len(values) > 1 and (values == values[0]).all()
         parts.append(f"{name} = {show(values[0])} for all" if alike else f"{name} = {show(values)}")
     return "; ".join(parts + ["..."] * (len(arrays) > _SHOWN_ARRAYS))

@@ -54,7 +54,7 @@ def _layout(graph: Graph) -> Array:
     for place, nodes in enumerate(components):
         for node, point in nx.kamada_kawai_layout(structure.subgraph(nodes)).items():
             points[node] = point * sqrt(len(nodes)) * 0.8 / sqrt(max(map(len, components)))
-            points[node] += 2.2 * np.array([place % columns, place // columns])
+            points[node] += 3.0 * np.array([place % columns, place // columns])
     if not len(points):
         return points
     low, high = points.min(axis=0), points.max(axis=0)

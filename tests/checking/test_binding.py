@@ -169,6 +169,7 @@ def test_a_wider_domain_brings_its_graphs(field, is_odd):
     ("model", "options", "complaint"),
     [
         (Plain, {}, "is a class"),
+        (nn.Module(), {}, "no forward"),
         (3, {}, "module or a function"),
         (Plain(), {"features": 5}, "--features"),
         (Plain(), {"laws": ["permutaton"]}, "Did you mean 'permutation'"),

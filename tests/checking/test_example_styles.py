@@ -117,6 +117,8 @@ def test_labels_and_a_graphs_number_are_kept_without_remark():
         ("batch_size", 3, "pick nodes"),
         ("parent", torch.tensor([-1, 0, 0, 1, 1, 2, 5]), "name nodes"),
         ("incidence", torch.ones(7, 5), "columns seem to be edges"),
+        ("neighbours", [[1, 2], [0], [0, 3, 4], [2], [2], [], []], "lists of neighbours"),
+        ("index", torch.tensor([2, 0, 1, 0, 1, 2, 2]), "named as a batch vector"),
         ("n_nodes", 3, "edges name node 6"),
     ],
 )
@@ -144,3 +146,10 @@ def test_a_refusal_can_be_overruled():
 def test_graphs_of_two_sizes_are_refused(example, complaint):
     with pytest.raises(gnncheck.InputError, match=complaint):
         gnncheck.check(lambda first, second: first, example=example)
+
+
+def test_what_is_called_positions_is_spread_out():
+    def spread(x):
+        return x - x.mean(0)
+
+    assert gnncheck.check(spread, example=torch.ones(7, 3), positions="x", laws=["rotation"]).ok

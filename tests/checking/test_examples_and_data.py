@@ -122,6 +122,7 @@ def test_pygs_typed_transformer_reads_the_order_of_its_keys():
     model = built(lambda: gnn.HGTConv({"user": 4, "item": 6}, 8, shop().metadata()))
     report = gnncheck.check(model, example=(shop().x_dict, shop().edge_index_dict))
     assert statuses(report, "failed") == {"key_order"}
+    assert "user" in str(report["key_order"]).partition("types")[2].partition(";")[0]
     assert_script_fails(report["key_order"].counterexample, model=model)
 
 

@@ -113,7 +113,9 @@ class Mirror:
         self.leaves: list[Leaf] = []
         self.dicts: list[Container] = []
         self.datas: list[DataSlot] = []
-        self._transform, self._declared = options.transform, options.inputs
+        self._transform, self._declared = options.transform, dict(options.inputs)
+        if options.positions is not None:
+            self._declared.setdefault(options.positions, "positions")
 
     def of(self, value: Any, path: str, name: str, kind: Any = None, depth: int = 0) -> Slot:
         require_shallow(path, depth)
@@ -128,6 +130,13 @@ class Mirror:
             slot.given_as = "list"
             return slot
         if isinstance(value, list | tuple):
+            if len(value) > 2 and all(
+                isinstance(item, list | tuple | set) and all(type(each) is int for each in item)
+                for item in value
+            ):
+                raise InputError(
+                    f"cannot understand {path}: it looks like lists of neighbours. {WAY_OUT}"
+                )
             items = {
                 i: self.of(v, f"{path}[{i}]", name, kind, depth + 1) for i, v in enumerate(value)
             }

@@ -38,6 +38,8 @@ class Observed:
     node_types: tuple[str, ...] = ()
     relations: tuple[tuple[int, int], ...] = ()
     queries: Queries | None = None
+    #: Arrays that the user called positions.
+    points: set[str] = field(default_factory=set)
 
     def learn(self) -> tuple[Schema, Evidence]:
         rng = np.random.default_rng(0)
@@ -122,7 +124,10 @@ class Observed:
         group, name, values, _ = column
         source: Source = _rows(values, rng)
         assert isinstance(source, Rows)
-        if group == "node" and source.continuous and source.shape in ((2,), (3,)):
+        spatial = group == "node" and [size for size in source.shape if size > 1] in ([2], [3])
+        if spatial and name in self.points and not source.continuous:
+            source = Reals(source.shape, distinct=True)
+        elif spatial and source.continuous:
             points = np.unique(source.rows, axis=0)
             unit = source.rows.min() >= 0 and source.rows.max() <= 1
             # Probably positions, which must not coincide. Shares and colours stay as they are.

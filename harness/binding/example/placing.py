@@ -123,9 +123,12 @@ def _values(leaf: Leaf, frame: Frame, group: Group, kind: int | None, offset: in
     if not len(values):
         values = np.zeros((1, *values.shape[1:]), values.dtype)
     frame.observed.columns.append(Column(group, leaf.path, values, offset))
+    if leaf.declared == "positions":
+        frame.observed.points.add(leaf.path)
     shape, tensor = values.shape[1:], leaf.value
     # Positions are often raw data, whose own gradient nobody takes.
-    features = tensor.is_floating_point() and shape not in ((), (2,), (3,)) and leaf.is_dense
+    widths = [size for size in shape if size > 1]
+    features = tensor.is_floating_point() and widths not in ([], [2], [3]) and leaf.is_dense
     grad = tensor.requires_grad
     return Values(
         group, leaf.path, shape, kind, tensor.dtype, pad, grad or features, grad, tensor.layout

@@ -141,10 +141,10 @@ def _find_owner(leaves: Sequence[Leaf], n: int, edges: Array) -> Array:
         if edges_stay_inside and (owner is None or np.array_equal(owner, found)):
             owner, leaf.slot = found, slot
     for leaf in unsettled(vectors):
-        if leaf.name == "batch" and leaf.shape == (n,) and not leaf.declared:
+        if leaf.hint == "batch" and leaf.shape == (n,) and not (leaf.declared or leaf.in_data):
             raise InputError(
                 f"{leaf.path} is named as a batch vector, but does not count up from 0 with each "
-                f"edge inside one graph. If it holds features, say inputs={{'batch': 'node'}}"
+                f"edge inside one graph. If it holds features, say inputs={{{leaf.path!r}: 'node'}}"
             )
     return np.zeros(n, np.int64) if owner is None else owner
 
