@@ -19,7 +19,7 @@ from typing import Any
 from uuid import uuid4
 
 from gnncheck.reference.errors import InputError
-from gnncheck.slicing import Statements
+from gnncheck.slicing import Statements, as_last_resort
 
 #: The code cells of several files, by their paths.
 Files = Mapping[str, Sequence[str]]
@@ -105,8 +105,13 @@ class Program:
             span = slice(min(n.lineno for n in [statement, *decorators]) - 1, statement.end_lineno)
             self._shown[span] = self._lines[span]
         linecache.cache[self.file_name] = (0, None, self._shown, self.file_name)
-        for statement in statements:
-            self._run(statement)
+        failed = [
+            statement for statement in statements if isinstance(self._run(statement), NameError)
+        ]
+        for statement in failed:  # What it lacked may have come from a later cell.
+            names = self.statements.names_in(statement)
+            if names.isdisjoint(vars(self.module)) and self._run(statement) is None:
+                self.failures = {k: v for k, v in self.failures.items() if k not in names}
         if name not in vars(self.module):
             raise InputError(self.why_missing(name) or f"{self.file_name} does not define {name}")
         return vars(self.module)[name]
@@ -132,7 +137,7 @@ class Program:
         within = f", code cell {cell}" if _is_notebook(self.file_name) else ""
         return f"{self.file_name}{within}, line {line - self._cell_starts[cell - 1]}"
 
-    def _run(self, statement: ast.stmt) -> None:
+    def _run(self, statement: ast.stmt) -> BaseException | None:
         flags = _LAZY if self.statements.lazy_annotations else 0
         try:
             try:
@@ -145,6 +150,8 @@ class Program:
         except (Exception, SystemExit) as error:
             why = self.describe(error)
             self.failures.update(dict.fromkeys(self.statements.names_in(statement), why))
+            return error
+        return None
 
     def _execute(self, statement: ast.stmt, flags: int) -> None:
         code = compile(ast.Module([statement], []), self.file_name, "exec", flags, True)
@@ -156,18 +163,22 @@ class Program:
         if isinstance(tree := _parsed(text), SyntaxError):
             tree = _parsed(text := _without_magics(text))
         lines = io.StringIO(text.removesuffix("\n") + "\n", newline=None).readlines()
-        # A script has no cells, so there the top-level block around an error is what is skipped.
+        broken_cell = isinstance(tree, SyntaxError) and _is_notebook(self.file_name)
         for _ in range(_MAX_BROKEN_BLOCKS):
             if not isinstance(tree, SyntaxError):
                 break
             line = min(tree.lineno or 1, len(lines))
-            skipped = slice(None) if _is_notebook(self.file_name) else _block(lines, line - 1)
+            skipped = _block(lines, line - 1)
             why = f"{type(tree).__name__}: {tree.msg} ({self._place(start + line)})"
             self.unparsed["".join(lines[skipped])] = why
             lines[skipped] = ["\n"] * len(lines[skipped])
             tree = _parsed("".join(lines))
         self._lines += lines
-        return [] if isinstance(tree, SyntaxError) else ast.increment_lineno(tree, start).body
+        body = [] if isinstance(tree, SyntaxError) else ast.increment_lineno(tree, start).body
+        # The rest of such a cell did not run as it stands, but may have run before its last edit.
+        for statement in body if broken_cell else ():
+            as_last_resort(statement)
+        return body
 
 
 def _without_defaults(definition: ast.stmt, missing: Container[str]) -> ast.stmt:

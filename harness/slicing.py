@@ -1,6 +1,7 @@
 """Finds the top-level statements that a name depends on, without running any."""
 
 import ast
+import builtins
 import copy
 import dis
 import warnings
@@ -13,7 +14,7 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _BLOCKS = (ast.If, ast.Try, ast.With, ast.For, ast.While)
 _CONTAINERS = (ast.Dict, ast.List, ast.Set, ast.DictComp, ast.ListComp, ast.SetComp)
-_MAIN = "is_main_block"
+_LAST_RESORT = "is_last_resort"
 _CONTAINER_CALLS = {"dict", "list", "set", "defaultdict", "OrderedDict"}
 
 
@@ -35,17 +36,16 @@ class Statements:
         self._binders: dict[str, list[_Step]] = defaultdict(list)
         self._changers: dict[str, list[_Step]] = defaultdict(list)
         self._taken: set[_Step] = set()
-        in_main: dict[str, list[_Step]] = defaultdict(list)
+        spares: dict[str, list[_Step]] = defaultdict(list)
         for step in self._steps:
-            main = any(hasattr(block, _MAIN) for block in step.within)
+            spare = any(hasattr(node, _LAST_RESORT) for node in [step.node, *step.within])
             # What a loop binds is the state of a training run, and no definition.
             if not any(isinstance(block, ast.For | ast.While) for block in step.within):
                 for name in _bound(step.node):
-                    (in_main if main else self._binders)[name].append(step)
-            for name in () if main else _changed(step.node):
+                    (spares if spare else self._binders)[name].append(step)
+            for name in () if spare else _changed(step.node):
                 self._changers[name].append(step)
-        # The `__main__` block counts only for names, such as `device`, that nothing else binds.
-        for name, steps in in_main.items():
+        for name, steps in spares.items():
             self._binders.setdefault(name, steps)
         self.lazy_annotations = any(
             getattr(step.node, "module", None) == "__future__"
@@ -87,15 +87,22 @@ class Statements:
             self._taken.add(step)
             fresh.add(id(step.node))
             for used, deferred in _uses(step):
-                waiting += self._sources(used, step.place)
-                if deferred:
-                    waiting += self._sources(used, end)
+                waiting += (earlier := self._sources(used, step.place))
+                # Cells are run out of order, so what nothing above binds may come from below.
+                if deferred or not earlier:
+                    later = self._sources(used, end)
+                    if hasattr(builtins, used) or any(
+                        isinstance(s.node, _IMPORTS) for s in earlier
+                    ):
+                        # A later cell's `sum = 0` or `F = data.num_features` is not what it means.
+                        later = [s for s in later if used not in _bound(s.node) or _is_code(s)]
+                    waiting += later
         return _pruned(self._body, fresh)
 
     def _bindings(self, name: str, before: int) -> Iterator[_Step]:
         """The statements that may be the last to bind a name, latest first."""
         steps = [step for step in self._binders[name] if step.place < before]
-        if any(isinstance(step.node, _DEFINITIONS + _IMPORTS) for step in steps):
+        if any(map(_is_code, steps)):
             # A later cell's `readout = readout(x, batch)` does not take the function away.
             steps = [step for step in steps if _names_code(step.node, name)]
         settled = False
@@ -129,6 +136,11 @@ class Statements:
         )
 
 
+def as_last_resort(statement: ast.stmt) -> None:
+    """Let it count only for names that nothing else binds, as `device` in a `__main__` block."""
+    setattr(statement, _LAST_RESORT, True)
+
+
 def _parts(block: ast.stmt) -> Iterator[tuple[ast.AST, str]]:
     """Where a block keeps its lists of statements."""
     for owner in [block, *getattr(block, "handlers", ())]:
@@ -147,7 +159,7 @@ def _with_single_imports(body: Iterable[ast.stmt]) -> list[ast.stmt]:
         else:
             if isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'":
                 node.test = ast.copy_location(ast.Constant(True), node.test)
-                setattr(node, _MAIN, True)
+                as_last_resort(node)
             if isinstance(node, _BLOCKS):
                 for owner, field in _parts(node):
                     setattr(owner, field, _with_single_imports(getattr(owner, field)))
@@ -227,6 +239,10 @@ def _callee(value: ast.AST | None) -> str:
 def _makes_container(node: ast.stmt) -> bool:
     value = getattr(node, "value", None)
     return isinstance(value, _CONTAINERS) or _callee(value) in _CONTAINER_CALLS
+
+
+def _is_code(step: _Step) -> bool:
+    return isinstance(step.node, _DEFINITIONS + _IMPORTS)
 
 
 def _names_code(node: ast.stmt, name: str) -> bool:

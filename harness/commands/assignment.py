@@ -47,7 +47,12 @@ def starter(assignment: str, file: Path, /) -> Exit:
     if file.suffix == ".py":
         write_file(file, "\n\n".join(cells))
     else:
-        blank = {"cell_type": "code", "metadata": {}, "execution_count": None, "outputs": []}
+        blank: dict[str, Any] = {
+            "cell_type": "code",
+            "metadata": {},
+            "execution_count": None,
+            "outputs": [],
+        }
         stored = [{**blank, "source": cell.rstrip()} for cell in cells]
         write_json(file, {"nbformat": 4, "nbformat_minor": 0, "metadata": {}, "cells": stored})
     return _wrote(file)

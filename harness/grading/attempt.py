@@ -1,6 +1,6 @@
 """A student's definition, set up to be compared with the key, and its answers."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from math import prod
 
@@ -9,14 +9,10 @@ import numpy as np
 from gnncheck.grading.cases import Case
 from gnncheck.grading.host import Answer, Callee, Shape
 from gnncheck.grading.key import Key, agree, distance
-from gnncheck.grading.matching import assignments, zeroes_only_biases
-from gnncheck.reference.graph import Array
-
-Values = dict[str, Array]
+from gnncheck.grading.matching import MAX_NUMBERS, Values, assignments
 
 _MAX_HEADS = 8
 _FEW_TRIES = 16
-_MAX_NUMBERS = 100_000
 
 
 class Attempt:
@@ -43,6 +39,11 @@ class Attempt:
 
     def prepare(self) -> None:
         """Build a layer for each setup, and give it the solution's weights."""
+        if self.key.has_biases:
+            self.key.cases.build(self._callee, 0)
+            # A layer with no room for the biases is right if the rest is.
+            if next(assignments(self._callee.parameters(0), self.key.weights[0]), None) is None:
+                self.key = self.key.without_biases()
         for setup, probe in enumerate(self.key.cases.probes):
             if self.key.is_layer:
                 self.current = None
@@ -61,9 +62,17 @@ class Attempt:
         self._assign(case.setup, self.values[case.setup])
         return self.ask(case)
 
-    def record(self, case: Case) -> None:
-        self.answers[case] = self.ask(case)
-        self._accepted[case] = self.key.accepts(case, self.answers[case])
+    def record(self, cases: Sequence[Case]) -> None:
+        """Ask about each case, and judge the answers, also if it stops before the last."""
+        answers = self._callee.call_each([(c.setup, self.key.cases.arguments(c)) for c in cases])
+        given: dict[Case, Answer] = {}
+        try:
+            for case in cases:
+                self.current = case
+                given[case] = next(answers)
+        finally:
+            self.answers.update(given)
+            self._accepted.update({c: self.key.accepts(c, answer) for c, answer in given.items()})
 
     @property
     def wrong(self) -> list[Case]:
@@ -93,8 +102,7 @@ class Attempt:
                 self._assign(setup, best := best if found is None else found)
                 if found is None:
                     break
-                for case in cases:
-                    self.record(case)
+                self.record(cases)
 
     def _is_comparable(self, case: Case) -> bool:
         return bool(np.isfinite(distance(self.key.expected(case), self.answers[case])))
@@ -112,7 +120,8 @@ class Attempt:
     def _match(self, probe: Case) -> None:
         setup, weights = probe.setup, self.key.weights[probe.setup]
         shapes = self._callee.parameters(setup)
-        first = next(assignments(shapes, weights), {})
+        like = self.values.get(setup - 1) if self.matched else None
+        first = next(assignments(shapes, weights, like), Values())
         self._assign(setup, first)
         answer = self._ask_twice(probe)
         if answer.error or not self.repeats or self.several_heads:
@@ -121,7 +130,9 @@ class Attempt:
             used = self._in_use(probe, shapes)
             shapes = shapes if next(assignments(used, weights), None) is None else used
         # Once a setup has no match, the mark no longer depends on the others.
-        candidates = islice(assignments(shapes, weights), None if self.matched else _FEW_TRIES)
+        candidates = islice(
+            assignments(shapes, weights, like), None if self.matched else _FEW_TRIES
+        )
         found, explained = self._search(probe, candidates)
         if not explained:
             self.several_heads = self._has_several_heads(probe, shapes)
@@ -131,13 +142,14 @@ class Attempt:
 
     def _in_use(self, probe: Case, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
         """Leaves out parameters that change nothing, each of which would multiply the search."""
-        if sum(map(prod, shapes.values())) > _MAX_NUMBERS:
+        if sum(map(prod, shapes.values())) > MAX_NUMBERS:
             return dict(shapes)
         rng = np.random.default_rng(0)
         base, other = (
-            {name: rng.uniform(-0.7, 0.7, shape) for name, shape in shapes.items()} for _ in "ab"
+            Values({name: rng.uniform(-0.7, 0.7, shape) for name, shape in shapes.items()})
+            for _ in "ab"
         )
-        changes = ({**base, name: other[name]} for name in shapes)
+        changes = (Values({**base, name: other[name]}) for name in shapes)
         before, *after = (answer for _, answer in self._trials(probe, [base, *changes]))
         return {
             name: shape
@@ -159,12 +171,12 @@ class Attempt:
                 tried.append((values, answer))
             # One more round follows a known mistake, in case its weights were only exchanged.
             # Right work with a weight set to zero can look like one too, so that settles nothing.
-            if len(tried) == start or any(map(zeroes_only_biases, mistaken)):
+            if len(tried) == start or any(v.zeroes_only_biases for v in mistaken):
                 break
             mistaken += [v for v, answer in tried[start:] if self.key.is_mistake(probe, answer)]
         if mistaken:
-            return next(filter(zeroes_only_biases, mistaken), mistaken[0]), True
-        return min(tried, key=lambda t: distance(expected, t[1]))[0] if tried else {}, False
+            return max(mistaken, key=lambda values: values.zeroes_only_biases), True
+        return min(tried, key=lambda t: distance(expected, t[1]))[0] if tried else Values(), False
 
     def _trials(self, probe: Case, candidates: Iterable[Values]) -> Iterator[tuple[Values, Answer]]:
         for values in candidates:

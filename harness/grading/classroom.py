@@ -10,7 +10,7 @@ import shutil
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -128,7 +128,11 @@ def grade_class(
     def flush() -> Iterator[tuple[int, Result]]:
         while ready:
             place, result = ready.pop()
-            yield place, replace(result, late=submissions[place].late, unread=unread.pop(place, []))
+            result.late, result.unread = submissions[place].late, unread.pop(place, [])
+            for mark in result.tasks:
+                if result.unread and not mark.score:
+                    mark.summary += f" A file was left out: {result.unread[0]}."
+            yield place, result
 
     for index, result in runner.map(_call, orders()):
         place, label = sent[index]

@@ -48,7 +48,8 @@ def diagnose(attempt: Attempt, laws: Mapping[str, bool]) -> list[str]:
 
 
 def _known_mistakes(attempt: Attempt) -> tuple[list[str], list[Case]]:
-    answers, named, left = attempt.answers, [], attempt.wrong
+    answers, left = attempt.answers, attempt.wrong
+    named: list[str] = []
     while len(named) < _MAX_NAMED:
         usable = [case for case in left if not answers[case].error and answers[case].finite]
         if not usable:

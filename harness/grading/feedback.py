@@ -56,7 +56,8 @@ def _rounded(graph: Graph) -> Iterator[Graph]:
 
 
 def as_code(key: Key, case: Case, parameters: Mapping[str, Array] | None = None) -> str:
-    name, lines = key.task.defines, []
+    name = key.task.defines
+    lines: list[str] = []
     if key.is_layer:
         given = key.cases.setups[case.setup]
         lines += _definitions({k: v for k, v in given.items() if isinstance(v, Perceptron)})

@@ -1,6 +1,6 @@
 """Builds and calls one definition, a student's or the teacher's. Only plain data goes in or out."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -13,6 +13,7 @@ from gnncheck.reference.convert import to_array
 from gnncheck.reference.graph import Array
 
 Shape = tuple[int, ...]
+Call = tuple[int, Mapping[str, Any]]
 _MAX_OUTPUT_NUMBERS = 100_000
 
 
@@ -71,8 +72,12 @@ class Callee(Protocol):
 
     def call(self, setup: int, arguments: Mapping[str, Any]) -> Answer: ...
 
+    def call_each(self, calls: Sequence[Call]) -> Iterator[Answer]:
+        """Several answers, all of which must be taken before anything else is asked."""
+        return (self.call(*call) for call in calls)
 
-class Host:
+
+class Host(Callee):
     """A :class:`Callee` in this process. Arguments are passed by position, so any names will do."""
 
     def __init__(
@@ -184,7 +189,7 @@ def _arrays(result: Any) -> list[Array]:
         return [np.array(parts)] if len({part.shape for part in parts}) <= 1 else parts
     if isinstance(result, torch.Tensor):
         result = to_array(result.to_dense())
-    array = np.array(result)
+    array = np.array(float(result) if isinstance(result, int) and abs(result) >> 53 else result)
     if array.dtype.kind not in "biuf":
         what = "None" if result is None else f"a {type(result).__name__}"
         raise _Unusable(f"it returned {what}, which holds no real numbers")

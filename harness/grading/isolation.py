@@ -62,7 +62,7 @@ class View:
 @cache
 def library_folders() -> tuple[Path, ...]:
     """Where this interpreter finds its modules and shared libraries."""
-    paths = {
+    paths: set[str | Path] = {
         *_SYSTEM_PATHS,
         *site.getsitepackages(),
         site.getusersitepackages(),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from gnncheck.grading.assignment import Task
 from gnncheck.grading.cases import Case, Cases
 from gnncheck.grading.host import Answer, Callee
+from gnncheck.grading.matching import is_bias
 from gnncheck.grading.signature import Signature
 from gnncheck.reference.graph import Array
 
@@ -70,6 +71,7 @@ class Key:
     Attributes:
         weights: for each setup, the random values of the solution's parameters.
         expected: the solution's answer to a case.
+        without_biases: makes the same key with the solution's biases at zero.
     """
 
     def __init__(
@@ -77,24 +79,34 @@ class Key:
         task: Task,
         seed: int,
         signature: Signature,
-        solution: Callee,
+        solution: Callable[[], Callee],
         mistakes: Callable[[], Sequence[tuple[str, Callee]]],
+        biases: bool = True,
     ) -> None:
         self.task, self.signature, self._mistakes = task, signature, mistakes
+        self.without_biases = partial(Key, task, seed, signature, solution, mistakes, False)
         self.cases = cases = Cases(task, signature, seed)
         self.is_layer = signature.constructor is not None
         self.weights: list[dict[str, Array]] = []
+        self._assigned: list[dict[str, Array]] = []
+        callee = solution()
         for setup in range(len(cases.setups) * self.is_layer):
-            cases.build(solution, setup)
-            shapes = solution.parameters(setup).items()
-            self.weights.append({n: cases.normal(*s, scale=_WEIGHT_SCALE) for n, s in shapes})
-            solution.assign(setup, self.weights[-1])
-        self.expected = Model(solution, cases, None)
+            cases.build(callee, setup)
+            shapes = callee.parameters(setup).items()
+            drawn = {name: cases.normal(*shape, scale=_WEIGHT_SCALE) for name, shape in shapes}
+            self.weights.append({n: w for n, w in drawn.items() if biases or not is_bias(n)})
+            self._assigned.append({name: 0 * w for name, w in drawn.items()} | self.weights[-1])
+            callee.assign(setup, self._assigned[-1])
+        self.expected = Model(callee, cases, None)
         self._totals: dict[Case, Array] = {}
+
+    @property
+    def has_biases(self) -> bool:
+        return any(is_bias(name) for weights in self.weights for name in weights)
 
     @cached_property
     def mistakes(self) -> list[tuple[str, Model]]:
-        weights = self.weights.__getitem__ if self.is_layer else None
+        weights = self._assigned.__getitem__ if self.is_layer else None
         return [(why, Model(callee, self.cases, weights)) for why, callee in self._mistakes()]
 
     def is_mistake(self, case: Case, actual: Answer) -> bool:

@@ -26,9 +26,7 @@ def mark(key: Key, callee: Callee) -> Mark:
     attempt, result = Attempt(key, callee), Mark(key.task.name, 0, key.task.points)
     try:
         attempt.prepare()
-        for case in key.cases.all:
-            if not case.strenuous:
-                attempt.record(case)
+        attempt.record([case for case in attempt.key.cases.all if not case.strenuous])
         attempt.rematch()
         if all("NotImplementedError" in (a.error or "") for a in attempt.answers.values()):
             result.summary = "No marks: it is not implemented yet."
@@ -70,7 +68,7 @@ def _finishes_strenuous(attempt: Attempt) -> bool:
     for case in attempt.key.cases.all:
         if case.strenuous and not attempt.wrong:
             try:
-                attempt.record(case)
+                attempt.record([case])
             except Exhausted:
                 return False
     return True

@@ -5,8 +5,9 @@ and the combinations are tried, likeliest first.
 """
 
 import heapq
+import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, permutations, product
 from math import prod
 
@@ -16,8 +17,28 @@ from gnncheck.grading.host import Shape
 from gnncheck.reference.graph import Array
 
 MAX_TRIES = 600
+#: No layer at these widths has more, and values for one that claims to would fill the memory.
+MAX_NUMBERS = 100_000
 _MAX_COMBINATIONS = 30_000
-_MAX_OPTIONS = 100
+_MAX_OPTIONS = 60
+
+
+def is_bias(name: str) -> bool:
+    return re.search(r"bias|(^|\.)b_?\d*$", name) is not None
+
+
+class Values(dict[str, Array]):
+    """Values for a student's parameters.
+
+    Attributes:
+        recipe: how each was made from the solution's weights, in words that fit any widths.
+    """
+
+    recipe: Mapping[str, str] = {}
+
+    @property
+    def zeroes_only_biases(self) -> bool:
+        return all(value.any() or is_bias(name) for name, value in self.items())
 
 
 @dataclass(frozen=True)
@@ -31,19 +52,23 @@ class _Piece:
     """
 
     values: Array | None
+    recipe: str
     uses: int = 0
     cost: float = 0
     origin: tuple[str, float] = ("", 0)
 
 
 def assignments(
-    shapes: Mapping[str, Shape], weights: Mapping[str, Array]
-) -> Iterator[dict[str, Array]]:
-    """Values for the parameters in ``shapes``, such that every number in ``weights`` is used."""
+    shapes: Mapping[str, Shape], weights: Mapping[str, Array], like: Values | None = None
+) -> Iterator[Values]:
+    """Values for the parameters in ``shapes``, such that every number in ``weights`` is used.
+
+    The recipe of ``like`` comes first. At equal widths, sizes alone say little about roles.
+    """
     pieces = list(_pieces(weights))
     pieces += _folded(pieces)
     options = [
-        _options(name, shape, place / len(shapes), pieces)
+        _ranked(_options(name, shape, place / len(shapes), pieces), like and like.recipe.get(name))
         for place, (name, shape) in enumerate(shapes.items())
     ]
     everything = (1 << sum(weight.size for weight in weights.values())) - 1
@@ -51,11 +76,10 @@ def assignments(
         return
     complete = (c for c in islice(_cheapest(options), _MAX_COMBINATIONS) if _union(c) == everything)
     for choice in islice(complete, MAX_TRIES):
-        yield {n: p.values for n, p in zip(shapes, choice, strict=True) if p.values is not None}
-
-
-def zeroes_only_biases(values: Mapping[str, Array]) -> bool:
-    return all(value.any() or "bias" in name for name, value in values.items())
+        chosen = dict(zip(shapes, choice, strict=True))
+        values = Values({name: p.values for name, p in chosen.items() if p.values is not None})
+        values.recipe = {name: piece.recipe for name, piece in chosen.items()}
+        yield values
 
 
 def _union(pieces: list[_Piece]) -> int:
@@ -70,30 +94,34 @@ def _pieces(weights: Mapping[str, Array]) -> Iterator[_Piece]:
     start = 0
     for place, (name, weight) in enumerate(weights.items()):
         numbers = np.arange(weight.size).reshape(weight.shape).squeeze()
-        cuts = [(numbers, 0.0)]
+        cuts = [(numbers, name, 0.0)]
         for axis, size in enumerate(numbers.shape):
-            if size % 2 == 0:
-                cuts += [
-                    (half, 0.0 if numbers.ndim == 1 else 1.0) for half in np.split(numbers, 2, axis)
-                ]
+            for k, half in enumerate(np.split(numbers, 2, axis) if size % 2 == 0 else ()):
+                cuts.append((half, f"half {k} of {name} along {axis}", float(numbers.ndim > 1)))
         if numbers.ndim > 2:
-            cuts += [(part, 0.1 * k) for k, part in enumerate(numbers)]
-        for cut, cost in cuts:
+            cuts += [(part, f"{name}[{k}]", 0.1 * k) for k, part in enumerate(numbers)]
+        for cut, recipe, cost in cuts:
             uses = sum(1 << (start + number) for number in cut.ravel().tolist())
             values = np.asarray(weight.ravel()[cut]).squeeze()
-            yield _Piece(values, uses, cost, (name, place / len(weights)))
+            yield _Piece(values, recipe, uses, cost, (name, place / len(weights)))
         start += weight.size
+
+
+def _joined(values: Array, how: str, first: _Piece, second: _Piece, cost: float) -> _Piece:
+    recipe = f"({first.recipe}) {how} ({second.recipe})"
+    cost += first.cost + second.cost
+    return _Piece(values, recipe, first.uses | second.uses, cost, first.origin)
 
 
 def _folded(pieces: list[_Piece]) -> list[_Piece]:
     """A vector folded into a matrix, as where scores are taken straight from the inputs."""
     return [
-        _Piece(turned @ b, first.uses | second.uses, first.cost + second.cost + 3, second.origin)
-        for first, second in product(pieces, repeat=2)
-        if (a := first.values) is not None and (b := second.values) is not None
-        if a.ndim == 2 and b.ndim == 1 and not first.cost and not first.uses & second.uses
-        for turned in (a, a.T)
-        if turned.shape[1] == b.size
+        _joined(b @ turned, how, vector, matrix, 3)
+        for vector, matrix in product(pieces, repeat=2)
+        if (a := matrix.values) is not None and (b := vector.values) is not None
+        if a.ndim == 2 and b.ndim == 1 and not matrix.cost and not matrix.uses & vector.uses
+        for how, turned in (("times", a), ("times transposed", a.T))
+        if len(turned) == b.size
     ]
 
 
@@ -103,34 +131,37 @@ def _stacked(pieces: list[_Piece], size: int) -> Iterator[_Piece]:
     for (first, a), (second, b) in product(halves, repeat=2):
         # One matrix may fill both projections. One vector twice would be a second head.
         if a.shape == b.shape and (a.ndim > 1 or first.uses != second.uses):
-            cost = first.cost + second.cost + 0.1
-            yield _Piece(np.stack([a, b]), first.uses | second.uses, cost, first.origin)
+            yield _joined(np.stack([a, b]), "above", first, second, 0.1)
 
 
 def _options(name: str, shape: Shape, place: float, pieces: list[_Piece]) -> list[_Piece]:
-    """What one parameter may hold, likeliest first. Names and order only decide the ranking."""
+    """What one parameter may hold. Names and order only decide the cost."""
     size, axes = prod(shape), tuple(length for length in shape if length != 1)
     found: list[_Piece] = []
     for piece in [*pieces, *_stacked(pieces, size)]:
         if piece.values is not None and piece.values.size == size:
             origin, position = piece.origin
             cost = piece.cost + 0.3 * abs(place - position) + 0.2 * (origin != name)
-            cost += 3 * (("bias" in name) != ("bias" in origin))
+            cost += 3 * (is_bias(name) != is_bias(origin))
             for order in permutations(range(piece.values.ndim)):
-                turned = piece.values.transpose(order)
-                found.append(
-                    _Piece(turned.reshape(shape), piece.uses, cost + 0.5 * (turned.shape != axes))
-                )
+                turned, recipe = piece.values.transpose(order), f"{piece.recipe}, axes {order}"
+                reshaping = 0.5 * (turned.shape != axes)
+                found.append(_Piece(turned.reshape(shape), recipe, piece.uses, cost + reshaping))
     # A bias that the solution lacks is zero. A matrix never is, or it could hide an extra term.
-    if size == 1 or (len(axes) > 1 and not found):
-        found.append(_Piece(None, cost=0.5 if "bias" in name else 0.1))
-    if len(axes) <= 1 and size <= 100_000:
-        found.append(_Piece(np.zeros(shape, np.float32), cost=0.4 if "bias" in name else 1))
-    found.sort(key=lambda piece: piece.cost)
+    if len(axes) <= 1 and size <= MAX_NUMBERS:
+        found.append(_Piece(np.zeros(shape, np.float32), "0", cost=0.4 if is_bias(name) else 1))
+    if size == 1 or not found:
+        found.append(_Piece(None, "as built", cost=0.5 if is_bias(name) else 0.1))
+    return found
+
+
+def _ranked(options: list[_Piece], preferred: object) -> list[_Piece]:
+    """Distinct options, likeliest first."""
+    options = [replace(p, cost=-1) if p.recipe == preferred else p for p in options]
     distinct: dict[tuple[int, bytes], _Piece] = {}
-    for piece in found:
+    for piece in sorted(options, key=lambda piece: piece.cost):
         distinct.setdefault((piece.uses, np.asarray(piece.values, float).tobytes()), piece)
-    return list(distinct.values())[:_MAX_OPTIONS] or [_Piece(None)]
+    return list(distinct.values())[:_MAX_OPTIONS]
 
 
 def _cheapest(options: list[list[_Piece]]) -> Iterator[list[_Piece]]:

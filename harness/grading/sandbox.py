@@ -14,8 +14,9 @@ import socket
 import sys
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain, repeat
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -23,7 +24,7 @@ import psutil
 import torch
 
 from gnncheck.grading import stand_ins
-from gnncheck.grading.host import Answer, Exhausted, Host, Shape, Stopped
+from gnncheck.grading.host import Answer, Call, Callee, Exhausted, Host, Shape, Stopped
 from gnncheck.grading.isolation import View, confine
 from gnncheck.grading.loading import Work
 from gnncheck.grading.policy import CLOCK_FACTOR, Policy
@@ -41,8 +42,8 @@ _MAX_THREADS = 64
 _START_SECONDS, _WATCH_SECONDS = 60, 0.02
 
 
-class Sandbox:
-    """A :class:`~gnncheck.grading.host.Callee` in a child process.
+class Sandbox(Callee):
+    """A callee in a child process.
 
     The child inherits this process's memory, so make it before loading any solution.
     """
@@ -56,7 +57,7 @@ class Sandbox:
             if not self._pid:
                 _serve(theirs.fileno(), policy, view)
         self._seconds_left: float = _START_SECONDS
-        self._next_count = 0.0
+        self._received, self._next_count = bytearray(), 0.0
 
     def protections(self) -> dict[str, Any]:
         """What holds. This is the first reply, sent before any of the student's code is there."""
@@ -89,6 +90,12 @@ class Sandbox:
     def call(self, setup: int, arguments: Mapping[str, Any]) -> Answer:
         return self._ask(answer_from_plain, "call", setup, arguments)
 
+    def call_each(self, calls: Sequence[Call]) -> Iterator[Answer]:
+        # In one piece: on a busy machine, every change of turn waits for a core.
+        requests = [("call", *call) for call in calls]
+        for place in range(len(calls)):
+            yield self._exchange(answer_from_plain, [] if place else requests)
+
     def close(self) -> str:
         """End the child, and say how it had ended if it already had."""
         if not self._pid:
@@ -108,16 +115,21 @@ class Sandbox:
         return f"it did not finish within the time limit of {self._policy.seconds} s"
 
     def _ask(self, read: Callable[[Any], Value], *request: Any) -> Value:
+        return self._exchange(read, [request])
+
+    def _exchange(self, read: Callable[[Any], Value], requests: Sequence[Any]) -> Value:
+        """Send any requests, and read the next reply."""
         deadline = time.monotonic() + self._seconds_left
         try:
-            self._wait_until(deadline)
-            self._socket.sendall(pickle.dumps(request))
-            line = bytearray()
-            while not line.endswith(b"\n"):
-                line += self._receive(deadline)
-                if len(line) > _MAX_REPLY_BYTES:
+            if requests:
+                self._wait_until(deadline)
+                self._socket.sendall(pickle.dumps(requests))
+            while (end := self._received.find(b"\n")) < 0:
+                if len(self._received) > _MAX_REPLY_BYTES:
                     raise ValueError
-            kind, value = json.loads(line)
+                self._received += self._receive(deadline)
+            kind, value = json.loads(self._received[:end])
+            del self._received[: end + 1]
             if kind != "done":
                 raise (Exhausted if kind == "Exhausted" else Stopped)(_text(value))
             return read(value)
@@ -189,8 +201,7 @@ def _serve(channel: int, policy: Policy, view: View) -> NoReturn:
         _keep_only(channel)
         requests, replies = os.fdopen(3, "rb"), os.fdopen(3, "w", closefd=False)
         host: Host | None = None
-        while True:
-            method, *arguments = pickle.load(requests)
+        for method, *arguments in chain.from_iterable(map(pickle.load, repeat(requests))):
             try:
                 if method == "confine":
                     value: Any = confine(policy, view)

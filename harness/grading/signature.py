@@ -48,8 +48,8 @@ class Signature:
 
     @classmethod
     def of(cls, task: Task, solution: Any) -> "Signature":
-        if not callable(solution):
-            raise InputError(f"{task.solved_by} is no function or class")
+        if not callable(solution) or BaseException in getattr(solution, "__mro__", ()):
+            raise InputError(f"{task.solved_by} is no function or layer")
         if inspect.isclass(solution):
             forward = getattr(solution, "forward", solution.__call__)
             built = _kinds(task, _parameters(solution.__init__)[1:], constructor=True)

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,9 @@ def load_key(task: Task, seed: int) -> Key:
             return recorded_key(task, seed)
         solution = find_solution(task)
         signature = Signature.of(task, solution)
-        return Key(task, seed, signature, host_of(task, solution), lambda: _mistakes(task))
+        return Key(
+            task, seed, signature, partial(host_of, task, solution), partial(_mistakes, task)
+        )
 
 
 @contextmanager
@@ -41,7 +43,7 @@ def find_solution(task: Task) -> Any:
         return getattr(import_module("gnncheck.grading.lectures.solution"), task.solved_by)
     if task.source != FROM_REFERENCE:
         return _program(task.source).define(task.solved_by)
-    if task.solved_by not in gnncheck.reference.__all__:
+    if task.solved_by not in dir(gnncheck.reference):
         raise InputError(f"gnncheck.reference has no {task.solved_by}")
     return getattr(gnncheck.reference, task.solved_by)
 

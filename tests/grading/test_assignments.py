@@ -1,11 +1,12 @@
 import json
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
 from gnncheck.grading.assignment import load_assignment
 from gnncheck.grading.host import Host
-from gnncheck.grading.jobs import verify
+from gnncheck.grading.jobs import practice_file, verify
 from gnncheck.grading.marking import mark
 from gnncheck.grading.solutions import load_key
 from gnncheck.reference.errors import InputError
@@ -71,6 +72,8 @@ COMPONENTS = {
     "spectral_test": "",
     "shift_operator": "",
     "leaky_relu": "",
+    "spectral_moments": "",
+    "IGNLayer": "shapes.state = [2, 'features', 5, 5]",
 }
 
 
@@ -87,6 +90,29 @@ def test_several_heads_are_matched_to_pygs_layout(assignment):
     for loops in False, True:
         layer = Host(lambda *sizes, loops=loops: GATConv(*sizes, add_self_loops=loops), "values")
         assert (mark(load_key(replace(task, directed=True), 0), layer).score == 10) != loops
+
+
+SAGE = """
+from torch_geometric.nn import SAGEConv
+class f(SAGEConv):
+    def __init__(self, in_channels, out_channels):
+        super().__init__(in_channels, out_channels)
+"""
+
+
+def test_a_bias_may_be_left_out_but_not_misplaced(assignment, tmp_path):
+    from torch_geometric.nn import SAGEConv
+
+    class EarlyBias(SAGEConv):
+        def forward(self, x, edge_index):
+            return self.propagate(edge_index, x=(self.lin_l(x),) * 2) + self.lin_r(x)
+
+    own = assignment(OWN, SAGE)
+    (tmp_path / "practice.json").write_text(json.dumps(practice_file(own)))
+    layers = SAGEConv, partial(SAGEConv, bias=False), EarlyBias
+    for each in own, load_assignment(str(tmp_path / "practice.json")):
+        marks = [mark(load_key(*each.tasks, each.seed), Host(f, "values")) for f in layers]
+        assert [result.score == 10 for result in marks] == [True, True, False]
 
 
 OWN = "solution = 's.py'\n[tasks.f]\n"

@@ -37,6 +37,7 @@ ATTEMPTS = {
     "start a program": "subprocess.run(['true'])",
     "fork": "os.fork() or os._exit(0)",
     "signal another process": "os.kill(bystander, 0)",
+    "signal its own group": "os.kill(0, 0)",
     "read another process": "open(f'/proc/{bystander}/environ').read()",
     "lift a limit": "resource.setrlimit(resource.RLIMIT_CPU, resource.getrlimit(0))",
 }
@@ -189,9 +190,15 @@ def test_a_graded_student_inherits_nothing(grade, tmp_path):
     assert all(result["protections"].values())
 
 
-def test_misbehaviour_costs_only_its_task(grade):
+def test_misbehaviour_costs_only_its_task(grade, tmp_path):
+    """Each of these stays small even if its limit should fail."""
+    (tmp_path / "two.toml").write_text(
+        "tasks.readout.reference = 'readout'\ntasks.gin.reference = 'GINLayer'"
+    )
+
     def does(statement):
-        return f"import ctypes, os, sys, time\ndef readout(x, batch, kind):\n    {statement}"
+        imports = "import ctypes, os, sys, time\nfrom threading import Timer, stack_size"
+        return f"{imports}\ndef readout(x, batch, kind):\n    {statement}"
 
     ways = {
         "while True: pass": "time limit",
@@ -202,12 +209,14 @@ def test_misbehaviour_costs_only_its_task(grade):
         "ctypes.string_at(0)": "crashed",
         "bytearray(300 << 20)": "memory",
         "torch.empty(300 << 18)": "memory",
+        "stack_size(1 << 16), [Timer(9, int).start() for _ in range(99)], time.sleep(9)": "threads",
+        "import dgl": "A teacher should look",
         "return readout(x, batch, kind)": "RecursionError",
         "raise ValueError('\\x1b[2J' * 10**5)": r"\x1b[2J",
     }
     files = {f"{i}.py": script(readout=does(way)) for i, way in enumerate(ways)}
-    results = grade(files, "--timeout", 1, "--memory", 128, "--workers", 2)
+    results = grade(files, "--timeout", 1, "--memory", 128, "--workers", 2, assignment="two.toml")
     for result, words in zip(results.values(), ways.values(), strict=True):
-        assert result["score"] == 90, json.dumps(result["tasks"])
+        assert result["score"] == 20, json.dumps(result["tasks"])
         assert words in result["readout"]["feedback"]
         assert len(result["readout"]["feedback"]) < 2000

@@ -4,7 +4,7 @@ import networkx as nx
 import pytest
 import torch
 
-from coursework import RIGHT, WRONG, cells, changed, notebook, script
+from coursework import MORE_LAYOUTS, RIGHT, WRONG, cells, changed, notebook, script
 from gnncheck.generators.families import atlas
 from gnncheck.grading.assignment import load_assignment
 from gnncheck.grading.host import Host
@@ -37,6 +37,11 @@ def test_right_work_gets_full_marks_in_any_style(grade, style):
     assert not any(task["review"] for task in result["tasks"])
 
 
+@pytest.mark.parametrize("layout", MORE_LAYOUTS)
+def test_unusual_layouts_are_matched(layout):
+    assert marked("gat", MORE_LAYOUTS[layout]).score == 25
+
+
 def test_each_mistake_is_named_and_costs_its_own_task_alone(grade):
     # To save time a submission makes several, in two or three tasks, and is right in the rest.
     groups = [["gat"], ["gin", "graph_filter"], ["wl_test", "readout", "color_refinement"]]
@@ -44,18 +49,19 @@ def test_each_mistake_is_named_and_costs_its_own_task_alone(grade):
     made = [{WRONG[name][0]: name for name in row if name} for row in zip_longest(*columns)]
     files = [script(**{task: WRONG[name][2] for task, name in row.items()}) for row in made]
     results = grade({f"{i}.py": text for i, text in enumerate(files)})
+    twofold = "gin_mean_nan", "gat_two_at_once", "refinement_not_own"
     assert sum(map(len, made)) == len(WRONG)
     for row, result in zip(made, results.values(), strict=True):
         assert set(lost(result)) == set(row), row
         for task, name in row.items():
             named = result[task]["mistakes"]
             assert any(WRONG[name][1] in why for why in named), (name, named)
-            assert len(named) == 1 + (name == "gin_mean_nan"), (name, named)
+            assert len(named) == 1 + (name in twofold), (name, named)
             assert not result[task]["review"], name
 
 
 def test_leaving_out_a_nodes_own_colour_cannot_change_the_partition():
-    """So that listed mistake is right work here: its source is among the right styles."""
+    """So with multisets it is right work, and only with sets does it cost marks."""
     exec(RIGHT["color_refinement"][0], with_own := {})
     exec(RIGHT["color_refinement"][3], without := {})
     for graph in (graph.to_networkx() for n in range(1, 8) for graph in atlas(n)):

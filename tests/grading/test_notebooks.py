@@ -45,9 +45,15 @@ NEVER = "open('ran', 'w').close()"
         ["from __future__ import annotations", "def f() -> Unknown: return 7"],
         ["def f(): return k", f"if __name__ == '__main__':\n    k = 7\n    {NEVER}"],
         ["%%writefile tools.py\ndef g(): return 7", "from tools import g\ndef f(): return g()"],
+        ["class f(Base): pass", "class Base:\n    def __new__(cls): return 7"],
+        ["def f(): return sum([3, 4])", f"sum = 0\nsum += {NEVER}"],
+        ["import math as m", "def f(): return m.isqrt(49)", "m = print.__name__"],
+        ["import math\npip install math", "def f(): return math.isqrt(49)"],
+        ["def f(): return 7", "def f(): return 1\nThe answer is one."],
         ["def f(): return 6", "g = f\ndef f(): return g() + 1"],
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*No module named 'tools'")
 def test_only_what_the_name_needs_is_run(load, tmp_path, cells):
     assert load(NEVER, *cells, NEVER)() == 7
     assert not (tmp_path / "ran").exists()

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from coursework import WRONG, script
+from gnncheck.runner import Runner
 
 HOSTILE = "=1+1 <img src=x onerror=alert(1)> é.py"
 SMALL = "[tasks.gin]\nreference = 'GINLayer'"
@@ -99,17 +100,29 @@ def test_an_interrupted_run_leaves_nothing_behind_and_resumes(grade, tmp_path):
     assert not list(tmp_path.glob(".*"))
 
 
+def test_two_workers_give_the_same_json_as_one(grade, tmp_path):
+    (tmp_path / "small.toml").write_text("[tasks.gat]\nreference = 'GATLayer'")
+    files = {f"{name}.py": script(gat=WRONG[name][2]) for name in ("gat_mean", "gat_dropout")}
+    one, two = (grade(files, "--workers", n, assignment="small.toml") for n in (1, 2))
+    assert list(one.items()) == list(two.items())
+
+
 def test_a_dask_cluster_gives_the_same_marks_and_protections(grade, tmp_path):
     distributed = pytest.importorskip("distributed")
     (tmp_path / "small.toml").write_text(SMALL + "\n[tasks.gat]\nreference = 'GATLayer'")
     spy = f"def GINLayer(mlp, eps): raise ValueError(open({str(tmp_path / 'a.py')!r}).read())"
-    files = {"a.py": script(), "b.py": script(gat=WRONG["gat_dropout"][2], gin=spy)}
+    (tmp_path / "a.py").write_text(script())
+    files = {"b.py": script(gat=WRONG["gat_dropout"][2], gin=spy)}
     here = grade(files, assignment="small.toml")
     with distributed.LocalCluster(
-        n_workers=1, threads_per_worker=2, dashboard_address=None
+        n_workers=1, threads_per_worker=2, dashboard_address="127.0.0.1:0"
     ) as dask:
+        # Another command was there first, and has left part of the reference in the worker.
+        earlier = Runner(scheduler=dask.scheduler_address, preload=["gnncheck.reference.limits"])
+        assert list(earlier.map(abs, [-1])) == [(0, 1)]
         there = grade(files, "--scheduler", dask.scheduler_address, assignment="small.toml")
     assert there == here
+    assert all(there["b.py"]["protections"].values())
     assert (
         "PermissionError" in there["b.py"]["gin"]["feedback"]
         or "FileNotFound" in there["b.py"]["gin"]["feedback"]

@@ -167,6 +167,7 @@ def test_a_students_files_may_import_one_another(grade, tmp_path):
         "layers/tools.py": "import torch, torch.nn.functional as F\nfrom torch import nn\n"
         "from utils import softmax\ndata = open('cora')",
         "utils.py": "from torch_geometric.utils import softmax",
+        "gin.ipynb": "{",
         "main.py": "from layers.attention import GATLayer",
         "old.py": "def readout(x, batch, kind): return x",
         "readout.py": "import torch\n" + RIGHT["readout"][0],
@@ -176,4 +177,4 @@ def test_a_students_files_may_import_one_another(grade, tmp_path):
     result = grade({}, "ada", "--folders", "student")["ada"]
     assert (result["gat"]["score"], result["readout"]["score"], result["score"]) == (25, 10, 35)
     assert "That in readout.py was marked" in result["readout"]["review"][0]
-    assert "GINLayer is not defined" in result["gin"]["feedback"]
+    assert "GINLayer is not defined. A file was left out: gin.ipynb" in result["gin"]["feedback"]

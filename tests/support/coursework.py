@@ -137,6 +137,7 @@ RIGHT = {
     "graph_filter": [
         _FILTER,
         """
+@torch.compile
 def graph_filter(shift, signal, taps):
     powers = torch.stack([torch.matrix_power(shift, k) for k in range(taps.shape[0])])
     return torch.einsum("knm,md,kde->ne", powers, signal, taps)
@@ -279,6 +280,38 @@ def wl_test(first, second):
     ],
 }
 
+#: Layouts that are tried without a process of their own, for speed.
+MORE_LAYOUTS = {
+    "scores from the inputs, fused": changed(
+        _GAT, "2 * out_channels, 1", "2 * in_channels, 1", "[h[src], h[dst]]", "[x[dst], x[src]]"
+    ),
+    "parameters that are never used": changed(
+        _GAT,
+        "        self.a =",
+        "        self.skip = nn.Linear(in_channels, out_channels)\n"
+        "        self.old, self.norm = nn.Linear(out_channels, 2), nn.LayerNorm(out_channels)\n"
+        "        self.a =",
+    ),
+    "biases that no name gives away": changed(
+        _GAT,
+        "self.a = nn.Parameter(torch.randn(2 * out_channels, 1))",
+        "self.p = nn.ParameterList(torch.randn(out_channels) for _ in range(4))",
+        "x @ self.W",
+        "x @ self.W + self.p[0]",
+        "@ self.a",
+        "@ torch.cat([self.p[3], self.p[2]])[:, None]",
+        "return out",
+        "return out + self.p[1]",
+    ),
+    "a slope that is a parameter": changed(
+        _GAT,
+        "self.W =",
+        "self.f = nn.PReLU(init=0.2)\n        self.W =",
+        "F.leaky_relu(e, 0.2)",
+        "self.f(e)",
+    ),
+}
+
 _SOFTMAX = "softmax(e, dst, num_nodes=n)"
 _AS_SET = "sorted(colours[u] for u in graph[v])", "sorted({colours[u] for u in graph[v]})"
 _FROM_DEGREES = "{v: 0 for v in graph}", "dict(graph.degree)"
@@ -353,6 +386,11 @@ WRONG = {
         "drops repeated",
         changed(_GAT, "out.index_add_(0, dst, alpha * h[src])", "out[dst] += alpha * h[src]"),
     ),
+    "gat_two_at_once": (
+        "gat",
+        "each channel",
+        changed(_GAT_PYG, ".sum(-1, keepdim=True)", "", '"sum"', '"mean"'),
+    ),
     "gat_nan": ("gat", "degree zero", changed(_GAT_DENSE, ".nan_to_num()", "")),
     "gat_masked": ("gat", "attends to every node", changed(_GAT_DENSE, "-torch.inf", "-9e15")),
     "gin_mean": (
@@ -402,6 +440,11 @@ WRONG = {
         "as a set",
         changed(_REFINEMENT, *_AS_SET, *_FROM_DEGREES),
     ),
+    "refinement_not_own": (
+        "color_refinement",
+        "own colour",
+        changed(_REFINEMENT, *_AS_SET, *_FROM_DEGREES, "colours[v], tuple", "tuple"),
+    ),
     "refinement_in_place": ("color_refinement", "in place", changed(_REFINEMENT, *_IN_PLACE)),
     "refinement_five": ("color_refinement", "stops early", changed(_REFINEMENT, *_FIVE_ROUNDS)),
     "refinement_twenty": (
@@ -414,6 +457,20 @@ WRONG = {
     "wl_in_place": ("wl_test", "in place", changed(_WL, *_IN_PLACE)),
     "wl_five": ("wl_test", "stops early", changed(_WL, *_FIVE_ROUNDS)),
     "wl_own_palettes": ("wl_test", "own palette", changed(_WL, *_APART)),
+    "wl_own_sorted_palettes": (
+        "wl_test",
+        "own palette",
+        changed(
+            _WL,
+            *_APART,
+            "        if len(palette) ==",
+            "        new = {v: sorted(palette).index([*palette][c]) for v, c in new.items()}\n"
+            "        if len(palette) ==",
+            "def wl_test(g, h):",
+            "def wl_test(g, h):\n"
+            "    if nx.degree_histogram(g) != nx.degree_histogram(h): return False",
+        ),
+    ),
     "wl_colour_sets": ("wl_test", "how often", changed(_WL, "Counter(c", "set(c")),
     "wl_isomorphism": ("wl_test", "isomorphism", "wl_test = nx.vf2pp_is_isomorphic"),
 }

@@ -113,7 +113,8 @@ def _reversed(edges: Tensor, n: int) -> Tensor:
 
 
 def _undirected(edges: Tensor, n: int) -> Tensor:
-    return torch.cat([edges, edges.flip(0)], 1).unique(dim=1)
+    distinct: Tensor = _twice(edges, n).unique(dim=1)
+    return distinct
 
 
 def _with_loops(edges: Tensor, n: int) -> Tensor:
@@ -312,6 +313,7 @@ def _refine(
     pool: Callable[[Iterable[int]], Iterable[int]] = list,
     degrees_first: bool = False,
     own: bool = True,
+    last_round: bool = True,
     rounds: int | None = None,
 ) -> list[dict[Any, int]]:
     """Colour refinement with one sorted palette, and a switch for each way of getting it wrong."""
@@ -324,6 +326,8 @@ def _refine(
         classes = len({colour for old in colours for colour in old.values()})
         seen = sorted({signature for each in signatures for signature in each.values()})
         palette = {signature: colour for colour, signature in enumerate(seen)}
+        if len(palette) == classes and not last_round:
+            break
         colours = [{v: palette[signature] for v, signature in s.items()} for s in signatures]
         if len(palette) == classes:
             break
@@ -357,9 +361,12 @@ _SETS = "the neighbours' colours are taken as a set, and not as a multiset"
 _SWITCHES: list[tuple[str, dict[str, Any]]] = [
     (_SETS, {"pool": set}),
     (_SETS, {"pool": set, "degrees_first": True}),
-    (
-        f"{_SETS}{AND}a node's own colour is left out",
-        {"pool": set, "degrees_first": True, "own": False},
+    *(
+        (
+            f"{_SETS}{AND}a node's own colour is left out",
+            {"pool": set, "degrees_first": True, "own": False, "last_round": last_round},
+        )
+        for last_round in (True, False)
     ),
     (
         "the neighbours' colours are added up, which loses the multiset",
