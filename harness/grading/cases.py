@@ -38,10 +38,10 @@ class Case:
     values: Mapping[str, Any] = field(default_factory=dict)
 
     @property
-    def share(self) -> str:
-        """The cases of one share earn their part of the marks together."""
+    def share(self) -> tuple[str, str]:
+        """Its choices and its group. The cases of one share earn their marks together."""
         chosen = (f"{k}={v!r}" for k, v in self.values.items() if not isinstance(v, np.ndarray))
-        return ", ".join([self.group, *chosen])
+        return " and ".join(chosen), self.group
 
     @property
     def size(self) -> int:
@@ -217,6 +217,10 @@ def _matrix(graph: Graph, entries: Any) -> Array:
     return matrix
 
 
+def _queries(nodes: int) -> Array:
+    return np.stack([np.arange(nodes), np.roll(np.arange(nodes), 1)])
+
+
 def _network(case: Case, graph: Graph) -> Network:
     n = graph.num_nodes
     names = list(range(3 * n, 0, -3) if case.group == structures.RENAMED else range(n))
@@ -227,6 +231,7 @@ _READERS: dict[str, Callable[[Case, Any], Any]] = {
     "x": lambda case, whole: whole.node["x"],
     "pos": lambda case, whole: whole.node["pos"],
     "edge_index": lambda case, whole: whole.edge_index,
+    "edge_label_index": lambda case, whole: _queries(whole.num_nodes),
     "edge_weight": lambda case, whole: whole.edge["edge_weight"],
     "edge_attr": lambda case, whole: whole.edge["edge_attr"],
     "batch": lambda case, whole: np.arange(len(case.graphs)).repeat(

@@ -1,6 +1,7 @@
 """Builds and calls one definition, a student's or the teacher's. Only plain data goes in or out."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -189,7 +190,10 @@ def _arrays(result: Any) -> list[Array]:
         return [np.array(parts)] if len({part.shape for part in parts}) <= 1 else parts
     if isinstance(result, torch.Tensor):
         result = to_array(result.to_dense())
-    array = np.array(float(result) if isinstance(result, int) and abs(result) >> 53 else result)
+    array = np.array(result)
+    if array.dtype == object and result is not None:  # Exact numbers, such as fractions.
+        with suppress(TypeError, ValueError):
+            array = array.astype(float)
     if array.dtype.kind not in "biuf":
         what = "None" if result is None else f"a {type(result).__name__}"
         raise _Unusable(f"it returned {what}, which holds no real numbers")

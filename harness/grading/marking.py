@@ -10,6 +10,7 @@ from gnncheck.grading.host import Callee, Exhausted, Stopped
 from gnncheck.grading.key import Key
 from gnncheck.grading.laws import is_informative, judge
 from gnncheck.grading.marks import Example, Mark
+from gnncheck.grading.structures import LARGE_FEATURES
 
 #: The share of the points that the laws carry. Agreement with the solution carries the rest.
 LAW_SHARE = 0.2
@@ -74,7 +75,7 @@ def _finishes_strenuous(attempt: Attempt) -> bool:
     return True
 
 
-def _summary(attempt: Attempt, lost: list[str], shares: int, informative: bool) -> str:
+def _summary(attempt: Attempt, lost: list[tuple[str, str]], shares: int, informative: bool) -> str:
     if all(answer.error for answer in attempt.answers.values()):
         return "No marks: it gives no usable result on any case."
     if not informative:
@@ -84,12 +85,18 @@ def _summary(attempt: Attempt, lost: list[str], shares: int, informative: bool) 
         return "No marks: it fails on ordinary cases, or ignores part of the input."
     if not lost:
         return "It agrees with the solution on every case, but breaks a law."
-    where = "every kind of case" if len(lost) == shares else "; ".join(lost)
+    groups: dict[str, list[str]] = {}
+    for chosen, group in lost:
+        groups.setdefault(chosen, []).append(group)
+    parts = (
+        f"with {chosen}, " * bool(chosen) + " / ".join(each) for chosen, each in groups.items()
+    )
+    where = "every kind of case" if len(lost) == shares else "; ".join(parts)
     return f"It is wrong on {len(attempt.wrong)} of {len(attempt.answers)} cases: {where}."
 
 
 def _example(attempt: Attempt, reduce: bool) -> Example:
-    case = min(attempt.wrong, key=lambda case: case.size)
+    case = min(attempt.wrong, key=lambda case: (case.group == LARGE_FEATURES, case.size))
     answer = attempt.answers[case]
     with suppress(Stopped):  # The mark is decided, whatever the code does on smaller inputs.
         if reduce:

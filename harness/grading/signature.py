@@ -12,6 +12,7 @@ from gnncheck.reference.errors import InputError
 KINDS = {
     "x": ("h", "X", "features", "signal"),
     "edge_index": (),
+    "edge_label_index": (),
     "batch": (),
     "edge_weight": (),
     "edge_attr": (),

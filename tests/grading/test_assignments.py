@@ -72,6 +72,7 @@ COMPONENTS = {
     "spectral_test": "",
     "shift_operator": "",
     "leaky_relu": "",
+    "LinkPredictor": "choices.num_layers = [1]",
     "spectral_moments": "",
     "IGNLayer": "shapes.state = [2, 'features', 5, 5]",
 }

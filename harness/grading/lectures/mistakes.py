@@ -73,6 +73,11 @@ def _rows(batch: Tensor) -> int:
     return int(batch.max()) + 1
 
 
+def _padded_max(x: Tensor, batch: Tensor) -> Tensor:
+    largest, sizes = _readout(x, batch, "max"), batch.bincount()[:, None]
+    return largest.where(sizes == sizes.max(), largest.clamp(min=0))
+
+
 _IGNORES_BATCH = "`batch` is ignored, so all graphs are pooled into one"
 _READOUT: Mistakes = [
     (_IGNORES_BATCH, lambda x, batch, kind: _readout(x, 0 * batch, kind)),
@@ -102,6 +107,7 @@ _READOUT: Mistakes = [
         "the maximum runs over all columns at once",
         _only("max", lambda x, b: _readout(x, b, "max").amax(1, True).expand(-1, x.shape[1])),
     ),
+    ("the maximum counts the zeros that pad each graph to the largest", _only("max", _padded_max)),
     ("the last graph is left out", lambda x, batch, kind: _readout(x, batch, kind)[:-1]),
     ("the mean is not divided", _only("mean", partial(_readout, kind="sum"))),
     (REPEATS, _only("sum", lambda x, batch: _last_of_each(x, batch, _rows(batch)))),
