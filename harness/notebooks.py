@@ -26,6 +26,7 @@ Files = Mapping[str, Sequence[str]]
 
 MAX_FILE_BYTES = 64 << 20
 MAX_CODE_CHARACTERS = 2_000_000
+NEEDS_IPYTHON = "notebook syntax needs IPython: install the `grading` extra"
 _MAX_BROKEN_BLOCKS = 30
 _LAZY = __future__.annotations.compiler_flag
 #: Cell magics whose body is ordinary Python.
@@ -216,7 +217,7 @@ def _without_magics(text: str) -> str:
     try:
         from IPython.core.inputtransformer2 import TransformerManager
     except ImportError:
-        raise InputError("notebook syntax needs IPython: install the `grading` extra") from None
+        raise InputError(NEEDS_IPYTHON) from None
     # IPython drops leading blank lines, which would shift line numbers.
     blank = "\n" * text[: len(text) - len(text.lstrip())].count("\n")
     try:

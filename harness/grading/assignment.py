@@ -109,7 +109,7 @@ def _read_practice(path: Path) -> Assignment:
 
 def _require_format(path: Path, stored: Mapping[str, Any]) -> None:
     if stored.get("format", FORMAT) != FORMAT:
-        raise InputError(f"{path} has format {stored['format']}; this gnncheck reads {FORMAT}")
+        raise InputError(f"{path} has format {stored['format']!r}; this gnncheck reads {FORMAT}")
 
 
 def _read(path: Path, source: str | None) -> Assignment:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, replace
+from importlib.util import find_spec
 from typing import Any
 
 from gnncheck.grading.assignment import (
@@ -28,7 +29,7 @@ from gnncheck.grading.practice import record
 from gnncheck.grading.sandbox import Sandbox
 from gnncheck.grading.solutions import blaming, find_solution, host_of, load_key
 from gnncheck.grading.starter import starter_cells
-from gnncheck.notebooks import Files, Program
+from gnncheck.notebooks import NEEDS_IPYTHON, Files, Program
 from gnncheck.reference.errors import InputError
 from gnncheck.runner import report_progress
 
@@ -65,6 +66,8 @@ def _mark_task(task: Task, seed: int, sandbox: Sandbox, files: Files) -> Mark:
     try:
         notes = sandbox.load(files, task.defines, task.compare)
     except Stopped as reason:
+        if str(reason) == NEEDS_IPYTHON and find_spec("IPython") is None:
+            raise InputError(NEEDS_IPYTHON) from None  # That is no fault of the student's.
         return Mark(task.name, 0, task.points, f"No marks: {reason}.")
     key = load_key(task, seed)
     try:

@@ -15,8 +15,10 @@ import pytest
 import gnncheck.reference
 from coursework import script
 from gnncheck.grading import linux
+from gnncheck.grading.assignment import load_assignment
 from gnncheck.grading.host import Stopped
 from gnncheck.grading.isolation import View
+from gnncheck.grading.jobs import mark_submission
 from gnncheck.grading.policy import Policy
 from gnncheck.grading.sandbox import Sandbox
 from gnncheck.reference.errors import InputError
@@ -146,6 +148,13 @@ def test_only_plain_data_is_believed(reply):
         sandbox.protections()
         with pytest.raises(Stopped, match="no answer"):
             ask(sandbox, f"import os\ndef f():\n    {send}")
+
+
+def test_a_missing_extra_stops_the_run_and_costs_no_marks(monkeypatch):
+    for name in "IPython", "IPython.core.inputtransformer2":
+        monkeypatch.setitem(sys.modules, name, None)
+    with pytest.raises(InputError, match="`grading` extra"):
+        mark_submission(load_assignment("lectures"), Policy(), "a", {"a.ipynb": ["!ls"]})
 
 
 SPY = """
