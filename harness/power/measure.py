@@ -5,7 +5,7 @@ from typing import Any
 
 from gnncheck.power.inputs import GraphSet, graph_set, ladder_sets, pair_sets
 from gnncheck.power.report import ExpressivityReport, SetResult
-from gnncheck.power.spreading import Spreader
+from gnncheck.power.spreading import MODEL_JOB_SECONDS, TEST_JOB_SECONDS, Spreader
 from gnncheck.properties.power.partition import Partition
 from gnncheck.reference.colourings import RULES
 from gnncheck.reference.errors import InputError
@@ -87,7 +87,7 @@ def expressivity(
 
     options = {"features": features, "device": device, **binding}
     run = ModelRun(target, options, seed, labels, sets)
-    results = run.measure(draws, Spreader(runner, run.name))
+    results = run.measure(draws, Spreader(runner, run.name, MODEL_JOB_SECONDS))
     settings = {"draws": draws, "seed": seed}
     return ExpressivityReport(run.name, True, results, settings, run.notes(results), on_ladder)
 
@@ -110,7 +110,7 @@ def _test_sets(
             rounds=rounds,
             within=one.within() if one.in_pairs else None,
             max_memory=max_memory,
-            spread=Spreader(runner, one.name),
+            spread=Spreader(runner, one.name, TEST_JOB_SECONDS),
         )
         results.append(SetResult(one, Partition.exact(classes)))
     return results

@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import dataclass
 from functools import partial
-from math import inf
+from math import ceil
+from random import Random
 from typing import TypeVar
 
 from gnncheck.reference.errors import InputError
@@ -15,15 +16,16 @@ Batch = TypeVar("Batch", bound=Sized)
 Result = TypeVar("Result")
 
 #: Each job is a process of its own, so batches share one. A few for each worker even out the load.
-_JOBS_A_WORKER, _JOBS_A_CLUSTER = 2, 16
-#: Work that ends sooner than this is done here, since starting a job would take as long.
-_SECONDS_BEFORE_WORKERS = 0.3
+_JOBS_A_WORKER, _JOBS_A_CLUSTER = 2, 64
+#: Seconds of work that repay starting a job. A model's job must load and bind the model again.
+TEST_JOB_SECONDS, MODEL_JOB_SECONDS = 0.3, 2.0
 
 
 @dataclass(frozen=True)
 class Spreader:
     runner: Runner
     description: str
+    job_seconds: float
 
     @property
     def leaves_process(self) -> bool:
@@ -35,33 +37,57 @@ class Spreader:
         """Each batch's result, in order. ``graphs`` is how many the batches hold in all."""
         with progress_bar() as bar:
             advance = partial(bar.advance, bar.add_task(self.description, total=graphs))
-            waiting, results = iter(batches), []
-            until = time.monotonic() + (_SECONDS_BEFORE_WORKERS if self.leaves_process else inf)
-            for batch in waiting if self.runner.scheduler is None else ():
-                results.append(job(batch))
-                advance(len(batch))
-                if time.monotonic() >= until:
-                    break
-            return results + self._through_runner(job, list(waiting), advance)
+            if self.leaves_process:
+                return self._shared(job, list(batches), advance)
+            return _each(job, batches, advance)
 
-    def _through_runner(
+    def _shared(
         self,
         job: Callable[[Batch], Result],
         batches: Sequence[Batch],
         advance: Callable[[int], None],
     ) -> list[Result]:
-        if not batches:
-            return []
-        most = _JOBS_A_CLUSTER if self.runner.scheduler else _JOBS_A_WORKER * self.runner.workers
-        shares = [batches[first::most] for first in range(min(most, len(batches)))]
-        done = {}
-        for index, results in self.runner.map(partial(_each, job), shares):
-            if isinstance(results, Lost):
-                raise InputError(f"{self.description}: a job was lost, as {results.reason}")
-            done[index] = results
-            advance(sum(map(len, shares[index])))
-        return [done[place % most][place // most] for place in range(len(batches))]
+        """Time a sample of the batches here, to learn how many jobs the others are worth."""
+        waiting = Random(0).sample(range(len(batches)), len(batches))
+        done: dict[int, Result] = {}
+
+        def run_here(places: Sequence[int]) -> None:
+            done.update(zip(places, _each(job, (batches[p] for p in places), advance), strict=True))
+
+        start, seconds = time.monotonic(), 0.0
+        while len(done) < (len(batches) + 2) // 4 and seconds <= self.job_seconds / 4:
+            run_here([waiting.pop()])
+            seconds = time.monotonic() - start
+        jobs = self._jobs(seconds * len(waiting) / max(len(done), 1), len(waiting))
+        waiting.sort()
+        if not jobs:
+            run_here(waiting)
+        else:
+            shares = [waiting[first::jobs] for first in range(jobs)]
+            items = [[batches[place] for place in share] for share in shares]
+            for index, results in self.runner.map(partial(_each, job), items):
+                if isinstance(results, Lost):
+                    raise InputError(f"{self.description}: a job was lost, as {results.reason}")
+                done.update(zip(shares[index], results, strict=True))
+                advance(sum(map(len, items[index])))
+        return [done[place] for place in range(len(batches))]
+
+    def _jobs(self, seconds: float, batches: int) -> int:
+        """How many jobs to make of this much work, or 0 to do it here."""
+        worth = ceil(seconds / self.job_seconds)
+        if self.runner.scheduler is not None:
+            return min(max(worth, 2), batches, _JOBS_A_CLUSTER)
+        jobs = min(worth, batches, _JOBS_A_WORKER * self.runner.workers)
+        return jobs if jobs > 1 else 0
 
 
-def _each(job: Callable[[Batch], Result], batches: Sequence[Batch]) -> list[Result]:
-    return [job(batch) for batch in batches]
+def _each(
+    job: Callable[[Batch], Result],
+    batches: Iterable[Batch],
+    advance: Callable[[int], None] = lambda graphs: None,
+) -> list[Result]:
+    results = []
+    for batch in batches:
+        results.append(job(batch))
+        advance(len(batch))
+    return results

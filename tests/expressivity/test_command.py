@@ -91,10 +91,11 @@ def test_workers_give_the_same_json(python, files):
     # In a process of its own, whose first run decides what the workers preload.
     script = f"""
 from gnncheck import expressivity
-from gnncheck.power import spreading
+from gnncheck.power import measure
 from gnncheck.reference import ties
 
-spreading._SECONDS_BEFORE_WORKERS, ties._BATCH_BYTES = 0, 20_000
+measure.TEST_JOB_SECONDS = measure.MODEL_JOB_SECONDS = 1e-9
+ties._BATCH_BYTES = 20_000
 for target in {[f"{MODELS}:Float32GIN(2)", "fwl2"]}:
     one, two = (expressivity(target, graphs="six.g6", draws=1, workers=k) for k in (1, 2))
     assert one.to_dict() == two.to_dict() and one.total("separated") > 12000
