@@ -40,8 +40,10 @@ class Shape:
         """How many bytes :meth:`build` reads."""
         return 2 + self.sizes[-1] + min(self.sizes[-1] ** 2, EDITS + _SECOND_EDITS)
 
-    def build(self, code: bytes, rng: np.random.Generator) -> Graph:
-        """A graph of this kind. The shrinker lowers the bytes of ``code`` in this order:
+    def build(self, code: bytes, rng: np.random.Generator) -> tuple[Graph, Array]:
+        """A graph of this kind, and the number that each node had before any was deleted.
+
+        The shrinker lowers the bytes of ``code`` in this order:
 
         - One that makes the graph complete when 0. By way of it, a long cycle becomes a triangle.
         - One for the size.
@@ -62,17 +64,18 @@ class Shape:
             linked &= ((edits ^ edits[:, None]) & 1).astype(bool)
         for edits_part in (edge_edits[:EDITS], edge_edits[EDITS:]):
             if 0 in edits_part:
-                slots = _edge_slots(n, self.directed, self.self_loops) % len(edits_part)
+                slots = _all_edge_slots(n, self.directed, self.self_loops) % len(edits_part)
                 linked &= np.frombuffer(edits_part, np.uint8)[slots] != 0
         if not self.self_loops:
             linked.flat[:: n + 1] = False
+        kept = np.arange(n)
         if 0 in node_edits:
             kept = _surviving_nodes(edits, self.sizes[0])
             linked = linked[kept][:, kept]
         if self.tree or self.connected:
             spanning = _spanning_tree(linked, self.directed)
             linked = spanning if self.tree else linked | spanning
-        return Graph.from_adjacency(linked, directed=self.directed)
+        return Graph.from_adjacency(linked, directed=self.directed), kept
 
     def _seeded(self, n: int, rng: np.random.Generator) -> Array:
         choice = int(rng.random() * (len(families.FAMILIES) + 3))
@@ -106,9 +109,13 @@ def _surviving_nodes(edits: Array, min_nodes: int) -> Array:
 
 
 @lru_cache(maxsize=64)
-def _edge_slots(n: int, directed: bool, self_loops: bool) -> Array:
+def _all_edge_slots(n: int, directed: bool, self_loops: bool) -> Array:
+    return edge_slots(np.indices((n, n)), directed, self_loops)
+
+
+def edge_slots(edges: Array, directed: bool, self_loops: bool) -> Array:
     """Numbers the possible edges, those among the first nodes first, the same way for every n."""
-    source, target = np.indices((n, n))
+    source, target = edges
     low, high = np.minimum(source, target), np.maximum(source, target)
     slots: Array = high * (high + (1 if self_loops else -1)) // 2 + low
     return 2 * slots + (source > target) if directed else slots

@@ -10,12 +10,14 @@ from hypothesis.errors import InvalidArgument
 
 from gnncheck.generators import shapes
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graph import Graph
+from gnncheck.reference.graph import Array, Graph
 
 #: Graphs are built as dense matrices, and Hypothesis allows one example about 8,000 bytes.
 MAX_NODES = 2000
 DEFAULT_MAX_NODES = 12
 _SEED_BYTES = 3
+#: Large graphs repeat rows of edge features. A prime, so that repeats follow no pattern.
+_MOST_EDGE_ROWS = 4099
 
 
 class ImpossibleOptions(InputError, InvalidArgument):
@@ -88,9 +90,8 @@ def _decoder(
     edge_features: int = 0,
 ) -> tuple[int, Callable[[bytes], Graph]]:
     """How many bytes describe a graph with these options, and the function that reads them."""
-    _check_counts(min_nodes=min_nodes, features=features, edge_features=edge_features)
-    most = max(DEFAULT_MAX_NODES, min_nodes) if max_nodes is None else max_nodes
-    _check_range("nodes", min_nodes, most)
+    _check_counts(features=features, edge_features=edge_features)
+    most = _upper_bound("nodes", min_nodes, max_nodes, DEFAULT_MAX_NODES)
     if self_loops and (tree or bipartite):
         raise ImpossibleOptions("a tree or a bipartite graph cannot have self_loops")
     if (connected or tree) and most == 0:
@@ -107,21 +108,21 @@ def _decoder(
         structure, length = shape.build, shape.code_length
     nodes_end = length + min(most * features, shapes.EDITS)
     edges_end = nodes_end + min(most**2 * edge_features, shapes.EDITS)
+    edge_rows = min(most * (most + 1) + 1, _MOST_EDGE_ROWS)
 
     def graph_from(code: bytes) -> Graph:
         rng = np.random.default_rng(int.from_bytes(code[edges_end:]))
-        # Before the structure, so that features stay as they are while the structure shrinks.
-        x = shapes.feature_rows(most, features, rng, code[length:nodes_end]) if features else None
-        graph = structure(code[:length], rng)
-        if x is not None:
-            graph = graph.with_node(x=x[: graph.num_nodes])
+        # Every possible node and edge has its row, so that deleting one leaves the others alone.
+        if features:
+            x = shapes.feature_rows(most, features, rng, code[length:nodes_end])
         if edge_features:
-            rows = shapes.feature_rows(
-                graph.num_edges, edge_features, rng, code[nodes_end:edges_end]
-            )
-            if not directed:
-                rows = rows[np.minimum(np.arange(graph.num_edges), graph.reverse_edges())]
-            graph = graph.with_edge(edge_attr=rows)
+            rows = shapes.feature_rows(edge_rows, edge_features, rng, code[nodes_end:edges_end])
+        graph, nodes = structure(code[:length], rng)
+        if features:
+            graph = graph.with_node(x=x[nodes])
+        if edge_features:
+            slots = shapes.edge_slots(nodes[graph.edge_index], directed, self_loops)
+            graph = graph.with_edge(edge_attr=rows[slots % edge_rows])
         return graph
 
     return edges_end + _SEED_BYTES, graph_from
@@ -129,7 +130,7 @@ def _decoder(
 
 def _regular(
     sizes: range, degree: int | None, connected: bool, bipartite: bool
-) -> Callable[[bytes, np.random.Generator], Graph]:
+) -> Callable[[bytes, np.random.Generator], tuple[Graph, Array]]:
     kind = {"connected": connected, "bipartite": bipartite}
     options = [(n, shapes.regular_degrees(n, **kind)) for n in sizes]
     if degree is not None:
@@ -141,9 +142,9 @@ def _regular(
         words.append("regular" if degree is None else f"{degree}-regular")
         raise ImpossibleOptions(f"no {' '.join(words)} graph has {sizes[0]} to {sizes[-1]} nodes")
 
-    def structure(code: bytes, rng: np.random.Generator) -> Graph:
+    def structure(code: bytes, rng: np.random.Generator) -> tuple[Graph, Array]:
         n, degrees = shapes.pick(options, code[0])
-        return shapes.regular_graph(n, shapes.pick(degrees, code[1]), rng, **kind)
+        return shapes.regular_graph(n, shapes.pick(degrees, code[1]), rng, **kind), np.arange(n)
 
     return structure
 
@@ -154,7 +155,7 @@ def permutations(num_nodes: int) -> st.SearchStrategy[list[int]]:
     The identity tests nothing, so it is drawn only where there is no other order.
     """
     _check_counts(num_nodes=num_nodes)
-    _check_range("nodes", 0, num_nodes)
+    _upper_bound("nodes", 0, num_nodes, 0)
     return _bytes(num_nodes).map(lambda swaps: shapes.permutation(num_nodes, swaps))
 
 
@@ -181,9 +182,7 @@ def batches(
 
     ``max_size`` is by default 4, or ``min_size`` if that is more.
     """
-    _check_counts(min_size=min_size)
-    most = max(4, min_size) if max_size is None else max_size
-    _check_range("size", min_size, most)
+    most = _upper_bound("size", min_size, max_size, 4)
     if members is None:
         members = graphs(**options)
     elif options:
@@ -201,9 +200,7 @@ def multisets(
 
     ``max_size`` is by default 8, or ``min_size`` if that is more.
     """
-    _check_counts(min_size=min_size)
-    most = max(8, min_size) if max_size is None else max_size
-    _check_range("size", min_size, most)
+    most = _upper_bound("size", min_size, max_size, 8)
     if elements is None:
         return st.lists(st.integers(0, 9), min_size=min_size, max_size=most)
 
@@ -227,12 +224,15 @@ def _check_counts(**counts: Any) -> None:
             raise ImpossibleOptions(f"{name} must be a whole number, at least 0; got {count!r}")
 
 
-def _check_range(noun: str, least: int, most: int) -> None:
+def _upper_bound(noun: str, least: int, most: int | None, default: int) -> int:
+    _check_counts(**{f"min_{noun}": least})
+    most = max(default, least) if most is None else most
     _check_counts(**{f"max_{noun}": most})
     if least > most:
         raise ImpossibleOptions(f"min_{noun}={least} is more than max_{noun}={most}")
     if noun == "nodes" and most > MAX_NODES:
         raise ImpossibleOptions(f"the strategies draw at most {MAX_NODES} nodes, not {most}")
+    return most
 
 
 def _checked_strategy(name: str, strategy: st.SearchStrategy[Any]) -> st.SearchStrategy[Any]:

@@ -24,8 +24,8 @@ def sample(strategy, count=100):
     return drawn
 
 
-def smallest(strategy, condition):
-    return find(strategy, condition, random=Random(0), settings=settings(max_examples=1000))
+def smallest(strategy, condition, seed=0):
+    return find(strategy, condition, random=Random(seed), settings=settings(max_examples=1000))
 
 
 def undirected(graph):
@@ -37,6 +37,7 @@ KINDS = [
     {"min_nodes": 0, "max_nodes": 0, "features": 2, "edge_features": 1},
     {"min_nodes": 0, "max_nodes": 3, "directed": True, "self_loops": True},
     {"min_nodes": 40},
+    {"min_nodes": 100, "edge_features": 1},
     {"self_loops": True, "connected": True, "edge_features": 2},
     {"directed": True, "connected": True, "features": 3, "edge_features": 2},
     {"tree": True, "min_nodes": 0},
@@ -107,6 +108,18 @@ def test_features_shrink_to_one_entry():
     graph = smallest(graphs(edge_features=2), lambda g: (g.edge_attr > 0).any())
     assert graph.num_nodes == 2
     assert sorted(graph.edge_attr[0]) == [0, 1]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_features_stay_with_their_nodes_and_edges_while_shrinking(seed):
+    def joins_unlike_signs(graph):
+        return (graph.x[graph.edge_index, 0].prod(axis=0) < 0).any()
+
+    def has_a_heavy_edge(graph):
+        return (graph.edge_attr > 2.5).any()
+
+    assert smallest(graphs(max_nodes=20, features=4), joins_unlike_signs, seed).num_nodes == 2
+    assert smallest(graphs(max_nodes=20, edge_features=2), has_a_heavy_edge, seed).num_nodes == 2
 
 
 def test_sizes_densities_and_corners_are_covered():
