@@ -17,7 +17,9 @@ def main():
     parser.add_argument("--checks", type=int, default=1000)
     checks = parser.parse_args().checks
     correct = [(case.repaired.__name__, case.repaired) for case in faults.CASES]
-    correct += [(case.name, case.build) for case in pyg.CASES if not case.breaks]
+    correct += [
+        (case.name, case.build) for case in pyg.CASES if not (case.breaks or case.example())
+    ]
     tally, memory = Counter(), []
     for seed in range(checks):
         name, build = correct[seed % len(correct)]

@@ -32,7 +32,7 @@ def reproduces(place, found):
 
 
 def survey(place):
-    report = gnncheck.check(build(place))
+    report = gnncheck.check(build(place), example=pyg.CASES[place].example())
     failed = report.having("failed")
     return report, {result.law: reproduces(place, result.counterexample) for result in failed}
 

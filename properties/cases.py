@@ -21,7 +21,12 @@ def fits_one_call(subject: Subject, graphs: Sequence[Graph]) -> bool:
         return True
     if subject.batching is Batching.EQUAL_SIZES:
         return len({graph.num_nodes for graph in graphs}) == 1
-    return subject.batching is Batching.JOINED and subject.domain.admits(Graph.join(graphs))
+    if subject.batching is not Batching.JOINED:
+        return False
+    union = Graph.join(graphs)
+    points = [union.node[name] for name in subject.geometry[0]]
+    apart = all(len(np.unique(each, axis=0)) == len(each) for each in points)
+    return apart and subject.domain.admits(union)
 
 
 def first_cases(law: Law, subject: Subject, corpus: Corpus, pooled: bool) -> Iterator[Graphs]:
