@@ -2,7 +2,8 @@
 
 python benchmarks/grading.py [--students 200]
 
-Half of the class hands in notebooks, and each student makes from none to three mistakes.
+By default the class has 50 students, which takes under two minutes.
+Half of it hands in notebooks, and each student makes from none to three mistakes.
 """
 
 import argparse
@@ -28,18 +29,20 @@ class Run:
     seconds: float
     processor_seconds: float
     megabytes: float
+    lasting_megabytes: float
 
 
 def measure(*arguments):
     """Runs Python, and watches all its descendants. Shared pages are counted once."""
-    start, peak, spent = time.perf_counter(), 0, {}
+    start, peak, lasting, spent = time.perf_counter(), 0, 0, {}
     with psutil.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL) as run:
         looks = 0
         while run.poll() is None:
             with suppress(psutil.Error):
                 # The fork server collects the time of the jobs, but nobody waits for it.
-                for process in [run, *run.children()]:
-                    spent[process.pid] = sum(process.cpu_times()[:4])
+                servers = [run, *run.children()]
+                spent.update({each.pid: sum(each.cpu_times()[:4]) for each in servers})
+                lasting = max(lasting, sum(each.memory_info().rss for each in servers))
                 if (looks := looks + 1) % 20 == 0:
                     family = [run, *run.children(recursive=True)]
                     peak = max(peak, sum(each.memory_full_info().pss for each in family))
@@ -47,7 +50,7 @@ def measure(*arguments):
                 run.wait(0.1)
     if run.returncode:
         sys.exit(f"{arguments} ended with status {run.returncode}")
-    return Run(time.perf_counter() - start, sum(spent.values()), peak / 2**20)
+    return Run(time.perf_counter() - start, sum(spent.values()), peak / 2**20, lasting / 2**20)
 
 
 def write_class(path, students):
@@ -97,10 +100,11 @@ def main():
         f"grade, two workers    {two.seconds:6.1f} s, {two.processor_seconds:6.1f} s: "
         f"{one.seconds / two.seconds:.2f}x the throughput of one"
     )
-    print(
-        f"peak memory           {one.megabytes:6.0f} MB, "
-        f"against {few.megabytes:.0f} MB for {students // 5} students"
-    )
+    for count, run in (students // 5, few), (students, one):
+        print(
+            f"memory, {count:4} students {run.lasting_megabytes:6.0f} MB in the processes that "
+            f"last, and {run.megabytes:.0f} MB with the hungriest student seen"
+        )
     print(f"marked wrongly: {faults}. Same JSON from two workers: {alone == together}")
     return 0 if alone == together and not faults else 1
 

@@ -15,7 +15,7 @@ from gnncheck.grading.key import Key, agree
 from gnncheck.grading.structures import LARGE_FEATURES
 from gnncheck.reference.graph import Array
 
-_CASES_TRIED = 8
+_CASES_TRIED, _SMALL = 8, 40
 
 
 def judge(attempt: Attempt) -> dict[str, bool]:
@@ -29,8 +29,8 @@ def judge(attempt: Attempt) -> dict[str, bool]:
     tame = [case for case in ran if answers[case].finite and case.group != LARGE_FEATURES]
     tried = tame[:: max(len(tame) // _CASES_TRIED, 1)]
     if tame and not key.signature.takes("x"):
-        right = [c for c in answers if c not in attempt.wrong and not c.strenuous]
-        tried += right[:: max(len(right) // (4 * _CASES_TRIED), 1)]
+        wrong = set(attempt.wrong)
+        tried += [c for c in answers if c not in wrong and not c.strenuous and c.size < _SMALL]
     held = {
         "any_graph": len(ran) == len(attempt.wrong),
         "finite": all(answer.finite for answer in answers.values()),

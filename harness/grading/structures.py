@@ -115,10 +115,13 @@ def for_comparisons(rng: Rng) -> dict[str, Inputs]:
             *((_paths(n - 1, n + 1), _paths(n, n)) for n in (3, 5, 7, 9, 11, 13, 15, 25, 45)),
         ],
     }
-    return {
+    shuffled: dict[str, Inputs] = {
         group: [(g, h.relabel(rng.permutation(h.num_nodes))) for g, h in pairs]
         for group, pairs in groups.items()
     }
+    # Work that depends on the numbering gets these right, until the laws renumber them.
+    shuffled[RANDOM] += [(random_graph(7, rng, tree),) * 2 for _ in range(5)]
+    return shuffled
 
 
 def _half_of_all_edges(n: int, rng: Rng) -> Array:
