@@ -48,7 +48,7 @@ def present(results):
         report, confirmed = results[place]
         for law in set(case.breaks.split()) - set(confirmed):
             doubts += 1
-            print(f"{case.name:<28}{law:<13}MISSED")
+            print(f"{case.name:<28}{law:<18}MISSED")
         for result in report.having("failed", "inconclusive"):
             found, said = result.counterexample, result.reason
             if found is not None:
@@ -57,7 +57,7 @@ def present(results):
                 said = f"{nodes} nodes, {'confirmed' if confirmed[result.law] else 'UNCONFIRMED'}"
                 said += f", {found.source}" + "".join(f"; {note}" for note in found.notes)
                 said += "; NEW" * (result.law not in case.breaks.split())
-            print(f"{case.name:<28}{result.law:<13}{result.status:<14}{said}")
+            print(f"{case.name:<28}{result.law:<18}{result.status:<14}{said}")
     return doubts
 
 

@@ -143,7 +143,10 @@ class Corpus:
         yield ring, Style("tied")
         yield from [(lone, ORDINARY)] * 3  # Batch-mates for models that take equal sizes only.
         structures = [Graph(9), Graph.join([lone, ring]), Graph.join([ring, lone]), _path(16)]
-        structures += [_complete(12), _path(40), _star(40), _star(140), self._sized(70, rng)]
+        # Twice the largest graph of a data set is far enough, and costs a dense model much less.
+        sizes = [graph.num_nodes for graph in self._subject.samples]
+        hub = int(np.clip(2 * max(sizes), 70, 140)) if len(sizes) > 10 else 140
+        structures += [_complete(12), _path(40), _star(40), _star(hub), self._sized(70, rng)]
         structures += [self._sized(min(self._subject.domain.max_nodes or 36, 140), rng)]
         yield from ((graph, ORDINARY) for graph in structures)
 
