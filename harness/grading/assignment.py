@@ -142,7 +142,7 @@ def _task(name: str, table: Any, source: str | None, where: str) -> Task:
         raise InputError(f"{where}: expected a table, such as [tasks.{name}]")
     _check_keys(table, _TASK_KEYS, where)
     component = table.pop("reference", None)
-    defines: str = table.setdefault("defines", component or name)
+    defines = str(table.setdefault("defines", component or name))
     if component:
         start = Task(name, defines, FROM_REFERENCE, component)
         if not _SIGNATURE_KEYS & table.keys():
