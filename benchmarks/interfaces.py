@@ -29,13 +29,13 @@ MODELS = {
 PEER = f"""
 import sys
 sys.path.insert(0, {str(HERE)!r})
-from torch_geometric.nn import *
+from torch_geometric.nn import GraphSAGE, TAGConv
 from peers import permutation_test
 def test(): permutation_test({{}}.eval(), {{}})
 if __name__ == "__main__": test()
 """
 OURS = """
-from torch_geometric.nn import *
+from torch_geometric.nn import GraphSAGE, TAGConv
 import gnncheck
 @gnncheck.parametrize({})
 def test(case): case.run()

@@ -142,6 +142,8 @@ class _OnWorker:
     def __call__(self) -> Any:
         # Dask starts workers as daemons, and multiprocessing lets no daemon have children.
         multiprocessing.current_process().daemon = False
+        # Dask makes malloc give memory back at once, which slows short jobs several times over.
+        os.environ.pop("MALLOC_TRIM_THRESHOLD_", None)
         [(_, result)] = self.runner.map(self.job, [self.item])
         return result
 
