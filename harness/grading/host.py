@@ -145,7 +145,11 @@ class Host(Callee):
     def _invoke(self, function: Any, arguments: Mapping[str, Any], given: Sequence[Any]) -> Any:
         if not callable(function):  # A plain class with a forward method, and no module.
             function = function.forward
-        return function(*given)
+        code = function.__init__ if isinstance(function, type) else function  # type: ignore[misc]
+        by_name = _keyword_only(getattr(code, "forward", code))
+        pairs = list(zip(arguments, given, strict=True))
+        positional = (value for name, value in pairs if name not in by_name)
+        return function(*positional, **{name: value for name, value in pairs if name in by_name})
 
     def _explain(self, error: BaseException) -> str:
         if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
@@ -166,6 +170,11 @@ class _Given(nn.Linear):
 
     def reset_parameters(self) -> None:
         self.weight.data, self.bias.data = (torch.tensor(v).to(self.weight) for v in self.values)
+
+
+def _keyword_only(function: Any) -> Sequence[str]:
+    code = getattr(function, "__code__", None)
+    return code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount] if code else ()
 
 
 def _live(value: Any) -> Any:

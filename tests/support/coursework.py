@@ -156,7 +156,7 @@ def graph_filter(S, x, H, verbose=True):
         """
 POOLS = {"sum": lambda rows: rows.sum(0), "mean": lambda rows: rows.mean(0)}
 POOLS["max"] = lambda rows: rows.max(0).values
-def readout(x, batch, kind="sum"):
+def readout(x, batch, *, kind="sum"):
     return torch.stack([POOLS[kind](x[batch == b]) for b in batch.unique()])
 """,
         """
