@@ -9,6 +9,8 @@ import torch
 
 from gnncheck.reference.errors import InputError
 
+CPU = torch.device("cpu")
+
 
 def resolve_device(name: str | torch.device) -> torch.device:
     """The device called ``name``. One that this machine lacks is an error, never a fallback."""
@@ -55,7 +57,8 @@ def borrowed_state(seed: int, device: torch.device, building: str = "") -> Itera
     """Seed the global generators, then restore them and the default dtype on the way out."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     dtype = torch.get_default_dtype()
-    gpus = range(torch.cuda.device_count() if device.type == "cuda" else 0)
+    in_use = torch.cuda.is_initialized()  # A second model may be there.
+    gpus = range(torch.cuda.device_count() if device.type == "cuda" or in_use else 0)
     try:
         with torch.random.fork_rng(gpus, device_type="cuda"):
             seed_all(seed, device, building)
@@ -64,3 +67,14 @@ def borrowed_state(seed: int, device: torch.device, building: str = "") -> Itera
         random.setstate(python_state)
         np.random.set_state(numpy_state)
         torch.set_default_dtype(dtype)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """As in a worker: it is faster on small graphs, and rounds the same way on every machine."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

@@ -19,7 +19,7 @@ from gnncheck.reference.graph import Array, Graph
 RERUNS, CONFIRMING_RERUNS = 3, 12
 _PERSISTENCE = 10
 #: A gap below this, if it proves to be rounding, leaves no room for a fault that matters.
-_FAINT = 1e-6
+FAINT = 1e-6
 _FLOAT64, _FLOAT32 = (float(np.finfo(kind).eps) for kind in (np.float64, np.float32))
 
 
@@ -86,7 +86,7 @@ class Judge:
                 if not self._persists(law, first, again[place], model):
                     del suspects[place]
                     reason = "the difference could not be told from rounding"
-                    verdict = Verdict.HOLDS if rulings[place].gap < _FAINT else Verdict.UNSURE
+                    verdict = Verdict.HOLDS if rulings[place].gap < FAINT else Verdict.UNSURE
                     rulings[place] = Ruling(verdict, first, reason)
         return rulings
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from gnncheck.properties.outputs import Output
+from gnncheck.properties.outputs import Output, is_finite
 from gnncheck.properties.subject import Model, ModelError, OutsideDomain
 from gnncheck.reference.graph import Array, Graph
 
@@ -91,6 +91,10 @@ def attempt(call: Callable[[], list[Output]], count: int = 1) -> Sequence[Answer
         return call()
     except (ModelError, OutsideDomain) as error:
         return [error] * count
+
+
+def is_sound(answer: Answer) -> bool:
+    return not isinstance(answer, Exception) and is_finite(answer)
 
 
 def with_choices(graph: Graph, rng: np.random.Generator) -> Graph:

@@ -9,8 +9,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from gnncheck.properties.cases import Graphs, deal, first_cases, fits_one_call
-from gnncheck.properties.corpus import Corpus
-from gnncheck.properties.judge import CONFIRMING_RERUNS, Case, Judge, Ruling, tolerance
+from gnncheck.properties.corpus import ORDINARY, Corpus
+from gnncheck.properties.judge import CONFIRMING_RERUNS, FAINT, Case, Judge, Ruling, tolerance
 from gnncheck.properties.law import VACUOUS, Comparison, Draws, Law, Observation, Verdict, attempt
 from gnncheck.properties.laws.purity import DETERMINISTIC, STATELESS
 from gnncheck.properties.laws.robustness import ANY_GRAPH
@@ -238,9 +238,21 @@ class Search:
                     return short
         if suspects:
             rulings = self.judge.rule(law, case, CONFIRMING_RERUNS)
+        gaps = [ruling.gap for ruling in rulings if ruling.verdict is Verdict.BROKEN]
         for ruling in rulings:
             tally.add(ruling)
-        return case if any(ruling.verdict is Verdict.BROKEN for ruling in rulings) else None
+        return case if gaps and (max(gaps) >= FAINT or self._recurs(law, case)) else None
+
+    def _recurs(self, law: Law, case: Case) -> bool:
+        """Whether other features fail too. Jitter cannot move a saturated value's rounding."""
+        rng = self.corpus.rng(10)
+        for _ in range(2):
+            graphs = case.graphs
+            for feature in self.subject.schema.features:
+                graphs = tuple(feature.draw(graph, rng, ORDINARY) for graph in graphs)
+            if self.failure(law, Case(graphs, case.setup)) is None:
+                return False
+        return True
 
     def _reduce(self, law: Law, case: Case) -> Case:
         first = self.failure(law, case)
@@ -290,23 +302,36 @@ class Search:
         return len(answers) == len(graphs) > 0
 
     @cached_property
+    def constant_outputs(self) -> list[str]:
+        """The outputs that the given weights make the same for every graph."""
+        return self._constants(Setup(precise=False))
+
+    @property
     def _is_constant(self) -> bool:
-        return not self._varies(Setup(precise=False))
+        return len(self.constant_outputs) == len(self.subject.outputs)
 
     def _varies(self, setup: Setup) -> bool:
+        return len(self._constants(setup)) < len(self.subject.outputs)
+
+    def _constants(self, setup: Setup) -> list[str]:
         model = self.subject.instance(setup)
-        seen: dict[str, list[np.ndarray]] = {}
+        seen: dict[str, list[np.ndarray]] = {path: [] for path in self.subject.outputs}
         for graph in [self.subject.probe, *self.corpus.ordinary]:
             [output] = attempt(partial(model, [graph]))
             if isinstance(output, Exception) or not is_finite(output):
                 continue
-            for path, part in output.items():
-                earlier = seen.setdefault(path, [])
-                earlier.append(rows(part))
-                if earlier[0].shape[1] != earlier[-1].shape[1]:
-                    return True
-                values = np.concatenate(earlier)
-                scale = tolerance(model.epsilon) * magnitude(values)
-                if values.size and np.ptp(values, axis=0).max() > scale:
-                    return True
-        return False
+            for path, earlier in list(seen.items()):
+                earlier.append(rows(output[path]))
+                if earlier[0].shape[1] != earlier[-1].shape[1] or _spread(earlier, model.epsilon):
+                    del seen[path]
+            if not seen:
+                break
+        return list(seen)
+
+
+def _spread(blocks: list[np.ndarray], epsilon: float) -> bool:
+    """Whether any column holds values that differ by more than rounding."""
+    values = np.concatenate(blocks)
+    return bool(
+        values.size and np.ptp(values, axis=0).max() > tolerance(epsilon) * magnitude(values)
+    )

@@ -97,6 +97,8 @@ class Subject(Protocol):
     domain: Domain
     schema: Schema
     batching: Batching
+    #: The paths of the outputs that are compared.
+    outputs: Sequence[str]
     #: Graphs that the user showed.
     samples: Sequence[Graph]
     #: The sizes and degrees that they span, if a refusal beyond those is no fault.

@@ -1,5 +1,14 @@
 """The one exception that means "your input cannot be used"."""
 
+from collections.abc import Iterable
+
 
 class InputError(ValueError):
     """Bad input. The message names the cause, and the command line shows it with status 2."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence with the nearest known name, or nothing if none is near."""
+    from difflib import get_close_matches
+
+    return "".join(f" Did you mean {near}?" for near in get_close_matches(name, list(known), 1))

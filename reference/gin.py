@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from gnncheck.reference.aggregation import AGGREGATORS, aggregate
 from gnncheck.reference.aggregation_readout import readout
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.inputs import check_choice, check_features, check_positive, checked_edges
+from gnncheck.reference.inputs import check_choice, check_features, checked_edges
 from gnncheck.reference.neighbour_sum import neighbour_sum
+from gnncheck.reference.network import Network, mlp
 
 
 class GINLayer(nn.Module):
@@ -53,7 +54,7 @@ class GINLayer(nn.Module):
         return self.mlp((1 + self.eps) * x + neighbours)
 
 
-class GIN(nn.Module):
+class GIN(Network):
     """``num_layers`` of :class:`GINLayer`, then the readout y = MLP(Σ_i h_i).
 
     Every MLP is Linear, ``activation``, Linear, and the layers' MLPs end in ``activation`` too.
@@ -74,25 +75,15 @@ class GIN(nn.Module):
         aggr: str = "sum",
         activation: Callable[[], nn.Module] = nn.ReLU,
     ) -> None:
-        super().__init__()
-        self.in_channels = in_channels
-        self.out_channels = hidden_channels if out_channels is None else out_channels
-        check_positive(
-            in_channels=in_channels,
-            hidden_channels=hidden_channels,
-            num_layers=num_layers,
-            out_channels=self.out_channels,
-        )
-
-        def mlp(inputs: int, outputs: int) -> nn.Sequential:
-            hidden = nn.Linear(inputs, hidden_channels)
-            return nn.Sequential(hidden, activation(), nn.Linear(hidden_channels, outputs))
-
+        super().__init__(in_channels, hidden_channels, num_layers, out_channels)
+        hidden = hidden_channels
         self.layers = nn.ModuleList(
-            GINLayer(mlp(width, hidden_channels).append(activation()), eps, train_eps, aggr)
-            for width in [in_channels] + [hidden_channels] * (num_layers - 1)
+            GINLayer(
+                mlp(width, hidden, hidden, activation).append(activation()), eps, train_eps, aggr
+            )
+            for width in self.input_widths(in_channels)
         )
-        self.head = mlp(hidden_channels, self.out_channels)
+        self.head = mlp(hidden, hidden, self.out_channels, activation)
 
     def embed_nodes(self, x: Tensor, edge_index: Tensor) -> Tensor:
         """The last layer's h, ``[n, hidden_channels]``."""

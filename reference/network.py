@@ -1,4 +1,4 @@
-"""What the networks beyond GIN share: their size arguments, activations and MLPs."""
+"""What the networks share: their size arguments, activations and MLPs."""
 
 from collections.abc import Callable
 from typing import TypeAlias

@@ -64,7 +64,7 @@ def open_page():
 
         def load(path):
             page = browser.new_page()
-            page.on("pageerror", complaints.append)
+            page.on("pageerror", lambda error: complaints.append(error))
             page.on("console", lambda message: complaints.append(message.text))
             page.on("request", lambda r: r.url == path.as_uri() or complaints.append(r.url))
             page.goto(path.as_uri())

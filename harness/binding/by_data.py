@@ -21,6 +21,7 @@ from gnncheck.binding.slots import NodePairs, Slot, Values
 from gnncheck.generators.families import random_graph
 from gnncheck.generators.schema import Queries, Schema
 from gnncheck.options import Options
+from gnncheck.properties.devices import CPU
 from gnncheck.properties.subject import OutsideDomain
 from gnncheck.reference.convert import as_graph
 from gnncheck.reference.errors import InputError
@@ -132,7 +133,7 @@ def _attributes(data: DataSlot, schema: Schema, evidence: Evidence) -> dict[str,
     rng = np.random.default_rng(0)
     graph = evidence.samples[0] if evidence.samples else schema.furnish(random_graph(24, rng), rng)
     try:
-        built = data.build(Pack([graph], torch.get_default_dtype(), False, torch.device("cpu")))
+        built = data.build(Pack([graph], torch.get_default_dtype(), False, CPU))
         keys = [(getattr(store, "_key", None), name) for store in built.stores for name in store]
     except OutsideDomain as error:
         if evidence.samples:

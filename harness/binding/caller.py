@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +12,7 @@ from gnncheck.binding.modes import JitteredSolvers, WithoutDropout
 from gnncheck.binding.pack import Pack
 from gnncheck.binding.plan import Plan
 from gnncheck.binding.replica import Replica
-from gnncheck.properties.devices import seed_all
+from gnncheck.properties.devices import CPU, seed_all
 from gnncheck.properties.subject import Batching, Form, ModelError, OutsideDomain
 from gnncheck.reference.convert import to_array
 from gnncheck.reference.graph import Array, Graph
@@ -37,6 +37,7 @@ class Caller:
         precise: use float64 in its place.
         grad: whether the model needs autograd even for a plain answer.
         solver_factor: scales each matrix that is decomposed or inverted, to change its rounding.
+        as_default: make the device torch's default, for code that makes tensors with none.
     """
 
     plan: Plan
@@ -46,6 +47,7 @@ class Caller:
     grad: bool = True
     dropout: bool = True
     solver_factor: float = 1.0
+    as_default: bool = False
 
     def pack(self, graphs: Sequence[Graph], form: Form = "usual") -> Pack:
         floats = torch.float64 if self.precise else self.floats
@@ -61,6 +63,9 @@ class Caller:
         watch: bool = False,
         before: Callable[[dict[str, Any]], object] | None = None,
     ) -> Call:
+        if replica.scout is not None:
+            on_cpu = replace(pack, device=CPU, tracked=None, built={})
+            replace(self, device=CPU, as_default=False)(replica.scout, on_cpu, seed=seed)
         with ExitStack() as stack:
             if self.precise:
                 stack.callback(torch.set_default_dtype, torch.get_default_dtype())
@@ -71,10 +76,10 @@ class Caller:
             if before is not None:
                 before(arguments)
             stack.enter_context(torch.set_grad_enabled(grad or self.grad))
-            if self.device.type == "cuda":
-                # Code written for the CPU makes tensors with no device, and cuDNN both rounds
-                # coarsely and refuses a backward pass in eval mode.
+            if self.as_default:
                 stack.enter_context(self.device)
+            if self.device.type == "cuda":
+                # cuDNN both rounds coarsely and refuses a backward pass in eval mode.
                 stack.enter_context(torch.backends.cudnn.flags(enabled=False))
             if not self.dropout:
                 stack.enter_context(WithoutDropout())
@@ -122,8 +127,8 @@ def _freed(tensor: torch.Tensor) -> bool:
 
 
 def was_changed(tensor: torch.Tensor, original: torch.Tensor) -> bool:
-    return (
-        _freed(tensor)
-        or tensor.dtype != original.dtype
-        or not torch.equal(_dense(tensor), _dense(original))
-    )
+    if _freed(tensor) or (tensor.dtype, tensor.shape) != (original.dtype, original.shape):
+        return True
+    now, before = _dense(tensor), _dense(original)
+    # Missing labels are often NaN, which equals nothing.
+    return not torch.equal(now, before) and not torch.allclose(now, before, 0, 0, equal_nan=True)

@@ -10,7 +10,7 @@ from torch_geometric.data import Batch, Data
 
 from gnncheck.binding.pack import Pack
 from gnncheck.binding.slots import Slot, in_order
-from gnncheck.properties.devices import seed_all
+from gnncheck.properties.devices import CPU, seed_all
 from gnncheck.properties.subject import OutsideDomain
 
 #: A node type, a relation, or None for the one store of a plain ``Data``; then an attribute.
@@ -64,7 +64,7 @@ class DataSlot(Slot):
 
     def _transformed(self, pack: Pack, transform: Callable[[Any], Any]) -> tuple[Any, bool]:
         """The ``Data``, and whether the transform changed its edge list."""
-        data = self._untransformed(pack)
+        data = self._untransformed(replace(pack, device=CPU))  # As in a data loader.
         before = data.get("edge_index") if isinstance(data, Data) else None
         seed_all(0, pack.device)
         try:

@@ -14,6 +14,7 @@ from torch import nn
 from gnncheck.binding.containers import MAX_DEPTH, children
 from gnncheck.binding.layout import split
 from gnncheck.binding.replica import Replica, autograd_leaves
+from gnncheck.properties.devices import CPU
 from gnncheck.properties.judge import jitter_size
 from gnncheck.properties.outputs import Output
 from gnncheck.properties.subject import Form, ModelError, OutsideDomain, Setup
@@ -49,8 +50,13 @@ class Instance:
 
     @cached_property
     def replica(self) -> Replica:
+        replica = self._copy_on(self.caller.device)
+        replica.scout = self._copy_on(CPU) if self.subject.scouted else None
+        return replica
+
+    def _copy_on(self, device: torch.device) -> Replica:
         replica = (self._source or self.subject.master).copy()
-        replica.convert(self.caller.device, torch.float64 if self.caller.precise else None)
+        replica.convert(device, torch.float64 if self.caller.precise else None)
         if self.setup.weights:
             replica.perturb(self.setup.weights)
         if self.setup.jitter:

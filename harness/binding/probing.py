@@ -24,7 +24,7 @@ from gnncheck.binding.subject import BoundModel
 from gnncheck.generators.domain import Domain
 from gnncheck.generators.families import tree
 from gnncheck.options import Options, as_domain
-from gnncheck.properties.devices import borrowed_state, resolve_device
+from gnncheck.properties.devices import CPU, borrowed_state, resolve_device
 from gnncheck.properties.law import with_choices
 from gnncheck.properties.outputs import Level, reorder
 from gnncheck.properties.subject import Batching, ModelError, OutsideDomain
@@ -34,7 +34,6 @@ from gnncheck.reference.graph import Array, Graph
 _MAX_PLANS = 800
 #: Sizes of probe graphs. They differ from each other, so that no width can pass for a count.
 _SIZES = (7, 11, 6)
-_CPU = torch.device("cpu")
 
 
 class _Discard(io.TextIOBase):
@@ -81,9 +80,9 @@ def bind(
         master.root.train(options.training)
         try:
             # A wrong guess can trip an assertion on a GPU, which then stays unusable.
-            return _Prober(name, master, options, _CPU).bind(device, like)
+            return _Prober(name, master, options, CPU).bind(device, like)
         except InputError:
-            if device == _CPU:
+            if device == CPU:
                 raise
         return _Prober(name, master, options, device).bind(device, like)
 
@@ -97,7 +96,7 @@ def name_of(model: Any) -> str:
 def device_of(model: Any, options: Options) -> torch.device:
     owner = getattr(model, "__self__", model)
     weights = owner.parameters() if isinstance(owner, torch.nn.Module) else iter(())
-    return resolve_device(options.device or next((weight.device for weight in weights), _CPU))
+    return resolve_device(options.device or next((weight.device for weight in weights), CPU))
 
 
 class _Prober:
@@ -143,6 +142,7 @@ class _Prober:
             batching,
             [probe.pack.graphs for probe in probes],
             [path for path in probes[0].arrays if path not in layouts],
+            scouted=device != self._device,
         )
 
     def _with_least_size(self, plan: Plan) -> Plan:

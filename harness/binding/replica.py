@@ -23,7 +23,11 @@ class Replica:
         model: the copy, to be called.
         root: the module itself, or one that holds the modules which a function uses.
         tensors: also those outside ``parameters()`` and ``buffers()``.
+        scout: a copy on the CPU that takes each call first. An index out of range raises there,
+            where on a GPU it would trip an assertion that leaves the device unusable.
     """
+
+    scout: "Replica | None" = None
 
     def __init__(self, original: Any, shared: Iterable[Any] | None = None) -> None:
         self._shared = list(_uncopyable(original) if shared is None else shared)
@@ -50,7 +54,9 @@ class Replica:
             return cls(original)
 
     def copy(self) -> "Replica":
-        return Replica(self.model, self._shared)
+        twin = Replica(self.model, self._shared)
+        twin.scout = self.scout and self.scout.copy()
+        return twin
 
     @property
     def weights(self) -> list[torch.Tensor]:

@@ -20,7 +20,8 @@ from gnncheck.binding.roles import role_of
 from gnncheck.binding.slots import NodePairs
 from gnncheck.generators.domain import Domain
 from gnncheck.options import Options
-from gnncheck.properties.devices import next_numbers, seed_all
+from gnncheck.properties.devices import CPU, next_numbers, seed_all
+from gnncheck.properties.law import attempt
 from gnncheck.properties.outputs import Level, magnitude
 from gnncheck.properties.subject import Batching, ModelError, OutsideDomain, Setup
 from gnncheck.reference.errors import InputError
@@ -38,6 +39,7 @@ class BoundModel:
         master: a copy that is never called, from which all others are made.
         probes: the graphs of calls that are known to run.
         ignored: outputs that are not compared, such as integers beside floats.
+        scouted: whether each call is tried on the CPU before it goes to the device.
         solves: whether it decomposes or inverts a matrix.
         precise_epsilon: of a run in float64, or None if the model does not allow one.
         input_gradients: whether it runs on inputs that require a gradient.
@@ -52,6 +54,8 @@ class BoundModel:
     batching: Batching
     probes: Sequence[Sequence[Graph]]
     ignored: Sequence[str] = ()
+    scouted: bool = False
+    notes: list[str] = field(default_factory=list)
     typical: float = 0.0
     draws: bool = False
     solves: bool = False
@@ -72,6 +76,8 @@ class BoundModel:
         self.hops = self.options.hops
         self.rounds_at_random = self.caller.device.type != "cpu"
         self.geometry = self._find_geometry()
+        self.outputs: Sequence[str] = list(self.layouts)
+        self._settle_default_device()
         self._measure()
         self._note_what_is_lacking()
         if self.caller.plan.call is not None and self._entries(3) >= 3 * self._entries(1) > 0:
@@ -86,6 +92,16 @@ class BoundModel:
         levels = levels.replace("per pooled", "pooled")
         levels += "".join(f"; {path} is not compared" for path in self.ignored)
         return f"{self.caller.plan.describe()}; {levels}".replace("per unknown", "of unknown level")
+
+    def _settle_default_device(self) -> None:
+        if self.caller.device == CPU:
+            return
+        plain = self.instance(Setup(precise=False))
+        if isinstance(attempt(lambda: plain(self.probes[0]))[0], Exception):
+            self.caller = replace(self.caller, as_default=True)
+            self.notes.append(
+                f"it makes tensors with no device, so {self.caller.device} was made the default"
+            )
 
     def _measure(self) -> None:
         """Find which precisions and grad modes the model runs in."""
@@ -177,6 +193,11 @@ class BoundModel:
             "hops": (self.hops is None and "give the number of hops with hops=")
             or (Level.NODE not in levels and "it has no node output"),
         }
+        self.notes += [
+            f"the rows of {path} match no count, so only its sorted values are compared"
+            for path, layout in self.layouts.items()
+            if layout.level is Level.UNKNOWN
+        ]
         self.lacks.update({need: reason for need, reason in reasons.items() if reason})
 
     def _find_geometry(self) -> tuple[Sequence[str], Sequence[str]]:
@@ -226,7 +247,7 @@ class BoundModel:
         is_method = self.master.model is not root
         replica = Replica.of(getattr(new, self.master.model.__name__) if is_method else new)
         replica.root.train(self.options.training)
-        replica.convert(torch.device("cpu"), self.caller.floats)
+        replica.convert(CPU, self.caller.floats)
         return replica
 
 

@@ -31,6 +31,8 @@ def check(model: Any, **options: Any) -> Report:
 
 def same(model: Any, other: Any, **options: Any) -> Report:
     """Check that two models agree, each on its own device. Takes the options of ``check``."""
+    if other is None:
+        raise InputError("same needs two models, and the second is None")
     origin = Origin(building="# model, other = ... (your two models)")
     return Checker(model, *divide(options), origin, other).report()
 

@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
 from shlex import quote
 from typing import Any
-
-import torch
 
 from gnncheck.binding import bind
 from gnncheck.binding.probing import quietly
@@ -19,10 +17,12 @@ from gnncheck.checking.explain import explain
 from gnncheck.checking.report import Report, Result
 from gnncheck.checking.unused import find_unused
 from gnncheck.options import Options
+from gnncheck.properties.devices import one_thread
 from gnncheck.properties.judge import Case
 from gnncheck.properties.law import Law
 from gnncheck.properties.laws import LAWS, find_law
 from gnncheck.properties.laws.purity import RELOAD, SAME
+from gnncheck.properties.laws.robustness import listing
 from gnncheck.properties.laws.symmetry import KEY_ORDER
 from gnncheck.properties.search import Outcome, Search, Status
 from gnncheck.properties.subject import Setup
@@ -86,19 +86,20 @@ class Checker:
             bind_rival(self.subject, rival)
         typed = KEY_ORDER.needs[0] not in self.subject.lacks
         usual = [law for law in LAWS.values() if law.default or (law is KEY_ORDER and typed)]
-        self.laws = list(dict.fromkeys(asked)) or ([SAME] if rival is not None else usual)
+        self.laws = list(dict.fromkeys(asked + [SAME] * (rival is not None))) or usual
+        idle = settings.expected_failures.keys() - {law.name for law in self.laws}
+        if idle and self.laws is usual:
+            raise InputError(f"{min(idle)} is expected to fail, but is not checked: add it to laws")
         self._search = Search(self.subject, settings.seed, on_progress)
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        threads = torch.get_num_threads()
-        if sum(weight.numel() for weight in self.subject.master.weights) < _ONE_THREAD_WEIGHTS:
-            torch.set_num_threads(1)
-        try:
-            with quietly(self._settings.seed, self.subject.caller.device):
-                yield
-        finally:
-            torch.set_num_threads(threads)
+        small = sum(weight.numel() for weight in self.subject.master.weights) < _ONE_THREAD_WEIGHTS
+        with (
+            one_thread() if small else nullcontext(),
+            quietly(self._settings.seed, self.subject.caller.device),
+        ):
+            yield
 
     def report(self) -> Report:
         results = [self.result(law) for law in self.laws]
@@ -106,8 +107,12 @@ class Checker:
             results = [replace(result, status=Status.INCONCLUSIVE) for result in results]
         with self._running():
             unused, detached = find_unused(self.subject, self._search)
+            constant = self._search.constant_outputs
         notes = [f"changes the output but gets no gradient: {', '.join(detached)}"] * bool(detached)
-        return self._report(results, unused=unused, notes=[*notes, *self._search.limits])
+        if 0 < len(constant) < len(self.subject.outputs):
+            notes.append(f"constant, and so not really tested: {listing(constant)}")
+        notes += [*self.subject.notes, *self._search.limits]
+        return self._report(results, unused=unused, notes=notes)
 
     def _report(self, results: Sequence[Result], **more: Any) -> Report:
         subject = self.subject

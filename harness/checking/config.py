@@ -3,12 +3,11 @@
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from gnncheck.checking.targets import Target
-from gnncheck.reference.errors import InputError
+from gnncheck.reference.errors import InputError, did_you_mean
 
 DEFAULT_STORE = ".gnncheck"
 #: Settings whose text is a target, and whether a function of no arguments is called for its value.
@@ -29,7 +28,7 @@ def validated(table: Mapping[str, Any], where: str) -> dict[str, Any]:
     for written, value in table.items():
         name = written.lower().replace("-", "_")
         if name not in _KINDS:
-            close = "".join(f" Did you mean {each}?" for each in get_close_matches(name, _KINDS, 1))
+            close = did_you_mean(name, _KINDS)
             raise InputError(f"{where} has the unknown setting {written!r}.{close}")
         strays = isinstance(value, list) and not all(isinstance(item, str) for item in value)
         if strays or not isinstance(value, _KINDS[name]):

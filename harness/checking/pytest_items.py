@@ -48,7 +48,7 @@ class _Shared:
         return checker_for(self.model, self.settings, identity=identity, command=command)
 
     def laws(self) -> list[Law]:
-        if "laws" in self.settings:
+        if "laws" in self.settings and "same" not in self.settings:
             return [find_law(load_law(law)) for law in self.settings["laws"]]
         if self.settings.keys() & {"example", "data", "same"}:
             try:  # Only binding shows whether the graphs are typed.

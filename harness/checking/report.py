@@ -9,6 +9,7 @@ import numpy as np
 
 from gnncheck.checking.counterexample import Counterexample
 from gnncheck.generators.schema import TYPE, is_label
+from gnncheck.properties.laws.robustness import listing
 from gnncheck.properties.search import Status
 from gnncheck.reference.graph import Array, Graph
 
@@ -127,10 +128,8 @@ class Report:
 
     @property
     def remarks(self) -> list[str]:
-        shown = ", ".join(self.unused[:8]) + f" and {len(self.unused) - 8} more" * (
-            len(self.unused) > 8
-        )
-        return [*([f"never changed an output: {shown}"] if self.unused else []), *self.notes]
+        unused = [f"never changed an output: {listing(self.unused, 8)}"] if self.unused else []
+        return [*unused, *self.notes]
 
     @property
     def tally(self) -> str:

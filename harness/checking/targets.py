@@ -10,12 +10,11 @@ import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gnncheck.reference.errors import InputError
+from gnncheck.reference.errors import InputError, did_you_mean
 
 #: The folders of libraries, as opposed to the user's own code.
 INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"))
@@ -153,8 +152,7 @@ def _is_factory(value: Any) -> bool:
 
 def _attribute(owner: Any, name: str, where: str) -> Any:
     if not hasattr(owner, name):
-        close = "".join(f" Did you mean {each}?" for each in get_close_matches(name, dir(owner), 1))
-        raise InputError(f"{where} has no {name}.{close}")
+        raise InputError(f"{where} has no {name}.{did_you_mean(name, dir(owner))}")
     return getattr(owner, name)
 
 

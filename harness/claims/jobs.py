@@ -1,13 +1,11 @@
 """The work of ``gnncheck claims`` that needs torch. It runs wherever the claims run."""
 
-import torch
-
 from gnncheck.claims.running import Entry, Options
 from gnncheck.generators.families import atlas
 from gnncheck.properties.claims.catalogue import all_claims, find_claim, select_claims, topic_title
 from gnncheck.properties.claims.outcome import Outcome
 from gnncheck.properties.claims.search import run_claim
-from gnncheck.properties.devices import resolve_device
+from gnncheck.properties.devices import one_thread, resolve_device
 
 # Workers are forked from a process that has imported this module, so they all start warm.
 all_claims()
@@ -23,10 +21,6 @@ def entries(options: Options) -> list[Entry]:
 
 
 def outcome(options: Options, id: str) -> Outcome:
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # As on a worker: faster on small graphs, and it rounds one way.
-    try:
+    with one_thread():
         claim = find_claim(id)
         return run_claim(claim, seed=options.seed, device=options.device, profile=options.profile)
-    finally:
-        torch.set_num_threads(threads)

@@ -15,6 +15,7 @@ from gnncheck.binding.subject import BoundModel
 from gnncheck.checking.config import LOADED
 from gnncheck.checking.targets import load_target, load_value
 from gnncheck.options import Options
+from gnncheck.properties.devices import one_thread
 from gnncheck.properties.power.copies import asked, keeps_state, relabelled, shares_calls, summaries
 from gnncheck.properties.subject import Setup
 from gnncheck.reference.errors import InputError
@@ -76,13 +77,8 @@ class Observer:
     @contextmanager
     def _steady(self) -> Iterator[None]:
         """One thread, as in a worker, so that the verdicts do not depend on where they are made."""
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
-            with quietly(self._seed, self.subject.caller.device):
-                yield
-        finally:
-            torch.set_num_threads(threads)
+        with one_thread(), quietly(self._seed, self.subject.caller.device):
+            yield
 
     @cached_property
     def setup(self) -> Setup:

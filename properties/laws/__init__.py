@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from gnncheck.properties.law import HOLDS, VACUOUS, Comparison, Finding, Law, Ob
 from gnncheck.properties.laws import geometry, purity, robustness, symmetry
 from gnncheck.properties.outputs import Level, Output, Part
 from gnncheck.properties.subject import Model, ModelError, OutsideDomain
-from gnncheck.reference.errors import InputError
+from gnncheck.reference.errors import InputError, did_you_mean
 from gnncheck.reference.graph import Graph
 
 LAWS: dict[str, Law] = {}
@@ -29,7 +28,7 @@ def find_law(name: str | Law) -> Law:
     if isinstance(name, Law):
         return name
     if name not in LAWS:
-        guess = "".join(f" Did you mean {close!r}?" for close in get_close_matches(name, LAWS, 1))
+        guess = did_you_mean(name, LAWS)
         raise InputError(f"unknown law {name!r}.{guess} The laws are: {', '.join(LAWS)}")
     return LAWS[name]
 

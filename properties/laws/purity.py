@@ -14,6 +14,7 @@ from gnncheck.properties.law import (
     Observation,
     Verdict,
     attempt,
+    is_sound,
 )
 from gnncheck.properties.subject import Model
 from gnncheck.reference.graph import Graph
@@ -54,8 +55,11 @@ def _reload(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 
 def _same(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    first, second = attempt(lambda: model(graphs)), attempt(lambda: model.rival()(graphs))
-    return list(map(Comparison, first, second))
+    [first], [second] = attempt(lambda: model(graphs)), attempt(lambda: model.rival()(graphs))
+    # A comparison is undecided if its first side is unsound, and here neither model comes first.
+    if not is_sound(first) and is_sound(second):
+        return [Comparison(second, first, lambda: "the two are shown in the other order")]
+    return [Comparison(first, second)]
 
 
 DETERMINISTIC = Law(

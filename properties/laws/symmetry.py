@@ -14,9 +14,10 @@ from gnncheck.properties.law import (
     Finding,
     Law,
     attempt,
+    is_sound,
     shuffled,
 )
-from gnncheck.properties.outputs import Level, Output, is_finite, reorder, without
+from gnncheck.properties.outputs import Level, Output, reorder, without
 from gnncheck.properties.subject import Batching, Form, Model
 from gnncheck.reference.graph import Array, Graph
 
@@ -67,7 +68,7 @@ def _batching(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     own = partial(without, levels=(Level.BATCH, Level.UNKNOWN))
     alone = [attempt(partial(model, [graph]))[0] for graph in graphs]
     # A graph that fails alone is another law's matter, and would spoil the batch for the rest.
-    sound = [p for p, a in enumerate(alone) if not isinstance(a, Exception) and is_finite(a)]
+    sound = [place for place, answer in enumerate(alone) if is_sound(answer)]
     findings: list[Finding] = [
         VACUOUS if place in sound else Comparison(answer, answer)
         for place, answer in enumerate(alone)

@@ -2,14 +2,18 @@
 
 import random
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn as gnn
+from torch_geometric.data import Data
 
 import gnncheck
 from checks import Plain, assert_script_fails, built, failures, neighbour_sum, ring, statuses
+from gnncheck.binding import bind
+from gnncheck.properties.subject import ModelError, Setup
 
 
 def test_rounding_in_a_decomposition_of_the_structure_is_no_failure():
@@ -158,3 +162,50 @@ def test_a_call_that_loops_over_the_graphs_shows_nothing_of_batching():
     for model in (built(Plain), neighbour_sum):
         report = gnncheck.check(model, call=call, laws=["batching", "finite"])
         assert report["batching"].status == "skipped"
+
+
+def test_missing_labels_are_no_change_to_an_input():
+    data = Data(x=torch.randn(7, 4), edge_index=ring(), y=torch.tensor([[1, torch.nan, 0]]))
+    model = built(Plain)
+    options = {"example": data, "laws": ["inputs_unchanged"]}
+    assert gnncheck.check(lambda data: model(data.x, data.edge_index), **options).ok
+
+
+def test_what_was_hardly_tested_is_named():
+    notes = gnncheck.check(lambda x: (0 * x, x.flatten(), x), laws=["permutation"]).notes
+    assert "not really tested: output[0]" in notes[0]
+    assert "the rows of output[1] match no count" in notes[1]
+
+
+def test_same_is_symmetric_and_is_never_left_out():
+    def mean(x, adj, least=0):
+        return adj @ x / adj.sum(-1, keepdim=True).clamp(min=least)
+
+    def guarded(x, adj):
+        return mean(x, adj, 1)
+
+    for pair in ((mean, guarded), (guarded, mean)):
+        assert gnncheck.same(*pair, laws=["permutation"])["same"].status == "failed"
+
+
+def test_an_expected_failure_must_match_a_law_that_runs():
+    with pytest.raises(gnncheck.InputError, match="is not checked"):
+        gnncheck.check(Plain(), expected_failures={"rotation": "known"})
+
+
+def test_a_call_that_raises_for_the_scout_goes_no_further():
+    sizes = []
+
+    class Table(Plain):
+        def forward(self, x, edge_index):
+            sizes.append(len(x))
+            return super().forward(x, edge_index) * torch.ones(30, 1)[torch.arange(len(x))]
+
+    subject = bind(built(Table))
+    subject.scouted = True
+    model, rng = subject.instance(Setup(isolated=True)), np.random.default_rng(0)
+    sizes.clear()
+    model([subject.schema.furnish(gnncheck.Graph(3), rng)])
+    with pytest.raises(ModelError, match="IndexError"):
+        model([subject.schema.furnish(gnncheck.Graph(31), rng)])
+    assert sizes == [3, 3, 31]

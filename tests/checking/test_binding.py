@@ -172,7 +172,7 @@ def test_a_wider_domain_brings_its_graphs(field, is_odd):
         (nn.Module(), {}, "no forward"),
         (3, {}, "module or a function"),
         (Plain(), {"features": 5}, "--features"),
-        (Plain(), {"laws": ["permutaton"]}, "Did you mean 'permutation'"),
+        (Plain(), {"laws": ["permutaton"]}, "Did you mean permutation"),
         (Plain(), {"laws": []}, "nothing would be checked"),
         (Plain(), {"feature": 4}, "unknown option feature"),
         (Plain(), {"device": "cuda:99"}, "not available"),
