@@ -46,13 +46,15 @@ class View:
 
         def parts(path: Path) -> Iterator[Path]:
             real = path.resolve()
+            if real in hidden:  # Even if it holds another secret.
+                return
             if real in holders:
                 listable.append(path)
                 for entry in path.iterdir():
                     # A link needs no rule of its own, and a rule would open up what it points to.
                     if not entry.is_symlink():
                         yield from parts(entry)
-            elif real not in hidden:
+            else:
                 yield path
 
         readable = tuple(part for root in library_folders() for part in parts(root))

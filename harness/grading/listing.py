@@ -94,10 +94,7 @@ def _refuse_link() -> IO[bytes]:
 def zip_entries(name: str, source: Path | bytes) -> list[Entry]:
     file = source if isinstance(source, Path) else io.BytesIO(source)
     try:
-        try:  # Course platforms write names in UTF-8 without saying so.
-            archive = zipfile.ZipFile(file, metadata_encoding="utf-8")
-        except UnicodeDecodeError:
-            archive = zipfile.ZipFile(file)
+        archive = zipfile.ZipFile(file)
     except (OSError, *_DAMAGE) as error:
         raise InputError(
             f"cannot read {name}: {getattr(error, 'strerror', None) or error}"

@@ -30,7 +30,9 @@ def mark(key: Key, callee: Callee) -> Mark:
         attempt.record([case for case in attempt.key.cases.all if not case.strenuous])
         attempt.rematch()
         if all("NotImplementedError" in (a.error or "") for a in attempt.answers.values()):
-            result.summary = "No marks: it is not implemented yet."
+            result.summary = (
+                "No marks: it is not implemented yet. Only code under this name counts."
+            )
             return result
         if not attempt.wrong and not _finishes_strenuous(attempt):
             result.review.append(_UNFINISHED)

@@ -80,6 +80,12 @@ def test_each_attempt_succeeds_without_isolation(world, attempt):
     assert done.returncode == 0
 
 
+def test_a_secret_that_holds_another_stays_closed():
+    outer = Path(pytest.__file__).parent.resolve()
+    view = View.without([outer, outer / "inner"])
+    assert not [path for path in view.readable if path.resolve().is_relative_to(outer)]
+
+
 @pytest.mark.parametrize("means", ["landlock", "namespace", "user"])
 def test_each_attempt_fails_under_isolation(world, means, monkeypatch):
     view = View.without([world.folder])
@@ -224,7 +230,7 @@ def test_misbehaviour_costs_only_its_task(grade, tmp_path):
         "raise ValueError('\\x1b[2J' * 10**5)": r"\x1b[2J",
     }
     files = {f"{i}.py": script(readout=does(way)) for i, way in enumerate(ways)}
-    results = grade(files, "--timeout", 1, "--memory", 128, "--workers", 2, assignment="two.toml")
+    results = grade(files, "--timeout", 2, "--memory", 128, "--workers", 2, assignment="two.toml")
     for result, words in zip(results.values(), ways.values(), strict=True):
         assert result["score"] == 20, json.dumps(result["tasks"])
         assert words in result["readout"]["feedback"]

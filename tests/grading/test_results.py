@@ -74,10 +74,10 @@ def test_an_interrupted_run_leaves_nothing_behind_and_resumes(grade, tmp_path):
         "marks.json",
     ]
     with psutil.Popen([*line, "--timeout", "2"], cwd=tmp_path) as run:
-        while len(kept := list(tmp_path.glob(".marks.json.resume/[0-9a-f]*"))) < 2:
+        resume, written = tmp_path / ".marks.json.resume", tmp_path / "marks.json"
+        while len(kept := list(resume.glob("[0-9a-f]*"))) < 2 or not written.exists():
             assert run.poll() is None
             time.sleep(0.05)
-        time.sleep(0.3)
         children = run.children(recursive=True)
         run.send_signal(signal.SIGINT)
     assert run.returncode == 130
