@@ -1,6 +1,7 @@
 """The graphs that a model is meant for."""
 
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Literal
 
 import numpy as np
@@ -33,6 +34,12 @@ class Domain:
     feature_range: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
+        for name in ("directed", "parallel_edges", "connected"):
+            if getattr(self, name) not in (True, False):
+                raise InputError(f"{name} must be true or false, got {getattr(self, name)!r}")
+        for name in ("min_nodes", "max_nodes", "min_degree", "max_degree"):
+            if not isinstance(getattr(self, name), Integral | None):
+                raise InputError(f"{name} must be a whole number, got {getattr(self, name)!r}")
         if self.min_nodes < 1 or self.min_degree < 0:
             raise InputError("a domain needs min_nodes of at least 1 and min_degree of at least 0")
         if self.max_nodes is not None and self.max_nodes < self.min_nodes:

@@ -1,23 +1,21 @@
 """Searches for a case that breaks a law, and reduces it."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import cached_property, partial
-
-import numpy as np
+from functools import cached_property
 
 from gnncheck.properties.cases import Graphs, deal, first_cases, fits_one_call
 from gnncheck.properties.corpus import ORDINARY, Corpus
-from gnncheck.properties.judge import CONFIRMING_RERUNS, FAINT, Case, Judge, Ruling, tolerance
-from gnncheck.properties.law import VACUOUS, Comparison, Draws, Law, Observation, Verdict, attempt
+from gnncheck.properties.judge import CONFIRMING_RERUNS, FAINT, Case, Judge, Ruling
+from gnncheck.properties.law import VACUOUS, Draws, Law, Observation, Verdict
 from gnncheck.properties.laws.purity import DETERMINISTIC, STATELESS
 from gnncheck.properties.laws.robustness import ANY_GRAPH
 from gnncheck.properties.laws.symmetry import BATCHING
-from gnncheck.properties.outputs import Output, is_finite, magnitude, rows
 from gnncheck.properties.reduce import reduce_graphs
 from gnncheck.properties.subject import Batching, Setup, Subject
+from gnncheck.properties.tally import Tally
+from gnncheck.properties.variety import Variety
 
 _EXTRA_ROUNDS = 15
 #: Reduction keeps a difference at least this visible, if it was to begin with.
@@ -41,53 +39,6 @@ class Outcome:
     case: Case | None = None
 
 
-class _Tally:
-    def __init__(self, law: Law) -> None:
-        self._law, self.tried, self._held = law, 0, 0
-        self._reasons: Counter[str] = Counter()
-        self.idle_reasons: Counter[str] = Counter()
-        self._flat_outputs: Counter[bytes] = Counter()
-
-    def add(self, ruling: Ruling) -> None:
-        self.tried += ruling.verdict is not Verdict.VACUOUS
-        if ruling.verdict is Verdict.HOLDS:
-            self._held += 1
-            if isinstance(ruling.finding, Comparison):
-                assert not isinstance(ruling.finding.expected, Exception)
-                if (row := _only_row(ruling.finding.expected)) is not None:
-                    self._flat_outputs[row] += 1
-        elif ruling.reason:
-            (self._reasons if ruling.verdict is Verdict.UNSURE else self.idle_reasons)[
-                ruling.reason
-            ] += 1
-
-    @property
-    def decisive(self) -> int:
-        """An output that is the same constant on most graphs keeps any law, and shows nothing."""
-        constant = max(self._flat_outputs.values(), default=0)
-        return self._held - (constant if 2 * constant > self._held else 0)
-
-    @property
-    def enough(self) -> bool:
-        return self.decisive >= self._law.cases and 2 * self.decisive >= self.tried
-
-    def shortfall(self) -> str:
-        usual = [reason for reason, _ in (self._reasons or self.idle_reasons).most_common(1)]
-        if self.decisive < self._held:
-            usual = ["the output was constant"]
-        return ": ".join([f"only {self.decisive} of {self.tried} cases were decisive", *usual])
-
-
-def _only_row(output: Output) -> bytes | None:
-    first = b""
-    for _, values in output.values():
-        row = values[:1].tobytes()
-        if row != values[-1:].tobytes() or not (values == values[:1]).all():
-            return None
-        first += row
-    return first
-
-
 class Search:
     """Checks laws on one subject. A law's outcome is the same whichever others are asked for."""
 
@@ -95,7 +46,7 @@ class Search:
         self, subject: Subject, seed: int, on_law: Callable[[str], object] = lambda name: None
     ) -> None:
         self.subject, self.judge, self.corpus = subject, Judge(subject), Corpus(subject, seed)
-        self._seed, self._on_law = seed, on_law
+        self.variety, self._on_law = Variety(subject, self.corpus, seed), on_law
         self._found: dict[str, Outcome] = {}
         #: Refusals that were put down to the limits of the user's data, and not to a fault.
         self.limits: list[str] = []
@@ -109,7 +60,7 @@ class Search:
         found = self._find(law)
         if found.case is not None:
             return replace(found, case=self._reduce(law, found.case))
-        if found.status is Status.PASSED and self._is_constant:
+        if found.status is Status.PASSED and self.variety.is_constant:
             reason = "the output is constant, which keeps every law: try other or trained weights"
             return Outcome(Status.INCONCLUSIVE, found.examples, reason=reason)
         return found
@@ -127,7 +78,11 @@ class Search:
         verdicts = {ruling.verdict for ruling in rulings}
         if Verdict.BROKEN in verdicts:
             return Outcome(Status.FAILED, 1, 1, case=case)
-        if Verdict.HOLDS in verdicts and Verdict.UNSURE not in verdicts and not self._is_constant:
+        if (
+            Verdict.HOLDS in verdicts
+            and Verdict.UNSURE not in verdicts
+            and not self.variety.is_constant
+        ):
             return Outcome(Status.PASSED, 1, 1, "the saved counterexample no longer fails")
         reason = next((r.reason for r in rulings if r.reason), "the case no longer tests anything")
         return Outcome(Status.INCONCLUSIVE, 1, reason=reason)
@@ -179,7 +134,7 @@ class Search:
         return self._found[law.name]
 
     def _explore(self, law: Law, setup: Setup) -> Outcome:
-        tally = _Tally(law)
+        tally = Tally(law, self.subject.outputs)
         for case in self._cases(law, setup, tally):
             self._on_law(law.name)
             if (broken := self._try(law, case, tally)) is not None:
@@ -190,10 +145,10 @@ class Search:
             return Outcome(Status.PASSED, tally.tried, tally.decisive)
         return Outcome(Status.INCONCLUSIVE, tally.tried, tally.decisive, tally.shortfall())
 
-    def _cases(self, law: Law, setup: Setup, tally: _Tally) -> Iterator[Case]:
+    def _cases(self, law: Law, setup: Setup, tally: Tally) -> Iterator[Case]:
         pooled = self.pools(law)
         # Stock weights have zeros and symmetries that hide faults, so most cases perturb them.
-        perturbed = replace(setup, weights=self.noise) if law.precise else setup
+        perturbed = replace(setup, weights=self.variety.noise) if law.precise else setup
         for place, graphs in enumerate(first_cases(law, self.subject, self.corpus, pooled)):
             yield Case(graphs, perturbed)
             costly = law.draws in (Draws.BATCH, Draws.HISTORY) and len(graphs) > 3
@@ -216,7 +171,7 @@ class Search:
         # One rare coin for each call needs many calls to show.
         return law.draws is Draws.ANY_POOL and not (law is DETERMINISTIC and self.subject.draws)
 
-    def _try(self, law: Law, case: Case, tally: _Tally) -> Case | None:
+    def _try(self, law: Law, case: Case, tally: Tally) -> Case | None:
         rulings = self.judge.screen(law, case)
         suspects = [ruling for ruling in rulings if ruling.verdict is Verdict.BROKEN]
         if law.draws in (Draws.POOL, Draws.ANY_POOL) and len(case.graphs) > 1:
@@ -276,62 +231,3 @@ class Search:
             )
             best = Case(graphs, setup)
         return best if shows(best, CONFIRMING_RERUNS) else case
-
-    @cached_property
-    def noise(self) -> int:
-        """A seed for perturbed weights under which the model still gives varied, finite answers."""
-        if "free weights" in self.subject.lacks:
-            return 0
-        seeds = range(3 * self._seed + 1, 3 * self._seed + 4)
-        usable = (
-            seed
-            for test in (self._is_lively, self._varies)
-            for seed in seeds
-            if test(Setup(weights=seed))
-        )
-        return next(usable, 0)
-
-    def _is_lively(self, setup: Setup) -> bool:
-        """Whether small graphs get answers of their own. Noise can switch off a narrow ReLU."""
-        model = self.subject.instance(setup)
-        answers = set()
-        for graph in (graphs := self.corpus.small[2:40:8]):
-            [output] = attempt(partial(model, [graph]))
-            if not isinstance(output, Exception) and is_finite(output):
-                answers.add(_only_row(output) or id(graph))
-        return len(answers) == len(graphs) > 0
-
-    @cached_property
-    def constant_outputs(self) -> list[str]:
-        """The outputs that the given weights make the same for every graph."""
-        return self._constants(Setup(precise=False))
-
-    @property
-    def _is_constant(self) -> bool:
-        return len(self.constant_outputs) == len(self.subject.outputs)
-
-    def _varies(self, setup: Setup) -> bool:
-        return len(self._constants(setup)) < len(self.subject.outputs)
-
-    def _constants(self, setup: Setup) -> list[str]:
-        model = self.subject.instance(setup)
-        seen: dict[str, list[np.ndarray]] = {path: [] for path in self.subject.outputs}
-        for graph in [self.subject.probe, *self.corpus.ordinary]:
-            [output] = attempt(partial(model, [graph]))
-            if isinstance(output, Exception) or not is_finite(output):
-                continue
-            for path, earlier in list(seen.items()):
-                earlier.append(rows(output[path]))
-                if earlier[0].shape[1] != earlier[-1].shape[1] or _spread(earlier, model.epsilon):
-                    del seen[path]
-            if not seen:
-                break
-        return list(seen)
-
-
-def _spread(blocks: list[np.ndarray], epsilon: float) -> bool:
-    """Whether any column holds values that differ by more than rounding."""
-    values = np.concatenate(blocks)
-    return bool(
-        values.size and np.ptp(values, axis=0).max() > tolerance(epsilon) * magnitude(values)
-    )

@@ -8,13 +8,21 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.sparse import issparse
+from scipy import sparse
 from torch_geometric.data import HeteroData
 from torch_geometric.data.data import BaseData
 
 from gnncheck.reference.errors import InputError
 
 MAX_DEPTH = 32
+SCIPY_ARRAYS = (
+    sparse.coo_array,
+    sparse.csr_array,
+    sparse.csc_array,
+    sparse.coo_matrix,
+    sparse.csr_matrix,
+    sparse.csc_matrix,
+)
 
 
 def children(value: Any) -> list[tuple[str, Any]] | None:
@@ -31,7 +39,7 @@ def children(value: Any) -> list[tuple[str, Any]] | None:
         return [(f"[{key!r}]", item) for key, item in value.items()]
     if isinstance(value, list | tuple):
         return [(f"[{place}]", item) for place, item in enumerate(value)]
-    if issparse(value):
+    if isinstance(value, SCIPY_ARRAYS):
         return [(".data", value.data)]
     fields = fields_of(value)
     return None if fields is None else [(f".{name}", item) for name, item in fields.items()]

@@ -212,7 +212,7 @@ def _keep_own_methods(memo: Memo) -> None:
         for name, value in vars(original).items() if isinstance(original, nn.Module) else ():
             if type(value) is MethodType and value.__self__ is original:
                 twin = memo[id(original)]
-                vars(twin)[name] = MethodType(value.__func__, twin)
+                object.__setattr__(twin, name, MethodType(value.__func__, twin))
 
 
 def _rebind_closures(copies: list[Any], memo: Memo) -> None:

@@ -38,13 +38,16 @@ def same(model: Any, other: Any, **options: Any) -> Report:
 
 
 def replay(
-    saved: Counterexample | Path | str, model: Any, other: Any = None, **options: Any
+    saved: Counterexample | Report | Path | str, model: Any, other: Any = None, **options: Any
 ) -> Report:
-    """Run one counterexample, or the first in a file, again. Takes the options of ``check``."""
+    """Run a counterexample, or the first in a report or file, with the options of ``check``."""
     if not isinstance(saved, Counterexample):
-        found = read_counterexamples(Path(saved))
+        if isinstance(saved, Report):
+            found = [result.counterexample for result in saved if result.counterexample]
+        else:
+            found = read_counterexamples(Path(saved))
         if not found:
-            raise InputError(f"{saved} holds no counterexample")
+            raise InputError(f"{getattr(saved, 'subject', saved)} has no counterexample")
         saved = found[0]
     return Checker(model, *divide(options), Origin(), other).replay(saved)
 

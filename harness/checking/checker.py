@@ -37,7 +37,7 @@ class Origin:
     """Where a model came from, for the commands and scripts that reproduce its failures."""
 
     name: str | None = None
-    building: str = "# model = ... (your model)"
+    building: str = "# model = ... (your model, with the same weights)"
     request: Mapping[str, Any] | None = None
     command: Callable[[str], str] | None = None
     #: Tells apart models of one name in the store.
@@ -107,7 +107,7 @@ class Checker:
             results = [replace(result, status=Status.INCONCLUSIVE) for result in results]
         with self._running():
             unused, detached = find_unused(self.subject, self._search)
-            constant = self._search.constant_outputs
+            constant = self._search.variety.constant_outputs
         notes = [f"changes the output but gets no gradient: {', '.join(detached)}"] * bool(detached)
         if 0 < len(constant) < len(self.subject.outputs):
             notes.append(f"constant, and so not really tested: {listing(constant)}")

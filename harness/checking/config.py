@@ -28,7 +28,7 @@ def validated(table: Mapping[str, Any], where: str) -> dict[str, Any]:
     for written, value in table.items():
         name = written.lower().replace("-", "_")
         if name not in _KINDS:
-            close = did_you_mean(name, _KINDS)
+            close = did_you_mean(name, [*_KINDS, "models"])
             raise InputError(f"{where} has the unknown setting {written!r}.{close}")
         strays = isinstance(value, list) and not all(isinstance(item, str) for item in value)
         if strays or not isinstance(value, _KINDS[name]):
@@ -92,7 +92,9 @@ class Config:
             for key, settings in self.models.items()
             if ":" in key
             and (
-                self._located(key) == target or (target is None and Target.parse(key).name == name)
+                _meaning(self._located(key)) == _meaning(target)
+                if target
+                else Target.parse(key).name == name
             )
         ]
         settings = merged(
@@ -123,3 +125,13 @@ class Config:
             if target.is_file
             else text
         )
+
+
+def _meaning(text: str) -> Any:
+    """The same for all spellings of a target."""
+    try:
+        target = Target.parse(text)
+    except InputError:
+        return text  # Its own job will say what is wrong with it.
+    file = target.source if target.is_file else target.source.replace(".", "/") + ".py"
+    return Path(file).resolve(), target.steps

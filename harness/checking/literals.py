@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.sparse import issparse
 from torch_geometric.data import Batch, HeteroData
 from torch_geometric.data.data import BaseData
 
-from gnncheck.binding.containers import children
+from gnncheck.binding.containers import SCIPY_ARRAYS, children
 
 #: The names that a literal may use, and the import of each.
 IMPORTS = {
@@ -32,7 +31,7 @@ def literal(value: Any) -> str:
         return _tensor(value)
     if isinstance(value, np.ndarray):
         return f"{_tensor(torch.from_numpy(value))}.numpy()"
-    if issparse(value):
+    if isinstance(value, SCIPY_ARRAYS):
         return f"scipy.sparse.{type(value).__name__}({literal(value.toarray())})"
     if isinstance(value, Batch):
         return f"Batch.from_data_list({literal(value.to_data_list())})"

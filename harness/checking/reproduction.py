@@ -122,10 +122,19 @@ class _Script:
         used = sorted({call for call, _ in sides if call is not None})
         largest = max(float(np.abs(part.values).max(initial=0)) for part in plain.values())
         allowed = 0 if where.row is None else tolerance(self._model.epsilon) * largest
+        picks, gap = [code for _, code in sides], "abs(actual - expected)"
+        layout, ending = self._subject.layouts[where.path], f", {where.column}]"
+        whole_row = (
+            isinstance(layout.axes[-1:] and layout.axes[-1], int)
+            and "positions" not in self._law.needs
+        )
+        if whole_row and all(code.endswith(ending) for code in picks):
+            # A row shows the fault under other weights too, where one entry may be zero.
+            picks, gap = [code.removesuffix(ending) + "]" for code in picks], f"{gap}.max()"
         return [
             *self._calls(everything if self._law.draws is Draws.HISTORY else used),
-            f"expected, actual = {sides[0][1]}, {sides[1][1]}",
-            f"assert abs(actual - expected) <= {allowed:.1g}, (expected, actual)",
+            f"expected, actual = {picks[0]}, {picks[1]}",
+            f"assert {gap} <= {allowed:.1g}, (expected, actual)",
         ]
 
     def _entry(self, output: Output, where: Place, graph: int) -> tuple[int | None, str]:

@@ -22,7 +22,7 @@ from gnncheck.reference.graph import Graph
 
 def find_unused(subject: BoundModel, search: Search) -> tuple[list[str], list[str]]:
     """Those that never changed an output, and weights that do but get no gradient."""
-    setup = replace(search.setup(GRADIENTS), weights=search.noise)
+    setup = replace(search.setup(GRADIENTS), weights=search.variety.noise)
     model = subject.instance(setup)
     graphs = search.corpus.ordinary
     unused = list(_inputs(subject, model, graphs, search.corpus.rng(7)))

@@ -104,7 +104,9 @@ def check(
     config = Config.find(Path.cwd())
     chosen = targets or config.targets
     if not chosen:
-        raise InputError("name a model, as in: gnncheck check 'torch_geometric.nn:GCN(4, 16, 2)'")
+        raise InputError(
+            "name a model before the options, as in: gnncheck check 'net.py:Net(4, 16)'"
+        )
     jobs = [Job(text, merged(config.for_model(_class_name(text), text), given)) for text in chosen]
     if len(jobs) == 1:
         Target.parse(jobs[0].target)  # With nothing else to do, say so before importing torch.

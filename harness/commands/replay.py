@@ -7,9 +7,7 @@ from gnncheck.terminal import Exit
 
 
 def replay(
-    file: Path,
-    /,
-    *,
+    *files: Path,
     target: str | None = None,
     device: str | None = None,
     json: Path | None = None,
@@ -20,7 +18,7 @@ def replay(
     """Run a saved counterexample again, to see whether it still fails.
 
     Args:
-        file: A saved counterexample, or a report written by check --json.
+        files: Saved counterexamples, folders of them, or reports written by check --json.
         target: The model to run it on, in place of the one that the file names.
         device: cpu, cuda or cuda:N, in place of the one that it was found on.
         json: Write the reports to this file.
@@ -32,9 +30,15 @@ def replay(
     from gnncheck.checking.counterexample import read_counterexamples
     from gnncheck.checking.jobs import Job
     from gnncheck.checking.presenting import run_and_present
+    from gnncheck.checking.targets import Target
 
+    paths = [
+        path
+        for each in files
+        for path in (sorted(each.glob("*.json")) if each.is_dir() else [each])
+    ]
     jobs = []
-    for saved in read_counterexamples(file):
+    for file, saved in [(path, saved) for path in paths for saved in read_counterexamples(path)]:
         request = dict(saved.request or {})
         named = request.pop("target", None)
         if target is None and not isinstance(named, str):
@@ -47,7 +51,18 @@ def replay(
             if name in settings
         ]
         settings = merged(settings, {"device": device, "timeout": timeout, "store": False})
-        jobs.append(Job(target or str(named), settings, (saved, file), () if trust else unvetted))
+        # The file names its model from where the check ran, which is usually a folder above it.
+        source = Target.parse(target or str(named)).source
+        above = [] if target else file.resolve().parents
+        folder = next((f for f in (Path.cwd(), *above) if (f / source).is_file()), Path.cwd())
+        where = file if folder == Path.cwd() else file.resolve()
+        jobs.append(
+            Job(target or str(named), settings, (saved, where), () if trust else unvetted, folder)
+        )
     if not jobs:
-        raise InputError(f"{file} holds no counterexample")
+        raise InputError(
+            f"{' '.join(map(str, files))} holds no counterexample"
+            if files
+            else "name a file to replay"
+        )
     return run_and_present(jobs, json, html)

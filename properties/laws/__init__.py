@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gnncheck.properties.law import HOLDS, VACUOUS, Comparison, Finding, Law, Observation, Verdict
+from gnncheck.properties.law import HOLDS, Comparison, Finding, Law, Observation, Verdict
 from gnncheck.properties.laws import geometry, purity, robustness, symmetry
 from gnncheck.properties.outputs import Level, Output, Part
 from gnncheck.properties.subject import Model, ModelError, OutsideDomain
@@ -27,6 +27,8 @@ def register(*laws: Law) -> None:
 def find_law(name: str | Law) -> Law:
     if isinstance(name, Law):
         return name
+    if not isinstance(name, str):
+        raise InputError(f"{getattr(name, '__name__', name)} is no law: add @gnncheck.law to it")
     if name not in LAWS:
         guess = did_you_mean(name, LAWS)
         raise InputError(f"unknown law {name!r}.{guess} The laws are: {', '.join(LAWS)}")
@@ -64,7 +66,9 @@ def law(
 def _run_user_law(
     function: Callable[[Any, Graph], Any], model: Model, graphs: Sequence[Graph]
 ) -> Finding:
-    def call(graph: Graph) -> Any:
+    def call(graph: Graph, *more: Any) -> Any:
+        if more or not isinstance(graph, Graph):
+            raise TypeError("in a law the model takes one Graph, as in model(graph)")
         arrays = {path: part.values.copy() for path, part in model([graph])[0].items()}
         return next(iter(arrays.values())) if len(arrays) == 1 else arrays
 
@@ -78,7 +82,7 @@ def _run_user_law(
         message = f"the law {function.__name__} raised {type(error).__name__}: {error}"
         raise InputError(message) from error
     if result is None:
-        return VACUOUS
+        return Observation(Verdict.VACUOUS, "the law returned None: return True where it holds")
     if isinstance(result, bool | np.bool_):
         return HOLDS if result else Observation(Verdict.BROKEN, "the law returned False")
     if not isinstance(result, tuple) or len(result) != 2:

@@ -138,6 +138,8 @@ def test_one_bad_target_costs_only_itself(cli):
         (["nets.py:Net", "--domain", "round"], 2, "no domain"),
         (["nets.py:Net", "--json", "."], 2, "is a folder"),
         (["nets.py:Net", "--seed", "x"], 2, "--seed"),
+        (["nets.py:Net", "--domain", "directed=no"], 2, "must be true or false"),
+        (["nets.py:Net", "--laws", "nets.py:make"], 2, "add @gnncheck.law"),
         ([], 2, "name a model"),
     ],
 )
@@ -239,3 +241,16 @@ def test_the_page_draws_the_graphs_and_keeps_names_as_text(cli, open_page, tmp_p
     page.click("summary")
     assert "import torch" in page.locator("details pre").inner_text()
     assert "no file absent.py" in page.inner_text("body")
+
+
+def test_a_folder_is_replayed_from_anywhere_and_a_target_matches_in_any_spelling(cli, monkeypatch):
+    assert cli("check", LEAKY, "--laws", "batching").returncode == 1
+    Path("pyproject.toml").write_text(
+        '[tool.gnncheck.models."nets:Net( 4 ).leaky"]\nexpected_failures.batching = "known"'
+    )
+    assert (
+        cli("check", "./nets.py:Net(4).leaky", "--laws", "batching", "--no-store").returncode == 0
+    )
+    Path("below").mkdir()
+    monkeypatch.chdir("below")
+    assert cli("replay", "../.gnncheck").returncode == 1

@@ -122,7 +122,9 @@ def test_a_law_of_the_users(monkeypatch):
 def test_a_law_that_passes_over_every_graph_is_inconclusive(monkeypatch):
     monkeypatch.setitem(LAWS, "<lambda>", None)
     idle = gnncheck.law(lambda model, graph: None)
-    assert not gnncheck.check(built(Plain), laws=[idle]).ok
+    assert "return True" in gnncheck.check(built(Plain), laws=[idle])["<lambda>"].reason
+    constant = gnncheck.law(lambda model, graph: (abs(model(graph)).max() <= 1, 1.0))
+    assert gnncheck.check(built(Plain), laws=[constant]).ok
 
 
 def test_built_in_laws_cannot_be_replaced():

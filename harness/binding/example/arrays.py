@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch_geometric import EdgeIndex, Index
 
+from gnncheck.binding.containers import SCIPY_ARRAYS
 from gnncheck.reference.convert import to_array
 
 Restore = Callable[[Any], Any]
@@ -19,15 +19,16 @@ def is_array(value: Any) -> bool:
         pairs = all(isinstance(item, list | tuple) and len(item) == 2 for item in value)
         items = [end for pair in value for end in pair] if pairs else value
         return len(value) > 2 and all(type(item) is int for item in items)
-    return isinstance(value, torch.Tensor | np.ndarray) or sparse.issparse(value)
+    return isinstance(value, (torch.Tensor, np.ndarray, *SCIPY_ARRAYS))
 
 
 def as_tensor(value: Any) -> tuple[Any, Restore]:
     if isinstance(value, np.ndarray):
         return torch.tensor(value.copy()), to_array
-    if sparse.issparse(value):
+    if isinstance(value, SCIPY_ARRAYS):
         entries = value.tocoo()
-        tensor = torch.sparse_coo_tensor(np.array(entries.coords), entries.data, entries.shape)
+        places, values = torch.tensor(np.array(entries.coords)), torch.tensor(entries.data)
+        tensor = torch.sparse_coo_tensor(places, values, entries.shape)
         return tensor, lambda built: type(value)(to_array(built.to_dense()))
     if isinstance(value, list | tuple):
         return torch.tensor(value), lambda built: list(map(type(value[0]), built.tolist()))

@@ -70,7 +70,7 @@ def read_matrices(
     edge_keys, diagonal_keys = edges[0] * n + edges[1], np.arange(n) * (n + 1)
     for leaf, each in layers.items():
         channels: list[Channel] = []
-        valued = []
+        valued: list[tuple[Array, Array]] = []
         for place, layer in enumerate(each):
             name = f"{leaf.path}[{place}]" if len(each) > 1 else leaf.path
             on_edges, diagonal = layer.at(edge_keys), layer.at(diagonal_keys)

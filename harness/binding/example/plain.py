@@ -63,7 +63,7 @@ def _stack_shape(leaves: Sequence[Leaf]) -> tuple[int, int] | None:
     joined = any(leaf.hint == "batch" or (leaf.shape and not leaf.is_dense) for leaf in leaves)
     masks = [leaf.shape for leaf in leaves if leaf.hint == "mask" and len(leaf.shape) == 2]
     if not deep and masks and 1 < masks[0][1] != masks[0][0]:
-        deep = masks  # One padded category for each node.
+        deep = [*masks]  # One padded category for each node.
     if not deep or joined:
         return None
     count = deep[0][0]
