@@ -1,12 +1,11 @@
 """What all commands share on the terminal: consoles, progress and exit statuses."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
-from typing import TYPE_CHECKING
+from functools import partial
 
 from rich.console import Console
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
 
 # Markup is off, so that names and messages from users' code stay text.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -21,17 +20,15 @@ class Exit(IntEnum):
     INTERRUPTED = 130
 
 
-def progress_bar() -> "Progress":
-    """A bar on standard error that clears itself, and is silent when that is no terminal."""
+@contextmanager
+def progress(total: int, description: str = "") -> Iterator[Callable[..., None]]:
+    """A bar on standard error that clears itself. Gives ``update(advance=, description=)``."""
+    if not err.is_terminal:
+        yield lambda **changes: None
+        return
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
 
-    return Progress(
-        SpinnerColumn(),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TextColumn("{task.description}", markup=False),
-        console=err,
-        transient=True,
-        redirect_stdout=out.is_terminal,
-        disable=not err.is_terminal,
-    )
+    text = TextColumn("{task.description}", markup=False)
+    columns = SpinnerColumn(), BarColumn(), MofNCompleteColumn(), text
+    with Progress(*columns, console=err, transient=True, redirect_stdout=out.is_terminal) as bar:
+        yield partial(bar.update, bar.add_task(description, total=total))

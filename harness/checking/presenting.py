@@ -12,7 +12,7 @@ from gnncheck.checking.report import Report
 from gnncheck.files import require_writable, write_file, write_json
 from gnncheck.properties.search import Status
 from gnncheck.runner import TORCH, Lost, Runner
-from gnncheck.terminal import Exit, err, out, progress_bar
+from gnncheck.terminal import Exit, err, out, progress
 
 DEFAULT_TIMEOUT = 60.0
 _COLOURS = {
@@ -35,17 +35,16 @@ def run_and_present(
     timeout = max(job.settings.get("timeout", DEFAULT_TIMEOUT) for job in jobs)
     runner = Runner(workers, scheduler, timeout, (*TORCH, "gnncheck.checking.api"))
     done: dict[int, Report] = {}
-    with progress_bar() as bar:
-        task = bar.add_task("importing torch", total=len(jobs))
+    with progress(len(jobs), "importing torch") as update:
         for index, found in runner.map(
-            run_job, jobs, lambda i, law: bar.update(task, description=f"{jobs[i].target}: {law}")
+            run_job, jobs, lambda i, law: update(description=f"{jobs[i].target}: {law}")
         ):
             if isinstance(found, Lost):
                 advice = ": if it is only slow, raise --timeout" * ("hung" in found.reason)
                 found = Report(subject=jobs[index].target, error=found.reason + advice)
             _print(found, first=not done)
             done[index] = found
-            bar.advance(task)
+            update(advance=1)
     reports = [done[index] for index in sorted(done)]
     if json is not None:
         write_json(json, {"format": FORMAT, "reports": [report.to_dict() for report in reports]})

@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from gnncheck.files import require_writable, write_file, write_json
 from gnncheck.reference.errors import InputError
-from gnncheck.terminal import Exit, out, progress_bar
+from gnncheck.terminal import Exit, out, progress
 
 
 def claims(
@@ -53,11 +53,10 @@ def claims(
         return Exit.OK
 
     finished = {}
-    with progress_bar() as bar:
-        task = bar.add_task("", total=len(entries))
+    with progress(len(entries)) as update:
         for outcome in run_claims(entries, options, runner):
             finished[outcome.id] = outcome
-            bar.update(task, advance=1, description=outcome.id)
+            update(advance=1, description=outcome.id)
     report = ClaimsReport(options, entries, [finished[entry.id] for entry in entries])
 
     if json:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from gnncheck.reference.errors import InputError
-from gnncheck.terminal import Exit, progress_bar
+from gnncheck.terminal import Exit, progress
 
 
 def grade(
@@ -63,13 +63,12 @@ def grade(
         raise InputError("there are no submissions in there")
     book = Gradebook(chosen, [submission.name for submission in found], to)
     journal = Journal(to.journal, chosen, policy)
-    with progress_bar() as bar:
-        line = bar.add_task("checking the assignment", total=len(found))
+    with progress(len(found), "checking the assignment") as update:
         run_job(runner, "verify", chosen)
         with closing(book), closing(grade_class(found, runner, journal)) as results:
             for place, result in results:
                 book.add(place, result)
-                bar.update(line, advance=1, description=result.name)
+                update(advance=1, description=result.name)
     journal.discard()
     show(book.results, feedback or len(found) == 1)
     return Exit.OK

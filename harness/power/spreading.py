@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from gnncheck.reference.errors import InputError
 from gnncheck.runner import Lost, Runner
-from gnncheck.terminal import progress_bar
+from gnncheck.terminal import progress
 
 Batch = TypeVar("Batch", bound=Sized)
 Result = TypeVar("Result")
@@ -35,8 +35,11 @@ class Spreader:
         self, job: Callable[[Batch], Result], batches: Iterable[Batch], graphs: int
     ) -> list[Result]:
         """Each batch's result, in order. ``graphs`` is how many the batches hold in all."""
-        with progress_bar() as bar:
-            advance = partial(bar.advance, bar.add_task(self.description, total=graphs))
+        with progress(graphs, self.description) as update:
+
+            def advance(count: int) -> None:
+                update(advance=count)
+
             if self.leaves_process:
                 return self._shared(job, list(batches), advance)
             return _each(job, batches, advance)

@@ -9,6 +9,7 @@ import torch
 
 import gnncheck
 from checks import assert_script_fails
+from gnncheck import terminal
 
 NETS = """
 import os, time
@@ -254,3 +255,10 @@ def test_a_folder_is_replayed_from_anywhere_and_a_target_matches_in_any_spelling
     Path("below").mkdir()
     monkeypatch.chdir("below")
     assert cli("replay", "../.gnncheck").returncode == 1
+
+
+def test_a_terminal_shows_progress(cli, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(terminal.err, "_force_terminal", True)
+    monkeypatch.setattr(terminal.err, "is_interactive", True)
+    assert "0/1" in cli("check", "nets.py:Net", "--laws", "finite").stderr
