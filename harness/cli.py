@@ -10,7 +10,7 @@ from contextlib import suppress
 from cyclopts import App, CycloptsError, Parameter
 
 from gnncheck.reference.errors import InputError
-from gnncheck.terminal import Exit, err
+from gnncheck.terminal import Exit
 
 app = App(
     name="gnncheck",
@@ -29,7 +29,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
     except CycloptsError:  # Cyclopts has printed it.
         return Exit.COULD_NOT_RUN
     except (InputError, OSError) as error:
-        err.print(f"error: {error}")
+        print(f"error: {error}", file=sys.stderr)
         return Exit.COULD_NOT_RUN
 
 
@@ -48,5 +48,5 @@ def main() -> None:
         for child in psutil.Process().children(recursive=True):
             with suppress(psutil.NoSuchProcess):
                 child.kill()
-        err.print("interrupted")
+        print("interrupted", file=sys.stderr)
         sys.exit(Exit.INTERRUPTED)

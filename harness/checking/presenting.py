@@ -1,6 +1,7 @@
 """Runs the jobs of ``check`` and ``replay``, and presents their reports."""
 
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from gnncheck.checking.report import Report
 from gnncheck.files import require_writable, write_file, write_json
 from gnncheck.properties.search import Status
 from gnncheck.runner import TORCH, Lost, Runner
-from gnncheck.terminal import Exit, err, out, progress
+from gnncheck.terminal import Exit, console, progress
 
 DEFAULT_TIMEOUT = 60.0
 _COLOURS = {
@@ -63,10 +64,13 @@ def _print(report: Report, first: bool) -> None:
     # Messages from the user's code could otherwise drive the terminal.
     text = Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", str(report)))
     if report.error is not None:
-        err.print("error:", text)
+        print("error:", text, file=sys.stderr)
         return
     for status, colour in _COLOURS.items():
         text.highlight_regex(rf"(?<=  ){status}(?=  )", colour)
     text.highlight_regex(r"(?m)^\w+ failed:", "bold red")
     text.stylize("bold", 0, len(report.subject))
-    out.print(*[] if first else ["\n"], text, sep="")
+    # Through the file that the progress bar has taken over, so that the bar stays below.
+    with (out := console()).capture() as captured:
+        out.print(*[] if first else ["\n"], text, sep="")
+    print(captured.get(), end="", flush=True)

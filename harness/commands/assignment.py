@@ -8,7 +8,7 @@ from cyclopts import App
 
 from gnncheck.files import require_writable, write_file, write_json
 from gnncheck.reference.errors import InputError
-from gnncheck.terminal import Exit, out
+from gnncheck.terminal import Exit
 
 assignment = App(name="assignment", help="Set an assignment, and make the files that go with it.")
 
@@ -108,5 +108,5 @@ def _require_new(*paths: Path) -> None:
 
 
 def _wrote(*paths: Path) -> Exit:
-    out.print(f"wrote {' and '.join(map(str, paths))}")
+    print(f"wrote {' and '.join(map(str, paths))}")
     return Exit.OK

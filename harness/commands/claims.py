@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from gnncheck.files import require_writable, write_file, write_json
 from gnncheck.reference.errors import InputError
-from gnncheck.terminal import Exit, out, progress
+from gnncheck.terminal import Exit, console, progress
 
 
 def claims(
@@ -49,7 +49,7 @@ def claims(
     entries = list_claims(options, runner)
     if only_list:
         for entry in entries:
-            out.print(f"{entry.id:<46} {entry.expected:<8} {entry.statement}")
+            print(f"{entry.id:<46} {entry.expected:<8} {entry.statement}")
         return Exit.OK
 
     finished = {}
@@ -65,6 +65,5 @@ def claims(
         from gnncheck.claims.page import claims_page
 
         write_file(html, claims_page(report))
-    for line in report.lines():
-        out.print(line)
+    console().print(*report.lines(), sep="\n")
     return report.status

@@ -8,7 +8,7 @@ from cyclopts import Parameter
 from gnncheck.files import require_writable, write_file, write_json
 from gnncheck.power import measure
 from gnncheck.reference.limits import MAX_MEMORY
-from gnncheck.terminal import Exit, out
+from gnncheck.terminal import Exit
 
 
 def expressivity(
@@ -90,7 +90,7 @@ def expressivity(
         workers=workers,
         scheduler=scheduler,
     )
-    out.print(str(report))
+    print(str(report))
     if json:
         write_json(json, report.to_dict())
     if html:

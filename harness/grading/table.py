@@ -9,9 +9,10 @@ from rich.table import Table
 from rich.text import Text
 
 from gnncheck.grading.marks import Mark, Result
-from gnncheck.terminal import out
+from gnncheck.terminal import console
 
 _COMMON_MISTAKES = 5
+out = console()
 
 
 def show(results: Sequence[Result], feedback: bool) -> None:

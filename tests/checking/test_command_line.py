@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,6 @@ import torch
 
 import gnncheck
 from checks import assert_script_fails
-from gnncheck import terminal
 
 NETS = """
 import os, time
@@ -259,6 +259,5 @@ def test_a_folder_is_replayed_from_anywhere_and_a_target_matches_in_any_spelling
 
 def test_a_terminal_shows_progress(cli, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr(terminal.err, "_force_terminal", True)
-    monkeypatch.setattr(terminal.err, "is_interactive", True)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     assert "0/1" in cli("check", "nets.py:Net", "--laws", "finite").stderr
