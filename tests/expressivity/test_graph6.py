@@ -14,6 +14,10 @@ SIZES = [0, 1, 2, 3, 4, 5, 8, 15, 16, 17, 32, 62, 63, 64, 130]
 CLEAN = b"EwCW\nEhEG\n:Fa@x^\n"
 
 
+def zipped(content):
+    return gzip.compress(content, mtime=0)  # The bytes are in test ids, which workers must share.
+
+
 def shape(graph):
     return graph.number_of_nodes(), Counter(tuple(sorted(edge)) for edge in graph.edges())
 
@@ -60,7 +64,7 @@ def test_the_longest_form_of_the_size():
         b"\xef\xbb\xbf" + CLEAN,
         b"\n" + CLEAN.replace(b"\n", b" \t\n\n  "),
         CLEAN.strip(),
-        gzip.compress(b"\xef\xbb\xbf" + CLEAN),
+        zipped(b"\xef\xbb\xbf" + CLEAN),
     ],
 )
 def test_ordinary_variants_give_the_clean_result(tmp_path, content):
@@ -91,9 +95,9 @@ def test_a_malformed_line_is_named(tmp_path, line, problem):
 def test_unreadable_files(tmp_path, monkeypatch):
     monkeypatch.setattr(graph6, "MAX_BYTES", 10**6)
     for content, problem in (
-        (gzip.compress(CLEAN)[:-9], "damaged gzip"),
+        (zipped(CLEAN)[:-9], "damaged gzip"),
         (CLEAN.decode().encode("utf-16"), "UTF-16"),
-        (gzip.compress(b"Bw\n" * 10**6), "over the limit"),
+        (zipped(b"Bw\n" * 10**6), "over the limit"),
     ):
         with pytest.raises(InputError, match=problem):
             read(tmp_path, content)
