@@ -157,7 +157,11 @@ class _Process:
         self._inbox, outbox = context.Pipe(duplex=False)
         self._process = context.Process(target=_serve, args=(outbox, job, item))
         with outbox:
-            self._process.start()
+            try:
+                self._process.start()
+            except (EOFError, ConnectionError):
+                needed = ", ".join(runner.preload)
+                raise InputError(f"no process could start: importing {needed} failed") from None
         self._timeout, self._heard = runner.timeout, time.monotonic()
         self.handles: list[Any] = [self._inbox, self._process.sentinel]
 

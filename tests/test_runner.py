@@ -146,3 +146,12 @@ def test_an_unreachable_scheduler_is_a_clear_error():
         address = f"tcp://127.0.0.1:{unanswered.getsockname()[1]}"
         with pytest.raises(InputError, match="cannot reach the Dask scheduler"):
             list(Runner(scheduler=address).map(abs, [1]))
+
+
+def test_a_library_that_cannot_load_is_a_clear_error(python, tmp_path, monkeypatch):
+    (tmp_path / "broken.py").write_text("raise AttributeError('too new')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    script = "from gnncheck.runner import Runner; list(Runner(preload=['broken']).map(abs, [1]))"
+    said = python("-c", script).stderr
+    assert "too new" in said
+    assert "importing broken failed" in said.splitlines()[-1]
