@@ -153,7 +153,8 @@ def _most_edges(text: Array, lines: _Lines) -> Array:
     edges: Array = 6 * lines.lengths // (1 + np.ceil(np.log2(lines.sizes.clip(1))).astype(int))
     for part in _runs(lines):
         begin, ends = lines.bodies[part.start], lines.bodies[part] + lines.lengths[part]
-        before = np.append(0, np.bitwise_count(text[begin : ends[-1]] - _FIRST).cumsum())
+        bits = np.bitwise_count(text[begin : ends[-1]] - _FIRST)
+        before = np.append(0, bits.cumsum(dtype=np.int64))
         set_bits = before[ends - begin] - before[lines.bodies[part] - begin]
         np.copyto(edges[part], set_bits, where=~lines.sparse[part], casting="unsafe")
     return edges

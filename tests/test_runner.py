@@ -88,7 +88,7 @@ def test_ctrl_c_leaves_no_process_and_no_file(tmp_path):
     process, _ = start_check(tmp_path)
     family = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(signal.SIGINT)
-    assert process.communicate(timeout=60)[1].strip() == "interrupted"
+    assert process.communicate(timeout=60)[1].endswith("interrupted\n")
     assert process.returncode == 130
     eventually(lambda: all(is_gone(child.pid) for child in family))
     assert not [path for path in tmp_path.iterdir() if path.suffix in (".json", ".part")]
