@@ -7,6 +7,7 @@ import sys
 import time
 import zipfile
 from contextlib import suppress
+from functools import partial
 
 import psutil
 import pytest
@@ -73,7 +74,9 @@ def test_an_interrupted_run_leaves_nothing_behind_and_resumes(grade, tmp_path):
         "--json",
         "marks.json",
     ]
-    with psutil.Popen([*line, "--timeout", "2"], cwd=tmp_path) as run:
+    # Started in the background, the tests would hand down an ignored Ctrl-C.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with psutil.Popen([*line, "--timeout", "2"], cwd=tmp_path, preexec_fn=listen) as run:
         resume, written = tmp_path / ".marks.json.resume", tmp_path / "marks.json"
         while len(kept := list(resume.glob("[0-9a-f]*"))) < 2 or not written.exists():
             assert run.poll() is None
@@ -83,9 +86,9 @@ def test_an_interrupted_run_leaves_nothing_behind_and_resumes(grade, tmp_path):
     assert run.returncode == 130
     assert not [child for child in psutil.wait_procs(children, 2)[1] if child.status() != "zombie"]
     assert not [*tmp_path.rglob("*.part"), *tmp_path.glob("ran")]
-    partial = json.loads((tmp_path / "marks.json").read_text())
-    assert not partial["complete"]
-    assert partial["submissions"][0]["score"] == 20
+    so_far = json.loads((tmp_path / "marks.json").read_text())
+    assert not so_far["complete"]
+    assert so_far["submissions"][0]["score"] == 20
 
     for path in kept:  # A mark that is kept shows as such.
         path.write_text(path.read_text().replace("It agrees", "Kept"))
