@@ -5,33 +5,25 @@ python benchmarks/claims.py [--part 1] [--seeds 10] [--device cuda]
 
 import argparse
 import json
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 from gnncheck.claims.running import PRELOAD, Options, list_claims, run_claims
 from gnncheck.runner import Runner
+from measuring import python
 from witnesses import WITNESS_SIZES, size
 
 
-def seconds(*arguments):
-    start = time.perf_counter()
-    subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - start
-
-
 def time_the_command(part, device):
-    importing = min(seconds("-c", "import torch, torch_geometric") for _ in range(2))
+    importing = min(python("-c", "import torch, torch_geometric")[0] for _ in range(2))
     print(f"import torch and PyG  {importing:5.1f} s")
     results = []
     with tempfile.TemporaryDirectory() as folder:
         for workers in (1, 2):
             path = Path(folder, f"{workers}.json")
             options = ["--part", part, "--device", device, "--workers", workers, "--json", path]
-            took = seconds("-m", "gnncheck", "claims", *options)
+            took, _ = python("-m", "gnncheck", "claims", *options)
             print(
                 f"claims, --workers {workers}   {took:5.1f} s  {took / importing:.1f}x the import"
             )

@@ -30,6 +30,8 @@ import numpy as np
 from scipy import sparse
 from sknetwork.topology import color_weisfeiler_lehman
 
+import measuring  # noqa: F401
+import wl_definitions
 from gnncheck.generators.hard_pairs import small_cfi_pairs
 from gnncheck.generators.ladder import ladder
 from gnncheck.reference.collection import Collection
@@ -37,9 +39,6 @@ from gnncheck.reference.graph6 import read_graphs
 from gnncheck.reference.refinement import color_refinement
 from gnncheck.reference.spectra import MATRICES, stack_matrices
 from gnncheck.reference.ties import tie_classes
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
-import wl_definitions
 
 warnings.filterwarnings("ignore", "The hashes produced")
 

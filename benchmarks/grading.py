@@ -20,7 +20,7 @@ from pathlib import Path
 
 import psutil
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
+import measuring  # noqa: F401
 from coursework import WRONG, cells, notebook
 
 

@@ -16,10 +16,10 @@ def timed(function, *arguments, **keywords):
     return time.perf_counter() - start, result
 
 
-def python(*arguments, cwd=None, statuses=(0,)):
+def python(*arguments, cwd=None):
     """The seconds that a new interpreter takes with these arguments, and what it prints."""
     command = [sys.executable, *map(str, arguments)]
     seconds, done = timed(subprocess.run, command, cwd=cwd, capture_output=True, text=True)
-    if done.returncode not in statuses:
+    if done.returncode:
         sys.exit(f"{command} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
     return seconds, done.stdout

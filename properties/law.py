@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -93,7 +93,7 @@ def attempt(call: Callable[[], list[Output]], count: int = 1) -> Sequence[Answer
         return [error] * count
 
 
-def is_sound(answer: Answer) -> bool:
+def is_sound(answer: Answer) -> TypeGuard[Output]:
     return not isinstance(answer, Exception) and is_finite(answer)
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from gnncheck.properties.corpus import Corpus
 from gnncheck.properties.judge import tolerance
-from gnncheck.properties.law import attempt
-from gnncheck.properties.outputs import is_finite, magnitude, rows
+from gnncheck.properties.law import attempt, is_sound
+from gnncheck.properties.outputs import magnitude, rows
 from gnncheck.properties.subject import Setup, Subject
 from gnncheck.properties.tally import only_row
 
@@ -36,7 +36,7 @@ class Variety:
         answers = set()
         for graph in (graphs := self._corpus.small[2:40:8]):
             [output] = attempt(partial(model, [graph]))
-            if not isinstance(output, Exception) and is_finite(output):
+            if is_sound(output):
                 answers.add(only_row(output) or id(graph))
         return len(answers) == len(graphs) > 0
 
@@ -57,7 +57,7 @@ class Variety:
         seen: dict[str, list[np.ndarray]] = {path: [] for path in self._subject.outputs}
         for graph in [self._subject.probe, *self._corpus.ordinary]:
             [output] = attempt(partial(model, [graph]))
-            if isinstance(output, Exception) or not is_finite(output):
+            if not is_sound(output):
                 continue
             for path, earlier in list(seen.items()):
                 earlier.append(rows(output[path]))

@@ -65,7 +65,7 @@ class Collection:
         elif len(graphs) == 1 and hasattr(graphs[0], "tocsr"):
             packed, found = _pack_matrix(graphs[0]), None
         else:
-            packed, found = _pack_graphs(list(map(_with_edge_list, graphs)), names)
+            packed, found = _pack_graphs(list(map(as_graph, graphs)), names)
         if found is None and isinstance(labels, str) and packed.num_nodes:
             raise InputError(f"the nodes have no attribute {labels!r}")
         return packed if found is None else replace(packed, labels=number_rows(found))
@@ -138,15 +138,6 @@ def _ranges(starts: Array, lengths: Array) -> Array:
     placed = _starts(lengths)
     ranges: Array = np.repeat(starts - placed[:-1], lengths) + np.arange(placed[-1])
     return ranges
-
-
-def _with_edge_list(graph: Any) -> Graph:
-    if getattr(graph, "edge_index", ()) is None and ("adj_t" in graph or "adj" in graph):
-        raise InputError(
-            "a Data holds its edges as a matrix, which would be read as no edges: "
-            "give it an edge_index, by leaving out ToSparseTensor or ToDense"
-        )
-    return as_graph(graph)
 
 
 def _pack_graphs(graphs: Sequence[Graph], names: Sequence[str]) -> tuple[Collection, Array | None]:

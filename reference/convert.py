@@ -76,8 +76,11 @@ def _rows(arrays: Mapping[str, Array], count: int) -> list[dict[str, Any]]:
 def from_pyg(data: Any) -> Graph:
     import torch
 
-    if "edge_index" not in data and (matrices := [m for m in ("adj", "adj_t") if m in data]):
-        raise InputError(f"this Data has its edges in {matrices[0]}, and needs them in edge_index")
+    if "edge_index" not in data and ("adj_t" in data or "adj" in data):
+        raise InputError(
+            "a Data holds its edges as a matrix, which would be read as no edges: "
+            "give it an edge_index, by leaving out ToSparseTensor or ToDense"
+        )
     n = data.num_nodes or 0
     tensors = {
         name: to_array(value)

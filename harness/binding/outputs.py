@@ -9,11 +9,11 @@ from gnncheck.binding.trials import SIZES, Trials
 from gnncheck.properties.outputs import Level
 from gnncheck.properties.subject import Batching
 
+#: How the outputs are laid out, how graphs can share a call, and the calls that ran.
+Learnt = tuple[dict[str, Layout], Batching, list[Probe]]
 
-def learn_outputs(
-    trials: Trials, plan: Plan, singles: list[Probe], declared: str | None
-) -> tuple[dict[str, Layout], Batching, list[Probe]]:
-    """How the outputs are laid out, how graphs can share a call, and the calls that ran."""
+
+def learn_outputs(trials: Trials, plan: Plan, singles: list[Probe], declared: str | None) -> Learnt:
     graphs = [probe.pack.graphs[0] for probe in singles]
     batching, batches = plan.batching, []
     if batching in (Batching.ANY_SIZES, Batching.EQUAL_SIZES):
@@ -59,10 +59,10 @@ def _at_one_size(trials: Trials, plan: Plan, probe: Probe, path: str, layout: La
 
 
 def twin_is_likelier(
-    trials: Trials, flat: Plan, layouts: dict[str, Layout], twin: Plan, probes: list[Probe]
+    trials: Trials, flat: Plan, layouts: dict[str, Layout], twin: Plan, learnt: Learnt
 ) -> bool:
     """Dense code often runs with or without a batch axis, and means only one of the two."""
-    twin_layouts, batching, _ = learn_outputs(trials, twin, probes, None)
+    twin_layouts, batching, probes = learnt
     if batching is Batching.NONE or not _is_equivariant(trials, twin, twin_layouts, probes[0]):
         return False
     if not any(isinstance(slot, Matrix) for slot in flat.walk()):

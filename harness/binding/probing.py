@@ -114,13 +114,10 @@ class _Prober:
         if plan.stacked_twin is not None and self._options.output is None:
             twin = plan.stacked_twin
             with suppress(InputError):
-                if (stacked := self._trials.singles(twin)) and twin_is_likelier(
-                    self._trials, plan, layouts, twin, stacked
-                ):
-                    plan, singles = twin, stacked
-                    layouts, batching, probes = learn_outputs(
-                        self._trials, plan, singles, self._options.output
-                    )
+                if stacked := self._trials.singles(twin):
+                    learnt = learn_outputs(self._trials, twin, stacked, None)
+                    if twin_is_likelier(self._trials, plan, layouts, twin, learnt):
+                        plan, (layouts, batching, probes) = twin, learnt
         caller = replace(self._trials.caller(plan), device=device)
         return BoundModel(
             self._name,

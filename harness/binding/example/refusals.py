@@ -10,7 +10,19 @@ from gnncheck.binding.slots import Constant, Values
 from gnncheck.reference.errors import InputError
 
 _POINTERS = ("cluster", "frag", "parent", "nbr", "neigh")
-_ONE_NODE = ("root", "center", "centre", "source", "target", "node", "idx", "index", "src", "dst")
+_ONE_NODE = {
+    "root",
+    "center",
+    "centre",
+    "source",
+    "target",
+    "node",
+    "id",
+    "idx",
+    "index",
+    "src",
+    "dst",
+}
 
 
 def require_understood(leaves: Sequence[Leaf], frame: Frame) -> None:
@@ -34,12 +46,9 @@ def require_understood(leaves: Sequence[Leaf], frame: Frame) -> None:
 def _doubt_as_constant(leaf: Leaf, leaves: Sequence[Leaf], frame: Frame) -> str:
     n = len(frame.observed.owner)
     if isinstance(leaf.value, int):
-        words = leaf.name.lower().split("_")
-        names_a_node = all(word in (*_ONE_NODE, "id") for word in words) or words == [
-            "batch",
-            "size",
-        ]
-        return "it seems to pick nodes by number" if names_a_node and leaf.value < n else ""
+        name = leaf.name.lower()
+        picks = name == "batch_size" or set(name.split("_")) <= _ONE_NODE
+        return "it seems to pick nodes by number" if picks and leaf.value < n else ""
     if leaf.is_index and leaf.value.numel() > 1:
         return "its integers seem to point at nodes or edges"
     if any(count > 4 and count in leaf.shape[1:] for count in (n, *frame.edges)):
