@@ -16,7 +16,7 @@ from hypothesis_networkx import graph_builder
 
 from gnncheck.generators import graphs
 from gnncheck.reference import Graph
-from gnncheck.reference.convert import as_graph
+from gnncheck.reference.graphs.convert import as_graph
 
 QUIET = settings(database=None, deadline=None, suppress_health_check=list(HealthCheck))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gnncheck.generators.families import tree
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graph import Array, Graph
+from gnncheck.reference.graphs.graph import Array, Graph
 
 
 @dataclass(frozen=True, kw_only=True)

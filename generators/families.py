@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from gnncheck.reference.graph import Array, Graph
+from gnncheck.reference.graphs.graph import Array, Graph
 
 Family = Callable[[int, np.random.Generator], Array]
 """Gives an ``[n, n]`` boolean matrix with each undirected edge on at least one side."""

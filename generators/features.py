@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from gnncheck.reference.graph import Array
+from gnncheck.reference.graphs.graph import Array
 
 Pattern = Literal["random", "tied", "two_rows", "zero", "one_hot", "coarse", "negative", "positive"]
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from gnncheck.generators.families import atlas, random_graph
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graph import Array, Graph
-from gnncheck.reference.refinement import color_refinement, wl_test
-from gnncheck.reference.spectra import characteristic_polynomial, require_matrix
+from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.reference.isomorphism.refinement import color_refinement, wl_test
+from gnncheck.reference.isomorphism.spectra import characteristic_polynomial, require_matrix
 
 Pair: TypeAlias = tuple[Graph, Graph]
 

@@ -5,10 +5,10 @@ from itertools import combinations
 
 from gnncheck.generators import hard_pairs
 from gnncheck.generators.hard_pairs import Pair, cfi_pair, circular_skip_links
-from gnncheck.reference.colourings import RULES
-from gnncheck.reference.degrees import degree_test
-from gnncheck.reference.graph import Graph
-from gnncheck.reference.refinement import wl_test
+from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.isomorphism.colourings import RULES
+from gnncheck.reference.isomorphism.degrees import degree_test
+from gnncheck.reference.isomorphism.refinement import wl_test
 
 #: From the weakest up. Each test splits whatever the one before it splits.
 RUNGS = ("degrees", *RULES, "beyond-fwl3")

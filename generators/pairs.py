@@ -15,9 +15,9 @@ from hypothesis.errors import InvalidArgument
 from gnncheck.generators import hard_pairs
 from gnncheck.generators.families import random_graph
 from gnncheck.generators.hard_pairs import ATLAS_NODES, Pair
-from gnncheck.reference.colourings import RULES
-from gnncheck.reference.graph import Graph
-from gnncheck.reference.refinement import wl_test
+from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.isomorphism.colourings import RULES
+from gnncheck.reference.isomorphism.refinement import wl_test
 
 _FEWEST_COSPECTRAL_NODES = {"adjacency": 5, "laplacian": 6, "signless": 4}
 _SEEDS = st.integers(0, 2**32 - 1)

@@ -9,7 +9,7 @@ from zlib import crc32
 import numpy as np
 
 from gnncheck.generators.features import Source, Style
-from gnncheck.reference.graph import Array, Graph
+from gnncheck.reference.graphs.graph import Array, Graph
 
 #: The node array and the edge array that hold a typed graph's types, as numbers.
 TYPE = "_type"

@@ -15,7 +15,7 @@ from typing import TypeVar
 import numpy as np
 
 from gnncheck.generators import families
-from gnncheck.reference.graph import Array, Graph
+from gnncheck.reference.graphs.graph import Array, Graph
 
 T = TypeVar("T")
 #: Edges, or feature entries, that shrink independently. Further ones share their bytes.

@@ -10,7 +10,7 @@ from hypothesis.errors import InvalidArgument
 
 from gnncheck.generators import shapes
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graph import Array, Graph
+from gnncheck.reference.graphs.graph import Array, Graph
 
 #: Graphs are built as dense matrices, and Hypothesis allows one example about 8,000 bytes.
 MAX_NODES = 2000

@@ -7,8 +7,8 @@ from .checking.report import Report as Report
 from .generators.domain import Domain as Domain
 from .power.measure import expressivity as expressivity
 from .power.report import ExpressivityReport as ExpressivityReport
-from .properties.law import Law as Law
+from .properties.engine.law import Law as Law
 from .properties.laws import law as law
 from .properties.laws import register as register
 from .reference.errors import InputError as InputError
-from .reference.graph import Graph as Graph
+from .reference.graphs.graph import Graph as Graph

@@ -20,7 +20,7 @@ def pytest_configure(config: pytest.Config) -> None:
     active.append(config)
     config.add_cleanup(active.pop)  # type: ignore[arg-type]
     if (device := config.getoption("gnncheck_device")) is not None:
-        from gnncheck.properties.devices import resolve_device
+        from gnncheck.properties.engine.devices import resolve_device
         from gnncheck.reference.errors import InputError
 
         try:

@@ -21,10 +21,10 @@ from gnncheck.binding.slots import NodePairs, Slot, Values
 from gnncheck.generators.families import random_graph
 from gnncheck.generators.schema import Queries, Schema
 from gnncheck.options import Options
-from gnncheck.properties.devices import CPU
-from gnncheck.properties.subject import OutsideDomain
-from gnncheck.reference.convert import as_graph
+from gnncheck.properties.engine.devices import CPU
+from gnncheck.properties.engine.subject import OutsideDomain
 from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs.convert import as_graph
 
 _MAX_GRAPHS, _ENOUGH_NODES = 256, 100_000
 

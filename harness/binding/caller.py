@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import torch
 
-from gnncheck.binding.containers import tensors
 from gnncheck.binding.modes import JitteredSolvers, WithoutDropout
 from gnncheck.binding.pack import Pack
 from gnncheck.binding.plan import Plan
 from gnncheck.binding.replica import Replica
-from gnncheck.properties.devices import CPU, seed_all
-from gnncheck.properties.subject import Batching, Form, ModelError, OutsideDomain
-from gnncheck.reference.convert import to_array
-from gnncheck.reference.graph import Array, Graph
+from gnncheck.containers import tensors
+from gnncheck.properties.engine.devices import CPU, seed_all
+from gnncheck.properties.engine.subject import Batching, Form, ModelError, OutsideDomain
+from gnncheck.reference.graphs.convert import to_array
+from gnncheck.reference.graphs.graph import Array, Graph
 
 
 class Call(NamedTuple):

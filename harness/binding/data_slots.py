@@ -10,8 +10,8 @@ from torch_geometric.data import Batch, Data
 
 from gnncheck.binding.pack import Pack
 from gnncheck.binding.slots import Slot, in_order
-from gnncheck.properties.devices import CPU, seed_all
-from gnncheck.properties.subject import OutsideDomain
+from gnncheck.properties.engine.devices import CPU, seed_all
+from gnncheck.properties.engine.subject import OutsideDomain
 
 #: A node type, a relation, or None for the one store of a plain ``Data``; then an attribute.
 Key = tuple[Any, str]

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import nn
 
-from gnncheck.binding.containers import MAX_DEPTH, children
 from gnncheck.binding.layout import split
 from gnncheck.binding.replica import Replica, autograd_leaves
-from gnncheck.properties.devices import CPU
-from gnncheck.properties.judge import jitter_size
-from gnncheck.properties.outputs import Output
-from gnncheck.properties.subject import Form, ModelError, OutsideDomain, Setup
-from gnncheck.reference.convert import to_array
-from gnncheck.reference.graph import Array, Graph
+from gnncheck.containers import MAX_DEPTH, children
+from gnncheck.properties.engine.devices import CPU
+from gnncheck.properties.engine.judge import jitter_size
+from gnncheck.properties.engine.outputs import Output
+from gnncheck.properties.engine.subject import Form, ModelError, OutsideDomain, Setup
+from gnncheck.reference.graphs.convert import to_array
+from gnncheck.reference.graphs.graph import Array, Graph
 
 if TYPE_CHECKING:
     from gnncheck.binding.subject import BoundModel

@@ -8,10 +8,10 @@ import numpy as np
 
 from gnncheck.binding.pack import Count, Pack
 from gnncheck.generators.schema import Schema
-from gnncheck.properties.outputs import Level, Output, Part
-from gnncheck.properties.subject import ModelError
+from gnncheck.properties.engine.outputs import Level, Output, Part
+from gnncheck.properties.engine.subject import ModelError
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graph import Array
+from gnncheck.reference.graphs.graph import Array
 
 Arrays = Mapping[str, Array]
 #: A fixed width, a count, or None for a size that follows no rule we know.

@@ -10,7 +10,7 @@ import torch
 
 from gnncheck.binding.pack import Pack
 from gnncheck.binding.slots import Slot
-from gnncheck.reference.graph import Array, Graph
+from gnncheck.reference.graphs.graph import Array, Graph
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from gnncheck.binding.containers import tensors
+from gnncheck.containers import tensors
 
 _DROPOUTS = {
     functional.dropout,

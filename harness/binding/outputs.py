@@ -6,8 +6,8 @@ from gnncheck.binding.layout import Layout, Probe, learn_layouts
 from gnncheck.binding.matrices import Matrix
 from gnncheck.binding.plan import Plan
 from gnncheck.binding.trials import SIZES, Trials
-from gnncheck.properties.outputs import Level
-from gnncheck.properties.subject import Batching
+from gnncheck.properties.engine.outputs import Level
+from gnncheck.properties.engine.subject import Batching
 
 #: How the outputs are laid out, how graphs can share a call, and the calls that ran.
 Learnt = tuple[dict[str, Layout], Batching, list[Probe]]

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from gnncheck.generators.schema import TYPE
-from gnncheck.properties.subject import Form
-from gnncheck.reference.graph import Array, Graph
+from gnncheck.properties.engine.subject import Form
+from gnncheck.reference.graphs.graph import Array, Graph
 
 #: Names a size that varies from call to call, such as ``("node", None)``, with a type or None.
 Count = tuple[str, int | None]

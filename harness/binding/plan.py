@@ -11,8 +11,8 @@ from gnncheck.binding.pack import Pack
 from gnncheck.binding.slots import Derived, Slot, Values
 from gnncheck.generators.domain import Domain
 from gnncheck.generators.schema import Schema
-from gnncheck.properties.subject import Batching
-from gnncheck.reference.graph import Graph
+from gnncheck.properties.engine.subject import Batching
+from gnncheck.reference.graphs.graph import Graph
 
 
 @dataclass(frozen=True)

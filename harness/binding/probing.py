@@ -23,8 +23,8 @@ from gnncheck.binding.subject import BoundModel
 from gnncheck.binding.trials import SIZES, Trials
 from gnncheck.generators.domain import Domain
 from gnncheck.options import Options
-from gnncheck.properties.devices import CPU, borrowed_state, resolve_device
-from gnncheck.properties.subject import Batching, ModelError, OutsideDomain
+from gnncheck.properties.engine.devices import CPU, borrowed_state, resolve_device
+from gnncheck.properties.engine.subject import Batching, ModelError, OutsideDomain
 from gnncheck.reference.errors import InputError
 
 _MAX_PLANS = 800

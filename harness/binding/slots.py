@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from gnncheck.binding.pack import Count, Pack
-from gnncheck.reference.graph import Array, Graph
+from gnncheck.reference.graphs.graph import Array, Graph
 
 
 class Slot:

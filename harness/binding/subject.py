@@ -20,12 +20,12 @@ from gnncheck.binding.roles import role_of
 from gnncheck.binding.slots import NodePairs
 from gnncheck.generators.domain import Domain
 from gnncheck.options import Options
-from gnncheck.properties.devices import CPU, next_numbers, seed_all
-from gnncheck.properties.law import attempt
-from gnncheck.properties.outputs import Level, magnitude
-from gnncheck.properties.subject import Batching, ModelError, OutsideDomain, Setup
+from gnncheck.properties.engine.devices import CPU, next_numbers, seed_all
+from gnncheck.properties.engine.law import attempt
+from gnncheck.properties.engine.outputs import Level, magnitude
+from gnncheck.properties.engine.subject import Batching, ModelError, OutsideDomain, Setup
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graph import Graph
+from gnncheck.reference.graphs.graph import Graph
 
 _FLOAT32 = torch.finfo(torch.float32).eps
 _DIRECTIONS = ("vel", "force", "normal", "vec", "direction")

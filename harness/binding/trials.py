@@ -14,10 +14,10 @@ from gnncheck.binding.replica import Replica
 from gnncheck.generators.domain import Domain
 from gnncheck.generators.families import tree
 from gnncheck.options import Options, as_domain
-from gnncheck.properties.law import with_choices
-from gnncheck.properties.outputs import reorder
-from gnncheck.properties.subject import ModelError, OutsideDomain
-from gnncheck.reference.graph import Array, Graph
+from gnncheck.properties.engine.law import with_choices
+from gnncheck.properties.engine.outputs import reorder
+from gnncheck.properties.engine.subject import ModelError, OutsideDomain
+from gnncheck.reference.graphs.graph import Array, Graph
 
 #: Sizes of probe graphs. They differ from each other, so that no width can pass for a count.
 SIZES = (7, 11, 6)

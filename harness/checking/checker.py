@@ -17,15 +17,15 @@ from gnncheck.checking.explain import explain
 from gnncheck.checking.report import Report, Result
 from gnncheck.checking.unused import find_unused
 from gnncheck.options import Options
-from gnncheck.properties.devices import one_thread
-from gnncheck.properties.judge import Case
-from gnncheck.properties.law import Law
+from gnncheck.properties.engine.devices import one_thread
+from gnncheck.properties.engine.judge import Case
+from gnncheck.properties.engine.law import Law
+from gnncheck.properties.engine.search import Outcome, Search, Status
+from gnncheck.properties.engine.subject import Setup
 from gnncheck.properties.laws import LAWS, find_law
 from gnncheck.properties.laws.purity import RELOAD, SAME
 from gnncheck.properties.laws.robustness import listing
 from gnncheck.properties.laws.symmetry import KEY_ORDER
-from gnncheck.properties.search import Outcome, Search, Status
-from gnncheck.properties.subject import Setup
 from gnncheck.reference.errors import InputError
 
 #: Below this many weights, sharing an operation between threads costs more than it saves.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gnncheck.checking.targets import Target
+from gnncheck.loading.targets import Target
 from gnncheck.reference.errors import InputError, did_you_mean
 
 DEFAULT_STORE = ".gnncheck"

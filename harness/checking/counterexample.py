@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from gnncheck.files import write_json
-from gnncheck.properties.law import RANK, SEED
+from gnncheck.properties.engine.law import RANK, SEED
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graph import Graph
+from gnncheck.reference.graphs.graph import Graph
 
 FORMAT = 1
 MAX_FILE_BYTES = 200_000_000

@@ -15,7 +15,6 @@ import torch
 
 import gnncheck
 from gnncheck.binding.caller import Call, was_changed
-from gnncheck.binding.containers import tensors
 from gnncheck.binding.instance import Instance, Result, cotangent
 from gnncheck.binding.layout import Layout, Probe, learn_layout, split
 from gnncheck.binding.modes import NanSources
@@ -24,15 +23,16 @@ from gnncheck.binding.plan import forward_of
 from gnncheck.binding.replica import Replica, autograd_nodes
 from gnncheck.binding.subject import BoundModel
 from gnncheck.checking.difference import gaps
-from gnncheck.checking.targets import INSTALLED
 from gnncheck.checking.tracing import Trace, Visit
-from gnncheck.properties.judge import Case, findings, tolerance
-from gnncheck.properties.law import Comparison, Finding, Law
+from gnncheck.containers import tensors
+from gnncheck.loading.targets import INSTALLED
+from gnncheck.properties.engine.judge import Case, findings, tolerance
+from gnncheck.properties.engine.law import Comparison, Finding, Law
+from gnncheck.properties.engine.outputs import Level, Output, Part
+from gnncheck.properties.engine.subject import Form, ModelError, OutsideDomain, Setup
 from gnncheck.properties.laws.purity import INPUTS_UNCHANGED, RELOAD
 from gnncheck.properties.laws.robustness import FINITE, GRADIENTS
-from gnncheck.properties.outputs import Level, Output, Part
-from gnncheck.properties.subject import Form, ModelError, OutsideDomain, Setup
-from gnncheck.reference.graph import Array, Graph
+from gnncheck.reference.graphs.graph import Array, Graph
 
 _PLUMBING = tuple(str(Path(package.__file__ or "").parent) + "/" for package in (torch, gnncheck))
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnncheck.properties.outputs import Level, Output, Part, rows
-from gnncheck.reference.graph import Array
+from gnncheck.properties.engine.outputs import Level, Output, Part, rows
+from gnncheck.reference.graphs.graph import Array
 
 
 class Place(NamedTuple):

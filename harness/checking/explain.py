@@ -10,9 +10,9 @@ from gnncheck.checking.culprit import find_culprit
 from gnncheck.checking.difference import differing_nodes, worst_place
 from gnncheck.checking.report import show
 from gnncheck.checking.reproduction import reproduction
-from gnncheck.properties.judge import Case, Judge, Ruling, tolerance
-from gnncheck.properties.law import Comparison, Finding, Law, Verdict
-from gnncheck.properties.outputs import Level, rows
+from gnncheck.properties.engine.judge import Case, Judge, Ruling, tolerance
+from gnncheck.properties.engine.law import Comparison, Finding, Law, Verdict
+from gnncheck.properties.engine.outputs import Level, rows
 
 _SHOWN_COLUMNS = 5
 

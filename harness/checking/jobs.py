@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from gnncheck.checking.config import LOADED
 from gnncheck.checking.counterexample import Counterexample
 from gnncheck.checking.report import Report
-from gnncheck.checking.targets import INSTALLED, Target, load_target, load_value, load_with_code
+from gnncheck.loading.targets import INSTALLED, Target, load_target, load_value, load_with_code
 from gnncheck.reference.errors import InputError
 from gnncheck.runner import report_progress
 

@@ -9,7 +9,7 @@ import torch
 from torch_geometric.data import Batch, HeteroData
 from torch_geometric.data.data import BaseData
 
-from gnncheck.binding.containers import SCIPY_ARRAYS, children
+from gnncheck.containers import SCIPY_ARRAYS, children
 
 #: The names that a literal may use, and the import of each.
 IMPORTS = {

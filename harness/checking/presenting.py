@@ -11,7 +11,7 @@ from gnncheck.checking.counterexample import FORMAT
 from gnncheck.checking.jobs import Job, run_job
 from gnncheck.checking.report import Report
 from gnncheck.files import require_writable, write_file, write_json
-from gnncheck.properties.search import Status
+from gnncheck.properties.engine.search import Status
 from gnncheck.runner import TORCH, Lost, Runner
 from gnncheck.terminal import Exit, console, progress
 

@@ -17,10 +17,10 @@ from gnncheck.checking.checker import Checker
 from gnncheck.checking.config import Config, merged
 from gnncheck.checking.jobs import checker_for, load_law
 from gnncheck.checking.report import Result
-from gnncheck.checking.targets import Target
-from gnncheck.properties.law import Law
+from gnncheck.loading.targets import Target
+from gnncheck.properties.engine.law import Law
+from gnncheck.properties.engine.search import Status
 from gnncheck.properties.laws import LAWS, find_law
-from gnncheck.properties.search import Status
 from gnncheck.reference.errors import InputError
 
 

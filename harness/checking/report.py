@@ -9,9 +9,9 @@ import numpy as np
 
 from gnncheck.checking.counterexample import Counterexample
 from gnncheck.generators.schema import TYPE, is_label
+from gnncheck.properties.engine.search import Status
 from gnncheck.properties.laws.robustness import listing
-from gnncheck.properties.search import Status
-from gnncheck.reference.graph import Array, Graph
+from gnncheck.reference.graphs.graph import Array, Graph
 
 _SHOWN_GRAPHS, _SHOWN_EDGES, _SHOWN_ARRAYS, _SHOWN_VALUES = 2, 8, 3, 16
 

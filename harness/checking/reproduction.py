@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from gnncheck.binding.containers import tensors
 from gnncheck.binding.instance import Instance, Result
 from gnncheck.binding.layout import split
 from gnncheck.binding.replica import Replica
 from gnncheck.binding.subject import BoundModel
 from gnncheck.checking.difference import Place, worst_place
 from gnncheck.checking.literals import IMPORTS, literal
-from gnncheck.properties.judge import Case, findings, tolerance
-from gnncheck.properties.law import Comparison, Draws, Law
+from gnncheck.containers import tensors
+from gnncheck.properties.engine.judge import Case, findings, tolerance
+from gnncheck.properties.engine.law import Comparison, Draws, Law
+from gnncheck.properties.engine.outputs import Level, Output, Part, is_finite, rows
+from gnncheck.properties.engine.subject import Form, ModelError, Setup
 from gnncheck.properties.laws.purity import INPUTS_UNCHANGED
 from gnncheck.properties.laws.robustness import ANY_GRAPH, FINITE, GRADIENTS, TRAINABLE
-from gnncheck.properties.outputs import Level, Output, Part, is_finite, rows
-from gnncheck.properties.subject import Form, ModelError, Setup
-from gnncheck.reference.graph import Array, Graph
+from gnncheck.reference.graphs.graph import Array, Graph
 
 #: Marks the twin of an output that holds, for each entry, the address at which it was returned.
 _ADDRESS = "@"

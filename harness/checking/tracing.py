@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from gnncheck.binding.containers import tensors
+from gnncheck.containers import tensors
 
 
 @dataclass

@@ -10,14 +10,14 @@ from gnncheck.binding.instance import Instance, named_weights
 from gnncheck.binding.subject import BoundModel
 from gnncheck.generators.features import Style
 from gnncheck.generators.schema import is_label
-from gnncheck.properties.cases import deal
-from gnncheck.properties.judge import residual
-from gnncheck.properties.law import Comparison, attempt
+from gnncheck.properties.engine.cases import deal
+from gnncheck.properties.engine.judge import residual
+from gnncheck.properties.engine.law import Comparison, attempt
+from gnncheck.properties.engine.outputs import Level, without
+from gnncheck.properties.engine.search import Search
+from gnncheck.properties.engine.subject import ModelError, OutsideDomain
 from gnncheck.properties.laws.robustness import GRADIENTS
-from gnncheck.properties.outputs import Level, without
-from gnncheck.properties.search import Search
-from gnncheck.properties.subject import ModelError, OutsideDomain
-from gnncheck.reference.graph import Graph
+from gnncheck.reference.graphs.graph import Graph
 
 
 def find_unused(subject: BoundModel, search: Search) -> tuple[list[str], list[str]]:

@@ -5,7 +5,7 @@ from gnncheck.generators.families import atlas
 from gnncheck.properties.claims.catalogue import all_claims, find_claim, select_claims, topic_title
 from gnncheck.properties.claims.outcome import Outcome
 from gnncheck.properties.claims.search import run_claim
-from gnncheck.properties.devices import one_thread, resolve_device
+from gnncheck.properties.engine.devices import one_thread, resolve_device
 
 # Workers are forked from a process that has imported this module, so they all start warm.
 all_claims()

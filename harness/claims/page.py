@@ -3,8 +3,8 @@
 from gnncheck.claims.report import ClaimsReport, case_parts, command, status_of
 from gnncheck.pages import render
 from gnncheck.properties.claims.outcome import Figure, Outcome
-from gnncheck.reference.graph import Graph
-from gnncheck.reference.refinement import color_refinement
+from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.isomorphism.refinement import color_refinement
 from gnncheck.terminal import Exit
 
 _TONES = {Exit.OK: "good", Exit.FAILED: "bad", Exit.INCONCLUSIVE: "unsure"}

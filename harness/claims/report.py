@@ -9,7 +9,7 @@ from rich.text import Text
 
 from gnncheck.claims.running import Entry, Options
 from gnncheck.properties.claims.outcome import Counterexample, Outcome, Verdict
-from gnncheck.reference.graph import Graph
+from gnncheck.reference.graphs.graph import Graph
 from gnncheck.terminal import Exit
 
 _COLOURS = {Exit.OK: "green", Exit.FAILED: "red", Exit.INCONCLUSIVE: "yellow"}

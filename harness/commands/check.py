@@ -72,7 +72,7 @@ def check(
     from gnncheck.checking.config import LOADED, Config, merged
     from gnncheck.checking.jobs import Job
     from gnncheck.checking.presenting import run_and_present
-    from gnncheck.checking.targets import Target
+    from gnncheck.loading.targets import Target
 
     given = {
         "laws": laws

@@ -30,7 +30,7 @@ def replay(
     from gnncheck.checking.counterexample import read_counterexamples
     from gnncheck.checking.jobs import Job
     from gnncheck.checking.presenting import run_and_present
-    from gnncheck.checking.targets import Target
+    from gnncheck.loading.targets import Target
 
     paths = [
         path

@@ -13,7 +13,7 @@ from gnncheck.grading.assignment import Task
 from gnncheck.grading.host import Callee, Network, Perceptron
 from gnncheck.grading.signature import CHOICE, RANDOM, Signature
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graph import Array, Graph
+from gnncheck.reference.graphs.graph import Array, Graph
 
 #: Widths in and out. Unequal ones tell a weight's role, and equal ones let in other mistakes.
 _WIDTHS = ((3, 5), (4, 4))

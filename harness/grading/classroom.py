@@ -22,7 +22,7 @@ from gnncheck.grading.marks import Result
 from gnncheck.grading.policy import CLOCK_FACTOR, ONE_THREAD, Policy
 from gnncheck.grading.submissions import Submission
 from gnncheck.grading.text import printable
-from gnncheck.notebooks import Files
+from gnncheck.loading.notebooks import Files
 from gnncheck.reference.errors import InputError
 from gnncheck.runner import TORCH, Lost, Runner, report_progress
 

@@ -6,7 +6,7 @@ from gnncheck.grading.attempt import Attempt
 from gnncheck.grading.cases import Case
 from gnncheck.grading.key import Model, agree
 from gnncheck.grading.structures import LARGE_FEATURES, RENAMED
-from gnncheck.reference.graph import Graph
+from gnncheck.reference.graphs.graph import Graph
 
 #: What each symptom suggests. A task's `hints` may reword any of them.
 HINTS = {

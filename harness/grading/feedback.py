@@ -12,8 +12,8 @@ from gnncheck.grading.host import Answer, Network, Perceptron
 from gnncheck.grading.key import Key
 from gnncheck.grading.marks import Example
 from gnncheck.grading.structures import RENAMED
-from gnncheck.properties.reduce import reduce_graphs
-from gnncheck.reference.graph import Array, Graph
+from gnncheck.properties.engine.reduce import graph_steps, reduce
+from gnncheck.reference.graphs.graph import Array, Graph
 
 _REDUCTION_ATTEMPTS = 120
 _SHOWN_NUMBERS = 400
@@ -38,7 +38,7 @@ def reduced(attempt: Attempt, case: Case) -> tuple[Case, Answer]:
         best = smaller, answer
         return True
 
-    reduce_graphs(case.graphs, still_fails, _rounded, attempts=_REDUCTION_ATTEMPTS)
+    reduce(case.graphs, still_fails, graph_steps(_rounded), attempts=_REDUCTION_ATTEMPTS)
     return best
 
 

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from gnncheck.reference.convert import to_array
-from gnncheck.reference.graph import Array
+from gnncheck.reference.graphs.convert import to_array
+from gnncheck.reference.graphs.graph import Array
 
 Shape = tuple[int, ...]
 Call = tuple[int, Mapping[str, Any]]

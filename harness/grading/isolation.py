@@ -25,7 +25,7 @@ _SYSTEM_PATHS = (
     *("/dev/null", "/dev/urandom", "/proc/cpuinfo", "/sys/devices/system/cpu"),
 )
 #: The modules of the reference that marking itself needs. The others are answers.
-_NO_ANSWERS = {f"gnncheck.reference.{name}" for name in ("errors", "graph", "graph6", "convert")}
+_NO_ANSWERS = ("gnncheck.reference.errors", "gnncheck.reference.graphs")
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,8 @@ def library_folders() -> tuple[Path, ...]:
 
 def holds_answers() -> bool:
     """Whether a child of this process would inherit code that solves a task."""
-    return not _NO_ANSWERS.issuperset(m for m in sys.modules if m.startswith("gnncheck.reference."))
+    loaded = [name for name in sys.modules if name.startswith("gnncheck.reference.")]
+    return not all(name.startswith(_NO_ANSWERS) for name in loaded)
 
 
 def confine(policy: Policy, view: View) -> dict[str, Any]:

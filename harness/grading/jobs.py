@@ -29,7 +29,7 @@ from gnncheck.grading.practice import record
 from gnncheck.grading.sandbox import Sandbox
 from gnncheck.grading.solutions import blaming, find_solution, host_of, load_key
 from gnncheck.grading.starter import starter_cells
-from gnncheck.notebooks import NEEDS_IPYTHON, Files, Program
+from gnncheck.loading.notebooks import NEEDS_IPYTHON, Files, Program
 from gnncheck.reference.errors import InputError
 from gnncheck.runner import report_progress
 

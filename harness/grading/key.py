@@ -12,7 +12,7 @@ from gnncheck.grading.cases import Case, Cases
 from gnncheck.grading.host import Answer, Callee
 from gnncheck.grading.matching import is_bias
 from gnncheck.grading.signature import Signature
-from gnncheck.reference.graph import Array
+from gnncheck.reference.graphs.graph import Array
 
 #: float32 code may differ from the solution by this share of its largest output.
 TOLERANCE = 1e-3

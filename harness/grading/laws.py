@@ -13,7 +13,7 @@ from gnncheck.grading.cases import Case
 from gnncheck.grading.host import Answer, numbered
 from gnncheck.grading.key import Key, agree
 from gnncheck.grading.structures import LARGE_FEATURES
-from gnncheck.reference.graph import Array
+from gnncheck.reference.graphs.graph import Array
 
 _CASES_TRIED, _SMALL = 8, 40
 

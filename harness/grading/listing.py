@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from gnncheck.notebooks import MAX_FILE_BYTES
+from gnncheck.loading.notebooks import MAX_FILE_BYTES
 from gnncheck.reference.errors import InputError
 
 MAX_ZIP_BYTES = 1 << 30

@@ -9,7 +9,7 @@ from types import ModuleType
 
 from gnncheck.grading import stand_ins
 from gnncheck.grading.host import Stopped
-from gnncheck.notebooks import Files, Program
+from gnncheck.loading.notebooks import Files, Program
 from gnncheck.reference.errors import InputError
 
 

@@ -14,7 +14,7 @@ from math import prod
 import numpy as np
 
 from gnncheck.grading.host import Shape
-from gnncheck.reference.graph import Array
+from gnncheck.reference.graphs.graph import Array
 
 MAX_TRIES = 600
 #: No layer at these widths has more, and values for one that claims to would fill the memory.

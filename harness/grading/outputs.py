@@ -130,7 +130,7 @@ def gradescope_results(result: Result) -> dict[str, Any]:
 
 def _page(assignment: Assignment, result: Result) -> str:
     from gnncheck.pages import render
-    from gnncheck.reference.graph import Graph
+    from gnncheck.reference.graphs.graph import Graph
 
     return render("marks.html", title=assignment.title, result=result, to_graph=Graph.from_dict)
 

@@ -15,7 +15,7 @@ from gnncheck.grading.laws import renumbered, reordered
 from gnncheck.grading.matching import is_bias
 from gnncheck.grading.sandbox import answer_from_plain, answer_to_plain
 from gnncheck.grading.signature import Signature
-from gnncheck.reference.graph import Array
+from gnncheck.reference.graphs.graph import Array
 
 
 def record(key: Key) -> dict[str, Any]:

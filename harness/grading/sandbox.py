@@ -29,9 +29,9 @@ from gnncheck.grading.isolation import View, confine
 from gnncheck.grading.loading import Work
 from gnncheck.grading.policy import CLOCK_FACTOR, Policy
 from gnncheck.grading.text import printable
-from gnncheck.notebooks import Files
+from gnncheck.loading.notebooks import Files
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graph import Array
+from gnncheck.reference.graphs.graph import Array
 
 Value = TypeVar("Value")
 

@@ -14,7 +14,7 @@ from gnncheck.grading.host import Callee, Host, Stopped
 from gnncheck.grading.key import Key
 from gnncheck.grading.practice import recorded_key
 from gnncheck.grading.signature import Signature
-from gnncheck.notebooks import Program, code_cells
+from gnncheck.loading.notebooks import Program, code_cells
 from gnncheck.reference.errors import InputError
 
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from gnncheck.generators.families import atlas, random_graph, tree
-from gnncheck.reference.graph import Array, Graph
+from gnncheck.reference.graphs.graph import Array, Graph
 
 Rng = np.random.Generator
 Inputs = list[tuple[Graph, ...]]

@@ -7,7 +7,7 @@ import networkx as nx
 import numpy as np
 from markupsafe import Markup
 
-from gnncheck.reference.graph import Array, Graph
+from gnncheck.reference.graphs.graph import Array, Graph
 
 _MAX_DRAWN_NODES = 300
 _GOLDEN_ANGLE = 137.508  # Successive hues stay far apart however many are needed.

@@ -8,9 +8,9 @@ import numpy as np
 from gnncheck.binding.roles import role_of
 from gnncheck.generators.features import Rows, Source, Style
 from gnncheck.generators.schema import Feature
-from gnncheck.properties.subject import Subject
+from gnncheck.properties.engine.subject import Subject
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graph import Array, Graph
+from gnncheck.reference.graphs.graph import Array, Graph
 
 #: Where a graph keeps the values for an argument of each role, if not under the argument's name.
 _USUAL_NAMES = {

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from gnncheck.reference.collection import Collection
-from gnncheck.reference.convert import as_graph
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graph import Array, Graph
-from gnncheck.reference.graph6 import read_graphs
-from gnncheck.reference.palette import number_rows
+from gnncheck.reference.graphs.collection import Collection
+from gnncheck.reference.graphs.convert import as_graph
+from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.reference.graphs.graph6 import read_graphs
+from gnncheck.reference.graphs.palette import number_rows
 
 
 @dataclass(frozen=True, eq=False)

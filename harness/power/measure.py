@@ -7,10 +7,10 @@ from gnncheck.power.inputs import GraphSet, graph_set, ladder_sets, pair_sets
 from gnncheck.power.report import ExpressivityReport, SetResult
 from gnncheck.power.spreading import MODEL_JOB_SECONDS, TEST_JOB_SECONDS, Spreader
 from gnncheck.properties.power.partition import Partition
-from gnncheck.reference.colourings import RULES
 from gnncheck.reference.errors import InputError
+from gnncheck.reference.isomorphism.colourings import RULES
+from gnncheck.reference.isomorphism.ties import EXACT_TESTS, exact_test, require_fit, tie_classes
 from gnncheck.reference.limits import MAX_MEMORY
-from gnncheck.reference.ties import EXACT_TESTS, exact_test, require_fit, tie_classes
 from gnncheck.runner import TORCH, Runner
 
 DRAWS = 4

@@ -17,8 +17,8 @@ from gnncheck.power.spreading import Spreader
 from gnncheck.properties.power.copies import COMPARABLE
 from gnncheck.properties.power.separation import separate
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graph import Array, Graph
-from gnncheck.reference.palette import groups_of
+from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.reference.graphs.palette import groups_of
 
 #: Small graphs share a call up to this many nodes. More would be slow in a dense model.
 _NODES_A_CALL = 320

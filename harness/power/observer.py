@@ -13,13 +13,13 @@ from gnncheck.binding.instance import Instance
 from gnncheck.binding.probing import bind, quietly
 from gnncheck.binding.subject import BoundModel
 from gnncheck.checking.config import LOADED
-from gnncheck.checking.targets import load_target, load_value
+from gnncheck.loading.targets import load_target, load_value
 from gnncheck.options import Options
-from gnncheck.properties.devices import one_thread
+from gnncheck.properties.engine.devices import one_thread
+from gnncheck.properties.engine.subject import Setup
 from gnncheck.properties.power.copies import asked, keeps_state, relabelled, shares_calls, summaries
-from gnncheck.properties.subject import Setup
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graph import Array, Graph
+from gnncheck.reference.graphs.graph import Array, Graph
 
 #: Each copy moves the weights and features by about this many rounding steps. Rounding that no
 #: relabelling disturbs, as in the mean of three equal numbers, then shows as noise as well.

@@ -10,8 +10,8 @@ import numpy as np
 
 from gnncheck.power.inputs import GraphSet
 from gnncheck.properties.power.partition import Partition
-from gnncheck.reference.graph import Array, Graph
-from gnncheck.reference.palette import number_rows
+from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.reference.graphs.palette import number_rows
 
 Verdict = Literal["separated", "tied", "inconclusive"]
 VERDICTS: tuple[Verdict, ...] = ("separated", "tied", "inconclusive")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
-from gnncheck.reference.graph import Graph
+from gnncheck.reference.graphs.graph import Graph
 
 Multiset: TypeAlias = tuple[int, ...]
 Item = TypeVar("Item")

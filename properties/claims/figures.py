@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.graph import Array, Graph
-from gnncheck.reference.refinement import color_refinement
+from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.reference.isomorphism.refinement import color_refinement
 
 
 def show_refinement(trial: Trial, graphs: Sequence[Graph], rounds: int | None = None) -> None:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from gnncheck.generators.families import atlas, labelled_graphs
 from gnncheck.generators.strategies import batches, graphs
 from gnncheck.properties.claims.claim import Inputs
-from gnncheck.reference.graph import Graph
+from gnncheck.reference.graphs.graph import Graph
 
 Pair = tuple[Graph, Graph]
 

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from gnncheck.properties.claims.case import Case
-from gnncheck.reference.graph import Graph
+from gnncheck.reference.graphs.graph import Graph
 
 
 class Verdict(StrEnum):

@@ -21,7 +21,7 @@ from gnncheck.properties.claims.claim import Claim, Inputs, Test
 from gnncheck.properties.claims.outcome import Correction, Counterexample, Figure, Outcome, Verdict
 from gnncheck.properties.claims.profiles import profile_settings
 from gnncheck.properties.claims.trial import Trial, Undecided
-from gnncheck.properties.devices import borrowed_state, resolve_device
+from gnncheck.properties.engine.devices import borrowed_state, resolve_device
 
 #: A claim holds only if this many of the drawn cases, and this share of them, were decisive.
 FEWEST_DECISIVE, LEAST_DECISIVE_SHARE = 4, 0.25

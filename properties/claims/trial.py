@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from gnncheck.generators import shapes
 from gnncheck.properties.claims.outcome import Figure
-from gnncheck.reference.convert import to_tensor
-from gnncheck.reference.graph import Array, Graph
+from gnncheck.reference.graphs.convert import to_tensor
+from gnncheck.reference.graphs.graph import Array, Graph
 
 Module = TypeVar("Module", bound=nn.Module)
 Option = TypeVar("Option")

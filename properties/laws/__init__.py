@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from gnncheck.properties.law import HOLDS, Comparison, Finding, Law, Observation, Verdict
+from gnncheck.properties.engine.law import HOLDS, Comparison, Finding, Law, Observation, Verdict
+from gnncheck.properties.engine.outputs import Level, Output, Part
+from gnncheck.properties.engine.subject import Model, ModelError, OutsideDomain
 from gnncheck.properties.laws import geometry, purity, robustness, symmetry
-from gnncheck.properties.outputs import Level, Output, Part
-from gnncheck.properties.subject import Model, ModelError, OutsideDomain
 from gnncheck.reference.errors import InputError, did_you_mean
-from gnncheck.reference.graph import Graph
+from gnncheck.reference.graphs.graph import Graph
 
 LAWS: dict[str, Law] = {}
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gnncheck.generators.features import Style
-from gnncheck.properties.law import (
+from gnncheck.properties.engine.law import (
     RANK,
     VACUOUS,
     Comparison,
@@ -17,9 +17,9 @@ from gnncheck.properties.law import (
     attempt,
     rng_for,
 )
-from gnncheck.properties.outputs import Level, Output, Part, without
-from gnncheck.properties.subject import Model
-from gnncheck.reference.graph import Array, Graph
+from gnncheck.properties.engine.outputs import Level, Output, Part, without
+from gnncheck.properties.engine.subject import Model
+from gnncheck.reference.graphs.graph import Array, Graph
 
 
 class _Motion(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from gnncheck.properties.law import (
+from gnncheck.properties.engine.law import (
     HOLDS,
     SEED,
     VACUOUS,
@@ -16,8 +16,8 @@ from gnncheck.properties.law import (
     attempt,
     is_sound,
 )
-from gnncheck.properties.subject import Model
-from gnncheck.reference.graph import Graph
+from gnncheck.properties.engine.subject import Model
+from gnncheck.reference.graphs.graph import Graph
 
 
 def _deterministic(model: Model, graphs: Sequence[Graph]) -> list[Finding]:

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from gnncheck.properties.law import HOLDS, Draws, Finding, Law, Observation, Verdict
-from gnncheck.properties.outputs import Level, is_finite, rows
-from gnncheck.properties.subject import Model, ModelError
-from gnncheck.reference.graph import Array, Graph
+from gnncheck.properties.engine.law import HOLDS, Draws, Finding, Law, Observation, Verdict
+from gnncheck.properties.engine.outputs import Level, is_finite, rows
+from gnncheck.properties.engine.subject import Model, ModelError
+from gnncheck.reference.graphs.graph import Array, Graph
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _OVERFLOW = Observation(Verdict.UNSURE, "very large features gave a result too large to store")

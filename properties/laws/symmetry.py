@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from gnncheck.properties.law import (
+from gnncheck.properties.engine.law import (
     RANK,
     VACUOUS,
     Answer,
@@ -17,9 +17,9 @@ from gnncheck.properties.law import (
     is_sound,
     shuffled,
 )
-from gnncheck.properties.outputs import Level, Output, reorder, without
-from gnncheck.properties.subject import Batching, Form, Model
-from gnncheck.reference.graph import Array, Graph
+from gnncheck.properties.engine.outputs import Level, Output, reorder, without
+from gnncheck.properties.engine.subject import Batching, Form, Model
+from gnncheck.reference.graphs.graph import Array, Graph
 
 
 def _then(answer: Answer, change: Callable[[Output], Output]) -> Answer:

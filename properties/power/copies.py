@@ -8,11 +8,11 @@ import numpy as np
 
 from gnncheck.generators.families import random_graph
 from gnncheck.generators.schema import Schema
-from gnncheck.properties.cases import fits_one_call
-from gnncheck.properties.judge import tolerance
-from gnncheck.properties.outputs import Level, Output, rows
-from gnncheck.properties.subject import Model, ModelError, OutsideDomain
-from gnncheck.reference.graph import Array, Graph
+from gnncheck.properties.engine.cases import fits_one_call
+from gnncheck.properties.engine.judge import tolerance
+from gnncheck.properties.engine.outputs import Level, Output, rows
+from gnncheck.properties.engine.subject import Model, ModelError, OutsideDomain
+from gnncheck.reference.graphs.graph import Array, Graph
 
 #: Outputs that say something about one graph. A loss does, when the graph is alone in its call.
 COMPARABLE = frozenset(Level) - {Level.QUERY, Level.UNKNOWN}

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gnncheck.reference.graph import Array
-from gnncheck.reference.palette import number_rows
+from gnncheck.reference.graphs.graph import Array
+from gnncheck.reference.graphs.palette import number_rows
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from gnncheck.properties.judge import tolerance
+from gnncheck.properties.engine.judge import tolerance
 from gnncheck.properties.power.partition import Partition
-from gnncheck.reference.graph import Array
-from gnncheck.reference.palette import groups_of, number_rows
+from gnncheck.reference.graphs.graph import Array
+from gnncheck.reference.graphs.palette import groups_of, number_rows
 
 #: Given a draw of weights, the numbers of some copies, and the positions of some graphs: for each
 #: graph a ``[copies, D]`` array of outputs, or None if the model gave no usable output.

@@ -13,7 +13,7 @@ from torch_geometric.data import Data
 import gnncheck
 from checks import Plain, assert_script_fails, built, failures, neighbour_sum, ring, statuses
 from gnncheck.binding import bind
-from gnncheck.properties.subject import ModelError, Setup
+from gnncheck.properties.engine.subject import ModelError, Setup
 
 
 def test_rounding_in_a_decomposition_of_the_structure_is_no_failure():

@@ -92,7 +92,7 @@ def test_workers_give_the_same_json(python, files):
     script = f"""
 from gnncheck import expressivity
 from gnncheck.power import measure
-from gnncheck.reference import ties
+from gnncheck.reference.isomorphism import ties
 
 measure.TEST_JOB_SECONDS = measure.MODEL_JOB_SECONDS = 1e-9
 ties._BATCH_BYTES = 20_000

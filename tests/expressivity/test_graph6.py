@@ -6,9 +6,9 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from gnncheck.reference import graph6
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graph import Graph
+from gnncheck.reference.graphs import graph6
+from gnncheck.reference.graphs.graph import Graph
 
 SIZES = [0, 1, 2, 3, 4, 5, 8, 15, 16, 17, 32, 62, 63, 64, 130]
 CLEAN = b"EwCW\nEhEG\n:Fa@x^\n"

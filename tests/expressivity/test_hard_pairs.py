@@ -17,8 +17,8 @@ from gnncheck.generators.pairs import (
     wl_tied_pairs,
 )
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graph import Graph
-from gnncheck.reference.refinement import wl_test
+from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.isomorphism.refinement import wl_test
 
 MATRICES = ["adjacency", "laplacian", "signless"]
 

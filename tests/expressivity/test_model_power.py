@@ -11,7 +11,7 @@ from gnncheck import InputError, expressivity
 from gnncheck.generators.families import atlas
 from gnncheck.generators.hard_pairs import all_wl_tied_pairs, circular_skip_links, cycles
 from gnncheck.power import observer
-from gnncheck.reference.graph import Graph
+from gnncheck.reference.graphs.graph import Graph
 
 WL_TIED = [*all_wl_tied_pairs(6), *all_wl_tied_pairs(7)[:6]]
 OF_OTHER_DEGREES = [(cycles(n), circular_skip_links(n, 2)) for n in (5, 6, 7)]

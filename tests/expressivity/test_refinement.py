@@ -8,13 +8,13 @@ from scipy import sparse
 import wl_definitions
 from gnncheck.generators import hard_pairs
 from gnncheck.generators.families import atlas
-from gnncheck.reference import colourings, ties
-from gnncheck.reference.collection import Collection
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graph import Graph
-from gnncheck.reference.palette import number_rows
-from gnncheck.reference.refinement import color_refinement, refine, wl_test
-from gnncheck.reference.ties import tie_classes
+from gnncheck.reference.graphs.collection import Collection
+from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.graphs.palette import number_rows
+from gnncheck.reference.isomorphism import colourings, ties
+from gnncheck.reference.isomorphism.refinement import color_refinement, refine, wl_test
+from gnncheck.reference.isomorphism.ties import tie_classes
 
 TESTS = list(colourings.RULES)
 KINDS = [nx.Graph, nx.DiGraph, nx.MultiGraph, nx.MultiDiGraph]

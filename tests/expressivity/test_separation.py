@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gnncheck.properties.outputs import Level, Part
+from gnncheck.properties.engine.outputs import Level, Part
 from gnncheck.properties.power.copies import summary
 from gnncheck.properties.power.separation import separate
 

@@ -4,10 +4,10 @@ import pytest
 
 from gnncheck.generators.families import atlas
 from gnncheck.generators.hard_pairs import chang_graphs, cycles
-from gnncheck.reference import spectra
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graph import Graph
-from gnncheck.reference.ties import tie_classes
+from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.isomorphism import spectra
+from gnncheck.reference.isomorphism.ties import tie_classes
 
 
 @pytest.mark.parametrize("matrix", spectra.MATRICES)

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from gnncheck.notebooks import load_definition
+from gnncheck.loading.notebooks import load_definition
 from gnncheck.reference.errors import InputError
 
 

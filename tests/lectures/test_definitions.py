@@ -30,10 +30,14 @@ from gnncheck.reference import (
     readout,
     shift_operator,
 )
-from gnncheck.reference.aggregation import AGGREGATORS
-from gnncheck.reference.gat import ratio_attention
-from gnncheck.reference.shift import SHIFTS
-from gnncheck.reference.spectra import characteristic_polynomial, polynomial_filter, spectral_test
+from gnncheck.reference.isomorphism.spectra import (
+    characteristic_polynomial,
+    polynomial_filter,
+    spectral_test,
+)
+from gnncheck.reference.lectures.gat import ratio_attention
+from gnncheck.reference.ops.aggregation import AGGREGATORS
+from gnncheck.reference.ops.shift import SHIFTS
 
 few = settings(max_examples=20)
 

@@ -28,8 +28,8 @@ from gnncheck.reference import (
     neighbour_sum,
     shift_operator,
 )
-from gnncheck.reference.aggregation import AGGREGATORS
-from gnncheck.reference.shift import SHIFTS
+from gnncheck.reference.ops.aggregation import AGGREGATORS
+from gnncheck.reference.ops.shift import SHIFTS
 
 NODES = 5
 GRAPH = Graph.from_edges(NODES, [(0, 1), (1, 2), (0, 2), (2, 3)])

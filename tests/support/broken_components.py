@@ -24,13 +24,13 @@ from gnncheck.reference import (
     shift_operator,
     wl_test,
 )
-from gnncheck.reference.aggregation import aggregate
-from gnncheck.reference.spectra import (
+from gnncheck.reference.isomorphism.spectra import (
     characteristic_polynomial,
     spectral_matrix,
     spectral_moments,
     spectral_test,
 )
+from gnncheck.reference.ops.aggregation import aggregate
 
 
 def with_input(layer, change):

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch_geometric import EdgeIndex, Index
 
-from gnncheck.binding.containers import SCIPY_ARRAYS
-from gnncheck.reference.convert import to_array
+from gnncheck.containers import SCIPY_ARRAYS
+from gnncheck.reference.graphs.convert import to_array
 
 Restore = Callable[[Any], Any]
 

@@ -16,9 +16,9 @@ from gnncheck.binding.matrices import (
     Weighted,
     known_adjacencies,
 )
-from gnncheck.reference.convert import to_array
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graph import Array
+from gnncheck.reference.graphs.convert import to_array
+from gnncheck.reference.graphs.graph import Array
 
 _MAX_CHANNELS = 256
 

@@ -7,7 +7,7 @@ from typing import Any
 from gnncheck.binding.example.leaves import WAY_OUT, Leaf
 from gnncheck.binding.example.observed import Observed
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graph import Array
+from gnncheck.reference.graphs.graph import Array
 
 
 @dataclass

@@ -11,16 +11,16 @@ import torch
 from torch_geometric.data import Batch, HeteroData
 from torch_geometric.data.data import BaseData
 
-from gnncheck.binding.containers import fields_of, require_shallow
 from gnncheck.binding.data_slots import DataSlot, Key
 from gnncheck.binding.example.arrays import Restore, as_tensor, is_array
 from gnncheck.binding.pack import Pack
 from gnncheck.binding.roles import role_of
 from gnncheck.binding.slots import Constant, Container, Slot
+from gnncheck.containers import fields_of, require_shallow
 from gnncheck.options import Options
-from gnncheck.reference.convert import to_array
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graph import Array
+from gnncheck.reference.graphs.convert import to_array
+from gnncheck.reference.graphs.graph import Array
 
 _MAX_LEAVES = 2000
 _PLAIN = (type(None), str, bytes, bool, float, Enum, torch.dtype, torch.device)

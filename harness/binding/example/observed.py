@@ -9,7 +9,7 @@ from gnncheck.binding.plan import Evidence
 from gnncheck.generators.domain import Domain
 from gnncheck.generators.features import Reals, Rows, Source
 from gnncheck.generators.schema import TYPE, Feature, Group, Queries, Schema
-from gnncheck.reference.graph import Array, Graph, is_symmetric
+from gnncheck.reference.graphs.graph import Array, Graph, is_symmetric
 
 _MAX_SAMPLES, _MAX_ROWS = 16, 2000
 #: A larger graph is only met in pieces of the second size.

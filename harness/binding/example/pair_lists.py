@@ -10,7 +10,7 @@ from gnncheck.binding.example.frame import unsettled
 from gnncheck.binding.example.leaves import WAY_OUT, Leaf
 from gnncheck.binding.slots import NodePairs
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graph import Array, is_symmetric
+from gnncheck.reference.graphs.graph import Array, is_symmetric
 
 _ENDS = {("src", "dst"), ("row", "col"), ("senders", "receivers"), ("source", "target"), ("u", "v")}
 

@@ -24,7 +24,7 @@ from gnncheck.binding.slots import (
 )
 from gnncheck.generators.schema import Group, Queries
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graph import Array, Graph, is_symmetric
+from gnncheck.reference.graphs.graph import Array, Graph, is_symmetric
 
 _POINTER_WORDS = ("idx", "index", "indices", "root", "center", "centre")
 _Formula = Callable[[Array, int], Array]

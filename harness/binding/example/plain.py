@@ -15,7 +15,7 @@ from gnncheck.binding.example.pair_lists import PairList
 from gnncheck.binding.pack import Pack
 from gnncheck.binding.slots import Derived
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graph import Array
+from gnncheck.reference.graphs.graph import Array
 
 
 def plain_frame(leaves: Sequence[Leaf], edges: PairList | None) -> Frame:

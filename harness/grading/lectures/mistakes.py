@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from gnncheck.grading.diagnosis import AND
 from gnncheck.grading.lectures import solution
-from gnncheck.reference.aggregation import aggregate
+from gnncheck.reference.ops.aggregation import aggregate
 
 Network: TypeAlias = "nx.Graph[Any]"
 Mistakes: TypeAlias = list[tuple[str, Callable[..., Any]]]

@@ -5,7 +5,8 @@ from typing import Any
 import networkx as nx
 from torch import Tensor, nn
 
-from gnncheck.reference import aggregation_readout, filters, gat, gin, refinement
+from gnncheck.reference.isomorphism import refinement
+from gnncheck.reference.lectures import aggregation_readout, filters, gat, gin
 
 
 def graph_filter(S: Tensor, x: Tensor, H: Tensor) -> Tensor:

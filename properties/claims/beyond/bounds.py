@@ -9,8 +9,8 @@ from gnncheck.properties.claims.lectures.layers import WIDTH
 from gnncheck.properties.claims.lectures.partitions import batch_vector, joined
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.graph import Graph
-from gnncheck.reference.refinement import color_refinement, wl_test
+from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.isomorphism.refinement import color_refinement, wl_test
 
 Network = Callable[[Tensor, Tensor, Tensor], Tensor]
 HIDDEN = 4

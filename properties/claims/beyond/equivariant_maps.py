@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gnncheck.properties.claims.claim import Inputs
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.graph import Graph
+from gnncheck.reference.graphs.graph import Graph
 
 
 def node_counts(fewest: int, most: int) -> Inputs:

@@ -18,10 +18,10 @@ from gnncheck.properties.claims.inputs import Pair, any_graph
 from gnncheck.properties.claims.lectures.layers import WIDTH
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.graph import Array, Graph
-from gnncheck.reference.gsn import GSN
-from gnncheck.reference.refinement import wl_test
-from gnncheck.reference.substructures import orbit_counts
+from gnncheck.reference.architectures.gsn import GSN
+from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.reference.isomorphism.refinement import wl_test
+from gnncheck.reference.isomorphism.substructures import orbit_counts
 
 
 def networkx_orbit_counts(graph: Graph, pattern: Graph, induced: bool) -> Array:

@@ -8,9 +8,9 @@ from gnncheck.properties.claims.claim import Inputs, holds, refuted
 from gnncheck.properties.claims.inputs import atlas_pairs, same_size_pairs
 from gnncheck.properties.claims.lectures.isomorphism import isomorphic
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.degrees import degree_sequence
-from gnncheck.reference.refinement import wl_test
-from gnncheck.reference.spectra import spectral_test
+from gnncheck.reference.isomorphism.degrees import degree_sequence
+from gnncheck.reference.isomorphism.refinement import wl_test
+from gnncheck.reference.isomorphism.spectra import spectral_test
 
 _TESTS = ("wl", "distance-wl", "local-wl2", "fwl2", "fwl3")
 

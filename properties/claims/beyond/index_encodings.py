@@ -9,7 +9,7 @@ from gnncheck.properties.claims.inputs import any_graph
 from gnncheck.properties.claims.lectures.layers import WIDTH, commutes_with_relabelling
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.index_encodings import OneHotIdGNN, RelationalPooling
+from gnncheck.reference.architectures.index_encodings import OneHotIdGNN, RelationalPooling
 
 
 @refuted(

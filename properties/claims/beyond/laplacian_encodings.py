@@ -13,8 +13,11 @@ from gnncheck.properties.claims.claim import Inputs, holds, refuted
 from gnncheck.properties.claims.inputs import small_graphs
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.graph import Array, Graph
-from gnncheck.reference.laplacian_encodings import eigenspace_projectors, laplacian_encoding
+from gnncheck.reference.architectures.laplacian_encodings import (
+    eigenspace_projectors,
+    laplacian_encoding,
+)
+from gnncheck.reference.graphs.graph import Array, Graph
 
 _CONNECTED = Inputs(
     lambda: small_graphs(5),

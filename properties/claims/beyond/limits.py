@@ -16,13 +16,13 @@ from gnncheck.properties.claims.inputs import small_graphs
 from gnncheck.properties.claims.lectures.layers import WIDTH
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.filters import GraphFilter
-from gnncheck.reference.gat import GATLayer
-from gnncheck.reference.gin import GINLayer
-from gnncheck.reference.graph import Graph
-from gnncheck.reference.pna import PNALayer
-from gnncheck.reference.refinement import wl_test
-from gnncheck.reference.shift import SHIFTS
+from gnncheck.reference.architectures.pna import PNALayer
+from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.isomorphism.refinement import wl_test
+from gnncheck.reference.lectures.filters import GraphFilter
+from gnncheck.reference.lectures.gat import GATLayer
+from gnncheck.reference.lectures.gin import GINLayer
+from gnncheck.reference.ops.shift import SHIFTS
 
 
 def _one_hop_layer(kind: str) -> nn.Module:

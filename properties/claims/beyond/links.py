@@ -11,8 +11,8 @@ from gnncheck.properties.claims.inputs import any_graph
 from gnncheck.properties.claims.lectures.layers import WIDTH
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.links import LinkPredictor, MarkedLinkPredictor
-from gnncheck.reference.refinement import color_refinement
+from gnncheck.reference.architectures.links import LinkPredictor, MarkedLinkPredictor
+from gnncheck.reference.isomorphism.refinement import color_refinement
 
 
 @refuted(

@@ -14,7 +14,7 @@ from gnncheck.properties.claims.claim import holds
 from gnncheck.properties.claims.inputs import any_graph
 from gnncheck.properties.claims.lectures.layers import OUT, WIDTH
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.lrga import LRGA, LRGALayer
+from gnncheck.reference.architectures.lrga import LRGA, LRGALayer
 
 _RANK = 2
 

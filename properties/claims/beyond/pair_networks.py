@@ -10,11 +10,11 @@ from gnncheck.properties.claims.claim import holds, refuted
 from gnncheck.properties.claims.inputs import any_directed_graph
 from gnncheck.properties.claims.lectures.layers import OUT, WIDTH, commutes_with_relabelling
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.ign import IGN, IGNLayer
-from gnncheck.reference.ppgn import PPGN
-from gnncheck.reference.ring import RingGNN
-from gnncheck.reference.smp import SMP, SMPLayer
-from gnncheck.reference.sparse_wl import SparseWLGNN
+from gnncheck.reference.architectures.ign import IGN, IGNLayer
+from gnncheck.reference.architectures.ppgn import PPGN
+from gnncheck.reference.architectures.ring import RingGNN
+from gnncheck.reference.architectures.smp import SMP, SMPLayer
+from gnncheck.reference.architectures.sparse_wl import SparseWLGNN
 
 _PRODUCT = "A matrix product counts the common neighbours of each pair of nodes."
 

@@ -15,8 +15,8 @@ from gnncheck.properties.claims.claim import holds, refuted
 from gnncheck.properties.claims.inputs import any_directed_graph
 from gnncheck.properties.claims.lectures.layers import OUT, WIDTH
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.graph import Graph
-from gnncheck.reference.pna import PNA, PNALayer, pna_aggregates
+from gnncheck.reference.architectures.pna import PNA, PNALayer, pna_aggregates
+from gnncheck.reference.graphs.graph import Graph
 
 
 @holds(

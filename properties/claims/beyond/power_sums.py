@@ -12,8 +12,8 @@ from gnncheck.properties.claims.case import Case, Multiset
 from gnncheck.properties.claims.claim import Inputs
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.aggregation_readout import readout
-from gnncheck.reference.graph import Graph
+from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.lectures.aggregation_readout import readout
 
 
 def multiset_pairs(most_items: int, sharing: Callable[[Multiset], Hashable]) -> Inputs:

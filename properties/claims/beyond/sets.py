@@ -9,7 +9,7 @@ from gnncheck.properties.claims.case import Case
 from gnncheck.properties.claims.claim import holds, refuted
 from gnncheck.properties.claims.lectures.layers import WIDTH, commutes_with_relabelling
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.deep_sets import DeepSets, EquivariantSetLayer
+from gnncheck.reference.architectures.deep_sets import DeepSets, EquivariantSetLayer
 
 
 @holds("sets.invariant", "ρ(Σ φ(x)) does not depend on the order of the items.", node_counts(2, 40))

@@ -11,7 +11,7 @@ from gnncheck.generators.pairs import cfi_pairs, strongly_regular_pairs, wl_tied
 from gnncheck.generators.strategies import graphs
 from gnncheck.properties.claims.claim import Inputs
 from gnncheck.properties.claims.inputs import Pair
-from gnncheck.reference.graph import Graph
+from gnncheck.reference.graphs.graph import Graph
 
 #: Enough for a CFI pair that `local-wl2` ties and `fwl2` splits.
 _CFI_NODES = 30

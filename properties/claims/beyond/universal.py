@@ -17,11 +17,11 @@ from gnncheck.properties.claims.claim import Inputs, holds
 from gnncheck.properties.claims.lectures.layers import WIDTH
 from gnncheck.properties.claims.lectures.partitions import batch_vector, joined
 from gnncheck.properties.claims.trial import REAL, ROUNDING, Trial
-from gnncheck.reference.aggregation_readout import readout
-from gnncheck.reference.graph import Graph
-from gnncheck.reference.ppgn import PPGN
-from gnncheck.reference.refinement import color_refinement
-from gnncheck.reference.ties import tie_classes
+from gnncheck.reference.architectures.ppgn import PPGN
+from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.isomorphism.refinement import color_refinement
+from gnncheck.reference.isomorphism.ties import tie_classes
+from gnncheck.reference.lectures.aggregation_readout import readout
 
 _CLASSES_ON_SIX_NODES = {"wl": 152, "fwl2": 156}
 

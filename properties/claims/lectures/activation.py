@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from gnncheck.properties.claims.case import Case
 from gnncheck.properties.claims.claim import Inputs, holds
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.activation import leaky_relu
+from gnncheck.reference.ops.activation import leaky_relu
 
 _HALVES = [Fraction(k, 2) for k in range(-4, 5)]
 _POSITIVE = st.builds(Fraction, st.integers(1, 10**6), st.integers(1, 10**6))

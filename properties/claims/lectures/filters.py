@@ -14,9 +14,9 @@ from gnncheck.properties.claims.lectures.layers import (
     sees_only,
 )
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.filters import GNNLayer, GraphFilter
-from gnncheck.reference.fourier import fourier_basis, fourier_transform
-from gnncheck.reference.shift import SHIFTS, shift_operator
+from gnncheck.reference.lectures.filters import GNNLayer, GraphFilter
+from gnncheck.reference.lectures.fourier import fourier_basis, fourier_transform
+from gnncheck.reference.ops.shift import SHIFTS, shift_operator
 
 
 @holds(

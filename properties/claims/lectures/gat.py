@@ -22,9 +22,9 @@ from gnncheck.properties.claims.lectures.layers import (
 )
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.activation import leaky_relu
-from gnncheck.reference.gat import GATLayer, ratio_attention
-from gnncheck.reference.graph import Graph
+from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.lectures.gat import GATLayer, ratio_attention
+from gnncheck.reference.ops.activation import leaky_relu
 
 HEADS = 2
 

@@ -25,11 +25,11 @@ from gnncheck.properties.claims.lectures.partitions import (
 )
 from gnncheck.properties.claims.lectures.wl import REFINABLE
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.aggregation_readout import readout
-from gnncheck.reference.degrees import degree_sequence
-from gnncheck.reference.gin import GIN, GINLayer
-from gnncheck.reference.graph import Graph
-from gnncheck.reference.refinement import color_refinement, wl_test
+from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.isomorphism.degrees import degree_sequence
+from gnncheck.reference.isomorphism.refinement import color_refinement, wl_test
+from gnncheck.reference.lectures.aggregation_readout import readout
+from gnncheck.reference.lectures.gin import GIN, GINLayer
 
 _VARIANTS = ("sum", "mean", "max")
 

@@ -10,10 +10,10 @@ from gnncheck.properties.claims.claim import Inputs, holds, refuted
 from gnncheck.properties.claims.inputs import any_graph, any_labelled_graphs, atlas_pairs
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.degrees import degree_sequence, degree_test
-from gnncheck.reference.graph import Graph
-from gnncheck.reference.isomorphism import is_isomorphism
-from gnncheck.reference.spectra import characteristic_polynomial, spectral_test
+from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.isomorphism.bijections import is_isomorphism
+from gnncheck.reference.isomorphism.degrees import degree_sequence, degree_test
+from gnncheck.reference.isomorphism.spectra import characteristic_polynomial, spectral_test
 
 
 def isomorphic(g: Graph, h: Graph) -> bool:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.graph import Graph
+from gnncheck.reference.graphs.graph import Graph
 
 Layer = Callable[[Tensor, Tensor], Tensor]
 #: The feature widths in and out. They differ, so that a transposed weight cannot pass.

@@ -16,8 +16,8 @@ from gnncheck.properties.claims.case import Case, Multiset
 from gnncheck.properties.claims.claim import Erratum, Inputs, holds, refuted
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.aggregation_readout import readout
-from gnncheck.reference.graph import Graph
+from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.lectures.aggregation_readout import readout
 
 
 def _small_pairs() -> Iterator[tuple[Multiset, Multiset]]:

@@ -18,9 +18,9 @@ from gnncheck.properties.claims.lectures.layers import (
     runs_on_each,
 )
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.aggregation import AGGREGATORS
-from gnncheck.reference.aggregation_readout import AggregationReadout
-from gnncheck.reference.dense_readout import DenseReadout
+from gnncheck.reference.lectures.aggregation_readout import AggregationReadout
+from gnncheck.reference.lectures.dense_readout import DenseReadout
+from gnncheck.reference.ops.aggregation import AGGREGATORS
 
 
 def _invariant(trial: Trial, layer: torch.nn.Module, case: Case) -> bool:

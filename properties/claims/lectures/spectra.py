@@ -13,18 +13,22 @@ from gnncheck.properties.claims.inputs import Pair, any_graph, atlas_pairs, same
 from gnncheck.properties.claims.lectures.isomorphism import isomorphic, spectrum_key
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.degrees import degree_sequence
-from gnncheck.reference.filters import graph_filter
-from gnncheck.reference.fourier import fourier_basis, fourier_transform, inverse_fourier_transform
-from gnncheck.reference.graph import Array, Graph
-from gnncheck.reference.shift import shift_operator
-from gnncheck.reference.spectra import (
+from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.reference.isomorphism.degrees import degree_sequence
+from gnncheck.reference.isomorphism.spectra import (
     MATRICES,
     characteristic_polynomial,
     polynomial_filter,
     spectral_moments,
     spectral_test,
 )
+from gnncheck.reference.lectures.filters import graph_filter
+from gnncheck.reference.lectures.fourier import (
+    fourier_basis,
+    fourier_transform,
+    inverse_fourier_transform,
+)
+from gnncheck.reference.ops.shift import shift_operator
 
 #: Computed eigenvalues closer than this are equal. On graphs this small, true gaps are far wider.
 _APART = 1e-9

@@ -33,11 +33,11 @@ from gnncheck.properties.claims.lectures.partitions import (
 )
 from gnncheck.properties.claims.lectures.spectra import eigenvalues
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.convert import as_graph
-from gnncheck.reference.degrees import degree_sequence
-from gnncheck.reference.graph import Graph
-from gnncheck.reference.refinement import color_refinement, wl_test
-from gnncheck.reference.spectra import spectral_test
+from gnncheck.reference.graphs.convert import as_graph
+from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.isomorphism.degrees import degree_sequence
+from gnncheck.reference.isomorphism.refinement import color_refinement, wl_test
+from gnncheck.reference.isomorphism.spectra import spectral_test
 
 #: Only graphs with the same degrees can tie, so these pairs hold all the small ties.
 TIED = Inputs(lambda: atlas_pairs(6, sharing=degree_sequence), wl_tied_pairs())

@@ -1,0 +1,236 @@
+"""Takes one definition from a notebook or script, running only the statements that it needs."""
+
+import __future__
+
+import ast
+import copy
+import io
+import json
+import linecache
+import re
+import sys
+import traceback
+import warnings
+from bisect import bisect_right
+from collections.abc import Container, Mapping, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+from uuid import uuid4
+
+from gnncheck.loading.slicing import Statements, as_last_resort
+from gnncheck.reference.errors import InputError
+
+#: The code cells of several files, by their paths.
+Files = Mapping[str, Sequence[str]]
+
+MAX_FILE_BYTES = 64 << 20
+MAX_CODE_CHARACTERS = 2_000_000
+NEEDS_IPYTHON = "notebook syntax needs IPython: install the `grading` extra"
+_MAX_BROKEN_BLOCKS = 30
+_LAZY = __future__.annotations.compiler_flag
+#: Cell magics whose body is ordinary Python.
+_WRAPPING_MAGIC = re.compile(r"\A(\s*)%%((time|capture|prun)\b|(writefile|file) .*\.py\b).*")
+_BLOCK_START = re.compile(r"(?!(else|elif|except|finally)\b)[^\s#)\]}]")
+
+
+def load_definition(path: Path, name: str) -> object:
+    """The object called ``name`` in a ``.ipynb`` or ``.py`` file.
+
+    Downloads, training loops, magics and cells that do not parse are skipped. A needed statement
+    that fails gives a warning, or an InputError if ``name`` is then left undefined.
+    """
+    try:
+        with path.open("rb") as file:
+            cells = code_cells(path.name, file.read(MAX_FILE_BYTES + 1))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if (folder := str(path.resolve().parent)) not in sys.path:
+        sys.path.append(folder)
+    program = Program(str(path), cells)
+    found = program.define(name)
+    for problem in program.failures.values():
+        warnings.warn(problem, stacklevel=2)
+    return found
+
+
+def code_cells(file_name: str, content: bytes) -> tuple[str, ...]:
+    """The code in a file. A script is one cell."""
+    if len(content) > MAX_FILE_BYTES:
+        raise InputError(f"{file_name} is over the limit of {MAX_FILE_BYTES >> 20} MB")
+    if not _is_notebook(file_name):
+        if b"\0" in content:
+            raise InputError(f"{file_name} is not UTF-8 text")
+        cells = [io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", "replace").read()]
+    else:
+        try:
+            stored = json.loads(content)["cells"]
+            cells = ["".join(cell["source"]) for cell in stored if cell["cell_type"] == "code"]
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            raise InputError(f"{file_name} is no notebook of format 4: {error}") from None
+    if sum(map(len, cells)) > MAX_CODE_CHARACTERS:
+        raise InputError(f"{file_name} has over {MAX_CODE_CHARACTERS:,} characters of code")
+    return tuple(cells)
+
+
+class Program:
+    """The code of one file, and a module that is filled with definitions as they are asked for.
+
+    Attributes:
+        unparsed: for the text of each cell or block that does not parse, where and why.
+        failures: for each name that a needed statement failed to bind, where and why.
+    """
+
+    def __init__(self, file_name: str, cells: Sequence[str]) -> None:
+        self.file_name = file_name
+        self.unparsed: dict[str, str] = {}
+        self.failures: dict[str, str] = {}
+        self.module = ModuleType(f"gnncheck_loaded_{uuid4().hex}")
+        self.module.__file__ = file_name
+        self._lines: list[str] = []
+        self._cell_starts: list[int] = []
+        body: list[ast.stmt] = []
+        for cell in cells:
+            self._cell_starts.append(len(self._lines))
+            body += self._parse(cell)
+        self.statements = Statements(body)
+        self._shown = ["\n"] * len(self._lines)
+
+    def define(self, name: str) -> object:
+        """Run what ``name`` needs, and give its value."""
+        sys.modules.setdefault(self.module.__name__, self.module)
+        statements = self.statements.take(name)
+        # Only what runs is shown, or inspect would find an earlier class of the same name.
+        for statement in statements:
+            decorators = getattr(statement, "decorator_list", [])
+            span = slice(min(n.lineno for n in [statement, *decorators]) - 1, statement.end_lineno)
+            self._shown[span] = self._lines[span]
+        linecache.cache[self.file_name] = (0, None, self._shown, self.file_name)
+        failed = [
+            statement for statement in statements if isinstance(self._run(statement), NameError)
+        ]
+        for statement in failed:  # What it lacked may have come from a later cell.
+            names = self.statements.names_in(statement)
+            if names.isdisjoint(vars(self.module)) and self._run(statement) is None:
+                self.failures = {k: v for k, v in self.failures.items() if k not in names}
+        if name not in vars(self.module):
+            raise InputError(self.why_missing(name) or f"{self.file_name} does not define {name}")
+        return vars(self.module)[name]
+
+    def why_missing(self, name: str) -> str | None:
+        """The failure or syntax error that kept ``name`` from being defined, if one did."""
+        mention = re.compile(rf"\b{re.escape(name)}\b")
+        broken = (why for text, why in self.unparsed.items() if mention.search(text))
+        return self.failures.get(name) or next(broken, None)
+
+    def describe(self, error: BaseException) -> str:
+        """An exception, with the last line of this file that it passed through."""
+        text = f"{type(error).__name__}: {error}".removesuffix(": ")
+        if isinstance(error, NameError) and (cause := self.why_missing(error.name or "?")):
+            text += f", because of {cause}"
+        for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+            if frame.f_code.co_filename == self.file_name:
+                return f"{text} ({self._place(line)})"
+        return text
+
+    def _place(self, line: int) -> str:
+        cell = bisect_right(self._cell_starts, line - 1)
+        within = f", code cell {cell}" if _is_notebook(self.file_name) else ""
+        return f"{self.file_name}{within}, line {line - self._cell_starts[cell - 1]}"
+
+    def _run(self, statement: ast.stmt) -> BaseException | None:
+        flags = _LAZY if self.statements.lazy_annotations else 0
+        try:
+            try:
+                self._execute(statement, flags)
+            except NameError:
+                if not isinstance(statement, ast.FunctionDef | ast.ClassDef):
+                    raise
+                # An annotation or a default may name a missing package, or the data set.
+                self._execute(_without_defaults(statement, self.failures), _LAZY)
+        except (Exception, SystemExit) as error:
+            why = self.describe(error)
+            self.failures.update(dict.fromkeys(self.statements.names_in(statement), why))
+            return error
+        return None
+
+    def _execute(self, statement: ast.stmt, flags: int) -> None:
+        code = compile(ast.Module([statement], []), self.file_name, "exec", flags, True)
+        exec(code, vars(self.module))
+
+    def _parse(self, cell: str) -> list[ast.stmt]:
+        start = len(self._lines)
+        text = _WRAPPING_MAGIC.sub(r"\1", cell)
+        if isinstance(tree := _parsed(text), SyntaxError):
+            tree = _parsed(text := _without_magics(text))
+        lines = io.StringIO(text.removesuffix("\n") + "\n", newline=None).readlines()
+        broken_cell = isinstance(tree, SyntaxError) and _is_notebook(self.file_name)
+        for _ in range(_MAX_BROKEN_BLOCKS):
+            if not isinstance(tree, SyntaxError):
+                break
+            line = min(tree.lineno or 1, len(lines))
+            skipped = _block(lines, line - 1)
+            why = f"{type(tree).__name__}: {tree.msg} ({self._place(start + line)})"
+            self.unparsed["".join(lines[skipped])] = why
+            lines[skipped] = ["\n"] * len(lines[skipped])
+            tree = _parsed("".join(lines))
+        self._lines += lines
+        body = [] if isinstance(tree, SyntaxError) else ast.increment_lineno(tree, start).body
+        # The rest of such a cell did not run as it stands, but may have run before its last edit.
+        for statement in body if broken_cell else ():
+            as_last_resort(statement)
+        return body
+
+
+def _without_defaults(definition: ast.stmt, missing: Container[str]) -> ast.stmt:
+    """A copy in which each default that reads a missing name is None."""
+
+    def usable(default: Any) -> Any:
+        names = (n.id for n in ast.walk(default) if isinstance(n, ast.Name)) if default else ()
+        if any(name in missing for name in names):
+            return ast.copy_location(ast.Constant(None), default)
+        return default
+
+    definition = copy.deepcopy(definition)
+    for node in ast.walk(definition):
+        if isinstance(node, ast.arguments):
+            node.defaults = list(map(usable, node.defaults))
+            node.kw_defaults = list(map(usable, node.kw_defaults))
+    return definition
+
+
+def _is_notebook(file_name: str) -> bool:
+    return file_name.lower().endswith(".ipynb")
+
+
+def _parsed(text: str) -> ast.Module | SyntaxError:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(text)
+    except SyntaxError as error:
+        return error
+    except (ValueError, RecursionError, MemoryError) as error:
+        return SyntaxError(str(error))
+
+
+def _without_magics(text: str) -> str:
+    try:
+        from IPython.core.inputtransformer2 import TransformerManager
+    except ImportError:
+        raise InputError(NEEDS_IPYTHON) from None
+    # IPython drops leading blank lines, which would shift line numbers.
+    blank = "\n" * text[: len(text) - len(text.lstrip())].count("\n")
+    try:
+        return blank + str(TransformerManager().transform_cell(text))
+    except (SyntaxError, RuntimeError, ValueError, IndexError):
+        return text
+
+
+def _block(lines: Sequence[str], index: int) -> slice:
+    starts = [
+        i
+        for i, line in enumerate(lines)
+        if _BLOCK_START.match(line) and not (i and lines[i - 1].startswith("@"))
+    ]
+    after = bisect_right(starts, index)
+    return slice(starts[after - 1] if after else 0, starts[after] if after < len(starts) else None)

@@ -1,0 +1,244 @@
+"""Loads what ``package.module:Name(1, 2)``, ``file.py:Name`` or ``notebook.ipynb:Name`` names."""
+
+import ast
+import importlib
+import importlib.util
+import inspect
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from gnncheck.reference.errors import InputError, did_you_mean
+
+#: The folders of libraries, as opposed to the user's own code.
+INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"))
+_MAX_LENGTH = 10_000
+_FORM = "write package.module:Name, file.py:Name or notebook.ipynb:Name, as in 'net.py:Net(4, 16)'"
+
+
+@dataclass(frozen=True)
+class Target:
+    """``steps`` are attribute names, and the literal arguments of calls between them."""
+
+    text: str
+    source: str
+    steps: tuple[str | tuple[list[Any], dict[str, Any]], ...]
+
+    @classmethod
+    def parse(cls, text: str) -> "Target":
+        """Check the spelling alone, which imports nothing."""
+        source, _, expression = text.strip().partition(":")
+        if not source or not expression or len(text) > _MAX_LENGTH:
+            raise InputError(f"{text[:200]!r} is no target: {_FORM}")
+        try:
+            return cls(text, source, _steps(ast.parse(expression.strip(), mode="eval").body))
+        except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+            raise InputError(
+                f"cannot read {expression[:200]!r}: a target is a name with literal arguments at "
+                "most. For anything more, name a function that builds the model"
+            ) from None
+
+    @property
+    def name(self) -> str:
+        return str(self.steps[0])
+
+    @property
+    def is_file(self) -> bool:
+        return Path(self.source).suffix.lower() in (".py", ".ipynb")
+
+    def definition(self) -> Any:
+        """The object that the first name stands for, before any call."""
+        with _blamed(f"cannot import {self.source}"):
+            if self.is_file and not Path(self.source).is_file():
+                raise InputError(f"there is no file {self.source}")
+            if self.source.lower().endswith(".ipynb"):
+                from gnncheck.loading.notebooks import load_definition
+
+                return load_definition(Path(self.source), self.name)
+            return _attribute(_import(self.source, self.is_file), self.name, self.source)
+
+    def build(self, definition: Any, *, call_factory: bool = True) -> tuple[Any, str]:
+        """Follow the remaining steps. Gives the object, and Python code that would give it."""
+        value, code = definition, self.name
+        with _blamed(f"cannot build {self.text}"):
+            for step in self.steps[1:]:
+                if isinstance(step, str):
+                    if isinstance(value, type) and inspect.isfunction(
+                        inspect.getattr_static(value, step, None)
+                    ):
+                        value, code = self._call(value, [], {}), f"{code}()"
+                    value, code = _attribute(value, step, code), f"{code}.{step}"
+                else:
+                    written = [*map(repr, step[0]), *(f"{k}={v!r}" for k, v in step[1].items())]
+                    value, code = self._call(value, *step), f"{code}({', '.join(written)})"
+            if isinstance(value, type) or (call_factory and _is_factory(value)):
+                value, code = self._call(value, [], {}), f"{code}()"
+        return value, code
+
+    def _call(self, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        try:
+            inspect.signature(function).bind(*arguments, **keywords)
+        except TypeError as error:
+            example = f"'{self.source}:{self.name}(4, 16)'"
+            raise InputError(
+                f"cannot build {self.text}: {error}. Give its arguments, as in {example}"
+            ) from None
+        except ValueError:
+            pass  # It has no signature to check.
+        return function(*arguments, **keywords)
+
+
+def load_target(text: str, seed: int = 0, weights: Path | str | None = None) -> Any:
+    """The model that ``text`` names, built under ``seed``, with a state dict loaded if given."""
+    return load_with_code(text, seed, weights)[0]
+
+
+def load_with_code(text: str, seed: int = 0, weights: Path | str | None = None) -> tuple[Any, str]:
+    """The model, and plain Python that builds the same one as ``model``."""
+    import torch
+
+    from gnncheck.properties.engine.devices import borrowed_state, seed_all
+
+    target, cpu = Target.parse(text), torch.device("cpu")
+    with borrowed_state(seed, cpu, f"import {target.source}"):
+        definition = target.definition()
+        seed_all(seed, cpu, text)  # The import may have drawn numbers, or set a seed of its own.
+        model, code = target.build(definition)
+    module = Path(target.source).stem if target.is_file else target.source
+    lines = [f"from {module} import {target.name}", f"torch.manual_seed({seed})", f"model = {code}"]
+    if target.is_file and not (module.isidentifier() and target.source.endswith(".py")):
+        lines[0] = f"# {target.name} as in {target.source!r}"
+    if weights is not None:
+        key = _load_weights(getattr(model, "__self__", model), Path(weights))
+        owner = "model.__self__" if inspect.ismethod(model) else "model"
+        lines.append(f"{owner}.load_state_dict(torch.load({str(weights)!r}){key})")
+    return model, "\n".join(lines)
+
+
+def load_value(text: str, *, call_factory: bool = True) -> Any:
+    """An example, a data set, a transform or a law. A function of no arguments is called."""
+    import torch
+
+    from gnncheck.properties.engine.devices import borrowed_state
+
+    target = Target.parse(text)
+    with borrowed_state(0, torch.device("cpu"), text):
+        return target.build(target.definition(), call_factory=call_factory)[0]
+
+
+def _steps(node: ast.expr) -> tuple[Any, ...]:
+    if isinstance(node, ast.Name):
+        return (node.id,)
+    if isinstance(node, ast.Attribute):
+        return (*_steps(node.value), node.attr)
+    if isinstance(node, ast.Call) and all(keyword.arg for keyword in node.keywords):
+        keywords = {keyword.arg: ast.literal_eval(keyword.value) for keyword in node.keywords}
+        return (*_steps(node.func), (list(map(ast.literal_eval, node.args)), keywords))
+    raise ValueError
+
+
+def _is_factory(value: Any) -> bool:
+    if not (inspect.isfunction(value) or inspect.ismethod(value)):
+        return False
+    found = inspect.signature(value).parameters
+    return all(p.default is not p.empty for p in found.values()) and not {"x", "data"} & set(found)
+
+
+def _attribute(owner: Any, name: str, where: str) -> Any:
+    if not hasattr(owner, name):
+        raise InputError(f"{where} has no {name}.{did_you_mean(name, dir(owner))}")
+    return getattr(owner, name)
+
+
+def _import(source: str, is_file: bool) -> ModuleType:
+    if "" not in sys.path:
+        sys.path.append("")  # Users' packages are often not installed.
+    if not is_file:
+        return importlib.import_module(source)
+    path = Path(source).resolve()
+    top = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
+    sys.path[:0] = [
+        str(folder) for folder in {top: 0, path.parent: 0} if str(folder) not in sys.path
+    ]
+    name = ".".join(path.relative_to(top).with_suffix("").parts)
+    while name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(path):
+        name += "_"  # Another model.py, or a file named as a standard module.
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        if spec is None or spec.loader is None:
+            raise InputError(f"{source} is not a Python file")
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        arguments, sys.argv = sys.argv, [source]  # Research scripts parse these on import.
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+        finally:
+            sys.argv = arguments
+    return sys.modules[name]
+
+
+@contextmanager
+def _blamed(what: str) -> Iterator[None]:
+    """Turn an error in the user's code into a message with its line."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [
+            f
+            for f in frames
+            if f.filename != __file__
+            and "importlib" not in f.filename
+            and "contextlib" not in f.filename
+        ]
+        where = f" ({theirs[-1].filename}:{theirs[-1].lineno})" if theirs else ""
+        advice = f". Install it, or {_FORM}" if isinstance(error, ModuleNotFoundError) else ""
+        raise InputError(f"{what}: {type(error).__name__}: {error}{where}{advice}") from error
+
+
+def _load_weights(model: Any, path: Path) -> str:
+    """Load tensors only, never pickled code. Gives the index of the state dict in the file."""
+    import torch
+
+    if not isinstance(model, torch.nn.Module):
+        raise InputError("--weights needs a target that is a module or a method of one")
+    if not path.is_file():
+        raise InputError(f"there is no weights file {path}")
+    try:
+        stored = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:
+        raise InputError(
+            f"{path} is not a plain state dict ({type(error).__name__}), and loading anything else "
+            "could run code. Save it with torch.save(model.state_dict(), FILE)"
+        ) from error
+    nested = stored.items() if isinstance(stored, Mapping) else ()
+    states = {
+        "": stored,
+        **{f"[{key!r}]": value for key, value in nested if isinstance(value, Mapping)},
+    }
+    wanted = model.state_dict().keys()
+    key = next(
+        (
+            key
+            for key, state in states.items()
+            if isinstance(state, Mapping) and state.keys() >= wanted
+        ),
+        "",
+    )
+    try:
+        model.load_state_dict(states[key])
+    except (RuntimeError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{path} does not fit the model: {' '.join(str(error).split())[:400]}"
+        ) from error
+    return key

@@ -1,0 +1,1 @@
+"""Searches, judges and reduces the cases of any law."""

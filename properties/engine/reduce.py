@@ -1,0 +1,94 @@
+"""Makes a failing input as small as single steps can."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import islice
+from typing import TypeVar
+
+import numpy as np
+
+from gnncheck.reference.graphs.graph import Array, Graph
+
+Graphs = tuple[Graph, ...]
+Input = TypeVar("Input", bound=Hashable)
+#: Gives the inputs that are one step smaller than an input, the boldest step first.
+Steps = Callable[[Input], Iterator[Input]]
+
+
+def reduce(
+    start: Input,
+    still_fails: Callable[[Input], bool],
+    kinds_of_step: Sequence[Steps[Input]],
+    *,
+    attempts: int = 1500,
+) -> Input:
+    """Take steps of each kind in turn, until no step keeps the input failing.
+
+    The work is bounded by a count of ``attempts`` and not by time, so the result is repeatable.
+    """
+    best, seen = start, {start}
+
+    def improve(steps: Steps[Input]) -> bool:
+        nonlocal best
+        unseen = (candidate for candidate in steps(best) if candidate not in seen)
+        for candidate in islice(unseen, max(attempts - len(seen), 0)):
+            seen.add(candidate)
+            if still_fails(candidate):
+                best = candidate
+                return True
+        return False
+
+    while True:
+        before = best
+        for steps in kinds_of_step:
+            while improve(steps):
+                pass
+        if best is before:
+            return best
+
+
+def graph_steps(*simplify: Steps[Graph]) -> list[Steps[Graphs]]:
+    """Deleting graphs, nodes and edges, and then each way to ``simplify`` one graph."""
+    in_one = [_in_one_graph(steps) for steps in (_nodes, _edges, *simplify)]
+    return [_fewer_graphs, _fewer_nodes_in_all, *in_one]
+
+
+def runs(count: int) -> Iterator[Array]:
+    """Runs of positions to delete: halves, then quarters, down to single ones."""
+    length = count
+    while length > 1:
+        length = (length + 1) // 2
+        for start in reversed(range(0, count, length)):
+            yield np.arange(start, min(start + length, count))
+
+
+def _fewer_graphs(graphs: Graphs) -> Iterator[Graphs]:
+    for run in runs(len(graphs)):
+        yield graphs[: run[0]] + graphs[run[-1] + 1 :]
+
+
+def _fewer_nodes_in_all(graphs: Graphs) -> Iterator[Graphs]:
+    """Some faults, and some models, need the graphs to stay equal in size."""
+    if len(graphs) > 1:
+        for run in runs(min(graph.num_nodes for graph in graphs)):
+            yield tuple(graph.without_nodes(run) for graph in graphs)
+
+
+def _in_one_graph(steps: Steps[Graph]) -> Steps[Graphs]:
+    def each(graphs: Graphs) -> Iterator[Graphs]:
+        for place, graph in enumerate(graphs):
+            for smaller in steps(graph):
+                yield (*graphs[:place], smaller, *graphs[place + 1 :])
+
+    return each
+
+
+def _nodes(graph: Graph) -> Iterator[Graph]:
+    return map(graph.without_nodes, runs(graph.num_nodes))
+
+
+def _edges(graph: Graph) -> Iterator[Graph]:
+    source, target = graph.edge_index
+    once = np.flatnonzero(graph.directed | (source <= target))
+    if len(once):
+        yield graph.without_edges(once)
+    yield from (graph.without_edges(once[run]) for run in runs(len(once)))

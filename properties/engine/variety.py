@@ -1,0 +1,76 @@
+"""Whether a model's outputs vary at all, under its own weights and under perturbed ones."""
+
+from functools import cached_property, partial
+
+import numpy as np
+
+from gnncheck.properties.engine.corpus import Corpus
+from gnncheck.properties.engine.judge import tolerance
+from gnncheck.properties.engine.law import attempt, is_sound
+from gnncheck.properties.engine.outputs import magnitude, rows
+from gnncheck.properties.engine.subject import Setup, Subject
+from gnncheck.properties.engine.tally import only_row
+
+
+class Variety:
+    def __init__(self, subject: Subject, corpus: Corpus, seed: int) -> None:
+        self._subject, self._corpus, self._seed = subject, corpus, seed
+
+    @cached_property
+    def noise(self) -> int:
+        """A seed for perturbed weights under which the model still gives varied, finite answers."""
+        if "free weights" in self._subject.lacks:
+            return 0
+        seeds = range(3 * self._seed + 1, 3 * self._seed + 4)
+        usable = (
+            seed
+            for test in (self._is_lively, self._varies)
+            for seed in seeds
+            if test(Setup(weights=seed))
+        )
+        return next(usable, 0)
+
+    def _is_lively(self, setup: Setup) -> bool:
+        """Whether small graphs get answers of their own. Noise can switch off a narrow ReLU."""
+        model = self._subject.instance(setup)
+        answers = set()
+        for graph in (graphs := self._corpus.small[2:40:8]):
+            [output] = attempt(partial(model, [graph]))
+            if is_sound(output):
+                answers.add(only_row(output) or id(graph))
+        return len(answers) == len(graphs) > 0
+
+    @cached_property
+    def constant_outputs(self) -> list[str]:
+        """The outputs that the given weights make the same for every graph."""
+        return self._constants(Setup(precise=False))
+
+    @property
+    def is_constant(self) -> bool:
+        return len(self.constant_outputs) == len(self._subject.outputs)
+
+    def _varies(self, setup: Setup) -> bool:
+        return len(self._constants(setup)) < len(self._subject.outputs)
+
+    def _constants(self, setup: Setup) -> list[str]:
+        model = self._subject.instance(setup)
+        seen: dict[str, list[np.ndarray]] = {path: [] for path in self._subject.outputs}
+        for graph in [self._subject.probe, *self._corpus.ordinary]:
+            [output] = attempt(partial(model, [graph]))
+            if not is_sound(output):
+                continue
+            for path, earlier in list(seen.items()):
+                earlier.append(rows(output[path]))
+                if earlier[0].shape[1] != earlier[-1].shape[1] or _spread(earlier, model.epsilon):
+                    del seen[path]
+            if not seen:
+                break
+        return list(seen)
+
+
+def _spread(blocks: list[np.ndarray], epsilon: float) -> bool:
+    """Whether any column holds values that differ by more than rounding."""
+    values = np.concatenate(blocks)
+    return bool(
+        values.size and np.ptp(values, axis=0).max() > tolerance(epsilon) * magnitude(values)
+    )

@@ -1,0 +1,30 @@
+"""Gives a model other weights, since the zeros and ones of fresh weights hide faults."""
+
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import Tensor
+
+
+def fan_in_spread(weight: Tensor) -> float:
+    """A spread that keeps a layer's outputs about as large as its inputs."""
+    return weight[0].numel() ** -0.5 if weight.dim() > 1 else 0.3
+
+
+def randomise(
+    weights: Iterable[Tensor],
+    seed: int,
+    *,
+    centre: Callable[[Tensor], Tensor | float] = lambda weight: weight,
+    spread: Callable[[Tensor], Tensor | float] = fan_in_spread,
+) -> None:
+    """Replace each weight, in place, by normal values around ``centre`` with this ``spread``.
+
+    By default that adds noise, as training would. It is drawn on the CPU, for every device.
+    """
+    generator = torch.Generator().manual_seed(seed)
+    for weight in weights:
+        if weight.numel():
+            values = weight.data
+            noise = torch.randn(values.shape, generator=generator, dtype=torch.float32)
+            values.copy_(centre(values) + spread(values) * noise.to(values))

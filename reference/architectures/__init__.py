@@ -1,0 +1,1 @@
+"""Networks that go beyond plain message passing."""

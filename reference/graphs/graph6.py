@@ -1,0 +1,228 @@
+"""The graph6 and sparse6 notations. Lines of one shape are decoded together, as one matrix."""
+
+import gzip
+import re
+import zlib
+from collections.abc import Callable, Sequence
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs.collection import Collection
+from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.reference.graphs.palette import groups_of, number_rows
+from gnncheck.reference.limits import MAX_MEMORY, require_bytes
+
+#: A few bytes of gzip can promise any amount of text.
+MAX_BYTES = 500_000_000
+
+_FIRST, _LAST = ord("?"), ord("~")
+_LONGEST_SIZE = 8
+_CHARACTERS_AT_ONCE = 2**15
+#: Memory for what is kept of a graph, and for the work on one line, as measured.
+_BYTES_A_GRAPH, _BYTES_A_NODE, _BYTES_AN_EDGE = 128, 8, 8
+_WORK_A_CHARACTER, _WORK_A_NODE, _WORK_AN_EDGE = 20, 24, 128
+_HEADER = re.compile(rb">>(graph6|sparse6)<<")
+_BOM = b"\xef\xbb\xbf"
+
+
+class _Lines(NamedTuple):
+    """For each line: its graph's nodes, where its edges start, their length, and the notation."""
+
+    sizes: Array
+    bodies: Array
+    lengths: Array
+    sparse: Array
+
+
+def decode(text: str | bytes) -> Graph:
+    """One graph in graph6 or sparse6."""
+    graphs = decode_all([text])
+    sources, targets = graphs.sources, graphs.targets()
+    return Graph.from_edges(graphs.num_nodes, np.array([targets, sources]).T[targets <= sources])
+
+
+def decode_all(texts: Sequence[str | bytes]) -> Collection:
+    """Graphs in graph6 or sparse6, one in each text."""
+    lines = [_plain(text.encode() if isinstance(text, str) else text).strip() for text in texts]
+    for text, line in zip(texts, lines, strict=True):
+        if not line or b"\n" in line:
+            raise InputError(f"expected one graph in graph6, got {text[:60]!r}")
+    return _parse(b"\n".join(lines), lambda line: repr(texts[line - 1][:60]), MAX_MEMORY)
+
+
+def encode(graph: Graph) -> str:
+    """The structure of a simple undirected graph, in graph6."""
+    n, adjacency = graph.num_nodes, graph.adjacency()
+    if graph.directed or adjacency.trace() or (adjacency > 1).any():
+        raise InputError("graph6 holds simple undirected graphs only")
+    size = [n] if n < 63 else [63, n >> 12, n >> 6 & 63, n & 63]
+    bits = adjacency[np.tri(n, k=-1, dtype=bool)].astype(np.uint8)
+    sixes = np.packbits(np.pad(bits, (0, -len(bits) % 6)).reshape(-1, 6), axis=1) >> 2
+    return bytes((np.append(size, sixes) + _FIRST).astype(np.uint8)).decode()
+
+
+def read_graphs(path: str | PathLike[str], max_memory: float = MAX_MEMORY) -> Collection:
+    """The graphs in a graph6 or sparse6 file, one a line. The file may be gzipped.
+
+    A file whose graphs would take more than ``max_memory`` gigabytes is refused.
+    """
+    with Path(path).open("rb") as file:
+        zipped = file.peek(2).startswith(b"\x1f\x8b")
+        try:
+            read = (gzip.GzipFile(fileobj=file) if zipped else file).read
+            data = b"".join(islice(iter(lambda: read(10**6), b""), MAX_BYTES // 10**6 + 1))
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise InputError(f"{path} is a damaged gzip file: {error}") from None
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB: split it")
+    if b"\0" in data[:64]:
+        raise InputError(f"{path} is binary or UTF-16: save graph6 as plain ASCII or UTF-8 text")
+    return _parse(_plain(data), lambda line: f"{path}, line {line}", max_memory)
+
+
+def _plain(data: bytes) -> bytes:
+    """Without byte order marks, headers or padding, and with one kind of line end."""
+    data = data.replace(_BOM, b"").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    data = _HEADER.sub(b"", data) if b">" in data else data
+    if b" " in data or b"\t" in data:
+        data = b"\n".join(line.strip() for line in data.split(b"\n"))
+    return data
+
+
+def _parse(data: bytes, place: Callable[[int], str], max_memory: float) -> Collection:
+    # Finding the lines takes memory too, so their number is looked at first.
+    count = data.count(b"\n")
+    require_bytes(f"{place(max(count, 1))}: so many lines", count * _BYTES_A_GRAPH, max_memory)
+    text = np.frombuffer(data + b"\n" * (_LONGEST_SIZE + 1), np.uint8)
+    ends = np.flatnonzero(text == ord("\n"))
+    starts = np.append(0, ends[:-1] + 1)
+    lines = np.flatnonzero(ends > starts)
+    starts, ends = starts[lines], ends[lines]
+
+    def refuse(wrong: Array, problem: Callable[[int], str]) -> None:
+        if wrong.any():
+            first = int(wrong.argmax())
+            raise InputError(f"{place(lines[first] + 1)}: {problem(first)}")
+
+    sparse = text[starts] == ord(":")
+    stray = (text - np.uint8(_FIRST) > _LAST - _FIRST) & (text != ord("\n"))
+    stray[starts[sparse]] = False
+    if stray.any():
+        character = data[stray.argmax() :][:4].decode(errors="replace")[0]
+        kind = {"&": " (digraph6 is not read)", ";": " (incremental sparse6 is not read)"}
+        problem = f"{character!r} is not a graph6 or sparse6 character{kind.get(character, '')}"
+        refuse(ends > stray.argmax(), lambda _: problem)
+
+    sizes, bodies = _sizes(text, starts + sparse)
+    lengths = ends - bodies
+    refuse(lengths < 0, lambda _: "the line ends within its number of nodes")
+    wanted = np.ceil(sizes * (sizes - 1.0) / 12)
+    refuse(
+        ~sparse & (lengths != wanted),
+        lambda i: (
+            f"graph6 for {sizes[i]} nodes has {bodies[i] - starts[i] + wanted[i]:.0f} "
+            f"characters, but this line has {ends[i] - starts[i]}"
+        ),
+    )
+    spare = (1 << -(sizes * (sizes - 1) // 2) % 6) - 1
+    damaged = ~sparse & ((text[ends - 1] - _FIRST) & spare > 0)
+    refuse(damaged, lambda _: "this is not graph6, whose last character's spare bits are 0")
+    found = _Lines(sizes, bodies, lengths, sparse)
+
+    def require_room(edges: Array | int) -> None:
+        kept = _BYTES_A_GRAPH + _BYTES_A_NODE * sizes + _BYTES_AN_EDGE * edges
+        work = _WORK_A_CHARACTER * lengths + _WORK_A_NODE * sizes + _WORK_AN_EDGE * edges
+        needed = kept.cumsum(dtype=float) + np.maximum.accumulate(work)
+        if len(over := lines[needed > max_memory * 1e9]):
+            what = f"{place(over[0] + 1)}: reading {sizes.sum(dtype=float):,.0f} nodes in all"
+            require_bytes(what, needed[-1], max_memory)
+
+    require_room(edges=0)  # Counting them takes memory as well.
+    edges = _most_edges(text, found)
+    require_room(edges)
+    return _decoded(text, found, int(edges.sum()))
+
+
+def _most_edges(text: Array, lines: _Lines) -> Array:
+    """For each line: the bits that are set in graph6, and the units that fit in sparse6."""
+    edges: Array = 6 * lines.lengths // (1 + np.ceil(np.log2(lines.sizes.clip(1))).astype(int))
+    for part in _runs(lines):
+        begin, ends = lines.bodies[part.start], lines.bodies[part] + lines.lengths[part]
+        bits = np.bitwise_count(text[begin : ends[-1]] - _FIRST)
+        before = np.append(0, bits.cumsum(dtype=np.int64))
+        set_bits = before[ends - begin] - before[lines.bodies[part] - begin]
+        np.copyto(edges[part], set_bits, where=~lines.sparse[part], casting="unsafe")
+    return edges
+
+
+def _runs(lines: _Lines) -> list[slice]:
+    """Consecutive lines, few enough for the work on them to fit the processor's cache."""
+    blocks = (lines.bodies + lines.lengths + lines.sizes.cumsum()) // _CHARACTERS_AT_ONCE
+    firsts = np.flatnonzero(np.diff(blocks, prepend=-1)).tolist()
+    return list(map(slice, firsts, [*firsts[1:], len(blocks)]))
+
+
+def _decoded(text: Array, lines: _Lines, most_edges: int) -> Collection:
+    total = int(lines.sizes.sum())
+    row_starts = np.zeros(total + 1, np.int64)
+    sources = np.empty(2 * most_edges, np.int32 if total < 2**31 else np.int64)
+    nodes = edges = 0
+    for part in _runs(lines):
+        run = _decoded_run(text, _Lines(*(column[part] for column in lines)))
+        row_starts[nodes : nodes + run.num_nodes + 1] = edges + run.row_starts
+        sources[edges : edges + len(run.sources)] = nodes + run.sources
+        nodes, edges = nodes + run.num_nodes, edges + len(run.sources)
+    return Collection(lines.sizes, row_starts, sources[:edges])
+
+
+def _decoded_run(text: Array, lines: _Lines) -> Collection:
+    sizes, bodies, lengths, sparse = lines
+    firsts, sources, targets = sizes.cumsum() - sizes, [], []
+    for alike in groups_of(number_rows(np.array([sizes, lengths, sparse]).T)):
+        n, length = int(sizes[alike[0]]), int(lengths[alike[0]])
+        read = _sparse6_edges if sparse[alike[0]] else _graph6_edges
+        characters = np.lib.stride_tricks.sliding_window_view(text, length)[bodies[alike]]
+        sixes = np.unpackbits((characters - _FIRST)[..., None] << 2, -1, count=6)
+        row, low, high = read(sixes.reshape(len(alike), 6 * length), n)
+        offsets = firsts[alike][row]
+        low, high, plain = low + offsets, high + offsets, low != high
+        sources += [low, high[plain]]
+        targets += [high, low[plain]]
+    return Collection.from_edges(sizes, np.concatenate(sources), np.concatenate(targets))
+
+
+def _sizes(text: Array, starts: Array) -> tuple[Array, Array]:
+    """The number of nodes on each line, which takes 1, 4 or 8 characters, and where it ends."""
+    sizes, widths = text[starts].astype(np.int64) - _FIRST, np.ones(len(starts), np.int64)
+    for marks, digits in ((1, 3), (2, 6)):
+        longer = np.flatnonzero((widths >= marks) & (text[starts + marks - 1] == _LAST))
+        sixes = text[starts[longer, None] + marks + np.arange(digits)].astype(np.int64) - _FIRST
+        sizes[longer], widths[longer] = sixes @ 64 ** np.arange(digits)[::-1], marks + digits
+    return sizes, starts + widths
+
+
+def _graph6_edges(bits: Array, n: int) -> tuple[Array, Array, Array]:
+    """The row and both ends of each edge. The bits are the upper triangle, column by column."""
+    row, position = bits[:, : n * (n - 1) // 2].nonzero()
+    column_starts = np.arange(n) * (np.arange(n) - 1) // 2
+    high = ((1 + np.sqrt(8 * position + 1)) / 2).astype(np.int64)
+    return row, position - column_starts[high], high
+
+
+def _sparse6_edges(bits: Array, n: int) -> tuple[Array, Array, Array]:
+    """Each unit (b, x) adds b to the current node v, then moves v up to x or else links the two."""
+    width = 1 + max(n - 1, 0).bit_length()
+    count = bits.shape[1] // width
+    units = bits[:, : count * width].reshape(len(bits), count, width)
+    x = np.einsum("gub,b->gu", units[..., 1:], 1 << np.arange(width - 1)[::-1])
+    steps = units[..., 0].cumsum(axis=1, dtype=np.int64)
+    jumped = np.zeros_like(steps)
+    np.maximum.accumulate((x - steps)[:, :-1].clip(0), axis=1, out=jumped[:, 1:])
+    v = steps + jumped
+    is_edge = (x <= v) & (v < n)
+    return is_edge.nonzero()[0], x[is_edge], v[is_edge]

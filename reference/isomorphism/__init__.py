@@ -1,0 +1,1 @@
+"""Exact tests that tell graphs apart, and exact counts of substructures."""

@@ -1,0 +1,103 @@
+"""Small connected graphs to be counted, with their orbits and a plan for finding each copy once."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import combinations, pairwise, permutations
+from typing import Any
+
+import numpy as np
+
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs.convert import as_graph
+from gnncheck.reference.graphs.graph import Graph
+
+#: A pattern's symmetries are found by trying every permutation.
+MAX_PATTERN_NODES = 8
+_EDGES: dict[str, Callable[[int], Iterable[tuple[int, int]]]] = {
+    "cycle": lambda n: pairwise([*range(n), 0]),
+    "clique": lambda n: combinations(range(n), 2),
+    "path": lambda n: pairwise(range(n)),
+    "star": lambda n: ((0, leaf) for leaf in range(1, n)),
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    """What the next node of a copy must be to the earlier ones, which are given by their step."""
+
+    linked: tuple[int, ...]
+    unlinked: tuple[int, ...]
+    #: It must have a higher number than these. That leaves one match of each copy.
+    above: tuple[int, ...]
+    orbit: int
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """A graph to count. ``orbits`` are ordered by their lowest node."""
+
+    graph: Graph
+    orbits: tuple[tuple[int, ...], ...]
+    steps: tuple[Step, ...]
+
+
+def as_pattern(pattern: Any) -> Pattern:
+    """From a graph, or a name: ``triangle``, or ``cycle``, ``clique``, ``path`` or ``star`` and
+    a number of nodes, as in ``cycle5``."""
+    if isinstance(pattern, Pattern):
+        return pattern
+    return _named(pattern) if isinstance(pattern, str) else _planned(as_graph(pattern))
+
+
+@lru_cache(maxsize=256)
+def _named(name: str) -> Pattern:
+    match = re.fullmatch(r"([a-z]+)([0-9]{1,9})", name.lower().replace("triangle", "clique3"))
+    if not match or match[1] not in _EDGES or (match[1] == "cycle" and int(match[2]) < 3):
+        raise InputError(
+            f"{name!r} is not a pattern: give a graph, triangle, or one of {', '.join(_EDGES)} "
+            "with its number of nodes, such as cycle5"
+        )
+    n = int(match[2])
+    _check_size(n)
+    return _planned(Graph.from_edges(n, _EDGES[match[1]](n)))
+
+
+def _check_size(n: int) -> None:
+    if not 2 <= n <= MAX_PATTERN_NODES:
+        raise InputError(f"a pattern must have 2 to {MAX_PATTERN_NODES} nodes, got {n}")
+
+
+@lru_cache(maxsize=256)
+def _planned(graph: Graph) -> Pattern:
+    n = graph.num_nodes
+    _check_size(n)
+    linked = graph.adjacency()
+    if (linked != linked.T).any() or linked.trace() or linked.max() > 1:
+        raise InputError("a pattern must be undirected, with no self-loop or repeated edge")
+    maps = np.array(list(permutations(range(n))))
+    symmetries = maps[(linked[maps[:, :, None], maps[:, None]] == linked).all(axis=(1, 2))]
+    lowest = symmetries.min(axis=0)
+    leaders, orbit_of = np.unique(lowest, return_inverse=True)
+
+    # The most constrained node comes next, so that few partial copies are kept.
+    order: list[int] = []
+    for _ in range(n):
+        rest = [v for v in range(n) if v not in order]
+        order.append(max(rest, key=lambda v: (linked[v, order].sum(), linked[v].sum())))
+
+    # Each node in turn must be the lowest of those that the remaining symmetries can swap it with.
+    above: list[list[int]] = [[] for _ in range(n)]
+    steps = []
+    for place, v in enumerate(order):
+        near = linked[v, order[:place]]
+        if place and not near.any():
+            raise InputError("a pattern must be connected")
+        with_edge, without = (tuple(np.flatnonzero(near == flag).tolist()) for flag in (1, 0))
+        steps.append(Step(with_edge, without, tuple(above[v]), int(orbit_of[v])))
+        for other in set(symmetries[:, v].tolist()) - {v}:
+            above[other].append(place)
+        symmetries = symmetries[symmetries[:, v] == v]
+    orbits = tuple(tuple(np.flatnonzero(lowest == leader).tolist()) for leader in leaders)
+    return Pattern(graph, orbits, tuple(steps))

@@ -1,0 +1,126 @@
+"""Counting the copies of a pattern that hold each node or each edge, exactly.
+
+Partial copies grow by one node at a time, many at once, in pieces of bounded size. Directions,
+self-loops and repeated edges of the graph are ignored.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs.convert import as_graph
+from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.reference.isomorphism.patterns import Pattern, as_pattern
+
+#: Candidates tried at once. This many fit in the processor's cache.
+_PIECE = 2**15
+#: The most entries in a table of which nodes are adjacent. Past it, edges are searched for.
+_MOST_TABLE = 2**25
+
+
+def orbit_counts(graph: Any, patterns: Any, *, induced: bool = False) -> Array:
+    """``[n, orbits]``: for each pattern and each of its orbits, the copies with v in that orbit.
+
+    Args:
+        graph: a Graph, a networkx graph or a PyG ``Data``.
+        patterns: one pattern or a list, each a graph or a name such as ``"cycle5"``. A pattern's
+            orbits come in the order of their lowest nodes.
+        induced: count only copies with no further edge among their nodes.
+    """
+    host, columns = _Host(as_graph(graph)), []
+    for pattern in as_patterns(patterns):
+        counts = np.zeros((len(pattern.orbits), host.n), np.int64)
+        for copies in host.copies(pattern, induced):
+            for step, nodes in zip(pattern.steps, copies, strict=True):
+                np.add.at(counts[step.orbit], nodes, 1)
+        columns.append(counts)
+    return np.concatenate(columns).T
+
+
+def edge_counts(graph: Any, pattern: Any, *, induced: bool = False) -> Array:
+    """``[E]``: for each entry of the graph's ``edge_index``, the copies that use that edge."""
+    graph, wanted = as_graph(graph), as_pattern(pattern)
+    host = _Host(graph)
+    counts = np.zeros(len(host.keys), np.int64)
+    for copies in host.copies(wanted, induced):
+        for step, nodes in zip(wanted.steps, copies, strict=True):
+            for earlier in step.linked:
+                np.add.at(counts, host.place(copies[earlier], nodes), 1)
+    source, target = graph.edge_index
+    both_ways = counts[host.place(source, target)] + counts[host.place(target, source)]
+    return np.where(source != target, both_ways, 0)
+
+
+def as_patterns(patterns: Any) -> list[Pattern]:
+    """One pattern or several, as a list."""
+    given = patterns if isinstance(patterns, list | tuple) else [patterns]
+    if not given:
+        raise InputError("give at least one pattern")
+    return [as_pattern(pattern) for pattern in given]
+
+
+class _Host:
+    """The graph that is searched, as sorted neighbour lists."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.n = n = graph.num_nodes
+        source, target = graph.edge_index[:, graph.edge_index[0] != graph.edge_index[1]]
+        # The last key stands for no edge. It keeps every search inside the array.
+        keys = np.sort(np.concatenate([source * n + target, target * n + source, [n * n]]))
+        self.keys: Array = keys[np.append(True, keys[1:] != keys[:-1])]
+        self._neighbours = self.keys[:-1] % max(n, 1)
+        self._starts = self.keys.searchsorted(np.arange(n + 1) * n)
+        self._table = None
+        if n * n <= _MOST_TABLE:
+            self._table = np.zeros(n * n, bool)
+            self._table[self.keys[:-1]] = True
+
+    def place(self, u: Array, v: Array) -> Array:
+        """Where the edge from u to v is among the keys, or would be."""
+        return np.asarray(self.keys.searchsorted(u * self.n + v))
+
+    def _adjacent(self, u: Array, v: Array) -> Array:
+        keys = u * self.n + v
+        found: Array = (
+            self.keys[self.keys.searchsorted(keys)] == keys
+            if self._table is None
+            else self._table[keys]
+        )
+        return found
+
+    def copies(self, pattern: Pattern, induced: bool) -> Iterator[Array]:
+        """Every copy once, in pieces of shape ``[pattern's nodes, copies]``."""
+        return self._completed(np.arange(self.n)[None], pattern, induced)
+
+    def _completed(self, partial: Array, pattern: Pattern, induced: bool) -> Iterator[Array]:
+        if len(partial) == len(pattern.steps):
+            yield partial
+            return
+        step = pattern.steps[len(partial)]
+        *others, anchor = step.linked
+        first, last = self._starts[partial[anchor]], self._starts[partial[anchor] + 1]
+        if step.above:
+            first = self.place(partial[anchor], partial[list(step.above)].max(axis=0) + 1)
+        sizes = last - first
+        ends = sizes.cumsum()
+        offsets, low = last - ends, 0
+        while low < len(ends):
+            before = ends[low] - sizes[low]
+            high = max(int(ends.searchsorted(before + _PIECE, "right")), low + 1)
+            rows = np.arange(low, high).repeat(sizes[low:high])
+            nodes = self._neighbours[np.arange(before, ends[high - 1]) + offsets[rows]]
+            for earlier in (*others, *step.unlinked):
+                known = partial[earlier][rows]
+                if earlier in others:
+                    keep = self._adjacent(known, nodes)
+                else:
+                    keep = known != nodes
+                    if induced:
+                        keep &= ~self._adjacent(known, nodes)
+                rows, nodes = rows[keep], nodes[keep]
+            if len(rows):
+                grown = np.concatenate([partial.take(rows, axis=1), nodes[None]])
+                yield from self._completed(grown, pattern, induced)
+            low = high

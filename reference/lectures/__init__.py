@@ -1,0 +1,1 @@
+"""The layers of the first lectures: filters, attention, readouts and GIN."""

@@ -1,0 +1,1 @@
+"""The tensor operations and input checks that layers are built from."""
