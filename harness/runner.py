@@ -12,9 +12,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from multiprocessing.connection import Connection, wait
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from gnncheck.reference.errors import InputError
+from gnncheck.terminal import progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -31,6 +32,7 @@ class Lost:
     """Stands in for the result of a job that hung or whose process died."""
 
     reason: str
+    timed_out: bool = False
 
 
 def report_progress(message: str) -> None:
@@ -61,32 +63,39 @@ class Runner:
         if self.timeout is not None and not self.timeout > 0:
             raise InputError(f"--timeout must be positive, got {self.timeout}")
 
+    @property
+    def is_parallel(self) -> bool:
+        """Whether more than one job can run at once."""
+        return self.workers > 1 or self.scheduler is not None
+
     def map(
         self,
         job: Callable[[Item], Result],
         items: Iterable[Item],
         on_progress: Callable[[int, str], None] = lambda index, message: None,
+        timeout_of: Callable[[Item], float] | None = None,
     ) -> Iterator[tuple[int, Result | Lost]]:
         """Yield each item's index and result as it finishes. A job's exception is raised here.
 
         Jobs, items and results are pickled, so a job must never return what untrusted code made.
         """
+        timed = ((item, timeout_of(item) if timeout_of else self.timeout) for item in items)
         if self.scheduler is not None:
-            return self._on_cluster(self.scheduler, job, items)
-        return self._here(job, items, on_progress)
+            return self._on_cluster(self.scheduler, job, timed)
+        return self._here(job, timed, on_progress)
 
     def _here(
         self,
         job: Callable[[Item], Result],
-        items: Iterable[Item],
+        timed: Iterable[tuple[Item, float | None]],
         on_progress: Callable[[int, str], None],
     ) -> Iterator[tuple[int, Result | Lost]]:
-        waiting = enumerate(items)
+        waiting = enumerate(timed)
         running: dict[_Process, int] = {}
         try:
             while True:
-                for index, item in islice(waiting, self.workers - len(running)):
-                    running[_Process(self, job, item)] = index
+                for index, (item, timeout) in islice(waiting, self.workers - len(running)):
+                    running[_Process(replace(self, timeout=timeout), job, item)] = index
                 if not running:
                     return
                 wait([handle for process in running for handle in process.handles], timeout=0.2)
@@ -105,7 +114,10 @@ class Runner:
                 process.stop()
 
     def _on_cluster(
-        self, address: str, job: Callable[[Item], Result], items: Iterable[Item]
+        self,
+        address: str,
+        job: Callable[[Item], Result],
+        timed: Iterable[tuple[Item, float | None]],
     ) -> Iterator[tuple[int, Result | Lost]]:
         try:
             from distributed import Client, KilledWorker, as_completed
@@ -123,14 +135,57 @@ class Runner:
             # A worker outlives this run, and its first job fixes what all later ones find loaded.
             alone = replace(self, workers=1, scheduler=None, preload=(*TORCH, *self.preload))
             futures = {
-                client.submit(_OnWorker(alone, job, item), pure=False): index
-                for index, item in enumerate(items)
+                client.submit(
+                    _OnWorker(replace(alone, timeout=timeout), job, item), pure=False
+                ): index
+                for index, (item, timeout) in enumerate(timed)
             }
             for future in as_completed(futures, loop=client.loop):
                 try:
                     yield futures.pop(future), future.result()
                 except KilledWorker:
                     raise InputError("Dask workers keep dying: see their logs") from None
+
+
+def run_jobs(
+    job: Callable[[Item], Result],
+    items: Iterable[Item],
+    runner: Runner | None,
+    *,
+    on_lost: Callable[[int, Lost], Result],
+    names: Sequence[str] = (),
+    timeout_of: Callable[[Item], float] | None = None,
+) -> Iterator[tuple[int, Result]]:
+    """Yield each item's index and result as it finishes.
+
+    Args:
+        runner: where the jobs run. With None they run in this process, and have no timeout.
+        on_lost: given the index of a job that hung or died, makes its result or raises.
+        names: what a progress bar calls each item. With none there is no bar.
+        timeout_of: an item's own timeout, in place of the runner's.
+    """
+    with progress(len(names), "starting") as update:
+
+        def on_progress(index: int, message: str) -> None:
+            if names:
+                update(description=f"{names[index]}: {message}")
+
+        results: Iterator[tuple[int, Result | Lost]] = enumerate(map(job, items))
+        if runner is not None:
+            results = runner.map(job, items, on_progress, timeout_of)
+        for index, result in results:
+            if names:
+                update(advance=1, description=names[index])
+            yield index, on_lost(index, result) if isinstance(result, Lost) else result
+
+
+def give_up(message: str) -> Callable[[int, Lost], NoReturn]:
+    """An ``on_lost`` for work that cannot go on without every result."""
+
+    def on_lost(index: int, lost: Lost) -> NoReturn:
+        raise InputError(f"{message}: {lost.reason}")
+
+    return on_lost
 
 
 class _OnWorker:
@@ -180,7 +235,8 @@ class _Process:
             how = f"exited with status {code}" if code >= 0 else f"died: {signal.strsignal(-code)}"
             return "returned", Lost(f"its process {how}")
         if self._timeout is not None and time.monotonic() - self._heard > self._timeout:
-            return "returned", Lost(f"it hung for {self._timeout:g} s and was stopped")
+            reason = f"it hung for {self._timeout:g} s and was stopped"
+            return "returned", Lost(reason, timed_out=True)
         return "running", None
 
     def stop(self) -> None:

@@ -29,7 +29,7 @@ def console(*, stderr: bool = False) -> "Console":
 @contextmanager
 def progress(total: int, description: str = "") -> Iterator[Callable[..., None]]:
     """A bar on standard error that clears itself. Gives ``update(advance=, description=)``."""
-    if not sys.stderr.isatty():
+    if total == 0 or not sys.stderr.isatty():
         yield lambda **changes: None
         return
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn

@@ -49,7 +49,7 @@ def test_a_job_that_hangs_or_dies_costs_only_itself(tmp_path):
     runner = Runner(workers=2, timeout=3, preload=TORCH)
     results = dict(runner.map(jobs.act, orders, lambda *said: messages.append(said)))
     assert results == {
-        0: Lost("it hung for 3 s and was stopped"),
+        0: Lost("it hung for 3 s and was stopped", timed_out=True),
         1: Lost("its process exited with status 3"),
         2: 40,
         3: "fine",
@@ -61,6 +61,20 @@ def test_a_job_that_hangs_or_dies_costs_only_itself(tmp_path):
 def test_an_error_in_a_job_is_raised_in_the_parent():
     with pytest.raises(KeyError, match="boom"):
         list(Runner(preload=TORCH).map(jobs.act, [("raise", "boom")]))
+
+
+def test_each_target_keeps_its_own_timeout(cli, tmp_path):
+    slow = "import time\ntime.sleep(1)\ndef hasty(x): return x\ndef patient(x): return x\n"
+    (tmp_path / "slow.py").write_text(slow)
+    (tmp_path / "pyproject.toml").write_text(
+        '[tool.gnncheck.models."slow.py:hasty"]\ntimeout = 0.3\n'
+        '[tool.gnncheck.models."slow.py:patient"]\ntimeout = 100\n'
+    )
+    cli("check", "slow.py:hasty", "slow.py:patient", "--laws", "finite", "--json", "out.json")
+    hasty, patient = json.loads(Path("out.json").read_text())["reports"]
+    assert "hung for 0.3 s" in hasty["error"]
+    assert "raise --timeout" in hasty["error"]
+    assert patient["ok"]
 
 
 def start_check(tmp_path, *options):

@@ -12,8 +12,8 @@ from gnncheck.checking.jobs import Job, run_job
 from gnncheck.checking.report import Report
 from gnncheck.files import require_writable, write_file, write_json
 from gnncheck.properties.engine.search import Status
-from gnncheck.runner import TORCH, Lost, Runner
-from gnncheck.terminal import Exit, console, progress
+from gnncheck.runner import TORCH, Lost, Runner, run_jobs
+from gnncheck.terminal import Exit, console
 
 DEFAULT_TIMEOUT = 60.0
 _COLOURS = {
@@ -33,19 +33,24 @@ def run_and_present(
     scheduler: str | None = None,
 ) -> Exit:
     require_writable(json, html)
-    timeout = max(job.settings.get("timeout", DEFAULT_TIMEOUT) for job in jobs)
-    runner = Runner(workers, scheduler, timeout, (*TORCH, "gnncheck.checking.api"))
+
+    def lost_report(index: int, lost: Lost) -> Report:
+        error = lost.reason
+        if lost.timed_out:
+            error += ": if it is only slow, raise --timeout"
+        return Report(subject=jobs[index].target, error=error)
+
     done: dict[int, Report] = {}
-    with progress(len(jobs), "importing torch") as update:
-        for index, found in runner.map(
-            run_job, jobs, lambda i, law: update(description=f"{jobs[i].target}: {law}")
-        ):
-            if isinstance(found, Lost):
-                advice = ": if it is only slow, raise --timeout" * ("hung" in found.reason)
-                found = Report(subject=jobs[index].target, error=found.reason + advice)
-            _print(found, first=not done)
-            done[index] = found
-            update(advance=1)
+    for index, found in run_jobs(
+        run_job,
+        jobs,
+        Runner(workers, scheduler, preload=(*TORCH, "gnncheck.checking.api")),
+        on_lost=lost_report,
+        names=[job.target for job in jobs],
+        timeout_of=lambda job: job.settings.get("timeout", DEFAULT_TIMEOUT),
+    ):
+        _print(found, first=not done)
+        done[index] = found
     reports = [done[index] for index in sorted(done)]
     if json is not None:
         write_json(json, {"format": FORMAT, "reports": [report.to_dict() for report in reports]})

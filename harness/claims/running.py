@@ -3,13 +3,12 @@
 With a runner this process never imports torch: even the selection is made by a job.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from gnncheck.properties.claims.outcome import Outcome, Verdict
-from gnncheck.reference.errors import InputError
-from gnncheck.runner import TORCH, Lost, Runner
+from gnncheck.runner import TORCH, Lost, Runner, give_up, run_jobs
 
 PRELOAD = (*TORCH, "gnncheck.claims.jobs")
 
@@ -37,25 +36,23 @@ class Entry:
 
 def list_claims(options: Options, runner: Runner | None = None) -> list[Entry]:
     """The selected claims, in teaching order."""
-    [(_, found)] = runner.map(_entries, [options]) if runner else [(0, _entries(options))]
-    if isinstance(found, Lost):
-        raise InputError(f"could not load the claims: {found.reason}")
+    on_lost = give_up("could not load the claims")
+    [(_, found)] = run_jobs(_entries, [options], runner, on_lost=on_lost)
     return found
 
 
 def run_claims(
     entries: Sequence[Entry], options: Options, runner: Runner | None = None
-) -> Iterator[Outcome]:
-    """Each claim's outcome, as it finishes."""
-    job, ids = partial(_outcome, options), [entry.id for entry in entries]
-    for index, result in runner.map(job, ids) if runner else enumerate(map(job, ids)):
-        if isinstance(result, Lost):
-            entry = entries[index]
-            yield Outcome(
-                entry.id, entry.statement, entry.expected, Verdict.ERROR, reason=result.reason
-            )
-        else:
-            yield result
+) -> list[Outcome]:
+    """Each claim's outcome, in the order of ``entries``."""
+
+    def on_lost(index: int, lost: Lost) -> Outcome:
+        entry = entries[index]
+        return Outcome(entry.id, entry.statement, entry.expected, Verdict.ERROR, reason=lost.reason)
+
+    ids = [entry.id for entry in entries]
+    done = dict(run_jobs(partial(_outcome, options), ids, runner, on_lost=on_lost, names=ids))
+    return [done[index] for index in range(len(ids))]
 
 
 def _entries(options: Options) -> list[Entry]:

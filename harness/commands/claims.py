@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from gnncheck.files import require_writable, write_file, write_json
 from gnncheck.reference.errors import InputError
-from gnncheck.terminal import Exit, console, progress
+from gnncheck.terminal import Exit, console
 
 
 def claims(
@@ -52,13 +52,7 @@ def claims(
             print(f"{entry.id:<46} {entry.expected:<8} {entry.statement}")
         return Exit.OK
 
-    finished = {}
-    with progress(len(entries)) as update:
-        for outcome in run_claims(entries, options, runner):
-            finished[outcome.id] = outcome
-            update(advance=1, description=outcome.id)
-    report = ClaimsReport(options, entries, [finished[entry.id] for entry in entries])
-
+    report = ClaimsReport(options, entries, run_claims(entries, options, runner))
     if json:
         write_json(json, report.to_dict())
     if html:

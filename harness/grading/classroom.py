@@ -24,7 +24,7 @@ from gnncheck.grading.submissions import Submission
 from gnncheck.grading.text import printable
 from gnncheck.loading.notebooks import Files
 from gnncheck.reference.errors import InputError
-from gnncheck.runner import TORCH, Lost, Runner, report_progress
+from gnncheck.runner import TORCH, Lost, Runner, give_up, report_progress, run_jobs
 
 #: For the teacher's code, and for marking itself, on one task.
 _OWN_SECONDS = 120
@@ -44,9 +44,8 @@ def make_runner(policy: Policy, workers: int = 1, scheduler: str | None = None) 
 
 def run_job(runner: Runner, job: str, assignment: Assignment) -> Any:
     """Run one of the functions in ``jobs`` on the assignment."""
-    [(_, result)] = runner.map(_call, [(job, assignment)])
-    if isinstance(result, Lost):
-        raise InputError(f"the assignment's own solution could not be run: {result.reason}")
+    on_lost = give_up("the assignment's own solution could not be run")
+    [(_, result)] = run_jobs(_call, [(job, assignment)], runner, on_lost=on_lost)
     return result
 
 
@@ -107,7 +106,8 @@ def grade_class(
     """Each submission's place and result, as they come."""
     assignment = journal.assignment
     ready: list[tuple[int, Result]] = []
-    sent: list[tuple[int, str]] = []
+    sent: list[int] = []
+    labels: dict[int, str] = {}
     unread: dict[int, list[str]] = defaultdict(list)
 
     def orders() -> Iterator[tuple[Any, ...]]:
@@ -122,7 +122,8 @@ def grade_class(
             if earlier := journal.find(label := journal.label(submission.name, files)):
                 ready.append((place, earlier))
             else:
-                sent.append((place, label))
+                sent.append(place)
+                labels[place] = label
                 yield "mark_submission", assignment, journal.policy, submission.name, files
 
     def flush() -> Iterator[tuple[int, Result]]:
@@ -134,13 +135,15 @@ def grade_class(
                     mark.summary += f" A file was left out: {result.unread[0]}."
             yield place, result
 
-    for index, result in runner.map(_call, orders()):
-        place, label = sent[index]
-        if isinstance(result, Lost):
-            why = f"marking broke off, so run it again: {result.reason}"
-            result = Result.unmarked(submissions[place].name, assignment, why)
-        else:
-            journal.keep(label, result)
+    def broken_off(index: int, lost: Lost) -> Result:
+        del labels[sent[index]]  # Not kept in the journal, so that the next run tries again.
+        why = f"marking broke off, so run it again: {lost.reason}"
+        return Result.unmarked(submissions[sent[index]].name, assignment, why)
+
+    for index, result in run_jobs(_call, orders(), runner, on_lost=broken_off):
+        place = sent[index]
+        if place in labels:
+            journal.keep(labels[place], result)
         ready.append((place, result))
         yield from flush()
     yield from flush()

@@ -1,11 +1,12 @@
 """``gnncheck.expressivity``: what an exact test or a model tells apart."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from gnncheck.power.inputs import GraphSet, graph_set, ladder_sets, pair_sets
 from gnncheck.power.report import ExpressivityReport, SetResult
-from gnncheck.power.spreading import MODEL_JOB_SECONDS, TEST_JOB_SECONDS, Spreader
+from gnncheck.power.spreading import TEST_JOB_SECONDS, map_in_parallel
 from gnncheck.properties.power.partition import Partition
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.isomorphism.colourings import RULES
@@ -87,7 +88,7 @@ def expressivity(
 
     options = {"features": features, "device": device, **binding}
     run = ModelRun(target, options, seed, labels, sets)
-    results = run.measure(draws, Spreader(runner, run.name, MODEL_JOB_SECONDS))
+    results = run.measure(draws, runner)
     settings = {"draws": draws, "seed": seed}
     return ExpressivityReport(run.name, True, results, settings, run.notes(results), on_ladder)
 
@@ -110,7 +111,9 @@ def _test_sets(
             rounds=rounds,
             within=one.within() if one.in_pairs else None,
             max_memory=max_memory,
-            spread=Spreader(runner, one.name, TEST_JOB_SECONDS),
+            spread=partial(
+                map_in_parallel, runner=runner, description=one.name, job_seconds=TEST_JOB_SECONDS
+            ),
         )
         results.append(SetResult(one, Partition.exact(classes)))
     return results

@@ -3,7 +3,6 @@
 import pickle
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,12 +12,13 @@ from gnncheck.power.dressing import Wardrobe
 from gnncheck.power.inputs import GraphSet
 from gnncheck.power.observer import Observer, Piece
 from gnncheck.power.report import SetResult
-from gnncheck.power.spreading import Spreader
+from gnncheck.power.spreading import MODEL_JOB_SECONDS, map_in_parallel
 from gnncheck.properties.power.copies import COMPARABLE
 from gnncheck.properties.power.separation import separate
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.reference.graphs.palette import groups_of
+from gnncheck.runner import Runner
 
 #: Small graphs share a call up to this many nodes. More would be slow in a dense model.
 _NODES_A_CALL = 320
@@ -47,9 +47,9 @@ class ModelRun:
         self._problems: Counter[str] = Counter()
         self._has_run = False
 
-    def measure(self, draws: int, spread: Spreader) -> list[SetResult]:
+    def measure(self, draws: int, runner: Runner) -> list[SetResult]:
         """All sets in one pass, which gives the workers larger shares."""
-        if spread.leaves_process:
+        if runner.is_parallel:
             _require_portable(self._observer)
         graphs: list[Graph] = []
         within, places = [], []
@@ -57,7 +57,7 @@ class ModelRun:
             within.append(len(graphs) + source.within())
             places.append(len(graphs) + np.arange(len(source.packed)))
             graphs += map(self._wardrobe.dress, map(source.graph, range(len(source.packed))))
-        observe = partial(self._observe, graphs, spread)
+        observe = partial(self._observe, graphs, runner)
         epsilon = self._subject.instance(self._observer.setup).epsilon
         found = separate(observe, np.concatenate(within), draws, epsilon)
         return list(map(SetResult, self._sets, map(found.of, places)))
@@ -80,7 +80,7 @@ class ModelRun:
         return notes
 
     def _observe(
-        self, graphs: Sequence[Graph], spread: Spreader, draw: int, copies: range, which: Array
+        self, graphs: Sequence[Graph], runner: Runner, draw: int, copies: range, which: Array
     ) -> list[Array | None]:
         admitted = np.array([g for g in which if self._subject.domain.admits(graphs[g])], int)
         if outside := len(which) - len(admitted):
@@ -92,8 +92,15 @@ class ModelRun:
             for number, part in enumerate(_dealt(sizes, rng)):
                 pieces.append(Piece(draw, copy, number, [graphs[g] for g in admitted[part]]))
                 places += admitted[part].tolist()
-        spread = replace(spread, description=f"draw {draw + 1}, {copies.stop} copies")
-        results = [one for many in spread(self._observer, pieces, len(places)) for one in many]
+        by_piece = map_in_parallel(
+            self._observer,
+            pieces,
+            len(places),
+            runner=runner,
+            description=f"draw {draw + 1}, {copies.stop} copies",
+            job_seconds=MODEL_JOB_SECONDS,
+        )
+        results = [one for many in by_piece for one in many]
         found = defaultdict(list)
         for place, result in zip(places, results, strict=True):
             found[place].append(result)

@@ -1,15 +1,13 @@
 """Runs batches of graphs here or through the runner, and shows the progress."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence, Sized
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sized
 from functools import partial
 from math import ceil
 from random import Random
 from typing import TypeVar
 
-from gnncheck.reference.errors import InputError
-from gnncheck.runner import Lost, Runner
+from gnncheck.runner import Runner, give_up, run_jobs
 from gnncheck.terminal import progress
 
 Batch = TypeVar("Batch", bound=Sized)
@@ -21,76 +19,60 @@ _JOBS_A_WORKER, _JOBS_A_CLUSTER = 2, 64
 TEST_JOB_SECONDS, MODEL_JOB_SECONDS = 0.3, 2.0
 
 
-@dataclass(frozen=True)
-class Spreader:
-    runner: Runner
-    description: str
-    job_seconds: float
-
-    @property
-    def leaves_process(self) -> bool:
-        return self.runner.workers > 1 or self.runner.scheduler is not None
-
-    def __call__(
-        self, job: Callable[[Batch], Result], batches: Iterable[Batch], graphs: int
-    ) -> list[Result]:
-        """Each batch's result, in order. ``graphs`` is how many the batches hold in all."""
-        with progress(graphs, self.description) as update:
-
-            def advance(count: int) -> None:
-                update(advance=count)
-
-            if self.leaves_process:
-                return self._shared(job, list(batches), advance)
-            return _each(job, batches, advance)
-
-    def _shared(
-        self,
-        job: Callable[[Batch], Result],
-        batches: Sequence[Batch],
-        advance: Callable[[int], None],
-    ) -> list[Result]:
-        """Time a sample of the batches here, to learn how many jobs the others are worth."""
-        waiting = Random(0).sample(range(len(batches)), len(batches))
+def map_in_parallel(
+    job: Callable[[Batch], Result],
+    batches: Iterable[Batch],
+    graphs: int,
+    *,
+    runner: Runner,
+    description: str,
+    job_seconds: float,
+) -> list[Result]:
+    """Each batch's result, in order. ``graphs`` is how many the batches hold in all."""
+    with progress(graphs, description) as update:
+        if not runner.is_parallel:
+            return _each(job, batches, update)
+        waiting = dict(enumerate(batches))
         done: dict[int, Result] = {}
 
-        def run_here(places: Sequence[int]) -> None:
-            done.update(zip(places, _each(job, (batches[p] for p in places), advance), strict=True))
-
+        # Time a sample of the batches here, to learn how many jobs the others are worth.
         start, seconds = time.monotonic(), 0.0
-        while len(done) < (len(batches) + 2) // 4 and seconds <= self.job_seconds / 4:
-            run_here([waiting.pop()])
+        for place in Random(0).sample(list(waiting), (len(waiting) + 2) // 4):
+            [done[place]] = _each(job, [waiting.pop(place)], update)
             seconds = time.monotonic() - start
-        jobs = self._jobs(seconds * len(waiting) / max(len(done), 1), len(waiting))
-        waiting.sort()
-        if not jobs:
-            run_here(waiting)
-        else:
-            shares = [waiting[first::jobs] for first in range(jobs)]
-            items = [[batches[place] for place in share] for share in shares]
-            for index, results in self.runner.map(partial(_each, job), items):
-                if isinstance(results, Lost):
-                    raise InputError(f"{self.description}: a job was lost, as {results.reason}")
-                done.update(zip(shares[index], results, strict=True))
-                advance(sum(map(len, items[index])))
-        return [done[place] for place in range(len(batches))]
+            if seconds > job_seconds / 4:
+                break
+        seconds_left = seconds * len(waiting) / max(len(done), 1)
+        jobs = min(_job_count(runner, ceil(seconds_left / job_seconds)), len(waiting))
 
-    def _jobs(self, seconds: float, batches: int) -> int:
-        """How many jobs to make of this much work, or 0 to do it here."""
-        worth = ceil(seconds / self.job_seconds)
-        if self.runner.scheduler is not None:
-            return min(max(worth, 2), batches, _JOBS_A_CLUSTER)
-        jobs = min(worth, batches, _JOBS_A_WORKER * self.runner.workers)
-        return jobs if jobs > 1 else 0
+        if jobs == 0:
+            done.update(zip(waiting, _each(job, waiting.values(), update), strict=True))
+        else:
+            shares = [list(waiting)[first::jobs] for first in range(jobs)]
+            items = [[waiting[place] for place in share] for share in shares]
+            on_lost = give_up(f"{description}: a job was lost")
+            for index, results in run_jobs(partial(_each, job), items, runner, on_lost=on_lost):
+                done.update(zip(shares[index], results, strict=True))
+                update(advance=sum(map(len, items[index])))
+        return [done[place] for place in sorted(done)]
+
+
+def _job_count(runner: Runner, worth: int) -> int:
+    """How many jobs to make of work that is worth so many, or 0 to do it here."""
+    if runner.scheduler is not None:
+        return min(max(worth, 2), _JOBS_A_CLUSTER)
+    if worth < 2:
+        return 0
+    return min(worth, _JOBS_A_WORKER * runner.workers)
 
 
 def _each(
     job: Callable[[Batch], Result],
     batches: Iterable[Batch],
-    advance: Callable[[int], None] = lambda graphs: None,
+    update: Callable[..., None] = lambda advance: None,
 ) -> list[Result]:
     results = []
     for batch in batches:
         results.append(job(batch))
-        advance(len(batch))
+        update(advance=len(batch))
     return results
