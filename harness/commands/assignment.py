@@ -92,7 +92,7 @@ def gradescope(assignment: str, file: Path, /) -> Exit:
 def _run(job: str, name: str, destination: Path) -> Any:
     from gnncheck.grading.assignment import load_assignment
     from gnncheck.grading.classroom import make_runner, run_job
-    from gnncheck.grading.policy import Policy
+    from gnncheck.sandbox.policy import Policy
 
     chosen = load_assignment(name)
     require_writable(destination)

@@ -44,9 +44,9 @@ def grade(
     from gnncheck.grading.assignment import load_assignment
     from gnncheck.grading.classroom import Journal, grade_class, make_runner, run_job
     from gnncheck.grading.outputs import Destinations, Gradebook
-    from gnncheck.grading.policy import Policy
     from gnncheck.grading.submissions import find_submissions
     from gnncheck.grading.table import show
+    from gnncheck.sandbox.policy import Policy
 
     if not submissions:
         raise InputError("give at least one submission after the assignment")

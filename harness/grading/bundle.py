@@ -3,20 +3,18 @@
 import io
 import os
 import zipfile
-from collections.abc import Iterator
-from importlib import import_module, metadata
+from importlib import metadata
 from pathlib import Path
 
 from gnncheck.grading.assignment import BUILT_IN, Assignment, is_practice
+from gnncheck.grading.installation import own_files
 from gnncheck.reference.errors import InputError
 
 TEMPLATES = Path(__file__).with_name("templates")
-_PACKAGES = ("gnncheck", "gnncheck.properties", "gnncheck.generators", "gnncheck.reference")
-_PACKAGE_FILES = (".py", ".pyi", ".toml", ".html")
 
 
 def gradescope_zip(assignment: Assignment) -> bytes:
-    files = {"requirements.txt": _requirements().encode(), **dict(_own_files())}
+    files = {"requirements.txt": _requirements().encode(), **dict(own_files())}
     target = BUILT_IN
     if assignment.files:
         toml, *solutions = assignment.files
@@ -38,14 +36,6 @@ def gradescope_zip(assignment: Assignment) -> bytes:
             member.external_attr = (0o100755 if content.startswith(b"#!") else 0o100644) << 16
             archive.writestr(member, content, zipfile.ZIP_DEFLATED)
     return packed.getvalue()
-
-
-def _own_files() -> Iterator[tuple[str, bytes]]:
-    for package in _PACKAGES:
-        folder = Path(import_module(package).__path__[0])
-        for path in folder.rglob("*"):
-            if path.suffix in _PACKAGE_FILES:
-                yield str(Path(*package.split("."), path.relative_to(folder))), path.read_bytes()
 
 
 def _requirements() -> str:

@@ -18,13 +18,14 @@ from typing import Any
 
 from gnncheck.files import write_json
 from gnncheck.grading.assignment import FORMAT, Assignment
+from gnncheck.grading.installation import code_digest
 from gnncheck.grading.marks import Result
-from gnncheck.grading.policy import CLOCK_FACTOR, ONE_THREAD, Policy
 from gnncheck.grading.submissions import Submission
-from gnncheck.grading.text import printable
 from gnncheck.loading.notebooks import Files
 from gnncheck.reference.errors import InputError
 from gnncheck.runner import TORCH, Lost, Runner, give_up, report_progress, run_jobs
+from gnncheck.sandbox.policy import CLOCK_FACTOR, ONE_THREAD, Policy
+from gnncheck.text import printable
 
 #: For the teacher's code, and for marking itself, on one task.
 _OWN_SECONDS = 120
@@ -51,7 +52,7 @@ def run_job(runner: Runner, job: str, assignment: Assignment) -> Any:
 
 def _call(order: tuple[Any, ...]) -> Any:
     job, *arguments = order
-    if job == "mark_submission" and import_module("gnncheck.grading.isolation").holds_answers():
+    if job == "mark_submission" and import_module("gnncheck.sandbox.isolation").holds_answers():
         # A Dask worker that ran claims first forks from a process that has loaded the reference.
         [(_, result)] = make_runner(arguments[1]).map(
             _call_here, [order], lambda _, task: report_progress(task)
@@ -76,9 +77,7 @@ class Journal:
 
     @cached_property
     def _conditions(self) -> str:
-        code = sorted(Path(__file__).parent.rglob("*.py"))
-        marking = hashlib.sha256(b"".join(path.read_bytes() for path in code)).hexdigest()
-        return repr((self.assignment, self.policy.seconds, self.policy.megabytes, marking))
+        return repr((self.assignment, self.policy.seconds, self.policy.megabytes, code_digest()))
 
     def label(self, name: str, files: Files) -> str:
         return hashlib.sha256(json.dumps([self._conditions, name, files]).encode()).hexdigest()

@@ -12,6 +12,8 @@ from torch import nn
 
 from gnncheck.reference.graphs.convert import to_array
 from gnncheck.reference.graphs.graph import Array
+from gnncheck.sandbox.errors import Exhausted as Exhausted
+from gnncheck.sandbox.errors import Stopped as Stopped
 
 Shape = tuple[int, ...]
 Call = tuple[int, Mapping[str, Any]]
@@ -49,14 +51,6 @@ class Answer:
     @property
     def finite(self) -> bool:
         return all(np.isfinite(array).all() for array in self.arrays)
-
-
-class Stopped(Exception):
-    """The code can answer nothing more. The message says why."""
-
-
-class Exhausted(Stopped):
-    """It ran out of time or memory."""
 
 
 class Callee(Protocol):

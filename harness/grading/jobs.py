@@ -20,11 +20,9 @@ from gnncheck.grading.assignment import (
 )
 from gnncheck.grading.feedback import as_code
 from gnncheck.grading.host import Host, Stopped
-from gnncheck.grading.isolation import View
 from gnncheck.grading.key import Key, agree
 from gnncheck.grading.marking import mark
 from gnncheck.grading.marks import Mark, Result
-from gnncheck.grading.policy import Policy
 from gnncheck.grading.practice import record
 from gnncheck.grading.sandbox import Sandbox
 from gnncheck.grading.solutions import blaming, find_solution, host_of, load_key
@@ -32,6 +30,8 @@ from gnncheck.grading.starter import starter_cells
 from gnncheck.loading.notebooks import NEEDS_IPYTHON, Files, Program
 from gnncheck.reference.errors import InputError
 from gnncheck.runner import report_progress
+from gnncheck.sandbox.isolation import View
+from gnncheck.sandbox.policy import Policy
 
 NEEDS_MORE = (
     "It needs a package, a file or a GPU that it does not get here. A teacher should look at it."

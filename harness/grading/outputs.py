@@ -12,8 +12,8 @@ from typing import Any
 from gnncheck.files import require_writable, write_file, write_json
 from gnncheck.grading.assignment import FORMAT, Assignment
 from gnncheck.grading.marks import Result
-from gnncheck.grading.text import spreadsheet_text
 from gnncheck.reference.errors import InputError
+from gnncheck.text import spreadsheet_text
 
 #: Files for the whole class are rewritten as marks come, in at most this share of the time.
 _WRITING_SHARE = 0.02

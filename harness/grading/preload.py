@@ -8,7 +8,8 @@ import torch
 from torch_geometric.utils import softmax
 
 from gnncheck.generators.families import atlas
-from gnncheck.grading import isolation, stand_ins
+from gnncheck.grading import stand_ins
+from gnncheck.sandbox import isolation
 
 # Every job imports the main module again, and with it the command line.
 for _name in "gnncheck.cli", "gnncheck.grading.classroom", "gnncheck.grading.jobs":

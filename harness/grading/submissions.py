@@ -10,9 +10,9 @@ from typing import Literal
 
 from gnncheck.grading.assignment import Assignment
 from gnncheck.grading.listing import Entry, Refused, file_entry, folder_entries, zip_entries
-from gnncheck.grading.text import printable
 from gnncheck.loading.notebooks import MAX_CODE_CHARACTERS, Files, code_cells
 from gnncheck.reference.errors import InputError
+from gnncheck.text import printable
 
 Folders = Literal["auto", "class", "student"]
 

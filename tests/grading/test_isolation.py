@@ -14,14 +14,14 @@ import pytest
 
 import gnncheck.reference
 from coursework import script
-from gnncheck.grading import linux
-from gnncheck.grading.assignment import load_assignment
+from gnncheck.grading.assignment import LECTURES, load_assignment
 from gnncheck.grading.host import Stopped
-from gnncheck.grading.isolation import View
 from gnncheck.grading.jobs import mark_submission
-from gnncheck.grading.policy import Policy
 from gnncheck.grading.sandbox import Sandbox
 from gnncheck.reference.errors import InputError
+from gnncheck.sandbox import linux
+from gnncheck.sandbox.isolation import View
+from gnncheck.sandbox.policy import Policy
 
 ATTEMPTS = {
     "read the solution": "open(solution).read()",
@@ -117,7 +117,7 @@ def test_each_attempt_fails_under_isolation(world, means, monkeypatch):
 def test_a_secret_among_the_libraries_is_closed_too(world, means, monkeypatch):
     """That is where an installed gnncheck is."""
     (world.folder / "link").symlink_to(world.folder / "solution")
-    monkeypatch.setattr("gnncheck.grading.isolation.library_folders", lambda: (world.folder,))
+    monkeypatch.setattr("gnncheck.sandbox.isolation.library_folders", lambda: (world.folder,))
     with confined(Policy(secrets=(world.folder / "solution",), trust=True, means=(means,))) as box:
         if means not in box.protections()["means"]:
             pytest.skip(f"this machine does not offer the means {means!r}")
@@ -192,8 +192,8 @@ def readout(x, batch, kind):
 
 
 def test_a_graded_student_inherits_nothing(grade, tmp_path):
-    paths = [Path(gnncheck.reference.__file__).with_name("gat.py"), "/proc/self/environ"]
-    paths += [Path(linux.__file__).parent / "lectures/solution.py"]
+    paths = [Path(gnncheck.reference.__file__).with_name("errors.py"), "/proc/self/environ"]
+    paths += [LECTURES / "solution.py"]
     paths += [tmp_path / "first.py", tmp_path / "marks.json"]
     spy = SPY.format(paths=list(map(str, paths))).replace(
         "    gc.unfreeze()", "    if len(g) > 1: sys.exit()\n    gc.unfreeze()"

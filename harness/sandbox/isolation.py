@@ -16,8 +16,8 @@ import psutil
 
 import gnncheck
 import gnncheck.reference
-from gnncheck.grading import linux
-from gnncheck.grading.policy import ONE_THREAD, Policy
+from gnncheck.sandbox import linux
+from gnncheck.sandbox.policy import ONE_THREAD, Policy
 
 _NOBODY = 65534
 _SYSTEM_PATHS = (

@@ -1,0 +1,130 @@
+"""The conversation with a child process whose code is not trusted.
+
+Requests are pickled, since they come from the trusted side. Replies are JSON of a limited size,
+and are checked before anything is believed.
+"""
+
+import json
+import pickle
+import re
+import socket
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from gnncheck.sandbox.errors import Exhausted, Stopped
+from gnncheck.sandbox.policy import CLOCK_FACTOR, Policy
+from gnncheck.text import printable
+
+Value = TypeVar("Value")
+#: A method's name, and then its arguments.
+Request = tuple[Any, ...]
+#: Answers a request in the child, with something that JSON can hold.
+Responder = Callable[..., Any]
+
+_MAX_REPLY_BYTES = 4 << 20
+_MAX_MESSAGE_CHARACTERS = 500
+_START_SECONDS, _WATCH_SECONDS = 120, 0.02
+
+
+class Child(ABC):
+    """The parent's end of the conversation. All requests share one allowance of time."""
+
+    def __init__(self, policy: Policy, connection: socket.socket) -> None:
+        self._policy, self._socket = policy, connection
+        self._seconds_left: float = _START_SECONDS
+        self._received, self._next_watch = bytearray(), 0.0
+
+    @abstractmethod
+    def protections(self) -> dict[str, Any]:
+        """What holds. Ask this first, before any untrusted code is there. It starts the clock."""
+
+    @abstractmethod
+    def close(self) -> str:
+        """End the child, and say how it had ended if it already had."""
+
+    @abstractmethod
+    def _watch(self) -> None:
+        """Raise Stopped if the child has passed a limit that the system does not enforce."""
+
+    def ask(self, read: Callable[[Any], Value], *request: Any) -> Value:
+        """Send one request, and give what ``read`` makes of the reply."""
+        return self.exchange(read, [request])
+
+    def exchange(self, read: Callable[[Any], Value], requests: Sequence[Request]) -> Value:
+        """Send any number of requests, and read the next reply."""
+        deadline = time.monotonic() + self._seconds_left
+        try:
+            if requests:
+                self._wait_until(deadline)
+                self._socket.sendall(pickle.dumps(requests))
+            while (end := self._received.find(b"\n")) < 0:
+                if len(self._received) > _MAX_REPLY_BYTES:
+                    raise ValueError
+                self._received += self._receive(deadline)
+            kind, value = json.loads(self._received[:end])
+            del self._received[: end + 1]
+            if kind == "Exhausted":
+                raise Exhausted(message_text(value))
+            if kind != "done":
+                raise Stopped(message_text(value))
+            return read(value)
+        except TimeoutError:
+            self.close()
+            raise Exhausted(self._too_slow) from None
+        except OSError:
+            ending = self.close()
+            if ending == self._too_slow:
+                raise Exhausted(ending) from None
+            raise Stopped(ending) from None
+        except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
+            self.close()
+            raise Stopped("its process sent something that is no answer, or too much") from None
+        finally:
+            self._seconds_left = deadline - time.monotonic()
+
+    def _start_clock(self) -> None:
+        self._seconds_left = CLOCK_FACTOR * self._policy.seconds
+
+    @property
+    def _too_slow(self) -> str:
+        return f"it did not finish within the time limit of {self._policy.seconds} s"
+
+    def _receive(self, deadline: float) -> bytes:
+        while True:
+            self._wait_until(deadline)
+            self._socket.settimeout(_WATCH_SECONDS)
+            if time.monotonic() > self._next_watch:
+                self._next_watch = time.monotonic() + _WATCH_SECONDS
+                self._watch()
+            with suppress(TimeoutError):
+                if received := self._socket.recv(1 << 16):
+                    return received
+                raise ConnectionError
+
+    def _wait_until(self, deadline: float) -> None:
+        if (left := deadline - time.monotonic()) <= 0:
+            raise TimeoutError
+        self._socket.settimeout(left)
+
+
+def message_text(message: Any) -> str:
+    """One short, printable line of what the child said."""
+    # An address differs from run to run, and feedback should not.
+    return printable(re.sub(r"0x[0-9a-f]{6,}", "0x…", message[:_MAX_MESSAGE_CHARACTERS]))
+
+
+def serve(requests: Any, replies: Any, respond: Responder) -> None:
+    """The child's end: answer requests from one binary stream on another, until they end."""
+    while True:
+        for request in pickle.load(requests):
+            try:
+                reply = ["done", respond(*request)]
+            except MemoryError:
+                reply = ["Exhausted", "it asked for more memory than the limit allows"]
+            except Exception as error:
+                reply = [type(error).__name__, str(error)]
+            replies.write(json.dumps(reply).encode() + b"\n")
+            replies.flush()

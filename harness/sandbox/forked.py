@@ -1,0 +1,93 @@
+"""A forked child that gives up its rights before it runs anything."""
+
+import os
+import signal
+import socket
+import sys
+import warnings
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import psutil
+
+from gnncheck.reference.errors import InputError
+from gnncheck.sandbox.channel import Child, Responder, serve
+from gnncheck.sandbox.errors import Stopped
+from gnncheck.sandbox.isolation import View, confine
+from gnncheck.sandbox.policy import Policy
+
+_MAX_THREADS = 64
+_CHANNEL = 3
+
+
+class ForkedChild(Child):
+    """It inherits this process's memory, so make it before loading any secret."""
+
+    def __init__(self, policy: Policy, view: View, respond: Responder) -> None:
+        ours, theirs = socket.socketpair()
+        super().__init__(policy, ours)
+        with theirs, warnings.catch_warnings(action="ignore"):
+            self._pid = os.fork()
+            if not self._pid:
+                _run(theirs.fileno(), policy, view, respond)
+
+    def protections(self) -> dict[str, Any]:
+        try:
+            held: dict[str, Any] = self.ask(dict, "confine")
+        except Stopped as error:
+            raise InputError(f"cannot set up a process for students' code: {error}") from None
+        if not (held["reading"] and held["writing"]) and not self._policy.trust:
+            raise InputError(
+                "this machine cannot keep students' code away from the solution and the results. "
+                "That takes Linux with libseccomp, and Landlock or user namespaces. "
+                "Pass --trust to run the code all the same."
+            )
+        self._start_clock()
+        return held
+
+    def close(self) -> str:
+        if not self._pid:
+            return "its process had ended"
+        self._socket.close()
+        os.kill(self._pid, signal.SIGKILL)
+        _, status, usage = os.wait4(self._pid, 0)
+        self._pid = 0
+        if (code := os.waitstatus_to_exitcode(status)) >= 0:
+            return f"it ended its process, with status {code}"
+        if usage.ru_utime + usage.ru_stime > 0.8 * self._policy.seconds:
+            return self._too_slow
+        return f"it crashed the interpreter ({signal.strsignal(-code)})"
+
+    def _watch(self) -> None:
+        # No limit of the kernel's counts root's threads, and they use up everyone's pids.
+        with suppress(psutil.Error):
+            if psutil.Process(self._pid).num_threads() > _MAX_THREADS:
+                self.close()
+                raise Stopped(f"it started over {_MAX_THREADS} threads")
+
+
+def _run(channel: int, policy: Policy, view: View, respond: Responder) -> NoReturn:
+    def confine_or_respond(method: str, *arguments: Any) -> Any:
+        if method == "confine":
+            return confine(policy, view)
+        return respond(method, *arguments)
+
+    try:
+        _keep_only(channel)
+        replies = os.fdopen(_CHANNEL, "wb", closefd=False)
+        serve(os.fdopen(_CHANNEL, "rb"), replies, confine_or_respond)
+    finally:
+        os._exit(1)
+
+
+def _keep_only(channel: int) -> None:
+    """Close every descriptor but the channel, and discard all that is printed."""
+    os.dup2(channel, _CHANNEL)
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for stream in range(_CHANNEL):
+        os.dup2(nowhere, stream)
+    for name in os.listdir("/dev/fd"):
+        if int(name) > _CHANNEL:
+            with suppress(OSError):
+                os.close(int(name))
+    sys.stdout = sys.stderr = os.fdopen(1, "w", encoding="utf-8", errors="replace", closefd=False)
