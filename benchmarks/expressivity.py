@@ -34,8 +34,7 @@ import measuring  # noqa: F401
 import wl_definitions
 from gnncheck.generators.hard_pairs import small_cfi_pairs
 from gnncheck.generators.ladder import ladder
-from gnncheck.reference.graphs.collection import Collection
-from gnncheck.reference.graphs.graph6 import read_graphs
+from gnncheck.reference.graphs.collection import Collection, read_graphs
 from gnncheck.reference.isomorphism.refinement import color_refinement
 from gnncheck.reference.isomorphism.spectra import MATRICES, stack_matrices
 from gnncheck.reference.isomorphism.ties import tie_classes

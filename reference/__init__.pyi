@@ -26,8 +26,8 @@ from .architectures.smp import SMPLayer as SMPLayer
 from .architectures.sparse_wl import SparseWLGNN as SparseWLGNN
 from .architectures.sparse_wl import SparseWLLayer as SparseWLLayer
 from .errors import InputError as InputError
+from .graphs.collection import read_graphs as read_graphs
 from .graphs.graph import Graph as Graph
-from .graphs.graph6 import read_graphs as read_graphs
 from .isomorphism.bijections import is_isomorphism as is_isomorphism
 from .isomorphism.degrees import degree_sequence as degree_sequence
 from .isomorphism.degrees import degree_test as degree_test

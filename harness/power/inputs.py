@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graphs.collection import Collection
+from gnncheck.reference.graphs.collection import Collection, read_graphs
 from gnncheck.reference.graphs.convert import as_graph
 from gnncheck.reference.graphs.graph import Array, Graph
-from gnncheck.reference.graphs.graph6 import read_graphs
 from gnncheck.reference.graphs.palette import number_rows
 
 

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.lectures.gin import GINLayer
-from gnncheck.reference.limits import MAX_MEMORY
+from gnncheck.reference.limits import MAX_MEMORY, require_bytes
 from gnncheck.reference.ops.aggregation import group_sizes
 from gnncheck.reference.ops.inputs import check_features, check_shape, checked_edges
 from gnncheck.reference.ops.network import Activation, Network, activation_class, mlp
@@ -113,8 +113,5 @@ class MarkedLinkPredictor(LinkPredictor):
         kept_layers = self.num_layers if torch.is_grad_enabled() else 1
         width = 3 * kept_layers * self.hidden_channels + self.in_channels
         needed = (nodes + edges) * (width * float_size + 64)
-        if not needed <= self.max_memory * 1e9:
-            raise InputError(
-                f"a marked copy for each query would need up to {needed / 1e9:,.1f} GB. The limit "
-                f"is {self.max_memory:g} GB: ask fewer queries at once, or raise max_memory"
-            )
+        what = "a marked copy for each query"
+        require_bytes(what, needed, self.max_memory, "ask fewer queries at once")

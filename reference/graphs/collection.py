@@ -8,14 +8,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
+from os import PathLike
 from typing import Any
 
 import numpy as np
 
 from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs import graph6
+from gnncheck.reference.graphs.arrays import Array, compressed_rows, is_symmetric, run_starts
 from gnncheck.reference.graphs.convert import as_graph
-from gnncheck.reference.graphs.graph import Array, Graph, is_symmetric
+from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.graphs.palette import number_rows
+from gnncheck.reference.limits import MAX_MEMORY
 
 #: The node attributes that serve as labels when none is named, in order of preference.
 LABEL_NAMES = ("x", "label")
@@ -38,14 +42,6 @@ class Collection:
     labels: Array | None = None
 
     @classmethod
-    def from_edges(cls, sizes: Array, sources: Array, targets: Array) -> Collection:
-        """From directed edges in any order, their ends numbered across the union."""
-        total = int(sizes.sum())
-        bits = total.bit_length()
-        ordered = np.sort(targets << bits | sources) & ((1 << bits) - 1)
-        return cls(sizes, _starts(np.bincount(targets, minlength=total)), ordered)
-
-    @classmethod
     def of(cls, graphs: Iterable[Any], labels: str | bool = True) -> Collection:
         """Pack Graphs, networkx graphs, PyG ``Data``, graph6 strings, or one SciPy matrix.
 
@@ -59,11 +55,7 @@ class Collection:
         if graphs and all(map(_is_plain_networkx, graphs)):
             packed, found = _pack_networkx(graphs, names)
         elif graphs and all(isinstance(graph, str | bytes) for graph in graphs):
-            from gnncheck.reference.graphs.graph6 import (
-                decode_all,  # That module builds on this one.
-            )
-
-            packed, found = decode_all(graphs), None
+            packed, found = cls(*graph6.decode_all(graphs)), None
         elif len(graphs) == 1 and hasattr(graphs[0], "tocsr"):
             packed, found = _pack_matrix(graphs[0]), None
         else:
@@ -93,7 +85,7 @@ class Collection:
     @cached_property
     def node_starts(self) -> Array:
         """Graph g has the nodes from ``node_starts[g]`` up to ``node_starts[g + 1]``."""
-        return _starts(self.sizes)
+        return run_starts(self.sizes)
 
     def degrees(self) -> Array:
         return self.row_starts[1:] - self.row_starts[:-1]
@@ -117,8 +109,8 @@ class Collection:
             nodes = _ranges(first, sizes)
             counts = self.row_starts[last] - self.row_starts[first]
             sources = self.sources[_ranges(self.row_starts[first], counts)]
-            sources = sources - np.repeat(first - _starts(sizes)[:-1], counts)
-            rows = _starts(self.row_starts[nodes + 1] - self.row_starts[nodes])
+            sources = sources - np.repeat(first - run_starts(sizes)[:-1], counts)
+            rows = run_starts(self.row_starts[nodes + 1] - self.row_starts[nodes])
         return Collection(sizes, rows, sources, None if self.labels is None else self.labels[nodes])
 
     def adjacency(self) -> Array:
@@ -129,15 +121,17 @@ class Collection:
         return counts.reshape(len(self), n, n)
 
 
-def _starts(counts: Array) -> Array:
-    starts = np.zeros(len(counts) + 1, np.int64)
-    counts.cumsum(out=starts[1:])
-    return starts
+def read_graphs(path: str | PathLike[str], max_memory: float = MAX_MEMORY) -> Collection:
+    """The graphs in a graph6 or sparse6 file, one a line. The file may be gzipped.
+
+    A file whose graphs would take more than ``max_memory`` gigabytes is refused.
+    """
+    return Collection(*graph6.decode_file(path, max_memory))
 
 
 def _ranges(starts: Array, lengths: Array) -> Array:
     """``range(start, start + length)`` for each, end to end."""
-    placed = _starts(lengths)
+    placed = run_starts(lengths)
     ranges: Array = np.repeat(starts - placed[:-1], lengths) + np.arange(placed[-1])
     return ranges
 
@@ -145,8 +139,8 @@ def _ranges(starts: Array, lengths: Array) -> Array:
 def _pack_graphs(graphs: Sequence[Graph], names: Sequence[str]) -> tuple[Collection, Array | None]:
     sizes = np.array([graph.num_nodes for graph in graphs], np.int64)
     edges = np.concatenate([np.empty((2, 0), np.int64), *(g.edge_index for g in graphs)], axis=1)
-    edges += np.repeat(_starts(sizes)[:-1], [graph.num_edges for graph in graphs])
-    packed = Collection.from_edges(sizes, *edges)
+    edges += np.repeat(run_starts(sizes)[:-1], [graph.num_edges for graph in graphs])
+    packed = Collection(sizes, *compressed_rows(int(sizes.sum()), *edges))
     filled = [graph for graph in graphs if graph.num_nodes]
     name = next((name for name in names if any(name in graph.node for graph in filled)), None)
     if name is None:
@@ -169,7 +163,7 @@ def _pack_networkx(graphs: Sequence[Any], names: Sequence[str]) -> tuple[Collect
     heard = [graph._pred if graph.is_directed() else graph._adj for graph in graphs]
     rows = list(chain.from_iterable(own.values() for own in heard))
     sizes = np.fromiter(map(len, heard), np.int64, len(heard))
-    row_starts = _starts(np.fromiter(map(len, rows), np.int64, len(rows)))
+    row_starts = run_starts(np.fromiter(map(len, rows), np.int64, len(rows)))
     packed = Collection(sizes, row_starts, _neighbour_numbers(heard, rows, sizes, row_starts))
     attributes = filter(None, chain.from_iterable(graph._node.values() for graph in graphs))
     present = set(chain.from_iterable(attributes))
@@ -181,7 +175,7 @@ def _pack_networkx(graphs: Sequence[Any], names: Sequence[str]) -> tuple[Collect
 
 
 def _neighbour_numbers(heard: list[Any], rows: list[Any], sizes: Array, row_starts: Array) -> Array:
-    nodes, firsts = list(chain.from_iterable(heard)), _starts(sizes)
+    nodes, firsts = list(chain.from_iterable(heard)), run_starts(sizes)
     with suppress(TypeError, OverflowError):  # Nodes named 0 to n - 1 need no dictionary.
         names = np.asarray(array("Q", nodes))
         if (names < np.repeat(sizes, sizes)).all():

@@ -6,19 +6,20 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs import graph6, libraries
+from gnncheck.reference.graphs.arrays import Array as Array
+from gnncheck.reference.graphs.arrays import Arrays as Arrays
+from gnncheck.reference.graphs.arrays import is_symmetric as is_symmetric
 
 if TYPE_CHECKING:
     import networkx as nx
     import torch
-
-Array: TypeAlias = NDArray[Any]
-Arrays: TypeAlias = Mapping[str, Array]
 
 #: The groups of named arrays in a graph.
 GROUPS = ("node", "edge", "pair", "whole")
@@ -121,41 +122,36 @@ class Graph:
     @classmethod
     def from_graph6(cls, text: str | bytes) -> Graph:
         """Read one graph in graph6 notation."""
-        from gnncheck.reference.graphs.graph6 import decode
-
-        return decode(text)
+        return cls.from_edges(*graph6.decode(text))
 
     def to_graph6(self) -> str:
         """The structure of a simple undirected graph, in graph6 notation."""
-        from gnncheck.reference.graphs.graph6 import encode
-
-        return encode(self)
+        return graph6.encode(self.adjacency(), self.directed)
 
     @classmethod
     def from_networkx(cls, graph: nx.Graph[Any]) -> Graph:
         """Number the nodes in their order, and keep attributes that all nodes or edges have."""
-        from gnncheck.reference.graphs.convert import from_networkx
-
-        return from_networkx(graph)
+        return cls(**libraries.from_networkx(graph))
 
     def to_networkx(self) -> nx.Graph[int]:
         """A networkx graph of the matching kind, with the arrays as attributes."""
-        from gnncheck.reference.graphs.convert import to_networkx
-
-        return to_networkx(self)
+        return libraries.to_networkx(
+            self.num_nodes, self.edge_index, self.directed, self.node, self.edge
+        )
 
     @classmethod
     def from_pyg(cls, data: Any) -> Graph:
         """Read a PyG ``Data``. It counts as undirected when every edge has its reverse."""
-        from gnncheck.reference.graphs.convert import from_pyg
-
-        return from_pyg(data)
+        return cls(**libraries.from_pyg(data))
 
     def to_pyg(self, dtype: torch.dtype | None = None, device: torch.device | str = "cpu") -> Any:
         """A PyG ``Data``, its floats in ``dtype`` or else torch's default."""
-        from gnncheck.reference.graphs.convert import to_pyg
-
-        return to_pyg(self, dtype, device)
+        arrays = {"edge_index": self.edge_index}
+        for group in GROUPS:
+            arrays.update(getattr(self, group))
+        if self.queries is not None:
+            arrays[libraries.QUERIES] = self.queries
+        return libraries.to_pyg(self.num_nodes, arrays, dtype, device)
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Graph:
@@ -360,13 +356,6 @@ class Graph:
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))
-
-
-def is_symmetric(edge_index: Array, num_nodes: int) -> bool:
-    """Whether every edge is listed as often as its reverse."""
-    source, target = edge_index
-    forwards, backwards = source * num_nodes + target, target * num_nodes + source
-    return bool(np.array_equal(np.sort(forwards), np.sort(backwards)))
 
 
 def _each(arrays: Arrays, change: Callable[[Array], Array]) -> Arrays:

@@ -12,8 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graphs.collection import Collection
-from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.reference.graphs.arrays import Array, compressed_rows
 from gnncheck.reference.graphs.palette import groups_of, number_rows
 from gnncheck.reference.limits import MAX_MEMORY, require_bytes
 
@@ -39,14 +38,22 @@ class _Lines(NamedTuple):
     sparse: Array
 
 
-def decode(text: str | bytes) -> Graph:
-    """One graph in graph6 or sparse6."""
-    graphs = decode_all([text])
-    sources, targets = graphs.sources, graphs.targets()
-    return Graph.from_edges(graphs.num_nodes, np.array([targets, sources]).T[targets <= sources])
+class Decoded(NamedTuple):
+    """Some graphs as one in compressed sparse rows: the arguments of ``Collection``."""
+
+    sizes: Array
+    row_starts: Array
+    sources: Array
 
 
-def decode_all(texts: Sequence[str | bytes]) -> Collection:
+def decode(text: str | bytes) -> tuple[int, Array]:
+    """The number of nodes of one graph in graph6 or sparse6, and its edges as ``[E, 2]``."""
+    (num_nodes,), row_starts, sources = decode_all([text])
+    targets = np.repeat(np.arange(num_nodes), np.diff(row_starts))
+    return int(num_nodes), np.array([targets, sources]).T[targets <= sources]
+
+
+def decode_all(texts: Sequence[str | bytes]) -> Decoded:
     """Graphs in graph6 or sparse6, one in each text."""
     lines = [_plain(text.encode() if isinstance(text, str) else text).strip() for text in texts]
     for text, line in zip(texts, lines, strict=True):
@@ -55,10 +62,10 @@ def decode_all(texts: Sequence[str | bytes]) -> Collection:
     return _parse(b"\n".join(lines), lambda line: repr(texts[line - 1][:60]), MAX_MEMORY)
 
 
-def encode(graph: Graph) -> str:
+def encode(adjacency: Array, directed: bool) -> str:
     """The structure of a simple undirected graph, in graph6."""
-    n, adjacency = graph.num_nodes, graph.adjacency()
-    if graph.directed or adjacency.trace() or (adjacency > 1).any():
+    n = len(adjacency)
+    if directed or adjacency.trace() or (adjacency > 1).any():
         raise InputError("graph6 holds simple undirected graphs only")
     size = [n] if n < 63 else [63, n >> 12, n >> 6 & 63, n & 63]
     bits = adjacency[np.tri(n, k=-1, dtype=bool)].astype(np.uint8)
@@ -66,11 +73,8 @@ def encode(graph: Graph) -> str:
     return bytes((np.append(size, sixes) + _FIRST).astype(np.uint8)).decode()
 
 
-def read_graphs(path: str | PathLike[str], max_memory: float = MAX_MEMORY) -> Collection:
-    """The graphs in a graph6 or sparse6 file, one a line. The file may be gzipped.
-
-    A file whose graphs would take more than ``max_memory`` gigabytes is refused.
-    """
+def decode_file(path: str | PathLike[str], max_memory: float) -> Decoded:
+    """The graphs in a file, one a line. It may be gzipped."""
     with Path(path).open("rb") as file:
         zipped = file.peek(2).startswith(b"\x1f\x8b")
         try:
@@ -94,7 +98,7 @@ def _plain(data: bytes) -> bytes:
     return data
 
 
-def _parse(data: bytes, place: Callable[[int], str], max_memory: float) -> Collection:
+def _parse(data: bytes, place: Callable[[int], str], max_memory: float) -> Decoded:
     # Finding the lines takes memory too, so their number is looked at first.
     count = data.count(b"\n")
     require_bytes(f"{place(max(count, 1))}: so many lines", count * _BYTES_A_GRAPH, max_memory)
@@ -167,20 +171,21 @@ def _runs(lines: _Lines) -> list[slice]:
     return list(map(slice, firsts, [*firsts[1:], len(blocks)]))
 
 
-def _decoded(text: Array, lines: _Lines, most_edges: int) -> Collection:
+def _decoded(text: Array, lines: _Lines, most_edges: int) -> Decoded:
     total = int(lines.sizes.sum())
     row_starts = np.zeros(total + 1, np.int64)
     sources = np.empty(2 * most_edges, np.int32 if total < 2**31 else np.int64)
     nodes = edges = 0
     for part in _runs(lines):
         run = _decoded_run(text, _Lines(*(column[part] for column in lines)))
-        row_starts[nodes : nodes + run.num_nodes + 1] = edges + run.row_starts
+        count = int(run.sizes.sum())
+        row_starts[nodes : nodes + count + 1] = edges + run.row_starts
         sources[edges : edges + len(run.sources)] = nodes + run.sources
-        nodes, edges = nodes + run.num_nodes, edges + len(run.sources)
-    return Collection(lines.sizes, row_starts, sources[:edges])
+        nodes, edges = nodes + count, edges + len(run.sources)
+    return Decoded(lines.sizes, row_starts, sources[:edges])
 
 
-def _decoded_run(text: Array, lines: _Lines) -> Collection:
+def _decoded_run(text: Array, lines: _Lines) -> Decoded:
     sizes, bodies, lengths, sparse = lines
     firsts, sources, targets = sizes.cumsum() - sizes, [], []
     for alike in groups_of(number_rows(np.array([sizes, lengths, sparse]).T)):
@@ -193,7 +198,8 @@ def _decoded_run(text: Array, lines: _Lines) -> Collection:
         low, high, plain = low + offsets, high + offsets, low != high
         sources += [low, high[plain]]
         targets += [high, low[plain]]
-    return Collection.from_edges(sizes, np.concatenate(sources), np.concatenate(targets))
+    rows = compressed_rows(int(sizes.sum()), np.concatenate(sources), np.concatenate(targets))
+    return Decoded(sizes, *rows)
 
 
 def _sizes(text: Array, starts: Array) -> tuple[Array, Array]:

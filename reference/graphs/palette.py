@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gnncheck.reference.graphs.graph import Array
+from gnncheck.reference.graphs.arrays import Array
 
 
 def number_rows(rows: Array) -> Array:

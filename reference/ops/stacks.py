@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from gnncheck.reference.errors import InputError
+from gnncheck.reference.limits import require_bytes
 from gnncheck.reference.ops.aggregation import aggregate, group_sizes
 from gnncheck.reference.ops.inputs import checked_batch, checked_edges
 
@@ -95,10 +96,6 @@ def count_pairs(stacks: Sequence[Stack]) -> int:
 
 def require_room(what: str, stacks: Sequence[Stack], needed_bytes: int, max_memory: float) -> None:
     """Refuse a batch before the memory is taken. ``max_memory`` is in gigabytes."""
-    if stacks and not needed_bytes <= max_memory * 1e9:
-        largest = max(stack.nodes.shape[1] for stack in stacks)
-        raise InputError(
-            f"{what} would need about {needed_bytes / 1e9:,.1f} GB for this batch, whose largest "
-            f"graph has {largest:,} nodes. The limit is {max_memory:g} GB: use fewer or smaller "
-            "graphs, or raise max_memory"
-        )
+    largest = max((stack.nodes.shape[1] for stack in stacks), default=0)
+    what = f"{what}, on a batch whose largest graph has {largest:,} nodes,"
+    require_bytes(what, needed_bytes, max_memory, "use fewer or smaller graphs")

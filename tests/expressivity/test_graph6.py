@@ -8,6 +8,7 @@ import pytest
 
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs import graph6
+from gnncheck.reference.graphs.collection import read_graphs
 from gnncheck.reference.graphs.graph import Graph
 
 SIZES = [0, 1, 2, 3, 4, 5, 8, 15, 16, 17, 32, 62, 63, 64, 130]
@@ -24,7 +25,7 @@ def shape(graph):
 
 def read(tmp_path, content):
     (tmp_path / "graphs.g6").write_bytes(content)
-    return [shape(graph.to_networkx()) for graph in graph6.read_graphs(tmp_path / "graphs.g6")]
+    return [shape(graph.to_networkx()) for graph in read_graphs(tmp_path / "graphs.g6")]
 
 
 def test_both_notations_agree_with_networkx(tmp_path, monkeypatch):
@@ -34,8 +35,8 @@ def test_both_notations_agree_with_networkx(tmp_path, monkeypatch):
     lines = [write(graph, header=False) for graph in graphs for write in writers]
     assert read(tmp_path, b"".join(lines)) == [shape(g) for g in graphs for _ in writers]
     for graph, line in zip(graphs, lines[::2], strict=True):
-        assert graph6.encode(Graph.from_networkx(graph)) == line.decode().strip()
-        assert shape(graph6.decode(line).to_networkx()) == shape(graph)
+        assert Graph.from_networkx(graph).to_graph6() == line.decode().strip()
+        assert shape(Graph.from_graph6(line).to_networkx()) == shape(graph)
 
 
 def test_sparse6_keeps_loops_and_parallel_edges():
@@ -43,14 +44,14 @@ def test_sparse6_keeps_loops_and_parallel_edges():
     for n in SIZES[2:] * 4:
         graph = nx.empty_graph(n, nx.MultiGraph)
         graph.add_edges_from(rng.integers(n, size=(rng.integers(12), 2)).tolist())
-        assert shape(graph6.decode(nx.to_sparse6_bytes(graph)).to_networkx()) == shape(graph)
+        assert shape(Graph.from_graph6(nx.to_sparse6_bytes(graph)).to_networkx()) == shape(graph)
 
 
 def test_the_longest_form_of_the_size():
     # 258,048 nodes, then the units (1, 258047) and (0, 1).
     bits = f"1{258047:018b}0{1:018b}1111"
     body = "".join(chr(63 + int(bits[k : k + 6], 2)) for k in range(0, 42, 6))
-    graph = graph6.decode(":~~???~??" + body)
+    graph = Graph.from_graph6(":~~???~??" + body)
     assert (graph.num_nodes, graph.edges()) == (258048, [(1, 258047)])
 
 
@@ -107,10 +108,10 @@ def test_a_file_is_read_within_the_memory_that_was_allowed(tmp_path):
     path = tmp_path / "graphs.g6"
     path.write_bytes(b"Bw\n" + nx.to_graph6_bytes(nx.complete_graph(200), header=False) * 200)
     with pytest.raises(InputError, match=r"line \d+: reading 40,003 nodes .* 0\.035 GB"):
-        graph6.read_graphs(path, max_memory=0.02)
+        read_graphs(path, max_memory=0.02)
     tracemalloc.start()
     try:
-        graphs = graph6.read_graphs(path, max_memory=0.1)
+        graphs = read_graphs(path, max_memory=0.1)
         assert tracemalloc.get_traced_memory()[1] < 0.1e9
     finally:
         tracemalloc.stop()
@@ -127,6 +128,6 @@ def test_many_texts_at_once():
 
 def test_what_graph6_cannot_hold():
     with pytest.raises(InputError, match="simple undirected"):
-        graph6.encode(Graph.from_edges(2, [(0, 0)]))
+        Graph.from_edges(2, [(0, 0)]).to_graph6()
     with pytest.raises(InputError, match="one graph"):
-        graph6.decode("")
+        Graph.from_graph6("")
