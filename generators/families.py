@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache
-from itertools import combinations
+from itertools import combinations, compress, permutations, product
 
 import numpy as np
 
@@ -69,6 +69,27 @@ def labelled_graphs(num_nodes: int) -> Iterator[Graph]:
     for count in range(len(pairs) + 1):
         for edges in combinations(pairs, count):
             yield Graph.from_edges(num_nodes, edges)
+
+
+def small_graphs(max_nodes: int) -> Iterator[Graph]:
+    """Every graph of up to 4 nodes in every numbering, then the atlas up to ``max_nodes``."""
+    for n in range(1, max_nodes + 1):
+        yield from labelled_graphs(n) if n <= 4 else atlas(n)
+
+
+def small_directed_graphs() -> Iterator[Graph]:
+    """Every directed graph of up to 3 nodes, with self-loops too on up to 2."""
+    for n in (1, 2, 3):
+        arcs = list(product(range(n), repeat=2) if n <= 2 else permutations(range(n), 2))
+        for present in sorted(product((0, 1), repeat=len(arcs)), key=sum):
+            yield Graph.from_edges(n, compress(arcs, present), directed=True)
+
+
+def small_labelled_graphs() -> Iterator[Graph]:
+    """The atlas up to 4 nodes, with every way to label its nodes 0 and 1."""
+    for n in range(1, 5):
+        for graph, labels in product(atlas(n), product((0, 1), repeat=n)):
+            yield graph.with_node(label=labels)
 
 
 @cache

@@ -2,11 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from itertools import chain, combinations, compress, permutations, product
+from itertools import chain, combinations
 
 from hypothesis import strategies as st
 
-from gnncheck.generators.families import atlas, labelled_graphs
+from gnncheck.generators.families import (
+    atlas,
+    small_directed_graphs,
+    small_graphs,
+    small_labelled_graphs,
+)
 from gnncheck.generators.strategies import batches, graphs
 from gnncheck.properties.claims.claim import Inputs
 from gnncheck.reference.graphs.graph import Graph
@@ -45,27 +50,6 @@ def two_sizes() -> Inputs:
         ),
         st.tuples(graphs(max_nodes=8), graphs(min_nodes=9, max_nodes=40)),
     )
-
-
-def small_graphs(max_nodes: int) -> Iterator[Graph]:
-    """Every graph of up to 4 nodes in every numbering, then the atlas up to ``max_nodes``."""
-    for n in range(1, max_nodes + 1):
-        yield from labelled_graphs(n) if n <= 4 else atlas(n)
-
-
-def small_directed_graphs() -> Iterator[Graph]:
-    """Every directed graph of up to 3 nodes, with self-loops too on up to 2."""
-    for n in (1, 2, 3):
-        arcs = list(product(range(n), repeat=2) if n <= 2 else permutations(range(n), 2))
-        for present in sorted(product((0, 1), repeat=len(arcs)), key=sum):
-            yield Graph.from_edges(n, compress(arcs, present), directed=True)
-
-
-def small_labelled_graphs() -> Iterator[Graph]:
-    """The atlas up to 4 nodes, with every way to label its nodes 0 and 1."""
-    for n in range(1, 5):
-        for graph, labels in product(atlas(n), product((0, 1), repeat=n)):
-            yield graph.with_node(label=labels)
 
 
 def atlas_pairs(

@@ -9,16 +9,12 @@ import pytest
 import torch
 from hypothesis import strategies as st
 
+from gnncheck.generators.families import small_directed_graphs, small_graphs
 from gnncheck.generators.strategies import graphs, multisets
 from gnncheck.properties.claims.case import Case
 from gnncheck.properties.claims.catalogue import find_claim
 from gnncheck.properties.claims.claim import Erratum, Inputs, holds, refuted
-from gnncheck.properties.claims.inputs import (
-    any_graph,
-    atlas_pairs,
-    small_directed_graphs,
-    small_graphs,
-)
+from gnncheck.properties.claims.inputs import any_graph, atlas_pairs
 from gnncheck.properties.claims.search import run_claim
 from gnncheck.properties.claims.trial import Trial, Undecided
 from gnncheck.reference import Graph, InputError, degree_sequence

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gnncheck.generators.families import small_graphs
 from gnncheck.generators.strategies import graphs
 from gnncheck.properties.claims.case import Case
 from gnncheck.properties.claims.claim import Inputs, holds, refuted
-from gnncheck.properties.claims.inputs import small_graphs
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.architectures.laplacian_encodings import (

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gnncheck.generators.families import small_graphs
 from gnncheck.generators.strategies import graphs
 from gnncheck.properties.claims.beyond.ties import WL_TIES
 from gnncheck.properties.claims.case import Case
 from gnncheck.properties.claims.claim import Inputs, holds, refuted
 from gnncheck.properties.claims.figures import show_refinement
-from gnncheck.properties.claims.inputs import small_graphs
 from gnncheck.properties.claims.lectures.layers import WIDTH
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial

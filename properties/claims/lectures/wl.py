@@ -8,7 +8,7 @@ import numpy as np
 from hypothesis import strategies as st
 from torch_geometric.nn import WLConv
 
-from gnncheck.generators.families import atlas
+from gnncheck.generators.families import atlas, small_labelled_graphs
 from gnncheck.generators.pairs import wl_tied_pairs
 from gnncheck.generators.strategies import graphs
 from gnncheck.properties.claims.case import Case
@@ -21,7 +21,6 @@ from gnncheck.properties.claims.inputs import (
     atlas_pairs,
     pairs_sharing,
     same_size_pairs,
-    small_labelled_graphs,
     with_labels,
 )
 from gnncheck.properties.claims.lectures.isomorphism import isomorphic
