@@ -1,9 +1,9 @@
 """The work of ``gnncheck claims`` that needs torch. It runs wherever the claims run."""
 
-from gnncheck.claims.running import Entry, Options
+from gnncheck.claims.selection import Entry, Options
 from gnncheck.generators.families import atlas
 from gnncheck.properties.claims.catalogue import all_claims, find_claim, select_claims, topic_title
-from gnncheck.properties.claims.outcome import Outcome
+from gnncheck.properties.claims.outcome import ClaimOutcome
 from gnncheck.properties.claims.search import run_claim
 from gnncheck.properties.engine.devices import one_thread, resolve_device
 
@@ -20,7 +20,7 @@ def entries(options: Options) -> list[Entry]:
     ]
 
 
-def outcome(options: Options, id: str) -> Outcome:
+def outcome(options: Options, id: str) -> ClaimOutcome:
     with one_thread():
         claim = find_claim(id)
         return run_claim(claim, seed=options.seed, device=options.device, profile=options.profile)

@@ -2,7 +2,7 @@
 
 from gnncheck.claims.report import ClaimsReport, case_parts, command, status_of
 from gnncheck.pages import render
-from gnncheck.properties.claims.outcome import Figure, Outcome
+from gnncheck.properties.claims.outcome import ClaimOutcome, Figure
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.isomorphism.refinement import color_refinement
 from gnncheck.terminal import Exit
@@ -11,7 +11,7 @@ _TONES = {Exit.OK: "good", Exit.FAILED: "bad", Exit.INCONCLUSIVE: "unsure"}
 
 
 def claims_page(report: ClaimsReport) -> str:
-    def tone(outcome: Outcome) -> str:
+    def tone(outcome: ClaimOutcome) -> str:
         return _TONES[status_of(outcome)]
 
     return render(

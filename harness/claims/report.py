@@ -7,8 +7,8 @@ from typing import Any
 
 from rich.text import Text
 
-from gnncheck.claims.running import Entry, Options
-from gnncheck.properties.claims.outcome import Counterexample, Outcome, Verdict
+from gnncheck.claims.selection import Entry, Options
+from gnncheck.properties.claims.outcome import ClaimOutcome, Conclusion, WorkedCase
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.terminal import Exit
 
@@ -21,15 +21,15 @@ class ClaimsReport:
 
     options: Options
     entries: Sequence[Entry]
-    outcomes: Sequence[Outcome]
+    outcomes: Sequence[ClaimOutcome]
 
     @property
     def status(self) -> Exit:
         statuses = set(map(status_of, self.outcomes))
         return Exit.FAILED if Exit.FAILED in statuses else max(statuses, default=Exit.OK)
 
-    def by_topic(self) -> dict[str, list[Outcome]]:
-        topics: dict[str, list[Outcome]] = {}
+    def by_topic(self) -> dict[str, list[ClaimOutcome]]:
+        topics: dict[str, list[ClaimOutcome]] = {}
         for entry, outcome in zip(self.entries, self.outcomes, strict=True):
             topics.setdefault(entry.topic_title, []).append(outcome)
         return topics
@@ -37,7 +37,7 @@ class ClaimsReport:
     def summary(self) -> str:
         verdicts = Counter(outcome.observed for outcome in self.outcomes)
         counts = ", ".join(
-            f"{verdict}: {verdicts[verdict]}" for verdict in Verdict if verdicts[verdict]
+            f"{verdict}: {verdicts[verdict]}" for verdict in Conclusion if verdicts[verdict]
         )
         expected = sum(outcome.ok for outcome in self.outcomes)
         return f"{expected} of {len(self.outcomes)} claims got their expected verdict ({counts})."
@@ -58,20 +58,22 @@ class ClaimsReport:
             for outcome in outcomes:
                 verdict = f"  {outcome.observed:<8} ", _COLOURS[status_of(outcome)]
                 warning = " ⚠" if outcome.correction else ""
-                cases = f"  {outcome.examples} cases" if outcome.observed is Verdict.HOLDS else ""
+                cases = (
+                    f"  {outcome.examples} cases" if outcome.observed is Conclusion.HOLDS else ""
+                )
                 yield Text.assemble(verdict, outcome.id, warning, (cases, "dim"))
                 yield from (Text(f"{'':11}{line}") for line in details(outcome, self.options))
             yield Text()
         yield Text(self.summary(), style=_COLOURS[self.status])
 
 
-def status_of(outcome: Outcome) -> Exit:
+def status_of(outcome: ClaimOutcome) -> Exit:
     if outcome.ok:
         return Exit.OK
-    return Exit.INCONCLUSIVE if outcome.observed is Verdict.INCONCLUSIVE else Exit.FAILED
+    return Exit.INCONCLUSIVE if outcome.observed is Conclusion.INCONCLUSIVE else Exit.FAILED
 
 
-def details(outcome: Outcome, options: Options) -> Iterator[str]:
+def details(outcome: ClaimOutcome, options: Options) -> Iterator[str]:
     """The statement, what refutes or corrects it, and how to repeat a surprise."""
     yield outcome.statement
     if outcome.counterexample:
@@ -92,7 +94,7 @@ def command(id: str, options: Options) -> str:
     return f"gnncheck claims {id} {how}"
 
 
-def case_parts(counterexample: Counterexample) -> list[str]:
+def case_parts(counterexample: WorkedCase) -> list[str]:
     """Each graph, multiset and value of the case, in words."""
     case = counterexample.case
     return [
@@ -102,7 +104,7 @@ def case_parts(counterexample: Counterexample) -> list[str]:
     ]
 
 
-def _described(counterexample: Counterexample) -> Iterator[str]:
+def _described(counterexample: WorkedCase) -> Iterator[str]:
     yield "Counterexample:"
     yield from (f"  {line}" for line in [*case_parts(counterexample), *counterexample.notes])
 

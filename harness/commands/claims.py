@@ -37,7 +37,8 @@ def claims(
         scheduler: The address of a Dask scheduler, whose workers then run the claims.
     """
     from gnncheck.claims.report import ClaimsReport
-    from gnncheck.claims.running import PRELOAD, Options, list_claims, run_claims
+    from gnncheck.claims.running import PRELOAD, list_claims, run_claims
+    from gnncheck.claims.selection import Options
     from gnncheck.runner import Runner
 
     if only_list and (json or html):

@@ -5,7 +5,7 @@ import torch
 
 from gnncheck.claims import jobs
 from gnncheck.claims.report import details
-from gnncheck.claims.running import Options
+from gnncheck.claims.selection import Options
 from gnncheck.properties.claims.catalogue import all_claims
 
 

@@ -3,7 +3,7 @@
 To add one, decorate its test in any module of a subpackage. The catalogue finds it there::
 
     @holds("gat.equivariant", "Relabelling commutes with the layer.", any_graph())
-    def equivariant(case: Case, trial: Trial) -> bool:
+    def equivariant(case: ClaimCase, trial: Trial) -> bool:
         layer = trial.module(GATLayer(3, 2))
         ...
         return trial.same(relabelled_output, output_relabelled)
@@ -21,11 +21,11 @@ from typing import TypeAlias
 
 from hypothesis.strategies import SearchStrategy
 
-from gnncheck.properties.claims.case import Case, CaseLike
-from gnncheck.properties.claims.outcome import Verdict
+from gnncheck.properties.claims.case import CaseLike, ClaimCase
+from gnncheck.properties.claims.outcome import Conclusion
 from gnncheck.properties.claims.trial import Trial
 
-Test: TypeAlias = Callable[[Case, Trial], bool]
+Test: TypeAlias = Callable[[ClaimCase, Trial], bool]
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Claim:
 
     id: str
     statement: str
-    expected: Verdict
+    expected: Conclusion
     inputs: Inputs
     test: Test
     erratum: Erratum | None = None
@@ -75,11 +75,11 @@ class Claim:
 
 
 def _claim(
-    expected: Verdict, id: str, statement: str, inputs: Inputs, erratum: Erratum | None = None
+    expected: Conclusion, id: str, statement: str, inputs: Inputs, erratum: Erratum | None = None
 ) -> Callable[[Test], Claim]:
     return lambda test: Claim(id, statement, expected, inputs, test, erratum)
 
 
 #: Decorators that make a test a claim: ``(id, statement, inputs, erratum=None)``.
-holds = partial(_claim, Verdict.HOLDS)
-refuted = partial(_claim, Verdict.REFUTED)
+holds = partial(_claim, Conclusion.HOLDS)
+refuted = partial(_claim, Conclusion.REFUTED)

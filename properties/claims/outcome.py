@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.reference.graphs.graph import Graph
 
 
-class Verdict(StrEnum):
+class Conclusion(StrEnum):
+    """What all the cases together say about a claim: its verdict, as reports word it."""
+
     HOLDS = "holds"
     REFUTED = "refuted"
     #: No counterexample was found, but too few cases met the premise to say more.
@@ -30,10 +32,10 @@ class Figure:
 
 
 @dataclass(frozen=True)
-class Counterexample:
-    """A case on which a statement is false, with the test's notes and rows of figures."""
+class WorkedCase:
+    """A case, such as a counterexample, with the test's notes and rows of figures."""
 
-    case: Case
+    case: ClaimCase
     notes: tuple[str, ...] = ()
     figures: tuple[tuple[Figure, ...], ...] = ()
 
@@ -52,12 +54,12 @@ class Correction:
     """A statement as taught, what refutes it, and what should stand in its place."""
 
     taught: str
-    counterexample: Counterexample | None
+    counterexample: WorkedCase | None
     corrected: str
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ClaimOutcome:
     """One claim's run.
 
     Attributes:
@@ -69,12 +71,12 @@ class Outcome:
 
     id: str
     statement: str
-    expected: Verdict
-    observed: Verdict
+    expected: Conclusion
+    observed: Conclusion
     swept: int = 0
     searched: int = 0
     undecided: int = 0
-    counterexample: Counterexample | None = None
+    counterexample: WorkedCase | None = None
     correction: Correction | None = None
     reason: str | None = None
 
@@ -107,5 +109,5 @@ class Outcome:
         }
 
 
-def _stored(counterexample: Counterexample | None) -> dict[str, Any] | None:
+def _stored(counterexample: WorkedCase | None) -> dict[str, Any] | None:
     return None if counterexample is None else counterexample.to_dict()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from math import isfinite, sqrt
+from math import sqrt
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,16 +12,16 @@ from torch import Tensor, nn
 
 from gnncheck.generators import shapes
 from gnncheck.properties.claims.outcome import Figure
-from gnncheck.reference.graphs.convert import to_tensor
+from gnncheck.properties.engine.tolerance import Tolerance, Verdict
+from gnncheck.properties.engine.weights import randomise
+from gnncheck.reference.graphs.convert import to_array, to_tensor
 from gnncheck.reference.graphs.graph import Array, Graph
 
 Module = TypeVar("Module", bound=nn.Module)
 Option = TypeVar("Option")
 
-#: In float64, a difference up to this share of the largest value is rounding,
-ROUNDING = 1e-10
-#: and one from this share up is real. Between the two, a case decides nothing.
-REAL = 1e-6
+#: For float64. Inputs and weights are of order 1, so a result near 0 still has their noise.
+TOLERANCE = Tolerance(rounding=1e-10, real=1e-6, least_scale=1e-3)
 
 
 class Undecided(Exception):
@@ -43,7 +43,7 @@ class Trial:
         self.seed, self.device, self.explaining = seed, device, explaining
         self.notes: list[str] = []
         self.figures: list[tuple[Figure, ...]] = []
-        self._scales: list[float] = []
+        self._compared_zeros: list[bool] = []
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -77,8 +77,13 @@ class Trial:
         With ``redraw`` every parameter is drawn afresh, since stock zeros and ones hide faults.
         """
         module.to(self.device, torch.float64).eval()
-        for parameter in module.parameters() if redraw else ():
-            parameter.copy_(self.normal(*parameter.shape) / sqrt(max(parameter.shape, default=1)))
+        if redraw:
+            randomise(
+                module.parameters(),
+                int(self.rng.integers(2**32)),
+                centre=lambda weight: 0,
+                spread=lambda weight: 1 / sqrt(max(weight.shape, default=1)),
+            )
         return module
 
     def assume(self, premise: object) -> None:
@@ -88,26 +93,23 @@ class Trial:
 
     def same(self, a: Tensor, b: Tensor) -> bool:
         """Whether two results differ by rounding at most. NaN and infinity equal nothing."""
+        first, second = to_array(a), to_array(b)
+        self._compared_zeros.append(not first.any() and not second.any())
+        gap = TOLERANCE.gap(first, second)
+        verdict = TOLERANCE.verdict(gap)
+        self.assume(verdict is not Verdict.UNSURE)
         if a.shape != b.shape:
             self.note("The shapes are {} and {}.", a.shape, b.shape)
-            return False
-        scale = float(torch.maximum(a.abs(), b.abs()).max()) if a.numel() else 0.0
-        self._scales.append(scale)
-        if not isfinite(scale):
+        elif gap == np.inf:
             self.note("A result is not finite.")
-            return False
-        gap = float((a - b).abs().max()) if scale else 0.0
-        # Inputs and weights are of order 1, so a result that cancels to nearly 0 keeps their noise.
-        if gap <= ROUNDING * max(scale, 1e-3):
-            return True
-        self.assume(gap >= REAL * scale)
-        self.note("The results differ by {}, and their largest entry is {}.", gap, scale)
-        return False
+        elif verdict is Verdict.BROKEN:
+            self.note("The results differ by {} of their largest entry.", gap)
+        return verdict is Verdict.HOLDS
 
     @property
     def vacuous(self) -> bool:
         """Whether all that was compared was zero, which would satisfy almost any claim."""
-        return bool(self._scales) and not any(self._scales)
+        return bool(self._compared_zeros) and all(self._compared_zeros)
 
     def note(self, text: str, *values: object) -> None:
         """Add a sentence to the explanation. Each ``{}`` takes a value, its floats rounded."""

@@ -25,9 +25,9 @@ from gnncheck.reference import (
     GraphFilter,
     InputError,
     fourier_transform,
-    neighbour_sum,
     shift_operator,
 )
+from gnncheck.reference.ops import neighbour_sum
 from gnncheck.reference.ops.aggregation import AGGREGATORS
 from gnncheck.reference.ops.shift import SHIFTS
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from gnncheck.generators.families import small_directed_graphs, small_graphs
 from gnncheck.generators.strategies import graphs, multisets
-from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.catalogue import find_claim
 from gnncheck.properties.claims.claim import Erratum, Inputs, holds, refuted
 from gnncheck.properties.claims.inputs import any_graph, atlas_pairs
@@ -85,7 +85,7 @@ def test_a_crash_while_making_cases_is_that_claims_error():
 
 
 def test_a_strategy_that_draws_nothing_is_inconclusive():
-    inputs = Inputs(lambda: [Graph(1)], st.builds(Case).filter(lambda case: False))
+    inputs = Inputs(lambda: [Graph(1)], st.builds(ClaimCase).filter(lambda case: False))
     assert run(lambda case, trial: True, inputs).observed == "inconclusive"
 
 
@@ -116,7 +116,7 @@ def test_a_difference_is_rounding_real_or_undecided():
 
 
 def test_profiles_set_the_number_of_drawn_cases():
-    inputs = Inputs(lambda: [Case()], st.builds(Case, seed=st.integers()))
+    inputs = Inputs(lambda: [ClaimCase()], st.builds(ClaimCase, seed=st.integers()))
     drawn = [
         run(lambda case, trial: True, inputs, profile=profile).searched
         for profile in ("quick", "default", "thorough")

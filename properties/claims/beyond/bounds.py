@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
-from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.lectures.layers import WIDTH
 from gnncheck.properties.claims.lectures.partitions import batch_vector, joined
 from gnncheck.properties.claims.outcome import Figure
@@ -32,7 +32,7 @@ def outputs(
     return network(x, trial.edges(union), trial.index(batch_vector(graphs)))
 
 
-def keeps_tie(case: Case, trial: Trial, network: Network, test: str) -> bool:
+def keeps_tie(case: ClaimCase, trial: Trial, network: Network, test: str) -> bool:
     """Whether two graphs that the test ties get one output. Only real ties count as examples."""
     g, h = case.graphs
     trial.assume(g.num_edges and wl_test(g, h, test=test))
@@ -47,7 +47,7 @@ def keeps_tie(case: Case, trial: Trial, network: Network, test: str) -> bool:
     return True
 
 
-def stays_within(case: Case, trial: Trial, network: Network, test: str, why: str) -> bool:
+def stays_within(case: ClaimCase, trial: Trial, network: Network, test: str, why: str) -> bool:
     """The same question, where a split is expected: it must come from the structure alone."""
     g, h = case.graphs
     trial.assume(wl_test(g, h, test=test))

@@ -11,7 +11,7 @@ from gnncheck.generators.families import atlas
 from gnncheck.generators.hard_pairs import cycles
 from gnncheck.properties.claims.beyond.bounds import HIDDEN, outputs, stays_within
 from gnncheck.properties.claims.beyond.ties import WL_TIES, small_ties, tied_by
-from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds, refuted
 from gnncheck.properties.claims.figures import coloured
 from gnncheck.properties.claims.inputs import Pair, any_graph
@@ -50,7 +50,7 @@ def connected_patterns(most_nodes: int) -> list[Graph]:
     "The orbit counts, induced or not, are those of networkx's subgraph matching.",
     any_graph(max_nodes=7),
 )
-def counts_match_networkx(case: Case, trial: Trial) -> bool:
+def counts_match_networkx(case: ClaimCase, trial: Trial) -> bool:
     trial.assume(case.graph.num_edges)
     patterns = connected_patterns(min(case.graph.num_nodes, 4))
     # A pattern with no copy shows little, so the search goes on to one that has some.
@@ -70,7 +70,7 @@ def counts_match_networkx(case: Case, trial: Trial) -> bool:
     "Graphs that folklore 2-WL ties get equal outputs from a substructure network.",
     tied_by("fwl2"),
 )
-def bounded_by_fwl2(case: Case, trial: Trial) -> bool:
+def bounded_by_fwl2(case: ClaimCase, trial: Trial) -> bool:
     cliques = [int(orbit_counts(graph, "clique4").sum()) // 4 for graph in case.graphs]
     why = "They have {} and {} cliques of 4 nodes.".format(*cliques)
     network = trial.module(GSN(WIDTH, HIDDEN, 1, patterns="clique4"))
@@ -89,7 +89,7 @@ def _ties_and_rings() -> Iterator[Pair]:
     "With triangle counts, some weights split all that folklore 2-WL splits.",
     Inputs(_ties_and_rings, WL_TIES.strategy),
 )
-def triangles_reach_fwl2(case: Case, trial: Trial) -> bool:
+def triangles_reach_fwl2(case: ClaimCase, trial: Trial) -> bool:
     trial.assume(not wl_test(*case.graphs, test="fwl2"))
     counted = [g.with_node(label=orbit_counts(g, "triangle")[:, 0]) for g in case.graphs]
     if not wl_test(*counted):

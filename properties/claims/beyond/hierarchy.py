@@ -3,7 +3,7 @@
 from itertools import chain
 
 from gnncheck.properties.claims.beyond.ties import WL_TIES, strong_ties, tied_by
-from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds, refuted
 from gnncheck.properties.claims.inputs import atlas_pairs, same_size_pairs
 from gnncheck.properties.claims.lectures.isomorphism import isomorphic
@@ -24,7 +24,7 @@ _TESTS = ("wl", "distance-wl", "local-wl2", "fwl2", "fwl3")
         effort=0.25,
     ),
 )
-def ordered(case: Case, trial: Trial) -> bool:
+def ordered(case: ClaimCase, trial: Trial) -> bool:
     g, h = case.graphs
     trial.assume(g.num_nodes == h.num_nodes)
     split = [not wl_test(g, h, test=test) for test in _TESTS]
@@ -37,7 +37,7 @@ def ordered(case: Case, trial: Trial) -> bool:
     "Graphs that folklore 2-WL ties have one spectrum, of A, of D - A and of D + A.",
     tied_by("fwl2"),
 )
-def fwl2_sees_spectrum(case: Case, trial: Trial) -> bool:
+def fwl2_sees_spectrum(case: ClaimCase, trial: Trial) -> bool:
     g, h = case.graphs
     trial.assume(wl_test(g, h, test="fwl2"))
     differ = [m for m in ("adjacency", "laplacian", "signless") if not spectral_test(g, h, m)]
@@ -48,7 +48,7 @@ def fwl2_sees_spectrum(case: Case, trial: Trial) -> bool:
 @refuted(
     "hierarchy.fwl2_complete", "Graphs that folklore 2-WL ties are isomorphic.", tied_by("fwl2")
 )
-def fwl2_complete(case: Case, trial: Trial) -> bool:
+def fwl2_complete(case: ClaimCase, trial: Trial) -> bool:
     trial.assume(wl_test(*case.graphs, test="fwl2"))
     trial.note("The colours of the pairs agree in every round, but the graphs are not isomorphic.")
     return isomorphic(*case.graphs)

@@ -3,7 +3,7 @@
 from gnncheck.generators.pairs import wl_tied_pairs
 from gnncheck.properties.claims.beyond.bounds import HIDDEN, outputs, stays_within
 from gnncheck.properties.claims.beyond.ties import small_ties
-from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds, refuted
 from gnncheck.properties.claims.inputs import any_graph
 from gnncheck.properties.claims.lectures.layers import WIDTH, commutes_with_relabelling
@@ -17,7 +17,7 @@ from gnncheck.reference.architectures.index_encodings import OneHotIdGNN, Relati
     "With one assignment of one-hot ids, a graph's output does not depend on its numbering.",
     any_graph(),
 )
-def one_sample_invariant(case: Case, trial: Trial) -> bool:
+def one_sample_invariant(case: ClaimCase, trial: Trial) -> bool:
     graph, n = case.graph, case.graph.num_nodes
     pair = graph, graph.relabel(trial.permutation(n))
     trial.show(
@@ -33,7 +33,7 @@ def one_sample_invariant(case: Case, trial: Trial) -> bool:
     "The average over all n! assignments of ids does not depend on the numbering.",
     any_graph(sweep_nodes=4, max_nodes=6, effort=0.4),
 )
-def full_average_invariant(case: Case, trial: Trial) -> bool:
+def full_average_invariant(case: ClaimCase, trial: Trial) -> bool:
     network = trial.module(RelationalPooling(WIDTH, HIDDEN, 2))
     return commutes_with_relabelling(trial, network, case.graph, per_node=False)
 
@@ -43,7 +43,7 @@ def full_average_invariant(case: Case, trial: Trial) -> bool:
     "Graphs that the WL test ties get equal averages over all assignments of ids.",
     Inputs(lambda: small_ties(6), wl_tied_pairs(max_nodes=6), effort=0.2),
 )
-def full_average_bounded_by_wl(case: Case, trial: Trial) -> bool:
+def full_average_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     network = trial.module(RelationalPooling(WIDTH, 2 * HIDDEN, 2, activation="sine"))
     why = "With ids, a node sees when two of its neighbours share a neighbour."
     return stays_within(case, trial, network, "wl", why)

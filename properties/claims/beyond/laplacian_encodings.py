@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gnncheck.generators.families import small_graphs
 from gnncheck.generators.strategies import graphs
-from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds, refuted
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
@@ -45,7 +45,7 @@ def _encoding(trial: Trial, graph: Graph, k: int) -> Tensor:
     "Relabelling a connected graph only permutes its encoding's rows and flips columns' signs.",
     _CONNECTED,
 )
-def equivariant_up_to_sign(case: Case, trial: Trial) -> bool:
+def equivariant_up_to_sign(case: ClaimCase, trial: Trial) -> bool:
     graph, n = case.graph, case.graph.num_nodes
     values, _ = _eigenvalues(trial, graph)
     new = trial.permutation(n)
@@ -60,7 +60,7 @@ def equivariant_up_to_sign(case: Case, trial: Trial) -> bool:
     "In a connected graph, k = 2 eigenvectors give every node an encoding of its own.",
     _CONNECTED,
 )
-def identifies_nodes(case: Case, trial: Trial) -> bool:
+def identifies_nodes(case: ClaimCase, trial: Trial) -> bool:
     _, whole = _eigenvalues(trial, case.graph)
     trial.assume(2 in whole)  # Then a shared encoding is not the solver's choice.
     rows = _encoding(trial, case.graph, 2)
@@ -78,7 +78,7 @@ def identifies_nodes(case: Case, trial: Trial) -> bool:
     "eigenspace's projector, and of VVᵀ for the k eigenvectors V.",
     _CONNECTED,
 )
-def projectors_equivariant(case: Case, trial: Trial) -> bool:
+def projectors_equivariant(case: ClaimCase, trial: Trial) -> bool:
     n = case.graph.num_nodes
     k, new = trial.choice(_eigenvalues(trial, case.graph)[1]), trial.permutation(n)
 

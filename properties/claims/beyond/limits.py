@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from gnncheck.generators.families import small_graphs
 from gnncheck.generators.strategies import graphs
 from gnncheck.properties.claims.beyond.ties import WL_TIES
-from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds, refuted
 from gnncheck.properties.claims.figures import show_refinement
 from gnncheck.properties.claims.lectures.layers import WIDTH
@@ -49,7 +49,7 @@ def _other_surroundings(trial: Trial, graph: Graph, hops: dict[int, int], radius
     "one-hop layers. L hops suffice unless the shift is normalised by degree.",
     Inputs(lambda: small_graphs(5), graphs(min_nodes=6, tree=True) | graphs(min_nodes=4)),
 )
-def depth_bounds_sight(case: Case, trial: Trial) -> bool:
+def depth_bounds_sight(case: ClaimCase, trial: Trial) -> bool:
     graph, kind = case.graph, trial.choice([*SHIFTS, "GIN", "GAT", "PNA"])
     root, spare = trial.choice(range(graph.num_nodes)), int(kind.startswith("normalized"))
     distances = nx.single_source_shortest_path_length(graph.to_networkx(), root)
@@ -89,7 +89,7 @@ def _facts(graph: Graph) -> dict[str, object]:
     "Graphs that the WL test ties have equally many triangles.",
     WL_TIES,
 )
-def wl_counts_triangles(case: Case, trial: Trial) -> bool:
+def wl_counts_triangles(case: ClaimCase, trial: Trial) -> bool:
     trial.assume(wl_test(*case.graphs))
     show_refinement(trial, case.graphs)
     first, second = map(_facts, case.graphs)

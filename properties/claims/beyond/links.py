@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from gnncheck.properties.claims.beyond.bounds import HIDDEN
-from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import holds, refuted
 from gnncheck.properties.claims.inputs import any_graph
 from gnncheck.properties.claims.lectures.layers import WIDTH
@@ -20,7 +20,7 @@ from gnncheck.reference.isomorphism.refinement import color_refinement
     "For some weights, a decoder on node embeddings counts a missing link's common neighbours.",
     any_graph(sweep_nodes=6),
 )
-def node_embeddings_count_common_neighbours(case: Case, trial: Trial) -> bool:
+def node_embeddings_count_common_neighbours(case: ClaimCase, trial: Trial) -> bool:
     graph, linked = case.graph, case.graph.adjacency()
     common, (colours,) = linked @ linked, color_refinement(graph).colours
     missing = [pair for pair in combinations(range(graph.num_nodes), 2) if not linked[pair]]
@@ -56,7 +56,7 @@ def _counting_network(trial: Trial) -> MarkedLinkPredictor:
     "With a pair's two ends marked, two layers with suitable weights count its common neighbours.",
     any_graph(),
 )
-def marked_endpoints_count_common_neighbours(case: Case, trial: Trial) -> bool:
+def marked_endpoints_count_common_neighbours(case: ClaimCase, trial: Trial) -> bool:
     n, linked = case.graph.num_nodes, case.graph.adjacency()
     pairs = np.triu_indices(n, 1)
     expected = trial.tensor((linked @ linked)[pairs])

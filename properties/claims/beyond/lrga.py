@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 from gnncheck.properties.claims.beyond.bounds import HIDDEN, keeps_tie
 from gnncheck.properties.claims.beyond.ties import WL_TIES
-from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import holds
 from gnncheck.properties.claims.inputs import any_graph
 from gnncheck.properties.claims.lectures.layers import OUT, WIDTH
@@ -42,7 +42,7 @@ class _LargestTensor(TorchFunctionMode):
     "The layer equals attention by the n × n matrix UVᵀ/η, which it never builds.",
     any_graph(sweep_nodes=4, max_nodes=30),
 )
-def equals_dense_form(case: Case, trial: Trial) -> bool:
+def equals_dense_form(case: ClaimCase, trial: Trial) -> bool:
     n, edges = case.graph.num_nodes, trial.edges(case.graph)
     layer, x = trial.module(LRGALayer(WIDTH, OUT, _RANK)), trial.normal(n, WIDTH)
     u, v, z, t = layer.attention.factors(x).relu().chunk(4, dim=1)
@@ -64,5 +64,5 @@ def equals_dense_form(case: Case, trial: Trial) -> bool:
     "Without random features, graphs that the WL test ties get equal outputs from LRGA.",
     WL_TIES,
 )
-def bounded_by_wl(case: Case, trial: Trial) -> bool:
+def bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     return keeps_tie(case, trial, trial.module(LRGA(WIDTH, HIDDEN, 2)), "wl")

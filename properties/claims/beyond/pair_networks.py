@@ -5,7 +5,7 @@ import numpy as np
 from gnncheck.properties.claims.beyond.bounds import HIDDEN, keeps_tie, stays_within
 from gnncheck.properties.claims.beyond.equivariant_maps import node_counts, spans_invariant_tensors
 from gnncheck.properties.claims.beyond.ties import WL_TIES, tied_by
-from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import holds, refuted
 from gnncheck.properties.claims.inputs import any_directed_graph
 from gnncheck.properties.claims.lectures.layers import OUT, WIDTH, commutes_with_relabelling
@@ -25,7 +25,7 @@ _PRODUCT = "A matrix product counts the common neighbours of each pair of nodes.
     "and 15 for n = 1 to 4.",
     node_counts(1, 6),
 )
-def basis_is_complete(case: Case, trial: Trial) -> bool:
+def basis_is_complete(case: ClaimCase, trial: Trial) -> bool:
     n, layer = case.graph.num_nodes, trial.module(IGNLayer(1, 15))
     # Output channel k is map k alone, and the first two have one bias each.
     layer.weight.copy_(trial.tensor(np.eye(15)).unsqueeze(2))
@@ -41,7 +41,7 @@ def basis_is_complete(case: Case, trial: Trial) -> bool:
     "For any weights, graphs that the WL test ties get equal outputs from a 2-IGN.",
     WL_TIES,
 )
-def ign_bounded_by_wl(case: Case, trial: Trial) -> bool:
+def ign_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     return keeps_tie(case, trial, trial.module(IGN(WIDTH, HIDDEN, 3)), "wl")
 
 
@@ -50,12 +50,12 @@ def ign_bounded_by_wl(case: Case, trial: Trial) -> bool:
     "For any weights, graphs that folklore 2-WL ties get equal outputs from PPGN.",
     tied_by("fwl2"),
 )
-def ppgn_bounded_by_fwl2(case: Case, trial: Trial) -> bool:
+def ppgn_bounded_by_fwl2(case: ClaimCase, trial: Trial) -> bool:
     return keeps_tie(case, trial, trial.module(PPGN(WIDTH, HIDDEN, 3)), "fwl2")
 
 
 @refuted("ppgn.bounded_by_wl", "Graphs that the WL test ties get equal outputs from PPGN.", WL_TIES)
-def ppgn_bounded_by_wl(case: Case, trial: Trial) -> bool:
+def ppgn_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     return stays_within(case, trial, trial.module(PPGN(WIDTH, HIDDEN, 2)), "wl", _PRODUCT)
 
 
@@ -64,14 +64,14 @@ def ppgn_bounded_by_wl(case: Case, trial: Trial) -> bool:
     "For any weights, graphs that folklore 2-WL ties get equal outputs from RingGNN.",
     tied_by("fwl2"),
 )
-def ring_bounded_by_fwl2(case: Case, trial: Trial) -> bool:
+def ring_bounded_by_fwl2(case: ClaimCase, trial: Trial) -> bool:
     return keeps_tie(case, trial, trial.module(RingGNN(WIDTH, HIDDEN, 3)), "fwl2")
 
 
 @refuted(
     "ring.bounded_by_wl", "Graphs that the WL test ties get equal outputs from RingGNN.", WL_TIES
 )
-def ring_bounded_by_wl(case: Case, trial: Trial) -> bool:
+def ring_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     return stays_within(case, trial, trial.module(RingGNN(WIDTH, HIDDEN, 2)), "wl", _PRODUCT)
 
 
@@ -80,7 +80,7 @@ def ring_bounded_by_wl(case: Case, trial: Trial) -> bool:
     "For any weights, graphs that local 2-WL ties get equal outputs from the sparse WL-GNN.",
     tied_by("local-wl2"),
 )
-def sparse_wl_bounded_by_local_wl2(case: Case, trial: Trial) -> bool:
+def sparse_wl_bounded_by_local_wl2(case: ClaimCase, trial: Trial) -> bool:
     return keeps_tie(case, trial, _sparse_wl(trial), "local-wl2")
 
 
@@ -89,7 +89,7 @@ def sparse_wl_bounded_by_local_wl2(case: Case, trial: Trial) -> bool:
     "Graphs that the WL test ties get equal outputs from the sparse WL-GNN.",
     WL_TIES,
 )
-def sparse_wl_bounded_by_wl(case: Case, trial: Trial) -> bool:
+def sparse_wl_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     why = "The pair (u, v) counts the neighbours of u that are adjacent to v."
     return stays_within(case, trial, _sparse_wl(trial), "wl", why)
 
@@ -104,7 +104,7 @@ def _sparse_wl(trial: Trial) -> SparseWLGNN:
     "the nodes' outputs.",
     any_directed_graph(),
 )
-def smp_equivariant(case: Case, trial: Trial) -> bool:
+def smp_equivariant(case: ClaimCase, trial: Trial) -> bool:
     graph, n = case.graph, case.graph.num_nodes
     network = trial.module(SMP(WIDTH, HIDDEN, 2))
     if not commutes_with_relabelling(trial, network.embed_nodes, graph):
@@ -121,6 +121,6 @@ def smp_equivariant(case: Case, trial: Trial) -> bool:
     "Graphs that the WL test ties get equal outputs from two layers of SMP.",
     WL_TIES,
 )
-def smp_bounded_by_wl(case: Case, trial: Trial) -> bool:
+def smp_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     why = "Each node has a row for every other, so it sees when two walks meet."
     return stays_within(case, trial, trial.module(SMP(WIDTH, HIDDEN, 2)), "wl", why)

@@ -10,7 +10,7 @@ from torch_geometric.nn import PNAConv
 from gnncheck.properties.claims.beyond.bounds import HIDDEN, colour_features, keeps_tie
 from gnncheck.properties.claims.beyond.power_sums import as_batch, multiset_pairs, power_sums
 from gnncheck.properties.claims.beyond.ties import WL_TIES
-from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import holds, refuted
 from gnncheck.properties.claims.inputs import any_directed_graph
 from gnncheck.properties.claims.lectures.layers import OUT, WIDTH
@@ -24,7 +24,7 @@ from gnncheck.reference.graphs.graph import Graph
     "For any weights, nodes and graphs that the WL test ties get equal outputs from PNA.",
     WL_TIES,
 )
-def bounded_by_wl(case: Case, trial: Trial) -> bool:
+def bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     network = trial.module(PNA(WIDTH, HIDDEN, 2))
     if not keeps_tie(case, trial, network, "wl"):
         return False
@@ -39,7 +39,7 @@ def bounded_by_wl(case: Case, trial: Trial) -> bool:
     "The layer equals PyG's PNAConv with four aggregators and three scalers.",
     any_directed_graph(),
 )
-def matches_pyg(case: Case, trial: Trial) -> bool:
+def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
     delta = trial.choice([0.5, 1.25, 2.0])
     ours = trial.module(PNALayer(WIDTH, OUT, delta))
     aggregators = ["mean", "std", "min", "max"]
@@ -56,7 +56,7 @@ def matches_pyg(case: Case, trial: Trial) -> bool:
     "The mean, std, min and max together tell apart different multisets of one size.",
     multiset_pairs(5, sharing=lambda items: (sum(items), min(items), max(items))),
 )
-def aggregators_injective(case: Case, trial: Trial) -> bool:
+def aggregators_injective(case: ClaimCase, trial: Trial) -> bool:
     first, second = pna_aggregates(*as_batch(case, trial), 2).squeeze(2)
     trial.note("The mean, std, min and max are {} and {}.", first, second)
     trial.note("The sizes are equal, so scaling by degree cannot help.")
@@ -68,7 +68,7 @@ def aggregators_injective(case: Case, trial: Trial) -> bool:
     "The first n power sums fix n numbers, as the roots of one polynomial.",
     multiset_pairs(4, sharing=sum),
 )
-def moments_identify_multiset(case: Case, trial: Trial) -> bool:
+def moments_identify_multiset(case: ClaimCase, trial: Trial) -> bool:
     sums = power_sums(case, trial, len(case.multisets[0]))
     expected = [np.poly(items).tolist() for items in case.multisets]
     return sums[0] != sums[1] and list(map(_polynomial_with, sums)) == expected

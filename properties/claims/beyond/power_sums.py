@@ -8,7 +8,7 @@ import numpy as np
 from hypothesis import strategies as st
 from torch import Tensor
 
-from gnncheck.properties.claims.case import Case, Multiset
+from gnncheck.properties.claims.case import ClaimCase, Multiset
 from gnncheck.properties.claims.claim import Inputs
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
@@ -31,7 +31,7 @@ def multiset_pairs(most_items: int, sharing: Callable[[Multiset], Hashable]) -> 
     return Inputs(sweep, rows.map(lambda pairs: tuple(zip(*pairs, strict=True))))
 
 
-def as_batch(case: Case, trial: Trial) -> tuple[Tensor, Tensor]:
+def as_batch(case: ClaimCase, trial: Trial) -> tuple[Tensor, Tensor]:
     """The items of two different multisets of one size as a column, and whose each is."""
     first, second = case.multisets
     trial.assume(len(first) == len(second) and sorted(first) != sorted(second))
@@ -41,7 +41,7 @@ def as_batch(case: Case, trial: Trial) -> tuple[Tensor, Tensor]:
     return trial.tensor(first + second).unsqueeze(1), trial.index(np.repeat([0, 1], len(first)))
 
 
-def power_sums(case: Case, trial: Trial, order: int) -> list[list[int]]:
+def power_sums(case: ClaimCase, trial: Trial, order: int) -> list[list[int]]:
     """Σ xᵏ for k = 1 to ``order``, for each multiset. Integers this small are exact in float64."""
     items, batch = as_batch(case, trial)
     sums = readout(items.expand(-1, order).cumprod(1), batch, "sum").long()

@@ -5,7 +5,7 @@ import numpy as np
 from gnncheck.properties.claims.beyond.bounds import HIDDEN
 from gnncheck.properties.claims.beyond.equivariant_maps import node_counts, spans_invariant_tensors
 from gnncheck.properties.claims.beyond.power_sums import multiset_pairs, power_sums
-from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import holds, refuted
 from gnncheck.properties.claims.lectures.layers import WIDTH, commutes_with_relabelling
 from gnncheck.properties.claims.trial import Trial
@@ -13,7 +13,7 @@ from gnncheck.reference.architectures.deep_sets import DeepSets, EquivariantSetL
 
 
 @holds("sets.invariant", "ρ(Σ φ(x)) does not depend on the order of the items.", node_counts(2, 40))
-def invariant(case: Case, trial: Trial) -> bool:
+def invariant(case: ClaimCase, trial: Trial) -> bool:
     network = trial.module(DeepSets(WIDTH, HIDDEN, 2))
     return commutes_with_relabelling(trial, lambda x, _: network(x), case.graph, per_node=False)
 
@@ -23,7 +23,7 @@ def invariant(case: Case, trial: Trial) -> bool:
     "For n ≥ 2, the equivariant linear maps on n numbers are just aX + b11ᵀX: two dimensions.",
     node_counts(2, 7),
 )
-def two_equivariant_maps(case: Case, trial: Trial) -> bool:
+def two_equivariant_maps(case: ClaimCase, trial: Trial) -> bool:
     n = case.graph.num_nodes
     trial.assume(n > 1)
     # Each output channel is a random map of the layer's family, and each set a unit vector.
@@ -37,7 +37,7 @@ def two_equivariant_maps(case: Case, trial: Trial) -> bool:
     "With φ(x) = (x, x²), the sum tells apart different multisets of one size.",
     multiset_pairs(3, sharing=sum),
 )
-def two_power_sums_suffice(case: Case, trial: Trial) -> bool:
+def two_power_sums_suffice(case: ClaimCase, trial: Trial) -> bool:
     first, second = power_sums(case, trial, 2)
     trial.note("It takes n power sums to fix n numbers. See pna.moments_identify_multiset.")
     return first != second

@@ -12,11 +12,11 @@ from gnncheck.generators.hard_pairs import all_wl_tied_pairs
 from gnncheck.generators.pairs import wl_tied_pairs
 from gnncheck.generators.strategies import graphs
 from gnncheck.properties.claims.beyond.bounds import outputs
-from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds
 from gnncheck.properties.claims.lectures.layers import WIDTH
 from gnncheck.properties.claims.lectures.partitions import batch_vector, joined
-from gnncheck.properties.claims.trial import REAL, ROUNDING, Trial
+from gnncheck.properties.claims.trial import TOLERANCE, Trial
 from gnncheck.reference.architectures.ppgn import PPGN
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.isomorphism.refinement import color_refinement
@@ -46,8 +46,8 @@ def _fitted(trial: Trial, embedding: Tensor, targets: Tensor) -> list[bool]:
     """Whether least squares fits each column, on a hidden layer with a bump for each graph."""
     distances = torch.cdist(embedding, embedding, compute_mode="donot_use_mm_for_euclid_dist")
     distances /= embedding.abs().max()
-    trial.assume(((distances <= ROUNDING) | (distances >= REAL)).all())
-    hidden = (-(distances * 10 / REAL).square()).exp()
+    trial.assume(((distances <= TOLERANCE.rounding) | (distances >= TOLERANCE.real)).all())
+    hidden = (-(distances * 10 / TOLERANCE.real).square()).exp()
     errors = hidden @ torch.linalg.pinv(hidden, rtol=1e-3) @ targets - targets
     return list((errors.abs().amax(0) < 1e-3).tolist())
 
@@ -66,7 +66,7 @@ def _fitted(trial: Trial, embedding: Tensor, targets: Tensor) -> list[bool]:
         effort=0.2,
     ),
 )
-def fits_iff_separates(case: Case, trial: Trial) -> bool:
+def fits_iff_separates(case: ClaimCase, trial: Trial) -> bool:
     for test, embedding in _embeddings(trial, case.graphs).items():
         classes = tie_classes(case.graphs, test)
         count = len(set(classes.tolist()))

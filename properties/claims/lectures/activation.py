@@ -6,7 +6,7 @@ from itertools import combinations, product
 import torch
 from hypothesis import strategies as st
 
-from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.ops.activation import leaky_relu
@@ -16,8 +16,8 @@ _POSITIVE = st.builds(Fraction, st.integers(1, 10**6), st.integers(1, 10**6))
 _RATIONAL = st.builds(Fraction, st.integers(-(10**6), 10**6), st.integers(1, 10**6))
 
 
-def _case(slope: Fraction, low: Fraction, gap: Fraction) -> Case:
-    return Case(values={"slope": slope, "low": low, "high": low + gap})
+def _case(slope: Fraction, low: Fraction, gap: Fraction) -> ClaimCase:
+    return ClaimCase(values={"slope": slope, "low": low, "high": low + gap})
 
 
 @holds(
@@ -34,7 +34,7 @@ def _case(slope: Fraction, low: Fraction, gap: Fraction) -> Case:
         st.builds(_case, _POSITIVE, _RATIONAL, _POSITIVE),
     ),
 )
-def injective(case: Case, trial: Trial) -> bool:
+def injective(case: ClaimCase, trial: Trial) -> bool:
     slope, low, high = (case.values[name] for name in ("slope", "low", "high"))
     x = trial.tensor([low, high])
     y = leaky_relu(x, float(slope))

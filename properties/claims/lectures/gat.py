@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_geometric.nn import GATConv
 
 from gnncheck.generators.strategies import multisets
-from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Erratum, Inputs, holds, refuted
 from gnncheck.properties.claims.inputs import any_directed_graph, any_graph, two_sizes
 from gnncheck.properties.claims.lectures.layers import (
@@ -46,12 +46,12 @@ def _as_matrices(trial: Trial, alpha: Tensor, graph: Graph) -> Tensor:
 
 
 @holds("gat.equivariant", "Relabelling commutes with an attention layer.", any_directed_graph())
-def equivariant(case: Case, trial: Trial) -> bool:
+def equivariant(case: ClaimCase, trial: Trial) -> bool:
     return commutes_with_relabelling(trial, _layer(trial), case.graph)
 
 
 @holds("gat.local", "One attention layer sees one hop.", any_directed_graph())
-def local(case: Case, trial: Trial) -> bool:
+def local(case: ClaimCase, trial: Trial) -> bool:
     return sees_only(trial, _layer(trial), case.graph, hops=1)
 
 
@@ -60,7 +60,7 @@ def local(case: Case, trial: Trial) -> bool:
     "The number of parameters depends on the feature widths only, so one layer fits every graph.",
     two_sizes(),
 )
-def size_free(case: Case, trial: Trial) -> bool:
+def size_free(case: ClaimCase, trial: Trial) -> bool:
     layer = trial.module(GATLayer(WIDTH, OUT))
     expected = 2 * WIDTH * OUT + 2 * OUT  # H, H' and a.
     return runs_on_each(trial, layer, case.graphs) and count_parameters(layer) == expected
@@ -71,7 +71,7 @@ def size_free(case: Case, trial: Trial) -> bool:
     "Attention coefficients are non-negative, and sum to 1 over each non-empty neighbourhood.",
     any_directed_graph(),
 )
-def attention_is_distribution(case: Case, trial: Trial) -> bool:
+def attention_is_distribution(case: ClaimCase, trial: Trial) -> bool:
     graph = case.graph
     # Large features overflow a softmax that is written as it is printed.
     x = trial.normal(graph.num_nodes, WIDTH) * trial.choice([1, 1, 10_000])
@@ -87,7 +87,7 @@ def attention_is_distribution(case: Case, trial: Trial) -> bool:
     "Each head has one coefficient for each edge, so about n² on a complete graph.",
     any_directed_graph(),
 )
-def one_coefficient_per_edge(case: Case, trial: Trial) -> bool:
+def one_coefficient_per_edge(case: ClaimCase, trial: Trial) -> bool:
     graph = case.graph
     alpha = _attention(trial, _layer(trial), trial.normal(graph.num_nodes, WIDTH), graph)
     trial.note("{} edges got coefficients of shape {}.", graph.num_edges, alpha.shape)
@@ -99,7 +99,7 @@ def one_coefficient_per_edge(case: Case, trial: Trial) -> bool:
     "The layer equals σ(S X H) for S = [α_ij], which has the graph's sparsity.",
     any_directed_graph(),
 )
-def is_shift_by_attention(case: Case, trial: Trial) -> bool:
+def is_shift_by_attention(case: ClaimCase, trial: Trial) -> bool:
     graph, layer = case.graph, _layer(trial)
     x = trial.normal(graph.num_nodes, WIDTH)
     shifts = _as_matrices(trial, _attention(trial, layer, x, graph), graph)
@@ -112,7 +112,7 @@ def is_shift_by_attention(case: Case, trial: Trial) -> bool:
     "Attention is a graph convolution: its S = [α_ij] is the same for every input.",
     any_graph(),
 )
-def is_convolution(case: Case, trial: Trial) -> bool:
+def is_convolution(case: ClaimCase, trial: Trial) -> bool:
     graph, layer = case.graph, trial.module(GATLayer(WIDTH, OUT))
     first, second = (
         _attention(trial, layer, trial.normal(graph.num_nodes, WIDTH), graph)[:, 0]
@@ -132,7 +132,7 @@ def is_convolution(case: Case, trial: Trial) -> bool:
     "GATConv(add_self_loops=False, bias=False).",
     any_directed_graph(),
 )
-def matches_pyg(case: Case, trial: Trial) -> bool:
+def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
     heads, concat = trial.choice([1, 3]), trial.choice([True, False])
     ours = trial.module(GATLayer(WIDTH, OUT, heads, concat=concat, tied=True))
     theirs = trial.module(GATConv(WIDTH, OUT, heads, concat, add_self_loops=False, bias=False))
@@ -161,7 +161,7 @@ def matches_pyg(case: Case, trial: Trial) -> bool:
         "can be zero; the softmax's own divisor is a sum of exponentials, and never is.",
     ),
 )
-def ratio_scores_defined(case: Case, trial: Trial) -> bool:
+def ratio_scores_defined(case: ClaimCase, trial: Trial) -> bool:
     (raw,) = case.multisets
     trial.assume(all(raw))
     scores = trial.tensor(raw)

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor, nn
 from torch_geometric.nn import GINConv
 
-from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Erratum, Inputs, holds, refuted
 from gnncheck.properties.claims.figures import coloured, round_figures, show_refinement
 from gnncheck.properties.claims.inputs import (
@@ -57,7 +57,7 @@ def _exact_rounds(
     "Relabelling commutes with GIN's layers, and leaves its readout alone.",
     any_directed_graph(),
 )
-def equivariant(case: Case, trial: Trial) -> bool:
+def equivariant(case: ClaimCase, trial: Trial) -> bool:
     aggr = trial.choice(_VARIANTS)
     network = trial.module(GIN(WIDTH, 4, 2, train_eps=True, aggr=aggr, activation=nn.Softsign))
     return commutes_with_relabelling(
@@ -70,7 +70,7 @@ def equivariant(case: Case, trial: Trial) -> bool:
     "For any weights, nodes and graphs tied after L rounds get equal outputs from L layers.",
     REFINABLE,
 )
-def bounded_by_wl(case: Case, trial: Trial) -> bool:
+def bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     depth, union = trial.choice([1, 2, 3]), Graph.join(case.graphs)
     refinement = color_refinement(*case.graphs, rounds=depth)
     colours = joined(refinement.colours)
@@ -93,7 +93,7 @@ def bounded_by_wl(case: Case, trial: Trial) -> bool:
     "Some weights give exactly colour refinement's partition in every round.",
     REFINABLE,
 )
-def reaches_wl(case: Case, trial: Trial) -> bool:
+def reaches_wl(case: ClaimCase, trial: Trial) -> bool:
     show_refinement(trial, case.graphs)
     expected = [partition(joined(colours)) for colours in color_refinement(*case.graphs).history]
     return _exact_rounds(trial, Graph.join(case.graphs), len(expected) - 1) == expected
@@ -104,7 +104,7 @@ def reaches_wl(case: Case, trial: Trial) -> bool:
     "A random ReLU GIN of width 16 and depth 3 splits every pair that 3 rounds split.",
     Inputs(lambda: atlas_pairs(7, sharing=degree_sequence), same_size_pairs()),
 )
-def any_weights_reach_wl(case: Case, trial: Trial) -> bool:
+def any_weights_reach_wl(case: ClaimCase, trial: Trial) -> bool:
     trial.assume(not wl_test(*case.graphs, rounds=3))
     network, union = trial.module(GIN(1, 16, 3), redraw=False), Graph.join(case.graphs)
     x, batch = trial.tensor(np.ones((union.num_nodes, 1))), trial.index(batch_vector(case.graphs))
@@ -117,7 +117,7 @@ def any_weights_reach_wl(case: Case, trial: Trial) -> bool:
     return not trial.same(first, second)
 
 
-def _variant_reaches_wl(case: Case, trial: Trial, aggr: str) -> bool:
+def _variant_reaches_wl(case: ClaimCase, trial: Trial, aggr: str) -> bool:
     g, h = case.graphs
     trial.assume(g.num_nodes == h.num_nodes and not wl_test(g, h))
     history = _exact_rounds(trial, Graph.join(case.graphs), g.num_nodes + h.num_nodes, aggr=aggr)
@@ -138,7 +138,7 @@ _ANY_PAIR = Inputs(lambda: atlas_pairs(5), same_size_pairs())
     "With the mean for the sum, some weights still split all that the WL test splits.",
     _ANY_PAIR,
 )
-def mean_reaches_wl(case: Case, trial: Trial) -> bool:
+def mean_reaches_wl(case: ClaimCase, trial: Trial) -> bool:
     return _variant_reaches_wl(case, trial, "mean")
 
 
@@ -147,11 +147,11 @@ def mean_reaches_wl(case: Case, trial: Trial) -> bool:
     "With the max for the sum, some weights still split all that the WL test splits.",
     _ANY_PAIR,
 )
-def max_reaches_wl(case: Case, trial: Trial) -> bool:
+def max_reaches_wl(case: ClaimCase, trial: Trial) -> bool:
     return _variant_reaches_wl(case, trial, "max")
 
 
-def _injective(case: Case, trial: Trial, eps: float) -> bool:
+def _injective(case: ClaimCase, trial: Trial, eps: float) -> bool:
     """Whether one layer on one-hot colours keeps apart all that one round of refinement does."""
     union = Graph.join(case.graphs)
     before, after = _exact_rounds(trial, union, 1, eps)
@@ -166,12 +166,12 @@ def _injective(case: Case, trial: Trial, eps: float) -> bool:
     "With ε = 0, a layer on one-hot colours keeps apart all nodes that refinement does.",
     any_labelled_graphs(),
 )
-def zero_epsilon_injective(case: Case, trial: Trial) -> bool:
+def zero_epsilon_injective(case: ClaimCase, trial: Trial) -> bool:
     trial.note("With ε = 0, a node's own colour counts as just one more neighbour's.")
     return _injective(case, trial, eps=0)
 
 
-def _rational_epsilon_fails(case: Case, trial: Trial) -> bool:
+def _rational_epsilon_fails(case: ClaimCase, trial: Trial) -> bool:
     trial.assume(not _injective(case, trial, eps=0))
     trial.note("ε = 0 merges these nodes. ε = 1/2 is rational, and keeps them apart.")
     return not _injective(case, trial, eps=0.5)
@@ -188,7 +188,7 @@ def _rational_epsilon_fails(case: Case, trial: Trial) -> bool:
         test=_rational_epsilon_fails,
     ),
 )
-def rational_epsilon_suffices(case: Case, trial: Trial) -> bool:
+def rational_epsilon_suffices(case: ClaimCase, trial: Trial) -> bool:
     return _injective(case, trial, eps=0.5)
 
 
@@ -197,7 +197,7 @@ def rational_epsilon_suffices(case: Case, trial: Trial) -> bool:
     "On one-hot colours, the sum readout is the histogram of colours.",
     REFINABLE,
 )
-def sum_readout_injective(case: Case, trial: Trial) -> bool:
+def sum_readout_injective(case: ClaimCase, trial: Trial) -> bool:
     refinement = color_refinement(*case.graphs)
     codes = _one_hot(trial, joined(refinement.colours))
     sums = readout(codes, trial.index(batch_vector(case.graphs)), "sum")
@@ -211,7 +211,7 @@ def sum_readout_injective(case: Case, trial: Trial) -> bool:
     "The layer equals PyG's GINConv, with ε fixed or learned, and so do the mean and max variants.",
     any_directed_graph(),
 )
-def matches_pyg(case: Case, trial: Trial) -> bool:
+def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
     mlp = nn.Sequential(nn.Linear(WIDTH, 4), nn.Softsign(), nn.Linear(4, OUT))
     # Eighths, because PyG keeps ε in float32.
     options = trial.choice(range(-4, 9)) / 8, trial.choice([True, False])

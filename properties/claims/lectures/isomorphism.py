@@ -5,7 +5,7 @@ from operator import eq
 import networkx as nx
 
 from gnncheck.generators.pairs import cospectral_pairs
-from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds, refuted
 from gnncheck.properties.claims.inputs import any_graph, any_labelled_graphs, atlas_pairs
 from gnncheck.properties.claims.outcome import Figure
@@ -44,7 +44,7 @@ def _edited(graph: Graph, trial: Trial) -> list[Graph]:
     "The checker for a given bijection agrees with networkx, on relabelled and on edited graphs.",
     any_labelled_graphs(),
 )
-def checker_agrees(case: Case, trial: Trial) -> bool:
+def checker_agrees(case: ClaimCase, trial: Trial) -> bool:
     graph = case.graphs[0]
     trial.assume(graph.num_nodes > 1)
     mapping = trial.permutation(graph.num_nodes)
@@ -62,7 +62,7 @@ def checker_agrees(case: Case, trial: Trial) -> bool:
 
 
 @holds("degrees.invariant", "Isomorphic graphs have one multiset of degrees.", any_graph())
-def degrees_invariant(case: Case, trial: Trial) -> bool:
+def degrees_invariant(case: ClaimCase, trial: Trial) -> bool:
     trial.assume(case.graph.num_nodes > 1)
     return degree_test(case.graph, case.graph.relabel(trial.permutation(case.graph.num_nodes)))
 
@@ -72,7 +72,7 @@ def degrees_invariant(case: Case, trial: Trial) -> bool:
     "Graphs with one Laplacian spectrum that are not isomorphic differ in their degrees.",
     Inputs(lambda: atlas_pairs(7, sharing=spectrum_key), cospectral_pairs()),
 )
-def split_cospectral(case: Case, trial: Trial) -> bool:
+def split_cospectral(case: ClaimCase, trial: Trial) -> bool:
     g, h = case.graphs
     trial.assume(spectral_test(g, h) and not isomorphic(g, h))
     trial.show(*(Figure(one, "degrees", labels=one.degrees().tolist()) for one in (g, h)))

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from gnncheck.generators.collisions import colliding_multisets
 from gnncheck.generators.strategies import multisets
-from gnncheck.properties.claims.case import Case, Multiset
+from gnncheck.properties.claims.case import ClaimCase, Multiset
 from gnncheck.properties.claims.claim import Erratum, Inputs, holds, refuted
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
@@ -33,7 +33,7 @@ def _pairs(*under: str) -> Inputs:
     return Inputs(_small_pairs, drawn.map(lambda pair: tuple(map(tuple, pair))))
 
 
-def _collide(case: Case, trial: Trial, aggr: str, *, one_hot: bool = False) -> bool:
+def _collide(case: ClaimCase, trial: Trial, aggr: str, *, one_hot: bool = False) -> bool:
     """Whether the aggregator gives two different multisets one answer.
 
     Sums of small integers, and their correctly rounded quotients, compare exactly in floats.
@@ -51,7 +51,7 @@ def _collide(case: Case, trial: Trial, aggr: str, *, one_hot: bool = False) -> b
 
 
 @refuted("multiset.max_injective", "The max tells different multisets apart.", _pairs("max"))
-def max_injective(case: Case, trial: Trial) -> bool:
+def max_injective(case: ClaimCase, trial: Trial) -> bool:
     collide = _collide(case, trial, "max")
     # The telling failures are those that the other two aggregators do not share.
     trial.assume(not _collide(case, trial, "mean") and not _collide(case, trial, "sum"))
@@ -59,7 +59,7 @@ def max_injective(case: Case, trial: Trial) -> bool:
 
 
 @refuted("multiset.mean_injective", "The mean tells different multisets apart.", _pairs("mean"))
-def mean_injective(case: Case, trial: Trial) -> bool:
+def mean_injective(case: ClaimCase, trial: Trial) -> bool:
     collide = _collide(case, trial, "mean")
     trial.assume(not _collide(case, trial, "sum"))
     return not collide
@@ -75,7 +75,7 @@ def mean_injective(case: Case, trial: Trial) -> bool:
         "codes. See multiset.encoded_sum_injective.",
     ),
 )
-def raw_sum_injective(case: Case, trial: Trial) -> bool:
+def raw_sum_injective(case: ClaimCase, trial: Trial) -> bool:
     return not _collide(case, trial, "sum")
 
 
@@ -85,7 +85,7 @@ def raw_sum_injective(case: Case, trial: Trial) -> bool:
     "multisets of fewer than N items.",
     _pairs("sum", "proportions", "support"),
 )
-def encoded_sum_injective(case: Case, trial: Trial) -> bool:
+def encoded_sum_injective(case: ClaimCase, trial: Trial) -> bool:
     base = Fraction(max(map(len, case.multisets)) + 1)
     first, second = (sum(base**-item for item in items) for items in case.multisets)
     return not _collide(case, trial, "sum", one_hot=True) and first != second
@@ -96,7 +96,7 @@ def encoded_sum_injective(case: Case, trial: Trial) -> bool:
     "On one-hot codes, two means agree exactly when the proportions do.",
     _pairs("proportions", "support", "mean"),
 )
-def mean_sees_distribution(case: Case, trial: Trial) -> bool:
+def mean_sees_distribution(case: ClaimCase, trial: Trial) -> bool:
     first, second = (
         {item: Fraction(count, len(items)) for item, count in Counter(items).items()}
         for items in case.multisets
@@ -109,6 +109,6 @@ def mean_sees_distribution(case: Case, trial: Trial) -> bool:
     "On one-hot codes, two maxima agree exactly when the underlying sets do.",
     _pairs("support", "max"),
 )
-def max_sees_support(case: Case, trial: Trial) -> bool:
+def max_sees_support(case: ClaimCase, trial: Trial) -> bool:
     first, second = map(set, case.multisets)
     return _collide(case, trial, "max", one_hot=True) == (first == second)

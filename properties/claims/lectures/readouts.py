@@ -7,7 +7,7 @@ import torch
 from hypothesis import strategies as st
 
 from gnncheck.generators.strategies import multisets
-from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds, refuted
 from gnncheck.properties.claims.inputs import any_graph, two_sizes
 from gnncheck.properties.claims.lectures.layers import (
@@ -23,7 +23,7 @@ from gnncheck.reference.lectures.dense_readout import DenseReadout
 from gnncheck.reference.ops.aggregation import AGGREGATORS
 
 
-def _invariant(trial: Trial, layer: torch.nn.Module, case: Case) -> bool:
+def _invariant(trial: Trial, layer: torch.nn.Module, case: ClaimCase) -> bool:
     return commutes_with_relabelling(trial, lambda x, _: layer(x), case.graph, per_node=False)
 
 
@@ -36,7 +36,7 @@ def _aggregation_readouts(trial: Trial) -> list[AggregationReadout]:
     "An aggregation readout ignores the numbering, for sum, mean, max, min and median.",
     any_graph(sweep_nodes=4),
 )
-def aggregation_invariant(case: Case, trial: Trial) -> bool:
+def aggregation_invariant(case: ClaimCase, trial: Trial) -> bool:
     return all(_invariant(trial, layer, case) for layer in _aggregation_readouts(trial))
 
 
@@ -45,19 +45,19 @@ def aggregation_invariant(case: Case, trial: Trial) -> bool:
     "One aggregation readout runs on any number of nodes.",
     two_sizes(),
 )
-def aggregation_size_free(case: Case, trial: Trial) -> bool:
+def aggregation_size_free(case: ClaimCase, trial: Trial) -> bool:
     layers = _aggregation_readouts(trial)
     return all(runs_on_each(trial, layer, case.graphs, per_node=False) for layer in layers)
 
 
 @refuted("readout.dense_invariant", "A dense readout ignores the numbering.", any_graph())
-def dense_invariant(case: Case, trial: Trial) -> bool:
+def dense_invariant(case: ClaimCase, trial: Trial) -> bool:
     trial.note("Each node's features meet the block of C that has the node's number.")
     return _invariant(trial, trial.module(DenseReadout(case.graph.num_nodes, WIDTH, OUT)), case)
 
 
-def _block_choices(choices: list[int], all_equal: bool) -> Case:
-    return Case(multisets=(tuple(choices[:1] * len(choices) if all_equal else choices),))
+def _block_choices(choices: list[int], all_equal: bool) -> ClaimCase:
+    return ClaimCase(multisets=(tuple(choices[:1] * len(choices) if all_equal else choices),))
 
 
 @holds(
@@ -68,7 +68,7 @@ def _block_choices(choices: list[int], all_equal: bool) -> Case:
         st.builds(_block_choices, multisets(min_size=2), st.booleans()),
     ),
 )
-def dense_invariant_iff_blocks_equal(case: Case, trial: Trial) -> bool:
+def dense_invariant_iff_blocks_equal(case: ClaimCase, trial: Trial) -> bool:
     (choices,) = case.multisets  # Which of some random blocks each node gets.
     n, blocks = len(choices), trial.normal(max(choices) + 1, OUT, WIDTH)
     trial.assume(n > 1)
@@ -80,8 +80,8 @@ def dense_invariant_iff_blocks_equal(case: Case, trial: Trial) -> bool:
     return invariant == (len(set(choices)) == 1)
 
 
-def _sizes(nodes: int, inputs: int, outputs: int) -> Case:
-    return Case(values={"n": nodes, "d_L": inputs, "d": outputs})
+def _sizes(nodes: int, inputs: int, outputs: int) -> ClaimCase:
+    return ClaimCase(values={"n": nodes, "d_L": inputs, "d": outputs})
 
 
 @holds(
@@ -92,7 +92,7 @@ def _sizes(nodes: int, inputs: int, outputs: int) -> Case:
         st.builds(_sizes, st.integers(1, 100), st.integers(1, 16), st.integers(1, 16)),
     ),
 )
-def dense_parameter_count(case: Case, trial: Trial) -> bool:
+def dense_parameter_count(case: ClaimCase, trial: Trial) -> bool:
     n, inputs, outputs = case.values.values()
     count = count_parameters(DenseReadout(n, inputs, outputs))
     trial.note("It has {}.", count)
@@ -104,6 +104,6 @@ def dense_parameter_count(case: Case, trial: Trial) -> bool:
     "A dense readout made for one number of nodes runs on another.",
     two_sizes(),
 )
-def dense_transfers(case: Case, trial: Trial) -> bool:
+def dense_transfers(case: ClaimCase, trial: Trial) -> bool:
     layer = trial.module(DenseReadout(case.graphs[0].num_nodes, WIDTH, OUT))
     return runs_on_each(trial, layer, case.graphs, per_node=False)

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from gnncheck.generators.pairs import cospectral_pairs, wl_tied_pairs
-from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Erratum, Inputs, holds, refuted
 from gnncheck.properties.claims.inputs import Pair, any_graph, atlas_pairs, same_size_pairs
 from gnncheck.properties.claims.lectures.isomorphism import isomorphic, spectrum_key
@@ -65,7 +65,7 @@ def _flat_input(trial: Trial, graph: Graph) -> tuple[Tensor, Tensor]:
     return basis, inverse_fourier_transform(basis, basis.new_ones(graph.num_nodes, 1))
 
 
-def _one_size(case: Case, trial: Trial) -> Pair:
+def _one_size(case: ClaimCase, trial: Trial) -> Pair:
     g, h = case.graphs
     trial.assume(g.num_nodes == h.num_nodes)
     if trial.explaining:
@@ -74,7 +74,7 @@ def _one_size(case: Case, trial: Trial) -> Pair:
 
 
 @holds("spectrum.invariant", "Isomorphic graphs have one spectrum.", any_graph())
-def invariant(case: Case, trial: Trial) -> bool:
+def invariant(case: ClaimCase, trial: Trial) -> bool:
     trial.assume(case.graph.num_nodes > 1)
     relabelled = case.graph.relabel(trial.permutation(case.graph.num_nodes))
     return all(spectral_test(case.graph, relabelled, matrix) for matrix in MATRICES)
@@ -85,7 +85,7 @@ def invariant(case: Case, trial: Trial) -> bool:
     "For x̂ = 1 and y = Lx, the transform ŷ lists the eigenvalues.",
     any_graph(),
 )
-def filter_reads_eigenvalues(case: Case, trial: Trial) -> bool:
+def filter_reads_eigenvalues(case: ClaimCase, trial: Trial) -> bool:
     basis, x = _flat_input(trial, case.graph)
     y = graph_filter(_laplacian(trial, case.graph), x, trial.tensor([[[0]], [[1]]]))
     return trial.same(fourier_transform(basis, y)[:, 0], trial.tensor(eigenvalues(case.graph)))
@@ -97,7 +97,7 @@ def filter_reads_eigenvalues(case: Case, trial: Trial) -> bool:
     "h(L) ≠ 0. A constant input shows nothing: h(L)1 = 0 too.",
     Inputs(_small_pairs, same_size_pairs() | wl_tied_pairs(max_nodes=9)),
 )
-def filter_separates(case: Case, trial: Trial) -> bool:
+def filter_separates(case: ClaimCase, trial: Trial) -> bool:
     g, h = case.graphs
     ordered = [
         (one, other)
@@ -125,7 +125,7 @@ def filter_separates(case: Case, trial: Trial) -> bool:
         "tr(Lᵏ) does for some k ≤ n. See spectrum.moments_separate.",
     ),
 )
-def trace_separates(case: Case, trial: Trial) -> bool:
+def trace_separates(case: ClaimCase, trial: Trial) -> bool:
     g, h = _one_size(case, trial)
     trial.assume(not spectral_test(g, h))
     first, second = (spectral_moments(one, order=1)[1] for one in (g, h))
@@ -138,14 +138,14 @@ def trace_separates(case: Case, trial: Trial) -> bool:
     "On n nodes, two spectra differ exactly when tr(Lᵏ) does for some k ≤ n.",
     _ONE_SIZE,
 )
-def moments_separate(case: Case, trial: Trial) -> bool:
+def moments_separate(case: ClaimCase, trial: Trial) -> bool:
     g, h = _one_size(case, trial)
     cospectral = bool(abs(eigenvalues(g) - eigenvalues(h)).max() <= _APART)
     same_moments = spectral_moments(g) == spectral_moments(h)
     return same_moments == cospectral and spectral_test(g, h) == cospectral
 
 
-def _one_flat_input_serves_both(case: Case, trial: Trial) -> bool:
+def _one_flat_input_serves_both(case: ClaimCase, trial: Trial) -> bool:
     g, h = case.graphs
     # Without edges any basis is an eigenbasis, and which one comes back is the library's choice.
     trial.assume(g.num_nodes == h.num_nodes and g.num_edges and h.num_edges)
@@ -169,7 +169,7 @@ def _one_flat_input_serves_both(case: Case, trial: Trial) -> bool:
         inputs=_ONE_SIZE,
     ),
 )
-def white_input_gives_moments(case: Case, trial: Trial) -> bool:
+def white_input_gives_moments(case: ClaimCase, trial: Trial) -> bool:
     graph = case.graph
     trial.assume(graph.num_edges)
     signs = trial.tensor(list(product((1, -1), repeat=graph.num_nodes))).T
@@ -186,7 +186,7 @@ def white_input_gives_moments(case: Case, trial: Trial) -> bool:
     "Graphs with one Laplacian spectrum are isomorphic.",
     Inputs(lambda: atlas_pairs(7, sharing=spectrum_key), cospectral_pairs()),
 )
-def complete(case: Case, trial: Trial) -> bool:
+def complete(case: ClaimCase, trial: Trial) -> bool:
     g, h = _one_size(case, trial)
     trial.assume(spectral_test(g, h))
     trial.note("The degrees are {} and {}.", degree_sequence(g), degree_sequence(h))

@@ -11,7 +11,7 @@ from torch_geometric.nn import WLConv
 from gnncheck.generators.families import atlas, small_labelled_graphs
 from gnncheck.generators.pairs import wl_tied_pairs
 from gnncheck.generators.strategies import graphs
-from gnncheck.properties.claims.case import Case
+from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Erratum, Inputs, holds, refuted
 from gnncheck.properties.claims.figures import coloured, round_figures, show_refinement
 from gnncheck.properties.claims.inputs import (
@@ -53,7 +53,7 @@ REFINABLE = Inputs(
     "of colours agree.",
     any_labelled_graphs(),
 )
-def step_injective(case: Case, trial: Trial) -> bool:
+def step_injective(case: ClaimCase, trial: Trial) -> bool:
     show_refinement(trial, case.graphs, rounds=1)
     union = Graph.join(case.graphs)
     found = joined(color_refinement(*case.graphs, rounds=1).colours)
@@ -65,7 +65,7 @@ def step_injective(case: Case, trial: Trial) -> bool:
     "Different colour histograms mean that the graphs are not isomorphic, with or without labels.",
     Inputs(small_labelled_graphs, with_labels(graphs(min_nodes=2))),
 )
-def sound(case: Case, trial: Trial) -> bool:
+def sound(case: ClaimCase, trial: Trial) -> bool:
     trial.assume(case.graph.num_nodes > 1)
     pair = case.graph, case.graph.relabel(trial.permutation(case.graph.num_nodes))
     show_refinement(trial, pair)
@@ -77,7 +77,7 @@ def sound(case: Case, trial: Trial) -> bool:
 
 
 @refuted("wl.complete", "Graphs that the WL test ties are isomorphic.", TIED)
-def complete(case: Case, trial: Trial) -> bool:
+def complete(case: ClaimCase, trial: Trial) -> bool:
     trial.assume(wl_test(*case.graphs))
     show_refinement(trial, case.graphs)
     trial.note("The histograms agree in every round, but the graphs are not isomorphic.")
@@ -89,7 +89,7 @@ def complete(case: Case, trial: Trial) -> bool:
     "Each round refines the last, and the partition is stable within n rounds.",
     REFINABLE,
 )
-def stabilises(case: Case, trial: Trial) -> bool:
+def stabilises(case: ClaimCase, trial: Trial) -> bool:
     show_refinement(trial, case.graphs)
     union, refinement = Graph.join(case.graphs), color_refinement(*case.graphs)
     history = [joined(colours) for colours in refinement.history]
@@ -113,7 +113,7 @@ def stabilises(case: Case, trial: Trial) -> bool:
         "every round. Stop when the partition of the nodes does not change. See wl.stabilises.",
     ),
 )
-def colours_stop_changing(case: Case, trial: Trial) -> bool:
+def colours_stop_changing(case: ClaimCase, trial: Trial) -> bool:
     graph = case.graph
     # Any graph would do. One in which refinement has work to do shows more.
     trial.assume(graph.degrees().min() and len(set(graph.degrees())) > 1)
@@ -134,7 +134,7 @@ def colours_stop_changing(case: Case, trial: Trial) -> bool:
     "Each graph may number its colours by itself: equal histograms still mean a tie.",
     Inputs(lambda: atlas_pairs(5), same_size_pairs()),
 )
-def separate_palettes_suffice(case: Case, trial: Trial) -> bool:
+def separate_palettes_suffice(case: ClaimCase, trial: Trial) -> bool:
     first, second = (color_refinement(graph) for graph in case.graphs)
     trial.assume(first.histograms() == second.histograms())
     for graph, alone, shared in zip(
@@ -151,7 +151,7 @@ def separate_palettes_suffice(case: Case, trial: Trial) -> bool:
     "On an unlabelled graph, the first round sorts the nodes by degree.",
     any_graph(sweep_nodes=6),
 )
-def first_round_is_degrees(case: Case, trial: Trial) -> bool:
+def first_round_is_degrees(case: ClaimCase, trial: Trial) -> bool:
     show_refinement(trial, case.graphs, rounds=1)
     (colours,) = color_refinement(case.graph, rounds=1).colours
     return partition(colours) == partition(case.graph.degrees())
@@ -195,14 +195,14 @@ def _rewired(tree: Graph, choice: int) -> Pair:
         st.builds(_rewired, graphs(min_nodes=8, max_nodes=16, tree=True), st.integers(0, 255)),
     ),
 )
-def identifies_trees(case: Case, trial: Trial) -> bool:
+def identifies_trees(case: ClaimCase, trial: Trial) -> bool:
     trial.assume(any(map(_is_tree, case.graphs)) and not isomorphic(*case.graphs))
     show_refinement(trial, case.graphs)
     return not wl_test(*case.graphs)
 
 
 @refuted("wl.sees_spectrum", "Graphs that the WL test ties have one spectrum.", TIED)
-def sees_spectrum(case: Case, trial: Trial) -> bool:
+def sees_spectrum(case: ClaimCase, trial: Trial) -> bool:
     trial.assume(wl_test(*case.graphs))
     show_refinement(trial, case.graphs)
     trial.note("The Laplacians' eigenvalues are {} and {}.", *map(eigenvalues, case.graphs))
@@ -215,7 +215,7 @@ def sees_spectrum(case: Case, trial: Trial) -> bool:
     "Refinement gives the same partition as PyG's WLConv, round by round.",
     REFINABLE,
 )
-def matches_pyg(case: Case, trial: Trial) -> bool:
+def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
     show_refinement(trial, case.graphs)
     union, refinement = Graph.join(case.graphs), color_refinement(*case.graphs)
     layer, colours, edges = WLConv(), trial.index(starting_colours(union)), trial.edges(union)
