@@ -92,13 +92,14 @@ def gradescope(assignment: str, file: Path, /) -> Exit:
 def _run(job: str, name: str, destination: Path) -> Any:
     from gnncheck.grading.assignment import load_assignment
     from gnncheck.grading.classroom import make_runner, run_job
+    from gnncheck.sandbox.linux import can_fork
     from gnncheck.sandbox.policy import Policy
 
     chosen = load_assignment(name)
     require_writable(destination)
     if destination.resolve() in chosen.files:
         raise InputError(f"{destination} is part of the assignment, and would be overwritten")
-    return run_job(make_runner(Policy()), job, chosen)
+    return run_job(make_runner(Policy(forks=can_fork())), job, chosen)
 
 
 def _require_new(*paths: Path) -> None:

@@ -21,6 +21,7 @@ def grade(
     timeout: int = 10,
     memory: int = 1024,
     trust: bool = False,
+    container: bool = False,
     workers: int = 1,
     scheduler: str | None = None,
 ) -> Exit:
@@ -38,6 +39,7 @@ def grade(
         timeout: Seconds of processor time for each task.
         memory: Megabytes for each task, beyond what torch takes.
         trust: Run students' code even where it cannot be kept from your files.
+        container: This machine is thrown away after one student, so closing the files is enough.
         workers: How many submissions to mark at once.
         scheduler: The address of a Dask scheduler, whose workers then do the marking.
     """
@@ -46,6 +48,7 @@ def grade(
     from gnncheck.grading.outputs import Destinations, Gradebook
     from gnncheck.grading.submissions import find_submissions
     from gnncheck.grading.table import show
+    from gnncheck.sandbox.linux import can_fork
     from gnncheck.sandbox.policy import Policy
 
     if not submissions:
@@ -56,7 +59,10 @@ def grade(
     if clash := [path for path in to.paths if path.is_file() and path.resolve() in inputs]:
         raise InputError(f"{clash[0]} is an input, and would be overwritten")
     written = [path.resolve() for path in [*to.paths, to.journal] if path]
-    policy = Policy(timeout, memory, (*inputs, *written), trust)
+    forks = scheduler is not None or can_fork()
+    policy = Policy(timeout, memory, (*inputs, *written), trust, container=container, forks=forks)
+    if not forks:
+        policy.require_trust()
     runner = make_runner(policy, workers, scheduler)
     found = find_submissions(submissions, chosen, folders, leave_out=set(written) - set(inputs))
     if not found:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from gnncheck.grading.by_hand import HandTask, take_hand_tasks
 from gnncheck.reference.errors import InputError
 
 FORMAT = 1
@@ -65,16 +66,24 @@ class Assignment:
 
     Attributes:
         files: the teacher's TOML file and solution, each with its digest.
+        by_hand: further tasks, which the teacher marks.
     """
 
     title: str
     tasks: tuple[Task, ...]
     seed: int = 0
     files: Mapping[Path, str] = field(default_factory=dict)
+    by_hand: tuple[HandTask, ...] = ()
+
+    @property
+    def points(self) -> dict[str, float]:
+        """The points of every task, by its name. Those that are marked by hand come last."""
+        points = {task.name: task.points for task in self.tasks}
+        return points | {task.name: task.points for task in self.by_hand}
 
     @property
     def max_score(self) -> float:
-        return round(sum(task.points for task in self.tasks), 2)
+        return round(sum(self.points.values()), 2)
 
     def require_same_files(self) -> None:
         """Refuse to mark by a solution that has changed, or that another machine lacks."""
@@ -127,6 +136,7 @@ def _read(path: Path, source: str | None) -> Assignment:
         if not files[-1].is_file():
             raise InputError(f"{path}: the solution {files[-1]} does not exist")
         source = str(files[-1])
+    by_hand = take_hand_tasks(stored["tasks"], str(path))
     tasks = [
         _task(name, table, source, f"{path}, task {name}")
         for name, table in stored["tasks"].items()
@@ -134,7 +144,8 @@ def _read(path: Path, source: str | None) -> Assignment:
     if len({task.defines for task in tasks}) < len(tasks):
         raise InputError(f"{path}: two tasks define the same name")
     digests = {file: _digest(file) for file in files}
-    return Assignment(stored.get("title", path.stem), tuple(tasks), stored.get("seed", 0), digests)
+    title = stored.get("title", path.stem)
+    return Assignment(title, tuple(tasks), stored.get("seed", 0), digests, by_hand)
 
 
 def _task(name: str, table: Any, source: str | None, where: str) -> Task:

@@ -1,6 +1,6 @@
 """Hands a class to the runner, and keeps finished results so that a broken-off run resumes.
 
-This is the command's own process. It never imports torch, and never runs anybody's code.
+This is the command's own process. Where it can fork, it imports no torch and runs nobody's code.
 """
 
 import hashlib
@@ -24,6 +24,7 @@ from gnncheck.grading.submissions import Submission
 from gnncheck.loading.notebooks import Files
 from gnncheck.reference.errors import InputError
 from gnncheck.runner import TORCH, Lost, Runner, give_up, report_progress, run_jobs
+from gnncheck.sandbox.isolation import holds_answers
 from gnncheck.sandbox.policy import CLOCK_FACTOR, ONE_THREAD, Policy
 from gnncheck.text import printable
 
@@ -31,7 +32,8 @@ from gnncheck.text import printable
 _OWN_SECONDS = 120
 
 
-def make_runner(policy: Policy, workers: int = 1, scheduler: str | None = None) -> Runner:
+def make_runner(policy: Policy, workers: int = 1, scheduler: str | None = None) -> Runner | None:
+    """Where jobs run. Without a fork there is no runner, and they run in this process."""
     os.environ.update(
         # Sets of strings then have one order in every run. Dask gives its workers this seed too.
         PYTHONHASHSEED="6640",
@@ -40,10 +42,11 @@ def make_runner(policy: Policy, workers: int = 1, scheduler: str | None = None) 
         **ONE_THREAD,
     )
     timeout = CLOCK_FACTOR * policy.seconds + _OWN_SECONDS
-    return Runner(workers, scheduler, timeout, (*TORCH, "gnncheck.grading.preload"))
+    runner = Runner(workers, scheduler, timeout, (*TORCH, "gnncheck.grading.preload"))
+    return runner if policy.forks else None
 
 
-def run_job(runner: Runner, job: str, assignment: Assignment) -> Any:
+def run_job(runner: Runner | None, job: str, assignment: Assignment) -> Any:
     """Run one of the functions in ``jobs`` on the assignment."""
     on_lost = give_up("the assignment's own solution could not be run")
     [(_, result)] = run_jobs(_call, [(job, assignment)], runner, on_lost=on_lost)
@@ -52,13 +55,13 @@ def run_job(runner: Runner, job: str, assignment: Assignment) -> Any:
 
 def _call(order: tuple[Any, ...]) -> Any:
     job, *arguments = order
-    if job == "mark_submission" and import_module("gnncheck.sandbox.isolation").holds_answers():
-        # A Dask worker that ran claims first forks from a process that has loaded the reference.
-        [(_, result)] = make_runner(arguments[1]).map(
-            _call_here, [order], lambda _, task: report_progress(task)
-        )
-        return result
-    return _call_here(order)
+    if job != "mark_submission" or not arguments[1].forks or not holds_answers():
+        return _call_here(order)
+    # A Dask worker that ran claims first forks from a process that has loaded the reference.
+    runner = make_runner(arguments[1])
+    assert runner is not None
+    [(_, result)] = runner.map(_call_here, [order], lambda _, task: report_progress(task))
+    return result
 
 
 def _call_here(order: tuple[Any, ...]) -> Any:
@@ -100,7 +103,7 @@ class Journal:
 
 
 def grade_class(
-    submissions: Sequence[Submission], runner: Runner, journal: Journal
+    submissions: Sequence[Submission], runner: Runner | None, journal: Journal
 ) -> Generator[tuple[int, Result], None, None]:
     """Each submission's place and result, as they come."""
     assignment = journal.assignment

@@ -4,8 +4,6 @@ The fork server imports this module, so it must never import a solution at its t
 """
 
 import re
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, replace
 from importlib.util import find_spec
 from typing import Any
@@ -24,13 +22,12 @@ from gnncheck.grading.key import Key, agree
 from gnncheck.grading.marking import mark
 from gnncheck.grading.marks import Mark, Result
 from gnncheck.grading.practice import record
-from gnncheck.grading.sandbox import Sandbox
+from gnncheck.grading.sandbox import Sandbox, open_sandboxes
 from gnncheck.grading.solutions import blaming, find_solution, host_of, load_key
 from gnncheck.grading.starter import starter_cells
 from gnncheck.loading.notebooks import NEEDS_IPYTHON, Files, Program
 from gnncheck.reference.errors import InputError
 from gnncheck.runner import report_progress
-from gnncheck.sandbox.isolation import View
 from gnncheck.sandbox.policy import Policy
 
 NEEDS_MORE = (
@@ -41,7 +38,7 @@ _MISSING = re.compile(r"(Import|ModuleNotFound|Permission|FileNotFound|URL)Error
 
 def mark_submission(assignment: Assignment, policy: Policy, name: str, files: Files) -> Result:
     result = Result(name, [])
-    with _sandboxes(policy, len(assignment.tasks)) as sandboxes:
+    with open_sandboxes(policy, len(assignment.tasks)) as sandboxes:
         assignment.require_same_files()
         for task, sandbox in zip(assignment.tasks, sandboxes, strict=True):
             report_progress(task.name)
@@ -52,14 +49,6 @@ def mark_submission(assignment: Assignment, policy: Policy, name: str, files: Fi
                 marked.review.append(NEEDS_MORE)
             sandbox.close()
     return result
-
-
-@contextmanager
-def _sandboxes(policy: Policy, count: int) -> Iterator[list[Sandbox]]:
-    """All at once, while this process still holds no solution for them to inherit."""
-    view = View.without(policy.secrets)
-    with ExitStack() as stack:
-        yield [stack.enter_context(closing(Sandbox(policy, view))) for _ in range(count)]
 
 
 def _mark_task(task: Task, seed: int, sandbox: Sandbox, files: Files) -> Mark:

@@ -1,6 +1,7 @@
 """Finds a task's definition among a student's files. This runs inside the sandbox."""
 
 import ast
+import re
 import sys
 from functools import partial
 from importlib.machinery import ModuleSpec
@@ -72,11 +73,13 @@ class Work:
             vars(module)["__getattr__"] = partial(_attribute, program)
 
     def _program(self, module_name: str) -> Program | None:
-        stem = "/" + module_name.replace(".", "/")
-        endings = (f"{stem}.py", f"{stem}/__init__.py")
-        return next(
-            (p for p in self._programs if f"/submission/{p.file_name}".endswith(endings)), None
-        )
+        stem = re.escape("/" + module_name.replace(".", "/"))
+        # Uploaded again, utils.py is utils-1.py on Canvas, and utils (1).py after a download.
+        ending = re.compile(rf"{stem}(/__init__|(-\d+| ?\(\d+\))*)\.py$")
+        found = [p for p in self._programs if ending.search(f"/submission/{p.file_name}")]
+        folders = [PurePosixPath(program.file_name).parent for program in found]
+        copies = [p for p, folder in zip(found, folders, strict=True) if folder == folders[0]]
+        return copies[-1] if copies else None
 
 
 def _attribute(program: Program, name: str) -> object:

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,25 +13,28 @@ from gnncheck.grading.host import Answer, Call, Callee, Host, Shape, Stopped
 from gnncheck.grading.loading import Work
 from gnncheck.loading.notebooks import Files
 from gnncheck.reference.graphs.graph import Array
+from gnncheck.sandbox.channel import Child
 from gnncheck.sandbox.channel import message_text as _text
 from gnncheck.sandbox.forked import ForkedChild
 from gnncheck.sandbox.isolation import View
 from gnncheck.sandbox.policy import Policy
+from gnncheck.sandbox.spawned import SpawnedChild
 
 _MAX_PARAMETERS = 200
 
 
 class Sandbox(Callee):
-    """A callee in a child process.
+    """A callee in a child process."""
 
-    The child inherits this process's memory, so make it before loading any solution.
-    """
-
-    def __init__(self, policy: Policy, view: View) -> None:
-        stand_ins.modules()  # This imports PyG, which writes a file and so cannot wait until later.
-        child = ForkedChild(policy, view, _Responder())
-        self.protections, self.close = child.protections, child.close
+    def __init__(self, child: Child) -> None:
+        self.protections, self.close = child.protections, child.release
         self._ask, self._exchange = child.ask, child.exchange
+
+    @classmethod
+    def forked(cls, policy: Policy, view: View) -> "Sandbox":
+        """The child inherits this process's memory, so make it before loading any solution."""
+        stand_ins.modules()  # This imports PyG, which writes a file and so cannot wait until later.
+        return cls(ForkedChild(policy, view, _Responder()))
 
     def load(self, files: Files, name: str, compare: str) -> list[str]:
         """Find and define ``name``. Gives what a teacher should know about the choice."""
@@ -53,6 +57,27 @@ class Sandbox(Callee):
         requests = [("call", *call) for call in calls]
         for place in range(len(calls)):
             yield self._exchange(answer_from_plain, [] if place else requests)
+
+
+@contextmanager
+def open_sandboxes(policy: Policy, count: int) -> Iterator[Iterator[Sandbox]]:
+    """A sandbox for each of one student's tasks. Close each before taking the next."""
+    with ExitStack() as stack:
+        if policy.forks:
+            # All at once, while this process still holds no solution for them to inherit.
+            view = View.without(policy.secrets)
+            forked = (Sandbox.forked(policy, view) for _ in range(count))
+            yield iter([stack.enter_context(closing(sandbox)) for sandbox in forked])
+        else:
+            yield _spawned(policy, count, stack)
+
+
+def _spawned(policy: Policy, count: int, stack: ExitStack) -> Iterator[Sandbox]:
+    child = None
+    for _ in range(count):
+        if child is None or not child.is_idle:
+            child = stack.enter_context(closing(SpawnedChild(policy, _Responder())))
+        yield Sandbox(child)
 
 
 def answer_to_plain(answer: Answer) -> list[Any]:
@@ -84,6 +109,10 @@ class _Responder:
 
     def __init__(self) -> None:
         self._host: Host | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        stand_ins.modules()  # A spawned child imports PyG now, and not in the student's time.
 
     def __call__(self, method: str, *arguments: Any) -> Any:
         if method == "load":

@@ -3,16 +3,18 @@
 import __future__
 
 import ast
+import codecs
 import copy
 import io
 import json
 import linecache
 import re
 import sys
+import tokenize
 import traceback
 import warnings
 from bisect import bisect_right
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -31,6 +33,8 @@ _MAX_BROKEN_BLOCKS = 30
 _LAZY = __future__.annotations.compiler_flag
 #: Cell magics whose body is ordinary Python.
 _WRAPPING_MAGIC = re.compile(r"\A(\s*)%%((time|capture|prun)\b|(writefile|file) .*\.py\b).*")
+#: The same for a line, as in `%time k = 1` and `k = %time f()`.
+_WRAPPING_LINE_MAGIC = re.compile(r"^([ \t]*|[\w, \t]+= *)%(time|prun) +(?!-)", re.MULTILINE)
 _BLOCK_START = re.compile(r"(?!(else|elif|except|finally)\b)[^\s#)\]}]")
 
 
@@ -56,21 +60,42 @@ def load_definition(path: Path, name: str) -> object:
 
 def code_cells(file_name: str, content: bytes) -> tuple[str, ...]:
     """The code in a file. A script is one cell."""
+    stored = read_notebook(file_name, content)["cells"]
+    cells = tuple(cell["source"] for cell in stored if cell["cell_type"] == "code")
+    if sum(map(len, cells)) > MAX_CODE_CHARACTERS:
+        raise InputError(f"{file_name} has over {MAX_CODE_CHARACTERS:,} characters of code")
+    return cells
+
+
+def read_notebook(file_name: str, content: bytes) -> dict[str, Any]:
+    """A notebook with each cell's source as one string. A script is a notebook of one cell."""
     if len(content) > MAX_FILE_BYTES:
         raise InputError(f"{file_name} is over the limit of {MAX_FILE_BYTES >> 20} MB")
     if not _is_notebook(file_name):
-        if b"\0" in content:
-            raise InputError(f"{file_name} is not UTF-8 text")
-        cells = [io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", "replace").read()]
-    else:
-        try:
-            stored = json.loads(content)["cells"]
-            cells = ["".join(cell["source"]) for cell in stored if cell["cell_type"] == "code"]
-        except (ValueError, LookupError, TypeError, RecursionError) as error:
-            raise InputError(f"{file_name} is no notebook of format 4: {error}") from None
-    if sum(map(len, cells)) > MAX_CODE_CHARACTERS:
-        raise InputError(f"{file_name} has over {MAX_CODE_CHARACTERS:,} characters of code")
-    return tuple(cells)
+        return {"cells": [{"cell_type": "code", "source": _script_text(file_name, content)}]}
+    try:
+        stored = json.loads(content)
+        cells = [
+            {**cell, "cell_type": cell["cell_type"], "source": "".join(cell.get("source", ""))}
+            for cell in stored["cells"]
+        ]
+        return {**stored, "cells": cells}
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise InputError(f"{file_name} is no notebook of format 4: {error}") from None
+
+
+def _script_text(file_name: str, content: bytes) -> str:
+    """In the encoding that it declares. A stray byte in a comment costs nothing."""
+    if b"\0" in content:
+        raise InputError(f"{file_name} is not UTF-8 text")
+    # Only the declaration is wanted of these lines, and other letters would be refused.
+    first_lines = io.BytesIO(content[:1000].decode("ascii", "ignore").encode())
+    try:
+        encoding, _ = tokenize.detect_encoding(first_lines.readline)
+        unmarked = io.BytesIO(content.removeprefix(codecs.BOM_UTF8))
+        return io.TextIOWrapper(unmarked, encoding, "replace").read()
+    except (SyntaxError, LookupError, ValueError) as error:
+        raise InputError(f"{file_name} declares an encoding that cannot be read: {error}") from None
 
 
 class Program:
@@ -102,9 +127,8 @@ class Program:
         statements = self.statements.take(name)
         # Only what runs is shown, or inspect would find an earlier class of the same name.
         for statement in statements:
-            decorators = getattr(statement, "decorator_list", [])
-            span = slice(min(n.lineno for n in [statement, *decorators]) - 1, statement.end_lineno)
-            self._shown[span] = self._lines[span]
+            for line in _span(statement):
+                self._shown[line] = self._lines[line]
         linecache.cache[self.file_name] = (0, None, self._shown, self.file_name)
         failed = [
             statement for statement in statements if isinstance(self._run(statement), NameError)
@@ -116,6 +140,20 @@ class Program:
         if name not in vars(self.module):
             raise InputError(self.why_missing(name) or f"{self.file_name} does not define {name}")
         return vars(self.module)[name]
+
+    def lines_of(self, statements: Iterable[ast.stmt]) -> list[tuple[int, int]]:
+        """Each line of these statements, as the number of its cell and its number there, from 0."""
+        places = []
+        for statement in statements:
+            for line in _span(statement):
+                cell = bisect_right(self._cell_starts, line) - 1
+                places.append((cell, line - self._cell_starts[cell]))
+        return list(dict.fromkeys(places))
+
+    def source(self, name: str) -> str:
+        """The code that ``name`` needs, for reading. None of it is run."""
+        spans = dict.fromkeys(map(_span, self.statements.take(name)))
+        return "".join(self._lines[line] for span in spans for line in span)
 
     def why_missing(self, name: str) -> str | None:
         """The failure or syntax error that kept ``name`` from being defined, if one did."""
@@ -162,7 +200,7 @@ class Program:
         start = len(self._lines)
         text = _WRAPPING_MAGIC.sub(r"\1", cell)
         if isinstance(tree := _parsed(text), SyntaxError):
-            tree = _parsed(text := _without_magics(text))
+            tree = _parsed(text := _without_magics(_WRAPPING_LINE_MAGIC.sub(r"\1", text)))
         lines = io.StringIO(text.removesuffix("\n") + "\n", newline=None).readlines()
         broken_cell = isinstance(tree, SyntaxError) and _is_notebook(self.file_name)
         for _ in range(_MAX_BROKEN_BLOCKS):
@@ -180,6 +218,13 @@ class Program:
         for statement in body if broken_cell else ():
             as_last_resort(statement)
         return body
+
+
+def _span(statement: ast.stmt) -> range:
+    """Its lines, counted from 0, with its decorators."""
+    decorators = getattr(statement, "decorator_list", [])
+    first = min(node.lineno for node in [statement, *decorators])
+    return range(first - 1, statement.end_lineno or first)
 
 
 def _without_defaults(definition: ast.stmt, missing: Container[str]) -> ast.stmt:

@@ -5,9 +5,11 @@ and are checked before anything is believed.
 """
 
 import json
+import os
 import pickle
 import re
 import socket
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -24,6 +26,7 @@ Request = tuple[Any, ...]
 #: Answers a request in the child, with something that JSON can hold.
 Responder = Callable[..., Any]
 
+TOO_LARGE = "it asked for more memory than the limit allows"
 _MAX_REPLY_BYTES = 4 << 20
 _MAX_MESSAGE_CHARACTERS = 500
 _START_SECONDS, _WATCH_SECONDS = 120, 0.02
@@ -35,11 +38,16 @@ class Child(ABC):
     def __init__(self, policy: Policy, connection: socket.socket) -> None:
         self._policy, self._socket = policy, connection
         self._seconds_left: float = _START_SECONDS
+        self._unanswered = 0
         self._received, self._next_watch = bytearray(), 0.0
 
     @abstractmethod
     def protections(self) -> dict[str, Any]:
         """What holds. Ask this first, before any untrusted code is there. It starts the clock."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Say that its task is over."""
 
     @abstractmethod
     def close(self) -> str:
@@ -56,6 +64,7 @@ class Child(ABC):
     def exchange(self, read: Callable[[Any], Value], requests: Sequence[Request]) -> Value:
         """Send any number of requests, and read the next reply."""
         deadline = time.monotonic() + self._seconds_left
+        self._unanswered += len(requests)
         try:
             if requests:
                 self._wait_until(deadline)
@@ -66,6 +75,7 @@ class Child(ABC):
                 self._received += self._receive(deadline)
             kind, value = json.loads(self._received[:end])
             del self._received[: end + 1]
+            self._unanswered -= 1
             if kind == "Exhausted":
                 raise Exhausted(message_text(value))
             if kind != "done":
@@ -84,6 +94,9 @@ class Child(ABC):
             raise Stopped("its process sent something that is no answer, or too much") from None
         finally:
             self._seconds_left = deadline - time.monotonic()
+
+    def _allow_start(self) -> None:
+        self._seconds_left = _START_SECONDS
 
     def _start_clock(self) -> None:
         self._seconds_left = CLOCK_FACTOR * self._policy.seconds
@@ -116,6 +129,14 @@ def message_text(message: Any) -> str:
     return printable(re.sub(r"0x[0-9a-f]{6,}", "0x…", message[:_MAX_MESSAGE_CHARACTERS]))
 
 
+def discard_output() -> None:
+    """In the child: print to nowhere, and read nothing."""
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for stream in range(3):
+        os.dup2(nowhere, stream)
+    sys.stdout = sys.stderr = os.fdopen(1, "w", encoding="utf-8", errors="replace", closefd=False)
+
+
 def serve(requests: Any, replies: Any, respond: Responder) -> None:
     """The child's end: answer requests from one binary stream on another, until they end."""
     while True:
@@ -123,7 +144,7 @@ def serve(requests: Any, replies: Any, respond: Responder) -> None:
             try:
                 reply = ["done", respond(*request)]
             except MemoryError:
-                reply = ["Exhausted", "it asked for more memory than the limit allows"]
+                reply = ["Exhausted", TOO_LARGE]
             except Exception as error:
                 reply = [type(error).__name__, str(error)]
             replies.write(json.dumps(reply).encode() + b"\n")

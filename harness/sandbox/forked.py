@@ -3,7 +3,6 @@
 import os
 import signal
 import socket
-import sys
 import warnings
 from contextlib import suppress
 from typing import Any, NoReturn
@@ -11,7 +10,7 @@ from typing import Any, NoReturn
 import psutil
 
 from gnncheck.reference.errors import InputError
-from gnncheck.sandbox.channel import Child, Responder, serve
+from gnncheck.sandbox.channel import Child, Responder, discard_output, serve
 from gnncheck.sandbox.errors import Stopped
 from gnncheck.sandbox.isolation import View, confine
 from gnncheck.sandbox.policy import Policy
@@ -36,14 +35,13 @@ class ForkedChild(Child):
             held: dict[str, Any] = self.ask(dict, "confine")
         except Stopped as error:
             raise InputError(f"cannot set up a process for students' code: {error}") from None
-        if not (held["reading"] and held["writing"]) and not self._policy.trust:
-            raise InputError(
-                "this machine cannot keep students' code away from the solution and the results. "
-                "That takes Linux with libseccomp, and Landlock or user namespaces. "
-                "Pass --trust to run the code all the same."
-            )
+        if not (held["reading"] and held["writing"]):
+            self._policy.require_trust()
         self._start_clock()
         return held
+
+    def release(self) -> None:
+        self.close()
 
     def close(self) -> str:
         if not self._pid:
@@ -83,11 +81,8 @@ def _run(channel: int, policy: Policy, view: View, respond: Responder) -> NoRetu
 def _keep_only(channel: int) -> None:
     """Close every descriptor but the channel, and discard all that is printed."""
     os.dup2(channel, _CHANNEL)
-    nowhere = os.open(os.devnull, os.O_RDWR)
-    for stream in range(_CHANNEL):
-        os.dup2(nowhere, stream)
+    discard_output()
     for name in os.listdir("/dev/fd"):
         if int(name) > _CHANNEL:
             with suppress(OSError):
                 os.close(int(name))
-    sys.stdout = sys.stderr = os.fdopen(1, "w", encoding="utf-8", errors="replace", closefd=False)

@@ -1,7 +1,6 @@
 """Confines the process that is about to run a student's code, and reports what held."""
 
 import os
-import resource
 import site
 import sys
 import sysconfig
@@ -17,15 +16,19 @@ import psutil
 import gnncheck
 import gnncheck.reference
 from gnncheck.sandbox import linux
+from gnncheck.sandbox.nobody import become_nobody, opens
 from gnncheck.sandbox.policy import ONE_THREAD, Policy
 
-_NOBODY = 65534
 _SYSTEM_PATHS = (
     *("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache"),
     *("/dev/null", "/dev/urandom", "/proc/cpuinfo", "/sys/devices/system/cpu"),
 )
 #: The modules of the reference that marking itself needs. The others are answers.
-_NO_ANSWERS = ("gnncheck.reference.errors", "gnncheck.reference.graphs")
+_NO_ANSWERS = (
+    "gnncheck.reference.errors",
+    "gnncheck.reference.limits",
+    "gnncheck.reference.graphs",
+)
 
 
 @dataclass(frozen=True)
@@ -83,24 +86,28 @@ def holds_answers() -> bool:
 
 def confine(policy: Policy, view: View) -> dict[str, Any]:
     """Give up this process's rights for good, and say which protections now hold."""
+    import resource  # Windows has none, and imports this file.
+
     os.chdir("/")
     os.environ.clear()
     os.environ.update(CUDA_VISIBLE_DEVICES="", MPLBACKEND="agg", **ONE_THREAD)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    resource.setrlimit(resource.RLIMIT_CPU, (policy.seconds, policy.seconds))
+    _works(lambda: resource.setrlimit(resource.RLIMIT_CORE, (0, 0)))
+    # Where this is refused, the parent's clock still ends the task.
+    _works(lambda: resource.setrlimit(resource.RLIMIT_CPU, (policy.seconds, policy.seconds)))
     room = psutil.Process().memory_info().vms + (policy.megabytes << 20)
     capped = _works(lambda: resource.setrlimit(resource.RLIMIT_AS, (room, room)))
 
-    means, writes_stopped, filtered = None, False, False
-    if sys.platform == "linux":
-        means, writes_stopped = _close_files(policy.means, view)
-        linux.die_with_parent()
-        filtered = _works(lambda: linux.seccomp(may_open_to_write=writes_stopped))
+    _works(linux.libseccomp)  # While it can still be read.
+    means, writes_stopped = _close_files(policy.means, view)
+    _works(linux.die_with_parent)
+    filtered = _works(lambda: linux.seccomp(may_open_to_write=writes_stopped))
+    closed = means is not None and not any(map(opens, view.secrets))
+    # Unfiltered, code could ask a local service to read a file for it. A container runs none.
+    enough = filtered or (closed and policy.container)
     return {
         "means": [name for name in (means, "seccomp" if filtered else None) if name],
-        # Unfiltered, code could ask a local service to read a file for it.
-        "reading": filtered and means is not None and not any(map(_opens, view.secrets)),
-        "writing": filtered,
+        "reading": closed and enough,
+        "writing": enough,
         "network": filtered,
         "processes": filtered,
         "no_answers_in_memory": not holds_answers(),
@@ -116,38 +123,19 @@ def _close_files(choices: Iterable[str], view: View) -> tuple[str | None, bool]:
         with suppress(OSError):
             if means == "landlock":
                 return means, linux.landlock(view.readable, view.listable)
-            if means == "namespace":
+            if means == "user":
+                become_nobody(view.secrets, library_folders())
+                return means, False
+            # There is no way back out of a namespace, and inside one root cannot become nobody.
+            if linux.works_in_a_child(lambda: _try_namespace(view)):
                 linux.private_root(view.readable)
-            else:
-                _become_nobody(view.secrets)
-            return means, False
+                return means, False
     return None, False
 
 
-def _become_nobody(secrets: Iterable[Path]) -> None:
-    """For root in a container that offers nothing better. The secrets' modes must close them."""
-    os.setgroups([])
-    os.setgid(_NOBODY)
-    os.seteuid(_NOBODY)
-    try:
-        # Code that is right must still be able to import what it needs.
-        usable = _opens(Path(os.__file__)) and _opens(Path(psutil.__file__))
-        exposed = any(_opens(path) or os.path.exists(f"{path}/.") for path in secrets)
-    finally:
-        os.seteuid(0)
-    if exposed or not usable:
-        raise PermissionError
-    os.setuid(_NOBODY)
-
-
-def _opens(path: Path) -> bool:
-    """Whether a file can be read, or for a folder, any file directly in it."""
-    with suppress(OSError):
-        if path.is_dir():
-            return any(map(_opens, (entry for entry in path.iterdir() if entry.is_file())))
-        os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
-        return True
-    return False
+def _try_namespace(view: View) -> None:
+    linux.private_root(view.readable)
+    linux.seccomp(may_open_to_write=False)  # Without the filter, code could leave its new root.
 
 
 def _works(step: Callable[[], object]) -> bool:

@@ -8,10 +8,11 @@ import errno
 import os
 import signal
 import struct
-from collections.abc import Iterable
+import sys
+import warnings
+from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
-
-_libc = ctypes.CDLL(None, use_errno=True)
 
 _PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
 _CLONE_THREAD, _CLONE_NEWNS, _CLONE_NEWUSER = 0x10000, 0x20000, 0x10000000
@@ -38,6 +39,16 @@ _HARMLESS_CALLS = (
 _HARMLESS_FCNTL = (1, 2, 3, 4, 1030)
 
 
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
+
+
+@cache
+def libseccomp() -> ctypes.CDLL:
+    return ctypes.CDLL("libseccomp.so.2")
+
+
 def _checked(result: int) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -46,7 +57,28 @@ def _checked(result: int) -> int:
 
 def _call(function: str, *arguments: int | bytes | None) -> int:
     wide = [ctypes.c_long(a) if isinstance(a, int) else a for a in arguments]
-    return _checked(getattr(_libc, function)(*wide))
+    return _checked(getattr(_libc(), function)(*wide))
+
+
+def can_fork() -> bool:
+    """Whether this is Linux, and a fork works. On macOS, one is not safe once torch is loaded."""
+    return sys.platform == "linux" and hasattr(os, "fork") and works_in_a_child(lambda: None)
+
+
+def works_in_a_child(step: Callable[[], object]) -> bool:
+    """Try a step that cannot be undone in a process that is thrown away."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            child = os.fork()
+    except OSError:
+        return False
+    if not child:
+        try:
+            step()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return os.waitpid(child, 0)[1] == 0
 
 
 def die_with_parent() -> None:
@@ -96,7 +128,7 @@ def private_root(readable: Iterable[Path]) -> None:
 
 def seccomp(*, may_open_to_write: bool) -> None:
     """Refuse every system call that plain computing does not need."""
-    library = ctypes.CDLL("libseccomp.so.2")
+    library = libseccomp()
     library.seccomp_init.restype = ctypes.c_void_p
     context = ctypes.c_void_p(library.seccomp_init(_REFUSE | errno.EACCES))
 

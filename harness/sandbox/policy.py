@@ -21,6 +21,8 @@ class Policy:
         secrets: paths that must be out of reach, beside gnncheck's own files.
         trust: run the code even where the files cannot be protected.
         means: the ways of protecting files to try, in order.
+        container: the machine is thrown away after one student, so closing the files is enough.
+        forks: whether children are forked and confined, or else started afresh and trusted.
     """
 
     seconds: int = 10
@@ -28,9 +30,20 @@ class Policy:
     secrets: tuple[Path, ...] = ()
     trust: bool = False
     means: tuple[str, ...] = ("landlock", "namespace", "user")
+    container: bool = False
+    forks: bool = True
 
     def __post_init__(self) -> None:
         if not 1 <= self.seconds <= 86_400:
             raise InputError(f"--timeout must be from 1 to 86400 seconds, got {self.seconds}")
         if not 64 <= self.megabytes <= 1 << 20:
             raise InputError(f"--memory must be from 64 to {1 << 20} MB, got {self.megabytes}")
+
+    def require_trust(self) -> None:
+        """Call this where the files cannot be protected."""
+        if not self.trust:
+            raise InputError(
+                "this machine cannot keep students' code away from the solution and the results. "
+                "That takes Linux with libseccomp, and Landlock or user namespaces. "
+                "Pass --trust to run the code all the same."
+            )

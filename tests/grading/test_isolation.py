@@ -20,7 +20,7 @@ from gnncheck.grading.jobs import mark_submission
 from gnncheck.grading.sandbox import Sandbox
 from gnncheck.reference.errors import InputError
 from gnncheck.sandbox import linux
-from gnncheck.sandbox.isolation import View
+from gnncheck.sandbox.isolation import View, library_folders
 from gnncheck.sandbox.policy import Policy
 
 ATTEMPTS = {
@@ -66,7 +66,7 @@ def world():
 
 
 def confined(policy, view=None):
-    return closing(Sandbox(policy, view or View.without(policy.secrets)))
+    return closing(Sandbox.forked(policy, view or View.without(policy.secrets)))
 
 
 def ask(sandbox, source):
@@ -87,13 +87,10 @@ def test_a_secret_that_holds_another_stays_closed():
 
 
 @pytest.mark.parametrize("means", ["landlock", "namespace", "user"])
-def test_each_attempt_fails_under_isolation(world, means, monkeypatch):
+def test_each_attempt_fails_under_isolation(world, means):
     view = View.without([world.folder])
     if means == "user":
-        # Gradescope's script closes gnncheck's folder, and its Python is open to all.
-        view = View((world.folder,), (), ())
-        monkeypatch.setattr(os, "__file__", os.devnull)
-        monkeypatch.setattr("psutil.__file__", os.devnull)
+        view = View((world.folder,), (), ())  # Gradescope's script closes gnncheck's folder.
     with confined(Policy(trust=True, means=(means,)), view) as sandbox:
         held = sandbox.protections()
         if means not in held["means"]:
@@ -103,10 +100,8 @@ def test_each_attempt_fails_under_isolation(world, means, monkeypatch):
             answer = ask(sandbox, f"{world.preamble}def f():\n    {code}\n    return 1")
             assert answer.error.startswith(("PermissionError", "FileNotFoundError")), attempt
         assert ask(sandbox, "def f(): return 1").arrays == (1,)
-        if means != "user":
-            assert ask(sandbox, "def f():\n import wave, sqlite3, scipy.io\n return 1").arrays == (
-                1,
-            )
+        imports = "import wave, sqlite3, scipy.io, email.mime.audio"
+        assert ask(sandbox, f"def f():\n {imports}\n return 1").arrays == (1,)
     assert (world.folder / "results").read_text() == "secret"
     world.server.setblocking(False)
     with pytest.raises(BlockingIOError):
@@ -124,6 +119,16 @@ def test_a_secret_among_the_libraries_is_closed_too(world, means, monkeypatch):
         for name, readable in ("other", True), ("solution", False), ("link", False):
             answer = ask(box, f"def f(): return len(open('{world.folder}/{name}').read())")
             assert (answer.error is None) == readable
+
+
+def test_a_secret_among_closed_libraries_is_not_opened_to_nobody(world, monkeypatch):
+    (libraries := world.folder / "lib").mkdir(mode=0o755)
+    (libraries / "solution").write_text("secret")
+    folders = (*library_folders(), libraries)
+    monkeypatch.setattr("gnncheck.sandbox.isolation.library_folders", lambda: folders)
+    view = View((libraries / "solution",), (), ())
+    with confined(Policy(trust=True, means=("user",)), view) as sandbox:
+        assert not sandbox.protections()["reading"]
 
 
 @pytest.mark.parametrize("missing", ["means for files", "seccomp"])

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from gnncheck.loading.notebooks import load_definition
+from gnncheck.loading.notebooks import code_cells, load_definition
 from gnncheck.reference.errors import InputError
 
 
@@ -50,6 +50,8 @@ NEVER = "open('ran', 'w').close()"
         ["import math as m", "def f(): return m.isqrt(49)", "m = print.__name__"],
         ["import math\npip install math", "def f(): return math.isqrt(49)"],
         ["def f(): return 7", "def f(): return 1\nThe answer is one."],
+        ["%time k = 7", "def f(): return k"],
+        ["if True:\n    a = %time 1 + 2\n    %time b = 4\n%timeit b = 5", "f = lambda: a + b"],
         ["def f(): return 6", "g = f\ndef f(): return g() + 1"],
     ],
 )
@@ -103,3 +105,15 @@ def test_a_file_that_is_no_notebook_is_refused(tmp_path, content):
     (path := tmp_path / "work.ipynb").write_bytes(content)
     with pytest.raises(InputError, match="no notebook"):
         load_definition(path, "f")
+
+
+@pytest.mark.parametrize(("encoding", "word"), [("latin-1", "größe"), ("gbk", "图表")])
+def test_a_script_is_read_in_the_encoding_that_it_declares(encoding, word):
+    script = f"# {word}\n# -*- coding: {encoding} -*-\n{word} = '{word}'\n"
+    assert code_cells("work.py", script.encode(encoding)) == (script,)
+
+
+@pytest.mark.parametrize("encoding", ["klingon", "hex"])
+def test_an_encoding_that_is_none_is_refused(encoding):
+    with pytest.raises(InputError, match="declares an encoding"):
+        code_cells("work.py", f"# coding: {encoding}\nk = 1".encode())

@@ -1,0 +1,92 @@
+"""A child for trusted code where there is no fork. It has limits, and no other protection."""
+
+import multiprocessing
+import os
+import socket
+import threading
+from contextlib import suppress
+from typing import Any
+
+import psutil
+
+from gnncheck.reference.errors import InputError
+from gnncheck.sandbox.channel import TOO_LARGE, Child, Responder, discard_output, serve
+from gnncheck.sandbox.errors import Exhausted, Stopped
+from gnncheck.sandbox.policy import Policy
+
+_NOT_HELD = ("reading", "writing", "network", "processes")
+_HELD = ("no_answers_in_memory", "memory", "time", "output")
+
+
+class SpawnedChild(Child):
+    """A new interpreter. That takes seconds, so it serves one task after another while it lives."""
+
+    def __init__(self, policy: Policy, respond: Responder) -> None:
+        ours, theirs = socket.socketpair()
+        super().__init__(policy, ours)
+        context = multiprocessing.get_context("spawn")
+        self._process = context.Process(target=_run, args=(theirs, respond), daemon=True)
+        with theirs:
+            self._process.start()
+        self._usage = psutil.Process(self._process.pid)
+        #: What it had used when its clock started, in seconds and in bytes.
+        self._used_before: tuple[float, int] | None = None
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it is alive and has answered every request, so that it can take another task."""
+        return self._process.is_alive() and not self._unanswered
+
+    def protections(self) -> dict[str, Any]:
+        self._used_before = None
+        self._allow_start()
+        try:
+            self.ask(bool, "ready")
+        except Stopped as error:
+            raise InputError(f"cannot set up a process for students' code: {error}") from None
+        self._used_before = self._used()
+        self._start_clock()
+        return {"means": [], **dict.fromkeys(_NOT_HELD, False), **dict.fromkeys(_HELD, True)}
+
+    def release(self) -> None:
+        if not self.is_idle:
+            self.close()
+
+    def close(self) -> str:
+        self._socket.close()
+        self._process.kill()
+        self._process.join()
+        return f"it ended its process, with status {self._process.exitcode}"
+
+    def _used(self) -> tuple[float, int]:
+        times = self._usage.cpu_times()
+        return times.user + times.system, self._usage.memory_info().rss
+
+    def _watch(self) -> None:
+        if self._used_before is None:
+            return
+        with suppress(psutil.Error):
+            seconds, size = self._used()
+            if seconds - self._used_before[0] > self._policy.seconds:
+                raise TimeoutError
+            if size - self._used_before[1] > self._policy.megabytes << 20:
+                self.close()
+                raise Exhausted(TOO_LARGE)
+
+
+def _run(connection: socket.socket, respond: Responder) -> None:
+    def ready_or_respond(method: str, *arguments: Any) -> Any:
+        if method == "ready":
+            return True
+        return respond(method, *arguments)
+
+    discard_output()
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    serve(connection.makefile("rb"), connection.makefile("wb"), ready_or_respond)
+
+
+def _die_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
