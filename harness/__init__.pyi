@@ -5,6 +5,7 @@ from .checking.counterexample import Counterexample as Counterexample
 from .checking.pytest_items import parametrize as parametrize
 from .checking.report import Report as Report
 from .generators.domain import Domain as Domain
+from .grading.self_check import check_task as check_task
 from .power.measure import expressivity as expressivity
 from .power.report import ExpressivityReport as ExpressivityReport
 from .properties.engine.law import Law as Law

@@ -2,6 +2,9 @@
 
 import json
 import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -15,26 +18,49 @@ def require_writable(*paths: Path | None) -> None:
         folder = next(parent for parent in path.absolute().parents if parent.exists())
         if path.is_dir():
             raise InputError(f"cannot write {path}: it is a folder")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise InputError(f"cannot write {path}: it is read-only")
         if not path.exists() and not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise InputError(f"cannot write {path}: {folder} is not a writable folder")
 
 
-def write_file(path: Path, content: str | bytes) -> None:
-    """Replace ``path`` in one step, making its folder if need be."""
-    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
-    if path.exists() and not path.is_file():  # Such as /dev/stdout, which must not be replaced.
-        path.write_bytes(data)
-        return
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid4().hex}.part")
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name ``path`` in any error of the system's, which may name a draft or nothing."""
     try:
-        draft.write_bytes(data)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def encoded(content: str | bytes) -> bytes:
+    """The bytes that ``write_file`` writes."""
+    return content.encode(errors="backslashreplace") if isinstance(content, str) else content
+
+
+def write_file(path: Path, content: str | bytes) -> None:
+    """Replace ``path`` in one step, making its folder if need be. It keeps its permissions."""
+    with writing(path):
+        if path.exists() and not path.is_file():  # Such as /dev/stdout, which must stay.
+            path.write_bytes(encoded(content))
+            return
+        real = path.resolve()
+        real.parent.mkdir(parents=True, exist_ok=True)
+        draft = real.with_name(f".{uuid4().hex}.part")
+        try:
+            draft.write_bytes(encoded(content))
+            if real.exists():
+                shutil.copymode(real, draft)
+            draft.replace(real)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def json_text(content: Any) -> str:
+    """Strict JSON: a NaN is an error, since other readers reject it."""
+    return json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
 
 
 def write_json(path: Path, content: Any) -> None:
-    """Write strict JSON: a NaN is an error, since other readers reject it."""
-    write_file(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+    """Write ``content`` as strict JSON."""
+    write_file(path, json_text(content))

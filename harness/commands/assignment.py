@@ -6,7 +6,7 @@ from typing import Any
 
 from cyclopts import App
 
-from gnncheck.files import require_writable, write_file, write_json
+from gnncheck.files import require_writable, write_file
 from gnncheck.reference.errors import InputError
 from gnncheck.terminal import Exit
 
@@ -34,28 +34,30 @@ def new(folder: Path, /) -> Exit:
 
 @assignment.command
 def starter(assignment: str, file: Path, /) -> Exit:
-    """Write the file that students start from.
+    """Write the file that students start from: your notebook without its answers.
 
     Args:
         assignment: `lectures`, or an assignment's TOML file or folder.
-        file: A new .py or .ipynb file.
+        file: A new .py or .ipynb file. A notebook gets check cells, and a practice file beside it.
     """
+    from gnncheck.grading.assignment import BUILT_IN, load_assignment
+    from gnncheck.grading.handout import as_notebook_file, as_script, with_checks
+
     if file.suffix not in (".py", ".ipynb"):
         raise InputError(f"{file} must end in .py or .ipynb")
     _require_new(file)
-    cells = _run("verify", assignment, file)
+    notebook = _run("starter", assignment, file)
     if file.suffix == ".py":
-        write_file(file, "\n\n".join(cells))
-    else:
-        blank: dict[str, Any] = {
-            "cell_type": "code",
-            "metadata": {},
-            "execution_count": None,
-            "outputs": [],
-        }
-        stored = [{**blank, "source": cell.rstrip()} for cell in cells]
-        write_json(file, {"nbformat": 4, "nbformat_minor": 0, "metadata": {}, "cells": stored})
-    return _wrote(file)
+        write_file(file, as_script(notebook))
+        return _wrote(file)
+    tasks = load_assignment(assignment).tasks
+    if assignment == BUILT_IN or not tasks:
+        write_file(file, as_notebook_file(with_checks(notebook, tasks, BUILT_IN)))
+        return _wrote(file)
+    answers = file.with_suffix(".practice.json")
+    write_file(answers, json.dumps(_run("practice_file", assignment, answers)))
+    write_file(file, as_notebook_file(with_checks(notebook, tasks, answers.name)))
+    return _wrote(file, answers)
 
 
 @assignment.command

@@ -1,6 +1,6 @@
 """``gnncheck grade``."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Literal
 
@@ -15,7 +15,12 @@ def grade(
     json: Path | None = None,
     csv: Path | None = None,
     html: Path | None = None,
+    class_page: Path | None = None,
     gradescope: Path | None = None,
+    gradebook: Path | None = None,
+    column: str | None = None,
+    overrides: Path | None = None,
+    late_penalty: str | None = None,
     feedback: bool = False,
     folders: Literal["auto", "class", "student"] = "auto",
     timeout: int = 10,
@@ -31,9 +36,14 @@ def grade(
         assignment: `lectures`, an assignment's TOML file or folder, or a practice file.
         submissions: .py and .ipynb files, folders, and bulk zips from Canvas or Moodle.
         json: Write marks and feedback to this file.
-        csv: Write a gradebook to this file.
+        csv: Write a row for each student to this file, or else the filled-in `--gradebook`.
         html: Write a page for each student into this folder.
+        class_page: Write the teacher's page to this file: distribution, mistakes, review queue.
         gradescope: Write Gradescope's results for one submission to this file.
+        gradebook: Canvas's gradebook export or Moodle's grading worksheet, to be filled in.
+        column: The assignment's title or id, if the gradebook has several.
+        overrides: A CSV file of name,task,score,comment, which take the place of computed marks.
+        late_penalty: The percentage of its score that late work loses, such as 20.
         feedback: Print everyone's feedback, as is done anyway for a single submission.
         folders: Whether a folder or zip holds a class, or one student's files.
         timeout: Seconds of processor time for each task.
@@ -45,7 +55,15 @@ def grade(
     """
     from gnncheck.grading.assignment import load_assignment
     from gnncheck.grading.classroom import Journal, grade_class, make_runner, run_job
-    from gnncheck.grading.outputs import Destinations, Gradebook
+    from gnncheck.grading.gradebooks import read_gradebook
+    from gnncheck.grading.outputs import Destinations, Outputs
+    from gnncheck.grading.overrides import (
+        read_late_penalty,
+        read_overrides,
+        require_known_lateness,
+        settle,
+    )
+    from gnncheck.grading.storing import locked
     from gnncheck.grading.submissions import find_submissions
     from gnncheck.grading.table import show
     from gnncheck.sandbox.linux import can_fork
@@ -53,28 +71,45 @@ def grade(
 
     if not submissions:
         raise InputError("give at least one submission after the assignment")
+    if gradebook and not csv:
+        raise InputError("--gradebook needs --csv, which names the file for the filled-in copy")
+    if column and not gradebook:
+        raise InputError("--column needs --gradebook")
     chosen = load_assignment(assignment)
-    to = Destinations(json, csv, html, gradescope)
-    inputs = [path.resolve() for path in [*submissions, *chosen.files]]
+    to = Destinations(json, csv, html, gradescope, class_page)
+    tables = [path.resolve() for path in (gradebook, overrides) if path]
+    inputs = [*tables, *(path.resolve() for path in [*submissions, *chosen.files])]
     if clash := [path for path in to.paths if path.is_file() and path.resolve() in inputs]:
         raise InputError(f"{clash[0]} is an input, and would be overwritten")
-    written = [path.resolve() for path in [*to.paths, to.journal] if path]
     forks = scheduler is not None or can_fork()
-    policy = Policy(timeout, memory, (*inputs, *written), trust, container=container, forks=forks)
+    policy = Policy(
+        timeout, memory, (*inputs, *to.touched), trust, container=container, forks=forks
+    )
     if not forks:
         policy.require_trust()
     runner = make_runner(policy, workers, scheduler)
-    found = find_submissions(submissions, chosen, folders, leave_out=set(written) - set(inputs))
+
+    book = read_gradebook(gradebook, column, chosen.title) if gradebook else None
+    not_work = [*tables, *(set(to.touched) - set(inputs))]
+    found = find_submissions(submissions, chosen, folders, not_work, book.ids if book else ())
     if not found:
         raise InputError("there are no submissions in there")
-    book = Gradebook(chosen, [submission.name for submission in found], to)
-    journal = Journal(to.journal, chosen, policy)
-    with progress(len(found), "checking the assignment") as update:
-        run_job(runner, "verify", chosen)
-        with closing(book), closing(grade_class(found, runner, journal)) as results:
-            for place, result in results:
-                book.add(place, result)
+    if book:
+        found = book.match(found)
+    decided = read_overrides(overrides, chosen, found) if overrides else {}
+    if penalty := read_late_penalty(late_penalty or "0"):
+        require_known_lateness(found, book)
+
+    outputs, journal = Outputs(chosen, found, to, book), Journal(to.journal, chosen, policy)
+    with locked(to.paths):
+        with progress(len(found), "checking the assignment") as update, ExitStack() as stack:
+            run_job(runner, "verify", chosen)
+            stack.callback(outputs.draft)
+            for place, result in stack.enter_context(closing(grade_class(found, runner, journal))):
+                settle(result, chosen, decided, penalty)
+                outputs.add(place, result)
                 update(advance=1, description=result.name)
-    journal.discard()
-    show(book.results, feedback or len(found) == 1)
+        notes = outputs.finish()
+        journal.discard()
+    show(outputs.results, feedback or len(found) == 1, notes)
     return Exit.OK

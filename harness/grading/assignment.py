@@ -76,6 +76,12 @@ class Assignment:
     by_hand: tuple[HandTask, ...] = ()
 
     @property
+    def solution(self) -> Path | None:
+        """The teacher's script or notebook, if there is one."""
+        files = list(self.files)
+        return files[1] if len(files) > 1 else None
+
+    @property
     def points(self) -> dict[str, float]:
         """The points of every task, by its name. Those that are marked by hand come last."""
         points = {task.name: task.points for task in self.tasks}

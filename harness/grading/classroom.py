@@ -16,7 +16,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from gnncheck.files import write_json
+from gnncheck.files import write_json, writing
 from gnncheck.grading.assignment import FORMAT, Assignment
 from gnncheck.grading.installation import code_digest
 from gnncheck.grading.marks import Result
@@ -94,7 +94,8 @@ class Journal:
 
     def keep(self, label: str, result: Result) -> None:
         if self.folder is not None:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with writing(self.folder):
+                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_json(self.folder / label, {"format": FORMAT, **result.to_dict()})
 
     def discard(self) -> None:

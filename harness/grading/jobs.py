@@ -17,6 +17,7 @@ from gnncheck.grading.assignment import (
     is_practice,
 )
 from gnncheck.grading.feedback import as_code
+from gnncheck.grading.handout import code_of, starter_notebook
 from gnncheck.grading.host import Host, Stopped
 from gnncheck.grading.key import Key, agree
 from gnncheck.grading.marking import mark
@@ -73,14 +74,33 @@ def verify(assignment: Assignment) -> list[str]:
     assignment.require_same_files()
     keys = [load_key(task, assignment.seed) for task in assignment.tasks]
     cells = starter_cells(assignment.title, [(key.task, key.signature) for key in keys])
-    starter = Program("starter.py", ["\n\n".join(cells)])
+    stubs = Program("starter.py", ["\n\n".join(cells)])
     for key in keys:
         report_progress(key.task.name)
         with blaming(key.task):
             _verify_solution(key)
-            if mark(key, Host(starter.define(key.task.defines), key.task.compare)).score:
+            if mark(key, Host(stubs.define(key.task.defines), key.task.compare)).score:
                 raise InputError("the starter file earns marks")
     return cells
+
+
+def starter(assignment: Assignment) -> dict[str, Any]:
+    """The starter as a notebook, once it is known to earn no marks."""
+    notebook = starter_notebook(assignment, verify(assignment))
+    program = Program("starter.ipynb", code_of(notebook))
+    for task in assignment.tasks:
+        report_progress(task.name)
+        try:
+            definition = program.define(task.defines)
+        except InputError:  # A gap in the body of a class keeps it from being defined.
+            continue
+        with blaming(task):
+            if mark(load_key(task, assignment.seed), Host(definition, task.compare)).score:
+                raise InputError(
+                    f"the starter would earn marks. Put more of {task.defines} between "
+                    "### BEGIN SOLUTION and ### END SOLUTION"
+                )
+    return notebook
 
 
 def _verify_solution(key: Key) -> None:

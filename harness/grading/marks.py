@@ -1,11 +1,17 @@
 """Marks as plain values: the one source of the table, JSON, CSV, pages and Gradescope's results."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from textwrap import indent
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 from gnncheck.grading.assignment import Assignment
+
+if TYPE_CHECKING:
+    from gnncheck.reference.graphs.graph import Graph
 
 
 @dataclass
@@ -17,6 +23,11 @@ class Example:
     expected: str | None = None
     actual: str | None = None
 
+    def as_graphs(self) -> list["Graph"]:
+        from gnncheck.reference.graphs.graph import Graph  # NumPy waits until a page is drawn.
+
+        return [Graph.from_dict(graph) for graph in self.graphs]
+
 
 @dataclass
 class Mark:
@@ -25,6 +36,8 @@ class Mark:
     Attributes:
         laws: whether each law held.
         review: why a teacher should look at it, if at all.
+        computed_score: what it had before the teacher set its score, if the teacher did.
+        comment: the teacher's.
     """
 
     task: str
@@ -35,6 +48,33 @@ class Mark:
     laws: dict[str, bool] = field(default_factory=dict)
     review: list[str] = field(default_factory=list)
     example: Example | None = None
+    by_hand: bool = False
+    computed_score: float | None = None
+    comment: str = ""
+
+    @property
+    def is_set(self) -> bool:
+        """Whether the score is the teacher's."""
+        return self.computed_score is not None
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it is marked by hand, and has not been yet."""
+        return self.by_hand and not self.is_set
+
+    @property
+    def is_overruled(self) -> bool:
+        """Whether the teacher found it right, so that what gnncheck found no longer applies."""
+        return self.is_set and self.score == self.max_score
+
+    @property
+    def shown_score(self) -> str:
+        return "-" if self.is_waiting else f"{self.score:g}"
+
+    @property
+    def teacher_says(self) -> list[str]:
+        lines = ["The teacher set this mark."] if self.is_set else []
+        return [*lines, self.comment] if self.comment else lines
 
     @property
     def broken_laws(self) -> list[str]:
@@ -42,7 +82,12 @@ class Mark:
 
     @property
     def feedback(self) -> str:
-        lines = [self.summary, *(f"Likely mistake: {why}." for why in self.mistakes), *self.review]
+        lines = self.teacher_says
+        if self.is_overruled:
+            return "\n".join(lines)
+        if self.summary:
+            lines.append(self.summary)
+        lines += [*(f"Likely mistake: {why}." for why in self.mistakes), *self.review]
         if self.broken_laws:
             lines.append(f"Laws broken: {', '.join(self.broken_laws)}.")
         if example := self.example:
@@ -61,6 +106,9 @@ class Result:
         problem: why nothing could be marked, if so.
         unread: why some of the files were left out, where others could be marked.
         protections: which protections held while the code ran. Empty if none ran.
+        late_penalty: the percentage that is taken off the sum of the marks.
+        set_score: the final score, if the teacher set it.
+        comment: the teacher's, on that score or on lateness.
     """
 
     name: str
@@ -69,6 +117,9 @@ class Result:
     problem: str | None = None
     protections: dict[str, Any] = field(default_factory=dict)
     unread: list[str] = field(default_factory=list)
+    late_penalty: float = 0
+    set_score: float | None = None
+    comment: str = ""
 
     @classmethod
     def unmarked(cls, name: str, assignment: Assignment, problem: str) -> "Result":
@@ -77,17 +128,45 @@ class Result:
 
     @property
     def score(self) -> float:
-        return round(sum(mark.score for mark in self.tasks), 2)
+        if self.set_score is not None:
+            return self.set_score
+        return round(sum(mark.score for mark in self.tasks) * (100 - self.late_penalty) / 100, 2)
 
     @property
     def max_score(self) -> float:
         return round(sum(mark.max_score for mark in self.tasks), 2)
 
     @property
+    def is_final(self) -> bool:
+        """Whether the score can go on record: nothing waits, and a zero is not for want of code."""
+        if self.set_score is not None:
+            return True
+        if any(mark.is_waiting for mark in self.tasks):
+            return False
+        computed = [mark for mark in self.tasks if not mark.by_hand]
+        return not self.problem or not computed or any(mark.is_set for mark in computed)
+
+    @property
+    def adjustments(self) -> list[str]:
+        """Lateness, and why the score is not the sum of the marks."""
+        if self.set_score is not None:
+            return ["the teacher set the total"]
+        if self.late_penalty:
+            return [f"late, {self.late_penalty:g}% off"]
+        return ["late"] if self.late else []
+
+    @property
     def remarks(self) -> list[str]:
         """What the teacher should know at a glance."""
-        flagged = [f"review {mark.task}" for mark in self.tasks if mark.review]
-        return [*["late"] * self.late, *filter(None, [self.problem]), *self.unread, *flagged]
+        remarks = [*self.adjustments, *filter(None, [self.problem]), *self.unread]
+        for mark in self.tasks:
+            if mark.is_waiting:
+                remarks.append(f"mark {mark.task} by hand")
+            elif mark.review:
+                remarks.append(f"review {mark.task}")
+            elif mark.is_set and not mark.by_hand:
+                remarks.append(f"{mark.task} overridden, from {mark.computed_score:g}")
+        return remarks
 
     def to_dict(self) -> dict[str, Any]:
         tasks = [{**asdict(mark), "feedback": mark.feedback} for mark in self.tasks]
@@ -96,9 +175,15 @@ class Result:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Result":
-        tasks = []
-        for task in stored["tasks"]:
-            fields = {name: value for name, value in task.items() if name != "feedback"}
-            fields["example"] = fields["example"] and Example(**fields["example"])
-            tasks.append(Mark(**fields))
-        return cls(stored["name"], tasks, protections=stored["protections"])
+        return msgspec.convert(stored, cls)
+
+
+def common_mistakes(results: Iterable[Result]) -> list[tuple[str, str, list[str]]]:
+    """Each task's known mistakes with the names of those who made them, the most common first."""
+    made = defaultdict(list)
+    for result in results:
+        for mark in result.tasks:
+            if not mark.is_overruled:
+                for why in mark.mistakes:
+                    made[mark.task, why].append(result.name)
+    return sorted(((*key, names) for key, names in made.items()), key=lambda row: -len(row[2]))

@@ -21,6 +21,7 @@ from gnncheck.sandbox.policy import Policy
 from gnncheck.sandbox.spawned import SpawnedChild
 
 _MAX_PARAMETERS = 200
+_PRELOAD = "gnncheck.grading.preload"
 
 
 class Sandbox(Callee):
@@ -76,7 +77,7 @@ def _spawned(policy: Policy, count: int, stack: ExitStack) -> Iterator[Sandbox]:
     child = None
     for _ in range(count):
         if child is None or not child.is_idle:
-            child = stack.enter_context(closing(SpawnedChild(policy, _Responder())))
+            child = stack.enter_context(closing(SpawnedChild(policy, _Responder(), _PRELOAD)))
         yield Sandbox(child)
 
 
@@ -109,10 +110,6 @@ class _Responder:
 
     def __init__(self) -> None:
         self._host: Host | None = None
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        stand_ins.modules()  # A spawned child imports PyG now, and not in the student's time.
 
     def __call__(self, method: str, *arguments: Any) -> Any:
         if method == "load":

@@ -3,13 +3,14 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from gnncheck.grading.assignment import Assignment
 from gnncheck.grading.listing import Entry, Refused, file_entry, folder_entries, zip_entries
+from gnncheck.grading.platforms import Sender, Upload, read_upload, read_uploads
 from gnncheck.loading.notebooks import MAX_CODE_CHARACTERS, Files, code_cells
 from gnncheck.reference.errors import InputError
 from gnncheck.text import printable
@@ -21,12 +22,6 @@ _MAX_UNREAD = 3
 #: What comes with a piece of work, and is never all that somebody handed in.
 _ATTACHMENTS = re.compile(r".*\.(png|jpe?g|svg|gif|csv|tsv|json|npy|npz|pkl|pth?|ya?ml|toml|log)")
 _CODE = (".py", ".ipynb")
-_CANVAS = re.compile(
-    r"(?P<name>.+?)(?P<late>_(?i:late))?_(?P<user>\d+)_(?P<upload>\d+)_(?P<file>.+)"
-)
-_MOODLE = re.compile(
-    r"(?P<name>.+)_(?P<user>\d+)_assignsubmission_(?:file|onlinetext)_?(?P<file>.*)"
-)
 #: Words for the parts of a piece of work, which nobody is called.
 _PART_WORDS = (
     "answers assignment checkpoints config conv convs data dataset datasets docs exercise figs "
@@ -39,18 +34,19 @@ _PART_WORDS = (
 
 @dataclass(frozen=True)
 class Submission:
-    """One student's files, not yet read."""
+    """One student's files, not yet read. ``sender`` is known if a platform named them."""
 
     name: str
     entries: Sequence[Entry] = ()
     late: bool = False
     problem: str | None = None
+    sender: Sender | None = None
 
     def read(self, on_unread: Callable[[str], object] = lambda why: None) -> Files:
         """The code in every file that can be read. If there is none, an InputError says why."""
         files: dict[str, Sequence[str]] = {}
         problems, characters = [self.problem] if self.problem else [], 0
-        for count, entry in enumerate(self._code_entries()):
+        for count, entry in enumerate(self.code_entries()):
             try:
                 files[printable(entry.path)] = cells = code_cells(entry.path, entry.read())
                 characters += sum(map(len, cells))
@@ -65,7 +61,8 @@ class Submission:
             on_unread(printable(problem))
         return files
 
-    def _code_entries(self) -> Iterator[Entry]:
+    def code_entries(self) -> Iterator[Entry]:
+        """The scripts and notebooks, also those in a zip."""
         for entry in self.entries:
             inside = zip_entries(entry.path, entry.read()) if entry.suffix == ".zip" else [entry]
             yield from (each for each in inside if each.suffix in _CODE)
@@ -76,8 +73,13 @@ def find_submissions(
     assignment: Assignment,
     folders: Folders = "auto",
     leave_out: Iterable[Path] = (),
+    known_ids: Collection[str] = (),
 ) -> list[Submission]:
-    """One submission for each student, each with a name of its own."""
+    """One submission for each student, each with a name of its own.
+
+    Args:
+        known_ids: the ids in the platform's gradebook, which settle names that read two ways.
+    """
     others = frozenset(path.resolve() for path in [*leave_out, *assignment.files])
     found: list[tuple[Path, Submission]] = []
     for path in dict.fromkeys(paths):
@@ -89,9 +91,8 @@ def find_submissions(
                 entries = zip_entries(name, path)
             else:
                 problem = None if path.exists() else f"{name} does not exist"
-                found.append(
-                    (path.parent, Submission(name, [file_entry(path, name)], False, problem))
-                )
+                alone = Submission(name, [file_entry(path, name)], problem=problem)
+                found.append((path.parent, _with_sender(alone, known_ids)))
                 continue
         except (InputError, OSError) as error:
             if isinstance(error, Refused) and len(paths) == 1:
@@ -99,59 +100,84 @@ def find_submissions(
             found.append((path.parent, Submission(name, problem=str(error))))
             continue
         if folders == "student" or (folders == "auto" and _is_one_student(entries, assignment)):
-            found.append((path.parent, Submission(name, entries)))
+            found.append((path.parent, _with_sender(Submission(name, entries), known_ids)))
         else:
-            found += [(path, submission) for submission in _class(entries, assignment)]
+            found += [(path, each) for each in _class(entries, assignment, known_ids)]
     return _named_apart(found)
 
 
-def _class(entries: Sequence[Entry], assignment: Assignment) -> list[Submission]:
+def _with_sender(submission: Submission, known_ids: Collection[str]) -> Submission:
+    """One entry of a platform's download, given by itself."""
+    upload = read_uploads([submission.name], known_ids).get(submission.name)
+    return replace(submission, sender=upload.sender, late=upload.late) if upload else submission
+
+
+def _class(
+    entries: Sequence[Entry], assignment: Assignment, known_ids: Collection[str]
+) -> list[Submission]:
     items = _by_first_part(entries)
-    if len(items) == 1 and not any(_from_platform(name) for name in items):
-        (inside,) = items.values()
-        below = [entry.below() for entry in inside if len(entry.parts) > 1]
+    if len(items) == 1 and not any(map(read_upload, items)):
+        below = _below(entries)
         if below and not _is_one_student(below, assignment):  # A folder around the whole class.
-            return _class(below, assignment)
-    students: dict[str, list[Submission]] = defaultdict(list)
-    matches = _platform_names(items)
-    for item, inside in sorted(items.items(), key=lambda item: _upload_number(item[0])):
-        below = [entry.below() for entry in inside if len(entry.parts) > 1]
-        files = [entry for entry in inside if len(entry.parts) == 1 and entry.open]
-        if match := matches.get(item):
-            name, late = f"{match['name']}_{match['user']}", bool(match.groupdict().get("late"))
-            own = [replace(entry, parts=(match["file"] or item,)) for entry in files]
-            students[name].append(Submission(name, [*own, *below], late))
+            return _class(below, assignment, known_ids)
+    uploads = read_uploads(items, known_ids)
+    if not _is_from_canvas(uploads, items, assignment, known_ids):
+        uploads = {item: u for item, u in uploads.items() if u.sender.platform != "Canvas"}
+    submissions = []
+    sent: dict[Sender, list[Entry]] = defaultdict(list)
+    for item in sorted(items, key=lambda item: uploads[item].number if item in uploads else 0):
+        below = _below(items[item])
+        files = [entry for entry in items[item] if len(entry.parts) == 1 and entry.open]
+        if upload := uploads.get(item):
+            sent[upload.sender] += [replace(e, parts=(upload.file or item,)) for e in files] + below
             continue
         # A zip may hold two files of one name, and they are not one student's for that.
-        for place, own in enumerate(
-            [[file] for file in files] + [below] * bool(below or not files)
-        ):
-            students[f"{item}/{place}"].append(Submission(item, own))
-    merged = (
-        Submission(parts[0].name, [e for p in parts for e in p.entries], any(p.late for p in parts))
-        for parts in students.values()
+        submissions += [Submission(item, [file]) for file in files]
+        if below or not files:
+            submissions.append(Submission(item, below))
+    late = {upload.sender for upload in uploads.values() if upload.late}
+    for sender, own in sent.items():
+        submissions.append(Submission(str(sender), own, sender in late, sender=sender))
+    return sorted(submissions, key=lambda submission: submission.name)
+
+
+def _is_from_canvas(
+    uploads: Mapping[str, Upload],
+    items: Mapping[str, Sequence[Entry]],
+    assignment: Assignment,
+    known_ids: Collection[str],
+) -> bool:
+    """Whether Canvas made the names that look like its own. hw_1_2024_ada.py does too."""
+    canvas = {item: u for item, u in uploads.items() if u.sender.platform == "Canvas"}
+    senders = {upload.sender for upload in canvas.values()}
+    numbered = [(upload.sender, upload.number) for upload in canvas.values() if upload.number]
+    if len(set(numbered)) < len(numbered):  # Each upload has a number of its own.
+        return False
+    if len(senders) != 1 or len(canvas) == 1:
+        return True
+    (sender,) = senders
+    if sender.anonymous or sender.id in known_ids or any(u.late for u in canvas.values()):
+        return True
+    # One student's files, or a class whose files all start alike. Copies of a file count as one.
+    texts: dict[str, str] = defaultdict(str)
+    for item, upload in canvas.items():
+        texts[re.sub(r"-\d+$", "", PurePosixPath(upload.file).stem)] += _text(items[item]) + "\n"
+    defined = _count_definitions(texts.values(), assignment)
+    return not _vocabulary(assignment)(sender.name) and max(defined.values(), default=0) <= 1
+
+
+def _below(entries: Iterable[Entry]) -> list[Entry]:
+    return [entry.below() for entry in entries if len(entry.parts) > 1]
+
+
+def _count_definitions(texts: Collection[str], assignment: Assignment) -> Counter[str]:
+    """In how many of the texts each task is defined."""
+    return Counter(
+        task.defines
+        for task in assignment.tasks
+        for text in texts
+        if re.search(rf"^(def|class) +{task.defines}\b", text, re.MULTILINE)
     )
-    return sorted(merged, key=lambda submission: submission.name)
-
-
-def _platform_names(names: Collection[str]) -> dict[str, re.Match[str]]:
-    """The names that Moodle or Canvas made. Others, like hw_1_2024_ada.py, can look like them."""
-    found = {name: match for name in names if (match := _from_platform(name))}
-    canvas = [match for match in found.values() if match.re is _CANVAS]
-    users = {(match["name"], match["user"]) for match in canvas}
-    uploads = {(match["name"], match["user"], match["upload"]) for match in canvas}
-    # Each upload has its own number, and a class has more than one student.
-    if len(uploads) < len(canvas) or len(users) == 1 < len(canvas):
-        return {name: match for name, match in found.items() if match.re is _MOODLE}
-    return found
-
-
-def _from_platform(name: str) -> re.Match[str] | None:
-    return _MOODLE.fullmatch(name) or _CANVAS.fullmatch(name)
-
-
-def _upload_number(name: str) -> int:
-    return int(match["upload"][-18:]) if (match := _CANVAS.fullmatch(name)) else 0
 
 
 def _by_first_part(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
@@ -164,22 +190,17 @@ def _by_first_part(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
 def _is_one_student(entries: Sequence[Entry], assignment: Assignment) -> bool:
     """Whether these are the parts of one piece of work. When in doubt, they are a class."""
     items = _by_first_part(entries)
-    if any(map(_from_platform, items)) or any(entry.suffix == ".zip" for entry in entries):
+    if any(map(read_upload, items)) or any(entry.suffix == ".zip" for entry in entries):
         return False
     code = _by_first_part(entry for entry in entries if entry.suffix in _CODE)
     known = _vocabulary(assignment)
     if len(items) == 1 and all(len(entry.parts) > 1 for entry in entries if entry.suffix in _CODE):
-        below = [entry.below() for entry in entries if len(entry.parts) > 1]
+        below = _below(entries)
         return not below or _is_one_student(below, assignment)
     if len(items) <= 1 or not code or len(code) > len(assignment.tasks) + 8:
         return len(items) <= 1
     texts = {item: _text(inside) for item, inside in code.items()}
-    defined = Counter(
-        task.defines
-        for task in assignment.tasks
-        for text in texts.values()
-        if re.search(rf"^(def|class) +{task.defines}\b", text, re.MULTILINE)
-    )
+    defined = _count_definitions(texts.values(), assignment)
     if max(defined.values(), default=0) > 1:
         return False
     imports = "\n".join(

@@ -1,6 +1,5 @@
 """Marks on the terminal."""
 
-from collections import Counter
 from collections.abc import Sequence
 from textwrap import indent
 
@@ -8,14 +7,15 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from gnncheck.grading.marks import Mark, Result
+from gnncheck.grading.marks import Mark, Result, common_mistakes
 from gnncheck.terminal import console
 
 _COMMON_MISTAKES = 5
 out = console()
 
 
-def show(results: Sequence[Result], feedback: bool) -> None:
+def show(results: Sequence[Result], feedback: bool, notes: Sequence[str]) -> None:
+    """Print the marks, and last the notes on the files that were written."""
     if feedback:
         for result in results:
             _show_feedback(result)
@@ -32,24 +32,27 @@ def show(results: Sequence[Result], feedback: bool) -> None:
     for result in results:
         if result.remarks:
             out.print(f"{result.name}: {'; '.join(result.remarks)}", style="yellow")
-    made = Counter((m.task, why) for result in results for m in result.tasks for why in m.mistakes)
-    if made and not feedback:
+    if (mistakes := common_mistakes(results)) and not feedback:
         out.print("\nMost common mistakes:")
-        for (task, why), count in made.most_common(_COMMON_MISTAKES):
-            out.print(f"{count:5}  {task}: {why}")
+        for task, why, names in mistakes[:_COMMON_MISTAKES]:
+            out.print(f"{len(names):5}  {task}: {why}")
     _show_protections([result.protections for result in results if result.protections])
+    for note in notes:
+        out.print(note, style="yellow")
 
 
 def _score(mark: Mark) -> Text:
     style = "green" if mark.score == mark.max_score else "yellow" if mark.score else "red"
-    return Text(f"{mark.score:g}{'?' * bool(mark.review)}", style)
+    flag = "?" if mark.review else ""
+    return Text(mark.shown_score + flag, style)
 
 
 def _show_feedback(result: Result) -> None:
     for mark in result.tasks:
         if not result.problem and (mark.score < mark.max_score or mark.review):
             out.print(
-                f"{result.name}, {mark.task}: {mark.score:g} of {mark.max_score:g}", style="bold"
+                f"{result.name}, {mark.task}: {mark.shown_score} of {mark.max_score:g}",
+                style="bold",
             )
             out.print(indent(mark.feedback, "  "), end="\n\n")
 

@@ -5,6 +5,7 @@ import os
 import socket
 import threading
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import psutil
@@ -19,13 +20,17 @@ _HELD = ("no_answers_in_memory", "memory", "time", "output")
 
 
 class SpawnedChild(Child):
-    """A new interpreter. That takes seconds, so it serves one task after another while it lives."""
+    """A new interpreter. That takes seconds, so it serves one task after another while it lives.
 
-    def __init__(self, policy: Policy, respond: Responder) -> None:
+    Args:
+        preload: a module to import before any clock starts.
+    """
+
+    def __init__(self, policy: Policy, respond: Responder, preload: str) -> None:
         ours, theirs = socket.socketpair()
         super().__init__(policy, ours)
         context = multiprocessing.get_context("spawn")
-        self._process = context.Process(target=_run, args=(theirs, respond), daemon=True)
+        self._process = context.Process(target=_run, args=(theirs, respond, preload), daemon=True)
         with theirs:
             self._process.start()
         self._usage = psutil.Process(self._process.pid)
@@ -74,7 +79,7 @@ class SpawnedChild(Child):
                 raise Exhausted(TOO_LARGE)
 
 
-def _run(connection: socket.socket, respond: Responder) -> None:
+def _run(connection: socket.socket, respond: Responder, preload: str) -> None:
     def ready_or_respond(method: str, *arguments: Any) -> Any:
         if method == "ready":
             return True
@@ -82,6 +87,7 @@ def _run(connection: socket.socket, respond: Responder) -> None:
 
     discard_output()
     threading.Thread(target=_die_with_parent, daemon=True).start()
+    import_module(preload)
     serve(connection.makefile("rb"), connection.makefile("wb"), ready_or_respond)
 
 

@@ -138,6 +138,11 @@ def test_unprotected_files_need_trust(world, missing, monkeypatch):
         monkeypatch.setattr(linux, "seccomp", lambda **_: os.stat("/no libseccomp"))
     with confined(Policy(means=means)) as sandbox, pytest.raises(InputError, match="--trust"):
         sandbox.protections()
+    if missing == "seccomp":  # In a container of one student's, closed files are enough.
+        with confined(Policy(secrets=(world.folder,), container=True)) as sandbox:
+            held = sandbox.protections()
+            assert (held["reading"], held["network"]) == (True, False)
+            assert ask(sandbox, world.preamble + "def f(): return open(solution).fileno()").error
     with confined(Policy(means=means, trust=True)) as sandbox:
         assert not sandbox.protections()["reading"]
         assert ask(sandbox, "def f(): return 1").arrays == (1,)

@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import zipfile
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 
 import psutil
 import pytest
@@ -20,6 +22,7 @@ from gnncheck.grading.marks import Result
 from gnncheck.runner import Runner
 from gnncheck.sandbox.policy import Policy
 
+SUPPORT = Path(__file__).parents[1] / "support"
 HOSTILE = "=1+1 <img src=x onerror=alert(1)> é.py"
 SMALL = "[tasks.gin]\nreference = 'GINLayer'"
 HANGS = "def GINLayer(mlp, eps):\n    while True: pass"
@@ -53,6 +56,10 @@ def test_names_and_output_stay_text(grade, tmp_path, open_page):
         (["lectures", "a.py", "--timeout", "0"], "--timeout"),
         (["lectures", "a.py", "--json", "a.py"], "would be overwritten"),
         (["lectures", "a.py", "--json", "o", "--csv", "o"], "same path"),
+        (["lectures", "a.py", "--gradebook", "o"], "needs --csv"),
+        (["lectures", "a.py", "--overrides", "a.py", "--csv", "a.py"], "would be overwritten"),
+        (["lectures", "a.py", "--late-penalty", "0.2"], "write 20% or 0.2%"),
+        (["lectures", "a.py", "--late-penalty", "20"], "to tell who is late"),
         (["lectures", "a.py", "b.py", "--gradescope", "o"], "one submission"),
     ],
 )
@@ -155,7 +162,10 @@ def test_the_gradescope_zip_marks_within_its_memory_even_if_code_hangs(command, 
     text = (root / "source/run_autograder").read_text()
     launcher.write_text(text.replace("--memory", "--timeout 2 --memory"))
     peak, environment = 0, {**os.environ, "GNNCHECK_PYTHON": sys.executable}
-    with psutil.Popen(["bash", launcher], cwd=root, env=environment) as run:
+    line = [shutil.which("bash"), launcher]
+    if os.getuid() == 0:  # As in a container that lets a namespace be made, and nothing in it.
+        line = [sys.executable, SUPPORT / "refusing.py", "landlock_create_ruleset,mount", *line]
+    with psutil.Popen(line, cwd=root, env=environment) as run:
         while run.poll() is None:
             with suppress(psutil.Error):
                 family = [run, *run.children(recursive=True)]

@@ -73,6 +73,46 @@ LAYOUTS = {
             "ngal_14": NO_CODE,
         },
     ),
+    "Canvas, anonymous": (
+        {
+            "anon_Ab3xY_901_hw.py": GAT,
+            "anon_Ab3xY_902_gin.py": GIN,
+            "LATE_anon_12345_903_hw.py": WHOLE,
+            "anon_zzzzz_text.html": "",
+        },
+        {"anon_Ab3xY": ["hw.py", "gin.py"], "anon_12345": ["hw.py"], "anon_zzzzz": NO_CODE},
+    ),
+    "Canvas, one student": (
+        {"lijo_12_903_first.py": GAT, "lijo_12_904_second.py": GIN},
+        {"lijo_12": ["first.py", "second.py"]},
+    ),
+    "Canvas, groups and entries": (
+        {
+            "team_1_4711_90001_hw.py": GAT,
+            "team_1_4711_90002_gin.py": GIN,
+            "lijo_12_90003_2026_hw.py": WHOLE,
+            "ngal_14_90004_hw.py": WHOLE,
+            "wubo_15_link.html": "",
+        },
+        {
+            "team_1_4711": ["hw.py", "gin.py"],
+            "lijo_12": ["2026_hw.py"],
+            "ngal_14": ["hw.py"],
+            "wubo_15": NO_CODE,
+        },
+    ),
+    "Canvas, groups only": (
+        {"team_1_4711_901_hw.py": WHOLE, "team_2_4712_902_hw.py": WHOLE},
+        {"team_1_4711": ["hw.py"], "team_2_4712": ["hw.py"]},
+    ),
+    "Moodle, groups": (
+        {
+            "Default group_assignsubmission_file_gat.py": GAT,
+            "Default group_assignsubmission_file_gin.py": GIN,
+            "Team 1_7_assignsubmission_file/hw.py": WHOLE,
+        },
+        {"Default group": ["gat.py", "gin.py"], "Team 1_7": ["hw.py"]},
+    ),
     "names that only look like Canvas's": (
         {"hw_2026_01_ada.py": WHOLE, "hw_2026_01_bo.py": WHOLE},
         {name: [name] for name in ("hw_2026_01_ada.py", "hw_2026_01_bo.py")},
@@ -178,3 +218,25 @@ def test_a_students_files_may_import_one_another(grade, tmp_path):
     assert (result["gat"]["score"], result["readout"]["score"], result["score"]) == (25, 10, 35)
     assert "That in readout.py was marked" in result["readout"]["review"][0]
     assert "GINLayer is not defined. A file was left out: gin.ipynb" in result["gin"]["feedback"]
+
+
+def test_an_upload_that_canvas_renamed_can_still_be_imported(grade, tmp_path):
+    files = {
+        "ada_1_11_tools.py": "def pool(x, batch, kind): return x",
+        "ada_1_12_tools-1.py": "import torch\n" + RIGHT["readout"][0].replace("readout", "pool"),
+        "ada_1_13_hw-1.py": "from tools import pool\nreadout = pool",
+    }
+    assert grade({}, write_zip(tmp_path / "all", files))["ada_1"]["readout"]["score"] == 10
+
+
+def test_a_gradebooks_ids_tell_a_groups_number_from_an_id(tmp_path):
+    download = write_zip(tmp_path / "all", {"team_1_57_903_hw.py": WHOLE})
+    for known, name in ("57", "team_1_57"), ("1", "team_1"):
+        assert find_submissions([download], LECTURES, known_ids={known})[0].name == name
+
+
+def test_lateness_is_read_from_every_form_of_name(tmp_path):
+    names = "LATE_anon_x1Y2z_5_a.py", "b_LATE_2_text.html", "c_3_6_late_a.py", "t_1_LATE_4_7_a.py"
+    students = find_submissions([write_zip(tmp_path / "all", dict.fromkeys(names, ""))], LECTURES)
+    late = {student.name: student.late for student in students}
+    assert late == {"anon_x1Y2z": True, "b_2": True, "c_3": False, "t_1_4": True}

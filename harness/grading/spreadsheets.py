@@ -1,0 +1,121 @@
+"""CSV files as spreadsheets save them and people type them."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gnncheck.reference.errors import InputError
+
+MAX_SHEET_BYTES = 32 << 20
+_SEPARATORS = ",;\t|"
+_MAX_TITLE_ROWS = 20
+_NUMBER = re.compile(r"(?P<whole>\d+|\d{1,3}([., ]\d{3})+|)([.,](?P<fraction>\d*))?")
+
+
+@dataclass(frozen=True)
+class Row:
+    """The cells of one row, as many as the header has, and the line on which it starts."""
+
+    line: int
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table without its title lines and empty rows."""
+
+    path: Path
+    header: list[str]
+    rows: list[Row]
+    separator: str
+
+    def column(self, *headings: str) -> int | None:
+        """The place of the column with one of these headings, in any case."""
+        wanted = set(map(folded, headings))
+        places = [place for place, heading in enumerate(self.header) if folded(heading) in wanted]
+        if len(places) > 1:
+            raise InputError(f"{self.path} has two columns called {self.header[places[0]]!r}")
+        return places[0] if places else None
+
+    def error(self, row: Row, problem: str) -> InputError:
+        return InputError(f"{self.path}, line {row.line}: {problem}")
+
+
+def read_sheet(
+    path: Path, is_header: Callable[[list[str], list[str]], bool], expected: str
+) -> Sheet:
+    """Read the table below the first row that ``is_header`` accepts, given it and the next row."""
+    text = _text(path)
+    for separator in _SEPARATORS:
+        rows, damage = _rows(text, separator)
+        for place, row in enumerate(rows[:_MAX_TITLE_ROWS]):
+            following = rows[place + 1].cells if place + 1 < len(rows) else []
+            if is_header(row.cells, following):
+                if damage:
+                    raise InputError(f"{path}, {damage}")
+                return _squared(Sheet(path, row.cells, rows[place + 1 :], separator))
+    raise InputError(f"{path} is not {expected}")
+
+
+def sheet_text(rows: Iterable[Sequence[str]], separator: str = ",") -> str:
+    """CSV, with a byte order mark only where Excel needs one: some importers trip on it."""
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator).writerows(rows)
+    return text.getvalue() if text.getvalue().isascii() else "\ufeff" + text.getvalue()
+
+
+def folded(text: str) -> str:
+    """Text for comparing: the same in any case and spacing, however its letters are composed."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def read_number(text: str) -> float | None:
+    """A number that is not negative, with a decimal point or comma. None for anything else."""
+    match = _NUMBER.fullmatch(folded(text))
+    if not match or not re.search(r"\d", text):
+        return None
+    return float(f"0{re.sub('[., ]', '', match['whole'])}.{match['fraction'] or 0}")
+
+
+def _text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_SHEET_BYTES + 1)
+        if len(content) > MAX_SHEET_BYTES:
+            raise InputError(f"{path} is over the limit of {MAX_SHEET_BYTES >> 20} MB")
+        return content.decode("utf-8-sig")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f'{path} is not UTF-8 text: save it as "CSV UTF-8"') from None
+
+
+def _rows(text: str, separator: str) -> tuple[list[Row], str | None]:
+    """The rows that hold something, and what stopped the reading early, if anything did."""
+    lines = io.StringIO(text, newline="")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    rows, line = [], 1
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                rows.append(Row(line, cells))
+            line = reader.line_num + 1
+    except csv.Error as error:
+        return rows, f"line {line}: its quotes cannot be read ({error})"
+    return rows, None
+
+
+def _squared(sheet: Sheet) -> Sheet:
+    while not sheet.header[-1].strip():
+        sheet.header.pop()
+    width = len(sheet.header)
+    for row in sheet.rows:
+        if any(cell.strip() for cell in row.cells[width:]):
+            problem = f"there are too many cells. Quote text that holds {sheet.separator!r}"
+            raise sheet.error(row, problem)
+        row.cells[:] = row.cells[:width] + [""] * (width - len(row.cells))
+    return sheet
