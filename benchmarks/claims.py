@@ -9,7 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gnncheck.claims.running import PRELOAD, Options, list_claims, run_claims
+from gnncheck.claims.running import PRELOAD, list_claims, outcomes_of
+from gnncheck.claims.selection import Options
 from gnncheck.runner import Runner
 from measuring import python
 from witnesses import WITNESS_SIZES, size
@@ -36,7 +37,7 @@ def try_seeds(part, device, seeds):
     runner, faults = Runner(workers=2, preload=PRELOAD), []
     entries = list_claims(Options(part=part), runner)
     for seed in range(seeds):
-        for outcome in run_claims(entries, Options(seed=seed, device=device), runner):
+        for outcome in outcomes_of(entries, Options(seed=seed, device=device), runner):
             found = outcome.counterexample and size(outcome.counterexample.to_dict())
             if not outcome.ok:
                 faults.append(f"seed {seed}: {outcome.id} is {outcome.observed}")

@@ -4,6 +4,8 @@ from .checking.api import same as same
 from .checking.counterexample import Counterexample as Counterexample
 from .checking.pytest_items import parametrize as parametrize
 from .checking.report import Report as Report
+from .claims.api import run_claims as run_claims
+from .claims.pytest_items import claim_tests as claim_tests
 from .generators.domain import Domain as Domain
 from .grading.self_check import check_task as check_task
 from .power.measure import expressivity as expressivity

@@ -1,9 +1,26 @@
 """The pytest plugin. It is loaded by every pytest run, so it imports next to nothing."""
 
+from abc import ABC, abstractmethod
+
 import pytest
 
 #: The configuration of each pytest run in this process, the innermost last.
 active: list[pytest.Config] = []
+
+
+class ItemMaker(ABC):
+    """A value in a test module that makes its own pytest items."""
+
+    @abstractmethod
+    def items(self, parent: pytest.Collector, name: str) -> list[pytest.Item]:
+        """The items for the value called ``name``."""
+
+
+def pytest_pycollect_makeitem(
+    collector: pytest.Collector, name: str, obj: object
+) -> list[pytest.Item] | None:
+    # By its type, since asking a lazy proxy what it is an instance of would run its code.
+    return obj.items(collector, name) if issubclass(type(obj), ItemMaker) else None  # type: ignore[attr-defined]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -14,6 +31,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--gnncheck-seed", metavar="N", type=int, help="seed gnncheck's searches")
     profiles = ("quick", "default", "thorough")
     group.addoption("--gnncheck-profile", choices=profiles, help="how hard to search each claim")
+    group.addoption(
+        "--gnncheck-with",
+        metavar="COMPONENT=TARGET",
+        action="append",
+        help="run the claims that use a component on your own",
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -20,7 +20,7 @@ def list_claims(options: Options, runner: Runner | None = None) -> list[Entry]:
     return found
 
 
-def run_claims(
+def outcomes_of(
     entries: Sequence[Entry], options: Options, runner: Runner | None = None
 ) -> list[ClaimOutcome]:
     """Each claim's outcome, in the order of ``entries``."""

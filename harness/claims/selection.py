@@ -1,26 +1,62 @@
 """Which claims a run is about, as plain values that need no torch."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
 
 from gnncheck.properties.claims.outcome import Conclusion
+from gnncheck.reference.errors import InputError
+
+#: For a component's name, the user's own: a class or a function, or a target that names one.
+Components: TypeAlias = Mapping[str, Callable[..., Any] | str]
 
 
 @dataclass(frozen=True)
 class Options:
-    """Which claims to run, and how. No ``names`` means all."""
+    """Which claims to run, and how. No ``names`` means all. Targets count from ``folder``."""
 
     names: tuple[str, ...] = ()
     part: int | None = None
     seed: int = 0
     device: str = "cpu"
     profile: str = "default"
+    components: Components = field(default_factory=dict)
+    folder: Path = field(default_factory=Path.cwd)
+
+    @property
+    def component_names(self) -> dict[str, str]:
+        """What to call each of the user's components in a report."""
+        return {
+            name: theirs if isinstance(theirs, str) else getattr(theirs, "__name__", repr(theirs))
+            for name, theirs in self.components.items()
+        }
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A claim as the catalogue lists it."""
+    """A claim as the catalogue lists it.
+
+    Attributes:
+        why: a sentence or two on why it is true or false.
+        code: the source of its test, and then of each helper that the test calls.
+    """
 
     id: str
     statement: str
     expected: Conclusion
     topic_title: str
+    why: str = ""
+    code: tuple[str, ...] = ()
+
+
+def parse_components(pairs: list[str] | None) -> dict[str, str]:
+    """Read the ``COMPONENT=TARGET`` pairs of a command line."""
+    components: dict[str, str] = {}
+    for pair in pairs or ():
+        name, _, target = map(str.strip, pair.partition("="))
+        if not name.isidentifier() or not target:
+            raise InputError(f"{pair!r} is not COMPONENT=TARGET, as in GINLayer=mine.py:MyGIN")
+        if components.setdefault(name, target) != target:
+            raise InputError(f"{name} is given twice: try one at a time")
+    return components

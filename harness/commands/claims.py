@@ -13,12 +13,14 @@ from gnncheck.terminal import Exit, console
 def claims(
     *names: str,
     part: int | None = None,
+    components: Annotated[list[str] | None, Parameter(name="--with", consume_multiple=True)] = None,
     only_list: Annotated[bool, Parameter(name="--list")] = False,
     profile: Literal["quick", "default", "thorough"] = "default",
     seed: int = 0,
     device: str = "cpu",
     json: Path | None = None,
     html: Path | None = None,
+    timeout: float = 120,
     workers: int = 1,
     scheduler: str | None = None,
 ) -> Exit:
@@ -27,38 +29,43 @@ def claims(
     Args:
         names: Claim ids such as wl.complete, or topics such as gat. All claims by default.
         part: Only part 1 (up to GIN) or part 2 (the architectures beyond it).
+        components: COMPONENT=TARGET, as in GINLayer=mine.py:MyGIN. The claims that use that
+            component run on yours, and the others are left out.
         only_list: List the selected claims, and run none.
         profile: How many cases Hypothesis draws for a claim: 20, 100 or 1,000.
         seed: Fixes every case and weight.
         device: cpu, cuda or cuda:N.
         json: Write the results to this file.
-        html: Write a self-contained page, with the counterexamples drawn, to this file.
+        html: Write a self-contained page, with a case of each claim drawn, to this file.
+        timeout: Seconds after which a claim on your own component is stopped.
         workers: How many claims run at once on this machine.
         scheduler: The address of a Dask scheduler, whose workers then run the claims.
     """
     from gnncheck.claims.report import ClaimsReport
-    from gnncheck.claims.running import PRELOAD, list_claims, run_claims
-    from gnncheck.claims.selection import Options
+    from gnncheck.claims.running import PRELOAD, list_claims, outcomes_of
+    from gnncheck.claims.selection import Options, parse_components
     from gnncheck.runner import Runner
 
     if only_list and (json or html):
         raise InputError("--list runs no claim, so there is nothing for --json or --html to write")
     require_writable(json, html)
-    options = Options(names, part, seed, device, profile)
+    if components:  # --with takes every word after it, and some may be claims' names.
+        names += tuple(word for word in components[1:] if "=" not in word)
+        components = [components[0], *(word for word in components[1:] if "=" in word)]
+    options = Options(names, part, seed, device, profile, parse_components(components))
+    runner = Runner(workers, scheduler, timeout if components else None, PRELOAD)
     # The claims are the project's own code, so one worker needs no process of its own.
-    runner = None if workers == 1 and not scheduler else Runner(workers, scheduler, preload=PRELOAD)
-    entries = list_claims(options, runner)
+    apart = runner if runner.is_parallel or components else None
+    entries = list_claims(options, apart)
     if only_list:
         for entry in entries:
             print(f"{entry.id:<46} {entry.expected:<8} {entry.statement}")
         return Exit.OK
 
-    report = ClaimsReport(options, entries, run_claims(entries, options, runner))
+    report = ClaimsReport.of(options, entries, outcomes_of(entries, options, apart))
     if json:
         write_json(json, report.to_dict())
     if html:
-        from gnncheck.claims.page import claims_page
-
-        write_file(html, claims_page(report))
+        write_file(html, report.to_html())
     console().print(*report.lines(), sep="\n")
     return report.status

@@ -4,7 +4,8 @@ To add one, decorate its test in any module of a subpackage. The catalogue finds
 
     @holds("gat.equivariant", "Relabelling commutes with the layer.", any_graph())
     def equivariant(case: ClaimCase, trial: Trial) -> bool:
-        layer = trial.module(GATLayer(3, 2))
+        "A sentence or two on why, for the page."
+        layer = trial.module(trial.component(GATLayer)(3, 2))
         ...
         return trial.same(relabelled_output, output_relabelled)
 

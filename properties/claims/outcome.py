@@ -18,6 +18,8 @@ class Conclusion(StrEnum):
     INCONCLUSIVE = "inconclusive"
     #: The test crashed, which neither proves nor refutes anything.
     ERROR = "error"
+    #: It cannot be asked of the user's component, such as a claim about ε of a layer without one.
+    LEFT_OUT = "left out"
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Figure:
 
     graph: Graph
     caption: str = ""
-    colours: Sequence[int] | None = None
+    colours: Sequence[int | None] | None = None
     labels: Sequence[object] | None = None
     marked: Sequence[int] = ()
 
@@ -66,7 +68,8 @@ class ClaimOutcome:
         swept: cases of the sweep that met the premise and gave a clear answer.
         searched: the same, for the Hypothesis search.
         undecided: the other cases tried.
-        reason: why the verdict is inconclusive or an error.
+        reason: why the verdict is neither holds nor refuted.
+        example: where it holds, one case to learn from.
     """
 
     id: str
@@ -79,6 +82,7 @@ class ClaimOutcome:
     counterexample: WorkedCase | None = None
     correction: Correction | None = None
     reason: str | None = None
+    example: WorkedCase | None = None
 
     @property
     def ok(self) -> bool:

@@ -1,9 +1,9 @@
 """What a claim's test works with while it tries one case."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from math import sqrt
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from gnncheck.generators import shapes
 from gnncheck.properties.claims.outcome import Figure
+from gnncheck.properties.claims.substitute import Substitute
 from gnncheck.properties.engine.tolerance import Tolerance, Verdict
 from gnncheck.properties.engine.weights import randomise
 from gnncheck.reference.graphs.convert import to_array, to_tensor
@@ -19,13 +20,19 @@ from gnncheck.reference.graphs.graph import Array, Graph
 
 Module = TypeVar("Module", bound=nn.Module)
 Option = TypeVar("Option")
+Reference = TypeVar("Reference", bound=Callable[..., Any])
 
 #: For float64. Inputs and weights are of order 1, so a result near 0 still has their noise.
 TOLERANCE = Tolerance(rounding=1e-10, real=1e-6, least_scale=1e-3)
+_SHOWN_VALUES = 6
 
 
 class Undecided(Exception):
     """The case says nothing about the claim."""
+
+
+class LeftOut(Exception):
+    """The claim cannot be asked of the user's component. The message says why."""
 
 
 class Trial:
@@ -35,12 +42,21 @@ class Trial:
     on every device. Tests run without gradients.
 
     Attributes:
-        explaining: True only in the last run of a counterexample. Notes and figures are dropped
-            otherwise, so test this before working out costly ones.
+        explaining: True only in the last run of a case that is shown. Notes and figures are
+            dropped otherwise, so test this before working out costly ones.
+        comparisons: in words, the first comparison that agreed and the last that did not.
     """
 
-    def __init__(self, seed: int, device: torch.device, explaining: bool = False) -> None:
+    def __init__(
+        self,
+        seed: int,
+        device: torch.device,
+        explaining: bool = False,
+        substitutes: Mapping[object, Substitute] | None = None,
+    ) -> None:
         self.seed, self.device, self.explaining = seed, device, explaining
+        self._substitutes = substitutes or {}
+        self.comparisons: dict[Verdict, str] = {}
         self.notes: list[str] = []
         self.figures: list[tuple[Figure, ...]] = []
         self._compared_zeros: list[bool] = []
@@ -71,6 +87,23 @@ class Trial:
     def choice(self, options: Sequence[Option]) -> Option:
         return options[int(self.rng.integers(len(options)))]
 
+    def component(self, reference: Reference) -> Reference:
+        """The user's own class or function in place of this one of the reference, if given."""
+        return cast(Reference, self._substitutes.get(reference, reference))
+
+    def is_replaced(self, reference: object) -> bool:
+        """Whether the user gave their own for this component."""
+        return reference in self._substitutes
+
+    def takes(self, reference: object, option: str) -> bool:
+        """Whether the component in use has this option. One that it lacks is dropped."""
+        return not self.is_replaced(reference) or option in self._substitutes[reference].options
+
+    def require(self, possible: object, reason: str) -> None:
+        """Leave the whole claim out, if the user's component cannot answer it."""
+        if not possible:
+            raise LeftOut(reason)
+
     def module(self, module: Module, *, redraw: bool = True) -> Module:
         """The module in float64 and eval mode on the device.
 
@@ -98,12 +131,10 @@ class Trial:
         gap = TOLERANCE.gap(first, second)
         verdict = TOLERANCE.verdict(gap)
         self.assume(verdict is not Verdict.UNSURE)
-        if a.shape != b.shape:
-            self.note("The shapes are {} and {}.", a.shape, b.shape)
-        elif gap == np.inf:
-            self.note("A result is not finite.")
-        elif verdict is Verdict.BROKEN:
-            self.note("The results differ by {} of their largest entry.", gap)
+        if self.explaining and verdict is Verdict.BROKEN:
+            self.comparisons[verdict] = _in_words(first, second, gap)
+        elif self.explaining and first.any():
+            self.comparisons.setdefault(verdict, _in_words(first, second, gap))
         return verdict is Verdict.HOLDS
 
     @property
@@ -120,6 +151,19 @@ class Trial:
         """Add a row of figures to the explanation. With no rows, the case's graphs are drawn."""
         if self.explaining:
             self.figures.append(figures)
+
+
+def _in_words(first: Array, second: Array, gap: float) -> str:
+    if first.shape != second.shape:
+        return f"The shapes are {_brief(first.shape)} and {_brief(second.shape)}."
+    if gap == np.inf:
+        return "A result is not finite."
+    if gap > TOLERANCE.rounding:
+        return f"The results differ by {_brief(gap)} of their largest entry."
+    values = first.ravel()
+    if len(values) <= _SHOWN_VALUES:
+        return f"Both sides give {_brief(values)}."
+    return f"Both sides give the same {len(values)} numbers, starting {_brief(values[:3])}."
 
 
 def _brief(value: Any) -> str:

@@ -58,6 +58,7 @@ class GIN(Network):
     """``num_layers`` of :class:`GINLayer`, then the readout y = MLP(Σ_i h_i).
 
     Every MLP is Linear, ``activation``, Linear, and the layers' MLPs end in ``activation`` too.
+    ``layer`` may be anything that is built as ``GINLayer`` is.
 
     Shapes: ``x`` is ``[n, in_channels]``, ``edge_index`` is ``[2, E]`` and ``batch`` is ``[n]``.
     The result is ``[graphs, out_channels]``, which defaults to ``hidden_channels``.
@@ -74,13 +75,12 @@ class GIN(Network):
         train_eps: bool = False,
         aggr: str = "sum",
         activation: Callable[[], nn.Module] = nn.ReLU,
+        layer: Callable[..., nn.Module] = GINLayer,
     ) -> None:
         super().__init__(in_channels, hidden_channels, num_layers, out_channels)
         hidden = hidden_channels
         self.layers = nn.ModuleList(
-            GINLayer(
-                mlp(width, hidden, hidden, activation).append(activation()), eps, train_eps, aggr
-            )
+            layer(mlp(width, hidden, hidden, activation).append(activation()), eps, train_eps, aggr)
             for width in self.input_widths(in_channels)
         )
         self.head = mlp(hidden, hidden, self.out_channels, activation)

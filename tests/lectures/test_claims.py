@@ -1,5 +1,5 @@
 """The installed items, run from the checkout too."""
 
-from gnncheck.tests.test_claims import pytest_generate_tests, test_claim
+from gnncheck.tests.test_claims import test_claim
 
-__all__ = ["pytest_generate_tests", "test_claim"]
+__all__ = ["test_claim"]

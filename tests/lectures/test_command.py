@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+import gnncheck
 from gnncheck.claims import jobs
 from gnncheck.properties.claims.catalogue import all_claims, find_claim
 
@@ -50,6 +51,7 @@ def test_listing(cli):
         (["--json", "."], "it is a folder"),
         (["--list", "--json", "out.json"], "--list runs no claim"),
         (["--profile", "slow"], "slow"),
+        (["--with", "GINLayer"], "is not COMPONENT=TARGET"),
     ],
 )
 def test_bad_input_exits_2(cli, arguments, message):
@@ -94,10 +96,13 @@ def test_workers_give_the_same_json_and_the_parent_needs_no_torch(cli, python, t
 
 
 def test_the_installed_items_run_outside_the_checkout(python):
-    result = python("-m", "pytest", "--pyargs", "gnncheck", "-v", "-rs", "-k", "degrees")
+    options = "-v", "-rs", "-k", "degrees", "--hypothesis-show-statistics"
+    result = python("-m", "pytest", "--pyargs", "gnncheck", *options)
     assert result.returncode == 0, result.stdout
     assert "degrees.invariant-cpu] PASSED" in result.stdout
     assert "degrees.invariant-cuda] PASSED" in result.stdout or "no CUDA device" in result.stdout
+    for claim_id in "degrees.invariant", "degrees.split_cospectral":
+        assert f"[{claim_id}-cpu]:\n\n  - during generate phase" in result.stdout
 
 
 def test_the_page_in_a_browser(cli, tmp_path, open_page):
@@ -119,8 +124,28 @@ def test_the_page_in_a_browser(cli, tmp_path, open_page):
     assert [len(set(svg.locator(".node").evaluate_all(fills))) for svg in rounds] == [4, 5, 6, 6]
     assert page.locator('[id="wl.complete"] .node').count() == 2 * 2 * 6
 
+    assert "Xavier Bresson" in page.locator("body > p").first.inner_text()
+    example = page.locator('[id="degrees.invariant"]')
+    assert "one to one" in example.locator(".why").inner_text()
+    assert example.locator("pre.code").first.inner_text().endswith("return degree_test(*pair)\n")
+    assert example.locator(".example svg").first.is_visible()
+
     page.set_viewport_size({"width": 380, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
+    widths = "nodes => nodes.map(node => Math.round(node.getBoundingClientRect().width))"
+    assert len(set(page.locator(".node:not(.marked)").evaluate_all(widths))) == 1
+
+
+def test_every_claim_has_a_reason_its_code_and_a_drawn_case():
+    report = gnncheck.run_claims(profile="quick")
+    assert report.ok, str(report)
+    for entry, outcome in zip(report.entries, report.outcomes, strict=True):
+        worked = outcome.example or outcome.counterexample
+        assert entry.why, entry.id
+        assert entry.code[0].startswith("def ")
+        assert '"""' not in entry.code[0]
+        assert worked.figures, entry.id
+        assert "Explaining it failed" not in str(worked.notes)
 
 
 def test_the_manual_lists_each_claim_under_its_verdict(pytestconfig):

@@ -39,7 +39,7 @@ def keeps_tie(case: ClaimCase, trial: Trial, network: Network, test: str) -> boo
     x = colour_features(trial, case.graphs)
     x = x[trial.index([*range(len(x)), *range(g.num_nodes)])]
     first, second, edited = outputs(trial, network, [g, h, g.without_edges([0])], x)
-    trial.note("The test {} ties them. The network gives {} and {}.", test, first, second)
+    trial.note("The test {} ties them, so the network should too.", test)
     if not trial.same(first, second):
         return False
     # A network that cannot even see a missing edge would keep every tie.

@@ -51,6 +51,9 @@ def connected_patterns(most_nodes: int) -> list[Graph]:
     any_graph(max_nodes=7),
 )
 def counts_match_networkx(case: ClaimCase, trial: Trial) -> bool:
+    """Each copy of a pattern is matched once for each of the pattern's symmetries, and each match
+    puts a node in the same orbit.
+    """
     trial.assume(case.graph.num_edges)
     patterns = connected_patterns(min(case.graph.num_nodes, 4))
     # A pattern with no copy shows little, so the search goes on to one that has some.
@@ -71,6 +74,9 @@ def counts_match_networkx(case: ClaimCase, trial: Trial) -> bool:
     tied_by("fwl2"),
 )
 def bounded_by_fwl2(case: ClaimCase, trial: Trial) -> bool:
+    """Folklore 2-WL ties strongly regular graphs with the same parameters, and those can differ in
+    their cliques of 4 nodes.
+    """
     cliques = [int(orbit_counts(graph, "clique4").sum()) // 4 for graph in case.graphs]
     why = "They have {} and {} cliques of 4 nodes.".format(*cliques)
     network = trial.module(GSN(WIDTH, HIDDEN, 1, patterns="clique4"))
@@ -90,6 +96,9 @@ def _ties_and_rings() -> Iterator[Pair]:
     Inputs(_ties_and_rings, WL_TIES.strategy),
 )
 def triangles_reach_fwl2(case: ClaimCase, trial: Trial) -> bool:
+    """Counts help only where the pattern occurs. In graphs without triangles they are all 0, and
+    the network is back at WL.
+    """
     trial.assume(not wl_test(*case.graphs, test="fwl2"))
     counted = [g.with_node(label=orbit_counts(g, "triangle")[:, 0]) for g in case.graphs]
     if not wl_test(*counted):

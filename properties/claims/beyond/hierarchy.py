@@ -25,6 +25,9 @@ _TESTS = ("wl", "distance-wl", "local-wl2", "fwl2", "fwl3")
     ),
 )
 def ordered(case: ClaimCase, trial: Trial) -> bool:
+    """Each test can work out what the one before it uses. Colours on pairs come to hold distances,
+    and colours on triples hold those on pairs.
+    """
     g, h = case.graphs
     trial.assume(g.num_nodes == h.num_nodes)
     split = [not wl_test(g, h, test=test) for test in _TESTS]
@@ -38,10 +41,13 @@ def ordered(case: ClaimCase, trial: Trial) -> bool:
     tied_by("fwl2"),
 )
 def fwl2_sees_spectrum(case: ClaimCase, trial: Trial) -> bool:
+    """A round can multiply two matrices, so the stable colours fix the trace of every power. Those
+    traces fix the spectrum.
+    """
     g, h = case.graphs
     trial.assume(wl_test(g, h, test="fwl2"))
     differ = [m for m in ("adjacency", "laplacian", "signless") if not spectral_test(g, h, m)]
-    trial.note("These spectra differ: {}.", differ)
+    trial.note("Spectra that differ: {}.", differ or "none")
     return not differ
 
 
@@ -49,6 +55,9 @@ def fwl2_sees_spectrum(case: ClaimCase, trial: Trial) -> bool:
     "hierarchy.fwl2_complete", "Graphs that folklore 2-WL ties are isomorphic.", tied_by("fwl2")
 )
 def fwl2_complete(case: ClaimCase, trial: Trial) -> bool:
+    """In a strongly regular graph, the number of common neighbours depends only on whether a pair
+    is linked. So the first colouring of the pairs is already stable.
+    """
     trial.assume(wl_test(*case.graphs, test="fwl2"))
     trial.note("The colours of the pairs agree in every round, but the graphs are not isomorphic.")
     return isomorphic(*case.graphs)

@@ -18,6 +18,7 @@ from gnncheck.reference.architectures.index_encodings import OneHotIdGNN, Relati
     any_graph(),
 )
 def one_sample_invariant(case: ClaimCase, trial: Trial) -> bool:
+    """The ids are the numbering, given as features. Another numbering is another input."""
     graph, n = case.graph, case.graph.num_nodes
     pair = graph, graph.relabel(trial.permutation(n))
     trial.show(
@@ -34,6 +35,7 @@ def one_sample_invariant(case: ClaimCase, trial: Trial) -> bool:
     any_graph(sweep_nodes=4, max_nodes=6, effort=0.4),
 )
 def full_average_invariant(case: ClaimCase, trial: Trial) -> bool:
+    """Renumbering the graph only reorders the n! terms of the average."""
     network = trial.module(RelationalPooling(WIDTH, HIDDEN, 2))
     return commutes_with_relabelling(trial, network, case.graph, per_node=False)
 
@@ -44,6 +46,9 @@ def full_average_invariant(case: ClaimCase, trial: Trial) -> bool:
     Inputs(lambda: small_ties(6), wl_tied_pairs(max_nodes=6), effort=0.2),
 )
 def full_average_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
+    """In every term the nodes can be told apart, so the network can see cycles. Averaging removes
+    the numbering and keeps that.
+    """
     network = trial.module(RelationalPooling(WIDTH, 2 * HIDDEN, 2, activation="sine"))
     why = "With ids, a node sees when two of its neighbours share a neighbour."
     return stays_within(case, trial, network, "wl", why)

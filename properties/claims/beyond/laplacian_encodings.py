@@ -46,6 +46,9 @@ def _encoding(trial: Trial, graph: Graph, k: int) -> Tensor:
     _CONNECTED,
 )
 def equivariant_up_to_sign(case: ClaimCase, trial: Trial) -> bool:
+    """A simple eigenvalue fixes its vector up to sign. A repeated one fixes only a space, in which
+    the solver may return any basis.
+    """
     graph, n = case.graph, case.graph.num_nodes
     values, _ = _eigenvalues(trial, graph)
     new = trial.permutation(n)
@@ -61,6 +64,9 @@ def equivariant_up_to_sign(case: ClaimCase, trial: Trial) -> bool:
     _CONNECTED,
 )
 def identifies_nodes(case: ClaimCase, trial: Trial) -> bool:
+    """Two nodes with the same neighbours differ in just one eigenvector, which need not be among
+    the first k.
+    """
     _, whole = _eigenvalues(trial, case.graph)
     trial.assume(2 in whole)  # Then a shared encoding is not the solver's choice.
     rows = _encoding(trial, case.graph, 2)
@@ -79,6 +85,9 @@ def identifies_nodes(case: ClaimCase, trial: Trial) -> bool:
     _CONNECTED,
 )
 def projectors_equivariant(case: ClaimCase, trial: Trial) -> bool:
+    """VVᵀ is the same for every orthonormal basis V of a space, so the solver's choice of signs and
+    basis drops out.
+    """
     n = case.graph.num_nodes
     k, new = trial.choice(_eigenvalues(trial, case.graph)[1]), trial.permutation(n)
 

@@ -24,13 +24,18 @@ from gnncheck.reference.lectures.gat import GATLayer
 from gnncheck.reference.lectures.gin import GINLayer
 from gnncheck.reference.ops.shift import SHIFTS
 
+_KINDS = {**dict.fromkeys(SHIFTS, GraphFilter), "GIN": GINLayer, "GAT": GATLayer, "PNA": PNALayer}
 
-def _one_hop_layer(kind: str) -> nn.Module:
+
+def _one_hop_layer(trial: Trial, kind: str) -> nn.Module:
     if kind in SHIFTS:
-        return GraphFilter(WIDTH, WIDTH, 2, kind)
+        trial.require(trial.takes(GraphFilter, "shift"), "your filter takes no choice of shift")
+        return trial.component(GraphFilter)(WIDTH, WIDTH, 2, shift=kind)
     if kind == "GIN":
-        return GINLayer(nn.Linear(WIDTH, WIDTH))
-    return GATLayer(WIDTH, WIDTH) if kind == "GAT" else PNALayer(WIDTH, WIDTH)
+        return trial.component(GINLayer)(nn.Sequential(nn.Linear(WIDTH, WIDTH)))
+    if kind == "GAT":
+        return trial.component(GATLayer)(WIDTH, WIDTH, heads=1)
+    return PNALayer(WIDTH, WIDTH)
 
 
 def _other_surroundings(trial: Trial, graph: Graph, hops: dict[int, int], radius: int) -> Graph:
@@ -50,7 +55,11 @@ def _other_surroundings(trial: Trial, graph: Graph, hops: dict[int, int], radius
     Inputs(lambda: small_graphs(5), graphs(min_nodes=6, tree=True) | graphs(min_nodes=4)),
 )
 def depth_bounds_sight(case: ClaimCase, trial: Trial) -> bool:
-    graph, kind = case.graph, trial.choice([*SHIFTS, "GIN", "GAT", "PNA"])
+    """Each layer carries news one hop. A normalised shift also reads the degrees at the rim, which
+    depend on one hop more.
+    """
+    replaced = [kind for kind, layer in _KINDS.items() if trial.is_replaced(layer)]
+    graph, kind = case.graph, trial.choice(replaced or list(_KINDS))
     root, spare = trial.choice(range(graph.num_nodes)), int(kind.startswith("normalized"))
     distances = nx.single_source_shortest_path_length(graph.to_networkx(), root)
     deepest = min(max(distances.values()) - spare, 3)
@@ -58,11 +67,11 @@ def depth_bounds_sight(case: ClaimCase, trial: Trial) -> bool:
     depth = trial.choice(range(1, deepest + 1))
     hops = {v: distance for v, distance in distances.items() if distance <= depth + spare}
     other = _other_surroundings(trial, graph, hops, depth + spare)
-    layers = [trial.module(_one_hop_layer(kind)) for _ in range(depth)]
+    layers = [trial.module(_one_hop_layer(trial, kind)) for _ in range(depth)]
 
     def run(x: Tensor, on: Graph) -> Tensor:
         for layer in layers:
-            x = layer(x, trial.edges(on)).asinh()
+            x = layer(x, trial.edges(on))[:, :WIDTH].asinh()
         return x
 
     trial.show(Figure(graph, marked=[root]), Figure(other, marked=[0]))
@@ -90,6 +99,9 @@ def _facts(graph: Graph) -> dict[str, object]:
     WL_TIES,
 )
 def wl_counts_triangles(case: ClaimCase, trial: Trial) -> bool:
+    """Every node of a 6-cycle and of two triangles has two neighbours like itself. Messages do not
+    say whether those two are linked.
+    """
     trial.assume(wl_test(*case.graphs))
     show_refinement(trial, case.graphs)
     first, second = map(_facts, case.graphs)

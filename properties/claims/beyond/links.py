@@ -21,6 +21,9 @@ from gnncheck.reference.isomorphism.refinement import color_refinement
     any_graph(sweep_nodes=6),
 )
 def node_embeddings_count_common_neighbours(case: ClaimCase, trial: Trial) -> bool:
+    """Nodes of one colour get one embedding. A decoder that sees only the two ends cannot know how
+    they lie to each other.
+    """
     graph, linked = case.graph, case.graph.adjacency()
     common, (colours,) = linked @ linked, color_refinement(graph).colours
     missing = [pair for pair in combinations(range(graph.num_nodes), 2) if not linked[pair]]
@@ -57,6 +60,9 @@ def _counting_network(trial: Trial) -> MarkedLinkPredictor:
     any_graph(),
 )
 def marked_endpoints_count_common_neighbours(case: ClaimCase, trial: Trial) -> bool:
+    """The marks make the embeddings depend on the pair. A common neighbour is a node that hears
+    both marks.
+    """
     n, linked = case.graph.num_nodes, case.graph.adjacency()
     pairs = np.triu_indices(n, 1)
     expected = trial.tensor((linked @ linked)[pairs])

@@ -43,6 +43,7 @@ class _LargestTensor(TorchFunctionMode):
     any_graph(sweep_nodes=4, max_nodes=30),
 )
 def equals_dense_form(case: ClaimCase, trial: Trial) -> bool:
+    """(UVᵀ)Z = U(VᵀZ), and VᵀZ is only k × k. So the cost grows with n, and not with n²."""
     n, edges = case.graph.num_nodes, trial.edges(case.graph)
     layer, x = trial.module(LRGALayer(WIDTH, OUT, _RANK)), trial.normal(n, WIDTH)
     u, v, z, t = layer.attention.factors(x).relu().chunk(4, dim=1)
@@ -65,4 +66,5 @@ def equals_dense_form(case: ClaimCase, trial: Trial) -> bool:
     WL_TIES,
 )
 def bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
-    return keeps_tie(case, trial, trial.module(LRGA(WIDTH, HIDDEN, 2)), "wl")
+    """VᵀZ and η are sums over all nodes, which the histogram of colours already fixes."""
+    return keeps_tie(case, trial, trial.module(trial.component(LRGA)(WIDTH, HIDDEN, 2)), "wl")

@@ -26,6 +26,9 @@ _PRODUCT = "A matrix product counts the common neighbours of each pair of nodes.
     node_counts(1, 6),
 )
 def basis_is_complete(case: ClaimCase, trial: Trial) -> bool:
+    """An equivariant map's entry can depend only on which of its four indices are equal, and four
+    things have 15 partitions. Small n cannot realise them all.
+    """
     n, layer = case.graph.num_nodes, trial.module(IGNLayer(1, 15))
     # Output channel k is map k alone, and the first two have one bias each.
     layer.weight.copy_(trial.tensor(np.eye(15)).unsqueeze(2))
@@ -42,7 +45,10 @@ def basis_is_complete(case: ClaimCase, trial: Trial) -> bool:
     WL_TIES,
 )
 def ign_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
-    return keeps_tie(case, trial, trial.module(IGN(WIDTH, HIDDEN, 3)), "wl")
+    """The 15 maps only copy, transpose and sum rows, columns and diagonals. None combines the
+    entries (u, w) and (w, v), which seeing a triangle would take.
+    """
+    return keeps_tie(case, trial, trial.module(trial.component(IGN)(WIDTH, HIDDEN, 3)), "wl")
 
 
 @holds(
@@ -51,12 +57,20 @@ def ign_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     tied_by("fwl2"),
 )
 def ppgn_bounded_by_fwl2(case: ClaimCase, trial: Trial) -> bool:
-    return keeps_tie(case, trial, trial.module(PPGN(WIDTH, HIDDEN, 3)), "fwl2")
+    """Entry (u, v) of a matrix product sums over the pairs of (u, w) and (w, v). That is a function
+    of the multiset that folklore 2-WL keeps.
+    """
+    return keeps_tie(case, trial, trial.module(trial.component(PPGN)(WIDTH, HIDDEN, 3)), "fwl2")
 
 
 @refuted("ppgn.bounded_by_wl", "Graphs that the WL test ties get equal outputs from PPGN.", WL_TIES)
 def ppgn_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
-    return stays_within(case, trial, trial.module(PPGN(WIDTH, HIDDEN, 2)), "wl", _PRODUCT)
+    """A² counts the common neighbours of each pair, and so finds triangles. Colour refinement
+    cannot.
+    """
+    return stays_within(
+        case, trial, trial.module(trial.component(PPGN)(WIDTH, HIDDEN, 2)), "wl", _PRODUCT
+    )
 
 
 @holds(
@@ -65,14 +79,22 @@ def ppgn_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     tied_by("fwl2"),
 )
 def ring_bounded_by_fwl2(case: ClaimCase, trial: Trial) -> bool:
-    return keeps_tie(case, trial, trial.module(RingGNN(WIDTH, HIDDEN, 3)), "fwl2")
+    """It is built from equivariant linear maps and matrix products, and a round of folklore 2-WL
+    sees all that either does.
+    """
+    return keeps_tie(case, trial, trial.module(trial.component(RingGNN)(WIDTH, HIDDEN, 3)), "fwl2")
 
 
 @refuted(
     "ring.bounded_by_wl", "Graphs that the WL test ties get equal outputs from RingGNN.", WL_TIES
 )
 def ring_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
-    return stays_within(case, trial, trial.module(RingGNN(WIDTH, HIDDEN, 2)), "wl", _PRODUCT)
+    """Its linear maps alone stay within WL. The product of two of them can be A², which finds
+    triangles.
+    """
+    return stays_within(
+        case, trial, trial.module(trial.component(RingGNN)(WIDTH, HIDDEN, 2)), "wl", _PRODUCT
+    )
 
 
 @holds(
@@ -81,6 +103,7 @@ def ring_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     tied_by("local-wl2"),
 )
 def sparse_wl_bounded_by_local_wl2(case: ClaimCase, trial: Trial) -> bool:
+    """It is a GIN on pairs of nodes, whose two sums run over the two multisets of local 2-WL."""
     return keeps_tie(case, trial, _sparse_wl(trial), "local-wl2")
 
 
@@ -90,12 +113,15 @@ def sparse_wl_bounded_by_local_wl2(case: ClaimCase, trial: Trial) -> bool:
     WL_TIES,
 )
 def sparse_wl_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
+    """A pair's colour starts by saying whether its nodes are linked. Moving one end to its
+    neighbours then counts common neighbours.
+    """
     why = "The pair (u, v) counts the neighbours of u that are adjacent to v."
     return stays_within(case, trial, _sparse_wl(trial), "wl", why)
 
 
 def _sparse_wl(trial: Trial) -> SparseWLGNN:
-    return trial.module(SparseWLGNN(WIDTH, 2 * HIDDEN, 2, activation="sine"))
+    return trial.module(trial.component(SparseWLGNN)(WIDTH, 2 * HIDDEN, 2, activation="sine"))
 
 
 @holds(
@@ -105,6 +131,9 @@ def _sparse_wl(trial: Trial) -> SparseWLGNN:
     any_directed_graph(),
 )
 def smp_equivariant(case: ClaimCase, trial: Trial) -> bool:
+    """An id is a row of U and not a feature, and the weights treat all rows alike. Renumbering only
+    moves the rows.
+    """
     graph, n = case.graph, case.graph.num_nodes
     network = trial.module(SMP(WIDTH, HIDDEN, 2))
     if not commutes_with_relabelling(trial, network.embed_nodes, graph):
@@ -122,5 +151,6 @@ def smp_equivariant(case: ClaimCase, trial: Trial) -> bool:
     WL_TIES,
 )
 def smp_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
+    """A node tracks whom each message came from, so it can find short cycles."""
     why = "Each node has a row for every other, so it sees when two walks meet."
     return stays_within(case, trial, trial.module(SMP(WIDTH, HIDDEN, 2)), "wl", why)

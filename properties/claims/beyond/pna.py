@@ -25,9 +25,14 @@ from gnncheck.reference.graphs.graph import Graph
     WL_TIES,
 )
 def bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
-    network = trial.module(PNA(WIDTH, HIDDEN, 2))
+    """Every aggregator, and the degree that scales it, is a function of the multiset of neighbours.
+    More aggregators come nearer to WL, and never pass it.
+    """
+    network = trial.module(trial.component(PNA)(WIDTH, HIDDEN, 2))
     if not keeps_tie(case, trial, network, "wl"):
         return False
+    if trial.is_replaced(PNA):  # A user's network gives only the graphs' rows.
+        return True
     x = colour_features(trial, case.graphs)
     nodes = network.embed_nodes(x, trial.edges(Graph.join(case.graphs)))
     first_alike = (x[:, None] == x).all(-1).int().argmax(1)
@@ -40,6 +45,7 @@ def bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     any_directed_graph(),
 )
 def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
+    """With the same two linear maps and the same δ, both compute the same twelve aggregates."""
     delta = trial.choice([0.5, 1.25, 2.0])
     ours = trial.module(PNALayer(WIDTH, OUT, delta))
     aggregators = ["mean", "std", "min", "max"]
@@ -57,6 +63,9 @@ def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
     multiset_pairs(5, sharing=lambda items: (sum(items), min(items), max(items))),
 )
 def aggregators_injective(case: ClaimCase, trial: Trial) -> bool:
+    """Four numbers cannot fix five. The min and the max pin the ends, and the three between have
+    only two conditions to meet.
+    """
     first, second = pna_aggregates(*as_batch(case, trial), 2).squeeze(2)
     trial.note("The mean, std, min and max are {} and {}.", first, second)
     trial.note("The sizes are equal, so scaling by degree cannot help.")
@@ -69,6 +78,9 @@ def aggregators_injective(case: ClaimCase, trial: Trial) -> bool:
     multiset_pairs(4, sharing=sum),
 )
 def moments_identify_multiset(case: ClaimCase, trial: Trial) -> bool:
+    """Newton's identities turn the power sums into the coefficients of Π(t - x_i), whose roots are
+    the items.
+    """
     sums = power_sums(case, trial, len(case.multisets[0]))
     expected = [np.poly(items).tolist() for items in case.multisets]
     return sums[0] != sums[1] and list(map(_polynomial_with, sums)) == expected

@@ -10,9 +10,7 @@ from torch import Tensor
 
 from gnncheck.properties.claims.case import ClaimCase, Multiset
 from gnncheck.properties.claims.claim import Inputs
-from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.lectures.aggregation_readout import readout
 
 
@@ -35,9 +33,6 @@ def as_batch(case: ClaimCase, trial: Trial) -> tuple[Tensor, Tensor]:
     """The items of two different multisets of one size as a column, and whose each is."""
     first, second = case.multisets
     trial.assume(len(first) == len(second) and sorted(first) != sorted(second))
-    trial.show(
-        *(Figure(Graph(len(items)), colours=items, labels=items) for items in case.multisets)
-    )
     return trial.tensor(first + second).unsqueeze(1), trial.index(np.repeat([0, 1], len(first)))
 
 

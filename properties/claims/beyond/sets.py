@@ -14,6 +14,7 @@ from gnncheck.reference.architectures.deep_sets import DeepSets, EquivariantSetL
 
 @holds("sets.invariant", "ρ(Σ φ(x)) does not depend on the order of the items.", node_counts(2, 40))
 def invariant(case: ClaimCase, trial: Trial) -> bool:
+    """φ treats each item alike, and a sum ignores order."""
     network = trial.module(DeepSets(WIDTH, HIDDEN, 2))
     return commutes_with_relabelling(trial, lambda x, _: network(x), case.graph, per_node=False)
 
@@ -24,6 +25,7 @@ def invariant(case: ClaimCase, trial: Trial) -> bool:
     node_counts(2, 7),
 )
 def two_equivariant_maps(case: ClaimCase, trial: Trial) -> bool:
+    """A matrix that every renumbering leaves alone has one value on its diagonal and one off it."""
     n = case.graph.num_nodes
     trial.assume(n > 1)
     # Each output channel is a random map of the layer's family, and each set a unit vector.
@@ -38,6 +40,9 @@ def two_equivariant_maps(case: ClaimCase, trial: Trial) -> bool:
     multiset_pairs(3, sharing=sum),
 )
 def two_power_sums_suffice(case: ClaimCase, trial: Trial) -> bool:
+    """The sum and the sum of squares fix the mean and the variance. Three numbers have a third
+    degree of freedom.
+    """
     first, second = power_sums(case, trial, 2)
     trial.note("It takes n power sums to fix n numbers. See pna.moments_identify_multiset.")
     return first != second

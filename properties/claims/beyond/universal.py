@@ -67,6 +67,9 @@ def _fitted(trial: Trial, embedding: Tensor, targets: Tensor) -> list[bool]:
     ),
 )
 def fits_iff_separates(case: ClaimCase, trial: Trial) -> bool:
+    """A head must give tied graphs one answer. Graphs that are not tied lie apart, and a bump
+    around each can take any value.
+    """
     for test, embedding in _embeddings(trial, case.graphs).items():
         classes = tie_classes(case.graphs, test)
         count = len(set(classes.tolist()))

@@ -23,8 +23,15 @@ from gnncheck.reference.ops.shift import SHIFTS, shift_operator
     "filter.equivariant", "Relabelling commutes with a stack of GNN layers.", any_directed_graph()
 )
 def equivariant(case: ClaimCase, trial: Trial) -> bool:
+    """Relabelling turns S into PSPᵀ and X into PX, and (PSPᵀ)ᵏPX = PSᵏX. The taps and σ treat every
+    row alike.
+    """
     # asinh never saturates, so a late layer cannot hide what an early one did.
-    layers = [trial.module(GNNLayer(WIDTH, WIDTH, 3, shift, torch.asinh)) for shift in SHIFTS]
+    build = trial.component(GNNLayer)
+    layers = [
+        trial.module(build(WIDTH, WIDTH, 3, shift=shift, activation=torch.asinh))
+        for shift in SHIFTS
+    ]
 
     def stack(x: Tensor, edge_index: Tensor) -> Tensor:
         for layer in layers:
@@ -40,14 +47,16 @@ def equivariant(case: ClaimCase, trial: Trial) -> bool:
     any_directed_graph(),
 )
 def local(case: ClaimCase, trial: Trial) -> bool:
+    """Each product with S carries a value along one edge, and the highest power is Sᴷ⁻¹."""
     taps = trial.choice([1, 2, 3])
-    layer = trial.module(GraphFilter(WIDTH, OUT, taps, trial.choice(SHIFTS)))
+    layer = trial.module(trial.component(GraphFilter)(WIDTH, OUT, taps, shift=trial.choice(SHIFTS)))
     return sees_only(trial, layer, case.graph, hops=taps - 1)
 
 
 @holds("filter.size_free", "One set of weights runs on any number of nodes.", two_sizes())
 def size_free(case: ClaimCase, trial: Trial) -> bool:
-    layer = trial.module(GNNLayer(WIDTH, OUT, 3, trial.choice(SHIFTS)))
+    """The taps mix features, not nodes. The graph enters only through S."""
+    layer = trial.module(trial.component(GNNLayer)(WIDTH, OUT, 3, shift=trial.choice(SHIFTS)))
     return runs_on_each(trial, layer, case.graphs)
 
 
@@ -57,9 +66,16 @@ def size_free(case: ClaimCase, trial: Trial) -> bool:
     any_graph(),
 )
 def spectral_response(case: ClaimCase, trial: Trial) -> bool:
+    """S = VΛVᵀ gives Sᵏ = VΛᵏVᵀ. In the basis V, a polynomial in S is the same polynomial in each
+    eigenvalue.
+    """
     n, edges, kind = case.graph.num_nodes, trial.edges(case.graph), trial.choice(SHIFTS)
-    layer, x = trial.module(GraphFilter(WIDTH, OUT, 4, kind)), trial.normal(n, WIDTH)
+    layer = trial.module(trial.component(GraphFilter)(WIDTH, OUT, 4, shift=kind))
+    x, weights = trial.normal(n, WIDTH), list(layer.parameters())
+    trial.require(trial.takes(GraphFilter, "shift"), "your filter takes no choice of shift")
+    shapes = [weight.shape for weight in weights]
+    trial.require(shapes == [(4, WIDTH, OUT)], "your filter's taps are not one [K, in, out] weight")
     eigenvalues, basis = fourier_basis(shift_operator(edges, n, kind, dtype=x.dtype))
-    response = torch.einsum("ik,kab->iab", torch.vander(eigenvalues, 4, True), layer.weight)
+    response = torch.einsum("ik,kab->iab", torch.vander(eigenvalues, 4, True), weights[0])
     expected = torch.einsum("ia,iab->ib", fourier_transform(basis, x), response)
     return trial.same(fourier_transform(basis, layer(x, edges)), expected)

@@ -22,6 +22,7 @@ from gnncheck.properties.claims.lectures.layers import (
 )
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
+from gnncheck.reference.graphs.convert import to_array
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.lectures.gat import GATLayer, ratio_attention
 from gnncheck.reference.ops.activation import leaky_relu
@@ -29,14 +30,20 @@ from gnncheck.reference.ops.activation import leaky_relu
 HEADS = 2
 
 
-def _layer(trial: Trial) -> GATLayer:
-    return trial.module(GATLayer(WIDTH, OUT, HEADS, activation=torch.asinh))
+def _layer(trial: Trial, heads: int = HEADS) -> GATLayer:
+    return trial.module(trial.component(GATLayer)(WIDTH, OUT, heads=heads, activation=torch.asinh))
 
 
-def _attention(trial: Trial, layer: GATLayer, x: Tensor, graph: Graph) -> Tensor:
+def _attention(trial: Trial, layer: GATLayer, x: Tensor, graph: Graph) -> tuple[Graph, Tensor]:
+    """The graph that the layer attends over, with any self-loops it adds, and α as [E, heads]."""
     trial.assume(graph.num_edges)
-    alpha: Tensor = layer(x, trial.edges(graph), return_attention_weights=True)[1][1]
-    return alpha
+    try:
+        _, (edge_index, alpha) = layer(x, trial.edges(graph), return_attention_weights=True)
+        return Graph(len(x), to_array(edge_index), directed=True), alpha.reshape(len(alpha), -1)
+    except (TypeError, ValueError):
+        how = "(output, (edge_index, α)) for return_attention_weights=True, as PyG's does"
+        trial.require(not trial.is_replaced(GATLayer), f"your layer does not give {how}")
+        raise
 
 
 def _as_matrices(trial: Trial, alpha: Tensor, graph: Graph) -> Tensor:
@@ -47,11 +54,15 @@ def _as_matrices(trial: Trial, alpha: Tensor, graph: Graph) -> Tensor:
 
 @holds("gat.equivariant", "Relabelling commutes with an attention layer.", any_directed_graph())
 def equivariant(case: ClaimCase, trial: Trial) -> bool:
+    """A score depends on the features at an edge's two ends, and the softmax and the sum ignore
+    order. Nothing reads a node's number.
+    """
     return commutes_with_relabelling(trial, _layer(trial), case.graph)
 
 
 @holds("gat.local", "One attention layer sees one hop.", any_directed_graph())
 def local(case: ClaimCase, trial: Trial) -> bool:
+    """A node's scores and values come from itself and its neighbours alone."""
     return sees_only(trial, _layer(trial), case.graph, hops=1)
 
 
@@ -61,9 +72,12 @@ def local(case: ClaimCase, trial: Trial) -> bool:
     two_sizes(),
 )
 def size_free(case: ClaimCase, trial: Trial) -> bool:
-    layer = trial.module(GATLayer(WIDTH, OUT))
-    expected = 2 * WIDTH * OUT + 2 * OUT  # H, H' and a.
-    return runs_on_each(trial, layer, case.graphs) and count_parameters(layer) == expected
+    """Every edge is scored by the same H' and a, and every node is mapped by the same H."""
+    layer = _layer(trial, heads=1)
+    if not runs_on_each(trial, layer, case.graphs):
+        return False
+    expected = 2 * WIDTH * OUT + 2 * OUT  # H, H' and a. A user's layer may tie them or add a bias.
+    return trial.is_replaced(GATLayer) or count_parameters(layer) == expected
 
 
 @holds(
@@ -72,10 +86,12 @@ def size_free(case: ClaimCase, trial: Trial) -> bool:
     any_directed_graph(),
 )
 def attention_is_distribution(case: ClaimCase, trial: Trial) -> bool:
-    graph = case.graph
+    """A softmax divides positive numbers by their sum. Here that sum runs over the edges into one
+    node.
+    """
     # Large features overflow a softmax that is written as it is printed.
-    x = trial.normal(graph.num_nodes, WIDTH) * trial.choice([1, 1, 10_000])
-    alpha = _attention(trial, _layer(trial), x, graph)
+    x = trial.normal(case.graph.num_nodes, WIDTH) * trial.choice([1, 1, 10_000])
+    graph, alpha = _attention(trial, _layer(trial), x, case.graph)
     sums = _as_matrices(trial, alpha, graph).sum(dim=2)
     trial.note("The neighbourhoods' sums are {}.", sums)
     expected = trial.tensor(graph.degrees() > 0).expand_as(sums)
@@ -88,10 +104,16 @@ def attention_is_distribution(case: ClaimCase, trial: Trial) -> bool:
     any_directed_graph(),
 )
 def one_coefficient_per_edge(case: ClaimCase, trial: Trial) -> bool:
+    """Only linked nodes are scored. So attention is cheap on a sparse graph, and as costly as a
+    transformer's on a complete one.
+    """
     graph = case.graph
-    alpha = _attention(trial, _layer(trial), trial.normal(graph.num_nodes, WIDTH), graph)
-    trial.note("{} edges got coefficients of shape {}.", graph.num_edges, alpha.shape)
-    return alpha.shape == (graph.num_edges, HEADS)
+    attended, alpha = _attention(trial, _layer(trial), trial.normal(graph.num_nodes, WIDTH), graph)
+    trial.note("{} edges got coefficients of shape {}.", attended.num_edges, alpha.shape)
+    if not trial.is_replaced(GATLayer):
+        return alpha.shape == (graph.num_edges, HEADS)
+    changed = set(attended.edges()) ^ set(map(tuple, graph.edge_index.T.tolist()))
+    return len(alpha) == attended.num_edges and all(u == v for u, v in changed)
 
 
 @holds(
@@ -100,11 +122,22 @@ def one_coefficient_per_edge(case: ClaimCase, trial: Trial) -> bool:
     any_directed_graph(),
 )
 def is_shift_by_attention(case: ClaimCase, trial: Trial) -> bool:
-    graph, layer = case.graph, _layer(trial)
-    x = trial.normal(graph.num_nodes, WIDTH)
-    shifts = _as_matrices(trial, _attention(trial, layer, x, graph), graph)
-    expected = torch.cat(list(shifts @ x @ layer.weight), dim=1).asinh()
-    return trial.same(layer(x, trial.edges(graph)), expected)
+    """Row i of S X H is Σ_j α_ij x_j H, the layer's own sum. Attention is a one-tap filter whose
+    shift is learned.
+    """
+    n, layer = case.graph.num_nodes, _layer(trial)
+    x, loops = trial.normal(n, WIDTH), trial.index([range(n), range(n)])
+    graph, alpha = _attention(trial, layer, x, case.graph)
+    shifts, y = _as_matrices(trial, alpha, graph), layer(x, trial.edges(case.graph))
+    if not trial.is_replaced(GATLayer):
+        return trial.same(y, torch.cat(list(shifts @ x @ layer.weight), dim=1).asinh())
+    # Whatever its weights are called, a node that hears only itself gives xH plus any bias.
+    values, bias = layer(x, loops), layer(0 * x, loops)
+    linear = trial.same(layer(-2 * x, loops), 3 * bias - 2 * values)
+    trial.require(linear, "your layer ends in a σ of its own, which hides S X H")
+    trial.require(y.shape[1] == len(shifts) * OUT, "your layer merges its heads")
+    by_head = (values - bias).view(n, -1, OUT).transpose(0, 1)
+    return trial.same(y, torch.cat(list(shifts @ by_head), dim=1) + bias)
 
 
 @refuted(
@@ -113,14 +146,16 @@ def is_shift_by_attention(case: ClaimCase, trial: Trial) -> bool:
     any_graph(),
 )
 def is_convolution(case: ClaimCase, trial: Trial) -> bool:
-    graph, layer = case.graph, trial.module(GATLayer(WIDTH, OUT))
-    first, second = (
-        _attention(trial, layer, trial.normal(graph.num_nodes, WIDTH), graph)[:, 0]
-        for _ in range(2)
-    )
+    """The coefficients are computed from the features. A convolution's S depends on the graph
+    alone, which makes it linear in X.
+    """
+    layer, x = _layer(trial, heads=1), trial.normal(2, case.graph.num_nodes, WIDTH)
+    graph, first = _attention(trial, layer, x[0], case.graph)
+    _, second = _attention(trial, layer, x[1], case.graph)
+    first, second = first[:, 0], second[:, 0]
     node = int(graph.edge_index[1, int((first - second).abs().argmax())])
     heard = trial.index(np.flatnonzero(graph.edge_index[1] == node))
-    trial.show(Figure(graph, marked=[node]))
+    trial.show(Figure(case.graph, marked=[node]))
     text = "Node {} weighs its neighbours {} for one input, and {} for another."
     trial.note(text, node, first[heard], second[heard])
     return trial.same(first, second)
@@ -133,6 +168,9 @@ def is_convolution(case: ClaimCase, trial: Trial) -> bool:
     any_directed_graph(),
 )
 def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
+    """PyG uses one matrix for scores and values, and keeps the two halves of a apart. Otherwise the
+    equation is the same.
+    """
     heads, concat = trial.choice([1, 3]), trial.choice([True, False])
     ours = trial.module(GATLayer(WIDTH, OUT, heads, concat=concat, tied=True))
     theirs = trial.module(GATConv(WIDTH, OUT, heads, concat, add_self_loops=False, bias=False))
@@ -162,6 +200,7 @@ def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
     ),
 )
 def ratio_scores_defined(case: ClaimCase, trial: Trial) -> bool:
+    """The leaky ReLU lets negative scores through, so they can cancel the positive ones."""
     (raw,) = case.multisets
     trial.assume(all(raw))
     scores = trial.tensor(raw)

@@ -1,6 +1,8 @@
 """Claims about the graph isomorphism network, and how it compares with colour refinement."""
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import chain
 
 import numpy as np
 from torch import Tensor, nn
@@ -38,18 +40,48 @@ def _one_hot(trial: Trial, colours: Sequence[int]) -> Tensor:
     return trial.tensor(np.eye(max(colours) + 1)[list(colours)])
 
 
+def _layer(
+    trial: Trial, mlp: nn.Module, eps: float, train_eps: bool = False, aggr: str = "sum"
+) -> GINLayer:
+    build = trial.component(GINLayer)
+    if aggr == "sum":  # Not asked for, or a user's own default would go untested.
+        return build(mlp, eps=eps, train_eps=train_eps)
+    return build(mlp, eps=eps, train_eps=train_eps, aggr=aggr)
+
+
+def _network(trial: Trial, depth: int, aggr: str = "sum") -> GIN:
+    build, layer = trial.component(GIN), partial(_layer, trial)
+    return trial.module(
+        build(WIDTH, 4, depth, train_eps=True, aggr=aggr, activation=nn.Softsign, layer=layer)
+    )
+
+
 def _exact_rounds(
     trial: Trial, graph: Graph, rounds: int, eps: float = 0.5, aggr: str = "sum"
 ) -> list[list[int]]:
     """The colours, from the start, under a GIN whose MLPs send distinct rows to distinct one-hots.
 
-    No weights keep more nodes apart than these do, and the arithmetic is exact in floats.
+    No weights keep more nodes apart than these do.
     """
-    layer, edges = GINLayer(nn.Identity(), eps, aggr=aggr), trial.edges(graph)
-    history = [partition(starting_colours(graph))]
+    layer = trial.module(_layer(trial, nn.Identity(), eps, aggr=aggr), redraw=False)
+    history, edges = [partition(starting_colours(graph))], trial.edges(graph)
     for _ in range(rounds):
-        history.append(partition(map(tuple, layer(_one_hot(trial, history[-1]), edges).tolist())))
+        rows = layer(_one_hot(trial, history[-1]), edges).round(decimals=9)
+        history.append(partition(map(tuple, rows.tolist())))
     return history
+
+
+def _splits(case: ClaimCase, trial: Trial, aggr: str = "sum") -> bool:
+    """Whether some weights tell apart two graphs that the WL test does."""
+    g, h = case.graphs
+    trial.assume(g.num_nodes == h.num_nodes and not wl_test(g, h))
+    history = _exact_rounds(trial, Graph.join(case.graphs), g.num_nodes + h.num_nodes, aggr=aggr)
+    by_graph = [np.split(np.array(colours), 2) for colours in history]
+    shown = by_graph[: history.index(history[-1]) + 2]
+    for row in round_figures(case.graphs, shown, step="layer"):
+        trial.show(*row)
+    trial.note("Refinement splits these two graphs. The layer ties them, for all weights.")
+    return any(sorted(first) != sorted(second) for first, second in by_graph)
 
 
 @holds(
@@ -58,11 +90,15 @@ def _exact_rounds(
     any_directed_graph(),
 )
 def equivariant(case: ClaimCase, trial: Trial) -> bool:
-    aggr = trial.choice(_VARIANTS)
-    network = trial.module(GIN(WIDTH, 4, 2, train_eps=True, aggr=aggr, activation=nn.Softsign))
-    return commutes_with_relabelling(
-        trial, network.embed_nodes, case.graph
-    ) and commutes_with_relabelling(trial, network, case.graph, per_node=False)
+    """A sum ignores the order of its terms, and every node has the same MLP."""
+    network = _network(trial, 2, trial.choice(_VARIANTS))
+    batch = trial.index(batch_vector(case.graphs))
+    for_graph = commutes_with_relabelling(
+        trial, lambda x, edges: network(x, edges, batch), case.graph, per_node=False
+    )
+    if not for_graph or trial.is_replaced(GIN):  # A user's network gives only the graph's row.
+        return for_graph
+    return commutes_with_relabelling(trial, network.embed_nodes, case.graph)
 
 
 @holds(
@@ -71,32 +107,48 @@ def equivariant(case: ClaimCase, trial: Trial) -> bool:
     REFINABLE,
 )
 def bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
+    """A layer reads a node's row and the multiset of its neighbours' rows, which is all that a
+    round reads. By induction, equal colours give equal rows.
+    """
     depth, union = trial.choice([1, 2, 3]), Graph.join(case.graphs)
     refinement = color_refinement(*case.graphs, rounds=depth)
     colours = joined(refinement.colours)
     trial.assume(len(set(colours)) < len(colours))
     show_refinement(trial, case.graphs, depth)
-    network = trial.module(GIN(WIDTH, 4, depth, train_eps=True, activation=nn.Softsign))
-    start = starting_colours(union)
+    network, start = _network(trial, depth), starting_colours(union)
     x, edges = trial.normal(max(start) + 1, WIDTH)[trial.index(start)], trial.edges(union)
-    nodes = network.embed_nodes(x, edges)
-    if not trial.same(nodes, nodes[trial.index([colours.index(colour) for colour in colours])]):
-        return False
     first, *others = refinement.histograms()
-    return others != [first] or trial.same(
+    if others == [first] and not trial.same(
         *network(x, edges, trial.index(batch_vector(case.graphs)))
-    )
+    ):
+        return False
+    if trial.is_replaced(GIN):  # A user's network gives only the graphs' rows.
+        trial.assume(others == [first])
+        return True
+    nodes = network.embed_nodes(x, edges)
+    return trial.same(nodes, nodes[trial.index([colours.index(colour) for colour in colours])])
 
 
 @holds(
     "gin.reaches_wl",
     "Some weights give exactly colour refinement's partition in every round.",
-    REFINABLE,
+    Inputs(lambda: chain(atlas_pairs(4), REFINABLE.sweep()), REFINABLE.strategy),
 )
 def reaches_wl(case: ClaimCase, trial: Trial) -> bool:
-    show_refinement(trial, case.graphs)
+    """On one-hot colours the sum counts the neighbours of each colour, and ε = 1/2 marks the node's
+    own. An MLP can then give each distinct row a new one-hot.
+    """
     expected = [partition(joined(colours)) for colours in color_refinement(*case.graphs).history]
-    return _exact_rounds(trial, Graph.join(case.graphs), len(expected) - 1) == expected
+    union = Graph.join(case.graphs)
+    found = _exact_rounds(trial, union, len(expected) - 1)
+    if found != expected and len(case.graphs) == 2:
+        # What tells of a pair is that the whole graphs tie. Single graphs show merged nodes.
+        trial.assume(not _splits(case, trial))
+        return False
+    for step, history in ("round", expected), ("layer", found):
+        trial.show(*round_figures([union], [[np.array(colours)] for colours in history], step)[0])
+    trial.note("The first row is colour refinement, and the second is the layer.")
+    return found == expected
 
 
 @refuted(
@@ -105,8 +157,12 @@ def reaches_wl(case: ClaimCase, trial: Trial) -> bool:
     Inputs(lambda: atlas_pairs(7, sharing=degree_sequence), same_size_pairs()),
 )
 def any_weights_reach_wl(case: ClaimCase, trial: Trial) -> bool:
+    """The theorem says that suitable weights exist. It does not say that random ones, or trained
+    ones, are suitable.
+    """
     trial.assume(not wl_test(*case.graphs, rounds=3))
-    network, union = trial.module(GIN(1, 16, 3), redraw=False), Graph.join(case.graphs)
+    network = trial.module(GIN(1, 16, 3, layer=partial(_layer, trial)), redraw=False)
+    union = Graph.join(case.graphs)
     x, batch = trial.tensor(np.ones((union.num_nodes, 1))), trial.index(batch_vector(case.graphs))
     first, second = network(x, trial.edges(union), batch)
     show_refinement(trial, case.graphs, rounds=3)
@@ -118,16 +174,12 @@ def any_weights_reach_wl(case: ClaimCase, trial: Trial) -> bool:
 
 
 def _variant_reaches_wl(case: ClaimCase, trial: Trial, aggr: str) -> bool:
-    g, h = case.graphs
-    trial.assume(g.num_nodes == h.num_nodes and not wl_test(g, h))
-    history = _exact_rounds(trial, Graph.join(case.graphs), g.num_nodes + h.num_nodes, aggr=aggr)
-    by_graph = [np.split(np.array(colours), 2) for colours in history]
-    shown = by_graph[: history.index(history[-1]) + 2]
-    for row in round_figures(case.graphs, shown, step=f"{aggr} layer"):
-        trial.show(*row)
-    trial.note("Refinement splits them. With the {}, they tie for all weights.", aggr)
-    first, second = by_graph[-1]
-    return sorted(first) != sorted(second)
+    trial.require(trial.takes(GINLayer, "aggr"), "your layer takes no choice of aggregator")
+    return _splits(case, trial, aggr)
+
+
+def _require_epsilon(trial: Trial) -> None:
+    trial.require(trial.takes(GINLayer, "eps"), "your layer has no ε to set, or ignores it")
 
 
 _ANY_PAIR = Inputs(lambda: atlas_pairs(5), same_size_pairs())
@@ -139,6 +191,9 @@ _ANY_PAIR = Inputs(lambda: atlas_pairs(5), same_size_pairs())
     _ANY_PAIR,
 )
 def mean_reaches_wl(case: ClaimCase, trial: Trial) -> bool:
+    """When all nodes start alike, the mean of the neighbours is the same for any number of them.
+    The degrees are lost in the first layer.
+    """
     return _variant_reaches_wl(case, trial, "mean")
 
 
@@ -148,11 +203,15 @@ def mean_reaches_wl(case: ClaimCase, trial: Trial) -> bool:
     _ANY_PAIR,
 )
 def max_reaches_wl(case: ClaimCase, trial: Trial) -> bool:
+    """When all nodes start alike, the max of the neighbours is the same for any number of them. The
+    degrees are lost in the first layer.
+    """
     return _variant_reaches_wl(case, trial, "max")
 
 
 def _injective(case: ClaimCase, trial: Trial, eps: float) -> bool:
     """Whether one layer on one-hot colours keeps apart all that one round of refinement does."""
+    _require_epsilon(trial)
     union = Graph.join(case.graphs)
     before, after = _exact_rounds(trial, union, 1, eps)
     trial.show(
@@ -167,6 +226,9 @@ def _injective(case: ClaimCase, trial: Trial, eps: float) -> bool:
     any_labelled_graphs(),
 )
 def zero_epsilon_injective(case: ClaimCase, trial: Trial) -> bool:
+    """The layer then sums over the node and its neighbours together, and cannot tell which term was
+    the node's own.
+    """
     trial.note("With ε = 0, a node's own colour counts as just one more neighbour's.")
     return _injective(case, trial, eps=0)
 
@@ -189,6 +251,9 @@ def _rational_epsilon_fails(case: ClaimCase, trial: Trial) -> bool:
     ),
 )
 def rational_epsilon_suffices(case: ClaimCase, trial: Trial) -> bool:
+    """Neighbours add whole numbers, and the node adds 3/2 to its own colour's entry. The half shows
+    which entry that is.
+    """
     return _injective(case, trial, eps=0.5)
 
 
@@ -198,9 +263,10 @@ def rational_epsilon_suffices(case: ClaimCase, trial: Trial) -> bool:
     REFINABLE,
 )
 def sum_readout_injective(case: ClaimCase, trial: Trial) -> bool:
+    """Each node adds 1 to its colour's entry. That histogram is what the WL test compares."""
     refinement = color_refinement(*case.graphs)
     codes = _one_hot(trial, joined(refinement.colours))
-    sums = readout(codes, trial.index(batch_vector(case.graphs)), "sum")
+    sums = trial.component(readout)(codes, trial.index(batch_vector(case.graphs)), "sum")
     trial.note("The readout gives {}.", sums)
     expected = [[counts[c] for c in range(codes.shape[1])] for counts in refinement.histograms()]
     return bool(sums.tolist() == expected)
@@ -212,11 +278,14 @@ def sum_readout_injective(case: ClaimCase, trial: Trial) -> bool:
     any_directed_graph(),
 )
 def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
+    """Both compute MLP((1 + ε) h_i + Σ_j h_j), over the sources of the edges into i."""
+    _require_epsilon(trial)
     mlp = nn.Sequential(nn.Linear(WIDTH, 4), nn.Softsign(), nn.Linear(4, OUT))
     # Eighths, because PyG keeps ε in float32.
-    options = trial.choice(range(-4, 9)) / 8, trial.choice([True, False])
-    aggr = trial.choice(_VARIANTS)
-    theirs = trial.module(GINConv(mlp, *options, aggr=aggr), redraw=False)
-    ours = trial.module(GINLayer(mlp, *options, aggr=aggr), redraw=False)
+    eps, train_eps = trial.choice(range(-4, 9)) / 8, trial.choice([True, False])
+    aggr = trial.choice(_VARIANTS) if trial.takes(GINLayer, "aggr") else "sum"
+    theirs = trial.module(GINConv(mlp, eps, train_eps, aggr=aggr), redraw=False)
+    ours = trial.module(_layer(trial, mlp, eps, train_eps, aggr), redraw=False)
+    trial.note("Here ε = {}, with the {}.", eps, aggr)
     x, edges = trial.normal(case.graph.num_nodes, WIDTH), trial.edges(case.graph)
     return trial.same(ours(x, edges), theirs(x, edges))

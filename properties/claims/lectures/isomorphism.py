@@ -45,6 +45,9 @@ def _edited(graph: Graph, trial: Trial) -> list[Graph]:
     any_labelled_graphs(),
 )
 def checker_agrees(case: ClaimCase, trial: Trial) -> bool:
+    """A bijection is an isomorphism when it sends edges to edges and keeps the labels. Checking one
+    is easy; the hard part is finding it among n!.
+    """
     graph = case.graphs[0]
     trial.assume(graph.num_nodes > 1)
     mapping = trial.permutation(graph.num_nodes)
@@ -57,14 +60,19 @@ def checker_agrees(case: ClaimCase, trial: Trial) -> bool:
             trial.show(Figure(graph), Figure(other))
             trial.note("They disagree about the mapping {}.", mapping)
             return False
+    trial.show(Figure(graph, "as given"), Figure(relabelled, "renumbered"))
+    trial.note("Both accept the mapping {}, and they agree on three edited copies.", mapping)
     found = nx.vf2pp_isomorphism(graph.to_networkx(), relabelled.to_networkx(), "label")
     return found is not None and is_isomorphism(graph, relabelled, found)
 
 
 @holds("degrees.invariant", "Isomorphic graphs have one multiset of degrees.", any_graph())
 def degrees_invariant(case: ClaimCase, trial: Trial) -> bool:
+    """An isomorphism maps a node's neighbours one to one onto those of its image."""
     trial.assume(case.graph.num_nodes > 1)
-    return degree_test(case.graph, case.graph.relabel(trial.permutation(case.graph.num_nodes)))
+    pair = case.graph, case.graph.relabel(trial.permutation(case.graph.num_nodes))
+    trial.show(*(Figure(one, "degrees", labels=one.degrees().tolist()) for one in pair))
+    return degree_test(*pair)
 
 
 @refuted(
@@ -73,6 +81,9 @@ def degrees_invariant(case: ClaimCase, trial: Trial) -> bool:
     Inputs(lambda: atlas_pairs(7, sharing=spectrum_key), cospectral_pairs()),
 )
 def split_cospectral(case: ClaimCase, trial: Trial) -> bool:
+    """The degrees split both cospectral pairs on 6 nodes, but that is luck. On 7 nodes some pairs
+    pass both tests.
+    """
     g, h = case.graphs
     trial.assume(spectral_test(g, h) and not isomorphic(g, h))
     trial.show(*(Figure(one, "degrees", labels=one.degrees().tolist()) for one in (g, h)))

@@ -23,6 +23,7 @@ def commutes_with_relabelling(
     old = trial.index(np.argsort(new))
     relabelled = graph.relabel(new).reorder_edges(trial.rng.permutation(graph.num_edges))
     before, after = range(graph.num_nodes), old.tolist()  # A node keeps its colour.
+    trial.figures.clear()  # Of several layers, the last that is tried is the one to show.
     trial.show(Figure(graph, "as given", before), Figure(relabelled, "renumbered", after))
     x = trial.normal(graph.num_nodes, WIDTH)
     y = layer(x, trial.edges(graph))
@@ -42,25 +43,36 @@ def sees_only(trial: Trial, layer: Layer, graph: Graph, hops: int) -> bool:
         if not trial.same(layer(changed, edges)[far], y[far]):
             trial.show(Figure(graph, f"node {node} is felt beyond {hops} hops", marked=[node]))
             return False
+    if trial.explaining:
+        caption = f"node {node} is changed, and the coloured nodes do not notice"
+        trial.show(
+            Figure(
+                graph, caption, [1 if unmoved else None for unmoved in beyond[node]], marked=[node]
+            )
+        )
     return True
 
 
 def runs_on_each(
-    trial: Trial, module: nn.Module, graphs: Sequence[Graph], *, per_node: bool = True
+    trial: Trial, module: nn.Module, graphs: Sequence[Graph], as_readout: Layer | None = None
 ) -> bool:
-    """Whether one set of weights gives an answer of the right shape on graphs of several sizes."""
+    """Whether one set of weights gives an answer of the right shape on graphs of several sizes.
+
+    That is a row for each node, or one row if the module is called ``as_readout``.
+    """
     trial.assume(len({graph.num_nodes for graph in graphs}) > 1)
     weights = count_parameters(module)
     for graph in graphs:
         x = trial.normal(graph.num_nodes, WIDTH)
         try:
-            y = module(x, trial.edges(graph)) if per_node else module(x)
+            y = (as_readout or module)(x, trial.edges(graph))
         except (ValueError, RuntimeError, IndexError) as error:
             trial.note("Refused: {}.", error)
             return False
-        if y.shape != (graph.num_nodes if per_node else 1, OUT) or not y.isfinite().all():
+        if len(y) != (1 if as_readout else graph.num_nodes) or not y.isfinite().all():
             trial.note("For n = {} the answer is {}.", graph.num_nodes, y)
             return False
+    trial.note("The same {} parameters serve both graphs.", weights)
     return count_parameters(module) == weights
 
 

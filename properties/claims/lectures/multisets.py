@@ -14,9 +14,7 @@ from gnncheck.generators.collisions import colliding_multisets
 from gnncheck.generators.strategies import multisets
 from gnncheck.properties.claims.case import ClaimCase, Multiset
 from gnncheck.properties.claims.claim import Erratum, Inputs, holds, refuted
-from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.lectures.aggregation_readout import readout
 
 
@@ -34,24 +32,20 @@ def _pairs(*under: str) -> Inputs:
 
 
 def _collide(case: ClaimCase, trial: Trial, aggr: str, *, one_hot: bool = False) -> bool:
-    """Whether the aggregator gives two different multisets one answer.
-
-    Sums of small integers, and their correctly rounded quotients, compare exactly in floats.
-    """
+    """Whether the aggregator gives two different multisets one answer."""
     first, second = case.multisets
     items = np.array(first + second)
     trial.assume(items.min() > 0 and sorted(first) != sorted(second))
     codes: ArrayLike = items[:, None] == np.unique(items) if one_hot else items[:, None]
     batch = trial.index([0] * len(first) + [1] * len(second))
-    one, other = readout(trial.tensor(codes), batch, aggr).squeeze(1)
+    one, other = trial.component(readout)(trial.tensor(codes), batch, aggr).squeeze(1)
     trial.note("The {} gives {} and {}.", aggr, one, other)
-    if trial.explaining and not trial.figures:
-        trial.show(*(Figure(Graph(len(m)), colours=m, labels=m) for m in case.multisets))
-    return torch.equal(one, other)
+    return torch.equal(one.round(decimals=12), other.round(decimals=12))
 
 
 @refuted("multiset.max_injective", "The max tells different multisets apart.", _pairs("max"))
 def max_injective(case: ClaimCase, trial: Trial) -> bool:
+    """The max keeps one item, and forgets all that are smaller."""
     collide = _collide(case, trial, "max")
     # The telling failures are those that the other two aggregators do not share.
     trial.assume(not _collide(case, trial, "mean") and not _collide(case, trial, "sum"))
@@ -60,6 +54,7 @@ def max_injective(case: ClaimCase, trial: Trial) -> bool:
 
 @refuted("multiset.mean_injective", "The mean tells different multisets apart.", _pairs("mean"))
 def mean_injective(case: ClaimCase, trial: Trial) -> bool:
+    """The mean divides by the size, so repeating the whole multiset changes nothing."""
     collide = _collide(case, trial, "mean")
     trial.assume(not _collide(case, trial, "sum"))
     return not collide
@@ -76,6 +71,7 @@ def mean_injective(case: ClaimCase, trial: Trial) -> bool:
     ),
 )
 def raw_sum_injective(case: ClaimCase, trial: Trial) -> bool:
+    """A number can be split into parts in many ways."""
     return not _collide(case, trial, "sum")
 
 
@@ -86,6 +82,9 @@ def raw_sum_injective(case: ClaimCase, trial: Trial) -> bool:
     _pairs("sum", "proportions", "support"),
 )
 def encoded_sum_injective(case: ClaimCase, trial: Trial) -> bool:
+    """The sum of one-hot codes counts each item, and the counts are the multiset. With N⁻ᶜ the
+    counts are the digits of the sum in base N.
+    """
     base = Fraction(max(map(len, case.multisets)) + 1)
     first, second = (sum(base**-item for item in items) for items in case.multisets)
     return not _collide(case, trial, "sum", one_hot=True) and first != second
@@ -97,6 +96,7 @@ def encoded_sum_injective(case: ClaimCase, trial: Trial) -> bool:
     _pairs("proportions", "support", "mean"),
 )
 def mean_sees_distribution(case: ClaimCase, trial: Trial) -> bool:
+    """The mean of one-hot codes is each item's count over the size, which is its share."""
     first, second = (
         {item: Fraction(count, len(items)) for item, count in Counter(items).items()}
         for items in case.multisets
@@ -110,5 +110,6 @@ def mean_sees_distribution(case: ClaimCase, trial: Trial) -> bool:
     _pairs("support", "max"),
 )
 def max_sees_support(case: ClaimCase, trial: Trial) -> bool:
+    """The max of one-hot codes has a 1 for each item that occurs, however often."""
     first, second = map(set, case.multisets)
     return _collide(case, trial, "max", one_hot=True) == (first == second)

@@ -1,5 +1,6 @@
 """Claims about the aggregation readout and the dense readout."""
 
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
@@ -13,22 +14,31 @@ from gnncheck.properties.claims.inputs import any_graph, two_sizes
 from gnncheck.properties.claims.lectures.layers import (
     OUT,
     WIDTH,
+    Layer,
     commutes_with_relabelling,
     count_parameters,
     runs_on_each,
 )
+from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
+from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.lectures.aggregation_readout import AggregationReadout
 from gnncheck.reference.lectures.dense_readout import DenseReadout
 from gnncheck.reference.ops.aggregation import AGGREGATORS
 
 
-def _invariant(trial: Trial, layer: torch.nn.Module, case: ClaimCase) -> bool:
-    return commutes_with_relabelling(trial, lambda x, _: layer(x), case.graph, per_node=False)
+def _aggregation_readouts(trial: Trial) -> list[torch.nn.Module]:
+    build = trial.component(AggregationReadout)
+    return [trial.module(build(WIDTH, OUT, aggr=aggr)) for aggr in _aggregators(trial)]
 
 
-def _aggregation_readouts(trial: Trial) -> list[AggregationReadout]:
-    return [trial.module(AggregationReadout(WIDTH, OUT, aggr)) for aggr in AGGREGATORS]
+def _aggregators(trial: Trial) -> Sequence[str]:
+    """A user's readout need not know the min or the median."""
+    return ("sum", "mean", "max") if trial.is_replaced(AggregationReadout) else AGGREGATORS
+
+
+def _on_one_graph(trial: Trial, readout: torch.nn.Module) -> Layer:
+    return lambda x, edge_index: readout(x, trial.index([0] * len(x)))
 
 
 @holds(
@@ -37,7 +47,11 @@ def _aggregation_readouts(trial: Trial) -> list[AggregationReadout]:
     any_graph(sweep_nodes=4),
 )
 def aggregation_invariant(case: ClaimCase, trial: Trial) -> bool:
-    return all(_invariant(trial, layer, case) for layer in _aggregation_readouts(trial))
+    """Each aggregator depends on which values a column holds, and not on their order."""
+    return all(
+        commutes_with_relabelling(trial, _on_one_graph(trial, layer), case.graph, per_node=False)
+        for layer in _aggregation_readouts(trial)
+    )
 
 
 @holds(
@@ -46,14 +60,21 @@ def aggregation_invariant(case: ClaimCase, trial: Trial) -> bool:
     two_sizes(),
 )
 def aggregation_size_free(case: ClaimCase, trial: Trial) -> bool:
+    """C acts on one node at a time, and the aggregator takes any number of rows."""
     layers = _aggregation_readouts(trial)
-    return all(runs_on_each(trial, layer, case.graphs, per_node=False) for layer in layers)
+    return all(
+        runs_on_each(trial, layer, case.graphs, _on_one_graph(trial, layer)) for layer in layers
+    )
 
 
 @refuted("readout.dense_invariant", "A dense readout ignores the numbering.", any_graph())
 def dense_invariant(case: ClaimCase, trial: Trial) -> bool:
+    """vec(X) lays the nodes end to end, so each place has weights of its own. Renumbering gives a
+    node another's weights.
+    """
     trial.note("Each node's features meet the block of C that has the node's number.")
-    return _invariant(trial, trial.module(DenseReadout(case.graph.num_nodes, WIDTH, OUT)), case)
+    layer = trial.module(DenseReadout(case.graph.num_nodes, WIDTH, OUT))
+    return commutes_with_relabelling(trial, lambda x, _: layer(x), case.graph, per_node=False)
 
 
 def _block_choices(choices: list[int], all_equal: bool) -> ClaimCase:
@@ -69,6 +90,9 @@ def _block_choices(choices: list[int], all_equal: bool) -> ClaimCase:
     ),
 )
 def dense_invariant_iff_blocks_equal(case: ClaimCase, trial: Trial) -> bool:
+    """Exchanging nodes i and j changes y by (C_i - C_j)(x_j - x_i), which is always 0 only if C_i =
+    C_j. With equal blocks it is a sum readout.
+    """
     (choices,) = case.multisets  # Which of some random blocks each node gets.
     n, blocks = len(choices), trial.normal(max(choices) + 1, OUT, WIDTH)
     trial.assume(n > 1)
@@ -77,6 +101,7 @@ def dense_invariant_iff_blocks_equal(case: ClaimCase, trial: Trial) -> bool:
     # One exchange and one rotation generate all permutations.
     orders = [1, 0, *range(2, n)], np.roll(np.arange(n), 1)
     invariant = all(trial.same(layer(x[trial.index(order)]), layer(x)) for order in orders)
+    trial.note("Nodes with one number share a block of C. Invariant: {}.", invariant)
     return invariant == (len(set(choices)) == 1)
 
 
@@ -93,8 +118,10 @@ def _sizes(nodes: int, inputs: int, outputs: int) -> ClaimCase:
     ),
 )
 def dense_parameter_count(case: ClaimCase, trial: Trial) -> bool:
+    """C has a d × d_L block for each node, so the model grows with the graph."""
     n, inputs, outputs = case.values.values()
     count = count_parameters(DenseReadout(n, inputs, outputs))
+    trial.show(Figure(Graph(n), f"{inputs} × {outputs} parameters for each node"))
     trial.note("It has {}.", count)
     return bool(count == n * inputs * outputs)
 
@@ -105,5 +132,6 @@ def dense_parameter_count(case: ClaimCase, trial: Trial) -> bool:
     two_sizes(),
 )
 def dense_transfers(case: ClaimCase, trial: Trial) -> bool:
+    """C has columns for exactly n nodes. Another n gives a vector of the wrong length."""
     layer = trial.module(DenseReadout(case.graphs[0].num_nodes, WIDTH, OUT))
-    return runs_on_each(trial, layer, case.graphs, per_node=False)
+    return runs_on_each(trial, layer, case.graphs, lambda x, _: layer(x))

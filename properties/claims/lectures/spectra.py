@@ -75,8 +75,13 @@ def _one_size(case: ClaimCase, trial: Trial) -> Pair:
 
 @holds("spectrum.invariant", "Isomorphic graphs have one spectrum.", any_graph())
 def invariant(case: ClaimCase, trial: Trial) -> bool:
+    """Relabelling turns L into PLPᵀ, a similar matrix, and similar matrices have the same
+    eigenvalues.
+    """
     trial.assume(case.graph.num_nodes > 1)
     relabelled = case.graph.relabel(trial.permutation(case.graph.num_nodes))
+    trial.show(Figure(case.graph, "as given"), Figure(relabelled, "renumbered"))
+    trial.note("The eigenvalues are {} and {}.", eigenvalues(case.graph), eigenvalues(relabelled))
     return all(spectral_test(case.graph, relabelled, matrix) for matrix in MATRICES)
 
 
@@ -86,6 +91,7 @@ def invariant(case: ClaimCase, trial: Trial) -> bool:
     any_graph(),
 )
 def filter_reads_eigenvalues(case: ClaimCase, trial: Trial) -> bool:
+    """In the Fourier basis L multiplies entry i by λ_i, and every entry starts at 1."""
     basis, x = _flat_input(trial, case.graph)
     y = graph_filter(_laplacian(trial, case.graph), x, trial.tensor([[[0]], [[1]]]))
     return trial.same(fourier_transform(basis, y)[:, 0], trial.tensor(eigenvalues(case.graph)))
@@ -98,6 +104,9 @@ def filter_reads_eigenvalues(case: ClaimCase, trial: Trial) -> bool:
     Inputs(_small_pairs, same_size_pairs() | wl_tied_pairs(max_nodes=9)),
 )
 def filter_separates(case: ClaimCase, trial: Trial) -> bool:
+    """h(L) has the eigenvalues h(λ), and h is 0 at just the eigenvalues of L'. A constant vector
+    has eigenvalue 0, which every Laplacian shares.
+    """
     g, h = case.graphs
     ordered = [
         (one, other)
@@ -108,6 +117,7 @@ def filter_separates(case: ClaimCase, trial: Trial) -> bool:
     for one, other in ordered:
         polynomial = characteristic_polynomial(other)
         response = polynomial_filter(polynomial, one)
+        trial.note("One graph's h has the coefficients {}.", polynomial)
         if polynomial_filter(polynomial, other).any() or not response.any():
             return False
         if response.sum(axis=1).any():
@@ -126,6 +136,7 @@ def filter_separates(case: ClaimCase, trial: Trial) -> bool:
     ),
 )
 def trace_separates(case: ClaimCase, trial: Trial) -> bool:
+    """tr(L) is the sum of the degrees, so twice the number of edges. Many spectra have one sum."""
     g, h = _one_size(case, trial)
     trial.assume(not spectral_test(g, h))
     first, second = (spectral_moments(one, order=1)[1] for one in (g, h))
@@ -139,6 +150,9 @@ def trace_separates(case: ClaimCase, trial: Trial) -> bool:
     _ONE_SIZE,
 )
 def moments_separate(case: ClaimCase, trial: Trial) -> bool:
+    """tr(Lᵏ) is Σ λᵏ. By Newton's identities, the first n such sums fix the characteristic
+    polynomial.
+    """
     g, h = _one_size(case, trial)
     cospectral = bool(abs(eigenvalues(g) - eigenvalues(h)).max() <= _APART)
     same_moments = spectral_moments(g) == spectral_moments(h)
@@ -170,6 +184,7 @@ def _one_flat_input_serves_both(case: ClaimCase, trial: Trial) -> bool:
     ),
 )
 def white_input_gives_moments(case: ClaimCase, trial: Trial) -> bool:
+    """xᵀLᵏx = tr(Lᵏxxᵀ), and the mean of a trace is the trace of the mean."""
     graph = case.graph
     trial.assume(graph.num_edges)
     signs = trial.tensor(list(product((1, -1), repeat=graph.num_nodes))).T
@@ -187,6 +202,9 @@ def white_input_gives_moments(case: ClaimCase, trial: Trial) -> bool:
     Inputs(lambda: atlas_pairs(7, sharing=spectrum_key), cospectral_pairs()),
 )
 def complete(case: ClaimCase, trial: Trial) -> bool:
+    """Equal spectra make two Laplacians similar by some orthogonal matrix. An isomorphism needs
+    that matrix to be a permutation.
+    """
     g, h = _one_size(case, trial)
     trial.assume(spectral_test(g, h))
     trial.note("The degrees are {} and {}.", degree_sequence(g), degree_sequence(h))

@@ -54,6 +54,9 @@ REFINABLE = Inputs(
     any_labelled_graphs(),
 )
 def step_injective(case: ClaimCase, trial: Trial) -> bool:
+    """The palette gives each pair of a colour and a multiset a number of its own. So a round
+    forgets nothing that it is shown.
+    """
     show_refinement(trial, case.graphs, rounds=1)
     union = Graph.join(case.graphs)
     found = joined(color_refinement(*case.graphs, rounds=1).colours)
@@ -66,19 +69,25 @@ def step_injective(case: ClaimCase, trial: Trial) -> bool:
     Inputs(small_labelled_graphs, with_labels(graphs(min_nodes=2))),
 )
 def sound(case: ClaimCase, trial: Trial) -> bool:
+    """By induction on the rounds, an isomorphism maps each node to one of the same colour. So
+    isomorphic graphs have equal histograms.
+    """
     trial.assume(case.graph.num_nodes > 1)
     pair = case.graph, case.graph.relabel(trial.permutation(case.graph.num_nodes))
     show_refinement(trial, pair)
-    for labels in (True, False):
-        first, second = color_refinement(*pair, labels=labels).histograms()
-        if first != second or not wl_test(*pair, labels=labels):
+    for g, h in pair, [Graph(graph.num_nodes, graph.edge_index) for graph in pair]:
+        first, second = color_refinement(g, h).histograms()
+        if first != second or not trial.component(wl_test)(g, h):
             return False
     return True
 
 
 @refuted("wl.complete", "Graphs that the WL test ties are isomorphic.", TIED)
 def complete(case: ClaimCase, trial: Trial) -> bool:
-    trial.assume(wl_test(*case.graphs))
+    """A node's colour describes only the tree that unfolds from it. In regular graphs of one degree
+    all those trees are alike, whatever the cycles.
+    """
+    trial.assume(trial.component(wl_test)(*case.graphs))
     show_refinement(trial, case.graphs)
     trial.note("The histograms agree in every round, but the graphs are not isomorphic.")
     return isomorphic(*case.graphs)
@@ -90,6 +99,9 @@ def complete(case: ClaimCase, trial: Trial) -> bool:
     REFINABLE,
 )
 def stabilises(case: ClaimCase, trial: Trial) -> bool:
+    """A new colour includes the old one, so classes can split but never merge. With n nodes there
+    can be at most n - 1 splits.
+    """
     show_refinement(trial, case.graphs)
     union, refinement = Graph.join(case.graphs), color_refinement(*case.graphs)
     history = [joined(colours) for colours in refinement.history]
@@ -114,6 +126,9 @@ def stabilises(case: ClaimCase, trial: Trial) -> bool:
     ),
 )
 def colours_stop_changing(case: ClaimCase, trial: Trial) -> bool:
+    """A colour names a pair of an old colour and a multiset. Each round's pairs are new, even when
+    they group the nodes as before.
+    """
     graph = case.graph
     # Any graph would do. One in which refinement has work to do shows more.
     trial.assume(graph.degrees().min() and len(set(graph.degrees())) > 1)
@@ -135,6 +150,9 @@ def colours_stop_changing(case: ClaimCase, trial: Trial) -> bool:
     Inputs(lambda: atlas_pairs(5), same_size_pairs()),
 )
 def separate_palettes_suffice(case: ClaimCase, trial: Trial) -> bool:
+    """A colour's number means nothing by itself. With two palettes, one number may stand for degree
+    1 here and degree 2 there.
+    """
     first, second = (color_refinement(graph) for graph in case.graphs)
     trial.assume(first.histograms() == second.histograms())
     for graph, alone, shared in zip(
@@ -152,6 +170,7 @@ def separate_palettes_suffice(case: ClaimCase, trial: Trial) -> bool:
     any_graph(sweep_nodes=6),
 )
 def first_round_is_degrees(case: ClaimCase, trial: Trial) -> bool:
+    """All nodes start with one colour, so the multisets of neighbours differ only in size."""
     show_refinement(trial, case.graphs, rounds=1)
     (colours,) = color_refinement(case.graph, rounds=1).colours
     return partition(colours) == partition(case.graph.degrees())
@@ -196,14 +215,20 @@ def _rewired(tree: Graph, choice: int) -> Pair:
     ),
 )
 def identifies_trees(case: ClaimCase, trial: Trial) -> bool:
+    """The stable colours describe what unfolds from each node. Without cycles, that is enough to
+    rebuild the whole tree.
+    """
     trial.assume(any(map(_is_tree, case.graphs)) and not isomorphic(*case.graphs))
     show_refinement(trial, case.graphs)
-    return not wl_test(*case.graphs)
+    return not trial.component(wl_test)(*case.graphs)
 
 
 @refuted("wl.sees_spectrum", "Graphs that the WL test ties have one spectrum.", TIED)
 def sees_spectrum(case: ClaimCase, trial: Trial) -> bool:
-    trial.assume(wl_test(*case.graphs))
+    """The spectrum counts closed walks, such as triangles. Refinement cannot tell a walk that
+    returns from one that goes on to a node of the same colour.
+    """
+    trial.assume(trial.component(wl_test)(*case.graphs))
     show_refinement(trial, case.graphs)
     trial.note("The Laplacians' eigenvalues are {} and {}.", *map(eigenvalues, case.graphs))
     g, h = case.graphs
@@ -216,6 +241,9 @@ def sees_spectrum(case: ClaimCase, trial: Trial) -> bool:
     REFINABLE,
 )
 def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
+    """WLConv also numbers each pair of a colour and a multiset. The numbers may differ, so the
+    partitions are compared.
+    """
     show_refinement(trial, case.graphs)
     union, refinement = Graph.join(case.graphs), color_refinement(*case.graphs)
     layer, colours, edges = WLConv(), trial.index(starting_colours(union)), trial.edges(union)

@@ -1,30 +1,12 @@
-"""The page to learn from: every claim with its verdict, and every counterexample drawn."""
+"""The lectures' two examples of colour refinement, drawn round by round."""
 
-from gnncheck.claims.report import ClaimsReport, case_parts, command, status_of
-from gnncheck.pages import render
-from gnncheck.properties.claims.outcome import ClaimOutcome, Figure
+from gnncheck.properties.claims.outcome import Figure
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.isomorphism.refinement import color_refinement
-from gnncheck.terminal import Exit
-
-_TONES = {Exit.OK: "good", Exit.FAILED: "bad", Exit.INCONCLUSIVE: "unsure"}
 
 
-def claims_page(report: ClaimsReport) -> str:
-    def tone(outcome: ClaimOutcome) -> str:
-        return _TONES[status_of(outcome)]
-
-    return render(
-        "claims.html",
-        report=report,
-        worked_examples=_worked_examples(),
-        tone=tone,
-        case_parts=case_parts,
-        command=command,
-    )
-
-
-def _worked_examples() -> dict[str, list[list[Figure]]]:
+def refinement_examples() -> dict[str, list[list[Figure]]]:
+    """Each example's text, and a row of figures for each of its graphs."""
     path = Graph.from_edges(3, [(0, 1), (1, 2)])
     bonds = [(0, 1), (1, 2), (2, 3), (1, 4), (1, 5), (2, 6), (2, 7)]
     molecule = Graph.from_edges(8, bonds).with_node(label=list("FCCOHHHH"))
