@@ -82,7 +82,7 @@ class ClaimItem(pytest.Function):
     def __init__(
         self, *, name: str, parent: pytest.Collector, claim: Claim, options: Options, **more: Any
     ) -> None:
-        self._claim, self._options = claim, options
+        self._claim, self._options, self._is_settled = claim, options, False
         self._seed = parent.config.getoption("gnncheck_seed")
         profile = parent.config.getoption("gnncheck_profile")
         cases = cases_in(profile) if profile else hypothesis.settings().max_examples
@@ -118,6 +118,7 @@ class ClaimItem(pytest.Function):
         return given if self._seed is None else hypothesis.seed(self._seed)(given)
 
     def runtest(self) -> None:
+        self._is_settled = False  # A plugin may run an item twice.
         try:
             components = load_components(self._options)
             seed, device = self._seed or 0, self._options.device
@@ -136,6 +137,5 @@ class ClaimItem(pytest.Function):
     def _search(self) -> None:
         if self._run.failing is not None and self._claim.expected is Conclusion.HOLDS:
             return  # The sweep has a counterexample, and a smallest one.
-        self._is_settled = False
         with suppress(_Refuted, Unsatisfiable):  # The run has counted both, and will report them.
             self.obj()

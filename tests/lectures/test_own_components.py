@@ -1,6 +1,7 @@
 """The claims on a user's own component: from Python, the command line and pytest."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from torch_geometric.nn import GIN, GATConv, GCNConv, GINConv, TransformerConv
@@ -78,7 +79,7 @@ def test_a_network_that_stays_within_wl_is_no_ppgn():
 @pytest.mark.parametrize(
     ("names", "components", "message"),
     [
-        ((), {"GinLayer": GINConv}, "Did you mean GINLayer"),
+        ((), {"GINLayers": GINConv}, "Did you mean GINLayer"),
         (("wl",), {"GINLayer": GINConv}, "none of these claims uses GINLayer"),
         ((), {"GINLayer": GCNConv}, r"as GINLayer\(mlp\)\(x, edge_index\)"),
         ((), {"GATLayer": GATConv(3, 2)}, "already built"),
@@ -105,7 +106,7 @@ def test_each_component_lists_just_the_claims_that_ask_for_it(monkeypatch):
 
     monkeypatch.setattr(Trial, "component", record)
     for claim in all_claims().values():
-        run_claim(claim, profile="quick")
+        run_claim(replace(claim, inputs=replace(claim.inputs, sweep=list)), profile="quick")
     assert asked == {one.reference: set(one.claims) for one in COMPONENTS.values()}
 
 

@@ -118,7 +118,7 @@ def without_epsilon(mlp, eps, **options):
     return GINLayer(mlp, 0, **options)
 
 
-def mean_for_sum(mlp, eps, aggr):
+def mean_for_sum(mlp, eps, **options):
     return GINLayer(mlp, eps, aggr="mean")
 
 
