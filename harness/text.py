@@ -1,9 +1,18 @@
 """Keeps what students wrote from being read as anything but text."""
 
+#: Invisible, harmless, and part of Persian words and of emoji.
+_JOINERS = "\u200c\u200d"
+
 
 def printable(text: str) -> str:
     """One line, with control characters spelled out, so that none can steer a terminal."""
-    return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)
+    return "".join(map(_shown, text))
+
+
+def _shown(character: str) -> str:
+    if character.isprintable() or character in _JOINERS:
+        return character
+    return " " if character.isspace() else ascii(character)[1:-1]
 
 
 def spreadsheet_text(text: str) -> str:

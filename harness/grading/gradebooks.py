@@ -13,6 +13,7 @@ from gnncheck.grading.submissions import Submission
 from gnncheck.reference.errors import InputError
 
 _CANVAS_ASSIGNMENT = re.compile(r"(?P<title>.*) \((?P<id>\d+)\)")
+_CANVAS_ID = re.compile(r"0*(?P<id>\d+)(\.0)?")
 _PARTICIPANT = re.compile(r"\D+(?P<id>\d+)")
 _MOODLE_LATE = re.compile(r"\d \w+ late\b")
 _MIN_MOODLE_COLUMNS = 5
@@ -80,7 +81,7 @@ class Gradebook(ABC):
     ) -> tuple[str, list[str]]:
         """The table with the marks in it, and what the teacher should know before importing it."""
         cells = {row.line: list(row.cells) for row in self.sheet.rows}
-        notes = []
+        notes = [f"the marks are in the column {self.sheet.header[self.column]}"]
         for submission, result in zip(submissions, results, strict=True):
             rows, score = self._rows_of(submission), self._cell(result)
             if not rows:
@@ -88,6 +89,8 @@ class Gradebook(ABC):
             elif not result.is_final:
                 notes.append(f"{result.name} has no final mark yet, and keeps their cell")
                 continue
+            elif any(mark.review for mark in result.tasks) and result.set_score is None:
+                notes.append(f"{result.name} has a mark that is still to be reviewed")
             for row in rows:
                 before = row.cells[self.column].strip()
                 if folded(before) in _NOT_TO_BE_MARKED:
@@ -140,8 +143,8 @@ class _Canvas(Gradebook):
                 out_of = row.cells[column].strip()
                 if out_of and read_number(out_of) is None:
                     raise sheet.error(row, f"the points possible are {out_of!r}, and no number")
-            elif student.isdigit():
-                students.append((student.lstrip("0"), row))
+            elif match := _CANVAS_ID.fullmatch(student):
+                students.append((match["id"], row))
             elif student:
                 raise sheet.error(row, f"the ID {student!r} is not a whole number")
         return cls(sheet, column, out_of, students)
@@ -248,8 +251,11 @@ def _moodle_columns(sheet: Sheet, wanted: str | None) -> tuple[int, int]:
     if maximum is None:
         places = range(2, len(sheet.header))
         maximum = max((p for p in places if is_maximum(p) and grade in (None, p - 1)), default=None)
-    if maximum is None or not is_maximum(maximum):
+    if maximum is None:
         raise InputError(f"{sheet.path} has no maximum grade: Moodle must grade it in points")
+    if not is_maximum(maximum):
+        found = ", ".join(map(repr, sorted({row.cells[maximum] for row in sheet.rows})[:5]))
+        raise InputError(f"{sheet.path}: the maximum grade must be one number, and is {found}")
     if grade is None:
         grade = maximum - 1
         if any(row.cells[grade] and read_number(row.cells[grade]) is None for row in sheet.rows):

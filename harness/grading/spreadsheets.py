@@ -13,7 +13,9 @@ from gnncheck.reference.errors import InputError
 MAX_SHEET_BYTES = 32 << 20
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_ROWS = 20
-_NUMBER = re.compile(r"(?P<whole>\d+|\d{1,3}([., ]\d{3})+|)([.,](?P<fraction>\d*))?")
+#: Thousands are parted only where decimals follow, as in 1,000.00, so that 7,125 is about 7.
+_THOUSANDS = re.compile(r"\d{1,3}(?P<sign>[., ])\d{3}(?!(?P=sign))[.,]\d+")
+_NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,2})?")
 
 
 @dataclass(frozen=True)
@@ -75,10 +77,11 @@ def folded(text: str) -> str:
 
 def read_number(text: str) -> float | None:
     """A number that is not negative, with a decimal point or comma. None for anything else."""
-    match = _NUMBER.fullmatch(folded(text))
-    if not match or not re.search(r"\d", text):
-        return None
-    return float(f"0{re.sub('[., ]', '', match['whole'])}.{match['fraction'] or 0}")
+    text = folded(text)
+    if match := _THOUSANDS.fullmatch(text):
+        text = text.replace(match["sign"], "")
+    text = text.replace(",", ".")
+    return float(text) if _NUMBER.fullmatch(text) else None
 
 
 def _text(path: Path) -> str:

@@ -11,6 +11,7 @@ from gnncheck.grading.gradebooks import read_gradebook
 from gnncheck.grading.marks import Mark, Result
 from gnncheck.grading.overrides import read_overrides, settle
 from gnncheck.grading.platforms import Sender
+from gnncheck.grading.spreadsheets import read_number
 from gnncheck.grading.submissions import Submission
 from gnncheck.reference.errors import InputError
 
@@ -129,6 +130,7 @@ def test_marks_are_scaled_and_what_they_replace_is_told(table, column):
     assert filled(table(term.CANVAS), CLASS, column) == (
         ["15.00", "EX", "12.00", ""],
         [
+            "the marks are in the column Homework 1 (501)",
             "zoë_4101 had 18.50, and now has 15.00",
             "lijo_4102 keeps EX, and does not get 15.00",
             "x_9 has no row, so this mark is left out",
@@ -161,10 +163,16 @@ def test_a_groups_mark_goes_to_its_members_in_any_language(table):
         (term.CANVAS, [sent("Canvas", "anon", "4101", anonymous=True)], "Homework 2", "anonymous"),
         (term.MOODLE, CLASS, "", "is from Moodle, and the work is from Canvas"),
         (term.MOODLE, [sent("Moodle", "Team B", "4101")], "", "none of the students"),
-        (term.MOODLE.replace("10.00", "Pass"), CLASS, "", "in points"),
+        (term.MOODLE.replace("10.00", "Pass"), CLASS, "", "one number, and is 'Pass'"),
+        (GERMAN.replace("100,00", "Gut").replace(";1;", ";;"), CLASS, "", "in points"),
         ("name,score\nada,3", CLASS, "", "is not Canvas's gradebook export"),
     ],
 )
 def test_a_gradebook_that_does_not_fit_is_refused(table, content, submissions, title, message):
     with pytest.raises(InputError, match=message):
         filled(table(content), submissions, title=title)
+
+
+def test_numbers_are_read_in_any_locale():
+    texts = "7,125", "1,000.50", "1.000,50", "3.5E+00", " .5", "1.000.000", "-1", "inf", "1_0", ""
+    assert list(map(read_number, texts)) == [7.125, 1000.5, 1000.5, 3.5, 0.5, *[None] * 5]
