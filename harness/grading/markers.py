@@ -11,13 +11,13 @@ Cell = dict[str, Any]
 
 CODE_GAP = ["# YOUR CODE HERE", "raise NotImplementedError"]
 _PROSE_GAP = ["YOUR ANSWER HERE"]
-_REGIONS = "SOLUTION|HIDDEN TESTS|MARK SCHEME|IGNORE"
+_REGIONS = "SOLUTION|HIDDEN TESTS|MARK SCHEME|IGNORE|PLUGIN"
 #: nbgrader finds the capitals anywhere in a line. In another case they must be a line's only words.
 _BORDER = re.compile(
     rf"\b(BEGIN|END) +({_REGIONS})\b( NO PROMPT)?|(?i:^\s*[#=]+ *(BEGIN|END) +({_REGIONS})\W*$)"
 )
 _DROPPED_LINE = re.compile(r"# ?(SOLUTION NO PROMPT|BEGIN PROMPT|END PROMPT|SEED|IGNORE)\s*$")
-_SOLUTION_LINE = re.compile(r"# ?SOLUTION\s*$")
+_SOLUTION_LINE = re.compile(r"^\s*[^\s#].*# ?SOLUTION\b")
 _ASSIGNED = re.compile(r"\s*(return\b *|(?:[\w., ]|\[[^]]*\])+=(?!=) *)?")
 #: otter's cells that are no part of the text: its settings, and the borders of blocks of cells.
 _OTTER_CELL = re.compile(
@@ -28,7 +28,7 @@ _OTTER_FENCE = re.compile(r"^ *```otter *\n(.*?)^ *``` *$", re.MULTILINE | re.DO
 _HIDDEN_CELL = re.compile(
     r"\s*(## *(ignore|test|hidden test) *##|# *hidden *(\n|$))", re.IGNORECASE
 )
-_ANSWER_CELL = re.compile(r"\s*\*\*solution:?\*\*", re.IGNORECASE)
+_ANSWER_CELL = re.compile(r"(\s|<div[^>]*>)*(\*\*|<strong>)solution:?(\*\*|</)", re.IGNORECASE)
 
 
 def without_answers(cells: Iterable[Cell]) -> list[Cell]:
@@ -77,8 +77,11 @@ def _blanked(cell: Cell, in_solution_block: bool) -> Cell:
         has_solution = has_solution or any(map(_SOLUTION_LINE.search, lines))
         lines = [_blanked_line(line) for line in lines if not _DROPPED_LINE.search(line)]
     is_answer = metadata.get("nbgrader", {}).get("solution", False)
-    if not is_code and "otter_include" not in metadata.get("tags", ()):
-        is_answer = is_answer or in_solution_block or _ANSWER_CELL.match(cell["source"])
+    tags = metadata.get("tags", ())
+    if not is_code and "otter_include" not in tags:
+        is_tagged = "otter_assign_solution_cell" in tags
+        if in_solution_block or is_tagged or _ANSWER_CELL.match(cell["source"]):
+            is_answer = True
     if is_answer and not has_solution:
         lines = gap
     source = "\n".join(lines)

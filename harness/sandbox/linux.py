@@ -70,7 +70,7 @@ def works_in_a_child(step: Callable[[], object]) -> bool:
     try:
         with warnings.catch_warnings(action="ignore"):
             child = os.fork()
-    except OSError:
+    except (OSError, RuntimeError):
         return False
     if not child:
         try:

@@ -40,6 +40,7 @@ def handed_out(*cells):
             '"""; # END PROMPT',
             "k = ...",
         ),
+        ("# SOLUTION\nk = SECRET  # SOLUTION (two points)", "# SOLUTION\nk = ..."),
         ("# We begin solution design here.", "# We begin solution design here."),
     ],
 )
@@ -74,7 +75,9 @@ def test_otters_blocks_of_cells_are_taken_out(fenced):
         raw("# END TESTS"),
         raw("# END QUESTION"),
         cell("code", "## Ignore ##\nSECRET"),
-    ) == ["Why?", PROSE_GAP, "k = ..."]
+        cell("markdown", "<div>\n<strong>SOLUTION</strong>: SECRET</div>"),
+        cell("markdown", "SECRET", tags=["otter_assign_solution_cell"]),
+    ) == ["Why?", PROSE_GAP, "k = ...", PROSE_GAP, PROSE_GAP]
 
 
 @pytest.mark.parametrize(
