@@ -14,6 +14,7 @@ TEMPLATES = Path(__file__).with_name("templates")
 
 
 def gradescope_zip(assignment: Assignment) -> bytes:
+    """The zip, with its two scripts, the assignment and gnncheck."""
     files = {"requirements.txt": _requirements().encode(), **dict(own_files())}
     target = BUILT_IN
     if assignment.files:

@@ -56,6 +56,8 @@ class Entry:
 
 
 def file_entry(path: Path, *parts: str) -> Entry:
+    """A file on disk, under the path that ``parts`` give it."""
+
     def open_regular() -> IO[bytes]:
         if path.exists() and not path.is_file():  # Reading a pipe would wait for ever.
             raise OSError("it is no regular file")
@@ -65,6 +67,7 @@ def file_entry(path: Path, *parts: str) -> Entry:
 
 
 def folder_entries(folder: Path, leave_out: frozenset[Path]) -> list[Entry]:
+    """Everything in a folder, but for hidden files and what tools leave behind."""
     root = folder.resolve()
 
     def walk(path: Path, parts: tuple[str, ...]) -> Iterator[Entry]:
@@ -76,7 +79,8 @@ def folder_entries(folder: Path, leave_out: frozenset[Path]) -> list[Entry]:
         elif not path.is_dir():
             yield file_entry(path, *parts)
         elif len(parts) <= _MAX_DEPTH:
-            yield from [Entry(parts, None)] if parts else []
+            if parts:
+                yield Entry(parts, None)
             try:
                 children = sorted(child for child in path.iterdir() if _matters(child.name))
             except OSError:
@@ -92,6 +96,7 @@ def _refuse_link() -> IO[bytes]:
 
 
 def zip_entries(name: str, source: Path | bytes) -> list[Entry]:
+    """The same for a zip, which is refused if it is unsafe to read."""
     file = source if isinstance(source, Path) else io.BytesIO(source)
     try:
         archive = zipfile.ZipFile(file)

@@ -45,7 +45,8 @@ class Submission:
     def read(self, on_unread: Callable[[str], object] = lambda why: None) -> Files:
         """The code in every file that can be read. If there is none, an InputError says why."""
         files: dict[str, Sequence[str]] = {}
-        problems, characters = [self.problem] if self.problem else [], 0
+        problems = [self.problem] if self.problem else []
+        characters = 0
         for count, entry in enumerate(self.code_entries()):
             try:
                 files[printable(entry.path)] = cells = code_cells(entry.path, entry.read())
@@ -213,11 +214,9 @@ def _is_one_student(entries: Sequence[Entry], assignment: Assignment) -> bool:
         if not (known(item) or _ATTACHMENTS.fullmatch(item.lower()))
         and not (item in code and re.search(rf"\b{re.escape(PurePosixPath(item).stem)}\b", imports))
     ]
-    return (
-        len(strangers) <= 1
-        and (not strangers or bool(defined))
-        and all(s in code for s in strangers)
-    )
+    if len(strangers) == 1:
+        return bool(defined) and strangers[0] in code
+    return not strangers
 
 
 def _vocabulary(assignment: Assignment) -> Callable[[str], bool]:
@@ -249,7 +248,8 @@ def _named_apart(found: Sequence[tuple[Path, Submission]]) -> list[Submission]:
         )
         name, number = wanted, 1
         while name in taken:
-            name = f"{wanted} ({(number := number + 1)})"
+            number += 1
+            name = f"{wanted} ({number})"
         taken.add(name)
         result.append(replace(submission, name=name))
     return result

@@ -42,7 +42,9 @@ def show(results: Sequence[Result], feedback: bool, notes: Sequence[str]) -> Non
 
 
 def _score(mark: Mark) -> Text:
-    style = "green" if mark.score == mark.max_score else "yellow" if mark.score else "red"
+    style = "yellow" if mark.score or mark.is_waiting else "red"
+    if mark.score == mark.max_score:
+        style = "green"
     flag = "?" if mark.review else ""
     return Text(mark.shown_score + flag, style)
 

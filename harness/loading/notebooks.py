@@ -215,8 +215,9 @@ class Program:
         self._lines += lines
         body = [] if isinstance(tree, SyntaxError) else ast.increment_lineno(tree, start).body
         # The rest of such a cell did not run as it stands, but may have run before its last edit.
-        for statement in body if broken_cell else ():
-            as_last_resort(statement)
+        if broken_cell:
+            for statement in body:
+                as_last_resort(statement)
         return body
 
 

@@ -41,10 +41,12 @@ class Statements:
             spare = any(hasattr(node, _LAST_RESORT) for node in [step.node, *step.within])
             # What a loop binds is the state of a training run, and no definition.
             if not any(isinstance(block, ast.For | ast.While) for block in step.within):
+                binders = spares if spare else self._binders
                 for name in _bound(step.node):
-                    (spares if spare else self._binders)[name].append(step)
-            for name in () if spare else _changed(step.node):
-                self._changers[name].append(step)
+                    binders[name].append(step)
+            if not spare:
+                for name in _changed(step.node):
+                    self._changers[name].append(step)
         for name, steps in spares.items():
             self._binders.setdefault(name, steps)
         self.lazy_annotations = any(
