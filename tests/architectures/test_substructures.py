@@ -4,7 +4,8 @@ import pytest
 
 from gnncheck.generators import hard_pairs
 from gnncheck.properties.claims.beyond.gsn import connected_patterns, networkx_orbit_counts
-from gnncheck.reference import Graph, InputError, edge_counts, orbit_counts, substructures
+from gnncheck.reference import Graph, InputError, edge_counts, orbit_counts
+from gnncheck.reference.isomorphism import substructures
 
 HOST = Graph.from_networkx(nx.gnp_random_graph(8, 0.55, seed=1))
 
