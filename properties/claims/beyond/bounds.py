@@ -6,10 +6,10 @@ from torch import Tensor
 
 from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.lectures.layers import WIDTH
-from gnncheck.properties.claims.lectures.partitions import batch_vector, joined
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.isomorphism.partitions import batch_vector, joined
 from gnncheck.reference.isomorphism.refinement import color_refinement, wl_test
 
 Network = Callable[[Tensor, Tensor, Tensor], Tensor]

@@ -15,10 +15,10 @@ from gnncheck.properties.claims.beyond.bounds import outputs
 from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds
 from gnncheck.properties.claims.lectures.layers import WIDTH
-from gnncheck.properties.claims.lectures.partitions import batch_vector, joined
 from gnncheck.properties.claims.trial import TOLERANCE, Trial
 from gnncheck.reference.architectures.ppgn import PPGN
 from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.isomorphism.partitions import batch_vector, joined
 from gnncheck.reference.isomorphism.refinement import color_refinement
 from gnncheck.reference.isomorphism.ties import tie_classes
 from gnncheck.reference.lectures.aggregation_readout import readout

@@ -18,17 +18,17 @@ from gnncheck.properties.claims.inputs import (
     same_size_pairs,
 )
 from gnncheck.properties.claims.lectures.layers import OUT, WIDTH, commutes_with_relabelling
-from gnncheck.properties.claims.lectures.partitions import (
+from gnncheck.properties.claims.lectures.wl import REFINABLE
+from gnncheck.properties.claims.trial import Trial
+from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.isomorphism.degrees import degree_sequence
+from gnncheck.reference.isomorphism.partitions import (
     batch_vector,
     joined,
     partition,
     signatures,
     starting_colours,
 )
-from gnncheck.properties.claims.lectures.wl import REFINABLE
-from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.graphs.graph import Graph
-from gnncheck.reference.isomorphism.degrees import degree_sequence
 from gnncheck.reference.isomorphism.refinement import color_refinement, wl_test
 from gnncheck.reference.lectures.aggregation_readout import readout
 from gnncheck.reference.lectures.gin import GIN, GINLayer

@@ -24,17 +24,17 @@ from gnncheck.properties.claims.inputs import (
     with_labels,
 )
 from gnncheck.properties.claims.lectures.isomorphism import isomorphic
-from gnncheck.properties.claims.lectures.partitions import (
-    joined,
-    partition,
-    signatures,
-    starting_colours,
-)
 from gnncheck.properties.claims.lectures.spectra import eigenvalues
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.graphs.convert import as_graph
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.isomorphism.degrees import degree_sequence
+from gnncheck.reference.isomorphism.partitions import (
+    joined,
+    partition,
+    signatures,
+    starting_colours,
+)
 from gnncheck.reference.isomorphism.refinement import color_refinement, wl_test
 from gnncheck.reference.isomorphism.spectra import spectral_test
 
