@@ -110,7 +110,7 @@ def _crosses_a_node(points: Array, ends: Array) -> bool:
     distances = squareform(pdist(points))
     lengths = distances[ends[0], ends[1]]
     detours = (distances[ends[0]] + distances[ends[1]]) / lengths[:, None]
-    return bool(((detours < 1.1).sum(axis=1) > 2).any())
+    return bool(((detours < 1.3).sum(axis=1) > 2).any())
 
 
 def _edge(start: Array, end: Array, directed: bool) -> Markup:

@@ -93,11 +93,13 @@ class ClaimOutcome:
         return self.swept + self.searched
 
     def to_dict(self) -> dict[str, Any]:
-        correction = self.correction and {
-            "taught": self.correction.taught,
-            "counterexample": _stored(self.correction.counterexample),
-            "corrected": self.correction.corrected,
-        }
+        correction = None
+        if self.correction is not None:
+            correction = {
+                "taught": self.correction.taught,
+                "counterexample": _stored(self.correction.counterexample),
+                "corrected": self.correction.corrected,
+            }
         return {
             "id": self.id,
             "statement": self.statement,

@@ -42,8 +42,10 @@ def from_networkx(graph: nx.Graph[Any]) -> dict[str, Any]:
 
 
 def _common_attributes(items: Sequence[Mapping[Any, Any]]) -> dict[str, Array]:
+    if not items:
+        return {}
     arrays = {}
-    for name in items[0] if items else ():
+    for name in items[0]:
         if isinstance(name, str) and all(name in item for item in items):
             values = [item[name] for item in items]
             try:

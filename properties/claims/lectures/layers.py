@@ -45,11 +45,8 @@ def sees_only(trial: Trial, layer: Layer, graph: Graph, hops: int) -> bool:
             return False
     if trial.explaining:
         caption = f"node {node} is changed, and the coloured nodes do not notice"
-        trial.show(
-            Figure(
-                graph, caption, [1 if unmoved else None for unmoved in beyond[node]], marked=[node]
-            )
-        )
+        colours = [1 if unmoved else None for unmoved in beyond[node]]
+        trial.show(Figure(graph, caption, colours, marked=[node]))
     return True
 
 
