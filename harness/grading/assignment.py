@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from gnncheck.grading.by_hand import HandTask, take_hand_tasks
 from gnncheck.reference.errors import InputError
 
@@ -18,16 +20,24 @@ LECTURES = Path(__file__).with_name(BUILT_IN)
 #: Solutions that are part of gnncheck, and so are wherever it is installed.
 FROM_LECTURES, FROM_REFERENCE = "<lectures>", "<reference>"
 
-_TOP_KEYS = {"format": int, "title": str, "solution": str, "seed": int, "tasks": dict}
-_TASK_KEYS: dict[str, Any] = {
-    **dict.fromkeys(["defines", "description", "reference", "compare"], str),
-    **dict.fromkeys(["choices", "shapes", "inputs", "fixed", "hints"], dict),
-    **dict.fromkeys(["directed", "self_loops"], bool),
-    "points": int | float,
-    "nodes": int,
-    "skip": list,
+#: The type of each key, and that type in TOML's words.
+_STRING, _WHOLE, _TABLE = (str, "string"), (int, "integer"), (dict[str, Any], "table")
+_TOP_KEYS = {
+    **dict.fromkeys(["format", "seed"], _WHOLE),
+    **dict.fromkeys(["title", "solution"], _STRING),
+    "tasks": _TABLE,
 }
-_SIGNATURE_KEYS = {"choices", "shapes", "inputs", "fixed"}
+_TASK_KEYS: dict[str, Any] = {
+    **dict.fromkeys(["defines", "description", "reference", "compare", "cases"], _STRING),
+    **dict.fromkeys(["choices", "shapes", "fixed", "domain"], _TABLE),
+    **dict.fromkeys(["inputs", "hints"], (dict[str, str], "table of strings")),
+    **dict.fromkeys(["directed", "self_loops"], (bool, "boolean")),
+    **dict.fromkeys(["skip", "also", "forbid"], (tuple[str, ...], "list of strings")),
+    "points": (int | float, "number"),
+    "nodes": _WHOLE,
+}
+_GENERATING_KEYS = {"shapes", "domain", "directed", "self_loops", "nodes", "skip"}
+_SIGNATURE_KEYS = {"choices", "shapes", "inputs", "fixed", "cases"}
 _MAX_COMBINATIONS = 24
 _MAX_NODES = 200
 
@@ -40,6 +50,7 @@ class Task:
         source: the file that holds the solution, or FROM_LECTURES or FROM_REFERENCE.
             A practice file holds recorded answers in its place.
         solved_by: the solution's name there.
+        helpers: the file that holds what `cases`, `compare` and `also` name.
     """
 
     name: str
@@ -58,6 +69,16 @@ class Task:
     self_loops: bool = False
     nodes: int | None = None
     skip: tuple[str, ...] = ()
+    cases: str | None = None
+    domain: Mapping[str, Any] = field(default_factory=dict)
+    also: tuple[str, ...] = ()
+    forbid: tuple[str, ...] = ()
+    helpers: str = ""
+
+    @property
+    def has_own_compare(self) -> bool:
+        """Whether a function of the teacher's says what is right."""
+        return self.compare not in ("values", "partition")
 
 
 @dataclass(frozen=True)
@@ -116,7 +137,7 @@ def _read_practice(path: Path) -> Assignment:
     try:
         stored = json.loads(path.read_bytes())
         _require_format(path, stored)
-        tasks = [Task(**{"source": str(path), **fields}) for fields in stored["tasks"]]
+        tasks = [msgspec.convert({"source": str(path), **each}, Task) for each in stored["tasks"]]
         return Assignment(stored["title"], tuple(tasks), stored["seed"], {path: _digest(path)})
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{path} is no practice file that can be read: {error}") from None
@@ -133,7 +154,7 @@ def _read(path: Path, source: str | None) -> Assignment:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is no TOML file in UTF-8: {error}") from None
     _require_format(path, stored)
-    _check_keys(stored, _TOP_KEYS, str(path))
+    stored = _checked(stored, _TOP_KEYS, str(path))
     if not stored.get("tasks"):
         raise InputError(f"{path} has no tasks: add a table such as [tasks.gat]")
     files = [] if source else [path.resolve()]
@@ -157,7 +178,7 @@ def _read(path: Path, source: str | None) -> Assignment:
 def _task(name: str, table: Any, source: str | None, where: str) -> Task:
     if not isinstance(table, dict):
         raise InputError(f"{where}: expected a table, such as [tasks.{name}]")
-    _check_keys(table, _TASK_KEYS, where)
+    table = _checked(table, _TASK_KEYS, where)
     component = table.pop("reference", None)
     defines = str(table.setdefault("defines", component or name))
     if component:
@@ -165,29 +186,28 @@ def _task(name: str, table: Any, source: str | None, where: str) -> Task:
         if not _SIGNATURE_KEYS & table.keys():
             # Where the built-in assignment has this task, its wording and mistakes come along.
             ready = (task for task in load_assignment(BUILT_IN).tasks if task.defines == component)
-            start = next(ready, start)
+            start = replace(next(ready, start), forbid=())
     elif source is None:
         raise InputError(f"{where}: give it a `reference`, or give the assignment a `solution`")
     else:
         start = Task(name, defines, source, defines)
-    task = replace(start, name=name, **{**table, "skip": tuple(table.get("skip", start.skip))})
+    task = replace(start, name=name, helpers=source or "", **table)
+    unused = sorted(_GENERATING_KEYS & table.keys()) if task.cases else []
+    needs_helpers = task.cases is not None or task.has_own_compare or bool(task.also)
     for broken, problem in [
         (not defines.isidentifier(), f"{defines!r} is no Python name: set `defines`"),
         (not 0 < task.points < math.inf, "points must be positive"),
-        (task.compare not in ("values", "partition"), 'compare must be "values" or "partition"'),
+        (
+            needs_helpers and source is None,
+            '`cases`, `also` and a `compare` other than "values" or "partition" need a `solution`',
+        ),
+        (bool(unused), f"`cases` gives the arguments, so {', '.join(unused)} would do nothing"),
         (
             task.nodes is not None and not 1 <= task.nodes <= _MAX_NODES,
             f"nodes must be from 1 to {_MAX_NODES}",
         ),
         (not _all_lists(task.choices), "each of `choices` must be a list of values"),
         (not _all_lists(task.shapes), "each of `shapes` must be a list of sizes"),
-        (
-            not all(
-                isinstance(v, str)
-                for v in [*task.inputs.values(), *task.hints.values(), *task.skip]
-            ),
-            "`inputs`, `hints` and `skip` hold strings",
-        ),
     ]:
         if broken:
             raise InputError(f"{where}: {problem}")
@@ -196,13 +216,17 @@ def _task(name: str, table: Any, source: str | None, where: str) -> Task:
     return task
 
 
-def _check_keys(table: Mapping[str, Any], kinds: Mapping[str, Any], where: str) -> None:
+def _checked(table: Mapping[str, Any], kinds: Mapping[str, Any], where: str) -> dict[str, Any]:
+    checked = {}
     for key, value in table.items():
         if key not in kinds:
             raise InputError(f"{where}: unknown key {key!r}; the keys are {', '.join(kinds)}")
-        if not isinstance(value, kinds[key]):
-            kind = getattr(kinds[key], "__name__", "number").replace("dict", "table")
-            raise InputError(f"{where}: {key} must be of type {kind}, got {value!r}")
+        kind, words = kinds[key]
+        try:
+            checked[key] = msgspec.convert(value, kind)
+        except msgspec.ValidationError:
+            raise InputError(f"{where}: {key} must be of type {words}, got {value!r}") from None
+    return checked
 
 
 def _all_lists(table: Mapping[str, Any]) -> bool:

@@ -1,28 +1,64 @@
-"""The smallest input on which work is wrong, written as code that a student can paste."""
+"""The smallest input on which work is wrong. It is run on the solution before it is shown."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from gnncheck.grading import printing
+from gnncheck.grading.answers import Answer
 from gnncheck.grading.attempt import Attempt
-from gnncheck.grading.cases import Case
-from gnncheck.grading.host import Answer, Network, Perceptron
+from gnncheck.grading.cases import TaskCase
+from gnncheck.grading.host import Host
 from gnncheck.grading.key import Key
 from gnncheck.grading.marks import Example
-from gnncheck.grading.structures import RENAMED
+from gnncheck.grading.matching import Values
+from gnncheck.grading.structures import LARGE_FEATURES, RENAMED
 from gnncheck.properties.engine.reduce import graph_steps, reduce
 from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.sandbox.errors import Stopped
 
 _REDUCTION_ATTEMPTS = 120
-_SHOWN_NUMBERS = 400
-_SHOWN_ARRAYS = 6
 
 
-def reduced(attempt: Attempt, case: Case) -> tuple[Case, Answer]:
+def failing_example(attempt: Attempt) -> Example | None:
+    """An input that shows the work to be wrong, or None if none could be confirmed."""
+    key = attempt.key
+    wrong = sorted(attempt.wrong, key=lambda case: (case.group == LARGE_FEATURES, case.size))
+    case = wrong[0]
+    answer = attempt.answers[case]
+    with suppress(Stopped):  # The mark is decided, whatever the code does on other inputs.
+        if key.is_layer and not attempt.matched:
+            return _unmatched_example(attempt, wrong)
+        case, answer = _reduced(attempt, case, answer)
+    return _confirmed(key, case, answer, attempt.values.get(case.setup, {}))
+
+
+def stopping_example(attempt: Attempt, case: TaskCase) -> Example:
+    """The input on which the work stopped. It claims no result."""
+    return _example(attempt.key, case, attempt.values.get(case.setup, {}))
+
+
+def _unmatched_example(attempt: Attempt, wrong: list[TaskCase]) -> Example | None:
+    """The values that came closest mean nothing. Equal names do, and so does a result's form."""
+    key = attempt.key
+    for case in wrong:
+        weights, answer = key.assigned[case.setup], attempt.answers[case]
+        if attempt.shapes[case.setup] == {name: weight.shape for name, weight in weights.items()}:
+            attempt.assign(case.setup, Values(weights))
+            if not key.accepts(case, answer := attempt.ask(case)):
+                return _confirmed(key, *_reduced(attempt, case, answer), weights)
+        elif answer.shapes != key.expected(case).shapes:
+            example = _example(key, case, {})
+            example.expected, example.actual = map(printing.form_of, (key.expected(case), answer))
+            return example
+    return None
+
+
+def _reduced(attempt: Attempt, case: TaskCase, answer: Answer) -> tuple[TaskCase, Answer]:
     """A smaller case that goes wrong in the same way: by an error, or by its values."""
-    key, best = attempt.key, (case, attempt.answers[case])
+    key, best = attempt.key, (case, answer)
 
     def still_fails(graphs: tuple[Graph, ...]) -> bool:
         nonlocal best
@@ -38,16 +74,9 @@ def reduced(attempt: Attempt, case: Case) -> tuple[Case, Answer]:
         best = smaller, answer
         return True
 
-    reduce(case.graphs, still_fails, graph_steps(_rounded), attempts=_REDUCTION_ATTEMPTS)
+    if case.graphs:
+        reduce(case.graphs, still_fails, graph_steps(_rounded), attempts=_REDUCTION_ATTEMPTS)
     return best
-
-
-def example(attempt: Attempt, case: Case, answer: Answer | None = None) -> Example:
-    key = attempt.key
-    results = [as_text(key, case, a) for a in (key.expected(case), answer)] if answer else []
-    bare = (Graph(g.num_nodes, g.edge_index, directed=g.directed) for g in case.graphs)
-    drawn = [graph.to_dict() for graph in bare if key.signature.has_edges and case.group != RENAMED]
-    return Example(drawn, as_code(key, case, attempt.values.get(case.setup)), *results)
 
 
 def _rounded(graph: Graph) -> Iterator[Graph]:
@@ -55,64 +84,31 @@ def _rounded(graph: Graph) -> Iterator[Graph]:
         yield graph.with_node(x=graph.x.round() + 0)
 
 
-def as_code(key: Key, case: Case, parameters: Mapping[str, Array] | None = None) -> str:
-    name = key.task.defines
-    lines: list[str] = []
-    if key.is_layer:
-        given = key.cases.setups[case.setup]
-        lines += _definitions({k: v for k, v in given.items() if isinstance(v, Perceptron)})
-        shown = (k if isinstance(v, Perceptron) else repr(v) for k, v in given.items())
-        lines.append(f"layer = {name}({', '.join(shown)}).eval()")
-        for parameter, values in (parameters or {}).items():
-            lines.append(f"layer.get_parameter({parameter!r}).data = {_tensor(values)}")
-    arguments = key.cases.arguments(case)
-    lines += _definitions(arguments)
-    lines.append(f"{'layer' if key.is_layer else name}({', '.join(arguments)})")
-    return "\n".join(lines)
+def _confirmed(
+    key: Key, case: TaskCase, answer: Answer, values: Mapping[str, Array]
+) -> Example | None:
+    """The example, if its code makes the solution give what it calls expected."""
+    example = _example(key, case, values)
+    example.expected = printing.as_text(key, case, key.expected(case))
+    example.actual = printing.as_text(key, case, answer)
+    if key.solution.compare is not None:
+        example.expected = f"any right answer, such as {example.expected}"
+    if key.solution.definition is None:  # A practice file recorded the answer to this very call.
+        return example
+    # The solution cannot take weights under a student's names, so then it gets its own.
+    own = key.assigned[case.setup] if key.is_layer else {}
+    fits = all(name in values and np.shape(values[name]) == own[name].shape for name in own)
+    code = example.code if fits else _example(key, case, own).code
+    definition = {key.task.defines: key.solution.definition}
+    # The arguments only tell the host which nodes a partition is of.
+    pasted = Host(lambda *_: printing.run(code, definition), key.task.compare)
+    return example if key.accepts(case, pasted.call(0, key.cases.arguments(case))) else None
 
 
-def _definitions(arguments: Mapping[str, Any]) -> Iterator[str]:
-    for name, value in arguments.items():
-        if isinstance(value, Network):
-            yield f"{name} = nx.empty_graph({value.nodes}{', nx.DiGraph' * value.directed})"
-            if value.edges:
-                yield f"{name}.add_edges_from({value.edges})"
-        elif isinstance(value, Perceptron):
-            first, second = (f"nn.Linear{weight.T.shape}" for weight, _ in value.layers)
-            yield f"{name} = nn.Sequential({first}, nn.ReLU(), {second})"
-            for place, (weight, bias) in zip((0, 2), value.layers, strict=True):
-                yield f"{name}[{place}].weight.data = {_tensor(weight)}"
-                yield f"{name}[{place}].bias.data = {_tensor(bias)}"
-        else:
-            yield f"{name} = {_tensor(value) if isinstance(value, np.ndarray) else repr(value)}"
-
-
-def _tensor(array: Array) -> str:
-    dtype = ", dtype=torch.long" if array.dtype.kind == "i" and not array.size else ""
-    return f"torch.tensor({_rounded_list(array)}{dtype})"
-
-
-def _rounded_list(array: Array) -> Any:
-    with np.errstate(all="ignore"):
-        return (array.astype(float).round(4) + 0 if array.dtype.kind == "f" else array).tolist()
-
-
-def as_text(key: Key, case: Case, answer: Answer) -> str:
-    if answer.error:
-        return answer.error
-    if key.task.compare == "partition":
-        arguments = key.cases.arguments(case).values()
-        nodes = next(value.nodes for value in arguments if isinstance(value, Network))
-        if answer.shapes == [(len(nodes),)]:
-            classes: dict[Any, list[int]] = {}
-            for node, colour in zip(nodes, answer.arrays[0].tolist(), strict=True):
-                classes.setdefault(colour, []).append(node)
-            return f"the colour classes {list(classes.values())}"
-    return " and ".join(map(_shown, answer.arrays[:_SHOWN_ARRAYS]))
-
-
-def _shown(array: Array) -> str:
-    if not array.ndim:
-        return str(_rounded_list(array))
-    fits = 0 < array.size <= _SHOWN_NUMBERS
-    return f"{_rounded_list(array) if fits else 'an array'}, of shape {list(array.shape)}"
+def _example(key: Key, case: TaskCase, values: Mapping[str, Array]) -> Example:
+    drawn = []
+    if key.signature.has_edges and case.group != RENAMED:
+        bare = (Graph(g.num_nodes, g.edge_index, directed=g.directed) for g in case.graphs)
+        drawn = [graph.to_dict() for graph in bare]
+    code, weights = printing.as_code(key, case, values)
+    return Example(drawn, code, weights=weights)

@@ -1,8 +1,11 @@
 """Builds and calls one definition, a student's or the teacher's. Only plain data goes in or out."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum, auto
+from functools import partial
 from typing import Any, Protocol
 
 import networkx as nx
@@ -10,51 +13,56 @@ import numpy as np
 import torch
 from torch import nn
 
+from gnncheck.containers import tensors
+from gnncheck.grading import instruments
+from gnncheck.grading.answers import Answer, Shape
+from gnncheck.grading.arguments import LentLinear, Pickled, keywords_for, live
+from gnncheck.grading.libraries import Watcher
+from gnncheck.grading.plain import Unusable, to_plain
 from gnncheck.reference.graphs.convert import to_array
 from gnncheck.reference.graphs.graph import Array
-from gnncheck.sandbox.errors import Exhausted as Exhausted
-from gnncheck.sandbox.errors import Stopped as Stopped
+from gnncheck.sandbox.channel import TOO_LARGE
+from gnncheck.sandbox.errors import Exhausted, Stopped
 
-Shape = tuple[int, ...]
-Call = tuple[int, Mapping[str, Any]]
-_MAX_OUTPUT_NUMBERS = 100_000
+OTHER_ARGUMENTS = "It does not take the task's arguments. A teacher should look at it."
+MANY_DRAWS = 256
+
+
+class Mode(Enum):
+    """How a call is run, and so what its answer holds."""
+
+    EVAL = auto()
+    EVAL_WITHOUT_DROPOUT = auto()
+    TRAINING_WITHOUT_DROPOUT = auto()  # Two draws, which differ if something else is random.
+    TRAINING = auto()  # Two draws.
+    TRAINING_OFTEN = auto()  # MANY_DRAWS of them.
+    GRADIENTS = auto()
+    WEIGHT_INPUTS = auto()
+    LIBRARIES = auto()
+
+
+Call = tuple[int, Mapping[str, Any], Mode]
 
 
 @dataclass(frozen=True)
-class Network:
-    """Arrives as a networkx graph."""
+class Rules:
+    """What a callee must know of its task.
 
-    nodes: list[int]
-    edges: list[tuple[int, int]]
-    directed: bool
+    Attributes:
+        constructor, call: all of the solution's parameters, also those that keep their defaults.
+        forbid: the code to watch for.
+    """
 
-
-@dataclass(frozen=True)
-class Perceptron:
-    """Arrives as Linear, ReLU, Linear, with these weights and biases."""
-
-    layers: list[tuple[Array, Array]]
-
-
-@dataclass(frozen=True)
-class Answer:
-    """What one call gave: arrays, or else an error."""
-
-    arrays: tuple[Array, ...] = ()
-    error: str | None = None
-    changed_inputs: bool = False
-
-    @property
-    def shapes(self) -> list[Shape]:
-        return [array.shape for array in self.arrays]
-
-    @property
-    def finite(self) -> bool:
-        return all(np.isfinite(array).all() for array in self.arrays)
+    constructor: Sequence[str] = ()
+    call: Sequence[str] = ()
+    forbid: Sequence[str] = ()
 
 
 class Callee(Protocol):
     """A definition here or in another process. A layer is built once for each setup."""
+
+    def follow(self, rules: Rules) -> None:
+        """Take note of the task's rules, before anything is built or called."""
 
     def build(self, setup: int, arguments: Mapping[str, Any], first: Mapping[str, Any]) -> None:
         """Construct the layer. A lazy one takes its shapes from a call on ``first``."""
@@ -65,42 +73,69 @@ class Callee(Protocol):
     def assign(self, setup: int, values: Mapping[str, Array]) -> None:
         """Set these parameters, and put the others back as they were built."""
 
-    def call(self, setup: int, arguments: Mapping[str, Any]) -> Answer: ...
+    def call(self, setup: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
+        """Call the layer, or the function. An exception is an answer too."""
 
     def call_each(self, calls: Sequence[Call]) -> Iterator[Answer]:
         """Several answers, all of which must be taken before anything else is asked."""
         return (self.call(*call) for call in calls)
 
+    def doubts(self) -> list[str]:
+        """Why lost marks may be no fault of the work, from what has happened so far."""
+        return []
+
 
 class Host(Callee):
-    """A :class:`Callee` in this process. Arguments are passed by position, so any names will do."""
+    """A :class:`Callee` in this process.
+
+    Args:
+        compare: the task's key of that name.
+        describe: puts an exception into words.
+        doubts: a list to add to, which others may add to as well.
+    """
 
     def __init__(
         self,
         definition: Any,
         compare: str,
         describe: Callable[[BaseException], str] = lambda e: f"{type(e).__name__}: {e}",
+        doubts: list[str] | None = None,
     ) -> None:
         self._definition, self._compare, self._describe = definition, compare, describe
         self._layers: dict[int, Any] = {}
         self._as_built: dict[int, dict[str, tuple[nn.Parameter, torch.Tensor]]] = {}
+        self._keywords: dict[tuple[Any, ...], dict[str, str]] = {}
+        self._doubts = [] if doubts is None else doubts
+        self.follow(Rules())
+
+    def follow(self, rules: Rules) -> None:
+        self._rules, self._watcher = rules, Watcher(rules.forbid)
+        self._keywords.clear()
+
+    def doubts(self) -> list[str]:
+        return list(dict.fromkeys(self._doubts))
 
     def build(self, setup: int, arguments: Mapping[str, Any], first: Mapping[str, Any]) -> None:
-        given = [_live(value) for value in arguments.values()]
         try:
+            given = {name: live(value) for name, value in arguments.items()}
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(setup)  # Built again, it is the same layer.
-                layer = self._layers[setup] = self._invoke(self._definition, arguments, given)
+                layer = self._invoke(self._definition, given, self._rules.constructor)
             if isinstance(layer, nn.Module):
                 layer.eval()
         except BaseException as error:
             raise Stopped(f"it could not be constructed: {self._explain(error)}") from None
-        modules = [m for m in [layer, *given] if isinstance(m, nn.Module)]
-        lent = [part for module in modules for part in module.modules() if type(part) is _Given]
+        self._layers[setup], self._as_built[setup] = layer, {}
+        lent = [
+            part
+            for module in [layer, *given.values()]
+            if isinstance(module, nn.Module)
+            for part in module.modules()
+            if type(part) is LentLinear
+        ]
         for part in lent:
             part.reset_parameters()
         if not isinstance(layer, nn.Module):
-            self._as_built[setup] = {}
             return
         if any(map(nn.parameter.is_lazy, layer.parameters())):
             self.call(setup, first)
@@ -118,98 +153,109 @@ class Host(Callee):
         for name, (parameter, built) in self._as_built[setup].items():
             parameter.data.copy_(torch.tensor(values[name]) if name in values else built)
 
-    def call(self, setup: int, arguments: Mapping[str, Any]) -> Answer:
-        given = [_live(value) for value in arguments.values()]
-        nodes = next((value.nodes for value in arguments.values() if type(value) is Network), [])
+    def call(self, setup: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
         try:
+            given = {name: live(value) for name, value in arguments.items()}
             with torch.no_grad():
-                result = self._invoke(self._layers.get(setup, self._definition), arguments, given)
-            arrays = [_classes(result, nodes)] if self._compare == "partition" else _arrays(result)
-            changed = any(
-                not np.array_equal(to_array(now), before)
-                for now, before in zip(given, arguments.values(), strict=True)
-                if isinstance(before, np.ndarray)
-            )
-        except _Unusable as problem:
-            return Answer(error=str(problem))
+                if mode not in (Mode.EVAL, Mode.EVAL_WITHOUT_DROPOUT):
+                    with instruments.seeded(0):
+                        return Answer.of(self._measure(setup, given, mode))
+                result = self._result(setup, given, mode)
+            changed = any(_has_changed(given[name], value) for name, value in arguments.items())
+            return Answer(to_plain(result), None, changed)
+        except Unusable as problem:
+            return Answer(error=f"it returned {problem}")
         except BaseException as error:
             return Answer(error=self._explain(error))
-        return Answer(tuple(arrays), None, changed)
 
-    def _invoke(self, function: Any, arguments: Mapping[str, Any], given: Sequence[Any]) -> Any:
+    def _result(self, setup: int, given: Mapping[str, Any], mode: Mode) -> Any:
+        call = partial(self._invoke, self._layers.get(setup, self._definition), given)
+        # Taken before the call, which may change the graph.
+        nodes = next((list(value) for value in given.values() if isinstance(value, nx.Graph)), [])
+        if mode is Mode.EVAL:
+            result = call(self._rules.call)
+        else:
+            with instruments.WithoutDropout():
+                result = call(self._rules.call)
+        if self._compare == "partition":
+            return _classes(result, nodes)
+        if result is None and self._compare == "values":
+            raise Unusable("None, which holds no real numbers")
+        return result
+
+    def _measure(self, setup: int, given: Mapping[str, Any], mode: Mode) -> Any:
+        layer = self._layers.get(setup, self._definition)
+        call = partial(self._invoke, layer, given, self._rules.call)
+        if mode is Mode.LIBRARIES:
+            return self._watcher.watch(partial(self._ignoring_errors, call))
+        if mode is Mode.WEIGHT_INPUTS:
+            own = {name: parameter for name, (parameter, _) in self._as_built[setup].items()}
+            with instruments.WeightInputs(own) as recorder:
+                call()
+            return recorder.uses
+        with instruments.in_training(layer):
+            if mode in (Mode.TRAINING, Mode.TRAINING_OFTEN):
+                return instruments.draws(call, 2 if mode is Mode.TRAINING else MANY_DRAWS)
+            with instruments.WithoutDropout():
+                if mode is Mode.TRAINING_WITHOUT_DROPOUT:
+                    return instruments.draws(call, 2)
+                weights = dict(layer.named_parameters()) if isinstance(layer, nn.Module) else {}
+                return instruments.gradients(call, list(given.values()), weights)
+
+    @staticmethod
+    def _ignoring_errors(call: Callable[[], Any]) -> None:
+        with suppress(Exception):
+            call()
+
+    def _invoke(self, function: Any, given: Mapping[str, Any], in_solution: Sequence[str]) -> Any:
         if not callable(function):  # A plain class with a forward method, and no module.
             function = function.forward
-        code = function.__init__ if isinstance(function, type) else function  # type: ignore[misc]
-        by_name = _keyword_only(getattr(code, "forward", code))
-        pairs = list(zip(arguments, given, strict=True))
-        positional = (value for name, value in pairs if name not in by_name)
-        return function(*positional, **{name: value for name, value in pairs if name in by_name})
+        plan = (function is self._definition, *given)
+        if plan not in self._keywords:
+            self._keywords[plan] = self._plan(function, list(given), in_solution)
+        keywords = self._keywords[plan]
+        positional = [value for name, value in given.items() if name not in keywords]
+        return function(*positional, **{keyword: given[name] for name, keyword in keywords.items()})
+
+    def _plan(self, function: Any, names: list[str], in_solution: Sequence[str]) -> dict[str, str]:
+        if isinstance(function, nn.Module):
+            function = function.forward
+        try:
+            signature = inspect.signature(function)
+        except (TypeError, ValueError):  # Compiled code need not have one.
+            return {}
+        keywords = keywords_for(signature, names, in_solution)
+        try:
+            signature.bind(*names[len(keywords) :], **dict.fromkeys(keywords.values()))
+        except TypeError:
+            self._doubts.append(OTHER_ARGUMENTS)
+        return keywords
 
     def _explain(self, error: BaseException) -> str:
         if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
-            raise Exhausted("it asked for more memory than the limit allows")
+            raise Exhausted(TOO_LARGE)
         return self._describe(error)
 
 
-class _Unusable(Exception):
-    """A result of the wrong kind."""
-
-
-class _Given(nn.Linear):
-    """Keeps its values through a reset, which PyG's layers do to the networks that they get."""
-
-    def __init__(self, weight: Array, bias: Array) -> None:
-        self.values = weight, bias
-        super().__init__(weight.shape[1], weight.shape[0])
-
-    def reset_parameters(self) -> None:
-        self.weight.data, self.bias.data = (torch.tensor(v).to(self.weight) for v in self.values)
-
-
-def _keyword_only(function: Any) -> Sequence[str]:
-    code = getattr(function, "__code__", None)
-    return code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount] if code else ()
-
-
-def _live(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return torch.from_numpy(value.copy())
-    if isinstance(value, Network):
-        graph: nx.Graph[int] = nx.DiGraph() if value.directed else nx.Graph()
-        graph.add_nodes_from(value.nodes)
-        graph.add_edges_from(value.edges)
-        return graph
-    if isinstance(value, Perceptron):
-        first, second = (_Given(*layer) for layer in value.layers)
-        return nn.Sequential(first, nn.ReLU(), second)
-    return value
-
-
-def _arrays(result: Any) -> list[Array]:
-    if isinstance(result, Mapping):
-        return _arrays([result[key] for key in sorted(result, key=repr)])
-    if isinstance(result, list | tuple):
-        parts = [array for part in result for array in _arrays(part)]
-        return [np.array(parts)] if len({part.shape for part in parts}) <= 1 else parts
-    if isinstance(result, torch.Tensor):
-        result = to_array(result.to_dense())
-    array = np.array(result)
-    if array.dtype == object and result is not None:  # Exact numbers, such as fractions.
-        with suppress(TypeError, ValueError):
-            array = array.astype(float)
-    if array.dtype.kind not in "biuf":
-        what = "None" if result is None else f"a {type(result).__name__}"
-        raise _Unusable(f"it returned {what}, which holds no real numbers")
-    if array.size > _MAX_OUTPUT_NUMBERS:
-        raise _Unusable(f"it returned an array of shape {list(array.shape)}, which is too large")
-    return [array]
+def _has_changed(now: Any, argument: Any) -> bool:
+    """Whether a call has changed the numbers in an argument."""
+    if isinstance(argument, np.ndarray):
+        return not np.array_equal(to_array(now), argument)
+    if not isinstance(argument, Pickled):
+        return False
+    after = dict(tensors(now, ""))
+    return any(
+        not np.array_equal(to_array(after[path].to_dense()), to_array(before.to_dense()), True)
+        for path, before in tensors(live(argument), "")
+        if path in after
+    )
 
 
 def _classes(result: Any, nodes: Sequence[int]) -> Array:
     if not isinstance(result, Mapping):
-        raise _Unusable(f"it returned a {type(result).__name__}, and no dict from node to colour")
+        raise Unusable(f"a {type(result).__name__}, and no dict from node to colour")
     if set(result) != set(nodes):
-        raise _Unusable("the keys of the dict that it returned are not the graph's nodes")
+        raise Unusable("a dict whose keys are not the graph's nodes")
     return numbered([result[node] for node in nodes])
 
 

@@ -14,21 +14,20 @@ from gnncheck.grading.assignment import (
     FROM_REFERENCE,
     Assignment,
     Task,
-    is_practice,
 )
-from gnncheck.grading.feedback import as_code
 from gnncheck.grading.handout import code_of, starter_notebook
-from gnncheck.grading.host import Host, Stopped
-from gnncheck.grading.key import Key, agree
+from gnncheck.grading.host import Host
 from gnncheck.grading.marking import mark
 from gnncheck.grading.marks import Mark, Result
 from gnncheck.grading.practice import record
 from gnncheck.grading.sandbox import Sandbox, open_sandboxes
-from gnncheck.grading.solutions import blaming, find_solution, host_of, load_key
+from gnncheck.grading.solutions import blaming, fresh_program, load_key
 from gnncheck.grading.starter import starter_cells
+from gnncheck.grading.verifying import verify_solution
 from gnncheck.loading.notebooks import NEEDS_IPYTHON, Files, Program
 from gnncheck.reference.errors import InputError
 from gnncheck.runner import report_progress
+from gnncheck.sandbox.errors import Stopped
 from gnncheck.sandbox.policy import Policy
 
 NEEDS_MORE = (
@@ -78,7 +77,7 @@ def verify(assignment: Assignment) -> list[str]:
     for key in keys:
         report_progress(key.task.name)
         with blaming(key.task):
-            _verify_solution(key)
+            verify_solution(key)
             if mark(key, Host(stubs.define(key.task.defines), key.task.compare)).score:
                 raise InputError("the starter file earns marks")
     return cells
@@ -103,38 +102,19 @@ def starter(assignment: Assignment) -> dict[str, Any]:
     return notebook
 
 
-def _verify_solution(key: Key) -> None:
-    task, answers = key.task, [key.expected(case) for case in key.cases.all]
-    for case, answer in zip(key.cases.all, answers, strict=True):
-        if answer.error or not answer.finite:
-            raise InputError(
-                f"the solution fails on {case.group!r}: {answer.error or 'NaN or infinity'}. "
-                f"Mend it, or list that group in `skip`. The input:\n{as_code(key, case)}"
-            )
-    if not any(array.any() for answer in answers for array in answer.arrays) or all(
-        agree(answers[0], answer) for answer in answers
-    ):
-        raise InputError("the solution gives the same result on every case, so nothing is tested")
-    if is_practice(task.source):
-        return
-    own = mark(key, host_of(task, find_solution(task)))
-    if own.score != task.points:
-        raise InputError(f"the solution does not get full marks. {own.feedback}")
-    if task.source != FROM_LECTURES:
-        for why, mistake in key.mistakes:
-            if not any(mistake(c).arrays and not key.accepts(c, mistake(c)) for c in key.cases.all):
-                raise InputError(f"the mistake {why!r} gives no wrong result on any case")
-
-
 def practice_file(assignment: Assignment) -> dict[str, Any]:
     """The assignment on other cases, with answers in place of the teacher's code."""
     assignment = replace(assignment, seed=abs(assignment.seed) + 1)
     verify(assignment)
     tasks, recordings = [], {}
     for task in assignment.tasks:
-        tasks.append(asdict(task))
-        if task.source not in (FROM_LECTURES, FROM_REFERENCE):
-            tasks[-1] = {k: v for k, v in tasks[-1].items() if k not in ("source", "fixed")}
-            recordings[task.name] = record(load_key(task, assignment.seed))
+        stored = {name: value for name, value in asdict(task).items() if name != "helpers"}
+        is_built_in = task.source in (FROM_LECTURES, FROM_REFERENCE)
+        if not is_built_in or task.cases or task.also or task.has_own_compare:
+            del stored["source"], stored["fixed"]
+            key = load_key(task, assignment.seed)
+            with blaming(task):
+                recordings[task.name] = record(key, fresh_program(task.helpers))
+        tasks.append(stored)
     header = {"format": FORMAT, "title": assignment.title, "seed": assignment.seed}
     return {**header, "tasks": tasks, "recordings": recordings}

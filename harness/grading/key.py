@@ -1,68 +1,76 @@
 """The answer key of a task: its cases, what the solution gives, and what known mistakes give."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import cached_property, partial
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gnncheck.grading.answers import FLOATS, Answer, agree, distance
+from gnncheck.grading.arguments import live
 from gnncheck.grading.assignment import Task
-from gnncheck.grading.cases import Case, Cases
-from gnncheck.grading.host import Answer, Callee
+from gnncheck.grading.cases import Cases, TaskCase
+from gnncheck.grading.generated_cases import GeneratedCases
+from gnncheck.grading.host import Callee, Mode, Rules
 from gnncheck.grading.matching import is_bias
 from gnncheck.grading.signature import Signature
+from gnncheck.grading.written_cases import Calls, WrittenCases
 from gnncheck.reference.graphs.graph import Array
 
-#: float32 code may differ from the solution by this share of its largest output.
-TOLERANCE = 1e-3
-_FLOOR = 1e-5
 _NUDGE = 1e-6
 _WEIGHT_SCALE = 0.6
+_NEARLY_ALL = 0.9
+
+#: Whether an answer is right, from the expected result, the actual one and the call's arguments.
+Compare = Callable[[Any, Any, dict[str, Any]], bool]
 
 
-def distance(expected: Answer, actual: Answer) -> float:
-    """The largest difference, in units of the tolerance. Whole numbers must be equal."""
-    if expected.error or actual.error or expected.shapes != actual.shapes:
-        return np.inf
-    worst = 0.0
-    for wanted, got in zip(expected.arrays, actual.arrays, strict=True):
-        with np.errstate(all="ignore"):
-            gap = float(np.abs(wanted.astype(float) - got).max(initial=0))
-        scale = float(np.abs(wanted).max(initial=0)) if wanted.dtype.kind == "f" else 0
-        if not np.isfinite(gap):
-            return np.inf
-        worst = max(worst, gap / (TOLERANCE * scale + _FLOOR))
-    return worst
+class Mistake(NamedTuple):
+    """A known wrong definition, its message, and the mark that it gets if that is set."""
+
+    why: str
+    callee: Callee
+    points: float | None = None
 
 
-def agree(expected: Answer, actual: Answer) -> bool:
-    return distance(expected, actual) <= 1
+@dataclass(frozen=True)
+class Solution:
+    """The teacher's side of a task, as code or as recorded answers.
+
+    Attributes:
+        callee: makes a fresh one.
+        definition: the function or class, as printed examples call it. None if it is recorded.
+        calls: the teacher's own cases.
+        others: further solutions that earn full marks.
+    """
+
+    signature: Signature
+    callee: Callable[[], Callee]
+    mistakes: Callable[[], Sequence[Mistake]] = tuple
+    definition: Any = None
+    calls: Calls | None = None
+    compare: Compare | None = None
+    others: Sequence["Solution"] = field(default_factory=tuple)
 
 
-def _totals(answer: Answer) -> tuple[float, float]:
-    """The sum of its numbers, and how far from it the sum of an answer that agrees can be."""
-    arrays = [np.nan_to_num(array.astype(float), posinf=0, neginf=0) for array in answer.arrays]
-    slacks = (a.size * (TOLERANCE * abs(a).max(initial=0) + _FLOOR) for a in arrays)
-    return sum(array.sum() for array in arrays), sum(slacks)
+class AnswerSheet:
+    """A callee that is asked about cases, each at most once. It is built when first asked."""
 
+    def __init__(self, callee: Callee, cases: Cases, weights: Sequence[dict[str, Array]]) -> None:
+        self._callee, self._cases = callee, cases
+        self._unbuilt = dict(enumerate(weights))
+        self._answers: dict[tuple[TaskCase, Mode], Answer] = {}
 
-class Model:
-    """A callee that is asked about cases, each at most once."""
-
-    def __init__(self, callee: Callee, cases: Cases, weights: Callable[[int], Any] | None) -> None:
-        self._callee, self._cases, self._weights = callee, cases, weights
-        self._built: set[int] = set()
-        self._answers: dict[Case, Answer] = {}
-
-    def __call__(self, case: Case) -> Answer:
-        if case not in self._answers:
-            if self._weights and case.setup not in self._built:
-                self._built.add(case.setup)
+    def __call__(self, case: TaskCase, mode: Mode = Mode.EVAL) -> Answer:
+        if (case, mode) not in self._answers:
+            if case.setup in self._unbuilt:
                 self._cases.build(self._callee, case.setup)
-                self._callee.assign(case.setup, self._weights(case.setup))
-            self._answers[case] = self._callee.call(case.setup, self._cases.arguments(case))
-        return self._answers[case]
+                self._callee.assign(case.setup, self._unbuilt.pop(case.setup))
+            arguments = self._cases.arguments(case)
+            self._answers[case, mode] = self._callee.call(case.setup, arguments, mode)
+        return self._answers[case, mode]
 
 
 class Key:
@@ -70,58 +78,80 @@ class Key:
 
     Attributes:
         weights: for each setup, the random values of the solution's parameters.
+        assigned: the same, with zeros for the biases if this key is without them.
         expected: the solution's answer to a case.
-        without_biases: makes the same key with the solution's biases at zero.
+        unjudged: the errors that the teacher's `compare` has raised.
     """
 
-    def __init__(
-        self,
-        task: Task,
-        seed: int,
-        signature: Signature,
-        solution: Callable[[], Callee],
-        mistakes: Callable[[], Sequence[tuple[str, Callee]]],
-        biases: bool = True,
-    ) -> None:
-        self.task, self.signature, self._mistakes = task, signature, mistakes
-        self.without_biases = partial(Key, task, seed, signature, solution, mistakes, False)
-        self.cases = cases = Cases(task, signature, seed)
+    def __init__(self, task: Task, seed: int, solution: Solution, biases: bool = True) -> None:
+        self.task, self._seed, self.solution = task, seed, solution
+        self.signature = signature = solution.signature
+        self.cases: Cases
+        if solution.calls is None:
+            self.cases = GeneratedCases(task, signature, seed)
+        else:
+            self.cases = WrittenCases(task, signature, seed, solution.calls)
         self.is_layer = signature.constructor is not None
+        self.rules = Rules(signature.constructor_parameters, signature.call_parameters)
         self.weights: list[dict[str, Array]] = []
-        self._assigned: list[dict[str, Array]] = []
-        callee = solution()
-        for setup in range(len(cases.setups) * self.is_layer):
-            cases.build(callee, setup)
-            shapes = callee.parameters(setup).items()
-            drawn = {name: cases.normal(*shape, scale=_WEIGHT_SCALE) for name, shape in shapes}
-            self.weights.append({n: w for n, w in drawn.items() if biases or not is_bias(n)})
-            self._assigned.append({name: 0 * w for name, w in drawn.items()} | self.weights[-1])
-            callee.assign(setup, self._assigned[-1])
-        self.expected = Model(callee, cases, None)
-        self._totals: dict[Case, Array] = {}
+        self.assigned: list[dict[str, Array]] = []
+        callee = solution.callee()
+        callee.follow(self.rules)
+        if self.is_layer:
+            for setup in range(len(self.cases.setups)):
+                self._draw_weights(callee, setup, biases)
+        self.expected = AnswerSheet(callee, self.cases, [])
+        self.unjudged: list[str] = []
+        self._totals: dict[TaskCase, Array] = {}
+
+    def _draw_weights(self, callee: Callee, setup: int, biases: bool) -> None:
+        self.cases.build(callee, setup)
+        shapes = callee.parameters(setup).items()
+        drawn = {name: self.cases.normal(*shape, scale=_WEIGHT_SCALE) for name, shape in shapes}
+        self.weights.append({name: w for name, w in drawn.items() if biases or not is_bias(name)})
+        self.assigned.append({name: 0 * w for name, w in drawn.items()} | self.weights[-1])
+        callee.assign(setup, self.assigned[-1])
+
+    def without_biases(self) -> "Key":
+        """The same key with the solution's biases at zero."""
+        return Key(self.task, self._seed, self.solution, biases=False)
+
+    def others(self) -> list["Key"]:
+        """The keys of the further solutions. They have the same cases."""
+        return [Key(self.task, self._seed, other) for other in self.solution.others]
 
     @property
     def has_biases(self) -> bool:
         return any(is_bias(name) for weights in self.weights for name in weights)
 
-    @cached_property
-    def mistakes(self) -> list[tuple[str, Model]]:
-        weights = self._assigned.__getitem__ if self.is_layer else None
-        return [(why, Model(callee, self.cases, weights)) for why, callee in self._mistakes()]
+    @property
+    def is_nearly_constant(self) -> bool:
+        """Whether the solution gives one answer on nearly all cases, which then test little."""
+        cases = [case for case in self.cases.all if not case.strenuous]
+        counts = Counter(self.expected(case).fingerprint for case in cases)
+        return len(cases) > 1 and max(counts.values()) >= _NEARLY_ALL * len(cases)
 
-    def is_mistake(self, case: Case, actual: Answer) -> bool:
+    @cached_property
+    def mistakes(self) -> list[tuple[Mistake, AnswerSheet]]:
+        mistakes = self.solution.mistakes()
+        for mistake in mistakes:
+            mistake.callee.follow(self.rules)
+        return [(each, AnswerSheet(each.callee, self.cases, self.assigned)) for each in mistakes]
+
+    def is_mistake(self, case: TaskCase, actual: Answer) -> bool:
         """Whether an answer is that of a known mistake. A search asks this very often."""
         if case not in self._totals:
-            self._totals[case] = np.array([_totals(m(case)) for _, m in self.mistakes]).reshape(
-                -1, 2
-            )
-        totals, slacks = self._totals[case].T
-        near = np.flatnonzero(abs(totals - _totals(actual)[0]) <= slacks)
+            totals = [_totals(sheet(case)) for _, sheet in self.mistakes]
+            self._totals[case] = np.array(totals).reshape(-1, 2)
+        sums, slacks = self._totals[case].T
+        near = np.flatnonzero(abs(sums - _totals(actual)[0]) <= slacks)
         return any(agree(self.mistakes[place][1](case), actual) for place in near)
 
-    def accepts(self, case: Case, actual: Answer) -> bool:
-        """Whether an answer is the solution's, up to rounding."""
+    def accepts(self, case: TaskCase, actual: Answer) -> bool:
+        """Whether an answer is right: by the teacher's `compare`, or else up to rounding."""
         expected = self.expected(case)
+        if self.solution.compare is not None:
+            return not actual.error and self._compared(self.solution.compare, case, actual)
         gap = distance(expected, actual)
         if gap <= 1 or not np.isfinite(gap) or not self.signature.takes("x"):
             return gap <= 1
@@ -129,8 +159,26 @@ class Key:
         wobble = distance(expected, self.expected(nudged(case)))
         return bool(np.isfinite(wobble)) and gap <= 1 + 10 * wobble
 
+    def _compared(self, compare: Compare, case: TaskCase, actual: Answer) -> bool:
+        arguments = {**self.cases.setups[case.setup], **self.cases.arguments(case)}
+        given = {name: live(value) for name, value in arguments.items()}
+        try:
+            return bool(compare(self.expected(case).value, actual.value, given))
+        except AssertionError:
+            return False
+        except Exception as error:
+            self.unjudged.append(f"{type(error).__name__}: {error}")
+            return False
 
-def nudged(case: Case) -> Case:
+
+def _totals(answer: Answer) -> tuple[float, float]:
+    """The sum of its numbers, and how far from it the sum of an answer that agrees can be."""
+    arrays = [np.nan_to_num(array.astype(float), posinf=0, neginf=0) for array in answer.arrays]
+    scales = (array.size * abs(array).max(initial=FLOATS.least_scale) for array in arrays)
+    return sum(array.sum() for array in arrays), FLOATS.rounding * sum(scales)
+
+
+def nudged(case: TaskCase) -> TaskCase:
     """The case with each feature column changed in its last digits."""
     width = case.graphs[0].node["x"].shape[1]
     factors = (1 + _NUDGE * np.cos(np.arange(width) * 2.0)).astype(np.float32)

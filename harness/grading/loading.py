@@ -8,27 +8,35 @@ from importlib.machinery import ModuleSpec
 from pathlib import PurePosixPath
 from types import ModuleType
 
-from gnncheck.grading import stand_ins
-from gnncheck.grading.host import Stopped
+from gnncheck.grading import shims
 from gnncheck.loading.notebooks import Files, Program
 from gnncheck.reference.errors import InputError
+from gnncheck.sandbox.errors import Stopped
+
+NEEDS_REAL_PACKAGE = (
+    "It fails while using gnncheck's stand-in for torch_sparse or torch_scatter. It may need the "
+    "real package, or sparse input. A teacher should look at it."
+)
 
 
 class Work:
     """One student's files, which may import one another. Nothing is written to disk.
 
     Attributes:
-        notes: doubts about what was chosen, for the teacher.
+        notes: what the teacher should know about what was chosen.
+        doubts: the same, but only if marks are lost.
     """
 
     def __init__(self, files: Files) -> None:
         self.notes: list[str] = []
+        self.doubts: list[str] = []
         self._programs = [Program(name, cells) for name, cells in files.items()]
         for name in [name for name in sys.modules if name.startswith("gnncheck.reference")]:
             del sys.modules[name]
         # The student's own `utils` or `test` comes before any that happens to be installed.
         sys.meta_path.insert(0, self)
-        stand_ins.install()
+        shims.install()
+        shims.switch_off_compiling()
         for program in self._programs:
             package = ".".join(PurePosixPath(program.file_name).parts[:-1])
             program.module.__package__ = package or "submission"
@@ -47,12 +55,19 @@ class Work:
             self.notes.append(
                 f"Several files define {name}. That in {chosen.file_name} was marked."
             )
+        versions = filter(_is_written, chosen.statements.definitions(name))
+        if len(set(map(ast.dump, versions))) > 1:
+            self.doubts.append(f"It defines {name} more than once, and the last was marked.")
         try:
             return chosen.define(name)
         except InputError as error:
             raise Stopped(f"{name} could not be defined: {error}") from None
 
     def describe(self, error: BaseException) -> str:
+        """An exception, with its place in the student's files."""
+        in_use = (value for program in self._programs for value in vars(program.module).values())
+        if shims.may_have_caused(error, in_use):
+            self.doubts.append(NEEDS_REAL_PACKAGE)
         return max((program.describe(error) for program in self._programs), key=len)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:

@@ -2,30 +2,46 @@
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 
-from gnncheck.grading import feedback
+from gnncheck.grading import doubts, feedback
 from gnncheck.grading.attempt import Attempt
-from gnncheck.grading.diagnosis import diagnose
-from gnncheck.grading.host import Callee, Exhausted, Stopped
+from gnncheck.grading.cases import TaskCase
+from gnncheck.grading.diagnosis import diagnose, summary, type_fault
+from gnncheck.grading.host import Callee, Mode
 from gnncheck.grading.key import Key
-from gnncheck.grading.laws import is_informative, judge
-from gnncheck.grading.marks import Example, Mark
-from gnncheck.grading.structures import LARGE_FEATURES
+from gnncheck.grading.laws import STATEMENTS, is_informative, judge
+from gnncheck.grading.marks import Mark
+from gnncheck.grading.training import gradient_fault, training_fault
+from gnncheck.sandbox.errors import Exhausted, Stopped
 
 #: The share of the points that the laws carry. Agreement with the solution carries the rest.
 LAW_SHARE = 0.2
-UNMATCHED = (
-    "Its parameters could not be matched to the solution's. Either it computes something else, "
-    "or it lays them out in a way that gnncheck does not know. A teacher should look at it."
-)
-_UNFINISHED = "It was right wherever it finished, but ran out of time or memory on very long paths."
-_STOPPED = "It was right on every case until it stopped. A teacher should look at it."
+#: What is left of the laws' share for work that is hardly ever right and makes no known mistake.
+FAR_OFF = 0.5
+#: The share of the mark that is lost for each fault that eval mode's numbers do not show.
+HIDDEN_FAULT_COST = 0.25
 _SOME = 5
 
 
 def mark(key: Key, callee: Callee) -> Mark:
+    """The best mark that any of the task's solutions gives the work."""
+    best = _mark_by(key, callee)
+    if best.score < best.max_score and key.solution.others:
+        for other in key.others():
+            best = max(best, _mark_by(other, callee), key=lambda each: each.score)
+    if best.score < best.max_score:
+        with suppress(Stopped):
+            best.review += callee.doubts()
+    if key.is_nearly_constant:
+        best.review.append(doubts.NEARLY_CONSTANT)
+    return best
+
+
+def _mark_by(key: Key, callee: Callee) -> Mark:
     attempt, result = Attempt(key, callee), Mark(key.task.name, 0, key.task.points)
     try:
+        callee.follow(replace(key.rules, forbid=key.task.forbid))
         attempt.prepare()
         attempt.record([case for case in attempt.key.cases.all if not case.strenuous])
         attempt.rematch()
@@ -33,74 +49,107 @@ def mark(key: Key, callee: Callee) -> Mark:
             result.summary = (
                 "No marks: it is not implemented yet. Only code under this name counts."
             )
-            return result
-        if not attempt.wrong and not _finishes_strenuous(attempt):
-            result.review.append(_UNFINISHED)
-        result.laws = judge(attempt)
-        informative = not attempt.wrong or is_informative(attempt)
+        elif not _runs_forbidden_code(attempt, result):
+            _score(attempt, result)
     except Stopped as reason:
-        result.summary = f"No marks: {reason}."
+        result = Mark(key.task.name, 0, key.task.points, f"No marks: {reason}.")
         if isinstance(reason, Exhausted) and len(attempt.answers) > _SOME and not attempt.wrong:
-            result.review.append(_STOPPED)
+            result.review.append(doubts.STOPPED)
         if attempt.current is not None:
-            result.example = feedback.example(attempt, attempt.current)
-        return result
-    if not attempt.wrong and all(result.laws.values()):
-        result.score, result.summary = (
-            result.max_score,
-            "It agrees with the solution on every case.",
-        )
-        return result
-
-    shares = {case.share for case in attempt.answers}
-    lost = list(dict.fromkeys(case.share for case in attempt.wrong))
-    agreement = 1 - len(lost) / len(shares)
-    kept = sum(result.laws.values()) / len(result.laws)
-    earned = ((1 - LAW_SHARE) * agreement + LAW_SHARE * kept) * informative
-    result.score = math.floor(100 * earned * result.max_score + 1e-6) / 100
-    result.summary = _summary(attempt, lost, len(shares), informative)
-    result.mistakes = diagnose(attempt, result.laws)
-    if attempt.wrong:
-        result.example = _example(attempt, result.laws.get("stateless", True))
-        if not attempt.matched:
-            result.review.append(UNMATCHED)
+            result.example = feedback.stopping_example(attempt, attempt.current)
     return result
 
 
+def _runs_forbidden_code(attempt: Attempt, result: Mark) -> bool:
+    """Also flags a library's ready-made layer, unless the solution runs one too."""
+    key = attempt.key
+    cases = key.cases.drills[:1]
+    if key.task.forbid:
+        by_size = sorted(attempt.answers, key=lambda case: case.size)
+        cases += {case.share: case for case in by_size}.values()
+    seen = [answer.value for answer in attempt.ask_each(cases, Mode.LIBRARIES) if not answer.error]
+    forbidden, ready_made = (
+        ", ".join(sorted({name for each in seen for name in each[kind]}))
+        for kind in ("forbidden", "ready_made")
+    )
+    if forbidden:
+        result.summary = f"No marks: it runs {forbidden!r}, which this task forbids."
+        result.review.append(f"The work may be right, but is not its own. {doubts.LOOK}")
+    elif ready_made:
+        own = key.expected(cases[0], Mode.LIBRARIES)
+        if not own.error and not own.value["ready_made"]:
+            result.review.append(f"A library's layer does the work: {ready_made!r}. {doubts.LOOK}")
+    return bool(forbidden)
+
+
+def _score(attempt: Attempt, result: Mark) -> None:
+    if doubts.differs_only_at_ties(attempt):
+        attempt.accept_all()
+        result.review.append(doubts.ROUNDING)
+    result.laws = judge(attempt)
+    informative = not attempt.wrong or is_informative(attempt)
+    faults = _hidden_faults(attempt, result) if informative else {}
+    # Last, since the work may be stopped here and still be right.
+    if not attempt.wrong:
+        if not _finishes_strenuous(attempt):
+            result.review.append(doubts.UNFINISHED)
+        elif attempt.wrong:
+            result.laws = judge(attempt)
+    diagnosis = diagnose(attempt, result.laws)
+
+    shares = {case.share for case in attempt.answers}
+    agreement = 1 - len({case.share for case in attempt.wrong}) / len(shares)
+    lawful = sum(result.laws.values()) / len(result.laws)
+    if not diagnosis.is_known and not attempt.is_sometimes_right:
+        # Nothing shows that work on the teacher's own cases reads its input at all.
+        lawful *= FAR_OFF if attempt.key.task.cases is None else 0
+    earned = (1 - LAW_SHARE) * agreement + LAW_SHARE * lawful if attempt.wrong or lawful < 1 else 1
+    points = result.max_score * earned
+    if diagnosis.set_mark is not None:
+        points = diagnosis.set_mark
+    elif not informative:
+        points = 0
+    points *= (1 - HIDDEN_FAULT_COST) ** len(faults)
+    result.score = points if points == result.max_score else math.floor(100 * points + 1e-6) / 100
+
+    result.laws |= dict.fromkeys(faults, False)
+    result.statements = {law: STATEMENTS[law] for law in result.broken_laws}
+    result.mistakes = list(dict.fromkeys([*diagnosis.messages, *filter(None, faults.values())]))
+    result.summary = summary(attempt, informative, lawful=not result.broken_laws)
+    if attempt.wrong:
+        if attempt.varies:
+            result.review += doubts.doubts_about_lost_marks(attempt)
+        # Pasted code would not give the same answer again.
+        if result.laws.get("deterministic", True) and result.laws.get("stateless", True):
+            result.example = feedback.failing_example(attempt)
+
+
+def _hidden_faults(attempt: Attempt, result: Mark) -> dict[str, str | None]:
+    """The faults that the numbers in eval mode do not show, each under its law."""
+    faults: dict[str, str | None] = {}
+    if attempt.needs_dropout_off:
+        faults["deterministic"] = None  # The diagnosis names it.
+    if found := type_fault(attempt):
+        faults["result_type"], is_certain = found
+        if not is_certain:
+            result.review.append(doubts.OTHER_TYPE)
+    if not attempt.key.is_layer:
+        # Only the teacher knows whether a function is meant to be trained through.
+        if not attempt.wrong and (fault := gradient_fault(attempt)):
+            result.review.append(f"It has full marks, but {fault}. {doubts.LOOK}")
+    elif fault := training_fault(attempt):
+        faults["training"] = fault
+    elif fault := gradient_fault(attempt):
+        faults["gradients"] = fault
+    return faults
+
+
 def _finishes_strenuous(attempt: Attempt) -> bool:
-    for case in attempt.key.cases.all:
-        if case.strenuous and not attempt.wrong:
+    strenuous: list[TaskCase] = [case for case in attempt.key.cases.all if case.strenuous]
+    for case in strenuous:
+        if not attempt.wrong:
             try:
                 attempt.record([case])
             except Exhausted:
                 return False
     return True
-
-
-def _summary(attempt: Attempt, lost: list[tuple[str, str]], shares: int, informative: bool) -> str:
-    if all(answer.error for answer in attempt.answers.values()):
-        return "No marks: it gives no usable result on any case."
-    if not informative:
-        ran = [case for case in attempt.wrong if not attempt.answers[case].error]
-        if any(attempt.answers[c].shapes != attempt.key.expected(c).shapes for c in ran):
-            return "No marks: its result has the wrong shape."
-        return "No marks: it fails on ordinary cases, or ignores part of the input."
-    if not lost:
-        return "It agrees with the solution on every case, but breaks a law."
-    groups: dict[str, list[str]] = {}
-    for chosen, group in lost:
-        groups.setdefault(chosen, []).append(group)
-    parts = (
-        f"with {chosen}, " * bool(chosen) + " / ".join(each) for chosen, each in groups.items()
-    )
-    where = "every kind of case" if len(lost) == shares else "; ".join(parts)
-    return f"It is wrong on {len(attempt.wrong)} of {len(attempt.answers)} cases: {where}."
-
-
-def _example(attempt: Attempt, reduce: bool) -> Example:
-    case = min(attempt.wrong, key=lambda case: (case.group == LARGE_FEATURES, case.size))
-    answer = attempt.answers[case]
-    with suppress(Stopped):  # The mark is decided, whatever the code does on smaller inputs.
-        if reduce:
-            case, answer = feedback.reduced(attempt, case)
-    return feedback.example(attempt, case, answer)

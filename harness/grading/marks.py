@@ -16,12 +16,21 @@ if TYPE_CHECKING:
 
 @dataclass
 class Example:
-    """An input on which the work goes wrong. It has no results if the work stopped there."""
+    """An input on which the work goes wrong. It has no results if the work stopped there.
+
+    Attributes:
+        weights: the lines of ``code`` that set weights.
+    """
 
     graphs: list[dict[str, Any]]
     code: str
     expected: str | None = None
     actual: str | None = None
+    weights: str = ""
+
+    def folded(self, note: str) -> str:
+        """The code with a note in place of the weights."""
+        return self.code.replace(self.weights, f"# {note}") if self.weights else self.code
 
     def as_graphs(self) -> list["Graph"]:
         from gnncheck.reference.graphs.graph import Graph  # NumPy waits until a page is drawn.
@@ -35,6 +44,7 @@ class Mark:
 
     Attributes:
         laws: whether each law held.
+        statements: what each broken law says.
         review: why a teacher should look at it, if at all.
         computed_score: what it had before the teacher set its score, if the teacher did.
         comment: the teacher's.
@@ -51,6 +61,7 @@ class Mark:
     by_hand: bool = False
     computed_score: float | None = None
     comment: str = ""
+    statements: dict[str, str] = field(default_factory=dict)
 
     @property
     def is_set(self) -> bool:
@@ -81,18 +92,27 @@ class Mark:
         return [law for law, held in self.laws.items() if not held]
 
     @property
+    def law_sentences(self) -> list[str]:
+        return [f"It breaks the law {law}: {text}." for law, text in self.statements.items()]
+
+    @property
     def feedback(self) -> str:
+        """All that the student is told."""
+        return self.as_text(fold=False)
+
+    def as_text(self, fold: bool) -> str:
+        """The feedback. For a terminal, the example's weights can be folded away."""
         lines = self.teacher_says
         if self.is_overruled:
             return "\n".join(lines)
+        lines += [f"Likely mistake: {why}." for why in self.mistakes]
         if self.summary:
             lines.append(self.summary)
-        lines += [*(f"Likely mistake: {why}." for why in self.mistakes), *self.review]
-        if self.broken_laws:
-            lines.append(f"Laws broken: {', '.join(self.broken_laws)}.")
+        lines += [*self.law_sentences, *self.review]
         if example := self.example:
             heading = "It stopped on" if example.expected is None else "The smallest failing input"
-            lines += [f"{heading}:", indent(example.code, "    ")]
+            code = example.folded("The weights are in --html and --json.") if fold else example.code
+            lines += [f"{heading}:", indent(code, "    ")]
             if example.expected is not None:
                 lines += [f"Expected: {example.expected}", f"Actual:   {example.actual}"]
         return "\n".join(lines)

@@ -13,7 +13,7 @@ from math import prod
 
 import numpy as np
 
-from gnncheck.grading.host import Shape
+from gnncheck.grading.answers import Shape
 from gnncheck.reference.graphs.graph import Array
 
 MAX_TRIES = 600
@@ -21,9 +21,12 @@ MAX_TRIES = 600
 MAX_NUMBERS = 100_000
 _MAX_COMBINATIONS = 30_000
 _MAX_OPTIONS = 60
+#: With more tensors than this, the combinations are too many to try.
+_MAX_TENSORS = 14
 
 
 def is_bias(name: str) -> bool:
+    """Whether a parameter's name says that it is a bias."""
     return re.search(r"bias|(^|\.)b_?\d*$", name) is not None
 
 
@@ -65,10 +68,13 @@ def assignments(
 
     The recipe of ``like`` comes first. At equal widths, sizes alone say little about roles.
     """
+    if max(len(shapes), len(weights)) > _MAX_TENSORS:
+        return
     pieces = list(_pieces(weights))
     pieces += _folded(pieces)
+    recipes = like.recipe if like else {}
     options = [
-        _ranked(_options(name, shape, place / len(shapes), pieces), like and like.recipe.get(name))
+        _ranked(_options(name, shape, place / len(shapes), pieces), recipes.get(name))
         for place, (name, shape) in enumerate(shapes.items())
     ]
     everything = (1 << sum(weight.size for weight in weights.values())) - 1
@@ -80,6 +86,17 @@ def assignments(
         values = Values({name: p.values for name, p in chosen.items() if p.values is not None})
         values.recipe = {name: piece.recipe for name, piece in chosen.items()}
         yield values
+
+
+def has_room(shapes: Mapping[str, Shape], weights: Mapping[str, Array]) -> bool:
+    """Whether the parameters can hold all of the weights, biases too."""
+    sizes = {name: prod(shape) for name, shape in shapes.items()}
+    if sorted(sizes.values()) == sorted(weight.size for weight in weights.values()):
+        return True
+    if max(len(shapes), len(weights)) <= _MAX_TENSORS:
+        return next(assignments(shapes, weights), None) is not None
+    needed = sum(weight.size for name, weight in weights.items() if is_bias(name))
+    return sum(size for name, size in sizes.items() if is_bias(name)) >= needed
 
 
 def _union(pieces: list[_Piece]) -> int:
@@ -96,8 +113,10 @@ def _pieces(weights: Mapping[str, Array]) -> Iterator[_Piece]:
         numbers = np.arange(weight.size).reshape(weight.shape).squeeze()
         cuts = [(numbers, name, 0.0)]
         for axis, size in enumerate(numbers.shape):
-            for k, half in enumerate(np.split(numbers, 2, axis) if size % 2 == 0 else ()):
-                cuts.append((half, f"half {k} of {name} along {axis}", float(numbers.ndim > 1)))
+            if size % 2 == 0:
+                cost = 1.0 if numbers.ndim > 1 else 0.0
+                for k, half in enumerate(np.split(numbers, 2, axis)):
+                    cuts.append((half, f"half {k} of {name} along {axis}", cost))
         if numbers.ndim > 2:
             cuts += [(part, f"{name}[{k}]", 0.1 * k) for k, part in enumerate(numbers)]
         for cut, recipe, cost in cuts:

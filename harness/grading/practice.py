@@ -1,71 +1,164 @@
 """A key made of recorded answers, with which students check their work without the solution."""
 
+import ast
 import hashlib
 import json
-from collections.abc import Mapping
-from dataclasses import asdict
-from functools import cache
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
+import numpy as np
+
+from gnncheck.grading.answers import Answer, Shape
+from gnncheck.grading.arguments import Pickled, live
 from gnncheck.grading.assignment import Task
-from gnncheck.grading.host import Answer, Callee, Shape
-from gnncheck.grading.key import Key, nudged
+from gnncheck.grading.cases import TaskCase
+from gnncheck.grading.comparing import compare_with
+from gnncheck.grading.host import Callee, Mode, Rules
+from gnncheck.grading.key import Key, Mistake, Solution, nudged
 from gnncheck.grading.laws import renumbered, reordered
 from gnncheck.grading.matching import is_bias
-from gnncheck.grading.sandbox import answer_from_plain, answer_to_plain
+from gnncheck.grading.plain import Unusable, from_plain, to_plain
 from gnncheck.grading.signature import Signature
+from gnncheck.grading.training import is_random
+from gnncheck.loading.notebooks import Program
+from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array
 
 
-def record(key: Key) -> dict[str, Any]:
-    """Every answer that deciding a mark and naming a mistake may ask for."""
-    answers: dict[str, Any] = {}
-    mistakes: list[tuple[str, dict[str, Any]]] = [(why, {}) for why, _ in key.mistakes]
-    for each in [key, key.without_biases()] if key.has_biases else [key]:
-        cases, zeroed = each.cases, each is not key
-        plain = [*cases.all, *cases.probes]
-        derived = [
-            *(case for pair in cases.contrasts for case in pair),
-            *(changed for case in cases.all for changed in (renumbered(case)[0], reordered(case))),
-            *(nudged(case) for case in cases.all if key.signature.takes("x")),
+class _Recording(msgspec.Struct):
+    """One solution's part of a practice file. Answers are stored under the labels of their calls.
+
+    Attributes:
+        shapes: for each setup, those of the solution's parameters.
+        mistakes: each one's message, its answers and, if it is set, its mark.
+        compare: the code of the teacher's function of that name.
+    """
+
+    signature: Signature
+    shapes: list[dict[str, Shape]]
+    answers: dict[str, Any]
+    mistakes: list[list[Any]]
+    calls: list[dict[str, Any]] | None = None
+    compare: str | None = None
+    others: list["_Recording"] = []
+
+
+def record(key: Key, solution_file: Program) -> Any:
+    """Every answer that deciding a mark and naming a mistake may ask for, as JSON."""
+    recording = _answers_of(key)
+    recording.others = [_answers_of(other) for other in key.others()]
+    if key.solution.calls is not None:
+        recording.calls = [
+            {name: _stored(name, value) for name, value in call.items()}
+            for call in key.solution.calls
         ]
-        for case in plain + derived:
-            label = _label(case.setup, zeroed, cases.arguments(case))
-            answers[label] = answer_to_plain(each.expected(case))
-            if case in plain:
-                for (_, stored), (_, mistake) in zip(mistakes, each.mistakes, strict=True):
-                    stored[label] = answer_to_plain(mistake(case))
-    return {
-        "signature": asdict(key.signature),
-        "shapes": [{name: w.shape for name, w in weights.items()} for weights in key.weights],
-        "answers": answers,
-        "mistakes": mistakes,
-    }
+    if key.task.has_own_compare:
+        recording.compare = _code_of_compare(key.task, solution_file)
+    return msgspec.to_builtins(recording)
 
 
-def recorded_key(task: Task, seed: int) -> Key:
-    stored = _recordings(task.source)[task.name]
-    return Key(
-        task,
-        seed,
-        Signature(**stored["signature"]),
-        lambda: _Replay(stored["answers"], stored["shapes"]),
-        lambda: [(why, _Replay(answers, [])) for why, answers in stored["mistakes"]],
-    )
+def _answers_of(key: Key) -> _Recording:
+    shapes = [{name: w.shape for name, w in weights.items()} for weights in key.weights]
+    mistakes: list[list[Any]] = [[each.why, {}, each.points] for each, _ in key.mistakes]
+    recording = _Recording(key.signature, shapes, {}, mistakes)
+    for each in [key, key.without_biases()] if key.has_biases else [key]:
+        ordinary = {*each.cases.all, *each.cases.probes}
+        for case, mode in _questions(each):
+            label = _label(case.setup, each is not key, each.cases.arguments(case), mode)
+            recording.answers[label] = each.expected(case, mode).to_json()
+            if case in ordinary and mode is Mode.EVAL:
+                for stored, (_, sheet) in zip(mistakes, each.mistakes, strict=True):
+                    stored[1][label] = sheet(case).to_json()
+    return recording
 
 
-@cache
+def _questions(key: Key) -> Iterator[tuple[TaskCase, Mode]]:
+    cases = key.cases
+    asked = [*cases.all, *cases.probes, *cases.drills]
+    asked += [case for pair in cases.contrasts for case in pair]
+    for case in cases.all:
+        if case.graphs:
+            asked += [renumbered(case)[0], reordered(case)]
+        if key.signature.takes("x"):
+            asked.append(nudged(case))
+    yield from ((case, Mode.EVAL) for case in asked)
+    for case in cases.drills:
+        yield from ((case, mode) for mode in (Mode.GRADIENTS, Mode.LIBRARIES))
+        if key.is_layer:
+            yield from ((case, mode) for mode in (Mode.TRAINING, Mode.TRAINING_WITHOUT_DROPOUT))
+            if is_random(key.expected(case, Mode.TRAINING)):
+                yield case, Mode.TRAINING_OFTEN
+    if key.is_layer:
+        yield from ((case, Mode.WEIGHT_INPUTS) for case in cases.probes)
+
+
+def _stored(name: str, argument: Pickled) -> Any:
+    value = live(argument)
+    try:
+        if type(from_plain(plain := to_plain(value))).__name__ == type(value).__name__:
+            return plain
+    except Unusable:
+        pass
+    if isinstance(value, np.generic):
+        return value.item()
+    raise InputError(f"a practice file cannot hold the argument {name}, a {type(value).__name__}")
+
+
+def _code_of_compare(task: Task, solution_file: Program) -> str:
+    statements = solution_file.statements
+    needed = statements.take(task.compare)
+    if any(statements.binding(name) in needed for name in (task.solved_by, *task.also)):
+        raise InputError(f"a practice file holds {task.compare}, so it must not use the solution")
+    return "\n".join(map(ast.unparse, needed))
+
+
+def recorded_solution(task: Task) -> Solution:
+    """The solution of a task in a practice file."""
+    try:
+        stored = msgspec.convert(_recordings(task.source)[task.name], _Recording)
+    except (msgspec.ValidationError, LookupError, TypeError) as error:
+        raise InputError(f"{task.source} is no practice file that can be read: {error}") from None
+    solution = Solution(stored.signature, partial(_Replay, stored.answers, stored.shapes))
+    if stored.calls is not None:
+        calls = [
+            {name: Pickled.of(from_plain(call[name]), f"{name} of case {place}") for name in call}
+            for place, call in enumerate(stored.calls)
+        ]
+        solution = replace(solution, calls=calls)
+    if stored.compare is not None:
+        function = Program("compare.py", [stored.compare]).define(task.compare)
+        names = [*(stored.signature.constructor or ()), *stored.signature.call]
+        solution = replace(solution, compare=compare_with(function, names))
+
+    def mistakes() -> list[Mistake]:
+        return [Mistake(why, _Replay(given, []), *rest) for why, given, *rest in stored.mistakes]
+
+    others = [
+        replace(solution, callee=partial(_Replay, o.answers, o.shapes)) for o in stored.others
+    ]
+    return replace(solution, mistakes=mistakes, others=others)
+
+
 def _recordings(source: str) -> Any:
-    return json.loads(Path(source).read_bytes())["recordings"]
+    return _parsed(Path(source).read_bytes())["recordings"]
+
+
+_parsed = cache(json.loads)
 
 
 class _Replay(Callee):
     """A callee that looks its answers up."""
 
-    def __init__(self, answers: Mapping[str, Any], shapes: list[dict[str, list[int]]]) -> None:
+    def __init__(self, answers: Mapping[str, Any], shapes: list[dict[str, Shape]]) -> None:
         self._answers, self._shapes = answers, shapes
         self._zeroed = False
+
+    def follow(self, rules: Rules) -> None:
+        """The answers were recorded under these rules."""
 
     def build(self, setup: int, arguments: Mapping[str, Any], first: Mapping[str, Any]) -> None:
         """The answers were recorded from the layer that this would build."""
@@ -75,17 +168,36 @@ class _Replay(Callee):
         self._zeroed = any(is_bias(name) and not value.any() for name, value in values.items())
 
     def parameters(self, setup: int) -> dict[str, Shape]:
-        return {name: tuple(shape) for name, shape in self._shapes[setup].items()}
+        return self._shapes[setup]
 
-    def call(self, setup: int, arguments: Mapping[str, Any]) -> Answer:
-        if (plain := self._answers.get(_label(setup, self._zeroed, arguments))) is None:
+    def call(self, setup: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
+        stored = self._answers.get(_label(setup, self._zeroed, arguments, mode))
+        if stored is None:
             return Answer(error="no answer was recorded: another gnncheck or NumPy made this file")
-        return answer_from_plain(plain)
+        result, error, changed = stored
+        if isinstance(result, list) and not (result and isinstance(result[0], str)):
+            result = _from_bare_arrays(result)
+        return Answer.from_json([result, error, changed])
 
 
-def _label(setup: int, zeroed: bool, arguments: Mapping[str, Any]) -> str:
-    text = json.dumps(
-        [setup, zeroed, arguments],
-        default=lambda v: v.tolist() if hasattr(v, "tolist") else vars(v),
-    )
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+def _from_bare_arrays(stored: list[Any]) -> Any:
+    """Release 0.1.0 stored a result as its arrays, each as a kind, a shape and float64 in hex."""
+    dtypes = {"f": float, "b": bool}
+    arrays = [
+        np.frombuffer(bytes.fromhex(digits), "<f8").reshape(shape).astype(dtypes.get(kind, int))
+        for kind, shape, digits in stored
+    ]
+    return to_plain(arrays[0] if len(arrays) == 1 else arrays)
+
+
+def _label(setup: int, zeroed: bool, arguments: Mapping[str, Any], mode: Mode) -> str:
+    call = [setup, zeroed, arguments]
+    if mode is not Mode.EVAL:
+        call.append(mode.name)
+    return hashlib.sha256(json.dumps(call, default=_as_json).encode()).hexdigest()[:16]
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Pickled):
+        return value.label
+    return value.tolist() if hasattr(value, "tolist") else asdict(value)

@@ -8,7 +8,7 @@ import torch
 from torch_geometric.utils import softmax
 
 from gnncheck.generators.families import atlas
-from gnncheck.grading import stand_ins
+from gnncheck.grading import shims
 from gnncheck.sandbox import isolation
 
 # Every job imports the main module again, and with it the command line.
@@ -20,7 +20,7 @@ with suppress(ImportError):
 torch.set_num_threads(1)  # A pool of threads would not survive the fork.
 softmax(torch.nn.Linear(2, 2)(torch.eye(2)).detach(), torch.arange(2))
 atlas(1)
-stand_ins.modules()
+shims.modules()
 isolation.library_folders()
 # A collection in a child would otherwise touch, and so copy, every page of these objects.
 gc.freeze()

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from gnncheck.grading import stand_ins
-from gnncheck.grading.host import Answer, Call, Callee, Host, Shape, Stopped
+from gnncheck.grading import shims
+from gnncheck.grading.answers import Answer, Shape
+from gnncheck.grading.host import Call, Callee, Host, Mode, Rules
 from gnncheck.grading.loading import Work
 from gnncheck.loading.notebooks import Files
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.sandbox.channel import Child
 from gnncheck.sandbox.channel import message_text as _text
+from gnncheck.sandbox.errors import Stopped
 from gnncheck.sandbox.forked import ForkedChild
 from gnncheck.sandbox.isolation import View
 from gnncheck.sandbox.policy import Policy
@@ -34,12 +36,18 @@ class Sandbox(Callee):
     @classmethod
     def forked(cls, policy: Policy, view: View) -> "Sandbox":
         """The child inherits this process's memory, so make it before loading any solution."""
-        stand_ins.modules()  # This imports PyG, which writes a file and so cannot wait until later.
+        shims.modules()  # This imports PyG, which writes a file and so cannot wait until later.
         return cls(ForkedChild(policy, view, _Responder()))
 
     def load(self, files: Files, name: str, compare: str) -> list[str]:
         """Find and define ``name``. Gives what a teacher should know about the choice."""
-        return self._ask(lambda notes: [_text(n) for n in notes[:5]], "load", files, name, compare)
+        return self._ask(_notes, "load", files, name, compare)
+
+    def follow(self, rules: Rules) -> None:
+        self._ask(bool, "follow", rules)
+
+    def doubts(self) -> list[str]:
+        return self._ask(_notes, "doubts")
 
     def build(self, setup: int, arguments: Mapping[str, Any], first: Mapping[str, Any]) -> None:
         self._ask(bool, "build", setup, arguments, first)
@@ -50,14 +58,14 @@ class Sandbox(Callee):
     def assign(self, setup: int, values: Mapping[str, Array]) -> None:
         self._ask(bool, "assign", setup, values)
 
-    def call(self, setup: int, arguments: Mapping[str, Any]) -> Answer:
-        return self._ask(answer_from_plain, "call", setup, arguments)
+    def call(self, setup: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
+        return self._ask(Answer.from_json, "call", setup, arguments, mode)
 
     def call_each(self, calls: Sequence[Call]) -> Iterator[Answer]:
         # In one piece: on a busy machine, every change of turn waits for a core.
         requests = [("call", *call) for call in calls]
         for place in range(len(calls)):
-            yield self._exchange(answer_from_plain, [] if place else requests)
+            yield self._exchange(Answer.from_json, [] if place else requests)
 
 
 @contextmanager
@@ -81,18 +89,8 @@ def _spawned(policy: Policy, count: int, stack: ExitStack) -> Iterator[Sandbox]:
         yield Sandbox(child)
 
 
-def answer_to_plain(answer: Answer) -> list[Any]:
-    arrays = [[a.dtype.kind, a.shape, a.astype("<f8").tobytes().hex()] for a in answer.arrays]
-    return [arrays, answer.error, answer.changed_inputs]
-
-
-def answer_from_plain(plain: Any) -> Answer:
-    stored, error, changed = plain
-    arrays = []
-    for kind, shape, digits in stored:
-        array = np.frombuffer(bytes.fromhex(digits), "<f8").reshape(shape)
-        arrays.append(array if kind == "f" else array.astype(bool if kind == "b" else np.int64))
-    return Answer(tuple(arrays), None if error is None else _text(error), bool(changed))
+def _notes(plain: Any) -> list[str]:
+    return [_text(note) for note in plain[:5]]
 
 
 def _shapes(plain: Any) -> dict[str, Shape]:
@@ -115,11 +113,11 @@ class _Responder:
         if method == "load":
             return self._load(*arguments)
         value = getattr(self._host, method)(*arguments)
-        return answer_to_plain(value) if isinstance(value, Answer) else value
+        return value.to_json() if isinstance(value, Answer) else value
 
     def _load(self, files: Files, name: str, compare: str) -> list[str]:
         for seed in random.seed, np.random.seed, torch.default_generator.manual_seed:
             seed(0)
         work = Work(files)
-        self._host = Host(work.define(name), compare, work.describe)
+        self._host = Host(work.define(name), compare, work.describe, work.doubts)
         return work.notes

@@ -2,7 +2,6 @@
 
 import io
 import os
-import random
 import traceback
 import warnings
 from collections.abc import Iterator
@@ -10,16 +9,18 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 
 from gnncheck.grading.assignment import BUILT_IN, load_assignment
-from gnncheck.grading.host import Host
-from gnncheck.grading.marking import mark
 from gnncheck.grading.marks import Mark
-from gnncheck.grading.solutions import load_key
 from gnncheck.reference.errors import InputError
 from gnncheck.text import printable
+
+with warnings.catch_warnings(action="ignore"):  # In a notebook, PyG's progress bar warns.
+    from gnncheck.grading.host import Host
+    from gnncheck.grading.instruments import seeded
+    from gnncheck.grading.marking import mark
+    from gnncheck.grading.solutions import load_key
 
 
 @dataclass(frozen=True)
@@ -79,19 +80,14 @@ def check_task(assignment: str | os.PathLike[str], task: str, definition: Any) -
 @contextmanager
 def _undisturbed() -> Iterator[None]:
     """Hundreds of calls must not flood the notebook, or change what its later cells draw."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
     with (
-        torch.random.fork_rng(devices=[]),
+        seeded(0),
         torch.enable_grad(),
         redirect_stdout(io.StringIO()),
         redirect_stderr(io.StringIO()),
         warnings.catch_warnings(action="ignore"),
     ):
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
+        yield
 
 
 def _describe(error: BaseException) -> str:

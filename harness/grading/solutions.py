@@ -3,30 +3,34 @@
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import gnncheck.reference
+from gnncheck.grading import shims
 from gnncheck.grading.assignment import FROM_LECTURES, FROM_REFERENCE, Task, is_practice
-from gnncheck.grading.host import Callee, Host, Stopped
-from gnncheck.grading.key import Key
-from gnncheck.grading.practice import recorded_key
+from gnncheck.grading.cases import task_rng
+from gnncheck.grading.comparing import compare_with
+from gnncheck.grading.host import Host, Mode
+from gnncheck.grading.instruments import seeded
+from gnncheck.grading.key import Key, Mistake, Solution
+from gnncheck.grading.practice import recorded_solution
 from gnncheck.grading.signature import Signature
+from gnncheck.grading.written_cases import Calls, draw_calls
 from gnncheck.loading.notebooks import Program, code_cells
 from gnncheck.reference.errors import InputError
+from gnncheck.sandbox.errors import Stopped
 
 
 def load_key(task: Task, seed: int) -> Key:
+    """The task's key, from the solution's code or from a practice file."""
     with blaming(task):
         if is_practice(task.source):
-            return recorded_key(task, seed)
-        solution = find_solution(task)
-        signature = Signature.of(task, solution)
-        return Key(
-            task, seed, signature, partial(host_of, task, solution), partial(_mistakes, task)
-        )
+            return Key(task, seed, recorded_solution(task))
+        return Key(task, seed, _solution(task, seed))
 
 
 @contextmanager
@@ -38,7 +42,27 @@ def blaming(task: Task) -> Iterator[None]:
         raise InputError(f"the assignment's task {task.name}: {error}") from None
 
 
-def find_solution(task: Task) -> Any:
+def _solution(task: Task, seed: int) -> Solution:
+    definition = _definition(task)
+    calls = _calls(task, seed)
+    signature = Signature.of(task, definition, {name for call in calls or () for name in call})
+    solution = Solution(
+        signature,
+        partial(_ByName, definition, task),
+        definition=partial(definition, **task.fixed),
+        calls=calls,
+    )
+    if task.has_own_compare:
+        names = [*(signature.constructor or ()), *signature.call]
+        solution = replace(solution, compare=compare_with(_helper(task, task.compare), names))
+    others = [
+        replace(solution, callee=partial(_Teachers, other, task), definition=other)
+        for other in (_helper(task, name) for name in task.also)
+    ]
+    return replace(solution, mistakes=partial(_mistakes, task), others=others)
+
+
+def _definition(task: Task) -> Any:
     if task.source == FROM_LECTURES:
         return getattr(import_module("gnncheck.grading.lectures.solution"), task.solved_by)
     if task.source != FROM_REFERENCE:
@@ -48,41 +72,82 @@ def find_solution(task: Task) -> Any:
     return getattr(gnncheck.reference, task.solved_by)
 
 
-def host_of(task: Task, solution: Any) -> Host:
-    return _ByName(solution, task)
+def _helper(task: Task, name: str) -> Any:
+    return _program(task.helpers).define(name)
 
 
-class _ByName(Host):
-    """The solution may have options between the task's arguments, so it is called by name."""
+def _calls(task: Task, seed: int) -> Calls | None:
+    if task.cases is None:
+        return None
+    program = _program(task.helpers)
+    try:
+        with seeded(abs(seed)):  # A list of cases may draw its values as it is defined.
+            source = program.define(task.cases)
+        return draw_calls(source, task_rng(task, seed), program.module.__name__)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{task.cases} fails: {program.describe(error)}") from None
 
-    def __init__(self, solution: Any, task: Task) -> None:
-        own = task.source not in (FROM_LECTURES, FROM_REFERENCE)
-        super().__init__(solution, task.compare, *([_program(task.source).describe] if own else []))
-        self._fixed = task.fixed
-        self._order = list(inspect.signature(solution).parameters)
 
-    def _invoke(self, function: Any, arguments: Mapping[str, Any], given: Sequence[Any]) -> Any:
-        named = dict(zip(arguments, given, strict=True))
-        if function is self._definition:
-            if self._order[: len(named)] == list(named) and not inspect.isclass(function):
-                return function(*given, **self._fixed)
-            named.update(self._fixed)
-        return function(**named)
+class _Teachers(Host):
+    """A solution. If any right answer will do, it may be random, and must still repeat."""
+
+    def __init__(self, definition: Any, task: Task) -> None:
+        super().__init__(definition, task.compare)
+        if task.source not in (FROM_LECTURES, FROM_REFERENCE):
+            self._describe = _program(task.source).describe
+        self._task = task
+
+    def _result(self, setup: int, given: Mapping[str, Any], mode: Mode) -> Any:
+        if not self._task.has_own_compare:
+            return super()._result(setup, given, mode)
+        with seeded(0):
+            return super()._result(setup, given, mode)
+
+
+class _ByName(_Teachers):
+    """The solution whose names the arguments have. It also gets the task's fixed values."""
+
+    def _invoke(self, function: Any, given: Mapping[str, Any], in_solution: Sequence[str]) -> Any:
+        if function is not self._definition:
+            return function(**given)
+        if not inspect.isclass(function) and list(in_solution[: len(given)]) == list(given):
+            return function(*given.values(), **self._task.fixed)
+        return function(**given, **self._task.fixed)
 
 
 @cache
 def _program(source: str) -> Program:
+    shims.install()
+    return fresh_program(source)
+
+
+def fresh_program(source: str) -> Program:
+    """The teacher's file, none of which has been run."""
     path = Path(source)
     return Program(path.name, code_cells(path.name, path.read_bytes()))
 
 
-def _mistakes(task: Task) -> list[tuple[str, Callee]]:
+def _mistakes(task: Task) -> list[Mistake]:
     known: Any = {}
     if task.source == FROM_LECTURES:
         known = import_module("gnncheck.grading.lectures.mistakes").MISTAKES
     elif task.source != FROM_REFERENCE and _program(task.source).statements.binding("MISTAKES"):
         known = _program(task.source).define("MISTAKES")
     try:
-        return [(str(why), Host(code, task.compare)) for why, code in known.get(task.solved_by, ())]
+        mistakes = [
+            Mistake(str(why), Host(code, task.compare), *points)
+            for why, code, *points in known.get(task.solved_by, ())
+        ]
+        for mistake in mistakes:
+            if mistake.points is not None and not 0 <= mistake.points <= task.points:
+                raise InputError(f"the mark for {mistake.why!r} must be from 0 to {task.points:g}")
+    except InputError:
+        raise
     except (AttributeError, TypeError, ValueError):
-        raise InputError("MISTAKES must map a name to a list of (message, definition)") from None
+        raise InputError(
+            "MISTAKES must map a name to a list of (message, definition) "
+            "or (message, definition, points)"
+        ) from None
+    return mistakes

@@ -1,10 +1,12 @@
 """The graphs that tasks are tried on, in groups that each earn a share of the marks."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
+from gnncheck.generators.domain import Domain
 from gnncheck.generators.families import atlas, random_graph, tree
 from gnncheck.reference.graphs.graph import Array, Graph
 
@@ -61,6 +63,19 @@ def for_layers(rng: Rng, directed: bool, nodes: int | None) -> dict[str, list[Gr
         ODD_FEATURES: [connected(n, rng) for n in sized(4, 5, 6, 3)],
         LARGE_FEATURES: [connected(n, rng) for n in sized(4, 4, 5, 5, 3, 3, 4, 4)],
     }
+
+
+def fitted(graph: Graph, group: str, domain: Domain, rng: Rng) -> Graph | None:
+    """The graph or one like it in the domain, or None if its group is about what is ruled out."""
+    simple = replace(domain, self_loops=False)
+    if not simple.admits(graph) and group not in (ISOLATED, SMALL, SYMMETRIC, LONG):
+        size = min(max(graph.num_nodes, domain.min_nodes), domain.max_nodes or 2**31)
+        if size != graph.num_nodes:
+            graph = _directed(size, rng) if graph.directed else connected(size, rng)
+        graph = simple.mend(graph, rng)
+    if domain.self_loops or domain.parallel_edges:
+        graph = replace(domain, directed=graph.directed).vary(graph, rng)
+    return graph if domain.admits(graph) else None
 
 
 def connected(n: int, rng: Rng) -> Graph:
@@ -164,7 +179,9 @@ def _rewired(graph: Graph, rng: Rng) -> Graph:
     """Two edges with their ends exchanged, which keeps every degree."""
     edges = graph.edges()
     present = {*edges, *((v, u) for u, v in edges)}
-    for first, second in rng.integers(max(len(edges), 1), size=(20 * bool(edges), 2)):
+    if not edges:
+        return graph
+    for first, second in rng.integers(len(edges), size=(20, 2)):
         (a, b), (c, d) = edges[first], edges[second]
         if len({a, b, c, d}) == 4 and not present & {(a, d), (c, b)}:
             edges[first], edges[second] = (a, d), (c, b)

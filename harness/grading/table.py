@@ -56,7 +56,7 @@ def _show_feedback(result: Result) -> None:
                 f"{result.name}, {mark.task}: {mark.shown_score} of {mark.max_score:g}",
                 style="bold",
             )
-            out.print(indent(mark.feedback, "  "), end="\n\n")
+            out.print(indent(mark.as_text(fold=True), "  "), end="\n\n")
 
 
 def _show_protections(reports: Sequence[dict[str, object]]) -> None:

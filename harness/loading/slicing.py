@@ -58,6 +58,10 @@ class Statements:
         """The statement that gives ``name`` its final value."""
         return next((step.node for step in self._bindings(name, len(self._steps))), None)
 
+    def definitions(self, name: str) -> list[ast.stmt]:
+        """Every function and class of this name."""
+        return [step.node for step in self._binders[name] if isinstance(step.node, _DEFINITIONS)]
+
     def code_names(self) -> list[str]:
         """The names of what is defined or imported, and of constants, which run nothing."""
         return [

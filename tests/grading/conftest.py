@@ -1,5 +1,6 @@
 import json
 import os
+from functools import partial
 from multiprocessing import forkserver
 
 import pytest
@@ -38,3 +39,10 @@ def grade(command, tmp_path):
         }
 
     return call
+
+
+@pytest.fixture
+def set_task(tmp_path):
+    from setting import OneTask
+
+    return partial(OneTask, tmp_path)

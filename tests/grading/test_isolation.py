@@ -15,11 +15,11 @@ import pytest
 import gnncheck.reference
 from coursework import script
 from gnncheck.grading.assignment import LECTURES, load_assignment
-from gnncheck.grading.host import Stopped
 from gnncheck.grading.jobs import mark_submission
 from gnncheck.grading.sandbox import Sandbox
 from gnncheck.reference.errors import InputError
 from gnncheck.sandbox import linux
+from gnncheck.sandbox.errors import Stopped
 from gnncheck.sandbox.isolation import View, library_folders
 from gnncheck.sandbox.policy import Policy
 
@@ -99,9 +99,9 @@ def test_each_attempt_fails_under_isolation(world, means):
         for attempt, code in ATTEMPTS.items():
             answer = ask(sandbox, f"{world.preamble}def f():\n    {code}\n    return 1")
             assert answer.error.startswith(("PermissionError", "FileNotFoundError")), attempt
-        assert ask(sandbox, "def f(): return 1").arrays == (1,)
+        assert ask(sandbox, "def f(): return 1").value == 1
         imports = "import wave, sqlite3, scipy.io, email.mime.audio"
-        assert ask(sandbox, f"def f():\n {imports}\n return 1").arrays == (1,)
+        assert ask(sandbox, f"def f():\n {imports}\n return 1").value == 1
     assert (world.folder / "results").read_text() == "secret"
     world.server.setblocking(False)
     with pytest.raises(BlockingIOError):
@@ -145,7 +145,7 @@ def test_unprotected_files_need_trust(world, missing, monkeypatch):
             assert ask(sandbox, world.preamble + "def f(): return open(solution).fileno()").error
     with confined(Policy(means=means, trust=True)) as sandbox:
         assert not sandbox.protections()["reading"]
-        assert ask(sandbox, "def f(): return 1").arrays == (1,)
+        assert ask(sandbox, "def f(): return 1").value == 1
 
 
 @pytest.mark.parametrize(

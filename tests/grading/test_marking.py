@@ -4,16 +4,18 @@ import networkx as nx
 import pytest
 import torch
 
-from coursework import MORE_LAYOUTS, RIGHT, WRONG, cells, changed, notebook, script
+from coursework import MORE_LAYOUTS, READY_MADE, RIGHT, WRONG, cells, changed, notebook, script
 from gnncheck.generators.families import atlas
 from gnncheck.grading.assignment import load_assignment
+from gnncheck.grading.doubts import UNMATCHED
 from gnncheck.grading.host import Host
-from gnncheck.grading.marking import UNMATCHED, mark
+from gnncheck.grading.marking import mark
 from gnncheck.grading.solutions import load_key
 
 TASKS = {task.name: task for task in load_assignment("lectures").tasks}
 IMPORTS = "import torch, torch.nn.functional as F, networkx as nx\nfrom torch import nn\n"
 IMPORTS += "from torch_geometric.utils import scatter, softmax\n"
+IMPORTS_OF_LAYERS = "from torch_geometric.nn import GATConv, GINConv\n"
 
 
 def marked(task, source, seed=0):
@@ -35,6 +37,13 @@ def test_right_work_gets_full_marks_in_any_style(grade, style):
     assert [result[task]["feedback"] for task in lost(result)] == []
     assert result["score"] == result["max_score"] == 100
     assert not any(task["review"] for task in result["tasks"])
+
+
+@pytest.mark.parametrize("task", READY_MADE)
+def test_the_lectures_forbid_ready_made_layers(task):
+    result = marked(task, IMPORTS_OF_LAYERS + READY_MADE[task])
+    assert (result.score, len(result.review)) == (0, 1)
+    assert f"torch_geometric.nn.{task.upper()}Conv" in result.summary
 
 
 @pytest.mark.parametrize("layout", MORE_LAYOUTS)

@@ -188,11 +188,7 @@ class GATLayer(nn.Module):
             out[i] = F.leaky_relu(scores, 0.2).softmax(0) @ values[senders]
         return out
 """,
-        """
-class GATLayer(GATConv):
-    def __init__(self, in_channels, out_channels):
-        super().__init__(-1, out_channels, add_self_loops=False)
-""",
+        changed(_GAT_PYG, "dropout=0.5", "dropout=0.0"),
         changed(
             _GAT,
             "torch.randn(2 * out_channels, 1)",
@@ -232,7 +228,6 @@ class GINLayer(nn.Module):
             A[v, u] = 1
         return self.f(A @ x)
 """,
-        "GINLayer = GINConv",
     ],
     "color_refinement": [
         _REFINEMENT,
@@ -473,6 +468,17 @@ WRONG = {
     ),
     "wl_colour_sets": ("wl_test", "how often", changed(_WL, "Counter(c", "set(c")),
     "wl_isomorphism": ("wl_test", "isomorphism", "wl_test = nx.vf2pp_is_isomorphic"),
+}
+
+
+#: Right, but a library does the work.
+READY_MADE = {
+    "gat": """
+class GATLayer(GATConv):
+    def __init__(self, in_channels, out_channels):
+        super().__init__(-1, out_channels, add_self_loops=False)
+""",
+    "gin": "GINLayer = GINConv",
 }
 
 

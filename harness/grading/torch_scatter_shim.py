@@ -1,9 +1,6 @@
-"""What coursework takes from torch_scatter and torch_sparse, for where they are not installed."""
+"""What coursework takes from torch_scatter, for where it is not installed."""
 
-import sys
-from functools import cache, partial
-from importlib.util import find_spec
-from types import ModuleType
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,39 +9,14 @@ from torch import Tensor
 _TORCH_NAMES = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
 
 
-def install() -> None:
-    sys.modules.update(modules())
-    # Compiling changes no result, and needs a compiler and more time than a task has.
-    vars(torch)["compile"] = _uncompiled
-
-
-def _uncompiled(model: Any = None, **options: Any) -> Any:
-    return _uncompiled if model is None else model
-
-
-@cache
-def modules() -> dict[str, ModuleType]:
-    import torch_geometric.typing as pyg
-
-    scatters: dict[str, Any] = {
+def contents() -> dict[str, Any]:
+    """The package's names."""
+    plain = scatter, scatter_softmax, scatter_log_softmax, scatter_logsumexp
+    return {
         **{f"scatter_{how}": partial(scatter, reduce=how) for how in ("sum", "add", "mean", "mul")},
         **{f"scatter_{how}": partial(_scatter_extreme, reduce=how) for how in ("max", "min")},
-        **{f.__name__: f for f in (scatter, scatter_softmax, scatter_log_softmax)},
-        **{f.__name__: f for f in (scatter_logsumexp, segment_coo, segment_csr, broadcast)},
+        **{f.__name__: f for f in (*plain, segment_coo, segment_csr, broadcast)},
     }
-    # These are imported for annotations and for branches that an edge list never takes.
-    unused = ("SparseTensor", "set_diag", "fill_diag", "matmul", "sum", "mul")
-    sparse = {name: getattr(pyg.torch_sparse, name, pyg.SparseTensor) for name in unused}
-    made: dict[str, ModuleType] = {}
-    for package, contents in (
-        ("torch_scatter", scatters),
-        ("torch_sparse", {**sparse, "spmm": spmm}),
-    ):
-        if find_spec(package) is None:
-            module = made[package] = ModuleType(package)
-            vars(module).update(contents, composite=module, utils=module)
-            made[f"{package}.composite"] = made[f"{package}.utils"] = module
-    return made
 
 
 def broadcast(index: Tensor, src: Tensor, dim: int) -> Tensor:
@@ -127,7 +99,3 @@ def segment_csr(
     src: Tensor, indptr: Tensor, out: Tensor | None = None, reduce: str = "sum"
 ) -> Tensor:
     return scatter(src, torch.repeat_interleave(indptr.diff()), 0, out, len(indptr) - 1, reduce)
-
-
-def spmm(index: Tensor, value: Tensor, m: int, n: int, matrix: Tensor) -> Tensor:
-    return scatter(matrix[index[1]] * value[:, None], index[0], 0, None, m)

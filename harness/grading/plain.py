@@ -1,0 +1,125 @@
+"""Results and arguments as JSON, which can cross from an untrusted process or sit in a file."""
+
+from base64 import b64decode, b64encode
+from collections.abc import Iterable, Mapping, Set
+from decimal import Decimal
+from itertools import islice
+from numbers import Real
+from typing import Any
+
+import networkx as nx
+import numpy as np
+import torch
+from torch_geometric.data import Batch, Data, HeteroData
+
+from gnncheck.containers import MAX_DEPTH, SCIPY_ARRAYS, fields_of
+from gnncheck.grading.shims import sparse_tensor_class
+from gnncheck.reference.graphs.convert import to_array
+
+MAX_NUMBERS = 100_000
+_COLLECTIONS = {"list": list, "tuple": tuple, "set": frozenset, "dict": dict}
+_LAYOUTS = {str(each): each for each in (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)}
+
+
+class Unusable(Exception):
+    """A value that cannot be compared. The message names it, as in "a Module"."""
+
+
+def to_plain(value: Any, depth: int = 0) -> Any:
+    """A number, a string or None as it is, and anything else as its tag and its parts."""
+    if isinstance(value, sparse_tensor_class()):
+        return ["SparseTensor", to_plain(value.to_dense())]
+    if isinstance(value, torch.Tensor):
+        if value.layout != torch.strided:
+            return ["sparse", to_plain(value.to_dense()), str(value.layout)]
+        return ["tensor", *_array_parts(to_array(value))]
+    if isinstance(value, np.ndarray) and value.dtype.kind not in "OU":
+        return ["array", *_array_parts(value)]
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if _is_plain(value):
+        return value
+    if isinstance(value, Real | Decimal):
+        return float(value)
+    if isinstance(value, SCIPY_ARRAYS):
+        return to_plain(value.toarray())
+    if depth > MAX_DEPTH:
+        raise Unusable(f"something nested more than {MAX_DEPTH} deep")
+    tag, items = _tag_and_items(value)
+    parts = [to_plain(item, depth + 1) for item in islice(items, MAX_NUMBERS + 1)]
+    if len(parts) > MAX_NUMBERS:
+        raise Unusable(f"over {MAX_NUMBERS:,} items")
+    return [tag, *parts]
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, int):
+        return abs(value) < 2**63
+    return isinstance(value, float | str | None)
+
+
+def _tag_and_items(value: Any) -> tuple[str, Iterable[Any]]:
+    if isinstance(value, nx.Graph):
+        return "graph", [value.is_directed(), value.nodes(data=True), value.edges(data=True)]
+    if isinstance(value, HeteroData):
+        return "HeteroData", value.to_dict().items()
+    if isinstance(value, Data):
+        return "Batch" if isinstance(value, Batch) else "Data", value.to_dict().items()
+    if isinstance(value, set | frozenset):
+        return "set", value
+    # networkx's views of nodes and edges are mappings too, and are read as what they list.
+    if isinstance(value, Mapping) and not isinstance(value, Set):
+        return "dict", value.items()
+    if isinstance(value, Iterable):
+        return "tuple" if isinstance(value, tuple) else "list", value
+    if (fields := fields_of(value)) is None:
+        raise Unusable(f"a {type(value).__name__}, which holds no real numbers")
+    return "dict", fields.items()
+
+
+def _array_parts(array: Any) -> list[Any]:
+    if array.dtype.kind not in "biuf":
+        raise Unusable(f"an array of {array.dtype}, which holds no real numbers")
+    if array.size > MAX_NUMBERS:
+        raise Unusable(f"an array of shape {list(array.shape)}, which is too large")
+    return [array.dtype.str, array.shape, b64encode(array.tobytes()).decode()]
+
+
+def from_plain(plain: Any) -> Any:
+    """The value again. It runs no code that ``plain`` could choose, and raises on nonsense."""
+    if not isinstance(plain, list):
+        if not _is_plain(plain):
+            raise TypeError(plain)
+        return plain
+    tag, *parts = plain
+    if tag in ("array", "tensor"):
+        dtype, shape, digits = parts
+        if np.dtype(dtype).kind not in "biuf":
+            raise TypeError(dtype)
+        array = np.frombuffer(b64decode(digits), dtype).reshape(shape).copy()
+        return torch.from_numpy(array) if tag == "tensor" else array
+    items = [from_plain(part) for part in parts]
+    if tag in _COLLECTIONS:
+        return _COLLECTIONS[tag](items)
+    try:
+        return _library_object(tag, items)
+    except (RuntimeError, AssertionError, nx.NetworkXError) as error:
+        raise ValueError(tag) from error
+
+
+def _library_object(tag: str, items: list[Any]) -> Any:
+    if tag == "SparseTensor":
+        return sparse_tensor_class().from_dense(items[0])
+    if tag == "sparse":
+        return items[0].to_sparse(layout=_LAYOUTS[items[1]])
+    if tag == "graph":
+        directed, nodes, edges = items
+        graph: nx.Graph[Any] = nx.DiGraph() if directed else nx.Graph()
+        graph.add_nodes_from(nodes)
+        graph.add_edges_from(edges)
+        return graph
+    if tag == "HeteroData":
+        return HeteroData.from_dict(dict(items))
+    data = {"Data": Data, "Batch": Batch}[tag]()
+    vars(data._store)["_mapping"].update(items)  # Set by name, a key could replace a method.
+    return data

@@ -1,0 +1,53 @@
+"""Refuses a task that would mark unfairly, before any student's work is run."""
+
+import sys
+from copy import copy
+from dataclasses import replace
+
+from gnncheck.grading.answers import agree
+from gnncheck.grading.assignment import FROM_LECTURES
+from gnncheck.grading.doubts import NEARLY_CONSTANT
+from gnncheck.grading.key import Key
+from gnncheck.grading.libraries import Watcher
+from gnncheck.grading.marking import mark
+from gnncheck.grading.printing import as_code
+from gnncheck.reference.errors import InputError
+
+
+def verify_solution(key: Key) -> None:
+    """Each solution must answer every case and get full marks, and each mistake must show."""
+    task = key.task
+    Watcher(task.forbid)  # It refuses names that it cannot watch.
+    for each in [key, *key.others()]:
+        _require_answers(each)
+    if key.is_nearly_constant:
+        print(f"Warning, task {task.name}: {NEARLY_CONSTANT}", file=sys.stderr, flush=True)
+    if key.solution.definition is None:
+        return
+    unrestricted = copy(key)
+    unrestricted.task = replace(task, forbid=())  # The teacher may use what students may not.
+    for solution in [key.solution, *key.solution.others]:
+        if (own := mark(unrestricted, solution.callee())).score != task.points:
+            causes = " ".join([own.feedback, *key.unjudged[:1]])
+            raise InputError(f"the solution does not get full marks. {causes}")
+    if task.source != FROM_LECTURES:
+        for mistake, sheet in key.mistakes:
+            if all(sheet(case).error or key.accepts(case, sheet(case)) for case in key.cases.all):
+                raise InputError(f"the mistake {mistake.why!r} gives no wrong result on any case")
+
+
+def _require_answers(key: Key) -> None:
+    answers = [key.expected(case) for case in key.cases.all]
+    for case, answer in zip(key.cases.all, answers, strict=True):
+        if answer.error or not answer.finite:
+            advice = "Mend it" if key.task.cases else "Mend it, or use `skip` or `domain`"
+            raise InputError(
+                f"the solution fails on {case.group!r}: {answer.error or 'NaN or infinity'}. "
+                f"{advice}. The input:\n{as_code(key, case, {})[0]}"
+            )
+    if key.solution.compare is not None or len(answers) == 1:
+        return
+    arrays = [array for answer in answers for array in answer.arrays if array.size]
+    is_zero = bool(arrays) and not any(array.any() for array in arrays)
+    if is_zero or all(agree(answers[0], answer) for answer in answers):
+        raise InputError("the solution gives the same result on every case, so nothing is tested")

@@ -1,0 +1,116 @@
+"""Cases that the teacher wrote: a function of a generator, a Hypothesis strategy or a list."""
+
+import pickle
+from collections.abc import Mapping, Sequence
+from itertools import cycle, product
+from typing import Any
+
+import numpy as np
+
+from gnncheck.containers import tensors
+from gnncheck.grading.arguments import Pickled, live
+from gnncheck.grading.assignment import Task
+from gnncheck.grading.cases import WIDTHS, Cases, TaskCase
+from gnncheck.grading.instruments import seeded
+from gnncheck.grading.signature import Signature
+from gnncheck.reference.errors import InputError
+
+#: The arguments of each call, and of the constructor if it is a layer's.
+Calls = list[dict[str, Pickled]]
+
+DRAWN_CASES, _MAX_CASES = 40, 500
+#: A layer's parameters are matched for each constructor call, and that takes time.
+_MAX_DRAWN_SETUPS, _DRILLS = 8, 4
+
+
+def draw_calls(source: Any, rng: np.random.Generator, own_module: str) -> Calls:
+    """The calls that ``source`` gives. ``own_module`` is the solution's, which students lack."""
+    with seeded(seed := int(rng.integers(2**32))):
+        if isinstance(source, list | tuple):
+            drawn = list(source)
+        elif callable(source):
+            drawn = [source(rng) for _ in range(DRAWN_CASES)]
+        else:
+            drawn = _examples(source, seed)
+    if not 0 < len(drawn) <= _MAX_CASES:
+        raise InputError(f"`cases` must give from 1 to {_MAX_CASES} cases, and gives {len(drawn)}")
+    calls: Calls = []
+    for place, call in enumerate(drawn):
+        if not isinstance(call, Mapping):
+            raise InputError(f"a case must be a dict of arguments, got a {type(call).__name__}")
+        calls.append({name: _packed(name, call[name], place, own_module) for name in call})
+    return calls
+
+
+def _examples(strategy: Any, seed: int) -> list[Any]:
+    import hypothesis
+
+    if not isinstance(strategy, hypothesis.strategies.SearchStrategy):
+        raise InputError("`cases` must name a function, a Hypothesis strategy or a list of dicts")
+    drawn: list[Any] = []
+    settings = hypothesis.settings(
+        max_examples=DRAWN_CASES,
+        database=None,
+        deadline=None,
+        phases=[hypothesis.Phase.generate],
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+
+    def keep(example: Any) -> None:
+        drawn.append(example)
+
+    hypothesis.seed(seed)(settings(hypothesis.given(strategy)(keep)))()
+    return drawn
+
+
+def _packed(name: str, value: Any, place: int, own_module: str) -> Pickled:
+    problem = f"the argument {name} cannot be sent to students' code"
+    try:
+        packed = Pickled.of(value, f"{name} of case {place}")
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise InputError(f"{problem}: {error}") from None
+    if own_module.encode() in packed.content:
+        raise InputError(f"{problem}, since it holds a class or a function of the solution")
+    return packed
+
+
+class WrittenCases(Cases):
+    """The teacher's calls, with the task's choices. Each case earns its own share of the marks."""
+
+    def __init__(self, task: Task, signature: Signature, seed: int, calls: Calls) -> None:
+        super().__init__(task, signature, seed)
+        constructor = signature.constructor or {}
+        choices = self._choices({**constructor, **signature.call})
+        # A drawn case takes one combination in turn, and a short list is tried with all of them.
+        is_drawn = len(calls) == DRAWN_CASES
+        pairs = zip(calls, cycle(choices), strict=False) if is_drawn else product(calls, choices)
+        setups: dict[str, int] = {}
+        for call, chosen in pairs:
+            given = {name: value for name, value in (call | chosen).items() if name in constructor}
+            width = _width(call) if given.keys() != constructor.keys() else 0
+            identity = repr([width, *(_identity(value) for value in given.values())])
+            if identity not in setups:
+                if is_drawn and len(setups) >= max(_MAX_DRAWN_SETUPS, len(choices)):
+                    continue
+                setups[identity] = len(setups)
+                self.setups.append(self._setup(given, width, WIDTHS[0][1]))
+            self.all.append(TaskCase(f"case {len(self.all)}", (), setups[identity], chosen, call))
+        by_size = sorted(self.all, key=lambda case: case.size)
+        largest = {case.setup: case for case in by_size}
+        self.probes = [largest[setup] for setup in range(len(setups))]
+        self.drills = self.probes[: max(_DRILLS, len(choices))]
+
+    def arguments(self, case: TaskCase) -> dict[str, Any]:
+        given = {**case.values, **case.chosen}
+        return {name: given[name] for name in self._signature.call if name in given}
+
+
+def _identity(value: Any) -> Any:
+    return value.content if isinstance(value, Pickled) else value
+
+
+def _width(call: Mapping[str, Pickled]) -> int:
+    """The width of the first matrix of features, for a constructor that the case leaves out."""
+    found: Sequence[Any] = [tensor for _, tensor in tensors([*map(live, call.values())], "")]
+    widths = (each.shape[-1] for each in found if each.is_floating_point() and each.dim() > 1)
+    return next(widths, WIDTHS[0][0])
