@@ -55,8 +55,12 @@ def starter(assignment: str, file: Path, /) -> Exit:
         write_file(file, as_notebook_file(with_checks(notebook, tasks, BUILT_IN)))
         return _wrote(file)
     answers = file.with_suffix(".practice.json")
-    write_file(answers, json.dumps(_run("practice_file", assignment, answers)))
-    write_file(file, as_notebook_file(with_checks(notebook, tasks, answers.name)))
+    recorded, refusals = _run("practice_where_possible", assignment, answers)
+    for why in refusals.values():
+        print(f"no check cell for {why}")
+    checked = [task for task in tasks if task.name not in refusals]
+    write_file(answers, json.dumps(recorded))
+    write_file(file, as_notebook_file(with_checks(notebook, checked, answers.name)))
     return _wrote(file, answers)
 
 

@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 from urllib.parse import unquote
 
@@ -11,6 +11,7 @@ from gnncheck.files import json_text
 from gnncheck.grading.assignment import Assignment, Task
 from gnncheck.grading.markers import CODE_GAP, Cell, without_answers
 from gnncheck.loading.notebooks import Program, read_notebook
+from gnncheck.loading.slicing import Statements
 from gnncheck.reference.errors import InputError
 
 #: Whatever else a notebook's metadata holds may be outputs, or the teacher's settings.
@@ -133,18 +134,36 @@ def _with_stub(source: str, stub: str) -> str:
 
 
 def _without_marking_code(cells: Sequence[Cell], assignment: Assignment) -> list[Cell]:
-    """Drops what only marking uses, marked or not: known mistakes are all but solutions."""
+    """Drops what only marking uses, whether it is between markers or not."""
     program = _program(cells)
-    for task in assignment.tasks:
-        program.statements.take(task.solved_by)
-    names = ["MISTAKES", *(name for task in assignment.tasks for name in _named_by(task))]
-    private = [
-        statement
-        for name in names
-        for statement in program.statements.take(name)
-        if not isinstance(statement, ast.Import | ast.ImportFrom)
-    ]
-    dropped = set(program.lines_of(private))
+
+    def needed_by(names: Iterable[str]) -> list[ast.stmt]:
+        statements = (each for name in names for each in program.statements.take(name))
+        return [each for each in statements if not isinstance(each, ast.Import | ast.ImportFrom)]
+
+    tasks = assignment.tasks
+    needed_by(task.solved_by for task in tasks)  # Taken once, these are never taken again.
+    answers = needed_by(["MISTAKES", *(name for task in tasks for name in task.also)])
+    tools = needed_by(task.cases for task in tasks if task.cases)
+    tools += needed_by(task.compare for task in tasks if task.has_own_compare)
+    # A known mistake is all but a solution. Anything else stays if another cell uses it.
+    secret = [each for each in answers if isinstance(each, ast.FunctionDef | ast.ClassDef)]
+    dropped = [*answers, *tools]
+    while True:
+        kept = _without_lines(cells, set(program.lines_of(dropped)))
+        words = _names_read(code_of({"cells": without_answers(kept)})) - {"MISTAKES"}
+        unused = [s for s in dropped if s in secret or words.isdisjoint(Statements.names_in(s))]
+        if unused == dropped:
+            return kept
+        dropped = unused
+
+
+def _names_read(code: Iterable[str]) -> set[str]:
+    """The words outside comments, which works on cells with magics too."""
+    return set(re.findall(r"\w+", re.sub("#.*", "", "\n".join(code))))
+
+
+def _without_lines(cells: Sequence[Cell], dropped: set[tuple[int, int]]) -> list[Cell]:
     kept = list(cells)
     code = [place for place, cell in enumerate(cells) if cell["cell_type"] == "code"]
     for number in {cell for cell, _ in dropped}:
@@ -152,11 +171,6 @@ def _without_marking_code(cells: Sequence[Cell], assignment: Assignment) -> list
         source = "\n".join(line for at, line in lines if (number, at) not in dropped)
         kept[code[number]] = {**cells[code[number]], "source": source.strip("\n")}
     return kept
-
-
-def _named_by(task: Task) -> list[str]:
-    """The definitions in the solution that a task's keys name."""
-    return [task.compare]
 
 
 def _written_tasks(assignment: Assignment) -> list[Cell]:

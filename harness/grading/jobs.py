@@ -118,3 +118,17 @@ def practice_file(assignment: Assignment) -> dict[str, Any]:
         tasks.append(stored)
     header = {"format": FORMAT, "title": assignment.title, "seed": assignment.seed}
     return {**header, "tasks": tasks, "recordings": recordings}
+
+
+def practice_where_possible(assignment: Assignment) -> tuple[dict[str, Any], dict[str, str]]:
+    """A practice file of the tasks that one can hold, and for each of the others, why not."""
+    whole, refusals = practice_file(replace(assignment, tasks=())), {}
+    for task in assignment.tasks:
+        try:
+            part = practice_file(replace(assignment, tasks=(task,)))
+        except InputError as error:
+            refusals[task.name] = str(error)
+            continue
+        whole["tasks"] += part["tasks"]
+        whole["recordings"] |= part["recordings"]
+    return whole, refusals

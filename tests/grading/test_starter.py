@@ -125,6 +125,26 @@ def test_a_definition_that_is_all_answer_gets_its_stub_in_place(tmp_path):
     ]
 
 
+def test_what_only_marking_uses_is_not_handed_out(command, tmp_path):
+    keys = "cases = 'draw'\ncompare = 'is_right'\nalso = ['other']\n"
+    cells = [
+        "import torch\nWIDTH, values = 3, 0",
+        definition(f"{term.RIGHT}  # SOLUTION"),
+        definition(term.RIGHT, "other"),
+        "def edges(rng): return torch.tensor(rng.integers(4, size=(2, 5)))",
+        "def draw(rng): return {'x': torch.randn(4, WIDTH), 'edge_index': edges(rng)}",
+        "def is_right(expected, actual, x, edge_index):\n"
+        "    return torch.allclose(neighbour_sum(x, edge_index), actual, atol=1e-4)",
+        "print(WIDTH, other)  # Try some edges.",
+    ]
+    toml = term.TOML.replace("directed = true\n", keys)
+    term.write_assignment(tmp_path / "hw", [cell("code", code) for code in cells], toml)
+    done = command("assignment", "starter", "hw", "hw2.ipynb")
+    assert "no check cell for the assignment's task neighbours" in done.stdout, done.stderr
+    stored = json.loads((tmp_path / "hw2.ipynb").read_text())
+    assert code_of(stored) == [cells[0], definition("return ..."), cells[-1]]
+
+
 def test_an_answer_that_the_markers_miss_is_not_handed_out(tmp_path):
     cells = [cell("code", "import torch\nk = 1 # SOLUTION"), cell("code", definition(term.RIGHT))]
     with pytest.raises(InputError, match="Put more of neighbour_sum between"):
