@@ -102,6 +102,10 @@ class Attempt:
     def is_right(self, case: TaskCase) -> bool:
         return self.key.accepts(case, self.ask(case))
 
+    def agrees(self, case: TaskCase) -> bool:
+        """Whether it gives the solution's very answer, which not every task asks for."""
+        return agree(self.key.expected(case), self.ask(case))
+
     @property
     def is_sometimes_right(self) -> bool:
         """Whether more answers are right than nonsense gets from features of zero and the like."""

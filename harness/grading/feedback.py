@@ -4,10 +4,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
+import networkx as nx
 import numpy as np
 
 from gnncheck.grading import printing
 from gnncheck.grading.answers import Answer
+from gnncheck.grading.arguments import live
 from gnncheck.grading.attempt import Attempt
 from gnncheck.grading.cases import TaskCase
 from gnncheck.grading.host import Host
@@ -110,5 +112,11 @@ def _example(key: Key, case: TaskCase, values: Mapping[str, Array]) -> Example:
     if key.signature.has_edges and case.group != RENAMED:
         bare = (Graph(g.num_nodes, g.edge_index, directed=g.directed) for g in case.graphs)
         drawn = [graph.to_dict() for graph in bare]
+    for value in map(live, case.values.values()):  # The teacher's own.
+        if isinstance(value, nx.Graph) and list(value) == list(range(len(value))) and len(value):
+            edges = [(u, v) for u, v in value.edges()]
+            drawn.append(
+                Graph.from_edges(len(value), edges, directed=value.is_directed()).to_dict()
+            )
     code, weights = printing.as_code(key, case, values)
     return Example(drawn, code, weights=weights)

@@ -1,6 +1,7 @@
 """Decides the mark for one task."""
 
 import math
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 
@@ -65,8 +66,10 @@ def _runs_forbidden_code(attempt: Attempt, result: Mark) -> bool:
     key = attempt.key
     cases = key.cases.drills[:1]
     if key.task.forbid:
-        by_size = sorted(attempt.answers, key=lambda case: case.size)
-        cases += {case.share: case for case in by_size}.values()
+        shares: dict[tuple[str, str], list[TaskCase]] = defaultdict(list)
+        for case in attempt.answers:
+            shares[case.share].append(case)
+        cases += [each[len(each) // 2] for each in shares.values()]  # Watched calls are slow.
     seen = [answer.value for answer in attempt.ask_each(cases, Mode.LIBRARIES) if not answer.error]
     forbidden, ready_made = (
         ", ".join(sorted({name for each in seen for name in each[kind]}))
@@ -110,7 +113,7 @@ def _score(attempt: Attempt, result: Mark) -> None:
     elif not informative:
         points = 0
     points *= (1 - HIDDEN_FAULT_COST) ** len(faults)
-    result.score = points if points == result.max_score else math.floor(100 * points + 1e-6) / 100
+    result.score = _rounded_down(points, result.max_score)
 
     result.laws |= dict.fromkeys(faults, False)
     result.statements = {law: STATEMENTS[law] for law in result.broken_laws}
@@ -122,6 +125,10 @@ def _score(attempt: Attempt, result: Mark) -> None:
         # Pasted code would not give the same answer again.
         if result.laws.get("deterministic", True) and result.laws.get("stateless", True):
             result.example = feedback.failing_example(attempt)
+
+
+def _rounded_down(points: float, full: float) -> float:
+    return full if points == full else math.floor(100 * points + 1e-6) / 100
 
 
 def _hidden_faults(attempt: Attempt, result: Mark) -> dict[str, str | None]:

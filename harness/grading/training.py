@@ -29,7 +29,7 @@ def training_fault(attempt: Attempt) -> str | None:
             return f"it fails in training mode: {actual.error}"
         if is_random(wanted) and not is_random(actual):
             return "nothing is random in training mode, so the dropout is missing or never on"
-        if _close(wanted, actual) or not attempt.is_right(case):
+        if _close(wanted, actual) or not attempt.agrees(case):
             continue
         # Dropout that the solution lacks is no fault, so the rest is compared without it.
         plain = Mode.TRAINING_WITHOUT_DROPOUT
@@ -70,7 +70,7 @@ def _gradient_fault_on(attempt: Attempt, case: TaskCase, solution: Answer) -> st
         names = ", ".join(map(repr, cut_off[:4]))
         return f"no gradient reaches {names}, as after detach() or .data, so it cannot learn"
     actual = Answer.of(answer.value["inputs"])
-    if _close(wanted, actual) or not attempt.is_right(case):
+    if _close(wanted, actual) or not attempt.agrees(case):
         return None
     if not any(array.any() for array in wanted.arrays):
         return None

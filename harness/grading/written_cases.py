@@ -19,8 +19,7 @@ from gnncheck.reference.errors import InputError
 Calls = list[dict[str, Pickled]]
 
 DRAWN_CASES, _MAX_CASES = 40, 500
-#: A layer's parameters are matched for each constructor call, and that takes time.
-_MAX_DRAWN_SETUPS, _DRILLS = 8, 4
+_DRILLS = 4
 
 
 def draw_calls(source: Any, rng: np.random.Generator, own_module: str) -> Calls:
@@ -81,17 +80,15 @@ class WrittenCases(Cases):
         super().__init__(task, signature, seed)
         constructor = signature.constructor or {}
         choices = self._choices({**constructor, **signature.call})
-        # A drawn case takes one combination in turn, and a short list is tried with all of them.
-        is_drawn = len(calls) == DRAWN_CASES
-        pairs = zip(calls, cycle(choices), strict=False) if is_drawn else product(calls, choices)
+        # Many cases take the combinations in turn, and a few are tried with all of them.
+        are_many = len(calls) >= DRAWN_CASES
+        pairs = zip(calls, cycle(choices), strict=False) if are_many else product(calls, choices)
         setups: dict[str, int] = {}
         for call, chosen in pairs:
             given = {name: value for name, value in (call | chosen).items() if name in constructor}
             width = _width(call) if given.keys() != constructor.keys() else 0
             identity = repr([width, *(_identity(value) for value in given.values())])
             if identity not in setups:
-                if is_drawn and len(setups) >= max(_MAX_DRAWN_SETUPS, len(choices)):
-                    continue
                 setups[identity] = len(setups)
                 self.setups.append(self._setup(given, width, WIDTHS[0][1]))
             self.all.append(TaskCase(f"case {len(self.all)}", (), setups[identity], chosen, call))

@@ -142,6 +142,24 @@ def test_floats_for_indices_cost_marks(set_task):
     assert (result.score, result.broken_laws, result.review) == (7.5, ["result_type"], [])
 
 
+@pytest.mark.parametrize(
+    ("result", "same", "other"),
+    [
+        ("'tree' if nx.is_tree(g) else 'other'", "['other', 'tree'][nx.is_tree(g)]", "str(len(g))"),
+        (
+            "{v for v in g if g.degree(v) > 1}",
+            "{v for v in reversed([*g]) if len(g[v]) > 1}",
+            "{*g}",
+        ),
+        ("nx.complement(g)", "nx.complement(nx.Graph(g))", "g"),
+    ],
+)
+def test_words_sets_and_graphs_are_results(set_task, result, same, other):
+    task = set_task(f"def f(g): return {result}")
+    assert task(f"def f(g): return {same}").score == 10
+    assert task(f"def f(g): return {other}").score < 5
+
+
 def test_feedback_shows_a_dicts_keys(set_task):
     task = set_task("def f(x): return {'low': x.amin(0), 'high': x.amax(0)}")
     result = task("def f(x): return {'high': x.amax(0), 'low': x.mean(0)}")
@@ -182,6 +200,7 @@ def test_any_valid_random_answer_may_do(set_task):
     assert task(SAMPLING).score == 10
     wrong = task("def f(graph, count): return [(0, v) for v in range(count)]")
     assert wrong.score == 0
+    assert wrong.example.graphs[0]["num_nodes"] == 5
     assert wrong.example.expected.startswith("any right answer, such as [(")
 
 
