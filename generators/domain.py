@@ -1,18 +1,20 @@
 """The graphs that a model is meant for."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Literal
 
 import numpy as np
 
 from gnncheck.generators.families import tree
+from gnncheck.generators.spec.notation import Notated
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.reference.graphs.graph import Array, Graph, is_symmetric
 
 
-@dataclass(frozen=True, kw_only=True)
-class Domain:
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Domain(Notated):
     """By default, simple undirected graphs with at least one node.
 
     Attributes:
@@ -38,8 +40,9 @@ class Domain:
             if getattr(self, name) not in (True, False):
                 raise InputError(f"{name} must be true or false, got {getattr(self, name)!r}")
         for name in ("min_nodes", "max_nodes", "min_degree", "max_degree"):
-            if not isinstance(getattr(self, name), Integral | None):
-                raise InputError(f"{name} must be a whole number, got {getattr(self, name)!r}")
+            value = getattr(self, name)
+            if isinstance(value, bool) or not isinstance(value, Integral | None):
+                raise InputError(f"{name} must be a whole number, got {value!r}")
         if self.min_nodes < 1 or self.min_degree < 0:
             raise InputError("a domain needs min_nodes of at least 1 and min_degree of at least 0")
         if self.max_nodes is not None and self.max_nodes < self.min_nodes:
@@ -67,6 +70,20 @@ class Domain:
             if degrees.min() < self.min_degree or degrees.max() > highest:
                 return False
         return not self.connected or _is_connected(graph)
+
+    def widened(self, graphs: Iterable[Graph]) -> "Domain":
+        """With the one-way edges, loops and repeats that these graphs have."""
+        domain = self
+        for graph in graphs:
+            source, target = graph.edge_index
+            if graph.directed and not is_symmetric(graph.edge_index, graph.num_nodes):
+                domain = replace(domain, directed=True)
+            if (source == target).any():
+                domain = replace(domain, self_loops=domain.self_loops or True)
+            keys = np.sort(source * graph.num_nodes + target)
+            if (keys[1:] == keys[:-1]).any():
+                domain = replace(domain, parallel_edges=True)
+        return domain
 
     def mend(self, graph: Graph, rng: np.random.Generator) -> Graph:
         """Add and drop edges of a simple graph, so that it will probably be admitted."""

@@ -7,12 +7,12 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from gnncheck.reference.graphs.graph import Array
+from gnncheck.reference.graphs.graph import Array, Graph
 
 Pattern = Literal["random", "tied", "two_rows", "zero", "one_hot", "coarse", "negative", "positive"]
 
 #: Generated features up to this size count as ordinary.
-ORDINARY = 5.0
+_ORDINARY_SIZE = 5.0
 
 
 class Style(NamedTuple):
@@ -22,7 +22,26 @@ class Style(NamedTuple):
     scale: float = 1.0
 
 
+ORDINARY = Style()
+CORNER_STYLES = (
+    Style("tied"),
+    Style("zero"),
+    Style("one_hot"),
+    Style("two_rows"),
+    Style("coarse"),
+    Style("negative"),
+    Style("positive"),
+    Style("negative", 10),
+    Style(scale=1e-4),
+    Style(scale=10),
+    Style(scale=100),
+    Style("tied", 30),
+)
+
+
 class Source(Protocol):
+    """Draws, admits and simplifies the rows of one array."""
+
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one row."""
@@ -35,10 +54,11 @@ class Source(Protocol):
     def ordinary(self) -> float:
         """The largest magnitude that a user would expect."""
 
-    def draw(self, count: int, rng: np.random.Generator, style: Style) -> Array: ...
+    def draw(self, count: int, rng: np.random.Generator, style: Style) -> Array:
+        """``count`` rows."""
 
     def admits(self, values: Array) -> bool:
-        """Whether these values, saved by an earlier run, are still in range."""
+        """Whether these values, from the user or an earlier run, are in range."""
 
     def simplify(self, values: Array) -> Iterator[Array]:
         """Valid values that are easier to read, the simplest first."""
@@ -58,12 +78,12 @@ class Reals:
     @property
     def ordinary(self) -> float:
         limits = [abs(bound) for bound in self.bounds if np.isfinite(bound)]
-        return max([abs(self.centre) + ORDINARY * self.spread, *limits])
+        return max([abs(self.centre) + _ORDINARY_SIZE * self.spread, *limits])
 
     def draw(self, count: int, rng: np.random.Generator, style: Style) -> Array:
         values = rng.standard_normal((count, *self.shape))
         if self.distinct:
-            return self.centre + self.spread * values
+            return self._fold(self.centre + self.spread * values)
         if style.pattern == "zero":
             values[:] = 0
         elif style.pattern == "one_hot":
@@ -77,7 +97,7 @@ class Reals:
         return self._fold(_tie(values, rng, style) * style.scale)
 
     def admits(self, values: Array) -> bool:
-        return bool(((self.bounds[0] <= values) & (values <= self.bounds[1])).all())
+        return not ((values < self.bounds[0]) | (values > self.bounds[1])).any()
 
     def _fold(self, values: Array) -> Array:
         low, high = self.bounds
@@ -97,31 +117,36 @@ class Reals:
 
 @dataclass(frozen=True)
 class Integers:
-    """Categories below ``high``, which may differ from column to column."""
+    """Categories from ``low`` to below ``high``, which may differ from column to column."""
 
     shape: tuple[int, ...]
     high: int | tuple[int, ...]
+    low: int = 0
     continuous = False
     ordinary = np.inf
 
     def draw(self, count: int, rng: np.random.Generator, style: Style) -> Array:
-        values = rng.integers(0, self.high, (count, *self.shape))
+        values = rng.integers(self.low, self.high, (count, *self.shape))
         values[-1:] = np.asarray(self.high) - 1  # A range that is too wide then shows at once.
         return _tie(values[rng.permutation(count)], rng, style)
 
     def admits(self, values: Array) -> bool:
-        return values.dtype.kind == "i" and bool(((values >= 0) & (values < self.high)).all())
+        return bool(((values >= self.low) & (values < self.high) & (values % 1 == 0)).all())
 
     def simplify(self, values: Array) -> Iterator[Array]:
-        yield np.zeros_like(values)
+        yield np.full_like(values, self.low)
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
-    """Rows that the user showed. Drawing from them keeps each column's own range and kind."""
+class Shown:
+    """Rows that the user showed. Drawing from them keeps each column's own range and kind.
+
+    ``exact`` rows are never blended.
+    """
 
     rows: Array
     distinct: bool = False
+    exact: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -130,7 +155,7 @@ class Rows:
     @cached_property
     def _measured(self) -> Array:
         """Which columns hold measurements, as opposed to categories or counts."""
-        if self.rows.dtype.kind != "f":
+        if self.exact or self.rows.dtype.kind != "f":
             return np.zeros(self.shape, dtype=bool)
         ordered = np.sort(self.rows, axis=0)
         kinds = 1 + (ordered[1:] != ordered[:-1]).sum(axis=0)
@@ -163,13 +188,50 @@ class Rows:
 
     def admits(self, values: Array) -> bool:
         low, high = self.rows.min(axis=0), self.rows.max(axis=0)
-        return self._unbounded or bool(((low <= values) & (values <= high)).all())
+        outside = (values < low) | (values > high)  # A missing label, NaN, is not.
+        return self._unbounded or not outside.any()
 
     def simplify(self, values: Array) -> Iterator[Array]:
         if self._unbounded:
             yield from _smaller_and_rounder(values, self)
         elif not self.distinct:
             yield np.broadcast_to(self.rows[0], values.shape)
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One named array. On undirected graphs a ``mirrored`` one is equal in both directions."""
+
+    rows: str
+    name: str
+    source: Source
+    mirrored: bool = True
+    diagonal: Source | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.source.shape
+
+    def of(self, graph: Graph) -> Array:
+        return graph.arrays(self.rows)[self.name]
+
+    def put(self, graph: Graph, values: Array) -> Graph:
+        return graph.with_arrays(self.rows, {self.name: values})
+
+    def draw(self, graph: Graph, rng: np.random.Generator, style: Style = ORDINARY) -> Graph:
+        n = graph.num_nodes
+        count = n * n if self.rows == "pair" else graph.size(self.rows)
+        values = self.source.draw(count, rng, style)
+        if self.rows == "graph":
+            values = values[0]
+        elif self.rows == "edge" and self.mirrored and not graph.directed:
+            values = values[np.minimum(np.arange(count), graph.reverse_edges())]
+        elif self.rows == "pair":
+            place = np.arange(count).reshape(n, n)
+            values = values[np.minimum(place, place.T) if self.mirrored else place]
+            if self.diagonal is not None:
+                values[np.diag_indices(n)] = self.diagonal.draw(n, rng, style)
+        return self.put(graph, values)
 
 
 def _tie(values: Array, rng: np.random.Generator, style: Style) -> Array:

@@ -18,7 +18,7 @@ app = App(
     default_parameter=Parameter(negative=(), consume_multiple=True),
     result_action="return_value",
 )
-for _name in ("check", "replay", "claims", "expressivity", "grade", "assignment"):
+for _name in ("check", "infer", "replay", "claims", "expressivity", "grade", "assignment"):
     app.command(f"gnncheck.commands.{_name}:{_name}", name=_name)
 
 

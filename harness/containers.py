@@ -12,9 +12,8 @@ from scipy import sparse
 from torch_geometric.data import HeteroData
 from torch_geometric.data.data import BaseData
 
-from gnncheck.reference.errors import InputError
+from gnncheck.generators.spec.nesting import require_shallow
 
-MAX_DEPTH = 32
 SCIPY_ARRAYS = (
     sparse.coo_array,
     sparse.csr_array,
@@ -60,21 +59,49 @@ def fields_of(value: Any) -> dict[str, Any] | None:
     return fields if any(isinstance(item, torch.Tensor) for item in held) else None
 
 
-def tensors(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, torch.Tensor]]:
-    """Each tensor, numeric array or float in ``value``, with the code that reaches it."""
-    if isinstance(value, torch.Tensor):
+def attributes(value: Any) -> list[tuple[str, Any]]:
+    """As :func:`children`, but it also looks into modules and other objects."""
+    items = children(value)
+    if items is not None or isinstance(value, ModuleType):
+        return items or []
+    fields = dict(getattr(value, "__dict__", {}))
+    if isinstance(value, torch.nn.Module):
+        for table in ("_parameters", "_buffers", "_modules"):
+            fields.update(fields.pop(table))
+    return [(f".{name}", item) for name, item in fields.items()]
+
+
+def leaves(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """All that is in ``value`` and is no container itself, with the code that reaches it."""
+    items = None if isinstance(value, torch.Tensor | np.ndarray) else children(value)
+    if items is None:
         yield path, value
-    elif isinstance(value, np.ndarray | np.floating) and value.dtype.kind in "biuf":
-        shareable = value.ndim and value.flags.c_contiguous
-        yield path, torch.from_numpy(value if shareable else np.array(value, order="C"))
-    elif isinstance(value, float):
-        yield path, torch.tensor(value, dtype=torch.float64)
-    else:
-        require_shallow(path, depth)
-        for step, item in children(value) or ():
-            yield from tensors(item, path + step, depth + 1)
+        return
+    require_shallow(path, depth)
+    for step, item in items:
+        yield from leaves(item, path + step, depth + 1)
 
 
-def require_shallow(path: str, depth: int) -> None:
-    if depth > MAX_DEPTH:
-        raise InputError(f"{path[:40]}... is nested more than {MAX_DEPTH} deep")
+def tensors(value: Any, root: str) -> Iterator[tuple[str, torch.Tensor]]:
+    """Each tensor, numeric array or float in ``value``, with the code that reaches it."""
+    for path, leaf in leaves(value, root):
+        if isinstance(leaf, torch.Tensor):
+            yield path, leaf
+        elif isinstance(leaf, np.ndarray | np.floating) and leaf.dtype.kind in "biuf":
+            shareable = leaf.ndim and leaf.flags.c_contiguous
+            yield path, torch.from_numpy(leaf if shareable else np.array(leaf, order="C"))
+        elif isinstance(leaf, float):
+            yield path, torch.tensor(leaf, dtype=torch.float64)
+
+
+def held_tensors(module: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
+    """Every tensor that a module holds, registered or not, with the code that reaches it."""
+    waiting: list[tuple[str, Any]] = [("", module)]
+    seen = {id(module)}
+    for path, value in waiting:
+        if isinstance(value, torch.Tensor):
+            yield path.lstrip("."), value
+        elif isinstance(value, torch.nn.Module) or children(value) is not None:
+            new = [(path + step, item) for step, item in attributes(value) if id(item) not in seen]
+            seen.update(id(item) for _, item in new)
+            waiting += new

@@ -1,99 +1,178 @@
-"""What a user can say about a model, the same through Python, pytest and the command line."""
+"""The one list of options. Python, pytest, the command line and pyproject.toml all follow it."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, TypedDict, TypeVar, cast, get_args, get_type_hints
 
 from gnncheck.generators.domain import Domain
-from gnncheck.reference.errors import InputError
+from gnncheck.generators.spec.field import MAX_WIDTH, Field
+from gnncheck.generators.spec.spec import Spec
+from gnncheck.properties.engine.law import Law
+from gnncheck.reference.errors import InputError, did_you_mean
 
 #: What an argument can be declared to hold.
 ROLES = (
-    "node",
-    "edge",
-    "graph",
-    "node_category",
-    "edge_category",
-    "edge_weight",
-    "positions",
-    "edge_index",
-    "queries",
-    "batch",
-    "adjacency",
-    "sparse_adjacency",
-    "padded_adjacency",
-    "mask",
-    "data",
-    "num_nodes",
-    "num_graphs",
-    "constant",
+    *("node", "edge", "graph", "node_category", "edge_category", "edge_weight", "positions"),
+    *("edge_index", "queries", "batch", "adjacency", "sparse_adjacency", "padded_adjacency"),
+    *("mask", "data", "num_nodes", "num_graphs", "constant", "ref", "incidence", "seeds"),
 )
 OUTPUT_LEVELS = ("node", "edge", "pair", "query", "graph", "batch")
-MAX_WIDTH = 100_000
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """How to call a model. Whatever is left out is inferred.
-
+class Option(NamedTuple):
+    """
     Attributes:
-        features, edge_features: the width of generated node and edge features.
-        inputs: the role of an argument, by its name: one of ``ROLES``, or ``"node:8"``.
-        output: the level of the output, one of ``OUTPUT_LEVELS``.
-        domain: the graphs that the model is meant for.
-        example: the positional arguments of one real call, or a dict of its keyword arguments.
-        data: PyG ``Data`` objects to learn features and structure from.
-        call: ``call(model, graphs)`` runs the model on a list of ``Data``.
-        transform: makes derived inputs again, from each ``Data``.
-        device: where to run. By default, where the model's weights are.
-        training: run in training mode, with dropout off.
-        hops: how far a node may see, for ``locality``.
-        positions: the input that holds coordinates, for the laws about space.
-        fresh: builds a new instance, for ``reload``.
+        written: its type in pyproject.toml and on the command line, or None if it has none there.
+        flag: its name on the command line, if that is another.
+        is_target: its text names an object to load.
+        is_built: a function of no arguments that it names is called for its value.
     """
 
-    features: int | None = None
-    edge_features: int | None = None
-    inputs: Mapping[str, str] = field(default_factory=dict)
-    output: str | None = None
-    domain: Domain | None = None
-    example: Any = None
-    data: Sequence[Any] | None = None
-    call: Callable[[Any, list[Any]], Any] | None = None
-    transform: Callable[[Any], Any] | None = None
-    device: Any = None
-    training: bool = False
-    hops: int | None = None
-    positions: str | None = None
-    fresh: Callable[[], Any] | None = None
+    help: str
+    written: Any = None
+    flag: str | None = None
+    is_target: bool = False
+    is_built: bool = False
 
-    def __post_init__(self) -> None:
-        for name, least in (("features", 1), ("edge_features", 1), ("hops", 0)):
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, int) and least <= value <= MAX_WIDTH):
-                raise InputError(f"{name} must be from {least} to {MAX_WIDTH}, got {value!r}")
-        for name, declared in self.inputs.items():
-            role, _, width = str(declared).partition(":")
-            if role not in ROLES or not (
-                not width or (width.isdecimal() and 0 < int(width) <= MAX_WIDTH)
-            ):
-                raise InputError(
-                    f"{declared!r} is no role for {name!r}: use one of {', '.join(ROLES)}, "
-                    "with a width if needed, as in node:8"
-                )
-        if self.output not in (None, *OUTPUT_LEVELS):
+
+def _target(help: str, is_built: bool = True) -> Option:
+    return Option(help, str, is_target=True, is_built=is_built)
+
+
+class CallOptions(TypedDict, total=False):
+    """How to call a model. Each edits the spec that is proposed, or the one that is given."""
+
+    spec: Annotated[
+        Spec | None, Option("A spec, or a JSON file of one. Then nothing is guessed.", str)
+    ]
+    features: Annotated[int | None, Option("The width of the node features.", int)]
+    edge_features: Annotated[int | None, Option("The width of the edge features.", int)]
+    inputs: Annotated[
+        Mapping[str, str | Field] | None,
+        Option("What an argument holds, as in h=node:8 or knn=ref:node.", dict[str, str], "input"),
+    ]
+    output: Annotated[
+        str | None,
+        Option("What the output's rows are: node, edge, pair, query, graph or batch.", str),
+    ]
+    positions: Annotated[str | None, Option("The input that holds coordinates.", str)]
+    domain: Annotated[
+        Domain | Mapping[str, Any] | None,
+        Option("The graphs that the model is for, as in directed min_nodes=2.", dict[str, Any]),
+    ]
+    example: Annotated[Any, _target("The arguments of one real call, as a tuple or a dict.")]
+    data: Annotated[Any, _target("A sequence of PyG Data to learn from.")]
+    call: Annotated[
+        Callable[[Any, list[Any]], Any] | None,
+        _target("call(model, graphs), which runs the model on a list of Data.", is_built=False),
+    ]
+    transform: Annotated[
+        Callable[[Any], Any] | None, _target("Makes derived inputs again from each Data.")
+    ]
+    device: Annotated[Any, Option("cpu, cuda or cuda:N. By default, where the weights are.", str)]
+
+
+class Options(CallOptions, total=False):
+    """The options of ``check``: how to call a model, and what to check."""
+
+    laws: Annotated[
+        Sequence[str | Law] | None,
+        Option("The laws to check, in place of the default ones.", list[str]),
+    ]
+    seed: Annotated[int | None, Option("The same seed gives the same report. By default 0.", int)]
+    graphs: Annotated[
+        Any, _target("A Hypothesis strategy of Graphs, or a list of them, to search as well.")
+    ]
+    training: Annotated[bool | None, Option("Run in training mode, with dropout off.", bool)]
+    hops: Annotated[int | None, Option("How far a node may see, for the law locality.", int)]
+    fresh: Annotated[Callable[[], Any] | None, Option("Builds a new instance, for the law reload.")]
+    expected_failures: Annotated[
+        Mapping[str, str] | None,
+        Option("The reason for each law that is known to fail.", dict[str, str], "expect-failure"),
+    ]
+    store: Annotated[
+        Path | str | None,
+        Option("The folder for counterexamples, which are tried first next time.", str | bool),
+    ]
+
+
+class TargetOptions(Options, total=False):
+    """With the options that apply to a target, such as ``net.py:Net(4, 16)``."""
+
+    weights: Annotated[str | None, Option("A state dict to load. Pickled code is refused.", str)]
+    same: Annotated[str | None, Option("A second target, which the first should agree with.", str)]
+    timeout: Annotated[
+        float | None,
+        Option("Seconds without progress after which a target is stopped. By default 60.", float),
+    ]
+
+
+@cache
+def options_in(listed: type) -> dict[str, Option]:
+    hints = get_type_hints(listed, include_extras=True)
+    return {name: get_args(hint)[1] for name, hint in hints.items()}
+
+
+def takes(listed: type) -> Callable[[Function], Function]:
+    """Show the function's ``**options`` as keyword arguments, in its signature and its help."""
+
+    def spell_out(function: Function) -> Function:
+        signature = inspect.signature(function)
+        own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+        keywords = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=hint)
+            for name, hint in get_type_hints(listed).items()
+        ]
+        helps = [f"    {name}: {option.help}" for name, option in options_in(listed).items()]
+        function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Options:", *helps])
+        function.__signature__ = signature.replace(parameters=own + keywords)  # type: ignore[attr-defined]
+        return function
+
+    return spell_out
+
+
+def validated(given: Mapping[str, Any], listed: type = Options) -> Options:
+    """The options that are not None. Raises InputError for one that cannot be right."""
+    known = options_in(listed)
+    if unknown := sorted(given.keys() - known.keys()):
+        advice = did_you_mean(unknown[0], known) or f" The options are: {', '.join(sorted(known))}"
+        raise InputError(f"unknown option {', '.join(unknown)}.{advice}")
+    options = {name: value for name, value in given.items() if value is not None}
+    bounds = {"features": 1, "edge_features": 1, "hops": 0, "seed": 0}
+    for name in bounds.keys() & options.keys():
+        value, most = options[name], 2**60 if name == "seed" else MAX_WIDTH
+        if type(value) is not int or not bounds[name] <= value <= most:
             raise InputError(
-                f"output must be one of {', '.join(OUTPUT_LEVELS)}, got {self.output!r}"
+                f"{name} must be a whole number from {bounds[name]} to {most}, got {value!r}"
             )
-        if self.example is not None and (self.data is not None or self.call is not None):
-            raise InputError("example= stands alone: give either it, or data= and call=")
-        for name in ("call", "transform", "fresh"):
-            if getattr(self, name) is not None and not callable(getattr(self, name)):
-                raise InputError(
-                    f"{name} must be callable, got {type(getattr(self, name)).__name__}"
-                )
-        if self.domain is not None:
-            object.__setattr__(self, "domain", as_domain(self.domain))
+    for name in ("call", "transform", "fresh"):
+        if name in options and not callable(options[name]):
+            raise InputError(f"{name} must be callable, got {type(options[name]).__name__}")
+    if "example" in options and options.keys() & {"data", "call"}:
+        raise InputError("example= stands alone: give either it, or data= and call=")
+    if options.get("output", "node") not in OUTPUT_LEVELS:
+        levels = ", ".join(OUTPUT_LEVELS)
+        raise InputError(f"output must be one of {levels}, got {options['output']!r}")
+    if not isinstance(options.get("spec"), Spec | None):
+        raise InputError("spec must be a Spec: see gnncheck.infer and gnncheck.Spec.from_dict")
+    for name, role in options.get("inputs", {}).items():
+        _require_role(name, role)
+    _require_reasons(options.get("expected_failures", {}))
+    if "domain" in options:
+        options["domain"] = as_domain(options["domain"])
+    if "laws" in options:
+        options["laws"] = as_laws(options["laws"])
+    return cast(Options, options)
+
+
+def as_laws(laws: Any) -> list[Any]:
+    listed = [laws] if isinstance(laws, str | Law) else list(laws)
+    if not listed:
+        raise InputError("laws is empty, so nothing would be checked")
+    return listed
 
 
 def as_domain(value: Any) -> Domain:
@@ -103,3 +182,23 @@ def as_domain(value: Any) -> Domain:
     except TypeError as error:
         fields = ", ".join(Domain.__dataclass_fields__)
         raise InputError(f"{value!r} is no domain ({error}). Its fields are: {fields}") from None
+
+
+def _require_role(name: str, declared: Any) -> None:
+    if isinstance(declared, Field):
+        return
+    role, _, detail = str(declared).partition(":")
+    has_width = detail.isdecimal() and 0 < int(detail) <= MAX_WIDTH
+    if role not in ROLES or (detail and role != "ref" and not has_width):
+        raise InputError(
+            f"{declared!r} is no role for {name!r}: use one of {', '.join(ROLES)}, "
+            "with a width if needed, as in node:8"
+        )
+
+
+def _require_reasons(expected_failures: Any) -> None:
+    if not isinstance(expected_failures, Mapping):
+        raise InputError("expected_failures must map each law to the reason why it fails")
+    for name, reason in expected_failures.items():
+        if not isinstance(reason, str) or not reason.strip():
+            raise InputError(f"the expected failure of {name} needs a reason")

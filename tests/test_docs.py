@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from gnncheck.properties.laws import LAWS
+from gnncheck.properties.laws.registry import LAWS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnncheck.properties.engine.outputs import Level, Output, Part, rows
+from gnncheck.generators.spec.batch import Level
+from gnncheck.properties.engine.outputs import Output, Part, rows
 from gnncheck.reference.graphs.graph import Array
 
 
@@ -36,7 +37,7 @@ def differing_nodes(expected: Output, actual: Output, tolerance: float) -> list[
     nodes: set[int] = set()
     for path, part in expected.items():
         if (
-            part.level is Level.NODE
+            part.level == Level.NODE
             and path in actual
             and actual[path].values.shape == part.values.shape
         ):

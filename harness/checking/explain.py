@@ -4,53 +4,69 @@ from dataclasses import replace
 
 import numpy as np
 
-from gnncheck.binding.subject import BoundModel
-from gnncheck.checking.counterexample import Counterexample
-from gnncheck.checking.culprit import find_culprit
+from gnncheck.backends.torch_model import TorchModel
 from gnncheck.checking.difference import differing_nodes, worst_place
-from gnncheck.checking.report import show
-from gnncheck.checking.reproduction import reproduction
-from gnncheck.properties.engine.judge import Case, Judge, Ruling, tolerance
-from gnncheck.properties.engine.law import Comparison, Finding, Law, Verdict
-from gnncheck.properties.engine.outputs import Level, rows
+from gnncheck.checking.failure import TorchFailure
+from gnncheck.generators.spec.batch import Level
+from gnncheck.properties.engine.failure import Culprit
+from gnncheck.properties.engine.findings import Comparison, Finding
+from gnncheck.properties.engine.judge import Case, Judge, Ruling
+from gnncheck.properties.engine.law import Law
+from gnncheck.properties.engine.outputs import rows
+from gnncheck.properties.engine.tolerance import Tolerance, Verdict
+from gnncheck.reports.counterexample import Counterexample
+from gnncheck.reports.wording import describe_graph, show
 
 _SHOWN_COLUMNS = 5
 
 
 def explain(
-    subject: BoundModel, judge: Judge, law: Law, case: Case, building: str
+    original: TorchModel, law: Law, case: Case, building: str, rebuilding: str
 ) -> Counterexample:
-    rulings = judge.rule(law, case, reruns=0)
-    place = _worst(rulings)
-    if place is None:
-        message = "the failure comes and goes, with randomness that no seed reaches"
-        return Counterexample(
-            law=law.name, graphs=case.graphs, weights=case.setup.weights, message=message
-        )
-    finding = rulings[place].finding
-    allowed = tolerance(judge.model(case.setup).epsilon)
-    message, sides = _describe(law, finding, f" of graph {place}" * (len(case.graphs) > 1))
-    culprit = find_culprit(subject, law, case, finding)
-    # A script in the model's own dtype is shorter, and nearer to what its reader runs.
-    plain = Case(case.graphs, replace(case.setup, precise=False))
-    obvious = (
-        case.setup.precise
-        and rulings[place].gap > 1e-3
-        and judge.rule(law, plain)[place].verdict is Verdict.BROKEN
-    )
-    return Counterexample(
+    """``building`` is code that defines the model, and ``rebuilding`` gives a new instance."""
+    model, judge = original.copy(case.setup), Judge(original)
+    found = Counterexample(
         law=law.name,
         graphs=case.graphs,
-        node_types=subject.schema.node_types,
-        weights=case.setup.weights,
+        described=[describe_graph(graph, model.spec) for graph in case.graphs],
+        node_types=model.spec.node_types,
+        weights=case.setup.perturbation_seed,
+    )
+    rulings = judge.rule(law, case, reruns=0)
+    if (place := _worst(rulings)) is None:
+        message = "the failure comes and goes, with randomness that no seed reaches"
+        return replace(found, message=message)
+    finding, notes = rulings[place].finding, _notes(model, case)
+    failure = TorchFailure(model, law, case.graphs, finding, place)
+    # The counterexample stands, whatever goes wrong in explaining it.
+    culprit, script = Culprit(), ""
+    try:
+        culprit = failure.culprit()
+    except Exception as error:
+        notes.append(f"the fault could not be placed: {error!r}")
+    try:
+        if case.setup.precise and rulings[place].gap > 1e-3:
+            # A script in the model's own dtype is shorter, and nearer to what its reader runs.
+            plain = failure.in_own_dtype()
+            if (
+                judge.rule(law, Case(case.graphs, plain.model.setup))[place].verdict
+                is Verdict.BROKEN
+            ):
+                failure = plain
+        script = failure.script(building, rebuilding)
+    except Exception as error:
+        notes.append(f"no reproduction could be written: {error!r}")
+    message, sides = _describe(law, finding, f" of graph {place}" if len(case.graphs) > 1 else "")
+    return replace(
+        found,
         change=finding.change()[:160] if isinstance(finding, Comparison) else "",
         message=message,
         sides=sides,
-        marked=[_marked(ruling, allowed) for ruling in rulings],
-        notes=[*_notes(subject, case), *_doubts(subject, case, finding, culprit.name)],
+        marked=[_marked(ruling, Tolerance.of_floats(model.epsilon).rounding) for ruling in rulings],
+        notes=[*notes, *_causes_outside(model, case, finding, culprit.name)],
         culprit=culprit.name,
         source=culprit.source,
-        reproduction=reproduction(subject, law, plain if obvious else case, place, building),
+        reproduction=script,
     )
 
 
@@ -71,7 +87,7 @@ def _marked(ruling: Ruling, allowed: float) -> list[int]:
 def _describe(law: Law, finding: Finding, of_graph: str) -> tuple[str, dict[str, str]]:
     if not isinstance(finding, Comparison):
         return finding.message, {}
-    expected, actual, _ = finding
+    expected, actual = finding.expected, finding.actual
     assert not isinstance(expected, Exception)
     if isinstance(actual, Exception):
         return f"the call{of_graph}", dict(zip(law.labels, ("it ran", str(actual)), strict=True))
@@ -83,41 +99,46 @@ def _describe(law: Law, finding: Finding, of_graph: str) -> tuple[str, dict[str,
         ]
         return path + of_graph, dict(zip(law.labels, shapes, strict=True))
     level, n = expected[path].level, len(expected[path].values)
-    where = {Level.PAIR: f"pair {divmod(row, n)}", Level.POOLED: f"sorted row {row}"}.get(
-        level, f"{level} {row}"
-    )
-    at = "" if level in (Level.GRAPH, Level.BATCH, Level.UNKNOWN) else f" at {where}"
+    at = f" at {level} {row}"
+    if level in (Level.GRAPH, Level.BATCH, Level.UNKNOWN):
+        at = ""
+    elif level == Level.PAIR:
+        at = f" at pair {divmod(row, n)}"
+    elif level == Level.POOLED:
+        at = f" at sorted row {row}"
     first = max(column + 1 - _SHOWN_COLUMNS, 0)
     shown = [rows(part)[row] for part in parts if part is not None]
     close = np.abs(shown[1][column] - shown[0][column]) / max(abs(shown[0][column]), 1e-300)
     digits = int(np.clip(2 - np.log10(close), 4, 15)) if np.isfinite(close) else 4
     texts = [show(values[first:], digits, _SHOWN_COLUMNS) for values in shown]
-    return f"{path}{at}{of_graph}" + f", from column {first}" * bool(first), dict(
-        zip(law.labels, texts, strict=True)
-    )
+    where = f"{path}{at}{of_graph}, from column {first}" if first else f"{path}{at}{of_graph}"
+    return where, dict(zip(law.labels, texts, strict=True))
 
 
-def _notes(subject: BoundModel, case: Case) -> list[str]:
-    notes = []
-    if scale := max((subject.schema.unusual_scale(graph) or 0 for graph in case.graphs), default=0):
-        usual = "your data's" if subject.samples else "the ordinary"
+def _notes(model: TorchModel, case: Case) -> list[str]:
+    notes, schema = [], model.spec.schema
+    if scale := max((schema.unusual_scale(graph) or 0 for graph in case.graphs), default=0):
+        usual = "your data's" if schema.examples else "the ordinary"
         notes.append(f"it needs features as large as {scale:.3g}, far outside {usual} range")
-    if subject.options.training and len(case.graphs) > 1:
+    if model.traits.training and len(case.graphs) > 1:
         notes.append("in training mode, batch normalisation mixes graphs by design")
-    if case.setup.weights:
+    if case.setup.perturbation_seed:
         notes.append("the given weights hide it, so noise was added to them")
     return notes
 
 
-def _doubts(subject: BoundModel, case: Case, finding: Finding, culprit: str | None) -> list[str]:
-    """Causes that lie outside the model."""
+def _causes_outside(
+    model: TorchModel, case: Case, finding: Finding, culprit: str | None
+) -> list[str]:
     if isinstance(finding, Comparison):
-        helpers = [f"{name}=" for name in ("transform", "call") if getattr(subject.options, name)]
+        helpers = [f"{name}=" for name in ("transform", "call") if getattr(model.caller, name)]
         return [f"the fault may be in {' or '.join(helpers)}"] if helpers and not culprit else []
-    if finding.error is not None and len({probe[0].num_nodes for probe in subject.probes}) == 1:
-        n = subject.probe.num_nodes
+    sizes = {probe[0].num_nodes for probe in model.binding.probes}
+    if finding.error is not None and len(sizes) == 1:
+        [n] = sizes
         return [f"if it is built for one size, declare the domain min_nodes={n}, max_nodes={n}"]
-    lone = [not graph.degrees().all() for graph in (*case.graphs, *subject.samples)]
-    if subject.samples and lone[0] and not any(lone[len(case.graphs) :]) and finding.nodes:
+    samples = model.spec.schema.samples
+    none_isolated = samples and all(graph.degrees().all() for graph in samples)
+    if none_isolated and finding.nodes and not case.graphs[0].degrees().all():
         return ["your graphs have no isolated node: if none can, declare the domain min_degree=1"]
     return []

@@ -5,20 +5,21 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import chdir, redirect_stdout
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from gnncheck.checking.config import LOADED
-from gnncheck.checking.counterexample import Counterexample
-from gnncheck.checking.report import Report
-from gnncheck.loading.targets import INSTALLED, Target, load_target, load_value, load_with_code
+from gnncheck.loading.settings import loaded
+from gnncheck.loading.targets import INSTALLED, Target, load_target, load_with_code
+from gnncheck.options import TargetOptions, options_in, validated
 from gnncheck.reference.errors import InputError
+from gnncheck.reports.counterexample import Counterexample
+from gnncheck.reports.report import Report
 from gnncheck.runner import report_progress
 
 if TYPE_CHECKING:
-    from gnncheck.checking.checker import Checker
+    from gnncheck.checking.checker import Checker, Origin
 
 #: Settings that do not change what a counterexample means.
 _INCIDENTAL = ("store", "timeout", "expected_failures", "laws")
@@ -73,79 +74,67 @@ def checker_for(
     on_progress: Callable[[str], object] = lambda message: None,
 ) -> "Checker":
     """Load whatever is given as a target, be it the model or one of its settings."""
-    from gnncheck.checking.api import divide
     from gnncheck.checking.checker import Checker, Origin
 
     given = {name: value for name, value in settings.items() if name != "timeout"}
-    seed, weights, rival = given.get("seed", 0), given.pop("weights", None), given.pop("same", None)
+    weights, other = given.pop("weights", None), given.pop("same", None)
+    seed = validated({"seed": given.get("seed")}).get("seed") or 0
     origin = Origin(identity=identity, command=command)
     if isinstance(model, str):
         target = model
-        model, building = load_with_code(target, seed, weights)
-        building += (
-            "\ndef new_model():\n    return " + building.split("model = ")[1].splitlines()[0]
-            if "reload" in given.get("laws", ())
-            else ""
-        )
+        model, building, rebuilding = load_with_code(target, seed, weights)
         given.setdefault("fresh", lambda: load_target(target, seed + 1))
-        if isinstance(rival, str):
-            rival, code = load_with_code(rival, seed, weights)
+        if isinstance(other, str):
+            other, code, _ = load_with_code(other, seed, weights)
             building += "\n" + code.replace("\nmodel", "\nother")
         if isinstance(call := given.get("call"), str):
             building += f"\n# call as in {call!r}"
-        origin = _origin_of(target, settings, building, command)
-    elif weights is not None or rival is not None:
+        origin = replace(
+            _origin_of(target, settings, command), building=building, rebuilding=rebuilding
+        )
+    elif weights is not None or other is not None:
         raise InputError("the settings weights and same apply to targets only")
-    for name, call_factory in LOADED.items():
-        if isinstance(given.get(name), str):
-            given[name] = load_value(given[name], call_factory=call_factory)
-    if "laws" in given:
-        given["laws"] = list(map(load_law, given["laws"]))
-    given["store"] = given.get("store") or None
-    return Checker(model, *divide(given), origin, rival, on_progress)
+    return Checker(model, validated(loaded(given)), origin, other, on_progress)
 
 
-def load_law(law: Any) -> Any:
-    """A law of the user's may be given as a target, such as ``laws.py:scale_free``."""
-    return load_value(law, call_factory=False) if isinstance(law, str) and ":" in law else law
+def infer_job(job: Job) -> tuple[str, dict[str, Any]]:
+    """In a worker: the target's spec as code, and as plain data."""
+    with chdir(job.folder), redirect_stdout(sys.stderr):
+        settings = {name: value for name, value in job.settings.items() if name != "same"}
+        spec = checker_for(job.target, settings).model.spec
+        return repr(spec), spec.to_dict()
 
 
 def _origin_of(
-    target: str, settings: Mapping[str, Any], building: str, command: Callable[[str], str] | None
-) -> Any:
+    target: str, settings: Mapping[str, Any], command: Callable[[str], str] | None
+) -> "Origin":
     from gnncheck.checking.checker import Origin
 
+    if command is not None:
+        return Origin(name=target, command=command)
     kept = {name: value for name, value in sorted(settings.items()) if name not in _INCIDENTAL}
     if own_laws := [law for law in settings.get("laws", ()) if isinstance(law, str) and ":" in law]:
         kept["laws"] = own_laws
-    if command is not None:
-        return Origin(name=target, building=building, command=command)
 
     def check_again(law: str) -> str:
-        words = ["gnncheck", "check", target]
-        for name, value in {
-            **kept,
-            "laws": [next((own for own in own_laws if own.endswith(f":{law}")), law)],
-        }.items():
-            values = (
-                [f"{k}={v}".replace(" ", "") for k, v in value.items()]
-                if isinstance(value, dict)
-                else value
-            )
-            words.append("--input" if name == "inputs" else f"--{name.replace('_', '-')}")
-            words += values if isinstance(values, list) else [] if values is True else [str(values)]
-        return shlex.join(words)
+        named = next((own for own in own_laws if own.endswith(f":{law}")), law)
+        flags = [word for item in {**kept, "laws": [named]}.items() for word in _as_flag(*item)]
+        return shlex.join(["gnncheck", "check", target, *flags])
 
-    identity = repr(
-        {name: value for name, value in kept.items() if name not in ("seed", "device", "laws")}
-    )
-    return Origin(
-        name=target,
-        building=building,
-        request={"target": target, **kept},
-        command=check_again,
-        identity=identity,
-    )
+    identity = {
+        name: value for name, value in kept.items() if name not in ("seed", "device", "laws")
+    }
+    request = {"target": target, **kept}
+    return Origin(name=target, request=request, command=check_again, identity=repr(identity))
+
+
+def _as_flag(name: str, value: Any) -> list[str]:
+    flag = f"--{options_in(TargetOptions)[name].flag or name.replace('_', '-')}"
+    if isinstance(value, bool):
+        return [flag] if value else []
+    if isinstance(value, dict):
+        return [flag, *(f"{key}={item}".replace(" ", "") for key, item in value.items())]
+    return [flag, *value] if isinstance(value, list) else [flag, str(value)]
 
 
 def _require_harmless(text: str) -> None:

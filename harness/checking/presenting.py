@@ -4,18 +4,21 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from rich.text import Text
 
-from gnncheck.checking.counterexample import FORMAT
-from gnncheck.checking.jobs import Job, run_job
-from gnncheck.checking.report import Report
+from gnncheck.checking.jobs import Job, infer_job, run_job
 from gnncheck.files import require_writable, write_file, write_json
 from gnncheck.properties.engine.search import Status
+from gnncheck.reference.errors import InputError
+from gnncheck.reports.counterexample import FORMAT
+from gnncheck.reports.report import Report
 from gnncheck.runner import TORCH, Lost, Runner, run_jobs
 from gnncheck.terminal import Exit, console
 
 DEFAULT_TIMEOUT = 60.0
+_PRELOAD = (*TORCH, "gnncheck.checking.api")
 _COLOURS = {
     "passed": "green",
     "FAILED": "bold red",
@@ -44,7 +47,7 @@ def run_and_present(
     for index, found in run_jobs(
         run_job,
         jobs,
-        Runner(workers, scheduler, preload=(*TORCH, "gnncheck.checking.api")),
+        Runner(workers, scheduler, preload=_PRELOAD),
         on_lost=lost_report,
         names=[job.target for job in jobs],
         timeout_of=lambda job: job.settings.get("timeout", DEFAULT_TIMEOUT),
@@ -65,6 +68,15 @@ def run_and_present(
     return Exit.OK if all(reports) else Exit.INCONCLUSIVE
 
 
+def infer_in_a_job(job: Job) -> tuple[str, dict[str, Any]]:
+    def refuse(index: int, lost: Lost) -> Any:
+        raise InputError(f"{job.target}: {lost.reason}")
+
+    runner = Runner(timeout=job.settings.get("timeout", DEFAULT_TIMEOUT), preload=_PRELOAD)
+    [(_, found)] = run_jobs(infer_job, [job], runner, on_lost=refuse, names=[job.target])
+    return found
+
+
 def _print(report: Report, first: bool) -> None:
     # Messages from the user's code could otherwise drive the terminal.
     text = Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", str(report)))
@@ -77,5 +89,5 @@ def _print(report: Report, first: bool) -> None:
     text.stylize("bold", 0, len(report.subject))
     # Through the file that the progress bar has taken over, so that the bar stays below.
     with (out := console()).capture() as captured:
-        out.print(*[] if first else ["\n"], text, sep="")
+        out.print("" if first else "\n", text, sep="")
     print(captured.get(), end="", flush=True)

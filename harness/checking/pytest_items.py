@@ -7,21 +7,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import pytest
 
 from gnncheck import plugin
-from gnncheck.binding.probing import name_of
+from gnncheck.backends.signature import name_of
 from gnncheck.checking.checker import Checker
-from gnncheck.checking.config import Config, merged
-from gnncheck.checking.jobs import checker_for, load_law
-from gnncheck.checking.report import Result
+from gnncheck.checking.jobs import checker_for
+from gnncheck.loading.settings import Config, load_law, merged
 from gnncheck.loading.targets import Target
+from gnncheck.options import TargetOptions, as_laws, takes
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.search import Status
-from gnncheck.properties.laws import LAWS, find_law
+from gnncheck.properties.laws.registry import LAWS, find_law
 from gnncheck.reference.errors import InputError
+from gnncheck.reports.report import Result
 
 
 def _running_item() -> str:
@@ -50,12 +51,12 @@ class _Shared:
     def laws(self) -> list[Law]:
         if "laws" in self.settings and "same" not in self.settings:
             return [find_law(load_law(law)) for law in self.settings["laws"]]
-        if self.settings.keys() & {"example", "data", "same"}:
+        if self.settings.keys() & {"example", "data", "same", "spec"}:
             try:  # Only binding shows whether the graphs are typed.
                 return checker_for(self.model, self.settings).laws
             except InputError:
                 pass  # Each item will say why.
-        return [law for law in LAWS.values() if law.default]
+        return [law for law in LAWS.values() if law.default is True]
 
 
 @dataclass(frozen=True, repr=False)
@@ -97,7 +98,8 @@ class LawCase:
         return result
 
 
-def parametrize(*models: Any, **options: Any) -> pytest.MarkDecorator:
+@takes(TargetOptions)
+def parametrize(*models: Any, **options: Unpack[TargetOptions]) -> pytest.MarkDecorator:
     """Give a test the argument ``case``, once for each model and law. Call ``case.run()`` in it.
 
     Models are instances, functions or targets. The options are those of ``gnncheck.check``, and
@@ -108,10 +110,8 @@ def parametrize(*models: Any, **options: Any) -> pytest.MarkDecorator:
     run = plugin.active[-1] if plugin.active else None
     config = Config.find(run.rootpath if run else Path.cwd())
     flags = {name: run.getoption(f"gnncheck_{name}") for name in ("device", "seed")} if run else {}
-    if isinstance(options.get("laws"), str | Law):
-        options["laws"] = [options["laws"]]
-    if options.get("laws") is not None and not options["laws"]:
-        raise InputError("laws is empty, so nothing would be checked")
+    if options.get("laws") is not None:
+        options["laws"] = as_laws(options["laws"])
     names = [
         Target.parse(model).name if isinstance(model, str) else name_of(model) for model in models
     ]

@@ -1,16 +1,17 @@
 """``gnncheck expressivity``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-from cyclopts import Parameter
-
+from gnncheck.commands.flags import as_settings, with_flags
 from gnncheck.files import require_writable, write_file, write_json
+from gnncheck.options import CallOptions, options_in
 from gnncheck.power import measure
 from gnncheck.reference.limits import MAX_MEMORY
 from gnncheck.terminal import Exit
 
 
+@with_flags(*options_in(CallOptions), "weights")
 def expressivity(
     target: str,
     /,
@@ -20,22 +21,13 @@ def expressivity(
     classes: Path | None = None,
     rounds: int | None = None,
     max_memory: float = MAX_MEMORY,
-    features: int | None = None,
-    edge_features: int | None = None,
-    inputs: Annotated[list[str] | None, Parameter(name="--input")] = None,
-    output: str | None = None,
-    example: str | None = None,
-    data: str | None = None,
-    call: str | None = None,
-    transform: str | None = None,
-    weights: str | None = None,
     draws: int = measure.DRAWS,
     seed: int = 0,
-    device: str = "cpu",
     workers: int = 1,
     scheduler: str | None = None,
     json: Path | None = None,
     html: Path | None = None,
+    **flags: Any,
 ) -> Exit:
     """Count the pairs of graphs that a model or an exact test tells apart.
 
@@ -50,18 +42,8 @@ def expressivity(
         classes: A file with the class of each of --graphs, one a line, for the best accuracy.
         rounds: Stop a colour test after this many rounds, not when it is stable.
         max_memory: Gigabytes that a file's graphs may take, and an exact test for one graph.
-        features: The model's input width, where it cannot be inferred.
-        edge_features: The width of its edge features.
-        inputs: NAME=ROLE, to say what an argument holds, as in h=node:8 or a=adjacency.
-        output: What the output's rows are: node, edge, pair or graph.
-        example: A target that gives the arguments of one real call.
-        data: A target that gives a sequence of PyG Data, to show what the model takes.
-        call: A target for call(model, graphs), which runs the model on a list of Data.
-        transform: A target that makes derived inputs from each Data.
-        weights: A state dict to load. Pickled code is refused.
         draws: How many sets of weights the model gets: its own, then random ones.
         seed: Fixes the weights and the relabellings.
-        device: Where the model runs: cpu, cuda or cuda:N.
         workers: How many processes share the graphs.
         scheduler: The address of a Dask scheduler, whose workers then share them.
         json: Write the result to this JSON file.
@@ -75,20 +57,11 @@ def expressivity(
         classes=classes,
         rounds=rounds,
         max_memory=max_memory,
-        features=features,
-        edge_features=edge_features,
-        inputs=dict(item.partition("=")[::2] for item in inputs or ()),
-        output=output,
-        example=example,
-        data=data,
-        call=call,
-        transform=transform,
-        weights=weights,
         draws=draws,
         seed=seed,
-        device=device,
         workers=workers,
         scheduler=scheduler,
+        **as_settings(flags),
     )
     print(str(report))
     if json:

@@ -26,11 +26,11 @@ def replay(
         trust: Let the file name functions outside your own files.
         timeout: Seconds without progress after which the model is stopped. By default 60.
     """
-    from gnncheck.checking.config import merged, validated
-    from gnncheck.checking.counterexample import read_counterexamples
     from gnncheck.checking.jobs import Job
     from gnncheck.checking.presenting import run_and_present
+    from gnncheck.loading.settings import TARGETS, merged, read_settings
     from gnncheck.loading.targets import Target
+    from gnncheck.reports.counterexample import read_counterexamples
 
     paths = [
         path
@@ -43,13 +43,9 @@ def replay(
         named = request.pop("target", None)
         if target is None and not isinstance(named, str):
             raise InputError(f"{file} was found from Python, so name its model with --target")
-        settings = validated(request, str(file))
+        settings = read_settings(request, str(file))
         unvetted = [*([] if target else [str(named)]), *settings.get("laws", ())]
-        unvetted += [
-            settings[name]
-            for name in ("example", "data", "call", "transform", "same")
-            if name in settings
-        ]
+        unvetted += [settings[name] for name in TARGETS if name in settings]
         settings = merged(settings, {"device": device, "timeout": timeout, "store": False})
         # The file names its model from where the check ran, which is usually a folder above it.
         source = Target.parse(target or str(named)).source

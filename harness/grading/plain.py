@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from torch_geometric.data import Batch, Data, HeteroData
 
-from gnncheck.containers import MAX_DEPTH, SCIPY_ARRAYS, fields_of
+from gnncheck.containers import SCIPY_ARRAYS, fields_of
+from gnncheck.generators.spec.nesting import MAX_DEPTH
 from gnncheck.grading.shims import sparse_tensor_class
 from gnncheck.reference.graphs.convert import to_array
 

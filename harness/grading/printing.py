@@ -7,8 +7,8 @@ import networkx as nx
 import numpy as np
 import torch
 
-from gnncheck.checking.literals import IMPORTS, literal
 from gnncheck.containers import tensors
+from gnncheck.encode.literals import IMPORTS, literal
 from gnncheck.grading.answers import Answer
 from gnncheck.grading.arguments import Perceptron, live
 from gnncheck.grading.cases import TaskCase

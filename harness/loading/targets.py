@@ -17,7 +17,10 @@ from typing import Any
 from gnncheck.reference.errors import InputError, did_you_mean
 
 #: The folders of libraries, as opposed to the user's own code.
-INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"))
+INSTALLED = (
+    *(folder for folder in sys.path if folder.endswith(("site-packages", "dist-packages"))),
+    sysconfig.get_path("stdlib"),
+)
 _MAX_LENGTH = 10_000
 _FORM = "write package.module:Name, file.py:Name or notebook.ipynb:Name, as in 'net.py:Net(4, 16)'"
 
@@ -99,8 +102,10 @@ def load_target(text: str, seed: int = 0, weights: Path | str | None = None) -> 
     return load_with_code(text, seed, weights)[0]
 
 
-def load_with_code(text: str, seed: int = 0, weights: Path | str | None = None) -> tuple[Any, str]:
-    """The model, and plain Python that builds the same one as ``model``."""
+def load_with_code(
+    text: str, seed: int = 0, weights: Path | str | None = None
+) -> tuple[Any, str, str]:
+    """The model, and plain Python that builds the same one as ``model``, and its expression."""
     import torch
 
     from gnncheck.properties.engine.devices import borrowed_state, seed_all
@@ -118,7 +123,7 @@ def load_with_code(text: str, seed: int = 0, weights: Path | str | None = None) 
         key = _load_weights(getattr(model, "__self__", model), Path(weights))
         owner = "model.__self__" if inspect.ismethod(model) else "model"
         lines.append(f"{owner}.load_state_dict(torch.load({str(weights)!r}){key})")
-    return model, "\n".join(lines)
+    return model, "\n".join(lines), code
 
 
 def load_value(text: str, *, call_factory: bool = True) -> Any:

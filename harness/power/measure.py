@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
+from gnncheck.options import CallOptions, takes
 from gnncheck.power.inputs import GraphSet, graph_set, ladder_sets, pair_sets
 from gnncheck.power.report import ExpressivityReport, SetResult
 from gnncheck.power.spreading import TEST_JOB_SECONDS, map_in_parallel
@@ -18,6 +19,7 @@ DRAWS = 4
 _FOR_MODELS = (*TORCH, __name__, "gnncheck.power.observer")
 
 
+@takes(CallOptions)
 def expressivity(
     target: Any,
     *,
@@ -27,13 +29,12 @@ def expressivity(
     labels: str | bool = True,
     rounds: int | None = None,
     max_memory: float = MAX_MEMORY,
-    features: int | None = None,
     draws: int = DRAWS,
     seed: int = 0,
-    device: Any = None,
     workers: int = 1,
     scheduler: str | None = None,
-    **binding: Any,
+    weights: str | None = None,
+    **options: Unpack[CallOptions],
 ) -> ExpressivityReport:
     """Count the pairs of graphs that ``target`` tells apart.
 
@@ -49,10 +50,8 @@ def expressivity(
             False leaves only the structure.
         rounds: stop a colour test after so many rounds.
         max_memory: gigabytes that a file's graphs may take, and an exact test for one graph.
-        features: the model's input width, where it cannot be inferred.
         draws: how many sets of weights a model gets: its own, then random ones.
-        device: where the model runs. By default, where its weights are.
-        binding: how to call the model, as in ``check``: ``example``, ``call``, ``transform``, ...
+        weights: a state dict to load into a target.
     """
     is_test = isinstance(target, str) and ":" not in target
     runner = Runner(workers, scheduler, preload=[__name__] if is_test else _FOR_MODELS)
@@ -63,7 +62,7 @@ def expressivity(
                 f"{target!r} is neither a model, such as file.py:Name, "
                 f"nor an exact test: {', '.join(EXACT_TESTS)}"
             )
-        if stray := [name for name, value in binding.items() if value]:
+        if stray := [name for name, value in options.items() if value and name != "device"]:
             raise InputError(f"{target} is an exact test, so {stray[0]} does not apply")
         exact_test(target, rounds)
     elif rounds is not None:
@@ -86,8 +85,7 @@ def expressivity(
 
     from gnncheck.power.models import ModelRun  # Brings in torch.
 
-    options = {"features": features, "device": device, **binding}
-    run = ModelRun(target, options, seed, labels, sets)
+    run = ModelRun(target, {**options, "weights": weights}, seed, labels, sets)
     results = run.measure(draws, runner)
     settings = {"draws": draws, "seed": seed}
     return ExpressivityReport(run.name, True, results, settings, run.notes(results), on_ladder)

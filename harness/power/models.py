@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gnncheck.power.dressing import Wardrobe
+from gnncheck.power.features import FeatureAttacher
 from gnncheck.power.inputs import GraphSet
 from gnncheck.power.observer import Observer, Piece
 from gnncheck.power.report import SetResult
@@ -34,16 +34,20 @@ class ModelRun:
         sets: Sequence[GraphSet],
     ) -> None:
         self._observer = _observer(target, options, seed, labels, sets[0].graph(0))
-        self._subject, self._seed, self._sets = self._observer.subject, seed, sets
-        self.name = self._subject.name
-        if self._subject.schema.node_types:
+        self._model, self._seed, self._sets = self._observer.model, seed, sets
+        self.name, spec = self._model.binding.name, self._model.spec
+        if spec.node_types:
             raise InputError(f"{self.name} takes typed graphs, which expressivity does not compare")
-        if not any(layout.level in COMPARABLE for layout in self._subject.layouts.values()):
+        if spec.schema.references or spec.schema.sets:
+            raise InputError(
+                f"{self.name} takes structure beside edges, which the graphs do not have"
+            )
+        if not any(field.rows in COMPARABLE for field in spec.outputs.values()):
             raise InputError(
                 f"{self.name} has no output for the graph, its nodes or its edges "
-                f"({self._subject.describe()})"
+                f"({spec.describe()})"
             )
-        self._wardrobe = Wardrobe(self._subject, labels)
+        self._features = FeatureAttacher(spec, labels)
         self._problems: Counter[str] = Counter()
         self._has_run = False
 
@@ -56,9 +60,9 @@ class ModelRun:
         for source in self._sets:
             within.append(len(graphs) + source.within())
             places.append(len(graphs) + np.arange(len(source.packed)))
-            graphs += map(self._wardrobe.dress, map(source.graph, range(len(source.packed))))
+            graphs += map(self._features.attach, map(source.graph, range(len(source.packed))))
         observe = partial(self._observe, graphs, runner)
-        epsilon = self._subject.instance(self._observer.setup).epsilon
+        epsilon = self._model.copy(self._observer.setup).epsilon
         found = separate(observe, np.concatenate(within), draws, epsilon)
         return list(map(SetResult, self._sets, map(found.of, places)))
 
@@ -82,7 +86,7 @@ class ModelRun:
     def _observe(
         self, graphs: Sequence[Graph], runner: Runner, draw: int, copies: range, which: Array
     ) -> list[Array | None]:
-        admitted = np.array([g for g in which if self._subject.domain.admits(graphs[g])], int)
+        admitted = np.array([g for g in which if self._model.spec.domain.admits(graphs[g])], int)
         if outside := len(which) - len(admitted):
             self._problems["the graph is outside its declared domain"] += outside
         sizes = np.array([graphs[g].num_nodes for g in admitted], int)
@@ -127,10 +131,15 @@ def _observer(
 ) -> Observer:
     """Where the model does not say how wide its input is, the graphs' own features do."""
     own = first.node.get(labels if isinstance(labels, str) else "x") if labels else None
-    if options["features"] is None and own is not None and own.size and own.dtype.kind in "biuf":
+    if (
+        options.get("features") is None
+        and own is not None
+        and own.size
+        and own.dtype.kind in "biuf"
+    ):
         observer = Observer(target, {**options, "features": own[0].size}, seed)
         try:
-            _ = observer.subject
+            _ = observer.model
         except InputError:
             pass  # Bound without the width, it can be told what the mismatch is.
         else:

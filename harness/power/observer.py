@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from gnncheck.binding.instance import Instance
-from gnncheck.binding.probing import bind, quietly
-from gnncheck.binding.subject import BoundModel
-from gnncheck.checking.config import LOADED
-from gnncheck.loading.targets import load_target, load_value
-from gnncheck.options import Options
-from gnncheck.properties.engine.devices import one_thread
-from gnncheck.properties.engine.subject import Setup
+from gnncheck.backends.torch_model import TorchModel
+from gnncheck.inference.binding import bind
+from gnncheck.loading.settings import loaded
+from gnncheck.loading.targets import load_target
+from gnncheck.options import validated
+from gnncheck.properties.engine.devices import one_thread, quietly
+from gnncheck.properties.engine.model import Setup
+from gnncheck.properties.engine.weights import randomise
 from gnncheck.properties.power.copies import asked, keeps_state, relabelled, shares_calls, summaries
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array, Graph
@@ -46,13 +46,13 @@ class Observer:
 
     def __init__(self, target: Any, options: Mapping[str, Any], seed: int) -> None:
         self._target, self._options, self._seed = target, options, seed
-        self._latest: dict[tuple[int, int], Instance] = {}
+        self._latest: dict[tuple[int, int], TorchModel] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Observer, (self._target, self._options, self._seed)
 
     @cached_property
-    def subject(self) -> BoundModel:
+    def model(self) -> TorchModel:
         model, name, options = self._target, None, dict(self._options)
         weights = options.pop("weights", None)
         with quietly(self._seed, torch.device("cpu")):
@@ -60,24 +60,22 @@ class Observer:
                 model, name = load_target(model, self._seed, weights), model
             elif weights is not None:
                 raise InputError("weights= goes with a target: load them into the model yourself")
-            for key, call_factory in LOADED.items():
-                if isinstance(options.get(key), str):
-                    options[key] = load_value(options[key], call_factory=call_factory)
-        return bind(model, Options(**options), name=name)
+            options = loaded(options)
+        return bind(model, validated(options), name=name)
 
     def __call__(self, piece: Piece) -> list[Array | str]:
-        subject = self.subject
+        schema = self.model.spec.schema
         rng = np.random.default_rng([self._seed, piece.draw, piece.copy, piece.number])
         with self._steady():
-            model = self._model(piece.draw, piece.copy)
-            graphs = [asked(relabelled(graph, rng), subject.schema) for graph in piece.graphs]
-            graphs = [subject.schema.jitter(g, piece.copy, _NUDGE * model.epsilon) for g in graphs]
+            model = self._under(piece.draw, piece.copy)
+            graphs = [asked(relabelled(graph, rng), schema) for graph in piece.graphs]
+            graphs = [schema.jitter(g, piece.copy, _NUDGE * model.epsilon) for g in graphs]
             return summaries(model, graphs, rng, self._pooled)
 
     @contextmanager
     def _steady(self) -> Iterator[None]:
         """One thread, as in a worker, so that the verdicts do not depend on where they are made."""
-        with one_thread(), quietly(self._seed, self.subject.caller.device):
+        with one_thread(), quietly(self._seed, self.model.caller.device):
             yield
 
     @cached_property
@@ -87,31 +85,32 @@ class Observer:
         Finer arithmetic would carry the error in a float32 1/3 unchanged through every copy, and
         it would pass for a gap.
         """
-        return Setup(precise=self.subject.instance(Setup()).epsilon < self.subject.own_epsilon)
+        return Setup(precise=self.model.copy(Setup()).epsilon < self.model.binding.own_epsilon)
 
     @cached_property
     def _isolated(self) -> bool:
-        return keeps_state(self.subject.instance(replace(self.setup, weights=1)))
+        return keeps_state(self.model.copy(replace(self.setup, perturbation_seed=1)))
 
     @cached_property
     def _pooled(self) -> bool:
-        setup = replace(self.setup, weights=1, isolated=self._isolated)
-        return shares_calls(self.subject.instance(setup))
+        setup = replace(self.setup, perturbation_seed=1, isolated=self._isolated)
+        return shares_calls(self.model.copy(setup))
 
-    def _model(self, draw: int, copy: int) -> Instance:
+    def _under(self, draw: int, copy: int) -> TorchModel:
         if (draw, copy) not in self._latest:
-            model = self.subject.instance(replace(self.setup, isolated=self._isolated))
+            model = self.model.copy(replace(self.setup, isolated=self._isolated))
             if draw:
-                _redraw(model.replica.weights, np.random.default_rng([self._seed, draw]))
-            model.replica.jitter(copy, _NUDGE * model.epsilon)
+                _redraw(model.own.weights, 1000 * self._seed + draw)
+            model.own.jitter(copy, _NUDGE * model.epsilon)
             self._latest = {(draw, copy): model}
         return self._latest[draw, copy]
 
 
-def _redraw(weights: Sequence[torch.Tensor], rng: np.random.Generator) -> None:
+def _redraw(weights: Sequence[torch.Tensor], seed: int) -> None:
     """New values with each tensor's own mean and spread, which keeps the model's gains."""
-    for weight in weights:
-        if weight.requires_grad and weight.numel():
-            spread, mean = torch.std_mean(weight.data, correction=0)
-            noise = torch.from_numpy(rng.standard_normal(tuple(weight.shape))).to(weight)
-            weight.data = mean + (float(spread) or _SPREAD_OF_CONSTANTS) * noise
+    randomise(
+        (weight for weight in weights if weight.requires_grad),
+        seed,
+        centre=lambda weight: weight.mean(),
+        spread=lambda weight: float(weight.std(correction=0)) or _SPREAD_OF_CONSTANTS,
+    )

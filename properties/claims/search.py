@@ -9,12 +9,13 @@ from typing import Any, Literal
 
 import torch
 
+from gnncheck.generators.sampling import sample
 from gnncheck.properties.claims.case import CaseLike, ClaimCase, as_case, smaller_cases
 from gnncheck.properties.claims.claim import Claim, Erratum
 from gnncheck.properties.claims.components import substitutes_for
 from gnncheck.properties.claims.figures import awkwardness, plain_figures
 from gnncheck.properties.claims.outcome import ClaimOutcome, Conclusion, Correction, WorkedCase
-from gnncheck.properties.claims.sampling import cases_in, sample, share_of
+from gnncheck.properties.claims.sampling import cases_in, share_of
 from gnncheck.properties.claims.substitute import Substitute
 from gnncheck.properties.claims.trial import LeftOut, Trial, Undecided
 from gnncheck.properties.engine.devices import borrowed_state, resolve_device

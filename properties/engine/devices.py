@@ -1,8 +1,11 @@
 """Choosing a device, and leaving torch's global state as it was found."""
 
+import io
 import random
+import threading
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 
 import numpy as np
 import torch
@@ -10,6 +13,8 @@ import torch
 from gnncheck.reference.errors import InputError
 
 CPU = torch.device("cpu")
+#: Seeds, the default dtype and stdout belong to the process, so threads must take turns.
+_TURN = threading.RLock()
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
@@ -55,26 +60,48 @@ def next_numbers(device: torch.device) -> tuple[float, ...]:
 @contextmanager
 def borrowed_state(seed: int, device: torch.device, building: str = "") -> Iterator[None]:
     """Seed the global generators, then restore them and the default dtype on the way out."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    dtype = torch.get_default_dtype()
-    in_use = torch.cuda.is_initialized()  # A second model may be there.
-    gpus = range(torch.cuda.device_count() if device.type == "cuda" or in_use else 0)
-    try:
-        with torch.random.fork_rng(gpus, device_type="cuda"):
-            seed_all(seed, device, building)
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
-        torch.set_default_dtype(dtype)
+    with _TURN:
+        python_state, numpy_state = random.getstate(), np.random.get_state()
+        dtype = torch.get_default_dtype()
+        in_use = torch.cuda.is_initialized()  # A second model may be there.
+        gpus = range(torch.cuda.device_count() if device.type == "cuda" or in_use else 0)
+        try:
+            with torch.random.fork_rng(gpus, device_type="cuda"):
+                seed_all(seed, device, building)
+                yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
+            torch.set_default_dtype(dtype)
+
+
+class Discard(io.TextIOBase):
+    """A stream that keeps nothing."""
+
+    def write(self, text: str) -> int:
+        return len(text)
+
+
+@contextmanager
+def quietly(seed: int, device: torch.device) -> Iterator[None]:
+    """Run a model many times without its prints and warnings, and leave no trace in torch."""
+    with (
+        borrowed_state(seed, device),
+        torch.inference_mode(False),
+        warnings.catch_warnings(action="ignore"),
+        np.errstate(all="ignore"),
+        redirect_stdout(Discard()),
+    ):
+        yield
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
     """As in a worker: it is faster on small graphs, and rounds the same way on every machine."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
+    with _TURN:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)

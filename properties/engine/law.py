@@ -1,68 +1,63 @@
-"""A law is a small value: a name, a statement, what it draws and what it compares."""
+"""A law is a value. It carries all that the engine needs to know about it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple, TypeAlias, TypeGuard
+from typing import NamedTuple, TypeAlias
 
-import numpy as np
+from gnncheck.properties.engine.failure import Culprit, Failure
+from gnncheck.properties.engine.findings import Finding
+from gnncheck.properties.engine.model import Model, Setup
+from gnncheck.reference.graphs.graph import Graph
 
-from gnncheck.properties.engine.outputs import Output, is_finite
-from gnncheck.properties.engine.subject import Model, ModelError, OutsideDomain
-from gnncheck.properties.engine.tolerance import Verdict as Verdict
-from gnncheck.reference.graphs.graph import Array, Graph
-
-#: Arrays that carry a case's random choices. They survive deletions, so a case can be reduced.
-RANK, SEED = "_rank", "_seed"
-
-
-Answer: TypeAlias = Output | ModelError | OutsideDomain
-
-
-class Comparison(NamedTuple):
-    """Two answers that should agree up to rounding, and what was done between them."""
-
-    expected: Answer
-    actual: Answer
-    change: Callable[[], str] = str
-
-
-class Observation(NamedTuple):
-    """A verdict that needs no tolerance. ``nodes`` are those at fault."""
-
-    verdict: Verdict
-    message: str = ""
-    nodes: Sequence[int] = ()
-    error: ModelError | None = None
-
-
-Finding: TypeAlias = Comparison | Observation
-HOLDS, VACUOUS = Observation(Verdict.HOLDS), Observation(Verdict.VACUOUS)
+#: Gives the reason why a law does not apply to a model, or None if nothing is lacking.
+Need: TypeAlias = Callable[[Model], str | None]
 
 
 class Draws(Enum):
     """Which graphs a law's check is given at once."""
 
     ONE = auto()
-    POOL = auto()  # One, or many to save calls once `batching` is known to hold.
-    ANY_POOL = auto()  # The same, for a check that is sound even where `batching` fails.
-    BATCH = auto()
+    POOL = auto()  # One, or many to save calls once graphs are known not to affect each other.
+    ANY_POOL = auto()  # The same, for a check that is sound even where they do.
+    BATCH = auto()  # Two or more that fit one call.
     HISTORY = auto()  # Graphs for calls one after another.
+
+
+class Remedy(NamedTuple):
+    """Keeps a law's failure from spilling into the other laws.
+
+    Attributes:
+        change: gives the setup that they then run under.
+        otherwise: why their answers cannot be compared, if it fails under that setup too.
+    """
+
+    change: Callable[[Setup], Setup]
+    otherwise: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Law:
-    """
+    """A statement about a model, with the check that tries it on some graphs.
+
     Attributes:
-        check: gives one finding for each graph.
+        check: ``check(model, graphs)`` gives one finding for each graph.
         cause: the usual reason for a failure.
         labels: what to call the two sides of a comparison.
-        precise: judge in float64 and with perturbed weights too, not on the model as given.
-        needs: keys of ``Subject.lacks``. The law is skipped for a model that lacks one.
-        default: whether it is checked unasked.
-        repeatable: whether it presumes that equal calls give equal answers.
-        traceable: whether its check, run on what submodules take and give, shows the one at fault.
+        draws: which graphs the check is given at once.
+        needs: the law is skipped for a model of which one of these gives a reason.
+        default: whether it is checked unasked, or a function of the model that says so.
+        precise: judge in float64 and with perturbed weights too. If not, judge the model as given,
+            and on features large enough to overflow.
+        repeatable: it presumes that equal calls give equal answers.
+        exact: its two calls are alike, so a gap that keeps changing is no rounding on a CPU.
+        rests_on_spec: a misread argument could break it, so a failure in doubt is inconclusive.
+        thorough: run the whole corpus, and not a part of it.
         cases: how many decisive cases make a pass.
+        remedy: see ``Remedy``.
+        allows_pooling: once it passes, other laws may put many graphs into one call.
+        culprit: places a failure in the model's code.
+        reproduction: gives lines of plain torch that end in an error while the fault lasts.
     """
 
     name: str
@@ -71,39 +66,22 @@ class Law:
     cause: str = ""
     labels: tuple[str, str] = ("expected", "actual")
     draws: Draws = Draws.ONE
+    needs: tuple[Need, ...] = ()
+    default: bool | Callable[[Model], bool] = True
     precise: bool = True
-    needs: tuple[str, ...] = ()
-    default: bool = True
     repeatable: bool = True
-    traceable: bool = True
+    exact: bool = False
+    rests_on_spec: bool = True
+    thorough: bool = True
     cases: int = 100
+    remedy: Remedy | None = None
+    allows_pooling: bool = False
+    culprit: Callable[[Failure], Culprit] | None = lambda failure: failure.first_to_disagree()
+    reproduction: Callable[[Failure], Sequence[str]] | None = lambda f: f.comparison_code()
 
+    def is_default_for(self, model: Model) -> bool:
+        return self.default(model) if callable(self.default) else self.default
 
-def attempt(call: Callable[[], list[Output]], count: int = 1) -> Sequence[Answer]:
-    """The outputs of a call on ``count`` graphs, or its error once for each."""
-    try:
-        return call()
-    except (ModelError, OutsideDomain) as error:
-        return [error] * count
-
-
-def is_sound(answer: Answer) -> TypeGuard[Output]:
-    return not isinstance(answer, Exception) and is_finite(answer)
-
-
-def with_choices(graph: Graph, rng: np.random.Generator) -> Graph:
-    """Attach the random choices that laws make about this graph."""
-    graph = graph.with_node(**{RANK: rng.permutation(graph.num_nodes)})
-    graph = graph.with_edge(**{RANK: rng.permutation(graph.num_edges)})
-    return graph.with_whole(**{SEED: rng.integers(2**31)})
-
-
-def shuffled(rank: Array) -> Array:
-    """The order that ``rank`` stands for, which is never the identity on two or more items."""
-    order = np.argsort(rank)
-    return order[::-1] if (order[1:] > order[:-1]).all() else order
-
-
-def rng_for(graph: Graph) -> np.random.Generator:
-    """A generator that gives the same numbers whenever this case is reduced or replayed."""
-    return np.random.default_rng(int(graph.whole[SEED]))
+    def lacking(self, model: Model) -> str | None:
+        """Why it does not apply to this model, if it does not."""
+        return next(filter(None, (need(model) for need in self.needs)), None)

@@ -1,51 +1,40 @@
 """What a model says about one graph."""
 
-from collections.abc import Mapping
-from enum import StrEnum
+from collections.abc import Collection, Mapping
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from gnncheck.reference.graphs.graph import Array
-
-
-class Level(StrEnum):
-    """What the leading axis of an output runs over."""
-
-    NODE = "node"
-    EDGE = "edge"
-    PAIR = "pair"  # Two leading axes.
-    QUERY = "query"
-    GRAPH = "graph"  # One row.
-    POOLED = "pooled"  # The nodes of a smaller graph. Each column is sorted, so order is moot.
-    BATCH = "batch"  # One row for the whole call, such as a loss.
-    UNKNOWN = "unknown"  # One sorted row for the whole call, since its order means nothing known.
+from gnncheck.generators.choices import RANK, new_places
+from gnncheck.generators.spec.batch import Level
+from gnncheck.reference.graphs.graph import Array, Graph
 
 
 class Part(NamedTuple):
-    level: Level
+    """One array of a result. ``level`` is what its leading axis runs over, such as ``"node"``."""
+
+    level: str
     values: Array
 
 
 Output: TypeAlias = Mapping[str, Part]
-"""The tensors of a result, by their path in it, such as ``output`` or ``output['forces']``."""
+"""The arrays of a result, by their path in it, such as ``output`` or ``output['forces']``."""
 
 
-def reorder(output: Output, *, nodes: Array | None = None, edges: Array | None = None) -> Output:
-    """Take node rows and edge rows in another order."""
-    moved = {}
+def in_order_of(graph: Graph, rearranged: Graph, output: Output) -> Output:
+    """An output for the rearranged graph, with its rows put back in the order of ``graph``."""
+    restored = {}
     for path, (level, values) in output.items():
-        if level is Level.NODE and nodes is not None:
-            values = values[nodes]
-        elif level is Level.PAIR and nodes is not None:
-            values = values[nodes][:, nodes]
-        elif level is Level.EDGE and edges is not None:
-            values = values[edges]
-        moved[path] = Part(level, values)
-    return moved
+        if level == Level.PAIR:
+            places = new_places(graph, rearranged, Level.NODE)
+            values = values[places][:, places]
+        elif RANK in graph.arrays(level):
+            values = values[new_places(graph, rearranged, level)]
+        restored[path] = Part(level, values)
+    return restored
 
 
-def without(output: Output, levels: tuple[Level, ...]) -> Output:
+def without(output: Output, levels: Collection[str]) -> Output:
     return {path: part for path, part in output.items() if part.level not in levels}
 
 
@@ -53,14 +42,19 @@ def is_finite(output: Output) -> bool:
     return all(np.isfinite(part.values).all() for part in output.values())
 
 
-def magnitude(values: Array) -> float:
-    """The largest finite size. Masks such as -1e9 are left out, or they would dwarf any fault."""
-    sizes = np.abs(values)
-    return float(sizes.max(initial=0, where=(sizes < 1e4) | (sizes > np.floor(sizes))))
-
-
 def rows(part: Part) -> Array:
     """The part as a matrix, with one row for each node, edge, pair or graph."""
-    leading = part.values.shape[: 2 if part.level is Level.PAIR else 1]
+    leading = part.values.shape[: 2 if part.level == Level.PAIR else 1]
     count = int(np.prod(leading))
     return part.values.reshape(count, part.values.size // max(count, 1))
+
+
+def only_row(output: Output) -> bytes | None:
+    """The one row that each part repeats, or None if rows differ."""
+    first = b""
+    for _, values in output.values():
+        row = values[:1].tobytes()
+        if row != values[-1:].tobytes() or not (values == values[:1]).all():
+            return None
+        first += row
+    return first

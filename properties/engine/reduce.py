@@ -86,6 +86,12 @@ def _nodes(graph: Graph) -> Iterator[Graph]:
     return map(graph.without_nodes, runs(graph.num_nodes))
 
 
+def fewer_rows(graph: Graph) -> Iterator[Graph]:
+    """Deleting rows of the further sets."""
+    for rows, (size, _) in graph.sets.items():
+        yield from (graph.take(rows, np.delete(np.arange(size), run)) for run in runs(size))
+
+
 def _edges(graph: Graph) -> Iterator[Graph]:
     source, target = graph.edge_index
     once = np.flatnonzero(graph.directed | (source <= target))

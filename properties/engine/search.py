@@ -1,28 +1,32 @@
 """Searches for a case that breaks a law, and reduces it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import cached_property
+from functools import partial
 
-from gnncheck.properties.engine.cases import Graphs, deal, first_cases, fits_one_call
-from gnncheck.properties.engine.corpus import ORDINARY, Corpus
-from gnncheck.properties.engine.judge import CONFIRMING_RERUNS, FAINT, Case, Judge, Ruling
-from gnncheck.properties.engine.law import VACUOUS, Draws, Law, Observation, Verdict
-from gnncheck.properties.engine.reduce import graph_steps, reduce
-from gnncheck.properties.engine.subject import Batching, Setup, Subject
+from gnncheck.generators.choices import has_choices, with_choices
+from gnncheck.generators.corpus import Corpus
+from gnncheck.properties.engine.cases import cannot_batch, deal, first_cases, fits_one_call
+from gnncheck.properties.engine.findings import VACUOUS, Observation
+from gnncheck.properties.engine.judge import CONFIRMING_RERUNS, FAINT, RERUNS, Case, Judge, Ruling
+from gnncheck.properties.engine.law import Draws, Law
+from gnncheck.properties.engine.model import Model, Setup
+from gnncheck.properties.engine.reduce import Graphs, Steps, fewer_rows, graph_steps, reduce
 from gnncheck.properties.engine.tally import Tally
+from gnncheck.properties.engine.tolerance import Verdict
 from gnncheck.properties.engine.variety import Variety
-from gnncheck.properties.laws.purity import DETERMINISTIC, STATELESS
-from gnncheck.properties.laws.robustness import ANY_GRAPH
-from gnncheck.properties.laws.symmetry import BATCHING
+from gnncheck.reference.graphs.graph import Graph
 
 _EXTRA_ROUNDS = 15
+_CONSTANT = "the output is constant, which keeps every law: try other or trained weights"
 #: Reduction keeps a difference at least this visible, if it was to begin with.
 _VISIBLE_GAP = 1e-3
 
 
 class Status(StrEnum):
+    """What a whole search says about a law."""
+
     PASSED = "passed"
     FAILED = "failed"
     INCONCLUSIVE = "inconclusive"
@@ -32,124 +36,196 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Outcome:
+    """
+    Attributes:
+        case: the one that breaks the law, if any does.
+        refusal: an error on a graph unlike the user's, which is a limit and not a fault.
+    """
+
     status: Status
     examples: int = 0
     decisive: int = 0
     reason: str = ""
     case: Case | None = None
+    refusal: str = ""
 
 
 class Search:
-    """Checks laws on one subject. A law's outcome is the same whichever others are asked for."""
+    """Checks laws on one model. A law's outcome is the same whichever others are asked for.
+
+    Args:
+        known: laws to consult for their ``remedy``, in that order, and for ``allows_pooling``.
+        given: the user's further graphs.
+    """
 
     def __init__(
-        self, subject: Subject, seed: int, on_law: Callable[[str], object] = lambda name: None
+        self,
+        model: Model,
+        seed: int,
+        known: Iterable[Law] = (),
+        given: Sequence[Graph] = (),
+        on_progress: Callable[[str], object] = lambda message: None,
     ) -> None:
-        self.subject, self.judge, self.corpus = subject, Judge(subject), Corpus(subject, seed)
-        self.variety, self._on_law = Variety(subject, self.corpus, seed), on_law
+        self.model, self.judge = model, Judge(model)
+        self.corpus = Corpus(model.spec, seed, given)
+        self.variety = Variety(model, self.corpus, seed)
+        self._known, self._schema, self._on_progress = list(known), model.spec.schema, on_progress
         self._found: dict[str, Outcome] = {}
-        #: Refusals that were put down to the limits of the user's data, and not to a fault.
-        self.limits: list[str] = []
+        self._beyond_remedy: dict[str, bool] = {}
 
     def outcome(self, law: Law, saved: Case | None = None) -> Outcome:
         """Try a saved counterexample, then search, and reduce what is found."""
-        if reason := self._lacks(law):
+        if reason := law.lacking(self.model):
             return Outcome(Status.SKIPPED, reason=reason)
         if saved is not None and (again := self.replay(law, saved)).case is not None:
             return again
-        found = self._find(law)
+        found = self._unless_in_doubt(law, self._find(law))
         if found.case is not None:
-            return replace(found, case=self._reduce(law, found.case))
+            return replace(found, case=self.reduced(law, found.case))
         if found.status is Status.PASSED and self.variety.is_constant:
-            reason = "the output is constant, which keeps every law: try other or trained weights"
-            return Outcome(Status.INCONCLUSIVE, found.examples, reason=reason)
+            return Outcome(Status.INCONCLUSIVE, found.examples, reason=_CONSTANT)
         return found
 
     def replay(self, law: Law, saved: Case) -> Outcome:
         """Judge one case again. It passes only if the law decisively holds on it."""
-        describes = all(map(self.subject.schema.describes, saved.graphs))
-        if not (describes and self.admits(law, saved.graphs)):
+        fits = all(map(self._schema.describes, saved.graphs))
+        graphs = self.adapted(saved.graphs) if fits else ()
+        if not (fits and self.admits(law, graphs)):
             return Outcome(Status.INCONCLUSIVE, reason="the saved graphs no longer fit the model")
-        setup = replace(self.setup(law), weights=saved.setup.weights)
-        if reason := self._lacks(law) or self._unrepeatable(law, setup):
+        if reason := law.lacking(self.model) or self._unrepeatable(law):
             return Outcome(Status.INCONCLUSIVE, reason=reason)
-        case = Case(saved.graphs, setup)
+        setup = replace(self.setup(law), perturbation_seed=saved.setup.perturbation_seed)
+        outcome = self.judged(law, Case(graphs, setup))
+        if outcome.status is not Status.PASSED:
+            return outcome
+        if self.variety.is_constant:
+            return Outcome(Status.INCONCLUSIVE, 1, reason="the case no longer tests anything")
+        return replace(outcome, reason="the saved counterexample no longer fails")
+
+    def on_graphs(self, law: Law, graphs: Sequence[Graph]) -> Outcome:
+        """The outcome on these graphs alone. The probe joins one that a law needs a mate for."""
+        if reason := law.lacking(self.model):
+            return Outcome(Status.SKIPPED, reason=reason)
+        inputs = self.adapted(graphs)
+        cases: list[Graphs] = [(graph,) for graph in inputs]
+        if law.draws in (Draws.BATCH, Draws.HISTORY):
+            mated = (*inputs, self.model.traits.probe)
+            cases = [
+                inputs if len(inputs) > 1 else mated if self.admits(law, mated) else inputs * 2
+            ]
+        outcomes = [Outcome(Status.INCONCLUSIVE, reason="the graph is outside the domain")]
+        for each in filter(partial(self.admits, law), cases):
+            for seed in {0, self.variety.noise if law.precise else 0}:
+                outcomes.append(self.judged(law, Case(each, Setup(seed, law.precise))))
+                if outcomes[-1].case is None:
+                    continue
+                # Only now is it worth finding out whether another law's failure is to blame.
+                if reason := self._unrepeatable(law):
+                    return Outcome(Status.INCONCLUSIVE, reason=reason)
+                outcomes[-1] = self.judged(
+                    law, Case(each, replace(self.setup(law), perturbation_seed=seed))
+                )
+                if (case := outcomes[-1].case) is not None:
+                    return replace(outcomes[-1], case=self.reduced(law, case))
+        if self.variety.is_constant:
+            return Outcome(Status.INCONCLUSIVE, reason=_CONSTANT)
+        return next((each for each in outcomes if each.status is Status.PASSED), outcomes[-1])
+
+    def judged(self, law: Law, case: Case) -> Outcome:
+        """The outcome of one case alone."""
         rulings = self.judge.rule(law, case, CONFIRMING_RERUNS)
         verdicts = {ruling.verdict for ruling in rulings}
-        if Verdict.BROKEN in verdicts:
-            return Outcome(Status.FAILED, 1, 1, case=case)
-        if (
-            Verdict.HOLDS in verdicts
-            and Verdict.UNSURE not in verdicts
-            and not self.variety.is_constant
-        ):
-            return Outcome(Status.PASSED, 1, 1, "the saved counterexample no longer fails")
-        reason = next((r.reason for r in rulings if r.reason), "the case no longer tests anything")
+        if self._breaks(law, case, rulings):
+            return self._unless_in_doubt(law, Outcome(Status.FAILED, 1, 1, case=case))
+        if Verdict.HOLDS in verdicts and verdicts <= {Verdict.HOLDS, Verdict.VACUOUS}:
+            return Outcome(Status.PASSED, 1, 1)
+        reason = next((r.reason for r in rulings if r.reason), "the case tests nothing")
         return Outcome(Status.INCONCLUSIVE, 1, reason=reason)
 
-    def _lacks(self, law: Law) -> str:
-        return next(filter(None, map(self.subject.lacks.get, law.needs)), "")
-
-    def failure(self, law: Law, case: Case, reruns: int = CONFIRMING_RERUNS) -> Ruling | None:
-        """The ruling on the graph of this case that breaks the law by most, if any does."""
-        broken = [r for r in self.judge.rule(law, case, reruns) if r.verdict is Verdict.BROKEN]
-        return max(broken, key=lambda ruling: ruling.gap, default=None)
+    def adapted(self, graphs: Sequence[Graph]) -> Graphs:
+        """Graphs from elsewhere, with the arrays and the choices that a case needs."""
+        rng = self.corpus.rng("adapting")
+        inputs = (self._schema.adapt(graph, rng) for graph in graphs)
+        return tuple(each if has_choices(each) else with_choices(each, rng) for each in inputs)
 
     def admits(self, law: Law, graphs: Graphs) -> bool:
-        together = law.draws is Draws.HISTORY or fits_one_call(self.subject, graphs)
-        return together and all(map(self.corpus.admits, graphs))
+        if not all(map(self._schema.admits, graphs)):
+            return False
+        return law.draws is Draws.HISTORY or fits_one_call(self.model.spec, graphs)
 
     def setup(self, law: Law) -> Setup:
-        """Keeps a failure of `stateless` or `deterministic` from spilling into this law."""
+        """The copy of the model on which other laws' failures do not spill into this one."""
         setup = Setup(precise=law.precise)
-        if law is not STATELESS and self._find(STATELESS).case is not None:
-            setup = replace(setup, isolated=True)
-        if law.repeatable and self._find(DETERMINISTIC).case is not None:
-            setup = replace(setup, dropout=False)
+        for broken in self._broken_before(law):
+            assert broken.remedy is not None
+            setup = broken.remedy.change(setup)
         return setup
 
-    def _unrepeatable(self, law: Law, setup: Setup) -> str:
-        """Why two answers cannot be compared even on new copies and without dropout, if so."""
-        stateful = self._find(STATELESS).case if setup.isolated else None
-        if law.precise and stateful is not None:
-            case = Case(stateful.graphs, replace(stateful.setup, isolated=True))
-            if self.failure(STATELESS, case) is not None:
-                return "the model keeps state outside itself, so no two answers can be compared"
-        if not setup.dropout and self._stays_random:
-            return "the model is random even without dropout, so no two answers can be compared"
-        return ""
+    def pools(self, law: Law) -> bool:
+        """Whether many graphs may share a call."""
+        if cannot_batch(self.model):
+            return False
+        if law.draws is Draws.POOL:
+            if any(field.rows == "batch" for field in self.model.spec.outputs.values()):
+                return False
+            proofs = (each for each in self._known if each.allows_pooling)
+            return any(self._find(each).status is Status.PASSED for each in proofs)
+        # One rare coin for each call needs many calls to show.
+        return law.draws is Draws.ANY_POOL and not (law.exact and self.model.traits.draws_at_random)
 
-    @cached_property
-    def _stays_random(self) -> bool:
-        setup = replace(self.setup(DETERMINISTIC), dropout=False)
-        return self._explore(DETERMINISTIC, setup).case is not None
+    def _unless_in_doubt(self, law: Law, found: Outcome) -> Outcome:
+        doubts = self.model.spec.doubts
+        if found.case is None or not law.rests_on_spec or not doubts:
+            return found
+        reason = f"it fails only if a guess is right: {' '.join(doubts)}"
+        return Outcome(Status.INCONCLUSIVE, found.examples, reason=reason)
+
+    def _broken_before(self, law: Law) -> list[Law]:
+        """The laws with a remedy that fail, of those that are settled before this one."""
+        broken = []
+        for each in self._known:
+            if each.name == law.name and law.remedy is not None:
+                break
+            if each.remedy is not None and self._find(each).case is not None:
+                broken.append(each)
+        return broken
+
+    def _unrepeatable(self, law: Law) -> str:
+        """Why two answers cannot be compared even with the remedies, if so."""
+        if not law.repeatable:
+            return ""
+        for broken in self._broken_before(law):
+            assert broken.remedy is not None
+            if broken.name not in self._beyond_remedy:
+                again = self._explore(broken, broken.remedy.change(self.setup(broken)))
+                self._beyond_remedy[broken.name] = again.case is not None
+            if self._beyond_remedy[broken.name]:
+                return f"{broken.remedy.otherwise}, so no two answers can be compared"
+        return ""
 
     def _find(self, law: Law) -> Outcome:
         if law.name not in self._found:
-            setup = self.setup(law)
-            if reason := self._unrepeatable(law, setup):
+            if reason := self._unrepeatable(law):
                 self._found[law.name] = Outcome(Status.INCONCLUSIVE, reason=reason)
             else:
-                self._found[law.name] = self._explore(law, setup)
+                self._found[law.name] = self._explore(law, self.setup(law))
         return self._found[law.name]
 
     def _explore(self, law: Law, setup: Setup) -> Outcome:
-        tally = Tally(law, self.subject.outputs)
+        tally = Tally(law.cases, self.model.spec.outputs)
         for case in self._cases(law, setup, tally):
-            self._on_law(law.name)
+            self._on_progress(law.name)
             if (broken := self._try(law, case, tally)) is not None:
                 return Outcome(Status.FAILED, tally.tried, tally.decisive, case=broken)
-        if law is ANY_GRAPH:
-            self.limits = list(tally.idle_reasons)[:1]
         if tally.enough:
-            return Outcome(Status.PASSED, tally.tried, tally.decisive)
+            return Outcome(Status.PASSED, tally.tried, tally.decisive, refusal=tally.refusal)
         return Outcome(Status.INCONCLUSIVE, tally.tried, tally.decisive, tally.shortfall())
 
     def _cases(self, law: Law, setup: Setup, tally: Tally) -> Iterator[Case]:
-        pooled = self.pools(law)
+        spec, pooled = self.model.spec, self.pools(law)
         # Stock weights have zeros and symmetries that hide faults, so most cases perturb them.
-        perturbed = replace(setup, weights=self.variety.noise) if law.precise else setup
-        for place, graphs in enumerate(first_cases(law, self.subject, self.corpus, pooled)):
+        perturbed = replace(setup, perturbation_seed=self.variety.noise) if law.precise else setup
+        for place, graphs in enumerate(first_cases(law, spec, self.corpus, pooled)):
             yield Case(graphs, perturbed)
             costly = law.draws in (Draws.BATCH, Draws.HISTORY) and len(graphs) > 3
             if perturbed != setup and place % 3 == 0 and not costly:
@@ -157,19 +233,9 @@ class Search:
         for round_ in range(_EXTRA_ROUNDS):
             if tally.enough:
                 return
-            rng = self.corpus.rng(6, round_)
-            for graphs in deal(law, self.subject, self.corpus.extra(round_), rng, pooled):
+            rng = self.corpus.rng(f"dealing {round_}")
+            for graphs in deal(law.draws, spec, self.corpus.extra(round_), rng, pooled):
                 yield Case(graphs, perturbed if round_ % 2 else setup)
-
-    def pools(self, law: Law) -> bool:
-        """Whether many graphs may share a call."""
-        if self.subject.batching is Batching.NONE or "batches" in self.subject.lacks:
-            return False
-        if law.draws is Draws.POOL:
-            whole = "separate outputs" in self.subject.lacks
-            return not whole and self._find(BATCHING).status is Status.PASSED
-        # One rare coin for each call needs many calls to show.
-        return law.draws is Draws.ANY_POOL and not (law is DETERMINISTIC and self.subject.draws)
 
     def _try(self, law: Law, case: Case, tally: Tally) -> Case | None:
         rulings = self.judge.screen(law, case)
@@ -188,46 +254,55 @@ class Search:
             place = next(p for p, ruling in enumerate(rulings) if ruling is suspects[0])
             for other in (0, -1, place - 1, (place + 1) % len(rulings)):
                 short = Case((case.graphs[other], case.graphs[place]), case.setup)
-                if (failure := self.failure(law, short)) is not None:
+                if (failure := self.judge.failure(law, short)) is not None:
                     tally.add(failure)
                     return short
         if suspects:
             rulings = self.judge.rule(law, case, CONFIRMING_RERUNS)
-        gaps = [ruling.gap for ruling in rulings if ruling.verdict is Verdict.BROKEN]
         for ruling in rulings:
             tally.add(ruling)
-        return case if gaps and (max(gaps) >= FAINT or self._recurs(law, case)) else None
+        return case if self._breaks(law, case, rulings) else None
+
+    def _breaks(self, law: Law, case: Case, rulings: Sequence[Ruling]) -> bool:
+        gaps = [ruling.gap for ruling in rulings if ruling.verdict is Verdict.BROKEN]
+        return bool(gaps) and (max(gaps) >= FAINT or self._recurs(law, case))
 
     def _recurs(self, law: Law, case: Case) -> bool:
         """Whether other features fail too. Jitter cannot move a saturated value's rounding."""
-        rng = self.corpus.rng(10)
+        rng = self.corpus.rng("recurring")
         for _ in range(2):
             graphs = case.graphs
-            for feature in self.subject.schema.features:
-                graphs = tuple(feature.draw(graph, rng, ORDINARY) for graph in graphs)
-            if self.failure(law, Case(graphs, case.setup)) is None:
+            for feature in self._schema.features:
+                graphs = tuple(self._schema.mend(feature.draw(graph, rng)) for graph in graphs)
+            if self.judge.failure(law, Case(graphs, case.setup)) is None:
                 return False
         return True
 
-    def _reduce(self, law: Law, case: Case) -> Case:
-        first = self.failure(law, case)
+    def reduced(self, law: Law, case: Case) -> Case:
+        """The smallest case found that breaks the law, on the given weights if they will do."""
+        first = self.judge.failure(law, case)
         visible = min(first.gap if first else 0, _VISIBLE_GAP) / 2
+        steps = list(map(self._mending, graph_steps(fewer_rows, self._schema.simplify)))
 
-        def shows(candidate: Case, reruns: int = 3) -> bool:
-            self._on_law(f"{law.name}: reducing")
-            ruling = self.admits(law, candidate.graphs) and self.failure(law, candidate, reruns)
-            return isinstance(ruling, Ruling) and ruling.gap >= visible
+        def shows(candidate: Case, reruns: int = RERUNS) -> bool:
+            self._on_progress(f"{law.name}: reducing")
+            if not self.admits(law, candidate.graphs):
+                return False
+            ruling = self.judge.failure(law, candidate, reruns)
+            return ruling is not None and ruling.gap >= visible
 
-        best = case
-        for _ in range(2):
-            given = Case(best.graphs, replace(best.setup, weights=0))
-            setup = given.setup if best.setup.weights and shows(given) else best.setup
-            if best is not case and setup == best.setup:
-                break
-            graphs = reduce(
-                best.graphs,
-                lambda graphs: shows(Case(graphs, setup)),
-                graph_steps(self.subject.schema.simplify),
-            )
-            best = Case(graphs, setup)
+        def smallest(start: Case) -> Case:
+            graphs = reduce(start.graphs, lambda each: shows(Case(each, start.setup)), steps)
+            return Case(graphs, start.setup)
+
+        def on_given_weights(start: Case) -> Case:
+            given = Case(start.graphs, replace(start.setup, perturbation_seed=0))
+            return given if given.setup != start.setup and shows(given) else start
+
+        best = smallest(on_given_weights(case))
+        if (plainer := on_given_weights(best)) is not best:
+            best = smallest(plainer)
         return best if shows(best, CONFIRMING_RERUNS) else case
+
+    def _mending(self, steps: Steps[Graphs]) -> Steps[Graphs]:
+        return lambda graphs: (tuple(map(self._schema.mend, each)) for each in steps(graphs))

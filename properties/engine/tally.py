@@ -1,35 +1,42 @@
 """Counts the cases that really tested a law."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection
 
+from gnncheck.properties.engine.findings import Comparison, Observation
 from gnncheck.properties.engine.judge import Ruling
-from gnncheck.properties.engine.law import Comparison, Law, Verdict
-from gnncheck.properties.engine.outputs import Output
+from gnncheck.properties.engine.model import OutsideDomain
+from gnncheck.properties.engine.outputs import only_row
+from gnncheck.properties.engine.tolerance import Verdict
 
 
 class Tally:
-    def __init__(self, law: Law, outputs: Sequence[str]) -> None:
-        self._outputs = set(outputs)
-        self._law, self.tried, self._held = law, 0, 0
-        self._reasons: Counter[str] = Counter()
-        self.idle_reasons: Counter[str] = Counter()
+    """``needed`` decisive cases make a pass. ``outputs`` are the paths of the model's own."""
+
+    def __init__(self, needed: int, outputs: Collection[str]) -> None:
+        self._needed, self._outputs = needed, set(outputs)
+        self.tried = self._held = 0
+        #: The first error on a graph that the model is not meant for.
+        self.refusal = ""
+        self._reasons = {Verdict.UNSURE: Counter[str](), Verdict.VACUOUS: Counter[str]()}
         self._flat_outputs: Counter[bytes] = Counter()
 
     def add(self, ruling: Ruling) -> None:
-        self.tried += ruling.verdict is not Verdict.VACUOUS
+        finding = ruling.finding
+        if ruling.verdict is not Verdict.VACUOUS:
+            self.tried += 1
         if ruling.verdict is Verdict.HOLDS:
             self._held += 1
-            if isinstance(ruling.finding, Comparison):
-                assert not isinstance(ruling.finding.expected, Exception)
+            if isinstance(finding, Comparison):
+                assert not isinstance(finding.expected, Exception)
                 # What a user's law derives from the outputs may well be constant.
-                own = ruling.finding.expected.keys() <= self._outputs
-                if own and (row := only_row(ruling.finding.expected)) is not None:
+                own = finding.expected.keys() <= self._outputs
+                if own and (row := only_row(finding.expected)) is not None:
                     self._flat_outputs[row] += 1
-        elif ruling.reason:
-            (self._reasons if ruling.verdict is Verdict.UNSURE else self.idle_reasons)[
-                ruling.reason
-            ] += 1
+        elif ruling.reason and ruling.verdict in self._reasons:
+            self._reasons[ruling.verdict][ruling.reason] += 1
+        if isinstance(finding, Observation) and isinstance(finding.error, OutsideDomain):
+            self.refusal = self.refusal or finding.message
 
     @property
     def decisive(self) -> int:
@@ -39,20 +46,11 @@ class Tally:
 
     @property
     def enough(self) -> bool:
-        return self.decisive >= self._law.cases and 2 * self.decisive >= self.tried
+        return self.decisive >= self._needed and 2 * self.decisive >= self.tried
 
     def shortfall(self) -> str:
-        usual = [reason for reason, _ in (self._reasons or self.idle_reasons).most_common(1)]
+        reasons = self._reasons[Verdict.UNSURE] or self._reasons[Verdict.VACUOUS]
+        usual = [reason for reason, _ in reasons.most_common(1)]
         if self.decisive < self._held:
             usual = ["the output was constant"]
         return ": ".join([f"only {self.decisive} of {self.tried} cases were decisive", *usual])
-
-
-def only_row(output: Output) -> bytes | None:
-    first = b""
-    for _, values in output.values():
-        row = values[:1].tobytes()
-        if row != values[-1:].tobytes() or not (values == values[:1]).all():
-            return None
-        first += row
-    return first

@@ -35,13 +35,13 @@ class Tolerance:
     least_scale: float = 0.0
 
     @classmethod
-    def of_floats(cls, epsilon: float) -> "Tolerance":
+    def of_floats(cls, epsilon: float, least_scale: float = 0.0) -> "Tolerance":
         """For a model that computes in floats with this machine epsilon."""
         if epsilon <= FLOAT64_EPSILON:
-            return cls(1e-10)
+            return cls(1e-10, least_scale=least_scale)
         if epsilon <= FLOAT32_EPSILON:
-            return cls(1e-5)
-        return cls(4 * epsilon)
+            return cls(1e-5, least_scale=least_scale)
+        return cls(4 * epsilon, least_scale=least_scale)
 
     def gap(self, expected: Array, actual: Array) -> float:
         """The largest difference over the scale. Infinite for another shape, a NaN or infinity."""

@@ -4,35 +4,34 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from gnncheck.properties.engine.corpus import Corpus
-from gnncheck.properties.engine.judge import tolerance
-from gnncheck.properties.engine.law import attempt, is_sound
-from gnncheck.properties.engine.outputs import magnitude, rows
-from gnncheck.properties.engine.subject import Setup, Subject
-from gnncheck.properties.engine.tally import only_row
+from gnncheck.generators.corpus import Corpus
+from gnncheck.properties.engine.findings import attempt, is_sound
+from gnncheck.properties.engine.model import Model, Setup
+from gnncheck.properties.engine.outputs import only_row, rows
+from gnncheck.properties.engine.tolerance import Tolerance, magnitude
 
 
 class Variety:
-    def __init__(self, subject: Subject, corpus: Corpus, seed: int) -> None:
-        self._subject, self._corpus, self._seed = subject, corpus, seed
+    def __init__(self, model: Model, corpus: Corpus, seed: int) -> None:
+        self._model, self._corpus, self._seed = model, corpus, seed
 
     @cached_property
     def noise(self) -> int:
         """A seed for perturbed weights under which the model still gives varied, finite answers."""
-        if "free weights" in self._subject.lacks:
+        if not self._model.traits.can_perturb:
             return 0
         seeds = range(3 * self._seed + 1, 3 * self._seed + 4)
         usable = (
             seed
             for test in (self._is_lively, self._varies)
             for seed in seeds
-            if test(Setup(weights=seed))
+            if test(Setup(perturbation_seed=seed))
         )
         return next(usable, 0)
 
     def _is_lively(self, setup: Setup) -> bool:
         """Whether small graphs get answers of their own. Noise can switch off a narrow ReLU."""
-        model = self._subject.instance(setup)
+        model = self._model.copy(setup)
         answers = set()
         for graph in (graphs := self._corpus.small[2:40:8]):
             [output] = attempt(partial(model, [graph]))
@@ -47,15 +46,15 @@ class Variety:
 
     @property
     def is_constant(self) -> bool:
-        return len(self.constant_outputs) == len(self._subject.outputs)
+        return len(self.constant_outputs) == len(self._model.spec.outputs)
 
     def _varies(self, setup: Setup) -> bool:
-        return len(self._constants(setup)) < len(self._subject.outputs)
+        return len(self._constants(setup)) < len(self._model.spec.outputs)
 
     def _constants(self, setup: Setup) -> list[str]:
-        model = self._subject.instance(setup)
-        seen: dict[str, list[np.ndarray]] = {path: [] for path in self._subject.outputs}
-        for graph in [self._subject.probe, *self._corpus.ordinary]:
+        model = self._model.copy(setup)
+        seen: dict[str, list[np.ndarray]] = {path: [] for path in self._model.spec.outputs}
+        for graph in [model.traits.probe, *self._corpus.ordinary]:
             [output] = attempt(partial(model, [graph]))
             if not is_sound(output):
                 continue
@@ -72,5 +71,6 @@ def _spread(blocks: list[np.ndarray], epsilon: float) -> bool:
     """Whether any column holds values that differ by more than rounding."""
     values = np.concatenate(blocks)
     return bool(
-        values.size and np.ptp(values, axis=0).max() > tolerance(epsilon) * magnitude(values)
+        values.size
+        and np.ptp(values, axis=0).max() > Tolerance.of_floats(epsilon).rounding * magnitude(values)
     )

@@ -1,4 +1,4 @@
-"""Laws about space and distance."""
+"""Laws about motions in space."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -6,19 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnncheck.generators.features import Style
-from gnncheck.properties.engine.law import (
-    RANK,
-    VACUOUS,
-    Comparison,
-    Draws,
-    Finding,
-    Law,
-    attempt,
-    rng_for,
-)
-from gnncheck.properties.engine.outputs import Level, Output, Part, without
-from gnncheck.properties.engine.subject import Model
+from gnncheck.generators.choices import rng_for
+from gnncheck.generators.spec.batch import Level
+from gnncheck.generators.spec.value_kinds import Vector
+from gnncheck.properties.engine.findings import Comparison, Finding, attempt
+from gnncheck.properties.engine.law import Draws, Law
+from gnncheck.properties.engine.model import Model
+from gnncheck.properties.engine.outputs import Output, Part, without
+from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.graphs.graph import Array, Graph
 
 
@@ -60,10 +55,12 @@ def _shift(size: int, rng: np.random.Generator) -> _Motion:
 
 
 def _moved(model: Model, graph: Graph, motion: _Motion) -> Graph:
-    points, directions = model.subject.geometry
     turn = _Motion(motion.matrix, 0 * motion.shift)
-    arrays = {name: motion.move(graph.node[name], [-1]) for name in points}
-    return graph.with_node(**arrays, **{n: turn.move(graph.node[n], [-1]) for n in directions})
+    for fields, how in ((model.spec.points, motion), (model.spec.fields_of(Vector), turn)):
+        for field in fields:
+            values = how.move(graph.arrays(field.rows)[field.name], [-1])
+            graph = graph.with_arrays(field.rows, {field.name: values})
+    return graph
 
 
 def _responses(before: Part, after: Part, motion: _Motion) -> Iterator[_Response]:
@@ -71,21 +68,17 @@ def _responses(before: Part, after: Part, motion: _Motion) -> Iterator[_Response
     yield lambda values, motion: values
     size, shape = len(motion.shift), before.values.shape
     axes = [
-        a for a in range(2 if before.level is Level.PAIR else 1, len(shape)) if shape[a] == size
+        a for a in range(2 if before.level == Level.PAIR else 1, len(shape)) if shape[a] == size
     ]
     for chosen in [*([axis] for axis in axes), axes]:
         yield partial(lambda chosen, values, motion: motion.move(values, chosen), chosen)
     if len(shape) == 2 and shape[1] > size and after.values.shape == shape:
         # Scalars and vectors side by side: a run of columns moves if that explains it.
-        starts = [
-            start
-            for start in range(shape[1] - size + 1)
-            for columns in [slice(start, start + size)]
-            if np.allclose(
-                motion.move(before.values[:, columns], [1]), after.values[:, columns], 1e-3, 1e-5
-            )
-            and not np.allclose(before.values[:, columns], after.values[:, columns], 1e-3, 1e-5)
-        ]
+        starts = []
+        for start in range(shape[1] - size + 1):
+            old, new = (part.values[:, start : start + size] for part in (before, after))
+            if ROUGHLY.agree(motion.move(old, [1]), new) and not ROUGHLY.agree(old, new):
+                starts.append(start)
         yield partial(_move_columns, starts)
 
 
@@ -99,7 +92,7 @@ def _move_columns(starts: Sequence[int], values: Array, motion: _Motion) -> Arra
 
 def _learn_responses(model: Model, motion: _Motion) -> dict[str, _Response]:
     """Settle on one ordinary graph how each output moves, so that all graphs are held to it."""
-    probe = model.subject.probe
+    probe = model.traits.probe
     [before], [after] = model([probe]), model([_moved(model, probe, motion)])
 
     def best(path: str) -> _Response:
@@ -113,7 +106,7 @@ def _learn_responses(model: Model, motion: _Motion) -> dict[str, _Response]:
 
 
 def _motion_law(draw: _Draw, model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    size = graphs[0].node[model.subject.geometry[0][0]].shape[-1]
+    size = model.spec.points[0].row_shape[-1]
     # A general motion of the same kind, since one flip leaves two columns of a vector alone.
     general = partial(_orthogonal, -1) if draw is _mirror else draw
     responses = _learn_responses(model, general(size, np.random.default_rng(0)))
@@ -135,33 +128,10 @@ def _motion_law(draw: _Draw, model: Model, graphs: Sequence[Graph]) -> list[Find
     ]
 
 
-def _locality(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    [graph], hops = graphs, model.subject.hops or 0
-    centre = int(graph.node[RANK].argmin())
-    near = np.arange(graph.num_nodes) == centre
-    for _ in range(hops):
-        near[graph.edge_index[:, near[graph.edge_index].any(axis=0)]] = True
-    changed, rng = graph, rng_for(graph)
-    for feature in model.subject.schema.features:
-        if feature.group == "node":
-            values = feature.of(feature.draw(graph, rng, Style())).copy()
-            values[near] = feature.of(graph)[near]
-            changed = feature.put(changed, values)
-    if changed == graph:
-        return [VACUOUS]
-
-    def at_centre(output: Output) -> Output:
-        """Other rows are zeroed and not dropped, so that the report names the right node."""
-        kept = {path: part for path, part in output.items() if part.level is Level.NODE}
-        for path, (level, values) in kept.items():
-            kept[path] = Part(level, np.zeros_like(values))
-            kept[path].values[centre] = values[centre]
-        return kept
-
-    change = f"new features at nodes {np.flatnonzero(~near).tolist()}, over {hops} hops away"
-    return [
-        Comparison(at_centre(model([graph])[0]), at_centre(model([changed])[0]), lambda: change)
-    ]
+def _needs_points(model: Model) -> str | None:
+    if not model.spec.points:
+        return "no input is known to hold coordinates: name it with positions="
+    return None
 
 
 def _about_space(name: str, draw: _Draw, cause: str) -> Law:
@@ -172,7 +142,7 @@ def _about_space(name: str, draw: _Draw, cause: str) -> Law:
         cause=cause,
         labels=("expected", "after the move"),
         draws=Draws.ONE,
-        needs=("positions",),
+        needs=(_needs_points,),
         default=False,
     )
 
@@ -182,13 +152,3 @@ ROTATION = _about_space(
 )
 REFLECTION = _about_space("reflection", _mirror, "a cross product, or a signed angle")
 TRANSLATION = _about_space("translation", _shift, "positions used in place of their differences")
-LOCALITY = Law(
-    name="locality",
-    statement="Nodes further than k hops have no effect.",
-    check=_locality,
-    cause="more rounds of messages than intended, or a norm or pool over the whole graph",
-    labels=("as given", "far change"),
-    needs=("hops",),
-    traceable=False,
-    default=False,
-)

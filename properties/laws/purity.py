@@ -1,22 +1,24 @@
 """Laws that say: an answer depends on the arguments and the saved weights, and on nothing else."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
-from gnncheck.properties.engine.law import (
+from gnncheck.generators.choices import SEED
+from gnncheck.properties.engine.failure import Failure
+from gnncheck.properties.engine.findings import (
     HOLDS,
-    SEED,
     VACUOUS,
     Comparison,
-    Draws,
     Finding,
-    Law,
     Observation,
-    Verdict,
     attempt,
     is_sound,
 )
-from gnncheck.properties.engine.subject import Model
+from gnncheck.properties.engine.law import Draws, Law, Remedy
+from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
+from gnncheck.properties.engine.tolerance import Verdict
 from gnncheck.reference.graphs.graph import Graph
 
 
@@ -31,7 +33,7 @@ def _stateless(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     """Two copies meet the graphs in opposite orders, so each graph follows two histories."""
     if len(graphs) < 2:
         return [VACUOUS]
-    other = model.fresh()
+    other = model.copy()
     forwards = [attempt(partial(model, [graph]))[0] for graph in graphs]
     backwards = [attempt(partial(other, [graph]))[0] for graph in reversed(graphs)][::-1]
     findings: list[Finding] = []
@@ -44,7 +46,7 @@ def _stateless(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 
 def _inputs_unchanged(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    changed = model.changed_arguments(graphs[0])
+    changed = model.call(graphs).changed
     message = f"the call wrote into {', '.join(changed)}"
     return [Observation(Verdict.BROKEN, message) if changed else HOLDS]
 
@@ -55,11 +57,42 @@ def _reload(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 
 def _same(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    [first], [second] = attempt(lambda: model(graphs)), attempt(lambda: model.rival()(graphs))
+    [first], [second] = attempt(lambda: model(graphs)), attempt(lambda: model.other()(graphs))
     # A comparison is undecided if its first side is unsound, and here neither model comes first.
     if not is_sound(first) and is_sound(second):
         return [Comparison(second, first, lambda: "the two are shown in the other order")]
     return [Comparison(first, second)]
+
+
+def _shows_write(failure: Failure) -> list[str]:
+    code = failure.call_code()
+    written = failure.model.call(failure.graphs).changed[0]
+    return [
+        *code.assignments,
+        f"given = {code.code[written]}",
+        "before = given.clone()",
+        code.call,
+        "assert given.untyped_storage().nbytes() and torch.equal(given, before)",
+    ]
+
+
+def _needs_eval_mode(model: Model) -> str | None:
+    return "it is in training mode" if model.traits.training else None
+
+
+def _needs_constructor(model: Model) -> str | None:
+    try:
+        with suppress(ModelError):  # A state dict that does not load is for the check to show.
+            model.reloaded()
+    except OutsideDomain as error:
+        return str(error)
+    return None
+
+
+def _needs_other(model: Model) -> str | None:
+    if not model.traits.has_other:
+        return "it compares two models: use gnncheck.same, or --same"
+    return None
 
 
 DETERMINISTIC = Law(
@@ -69,8 +102,10 @@ DETERMINISTIC = Law(
     cause="F.dropout without training=self.training, or sampling that ignores eval mode",
     labels=("one call", "another"),
     draws=Draws.ANY_POOL,
-    needs=("eval mode",),
-    repeatable=False,
+    needs=(_needs_eval_mode,),
+    exact=True,
+    rests_on_spec=False,
+    remedy=Remedy(partial(replace, dropout=False), "the model is random even without dropout"),
 )
 STATELESS = Law(
     name="stateless",
@@ -79,8 +114,10 @@ STATELESS = Law(
     cause="a cache such as cached=True, or a buffer or attribute that forward() updates",
     labels=("called first", "called later"),
     draws=Draws.HISTORY,
-    needs=("eval mode",),
+    needs=(_needs_eval_mode,),
     repeatable=False,
+    rests_on_spec=False,
+    remedy=Remedy(partial(replace, isolated=True), "the model keeps state outside itself"),
 )
 INPUTS_UNCHANGED = Law(
     name="inputs_unchanged",
@@ -89,6 +126,9 @@ INPUTS_UNCHANGED = Law(
     cause="+=, *= or an in-place function on an argument, or on a view or no-op cast of it",
     precise=False,
     repeatable=False,
+    rests_on_spec=False,
+    culprit=lambda failure: failure.first_to_write(),
+    reproduction=_shows_write,
 )
 RELOAD = Law(
     name="reload",
@@ -97,7 +137,8 @@ RELOAD = Law(
     cause="a tensor or statistic kept in a plain attribute: use register_buffer",
     labels=("saved", "reloaded"),
     draws=Draws.ANY_POOL,
-    needs=("constructor",),
+    needs=(_needs_constructor,),
+    rests_on_spec=False,
     default=False,
 )
 SAME = Law(
@@ -106,7 +147,7 @@ SAME = Law(
     check=_same,
     cause="other weights, or another convention for self-loops, direction or normalisation",
     labels=("first", "second"),
-    needs=("rival",),
-    traceable=False,
+    needs=(_needs_other,),
     default=False,
+    culprit=None,
 )

@@ -5,9 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from gnncheck.properties.engine.law import HOLDS, Draws, Finding, Law, Observation, Verdict
-from gnncheck.properties.engine.outputs import Level, is_finite, rows
-from gnncheck.properties.engine.subject import Model, ModelError
+from gnncheck.generators.spec.batch import Level
+from gnncheck.properties.engine.failure import Failure
+from gnncheck.properties.engine.findings import HOLDS, Finding, Observation, error_of
+from gnncheck.properties.engine.law import Draws, Law
+from gnncheck.properties.engine.model import Model, ModelError, ShapeError
+from gnncheck.properties.engine.outputs import is_finite, rows
+from gnncheck.properties.engine.tolerance import Verdict
+from gnncheck.reference.errors import listing
 from gnncheck.reference.graphs.graph import Array, Graph
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -15,11 +20,20 @@ _OVERFLOW = Observation(Verdict.UNSURE, "very large features gave a result too l
 
 
 def _any_graph(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    error: ModelError | None
     try:
-        fault = model.shape_fault(graphs[0])
-    except ModelError as error:
-        return [Observation(Verdict.BROKEN, str(error), error=error)]
-    return [Observation(Verdict.BROKEN, fault) if fault else HOLDS]
+        error = model.call(graphs).shape_error
+    except ModelError as raised:
+        error = raised
+    return [HOLDS if error is None else Observation(Verdict.BROKEN, str(error), error=error)]
+
+
+def _shows_error(failure: Failure) -> list[str]:
+    code, error = failure.call_code(), error_of(failure.finding)
+    if not isinstance(error, ShapeError):
+        return [*code.assignments, code.call]
+    check = f"assert list({code.code[error.path]}.shape) == {error.expected}"
+    return [*code.assignments, code.call, check]
 
 
 def _true_overflow(
@@ -29,9 +43,9 @@ def _true_overflow(
     measure: Callable[[Model], Mapping[str, Array]],
 ) -> bool:
     """Whether unusually large features make the true result too large, which is no fault."""
-    if not any(map(model.subject.schema.unusual_scale, graphs)):
+    if not any(map(model.spec.schema.unusual_scale, graphs)):
         return False
-    exact = measure(model.subject.instance(replace(model.setup, precise=True)))
+    exact = measure(model.copy(replace(model.setup, precise=True)))
     if not all(np.isfinite(values).all() for values in exact.values()):
         return True
     # Products on the way to a result overflow well before the result does.
@@ -52,7 +66,7 @@ def _finite(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     bad = np.flatnonzero(~np.isfinite(rows(part)).all(axis=1)).tolist()
     where = f" at {part.level} {bad[0]}" if part.level in (Level.NODE, Level.EDGE) else ""
     message = f"{path}{where} is {rows(part)[bad[0]][:6].round(4).tolist()}"
-    return [Observation(Verdict.BROKEN, message, bad if part.level is Level.NODE else ())]
+    return [Observation(Verdict.BROKEN, message, bad if part.level == Level.NODE else ())]
 
 
 def _gradients(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
@@ -73,15 +87,51 @@ def _gradients(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 
 def _trainable(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    stray = model.stray_weights(graphs[0])
+    stray = model.unregistered_weights(graphs[0])
     message = f"used but missing from parameters(): {listing(stray)}"
     return [Observation(Verdict.BROKEN, message) if stray else HOLDS]
 
 
-def listing(names: Sequence[str] | Mapping[str, object], most: int = 4) -> str:
-    """The first few names, for a message."""
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(list(names)[:most]) + rest
+def _shows_not_finite(failure: Failure) -> list[str]:
+    code, [output] = failure.call_code(), failure.model(failure.graphs)
+    bad = next(path for path, part in output.items() if not is_finite({path: part}))
+    return [*code.assignments, code.call, f"assert {code.code[bad]}.isfinite().all()"]
+
+
+def _shows_bad_gradient(failure: Failure) -> list[str]:
+    code = failure.call_code()
+    sources = [f"{code.code[path]}.requires_grad_()" for path in code.differentiable]
+    if failure.model.traits.is_module:
+        sources.insert(0, f"*{code.module}.parameters()")
+    outputs = ", ".join(code.code[path] for path in failure.model.spec.outputs)
+    return [
+        *code.assignments,
+        f"sources = [{', '.join(sources)}]",
+        code.call,
+        f"sum((out * torch.rand_like(out)).sum() for out in [{outputs}]).backward()",
+        "assert all(each.grad is None or each.grad.isfinite().all() for each in sources)",
+    ]
+
+
+def _shows_unregistered(failure: Failure) -> list[str]:
+    module, weights = (
+        failure.call_code().module,
+        failure.model.unregistered_weights(failure.graphs[0]),
+    )
+    named = [name for name, is_reachable in weights.items() if is_reachable]
+    return [
+        f"assert any(w is {module}.{name} for w in {module}.parameters())" for name in named[:1]
+    ]
+
+
+def _needs_gradients(model: Model) -> str | None:
+    return None if model.traits.has_gradients else "no output has a gradient"
+
+
+def _needs_weights(model: Model) -> str | None:
+    if not model.traits.is_module:
+        return "it is not a module"
+    return None if model.traits.has_weights else "it has no weights"
 
 
 ANY_GRAPH = Law(
@@ -91,6 +141,7 @@ ANY_GRAPH = Law(
     cause="a size read from edge_index, a reduction over nothing, or a bare squeeze()",
     precise=False,
     repeatable=False,
+    reproduction=_shows_error,
 )
 FINITE = Law(
     name="finite",
@@ -99,6 +150,8 @@ FINITE = Law(
     cause="a division by a degree or count of zero, or exp() with no shift",
     precise=False,
     repeatable=False,
+    culprit=lambda failure: failure.first_not_finite(),
+    reproduction=_shows_not_finite,
 )
 GRADIENTS = Law(
     name="gradients",
@@ -107,8 +160,10 @@ GRADIENTS = Law(
     cause="sqrt or a division at zero, even under where(), or a write into a saved tensor",
     draws=Draws.POOL,
     precise=False,
-    needs=("gradients",),
+    needs=(_needs_gradients,),
     repeatable=False,
+    culprit=lambda failure: failure.first_bad_gradient(),
+    reproduction=_shows_bad_gradient,
 )
 TRAINABLE = Law(
     name="trainable",
@@ -116,7 +171,11 @@ TRAINABLE = Law(
     check=_trainable,
     cause="layers kept in a plain list or dict: use ModuleList, ModuleDict or Parameter",
     precise=False,
-    needs=("weights",),
+    needs=(_needs_weights, _needs_gradients),
     repeatable=False,
+    rests_on_spec=False,
+    thorough=False,
     cases=10,
+    culprit=None,
+    reproduction=_shows_unregistered,
 )

@@ -8,10 +8,11 @@ import numpy as np
 
 from gnncheck.generators.families import random_graph
 from gnncheck.generators.schema import Schema
+from gnncheck.generators.spec.batch import Level
 from gnncheck.properties.engine.cases import fits_one_call
-from gnncheck.properties.engine.judge import tolerance
-from gnncheck.properties.engine.outputs import Level, Output, rows
-from gnncheck.properties.engine.subject import Model, ModelError, OutsideDomain
+from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
+from gnncheck.properties.engine.outputs import Output, rows
+from gnncheck.properties.engine.tolerance import Tolerance
 from gnncheck.reference.graphs.graph import Array, Graph
 
 #: Outputs that say something about one graph. A loss does, when the graph is alone in its call.
@@ -27,10 +28,9 @@ def relabelled(graph: Graph, rng: np.random.Generator) -> Graph:
 
 def asked(graph: Graph, schema: Schema) -> Graph:
     """With each node paired with itself as the queries, since any others would add structure."""
-    if schema.queries is None:
+    if not schema.has_queries:
         return graph
-    nodes = np.arange(graph.num_nodes)[: 1 if schema.queries.single else None]
-    return graph.with_queries([nodes, nodes])
+    return graph.with_queries([np.arange(graph.num_nodes)] * 2)
 
 
 def summary(output: Output) -> Array:
@@ -60,7 +60,7 @@ def summaries(
 ) -> list[Array | str]:
     """Each graph's summary, or why it has none. Each call has a random state of its own."""
     if len(graphs) > 1:
-        if pooled and fits_one_call(model.subject, graphs):
+        if pooled and fits_one_call(model.spec, graphs):
             with suppress(ModelError, OutsideDomain):  # Then find out which graph it was.
                 return _from_one_call(model, graphs, rng)
         return [one for graph in graphs for one in summaries(model, [graph], rng, pooled)]
@@ -81,7 +81,7 @@ def keeps_state(model: Model) -> bool:
     """Whether earlier calls change a later answer."""
     *earlier, last = _probes(model)
     try:
-        expected = model.fresh()([last], seed=1)
+        expected = model.copy()([last], seed=1)
     except (ModelError, OutsideDomain):
         return True
     try:
@@ -95,11 +95,11 @@ def keeps_state(model: Model) -> bool:
 def shares_calls(model: Model) -> bool:
     """Whether graphs of one size get the same answers together as alone."""
     graphs = _probes(model)
-    if not fits_one_call(model.subject, graphs):
+    if not fits_one_call(model.spec, graphs):
         return False
     try:
         alone = [model([graph], seed=1)[0] for graph in graphs]
-        if any(part.level is Level.BATCH for part in alone[0].values()):
+        if any(part.level == Level.BATCH for part in alone[0].values()):
             return False
         return _alike(model, model(graphs, seed=1), alone)
     except (ModelError, OutsideDomain):
@@ -107,16 +107,15 @@ def shares_calls(model: Model) -> bool:
 
 
 def _probes(model: Model) -> list[Graph]:
-    subject, rng = model.subject, np.random.default_rng(0)
+    spec, rng = model.spec, np.random.default_rng(0)
     graphs = []
     for _ in range(4):
-        graph = subject.domain.mend(random_graph(subject.probe.num_nodes, rng), rng)
-        graph = subject.schema.furnish(subject.domain.vary(graph, rng), rng)
+        graph = spec.domain.mend(random_graph(model.traits.probe.num_nodes, rng), rng)
+        graph = spec.schema.furnish(spec.domain.vary(graph, rng), rng)
         graphs.append(relabelled(graph, rng))
     return graphs
 
 
 def _alike(model: Model, outputs: Sequence[Output], expected: Sequence[Output]) -> bool:
     actual, wanted = (np.concatenate(list(map(summary, each))) for each in (outputs, expected))
-    allowed = tolerance(model.epsilon) * abs(np.nan_to_num(wanted)).max(initial=0)
-    return actual.shape == wanted.shape and np.allclose(actual, wanted, 0, allowed, equal_nan=True)
+    return Tolerance.of_floats(model.epsilon).agree(np.nan_to_num(wanted), np.nan_to_num(actual))

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from gnncheck.properties.engine.judge import tolerance
+from gnncheck.properties.engine.tolerance import Tolerance
 from gnncheck.properties.power.partition import Partition
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.reference.graphs.palette import groups_of, number_rows
@@ -91,7 +91,7 @@ class _Outputs:
         for alike in groups_of(widths):
             centre, noise, scale = self._measure(members[alike])
             radius = CLEARANCE * np.maximum(noise, least_noise * scale)
-            radius = np.maximum(radius, tolerance(self._epsilon) / 2 * scale)
+            radius = np.maximum(radius, Tolerance.of_floats(self._epsilon).rounding / 2 * scale)
             parts += [members[alike[part]] for part in _clusters(centre, radius)]
         return parts
 
@@ -106,7 +106,7 @@ class _Outputs:
         if self.failed.intersection(members.tolist()):
             return False
         centre, noise, scale = self._measure(members)
-        allowed = max(2 * noise.max(), tolerance(self._epsilon) * scale.max())
+        allowed = max(2 * noise.max(), Tolerance.of_floats(self._epsilon).rounding * scale.max())
         is_quiet = noise.max() <= self._epsilon**0.5 * scale.max()
         return bool(is_quiet and np.ptp(centre, axis=0).max(initial=0) <= allowed)
 

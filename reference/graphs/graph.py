@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import MappingProxyType
@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graphs import graph6, libraries
+from gnncheck.reference.graphs import graph6, libraries, named_arrays
 from gnncheck.reference.graphs.arrays import Array as Array
 from gnncheck.reference.graphs.arrays import Arrays as Arrays
 from gnncheck.reference.graphs.arrays import is_symmetric as is_symmetric
+from gnncheck.reference.graphs.named_arrays import NO_ARRAYS, RowSet, as_lists, checked, each
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -23,7 +24,10 @@ if TYPE_CHECKING:
 
 #: The groups of named arrays in a graph.
 GROUPS = ("node", "edge", "pair", "whole")
-_NO_ARRAYS: Arrays = MappingProxyType({})
+#: What a reference holds where it names no row.
+NO_ROW = -1
+_GROUP_OF = {"node": "node", "edge": "edge", "pair": "pair", "graph": "whole"}
+_PLAIN_FIELDS = ("num_nodes", "edge_index", "directed", "queries")
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -38,6 +42,9 @@ class Graph:
         pair: arrays of shape ``[n, n, ...]``, such as distances.
         whole: arrays that describe the whole graph, such as ``y``.
         queries: ``[2, Q]``, the node pairs that a link predictor is asked about, or None.
+        sets: further sets of rows, by name.
+        refs: for each array that holds row numbers, the set that they count in: ``"node"``,
+            ``"edge"`` or one of ``sets``. They follow their rows through every operation.
     """
 
     num_nodes: int
@@ -48,6 +55,8 @@ class Graph:
     pair: Arrays
     whole: Arrays
     queries: Array | None
+    sets: Mapping[str, RowSet]
+    refs: Mapping[str, str]
 
     def __init__(
         self,
@@ -55,11 +64,13 @@ class Graph:
         edge_index: ArrayLike = ((), ()),
         *,
         directed: bool = False,
-        node: Mapping[str, ArrayLike] = _NO_ARRAYS,
-        edge: Mapping[str, ArrayLike] = _NO_ARRAYS,
-        pair: Mapping[str, ArrayLike] = _NO_ARRAYS,
-        whole: Mapping[str, ArrayLike] = _NO_ARRAYS,
+        node: Mapping[str, ArrayLike] = NO_ARRAYS,
+        edge: Mapping[str, ArrayLike] = NO_ARRAYS,
+        pair: Mapping[str, ArrayLike] = NO_ARRAYS,
+        whole: Mapping[str, ArrayLike] = NO_ARRAYS,
         queries: ArrayLike | None = None,
+        sets: Mapping[str, tuple[int, Mapping[str, ArrayLike]]] = NO_ARRAYS,
+        refs: Mapping[str, str] = NO_ARRAYS,
     ) -> None:
         if num_nodes < 0:
             raise InputError(f"num_nodes must not be negative, got {num_nodes}")
@@ -73,19 +84,23 @@ class Graph:
             num_nodes=int(num_nodes),
             edge_index=edges,
             directed=directed,
-            node=_checked("node", node, (num_nodes,)),
-            edge=_checked("edge", edge, (edges.shape[1],)),
-            pair=_checked("pair", pair, (num_nodes, num_nodes)),
-            whole=_checked("whole", whole, ()),
+            node=checked("node", node, (num_nodes,)),
+            edge=checked("edge", edge, (edges.shape[1],)),
+            pair=checked("pair", pair, (num_nodes, num_nodes)),
+            whole=checked("whole", whole, ()),
             queries=None if queries is None else _node_pairs("queries", queries, num_nodes),
+            sets=MappingProxyType({rows: RowSet.of(rows, *one) for rows, one in sets.items()}),
+            refs=MappingProxyType(dict(refs)),
         )
+        for _, name, values in self._references():
+            into = self.refs[name]
+            if values.size and not NO_ROW <= values.min() <= values.max() < self.size(into):
+                raise InputError(f"{name} names a {into} that the graph does not have")
 
     def _fill(self, **fields: Any) -> None:
         for name, value in fields.items():
             if type(value) is dict:
-                for array in value.values():
-                    array.setflags(write=False)
-                fields[name] = MappingProxyType(value)
+                fields[name] = named_arrays.frozen(value)
             elif type(value) is np.ndarray:
                 value.setflags(write=False)
         self.__dict__.update(fields)
@@ -156,18 +171,18 @@ class Graph:
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Graph:
         """The inverse of :meth:`to_dict`."""
-        groups = {
-            group: {
-                name: np.array(array["values"], array["dtype"]).reshape(array["shape"])
-                for name, array in stored.get(group, {}).items()
-            }
-            for group in GROUPS
+        groups = {group: named_arrays.from_stored(stored.get(group, {})) for group in GROUPS}
+        sets = {
+            rows: (one["size"], named_arrays.from_stored(one["arrays"]))
+            for rows, one in stored.get("sets", {}).items()
         }
         return cls(
             stored["num_nodes"],
             stored["edge_index"],
             directed=stored["directed"],
             queries=stored.get("queries"),
+            sets=sets,
+            refs=stored.get("refs", {}),
             **groups,
         )
 
@@ -180,12 +195,16 @@ class Graph:
         }
         for group in GROUPS:
             if arrays := getattr(self, group):
-                stored[group] = {
-                    name: {"dtype": a.dtype.str, "shape": list(a.shape), "values": a.tolist()}
-                    for name, a in arrays.items()
-                }
+                stored[group] = named_arrays.to_stored(arrays)
         if self.queries is not None:
             stored["queries"] = self.queries.tolist()
+        if self.sets:
+            stored["sets"] = {
+                rows: {"size": size, "arrays": named_arrays.to_stored(arrays)}
+                for rows, (size, arrays) in self.sets.items()
+            }
+        if self.refs:
+            stored["refs"] = dict(self.refs)
         return stored
 
     @property
@@ -230,23 +249,104 @@ class Graph:
 
     def with_node(self, **arrays: ArrayLike) -> Graph:
         """Add or replace node arrays."""
-        return self._derive(node={**self.node, **_checked("node", arrays, (self.num_nodes,))})
+        return self._derive(node={**self.node, **checked("node", arrays, (self.num_nodes,))})
 
     def with_edge(self, **arrays: ArrayLike) -> Graph:
         """Add or replace edge arrays."""
-        return self._derive(edge={**self.edge, **_checked("edge", arrays, (self.num_edges,))})
+        return self._derive(edge={**self.edge, **checked("edge", arrays, (self.num_edges,))})
 
     def with_pair(self, **arrays: ArrayLike) -> Graph:
         """Add or replace node-pair arrays."""
-        return self._derive(pair={**self.pair, **_checked("pair", arrays, (self.num_nodes,) * 2)})
+        return self._derive(pair={**self.pair, **checked("pair", arrays, (self.num_nodes,) * 2)})
 
     def with_whole(self, **arrays: ArrayLike) -> Graph:
         """Add or replace arrays that describe the whole graph."""
-        return self._derive(whole={**self.whole, **_checked("whole", arrays, ())})
+        return self._derive(whole={**self.whole, **checked("whole", arrays, ())})
 
     def with_queries(self, queries: ArrayLike) -> Graph:
         """Set the queried node pairs."""
         return self._derive(queries=_node_pairs("queries", queries, self.num_nodes))
+
+    def size(self, rows: str) -> int:
+        """How many rows a set has: ``"node"``, ``"edge"``, ``"graph"``, ``"query"`` or another."""
+        if rows == "node":
+            return self.num_nodes
+        if rows == "edge":
+            return self.num_edges
+        if rows == "graph":
+            return 1
+        if rows == "query" and self.queries is not None:
+            return int(self.queries.shape[1])
+        return self.sets[rows].size if rows in self.sets else 0
+
+    def arrays(self, rows: str) -> Arrays:
+        """The arrays of a set, or of ``"pair"``. Those of ``"graph"`` have no axis for rows."""
+        if rows in _GROUP_OF:
+            arrays: Arrays = getattr(self, _GROUP_OF[rows])
+            return arrays
+        return self.sets[rows].arrays if rows in self.sets else NO_ARRAYS
+
+    def with_arrays(self, rows: str, arrays: Mapping[str, ArrayLike]) -> Graph:
+        """Add or replace arrays of a set."""
+        if rows not in _GROUP_OF:
+            return self.with_set(rows, self.size(rows), {**self.arrays(rows), **arrays})
+        changed: Graph = getattr(self, f"with_{_GROUP_OF[rows]}")(**arrays)
+        return changed
+
+    def with_set(self, rows: str, size: int, arrays: Mapping[str, ArrayLike] = NO_ARRAYS) -> Graph:
+        """Add or replace a further set."""
+        sets = {**self.sets, rows: RowSet.of(rows, size, arrays)}
+        return self._derive(sets=MappingProxyType(sets))
+
+    def with_refs(self, refs: Mapping[str, str]) -> Graph:
+        """Say which arrays hold row numbers, and of which set."""
+        return self._derive(refs=MappingProxyType({**self.refs, **refs}))
+
+    def take(self, rows: str, kept: ArrayLike) -> Graph:
+        """Keep these distinct rows of a set, in this order.
+
+        A row of a further set goes with any row that it names. Other references to a deleted row
+        become ``NO_ROW``.
+        """
+        old = np.asarray(kept, dtype=np.int64)
+        if rows == "node":
+            return self.subgraph(old)
+        if rows == "edge":
+            return self._take_edges(old)
+        graph = self
+        if rows == "query" and self.queries is not None:
+            graph = graph._derive(queries=self.queries[:, old])
+        if rows in self.sets:
+            graph = graph.with_set(rows, len(old), each(self.arrays(rows), lambda a: a[old]))
+        return graph._following(rows, old, self.size(rows))
+
+    def _references(self) -> list[tuple[str, str, Array]]:
+        """The set, the name and the values of each array that holds row numbers."""
+        return [
+            (rows, name, values)
+            for rows in ("node", "edge", "graph", *self.sets)
+            for name, values in self.arrays(rows).items()
+            if name in self.refs
+        ]
+
+    def _following(self, into: str, old: Array, size_before: int) -> Graph:
+        """Update the references into a set, of which the rows ``old`` were taken."""
+        if into not in self.refs.values():
+            return self
+        new = np.full(size_before + 1, NO_ROW)  # The spare last entry keeps NO_ROW as it is.
+        new[old] = np.arange(len(old))
+        graph, orphans = self, dict[str, Array]()
+        for rows, name, values in self._references():
+            if self.refs[name] == into:
+                graph = graph.with_arrays(rows, {name: new[values]})
+                lost = (new[values] == NO_ROW) & (values != NO_ROW)
+                if rows in self.sets and lost.any():
+                    lost = lost.reshape(len(lost), -1).any(axis=1)
+                    orphans[rows] = lost | orphans.get(rows, False)
+        # A set that others name is cut last, since cutting it shortens them.
+        for rows in sorted(orphans, key=lambda rows: rows in self.refs.values()):
+            graph = graph.take(rows, np.flatnonzero(~orphans[rows]))
+        return graph
 
     def relabel(self, permutation: ArrayLike) -> Graph:
         """Node ``i`` becomes node ``permutation[i]``. The edge list keeps its order."""
@@ -265,17 +365,18 @@ class Graph:
             raise InputError("the nodes of a subgraph must be distinct")
         graph = self._take_edges(np.flatnonzero((new >= 0)[self.edge_index].all(axis=0)))
         if self.queries is not None:
-            graph = graph._derive(queries=self.queries[:, (new >= 0)[self.queries].all(axis=0)])
+            graph = graph.take("query", np.flatnonzero((new >= 0)[self.queries].all(axis=0)))
         return graph._renumber(old, new)
 
     def _renumber(self, old: Array, new: Array) -> Graph:
-        return self._derive(
+        graph = self._derive(
             num_nodes=len(old),
             edge_index=new[self.edge_index],
-            node=_each(self.node, lambda array: array[old]),
-            pair=_each(self.pair, lambda array: array[old][:, old]),
+            node=each(self.node, lambda array: array[old]),
+            pair=each(self.pair, lambda array: array[old][:, old]),
             queries=None if self.queries is None else new[self.queries],
         )
+        return graph._following("node", old, self.num_nodes)
 
     def without_nodes(self, nodes: ArrayLike) -> Graph:
         """Delete nodes with their edges. The others keep their order."""
@@ -285,7 +386,9 @@ class Graph:
         """Delete the edges at these places in the list, an undirected one in both directions."""
         keep = np.ones(self.num_edges, dtype=bool)
         keep[np.asarray(positions, dtype=np.int64)] = False
-        return self._take_edges(keep if self.directed else keep & keep[self.reverse_edges()])
+        if not self.directed:
+            keep &= keep[self.reverse_edges()]
+        return self._take_edges(np.flatnonzero(keep))
 
     def reorder_edges(self, order: ArrayLike) -> Graph:
         """List the same edges in another order: place ``k`` gets the edge at ``order[k]``."""
@@ -295,29 +398,35 @@ class Graph:
         return self._take_edges(places)
 
     def _take_edges(self, which: Array) -> Graph:
-        edge = _each(self.edge, lambda array: array[which])
-        return self._derive(edge_index=self.edge_index[:, which], edge=edge)
+        edge = each(self.edge, lambda array: array[which])
+        graph = self._derive(edge_index=self.edge_index[:, which], edge=edge)
+        return graph._following("edge", which, self.num_edges)
 
     @staticmethod
     def join(graphs: Sequence[Graph]) -> Graph:
-        """The disjoint union, with the node and edge arrays and queries of its parts."""
+        """The disjoint union, with all that its parts have but pair and whole arrays."""
         if len(graphs) < 2:
             return graphs[0] if graphs else _EMPTY
-        first = graphs[0]
-        if any(g.node.keys() != first.node.keys() or g.edge.keys() != first.edge.keys()
-               for g in graphs):  # fmt: skip
-            raise InputError("graphs to be joined must have the same node and edge arrays")
+        first, joined = graphs[0], {}
+        for rows in ("node", "edge", *first.sets):
+            if any(graph.arrays(rows).keys() != first.arrays(rows).keys() for graph in graphs):
+                raise InputError("graphs to be joined must have the same node and edge arrays")
+            joined[rows] = {name: join_array(graphs, rows, name) for name in first.arrays(rows)}
         starts = np.cumsum([0, *(g.num_nodes for g in graphs)]).tolist()
         placed = list(zip(graphs, starts, strict=False))
         queries = [g.queries + start for g, start in placed if g.queries is not None]
-        return _EMPTY._derive(
+        union = _EMPTY._derive(
             num_nodes=starts[-1],
             edge_index=np.concatenate([g.edge_index + start for g, start in placed], axis=1),
             directed=any(g.directed for g in graphs),
-            node={name: np.concatenate([g.node[name] for g in graphs]) for name in first.node},
-            edge={name: np.concatenate([g.edge[name] for g in graphs]) for name in first.edge},
+            node=joined["node"],
+            edge=joined["edge"],
             queries=np.concatenate(queries, axis=1) if queries else None,
+            refs=first.refs,
         )
+        for rows in first.sets:
+            union = union.with_set(rows, sum(graph.size(rows) for graph in graphs), joined[rows])
+        return union
 
     def __eq__(self, other: object) -> bool:
         """Equal numbering, edge order and arrays. This is not isomorphism."""
@@ -325,22 +434,24 @@ class Graph:
             return NotImplemented
         mine, theirs = self._contents(), other._contents()
         return mine.keys() == theirs.keys() and all(
-            np.array_equal(value, theirs[key]) for key, value in mine.items()
+            named_arrays.equal(value, theirs[key]) for key, value in mine.items()
         )
 
     def __hash__(self) -> int:
         return hash((self.num_nodes, self.directed, self.edge_index.tobytes()))
 
     def _contents(self) -> dict[tuple[str, str], Any]:
-        plain = {("", name): value for name, value in vars(self).items() if name not in GROUPS}
-        named = {(g, name): array for g in GROUPS for name, array in getattr(self, g).items()}
-        return {**plain, **named}
+        contents = {("", name): getattr(self, name) for name in _PLAIN_FIELDS}
+        for rows in (*_GROUP_OF, *self.sets):
+            contents["size", rows] = self.size(rows)
+            contents.update({(rows, name): array for name, array in self.arrays(rows).items()})
+        return contents
 
     def __reduce__(self) -> tuple[Any, ...]:
-        fields: dict[str, Any] = {
-            name: dict(v) if name in GROUPS else v for name, v in vars(self).items()
-        }
-        return partial(Graph, **fields), ()
+        fields = {name: getattr(self, name) for name in _PLAIN_FIELDS}
+        fields.update({group: dict(getattr(self, group)) for group in (*GROUPS, "refs")})
+        sets = {rows: (size, dict(arrays)) for rows, (size, arrays) in self.sets.items()}
+        return partial(Graph, **fields, sets=sets), ()
 
     def __repr__(self) -> str:
         """Code that rebuilds the graph, so that Hypothesis prints a usable example."""
@@ -349,17 +460,32 @@ class Graph:
             parts.append("directed=True")
         for group in GROUPS:
             if arrays := getattr(self, group):
-                parts.append(f"{group}={ {name: a.tolist() for name, a in arrays.items()} }")
+                parts.append(f"{group}={as_lists(arrays)}")
         if self.queries is not None:
             parts.append(f"queries={self.queries.tolist()}")
+        if self.sets:
+            sets = {rows: (size, as_lists(arrays)) for rows, (size, arrays) in self.sets.items()}
+            parts.append(f"sets={sets}")
+        if self.refs:
+            parts.append(f"refs={dict(self.refs)}")
         return f"Graph({', '.join(parts)})"
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))
 
 
-def _each(arrays: Arrays, change: Callable[[Array], Array]) -> Arrays:
-    return {name: change(array) for name, array in arrays.items()} if arrays else _NO_ARRAYS
+def join_array(graphs: Sequence[Graph], rows: str, name: str) -> Array:
+    """One array of several graphs, end to end, with references counting in their union."""
+    parts = [graph.arrays(rows)[name] for graph in graphs]
+    if rows == "graph":
+        parts = [part[None] for part in parts]
+    if len(parts) == 1:
+        return parts[0]
+    if into := graphs[0].refs.get(name):
+        starts = np.cumsum([0, *(graph.size(into) for graph in graphs)])
+        placed = zip(parts, starts, strict=False)
+        parts = [np.where(part == NO_ROW, NO_ROW, part + start) for part, start in placed]
+    return np.concatenate(parts)
 
 
 def _node_pairs(name: str, pairs: ArrayLike, num_nodes: int) -> Array:
@@ -373,17 +499,6 @@ def _node_pairs(name: str, pairs: ArrayLike, num_nodes: int) -> Array:
             stray = array.min() if array.min() < 0 else array.max()
             raise InputError(f"{name} names node {stray}, but the graph has {num_nodes} nodes")
     return np.array(array, dtype=np.int64, order="C")
-
-
-def _checked(group: str, arrays: Mapping[str, ArrayLike], leading: tuple[int, ...]) -> Arrays:
-    copies = {name: np.asarray(values).copy() for name, values in arrays.items()}
-    for name, array in copies.items():
-        if array.shape[: len(leading)] != leading:
-            raise InputError(
-                f"{group} array {name!r} has shape {list(array.shape)}, "
-                f"which must start with {list(leading)}"
-            )
-    return copies
 
 
 _EMPTY = Graph(0)

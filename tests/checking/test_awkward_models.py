@@ -12,8 +12,8 @@ from torch_geometric.data import Data
 
 import gnncheck
 from checks import Plain, assert_script_fails, built, failures, neighbour_sum, ring, statuses
-from gnncheck.binding import bind
-from gnncheck.properties.engine.subject import ModelError, Setup
+from gnncheck.inference.binding import bind
+from gnncheck.properties.engine.model import ModelError, Setup
 
 
 def test_rounding_in_a_decomposition_of_the_structure_is_no_failure():
@@ -193,7 +193,7 @@ def test_an_expected_failure_must_match_a_law_that_runs():
         gnncheck.check(Plain(), expected_failures={"rotation": "known"})
 
 
-def test_a_call_that_raises_for_the_scout_goes_no_further():
+def test_a_call_that_raises_on_the_cpu_goes_no_further():
     sizes = []
 
     class Table(Plain):
@@ -201,11 +201,11 @@ def test_a_call_that_raises_for_the_scout_goes_no_further():
             sizes.append(len(x))
             return super().forward(x, edge_index) * torch.ones(30, 1)[torch.arange(len(x))]
 
-    subject = bind(built(Table))
-    subject.scouted = True
-    model, rng = subject.instance(Setup(isolated=True)), np.random.default_rng(0)
+    bound, rng = bind(built(Table)), np.random.default_rng(0)
+    bound.binding.tries_cpu_first = True
+    model, schema = bound.copy(Setup(isolated=True)), bound.spec.schema
     sizes.clear()
-    model([subject.schema.furnish(gnncheck.Graph(3), rng)])
+    model([schema.furnish(gnncheck.Graph(3), rng)])
     with pytest.raises(ModelError, match="IndexError"):
-        model([subject.schema.furnish(gnncheck.Graph(31), rng)])
+        model([schema.furnish(gnncheck.Graph(31), rng)])
     assert sizes == [3, 3, 31]

@@ -13,7 +13,7 @@ from torch_geometric import nn as gnn
 
 import gnncheck
 from checks import Plain, built, failures, neighbour_sum, ring, statuses
-from gnncheck.binding import bind
+from gnncheck.inference.binding import bind
 from gnncheck.options import Options
 
 
@@ -92,8 +92,8 @@ def test_integer_columns_each_get_their_own_range():
 
 
 def test_dense_code_gets_the_batch_axis_that_it_was_written_for():
-    assert "stacked" not in bind(lambda x, adj: (adj @ x).log_softmax(1)).describe()
-    assert "stacked" in bind(lambda x, adj: (adj @ x).mean(1)).describe()
+    assert "stacked" not in bind(lambda x, adj: (adj @ x).log_softmax(1)).spec.describe()
+    assert "stacked" in bind(lambda x, adj: (adj @ x).mean(1)).spec.describe()
 
 
 def test_each_guess_can_be_overridden():
@@ -101,10 +101,10 @@ def test_each_guess_can_be_overridden():
         return neighbour_sum(u, w).index_add(0, w[0], v[:, :1].expand(-1, u.size(1)))
 
     roles = {"u": "node:5", "v": "edge:2", "w": "edge_index"}
-    binding = bind(model, Options(inputs=roles)).describe()
+    binding = bind(model, Options(inputs=roles)).spec.describe()
     assert binding == "u = node values [5]; v = edge values [2]; w = edges; output is per node"
-    assert "[9]" in bind(gnn.global_add_pool, Options(features=9)).describe()
-    assert "per batch" in bind(gnn.global_add_pool, Options(output="batch")).describe()
+    assert "[9]" in bind(gnn.global_add_pool, Options(features=9)).spec.describe()
+    assert "per batch" in bind(gnn.global_add_pool, Options(output="batch")).spec.describe()
 
 
 def test_a_loss_is_not_held_to_batching():

@@ -112,17 +112,11 @@ def test_labels_and_a_graphs_number_are_kept_without_remark():
 @pytest.mark.parametrize(
     ("name", "value", "complaint"),
     [
-        ("triples", torch.arange(27).view(9, 3) % 7, "point at nodes"),
-        ("root", 2, "pick nodes"),
-        ("batch_size", 3, "pick nodes"),
-        ("parent", torch.tensor([-1, 0, 0, 1, 1, 2, 5]), "name nodes"),
-        ("incidence", torch.ones(7, 5), "columns seem to be edges"),
         ("neighbours", [[1, 2], [0], [0, 3, 4], [2], [2], [], []], "lists of neighbours"),
-        ("index", torch.tensor([2, 0, 1, 0, 1, 2, 2]), "named as a batch vector"),
         ("n_nodes", 3, "edges name node 6"),
     ],
 )
-def test_what_points_into_the_graph_is_refused(name, value, complaint):
+def test_what_cannot_be_renumbered_is_refused(name, value, complaint):
     def model(x, edge_index, more):
         return neighbour_sum(x, edge_index)
 
@@ -130,21 +124,15 @@ def test_what_points_into_the_graph_is_refused(name, value, complaint):
         gnncheck.check(model, example=(features(), EDGES, {name: value}))
 
 
-def test_a_refusal_can_be_overruled():
+def test_a_number_can_be_declared_a_constant():
     example = features(), EDGES, 2
     options = {"example": example, "inputs": {"root": "constant"}, "laws": ["permutation"]}
     assert gnncheck.check(lambda x, e, root: root * neighbour_sum(x, e), **options).ok
 
 
-@pytest.mark.parametrize(
-    ("example", "complaint"),
-    [
-        (([features(), features(5, 4)], [ADJ, ADJ[:5, :5]]), "another graph"),
-        ((torch.zeros(2, 8, 8), features(2, 7, 4)), "one node more or less"),
-    ],
-)
-def test_graphs_of_two_sizes_are_refused(example, complaint):
-    with pytest.raises(gnncheck.InputError, match=complaint):
+def test_a_stack_with_one_node_more_is_refused():
+    example = torch.zeros(2, 8, 8), features(2, 7, 4)
+    with pytest.raises(gnncheck.InputError, match="one node more or less"):
         gnncheck.check(lambda first, second: first, example=example)
 
 

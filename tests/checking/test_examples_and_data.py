@@ -209,10 +209,6 @@ def deep():
         ({"example": (torch.randn(7, 5), ring())}, "cannot call Plain"),
         ({"example": (1, 2)}, "no tensor"),
         ({"example": deep()}, "nested more than"),
-        (
-            {"example": (torch.randn(7, 4), torch.arange(21).reshape(7, 3) % 7)},
-            "table of neighbours",
-        ),
         ({"data": []}, "no graph"),
         ({"data": [1, 2]}, "sequence of PyG Data"),
         ({"data": rings(), "transform": lambda data: 1 / 0}, "the transform raised"),

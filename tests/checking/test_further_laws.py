@@ -9,7 +9,7 @@ from torch_geometric import nn as gnn
 
 import gnncheck
 from checks import Plain, assert_script_fails, built, failures, neighbour_sum, statuses
-from gnncheck.properties.laws import LAWS
+from gnncheck.properties.laws.registry import LAWS
 
 SPACE = ["rotation", "reflection", "translation"]
 

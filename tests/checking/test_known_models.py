@@ -4,7 +4,7 @@ import pytest
 
 import gnncheck
 from checks import assert_script_fails, built, statuses
-from gnncheck.properties.laws import LAWS
+from gnncheck.properties.laws.registry import LAWS
 from models import faults, pyg, reported, styles
 
 CULPRITS = {

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from gnncheck import Domain, Graph
-from gnncheck.binding import bind
+from gnncheck.generators.corpus import Corpus
 from gnncheck.generators.families import atlas, labelled_graphs, random_graph
+from gnncheck.inference.binding import bind
 from gnncheck.options import Options
-from gnncheck.properties.engine.corpus import Corpus
 from gnncheck.properties.engine.reduce import graph_steps, reduce
 
 
@@ -56,7 +56,7 @@ def test_families_give_simple_graphs_of_many_kinds():
     ],
 )
 def test_the_corpus_fills_a_narrow_domain(domain, holds):
-    corpus = Corpus(bind(lambda x, adj: adj @ x, Options(domain=domain)), seed=0)
+    corpus = Corpus(bind(lambda x, adj: adj @ x, Options(domain=domain)).spec, seed=0)
     graphs = [*corpus.small, *corpus.varied]
     assert len(graphs) >= 100
     assert all(holds(graph.to_networkx()) for graph in graphs)

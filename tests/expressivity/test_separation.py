@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from gnncheck.properties.engine.outputs import Level, Part
+from gnncheck.generators.spec.batch import Level
+from gnncheck.properties.engine.outputs import Part
 from gnncheck.properties.power.copies import summary
 from gnncheck.properties.power.separation import separate
 

@@ -1,0 +1,102 @@
+"""The graphs of one call, seen as one disjoint union."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gnncheck.reference.graphs.graph import Array, Graph, join_array
+
+#: The node array and the edge array that hold a typed graph's types, as numbers.
+TYPE = "_type"
+#: The nodes of a sampled subgraph that are asked about are of this type, and marked in this array.
+SEED_TYPE, IS_SEED = "seed", "is_seed"
+
+
+class Level(StrEnum):
+    """The rows that gnncheck knows. Any other name is a further set, such as faces."""
+
+    NODE = "node"
+    EDGE = "edge"
+    PAIR = "pair"  # Two axes.
+    QUERY = "query"
+    GRAPH = "graph"  # One row.
+    POOLED = "pooled"  # The nodes of a smaller graph. Each column is sorted, so order is moot.
+    BATCH = "batch"  # One row for the whole call, such as a loss.
+    UNKNOWN = "unknown"  # One sorted row for the whole call, since its order means nothing known.
+
+
+class Rows(NamedTuple):
+    """A set, or the part of it that has one node type or relation."""
+
+    name: str
+    type: Any = None
+
+
+NODES, EDGES, GRAPHS = Rows("node"), Rows("edge"), Rows("graph")
+
+
+class Entries(NamedTuple):
+    """A matrix as its entries: ``index`` is ``[2, K]``, and all others hold ``absent``."""
+
+    index: Array  # type: ignore[assignment]
+    values: Array
+    absent: Any = 0.0
+
+
+class GraphBatch:
+    """Several graphs end to end. ``types`` has the number of each node type and relation."""
+
+    def __init__(self, graphs: Sequence[Graph], types: dict[Any, int]) -> None:
+        self.graphs, self.types = graphs, types
+
+    def sizes(self, rows: Rows) -> list[int]:
+        """How many of these rows each graph has."""
+        if rows.type is None:
+            return [graph.size(rows.name) for graph in self.graphs]
+        return np.bincount(self.owner(rows), minlength=len(self.graphs)).tolist()  # type: ignore[no-any-return]
+
+    def count(self, rows: Rows) -> int:
+        return sum(self.sizes(rows))
+
+    def starts(self, rows: Rows) -> list[int]:
+        """Where each graph's rows start, and then where the last one's end."""
+        return [0, *accumulate(self.sizes(rows))]
+
+    def owner(self, rows: Rows) -> Array:
+        """The graph of each row."""
+        owner = np.repeat(np.arange(len(self.graphs)), self.sizes(Rows(rows.name)))
+        return owner[self.selection(rows)]
+
+    def within_graph(self, rows: Rows) -> Array:
+        """Each row's number in its own graph."""
+        owner = self.owner(rows)
+        return np.asarray(np.arange(len(owner)) - np.take(self.starts(rows), owner))
+
+    def selection(self, rows: Rows) -> Array | slice:
+        """Picks the rows of one type from those of the whole set."""
+        if rows.type is None:
+            return slice(None)
+        if rows.type == SEED_TYPE and SEED_TYPE not in self.types:
+            return np.asarray(self.array(NODES, IS_SEED) == 1)
+        return np.asarray(self.array(Rows(rows.name), TYPE) == self.types[rows.type])
+
+    def array(self, rows: Rows, name: str) -> Array:
+        return join_array(self.graphs, rows.name, name)[self.selection(rows)]
+
+    def ends(self, rows: Rows = EDGES) -> Array:
+        """``[2, K]``: the nodes of each edge or query, each numbered among those of its type."""
+        lists: list[Any] = [g.edge_index if rows.name == "edge" else g.queries for g in self.graphs]
+        ends: Array = lists[0]
+        if len(lists) > 1:
+            offsets = np.repeat(self.starts(NODES)[:-1], [each.shape[1] for each in lists])
+            ends = np.concatenate(lists, axis=1) + offsets
+        if not self.types:
+            return ends
+        node_types = self.array(NODES, TYPE)
+        number = np.empty(len(node_types), dtype=np.int64)
+        for each in np.unique(node_types):
+            number[node_types == each] = np.arange((node_types == each).sum())
+        return number[ends[:, self.selection(rows)]]

@@ -1,0 +1,193 @@
+"""A field: what one array of a call is. Its rows, its kind and its layout are independent."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from math import prod
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gnncheck.generators.features import Feature
+from gnncheck.generators.references import Reference
+from gnncheck.generators.spec.batch import NODES, Entries, GraphBatch, Level, Rows
+from gnncheck.generators.spec.layouts import (
+    Joined,
+    Layout,
+    Listed,
+    Padded,
+    Sides,
+    Single,
+    SparseArray,
+)
+from gnncheck.generators.spec.notation import SAVED, Notated
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs.graph import Array
+
+#: The most numbers that one row may hold.
+MAX_WIDTH = 100_000
+
+
+class Kind(Notated):
+    """What the values of a field mean, and so how they are made for a graph."""
+
+    #: Whether its only use is to say where each graph of a batch ends.
+    marks_graphs: ClassVar[bool] = False
+    #: Whether it tells the model which nodes are neighbours.
+    shows_edges: ClassVar[bool] = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one row, for a field that states none."""
+        return ()
+
+    @property
+    def sides(self) -> Sides:
+        """For a field of pairs, the sets that its rows and columns count."""
+        return NODES, NODES
+
+    def features(self, field: Field, examples: GraphBatch) -> Sequence[Feature | Reference]:
+        """The arrays that a graph must carry for it. None, if it follows from the structure."""
+        return []
+
+    def values(self, field: Field, batch: GraphBatch) -> Array | Entries:
+        """The rows of all the graphs, end to end, or the entries of a matrix."""
+        raise NotImplementedError
+
+    def describe(self, field: Field) -> str:
+        """A few words for the report's "called with" line."""
+        return type(self).__name__
+
+
+@dataclass(frozen=True, repr=False)
+class Guess(Notated):
+    """Why inference read a field as it did.
+
+    Attributes:
+        doubt: another reading that it could not rule out, with the option that settles it.
+    """
+
+    reason: str
+    doubt: str = ""
+
+
+@dataclass(frozen=True, repr=False)
+class Field(Notated):
+    """One array that a model takes or gives.
+
+    Attributes:
+        rows: ``"node"``, ``"edge"``, ``"pair"``, ``"graph"``, ``"query"``, or any other name for
+            a further set. An output may also have ``"pooled"``, ``"batch"`` or ``"unknown"``.
+        kind: what the values mean.
+        shape: of one row. By default the kind's own, and for an output any.
+        layout: how several graphs share the array.
+        axes: where the axes for graphs and rows are, if not first. ``[2, E]`` has ``(1,)``.
+        type: the node type or relation whose rows it has, in a typed graph.
+        dtype: such as ``"int32"``. By default the model's floats, or ``int64``.
+        array: ``"torch"``, ``"numpy"``, ``"python"``, ``"tuples"``, ``"EdgeIndex"``,
+            ``"Index"``, or the name of a sparse class of SciPy.
+        mirrored: both directions of an undirected edge or pair get the same values.
+        requires_grad: the model needs it to require a gradient.
+        differentiable: its gradient is checked. By default that of features, and not of points.
+        label: it is a target or a split, which the model has no need to read.
+        guess: None if the user declared it.
+        name: of its array in a ``Graph``. The spec fills it in.
+    """
+
+    rows: str
+    kind: Kind
+    _: KW_ONLY
+    shape: tuple[int, ...] | None = None
+    layout: Layout = Joined()  # noqa: RUF009
+    axes: tuple[int, ...] | None = None
+    type: Any = None
+    dtype: str | None = None
+    array: str = "torch"
+    mirrored: bool = True
+    requires_grad: bool = False
+    differentiable: bool | None = None
+    label: bool = False
+    guess: Guess | None = dataclasses.field(default=None, compare=False, metadata=SAVED)
+    name: str = dataclasses.field(default="", compare=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.rows, str) or not isinstance(self.kind, Kind):
+            raise InputError('a Field takes its rows and a kind, as in Field("node", Scalar())')
+        if not isinstance(self.layout, Layout):
+            raise InputError(f"layout must be such as Padded(), got {self.layout!r}")
+        object.__setattr__(self, "rows", str(self.rows))
+        if self.shape is not None:
+            object.__setattr__(self, "shape", tuple(self.shape))
+            if not all(type(size) is int and size >= 0 for size in self.shape):
+                raise InputError(f"a shape holds whole numbers, got {self.shape}")
+
+    @cached_property
+    def row_shape(self) -> tuple[int, ...]:
+        return self.kind.shape if self.shape is None else self.shape
+
+    @cached_property
+    def sides(self) -> Sides:
+        """The sets that its axes count."""
+        if self.rows == Level.PAIR:
+            return self.kind.sides
+        if self.rows in (Level.BATCH, Level.UNKNOWN, Level.POOLED):
+            return ()
+        # The type of a query names its two ends, and picks no rows.
+        return (Rows(self.rows, None if self.rows == Level.QUERY else self.type),)
+
+    @property
+    def is_flat(self) -> bool:
+        return isinstance(self.layout, Joined) and self.layout.flat
+
+    @property
+    def could_be_spatial(self) -> bool:
+        return self.row_shape in ((2,), (3,), (1, 2), (1, 3))
+
+    @property
+    def is_differentiable(self) -> bool:
+        if self.differentiable is not None:
+            return self.differentiable
+        # Positions are often raw data, whose own gradient nobody takes.
+        return self.rows != Level.PAIR and prod(self.row_shape) > 3
+
+    def describe(self) -> str:
+        forms = {Joined: "", Single: "", Listed: "list of "}
+        form = forms.get(type(self.layout), f"{type(self.layout).__name__.lower()} ")
+        if isinstance(self.layout, Padded) and self.rows == Level.PAIR:
+            form = "stacked "
+        return form + self.kind.describe(self)
+
+    def encode(self, batch: GraphBatch) -> Array | SparseArray | list[Array]:
+        """The array that the model takes for these graphs."""
+        arranged = self.layout.arrange(self.kind.values(self, batch), batch, self.sides)
+        if isinstance(arranged, list):
+            return arranged
+        if isinstance(arranged, SparseArray):
+            if self.axes == (1, 0):
+                return SparseArray(arranged.index[::-1], arranged.values, arranged.shape[::-1])
+            return arranged
+        if self.is_flat:
+            arranged = arranged.reshape(prod(arranged.shape[:2]), *arranged.shape[2:])
+        if self.axes is not None:
+            arranged = np.moveaxis(arranged, range(len(self.axes)), self.axes)
+        return np.asarray(arranged)
+
+    def rows_first(self, values: Array) -> Array:
+        """Undoes ``axes`` and a flat layout."""
+        if self.axes is not None:
+            values = np.moveaxis(values, self.axes, range(len(self.axes)))
+        return values.reshape(-1, *self.row_shape) if self.is_flat else values
+
+    def full_shape(self, batch: GraphBatch) -> tuple[int, ...]:
+        """The shape of the whole array for these graphs."""
+        leading, rest = self.layout.leading(batch, self.sides), list(self.row_shape)
+        if self.is_flat:
+            leading = (leading[0] * rest.pop(0),)
+        if self.axes is None:
+            return *leading, *rest
+        for axis, size in sorted(zip(self.axes, leading, strict=True)):
+            rest.insert(axis, size)
+        return tuple(rest)

@@ -1,0 +1,112 @@
+"""Writes the parts of a spec as Python and as plain data, and reads plain data back."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from math import isfinite
+from typing import Any, ClassVar, get_type_hints
+
+import msgspec
+
+from gnncheck.reference.errors import InputError, did_you_mean
+
+#: The key under which plain data says what it stands for.
+_TAG = "is"
+#: Metadata for a dataclass field that is saved, though it is neither compared nor printed.
+SAVED = {"saved": True}
+
+
+class Notated:
+    """A frozen dataclass that can be part of a spec. Subclassing is all that it takes."""
+
+    classes: ClassVar[dict[str, type]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Notated.classes[cls.__name__] = cls
+
+    def __repr__(self) -> str:
+        return as_code(self)
+
+
+def settings_of(
+    value: Any, *, saving: bool = False
+) -> Iterator[tuple[dataclasses.Field[Any], Any]]:
+    """The fields of a dataclass that differ from their defaults, with their values."""
+    for field in dataclasses.fields(value):
+        default = field.default
+        if field.default_factory is not dataclasses.MISSING:
+            default = field.default_factory()
+        wanted = field.compare or (saving and field.metadata.get("saved"))
+        if wanted and getattr(value, field.name) != default:
+            yield field, getattr(value, field.name)
+
+
+def name_in_code(kind: type) -> str:
+    """Built-in parts are written so that ``import gnncheck`` is all that a paste needs."""
+    return f"gnncheck.{kind.__name__}" if kind.__module__.startswith("gnncheck.") else kind.__name__
+
+
+def as_code(value: Any) -> str:
+    if isinstance(value, Notated):
+        arguments = [
+            as_code(item) if _is_positional(field) else f"{field.name}={as_code(item)}"
+            for field, item in settings_of(value)
+        ]
+        return f"{name_in_code(type(value))}({', '.join(arguments)})"
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key!r}: {as_code(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(as_code, value))}]"
+    if isinstance(value, tuple):
+        closing = ",)" if len(value) == 1 else ")"
+        return "(" + ", ".join(map(as_code, value)) + closing
+    if isinstance(value, float) and not isfinite(value):
+        return f"float('{value}')"
+    return repr(value)
+
+
+def _is_positional(field: dataclasses.Field[Any]) -> bool:
+    required = field.default is field.default_factory is dataclasses.MISSING
+    return required and not field.kw_only
+
+
+def as_plain(value: Any) -> Any:
+    """Data for strict JSON. Its lists stand for tuples, which a spec has many more of."""
+    if isinstance(value, Notated):
+        settings = {field.name: as_plain(item) for field, item in settings_of(value, saving=True)}
+        return {_TAG: type(value).__name__, **settings}
+    if isinstance(value, Mapping):
+        if all(isinstance(key, str) and key != _TAG for key in value):
+            return {key: as_plain(item) for key, item in value.items()}
+        return {_TAG: "dict", "value": as_plain(tuple(value.items()))}
+    if isinstance(value, list):
+        return {_TAG: "list", "value": as_plain(tuple(value))}
+    if isinstance(value, tuple):
+        return [as_plain(item) for item in value]
+    if isinstance(value, float) and not isfinite(value):
+        return {_TAG: "float", "value": str(value)}
+    return value
+
+
+def from_plain(stored: Any) -> Any:
+    """The inverse of :func:`as_plain`. It builds nothing but the parts of a spec."""
+    if isinstance(stored, list):
+        return tuple(map(from_plain, stored))
+    if not isinstance(stored, Mapping):
+        return stored
+    settings = {key: from_plain(item) for key, item in stored.items() if key != _TAG}
+    if _TAG not in stored:
+        return settings
+    name = stored[_TAG]
+    builtins = {"dict": dict, "list": list, "float": float}
+    if name in builtins:
+        return builtins[name](settings["value"])
+    if name not in Notated.classes:
+        raise InputError(f"a spec has no part {name!r}.{did_you_mean(name, Notated.classes)}")
+    kind = Notated.classes[name]
+    for key, hint in get_type_hints(kind).items():
+        if key in settings and hint in (bool, int, float, str, int | None, float | None):
+            try:
+                msgspec.convert(settings[key], hint)
+            except msgspec.ValidationError as error:
+                raise InputError(f"the {key} of a {name} is wrong: {error}") from None
+    return kind(**settings)

@@ -1,0 +1,242 @@
+"""The ``Spec`` itself."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from functools import cached_property
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+from gnncheck.generators.domain import Domain
+from gnncheck.generators.schema import Schema
+from gnncheck.generators.spec import nesting
+from gnncheck.generators.spec.batch import IS_SEED, GraphBatch, Level
+from gnncheck.generators.spec.field import MAX_WIDTH, Field
+from gnncheck.generators.spec.layouts import Listed, Padded, Single
+from gnncheck.generators.spec.nesting import PerGraph, PygData
+from gnncheck.generators.spec.notation import Notated, as_plain, from_plain
+from gnncheck.generators.spec.printing import spec_as_code
+from gnncheck.generators.spec.structure_kinds import Ends, Seeds
+from gnncheck.generators.spec.value_kinds import Drawn, Point, Ref, Scalar
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs.graph import Graph
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import SearchStrategy
+
+FORMAT = 1
+
+
+class Batching(StrEnum):
+    """How several graphs go into one call."""
+
+    NONE = "none"
+    JOINED = "joined"  # As one disconnected graph: the model is not told where each ends.
+    EQUAL_SIZES = "equal sizes"
+    ANY_SIZES = "any sizes"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Spec(Notated):
+    """What a model takes and gives. It prints as code that can be edited and pasted.
+
+    Attributes:
+        inputs: for each argument a ``Field``, a ``Constant``, or a container of them.
+        outputs: a ``Field`` for each output that is compared, by its path, such as ``output[0]``,
+            or by its key in the dict that the model returns. If empty, they are inferred.
+        positional: how many of the first arguments are passed by position.
+        data: the PyG ``Data`` that ``Attribute`` inputs are read from.
+        domain: the graphs that the model is meant for.
+        extent: the sizes and degrees that the user showed. A refusal beyond them is no fault.
+        node_types, relations: of a typed graph. A relation starts and ends with a node type.
+        order: for a set whose rows must be sorted, the array to sort by. Edges can also be sorted
+            by ``"source"`` or ``"target"``.
+        batches: a ``Batching``, if the model allows less than its inputs suggest.
+        examples: the user's own graphs. They are tried, and new ones are made like them.
+    """
+
+    inputs: Mapping[str, Any]
+    outputs: Mapping[str, Field] = dataclasses.field(default_factory=dict)
+    positional: int = 0
+    data: PygData | None = None
+    domain: Domain = Domain()  # noqa: RUF009
+    extent: Domain | None = None
+    node_types: tuple[str, ...] = ()
+    relations: tuple[tuple[str, ...], ...] = ()
+    order: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    batches: str | None = None
+    examples: Sequence[Graph] = dataclasses.field(default=(), compare=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.inputs, Mapping) or not isinstance(self.outputs, Mapping):
+            raise InputError("the inputs and outputs of a Spec are dicts of Fields")
+        if self.batches not in (None, *Batching):
+            raise InputError(f"batches must be one of {', '.join(map(repr, map(str, Batching)))}")
+        outputs = {}
+        for path, field in self.outputs.items():
+            if not isinstance(field, Field):
+                raise InputError(f"the output {path} must be a Field, got {field!r}")
+            is_path = path == "output" or path.startswith(("output[", "output."))
+            outputs[path if is_path else f"output[{path!r}]"] = field
+        object.__setattr__(self, "outputs", outputs)
+        self._name_fields()
+
+    def _name_fields(self) -> None:
+        """The arrays of a ``Data`` keep their plain names, as in ``graph.x``, if none is taken."""
+        datas = [path for path, part in self.walk() if isinstance(part, PygData)]
+
+        def named(path: str, leaf: Any) -> Any:
+            nesting.require_leaf(path, leaf)
+            if not isinstance(leaf, Field) or leaf.name:
+                return leaf
+            if prod(leaf.row_shape) > MAX_WIDTH:
+                raise InputError(f"{path} has over {MAX_WIDTH} values in a row")
+            short = path.removeprefix(datas[0]).lstrip(".") if len(datas) == 1 else path
+            return replace(leaf, name=path if short in self.inputs and datas[:1] != [""] else short)
+
+        inputs, data = self._rebuilt(named)
+        object.__setattr__(self, "inputs", inputs)
+        object.__setattr__(self, "data", data)
+
+    def _rebuilt(self, change: Callable[[str, Any], Any]) -> tuple[dict[str, Any], Any]:
+        inputs = {name: nesting.rebuilt(part, name, change) for name, part in self.inputs.items()}
+        return inputs, self.data and nesting.rebuilt(self.data, "", change)
+
+    def with_inputs(self, change: Callable[[str, Any], Any]) -> "Spec":
+        """A copy with ``change(path, leaf)`` in place of each field and constant."""
+        inputs, data = self._rebuilt(change)
+        return replace(self, inputs=inputs, data=data)
+
+    def walk(self) -> Iterator[tuple[str, Any]]:
+        """Every part of the inputs, containers too, with its path."""
+        for name, part in self.inputs.items():
+            yield from nesting.walk(part, name)
+        if self.data is not None:
+            yield from nesting.walk(self.data, "")
+
+    @cached_property
+    def fields(self) -> list[Field]:
+        """The fields of the inputs, however they are nested."""
+        return [part for _, part in self.walk() if isinstance(part, Field)]
+
+    def fields_of(self, kind: type, rows: str | None = None) -> list[Field]:
+        """The input fields of one kind, and with these rows if they are given."""
+        return [f for f in self.fields if isinstance(f.kind, kind) and rows in (None, f.rows)]
+
+    @cached_property
+    def points(self) -> list[Field]:
+        """The positions of the nodes: those so named, or else the one field of that shape."""
+        spatial = [field for field in self.fields_of(Scalar, Level.NODE) if field.could_be_spatial]
+        return self.fields_of(Point, Level.NODE) or (spatial if len(spatial) == 1 else [])
+
+    @property
+    def doubts(self) -> list[str]:
+        """For each guess that may be wrong, the other reading and the option that settles it."""
+        parts = [*(part for _, part in self.walk()), *self.outputs.values()]
+        guesses = [getattr(part, "guess", None) for part in parts]
+        return list(dict.fromkeys(guess.doubt for guess in guesses if guess and guess.doubt))
+
+    @property
+    def is_heterogeneous(self) -> bool:
+        return len(self.node_types) > 1 or len(self.relations) > 1
+
+    @property
+    def has_edges(self) -> bool:
+        """Whether the model is told which nodes are neighbours."""
+        return any(field.kind.shows_edges and field.rows != Level.QUERY for field in self.fields)
+
+    @property
+    def marks_graphs(self) -> bool:
+        """Whether an argument has no other use than to say where each graph ends."""
+        return any(field.kind.marks_graphs for field in self.fields)
+
+    @cached_property
+    def batching(self) -> Batching:
+        if self.batches is not None:
+            return Batching(self.batches)
+        for _, part in self.walk():
+            if isinstance(part, PerGraph) or (isinstance(part, PygData) and part.batched):
+                return Batching.ANY_SIZES
+        layouts = {type(field.layout) for field in self.fields}
+        if Single in layouts:
+            return Batching.NONE
+        if Padded in layouts:
+            return Batching.ANY_SIZES if self.marks_graphs else Batching.EQUAL_SIZES
+        if self.fields_of(Drawn, Level.PAIR):
+            return Batching.NONE  # Nothing says what lies between two graphs.
+        if self.marks_graphs or Listed in layouts:
+            return Batching.ANY_SIZES
+        has_graph_values = any(field.rows == Level.GRAPH for field in self.fields)
+        has_local_numbers = any(getattr(field.kind, "local") for field in self.fields_of(Ref))  # noqa: B009
+        most = self.domain.max_nodes
+        has_no_room = self.domain.connected or (most and 2 * self.domain.min_nodes > most)
+        if has_graph_values or has_local_numbers or has_no_room:
+            return Batching.NONE
+        return Batching.JOINED
+
+    @cached_property
+    def _type_numbers(self) -> dict[Any, int]:
+        numbered = [*enumerate(self.node_types), *enumerate(self.relations)]
+        return {name: number for number, name in numbered}
+
+    def batch(self, graphs: Sequence[Graph]) -> GraphBatch:
+        return GraphBatch(graphs, self._type_numbers)
+
+    @cached_property
+    def schema(self) -> Schema:
+        """What a graph must carry to be an input, and how to make such graphs."""
+        features = {}
+        for field in self.fields:
+            for feature in field.kind.features(field, self.batch(self.examples)):
+                features[feature.rows, feature.name] = feature
+        number = self._type_numbers
+        queries = self.fields_of(Ends, Level.QUERY)
+        asked = queries[0].type if queries else None
+        order = {"node": IS_SEED, **self.order} if self.fields_of(Seeds) else self.order
+        return Schema(
+            tuple(features.values()),
+            self.domain,
+            num_node_types=len(self.node_types),
+            relations=tuple((number[each[0]], number[each[-1]]) for each in self.relations),
+            has_queries=bool(queries),
+            query_types=asked and (number[asked[0]], number[asked[-1]]),
+            order=order,
+            examples=self.examples,
+        )
+
+    def strategy(self, max_nodes: int | None = None) -> "SearchStrategy[Graph]":
+        """A Hypothesis strategy of graphs in the domain, with the arrays that the model needs."""
+        from gnncheck.generators.model_strategy import graphs_for
+
+        return graphs_for(self.schema, max_nodes)
+
+    def describe(self) -> str:
+        """The spec in one line."""
+        lines = [f"{name} = {nesting.describe(part)}" for name, part in self.inputs.items()]
+        wording = {"pooled": "pooled", "unknown": "of unknown level"}
+        for path, field in self.outputs.items():
+            lines.append(f"{path} is {wording.get(field.rows, f'per {field.rows}')}")
+        return "; ".join(lines)
+
+    def __repr__(self) -> str:
+        return spec_as_code(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data for JSON. Of the examples it keeps only structure that cannot be drawn."""
+        stored = {"format": FORMAT, **as_plain(self)}
+        if structures := self.schema.structures:
+            stored["examples"] = [graph.to_dict() for graph in structures]
+        return stored
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Spec":
+        """The inverse of :meth:`to_dict`."""
+        try:
+            if stored.get("format", FORMAT) != FORMAT:
+                raise InputError(f"it has format {stored['format']!r}, and not {FORMAT}")
+            settings = {k: v for k, v in stored.items() if k not in ("format", "examples")}
+            spec: Spec = from_plain({**settings, "is": cls.__name__})
+            return replace(spec, examples=tuple(map(Graph.from_dict, stored.get("examples", ()))))
+        except (ValueError, TypeError, AttributeError, KeyError, RecursionError) as error:
+            raise InputError(f"this is no spec: {error}") from None

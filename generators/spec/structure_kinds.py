@@ -1,0 +1,170 @@
+"""The kinds that follow from a graph's structure: edge lists, batch vectors, masks and counts."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gnncheck.generators.features import Feature, Integers
+from gnncheck.generators.spec.batch import (
+    IS_SEED,
+    NODES,
+    SEED_TYPE,
+    Entries,
+    GraphBatch,
+    Level,
+    Rows,
+)
+from gnncheck.generators.spec.field import Field, Kind
+from gnncheck.generators.spec.value_kinds import pairs_within_graphs
+from gnncheck.reference.graphs.graph import Array, Graph
+
+
+@dataclass(frozen=True, repr=False)
+class Ends(Kind):
+    """The two nodes of each edge or query, or only one: ``end`` 0 for sources, 1 for targets."""
+
+    end: int | None = None
+    shows_edges = True
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (2,) if self.end is None else ()
+
+    def values(self, field: Field, batch: GraphBatch) -> Array:
+        ends = batch.ends(field.sides[0])
+        return ends.T if self.end is None else ends[self.end]
+
+    def describe(self, field: Field) -> str:
+        return "edges" if field.rows == Level.EDGE else "queried nodes"
+
+
+@dataclass(frozen=True, repr=False)
+class ReverseEdge(Kind):
+    """For each edge, the number of the edge that runs the other way."""
+
+    def values(self, field: Field, batch: GraphBatch) -> Array:
+        return Graph.join(batch.graphs).reverse_edges().reshape(-1, *field.row_shape)
+
+    def describe(self, field: Field) -> str:
+        return "reverse of each edge"
+
+
+@dataclass(frozen=True, repr=False)
+class Degree(Kind):
+    """The edges that end at a node (or, with ``end=0``, start there), plus ``loops``."""
+
+    end: int = 1
+    loops: int = 0
+    power: float = 1.0
+
+    def of(self, edges: Array, num_nodes: int) -> Array:
+        degrees: Array = np.bincount(edges[self.end], minlength=num_nodes) + float(self.loops)
+        return degrees if self.power == 1 else np.maximum(degrees, 1) ** self.power
+
+    def values(self, field: Field, batch: GraphBatch) -> Array:
+        return self.of(batch.ends(), batch.count(NODES)).reshape(-1, *field.row_shape)
+
+    def describe(self, field: Field) -> str:
+        return "degree" if self.power == 1 else "inverse degree"
+
+
+@dataclass(frozen=True, repr=False)
+class Owner(Kind):
+    """The graph that each row belongs to: PyG's batch vector."""
+
+    marks_graphs = True
+
+    def values(self, field: Field, batch: GraphBatch) -> Array:
+        return batch.owner(field.sides[0])
+
+    def describe(self, field: Field) -> str:
+        return f"graph of each {field.rows}"
+
+
+@dataclass(frozen=True, repr=False)
+class Members(Kind):
+    """Each row's own number. In a list, that gives the members of each graph."""
+
+    marks_graphs = True
+
+    def values(self, field: Field, batch: GraphBatch) -> Array:
+        return np.arange(batch.count(field.sides[0]))
+
+    def describe(self, field: Field) -> str:
+        return f"each graph's {field.rows}s"
+
+
+@dataclass(frozen=True, repr=False)
+class Starts(Kind):
+    """Where each graph's rows ``of`` a set start, and then where they end: PyG's ``ptr``."""
+
+    of: str = "node"
+    marks_graphs = True
+
+    def values(self, field: Field, batch: GraphBatch) -> Array:
+        return np.array(batch.starts(Rows(self.of)))
+
+    def describe(self, field: Field) -> str:
+        return "where each graph starts"
+
+
+@dataclass(frozen=True, repr=False)
+class Size(Kind):
+    """How many rows ``of`` a set each graph has."""
+
+    of: str = "node"
+    marks_graphs = True
+
+    def values(self, field: Field, batch: GraphBatch) -> Array:
+        return np.reshape(batch.sizes(Rows(self.of)), (-1, *field.row_shape))
+
+    def describe(self, field: Field) -> str:
+        return "size of each graph"
+
+
+@dataclass(frozen=True, repr=False)
+class Mask(Kind):
+    """In a padded layout, true for real rows. With ``inverted`` and a fill of 1, for padding."""
+
+    inverted: bool = False
+    marks_graphs = True
+
+    def values(self, field: Field, batch: GraphBatch) -> Array | Entries:
+        if field.rows != Level.PAIR:
+            return np.full((batch.count(field.sides[0]), *field.row_shape), not self.inverted)
+        pairs = pairs_within_graphs(batch)
+        return Entries(pairs, np.full((pairs.shape[1], *field.row_shape), not self.inverted))
+
+    def describe(self, field: Field) -> str:
+        return "mask of padding" if self.inverted else f"mask of real {field.rows}s"
+
+
+@dataclass(frozen=True, repr=False)
+class Count(Kind):
+    """How many rows ``of`` a set the whole call has, or its ``largest`` graph."""
+
+    of: str
+    type: Any = None
+    largest: bool = False
+
+    def values(self, field: Field, batch: GraphBatch) -> Array:
+        sizes = batch.sizes(Rows(self.of, self.type))
+        return np.array(max(sizes) if self.largest else sum(sizes))
+
+    def describe(self, field: Field) -> str:
+        return "largest size" if self.largest else f"number of {self.of}s"
+
+
+@dataclass(frozen=True, repr=False)
+class Seeds(Kind):
+    """How many nodes of a sampled subgraph are asked about. They come first."""
+
+    def features(self, field: Field, examples: GraphBatch) -> list[Feature]:
+        return [Feature("node", IS_SEED, Integers((), 2))]
+
+    def values(self, field: Field, batch: GraphBatch) -> Array:
+        return np.array(batch.sizes(Rows("node", SEED_TYPE)))
+
+    def describe(self, field: Field) -> str:
+        return "number of seed nodes"

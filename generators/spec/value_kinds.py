@@ -1,0 +1,219 @@
+"""The kinds whose values are drawn: numbers, categories, points and references."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from gnncheck.generators.features import Feature, Integers, Reals, Shown, Source
+from gnncheck.generators.references import Reference
+from gnncheck.generators.spec.batch import TYPE, Entries, GraphBatch, Level, Rows
+from gnncheck.generators.spec.field import Field, Kind
+from gnncheck.generators.spec.layouts import Padded
+from gnncheck.reference.graphs.graph import NO_ROW, Array
+
+
+class Drawn(Kind):
+    """A kind whose values a graph carries. A new one needs only ``source``."""
+
+    def source(self, shape: tuple[int, ...]) -> Source:
+        """Draws, admits and simplifies rows of this shape."""
+        raise NotImplementedError
+
+    def source_like(self, shape: tuple[int, ...], shown: Array | None) -> Source:
+        """The rows of the user's own graphs, where they are of this kind, are the better source."""
+        source = self.source(shape)
+        if shown is None or shown.shape[1:] != shape or not source.admits(shown):
+            return source
+        return Shown(shown, getattr(source, "distinct", False))
+
+    def features(self, field: Field, examples: GraphBatch) -> list[Feature]:
+        def source(rows: str) -> Source:
+            return self.source_like(
+                field.row_shape, shown_rows(examples, rows, field.name, field.type)
+            )
+
+        if field.rows == Level.PAIR:
+            diagonal = source("diagonal")
+            return [Feature("pair", field.name, source("pair"), field.mirrored, diagonal)]
+        return [Feature(field.rows, field.name, source(field.rows), field.mirrored)]
+
+    def values(self, field: Field, batch: GraphBatch) -> Array | Entries:
+        if field.rows != Level.PAIR:
+            return batch.array(field.sides[0], field.name)
+        blocks = [graph.pair[field.name].reshape(-1, *field.row_shape) for graph in batch.graphs]
+        return Entries(pairs_within_graphs(batch), np.concatenate(blocks))
+
+    def describe(self, field: Field) -> str:
+        if field.rows == Level.PAIR:
+            return "values for all pairs"
+        width = f" {list(field.row_shape)}" if field.row_shape else ""
+        return f"{field.rows} values{width}"
+
+
+def pairs_within_graphs(batch: GraphBatch) -> Array:
+    """``[2, K]``: every ordered pair of nodes of one graph."""
+    placed = zip(batch.graphs, batch.starts(Rows("node")), strict=False)
+    blocks = [np.indices((graph.num_nodes,) * 2).reshape(2, -1) + start for graph, start in placed]
+    return np.concatenate(blocks, axis=1)
+
+
+def shown_rows(
+    examples: GraphBatch, rows: str, name: str, type: Any = None, most: int | None = 2000
+) -> Array | None:
+    """At ``most`` so many finite rows of an array in the user's graphs, or None if they have none.
+
+    For a pair array, ``"pair"`` gives the entries off the diagonal and ``"diagonal"`` the others.
+    """
+    rng, found, most = np.random.default_rng(0), [], most or 10**9
+    for graph in examples.graphs:
+        values = graph.arrays("pair" if rows == "diagonal" else rows).get(name)
+        if values is None:
+            continue
+        if rows == "graph":
+            values = values[None]
+        elif rows in ("pair", "diagonal"):
+            values = values[np.eye(len(values), dtype=bool) == (rows == "diagonal")]
+        elif type in examples.types and rows != "query":
+            values = values[graph.arrays(rows)[TYPE] == examples.types[type]]
+        found.append(values if len(values) <= most else rng.choice(values, most, axis=0))
+    if not sum(map(len, found)):
+        return None
+    values = np.concatenate(found)
+    if len(values) > most:
+        values = rng.choice(values, most, axis=0)
+    if values.dtype.kind != "f":
+        return values
+    complete = np.isfinite(values).reshape(len(values), -1).all(axis=1)
+    return (values[complete] if complete.any() else np.nan_to_num(values)).astype(np.float64)
+
+
+@dataclass(frozen=True, repr=False)
+class Scalar(Drawn):
+    """Real numbers, within any bounds that are given. ``distinct`` rows never tie."""
+
+    low: float | None = None
+    high: float | None = None
+    distinct: bool = False
+
+    def source(self, shape: tuple[int, ...]) -> Source:
+        low = -np.inf if self.low is None else self.low
+        high = np.inf if self.high is None else self.high
+        return Reals(shape, (low, high), self.distinct)
+
+
+@dataclass(frozen=True, repr=False)
+class Category(Drawn):
+    """Whole numbers from ``low`` to below ``count``, which may differ from column to column."""
+
+    count: int | tuple[int, ...]
+    low: int = 0
+
+    def source(self, shape: tuple[int, ...]) -> Source:
+        return Integers(shape, self.count, self.low)
+
+
+@dataclass(frozen=True, repr=False)
+class OneOf(Drawn):
+    """Each row is one of these, as with the atomic numbers that a model knows."""
+
+    options: tuple[Any, ...]
+
+    def source(self, shape: tuple[int, ...]) -> Source:
+        return Shown(np.array(self.options).reshape(-1, *shape), exact=True)
+
+
+@dataclass(frozen=True, repr=False)
+class OneHot(Drawn):
+    """A single one in each row, in column ``first`` or later."""
+
+    first: int = 0
+
+    def source(self, shape: tuple[int, ...]) -> Source:
+        return Shown(np.eye(shape[-1])[self.first :], exact=True)
+
+
+@dataclass(frozen=True, repr=False)
+class Vector(Drawn):
+    """A direction in space, which turns with the points and does not shift with them."""
+
+    dimensions: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.dimensions,)
+
+    def source(self, shape: tuple[int, ...]) -> Source:
+        return Reals(shape)
+
+
+@dataclass(frozen=True, repr=False)
+class Point(Drawn):
+    """A position in space. Points never coincide, and lie ``spread`` around ``centre``."""
+
+    dimensions: int
+    centre: float = 0.0
+    spread: float = 1.0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.dimensions,)
+
+    def source(self, shape: tuple[int, ...]) -> Source:
+        return Reals(shape, distinct=True, centre=self.centre, spread=self.spread)
+
+    def source_like(self, shape: tuple[int, ...], shown: Array | None) -> Source:
+        return self.source(shape)  # Blends of a few points would lie on a few lines.
+
+
+@dataclass(frozen=True, repr=False)
+class Ref(Kind):
+    """The numbers of rows of a set, as in a table of neighbours, a triplet or a cluster vector.
+
+    Attributes:
+        into: the set: ``"node"``, ``"edge"`` or a further one.
+        missing: what stands for no row, if there may be none: a negative number, or ``"size"``
+            for one past the last row.
+        local: it counts from the start of its own graph, and not of the call.
+        itself: a row may name itself.
+        repeats: one row may name another twice. For single numbers: two rows may name the same.
+        covers: every row of the set is named.
+    """
+
+    into: str
+    _: KW_ONLY
+    missing: int | str | None = None
+    local: bool = False
+    itself: bool = True
+    repeats: bool = True
+    covers: bool = False
+
+    def reference(self, field: Field) -> Reference:
+        return Reference(
+            field.rows,
+            field.name,
+            self.into,
+            field.row_shape,
+            optional=self.missing is not None,
+            itself=self.itself,
+            repeats=self.repeats,
+            covers=self.covers,
+        )
+
+    def features(self, field: Field, examples: GraphBatch) -> list[Reference]:
+        return [self.reference(field)]
+
+    def values(self, field: Field, batch: GraphBatch) -> Array:
+        [rows], into = field.sides, Rows(self.into)
+        values = batch.array(rows, field.name)
+        absent, size = values == NO_ROW, batch.count(into)
+        if self.local or isinstance(field.layout, Padded):
+            starts = np.take(batch.starts(into), batch.owner(rows))
+            values = (values.T - starts).T
+            size = max(batch.sizes(into))
+        if self.missing is None:
+            return values
+        return np.where(absent, size if self.missing == "size" else self.missing, values)
+
+    def describe(self, field: Field) -> str:
+        return f"{self.into} numbers for each {field.rows}"

@@ -1,0 +1,1 @@
+"""Runs private copies of a torch model, as the ``Model`` that laws are checked on."""

@@ -1,0 +1,84 @@
+"""What all copies of one model share."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from gnncheck.backends.caller import Caller
+from gnncheck.backends.copies import ModelCopy
+from gnncheck.properties.engine.devices import CPU, seed_all
+from gnncheck.properties.engine.model import OutsideDomain, Traits
+from gnncheck.properties.engine.tolerance import FLOAT32_EPSILON
+from gnncheck.reference.graphs.graph import Graph
+
+
+@dataclass
+class Binding:
+    """A user's model, with the way to call it and what was measured about it.
+
+    Attributes:
+        template: a copy that is never called, from which all others are made.
+        probes: the graphs of calls that are known to run.
+        fresh: builds a new instance, if the user said how.
+        tries_cpu_first: whether each call is tried on the CPU before it goes to the device.
+        unread: the paths of outputs that are not compared.
+        solves: whether it decomposes or inverts a matrix.
+        precise_epsilon: of a run in float64, or None if the model does not allow one.
+        input_gradients: whether it runs on inputs that require a gradient.
+        other: the model that it should agree with.
+    """
+
+    name: str
+    template: ModelCopy
+    caller: Caller
+    traits: Traits
+    probes: Sequence[Sequence[Graph]]
+    fresh: Callable[[], Any] | None = None
+    tries_cpu_first: bool = False
+    unread: Sequence[str] = ()
+    notes: list[str] = field(default_factory=list)
+    solves: bool = False
+    own_epsilon: float = FLOAT32_EPSILON
+    precise_epsilon: float | None = None
+    input_gradients: bool = True
+    other: "Binding | None" = None
+
+    def describe(self) -> str:
+        """How the model is called and read, in a line."""
+        return "; ".join(
+            [self.caller.spec.describe(), *(f"{p} is not compared" for p in self.unread)]
+        )
+
+    @cached_property
+    def rebuilt(self) -> ModelCopy:
+        """A newly constructed model, called the way this one is."""
+        root, fresh = self.template.root, self.fresh
+        advice = "say how to build a new instance with fresh="
+        seed_all(2**31 - 1, self.caller.device, repr(root))
+        try:
+            new = fresh() if fresh is not None else type(root)(**_constructor_arguments(root))
+        except Exception as error:
+            problem = f"building it again raised {type(error).__name__}"
+            raise OutsideDomain(f"{problem}: {advice}") from error
+        new = getattr(new, "__self__", new)
+        if fresh is None and (repr(new) != repr(root) or _shapes(new) != _shapes(root)):
+            raise OutsideDomain(f"its class, built again, is another model: {advice}")
+        is_method = self.template.model is not root
+        copy = ModelCopy.of(getattr(new, self.template.model.__name__) if is_method else new)
+        copy.set_mode(self.traits.training)
+        copy.convert(CPU, self.caller.floats)
+        return copy
+
+
+def _constructor_arguments(module: torch.nn.Module) -> dict[str, Any]:
+    """Settings that the module keeps under the names that its constructor gives them."""
+    names = inspect.signature(type(module)).parameters
+    return {name: value for name, value in vars(module).items() if name in names}
+
+
+def _shapes(module: torch.nn.Module) -> dict[str, Any]:
+    return {name: getattr(value, "shape", None) for name, value in module.state_dict().items()}

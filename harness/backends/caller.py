@@ -1,0 +1,160 @@
+"""Calls one copy of a model on graphs, under known seeds, dtype, device and grad mode."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import torch
+
+from gnncheck.backends.copies import ModelCopy
+from gnncheck.backends.modes import JitteredSolvers, WithoutDropout
+from gnncheck.containers import tensors
+from gnncheck.encode.arguments import Encoder, Transform
+from gnncheck.generators.spec.spec import Batching, Spec
+from gnncheck.properties.engine.devices import CPU, seed_all
+from gnncheck.properties.engine.model import ModelError, OutsideDomain
+from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.reference.graphs.libraries import to_array
+
+
+class Returned(NamedTuple):
+    """
+    Attributes:
+        value: as the model returned it.
+        changed: the arguments that were written into, if the call was watched.
+        inputs: those that were made to require a gradient, by name.
+    """
+
+    value: Any
+    tensors: dict[str, torch.Tensor]
+    changed: list[str]
+    inputs: list[tuple[str, torch.Tensor]]
+
+    def arrays(self) -> dict[str, Array]:
+        return as_arrays(self.tensors)
+
+
+@dataclass(frozen=True)
+class Caller:
+    """
+    Attributes:
+        floats: the model's own dtype.
+        call: the user's own way to call the model, which is given the one argument.
+        precise: use float64 in place of ``floats``.
+        grad: run with autograd on.
+        input_gradients: make the differentiable inputs require a gradient.
+        solver_factor: scales each matrix that is decomposed or inverted, to change its rounding.
+        as_default: make the device torch's default, for code that makes tensors with none.
+    """
+
+    spec: Spec
+    device: torch.device
+    floats: torch.dtype
+    call: Callable[[Any, Any], Any] | None = None
+    transform: Transform | None = None
+    precise: bool = False
+    grad: bool = True
+    input_gradients: bool = False
+    dropout: bool = True
+    solver_factor: float = 1.0
+    as_default: bool = False
+
+    def __call__(
+        self,
+        copy: ModelCopy,
+        graphs: Sequence[Graph],
+        *,
+        seed: int = 0,
+        watch: bool = False,
+        before: Callable[[dict[str, Any]], object] | None = None,
+    ) -> Returned:
+        """``before`` is shown the arguments, and ``watch`` looks for writes into them."""
+        if copy.cpu_copy is not None:
+            replace(self, device=CPU, as_default=False)(copy.cpu_copy, graphs, seed=seed)
+        floats = torch.float64 if self.precise else self.floats
+        tracked: list[tuple[str, torch.Tensor]] | None = [] if self.input_gradients else None
+        encoder = Encoder(self.spec, floats, self.precise, self.device, self.transform, tracked)
+        with ExitStack() as stack:
+            if self.precise:
+                stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+                torch.set_default_dtype(torch.float64)
+            arguments = encoder.arguments(graphs)
+            given = argument_tensors(arguments) if watch else {}
+            originals = {path: tensor.detach().clone() for path, tensor in given.items()}
+            if before is not None:
+                before(arguments)
+            self._enter_modes(stack)
+            seed_all(seed, self.device)
+            try:
+                value = self.invoke(copy.model, arguments)
+            except (Exception, SystemExit) as error:
+                raise self.blame(error, graphs) from error
+        outputs = {path: each for path, each in tensors(value, "output") if not _freed(each)}
+        changed = [path for path in given if was_changed(given[path], originals[path])]
+        return Returned(value, outputs, changed, tracked or [])
+
+    def _enter_modes(self, stack: ExitStack) -> None:
+        stack.enter_context(torch.set_grad_enabled(self.grad))
+        if self.as_default:
+            stack.enter_context(self.device)
+        if self.device.type == "cuda":
+            # cuDNN both rounds coarsely and refuses a backward pass in eval mode.
+            stack.enter_context(torch.backends.cudnn.flags(enabled=False))
+        if not self.dropout:
+            stack.enter_context(WithoutDropout())
+        if self.solver_factor != 1:
+            stack.enter_context(JitteredSolvers(self.solver_factor))
+
+    def invoke(self, model: Any, arguments: Mapping[str, Any]) -> Any:
+        return invoke(model, arguments, self.spec.positional, self.call)
+
+    def blame(self, error: BaseException, graphs: Sequence[Graph], during: str = "it") -> Exception:
+        """An error on graphs beyond any that the user showed is a limit, and not a fault."""
+        message = f"{during} raised {type(error).__name__}"
+        if lines := str(error).strip().splitlines():
+            message += f": {lines[0][:300]}"
+        extent = self.spec.extent
+        if extent is not None and self.spec.batching is Batching.JOINED:
+            graphs = [Graph.join(graphs)]
+        if extent is not None and not all(map(extent.admits, graphs)):
+            return OutsideDomain(f"on graphs unlike yours in size or degree, {message}")
+        return ModelError(message)
+
+
+def invoke(
+    model: Any, arguments: Mapping[str, Any], positional: int, call: Callable[..., Any] | None
+) -> Any:
+    """The one place where the user's code is entered."""
+    if call is not None:
+        return call(model, *arguments.values())
+    items = list(arguments.items())
+    return model(*(value for _, value in items[:positional]), **dict(items[positional:]))
+
+
+def argument_tensors(arguments: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    return {path: each for name, value in arguments.items() for path, each in tensors(value, name)}
+
+
+def as_arrays(found: Mapping[str, torch.Tensor]) -> dict[str, Array]:
+    return {path: to_array(_dense(tensor)) for path, tensor in found.items()}
+
+
+def _dense(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.layout != torch.strided:
+        tensor = tensor.to_dense()
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def _freed(tensor: torch.Tensor) -> bool:
+    """Reversible layers free their input's memory, and reading it would end the process."""
+    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+    return is_plain and tensor.numel() > 0 and not tensor.untyped_storage().nbytes()
+
+
+def was_changed(tensor: torch.Tensor, original: torch.Tensor) -> bool:
+    if _freed(tensor) or (tensor.dtype, tensor.shape) != (original.dtype, original.shape):
+        return True
+    now, before = _dense(tensor), _dense(original)
+    # Missing labels are often NaN, which equals nothing.
+    return not torch.equal(now, before) and not torch.allclose(now, before, 0, 0, equal_nan=True)

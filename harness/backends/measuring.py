@@ -1,0 +1,169 @@
+"""Measures a model's traits: which precisions and grad modes it runs in, and what it returns."""
+
+import inspect
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from gnncheck.backends.binding import Binding
+from gnncheck.backends.caller import Returned
+from gnncheck.backends.copies import ModelCopy
+from gnncheck.backends.modes import CoarsestFloats
+from gnncheck.backends.torch_model import TorchModel
+from gnncheck.containers import leaves
+from gnncheck.generators.spec.batch import Level
+from gnncheck.generators.spec.layouts import Pooled
+from gnncheck.properties.engine.devices import CPU, next_numbers, seed_all
+from gnncheck.properties.engine.findings import attempt
+from gnncheck.properties.engine.model import ModelError, OutsideDomain, Setup
+from gnncheck.properties.engine.tolerance import FLOAT32_EPSILON, FLOAT64_EPSILON, magnitude
+from gnncheck.reference.errors import InputError, listing
+
+_AS_GIVEN = Setup(precise=False)
+
+
+def measure(binding: Binding) -> None:
+    """Fill in what the binding does not know yet."""
+    _settle_default_device(binding)
+    own = TorchModel(binding, replace(_AS_GIVEN, isolated=binding.caller.call is not None))
+    device, probe = binding.caller.device, binding.probes[0]
+    try:
+        with CoarsestFloats() as seen:
+            output = own(probe)[0]
+    except (ModelError, OutsideDomain) as error:
+        raise InputError(f"{binding.name} does not run on {device}: {error}") from error
+    binding.solves = seen.saw_solver
+    binding.own_epsilon = max(seen.epsilon, torch.finfo(binding.caller.floats).eps)
+    after_the_call = next_numbers(device)
+    seed_all(0, device)
+    draws_at_random = after_the_call != next_numbers(device)
+    if not _differentiates(own):
+        binding.input_gradients = False
+    binding.precise_epsilon = _precise_epsilon(binding)
+    binding.traits = replace(
+        binding.traits,
+        typical=max((magnitude(part.values) for part in output.values()), default=0.0),
+        draws_at_random=draws_at_random,
+        rounds_at_random=device != CPU,
+        is_module=binding.template.is_module,
+        has_weights=bool(binding.template.weights),
+        has_gradients=binding.input_gradients or _differentiates(own),
+        can_perturb=any(weight.requires_grad for weight in binding.template.weights),
+        sees_batches=binding.caller.call is None or _call_passes_batches(binding),
+    )
+    with suppress(ModelError, OutsideDomain):  # If it raises, it differentiates inside forward().
+        replace(own.caller, grad=False)(own.own, probe)
+        binding.caller = replace(binding.caller, grad=False)
+
+
+def note_unread_outputs(binding: Binding, returned: Returned) -> None:
+    """Say what is returned and not compared, or compared only in part."""
+    outputs = binding.caller.spec.outputs
+    read = {
+        path.replace("[*]", f"[{i}]") for path in outputs for i in range(len(binding.probes[0]))
+    }
+    found = [path for path, value in leaves(returned.value, "output") if value is not None]
+    binding.unread = [path for path in found if path not in read]
+    owners = {field.layout.owner for field in outputs.values() if isinstance(field.layout, Pooled)}
+    if unread := [path for path in binding.unread if path not in owners]:
+        binding.notes.append(f"returned but not compared: {listing(unread)}")
+    binding.notes += [
+        f"the rows of {path} match no count, so only its sorted values are compared"
+        for path, field in outputs.items()
+        if field.rows == Level.UNKNOWN
+    ]
+
+
+def pair_up(first: Binding, second: Binding) -> None:
+    """Make ``second`` the model that ``first`` should agree with."""
+    mine, theirs = first.caller.spec, second.caller.spec
+    probe = first.traits.probe
+    has_arrays = all(each.name in probe.arrays(each.rows) for each in theirs.schema.arrays)
+    if (
+        list(mine.outputs) != list(theirs.outputs)
+        or not has_arrays
+        or not theirs.schema.describes(probe)
+    ):
+        raise InputError(
+            f"cannot compare {first.name} with {second.name}: one has {first.describe()}, and the "
+            f"other {second.describe()}. Wrap one in a function with the other's signature"
+        )
+    first.other = second
+    # A rewrite may fold weights in float32, so agreement can be no closer than that allows.
+    first.precise_epsilon = second.precise_epsilon = None
+    first.own_epsilon = max(first.own_epsilon, second.own_epsilon)
+    first.traits = replace(
+        first.traits,
+        has_other=True,
+        rounds_at_random=first.traits.rounds_at_random or second.traits.rounds_at_random,
+        # Otherwise the same noise would mean different things to the two.
+        can_perturb=first.traits.can_perturb and _same_weights(first.template, second.template),
+    )
+
+
+def _same_weights(first: ModelCopy, second: ModelCopy) -> bool:
+    """Equal values could be chance, as with zero biases in another order, so names count too."""
+    mine, theirs = (list(copy.root.named_parameters()) for copy in (first, second))
+    return len(first.weights) == len(mine) == len(theirs) == len(second.weights) and all(
+        (a.endswith(b) or b.endswith(a))
+        and x.requires_grad == y.requires_grad
+        and torch.equal(x.cpu(), y.cpu())
+        for (a, x), (b, y) in zip(mine, theirs, strict=True)
+    )
+
+
+def _settle_default_device(binding: Binding) -> None:
+    device = binding.caller.device
+    if device == CPU:
+        return
+    answer = attempt(lambda: TorchModel(binding, _AS_GIVEN)(binding.probes[0]))[0]
+    if isinstance(answer, Exception):
+        binding.caller = replace(binding.caller, as_default=True)
+        binding.notes.append(f"it makes tensors with no device, so {device} was made the default")
+
+
+def _differentiates(model: TorchModel) -> bool:
+    try:
+        return bool(model.differentiable_call(model.own, model.binding.probes[0])[0])
+    except (ModelError, OutsideDomain):
+        return False
+
+
+def _precise_epsilon(binding: Binding) -> float | None:
+    # A transform may compute in float32 outside torch, where that cannot be seen.
+    least = FLOAT64_EPSILON if binding.caller.transform is None else FLOAT32_EPSILON
+    precise = TorchModel(replace(binding, precise_epsilon=least))
+    try:
+        copy = precise.own
+        with CoarsestFloats() as seen:
+            precise.caller(copy, binding.probes[0], before=seen.restart)
+    except (ModelError, OutsideDomain):
+        return None
+    return max(seen.epsilon, least)
+
+
+def _call_passes_batches(binding: Binding) -> bool:
+    """Whether the user's ``call`` hands several graphs at once to the model, or to any layer."""
+    one, three = (_entries(binding, graphs) for graphs in (1, 3))
+    return not one or any(three[name] < 3 * count for name, count in one.items())
+
+
+def _entries(binding: Binding, graphs: int) -> Counter[str]:
+    """How often one call enters the model and each of its submodules."""
+    model, entered = TorchModel(binding, _AS_GIVEN), Counter[str]()
+    for name, module in model.own.root.named_modules():
+        if not isinstance(module, torch.jit.ScriptModule):
+            module.register_forward_pre_hook(lambda *_, name=name: entered.update([name]))
+    if inspect.isfunction(function := model.own.model):
+
+        def counted(*arguments: Any, **keywords: Any) -> Any:
+            entered.update([""])
+            return function(*arguments, **keywords)
+
+        model.own.model = counted
+    with suppress(ModelError, OutsideDomain):
+        model([binding.traits.probe] * graphs)
+    return entered

@@ -1,0 +1,37 @@
+"""The function behind a model, its name and its parameters."""
+
+import inspect
+from typing import Any
+
+
+def forward_of(model: Any) -> Any:
+    return getattr(model, "forward", model)
+
+
+def code_of(model: Any) -> Any:
+    """The code object of the model's call, or None if it has none."""
+    return getattr(inspect.unwrap(forward_of(model)), "__code__", None)
+
+
+def name_of(model: Any) -> str:
+    if inspect.ismethod(model):
+        return f"{type(model.__self__).__name__}.{model.__name__}"
+    return str(getattr(model, "__name__", type(model).__name__))
+
+
+def parameters(model: Any) -> list[inspect.Parameter]:
+    """The named parameters of the model's call. Empty if it shows none."""
+    try:
+        found = inspect.signature(forward_of(model)).parameters.values()
+    except (TypeError, ValueError):
+        # Scripted modules keep their signature in a schema.
+        schema = getattr(forward_of(model), "schema", None)
+        return [
+            inspect.Parameter(
+                a.name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=None if a.has_default_value() else inspect.Parameter.empty,
+            )
+            for a in (schema.arguments[1:] if schema else [])
+        ]
+    return [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]

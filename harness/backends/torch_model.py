@@ -1,0 +1,187 @@
+"""One copy of a torch module or function, as the laws see it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import torch
+from torch import nn
+
+from gnncheck.backends.binding import Binding
+from gnncheck.backends.caller import Caller
+from gnncheck.backends.copies import ModelCopy, autograd_leaves
+from gnncheck.containers import held_tensors
+from gnncheck.encode.results import split
+from gnncheck.generators.spec.spec import Spec
+from gnncheck.properties.engine.devices import CPU
+from gnncheck.properties.engine.model import Call, Model, ModelError, Setup
+from gnncheck.properties.engine.tolerance import jitter_size
+from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.reference.graphs.libraries import to_array
+
+_REMEMBERED_CALLS = 400
+_Tensors = Sequence[torch.Tensor]
+_Pass = Callable[[_Tensors, _Tensors], Sequence[torch.Tensor | None]]
+#: Makes a call in the model's place, to record it: ``(model, caller, graphs, seed)``.
+Intercept = Callable[["TorchModel", Caller, Sequence[Graph], int], Call]
+
+
+class TorchModel(Model):
+    """
+    Attributes:
+        source: what it is copied from, if not the binding's template.
+        intercept: takes every call of this model, and of each that a law derives from it.
+    """
+
+    def __init__(
+        self,
+        binding: Binding,
+        setup: Setup = Setup(),  # noqa: B008
+        source: ModelCopy | None = None,
+        intercept: Intercept | None = None,
+    ) -> None:
+        self.binding, self.setup, self.source, self.intercept = binding, setup, source, intercept
+        self.spec, self.traits = binding.caller.spec, binding.traits
+        precise = setup.precise and binding.precise_epsilon is not None
+        self.epsilon = (binding.precise_epsilon if precise else None) or binding.own_epsilon
+        self.caller = replace(
+            binding.caller, precise=precise, dropout=setup.dropout and binding.caller.dropout
+        )
+        if binding.solves:
+            factor = 1 + jitter_size(self.epsilon) * math.sin(setup.jitter_seed)
+            self.caller = replace(self.caller, solver_factor=factor)
+        # Laws share the calls on single graphs. The graph is kept so that its id stays its own.
+        self._calls: dict[int, tuple[Graph, Call]] = {}
+
+    @cached_property
+    def own(self) -> ModelCopy:
+        """The copy that this model runs, made on first use."""
+        copy = self._copy_on(self.caller.device)
+        copy.cpu_copy = self._copy_on(CPU) if self.binding.tries_cpu_first else None
+        return copy
+
+    def _copy_on(self, device: torch.device) -> ModelCopy:
+        copy = (self.source or self.binding.template).copy()
+        copy.convert(device, torch.float64 if self.caller.precise else None)
+        if self.setup.perturbation_seed:
+            copy.perturb(self.setup.perturbation_seed)
+        if self.setup.jitter_seed:
+            copy.jitter(self.setup.jitter_seed, jitter_size(self.epsilon))
+        return copy
+
+    def copy_for_a_call(self) -> ModelCopy:
+        return self.own.copy() if self.setup.isolated else self.own
+
+    def copy(self, setup: Setup | None = None) -> TorchModel:
+        return TorchModel(self.binding, setup or self.setup, self.source, self.intercept)
+
+    def call(self, graphs: Sequence[Graph], *, seed: int = 0, spec: Spec | None = None) -> Call:
+        caller = self.caller if spec is None else replace(self.caller, spec=spec)
+        if self.intercept is not None:
+            return self.intercept(self, caller, graphs, seed)
+        shared = len(graphs) == 1 and seed == 0 and spec is None
+        if shared and id(graphs[0]) in self._calls:
+            return self._calls[id(graphs[0])][1]
+        returned = caller(self.copy_for_a_call(), graphs, seed=seed, watch=not self.setup.precise)
+        call = split(caller.spec.outputs, returned.arrays(), caller.spec.batch(graphs))
+        call = call._replace(changed=returned.changed)
+        if shared:
+            if len(self._calls) == _REMEMBERED_CALLS:
+                self._calls.clear()
+            self._calls[id(graphs[0])] = graphs[0], call
+        return call
+
+    def differentiable_call(
+        self, copy: ModelCopy, graphs: Sequence[Graph]
+    ) -> tuple[list[torch.Tensor], list[tuple[str, torch.Tensor]]]:
+        """The outputs that have a gradient, and the inputs that were made to have one."""
+        caller = replace(self.caller, grad=True, input_gradients=self.binding.input_gradients)
+        returned = caller(copy, graphs)
+        read = (each for path, each in returned.tensors.items() if path not in self.binding.unread)
+        return [each for each in read if each.requires_grad], returned.inputs
+
+    def gradients(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:
+        try:
+            return self._gradients(graphs, _by_grad)
+        except ModelError:
+            # Reentrant checkpoints allow only backward(), which also writes into shared weights.
+            return self._gradients(graphs, _by_backward)
+
+    def _gradients(self, graphs: Sequence[Graph], differentiate: _Pass) -> Mapping[str, Array]:
+        copy = self.copy_for_a_call()
+        outputs, inputs = self.differentiable_call(copy, graphs)
+        sources = [(name, w) for name, w in copy.named_weights() if w.requires_grad] + inputs
+        if not outputs or not sources:
+            return {}
+        try:
+            found = differentiate(outputs, [tensor for _, tensor in sources])
+        except Exception as error:
+            raise self.caller.blame(error, graphs, "the backward pass") from error
+        gradients: dict[str, list[torch.Tensor]] = {}
+        for (name, _), gradient in zip(sources, found, strict=True):
+            if gradient is not None:
+                gradients.setdefault(name, []).append(gradient.to_dense().flatten())
+        return {name: to_array(torch.cat(parts)) for name, parts in gradients.items()}
+
+    def unregistered_weights(self, graph: Graph) -> Mapping[str, bool]:
+        copy = self.copy_for_a_call()
+        registered, held = set(map(id, copy.root.parameters())), set(map(id, copy.tensors))
+
+        def unregistered() -> list[torch.Tensor]:
+            outputs, inputs = self.differentiable_call(copy, [graph])
+            known = registered | {id(tensor) for _, tensor in inputs}
+            return [leaf for leaf in autograd_leaves(outputs) if id(leaf) not in known]
+
+        if not (leaves := unregistered()):
+            return {}
+        # A tensor that lasts from one call to the next is a weight, wherever it is kept.
+        held |= set(map(id, unregistered()))
+        stray = [leaf for leaf in leaves if id(leaf) in held or isinstance(leaf, nn.Parameter)]
+        names = {id(tensor): name for name, tensor in held_tensors(copy.root)}
+        found = {
+            names.get(id(w), f"a {list(w.shape)} weight made outside __init__"): id(w) in names
+            for w in stray
+        }
+        return dict(sorted(found.items()))
+
+    def reloaded(self) -> Model:
+        return self._reloaded if self.traits.is_module else super().reloaded()
+
+    @cached_property
+    def _reloaded(self) -> TorchModel:
+        setup = replace(self.setup, perturbation_seed=0, jitter_seed=0)
+        loaded = TorchModel(self.binding, setup, self.binding.rebuilt, self.intercept)
+        try:
+            loaded.own.root.load_state_dict(self.copy().own.root.state_dict())
+        except RuntimeError as error:
+            message = " ".join(str(error).split())[:300]
+            raise ModelError(f"load_state_dict raised: {message}") from error
+        return loaded
+
+    def other(self) -> Model:
+        return self._other or super().other()
+
+    @cached_property
+    def _other(self) -> TorchModel | None:
+        other = self.binding.other
+        return None if other is None else TorchModel(other, self.setup, intercept=self.intercept)
+
+
+def _by_grad(outputs: _Tensors, sources: _Tensors) -> Sequence[torch.Tensor | None]:
+    return torch.autograd.grad(outputs, sources, list(map(cotangent, outputs)), allow_unused=True)
+
+
+def _by_backward(outputs: _Tensors, sources: _Tensors) -> Sequence[torch.Tensor | None]:
+    for source in sources:
+        source.grad = None
+    torch.autograd.backward(outputs, list(map(cotangent, outputs)))
+    return [source.grad for source in sources]
+
+
+def cotangent(output: torch.Tensor) -> torch.Tensor:
+    """Uneven weights for the outputs: a plain sum has no gradient after a softmax or a norm."""
+    uneven = torch.arange(output.numel(), device=output.device).cos()
+    return uneven.to(output.dtype).reshape(output.shape)

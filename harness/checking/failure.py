@@ -1,0 +1,71 @@
+"""The ``Failure`` that a law is handed, for a torch model."""
+
+from dataclasses import dataclass, replace
+
+from gnncheck.backends.torch_model import TorchModel
+from gnncheck.checking import culprit, disagreement, reproduction
+from gnncheck.properties.engine.failure import CallCode, Culprit, SubmoduleCall
+from gnncheck.properties.engine.findings import Comparison, Finding, error_of
+from gnncheck.properties.engine.law import Law
+from gnncheck.properties.engine.model import Model
+from gnncheck.reference.graphs.graph import Graph
+
+
+@dataclass
+class TorchFailure:
+    """Each method works on a new copy of the model. ``place`` is the graph of ``finding``."""
+
+    torch_model: TorchModel
+    law: Law
+    graphs: tuple[Graph, ...]
+    finding: Finding
+    place: int
+
+    def __post_init__(self) -> None:
+        self.model: Model = self.torch_model.copy()
+
+    def submodule_calls(self) -> list[SubmoduleCall]:
+        return culprit.submodule_calls(self.torch_model.copy(), self.graphs)
+
+    def first_to_disagree(self) -> Culprit:
+        if culprit.line_that_raised(error_of(self.finding)) is not None:
+            return disagreement.module_that_raised(self.torch_model, self.law, self.graphs)
+        if isinstance(self.finding, Comparison):
+            return disagreement.first_to_disagree(self.torch_model, self.law, self.graphs)
+        return Culprit()
+
+    def first_not_finite(self) -> Culprit:
+        return culprit.first_not_finite(self.torch_model.copy(), self.graphs)
+
+    def first_bad_gradient(self) -> Culprit:
+        if culprit.line_that_raised(error_of(self.finding)) is not None:
+            return self.first_to_disagree()
+        return culprit.first_bad_gradient(self.torch_model.copy(), self.graphs)
+
+    def first_to_write(self) -> Culprit:
+        return culprit.first_to_write(self.torch_model.copy(), self.graphs)
+
+    def comparison_code(self) -> list[str]:
+        return reproduction.comparison_code(self.torch_model, self.law, self.graphs, self.place)
+
+    def call_code(self) -> CallCode:
+        return reproduction.call_code(self.torch_model.copy(), self.graphs)
+
+    def culprit(self) -> Culprit:
+        """The law's own answer, with a line to look at in any case."""
+        found = Culprit() if self.law.culprit is None else self.law.culprit(self)
+        source = (
+            found.source
+            or culprit.line_that_raised(error_of(self.finding))
+            or culprit.definition(self.torch_model.binding.template, found.name)
+        )
+        return Culprit(found.name or None, source)
+
+    def script(self, building: str, rebuilding: str) -> str:
+        """The law's reproduction, with the imports and the preparation of the model."""
+        body = self.law.reproduction and self.law.reproduction(self)
+        return reproduction.script(self.torch_model, body, building, rebuilding) if body else ""
+
+    def in_own_dtype(self) -> "TorchFailure":
+        plain = self.torch_model.copy(replace(self.torch_model.setup, precise=False))
+        return replace(self, torch_model=plain)

@@ -1,0 +1,33 @@
+"""``gnncheck infer``."""
+
+from pathlib import Path
+from typing import Any
+
+from gnncheck.commands.flags import as_settings, with_flags
+from gnncheck.files import require_writable, write_json
+from gnncheck.loading.settings import Config
+from gnncheck.options import CallOptions, options_in
+from gnncheck.terminal import Exit
+
+
+@with_flags(*options_in(CallOptions), "weights", "seed", "training", "timeout")
+def infer(target: str, /, *, json: Path | None = None, **flags: Any) -> Exit:
+    """Show what gnncheck takes a model's inputs and outputs to be.
+
+    Args:
+        target: package.module:Name, file.py:Name or notebook.ipynb:Name, as for check.
+        json: Write the spec to this file, to edit and to give to check --spec.
+    """
+    from gnncheck.checking.jobs import Job
+    from gnncheck.checking.presenting import infer_in_a_job
+    from gnncheck.loading.targets import Target
+
+    require_writable(json)
+    Target.parse(target)
+    code, stored = infer_in_a_job(
+        Job(target, Config.find(Path.cwd()).for_target(target, as_settings(flags)))
+    )
+    print(code)
+    if json is not None:
+        write_json(json, stored)
+    return Exit.OK

@@ -1,0 +1,78 @@
+"""The kinds of array that a model may take: read as tensors, and built from NumPy."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch_geometric import EdgeIndex, Index
+
+from gnncheck.containers import SCIPY_ARRAYS
+from gnncheck.generators.spec.layouts import SparseArray
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs.graph import Array
+from gnncheck.reference.graphs.libraries import to_array
+
+SPARSE_FORMATS = {"coo": torch.sparse_coo, "csr": torch.sparse_csr, "csc": torch.sparse_csc}
+
+
+def is_array(value: Any) -> bool:
+    """A tensor, a NumPy or SciPy array, or a Python list of integers or of pairs of them."""
+    if isinstance(value, list | tuple):
+        pairs = all(isinstance(item, list | tuple) and len(item) == 2 for item in value)
+        items = [end for pair in value for end in pair] if pairs else value
+        return len(value) > 2 and all(type(item) is int for item in items)
+    return isinstance(value, (torch.Tensor, np.ndarray, *SCIPY_ARRAYS))
+
+
+def as_tensor(value: Any) -> tuple[torch.Tensor, str]:
+    """An array or an integer as a plain tensor, with the ``array`` of a field that restores it."""
+    if isinstance(value, np.ndarray):
+        return torch.tensor(value.copy()), "numpy"
+    if isinstance(value, SCIPY_ARRAYS):
+        entries = value.tocoo()
+        places, values = torch.tensor(np.array(entries.coords)), torch.tensor(entries.data)
+        return torch.sparse_coo_tensor(places, values, entries.shape), type(value).__name__
+    if isinstance(value, EdgeIndex | Index):
+        return value.as_tensor(), "EdgeIndex" if isinstance(value, EdgeIndex) else "Index"
+    if isinstance(value, torch.Tensor):
+        return value, "torch"
+    has_tuples = isinstance(value, list | tuple) and isinstance(value[0], tuple)
+    return torch.tensor(value), "tuples" if has_tuples else "python"
+
+
+def as_array_of(kind: str, tensor: torch.Tensor) -> Any:
+    """The inverse of :func:`as_tensor`, but for PyG's classes."""
+    if kind == "numpy":
+        return to_array(tensor)
+    if kind == "python":
+        return tensor.tolist()
+    if kind == "tuples":
+        return list(map(tuple, tensor.tolist()))
+    if kind in (each.__name__ for each in SCIPY_ARRAYS):
+        return getattr(sparse, kind)(to_array(tensor.to_dense()))
+    return Index(tensor) if kind == "Index" else tensor
+
+
+def dtype_named(name: str) -> torch.dtype:
+    dtype = getattr(torch, name, None)
+    if not isinstance(dtype, torch.dtype):
+        raise InputError(f"{name!r} is no dtype of torch")
+    return dtype
+
+
+def name_of_dtype(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def new_tensor(values: Array, dtype: torch.dtype | None, device: torch.device) -> torch.Tensor:
+    """A tensor with memory of its own, which the model may write into or even free."""
+    return torch.tensor(np.asarray(values, order="C"), dtype=dtype, device=device)
+
+
+def new_sparse_tensor(
+    matrix: SparseArray, format: str, dtype: torch.dtype | None, device: torch.device
+) -> torch.Tensor:
+    index, values = new_tensor(matrix.index, None, device), new_tensor(matrix.values, dtype, device)
+    tensor = torch.sparse_coo_tensor(index, values, matrix.shape).coalesce()
+    return tensor.to_sparse(layout=SPARSE_FORMATS[format])

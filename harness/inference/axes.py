@@ -1,0 +1,162 @@
+"""Learns from calls on graphs of several sizes what each axis of an output runs over."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gnncheck.generators.spec.batch import EDGES, GRAPHS, NODES, SEED_TYPE, Level, Rows
+from gnncheck.generators.spec.field import Field, Guess
+from gnncheck.generators.spec.layouts import Joined, Listed, Padded, Pooled
+from gnncheck.generators.spec.spec import Spec
+from gnncheck.generators.spec.structure_kinds import Seeds
+from gnncheck.generators.spec.value_kinds import Scalar
+from gnncheck.inference.trials import Probe
+
+#: The size of the largest graph of a call.
+WIDEST = Rows("widest")
+#: A fixed width, a count of rows, or None for a size that follows no rule we know.
+Axis = int | Rows | None
+_BY_SHAPE = Guess("By its shape on graphs of several sizes")
+
+
+def learn_fields(spec: Spec, probes: Sequence[Probe], edges_moved: bool) -> dict[str, Field]:
+    """A field for each output that is worth comparing."""
+    common = [path for path in probes[0].arrays if all(path in probe.arrays for probe in probes)]
+    # Integers beside floats are bookkeeping, such as edge lists and cluster numbers.
+    paths = [path for path in common if probes[0].arrays[path].dtype.kind == "f"] or common
+    integers = [path for path in common if path not in paths]
+    edges_moved |= any(_returns_other_edges(spec, probe, integers) for probe in probes)
+    fields = {}
+    for path in paths:
+        if listed := _as_list_of_graphs(path, probes):
+            field = learn_field(listed, spec, _one_by_one(listed, probes), edges_moved)
+            rows = Level.GRAPH if field.rows == Level.BATCH else field.rows
+            fields[listed] = replace(field, rows=rows, layout=Listed())
+        else:
+            fields[path] = learn_field(path, spec, probes, edges_moved, integers)
+    return fields
+
+
+def learn_field(
+    path: str, spec: Spec, probes: Sequence[Probe], edges_moved: bool, integers: Sequence[str] = ()
+) -> Field:
+    """``integers`` are outputs that may say how this one is arranged."""
+    rank = max(probe.arrays[path].ndim for probe in probes)
+    full = [probe for probe in probes if probe.arrays[path].ndim == rank]
+    if rank and len(full) == len(probes) and any(len(probe.graphs) > 1 for probe in probes):
+        for owner in integers:
+            if _names_owners(owner, path, probes):
+                return Field(Level.POOLED, Scalar(), layout=Pooled(owner), guess=_BY_SHAPE)
+    counts = _counts(spec, edges_moved)
+    axes = [_axis(spec, path, place, full, counts) for place in range(rank)]
+    if axes.count(None) == 1 and not any(isinstance(axis, Rows) for axis in axes):
+        place = axes.index(None)
+        sizes = {probe.arrays[path].shape[place] / len(probe.graphs) for probe in full}
+        if len(sizes) == 1:
+            return flat_graph_field([*axes[:place], int(sizes.pop()), *axes[place + 1 :]], place)
+    return field_with(axes)
+
+
+def field_with(axes: Sequence[Axis]) -> Field:
+    """The field of an output with these axes."""
+    counted = [(place, axis) for place, axis in enumerate(axes) if isinstance(axis, Rows)]
+    counted.sort(key=lambda item: item[1] != GRAPHS)
+    places, counts = tuple(place for place, _ in counted), [axis for _, axis in counted]
+    field = Field(
+        Level.BATCH,
+        Scalar(),
+        shape=tuple(axis for axis in axes if isinstance(axis, int)),
+        axes=None if places == tuple(range(len(places))) else places,
+        guess=_BY_SHAPE,
+    )
+    if None not in axes:
+        if not counts:
+            return field
+        if counts == [NODES, NODES]:
+            return replace(field, rows=Level.PAIR)
+        if counts in ([GRAPHS, WIDEST], [GRAPHS, WIDEST, WIDEST]):
+            rows = Level.NODE if len(counts) == 2 else Level.PAIR
+            return replace(field, rows=rows, layout=Padded())
+        if len(counts) == 1 and counts != [WIDEST]:
+            return replace(field, rows=counts[0].name, type=counts[0].type)
+    return Field(Level.UNKNOWN, Scalar(), guess=Guess("Its rows match no count"))
+
+
+def flat_graph_field(shape: Sequence[Any], place: int = 0) -> Field:
+    """An output that has this shape for one graph, and grows along one axis for several."""
+    rest = (*shape[:place], *shape[place + 1 :])
+    field = Field(Level.GRAPH, Scalar(), axes=(place,) if place else None, guess=_BY_SHAPE)
+    if shape[place] == 1:
+        return replace(field, shape=rest)
+    return replace(field, shape=(shape[place], *rest), layout=Joined(flat=True))
+
+
+def _counts(spec: Spec, edges_moved: bool) -> list[Rows]:
+    # Rows of several types in one tensor come in an order of the model's choosing.
+    counts = [NODES, WIDEST, GRAPHS] if len(spec.node_types) < 2 else [GRAPHS]
+    if spec.schema.has_queries:
+        counts.append(Rows(Level.QUERY))
+    if spec.fields_of(Seeds):
+        counts.append(Rows("node", SEED_TYPE))
+    counts += [Rows("node", each) for each in spec.node_types]
+    counts += [Rows("edge", each) for each in spec.relations]
+    counts += map(Rows, spec.schema.sets)
+    return counts if spec.relations or edges_moved else [*counts, EDGES]
+
+
+def _axis(spec: Spec, path: str, place: int, probes: Sequence[Probe], counts: list[Rows]) -> Axis:
+    def size_of(count: Rows, probe: Probe) -> int:
+        batch = spec.batch(probe.graphs)
+        return max(batch.sizes(NODES)) if count == WIDEST else batch.count(count)
+
+    singles = [probe for probe in probes if len(probe.graphs) == 1]
+    # If batches contradict single graphs, trust the single ones: `batching` will then say so.
+    for trusted in filter(None, (probes, singles)):
+        sizes = [probe.arrays[path].shape[place] for probe in trusted]
+        if len(set(sizes)) == 1:
+            if trusted is probes:
+                return int(sizes[0])
+            return GRAPHS if sizes[0] == 1 else None
+        for count in counts:
+            if sizes == [size_of(count, probe) for probe in trusted]:
+                return count
+    return None
+
+
+def _returns_other_edges(spec: Spec, probe: Probe, integers: Sequence[str]) -> bool:
+    edges = spec.batch(probe.graphs).ends()
+    returned = [probe.arrays[path] for path in integers if probe.arrays[path].shape == edges.shape]
+    return any(not np.array_equal(array, edges) for array in returned)
+
+
+def _names_owners(owner: str, path: str, probes: Sequence[Probe]) -> bool:
+    """Whether an integer output is the batch vector of a smaller graph whose rows ``path`` has."""
+    return all(
+        probe.arrays[owner].shape == probe.arrays[path].shape[:1]
+        and set(probe.arrays[owner].tolist()) == set(range(len(probe.graphs)))
+        for probe in probes
+    ) and any(len(p.arrays[owner]) != sum(graph.num_nodes for graph in p.graphs) for p in probes)
+
+
+def _as_list_of_graphs(path: str, probes: Sequence[Probe]) -> str | None:
+    """The path with ``[*]`` for an index, if the list there has one item for each graph."""
+    for index in re.finditer(r"\[0\]", path):
+        before, after = path[: index.start()], path[index.end() :]
+        if any(len(probe.graphs) > 1 for probe in probes) and all(
+            f"{before}[{len(probe.graphs) - 1}]{after}" in probe.arrays
+            and f"{before}[{len(probe.graphs)}]{after}" not in probe.arrays
+            for probe in probes
+        ):
+            return f"{before}[*]{after}"
+    return None
+
+
+def _one_by_one(path: str, probes: Sequence[Probe]) -> list[Probe]:
+    return [
+        Probe([graph], {path: probe.arrays[path.replace("[*]", f"[{place}]")]})
+        for probe in probes
+        for place, graph in enumerate(probe.graphs)
+    ]

@@ -1,0 +1,235 @@
+"""Tries the proposed specs on a model, and binds it with the first that runs."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import redirect_stderr, suppress
+from dataclasses import replace
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+import torch
+
+from gnncheck.backends.binding import Binding
+from gnncheck.backends.copies import ModelCopy
+from gnncheck.backends.measuring import measure, note_unread_outputs, pair_up
+from gnncheck.backends.signature import forward_of, name_of, parameters
+from gnncheck.backends.torch_model import TorchModel
+from gnncheck.generators.domain import Domain
+from gnncheck.generators.spec.nesting import Given, PygData
+from gnncheck.generators.spec.spec import Batching, Spec
+from gnncheck.inference.by_data import sample_of, specs_for_data
+from gnncheck.inference.by_name import ByName, might_be_stacked, stacked
+from gnncheck.inference.editing import edited, with_positions
+from gnncheck.inference.example.leaves import as_arguments
+from gnncheck.inference.example.reading import read_example, with_example
+from gnncheck.inference.outputs import stacked_is_likelier, with_outputs
+from gnncheck.inference.roles import RoleFields
+from gnncheck.inference.trials import SIZES, Probe, Trials
+from gnncheck.options import Options
+from gnncheck.properties.engine.devices import CPU, Discard, quietly, resolve_device
+from gnncheck.properties.engine.model import ModelError, OutsideDomain, Traits
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs.graph import Graph
+
+_MAX_SPECS = 800
+
+
+def bind(
+    model: Any,
+    options: Options | None = None,
+    *,
+    name: str | None = None,
+    other: Any = None,
+    given: Sequence[Graph] = (),
+) -> TorchModel:
+    """The model as laws see it. Raises InputError, with the way out, if it cannot be called.
+
+    ``other`` is a second model that it should agree with. Unless a domain is declared, it
+    takes in the kinds of edge that the ``given`` graphs have.
+    """
+    options = options or Options()
+    binding = _bind(model, options, name or name_of(model), given)
+    if other is not None:
+        # The second probably takes the same arguments.
+        like = replace(binding.caller.spec, outputs={}, batches=None)
+        unspecified: Any = {key: value for key, value in options.items() if key != "spec"}
+        pair_up(binding, _bind(other, unspecified, name_of(other), given, like))
+    return TorchModel(binding)
+
+
+def _bind(
+    model: Any, options: Options, name: str, given: Sequence[Graph], like: Spec | None = None
+) -> Binding:
+    if isinstance(model, type):
+        raise InputError(f"{name} is a class: pass an instance, such as {name}(...)")
+    if "call" not in options:
+        if not callable(model):
+            raise InputError(f"a model must be a module or a function, got {type(model).__name__}")
+        if getattr(forward_of(model), "__func__", None) is torch.nn.Module.forward:
+            raise InputError(f"{name} has no forward(): check one of its methods, or give call=")
+    owner = getattr(model, "__self__", model)
+    weights = owner.parameters() if isinstance(owner, torch.nn.Module) else iter(())
+    device = resolve_device(options.get("device") or next((w.device for w in weights), CPU))
+    with quietly(0, device), redirect_stderr(Discard()):
+        try:
+            template = ModelCopy.of(model)
+        except Exception as error:
+            raise InputError(f"{name} cannot be copied: {type(error).__name__}: {error}") from error
+        template.set_mode(bool(options.get("training")))
+        try:
+            # A wrong guess can trip an assertion on a GPU, which then stays unusable.
+            return _Binder(name, Trials(template, options, CPU, given)).bind(device, like)
+        except InputError:
+            if device == CPU:
+                raise
+        return _Binder(name, Trials(template, options, device, given)).bind(device, like)
+
+
+class _Binder:
+    def __init__(self, name: str, trials: Trials) -> None:
+        self._name, self._trials, self._options = name, trials, trials.options
+
+    def bind(self, device: torch.device, like: Spec | None) -> Binding:
+        trials, options = self._trials, self._options
+        spec, singles = self._first_working(like)
+        if "spec" not in options and trials.domain is None and spec.examples:
+            spec = self._with_size_limits(spec, singles)
+        spec, probes = with_outputs(trials, spec, singles)
+        is_by_name = not options.keys() & {"spec", "example", "data", "call", "transform", "output"}
+        if is_by_name and might_be_stacked(spec):
+            twin = stacked(replace(spec, outputs={}, batches=None))
+            if twin_singles := trials.singles(twin):
+                twin, twin_probes = with_outputs(trials, twin, twin_singles)
+                if stacked_is_likelier(trials, spec, twin, twin_probes[0].graphs[0]):
+                    spec, probes = twin, twin_probes
+        caller = trials.caller(spec)
+        traits = Traits(
+            probe=probes[0].graphs[0],
+            training=bool(options.get("training")),
+            hops=options.get("hops"),
+        )
+        binding = Binding(
+            self._name,
+            trials.template,
+            replace(caller, device=device),
+            traits,
+            [probe.graphs for probe in probes],
+            options.get("fresh"),
+            tries_cpu_first=device != caller.device,
+        )
+        assert probes[0].returned is not None
+        note_unread_outputs(binding, probes[0].returned)
+        measure(binding)
+        return binding
+
+    def _with_size_limits(self, spec: Spec, singles: Sequence[Probe]) -> Spec:
+        sizes = {probe.graphs[0].num_nodes for probe in singles}
+        if len(sizes) == 1:  # Built for the example's size alone.
+            size = sizes.pop()
+            return replace(spec, domain=replace(spec.domain, min_nodes=size, max_nodes=size))
+        if spec.extent is None or spec.node_types:
+            return spec
+        # A model that refuses three nodes, as one that takes k neighbours may, has a limit.
+        for size in range(3, min(graph.num_nodes for graph in spec.schema.samples) + 1):
+            if self._trials.successes(spec, [[self._trials.graph(spec, size)]]):
+                if size > max(3, spec.extent.min_nodes):
+                    return replace(spec, extent=replace(spec.extent, min_nodes=size))
+                break
+        return spec
+
+    def _proposals(self) -> Iterator[Spec]:
+        trials, options = self._trials, self._options
+        model, domain = trials.template.model, trials.domain or Domain()
+        if given := options.get("spec"):
+            yield self._completed(
+                edited(given, options, RoleFields(trials.template, options, domain))
+            )
+        elif "example" in options:
+            arguments, positional = as_arguments(options["example"], parameters(model))
+            run = partial(trials.run_raw, positional=positional)
+            for spec in read_example(arguments, options, run):
+                if "transform" in options and not any(
+                    isinstance(p, PygData) for _, p in spec.walk()
+                ):
+                    raise InputError(
+                        "transform= works on Data objects: give data= in place of the example"
+                    )
+                yield replace(spec, positional=positional)
+        elif options.keys() & {"data", "call", "transform"}:
+            yield from specs_for_data(trials, ByName(trials.template, options, domain))
+        else:
+            yield from ByName(trials.template, options, domain).specs()
+
+    def _completed(self, spec: Spec) -> Spec:
+        """The user's spec, with the graphs and constants of their example or data."""
+        if "example" in self._options:
+            found = parameters(self._trials.template.model)
+            spec = with_example(spec, as_arguments(self._options["example"], found)[0])
+        elif "data" in self._options:
+            spec = with_example(spec, {"graphs": sample_of(self._options["data"])})
+        for path, part in spec.walk():
+            if isinstance(part, Given) and part.value is None:
+                raise InputError(f"the spec does not hold the value of {path}: give example= too")
+        try:
+            spec.schema.admits(self._trials.graph(spec, SIZES[0]))
+        except (ValueError, TypeError, LookupError) as error:
+            raise InputError(f"no graph can be made for the spec: {error!r}") from error
+        return spec
+
+    def _first_working(self, like: Spec | None) -> tuple[Spec, list[Probe]]:
+        trials, from_example = self._trials, "example" in self._options
+        failures: list[tuple[Spec, Exception]] = []
+        rigid = None
+        for spec in islice(chain([like] if like else [], self._proposals()), _MAX_SPECS):
+            spec = trials.in_domain(spec)
+            try:
+                first = trials.run(spec, trials.samples(spec)[:1] or [trials.graph(spec, SIZES[0])])
+            except (ModelError, OutsideDomain) as error:
+                failures.append((spec, error))
+                continue
+            if positions := self._options.get("positions"):
+                spec = with_positions(spec, positions)
+                first = first if spec.examples else trials.run(spec, [trials.graph(spec, SIZES[0])])
+            singles = trials.singles(spec, first)
+            # If an example runs at one size only, another of its axes may be the nodes'.
+            if len({probe.graphs[0].num_nodes for probe in singles}) > 1 or not from_example:
+                return spec, singles
+            rigid = rigid or (spec, singles)
+        return rigid or self._on_other_graphs(failures)
+
+    def _on_other_graphs(self, failures: list[tuple[Spec, Exception]]) -> tuple[Spec, list[Probe]]:
+        trials, likeliest = self._trials, [spec for spec, _ in failures[:6]]
+        # Some models run on few sizes. Find one, and let `any_graph` tell of the rest.
+        if "example" not in self._options:
+            for spec in likeliest:
+                drawn = (trials.graph(spec, size) for size in range(2, 33))
+                for graph in chain(trials.samples(spec)[1:], drawn):
+                    with suppress(ModelError, OutsideDomain):
+                        return spec, trials.singles(spec, trials.run(spec, [graph]))
+        # A bare squeeze() breaks a batch of one graph, which is a fault for `any_graph` to show.
+        for spec in likeliest:
+            if spec.batching is Batching.ANY_SIZES:
+                pairs = [[trials.graph(spec, size)] * 2 for size in SIZES]
+                if found := trials.successes(spec, pairs):
+                    return spec, found
+        raise self._refusal(failures)
+
+    def _refusal(self, failures: Sequence[tuple[Spec, Exception]]) -> InputError:
+        spec, error = failures[0]
+        advice = (
+            "Give the width with features= (--features), an argument's role with inputs= "
+            "(--input NAME=ROLE), or one real call with example= (--example), as typed graphs need."
+        )
+        if "spec" in self._options:
+            advice = "Edit the spec, or let gnncheck.infer propose one."
+        elif spec.examples:
+            advice = (
+                "If an argument was misread, name its role with inputs=; derived inputs need data= "
+                "and transform=; any other way to call it can be given as call=."
+            )
+        tried = f"none of {len(failures)} guesses ran. " if len(failures) > 1 else ""
+        problem = InputError(
+            f"cannot call {self._name}: {tried}With {spec.describe()}, {error}\n{advice}"
+        )
+        problem.__cause__ = error.__cause__
+        return problem

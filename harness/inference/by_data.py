@@ -1,0 +1,158 @@
+"""Proposes specs for a model that runs on PyG ``Data``: the user's, or generated for ``call``."""
+
+from collections.abc import Iterator, Mapping, Sized
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch_geometric.data import Batch
+from torch_geometric.data.data import BaseData
+
+from gnncheck.backends.signature import parameters
+from gnncheck.encode.arguments import Encoder
+from gnncheck.generators.families import random_graph
+from gnncheck.generators.spec.field import Field
+from gnncheck.generators.spec.nesting import Attribute, PerGraph, PygData
+from gnncheck.generators.spec.spec import Spec
+from gnncheck.generators.spec.value_kinds import Drawn
+from gnncheck.inference.by_name import ByName, best_first, positional_count, stacked
+from gnncheck.inference.example.reading import read_example
+from gnncheck.inference.names import is_label, role_of
+from gnncheck.inference.trials import Trials
+from gnncheck.properties.engine.model import OutsideDomain
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs.convert import as_graph
+
+_MAX_GRAPHS, _ENOUGH_NODES = 256, 100_000
+#: The argument that ``call`` is given.
+_GRAPHS = "graphs"
+
+
+def specs_for_data(trials: Trials, by_name: ByName) -> Iterator[Spec]:
+    options = trials.options
+    if "data" in options:
+        example = {_GRAPHS: sample_of(options["data"])}
+        sources = islice(read_example(example, options, partial(_run_on_list, trials)), 1)
+    else:
+        lists = (PerGraph(replace(data, batched=False)) for data in by_name.datas())
+        sources = (Spec(inputs={_GRAPHS: each}) for each in lists)  # type: ignore[assignment]
+    for source in sources:
+        if "call" in options:
+            yield replace(source, positional=1)
+        else:
+            specs = _arguments_from(source, trials, by_name)
+            yield from specs if "data" in options else islice(specs, 4)
+
+
+def sample_of(data: Any) -> list[Any]:
+    """A few hundred of the user's graphs, however many there are."""
+    data = data.dataset if isinstance(data, torch.utils.data.DataLoader) else data
+    if isinstance(data, Batch):
+        data = data.to_data_list()
+    elif isinstance(data, BaseData):
+        data = [data]
+    try:
+        if isinstance(data, Sized) and hasattr(data, "__getitem__"):
+            places = np.random.default_rng(0).choice(len(data), min(len(data), _MAX_GRAPHS), False)
+            data = map(data.__getitem__, places.tolist())
+        graphs: list[Any] = []
+        nodes = 0
+        for item in islice(data, _MAX_GRAPHS):
+            graphs.append(item if isinstance(item, BaseData) else as_graph(item).to_pyg())
+            if (nodes := nodes + (graphs[-1].num_nodes or 0)) > _ENOUGH_NODES:
+                break
+        if not nodes:
+            raise InputError("it holds no graph with a node")
+        if len({frozenset(graph.keys()) for graph in graphs}) > 1:
+            raise InputError("some have attributes that others lack")
+        return [graph for graph in graphs if graph.num_nodes]
+    except Exception as error:
+        raise InputError(
+            f"data= must be a sequence of PyG Data with the same attributes: {error}"
+        ) from error
+
+
+def _run_on_list(trials: Trials, arguments: Mapping[str, Any]) -> Any:
+    """The likeliest call on a list of ``Data``, to watch before the arguments are chosen."""
+    graphs = list(map(trials.transform or (lambda data: data), arguments[_GRAPHS]))
+    if "call" in trials.options:
+        return trials.run_raw({_GRAPHS: graphs}, 1)
+    batch, found = Batch.from_data_list(graphs), parameters(trials.template.model)
+    given: dict[str, Any] = {}
+    for parameter in found:
+        role = role_of(parameter.name)
+        alike = [key for key in batch.keys() if role and role_of(key) == role]  # noqa: SIM118
+        for key in (parameter.name, *alike):
+            if getattr(batch, key, None) is not None:
+                given.setdefault(parameter.name, getattr(batch, key))
+    if positional_count(found) == 1 and role_of(found[0].name) in ("data", "batch", None):
+        return trials.run_raw({found[0].name: batch}, 1)
+    return trials.run_raw(given, 0)
+
+
+def _arguments_from(source: Spec, trials: Trials, by_name: ByName) -> Iterator[Spec]:
+    """Hand the model a ``Batch``, or the attributes that its arguments name."""
+    found = parameters(trials.template.model)
+    required = [p.name for p in found if p.default is p.empty] if found else ["x", "edge_index"]
+    names = [p.name for p in found] or required
+    roles = by_name.roles(names, required)
+    data = replace(source.inputs[_GRAPHS].item, batched=True)
+    available = _attributes(source, data, trials)
+    choices: dict[str, list[Any]] = {}
+    for name in names:
+        alike = [part for key, part in available.items() if role_of(key) == (roles[name] or "")]
+        parts = [available[name]] if name in available else alike[:1]
+        if source.node_types and name.removesuffix("_dict") in (*available, "batch"):
+            parts = [Attribute(name.removesuffix("_dict") + "_dict")]
+        if roles[name] == "data" or required == [name]:
+            parts.insert(0 if roles[name] in ("data", None) else len(parts), data)
+        structural = list(filter(_needs_no_data, by_name.choices(name, roles, name in required)))
+        if name in required and not parts and not structural:
+            # Whatever is left in the data, such as an encoding that the transform added.
+            parts = [p for key, p in available.items() if key not in names and not is_label(key)]
+        choices[name] = [*parts, *structural]
+        if not choices[name]:
+            raise InputError(
+                f"the data has nothing for the argument {name!r}: it has {', '.join(available)}. "
+                "Add it with transform=, or call the model yourself with call=."
+            )
+    for chosen in best_first(choices):
+        reads_data = any(isinstance(part, Attribute) for part in chosen.values())
+        positional = positional_count(found) if found else 2
+        spec = replace(
+            source, inputs=chosen, positional=positional, data=data if reads_data else None
+        )
+        yield spec
+        if "adjacency" in roles.values():
+            yield stacked(spec)
+
+
+def _needs_no_data(choice: Any) -> bool:
+    return choice is None or (isinstance(choice, Field) and not isinstance(choice.kind, Drawn))
+
+
+def _attributes(source: Spec, data: PygData, trials: Trials) -> dict[str, Any]:
+    """What can be passed by name. Without a transform there is no need to go through ``Data``."""
+    keys: list[Any] = list(data.items)
+    if trials.transform is not None:
+        rng, schema = np.random.default_rng(0), source.schema
+        graph = schema.samples[0] if schema.samples else schema.furnish(random_graph(24, rng), rng)
+        encoder = Encoder(Spec(inputs={}), torch.get_default_dtype(), transform=trials.transform)
+        try:
+            [built] = replace(encoder, spec=source).arguments([graph])[_GRAPHS]
+        except OutsideDomain as error:
+            if schema.samples:
+                raise InputError(f"on the given data, {error}") from error
+        else:
+            typed: list[Any] = [(s._key, name) for s in built.stores if s._key for name in s]
+            keys = typed or [*sorted(built.keys()), "batch"]
+    available = {}
+    for key in keys:
+        if isinstance(key, tuple):
+            available[key[1]] = Attribute(f"{key[1]}_dict")
+        else:
+            available[key] = data.items[key] if trials.transform is None else Attribute(key)
+    return available

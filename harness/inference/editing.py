@@ -1,0 +1,80 @@
+"""The options, as short ways to edit a spec."""
+
+from dataclasses import replace
+from typing import Any
+
+from gnncheck.generators.spec.batch import Level
+from gnncheck.generators.spec.field import Field
+from gnncheck.generators.spec.nesting import Constant, Given
+from gnncheck.generators.spec.spec import Spec
+from gnncheck.generators.spec.value_kinds import Drawn, OneOf, Point, Ref, Scalar, Vector
+from gnncheck.inference.roles import RoleFields
+from gnncheck.options import CallOptions
+from gnncheck.reference.errors import InputError
+
+
+def edited(spec: Spec, options: CallOptions, fields: RoleFields) -> Spec:
+    """A spec that the user gave, with their ``inputs``, ``features`` and ``edge_features``."""
+    declared = dict(options.get("inputs") or {})
+    widths = {"node": options.get("features"), "edge": options.get("edge_features")}
+    resized = {
+        id(f): w for rows, w in widths.items() if w for f in spec.fields_of(Scalar, rows)[:1]
+    }
+
+    def change(path: str, part: Any) -> Any:
+        role = declared.pop(path, None) or declared.pop(getattr(part, "name", ""), None)
+        if role is not None:
+            return _in_role(path, part, role, fields)
+        return replace(part, shape=(resized[id(part)],)) if id(part) in resized else part
+
+    spec = spec.with_inputs(change)
+    if declared:
+        raise InputError(f"inputs names {min(declared)}, which the spec does not have")
+    return spec
+
+
+def _in_role(path: str, part: Any, declared: str | Field, fields: RoleFields) -> Any:
+    if isinstance(declared, Field):
+        return declared
+    role, _, detail = declared.partition(":")
+    if role == "constant" and isinstance(part, Constant | Given):
+        return replace(part, guess=None)
+    if isinstance(part, Field):
+        if role == "ref":
+            into = detail or "node"
+            kept = isinstance(part.kind, Ref) and part.kind.into == into
+            return replace(part, kind=part.kind if kept else Ref(into), guess=None)
+        if isinstance(part.kind, Drawn) and not detail and role.startswith(part.rows):
+            return replace(part, guess=None)
+    for choice in fields.for_role(path, declared, [role]):
+        is_alike = isinstance(part, Field) and type(part.kind) is type(choice.kind)
+        return replace(part, guess=None) if is_alike and not detail else choice
+    raise InputError(f"the spec has no value for {path}: give it one with gnncheck.Constant")
+
+
+def with_positions(spec: Spec, name: str) -> Spec:
+    """The spec in which this field, and no other, holds the positions."""
+    spatial = {
+        path: part
+        for path, part in spec.walk()
+        if isinstance(part, Field)
+        and isinstance(part.kind, Scalar | Point | Vector | OneOf)
+        and part.rows == Level.NODE
+        and part.could_be_spatial
+    }
+    chosen = [field for path, field in spatial.items() if name in (path, field.name)]
+    if not chosen:
+        raise InputError(
+            f"positions={name!r} is not an input with 2 or 3 floats for each node. "
+            f"Those are: {', '.join(field.name for field in spatial.values()) or 'none'}"
+        )
+
+    def change(path: str, part: Any) -> Any:
+        if part is chosen[0]:
+            kind = part.kind if isinstance(part.kind, Point) else Point(part.row_shape[-1])
+            return replace(part, kind=kind, shape=part.row_shape, guess=None)
+        if isinstance(part, Field) and isinstance(part.kind, Point):
+            return replace(part, kind=Scalar(distinct=True), shape=part.row_shape)
+        return part
+
+    return spec.with_inputs(change)

@@ -1,0 +1,96 @@
+"""Finds the leaves that say where each graph ends: batch vectors, sizes and masks."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from gnncheck.generators.spec.field import Field
+from gnncheck.generators.spec.layouts import Listed, Padded
+from gnncheck.generators.spec.structure_kinds import Mask, Members, Owner, Size, Starts
+from gnncheck.inference import names
+from gnncheck.inference.example.leaves import Leaf, is_member_lists
+from gnncheck.inference.example.pointers import is_category
+from gnncheck.inference.example.sizes import unsettled
+from gnncheck.reference.graphs.graph import Array
+
+_BY_VALUES = "Its values mark off the graphs"
+
+
+def settle_owners(leaves: Sequence[Leaf], n: int, edges: Array) -> None:
+    """For joined graphs: a batch vector, a list of boundaries, of sizes or of members."""
+    owner = None
+    vectors = [leaf for leaf in unsettled(leaves) if leaf.is_index and len(leaf.shape) == 1]
+    for leaf in sorted(vectors, key=lambda leaf: leaf.hint != "batch"):
+        unrelated = leaf.in_data and leaf.name not in ("batch", "ptr")
+        if unrelated or leaf.role not in ("", "batch") or not leaf.shape[0]:
+            continue
+        if (found := _as_boundaries(leaf, n, is_first=owner is None)) is None:
+            continue
+        field, counts = found
+        graph_of = np.repeat(np.arange(len(counts)), counts)
+        edges_stay_inside = (graph_of[edges[0]] == graph_of[edges[1]]).all()
+        if edges_stay_inside and (owner is None or np.array_equal(owner, graph_of)):
+            owner = graph_of
+            leaf.settle(field.rows, field.kind, _BY_VALUES, layout=field.layout)
+
+
+def _as_boundaries(leaf: Leaf, n: int, is_first: bool) -> tuple[Field, Array] | None:
+    """What it would be if it marked off the graphs, and their sizes."""
+    values, steps, is_named = leaf.array, np.diff(leaf.array), leaf.hint == "batch"
+    if is_category(leaf) and not is_named:
+        return None
+    if len(values) == n and is_member_lists(leaf.value):
+        return Field("node", Members(), layout=Listed()), np.array(list(map(len, leaf.value)))
+    if len(values) == n and leaf.counts_up:
+        could_be = is_named or (is_first and not steps.all() and not leaf.hints_at_categories)
+        return (Field("node", Owner()), np.bincount(values)) if could_be else None
+    if values[0] == 0 and values[-1] == n and (steps > 0).all():
+        return Field("batch", Starts()), steps
+    picks_nodes = any(use.size == n for use in leaf.uses)
+    if values.sum() == n > len(values) and values.min() > 0 and not picks_nodes:
+        return Field("graph", Size()), values
+    return None
+
+
+def settle_masks(leaves: Sequence[Leaf], count: int, side: int) -> None:
+    """For padded graphs: a mask of nodes or of pairs, or a list of sizes."""
+    real = np.ones((count, side), dtype=bool)
+    mask_shapes = ((count, side), (count, side, 1), (count, 1, side), (count, 1, 1, side))
+    for leaf in unsettled(leaves):
+        if leaf.role not in ("", "mask") or not leaf.is_dense:
+            continue
+        values = leaf.array
+        if leaf.shape in mask_shapes and np.isin(values, (0, 1)).all():
+            flags = values.reshape(count, side) != 0
+            inverted = not flags[:, 0].any()
+            flags ^= inverted
+            named = leaf.hint == "mask" or names.says(leaf.name, names.MASK_WORDS)
+            padded_at_the_end = flags[:, 0].all() and (flags[:, 1:] <= flags[:, :-1]).all()
+            if padded_at_the_end and (named or leaf.given.dtype == torch.bool or not flags.all()):
+                real, axis = flags, 1 + leaf.given.shape[1:].index(side)
+                leaf.settle(
+                    "node",
+                    Mask(inverted),
+                    _BY_VALUES,
+                    layout=Padded(float(inverted)),
+                    shape=(1,) * (len(leaf.shape) - 2),
+                    axes=None if axis == 1 else (0, axis),
+                )
+        elif _holds_sizes(leaf, count, side):
+            real = np.arange(side) < values[:, None]
+            leaf.settle("graph", Size(), _BY_VALUES)
+    if real.all():
+        return
+    both = real[:, :, None] & real[:, None]
+    for leaf in unsettled(leaves):
+        fits = leaf.is_dense and leaf.shape in (both.shape, (*both.shape, 1))
+        if fits and np.array_equal(leaf.array.reshape(both.shape), both):
+            leaf.settle("pair", Mask(), _BY_VALUES, layout=Padded(), shape=leaf.shape[3:])
+
+
+def _holds_sizes(leaf: Leaf, count: int, side: int) -> bool:
+    if leaf.shape != (count,) or not leaf.is_index or is_category(leaf):
+        return False
+    is_likely = names.says(leaf.name, names.SIZE_WORDS) or leaf.array.max() == side
+    return bool(is_likely and np.isin(leaf.array, range(1, side + 1)).all())

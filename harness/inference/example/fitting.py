@@ -1,0 +1,186 @@
+"""Narrows a spec to what every one of the user's graphs shows: ranges, kinds of edge and rules."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import ceil, floor, log10
+from typing import Any
+
+import numpy as np
+
+from gnncheck.generators.domain import Domain
+from gnncheck.generators.references import OWN_SETS, has_repeats, names_itself
+from gnncheck.generators.spec.batch import Level
+from gnncheck.generators.spec.field import Field
+from gnncheck.generators.spec.matrix_kinds import Adjacency, Incidence, OnEdges
+from gnncheck.generators.spec.spec import Spec
+from gnncheck.generators.spec.structure_kinds import Degree, Mask
+from gnncheck.generators.spec.value_kinds import (
+    Category,
+    Drawn,
+    OneHot,
+    OneOf,
+    Point,
+    Ref,
+    Scalar,
+    Vector,
+    shown_rows,
+)
+from gnncheck.reference.graphs.graph import Array, Graph
+
+#: With this many graphs, a corner that none of them has is taken to be outside the domain.
+_TELLING_GRAPHS = 20
+#: So many rows in order are no chance.
+_TELLING_ROWS = 6
+_MOST_OPTIONS = 24
+
+
+def fitted(spec: Spec, graphs: Sequence[Graph], declared: Sequence[Field]) -> Spec:
+    """``declared`` fields are left as they are."""
+    spec = replace(spec, examples=tuple(graphs))
+    kept = {field.kind for field in declared}
+
+    def fit(path: str, part: Any) -> Any:
+        if not isinstance(part, Field) or (part.guess is None and part.kind in kept):
+            return part
+        return _without_plain_dtype(_fitted_field(part, spec))
+
+    spec = spec.with_inputs(fit)
+    order = {**_sorted_tables(spec), **spec.order}
+    return replace(spec, domain=_domain(spec), extent=_extent(graphs), order=order)
+
+
+def _fitted_field(field: Field, spec: Spec) -> Field:
+    kind, graphs = field.kind, spec.examples
+
+    def shown(rows: str) -> Array | None:
+        return shown_rows(spec.batch(graphs), rows, field.name, field.type, most=None)
+
+    if isinstance(kind, Ref):
+        return replace(field, kind=_fitted_ref(field, kind, graphs))
+    if isinstance(kind, Incidence):
+        rows, row, _ = kind.array_names(field)
+        covers = all(len(np.unique(g.arrays(rows)[row])) == g.num_nodes for g in graphs)
+        return replace(field, kind=replace(kind, entries=_kind_of(shown(rows)), covers=covers))
+    if isinstance(kind, OnEdges):
+        diagonal = kind.diagonal and _kind_of(shown("node"))
+        kind = replace(kind, edges=_kind_of(shown("edge")), diagonal=diagonal)
+        return replace(field, kind=kind, mirrored=_is_mirrored(graphs, "edge", field.name))
+    if isinstance(kind, Point) and (points := shown("node")) is not None and points.std():
+        centre, spread = _rounded(points.mean(), round), _rounded(points.std(), round)
+        return replace(field, kind=replace(kind, centre=centre, spread=spread))
+    if not isinstance(kind, Scalar):
+        return field
+    rows_shown = shown(field.rows)
+    if field.rows == Level.PAIR and (diagonal_shown := shown("diagonal")) is not None:
+        rows_shown = np.concatenate([diagonal_shown] + ([] if rows_shown is None else [rows_shown]))
+    kind = _kind_of(rows_shown)
+    if isinstance(kind, Scalar) and field.rows == Level.NODE and field.could_be_spatial:
+        # Perhaps positions, which must not coincide.
+        assert rows_shown is not None
+        kind = replace(
+            kind, distinct=2 * len(np.unique(rows_shown[:2000], axis=0)) > len(rows_shown[:2000])
+        )
+    return replace(field, kind=kind, mirrored=_is_mirrored(graphs, field.rows, field.name))
+
+
+def _kind_of(rows: Array | None) -> Drawn:
+    if rows is None or not rows.size:
+        return OneOf((0,)) if rows is not None else Scalar()
+    low, high = rows.min(), rows.max()
+    if rows.dtype.kind == "f" and (rows != rows.round()).any():
+        if low < 0 and max(-low, high) > 1:  # Measurements of both signs show no limit.
+            return Scalar()
+        return Scalar(_rounded(low, floor), _rounded(high, ceil))
+    if rows.ndim == 2 and rows.shape[1] > 1 and low == 0 and (rows.sum(axis=1) == 1).all():
+        return OneHot(first=int(not rows[:, 0].any()))
+    options = np.unique(rows).astype(int).tolist()
+    if rows[0].size == 1 and len(options) <= min(_MOST_OPTIONS, int(high) - int(low)):
+        return OneOf(tuple(options))
+    counts = rows.max(axis=0).astype(int) + 1
+    by_column = rows.ndim == 2 and 1 < len(counts) <= 64 and len(set(counts.tolist())) > 1
+    return Category(tuple(counts.tolist()) if by_column else int(high) + 1, int(low))
+
+
+def _rounded(value: float, direction: Any) -> float:
+    """To three digits."""
+    if not value:
+        return 0.0
+    unit = 10.0 ** (floor(log10(abs(value))) - 2)
+    result = float(f"{direction(value / unit) * unit:.3g}")
+    overshoots = (direction is floor and result > value) or (direction is ceil and result < value)
+    return float(value) if overshoots else result
+
+
+def _is_mirrored(graphs: Sequence[Graph], rows: str, name: str) -> bool:
+    if rows == Level.PAIR:
+        return all(np.allclose(g.pair[name], g.pair[name].swapaxes(0, 1)) for g in graphs)
+    if rows != Level.EDGE:
+        return True
+    return all(
+        not graph.directed
+        and np.array_equal(graph.edge[name], graph.edge[name][graph.reverse_edges()])
+        for graph in graphs
+    )
+
+
+def _fitted_ref(field: Field, kind: Ref, graphs: Sequence[Graph]) -> Ref:
+    if field.rows in (Level.GRAPH, Level.QUERY):
+        return kind
+    reference = kind.reference(field)
+    tables = [reference.table(graph) for graph in graphs]
+    # A node that is nobody's neighbour is nothing unusual, nor is an edge in no triplet.
+    may_cover = kind.into not in OWN_SETS or (
+        kind.into == Level.NODE and field.rows not in OWN_SETS
+    )
+    return replace(
+        kind,
+        itself=field.rows != kind.into or any(map(names_itself, tables)),
+        repeats=any(map(has_repeats, tables)),
+        covers=may_cover and not any(len(reference.unnamed(graph)) for graph in graphs),
+    )
+
+
+def _sorted_tables(spec: Spec) -> dict[str, str]:
+    """Rows that every example sorts by a reference stay sorted, as segment operations need."""
+    order: dict[str, str] = {}
+    for field in spec.fields_of(Ref):
+        if field.rows in (Level.GRAPH, Level.QUERY, Level.EDGE) or field.row_shape:
+            continue
+        if field.kind.into != field.rows:  # type: ignore[attr-defined]
+            arrays = [graph.arrays(field.rows)[field.name] for graph in spec.examples]
+            is_sorted = all((np.diff(values) >= 0).all() for values in arrays)
+            if is_sorted and any(len(a) >= _TELLING_ROWS and a[0] != a[-1] for a in arrays):
+                order.setdefault(field.rows, field.name)
+    return order
+
+
+def _without_plain_dtype(field: Field) -> Field:
+    """A dtype that goes without saying is left out."""
+    plain = "int64"
+    if isinstance(field.kind, Scalar | Point | Vector | OneHot | Adjacency | Degree):
+        plain = "float32"
+    elif isinstance(field.kind, Mask):
+        plain = "bool"
+    elif isinstance(field.kind, OnEdges | Incidence):
+        return field
+    return replace(field, dtype=None) if field.dtype == plain else field
+
+
+def _domain(spec: Spec) -> Domain:
+    if spec.node_types:
+        return Domain()  # The schema gives typed edges their directions.
+    domain = Domain().widened(spec.examples)
+    if domain.self_loops and all(map(Domain(self_loops="all").admits, spec.examples)):
+        return replace(domain, self_loops="all")
+    return domain
+
+
+def _extent(graphs: Sequence[Graph]) -> Domain:
+    sizes, degrees = [graph.num_nodes for graph in graphs], []
+    for graph in graphs:
+        source, target = graph.edge_index
+        degrees.append(np.bincount(target[source != target], minlength=graph.num_nodes))
+    extent = Domain(max_nodes=max(sizes), max_degree=int(max(map(np.max, degrees))) or None)
+    if len(graphs) < _TELLING_GRAPHS:
+        return extent
+    return replace(extent, min_nodes=min(sizes), min_degree=int(min(map(np.min, degrees))))

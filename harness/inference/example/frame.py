@@ -1,0 +1,194 @@
+"""The structure that the fields of an example describe: its nodes, edges and graphs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+
+from gnncheck.generators.spec.batch import Entries, Level, Rows
+from gnncheck.generators.spec.field import Field
+from gnncheck.generators.spec.layouts import Padded
+from gnncheck.generators.spec.structure_kinds import Count, Ends, Mask, Members, Owner, Size, Starts
+from gnncheck.inference.example.leaves import Leaf
+from gnncheck.reference.graphs.graph import Array
+from gnncheck.reference.graphs.libraries import to_array
+
+
+@dataclass
+class Frame:
+    """All the graphs as one union, in which nodes and edges of one type are numbered together.
+
+    Attributes:
+        sizes: the number of rows of each set, and of each type.
+        owner: the graph of each node.
+        mask: ``[graphs, widest]``, true for real nodes, if the tensors have an axis for graphs.
+        marked: whether the example says where each graph ends.
+        sizes_vary: whether the user gave other graphs, with other numbers of nodes.
+        order: for each set whose rows are sorted, what they are sorted by.
+    """
+
+    sizes: dict[Rows, int]
+    owner: Array
+    edges: Array
+    mask: Array | None = None
+    marked: bool = False
+    node_types: Sequence[Any] = ()
+    relations: Sequence[Any] = ()
+    sizes_vary: bool = False
+    order: dict[str, Leaf | str] = field(default_factory=dict)
+
+    @property
+    def num_nodes(self) -> int:
+        return len(self.owner)
+
+    @property
+    def num_graphs(self) -> int:
+        return len(self.mask) if self.mask is not None else int(self.owner.max(initial=0)) + 1
+
+    @property
+    def side(self) -> int:
+        """The length of an axis for nodes."""
+        return self.num_nodes if self.mask is None else int(self.mask.shape[1])
+
+    def sets_of_size(self, size: int, prefers_edges: bool = False) -> list[Rows]:
+        """The sets and types with so many rows, the likeliest first."""
+        first = ("edge", "node") if prefers_edges else ("node", "edge")
+        found = [rows for rows, count in self.sizes.items() if count == size]
+        return sorted(found, key=lambda rows: first.index(rows.name) if rows.name in first else 2)
+
+    def new_set(self, name: str, size: int) -> Rows:
+        while Rows(name) in self.sizes:
+            name += "'"
+        self.sizes[Rows(name)] = size
+        return Rows(name)
+
+    def start_of(self, rows: Rows) -> int:
+        """Where the rows of one type start in the union."""
+        types = list(self.node_types if rows.name == Level.NODE else self.relations)
+        before = types[: types.index(rows.type)] if rows.type in types else []
+        return sum(self.sizes[Rows(rows.name, each)] for each in before)
+
+
+def rows_of(leaf: Leaf, mask: Array | None) -> Array:
+    """The values of a settled leaf, with one row for each real row of the union."""
+    values = leaf.part.rows_first(to_array(leaf.given.to_dense()))
+    if isinstance(leaf.part.layout, Padded) and mask is not None:
+        return np.asarray(values[mask])
+    return np.atleast_1d(values)
+
+
+def entries_of(matrix: torch.Tensor, mask: Array | None, absent: Any = 0.0) -> Entries:
+    """What is not ``absent`` in a matrix whose node axes come first, numbered as in the union."""
+    if matrix.layout != torch.strided:
+        entries = matrix.detach().to_sparse_coo().coalesce()
+        index, values = to_array(entries.indices()), to_array(entries.values())
+        return Entries(index[:, values != 0], values[values != 0], absent)
+    stack = to_array(matrix) if mask is not None else to_array(matrix)[None]
+    present = (stack != np.asarray(absent)).any(axis=tuple(range(3, stack.ndim)))
+    if mask is None:
+        return Entries(np.array(present[0].nonzero()), stack[present], absent)
+    present &= mask[:, :, None] & mask[:, None]
+    graph, row, column = present.nonzero()
+    number = np.cumsum(mask).reshape(mask.shape) - 1
+    return Entries(np.stack([number[graph, row], number[graph, column]]), stack[present], absent)
+
+
+def frame_of(
+    leaves: Sequence[Leaf],
+    node_types: Sequence[Any] = (),
+    relations: Sequence[Any] = (),
+    known: dict[Rows, int] | None = None,
+    stack: tuple[int, int] | None = None,
+) -> Frame:
+    """The frame that the settled leaves describe. They may not show the ``known`` sizes yet, nor
+    the number of graphs and the padded size in ``stack``.
+    """
+    settled = [leaf for leaf in leaves if isinstance(leaf.part, Field)]
+    mask = _mask(settled, stack)
+    sizes = {**(known or {}), **_sizes(settled)}
+    ends = {relation: _ends(settled, relation) for relation in relations or [None]}
+    for relation, pairs in ends.items():
+        for side in (0, -1):
+            rows = Rows("node", relation and relation[side])
+            sizes.setdefault(rows, int(pairs[side].max(initial=0)) + 1)
+    kinds = [Rows("node", each) for each in node_types or [None]]
+    starts = dict(zip(kinds, accumulate((sizes[each] for each in kinds), initial=0), strict=False))
+    edges = []
+    for relation, pairs in ends.items():
+        first = [starts[Rows("node", relation and relation[side])] for side in (0, -1)]
+        edges.append(pairs + np.array(first)[:, None])
+    owners = [_owner(settled, each, sizes[each]) for each in kinds]
+    if mask is not None:
+        owners, sizes[Rows("node")] = [mask.nonzero()[0]], int(mask.sum())
+    if len({int(owner.max(initial=0)) for owner in owners}) > 1:
+        owners = [0 * owner for owner in owners]  # Not every type says whose its nodes are.
+    marked = mask is not None or any(leaf.part.kind.marks_graphs for leaf in settled)
+    return Frame(
+        sizes, np.concatenate(owners), np.hstack(edges), mask, marked, node_types, relations
+    )
+
+
+def _mask(settled: Sequence[Leaf], stack: tuple[int, ...] | None) -> Array | None:
+    for leaf in settled:
+        if isinstance(leaf.part.layout, Padded):
+            stack = leaf.part.rows_first(to_array(leaf.given)).shape[:2]
+    if stack is None:
+        return None
+    graphs, side = stack
+    for leaf in settled:
+        kind = leaf.part.kind
+        if isinstance(kind, Mask) and leaf.part.rows == Level.NODE:
+            return np.asarray((to_array(leaf.given).reshape(graphs, side) != 0) ^ kind.inverted)
+        if kind == Size():
+            return np.asarray(np.arange(side) < to_array(leaf.given).reshape(graphs, 1))
+    return np.ones((graphs, side), dtype=bool)
+
+
+def _sizes(settled: Sequence[Leaf]) -> dict[Rows, int]:
+    sizes = {}
+    for leaf in settled:
+        part = leaf.part
+        if isinstance(part.kind, Count) and part.kind.of != Level.GRAPH:
+            sizes[Rows(part.kind.of, part.kind.type)] = int(leaf.given)
+        elif leaf.given.dim() and part.rows != Level.GRAPH and not isinstance(part.layout, Padded):
+            lengths = [leaf.given.shape[axis] for axis in part.axes or range(len(part.sides))]
+            if part.is_flat:
+                lengths[0] //= part.row_shape[0]
+            sizes.update(zip(part.sides, lengths, strict=True))
+    return sizes
+
+
+def _ends(settled: Sequence[Leaf], relation: Any) -> Array:
+    ends = [np.empty(0, np.int64)] * 2
+    for leaf in settled:
+        part = leaf.part
+        if isinstance(part.kind, Ends) and (part.rows, part.type) == (Level.EDGE, relation):
+            if part.kind.end is None:
+                return rows_of(leaf, None).T.astype(np.int64)
+            ends[part.kind.end] = rows_of(leaf, None).astype(np.int64)
+    return np.stack(ends)
+
+
+def _owner(settled: Sequence[Leaf], rows: Rows, size: int) -> Array:
+    found = owner_of_rows(settled, rows)
+    return np.zeros(size, np.int64) if found is None else found
+
+
+def owner_of_rows(settled: Sequence[Leaf], rows: Rows) -> Array | None:
+    """The graph of each row of a set, if some leaf says so."""
+    for leaf in settled:
+        kind = leaf.part.kind
+        if isinstance(kind, Owner) and leaf.part.sides == (rows,):
+            return to_array(leaf.given).astype(np.int64)
+        if isinstance(kind, Members) and leaf.part.sides == (rows,):
+            counts = np.array(list(map(len, leaf.value)))
+        elif isinstance(kind, Starts | Size) and Rows(kind.of) == rows:
+            values = to_array(leaf.given).ravel()
+            counts = np.diff(values) if isinstance(kind, Starts) else values
+        else:
+            continue
+        return np.repeat(np.arange(len(counts)), counts)
+    return None

@@ -1,0 +1,64 @@
+"""Finds the lists in an example that have one item for each graph."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from torch_geometric.data import Batch
+from torch_geometric.data.data import BaseData
+
+from gnncheck.containers import children, tensors
+from gnncheck.encode.tensors import is_array
+from gnncheck.generators.spec.nesting import require_shallow
+
+
+def find_graph_lists(arguments: Mapping[str, Any]) -> list[Sequence[Any]]:
+    """Lists of one length whose items are alike, if nothing outside them describes nodes."""
+    parts = [part for name, value in arguments.items() for part in _outermost(value, name)]
+    lists = [part for part in parts if not is_array(part)]
+    if not lists or len({len(each) for each in lists}) > 1:
+        return []
+    if any(map(is_list_of_data, lists)):
+        return lists
+    count = len(lists[0])
+    for part in filter(is_array, parts):
+        shape = getattr(part, "shape", (0, 0))
+        is_pairs = len(shape) == 2 and not any(t.is_floating_point() for _, t in tensors(part, ""))
+        if shape[:1] not in ((), (count,)) or is_pairs:
+            return []
+    layouts = [[dict(tensors(item, "")) for item in each] for each in lists]
+    arrays = [tensor for each in layouts for tensor in each[0].values()]
+    has_structure = (
+        any(t.dim() == 2 and not t.is_floating_point() for t in arrays) and len(arrays) > 1
+    )
+    return lists if sizes_differ(lists) or (has_structure and count > 1) else []
+
+
+def sizes_differ(lists: Sequence[Sequence[Any]]) -> bool:
+    """Whether the items differ in the length of each tensor of floats."""
+    for each in lists:
+        shapes = [
+            [t.shape[:1] for _, t in tensors(item, "") if t.is_floating_point()] for item in each
+        ]
+        if any(len(set(sizes)) > 1 for sizes in zip(*shapes, strict=True)):
+            return True
+    return False
+
+
+def is_list_of_data(value: Sequence[Any]) -> bool:
+    return all(isinstance(item, BaseData) and not isinstance(item, Batch) for item in value)
+
+
+def _outermost(value: Any, path: str, depth: int = 0) -> Iterator[Any]:
+    """The arrays in a value, and its lists of alike items, which are not looked into."""
+    require_shallow(path, depth)
+    if is_array(value) or (type(value) in (list, tuple) and _are_alike(value)):
+        yield value
+    else:
+        for step, item in children(value) or ():
+            yield from _outermost(item, path + step, depth + 1)
+
+
+def _are_alike(items: Sequence[Any]) -> bool:
+    layouts = [{path: (t.dim(), t.dtype) for path, t in tensors(item, "")} for item in items]
+    has_rows = bool(layouts) and any(rank for rank, _ in layouts[0].values())
+    return has_rows and all(layout == layouts[0] for layout in layouts)

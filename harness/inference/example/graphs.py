@@ -1,0 +1,160 @@
+"""Reads the user's graphs out of an example whose leaves are settled: the inverse of encoding."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gnncheck.generators import references
+from gnncheck.generators.spec.batch import EDGES, NODES, TYPE, Entries, Level, Rows
+from gnncheck.generators.spec.field import Field
+from gnncheck.generators.spec.layouts import Padded
+from gnncheck.generators.spec.matrix_kinds import Incidence, OnEdges
+from gnncheck.generators.spec.spec import Spec
+from gnncheck.generators.spec.structure_kinds import Ends
+from gnncheck.generators.spec.value_kinds import Drawn, Ref
+from gnncheck.inference.example.frame import Frame, entries_of, frame_of, owner_of_rows, rows_of
+from gnncheck.inference.example.leaves import Leaf
+from gnncheck.reference.graphs.graph import NO_ROW, Array, Graph, is_symmetric
+from gnncheck.reference.graphs.libraries import to_array
+
+_MAX_GRAPHS_A_CALL = 32
+
+
+def read_graphs(spec: Spec, leaves: Sequence[Leaf]) -> list[Graph]:
+    """Raises ValueError or LookupError if the leaves do not fit their fields."""
+    settled = [leaf for leaf in leaves if isinstance(leaf.part, Field)]
+    frame = frame_of(settled, spec.node_types, spec.relations)
+    matrices = [
+        (leaf.part, _entries(leaf, frame))
+        for leaf in settled
+        if leaf.part.rows == Level.PAIR
+        and (leaf.part.kind.shows_edges or isinstance(leaf.part.kind, Incidence))
+    ]
+    if not spec.fields_of(Ends, Level.EDGE):
+        shown = [entries.index for field, entries in matrices if field.kind.shows_edges]
+        pairs = np.unique(np.hstack([frame.edges, *shown]), axis=1)
+        frame.edges = pairs[:, pairs[0] != pairs[1]]
+    union = _with_rows(_structure(frame), frame, settled)
+    for field, entries in matrices:
+        union = _with_matrix(union, field, entries)
+    chosen = range(min(frame.num_graphs, _MAX_GRAPHS_A_CALL))
+    graphs = [_one_graph(union, frame, settled, place) for place in chosen]
+    return [graph for graph in graphs if graph.num_nodes]
+
+
+def _entries(leaf: Leaf, frame: Frame) -> Entries:
+    matrix, axes = leaf.given, leaf.part.axes
+    if axes is not None:
+        matrix = matrix.movedim(axes, tuple(range(len(axes)))) if leaf.is_dense else matrix.t()
+    return entries_of(matrix, frame.mask, getattr(leaf.part.kind, "absent", 0.0))
+
+
+def _structure(frame: Frame) -> Graph:
+    directed = bool(frame.node_types) or not is_symmetric(frame.edges, frame.num_nodes)
+    graph = Graph(frame.num_nodes, frame.edges, directed=directed)
+    for rows, types in (("node", frame.node_types), ("edge", frame.relations)):
+        if types:
+            counts = [frame.sizes[Rows(rows, each)] for each in types]
+            graph = graph.with_arrays(rows, {TYPE: np.repeat(np.arange(len(types)), counts)})
+    for (name, _), size in frame.sizes.items():
+        if name not in references.OWN_SETS:
+            graph = graph.with_set(name, size)
+    return graph
+
+
+def _with_rows(graph: Graph, frame: Frame, settled: Sequence[Leaf]) -> Graph:
+    for leaf in settled:
+        field = leaf.part
+        if field.rows in (Level.PAIR, Level.GRAPH, Level.QUERY) or not isinstance(
+            field.kind, Drawn | Ref
+        ):
+            continue
+        values = rows_of(leaf, frame.mask)
+        if isinstance(field.kind, Ref):
+            values = _in_union(values, field, field.kind, frame)
+            into = field.kind.into
+            if into not in references.OWN_SETS and into not in graph.sets:
+                graph = graph.with_set(into, int(values.max(initial=-1)) + 1)
+            if values.max(initial=-1) >= graph.size(into):
+                raise ValueError(f"{leaf.path} names a {into} that is not there")
+            graph = graph.with_refs({field.name: into})
+        elif field.type is not None:
+            # Clipping gives rows of other types some valid value, which is never used.
+            places = np.arange(graph.size(field.rows)) - frame.start_of(field.sides[0])
+            spare = np.zeros((1, *values.shape[1:]), values.dtype)
+            values = (values if len(values) else spare).take(places, axis=0, mode="clip")
+        graph = graph.with_arrays(field.rows, {field.name: values})
+    return graph
+
+
+def _in_union(values: Array, field: Field, kind: Ref, frame: Frame) -> Array:
+    size = frame.side if kind.into == Level.NODE else frame.sizes.get(Rows(kind.into))
+    absent = (values < 0) | ((values == size) & (kind.missing == "size"))
+    owners = {NODES: frame.owner, EDGES: frame.owner[frame.edges[0]]}
+    if kind.local and Rows(kind.into) in owners and field.sides[0] in owners:
+        starts = np.searchsorted(owners[Rows(kind.into)], owners[field.sides[0]])
+        values = (values.T + starts).T
+    return np.where(absent, NO_ROW, values).astype(np.int64)
+
+
+def _with_matrix(graph: Graph, field: Field, entries: Entries) -> Graph:
+    kind, n = field.kind, graph.num_nodes
+    if isinstance(kind, Incidence):
+        rows, row, column = kind.array_names(field)
+        arrays = {row: entries.index[0], column: entries.index[1], field.name: entries.values}
+        graph = graph.with_set(rows, len(entries.values), arrays)
+        return graph.with_refs({row: "node", column: kind.columns})
+    if not isinstance(kind, OnEdges):
+        return graph
+    keys = entries.index[0] * n + entries.index[1]
+    order = np.argsort(keys)
+    absent = np.broadcast_to(entries.absent, (1, *entries.values.shape[1:]))
+    table = np.concatenate([entries.values[order], absent.astype(entries.values.dtype)])
+
+    def at(wanted: Array) -> Array:
+        found = np.searchsorted(keys[order], wanted)
+        return np.asarray(table[np.where(np.append(keys[order], -1)[found] == wanted, found, -1)])
+
+    graph = graph.with_edge(**{field.name: at(graph.edge_index[0] * n + graph.edge_index[1])})
+    return graph.with_node(**{field.name: at(np.arange(n) * (n + 1))})
+
+
+def _one_graph(union: Graph, frame: Frame, settled: Sequence[Leaf], place: int) -> Graph:
+    graph, nodes = union, np.flatnonzero(frame.owner == place)
+    if frame.num_graphs > 1:
+        for rows in union.sets:
+            owner = owner_of_rows(settled, Rows(rows))
+            if owner is not None and len(owner) == graph.size(rows):
+                graph = graph.take(rows, np.flatnonzero(owner == place))
+        graph = _without_unnamed_rows(graph.subgraph(nodes))
+    for leaf in settled:
+        field = leaf.part
+        if isinstance(field.kind, Drawn) and field.rows == Level.GRAPH:
+            graph = graph.with_whole(**{field.name: rows_of(leaf, None)[place]})
+        elif isinstance(field.kind, Drawn) and field.rows == Level.PAIR:
+            matrix: Any = field.rows_first(to_array(leaf.given.to_dense()))
+            if isinstance(field.layout, Padded):
+                block = matrix[place, : len(nodes), : len(nodes)]
+            else:
+                block = matrix[nodes][:, nodes]
+            graph = graph.with_pair(**{field.name: block})
+        elif isinstance(field.kind, Drawn) and field.rows == Level.QUERY:
+            values = rows_of(leaf, None)
+            graph = graph.with_set(
+                "query", len(values), {**graph.arrays("query"), field.name: values}
+            )
+    return graph
+
+
+def _without_unnamed_rows(graph: Graph) -> Graph:
+    """The clusters of other graphs are those that nothing in this one names."""
+    for into in set(graph.refs.values()) & set(graph.sets):
+        named = [
+            values.ravel()
+            for rows in ("node", "edge", *graph.sets)
+            for name, values in graph.arrays(rows).items()
+            if graph.refs.get(name) == into
+        ]
+        graph = graph.take(into, np.setdiff1d(np.concatenate(named), [NO_ROW]))
+    return graph

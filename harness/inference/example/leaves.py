@@ -1,0 +1,346 @@
+"""Takes the arguments of an example apart, down to tensors and numbers whose role is still open."""
+
+import copy
+import inspect
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch_geometric.data import Batch
+from torch_geometric.data.data import BaseData
+
+from gnncheck.containers import fields_of
+from gnncheck.encode.arguments import container_like
+from gnncheck.encode.tensors import as_tensor, is_array, name_of_dtype
+from gnncheck.generators.spec.field import Field, Guess, Kind
+from gnncheck.generators.spec.nesting import (
+    Constant,
+    Given,
+    PerGraph,
+    PygData,
+    Record,
+    data_step,
+    require_shallow,
+)
+from gnncheck.generators.spec.structure_kinds import Owner
+from gnncheck.inference import names
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs.graph import Array
+from gnncheck.reference.graphs.libraries import to_array
+
+_MAX_LEAVES, _MAX_WRITTEN_NUMBERS = 2000, 256
+WAY_OUT = "Give data= (PyG Data objects) and call= to build the arguments yourself."
+
+
+def as_arguments(example: Any, found: Sequence[inspect.Parameter]) -> tuple[dict[str, Any], int]:
+    """The example's arguments by name, and how many of them go by position."""
+    known = [parameter.name for parameter in found]
+    if isinstance(example, Mapping) and example and all(key in known for key in example):
+        return dict(example), 0
+    is_several = type(example) is tuple or (type(example) is list and len(known) > 1)
+    values: Sequence[Any] = example if is_several else [example]
+    labels = [*known, *(f"args[{place}]" for place in range(len(known), len(values)))]
+    return dict(zip(labels, values, strict=False)), len(values)
+
+
+@dataclass(eq=False)
+class Leaf:
+    """A tensor or integer of the example.
+
+    Attributes:
+        name: the nearest name above it, as a hint.
+        value: as the user gave it. ``given`` is the same as a tensor, and ``form`` restores it.
+        key: the node type or relation that it is filed under, if any.
+        in_data: whether it is an attribute of a ``Data``.
+        declared: the role that the user gave it, if any.
+        in_list: whether it is part of a list with an item for each graph.
+        has_peers: whether the user gave several graphs one by one.
+        doubt: a reading that cannot be ruled out, whatever it is settled as.
+        varies: its axes whose size differs between the user's graphs.
+        moved: an axis that is read elsewhere than it is, as (where it is, where it is read).
+        uses: what the model was seen to do with it.
+        lines: the leaves that it was cut into, along ``line_axis``.
+        part: what it turns out to be.
+    """
+
+    path: str
+    name: str
+    value: Any
+    given: torch.Tensor
+    form: str
+    key: Any = None
+    in_data: bool = False
+    in_list: bool = False
+    has_peers: bool = False
+    declared: str = ""
+    doubt: str = ""
+    varies: Collection[int] = ()
+    moved: tuple[int, int] | None = None
+    uses: list[Any] = field(default_factory=list)
+    lines: list["Leaf"] = field(default_factory=list)
+    line_axis: int = -1
+    part: Any = None
+
+    @property
+    def tensor(self) -> torch.Tensor:
+        return self.given if self.moved is None else self.given.movedim(*self.moved)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.tensor.shape)
+
+    @property
+    def is_dense(self) -> bool:
+        return self.given.layout == torch.strided
+
+    @property
+    def is_index(self) -> bool:
+        return self.is_dense and self.given.dtype in (torch.int64, torch.int32)
+
+    @property
+    def is_number(self) -> bool:
+        """Whether it is a plain Python integer."""
+        return isinstance(self.value, int)
+
+    @property
+    def counts_up(self) -> bool:
+        """Whether it starts at 0 and rises by at most 1, as a batch vector does."""
+        if len(self.shape) != 1 or not self.shape[0]:
+            return False
+        return bool(self.array[0] == 0 and np.isin(np.diff(self.array), (0, 1)).all())
+
+    @property
+    def hints_at_categories(self) -> bool:
+        """By a name of one letter, which says little, only if it is declared so."""
+        return (self.hint or "").endswith("category") and bool(self.role or len(self.name) > 1)
+
+    @property
+    def role(self) -> str:
+        return self.declared.partition(":")[0]
+
+    @property
+    def hint(self) -> str | None:
+        return self.role or names.role_of(self.name)
+
+    @property
+    def hints_at_edges(self) -> bool:
+        if self.hint is None:
+            return names.says(self.name, names.EDGE_WORDS)
+        return self.hint.startswith("edge") or self.hint == "queries"
+
+    @cached_property
+    def array(self) -> Array:
+        return to_array(self.tensor.to_dense())
+
+    def is_square(self, rank: int) -> bool:
+        """Whether it is one matrix, or a stack, that more likely holds edges than features."""
+        if len(self.shape) != rank or self.shape[-1] != self.shape[-2]:
+            return False
+        if self.hint == "adjacency" or not self.is_dense:
+            return True
+        return self.hint is None and bool((self.given == 0).any())
+
+    def move_axis(self, source: int, destination: int) -> None:
+        """Read it with an axis moved. The model still gets it as it was."""
+        self.moved = source, destination
+        vars(self).pop("array", None)
+
+    def cut(self, axis: int) -> list["Leaf"]:
+        """Read each of its lines along an axis as a leaf of its own."""
+        self.line_axis, varies = axis, [0] if self.varies else []
+        self.lines = [
+            replace(self, path=f"{self.path}<{place}>", value=line, given=line, varies=varies)
+            for place, line in enumerate(self.given.unbind(axis))
+        ]
+        return self.lines
+
+    def batch_vector(self) -> Field | None:
+        """Its field, if it is the ``batch`` of a PyG ``Batch``, which no spec lists."""
+        return (
+            Field("node", Owner(), type=self.key) if self.in_data and self.name == "batch" else None
+        )
+
+    def comes_with(self, second: "Leaf") -> bool:
+        """Whether the two are the first and second items of one list."""
+        return self.path.endswith("[0]") and second.path == self.path[:-3] + "[1]"
+
+    def guess(self, reason: str, doubt: str = "") -> Guess | None:
+        return None if self.declared else Guess(reason, doubt)
+
+    def settle(self, rows: str, kind: Kind, reason: str, doubt: str = "", **settings: Any) -> None:
+        """Say what it is. What is plain to see, such as its dtype, is filled in."""
+        if self.moved is not None:
+            settings.setdefault("axes", (*range(self.moved[1]), self.moved[0]))
+        if settings.get("shape") == kind.shape:
+            del settings["shape"]
+        self.part = Field(
+            rows,
+            kind,
+            dtype=name_of_dtype(self.given.dtype),
+            array=self.form,
+            requires_grad=self.given.requires_grad,
+            label=names.is_label(self.name),
+            guess=self.guess(reason, doubt),
+            **settings,
+        )
+
+    def settle_as_constant(self, doubt: str = "") -> None:
+        guess = self.guess("It matches no count of rows", doubt)
+        if self.form == "python" and isinstance(self.value, int | list):
+            self.part = Constant(self.value, guess=guess)
+        elif (
+            self.form == "torch"
+            and self.is_dense
+            and 0 < self.given.numel() <= _MAX_WRITTEN_NUMBERS
+        ):
+            self.part = Constant(self.given.tolist(), name_of_dtype(self.given.dtype), guess)
+        else:
+            self.part = Given(self.value, guess)
+
+
+class Example:
+    """One call, as the nesting of a spec with a ``Leaf`` wherever a field may come.
+
+    Args:
+        declared: the user's role or field for some paths or names.
+        graph_lists: the lists that have an item for each graph, of which item ``pick`` is read.
+    """
+
+    def __init__(
+        self,
+        arguments: Mapping[str, Any],
+        declared: Mapping[str, Any],
+        graph_lists: Sequence[Any] = (),
+        pick: int = 0,
+    ) -> None:
+        self.leaves: list[Leaf] = []
+        self._declared, self._lists, self._pick = declared, graph_lists, pick
+        self._in_list = False
+        self.inputs = {name: self._part(value, name, name) for name, value in arguments.items()}
+
+    def arguments(self, values: Mapping[Leaf, Any]) -> dict[str, Any]:
+        """The call again, with these values for its leaves."""
+
+        def build(part: Any) -> Any:
+            if isinstance(part, Leaf):
+                return values[part]
+            if isinstance(part, Constant | Given):
+                return part.value if callable(part.value) else copy.copy(part.value)
+            return [build(part.item)] if isinstance(part, PerGraph) else container_like(part, build)
+
+        return {name: build(part) for name, part in self.inputs.items()}
+
+    def _part(self, value: Any, path: str, name: str, key: Any = None, depth: int = 0) -> Any:
+        require_shallow(path, depth)
+
+        def inner(item: Any, step: str, label: str = name, filed: Any = key) -> Any:
+            return self._part(item, path + step, label, filed, depth + 1)
+
+        if isinstance(value, type(None) | str | bool | float) and not isinstance(value, Enum):
+            return Constant(value)
+        if isinstance(value, bytes | Enum | torch.dtype | torch.device):
+            return Given(value)
+        if any(value is each for each in self._lists):
+            self._in_list = True
+            item = inner(value[self._pick], "[*]")
+            self._in_list = False
+            return PerGraph(item)
+        if isinstance(value, int) or is_array(value) or is_member_lists(value):
+            return self._leaf(value, path, name, key)
+        if isinstance(value, BaseData):
+            return self._data(value, path)
+        if isinstance(value, tuple) and hasattr(value, "_fields"):
+            fields: Any = value._asdict()  # type: ignore[attr-defined]
+        elif isinstance(value, list | tuple):
+            if len(value) > 2 and all(map(_holds_integers, value)):
+                problem = "it looks like lists of neighbours, which must be a table or an edge list"
+                raise InputError(f"cannot understand {path}: {problem}. {WAY_OUT}")
+            items = [inner(item, f"[{place}]") for place, item in enumerate(value)]
+            return items if isinstance(value, list) else tuple(items)
+        elif type(value) in (dict, defaultdict):
+            return {
+                k: inner(
+                    v,
+                    f"[{k!r}]",
+                    k if isinstance(k, str) else name,
+                    key if isinstance(key, tuple) else k,
+                )
+                for k, v in value.items()
+            }
+        else:
+            fields = value if isinstance(value, Mapping) else fields_of(value)
+        if fields is not None:
+            filed = isinstance(value, Mapping)
+            items_by_key = {
+                k: inner(v, f".{k}", str(k), k if filed else key) for k, v in fields.items()
+            }
+            return Record(items_by_key, class_name(type(value)), type(value))
+        if callable(value):
+            return Given(value)
+        raise InputError(
+            f"cannot understand {path} in the example, a {type(value).__name__}. {WAY_OUT}"
+        )
+
+    def _leaf(self, value: Any, path: str, name: str, key: Any, in_data: bool = False) -> Leaf:
+        if len(self.leaves) == _MAX_LEAVES:
+            raise InputError(f"the example has over {_MAX_LEAVES} parts, at {path}. {WAY_OUT}")
+        is_outside = self._lists and not self._in_list
+        if is_outside and getattr(value, "shape", ())[:1] == (len(self._lists[0]),):
+            value = value[self._pick : self._pick + 1]
+        try:
+            if is_member_lists(value):
+                tensor, form = torch.arange(sum(map(len, value))), as_tensor(value[0])[1]
+            else:
+                tensor, form = as_tensor(value)
+        except TypeError as error:
+            raise InputError(f"{path} in the example does not hold numbers. {WAY_OUT}") from error
+        leaf = Leaf(path, name, value, tensor, form, key, in_data, self._in_list)
+        declared = self._declared.get(path) or self._declared.get(name) or ""
+        if isinstance(declared, Field):
+            leaf.part = declared
+        else:
+            leaf.declared = declared
+        if declared == "constant":
+            leaf.settle_as_constant()
+        self.leaves.append(leaf)
+        return leaf
+
+    def _data(self, data: Any, path: str) -> PygData:
+        items: dict[Any, Any] = {}
+        for store in data.stores:
+            filed = getattr(store, "_key", None)
+            for name, value in store.items():
+                key = name if filed is None else (filed, name)
+                if isinstance(value, torch.Tensor) or type(value) is int:
+                    items[key] = self._leaf(value, path + data_step(key), name, filed, in_data=True)
+                elif not isinstance(data, Batch):
+                    items[key] = Constant(value) if isinstance(value, str | float) else Given(value)
+                elif isinstance(value, list) and len(value) == data.num_graphs:
+                    items[key] = Given(value[0])
+        return PygData(items, class_name(type(data)), type(data))
+
+
+def class_name(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
+
+
+def _holds_integers(item: Any) -> bool:
+    return isinstance(item, list | tuple | set) and all(type(each) is int for each in item)
+
+
+def is_member_lists(value: Any) -> bool:
+    """Whether it lists the nodes 0, 1, 2, ... of one graph after another."""
+    if type(value) is not list or not value or not all(map(_is_run, value)):
+        return False
+    members = [int(each) for item in value for each in item]
+    return len(members) > 2 and members == list(range(len(members)))
+
+
+def _is_run(item: Any) -> bool:
+    is_vector = isinstance(item, torch.Tensor) and item.dim() == 1 and item.dtype == torch.int64
+    return (is_vector or _holds_integers(item)) and len(item) > 0

@@ -1,0 +1,203 @@
+"""Reads the tensors of an example that have two node axes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from gnncheck.encode.tensors import SPARSE_FORMATS
+from gnncheck.generators.spec.batch import Entries
+from gnncheck.generators.spec.field import Kind
+from gnncheck.generators.spec.layouts import Joined, Layout, Padded, Sparse
+from gnncheck.generators.spec.matrix_kinds import SCALINGS, Adjacency, OnEdges
+from gnncheck.generators.spec.value_kinds import Scalar
+from gnncheck.inference import names
+from gnncheck.inference.example.frame import Frame, entries_of
+from gnncheck.inference.example.leaves import WAY_OUT, Leaf
+from gnncheck.inference.example.sizes import unsettled
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs.graph import Array
+
+_MAX_CHANNELS = 256
+KNOWN_ADJACENCIES = [
+    Adjacency(loops, scaling, laplacian)
+    for laplacian, scaling, loops in product((False, True), SCALINGS, (0, 1, 2))
+]
+
+
+class _Channel(NamedTuple):
+    """One matrix: the keys ``row * n + column`` of its entries, sorted, and their values."""
+
+    keys: Array
+    values: Array
+    absent: Any
+    n: int
+
+    @classmethod
+    def of(cls, entries: Entries, n: int) -> "_Channel":
+        return cls(entries.index[0] * n + entries.index[1], entries.values, entries.absent, n)
+
+    @property
+    def off_diagonal(self) -> Array:
+        return np.asarray(self.keys[self.keys // self.n != self.keys % self.n])
+
+    def at(self, keys: Array) -> Array:
+        found = np.searchsorted(self.keys, keys)
+        hit = np.append(self.keys, -1)[found] == keys
+        return np.where(hit, np.append(self.values, 0)[found], 0.0)
+
+
+def settle_matrices(leaves: Sequence[Leaf], frame: Frame, has_edge_list: bool) -> None:
+    """Unless there is an edge list, the matrices also give the frame its edges."""
+    has_company = len(unsettled(leaves)) > 1 or has_edge_list
+    matrices = [leaf for leaf in unsettled(leaves) if _is_matrix(leaf, frame, has_company)]
+    channels = {leaf: _channels(leaf, frame) for leaf in matrices}
+    if matrices and not has_edge_list:
+        sizes, n = np.bincount(frame.owner), frame.num_nodes
+        every = [channel for each in channels.values() for channel in each]
+        sparse = [c for c in every if len(c.off_diagonal) < (sizes * (sizes - 1)).sum()]
+        binary = [c for c in every if np.isin(c.values, (0, 1)).all()]
+        keys = np.unique(np.hstack([np.empty(0, int), *(c.off_diagonal for c in sparse or binary)]))
+        frame.edges = np.stack([keys // n, keys % n])
+    for leaf in matrices:
+        _settle(leaf, [_kind_of(channel, frame.edges) for channel in channels[leaf]], frame)
+
+
+def _channel_axis(shape: Sequence[int], frame: Frame) -> int | None:
+    """Where a matrix of this shape has its channels. Raises LookupError if it is no matrix."""
+    stacked, square = int(frame.mask is not None), (frame.side, frame.side)
+    inner = tuple(shape[stacked:])
+    if inner == square:
+        return None
+    if len(inner) == 3 and square in (inner[1:], inner[:2]):
+        return len(shape) - 1 if inner[:2] == square else stacked
+    raise LookupError
+
+
+def _is_matrix(leaf: Leaf, frame: Frame, has_company: bool) -> bool:
+    try:
+        has_channels = _channel_axis(leaf.shape, frame) is not None
+    except LookupError:
+        return False
+    if leaf.declared:
+        return leaf.role.endswith("adjacency")
+    if not leaf.is_dense or leaf.hint == "adjacency" or has_channels:
+        return True
+    # Node features can be as wide as the graph is large.
+    if leaf.hint in ("node", "positions") and has_company:
+        return False
+    return bool((leaf.array == 0).any()) or np.allclose(leaf.array, leaf.array.swapaxes(-1, -2))
+
+
+def _channels(leaf: Leaf, frame: Frame) -> list[_Channel]:
+    """One for each channel, or one for all if they are the classes of a pair."""
+    axis, n = _channel_axis(leaf.shape, frame), frame.num_nodes
+    tensor = leaf.tensor.transpose(-1, -2) if names.is_transposed(leaf.name) else leaf.tensor
+    if axis is not None:
+        if leaf.shape[axis] > _MAX_CHANNELS:
+            raise InputError(f"{leaf.path} has over {_MAX_CHANNELS} channels. {WAY_OUT}")
+        rows = entries_of(tensor.movedim(axis, -1), frame.mask, np.nan)
+        pairs = rows.values[rows.index[0] != rows.index[1]]
+        if pairs.shape[1] > 1 and np.isin(pairs, (0, 1)).all() and (pairs.sum(axis=1) == 1).all():
+            no_edge = tuple(np.eye(pairs.shape[1])[0].tolist())
+            return [_Channel.of(entries_of(tensor.movedim(axis, -1), frame.mask, no_edge), n)]
+    return [
+        _Channel.of(entries_of(matrix, frame.mask, _blocked_value(matrix, leaf, frame)), n)
+        for matrix in ([tensor] if axis is None else tensor.unbind(axis))
+    ]
+
+
+def _blocked_value(matrix: torch.Tensor, leaf: Leaf, frame: Frame) -> float:
+    """What an attention mask holds where there is no edge, or 0 for any other matrix."""
+    if not leaf.is_dense:
+        return 0.0
+    values = entries_of(matrix, frame.mask, np.nan).values
+    blocked = values[values != 0]
+    if not len(blocked) or len(blocked) == len(values) or (blocked != blocked[0]).any():
+        return 0.0
+    is_named = leaf.given.dtype == torch.bool and names.says(leaf.name, names.MASK_WORDS)
+    forbids = is_named and not values[0] and 2 * len(blocked) > len(values)
+    return float(blocked[0]) if forbids or float(blocked[0]) <= -100 else 0.0
+
+
+def _kind_of(channel: _Channel, edges: Array) -> Kind:
+    n = channel.n
+    edge_keys, diagonal_keys = edges[0] * n + edges[1], np.arange(n) * (n + 1)
+    if not np.isin(channel.off_diagonal, edge_keys).all():
+        return Scalar()
+    if isinstance(channel.absent, tuple):
+        return OnEdges(Scalar(), Scalar(), channel.absent)
+    if channel.absent:
+        loops = np.isin(diagonal_keys, channel.keys).all()
+        return Adjacency(loops=int(loops), present=0.0, absent=channel.absent)
+    found = channel.at(edge_keys), channel.at(diagonal_keys)
+    if not len(edge_keys) and not found[1].any():
+        return Adjacency()
+    for known in KNOWN_ADJACENCIES:
+        expected = known.entries(edges, n)
+        if len(edge_keys) and all(map(_is_close, expected, found)):
+            return known
+    return OnEdges(Scalar(), Scalar() if found[1].any() else None)
+
+
+def _is_close(expected: Array, found: Array) -> bool:
+    """Entry by entry, as near as half precision allows."""
+    return bool(np.allclose(expected, found, 2e-3, 1e-6))
+
+
+def _settle(leaf: Leaf, kinds: list[Kind], frame: Frame) -> None:
+    axis = _channel_axis(leaf.shape, frame)
+    if axis is None:
+        axes = None
+        if names.is_transposed(leaf.name):
+            axes = (1, 0) if frame.mask is None else (0, 2, 1)
+        layout = _layout(leaf, leaf.tensor, kinds[0], frame)
+        leaf.settle("pair", kinds[0], "It has two axes for nodes", layout=layout, axes=axes)
+        return
+    # Channels are drawn as whole rows where they can be, so that one-hot ones stay one-hot.
+    plain = (Adjacency(), Adjacency(loops=1))
+    on_edges = [kind for kind in kinds if isinstance(kind, OnEdges)]
+    if on_edges and all(kind in on_edges or kind in plain for kind in kinds):
+        kind: Kind = replace(on_edges[0], diagonal=Scalar())
+    elif all(kind == Scalar() for kind in kinds):
+        kind = Scalar()
+    else:
+        for line, kind in zip(leaf.cut(axis), kinds, strict=True):
+            _settle(line, [kind], frame)
+        return
+    node_axes = tuple(each for each in range(len(leaf.shape)) if each != axis)
+    leaf.settle(
+        "pair",
+        kind,
+        "It has two axes for nodes",
+        shape=(leaf.shape[axis],),
+        layout=_layout(leaf, leaf.tensor.movedim(axis, -1), kind, frame),
+        axes=None if axis == len(node_axes) else node_axes,
+    )
+
+
+def _layout(leaf: Leaf, matrix: torch.Tensor, kind: Kind, frame: Frame) -> Layout:
+    if not leaf.is_dense:
+        return sparse_layout(leaf)
+    if frame.mask is None:
+        return Joined()
+    if frame.mask.all():
+        # With no padding to go by, assume loops: an empty row would break a softmax.
+        if isinstance(kind, Adjacency):
+            return Padded(kind.absent, kind.present if kind.loops else None)
+        return Padded()
+    graph = int((~frame.mask).any(axis=1).argmax())
+    fill, diagonal = matrix[graph, -1, 0].float().tolist(), matrix[graph, -1, -1].float().tolist()
+    if isinstance(fill, list):
+        return Padded(tuple(fill) if any(fill) else 0.0)
+    return Padded(fill, None if diagonal == fill else diagonal)
+
+
+def sparse_layout(leaf: Leaf) -> Sparse:
+    for name, layout in SPARSE_FORMATS.items():
+        if layout == leaf.given.layout and len(leaf.shape) == 2:
+            return Sparse(name)
+    raise InputError(f"cannot understand the sparse tensor {leaf.path}. {WAY_OUT}")

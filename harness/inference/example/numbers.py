@@ -1,0 +1,69 @@
+"""Reads the plain integers of an example: counts, a node's number, or the number of seed nodes."""
+
+from gnncheck.generators.spec.batch import NODES, Level, Rows
+from gnncheck.generators.spec.layouts import Single
+from gnncheck.generators.spec.structure_kinds import Count, Seeds
+from gnncheck.generators.spec.value_kinds import Ref
+from gnncheck.inference import names
+from gnncheck.inference.example.frame import Frame
+from gnncheck.inference.example.leaves import Leaf
+from gnncheck.inference.example.watching import Watched, Watcher
+
+
+def settle_number(leaf: Leaf, frame: Frame, watch: Watcher, watched: Watched) -> None:
+    if not _settle_as_pick(leaf, frame, watch, watched):
+        if count := _count(leaf, frame, watch):
+            leaf.settle("batch", count, f"It equals the number of {count.of}s")
+        else:
+            leaf.settle_as_constant(leaf.doubt)
+
+
+def _settle_as_pick(leaf: Leaf, frame: Frame, watch: Watcher, watched: Watched) -> bool:
+    """Whether it names a node or the first few. Another value shows if that is chance."""
+    value = int(leaf.given)
+    is_seeds, is_node = leaf.role == "seeds", leaf.role == "ref"
+    sizes = [size for rows, size in frame.sizes.items() if rows.name == Level.NODE and value < size]
+    if not leaf.role and frame.mask is None:
+        for size in sizes:
+            if (size, value) in watched.picks | watched.prefixes:
+                other = value + 1 if value + 1 < size else value - 1
+                again = watch({leaf: other})
+                is_seeds |= (size, other) in again.prefixes - watched.prefixes
+                is_node |= (size, other) in again.picks - watched.picks
+    if (is_seeds or is_node) and frame.node_types:
+        leaf.doubt = f"{leaf.path} picks nodes of one type by number, which cannot be renumbered."
+    elif is_seeds:
+        leaf.settle("graph", Seeds(), "It takes the first nodes", layout=Single())
+    elif is_node:
+        leaf.settle("graph", Ref("node"), "It picks one node", layout=Single())
+    return leaf.part is not None
+
+
+def _count(leaf: Leaf, frame: Frame, watch: Watcher) -> Count | None:
+    value = int(leaf.given)
+    name = leaf.name.lower().rpartition("__")[2].lstrip("_")  # Private attributes too.
+    if value == frame.num_graphs and (leaf.hint == "num_graphs" or name in ("b", "size")):
+        return Count("graph")
+    counts = [Count(rows.name, rows.type) for rows, size in frame.sizes.items() if size == value]
+    if frame.mask is not None:
+        counts = [Count("node", largest=True)] if value == frame.side else []
+    if leaf.key in frame.node_types:
+        counts = [count for count in counts if count.type == leaf.key]
+    counts.sort(key=lambda count: Rows(count.of, count.type) != NODES)
+    # A small number may equal a count by chance.
+    sized = name in ("n", "m", "e") or name.startswith("n_") or names.says(name, names.SIZE_WORDS)
+    if counts and (sized or value > 4) and not names.says(name, names.SETTING_WORDS):
+        return counts[0]
+    if value == frame.num_graphs and frame.marked:
+        counts.append(Count("graph"))
+    if counts and _sizes_a_scatter(leaf, value, watch):
+        return counts[-1]
+    return None
+
+
+def _sizes_a_scatter(leaf: Leaf, value: int, watch: Watcher) -> bool:
+    before, after = (
+        {use.size for uses in watch({leaf: each}).uses.values() for use in uses}
+        for each in (value, value + 1)
+    )
+    return value + 1 in after - before

@@ -1,0 +1,122 @@
+"""Decides from what the model did with an integer leaf whether it points into a set of rows."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from gnncheck.inference.example.leaves import Leaf
+from gnncheck.inference.example.watching import MAX_LINES, How, Use, Watcher
+from gnncheck.reference.graphs.graph import Array
+
+
+class Target(NamedTuple):
+    """
+    Attributes:
+        size: of the set that a leaf points into.
+        shifted: the model adds to the numbers before it uses them.
+        has_spare_row: it indexes one row more, which stands for none.
+    """
+
+    size: int
+    shifted: bool = False
+    has_spare_row: bool = False
+
+
+class Pointers:
+    """What each integer leaf indexes, judged against the numbers of rows in the example."""
+
+    def __init__(self, leaves: Sequence[Leaf], watch: Watcher) -> None:
+        self._sizes = {size for leaf in leaves for size in _row_counts(leaf)}
+        self._groups: set[Leaf] = set()
+        self._groups = {leaf for leaf in leaves if self._makes_its_own_set(leaf, watch)}
+        self._sizes |= {int(leaf.array.max()) + 1 for leaf in self._groups}
+
+    def _makes_its_own_set(self, leaf: Leaf, watch: Watcher) -> bool:
+        """Cluster numbers size what they are scattered into. Categories have a fixed number."""
+        if not leaf.uses or not leaf.array.size or is_category(leaf):
+            return False
+        if any(use.how is How.GROUPS for use in leaf.uses):
+            return self.target(leaf) is None
+        for lines, values in _lines_of(leaf):
+            size = int(values.max()) + 1
+            if size not in self._sizes and size in _scattered_sizes(leaf.uses):
+                merged = leaf.value.clone()
+                merged[lines] = merged[lines] % max(size - 1, 1)
+                if size > 1 and size in _scattered_sizes(watch({leaf: merged}).uses[leaf]):
+                    continue
+                self._sizes.add(size)
+                return lines is ...
+        return False
+
+    def target(self, leaf: Leaf, axis: int | None = None, line: int = 0) -> Target | None:
+        """The set that the leaf points into, or one ``line`` of it along ``axis``."""
+        values = leaf.given if axis is None else leaf.given.select(axis, line)
+        uses = [use for use in leaf.uses if axis is None or line in use.lines.get(axis, [line])]
+        if not values.numel() or any(use.how is How.LOOKS_UP for use in uses):
+            return None
+        highest = int(values.max())
+        for use in uses:
+            if use.how in (How.GATHERS, How.SCATTERS) and highest < use.size:
+                if use.size in self._sizes:
+                    return Target(use.size, use.shifted)
+                if use.size - 1 in self._sizes and (values == use.size - 1).sum() > 1:
+                    return Target(use.size - 1, use.shifted, has_spare_row=True)
+        if leaf in self._groups:
+            return Target(highest + 1)
+        return None
+
+    def sizes_by_line(self, leaf: Leaf, axis: int) -> list[int | None]:
+        targets = (self.target(leaf, axis, line) for line in range(leaf.given.shape[axis]))
+        return [target and target.size for target in targets]
+
+    def axis_of_unlike_lines(self, leaf: Leaf) -> int | None:
+        """The axis along which a table's lines point into different sets, or only some point."""
+        if leaf.given.dim() != 2:
+            return None
+        axis = int(leaf.given.shape[1] <= leaf.given.shape[0])
+        if not 1 < leaf.given.shape[axis] <= MAX_LINES:
+            return None
+        sizes = self.sizes_by_line(leaf, axis)
+        # A line of a pair that the model leaves alone is taken to be like the other.
+        used = {line for use in leaf.uses for line in use.lines.get(axis, ())}
+        if len(sizes) == 2:
+            sizes = [size for line, size in enumerate(sizes) if line in used]
+        return axis if len(set(sizes)) > 1 else None
+
+
+def is_category(leaf: Leaf) -> bool:
+    """Whether all of it picks rows of weights or is made one-hot."""
+    tables = [use for use in leaf.uses if use.how in (How.LOOKS_UP, How.ENCODES)]
+    if leaf.given.dim() != 2 or min(leaf.given.shape) > MAX_LINES:
+        return bool(tables)
+    axis = int(leaf.given.shape[1] <= leaf.given.shape[0])
+    return (
+        len({line for use in tables for line in use.lines.get(axis, ())}) == leaf.given.shape[axis]
+    )
+
+
+def was_not_followed(leaf: Leaf) -> bool:
+    return not is_category(leaf) and any(use.how is How.ESCAPES for use in leaf.uses)
+
+
+def _scattered_sizes(uses: Sequence[Use]) -> set[int]:
+    return {use.size for use in uses if use.how is How.SCATTERS}
+
+
+def _lines_of(leaf: Leaf) -> list[tuple[Any, Array]]:
+    """The whole leaf, and each end of a list of pairs, with the index that picks it."""
+    if not hasattr(leaf.value, "clone"):
+        return []
+    places: list[Any] = [...]
+    if leaf.given.dim() == 2 and 2 in leaf.shape:
+        places = [0, 1] if leaf.shape[0] == 2 else [(..., 0), (..., 1)]
+    return [(place, leaf.array[place]) for place in places]
+
+
+def _row_counts(leaf: Leaf) -> set[int]:
+    """The sizes that could be a number of rows, going by this leaf alone."""
+    shape = leaf.shape
+    if not shape:
+        return {int(leaf.given)} if leaf.is_number else set()
+    if leaf.is_index and len(shape) == 2 and shape[0] <= 3 < shape[1]:
+        return {shape[1]}
+    return {*shape[: max(len(shape) - 1, 1)], *([shape[0] * shape[1]] if len(shape) > 2 else [])}

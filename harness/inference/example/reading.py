@@ -1,0 +1,178 @@
+"""From one real call to a spec: settle each leaf, read the graphs, and fit the spec to them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from torch_geometric.data import Batch
+from torch_geometric.data.data import BaseData
+
+from gnncheck.generators.spec import nesting
+from gnncheck.generators.spec.field import Field, Guess
+from gnncheck.generators.spec.nesting import Columns, Given, PerGraph, PygData
+from gnncheck.generators.spec.spec import Spec
+from gnncheck.inference.example.fitting import fitted
+from gnncheck.inference.example.graph_lists import find_graph_lists, is_list_of_data, sizes_differ
+from gnncheck.inference.example.graphs import read_graphs
+from gnncheck.inference.example.leaves import WAY_OUT, Example, Leaf, class_name
+from gnncheck.inference.example.settling import settle_leaves
+from gnncheck.inference.example.watching import Watcher
+from gnncheck.options import CallOptions
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs.graph import Graph
+
+_MAX_ITEMS = 256
+Run = Callable[[Mapping[str, Any]], Any]
+
+
+def read_example(arguments: Mapping[str, Any], options: CallOptions, run: Run) -> Iterator[Spec]:
+    """The likeliest reading, and then others in case the model does not run on it."""
+    declared = dict(options.get("inputs") or {})
+    if positions := options.get("positions"):
+        declared.setdefault(positions, "positions")
+    lists = find_graph_lists(arguments)
+    yield (likeliest := _read(arguments, declared, run, lists))
+    if lists:
+        with suppress(InputError):
+            yield _read(arguments, declared, run, [])
+    elif not likeliest.has_edges:
+        with suppress(InputError):
+            yield _read(arguments, declared, run, [], nodes_last=True)
+
+
+def with_example(spec: Spec, arguments: Mapping[str, Any]) -> Spec:
+    """A spec that the user gave, with the graphs and the constants of an example."""
+    listed = {path for path, part in spec.walk() if isinstance(part, PerGraph)}
+    lists = find_graph_lists(arguments) if listed or list(arguments) == ["graphs"] else []
+    examples = _one_for_each_graph(arguments, {}, lists)
+    given = {leaf.path: leaf.value for leaf in examples[0].leaves}
+    for name, part in examples[0].inputs.items():
+        given.update({p: v.value for p, v in nesting.walk(part, name) if isinstance(v, Given)})
+
+    def filled(path: str, part: Any) -> Any:
+        return replace(part, value=given.get(path, part.value)) if isinstance(part, Given) else part
+
+    return replace(spec.with_inputs(filled), examples=tuple(_graphs(spec, examples)))
+
+
+def _one_for_each_graph(
+    arguments: Mapping[str, Any], declared: Mapping[str, Any], lists: Sequence[Any]
+) -> list[Example]:
+    count = min(len(lists[0]), _MAX_ITEMS) if lists else 1
+    return [Example(arguments, declared, lists, pick) for pick in range(count)]
+
+
+def _read(
+    arguments: Mapping[str, Any],
+    declared: Mapping[str, Any],
+    run: Run,
+    lists: Sequence[Any],
+    nodes_last: bool = False,
+) -> Spec:
+    examples = _one_for_each_graph(arguments, declared, lists)
+    example = max(examples, key=_clarity)
+    if not any(leaf.shape for leaf in example.leaves):
+        raise InputError(f"the example holds no tensor that could describe a graph. {WAY_OUT}")
+    _compare_sizes(example, examples)
+    frame = settle_leaves(example, Watcher(example, run), nodes_last)
+    if lists and not any(map(is_list_of_data, lists)) and not sizes_differ(lists):
+        doubt = (
+            "The items of the example's lists were read as graphs, but may be snapshots of one. "
+            "Give an example whose graphs differ in size, or edit the spec."
+        )
+        first = next(leaf for leaf in example.leaves if isinstance(leaf.part, Field))
+        first.part = replace(first.part, guess=Guess("In a list", doubt))
+    spec = Spec(
+        inputs={name: _settled(part, name) for name, part in example.inputs.items()},
+        node_types=tuple(frame.node_types),
+        relations=tuple(frame.relations),
+    )
+    names = {path: part.name for path, part in spec.walk() if isinstance(part, Field)}
+    order = {
+        rows: names[by.path] if isinstance(by, Leaf) else by for rows, by in frame.order.items()
+    }
+    own_fields = [each for each in declared.values() if isinstance(each, Field)]
+    return fitted(replace(spec, order=order), _graphs(spec, examples), own_fields)
+
+
+def _clarity(example: Example) -> tuple[int, int]:
+    """The graph in which the fewest counts coincide is the easiest to read."""
+    shapes = [leaf.shape for leaf in example.leaves]
+    sizes = {size for shape in shapes for size in shape}
+    return len(sizes) - 9 * (0 in sizes), -abs(max(sizes, default=0) - 50)
+
+
+def _compare_sizes(example: Example, examples: Sequence[Example]) -> None:
+    shapes = [{leaf.path: leaf.shape for leaf in each.leaves} for each in examples]
+    for leaf in example.leaves:
+        found = [
+            each[leaf.path] for each in shapes if len(each.get(leaf.path, ())) == len(leaf.shape)
+        ]
+        leaf.has_peers = len(examples) > 1
+        leaf.varies = [axis for axis in range(len(leaf.shape)) if len({s[axis] for s in found}) > 1]
+
+
+def _settled(part: Any, path: str) -> Any:
+    """The nesting with each leaf's field in its place."""
+
+    def field_of(path: str, leaf: Any) -> Any:
+        if not isinstance(leaf, Leaf):
+            return leaf
+        if leaf.lines:
+            return Columns(tuple(line.part for line in leaf.lines), leaf.line_axis)
+        return leaf.part
+
+    return nesting.rebuilt(part, path, field_of, _as_single_data)
+
+
+def _as_single_data(part: Any) -> Any:
+    """A ``Batch`` is made again by collating, which also makes its ``batch`` and ``ptr``."""
+    if not isinstance(part, PygData) or part.known_class is None:
+        return part
+    kind, items = part.known_class, part.items
+    if batched := issubclass(kind, Batch):
+        kind = next(k for k in kind.__mro__ if issubclass(k, BaseData) and not issubclass(k, Batch))
+        made = {key for key in items if _attribute(key) in ("batch", "ptr")}
+        items = {key: item for key, item in items.items() if key not in made}
+    is_plain = kind.__module__.startswith("torch_geometric") and kind.__name__ in (
+        "Data",
+        "HeteroData",
+    )
+    return PygData(items, "" if is_plain else class_name(kind), kind, batched)
+
+
+def _attribute(key: Any) -> str:
+    return str(key[1] if isinstance(key, tuple) else key)
+
+
+def _graphs(spec: Spec, examples: Sequence[Example]) -> list[Graph]:
+    """The graphs of the examples, read by the spec alone. Any that does not fit it is left out."""
+    graphs, problem = [], None
+    for example in examples:
+        try:
+            graphs += read_graphs(spec, _with_fields(example, spec))
+        except (ValueError, LookupError) as error:
+            problem = error
+    if not graphs:
+        raise InputError(f"the example has no graph that can be read: {problem or 'no nodes'}")
+    return graphs
+
+
+def _with_fields(example: Example, spec: Spec) -> list[Leaf]:
+    """The example's leaves, each with its field in the spec."""
+    by_path = dict(spec.walk())
+    by_name = {field.name: field for field in spec.fields}
+    leaves = []
+    for leaf in example.leaves:
+        # The attributes of the user's data may be handed to the model one by one.
+        in_data = leaf.path.removeprefix("graphs[*]").lstrip(".")
+        part = by_path.get(leaf.path) or by_name.get(in_data)
+        if isinstance(part, Columns):
+            lines = leaf.lines or leaf.cut(part.axis)
+            leaves += [
+                replace(line, part=f, moved=None) for line, f in zip(lines, part.items, strict=True)
+            ]
+        else:
+            leaves.append(replace(leaf, part=part or leaf.batch_vector(), moved=None))
+    return leaves

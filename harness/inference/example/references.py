@@ -1,0 +1,164 @@
+"""Reads the leaves that point into a set of rows, and finds the further sets that they imply."""
+
+from typing import Any
+
+import numpy as np
+
+from gnncheck.generators.references import OWN_SETS
+from gnncheck.generators.spec.batch import EDGES, GRAPHS, NODES, Rows
+from gnncheck.generators.spec.layouts import Padded, Single
+from gnncheck.generators.spec.structure_kinds import Ends, Owner
+from gnncheck.generators.spec.value_kinds import Ref
+from gnncheck.inference.example.frame import Frame
+from gnncheck.inference.example.leaves import Leaf
+from gnncheck.inference.example.pointers import Pointers, Target, was_not_followed
+from gnncheck.inference.example.watching import How
+
+
+def target_of(leaf: Leaf, frame: Frame, pointers: Pointers) -> Target | None:
+    """What an integer leaf points into: as declared, as seen, or else as its values suggest."""
+    if not leaf.is_index or leaf.is_number or not leaf.array.size:
+        return None
+    seen, highest = pointers.target(leaf), int(leaf.array.max())
+    if leaf.role == "ref":
+        return seen or Target(frame.sizes.get(_declared_set(leaf), highest + 1))
+    if leaf.role not in ("", "edge_index", "queries") or leaf.hints_at_categories:
+        return None
+    if seen is not None or not was_not_followed(leaf) or leaf.array.min() < -1:
+        return seen
+    # A table that names nearly every node is unlikely to hold categories.
+    is_table = len(np.unique(leaf.array)) >= frame.side - 1 > 2 and highest == frame.side - 1
+    has_own_rows = leaf.shape and not frame.sets_of_size(leaf.shape[0])
+    if is_table or (has_own_rows and highest < frame.side and leaf.shape[0] != frame.num_graphs):
+        return Target(frame.num_nodes)
+    return None
+
+
+def settle_reference(leaf: Leaf, target: Target, frame: Frame) -> None:
+    """It may be left unsettled, if it turns out to be a category after all."""
+    into, unsure = _set_pointed_into(leaf, target, frame)
+    if into == GRAPHS:
+        if leaf.counts_up:
+            leaf.settle(_rows_of(leaf, frame)[0].name, Owner(), "It indexes the graphs")
+        return
+    if into.type is not None:
+        _settle_in_typed_graph(leaf, into, frame)
+        return
+    rows, settings = _rows_of(leaf, frame)
+    local, unsure_of_start = _numbering(leaf, rows, into, target, frame)
+    reason = f"It indexes rows of {into.name}s"
+    if not any(use.how in (How.GATHERS, How.SCATTERS, How.GROUPS) for use in leaf.uses):
+        reason, unsure = "By its values", "it could not be followed through the call"
+    doubt = ""
+    if unsure := unsure or unsure_of_start or _padded_with_a_row(leaf):
+        otherwise = rows.name if rows.name in OWN_SETS else "constant"
+        doubt = (
+            f"{leaf.path} was read as numbers of {into.name}s, but {unsure}. If that is right, say "
+            f"inputs={{{leaf.path!r}: 'ref:{into.name}'}}; if it points nowhere, {otherwise!r}."
+        )
+    missing: int | str | None = int(leaf.array.min()) if leaf.array.min() < 0 else None
+    if target.has_spare_row:
+        missing = "size"
+    leaf.settle(rows.name, Ref(into.name, missing=missing, local=local), reason, doubt, **settings)
+
+
+def _declared_set(leaf: Leaf) -> Rows:
+    return Rows(leaf.declared.partition(":")[2] or "node")
+
+
+def _set_pointed_into(leaf: Leaf, target: Target, frame: Frame) -> tuple[Rows, str]:
+    """The set, and why that is unsure, if it is."""
+    if leaf.role == "ref":
+        frame.sizes.setdefault(_declared_set(leaf), target.size)
+        return _declared_set(leaf), ""
+    if frame.mask is not None and target.size in (frame.side, frame.mask.size, frame.num_nodes):
+        return NODES, ""
+    found = frame.sets_of_size(target.size)
+    if len(found) > 1 and found[0].type is None:
+        return found[0], f"there are as many {found[1].name}s"
+    if found:
+        return found[0], ""
+    if frame.marked and target.size == frame.num_graphs:
+        return GRAPHS, ""
+    return frame.new_set(f"{leaf.name} group", target.size), ""
+
+
+def _settle_in_typed_graph(leaf: Leaf, into: Rows, frame: Frame) -> None:
+    if leaf.array.ndim == 1 and into.name == "node" and Rows("query") not in frame.sizes:
+        frame.sizes[Rows("query")] = len(leaf.array)
+        leaf.settle("query", Ends(0), "It indexes rows of nodes", type=(into.type, into.type))
+    else:
+        leaf.doubt = f"{leaf.path} seems to name {into.name}s of one type: build it with call=."
+
+
+def _rows_of(leaf: Leaf, frame: Frame) -> tuple[Rows, dict[str, Any]]:
+    """The set that has a row for each line of the leaf, and how the leaf is laid out."""
+    shape = leaf.shape
+    if not shape:
+        return GRAPHS, {"layout": Single()}
+    if frame.mask is not None and shape[:2] == frame.mask.shape:
+        fill = next(iter(leaf.array[~frame.mask].flat), 0)
+        return NODES, {"layout": Padded(int(fill)), "shape": shape[2:]}
+    if _has_a_row_for_each_graph(leaf, frame):
+        return GRAPHS, {"shape": shape[1:]}
+    axis = 0
+    if len(shape) == 2 and leaf.varies:
+        axis = min(leaf.varies)
+    elif len(shape) == 2 and shape[0] < shape[1] and not frame.sets_of_size(shape[0]):
+        axis = 1
+    found = [r for r in frame.sets_of_size(shape[axis], leaf.hints_at_edges) if r.type is None]
+    rows = found[0] if found else frame.new_set(f"{leaf.name} row", shape[axis])
+    return rows, {"shape": shape[:axis] + shape[axis + 1 :], "axes": (1,) if axis else None}
+
+
+def _has_a_row_for_each_graph(leaf: Leaf, frame: Frame) -> bool:
+    """As a root has: one row for each graph, which names something in that graph."""
+    is_told = frame.marked or leaf.in_data or leaf.in_list
+    if leaf.shape[0] != frame.num_graphs or leaf.varies or not is_told:
+        return False
+    if frame.mask is not None or frame.num_graphs == 1:
+        return True
+    table = leaf.array.reshape(frame.num_graphs, -1).T
+    in_own_graph = frame.owner[table % frame.num_nodes] == np.arange(frame.num_graphs)
+    is_shifted = any(use.shifted for use in leaf.uses)
+    counts_from_own_start = is_shifted and table < np.bincount(
+        frame.owner
+    )
+    return bool(in_own_graph.all() or np.all(counts_from_own_start))
+
+
+def _numbering(
+    leaf: Leaf, rows: Rows, into: Rows, target: Target, frame: Frame
+) -> tuple[bool, str]:
+    """Whether the numbers count from the start of each graph, and why that is unsure, if it is."""
+    if frame.mask is not None:
+        return True, ""
+    if frame.num_graphs == 1:
+        if target.shifted and frame.marked and not leaf.in_data:
+            return False, "the model adds to them, so each graph's may count from 0"
+        return False, ""
+    owners = {NODES: frame.owner, EDGES: frame.owner[frame.edges[0]]}
+    owners[GRAPHS] = np.arange(frame.num_graphs)
+    if rows not in owners:
+        return False, ""
+    table = leaf.array if len(leaf.array) == len(owners[rows]) else leaf.array.T
+    table = table.reshape(len(table), -1)
+    row, column = np.nonzero((table >= 0) & (table < target.size))
+    graph, named = owners[rows][row], table[row, column]
+    if into not in owners:
+        if np.unique([named, graph], axis=1).shape[1] == len(np.unique(named)):
+            return False, ""
+    elif (owners[into][named] == graph).all():
+        return False, ""
+    elif (named < np.bincount(owners[into], minlength=frame.num_graphs)[graph]).all():
+        return True, ""
+    return False, "some of them lie in other graphs"
+
+
+def _padded_with_a_row(leaf: Leaf) -> str:
+    """Some tables are filled up with the number of a dummy row, which must then keep its place."""
+    if leaf.array.ndim < 2:
+        return ""
+    table = np.sort(leaf.array.reshape(-1, leaf.shape[-1]), axis=1)
+    repeated = table[:, 1:][table[:, 1:] == table[:, :-1]]
+    return "0 seems to stand for none" if len(repeated) > 1 and not repeated.any() else ""

@@ -1,0 +1,55 @@
+"""What an argument's name suggests that it holds. What the model does with it has the last word."""
+
+import re
+
+_NAMES = {
+    "node": "x h feat feats feature features node_feat node_feats node_features node_attr nodes "
+    "input inputs",
+    "node_category": "z atomic_numbers node_type node_types type_vec",
+    "positions": "pos position positions coord coords coors coordinates xyz",
+    "edge_index": "edge_index edges edge_idx edge_list pos_edge_index adj_t",
+    "queries": "edge_label_index neg_edge_index pairs query queries",
+    "edge": "edge_attr edge_feat edge_feats edge_features edge_attrs e",
+    "edge_weight": "edge_weight edge_weights",
+    "edge_category": "edge_type edge_types etype",
+    "batch": "batch index batch_index batch_idx batch_vec graph_index graph_ids node_batch",
+    "adjacency": "adj a adjacency adj_mat adj_matrix adjacency_matrix support s",
+    "mask": "mask node_mask",
+    "data": "data batched_data batch_data graph graphs g",
+    "num_nodes": "num_nodes n n_nodes",
+    "num_graphs": "num_graphs batch_size dim_size n_graphs",
+}
+_ROLES = {name: role for role, names in _NAMES.items() for name in names.split()}
+_ENDS = {("src", "dst"), ("row", "col"), ("senders", "receivers"), ("source", "target"), ("u", "v")}
+
+#: Words that are part of many names.
+SIZE_WORDS = ("num", "size", "node", "count", "len", "args[")
+SETTING_WORDS = ("layer", "head", "step", "hop", "class", "dim", "iter")
+MASK_WORDS = ("mask", "pad")
+DEGREE_WORDS = ("deg", "norm")
+DIRECTION_WORDS = ("vel", "force", "normal", "vec", "direction")
+EDGE_WORDS = ("edge", "bond")
+
+
+def role_of(name: str) -> str | None:
+    return _ROLES.get(name.lower())
+
+
+def says(name: str, words: tuple[str, ...]) -> bool:
+    return any(word in name.lower() for word in words)
+
+
+def is_label(name: str) -> bool:
+    """Whether an array is by its name a target or a split, which a model has no need to read."""
+    return bool(re.fullmatch(r"y|idx|\w*label|(train|val|test)_mask", name))
+
+
+def are_ends(first: str, second: str) -> bool:
+    """Whether two names are those of the sources and the targets of edges."""
+    words = [name.lower().split("_") for name in (first, second)]
+    return any(source in words[0] and target in words[1] for source, target in _ENDS)
+
+
+def is_transposed(name: str) -> bool:
+    """PyG's ``adj_t`` has the targets on its rows."""
+    return name.lower().endswith("adj_t")

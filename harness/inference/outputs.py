@@ -1,0 +1,114 @@
+"""Learns from trial calls what a model's outputs are, and how graphs can share a call."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gnncheck.generators.spec.batch import GRAPHS, NODES, Level, Rows
+from gnncheck.generators.spec.field import Field
+from gnncheck.generators.spec.layouts import Single
+from gnncheck.generators.spec.spec import Batching, Spec
+from gnncheck.inference.axes import WIDEST, Axis, field_with, flat_graph_field, learn_fields
+from gnncheck.inference.trials import SIZES, Probe, Trials
+from gnncheck.properties.engine.tolerance import ROUGHLY
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs.graph import Graph
+
+
+def with_outputs(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec, list[Probe]]:
+    """The spec with its outputs and its batching, and all the calls that ran."""
+    graphs, declared = [probe.graphs[0] for probe in singles], trials.options.get("output")
+    batching, batches = spec.batching, []
+    if batching in (Batching.ANY_SIZES, Batching.EQUAL_SIZES):
+        equal = trials.successes(spec, [graphs[:1] * 2])
+        mixed = trials.successes(spec, [(graphs * 3)[:3]]) if batching is Batching.ANY_SIZES else []
+        batches = equal + mixed
+        # With a batch vector or a mask, to refuse a batch is a fault. Otherwise it is a limit.
+        if not mixed and not spec.marks_graphs:
+            batching = Batching.EQUAL_SIZES if equal else Batching.NONE
+    probes, fields = singles + batches, dict(spec.outputs)
+    if fields:
+        batching = spec.batching
+    else:
+        fields = learn_fields(spec, probes, bool(trials.transform and trials.transform.moves_edges))
+        if len({graph.num_nodes for graph in graphs}) == 1 and declared is None:
+            fields = {p: _at_one_size(trials, spec, singles[0], p, f) for p, f in fields.items()}
+        is_loss = batches and not any(field.row_shape for field in fields.values())
+        if all(f.rows == Level.BATCH for f in fields.values()) and not is_loss and not declared:
+            told = spec.marks_graphs and batching is not Batching.NONE
+            fields = {path: _of_one_graph(field.row_shape, told) for path, field in fields.items()}
+            batching = batching if told else Batching.NONE
+    if declared is not None and fields:
+        path = next(iter(fields))
+        fields[path] = _declared(declared, fields[path], spec, probes[0], path)
+    if any(field.layout == Single() for field in fields.values()) and not spec.marks_graphs:
+        batching = Batching.NONE
+    if batching is Batching.JOINED and any(f.rows == Level.GRAPH for f in fields.values()):
+        batching = Batching.NONE  # It cannot know that it owes an answer for each part.
+    limit = None if batching is replace(spec, batches=None).batching else str(batching)
+    return replace(spec, outputs=fields, batches=limit), probes
+
+
+def _of_one_graph(shape: tuple[int, ...], told_of_batches: bool) -> Field:
+    """An output of one fixed shape. A model that is told of batches owes one for each graph."""
+    if told_of_batches and shape:
+        return flat_graph_field(shape)
+    return replace(field_with(shape), rows=Level.GRAPH, layout=Single())
+
+
+def _declared(level: str, learnt: Field, spec: Spec, probe: Probe, path: str) -> Field:
+    if level == learnt.rows:
+        return replace(learnt, guess=None)
+    shape = probe.arrays[path].shape
+    if level == Level.BATCH:
+        return Field(level, learnt.kind)
+    if level == Level.GRAPH:
+        return replace(_of_one_graph(shape, shape[:1] == (1,)), guess=None)
+    leading = (NODES, NODES) if level == Level.PAIR else (Rows(level),)
+    if shape[: len(leading)] != tuple(map(spec.batch(probe.graphs).count, leading)):
+        raise InputError(f"{path} has shape {list(shape)}, which is not one row for each {level}")
+    return replace(field_with([*leading, *shape[len(leading) :]]), guess=None)
+
+
+def _rolled(spec: Spec, graph: Graph) -> Graph:
+    return spec.schema.mend(graph.relabel(np.roll(np.arange(graph.num_nodes), 1)))
+
+
+def _at_one_size(trials: Trials, spec: Spec, probe: Probe, path: str, field: Field) -> Field:
+    """With one size only, an axis of that size is the nodes' unless it ignores their order."""
+    n = probe.graphs[0].num_nodes
+    if n not in field.row_shape or field.rows not in (Level.BATCH, Level.GRAPH) or field.is_flat:
+        return field
+    before = probe.arrays[path]
+    moved = trials.successes(spec, [[_rolled(spec, probe.graphs[0])]])
+    if moved and ROUGHLY.agree(before, moved[0].arrays[path]):
+        return field
+    axes: list[Axis] = list(field.row_shape)
+    if field.rows == Level.GRAPH:
+        axes.insert((field.axes or (0,))[0], GRAPHS)
+    count, place = WIDEST if field.rows == Level.GRAPH else NODES, axes.index(n)
+    axes[place] = count
+    is_square = axes[place + 1 : place + 2] == [n]
+    if is_square and moved and not ROUGHLY.agree(np.roll(before, 1, place), moved[0].arrays[path]):
+        axes[place + 1] = count
+    return field_with(axes)
+
+
+def stacked_is_likelier(trials: Trials, flat: Spec, stacked: Spec, graph: Graph) -> bool:
+    """Dense code often runs with or without a batch axis, and means only one of the two."""
+
+    def is_equivariant(spec: Spec) -> bool:
+        return trials.agree(spec, [graph], [_rolled(spec, graph)])
+
+    def mixes(spec: Spec) -> bool:
+        first, mate = (trials.graph(spec, SIZES[0], variant) for variant in (0, 1))
+        return not trials.agree(spec, [first], [first, mate])
+
+    if stacked.batching is Batching.NONE or not is_equivariant(stacked):
+        return False
+    if not flat.has_edges:
+        # Code for sets: the batch axis is meant if only that keeps two sets apart.
+        return mixes(flat) and not mixes(stacked)
+    pools_features = all(f.rows == Level.NODE and not f.row_shape for f in flat.outputs.values())
+    pools_nodes = all(field.rows == Level.GRAPH for field in stacked.outputs.values())
+    return (pools_features and pools_nodes) or not is_equivariant(flat)

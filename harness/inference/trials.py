@@ -1,0 +1,147 @@
+"""Trial calls of a model whose spec is not settled yet."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from gnncheck.backends.caller import Caller, Returned, invoke
+from gnncheck.backends.copies import ModelCopy
+from gnncheck.encode.arguments import Transform
+from gnncheck.encode.results import Arrays, split
+from gnncheck.generators.choices import with_choices
+from gnncheck.generators.domain import Domain
+from gnncheck.generators.families import tree
+from gnncheck.generators.spec.spec import Spec
+from gnncheck.options import Options, as_domain
+from gnncheck.properties.engine.devices import seed_all
+from gnncheck.properties.engine.model import ModelError, OutsideDomain
+from gnncheck.properties.engine.outputs import in_order_of
+from gnncheck.properties.engine.tolerance import ROUGHLY
+from gnncheck.reference.graphs.graph import Graph
+
+#: Sizes of probe graphs. They differ from each other, so that no width can pass for a count.
+SIZES = (7, 11, 6)
+
+
+class Probe(NamedTuple):
+    """One call that ran, and the arrays that it returned."""
+
+    graphs: Sequence[Graph]
+    arrays: Arrays
+    returned: Returned | None = None
+
+
+class Trials:
+    """``template`` is never called, but is replaced once a trial has sized its lazy layers."""
+
+    def __init__(
+        self,
+        template: ModelCopy,
+        options: Options,
+        device: torch.device,
+        given: Sequence[Graph] = (),
+    ) -> None:
+        self.template, self.options, self._device, self._given = template, options, device, given
+        template.convert(device, None)
+        declared = options.get("domain") or getattr(template.root, "gnncheck_domain", None)
+        #: The domain that the user or the module declared, if any.
+        self.domain = None if declared is None else as_domain(declared)
+        transform = options.get("transform")
+        self.transform = None if transform is None else Transform(transform)
+        floats = (t.dtype for t in template.tensors if t.is_floating_point())
+        self.floats = next(floats, torch.get_default_dtype())
+        self._lazy = any(map(torch.nn.parameter.is_lazy, template.tensors))
+        self._scratch: ModelCopy | None = None
+
+    def caller(self, spec: Spec) -> Caller:
+        call, dropout = self.options.get("call"), not self.options.get("training")
+        return Caller(spec, self._device, self.floats, call, self.transform, dropout=dropout)
+
+    def run(self, spec: Spec, graphs: Sequence[Graph]) -> Probe:
+        # A call that worked may have filled a cache, and any call may size a lazy layer.
+        copy = self.template.copy() if self._scratch is None or self._lazy else self._scratch
+        self._scratch = copy
+        returned = self.caller(spec)(copy, graphs)
+        self._scratch = None
+        if not returned.tensors:
+            raise ModelError("it returned no tensor")
+        if self._lazy:
+            self.template.root.load_state_dict(copy.root.state_dict())
+            self.template, self._lazy = self.template.copy(), False
+        return Probe(graphs, returned.arrays(), returned)
+
+    def run_raw(self, arguments: Mapping[str, Any], positional: int) -> Any:
+        """Call a new copy on arguments that did not come from a spec."""
+        model = self.template.copy().model
+        seed_all(0, self._device)
+        return invoke(model, arguments, positional, self.options.get("call"))
+
+    def graph(self, spec: Spec, size: int, variant: int = 0) -> Graph:
+        """A connected, irregular graph that few models should have trouble with."""
+        domain, rng = spec.domain, np.random.default_rng([size, variant])
+        size *= max(len(spec.node_types), 1)
+        low = max(domain.min_nodes, domain.min_degree + 1)
+        high = max(domain.max_nodes or low + size + 1, low)
+        n = size if low <= size <= high else low + size % (high - low + 1)
+        linked = tree(n, rng) | (rng.random((n, n)) < 0.2) | np.eye(n, k=1, dtype=bool)
+        linked = (linked | linked.T) & ~np.eye(n, dtype=bool)
+        graph = domain.mend(Graph.from_adjacency(linked), rng)
+        if domain.self_loops == "all":
+            graph = Domain(self_loops="all").vary(graph, rng)
+        # Sorted by target, the one order that some aggregations insist on.
+        graph = graph.reorder_edges(np.lexsort(graph.edge_index))
+        # Drawn references may break a rule of their own, and are then drawn again.
+        inputs = [spec.schema.furnish(graph, rng)]
+        while len(inputs) < 20 and not spec.schema.admits(inputs[-1]):
+            inputs.append(spec.schema.furnish(graph, rng))
+        return with_choices(inputs[-1], rng)
+
+    def samples(self, spec: Spec) -> list[Graph]:
+        """The user's own graphs, ready to be run."""
+        rng = np.random.default_rng(0)
+        return [with_choices(graph, rng) for graph in spec.schema.samples]
+
+    def singles(self, spec: Spec, first: Probe | None = None) -> list[Probe]:
+        """Calls on one graph each, of several sizes if the model allows that."""
+        graphs = [self.graph(spec, size) for size in SIZES]
+        if first is not None and first.graphs[0] == graphs[0]:
+            del graphs[0]
+        found = self.successes(spec, [[graph] for graph in graphs])
+        if first is None:
+            return found
+        if len(found) < 2:
+            n = first.graphs[0].num_nodes // max(len(spec.node_types), 1)
+            nearby = [self.graph(spec, size, 1) for size in (n, max(n - 1, 1), n + 1, 2 * n + 9)]
+            found += self.successes(spec, [[g] for g in [*nearby, *self.samples(spec)[1:4]]])
+        return [*found, first] if spec.examples else [first, *found]
+
+    def successes(self, spec: Spec, calls: Sequence[Sequence[Graph]]) -> list[Probe]:
+        probes = []
+        for graphs in calls:
+            with suppress(ModelError, OutsideDomain):
+                probes.append(self.run(spec, graphs))
+        return probes
+
+    def agree(self, spec: Spec, first: Sequence[Graph], second: Sequence[Graph]) -> bool:
+        """Whether two calls say roughly the same of their first graphs, in any numbering."""
+        try:
+            before, after = (
+                split(spec.outputs, self.run(spec, graphs).arrays, spec.batch(graphs)).outputs[0]
+                for graphs in (first, second)
+            )
+        except (ModelError, OutsideDomain):
+            return False
+        after = in_order_of(first[0], second[0], after)
+        return all(ROUGHLY.agree(part.values, after[path].values) for path, part in before.items())
+
+    def in_domain(self, spec: Spec) -> Spec:
+        """The user's word on the domain outranks the evidence."""
+        if self.domain is not None:
+            return replace(spec, domain=self.domain, extent=None)
+        if self._given and not spec.node_types and "spec" not in self.options:
+            return replace(spec, domain=spec.domain.widened(self._given))
+        return spec

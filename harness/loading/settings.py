@@ -1,0 +1,170 @@
+"""Settings as plain data: from ``[tool.gnncheck]`` in pyproject.toml, or from a saved file."""
+
+import json
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, get_origin
+
+import msgspec
+
+from gnncheck.generators.spec.spec import Spec
+from gnncheck.loading.targets import Target, load_value
+from gnncheck.options import TargetOptions, options_in
+from gnncheck.reference.errors import InputError, did_you_mean
+
+DEFAULT_STORE = ".gnncheck"
+_MAX_SPEC_BYTES = 50_000_000
+_WRITTEN = {name: each.written for name, each in options_in(TargetOptions).items() if each.written}
+#: The settings whose text names code to load.
+TARGETS = (*(name for name, each in options_in(TargetOptions).items() if each.is_target), "same")
+
+
+def read_settings(table: Mapping[str, Any], where: str) -> dict[str, Any]:
+    settings = {}
+    for written, value in table.items():
+        name = written.lower().replace("-", "_")
+        if name not in _WRITTEN:
+            close = did_you_mean(name, [*_WRITTEN, "models"])
+            raise InputError(f"{where} has the unknown setting {written!r}.{close}")
+        try:
+            settings[name] = msgspec.convert(value, _WRITTEN[name])
+        except msgspec.ValidationError as error:
+            raise InputError(f"{where}: {written} is {value!r}. {error}") from None
+    return settings
+
+
+def loaded(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings with the objects that their targets and files stand for."""
+    options = dict(settings)
+    for name, option in options_in(TargetOptions).items():
+        if option.is_target and isinstance(options.get(name), str):
+            options[name] = load_value(options[name], call_factory=option.is_built)
+    if isinstance(options.get("spec"), str | Path):
+        options["spec"] = read_spec(Path(options["spec"]))
+    if options.get("laws"):
+        options["laws"] = list(map(load_law, options["laws"]))
+    return options
+
+
+def load_law(law: Any) -> Any:
+    """A law of the user's may be given as a target, such as ``laws.py:scale_free``."""
+    return load_value(law, call_factory=False) if isinstance(law, str) and ":" in law else law
+
+
+def read_spec(path: Path) -> Spec:
+    try:
+        if path.stat().st_size > _MAX_SPEC_BYTES:
+            raise InputError(f"it is larger than {_MAX_SPEC_BYTES // 10**6} MB")
+        return Spec.from_dict(json.loads(path.read_bytes()))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"cannot read {path} as a spec from gnncheck infer --json: {error}"
+        ) from None
+
+
+def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later layers win. Tables are merged key by key, and None means "not given"."""
+    settings: dict[str, Any] = {}
+    for layer in layers:
+        for name, value in layer.items():
+            if get_origin(_WRITTEN.get(name)) is dict and isinstance(value, Mapping):
+                value = {**settings.get(name, {}), **value}
+            if value is not None:
+                settings[name] = value
+    return settings
+
+
+@dataclass(frozen=True)
+class Config:
+    """Settings for every model, and for some models by target or by class name."""
+
+    common: Mapping[str, Any] = field(default_factory=dict)
+    models: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    folder: Path = Path()
+
+    @classmethod
+    def find(cls, start: Path) -> "Config":
+        """From the nearest pyproject.toml at or above ``start``."""
+        paths = (folder / "pyproject.toml" for folder in (start, *start.parents))
+        path = next((path for path in paths if path.is_file()), None)
+        if path is None:
+            return cls(folder=start)
+        try:
+            table = (
+                tomllib.loads(path.read_text(encoding="utf-8-sig"))
+                .get("tool", {})
+                .get("gnncheck", {})
+            )
+            models = table.pop("models", {})
+            own = {
+                key: read_settings(each, f"{path}, under models.{key}")
+                for key, each in models.items()
+            }
+            return cls(read_settings(table, str(path)), own, path.parent)
+        except InputError:
+            raise
+        except (ValueError, AttributeError, TypeError, RecursionError) as error:
+            raise InputError(f"cannot read the settings in {path}: {error}") from None
+
+    @property
+    def targets(self) -> list[str]:
+        return [self._located(key) for key in self.models if ":" in key]
+
+    def for_model(self, name: str, target: str | None = None) -> dict[str, Any]:
+        """The common settings, then those for the class name, then those for the exact target."""
+
+        def is_exact(key: str) -> bool:
+            if target is None:
+                return Target.parse(key).name == name
+            return bool(_meaning(self._located(key)) == _meaning(target))
+
+        exact = [settings for key, settings in self.models.items() if ":" in key and is_exact(key)]
+        settings = merged(
+            {"store": DEFAULT_STORE},
+            self.common,
+            self.models.get(name, {}),
+            exact[0] if len(exact) == 1 else {},
+        )
+        if settings["store"] is True:
+            settings["store"] = DEFAULT_STORE
+        for key, value in settings.items():
+            if key in ("store", "weights", "spec") and value:
+                settings[key] = self._path(value)
+            elif key in TARGETS:
+                settings[key] = self._located(value)
+            elif key == "laws":
+                settings[key] = [self._located(law) if ":" in law else law for law in value]
+        return settings
+
+    def for_target(self, target: str, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings for a target on the command line, whose flags outrank the file."""
+        for name in given.keys() & TARGETS:
+            Target.parse(given[name])
+        class_name = target.partition(":")[2].partition("(")[0].strip()
+        return merged(self.for_model(class_name, target), given)
+
+    def _path(self, path: str) -> str:
+        """Paths in the file count from its folder."""
+        return path if self.folder.resolve() == Path.cwd() else str(self.folder / path)
+
+    def _located(self, text: str) -> str:
+        target = Target.parse(text)
+        return (
+            self._path(target.source) + text.strip()[len(target.source) :]
+            if target.is_file
+            else text
+        )
+
+
+def _meaning(text: str) -> Any:
+    """The same for all spellings of a target."""
+    try:
+        target = Target.parse(text)
+    except InputError:
+        return text  # Its own job will say what is wrong with it.
+    file = target.source if target.is_file else target.source.replace(".", "/") + ".py"
+    return Path(file).resolve(), target.steps

@@ -1,0 +1,109 @@
+"""A failing case with its explanation, as plain data that can be saved and replayed."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from gnncheck.files import write_json
+from gnncheck.generators.choices import has_choices
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs.graph import Graph
+
+FORMAT = 1
+MAX_FILE_BYTES = 200_000_000
+MAX_NODES = 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counterexample:
+    """The smallest input found that breaks a law.
+
+    Attributes:
+        described: each graph in a line of text.
+        node_types: the names of the type numbers in typed graphs.
+        weights: 0 if the given weights show the failure, or else the seed of the noise that does.
+        examples: how many cases were tried until it was found.
+        change: what was done between the two calls.
+        message: what went wrong, or where the two outputs differ most.
+        sides: the two outputs at that place, by what each is called.
+        marked: for each graph, the nodes whose outputs are wrong.
+        culprit: the dotted name of the innermost submodule at fault.
+        source: the file and line of that submodule, or the line that raised.
+        reproduction: plain torch that shows the failure.
+        command: runs it again through gnncheck.
+        request: the target and options of the command line, if that is where it was found.
+    """
+
+    law: str
+    graphs: tuple[Graph, ...]
+    described: Sequence[str] = ()
+    node_types: Sequence[str] = ()
+    weights: int = 0
+    examples: int = 1
+    change: str = ""
+    message: str = ""
+    sides: Mapping[str, str] = field(default_factory=dict)
+    marked: Sequence[Sequence[int]] = ()
+    notes: Sequence[str] = ()
+    culprit: str | None = None
+    source: str | None = None
+    reproduction: str = ""
+    command: str = ""
+    request: Mapping[str, Any] | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        stored = {each.name: getattr(self, each.name) for each in fields(self)}
+        stored["graphs"] = [graph.to_dict() for graph in self.graphs]
+        plain: dict[str, Any] = json.loads(json.dumps({"format": FORMAT, **stored}))
+        return plain
+
+    def save(self, path: Path | str) -> None:
+        write_json(Path(path), self.to_dict())
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Counterexample":
+        _require_known_format(stored)
+        if sum(graph["num_nodes"] for graph in stored["graphs"]) > MAX_NODES:
+            raise InputError(f"it has over {MAX_NODES} nodes")
+        graphs = tuple(map(Graph.from_dict, stored["graphs"]))
+        if not graphs or not all(map(has_choices, graphs)):
+            raise InputError("its graphs are missing or incomplete")
+        known = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
+        kinds = {"law": str, "weights": int, "examples": int, "request": dict | None}
+        for name, kind in kinds.items():
+            if name in known and not isinstance(known[name], kind):
+                raise InputError(f"its {name} is {known[name]!r}")
+        return cls(**{**known, "graphs": graphs})
+
+
+def read_counterexamples(path: Path) -> list[Counterexample]:
+    """The counterexample in a saved file, or all those in a ``--json`` report."""
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"it is larger than {MAX_FILE_BYTES // 10**6} MB")
+        stored = json.loads(path.read_bytes())
+        if "graphs" in stored:
+            return [Counterexample.from_dict(stored)]
+        if "reports" in stored:
+            _require_known_format(stored)
+        found = [
+            result["counterexample"]
+            for report in stored.get("reports", [stored])
+            for result in report["results"]
+        ]
+        return [Counterexample.from_dict(each) for each in found if each]
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except KeyError as error:
+        raise InputError(f"{path} is no counterexample or report: it lacks {error}") from None
+    except (ValueError, TypeError, AttributeError, RecursionError, OverflowError) as error:
+        raise InputError(f"cannot read {path} as a counterexample or report: {error}") from None
+
+
+def _require_known_format(stored: Mapping[str, Any]) -> None:
+    if stored["format"] != FORMAT:
+        raise InputError(
+            f"it has format {stored['format']!r}, and this gnncheck reads format {FORMAT}"
+        )

@@ -1,0 +1,160 @@
+"""The one source of terminal output, JSON, HTML and pytest outcomes."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gnncheck.generators.spec.spec import Spec
+from gnncheck.properties.engine.search import Status
+from gnncheck.reference.errors import listing
+from gnncheck.reports.counterexample import Counterexample
+from gnncheck.reports.wording import counted
+
+_SHOWN_GRAPHS = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """The outcome of one law. ``examples`` counts the cases tried."""
+
+    law: str
+    status: Status
+    statement: str
+    cause: str = ""
+    examples: int = 0
+    decisive: int = 0
+    reason: str = ""
+    counterexample: Counterexample | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "law": self.law,
+            "status": self.status.value,
+            "examples": self.examples,
+            "decisive": self.decisive,
+            "reason": self.reason,
+            "counterexample": self.counterexample and self.counterexample.to_dict(),
+        }
+
+    @property
+    def summary(self) -> str:
+        return self.reason or counted(self.examples, "case")
+
+    def details(self) -> list[tuple[str, str]]:
+        """A failure as labelled lines, nine at most."""
+        found = self.counterexample
+        if found is None:
+            return []
+        lines = [(f"graph {i}", text) for i, text in enumerate(found.described[:_SHOWN_GRAPHS])]
+        if (more := len(found.graphs) - _SHOWN_GRAPHS) > 0:
+            lines[-1] = lines[-1][0], f"{lines[-1][1]} (and {more} more graphs)"
+        where = " at ".join(filter(None, [found.culprit, found.source]))
+        if where and not found.culprit:
+            where = f"no one submodule; see {where}"
+        lines += [
+            ("change", found.change),
+            ("where" if found.sides else "problem", "; ".join([found.message, *found.notes])),
+            *found.sides.items(),
+            ("culprit", where),
+            ("usual cause", self.cause),
+            ("reproduce", found.command),
+        ]
+        return [(label, text) for label, text in lines if text]
+
+    def __str__(self) -> str:
+        if self.counterexample is None:
+            return f"{self.law} {self.status.value.replace('_', ' ')}: {self.summary}"
+        lines = [f"  {label:<15}{text}" for label, text in self.details()]
+        return "\n".join([f"{self.law} failed: {self.statement}", *lines])
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Report:
+    """What a check found. It is true only if it is ``ok``.
+
+    Attributes:
+        spec: what the model was taken to take and give. ``binding`` says it in a line.
+        unused: inputs and weights that never changed an output.
+        error: why the model could not be checked at all, on the command line.
+    """
+
+    subject: str
+    results: Sequence[Result] = ()
+    seed: int = 0
+    device: str = "cpu"
+    binding: str = ""
+    spec: Spec | None = None
+    unused: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    error: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        """Whether it was checked, and no law failed or was inconclusive."""
+        return self.error is None and not self.having(Status.FAILED, Status.INCONCLUSIVE)
+
+    def having(self, *statuses: Status) -> list[Result]:
+        return [result for result in self.results if result.status in statuses]
+
+    def __getitem__(self, law: str) -> Result:
+        for result in self.results:
+            if result.law == law:
+                return result
+        raise KeyError(f"{law} was not checked; the report has {[r.law for r in self.results]}")
+
+    def __iter__(self) -> Iterator[Result]:
+        return iter(self.results)
+
+    def __bool__(self) -> bool:
+        """So that ``assert gnncheck.check(model)`` tests something."""
+        return self.ok
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "subject": self.subject,
+            "ok": self.ok,
+            "seed": self.seed,
+            "device": self.device,
+            "binding": self.binding,
+            "spec": self.spec and self.spec.to_dict(),
+            "results": [result.to_dict() for result in self.results],
+            "unused": list(self.unused),
+            "notes": list(self.notes),
+            "error": self.error,
+        }
+
+    @property
+    def remarks(self) -> list[str]:
+        unused = [f"never changed an output: {listing(self.unused, 8)}"] if self.unused else []
+        return [*unused, *self.notes]
+
+    @property
+    def tally(self) -> str:
+        counts = Counter(result.status for result in self.results)
+        return ", ".join(f"{counts[s]} {s.value.replace('_', ' ')}" for s in Status if counts[s])
+
+    def __str__(self) -> str:
+        if self.error is not None:
+            return f"{self.subject}: {self.error}"
+        width = max(len(result.law) for result in self.results) + 2
+        lines = [self.subject, f"  called with {self.binding}", ""]
+        for result in self.results:
+            status = "FAILED" if result.status is Status.FAILED else result.status.value
+            lines.append(f"  {result.law:<{width}}{status:<18}{result.summary}")
+        lines += [f"  note: {remark}" for remark in self.remarks]
+        lines += [f"\n{result}" for result in self.having(Status.FAILED) if result.counterexample]
+        return "\n".join([*lines, "", f"{self.tally} (seed {self.seed}, {self.device})"])
+
+    __repr__ = __str__
+
+    def to_html(self) -> str:
+        """A self-contained page."""
+        from gnncheck.pages import render
+
+        return render("check.html", reports=[self])
+
+    def _repr_html_(self) -> str:
+        from gnncheck.pages import render
+
+        return render("check_report.html", report=self)

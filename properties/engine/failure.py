@@ -1,0 +1,74 @@
+"""What a law is handed to place a fault in the model's code, and to write its reproduction."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from gnncheck.properties.engine.findings import Finding
+from gnncheck.properties.engine.model import Model
+from gnncheck.reference.graphs.graph import Array, Graph
+
+
+class Culprit(NamedTuple):
+    """A submodule's dotted name, and a line as ``file:line``.
+
+    With no name, the fault is in the model's own ``forward`` or cannot be placed. With no line,
+    the report shows the one that raised, or else where the submodule is defined.
+    """
+
+    name: str | None = None
+    source: str | None = None
+
+
+class SubmoduleCall(NamedTuple):
+    """What one submodule took and gave."""
+
+    name: str
+    inputs: Sequence[Array]
+    outputs: Sequence[Array]
+
+
+class CallCode(NamedTuple):
+    """Plain torch for one call.
+
+    Attributes:
+        assignments: lines that give each argument a name.
+        call: a line that runs the model on them.
+        code: for the path of each output and of each input tensor, code that reaches it.
+        differentiable: the paths of the inputs whose gradient is checked.
+        module: code for the module that holds the weights.
+    """
+
+    assignments: list[str]
+    call: str
+    code: Mapping[str, str]
+    differentiable: Sequence[str]
+    module: str
+
+
+class Failure(Protocol):
+    """A reduced case that breaks a law. ``finding`` is that of the graph that breaks it most."""
+
+    model: Model
+    graphs: tuple[Graph, ...]
+    finding: Finding
+
+    def submodule_calls(self) -> list[SubmoduleCall]:
+        """Those of one call on the graphs, in the order of returning: inner and earlier first."""
+
+    def first_to_disagree(self) -> Culprit:
+        """The submodule that raised, or the first whose inputs keep the law and outputs do not."""
+
+    def first_not_finite(self) -> Culprit:
+        """Where NaN or infinity is made out of finite numbers."""
+
+    def first_bad_gradient(self) -> Culprit:
+        """The same for the backward pass."""
+
+    def first_to_write(self) -> Culprit:
+        """Where an argument is written into."""
+
+    def comparison_code(self) -> list[str]:
+        """Lines that make the calls of a ``Comparison`` and assert that they agree."""
+
+    def call_code(self) -> CallCode:
+        """The code of one call on the graphs, for a law that writes its own assertion."""

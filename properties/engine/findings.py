@@ -1,0 +1,60 @@
+"""What a law's check reports about one graph."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias, TypeGuard
+
+from gnncheck.properties.engine.model import ModelError, OutsideDomain
+from gnncheck.properties.engine.outputs import Output, is_finite
+from gnncheck.properties.engine.tolerance import Verdict
+
+Answer: TypeAlias = Output | ModelError | OutsideDomain
+
+
+class Comparison(NamedTuple):
+    """Two answers that should agree up to rounding.
+
+    Attributes:
+        change: says what was done between them.
+        scale: the size of the numbers that they were worked out from, if they may be far smaller.
+    """
+
+    expected: Answer
+    actual: Answer
+    change: Callable[[], str] = str
+    scale: float = 0.0
+
+
+class Observation(NamedTuple):
+    """A verdict that needs no tolerance. ``nodes`` are those at fault."""
+
+    verdict: Verdict
+    message: str = ""
+    nodes: Sequence[int] = ()
+    error: ModelError | OutsideDomain | None = None
+
+
+Finding: TypeAlias = Comparison | Observation
+HOLDS, VACUOUS = Observation(Verdict.HOLDS), Observation(Verdict.VACUOUS)
+
+
+def attempt(call: Callable[[], list[Output]], count: int = 1) -> Sequence[Answer]:
+    """The outputs of a call on ``count`` graphs, or its error once for each."""
+    try:
+        return call()
+    except (ModelError, OutsideDomain) as error:
+        return [error] * count
+
+
+def then(answer: Answer, change: Callable[[Output], Output]) -> Answer:
+    """The changed output, or the error as it is."""
+    return answer if isinstance(answer, Exception) else change(answer)
+
+
+def is_sound(answer: Answer) -> TypeGuard[Output]:
+    return not isinstance(answer, Exception) and is_finite(answer)
+
+
+def error_of(finding: Finding) -> ModelError | None:
+    """The model's own error, if that is what was found."""
+    error = finding.actual if isinstance(finding, Comparison) else finding.error
+    return error if isinstance(error, ModelError) else None

@@ -1,0 +1,133 @@
+"""All that laws know about a model: a function from graphs to outputs, and copies of it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gnncheck.generators.spec.spec import Spec
+from gnncheck.properties.engine.outputs import Output
+from gnncheck.reference.graphs.graph import Array, Graph
+
+
+class ModelError(Exception):
+    """The model raised, or its output cannot be read. The cause is chained."""
+
+
+class ShapeError(ModelError):
+    """An output has another shape than the spec gives it."""
+
+    def __init__(self, path: str, found: Sequence[int], expected: Sequence[int]) -> None:
+        super().__init__(f"{path} has shape {list(found)}, where {list(expected)} was expected")
+        self.path, self.expected = path, list(expected)
+
+
+class OutsideDomain(Exception):
+    """The input is not one that the model is meant for, so the case shows nothing."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Which copy of the model to run.
+
+    Attributes:
+        perturbation_seed: 0 for the given weights, or the seed of noise to add to them.
+        precise: in float64 where the model allows it, and not in its own dtype.
+        jitter_seed: 0, or the seed of a change to the weights just large enough to alter rounding.
+        isolated: each call runs on a new copy, for a model that keeps state.
+        dropout: False switches dropout off, for a model that leaves it on.
+    """
+
+    perturbation_seed: int = 0
+    precise: bool = True
+    jitter_seed: int = 0
+    isolated: bool = False
+    dropout: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What is known about a model beyond its spec. All its copies share them.
+
+    Attributes:
+        probe: an ordinary graph that it is known to run on.
+        typical: its largest output there.
+        draws_at_random: a call takes numbers from the global generators.
+        rounds_at_random: two equal calls may round differently, as on CUDA.
+        is_module: it has ``parameters()``.
+        can_perturb: noise can be added to its weights.
+        sees_batches: False if the user's ``call`` hands it the graphs one at a time.
+        has_other: there is a second model that it should agree with.
+        training: it runs in training mode.
+        hops: how far a node may see, if the user said.
+    """
+
+    probe: Graph
+    typical: float = 0.0
+    draws_at_random: bool = False
+    rounds_at_random: bool = False
+    is_module: bool = False
+    has_weights: bool = False
+    has_gradients: bool = False
+    can_perturb: bool = False
+    sees_batches: bool = True
+    has_other: bool = False
+    training: bool = False
+    hops: int | None = None
+
+
+class Call(NamedTuple):
+    """One call that ran.
+
+    Attributes:
+        outputs: one for each graph.
+        shape_error: set if an axis of size one came or went, which still leaves them readable.
+        changed: the arguments that it wrote into. Only looked for in the model's own dtype.
+    """
+
+    outputs: list[Output]
+    shape_error: ShapeError | None = None
+    changed: Sequence[str] = ()
+
+
+class Model(ABC):
+    """One private copy of the user's model. A backend need only be able to call and to copy."""
+
+    spec: Spec
+    setup: Setup
+    traits: Traits
+    #: The machine epsilon of the coarsest floats that a call computes in.
+    epsilon: float
+
+    @abstractmethod
+    def call(self, graphs: Sequence[Graph], *, seed: int = 0, spec: Spec | None = None) -> Call:
+        """One call on all the graphs, with the global generators set to ``seed``.
+
+        With ``spec``, the same graphs are handed over in another form.
+        """
+
+    @abstractmethod
+    def copy(self, setup: Setup | None = None) -> "Model":
+        """A copy that has never been called, with this setup or another."""
+
+    def __call__(
+        self, graphs: Sequence[Graph], *, seed: int = 0, spec: Spec | None = None
+    ) -> list[Output]:
+        """The outputs of :meth:`call`."""
+        return self.call(graphs, seed=seed, spec=spec).outputs
+
+    def gradients(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:
+        """The gradient of a random sum of the outputs, for each weight and input it reaches."""
+        raise OutsideDomain("it has no gradients")
+
+    def unregistered_weights(self, graph: Graph) -> Mapping[str, bool]:
+        """Those in use that ``parameters()`` lacks, and whether each name is code to reach it."""
+        raise OutsideDomain("it has no weights")
+
+    def reloaded(self) -> "Model":
+        """A newly built model that has loaded this one's state dict."""
+        raise OutsideDomain("it is not a module, so it has no state dict")
+
+    def other(self) -> "Model":
+        """The model that this one should agree with."""
+        raise OutsideDomain("there is no second model")

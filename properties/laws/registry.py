@@ -1,0 +1,52 @@
+"""The laws by name."""
+
+from gnncheck.properties.engine.law import Law
+from gnncheck.properties.laws import geometry, locality, purity, robustness, symmetry
+from gnncheck.reference.errors import InputError, did_you_mean
+
+_BUILT_IN = (
+    symmetry.PERMUTATION,
+    symmetry.EDGE_ORDER,
+    symmetry.BATCHING,
+    robustness.ANY_GRAPH,
+    robustness.FINITE,
+    robustness.GRADIENTS,
+    purity.DETERMINISTIC,
+    purity.STATELESS,
+    purity.INPUTS_UNCHANGED,
+    robustness.TRAINABLE,
+    symmetry.KEY_ORDER,
+    geometry.ROTATION,
+    geometry.REFLECTION,
+    geometry.TRANSLATION,
+    symmetry.SPARSE_FORMAT,
+    purity.RELOAD,
+    locality.LOCALITY,
+    purity.SAME,
+)
+#: In the order of a report.
+LAWS: dict[str, Law] = {law.name: law for law in _BUILT_IN}
+
+
+def register(*laws: Law) -> None:
+    """Make laws known by name. A law of yours may be redefined, a built-in one may not."""
+    for new in laws:
+        if any(new.name == law.name for law in _BUILT_IN):
+            raise InputError(f"{new.name!r} is a built-in law: choose another name")
+        LAWS[new.name] = new
+
+
+def find_law(name: str | Law) -> Law:
+    if isinstance(name, Law):
+        return name
+    if not isinstance(name, str):
+        raise InputError(f"{getattr(name, '__name__', name)} is no law: add @gnncheck.law to it")
+    if name not in LAWS:
+        guess = did_you_mean(name, LAWS)
+        raise InputError(f"unknown law {name!r}.{guess} The laws are: {', '.join(LAWS)}")
+    return LAWS[name]
+
+
+def known_laws() -> list[Law]:
+    """For a ``Search``. State is settled first, since it would look like randomness."""
+    return sorted(LAWS.values(), key=lambda law: law is not purity.STATELESS)
