@@ -121,9 +121,7 @@ def _has_a_row_for_each_graph(leaf: Leaf, frame: Frame) -> bool:
     table = leaf.array.reshape(frame.num_graphs, -1).T
     in_own_graph = frame.owner[table % frame.num_nodes] == np.arange(frame.num_graphs)
     is_shifted = any(use.shifted for use in leaf.uses)
-    counts_from_own_start = is_shifted and table < np.bincount(
-        frame.owner
-    )
+    counts_from_own_start = is_shifted and table < np.bincount(frame.owner)
     return bool(in_own_graph.all() or np.all(counts_from_own_start))
 
 
