@@ -14,6 +14,7 @@ BENCHMARKS = {
     "strategies": [],
     "layers": [],
     "claims": [],
+    "theory": [],
     "expressivity": [],
     "architectures": [],
     "grading": ["--students", "200"],

@@ -1,9 +1,11 @@
 """A law is a value. It carries all that the engine needs to know about it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
+
+from numpy.random import Generator
 
 from gnncheck.properties.engine.failure import Culprit, Failure
 from gnncheck.properties.engine.findings import Finding
@@ -12,6 +14,7 @@ from gnncheck.reference.graphs.graph import Graph
 
 #: Gives the reason why a law does not apply to a model, or None if nothing is lacking.
 Need: TypeAlias = Callable[[Model], str | None]
+CaseMaker: TypeAlias = Callable[[Model, Generator, Sequence[Graph]], Iterable[Sequence[Graph]]]
 
 
 class Draws(Enum):
@@ -45,6 +48,9 @@ class Law:
         cause: the usual reason for a failure.
         labels: what to call the two sides of a comparison.
         draws: which graphs the check is given at once.
+        own_cases: in place of the corpus, ``own_cases(model, rng, given)`` makes the graphs of each
+            case, smallest first. They need not fit one call. If graphs are ``given``, it starts
+            from those alone.
         needs: the law is skipped for a model of which one of these gives a reason.
         default: whether it is checked unasked, or a function of the model that says so.
         precise: judge in float64 and with perturbed weights too. If not, judge the model as given,
@@ -54,6 +60,7 @@ class Law:
         rests_on_spec: a misread argument could break it, so a failure in doubt is inconclusive.
         thorough: run the whole corpus, and not a part of it.
         cases: how many decisive cases make a pass.
+        remark: says what a pass shows of this model.
         remedy: see ``Remedy``.
         allows_pooling: once it passes, other laws may put many graphs into one call.
         culprit: places a failure in the model's code.
@@ -66,6 +73,7 @@ class Law:
     cause: str = ""
     labels: tuple[str, str] = ("expected", "actual")
     draws: Draws = Draws.ONE
+    own_cases: CaseMaker | None = None
     needs: tuple[Need, ...] = ()
     default: bool | Callable[[Model], bool] = True
     precise: bool = True
@@ -74,6 +82,7 @@ class Law:
     rests_on_spec: bool = True
     thorough: bool = True
     cases: int = 100
+    remark: Callable[[Model], str] | None = None
     remedy: Remedy | None = None
     allows_pooling: bool = False
     culprit: Callable[[Failure], Culprit] | None = lambda failure: failure.first_to_disagree()

@@ -84,6 +84,8 @@ class Search:
             return replace(found, case=self.reduced(law, found.case))
         if found.status is Status.PASSED and self.variety.is_constant:
             return Outcome(Status.INCONCLUSIVE, found.examples, reason=_CONSTANT)
+        if found.status is Status.PASSED and law.remark is not None:
+            return replace(found, reason=f"{found.examples} cases: {law.remark(self.model)}")
         return found
 
     def replay(self, law: Law, saved: Case) -> Outcome:
@@ -113,6 +115,8 @@ class Search:
             cases = [
                 inputs if len(inputs) > 1 else mated if self.admits(law, mated) else inputs * 2
             ]
+        if law.own_cases is not None:
+            cases = list(self._own_cases(law, inputs))
         outcomes = [Outcome(Status.INCONCLUSIVE, reason="the graph is outside the domain")]
         for each in filter(partial(self.admits, law), cases):
             for seed in {0, self.variety.noise if law.precise else 0}:
@@ -151,7 +155,9 @@ class Search:
     def admits(self, law: Law, graphs: Graphs) -> bool:
         if not all(map(self._schema.admits, graphs)):
             return False
-        return law.draws is Draws.HISTORY or fits_one_call(self.model.spec, graphs)
+        if law.draws is Draws.HISTORY or law.own_cases is not None:
+            return True
+        return fits_one_call(self.model.spec, graphs)
 
     def setup(self, law: Law) -> Setup:
         """The copy of the model on which other laws' failures do not spill into this one."""
@@ -225,17 +231,27 @@ class Search:
         spec, pooled = self.model.spec, self.pools(law)
         # Stock weights have zeros and symmetries that hide faults, so most cases perturb them.
         perturbed = replace(setup, perturbation_seed=self.variety.noise) if law.precise else setup
-        for place, graphs in enumerate(first_cases(law, spec, self.corpus, pooled)):
+        first = (
+            self._own_cases(law) if law.own_cases else first_cases(law, spec, self.corpus, pooled)
+        )
+        for place, graphs in enumerate(first):
             yield Case(graphs, perturbed)
             costly = law.draws in (Draws.BATCH, Draws.HISTORY) and len(graphs) > 3
             if perturbed != setup and place % 3 == 0 and not costly:
                 yield Case(graphs, setup)
         for round_ in range(_EXTRA_ROUNDS):
-            if tally.enough:
+            if tally.enough or law.own_cases is not None:
                 return
             rng = self.corpus.rng(f"dealing {round_}")
             for graphs in deal(law.draws, spec, self.corpus.extra(round_), rng, pooled):
                 yield Case(graphs, perturbed if round_ % 2 else setup)
+
+    def _own_cases(self, law: Law, given: Graphs = ()) -> Iterator[Graphs]:
+        assert law.own_cases is not None
+        rng = self.corpus.rng("own cases")
+        for graphs in law.own_cases(self.model, rng, given):
+            if all(map(self._schema.admits, graphs)):
+                yield tuple(with_choices(graph, rng) for graph in graphs)
 
     def _try(self, law: Law, case: Case, tally: Tally) -> Case | None:
         rulings = self.judge.screen(law, case)

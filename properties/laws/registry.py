@@ -2,6 +2,7 @@
 
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.laws import geometry, locality, purity, robustness, symmetry
+from gnncheck.properties.laws.power import separation, ties
 from gnncheck.reference.errors import InputError, did_you_mean
 
 _BUILT_IN = (
@@ -23,6 +24,11 @@ _BUILT_IN = (
     purity.RELOAD,
     locality.LOCALITY,
     purity.SAME,
+    separation.INJECTIVE,
+    ties.MEAN_LIKE,
+    ties.MAX_LIKE,
+    separation.REACHES_WL,
+    ties.BOUNDED_BY_WL,
 )
 #: In the order of a report.
 LAWS: dict[str, Law] = {law.name: law for law in _BUILT_IN}

@@ -18,15 +18,14 @@ PNA_AGGREGATORS = ["mean", "std", "min", "max"]
 class Prediction(NamedTuple):
     build: object
     keeps: str
-    has_edges: bool = True
 
     def statuses(self):
-        found = {law: "passed" if law in self.keeps.split() else "failed" for law in LAWS}
-        return found if self.has_edges else {**found, **dict.fromkeys(LAWS[3:], "skipped")}
+        return {law: "passed" if law in self.keeps.split() else "failed" for law in LAWS}
 
 
 def aggregation(build, keeps):
-    return Prediction(build, keeps, has_edges=False)
+    """With no edges it has depth 0, where WL sees just the multiset of rows."""
+    return Prediction(build, keeps.replace("injective", "injective reaches_wl") + " bounded_by_wl")
 
 
 def gin():

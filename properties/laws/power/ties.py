@@ -1,0 +1,240 @@
+"""Laws that say: where a kind of colour refinement ties, so does the model.
+
+One set of weights that tells such a pair apart disproves the law.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain
+
+import numpy as np
+
+from gnncheck.generators import hard_pairs, neighbourhoods
+from gnncheck.generators.hard_pairs import Pair
+from gnncheck.generators.spec.batch import Level
+from gnncheck.generators.spec.spec import Spec
+from gnncheck.properties.engine.findings import VACUOUS, Comparison, Finding
+from gnncheck.properties.engine.law import Law
+from gnncheck.properties.engine.model import Model
+from gnncheck.properties.engine.outputs import Part
+from gnncheck.properties.engine.reduce import Graphs
+from gnncheck.properties.laws.power import pairs
+from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.isomorphism.refinement import color_refinement
+
+_RANDOM_PAIRS = 40
+_PROOF = "This pair is proof"
+
+
+def _compare(
+    model: Model, graphs: Sequence[Graph], summary: pairs.Summary, levels: Sequence[str]
+) -> Finding:
+    """The second graph's outputs, against those that the first gives to the same colours."""
+    spec = model.spec
+    first, second = pairs.colours(spec, graphs, summary, None)
+    if spec.has_edges:
+        tied = sorted(first) == sorted(second)
+    else:
+        tied = summary(0, tuple(sorted(first))) == summary(0, tuple(sorted(second)))
+    matched = [node for node, colour in enumerate(second) if colour in first]
+    partners = [first.index(second[node]) for node in matched]
+    paths = [
+        path
+        for path, field in spec.outputs.items()
+        if field.rows in levels and (matched if field.rows == Level.NODE else tied)
+    ]
+    if not paths:
+        return VACUOUS
+    [before], [after] = model(graphs[:1]), model(graphs[1:])
+    expected = {path: before[path] for path in paths}
+    for path in paths:
+        if spec.outputs[path].rows == Level.NODE:
+            # Rows with no partner stay as they are, so that the report names the right node.
+            values = after[path].values.copy()
+            values[matched] = before[path].values[partners]
+            expected[path] = Part(Level.NODE, values)
+    return Comparison(expected, {path: after[path] for path in paths})
+
+
+def _repeated_at(
+    spec: Spec, graphs: Sequence[Graph], summary: pairs.Summary
+) -> tuple[int, int] | None:
+    """A node of each graph that the summary ties, though they hear different multisets."""
+    first, second = pairs.colours(spec, graphs, summary, None)
+    of_first, of_second = pairs.heard_by(spec, graphs)
+    tied = (
+        (u, v)
+        for v, colour in enumerate(second)
+        for u, other in enumerate(first)
+        if other == colour
+    )
+    return next(((u, v) for u, v in tied if of_first[u] != of_second[v]), None)
+
+
+def _keeps_only(summary: pairs.Summary, model: Model, graphs: Sequence[Graph]) -> Finding:
+    """Whether multisets that differ, but have one summary, get one answer."""
+    spec = model.spec
+    if not pairs.is_fair_pair(spec, graphs):
+        return VACUOUS
+    if spec.has_edges:
+        if (nodes := _repeated_at(spec, graphs, summary)) is None:
+            return VACUOUS
+        describe = partial(pairs.two_neighbourhoods, spec, graphs, *nodes)
+    else:
+        first, second = map(sorted, pairs.colours(spec, graphs))
+        if first == second:
+            return VACUOUS
+        describe = partial(pairs.two_multisets, spec, graphs)
+    finding = _compare(model, graphs, summary, pairs.levels_of(spec))
+    if not isinstance(finding, Comparison):
+        return finding
+    if _nearly_agrees(finding):
+        return Comparison(finding.expected, finding.expected, describe)
+    return finding._replace(change=describe)
+
+
+def _nearly_agrees(finding: Finding) -> bool:
+    if not isinstance(finding, Comparison):
+        return False
+    expected, actual = finding.expected, finding.actual
+    if isinstance(expected, Exception) or isinstance(actual, Exception):
+        return False
+    return all(
+        pairs.GUARDED_MEAN.agree(expected[path].values, actual[path].values) for path in expected
+    )
+
+
+def _mean_like(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    spec = model.spec
+    finding = _keeps_only(pairs.proportions, model, graphs)
+    may_add_loops = spec.has_edges and spec.domain.self_loops != "all"
+    if finding is VACUOUS or _nearly_agrees(finding) or not may_add_loops:
+        return pairs.for_second(graphs, finding)
+    # The same question, for a layer that counts the node itself among its neighbours.
+    graph, nodes = graphs[0], _repeated_at(spec, graphs, pairs.proportions)
+    assert nodes is not None
+    if pairs.levels_of(spec) == pairs.WHOLE:
+        built = _doubled(graph, counts_itself=True)
+    else:
+        times = max(2, graphs[1].degrees()[nodes[1]] // graph.degrees()[nodes[0]])
+        built = graph, neighbourhoods.repeated_around(graph, nodes[0], times, counts_itself=True)
+    other = [pairs.with_features_of(spec, graph, each) for each in built]
+    if not all(map(spec.schema.admits, other)):
+        return pairs.for_second(graphs, VACUOUS)
+    with_itself = _keeps_only(pairs.proportions_with_itself, model, other)
+    return pairs.for_second(graphs, with_itself if _nearly_agrees(with_itself) else finding)
+
+
+def _max_like(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    return pairs.for_second(graphs, _keeps_only(pairs.support, model, graphs))
+
+
+def _bounded_by_wl(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    spec = model.spec
+    if not pairs.is_fair_pair(spec, graphs):
+        return [VACUOUS] * len(graphs)
+    first, second = pairs.colours(spec, graphs, rounds=None)
+    if sorted(first) != sorted(second):  # A norm or a pool may show each node the whole graph.
+        return [VACUOUS] * len(graphs)
+    finding = _compare(model, graphs, pairs.multiset, (Level.NODE, *pairs.WHOLE))
+    if isinstance(finding, Comparison):
+        tie = f"WL ties the two graphs, with the colours {first} and {second}"
+        finding = finding._replace(change=lambda: tie)
+    return pairs.for_second(graphs, finding)
+
+
+def _doubled(graph: Graph, counts_itself: bool) -> Pair:
+    crossed = neighbourhoods.doubled(graph, range(graph.num_nodes), counts_itself)
+    return neighbourhoods.doubled(graph), crossed
+
+
+def _starting_graphs(
+    spec: Spec, rng: np.random.Generator, given: Sequence[Graph]
+) -> Iterator[Graph]:
+    """Each small multiset, as a readout's rows or around a node, and then larger ones."""
+    if given:
+        yield from (pairs.as_labelled(spec, graph) for graph in given)
+        return
+    larger = (rng.integers(4, size=size).tolist() for size in range(5, 15))
+    shape = neighbourhoods.star if spec.has_edges else neighbourhoods.bag
+    yield from map(shape, chain(neighbourhoods.small_multisets(), larger))
+    yield from (neighbourhoods.random_labelled(rng) for _ in range(_RANDOM_PAIRS))
+
+
+def _same_proportions(
+    model: Model, rng: np.random.Generator, given: Sequence[Graph]
+) -> Iterator[Graphs]:
+    spec = model.spec
+    counts_itself = spec.domain.self_loops == "all"
+    for place, graph in enumerate(_starting_graphs(spec, rng, given)):
+        times = 3 if place % 3 == 2 else 2
+        if not spec.has_edges:
+            pair = graph, Graph.join([graph] * times)
+        elif pairs.levels_of(spec) == pairs.WHOLE:
+            pair = _doubled(graph, counts_itself)
+        else:
+            pair = graph, neighbourhoods.repeated_around(graph, 0, times, counts_itself)
+        yield pairs.attach_features(spec, pair, rng)
+
+
+def _same_sets(model: Model, rng: np.random.Generator, given: Sequence[Graph]) -> Iterator[Graphs]:
+    spec = model.spec
+    for graph in _starting_graphs(spec, rng, given):
+        last = graph.num_nodes - 1
+        if spec.has_edges and pairs.levels_of(spec) == pairs.WHOLE:
+            pair = neighbourhoods.doubled(graph), neighbourhoods.doubled(graph, [last])
+        else:
+            pair = graph, neighbourhoods.with_twin(graph, last)
+        yield pairs.attach_features(spec, pair, rng)
+
+
+def _wl_ties(model: Model, rng: np.random.Generator, given: Sequence[Graph]) -> Iterator[Graphs]:
+    """Known ties, with equal and with unequal features. Then two lifts of each starting graph."""
+    spec = model.spec
+    if spec.has_edges and not given:
+        builders = hard_pairs.regular_pair, hard_pairs.lift_pair
+        small = chain.from_iterable(map(hard_pairs.all_wl_tied_pairs, (6, 7)))
+        for pair in chain(small, (build(size, rng) for size in range(8, 17) for build in builders)):
+            yield pairs.attach_features(spec, pair, rng)
+            stable = color_refinement(*pair).colours
+            coloured = [
+                graph.with_node(label=each) for graph, each in zip(pair, stable, strict=True)
+            ]
+            yield pairs.attach_features(spec, coloured, rng)
+    for graph in _starting_graphs(spec, rng, given):
+        other = neighbourhoods.twisted(graph, rng).relabel(rng.permutation(2 * graph.num_nodes))
+        yield pairs.attach_features(spec, (neighbourhoods.doubled(graph), other), rng)
+
+
+_on_request = partial(
+    Law,
+    labels=("from graph 0", "graph 1"),
+    default=False,
+    needs=(pairs.needs_plain_graphs,),
+    cases=pairs.DECISIVE_PAIRS,
+    remark=lambda model: "no pair got two answers, which is evidence and not proof",
+    culprit=None,
+)
+MEAN_LIKE = _on_request(
+    name="mean_like",
+    statement="Only the proportions of the neighbours' features matter.",
+    check=_mean_like,
+    own_cases=_same_proportions,
+    cause="a sum, a weight by degree, or attention that is not normalised over the edges into a "
+    f"node. {_PROOF}",
+)
+MAX_LIKE = _on_request(
+    name="max_like",
+    statement="Only the set of the neighbours' features matters.",
+    check=_max_like,
+    own_cases=_same_sets,
+    cause=f"a sum, a mean or attention, which all count repeated features. {_PROOF}",
+)
+BOUNDED_BY_WL = _on_request(
+    name="bounded_by_wl",
+    statement="Graphs that the WL test ties get equal outputs, as do their nodes of one colour.",
+    check=_bounded_by_wl,
+    own_cases=_wl_ties,
+    cause="features of the structure, products of matrices, or a reading of the node numbers, "
+    f"which `permutation` would show. {_PROOF}",
+)

@@ -1,0 +1,162 @@
+"""The laws about what a model tells apart. benchmarks/theory.py runs the whole table."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from torch import nn
+from torch_geometric import nn as pyg
+from torch_geometric.utils import add_self_loops, scatter, softmax
+
+import gnncheck
+from gnncheck import Graph, reference
+from predictions import LAWS, PREDICTIONS
+
+
+def check(build, *laws, **options):
+    torch.manual_seed(0)
+    return gnncheck.check(build(), laws=laws or LAWS, **options)
+
+
+def statuses(report):
+    return {result.law: result.status for result in report}
+
+
+def sizes(result):
+    return [(graph.num_nodes, len(graph.edges())) for graph in result.counterexample.graphs]
+
+
+class Pooled(nn.Module):
+    def __init__(self, network):
+        super().__init__()
+        self.network = network
+
+    def forward(self, x, edge_index, batch):
+        return pyg.global_add_pool(self.network(x, edge_index), batch)
+
+
+class Attention(nn.Module):
+    """With ``end=0`` it normalises over the edges that leave a node, as in PyG's issue 224."""
+
+    def __init__(self, end):
+        super().__init__()
+        self.end, self.lin, self.score = end, nn.Linear(4, 8), nn.Linear(16, 1)
+
+    def forward(self, x, edge_index):
+        source, target = ends = add_self_loops(edge_index, num_nodes=len(x))[0]
+        h = self.lin(x)
+        scores = self.score(torch.cat([h[source], h[target]], 1))
+        alpha = softmax(scores, ends[self.end], num_nodes=len(x))
+        return scatter(alpha * h[source], target, dim_size=len(x))
+
+
+def mean_with(divisor):
+    def mean(x, edge_index):
+        total = scatter(x[edge_index[0]], edge_index[1], dim_size=len(x))
+        return total / divisor(edge_index[1].bincount(minlength=len(x)).to(x)[:, None])
+
+    return lambda: mean
+
+
+@pytest.mark.parametrize(
+    "name", ["SumAggregation", "MaxAggregation", "StdAggregation", "GINConv", "GCNConv"]
+)
+def test_verdicts_are_those_that_theory_predicts(name):
+    assert statuses(check(PREDICTIONS[name].build)) == PREDICTIONS[name].statuses()
+
+
+def test_the_manual_has_the_table(pytestconfig):
+    manual = (pytestconfig.rootpath / "docs" / "own-code.md").read_text("utf-8")
+    for name, prediction in PREDICTIONS.items():
+        cells = ["yes" if status == "passed" else "no" for status in prediction.statuses().values()]
+        assert f"| {' | '.join([name, *cells])} |" in manual
+
+
+def test_a_tie_is_proof_only_without_weights():
+    bare = check(pyg.MeanAggregation, "injective")["injective"]
+    assert "{a} and {a, a}" in bare.counterexample.message
+    assert "is proof" in bare.counterexample.message
+    layer = check(lambda: pyg.SAGEConv(4, 8), "reaches_wl")["reaches_wl"]
+    assert sizes(layer) == [(3, 2), (3, 3)]
+    assert "32 draws of weights, which is evidence" in layer.counterexample.message
+
+
+def test_weights_that_tie_everything_are_not_blamed():
+    def dead():
+        layer = PREDICTIONS["GINConv"].build()
+        nn.init.zeros_(layer.nn[0].weight)
+        return layer
+
+    assert check(dead, "injective")["injective"].status in ("passed", "inconclusive")
+
+
+def test_attention_must_be_normalised_over_the_receiver():
+    assert check(lambda: Attention(end=1), "mean_like").ok
+    result = check(lambda: Attention(end=0), "mean_like")["mean_like"]
+    assert sizes(result) == [(2, 1), (3, 2)]
+    with pytest.raises(AssertionError):
+        exec(result.counterexample.reproduction, {"model": Attention(end=0)})
+    exec(result.counterexample.reproduction, {"model": Attention(end=1)})
+    assert not gnncheck.replay(result.counterexample, Attention(end=0), laws=["mean_like"]).ok
+
+
+def test_a_guard_in_the_divisor_leaves_a_mean_a_mean():
+    report = check(mean_with(lambda count: count + 1e-6), "injective", "mean_like")
+    assert statuses(report) == {"injective": "failed", "mean_like": "passed"}
+
+
+def test_a_fault_that_needs_many_neighbours_is_found():
+    result = check(mean_with(lambda count: count.clamp(1, 10)), "mean_like")["mean_like"]
+    assert result.counterexample.graphs[1].degrees().max() > 10
+
+
+def test_whole_networks():
+    gin = check(lambda: Pooled(pyg.GIN(4, 16, 3)), "reaches_wl")["reaches_wl"]
+    assert gin.status == "passed"
+    assert "up to round 2" in gin.reason
+    report = check(lambda: Pooled(pyg.GraphSAGE(4, 8, 2)), "injective", "mean_like", "max_like")
+    assert list(statuses(report).values()) == ["failed", "passed", "failed"]
+
+
+def test_a_declared_depth_is_held_to():
+    result = check(PREDICTIONS["GINConv"].build, "reaches_wl", hops=2)["reaches_wl"]
+    assert "in round 2" in result.counterexample.message
+
+
+def test_a_matrix_product_passes_wl():
+    result = check(lambda: reference.PPGN(3, 8, 2), "bounded_by_wl")["bounded_by_wl"]
+    g, h = result.counterexample.graphs
+    assert g.num_nodes == 6
+    assert reference.wl_test(g, h)
+
+
+def test_a_split_by_the_numbering_proves_nothing():
+    def numbered(x, batch):
+        return pyg.global_mean_pool(x * torch.arange(1, len(x) + 1)[:, None] ** 2, batch)
+
+    assert check(lambda: numbered, "injective")["injective"].status == "inconclusive"
+
+
+def test_a_domain_with_a_loop_on_every_node():
+    def bare():
+        return pyg.GATConv(4, 8, add_self_loops=False)
+
+    report = check(bare, "mean_like", "max_like", domain=gnncheck.Domain(self_loops="all"))
+    assert statuses(report) == {"mean_like": "passed", "max_like": "failed"}
+
+
+def test_the_laws_in_a_hypothesis_test_of_ones_own():
+    gin, sage = PREDICTIONS["GINConv"].build(), pyg.SAGEConv(4, 8, "max")
+
+    @settings(max_examples=5)
+    @given(gnncheck.infer(gin).strategy().filter(lambda graph: graph.num_edges))
+    def keeps(graph):
+        for law in "injective", "reaches_wl", "bounded_by_wl":
+            gnncheck.assert_law(law, gin, graph)
+        for law in "mean_like", "max_like":
+            gnncheck.assert_law(law, sage, graph)
+
+    keeps()
+    path = Graph.from_edges(3, [(0, 1), (1, 2)])
+    for law, model in ("injective", sage), ("reaches_wl", sage), ("max_like", gin):
+        with pytest.raises(AssertionError, match=f"{law} failed"):
+            gnncheck.assert_law(law, model, path)
