@@ -82,6 +82,7 @@ class Options(CallOptions, total=False):
         Sequence[str | Law] | None,
         Option("The laws to check, in place of the default ones.", list[str]),
     ]
+    strict: Annotated[bool | None, Option("Let advice fail too.", bool)]
     seed: Annotated[int | None, Option("The same seed gives the same report. By default 0.", int)]
     graphs: Annotated[
         Any, _target("A Hypothesis strategy of Graphs, or a list of them, to search as well.")

@@ -6,6 +6,9 @@ import pytest
 
 #: The configuration of each pytest run in this process, the innermost last.
 active: list[pytest.Config] = []
+#: The advice that the running test has met. It travels in the test's report, as from xdist.
+pending_advice: list[str] = []
+_ADVICE = "gnncheck advice"
 
 
 class ItemMaker(ABC):
@@ -21,6 +24,24 @@ def pytest_pycollect_makeitem(
 ) -> list[pytest.Item] | None:
     # By its type, since asking a lazy proxy what it is an instance of would run its code.
     return obj.items(collector, name) if issubclass(type(obj), ItemMaker) else None  # type: ignore[attr-defined]
+
+
+def pytest_runtest_teardown(item: pytest.Item) -> None:
+    item.user_properties += [(_ADVICE, line) for line in pending_advice]
+    pending_advice.clear()
+
+
+def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None:
+    reports = [report for group in terminalreporter.stats.values() for report in group]
+    lines = [
+        f"{report.nodeid}: {line}"
+        for report in reports
+        for name, line in getattr(report, "user_properties", ())
+        if name == _ADVICE
+    ]
+    if lines:
+        terminalreporter.section(_ADVICE, yellow=True)
+        terminalreporter.line("\n".join(sorted(lines)))
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -26,6 +26,7 @@ class Binding:
         fresh: builds a new instance, if the user said how.
         tries_cpu_first: whether each call is tried on the CPU before it goes to the device.
         unread: the paths of outputs that are not compared.
+        not_tried: lines for the report about what the check leaves out.
         solves: whether it decomposes or inverts a matrix.
         precise_epsilon: of a run in float64, or None if the model does not allow one.
         input_gradients: whether it runs on inputs that require a gradient.
@@ -41,6 +42,7 @@ class Binding:
     tries_cpu_first: bool = False
     unread: Sequence[str] = ()
     notes: list[str] = field(default_factory=list)
+    not_tried: list[str] = field(default_factory=list)
     solves: bool = False
     own_epsilon: float = FLOAT32_EPSILON
     precise_epsilon: float | None = None

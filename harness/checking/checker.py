@@ -14,6 +14,7 @@ from gnncheck.checking.given_graphs import given_graphs
 from gnncheck.checking.unused import find_unused
 from gnncheck.inference.binding import bind
 from gnncheck.options import Options
+from gnncheck.properties.engine.advice import weigh
 from gnncheck.properties.engine.devices import one_thread, quietly
 from gnncheck.properties.engine.judge import Case
 from gnncheck.properties.engine.law import Law
@@ -37,6 +38,7 @@ class Origin:
     Attributes:
         building: code that defines ``model``.
         rebuilding: code that gives a new instance of it.
+        command: gives the command that checks a law again, strictly or not.
         identity: tells apart models of one name in the store.
     """
 
@@ -44,7 +46,7 @@ class Origin:
     building: str = "# model = ... (your model, with the same weights)"
     rebuilding: str = "new_model()"
     request: Mapping[str, Any] | None = None
-    command: Callable[[str], str] | None = None
+    command: Callable[[str, bool], str] | None = None
     identity: str = ""
 
 
@@ -75,6 +77,8 @@ class Checker:
         if not asked and (idle := self._expected.keys() - {law.name for law in usual}):
             raise InputError(f"{min(idle)} is expected to fail, but is not checked: add it to laws")
         self._search = Search(self.model, self._seed, known_laws(), given, on_progress)
+        self._named = {law.name for law in asked} | self._expected.keys()
+        self._strict = bool(options.get("strict"))
         self._refusals: list[str] = []
 
     @contextmanager
@@ -87,7 +91,8 @@ class Checker:
             yield
 
     def report(self) -> Report:
-        results = [self.result(law) for law in self.laws]
+        every = [self.result(law) for law in self.laws]
+        results = [result for result in every if result.required]
         if all(result.status is Status.SKIPPED for result in results):
             results = [replace(result, status=Status.INCONCLUSIVE) for result in results]
         with self._running():
@@ -99,7 +104,23 @@ class Checker:
         if 0 < len(constant) < len(self.model.spec.outputs):
             notes.append(f"constant, and so not really tested: {listing(constant)}")
         notes += [*self._binding.notes, *self._refusals[:1], *self._search.corpus.left_out]
-        return self._report(results, unused=unused, notes=notes)
+        return self._report(
+            results,
+            advice=[advice for result in every for advice in result.advice],
+            not_tried=self._not_tried(every),
+            unused=unused,
+            notes=notes,
+        )
+
+    def _not_tried(self, results: Sequence[Result]) -> list[str]:
+        lines = list(self._binding.not_tried)
+        for law, result in zip(self.laws, results, strict=True):
+            with self._running():
+                lines += law.not_tried(self.model)
+                applies = not law.lacking(self.model)
+            if applies and result.status is Status.SKIPPED and not result.advice:
+                lines.append(f"{law.name}, which could not be decided: {result.reason}")
+        return list(dict.fromkeys(lines))
 
     def _report(self, results: Sequence[Result], **more: Any) -> Report:
         return Report(
@@ -121,17 +142,26 @@ class Checker:
             ):  # The store is a cache: the search covers for it.
                 [saved] = read_counterexamples(path)
         with self._running():
-            outcome = self._search.outcome(law, _case(saved) if saved else None)
+            required = law.name in self._named or law.is_required_of(self.model)
+            (form, outcome), advice = weigh(
+                self._search, law, required, self._strict, _case(saved) if saved else None
+            )
             if saved and outcome.case and outcome.case.graphs == saved.graphs:
                 outcome = replace(outcome, examples=saved.examples)
-            result = self._explained(law, outcome, path)
+            result = replace(
+                self._explained(form, outcome, path),
+                required=required or self._strict,
+                advice=[self._explained(*found, None, strict=True) for found in advice],
+            )
         if outcome.refusal:
             self._refusals.append(outcome.refusal)
         if path is not None and result.counterexample is not None:
             try:
                 result.counterexample.save(path)
             except OSError:  # A read-only checkout must not cost the report.
-                found = replace(result.counterexample, command=self._command(law, None))
+                found = replace(
+                    result.counterexample, command=self._command(law, None, self._strict)
+                )
                 result = replace(result, counterexample=found)
         if result.status is Status.SKIPPED and not law.is_default_for(self.model):
             result = replace(result, status=Status.INCONCLUSIVE)  # It was asked for by name.
@@ -140,7 +170,11 @@ class Checker:
     def replay(self, saved: Counterexample, path: Path | None = None) -> Report:
         law = next((law for law in self.laws if law.name == saved.law), None) or find_law(saved.law)
         with self._running():
-            result = self._explained(law, self._search.replay(law, _case(saved)), path)
+            tried = [
+                (each, self._search.replay(each, _case(saved))) for each in (law, *law.further)
+            ]
+            law, outcome = next((each for each in tried if each[1].case is not None), tried[0])
+            result = self._explained(law, outcome, path)
         return self._report([result])
 
     def on_graphs(self, law: Law, graphs: Sequence[Graph]) -> Result:
@@ -148,13 +182,15 @@ class Checker:
         with self._running():
             return self._explained(law, self._search.on_graphs(law, graphs), None)
 
-    def _explained(self, law: Law, outcome: Outcome, path: Path | None) -> Result:
+    def _explained(
+        self, law: Law, outcome: Outcome, path: Path | None, strict: bool = False
+    ) -> Result:
         found, origin = None, self._origin
         if outcome.case is not None:
             found = replace(
                 explain(self.model, law, outcome.case, origin.building, origin.rebuilding),
                 examples=outcome.examples,
-                command=self._command(law, path),
+                command=self._command(law, path, strict or self._strict),
                 request=origin.request,
             )
         return Result(
@@ -168,13 +204,15 @@ class Checker:
             counterexample=found,
         )
 
-    def _command(self, law: Law, path: Path | None) -> str:
+    def _command(self, law: Law, path: Path | None, strict: bool) -> str:
         if path is not None and self._origin.request is not None:
             return f"gnncheck replay {quote(str(path))}"
         if self._origin.command is not None:
-            return self._origin.command(law.name)
-        incidental = ("laws", "seed", "store", "expected_failures")
+            return self._origin.command(law.name, strict)
+        incidental = ("laws", "seed", "store", "expected_failures", "strict")
         rest = "".join(f", {name}=..." for name in self._options if name not in incidental)
+        if strict:
+            rest += ", strict=True"
         if self.model.traits.has_other:
             return f"gnncheck.same(model, other{rest}, seed={self._seed})"
         return f"gnncheck.check(model, laws=[{law.name!r}]{rest}, seed={self._seed})"

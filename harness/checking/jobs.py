@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from gnncheck.checking.checker import Checker, Origin
 
 #: Settings that do not change what a counterexample means.
-_INCIDENTAL = ("store", "timeout", "expected_failures", "laws")
+_INCIDENTAL = ("store", "timeout", "expected_failures", "laws", "strict")
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def checker_for(
     settings: Mapping[str, Any],
     *,
     identity: str = "",
-    command: Callable[[str], str] | None = None,
+    command: Callable[[str, bool], str] | None = None,
     on_progress: Callable[[str], object] = lambda message: None,
 ) -> "Checker":
     """Load whatever is given as a target, be it the model or one of its settings."""
@@ -106,7 +106,7 @@ def infer_job(job: Job) -> tuple[str, dict[str, Any]]:
 
 
 def _origin_of(
-    target: str, settings: Mapping[str, Any], command: Callable[[str], str] | None
+    target: str, settings: Mapping[str, Any], command: Callable[[str, bool], str] | None
 ) -> "Origin":
     from gnncheck.checking.checker import Origin
 
@@ -116,9 +116,10 @@ def _origin_of(
     if own_laws := [law for law in settings.get("laws", ()) if isinstance(law, str) and ":" in law]:
         kept["laws"] = own_laws
 
-    def check_again(law: str) -> str:
+    def check_again(law: str, strict: bool) -> str:
         named = next((own for own in own_laws if own.endswith(f":{law}")), law)
-        flags = [word for item in {**kept, "laws": [named]}.items() for word in _as_flag(*item)]
+        again = {**kept, "laws": [named], "strict": strict}
+        flags = [word for item in again.items() for word in _as_flag(*item)]
         return shlex.join(["gnncheck", "check", target, *flags])
 
     identity = {

@@ -52,7 +52,7 @@ def assert_law(
         with suppress(TypeError, KeyError):
             options = {**_INFERRED[getattr(model, "__self__", model)][name_of(model)], **options}
     law = find_law(law)
-    origin = Origin(command=lambda name: "")
+    origin = Origin(command=lambda name, strict: "")
     result = Checker(model, {**options, "laws": [law]}, origin, given=graphs).on_graphs(law, graphs)
     if result.status is Status.SKIPPED:
         raise InputError(f"{law.name} does not apply: {result.reason}")

@@ -86,6 +86,7 @@ def _print(report: Report, first: bool) -> None:
     for status, colour in _COLOURS.items():
         text.highlight_regex(rf"(?<=  ){status}(?=  )", colour)
     text.highlight_regex(r"(?m)^\w+ failed:", "bold red")
+    text.highlight_regex(r"(?m)^  advice:", "yellow")
     text.stylize("bold", 0, len(report.subject))
     # Through the file that the progress bar has taken over, so that the bar stays below.
     with (out := console()).capture() as captured:

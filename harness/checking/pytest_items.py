@@ -38,7 +38,7 @@ class _Shared:
 
     @cached_property
     def checker(self) -> Checker:
-        def command(law: str) -> str:
+        def command(law: str, strict: bool) -> str:
             seed = self.settings.get("seed", 0)
             device = (
                 f" --gnncheck-device {self.settings['device']}" if "device" in self.settings else ""
@@ -51,12 +51,10 @@ class _Shared:
     def laws(self) -> list[Law]:
         if "laws" in self.settings and "same" not in self.settings:
             return [find_law(load_law(law)) for law in self.settings["laws"]]
-        if self.settings.keys() & {"example", "data", "same", "spec"}:
-            try:  # Only binding shows whether the graphs are typed.
-                return checker_for(self.model, self.settings).laws
-            except InputError:
-                pass  # Each item will say why.
-        return [law for law in LAWS.values() if law.default is True]
+        try:  # Only binding shows whether the graphs are typed, or have positions.
+            return checker_for(self.model, self.settings).laws
+        except InputError:  # Each item will say why.
+            return [law for law in LAWS.values() if law.default is True]
 
 
 @dataclass(frozen=True, repr=False)
@@ -89,6 +87,9 @@ class LawCase:
             result = self.result()
         except InputError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
+        plugin.pending_advice += [f"{each.law}: {each.brief}" for each in result.advice]
+        if result.advice and result.status is not Status.INCONCLUSIVE:
+            return result
         if result.status is Status.SKIPPED:
             raise pytest.skip.Exception(f"{self}: {result.reason}", _use_item_location=True)
         if result.status is Status.EXPECTED_FAILURE:

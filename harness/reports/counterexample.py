@@ -91,7 +91,7 @@ def read_counterexamples(path: Path) -> list[Counterexample]:
         found = [
             result["counterexample"]
             for report in stored.get("reports", [stored])
-            for result in report["results"]
+            for result in [*report["results"], *report.get("advice", ())]
         ]
         return [Counterexample.from_dict(each) for each in found if each]
     except OSError as error:

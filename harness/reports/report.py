@@ -16,7 +16,13 @@ _SHOWN_GRAPHS = 2
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """The outcome of one law. ``examples`` counts the cases tried."""
+    """The outcome of one law.
+
+    Attributes:
+        examples: how many cases were tried.
+        required: False for a law that can only give advice on this model.
+        advice: what else it found, each as the failure that it would be under ``strict``.
+    """
 
     law: str
     status: Status
@@ -26,6 +32,8 @@ class Result:
     decisive: int = 0
     reason: str = ""
     counterexample: Counterexample | None = None
+    required: bool = True
+    advice: Sequence["Result"] = ()
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -40,6 +48,18 @@ class Result:
     @property
     def summary(self) -> str:
         return self.reason or counted(self.examples, "case")
+
+    @property
+    def brief(self) -> str:
+        """A failure in one line, as advice is shown."""
+        found = self.counterexample
+        if found is None:
+            return self.summary
+        text = found.message
+        if found.sides:
+            sides = ", ".join(f"{label} {value}" for label, value in found.sides.items())
+            text = "; ".join(filter(None, [found.change, f"{text}: {sides}"]))
+        return f"{text} ({found.source})" if found.source else text
 
     def details(self) -> list[tuple[str, str]]:
         """A failure as labelled lines, nine at most."""
@@ -75,6 +95,9 @@ class Report:
 
     Attributes:
         spec: what the model was taken to take and give. ``binding`` says it in a line.
+        results: of the required laws.
+        advice: true facts that the author may have intended. They leave the report ``ok``.
+        not_tried: what the check left out, in plain lines.
         unused: inputs and weights that never changed an output.
         error: why the model could not be checked at all, on the command line.
     """
@@ -85,6 +108,8 @@ class Report:
     device: str = "cpu"
     binding: str = ""
     spec: Spec | None = None
+    advice: Sequence[Result] = ()
+    not_tried: Sequence[str] = ()
     unused: Sequence[str] = ()
     notes: Sequence[str] = ()
     error: str | None = None
@@ -119,6 +144,15 @@ class Report:
             "binding": self.binding,
             "spec": self.spec and self.spec.to_dict(),
             "results": [result.to_dict() for result in self.results],
+            "advice": [
+                {
+                    "law": each.law,
+                    "message": each.brief,
+                    "counterexample": each.counterexample and each.counterexample.to_dict(),
+                }
+                for each in self.advice
+            ],
+            "not_tried": list(self.not_tried),
             "unused": list(self.unused),
             "notes": list(self.notes),
             "error": self.error,
@@ -132,16 +166,21 @@ class Report:
     @property
     def tally(self) -> str:
         counts = Counter(result.status for result in self.results)
-        return ", ".join(f"{counts[s]} {s.value.replace('_', ' ')}" for s in Status if counts[s])
+        parts = [f"{counts[s]} {s.value.replace('_', ' ')}" for s in Status if counts[s]]
+        if self.advice:
+            parts.append(f"{counted(len(self.advice), 'piece')} of advice")
+        return ", ".join(parts)
 
     def __str__(self) -> str:
         if self.error is not None:
             return f"{self.subject}: {self.error}"
-        width = max(len(result.law) for result in self.results) + 2
+        width = max((len(result.law) for result in self.results), default=0) + 2
         lines = [self.subject, f"  called with {self.binding}", ""]
         for result in self.results:
             status = "FAILED" if result.status is Status.FAILED else result.status.value
             lines.append(f"  {result.law:<{width}}{status:<18}{result.summary}")
+        lines += [f"  advice: {each.law}: {each.brief}" for each in self.advice]
+        lines += [f"  not tried: {line}" for line in self.not_tried]
         lines += [f"  note: {remark}" for remark in self.remarks]
         lines += [f"\n{result}" for result in self.having(Status.FAILED) if result.counterexample]
         return "\n".join([*lines, "", f"{self.tally} (seed {self.seed}, {self.device})"])

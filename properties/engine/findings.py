@@ -16,21 +16,24 @@ class Comparison(NamedTuple):
     Attributes:
         change: says what was done between them.
         scale: the size of the numbers that they were worked out from, if they may be far smaller.
+        advice: a difference may be intended, so it is advice even where the law is required.
     """
 
     expected: Answer
     actual: Answer
     change: Callable[[], str] = str
     scale: float = 0.0
+    advice: bool = False
 
 
 class Observation(NamedTuple):
-    """A verdict that needs no tolerance. ``nodes`` are those at fault."""
+    """A verdict that needs no tolerance. ``nodes`` are those at fault, and ``advice`` as above."""
 
     verdict: Verdict
     message: str = ""
     nodes: Sequence[int] = ()
     error: ModelError | OutsideDomain | None = None
+    advice: bool = False
 
 
 Finding: TypeAlias = Comparison | Observation

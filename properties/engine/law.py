@@ -53,6 +53,10 @@ class Law:
             from those alone.
         needs: the law is skipped for a model of which one of these gives a reason.
         default: whether it is checked unasked, or a function of the model that says so.
+        required: whether a failure is a fault, or a function of the model that says so. If not,
+            and it was not asked for by name, it is searched briefly and a failure is advice.
+        further: laws of the same name that are searched briefly once this one holds, for advice.
+        not_tried: gives lines for the report about what this law leaves out for a model.
         precise: judge in float64 and with perturbed weights too. If not, judge the model as given,
             and on features large enough to overflow.
         repeatable: it presumes that equal calls give equal answers.
@@ -61,6 +65,7 @@ class Law:
         thorough: run the whole corpus, and not a part of it.
         cases: how many decisive cases make a pass.
         remark: says what a pass shows of this model.
+        attempts: how many smaller cases to try when reducing a counterexample.
         remedy: see ``Remedy``.
         allows_pooling: once it passes, other laws may put many graphs into one call.
         culprit: places a failure in the model's code.
@@ -76,6 +81,9 @@ class Law:
     own_cases: CaseMaker | None = None
     needs: tuple[Need, ...] = ()
     default: bool | Callable[[Model], bool] = True
+    required: bool | Callable[[Model], bool] = True
+    further: tuple["Law", ...] = ()
+    not_tried: Callable[[Model], Sequence[str]] = lambda model: ()
     precise: bool = True
     repeatable: bool = True
     exact: bool = False
@@ -83,6 +91,7 @@ class Law:
     thorough: bool = True
     cases: int = 100
     remark: Callable[[Model], str] | None = None
+    attempts: int = 1500
     remedy: Remedy | None = None
     allows_pooling: bool = False
     culprit: Callable[[Failure], Culprit] | None = lambda failure: failure.first_to_disagree()
@@ -90,6 +99,9 @@ class Law:
 
     def is_default_for(self, model: Model) -> bool:
         return self.default(model) if callable(self.default) else self.default
+
+    def is_required_of(self, model: Model) -> bool:
+        return self.required(model) if callable(self.required) else self.required
 
     def lacking(self, model: Model) -> str | None:
         """Why it does not apply to this model, if it does not."""

@@ -70,7 +70,7 @@ class Search:
         self.corpus = Corpus(model.spec, seed, given)
         self.variety = Variety(model, self.corpus, seed)
         self._known, self._schema, self._on_progress = list(known), model.spec.schema, on_progress
-        self._found: dict[str, Outcome] = {}
+        self._found: dict[Law, Outcome] = {}
         self._beyond_remedy: dict[str, bool] = {}
 
     def outcome(self, law: Law, saved: Case | None = None) -> Outcome:
@@ -87,6 +87,10 @@ class Search:
         if found.status is Status.PASSED and law.remark is not None:
             return replace(found, reason=f"{found.examples} cases: {law.remark(self.model)}")
         return found
+
+    def first_case(self, law: Law) -> Case | None:
+        """The case that the search finds to break the law, before it is reduced."""
+        return self._unless_in_doubt(law, self._find(law)).case
 
     def replay(self, law: Law, saved: Case) -> Outcome:
         """Judge one case again. It passes only if the law decisively holds on it."""
@@ -210,12 +214,12 @@ class Search:
         return ""
 
     def _find(self, law: Law) -> Outcome:
-        if law.name not in self._found:
+        if law not in self._found:
             if reason := self._unrepeatable(law):
-                self._found[law.name] = Outcome(Status.INCONCLUSIVE, reason=reason)
+                self._found[law] = Outcome(Status.INCONCLUSIVE, reason=reason)
             else:
-                self._found[law.name] = self._explore(law, self.setup(law))
-        return self._found[law.name]
+                self._found[law] = self._explore(law, self.setup(law))
+        return self._found[law]
 
     def _explore(self, law: Law, setup: Setup) -> Outcome:
         tally = Tally(law.cases, self.model.spec.outputs)
@@ -308,7 +312,12 @@ class Search:
             return ruling is not None and ruling.gap >= visible
 
         def smallest(start: Case) -> Case:
-            graphs = reduce(start.graphs, lambda each: shows(Case(each, start.setup)), steps)
+            graphs = reduce(
+                start.graphs,
+                lambda each: shows(Case(each, start.setup)),
+                steps,
+                attempts=law.attempts,
+            )
             return Case(graphs, start.setup)
 
         def on_given_weights(start: Case) -> Case:

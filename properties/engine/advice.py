@@ -1,0 +1,98 @@
+"""Tells what a model must keep from advice: a true fact that its author may have intended."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from gnncheck.properties.engine.findings import HOLDS, Finding
+from gnncheck.properties.engine.judge import Case
+from gnncheck.properties.engine.law import Law
+from gnncheck.properties.engine.model import Model
+from gnncheck.properties.engine.search import Outcome, Search, Status
+from gnncheck.properties.engine.tolerance import Verdict
+from gnncheck.reference.graphs.graph import Graph
+
+#: Advice gets this many decisive cases, and this many attempts at a smaller counterexample.
+_BRIEF_CASES, _BRIEF_ATTEMPTS = 10, 40
+
+
+class Found(NamedTuple):
+    """An outcome, with the form of the law that gave it and so can explain it."""
+
+    law: Law
+    outcome: Outcome
+
+
+class Weighed(NamedTuple):
+    """What decides a law's status, and the counterexamples that are only advice."""
+
+    main: Found
+    advice: Sequence[Found] = ()
+
+
+def weigh(
+    search: Search, law: Law, required: bool, strict: bool, saved: Case | None = None
+) -> Weighed:
+    """Search a law and its further searches. With ``strict``, the first advice is a failure."""
+    if law.lacking(search.model):
+        return Weighed(Found(law, search.outcome(law)))
+    if required:
+        main, advice = _required(search, law, saved)
+    else:
+        main, advice = _optional(search, law)
+    if main.outcome.case is not None:
+        return Weighed(main)
+    advice = [*advice, *_further(search, law)]
+    if strict and advice:
+        return Weighed(advice[0])
+    return Weighed(main, advice)
+
+
+def _required(search: Search, law: Law, saved: Case | None) -> Weighed:
+    first = search.first_case(law)
+    if first is None or not _is_advice(search, law, first):
+        outcome = search.outcome(law, saved)
+        # Reduction, or a saved case, may have led from a fault to mere advice.
+        if outcome.case is None or not _is_advice(search, law, outcome.case):
+            return Weighed(Found(law, outcome))
+    faults_only = _without_advice(law)
+    main = Found(faults_only, search.outcome(faults_only, saved))
+    if first is None or main.outcome.case is not None:
+        return Weighed(main)
+    reduced = search.reduced(_brief(law), first)
+    return Weighed(main, [Found(law, Outcome(Status.FAILED, 1, 1, case=reduced))])
+
+
+def _optional(search: Search, law: Law) -> Weighed:
+    outcome = search.outcome(_brief(law))
+    if outcome.case is not None:
+        skipped = Outcome(Status.SKIPPED, outcome.examples, reason="it gave advice")
+        return Weighed(Found(law, skipped), [Found(law, outcome)])
+    if outcome.status is Status.INCONCLUSIVE:
+        outcome = replace(outcome, status=Status.SKIPPED)
+    return Weighed(Found(law, outcome))
+
+
+def _further(search: Search, law: Law) -> Iterator[Found]:
+    for further in law.further:
+        outcome = search.outcome(_brief(further))
+        if outcome.case is not None:
+            yield Found(further, outcome)
+
+
+def _brief(law: Law) -> Law:
+    cases, attempts = min(law.cases, _BRIEF_CASES), min(law.attempts, _BRIEF_ATTEMPTS)
+    return replace(law, thorough=False, cases=cases, attempts=attempts)
+
+
+def _is_advice(search: Search, law: Law, case: Case) -> bool:
+    rulings = search.judge.screen(law, case)
+    marks = [ruling.finding.advice for ruling in rulings if ruling.verdict is Verdict.BROKEN]
+    return bool(marks) and all(marks)
+
+
+def _without_advice(law: Law) -> Law:
+    def check(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+        return [HOLDS if finding.advice else finding for finding in law.check(model, graphs)]
+
+    return replace(law, check=check)
