@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from gnncheck.grading.shims import sparse_tensor_class
 from gnncheck.reference.graphs.graph import Array
 
 
@@ -22,14 +21,6 @@ class Network:
     nodes: list[int]
     edges: list[tuple[int, int]]
     directed: bool
-
-
-@dataclass(frozen=True)
-class SparseAdjacency:
-    """Arrives as PyG's ``adj_t``: a SparseTensor with a row for each target."""
-
-    edge_index: Array
-    num_nodes: int
 
 
 @dataclass(frozen=True)
@@ -78,9 +69,6 @@ def live(value: Any) -> Any:
     if isinstance(value, Perceptron):
         first, second = (LentLinear(*layer) for layer in value.layers)
         return nn.Sequential(first, nn.ReLU(), second)
-    if isinstance(value, SparseAdjacency):
-        source, target = live(value.edge_index)
-        return sparse_tensor_class()(row=target, col=source, sparse_sizes=(value.num_nodes,) * 2)
     if isinstance(value, Pickled):
         return pickle.loads(value.content)
     return value

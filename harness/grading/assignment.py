@@ -31,8 +31,8 @@ _TASK_KEYS: dict[str, Any] = {
     **dict.fromkeys(["defines", "description", "reference", "compare", "cases"], _STRING),
     **dict.fromkeys(["choices", "shapes", "fixed", "domain"], _TABLE),
     **dict.fromkeys(["inputs", "hints"], (dict[str, str], "table of strings")),
-    **dict.fromkeys(["directed", "self_loops"], (bool, "boolean")),
-    **dict.fromkeys(["skip", "also", "forbid"], (tuple[str, ...], "list of strings")),
+    **dict.fromkeys(["directed", "self_loops", "agreement"], (bool, "boolean")),
+    **dict.fromkeys(["skip", "also", "forbid", "laws"], (tuple[str, ...], "list of strings")),
     "points": (int | float, "number"),
     "nodes": _WHOLE,
 }
@@ -73,6 +73,8 @@ class Task:
     domain: Mapping[str, Any] = field(default_factory=dict)
     also: tuple[str, ...] = ()
     forbid: tuple[str, ...] = ()
+    laws: tuple[str, ...] = ()
+    agreement: bool = True
     helpers: str = ""
 
     @property
@@ -200,6 +202,11 @@ def _task(name: str, table: Any, source: str | None, where: str) -> Task:
         (
             needs_helpers and source is None,
             '`cases`, `also` and a `compare` other than "values" or "partition" need a `solution`',
+        ),
+        (not task.agreement and not task.laws, "`agreement = false` needs `laws` to mark by"),
+        (
+            not task.agreement and (task.has_own_compare or bool(task.also)),
+            "with `agreement = false`, `compare` and `also` would do nothing",
         ),
         (bool(unused), f"`cases` gives the arguments, so {', '.join(unused)} would do nothing"),
         (

@@ -32,7 +32,7 @@ class Attempt:
     """
 
     def __init__(self, key: Key, callee: Callee) -> None:
-        self.key, self._callee = key, callee
+        self.key, self.callee = key, callee
         self.answers: dict[TaskCase, Answer] = {}
         self._accepted: dict[TaskCase, bool] = {}
         self.shapes: dict[int, dict[str, Shape]] = {}
@@ -44,15 +44,16 @@ class Attempt:
 
     def prepare(self) -> None:
         """Build a layer for each setup, and give it the solution's weights."""
-        if self.key.has_biases:
-            self.key.cases.build(self._callee, 0)
+        if self.key.has_biases and self.key.task.agreement:
+            self.key.cases.build(self.callee, 0)
             # A layer with no room for the biases is right if the rest is.
-            if not has_room(self._callee.parameters(0), self.key.weights[0]):
+            if not has_room(self.callee.parameters(0), self.key.weights[0]):
                 self.key = self.key.without_biases()
         for setup, probe in enumerate(self.key.cases.probes):
             if self.key.is_layer:
                 self.current = None
-                self.key.cases.build(self._callee, setup)
+                self.key.cases.build(self.callee, setup)
+            if self.key.is_layer and self.key.task.agreement:
                 self._match(probe)
             else:
                 self._ask_twice(probe)
@@ -60,23 +61,24 @@ class Attempt:
     def ask(self, case: TaskCase, mode: Mode | None = None) -> Answer:
         """Its answer, by default in eval mode."""
         self.current = case
-        return self._callee.call(case.setup, self.key.cases.arguments(case), mode or self._mode)
+        return self.callee.call(case.setup, self.key.cases.arguments(case), mode or self.mode)
 
     def ask_each(self, cases: Sequence[TaskCase], mode: Mode) -> Iterator[Answer]:
         """Its answers, all of which must be taken before anything else is asked."""
         calls = [(case.setup, self.key.cases.arguments(case), mode) for case in cases]
-        answers = self._callee.call_each(calls)
+        answers = self.callee.call_each(calls)
         for case in cases:
             self.current = case
             yield next(answers)
 
     @property
-    def _mode(self) -> Mode:
+    def mode(self) -> Mode:
+        """How it is called in eval mode."""
         return Mode.EVAL_WITHOUT_DROPOUT if self.needs_dropout_off else Mode.EVAL
 
     def ask_afresh(self, case: TaskCase) -> Answer:
         """The answer of a layer that has never been called."""
-        self.key.cases.build(self._callee, case.setup)
+        self.key.cases.build(self.callee, case.setup)
         self.assign(case.setup, self.values[case.setup])
         return self.ask(case)
 
@@ -84,7 +86,7 @@ class Attempt:
         """Ask about each case, and judge the answers, also if it stops before the last."""
         given: dict[TaskCase, Answer] = {}
         try:
-            given.update(zip(cases, self.ask_each(cases, self._mode), strict=True))
+            given.update(zip(cases, self.ask_each(cases, self.mode), strict=True))
         finally:
             self.answers.update(given)
             self._accepted.update({c: self.key.accepts(c, answer) for c, answer in given.items()})
@@ -93,6 +95,12 @@ class Attempt:
     def wrong(self) -> list[TaskCase]:
         """The cases so far whose answers the key does not accept."""
         return [case for case, accepted in self._accepted.items() if not accepted]
+
+    @property
+    def is_layout_known(self) -> bool:
+        """Whether each layer was matched, or has the parameters of one that was matched exactly."""
+        exact = [self.shapes[setup] for setup in self._untried]
+        return self.matched or all(shapes in exact for shapes in self.shapes.values())
 
     @property
     def varies(self) -> bool:
@@ -146,11 +154,11 @@ class Attempt:
 
     def assign(self, setup: int, values: Values) -> None:
         self.values[setup] = values
-        self._callee.assign(setup, values)
+        self.callee.assign(setup, values)
 
     def _match(self, probe: TaskCase) -> None:
         setup, weights = probe.setup, self.key.weights[probe.setup]
-        shapes = self.shapes[setup] = self._callee.parameters(setup)
+        shapes = self.shapes[setup] = self.callee.parameters(setup)
         like = self.values.get(setup - 1) if self.matched else None
         first = paired(shapes, weights)
         self.assign(setup, first)

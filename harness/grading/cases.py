@@ -9,16 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from gnncheck.generators.spec.spec import Spec
 from gnncheck.grading import structures
 from gnncheck.grading.arguments import Perceptron, Pickled
 from gnncheck.grading.assignment import Task
 from gnncheck.grading.host import Callee
 from gnncheck.grading.signature import CHOICE, Signature
+from gnncheck.grading.specs import EDGE_WIDTH
 from gnncheck.reference.graphs.graph import Array, Graph
 
 #: Widths in and out. Unequal ones tell a weight's role, and equal ones let in other mistakes.
 WIDTHS = ((3, 5), (4, 4))
-HIDDEN_WIDTH, EDGE_WIDTH = 7, 2
+HIDDEN_WIDTH = 7
 #: Uncompressed colours are right, but on longer paths they outgrow any limit.
 _STRENUOUS_PATH = 17
 
@@ -32,6 +34,7 @@ class TaskCase:
         setup: which of the task's constructor calls made the layer.
         chosen: the values of the task's `choices`.
         values: the other arguments that are not read from the graphs.
+        spec: how to hand the graphs over, in a case that a law made.
     """
 
     group: str
@@ -39,6 +42,7 @@ class TaskCase:
     setup: int = 0
     chosen: Mapping[str, Any] = field(default_factory=dict)
     values: Mapping[str, Any] = field(default_factory=dict)
+    spec: Spec | None = None
 
     @property
     def share(self) -> tuple[str, str]:
@@ -68,6 +72,7 @@ class Cases(ABC):
 
     Attributes:
         setups: the arguments of each constructor call. A function has empty ones.
+        specs: for each setup, the arguments that are read from graphs, if that is known.
         probes: for each setup, an ordinary case.
         drills: ordinary cases for training mode, one for each combination of choices.
         contrasts: probes, each with a case that differs in one input alone.
@@ -78,6 +83,7 @@ class Cases(ABC):
         self.rng = task_rng(task, seed)
         self.all: list[TaskCase] = []
         self.setups: list[dict[str, Any]] = []
+        self.specs: list[Spec] = []
         self.probes: list[TaskCase] = []
         self.drills: list[TaskCase] = []
         self.contrasts: list[tuple[TaskCase, TaskCase]] = []

@@ -26,14 +26,13 @@ HINTS = {
     "one_node": "it fails on a single node, as when squeeze() drops the axis of the nodes",
     "no_edges": "it fails on a graph without edges",
     "node_names": "it takes the nodes to be numbered from 0, and a graph may name them otherwise",
-    "no_parameters": "it has no parameters, so it cannot learn: a plain list or tensor hides them, "
-    "where nn.ModuleList or nn.Parameter would not",
     "heads": "it has several heads, which are joined, summed or averaged, where one is meant",
 }
 #: Joins the messages of two mistakes that are made at once.
 AND = "\n"
 _MAX_NAMED = 3
 _QUOTED = 400
+_SEVERAL = 6
 #: Whole-number answers often agree by chance, so they must follow a mistake this closely.
 _DISCRETE_OVERLAP = 0.75
 
@@ -112,8 +111,6 @@ def _misses(attempt: Attempt, mistake: AnswerSheet) -> int | None:
 
 def _symptoms(attempt: Attempt, wrong: list[TaskCase]) -> Iterator[str]:
     answers, expected = attempt.answers, attempt.key.expected
-    if attempt.key.is_layer and attempt.key.weights[0] and not attempt.shapes[0] and attempt.varies:
-        yield "no_parameters"
     ordinary = [case for case in wrong if case.group != LARGE_FEATURES]
     infinite = [case for case in ordinary if not answers[case].finite]
     misshapen = [case for case in ordinary if answers[case].shapes != expected(case).shapes]
@@ -148,7 +145,11 @@ def type_fault(attempt: Attempt) -> tuple[str, bool] | None:
     wrong = set(attempt.wrong)
     for case, answer in attempt.answers.items():
         expected = attempt.key.expected(case)
-        if case in wrong or not any(array.size for array in expected.arrays):
+        if (
+            case in wrong
+            or not agree(expected, answer)
+            or not any(array.size for array in expected.arrays)
+        ):
             continue
         for wanted, got in zip(expected.tensor_kinds, answer.tensor_kinds, strict=False):
             if wanted == "i" and got == "f":
@@ -170,7 +171,7 @@ def summary(attempt: Attempt, informative: bool, lawful: bool) -> str:
     if attempt.key.solution.compare is not None:
         misshapen = []
     if len(errors) == len(answers):
-        return f"No marks: it fails on every case, as with {errors[0]}."
+        return f"No marks: it fails on every case. One error: {errors[0]}."
     if not informative:
         if not attempt.varies:
             return "No marks: it gives the same result whatever the input is."
@@ -188,7 +189,7 @@ def summary(attempt: Attempt, informative: bool, lawful: bool) -> str:
     elif keys := _wrong_keys(attempt):
         what += f" under {' and '.join(keys)}"
     sentence = f"It {what} on {len(wrong)} of {len(answers)} cases{_where(attempt)}."
-    return f"{sentence} One error is {errors[0]}." if errors else sentence
+    return f"{sentence} One error: {errors[0]}." if errors else sentence
 
 
 def _wrong_keys(attempt: Attempt) -> list[str]:
@@ -203,7 +204,20 @@ def _wrong_keys(attempt: Attempt) -> list[str]:
     return list(keys)[:_MAX_NAMED]
 
 
+def _only_with(attempt: Attempt) -> str | None:
+    """A choice for the constructor that all wrong cases have, too many for chance."""
+    setups, wrong = attempt.key.cases.setups, set(attempt.wrong)
+    for name, values in attempt.key.task.choices.items():
+        if name in setups[0] and len(values) > 1:
+            blamed = {repr(setups[case.setup][name]) for case in wrong}
+            if len(blamed) == 1 and len(wrong) > _SEVERAL:
+                return f"{name}={blamed.pop()}"
+    return None
+
+
 def _where(attempt: Attempt) -> str:
+    if only := _only_with(attempt):
+        return f", all with {only}"
     if attempt.key.task.cases is not None:
         return ""
     lost = dict.fromkeys(case.share for case in attempt.wrong)

@@ -25,7 +25,6 @@ NEARLY_CONSTANT = (
     "The teacher should set `cases` for this task."
 )
 OTHER_TYPE = f"The type of its result may not matter to the task. {LOOK}"
-_FEW = 0.15
 
 
 def doubts_about_lost_marks(attempt: Attempt) -> Iterator[str]:
@@ -33,7 +32,9 @@ def doubts_about_lost_marks(attempt: Attempt) -> Iterator[str]:
     key = attempt.key
     pairs = [(key.expected(case), attempt.answers[case]) for case in attempt.wrong]
     # No values of any parameters change a result's shape.
-    if not attempt.matched and any(actual.has_form_of(expected) for expected, actual in pairs):
+    if not attempt.is_layout_known and any(
+        actual.has_form_of(expected) for expected, actual in pairs
+    ):
         yield UNMATCHED
     if not attempt.repeats and not attempt.needs_dropout_off:
         yield RANDOM
@@ -58,26 +59,3 @@ def _are_reordered(expected: Answer, actual: Answer) -> bool:
 def _sorted(array: np.ndarray, axis: int) -> list[list[float]]:
     items = np.moveaxis(np.atleast_1d(array), axis, 0)
     return sorted(sorted(item.ravel().tolist()) for item in items)
-
-
-def differs_only_at_ties(attempt: Attempt) -> bool:
-    """Whether the solution rounds, and the work is one step off it on a few cases.
-
-    1/8 is 0.12 or 0.13, depending on the last bit of whatever gave it.
-    """
-    key, wrong = attempt.key, attempt.wrong
-    if key.solution.compare is not None or not 0 < len(wrong) <= _FEW * len(attempt.answers):
-        return False
-    if not all(attempt.answers[case].has_form_of(key.expected(case)) for case in wrong):
-        return False
-    expected = np.concatenate([_numbers(key.expected(case)) for case in attempt.answers])
-    places = next((n for n in range(5) if np.allclose(expected.round(n), expected, 0, 1e-7)), 0)
-    # Sums of the generated features have two decimals too, and nobody rounded those.
-    if not places or key.signature.takes("x"):
-        return False
-    gaps = (abs(_numbers(key.expected(c)) - _numbers(attempt.answers[c])) for c in wrong)
-    return all(np.isclose(gap.max(), 10.0**-places, rtol=0.01) for gap in gaps)
-
-
-def _numbers(answer: Answer) -> np.ndarray:
-    return np.concatenate([[], *(array.ravel() for array in answer.arrays)])

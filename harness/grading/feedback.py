@@ -39,7 +39,7 @@ def failing_example(attempt: Attempt) -> Example | None:
 
 def stopping_example(attempt: Attempt, case: TaskCase) -> Example:
     """The input on which the work stopped. It claims no result."""
-    return _example(attempt.key, case, attempt.values.get(case.setup, {}))
+    return input_example(attempt.key, case, attempt.values.get(case.setup, {}))
 
 
 def _unmatched_example(attempt: Attempt, wrong: list[TaskCase]) -> Example | None:
@@ -52,7 +52,7 @@ def _unmatched_example(attempt: Attempt, wrong: list[TaskCase]) -> Example | Non
             if not key.accepts(case, answer := attempt.ask(case)):
                 return _confirmed(key, *_reduced(attempt, case, answer), weights)
         elif answer.shapes != key.expected(case).shapes:
-            example = _example(key, case, {})
+            example = input_example(key, case, {})
             example.expected, example.actual = map(printing.form_of, (key.expected(case), answer))
             return example
     return None
@@ -90,7 +90,7 @@ def _confirmed(
     key: Key, case: TaskCase, answer: Answer, values: Mapping[str, Array]
 ) -> Example | None:
     """The example, if its code makes the solution give what it calls expected."""
-    example = _example(key, case, values)
+    example = input_example(key, case, values)
     example.expected = printing.as_text(key, case, key.expected(case))
     example.actual = printing.as_text(key, case, answer)
     if key.solution.compare is not None:
@@ -100,16 +100,18 @@ def _confirmed(
     # The solution cannot take weights under a student's names, so then it gets its own.
     own = key.assigned[case.setup] if key.is_layer else {}
     fits = all(name in values and np.shape(values[name]) == own[name].shape for name in own)
-    code = example.code if fits else _example(key, case, own).code
+    code = example.code if fits else input_example(key, case, own).code
     definition = {key.task.defines: key.solution.definition}
     # The arguments only tell the host which nodes a partition is of.
     pasted = Host(lambda *_: printing.run(code, definition), key.task.compare)
     return example if key.accepts(case, pasted.call(0, key.cases.arguments(case))) else None
 
 
-def _example(key: Key, case: TaskCase, values: Mapping[str, Array]) -> Example:
+def input_example(key: Key, case: TaskCase, values: Mapping[str, Array]) -> Example:
+    """The input of a case, as code and as drawings."""
     drawn = []
-    if key.signature.has_edges and case.group != RENAMED:
+    has_edges = case.spec.has_edges if case.spec else key.signature.has_edges
+    if has_edges and case.group != RENAMED:
         bare = (Graph(g.num_nodes, g.edge_index, directed=g.directed) for g in case.graphs)
         drawn = [graph.to_dict() for graph in bare]
     for value in map(live, case.values.values()):  # The teacher's own.

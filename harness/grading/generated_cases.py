@@ -1,6 +1,6 @@
 """Cases that gnncheck makes up, from the kinds of a task's arguments."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import count, product
 from typing import Any
@@ -9,18 +9,17 @@ import numpy as np
 
 from gnncheck.generators.domain import Domain
 from gnncheck.grading import structures
-from gnncheck.grading.arguments import Network, SparseAdjacency
+from gnncheck.grading.arguments import Network
 from gnncheck.grading.assignment import Task
-from gnncheck.grading.cases import EDGE_WIDTH, WIDTHS, Cases, TaskCase, short_decimals
+from gnncheck.grading.cases import WIDTHS, Cases, TaskCase, short_decimals
 from gnncheck.grading.signature import CHOICE, RANDOM, REPEAT, Signature
+from gnncheck.grading.specs import EDGE_SETS, EDGE_WIDTH, encoded, spec_of
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array, Graph
 
 _PROBE_NODES = 10
 _MAX_SIZE = 64
 _NODE_ARRAYS, _EDGE_ARRAYS = ("x", "pos"), ("shift", "edge_weight", "edge_attr")
-#: A second argument of one of these kinds has some of the edges of the first.
-_EDGE_SETS = ("edge_index", "adj", "adj_t")
 
 
 class GeneratedCases(Cases):
@@ -30,6 +29,7 @@ class GeneratedCases(Cases):
         super().__init__(task, signature, seed)
         if unknown := set(task.skip) - set(structures.GROUPS):
             raise InputError(f"cannot skip {min(unknown)!r}: the groups are {structures.GROUPS}")
+        self._arguments: dict[TaskCase, dict[str, Any]] = {}
         self._domain = _domain(task)
         self._directed = task.directed or self._domain.directed
         # What only some tasks need is drawn apart, so that it leaves the other draws as they are.
@@ -37,6 +37,8 @@ class GeneratedCases(Cases):
         made = list(product(self._choices(signature.constructor or {}), WIDTHS))
         self._widths = [widths for _, widths in made]
         self.setups = [self._setup(chosen, *widths) for chosen, widths in made]
+        specs = {width: spec_of(signature, width, self._whole_domain) for width, _ in WIDTHS}
+        self.specs = [specs[width] for width, _ in self._widths]
         is_bare = signature.takes("graph") and not signature.takes("x")
         self.all = list(self._bare() if is_bare else self._with_features())
         if all(case.group in task.skip for case in self.all):
@@ -54,13 +56,33 @@ class GeneratedCases(Cases):
         self.all = [case for case in self.all if case.group not in task.skip]
 
     def arguments(self, case: TaskCase) -> dict[str, Any]:
+        if case not in self._arguments:
+            self._arguments[case] = self._encoded(case)
+        return self._arguments[case]
+
+    def _encoded(self, case: TaskCase) -> dict[str, Any]:
         given = {**case.chosen, **case.values}
-        is_pair = self._signature.takes("other_graph")
-        whole = case.graphs[0] if is_pair else Graph.join(case.graphs)
-        return {
-            name: given[name] if name in given else _read(kind, case, whole)
-            for name, kind in self._signature.call.items()
-        }
+        if set(self._signature.call.values()) - {"graph", "other_graph", CHOICE}:
+            given |= encoded(case.spec or self.specs[case.setup], case.graphs)
+        for name, kind in self._signature.call.items():
+            if kind == "other_graph":
+                given[name] = _network(case, case.graphs[1])
+            elif kind == "graph":
+                is_pair = self._signature.takes("other_graph")
+                given[name] = _network(case, case.graphs[0] if is_pair else Graph.join(case.graphs))
+        return {name: given[name] for name in self._signature.call}
+
+    @property
+    def _whole_domain(self) -> Domain:
+        """The task's `domain`, with what its other keys say about graphs."""
+        task, domain = self._task, replace(self._domain, directed=self._directed)
+        if task.self_loops and not domain.self_loops:
+            domain = replace(domain, self_loops=True)
+        if task.nodes:
+            domain = replace(domain, min_nodes=task.nodes, max_nodes=task.nodes)
+        if structures.ISOLATED in task.skip:
+            domain = replace(domain, min_degree=max(domain.min_degree, 1))
+        return domain
 
     def allows(self, graphs: tuple[Graph, ...]) -> bool:
         if self._signature.takes("other_graph") and len(graphs) != 2:
@@ -151,7 +173,7 @@ class GeneratedCases(Cases):
             if kind == RANDOM:
                 sizes = (self._size(size, widths[0]) for size in self._task.shapes[name])
                 values[name] = self.normal(*sizes)
-            elif kind.partition(REPEAT)[0] not in _READERS and kind != CHOICE:
+            elif name not in self.specs[setup].inputs and kind != CHOICE:
                 values[name] = self._sized(kind, *widths)
         return values
 
@@ -206,7 +228,7 @@ class GeneratedCases(Cases):
             values = abs(short_decimals(rng, m)) + 0.25
         elif kind == "edge_attr":
             values = short_decimals(rng, m, EDGE_WIDTH)
-        elif kind in _EDGE_SETS:
+        elif kind in EDGE_SETS:
             values = rng.random(m) < 0.6
         else:
             return graph
@@ -221,42 +243,7 @@ def _domain(task: Task) -> Domain:
         raise InputError(f"`domain` cannot be read: {error}") from None
 
 
-def _read(name: str, case: TaskCase, whole: Graph) -> Any:
-    kind, repeat, _ = name.partition(REPEAT)
-    if repeat and kind in _EDGE_SETS:
-        whole = whole.without_edges(np.flatnonzero(~whole.edge[name]))
-    return _READERS[kind](name, case, whole)
-
-
-def _matrix(graph: Graph, entries: Any) -> Array:
-    matrix = np.zeros((graph.num_nodes, graph.num_nodes), np.float32)
-    np.add.at(matrix, tuple(graph.edge_index), entries)
-    return matrix
-
-
-def _queries(name: str, nodes: int) -> Array:
-    step = int(name.partition(REPEAT)[2] or 1)
-    return np.stack([np.arange(nodes), np.roll(np.arange(nodes), step)])
-
-
 def _network(case: TaskCase, graph: Graph) -> Network:
     n = graph.num_nodes
     names = list(range(3 * n, 0, -3) if case.group == structures.RENAMED else range(n))
     return Network(names, [(names[u], names[v]) for u, v in graph.edges()], graph.directed)
-
-
-_READERS: dict[str, Callable[[str, TaskCase, Graph], Any]] = {
-    **dict.fromkeys(_NODE_ARRAYS, lambda name, case, whole: whole.node[name]),
-    **dict.fromkeys(["edge_weight", "edge_attr"], lambda name, case, whole: whole.edge[name]),
-    "edge_index": lambda name, case, whole: whole.edge_index,
-    "edge_label_index": lambda name, case, whole: _queries(name, whole.num_nodes),
-    "batch": lambda name, case, whole: np.arange(len(case.graphs)).repeat(
-        [g.num_nodes for g in case.graphs]
-    ),
-    "num_nodes": lambda name, case, whole: whole.num_nodes,
-    "adj": lambda name, case, whole: _matrix(whole, 1),
-    "adj_t": lambda name, case, whole: SparseAdjacency(whole.edge_index, whole.num_nodes),
-    "shift": lambda name, case, whole: _matrix(whole, whole.edge[name]),
-    "graph": lambda name, case, whole: _network(case, whole),
-    "other_graph": lambda name, case, whole: _network(case, case.graphs[1]),
-}

@@ -19,6 +19,7 @@ from gnncheck.grading.answers import Answer, Shape
 from gnncheck.grading.arguments import LentLinear, Pickled, keywords_for, live
 from gnncheck.grading.libraries import Watcher
 from gnncheck.grading.plain import Unusable, to_plain
+from gnncheck.properties.engine.weights import randomise
 from gnncheck.reference.graphs.convert import to_array
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.sandbox.channel import TOO_LARGE
@@ -73,6 +74,9 @@ class Callee(Protocol):
     def assign(self, setup: int, values: Mapping[str, Array]) -> None:
         """Set these parameters, and put the others back as they were built."""
 
+    def copy_layer(self, setup: int, number: int, perturbation_seed: int) -> None:
+        """Build a setup's layer again under a new number. With a seed, add noise to its weights."""
+
     def call(self, setup: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
         """Call the layer, or the function. An exception is an answer too."""
 
@@ -104,6 +108,7 @@ class Host(Callee):
         self._definition, self._compare, self._describe = definition, compare, describe
         self._layers: dict[int, Any] = {}
         self._as_built: dict[int, dict[str, tuple[nn.Parameter, torch.Tensor]]] = {}
+        self._recipes: dict[int, tuple[Mapping[str, Any], Mapping[str, Any]]] = {}
         self._keywords: dict[tuple[Any, ...], dict[str, str]] = {}
         self._doubts = [] if doubts is None else doubts
         self.follow(Rules())
@@ -116,6 +121,17 @@ class Host(Callee):
         return list(dict.fromkeys(self._doubts))
 
     def build(self, setup: int, arguments: Mapping[str, Any], first: Mapping[str, Any]) -> None:
+        self._recipes[setup] = arguments, first
+        self._build(setup, setup)
+
+    def copy_layer(self, setup: int, number: int, perturbation_seed: int) -> None:
+        self._build(setup, number)
+        if perturbation_seed:
+            weights = (weight for weight, _ in self._as_built[number].values())
+            randomise([weight for weight in weights if weight.requires_grad], perturbation_seed)
+
+    def _build(self, setup: int, number: int) -> None:
+        arguments, first = self._recipes[setup]
         try:
             given = {name: live(value) for name, value in arguments.items()}
             with torch.random.fork_rng(devices=[]):
@@ -125,7 +141,7 @@ class Host(Callee):
                 layer.eval()
         except BaseException as error:
             raise Stopped(f"it could not be constructed: {self._explain(error)}") from None
-        self._layers[setup], self._as_built[setup] = layer, {}
+        self._layers[number], self._as_built[number] = layer, {}
         lent = [
             part
             for module in [layer, *given.values()]
@@ -138,9 +154,10 @@ class Host(Callee):
         if not isinstance(layer, nn.Module):
             return
         if any(map(nn.parameter.is_lazy, layer.parameters())):
-            self.call(setup, first)
+            with instruments.seeded(setup):
+                self.call(number, first)
         not_own = {id(parameter) for part in lent for parameter in part.parameters()}
-        self._as_built[setup] = {
+        self._as_built[number] = {
             name: (parameter, parameter.detach().clone())
             for name, parameter in layer.named_parameters()
             if id(parameter) not in not_own and not nn.parameter.is_lazy(parameter)
@@ -199,8 +216,7 @@ class Host(Callee):
             with instruments.WithoutDropout():
                 if mode is Mode.TRAINING_WITHOUT_DROPOUT:
                     return instruments.draws(call, 2)
-                weights = dict(layer.named_parameters()) if isinstance(layer, nn.Module) else {}
-                return instruments.gradients(call, list(given.values()), weights)
+                return instruments.gradients(call, list(given.values()), layer)
 
     @staticmethod
     def _ignoring_errors(call: Callable[[], Any]) -> None:

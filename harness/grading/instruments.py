@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from gnncheck.backends.copies import autograd_leaves
 from gnncheck.containers import tensors
 from gnncheck.grading.answers import FLOATS, Answer
 from gnncheck.reference.graphs.graph import Array
@@ -105,10 +106,13 @@ def draws(call: Callable[[], Any], count: int) -> Array:
     return np.array(rows, np.float32)
 
 
-def gradients(
-    call: Callable[[], Any], given: Sequence[Any], parameters: Mapping[str, Tensor]
-) -> dict[str, Any]:
-    """The gradient in the `inputs`, and the parameters that are `cut_off` from autograd."""
+def gradients(call: Callable[[], Any], given: Sequence[Any], layer: Any) -> dict[str, Any]:
+    """What the backward pass shows.
+
+    That is the gradient in the `inputs`, the names of parameters that are `cut_off` from autograd,
+    and how many weights it reaches that are `unregistered`.
+    """
+    parameters = dict(layer.named_parameters()) if isinstance(layer, nn.Module) else {}
     inputs = [tensor for _, tensor in tensors(given, "") if _is_continuous(tensor)]
     # The gradient is taken in these. They also move the inputs off any tie or kink, where right
     # code may have any of several gradients.
@@ -140,6 +144,10 @@ def gradients(
             weight.data = before
         return not FLOATS.agree(result.detach().numpy(), changed.detach().numpy())
 
+    # What is no module has no parameters() that a weight could be missing from.
+    leaves = []
+    if isinstance(layer, nn.Module) and result.requires_grad:
+        leaves = autograd_leaves([result])
     # One frozen number is a setting, such as GIN's eps.
     weights = {n: w for n, w in parameters.items() if w.requires_grad or w.numel() > 1}
     return {
@@ -147,6 +155,7 @@ def gradients(
             torch.zeros_like(tensor) if slope is None else slope
             for tensor, slope in zip(inputs, slopes, strict=False)
         ],
+        "unregistered": sum(isinstance(w, nn.Parameter) and id(w) not in reached for w in leaves),
         "cut_off": [n for n, w in weights.items() if id(w) not in reached and matters(w)],
     }
 

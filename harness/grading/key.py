@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from gnncheck.generators.spec.spec import Spec
 from gnncheck.grading.answers import FLOATS, Answer, agree, distance
 from gnncheck.grading.arguments import live
 from gnncheck.grading.assignment import Task
@@ -16,8 +17,11 @@ from gnncheck.grading.generated_cases import GeneratedCases
 from gnncheck.grading.host import Callee, Mode, Rules
 from gnncheck.grading.matching import is_bias
 from gnncheck.grading.signature import Signature
+from gnncheck.grading.specs import arrays_by_path, with_outputs
 from gnncheck.grading.written_cases import Calls, WrittenCases
 from gnncheck.reference.graphs.graph import Array
+
+Fact = TypeVar("Fact")
 
 _NUDGE = 1e-6
 _WEIGHT_SCALE = 0.6
@@ -43,6 +47,8 @@ class Solution:
         callee: makes a fresh one.
         definition: the function or class, as printed examples call it. None if it is recorded.
         calls: the teacher's own cases.
+        infer: gives the spec of one of those calls, with its outputs.
+        facts: what was found by running the solution, in a practice file.
         others: further solutions that earn full marks.
     """
 
@@ -51,7 +57,9 @@ class Solution:
     mistakes: Callable[[], Sequence[Mistake]] = tuple
     definition: Any = None
     calls: Calls | None = None
+    infer: Callable[[dict[str, Any], dict[str, Any]], Spec] | None = None
     compare: Compare | None = None
+    facts: dict[str, Any] | None = None
     others: Sequence["Solution"] = field(default_factory=tuple)
 
 
@@ -80,11 +88,12 @@ class Key:
         weights: for each setup, the random values of the solution's parameters.
         assigned: the same, with zeros for the biases if this key is without them.
         expected: the solution's answer to a case.
+        facts: see :meth:`fact`.
         unjudged: the errors that the teacher's `compare` has raised.
     """
 
     def __init__(self, task: Task, seed: int, solution: Solution, biases: bool = True) -> None:
-        self.task, self._seed, self.solution = task, seed, solution
+        self.task, self.seed, self.solution = task, seed, solution
         self.signature = signature = solution.signature
         self.cases: Cases
         if solution.calls is None:
@@ -102,6 +111,8 @@ class Key:
                 self._draw_weights(callee, setup, biases)
         self.expected = AnswerSheet(callee, self.cases, [])
         self.unjudged: list[str] = []
+        self.facts: dict[str, Any] = dict(solution.facts or {})
+        self._specs: dict[tuple[int, str], Spec] = {}
         self._totals: dict[TaskCase, Array] = {}
 
     def _draw_weights(self, callee: Callee, setup: int, biases: bool) -> None:
@@ -114,11 +125,41 @@ class Key:
 
     def without_biases(self) -> "Key":
         """The same key with the solution's biases at zero."""
-        return Key(self.task, self._seed, self.solution, biases=False)
+        return Key(self.task, self.seed, self.solution, biases=False)
 
     def others(self) -> list["Key"]:
         """The keys of the further solutions. They have the same cases."""
-        return [Key(self.task, self._seed, other) for other in self.solution.others]
+        return [Key(self.task, self.seed, other) for other in self.solution.others]
+
+    def fact(self, name: str, find: Callable[[], Fact]) -> Fact:
+        """Something plain about the solution that is found once, and that a practice file holds."""
+        if name not in self.facts:
+            self.facts[name] = find()
+        return self.facts[name]  # type: ignore[no-any-return]
+
+    def spec(self, like: TaskCase) -> Spec:
+        """The inputs and outputs of the calls with this case's constructor call and choices."""
+        kind = like.setup, like.share[0]
+        if kind not in self._specs:
+            self._specs[kind] = (
+                self._written_spec(like) if self.task.cases else self._seen_spec(like)
+            )
+        return self._specs[kind]
+
+    def _written_spec(self, like: TaskCase) -> Spec:
+        def infer() -> dict[str, Any]:
+            assert self.solution.infer is not None
+            parts = self.cases.setups[like.setup], self.cases.arguments(like)
+            constructor, call = ({n: live(value) for n, value in each.items()} for each in parts)
+            return self.solution.infer(constructor, call).to_dict()
+
+        return Spec.from_dict(self.fact(f"spec of {like.group} {like.share[0]}", infer))
+
+    def _seen_spec(self, like: TaskCase) -> Spec:
+        is_partition = self.task.compare == "partition"
+        cases = [c for c in self.cases.all if c.chosen == like.chosen and not c.strenuous]
+        seen = [(c.graphs, arrays_by_path(self.expected(c), is_partition)) for c in cases]
+        return with_outputs(self.cases.specs[like.setup], seen)
 
     @property
     def has_biases(self) -> bool:
@@ -148,7 +189,9 @@ class Key:
         return any(agree(self.mistakes[place][1](case), actual) for place in near)
 
     def accepts(self, case: TaskCase, actual: Answer) -> bool:
-        """Whether an answer is right: by the teacher's `compare`, or else up to rounding."""
+        """Whether an answer is right: up to rounding, unless the task says otherwise."""
+        if not self.task.agreement:
+            return not actual.error
         expected = self.expected(case)
         if self.solution.compare is not None:
             return not actual.error and self._compared(self.solution.compare, case, actual)

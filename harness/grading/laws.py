@@ -3,30 +3,34 @@
 A law counts against a student only where the solution keeps it.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable
 
 import numpy as np
 
+from gnncheck.generators.choices import with_choices
 from gnncheck.grading.answers import Answer, agree
 from gnncheck.grading.attempt import Attempt
+from gnncheck.grading.callee_model import Ask, CalleeModel
 from gnncheck.grading.cases import TaskCase
-from gnncheck.grading.host import numbered
 from gnncheck.grading.key import Key
 from gnncheck.grading.structures import LARGE_FEATURES
-from gnncheck.reference.graphs.graph import Array
+from gnncheck.properties.engine.judge import RERUNS, Case, Judge
+from gnncheck.properties.engine.law import Law
+from gnncheck.properties.engine.model import Traits
+from gnncheck.properties.laws.symmetry import EDGE_ORDER, PERMUTATION
 
 STATEMENTS = {
-    "any_graph": "every case gets a result of the right shape",
-    "finite": "no result is NaN or infinite",
-    "inputs_unchanged": "a call leaves its arguments as they were",
-    "deterministic": "in eval mode, two calls on one input give one result",
-    "stateless": "a result does not depend on earlier calls",
-    "permutation": "renumbering the nodes only renumbers the result",
-    "edge_order": "the order in which the edges are listed does not matter",
-    "training": "in training mode it runs, and does what the solution does",
-    "gradients": "gradients reach its weights and its input, as in the solution",
-    "result_type": "indices are whole numbers, and masks are true or false",
+    "any_graph": "Every case gets a result of the right shape.",
+    "finite": "No result is NaN or infinite.",
+    "inputs_unchanged": "A call leaves its arguments as they were.",
+    "deterministic": "In eval mode, two calls on one input give one result.",
+    "stateless": "A result does not depend on earlier calls.",
+    **{law.name: law.statement for law in (PERMUTATION, EDGE_ORDER)},
+    "training": "In training mode it runs, and does what the solution does.",
+    "gradients": "Gradients reach its weights and its input, as in the solution.",
+    "trainable": "All its weights can be trained.",
+    "rounding": "The result is rounded as the solution's is.",
+    "result_type": "Indices are whole numbers, and masks are true or false.",
 }
 _CASES_TRIED, _SMALL = 8, 40
 
@@ -58,10 +62,10 @@ def judge(attempt: Attempt) -> dict[str, bool]:
             key.accepts(case, attempt.ask_afresh(case)) for case in attempt.wrong[:2]
         )
     # Answers that change from call to call would break the next two by chance.
-    if held.get("stateless", True) and key.task.cases is None:
-        held["permutation"] = _keeps(attempt, [(case, *renumbered(case)) for case in tried])
-        if key.signature.takes("edge_index", "graph"):
-            held["edge_order"] = _keeps(attempt, [(c, reordered(c), None) for c in tried])
+    if held.get("stateless", True):
+        for law in symmetries(key):
+            is_broken = any(_breaks(key, attempt.ask, law, case) for case in tried)
+            held[law.name] = not (is_broken and solution_keeps(key, law))
     return held
 
 
@@ -94,47 +98,30 @@ def _varies(attempt: Attempt, answer_to: Callable[[TaskCase], Answer]) -> bool:
     return len({answer.fingerprint for answer in answers}) > len(shapes)
 
 
-def renumbered(case: TaskCase) -> tuple[TaskCase, Array]:
-    """The case with other node numbers, and the new number of each row."""
+def symmetries(key: Key) -> list[Law]:
+    """The engine's laws that count by default."""
+    if key.task.cases is not None:
+        return []
+    return (
+        [PERMUTATION, EDGE_ORDER] if key.signature.takes("edge_index", "graph") else [PERMUTATION]
+    )
+
+
+def solution_keeps(key: Key, law: Law) -> bool:
+    """A solution that breaks a law on one case keeps it on the others by luck."""
+
+    def find() -> bool:
+        if key.solution.definition is None:  # A practice file of 0.1.0 does not say.
+            return False
+        cases = [c for c in key.cases.all if not c.strenuous and c.group != LARGE_FEATURES]
+        return not any(_breaks(key, key.expected, law, case) for case in cases)
+
+    return key.fact(f"keeps {law.name}", find)
+
+
+def _breaks(key: Key, ask: Ask, law: Law, case: TaskCase) -> bool:
     rng = np.random.default_rng(case.size)
-    orders = [rng.permutation(graph.num_nodes) for graph in case.graphs]
-    graphs = tuple(graph.relabel(order) for graph, order in zip(case.graphs, orders, strict=True))
-    starts = np.cumsum([0, *map(len, orders)])
-    rows = np.concatenate([order + start for order, start in zip(orders, starts, strict=False)])
-    return replace(case, graphs=graphs), rows
-
-
-def reordered(case: TaskCase) -> TaskCase:
-    return replace(
-        case, graphs=tuple(g.reorder_edges(np.arange(g.num_edges)[::-1]) for g in case.graphs)
-    )
-
-
-def _keeps(attempt: Attempt, changes: list[tuple[TaskCase, TaskCase, Array | None]]) -> bool:
-    key, expected = attempt.key, attempt.key.expected
-    ways = [
-        [undo for undo in _ways_back(key, rows) if agree(expected(case), undo(expected(changed)))]
-        for case, changed, rows in changes
-    ]
-    # A solution that breaks the law on one case keeps it on the others by luck.
-    return not all(ways) or all(
-        any(agree(attempt.answers[case], undo(attempt.ask(changed))) for undo in undos)
-        for (case, changed, _), undos in zip(changes, ways, strict=True)
-    )
-
-
-def _ways_back(key: Key, rows: Array | None) -> Iterator[Callable[[Answer], Answer]]:
-    """An output either stays as it is, or moves with the nodes."""
-    yield lambda answer: answer
-    if rows is not None:
-
-        def moved(array: Array) -> Array:
-            back: Array = array[rows] if array.shape[:1] == rows.shape else array
-            partition = key.task.compare == "partition" and back.ndim == 1
-            return numbered(back.tolist()) if partition else back
-
-        def moved_back(answer: Answer) -> Answer:
-            arrays = [moved(array) for array in answer.arrays]
-            return answer if answer.error else Answer.of(arrays[0] if len(arrays) == 1 else arrays)
-
-        yield moved_back
+    graphs = tuple(with_choices(graph, rng) for graph in case.graphs)
+    is_partition = key.task.compare == "partition"
+    model = CalleeModel(key.spec(case), Traits(probe=graphs[0]), case, lambda _: ask, is_partition)
+    return Judge(model).failure(law, Case(graphs, model.setup), RERUNS) is not None

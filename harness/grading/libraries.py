@@ -73,10 +73,12 @@ def _resolved(pattern: str) -> Iterator[tuple[str, Any]]:
     """What a dotted name stands for. Its last part may have a ``*``."""
     owner, _, last = pattern.rpartition(".")
     try:
-        names = [pattern]
-        if "*" in last:
-            members = fnmatch.filter(dir(pkgutil.resolve_name(owner)), last)
-            names = [f"{owner}.{member}" for member in members] or names
-        yield from ((name, pkgutil.resolve_name(name)) for name in names)
+        if "*" not in last:
+            yield pattern, pkgutil.resolve_name(pattern)
+            return
+        members = vars(pkgutil.resolve_name(owner))
+        if not (names := fnmatch.filter(members, last)):
+            raise AttributeError("no name matches")
+        yield from ((f"{owner}.{name}", members[name]) for name in names)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(f"cannot forbid {pattern}, which is not found: {error}") from None

@@ -1,18 +1,21 @@
 """Decides the mark for one task."""
 
-import math
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
 from gnncheck.grading import doubts, feedback
 from gnncheck.grading.attempt import Attempt
 from gnncheck.grading.cases import TaskCase
+from gnncheck.grading.designs import score_design
 from gnncheck.grading.diagnosis import diagnose, summary, type_fault
 from gnncheck.grading.host import Callee, Mode
 from gnncheck.grading.key import Key
 from gnncheck.grading.laws import STATEMENTS, is_informative, judge
 from gnncheck.grading.marks import Mark
+from gnncheck.grading.rounding import differs_only_at_ties, rounding_fault
+from gnncheck.grading.task_laws import TRAINING_LAWS, run_laws
 from gnncheck.grading.training import gradient_fault, training_fault
 from gnncheck.sandbox.errors import Exhausted, Stopped
 
@@ -51,7 +54,8 @@ def _mark_by(key: Key, callee: Callee) -> Mark:
                 "No marks: it is not implemented yet. Only code under this name counts."
             )
         elif not _runs_forbidden_code(attempt, result):
-            _score(attempt, result)
+            score = _score if key.task.agreement else score_design
+            score(attempt, result)
     except Stopped as reason:
         result = Mark(key.task.name, 0, key.task.points, f"No marks: {reason}.")
         if isinstance(reason, Exhausted) and len(attempt.answers) > _SOME and not attempt.wrong:
@@ -86,12 +90,16 @@ def _runs_forbidden_code(attempt: Attempt, result: Mark) -> bool:
 
 
 def _score(attempt: Attempt, result: Mark) -> None:
-    if doubts.differs_only_at_ties(attempt):
+    if differs_only_at_ties(attempt):
         attempt.accept_all()
         result.review.append(doubts.ROUNDING)
+    if unrounded := rounding_fault(attempt):
+        attempt.accept_all()
     result.laws = judge(attempt)
     informative = not attempt.wrong or is_informative(attempt)
     faults = _hidden_faults(attempt, result) if informative else {}
+    if unrounded:
+        faults["rounding"] = unrounded
     # Last, since the work may be stopped here and still be right.
     if not attempt.wrong:
         if not _finishes_strenuous(attempt):
@@ -99,6 +107,9 @@ def _score(attempt: Attempt, result: Mark) -> None:
         elif attempt.wrong:
             result.laws = judge(attempt)
     diagnosis = diagnose(attempt, result.laws)
+    repeats = result.laws["deterministic"] and result.laws.get("stateless", True)
+    if attempt.key.task.laws and informative:
+        _use_listed_laws(attempt, result, faults)
 
     shares = {case.share for case in attempt.answers}
     agreement = 1 - len({case.share for case in attempt.wrong}) / len(shares)
@@ -113,22 +124,30 @@ def _score(attempt: Attempt, result: Mark) -> None:
     elif not informative:
         points = 0
     points *= (1 - HIDDEN_FAULT_COST) ** len(faults)
-    result.score = _rounded_down(points, result.max_score)
+    result.award(points)
 
     result.laws |= dict.fromkeys(faults, False)
-    result.statements = {law: STATEMENTS[law] for law in result.broken_laws}
+    result.statements = {law: (STATEMENTS | result.statements)[law] for law in result.broken_laws}
     result.mistakes = list(dict.fromkeys([*diagnosis.messages, *filter(None, faults.values())]))
     result.summary = summary(attempt, informative, lawful=not result.broken_laws)
     if attempt.wrong:
         if attempt.varies:
             result.review += doubts.doubts_about_lost_marks(attempt)
-        # Pasted code would not give the same answer again.
-        if result.laws.get("deterministic", True) and result.laws.get("stateless", True):
+        if repeats:  # Or else pasted code would not give the same answer again.
             result.example = feedback.failing_example(attempt)
 
 
-def _rounded_down(points: float, full: float) -> float:
-    return full if points == full else math.floor(100 * points + 1e-6) / 100
+def _use_listed_laws(attempt: Attempt, result: Mark, faults: Mapping[str, object]) -> None:
+    """Puts them in place of the default ones. Work that agrees keeps what the solution keeps."""
+    listed = attempt.key.task.laws
+    if attempt.wrong or not all(result.laws.values()):
+        found = run_laws(attempt)
+        result.laws, result.statements, result.example = found.held, found.statements, found.example
+        result.review += found.unsure
+    else:
+        result.laws = dict.fromkeys(listed, True)
+    trains = not faults.keys() & set(TRAINING_LAWS)
+    result.laws |= {law: trains for law in listed if law in TRAINING_LAWS}
 
 
 def _hidden_faults(attempt: Attempt, result: Mark) -> dict[str, str | None]:

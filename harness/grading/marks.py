@@ -1,5 +1,6 @@
 """Marks as plain values: the one source of the table, JSON, CSV, pages and Gradescope's results."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
@@ -87,13 +88,18 @@ class Mark:
         lines = ["The teacher set this mark."] if self.is_set else []
         return [*lines, self.comment] if self.comment else lines
 
+    def award(self, points: float) -> None:
+        """Set the score. It is rounded down, so that only full marks look like them."""
+        is_full = points == self.max_score
+        self.score = self.max_score if is_full else math.floor(100 * points + 1e-6) / 100
+
     @property
     def broken_laws(self) -> list[str]:
         return [law for law, held in self.laws.items() if not held]
 
     @property
     def law_sentences(self) -> list[str]:
-        return [f"It breaks the law {law}: {text}." for law, text in self.statements.items()]
+        return [f"It breaks the law {law}: {text}" for law, text in self.statements.items()]
 
     @property
     def feedback(self) -> str:

@@ -17,12 +17,14 @@ from gnncheck.grading.arguments import Pickled, live
 from gnncheck.grading.assignment import Task
 from gnncheck.grading.cases import TaskCase
 from gnncheck.grading.comparing import compare_with
+from gnncheck.grading.designs import inputs_that_matter
 from gnncheck.grading.host import Callee, Mode, Rules
 from gnncheck.grading.key import Key, Mistake, Solution, nudged
-from gnncheck.grading.laws import renumbered, reordered
+from gnncheck.grading.laws import solution_keeps, symmetries
 from gnncheck.grading.matching import is_bias
 from gnncheck.grading.plain import Unusable, from_plain, to_plain
 from gnncheck.grading.signature import Signature
+from gnncheck.grading.task_laws import engine_laws, still_outputs
 from gnncheck.grading.training import is_random
 from gnncheck.loading.notebooks import Program
 from gnncheck.reference.errors import InputError
@@ -35,6 +37,7 @@ class _Recording(msgspec.Struct):
     Attributes:
         shapes: for each setup, those of the solution's parameters.
         mistakes: each one's message, its answers and, if it is set, its mark.
+        facts: see ``Key.fact``.
         compare: the code of the teacher's function of that name.
     """
 
@@ -43,6 +46,7 @@ class _Recording(msgspec.Struct):
     answers: dict[str, Any]
     mistakes: list[list[Any]]
     calls: list[dict[str, Any]] | None = None
+    facts: dict[str, Any] = {}
     compare: str | None = None
     others: list["_Recording"] = []
 
@@ -64,7 +68,7 @@ def record(key: Key, solution_file: Program) -> Any:
 def _answers_of(key: Key) -> _Recording:
     shapes = [{name: w.shape for name, w in weights.items()} for weights in key.weights]
     mistakes: list[list[Any]] = [[each.why, {}, each.points] for each, _ in key.mistakes]
-    recording = _Recording(key.signature, shapes, {}, mistakes)
+    recording = _Recording(key.signature, shapes, {}, mistakes, facts=_facts(key))
     for each in [key, key.without_biases()] if key.has_biases else [key]:
         ordinary = {*each.cases.all, *each.cases.probes}
         for case, mode in _questions(each):
@@ -76,15 +80,22 @@ def _answers_of(key: Key) -> _Recording:
     return recording
 
 
+def _facts(key: Key) -> dict[str, Any]:
+    for law in symmetries(key):
+        solution_keeps(key, law)
+    for law in engine_laws(key):
+        still_outputs(key, law)
+    if not key.task.agreement:
+        inputs_that_matter(key)
+    return key.facts
+
+
 def _questions(key: Key) -> Iterator[tuple[TaskCase, Mode]]:
     cases = key.cases
     asked = [*cases.all, *cases.probes, *cases.drills]
     asked += [case for pair in cases.contrasts for case in pair]
-    for case in cases.all:
-        if case.graphs:
-            asked += [renumbered(case)[0], reordered(case)]
-        if key.signature.takes("x"):
-            asked.append(nudged(case))
+    if key.signature.takes("x"):
+        asked += map(nudged, cases.all)
     yield from ((case, Mode.EVAL) for case in asked)
     for case in cases.drills:
         yield from ((case, mode) for mode in (Mode.GRADIENTS, Mode.LIBRARIES))
@@ -122,7 +133,9 @@ def recorded_solution(task: Task) -> Solution:
         stored = msgspec.convert(_recordings(task.source)[task.name], _Recording)
     except (msgspec.ValidationError, LookupError, TypeError) as error:
         raise InputError(f"{task.source} is no practice file that can be read: {error}") from None
-    solution = Solution(stored.signature, partial(_Replay, stored.answers, stored.shapes))
+    solution = Solution(
+        stored.signature, partial(_Replay, stored.answers, stored.shapes), facts=stored.facts
+    )
     if stored.calls is not None:
         calls = [
             {name: Pickled.of(from_plain(call[name]), f"{name} of case {place}") for name in call}
@@ -138,7 +151,8 @@ def recorded_solution(task: Task) -> Solution:
         return [Mistake(why, _Replay(given, []), *rest) for why, given, *rest in stored.mistakes]
 
     others = [
-        replace(solution, callee=partial(_Replay, o.answers, o.shapes)) for o in stored.others
+        replace(solution, callee=partial(_Replay, o.answers, o.shapes), facts=o.facts)
+        for o in stored.others
     ]
     return replace(solution, mistakes=mistakes, others=others)
 
@@ -166,6 +180,9 @@ class _Replay(Callee):
     def assign(self, setup: int, values: Mapping[str, Array]) -> None:
         """The same seed gave the same weights when the answers were recorded."""
         self._zeroed = any(is_bias(name) and not value.any() for name, value in values.items())
+
+    def copy_layer(self, setup: int, number: int, perturbation_seed: int) -> None:
+        """No copy's answers were recorded."""
 
     def parameters(self, setup: int) -> dict[str, Shape]:
         return self._shapes[setup]

@@ -52,6 +52,9 @@ class Sandbox(Callee):
     def build(self, setup: int, arguments: Mapping[str, Any], first: Mapping[str, Any]) -> None:
         self._ask(bool, "build", setup, arguments, first)
 
+    def copy_layer(self, setup: int, number: int, perturbation_seed: int) -> None:
+        self._ask(bool, "copy_layer", setup, number, perturbation_seed)
+
     def parameters(self, setup: int) -> dict[str, Shape]:
         return self._ask(_shapes, "parameters", setup)
 

@@ -1,4 +1,4 @@
-"""Which arguments a task's definition gets, read from the names in the solution's signature."""
+"""Which arguments a task's definition gets, and of which kinds."""
 
 import inspect
 from collections.abc import Collection, Mapping
@@ -6,35 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from gnncheck.grading.assignment import Task
+from gnncheck.inference.coursework import KINDS, is_wanted_despite_default, kind_by_name
 from gnncheck.reference.errors import InputError
 
-#: Each kind of generated argument, and the other names that mean it.
-KINDS = {
-    "x": ("h", "X", "features", "signal"),
-    "edge_index": (),
-    "edge_label_index": (),
-    "batch": (),
-    "edge_weight": (),
-    "edge_attr": (),
-    "pos": (),
-    "adj": ("A", "adjacency"),
-    "adj_t": (),
-    "shift": ("S",),
-    "graph": ("g", "G", "g1", "G1", "graph1", "graphs"),
-    "other_graph": ("g2", "G2", "graph2"),
-    "num_nodes": (),
-    "in_channels": ("in_features", "in_dim", "c_in", "d_in", "channels", "input_dim", "emb_dim"),
-    "out_channels": ("out_features", "out_dim", "c_out", "d_out", "output_dim"),
-    "hidden_channels": ("hidden_features", "hidden_dim"),
-    "edge_channels": ("edge_dim",),
-    "mlp": ("nn",),
-}
 #: The kinds of argument whose values come from `choices`, from `shapes` and from `cases`.
 CHOICE, RANDOM, WRITTEN = "choice", "random", "written"
 #: Marks the second argument of a kind, as in "x#2", which gets values of its own.
 REPEAT = "#"
 _CONSTRUCTOR_KINDS = {"in_channels", "out_channels", "hidden_channels", "edge_channels", "mlp"}
-_KIND_OF = {name: kind for kind, names in KINDS.items() for name in (kind, *names)}
 
 
 @dataclass(frozen=True)
@@ -101,10 +80,12 @@ def _kinds(
         optional = parameter.default is not parameter.empty or _is_variadic(parameter)
         if name in task.inputs and task.inputs[name] not in KINDS:
             raise InputError(f"inputs.{name} must be one of {', '.join(KINDS)}")
-        kind = task.inputs.get(name, _KIND_OF.get(name))
-        if "graph" in kinds.values() and (kind == "graph" or name in ("h", "H")):
-            kind = task.inputs.get(name, "other_graph") if kind != "graph" else "other_graph"
-        is_wanted = name in task.inputs or not optional or (name == "batch" and not written)
+        kind = task.inputs.get(name, kind_by_name(name, kinds.values()))
+        if kind == "graph" and kind in kinds.values():
+            kind = "other_graph"
+        is_wanted = name in task.inputs or not optional
+        if not written and is_wanted_despite_default(name):
+            is_wanted = True
         if name in task.choices:
             kinds[name] = CHOICE
         elif name in written:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import gnncheck.reference
+from gnncheck.generators.spec.spec import Spec
 from gnncheck.grading import shims
 from gnncheck.grading.assignment import FROM_LECTURES, FROM_REFERENCE, Task, is_practice
 from gnncheck.grading.cases import task_rng
@@ -51,6 +52,7 @@ def _solution(task: Task, seed: int) -> Solution:
         partial(_ByName, definition, task),
         definition=partial(definition, **task.fixed),
         calls=calls,
+        infer=partial(_inferred, task, definition),
     )
     if task.has_own_compare:
         names = [*(signature.constructor or ()), *signature.call]
@@ -60,6 +62,21 @@ def _solution(task: Task, seed: int) -> Solution:
         for other in (_helper(task, name) for name in task.also)
     ]
     return replace(solution, mistakes=partial(_mistakes, task), others=others)
+
+
+def _inferred(
+    task: Task, definition: Any, constructor: dict[str, Any], call: dict[str, Any]
+) -> Spec:
+    # Few tasks get here, and inference takes a while to import.
+    from gnncheck.inference.binding import bind
+
+    model = partial(definition, **task.fixed) if task.fixed else definition
+    if inspect.isclass(definition):
+        model = model(**constructor)
+    source = _helper(task, task.cases or "")
+    if isinstance(source, Spec):
+        return bind(model, {"spec": source}).spec
+    return bind(model, {"example": call}).spec
 
 
 def _definition(task: Task) -> Any:

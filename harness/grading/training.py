@@ -10,6 +10,10 @@ from gnncheck.grading.cases import TaskCase
 from gnncheck.grading.host import Mode
 from gnncheck.reference.graphs.graph import Array
 
+UNREGISTERED = (
+    "some weights are missing from parameters(), so they cannot learn: "
+    "keep layers in nn.ModuleList, and not in a plain list"
+)
 #: The chance that right work is found to have another distribution, on one case.
 _FALSE_ALARMS = 1e-6
 _MAX_SAMPLED_CASES = 2
@@ -27,6 +31,8 @@ def training_fault(attempt: Attempt) -> str | None:
         actual = attempt.ask(case, Mode.TRAINING)
         if actual.error:
             return f"it fails in training mode: {actual.error}"
+        if not attempt.key.task.agreement:
+            continue
         if is_random(wanted) and not is_random(actual):
             return "nothing is random in training mode, so the dropout is missing or never on"
         if _close(wanted, actual) or not attempt.agrees(case):
@@ -69,6 +75,8 @@ def _gradient_fault_on(attempt: Attempt, case: TaskCase, solution: Answer) -> st
     if (cut_off := answer.value["cut_off"]) and not solution.value["cut_off"]:
         names = ", ".join(map(repr, cut_off[:4]))
         return f"no gradient reaches {names}, as after detach() or .data, so it cannot learn"
+    if answer.value["unregistered"] > solution.value["unregistered"]:
+        return UNREGISTERED
     actual = Answer.of(answer.value["inputs"])
     if _close(wanted, actual) or not attempt.agrees(case):
         return None

@@ -6,11 +6,13 @@ from dataclasses import replace
 
 from gnncheck.grading.answers import agree
 from gnncheck.grading.assignment import FROM_LECTURES
+from gnncheck.grading.attempt import Attempt
 from gnncheck.grading.doubts import NEARLY_CONSTANT
 from gnncheck.grading.key import Key
 from gnncheck.grading.libraries import Watcher
 from gnncheck.grading.marking import mark
 from gnncheck.grading.printing import as_code
+from gnncheck.grading.task_laws import run_laws
 from gnncheck.reference.errors import InputError
 
 
@@ -24,6 +26,8 @@ def verify_solution(key: Key) -> None:
         print(f"Warning, task {task.name}: {NEARLY_CONSTANT}", file=sys.stderr, flush=True)
     if key.solution.definition is None:
         return
+    if task.laws:
+        _require_laws(key)
     unrestricted = copy(key)
     unrestricted.task = replace(task, forbid=())  # The teacher may use what students may not.
     for solution in [key.solution, *key.solution.others]:
@@ -34,6 +38,17 @@ def verify_solution(key: Key) -> None:
         for mistake, sheet in key.mistakes:
             if all(sheet(case).error or key.accepts(case, sheet(case)) for case in key.cases.all):
                 raise InputError(f"the mistake {mistake.why!r} gives no wrong result on any case")
+
+
+def _require_laws(key: Key) -> None:
+    attempt = Attempt(key, key.solution.callee())
+    attempt.callee.follow(key.rules)
+    attempt.prepare()
+    found = run_laws(attempt)
+    if broken := [law for law, held in found.held.items() if not held]:
+        raise InputError(f"the solution breaks the law {broken[0]}: {found.statements[broken[0]]}")
+    if found.unsure:
+        raise InputError(f"a law cannot carry marks here. {found.unsure[0]}")
 
 
 def _require_answers(key: Key) -> None:

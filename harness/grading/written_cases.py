@@ -1,18 +1,24 @@
-"""Cases that the teacher wrote: a function of a generator, a Hypothesis strategy or a list."""
+"""Cases that the teacher wrote: a function, a Hypothesis strategy, a list or a spec."""
 
 import pickle
 from collections.abc import Mapping, Sequence
 from itertools import cycle, product
+from random import Random
 from typing import Any
 
 import numpy as np
+import torch
 
 from gnncheck.containers import tensors
+from gnncheck.encode.arguments import Encoder
+from gnncheck.generators.corpus import Corpus
+from gnncheck.generators.spec.spec import Spec
 from gnncheck.grading.arguments import Pickled, live
 from gnncheck.grading.assignment import Task
 from gnncheck.grading.cases import WIDTHS, Cases, TaskCase
 from gnncheck.grading.instruments import seeded
 from gnncheck.grading.signature import Signature
+from gnncheck.grading.specs import encoded
 from gnncheck.reference.errors import InputError
 
 #: The arguments of each call, and of the constructor if it is a layer's.
@@ -27,6 +33,8 @@ def draw_calls(source: Any, rng: np.random.Generator, own_module: str) -> Calls:
     with seeded(seed := int(rng.integers(2**32))):
         if isinstance(source, list | tuple):
             drawn = list(source)
+        elif isinstance(source, Spec):
+            drawn = _described(source, seed)
         elif callable(source):
             drawn = [source(rng) for _ in range(DRAWN_CASES)]
         else:
@@ -41,25 +49,24 @@ def draw_calls(source: Any, rng: np.random.Generator, own_module: str) -> Calls:
     return calls
 
 
+def _described(spec: Spec, seed: int) -> list[dict[str, Any]]:
+    corpus = Corpus(spec, seed)
+    graphs = [*corpus.small[:3], *corpus.ordinary, *corpus.varied[::2]][:DRAWN_CASES]
+    calls = [[graph] for graph in graphs]
+    if spec.marks_graphs:
+        calls = [graphs[place : place + 1 + place % 3] for place in range(len(graphs))]
+    return [Encoder(spec, torch.float32).arguments(each) for each in calls]
+
+
 def _examples(strategy: Any, seed: int) -> list[Any]:
-    import hypothesis
+    # Hypothesis takes a while to import, and few tasks need it.
+    from hypothesis.strategies import SearchStrategy
 
-    if not isinstance(strategy, hypothesis.strategies.SearchStrategy):
-        raise InputError("`cases` must name a function, a Hypothesis strategy or a list of dicts")
-    drawn: list[Any] = []
-    settings = hypothesis.settings(
-        max_examples=DRAWN_CASES,
-        database=None,
-        deadline=None,
-        phases=[hypothesis.Phase.generate],
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )
+    from gnncheck.generators.sampling import sample
 
-    def keep(example: Any) -> None:
-        drawn.append(example)
-
-    hypothesis.seed(seed)(settings(hypothesis.given(strategy)(keep)))()
-    return drawn
+    if not isinstance(strategy, SearchStrategy):
+        raise InputError("`cases` must name a function, a strategy, a list of dicts or a Spec")
+    return list(sample(strategy, DRAWN_CASES, Random(seed)))
 
 
 def _packed(name: str, value: Any, place: int, own_module: str) -> Pickled:
@@ -99,6 +106,8 @@ class WrittenCases(Cases):
 
     def arguments(self, case: TaskCase) -> dict[str, Any]:
         given = {**case.values, **case.chosen}
+        if case.spec is not None:
+            given |= encoded(case.spec, case.graphs)
         return {name: given[name] for name in self._signature.call if name in given}
 
 

@@ -91,6 +91,14 @@ def test_a_ready_made_layer_is_flagged_or_forbidden(sage, set_task):
     assert (forbidding(WRAPPER).score, forbidding(SAGE).score) == (0, 10)
 
 
+def test_work_that_matches_under_one_choice_is_surely_wrong_under_another(set_task):
+    result = set_task(changed(SAGE, DROPOUT, "out * self.p"), "choices.p = [2, 1]")(
+        changed(SAGE, DROPOUT, "out")
+    )
+    assert (result.score, result.review) == (2, [])
+    assert result.summary.endswith("all with p=2.")
+
+
 def test_a_function_that_loses_gradients_in_silence_is_flagged(set_task):
     task = set_task("def f(x): return x.tanh()")
     assert task("def f(x): return torch.tensor(x.numpy()).tanh()").review == []

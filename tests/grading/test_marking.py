@@ -46,6 +46,12 @@ def test_the_lectures_forbid_ready_made_layers(task):
     assert f"torch_geometric.nn.{task.upper()}Conv" in result.summary
 
 
+def test_a_layer_need_not_be_a_module():
+    total = "scatter(x[e[0]], e[1], 0, len(x))"
+    source = f"def GINLayer(mlp, eps): return lambda x, e: mlp((1 + eps) * x + {total})"
+    assert marked("gin", source).score == 20
+
+
 @pytest.mark.parametrize("layout", MORE_LAYOUTS)
 def test_unusual_layouts_are_matched(layout):
     assert marked("gat", MORE_LAYOUTS[layout]).score == 25

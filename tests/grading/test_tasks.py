@@ -136,6 +136,12 @@ def test_rounding_the_other_way_at_a_tie_keeps_the_marks(set_task):
     assert (result.score, result.review) == (10, [doubts.ROUNDING])
 
 
+def test_a_result_that_is_only_not_rounded_is_a_near_miss(set_task):
+    task = set_task(CLOSENESS + NODE_CASES, "cases = 'cases'")
+    result = task(changed(CLOSENESS, "round(1 / total, 2)", "1 / total"))
+    assert (result.score, result.mistakes) == (7.5, ["the result is not rounded to 2 decimals"])
+
+
 def test_floats_for_indices_cost_marks(set_task):
     task = set_task("def f(edge_index): return edge_index.flip(0)")
     result = task("def f(edge_index): return edge_index.flip(0).float()")

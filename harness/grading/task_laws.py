@@ -1,0 +1,175 @@
+"""The laws that a task lists. The engine searches for a failure, on the work's own weights."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import count
+
+from gnncheck.generators.corpus import Corpus
+from gnncheck.generators.spec.spec import Spec
+from gnncheck.grading.attempt import Attempt
+from gnncheck.grading.callee_model import Ask, CalleeModel
+from gnncheck.grading.cases import TaskCase
+from gnncheck.grading.feedback import input_example
+from gnncheck.grading.host import Callee, Mode
+from gnncheck.grading.key import Key
+from gnncheck.grading.marks import Example
+from gnncheck.properties.engine.findings import Comparison, is_sound
+from gnncheck.properties.engine.findings import attempt as try_call
+from gnncheck.properties.engine.judge import Case, Judge, findings
+from gnncheck.properties.engine.law import Draws, Law
+from gnncheck.properties.engine.model import Setup, Traits
+from gnncheck.properties.engine.search import Search, Status
+from gnncheck.properties.engine.tolerance import ROUGHLY
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs.graph import Graph
+from gnncheck.sandbox.errors import Stopped
+
+#: These are judged against the solution's own training and gradients, in training.py.
+TRAINING_LAWS = ("training", "gradients", "trainable")
+#: Fewer than a check's, since a whole class waits.
+_DECISIVE_CASES = 20
+_FIRST_COPY = 1000
+
+
+@dataclass
+class Findings:
+    """What the engine found.
+
+    Attributes:
+        statements: what each law says.
+        unsure: why a law that counts as held could not be decided.
+    """
+
+    held: dict[str, bool] = field(default_factory=dict)
+    statements: dict[str, str] = field(default_factory=dict)
+    unsure: list[str] = field(default_factory=list)
+    example: Example | None = None
+
+
+def engine_laws(key: Key) -> list[Law]:
+    """Those of the task's laws that the engine runs."""
+    # Some laws import colour refinement, which students' processes must not inherit.
+    from gnncheck.properties.laws.registry import find_law
+
+    laws = (find_law(name) for name in key.task.laws if name not in TRAINING_LAWS)
+    return [replace(law, thorough=False, cases=min(law.cases, _DECISIVE_CASES)) for law in laws]
+
+
+def models(key: Key, callee: Callee, mode: Mode = Mode.EVAL) -> Iterator[CalleeModel]:
+    """A model for each combination of the task's choices. Each copy of it is built afresh."""
+    numbers = count(_FIRST_COPY)
+
+    def instance(template: TaskCase, setup: Setup) -> Ask:
+        number = template.setup
+        if key.is_layer:
+            number = next(numbers)
+            callee.copy_layer(template.setup, number, setup.perturbation_seed)
+        return lambda case: callee.call(number, key.cases.arguments(case), mode)
+
+    for template in {
+        repr([c.chosen, key.cases.setups[c.setup]]): c for c in key.cases.drills
+    }.values():
+        spec = key.spec(template)
+        traits = Traits(probe=_probe(spec, key.seed), can_perturb=key.is_layer)
+        is_partition = key.task.compare == "partition"
+        yield CalleeModel(spec, traits, template, partial(instance, template), is_partition)
+
+
+def _probe(spec: Spec, seed: int) -> Graph:
+    """A graph with no corner cases, since an error there would hide what the work does."""
+    graphs = Corpus(spec, seed).ordinary
+    if not graphs:
+        raise InputError("found no graph in this `domain`")
+    return max(graphs, key=lambda graph: (bool(graph.degrees().all()), graph.num_nodes))
+
+
+def solution_models(key: Key) -> list[CalleeModel]:
+    """The same for the solution."""
+    callee = key.solution.callee()
+    callee.follow(key.rules)
+    if key.is_layer:
+        for setup in {case.setup for case in key.cases.drills}:
+            key.cases.build(callee, setup)
+    return list(models(key, callee))
+
+
+class _VerdictFirst(Search):
+    """Leaves reducing for later, so that work which runs out of time there keeps its mark."""
+
+    def reduced(self, law: Law, case: Case) -> Case:
+        return case
+
+
+def run_laws(attempt: Attempt) -> Findings:
+    """Search for a failure of each law."""
+    key, found = attempt.key, Findings()
+    failures = []
+    for law in engine_laws(key):
+        found.held[law.name], found.statements[law.name] = True, law.statement
+        # A law with a remedy is the one that is about such faults as dropout left on.
+        mode = attempt.mode if law.remedy is None else Mode.EVAL
+        for place, model in enumerate(models(key, attempt.callee, mode)):
+            outcome = _VerdictFirst(model, key.seed).outcome(law)
+            if outcome.case is not None:
+                found.held[law.name] = False
+                failures.append((law, place, mode, outcome.case))
+            elif outcome.status is not Status.PASSED:
+                found.unsure.append(f"The law {law.name} was not decided: {outcome.reason}.")
+            elif remark := _moves_otherwise(key, law, model, place):
+                found.held[law.name] = False
+                found.statements[law.name] += f" {remark}"
+            if not found.held[law.name]:
+                break
+    if failures:
+        with suppress(Stopped):
+            found.example = _example(attempt, *failures[0])
+    return found
+
+
+def _moves_otherwise(key: Key, law: Law, model: CalleeModel, place: int) -> str | None:
+    """A law may let an output stay or move. An invariant task is not met by one that moves."""
+    wanted, still = still_outputs(key, law)[place], _still_outputs(model, law)
+    if wanted is None or still is None or still == wanted:
+        return None
+    return f"In this task, {' and '.join(wanted) or 'no output'} should stay as it is."
+
+
+def still_outputs(key: Key, law: Law) -> list[list[str] | None]:
+    """For each model of the solution, the outputs that the law's change leaves as they are."""
+    name = f"still under {law.name}"
+    return key.fact(name, lambda: [_still_outputs(m, law) for m in solution_models(key)])
+
+
+def _still_outputs(model: CalleeModel, law: Law) -> list[str] | None:
+    probe = [model.traits.probe]
+    model = model.copy(Setup(perturbation_seed=1, precise=False))
+    [before], [finding] = try_call(partial(model, probe)), findings(law, model, probe)
+    if not (isinstance(finding, Comparison) and is_sound(finding.expected) and is_sound(before)):
+        return None
+    wanted = finding.expected
+    return [p for p in wanted if p in before and ROUGHLY.agree(before[p].values, wanted[p].values)]
+
+
+def _example(attempt: Attempt, law: Law, place: int, mode: Mode, case: Case) -> Example | None:
+    if law.draws is Draws.HISTORY:  # It is several calls, and an example is one.
+        return None
+    key = attempt.key
+    model = list(models(key, attempt.callee, mode))[place]
+    case = Search(model, key.seed).reduced(law, case)
+    ruling = Judge(model).failure(law, case)
+    if ruling is None:
+        return None
+    if key.solution.definition is not None and Judge(solution_models(key)[place]).failure(
+        law, case
+    ):
+        return None
+    example = input_example(key, model.case(case.graphs), {})
+    example.expected, example.actual = f"the law {law.name} holds", ruling.reason
+    if isinstance(ruling.finding, Comparison):
+        change = ruling.finding.change()
+        example.actual = f"it does not, with {change}" if change else "it does not"
+    if case.setup.perturbation_seed:
+        example.actual += " (after noise was added to the weights)"
+    return example
