@@ -64,6 +64,13 @@ def test_verdicts_are_those_that_theory_predicts(name):
     assert statuses(check(PREDICTIONS[name].build)) == PREDICTIONS[name].statuses()
 
 
+@pytest.mark.parametrize("name", ["SumAggregation", "MeanAggregation"])
+def test_an_aggregation_shown_with_an_unsorted_index_and_rows_like_points(name):
+    rows = torch.randn(7, 3, generator=torch.Generator().manual_seed(0))
+    report = check(PREDICTIONS[name].build, example=(rows, torch.tensor([2, 0, 1, 0, 1, 2, 0])))
+    assert statuses(report) == PREDICTIONS[name].statuses()
+
+
 def test_the_manual_has_the_table(pytestconfig):
     manual = (pytestconfig.rootpath / "docs" / "own-code.md").read_text("utf-8")
     for name, prediction in PREDICTIONS.items():

@@ -37,6 +37,12 @@ def of_graph(output: Output) -> Array:
     return summary({path: part for path, part in output.items() if part.level in levels})
 
 
+def of_rows(output: Output) -> Array:
+    """What a model with no edges says of all its rows together, be they a graph or a group."""
+    of_all = (part for part in output.values() if part.level not in (Level.NODE, Level.PAIR))
+    return np.concatenate([part.values.ravel() for part in of_all])
+
+
 def of_first_node(output: Output) -> Array:
     return np.hstack([rows(part)[0] for part in output.values() if part.level == Level.NODE])
 
@@ -101,5 +107,6 @@ def _ignores_numbering(model: Model, graph: Graph, output: Output) -> bool:
     """A model that tells a graph from its own renumbering proves nothing by a split."""
     renumbered = graph.relabel(np.arange(graph.num_nodes)[::-1])
     renumbered = renumbered.reorder_edges(np.arange(graph.num_edges)[::-1])
+    read = of_graph if model.spec.has_edges else of_rows
     [again] = model([model.spec.schema.mend(renumbered)])
-    return Tolerance.of_floats(model.epsilon).agree(of_graph(output), of_graph(again))
+    return Tolerance.of_floats(model.epsilon).agree(read(output), read(again))

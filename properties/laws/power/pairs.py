@@ -10,8 +10,10 @@ from string import ascii_lowercase
 import numpy as np
 
 from gnncheck.generators.features import ORDINARY, Feature, Style
+from gnncheck.generators.references import Reference
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.spec import Spec
+from gnncheck.generators.spec.value_kinds import Point
 from gnncheck.properties.engine.findings import VACUOUS, Finding
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.reduce import Graphs
@@ -47,20 +49,30 @@ def support(own: int, heard: tuple[int, ...]) -> Hashable:
 
 def needs_plain_graphs(model: Model) -> str | None:
     spec, schema = model.spec, model.spec.schema
-    if schema.num_node_types or schema.references or schema.sets or schema.has_queries:
+    has_more = schema.num_node_types or schema.references or schema.sets or schema.has_queries
+    if has_more and _grouping(spec) is None:
         return "its inputs are more than nodes and edges, so no pairs can be built for it"
-    if any(
-        each.rows == Level.PAIR or getattr(each.source, "distinct", False)
-        for each in schema.features
-    ):
+    if spec.fields_of(Point) or any(each.rows == Level.PAIR for each in schema.features):
         return "its nodes cannot be made alike, since they have positions or values for pairs"
     if not any(field.rows in levels_of(spec) for field in spec.outputs.values()):
         return "it has no output for the graph, or for nodes that hear neighbours"
     return None
 
 
+def _grouping(spec: Spec) -> Reference | None:
+    """For a bare aggregation, the index that puts each row into a group."""
+    schema = spec.schema
+    if spec.has_edges or len(schema.references) != 1:
+        return None
+    [index] = schema.references
+    only_rows = all(each.rows == Level.NODE for each in schema.arrays)
+    return index if only_rows and schema.sets == [index.into] and not index.shape else None
+
+
 def levels_of(spec: Spec) -> tuple[str, ...]:
     """The outputs that show the aggregation best: those of nodes, or else those of the graph."""
+    if (index := _grouping(spec)) is not None:
+        return (index.into,)
     has_nodes = any(field.rows == Level.NODE for field in spec.outputs.values())
     return (Level.NODE,) if has_nodes and spec.has_edges else WHOLE
 
@@ -78,6 +90,8 @@ def attach_features(
         if spec.domain.self_loops == "all":
             edges = sorted({*edges, *((node, node) for node in range(graph.num_nodes))})
         graph = Graph.from_edges(graph.num_nodes, edges)
+        if (index := _grouping(spec)) is not None:
+            graph = index.put(graph.with_set(index.into, 1), np.zeros((graph.num_nodes, 1), int))
         for feature, rows in palettes:
             if feature.rows == Level.NODE:
                 graph = feature.put(graph, rows[label])

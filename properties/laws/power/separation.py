@@ -15,7 +15,7 @@ from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
 from gnncheck.properties.engine.reduce import Graphs
 from gnncheck.properties.engine.tolerance import Verdict
 from gnncheck.properties.laws.power import pairs
-from gnncheck.properties.laws.power.draws import DRAWS, can_split, of_first_node, of_graph
+from gnncheck.properties.laws.power.draws import DRAWS, can_split, of_first_node, of_graph, of_rows
 from gnncheck.reference.graphs.graph import Graph
 
 #: Splitting a pair may need a ReLU to switch between two nodes, and the deeper that ReLU, the
@@ -61,7 +61,7 @@ def _splits_rows(model: Model, graphs: Sequence[Graph]) -> Observation:
     if first == second:
         return VACUOUS
     tie = pairs.two_multisets(model.spec, graphs)
-    return can_split(model, graphs, of_graph, tie)
+    return can_split(model, graphs, of_rows, tie)
 
 
 def _splits_first_nodes(model: Model, graphs: Sequence[Graph]) -> Observation:

@@ -136,7 +136,7 @@ def _bounded_by_wl(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     first, second = pairs.colours(spec, graphs, rounds=None)
     if sorted(first) != sorted(second):  # A norm or a pool may show each node the whole graph.
         return [VACUOUS] * len(graphs)
-    finding = _compare(model, graphs, pairs.multiset, (Level.NODE, *pairs.WHOLE))
+    finding = _compare(model, graphs, pairs.multiset, (*pairs.levels_of(spec), *pairs.WHOLE))
     if isinstance(finding, Comparison):
         tie = f"WL ties the two graphs, with the colours {first} and {second}"
         finding = finding._replace(change=lambda: tie)
