@@ -5,8 +5,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from torch import Tensor, nn
 
+from gnncheck.generators.choices import RANK, new_places, shuffled, with_choices
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
+from gnncheck.properties.laws.symmetry import renumbered
+from gnncheck.reference.graphs.convert import to_array
 from gnncheck.reference.graphs.graph import Graph
 
 Layer = Callable[[Tensor, Tensor], Tensor]
@@ -19,15 +22,19 @@ def commutes_with_relabelling(
 ) -> bool:
     """Whether renumbering the nodes, and reordering the edges, only renumbers the outputs."""
     trial.assume(graph.num_nodes > 1)
-    new = trial.permutation(graph.num_nodes)
-    old = trial.index(np.argsort(new))
-    relabelled = graph.relabel(new).reorder_edges(trial.rng.permutation(graph.num_edges))
-    before, after = range(graph.num_nodes), old.tolist()  # A node keeps its colour.
+    graph = with_choices(
+        graph.with_node(x=to_array(trial.normal(graph.num_nodes, WIDTH))), trial.rng
+    )
+    moved = renumbered(graph).reorder_edges(shuffled(graph, "edge"))
     trial.figures.clear()  # Of several layers, the last that is tried is the one to show.
-    trial.show(Figure(graph, "as given", before), Figure(relabelled, "renumbered", after))
-    x = trial.normal(graph.num_nodes, WIDTH)
-    y = layer(x, trial.edges(graph))
-    return trial.same(layer(x[old], trial.edges(relabelled)), y[old] if per_node else y)
+    trial.show(
+        Figure(graph, "as given", graph.node[RANK].tolist()),  # A node keeps its colour.
+        Figure(moved, "renumbered", moved.node[RANK].tolist()),
+    )
+    before, after = (layer(trial.tensor(one.node["x"]), trial.edges(one)) for one in (graph, moved))
+    if per_node:
+        after = after[trial.index(new_places(graph, moved, "node"))]
+    return trial.same(before, after)
 
 
 def sees_only(trial: Trial, layer: Layer, graph: Graph, hops: int) -> bool:
