@@ -13,6 +13,7 @@ from gnncheck.generators.domain import Domain
 from gnncheck.generators.features import ORDINARY, Feature, Style
 from gnncheck.generators.pieces import piece, recombined
 from gnncheck.generators.references import OWN_SETS, Reference
+from gnncheck.generators.space import Space
 from gnncheck.generators.spec.batch import IS_SEED, TYPE
 from gnncheck.reference.graphs.graph import Array, Graph
 
@@ -37,10 +38,17 @@ class Schema:
     query_types: tuple[int, int] | None = None
     order: Mapping[str, str] = field(default_factory=dict)
     examples: Sequence[Graph] = ()
+    space: Space | None = None
 
     @cached_property
     def features(self) -> list[Feature]:
         return [each for each in self.arrays if isinstance(each, Feature)]
+
+    @cached_property
+    def free_features(self) -> list[Feature]:
+        """Those that may change alone: not the positions of atoms, nor what follows from them."""
+        bound = self.space.names if self.space else set()
+        return [each for each in self.features if each.name not in bound]
 
     @cached_property
     def references(self) -> list[Reference]:
@@ -82,6 +90,9 @@ class Schema:
 
     def furnish(self, graph: Graph, rng: np.random.Generator, style: Style = ORDINARY) -> Graph:
         """An input with this structure, or of this size if structure cannot be drawn."""
+        if self.space is not None:
+            least = max(self.domain.min_nodes, self.domain.min_degree + 1)
+            graph = self.space.resized(graph, least, style, rng)
         if self.structures:
             graph = recombined(self.structures, graph.num_nodes, rng, self._mended_piece)
         elif self.num_node_types:
@@ -124,6 +135,8 @@ class Schema:
         return arrays[named[0]].reshape(shape) if len(named) == 1 else None
 
     def _completed(self, graph: Graph, rng: np.random.Generator, style: Style) -> Graph:
+        if self.space is not None:
+            graph = self.space.complete(graph, style, rng)
         if self.has_queries and not graph.size("query"):
             graph = self._with_queries(graph, rng)
         for rows in self.sets:
@@ -167,6 +180,8 @@ class Schema:
 
     def mend(self, graph: Graph) -> Graph:
         """Restore what a deletion or a renumbering broke: references, and sorted rows."""
+        if self.space is not None:
+            graph = self.space.mend(graph)
         if self.references:
             graph = references.mend(graph, self.references)
         # A set that is sorted by references comes after those that they name.
@@ -216,22 +231,28 @@ class Schema:
                 return False
             if isinstance(each, Feature) and each.rows != "pair" and not each.source.admits(values):
                 return False
+        if self.space is not None and self.space.cell is not None:
+            return True  # Periodic images make loops and repeats.
         known = self.domain.widened(self.samples)
         return bool(self.num_node_types) or known.widened([graph]) == known
 
     def jitter(self, graph: Graph, seed: int, size: float) -> Graph:
         """Scale each column a little, alike in every graph, so that tied features stay tied."""
-        for feature in self.features:
+        for feature in self.free_features:
             if feature.source.continuous:
                 rng = np.random.default_rng([seed, crc32(feature.name.encode())])
                 # Downwards, so that values inside a range such as [0, 1] stay inside.
                 factor = 1 - size * np.abs(rng.standard_normal(feature.shape))
                 graph = feature.put(graph, feature.of(graph) * factor)
+        if self.space is not None:
+            graph = self.space.jitter(graph, np.random.default_rng(seed), size)
         return graph
 
     def simplify(self, graph: Graph) -> Iterator[Graph]:
         """The graph with one array made easier to read."""
-        for feature in self.features:
+        if self.space is not None:
+            yield from self.space.simplify(graph)
+        for feature in self.free_features:
             if feature.rows not in ("pair", "graph"):
                 values = feature.of(graph)
                 for simpler in feature.source.simplify(values):

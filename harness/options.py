@@ -3,11 +3,13 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from math import inf
+from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypedDict, TypeVar, cast, get_args, get_type_hints
 
 from gnncheck.generators.domain import Domain
-from gnncheck.generators.spec.field import MAX_WIDTH, Field
+from gnncheck.generators.spec.field import MAX_WIDTH, Field, Kind, as_kind
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.properties.engine.law import Law
 from gnncheck.reference.errors import InputError, did_you_mean
@@ -17,6 +19,11 @@ ROLES = (
     *("node", "edge", "graph", "node_category", "edge_category", "edge_weight", "positions"),
     *("edge_index", "queries", "batch", "adjacency", "sparse_adjacency", "padded_adjacency"),
     *("mask", "data", "num_nodes", "num_graphs", "constant", "ref", "incidence", "seeds"),
+)
+#: How an input or an output can be declared to move in space. Its rows are then inferred.
+KIND_WORDS = (
+    *("scalar", "point", "vector", "pseudovector", "tensor", "irreps", "cell"),
+    *("energy", "forces", "stress"),
 )
 OUTPUT_LEVELS = ("node", "edge", "pair", "query", "graph", "batch")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -51,12 +58,19 @@ class CallOptions(TypedDict, total=False):
     features: Annotated[int | None, Option("The width of the node features.", int)]
     edge_features: Annotated[int | None, Option("The width of the edge features.", int)]
     inputs: Annotated[
-        Mapping[str, str | Field] | None,
+        Mapping[str, str | Field | Kind] | None,
         Option("What an argument holds, as in h=node:8 or knn=ref:node.", dict[str, str], "input"),
     ]
     output: Annotated[
         str | None,
         Option("What the output's rows are: node, edge, pair, query, graph or batch.", str),
+    ]
+    outputs: Annotated[
+        Mapping[Any, str | Field | Kind] | None,
+        Option("How an output moves, as in dipole=vector or f=forces.", dict[str, str]),
+    ]
+    cutoff: Annotated[
+        float | None, Option("The edges are all the pairs of atoms within this distance.", float)
     ]
     positions: Annotated[str | None, Option("The input that holds coordinates.", str)]
     domain: Annotated[
@@ -161,6 +175,14 @@ def validated(given: Mapping[str, Any], listed: type = Options) -> Options:
         raise InputError("spec must be a Spec: see gnncheck.infer and gnncheck.Spec.from_dict")
     for name, role in options.get("inputs", {}).items():
         _require_role(name, role)
+    for name, kind in options.get("outputs", {}).items():
+        if not _is_kind(kind):
+            raise InputError(
+                f"{kind!r} is no kind for {name!r}: use one of {', '.join(KIND_WORDS)}"
+            )
+    cutoff = options.get("cutoff", 1.0)
+    if isinstance(cutoff, bool) or not isinstance(cutoff, Real) or not 0 < float(cutoff) < inf:
+        raise InputError(f"cutoff must be a positive number, got {cutoff!r}")
     _require_reasons(options.get("expected_failures", {}))
     if "domain" in options:
         options["domain"] = as_domain(options["domain"])
@@ -185,8 +207,14 @@ def as_domain(value: Any) -> Domain:
         raise InputError(f"{value!r} is no domain ({error}). Its fields are: {fields}") from None
 
 
+def _is_kind(declared: Any) -> bool:
+    if isinstance(declared, str):
+        return declared in KIND_WORDS or declared.startswith("irreps:")
+    return isinstance(declared, Field) or as_kind(declared) is not None
+
+
 def _require_role(name: str, declared: Any) -> None:
-    if isinstance(declared, Field):
+    if _is_kind(declared):
         return
     role, _, detail = str(declared).partition(":")
     has_width = detail.isdecimal() and 0 < int(detail) <= MAX_WIDTH

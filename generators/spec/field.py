@@ -61,6 +61,24 @@ class Kind(Notated):
         """A few words for the report's "called with" line."""
         return type(self).__name__
 
+    @property
+    def behaviour(self) -> str:
+        """For the same line: what an output of this kind is, if not plain numbers."""
+        return ""
+
+    @classmethod
+    def standing_for(cls, value: Any) -> Kind | None:
+        """The kind for another library's object, if it is one that this class understands."""
+        return None
+
+
+def as_kind(value: Any) -> Kind | None:
+    """A kind as it is, or the one for an object such as e3nn's ``Irreps``."""
+    if isinstance(value, Kind):
+        return value
+    kinds = (each for each in Notated.classes.values() if issubclass(each, Kind))
+    return next(filter(None, (each.standing_for(value) for each in kinds)), None)
+
 
 @dataclass(frozen=True, repr=False)
 class Guess(Notated):
@@ -114,6 +132,7 @@ class Field(Notated):
     name: str = dataclasses.field(default="", compare=False)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "kind", as_kind(self.kind))
         if not isinstance(self.rows, str) or not isinstance(self.kind, Kind):
             raise InputError('a Field takes its rows and a kind, as in Field("node", Scalar())')
         if not isinstance(self.layout, Layout):

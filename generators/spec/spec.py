@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from gnncheck.generators.domain import Domain
 from gnncheck.generators.schema import Schema
+from gnncheck.generators.space import Space
 from gnncheck.generators.spec import nesting
 from gnncheck.generators.spec.batch import IS_SEED, GraphBatch, Level
 from gnncheck.generators.spec.field import MAX_WIDTH, Field
@@ -17,8 +18,9 @@ from gnncheck.generators.spec.layouts import Listed, Padded, Single
 from gnncheck.generators.spec.nesting import PerGraph, PygData
 from gnncheck.generators.spec.notation import Notated, as_plain, from_plain
 from gnncheck.generators.spec.printing import spec_as_code
+from gnncheck.generators.spec.spatial_kinds import Point
 from gnncheck.generators.spec.structure_kinds import Ends, Seeds
-from gnncheck.generators.spec.value_kinds import Drawn, Point, Ref, Scalar
+from gnncheck.generators.spec.value_kinds import Drawn, Ref, Scalar
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Graph
 
@@ -26,6 +28,12 @@ if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
 FORMAT = 1
+
+
+def output_path(name: str | int) -> str:
+    """The path of an output that is named by its path, its key or its place."""
+    is_path = name == "output" or str(name).startswith(("output[", "output."))
+    return str(name) if is_path else f"output[{name!r}]"
 
 
 class Batching(StrEnum):
@@ -77,8 +85,7 @@ class Spec(Notated):
         for path, field in self.outputs.items():
             if not isinstance(field, Field):
                 raise InputError(f"the output {path} must be a Field, got {field!r}")
-            is_path = path == "output" or path.startswith(("output[", "output."))
-            outputs[path if is_path else f"output[{path!r}]"] = field
+            outputs[output_path(path)] = field
         object.__setattr__(self, "outputs", outputs)
         self._name_fields()
 
@@ -147,6 +154,12 @@ class Spec(Notated):
         return any(field.kind.shows_edges and field.rows != Level.QUERY for field in self.fields)
 
     @property
+    def has_free_edges(self) -> bool:
+        """Whether it has edges that can change alone, as a list of near atoms cannot."""
+        space = self.schema.space
+        return self.has_edges and (space is None or space.radius is None)
+
+    @property
     def marks_graphs(self) -> bool:
         """Whether an argument has no other use than to say where each graph ends."""
         return any(field.kind.marks_graphs for field in self.fields)
@@ -203,6 +216,7 @@ class Spec(Notated):
             query_types=asked and (number[asked[0]], number[asked[-1]]),
             order=order,
             examples=self.examples,
+            space=Space.of(self.fields),
         )
 
     def strategy(self, max_nodes: int | None = None) -> "SearchStrategy[Graph]":
@@ -217,6 +231,8 @@ class Spec(Notated):
         wording = {"pooled": "pooled", "unknown": "of unknown level"}
         for path, field in self.outputs.items():
             lines.append(f"{path} is {wording.get(field.rows, f'per {field.rows}')}")
+            if field.kind.behaviour:
+                lines[-1] += f" ({field.kind.behaviour})"
         return "; ".join(lines)
 
     def __repr__(self) -> str:

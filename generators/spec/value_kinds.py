@@ -1,4 +1,4 @@
-"""The kinds whose values are drawn: numbers, categories, points and references."""
+"""The kinds whose values are drawn: numbers, categories and references."""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -131,39 +131,6 @@ class OneHot(Drawn):
 
     def source(self, shape: tuple[int, ...]) -> Source:
         return Shown(np.eye(shape[-1])[self.first :], exact=True)
-
-
-@dataclass(frozen=True, repr=False)
-class Vector(Drawn):
-    """A direction in space, which turns with the points and does not shift with them."""
-
-    dimensions: int
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (self.dimensions,)
-
-    def source(self, shape: tuple[int, ...]) -> Source:
-        return Reals(shape)
-
-
-@dataclass(frozen=True, repr=False)
-class Point(Drawn):
-    """A position in space. Points never coincide, and lie ``spread`` around ``centre``."""
-
-    dimensions: int
-    centre: float = 0.0
-    spread: float = 1.0
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (self.dimensions,)
-
-    def source(self, shape: tuple[int, ...]) -> Source:
-        return Reals(shape, distinct=True, centre=self.centre, spread=self.spread)
-
-    def source_like(self, shape: tuple[int, ...], shown: Array | None) -> Source:
-        return self.source(shape)  # Blends of a few points would lie on a few lines.
 
 
 @dataclass(frozen=True, repr=False)

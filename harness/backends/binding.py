@@ -28,6 +28,7 @@ class Binding:
         unread: the paths of outputs that are not compared.
         not_tried: lines for the report about what the check leaves out.
         solves: whether it decomposes or inverts a matrix.
+        differentiates: whether it calls autograd inside ``forward``, as for forces.
         precise_epsilon: of a run in float64, or None if the model does not allow one.
         input_gradients: whether it runs on inputs that require a gradient.
         other: the model that it should agree with.
@@ -44,6 +45,7 @@ class Binding:
     notes: list[str] = field(default_factory=list)
     not_tried: list[str] = field(default_factory=list)
     solves: bool = False
+    differentiates: bool = False
     own_epsilon: float = FLOAT32_EPSILON
     precise_epsilon: float | None = None
     input_gradients: bool = True

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from gnncheck.backends.copies import ModelCopy
-from gnncheck.backends.modes import JitteredSolvers, WithoutDropout
+from gnncheck.backends.modes import JitteredSolvers, KeepingGraph, WithoutDropout
 from gnncheck.containers import tensors
 from gnncheck.encode.arguments import Encoder, Transform
 from gnncheck.generators.spec.spec import Batching, Spec
@@ -45,6 +45,9 @@ class Caller:
         grad: run with autograd on.
         input_gradients: make the differentiable inputs require a gradient.
         solver_factor: scales each matrix that is decomposed or inverted, to change its rounding.
+        as_trained: run a model that differentiates inside as training would, so that its forces
+            have gradients. Norms keep their statistics, and dropout stays off.
+        training_switch: an argument that is True in such a call.
         as_default: make the device torch's default, for code that makes tensors with none.
     """
 
@@ -59,6 +62,8 @@ class Caller:
     dropout: bool = True
     solver_factor: float = 1.0
     as_default: bool = False
+    as_trained: bool = False
+    training_switch: str | None = None
 
     def __call__(
         self,
@@ -80,6 +85,10 @@ class Caller:
                 stack.callback(torch.set_default_dtype, torch.get_default_dtype())
                 torch.set_default_dtype(torch.float64)
             arguments = encoder.arguments(graphs)
+            if self.as_trained:
+                stack.enter_context(copy.as_trained())
+                if self.training_switch is not None:
+                    arguments[self.training_switch] = True
             given = argument_tensors(arguments) if watch else {}
             originals = {path: tensor.detach().clone() for path, tensor in given.items()}
             if before is not None:
@@ -101,7 +110,9 @@ class Caller:
         if self.device.type == "cuda":
             # cuDNN both rounds coarsely and refuses a backward pass in eval mode.
             stack.enter_context(torch.backends.cudnn.flags(enabled=False))
-        if not self.dropout:
+        if self.as_trained:
+            stack.enter_context(KeepingGraph())
+        if not self.dropout or self.as_trained:
             stack.enter_context(WithoutDropout())
         if self.solver_factor != 1:
             stack.enter_context(JitteredSolvers(self.solver_factor))

@@ -76,6 +76,18 @@ class ModelCopy:
         held = [*self.tensors, *self.root.buffers()]
         self.tensors = list({id(tensor): tensor for tensor in held}.values())
 
+    @contextmanager
+    def as_trained(self) -> Iterator[None]:
+        """For a while, each module is told that it trains, but for those that keep statistics."""
+        idle = [m for m in self.root.modules() if not (m.training or hasattr(m, "running_mean"))]
+        for module in idle:
+            module.training = True
+        try:
+            yield
+        finally:
+            for module in idle:
+                module.training = False
+
     @property
     def padding_rows(self) -> list[torch.Tensor]:
         """The rows of embedding tables that training never moves."""

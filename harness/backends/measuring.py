@@ -35,7 +35,7 @@ def measure(binding: Binding) -> None:
             output = own(probe)[0]
     except (ModelError, OutsideDomain) as error:
         raise InputError(f"{binding.name} does not run on {device}: {error}") from error
-    binding.solves = seen.saw_solver
+    binding.solves, binding.differentiates = seen.saw_solver, seen.saw_autograd
     binding.own_epsilon = max(seen.epsilon, torch.finfo(binding.caller.floats).eps)
     after_the_call = next_numbers(device)
     seed_all(0, device)

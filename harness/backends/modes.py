@@ -28,6 +28,17 @@ _SOLVERS = {
     *("eig", "eigh", "eigvals", "eigvalsh", "svd", "svdvals", "qr", "cholesky", "matrix_exp"),
     *("inv", "inverse", "pinv", "pinverse", "solve", "lstsq", "det", "logdet", "slogdet"),
 }
+_DIFFERENTIATING = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
+
+
+class KeepingGraph(TorchFunctionMode):
+    """A model that differentiates inside may free the graph that a loss would go back through."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in _DIFFERENTIATING:
+            kwargs = {**kwargs, "retain_graph": True}
+        return func(*args, **kwargs)
 
 
 class WithoutDropout(TorchFunctionMode):
@@ -64,7 +75,7 @@ class CoarsestFloats(TorchFunctionMode):
     """Finds the largest machine epsilon in use, since some models cast down inside."""
 
     epsilon = torch.finfo(torch.float64).eps
-    saw_solver = False
+    saw_solver = saw_autograd = False
 
     def restart(self, *_: object) -> None:
         self.epsilon = CoarsestFloats.epsilon
@@ -72,6 +83,7 @@ class CoarsestFloats(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         self.saw_solver |= _is_solver(func)
+        self.saw_autograd |= func in _DIFFERENTIATING
         # The first argument may have been computed outside torch.
         for value in (result, *args[:1]):
             if isinstance(value, torch.Tensor) and value.is_floating_point():

@@ -78,6 +78,12 @@ class TorchModel(Model):
     def copy(self, setup: Setup | None = None) -> TorchModel:
         return TorchModel(self.binding, setup or self.setup, self.source, self.intercept)
 
+    def with_spec(self, spec: Spec) -> TorchModel:
+        binding = replace(self.binding, caller=replace(self.binding.caller, spec=spec))
+        model = TorchModel(binding, self.setup, self.source, self.intercept)
+        model.own = self.own
+        return model
+
     def call(self, graphs: Sequence[Graph], *, seed: int = 0, spec: Spec | None = None) -> Call:
         caller = self.caller if spec is None else replace(self.caller, spec=spec)
         if self.intercept is not None:
@@ -99,7 +105,7 @@ class TorchModel(Model):
     ) -> tuple[list[torch.Tensor], list[tuple[str, torch.Tensor]]]:
         """The outputs that have a gradient, and the inputs that were made to have one."""
         caller = replace(self.caller, grad=True, input_gradients=self.binding.input_gradients)
-        returned = caller(copy, graphs)
+        returned = replace(caller, as_trained=self.binding.differentiates)(copy, graphs)
         read = (each for path, each in returned.tensors.items() if path not in self.binding.unread)
         return [each for each in read if each.requires_grad], returned.inputs
 

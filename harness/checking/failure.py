@@ -1,5 +1,6 @@
 """The ``Failure`` that a law is handed, for a torch model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gnncheck.backends.torch_model import TorchModel
@@ -48,8 +49,8 @@ class TorchFailure:
     def comparison_code(self) -> list[str]:
         return reproduction.comparison_code(self.torch_model, self.law, self.graphs, self.place)
 
-    def call_code(self) -> CallCode:
-        return reproduction.call_code(self.torch_model.copy(), self.graphs)
+    def call_code(self, graphs: Sequence[Graph] = ()) -> CallCode:
+        return reproduction.call_code(self.torch_model.copy(), graphs or self.graphs)
 
     def culprit(self) -> Culprit:
         """The law's own answer, with a line to look at in any case."""

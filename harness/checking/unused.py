@@ -65,7 +65,7 @@ def _inputs(model: Model, graphs: Sequence[Graph], rng: np.random.Generator) -> 
     def drop_edges(graph: Graph) -> Graph:
         return graph.without_edges(np.flatnonzero(graph.edge_index[0] != graph.edge_index[1]))
 
-    if spec.has_edges and not matters(drop_edges):
+    if spec.has_free_edges and not matters(drop_edges):
         yield "the edges"
     labels = {field.name for field in spec.fields if field.label}
     for feature in spec.schema.features:

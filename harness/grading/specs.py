@@ -16,9 +16,10 @@ from gnncheck.generators.spec.batch import NODES, Entries, GraphBatch, Level
 from gnncheck.generators.spec.field import Field, Kind
 from gnncheck.generators.spec.layouts import Sparse
 from gnncheck.generators.spec.matrix_kinds import Adjacency, OnEdges
+from gnncheck.generators.spec.spatial_kinds import Point
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.generators.spec.structure_kinds import Count, Ends, Owner
-from gnncheck.generators.spec.value_kinds import Point, Scalar
+from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.grading.answers import Answer
 from gnncheck.grading.arguments import Pickled
 from gnncheck.grading.shims import sparse_tensor_class

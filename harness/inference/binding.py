@@ -22,6 +22,9 @@ from gnncheck.inference.by_name import ByName, might_be_stacked, stacked
 from gnncheck.inference.editing import edited, with_positions
 from gnncheck.inference.example.leaves import as_arguments
 from gnncheck.inference.example.reading import read_example, with_example
+from gnncheck.inference.geometry.declared import roles_only
+from gnncheck.inference.geometry.inputs import with_geometry
+from gnncheck.inference.geometry.outputs import with_spatial_outputs
 from gnncheck.inference.outputs import stacked_is_likelier, with_outputs
 from gnncheck.inference.roles import RoleFields
 from gnncheck.inference.trials import SIZES, Probe, Trials
@@ -76,18 +79,20 @@ def _bind(
         except Exception as error:
             raise InputError(f"{name} cannot be copied: {type(error).__name__}: {error}") from error
         template.set_mode(bool(options.get("training")))
+        roles = roles_only(options)
         try:
             # A wrong guess can trip an assertion on a GPU, which then stays unusable.
-            return _Binder(name, Trials(template, options, CPU, given)).bind(device, like)
+            return _Binder(name, Trials(template, roles, CPU, given), options).bind(device, like)
         except InputError:
             if device == CPU:
                 raise
-        return _Binder(name, Trials(template, options, device, given)).bind(device, like)
+        return _Binder(name, Trials(template, roles, device, given), options).bind(device, like)
 
 
 class _Binder:
-    def __init__(self, name: str, trials: Trials) -> None:
+    def __init__(self, name: str, trials: Trials, declared: Options) -> None:
         self._name, self._trials, self._options = name, trials, trials.options
+        self._declared = declared
 
     def bind(self, device: torch.device, like: Spec | None) -> Binding:
         trials, options = self._trials, self._options
@@ -120,6 +125,12 @@ class _Binder:
         assert probes[0].returned is not None
         note_unread_outputs(binding, probes[0].returned)
         measure(binding)
+        spec = with_spatial_outputs(TorchModel(binding), self._declared)
+        binding.caller = replace(binding.caller, spec=spec)
+        if binding.differentiates and "call" not in options:
+            names = [parameter.name for parameter in parameters(trials.template.model)]
+            if "training" in names[spec.positional :]:
+                binding.caller = replace(binding.caller, training_switch="training")
         return binding
 
     def _with_size_limits(self, spec: Spec, singles: Sequence[Probe]) -> Spec:
@@ -183,19 +194,30 @@ class _Binder:
         for spec in islice(chain([like] if like else [], self._proposals()), _MAX_SPECS):
             spec = trials.in_domain(spec)
             try:
-                first = trials.run(spec, trials.samples(spec)[:1] or [trials.graph(spec, SIZES[0])])
+                first = self._first_call(spec)
             except (ModelError, OutsideDomain) as error:
                 failures.append((spec, error))
                 continue
             if positions := self._options.get("positions"):
                 spec = with_positions(spec, positions)
                 first = first if spec.examples else trials.run(spec, [trials.graph(spec, SIZES[0])])
+            if (spatial := with_geometry(spec, self._declared, list(first.arrays))) != spec:
+                spec = spatial
+                try:
+                    first = self._first_call(spec)
+                except (ModelError, OutsideDomain) as error:
+                    failures.append((spec, error))
+                    continue
             singles = trials.singles(spec, first)
             # If an example runs at one size only, another of its axes may be the nodes'.
             if len({probe.graphs[0].num_nodes for probe in singles}) > 1 or not from_example:
                 return spec, singles
             rigid = rigid or (spec, singles)
         return rigid or self._on_other_graphs(failures)
+
+    def _first_call(self, spec: Spec) -> Probe:
+        trials = self._trials
+        return trials.run(spec, trials.samples(spec)[:1] or [trials.graph(spec, SIZES[0])])
 
     def _on_other_graphs(self, failures: list[tuple[Spec, Exception]]) -> tuple[Spec, list[Probe]]:
         trials, likeliest = self._trials, [spec for spec, _ in failures[:6]]

@@ -6,8 +6,9 @@ from typing import Any
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.nesting import Constant, Given
+from gnncheck.generators.spec.spatial_kinds import Point, Vector
 from gnncheck.generators.spec.spec import Spec
-from gnncheck.generators.spec.value_kinds import Drawn, OneOf, Point, Ref, Scalar, Vector
+from gnncheck.generators.spec.value_kinds import Drawn, OneOf, Ref, Scalar
 from gnncheck.inference.roles import RoleFields
 from gnncheck.options import CallOptions
 from gnncheck.reference.errors import InputError
@@ -33,7 +34,7 @@ def edited(spec: Spec, options: CallOptions, fields: RoleFields) -> Spec:
     return spec
 
 
-def _in_role(path: str, part: Any, declared: str | Field, fields: RoleFields) -> Any:
+def _in_role(path: str, part: Any, declared: Any, fields: RoleFields) -> Any:
     if isinstance(declared, Field):
         return declared
     role, _, detail = declared.partition(":")
@@ -60,7 +61,7 @@ def with_positions(spec: Spec, name: str) -> Spec:
         if isinstance(part, Field)
         and isinstance(part.kind, Scalar | Point | Vector | OneOf)
         and part.rows == Level.NODE
-        and part.could_be_spatial
+        and part.row_shape[-1:] in ((2,), (3,))
     }
     chosen = [field for path, field in spatial.items() if name in (path, field.name)]
     if not chosen:

@@ -6,7 +6,7 @@ _NAMES = {
     "node": "x h feat feats feature features node_feat node_feats node_features node_attr nodes "
     "input inputs",
     "node_category": "z atomic_numbers node_type node_types type_vec",
-    "positions": "pos position positions coord coords coors coordinates xyz",
+    "positions": "pos position positions coord coords coors coordinates xyz cart_coords",
     "edge_index": "edge_index edges edge_idx edge_list pos_edge_index adj_t",
     "queries": "edge_label_index neg_edge_index pairs query queries",
     "edge": "edge_attr edge_feat edge_feats edge_features edge_attrs e",
@@ -14,6 +14,8 @@ _NAMES = {
     "edge_category": "edge_type edge_types etype",
     "batch": "batch index batch_index batch_idx batch_vec graph_index graph_ids node_batch",
     "adjacency": "adj a adjacency adj_mat adj_matrix adjacency_matrix support s",
+    "cell": "cell cells lattice lattices box boxes unit_cell lattice_vectors cell_vectors",
+    "periodic": "pbc pbcs periodic",
     "mask": "mask node_mask",
     "data": "data batched_data batch_data graph graphs g",
     "num_nodes": "num_nodes n n_nodes",
@@ -29,10 +31,33 @@ MASK_WORDS = ("mask", "pad")
 DEGREE_WORDS = ("deg", "norm")
 DIRECTION_WORDS = ("vel", "force", "normal", "vec", "direction")
 EDGE_WORDS = ("edge", "bond")
+FORCE_WORDS, FORCE_NAMES = ("force", "grad"), ("forces", "force")
+ENERGY_WORDS, ENERGY_NAMES = ("energ",), ("energy", "total_energy", "free_energy")
+GRADIENT_WORDS = ("grad",)
+STRESS_WORDS = ("stress", "virial")
+TARGET_WORDS = ("energ", "force", "stress", "virial", "dipole")
+FRACTIONAL_WORDS = ("frac", "scaled_pos")
+SHIFT_WORDS = ("shift", "offset", "image")
+WHOLE_CELL_WORDS = ("unit", "cell", "image", "pbc")
+ATOM_COUNT_WORDS = ("natom", "n_atom", "num_atom", "num_node")
+_SPECIES = (
+    "z zs atomic_number atomic_numbers atomic_nums numbers species elements element atoms "
+    "atom_type atom_types atomic_types node_attrs"
+)
 
 
 def role_of(name: str) -> str | None:
-    return _ROLES.get(name.lower())
+    return _ROLES.get(name.lower().lstrip("_"))
+
+
+def last_word(path: str) -> str:
+    """The innermost name in a path such as ``data['pos']``."""
+    words: list[str] = re.findall(r"[^\W\d]\w*", path)
+    return words[-1] if words else path
+
+
+def is_species(path: str) -> bool:
+    return last_word(path).lower().lstrip("_") in _SPECIES.split()
 
 
 def says(name: str, words: tuple[str, ...]) -> bool:

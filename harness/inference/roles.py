@@ -7,11 +7,13 @@ import torch
 
 from gnncheck.backends.copies import ModelCopy
 from gnncheck.generators.domain import Domain
+from gnncheck.generators.spec.atom_kinds import Cell, Periodic
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Padded, Single, Sparse
 from gnncheck.generators.spec.matrix_kinds import Adjacency, Incidence
+from gnncheck.generators.spec.spatial_kinds import Point, Vector
 from gnncheck.generators.spec.structure_kinds import Count, Ends, Mask, Owner, Seeds, Starts
-from gnncheck.generators.spec.value_kinds import Category, Point, Ref, Scalar, Vector
+from gnncheck.generators.spec.value_kinds import Category, Ref, Scalar
 from gnncheck.inference import names, widths
 from gnncheck.options import CallOptions
 
@@ -34,6 +36,8 @@ _FIXED = {
     "num_nodes": [Field("batch", Count("node"), array="python")],
     "num_graphs": [Field("batch", Count("graph"), array="python")],
     "seeds": [Field("graph", Seeds(), layout=Single(), array="python")],
+    "cell": [Field("graph", Cell())],
+    "periodic": [Field("graph", Periodic())],
     "constant": [],
     "data": [],
 }

@@ -6,8 +6,8 @@ from math import prod
 import numpy as np
 
 from gnncheck.generators.features import Feature, Shown, Source, Style
+from gnncheck.generators.spec.spatial_kinds import Point
 from gnncheck.generators.spec.spec import Spec
-from gnncheck.generators.spec.value_kinds import Point
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array, Graph
 

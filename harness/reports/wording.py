@@ -7,6 +7,7 @@ from gnncheck.generators.spec.spec import Spec
 from gnncheck.reference.graphs.graph import Array, Graph
 
 _SHOWN_EDGES, _SHOWN_ARRAYS, _SHOWN_VALUES = 8, 3, 16
+_SHOWN_COORDINATES = 24
 
 
 def describe_graph(graph: Graph, spec: Spec) -> str:
@@ -19,10 +20,19 @@ def describe_graph(graph: Graph, spec: Spec) -> str:
         parts.append(f"queries {show(graph.queries.T)}")
     for reference in spec.schema.references:
         parts.append(f"{reference.name} = {show(graph.arrays(reference.rows)[reference.name])}")
+    space, placed = spec.schema.space, []
+    if space is not None and space.atoms is not None:
+        # These matter to every law, so they are never left out for room.
+        placed = [field for field in (space.points, space.cell, space.flags) if field is not None]
+    for each in placed:
+        values = graph.arrays(each.rows)[each.name]
+        parts.append(f"{each.name} = {show(values, most=_SHOWN_COORDINATES)}")
     fields = {field.name: field for field in spec.fields}
     arrays = []
     for feature in spec.schema.features:
         values, field = feature.of(graph), fields.get(feature.name)
+        if any(field is each for each in placed):
+            continue
         if field is not None and field.type is not None and field.rows == feature.rows:
             values = spec.batch([graph]).array(field.sides[0], feature.name)
         if feature.rows not in ("pair", "graph") and len(values) and not (field and field.label):

@@ -70,5 +70,5 @@ class Failure(Protocol):
     def comparison_code(self) -> list[str]:
         """Lines that make the calls of a ``Comparison`` and assert that they agree."""
 
-    def call_code(self) -> CallCode:
-        """The code of one call on the graphs, for a law that writes its own assertion."""
+    def call_code(self, graphs: Sequence[Graph] = ()) -> CallCode:
+        """One call on these graphs, or the failure's, for a law that writes its own assertion."""

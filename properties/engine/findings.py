@@ -26,6 +26,15 @@ class Comparison(NamedTuple):
     advice: bool = False
 
 
+class Curve(NamedTuple):
+    """How ``y`` went as ``x`` changed, as points in order, and the ``x`` to look at."""
+
+    x: str
+    y: str
+    points: Sequence[tuple[float, float]]
+    marked: float
+
+
 class Observation(NamedTuple):
     """A verdict that needs no tolerance. ``nodes`` are those at fault, and ``advice`` as above."""
 
@@ -34,6 +43,7 @@ class Observation(NamedTuple):
     nodes: Sequence[int] = ()
     error: ModelError | OutsideDomain | None = None
     advice: bool = False
+    curve: Curve | None = None
 
 
 Finding: TypeAlias = Comparison | Observation

@@ -116,6 +116,10 @@ class Model(ABC):
         """The outputs of :meth:`call`."""
         return self.call(graphs, seed=seed, spec=spec).outputs
 
+    def with_spec(self, spec: Spec) -> "Model":
+        """The same model, with its inputs and outputs read in another way."""
+        raise OutsideDomain("it cannot be given another spec")
+
     def gradients(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:
         """The gradient of a random sum of the outputs, for each weight and input it reaches."""
         raise OutsideDomain("it has no gradients")

@@ -1,7 +1,8 @@
 """The laws by name."""
 
 from gnncheck.properties.engine.law import Law
-from gnncheck.properties.laws import geometry, locality, purity, robustness, symmetry
+from gnncheck.properties.laws import locality, purity, robustness, symmetry
+from gnncheck.properties.laws.geometry import continuity, forces, motions, periodic
 from gnncheck.properties.laws.power import separation, ties
 from gnncheck.reference.errors import InputError, did_you_mean
 
@@ -17,9 +18,12 @@ _BUILT_IN = (
     purity.INPUTS_UNCHANGED,
     robustness.TRAINABLE,
     symmetry.KEY_ORDER,
-    geometry.ROTATION,
-    geometry.REFLECTION,
-    geometry.TRANSLATION,
+    motions.ROTATION,
+    motions.REFLECTION,
+    motions.TRANSLATION,
+    forces.FORCES,
+    continuity.CONTINUITY,
+    periodic.PERIODIC,
     symmetry.SPARSE_FORMAT,
     purity.RELOAD,
     locality.LOCALITY,

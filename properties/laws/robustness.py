@@ -12,6 +12,8 @@ from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model, ModelError, ShapeError
 from gnncheck.properties.engine.outputs import is_finite, rows
 from gnncheck.properties.engine.tolerance import Verdict
+from gnncheck.properties.laws.geometry import corners
+from gnncheck.properties.laws.geometry.periodic import needs_cell
 from gnncheck.reference.errors import listing
 from gnncheck.reference.graphs.graph import Array, Graph
 
@@ -153,6 +155,27 @@ FINITE = Law(
     culprit=lambda failure: failure.first_not_finite(),
     reproduction=_shows_not_finite,
 )
+_ZERO_CELL = replace(
+    FINITE,
+    statement="Outputs are finite for a molecule, whose cell is all zeros.",
+    cause="a division by the volume of the cell",
+    own_cases=corners.molecules_without_cell,
+    needs=(needs_cell,),
+    attempts=0,
+)
+FINITE = replace(FINITE, further=(_ZERO_CELL,))
+_POSITION_GRADIENTS = Law(
+    name="gradients",
+    statement="The gradient in the positions is finite, as forces would need.",
+    check=corners.position_gradients,
+    cause="acos or atan2 of an edge along an axis, or the norm of a vector of zeros",
+    own_cases=corners.along_axes,
+    precise=False,
+    needs=(corners.needs_untried_points,),
+    repeatable=False,
+    culprit=None,
+    reproduction=corners.shows_position_gradient,
+)
 GRADIENTS = Law(
     name="gradients",
     statement="Gradients are finite, in the model's own dtype.",
@@ -164,6 +187,7 @@ GRADIENTS = Law(
     repeatable=False,
     culprit=lambda failure: failure.first_bad_gradient(),
     reproduction=_shows_bad_gradient,
+    further=(_POSITION_GRADIENTS,),
 )
 TRAINABLE = Law(
     name="trainable",

@@ -255,6 +255,11 @@ class Graph:
         """Add or replace edge arrays."""
         return self._derive(edge={**self.edge, **checked("edge", arrays, (self.num_edges,))})
 
+    def with_edge_list(self, edge_index: ArrayLike, arrays: Mapping[str, ArrayLike]) -> Graph:
+        """Replace the edges and all their arrays. It stays as directed as it was."""
+        edges = _node_pairs("edge_index", edge_index, self.num_nodes)
+        return self._derive(edge_index=edges, edge=checked("edge", arrays, (edges.shape[1],)))
+
     def with_pair(self, **arrays: ArrayLike) -> Graph:
         """Add or replace node-pair arrays."""
         return self._derive(pair={**self.pair, **checked("pair", arrays, (self.num_nodes,) * 2)})

@@ -9,8 +9,9 @@ import numpy as np
 from gnncheck.generators.spec.batch import EDGES, GRAPHS, NODES, Level, Rows
 from gnncheck.generators.spec.field import Field, Kind
 from gnncheck.generators.spec.layouts import Joined, Padded
+from gnncheck.generators.spec.spatial_kinds import Point, Vector
 from gnncheck.generators.spec.structure_kinds import Degree, ReverseEdge
-from gnncheck.generators.spec.value_kinds import Point, Scalar, Vector
+from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference import names
 from gnncheck.inference.example.frame import Frame
 from gnncheck.inference.example.leaves import WAY_OUT, Leaf
@@ -81,10 +82,10 @@ def _as_tuples(value: Any) -> Any:
 
 
 def _spatial_kind(leaf: Leaf, field: Field) -> Kind:
-    if field.could_be_spatial and field.rows == Level.NODE and leaf.given.is_floating_point():
-        if leaf.hint == "positions":
+    if field.rows == Level.NODE and leaf.given.is_floating_point():
+        if leaf.hint == "positions" and field.row_shape[-1:] in ((2,), (3,)):
             return Point(field.row_shape[-1])
-        if names.says(leaf.name, names.DIRECTION_WORDS):
+        if field.could_be_spatial and names.says(leaf.name, names.DIRECTION_WORDS):
             return Vector(field.row_shape[-1])
     return Scalar()
 

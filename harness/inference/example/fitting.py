@@ -12,6 +12,7 @@ from gnncheck.generators.references import OWN_SETS, has_repeats, names_itself
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.matrix_kinds import Adjacency, Incidence, OnEdges
+from gnncheck.generators.spec.spatial_kinds import Point, Vector
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.structure_kinds import Degree, Mask
 from gnncheck.generators.spec.value_kinds import (
@@ -19,10 +20,8 @@ from gnncheck.generators.spec.value_kinds import (
     Drawn,
     OneHot,
     OneOf,
-    Point,
     Ref,
     Scalar,
-    Vector,
     shown_rows,
 )
 from gnncheck.reference.graphs.graph import Array, Graph
@@ -66,7 +65,7 @@ def _fitted_field(field: Field, spec: Spec) -> Field:
         kind = replace(kind, edges=_kind_of(shown("edge")), diagonal=diagonal)
         return replace(field, kind=kind, mirrored=_is_mirrored(graphs, "edge", field.name))
     if isinstance(kind, Point) and (points := shown("node")) is not None and points.std():
-        centre, spread = _rounded(points.mean(), round), _rounded(points.std(), round)
+        centre, spread = rounded(points.mean(), round), rounded(points.std(), round)
         return replace(field, kind=replace(kind, centre=centre, spread=spread))
     if not isinstance(kind, Scalar):
         return field
@@ -90,7 +89,7 @@ def _kind_of(rows: Array | None) -> Drawn:
     if rows.dtype.kind == "f" and (rows != rows.round()).any():
         if low < 0 and max(-low, high) > 1:  # Measurements of both signs show no limit.
             return Scalar()
-        return Scalar(_rounded(low, floor), _rounded(high, ceil))
+        return Scalar(rounded(low, floor), rounded(high, ceil))
     if rows.ndim == 2 and rows.shape[1] > 1 and low == 0 and (rows.sum(axis=1) == 1).all():
         return OneHot(first=int(not rows[:, 0].any()))
     options = np.unique(rows).astype(int).tolist()
@@ -101,7 +100,7 @@ def _kind_of(rows: Array | None) -> Drawn:
     return Category(tuple(counts.tolist()) if by_column else int(high) + 1, int(low))
 
 
-def _rounded(value: float, direction: Any) -> float:
+def rounded(value: float, direction: Any) -> float:
     """To three digits."""
     if not value:
         return 0.0

@@ -9,6 +9,7 @@ from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.structure_kinds import Ends
 from gnncheck.inference import names
 from gnncheck.inference.example.boundaries import settle_masks, settle_owners
+from gnncheck.inference.example.cells import settle_cells
 from gnncheck.inference.example.features import settle_derived, settle_values
 from gnncheck.inference.example.frame import Frame, frame_of
 from gnncheck.inference.example.incidence import settle_incidence
@@ -37,6 +38,7 @@ def settle_leaves(example: Example, watch: Watcher, nodes_last: bool) -> Frame:
     watched = watch() if _is_worth_watching(leaves) else Watched(None, {}, set(), set())
     for leaf in leaves:
         leaf.uses = watched.uses.get(leaf, [])
+    settle_cells(leaves)
     pointers = Pointers(leaves, watch)
     lists = find_pair_lists(leaves, pointers)
     if relations := [each for each in lists if each.relation and each.hint != "queries"]:

@@ -12,8 +12,8 @@ import numpy as np
 from gnncheck.generators.features import ORDINARY, Feature, Style
 from gnncheck.generators.references import Reference
 from gnncheck.generators.spec.batch import Level
+from gnncheck.generators.spec.spatial_kinds import Point
 from gnncheck.generators.spec.spec import Spec
-from gnncheck.generators.spec.value_kinds import Point
 from gnncheck.properties.engine.findings import VACUOUS, Finding
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.reduce import Graphs

@@ -1,0 +1,233 @@
+"""The kinds of molecules and crystals: what a potential takes, and what it gives."""
+
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from gnncheck.generators.features import Integers, Reals, Source, Style
+from gnncheck.generators.placing import Shape, random_atoms, random_cell
+from gnncheck.generators.spec.field import Field
+from gnncheck.generators.spec.spatial_kinds import CartesianTensor, Motion, Point, Spatial, Vector
+from gnncheck.generators.spec.value_kinds import Drawn, Scalar
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs.graph import Array
+
+
+@dataclass(frozen=True)
+class _Molecules(Reals):
+    """For a law that draws the positions again, alone."""
+
+    spacing: float = 1.0
+
+    def draw(self, count: int, rng: np.random.Generator, style: Style) -> Array:
+        return random_atoms(count, self.spacing, np.zeros((3, 3)), Shape(), rng)
+
+
+@dataclass(frozen=True)
+class _Cells(Reals):
+    """For a law that draws the cell again, alone."""
+
+    heights: tuple[float, float] = (1.0, 1.0)
+
+    def draw(self, count: int, rng: np.random.Generator, style: Style) -> Array:
+        return np.array([random_cell(*self.heights, 0, 0.0, Shape(), rng) for _ in range(count)])
+
+
+@dataclass(frozen=True, repr=False)
+class AtomPositions(Point):
+    """The positions of atoms, which are placed as a molecule's or a crystal's would be.
+
+    Attributes:
+        spacing: the usual distance from an atom to its nearest neighbour.
+        most: the largest number of atoms that is drawn.
+        reach: the edges are all the pairs within this distance, which the cutoff may exceed.
+        cutoff: the same, and it is the distance at which the model's interactions end.
+        fractional: they are given in units of the cell's vectors.
+    """
+
+    dimensions: int = 3
+    _: KW_ONLY
+    spacing: float = 1.2
+    most: int = 24
+    reach: float | None = None
+    cutoff: float | None = None
+    fractional: bool = False
+
+    def __post_init__(self) -> None:
+        sizes = [self.spacing, self.most, self.reach, self.cutoff]
+        if self.dimensions != 3 or not all(size is None or 0 < size < np.inf for size in sizes):
+            raise InputError("atoms have 3 dimensions, and a positive spacing, reach and cutoff")
+
+    def source(self, shape: tuple[int, ...]) -> Source:
+        return _Molecules(shape, distinct=True, spread=100 * self.spacing, spacing=self.spacing)
+
+    @property
+    def behaviour(self) -> str:
+        radius = self.cutoff or self.reach
+        name = "fractional positions of atoms" if self.fractional else "positions of atoms"
+        return f"{name}, joined within {radius:.3g}" if radius else name
+
+    def describe(self, field: Field) -> str:
+        return self.behaviour
+
+
+@dataclass(frozen=True, repr=False)
+class Cell(Spatial):
+    """The three vectors by which a crystal repeats, as rows or else ``by_columns``.
+
+    Attributes:
+        low, high: bounds on the distance between opposite faces. A crowded cell is made larger.
+    """
+
+    low: float = 4.0
+    high: float = 6.0
+    by_columns: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 < self.low <= self.high < np.inf:
+            raise InputError(f"a cell needs 0 < low <= high, got {self.low} and {self.high}")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (3, 3)
+
+    def source_like(self, shape: tuple[int, ...], shown: Array | None) -> Source:
+        return _Cells(shape, spread=100 * self.high, heights=(self.low, self.high))
+
+    def moved(self, values: Array, motion: Motion) -> Array:
+        return motion.turn(values, -2 if self.by_columns else -1)
+
+    def describe(self, field: Field) -> str:
+        return "cell"
+
+
+@dataclass(frozen=True, repr=False)
+class Periodic(Drawn):
+    """For each vector of the cell, whether the structure repeats along it."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (3,)
+
+    def source_like(self, shape: tuple[int, ...], shown: Array | None) -> Source:
+        return Integers(shape, 2)
+
+    def describe(self, field: Field) -> str:
+        return "periodic flags"
+
+
+class OfEdges(Drawn):
+    """Values that follow from the positions, the cell and the edges, and are kept so."""
+
+    def of(self, vectors: Array, shifts: Array, cell: Array) -> Array:
+        """``vectors`` run from each source to the image of its target, ``shifts`` cells away."""
+        raise NotImplementedError
+
+    def source_like(self, shape: tuple[int, ...], shown: Array | None) -> Source:
+        return Reals(shape, spread=np.finfo(np.float32).max.item())
+
+
+@dataclass(frozen=True, repr=False)
+class Shifts(OfEdges):
+    """The whole cells that an edge crosses: it is ``target - source + sign * shifts @ cell``.
+
+    Attributes:
+        cartesian: they are already multiplied by the cell.
+    """
+
+    sign: int = 1
+    cartesian: bool = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (3,)
+
+    def of(self, vectors: Array, shifts: Array, cell: Array) -> Array:
+        return np.asarray(self.sign * (shifts @ cell if self.cartesian else shifts))
+
+    def whole_cells(self, values: Array, cell: Array) -> Array:
+        """The inverse of :meth:`of`."""
+        cells = values @ np.linalg.pinv(cell) if self.cartesian else values
+        return np.asarray(self.sign * np.round(cells), dtype=np.int64)
+
+    def describe(self, field: Field) -> str:
+        return "shift of each edge" if self.cartesian else "cells that each edge crosses"
+
+
+@dataclass(frozen=True, repr=False)
+class EdgeVector(OfEdges):
+    """``sign`` times the vector from an edge's source to its target, of length 1 if ``unit``."""
+
+    sign: int = 1
+    unit: bool = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (3,)
+
+    def of(self, vectors: Array, shifts: Array, cell: Array) -> Array:
+        if self.unit:
+            vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+        return self.sign * vectors
+
+    def describe(self, field: Field) -> str:
+        return "direction of each edge" if self.unit else "vector of each edge"
+
+
+@dataclass(frozen=True, repr=False)
+class EdgeLength(OfEdges):
+    """The distance between the two ends of an edge."""
+
+    def of(self, vectors: Array, shifts: Array, cell: Array) -> Array:
+        return np.asarray(np.linalg.norm(vectors, axis=1))
+
+    def describe(self, field: Field) -> str:
+        return "length of each edge"
+
+
+@dataclass(frozen=True, repr=False)
+class Energy(Scalar):
+    """The output whose sum is a graph's energy, or with ``per_atom`` its energy for each atom."""
+
+    per_atom: bool = False
+
+    @property
+    def behaviour(self) -> str:
+        return "energy per atom" if self.per_atom else "energy"
+
+
+@dataclass(frozen=True, repr=False)
+class Forces(Vector):
+    """The output that is minus the slope of the energy.
+
+    Attributes:
+        direct: they are predicted by weights, and not derived from the energy.
+        uphill: it is the slope itself, under a name such as gradient.
+    """
+
+    dimensions: int = 3
+    direct: bool = False
+    uphill: bool = False
+
+    @property
+    def behaviour(self) -> str:
+        name = "gradient" if self.uphill else "forces"
+        return f"{name}, predicted directly" if self.direct else name
+
+
+@dataclass(frozen=True, repr=False)
+class Stress(CartesianTensor):
+    """The output that is ``factor`` times the slope of the energy in a strain.
+
+    Attributes:
+        per_volume: it is also divided by the volume of the cell, which a virial is not.
+    """
+
+    dimensions: int = 3
+    factor: float = 1.0
+    per_volume: bool = True
+
+    @property
+    def behaviour(self) -> str:
+        formula = f"{self.factor:.4g} dE/dε" + (" / volume" if self.per_volume else "")
+        return f"stress, {formula}"

@@ -1,0 +1,121 @@
+"""The kinds that a user declares with ``inputs=``, ``outputs=`` and ``cutoff=``."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from gnncheck.generators.spec.atom_kinds import Cell, Energy, Forces, Stress
+from gnncheck.generators.spec.field import Field, Kind, as_kind
+from gnncheck.generators.spec.spatial_kinds import CartesianTensor, Irreps, Point, Spatial, Vector
+from gnncheck.generators.spec.spec import Spec, output_path
+from gnncheck.generators.spec.value_kinds import Scalar
+from gnncheck.inference import names
+from gnncheck.options import KIND_WORDS, Options
+from gnncheck.reference.errors import InputError, listing
+
+
+def is_kind(declared: Any) -> bool:
+    """Whether it says how a field moves, and leaves its rows to be inferred."""
+    if isinstance(declared, str):
+        return declared.partition(":")[0] in KIND_WORDS
+    return as_kind(declared) is not None
+
+
+def kind_for(declared: Any, shape: tuple[int, ...]) -> Kind:
+    """``shape`` is that of one row, from which a word such as "vector" takes its dimensions."""
+    if (kind := as_kind(declared)) is not None:
+        return kind
+    word, _, detail = declared.partition(":")
+    if word == "irreps":
+        return Irreps(detail)
+    size = 2 if shape[-1:] == (2,) else 3
+    return {
+        "scalar": Scalar(),
+        "point": Point(size),
+        "vector": Vector(size),
+        "pseudovector": Vector(size, pseudo=True),
+        "tensor": CartesianTensor(size),
+        "cell": Cell(),
+        "energy": Energy(),
+        "forces": Forces(size),
+        "stress": Stress(voigt=shape == (6,)),
+    }[word]
+
+
+def roles_only(options: Options) -> Options:
+    """The options for the steps that find each input's rows, which know nothing of kinds."""
+    shows_shapes = bool(options.keys() & {"example", "data", "spec"})
+    roles: dict[str, Any] = {}
+    for name, declared in (options.get("inputs") or {}).items():
+        if not is_kind(declared):
+            roles[name] = declared
+        elif isinstance(kind := kind_for(declared, ()), Cell) and "spec" not in options:
+            roles[name] = "cell" if shows_shapes else Field("graph", kind)
+        elif not shows_shapes:
+            roles[name] = Field("edge" if names.says(name, names.EDGE_WORDS) else "node", kind)
+    return {**options, "inputs": roles} if "inputs" in options else options
+
+
+def _as_declared(path: str, field: Field, declared: Any) -> Field:
+    if isinstance(declared, Field):
+        return declared
+    kind = kind_for(declared, field.row_shape)
+    if isinstance(kind, Spatial) and not kind.fits(field.row_shape):
+        raise InputError(
+            f"{path} has rows of shape {list(field.row_shape)}, which cannot hold {kind!r}"
+        )
+    return replace(field, kind=kind, shape=field.row_shape, guess=None)
+
+
+def with_declared_inputs(spec: Spec, options: Options) -> Spec:
+    inputs = options.get("inputs") or {}
+    waiting = {name: declared for name, declared in inputs.items() if is_kind(declared)}
+    unused = set(waiting)
+
+    def change(path: str, part: Any) -> Any:
+        if not isinstance(part, Field):
+            return part
+        for name in (path, part.name, names.last_word(part.name)):
+            if name in waiting:
+                unused.discard(name)
+                return _as_declared(path, part, waiting[name])
+        return part
+
+    spec = spec.with_inputs(change) if waiting else spec
+    if unused:
+        known = listing([field.name for field in spec.fields], 12)
+        raise InputError(f"inputs names {min(unused)}, but the arrays are {known}")
+    return spec
+
+
+def declared_outputs(spec: Spec, options: Options) -> dict[str, Field]:
+    fields = {}
+    for name, declared in (options.get("outputs") or {}).items():
+        path = output_path(name)
+        if path not in spec.outputs:
+            known = listing(list(spec.outputs), 12)
+            raise InputError(f"outputs names {name}, but the outputs are {known}")
+        fields[path] = _as_declared(path, spec.outputs[path], declared)
+    return fields
+
+
+def with_cutoff(spec: Spec, cutoff: float) -> Spec:
+    """The edges are exactly the pairs within the cutoff."""
+    space = spec.schema.space
+    if space is None or space.atoms is None:
+        raise InputError("cutoff= needs positions in three dimensions: name them with positions=")
+    atoms = replace(space.atoms, cutoff=float(cutoff), reach=None)
+    return with_kinds(spec, {space.points.name: atoms})
+
+
+def with_kinds(spec: Spec, kinds: Mapping[str, Kind]) -> Spec:
+    """The spec in which the inputs of these names are of these kinds."""
+
+    def change(path: str, part: Any) -> Any:
+        if not isinstance(part, Field) or part.name not in kinds:
+            return part
+        kind = kinds[part.name]
+        shape = None if part.row_shape == kind.shape else part.row_shape
+        return replace(part, kind=kind, shape=shape)
+
+    return spec.with_inputs(change) if kinds else spec

@@ -1,0 +1,263 @@
+"""Reads atoms, cells, neighbour lists and vectors off the names and values of the inputs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import ceil, floor
+from typing import Any
+
+import numpy as np
+
+from gnncheck.generators.neighbours import neighbours_within
+from gnncheck.generators.placing import heights
+from gnncheck.generators.space import Space
+from gnncheck.generators.spec.atom_kinds import (
+    AtomPositions,
+    Cell,
+    EdgeLength,
+    EdgeVector,
+    Periodic,
+    Shifts,
+)
+from gnncheck.generators.spec.batch import Level
+from gnncheck.generators.spec.field import Field, Kind
+from gnncheck.generators.spec.spatial_kinds import Point, Spatial, Vector
+from gnncheck.generators.spec.spec import Batching, Spec
+from gnncheck.generators.spec.structure_kinds import Size
+from gnncheck.generators.spec.value_kinds import Drawn, Scalar
+from gnncheck.inference import names
+from gnncheck.inference.example.fitting import rounded
+from gnncheck.inference.geometry.declared import with_cutoff, with_declared_inputs, with_kinds
+from gnncheck.options import Options
+from gnncheck.reference.graphs.graph import Array, Graph
+
+#: So many of the user's graphs are measured.
+_MEASURED_GRAPHS = 16
+#: Drawn structures have up to twice the atoms of the user's, within these bounds.
+_LEAST_ATOMS, _MOST_ATOMS = 14, 48
+_LARGER_CELLS = 1.25
+
+
+def with_geometry(spec: Spec, options: Options, outputs: Sequence[str]) -> Spec:
+    """``outputs`` are the paths of what the model returned."""
+    spec, cutoff = with_declared_inputs(spec, options), options.get("cutoff")
+    if "spec" not in options and not spec.node_types:
+        spec = _with_named_vectors(spec)
+        if (points := _positions(spec)) is not None:
+            has_forces = any(names.says(names.last_word(p), names.FORCE_WORDS) for p in outputs)
+            is_fixed = isinstance((options.get("inputs") or {}).get(points.name), Field | Kind)
+            spec = _with_cell(spec, points)
+            is_atoms = has_forces or cutoff or spec.fields_of(Cell) or _has_species(spec)
+            if is_atoms and not is_fixed:
+                spec = _with_atoms(spec, points)
+            spec = _with_edge_geometry(spec)
+    return spec if cutoff is None else with_cutoff(spec, cutoff)
+
+
+def _guessed(spec: Spec, rows: str) -> list[Field]:
+    """The drawn inputs with these rows that the user has said nothing about."""
+    return [field for field in spec.fields_of(Drawn, rows) if field.guess is not None]
+
+
+def _shown(spec: Spec) -> Sequence[Graph]:
+    return spec.examples[:_MEASURED_GRAPHS]
+
+
+def _with_named_vectors(spec: Spec) -> Spec:
+    kinds: dict[str, Kind] = {}
+    for field in spec.fields_of(Scalar):
+        word = names.last_word(field.name)
+        if field.guess is not None and field.row_shape[-1:] == (3,):
+            if field.rows == Level.NODE and names.role_of(word) == "positions":
+                kinds[field.name] = Point(3)
+            elif names.says(word, names.DIRECTION_WORDS):
+                kinds[field.name] = Vector(3)
+    return with_kinds(spec, kinds)
+
+
+def _positions(spec: Spec) -> Field | None:
+    """One point in three dimensions for each node."""
+    found = [field for field in spec.fields_of(Point, Level.NODE) if field.row_shape == (3,)]
+    if not found and any(_is_cell(field) for field in spec.fields):
+        named = (f for f in _guessed(spec, Level.NODE) if _says(f, names.FRACTIONAL_WORDS))
+        found = [field for field in named if field.row_shape == (3,)]
+    return found[0] if found else None
+
+
+def _says(field: Field, words: tuple[str, ...]) -> bool:
+    return names.says(names.last_word(field.name), words)
+
+
+def _has_role(field: Field, role: str) -> bool:
+    return field.guess is not None and names.role_of(names.last_word(field.name)) == role
+
+
+def _has_species(spec: Spec) -> bool:
+    whole_numbers = (
+        field
+        for field in spec.fields_of(Drawn, Level.NODE)
+        if not isinstance(field.kind, Scalar | Spatial)
+    )
+    return any(names.is_species(field.name) for field in whole_numbers)
+
+
+def _is_cell(field: Field) -> bool:
+    is_named = isinstance(field.kind, Cell) or _has_role(field, "cell")
+    return is_named and field.rows == Level.GRAPH and field.row_shape == (3, 3)
+
+
+def _with_cell(spec: Spec, points: Field) -> Spec:
+    """Only if some example repeats. The box around a molecule merely turns with it."""
+    cell = next(filter(_is_cell, spec.fields), None)
+    if cell is None or not spec.examples:
+        return spec
+    flags = next((f for f in _guessed(spec, Level.GRAPH) if _has_role(f, "periodic")), None)
+    is_transposed = isinstance(cell.kind, Cell) and cell.kind.by_columns
+    kinds: dict[str, Kind] = {cell.name: Cell(by_columns=is_transposed)}
+    if flags is not None and flags.row_shape == (3,):
+        kinds[flags.name] = Periodic()
+    crystal = with_kinds(spec, {**kinds, points.name: Point(3)})
+    lattices = map(_space(crystal).lattice_of, _shown(spec))
+    sizes = [size for each in lattices if each.any() for size in heights(each[each.any(axis=1)])]
+    if not sizes:
+        return with_kinds(spec, {cell.name: Vector(3)})
+    low, high = rounded(min(sizes), ceil), rounded(_LARGER_CELLS * max(sizes), floor)
+    sized = Cell(low, high, is_transposed)
+    if isinstance(cell.kind, Cell) and cell.kind != kinds[cell.name]:
+        sized = cell.kind  # The user gave the sizes.
+    return _with_shifts(with_kinds(crystal, {cell.name: sized}))
+
+
+def _space(spec: Spec) -> Space:
+    space = Space.of(spec.fields)
+    assert space is not None
+    return space
+
+
+def _with_shifts(spec: Spec) -> Spec:
+    """Edge values that are whole cells, or whole cells times the cell."""
+    space, kinds = _space(spec), dict[str, Shifts]()
+    for field in _guessed(spec, Level.EDGE):
+        if field.row_shape != (3,):
+            continue
+        shown = [(graph.edge[field.name], space.cell_of(graph)) for graph in _shown(spec)]
+        is_named = _says(field, names.SHIFT_WORDS)
+        if not any(values.any() for values, _ in shown):
+            if is_named:
+                kinds[field.name] = Shifts(cartesian=not _says(field, names.WHOLE_CELL_WORDS))
+        elif all(_is_whole(values @ np.linalg.pinv(cell)) for values, cell in shown):
+            kinds[field.name] = Shifts(cartesian=True)
+        elif all(_is_whole(values) for values, _ in shown):
+            is_signed = any((values < 0).any() for values, _ in shown)
+            if is_named or is_signed:
+                kinds[field.name] = Shifts()
+    return with_kinds(spec, {name: _signed(spec, name, kind) for name, kind in kinds.items()})
+
+
+def _signed(spec: Spec, name: str, shifts: Shifts) -> Shifts:
+    """With the sign that gives the shorter edges."""
+    signed = [replace(shifts, sign=sign) for sign in (1, -1)]
+    return min(signed, key=lambda kind: _edge_lengths(with_kinds(spec, {name: kind})).sum())
+
+
+def _is_whole(values: Array) -> bool:
+    return bool(np.allclose(values, np.round(values), rtol=0, atol=1e-3))
+
+
+def _edge_lengths(spec: Spec) -> Array:
+    space = _space(spec)
+    lengths = [
+        space.neighbours_of(graph).lengths(space.positions_of(graph), space.cell_of(graph))
+        for graph in _shown(spec)
+    ]
+    return np.concatenate([np.empty(0), *lengths])
+
+
+def _with_atoms(spec: Spec, points: Field) -> Spec:
+    atoms = AtomPositions(fractional=_is_fractional(spec, points))
+    spec = with_kinds(spec, {points.name: atoms})
+    if spec.examples:
+        largest = max(graph.num_nodes for graph in spec.examples)
+        most = int(np.clip(2 * largest, _LEAST_ATOMS, _MOST_ATOMS))
+        atoms = replace(atoms, spacing=_spacing(spec), most=most)
+    sizes = {f.name: Size() for f in _guessed(spec, Level.GRAPH) if _counts_atoms(spec, f)}
+    spec = with_kinds(spec, {**sizes, points.name: atoms}).with_inputs(_as_input_of_a_potential)
+    if spec.fields_of(Cell):  # Loops and repeats come from the periodic images.
+        spec = replace(spec, domain=replace(spec.domain, self_loops=False, parallel_edges=False))
+    if spec.batching is Batching.JOINED and not spec.has_edges:
+        return replace(spec, batches=str(Batching.NONE))  # All atoms of a call can meet.
+    return spec
+
+
+def _as_input_of_a_potential(path: str, part: Any) -> Any:
+    if not isinstance(part, Field) or part.guess is None:
+        return part
+    if isinstance(part.kind, AtomPositions):
+        return replace(part, differentiable=None)
+    return replace(part, label=True) if _says(part, names.TARGET_WORDS) else part
+
+
+def _counts_atoms(spec: Spec, field: Field) -> bool:
+    counts = (graph.whole[field.name] == graph.num_nodes for graph in spec.examples)
+    is_named = _says(field, names.ATOM_COUNT_WORDS) and field.row_shape in ((), (1,))
+    return bool(is_named and spec.examples and all(counts))
+
+
+def _is_fractional(spec: Spec, points: Field) -> bool:
+    cells = spec.fields_of(Cell)
+    if not cells or _says(points, names.FRACTIONAL_WORDS):
+        return bool(cells)
+    assert isinstance(cells[0].kind, Cell)
+    values = np.concatenate([np.empty((0, 3)), *(g.node[points.name] for g in _shown(spec))])
+    # Four atoms do not huddle in a unit cube at the corner of a far larger cell.
+    is_crowded = any(graph.num_nodes > 3 for graph in _shown(spec)) and cells[0].kind.low > 2
+    return bool(is_crowded and values.min() >= 0 and values.max() <= 1)
+
+
+def _spacing(spec: Spec) -> float:
+    """The median distance from an atom to the nearest other."""
+    space, nearest = _space(spec), []
+    for graph in _shown(spec):
+        positions, lattice = space.positions_of(graph), space.lattice_of(graph)
+        extent = float(max(np.ptp(positions, axis=0).max(), np.abs(lattice).max()))
+        radius, shortest = extent / graph.num_nodes, np.full(graph.num_nodes, np.inf)
+        while 0 < radius < 4 * extent and np.isinf(shortest).mean() > 0.25:
+            found = neighbours_within(radius, positions, lattice)
+            np.minimum.at(shortest, found.edges[0], found.lengths(positions, lattice))
+            radius *= 1.5
+        nearest += shortest[np.isfinite(shortest) & (shortest > 0)].tolist()
+    return rounded(float(np.median(nearest)), round) if nearest else AtomPositions().spacing
+
+
+def _with_edge_geometry(spec: Spec) -> Spec:
+    """Lengths and vectors of edges, and whether the edges are all the pairs within a distance."""
+    lengths = _edge_lengths(spec)
+    if not lengths.any():
+        return spec
+    space = _space(spec)
+    derived = {field.name: _derived_kind(spec, field) for field in _guessed(spec, Level.EDGE)}
+    spec = with_kinds(spec, {name: kind for name, kind in derived.items() if kind is not None})
+    if not isinstance(space.points.kind, AtomPositions) or not Space.can_rebuild(spec.fields):
+        return spec
+    for reach in (rounded(lengths.max(), ceil), float(f"{lengths.max() * (1 + 2e-5):.6g}")):
+        if all(_lists_all_within(reach, space, graph) for graph in _shown(spec)):
+            return with_kinds(spec, {space.points.name: replace(space.points.kind, reach=reach)})
+    return spec
+
+
+def _lists_all_within(reach: float, space: Space, graph: Graph) -> bool:
+    found = neighbours_within(reach, space.positions_of(graph), space.lattice_of(graph))
+    return found.equals(space.neighbours_of(graph))
+
+
+def _derived_kind(spec: Spec, field: Field) -> Kind | None:
+    if isinstance(field.kind, Shifts) or field.row_shape not in ((), (1,), (3,)):
+        return None
+    space, graph = _space(spec), max(_shown(spec), key=lambda graph: graph.num_edges)
+    neighbours, cell = space.neighbours_of(graph), space.cell_of(graph)
+    vectors, shown = neighbours.vectors(space.positions_of(graph), cell), graph.edge[field.name]
+    directed = [EdgeVector(sign, unit) for unit in (False, True) for sign in (1, -1)]
+    for kind in directed if field.row_shape == (3,) else [EdgeLength()]:
+        expected = kind.of(vectors, neighbours.shifts, cell).reshape(shown.shape)
+        if np.allclose(shown, expected, rtol=0, atol=1e-4 * np.abs(expected).max()):
+            return kind
+    return None

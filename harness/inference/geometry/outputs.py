@@ -1,0 +1,215 @@
+"""Finds which outputs are the energy, the forces and the stress, and how the others move."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from gnncheck.backends.torch_model import TorchModel
+from gnncheck.generators.spec.atom_kinds import Energy, Forces, Stress
+from gnncheck.generators.spec.batch import Level
+from gnncheck.generators.spec.field import Field, Guess, Kind
+from gnncheck.generators.spec.spatial_kinds import AnyRepresentation, Spatial, Vector
+from gnncheck.generators.spec.spec import Spec
+from gnncheck.generators.spec.value_kinds import Scalar
+from gnncheck.inference import names
+from gnncheck.inference.geometry.declared import declared_outputs
+from gnncheck.inference.geometry.trying import (
+    vector_candidates,
+    with_settled_shifts,
+    with_unnamed_vectors,
+)
+from gnncheck.options import Options
+from gnncheck.properties.engine.model import ModelError, OutsideDomain
+from gnncheck.properties.laws.geometry.forces import first_step, push, slopes, strain
+from gnncheck.properties.laws.geometry.probes import lively, outputs_of, probes
+from gnncheck.properties.laws.geometry.representations import dimensions, read_outputs
+
+#: Forces that are within this share of the slope are taken to be derived from it.
+_MATCHING = 0.03
+
+
+def with_spatial_outputs(given: TorchModel, options: Options) -> Spec:
+    """The model's spec, with a kind for each output if any input is in space."""
+    spec, stated = given.spec, options.get("spec")
+    declared = declared_outputs(spec, options)
+    spec = replace(spec, outputs={**spec.outputs, **declared})
+    if stated is not None and stated.outputs:
+        return spec
+    if not spec.fields_of(Spatial) and (stated is not None or not vector_candidates(spec)):
+        return spec
+    model = lively(given.with_spec(spec))
+    known = {path: _named_kind(path, field, spec) for path, field in spec.outputs.items()}
+    kinds = {path: kind for path, kind in known.items() if kind is not None}
+    kinds.update({path: field.kind for path, field in declared.items()})
+    if stated is None:
+        model = model.with_spec(with_settled_shifts(model))
+        model = model.with_spec(with_unnamed_vectors(model, kinds))
+    if not model.spec.fields_of(Spatial):
+        return spec
+    readings = read_outputs(model, kinds)
+    for path in spec.outputs.keys() - kinds.keys():
+        kinds[path] = readings[path].kind if path in readings else AnyRepresentation()
+    model = _with_kinds(model, kinds)
+    if model.spec.schema.space is None:
+        return model.spec
+    try:
+        model = _with_energy_and_forces(model, set(declared))
+        return _with_stress(model, set(declared)).spec
+    except (ModelError, OutsideDomain):
+        return model.spec
+
+
+def _with_kinds(model: TorchModel, kinds: Mapping[str, Kind]) -> TorchModel:
+    fields = model.spec.outputs
+    outputs = {path: replace(f, kind=kinds.get(path, f.kind)) for path, f in fields.items()}
+    return model.with_spec(replace(model.spec, outputs=outputs))
+
+
+def _could_be_energy(field: Field) -> bool:
+    return field.rows in (Level.GRAPH, Level.NODE, Level.BATCH) and prod(field.row_shape) == 1
+
+
+def _named_kind(path: str, field: Field, spec: Spec) -> Kind | None:
+    """Something called forces is a vector, and something called an energy is a scalar."""
+    word, vector = names.last_word(path), Vector(dimensions(spec))
+    if names.says(word, names.FORCE_WORDS) and vector.fits(field.row_shape):
+        return vector
+    if names.says(word, names.ENERGY_WORDS) and _could_be_energy(field):
+        return Scalar()
+    return None
+
+
+class _Pair(NamedTuple):
+    """An energy and forces. ``miss`` is how far these are from its slope, with either sign."""
+
+    miss: float
+    is_uphill: bool
+    energy: str
+    kind: Energy
+    forces: str
+
+
+def _with_energy_and_forces(model: TorchModel, declared: set[str]) -> TorchModel:
+    spec, space = model.spec, model.spec.schema.space
+    assert space is not None
+    shaped = [
+        path
+        for path, field in spec.outputs.items()
+        if field.rows == Level.NODE and field.row_shape == space.points.row_shape
+    ]
+    named = outputs_of(spec, Forces) or _best_named(
+        [path for path in shaped if path not in declared], names.FORCE_NAMES, names.FORCE_WORDS
+    )
+    scalars = [p for p, f in spec.outputs.items() if _could_be_energy(f) and p not in declared]
+    scalars.sort(key=lambda path: spec.outputs[path].rows == Level.NODE)
+    energies = outputs_of(spec, Energy) or _best_named(
+        scalars, names.ENERGY_NAMES, names.ENERGY_WORDS
+    )
+    kinds = [Energy()] if energies else [Energy(), Energy(per_atom=True)]
+    forces = named[:1] or [path for path in shaped if path not in declared]
+    if not (named or model.binding.differentiates or space.atoms):
+        return model
+    pairs = [
+        _compared(model, energy, kind, each)
+        for energy in energies or scalars
+        for kind in kinds
+        for each in forces
+    ]
+    best = min(pairs, key=lambda pair: max(pair.miss, _MATCHING), default=None)
+    matches = best is not None and best.miss <= _MATCHING
+    size = space.points.row_shape[-1]
+    if best is None or not (named or matches or _is_plain_pair(model, forces)):
+        return _with_kinds(model, dict.fromkeys(named[:1], Forces(size, direct=True)))
+    is_derived = matches or model.binding.differentiates or not model.traits.has_weights
+    is_gradient = names.says(names.last_word(best.forces), names.GRADIENT_WORDS)
+    found: dict[str, Kind] = {best.forces: Forces(size, direct=not is_derived, uphill=is_gradient)}
+    if outputs_of(spec, Forces):
+        found = {}
+    if not outputs_of(spec, Energy):
+        found[best.energy] = best.kind if matches else Energy()
+    model = _with_kinds(model, found)
+    if named or is_gradient or not (matches and best.is_uphill):
+        return model
+    doubt = (
+        f"{best.forces} was read as forces, but may be meant as the gradient. If it is forces, "
+        f"say outputs={{{best.forces!r}: 'forces'}}, and if not 'vector'."
+    )
+    field = replace(model.spec.outputs[best.forces], guess=Guess("It is the slope", doubt))
+    return model.with_spec(replace(model.spec, outputs={**model.spec.outputs, best.forces: field}))
+
+
+def _best_named(paths: list[str], exact: tuple[str, ...], words: tuple[str, ...]) -> list[str]:
+    """Those with one of the ``exact`` names come first."""
+    found = [path for path in paths if names.says(names.last_word(path), words)]
+    return sorted(found, key=lambda path: names.last_word(path).lower() not in exact)
+
+
+def _is_plain_pair(model: TorchModel, vectors: Sequence[str]) -> bool:
+    """Whether it differentiates inside, and returns one number and one vector for each node."""
+    return model.binding.differentiates and len(vectors) == 1 and len(model.spec.outputs) == 2
+
+
+def _compared(model: TorchModel, energy: str, kind: Energy, forces: str) -> _Pair:
+    others = dict.fromkeys(outputs_of(model.spec, Energy), Scalar())
+    model = _with_kinds(model, {**others, energy: kind, forces: Vector(dimensions(model.spec))})
+    given, measured = [], []
+    for graph, output in islice(probes(model), 2):
+        values = output[forces].values
+        node, *place = map(int, np.unravel_index(np.abs(values).argmax(), values.shape))
+        move = push(model, graph, forces, node, tuple(place))
+        given.append(values[move.place])
+        measured.append(slopes(model, [move], first_step(model))[0])
+    size = np.abs(given).max(initial=0)
+    if not size:
+        return _Pair(np.inf, False, energy, kind, forces)
+    down, up = (np.abs(np.subtract(given, sign * np.array(measured))).max() for sign in (1, -1))
+    return _Pair(float(min(down, up) / size), bool(up < down), energy, kind, forces)
+
+
+def _with_stress(model: TorchModel, declared: set[str]) -> TorchModel:
+    if not outputs_of(model.spec, Energy):
+        return model
+    found: dict[str, Kind] = {}
+    for path, field in model.spec.outputs.items():
+        is_named = names.says(names.last_word(path), names.STRESS_WORDS) and path not in declared
+        is_open = field.kind in (Stress(), Stress(voigt=True)) or is_named
+        if is_open and field.rows == Level.GRAPH and field.row_shape in ((3, 3), (6,)):
+            if field.row_shape == (6,) and isinstance(field.kind, AnyRepresentation):
+                continue  # Its components are in another order than Voigt's.
+            found[path] = _stress_convention(model, path) or _without_slope(field.kind)
+    return _with_kinds(model, found)
+
+
+def _without_slope(kind: Kind) -> Kind:
+    return AnyRepresentation() if isinstance(kind, Stress) else kind
+
+
+def _stress_convention(model: TorchModel, path: str) -> Stress | None:
+    """The sign, the unit and whether it is per volume: those that vary least between crystals."""
+    space, voigt = model.spec.schema.space, model.spec.outputs[path].row_shape == (6,)
+    assert space is not None
+    plain, ratios, volumes = Stress(voigt=voigt, per_volume=False), [], []
+    for graph, output in islice(probes(model), 3):
+        diagonal = np.diagonal(plain.in_full(output[path].values)[0])
+        axis = int(np.abs(diagonal).argmax())
+        move = strain(model, graph, path, plain, axis, axis)
+        if diagonal[axis] and (slope := slopes(model, [move], first_step(model))[0]):
+            ratios.append(diagonal[axis] / slope)
+            volumes.append(abs(np.linalg.det(space.cell_of(graph))))
+    if len(ratios) < 2:
+        return None
+    options = {False: np.array(ratios), True: np.multiply(ratios, volumes)}
+    per_volume = all(volumes) and _variation(options[True]) < _variation(options[False])
+    if not per_volume and space.cell is None and _variation(options[False]) > _MATCHING:
+        return None  # It is per the volume of a box, which is not drawn.
+    factor = float(np.median(options[per_volume]))
+    factor = float(np.sign(factor) if abs(abs(factor) - 1) < _MATCHING else f"{factor:.7g}")
+    return Stress(voigt=voigt, factor=factor, per_volume=per_volume)
+
+
+def _variation(values: np.ndarray) -> float:
+    return float(np.ptp(values) / np.abs(values).max())

@@ -1,0 +1,1 @@
+"""Laws about points in space, molecules and crystals."""

@@ -1,0 +1,90 @@
+"""Advice about two corners: a cell of zeros, and gradients in the positions along an axis."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gnncheck.generators.space import SHIFTS
+from gnncheck.generators.spec.spec import Spec
+from gnncheck.properties.engine.failure import Failure
+from gnncheck.properties.engine.findings import HOLDS, VACUOUS, Finding, Observation
+from gnncheck.properties.engine.model import Model
+from gnncheck.properties.engine.outputs import is_finite
+from gnncheck.properties.engine.tolerance import Verdict
+from gnncheck.properties.laws.geometry.probes import needs_space, ordinary_graph, space_of
+from gnncheck.reference.graphs.graph import Graph
+
+
+def molecules_without_cell(
+    model: Model, rng: np.random.Generator, given: Sequence[Graph]
+) -> Iterator[list[Graph]]:
+    """Data sets that mix molecules with crystals give the molecules a cell of zeros."""
+    space = space_of(model)
+    if space.atoms is not None and space.atoms.fractional:
+        return
+    for graph in given or [ordinary_graph(model.spec, size, rng) for size in (2, 4)]:
+        graph = graph.with_edge(**{SHIFTS: np.zeros((graph.num_edges, 3), dtype=np.int64)})
+        graph = graph.without_edges(np.flatnonzero(np.equal(*graph.edge_index)))
+        if space.flags is not None:
+            graph = graph.with_whole(**{space.flags.name: np.zeros(3, dtype=bool)})
+        molecule = space.placed(graph, space.positions_of(graph), np.zeros((3, 3)))
+        yield [model.spec.schema.mend(molecule)]
+
+
+def along_axes(
+    model: Model, rng: np.random.Generator, given: Sequence[Graph]
+) -> Iterator[list[Graph]]:
+    """Points in general position, and then in a row along each axis."""
+    space = space_of(model)
+    for graph in given or [ordinary_graph(model.spec, size, rng) for size in (2, 3)]:
+        yield [graph]
+        positions = space.positions_of(graph)
+        if positions.ndim == 2:
+            places = space.spacing * np.cumsum(rng.uniform(0.9, 1.2, len(positions))).round(2)
+            for axis in np.eye(positions.shape[1]):
+                yield [model.spec.schema.mend(space.placed(graph, places[:, None] * axis))]
+
+
+def _with_differentiable_points(model: Model) -> Spec:
+    name = space_of(model).points.name
+
+    def change(path: str, part: Any) -> Any:
+        return replace(part, differentiable=True) if getattr(part, "name", "") == name else part
+
+    return model.spec.with_inputs(change)
+
+
+def position_gradients(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    name = space_of(model).points.name
+    found = model.with_spec(_with_differentiable_points(model)).gradients(graphs)
+    if name not in found or not is_finite(model(graphs)[0]):
+        return [VACUOUS]
+    if np.isfinite(found[name]).all():
+        return [HOLDS]
+    return [Observation(Verdict.BROKEN, f"NaN or infinity in the gradient of {name}")]
+
+
+def shows_position_gradient(failure: Failure) -> list[str]:
+    code, spec = failure.call_code(), failure.model.spec
+    points = space_of(failure.model).points
+    paths = [path for path, part in spec.walk() if part is points and path in code.code]
+    if not paths:
+        return []
+    outputs = ", ".join(code.code[path] for path in spec.outputs)
+    return [
+        *code.assignments,
+        f"points = {code.code[paths[0]]}.requires_grad_()",
+        code.call,
+        f"sum((out * torch.rand_like(out)).sum() for out in [{outputs}]).backward()",
+        "assert points.grad.isfinite().all()",
+    ]
+
+
+def needs_untried_points(model: Model) -> str | None:
+    if reason := needs_space(model):
+        return reason
+    if space_of(model).points.is_differentiable:
+        return "the gradient in the positions is checked already"
+    return None
