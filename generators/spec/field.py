@@ -162,6 +162,15 @@ class Field(Notated):
         return isinstance(self.layout, Joined) and self.layout.flat
 
     @property
+    def is_blocked(self) -> bool:
+        return isinstance(self.layout, Joined) and self.layout.flat and self.layout.blocks
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether its dtype says that it holds integers or booleans."""
+        return self.dtype is not None and self.dtype.startswith(("int", "uint", "bool"))
+
+    @property
     def could_be_spatial(self) -> bool:
         return self.row_shape in ((2,), (3,), (1, 2), (1, 3))
 
@@ -189,6 +198,8 @@ class Field(Notated):
                 return SparseArray(arranged.index[::-1], arranged.values, arranged.shape[::-1])
             return arranged
         if self.is_flat:
+            if self.is_blocked:
+                arranged = arranged.swapaxes(0, 1)
             arranged = arranged.reshape(prod(arranged.shape[:2]), *arranged.shape[2:])
         if self.axes is not None:
             arranged = np.moveaxis(arranged, range(len(self.axes)), self.axes)
@@ -198,6 +209,8 @@ class Field(Notated):
         """Undoes ``axes`` and a flat layout."""
         if self.axes is not None:
             values = np.moveaxis(values, self.axes, range(len(self.axes)))
+        if self.is_blocked:
+            return values.reshape(self.row_shape[0], -1, *self.row_shape[1:]).swapaxes(0, 1)
         return values.reshape(-1, *self.row_shape) if self.is_flat else values
 
     def full_shape(self, batch: GraphBatch) -> tuple[int, ...]:

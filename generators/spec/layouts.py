@@ -53,9 +53,12 @@ class Joined(Layout):
 
     Attributes:
         flat: the first axis of the field's shape is merged with the rows, as in ``[3 * n]``.
+        blocks: a flat array has a block of all the rows for each entry of that axis, as
+            ``torch.cat`` of three heads has. If not, each row's entries are side by side.
     """
 
     flat: bool = False
+    blocks: bool = False
 
 
 @dataclass(frozen=True, repr=False)

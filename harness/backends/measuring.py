@@ -4,6 +4,7 @@ import inspect
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,6 +20,8 @@ from gnncheck.generators.spec.layouts import Pooled
 from gnncheck.properties.engine.devices import CPU, next_numbers, seed_all
 from gnncheck.properties.engine.findings import attempt
 from gnncheck.properties.engine.model import ModelError, OutsideDomain, Setup
+from gnncheck.properties.engine.outputs import Output
+from gnncheck.properties.engine.scales import Scale
 from gnncheck.properties.engine.tolerance import FLOAT32_EPSILON, FLOAT64_EPSILON, magnitude
 from gnncheck.reference.errors import InputError, listing
 
@@ -46,6 +49,7 @@ def measure(binding: Binding) -> None:
     binding.traits = replace(
         binding.traits,
         typical=max((magnitude(part.values) for part in output.values()), default=0.0),
+        scales=_scales(own, output),
         draws_at_random=draws_at_random,
         rounds_at_random=device != CPU,
         is_module=binding.template.is_module,
@@ -57,6 +61,12 @@ def measure(binding: Binding) -> None:
     with suppress(ModelError, OutsideDomain):  # If it raises, it differentiates inside forward().
         replace(own.caller, grad=False)(own.own, probe)
         binding.caller = replace(binding.caller, grad=False)
+
+
+def _scales(model: TorchModel, first: Output) -> dict[str, Scale]:
+    answers = [attempt(partial(model, graphs))[0] for graphs in model.binding.probes[1:3]]
+    outputs = [first, *(answer for answer in answers if not isinstance(answer, Exception))]
+    return {path: Scale.of([output[path] for output in outputs]) for path in first}
 
 
 def note_unread_outputs(binding: Binding, returned: Returned) -> None:

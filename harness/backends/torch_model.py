@@ -18,6 +18,7 @@ from gnncheck.encode.results import split
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.properties.engine.devices import CPU
 from gnncheck.properties.engine.model import Call, Model, ModelError, Setup
+from gnncheck.properties.engine.scales import with_finite_masks
 from gnncheck.properties.engine.tolerance import jitter_size
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.reference.graphs.libraries import to_array
@@ -87,18 +88,32 @@ class TorchModel(Model):
     def call(self, graphs: Sequence[Graph], *, seed: int = 0, spec: Spec | None = None) -> Call:
         caller = self.caller if spec is None else replace(self.caller, spec=spec)
         if self.intercept is not None:
-            return self.intercept(self, caller, graphs, seed)
+            return self._comparable(self.intercept(self, caller, graphs, seed))
         shared = len(graphs) == 1 and seed == 0 and spec is None
         if shared and id(graphs[0]) in self._calls:
             return self._calls[id(graphs[0])][1]
         returned = caller(self.copy_for_a_call(), graphs, seed=seed, watch=not self.setup.precise)
         call = split(caller.spec.outputs, returned.arrays(), caller.spec.batch(graphs))
-        call = call._replace(changed=returned.changed)
+        call = self._comparable(call._replace(changed=returned.changed))
         if shared:
             if len(self._calls) == _REMEMBERED_CALLS:
                 self._calls.clear()
             self._calls[id(graphs[0])] = graphs[0], call
         return call
+
+    def _comparable(self, call: Call) -> Call:
+        """Infinities that the model always gives become numbers, unless it is judged as given."""
+        masked = [path for path, scale in self.traits.scales.items() if scale.masked]
+        if not masked or not self.setup.precise:
+            return call
+        outputs = [
+            {
+                path: with_finite_masks(part) if path in masked else part
+                for path, part in output.items()
+            }
+            for output in call.outputs
+        ]
+        return call._replace(outputs=list(outputs))
 
     def differentiable_call(
         self, copy: ModelCopy, graphs: Sequence[Graph]

@@ -1,5 +1,6 @@
 """Finds where two outputs differ most."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,9 @@ def gaps(expected: Part, actual: Part) -> Array:
     return np.where(np.isnan(gap), np.inf, gap)
 
 
-def worst_place(expected: Output, actual: Output) -> Place:
+def worst_place(expected: Output, actual: Output, suspects: Collection[str] = ()) -> Place:
+    """Among the ``suspects``, if there are any: another output's rounding may be larger."""
+    expected = {path: expected[path] for path in suspects} or expected
     worst, place = -1.0, Place(next(iter(expected)))
     for path, part in expected.items():
         if path not in actual or actual[path].values.shape != part.values.shape:

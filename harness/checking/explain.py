@@ -10,7 +10,7 @@ from gnncheck.checking.failure import TorchFailure
 from gnncheck.generators.spec.batch import Level
 from gnncheck.properties.engine.failure import Culprit
 from gnncheck.properties.engine.findings import Comparison, Finding
-from gnncheck.properties.engine.judge import Case, Judge, Ruling
+from gnncheck.properties.engine.judge import Case, Judge, Ruling, off_scale
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.outputs import rows
 from gnncheck.properties.engine.tolerance import Tolerance, Verdict
@@ -56,7 +56,9 @@ def explain(
         script = failure.script(building, rebuilding)
     except Exception as error:
         notes.append(f"no reproduction could be written: {error!r}")
-    message, sides = _describe(law, finding, f" of graph {place}" if len(case.graphs) > 1 else "")
+    message, sides = _describe(
+        model, law, finding, f" of graph {place}" if len(case.graphs) > 1 else ""
+    )
     return replace(
         found,
         change=finding.change()[:160] if isinstance(finding, Comparison) else "",
@@ -84,14 +86,16 @@ def _marked(ruling: Ruling, allowed: float) -> list[int]:
     return differing_nodes(finding.expected, finding.actual, allowed)
 
 
-def _describe(law: Law, finding: Finding, of_graph: str) -> tuple[str, dict[str, str]]:
+def _describe(
+    model: TorchModel, law: Law, finding: Finding, of_graph: str
+) -> tuple[str, dict[str, str]]:
     if not isinstance(finding, Comparison):
         return finding.message, {}
     expected, actual = finding.expected, finding.actual
     assert not isinstance(expected, Exception)
     if isinstance(actual, Exception):
         return f"the call{of_graph}", dict(zip(law.labels, ("it ran", str(actual)), strict=True))
-    path, row, column = worst_place(expected, actual)
+    path, row, column = worst_place(expected, actual, off_scale(finding, model))
     parts = expected[path], actual.get(path)
     if row is None:
         shapes = [

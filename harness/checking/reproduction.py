@@ -9,7 +9,7 @@ import numpy as np
 
 from gnncheck.backends.caller import Caller, argument_tensors
 from gnncheck.backends.torch_model import TorchModel
-from gnncheck.checking.difference import Place, worst_place
+from gnncheck.checking.difference import Place, gaps, worst_place
 from gnncheck.encode.literals import IMPORTS, literal
 from gnncheck.encode.results import split
 from gnncheck.generators.spec.batch import Level
@@ -17,11 +17,11 @@ from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Pooled
 from gnncheck.properties.engine.failure import CallCode
 from gnncheck.properties.engine.findings import Comparison
-from gnncheck.properties.engine.judge import findings
+from gnncheck.properties.engine.judge import findings, off_scale
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Call, ModelError, OutsideDomain, ShapeError
 from gnncheck.properties.engine.outputs import Output, rows
-from gnncheck.properties.engine.tolerance import Tolerance
+from gnncheck.properties.engine.tolerance import Tolerance, magnitude
 from gnncheck.reference.graphs.graph import Array, Graph
 
 #: Stands in a script for the code that builds a new instance.
@@ -109,16 +109,17 @@ def comparison_code(model: TorchModel, law: Law, graphs: Sequence[Graph], place:
             )
         return lines
     numbered: Any = findings(law, addresses.model, graphs)[place]
-    where = worst_place(finding.expected, finding.actual)
+    where = worst_place(finding.expected, finding.actual, off_scale(finding, model))
     field_ = model.spec.outputs.get(where.path)
     sides = [
         _entry(values, addresses, field_, side, twin, where, place)
         for side, twin in zip((finding.expected, finding.actual), numbered[:2], strict=True)
     ]
     used = sorted({call for call, _ in sides if call is not None})
-    largest = max(float(np.abs(part.values).max(initial=0)) for part in finding.expected.values())
-    allowed = 0 if where.row is None else Tolerance.of_floats(model.epsilon).rounding * largest
+    allowed = _allowed(model, finding.expected, finding.actual, where)
     picks, gap, ending = [code for _, code in sides], "abs(actual - expected)", f", {where.column}]"
+    if field_ is not None and field_.is_discrete:
+        gap = "(actual != expected).sum()"
     has_rows = field_ is not None and field_.row_shape and field_.axes is None
     is_entry = len(used) > 1 and all(code.endswith(ending) for code in picks)
     if has_rows and is_entry and _rows_line_up(numbered, where):
@@ -129,6 +130,15 @@ def comparison_code(model: TorchModel, law: Law, graphs: Sequence[Graph], place:
         f"expected, actual = {picks[0]}, {picks[1]}",
         f"assert {gap} <= {allowed:.1g}, (expected, actual)",
     ]
+
+
+def _allowed(model: TorchModel, expected: Output, actual: Output, where: Place) -> float:
+    """Rounding at the output's own scale, and well under the gap, which an offset may dwarf."""
+    if where.row is None:
+        return 0
+    part = expected[where.path]
+    gap = float(gaps(part, actual[where.path])[where.row, where.column])
+    return min(Tolerance.of_floats(model.epsilon).rounding * magnitude(part.values), gap / 4)
 
 
 def _rows_line_up(numbered: Any, where: Place) -> bool:

@@ -23,12 +23,11 @@ _BY_SHAPE = Guess("By its shape on graphs of several sizes")
 
 
 def learn_fields(spec: Spec, probes: Sequence[Probe], edges_moved: bool) -> dict[str, Field]:
-    """A field for each output that is worth comparing."""
-    common = [path for path in probes[0].arrays if all(path in probe.arrays for probe in probes)]
-    # Integers beside floats are bookkeeping, such as edge lists and cluster numbers.
+    """A field for each float output, or for each output if there are no floats."""
+    common = _common(probes)
     paths = [path for path in common if probes[0].arrays[path].dtype.kind == "f"] or common
     integers = [path for path in common if path not in paths]
-    edges_moved |= any(_returns_other_edges(spec, probe, integers) for probe in probes)
+    edges_moved = _edges_moved(spec, probes, edges_moved, integers)
     fields = {}
     for path in paths:
         if listed := _as_list_of_graphs(path, probes):
@@ -38,6 +37,50 @@ def learn_fields(spec: Spec, probes: Sequence[Probe], edges_moved: bool) -> dict
         else:
             fields[path] = learn_field(path, spec, probes, edges_moved, integers)
     return fields
+
+
+def learn_discrete_fields(
+    spec: Spec, probes: Sequence[Probe], edges_moved: bool
+) -> dict[str, Field]:
+    """Fields for the integer and boolean outputs that have a level, and that the spec lacks."""
+    kinds = {path: probes[0].arrays[path].dtype for path in _common(probes)}
+    paths = [
+        path for path, dtype in kinds.items() if dtype.kind != "f" and path not in spec.outputs
+    ]
+    edges_moved = _edges_moved(spec, probes, edges_moved, paths)
+    return {
+        path: replace(field, dtype=str(kinds[path]))
+        for path in paths
+        if (field := learn_field(path, spec, probes, edges_moved)).rows
+        not in (Level.BATCH, Level.UNKNOWN)
+    }
+
+
+def several_rows_each(path: str, spec: Spec, probes: Sequence[Probe]) -> list[Field]:
+    """The two readings of an output with a fixed number of rows for each node, or none."""
+    shapes = [probe.arrays[path].shape for probe in probes]
+    if len({len(shape) for shape in shapes}) > 1 or spec.node_types:
+        return []
+    varying = [
+        place for place, sizes in enumerate(zip(*shapes, strict=True)) if len(set(sizes)) > 1
+    ]
+    if len(varying) != 1:
+        return []
+    [place], nodes = varying, [spec.batch(probe.graphs).count(NODES) for probe in probes]
+    each = shapes[0][place] // nodes[0]
+    if each < 2 or [shape[place] for shape in shapes] != [each * count for count in nodes]:
+        return []
+    field = flat_graph_field([*shapes[0][:place], each, *shapes[0][place + 1 :]], place)
+    layouts = (Joined(flat=True), Joined(flat=True, blocks=True))
+    return [replace(field, rows=Level.NODE, layout=layout) for layout in layouts]
+
+
+def _common(probes: Sequence[Probe]) -> list[str]:
+    return [path for path in probes[0].arrays if all(path in probe.arrays for probe in probes)]
+
+
+def _edges_moved(spec: Spec, probes: Sequence[Probe], known: bool, integers: Sequence[str]) -> bool:
+    return known or any(_returns_other_edges(spec, probe, integers) for probe in probes)
 
 
 def learn_field(

@@ -9,7 +9,8 @@ from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Single
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.inference.axes import WIDEST, Axis, field_with, flat_graph_field, learn_fields
-from gnncheck.inference.trials import SIZES, Probe, Trials
+from gnncheck.inference.further_outputs import with_further_outputs
+from gnncheck.inference.trials import SIZES, Probe, Trials, rolled
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Graph
@@ -27,10 +28,11 @@ def with_outputs(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec
         if not mixed and not spec.marks_graphs:
             batching = Batching.EQUAL_SIZES if equal else Batching.NONE
     probes, fields = singles + batches, dict(spec.outputs)
+    edges_moved = bool(trials.transform and trials.transform.moves_edges)
     if fields:
         batching = spec.batching
     else:
-        fields = learn_fields(spec, probes, bool(trials.transform and trials.transform.moves_edges))
+        fields = learn_fields(spec, probes, edges_moved)
         if len({graph.num_nodes for graph in graphs}) == 1 and declared is None:
             fields = {p: _at_one_size(trials, spec, singles[0], p, f) for p, f in fields.items()}
         is_loss = batches and not any(field.row_shape for field in fields.values())
@@ -46,7 +48,10 @@ def with_outputs(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec
     if batching is Batching.JOINED and any(f.rows == Level.GRAPH for f in fields.values()):
         batching = Batching.NONE  # It cannot know that it owes an answer for each part.
     limit = None if batching is replace(spec, batches=None).batching else str(batching)
-    return replace(spec, outputs=fields, batches=limit), probes
+    learnt = replace(spec, outputs=fields, batches=limit)
+    if not spec.outputs:
+        learnt = with_further_outputs(trials, learnt, probes, edges_moved)
+    return learnt, probes
 
 
 def _of_one_graph(shape: tuple[int, ...], told_of_batches: bool) -> Field:
@@ -70,17 +75,13 @@ def _declared(level: str, learnt: Field, spec: Spec, probe: Probe, path: str) ->
     return replace(field_with([*leading, *shape[len(leading) :]]), guess=None)
 
 
-def _rolled(spec: Spec, graph: Graph) -> Graph:
-    return spec.schema.mend(graph.relabel(np.roll(np.arange(graph.num_nodes), 1)))
-
-
 def _at_one_size(trials: Trials, spec: Spec, probe: Probe, path: str, field: Field) -> Field:
     """With one size only, an axis of that size is the nodes' unless it ignores their order."""
     n = probe.graphs[0].num_nodes
     if n not in field.row_shape or field.rows not in (Level.BATCH, Level.GRAPH) or field.is_flat:
         return field
     before = probe.arrays[path]
-    moved = trials.successes(spec, [[_rolled(spec, probe.graphs[0])]])
+    moved = trials.successes(spec, [[rolled(spec, probe.graphs[0])]])
     if moved and ROUGHLY.agree(before, moved[0].arrays[path]):
         return field
     axes: list[Axis] = list(field.row_shape)
@@ -98,7 +99,7 @@ def stacked_is_likelier(trials: Trials, flat: Spec, stacked: Spec, graph: Graph)
     """Dense code often runs with or without a batch axis, and means only one of the two."""
 
     def is_equivariant(spec: Spec) -> bool:
-        return trials.agree(spec, [graph], [_rolled(spec, graph)])
+        return trials.agree(spec, [graph], [rolled(spec, graph)])
 
     def mixes(spec: Spec) -> bool:
         first, mate = (trials.graph(spec, SIZES[0], variant) for variant in (0, 1))

@@ -35,6 +35,11 @@ class Probe(NamedTuple):
     returned: Returned | None = None
 
 
+def rolled(spec: Spec, graph: Graph) -> Graph:
+    """The graph with each node's number one higher."""
+    return spec.schema.mend(graph.relabel(np.roll(np.arange(graph.num_nodes), 1)))
+
+
 class Trials:
     """``template`` is never called, but is replaced once a trial has sized its lazy layers."""
 

@@ -4,7 +4,7 @@ A small residual passes. A larger one is measured again with the weights and fea
 a millionth: a fault persists, while rounding changes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,7 +13,8 @@ import numpy as np
 from gnncheck.properties.engine.findings import Comparison, Finding, Observation
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain, Setup
-from gnncheck.properties.engine.outputs import Output, is_finite
+from gnncheck.properties.engine.outputs import Output, is_finite, rows
+from gnncheck.properties.engine.scales import is_off_scale, unfed_rounding
 from gnncheck.properties.engine.tolerance import Tolerance, Verdict, jitter_size, magnitude
 from gnncheck.reference.graphs.graph import Array, Graph
 
@@ -55,19 +56,18 @@ class Judge:
 
     def screen(self, law: Law, case: Case) -> list[Ruling]:
         """One run, on a shared copy. A comparison that is BROKEN here is only a suspect."""
-        model = self.model(case.setup)
-        return [first_look(finding, model) for finding in findings(law, model, case.graphs)]
+        return _first_looks(law, self.model(case.setup), case.graphs)
 
     def rule(self, law: Law, case: Case, reruns: int = RERUNS) -> list[Ruling]:
         """The full rule, for each graph of the case."""
         model = self._clean_model(law, case.setup)
-        rulings = [first_look(finding, model) for finding in findings(law, model, case.graphs)]
+        rulings = _first_looks(law, model, case.graphs)
         suspects = {
             place: ruling.finding
             for place, ruling in enumerate(rulings)
             if ruling.verdict is Verdict.BROKEN and isinstance(ruling.finding, Comparison)
         }
-        size = jitter_size(model.epsilon)
+        size, rounding = jitter_size(model.epsilon), Tolerance.of_floats(model.epsilon).rounding
         for seed in range(1, reruns + 1):
             if not suspects:
                 break
@@ -75,10 +75,11 @@ class Judge:
             jittered = self._clean_model(law, replace(case.setup, jitter_seed=seed))
             again = findings(law, jittered, graphs)
             for place, first in list(suspects.items()):
-                if not _persists(law, first, again[place], model):
+                if not _persists(law, first, again[place], model, _terms(case.graphs)):
                     del suspects[place]
                     reason = "the difference could not be told from rounding"
-                    verdict = Verdict.HOLDS if rulings[place].gap < FAINT else Verdict.UNSURE
+                    is_faint = rulings[place].gap <= max(FAINT, rounding)
+                    verdict = Verdict.HOLDS if is_faint else Verdict.UNSURE
                     rulings[place] = Ruling(verdict, first, reason)
         return rulings
 
@@ -102,12 +103,22 @@ def findings(law: Law, model: Model, graphs: Sequence[Graph]) -> Sequence[Findin
         return [_undecided(error)] * len(graphs)
 
 
+def _first_looks(law: Law, model: Model, graphs: Sequence[Graph]) -> list[Ruling]:
+    terms = _terms(graphs)
+    return [first_look(finding, model, terms) for finding in findings(law, model, graphs)]
+
+
+def _terms(graphs: Sequence[Graph]) -> int:
+    """The most numbers that a sum over one of the graphs may have."""
+    return max(graph.num_nodes + graph.num_edges for graph in graphs)
+
+
 def _undecided(error: ModelError | OutsideDomain) -> Observation:
     verdict = Verdict.VACUOUS if isinstance(error, OutsideDomain) else Verdict.UNSURE
     return Observation(verdict, str(error), error=error)
 
 
-def _persists(law: Law, first: Comparison, again: Finding, model: Model) -> bool:
+def _persists(law: Law, first: Comparison, again: Finding, model: Model, terms: int) -> bool:
     if not isinstance(again, Comparison):
         return False
     before, after = residual(first), residual(again)
@@ -115,13 +126,22 @@ def _persists(law: Law, first: Comparison, again: Finding, model: Model) -> bool
         return before is after and first_look(again, model).verdict is Verdict.BROKEN
     if before.shape != after.shape:
         return False
-    if np.abs(before).max() > _PERSISTENCE * np.abs(after - before).max():
+    if _stays(before, after):
         return True
+    # The rounding of a large output must not drown the fault in a small one.
+    for path in off_scale(first, model, terms):
+        old, new = residual(first, [path]), residual(again, [path])
+        if old is not None and new is not None and _stays(old, new):
+            return True
     is_exact = law.exact and not model.traits.rounds_at_random
-    return is_exact and first_look(again, model).verdict is Verdict.BROKEN
+    return is_exact and first_look(again, model, terms).verdict is Verdict.BROKEN
 
 
-def _flat(output: Output, paths: Output) -> Array:
+def _stays(before: Array, after: Array) -> bool:
+    return bool(np.abs(before).max() > _PERSISTENCE * np.abs(after - before).max())
+
+
+def _flat(output: Output, paths: Collection[str]) -> Array:
     arrays = [output[path].values.ravel() for path in paths]
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
@@ -131,18 +151,18 @@ def _line_up(expected: Output, actual: Output) -> bool:
     return all(shapes.get(path) == part.values.shape for path, part in expected.items())
 
 
-def residual(comparison: Comparison) -> Array | None:
+def residual(comparison: Comparison, paths: Collection[str] = ()) -> Array | None:
     """Actual minus expected, or None if one raised, is not finite or has another shape."""
     expected, actual = comparison.expected, comparison.actual
     if isinstance(expected, Exception) or isinstance(actual, Exception):
         return None
     if not _line_up(expected, actual):
         return None
-    difference: Array = _flat(actual, expected) - _flat(expected, expected)
+    difference: Array = _flat(actual, paths or expected) - _flat(expected, paths or expected)
     return difference if np.isfinite(difference).all() else None
 
 
-def first_look(finding: Finding, model: Model) -> Ruling:
+def first_look(finding: Finding, model: Model, terms: int = 0) -> Ruling:
     """The verdict before any rerun."""
     if isinstance(finding, Observation):
         return Ruling(finding.verdict, finding, finding.message)
@@ -157,15 +177,55 @@ def first_look(finding: Finding, model: Model) -> Ruling:
         return Ruling(Verdict.UNSURE, finding, "an output was not finite")
     if isinstance(actual, Exception) or not _line_up(expected, actual):
         return Ruling(Verdict.BROKEN, finding)
-    wanted, found = _flat(expected, expected), _flat(actual, expected)
+    paths = [path for path in expected if not _swaps_ties(path, expected, actual, model)]
+    wanted, found = _flat(expected, paths), _flat(actual, paths)
     tolerance = Tolerance.of_floats(model.epsilon, finding.scale)
     gap = tolerance.gap(wanted, found)
+    could_hide = len(paths) > 1 or gap > terms * model.epsilon
+    if gap and could_hide and off_scale(finding, model, terms):
+        return Ruling(Verdict.BROKEN, finding, gap=gap)
     if gap <= tolerance.rounding:
         return Ruling(Verdict.HOLDS, finding)
-    # Rounding in a part that no weight or feature feeds would survive the reruns.
-    unfed = min(1000 * model.epsilon, 10 * tolerance.rounding)
-    if Tolerance(unfed, least_scale=max(model.traits.typical, magnitude(wanted))).agree(
-        wanted, found
-    ):
+    scale = max(model.traits.typical, magnitude(wanted))
+    if Tolerance(unfed_rounding(model.epsilon), least_scale=scale).agree(wanted, found):
         return Ruling(Verdict.UNSURE, finding, "the difference was as small as rounding")
     return Ruling(Verdict.BROKEN, finding, gap=gap)
+
+
+def off_scale(comparison: Comparison, model: Model, terms: int = 0) -> list[str]:
+    """The model's own outputs that differ, each measured by its own scale."""
+    expected, actual = comparison.expected, comparison.actual
+    if isinstance(expected, Exception) or isinstance(actual, Exception) or comparison.scale:
+        return []
+    if not _line_up(expected, actual):
+        return []
+    # An output that is zero but for rounding, such as a net force, has no scale of its own.
+    noise = Tolerance.of_floats(model.epsilon).rounding * min(model.traits.typical, 1)
+    return [
+        path
+        for path, usual in model.traits.scales.items()
+        if path in expected
+        and usual.size > noise
+        and is_off_scale(expected[path], actual[path], usual, model.epsilon, terms)
+        and not _swaps_ties(path, expected, actual, model)
+    ]
+
+
+def _swaps_ties(path: str, expected: Output, actual: Output, model: Model) -> bool:
+    """Whether whole numbers only changed places, among rows that no float output tells apart.
+
+    Either of two tied nodes may be the one that is kept or ranked first.
+    """
+    fields = model.spec.outputs
+    if path not in fields or not fields[path].is_discrete:
+        return False
+    floats = [each for each in expected if each in fields and not fields[each].is_discrete]
+    before, after = rows(expected[path]), rows(actual[path])
+    if not floats or not np.array_equal(np.sort(before, axis=0), np.sort(after, axis=0)):
+        return False
+    moved = (before != after).any(axis=1)
+    alike = [rows(expected[p])[moved] for p in floats if expected[p].level == expected[path].level]
+    if not alike or not moved.any():
+        return True
+    told_apart = np.unique(np.hstack(alike).astype(np.float16), axis=0)
+    return bool(len(told_apart) < moved.sum())

@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.properties.engine.outputs import Output
+from gnncheck.properties.engine.scales import Scale
 from gnncheck.reference.graphs.graph import Array, Graph
 
 
@@ -52,6 +53,7 @@ class Traits:
     Attributes:
         probe: an ordinary graph that it is known to run on.
         typical: its largest output there.
+        scales: what each output is like on such graphs.
         draws_at_random: a call takes numbers from the global generators.
         rounds_at_random: two equal calls may round differently, as on CUDA.
         is_module: it has ``parameters()``.
@@ -64,6 +66,7 @@ class Traits:
 
     probe: Graph
     typical: float = 0.0
+    scales: Mapping[str, Scale] = field(default_factory=dict)
     draws_at_random: bool = False
     rounds_at_random: bool = False
     is_module: bool = False

@@ -42,7 +42,8 @@ class Variety:
     @cached_property
     def constant_outputs(self) -> list[str]:
         """The outputs that the given weights make the same for every graph."""
-        return self._constants(Setup(precise=False))
+        # Float64 shows what varies under a large offset.
+        return self._constants(Setup())
 
     @property
     def is_constant(self) -> bool:

@@ -110,7 +110,8 @@ def _shows_bad_gradient(failure: Failure) -> list[str]:
         *code.assignments,
         f"sources = [{', '.join(sources)}]",
         code.call,
-        f"sum((out * torch.rand_like(out)).sum() for out in [{outputs}]).backward()",
+        f"outputs = [out for out in [{outputs}] if out.requires_grad]",
+        "sum((out * torch.rand_like(out)).sum() for out in outputs).backward()",
         "assert all(each.grad is None or each.grad.isfinite().all() for each in sources)",
     ]
 
