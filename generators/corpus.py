@@ -9,8 +9,9 @@ import numpy as np
 
 from gnncheck.generators.choices import with_choices
 from gnncheck.generators.domain import Domain
-from gnncheck.generators.families import random_graph, small_graphs
+from gnncheck.generators.families import large_graph, random_graph, small_graphs
 from gnncheck.generators.features import CORNER_STYLES, ORDINARY, Style
+from gnncheck.generators.pieces import piece
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.reference.graphs.graph import Graph
 
@@ -113,6 +114,27 @@ class Corpus:
         """A few graphs with nothing special about them."""
         rng = self.rng("ordinary")
         return self._furnish(((self._sized(n, rng), ORDINARY) for n in range(4, 16)), rng)
+
+    def large(self, nodes: int, degree: int) -> Graph | None:
+        """A sparse graph with a hub, as near to this degree as the domain allows."""
+        domain, rng = self._domain, self.rng(f"large {nodes}")
+        reach, matchings = max((domain.min_degree + 1) // 2, 1), 3
+        if domain.max_degree is not None:
+            matchings = min(matchings, max(domain.max_degree - 2 * reach - 1, 0))
+            degree = min(degree, max(domain.max_degree - 2 * reach - matchings, 0))
+        structure = large_graph(nodes, degree, rng, reach, matchings)
+        return next(iter(self._furnish([(structure, ORDINARY)], rng)), None)
+
+    @cached_property
+    def unsampled(self) -> list[Graph]:
+        """The user's graphs that ``varied`` lacks, or has only pieces of."""
+        return [graph for graph in self._schema.unsampled if self._domain.admits(graph)]
+
+    def part_of(self, own: Graph, nodes: int) -> Graph | None:
+        """So many nodes of one of the user's graphs, as an input, if that is in the domain."""
+        rng = self.rng(f"part {nodes}")
+        graph = self._schema.adapt(own if nodes == own.num_nodes else piece(own, nodes, rng), rng)
+        return with_choices(graph, rng) if self._schema.admits(graph) else None
 
     def extra(self, round_: int) -> list[Graph]:
         """More random graphs, for a law that has not yet had enough decisive cases."""

@@ -63,6 +63,24 @@ def random_graph(num_nodes: int, rng: np.random.Generator, family: Family | None
     return Graph.from_adjacency(linked)
 
 
+def large_graph(
+    num_nodes: int, hub_degree: int, rng: np.random.Generator, reach: int = 1, matchings: int = 3
+) -> Graph:
+    """A sparse, connected graph with one hub, made without a matrix of all pairs.
+
+    Each node is joined to ``reach`` others on either side in a ring, and to up to one more in each
+    of ``matchings``.
+    """
+    nodes, third = rng.permutation(num_nodes), num_nodes // 3
+    pairs = [np.stack([nodes, np.roll(nodes, step + 1)]) for step in range(reach)]
+    pairs += [rng.permutation(num_nodes)[: 2 * third].reshape(2, third) for _ in range(matchings)]
+    leaves = nodes[1 : hub_degree + 1]
+    pairs.append(np.stack([np.full_like(leaves, nodes[0]), leaves]))
+    low, high = np.sort(np.hstack(pairs), axis=0)
+    keys = rng.permutation(np.unique((low * num_nodes + high)[low != high]))
+    return Graph.from_edges(num_nodes, np.stack(np.divmod(keys, num_nodes), axis=1))
+
+
 def labelled_graphs(num_nodes: int) -> Iterator[Graph]:
     """Every simple graph on these nodes in every numbering, fewest edges first."""
     pairs = list(combinations(range(num_nodes), 2))

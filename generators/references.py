@@ -10,6 +10,8 @@ from gnncheck.reference.graphs.graph import NO_ROW, Array, Graph
 
 #: The sets that every graph has, or whose rows are drawn in a way of their own.
 OWN_SETS = ("node", "edge", "pair", "graph", "query")
+#: A table with more rows times choices than this is drawn without shuffling for each row.
+_MOST_SHUFFLED = 100_000
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,11 @@ class Reference:
         """Random rows. Where there are enough, one row names different ones."""
         count, width, size = graph.size(self.rows), prod(self.shape), graph.size(self.into)
         table = np.full((count, width), NO_ROW)
-        if size:
+        if count * size > _MOST_SHUFFLED and size >= width:
+            # Steps that add up to less than the set's size never come back to a row.
+            steps = rng.integers(1, size // width + 1, (count, width)).cumsum(axis=1)
+            table = (rng.integers(size, size=(count, 1)) + steps) % size
+        elif size:
             table = rng.random((count, size)).argsort(axis=1)[:, np.arange(width) % size]
         if not self.repeats and width == 1:
             table = np.append(rng.permutation(size), [NO_ROW] * count)[:count, None].astype(int)

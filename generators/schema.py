@@ -18,7 +18,7 @@ from gnncheck.generators.spec.batch import IS_SEED, TYPE
 from gnncheck.reference.graphs.graph import Array, Graph
 
 _MAX_SAMPLES = 16
-#: A larger graph of the user's is only met in pieces of the second size.
+#: A larger graph of the user's is sampled in pieces of the second size.
 _WHOLE_NODES, _PIECE_NODES = 200, 24
 
 
@@ -64,7 +64,7 @@ class Schema:
     def samples(self) -> list[Graph]:
         """Some of the user's graphs as inputs, large ones in pieces."""
         rng, chosen = np.random.default_rng(0), []
-        for place in np.sort(rng.permutation(len(self.examples))[:_MAX_SAMPLES]):
+        for place in self._sampled(rng):
             graph = self.examples[place]
             if graph.num_nodes <= _WHOLE_NODES:
                 chosen.append(graph)
@@ -72,6 +72,19 @@ class Schema:
                 count = 4 if len(self.examples) < 4 else 1
                 chosen += [piece(graph, _PIECE_NODES, rng) for _ in range(count)]
         return [self.adapt(graph, rng) for graph in chosen]
+
+    @property
+    def unsampled(self) -> list[Graph]:
+        """The user's graphs that are not whole among the samples."""
+        sampled = set(self._sampled(np.random.default_rng(0)))
+        return [
+            graph
+            for place, graph in enumerate(self.examples)
+            if place not in sampled or graph.num_nodes > _WHOLE_NODES
+        ]
+
+    def _sampled(self, rng: np.random.Generator) -> list[int]:
+        return sorted(rng.permutation(len(self.examples))[:_MAX_SAMPLES].tolist())
 
     @cached_property
     def structures(self) -> list[Graph]:

@@ -147,6 +147,7 @@ class _CopyActivations(TorchFunctionMode):
 
 def _deep_copy(value: Any, memo: Memo) -> Any:
     """Copies all but what cannot be copied, such as locks and open files, which are shared."""
+    memo.update(_lazy_buffers(value, memo))
     before = dict(memo)
     try:
         return copy.deepcopy(value, memo)
@@ -155,6 +156,18 @@ def _deep_copy(value: Any, memo: Memo) -> Any:
         memo.update(before)
     memo.update({id(each): each for each in _uncopyable(value, set())})
     return copy.deepcopy(value, memo)
+
+
+def _lazy_buffers(value: Any, memo: Memo) -> Memo:
+    """New ones for those of a lazy norm, which torch cannot copy."""
+    owner = getattr(value, "__self__", value)
+    if not isinstance(owner, nn.Module):
+        return {}
+    return {
+        id(buffer): type(buffer)(device=buffer.device, dtype=buffer.dtype)
+        for buffer in owner.buffers()
+        if nn.parameter.is_lazy(buffer) and id(buffer) not in memo
+    }
 
 
 def _uncopyable(value: Any, seen: set[int]) -> Iterator[Any]:

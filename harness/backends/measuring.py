@@ -13,6 +13,7 @@ from gnncheck.backends.binding import Binding
 from gnncheck.backends.caller import Returned
 from gnncheck.backends.copies import ModelCopy
 from gnncheck.backends.modes import CoarsestFloats
+from gnncheck.backends.thresholds import thresholds
 from gnncheck.backends.torch_model import TorchModel
 from gnncheck.containers import leaves
 from gnncheck.generators.spec.batch import Level
@@ -50,6 +51,7 @@ def measure(binding: Binding) -> None:
         binding.traits,
         typical=max((magnitude(part.values) for part in output.values()), default=0.0),
         scales=_scales(own, output),
+        thresholds=thresholds(binding.template),
         draws_at_random=draws_at_random,
         rounds_at_random=device != CPU,
         is_module=binding.template.is_module,

@@ -54,8 +54,13 @@ class WithoutDropout(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
+def is_solver(name: str) -> bool:
+    """Whether the torch function of this name decomposes or inverts a matrix."""
+    return name.removeprefix("linalg_") in _SOLVERS
+
+
 def _is_solver(func: Any) -> bool:
-    return getattr(func, "__name__", "").removeprefix("linalg_") in _SOLVERS
+    return is_solver(getattr(func, "__name__", ""))
 
 
 class JitteredSolvers(TorchFunctionMode):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import nn
@@ -13,17 +13,20 @@ from torch import nn
 from gnncheck.backends.binding import Binding
 from gnncheck.backends.caller import Caller
 from gnncheck.backends.copies import ModelCopy, autograd_leaves
+from gnncheck.backends.counting import count_work
 from gnncheck.containers import held_tensors
 from gnncheck.encode.results import split
 from gnncheck.generators.spec.spec import Spec
+from gnncheck.properties.engine.cost import Cost
 from gnncheck.properties.engine.devices import CPU
 from gnncheck.properties.engine.model import Call, Model, ModelError, Setup
+from gnncheck.properties.engine.outputs import Output
 from gnncheck.properties.engine.scales import with_finite_masks
 from gnncheck.properties.engine.tolerance import jitter_size
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.reference.graphs.libraries import to_array
 
-_REMEMBERED_CALLS = 400
+_REMEMBERED_NODES = 12_000
 _Tensors = Sequence[torch.Tensor]
 _Pass = Callable[[_Tensors, _Tensors], Sequence[torch.Tensor | None]]
 #: Makes a call in the model's place, to record it: ``(model, caller, graphs, seed)``.
@@ -56,6 +59,7 @@ class TorchModel(Model):
             self.caller = replace(self.caller, solver_factor=factor)
         # Laws share the calls on single graphs. The graph is kept so that its id stays its own.
         self._calls: dict[int, tuple[Graph, Call]] = {}
+        self._remembered_nodes = 0
 
     @cached_property
     def own(self) -> ModelCopy:
@@ -96,8 +100,10 @@ class TorchModel(Model):
         call = split(caller.spec.outputs, returned.arrays(), caller.spec.batch(graphs))
         call = self._comparable(call._replace(changed=returned.changed))
         if shared:
-            if len(self._calls) == _REMEMBERED_CALLS:
+            self._remembered_nodes += graphs[0].num_nodes
+            if self._remembered_nodes > _REMEMBERED_NODES:
                 self._calls.clear()
+                self._remembered_nodes = graphs[0].num_nodes
             self._calls[id(graphs[0])] = graphs[0], call
         return call
 
@@ -106,14 +112,18 @@ class TorchModel(Model):
         masked = [path for path, scale in self.traits.scales.items() if scale.masked]
         if not masked or not self.setup.precise:
             return call
-        outputs = [
-            {
-                path: with_finite_masks(part) if path in masked else part
-                for path, part in output.items()
-            }
-            for output in call.outputs
-        ]
-        return call._replace(outputs=list(outputs))
+
+        def finite(output: Output) -> Output:
+            return {p: with_finite_masks(each) if p in masked else each for p, each in output.items()}
+
+        return call._replace(outputs=list(map(finite, call.outputs)))
+
+    def cost(self, graph: Graph, limit: float) -> Cost:
+        plain = self.copy(Setup(precise=False))
+        cost = count_work(partial(plain.caller, plain.own, [graph]), graph.num_nodes, limit)
+        if cost.error and not (uncounted := super().cost(graph, limit)).error:
+            return uncounted  # It was the counting that the model could not bear.
+        return cost
 
     def differentiable_call(
         self, copy: ModelCopy, graphs: Sequence[Graph]

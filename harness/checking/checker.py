@@ -113,7 +113,7 @@ class Checker:
         )
 
     def _not_tried(self, results: Sequence[Result]) -> list[str]:
-        lines = list(self._binding.not_tried)
+        lines = [*self._binding.not_tried, *self._search.sizes.left_out]
         for law, result in zip(self.laws, results, strict=True):
             with self._running():
                 lines += law.not_tried(self.model)

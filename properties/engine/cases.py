@@ -11,6 +11,7 @@ from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.reduce import Graphs
+from gnncheck.properties.engine.sizes import Sizes
 from gnncheck.reference.graphs.graph import Graph
 
 #: A pool's graphs times its largest size stays under this, which bounds a padded batch.
@@ -58,6 +59,21 @@ def first_cases(law: Law, spec: Spec, corpus: Corpus, pooled: bool) -> Iterator[
         if not law.precise:
             graphs += corpus.extreme
     yield from deal(law.draws, spec, graphs, rng, pooled)
+
+
+def large_cases(law: Law, spec: Spec, corpus: Corpus, sizes: Sizes) -> Iterator[Graphs]:
+    """The cases that come last, since they cost most."""
+    if not law.thorough or law.own_cases is not None or law.draws is Draws.HISTORY:
+        return
+    if law.draws is not Draws.BATCH:
+        graphs = sizes.chosen.largest
+        if not law.precise:
+            graphs = [*sizes.chosen.others, *graphs]
+        yield from ((graph,) for graph in graphs)
+        return
+    for graph in sizes.chosen.largest:
+        batches = [(mate, graph) for mate in (*corpus.ordinary[:1], graph)]
+        yield from [batch for batch in batches if fits_one_call(spec, batch)][:1]
 
 
 def deal(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gnncheck.generators.spec.spec import Spec
+from gnncheck.properties.engine.cost import Cost
 from gnncheck.properties.engine.outputs import Output
 from gnncheck.properties.engine.scales import Scale
 from gnncheck.reference.graphs.graph import Array, Graph
@@ -54,6 +55,7 @@ class Traits:
         probe: an ordinary graph that it is known to run on.
         typical: its largest output there.
         scales: what each output is like on such graphs.
+        thresholds: integers that it holds, which may be limits on nodes, edges or degrees.
         draws_at_random: a call takes numbers from the global generators.
         rounds_at_random: two equal calls may round differently, as on CUDA.
         is_module: it has ``parameters()``.
@@ -67,6 +69,7 @@ class Traits:
     probe: Graph
     typical: float = 0.0
     scales: Mapping[str, Scale] = field(default_factory=dict)
+    thresholds: Sequence[int] = ()
     draws_at_random: bool = False
     rounds_at_random: bool = False
     is_module: bool = False
@@ -122,6 +125,15 @@ class Model(ABC):
     def with_spec(self, spec: Spec) -> "Model":
         """The same model, with its inputs and outputs read in another way."""
         raise OutsideDomain("it cannot be given another spec")
+
+    def cost(self, graph: Graph, limit: float) -> Cost:
+        """What a call takes, up to ``limit``. A model that cannot count is taken to be cubic."""
+        guess = Cost(numbers=graph.num_edges, products=graph.num_nodes**3)
+        try:
+            self.copy(Setup(precise=False))([graph])
+        except (ModelError, OutsideDomain) as error:
+            return guess._replace(error=str(error))
+        return guess
 
     def gradients(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:
         """The gradient of a random sum of the outputs, for each weight and input it reaches."""

@@ -1,13 +1,13 @@
 """Makes a failing input as small as single steps can."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from itertools import islice
 from typing import TypeVar
 
 import numpy as np
 
 from gnncheck.reference.graphs.graph import Array, Graph
 
+_MANY = 150
 Graphs = tuple[Graph, ...]
 Input = TypeVar("Input", bound=Hashable)
 #: Gives the inputs that are one step smaller than an input, the boldest step first.
@@ -20,18 +20,21 @@ def reduce(
     kinds_of_step: Sequence[Steps[Input]],
     *,
     attempts: int = 1500,
+    price: Callable[[Input], float] = lambda candidate: 1,
 ) -> Input:
     """Take steps of each kind in turn, until no step keeps the input failing.
 
     The work is bounded by a count of ``attempts`` and not by time, so the result is repeatable.
+    ``price`` says how many of them a candidate takes.
     """
-    best, seen = start, {start}
+    best, seen, left = start, {start}, attempts - 1.0
 
     def improve(steps: Steps[Input]) -> bool:
-        nonlocal best
+        nonlocal best, left
         unseen = (candidate for candidate in steps(best) if candidate not in seen)
-        for candidate in islice(unseen, max(attempts - len(seen), 0)):
+        while left > 0 and (candidate := next(unseen, None)) is not None:
             seen.add(candidate)
+            left -= price(candidate)
             if still_fails(candidate):
                 best = candidate
                 return True
@@ -46,6 +49,12 @@ def reduce(
             return best
 
 
+def attempts_taken(graphs: Graphs) -> float:
+    """Large graphs get fewer attempts, though still enough to halve them again and again."""
+    rows = sum(graph.num_nodes + graph.num_edges for graph in graphs)
+    return min(max(rows / 1000, 1), 15)
+
+
 def graph_steps(*simplify: Steps[Graph]) -> list[Steps[Graphs]]:
     """Deleting graphs, nodes and edges, and then each way to ``simplify`` one graph."""
     in_one = [_in_one_graph(steps) for steps in (_nodes, _edges, *simplify)]
@@ -53,10 +62,16 @@ def graph_steps(*simplify: Steps[Graph]) -> list[Steps[Graphs]]:
 
 
 def runs(count: int) -> Iterator[Array]:
-    """Runs of positions to delete: halves, then quarters, down to single ones."""
+    """Runs of positions to delete: halves, then quarters, down to single ones.
+
+    Of very many positions only the runs at either end are given, which finds a limit on size.
+    """
     length = count
     while length > 1:
         length = (length + 1) // 2
+        if count > _MANY:
+            yield from (np.arange(count - length, count), np.arange(length))
+            continue
         for start in reversed(range(0, count, length)):
             yield np.arange(start, min(start + length, count))
 
@@ -83,7 +98,15 @@ def _in_one_graph(steps: Steps[Graph]) -> Steps[Graphs]:
 
 
 def _nodes(graph: Graph) -> Iterator[Graph]:
-    return map(graph.without_nodes, runs(graph.num_nodes))
+    if graph.num_nodes > _MANY and graph.num_edges:
+        # Cutting at random would lower the highest degree, which may be what matters.
+        source, target = graph.edge_index
+        hub = graph.degrees().argmax()
+        around = np.union1d(source[target == hub], [hub])
+        if len(around) < graph.num_nodes:
+            yield graph.subgraph(around)
+        yield graph.without_edges(np.arange(graph.num_edges))
+    yield from map(graph.without_nodes, runs(graph.num_nodes))
 
 
 def fewer_rows(graph: Graph) -> Iterator[Graph]:

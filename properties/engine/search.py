@@ -7,12 +7,26 @@ from functools import partial
 
 from gnncheck.generators.choices import has_choices, with_choices
 from gnncheck.generators.corpus import Corpus
-from gnncheck.properties.engine.cases import cannot_batch, deal, first_cases, fits_one_call
+from gnncheck.properties.engine.cases import (
+    cannot_batch,
+    deal,
+    first_cases,
+    fits_one_call,
+    large_cases,
+)
 from gnncheck.properties.engine.findings import VACUOUS, Observation
 from gnncheck.properties.engine.judge import CONFIRMING_RERUNS, FAINT, RERUNS, Case, Judge, Ruling
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model, Setup
-from gnncheck.properties.engine.reduce import Graphs, Steps, fewer_rows, graph_steps, reduce
+from gnncheck.properties.engine.reduce import (
+    Graphs,
+    Steps,
+    attempts_taken,
+    fewer_rows,
+    graph_steps,
+    reduce,
+)
+from gnncheck.properties.engine.sizes import Sizes
 from gnncheck.properties.engine.tally import Tally
 from gnncheck.properties.engine.tolerance import Verdict
 from gnncheck.properties.engine.variety import Variety
@@ -69,6 +83,7 @@ class Search:
         self.model, self.judge = model, Judge(model)
         self.corpus = Corpus(model.spec, seed, given)
         self.variety = Variety(model, self.corpus, seed)
+        self.sizes = Sizes(model, self.corpus)
         self._known, self._schema, self._on_progress = list(known), model.spec.schema, on_progress
         self._found: dict[Law, Outcome] = {}
         self._beyond_remedy: dict[str, bool] = {}
@@ -245,10 +260,12 @@ class Search:
                 yield Case(graphs, setup)
         for round_ in range(_EXTRA_ROUNDS):
             if tally.enough or law.own_cases is not None:
-                return
+                break
             rng = self.corpus.rng(f"dealing {round_}")
             for graphs in deal(law.draws, spec, self.corpus.extra(round_), rng, pooled):
                 yield Case(graphs, perturbed if round_ % 2 else setup)
+        for graphs in large_cases(law, spec, self.corpus, self.sizes):
+            yield Case(graphs, perturbed)
 
     def _own_cases(self, law: Law, given: Graphs = ()) -> Iterator[Graphs]:
         assert law.own_cases is not None
@@ -317,6 +334,7 @@ class Search:
                 lambda each: shows(Case(each, start.setup)),
                 steps,
                 attempts=law.attempts,
+                price=attempts_taken,
             )
             return Case(graphs, start.setup)
 

@@ -11,6 +11,7 @@ from gnncheck.properties.engine.findings import HOLDS, Finding, Observation, err
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model, ModelError, ShapeError
 from gnncheck.properties.engine.outputs import is_finite, rows
+from gnncheck.properties.engine.sizes import COVERED
 from gnncheck.properties.engine.tolerance import Verdict
 from gnncheck.properties.laws.geometry import corners
 from gnncheck.properties.laws.geometry.periodic import needs_cell
@@ -44,8 +45,10 @@ def _true_overflow(
     found: Mapping[str, Array],
     measure: Callable[[Model], Mapping[str, Array]],
 ) -> bool:
-    """Whether unusually large features make the true result too large, which is no fault."""
-    if not any(map(model.spec.schema.unusual_scale, graphs)):
+    """Whether unusually large features or graphs make the true result too large: no fault."""
+    shown = [graph.num_nodes for graph in model.spec.examples]
+    is_large = max(graph.num_nodes for graph in graphs) > max([COVERED, *shown])
+    if not is_large and not any(map(model.spec.schema.unusual_scale, graphs)):
         return False
     exact = measure(model.copy(replace(model.setup, precise=True)))
     if not all(np.isfinite(values).all() for values in exact.values()):
