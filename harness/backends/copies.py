@@ -163,8 +163,9 @@ def _lazy_buffers(value: Any, memo: Memo) -> Memo:
     owner = getattr(value, "__self__", value)
     if not isinstance(owner, nn.Module):
         return {}
+    new: Any = nn.parameter.UninitializedBuffer  # Its stub lacks the arguments.
     return {
-        id(buffer): type(buffer)(device=buffer.device, dtype=buffer.dtype)
+        id(buffer): new(device=buffer.device, dtype=buffer.dtype)
         for buffer in owner.buffers()
         if nn.parameter.is_lazy(buffer) and id(buffer) not in memo
     }

@@ -20,7 +20,6 @@ from gnncheck.generators.spec.spec import Spec
 from gnncheck.properties.engine.cost import Cost
 from gnncheck.properties.engine.devices import CPU
 from gnncheck.properties.engine.model import Call, Model, ModelError, Setup
-from gnncheck.properties.engine.outputs import Output
 from gnncheck.properties.engine.scales import with_finite_masks
 from gnncheck.properties.engine.tolerance import jitter_size
 from gnncheck.reference.graphs.graph import Array, Graph
@@ -113,10 +112,10 @@ class TorchModel(Model):
         if not masked or not self.setup.precise:
             return call
 
-        def finite(output: Output) -> Output:
-            return {p: with_finite_masks(each) if p in masked else each for p, each in output.items()}
-
-        return call._replace(outputs=list(map(finite, call.outputs)))
+        outputs = [dict(output) for output in call.outputs]
+        for output in outputs:
+            output.update({p: with_finite_masks(output[p]) for p in masked if p in output})
+        return call._replace(outputs=list(outputs))
 
     def cost(self, graph: Graph, limit: float) -> Cost:
         plain = self.copy(Setup(precise=False))

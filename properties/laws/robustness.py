@@ -48,11 +48,12 @@ def _true_overflow(
     """Whether unusually large features or graphs make the true result too large: no fault."""
     shown = [graph.num_nodes for graph in model.spec.examples]
     is_large = max(graph.num_nodes for graph in graphs) > max([COVERED, *shown])
-    if not is_large and not any(map(model.spec.schema.unusual_scale, graphs)):
+    has_large_features = any(map(model.spec.schema.unusual_scale, graphs))
+    if not is_large and not has_large_features:
         return False
     exact = measure(model.copy(replace(model.setup, precise=True)))
     if not all(np.isfinite(values).all() for values in exact.values()):
-        return True
+        return has_large_features
     # Products on the way to a result overflow well before the result does.
     return any(np.abs(exact[name]).max(initial=0) > _FLOAT32_MAX**0.5 for name in found)
 

@@ -19,10 +19,6 @@ def degrees(h, edge_index):
     return torch.bincount(edge_index[1], minlength=len(h))[:, None]
 
 
-def nodes_past(limit):
-    return lambda h, _: h * (torch.arange(len(h)) < limit)[:, None]
-
-
 def counterexample(model, law, **options):
     result = gnncheck.check(model, laws=[law], **options)[law]
     assert result.status == "failed"
@@ -30,7 +26,10 @@ def counterexample(model, law, **options):
 
 
 def test_a_limit_on_nodes_is_passed_and_reduced_to():
-    [graph] = counterexample(built(lambda: Plain(lambda h, e: nodes_past(2**5 * 64)(h, e))), "permutation")
+    def first_rows(x, edge_index):
+        return x * (torch.arange(len(x)) // 32 < 64)[:, None]  # No integer here shows the limit.
+
+    [graph] = counterexample(first_rows, "permutation")
     assert (graph.num_nodes, graph.num_edges) == (2049, 0)
 
 
