@@ -87,7 +87,7 @@ class Sizes:
             return Chosen([*graphs, climb.refused], [], [])
         if not climb.stop:
             return Chosen(graphs, [], [])
-        nodes = graphs[0].num_nodes if graphs else COVERED
+        nodes = max((graph.num_nodes for graph in graphs or self._corpus.varied), default=0)
         return Chosen(graphs, [], [f"generated graphs of over {nodes:,} nodes: {climb.stop}"])
 
     def _own(self) -> Chosen:

@@ -172,7 +172,7 @@ def test_missing_labels_are_no_change_to_an_input():
 
 
 def test_what_was_hardly_tested_is_named():
-    notes = gnncheck.check(lambda x: (0 * x, x.flatten(), x), laws=["permutation"]).notes
+    notes = gnncheck.check(lambda x: (0 * x, x.flatten()[1:], x), laws=["permutation"]).notes
     assert "not really tested: output[0]" in notes[0]
     assert "the rows of output[1] match no count" in notes[1]
 

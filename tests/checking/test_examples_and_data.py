@@ -185,13 +185,14 @@ def test_only_a_sample_of_a_huge_data_set_is_read():
     assert data.read <= 256
 
 
-def test_a_huge_graph_is_met_in_pieces():
-    def small_only(h, _):
-        assert len(h) < 1000
-        return h
+def test_a_huge_graph_that_costs_too_much_is_met_in_pieces():
+    def attends_to_all(h, _):
+        return (h @ h.T).softmax(1) @ h
 
     example = torch.randn(100_000, 4), ring(100_000)
-    assert gnncheck.check(built(lambda: Plain(small_only)), example=example).ok
+    report = gnncheck.check(built(lambda: Plain(attends_to_all)), example=example, laws=["finite"])
+    assert report.ok
+    assert "1 of your graphs whole, with up to 100,000 nodes" in report.not_tried[0]
 
 
 def deep():
