@@ -31,6 +31,7 @@ class Binding:
         differentiates: whether it calls autograd inside ``forward``, as for forces.
         precise_epsilon: of a run in float64, or None if the model does not allow one.
         input_gradients: whether it runs on inputs that require a gradient.
+        forms: the same model with an optional argument added or left out, by a few words for that.
         other: the model that it should agree with.
     """
 
@@ -49,6 +50,7 @@ class Binding:
     own_epsilon: float = FLOAT32_EPSILON
     precise_epsilon: float | None = None
     input_gradients: bool = True
+    forms: "dict[str, Binding]" = field(default_factory=dict)
     other: "Binding | None" = None
 
     def describe(self) -> str:

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import gnncheck
-from gnncheck.backends.modes import is_solver
+from gnncheck.backends.modes import TO_NUMPY, is_solver
 from gnncheck.properties.engine.cost import Cost
 
 _UNCOUNTED = tuple(str(Path(package.__file__ or "").parent) + "/" for package in (torch, gnncheck))
@@ -84,7 +84,7 @@ class _Departures(TorchFunctionMode):
         self._counter = counter
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self._counter.left_torch |= func in (torch.Tensor.numpy, torch.Tensor.__array__)
+        self._counter.left_torch |= func in TO_NUMPY
         return func(*args, **(kwargs or {}))
 
 

@@ -104,6 +104,12 @@ def pair_up(first: Binding, second: Binding) -> None:
             f"other {second.describe()}. Wrap one in a function with the other's signature"
         )
     first.other = second
+    for name, form in list(first.forms.items()):
+        try:
+            pair_up(form, second.forms[name])
+        except (KeyError, InputError):
+            del first.forms[name]
+            first.not_tried.append(f"calls {name}, which only {first.name} accepts")
     # A rewrite may fold weights in float32, so agreement can be no closer than that allows.
     first.precise_epsilon = second.precise_epsilon = None
     first.own_epsilon = max(first.own_epsilon, second.own_epsilon)

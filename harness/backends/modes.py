@@ -28,6 +28,7 @@ _SOLVERS = {
     *("eig", "eigh", "eigvals", "eigvalsh", "svd", "svdvals", "qr", "cholesky", "matrix_exp"),
     *("inv", "inverse", "pinv", "pinverse", "solve", "lstsq", "det", "logdet", "slogdet"),
 }
+TO_NUMPY = (torch.Tensor.numpy, torch.Tensor.__array__)
 _DIFFERENTIATING = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
 
 
@@ -80,14 +81,15 @@ class CoarsestFloats(TorchFunctionMode):
     """Finds the largest machine epsilon in use, since some models cast down inside."""
 
     epsilon = torch.finfo(torch.float64).eps
-    saw_solver = saw_autograd = False
+    saw_solver = saw_autograd = saw_numpy = False
 
     def restart(self, *_: object) -> None:
-        self.epsilon = CoarsestFloats.epsilon
+        self.epsilon, self.saw_numpy = CoarsestFloats.epsilon, False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         self.saw_solver |= _is_solver(func)
+        self.saw_numpy |= func in TO_NUMPY or any(isinstance(a, np.ndarray) for a in args[:2])
         self.saw_autograd |= func in _DIFFERENTIATING
         # The first argument may have been computed outside torch.
         for value in (result, *args[:1]):

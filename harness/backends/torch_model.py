@@ -46,8 +46,10 @@ class TorchModel(Model):
         source: ModelCopy | None = None,
         intercept: Intercept | None = None,
     ) -> None:
+        binding = binding.forms.get(setup.form, binding)
         self.binding, self.setup, self.source, self.intercept = binding, setup, source, intercept
         self.spec, self.traits = binding.caller.spec, binding.traits
+        self.forms = tuple(binding.forms)
         precise = setup.precise and binding.precise_epsilon is not None
         self.epsilon = (binding.precise_epsilon if precise else None) or binding.own_epsilon
         self.caller = replace(

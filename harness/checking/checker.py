@@ -227,7 +227,7 @@ class Checker:
 
 
 def _case(saved: Counterexample) -> Case:
-    return Case(saved.graphs, Setup(perturbation_seed=saved.weights))
+    return Case(saved.graphs, Setup(perturbation_seed=saved.weights, form=saved.form))
 
 
 def _against_expectation(result: Result, reason: str | None) -> Result:

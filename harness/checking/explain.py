@@ -31,6 +31,7 @@ def explain(
         described=[describe_graph(graph, model.spec) for graph in case.graphs],
         node_types=model.spec.node_types,
         weights=case.setup.perturbation_seed,
+        form=case.setup.form,
     )
     rulings = judge.rule(law, case, reruns=0)
     if (place := _worst(rulings)) is None:
@@ -121,6 +122,8 @@ def _describe(
 
 def _notes(model: TorchModel, case: Case) -> list[str]:
     notes, schema = [], model.spec.schema
+    if case.setup.form:
+        notes.append(f"it was called {case.setup.form}")
     if scale := max((schema.unusual_scale(graph) or 0 for graph in case.graphs), default=0):
         usual = "your data's" if schema.examples else "the ordinary"
         notes.append(f"it needs features as large as {scale:.3g}, far outside {usual} range")

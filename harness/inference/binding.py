@@ -25,6 +25,7 @@ from gnncheck.inference.example.reading import read_example, with_example
 from gnncheck.inference.geometry.declared import roles_only
 from gnncheck.inference.geometry.inputs import with_geometry
 from gnncheck.inference.geometry.outputs import with_spatial_outputs
+from gnncheck.inference.optional import other_forms
 from gnncheck.inference.outputs import stacked_is_likelier, with_outputs
 from gnncheck.inference.roles import RoleFields
 from gnncheck.inference.trials import SIZES, Probe, Trials
@@ -51,17 +52,23 @@ def bind(
     takes in the kinds of edge that the ``given`` graphs have.
     """
     options = options or Options()
-    binding = _bind(model, options, name or name_of(model), given)
+    binding = _bind(model, options, name or name_of(model), given, is_compared=other is not None)
     if other is not None:
         # The second probably takes the same arguments.
         like = replace(binding.caller.spec, outputs={}, batches=None)
         unspecified: Any = {key: value for key, value in options.items() if key != "spec"}
-        pair_up(binding, _bind(other, unspecified, name_of(other), given, like))
+        pair_up(binding, _bind(other, unspecified, name_of(other), given, like, is_compared=True))
     return TorchModel(binding)
 
 
 def _bind(
-    model: Any, options: Options, name: str, given: Sequence[Graph], like: Spec | None = None
+    model: Any,
+    options: Options,
+    name: str,
+    given: Sequence[Graph],
+    like: Spec | None = None,
+    *,
+    is_compared: bool,
 ) -> Binding:
     if isinstance(model, type):
         raise InputError(f"{name} is a class: pass an instance, such as {name}(...)")
@@ -82,11 +89,15 @@ def _bind(
         roles = roles_only(options)
         try:
             # A wrong guess can trip an assertion on a GPU, which then stays unusable.
-            return _Binder(name, Trials(template, roles, CPU, given), options).bind(device, like)
+            return _Binder(name, Trials(template, roles, CPU, given), options).bind(
+                device, like, is_compared
+            )
         except InputError:
             if device == CPU:
                 raise
-        return _Binder(name, Trials(template, roles, device, given), options).bind(device, like)
+        return _Binder(name, Trials(template, roles, device, given), options).bind(
+            device, like, is_compared
+        )
 
 
 class _Binder:
@@ -94,7 +105,7 @@ class _Binder:
         self._name, self._trials, self._options = name, trials, trials.options
         self._declared = declared
 
-    def bind(self, device: torch.device, like: Spec | None) -> Binding:
+    def bind(self, device: torch.device, like: Spec | None, is_compared: bool) -> Binding:
         trials, options = self._trials, self._options
         spec, singles = self._first_working(like)
         if "spec" not in options and trials.domain is None and spec.examples:
@@ -107,6 +118,15 @@ class _Binder:
                 twin, twin_probes = with_outputs(trials, twin, twin_singles)
                 if stacked_is_likelier(trials, spec, twin, twin_probes[0].graphs[0]):
                     spec, probes = twin, twin_probes
+        binding = self._measured(spec, probes, device)
+        # Of two models, one may ignore an argument that the other uses.
+        for form in other_forms(trials, spec, probes[0], keep_ignored=is_compared):
+            with suppress(InputError):
+                binding.forms[form.name] = self._measured(form.spec, form.probes, device)
+        return binding
+
+    def _measured(self, spec: Spec, probes: Sequence[Probe], device: torch.device) -> Binding:
+        trials, options = self._trials, self._options
         caller = trials.caller(spec)
         traits = Traits(
             probe=probes[0].graphs[0],

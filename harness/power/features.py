@@ -11,6 +11,22 @@ from gnncheck.generators.spec.spec import Spec
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array, Graph
 
+#: Where PyG and networkx keep one number for each edge.
+_WEIGHT_NAMES = ("edge_weight", "weight", "edge_attr")
+
+
+def declared_role(argument: str, role: str, graph: Graph) -> str | None:
+    """The entry of ``inputs=`` that passes the graph's array for an argument, if it has one."""
+    if role == "edge_weight":
+        found = [graph.edge[name] for name in (argument, *_WEIGHT_NAMES) if name in graph.edge]
+        return role if any(values.size == len(values) for values in found) else None
+    arrays = graph.edge if role.startswith("edge") else graph.node
+    usual = {"edge": "edge_attr", "positions": "pos"}.get(role, argument)
+    values = arrays.get(argument, arrays.get(usual))
+    if values is None or role == "batch":
+        return None
+    return role if role.endswith("category") else f"{role}:{prod(values.shape[1:])}"
+
 
 class FeatureAttacher:
     """``labels`` is as in ``expressivity``: False leaves out all the graphs' own arrays."""
@@ -40,7 +56,7 @@ class FeatureAttacher:
         alike = [f for f in self._features if f.rows == feature.rows and f.name not in points]
         holds_floats = isinstance(feature.source, Shown) and feature.source.rows.dtype.kind == "f"
         if feature.rows == "edge" and holds_floats and not feature.shape:
-            return "edge_weight", "edge_attr"
+            return _WEIGHT_NAMES
         if feature.rows == "node" and not holds_floats:
             return ("z", "x", "label") if feature is alike[0] else ("z",)
         if feature is not alike[0]:

@@ -1,5 +1,6 @@
 """Turns what a user hands to ``expressivity`` into named sets of graphs."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -131,7 +132,16 @@ def _read_classes(path: Path) -> list[str]:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text") from None
-    return [line.strip() for line in lines if line.strip()]
+    classes = [line.strip() for line in lines if line.strip()]
+    rows = [re.findall(r"[^,;|\s]+", line) for line in classes]
+    columns = list(zip(*rows, strict=False))
+    # A column that names each graph would make each a class of its own.
+    if len(columns) > 1 and any(len(set(column)) == len(rows) for column in columns):
+        raise InputError(
+            f"{path} has several columns, as in {classes[0][:40]!r}, and one differs on every "
+            "line: give only the class of each graph, one a line"
+        )
+    return classes
 
 
 def _own_classes(graphs: Sequence[Any]) -> Array | None:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gnncheck.power.features import FeatureAttacher
+from gnncheck.inference.optional import is_passed, optional_roles
+from gnncheck.power.features import FeatureAttacher, declared_role
 from gnncheck.power.inputs import GraphSet
 from gnncheck.power.observer import Observer, Piece
 from gnncheck.power.report import SetResult
@@ -33,7 +34,11 @@ class ModelRun:
         labels: str | bool,
         sets: Sequence[GraphSet],
     ) -> None:
-        self._observer = _observer(target, options, seed, labels, sets[0].graph(0))
+        first = sets[0].graph(0)
+        self._observer = _observer(target, options, seed, labels, first)
+        self._refused: list[str] = []
+        if labels:
+            self._pass_optional_inputs(first)
         self._model, self._seed, self._sets = self._observer.model, seed, sets
         self.name, spec = self._model.binding.name, self._model.spec
         if spec.node_types:
@@ -50,6 +55,21 @@ class ModelRun:
         self._features = FeatureAttacher(spec, labels)
         self._problems: Counter[str] = Counter()
         self._has_run = False
+
+    def _pass_optional_inputs(self, graph: Graph) -> None:
+        """Hand the model each array of the graphs that it has an optional argument for."""
+        usual = self._observer.model
+        for argument, role in optional_roles(usual.binding.template.model).items():
+            declared = declared_role(argument, role, graph)
+            if declared is None or is_passed(usual.spec, argument):
+                continue
+            observer = self._observer.with_input(argument, declared)
+            try:
+                _ = observer.model
+            except InputError:
+                self._refused.append(argument)
+            else:
+                self._observer = observer
 
     def measure(self, draws: int, runner: Runner) -> list[SetResult]:
         """All sets in one pass, which gives the workers larger shares."""
@@ -68,7 +88,7 @@ class ModelRun:
 
     def notes(self, results: Sequence[SetResult]) -> list[str]:
         """What explains the inconclusive pairs. It is an error if the model ran on no graph."""
-        notes = []
+        notes = [f"It refused the graphs' {name}, so it ran without." for name in self._refused]
         if self._problems:
             [(problem, _)] = self._problems.most_common(1)
             if not self._has_run:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gnncheck.backends.modes import CoarsestFloats
 from gnncheck.backends.torch_model import TorchModel
 from gnncheck.inference.binding import bind
 from gnncheck.loading.settings import loaded
@@ -16,6 +17,7 @@ from gnncheck.loading.targets import load_target
 from gnncheck.options import validated
 from gnncheck.properties.engine.devices import one_thread, quietly
 from gnncheck.properties.engine.model import Setup
+from gnncheck.properties.engine.tolerance import FLOAT32_EPSILON
 from gnncheck.properties.engine.weights import randomise
 from gnncheck.properties.power.copies import asked, keeps_state, relabelled, shares_calls, summaries
 from gnncheck.reference.errors import InputError
@@ -51,6 +53,11 @@ class Observer:
     def __reduce__(self) -> tuple[Any, ...]:
         return Observer, (self._target, self._options, self._seed)
 
+    def with_input(self, argument: str, role: str) -> "Observer":
+        """One that also passes this argument, unless the user has said what it holds."""
+        inputs = {argument: role, **(self._options.get("inputs") or {})}
+        return Observer(self._target, {**self._options, "inputs": inputs}, self._seed)
+
     @cached_property
     def model(self) -> TorchModel:
         model, name, options = self._target, None, dict(self._options)
@@ -61,7 +68,12 @@ class Observer:
             elif weights is not None:
                 raise InputError("weights= goes with a target: load them into the model yourself")
             options = loaded(options)
-        return bind(model, validated(options), name=name)
+        bound = bind(model, validated(options), name=name)
+        if not _uses_numpy(bound):
+            return bound
+        # What it rounds there cannot be seen, and is the same on every copy.
+        epsilon = max(bound.binding.own_epsilon, FLOAT32_EPSILON)
+        return TorchModel(replace(bound.binding, own_epsilon=epsilon, precise_epsilon=None))
 
     def __call__(self, piece: Piece) -> list[Array | str]:
         schema = self.model.spec.schema
@@ -104,6 +116,15 @@ class Observer:
             model.own.jitter(copy, _NUDGE * model.epsilon)
             self._latest = {(draw, copy): model}
         return self._latest[draw, copy]
+
+
+def _uses_numpy(model: TorchModel) -> bool:
+    plain = model.copy(Setup(precise=False))
+    with quietly(0, plain.caller.device):
+        copy = plain.own
+        with CoarsestFloats() as seen:
+            plain.caller(copy, plain.binding.probes[0], before=seen.restart)
+    return seen.saw_numpy or any(field.array == "numpy" for field in model.spec.fields)
 
 
 def _redraw(weights: Sequence[torch.Tensor], seed: int) -> None:

@@ -24,6 +24,7 @@ class Counterexample:
         described: each graph in a line of text.
         node_types: the names of the type numbers in typed graphs.
         weights: 0 if the given weights show the failure, or else the seed of the noise that does.
+        form: the optional argument that was added or left out, as in "with edge_weight".
         examples: how many cases were tried until it was found.
         change: what was done between the two calls.
         message: what went wrong, or where the two outputs differ most.
@@ -41,6 +42,7 @@ class Counterexample:
     described: Sequence[str] = ()
     node_types: Sequence[str] = ()
     weights: int = 0
+    form: str = ""
     examples: int = 1
     change: str = ""
     message: str = ""
@@ -71,7 +73,7 @@ class Counterexample:
         if not graphs or not all(map(has_choices, graphs)):
             raise InputError("its graphs are missing or incomplete")
         known = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
-        kinds = {"law": str, "weights": int, "examples": int, "request": dict | None}
+        kinds = {"law": str, "weights": int, "form": str, "examples": int, "request": dict | None}
         for name, kind in kinds.items():
             if name in known and not isinstance(known[name], kind):
                 raise InputError(f"its {name} is {known[name]!r}")

@@ -61,6 +61,14 @@ def first_cases(law: Law, spec: Spec, corpus: Corpus, pooled: bool) -> Iterator[
     yield from deal(law.draws, spec, graphs, rng, pooled)
 
 
+def form_cases(law: Law, spec: Spec, corpus: Corpus, pooled: bool) -> Iterator[Graphs]:
+    """A part of the corpus, for a call that differs from the usual one in a single argument."""
+    graphs = [*corpus.small[:3], *corpus.small[3:12:2], *corpus.varied[::4]]
+    if law.draws is Draws.HISTORY:
+        graphs = [*graphs[::3], *corpus.lookalikes]
+    yield from deal(law.draws, spec, graphs, corpus.rng("dealing"), pooled)
+
+
 def large_cases(law: Law, spec: Spec, corpus: Corpus, sizes: Sizes) -> Iterator[Graphs]:
     """The cases that come last, since they cost most."""
     if not law.thorough or law.own_cases is not None or law.draws is Draws.HISTORY:

@@ -38,6 +38,7 @@ class Setup:
         jitter_seed: 0, or the seed of a change to the weights just large enough to alter rounding.
         isolated: each call runs on a new copy, for a model that keeps state.
         dropout: False switches dropout off, for a model that leaves it on.
+        form: one of the model's ``forms``, or empty for its usual call.
     """
 
     perturbation_seed: int = 0
@@ -45,6 +46,7 @@ class Setup:
     jitter_seed: int = 0
     isolated: bool = False
     dropout: bool = True
+    form: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +106,8 @@ class Model(ABC):
     traits: Traits
     #: The machine epsilon of the coarsest floats that a call computes in.
     epsilon: float
+    #: Other ways to call it, such as "with edge_weight". A copy in one has a spec of its own.
+    forms: Sequence[str] = ()
 
     @abstractmethod
     def call(self, graphs: Sequence[Graph], *, seed: int = 0, spec: Spec | None = None) -> Call:

@@ -7,11 +7,14 @@ from functools import partial
 
 from gnncheck.generators.choices import has_choices, with_choices
 from gnncheck.generators.corpus import Corpus
+from gnncheck.generators.schema import Schema
+from gnncheck.generators.spec.spec import Spec
 from gnncheck.properties.engine.cases import (
     cannot_batch,
     deal,
     first_cases,
     fits_one_call,
+    form_cases,
     large_cases,
 )
 from gnncheck.properties.engine.findings import VACUOUS, Observation
@@ -85,6 +88,9 @@ class Search:
         self.variety = Variety(model, self.corpus, seed)
         self.sizes = Sizes(model, self.corpus)
         self._known, self._schema, self._on_progress = list(known), model.spec.schema, on_progress
+        self._corpora = {"": self.corpus} | {
+            form: Corpus(self._spec(form), seed, given) for form in model.forms
+        }
         self._found: dict[Law, Outcome] = {}
         self._beyond_remedy: dict[str, bool] = {}
 
@@ -103,19 +109,25 @@ class Search:
             return replace(found, reason=f"{found.examples} cases: {law.remark(self.model)}")
         return found
 
+    def _spec(self, form: str) -> Spec:
+        return self.judge.model(Setup(form=form)).spec
+
     def first_case(self, law: Law) -> Case | None:
         """The case that the search finds to break the law, before it is reduced."""
         return self._unless_in_doubt(law, self._find(law)).case
 
     def replay(self, law: Law, saved: Case) -> Outcome:
         """Judge one case again. It passes only if the law decisively holds on it."""
-        fits = all(map(self._schema.describes, saved.graphs))
-        graphs = self.adapted(saved.graphs) if fits else ()
-        if not (fits and self.admits(law, graphs)):
+        form = saved.setup.form
+        if form not in self._corpora:
+            return Outcome(Status.INCONCLUSIVE, reason=f"the model is no longer called {form}")
+        fits = all(map(self._spec(form).schema.describes, saved.graphs))
+        graphs = self.adapted(saved.graphs, form) if fits else ()
+        if not (fits and self.admits(law, graphs, form)):
             return Outcome(Status.INCONCLUSIVE, reason="the saved graphs no longer fit the model")
         if reason := law.lacking(self.model) or self._unrepeatable(law):
             return Outcome(Status.INCONCLUSIVE, reason=reason)
-        setup = replace(self.setup(law), perturbation_seed=saved.setup.perturbation_seed)
+        setup = replace(self.setup(law), perturbation_seed=saved.setup.perturbation_seed, form=form)
         outcome = self.judged(law, Case(graphs, setup))
         if outcome.status is not Status.PASSED:
             return outcome
@@ -165,18 +177,19 @@ class Search:
         reason = next((r.reason for r in rulings if r.reason), "the case tests nothing")
         return Outcome(Status.INCONCLUSIVE, 1, reason=reason)
 
-    def adapted(self, graphs: Sequence[Graph]) -> Graphs:
+    def adapted(self, graphs: Sequence[Graph], form: str = "") -> Graphs:
         """Graphs from elsewhere, with the arrays and the choices that a case needs."""
         rng = self.corpus.rng("adapting")
-        inputs = (self._schema.adapt(graph, rng) for graph in graphs)
+        inputs = (self._spec(form).schema.adapt(graph, rng) for graph in graphs)
         return tuple(each if has_choices(each) else with_choices(each, rng) for each in inputs)
 
-    def admits(self, law: Law, graphs: Graphs) -> bool:
-        if not all(map(self._schema.admits, graphs)):
+    def admits(self, law: Law, graphs: Graphs, form: str = "") -> bool:
+        spec = self._spec(form)
+        if not all(map(spec.schema.admits, graphs)):
             return False
         if law.draws is Draws.HISTORY or law.own_cases is not None:
             return True
-        return fits_one_call(self.model.spec, graphs)
+        return fits_one_call(spec, graphs)
 
     def setup(self, law: Law) -> Setup:
         """The copy of the model on which other laws' failures do not spill into this one."""
@@ -240,7 +253,9 @@ class Search:
         tally = Tally(law.cases, self.model.spec.outputs)
         for case in self._cases(law, setup, tally):
             self._on_progress(law.name)
-            if (broken := self._try(law, case, tally)) is not None:
+            # Another form may be refused on many graphs, which takes nothing from the usual one.
+            counted = Tally(0, ()) if case.setup.form else tally
+            if (broken := self._try(law, case, counted)) is not None:
                 return Outcome(Status.FAILED, tally.tried, tally.decisive, case=broken)
         if tally.enough:
             return Outcome(Status.PASSED, tally.tried, tally.decisive, refusal=tally.refusal)
@@ -264,8 +279,20 @@ class Search:
             rng = self.corpus.rng(f"dealing {round_}")
             for graphs in deal(law.draws, spec, self.corpus.extra(round_), rng, pooled):
                 yield Case(graphs, perturbed if round_ % 2 else setup)
+        yield from self._in_other_forms(law, perturbed, pooled)
         for graphs in large_cases(law, spec, self.corpus, self.sizes):
             yield Case(graphs, perturbed)
+
+    def _in_other_forms(self, law: Law, setup: Setup, pooled: bool) -> Iterator[Case]:
+        if not law.thorough or law.own_cases is not None:
+            return
+        for form in self.model.forms:
+            changed = replace(setup, form=form)
+            model = self.judge.model(changed)
+            if not law.lacking(model):
+                shares_calls = pooled and not cannot_batch(model)
+                for graphs in form_cases(law, model.spec, self._corpora[form], shares_calls):
+                    yield Case(graphs, changed)
 
     def _own_cases(self, law: Law, given: Graphs = ()) -> Iterator[Graphs]:
         assert law.own_cases is not None
@@ -306,11 +333,11 @@ class Search:
 
     def _recurs(self, law: Law, case: Case) -> bool:
         """Whether other features fail too. Jitter cannot move a saturated value's rounding."""
-        rng = self.corpus.rng("recurring")
+        rng, schema = self.corpus.rng("recurring"), self._spec(case.setup.form).schema
         for _ in range(2):
             graphs = case.graphs
-            for feature in self._schema.features:
-                graphs = tuple(self._schema.mend(feature.draw(graph, rng)) for graph in graphs)
+            for feature in schema.features:
+                graphs = tuple(schema.mend(feature.draw(graph, rng)) for graph in graphs)
             if self.judge.failure(law, Case(graphs, case.setup)) is None:
                 return False
         return True
@@ -319,11 +346,12 @@ class Search:
         """The smallest case found that breaks the law, on the given weights if they will do."""
         first = self.judge.failure(law, case)
         visible = min(first.gap if first else 0, _VISIBLE_GAP) / 2
-        steps = list(map(self._mending, graph_steps(fewer_rows, self._schema.simplify)))
+        schema = self._spec(case.setup.form).schema
+        steps = [_mending(schema, each) for each in graph_steps(fewer_rows, schema.simplify)]
 
         def shows(candidate: Case, reruns: int = RERUNS) -> bool:
             self._on_progress(f"{law.name}: reducing")
-            if not self.admits(law, candidate.graphs):
+            if not self.admits(law, candidate.graphs, candidate.setup.form):
                 return False
             ruling = self.judge.failure(law, candidate, reruns)
             return ruling is not None and ruling.gap >= visible
@@ -347,5 +375,6 @@ class Search:
             best = smallest(plainer)
         return best if shows(best, CONFIRMING_RERUNS) else case
 
-    def _mending(self, steps: Steps[Graphs]) -> Steps[Graphs]:
-        return lambda graphs: (tuple(map(self._schema.mend, each)) for each in steps(graphs))
+
+def _mending(schema: Schema, steps: Steps[Graphs]) -> Steps[Graphs]:
+    return lambda graphs: (tuple(map(schema.mend, each)) for each in steps(graphs))

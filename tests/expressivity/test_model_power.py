@@ -3,10 +3,11 @@ import numpy as np
 import pytest
 import torch
 from torch_geometric.data import Data, InMemoryDataset
-from torch_geometric.nn import GAT, GIN, GCNConv, GINEConv, SignedGCN
+from torch_geometric.nn import GAT, GIN, GCNConv, GINEConv, GraphConv, SignedGCN
 from torch_geometric.transforms import AddRandomWalkPE
 
 import power_models as models
+from checks import neighbour_sum, ring
 from gnncheck import InputError, expressivity
 from gnncheck.generators.families import atlas
 from gnncheck.generators.hard_pairs import all_wl_tied_pairs, circular_skip_links, cycles
@@ -185,3 +186,28 @@ def test_options_that_cannot_apply():
     ):
         with pytest.raises(InputError, match=problem):
             expressivity(lambda x, edge_index: x, pairs=[("Ch", "Cs")], **options)
+
+
+def test_edge_weights_that_the_graphs_carry_are_passed():
+    light, heavy = (
+        Data(torch.ones(3, 4), ring(3), edge_weight=k * torch.ones(6)) for k in (1.0, 5.0)
+    )
+    model, pairs = GraphConv(4, 8), [(light, heavy)]
+    assert expressivity(model, pairs=pairs)[0].verdicts == ["separated"]
+    assert expressivity(model, pairs=pairs, labels=False)[0].verdicts == ["tied"]
+
+
+def test_rounding_done_in_numpy_earns_nothing():
+    def mean(x, edge_index):
+        count = np.bincount(edge_index[1].numpy(), minlength=len(x)).astype(np.float32) + 1
+        share = x.new_tensor((1 / count).astype(float))
+        return (x + neighbour_sum(x, edge_index)) * share[:, None]
+
+    assert not any(part["separated"] for part in expressivity(mean).to_dict()["sets"])
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", " "])
+def test_a_class_file_with_a_column_of_names_is_refused(separator, tmp_path):
+    (tmp_path / "c.csv").write_text("".join(f"g{i}{separator}{c}\n" for i, c in enumerate("AAB")))
+    with pytest.raises(InputError, match="several columns"):
+        expressivity("wl", graphs=["EwCW", "EhEG", "EFz_"], classes=tmp_path / "c.csv")

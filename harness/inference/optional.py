@@ -1,0 +1,88 @@
+"""Other forms of one call: with an optional argument that it lacks, or without one that it has."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gnncheck.backends.signature import parameters
+from gnncheck.generators.spec.batch import Level
+from gnncheck.generators.spec.field import Field, Guess
+from gnncheck.generators.spec.nesting import Attribute, Constant
+from gnncheck.generators.spec.spec import Batching, Spec
+from gnncheck.generators.spec.structure_kinds import Ends
+from gnncheck.inference.names import role_of
+from gnncheck.inference.outputs import with_outputs
+from gnncheck.inference.roles import RoleFields
+from gnncheck.inference.trials import Probe, Trials
+
+#: Without its features or its edges, a model would be another model.
+_ROLES = ("edge_weight", "edge", "edge_category", "node_category", "positions", "batch")
+_WIDTHS_TRIED = 6
+
+
+class Form(NamedTuple):
+    """A spec that differs in one argument, with the calls that ran under it."""
+
+    argument: str
+    is_passed: bool
+    spec: Spec
+    probes: Sequence[Probe]
+
+    @property
+    def name(self) -> str:
+        return f"{'with' if self.is_passed else 'without'} {self.argument}"
+
+
+def optional_roles(model: Any) -> dict[str, str]:
+    """The arguments that default to None and whose names say what they hold."""
+    roles = {p.name: role_of(p.name) or "" for p in parameters(model) if p.default is None}
+    return {name: role for name, role in roles.items() if role in _ROLES}
+
+
+def is_passed(spec: Spec, argument: str) -> bool:
+    return bool(spec.inputs.get(argument, Constant(None)) != Constant(None))
+
+
+def other_forms(trials: Trials, spec: Spec, probe: Probe, keep_ignored: bool) -> Iterator[Form]:
+    """Those that the model accepts. One that changes no output on the probe is of no interest."""
+    if trials.options.keys() & {"spec", "call"} or spec.node_types or len(probe.graphs) > 1:
+        return
+    declared = trials.options.get("inputs") or {}
+    for argument, role in optional_roles(trials.template.model).items():
+        if argument in declared:
+            continue
+        for candidate in _candidates(trials, spec, argument, role):
+            graph = candidate.schema.adapt(probe.graphs[0], np.random.default_rng(0))
+            if not (ran := trials.successes(candidate, [[graph]])):
+                continue
+            if keep_ignored or not _same_arrays(probe, ran[0]):
+                learnt, probes = with_outputs(trials, candidate, trials.singles(candidate, ran[0]))
+                yield Form(argument, not is_passed(spec, argument), learnt, probes)
+            break
+
+
+def _candidates(trials: Trials, spec: Spec, argument: str, role: str) -> list[Spec]:
+    blank = replace(spec, outputs={})
+    if is_passed(spec, argument):
+        if not isinstance(spec.inputs[argument], Field | Attribute):
+            return []
+        without = replace(blank, inputs={**spec.inputs, argument: Constant(None)})
+        # Nothing would say where each graph ends.
+        return [replace(without, batches=str(Batching.NONE)) if role == "batch" else without]
+    lacks_edges = role.startswith("edge") and not spec.fields_of(Ends, Level.EDGE)
+    if lacks_edges or spec.data is not None:  # A transform may have changed the rows.
+        return []
+    fields = RoleFields(trials.template, trials.options, spec.domain)
+    guess = Guess("By its name")
+    return [
+        replace(blank, inputs={**spec.inputs, argument: replace(field, guess=guess)})
+        for field in fields.for_role(argument, role, ["node", "edge_index"])[:_WIDTHS_TRIED]
+    ]
+
+
+def _same_arrays(first: Probe, second: Probe) -> bool:
+    return first.arrays.keys() == second.arrays.keys() and all(
+        np.array_equal(values, second.arrays[path]) for path, values in first.arrays.items()
+    )
