@@ -184,7 +184,9 @@ class Spec(Notated):
         has_local_numbers = any(getattr(field.kind, "local") for field in self.fields_of(Ref))  # noqa: B009
         most = self.domain.max_nodes
         has_no_room = self.domain.connected or (most and 2 * self.domain.min_nodes > most)
-        if has_graph_values or has_local_numbers or has_no_room:
+        # End to end, two lists of events that are sorted by time no longer are.
+        is_sorted_by_value = any(f.name in self.order.values() for f in self.fields_of(Drawn))
+        if has_graph_values or has_local_numbers or has_no_room or is_sorted_by_value:
             return Batching.NONE
         return Batching.JOINED
 

@@ -29,6 +29,7 @@ from gnncheck.inference.optional import other_forms
 from gnncheck.inference.outputs import stacked_is_likelier, with_outputs
 from gnncheck.inference.roles import RoleFields
 from gnncheck.inference.trials import SIZES, Probe, Trials
+from gnncheck.inference.unnamed import reconsidered
 from gnncheck.options import Options
 from gnncheck.properties.engine.devices import CPU, Discard, quietly, resolve_device
 from gnncheck.properties.engine.model import ModelError, OutsideDomain, Traits
@@ -110,9 +111,11 @@ class _Binder:
         spec, singles = self._first_working(like)
         if "spec" not in options and trials.domain is None and spec.examples:
             spec = self._with_size_limits(spec, singles)
+        is_by_name = not options.keys() & {"spec", "example", "data", "call", "transform"}
+        if is_by_name and (second := reconsidered(spec, trials)) is not spec:
+            spec, singles = second, trials.singles(second) or singles
         spec, probes = with_outputs(trials, spec, singles)
-        is_by_name = not options.keys() & {"spec", "example", "data", "call", "transform", "output"}
-        if is_by_name and might_be_stacked(spec):
+        if is_by_name and "output" not in options and might_be_stacked(spec):
             twin = stacked(replace(spec, outputs={}, batches=None))
             if twin_singles := trials.singles(twin):
                 twin, twin_probes = with_outputs(trials, twin, twin_singles)

@@ -132,9 +132,12 @@ class ByName:
         role = roles[name]
         if isinstance(role, Field):
             return [role]
-        found = self._fields.for_role(name, role or "", list(roles.values()))
+        sure = [each for other, each in roles.items() if len(other) > 1 or each != "adjacency"]
+        found = self._fields.for_role(name, role or "", sure)
         if name in self._declared:
             return found or [None]
+        if len(name) == 1 and required:  # One letter says little.
+            found += [each for each in self._fields.for_role(name, "", []) if each not in found]
         guess = Guess("By its name" if role else "The first thing that the model ran on")
         found = [replace(each, guess=guess) if isinstance(each, Field) else each for each in found]
         if required:

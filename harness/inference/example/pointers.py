@@ -26,6 +26,8 @@ class Pointers:
 
     def __init__(self, leaves: Sequence[Leaf], watch: Watcher) -> None:
         self._sizes = {size for leaf in leaves for size in _row_counts(leaf)}
+        batch_vectors = [leaf for leaf in leaves if leaf.is_index and leaf.counts_up]
+        self._sizes |= {int(leaf.array[-1]) + 1 for leaf in batch_vectors if not is_category(leaf)}
         self._groups: set[Leaf] = set()
         self._groups = {leaf for leaf in leaves if self._makes_its_own_set(leaf, watch)}
         self._sizes |= {int(leaf.array.max()) + 1 for leaf in self._groups}
@@ -58,7 +60,7 @@ class Pointers:
             if use.how in (How.GATHERS, How.SCATTERS) and highest < use.size:
                 if use.size in self._sizes:
                     return Target(use.size, use.shifted)
-                if use.size - 1 in self._sizes and (values == use.size - 1).sum() > 1:
+                if use.size - 1 in self._sizes and (leaf.given == use.size - 1).any():
                     return Target(use.size - 1, use.shifted, has_spare_row=True)
         if leaf in self._groups:
             return Target(highest + 1)

@@ -50,7 +50,7 @@ def settle_reference(leaf: Leaf, target: Target, frame: Frame) -> None:
     if not any(use.how in (How.GATHERS, How.SCATTERS, How.GROUPS) for use in leaf.uses):
         reason, unsure = "By its values", "it could not be followed through the call"
     doubt = ""
-    if unsure := unsure or unsure_of_start or _padded_with_a_row(leaf):
+    if unsure := unsure or unsure_of_start or _padded_with_a_row(leaf, frame):
         otherwise = rows.name if rows.name in OWN_SETS else "constant"
         doubt = (
             f"{leaf.path} was read as numbers of {into.name}s, but {unsure}. If that is right, say "
@@ -153,10 +153,12 @@ def _numbering(
     return False, "some of them lie in other graphs"
 
 
-def _padded_with_a_row(leaf: Leaf) -> str:
+def _padded_with_a_row(leaf: Leaf, frame: Frame) -> str:
     """Some tables are filled up with the number of a dummy row, which must then keep its place."""
-    if leaf.array.ndim < 2:
+    is_padded = frame.mask is not None and leaf.shape[:2] == frame.mask.shape
+    rows = leaf.array[frame.mask] if is_padded else leaf.array
+    if rows.ndim < 2:
         return ""
-    table = np.sort(leaf.array.reshape(-1, leaf.shape[-1]), axis=1)
+    table = np.sort(rows.reshape(-1, rows.shape[-1]), axis=1)
     repeated = table[:, 1:][table[:, 1:] == table[:, :-1]]
     return "0 seems to stand for none" if len(repeated) > 1 and not repeated.any() else ""
