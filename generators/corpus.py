@@ -16,7 +16,10 @@ from gnncheck.generators.spec.spec import Spec
 from gnncheck.reference.graphs.graph import Graph
 
 # Only for laws about overflow. A mask of -1e9 is fair, and would give way at such scales.
-_EXTREME_STYLES = (*(Style(scale=scale) for scale in (30, 100, 300, 300, 1000)), Style("tied", 300))
+_EXTREME_STYLES = (
+    *(Style(scale=scale) for scale in (30, 100, 300, 300, 1000)),
+    *(Style("tied", scale) for scale in (100, 300, 300, 1000)),
+)
 _SWEEP_STYLES = (
     ORDINARY,
     Style("coarse"),

@@ -26,6 +26,7 @@ class Reference:
     itself: bool = True
     repeats: bool = True
     covers: bool = False
+    cycles: bool = True
 
     def table(self, graph: Graph) -> Array:
         """Its values, with one line for each row."""
@@ -48,6 +49,8 @@ class Reference:
             return False
         if not self.repeats and has_repeats(table):
             return False
+        if not self.cycles and has_cycle(table):
+            return False
         return not (self.covers and len(self.unnamed(graph)))
 
     def draw(self, graph: Graph, rng: np.random.Generator) -> Graph:
@@ -62,6 +65,12 @@ class Reference:
             table = rng.random((count, size)).argsort(axis=1)[:, np.arange(width) % size]
         if not self.repeats and width == 1:
             table = np.append(rng.permutation(size), [NO_ROW] * count)[:count, None].astype(int)
+        if not self.cycles:  # Each row names earlier ones, in a random order of the rows.
+            order, earlier = (
+                rng.permutation(count),
+                rng.random(table.shape) * np.arange(count)[:, None],
+            )
+            table[order] = order[earlier.astype(int)]
         if not self.itself and self.rows == self.into:
             table[table == np.arange(count)[:, None]] = NO_ROW
         if self.optional:
@@ -89,6 +98,16 @@ class Reference:
 
 def names_itself(table: Array) -> bool:
     return bool((table == np.arange(len(table))[:, None]).any())
+
+
+def has_cycle(table: Array) -> bool:
+    """Whether following a set's references into itself can lead round through another row."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    row, column = np.nonzero(table != NO_ROW)
+    links = coo_array((np.ones(len(row)), (row, table[row, column])), (len(table),) * 2)
+    return bool(connected_components(links, connection="strong")[0] < len(table))
 
 
 def has_repeats(table: Array) -> bool:

@@ -145,6 +145,7 @@ class Ref(Kind):
         itself: a row may name itself.
         repeats: one row may name another twice. For single numbers: two rows may name the same.
         covers: every row of the set is named.
+        cycles: following it may lead round in a circle, as following parents never does.
     """
 
     into: str
@@ -154,6 +155,7 @@ class Ref(Kind):
     itself: bool = True
     repeats: bool = True
     covers: bool = False
+    cycles: bool = True
 
     def reference(self, field: Field) -> Reference:
         return Reference(
@@ -165,6 +167,7 @@ class Ref(Kind):
             itself=self.itself,
             repeats=self.repeats,
             covers=self.covers,
+            cycles=self.cycles or field.rows != self.into,
         )
 
     def features(self, field: Field, examples: GraphBatch) -> list[Reference]:

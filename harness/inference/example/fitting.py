@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gnncheck.generators.domain import Domain
-from gnncheck.generators.references import OWN_SETS, has_repeats, names_itself
+from gnncheck.generators.references import OWN_SETS, has_cycle, has_repeats, names_itself
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.matrix_kinds import Adjacency, Incidence, OnEdges
@@ -134,6 +134,7 @@ def _fitted_ref(field: Field, kind: Ref, graphs: Sequence[Graph]) -> Ref:
     return replace(
         kind,
         itself=field.rows != kind.into or any(map(names_itself, tables)),
+        cycles=field.rows != kind.into or any(map(has_cycle, tables)),
         repeats=any(map(has_repeats, tables)),
         covers=may_cover and not any(len(reference.unnamed(graph)) for graph in graphs),
     )
