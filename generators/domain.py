@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from gnncheck.generators.families import tree
-from gnncheck.generators.spec.notation import Notated
+from gnncheck.generators.notation import Notated
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array, Graph, is_symmetric
 

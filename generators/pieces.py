@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from gnncheck.generators.spec.batch import TYPE
+from gnncheck.generators.node_types import TYPE
 from gnncheck.reference.graphs.graph import Array, Graph
 
 _TRIES = 8

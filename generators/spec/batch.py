@@ -7,12 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gnncheck.generators.node_types import IS_SEED, SEED_TYPE, TYPE
 from gnncheck.reference.graphs.graph import Array, Graph, join_array
-
-#: The node array and the edge array that hold a typed graph's types, as numbers.
-TYPE = "_type"
-#: The nodes of a sampled subgraph that are asked about are of this type, and marked in this array.
-SEED_TYPE, IS_SEED = "seed", "is_seed"
 
 
 class Level(StrEnum):

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gnncheck.generators.features import Feature
+from gnncheck.generators.notation import SAVED, Notated
 from gnncheck.generators.references import Reference
 from gnncheck.generators.spec.batch import NODES, Entries, GraphBatch, Level, Rows
 from gnncheck.generators.spec.layouts import (
@@ -23,7 +24,6 @@ from gnncheck.generators.spec.layouts import (
     Single,
     SparseArray,
 )
-from gnncheck.generators.spec.notation import SAVED, Notated
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array
 

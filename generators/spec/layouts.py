@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gnncheck.generators.notation import Notated
 from gnncheck.generators.spec.batch import Entries, GraphBatch, Rows
-from gnncheck.generators.spec.notation import Notated
 from gnncheck.reference.graphs.graph import Array
 
 #: What the rows of an array count: one set, or two for a matrix.

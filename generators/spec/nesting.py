@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
+from gnncheck.generators.notation import SAVED, Notated
 from gnncheck.generators.spec.field import Field, Guess
-from gnncheck.generators.spec.notation import SAVED, Notated
 from gnncheck.reference.errors import InputError
 
 MAX_DEPTH = 32
@@ -77,7 +77,10 @@ class PerGraph(Notated):
 
 @dataclass(frozen=True, repr=False)
 class Columns(Notated):
-    """One array whose lines along ``axis`` differ in kind, such as (head, relation, tail)."""
+    """One array whose lines along ``axis`` differ in kind, such as (head, relation, tail).
+
+    An item with a shape of ``(k,)`` stands for k lines.
+    """
 
     items: tuple[Field, ...]
     axis: int = -1

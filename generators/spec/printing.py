@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from gnncheck.generators.notation import as_code, name_in_code, settings_of
 from gnncheck.generators.spec.nesting import Columns, PerGraph, Record
-from gnncheck.generators.spec.notation import as_code, name_in_code, settings_of
 
 _INDENT = "    "
 

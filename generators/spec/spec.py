@@ -9,14 +9,15 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 
 from gnncheck.generators.domain import Domain
+from gnncheck.generators.node_types import IS_SEED
+from gnncheck.generators.notation import Notated, as_plain, from_plain
 from gnncheck.generators.schema import Schema
 from gnncheck.generators.space import Space
 from gnncheck.generators.spec import nesting
-from gnncheck.generators.spec.batch import IS_SEED, GraphBatch, Level
+from gnncheck.generators.spec.batch import GraphBatch, Level
 from gnncheck.generators.spec.field import MAX_WIDTH, Field
 from gnncheck.generators.spec.layouts import Listed, Padded, Single
 from gnncheck.generators.spec.nesting import PerGraph, PygData
-from gnncheck.generators.spec.notation import Notated, as_plain, from_plain
 from gnncheck.generators.spec.printing import spec_as_code
 from gnncheck.generators.spec.spatial_kinds import Point
 from gnncheck.generators.spec.structure_kinds import Ends, Seeds

@@ -6,15 +6,8 @@ from typing import Any
 import numpy as np
 
 from gnncheck.generators.features import Feature, Integers
-from gnncheck.generators.spec.batch import (
-    IS_SEED,
-    NODES,
-    SEED_TYPE,
-    Entries,
-    GraphBatch,
-    Level,
-    Rows,
-)
+from gnncheck.generators.node_types import IS_SEED, SEED_TYPE
+from gnncheck.generators.spec.batch import NODES, Entries, GraphBatch, Level, Rows
 from gnncheck.generators.spec.field import Field, Kind
 from gnncheck.generators.spec.value_kinds import pairs_within_graphs
 from gnncheck.reference.graphs.graph import Array, Graph

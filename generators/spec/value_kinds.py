@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from gnncheck.generators.features import Feature, Integers, Reals, Shown, Source
+from gnncheck.generators.node_types import TYPE
 from gnncheck.generators.references import Reference
-from gnncheck.generators.spec.batch import TYPE, Entries, GraphBatch, Level, Rows
+from gnncheck.generators.spec.batch import Entries, GraphBatch, Level, Rows
 from gnncheck.generators.spec.field import Field, Kind
 from gnncheck.generators.spec.layouts import Padded
 from gnncheck.reference.graphs.graph import NO_ROW, Array

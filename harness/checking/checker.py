@@ -14,7 +14,7 @@ from gnncheck.checking.given_graphs import given_graphs
 from gnncheck.checking.unused import find_unused
 from gnncheck.inference.binding import bind
 from gnncheck.options import Options
-from gnncheck.properties.engine.advice import weigh
+from gnncheck.properties.engine.advice import brief, weigh
 from gnncheck.properties.engine.devices import one_thread, quietly
 from gnncheck.properties.engine.judge import Case
 from gnncheck.properties.engine.law import Law
@@ -177,10 +177,11 @@ class Checker:
             result = self._explained(law, outcome, path)
         return self._report([result])
 
-    def on_graphs(self, law: Law, graphs: Sequence[Graph]) -> Result:
-        """The result on these graphs alone."""
+    def on_graphs(self, law: Law, graphs: Sequence[Graph], reducing: bool) -> Result:
+        """The result on these graphs alone. Other laws are consulted only briefly."""
+        search = Search(self.model, self._seed, map(brief, known_laws()))
         with self._running():
-            return self._explained(law, self._search.on_graphs(law, graphs), None)
+            return self._explained(law, search.on_graphs(law, graphs, reducing), None)
 
     def _explained(
         self, law: Law, outcome: Outcome, path: Path | None, strict: bool = False

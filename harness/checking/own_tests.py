@@ -53,10 +53,12 @@ def assert_law(
             options = {**_INFERRED[getattr(model, "__self__", model)][name_of(model)], **options}
     law = find_law(law)
     origin = Origin(command=lambda name, strict: "")
-    result = Checker(model, {**options, "laws": [law]}, origin, given=graphs).on_graphs(law, graphs)
+    checker = Checker(model, {**options, "laws": [law]}, origin, given=graphs)
+    in_hypothesis = hypothesis.currently_in_test_context()  # Which does the shrinking itself.
+    result = checker.on_graphs(law, graphs, reducing=not in_hypothesis)
     if result.status is Status.SKIPPED:
         raise InputError(f"{law.name} does not apply: {result.reason}")
-    if result.status is Status.INCONCLUSIVE and hypothesis.currently_in_test_context():
+    if result.status is Status.INCONCLUSIVE and in_hypothesis:
         hypothesis.event(f"{law.name} was inconclusive: {result.reason}")
         hypothesis.reject()
     if result.status is not Status.PASSED:

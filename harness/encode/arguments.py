@@ -93,8 +93,7 @@ class Encoder:
         if isinstance(part, Attribute):
             return getattr(self._data, part.name)
         if isinstance(part, Columns):
-            lines = [self._array(replace(each, array="torch"), batch) for each in part.items]
-            return as_array_of(part.items[0].array, torch.stack(lines, part.axis))
+            return self._columns(part, batch)
         if isinstance(part, PerGraph):
             return [self._build(part.item, self.spec.batch([graph])) for graph in batch.graphs]
         if isinstance(part, PygData):
@@ -103,6 +102,13 @@ class Encoder:
             alone = (self.spec.batch([graph]) for graph in batch.graphs)
             return Batch.from_data_list([self._one_data(part, each) for each in alone])
         return container_like(part, lambda item: self._build(item, batch))
+
+    def _columns(self, part: Columns, batch: GraphBatch) -> Any:
+        runs = []
+        for each in part.items:
+            tensor = self._array(replace(each, array="torch"), batch)
+            runs.append(tensor if each.row_shape else tensor.unsqueeze(part.axis))
+        return as_array_of(part.items[0].array, torch.cat(runs, part.axis))
 
     def _one_data(self, part: PygData, batch: GraphBatch) -> Any:
         if self.transform is None:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gnncheck.generators.spec.batch import EDGES, GRAPHS, NODES, SEED_TYPE, Level, Rows
+from gnncheck.generators.node_types import SEED_TYPE
+from gnncheck.generators.spec.batch import EDGES, GRAPHS, NODES, Level, Rows
 from gnncheck.generators.spec.field import Field, Guess
 from gnncheck.generators.spec.layouts import Joined, Listed, Padded, Pooled
 from gnncheck.generators.spec.spec import Spec

@@ -27,6 +27,7 @@ _ENDS = {("src", "dst"), ("row", "col"), ("senders", "receivers"), ("source", "t
 #: Words that are part of many names.
 SIZE_WORDS = ("num", "size", "node", "count", "len", "args[")
 SETTING_WORDS = ("layer", "head", "step", "hop", "class", "dim", "iter")
+BATCH_WORDS = ("batch", "graph", "mol", "segment")
 MASK_WORDS = ("mask", "pad")
 DEGREE_WORDS = ("deg", "norm")
 DIRECTION_WORDS = ("vel", "force", "normal", "vec", "direction")

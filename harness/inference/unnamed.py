@@ -24,9 +24,8 @@ def reconsidered(spec: Spec, trials: Trials) -> Spec:
         if isinstance(part.kind, Scalar) and part.rows == Level.NODE and spec.marks_graphs:
             per_graph = _with(spec, name, replace(part, rows=Level.GRAPH))
             graphs = [trials.graph(per_graph, size) for size in SIZES]
-            if len(spec.fields_of(Scalar, Level.NODE)) > 1 and trials.successes(
-                per_graph, [graphs]
-            ):
+            has_features = len(spec.fields_of(Scalar, Level.NODE)) > 1
+            if has_features and trials.successes(per_graph, [graphs]):
                 spec = per_graph
         elif isinstance(part.kind, Category) and not _is_looked_up(spec, name, trials):
             doubt = (

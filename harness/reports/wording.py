@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gnncheck.generators.spec.batch import TYPE
+from gnncheck.generators.node_types import TYPE
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.reference.graphs.graph import Array, Graph
 

@@ -59,12 +59,12 @@ def _required(search: Search, law: Law, saved: Case | None) -> Weighed:
     main = Found(faults_only, search.outcome(faults_only, saved))
     if first is None or main.outcome.case is not None:
         return Weighed(main)
-    reduced = search.reduced(_brief(law), first)
+    reduced = search.reduced(brief(law), first)
     return Weighed(main, [Found(law, Outcome(Status.FAILED, 1, 1, case=reduced))])
 
 
 def _optional(search: Search, law: Law) -> Weighed:
-    outcome = search.outcome(_brief(law))
+    outcome = search.outcome(brief(law))
     if outcome.case is not None:
         skipped = Outcome(Status.SKIPPED, outcome.examples, reason="it gave advice")
         return Weighed(Found(law, skipped), [Found(law, outcome)])
@@ -75,12 +75,13 @@ def _optional(search: Search, law: Law) -> Weighed:
 
 def _further(search: Search, law: Law) -> Iterator[Found]:
     for further in law.further:
-        outcome = search.outcome(_brief(further))
+        outcome = search.outcome(brief(further))
         if outcome.case is not None:
             yield Found(further, outcome)
 
 
-def _brief(law: Law) -> Law:
+def brief(law: Law) -> Law:
+    """The law with a short search and a short reduction."""
     cases, attempts = min(law.cases, _BRIEF_CASES), min(law.attempts, _BRIEF_ATTEMPTS)
     return replace(law, thorough=False, cases=cases, attempts=attempts)
 

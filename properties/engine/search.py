@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import partial
+from itertools import product
 
 from gnncheck.generators.choices import has_choices, with_choices
 from gnncheck.generators.corpus import Corpus
@@ -135,36 +135,38 @@ class Search:
             return Outcome(Status.INCONCLUSIVE, 1, reason="the case no longer tests anything")
         return replace(outcome, reason="the saved counterexample no longer fails")
 
-    def on_graphs(self, law: Law, graphs: Sequence[Graph]) -> Outcome:
-        """The outcome on these graphs alone. The probe joins one that a law needs a mate for."""
+    def on_graphs(self, law: Law, graphs: Sequence[Graph], reducing: bool) -> Outcome:
+        """The outcome on these graphs alone, under the given weights and under perturbed ones."""
         if reason := law.lacking(self.model):
             return Outcome(Status.SKIPPED, reason=reason)
-        inputs = self.adapted(graphs)
-        cases: list[Graphs] = [(graph,) for graph in inputs]
-        if law.draws in (Draws.BATCH, Draws.HISTORY):
-            mated = (*inputs, self.model.traits.probe)
-            cases = [
-                inputs if len(inputs) > 1 else mated if self.admits(law, mated) else inputs * 2
-            ]
-        if law.own_cases is not None:
-            cases = list(self._own_cases(law, inputs))
+        seeds = dict.fromkeys([0, self.variety.noise if law.precise else 0])
         outcomes = [Outcome(Status.INCONCLUSIVE, reason="the graph is outside the domain")]
-        for each in filter(partial(self.admits, law), cases):
-            for seed in {0, self.variety.noise if law.precise else 0}:
-                outcomes.append(self.judged(law, Case(each, Setup(seed, law.precise))))
-                if outcomes[-1].case is None:
-                    continue
-                # Only now is it worth finding out whether another law's failure is to blame.
+        for each, seed in product(self._cases_of(law, self.adapted(graphs)), seeds):
+            outcome = self.judged(law, Case(each, Setup(seed, law.precise)))
+            # Only a failure makes it worth finding out whether another law's is to blame.
+            if outcome.case is not None and self._broken_before(law):
                 if reason := self._unrepeatable(law):
                     return Outcome(Status.INCONCLUSIVE, reason=reason)
-                outcomes[-1] = self.judged(
-                    law, Case(each, replace(self.setup(law), perturbation_seed=seed))
-                )
-                if (case := outcomes[-1].case) is not None:
-                    return replace(outcomes[-1], case=self.reduced(law, case))
+                setup = replace(self.setup(law), perturbation_seed=seed)
+                outcome = self.judged(law, Case(each, setup))
+            if outcome.case is not None:
+                case = self.reduced(law, outcome.case) if reducing else outcome.case
+                return replace(outcome, case=case)
+            outcomes.append(outcome)
         if self.variety.is_constant:
             return Outcome(Status.INCONCLUSIVE, reason=_CONSTANT)
         return next((each for each in outcomes if each.status is Status.PASSED), outcomes[-1])
+
+    def _cases_of(self, law: Law, graphs: Graphs) -> list[Graphs]:
+        """A lone graph gets a mate if the law needs one: the probe, or else itself."""
+        cases: list[Graphs] = [(graph,) for graph in graphs]
+        if law.own_cases is not None:
+            cases = list(self._own_cases(law, graphs))
+        elif law.draws in (Draws.BATCH, Draws.HISTORY):
+            cases = [graphs if len(graphs) > 1 else (*graphs, self.model.traits.probe)]
+            if len(graphs) == 1 and not self.admits(law, cases[0]):
+                cases = [graphs * 2]
+        return [each for each in cases if self.admits(law, each)]
 
     def judged(self, law: Law, case: Case) -> Outcome:
         """The outcome of one case alone."""

@@ -29,10 +29,12 @@ def breaks(law, model, graph):
     return False
 
 
-def test_hypothesis_shrinks_a_failure():
+def test_drawn_graphs_shrink_and_show_a_fault():
     model = built(lambda: Plain(lambda h, _: h.cumsum(0)))
-    strategy = gnncheck.infer(model).strategy()
-    assert find(strategy, lambda graph: breaks("permutation", model, graph)).num_nodes == 2
+    graph = find(gnncheck.infer(model).strategy(), lambda graph: graph.num_edges)
+    assert graph.num_nodes == 2
+    assert breaks("permutation", model, graph)
+    assert not breaks("permutation", SOUND, graph)
 
 
 def test_the_spec_of_an_example_is_remembered():
@@ -66,9 +68,9 @@ def test_the_users_strategy_is_searched_with_its_own_features_and_edges():
         return neighbour_sum(h, edge_index) / (leaving == arriving)[:, None]
 
     def trips_on_one_value(h, edge_index):
-        return neighbour_sum(h, edge_index) / (h - 1234.5)
+        return neighbour_sum(h, edge_index) / (h - 1.25)
 
-    rare = graphs(features=4).map(lambda graph: graph.with_node(x=0 * graph.x + 1234.5))
+    rare = graphs(features=4).map(lambda graph: graph.with_node(x=0 * graph.x + 1.25))
     for model, strategy in (
         (trips_on_one_way_edges, graphs(directed=True)),
         (trips_on_one_value, rare),

@@ -10,7 +10,8 @@ from gnncheck.generators.spec.layouts import Listed, Padded
 from gnncheck.generators.spec.structure_kinds import Mask, Members, Owner, Size, Starts
 from gnncheck.inference import names
 from gnncheck.inference.example.leaves import Leaf, is_member_lists
-from gnncheck.inference.example.pointers import is_category
+from gnncheck.inference.example.pointers import is_category, was_not_followed
+from gnncheck.inference.example.watching import How
 from gnncheck.inference.example.sizes import unsettled
 from gnncheck.reference.graphs.graph import Array
 
@@ -32,7 +33,22 @@ def settle_owners(leaves: Sequence[Leaf], n: int, edges: Array) -> None:
         edges_stay_inside = (graph_of[edges[0]] == graph_of[edges[1]]).all()
         if edges_stay_inside and (owner is None or np.array_equal(owner, graph_of)):
             owner = graph_of
-            leaf.settle(field.rows, field.kind, _BY_VALUES, layout=field.layout)
+            doubt = _doubt(leaf, has_edges=bool(edges.size)) if len(counts) > 1 else ""
+            leaf.settle(field.rows, field.kind, _BY_VALUES, doubt, layout=field.layout)
+
+
+def _doubt(leaf: Leaf, has_edges: bool) -> str:
+    """Sorted parents or clusters look just like a batch vector, unless the edges agree with it."""
+    is_named = leaf.hint == "batch" or names.says(leaf.name, names.BATCH_WORDS)
+    spreads_back = any(use.how is How.GATHERS for use in leaf.uses)
+    if is_named or has_edges or not leaf.counts_up or is_member_lists(leaf.value):
+        return ""
+    if not (spreads_back or was_not_followed(leaf)):
+        return ""
+    return (
+        f"{leaf.path} was read as a batch vector. If it is, say inputs={{{leaf.path!r}: 'batch'}}; "
+        "if it holds node numbers 'ref:node', and if cluster numbers 'ref:cluster'."
+    )
 
 
 def _as_boundaries(leaf: Leaf, n: int, is_first: bool) -> tuple[Field, Array] | None:
@@ -42,13 +58,15 @@ def _as_boundaries(leaf: Leaf, n: int, is_first: bool) -> tuple[Field, Array] | 
         return None
     if len(values) == n and is_member_lists(leaf.value):
         return Field("node", Members(), layout=Listed()), np.array(list(map(len, leaf.value)))
+    picks_nodes = any(use.size == n for use in leaf.uses) and values.max() < n - 1
+    if picks_nodes and not is_named:
+        return None
     if len(values) == n and leaf.counts_up:
         could_be = is_named or (is_first and not steps.all() and not leaf.hints_at_categories)
         return (Field("node", Owner()), np.bincount(values)) if could_be else None
     if values[0] == 0 and values[-1] == n and (steps > 0).all():
         return Field("batch", Starts()), steps
-    picks_nodes = any(use.size == n for use in leaf.uses)
-    if values.sum() == n > len(values) and values.min() > 0 and not picks_nodes:
+    if values.sum() == n > len(values) and values.min() > 0:
         return Field("graph", Size()), values
     return None
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from gnncheck.generators import references
-from gnncheck.generators.spec.batch import EDGES, NODES, TYPE, Entries, Level, Rows
+from gnncheck.generators.node_types import TYPE
+from gnncheck.generators.spec.batch import EDGES, NODES, Entries, Level, Rows
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Padded
 from gnncheck.generators.spec.matrix_kinds import Incidence, OnEdges

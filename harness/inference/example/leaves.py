@@ -150,12 +150,13 @@ class Leaf:
         self.moved = source, destination
         vars(self).pop("array", None)
 
-    def cut(self, axis: int) -> list["Leaf"]:
-        """Read each of its lines along an axis as a leaf of its own."""
+    def cut(self, axis: int, widths: Sequence[int] | None = None) -> list["Leaf"]:
+        """Read each of its lines along an axis as a leaf of its own, or runs of these widths."""
         self.line_axis, varies = axis, [0] if self.varies else []
+        lines = [run.squeeze(axis) for run in self.given.split(list(widths or ()) or 1, axis)]
         self.lines = [
             replace(self, path=f"{self.path}<{place}>", value=line, given=line, varies=varies)
-            for place, line in enumerate(self.given.unbind(axis))
+            for place, line in enumerate(lines)
         ]
         return self.lines
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import groupby, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -158,16 +158,13 @@ def _settle(leaf: Leaf, kinds: list[Kind], frame: Frame) -> None:
         leaf.settle("pair", kinds[0], "It has two axes for nodes", layout=layout, axes=axes)
         return
     # Channels are drawn as whole rows where they can be, so that one-hot ones stay one-hot.
-    plain = (Adjacency(), Adjacency(loops=1))
-    on_edges = [kind for kind in kinds if isinstance(kind, OnEdges)]
-    if on_edges and all(kind in on_edges or kind in plain for kind in kinds):
-        kind: Kind = replace(on_edges[0], diagonal=Scalar())
-    elif all(kind == Scalar() for kind in kinds):
-        kind = Scalar()
-    else:
-        for line, kind in zip(leaf.cut(axis), kinds, strict=True):
-            _settle(line, [kind], frame)
+    runs = [list(run) for _, run in groupby(kinds, key=type)]
+    if len(runs) > 1 or (len(kinds) > 1 and isinstance(kinds[0], Adjacency)):
+        runs = [each for run in runs for each in _apart_unless_drawn(run)]
+        for line, run in zip(leaf.cut(axis, [len(run) for run in runs]), runs, strict=True):
+            _settle(line, run, frame)
         return
+    kind = replace(kinds[0], diagonal=Scalar()) if isinstance(kinds[0], OnEdges) else kinds[0]
     node_axes = tuple(each for each in range(len(leaf.shape)) if each != axis)
     leaf.settle(
         "pair",
@@ -177,6 +174,10 @@ def _settle(leaf: Leaf, kinds: list[Kind], frame: Frame) -> None:
         layout=_layout(leaf, leaf.tensor.movedim(axis, -1), kind, frame),
         axes=None if axis == len(node_axes) else node_axes,
     )
+
+
+def _apart_unless_drawn(run: list[Kind]) -> list[list[Kind]]:
+    return [[kind] for kind in run] if isinstance(run[0], Adjacency) else [run]
 
 
 def _layout(leaf: Leaf, matrix: torch.Tensor, kind: Kind, frame: Frame) -> Layout:

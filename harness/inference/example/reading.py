@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 from torch_geometric.data import Batch
@@ -169,7 +170,7 @@ def _with_fields(example: Example, spec: Spec) -> list[Leaf]:
         in_data = leaf.path.removeprefix("graphs[*]").lstrip(".")
         part = by_path.get(leaf.path) or by_name.get(in_data)
         if isinstance(part, Columns):
-            lines = leaf.lines or leaf.cut(part.axis)
+            lines = leaf.lines or leaf.cut(part.axis, [prod(f.row_shape) for f in part.items])
             leaves += [
                 replace(line, part=f, moved=None) for line, f in zip(lines, part.items, strict=True)
             ]

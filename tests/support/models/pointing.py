@@ -243,6 +243,11 @@ def tree():
     return torch.randn(8, 4), torch.tensor([3, 3, 5, -1, 0, 3, 5, 6])
 
 
+@case(lambda: (torch.randn(6, 4), torch.tensor([0, 0, 0, 1, 1, 2])))
+def parents_that_look_like_a_batch(x, parent):
+    return x + x[parent]
+
+
 def parents_come_first(x, parent):
     rows = list(x)
     for node, above in enumerate(parent):
