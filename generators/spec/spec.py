@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 from gnncheck.generators.domain import Domain
 from gnncheck.generators.node_types import IS_SEED
 from gnncheck.generators.notation import Notated, as_plain, from_plain
-from gnncheck.generators.schema import Schema
-from gnncheck.generators.space import Space
 from gnncheck.generators.spec import nesting
 from gnncheck.generators.spec.batch import GraphBatch, Level
 from gnncheck.generators.spec.field import MAX_WIDTH, Field
 from gnncheck.generators.spec.layouts import Listed, Padded, Single
 from gnncheck.generators.spec.nesting import PerGraph, PygData
 from gnncheck.generators.spec.printing import spec_as_code
+from gnncheck.generators.spec.schema import Schema
+from gnncheck.generators.spec.space import Space
 from gnncheck.generators.spec.spatial_kinds import Point
 from gnncheck.generators.spec.structure_kinds import Ends, Seeds
 from gnncheck.generators.spec.value_kinds import Drawn, Ref, Scalar
@@ -224,7 +224,7 @@ class Spec(Notated):
 
     def strategy(self, max_nodes: int | None = None) -> "SearchStrategy[Graph]":
         """A Hypothesis strategy of graphs in the domain, with the arrays that the model needs."""
-        from gnncheck.generators.model_strategy import graphs_for
+        from gnncheck.generators.spec.strategy import graphs_for
 
         return graphs_for(self.schema, max_nodes)
 

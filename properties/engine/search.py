@@ -7,7 +7,7 @@ from itertools import product
 
 from gnncheck.generators.choices import has_choices, with_choices
 from gnncheck.generators.corpus import Corpus
-from gnncheck.generators.schema import Schema
+from gnncheck.generators.spec.schema import Schema
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.properties.engine.cases import (
     cannot_batch,

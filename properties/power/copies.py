@@ -7,8 +7,8 @@ from functools import cache
 import numpy as np
 
 from gnncheck.generators.families import random_graph
-from gnncheck.generators.schema import Schema
 from gnncheck.generators.spec.batch import Level
+from gnncheck.generators.spec.schema import Schema
 from gnncheck.properties.engine.cases import fits_one_call
 from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
 from gnncheck.properties.engine.outputs import Output, rows

@@ -11,8 +11,8 @@ from gnncheck.generators.spec.structure_kinds import Mask, Members, Owner, Size,
 from gnncheck.inference import names
 from gnncheck.inference.example.leaves import Leaf, is_member_lists
 from gnncheck.inference.example.pointers import is_category, was_not_followed
-from gnncheck.inference.example.watching import How
 from gnncheck.inference.example.sizes import unsettled
+from gnncheck.inference.example.watching import How
 from gnncheck.reference.graphs.graph import Array
 
 _BY_VALUES = "Its values mark off the graphs"

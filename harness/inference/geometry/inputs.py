@@ -9,7 +9,6 @@ import numpy as np
 
 from gnncheck.generators.neighbours import neighbours_within
 from gnncheck.generators.placing import heights
-from gnncheck.generators.space import Space
 from gnncheck.generators.spec.atom_kinds import (
     AtomPositions,
     Cell,
@@ -20,6 +19,7 @@ from gnncheck.generators.spec.atom_kinds import (
 )
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field, Kind
+from gnncheck.generators.spec.space import Space
 from gnncheck.generators.spec.spatial_kinds import Point, Spatial, Vector
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.generators.spec.structure_kinds import Size

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gnncheck.generators.choices import rng_for
-from gnncheck.generators.space import Space
 from gnncheck.generators.spec.batch import Level
+from gnncheck.generators.spec.space import Space
 from gnncheck.properties.engine.cases import cannot_batch, fits_one_call
 from gnncheck.properties.engine.failure import Failure
 from gnncheck.properties.engine.findings import HOLDS, Curve, Finding, Observation, attempt

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gnncheck.generators.space import SHIFTS
+from gnncheck.generators.spec.space import SHIFTS
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.properties.engine.failure import Failure
 from gnncheck.properties.engine.findings import HOLDS, VACUOUS, Finding, Observation

@@ -10,8 +10,8 @@ import numpy as np
 
 from gnncheck.generators.choices import RANK, rng_for
 from gnncheck.generators.neighbours import Neighbours
-from gnncheck.generators.space import SHIFTS, Space, with_neighbours
 from gnncheck.generators.spec.batch import Level
+from gnncheck.generators.spec.space import SHIFTS, Space, with_neighbours
 from gnncheck.generators.spec.spatial_kinds import Point
 from gnncheck.properties.engine.findings import VACUOUS, Comparison, Finding, attempt, is_sound
 from gnncheck.properties.engine.law import Draws, Law

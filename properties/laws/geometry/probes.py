@@ -10,8 +10,8 @@ import numpy as np
 
 from gnncheck.generators.choices import with_choices
 from gnncheck.generators.families import random_graph
-from gnncheck.generators.space import Space
 from gnncheck.generators.spec.atom_kinds import Forces
+from gnncheck.generators.spec.space import Space
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.properties.engine.findings import attempt, is_sound
 from gnncheck.properties.engine.model import Model

@@ -14,7 +14,7 @@ from gnncheck.generators.features import ORDINARY, Feature, Style
 from gnncheck.generators.node_types import IS_SEED, TYPE
 from gnncheck.generators.pieces import piece, recombined
 from gnncheck.generators.references import OWN_SETS, Reference
-from gnncheck.generators.space import Space
+from gnncheck.generators.spec.space import Space
 from gnncheck.reference.graphs.graph import Array, Graph
 
 _MAX_SAMPLES = 16

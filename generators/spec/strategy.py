@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from gnncheck.generators.choices import with_choices
 from gnncheck.generators.features import CORNER_STYLES, ORDINARY, Style
-from gnncheck.generators.schema import Schema
+from gnncheck.generators.spec.schema import Schema
 from gnncheck.generators.strategies import DEFAULT_MAX_NODES, graphs
 from gnncheck.reference.graphs.graph import Graph
 
