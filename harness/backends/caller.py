@@ -99,7 +99,7 @@ class Caller:
                 value = self.invoke(copy.model, arguments)
             except (Exception, SystemExit) as error:
                 raise self.blame(error, graphs) from error
-        outputs = {path: each for path, each in tensors(value, "output") if not _freed(each)}
+        outputs = {path: each for path, each in tensors(value, "output") if not is_freed(each)}
         changed = [path for path in given if was_changed(given[path], originals[path])]
         return Returned(value, outputs, changed, tracked or [])
 
@@ -157,14 +157,14 @@ def _dense(tensor: torch.Tensor) -> torch.Tensor:
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
-def _freed(tensor: torch.Tensor) -> bool:
+def is_freed(tensor: torch.Tensor) -> bool:
     """Reversible layers free their input's memory, and reading it would end the process."""
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
     return is_plain and tensor.numel() > 0 and not tensor.untyped_storage().nbytes()
 
 
 def was_changed(tensor: torch.Tensor, original: torch.Tensor) -> bool:
-    if _freed(tensor) or (tensor.dtype, tensor.shape) != (original.dtype, original.shape):
+    if is_freed(tensor) or (tensor.dtype, tensor.shape) != (original.dtype, original.shape):
         return True
     now, before = _dense(tensor), _dense(original)
     # Missing labels are often NaN, which equals nothing.

@@ -1,14 +1,11 @@
 """Watches or changes the torch functions that a model calls."""
 
-import traceback
 from typing import Any
 
 import numpy as np
 import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
-
-from gnncheck.containers import tensors
 
 _DROPOUTS = {
     functional.dropout,
@@ -97,24 +94,4 @@ class CoarsestFloats(TorchFunctionMode):
                 self.epsilon = max(self.epsilon, torch.finfo(value.dtype).eps)
             elif isinstance(value, np.ndarray) and value.dtype.kind == "f":
                 self.epsilon = max(self.epsilon, float(np.finfo(value.dtype).eps))
-        return result
-
-
-class NanSources(TorchFunctionMode):
-    """Records the stack at each call that makes NaN, or else infinity, out of neither."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.stacks: dict[str, list[traceback.StackSummary]] = {"isnan": [], "isinf": []}
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        def has(test: str, value: Any) -> bool:
-            floats = (t for _, t in tensors(value, "") if t.is_floating_point())
-            return any(getattr(t.detach().to_dense(), test)().any() for t in floats)
-
-        new = [test for test in self.stacks if not has(test, (args, kwargs))]
-        result = func(*args, **(kwargs or {}))
-        for test in new:
-            if has(test, result):
-                self.stacks[test].append(traceback.extract_stack())
         return result

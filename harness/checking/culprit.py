@@ -1,10 +1,11 @@
-"""Names the innermost submodule at fault, and the line to look at."""
+"""Names the innermost submodule at fault, and the line of the user's code that led there."""
 
 import re
 import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,8 @@ import torch
 
 import gnncheck
 from gnncheck.backends.caller import as_arrays, invoke, was_changed
-from gnncheck.backends.copies import ModelCopy, autograd_nodes
-from gnncheck.backends.modes import NanSources
+from gnncheck.backends.copies import ModelCopy, autograd_leaves, autograd_nodes
+from gnncheck.backends.operations import Operation, Operations, Step
 from gnncheck.backends.signature import code_of
 from gnncheck.backends.torch_model import TorchModel, cotangent
 from gnncheck.backends.tracing import Trace
@@ -75,35 +76,84 @@ def _short(file: str, line: int) -> str:
     return f"{file}:{line}"
 
 
-def first_not_finite(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:
-    def finite(found: dict[str, torch.Tensor]) -> bool:
-        return all(tensor.to_dense().isfinite().all() for tensor in found.values())
+def origin(
+    operations: Mapping[Step, Operation],
+    last: Sequence[Step],
+    is_wrong: Callable[[Step], bool | None],
+) -> Culprit:
+    """Follows a wrong output back to the operation whose own inputs are all right.
 
-    trace = Trace()
-    with trace.following(model.own.root), NanSources() as sources:
-        model.caller(model.own, graphs)
-    name = next((v.name for v in trace.finished if finite(v.inputs) and not finite(v.outputs)), "")
-    stacks = sources.stacks["isnan"] or sources.stacks["isinf"]
-    lines = {_own_line((f.filename, f.lineno or 0) for f in stack) for stack in stacks}
-    # Of several such lines, some are mended later on, and there is no telling which.
-    return Culprit(name, lines.pop() if len(lines) == 1 else None)
+    Going backwards passes over whatever is wrong for a while and then mended. Where ``is_wrong``
+    cannot tell, it looks further back.
+    """
+    order, verdict = {step: place for place, step in enumerate(operations)}, cache(is_wrong)
+
+    def earliest_wrong(steps: Sequence[Step]) -> Step | None:
+        waiting, seen = list(steps), set(steps)
+        for step in waiting:
+            if verdict(step) is None:
+                unseen = [each for each in operations[step].inputs if each not in seen]
+                seen.update(unseen)
+                waiting += unseen
+        return min(filter(verdict, waiting), key=order.__getitem__, default=None)
+
+    found = None
+    while (step := earliest_wrong(last)) is not None:
+        found, last = operations[step], operations[step].inputs
+    return culprit_of(found)
+
+
+def culprit_of(operation: Operation | None) -> Culprit:
+    return (
+        Culprit() if operation is None else Culprit(operation.module, _own_line(operation.frames))
+    )
+
+
+def first_not_finite(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:
+    """Where the NaN in an output was made, or else its infinity."""
+    copy = model.own
+    with Operations(copy.root) as operations:
+        returned = model.caller(copy, graphs)
+    last = operations.makers(list(returned.tensors.values()))
+
+    def holds(test: Callable[[torch.Tensor], torch.Tensor], step: Step) -> bool:
+        return bool(test(operations.recorded[step].result.to_dense()).any())
+
+    has_nan = any(holds(torch.isnan, step) for step in last)
+    return origin(
+        operations.recorded, last, partial(holds, torch.isnan if has_nan else torch.isinf)
+    )
 
 
 def first_to_write(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:
     watched: list[tuple[torch.Tensor, torch.Tensor]] = []
-    writers: list[str] = []
+    writers: list[Operation] = []
 
-    def look(_: object, running: str) -> None:
+    def look(operation: Operation) -> None:
         if any(was_changed(*pair) for pair in watched):
-            writers.append(running)
+            writers.append(operation)
             raise SystemExit  # The argument may have been freed, so nothing more may read it.
 
     def remember(arguments: dict[str, Any]) -> None:
         watched.extend((t, t.detach().clone()) for _, t in tensors(arguments, ""))
 
-    with suppress(ModelError), Trace(look).following(model.own.root):
-        model.caller(model.own, graphs, before=remember)
-    return Culprit(next(iter(writers), None))
+    copy = model.own
+    with suppress(ModelError), Operations(copy.root, look):
+        model.caller(copy, graphs, before=remember)
+    return culprit_of(next(iter(writers), None))
+
+
+def first_to_use_unregistered(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:
+    copy, users = model.own, list[Operation]()
+    stray = set(map(id, copy.weights)) - set(map(id, copy.root.parameters()))
+
+    def look(operation: Operation) -> None:
+        if not users and stray & set(map(id, autograd_leaves([operation.result]))):
+            users.append(operation)
+
+    with Operations(copy.root, look):
+        replace(model.caller, grad=True)(copy, graphs)
+    return culprit_of(next(iter(users), None))
 
 
 def first_bad_gradient(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:

@@ -8,7 +8,7 @@ from gnncheck.checking import culprit, disagreement, reproduction
 from gnncheck.properties.engine.failure import CallCode, Culprit, SubmoduleCall
 from gnncheck.properties.engine.findings import Comparison, Finding, error_of
 from gnncheck.properties.engine.law import Law
-from gnncheck.properties.engine.model import Model
+from gnncheck.properties.engine.model import Model, ShapeError
 from gnncheck.reference.graphs.graph import Graph
 
 
@@ -32,7 +32,11 @@ class TorchFailure:
         if culprit.line_that_raised(error_of(self.finding)) is not None:
             return disagreement.module_that_raised(self.torch_model, self.law, self.graphs)
         if isinstance(self.finding, Comparison):
-            return disagreement.first_to_disagree(self.torch_model, self.law, self.graphs)
+            return disagreement.first_to_disagree(
+                self.torch_model, self.law, self.graphs, self.place
+            )
+        if isinstance(error_of(self.finding), ShapeError):
+            return disagreement.first_misshapen(self.torch_model.copy(), self.graphs)
         return Culprit()
 
     def first_not_finite(self) -> Culprit:
@@ -45,6 +49,9 @@ class TorchFailure:
 
     def first_to_write(self) -> Culprit:
         return culprit.first_to_write(self.torch_model.copy(), self.graphs)
+
+    def first_to_use_unregistered(self) -> Culprit:
+        return culprit.first_to_use_unregistered(self.torch_model.copy(), self.graphs)
 
     def comparison_code(self) -> list[str]:
         return reproduction.comparison_code(self.torch_model, self.law, self.graphs, self.place)

@@ -56,7 +56,7 @@ class Failure(Protocol):
         """Those of one call on the graphs, in the order of returning: inner and earlier first."""
 
     def first_to_disagree(self) -> Culprit:
-        """The submodule that raised, or the first whose inputs keep the law and outputs do not."""
+        """Where it raised, or the first operation whose inputs keep the law and outputs do not."""
 
     def first_not_finite(self) -> Culprit:
         """Where NaN or infinity is made out of finite numbers."""
@@ -66,6 +66,9 @@ class Failure(Protocol):
 
     def first_to_write(self) -> Culprit:
         """Where an argument is written into."""
+
+    def first_to_use_unregistered(self) -> Culprit:
+        """Where a weight that ``parameters()`` lacks is used."""
 
     def comparison_code(self) -> list[str]:
         """Lines that make the calls of a ``Comparison`` and assert that they agree."""

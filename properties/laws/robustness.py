@@ -205,6 +205,6 @@ TRAINABLE = Law(
     rests_on_spec=False,
     thorough=False,
     cases=10,
-    culprit=None,
+    culprit=lambda failure: failure.first_to_use_unregistered(),
     reproduction=_shows_unregistered,
 )

@@ -98,8 +98,9 @@ def _batching(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 def _in_other_form(spec: Spec, model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     usual, other = model(graphs), attempt(lambda: model(graphs, spec=spec), len(graphs))
+    dropped = model.spec.outputs.keys() - spec.outputs.keys()
     return [
-        Comparison({path: old[path] for path in spec.outputs}, new)
+        Comparison({path: part for path, part in old.items() if path not in dropped}, new)
         for old, new in zip(usual, other, strict=True)
     ]
 

@@ -176,8 +176,8 @@ def test_the_innermost_submodule_at_fault_is_named(law, change):
     model = built(lambda: Wrapped(change, first=law == "inputs_unchanged"))
     found = gnncheck.check(model, laws=[law])[law].counterexample
     assert found.culprit == "block.1"
-    at_fault = change if law in ("any_graph", "finite", "gradients") else Step.forward
-    line = at_fault.__code__.co_firstlineno + (law == "any_graph")
+    at_fault = Step.forward if change is torch.relu_ else change
+    line = at_fault.__code__.co_firstlineno + (at_fault.__name__ != "<lambda>")
     assert found.source.endswith(f"test_further_laws.py:{line}")
 
 

@@ -3,14 +3,49 @@
 import pytest
 
 import gnncheck
-from checks import assert_script_fails, built, statuses
+from checks import assert_script_fails, built, line_shown, statuses
 from gnncheck.properties.laws.registry import LAWS
 from models import faults, pyg, reported, styles
 
 CULPRITS = {
     "RecurrentReadout": "cell",
+    "LstmOverNeighbours": "cell",
     "InstanceNormWithoutBatch": "norm",
     "CachedNormalisation": "first",
+}
+#: A piece of the line that each report must show.
+LINES = {
+    "HeadsViewMixesNodes": "h.view(4, len(h), 4)",
+    "GraphTokenWrongRow": "to_dense_batch(rows[order], owner)",
+    "RecurrentReadout": "self.cell(dense)",
+    "LstmOverNeighbours": "self.cell(h[table])",
+    "ReverseEdgeAssumedAdjacent": "state[back]",
+    "PoolSoftmaxOverBatch": "logit.softmax(0)",
+    "InstanceNormWithoutBatch": "self.norm(h)",
+    "BiasOnPaddingSlot": "self.messages(h)[table].sum(1)",
+    "SoftmaxOnBatchAxis": "logit.softmax(0)",
+    "DropoutInEval": "F.dropout(h, 0.2)",
+    "CachedNormalisation": "self.first(x, edge_index)",
+    "EdgeWeightScaledInPlace": "weight *= factor",
+    "SelfLoopsAddedInPlace": "adj += torch.eye",
+    "NodeCountFromEdges": 'scatter(message, dst, 0, reduce="mean")',
+    "IsolatedNodeAttendsToAll": "logit.softmax(1)",
+    "NeighbourCap32": "table[:, :32]",
+    "NodesPast24Dropped": "to_dense_batch(",
+    "SampleVarianceOfOneNode": "/ (len(h) - 1)",
+    "SoftmaxShiftedByGlobalMax": "logit.max()",
+    "RootOfZeroDistance": "squared.sqrt()",
+    "padded": ".mean(1)",
+    "positions": "x.data +=",
+    "forces_along_axes": ".pow(self.power)",
+    "typed": "self.relations[key]",
+    "pair_tensor": ".triu()",
+    "softmax_over_the_batch": ".softmax(0)",
+    "isolated_nodes": "/ degree(x, edge_index)",
+    "cached_normalisation": "* self.scale",
+    "order_of_types": "stacked[src]",
+    "sparse_differs": "edge_index.to(x.dtype) @",
+    "not_saved": "/ self.mean_degree",
 }
 KEPT_FROM_SPILLING = ("deterministic", "stateless", "inputs_unchanged")
 
@@ -22,6 +57,7 @@ def test_fault_is_caught_under_its_law(case, device):
     assert report[case.law].status == "failed"
     assert not report.ok
     assert found.culprit == CULPRITS.get(case.faulty.__name__)
+    assert LINES[case.faulty.__name__] in line_shown(found)
     assert len(str(report[case.law]).splitlines()) <= 10
     smallest = {"NeighbourCap32": 34, "NodesPast24Dropped": 25}.get(case.faulty.__name__, 4)
     assert sum(graph.num_nodes for graph in found.graphs) <= smallest
@@ -50,6 +86,7 @@ def test_verdict_from_an_example_alone(case, device):
         assert report.ok, report
         return
     assert statuses(report, "failed") == {case.breaks}
+    assert LINES[case.name] in line_shown(report[case.breaks].counterexample)
     if device == "cpu":
         model = built(case.build)
         assert_script_fails(report[case.breaks].counterexample, model=model, new_model=type(model))

@@ -1,5 +1,7 @@
 """Shared by the tests of the checker."""
 
+import linecache
+
 import pytest
 import torch
 from torch import nn
@@ -31,6 +33,11 @@ def assert_script_fails(counterexample, **names):
     finally:
         torch.set_default_dtype(torch.float32)
     assert caught.type is AssertionError or caught.type.__name__ in said, code
+
+
+def line_shown(counterexample):
+    file, _, number = counterexample.source.rpartition(":")
+    return linecache.getline(file, int(number))
 
 
 def neighbour_sum(h, edge_index):
