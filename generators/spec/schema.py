@@ -234,7 +234,7 @@ class Schema:
             return False
         return self.domain.admits(graph)
 
-    def describes(self, graph: Graph) -> bool:
+    def describes(self, graph: Graph, any_edges: bool = False) -> bool:
         """Whether a graph from elsewhere has every array, in range, and edges of a known kind."""
         if bool(self.num_node_types) != (TYPE in graph.node):
             return False
@@ -247,7 +247,7 @@ class Schema:
         if self.space is not None and self.space.cell is not None:
             return True  # Periodic images make loops and repeats.
         known = self.domain.widened(self.samples)
-        return bool(self.num_node_types) or known.widened([graph]) == known
+        return any_edges or bool(self.num_node_types) or known.widened([graph]) == known
 
     def jitter(self, graph: Graph, seed: int, size: float) -> Graph:
         """Scale each column a little, alike in every graph, so that tied features stay tied."""

@@ -1,13 +1,16 @@
 """Calls one copy of a model on graphs, under known seeds, dtype, device and grad mode."""
 
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
+from torch.nn import functional
 
 from gnncheck.backends.copies import ModelCopy
+from gnncheck.backends.lines import Lines
 from gnncheck.backends.modes import JitteredSolvers, KeepingGraph, WithoutDropout
 from gnncheck.containers import tensors
 from gnncheck.encode.arguments import Encoder, Transform
@@ -49,6 +52,8 @@ class Caller:
             have gradients. Norms keep their statistics, and dropout stays off.
         training_switch: an argument that is True in such a call.
         as_default: make the device torch's default, for code that makes tensors with none.
+        training: the copy is in training mode, where a norm may refuse a single row.
+        lines: notes which of the user's lines run.
     """
 
     spec: Spec
@@ -64,6 +69,8 @@ class Caller:
     as_default: bool = False
     as_trained: bool = False
     training_switch: str | None = None
+    training: bool = False
+    lines: Lines | None = None
 
     def __call__(
         self,
@@ -114,6 +121,8 @@ class Caller:
             stack.enter_context(KeepingGraph())
         if not self.dropout or self.as_trained:
             stack.enter_context(WithoutDropout())
+        if self.lines is not None:
+            stack.enter_context(self.lines.tracing())
         if self.solver_factor != 1:
             stack.enter_context(JitteredSolvers(self.solver_factor))
 
@@ -125,12 +134,20 @@ class Caller:
         message = f"{during} raised {type(error).__name__}"
         if lines := str(error).strip().splitlines():
             message += f": {lines[0][:300]}"
+        if self.training and _is_refusal_of_one_row(error):
+            return OutsideDomain(f"in training mode a norm refuses a single row: {message}")
         extent = self.spec.extent
         if extent is not None and self.spec.batching is Batching.JOINED:
             graphs = [Graph.join(graphs)]
         if extent is not None and not all(map(extent.admits, graphs)):
             return OutsideDomain(f"on graphs unlike yours in size or degree, {message}")
         return ModelError(message)
+
+
+def _is_refusal_of_one_row(error: BaseException) -> bool:
+    checks = (functional._verify_batch_size, functional._verify_spatial_size)  # type: ignore[attr-defined]
+    codes = {frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)}
+    return any(check.__code__ in codes for check in checks)
 
 
 def invoke(

@@ -12,18 +12,25 @@ import torch
 from gnncheck.backends.binding import Binding
 from gnncheck.backends.caller import Returned
 from gnncheck.backends.copies import ModelCopy
+from gnncheck.backends.lines import Lines
 from gnncheck.backends.modes import CoarsestFloats
+from gnncheck.backends.probing import has_own_reset
 from gnncheck.backends.thresholds import thresholds
 from gnncheck.backends.torch_model import TorchModel
+from gnncheck.backends.training_mode import left_out_arguments, measure_training
 from gnncheck.containers import leaves
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.layouts import Pooled
-from gnncheck.properties.engine.devices import CPU, next_numbers, seed_all
+from gnncheck.properties.engine.devices import CPU, drew_at_random
 from gnncheck.properties.engine.findings import attempt
 from gnncheck.properties.engine.model import ModelError, OutsideDomain, Setup
 from gnncheck.properties.engine.outputs import Output
 from gnncheck.properties.engine.scales import Scale
-from gnncheck.properties.engine.tolerance import FLOAT32_EPSILON, FLOAT64_EPSILON, magnitude
+from gnncheck.properties.engine.tolerance import (
+    FLOAT32_EPSILON,
+    FLOAT64_EPSILON,
+    magnitude,
+)
 from gnncheck.reference.errors import InputError, listing
 
 _AS_GIVEN = Setup(precise=False)
@@ -41,9 +48,7 @@ def measure(binding: Binding) -> None:
         raise InputError(f"{binding.name} does not run on {device}: {error}") from error
     binding.solves, binding.differentiates = seen.saw_solver, seen.saw_autograd
     binding.own_epsilon = max(seen.epsilon, torch.finfo(binding.caller.floats).eps)
-    after_the_call = next_numbers(device)
-    seed_all(0, device)
-    draws_at_random = after_the_call != next_numbers(device)
+    draws_at_random = drew_at_random(device)
     if not _differentiates(own):
         binding.input_gradients = False
     binding.precise_epsilon = _precise_epsilon(binding)
@@ -57,12 +62,29 @@ def measure(binding: Binding) -> None:
         is_module=binding.template.is_module,
         has_weights=bool(binding.template.weights),
         has_gradients=binding.input_gradients or _differentiates(own),
+        is_forward=binding.template.model is binding.template.root,
+        has_reset=has_own_reset(binding.template.root),
+        has_unread_outputs=bool(binding.unread),
+        backward_raises=_backward_raises(own),
         can_perturb=any(weight.requires_grad for weight in binding.template.weights),
         sees_batches=binding.caller.call is None or _call_passes_batches(binding),
     )
     with suppress(ModelError, OutsideDomain):  # If it raises, it differentiates inside forward().
         replace(own.caller, grad=False)(own.own, probe)
         binding.caller = replace(binding.caller, grad=False)
+    binding.caller = replace(binding.caller, lines=Lines(binding.template))
+    if left_out := left_out_arguments(binding):
+        binding.not_tried.insert(0, f"the arguments {listing(left_out, 8)}, which were left out")
+    if any(binding.template.root.children()) or binding.template.is_module:
+        measure_training(binding, bool(left_out))
+
+
+def _backward_raises(model: TorchModel) -> bool:
+    try:
+        model.gradients(model.binding.probes[0])
+    except (ModelError, OutsideDomain):
+        return True
+    return False
 
 
 def _scales(model: TorchModel, first: Output) -> dict[str, Scale]:
@@ -81,7 +103,7 @@ def note_unread_outputs(binding: Binding, returned: Returned) -> None:
     binding.unread = [path for path in found if path not in read]
     owners = {field.layout.owner for field in outputs.values() if isinstance(field.layout, Pooled)}
     if unread := [path for path in binding.unread if path not in owners]:
-        binding.notes.append(f"returned but not compared: {listing(unread)}")
+        binding.not_tried.append(f"the outputs {listing(unread)}, which are not compared")
     binding.notes += [
         f"the rows of {path} match no count, so only its sorted values are compared"
         for path, field in outputs.items()

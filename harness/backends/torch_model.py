@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
 import torch
 from torch import nn
 
+from gnncheck.backends import probing
 from gnncheck.backends.binding import Binding
 from gnncheck.backends.caller import Caller
 from gnncheck.backends.copies import ModelCopy, autograd_leaves
 from gnncheck.backends.counting import count_work
+from gnncheck.backends.slopes import cotangent, custom_backwards
 from gnncheck.containers import held_tensors
 from gnncheck.encode.results import split
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.properties.engine.cost import Cost
 from gnncheck.properties.engine.devices import CPU
+from gnncheck.properties.engine.measurements import CustomBackward, EdgeUse, Slope
 from gnncheck.properties.engine.model import Call, Model, ModelError, Setup
 from gnncheck.properties.engine.scales import with_finite_masks
 from gnncheck.properties.engine.tolerance import jitter_size
@@ -55,6 +58,8 @@ class TorchModel(Model):
         self.caller = replace(
             binding.caller, precise=precise, dropout=setup.dropout and binding.caller.dropout
         )
+        if setup.training:  # It may then differentiate, or add hooks, inside forward().
+            self.caller = replace(self.caller, grad=True, training=True)
         if binding.solves:
             factor = 1 + jitter_size(self.epsilon) * math.sin(setup.jitter_seed)
             self.caller = replace(self.caller, solver_factor=factor)
@@ -71,6 +76,8 @@ class TorchModel(Model):
 
     def _copy_on(self, device: torch.device) -> ModelCopy:
         copy = (self.source or self.binding.template).copy()
+        if self.setup.training:
+            copy.set_mode(True)
         copy.convert(device, torch.float64 if self.caller.precise else None)
         if self.setup.perturbation_seed:
             copy.perturb(self.setup.perturbation_seed)
@@ -126,12 +133,15 @@ class TorchModel(Model):
             return uncounted  # It was the counting that the model could not bear.
         return cost
 
+    def _differentiating(self, inputs: bool = False) -> Caller:
+        as_trained = self.binding.differentiates
+        return replace(self.caller, grad=True, input_gradients=inputs, as_trained=as_trained)
+
     def differentiable_call(
         self, copy: ModelCopy, graphs: Sequence[Graph]
     ) -> tuple[list[torch.Tensor], list[tuple[str, torch.Tensor]]]:
         """The outputs that have a gradient, and the inputs that were made to have one."""
-        caller = replace(self.caller, grad=True, input_gradients=self.binding.input_gradients)
-        returned = replace(caller, as_trained=self.binding.differentiates)(copy, graphs)
+        returned = self._differentiating(self.binding.input_gradients)(copy, graphs)
         read = (each for path, each in returned.tensors.items() if path not in self.binding.unread)
         return [each for each in read if each.requires_grad], returned.inputs
 
@@ -179,6 +189,50 @@ class TorchModel(Model):
         }
         return dict(sorted(found.items()))
 
+    def weight_shapes(self) -> Mapping[str, tuple[int, ...]]:
+        return {name: tuple(w.shape) for name, w in probing.trainable_weights(self.own).items()}
+
+    def weights_matter(self, graphs: Sequence[Graph], names: Collection[str]) -> bool:
+        return probing.weights_matter(
+            self.caller, self.copy_for_a_call, graphs, names, self.epsilon
+        )
+
+    def slope(
+        self, graphs: Sequence[Graph], names: Collection[str] | None = None, inputs: bool = False
+    ) -> Slope | None:
+        caller = self._differentiating(inputs and self.binding.input_gradients)
+        return probing.model_slope(
+            caller, self.copy_for_a_call, graphs, names, self.binding.unread, self.epsilon
+        )
+
+    def custom_backwards(self, graphs: Sequence[Graph]) -> Sequence[CustomBackward]:
+        return custom_backwards(
+            lambda: self.differentiable_call(self.copy_for_a_call(), graphs)[0], self.epsilon
+        )
+
+    def weights_behind_side_results(self, graphs: Sequence[Graph]) -> set[str]:
+        return probing.weights_behind_side_results(
+            self._differentiating(), self.copy_for_a_call(), graphs, self.binding.unread
+        )
+
+    def training_step(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:
+        if self.intercept is not None:  # Only the error that it raises is looked for.
+            self(graphs)
+        return probing.training_step(self._differentiating(), self.copy_for_a_call(), graphs)
+
+    def in_eval_mode(self) -> Model:
+        return self._in_eval_mode
+
+    @cached_property
+    def _in_eval_mode(self) -> TorchModel:
+        return TorchModel(self.binding, replace(self.setup, training=False), self.source)
+
+    def edge_use(self, graph: Graph, redrawn: Graph, cut: Graph) -> EdgeUse:
+        return probing.edge_use(self.caller, self.copy().own, graph, redrawn, cut)
+
+    def kept_by_reset(self) -> Sequence[str]:
+        return probing.kept_by_reset(self.copy().own)
+
     def reloaded(self) -> Model:
         return self._reloaded if self.traits.is_module else super().reloaded()
 
@@ -211,9 +265,3 @@ def _by_backward(outputs: _Tensors, sources: _Tensors) -> Sequence[torch.Tensor 
         source.grad = None
     torch.autograd.backward(outputs, list(map(cotangent, outputs)))
     return [source.grad for source in sources]
-
-
-def cotangent(output: torch.Tensor) -> torch.Tensor:
-    """Uneven weights for the outputs: a plain sum has no gradient after a softmax or a norm."""
-    uneven = torch.arange(output.numel(), device=output.device).cos()
-    return uneven.to(output.dtype).reshape(output.shape)

@@ -11,17 +11,19 @@ from typing import Any
 
 from gnncheck.checking.explain import explain
 from gnncheck.checking.given_graphs import given_graphs
-from gnncheck.checking.unused import find_unused
 from gnncheck.inference.binding import bind
 from gnncheck.options import Options
-from gnncheck.properties.engine.advice import brief, weigh
+from gnncheck.properties.engine.advice import brief, is_required, weigh
 from gnncheck.properties.engine.devices import one_thread, quietly
+from gnncheck.properties.engine.findings import Observation
 from gnncheck.properties.engine.judge import Case
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Setup
 from gnncheck.properties.engine.search import Outcome, Search, Status
 from gnncheck.properties.laws.purity import SAME
 from gnncheck.properties.laws.registry import LAWS, find_law, known_laws
+from gnncheck.properties.laws.usage import USES_INPUTS, USES_WEIGHTS
+from gnncheck.properties.laws.uses_graph import USES_GRAPH
 from gnncheck.reference.errors import InputError, listing
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reports.counterexample import Counterexample, read_counterexamples
@@ -29,6 +31,8 @@ from gnncheck.reports.report import Report, Result
 
 #: Below this many weights, sharing an operation between threads costs more than it saves.
 _ONE_THREAD_WEIGHTS = 1_000_000
+#: What these laws find is a report's ``unused``, whichever laws are asked for.
+_ABOUT_USE = (USES_GRAPH, USES_INPUTS, USES_WEIGHTS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +84,7 @@ class Checker:
         self._named = {law.name for law in asked} | self._expected.keys()
         self._strict = bool(options.get("strict"))
         self._refusals: list[str] = []
+        self._parts_not_tried: list[str] = []
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -96,11 +101,9 @@ class Checker:
         if all(result.status is Status.SKIPPED for result in results):
             results = [replace(result, status=Status.INCONCLUSIVE) for result in results]
         with self._running():
-            unused, detached = find_unused(self.model, self._search)
+            unused = [name for law in _ABOUT_USE for name in self._named_by(law)]
             constant = self._search.variety.constant_outputs
         notes = []
-        if detached:
-            notes.append(f"changes the output but gets no gradient: {', '.join(detached)}")
         if 0 < len(constant) < len(self.model.spec.outputs):
             notes.append(f"constant, and so not really tested: {listing(constant)}")
         notes += [*self._binding.notes, *self._refusals[:1], *self._search.corpus.left_out]
@@ -112,14 +115,24 @@ class Checker:
             notes=notes,
         )
 
+    def _named_by(self, law: Law) -> Sequence[str]:
+        case = None if law.lacking(self.model) else self._search.first_case(law)
+        if case is None:
+            return []
+        [ruling] = self._search.judge.screen(law, case)
+        return ruling.finding.names if isinstance(ruling.finding, Observation) else []
+
     def _not_tried(self, results: Sequence[Result]) -> list[str]:
-        lines = [*self._binding.not_tried, *self._search.sizes.left_out]
+        lines = [*self._binding.not_tried, *self._parts_not_tried, *self._search.sizes.left_out]
         for law, result in zip(self.laws, results, strict=True):
             with self._running():
                 lines += law.not_tried(self.model)
                 applies = not law.lacking(self.model)
             if applies and result.status is Status.SKIPPED and not result.advice:
                 lines.append(f"{law.name}, which could not be decided: {result.reason}")
+        tracer = self._binding.caller.lines
+        if tracer is not None and (idle := tracer.never_ran()):
+            lines.append(f"the lines {listing(idle, 6)}, which never ran")
         return list(dict.fromkeys(lines))
 
     def _report(self, results: Sequence[Result], **more: Any) -> Report:
@@ -142,8 +155,8 @@ class Checker:
             ):  # The store is a cache: the search covers for it.
                 [saved] = read_counterexamples(path)
         with self._running():
-            required = law.name in self._named or law.is_required_of(self.model)
-            (form, outcome), advice = weigh(
+            required = law.name in self._named or is_required(self._search, law)
+            (form, outcome), advice, not_tried = weigh(
                 self._search, law, required, self._strict, _case(saved) if saved else None
             )
             if saved and outcome.case and outcome.case.graphs == saved.graphs:
@@ -153,7 +166,8 @@ class Checker:
                 required=required or self._strict,
                 advice=[self._explained(*found, None, strict=True) for found in advice],
             )
-        if outcome.refusal:
+        self._parts_not_tried += not_tried
+        if outcome.refusal and not law.mode(Setup()).training:
             self._refusals.append(outcome.refusal)
         if path is not None and result.counterexample is not None:
             try:
@@ -171,7 +185,8 @@ class Checker:
         law = next((law for law in self.laws if law.name == saved.law), None) or find_law(saved.law)
         with self._running():
             tried = [
-                (each, self._search.replay(each, _case(saved))) for each in (law, *law.further)
+                (each, self._search.replay(each, _case(saved)))
+                for each in (law, *law.also, *law.further)
             ]
             law, outcome = next((each for each in tried if each[1].case is not None), tried[0])
             result = self._explained(law, outcome, path)

@@ -16,7 +16,9 @@ from gnncheck.backends.caller import as_arrays, invoke, was_changed
 from gnncheck.backends.copies import ModelCopy, autograd_leaves, autograd_nodes
 from gnncheck.backends.operations import Operation, Operations, Step
 from gnncheck.backends.signature import code_of
-from gnncheck.backends.torch_model import TorchModel, cotangent
+from gnncheck.backends.slopes import cotangent
+from gnncheck.backends.sources import short_source
+from gnncheck.backends.torch_model import TorchModel
 from gnncheck.backends.tracing import Trace
 from gnncheck.containers import tensors
 from gnncheck.loading.targets import INSTALLED
@@ -55,7 +57,7 @@ def _own_line(frames: Iterable[tuple[str, int]]) -> str | None:
     )
     outside = [frame for frame in inside[called:] if not _is_plumbing(frame[0])]
     theirs = [frame for frame in outside if not frame[0].startswith(INSTALLED)] or outside
-    return _short(*theirs[-1]) if theirs else None
+    return short_source(*theirs[-1]) if theirs else None
 
 
 def _is_plumbing(file: str) -> bool:
@@ -67,13 +69,7 @@ def _is_plumbing(file: str) -> bool:
 def definition(template: ModelCopy, name: str | None) -> str | None:
     """Where a submodule's ``forward`` is defined, or with no name the model's."""
     code = code_of(dict(template.root.named_modules()).get(name) if name else template.model)
-    return None if code is None else _short(code.co_filename, code.co_firstlineno)
-
-
-def _short(file: str, line: int) -> str:
-    for folder in (*INSTALLED, str(Path.cwd())):
-        file = file.removeprefix(folder + "/")
-    return f"{file}:{line}"
+    return None if code is None else short_source(code.co_filename, code.co_firstlineno)
 
 
 def origin(

@@ -256,7 +256,7 @@ def _preparation(model: TorchModel) -> list[str]:
     changes = "" if caller.device.type == "cpu" else f".to('{caller.device}')"
     if caller.precise:
         changes += ".double()"
-    changes += ".train()" if model.traits.training else ".eval()"
+    changes += ".train()" if model.traits.training or model.setup.training else ".eval()"
     has_other_module = binding.other is not None and binding.other.template.is_module
     for name in [_module(model), "other"] if has_other_module else [_module(model)]:
         lines.append(name + changes)

@@ -160,8 +160,10 @@ class Report:
 
     @property
     def remarks(self) -> list[str]:
-        unused = [f"never changed an output: {listing(self.unused, 8)}"] if self.unused else []
-        return [*unused, *self.notes]
+        """The notes, and what is unused if no law says so."""
+        if self.unused and not any(each.counterexample for each in (*self.results, *self.advice)):
+            return [f"never changed an output: {listing(self.unused, 8)}", *self.notes]
+        return list(self.notes)
 
     @property
     def tally(self) -> str:

@@ -24,10 +24,11 @@ class Found(NamedTuple):
 
 
 class Weighed(NamedTuple):
-    """What decides a law's status, and the counterexamples that are only advice."""
+    """What decides a law's status, the counterexamples that are only advice, and what was left."""
 
     main: Found
     advice: Sequence[Found] = ()
+    not_tried: Sequence[str] = ()
 
 
 def weigh(
@@ -37,15 +38,33 @@ def weigh(
     if law.lacking(search.model):
         return Weighed(Found(law, search.outcome(law)))
     if required:
-        main, advice = _required(search, law, saved)
+        main, advice, _ = _required(search, law, saved)
     else:
-        main, advice = _optional(search, law)
+        main, advice, _ = _optional(search, law)
     if main.outcome.case is not None:
         return Weighed(main)
+    not_tried = []
+    for part in law.also:
+        if any(search.first_case(presumed) for presumed in part.presumes):
+            continue
+        outcome = search.outcome(part, saved)
+        if outcome.case is not None:
+            return Weighed(Found(part, outcome))
+        if outcome.status is Status.SKIPPED:
+            not_tried.append(outcome.reason)
     advice = [*advice, *_further(search, law)]
     if strict and advice:
         return Weighed(advice[0])
-    return Weighed(main, advice)
+    return Weighed(main, advice, not_tried)
+
+
+def is_required(search: Search, law: Law) -> bool:
+    """Asked of the copy that the law will run on, since the answer may take calls."""
+    if law.lacking(search.model):
+        return law.required is True
+    if callable(law.required):
+        return law.is_required_of(search.judge.model(search.setup(law)))
+    return law.required
 
 
 def _required(search: Search, law: Law, saved: Case | None) -> Weighed:

@@ -57,6 +57,13 @@ def next_numbers(device: torch.device) -> tuple[float, ...]:
     )
 
 
+def drew_at_random(device: torch.device) -> bool:
+    """Whether the last call, which had the seed 0, took numbers from the global generators."""
+    after_the_call = next_numbers(device)
+    seed_all(0, device)
+    return after_the_call != next_numbers(device)
+
+
 @contextmanager
 def borrowed_state(seed: int, device: torch.device, building: str = "") -> Iterator[None]:
     """Seed the global generators, then restore them and the default dtype on the way out."""

@@ -36,7 +36,12 @@ class Curve(NamedTuple):
 
 
 class Observation(NamedTuple):
-    """A verdict that needs no tolerance. ``nodes`` are those at fault, and ``advice`` as above."""
+    """A verdict that needs no tolerance.
+
+    Attributes:
+        nodes, names: the nodes at fault, and the weights, inputs or outputs.
+        advice: it may be intended, so it is advice even where the law is required.
+    """
 
     verdict: Verdict
     message: str = ""
@@ -44,6 +49,7 @@ class Observation(NamedTuple):
     error: ModelError | OutsideDomain | None = None
     advice: bool = False
     curve: Curve | None = None
+    names: Sequence[str] = ()
 
 
 Finding: TypeAlias = Comparison | Observation

@@ -55,8 +55,11 @@ class Law:
         default: whether it is checked unasked, or a function of the model that says so.
         required: whether a failure is a fault, or a function of the model that says so. If not,
             and it was not asked for by name, it is searched briefly and a failure is advice.
+        also: laws of the same name that must hold too. One that cannot be tried is left out.
+        presumes: such a law is also left out if one of these fails, as it would for that reason.
         further: laws of the same name that are searched briefly once this one holds, for advice.
         not_tried: gives lines for the report about what this law leaves out for a model.
+        mode: changes the setup that it runs under.
         precise: judge in float64 and with perturbed weights too. If not, judge the model as given,
             and on features large enough to overflow.
         repeatable: it presumes that equal calls give equal answers.
@@ -82,8 +85,11 @@ class Law:
     needs: tuple[Need, ...] = ()
     default: bool | Callable[[Model], bool] = True
     required: bool | Callable[[Model], bool] = True
+    also: tuple["Law", ...] = ()
+    presumes: tuple["Law", ...] = ()
     further: tuple["Law", ...] = ()
     not_tried: Callable[[Model], Sequence[str]] = lambda model: ()
+    mode: Callable[[Setup], Setup] = lambda setup: setup
     precise: bool = True
     repeatable: bool = True
     exact: bool = False

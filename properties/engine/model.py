@@ -1,12 +1,13 @@
 """All that laws know about a model: a function from graphs to outputs, and copies of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.properties.engine.cost import Cost
+from gnncheck.properties.engine.measurements import CustomBackward, EdgeUse, Slope
 from gnncheck.properties.engine.outputs import Output
 from gnncheck.properties.engine.scales import Scale
 from gnncheck.reference.graphs.graph import Array, Graph
@@ -39,6 +40,7 @@ class Setup:
         isolated: each call runs on a new copy, for a model that keeps state.
         dropout: False switches dropout off, for a model that leaves it on.
         form: one of the model's ``forms``, or empty for its usual call.
+        training: in training mode, whichever mode the rest of the check is in.
     """
 
     perturbation_seed: int = 0
@@ -47,6 +49,7 @@ class Setup:
     isolated: bool = False
     dropout: bool = True
     form: str = ""
+    training: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,11 +64,18 @@ class Traits:
         draws_at_random: a call takes numbers from the global generators.
         rounds_at_random: two equal calls may round differently, as on CUDA.
         is_module: it has ``parameters()``.
+        is_forward: it is a module's own call, and no other method or function.
+        has_reset: it defines ``reset_parameters()``.
+        has_unread_outputs: it returns something that is not compared.
+        backward_raises: on the probe.
+        cannot_train: why training mode cannot be tried, if so.
+        trains_repeatably: without dropout, two calls in training mode agree.
         can_perturb: noise can be added to its weights.
         sees_batches: False if the user's ``call`` hands it the graphs one at a time.
         has_other: there is a second model that it should agree with.
         training: it runs in training mode.
         hops: how far a node may see, if the user said.
+        memo: what laws have worked out about it.
     """
 
     probe: Graph
@@ -77,11 +87,18 @@ class Traits:
     is_module: bool = False
     has_weights: bool = False
     has_gradients: bool = False
+    is_forward: bool = False
+    has_reset: bool = False
+    has_unread_outputs: bool = False
+    backward_raises: bool = False
+    cannot_train: str | None = "it has no training mode"
+    trains_repeatably: bool = False
     can_perturb: bool = False
     sees_batches: bool = True
     has_other: bool = False
     training: bool = False
     hops: int | None = None
+    memo: dict[Any, Any] = field(default_factory=dict, compare=False)
 
 
 class Call(NamedTuple):
@@ -145,6 +162,46 @@ class Model(ABC):
 
     def unregistered_weights(self, graph: Graph) -> Mapping[str, bool]:
         """Those in use that ``parameters()`` lacks, and whether each name is code to reach it."""
+        raise OutsideDomain("it has no weights")
+
+    def weight_shapes(self) -> Mapping[str, tuple[int, ...]]:
+        """Of the registered weights that want a gradient, by name."""
+        return {}
+
+    def weights_matter(self, graphs: Sequence[Graph], names: Collection[str]) -> bool:
+        """Whether quite other values of these weights change an output."""
+        raise OutsideDomain("it has no weights")
+
+    def slope(
+        self, graphs: Sequence[Graph], names: Collection[str] | None = None, inputs: bool = False
+    ) -> Slope | None:
+        """Along all weights, and the inputs if asked. Along named ones, autograd is not run."""
+        raise OutsideDomain("it has no gradients")
+
+    def custom_backwards(self, graphs: Sequence[Graph]) -> Sequence[CustomBackward]:
+        """Those that a backward pass would run."""
+        return []
+
+    def weights_behind_side_results(self, graphs: Sequence[Graph]) -> set[str]:
+        """Those that a loss would train which is returned but not compared, or kept inside."""
+        return set()
+
+    def training_step(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:
+        """A forward and a backward pass. Gives all that was returned, in whatever form."""
+        raise OutsideDomain("it has no training mode")
+
+    def in_eval_mode(self) -> "Model":
+        """The copy that differs from this one in ``Setup.training`` alone."""
+        return self.copy(replace(self.setup, training=False))
+
+    def edge_use(self, graph: Graph, redrawn: Graph, cut: Graph) -> EdgeUse:
+        """In a call on ``graph``. The others, with new node features and with no edges, show
+        which arguments hold these.
+        """
+        return EdgeUse()
+
+    def kept_by_reset(self) -> Sequence[str]:
+        """The weights of which ``reset_parameters()`` leaves something."""
         raise OutsideDomain("it has no weights")
 
     def reloaded(self) -> "Model":

@@ -121,7 +121,8 @@ class Search:
         form = saved.setup.form
         if form not in self._corpora:
             return Outcome(Status.INCONCLUSIVE, reason=f"the model is no longer called {form}")
-        fits = all(map(self._spec(form).schema.describes, saved.graphs))
+        any_edges = law.own_cases is not None  # Its cases may lie just outside the domain.
+        fits = all(self._spec(form).schema.describes(each, any_edges) for each in saved.graphs)
         graphs = self.adapted(saved.graphs, form) if fits else ()
         if not (fits and self.admits(law, graphs, form)):
             return Outcome(Status.INCONCLUSIVE, reason="the saved graphs no longer fit the model")
@@ -142,7 +143,7 @@ class Search:
         seeds = dict.fromkeys([0, self.variety.noise if law.precise else 0])
         outcomes = [Outcome(Status.INCONCLUSIVE, reason="the graph is outside the domain")]
         for each, seed in product(self._cases_of(law, self.adapted(graphs)), seeds):
-            outcome = self.judged(law, Case(each, Setup(seed, law.precise)))
+            outcome = self.judged(law, Case(each, law.mode(Setup(seed, law.precise))))
             # Only a failure makes it worth finding out whether another law's is to blame.
             if outcome.case is not None and self._broken_before(law):
                 if reason := self._unrepeatable(law):
@@ -199,7 +200,7 @@ class Search:
         for broken in self._broken_before(law):
             assert broken.remedy is not None
             setup = broken.remedy.change(setup)
-        return setup
+        return law.mode(setup)
 
     def pools(self, law: Law) -> bool:
         """Whether many graphs may share a call."""

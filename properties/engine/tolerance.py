@@ -77,6 +77,21 @@ def magnitude(values: Array) -> float:
     return float(sizes.max(initial=0, where=(sizes < 1e4) | (sizes > np.floor(sizes))))
 
 
+def has_changed(before: Array, after: Array, epsilon: float) -> bool:
+    """Whether any entry moved by more than the last few digits. Masks and NaN may stay."""
+    if before.shape != after.shape:
+        return True
+    finite = np.isfinite(before)
+    if not np.array_equal(before[~finite], after[~finite], equal_nan=True):
+        return True
+    return not Tolerance(100 * epsilon).agree(before[finite], after[finite])
+
+
+def step_size(epsilon: float) -> float:
+    """A step for finite differences: well above rounding, and short enough to cross few kinks."""
+    return max(1e-6, 3 * float(epsilon**0.5))
+
+
 def jitter_size(epsilon: float) -> float:
     """A relative change that is small, yet changes how floats of this epsilon round."""
     return max(1e-6, 2 * epsilon)

@@ -76,7 +76,7 @@ def _shows_write(failure: Failure) -> list[str]:
     ]
 
 
-def _needs_eval_mode(model: Model) -> str | None:
+def needs_eval_mode(model: Model) -> str | None:
     return "it is in training mode" if model.traits.training else None
 
 
@@ -102,7 +102,7 @@ DETERMINISTIC = Law(
     cause="F.dropout without training=self.training, or sampling that ignores eval mode",
     labels=("one call", "another"),
     draws=Draws.ANY_POOL,
-    needs=(_needs_eval_mode,),
+    needs=(needs_eval_mode,),
     exact=True,
     rests_on_spec=False,
     remedy=Remedy(partial(replace, dropout=False), "the model is random even without dropout"),
@@ -114,7 +114,7 @@ STATELESS = Law(
     cause="a cache such as cached=True, or a buffer or attribute that forward() updates",
     labels=("called first", "called later"),
     draws=Draws.HISTORY,
-    needs=(_needs_eval_mode,),
+    needs=(needs_eval_mode,),
     repeatable=False,
     rests_on_spec=False,
     remedy=Remedy(partial(replace, isolated=True), "the model keeps state outside itself"),

@@ -1,7 +1,16 @@
 """The laws by name."""
 
 from gnncheck.properties.engine.law import Law
-from gnncheck.properties.laws import locality, purity, robustness, symmetry
+from gnncheck.properties.laws import (
+    backward,
+    locality,
+    purity,
+    robustness,
+    symmetry,
+    training,
+    usage,
+    uses_graph,
+)
 from gnncheck.properties.laws.geometry import continuity, forces, motions, periodic
 from gnncheck.properties.laws.power import separation, ties
 from gnncheck.reference.errors import InputError, did_you_mean
@@ -17,6 +26,12 @@ _BUILT_IN = (
     purity.STATELESS,
     purity.INPUTS_UNCHANGED,
     robustness.TRAINABLE,
+    training.TRAINING,
+    backward.BACKWARD,
+    uses_graph.USES_GRAPH,
+    usage.USES_WEIGHTS,
+    usage.USES_INPUTS,
+    usage.RESET,
     symmetry.KEY_ORDER,
     motions.ROTATION,
     motions.REFLECTION,

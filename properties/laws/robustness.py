@@ -1,13 +1,15 @@
 """Laws that say: the model, as given and in its own dtype, runs and trains on every graph."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from gnncheck.generators.domain import Domain
+from gnncheck.generators.families import random_graph
 from gnncheck.generators.spec.batch import Level
 from gnncheck.properties.engine.failure import Failure
-from gnncheck.properties.engine.findings import HOLDS, Finding, Observation, error_of
+from gnncheck.properties.engine.findings import HOLDS, VACUOUS, Finding, Observation, error_of
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model, ModelError, ShapeError
 from gnncheck.properties.engine.outputs import is_finite, rows
@@ -75,6 +77,36 @@ def _finite(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     return [Observation(Verdict.BROKEN, message, bad if part.level == Level.NODE else ())]
 
 
+def _just_outside(
+    model: Model, rng: np.random.Generator, given: Sequence[Graph]
+) -> Iterator[list[Graph]]:
+    """Graphs with the kinds of edge that the domain leaves out, and real data often has."""
+    spec, domain = model.spec, model.spec.domain
+    wider = []
+    if not domain.directed:
+        wider.append(Domain(directed=True, self_loops=domain.self_loops))
+    if not domain.self_loops:
+        wider.append(Domain(directed=domain.directed, self_loops="all"))
+    if spec.has_free_edges and not spec.node_types:
+        for size in (3, 5, model.traits.probe.num_nodes):
+            for each in wider:
+                graph = domain.mend(random_graph(size, rng), rng)
+                yield [spec.schema.furnish(each.vary(graph, rng), rng)]
+
+
+def _finite_or_refused(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    try:
+        [finding] = _finite(model, graphs)
+    except ModelError:
+        return [VACUOUS]  # Outside the domain an error is a fair answer.
+    if not isinstance(finding, Observation) or finding.verdict is not Verdict.BROKEN:
+        return [finding]
+    source, target = graphs[0].edge_index
+    has_loops = (source == target).any() and not model.spec.domain.self_loops
+    kind = "self-loops" if has_loops else "one-way edges"
+    return [finding._replace(message=f"with {kind}, outside the domain, {finding.message}")]
+
+
 def _gradients(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     try:
         found = model.gradients(graphs)
@@ -104,7 +136,7 @@ def _shows_not_finite(failure: Failure) -> list[str]:
     return [*code.assignments, code.call, f"assert {code.code[bad]}.isfinite().all()"]
 
 
-def _shows_bad_gradient(failure: Failure) -> list[str]:
+def shows_bad_gradient(failure: Failure) -> list[str]:
     code = failure.call_code()
     sources = [f"{code.code[path]}.requires_grad_()" for path in code.differentiable]
     if failure.model.traits.is_module:
@@ -131,11 +163,11 @@ def _shows_unregistered(failure: Failure) -> list[str]:
     ]
 
 
-def _needs_gradients(model: Model) -> str | None:
+def needs_gradients(model: Model) -> str | None:
     return None if model.traits.has_gradients else "no output has a gradient"
 
 
-def _needs_weights(model: Model) -> str | None:
+def needs_weights(model: Model) -> str | None:
     if not model.traits.is_module:
         return "it is not a module"
     return None if model.traits.has_weights else "it has no weights"
@@ -168,7 +200,8 @@ _ZERO_CELL = replace(
     needs=(needs_cell,),
     attempts=0,
 )
-FINITE = replace(FINITE, further=(_ZERO_CELL,))
+_OTHER_EDGES = replace(FINITE, check=_finite_or_refused, own_cases=_just_outside)
+FINITE = replace(FINITE, further=(_ZERO_CELL, _OTHER_EDGES))
 _POSITION_GRADIENTS = Law(
     name="gradients",
     statement="The gradient in the positions is finite, as forces would need.",
@@ -188,11 +221,11 @@ GRADIENTS = Law(
     cause="sqrt or a division at zero, even under where(), or a write into a saved tensor",
     draws=Draws.POOL,
     precise=False,
-    needs=(_needs_gradients,),
+    needs=(needs_gradients,),
     repeatable=False,
     culprit=lambda failure: failure.first_bad_gradient(),
-    reproduction=_shows_bad_gradient,
     further=(_POSITION_GRADIENTS,),
+    reproduction=shows_bad_gradient,
 )
 TRAINABLE = Law(
     name="trainable",
@@ -200,7 +233,7 @@ TRAINABLE = Law(
     check=_trainable,
     cause="layers kept in a plain list or dict: use ModuleList, ModuleDict or Parameter",
     precise=False,
-    needs=(_needs_weights, _needs_gradients),
+    needs=(needs_weights, needs_gradients),
     repeatable=False,
     rests_on_spec=False,
     thorough=False,

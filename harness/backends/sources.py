@@ -1,0 +1,12 @@
+"""Names a line of code for a report."""
+
+from pathlib import Path
+
+from gnncheck.loading.targets import INSTALLED
+
+
+def short_source(file: str, line: int) -> str:
+    """``file:line``, without the folder of installed packages or the working one."""
+    for folder in (*INSTALLED, str(Path.cwd())):
+        file = file.removeprefix(folder + "/")
+    return f"{file}:{line}"

@@ -1,0 +1,185 @@
+"""The law that autograd gives the true slope, or departs from it on purpose."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from gnncheck.properties.engine.failure import Culprit, Failure
+from gnncheck.properties.engine.findings import HOLDS, VACUOUS, Finding, Observation
+from gnncheck.properties.engine.law import Law
+from gnncheck.properties.engine.measurements import CustomBackward, Slope
+from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
+from gnncheck.properties.engine.tolerance import Verdict, step_size
+from gnncheck.properties.laws.evidence import once_for_each_model, ordinary_graphs
+from gnncheck.properties.laws.usage import first_name, owner_of_first_weight
+from gnncheck.reference.errors import listing
+from gnncheck.reference.graphs.graph import Graph
+
+_GRAPHS = 3
+
+
+def _cases(model: Model, rng: np.random.Generator, given: Sequence[Graph]) -> list[list[Graph]]:
+    """Ordinary graphs only: at ties and zeros a function has kinks, and no one slope."""
+    return [[graph] for graph in given or islice(ordinary_graphs(model), _GRAPHS)]
+
+
+@once_for_each_model
+def _never_trained(model: Model) -> list[str]:
+    """The weights that want a gradient and get none, in either mode, on any ordinary graph."""
+    left = set(model.weight_shapes())
+    graphs = [[graph] for graph in islice(ordinary_graphs(model), 2 * _GRAPHS)]
+    for is_training in (False, True):
+        copy = model.copy(replace(model.setup, training=True)) if is_training else model
+        # Batch normalisation may refuse one graph in training mode.
+        for each in [*graphs, *([graphs[0] * 2] if model.spec.batching != "none" else [])]:
+            with suppress(ModelError, OutsideDomain):
+                left -= copy.gradients(each).keys()
+                if left:
+                    left -= copy.weights_behind_side_results(each)
+            if not left:
+                return []
+    return sorted(left)
+
+
+def _moves(slope: Slope | None) -> bool:
+    return slope is not None and slope.moves
+
+
+def _disagrees(slope: Slope | None) -> bool:
+    return slope is not None and slope.disagrees
+
+
+def _starved(model: Model, graphs: Sequence[Graph]) -> list[str]:
+    names = _never_trained(model)
+    if not names or not _moves(model.slope(graphs, names)):
+        return []
+    moving = (name for name in names if _moves(model.slope(graphs, [name])))
+    return list(islice(moving, 4))
+
+
+def _is_surrogate(slope: Slope | None) -> bool:
+    """A gradient where the function is flat, as through rounding or a spike."""
+    return slope is not None and not slope.size and bool(slope.autograd)
+
+
+def _is_wrong(custom: CustomBackward) -> bool:
+    on_purpose = custom.keeps_values or custom.passes_through
+    if on_purpose or any(map(_is_surrogate, custom.slopes)):
+        return False
+    return any(slope.moves and slope.disagrees for slope in custom.slopes)
+
+
+def _wrong_backward(model: Model, graphs: Sequence[Graph]) -> CustomBackward | None:
+    wrong = next(filter(_is_wrong, model.custom_backwards(graphs)), None)
+    # A function may be right only for the inputs that it can get, such as symmetric matrices.
+    if wrong is not None and _disagrees(model.slope(graphs, inputs=True)):
+        return wrong
+    return None
+
+
+def _has_straight_through(model: Model, graphs: Sequence[Graph]) -> bool:
+    """A codebook behind such a gradient is trained by a loss that ``forward`` need not show."""
+    trained = [name for name in model.weight_shapes() if name not in _never_trained(model)]
+    gradients = model.gradients(graphs)
+    for name in trained:
+        if name in gradients and np.abs(gradients[name]).max() > model.epsilon**0.5:
+            slope = model.slope(graphs, [name])
+            if slope is not None and slope.size <= slope.error:
+                return True
+    return False
+
+
+def _backward(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    try:
+        return [_finding(model, graphs)]
+    except ModelError:
+        return [VACUOUS]  # That is for any_graph or gradients to report.
+
+
+def _finding(model: Model, graphs: Sequence[Graph]) -> Finding:
+    if (wrong := _wrong_backward(model, graphs)) is not None:
+        message = f"{wrong.name}.backward does not give the slope of its forward"
+        return Observation(Verdict.BROKEN, message)
+    if starved := _starved(model, graphs):
+        # A function or a method may be meant for inference alone.
+        for_inference = not model.traits.has_gradients and not model.traits.is_forward
+        return Observation(
+            Verdict.BROKEN,
+            f"changes the output but gets no gradient: {listing(starved, 3)}",
+            names=starved,
+            advice=for_inference or _has_straight_through(model, graphs),
+        )
+    slope = model.slope(graphs)
+    if slope is not None and slope.disagrees:
+        message = (
+            f"autograd gives a slope of {slope.autograd:.3g} where the true one is "
+            f"{slope.measured:.3g}, as a stopped, reversed or straight-through gradient does"
+        )
+        return Observation(Verdict.BROKEN, message, advice=True)
+    return HOLDS
+
+
+def _culprit(failure: Failure) -> Culprit:
+    if first_name(failure):
+        return owner_of_first_weight(failure)
+    wrong = _wrong_backward(failure.model, failure.graphs)
+    return Culprit(source=wrong.source) if wrong else Culprit()
+
+
+def _shows_wrong_gradient(failure: Failure) -> list[str]:
+    model, code = failure.model, failure.call_code()
+    outputs = ", ".join(code.code[path] for path in model.spec.outputs)
+    if name := first_name(failure):
+        return [
+            *code.assignments,
+            code.call,
+            f"weight = {code.module}.get_parameter({name!r})",
+            f"loss = sum(out.sum() for out in [{outputs}])",
+            "assert loss.requires_grad",
+            "assert torch.autograd.grad(loss, weight, allow_unused=True)[0] is not None",
+        ]
+    sources = [f"{code.code[path]}.requires_grad_()" for path in code.differentiable]
+    if model.traits.is_module:
+        sources.insert(0, f"*(w for w in {code.module}.parameters() if w.requires_grad)")
+    return [
+        *code.assignments,
+        f"sources = [{', '.join(sources)}]",
+        "def loss():",
+        f"    {code.call}",
+        f"    outs = [out.flatten() for out in [{outputs}] if out.requires_grad]",
+        "    return sum((out * torch.arange(len(out)).to(out).cos()).sum() for out in outs)",
+        "torch.manual_seed(0)",
+        f"steps = [{step_size(model.epsilon):.0e} * torch.randn_like(each) for each in sources]",
+        "slopes = torch.autograd.grad(loss(), sources, materialize_grads=True)",
+        "expected = sum((slope * step).sum() for slope, step in zip(slopes, steps))",
+        "before = loss().item()",
+        "for each, step in zip(sources, steps):",
+        "    each.data += step",
+        "actual = loss().item() - before",
+        "assert abs(actual - expected) <= 1e-3 * abs(expected), (expected, actual)",
+    ]
+
+
+def _needs_something_to_train(model: Model) -> str | None:
+    if not model.traits.has_gradients and not model.traits.can_perturb:
+        return "it has nothing to train, and no output has a gradient"
+    return "its backward pass raises" if model.traits.backward_raises else None
+
+
+BACKWARD = Law(
+    name="backward",
+    statement="Autograd agrees with finite differences.",
+    check=_backward,
+    cause="detach(), .data, no_grad or NumPy on a weight's way, or a slip in a custom backward",
+    own_cases=_cases,
+    needs=(_needs_something_to_train,),
+    repeatable=False,
+    rests_on_spec=False,
+    cases=1,
+    attempts=0,
+    culprit=_culprit,
+    reproduction=_shows_wrong_gradient,
+)

@@ -1,0 +1,92 @@
+"""For laws that ask whether something ever has an effect, which no single graph can deny."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial, wraps
+from typing import TypeVar
+
+import numpy as np
+
+from gnncheck.generators.corpus import Corpus
+from gnncheck.properties.engine.findings import attempt
+from gnncheck.properties.engine.model import Model
+from gnncheck.properties.engine.outputs import Output
+from gnncheck.properties.engine.tolerance import has_changed
+from gnncheck.reference.graphs.graph import Graph
+
+Found = TypeVar("Found")
+_OTHER_WEIGHTS = (101, 102)
+_LARGEST = 45
+
+
+def once_for_each_model(survey: Callable[[Model], Found]) -> Callable[[Model], Found]:
+    """For what does not depend on the case, and so is the same for all copies of a model."""
+
+    @wraps(survey)
+    def remembered(model: Model) -> Found:
+        if survey not in model.traits.memo:
+            model.traits.memo[survey] = survey(model)
+        found: Found = model.traits.memo[survey]
+        return found
+
+    return remembered
+
+
+@once_for_each_model
+def _corpus(model: Model) -> Corpus:
+    return Corpus(model.spec, seed=0)
+
+
+def ordinary_graphs(model: Model) -> Iterator[Graph]:
+    yield model.traits.probe
+    yield from _corpus(model).ordinary
+
+
+def varied_graphs(model: Model) -> Iterator[Graph]:
+    """Ordinary graphs, then the user's own and the corners. They are made only when reached."""
+    yield from ordinary_graphs(model)
+    for graph in _corpus(model).varied:
+        if graph.num_nodes <= _LARGEST and not model.spec.schema.unusual_scale(graph):
+            yield graph
+
+
+def trials(model: Model) -> Iterator[tuple[Model, Graph]]:
+    """Varied graphs, then other weights, since a zero gate or a dead ReLU can hide an effect."""
+    for graph in varied_graphs(model):
+        yield model, graph
+    if model.traits.can_perturb:
+        for seed in _OTHER_WEIGHTS:
+            other = model.copy(replace(model.setup, perturbation_seed=seed))
+            for graph in ordinary_graphs(model):
+                yield other, graph
+
+
+def the_probe(model: Model, rng: np.random.Generator, given: Sequence[Graph]) -> list[list[Graph]]:
+    """The one case of such a law. It only stands for the graphs that were tried."""
+    return [[given[0] if given else model.traits.probe]]
+
+
+def answers(model: Model, graph: Graph, changed: Graph) -> tuple[Output, Output] | None:
+    """Both outputs, or None if a call raises."""
+    [before], [after] = (attempt(partial(model, [each])) for each in (graph, changed))
+    if isinstance(before, Exception) or isinstance(after, Exception):
+        return None
+    return before, after
+
+
+def differ(model: Model, before: Output, after: Output) -> bool:
+    """Whether any output changed by more than its last few digits."""
+    return any(has_changed(before[p].values, after[p].values, model.epsilon) for p in before)
+
+
+def has_effect(model: Model, change: Callable[[Graph], Graph]) -> bool | None:
+    """Whether the change ever shows in an output. None if it never made another graph."""
+    tried = False
+    for copy, graph in trials(model):
+        changed = model.spec.schema.mend(change(graph))
+        if changed == graph or isinstance(attempt(partial(copy, [graph]))[0], Exception):
+            continue
+        tried, both = True, answers(copy, graph, changed)
+        if both is None or differ(copy, *both):
+            return True
+    return False if tried else None

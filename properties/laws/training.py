@@ -1,0 +1,107 @@
+"""The law that a model works in training mode, where other lines run than in eval mode."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from gnncheck.properties.engine.failure import Culprit, Failure
+from gnncheck.properties.engine.findings import HOLDS, VACUOUS, Finding, Observation, error_of
+from gnncheck.properties.engine.law import Draws, Law
+from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
+from gnncheck.properties.engine.tolerance import Verdict
+from gnncheck.properties.laws.purity import needs_eval_mode
+from gnncheck.properties.laws.robustness import shows_bad_gradient
+from gnncheck.properties.laws.symmetry import PERMUTATION
+from gnncheck.reference.graphs.graph import Graph
+
+
+def _not_finite(model: Model, graphs: Sequence[Graph]) -> list[str]:
+    """Raises if either pass does. What is returned may have another form than in eval mode."""
+    arrays = model.training_step(graphs)
+    return [path for path, values in arrays.items() if not np.isfinite(values).all()]
+
+
+def _is_sound_in_eval_mode(model: Model, graphs: Sequence[Graph]) -> bool:
+    try:
+        return not _not_finite(model.in_eval_mode(), graphs)
+    except (ModelError, OutsideDomain):
+        return False
+
+
+def _runs(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    try:
+        bad = _not_finite(model, graphs)
+    except ModelError as error:
+        # If eval mode fails too, another law has the fault.
+        if not _is_sound_in_eval_mode(model, graphs):
+            return [VACUOUS] * len(graphs)
+        return [Observation(Verdict.BROKEN, f"in training mode {error}", error=error)] * len(graphs)
+    is_ordinary = not any(map(model.spec.schema.unusual_scale, graphs))
+    if bad and is_ordinary and _is_sound_in_eval_mode(model, graphs):
+        message = f"in training mode {bad[0]} is not finite"
+        return [Observation(Verdict.BROKEN, message, names=bad)] * len(graphs)
+    return [HOLDS] * len(graphs)
+
+
+def _culprit(failure: Failure) -> Culprit:
+    return failure.first_to_disagree() if error_of(failure.finding) else failure.first_not_finite()
+
+
+def _shows_failure(failure: Failure) -> list[str]:
+    assert isinstance(failure.finding, Observation)
+    code, seeding = failure.call_code(), "torch.manual_seed(0)"
+    if failure.finding.names:
+        output = failure.finding.names[0].replace("output", "out0", 1)
+        return [*code.assignments, seeding, code.call, f"assert {output}.isfinite().all()"]
+    return [seeding, *shows_bad_gradient(failure)]
+
+
+def _shows_other_order(failure: Failure) -> list[str]:
+    lines = failure.comparison_code()
+    return [
+        "from unittest import mock",
+        'with mock.patch("torch.nn.functional.dropout", lambda x, *_, **__: x):',
+        *(f"    {line}" for line in lines),
+    ]
+
+
+def _needs_training_mode(model: Model) -> str | None:
+    return model.traits.cannot_train
+
+
+def _needs_repeatable_training(model: Model) -> str | None:
+    if not model.traits.trains_repeatably:
+        return "permutation in training mode, where two calls differ even without dropout"
+    return None
+
+
+_TRAINING_PERMUTATION = replace(
+    PERMUTATION,
+    name="training",
+    statement="In training mode, renumbering the nodes renumbers the outputs.",
+    mode=partial(replace, training=True, dropout=False),
+    needs=(_needs_repeatable_training,),
+    presumes=(PERMUTATION,),
+    draws=Draws.ANY_POOL,
+    thorough=False,
+    cases=5,
+    reproduction=_shows_other_order,
+)
+TRAINING = Law(
+    name="training",
+    statement="In training mode it runs, stays finite and keeps permutation.",
+    check=_runs,
+    cause="a slip under `if self.training`, or dropout that writes into a saved tensor",
+    draws=Draws.ANY_POOL,
+    mode=partial(replace, training=True),
+    needs=(needs_eval_mode, _needs_training_mode),
+    also=(_TRAINING_PERMUTATION,),
+    precise=False,
+    repeatable=False,
+    thorough=False,
+    cases=10,
+    culprit=_culprit,
+    reproduction=_shows_failure,
+)

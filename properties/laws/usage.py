@@ -1,0 +1,227 @@
+"""Advice about weights and inputs that do nothing, and weights that a reset leaves."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import groupby
+from math import prod
+
+import numpy as np
+
+from gnncheck.generators.features import Feature
+from gnncheck.generators.spec.batch import Level
+from gnncheck.properties.engine.failure import Culprit, Failure
+from gnncheck.properties.engine.findings import HOLDS, Finding, Observation
+from gnncheck.properties.engine.law import Law
+from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
+from gnncheck.properties.engine.tolerance import Verdict
+from gnncheck.properties.laws.evidence import has_effect, once_for_each_model, the_probe, trials
+from gnncheck.properties.laws.robustness import needs_gradients, needs_weights
+from gnncheck.reference.errors import listing
+from gnncheck.reference.graphs.graph import Array, Graph
+
+#: An array's columns are tried in this many blocks, and a weight's block is at least one of them.
+_BLOCKS = 8
+#: Fewer columns of a weight than this may be idle by chance, behind dead ReLUs.
+_LEAST_COLUMNS = 3
+
+
+def _runs(idle: Array) -> Iterator[range]:
+    """The runs of True."""
+    for is_idle, places in groupby(range(len(idle)), key=lambda place: idle[place]):
+        if is_idle:
+            run = list(places)
+            yield range(run[0], run[-1] + 1)
+
+
+def _columns(name: str, run: range) -> str:
+    return f"{name}[:, {run.start}:{run.stop}]" if len(run) > 1 else f"{name}[:, {run.start}]"
+
+
+def _idle_parts(name: str, idle: Array) -> list[str]:
+    """``idle`` says for each entry of a weight whether it has had no effect yet."""
+    if idle.all():
+        return [name]
+    if idle.ndim != 2:
+        return []
+    least = max(_LEAST_COLUMNS, idle.shape[1] // _BLOCKS)
+    return [_columns(name, run) for run in _runs(np.asarray(idle.all(axis=0))) if len(run) >= least]
+
+
+@once_for_each_model
+def _idle_weights(model: Model) -> list[str] | None:
+    idle = {name: np.ones(shape, dtype=bool) for name, shape in model.weight_shapes().items()}
+    reached: set[str] = set()
+
+    def is_suspect(name: str) -> bool:
+        # A bias before a norm or a softmax cancels. That is common, and does no harm.
+        cancels = name in reached and name.endswith("bias")
+        return not cancels and bool(_idle_parts(name, idle[name]))
+
+    ran = None
+    for copy, graph in trials(model):
+        try:
+            gradients = copy.gradients([graph])
+        except (ModelError, OutsideDomain):
+            continue
+        ran = copy
+        sizes = {name: np.abs(gradients[name]) for name in idle if name in gradients}
+        largest = max(
+            (size.max(initial=0, where=np.isfinite(size)) for size in sizes.values()), default=0
+        )
+        for name, size in sizes.items():
+            reached.add(name)
+            idle[name] &= size.reshape(idle[name].shape) <= 10 * copy.epsilon * largest
+        idle = {name: entries for name, entries in idle.items() if is_suspect(name)}
+        if not idle:
+            return []
+    if ran is None:
+        return None
+    # Without a gradient a weight may still matter, through a detach() or a choice of nodes.
+    whole = [name for name, entries in idle.items() if entries.all()]
+    matter = _those_that_matter(ran, whole)
+    return [part for name in idle if name not in matter for part in _idle_parts(name, idle[name])]
+
+
+def _those_that_matter(model: Model, names: Sequence[str]) -> set[str]:
+    if not names or not model.weights_matter([model.traits.probe], names):
+        return set()
+    if len(names) == 1:
+        return set(names)
+    half = len(names) // 2
+    return _those_that_matter(model, names[:half]) | _those_that_matter(model, names[half:])
+
+
+def _with_new_columns(feature: Feature, columns: range, graph: Graph) -> Graph:
+    old = feature.of(graph)
+    new = feature.of(feature.draw(graph, np.random.default_rng([graph.num_nodes, columns.start])))
+    if not feature.shape:
+        return feature.put(graph, new)
+    values = old.copy()
+    values[..., columns] = new[..., columns]
+    return feature.put(graph, values)
+
+
+def _idle_parts_of_input(model: Model, feature: Feature) -> list[str]:
+    width = feature.shape[-1] if feature.shape else 1
+
+    def is_idle(columns: range) -> bool:
+        return has_effect(model, partial(_with_new_columns, feature, columns)) is False
+
+    if is_idle(range(width)):
+        return [feature.name]
+    if width == 1 or feature.rows == Level.PAIR or prod(feature.shape) != width:
+        return []
+    idle = np.zeros(width, dtype=bool)
+    for block in np.array_split(np.arange(width), min(width, _BLOCKS)):
+        idle[block] = is_idle(range(block[0], block[-1] + 1))
+    return [_columns(feature.name, run) for run in _runs(idle)]
+
+
+def _inputs(model: Model) -> list[Feature]:
+    labels = {field.name for field in model.spec.fields if field.label}
+    return [feature for feature in model.spec.schema.features if feature.name not in labels]
+
+
+@once_for_each_model
+def _idle_inputs(model: Model) -> list[str]:
+    return [part for each in _inputs(model) for part in _idle_parts_of_input(model, each)]
+
+
+def _naming(names: Sequence[str] | None, message: str) -> list[Finding]:
+    if names is None:
+        return [Observation(Verdict.UNSURE, "no backward pass ran")]
+    if not names:
+        return [HOLDS]
+    return [Observation(Verdict.BROKEN, f"{message}: {listing(names, 6)}", names=names)]
+
+
+def _reset(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    try:
+        return _naming(model.kept_by_reset(), "reset_parameters() leaves the old values of")
+    except ModelError as error:
+        return [Observation(Verdict.BROKEN, str(error), error=error)]
+
+
+def first_name(failure: Failure) -> str:
+    """The first weight or input that a failure names, without any columns."""
+    assert isinstance(failure.finding, Observation)
+    return next(iter(failure.finding.names), "").partition("[:, ")[0]
+
+
+def owner_of_first_weight(failure: Failure) -> Culprit:
+    return Culprit(first_name(failure).rpartition(".")[0])
+
+
+def _shows_idle_weight(failure: Failure) -> list[str]:
+    assert isinstance(failure.finding, Observation)
+    code, name = failure.call_code(), first_name(failure)
+    columns = failure.finding.names[0].removeprefix(name)
+    outputs = ", ".join(f"{code.code[path]}.clone()" for path in failure.model.spec.outputs)
+    call = [*code.assignments, code.call]
+    return [
+        *call,
+        f"before = [{outputs}]",
+        f"weight = {code.module}.get_parameter({name!r}).data{columns}",
+        "weight += torch.randn_like(weight)",
+        *call,
+        f"assert not all(map(torch.allclose, before, [{outputs}]))",
+    ]
+
+
+def _shows_kept(failure: Failure) -> list[str]:
+    module, name = failure.call_code().module, first_name(failure)
+    if not name:
+        return [f"{module}.reset_parameters()"]
+    return [
+        f"{module}.state_dict()[{name!r}].fill_(7)",
+        f"{module}.reset_parameters()",
+        f"assert not ({module}.state_dict()[{name!r}] == 7).any()",
+    ]
+
+
+def _needs_inputs(model: Model) -> str | None:
+    return None if _inputs(model) else "it takes no features"
+
+
+def _needs_reset(model: Model) -> str | None:
+    return None if model.traits.has_reset else "it has no reset_parameters() of its own"
+
+
+_advice = partial(
+    Law,
+    own_cases=the_probe,
+    required=False,
+    repeatable=False,
+    rests_on_spec=False,
+    thorough=False,
+    cases=1,
+    attempts=0,
+)
+USES_WEIGHTS = _advice(
+    name="uses_weights",
+    statement="Every weight, and every block of its columns, changes the output.",
+    check=lambda model, graphs: _naming(_idle_weights(model), "never changed an output"),
+    cause="a layer that is never called, a result that is overwritten, or an input that stays zero",
+    needs=(needs_weights, needs_gradients),
+    culprit=owner_of_first_weight,
+    reproduction=_shows_idle_weight,
+)
+USES_INPUTS = _advice(
+    name="uses_inputs",
+    statement="Every input, and every block of its columns, changes the output.",
+    check=lambda model, graphs: _naming(_idle_inputs(model), "never changed an output"),
+    cause="an argument that is not handed on, or a slice that is too short",
+    needs=(_needs_inputs,),
+    culprit=None,
+    reproduction=None,
+)
+RESET = _advice(
+    name="reset",
+    statement="reset_parameters() leaves nothing of the old weights.",
+    check=_reset,
+    cause="a layer that was added to __init__ and not to reset_parameters",
+    needs=(needs_weights, _needs_reset),
+    precise=False,
+    culprit=None,
+    reproduction=_shows_kept,
+)

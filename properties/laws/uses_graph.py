@@ -1,0 +1,174 @@
+"""The law that a graph network reads its graph."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gnncheck.generators.features import Feature
+from gnncheck.generators.spec.batch import Level
+from gnncheck.properties.engine.failure import Failure
+from gnncheck.properties.engine.findings import HOLDS, Finding, Observation
+from gnncheck.properties.engine.law import Law
+from gnncheck.properties.engine.measurements import EdgeUse
+from gnncheck.properties.engine.model import Model
+from gnncheck.properties.engine.outputs import Output, Part
+from gnncheck.properties.engine.tolerance import Verdict
+from gnncheck.properties.laws.evidence import (
+    answers,
+    differ,
+    has_effect,
+    once_for_each_model,
+    ordinary_graphs,
+    the_probe,
+    trials,
+)
+from gnncheck.reference.graphs.graph import Graph
+
+
+class _Ignored(NamedTuple):
+    """What has no effect. ``is_fault`` if the model does the work and then throws it away."""
+
+    edges: bool = False
+    neighbours: bool = False
+    is_fault: bool = False
+
+
+def _cut(graph: Graph) -> Graph:
+    return graph.without_edges(np.flatnonzero(graph.edge_index[0] != graph.edge_index[1]))
+
+
+def _node_features(model: Model) -> list[Feature]:
+    schema, labels = model.spec.schema, {field.name for field in model.spec.fields if field.label}
+    fixed = labels | set(schema.order.values())
+    return [each for each in schema.features if each.rows == Level.NODE and each.name not in fixed]
+
+
+def _redrawn(model: Model, graph: Graph, kept: Sequence[int] = ()) -> Graph:
+    """With new features at every node but these."""
+    rng, rows = np.random.default_rng(graph.num_nodes), list(kept)
+    for feature in _node_features(model):
+        values = feature.of(feature.draw(graph, rng)).copy()
+        values[rows] = feature.of(graph)[rows]
+        graph = feature.put(graph, values)
+    return graph
+
+
+def _listeners(model: Model, graph: Graph) -> list[int]:
+    """Nodes that have neighbours and are not each other's, so that their features can stay."""
+    source, target = graph.edge_index[:, graph.edge_index[0] != graph.edge_index[1]]
+    chosen: list[int] = []
+    free = np.ones(graph.num_nodes, dtype=bool)
+    for node in np.random.default_rng(graph.num_edges).permutation(np.union1d(source, target)):
+        if free[node]:
+            chosen.append(int(node))
+            free[source[target == node]] = free[target[source == node]] = False
+    return chosen
+
+
+def _at(nodes: Sequence[int], output: Output) -> Output:
+    return {path: Part(level, values[list(nodes)]) for path, (level, values) in output.items()}
+
+
+def _hears_neighbours(model: Model) -> bool:
+    """True also where that cannot be told, as from an output for the whole graph."""
+    if any(field.rows != Level.NODE for field in model.spec.outputs.values()):
+        return True
+    tried = False
+    for copy, graph in trials(model):
+        nodes = _listeners(model, graph)
+        changed = _redrawn(model, graph, nodes)
+        if nodes and changed != graph and (both := answers(copy, graph, changed)):
+            if differ(copy, *map(partial(_at, nodes), both)):
+                return True
+            tried = True
+    return not tried
+
+
+def _edge_use(model: Model) -> EdgeUse:
+    graph = next(each for each in ordinary_graphs(model) if _cut(each) != each)
+    return model.edge_use(graph, _redrawn(model, graph), model.spec.schema.mend(_cut(graph)))
+
+
+@once_for_each_model
+def _ignored(model: Model) -> _Ignored | None:
+    if all(_cut(graph) == graph for graph in ordinary_graphs(model)):
+        return None
+    edges_matter = has_effect(model, _cut)
+    if edges_matter is None:
+        return None
+    # An output that is not compared may be where the messages went.
+    all_seen = not model.traits.has_unread_outputs
+    if not edges_matter:
+        return _Ignored(edges=True, is_fault=all_seen and _edge_use(model).meets_features)
+    if _hears_neighbours(model):
+        return _Ignored()
+    use = _edge_use(model)
+    # A node may combine its own features with those of its edges, from whichever end.
+    has_edge_features = any(each.rows == Level.EDGE for each in model.spec.schema.features)
+    wants_neighbours = use.gathers_sources and (use.gathers_targets or not has_edge_features)
+    return _Ignored(neighbours=True, is_fault=all_seen and wants_neighbours)
+
+
+def _uses_graph(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    ignored = _ignored(model)
+    if ignored is None:
+        return [Observation(Verdict.UNSURE, "no graph with edges could be run")]
+    if ignored.edges:
+        message = "removing every edge changes no output, here or on any other graph tried"
+        return [Observation(Verdict.BROKEN, message, names=["the edges"])]
+    if ignored.neighbours:
+        message = "no node's output changes with its neighbours' features, on any graph tried"
+        return [Observation(Verdict.BROKEN, message)]
+    return [HOLDS]
+
+
+def _is_required(model: Model) -> bool:
+    ignored = _ignored(model)
+    return ignored is not None and (ignored.is_fault or not (ignored.edges or ignored.neighbours))
+
+
+def _shows_no_effect(failure: Failure) -> list[str]:
+    model, [graph], ignored = failure.model, failure.graphs, _ignored(failure.model)
+    changed, rows = model.spec.schema.mend(_cut(graph)), ""
+    if ignored is not None and ignored.neighbours:
+        nodes = _listeners(model, graph)
+        changed = _redrawn(model, graph, nodes)
+        if model.spec.node_types or any(f.axes for f in model.spec.outputs.values()):
+            return []  # The nodes' numbers are not their rows.
+        rows = f"[{nodes}]" if model.spec.batching.name != "EQUAL_SIZES" else f"[0, {nodes}]"
+    first, second = failure.call_code(), failure.call_code([changed])
+    outputs = ", ".join(first.code[path] + rows for path in model.spec.outputs)
+    return [
+        *first.assignments,
+        first.call,
+        f"before = [{outputs}]",
+        *second.assignments,
+        second.call,
+        f"after = [{outputs}]",
+        "assert not all(map(torch.allclose, before, after))",
+    ]
+
+
+def _needs_edges(model: Model) -> str | None:
+    if not model.spec.has_edges:
+        return "it takes no edges"
+    return None if model.spec.has_free_edges else "its edges follow from the positions"
+
+
+USES_GRAPH = Law(
+    name="uses_graph",
+    statement="The edges change the output, and so do the neighbours' features.",
+    check=_uses_graph,
+    cause="messages that are overwritten or left out of a sum, or sent back to their source",
+    own_cases=the_probe,
+    needs=(_needs_edges,),
+    required=_is_required,
+    repeatable=False,
+    thorough=False,
+    cases=1,
+    attempts=0,
+    culprit=None,
+    reproduction=_shows_no_effect,
+)
