@@ -1,6 +1,7 @@
 """Sets autograd beside finite differences, for a whole model or one hand-written backward."""
 
 import functools
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -131,8 +132,9 @@ def _on_its_own(function: Any, arguments: Sequence[Any], epsilon: float) -> Cust
             [given] = torch.autograd.grad(output, source, cotangent(output), materialize_grads=True)
             keeps_values |= torch.equal(output, source)
             passes_through |= bool(((given == cotangent(output)) | (given == 0)).all())
-    code = function.backward.__code__
-    where = short_source(code.co_filename, code.co_firstlineno)
+    code = inspect.unwrap(function.backward).__code__
+    last_line = max(line for _, _, line in code.co_lines() if line)
+    where = short_source(code.co_filename, last_line)
     return CustomBackward(function.__name__, where, slopes, keeps_values, passes_through)
 
 

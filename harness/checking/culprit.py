@@ -15,6 +15,7 @@ import gnncheck
 from gnncheck.backends.caller import as_arrays, invoke, was_changed
 from gnncheck.backends.copies import ModelCopy, autograd_leaves, autograd_nodes
 from gnncheck.backends.operations import Operation, Operations, Step
+from gnncheck.backends.cuts import GradientCuts
 from gnncheck.backends.signature import code_of
 from gnncheck.backends.slopes import cotangent
 from gnncheck.backends.sources import short_source
@@ -119,6 +120,12 @@ def first_not_finite(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:
     return origin(
         operations.recorded, last, partial(holds, torch.isnan if has_nan else torch.isinf)
     )
+
+
+def last_to_detach(model: TorchModel, graphs: Sequence[Graph], weight: str) -> Culprit:
+    with GradientCuts(model.own.root.get_parameter(weight)) as cuts:
+        model.differentiable_call(model.own, graphs)
+    return Culprit(source=_own_line((f.filename, f.lineno or 0) for f in cuts.stack))
 
 
 def first_to_write(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:

@@ -47,6 +47,9 @@ class TorchFailure:
             return self.first_to_disagree()
         return culprit.first_bad_gradient(self.torch_model.copy(), self.graphs)
 
+    def last_to_detach(self, weight: str) -> Culprit:
+        return culprit.last_to_detach(self.torch_model.copy(), self.graphs, weight)
+
     def first_to_write(self) -> Culprit:
         return culprit.first_to_write(self.torch_model.copy(), self.graphs)
 

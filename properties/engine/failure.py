@@ -64,6 +64,9 @@ class Failure(Protocol):
     def first_bad_gradient(self) -> Culprit:
         """The same for the backward pass."""
 
+    def last_to_detach(self, weight: str) -> Culprit:
+        """Where what comes of this weight leaves autograd's record."""
+
     def first_to_write(self) -> Culprit:
         """Where an argument is written into."""
 

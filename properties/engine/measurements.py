@@ -32,7 +32,7 @@ class CustomBackward(NamedTuple):
     """One call of an autograd function whose backward pass is written by hand.
 
     Attributes:
-        source: where that is defined, as ``file:line``.
+        source: the last line of that pass, as ``file:line``.
         slopes: along each input that it gives a gradient.
         keeps_values: the forward pass returns an input as it is, as for a reversed gradient.
         passes_through: the backward pass hands each entry's gradient on as it is, or drops it.

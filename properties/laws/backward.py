@@ -7,14 +7,14 @@ from itertools import islice
 
 import numpy as np
 
+from gnncheck.properties.engine.cases import cannot_batch
 from gnncheck.properties.engine.failure import Culprit, Failure
 from gnncheck.properties.engine.findings import HOLDS, VACUOUS, Finding, Observation
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.measurements import CustomBackward, Slope
 from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
 from gnncheck.properties.engine.tolerance import Verdict, step_size
-from gnncheck.properties.laws.evidence import once_for_each_model, ordinary_graphs
-from gnncheck.properties.laws.usage import first_name, owner_of_first_weight
+from gnncheck.properties.laws.evidence import first_name, once_for_each_model, ordinary_graphs
 from gnncheck.reference.errors import listing
 from gnncheck.reference.graphs.graph import Graph
 
@@ -31,10 +31,11 @@ def _never_trained(model: Model) -> list[str]:
     """The weights that want a gradient and get none, in either mode, on any ordinary graph."""
     left = set(model.weight_shapes())
     graphs = [[graph] for graph in islice(ordinary_graphs(model), 2 * _GRAPHS)]
+    if cannot_batch(model) is None:  # Batch normalisation may refuse one graph in training mode.
+        graphs.append(graphs[0] * 2)
     for is_training in (False, True):
         copy = model.copy(replace(model.setup, training=True)) if is_training else model
-        # Batch normalisation may refuse one graph in training mode.
-        for each in [*graphs, *([graphs[0] * 2] if model.spec.batching != "none" else [])]:
+        for each in graphs:
             with suppress(ModelError, OutsideDomain):
                 left -= copy.gradients(each).keys()
                 if left:
@@ -123,8 +124,8 @@ def _finding(model: Model, graphs: Sequence[Graph]) -> Finding:
 
 
 def _culprit(failure: Failure) -> Culprit:
-    if first_name(failure):
-        return owner_of_first_weight(failure)
+    if weight := first_name(failure):
+        return failure.last_to_detach(weight)
     wrong = _wrong_backward(failure.model, failure.graphs)
     return Culprit(source=wrong.source) if wrong else Culprit()
 

@@ -14,7 +14,14 @@ from gnncheck.properties.engine.findings import HOLDS, Finding, Observation
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
 from gnncheck.properties.engine.tolerance import Verdict
-from gnncheck.properties.laws.evidence import has_effect, once_for_each_model, the_probe, trials
+from gnncheck.properties.laws.evidence import (
+    first_name,
+    has_effect,
+    once_for_each_model,
+    shows_no_effect,
+    the_probe,
+    trials,
+)
 from gnncheck.properties.laws.robustness import needs_gradients, needs_weights
 from gnncheck.reference.errors import listing
 from gnncheck.reference.graphs.graph import Array, Graph
@@ -101,20 +108,24 @@ def _with_new_columns(feature: Feature, columns: range, graph: Graph) -> Graph:
     return feature.put(graph, values)
 
 
-def _idle_parts_of_input(model: Model, feature: Feature) -> list[str]:
-    width = feature.shape[-1] if feature.shape else 1
+def _width(feature: Feature) -> int:
+    return feature.shape[-1] if feature.shape else 1
+
+
+def _idle_columns(model: Model, feature: Feature) -> list[range]:
+    width = _width(feature)
 
     def is_idle(columns: range) -> bool:
         return has_effect(model, partial(_with_new_columns, feature, columns)) is False
 
     if is_idle(range(width)):
-        return [feature.name]
+        return [range(width)]
     if width == 1 or feature.rows == Level.PAIR or prod(feature.shape) != width:
         return []
     idle = np.zeros(width, dtype=bool)
     for block in np.array_split(np.arange(width), min(width, _BLOCKS)):
         idle[block] = is_idle(range(block[0], block[-1] + 1))
-    return [_columns(feature.name, run) for run in _runs(idle)]
+    return list(_runs(idle))
 
 
 def _inputs(model: Model) -> list[Feature]:
@@ -123,8 +134,16 @@ def _inputs(model: Model) -> list[Feature]:
 
 
 @once_for_each_model
-def _idle_inputs(model: Model) -> list[str]:
-    return [part for each in _inputs(model) for part in _idle_parts_of_input(model, each)]
+def _idle_inputs(model: Model) -> list[tuple[Feature, range]]:
+    return [(each, run) for each in _inputs(model) for run in _idle_columns(model, each)]
+
+
+def _uses_inputs(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    names = [
+        feature.name if len(run) == _width(feature) else _columns(feature.name, run)
+        for feature, run in _idle_inputs(model)
+    ]
+    return _naming(names, "never changed an output")
 
 
 def _naming(names: Sequence[str] | None, message: str) -> list[Finding]:
@@ -142,13 +161,7 @@ def _reset(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
         return [Observation(Verdict.BROKEN, str(error), error=error)]
 
 
-def first_name(failure: Failure) -> str:
-    """The first weight or input that a failure names, without any columns."""
-    assert isinstance(failure.finding, Observation)
-    return next(iter(failure.finding.names), "").partition("[:, ")[0]
-
-
-def owner_of_first_weight(failure: Failure) -> Culprit:
+def _owner_of_first_weight(failure: Failure) -> Culprit:
     return Culprit(first_name(failure).rpartition(".")[0])
 
 
@@ -166,6 +179,12 @@ def _shows_idle_weight(failure: Failure) -> list[str]:
         *call,
         f"assert not all(map(torch.allclose, before, [{outputs}]))",
     ]
+
+
+def _shows_idle_input(failure: Failure) -> list[str]:
+    feature, columns = _idle_inputs(failure.model)[0]
+    changed = _with_new_columns(feature, columns, failure.graphs[0])
+    return shows_no_effect(failure, failure.model.spec.schema.mend(changed))
 
 
 def _shows_kept(failure: Failure) -> list[str]:
@@ -203,17 +222,17 @@ USES_WEIGHTS = _advice(
     check=lambda model, graphs: _naming(_idle_weights(model), "never changed an output"),
     cause="a layer that is never called, a result that is overwritten, or an input that stays zero",
     needs=(needs_weights, needs_gradients),
-    culprit=owner_of_first_weight,
+    culprit=_owner_of_first_weight,
     reproduction=_shows_idle_weight,
 )
 USES_INPUTS = _advice(
     name="uses_inputs",
     statement="Every input, and every block of its columns, changes the output.",
-    check=lambda model, graphs: _naming(_idle_inputs(model), "never changed an output"),
+    check=_uses_inputs,
     cause="an argument that is not handed on, or a slice that is too short",
     needs=(_needs_inputs,),
     culprit=None,
-    reproduction=None,
+    reproduction=_shows_idle_input,
 )
 RESET = _advice(
     name="reset",

@@ -8,6 +8,7 @@ import numpy as np
 
 from gnncheck.generators.features import Feature
 from gnncheck.generators.spec.batch import Level
+from gnncheck.generators.spec.layouts import Padded
 from gnncheck.properties.engine.failure import Failure
 from gnncheck.properties.engine.findings import HOLDS, Finding, Observation
 from gnncheck.properties.engine.law import Law
@@ -21,6 +22,7 @@ from gnncheck.properties.laws.evidence import (
     has_effect,
     once_for_each_model,
     ordinary_graphs,
+    shows_no_effect,
     the_probe,
     trials,
 )
@@ -131,24 +133,14 @@ def _is_required(model: Model) -> bool:
 
 def _shows_no_effect(failure: Failure) -> list[str]:
     model, [graph], ignored = failure.model, failure.graphs, _ignored(failure.model)
-    changed, rows = model.spec.schema.mend(_cut(graph)), ""
-    if ignored is not None and ignored.neighbours:
-        nodes = _listeners(model, graph)
-        changed = _redrawn(model, graph, nodes)
-        if model.spec.node_types or any(f.axes for f in model.spec.outputs.values()):
-            return []  # The nodes' numbers are not their rows.
-        rows = f"[{nodes}]" if model.spec.batching.name != "EQUAL_SIZES" else f"[0, {nodes}]"
-    first, second = failure.call_code(), failure.call_code([changed])
-    outputs = ", ".join(first.code[path] + rows for path in model.spec.outputs)
-    return [
-        *first.assignments,
-        first.call,
-        f"before = [{outputs}]",
-        *second.assignments,
-        second.call,
-        f"after = [{outputs}]",
-        "assert not all(map(torch.allclose, before, after))",
-    ]
+    if ignored is None or ignored.edges:
+        return shows_no_effect(failure, model.spec.schema.mend(_cut(graph)))
+    nodes, outputs = _listeners(model, graph), model.spec.outputs.values()
+    if model.spec.node_types or any(field.axes or field.is_flat for field in outputs):
+        return []  # The nodes' numbers are not their rows.
+    is_stacked = any(isinstance(field.layout, Padded) for field in outputs)
+    rows = f"[0, {nodes}]" if is_stacked else f"[{nodes}]"
+    return shows_no_effect(failure, _redrawn(model, graph, nodes), rows)
 
 
 def _needs_edges(model: Model) -> str | None:

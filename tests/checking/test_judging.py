@@ -133,7 +133,7 @@ def test_ignored_inputs_and_weights_are_named():
 
     report = gnncheck.check(built(Deaf))
     assert report.unused == ["the edges", "edge_attr", "others.weight"]
-    assert report.notes == ["changes the output but gets no gradient: others.bias"]
+    assert report["backward"].counterexample.message.endswith("gets no gradient: others.bias")
     assert gnncheck.check(built(Plain)).unused == []
 
 
