@@ -30,14 +30,12 @@ class Lines:
         #: For each method: its statements that have not run, by each line that they span.
         self._waiting = {code: _statements(code) for code in dict.fromkeys(own)}
         self._entered: set[CodeType] = set()
-        self._can_tell = True
+        self._can_tell = sys.gettrace() is None
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
         """A debugger or a coverage tool that is already tracing is left to do so."""
-        if sys.gettrace() is not None:
-            self._can_tell = False
-        if not self._can_tell or not any(self._waiting.values()):
+        if sys.gettrace() is not None or not any(self._waiting.values()):
             yield
             return
         sys.settrace(self._on_call)

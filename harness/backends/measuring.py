@@ -72,11 +72,19 @@ def measure(binding: Binding) -> None:
     with suppress(ModelError, OutsideDomain):  # If it raises, it differentiates inside forward().
         replace(own.caller, grad=False)(own.own, probe)
         binding.caller = replace(binding.caller, grad=False)
-    binding.caller = replace(binding.caller, lines=Lines(binding.template))
-    if left_out := left_out_arguments(binding):
-        binding.not_tried.insert(0, f"the arguments {listing(left_out, 8)}, which were left out")
     if any(binding.template.root.children()) or binding.template.is_module:
-        measure_training(binding, bool(left_out))
+        measure_training(binding)
+
+
+def watch_for_gaps(binding: Binding) -> None:
+    """Note the arguments that no form of the call passes, and start to trace the user's lines."""
+    every, lines = [binding, *binding.forms.values()], Lines(binding.template)
+    left_out = left_out_arguments(binding)
+    for each in every:
+        each.caller = replace(each.caller, lines=lines)
+        left_out = [name for name in left_out if name in left_out_arguments(each)]
+    if left_out:
+        binding.not_tried.insert(0, f"the arguments {listing(left_out, 8)}, which were left out")
 
 
 def _backward_raises(model: TorchModel) -> bool:

@@ -16,7 +16,7 @@ from gnncheck.properties.engine.tolerance import has_changed
 
 
 def left_out_arguments(binding: Binding) -> list[str]:
-    """The optional arguments that no call gives a value. Switches and sizes are not counted."""
+    """Those that default to None and are given no value."""
     if binding.caller.call is not None:
         return []
     spec = binding.caller.spec
@@ -31,7 +31,7 @@ def left_out_arguments(binding: Binding) -> list[str]:
     return left_out
 
 
-def measure_training(binding: Binding, lacks_arguments: bool) -> None:
+def measure_training(binding: Binding) -> None:
     """Fill in the traits ``cannot_train`` and ``trains_repeatably``."""
     model = TorchModel(binding, Setup(precise=False, dropout=False, training=True))
     graphs, obstacle, repeats = binding.probes[0], None, False
@@ -49,7 +49,7 @@ def measure_training(binding: Binding, lacks_arguments: bool) -> None:
         takes_record = not all(
             isinstance(part, Field | Constant) for part in model.spec.inputs.values()
         )
-        if (lacks_arguments or takes_record) and _asks_for_more(error.__cause__):
+        if (left_out_arguments(binding) or takes_record) and _asks_for_more(error.__cause__):
             obstacle = f"it seems to need labels or other inputs to train: {error}"
     if obstacle is not None:
         binding.not_tried.append(f"training mode, since {obstacle}")

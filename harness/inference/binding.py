@@ -11,7 +11,7 @@ import torch
 
 from gnncheck.backends.binding import Binding
 from gnncheck.backends.copies import ModelCopy
-from gnncheck.backends.measuring import measure, note_unread_outputs, pair_up
+from gnncheck.backends.measuring import measure, note_unread_outputs, pair_up, watch_for_gaps
 from gnncheck.backends.signature import forward_of, name_of, parameters
 from gnncheck.backends.torch_model import TorchModel
 from gnncheck.generators.domain import Domain
@@ -126,6 +126,7 @@ class _Binder:
         for form in other_forms(trials, spec, probes[0], keep_ignored=is_compared):
             with suppress(InputError):
                 binding.forms[form.name] = self._measured(form.spec, form.probes, device)
+        watch_for_gaps(binding)
         return binding
 
     def _measured(self, spec: Spec, probes: Sequence[Probe], device: torch.device) -> Binding:

@@ -100,7 +100,6 @@ TRAINING = Law(
     also=(_TRAINING_PERMUTATION,),
     precise=False,
     repeatable=False,
-    thorough=False,
     cases=10,
     culprit=_culprit,
     reproduction=_shows_failure,

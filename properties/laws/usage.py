@@ -1,6 +1,7 @@
 """Advice about weights and inputs that do nothing, and weights that a reset leaves."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from math import prod
@@ -13,7 +14,7 @@ from gnncheck.properties.engine.failure import Culprit, Failure
 from gnncheck.properties.engine.findings import HOLDS, Finding, Observation
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
-from gnncheck.properties.engine.tolerance import Verdict
+from gnncheck.properties.engine.tolerance import FLOAT64_EPSILON, Verdict
 from gnncheck.properties.laws.evidence import (
     first_name,
     has_effect,
@@ -54,8 +55,23 @@ def _idle_parts(name: str, idle: Array) -> list[str]:
     return [_columns(name, run) for run in _runs(np.asarray(idle.all(axis=0))) if len(run) >= least]
 
 
+def _rounding(model: Model) -> float:
+    """The share of the largest gradient that terms which cancel may leave behind."""
+    return 1e-11 if model.epsilon <= FLOAT64_EPSILON else model.epsilon
+
+
 @once_for_each_model
 def _idle_weights(model: Model) -> list[str] | None:
+    """Those that are idle in every form of the call."""
+    idle = _idle_in_one_form(model)
+    for form in model.forms:
+        if idle:
+            there = _idle_in_one_form(model.copy(replace(model.setup, form=form)))
+            idle = [name for name in idle if there is None or name in there]
+    return idle
+
+
+def _idle_in_one_form(model: Model) -> list[str] | None:
     idle = {name: np.ones(shape, dtype=bool) for name, shape in model.weight_shapes().items()}
     reached: set[str] = set()
 
@@ -77,7 +93,7 @@ def _idle_weights(model: Model) -> list[str] | None:
         )
         for name, size in sizes.items():
             reached.add(name)
-            idle[name] &= size.reshape(idle[name].shape) <= 10 * copy.epsilon * largest
+            idle[name] &= size.reshape(idle[name].shape) <= _rounding(copy) * largest
         idle = {name: entries for name, entries in idle.items() if is_suspect(name)}
         if not idle:
             return []
