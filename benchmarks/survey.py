@@ -39,7 +39,7 @@ def survey(place):
 
 def present(results):
     """Print what was found. Gives the number of findings that are missing or unconfirmed."""
-    doubts = 0
+    doubts, advised = 0, []
     for place, case in enumerate(pyg.CASES):
         if isinstance(results[place], Lost):
             doubts += 1
@@ -58,6 +58,11 @@ def present(results):
                 said += f", {found.source}" + "".join(f"; {note}" for note in found.notes)
                 said += "; NEW" * (result.law not in case.breaks.split())
             print(f"{case.name:<28}{result.law:<18}{result.status:<14}{said}")
+        for advice in report.advice:
+            print(f"{case.name:<28}{advice.law:<18}{'advice':<14}{advice.brief[:160]}")
+        if report.ok:
+            advised.append(bool(report.advice))
+    print(f"{len(advised)} modules are ok, and {sum(advised)} of those get advice")
     return doubts
 
 

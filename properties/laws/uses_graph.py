@@ -103,7 +103,10 @@ def _ignored(model: Model) -> _Ignored | None:
     # An output that is not compared may be where the messages went.
     all_seen = not model.traits.has_unread_outputs
     if not edges_matter:
-        return _Ignored(edges=True, is_fault=all_seen and _edge_use(model).meets_features)
+        # An output that nothing changes leaves the whole report inconclusive.
+        is_constant = not has_effect(model, partial(_redrawn, model))
+        is_fault = all_seen and not is_constant and _edge_use(model).meets_features
+        return _Ignored(edges=True, is_fault=is_fault)
     if _hears_neighbours(model):
         return _Ignored()
     use = _edge_use(model)

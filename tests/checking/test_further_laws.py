@@ -94,7 +94,7 @@ def test_training_mode_shows_what_eval_mode_hides():
     model = built(lambda: gnn.GCN(4, 8, 2, norm="batch_norm", dropout=0.5))
     report = gnncheck.check(model, training=True)
     assert statuses(report, "failed") == {"batching", "any_graph"}
-    assert statuses(report, "skipped") == {"deterministic", "stateless"}
+    assert statuses(report, "skipped") == {"deterministic", "stateless", "training"}
     assert report["permutation"].status == "passed"
 
 
