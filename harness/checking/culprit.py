@@ -14,8 +14,8 @@ import torch
 import gnncheck
 from gnncheck.backends.caller import as_arrays, invoke, was_changed
 from gnncheck.backends.copies import ModelCopy, autograd_leaves, autograd_nodes
-from gnncheck.backends.operations import Operation, Operations, Step
 from gnncheck.backends.cuts import GradientCuts
+from gnncheck.backends.operations import Operation, Operations, Step
 from gnncheck.backends.signature import code_of
 from gnncheck.backends.slopes import cotangent
 from gnncheck.backends.sources import short_source
