@@ -24,7 +24,7 @@ from gnncheck.grading.laws import solution_keeps, symmetries
 from gnncheck.grading.matching import is_bias
 from gnncheck.grading.plain import Unusable, from_plain, to_plain
 from gnncheck.grading.signature import Signature
-from gnncheck.grading.task_laws import engine_laws, still_outputs
+from gnncheck.grading.task_laws import output_fields
 from gnncheck.grading.training import is_random
 from gnncheck.loading.notebooks import Program
 from gnncheck.reference.errors import InputError
@@ -83,8 +83,8 @@ def _answers_of(key: Key) -> _Recording:
 def _facts(key: Key) -> dict[str, Any]:
     for law in symmetries(key):
         solution_keeps(key, law)
-    for law in engine_laws(key):
-        still_outputs(key, law)
+    if key.task.laws:
+        output_fields(key)
     if not key.task.agreement:
         inputs_that_matter(key)
     return key.facts

@@ -5,9 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
+from typing import Any
 
 from gnncheck.generators.corpus import Corpus
+from gnncheck.generators.spec.field import Field
+from gnncheck.generators.spec.spatial_kinds import Spatial
 from gnncheck.generators.spec.spec import Spec
+from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.grading.attempt import Attempt
 from gnncheck.grading.callee_model import Ask, CalleeModel
 from gnncheck.grading.cases import TaskCase
@@ -15,13 +19,13 @@ from gnncheck.grading.feedback import input_example
 from gnncheck.grading.host import Callee, Mode
 from gnncheck.grading.key import Key
 from gnncheck.grading.marks import Example
-from gnncheck.properties.engine.findings import Comparison, is_sound
-from gnncheck.properties.engine.findings import attempt as try_call
-from gnncheck.properties.engine.judge import Case, Judge, findings
+from gnncheck.properties.engine.findings import Comparison
+from gnncheck.properties.engine.judge import Case, Judge
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Setup, Traits
 from gnncheck.properties.engine.search import Search, Status
-from gnncheck.properties.engine.tolerance import ROUGHLY
+from gnncheck.properties.laws.geometry.probes import lively
+from gnncheck.properties.laws.geometry.representations import read_outputs
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.sandbox.errors import Stopped
@@ -58,7 +62,40 @@ def engine_laws(key: Key) -> list[Law]:
 
 
 def models(key: Key, callee: Callee, mode: Mode = Mode.EVAL) -> Iterator[CalleeModel]:
-    """A model for each combination of the task's choices. Each copy of it is built afresh."""
+    """A model for each combination of the task's choices. Its outputs move as the solution's."""
+    for model, stored in zip(_plain_models(key, callee, mode), output_fields(key), strict=True):
+        outputs = Spec.from_dict(stored).outputs
+        yield replace(model, spec=replace(model.spec, outputs=outputs))
+
+
+def output_fields(key: Key) -> list[dict[str, Any]]:
+    """For each model, a stored spec with only the outputs."""
+
+    def find() -> list[dict[str, Any]]:
+        solutions = _plain_models(key, _built_solution(key), Mode.EVAL)
+        found = (_outputs_of(key.task.cases is not None, each) for each in solutions)
+        return [Spec(inputs={}, outputs=outputs).to_dict() for outputs in found]
+
+    return key.fact("outputs", find)
+
+
+def _outputs_of(is_inferred: bool, solution: CalleeModel) -> dict[str, Field]:
+    """How each output moves in space. One that stays may have any width in the work."""
+    outputs = dict(solution.spec.outputs)
+    # Inference has read those of the teacher's own cases already.
+    if solution.spec.fields_of(Spatial) and not is_inferred:
+        [seen] = solution([solution.traits.probe])
+        for path, reading in read_outputs(lively(solution), {}).items():
+            shape = seen[path].values.shape[len(outputs[path].sides) :]
+            outputs[path] = replace(outputs[path], kind=reading.kind, shape=shape)
+    return {
+        path: replace(each, shape=None) if each.kind == Scalar() and not each.is_flat else each
+        for path, each in outputs.items()
+    }
+
+
+def _plain_models(key: Key, callee: Callee, mode: Mode) -> Iterator[CalleeModel]:
+    """Each copy of one is built afresh."""
     numbers = count(_FIRST_COPY)
 
     def instance(template: TaskCase, setup: Setup) -> Ask:
@@ -68,9 +105,8 @@ def models(key: Key, callee: Callee, mode: Mode = Mode.EVAL) -> Iterator[CalleeM
             callee.copy_layer(template.setup, number, setup.perturbation_seed)
         return lambda case: callee.call(number, key.cases.arguments(case), mode)
 
-    for template in {
-        repr([c.chosen, key.cases.setups[c.setup]]): c for c in key.cases.drills
-    }.values():
+    distinct = {(case.setup, case.share[0]): case for case in key.cases.drills}
+    for template in distinct.values():
         spec = key.spec(template)
         traits = Traits(probe=_probe(spec, key.seed), can_perturb=key.is_layer)
         is_partition = key.task.compare == "partition"
@@ -86,13 +122,17 @@ def _probe(spec: Spec, seed: int) -> Graph:
 
 
 def solution_models(key: Key) -> list[CalleeModel]:
-    """The same for the solution."""
+    """The solution, as the work's models are."""
+    return list(models(key, _built_solution(key)))
+
+
+def _built_solution(key: Key) -> Callee:
     callee = key.solution.callee()
     callee.follow(key.rules)
     if key.is_layer:
         for setup in {case.setup for case in key.cases.drills}:
             key.cases.build(callee, setup)
-    return list(models(key, callee))
+    return callee
 
 
 class _VerdictFirst(Search):
@@ -115,41 +155,13 @@ def run_laws(attempt: Attempt) -> Findings:
             if outcome.case is not None:
                 found.held[law.name] = False
                 failures.append((law, place, mode, outcome.case))
-            elif outcome.status is not Status.PASSED:
-                found.unsure.append(f"The law {law.name} was not decided: {outcome.reason}.")
-            elif remark := _moves_otherwise(key, law, model, place):
-                found.held[law.name] = False
-                found.statements[law.name] += f" {remark}"
-            if not found.held[law.name]:
                 break
+            if outcome.status is not Status.PASSED:
+                found.unsure.append(f"The law {law.name} was not decided: {outcome.reason}.")
     if failures:
         with suppress(Stopped):
             found.example = _example(attempt, *failures[0])
     return found
-
-
-def _moves_otherwise(key: Key, law: Law, model: CalleeModel, place: int) -> str | None:
-    """A law may let an output stay or move. An invariant task is not met by one that moves."""
-    wanted, still = still_outputs(key, law)[place], _still_outputs(model, law)
-    if wanted is None or still is None or still == wanted:
-        return None
-    return f"In this task, {' and '.join(wanted) or 'no output'} should stay as it is."
-
-
-def still_outputs(key: Key, law: Law) -> list[list[str] | None]:
-    """For each model of the solution, the outputs that the law's change leaves as they are."""
-    name = f"still under {law.name}"
-    return key.fact(name, lambda: [_still_outputs(m, law) for m in solution_models(key)])
-
-
-def _still_outputs(model: CalleeModel, law: Law) -> list[str] | None:
-    probe = [model.traits.probe]
-    model = model.copy(Setup(perturbation_seed=1, precise=False))
-    [before], [finding] = try_call(partial(model, probe)), findings(law, model, probe)
-    if not (isinstance(finding, Comparison) and is_sound(finding.expected) and is_sound(before)):
-        return None
-    wanted = finding.expected
-    return [p for p in wanted if p in before and ROUGHLY.agree(before[p].values, wanted[p].values)]
 
 
 def _example(attempt: Attempt, law: Law, place: int, mode: Mode, case: Case) -> Example | None:

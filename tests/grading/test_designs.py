@@ -70,7 +70,17 @@ def test_a_result_that_turns_is_not_invariant(design):
     turning = changed(INVARIANT, RESULT, "scatter(pos[s] - pos[t], t, 0, len(x)) * m[:, :1]")
     for result in design(turning), design.practice(turning):
         assert result.broken_laws == ["rotation"]
-        assert "output should stay as it is" in result.feedback
+
+
+def test_outputs_must_move_as_the_solutions_do(set_task):
+    step = "scatter(pos[s] - pos[t], t, 0, len(x)) * m[:, :1]"
+    equivariant = changed(INVARIANT, RESULT, f"{RESULT}, pos + {step}")
+    task = set_task(equivariant, LAWS)
+    for mark in task, task.practice:
+        right = mark(changed(equivariant, "m[:, :1]", "m[:, 1:2].tanh()"))
+        assert (right.score, right.review) == (10, [])
+        assert mark(changed(equivariant, "pos + ", "")).broken_laws == ["translation"]
+        assert mark(changed(equivariant, "pos + ", "pos + 1 + ")).broken_laws == ["rotation"]
 
 
 @pytest.mark.parametrize(
