@@ -12,20 +12,38 @@ from cyclopts import App, CycloptsError, Parameter
 from gnncheck.reference.errors import InputError
 from gnncheck.terminal import Exit
 
-app = App(
-    name="gnncheck",
-    help="Check graph neural networks, run their theory, and grade coursework.",
-    default_parameter=Parameter(negative=(), consume_multiple=True),
-    result_action="return_value",
-)
-for _name in ("check", "infer", "replay", "claims", "expressivity", "grade", "assignment"):
-    app.command(f"gnncheck.commands.{_name}:{_name}", name=_name)
+#: A command is imported only when it runs, so the list of commands cannot read its docstring.
+COMMANDS = {
+    "check": "Check models against the laws, and show the smallest graph that breaks one.",
+    "infer": "Show what gnncheck takes a model's inputs and outputs to be.",
+    "replay": "Run a saved counterexample again, to see whether it still fails.",
+    "claims": "Run the lectures' claims: see the true ones hold, and the false ones refuted.",
+    "expressivity": "Count the pairs of graphs that a model or an exact test tells apart.",
+    "grade": "Mark coursework by its behaviour, from one notebook to a whole class.",
+    "assignment": "Set an assignment, and make the files that go with it.",
+}
+
+
+def _app_for(arguments: Sequence[str]) -> App:
+    app = App(
+        name="gnncheck",
+        help="Check graph neural networks, run their theory, and grade coursework.",
+        default_parameter=Parameter(negative=(), consume_multiple=True),
+        suppress_keyboard_interrupt=False,
+        result_action="return_value",
+    )
+    for place, (name, summary) in enumerate(COMMANDS.items()):
+        # In the help of the command itself, a summary would replace the whole docstring.
+        listed = None if name in arguments[:1] else summary
+        app.command(f"gnncheck.commands.{name}:{name}", name=name, help=listed, sort_key=place)
+    return app
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run one command line and give its exit status."""
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        return int(app(arguments, exit_on_error=False) or Exit.OK)
+        return int(_app_for(arguments)(arguments, exit_on_error=False) or Exit.OK)
     except CycloptsError:  # Cyclopts has printed it.
         return Exit.COULD_NOT_RUN
     except (InputError, OSError) as error:
@@ -39,7 +57,6 @@ def main() -> None:
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    app.suppress_keyboard_interrupt = False
     try:
         sys.exit(run())
     except KeyboardInterrupt:

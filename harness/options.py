@@ -117,7 +117,7 @@ class Options(CallOptions, total=False):
 class TargetOptions(Options, total=False):
     """With the options that apply to a target, such as ``net.py:Net(4, 16)``."""
 
-    weights: Annotated[str | None, Option("A state dict to load. Pickled code is refused.", str)]
+    weights: Annotated[str | None, Option("A checkpoint: FILE or FILE:KEY. It runs no code.", str)]
     same: Annotated[str | None, Option("A second target, which the first should agree with.", str)]
     timeout: Annotated[
         float | None,

@@ -80,12 +80,13 @@ def checker_for(
     weights, other = given.pop("weights", None), given.pop("same", None)
     seed = validated({"seed": given.get("seed")}).get("seed") or 0
     origin = Origin(identity=identity, command=command)
+    notes: list[str] = []
     if isinstance(model, str):
         target = model
-        model, building, rebuilding = load_with_code(target, seed, weights)
+        model, building, rebuilding, notes = load_with_code(target, seed, weights)
         given.setdefault("fresh", lambda: load_target(target, seed + 1))
         if isinstance(other, str):
-            other, code, _ = load_with_code(other, seed, weights)
+            other, code, _, _ = load_with_code(other, seed, weights)
             building += "\n" + code.replace("\nmodel", "\nother")
         if isinstance(call := given.get("call"), str):
             building += f"\n# call as in {call!r}"
@@ -94,7 +95,9 @@ def checker_for(
         )
     elif weights is not None or other is not None:
         raise InputError("the settings weights and same apply to targets only")
-    return Checker(model, validated(loaded(given)), origin, other, on_progress)
+    checker = Checker(model, validated(loaded(given)), origin, other, on_progress)
+    checker.model.binding.notes += notes
+    return checker
 
 
 def infer_job(job: Job) -> tuple[str, dict[str, Any]]:

@@ -7,12 +7,12 @@ import inspect
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from gnncheck.reference.errors import InputError, did_you_mean
 
@@ -97,17 +97,30 @@ class Target:
         return function(*arguments, **keywords)
 
 
+class Built(NamedTuple):
+    """
+    Attributes:
+        code: plain Python that builds the same one, as ``model``.
+        expression: the part of that which gives a new instance.
+        notes: what the user should be told of the loading.
+    """
+
+    model: Any
+    code: str
+    expression: str
+    notes: list[str]
+
+
 def load_target(text: str, seed: int = 0, weights: Path | str | None = None) -> Any:
     """The model that ``text`` names, built under ``seed``, with a state dict loaded if given."""
-    return load_with_code(text, seed, weights)[0]
+    return load_with_code(text, seed, weights).model
 
 
-def load_with_code(
-    text: str, seed: int = 0, weights: Path | str | None = None
-) -> tuple[Any, str, str]:
-    """The model, and plain Python that builds the same one as ``model``, and its expression."""
+def load_with_code(text: str, seed: int = 0, weights: Path | str | None = None) -> Built:
+    """As :func:`load_target`, with the code that repeats it."""
     import torch
 
+    from gnncheck.loading.checkpoints import load_weights
     from gnncheck.properties.engine.devices import borrowed_state, seed_all
 
     target, cpu = Target.parse(text), torch.device("cpu")
@@ -119,11 +132,12 @@ def load_with_code(
     lines = [f"from {module} import {target.name}", f"torch.manual_seed({seed})", f"model = {code}"]
     if target.is_file and not (module.isidentifier() and target.source.endswith(".py")):
         lines[0] = f"# {target.name} as in {target.source!r}"
+    notes: list[str] = []
     if weights is not None:
-        key = _load_weights(getattr(model, "__self__", model), Path(weights))
+        state, notes = load_weights(getattr(model, "__self__", model), weights)
         owner = "model.__self__" if inspect.ismethod(model) else "model"
-        lines.append(f"{owner}.load_state_dict(torch.load({str(weights)!r}){key})")
-    return model, "\n".join(lines), code
+        lines.append(f"{owner}.load_state_dict({state})")
+    return Built(model, "\n".join(lines), code, notes)
 
 
 def load_value(text: str, *, call_factory: bool = True) -> Any:
@@ -209,41 +223,3 @@ def _blamed(what: str) -> Iterator[None]:
         where = f" ({theirs[-1].filename}:{theirs[-1].lineno})" if theirs else ""
         advice = f". Install it, or {_FORM}" if isinstance(error, ModuleNotFoundError) else ""
         raise InputError(f"{what}: {type(error).__name__}: {error}{where}{advice}") from error
-
-
-def _load_weights(model: Any, path: Path) -> str:
-    """Load tensors only, never pickled code. Gives the index of the state dict in the file."""
-    import torch
-
-    if not isinstance(model, torch.nn.Module):
-        raise InputError("--weights needs a target that is a module or a method of one")
-    if not path.is_file():
-        raise InputError(f"there is no weights file {path}")
-    try:
-        stored = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:
-        raise InputError(
-            f"{path} is not a plain state dict ({type(error).__name__}), and loading anything else "
-            "could run code. Save it with torch.save(model.state_dict(), FILE)"
-        ) from error
-    nested = stored.items() if isinstance(stored, Mapping) else ()
-    states = {
-        "": stored,
-        **{f"[{key!r}]": value for key, value in nested if isinstance(value, Mapping)},
-    }
-    wanted = model.state_dict().keys()
-    key = next(
-        (
-            key
-            for key, state in states.items()
-            if isinstance(state, Mapping) and state.keys() >= wanted
-        ),
-        "",
-    )
-    try:
-        model.load_state_dict(states[key])
-    except (RuntimeError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"{path} does not fit the model: {' '.join(str(error).split())[:400]}"
-        ) from error
-    return key

@@ -10,6 +10,7 @@ import torch
 
 import gnncheck
 from checks import assert_script_fails
+from gnncheck.cli import COMMANDS
 
 NETS = """
 import os, time
@@ -261,3 +262,12 @@ def test_a_terminal_shows_progress(cli, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     assert "0/1" in cli("check", "nets.py:Net", "--laws", "finite").stderr
+
+
+def test_the_help_says_what_each_command_does_without_importing_torch(cli, python):
+    code = "import sys; from gnncheck.cli import run; run(['--help']); print(sorted(sys.modules))"
+    listed = python("-c", code).stdout
+    assert "'torch'" not in listed
+    for name, summary in COMMANDS.items():
+        assert summary[:40] in listed
+        assert summary in " ".join(cli(name, "--help").stdout.split())
