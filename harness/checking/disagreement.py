@@ -164,7 +164,10 @@ def first_to_disagree(model: TorchModel, law: Law, graphs: Sequence[Graph], plac
         return Culprit()
     pairing = _Pairing(taps, expected, actual, model.epsilon)
     found = origin(pairing.run.operations, pairing.run.last, pairing.differs)
-    return found if found.source else culprit_of(pairing.first_new_operation())
+    if found.source:
+        return found
+    # A submodule that merely runs first in the other branch is not at fault.
+    return Culprit(source=culprit_of(pairing.first_new_operation()).source)
 
 
 def first_misshapen(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:

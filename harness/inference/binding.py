@@ -17,7 +17,7 @@ from gnncheck.backends.torch_model import TorchModel
 from gnncheck.generators.domain import Domain
 from gnncheck.generators.spec.nesting import Given, PygData
 from gnncheck.generators.spec.spec import Batching, Spec
-from gnncheck.inference.by_data import sample_of, specs_for_data
+from gnncheck.inference.by_data import sample_of, specs_for_data, unread_graphs
 from gnncheck.inference.by_name import ByName, might_be_stacked, stacked
 from gnncheck.inference.editing import edited, with_positions
 from gnncheck.inference.example.leaves import as_arguments
@@ -122,6 +122,7 @@ class _Binder:
                 if stacked_is_likelier(trials, spec, twin, twin_probes[0].graphs[0]):
                     spec, probes = twin, twin_probes
         binding = self._measured(spec, probes, device)
+        binding.not_tried += unread_graphs(options.get("data"), len(spec.examples))
         # Of two models, one may ignore an argument that the other uses.
         for form in other_forms(trials, spec, probes[0], keep_ignored=is_compared):
             with suppress(InputError):

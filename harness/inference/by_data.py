@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch_geometric.data import Batch
+from torch_geometric.data import Batch, InMemoryDataset
 from torch_geometric.data.data import BaseData
 
 from gnncheck.backends.signature import parameters
@@ -26,7 +26,7 @@ from gnncheck.properties.engine.model import OutsideDomain
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.convert import as_graph
 
-_MAX_GRAPHS, _ENOUGH_NODES = 256, 100_000
+_MAX_GRAPHS, _ENOUGH_NODES, _MAX_SCANNED = 256, 100_000, 5000
 #: The argument that ``call`` is given.
 _GRAPHS = "graphs"
 
@@ -57,7 +57,7 @@ def sample_of(data: Any) -> list[Any]:
     try:
         if isinstance(data, Sized) and hasattr(data, "__getitem__"):
             places = np.random.default_rng(0).choice(len(data), min(len(data), _MAX_GRAPHS), False)
-            data = map(data.__getitem__, places.tolist())
+            data = map(data.__getitem__, dict.fromkeys([*_extremes(data), *places.tolist()]))
         graphs: list[Any] = []
         nodes = 0
         for item in islice(data, _MAX_GRAPHS):
@@ -73,6 +73,25 @@ def sample_of(data: Any) -> list[Any]:
         raise InputError(
             f"data= must be a sequence of PyG Data with the same attributes: {error}"
         ) from error
+
+
+def _extremes(data: Any) -> list[int]:
+    """Where the smallest and largest graphs are, in a long sequence that is cheap to go through."""
+    is_in_memory = isinstance(data, list | tuple | InMemoryDataset)
+    if not is_in_memory or not _MAX_GRAPHS < len(data) <= _MAX_SCANNED:
+        return []
+    if getattr(data, "transform", None) is not None or not isinstance(data[0], BaseData):
+        return []
+    sizes = np.array([(graph.num_nodes or 0, graph.num_edges) for graph in data])
+    return [*sizes.argmax(axis=0).tolist(), *sizes.argmin(axis=0).tolist()]
+
+
+def unread_graphs(data: Any, read: int) -> list[str]:
+    """A line for the report, if the data holds more graphs than were read."""
+    data = data.dataset if isinstance(data, torch.utils.data.DataLoader) else data
+    if isinstance(data, BaseData) or not isinstance(data, Sized) or len(data) <= read:
+        return []
+    return [f"{len(data) - read:,} of the {len(data):,} graphs in data=, which were not read"]
 
 
 def _run_on_list(trials: Trials, arguments: Mapping[str, Any]) -> Any:

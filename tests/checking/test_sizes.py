@@ -69,6 +69,17 @@ def test_the_users_own_graph_runs_whole():
     assert graph.num_nodes == 201
 
 
+def test_the_largest_graph_of_a_long_data_set_is_among_those_read():
+    def small_only(h, _):
+        assert len(h) < 200
+        return h
+
+    data = [Data(torch.randn(n, 4), ring(n)) for n in [7, 8, 9] * 700 + [201]]
+    report = gnncheck.check(built(lambda: Plain(small_only)), data=data, laws=["any_graph"])
+    assert report["any_graph"].status == "failed"
+    assert any("of the 2,101 graphs in data=" in line for line in report.not_tried)
+
+
 @pytest.mark.parametrize("library", [torch, np])
 def test_a_cubic_model_is_not_run_to_death(library):
     def paths(x, adj):
