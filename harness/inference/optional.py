@@ -16,6 +16,7 @@ from gnncheck.inference.names import role_of
 from gnncheck.inference.outputs import with_outputs
 from gnncheck.inference.roles import RoleFields
 from gnncheck.inference.trials import Probe, Trials
+from gnncheck.properties.engine.tolerance import ROUGHLY
 
 #: Without its features or its edges, a model would be another model.
 _ROLES = ("edge_weight", "edge", "edge_category", "node_category", "positions", "batch")
@@ -57,7 +58,7 @@ def other_forms(trials: Trials, spec: Spec, probe: Probe, keep_ignored: bool) ->
             graph = candidate.schema.adapt(probe.graphs[0], np.random.default_rng(0))
             if not (ran := trials.successes(candidate, [[graph]])):
                 continue
-            if keep_ignored or not _same_arrays(probe, ran[0]):
+            if keep_ignored or _changes_outputs(role, probe, ran[0]):
                 learnt, probes = with_outputs(trials, candidate, trials.singles(candidate, ran[0]))
                 yield Form(argument, not is_passed(spec, argument), learnt, probes)
             break
@@ -82,7 +83,9 @@ def _candidates(trials: Trials, spec: Spec, argument: str, role: str) -> list[Sp
     ]
 
 
-def _same_arrays(first: Probe, second: Probe) -> bool:
-    return first.arrays.keys() == second.arrays.keys() and all(
-        np.array_equal(values, second.arrays[path]) for path, values in first.arrays.items()
+def _changes_outputs(role: str, first: Probe, second: Probe) -> bool:
+    # With no batch vector, the same formula often takes another path and rounds differently.
+    agree = ROUGHLY.agree if role == "batch" else np.array_equal
+    return first.arrays.keys() != second.arrays.keys() or not all(
+        agree(values, second.arrays[path]) for path, values in first.arrays.items()
     )
