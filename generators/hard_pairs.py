@@ -167,7 +167,10 @@ def regular_pair(num_nodes: int, rng: np.random.Generator) -> Pair:
 
 def _regular(n: int, degree: int, rng: np.random.Generator) -> Graph:
     """A circulant graph, shuffled by swaps of edge ends, which keep every degree."""
-    edges = _circulant(n, [*range(1, degree // 2 + 1), *[n // 2] * (degree % 2)]).edges()
+    steps = list(range(1, degree // 2 + 1))
+    if degree % 2:
+        steps.append(n // 2)
+    edges = _circulant(n, steps).edges()
     present = {frozenset(edge) for edge in edges}
     for i, j in rng.integers(len(edges), size=(3 * len(edges), 2)).tolist():
         (a, b), (c, d) = edges[i], edges[j]

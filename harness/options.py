@@ -30,7 +30,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Option(NamedTuple):
-    """
+    """An option's help text, and how it is written outside Python.
+
     Attributes:
         written: its type in pyproject.toml and on the command line, or None if it has none there.
         flag: its name on the command line, if that is another.

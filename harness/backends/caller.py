@@ -22,7 +22,8 @@ from gnncheck.reference.graphs.libraries import to_array
 
 
 class Returned(NamedTuple):
-    """
+    """The result of one call.
+
     Attributes:
         value: as the model returned it.
         changed: the arguments that were written into, if the call was watched.
@@ -40,7 +41,8 @@ class Returned(NamedTuple):
 
 @dataclass(frozen=True)
 class Caller:
-    """
+    """Builds a graph's arguments and calls the model with them.
+
     Attributes:
         floats: the model's own dtype.
         call: the user's own way to call the model, which is given the one argument.

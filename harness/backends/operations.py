@@ -25,7 +25,8 @@ class Step(NamedTuple):
 
 
 class Operation(NamedTuple):
-    """
+    """One tensor operation of a recorded call.
+
     Attributes:
         module: the innermost submodule that was running.
         frames: the file and line of each frame, outermost first.

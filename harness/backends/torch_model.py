@@ -36,7 +36,8 @@ Intercept = Callable[["TorchModel", Caller, Sequence[Graph], int], Call]
 
 
 class TorchModel(Model):
-    """
+    """A user's module or function, as the laws see it.
+
     Attributes:
         source: what it is copied from, if not the binding's template.
         intercept: takes every call of this model, and of each that a law derives from it.

@@ -24,7 +24,8 @@ class Visit:
 
 
 class Trace:
-    """
+    """The calls of submodules during one call of a model.
+
     Attributes:
         finished: in the order of returning, so inner and earlier calls come first.
         running: outermost first. After an error, these are the calls that it ended.

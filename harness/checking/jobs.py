@@ -27,7 +27,8 @@ _INCIDENTAL = ("store", "timeout", "expected_failures", "laws", "strict")
 
 @dataclass(frozen=True)
 class Job:
-    """
+    """One target to check, with all that its process needs.
+
     Attributes:
         saved: replay this counterexample, read from this file, in place of a search.
         unvetted: targets that come from a file, and not from the user.

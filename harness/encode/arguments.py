@@ -65,7 +65,8 @@ class Transform:
 
 @dataclass
 class Encoder:
-    """
+    """Turns a graph into the arguments that a spec describes.
+
     Attributes:
         floats: the dtype of floats that have none of their own. With ``precise``, of all floats.
         tracked: if a list, inputs that can have a gradient are made to, and listed here by name.

@@ -61,10 +61,14 @@ def literal(value: Any) -> str:
 def _tensor(tensor: torch.Tensor) -> str:
     if tensor.layout != torch.strided:
         return f"{_tensor(tensor.to_dense())}.to_sparse(layout={tensor.layout})"
-    inferred = (torch.get_default_dtype(), torch.bool, *[torch.long] * (tensor.numel() > 0))
+    inferred = [torch.get_default_dtype()]
+    if tensor.numel():
+        inferred += [torch.bool, torch.long]
     options = "" if tensor.dtype in inferred else f", dtype={tensor.dtype}"
-    options += f", device='{tensor.device}'" * (tensor.device.type != "cpu")
-    options += ", requires_grad=True" * tensor.requires_grad
+    if tensor.device.type != "cpu":
+        options += f", device='{tensor.device}'"
+    if tensor.requires_grad:
+        options += ", requires_grad=True"
     if not tensor.numel():
         return f"torch.zeros({tuple(tensor.shape)}{options})"
     # NumPy prints the shortest digits that give back a float32.

@@ -34,10 +34,11 @@ def node_widths(root: nn.Module, others: Iterable[int] = ()) -> list[int]:
     if not fan_ins:  # A width of one then only broadcasts, and would test little.
         declared = [width for width in declared if width > 1]
     first = (declared + fan_ins)[:2]
-    lazy = any(map(nn.parameter.is_lazy, root.parameters()))
     # A first layer often takes two nodes' features, or features and a few more columns.
     joined = [width for size in first for width in (size // 2, size // 3, size - 1, size - 3)]
-    widths = [*[4] * lazy, *first[:1], *declared, *fan_ins, 4, *others, *joined, *range(1, 17)]
+    widths = [*first[:1], *declared, *fan_ins, 4, *others, *joined, *range(1, 17)]
+    if any(map(nn.parameter.is_lazy, root.parameters())):  # It takes any width.
+        widths.insert(0, 4)
     return [width for width in dict.fromkeys(widths) if width > 0][:32]
 
 

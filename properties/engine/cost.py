@@ -8,7 +8,8 @@ _STEP, _PRODUCT = 2000, 1 / 16
 
 
 class Cost(NamedTuple):
-    """
+    """The work that one call did, counted and not timed.
+
     Attributes:
         steps: tensor operations, and their equal in lines of Python.
         numbers: those written, which also bound the memory.

@@ -53,7 +53,8 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Outcome:
-    """
+    """How one law's search ended.
+
     Attributes:
         case: the one that breaks the law, if any does.
         refusal: an error on a graph unlike the user's, which is a limit and not a fault.

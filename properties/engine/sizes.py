@@ -34,7 +34,8 @@ class _Climb(NamedTuple):
 
 
 class Chosen(NamedTuple):
-    """
+    """Which of the user's graphs are run.
+
     Attributes:
         largest: for every law.
         others: more of the user's graphs, for the laws that need one call on each.

@@ -62,21 +62,21 @@ def find_pair_lists(leaves: Sequence[Leaf], pointers: Pointers) -> list[PairList
     ]
     found = _in_one_tensor(indices, leaves, pointers)
     found += _in_two_tensors(indices, pointers, is_first=not found)
-    # Pairs that name the rows of another list, as triplets name edges, are no pairs of nodes.
-    lengths = {each.leaves: each.pairs.shape[1] for each in found}
     node_rows = {leaf.shape[0] for leaf in leaves if leaf.hint == "node" and leaf.shape}
-    found = [
-        each
-        for each in found
-        if each.hint in ("edge_index", "queries")
-        or not {n for other, n in lengths.items() if other != each.leaves}
-        & (set(each.sizes) - node_rows)
-    ]
+    found = [each for each in found if not _points_into_a_list(each, found, node_rows)]
     for each in found:
         if each.pairs.min(initial=0) < 0:
             path = each.leaves[0].path
             raise InputError(f"{path} looks like edges, but has negative entries. {WAY_OUT}")
     return sorted(found, key=lambda each: (each.hint != "edge_index", each.hint == "queries"))
+
+
+def _points_into_a_list(pairs: PairList, lists: Sequence[PairList], node_rows: set[int]) -> bool:
+    """Pairs that name the rows of another list, as triplets name edges, are no pairs of nodes."""
+    if pairs.hint in ("edge_index", "queries"):
+        return False
+    lengths = {other.pairs.shape[1] for other in lists if other.leaves != pairs.leaves}
+    return any(size in lengths and size not in node_rows for size in pairs.sizes)
 
 
 def _in_one_tensor(

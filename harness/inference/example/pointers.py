@@ -9,9 +9,10 @@ from gnncheck.reference.graphs.graph import Array
 
 
 class Target(NamedTuple):
-    """
+    """The set of rows that a leaf points into.
+
     Attributes:
-        size: of the set that a leaf points into.
+        size: its number of rows.
         shifted: the model adds to the numbers before it uses them.
         has_spare_row: it indexes one row more, which stands for none.
     """
@@ -29,7 +30,9 @@ class Pointers:
         batch_vectors = [leaf for leaf in leaves if leaf.is_index and leaf.counts_up]
         self._sizes |= {int(leaf.array[-1]) + 1 for leaf in batch_vectors if not is_category(leaf)}
         self._groups: set[Leaf] = set()
-        self._groups = {leaf for leaf in leaves if self._makes_its_own_set(leaf, watch)}
+        for leaf in leaves:
+            if self._makes_its_own_set(leaf, watch):
+                self._groups.add(leaf)
         self._sizes |= {int(leaf.array.max()) + 1 for leaf in self._groups}
 
     def _makes_its_own_set(self, leaf: Leaf, watch: Watcher) -> bool:
@@ -74,7 +77,7 @@ class Pointers:
         """The axis along which a table's lines point into different sets, or only some point."""
         if leaf.given.dim() != 2:
             return None
-        axis = int(leaf.given.shape[1] <= leaf.given.shape[0])
+        axis = _shorter_axis(leaf)
         if not 1 < leaf.given.shape[axis] <= MAX_LINES:
             return None
         sizes = self.sizes_by_line(leaf, axis)
@@ -90,14 +93,17 @@ def is_category(leaf: Leaf) -> bool:
     tables = [use for use in leaf.uses if use.how in (How.LOOKS_UP, How.ENCODES)]
     if leaf.given.dim() != 2 or min(leaf.given.shape) > MAX_LINES:
         return bool(tables)
-    axis = int(leaf.given.shape[1] <= leaf.given.shape[0])
-    return (
-        len({line for use in tables for line in use.lines.get(axis, ())}) == leaf.given.shape[axis]
-    )
+    axis = _shorter_axis(leaf)
+    looked_up = {line for use in tables for line in use.lines.get(axis, ())}
+    return len(looked_up) == leaf.given.shape[axis]
 
 
 def was_not_followed(leaf: Leaf) -> bool:
     return not is_category(leaf) and any(use.how is How.ESCAPES for use in leaf.uses)
+
+
+def _shorter_axis(table: Leaf) -> int:
+    return 1 if table.given.shape[1] <= table.given.shape[0] else 0
 
 
 def _scattered_sizes(uses: Sequence[Use]) -> set[int]:
@@ -121,4 +127,6 @@ def _row_counts(leaf: Leaf) -> set[int]:
         return {int(leaf.given)} if leaf.is_number else set()
     if leaf.is_index and len(shape) == 2 and shape[0] <= 3 < shape[1]:
         return {shape[1]}
-    return {*shape[: max(len(shape) - 1, 1)], *([shape[0] * shape[1]] if len(shape) > 2 else [])}
+    if len(shape) <= 2:
+        return {shape[0]}
+    return {*shape[:-1], shape[0] * shape[1]}  # A padded batch is often flattened.

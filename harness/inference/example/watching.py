@@ -45,7 +45,8 @@ class How(Enum):
 
 
 class Use(NamedTuple):
-    """
+    """One thing that the model did with an integer leaf.
+
     Attributes:
         size: of the axis that was indexed.
         lines: for each short axis of the leaf, the places along it that took part.
@@ -59,7 +60,8 @@ class Use(NamedTuple):
 
 
 class Watched(NamedTuple):
-    """
+    """What was seen during one call of the model.
+
     Attributes:
         result: what the model returned, or None if it raised.
         picks, prefixes: the size of the axis and the ``i`` of each ``x[i]`` and ``x[:i]``.
