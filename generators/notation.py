@@ -11,6 +11,7 @@ from gnncheck.reference.errors import InputError, did_you_mean
 
 #: The key under which plain data says what it stands for.
 _TAG = "is"
+_ORDER = "in order"
 #: Metadata for a dataclass field that is saved, though it is neither compared nor printed.
 SAVED = {"saved": True}
 
@@ -75,8 +76,10 @@ def as_plain(value: Any) -> Any:
         settings = {field.name: as_plain(item) for field, item in settings_of(value, saving=True)}
         return {_TAG: type(value).__name__, **settings}
     if isinstance(value, Mapping):
-        if all(isinstance(key, str) and key != _TAG for key in value):
-            return {key: as_plain(item) for key, item in value.items()}
+        if all(isinstance(key, str) and key not in (_TAG, _ORDER) for key in value):
+            items = {key: as_plain(item) for key, item in value.items()}
+            # Tools sort the keys of JSON, and arguments are passed in order.
+            return {**items, _ORDER: list(value)} if len(value) > 1 else items
         return {_TAG: "dict", "value": as_plain(tuple(value.items()))}
     if isinstance(value, list):
         return {_TAG: "list", "value": as_plain(tuple(value))}
@@ -95,7 +98,8 @@ def from_plain(stored: Any) -> Any:
         return stored
     settings = {key: from_plain(item) for key, item in stored.items() if key != _TAG}
     if _TAG not in stored:
-        return settings
+        order = [key for key in settings.pop(_ORDER, ()) if key in settings]
+        return {key: settings[key] for key in [*order, *settings]}
     name = stored[_TAG]
     builtins = {"dict": dict, "list": list, "float": float}
     if name in builtins:
