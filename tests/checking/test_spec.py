@@ -154,6 +154,7 @@ def test_the_options_are_keyword_arguments_with_types_and_help(name):
 
 
 def test_sorting_the_keys_of_a_saved_spec_keeps_the_order_of_arguments():
-    spec = Spec({"x": Field("node", Point(3)), "edges": Field("edge", Ends())}, positional=2)
+    inputs = {"x": Field("node", Point(3)), "edges": Field("edge", Ends())}
+    spec = Spec(inputs=inputs, positional=2)
     stored = json.dumps(spec.to_dict(), sort_keys=True)
     assert list(Spec.from_dict(json.loads(stored)).inputs) == ["x", "edges"]
