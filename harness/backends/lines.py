@@ -13,7 +13,8 @@ from typing import Any
 import gnncheck
 from gnncheck.backends.copies import ModelCopy
 from gnncheck.backends.signature import code_of
-from gnncheck.backends.sources import short_source
+from gnncheck.backends.sources import short_path
+from gnncheck.reference.errors import listing
 from gnncheck.loading.targets import INSTALLED
 
 _NOT_THE_USERS = (*INSTALLED, str(Path(gnncheck.__file__).parent) + "/")
@@ -30,7 +31,6 @@ class Lines:
         #: For each method: its statements that have not run, by each line that they span.
         self._waiting = {code: _statements(code) for code in dict.fromkeys(own)}
         self._entered: set[CodeType] = set()
-        self._can_tell = sys.gettrace() is None
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
@@ -59,15 +59,18 @@ class Lines:
         return self._on_line
 
     def never_ran(self) -> list[str]:
-        """As ``file:line``. A method that was never entered, as a compiled one, is left out."""
-        if not self._can_tell:
-            return []
-        return [
-            short_source(code.co_filename, line)
-            for code, waiting in self._waiting.items()
-            if code in self._entered
-            for line in sorted({span.start for span in waiting.values()})
-        ]
+        """For each file, as ``file:3, 7-9``. Methods never seen to start are left out."""
+        lines: dict[str, set[int]] = {}
+        for code in self._entered:
+            lines.setdefault(code.co_filename, set()).update(self._waiting[code])
+        return [f"{short_path(file)}:{_runs(lines[file])}" for file in sorted(lines) if lines[file]]
+
+
+def _runs(lines: set[int]) -> str:
+    firsts = sorted(line for line in lines if line - 1 not in lines)
+    lasts = sorted(line for line in lines if line + 1 not in lines)
+    runs = zip(firsts, lasts, strict=True)
+    return listing([f"{a}-{b}" if a < b else str(a) for a, b in runs], 8)
 
 
 def _statements(code: CodeType) -> dict[int, range]:

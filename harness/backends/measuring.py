@@ -64,7 +64,6 @@ def measure(binding: Binding) -> None:
         has_gradients=binding.input_gradients or _differentiates(own),
         is_forward=binding.template.model is binding.template.root,
         has_reset=has_own_reset(binding.template.root),
-        has_unread_outputs=bool(binding.unread),
         backward_raises=_backward_raises(own),
         can_perturb=any(weight.requires_grad for weight in binding.template.weights),
         sees_batches=binding.caller.call is None or _call_passes_batches(binding),
@@ -109,6 +108,8 @@ def note_unread_outputs(binding: Binding, returned: Returned) -> None:
     }
     found = [path for path, value in leaves(returned.value, "output") if value is not None]
     binding.unread = [path for path in found if path not in read]
+    floats = {path for path, tensor in returned.tensors.items() if tensor.is_floating_point()}
+    binding.traits = replace(binding.traits, has_unread_outputs=bool(floats - read))
     owners = {field.layout.owner for field in outputs.values() if isinstance(field.layout, Pooled)}
     if unread := [path for path in binding.unread if path not in owners]:
         binding.not_tried.append(f"the outputs {listing(unread)}, which are not compared")

@@ -6,7 +6,11 @@ from gnncheck.loading.targets import INSTALLED
 
 
 def short_source(file: str, line: int) -> str:
-    """``file:line``, without the folder of installed packages or the working one."""
+    return f"{short_path(file)}:{line}"
+
+
+def short_path(file: str) -> str:
+    """Without the folder of installed packages or the working one."""
     for folder in (*INSTALLED, str(Path.cwd())):
         file = file.removeprefix(folder + "/")
-    return f"{file}:{line}"
+    return file

@@ -131,8 +131,8 @@ class Checker:
             if applies and result.status is Status.SKIPPED and not result.advice:
                 lines.append(f"{law.name}, which could not be decided: {result.reason}")
         tracer = self._binding.caller.lines
-        if tracer is not None and (idle := tracer.never_ran()):
-            lines.append(f"the lines {listing(idle, 6)}, which never ran")
+        if tracer is not None:
+            lines += [f"lines that never ran: {each}" for each in tracer.never_ran()]
         return list(dict.fromkeys(lines))
 
     def _report(self, results: Sequence[Result], **more: Any) -> Report:

@@ -66,7 +66,7 @@ class Traits:
         is_module: it has ``parameters()``.
         is_forward: it is a module's own call, and no other method or function.
         has_reset: it defines ``reset_parameters()``.
-        has_unread_outputs: it returns something that is not compared.
+        has_unread_outputs: it returns floats that are not compared.
         backward_raises: on the probe.
         cannot_train: why training mode cannot be tried, if so.
         trains_repeatably: without dropout, two calls in training mode agree.

@@ -23,7 +23,10 @@ def _not_finite(model: Model, graphs: Sequence[Graph]) -> list[str]:
     return [path for path, values in arrays.items() if not np.isfinite(values).all()]
 
 
-def _is_sound_in_eval_mode(model: Model, graphs: Sequence[Graph]) -> bool:
+def _is_due_to_training(model: Model, graphs: Sequence[Graph]) -> bool:
+    """What eval mode does too is another law's matter, and so is an overflow on huge features."""
+    if any(map(model.spec.schema.unusual_scale, graphs)):
+        return False
     try:
         return not _not_finite(model.in_eval_mode(), graphs)
     except (ModelError, OutsideDomain):
@@ -34,12 +37,10 @@ def _runs(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     try:
         bad = _not_finite(model, graphs)
     except ModelError as error:
-        # If eval mode fails too, another law has the fault.
-        if not _is_sound_in_eval_mode(model, graphs):
+        if not _is_due_to_training(model, graphs):
             return [VACUOUS] * len(graphs)
         return [Observation(Verdict.BROKEN, f"in training mode {error}", error=error)] * len(graphs)
-    is_ordinary = not any(map(model.spec.schema.unusual_scale, graphs))
-    if bad and is_ordinary and _is_sound_in_eval_mode(model, graphs):
+    if bad and _is_due_to_training(model, graphs):
         message = f"in training mode {bad[0]} is not finite"
         return [Observation(Verdict.BROKEN, message, names=bad)] * len(graphs)
     return [HOLDS] * len(graphs)

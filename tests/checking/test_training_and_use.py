@@ -175,7 +175,7 @@ def test_what_does_nothing_is_advice():
         assert_script_fails(advice.counterexample, model=built(Wasteful))
     assert report.not_tried[0] == "the arguments extras, which were left out"
     if sys.gettrace() is None:
-        assert f":{line_of(Wasteful, 'h + extras')}, which never ran" in report.not_tried[-1]
+        assert report.not_tried[-1].endswith(f".py:{line_of(Wasteful, 'h + extras')}")
 
 
 def test_a_silent_nan_just_outside_the_domain_is_advice():
