@@ -9,7 +9,7 @@ import torch
 
 import gnncheck
 import measuring  # noqa: F401
-from models import faults, pyg
+from models import faults, gradients, pyg
 
 
 def main():
@@ -20,6 +20,7 @@ def main():
     correct += [
         (case.name, case.build) for case in pyg.CASES if not (case.breaks or case.example())
     ]
+    correct += [(build.__name__, build) for build in gradients.CORRECT]
     tally, memory = Counter(), []
     for seed in range(checks):
         name, build = correct[seed % len(correct)]

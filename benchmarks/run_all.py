@@ -9,6 +9,7 @@ BENCHMARKS = {
     "interfaces": [],
     "checking": [],
     "detection": ["--seeds", "10"],
+    "bug_reports": [],
     "survey": ["--workers", "1", "2"],
     "endurance": [],
     "strategies": [],

@@ -62,7 +62,7 @@ def measure(binding: Binding) -> None:
         is_module=binding.template.is_module,
         has_weights=bool(binding.template.weights),
         has_gradients=binding.input_gradients or _differentiates(own),
-        is_forward=binding.template.model is binding.template.root,
+        is_forward=binding.template.model is binding.template.root and not binding.caller.call,
         has_reset=has_own_reset(binding.template.root),
         backward_raises=_backward_raises(own),
         can_perturb=any(weight.requires_grad for weight in binding.template.weights),

@@ -1,5 +1,6 @@
 """Finds out whether a model can be tried in training mode with the inputs that it is given."""
 
+import traceback
 from dataclasses import replace
 
 import torch
@@ -49,11 +50,20 @@ def measure_training(binding: Binding) -> None:
         takes_record = not all(
             isinstance(part, Field | Constant) for part in model.spec.inputs.values()
         )
-        if (left_out_arguments(binding) or takes_record) and _asks_for_more(error.__cause__):
+        if _is_refusal(error.__cause__):
+            obstacle = f"it refuses to train: {error}"
+        elif (left_out_arguments(binding) or takes_record) and _asks_for_more(error.__cause__):
             obstacle = f"it seems to need labels or other inputs to train: {error}"
     if obstacle is not None:
         binding.not_tried.append(f"training mode, since {obstacle}")
     binding.traits = replace(binding.traits, cannot_train=obstacle, trains_repeatably=repeats)
+
+
+def _is_refusal(error: BaseException | None) -> bool:
+    """As from ``assert not self.training``, in a model that is meant for inference alone."""
+    if isinstance(error, AssertionError):
+        return "training" in (traceback.extract_tb(error.__traceback__)[-1].line or "")
+    return isinstance(error, NotImplementedError)
 
 
 def _asks_for_more(error: BaseException | None) -> bool:

@@ -101,7 +101,7 @@ class Encoder:
             if not part.batched:
                 return self._one_data(part, batch)
             alone = (self.spec.batch([graph]) for graph in batch.graphs)
-            return Batch.from_data_list([self._one_data(part, each) for each in alone])
+            return _collated([self._one_data(part, each) for each in alone])
         return container_like(part, lambda item: self._build(item, batch))
 
     def _columns(self, part: Columns, batch: GraphBatch) -> Any:
@@ -169,6 +169,13 @@ class Encoder:
         size = tuple(batch.count(Rows("node", each)) for each in types)
         order = {"source": "row", "target": "col"}.get(self.spec.order.get(field.rows, ""))
         return EdgeIndex(tensor, sparse_size=size, sort_order=order)
+
+
+def _collated(items: list[Any]) -> Batch:
+    try:
+        return Batch.from_data_list(items)
+    except RuntimeError as error:  # A transform may add a matrix as large as the graph.
+        raise OutsideDomain(f"PyG cannot put these graphs in one batch: {error}") from error
 
 
 def _has_gradient(field: Field, tensor: torch.Tensor) -> bool:

@@ -58,7 +58,7 @@ class Result:
         text = found.message
         if found.sides:
             sides = ", ".join(f"{label} {value}" for label, value in found.sides.items())
-            text = "; ".join(filter(None, [found.change, f"{text}: {sides}"]))
+            text = f"{text}: {sides}"
         return f"{text} ({found.source})" if found.source else text
 
     def details(self) -> list[tuple[str, str]]:

@@ -64,7 +64,7 @@ class Traits:
         draws_at_random: a call takes numbers from the global generators.
         rounds_at_random: two equal calls may round differently, as on CUDA.
         is_module: it has ``parameters()``.
-        is_forward: it is a module's own call, and no other method or function.
+        is_forward: it is a module's own call, and no other method, function or ``call``.
         has_reset: it defines ``reset_parameters()``.
         has_unread_outputs: it returns floats that are not compared.
         backward_raises: on the probe.

@@ -75,12 +75,13 @@ def answers(model: Model, graph: Graph, changed: Graph) -> tuple[Output, Output]
     return before, after
 
 
-def differ(model: Model, before: Output, after: Output) -> bool:
-    """Whether any output changed by more than its last few digits."""
-    return any(has_changed(before[p].values, after[p].values, model.epsilon) for p in before)
+def differ(model: Model, before: Output, after: Output, at_all: bool = False) -> bool:
+    """Whether any output changed by more than its last few digits, or ``at_all``."""
+    epsilon = 0.0 if at_all else model.epsilon
+    return any(has_changed(before[path].values, after[path].values, epsilon) for path in before)
 
 
-def has_effect(model: Model, change: Callable[[Graph], Graph]) -> bool | None:
+def has_effect(model: Model, change: Callable[[Graph], Graph], at_all: bool = False) -> bool | None:
     """Whether the change ever shows in an output. None if it never made another graph."""
     tried = False
     for copy, graph in trials(model):
@@ -88,7 +89,7 @@ def has_effect(model: Model, change: Callable[[Graph], Graph]) -> bool | None:
         if changed == graph or isinstance(attempt(partial(copy, [graph]))[0], Exception):
             continue
         tried, both = True, answers(copy, graph, changed)
-        if both is None or differ(copy, *both):
+        if both is None or differ(copy, *both, at_all):
             return True
     return False if tried else None
 

@@ -6,8 +6,10 @@ from functools import partial
 
 import numpy as np
 
+from gnncheck.generators.spec.batch import Level
+from gnncheck.properties.engine.cases import cannot_batch, fits_one_call
 from gnncheck.properties.engine.failure import Culprit, Failure
-from gnncheck.properties.engine.findings import HOLDS, VACUOUS, Finding, Observation, error_of
+from gnncheck.properties.engine.findings import HOLDS, Finding, Observation, error_of
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
 from gnncheck.properties.engine.tolerance import Verdict
@@ -16,34 +18,64 @@ from gnncheck.properties.laws.robustness import shows_bad_gradient
 from gnncheck.properties.laws.symmetry import PERMUTATION
 from gnncheck.reference.graphs.graph import Graph
 
+_HUB_DEGREE = 8
+_LEFT_OPEN = Observation(Verdict.VACUOUS, "it fails in eval mode too, or on unusual graphs only")
+
 
 def _not_finite(model: Model, graphs: Sequence[Graph]) -> list[str]:
     """Raises if either pass does. What is returned may have another form than in eval mode."""
-    arrays = model.training_step(graphs)
-    return [path for path, values in arrays.items() if not np.isfinite(values).all()]
+    masked = [path for path, scale in model.traits.scales.items() if scale.masked]
+    return [
+        path
+        for path, values in model.training_step(graphs).items()
+        if np.isnan(values).any() or (path not in masked and np.isinf(values).any())
+    ]
 
 
 def _is_due_to_training(model: Model, graphs: Sequence[Graph]) -> bool:
     """What eval mode does too is another law's matter, and so is an overflow on huge features."""
     if any(map(model.spec.schema.unusual_scale, graphs)):
         return False
+    return _is_sound(model.in_eval_mode(), graphs) and not _needs_two_rows(model, graphs)
+
+
+def _is_sound(model: Model, graphs: Sequence[Graph]) -> bool:
     try:
-        return not _not_finite(model.in_eval_mode(), graphs)
+        return not _not_finite(model, graphs)
     except (ModelError, OutsideDomain):
         return False
 
 
-def _runs(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+def _needs_two_rows(model: Model, graphs: Sequence[Graph]) -> bool:
+    """As a batch norm does, also one written by hand."""
+    if len(graphs) > 1:
+        return False
+    mated = [*graphs, model.traits.probe]
+    has_one_row = 1 in (graphs[0].num_nodes, graphs[0].num_edges)
+    if cannot_batch(model) or not fits_one_call(model.spec, mated):
+        return has_one_row
+    has_graph_rows = any(field.rows == Level.GRAPH for field in model.spec.outputs.values())
+    return (has_one_row or has_graph_rows) and _is_sound(model, mated)
+
+
+def _finding(model: Model, graphs: Sequence[Graph]) -> Finding:
     try:
         bad = _not_finite(model, graphs)
     except ModelError as error:
         if not _is_due_to_training(model, graphs):
-            return [VACUOUS] * len(graphs)
-        return [Observation(Verdict.BROKEN, f"in training mode {error}", error=error)] * len(graphs)
-    if bad and _is_due_to_training(model, graphs):
-        message = f"in training mode {bad[0]} is not finite"
-        return [Observation(Verdict.BROKEN, message, names=bad)] * len(graphs)
-    return [HOLDS] * len(graphs)
+            return _LEFT_OPEN
+        return Observation(Verdict.BROKEN, f"in training mode {error}", error=error)
+    if not bad:
+        return HOLDS
+    # Sums over a hub can be too large for a sample's exp(). A true fault shows without one too.
+    has_hub = any(graph.degrees().max() > _HUB_DEGREE for graph in graphs)
+    if has_hub or not _is_due_to_training(model, graphs):
+        return _LEFT_OPEN
+    return Observation(Verdict.BROKEN, f"in training mode {bad[0]} is not finite", names=bad)
+
+
+def _runs(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    return [_finding(model, graphs)] * len(graphs)
 
 
 def _culprit(failure: Failure) -> Culprit:

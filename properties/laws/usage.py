@@ -10,11 +10,11 @@ import numpy as np
 
 from gnncheck.generators.features import Feature
 from gnncheck.generators.spec.batch import Level
-from gnncheck.properties.engine.failure import Culprit, Failure
+from gnncheck.properties.engine.failure import Failure
 from gnncheck.properties.engine.findings import HOLDS, Finding, Observation
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
-from gnncheck.properties.engine.tolerance import FLOAT64_EPSILON, Verdict
+from gnncheck.properties.engine.tolerance import FLOAT64_EPSILON, Verdict, magnitude
 from gnncheck.properties.laws.evidence import (
     first_name,
     has_effect,
@@ -87,13 +87,10 @@ def _idle_in_one_form(model: Model) -> list[str] | None:
         except (ModelError, OutsideDomain):
             continue
         ran = copy
-        sizes = {name: np.abs(gradients[name]) for name in idle if name in gradients}
-        largest = max(
-            (size.max(initial=0, where=np.isfinite(size)) for size in sizes.values()), default=0
-        )
-        for name, size in sizes.items():
-            reached.add(name)
-            idle[name] &= size.reshape(idle[name].shape) <= _rounding(copy) * largest
+        reached |= gradients.keys()
+        rounding = _rounding(copy) * max(map(magnitude, gradients.values()), default=0)
+        for name in idle.keys() & gradients.keys():
+            idle[name] &= np.abs(gradients[name]).reshape(idle[name].shape) <= rounding
         idle = {name: entries for name, entries in idle.items() if is_suspect(name)}
         if not idle:
             return []
@@ -177,10 +174,6 @@ def _reset(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
         return [Observation(Verdict.BROKEN, str(error), error=error)]
 
 
-def _owner_of_first_weight(failure: Failure) -> Culprit:
-    return Culprit(first_name(failure).rpartition(".")[0])
-
-
 def _shows_idle_weight(failure: Failure) -> list[str]:
     assert isinstance(failure.finding, Observation)
     code, name = failure.call_code(), first_name(failure)
@@ -238,7 +231,7 @@ USES_WEIGHTS = _advice(
     check=lambda model, graphs: _naming(_idle_weights(model), "never changed an output"),
     cause="a layer that is never called, a result that is overwritten, or an input that stays zero",
     needs=(needs_weights, needs_gradients),
-    culprit=_owner_of_first_weight,
+    culprit=None,
     reproduction=_shows_idle_weight,
 )
 USES_INPUTS = _advice(

@@ -73,7 +73,7 @@ def _at(nodes: Sequence[int], output: Output) -> Output:
     return {path: Part(level, values[list(nodes)]) for path, (level, values) in output.items()}
 
 
-def _hears_neighbours(model: Model) -> bool:
+def _hears_neighbours(model: Model, at_all: bool = False) -> bool:
     """True also where that cannot be told, as from an output for the whole graph."""
     if any(field.rows != Level.NODE for field in model.spec.outputs.values()):
         return True
@@ -82,7 +82,7 @@ def _hears_neighbours(model: Model) -> bool:
         nodes = _listeners(model, graph)
         changed = _redrawn(model, graph, nodes)
         if nodes and changed != graph and (both := answers(copy, graph, changed)):
-            if differ(copy, *map(partial(_at, nodes), both)):
+            if differ(copy, _at(nodes, both[0]), _at(nodes, both[1]), at_all):
                 return True
             tried = True
     return not tried
@@ -100,20 +100,28 @@ def _ignored(model: Model) -> _Ignored | None:
     edges_matter = has_effect(model, _cut)
     if edges_matter is None:
         return None
-    # An output that is not compared may be where the messages went.
-    all_seen = not model.traits.has_unread_outputs
     if not edges_matter:
-        # An output that nothing changes leaves the whole report inconclusive.
-        is_constant = not has_effect(model, partial(_redrawn, model))
-        is_fault = all_seen and not is_constant and _edge_use(model).meets_features
-        return _Ignored(edges=True, is_fault=is_fault)
-    if _hears_neighbours(model):
-        return _Ignored()
+        return _Ignored(edges=True, is_fault=_throws_messages_away(model))
+    if not _hears_neighbours(model):
+        return _Ignored(neighbours=True, is_fault=_throws_neighbours_away(model))
+    return _Ignored()
+
+
+def _throws_messages_away(model: Model) -> bool:
+    # They may have gone into an output that is not compared, or be faint beside a large offset.
+    if model.traits.has_unread_outputs or has_effect(model, _cut, at_all=True):
+        return False
+    # An output that nothing changes leaves the whole report inconclusive.
+    return bool(has_effect(model, partial(_redrawn, model))) and _edge_use(model).meets_features
+
+
+def _throws_neighbours_away(model: Model) -> bool:
+    if model.traits.has_unread_outputs or _hears_neighbours(model, at_all=True):
+        return False
     use = _edge_use(model)
     # A node may combine its own features with those of its edges, from whichever end.
     has_edge_features = any(each.rows == Level.EDGE for each in model.spec.schema.features)
-    wants_neighbours = use.gathers_sources and (use.gathers_targets or not has_edge_features)
-    return _Ignored(neighbours=True, is_fault=all_seen and wants_neighbours)
+    return use.gathers_sources and (use.gathers_targets or not has_edge_features)
 
 
 def _uses_graph(model: Model, graphs: Sequence[Graph]) -> list[Finding]:

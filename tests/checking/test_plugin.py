@@ -86,3 +86,18 @@ assert "torch" not in sys.modules
 """
     done = python("-c", script)
     assert done.returncode == 0, done.stderr
+
+
+def test_advice_passes_and_is_listed_at_the_end(pytester):
+    pytester.makepyfile(
+        """
+        import gnncheck
+
+        @gnncheck.parametrize(lambda x, edge_index: x.tanh(), features=2)
+        def test_laws(case):
+            case.run()
+        """
+    )
+    result = pytester.runpytest("-k", "uses_graph")
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["*gnncheck advice*", "*uses_graph: removing every edge*"])

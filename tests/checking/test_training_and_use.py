@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from torch.nn import functional as F
 import gnncheck
 from checks import assert_script_fails, built, neighbour_sum, statuses
 from gnncheck.checking.checker import Checker, Origin
+from models.further_reports import AttentionSumsToOne, SoftmaxOfTheMaximum
 from models.gradients import CORRECT, Base
 
 NEW_LAWS = ("training", "backward", "uses_graph", "uses_weights", "uses_inputs", "reset")
@@ -147,6 +149,21 @@ def test_a_fault_of_eval_mode_does_not_fail_training_too():
 
     report = gnncheck.check(built(Ordered), laws=["permutation", "training"])
     assert statuses(report, "failed") == {"permutation"}
+
+
+def test_a_call_that_detaches_is_only_advice():
+    def call(model, graphs):
+        return torch.cat([model(each.x, each.edge_index).detach() for each in graphs])
+
+    result = results(built(Base), ["backward"], call=call, features=4)["backward"]
+    assert (result.status, len(result.advice)) == ("passed", 1)
+
+
+@pytest.mark.parametrize("kind", [SoftmaxOfTheMaximum, AttentionSumsToOne])
+def test_attention_that_cancels_is_advice(kind):
+    for faulty in (True, False):
+        model = built(partial(kind, faulty))
+        assert bool(results(model, ["uses_weights"])["uses_weights"].advice) == faulty
 
 
 class Wasteful(Base):

@@ -159,6 +159,24 @@ class BatchNormed(Base):
         return self.last(self.graphs(global_mean_pool(h, batch)))
 
 
+class HandWrittenNorm(Base):
+    def middle(self, h, edge_index):
+        h = super().middle(h, edge_index)
+        return (h - h.mean(0)) / (h.var(0) + 1e-5).sqrt() if self.training else h
+
+
+class Variational(Base):
+    def middle(self, h, edge_index):
+        h = super().middle(h, edge_index)
+        return h + torch.randn_like(h) * h.exp() if self.training else h
+
+
+class FaintBesideOffset(Base):
+    def forward(self, x, edge_index):
+        h = self.last(self.first(x.float()))
+        return 1e4 + h + 1e-3 * neighbour_sum(h, edge_index).tanh()
+
+
 class LossInTraining(Base):
     def forward(self, x, edge_index):
         out = super().forward(x, edge_index)
@@ -169,6 +187,12 @@ class TargetsInTraining(Base):
     def forward(self, x, edge_index, targets=None):
         out = super().forward(x, edge_index)
         return F.cross_entropy(out, targets) if self.training else out
+
+
+class InferenceOnly(Base):
+    def forward(self, x, edge_index):
+        assert not self.training
+        return super().forward(x, edge_index)
 
 
 class IgnoresEdges(Base):
@@ -211,8 +235,12 @@ CORRECT = {
     Thresholded: [],
     DropEdge: [],
     BatchNormed: [],
+    HandWrittenNorm: [],
+    Variational: [],
+    FaintBesideOffset: ["uses_graph"],
     LossInTraining: [],
     TargetsInTraining: [],
+    InferenceOnly: [],
     IgnoresEdges: ["uses_graph"],
     ZeroGate: [],
     DegreesOnly: ["uses_graph"],
