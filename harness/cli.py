@@ -15,6 +15,7 @@ from gnncheck.terminal import Exit
 #: A command is imported only when it runs, so the list of commands cannot read its docstring.
 COMMANDS = {
     "check": "Check models against the laws, and show the smallest graph that breaks one.",
+    "watch": "Run a training script until it calls its graph model, and check that model.",
     "infer": "Show what gnncheck takes a model's inputs and outputs to be.",
     "replay": "Run a saved counterexample again, to see whether it still fails.",
     "claims": "Run the lectures' claims: see the true ones hold, and the false ones refuted.",

@@ -46,6 +46,19 @@ class Option(NamedTuple):
     is_built: bool = False
 
 
+class RealCall(NamedTuple):
+    """The arguments of one call."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+class RealCalls(NamedTuple):
+    """An example of several calls. The first shows how to call, and all give their graphs."""
+
+    calls: Sequence[RealCall]
+
+
 def _target(help: str, is_built: bool = True) -> Option:
     return Option(help, str, is_target=True, is_built=is_built)
 

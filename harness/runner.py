@@ -41,6 +41,14 @@ def report_progress(message: str) -> None:
         _parent.send(("progress", message))
 
 
+def finish_job(result: Any) -> NoReturn:
+    """From inside a job: hand in its result without returning, and wait to be killed."""
+    assert _parent is not None
+    _parent.send(("returned", result))
+    while True:
+        time.sleep(60)
+
+
 @dataclass(frozen=True)
 class Runner:
     """Gives each job a fresh process, forked from one that has imported ``preload``.

@@ -43,6 +43,32 @@ class Job:
 
 def run_job(job: Job) -> Report:
     """In a worker. Bad input comes back as a report with an error, so other targets go on."""
+
+    def work() -> Report:
+        for text in job.unvetted:
+            _require_harmless(text)
+        checker = checker_for(job.target, job.settings, on_progress=occasional_progress())
+        return checker.report() if job.saved is None else checker.replay(*job.saved)
+
+    # What the user's file prints on import must not land in a report piped from stdout.
+    with chdir(job.folder if job.folder.is_dir() else "."), redirect_stdout(sys.stderr):
+        return reporting_errors(job.target, work)
+
+
+def reporting_errors(subject: str, work: Callable[[], Report]) -> Report:
+    """The report that ``work`` gives, or else one with its error."""
+    try:
+        return work()
+    except InputError as error:
+        return Report(subject=subject, error=str(error))
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        where = f"{Path(frame.filename).name}:{frame.lineno}"
+        return Report(subject=subject, error=f"the check stopped at {where} on {error!r}")
+
+
+def occasional_progress() -> Callable[[str], None]:
+    """Reports a job's progress ten times a second at most."""
     last = 0.0
 
     def progress(message: str) -> None:
@@ -51,19 +77,7 @@ def run_job(job: Job) -> Report:
             report_progress(message)
             last = monotonic()
 
-    # What the user's file prints on import must not land in a report piped from stdout.
-    with chdir(job.folder if job.folder.is_dir() else "."), redirect_stdout(sys.stderr):
-        try:
-            for text in job.unvetted:
-                _require_harmless(text)
-            checker = checker_for(job.target, job.settings, on_progress=progress)
-            return checker.report() if job.saved is None else checker.replay(*job.saved)
-        except InputError as error:
-            return Report(subject=job.target, error=str(error))
-        except Exception as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            where = f"{Path(frame.filename).name}:{frame.lineno}"
-            return Report(subject=job.target, error=f"the check stopped at {where} on {error!r}")
+    return progress
 
 
 def checker_for(
@@ -122,8 +136,7 @@ def _origin_of(
 
     def check_again(law: str, strict: bool) -> str:
         named = next((own for own in own_laws if own.endswith(f":{law}")), law)
-        again = {**kept, "laws": [named], "strict": strict}
-        flags = [word for item in again.items() for word in _as_flag(*item)]
+        flags = as_flags({**kept, "laws": [named], "strict": strict})
         return shlex.join(["gnncheck", "check", target, *flags])
 
     identity = {
@@ -131,6 +144,11 @@ def _origin_of(
     }
     request = {"target": target, **kept}
     return Origin(name=target, request=request, command=check_again, identity=repr(identity))
+
+
+def as_flags(settings: Mapping[str, Any]) -> list[str]:
+    """The words that give these settings on a command line."""
+    return [word for item in settings.items() for word in _as_flag(*item)]
 
 
 def _as_flag(name: str, value: Any) -> list[str]:

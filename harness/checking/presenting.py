@@ -1,10 +1,10 @@
-"""Runs the jobs of ``check`` and ``replay``, and presents their reports."""
+"""Runs the jobs of ``check``, ``watch`` and ``replay``, and presents their reports."""
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from rich.text import Text
 
@@ -28,12 +28,21 @@ _COLOURS = {
 }
 
 
+class _Job(Protocol):
+    @property
+    def target(self) -> str: ...
+
+    @property
+    def settings(self) -> Mapping[str, Any]: ...
+
+
 def run_and_present(
-    jobs: Sequence[Job],
+    jobs: Sequence[_Job],
     json: Path | None,
     html: Path | None,
     workers: int = 1,
     scheduler: str | None = None,
+    run: Callable[[Any], Report] = run_job,
 ) -> Exit:
     require_writable(json, html)
 
@@ -45,7 +54,7 @@ def run_and_present(
 
     done: dict[int, Report] = {}
     for index, found in run_jobs(
-        run_job,
+        run,
         jobs,
         Runner(workers, scheduler, preload=_PRELOAD),
         on_lost=lost_report,

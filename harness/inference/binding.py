@@ -20,7 +20,7 @@ from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.inference.by_data import sample_of, specs_for_data, unread_graphs
 from gnncheck.inference.by_name import ByName, might_be_stacked, stacked
 from gnncheck.inference.editing import edited, with_positions
-from gnncheck.inference.example.leaves import as_arguments
+from gnncheck.inference.example.leaves import as_arguments, further_calls
 from gnncheck.inference.example.reading import read_example, with_example
 from gnncheck.inference.geometry.declared import roles_only
 from gnncheck.inference.geometry.inputs import with_geometry
@@ -183,7 +183,8 @@ class _Binder:
         elif "example" in options:
             arguments, positional = as_arguments(options["example"], parameters(model))
             run = partial(trials.run_raw, positional=positional)
-            for spec in read_example(arguments, options, run):
+            further = further_calls(options["example"], parameters(model))
+            for spec in read_example(arguments, options, run, further):
                 if "transform" in options and not any(
                     isinstance(p, PygData) for _, p in spec.walk()
                 ):

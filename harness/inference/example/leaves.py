@@ -29,6 +29,7 @@ from gnncheck.generators.spec.nesting import (
 )
 from gnncheck.generators.spec.structure_kinds import Owner
 from gnncheck.inference import names
+from gnncheck.options import RealCalls
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.reference.graphs.libraries import to_array
@@ -40,12 +41,22 @@ WAY_OUT = "Give data= (PyG Data objects) and call= to build the arguments yourse
 def as_arguments(example: Any, found: Sequence[inspect.Parameter]) -> tuple[dict[str, Any], int]:
     """The example's arguments by name, and how many of them go by position."""
     known = [parameter.name for parameter in found]
+    if isinstance(example, RealCalls):
+        args, kwargs = example.calls[0]
+        return {**as_arguments(args, found)[0], **kwargs}, len(args)
     if isinstance(example, Mapping) and example and all(key in known for key in example):
         return dict(example), 0
     is_several = type(example) is tuple or (type(example) is list and len(known) > 1)
     values: Sequence[Any] = example if is_several else [example]
     labels = [*known, *(f"args[{place}]" for place in range(len(known), len(values)))]
     return dict(zip(labels, values, strict=False)), len(values)
+
+
+def further_calls(example: Any, found: Sequence[inspect.Parameter]) -> list[dict[str, Any]]:
+    """The arguments of each call in the example after the first."""
+    if not isinstance(example, RealCalls):
+        return []
+    return [as_arguments(RealCalls([call]), found)[0] for call in example.calls[1:]]
 
 
 @dataclass(eq=False)

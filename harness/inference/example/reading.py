@@ -27,19 +27,27 @@ _MAX_ITEMS = 256
 Run = Callable[[Mapping[str, Any]], Any]
 
 
-def read_example(arguments: Mapping[str, Any], options: CallOptions, run: Run) -> Iterator[Spec]:
-    """The likeliest reading, and then others in case the model does not run on it."""
+def read_example(
+    arguments: Mapping[str, Any],
+    options: CallOptions,
+    run: Run,
+    further: Sequence[Mapping[str, Any]] = (),
+) -> Iterator[Spec]:
+    """The likeliest reading, and then others in case the model does not run on it.
+
+    The ``further`` calls add their graphs, where they fit the reading.
+    """
     declared = dict(options.get("inputs") or {})
     if positions := options.get("positions"):
         declared.setdefault(positions, "positions")
     lists = find_graph_lists(arguments)
-    yield (likeliest := _read(arguments, declared, run, lists))
+    yield (likeliest := _read(arguments, declared, run, lists, further))
     if lists:
         with suppress(InputError):
-            yield _read(arguments, declared, run, [])
+            yield _read(arguments, declared, run, [], further)
     elif not likeliest.has_edges:
         with suppress(InputError):
-            yield _read(arguments, declared, run, [], nodes_last=True)
+            yield _read(arguments, declared, run, [], further, nodes_last=True)
 
 
 def with_example(spec: Spec, arguments: Mapping[str, Any]) -> Spec:
@@ -69,6 +77,7 @@ def _read(
     declared: Mapping[str, Any],
     run: Run,
     lists: Sequence[Any],
+    further: Sequence[Mapping[str, Any]],
     nodes_last: bool = False,
 ) -> Spec:
     examples = _one_for_each_graph(arguments, declared, lists)
@@ -94,7 +103,14 @@ def _read(
         rows: names[by.path] if isinstance(by, Leaf) else by for rows, by in frame.order.items()
     }
     own_fields = [each for each in declared.values() if isinstance(each, Field)]
+    for call in further:
+        others = _one_for_each_graph(call, declared, find_graph_lists(call) if lists else [])
+        examples += [other for other in others if _paths(other) == _paths(example)]
     return fitted(replace(spec, order=order), _graphs(spec, examples), own_fields)
+
+
+def _paths(example: Example) -> list[str]:
+    return [leaf.path for leaf in example.leaves]
 
 
 def _clarity(example: Example) -> tuple[int, int]:

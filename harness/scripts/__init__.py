@@ -1,0 +1,1 @@
+"""``gnncheck watch``: takes a model and its real calls from a running script."""

@@ -1,0 +1,39 @@
+"""Tells by their values whether the arguments of a call hold a graph."""
+
+from itertools import combinations
+from typing import Any
+
+import torch
+from torch_geometric.data.data import BaseData
+
+from gnncheck.containers import leaves
+
+
+def holds_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether there is a ``Data``, an adjacency matrix, or indices that could be edges."""
+    if any(isinstance(value, BaseData) for value in (*args, *kwargs.values())):
+        return True
+    found = [leaf for _, leaf in leaves((args, kwargs), "") if isinstance(leaf, torch.Tensor)]
+    found = list({id(tensor): tensor for tensor in found if tensor.dim() > 0}.values())
+    if any(tensor.layout != torch.strided for tensor in found):
+        return True
+    if len(found) < 2:
+        return False
+    most_rows = max(max(tensor.shape[:2]) for tensor in found)
+    indices = [tensor for tensor in found if _points_below(tensor, most_rows)]
+    has_table = any(tensor.dim() > 1 for tensor in indices)
+    has_both_ends = any(a.shape == b.shape for a, b in combinations(indices, 2))
+    return has_table or has_both_ends or any(_is_adjacency(tensor, found) for tensor in found)
+
+
+def _points_below(tensor: torch.Tensor, rows: int) -> bool:
+    if tensor.dtype not in (torch.int32, torch.int64) or tensor.numel() == 0:
+        return False
+    is_edge_index = tensor.dim() == 2 and len(tensor) == 2  # Nodes may have no rows of their own.
+    return is_edge_index or int(tensor.max()) < rows
+
+
+def _is_adjacency(tensor: torch.Tensor, found: list[torch.Tensor]) -> bool:
+    """Two neighbouring axes of one size, which another argument has too."""
+    sizes = {a for a, b in zip(tensor.shape, tensor.shape[1:], strict=False) if a == b and a > 1}
+    return any(sizes & set(other.shape) for other in found if other is not tensor)
