@@ -92,7 +92,7 @@ class CallOptions(TypedDict, total=False):
         Option("The graphs that the model is for, as in directed min_nodes=2.", dict[str, Any]),
     ]
     example: Annotated[Any, _target("The arguments of one real call, as a tuple or a dict.")]
-    data: Annotated[Any, _target("A sequence of PyG Data to learn from.")]
+    data: Annotated[Any, _target("PyG Data or ASE Atoms to learn from, or an XYZ file.")]
     call: Annotated[
         Callable[[Any, list[Any]], Any] | None,
         _target("call(model, graphs), which runs the model on a list of Data.", is_built=False),

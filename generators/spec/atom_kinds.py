@@ -43,6 +43,7 @@ class AtomPositions(Point):
         reach: the edges are all the pairs within this distance, which the cutoff may exceed.
         cutoff: the same, and it is the distance at which the model's interactions end.
         fractional: they are given in units of the cell's vectors.
+        numbers: the input that holds atomic numbers, which saved structures then have.
     """
 
     dimensions: int = 3
@@ -52,6 +53,7 @@ class AtomPositions(Point):
     reach: float | None = None
     cutoff: float | None = None
     fractional: bool = False
+    numbers: str | None = None
 
     def __post_init__(self) -> None:
         sizes = [self.spacing, self.most, self.reach, self.cutoff]

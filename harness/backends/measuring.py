@@ -69,7 +69,8 @@ def measure(binding: Binding) -> None:
         sees_batches=binding.caller.call is None or _call_passes_batches(binding),
     )
     with suppress(ModelError, OutsideDomain):  # If it raises, it differentiates inside forward().
-        replace(own.caller, grad=False)(own.own, probe)
+        # On a new copy, since one that has answered may only repeat its answer.
+        replace(own.caller, grad=False)(own.copy().own, probe)
         binding.caller = replace(binding.caller, grad=False)
     if any(binding.template.root.children()) or binding.template.is_module:
         measure_training(binding)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import islice
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -46,7 +47,8 @@ def _held(value: Any) -> list[Any]:
     if isinstance(value, Mapping):
         return list(value.values()) if len(value) < 50 else []
     if isinstance(value, list | tuple):
-        return list(value) if len(value) < 10 else []
+        items = list(islice(value, 10))  # A subclass may refuse len().
+        return items if len(items) < 10 else []
     classes = value.__mro__ if isinstance(value, type) else type(value).__mro__
     own = [] if isinstance(value, type) else [getattr(value, "__dict__", {})]
     tables = own + [vars(each) for each in classes if not _is_library(each)]

@@ -28,6 +28,7 @@ from gnncheck.reference.errors import InputError, listing
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reports.counterexample import Counterexample, read_counterexamples
 from gnncheck.reports.report import Report, Result
+from gnncheck.xyz import has_ase
 
 #: Below this many weights, sharing an operation between threads costs more than it saves.
 _ONE_THREAD_WEIGHTS = 1_000_000
@@ -172,6 +173,8 @@ class Checker:
         if path is not None and result.counterexample is not None:
             try:
                 result.counterexample.save(path)
+                if result.counterexample.structures and has_ase():
+                    result.counterexample.save(path.with_suffix(".xyz"))
             except OSError:  # A read-only checkout must not cost the report.
                 found = replace(
                     result.counterexample, command=self._command(law, None, self._strict)

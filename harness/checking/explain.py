@@ -16,6 +16,7 @@ from gnncheck.properties.engine.outputs import rows
 from gnncheck.properties.engine.tolerance import Tolerance, Verdict
 from gnncheck.reports.counterexample import Counterexample
 from gnncheck.reports.wording import describe_graph, show
+from gnncheck.structure import structure_of
 
 _SHOWN_COLUMNS = 5
 
@@ -29,6 +30,7 @@ def explain(
         law=law.name,
         graphs=case.graphs,
         described=[describe_graph(graph, model.spec) for graph in case.graphs],
+        structures=list(filter(None, (structure_of(graph, model.spec) for graph in case.graphs))),
         node_types=model.spec.node_types,
         weights=case.setup.perturbation_seed,
         form=case.setup.form,
@@ -65,6 +67,7 @@ def explain(
         change=finding.change()[:160] if isinstance(finding, Comparison) else "",
         message=message,
         sides=sides,
+        curve=None if isinstance(finding, Comparison) else finding.curve,
         marked=[_marked(ruling, Tolerance.of_floats(model.epsilon).rounding) for ruling in rulings],
         notes=[*notes, *_causes_outside(model, case, finding, culprit.name)],
         culprit=culprit.name,

@@ -17,6 +17,7 @@ from gnncheck.reference.errors import InputError
 from gnncheck.reports.counterexample import Counterexample
 from gnncheck.reports.report import Report
 from gnncheck.runner import report_progress
+from gnncheck.xyz import is_structure_file
 
 if TYPE_CHECKING:
     from gnncheck.checking.checker import Checker, Origin
@@ -165,6 +166,8 @@ def _require_harmless(text: str) -> None:
     import torch
     from torch_geometric.transforms import BaseTransform
 
+    if is_structure_file(text):  # It is read, and never run.
+        return
     target = Target.parse(text)
     # At most a call and then a method, which leaves no way to reach other objects.
     shape = "".join("." if isinstance(step, str) else "(" for step in target.steps[1:])

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gnncheck.backends.calculators import wrapping_code
 from gnncheck.backends.caller import Caller, argument_tensors
 from gnncheck.backends.torch_model import TorchModel
 from gnncheck.checking.difference import Place, gaps, worst_place
@@ -252,7 +253,7 @@ def _preparation(model: TorchModel) -> list[str]:
     binding, caller = model.binding, model.caller
     lines = ["torch.set_default_dtype(torch.float64)"] if caller.precise else []
     if not model.traits.is_module:
-        return lines
+        return [*lines, *wrapping_code(binding.template.model, caller.precise)]
     changes = "" if caller.device.type == "cpu" else f".to('{caller.device}')"
     if caller.precise:
         changes += ".double()"

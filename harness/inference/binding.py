@@ -25,6 +25,8 @@ from gnncheck.inference.example.reading import read_example, with_example
 from gnncheck.inference.geometry.declared import roles_only
 from gnncheck.inference.geometry.inputs import with_geometry
 from gnncheck.inference.geometry.outputs import with_spatial_outputs
+from gnncheck.inference.geometry.structures import with_structures_read
+from gnncheck.inference.geometry.trying import untried_motions
 from gnncheck.inference.optional import other_forms
 from gnncheck.inference.outputs import stacked_is_likelier, with_outputs
 from gnncheck.inference.roles import RoleFields
@@ -73,6 +75,7 @@ def _bind(
 ) -> Binding:
     if isinstance(model, type):
         raise InputError(f"{name} is a class: pass an instance, such as {name}(...)")
+    model, options = with_structures_read(model, options)
     if "call" not in options:
         if not callable(model):
             raise InputError(f"a model must be a module or a function, got {type(model).__name__}")
@@ -152,6 +155,8 @@ class _Binder:
         measure(binding)
         spec = with_spatial_outputs(TorchModel(binding), self._declared)
         binding.caller = replace(binding.caller, spec=spec)
+        if "laws" not in options:
+            binding.not_tried += untried_motions(spec)
         if binding.differentiates and "call" not in options:
             names = [parameter.name for parameter in parameters(trials.template.model)]
             if "training" in names[spec.positional :]:

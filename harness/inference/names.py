@@ -41,10 +41,8 @@ FRACTIONAL_WORDS = ("frac", "scaled_pos")
 SHIFT_WORDS = ("shift", "offset", "image")
 WHOLE_CELL_WORDS = ("unit", "cell", "image", "pbc")
 ATOM_COUNT_WORDS = ("natom", "n_atom", "num_atom", "num_node")
-_SPECIES = (
-    "z zs atomic_number atomic_numbers atomic_nums numbers species elements element atoms "
-    "atom_type atom_types atomic_types node_attrs"
-)
+_ATOMIC_NUMBERS = "z zs atomic_number atomic_numbers atomic_nums numbers"
+_SPECIES = f"{_ATOMIC_NUMBERS} species elements element atoms atom_type atom_types node_attrs"
 
 
 def role_of(name: str) -> str | None:
@@ -55,6 +53,10 @@ def last_word(path: str) -> str:
     """The innermost name in a path such as ``data['pos']``."""
     words: list[str] = re.findall(r"[^\W\d]\w*", path)
     return words[-1] if words else path
+
+
+def is_atomic_number(path: str) -> bool:
+    return last_word(path).lower().lstrip("_") in _ATOMIC_NUMBERS.split()
 
 
 def is_species(path: str) -> bool:

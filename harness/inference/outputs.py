@@ -40,6 +40,10 @@ def with_outputs(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec
             told = spec.marks_graphs and batching is not Batching.NONE
             fields = {path: _of_one_graph(field.row_shape, told) for path, field in fields.items()}
             batching = batching if told else Batching.NONE
+        elif _is_one_structure(spec, batching):
+            for path, field in fields.items():
+                if field.rows == Level.BATCH:
+                    fields[path] = _of_one_graph(field.row_shape, field.row_shape[:1] == (1,))
     if declared is not None and fields:
         path = next(iter(fields))
         fields[path] = _declared(declared, fields[path], spec, probes[0], path)
@@ -52,6 +56,13 @@ def with_outputs(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec
     if not spec.outputs:
         learnt = with_further_outputs(trials, learnt, probes, edges_moved)
     return learnt, probes
+
+
+def _is_one_structure(spec: Spec, batching: Batching) -> bool:
+    """Whether a call is on one molecule or crystal, whose energy or stress it then gives."""
+    space = spec.schema.space
+    has_atoms = space is not None and space.atoms is not None
+    return has_atoms and batching in (Batching.NONE, Batching.JOINED)
 
 
 def _of_one_graph(shape: tuple[int, ...], told_of_batches: bool) -> Field:

@@ -13,6 +13,7 @@ from gnncheck.generators.spec.spec import Spec
 from gnncheck.loading.targets import Target, load_value
 from gnncheck.options import TargetOptions, options_in
 from gnncheck.reference.errors import InputError, did_you_mean
+from gnncheck.xyz import is_structure_file
 
 DEFAULT_STORE = ".gnncheck"
 _MAX_SPEC_BYTES = 50_000_000
@@ -39,6 +40,8 @@ def loaded(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings with the objects that their targets and files stand for."""
     options = dict(settings)
     for name, option in options_in(TargetOptions).items():
+        if name == "data" and is_structure_file(options.get(name)):
+            continue
         if option.is_target and isinstance(options.get(name), str):
             options[name] = load_value(options[name], call_factory=option.is_built)
     if isinstance(options.get("spec"), str | Path):
@@ -132,7 +135,7 @@ class Config:
         if settings["store"] is True:
             settings["store"] = DEFAULT_STORE
         for key, value in settings.items():
-            if key in ("store", "weights", "spec") and value:
+            if (key in ("store", "weights", "spec") and value) or is_structure_file(value):
                 settings[key] = self._path(value)
             elif key in TARGETS:
                 settings[key] = self._located(value)
@@ -143,7 +146,8 @@ class Config:
     def for_target(self, target: str, given: Mapping[str, Any]) -> dict[str, Any]:
         """The settings for a target on the command line, whose flags outrank the file."""
         for name in given.keys() & TARGETS:
-            Target.parse(given[name])
+            if not is_structure_file(given[name]):
+                Target.parse(given[name])
         class_name = target.partition(":")[2].partition("(")[0].strip()
         return merged(self.for_model(class_name, target), given)
 

@@ -5,6 +5,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gnncheck.pages.drawing import draw_graph
+from gnncheck.pages.space import draw_curve, draw_structure
 
 _environment = Environment(
     loader=PackageLoader("gnncheck.pages"),
@@ -13,7 +14,9 @@ _environment = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_environment.globals["draw_graph"] = draw_graph
+_environment.globals.update(
+    draw_graph=draw_graph, draw_structure=draw_structure, draw_curve=draw_curve
+)
 
 
 def render(template: str, /, **values: Any) -> str:

@@ -42,22 +42,23 @@ def draw_graph(
     width, height = points.max(axis=0, initial=0) + 2 * _RADIUS
     points[:, 1] = height - points[:, 1]
     shapes = [_edge(points[u], points[v], graph.directed) for u, v in graph.edges()]
-    for node, (x, y) in enumerate(points):
+    for node, point in enumerate(points):
         colour = None if colours is None else colours[node]
-        fill = "#fff" if colour is None else f"hsl({colour * _GOLDEN_ANGLE:.0f} 70% 75%)"
-        ring = ("node marked", "#c62828", 4) if node in marked else ("node", "#333", 1)
-        label = str(labels[node] if labels else node)
-        font = _RADIUS if len(label) < 4 else 8
-        shapes.append(
-            Markup(
-                '<circle class="{}" stroke="{}" stroke-width="{}" cx="{x:.1f}" cy="{y:.1f}" r="{r}"'
-                ' fill="{fill}"/><text x="{x:.1f}" y="{y:.1f}" dy=".35em" font-size="{font}"'
-                ' text-anchor="middle" fill="#111">{label}</text>'
-            ).format(*ring, x=x, y=y, r=_RADIUS, fill=fill, label=label, font=font)
-        )
+        shapes.append(draw_node(point, labels[node] if labels else node, colour, node in marked))
     return Markup(
         '<svg class="graph" role="img" aria-label="{}" width="{:.0f}" height="{:.0f}">{}</svg>'
     ).format(summary, width, height, Markup().join(shapes))
+
+
+def draw_node(point: Array, label: object, colour: int | None, is_marked: bool) -> Markup:
+    fill = "#fff" if colour is None else f"hsl({colour * _GOLDEN_ANGLE:.0f} 70% 75%)"
+    ring = ("node marked", "#c62828", 4) if is_marked else ("node", "#333", 1)
+    font = _RADIUS if len(str(label)) < 4 else 8
+    return Markup(
+        '<circle class="{}" stroke="{}" stroke-width="{}" cx="{x:.1f}" cy="{y:.1f}" r="{r}"'
+        ' fill="{fill}"/><text x="{x:.1f}" y="{y:.1f}" dy=".35em" font-size="{font}"'
+        ' text-anchor="middle" fill="#111">{label}</text>'
+    ).format(*ring, x=point[0], y=point[1], r=_RADIUS, fill=fill, label=str(label), font=font)
 
 
 def _layout(graph: Graph) -> Array:

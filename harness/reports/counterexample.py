@@ -1,15 +1,21 @@
 """A failing case with its explanation, as plain data that can be saved and replayed."""
 
+import io
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from gnncheck.files import write_json
+import msgspec
+
+from gnncheck.files import write_file, write_json
 from gnncheck.generators.choices import has_choices
+from gnncheck.properties.engine.findings import Curve
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Graph
+from gnncheck.structure import Structure
+from gnncheck.xyz import from_ase, is_structure_file
 
 FORMAT = 1
 MAX_FILE_BYTES = 200_000_000
@@ -30,6 +36,8 @@ class Counterexample:
         message: what went wrong, or where the two outputs differ most.
         sides: the two outputs at that place, by what each is called.
         marked: for each graph, the nodes whose outputs are wrong.
+        structures: for each graph, its points and its cell, if it has any.
+        curve: how an output went along a path, for a jump.
         culprit: the dotted name of the innermost submodule at fault.
         source: the file and line of that submodule, or the line that raised.
         reproduction: plain torch that shows the failure.
@@ -49,6 +57,8 @@ class Counterexample:
     sides: Mapping[str, str] = field(default_factory=dict)
     marked: Sequence[Sequence[int]] = ()
     notes: Sequence[str] = ()
+    structures: Sequence[Structure] = ()
+    curve: Curve | None = None
     culprit: str | None = None
     source: str | None = None
     reproduction: str = ""
@@ -58,11 +68,27 @@ class Counterexample:
     def to_dict(self) -> dict[str, Any]:
         stored = {each.name: getattr(self, each.name) for each in fields(self)}
         stored["graphs"] = [graph.to_dict() for graph in self.graphs]
+        stored["structures"] = msgspec.to_builtins(self.structures)
         plain: dict[str, Any] = json.loads(json.dumps({"format": FORMAT, **stored}))
         return plain
 
     def save(self, path: Path | str) -> None:
-        write_json(Path(path), self.to_dict())
+        """As JSON, which ``replay`` reads, or as extended XYZ if the name ends in ``.xyz``."""
+        if not is_structure_file(path):
+            write_json(Path(path), self.to_dict())
+            return
+        text = io.StringIO()
+        from_ase("ase.io").write(text, self.to_atoms(), format="extxyz")
+        write_file(Path(path), text.getvalue())
+
+    def to_atoms(self) -> list[Any]:
+        """One of ASE's ``Atoms`` for each graph."""
+        if not self.structures:
+            raise InputError(f"the counterexample to {self.law} has no positions")
+        found = [structure.to_atoms() for structure in self.structures]
+        for atoms in found:
+            atoms.info["law"] = self.law
+        return found
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Counterexample":
@@ -77,6 +103,9 @@ class Counterexample:
         for name, kind in kinds.items():
             if name in known and not isinstance(known[name], kind):
                 raise InputError(f"its {name} is {known[name]!r}")
+        for name, form in {"structures": list[Structure], "curve": Curve | None}.items():
+            if name in known:
+                known[name] = msgspec.convert(known[name], form)
         return cls(**{**known, "graphs": graphs})
 
 

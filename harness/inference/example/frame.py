@@ -10,7 +10,7 @@ import torch
 
 from gnncheck.generators.spec.batch import Entries, Level, Rows
 from gnncheck.generators.spec.field import Field
-from gnncheck.generators.spec.layouts import Padded
+from gnncheck.generators.spec.layouts import Padded, Single
 from gnncheck.generators.spec.structure_kinds import Count, Ends, Mask, Members, Owner, Size, Starts
 from gnncheck.inference.example.leaves import Leaf
 from gnncheck.reference.graphs.graph import Array
@@ -77,7 +77,7 @@ def rows_of(leaf: Leaf, mask: Array | None) -> Array:
     values = leaf.part.rows_first(to_array(leaf.given.to_dense()))
     if isinstance(leaf.part.layout, Padded) and mask is not None:
         return np.asarray(values[mask])
-    return np.atleast_1d(values)
+    return values[None] if leaf.part.layout == Single() else np.atleast_1d(values)
 
 
 def entries_of(matrix: torch.Tensor, mask: Array | None, absent: Any = 0.0) -> Entries:

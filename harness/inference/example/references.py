@@ -38,8 +38,9 @@ def settle_reference(leaf: Leaf, target: Target, frame: Frame) -> None:
     """It may be left unsettled, if it turns out to be a category after all."""
     into, unsure = _set_pointed_into(leaf, target, frame)
     if into == GRAPHS:
-        if leaf.counts_up:
-            leaf.settle(_rows_of(leaf, frame)[0].name, Owner(), "It indexes the graphs")
+        # With one graph, the choice among a model's one head looks the same.
+        if leaf.counts_up and (rows := _rows_of(leaf, frame)[0]) != GRAPHS:
+            leaf.settle(rows.name, Owner(), "It indexes the graphs")
         return
     if into.type is not None:
         _settle_in_typed_graph(leaf, into, frame)

@@ -52,6 +52,8 @@ def settle_leaves(example: Example, watch: Watcher, nodes_last: bool) -> Frame:
     if not frame.num_nodes:
         raise InputError("the example has no nodes")
     frame.sizes_vary = any(leaf.varies for leaf in leaves if frame.num_nodes in leaf.shape)
+    if any(leaf.hint == "positions" for leaf in leaves):
+        _settle_repeated_ends(leaves, frame)
     for each in lists:
         _settle_queries(each, frame)
     for leaf in unsettled(leaves):
@@ -114,6 +116,15 @@ def _plain_frame(
     if frame.num_nodes:
         settle_matrices(leaves, frame, has_edge_list)
     return frame
+
+
+def _settle_repeated_ends(leaves: Sequence[Leaf], frame: Frame) -> None:
+    """A collated list of neighbours may be there twice, numbered in the call and in each graph."""
+    for leaf in unsettled(leaves):
+        for end, nodes in enumerate(frame.edges):
+            is_same = leaf.is_index and len(nodes) > 1 and np.array_equal(leaf.array, nodes)
+            if is_same and leaf.part is None and not leaf.declared:
+                leaf.settle("edge", Ends(end), "It repeats the edges")
 
 
 def _settle_queries(pairs: PairList, frame: Frame) -> None:

@@ -46,7 +46,7 @@ def with_geometry(spec: Spec, options: Options, outputs: Sequence[str]) -> Spec:
             has_forces = any(names.says(names.last_word(p), names.FORCE_WORDS) for p in outputs)
             is_fixed = isinstance((options.get("inputs") or {}).get(points.name), Field | Kind)
             spec = _with_cell(spec, points)
-            is_atoms = has_forces or cutoff or spec.fields_of(Cell) or _has_species(spec)
+            is_atoms = has_forces or cutoff or spec.fields_of(Cell) or _species(spec)
             if is_atoms and not is_fixed:
                 spec = _with_atoms(spec, points)
             spec = _with_edge_geometry(spec)
@@ -91,13 +91,13 @@ def _has_role(field: Field, role: str) -> bool:
     return field.guess is not None and names.role_of(names.last_word(field.name)) == role
 
 
-def _has_species(spec: Spec) -> bool:
+def _species(spec: Spec) -> list[Field]:
     whole_numbers = (
         field
         for field in spec.fields_of(Drawn, Level.NODE)
         if not isinstance(field.kind, Scalar | Spatial)
     )
-    return any(names.is_species(field.name) for field in whole_numbers)
+    return [field for field in whole_numbers if names.is_species(field.name)]
 
 
 def _is_cell(field: Field) -> bool:
@@ -173,7 +173,8 @@ def _edge_lengths(spec: Spec) -> Array:
 
 
 def _with_atoms(spec: Spec, points: Field) -> Spec:
-    atoms = AtomPositions(fractional=_is_fractional(spec, points))
+    numbers = (f.name for f in _species(spec) if names.is_atomic_number(f.name) and not f.row_shape)
+    atoms = AtomPositions(fractional=_is_fractional(spec, points), numbers=next(numbers, None))
     spec = with_kinds(spec, {points.name: atoms})
     if spec.examples:
         largest = max(graph.num_nodes for graph in spec.examples)

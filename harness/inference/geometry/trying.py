@@ -15,8 +15,8 @@ from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference.geometry.declared import with_kinds
 from gnncheck.properties.engine.findings import attempt, is_sound
 from gnncheck.properties.engine.tolerance import Tolerance
-from gnncheck.properties.laws.geometry.periodic import comparable, with_atom_moved
-from gnncheck.properties.laws.geometry.probes import probes, space_of
+from gnncheck.properties.laws.geometry.periodic import with_atom_moved
+from gnncheck.properties.laws.geometry.probes import comparable, probes, space_of
 from gnncheck.properties.laws.geometry.representations import (
     CLOSE,
     Reading,
@@ -70,6 +70,17 @@ def vector_candidates(spec: Spec) -> list[Field]:
     # With nothing else in space, only channels of vectors are worth the trial.
     channels = [field for field in shaped if field.row_shape[1:] == (3,)]
     return [field for field in channels if field.rows in (Level.NODE, Level.EDGE)]
+
+
+def untried_motions(spec: Spec) -> list[str]:
+    """A line for the report, if an input could be in space and none is known to be."""
+    if spec.fields_of(Spatial):
+        return []
+    if channels := vector_candidates(spec):
+        name = channels[0].name
+        return [f"rotation: if {name} holds vectors, say inputs={{{name!r}: 'vector'}}"]
+    named = [f.name for f in spec.points if f.guess is not None and f.row_shape[-1] == 3]
+    return [f"rotation: if {name} holds coordinates, say positions={name!r}" for name in named]
 
 
 def _as_vector(field: Field, size: int) -> Vector:

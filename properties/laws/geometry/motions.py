@@ -9,19 +9,21 @@ import numpy as np
 
 from gnncheck.generators.choices import rng_for
 from gnncheck.generators.placing import random_rotation
-from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Kind
-from gnncheck.generators.spec.nesting import Constant
 from gnncheck.generators.spec.spatial_kinds import AnyRepresentation, Motion, Point, Spatial
 from gnncheck.generators.spec.spec import Spec
-from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.properties.engine.findings import Answer, Comparison, Finding, attempt, is_sound
 from gnncheck.properties.engine.judge import first_look
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import Output, Part, without
 from gnncheck.properties.engine.tolerance import Tolerance, Verdict, magnitude
-from gnncheck.properties.laws.geometry.probes import gives_forces, lively, probes
+from gnncheck.properties.laws.geometry.probes import (
+    gives_forces,
+    lively,
+    probes,
+    reads_graph_values,
+)
 from gnncheck.properties.laws.geometry.representations import (
     IMMOVABLE,
     LinearMap,
@@ -118,20 +120,13 @@ def _motion_law(draw: _Draw, model: Model, graphs: Sequence[Graph]) -> list[Find
     return findings
 
 
-def _has_unexplained_direction(spec: Spec) -> bool:
-    """Three numbers for a whole graph may be a field or the sides of a box, which do not turn."""
-    for _, part in spec.walk():
-        if isinstance(part, Constant) and part.dtype and np.shape(part.value)[-1:] == (3,):
-            return True
-    whole = spec.fields_of(Scalar, Level.GRAPH)
-    return any(field.row_shape[-1:] == (3,) and not field.label for field in whole)
-
-
 def _is_physical(model: Model) -> bool:
     """Whether it is a model of atoms or of forces, in a space with no favoured direction."""
     space = model.spec.schema.space
-    has_atoms = space is not None and space.atoms is not None
-    return (has_atoms or gives_forces(model)) and not _has_unexplained_direction(model.spec)
+    if not gives_forces(model) and (space is None or space.atoms is None):
+        return False
+    # Three numbers for a whole graph may be a field, or the sides of a box, which do not turn.
+    return not reads_graph_values(lively(model), lambda shape: shape[-1:] == (3,))
 
 
 def _ignores_handedness(model: Model) -> bool:

@@ -12,18 +12,25 @@ from gnncheck.generators.choices import RANK, rng_for
 from gnncheck.generators.neighbours import Neighbours
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.space import SHIFTS, Space, with_neighbours
-from gnncheck.generators.spec.spatial_kinds import Point
 from gnncheck.properties.engine.findings import VACUOUS, Comparison, Finding, attempt, is_sound
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import Output, Part
-from gnncheck.properties.laws.geometry.probes import lively, outputs_of, probes, space_of
+from gnncheck.properties.laws.geometry.probes import (
+    comparable,
+    differ,
+    lively,
+    probes,
+    reads_graph_values,
+    space_of,
+)
 from gnncheck.reference.graphs.graph import Array, Graph
 
 #: A larger structure is not doubled, since it would cost more than it shows.
 _MOST_DOUBLED = 12
 #: For each copy of a model, which entries of each graph output scale with the cell.
 _SCALES: WeakKeyDictionary[Model, dict[str, Array]] = WeakKeyDictionary()
+_READS_TOTALS: WeakKeyDictionary[Model, bool] = WeakKeyDictionary()
 
 
 class Change(NamedTuple):
@@ -57,22 +64,6 @@ def doubled(space: Space, graph: Graph, axis: int) -> Graph:
     return space.placed(union, np.concatenate([positions, positions + cell[axis]]), larger)
 
 
-def comparable(model: Model, graph: Graph, output: Output) -> Output:
-    """Without the outputs that are positions, or only hand back an input."""
-    inputs = [each for rows in ("node", "edge", "graph") for each in graph.arrays(rows).values()]
-    points = outputs_of(model.spec, Point)
-
-    def is_input(values: Array) -> bool:
-        alike = (each for each in inputs if each.size == values.size)
-        return any(np.allclose(each.ravel(), values.ravel(), 1e-6, 0) for each in alike)
-
-    return {
-        path: part
-        for path, part in output.items()
-        if path not in points and not is_input(part.values)
-    }
-
-
 def _scales(model: Model) -> dict[str, Array]:
     """True for what scales and false for what stays, by the vote of a few crystals."""
     if model in _SCALES:
@@ -102,6 +93,23 @@ def _twice(model: Model, output: Output) -> Output:
     return expected
 
 
+def _reads_totals(model: Model) -> bool:
+    """A value of the whole structure, such as its charge, may or may not double with the cell."""
+    if model not in _READS_TOTALS:
+        _READS_TOTALS[model] = reads_graph_values(model, lambda shape: True)
+    return _READS_TOTALS[model]
+
+
+def _why_not_doubled(model: Model) -> list[str]:
+    if not takes_cell(model):
+        return []
+    if _reads_totals(lively(model)):
+        return ["supercells: it reads a value of the whole structure, which may double with them"]
+    if not _can_double(model, model.traits.probe.subgraph([0])):
+        return ["supercells: it takes pairs or references, which cannot be repeated"]
+    return []
+
+
 def _can_double(model: Model, graph: Graph) -> bool:
     if graph.pair or graph.sets or graph.refs or graph.queries is not None:
         return False
@@ -114,7 +122,7 @@ def _change_for(model: Model, graph: Graph) -> Change | None:
     if not repeats.any():
         return None
     axis = int(rng.choice(np.flatnonzero(repeats)))
-    if rng.random() < 0.5 and _can_double(model, graph):
+    if rng.random() < 0.5 and _can_double(model, graph) and not _reads_totals(model):
         description = f"the cell is doubled along its vector {axis}"
         return Change(doubled(space, graph, axis), partial(_twice, model), description)
     node, cells = int(graph.node[RANK].argmin()), np.zeros(3, dtype=np.int64)
@@ -148,11 +156,8 @@ def _reads_cell(model: Model) -> bool:
     for graph, before in islice(probes(copy), 4):
         other = space.placed(graph, space.positions_of(graph), 1.1 * space.cell_of(graph))
         [after] = attempt(partial(copy, [other]))
-        if not is_sound(after):
+        if not is_sound(after) or differ(comparable(model, graph, before), after):
             return True
-        for path, part in comparable(model, graph, before).items():
-            if not np.array_equal(part.values, after[path].values):
-                return True
     return False
 
 
@@ -170,6 +175,7 @@ PERIODIC = Law(
     needs=(needs_cell,),
     default=takes_cell,
     required=lambda model: takes_cell(model) and _reads_cell(model),
+    not_tried=_why_not_doubled,
     cases=50,
     attempts=200,
     culprit=None,

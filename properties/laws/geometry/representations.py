@@ -172,8 +172,8 @@ def _fixed_kinds(shape: tuple[int, ...], size: int) -> Iterator[Kind]:
     for pseudo in (False, True):
         kinds += [Vector(size, -axis, pseudo) for axis in range(1, len(shape) + 1)]
         kinds += [CartesianTensor(size, rank, pseudo) for rank in range(2, len(shape) + 1)]
-    if size == 3:
-        kinds.append(CartesianTensor(3, voigt=True))
+        if size == 3:
+            kinds.append(CartesianTensor(3, pseudo=pseudo, voigt=True))
     yield from (kind for kind in kinds if kind.fits(shape))
     yield CartesianTensor(size, 0, pseudo=True)
 
