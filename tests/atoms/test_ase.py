@@ -12,7 +12,6 @@ from ase.calculators.lj import LennardJones
 
 import gnncheck
 from checks import assert_script_fails, built, statuses
-from gnncheck.cli import main
 from gnncheck.xyz import read_structures
 from models import atoms as models
 
@@ -50,7 +49,7 @@ def test_emt_passes_and_direct_calls_agree():
 
 @pytest.fixture(scope="module")
 def jumping():
-    return gnncheck.check(argon(), data=bulk("Ar", cubic=True), laws=["forces", "continuity"])
+    return gnncheck.check(argon(), data=bulk("Ar"), laws=["forces", "continuity"])
 
 
 def test_lennard_jones_forces_jump_at_the_cutoff_unless_smoothed(jumping):
@@ -58,7 +57,7 @@ def test_lennard_jones_forces_jump_at_the_cutoff_unless_smoothed(jumping):
     assert statuses(jumping, "passed") == {"forces"}
     assert_script_fails(jumping["continuity"].counterexample, model=argon())
     assert abs(dimer_force(argon(), 7 - 1e-9) - dimer_force(argon(), 7 + 1e-9)) > 1e-4
-    assert gnncheck.check(argon(smooth=True), data=bulk("Ar", cubic=True), laws=["continuity"])
+    assert gnncheck.check(argon(smooth=True), data=bulk("Ar"), laws=["continuity"])
     assert abs(dimer_force(argon(smooth=True), 7 - 1e-9)) < 1e-10
 
 
@@ -73,7 +72,7 @@ def test_a_counterexample_shows_its_cell_and_is_saved_and_drawn(jumping, tmp_pat
     page = jumping.to_html()
     assert all(f'class="{part}"' in page for part in ("structure", "cell", "curve", "jump"))
     found.save(tmp_path / "jump.json")
-    assert not gnncheck.replay(tmp_path / "jump.json", argon(), data=bulk("Ar", cubic=True))
+    assert not gnncheck.replay(tmp_path / "jump.json", argon(), data=bulk("Ar"))
 
 
 def test_atoms_are_data_for_a_torch_model():
@@ -85,16 +84,15 @@ def test_atoms_are_data_for_a_torch_model():
         gnncheck.check(EMT(), data=Atoms("Cu", pbc=True))
 
 
-def test_a_file_is_data_on_the_command_line(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_a_file_is_data_on_the_command_line(tmp_path, cli):
     (tmp_path / "water.xyz").write_text(WATER)
     target = "ase.calculators.lj:LennardJones()"
     flags = ["--data", "water.xyz", "--laws", "continuity", "--json", "report.json"]
-    assert main(["check", target, *flags]) == 1
+    assert cli("check", target, *flags).returncode == 1
     [report] = json.loads((tmp_path / "report.json").read_text())["reports"]
     assert "is 3" in report["results"][0]["counterexample"]["message"]
     assert len(ase.io.read(next(tmp_path.glob(".gnncheck/*.xyz")))) == 2
-    assert main(["replay", ".gnncheck", "--trust"]) == 1
+    assert cli("replay", ".gnncheck", "--trust").returncode == 1
 
 
 def test_a_file_is_read_as_people_save_it(tmp_path):

@@ -8,6 +8,7 @@ from checks import assert_script_fails, built, statuses
 from models import atoms
 
 MOTIONS = ["rotation", "reflection", "translation"]
+MOVING = built(atoms.chain), atoms.EDGES, built(atoms.chain, seed=1)
 
 
 def checked(make, example, **options):
@@ -84,12 +85,12 @@ def test_an_unnamed_slope_is_in_doubt_until_it_is_declared():
         (lambda pos, edge_index: atoms.moments(pos, edge_index)[2], {}, "tensors of rank 2"),
         (
             atoms.with_velocities,
-            {"example": (atoms.chain(), atoms.EDGES, atoms.chain())},
+            {"example": MOVING},
             "vectors",
         ),
         (
             atoms.backbone,
-            {"example": (torch.randn(7, 4, 3), atoms.EDGES), "positions": "atoms"},
+            {"example": (built(lambda: torch.randn(7, 4, 3)), atoms.EDGES), "positions": "atoms"},
             "points",
         ),
     ],
