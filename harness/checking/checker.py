@@ -13,7 +13,7 @@ from gnncheck.checking.explain import explain
 from gnncheck.checking.given_graphs import given_graphs
 from gnncheck.inference.binding import bind
 from gnncheck.options import Options
-from gnncheck.properties.engine.advice import brief, is_required, weigh
+from gnncheck.properties.engine.advice import brief, forgiving, is_required, weigh
 from gnncheck.properties.engine.devices import one_thread, quietly
 from gnncheck.properties.engine.findings import Observation
 from gnncheck.properties.engine.judge import Case
@@ -157,8 +157,11 @@ class Checker:
                 [saved] = read_counterexamples(path)
         with self._running():
             required = law.name in self._named or is_required(self._search, law)
+            judged = law
+            if required and law.name not in self._named:
+                judged = forgiving(self._search, law)
             (form, outcome), advice, not_tried = weigh(
-                self._search, law, required, self._strict, _case(saved) if saved else None
+                self._search, judged, required, self._strict, _case(saved) if saved else None
             )
             if saved and outcome.case and outcome.case.graphs == saved.graphs:
                 outcome = replace(outcome, examples=saved.examples)

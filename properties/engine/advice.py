@@ -4,16 +4,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from gnncheck.properties.engine.findings import HOLDS, Finding
-from gnncheck.properties.engine.judge import Case
+from gnncheck.properties.engine.findings import HOLDS, Comparison, Finding
+from gnncheck.properties.engine.judge import Case, residual
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Model
+from gnncheck.properties.engine.outputs import rows
+from gnncheck.properties.engine.scales import spread
 from gnncheck.properties.engine.search import Outcome, Search, Status
-from gnncheck.properties.engine.tolerance import Verdict
+from gnncheck.properties.engine.tolerance import FLOAT32_EPSILON, Tolerance, Verdict
 from gnncheck.reference.graphs.graph import Graph
 
 #: Advice gets this many decisive cases, and this many attempts at a smaller counterexample.
 _BRIEF_CASES, _BRIEF_ATTEMPTS = 10, 40
+_SLIGHT = Tolerance.of_floats(FLOAT32_EPSILON).rounding
 
 
 class Found(NamedTuple):
@@ -56,6 +59,39 @@ def weigh(
     if strict and advice:
         return Weighed(advice[0])
     return Weighed(main, advice, not_tried)
+
+
+def forgiving(search: Search, law: Law) -> Law:
+    """The law, with a gap no larger than float32's rounding as advice, if it shows such a gap.
+
+    Iterating to a tolerance leaves one, and it harms nobody.
+    """
+    if law.exact or not law.precise or law.lacking(search.model):
+        return law
+
+    def check(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+        return [
+            finding._replace(advice=True) if _is_slight(finding, model) else finding
+            for finding in law.check(model, graphs)
+        ]
+
+    first, forgiven = search.first_case(law), replace(law, check=check)
+    if first is None or _is_advice(search, law, first):
+        return law
+    return forgiven if _is_advice(search, forgiven, first) else law
+
+
+def _is_slight(finding: Finding, model: Model) -> bool:
+    """Each output is measured by how much it varies, so that no offset makes a fault slight."""
+    if not isinstance(finding, Comparison) or isinstance(finding.expected, Exception):
+        return False
+    for path, part in finding.expected.items():
+        gap, usual = residual(finding, [path]), model.traits.scales.get(path)
+        if gap is None or usual is None:
+            return False
+        if abs(gap).max(initial=0) > _SLIGHT * max(usual.spread, spread(rows(part))):
+            return False
+    return True
 
 
 def is_required(search: Search, law: Law) -> bool:

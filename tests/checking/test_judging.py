@@ -15,6 +15,22 @@ def test_a_leak_of_one_part_in_a_hundred_million_is_found():
     assert failures(model, laws=["batching"]) == {"batching"}
 
 
+def test_iterating_to_a_tolerance_is_advice_unless_the_law_is_named():
+    def settled(start, edge_index):
+        degree = neighbour_sum(torch.ones_like(start), edge_index).clamp(min=1)
+        h = start
+        while True:
+            h, before = 0.8 * start + 0.2 * neighbour_sum(h, edge_index) / degree, h
+            if not (h - before).abs().max() > 1e-6:
+                return h
+
+    model = built(lambda: Plain(settled))
+    report = gnncheck.check(model)
+    assert report.ok, report
+    assert "batching" in [advice.law for advice in report.advice]
+    assert failures(model, laws=["batching"]) == {"batching"}
+
+
 def test_a_leak_behind_a_zero_weight_is_found_and_explained():
     class Gated(Plain):
         def __init__(self):
