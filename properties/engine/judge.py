@@ -177,12 +177,14 @@ def first_look(finding: Finding, model: Model, terms: int = 0) -> Ruling:
         return Ruling(Verdict.UNSURE, finding, "an output was not finite")
     if isinstance(actual, Exception) or not _line_up(expected, actual):
         return Ruling(Verdict.BROKEN, finding)
-    paths = [path for path in expected if not _swaps_ties(path, expected, actual, model)]
+    # Rounding can tip a whole number over. So beside floats it adds nothing to the gap, and
+    # counts as a faint failure, which must recur on other features.
+    paths = [path for path in expected if not _is_discrete(path, model)] or list(expected)
     wanted, found = _flat(expected, paths), _flat(actual, paths)
     tolerance = Tolerance.of_floats(model.epsilon, finding.scale)
     gap = tolerance.gap(wanted, found)
-    could_hide = len(paths) > 1 or gap > terms * model.epsilon
-    if gap and could_hide and off_scale(finding, model, terms):
+    could_hide = len(expected) > 1 or gap > terms * model.epsilon
+    if could_hide and off_scale(finding, model, terms):
         return Ruling(Verdict.BROKEN, finding, gap=gap)
     if gap <= tolerance.rounding:
         return Ruling(Verdict.HOLDS, finding)
@@ -205,10 +207,14 @@ def off_scale(comparison: Comparison, model: Model, terms: int = 0) -> list[str]
         path
         for path, usual in model.traits.scales.items()
         if path in expected
-        and usual.size > noise
+        and (usual.size > noise or _is_discrete(path, model))
         and is_off_scale(expected[path], actual[path], usual, model.epsilon, terms)
         and not _swaps_ties(path, expected, actual, model)
     ]
+
+
+def _is_discrete(path: str, model: Model) -> bool:
+    return path in model.spec.outputs and model.spec.outputs[path].is_discrete
 
 
 def _swaps_ties(path: str, expected: Output, actual: Output, model: Model) -> bool:
@@ -216,10 +222,9 @@ def _swaps_ties(path: str, expected: Output, actual: Output, model: Model) -> bo
 
     Either of two tied nodes may be the one that is kept or ranked first.
     """
-    fields = model.spec.outputs
-    if path not in fields or not fields[path].is_discrete:
+    if not _is_discrete(path, model):
         return False
-    floats = [each for each in expected if each in fields and not fields[each].is_discrete]
+    floats = [each for each in expected if not _is_discrete(each, model)]
     before, after = rows(expected[path]), rows(actual[path])
     if not floats or not np.array_equal(np.sort(before, axis=0), np.sort(after, axis=0)):
         return False
