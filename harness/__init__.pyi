@@ -43,6 +43,7 @@ from .generators.spec.spatial_kinds import Vector as Vector
 from .generators.spec.spec import Spec as Spec
 from .generators.spec.structure_kinds import Count as Count
 from .generators.spec.structure_kinds import Degree as Degree
+from .generators.spec.structure_kinds import EdgeOffsets as EdgeOffsets
 from .generators.spec.structure_kinds import Ends as Ends
 from .generators.spec.structure_kinds import Mask as Mask
 from .generators.spec.structure_kinds import Members as Members

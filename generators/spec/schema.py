@@ -150,7 +150,7 @@ class Schema:
     def _completed(self, graph: Graph, rng: np.random.Generator, style: Style) -> Graph:
         if self.space is not None:
             graph = self.space.complete(graph, style, rng)
-        if self.has_queries and not graph.size("query"):
+        if self.has_queries and (graph.queries is None or not graph.size("query")):
             graph = self._with_queries(graph, rng)
         for rows in self.sets:
             if rows not in graph.sets:
@@ -174,7 +174,7 @@ class Schema:
         ends = [np.arange(graph.num_nodes)] * 2
         if self.query_types is not None:
             ends = [np.flatnonzero(graph.node[TYPE] == kind) for kind in self.query_types]
-        count = int(rng.integers(2, 7))
+        count = graph.size("query") or int(rng.integers(2, 7))
         asked = graph.with_queries([rng.choice(nodes, count) for nodes in ends])
         return asked.with_set("query", count) if "query" in graph.sets else asked
 

@@ -44,6 +44,20 @@ class ReverseEdge(Kind):
 
 
 @dataclass(frozen=True, repr=False)
+class EdgeOffsets(Kind):
+    """CSR's row pointer: where each node's edges start, in a list that is sorted by ``end``."""
+
+    end: int = 1
+
+    def values(self, field: Field, batch: GraphBatch) -> Array:
+        degrees = np.bincount(batch.ends()[self.end], minlength=batch.count(NODES))
+        return np.append(0, np.cumsum(degrees))
+
+    def describe(self, field: Field) -> str:
+        return "where each node's edges start"
+
+
+@dataclass(frozen=True, repr=False)
 class Degree(Kind):
     """The edges that end at a node (or, with ``end=0``, start there), plus ``loops``."""
 

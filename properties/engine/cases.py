@@ -87,6 +87,8 @@ def large_cases(law: Law, spec: Spec, corpus: Corpus, sizes: Sizes) -> Iterator[
 def deal(
     draws: Draws, spec: Spec, graphs: Sequence[Graph], rng: np.random.Generator, pooled: bool
 ) -> Iterator[Graphs]:
+    if not graphs:
+        return
     if draws is Draws.HISTORY:
         yield tuple(graphs)
     elif draws is Draws.BATCH:

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from gnncheck.generators.spec.batch import EDGES, Level
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Listed, Padded
 from gnncheck.generators.spec.structure_kinds import Mask, Members, Owner, Size, Starts
 from gnncheck.inference import names
+from gnncheck.inference.example.frame import Frame
 from gnncheck.inference.example.leaves import Leaf, is_member_lists
 from gnncheck.inference.example.pointers import is_category, was_not_followed
 from gnncheck.inference.example.sizes import unsettled
@@ -69,6 +71,29 @@ def _as_boundaries(leaf: Leaf, n: int, is_first: bool) -> tuple[Field, Array] | 
     if values.sum() == n > len(values) and values.min() > 0:
         return Field("graph", Size()), values
     return None
+
+
+def settle_counts(leaf: Leaf, frame: Frame) -> None:
+    """How many edges or rows of a further set each graph has, or where they start."""
+    if not leaf.is_index or len(leaf.shape) != 1 or leaf.declared or is_category(leaf):
+        return
+    if not frame.marked or frame.mask is not None or frame.node_types or names.is_label(leaf.name):
+        return
+    if leaf.shape[0] == frame.num_graphs:
+        rows, counts = "graph", leaf.array
+    elif leaf.shape[0] == frame.num_graphs + 1 and leaf.array[0] == 0:
+        rows, counts = "batch", np.diff(leaf.array)
+    else:
+        return
+    if frame.num_graphs == 1 and counts[0] <= 4:  # A small number may equal a count by chance.
+        return
+    edge_counts = np.bincount(frame.owner[frame.edges[0]], minlength=frame.num_graphs)
+    for counted in frame.sets_of_size(int(counts.sum()), prefers_edges=True):
+        is_further_set = counted.name not in set(Level)
+        if is_further_set or (counted == EDGES and np.array_equal(counts, edge_counts)):
+            kind = Size(counted.name) if rows == "graph" else Starts(counted.name)
+            leaf.settle(rows, kind, f"It counts each graph's {counted.name}s")
+            return
 
 
 def settle_masks(leaves: Sequence[Leaf], count: int, side: int) -> None:

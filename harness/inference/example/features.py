@@ -163,7 +163,8 @@ def _doubt_as_constant(leaf: Leaf, frame: Frame, leaves: Sequence[Leaf]) -> str:
         and leaf.path[-2:-1].isdecimal()
         and isinstance(other.part, Field)
     ]
-    if leaf.is_index and leaf.array.size > 1 and leaf.uses and not is_category(leaf):
+    has_integers = leaf.is_index and leaf.array.size > 1 and not is_category(leaf)
+    if has_integers and (leaf.uses or {leaf.array.max(), leaf.array.sum()} & set(counts)):
         problem = "its integers may point at nodes or edges"
     elif any(count in leaf.shape[1:] for count in counts):
         problem = f"with shape {list(leaf.shape)}, it may have nodes or edges on a later axis"

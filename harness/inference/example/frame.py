@@ -11,7 +11,16 @@ import torch
 from gnncheck.generators.spec.batch import Entries, Level, Rows
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Padded, Single
-from gnncheck.generators.spec.structure_kinds import Count, Ends, Mask, Members, Owner, Size, Starts
+from gnncheck.generators.spec.structure_kinds import (
+    Count,
+    EdgeOffsets,
+    Ends,
+    Mask,
+    Members,
+    Owner,
+    Size,
+    Starts,
+)
 from gnncheck.inference.example.leaves import Leaf
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.reference.graphs.libraries import to_array
@@ -153,6 +162,8 @@ def _sizes(settled: Sequence[Leaf]) -> dict[Rows, int]:
         part = leaf.part
         if isinstance(part.kind, Count) and part.kind.of != Level.GRAPH:
             sizes[Rows(part.kind.of, part.kind.type)] = int(leaf.given)
+        elif isinstance(part.kind, EdgeOffsets):
+            sizes[Rows("node")] = leaf.shape[0] - 1
         elif leaf.given.dim() and part.rows != Level.GRAPH and not isinstance(part.layout, Padded):
             lengths = [leaf.given.shape[axis] for axis in part.axes or range(len(part.sides))]
             if part.is_flat:
@@ -169,6 +180,9 @@ def _ends(settled: Sequence[Leaf], relation: Any) -> Array:
             if part.kind.end is None:
                 return rows_of(leaf, None).T.astype(np.int64)
             ends[part.kind.end] = rows_of(leaf, None).astype(np.int64)
+        elif isinstance(part.kind, EdgeOffsets):
+            degrees = np.diff(leaf.array)
+            ends[part.kind.end] = np.repeat(np.arange(len(degrees)), degrees)
     return np.stack(ends)
 
 

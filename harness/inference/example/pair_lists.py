@@ -36,6 +36,10 @@ class PairList(NamedTuple):
     def relation(self) -> Any:
         return self.leaves[0].key if isinstance(self.leaves[0].key, tuple) else None
 
+    @property
+    def carries_messages(self) -> bool:
+        return any(use.how is How.SCATTERS for leaf in self.leaves for use in leaf.uses)
+
     def settle(self, rows: str, type: Any = None) -> None:
         reason = "It indexes rows of nodes" if any(self.sizes) else "By its shape and name"
         doubt = ""
@@ -114,6 +118,9 @@ def _in_two_tensors(indices: Sequence[Leaf], pointers: Pointers, is_first: bool)
         is_taken = any({first, second} & set(each.leaves) for each in found)
         if first.shape != second.shape or is_taken:
             continue
+        adjacent = vectors.index(second) == vectors.index(first) + 1
+        if names.are_ends(second.name, first.name):
+            first, second = second, first
         pairs = np.stack([first.array, second.array])
         sizes = [target and target.size for target in map(pointers.target, (first, second))]
         if any(sizes) and (is_category(first) or is_category(second)):
@@ -122,7 +129,6 @@ def _in_two_tensors(indices: Sequence[Leaf], pointers: Pointers, is_first: bool)
         alike = [v for v in vectors if v.shape == first.shape and pointers.target(v)]
         seen = sizes[0] and sizes[0] == sizes[1] != len(first.array) and len(alike) == 2
         named = first.comes_with(second) or names.are_ends(first.name, second.name)
-        adjacent = vectors.index(second) == vectors.index(first) + 1
         if named or seen or (is_first and not found and adjacent and _is_undirected(pairs)):
             found.append(PairList((first, second), pairs, sizes))
     return found

@@ -10,7 +10,7 @@ from gnncheck.generators.spec.layouts import Padded, Single
 from gnncheck.generators.spec.structure_kinds import Ends, Owner
 from gnncheck.generators.spec.value_kinds import Ref
 from gnncheck.inference.example.frame import Frame
-from gnncheck.inference.example.leaves import Leaf
+from gnncheck.inference.example.leaves import WAY_OUT, Leaf
 from gnncheck.inference.example.pointers import Pointers, Target, was_not_followed
 from gnncheck.inference.example.watching import How
 
@@ -51,7 +51,12 @@ def settle_reference(leaf: Leaf, target: Target, frame: Frame) -> None:
     if not any(use.how in (How.GATHERS, How.SCATTERS, How.GROUPS) for use in leaf.uses):
         reason, unsure = "By its values", "it could not be followed through the call"
     doubt = ""
-    if unsure := unsure or unsure_of_start or _padded_with_a_row(leaf, frame):
+    if _is_padded_with_row_0(leaf, frame):
+        doubt = (
+            f"In {leaf.path}, 0 seems to stand for none, so row 0 is a dummy that must stay first. "
+            f"{WAY_OUT} If it is a real row, say inputs={{{leaf.path!r}: 'ref:{into.name}'}}."
+        )
+    elif unsure := unsure or unsure_of_start:
         otherwise = rows.name if rows.name in OWN_SETS else "constant"
         doubt = (
             f"{leaf.path} was read as numbers of {into.name}s, but {unsure}. If that is right, say "
@@ -154,12 +159,12 @@ def _numbering(
     return False, "some of them lie in other graphs"
 
 
-def _padded_with_a_row(leaf: Leaf, frame: Frame) -> str:
+def _is_padded_with_row_0(leaf: Leaf, frame: Frame) -> bool:
     """Some tables are filled up with the number of a dummy row, which must then keep its place."""
     is_padded = frame.mask is not None and leaf.shape[:2] == frame.mask.shape
     rows = leaf.array[frame.mask] if is_padded else leaf.array
     if rows.ndim < 2:
-        return ""
+        return False
     table = np.sort(rows.reshape(-1, rows.shape[-1]), axis=1)
     repeated = table[:, 1:][table[:, 1:] == table[:, :-1]]
-    return "0 seems to stand for none" if len(repeated) > 1 and not repeated.any() else ""
+    return len(repeated) > 1 and not repeated.any()

@@ -8,8 +8,9 @@ from gnncheck.generators.spec.batch import NODES, Rows
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.structure_kinds import Ends
 from gnncheck.inference import names
-from gnncheck.inference.example.boundaries import settle_masks, settle_owners
+from gnncheck.inference.example.boundaries import settle_counts, settle_masks, settle_owners
 from gnncheck.inference.example.cells import settle_cells
+from gnncheck.inference.example.compressed import settle_compressed_edges
 from gnncheck.inference.example.features import settle_derived, settle_values
 from gnncheck.inference.example.frame import Frame, frame_of
 from gnncheck.inference.example.incidence import settle_incidence
@@ -48,7 +49,10 @@ def settle_leaves(example: Example, watch: Watcher, nodes_last: bool) -> Frame:
     else:
         leaves = _with_unlike_lines_apart(leaves, pointers)
         lists = find_pair_lists(leaves, pointers)
+        sorted_by = None if lists else settle_compressed_edges(leaves)
         frame = _plain_frame(leaves, choose_edges(lists, leaves), pointers, nodes_last)
+        if sorted_by:
+            frame.order["edge"] = sorted_by
     if not frame.num_nodes:
         raise InputError("the example has no nodes")
     frame.sizes_vary = any(leaf.varies for leaf in leaves if frame.num_nodes in leaf.shape)
@@ -64,6 +68,8 @@ def settle_leaves(example: Example, watch: Watcher, nodes_last: bool) -> Frame:
     for leaf in unsettled(leaves):
         if (target := target_of(leaf, frame, pointers)) is not None and not leaf.lines:
             settle_reference(leaf, target, frame)
+    for leaf in unsettled(leaves):
+        settle_counts(leaf, frame)
     for leaf in unsettled(leaves):
         if leaf.is_number:
             settle_number(leaf, frame, watch, watched)
@@ -128,8 +134,10 @@ def _settle_repeated_ends(leaves: Sequence[Leaf], frame: Frame) -> None:
 
 
 def _settle_queries(pairs: PairList, frame: Frame) -> None:
-    """A second list of node pairs is what a link predictor is asked about."""
+    """A second list of node pairs is what a link predictor is asked about, or else more edges."""
     if pairs.leaves[0].part is not None or Rows("query") in frame.sizes or frame.mask is not None:
+        return
+    if pairs.hint != "queries" and pairs.carries_messages and not frame.relations:
         return
     choices = list(frame.relations) or [None]
     if pairs.relation and {pairs.relation[0], pairs.relation[-1]} <= set(frame.node_types):

@@ -109,9 +109,7 @@ def bring_nodes_forward(leaves: Sequence[Leaf], edges: PairList | None, nodes_la
     others = [leaf for leaf in unsettled(leaves) if edges is None or leaf not in edges.leaves]
     movable = [leaf for leaf in others if leaf.is_dense and not leaf.in_data]
     if nodes_last:
-        for leaf in movable:
-            if len(leaf.shape) > 1:
-                leaf.move_axis(len(leaf.shape) - 1, int(len(leaf.shape) > 2))
+        _move_last_axes(movable)
         return
     n, place = _count_and_place(others, edges)
     leading = (n,) if edges is None else (n, edges.pairs.shape[1])
@@ -122,6 +120,19 @@ def bring_nodes_forward(leaves: Sequence[Leaf], edges: PairList | None, nodes_la
         is_later = later.count(n) == 1 and leaf.shape[place] not in leading
         if len(leaf.shape) >= least_rank and is_later:
             leaf.move_axis(place + 1 + later.index(n), place)
+
+
+def _move_last_axes(leaves: Sequence[Leaf]) -> None:
+    """For ``[C, N]`` and ``[B, C, N]``. A table of neighbours may still be ``[B, N, k]``."""
+    widths = {leaf.shape[-1] for leaf in leaves if len(leaf.shape) > 1 and not leaf.is_index}
+    indexed = {use.size for leaf in leaves for use in leaf.uses}
+    for leaf in leaves:
+        if len(leaf.shape) < 2:
+            continue
+        place = int(len(leaf.shape) > 2)
+        known = widths if leaf.is_index else indexed
+        if leaf.shape[place] not in known or leaf.shape[-1] in known:
+            leaf.move_axis(len(leaf.shape) - 1, place)
 
 
 def _count_and_place(leaves: Sequence[Leaf], edges: PairList | None) -> tuple[int, int]:

@@ -506,3 +506,71 @@ def species_summed_over_the_batch(species, edge_index):
 @case(species_as_many_as_nodes, species_summed_over_the_batch)
 def categories_that_look_like_nodes(species, edge_index):
     return spread(_SPECIES(species), edge_index)
+
+
+def compressed_rows():
+    edges = EDGES[:, EDGES[1].argsort(stable=True)]
+    return torch.randn(N, 4), F.pad(edges[1].bincount().cumsum(0), (1, 0)), edges[0]
+
+
+def first_neighbours_only(x, offsets, neighbours):
+    padded = F.pad(x[neighbours], (0, 0, 0, 1))
+    return x + padded[offsets[:-1]].tanh()
+
+
+@case(compressed_rows, first_neighbours_only)
+def csr_edges(x, offsets, neighbours):
+    targets = torch.arange(len(x)).repeat_interleave(offsets.diff())
+    return spread(x, torch.stack([neighbours, targets]))
+
+
+def with_edge_counts():
+    edges = torch.cat([EDGES, N + torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])], 1)
+    return torch.randn(N + 3, 4), edges[1], edges[0], torch.tensor([N, 3]), torch.tensor([M, 4])
+
+
+def edges_summed_over_the_batch(nodes, receivers, senders, n_node, n_edge):
+    pooled = counts_of_nodes_and_edges(nodes, receivers, senders, n_node, n_edge)
+    return pooled + nodes[senders].sum(0)
+
+
+@case(with_edge_counts, edges_summed_over_the_batch)
+def counts_of_nodes_and_edges(nodes, receivers, senders, n_node, n_edge):
+    graphs = torch.arange(len(n_node))
+    messages = (nodes[senders] - 2 * nodes[receivers]).tanh()
+    of_nodes = add_at(nodes, graphs.repeat_interleave(n_node), len(graphs))
+    return of_nodes + add_at(messages, graphs.repeat_interleave(n_edge), len(graphs))
+
+
+def with_more_pairs():
+    pairs = torch.tensor([[0, 6, 2, 5, 1], [6, 0, 5, 2, 4]])
+    return torch.randn(N, 4), EDGES, pairs, torch.randn(5, 4)
+
+
+def last_message_wins(x, edge_index, contacts, gaps):
+    return spread(x, edge_index).index_put((contacts[1],), x[contacts[0]] * gaps)
+
+
+@case(with_more_pairs, last_message_wins)
+def two_sets_of_edges(x, edge_index, contacts, gaps):
+    return spread(x, edge_index) + add_at(x[contacts[0]] * gaps, contacts[1], len(x))
+
+
+@case(with_more_pairs)
+def queries_with_values(x, edge_index, asked, context):
+    h = spread(x, edge_index)
+    return (h[asked[0]] * h[asked[1]] * context).sum(1)
+
+
+def channels_first():
+    return torch.randn(2, 4, N), torch.stack([nearest(N, 3), nearest(N, 3).flip(1)])
+
+
+def neighbours_from_the_first_cloud(x, table):
+    return x.transpose(1, 2).flatten(0, 1)[table].tanh().amax(2).sum(1)
+
+
+@case(channels_first, neighbours_from_the_first_cloud)
+def table_beside_channels_first(x, table):
+    starts = torch.arange(len(x)).view(-1, 1, 1) * x.shape[2]
+    return neighbours_from_the_first_cloud(x, table + starts)
