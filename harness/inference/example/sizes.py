@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from gnncheck.inference.example.leaves import WAY_OUT, Leaf
 from gnncheck.inference.example.pair_lists import PairList
-from gnncheck.inference.example.pointers import Pointers
+from gnncheck.inference.example.pointers import Pointers, is_category
 from gnncheck.reference.errors import InputError
 
 
@@ -151,4 +151,13 @@ def _count_and_place(leaves: Sequence[Leaf], edges: PairList | None) -> tuple[in
     has_batch_axis = all_stacked and any(len(leaf.shape) > 2 for leaf in leaves)
     if flat and not has_batch_axis:
         return flat[0], 0
+    stacks += [leaf.shape for leaf in leaves if _is_stack_of_tables(leaf)]
     return (stacks[0][1], 1) if stacks else (-1, 0)
+
+
+def _is_stack_of_tables(leaf: Leaf) -> bool:
+    """Whether it is ``[B, N, k]``, and was seen to pick among ``N`` or ``B * N`` rows."""
+    if len(leaf.shape) != 3 or is_category(leaf):
+        return False
+    graphs, nodes, _ = leaf.shape
+    return any(use.size in (nodes, graphs * nodes) for use in leaf.uses)

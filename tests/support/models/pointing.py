@@ -543,7 +543,7 @@ def counts_of_nodes_and_edges(nodes, receivers, senders, n_node, n_edge):
 
 
 def with_more_pairs():
-    pairs = torch.tensor([[0, 6, 2, 5, 1], [6, 0, 5, 2, 4]])
+    pairs = torch.tensor([[0, 6, 2, 5, 1], [6, 0, 5, 2, 5]])
     return torch.randn(N, 4), EDGES, pairs, torch.randn(5, 4)
 
 
