@@ -135,7 +135,7 @@ class TargetOptions(Options, total=False):
     same: Annotated[str | None, Option("A second target, which the first should agree with.", str)]
     timeout: Annotated[
         float | None,
-        Option("Seconds without progress after which a target is stopped. By default 60.", float),
+        Option("Seconds without progress before a stop. By default 60, or 600 for watch.", float),
     ]
 
 

@@ -1,14 +1,17 @@
 """Calls one copy of a model on graphs, under known seeds, dtype, device and grad mode."""
 
+import re
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch.nn import functional
 
+from gnncheck.backends.compiled import Compilations
 from gnncheck.backends.copies import ModelCopy
 from gnncheck.backends.lines import Lines
 from gnncheck.backends.modes import JitteredSolvers, KeepingGraph, WithoutDropout
@@ -19,6 +22,12 @@ from gnncheck.properties.engine.devices import CPU, seed_all
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.reference.graphs.libraries import to_array
+
+#: How torch words on the CPU what its CUDA kernels only assert.
+_ASSERTED_ON_CUDA = re.compile(
+    "out of (bounds|range)|Class values must|between 0 and 1|probability tensor|multinomial"
+    "|can not be negative|size is inconsistent|found negative index|Expected .*(index|idx)"
+)
 
 
 class Returned(NamedTuple):
@@ -56,6 +65,7 @@ class Caller:
         as_default: make the device torch's default, for code that makes tensors with none.
         training: the copy is in training mode, where a norm may refuse a single row.
         lines: notes which of the user's lines run.
+        compilations: with these, compiled code runs. With none, the code as it was written.
     """
 
     spec: Spec
@@ -73,6 +83,7 @@ class Caller:
     training_switch: str | None = None
     training: bool = False
     lines: Lines | None = None
+    compilations: Compilations | None = None
 
     def __call__(
         self,
@@ -85,7 +96,7 @@ class Caller:
     ) -> Returned:
         """``before`` is shown the arguments, and ``watch`` looks for writes into them."""
         if copy.cpu_copy is not None:
-            replace(self, device=CPU, as_default=False)(copy.cpu_copy, graphs, seed=seed)
+            self._try_on_cpu(copy.cpu_copy, graphs, seed)
         floats = torch.float64 if self.precise else self.floats
         tracked: list[tuple[str, torch.Tensor]] | None = [] if self.input_gradients else None
         encoder = Encoder(self.spec, floats, self.precise, self.device, self.transform, tracked)
@@ -106,11 +117,23 @@ class Caller:
             seed_all(seed, self.device)
             try:
                 value = self.invoke(copy.model, arguments)
+            except OutsideDomain:
+                raise
             except (Exception, SystemExit) as error:
                 raise self.blame(error, graphs) from error
         outputs = {path: each for path, each in tensors(value, "output") if not is_freed(each)}
         changed = [path for path in given if was_changed(given[path], originals[path])]
         return Returned(value, outputs, changed, tracked or [])
+
+    def _try_on_cpu(self, copy: ModelCopy, graphs: Sequence[Graph], seed: int) -> None:
+        """Raises what would trip an assertion on a GPU. The GPU judges any other error."""
+        on_cpu = replace(self, device=CPU, as_default=False, compilations=None)
+        try:
+            on_cpu(copy, graphs, seed=seed)
+        except (ModelError, OutsideDomain) as error:
+            cause = error.__cause__
+            if isinstance(cause, IndexError) or _ASSERTED_ON_CUDA.search(str(cause)):
+                raise
 
     def _enter_modes(self, stack: ExitStack) -> None:
         stack.enter_context(torch.set_grad_enabled(self.grad))
@@ -118,7 +141,9 @@ class Caller:
             stack.enter_context(self.device)
         if self.device.type == "cuda":
             # cuDNN both rounds coarsely and refuses a backward pass in eval mode.
-            stack.enter_context(torch.backends.cudnn.flags(enabled=False))
+            # Its flags() would raise if the user has set fp32_precision.
+            stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
+            torch.backends.cudnn.enabled = False
         if self.as_trained:
             stack.enter_context(KeepingGraph())
         if not self.dropout or self.as_trained:
@@ -129,7 +154,8 @@ class Caller:
             stack.enter_context(JitteredSolvers(self.solver_factor))
 
     def invoke(self, model: Any, arguments: Mapping[str, Any]) -> Any:
-        return invoke(model, arguments, self.spec.positional, self.call)
+        call = partial(invoke, model, arguments, self.spec.positional, self.call)
+        return call() if self.compilations is None else self.compilations.call(call)
 
     def blame(self, error: BaseException, graphs: Sequence[Graph], during: str = "it") -> Exception:
         """An error on graphs beyond any that the user showed is a limit, and not a fault."""

@@ -13,6 +13,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from gnncheck.backends.compiled import compiler_of, keep_compiled, shared_compilers, uncompiled
 from gnncheck.containers import attributes
 from gnncheck.properties.engine.weights import randomise
 
@@ -148,6 +149,7 @@ class _CopyActivations(TorchFunctionMode):
 def _deep_copy(value: Any, memo: Memo) -> Any:
     """Copies all but what cannot be copied, such as locks and open files, which are shared."""
     memo.update(_lazy_buffers(value, memo))
+    memo.update(shared_compilers(value))
     before = dict(memo)
     try:
         return copy.deepcopy(value, memo)
@@ -196,6 +198,11 @@ def _copy(value: Any, memo: Memo, captured: dict[str, Any]) -> Any:
         return _deep_copy(value, memo)
     if id(value) in memo:
         return memo[id(value)]
+    if (compiler := compiler_of(value)) is not None:
+        # Compiled code lives in its function's globals, so all later copies share this one.
+        captured["compiled"] = _copy(uncompiled(value), memo, captured)
+        compiled = memo[id(value)] = compiler(captured["compiled"])
+        return memo.setdefault(id(compiled), compiled)
 
     def take(name: str, item: Any) -> Any:
         foreign = isinstance(item, FunctionType) and item.__module__ != value.__module__
@@ -207,6 +214,7 @@ def _copy(value: Any, memo: Memo, captured: dict[str, Any]) -> Any:
     scope = memo.setdefault(id(value.__globals__), dict(value.__globals__))
     cells = tuple(CellType() for _ in value.__closure__ or ())
     new = memo[id(value)] = _like(value, scope, cells)
+    new.__code__ = value.__code__.replace()  # torch.compile keeps its cache on the code object.
     for name, cell, old in zip(
         value.__code__.co_freevars, cells, value.__closure__ or (), strict=True
     ):
@@ -259,6 +267,7 @@ def _keep_own_methods(memo: Memo) -> None:
     for original in memo.get(id(memo), ()):
         if not isinstance(original, nn.Module) or id(original) not in memo:
             continue
+        keep_compiled(original, memo[id(original)])
         for name, value in vars(original).items():
             if type(value) is MethodType and value.__self__ is original:
                 new = memo[id(original)]
@@ -271,7 +280,7 @@ def _rebind_closures(copies: list[Any], memo: Memo) -> None:
         table: Any = vars(holder) if isinstance(holder, nn.Module) else holder
         if type(table) in (dict, OrderedDict, list) and table:
             for key, item in enumerate(table) if type(table) is list else table.items():
-                if type(item) is FunctionType and item.__closure__:
+                if type(item) is FunctionType and item.__closure__ and not compiler_of(item):
                     table[key] = _rebound(item, memo)
 
 

@@ -11,6 +11,7 @@ import torch
 
 from gnncheck.backends.binding import Binding
 from gnncheck.backends.caller import Returned
+from gnncheck.backends.compiled import Compilations, has_compiled_code
 from gnncheck.backends.copies import ModelCopy
 from gnncheck.backends.lines import Lines
 from gnncheck.backends.modes import CoarsestFloats
@@ -34,6 +35,8 @@ from gnncheck.properties.engine.tolerance import (
 from gnncheck.reference.errors import InputError, listing
 
 _AS_GIVEN = Setup(precise=False)
+#: In how many calls a model may be compiled: as it is first called, and with an optional argument.
+_COMPILATIONS, _COMPILATIONS_OF_A_FORM = 5, 2
 
 
 def measure(binding: Binding) -> None:
@@ -150,8 +153,22 @@ def pair_up(first: Binding, second: Binding) -> None:
         has_other=True,
         rounds_at_random=first.traits.rounds_at_random or second.traits.rounds_at_random,
         # Otherwise the same noise would mean different things to the two.
-        can_perturb=first.traits.can_perturb and _same_weights(first.template, second.template),
+        can_perturb=first.traits.can_perturb
+        and _same_weights(first.template.copy(), second.template.copy()),
     )
+
+
+def run_compiled(binding: Binding) -> None:
+    """From now on, let any compiled code in the model run."""
+    if not has_compiled_code(binding.template.model, binding.template.root):
+        return
+    for form in (binding, *binding.forms.values()):
+        allowed = _COMPILATIONS if form is binding else _COMPILATIONS_OF_A_FORM
+        form.caller = replace(form.caller, compilations=Compilations(allowed))
+        # Usual graphs come first, or the special code for one node or no edge would use them up.
+        model = TorchModel(form, _AS_GIVEN)
+        for graphs in form.probes[:3]:
+            attempt(partial(model, graphs))
 
 
 def _same_weights(first: ModelCopy, second: ModelCopy) -> bool:

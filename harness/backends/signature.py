@@ -3,8 +3,11 @@
 import inspect
 from typing import Any
 
+from gnncheck.backends.compiled import uncompiled
+
 
 def forward_of(model: Any) -> Any:
+    model = uncompiled(model)
     return getattr(model, "forward", model)
 
 
@@ -14,6 +17,7 @@ def code_of(model: Any) -> Any:
 
 
 def name_of(model: Any) -> str:
+    model = uncompiled(model)
     if inspect.ismethod(model):
         return f"{type(model.__self__).__name__}.{model.__name__}"
     return str(getattr(model, "__name__", type(model).__name__))
@@ -21,6 +25,8 @@ def name_of(model: Any) -> str:
 
 def parameters(model: Any) -> list[inspect.Parameter]:
     """The named parameters of the model's call. Empty if it shows none."""
+    if isinstance(declared := getattr(model, "signature", None), inspect.Signature):
+        return list(declared.parameters.values())
     try:
         found = inspect.signature(forward_of(model)).parameters.values()
     except (TypeError, ValueError):

@@ -101,6 +101,8 @@ def checker_for(
         target = model
         model, building, rebuilding, notes = load_with_code(target, seed, weights)
         given.setdefault("fresh", lambda: load_target(target, seed + 1))
+        if weights is not None and Target.parse(target).is_exported and other is None:
+            raise InputError(f"{target} holds its own weights, so --weights has no use")
         if isinstance(other, str):
             other, code, _, _ = load_with_code(other, seed, weights)
             building += "\n" + code.replace("\nmodel", "\nother")
@@ -171,7 +173,8 @@ def _require_harmless(text: str) -> None:
     target = Target.parse(text)
     # At most a call and then a method, which leaves no way to reach other objects.
     shape = "".join("." if isinstance(step, str) else "(" for step in target.steps[1:])
-    if shape in ("", "(", ".", "(.") and "__" not in text.partition("(")[0]:
+    is_pickle = target.source.lower().endswith(".pt2")
+    if not is_pickle and shape in ("", "(", ".", "(.") and "__" not in text.partition("(")[0]:
         definition = target.definition()
         if isinstance(definition, type) and issubclass(definition, torch.nn.Module | BaseTransform):
             return

@@ -43,6 +43,7 @@ def run_and_present(
     workers: int = 1,
     scheduler: str | None = None,
     run: Callable[[Any], Report] = run_job,
+    timeout: float = DEFAULT_TIMEOUT,
 ) -> Exit:
     require_writable(json, html)
 
@@ -59,7 +60,7 @@ def run_and_present(
         Runner(workers, scheduler, preload=_PRELOAD),
         on_lost=lost_report,
         names=[job.target for job in jobs],
-        timeout_of=lambda job: job.settings.get("timeout", DEFAULT_TIMEOUT),
+        timeout_of=lambda job: job.settings.get("timeout", timeout),
     ):
         _print(found, first=not done)
         done[index] = found

@@ -15,6 +15,8 @@ from gnncheck.terminal import Exit
 
 #: The script gives the model and its calls, so these options have no place.
 _FROM_THE_SCRIPT = ("example", "data", "call", "weights", "same", "features", "edge_features")
+#: Real data can be large, and reading it as an example shows no progress.
+_TIMEOUT = 600.0
 _FORM = "as in: gnncheck watch -- train.py --epochs 5"
 
 
@@ -49,7 +51,7 @@ def watch(
     settings = merged({k: v for k, v in stored.items() if k not in _FROM_THE_SCRIPT}, given)
     with TemporaryDirectory() as scratch:
         job = ScriptJob(words, as_module, model, settings, Path(scratch))
-        return run_and_present([job], json, html, run=run_script_job)
+        return run_and_present([job], json, html, run=run_script_job, timeout=_TIMEOUT)
 
 
 def _command(script: tuple[str, ...]) -> tuple[list[str], bool]:

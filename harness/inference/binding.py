@@ -10,8 +10,16 @@ from typing import Any
 import torch
 
 from gnncheck.backends.binding import Binding
+from gnncheck.backends.compiled import has_compiled_code, uncompiled
 from gnncheck.backends.copies import ModelCopy
-from gnncheck.backends.measuring import measure, note_unread_outputs, pair_up, watch_for_gaps
+from gnncheck.backends.exported import ExportedModel, as_model
+from gnncheck.backends.measuring import (
+    measure,
+    note_unread_outputs,
+    pair_up,
+    run_compiled,
+    watch_for_gaps,
+)
 from gnncheck.backends.signature import forward_of, name_of, parameters
 from gnncheck.backends.torch_model import TorchModel
 from gnncheck.generators.domain import Domain
@@ -55,13 +63,40 @@ def bind(
     takes in the kinds of edge that the ``given`` graphs have.
     """
     options = options or Options()
+    model, other = as_model(model), as_model(other)
+    was_compiled = uncompiled(model) is not model
+    if other is None:
+        model = uncompiled(model)
     binding = _bind(model, options, name or name_of(model), given, is_compared=other is not None)
     if other is not None:
-        # The second probably takes the same arguments.
-        like = replace(binding.caller.spec, outputs={}, batches=None)
-        unspecified: Any = {key: value for key, value in options.items() if key != "spec"}
-        pair_up(binding, _bind(other, unspecified, name_of(other), given, like, is_compared=True))
+        pair_up(binding, second := _bind_second(other, binding, options, given))
+        with quietly(0, binding.caller.device), redirect_stderr(Discard()):
+            run_compiled(binding)
+            run_compiled(second)
+    elif was_compiled or has_compiled_code(binding.template.model, binding.template.root):
+        binding.not_tried.append(
+            "the compiled code: the laws ran on the model as written, and `same` compares the two"
+        )
     return TorchModel(binding)
+
+
+def _bind_second(other: Any, first: Binding, options: Options, given: Sequence[Graph]) -> Binding:
+    """The second of two models probably takes the same arguments."""
+    spec = first.caller.spec
+    like = replace(spec, outputs={}, batches=None)
+    unspecified: Any = {key: value for key, value in options.items() if key != "spec"}
+    try:
+        return _bind(other, unspecified, name_of(other), given, like, is_compared=True)
+    except InputError:
+        is_frozen = isinstance(other, ExportedModel | torch.jit.TopLevelTracedModule)
+        taken = len(parameters(other))
+        if not is_frozen or not 0 < taken <= len(spec.inputs):
+            raise
+    # It runs only on the sizes that it was traced with, which is for the law to show.
+    inputs = dict(islice(spec.inputs.items(), taken))
+    caller = replace(first.caller, spec=replace(spec, inputs=inputs, positional=taken))
+    template = ModelCopy.of(other)
+    return replace(first, name=name_of(other), template=template, caller=caller, forms={})
 
 
 def _bind(
@@ -81,14 +116,14 @@ def _bind(
             raise InputError(f"a model must be a module or a function, got {type(model).__name__}")
         if getattr(forward_of(model), "__func__", None) is torch.nn.Module.forward:
             raise InputError(f"{name} has no forward(): check one of its methods, or give call=")
-    owner = getattr(model, "__self__", model)
-    weights = owner.parameters() if isinstance(owner, torch.nn.Module) else iter(())
-    device = resolve_device(options.get("device") or next((w.device for w in weights), CPU))
-    with quietly(0, device), redirect_stderr(Discard()):
+    with quietly(0, CPU), redirect_stderr(Discard()):
         try:
             template = ModelCopy.of(model)
         except Exception as error:
             raise InputError(f"{name} cannot be copied: {type(error).__name__}: {error}") from error
+    devices = (tensor.device for tensor in template.weights or template.tensors)
+    device = resolve_device(options.get("device") or next(devices, CPU))
+    with quietly(0, device), redirect_stderr(Discard()):
         template.set_mode(bool(options.get("training")))
         roles = roles_only(options)
         try:
@@ -280,6 +315,8 @@ class _Binder:
                 "If an argument was misread, name its role with inputs=; derived inputs need data= "
                 "and transform=; any other way to call it can be given as call=."
             )
+        if "cuda" in str(error.__cause__).lower() and "device" not in self._options:
+            advice = f'If it runs on a GPU, say so with device="cuda" (--device cuda). {advice}'
         tried = f"none of {len(failures)} guesses ran. " if len(failures) > 1 else ""
         problem = InputError(
             f"cannot call {self._name}: {tried}With {spec.describe()}, {error}\n{advice}"

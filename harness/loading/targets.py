@@ -21,6 +21,7 @@ INSTALLED = (
     *(folder for folder in sys.path if folder.endswith(("site-packages", "dist-packages"))),
     sysconfig.get_path("stdlib"),
 )
+_EXPORTED = (".onnx", ".pt2")
 _MAX_LENGTH = 10_000
 _FORM = "write package.module:Name, file.py:Name or notebook.ipynb:Name, as in 'net.py:Net(4, 16)'"
 
@@ -36,6 +37,8 @@ class Target:
     @classmethod
     def parse(cls, text: str) -> "Target":
         """Check the spelling alone, which imports nothing."""
+        if Path(text).suffix.lower() in _EXPORTED:
+            return cls(text, text, (Path(text).stem,))
         source, _, expression = text.strip().partition(":")
         if not source or not expression or len(text) > _MAX_LENGTH:
             raise InputError(f"{text[:200]!r} is no target: {_FORM}")
@@ -53,13 +56,22 @@ class Target:
 
     @property
     def is_file(self) -> bool:
-        return Path(self.source).suffix.lower() in (".py", ".ipynb")
+        return Path(self.source).suffix.lower() in (".py", ".ipynb", *_EXPORTED)
+
+    @property
+    def is_exported(self) -> bool:
+        """Whether it is the file of an ONNX model or a ``torch.export`` program."""
+        return Path(self.source).suffix.lower() in _EXPORTED
 
     def definition(self) -> Any:
         """The object that the first name stands for, before any call."""
         with _blamed(f"cannot import {self.source}"):
             if self.is_file and not Path(self.source).is_file():
                 raise InputError(f"there is no file {self.source}")
+            if self.is_exported:
+                from gnncheck.backends.exported import as_model
+
+                return as_model(self.source)
             if self.source.lower().endswith(".ipynb"):
                 from gnncheck.loading.notebooks import load_definition
 
@@ -128,6 +140,11 @@ def load_with_code(text: str, seed: int = 0, weights: Path | str | None = None) 
         definition = target.definition()
         seed_all(seed, cpu, text)  # The import may have drawn numbers, or set a seed of its own.
         model, code = target.build(definition)
+    if target.is_exported:
+        code = f"as_model({target.source!r})"
+        return Built(
+            model, f"from gnncheck.backends.exported import as_model\nmodel = {code}", code, []
+        )
     module = Path(target.source).stem if target.is_file else target.source
     lines = [f"from {module} import {target.name}", f"torch.manual_seed({seed})", f"model = {code}"]
     if target.is_file and not (module.isidentifier() and target.source.endswith(".py")):

@@ -61,11 +61,15 @@ class Candidate:
 
 @dataclass
 class _Running:
-    """A call that has not returned. ``ran`` has the modules that were called within it."""
+    """A call that has not returned. ``ran`` has the modules that were called within it.
+
+    ``given_a_graph`` is its name, if it was given one.
+    """
 
     module: nn.Module
     method: str
     ran: dict[int, nn.Module]
+    given_a_graph: str | None = None
     recording: tuple[Candidate, RealCall] | None = None
 
 
@@ -142,11 +146,11 @@ class Recorder:
         for outer in self._running:
             outer.ran[id(module)] = module
         if _takes_graph(module, method, call):
-            self.seen[name] = None
-            is_part = any(c.recording and c.method == "forward" for c in self._running)
-            is_kept = self._wanted is None and not is_part
-        else:
-            is_kept = False
+            entered.given_a_graph = name
+            if method == "forward":
+                self.seen[name] = None
+        is_part = any(c.recording and c.method == "forward" for c in self._running)
+        is_kept = entered.given_a_graph and self._wanted is None and not is_part
         if is_kept or self._wanted in (name, f"{name}.forward"):
             entered.recording = self._candidate(name, module, method), _copy_of(call)
         self._running.append(entered)
@@ -163,6 +167,8 @@ class Recorder:
         if event != "return":
             return self._trace_return
         done = self._running.pop()
+        if done.given_a_graph and isinstance(value, torch.Tensor) and value.dim() > 0:
+            self.seen[done.given_a_graph] = None
         if done.recording is None:
             return None
         if self._is_answer(done, value):

@@ -2,10 +2,12 @@
 
 import io
 import random
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from typing import Any
 
 import numpy as np
 import torch
@@ -95,10 +97,40 @@ def quietly(seed: int, device: torch.device) -> Iterator[None]:
     with (
         borrowed_state(seed, device),
         torch.inference_mode(False),
+        _full_float32(),
+        _uncompiled(),
         warnings.catch_warnings(action="ignore"),
         np.errstate(all="ignore"),
         redirect_stdout(Discard()),
     ):
+        yield
+
+
+@contextmanager
+def _full_float32() -> Iterator[None]:
+    """TF32 and bfloat16 products keep about three digits, and that rounding looks like a fault."""
+    with ExitStack() as stack:
+        # torch has an older and a newer switch. The older raises once the newer was used.
+        with suppress(RuntimeError):
+            if (precision := torch.get_float32_matmul_precision()) != "highest":
+                stack.callback(torch.set_float32_matmul_precision, precision)
+                torch.set_float32_matmul_precision("highest")
+        backends: Any = torch.backends
+        on_cpu = backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn
+        for switch in (backends, backends.cuda.matmul, *on_cpu):
+            if switch.fp32_precision in ("tf32", "bf16"):
+                stack.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+                switch.fp32_precision = "ieee"
+        yield
+
+
+@contextmanager
+def _uncompiled() -> Iterator[None]:
+    """A compiler would trace our own hooks and modes, and start again for each graph."""
+    if "torch._dynamo" not in sys.modules:  # Then nothing is compiled, and it is slow to import.
+        yield
+        return
+    with torch.compiler.set_stance("force_eager"):
         yield
 
 

@@ -133,8 +133,12 @@ def _persists(law: Law, first: Comparison, again: Finding, model: Model, terms: 
         old, new = residual(first, [path]), residual(again, [path])
         if old is not None and new is not None and _stays(old, new):
             return True
-    is_exact = law.exact and not model.traits.rounds_at_random
-    return is_exact and first_look(again, model, terms).verdict is Verdict.BROKEN
+    if not law.exact:
+        return False
+    ruling = first_look(again, model, terms)
+    # Sums in another order change the last digits, and never the first quarter of them.
+    least_gap = model.epsilon**0.25 if model.traits.rounds_at_random else 0.0
+    return ruling.verdict is Verdict.BROKEN and ruling.gap >= least_gap
 
 
 def _stays(before: Array, after: Array) -> bool:

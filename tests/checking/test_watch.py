@@ -101,7 +101,7 @@ def test_it_stops_before_the_script_saves(watch, saving):
 
 def test_another_candidate_can_be_named(watch):
     body = "Net(leak=True).training_step(*graph(9))"
-    assert "--model names another: Net.training_step, Layer" in watch(body).stdout
+    assert "--model names another: Layer" in watch(body).stdout
     assert watch(body, "--model", "Layer").returncode == 0
     assert "Lair was not called before it ended" in watch(body, "--model", "Lair").stderr
 

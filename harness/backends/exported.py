@@ -1,0 +1,131 @@
+"""Makes models that can be called out of ``torch.export`` programs and ONNX files."""
+
+import inspect
+import keyword
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from gnncheck.backends.signature import parameters
+from gnncheck.reference.errors import InputError
+
+
+class ExportedModel(nn.Module):
+    """Takes its inputs by name or in order, however they were given when it was exported."""
+
+    def __init__(self, names: list[str]) -> None:
+        super().__init__()
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        self.signature = inspect.Signature([inspect.Parameter(name, kind) for name in names])
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        names = self.signature.parameters.keys()
+        if len(args) + len(kwargs) == len(names) and names.isdisjoint(kwargs):
+            args, kwargs = (*args, *kwargs.values()), {}  # An exporter may rename the inputs.
+        return self.run(dict(self.signature.bind(*args, **kwargs).arguments))
+
+    def run(self, arguments: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+
+class ExportedProgram(ExportedModel):
+    """The module of a ``torch.export`` program, which stays in the mode it was exported in."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__([parameter.name for parameter in parameters(module)])
+        self.program = module
+        by_position, _ = module._in_spec.children()  # type: ignore[operator, union-attr]
+        self._positional = by_position.num_children
+
+    def train(self, mode: bool = True) -> "ExportedProgram":
+        return self
+
+    def run(self, arguments: dict[str, Any]) -> Any:
+        items = list(arguments.items())
+        by_position = [value for _, value in items[: self._positional]]
+        return self.program(*by_position, **dict(items[self._positional :]))
+
+
+class OnnxModel(ExportedModel):
+    """An ONNX Runtime session. ``in_channels`` is the width of its first matrix of floats."""
+
+    def __init__(self, session: Any) -> None:
+        inputs = session.get_inputs()
+        super().__init__([_identifier(each.name) for each in inputs])
+        self._session = _Shared(session)
+        matrices = (each for each in inputs if "int" not in each.type and len(each.shape) > 1)
+        self.in_channels = next((each.shape[-1] for each in matrices), None)
+
+    def run(self, arguments: dict[str, Any]) -> Any:
+        session = self._session.value
+        feed = {}
+        for wanted, value in zip(session.get_inputs(), arguments.values(), strict=True):
+            tensor = torch.as_tensor(value)
+            if wanted.type == "tensor(int32)" and tensor.dtype == torch.int64:
+                tensor = tensor.int()
+            feed[wanted.name] = tensor.numpy(force=True)
+        outputs = list(map(torch.as_tensor, session.run(None, feed)))
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+class _Shared:
+    """Holds what all copies of a model use as it is."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __deepcopy__(self, memo: Any) -> "_Shared":
+        return self
+
+
+def as_model(given: Any) -> Any:
+    """A module for an exported program, an ONNX session, or the path of either's file.
+
+    Anything else is given back as it is.
+    """
+    if isinstance(given, str | Path) and Path(given).suffix.lower() in (".onnx", ".pt2"):
+        given = _read(Path(given))
+    if isinstance(given, torch.export.ExportedProgram):
+        given = given.module()
+    if isinstance(given, torch.fx.GraphModule) and hasattr(given, "range_constraints"):
+        return ExportedProgram(given)
+    if hasattr(given, "model_proto"):  # What torch.onnx.export returns.
+        given = _session(given.model_proto.SerializeToString())
+    runtime = sys.modules.get("onnxruntime")
+    if runtime is not None and isinstance(given, runtime.InferenceSession):
+        return OnnxModel(given)
+    return given
+
+
+def _read(path: Path) -> Any:
+    if not path.is_file():
+        raise InputError(f"there is no file {path}")
+    try:
+        return torch.export.load(path) if path.suffix.lower() == ".pt2" else _session(str(path))
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"cannot read {path}: {type(error).__name__}: {error}") from error
+
+
+def _session(source: str | bytes) -> Any:
+    try:
+        import onnxruntime
+    except ImportError:
+        raise InputError(
+            "an ONNX model needs ONNX Runtime: install gnncheck's `onnx` extra"
+        ) from None
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4  # Its errors are raised too, and a search may meet hundreds.
+    return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+def _identifier(name: str) -> str:
+    """ONNX allows names such as ``input.1``."""
+    name = re.sub(r"\W", "_", name)
+    return name if name.isidentifier() and not keyword.iskeyword(name) else f"input_{name}"
