@@ -35,11 +35,11 @@ class ExportedModel(nn.Module):
 class ExportedProgram(ExportedModel):
     """The module of a ``torch.export`` program, which stays in the mode it was exported in."""
 
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: Any) -> None:
         super().__init__([parameter.name for parameter in parameters(module)])
         self.program = module
-        by_position, _ = module._in_spec.children()  # type: ignore[operator, union-attr]
-        self._positional = by_position.num_children
+        by_position, _ = module._in_spec.children()
+        self._positional: int = by_position.num_children
 
     def train(self, mode: bool = True) -> "ExportedProgram":
         return self

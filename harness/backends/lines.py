@@ -14,7 +14,7 @@ import gnncheck
 from gnncheck.backends.copies import ModelCopy
 from gnncheck.backends.signature import code_of
 from gnncheck.backends.sources import short_path
-from gnncheck.loading.targets import INSTALLED
+from gnncheck.installed import INSTALLED
 from gnncheck.reference.errors import listing
 
 _NOT_THE_USERS = (*INSTALLED, str(Path(gnncheck.__file__).parent) + "/")

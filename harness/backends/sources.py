@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gnncheck.loading.targets import INSTALLED
+from gnncheck.installed import INSTALLED
 
 
 def short_source(file: str, line: int) -> str:

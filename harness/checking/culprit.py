@@ -22,7 +22,7 @@ from gnncheck.backends.sources import short_source
 from gnncheck.backends.torch_model import TorchModel
 from gnncheck.backends.tracing import Trace
 from gnncheck.containers import tensors
-from gnncheck.loading.targets import INSTALLED
+from gnncheck.installed import INSTALLED
 from gnncheck.properties.engine.failure import Culprit, SubmoduleCall
 from gnncheck.properties.engine.model import ModelError
 from gnncheck.reference.graphs.graph import Graph

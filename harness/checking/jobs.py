@@ -10,8 +10,9 @@ from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from gnncheck.installed import INSTALLED
 from gnncheck.loading.settings import loaded
-from gnncheck.loading.targets import INSTALLED, Target, load_target, load_with_code
+from gnncheck.loading.targets import Target, load_target, load_with_code
 from gnncheck.options import TargetOptions, options_in, validated
 from gnncheck.reference.errors import InputError
 from gnncheck.reports.counterexample import Counterexample

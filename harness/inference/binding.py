@@ -88,7 +88,7 @@ def _bind_second(other: Any, first: Binding, options: Options, given: Sequence[G
     try:
         return _bind(other, unspecified, name_of(other), given, like, is_compared=True)
     except InputError:
-        is_frozen = isinstance(other, ExportedModel | torch.jit.TopLevelTracedModule)
+        is_frozen = isinstance(other, ExportedModel | torch.jit.ScriptModule)
         taken = len(parameters(other))
         if not is_frozen or not 0 < taken <= len(spec.inputs):
             raise

@@ -5,7 +5,6 @@ import importlib
 import importlib.util
 import inspect
 import sys
-import sysconfig
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,11 +15,6 @@ from typing import Any, NamedTuple
 
 from gnncheck.reference.errors import InputError, did_you_mean
 
-#: The folders of libraries, as opposed to the user's own code.
-INSTALLED = (
-    *(folder for folder in sys.path if folder.endswith(("site-packages", "dist-packages"))),
-    sysconfig.get_path("stdlib"),
-)
 _EXPORTED = (".onnx", ".pt2")
 _MAX_LENGTH = 10_000
 _FORM = "write package.module:Name, file.py:Name or notebook.ipynb:Name, as in 'net.py:Net(4, 16)'"

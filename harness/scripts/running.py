@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from gnncheck.loading.targets import INSTALLED
+from gnncheck.installed import INSTALLED
 from gnncheck.scripts.recorder import CALLS, Recorder
 
 #: How many steps an optimiser may take while no graph model has been called.

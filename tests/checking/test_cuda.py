@@ -85,16 +85,16 @@ def test_tf32_is_off_while_judging_and_on_again_afterwards(monkeypatch):
     assert torch.backends.cudnn.enabled
 
 
-def test_the_older_switch_for_tf32_is_turned_off_too(monkeypatch):
+def test_the_older_switch_for_tf32_is_turned_off_too():
     def model(x, adj):
         assert not torch.backends.cuda.matmul.allow_tf32
         return adj @ x
 
-    for switch in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):
-        monkeypatch.setattr(switch, "fp32_precision", "none")  # So that it is put back.
     torch.set_float32_matmul_precision("medium")
     try:
         assert gnncheck.infer(model).outputs
         assert torch.get_float32_matmul_precision() == "medium"
     finally:
         torch.set_float32_matmul_precision("highest")
+        torch.backends.cuda.matmul.fp32_precision = "none"
+        torch.backends.mkldnn.matmul.fp32_precision = "none"
