@@ -136,7 +136,8 @@ class ByName:
         found = self._fields.for_role(name, role or "", sure)
         if name in self._declared:
             return found or [None]
-        if len(name) == 1 and required:  # One letter says little.
+        is_settled = role == "node" and (name == "x" or "features" in self._options)
+        if len(name) == 1 and required and not is_settled:  # One letter says little.
             found += [each for each in self._fields.for_role(name, "", []) if each not in found]
         guess = Guess("By its name" if role else "The first thing that the model ran on")
         found = [replace(each, guess=guess) if isinstance(each, Field) else each for each in found]

@@ -73,7 +73,7 @@ def test_a_real_model_passes(cli, device):
         "check", "torch_geometric.nn:GCN(4, 16, 2)", "--device", device, "--json", "out.json"
     )
     assert done.returncode == 0
-    assert "10 passed" in done.stdout
+    assert "13 passed" in done.stdout
     [report] = reports()
     assert report["ok"]
     assert len(report["results"]) == 10
