@@ -76,7 +76,7 @@ def test_a_real_model_passes(cli, device):
     assert "13 passed" in done.stdout
     [report] = reports()
     assert report["ok"]
-    assert len(report["results"]) == 10
+    assert len(report["results"]) == 13
 
 
 def test_a_real_leak_is_reduced_saved_and_replayed(cli):
