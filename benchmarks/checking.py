@@ -1,4 +1,4 @@
-"""All ten laws on PyG's GCN, against one hand-written permutation test. Time and memory."""
+"""The default laws on PyG's GCN, against one hand-written permutation test. Time and memory."""
 
 from statistics import median
 
@@ -6,6 +6,7 @@ import torch
 from torch_geometric.nn import GCN
 
 import gnncheck
+from gnncheck.properties.laws.registry import LAWS
 from measuring import python, timed
 from peers import permutation_test
 
@@ -26,9 +27,9 @@ def main():
         assert report.ok, report
         ours.append(seconds)
         theirs.append(timed(permutation_test, model, number=seed)[0])
-        fewest += [result.decisive for result in report if result.law != "trainable"]
+        fewest += [result.decisive for result in report if LAWS[result.law].cases >= 100]
     ours, theirs = median(ours[1:]), median(theirs[1:])
-    print(f"ten laws, at least {min(fewest)} cases each (trainable apart)  {ours:.2f} s")
+    print(f"default laws, at least {min(fewest)} cases for each thorough one  {ours:.2f} s")
     print(f"one permutation test, 100 examples  {theirs:.2f} s  ratio {ours / theirs:.2f}")
     print(f"peak memory {checked} MB, {checked - imported} MB above importing torch and PyG")
 

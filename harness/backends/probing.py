@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.lazy import LazyModuleMixin
 
 from gnncheck.backends import slopes
 from gnncheck.backends.caller import Caller, argument_tensors, was_changed
@@ -165,7 +166,9 @@ def kept_by_reset(copy: ModelCopy) -> list[str]:
         for name, buffer in root.named_buffers():
             if name.rpartition(".")[2] in ("running_mean", "running_var"):
                 found[name] = buffer
-        return found
+        # A lazy layer that was sized by loading weights does not know its size, and resets nothing.
+        lazy = tuple(f"{n}." for n, m in root.named_modules() if isinstance(m, LazyModuleMixin))
+        return {name: values for name, values in found.items() if not name.startswith(lazy)}
 
     randomise(learnt().values(), seed=1)
     before = {name: values.detach().clone() for name, values in learnt().items()}

@@ -126,7 +126,9 @@ class Report:
         for result in self.results:
             if result.law == law:
                 return result
-        raise KeyError(f"{law} was not checked; the report has {[r.law for r in self.results]}")
+        if any(each.law == law for each in self.advice):
+            raise KeyError(f"{law} is not required of this model: see report.advice")
+        raise KeyError(f"{law} has no result; the report has {[r.law for r in self.results]}")
 
     def __iter__(self) -> Iterator[Result]:
         return iter(self.results)

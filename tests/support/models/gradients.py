@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
-from torch_geometric.nn import ChebConv, global_mean_pool
+from torch_geometric.nn import ChebConv, GCNConv, Sequential, global_mean_pool
 from torch_geometric.utils import dropout_edge
 
 from checks import neighbour_sum
@@ -214,6 +214,12 @@ class DegreesOnly(Base):
         return h * (1 + neighbour_sum(torch.ones_like(h), edge_index))
 
 
+def lazy_norm():
+    return Sequential(
+        "x, edge_index", [(GCNConv(4, 8), "x, edge_index -> x"), nn.LazyBatchNorm1d()]
+    )
+
+
 def no_hops():
     """It normalises the edges, and then has no use for them."""
     return ChebConv(4, 8, K=1)
@@ -244,5 +250,6 @@ CORRECT = {
     IgnoresEdges: ["uses_graph"],
     ZeroGate: [],
     DegreesOnly: ["uses_graph"],
+    lazy_norm: [],
     no_hops: ["uses_graph"],
 }
