@@ -105,7 +105,7 @@ class Cell(Spatial):
 
 @dataclass(frozen=True, repr=False)
 class Periodic(Drawn):
-    """For each vector of the cell, whether the structure repeats along it."""
+    """Whether the structure repeats along each vector of the cell. One flag stands for all."""
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -93,7 +93,8 @@ class Space:
         """The cell, with zeros for the vectors along which the graph does not repeat."""
         if self.flags is None:
             return self.cell_of(graph)
-        return np.asarray(self.cell_of(graph) * (graph.whole[self.flags.name] != 0)[:, None])
+        repeats = np.reshape(graph.whole[self.flags.name] != 0, (-1, 1))
+        return np.asarray(self.cell_of(graph) * repeats)
 
     def positions_of(self, graph: Graph) -> Array:
         """In Cartesian coordinates."""
@@ -178,7 +179,7 @@ class Space:
             shape = placing.AWKWARD_SHAPES[rng.integers(len(placing.AWKWARD_SHAPES))]
             flags = rng.random(3) < 0.6
         if self.flags is not None and self.flags.name not in graph.whole:
-            graph = graph.with_whole(**{self.flags.name: flags})
+            graph = graph.with_whole(**{self.flags.name: np.resize(flags, self.flags.row_shape)})
         n, spacing = graph.num_nodes, self.atoms.spacing
         if self.cell is not None and self.cell.name not in graph.whole:
             kind = self.cell.kind

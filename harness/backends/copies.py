@@ -152,12 +152,31 @@ def _deep_copy(value: Any, memo: Memo) -> Any:
     memo.update(shared_compilers(value))
     before = dict(memo)
     try:
+        _copy_generated_code(value, memo)
         return copy.deepcopy(value, memo)
     except Exception:
         memo.clear()
         memo.update(before)
     memo.update({id(each): each for each in _uncopyable(value, set())})
     return copy.deepcopy(value, memo)
+
+
+def _copy_generated_code(value: Any, memo: Memo) -> None:
+    """Modules with traced or scripted parts would compile them again, which costs many calls."""
+    if not isinstance(value, nn.Module):
+        return
+    generated, shells = (torch.fx.GraphModule, torch.jit.ScriptModule), []
+    for module in value.modules():
+        if id(module) in memo or isinstance(module, torch.jit.ScriptModule):
+            continue
+        if isinstance(module, torch.fx.GraphModule):
+            memo[id(module.graph)] = module.graph
+        elif not any(isinstance(child, generated) for child in module.children()):
+            continue
+        memo[id(module)] = object.__new__(type(module))
+        shells.append(module)
+    for module in shells:
+        vars(memo[id(module)]).update(copy.deepcopy(vars(module), memo))
 
 
 def _lazy_buffers(value: Any, memo: Memo) -> Memo:

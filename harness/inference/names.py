@@ -40,6 +40,7 @@ TARGET_WORDS = ("energ", "force", "stress", "virial", "dipole")
 FRACTIONAL_WORDS = ("frac", "scaled_pos")
 SHIFT_WORDS = ("shift", "offset", "image")
 WHOLE_CELL_WORDS = ("unit", "cell", "image", "pbc")
+EDGE_COUNT_WORDS = ("neighbo", "edge", "pair")
 ATOM_COUNT_WORDS = ("natom", "n_atom", "num_atom", "num_node")
 _ATOMIC_NUMBERS = "z zs atomic_number atomic_numbers atomic_nums numbers"
 _SPECIES = f"{_ATOMIC_NUMBERS} species elements element atoms atom_type atom_types node_attrs"

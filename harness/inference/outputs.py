@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gnncheck.generators.spec.atom_kinds import Cell
 from gnncheck.generators.spec.batch import GRAPHS, NODES, Level, Rows
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Single
@@ -25,7 +26,9 @@ def with_outputs(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec
         mixed = trials.successes(spec, [(graphs * 3)[:3]]) if batching is Batching.ANY_SIZES else []
         batches = equal + mixed
         # With a batch vector or a mask, to refuse a batch is a fault. Otherwise it is a limit.
-        if not mixed and not spec.marks_graphs:
+        if not batches and _shows_one_bare_cell(spec):
+            batching = Batching.NONE
+        elif not mixed and not spec.marks_graphs:
             batching = Batching.EQUAL_SIZES if equal else Batching.NONE
     probes, fields = singles + batches, dict(spec.outputs)
     edges_moved = bool(trials.transform and trials.transform.moves_edges)
@@ -56,6 +59,11 @@ def with_outputs(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec
     if not spec.outputs:
         learnt = with_further_outputs(trials, learnt, probes, edges_moved)
     return learnt, probes
+
+
+def _shows_one_bare_cell(spec: Spec) -> bool:
+    """A ``[3, 3]`` cell does not show that cells may be stacked, as they are for some models."""
+    return len(spec.examples) == 1 and any(cell.is_flat for cell in spec.fields_of(Cell))
 
 
 def _is_one_structure(spec: Spec, batching: Batching) -> bool:

@@ -68,6 +68,19 @@ def test_a_convention_is_no_fault(make, example, law):
     assert checked(make, example, laws=[law])[law].status == "passed"
 
 
+def test_a_molecules_shifts_of_zero_do_not_keep_its_list_from_being_rebuilt():
+    class Listed(atoms.hard_cutoff()):
+        def forward(self, z, pos, edge_index, shifts):
+            vectors = pos[edge_index[0]] - pos[edge_index[1]] + shifts
+            return self.site_energies(z, vectors, *edge_index)
+
+    def example():
+        return atoms.NUMBERS, atoms.chain(), atoms.EDGES, torch.zeros(16, 3)
+
+    report = checked(Listed, example, laws=["continuity"], cutoff=atoms.CUTOFF)
+    assert report["continuity"].status == "failed"
+
+
 def test_an_unnamed_slope_is_in_doubt_until_it_is_declared():
     make = atoms.returning(lambda energy, slope, pos: (energy, slope))
     result = checked(make, atoms.molecule, laws=["forces"])["forces"]

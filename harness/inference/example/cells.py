@@ -18,9 +18,14 @@ def settle_cells(leaves: Sequence[Leaf]) -> None:
     if "cell" not in roles or not ("positions" in roles or has_fractions):
         return
     is_batched = "batch" in roles or any(leaf.in_data for leaf in leaves)
+    has_several = any(
+        leaf.hint == "batch" and leaf.is_index and leaf.array.any() for leaf in leaves
+    )
     for leaf in leaves:
         row = _ROW_SHAPES.get(leaf.hint or "")
         if row is None or leaf.part is not None or not leaf.shape:
+            continue
+        if leaf.shape == row and has_several:  # All graphs share it.
             continue
         settings: dict[str, Any] = {"shape": row}
         if leaf.shape == row and not is_batched:

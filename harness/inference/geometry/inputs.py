@@ -45,7 +45,7 @@ def with_geometry(spec: Spec, options: Options, outputs: Sequence[str]) -> Spec:
         if (points := _positions(spec)) is not None:
             has_forces = any(names.says(names.last_word(p), names.FORCE_WORDS) for p in outputs)
             is_fixed = isinstance((options.get("inputs") or {}).get(points.name), Field | Kind)
-            spec = _with_cell(spec, points)
+            spec = _with_shifts(_with_cell(spec, points))
             is_atoms = has_forces or cutoff or spec.fields_of(Cell) or _species(spec)
             if is_atoms and not is_fixed:
                 spec = _with_atoms(spec, points)
@@ -113,7 +113,7 @@ def _with_cell(spec: Spec, points: Field) -> Spec:
     flags = next((f for f in _guessed(spec, Level.GRAPH) if _has_role(f, "periodic")), None)
     is_transposed = isinstance(cell.kind, Cell) and cell.kind.by_columns
     kinds: dict[str, Kind] = {cell.name: Cell(by_columns=is_transposed)}
-    if flags is not None and flags.row_shape == (3,):
+    if flags is not None and flags.row_shape in ((3,), (1,), ()):
         kinds[flags.name] = Periodic()
     crystal = with_kinds(spec, {**kinds, points.name: Point(3)})
     lattices = map(_space(crystal).lattice_of, _shown(spec))
@@ -124,7 +124,7 @@ def _with_cell(spec: Spec, points: Field) -> Spec:
     sized = Cell(low, high, is_transposed)
     if isinstance(cell.kind, Cell) and cell.kind != kinds[cell.name]:
         sized = cell.kind  # The user gave the sizes.
-    return _with_shifts(with_kinds(crystal, {cell.name: sized}))
+    return with_kinds(crystal, {cell.name: sized})
 
 
 def _space(spec: Spec) -> Space:
@@ -134,7 +134,9 @@ def _space(spec: Spec) -> Space:
 
 
 def _with_shifts(spec: Spec) -> Spec:
-    """Edge values that are whole cells, or whole cells times the cell."""
+    """Edge values that are whole cells, or whole cells times the cell. A molecule's are zeros."""
+    if not spec.examples or Space.of(spec.fields) is None:
+        return spec
     space, kinds = _space(spec), dict[str, Shifts]()
     for field in _guessed(spec, Level.EDGE):
         if field.row_shape != (3,):
@@ -144,6 +146,8 @@ def _with_shifts(spec: Spec) -> Spec:
         if not any(values.any() for values, _ in shown):
             if is_named:
                 kinds[field.name] = Shifts(cartesian=not _says(field, names.WHOLE_CELL_WORDS))
+        elif space.cell is None:
+            continue
         elif all(_is_whole(values @ np.linalg.pinv(cell)) for values, cell in shown):
             kinds[field.name] = Shifts(cartesian=True)
         elif all(_is_whole(values) for values, _ in shown):
@@ -180,8 +184,9 @@ def _with_atoms(spec: Spec, points: Field) -> Spec:
         largest = max(graph.num_nodes for graph in spec.examples)
         most = int(np.clip(2 * largest, _LEAST_ATOMS, _MOST_ATOMS))
         atoms = replace(atoms, spacing=_spacing(spec), most=most)
-    sizes = {f.name: Size() for f in _guessed(spec, Level.GRAPH) if _counts_atoms(spec, f)}
-    spec = with_kinds(spec, {**sizes, points.name: atoms}).with_inputs(_as_input_of_a_potential)
+    spec = with_kinds(spec, {**_sizes(spec), points.name: atoms}).with_inputs(
+        _as_input_of_a_potential
+    )
     if spec.fields_of(Cell):  # Loops and repeats come from the periodic images.
         spec = replace(spec, domain=replace(spec.domain, self_loops=False, parallel_edges=False))
     if spec.batching is Batching.JOINED and not spec.has_edges:
@@ -197,10 +202,16 @@ def _as_input_of_a_potential(path: str, part: Any) -> Any:
     return replace(part, label=True) if _says(part, names.TARGET_WORDS) else part
 
 
-def _counts_atoms(spec: Spec, field: Field) -> bool:
-    counts = (graph.whole[field.name] == graph.num_nodes for graph in spec.examples)
-    is_named = _says(field, names.ATOM_COUNT_WORDS) and field.row_shape in ((), (1,))
-    return bool(is_named and spec.examples and all(counts))
+def _sizes(spec: Spec) -> dict[str, Kind]:
+    """The values of each graph that count its atoms or its edges."""
+    kinds: dict[str, Kind] = {}
+    for field in _guessed(spec, Level.GRAPH):
+        for rows, words in (("node", names.ATOM_COUNT_WORDS), ("edge", names.EDGE_COUNT_WORDS)):
+            if not spec.examples or not _says(field, words) or field.row_shape not in ((), (1,)):
+                continue
+            if all(graph.whole[field.name] == graph.size(rows) for graph in spec.examples):
+                kinds[field.name] = Size(rows)
+    return kinds
 
 
 def _is_fractional(spec: Spec, points: Field) -> bool:

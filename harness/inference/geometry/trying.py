@@ -31,7 +31,7 @@ def with_settled_shifts(model: TorchModel) -> Spec:
     """If the examples do not show how shifts are meant, the way that the model takes them."""
     spec = model.spec
     fields = [field for field in spec.fields_of(Shifts) if field.guess is not None]
-    if not fields or (space := spec.schema.space) is None:
+    if not fields or (space := spec.schema.space) is None or space.cell is None:
         return spec
     are_shown = any(graph.edge[f.name].any() for f in fields for graph in spec.examples)
     if are_shown and space.radius is not None:

@@ -62,9 +62,10 @@ def _path_for(space: Space, graph: Graph) -> Path | None:
         lengths = space.neighbours_of(graph).lengths(positions, space.cell_of(graph))
         if not len(lengths):
             return None
-        at_radius = space.radius / lengths.max()
-        start, stop = (0.99 * at_radius, 1.013 * at_radius) if cutoff else (0.9, at_radius)
-        return Path(scaled, start, stop, "the scale of all distances")
+        longest = float(lengths.max())
+        start, stop = (0.99 * cutoff, 1.013 * cutoff) if cutoff else (0.9 * longest, space.radius)
+        quantity = "the length to which the longest edge is scaled"
+        return Path(lambda length: scaled(length / longest), start, stop, quantity)
     if space.lattice_of(graph).any():
         return Path(scaled, 1.0, 1.6, "the scale of all distances")
     if graph.num_nodes < 2:
@@ -166,12 +167,16 @@ class _Scan:
     def _least_jumps(self) -> Array:
         """For each entry, the smallest jump that counts. Those of one output share it."""
         table, owners = np.array(list(self._samples.values())), [p for p, _ in self._entries]
-        noise = 300 * self._model.epsilon * max(np.abs(table).max(initial=0), 1e-30)
-        self.is_flat = not (np.ptp(table, axis=0) > noise).any()
-        least = np.empty(len(owners))
+        least, usual = np.empty(len(owners)), self._model.traits.scales
+        self.is_flat = True
         for path in self._paths:
             own = np.equal(owners, path)
-            least[own] = noise + _SMALLEST_JUMP * np.ptp(table[:, own], axis=0).max(initial=0)
+            # An output that is near zero here keeps the rounding of its usual size.
+            size = np.abs(table[:, own]).max(initial=usual[path].size if path in usual else 0)
+            noise = 300 * self._model.epsilon * max(size, 1e-30)
+            span = np.ptp(table[:, own], axis=0).max(initial=0)
+            least[own] = noise + _SMALLEST_JUMP * span
+            self.is_flat &= bool(span <= noise)
         return least
 
     def _table(self, panel: Panel) -> Array:
@@ -266,9 +271,12 @@ def _shows_jump(failure: Failure) -> list[str]:
 
 def _unknown_cutoff(model: Model) -> list[str]:
     space = model.spec.schema.space
-    if space is None or space.atoms is None or space.atoms.cutoff or not model.spec.has_edges:
+    if space is None or space.atoms is None or not model.spec.has_edges:
         return []
-    return ["continuity where an edge leaves the given list: say at what distance with cutoff="]
+    left_out = "continuity where an edge leaves the given list"
+    if not Space.can_rebuild(model.spec.fields):
+        return [f"{left_out}: its edges carry values that a new list would not have"]
+    return [] if space.atoms.cutoff else [f"{left_out}: say at what distance with cutoff="]
 
 
 CONTINUITY = Law(

@@ -28,7 +28,7 @@ def molecules_without_cell(
         graph = graph.with_edge(**{SHIFTS: np.zeros((graph.num_edges, 3), dtype=np.int64)})
         graph = graph.without_edges(np.flatnonzero(np.equal(*graph.edge_index)))
         if space.flags is not None:
-            graph = graph.with_whole(**{space.flags.name: np.zeros(3, dtype=bool)})
+            graph = graph.with_whole(**{space.flags.name: np.zeros(space.flags.row_shape, bool)})
         molecule = space.placed(graph, space.positions_of(graph), np.zeros((3, 3)))
         yield [model.spec.schema.mend(molecule)]
 
