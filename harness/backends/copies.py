@@ -176,7 +176,7 @@ def _copy_generated_code(value: Any, memo: Memo) -> None:
         memo[id(module)] = object.__new__(type(module))
         shells.append(module)
     for module in shells:
-        vars(memo[id(module)]).update(copy.deepcopy(vars(module), memo))
+        memo[id(module)].__dict__.update(copy.deepcopy(vars(module), memo))
 
 
 def _lazy_buffers(value: Any, memo: Memo) -> Memo:
