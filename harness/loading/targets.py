@@ -31,7 +31,7 @@ class Target:
     @classmethod
     def parse(cls, text: str) -> "Target":
         """Check the spelling alone, which imports nothing."""
-        if Path(text).suffix.lower() in _EXPORTED:
+        if Path(text).suffix.lower() in _EXPORTED and (":" not in text or Path(text).is_file()):
             return cls(text, text, (Path(text).stem,))
         source, _, expression = text.strip().partition(":")
         if not source or not expression or len(text) > _MAX_LENGTH:

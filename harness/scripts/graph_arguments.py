@@ -30,7 +30,8 @@ def _points_below(tensor: torch.Tensor, rows: int) -> bool:
     if tensor.dtype not in (torch.int32, torch.int64) or tensor.numel() == 0:
         return False
     is_edge_index = tensor.dim() == 2 and len(tensor) == 2  # Nodes may have no rows of their own.
-    return is_edge_index or int(tensor.max()) < rows
+    largest = int(tensor.max())
+    return largest > 1 and (is_edge_index or largest < rows)  # Zeros and ones are a mask.
 
 
 def _is_adjacency(tensor: torch.Tensor, found: list[torch.Tensor]) -> bool:

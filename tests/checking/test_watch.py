@@ -150,5 +150,6 @@ def test_graphs_are_told_from_other_arguments():
     graphs = [(Data(x),), (x, torch.eye(6)), (x, torch.eye(6).to_sparse()), (x, ends, ends + 0)]
     graphs += [({"x": x, "neighbours": torch.randint(6, (6, 2))},)]
     others = [(x,), (torch.eye(6),), (x, torch.arange(6)), (x, x + 1), ("text", 3)]
+    others += [(torch.full((4, 9), 500), torch.ones(4, 9, dtype=torch.long))]  # Tokens and a mask.
     assert all(holds_graph(arguments, {}) for arguments in graphs)
     assert not any(holds_graph(arguments, {}) for arguments in others)
