@@ -55,7 +55,7 @@ def row(feature, size, interface, ours, peer, verdict=""):
 
 
 def check(folder):
-    print("Peer: one hand-written permutation test, against gnncheck's ten laws")
+    print("Peer: one hand-written permutation test, against gnncheck's default laws")
     for size, (code, width) in MODELS.items():
         model = eval(code, vars(gnn)).eval()
         gnncheck.check(model, laws=["finite"])  # Loads what the first check would.

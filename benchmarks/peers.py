@@ -71,7 +71,7 @@ def call(model, level, *graphs):
 
 
 def assert_laws(model, level, structure, mate):
-    """Nine of the ten default laws, with ``allclose`` in the model's own dtype."""
+    """Nine of the default laws, with ``allclose`` in the model's own dtype."""
 
     def close(a, b):
         assert a.shape == b.shape
