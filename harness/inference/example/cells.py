@@ -18,9 +18,8 @@ def settle_cells(leaves: Sequence[Leaf]) -> None:
     if "cell" not in roles or not ("positions" in roles or has_fractions):
         return
     is_batched = "batch" in roles or any(leaf.in_data for leaf in leaves)
-    has_several = any(
-        leaf.hint == "batch" and leaf.is_index and leaf.array.any() for leaf in leaves
-    )
+    owners = (leaf for leaf in leaves if leaf.hint == "batch" and leaf.is_index)
+    has_several = any(leaf.array.any() for leaf in owners)
     for leaf in leaves:
         row = _ROW_SHAPES.get(leaf.hint or "")
         if row is None or leaf.part is not None or not leaf.shape:

@@ -184,9 +184,8 @@ def _with_atoms(spec: Spec, points: Field) -> Spec:
         largest = max(graph.num_nodes for graph in spec.examples)
         most = int(np.clip(2 * largest, _LEAST_ATOMS, _MOST_ATOMS))
         atoms = replace(atoms, spacing=_spacing(spec), most=most)
-    spec = with_kinds(spec, {**_sizes(spec), points.name: atoms}).with_inputs(
-        _as_input_of_a_potential
-    )
+    spec = with_kinds(spec, {**_sizes(spec), points.name: atoms})
+    spec = spec.with_inputs(_as_input_of_a_potential)
     if spec.fields_of(Cell):  # Loops and repeats come from the periodic images.
         spec = replace(spec, domain=replace(spec.domain, self_loops=False, parallel_edges=False))
     if spec.batching is Batching.JOINED and not spec.has_edges:
