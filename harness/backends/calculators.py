@@ -6,8 +6,6 @@ from typing import Any
 
 from torch import nn
 
-from gnncheck.backends.signature import code_of
-
 
 def is_calculator(model: Any) -> bool:
     return hasattr(model, "get_potential_energy") and hasattr(model, "implemented_properties")
@@ -33,12 +31,23 @@ def calculate(calculator: Any, z: Any, pos: Any, cell: Any, pbc: Any) -> dict[st
     return found
 
 
-def wrapping_code(model: Any, precise: bool) -> list[str]:
-    """For a reproduction: lines that turn the user's calculator into that function."""
-    if not isinstance(model, partial) or code_of(model.func) is not calculate.__code__:
+def networks_of(calculator: Any) -> dict[str, nn.Module]:
+    """The modules that a calculator holds, by the name of their attribute."""
+    return {name: part for name, part in vars(calculator).items() if isinstance(part, nn.Module)}
+
+
+def wrapping_code(model: Any) -> list[str]:
+    """For a reproduction: lines that turn the user's calculator into that function.
+
+    They leave the modules that it holds in ``networks``. For any other model there are none.
+    """
+    if not isinstance(model, partial) or getattr(model.func, "__module__", "") != __name__:
         return []
-    lines = ["from functools import partial", "from typing import Any"]
-    for name, part in vars(model.args[0]).items():
-        if precise and isinstance(part, nn.Module):
-            lines.append(f"model.{name}.double()")
-    return [*lines, inspect.getsource(calculate), "model = partial(calculate, model)"]
+    held = ", ".join(f"model.{name}" for name in networks_of(model.args[0]))
+    return [
+        "from functools import partial",
+        "from typing import Any",
+        inspect.getsource(calculate),
+        f"networks = torch.nn.ModuleList([{held}])",
+        "model = partial(calculate, model)",
+    ]

@@ -13,6 +13,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from gnncheck.backends.calculators import is_calculator, networks_of
 from gnncheck.backends.compiled import compiler_of, keep_compiled, shared_compilers, uncompiled
 from gnncheck.containers import attributes
 from gnncheck.properties.engine.weights import randomise
@@ -325,6 +326,8 @@ def _holder(owner: Any, captured: dict[str, Any]) -> nn.Module:
         value = getattr(value, "__self__", value)
         if isinstance(value, nn.Module):
             holder._modules[name] = value
+        elif is_calculator(value):
+            waiting += networks_of(value).items()
         elif isinstance(value, list | tuple | dict):
             items = value.items() if isinstance(value, dict) else enumerate(value)
             waiting += [

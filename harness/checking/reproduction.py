@@ -252,14 +252,17 @@ def script(model: TorchModel, body: Sequence[str], building: str, rebuilding: st
 def _preparation(model: TorchModel) -> list[str]:
     binding, caller = model.binding, model.caller
     lines = ["torch.set_default_dtype(torch.float64)"] if caller.precise else []
-    if not model.traits.is_module:
-        return [*lines, *wrapping_code(binding.template.model, caller.precise)]
+    wrapping = wrapping_code(binding.template.model)
+    if not model.traits.is_module and not wrapping:
+        return lines
+    lines += wrapping
+    root = "networks" if wrapping else _module(model)
     changes = "" if caller.device.type == "cpu" else f".to('{caller.device}')"
     if caller.precise:
         changes += ".double()"
     changes += ".train()" if model.traits.training or model.setup.training else ".eval()"
     has_other_module = binding.other is not None and binding.other.template.is_module
-    for name in [_module(model), "other"] if has_other_module else [_module(model)]:
+    for name in [root, "other"] if has_other_module else [root]:
         lines.append(name + changes)
         if seed := model.setup.perturbation_seed:
             code = _PERTURB.format(seed=seed, root=name)
