@@ -66,7 +66,7 @@ class Traits:
         is_module: it has ``parameters()``.
         is_forward: it is a module's own call, and no other method, function or ``call``.
         has_reset: it defines ``reset_parameters()``.
-        has_unread_outputs: it returns floats that are not compared.
+        has_unread_outputs: it returns tensors that are not compared, such as a pooled edge list.
         backward_raises: on the probe.
         cannot_train: why training mode cannot be tried, if so.
         trains_repeatably: without dropout, two calls in training mode agree.
