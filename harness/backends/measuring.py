@@ -112,10 +112,7 @@ def note_unread_outputs(binding: Binding, returned: Returned) -> None:
     }
     found = [path for path, value in leaves(returned.value, "output") if value is not None]
     binding.unread = [path for path in found if path not in read]
-    floats = {path for path, tensor in returned.tensors.items() if tensor.is_floating_point()}
-    binding.traits = replace(
-        binding.traits, has_unread_outputs=bool(binding.unread or floats - read)
-    )
+    binding.traits = replace(binding.traits, has_unread_outputs=bool(binding.unread))
     owners = {field.layout.owner for field in outputs.values() if isinstance(field.layout, Pooled)}
     if unread := [path for path in binding.unread if path not in owners]:
         binding.not_tried.append(f"the outputs {listing(unread)}, which are not compared")

@@ -138,11 +138,13 @@ class Sizes:
     ) -> _Climb:
         measured = [self._ordinary] * 2
         best = _Climb(None, Cost())
-        too_much = "that would take too much work"
+        too_much, was_made = "that would take too much work", True
         for size in sizes:
             if not _is_within(forecast(measured[-2], measured[-1], size), allowed(size)):
-                return best._replace(stop=too_much)
-            if (graph := make(size)) is None:
+                return best._replace(stop=too_much if was_made else "none could be made")
+            graph = make(size)
+            was_made = graph is not None
+            if graph is None:
                 continue
             cost = self._model.cost(graph, allowed(size))
             if not _is_within(cost, allowed(size)):

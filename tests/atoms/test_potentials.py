@@ -156,3 +156,18 @@ def test_the_report_says_that_rotation_was_not_tried():
 def test_bad_declarations_are_refused(options, said):
     with pytest.raises(gnncheck.InputError, match=said):
         checked(atoms.Potential, atoms.molecule, **options)
+
+
+@pytest.mark.parametrize("pbc", [(True, True, False), False])
+def test_plain_flags_say_where_a_structure_repeats(pbc):
+    def energy(z, pos, cell, pbc):
+        repeats = torch.tensor(pbc).expand(3)
+        pos = pos - ((pos @ torch.linalg.inv(cell)).floor().detach() * repeats) @ cell
+        steps = torch.cartesian_prod(*(torch.arange(-2 * r, 2 * r + 1) for r in repeats.int()))
+        squares = (pos[:, None, None] - pos[:, None] + steps.to(cell) @ cell).square().sum(-1)
+        return ((1 - squares / 4).relu() ** 4 * z[:, None, None]).sum()
+
+    example = built(lambda: (torch.tensor([1, 6, 8, 1, 1]), 4 * torch.rand(5, 3), 4 * torch.eye(3)))
+    report = gnncheck.check(energy, example=(*example, pbc))
+    assert report.ok, report
+    assert ("periodic" in statuses(report, "passed")) == bool(pbc)

@@ -253,6 +253,8 @@ class Example:
         def inner(item: Any, step: str, label: str = name, filed: Any = key) -> Any:
             return self._part(item, path + step, label, filed, depth + 1)
 
+        if (self._declared.get(name) or names.role_of(name)) == "periodic" and _are_flags(value):
+            return self._leaf(value, path, name, key)
         if isinstance(value, type(None) | str | bool | float) and not isinstance(value, Enum):
             return Constant(value)
         if isinstance(value, bytes | Enum | torch.dtype | torch.device):
@@ -339,6 +341,10 @@ class Example:
 
 def class_name(kind: type) -> str:
     return f"{kind.__module__}:{kind.__qualname__}"
+
+
+def _are_flags(value: Any) -> bool:
+    return isinstance(value, list | tuple) and list(map(type, value)) == [bool] * 3
 
 
 def _holds_integers(item: Any) -> bool:

@@ -1,5 +1,6 @@
 """Reads atoms, cells, neighbour lists and vectors off the names and values of the inputs."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from math import ceil, floor
@@ -19,6 +20,7 @@ from gnncheck.generators.spec.atom_kinds import (
 )
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field, Kind
+from gnncheck.generators.spec.nesting import Constant
 from gnncheck.generators.spec.space import Space
 from gnncheck.generators.spec.spatial_kinds import Point, Spatial, Vector
 from gnncheck.generators.spec.spec import Batching, Spec
@@ -105,11 +107,18 @@ def _is_cell(field: Field) -> bool:
     return is_named and field.rows == Level.GRAPH and field.row_shape == (3, 3)
 
 
+def _says_it_does_not_repeat(path: str, part: object) -> bool:
+    is_false = isinstance(part, Constant) and part.value is False
+    return is_false and names.role_of(re.findall(r"\w+", path)[-1]) == "periodic"
+
+
 def _with_cell(spec: Spec, points: Field) -> Spec:
     """Only if some example repeats. The box around a molecule merely turns with it."""
     cell = next(filter(_is_cell, spec.fields), None)
     if cell is None or not spec.examples:
         return spec
+    if any(_says_it_does_not_repeat(path, part) for path, part in spec.walk()):
+        return with_kinds(spec, {cell.name: Vector(3)})
     flags = next((f for f in _guessed(spec, Level.GRAPH) if _has_role(f, "periodic")), None)
     is_transposed = isinstance(cell.kind, Cell) and cell.kind.by_columns
     kinds: dict[str, Kind] = {cell.name: Cell(by_columns=is_transposed)}
