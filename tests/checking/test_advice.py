@@ -22,14 +22,18 @@ def small(most, advice=False):
 
 
 @pytest.fixture
-def check_with(monkeypatch):
+def check_with():
+    laws = dict(LAWS)
+
     def check(law, **options):
-        for name in LAWS.keys() - {"permutation"}:
-            monkeypatch.delitem(LAWS, name)
-        monkeypatch.setitem(LAWS, law.name, law)
+        LAWS.clear()
+        LAWS.update({"permutation": laws["permutation"], law.name: law})
         return gnncheck.check(built(Plain), **options)
 
-    return check
+    yield check
+    # In their old order, which is that of every report.
+    LAWS.clear()
+    LAWS.update(laws)
 
 
 FORMS = {
