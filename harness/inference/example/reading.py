@@ -6,7 +6,7 @@ from dataclasses import replace
 from math import prod
 from typing import Any
 
-from torch_geometric.data import Batch
+from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.data.data import BaseData
 
 from gnncheck.generators.spec import nesting
@@ -152,10 +152,7 @@ def _as_single_data(part: Any) -> Any:
         kind = next(k for k in kind.__mro__ if issubclass(k, BaseData) and not issubclass(k, Batch))
         made = {key for key in items if _attribute(key) in ("batch", "ptr")}
         items = {key: item for key, item in items.items() if key not in made}
-    is_plain = kind.__module__.startswith("torch_geometric") and kind.__name__ in (
-        "Data",
-        "HeteroData",
-    )
+    is_plain = kind in (Data, HeteroData)
     return PygData(items, "" if is_plain else class_name(kind), kind, batched)
 
 
