@@ -105,6 +105,12 @@ def entries_of(matrix: torch.Tensor, mask: Array | None, absent: Any = 0.0) -> E
     return Entries(np.stack([number[graph, row], number[graph, column]]), stack[present], absent)
 
 
+def places_among(sorted_keys: Array, wanted: Array) -> Array:
+    """Where each wanted key is, or -1 if it is not there."""
+    found = np.searchsorted(sorted_keys, wanted)
+    return np.where(np.append(sorted_keys, -1)[found] == wanted, found, -1)
+
+
 def frame_of(
     leaves: Sequence[Leaf],
     node_types: Sequence[Any] = (),

@@ -14,7 +14,14 @@ from gnncheck.generators.spec.matrix_kinds import Incidence, OnEdges
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.structure_kinds import Ends
 from gnncheck.generators.spec.value_kinds import Drawn, Ref
-from gnncheck.inference.example.frame import Frame, entries_of, frame_of, owner_of_rows, rows_of
+from gnncheck.inference.example.frame import (
+    Frame,
+    entries_of,
+    frame_of,
+    owner_of_rows,
+    places_among,
+    rows_of,
+)
 from gnncheck.inference.example.leaves import Leaf
 from gnncheck.reference.graphs.graph import NO_ROW, Array, Graph, is_symmetric
 from gnncheck.reference.graphs.libraries import to_array
@@ -114,8 +121,7 @@ def _with_matrix(graph: Graph, field: Field, entries: Entries) -> Graph:
     table = np.concatenate([entries.values[order], absent.astype(entries.values.dtype)])
 
     def at(wanted: Array) -> Array:
-        found = np.searchsorted(keys[order], wanted)
-        return np.asarray(table[np.where(np.append(keys[order], -1)[found] == wanted, found, -1)])
+        return np.asarray(table[places_among(keys[order], wanted)])
 
     graph = graph.with_edge(**{field.name: at(graph.edge_index[0] * n + graph.edge_index[1])})
     return graph.with_node(**{field.name: at(np.arange(n) * (n + 1))})

@@ -15,7 +15,7 @@ from gnncheck.generators.spec.layouts import Joined, Layout, Padded, Sparse
 from gnncheck.generators.spec.matrix_kinds import SCALINGS, Adjacency, OnEdges
 from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference import names
-from gnncheck.inference.example.frame import Frame, entries_of
+from gnncheck.inference.example.frame import Frame, entries_of, places_among
 from gnncheck.inference.example.leaves import WAY_OUT, Leaf
 from gnncheck.inference.example.sizes import unsettled
 from gnncheck.reference.errors import InputError
@@ -45,9 +45,8 @@ class _Channel(NamedTuple):
         return np.asarray(self.keys[self.keys // self.n != self.keys % self.n])
 
     def at(self, keys: Array) -> Array:
-        found = np.searchsorted(self.keys, keys)
-        hit = np.append(self.keys, -1)[found] == keys
-        return np.where(hit, np.append(self.values, 0)[found], 0.0)
+        places = places_among(self.keys, keys)
+        return np.where(places >= 0, np.append(self.values, 0)[places], 0.0)
 
 
 def settle_matrices(leaves: Sequence[Leaf], frame: Frame, has_edge_list: bool) -> None:
