@@ -8,20 +8,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy import sparse
-from torch_geometric.data import HeteroData
-from torch_geometric.data.data import BaseData
 
 from gnncheck.generators.spec.nesting import require_shallow
-
-SCIPY_ARRAYS = (
-    sparse.coo_array,
-    sparse.csr_array,
-    sparse.csc_array,
-    sparse.coo_matrix,
-    sparse.csr_matrix,
-    sparse.csc_matrix,
-)
+from gnncheck.unimported import SCIPY_ARRAYS, BaseData, HeteroData
 
 
 def children(value: Any) -> list[tuple[str, Any]] | None:

@@ -18,6 +18,7 @@ from gnncheck.reference.errors import InputError
 from gnncheck.reports.counterexample import Counterexample
 from gnncheck.reports.report import Report
 from gnncheck.runner import report_progress
+from gnncheck.unimported import BaseTransform
 from gnncheck.xyz import is_structure_file
 
 if TYPE_CHECKING:
@@ -167,7 +168,6 @@ def _as_flag(name: str, value: Any) -> list[str]:
 def _require_harmless(text: str) -> None:
     """A file from a bug report must not be able to call just any function of any library."""
     import torch
-    from torch_geometric.transforms import BaseTransform
 
     if is_structure_file(text):  # It is read, and never run.
         return

@@ -14,11 +14,11 @@ from gnncheck.properties.engine.search import Status
 from gnncheck.reference.errors import InputError
 from gnncheck.reports.counterexample import FORMAT
 from gnncheck.reports.report import Report
-from gnncheck.runner import TORCH, Lost, Runner, run_jobs
+from gnncheck.runner import Lost, Runner, run_jobs
 from gnncheck.terminal import Exit, console
 
 DEFAULT_TIMEOUT = 60.0
-_PRELOAD = (*TORCH, "gnncheck.checking.api")
+_PRELOAD = ("torch", "gnncheck.checking.api")
 _COLOURS = {
     "passed": "green",
     "FAILED": "bold red",

@@ -8,8 +8,6 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-from torch_geometric import EdgeIndex
-from torch_geometric.data import Batch, Data, HeteroData, TemporalData
 
 from gnncheck.encode.tensors import as_array_of, dtype_named, new_sparse_tensor, new_tensor
 from gnncheck.generators.spec.batch import GraphBatch, Rows
@@ -29,6 +27,7 @@ from gnncheck.generators.spec.value_kinds import Drawn
 from gnncheck.properties.engine.devices import CPU, seed_all
 from gnncheck.properties.engine.model import OutsideDomain
 from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.unimported import Data
 
 _REMEMBERED = 500
 
@@ -165,13 +164,17 @@ class Encoder:
         return new_tensor(values, self._dtype_for(field, values), self.device)
 
     def _edge_index(self, field: Field, tensor: torch.Tensor, batch: GraphBatch) -> Any:
+        from torch_geometric import EdgeIndex
+
         types = (None, None) if field.type is None else (field.type[0], field.type[-1])
         size = tuple(batch.count(Rows("node", each)) for each in types)
         order = {"source": "row", "target": "col"}.get(self.spec.order.get(field.rows, ""))
         return EdgeIndex(tensor, sparse_size=size, sort_order=order)
 
 
-def _collated(items: list[Any]) -> Batch:
+def _collated(items: list[Any]) -> Any:
+    from torch_geometric.data import Batch
+
     try:
         return Batch.from_data_list(items)
     except RuntimeError as error:  # A transform may add a matrix as large as the graph.
@@ -207,6 +210,8 @@ def container_like(part: Any, build: Callable[[Any], Any]) -> Any:
 
 def _new_data(kind: Any, items: Mapping[Any, Any]) -> Any:
     """A subclass's own constructor may need anything, so only PyG's is run."""
+    from torch_geometric.data import Data, HeteroData, TemporalData
+
     is_typed = any(isinstance(key, tuple) for key in items)
     base = HeteroData if is_typed else Data
     if kind is not None:

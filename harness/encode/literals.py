@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch_geometric.data import Batch, HeteroData
-from torch_geometric.data.data import BaseData
 
-from gnncheck.containers import SCIPY_ARRAYS, children
+from gnncheck.containers import children
+from gnncheck.unimported import SCIPY_ARRAYS, BaseData, Batch, HeteroData
 
 #: The names that a literal may use, and the import of each.
 IMPORTS = {

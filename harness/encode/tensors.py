@@ -4,14 +4,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy import sparse
-from torch_geometric import EdgeIndex, Index
 
-from gnncheck.containers import SCIPY_ARRAYS
 from gnncheck.generators.spec.layouts import SparseArray
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.reference.graphs.libraries import to_array
+from gnncheck.unimported import SCIPY_ARRAYS, EdgeIndex, Index
 
 SPARSE_FORMATS = {"coo": torch.sparse_coo, "csr": torch.sparse_csr, "csc": torch.sparse_csc}
 
@@ -50,8 +48,14 @@ def as_array_of(kind: str, tensor: torch.Tensor) -> Any:
     if kind == "tuples":
         return list(map(tuple, tensor.tolist()))
     if kind in (each.__name__ for each in SCIPY_ARRAYS):
+        from scipy import sparse
+
         return getattr(sparse, kind)(to_array(tensor.to_dense()))
-    return Index(tensor) if kind == "Index" else tensor
+    if kind == "Index":
+        import torch_geometric
+
+        return torch_geometric.Index(tensor)
+    return tensor
 
 
 def dtype_named(name: str) -> torch.dtype:

@@ -12,10 +12,11 @@ import numpy as np
 import torch
 from torch_geometric.data import Batch, Data, HeteroData
 
-from gnncheck.containers import SCIPY_ARRAYS, fields_of
+from gnncheck.containers import fields_of
 from gnncheck.generators.spec.nesting import MAX_DEPTH
 from gnncheck.grading.shims import sparse_tensor_class
 from gnncheck.reference.graphs.convert import to_array
+from gnncheck.unimported import SCIPY_ARRAYS
 
 MAX_NUMBERS = 100_000
 _COLLECTIONS = {"list": list, "tuple": tuple, "set": frozenset, "dict": dict}

@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch_geometric.data import Batch, InMemoryDataset
-from torch_geometric.data.data import BaseData
 
 from gnncheck.backends.signature import parameters
 from gnncheck.encode.arguments import Encoder
@@ -25,6 +23,7 @@ from gnncheck.inference.trials import Trials
 from gnncheck.properties.engine.model import OutsideDomain
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.convert import as_graph
+from gnncheck.unimported import BaseData, Batch, InMemoryDataset
 
 _MAX_GRAPHS, _ENOUGH_NODES, _MAX_SCANNED = 256, 100_000, 5000
 #: The argument that ``call`` is given.
@@ -96,6 +95,8 @@ def unread_graphs(data: Any, read: int) -> list[str]:
 
 def _run_on_list(trials: Trials, arguments: Mapping[str, Any]) -> Any:
     """The likeliest call on a list of ``Data``, to watch before the arguments are chosen."""
+    from torch_geometric.data import Batch
+
     graphs = list(map(trials.transform or (lambda data: data), arguments[_GRAPHS]))
     if "call" in trials.options:
         return trials.run_raw({_GRAPHS: graphs}, 1)

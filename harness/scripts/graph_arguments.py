@@ -4,9 +4,9 @@ from itertools import combinations
 from typing import Any
 
 import torch
-from torch_geometric.data.data import BaseData
 
 from gnncheck.containers import leaves
+from gnncheck.unimported import BaseData
 
 
 def holds_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch_geometric.nn import MessagePassing
 
 from gnncheck.backends.copies import ModelCopy
 from gnncheck.containers import leaves, tensors
 from gnncheck.options import RealCall
 from gnncheck.scripts.graph_arguments import holds_graph
+from gnncheck.unimported import MessagePassing
 
 #: How many calls of the model are waited for.
 CALLS = 3
@@ -129,7 +129,7 @@ class Recorder:
         name = frame.f_code.co_name
         if frame.f_code.co_flags & inspect.CO_GENERATOR:
             return False
-        if name != "forward" and (hasattr(nn.Module, name) or hasattr(MessagePassing, name)):
+        if name != "forward" and _is_librarys(name):
             return False
         if not inspect.isfunction(inspect.getattr_static(module, name, None)):
             return False
@@ -183,6 +183,11 @@ class Recorder:
         if value is None or done.method == "forward" or self._wanted is not None:
             return value is not None
         return len(done.ran) > 1 and any(tensor.dim() > 0 for tensor in _tensors_in(value))
+
+
+def _is_librarys(method: str) -> bool:
+    """Whether every module, or every layer of PyG, has a method of this name."""
+    return hasattr(nn.Module, method) or hasattr(MessagePassing.real(), method)
 
 
 def _call_in(frame: FrameType) -> RealCall:

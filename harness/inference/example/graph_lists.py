@@ -3,12 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from torch_geometric.data import Batch
-from torch_geometric.data.data import BaseData
-
 from gnncheck.containers import children, tensors
 from gnncheck.encode.tensors import is_array
 from gnncheck.generators.spec.nesting import require_shallow
+from gnncheck.unimported import BaseData, Batch
 
 
 def find_graph_lists(arguments: Mapping[str, Any]) -> list[Sequence[Any]]:

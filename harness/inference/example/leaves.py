@@ -11,8 +11,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch_geometric.data import Batch
-from torch_geometric.data.data import BaseData
 
 from gnncheck.containers import fields_of
 from gnncheck.encode.arguments import container_like
@@ -33,6 +31,7 @@ from gnncheck.options import RealCalls
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.reference.graphs.libraries import to_array
+from gnncheck.unimported import BaseData, Batch
 
 _MAX_LEAVES, _MAX_WRITTEN_NUMBERS = 2000, 256
 WAY_OUT = "Give data= (PyG Data objects) and call= to build the arguments yourself."

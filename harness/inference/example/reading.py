@@ -6,9 +6,6 @@ from dataclasses import replace
 from math import prod
 from typing import Any
 
-from torch_geometric.data import Batch, Data, HeteroData
-from torch_geometric.data.data import BaseData
-
 from gnncheck.generators.spec import nesting
 from gnncheck.generators.spec.field import Field, Guess
 from gnncheck.generators.spec.nesting import Columns, Given, PerGraph, PygData
@@ -147,6 +144,9 @@ def _as_single_data(part: Any) -> Any:
     """A ``Batch`` is made again by collating, which also makes its ``batch`` and ``ptr``."""
     if not isinstance(part, PygData) or part.known_class is None:
         return part
+    from torch_geometric.data import Batch, Data, HeteroData
+    from torch_geometric.data.data import BaseData
+
     kind, items = part.known_class, part.items
     if batched := issubclass(kind, Batch):
         kind = next(k for k in kind.__mro__ if issubclass(k, BaseData) and not issubclass(k, Batch))

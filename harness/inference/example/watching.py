@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch_geometric import EdgeIndex, Index
 
 from gnncheck.containers import leaves as leaves_of
 from gnncheck.inference.example.leaves import Example, Leaf
+from gnncheck.unimported import EdgeIndex, Index
 
 #: A table's lines are followed one by one along any axis this short.
 MAX_LINES = 8

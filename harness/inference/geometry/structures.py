@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch_geometric.data import Data
 
 from gnncheck.backends.calculators import as_function, is_calculator
 from gnncheck.backends.signature import code_of
@@ -58,6 +57,8 @@ def _structures(data: Any) -> Sequence[Any]:
 
 def _as_data(atoms: Any, floats: torch.dtype, cutoff: float | None, species: str) -> Any:
     """With a ``cutoff`` it has edges, each ``pos[target] - pos[source] + shifts``."""
+    from torch_geometric.data import Data
+
     cell, repeats = np.array(atoms.cell), np.array(atoms.pbc)
     if not (np.isfinite(atoms.positions).all() and np.isfinite(cell).all()):
         raise InputError(f"{atoms.symbols} has a position or a cell that is not finite")
