@@ -17,7 +17,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
 from typing import TypeAlias
 
 from hypothesis.strategies import SearchStrategy
@@ -75,12 +74,15 @@ class Claim:
         return self.id.partition(".")[0]
 
 
-def _claim(
-    expected: Conclusion, id: str, statement: str, inputs: Inputs, erratum: Erratum | None = None
+def holds(
+    id: str, statement: str, inputs: Inputs, erratum: Erratum | None = None
 ) -> Callable[[Test], Claim]:
-    return lambda test: Claim(id, statement, expected, inputs, test, erratum)
+    """Decorate ``test(case, trial)`` to make a claim that is expected to hold."""
+    return lambda test: Claim(id, statement, Conclusion.HOLDS, inputs, test, erratum)
 
 
-#: Decorators that make a test a claim: ``(id, statement, inputs, erratum=None)``.
-holds = partial(_claim, Conclusion.HOLDS)
-refuted = partial(_claim, Conclusion.REFUTED)
+def refuted(
+    id: str, statement: str, inputs: Inputs, erratum: Erratum | None = None
+) -> Callable[[Test], Claim]:
+    """Decorate ``test(case, trial)`` to make a claim that is expected to have a counterexample."""
+    return lambda test: Claim(id, statement, Conclusion.REFUTED, inputs, test, erratum)
