@@ -15,13 +15,15 @@ from gnncheck.reference.graphs.graph import Array, Graph, is_symmetric
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Domain(Notated):
-    """By default, simple undirected graphs with at least one node.
+    """The graphs that a model is meant for. By default, all simple undirected graphs.
 
     Attributes:
         directed: an edge may lack its reverse.
         self_loops: True if nodes may have a loop, ``"all"`` if each must.
         parallel_edges: an edge may be listed more than once.
-        min_degree, max_degree: bounds on the edges arriving at a node, loops aside.
+        connected: only connected graphs.
+        min_nodes, max_nodes: bounds on the size.
+        min_degree, max_degree: bounds on the in-degree, not counting self-loops.
         feature_range: the lowest and highest value of generated node features.
     """
 

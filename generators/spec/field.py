@@ -32,7 +32,7 @@ MAX_WIDTH = 100_000
 
 
 class Kind(Notated):
-    """What the values of a field mean, and so how they are made for a graph."""
+    """The base of all kinds. A kind says what a field's values mean, and how to make them."""
 
     #: Whether its only use is to say where each graph of a batch ends.
     marks_graphs: ClassVar[bool] = False

@@ -63,7 +63,7 @@ class Joined(Layout):
 
 @dataclass(frozen=True, repr=False)
 class Single(Layout):
-    """A value of the graph with no axis for graphs, so a call takes one graph."""
+    """A value of one graph, with no axis for graphs. Such a model cannot take a batch."""
 
     def leading(self, batch: GraphBatch, sides: Sides) -> tuple[int, ...]:
         return ()

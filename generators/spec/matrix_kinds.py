@@ -19,7 +19,7 @@ SCALINGS = {"": (0, 0), "symmetric": (0.5, 0.5), "row": (1, 0), "column": (0, 1)
 
 @dataclass(frozen=True, repr=False)
 class Adjacency(Kind):
-    """A matrix that follows from the edges alone. On edge rows, its entries there.
+    """An adjacency matrix, plain or normalised. On edge rows: its entries, as edge weights.
 
     Attributes:
         loops: the weight of a loop that is added to each node.

@@ -70,16 +70,16 @@ class PygData(Record):
 
 @dataclass(frozen=True, repr=False)
 class PerGraph(Notated):
-    """A list with one ``item`` for each graph, in which numbers count from that graph's start."""
+    """A list with one ``item`` for each graph. Indices in it count from 0 in each graph."""
 
     item: Any
 
 
 @dataclass(frozen=True, repr=False)
 class Columns(Notated):
-    """One array whose lines along ``axis`` differ in kind, such as (head, relation, tail).
+    """One array whose columns differ in kind, such as (head, relation, tail).
 
-    An item with a shape of ``(k,)`` stands for k lines.
+    ``axis`` is the one that runs over the columns. An item of shape ``(k,)`` stands for k columns.
     """
 
     items: tuple[Field, ...]

@@ -57,7 +57,7 @@ class Spec(Notated):
         positional: how many of the first arguments are passed by position.
         data: the PyG ``Data`` that ``Attribute`` inputs are read from.
         domain: the graphs that the model is meant for.
-        extent: the sizes and degrees that the user showed. A refusal beyond them is no fault.
+        extent: the sizes and degrees in the user's examples. Raising beyond them is no failure.
         node_types, relations: of a typed graph. A relation starts and ends with a node type.
         order: for a set whose rows must be sorted, the array to sort by. Edges can also be sorted
             by ``"source"`` or ``"target"``.

@@ -15,7 +15,7 @@ from gnncheck.reference.graphs.graph import Array, Graph
 
 @dataclass(frozen=True, repr=False)
 class Ends(Kind):
-    """The two nodes of each edge or query, or only one: ``end`` 0 for sources, 1 for targets."""
+    """An ``edge_index``, or queried pairs. ``end=0`` is the sources alone, and 1 the targets."""
 
     end: int | None = None
     shows_edges = True
@@ -34,7 +34,7 @@ class Ends(Kind):
 
 @dataclass(frozen=True, repr=False)
 class ReverseEdge(Kind):
-    """For each edge, the number of the edge that runs the other way."""
+    """For each edge, the index of the edge that runs the other way."""
 
     def values(self, field: Field, batch: GraphBatch) -> Array:
         return Graph.join(batch.graphs).reverse_edges().reshape(-1, *field.row_shape)
@@ -59,7 +59,7 @@ class EdgeOffsets(Kind):
 
 @dataclass(frozen=True, repr=False)
 class Degree(Kind):
-    """The edges that end at a node (or, with ``end=0``, start there), plus ``loops``."""
+    """Each node's in-degree (out-degree with ``end=0``), plus ``loops``, raised to ``power``."""
 
     end: int = 1
     loops: int = 0
@@ -91,7 +91,7 @@ class Owner(Kind):
 
 @dataclass(frozen=True, repr=False)
 class Members(Kind):
-    """Each row's own number. In a list, that gives the members of each graph."""
+    """Each row's own index. With the layout ``Listed``, that lists the nodes of each graph."""
 
     marks_graphs = True
 
@@ -104,7 +104,7 @@ class Members(Kind):
 
 @dataclass(frozen=True, repr=False)
 class Starts(Kind):
-    """Where each graph's rows ``of`` a set start, and then where they end: PyG's ``ptr``."""
+    """PyG's ``ptr``: the first row of each graph in the set ``of``, and then the total."""
 
     of: str = "node"
     marks_graphs = True
@@ -118,7 +118,7 @@ class Starts(Kind):
 
 @dataclass(frozen=True, repr=False)
 class Size(Kind):
-    """How many rows ``of`` a set each graph has."""
+    """How many nodes each graph has, or how many rows of the set ``of``."""
 
     of: str = "node"
     marks_graphs = True
@@ -149,7 +149,7 @@ class Mask(Kind):
 
 @dataclass(frozen=True, repr=False)
 class Count(Kind):
-    """How many rows ``of`` a set the whole call has, or its ``largest`` graph."""
+    """One number: the nodes (or rows of the set ``of``) in the call, or its ``largest`` graph."""
 
     of: str
     type: Any = None
@@ -165,7 +165,7 @@ class Count(Kind):
 
 @dataclass(frozen=True, repr=False)
 class Seeds(Kind):
-    """How many nodes of a sampled subgraph are asked about. They come first."""
+    """The number of seed nodes in a sampled subgraph, as ``NeighborLoader``'s ``batch_size``."""
 
     def features(self, field: Field, examples: GraphBatch) -> list[Feature]:
         return [Feature("node", IS_SEED, Integers((), 2))]

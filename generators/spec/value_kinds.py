@@ -15,7 +15,7 @@ from gnncheck.reference.graphs.graph import NO_ROW, Array
 
 
 class Drawn(Kind):
-    """A kind whose values a graph carries. A new one needs only ``source``."""
+    """The base of kinds whose values are drawn at random. A subclass defines ``source``."""
 
     def source(self, shape: tuple[int, ...]) -> Source:
         """Draws, admits and simplifies rows of this shape."""
@@ -105,7 +105,7 @@ class Scalar(Drawn):
 
 @dataclass(frozen=True, repr=False)
 class Category(Drawn):
-    """Whole numbers from ``low`` to below ``count``, which may differ from column to column."""
+    """Integer labels from ``low`` to below ``count``. Each column may have its own count."""
 
     count: int | tuple[int, ...]
     low: int = 0
@@ -136,7 +136,7 @@ class OneHot(Drawn):
 
 @dataclass(frozen=True, repr=False)
 class Ref(Kind):
-    """The numbers of rows of a set, as in a table of neighbours, a triplet or a cluster vector.
+    """Indices into a set, as in a table of neighbours, a triplet or a cluster vector.
 
     Attributes:
         into: the set: ``"node"``, ``"edge"`` or a further one.

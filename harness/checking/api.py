@@ -14,6 +14,9 @@ from gnncheck.reports.report import Report
 def check(model: Any, **options: Unpack[Options]) -> Report:
     """Check a module or a plain function against the laws. The model itself is left untouched.
 
+    ``assert gnncheck.check(model)`` is a complete test. Give ``example=(x, edge_index)`` or
+    ``data=dataset`` if the arguments cannot be guessed, and ``laws=[...]`` to choose the laws.
+
     Raises:
         InputError: if the model cannot be called. The message names the option that helps.
     """
@@ -22,7 +25,7 @@ def check(model: Any, **options: Unpack[Options]) -> Report:
 
 @takes(Options)
 def same(model: Any, other: Any, **options: Unpack[Options]) -> Report:
-    """Check that two models agree, each on its own device."""
+    """Check that two models give the same outputs, each on its own device, and give a Report."""
     if other is None:
         raise InputError("same needs two models, and the second is None")
     origin = Origin(building="# model, other = ... (your two models)")
@@ -36,7 +39,11 @@ def replay(
     other: Any = None,
     **options: Unpack[Options],
 ) -> Report:
-    """Run a counterexample again, or the first in a report or a file."""
+    """Run a counterexample again, or the first in a report or a file, and give a Report.
+
+    The report is ``ok`` once the model no longer fails on it. ``other`` is the second model, for
+    a counterexample from ``same``.
+    """
     if not isinstance(saved, Counterexample):
         if isinstance(saved, Report):
             found = [result.counterexample for result in saved if result.counterexample]

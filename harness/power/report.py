@@ -194,6 +194,7 @@ class ExpressivityReport:
 
     @cached_property
     def smallest_unsplit(self) -> Example | None:
+        """The pair with the fewest nodes that it does not tell apart, if any."""
         examples = [example for result in self.sets for example in result.unsplit(1)]
         return min(examples, key=lambda example: example.num_nodes, default=None)
 
@@ -246,6 +247,7 @@ class ExpressivityReport:
         return f"{self.subject} ({settings})" if settings else self.subject
 
     def to_dict(self) -> dict[str, Any]:
+        """Plain data for JSON, as ``--json`` writes it."""
         smallest = self.smallest_unsplit
         return {
             "format": 1,
@@ -260,6 +262,7 @@ class ExpressivityReport:
         }
 
     def to_html(self) -> str:
+        """A self-contained HTML page."""
         from gnncheck.pages import render
 
         return render("expressivity.html", report=self)

@@ -27,6 +27,7 @@ class Counterexample:
     """The smallest input found that breaks a law.
 
     Attributes:
+        graphs: that input, as ``Graph`` values.
         described: each graph in a line of text.
         node_types: the names of the type numbers in typed graphs.
         weights: 0 if the given weights show the failure, or else the seed of the noise that does.
@@ -34,10 +35,10 @@ class Counterexample:
         examples: how many cases were tried until it was found.
         change: what was done between the two calls.
         message: what went wrong, or where the two outputs differ most.
-        sides: the two outputs at that place, by what each is called.
+        sides: the two outputs at that place, under labels such as "alone" and "in a batch".
         marked: for each graph, the nodes whose outputs are wrong.
         structures: for each graph, its points and its cell, if it has any.
-        curve: how an output went along a path, for a jump.
+        curve: for ``continuity``, the output along the path on which it jumps.
         culprit: the dotted name of the innermost submodule at fault.
         source: the file and line of that submodule, or the line that raised.
         reproduction: plain torch that shows the failure.
@@ -66,6 +67,7 @@ class Counterexample:
     request: Mapping[str, Any] | None = None
 
     def to_dict(self) -> dict[str, Any]:
+        """Plain data for JSON."""
         stored = {each.name: getattr(self, each.name) for each in fields(self)}
         stored["graphs"] = [graph.to_dict() for graph in self.graphs]
         stored["structures"] = msgspec.to_builtins(self.structures)
@@ -92,6 +94,7 @@ class Counterexample:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Counterexample":
+        """The inverse of :meth:`to_dict`."""
         _require_known_format(stored)
         if sum(graph["num_nodes"] for graph in stored["graphs"]) > MAX_NODES:
             raise InputError(f"it has over {MAX_NODES} nodes")

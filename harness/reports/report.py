@@ -93,10 +93,13 @@ class Result:
 class Report:
     """What a check found. It is true only if it is ``ok``.
 
+    ``report["batching"]`` is the result of one law. A result has ``law``, ``status``, ``reason``,
+    ``examples`` (the cases tried), ``decisive`` and a ``counterexample`` or None.
+
     Attributes:
-        spec: what the model was taken to take and give. ``binding`` says it in a line.
-        results: of the required laws.
-        advice: true facts that the author may have intended. They leave the report ``ok``.
+        spec: what the inputs and outputs were taken to be. ``binding`` says it in one line.
+        results: one for each required law.
+        advice: results for findings that the author may have intended. The report stays ``ok``.
         not_tried: what the check left out, in plain lines.
         unused: inputs and weights that never changed an output.
         error: why the model could not be checked at all, on the command line.
@@ -120,6 +123,7 @@ class Report:
         return self.error is None and not self.having(Status.FAILED, Status.INCONCLUSIVE)
 
     def having(self, *statuses: Status) -> list[Result]:
+        """The results with any of these statuses, as in ``report.having("failed")``."""
         return [result for result in self.results if result.status in statuses]
 
     def __getitem__(self, law: str) -> Result:
@@ -138,6 +142,7 @@ class Report:
         return self.ok
 
     def to_dict(self) -> dict[str, Any]:
+        """Plain data for JSON, as ``--json`` writes it."""
         return {
             "subject": self.subject,
             "ok": self.ok,
@@ -192,7 +197,7 @@ class Report:
     __repr__ = __str__
 
     def to_html(self) -> str:
-        """A self-contained page."""
+        """A self-contained HTML page, with the counterexamples drawn."""
         from gnncheck.pages import render
 
         return render("check.html", reports=[self])

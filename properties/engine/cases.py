@@ -20,7 +20,7 @@ _LARGE_BATCH = 36
 
 
 def cannot_batch(model: Model) -> str | None:
-    """Why several graphs in one call would show nothing of each, if so."""
+    """The reason why this model cannot be tested on batches, or None. For a law's ``needs``."""
     if model.spec.batching is Batching.NONE:
         return "it takes one graph at a time"
     if not model.traits.sees_batches:

@@ -12,7 +12,7 @@ FLOAT32_EPSILON = float(np.finfo(np.float32).eps)
 
 
 class Verdict(Enum):
-    """What one case says about a law or a claim."""
+    """What one case shows: ``HOLDS``, ``BROKEN``, ``UNSURE``, or ``VACUOUS`` (no test at all)."""
 
     HOLDS = auto()
     BROKEN = auto()
