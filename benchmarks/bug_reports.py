@@ -1,4 +1,4 @@
-"""What the default check finds in fifteen faults from public bug reports, and in their twins."""
+"""What the default check finds in faults from public bug reports, and in their twins."""
 
 import sys
 from collections import Counter
@@ -7,7 +7,7 @@ import torch
 
 import gnncheck
 import measuring  # noqa: F401
-from models.further_reports import MODELS
+from models import further_reports, unseen_reports
 
 
 def findings(kind, faulty):
@@ -21,9 +21,10 @@ def findings(kind, faulty):
     return failed, [each["law"] for each in report.get("advice", ())], not (report["ok"] or failed)
 
 
-def main():
+def measure(models):
+    """Print each verdict and the counts. Returns how many twins failed."""
     counts = Counter()
-    for kind in MODELS:
+    for kind in models:
         failed, advice, undecided = findings(kind, faulty=True)
         alarms, twin_advice, twin_undecided = findings(kind, faulty=False)
         # A law that also blames the twin has not found the fault.
@@ -38,9 +39,13 @@ def main():
             twins_undecided=twin_undecided,
         )
         said = f"fails {failed}, advice {advice}; twin fails {alarms}, advice {twin_advice}"
-        print(f"{kind.source:<42}{said}", flush=True)
-    print(f"of {len(MODELS)}: {dict(counts)}")
-    return bool(counts["twins_failed"])
+        print(f"{kind.__name__:<26}{said}", flush=True)
+    print(f"of {len(models)}: {dict(counts)}")
+    return counts["twins_failed"]
+
+
+def main():
+    return bool(measure(unseen_reports.MODELS) + measure(further_reports.MODELS))
 
 
 if __name__ == "__main__":
