@@ -111,6 +111,11 @@ class Checker:
         return self._report(
             results,
             advice=[advice for result in every for advice in result.advice],
+            also_held=[
+                result
+                for law, result in zip(self.laws, every, strict=True)
+                if callable(law.required) and not result.required and result.status is Status.PASSED
+            ],
             not_tried=self._not_tried(every),
             unused=unused,
             notes=notes,

@@ -100,6 +100,7 @@ class Report:
         spec: what the inputs and outputs were taken to be. ``binding`` says it in one line.
         results: one for each required law.
         advice: results for findings that the author may have intended. The report stays ``ok``.
+        also_held: the laws that other models must keep, and that this one kept unasked.
         not_tried: what the check left out, in plain lines.
         unused: inputs and weights that never changed an output.
         error: why the model could not be checked at all, on the command line.
@@ -112,6 +113,7 @@ class Report:
     binding: str = ""
     spec: Spec | None = None
     advice: Sequence[Result] = ()
+    also_held: Sequence[Result] = ()
     not_tried: Sequence[str] = ()
     unused: Sequence[str] = ()
     notes: Sequence[str] = ()
@@ -127,7 +129,7 @@ class Report:
         return [result for result in self.results if result.status in statuses]
 
     def __getitem__(self, law: str) -> Result:
-        for result in self.results:
+        for result in (*self.results, *self.also_held):
             if result.law == law:
                 return result
         if any(each.law == law for each in self.advice):
@@ -159,6 +161,7 @@ class Report:
                 }
                 for each in self.advice
             ],
+            "also_held": [result.to_dict() for result in self.also_held],
             "not_tried": list(self.not_tried),
             "unused": list(self.unused),
             "notes": list(self.notes),
@@ -188,6 +191,7 @@ class Report:
         for result in self.results:
             status = "FAILED" if result.status is Status.FAILED else result.status.value
             lines.append(f"  {result.law:<{width}}{status:<18}{result.summary}")
+        lines += [f"  also held: {each.law}, on {each.summary}" for each in self.also_held]
         lines += [f"  advice: {each.law}: {each.brief}" for each in self.advice]
         lines += [f"  not tried: {line}" for line in self.not_tried]
         lines += [f"  note: {remark}" for remark in self.remarks]

@@ -125,6 +125,14 @@ def test_a_layer_for_point_clouds_only_gets_advice():
     assert {advice.law for advice in report.advice} >= {"rotation"}
 
 
+def test_the_report_shows_a_motion_that_held_though_not_required():
+    report = gnncheck.check(atoms.pseudovector)
+    assert [each["law"] for each in report.to_dict()["also_held"]] == [*MOTIONS, "continuity"]
+    assert report["rotation"].decisive >= 10
+    assert "also held: rotation" in str(report)
+    assert "Also held" in report.to_html()
+
+
 def test_a_gradient_along_an_axis_is_advice():
     class Layer(torch.nn.Linear):
         def forward(self, pos, edge_index):
