@@ -76,7 +76,8 @@ def _flat(parts: Sequence[Tensor]) -> Tensor:
 def custom_functions(outputs: Sequence[Tensor]) -> list[Any]:
     """The subclasses of ``torch.autograd.Function`` behind these outputs."""
     nodes: list[Any] = [n for n in autograd_nodes(outputs) if isinstance(n, BackwardCFunction)]
-    return [node._forward_cls for node in nodes]
+    # One that stands for another framework's autodiff is nobody's hand-written backward.
+    return [node._forward_cls for node in nodes if not hasattr(node._forward_cls, "is_autodiff")]
 
 
 def custom_backwards(run: Callable[[], Sequence[Tensor]], epsilon: float) -> list[CustomBackward]:

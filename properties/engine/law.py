@@ -111,4 +111,6 @@ class Law:
 
     def lacking(self, model: Model) -> str | None:
         """Why it does not apply to this model, if it does not."""
+        if self.name in model.traits.unserved:
+            return model.traits.unserved[self.name]
         return next(filter(None, (need(model) for need in self.needs)), None)

@@ -75,6 +75,7 @@ class Traits:
         has_other: there is a second model that it should agree with.
         training: it runs in training mode.
         hops: how far a node may see, if the user said.
+        unserved: the laws that its framework cannot serve, by name, each with the reason.
         memo: what laws have worked out about it.
     """
 
@@ -98,6 +99,7 @@ class Traits:
     has_other: bool = False
     training: bool = False
     hops: int | None = None
+    unserved: Mapping[str, str] = field(default_factory=dict)
     memo: dict[Any, Any] = field(default_factory=dict, compare=False)
 
 
