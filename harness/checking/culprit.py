@@ -2,19 +2,18 @@
 
 import re
 import traceback
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import torch
 
-import gnncheck
-from gnncheck.backends.caller import as_arrays, invoke, was_changed
+from gnncheck.backends.caller import as_arrays, was_changed
 from gnncheck.backends.copies import ModelCopy, autograd_leaves, autograd_nodes
 from gnncheck.backends.cuts import GradientCuts
+from gnncheck.backends.frames import own_line
 from gnncheck.backends.operations import Operation, Operations, Step
 from gnncheck.backends.signature import code_of
 from gnncheck.backends.slopes import cotangent
@@ -22,19 +21,16 @@ from gnncheck.backends.sources import short_source
 from gnncheck.backends.torch_model import TorchModel
 from gnncheck.backends.tracing import Trace
 from gnncheck.containers import tensors
-from gnncheck.installed import INSTALLED
 from gnncheck.properties.engine.failure import Culprit, SubmoduleCall
 from gnncheck.properties.engine.model import ModelError
 from gnncheck.reference.graphs.graph import Graph
-
-_PLUMBING = tuple(str(Path(package.__file__ or "").parent) + "/" for package in (torch, gnncheck))
 
 
 def line_that_raised(error: ModelError | None) -> str | None:
     if error is None or error.__cause__ is None:
         return None
     frames = traceback.extract_tb(error.__cause__.__traceback__)
-    return _own_line((frame.filename, frame.lineno or 0) for frame in frames)
+    return own_line((frame.filename, frame.lineno or 0) for frame in frames)
 
 
 def submodule_calls(model: TorchModel, graphs: Sequence[Graph]) -> list[SubmoduleCall]:
@@ -47,24 +43,6 @@ def submodule_calls(model: TorchModel, graphs: Sequence[Graph]) -> list[Submodul
         )
         for visit in trace.finished
     ]
-
-
-def _own_line(frames: Iterable[tuple[str, int]]) -> str | None:
-    """The innermost line of the user's code, or else of any library but torch."""
-    inside = list(frames)
-    called = max(
-        (i for i, (file, _) in enumerate(inside) if file == invoke.__code__.co_filename),
-        default=len(inside),
-    )
-    outside = [frame for frame in inside[called:] if not _is_plumbing(frame[0])]
-    theirs = [frame for frame in outside if not frame[0].startswith(INSTALLED)] or outside
-    return short_source(*theirs[-1]) if theirs else None
-
-
-def _is_plumbing(file: str) -> bool:
-    # Message passing layers write their propagate() into a temporary file with a random name.
-    generated = re.search(r"_(propagate|edge_updater)_\w{8}\.py$", file)
-    return file.startswith(_PLUMBING) or generated is not None
 
 
 def definition(template: ModelCopy, name: str | None) -> str | None:
@@ -101,9 +79,7 @@ def origin(
 
 
 def culprit_of(operation: Operation | None) -> Culprit:
-    return (
-        Culprit() if operation is None else Culprit(operation.module, _own_line(operation.frames))
-    )
+    return Culprit() if operation is None else Culprit(operation.module, own_line(operation.frames))
 
 
 def first_not_finite(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:
@@ -125,7 +101,7 @@ def first_not_finite(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:
 def last_to_detach(model: TorchModel, graphs: Sequence[Graph], weight: str) -> Culprit:
     with GradientCuts(model.own.root.get_parameter(weight)) as cuts:
         model.differentiable_call(model.own, graphs)
-    return Culprit(source=_own_line((f.filename, f.lineno or 0) for f in cuts.stack))
+    return Culprit(source=own_line((f.filename, f.lineno or 0) for f in cuts.stack))
 
 
 def first_to_write(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:
@@ -186,4 +162,4 @@ def first_bad_gradient(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:
     if not bad:
         return Culprit()
     frames = re.findall(r'File "(.*)", line (\d+)', "".join(bad[0].metadata.get("traceback_", [])))
-    return Culprit(owners[bad[0]], _own_line((file, int(line)) for file, line in frames))
+    return Culprit(owners[bad[0]], own_line((file, int(line)) for file, line in frames))
