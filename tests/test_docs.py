@@ -1,27 +1,30 @@
 """Runs the examples of the manual, each page in an empty folder.
 
-Python blocks share a namespace. In an sh block, gnncheck and pytest commands are run and must exit
-with 0, or with N after `# exit N`. A block with a title is saved under that name.
+Python blocks share a namespace. docs/tools/page_steps.py says what the other blocks do.
 """
 
 import re
-import shlex
 import sys
 import types
 from pathlib import Path
 
 import pytest
 
+import make_api
 from gnncheck.properties.laws.registry import LAWS
+from page_steps import BLOCK, Code, Command, File, steps
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCK = re.compile(r'^```(\w*)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
-COMMAND = re.compile(r"^(gnncheck|pytest|python3 bootstrap\.py(?= check)) (.*)$", re.MULTILINE)
 
 
-def has_examples(page):
-    return "```python" in (text := page.read_text()) or COMMAND.search(text)
+def prose(page):
+    return BLOCK.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)$", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 @pytest.fixture
@@ -37,29 +40,47 @@ def namespace(tmp_path, monkeypatch):
         sys.modules.pop(path.stem, None)
 
 
-@pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page, namespace, cli, python):
-    for language, title, text in BLOCK.findall(page.read_text()):
-        if title:
-            Path(title).parent.mkdir(parents=True, exist_ok=True)
-            Path(title).write_text(text)
-        elif language == "python":
-            exec(compile(text, page.name, "exec"), namespace)
-        elif language == "sh":
-            for program, rest in COMMAND.findall(text.replace("\\\n", "")):
-                words = shlex.split(rest, comments=True)
-                done = python("-m", "pytest", *words) if program == "pytest" else cli(*words)
-                status = re.search(r"# exit (\d+)", rest)
-                assert done.returncode == int(status[1] if status else 0), done.stdout + done.stderr
+@pytest.mark.parametrize("page", [p for p in PAGES if list(steps(p))], ids=lambda page: page.name)
+def test_examples_run(page, namespace, cli, python, tmp_path, capsys):
+    printed = ""
+    for step in steps(page):
+        if isinstance(step, File):
+            step.save(tmp_path)
+        elif isinstance(step, Code):
+            exec(compile(step.text, page.name, "exec"), namespace)
+            printed = capsys.readouterr().out
+        elif isinstance(step, Command):
+            if step.program == "pytest":
+                done = python("-m", "pytest", *step.arguments)
+            else:
+                done = cli(*step.arguments)
+            printed = done.stdout + done.stderr
+            assert done.returncode == step.status, printed
+        else:
+            for piece in step.pieces:
+                assert " ".join(piece.split()) in " ".join(printed.split()), printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_page_is_listed_and_its_links_lead_somewhere(page):
-    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
-    for link in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", BLOCK.sub("", page.read_text())):
-        assert (page.parent / link).exists(), link
+    assert page == PAGES[0] or f"(docs/{page.name})" in prose(PAGES[0])
+    for link, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", prose(page)):
+        target = page.parent / (link or page.name)
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), f"{link}#{anchor}"
 
 
 def test_every_law_is_in_the_manual():
-    text = (ROOT / "docs" / "laws.md").read_text()
+    text = prose(ROOT / "docs" / "laws.md")
     assert [name for name in LAWS if f"`{name}`" not in text] == []
+
+
+def test_the_api_reference_is_up_to_date():
+    is_current = make_api.PAGE.read_text(encoding="utf-8") == make_api.page()
+    assert is_current, "run python docs/tools/make_api.py"
+
+
+def test_every_public_name_has_a_docstring_of_its_own():
+    # A dataclass without one is given its signature in its place.
+    missing = re.findall(r"^- \*\*`(\w+).*`\*\*: (?:\1\(.*)?$", make_api.page(), re.MULTILINE)
+    assert missing == []
