@@ -11,6 +11,12 @@ from gnncheck.reference.graphs.graph import Array, Graph
 Family = Callable[[int, np.random.Generator], Array]
 """Gives an ``[n, n]`` boolean matrix with each undirected edge on at least one side."""
 
+#: A bit for each pair of nodes. Every check runs these graphs, and networkx is slow to import.
+_ATLAS_OF_FIVE = (
+    *(0, 512, 17, 514, 19, 672, 648, 529, 688, 149, 840, 680, 153, 531, 151, 968, 155),
+    *(696, 481, 665, 621, 497, 993, 969, 669, 126, 1016, 1004, 761, 382, 1005, 989, 1021, 1023),
+)
+
 
 def _sparse(n: int, rng: np.random.Generator) -> Array:
     return rng.random((n, n)) < rng.uniform(0.3, 2) / max(n, 1)
@@ -113,6 +119,10 @@ def small_labelled_graphs() -> Iterator[Graph]:
 @cache
 def atlas(num_nodes: int) -> tuple[Graph, ...]:
     """One graph for each isomorphism class on up to 7 nodes, fewest edges first."""
+    if num_nodes == 5:
+        pairs = list(combinations(range(5), 2))
+        present = ([mask >> bit & 1 for bit in range(len(pairs))] for mask in _ATLAS_OF_FIVE)
+        return tuple(Graph.from_edges(5, compress(pairs, bits)) for bits in present)
     return tuple(graph for graph in _whole_atlas() if graph.num_nodes == num_nodes)
 
 

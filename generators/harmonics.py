@@ -24,10 +24,13 @@ def _samples(degree: int) -> tuple[Array, Array]:
 
 def _harmonics(degree: int, directions: Array) -> Array:
     """``[K, 2 * degree + 1]``. The polar axis is y, so that degree 1 is (x, y, z)."""
-    from scipy.special import sph_harm_y
+    from scipy.special import factorial, lpmv
 
     x, y, z = directions.T[:, :, None]
     orders = np.arange(-degree, degree + 1)
     polar, around = np.arctan2(np.hypot(x, z), y), np.arctan2(x, z)
-    values = (-1.0) ** orders * sph_harm_y(degree, np.abs(orders), polar, around)
-    return np.where(orders < 0, values.imag, values.real) * np.where(orders == 0, 1, 2**0.5)
+    m = np.abs(orders)
+    norm = np.sqrt((2 * degree + 1) / (4 * np.pi) * factorial(degree - m) / factorial(degree + m))
+    values = (-1.0) ** m * norm * lpmv(m, degree, np.cos(polar)) * np.exp(1j * m * around)
+    parts: Array = np.where(orders < 0, values.imag, values.real)
+    return parts * np.where(orders == 0, 1, 2**0.5)

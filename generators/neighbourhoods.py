@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain, combinations, combinations_with_replacement, product
 
-import networkx as nx
 import numpy as np
 
 from gnncheck.generators.families import atlas, random_graph
@@ -106,6 +105,8 @@ def twisted(graph: Graph, rng: np.random.Generator) -> Graph:
 def split_in_round(rounds: int, trees: bool = False) -> tuple[Pair, ...]:
     """Pairs of one size that colour refinement ties until it splits them in this round."""
     if trees:
+        import networkx as nx
+
         found = chain.from_iterable(map(nx.nonisomorphic_trees, range(4, 11)))
         graphs = list(map(as_graph, found))
     else:

@@ -11,6 +11,7 @@ from torch import nn
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
+from gnncheck.properties.engine.compiler import compiling
 from gnncheck.properties.engine.model import OutsideDomain
 
 
@@ -59,16 +60,20 @@ def keep_compiled(original: nn.Module, new: nn.Module) -> None:
 
 
 class Compilations:
-    """Lets compiled code run, and compile during so many calls."""
+    """Lets compiled code run, and compile during so many calls of the model in ``root``."""
 
-    def __init__(self, allowed: int) -> None:
+    def __init__(self, allowed: int, root: nn.Module) -> None:
         self._left = allowed
+        # Before 2.5, torch compiles again for each copy of a module.
+        if torch.__version__ < "2.5" and list(root.parameters()):
+            self._left *= 3
 
     def call(self, function: Callable[[], Any]) -> Any:
         """Raises OutsideDomain where one more compilation would be needed.
 
         Left to itself, torch would run such a call uncompiled, and that agrees with anything.
         """
+        from torch._dynamo.exc import RecompileError
         from torch._dynamo.utils import counters
 
         modes = [*_get_current_function_mode_stack(), *_get_current_dispatch_mode_stack()]
@@ -78,19 +83,22 @@ class Compilations:
         try:
             with self._allowing():
                 return function()
-        except RuntimeError as error:
-            if self._left == 0 and "fail_on_recompile" in str(error):
-                raise OutsideDomain(
-                    "it would be compiled again for this graph: compile it with dynamic=True"
-                ) from error
-            raise
+        except RecompileError as error:
+            raise OutsideDomain(
+                "it would be compiled again for this graph: compile it with dynamic=True"
+            ) from error
         finally:
             if self._left and counters["frames"]["total"] > before:
                 self._left -= 1
 
     @contextmanager
     def _allowing(self) -> Iterator[None]:
-        unlimited = {"recompile_limit": 10_000, "accumulated_recompile_limit": 10_000}
-        stance = "default" if self._left else "fail_on_recompile"
-        with torch.compiler.set_stance(stance), torch._dynamo.config.patch(unlimited):
+        config = torch._dynamo.config
+        limit = "recompile_limit" if hasattr(config, "recompile_limit") else "cache_size_limit"
+        settings = {
+            limit: 10_000,
+            f"accumulated_{limit}": 10_000,
+            "error_on_recompile": self._left == 0,
+        }
+        with compiling(allowed=True), config.patch(settings):
             yield

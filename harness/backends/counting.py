@@ -9,10 +9,9 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import gnncheck
-from gnncheck.backends.modes import TO_NUMPY, is_solver
+from gnncheck.backends.modes import TO_NUMPY, OperationMode, is_solver
 from gnncheck.properties.engine.cost import Cost
 
 _UNCOUNTED = tuple(str(Path(package.__file__ or "").parent) + "/" for package in (torch, gnncheck))
@@ -65,7 +64,7 @@ def _stored(tensor: torch.Tensor) -> int:
     return tensor.numel()
 
 
-class _Operations(TorchDispatchMode):
+class _Operations(OperationMode):
     def __init__(self, counter: _Counter) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._counter = counter

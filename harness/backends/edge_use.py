@@ -4,15 +4,15 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from gnncheck.backends.modes import OperationMode
 from gnncheck.properties.engine.measurements import EdgeUse
 
 _GATHERS = ("index", "index_select", "gather", "embedding")
 
 
-class EdgeWatcher(TorchDispatchMode):
+class EdgeWatcher(OperationMode):
     """What leaves torch is lost to it, so ``use`` may say too little and never too much."""
 
     def __init__(self) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.utils._pytree import tree_unflatten
 
 from gnncheck.backends.signature import parameters
 from gnncheck.reference.errors import InputError
@@ -38,8 +39,8 @@ class ExportedProgram(ExportedModel):
     def __init__(self, module: Any) -> None:
         super().__init__([parameter.name for parameter in parameters(module)])
         self.program = module
-        by_position, _ = module._in_spec.children()
-        self._positional: int = by_position.num_children
+        by_position, _ = tree_unflatten([None] * module._in_spec.num_leaves, module._in_spec)
+        self._positional = len(by_position)
 
     def train(self, mode: bool = True) -> "ExportedProgram":
         return self

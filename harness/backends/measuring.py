@@ -163,7 +163,7 @@ def run_compiled(binding: Binding) -> None:
         return
     for form in (binding, *binding.forms.values()):
         allowed = _COMPILATIONS if form is binding else _COMPILATIONS_OF_A_FORM
-        form.caller = replace(form.caller, compilations=Compilations(allowed))
+        form.caller = replace(form.caller, compilations=Compilations(allowed, form.template.root))
         # Usual graphs come first, or the special code for one node or no edge would use them up.
         model = TorchModel(form, _AS_GIVEN)
         for graphs in form.probes[:3]:

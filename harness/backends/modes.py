@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 _DROPOUTS = {
     functional.dropout,
@@ -27,6 +28,15 @@ _SOLVERS = {
 }
 TO_NUMPY = (torch.Tensor.numpy, torch.Tensor.__array__)
 _DIFFERENTIATING = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
+
+
+class OperationMode(TorchDispatchMode):
+    """Sees each of torch's own operations, below autograd."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # Nothing is compiled during a check, and torch's guard would import the slow compiler.
+        return False
 
 
 class KeepingGraph(TorchFunctionMode):

@@ -29,7 +29,8 @@ def as_tensor(value: Any) -> tuple[torch.Tensor, str]:
         return torch.tensor(value.copy()), "numpy"
     if isinstance(value, SCIPY_ARRAYS):
         entries = value.tocoo()
-        places, values = torch.tensor(np.array(entries.coords)), torch.tensor(entries.data)
+        places = torch.tensor(np.array([entries.row, entries.col]))
+        values = torch.tensor(entries.data)
         return torch.sparse_coo_tensor(places, values, entries.shape), type(value).__name__
     if isinstance(value, EdgeIndex | Index):
         return value.as_tensor(), "EdgeIndex" if isinstance(value, EdgeIndex) else "Index"

@@ -85,14 +85,17 @@ def _bind_second(other: Any, first: Binding, options: Options, given: Sequence[G
     spec = first.caller.spec
     like = replace(spec, outputs={}, batches=None)
     unspecified: Any = {key: value for key, value in options.items() if key != "spec"}
+    is_frozen = isinstance(other, ExportedModel | torch.jit.ScriptModule)
+    names = [each.name for each in parameters(other)] if is_frozen else []
+    taken = len(names)
+    is_renamed = 0 < taken < len(spec.inputs) and spec.inputs.keys().isdisjoint(names)
     try:
-        return _bind(other, unspecified, name_of(other), given, like, is_compared=True)
+        if not is_renamed:
+            return _bind(other, unspecified, name_of(other), given, like, is_compared=True)
     except InputError:
-        is_frozen = isinstance(other, ExportedModel | torch.jit.ScriptModule)
-        taken = len(parameters(other))
-        if not is_frozen or not 0 < taken <= len(spec.inputs):
+        if not 0 < taken <= len(spec.inputs):
             raise
-    # It runs only on the sizes that it was traced with, which is for the law to show.
+    # Its exporter renamed its inputs, or it runs only on the sizes that it was traced with.
     inputs = dict(islice(spec.inputs.items(), taken))
     caller = replace(first.caller, spec=replace(spec, inputs=inputs, positional=taken))
     template = ModelCopy.of(other)

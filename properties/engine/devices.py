@@ -2,7 +2,6 @@
 
 import io
 import random
-import sys
 import threading
 import warnings
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gnncheck.properties.engine.compiler import compiling
 from gnncheck.reference.errors import InputError
 
 CPU = torch.device("cpu")
@@ -98,7 +98,8 @@ def quietly(seed: int, device: torch.device) -> Iterator[None]:
         borrowed_state(seed, device),
         torch.inference_mode(False),
         _full_float32(),
-        _uncompiled(),
+        # A compiler would trace our own hooks and modes, and start again for each graph.
+        compiling(allowed=False),
         warnings.catch_warnings(action="ignore"),
         np.errstate(all="ignore"),
         redirect_stdout(Discard()),
@@ -116,21 +117,14 @@ def _full_float32() -> Iterator[None]:
                 stack.callback(torch.set_float32_matmul_precision, precision)
                 torch.set_float32_matmul_precision("highest")
         backends: Any = torch.backends
-        on_cpu = backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn
-        for switch in (backends, backends.cuda.matmul, *on_cpu):
+        switches = []
+        if hasattr(backends, "fp32_precision"):  # From torch 2.9.
+            on_cpu = backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn
+            switches = [backends, backends.cuda.matmul, *on_cpu]
+        for switch in switches:
             if switch.fp32_precision in ("tf32", "bf16"):
                 stack.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
                 switch.fp32_precision = "ieee"
-        yield
-
-
-@contextmanager
-def _uncompiled() -> Iterator[None]:
-    """A compiler would trace our own hooks and modes, and start again for each graph."""
-    if "torch._dynamo" not in sys.modules:  # Then nothing is compiled, and it is slow to import.
-        yield
-        return
-    with torch.compiler.set_stance("force_eager"):
         yield
 
 

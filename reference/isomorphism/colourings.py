@@ -77,7 +77,9 @@ def _local_wl2(graphs: Collection) -> Colouring:
         return (heard @ colours.reshape(graphs.num_nodes, -1)).reshape(colours.shape)
 
     def moves(colours: Array) -> Array:
-        return combine(scramble(move_first(colours)), move_first(colours.mT).mT)
+        return combine(
+            scramble(move_first(colours)), move_first(colours.swapaxes(-1, -2)).swapaxes(-1, -2)
+        )
 
     return _pair_colours(graphs), moves
 
@@ -99,7 +101,7 @@ def _fwl3(graphs: Collection) -> Colouring:
     """Adds to (u, v, x): {{(c(w, v, x), c(u, w, x), c(u, v, w)) : all w}}."""
 
     def replacements(colours: Array) -> Any:
-        first, second = scramble(colours.transpose(0, 2, 3, 1)), scramble(~colours.mT)
+        first, second = scramble(colours.transpose(0, 2, 3, 1)), scramble(~colours.swapaxes(-1, -2))
         return np.einsum("gvxw,guxw,guvw->guvx", first, second, colours)
 
     pairs = _pair_colours(graphs)
@@ -126,7 +128,9 @@ def _pair_colours(graphs: Collection) -> Array:
     """From both labels, whether u = v, and the edges between u and v."""
     nodes, adjacency = _node_colours(graphs), graphs.adjacency()
     nodes = combine(nodes, adjacency.diagonal(axis1=1, axis2=2).astype(np.uint64))
-    links = adjacency << 32 | adjacency.mT << 1 | np.eye(nodes.shape[1], dtype=np.int64)
+    links = (
+        adjacency << 32 | adjacency.swapaxes(-1, -2) << 1 | np.eye(nodes.shape[1], dtype=np.int64)
+    )
     return combine(nodes[:, :, None], links.view(np.uint64), nodes[:, None, :])
 
 
@@ -147,7 +151,7 @@ def _distances(graphs: Collection) -> Array:
         each = (_sparse(graphs.take(np.array([g]))) for g in range(len(graphs)))
         return np.stack([shortest_path(one, "D", unweighted=True).clip(max=n) for one in each])
     # Floyd and Warshall, on all the small graphs at once.
-    steps = np.where(graphs.adjacency().mT > 0, np.uint8(1), np.uint8(n))
+    steps = np.where(graphs.adjacency().swapaxes(-1, -2) > 0, np.uint8(1), np.uint8(n))
     steps[:, range(n), range(n)] = 0
     for via in range(n):
         np.minimum(steps, steps[:, :, via, None] + steps[:, None, via, :], out=steps)

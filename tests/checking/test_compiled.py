@@ -11,7 +11,7 @@ import gnncheck
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 EXAMPLE = torch.ones(10, 4), torch.arange(48).reshape(2, 24) % 10
-ANY_SIZE = {0: Dim.DYNAMIC}, {1: Dim.DYNAMIC}
+ANY_SIZE = {0: Dim("nodes")}, {1: Dim("edges")}
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_same_runs_the_compiled_code_and_compiles_it_a_few_times(model, compiled
     backend = Backend()
     copied = compiled(model, backend)
     assert gnncheck.same(model, copied).ok
-    assert 0 < backend.count <= 5
+    assert 0 < backend.count <= (5 if torch.__version__ >= "2.5" else 25)
     with torch.no_grad():
         torch.testing.assert_close(copied(*EXAMPLE), model(*EXAMPLE))
     assert gnncheck.same(model, compiled(model, Backend(1.1)))["same"].status == "failed"
@@ -73,8 +73,10 @@ def test_check_compiles_nothing_and_says_so(model, compiled):
 
 def test_an_exported_program_agrees_unless_its_sizes_are_fixed(model):
     program = torch.export.export(model, EXAMPLE, dynamic_shapes=ANY_SIZE)
-    assert gnncheck.same(model, program).ok
-    assert gnncheck.check(program.module(), laws=["permutation", "gradients"]).ok
+    # The programs of older versions refuse sizes below 2.
+    domain = {"min_nodes": 2, "min_degree": 1} if torch.__version__ < "2.5" else {}
+    assert gnncheck.same(model, program, domain=domain).ok
+    assert gnncheck.check(program.module(), laws=["permutation", "gradients"], domain=domain).ok
     assert gnncheck.same(GraphSAGE(4, 8, 1), program)["same"].status == "failed"
     assert gnncheck.same(model, torch.export.export(model, EXAMPLE))["same"].status == "failed"
 
@@ -89,7 +91,9 @@ def test_a_trace_with_the_number_of_nodes_built_in_fails():
 
 def test_onnx_agrees_unless_its_sizes_are_fixed(model, cli):
     pytest.importorskip("onnxruntime")
-    options = {"dynamo": False, "input_names": ["x", "edge_index"]}
+    options = {"input_names": ["x", "edge_index"]}
+    if torch.__version__ >= "2.5":
+        options["dynamo"] = False
     any_size = {"x": [0], "edge_index": [1]}
     torch.onnx.export(model, EXAMPLE, "net.onnx", dynamic_axes=any_size, **options)
     torch.onnx.export(model, EXAMPLE, "fixed.onnx", **options)

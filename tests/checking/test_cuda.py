@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import gnncheck
-from pretend_cuda import pretend_cuda
+from pretend_cuda import pretend_cuda, uses_tf32
 
 SMALL = {"domain": {"max_nodes": 12}, "features": 4}
 
@@ -77,11 +77,14 @@ def test_a_refusal_suggests_the_device():
 
 
 def test_tf32_is_off_while_judging_and_on_again_afterwards(monkeypatch):
-    monkeypatch.setattr(torch.backends, "fp32_precision", "tf32")
+    if hasattr(torch.backends, "fp32_precision"):
+        monkeypatch.setattr(torch.backends, "fp32_precision", "tf32")
+    else:
+        monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
     on_cpu, on_gpu = Net(), Net().cuda()
     on_gpu.load_state_dict(on_cpu.state_dict())
     assert gnncheck.same(on_cpu, on_gpu, **SMALL).ok
-    assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+    assert uses_tf32()
     assert torch.backends.cudnn.enabled
 
 
@@ -96,5 +99,6 @@ def test_the_older_switch_for_tf32_is_turned_off_too():
         assert torch.get_float32_matmul_precision() == "medium"
     finally:
         torch.set_float32_matmul_precision("highest")
-        torch.backends.cuda.matmul.fp32_precision = "none"
-        torch.backends.mkldnn.matmul.fp32_precision = "none"
+        if hasattr(torch.backends, "fp32_precision"):
+            torch.backends.cuda.matmul.fp32_precision = "none"
+            torch.backends.mkldnn.matmul.fp32_precision = "none"

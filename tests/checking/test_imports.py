@@ -1,17 +1,23 @@
 """What a check of a plain torch function leaves unimported."""
 
+import networkx as nx
 import pytest
+
+from gnncheck import Graph
+from gnncheck.generators.families import atlas
 
 MODEL = """
 import sys
 
+SLOW = {"torch_geometric", "torch._dynamo", "scipy", "networkx"}
+
 class Refuse:
     def find_spec(self, name, path, target=None):
-        if name == "torch_geometric":
+        if name in SLOW:
             open("imported.txt", "w").close()
             raise ImportError(name)
 
-assert "torch_geometric" not in sys.modules
+assert not SLOW & set(sys.modules)
 sys.meta_path.insert(0, Refuse())
 
 import torch
@@ -45,10 +51,15 @@ def test_laws(case):
     ],
     ids=["python", "pytest", "command"],
 )
-def test_a_plain_function_is_checked_without_pyg(python, tmp_path, arguments):
+def test_a_plain_function_is_checked_without_slow_imports(python, tmp_path, arguments):
     (tmp_path / "model.py").write_text(MODEL)
     (tmp_path / "from_python.py").write_text(FROM_PYTHON)
     (tmp_path / "test_model.py").write_text(FROM_PYTEST)
     done = python(*arguments)
     assert done.returncode == 0, done.stdout + done.stderr
     assert not (tmp_path / "imported.txt").exists()
+
+
+def test_the_built_in_graphs_of_five_nodes_are_the_atlas():
+    theirs = [Graph.from_edges(5, graph.edges) for graph in nx.graph_atlas_g() if len(graph) == 5]
+    assert list(atlas(5)) == theirs

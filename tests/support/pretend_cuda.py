@@ -111,11 +111,17 @@ class Kernels(TorchDispatchMode):
             target, axis, index, source = args
             order = torch.from_numpy(self.order.permutation(index.shape[axis]))
             return target, axis, index.index_select(axis, order), source.index_select(axis, order)
-        if op in PRODUCTS and torch.backends.cuda.matmul.fp32_precision == "tf32":
+        if op in PRODUCTS and uses_tf32():
             left, right = args[-2:]
             if left.dtype == torch.float32 and left.layout == right.layout == torch.strided:
                 return *args[:-2], as_tf32(left), as_tf32(right)
         return args
+
+
+def uses_tf32():
+    if hasattr(torch.backends, "fp32_precision"):
+        return torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return torch.backends.cuda.matmul.allow_tf32
 
 
 class Placement(TorchFunctionMode):

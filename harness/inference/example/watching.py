@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from gnncheck.backends.modes import OperationMode
 from gnncheck.containers import leaves as leaves_of
 from gnncheck.inference.example.leaves import Example, Leaf
 from gnncheck.unimported import EdgeIndex, Index
@@ -260,7 +260,7 @@ class _Trace:
         return torch.full(value.shape, -1) if shadow is None else shadow.origin
 
 
-class _Operations(TorchDispatchMode):
+class _Operations(OperationMode):
     def __init__(self, trace: _Trace) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._trace = trace
