@@ -59,8 +59,8 @@ class TorchFailure:
     def comparison_code(self) -> list[str]:
         return reproduction.comparison_code(self.torch_model, self.law, self.graphs, self.place)
 
-    def call_code(self, graphs: Sequence[Graph] = ()) -> CallCode:
-        return reproduction.call_code(self.torch_model.copy(), graphs or self.graphs)
+    def call_code(self, graphs: Sequence[Graph] = (), *, values_only: bool = False) -> CallCode:
+        return reproduction.call_code(self.torch_model.copy(), graphs or self.graphs, values_only)
 
     def culprit(self) -> Culprit:
         """The law's own answer, with a line to look at in any case."""

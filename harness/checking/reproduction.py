@@ -215,7 +215,7 @@ def _invocation(model: str, caller: Caller, arguments: Mapping[str, str]) -> str
     return f"call({model}, {written[0]})" if caller.call else f"{model}({', '.join(written)})"
 
 
-def call_code(model: TorchModel, graphs: Sequence[Graph]) -> CallCode:
+def call_code(model: TorchModel, graphs: Sequence[Graph], values_only: bool) -> CallCode:
     code = {path: _output(path, 0) for path in model.spec.outputs}
     names: dict[str, str] = {}
     assignments: list[str] = []

@@ -76,5 +76,9 @@ class Failure(Protocol):
     def comparison_code(self) -> list[str]:
         """Lines that make the calls of a ``Comparison`` and assert that they agree."""
 
-    def call_code(self, graphs: Sequence[Graph] = ()) -> CallCode:
-        """One call on these graphs, or the failure's, for a law that writes its own assertion."""
+    def call_code(self, graphs: Sequence[Graph] = (), *, values_only: bool = False) -> CallCode:
+        """One call on these graphs, or the failure's, for a law that writes its own assertion.
+
+        With ``values_only`` the law needs no gradients or weights, so the call may stay in the
+        model's own framework.
+        """

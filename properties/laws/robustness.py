@@ -34,7 +34,7 @@ def _any_graph(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 
 def _shows_error(failure: Failure) -> list[str]:
-    code, error = failure.call_code(), error_of(failure.finding)
+    code, error = failure.call_code(values_only=True), error_of(failure.finding)
     if not isinstance(error, ShapeError):
         return [*code.assignments, code.call]
     check = f"assert list({code.code[error.path]}.shape) == {error.expected}"
@@ -131,7 +131,7 @@ def _trainable(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 
 def _shows_not_finite(failure: Failure) -> list[str]:
-    code, [output] = failure.call_code(), failure.model(failure.graphs)
+    code, [output] = failure.call_code(values_only=True), failure.model(failure.graphs)
     bad = next(path for path, part in output.items() if not is_finite({path: part}))
     return [*code.assignments, code.call, f"assert {code.code[bad]}.isfinite().all()"]
 
