@@ -28,7 +28,7 @@ _Builder = Callable[[int, np.random.Generator], Pair]
 def wl_tied_pairs(
     *, min_nodes: int = 0, max_nodes: int = 16, features: int | None = None
 ) -> st.SearchStrategy[Pair]:
-    """Pairs that colour refinement ties: all on 6 or 7 nodes, then regular graphs and lifts."""
+    """Pairs that 1-WL cannot tell apart: all on 6 or 7 nodes, then regular graphs and lifts."""
 
     def on(n: int) -> st.SearchStrategy[Pair]:
         if n <= ATLAS_NODES:

@@ -78,7 +78,7 @@ def signature(value: Any) -> str:
         has_star = any(word.startswith("*") for word in words)
         if parameter.kind is parameter.KEYWORD_ONLY and not has_star:
             words.append("*")
-        if parameter.name != "self":
+        if parameter.name != "self" and not parameter.name.startswith("_"):
             words.append(parameter_text(parameter))
     return f"({', '.join(words)})"
 

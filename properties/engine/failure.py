@@ -53,25 +53,25 @@ class Failure(Protocol):
     finding: Finding
 
     def submodule_calls(self) -> list[SubmoduleCall]:
-        """Those of one call on the graphs, in the order of returning: inner and earlier first."""
+        """The submodules that one call runs, in the order in which they return."""
 
     def first_to_disagree(self) -> Culprit:
-        """Where it raised, or the first operation whose inputs keep the law and outputs do not."""
+        """The line that raised, or the first operation with matching inputs and other outputs."""
 
     def first_not_finite(self) -> Culprit:
-        """Where NaN or infinity is made out of finite numbers."""
+        """The first operation that makes NaN or infinity out of finite numbers."""
 
     def first_bad_gradient(self) -> Culprit:
-        """The same for the backward pass."""
+        """The first operation whose backward pass makes NaN or infinity."""
 
     def last_to_detach(self, weight: str) -> Culprit:
-        """Where what comes of this weight leaves autograd's record."""
+        """The operation that detaches this weight's contribution from autograd."""
 
     def first_to_write(self) -> Culprit:
-        """Where an argument is written into."""
+        """The first operation that changes an argument in place."""
 
     def first_to_use_unregistered(self) -> Culprit:
-        """Where a weight that ``parameters()`` lacks is used."""
+        """The first operation that uses a weight missing from ``parameters()``."""
 
     def comparison_code(self) -> list[str]:
         """Lines that make the calls of a ``Comparison`` and assert that they agree."""
