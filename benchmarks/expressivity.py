@@ -12,6 +12,7 @@ import os
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 import argparse
+import json
 import resource
 import shutil
 import subprocess
@@ -21,12 +22,14 @@ import time
 import tracemalloc
 import warnings
 from collections import Counter
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
 import flint
 import networkx as nx
 import numpy as np
+import psutil
 from scipy import sparse
 from sknetwork.topology import color_weisfeiler_lehman
 
@@ -180,6 +183,76 @@ def spectra(options):
         show(f"{matrix}-spectrum, graph8c", ours, "python-flint", theirs)
 
 
+def tied_by_definition(path):
+    """The classes, tied pairs and tied graphs among graphs of 10 nodes, with no hash and no code
+    of gnncheck's. A signature is a number whose digits count the neighbours of each colour."""
+    lines = np.fromfile(path, np.uint8).reshape(-1, 10)[:, 1:9] - 63
+    edges, class_sizes = np.bitwise_count(lines).sum(axis=1), []
+    for count in np.unique(edges):  # Graphs that wl ties have as many edges.
+        some = lines[edges == count]
+        tables = np.concatenate(
+            [*map(stable_signatures, np.array_split(some, 1 + len(some) // 999))]
+        )
+        class_sizes.append(np.unique(tables.view("V80"), return_counts=True)[1])
+    sizes = np.concatenate(class_sizes)
+    return len(sizes), int(sizes @ (sizes - 1)) // 2, int(sizes[sizes > 1].sum())
+
+
+def stable_signatures(lines):
+    adjacency = np.zeros((len(lines), 10, 10))
+    bits = np.unpackbits(lines[..., None], axis=-1)[..., 2:].reshape(-1, 48)[:, :45]
+    adjacency[:, *np.tril_indices(10, -1)] = bits
+    adjacency += adjacency.mT.copy()
+    colours = np.zeros((len(lines), 10), int)
+    while True:
+        digits = 10.0 ** np.arange(10)
+        signatures = colours * 1e10 + (adjacency @ digits[colours][..., None])[..., 0]
+        ranks = (signatures[:, None, :] < signatures[:, :, None]).sum(axis=2)
+        if (ranks == colours).all():
+            return np.sort(signatures, axis=1)
+        colours = ranks
+
+
+def peak_memory(*arguments):
+    """The most megabytes that an interpreter and its children hold together, and the seconds."""
+    start, peak = time.perf_counter(), 0
+    process = psutil.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(member.memory_info().rss for member in family))
+        time.sleep(0.005)
+    assert process.returncode == 0
+    return peak / 1e6, time.perf_counter() - start
+
+
+def census(options):
+    if not GENG:
+        return
+    path, result = generated(options, "10-nodes.g6", "10"), options.scratch / "census.json"
+    line = ["-m", "gnncheck", "expressivity", "wl", "--graphs", path, "--json", result]
+    script = (
+        "import gnncheck, json, pathlib, sys; "
+        "report = gnncheck.expressivity('wl', graphs=sys.argv[1]); "
+        "pathlib.Path(sys.argv[2]).write_text(json.dumps(report.to_dict()))"
+    )
+    runs = {
+        "the command": line,
+        "the command with two workers": [*line, "--workers", 2],
+        "from Python": ["-c", script, path, result],
+    }
+    found = set()
+    for name, arguments in runs.items():
+        megabytes, seconds = peak_memory(*arguments)
+        print(
+            f"wl, all graphs on 10 nodes, {name:<30}{seconds:8.1f} s on the clock{megabytes:6.0f} MB"
+        )
+        [counts] = json.loads(result.read_text())["sets"]
+        found.add((counts["classes"], counts["tied"], counts["graphs_with_a_tie"]))
+    assert found == {tied_by_definition(path)}
+    print(f"    classes, tied pairs and tied graphs, as by the definition: {found.pop()}")
+
+
 def growth(options):
     def measured(work):
         _, seconds = timed(work, 2)
@@ -213,7 +286,7 @@ def growth(options):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (wl, command, fwl2, spectra, growth)}
+    parts = {part.__name__: part for part in (wl, command, fwl2, spectra, census, growth)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="?")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)

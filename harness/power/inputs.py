@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graphs.collection import Collection, read_graphs
+from gnncheck.reference.graphs.collection import Collection, Packed, pack, read_graphs
 from gnncheck.reference.graphs.convert import as_graph
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.reference.graphs.palette import number_rows
@@ -28,7 +28,7 @@ class GraphSet:
     """
 
     name: str
-    packed: Collection
+    packed: Packed
     in_pairs: bool
     originals: Sequence[Any] | None = None
     targets: Array | None = None
@@ -89,8 +89,8 @@ def graph_set(source: Any, labels: str | bool, classes: Any, max_memory: float) 
     """From a file or any sequence of graphs. ``classes`` defaults to the graphs' own ``y``."""
     if _is_path(source):
         name, packed, graphs = Path(source).name, read_graphs(source, max_memory), None
-    elif isinstance(source, Collection):
-        name, packed, graphs = "graphs", Collection.of(source, labels), None
+    elif isinstance(source, Packed):
+        name, packed, graphs = "graphs", pack(source, labels), None
     else:
         name, graphs = str(getattr(source, "name", "graphs")), _listed(source, "graphs")
         packed = Collection.of(graphs, labels)

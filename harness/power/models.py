@@ -3,6 +3,7 @@
 import pickle
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,7 @@ from gnncheck.power.spreading import MODEL_JOB_SECONDS, map_in_parallel
 from gnncheck.properties.power.copies import COMPARABLE
 from gnncheck.properties.power.separation import separate
 from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs.collection import Collection
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.reference.graphs.palette import groups_of
 from gnncheck.runner import Runner
@@ -78,6 +80,7 @@ class ModelRun:
         graphs: list[Graph] = []
         within, places = [], []
         for source in self._sets:
+            source = replace(source, packed=Collection.of(source.packed))
             within.append(len(graphs) + source.within())
             places.append(len(graphs) + np.arange(len(source.packed)))
             graphs += map(self._features.attach, map(source.graph, range(len(source.packed))))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
+from math import comb
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -69,13 +70,19 @@ class SetResult:
 
     @cached_property
     def pairs(self) -> int:
-        return _pairs_alike(self.source.within())
+        return self._pairs_among(np.ones(len(self.source.packed), bool))
 
     @cached_property
     def separated(self) -> int:
         usable = ~self.partition.unusable
-        compared = _pairs_alike(self.source.within()[usable])
-        return compared - _pairs_alike(self.partition.classes[usable])
+        together = _pairs_alike(self.partition.classes[usable & self._has_company])
+        return self._pairs_among(usable) - together
+
+    def _pairs_among(self, chosen: Array) -> int:
+        """How many of the pairs to compare have both graphs chosen."""
+        if self.source.in_pairs:
+            return int(np.count_nonzero(chosen[::2] & chosen[1::2]))
+        return comb(int(np.count_nonzero(chosen)), 2)
 
     @cached_property
     def tied(self) -> int:
@@ -102,7 +109,7 @@ class SetResult:
 
     @cached_property
     def _has_company(self) -> Array:
-        shared: Array = np.bincount(self.partition.classes)[self.partition.classes] > 1
+        shared: Array = (np.bincount(self.partition.classes) > 1)[self.partition.classes]
         return shared
 
     @cached_property
@@ -123,8 +130,7 @@ class SetResult:
         """The smallest pairs that gave outputs and were not separated, one from each class."""
         classes, packed = self.partition.classes, self.source.packed
         shared = np.flatnonzero(self._has_company)
-        edges = np.diff(packed.row_starts[packed.node_starts])
-        shared = shared[np.lexsort([edges[shared], packed.sizes[shared]])]
+        shared = shared[np.lexsort([packed.edge_counts()[shared], packed.sizes[shared]])]
         examples: list[Example] = []
         while len(shared) and len(examples) < most:
             together = classes[shared] == classes[shared[0]]
@@ -153,7 +159,7 @@ class SetResult:
 
 def _pairs_alike(numbers: Array) -> int:
     counts = np.bincount(numbers)
-    return int(counts @ (counts - 1)) // 2
+    return (int(counts @ counts) - len(numbers)) // 2
 
 
 @dataclass(frozen=True, eq=False, repr=False)

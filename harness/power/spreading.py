@@ -1,7 +1,7 @@
 """Runs batches of graphs here or through the runner, and shows the progress."""
 
 import time
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from functools import partial
 from math import ceil
 from random import Random
@@ -17,6 +17,8 @@ Result = TypeVar("Result")
 _JOBS_A_WORKER, _JOBS_A_CLUSTER = 2, 64
 #: Seconds of work that repay starting a job. A model's job must load and bind the model again.
 TEST_JOB_SECONDS, MODEL_JOB_SECONDS = 0.3, 2.0
+#: Batches wait for a worker in memory, so only so many graphs are handed out at a time.
+_GRAPHS_A_WAVE = 2_000_000
 
 
 def map_in_parallel(
@@ -27,34 +29,59 @@ def map_in_parallel(
     runner: Runner,
     description: str,
     job_seconds: float,
-) -> list[Result]:
+) -> Iterator[Result]:
     """Each batch's result, in order. ``graphs`` is how many the batches hold in all."""
     with progress(graphs, description) as update:
         if not runner.is_parallel:
-            return _each(job, batches, update)
-        waiting = dict(enumerate(batches))
-        done: dict[int, Result] = {}
+            for batch in batches:
+                yield from _each(job, [batch], update)
+            return
+        for wave in _waves(batches):
+            yield from _shared_out(job, wave, runner, description, job_seconds, update)
 
-        # Time a sample of the batches here, to learn how many jobs the others are worth.
-        start, seconds = time.monotonic(), 0.0
-        for place in Random(0).sample(list(waiting), (len(waiting) + 2) // 4):
-            [done[place]] = _each(job, [waiting.pop(place)], update)
-            seconds = time.monotonic() - start
-            if seconds > job_seconds / 4:
-                break
-        seconds_left = seconds * len(waiting) / max(len(done), 1)
-        jobs = min(_job_count(runner, ceil(seconds_left / job_seconds)), len(waiting))
 
-        if jobs == 0:
-            done.update(zip(waiting, _each(job, waiting.values(), update), strict=True))
-        else:
-            shares = [list(waiting)[first::jobs] for first in range(jobs)]
-            items = [[waiting[place] for place in share] for share in shares]
-            on_lost = give_up(f"{description}: a job was lost")
-            for index, results in run_jobs(partial(_each, job), items, runner, on_lost=on_lost):
-                done.update(zip(shares[index], results, strict=True))
-                update(advance=sum(map(len, items[index])))
-        return [done[place] for place in sorted(done)]
+def _waves(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
+    wave, graphs = [], 0
+    for batch in batches:
+        wave.append(batch)
+        graphs += len(batch)
+        if graphs >= _GRAPHS_A_WAVE:
+            yield wave
+            wave, graphs = [], 0
+    yield wave
+
+
+def _shared_out(
+    job: Callable[[Batch], Result],
+    batches: Iterable[Batch],
+    runner: Runner,
+    description: str,
+    job_seconds: float,
+    update: Callable[..., None],
+) -> list[Result]:
+    waiting = dict(enumerate(batches))
+    done: dict[int, Result] = {}
+
+    # Time a sample of the batches here, to learn how many jobs the others are worth.
+    start, seconds = time.monotonic(), 0.0
+    for place in Random(0).sample(list(waiting), (len(waiting) + 2) // 4):
+        [done[place]] = _each(job, [waiting.pop(place)], update)
+        seconds = time.monotonic() - start
+        if seconds > job_seconds / 4:
+            break
+    seconds_left = seconds * len(waiting) / max(len(done), 1)
+    jobs = min(_job_count(runner, ceil(seconds_left / job_seconds)), len(waiting))
+
+    if jobs == 0:
+        done.update(zip(waiting, _each(job, waiting.values(), update), strict=True))
+    else:
+        shares = [list(waiting)[first::jobs] for first in range(jobs)]
+        items = [[waiting[place] for place in share] for share in shares]
+        on_lost = give_up(f"{description}: a job was lost")
+        for index, results in run_jobs(partial(_each, job), items, runner, on_lost=on_lost):
+            done.update(zip(shares[index], results, strict=True))
+            update(advance=sum(map(len, items[index])))
+    return [done[place] for place in sorted(done)]
 
 
 def _job_count(runner: Runner, worth: int) -> int:

@@ -1,6 +1,7 @@
 """Edge lists as plain arrays: what graphs, collections and the notations are built from."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,6 +23,22 @@ def run_starts(counts: Array) -> Array:
     starts = np.zeros(len(counts) + 1, np.int64)
     counts.cumsum(out=starts[1:])
     return starts
+
+
+def runs(work: Array, enough: int) -> list[slice]:
+    """Consecutive items in runs of about ``enough`` work, so that a run fits the cache."""
+    if not len(work):
+        return []
+    totals = work.cumsum(dtype=np.int64)
+    ends = totals.searchsorted(np.arange(enough, totals[-1], enough)) + 1
+    return [slice(*run) for run in pairwise(sorted({0, *ends.tolist(), len(work)}))]
+
+
+def ranges(starts: Array, lengths: Array) -> Array:
+    """``range(start, start + length)`` for each, end to end."""
+    placed = run_starts(lengths)
+    numbers: Array = (starts - placed[:-1]).repeat(lengths) + np.arange(placed[-1])
+    return numbers
 
 
 def compressed_rows(num_nodes: int, sources: Array, targets: Array) -> tuple[Array, Array]:

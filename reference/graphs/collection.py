@@ -9,13 +9,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from os import PathLike
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs import graph6
-from gnncheck.reference.graphs.arrays import Array, compressed_rows, is_symmetric, run_starts
+from gnncheck.reference.graphs.arrays import (
+    Array,
+    compressed_rows,
+    is_symmetric,
+    ranges,
+    run_starts,
+)
 from gnncheck.reference.graphs.convert import as_graph
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.graphs.palette import number_rows
@@ -23,6 +29,8 @@ from gnncheck.reference.limits import MAX_MEMORY
 
 #: The node attributes that serve as labels when none is named, in order of preference.
 LABEL_NAMES = ("x", "label")
+#: A file whose graphs would take more than this stays text.
+_MOST_DECODED_BYTES = 2**27
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +58,8 @@ class Collection:
         """
         if isinstance(graphs, Collection):
             return graphs if labels else replace(graphs, labels=None)
+        if isinstance(graphs, EncodedCollection):
+            return cls(*graph6.decode_lines(graphs.lines, graphs.max_memory))
         graphs = list(graphs)
         names = (labels,) if isinstance(labels, str) else LABEL_NAMES if labels else ()
         if graphs and all(map(_is_plain_networkx, graphs)):
@@ -90,6 +100,10 @@ class Collection:
     def degrees(self) -> Array:
         return self.row_starts[1:] - self.row_starts[:-1]
 
+    def edge_counts(self) -> Array:
+        """For each graph, with both directions of an undirected edge."""
+        return np.diff(self.row_starts[self.node_starts])
+
     def targets(self) -> Array:
         return np.repeat(np.arange(self.num_nodes), self.degrees())
 
@@ -106,9 +120,9 @@ class Collection:
             rows = self.row_starts[first[0] : last[-1] + 1]
             sources, rows = self.sources[rows[0] : rows[-1]] - first[0], rows - rows[0]
         else:
-            nodes = _ranges(first, sizes)
+            nodes = ranges(first, sizes)
             counts = self.row_starts[last] - self.row_starts[first]
-            sources = self.sources[_ranges(self.row_starts[first], counts)]
+            sources = self.sources[ranges(self.row_starts[first], counts)]
             sources = sources - np.repeat(first - run_starts(sizes)[:-1], counts)
             rows = run_starts(self.row_starts[nodes + 1] - self.row_starts[nodes])
         return Collection(sizes, rows, sources, None if self.labels is None else self.labels[nodes])
@@ -121,19 +135,54 @@ class Collection:
         return counts.reshape(len(self), n, n)
 
 
-def read_graphs(path: str | PathLike[str], max_memory: float = MAX_MEMORY) -> Collection:
+@dataclass(frozen=True, eq=False)
+class EncodedCollection:
+    """The graphs of a large file, kept as text. ``Collection.of`` decodes them, or a part."""
+
+    lines: graph6.Lines
+    max_memory: float
+    labels: None = None
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getitem__(self, index: int) -> Graph:
+        return Collection.of(self.take(np.array([range(len(self))[index]])))[0]
+
+    def __iter__(self) -> Iterator[Graph]:
+        return (self[index] for index in range(len(self)))
+
+    @property
+    def sizes(self) -> Array:
+        return self.lines.sizes
+
+    def edge_counts(self) -> Array:
+        """For each graph, as far as its text shows: enough to find the smallest."""
+        return self.lines.most_edges
+
+    def take(self, which: Array) -> EncodedCollection:
+        """The graphs at these positions."""
+        return replace(self, lines=self.lines.take(which))
+
+
+Packed: TypeAlias = Collection | EncodedCollection
+
+
+def pack(graphs: Iterable[Any], labels: str | bool = True) -> Packed:
+    """As ``Collection.of``, for those who work on a few graphs at a time: text stays text."""
+    return graphs if isinstance(graphs, EncodedCollection) else Collection.of(graphs, labels)
+
+
+def read_graphs(path: str | PathLike[str], max_memory: float = MAX_MEMORY) -> Packed:
     """The graphs in a graph6 or sparse6 file, one a line. The file may be gzipped.
 
-    A file whose graphs would take more than ``max_memory`` gigabytes is refused.
+    A large file stays text, and is decoded as it is used. It is refused if even so it would take
+    more than ``max_memory`` gigabytes.
     """
-    return Collection(*graph6.decode_file(path, max_memory))
-
-
-def _ranges(starts: Array, lengths: Array) -> Array:
-    """``range(start, start + length)`` for each, end to end."""
-    placed = run_starts(lengths)
-    ranges: Array = np.repeat(starts - placed[:-1], lengths) + np.arange(placed[-1])
-    return ranges
+    encoded = EncodedCollection(graph6.read_lines(path, max_memory), max_memory)
+    if encoded.lines.decoded_bytes() > min(_MOST_DECODED_BYTES, max_memory * 1e9):
+        return encoded
+    return Collection.of(encoded)
 
 
 def _pack_graphs(graphs: Sequence[Graph], names: Sequence[str]) -> tuple[Collection, Array | None]:

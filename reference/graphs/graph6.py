@@ -3,7 +3,7 @@
 import gzip
 import re
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graphs.arrays import Array, compressed_rows
+from gnncheck.reference.graphs.arrays import Array, compressed_rows, ranges, run_starts, runs
 from gnncheck.reference.graphs.palette import groups_of, number_rows
 from gnncheck.reference.limits import MAX_MEMORY, require_bytes
 
@@ -20,22 +20,46 @@ from gnncheck.reference.limits import MAX_MEMORY, require_bytes
 MAX_BYTES = 500_000_000
 
 _FIRST, _LAST = ord("?"), ord("~")
+_SIX_BITS = np.unpackbits(np.arange(64, dtype=np.uint8)[:, None], axis=1)[:, 2:].copy()
 _LONGEST_SIZE = 8
-_CHARACTERS_AT_ONCE = 2**15
-#: Memory for what is kept of a graph, and for the work on one line, as measured.
+_CHECKED_AT_ONCE, _DECODED_AT_ONCE = 2**18, 2**14
+#: Memory for a graph that stays text, for a decoded one, and for the work on one line, as measured.
+_BYTES_A_LINE = 48
 _BYTES_A_GRAPH, _BYTES_A_NODE, _BYTES_AN_EDGE = 128, 8, 8
-_WORK_A_CHARACTER, _WORK_A_NODE, _WORK_AN_EDGE = 20, 24, 128
+_WORK_A_CHARACTER, _WORK_A_NODE, _WORK_AN_EDGE = 20, 32, 136
 _HEADER = re.compile(rb">>(graph6|sparse6)<<")
 _BOM = b"\xef\xbb\xbf"
 
 
-class _Lines(NamedTuple):
-    """For each line: its graph's nodes, where its edges start, their length, and the notation."""
+class Lines(NamedTuple):
+    """Graphs that have been checked, and are still text. The other arrays have a row a graph.
 
+    Attributes:
+        sizes: how many nodes it has.
+        bodies, lengths: where in the text its edges start, and how many characters they take.
+        most_edges: its edges in graph6, and in sparse6 as many as would fit.
+        sparse: whether it is in sparse6.
+    """
+
+    text: Array
     sizes: Array
     bodies: Array
     lengths: Array
+    most_edges: Array
     sparse: Array
+
+    def take(self, which: Array) -> "Lines":
+        """The graphs at these positions, with only their own text."""
+        lengths = self.lengths[which].astype(np.int64)
+        text, bodies = self.text[ranges(self.bodies[which], lengths)], run_starts(lengths)[:-1]
+        return Lines(
+            text, self.sizes[which], bodies, lengths, self.most_edges[which], self.sparse[which]
+        )
+
+    def decoded_bytes(self) -> float:
+        nodes, edges = self.sizes.sum(dtype=float), self.most_edges.sum(dtype=float)
+        needed = _BYTES_A_GRAPH * len(self.sizes) + _BYTES_A_NODE * nodes + _BYTES_AN_EDGE * edges
+        return float(needed)
 
 
 class Decoded(NamedTuple):
@@ -59,7 +83,8 @@ def decode_all(texts: Sequence[str | bytes]) -> Decoded:
     for text, line in zip(texts, lines, strict=True):
         if not line or b"\n" in line:
             raise InputError(f"expected one graph in graph6, got {text[:60]!r}")
-    return _parse(b"\n".join(lines), lambda line: repr(texts[line - 1][:60]), MAX_MEMORY)
+    found = _checked(b"\n".join(lines), 0, lambda line: repr(texts[line - 1][:60]), MAX_MEMORY)
+    return decode_lines(found, MAX_MEMORY)
 
 
 def encode(adjacency: Array, directed: bool) -> str:
@@ -73,8 +98,23 @@ def encode(adjacency: Array, directed: bool) -> str:
     return bytes((np.append(size, sixes) + _FIRST).astype(np.uint8)).decode()
 
 
-def decode_file(path: str | PathLike[str], max_memory: float) -> Decoded:
+def read_lines(path: str | PathLike[str], max_memory: float) -> Lines:
     """The graphs in a file, one a line. It may be gzipped."""
+    data = _read(path).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    count = data.count(b"\n")
+    needed = 2 * len(data) + count * _BYTES_A_LINE
+    require_bytes(f"{path}, line {max(count, 1)}: so many lines", needed, max_memory)
+    text, parts, lines_before = bytearray(), [], 0
+    for block in map(_plain, _blocks(data)):
+        found = _checked(block, lines_before, lambda line: f"{path}, line {line}", max_memory)
+        numbers = found.sizes, len(text) + found.bodies, found.lengths, found.most_edges
+        parts.append([*map(_narrowed, numbers), found.sparse])
+        text += block
+        lines_before += block.count(b"\n")
+    return Lines(np.frombuffer(text, np.uint8), *map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _read(path: str | PathLike[str]) -> bytes:
     with Path(path).open("rb") as file:
         zipped = file.peek(2).startswith(b"\x1f\x8b")
         try:
@@ -86,7 +126,20 @@ def decode_file(path: str | PathLike[str], max_memory: float) -> Decoded:
         raise InputError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB: split it")
     if b"\0" in data[:64]:
         raise InputError(f"{path} is binary or UTF-16: save graph6 as plain ASCII or UTF-8 text")
-    return _parse(_plain(data), lambda line: f"{path}, line {line}", max_memory)
+    return data
+
+
+def _blocks(data: bytes) -> Iterator[bytes]:
+    """Whole lines at a time, since checking takes many times their memory. There is always one."""
+    start = 0
+    while (end := data.find(b"\n", start + _CHECKED_AT_ONCE)) >= 0:
+        yield data[start : end + 1]
+        start = end + 1
+    yield data[start:]
+
+
+def _narrowed(numbers: Array) -> Array:
+    return numbers.astype(np.min_scalar_type(numbers.max(initial=0)))
 
 
 def _plain(data: bytes) -> bytes:
@@ -98,10 +151,9 @@ def _plain(data: bytes) -> bytes:
     return data
 
 
-def _parse(data: bytes, place: Callable[[int], str], max_memory: float) -> Decoded:
-    # Finding the lines takes memory too, so their number is looked at first.
-    count = data.count(b"\n")
-    require_bytes(f"{place(max(count, 1))}: so many lines", count * _BYTES_A_GRAPH, max_memory)
+def _checked(
+    data: bytes, lines_before: int, place: Callable[[int], str], max_memory: float
+) -> Lines:
     text = np.frombuffer(data + b"\n" * (_LONGEST_SIZE + 1), np.uint8)
     ends = np.flatnonzero(text == ord("\n"))
     starts = np.append(0, ends[:-1] + 1)
@@ -111,7 +163,7 @@ def _parse(data: bytes, place: Callable[[int], str], max_memory: float) -> Decod
     def refuse(wrong: Array, problem: Callable[[int], str]) -> None:
         if wrong.any():
             first = int(wrong.argmax())
-            raise InputError(f"{place(lines[first] + 1)}: {problem(first)}")
+            raise InputError(f"{place(lines_before + lines[first] + 1)}: {problem(first)}")
 
     sparse = text[starts] == ord(":")
     stray = (text - np.uint8(_FIRST) > _LAST - _FIRST) & (text != ord("\n"))
@@ -136,66 +188,54 @@ def _parse(data: bytes, place: Callable[[int], str], max_memory: float) -> Decod
     spare = (1 << -(sizes * (sizes - 1) // 2) % 6) - 1
     damaged = ~sparse & ((text[ends - 1] - _FIRST) & spare > 0)
     refuse(damaged, lambda _: "this is not graph6, whose last character's spare bits are 0")
-    found = _Lines(sizes, bodies, lengths, sparse)
 
     def require_room(edges: Array | int) -> None:
-        kept = _BYTES_A_GRAPH + _BYTES_A_NODE * sizes + _BYTES_AN_EDGE * edges
         work = _WORK_A_CHARACTER * lengths + _WORK_A_NODE * sizes + _WORK_AN_EDGE * edges
-        needed = kept.cumsum(dtype=float) + np.maximum.accumulate(work)
-        if len(over := lines[needed > max_memory * 1e9]):
-            what = f"{place(over[0] + 1)}: reading {sizes.sum(dtype=float):,.0f} nodes in all"
-            require_bytes(what, needed[-1], max_memory)
+        for i in np.flatnonzero(work > max_memory * 1e9):
+            what = f"{place(lines_before + lines[i] + 1)}: reading {sizes[i]:,} nodes"
+            require_bytes(what, work[i], max_memory)
 
     require_room(edges=0)  # Counting them takes memory as well.
-    edges = _most_edges(text, found)
+    bits_before = run_starts(np.bitwise_count(text - np.uint8(_FIRST)))
+    unit_bits = 1 + np.ceil(np.log2(sizes.clip(1))).astype(int)
+    edges = np.where(sparse, 6 * lengths // unit_bits, bits_before[ends] - bits_before[bodies])
     require_room(edges)
-    return _decoded(text, found, int(edges.sum()))
+    return Lines(text, sizes, bodies, lengths, edges, sparse)
 
 
-def _most_edges(text: Array, lines: _Lines) -> Array:
-    """For each line: the bits that are set in graph6, and the units that fit in sparse6."""
-    edges: Array = 6 * lines.lengths // (1 + np.ceil(np.log2(lines.sizes.clip(1))).astype(int))
-    for part in _runs(lines):
-        begin, ends = lines.bodies[part.start], lines.bodies[part] + lines.lengths[part]
-        bits = np.bitwise_count(text[begin : ends[-1]] - _FIRST)
-        before = np.append(0, bits.cumsum(dtype=np.int64))
-        set_bits = before[ends - begin] - before[lines.bodies[part] - begin]
-        np.copyto(edges[part], set_bits, where=~lines.sparse[part], casting="unsafe")
-    return edges
-
-
-def _runs(lines: _Lines) -> list[slice]:
-    """Consecutive lines, few enough for the work on them to fit the processor's cache."""
-    blocks = (lines.bodies + lines.lengths + lines.sizes.cumsum()) // _CHARACTERS_AT_ONCE
-    firsts = np.flatnonzero(np.diff(blocks, prepend=-1)).tolist()
-    return list(map(slice, firsts, [*firsts[1:], len(blocks)]))
-
-
-def _decoded(text: Array, lines: _Lines, most_edges: int) -> Decoded:
-    total = int(lines.sizes.sum())
+def decode_lines(lines: Lines, max_memory: float) -> Decoded:
+    """All the graphs as one, unless that would take more than ``max_memory`` gigabytes."""
+    what = f"decoding {len(lines.sizes):,} graphs at once"
+    require_bytes(what, lines.decoded_bytes(), max_memory)
+    sizes, lengths = lines.sizes.astype(np.int64), lines.lengths.astype(np.int64)
+    total = int(sizes.sum())
     row_starts = np.zeros(total + 1, np.int64)
-    sources = np.empty(2 * most_edges, np.int32 if total < 2**31 else np.int64)
+    sources = np.empty(2 * int(lines.most_edges.sum()), np.int32 if total < 2**31 else np.int64)
     nodes = edges = 0
-    for part in _runs(lines):
-        run = _decoded_run(text, _Lines(*(column[part] for column in lines)))
+    for part in runs(sizes + lengths, _DECODED_AT_ONCE):
+        run = _decoded_run(
+            lines.text, sizes[part], lines.bodies[part], lengths[part], lines.sparse[part]
+        )
         count = int(run.sizes.sum())
         row_starts[nodes : nodes + count + 1] = edges + run.row_starts
         sources[edges : edges + len(run.sources)] = nodes + run.sources
         nodes, edges = nodes + count, edges + len(run.sources)
-    return Decoded(lines.sizes, row_starts, sources[:edges])
+    return Decoded(sizes, row_starts, sources[:edges])
 
 
-def _decoded_run(text: Array, lines: _Lines) -> Decoded:
-    sizes, bodies, lengths, sparse = lines
+def _decoded_run(
+    text: Array, sizes: Array, bodies: Array, lengths: Array, sparse: Array
+) -> Decoded:
     firsts, sources, targets = sizes.cumsum() - sizes, [], []
     for alike in groups_of(number_rows(np.array([sizes, lengths, sparse]).T)):
         n, length = int(sizes[alike[0]]), int(lengths[alike[0]])
         read = _sparse6_edges if sparse[alike[0]] else _graph6_edges
         characters = np.lib.stride_tricks.sliding_window_view(text, length)[bodies[alike]]
-        sixes = np.unpackbits((characters - _FIRST)[..., None] << 2, -1, count=6)
+        sixes = _SIX_BITS.take(characters - _FIRST, axis=0)
         row, low, high = read(sixes.reshape(len(alike), 6 * length), n)
         offsets = firsts[alike][row]
-        low, high, plain = low + offsets, high + offsets, low != high
+        low, high = low + offsets, high + offsets
+        plain = low != high if sparse[alike[0]] else slice(None)  # A loop is listed once.
         sources += [low, high[plain]]
         targets += [high, low[plain]]
     rows = compressed_rows(int(sizes.sum()), np.concatenate(sources), np.concatenate(targets))
@@ -214,10 +254,11 @@ def _sizes(text: Array, starts: Array) -> tuple[Array, Array]:
 
 def _graph6_edges(bits: Array, n: int) -> tuple[Array, Array, Array]:
     """The row and both ends of each edge. The bits are the upper triangle, column by column."""
-    row, position = bits[:, : n * (n - 1) // 2].nonzero()
-    column_starts = np.arange(n) * (np.arange(n) - 1) // 2
-    high = ((1 + np.sqrt(8 * position + 1)) / 2).astype(np.int64)
-    return row, position - column_starts[high], high
+    places = np.flatnonzero(bits.view(bool))
+    row = places // max(bits.shape[1], 1)
+    position = places - row * bits.shape[1]
+    high = np.arange(n).repeat(np.arange(n))[position]
+    return row, position - (high * (high - 1) >> 1), high
 
 
 def _sparse6_edges(bits: Array, n: int) -> tuple[Array, Array, Array]:

@@ -10,23 +10,34 @@ from gnncheck.reference.graphs.arrays import Array
 
 def number_rows(rows: Array) -> Array:
     """Give equal rows one number, counting from 0 in order of first appearance."""
-    if not rows.size:
-        return np.zeros(len(rows), np.int64)
-    if rows.dtype == object:
+    if rows.size and rows.dtype == object:
         numbers: dict[Hashable, int] = {}
         return np.array([numbers.setdefault(_key(row), len(numbers)) for row in rows.tolist()])
+    return numbered(first_equal_rows(rows))
+
+
+def first_equal_rows(rows: Array) -> Array:
+    """For each row of numbers, the position of the first that equals it."""
+    if not rows.size:
+        return np.zeros(len(rows), np.int64)
     rows = rows.reshape(len(rows), -1)
     if rows.dtype.kind == "f":  # As bits, with one zero and one NaN.
         rows = np.where(np.isnan(rows), np.nan, rows.astype(float) + 0.0).view(np.int64)
     order = rows[:, 0].argsort() if rows.shape[1] == 1 else np.lexsort(rows.T)
-    ordered = rows[order]
-    starts = np.flatnonzero(np.append(True, (ordered[1:] != ordered[:-1]).any(axis=1)))
-    first = np.minimum.reduceat(order, starts)
-    is_first = np.zeros(len(rows), bool)
-    is_first[first] = True
-    result = np.empty(len(rows), np.int64)
-    result[order] = np.repeat(is_first.cumsum()[first] - 1, np.diff(starts, append=len(rows)))
-    return result
+    ordered, is_start = rows[order], np.ones(len(rows) + 1, bool)
+    (ordered[1:] != ordered[:-1]).any(axis=1, out=is_start[1:-1])
+    [starts] = is_start.nonzero()
+    firsts = np.empty(len(rows), np.int64)
+    firsts[order] = np.minimum.reduceat(order, starts[:-1]).repeat(starts[1:] - starts[:-1])
+    return firsts
+
+
+def numbered(firsts: Array) -> Array:
+    """Numbers from 0, for things that each hold the position of the first of their kind."""
+    is_first = firsts == np.arange(len(firsts), dtype=firsts.dtype)
+    numbers: Array = is_first.cumsum(dtype=firsts.dtype)[firsts].astype(np.int64, copy=False)
+    numbers -= 1
+    return numbers
 
 
 def _key(value: Any) -> Hashable:

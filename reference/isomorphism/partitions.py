@@ -1,6 +1,7 @@
 """Colourings in plain Python: the definitions that refinement and GIN are held to."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -24,6 +25,16 @@ def partition(colours: Iterable[Hashable]) -> list[int]:
     """The colours numbered by first appearance, so that equal partitions are equal lists."""
     numbers: dict[Hashable, int] = {}
     return [numbers.setdefault(colour, len(numbers)) for colour in colours]
+
+
+def wl_classes(graphs: Sequence[Graph], rounds: int | None) -> list[int]:
+    """A number for each graph, equal where colour refinement ties them. Slow, and with no codes."""
+    union = Graph.join(graphs)
+    colours, done = partition(starting_colours(union)), 0
+    while done != rounds and (finer := partition(signatures(union, colours))) != colours:
+        colours, done = finer, done + 1
+    ends = accumulate((graph.num_nodes for graph in graphs), initial=0)
+    return partition(tuple(sorted(colours[start:stop])) for start, stop in pairwise(ends))
 
 
 def joined(colours: Sequence[Array]) -> list[int]:

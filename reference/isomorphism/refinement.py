@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graphs.collection import Collection
+from gnncheck.reference.graphs.collection import Collection, Packed
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.reference.graphs.palette import combine, number_rows
 from gnncheck.reference.isomorphism.colourings import RULES, Rule
@@ -40,7 +40,10 @@ def refine(rule: Rule, graphs: Collection, rounds: int | None) -> Iterator[tuple
 
 def _count_distinct(rows: Array) -> Array:
     ordered = np.sort(rows, axis=1)
-    counts: Array = 1 + np.einsum("gt->g", ordered[:, 1:] != ordered[:, :-1], dtype=np.int64)
+    changes = ordered[:, 1:] != ordered[:, :-1]
+    if len(rows) == 1:  # Several times faster.
+        return np.array([1 + np.count_nonzero(changes)])
+    counts: Array = 1 + np.einsum("gt->g", changes, dtype=np.int64)
     return counts
 
 
@@ -104,7 +107,7 @@ def color_refinement(
     directed graph, a node's neighbours are those with an edge to it.
     """
     require_rounds(rounds)
-    if len(graphs) == 1 and isinstance(graphs[0], list | tuple | Collection):
+    if len(graphs) == 1 and isinstance(graphs[0], list | tuple | Packed):
         packed = Collection.of(graphs[0], labels)
     else:
         packed = Collection.of(graphs, labels)

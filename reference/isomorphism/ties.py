@@ -1,6 +1,6 @@
 """Which graphs of a collection an exact test cannot tell apart."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, TypeAlias
@@ -8,23 +8,26 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graphs.collection import Collection
+from gnncheck.reference.graphs.arrays import runs
+from gnncheck.reference.graphs.collection import Collection, Packed, pack
 from gnncheck.reference.graphs.graph import Array
-from gnncheck.reference.graphs.palette import groups_of, number_rows
+from gnncheck.reference.graphs.palette import first_equal_rows, groups_of, number_rows, numbered
 from gnncheck.reference.isomorphism import spectra
 from gnncheck.reference.isomorphism.colourings import RULES, Rule
+from gnncheck.reference.isomorphism.partitions import wl_classes
+from gnncheck.reference.isomorphism.proof import proves_ties
 from gnncheck.reference.isomorphism.refinement import refine, require_rounds
 from gnncheck.reference.limits import MAX_MEMORY, require_memory
 
 #: A row for each graph, equal where the test ties them so far, and whose rows are final.
 Keys: TypeAlias = tuple[Array, Array]
 #: Like ``map``, given also how many graphs there are: the way to add workers or a progress bar.
-Spread: TypeAlias = Callable[
-    [Callable[[Collection], Keys], Iterable[Collection], int], Iterable[Keys]
-]
+Spread: TypeAlias = Callable[[Callable[[Packed], Keys], Iterable[Packed], int], Iterable[Keys]]
 
 #: Graphs go through a test in batches that fit the processor's cache.
 _BATCH_BYTES = 2**21
+#: Graphs, and nodes.
+_SORTED_AT_ONCE, _PROVED_AT_ONCE = 2**19, 2**13
 
 
 class ExactTest(Protocol):
@@ -49,9 +52,10 @@ class _ColourTest:
         depth = self.rule.telling_rounds * 16**look
         depth = depth if self.rounds is None else min(depth, self.rounds)
         histograms, settled = np.zeros(len(graphs), np.uint64), np.zeros(len(graphs), bool)
-        for codes, stable in refine(self.rule, graphs, depth):
-            np.copyto(histograms, np.einsum("gt->g", codes), where=~settled)
-            settled |= stable
+        for done, (codes, stable) in enumerate(refine(self.rule, graphs, depth)):
+            if done == depth or np.count_nonzero(stable):
+                np.copyto(histograms, np.einsum("gt->g", codes), where=~settled)
+                settled |= stable
         return histograms[:, None], settled | (depth == self.rounds)
 
 
@@ -83,7 +87,7 @@ def exact_test(name: str, rounds: int | None = None) -> ExactTest:
     return _SpectrumTest(name.removesuffix("-spectrum"))
 
 
-def require_fit(test: str, graphs: Collection, max_memory: float) -> None:
+def require_fit(test: str, graphs: Packed, max_memory: float) -> None:
     n = int(graphs.sizes.max(initial=0))
     require_memory(test, n, exact_test(test).bytes_for(n), max_memory)
 
@@ -104,39 +108,101 @@ def tie_classes(
     ``color_refinement``; spectra ignore labels. With ``within``, a number for each graph, only
     graphs of one number are compared: ``[0, 0, 1, 1, ...]`` compares pairs.
     """
-    chosen, packed = exact_test(test, rounds), Collection.of(graphs, labels)
+    chosen, packed = exact_test(test, rounds), pack(graphs, labels)
     require_fit(test, packed, max_memory)
-    classes = packed.sizes.copy()
+    if within is not None and len(within) != len(packed):
+        raise InputError(f"within has {len(within)} numbers for {len(packed)} graphs")
+    # Each graph holds the position of the first in its class: in 32 bits, as there are millions.
+    firsts = np.zeros(len(packed), np.int32)
+    unsettled = [same_size.astype(np.int32) for same_size in groups_of(packed.sizes)]
+    for same_size in unsettled:
+        firsts[same_size] = same_size[0]
     if within is not None:
-        if len(within) != len(packed):
-            raise InputError(f"within has {len(within)} numbers for {len(packed)} graphs")
-        classes = number_rows(np.array([classes, within]).T)
+        _split(firsts, np.arange(len(packed)), number_rows(np.asarray(within))[:, None])
     # Most graphs stand alone after a quick look, so only those still tied get a deeper one.
-    unsettled, look = _with_company(np.arange(len(packed)), classes), 0
-    while len(unsettled):
-        by_size = [unsettled[places] for places in groups_of(packed.sizes[unsettled])]
-        plans = [list(_batches(same, packed, chosen)) for same in by_size]
-        batches = (packed.take(which) for plan in plans for which in plan)
-        results = iter(list(spread(partial(chosen.keys, look=look), batches, len(unsettled))))
-        settled = np.ones(len(packed), bool)
-        for same, plan in zip(by_size, plans, strict=True):
-            keys, final = map(np.concatenate, zip(*(next(results) for _ in plan), strict=True))
-            classes[same] = classes.max() + 1 + _subdivided(classes[same], keys)
-            settled[same] = final
-        unsettled, look = _with_company(np.flatnonzero(~settled), classes), look + 1
-    return number_rows(classes)
+    look = 0
+    while unsettled := _with_company(unsettled, firsts):
+        unsettled = _look_at(unsettled, firsts, packed, chosen, look, spread)
+        look += 1
+    if test == "wl":
+        _prove(firsts, packed, rounds)
+    return numbered(firsts)
 
 
-def _batches(same_size: Array, graphs: Collection, test: ExactTest) -> Iterator[Array]:
-    step = 1 + _BATCH_BYTES // (1 + test.bytes_for(int(graphs.sizes[same_size[0]])))
-    return (same_size[start : start + step] for start in range(0, len(same_size), step))
-
-
-def _subdivided(classes: Array, keys: Array) -> Array:
-    by_key = number_rows(keys)
-    return by_key if (classes == classes[0]).all() else number_rows(classes * len(keys) + by_key)
-
-
-def _with_company(which: Array, classes: Array) -> Array:
-    shared: Array = which[np.bincount(classes)[classes[which]] > 1]
+def _has_company(firsts: Array) -> Array:
+    shared: Array = firsts != np.arange(len(firsts), dtype=firsts.dtype)
+    shared[firsts[shared]] = True
     return shared
+
+
+def _with_company(groups: Sequence[Array], firsts: Array) -> list[Array]:
+    """Of each group, the graphs that are not alone in their class, if there are any."""
+    shared = _has_company(firsts)
+    kept = (group[shared[group]] for group in groups)
+    return [group for group in kept if len(group)]
+
+
+def _split(firsts: Array, which: Array, keys: Array) -> None:
+    """Part whole classes, given as rising positions, where their rows of whole numbers differ."""
+    # Sorting takes many times the keys' memory, so it is done in slices that share no key.
+    slices = 1 + len(which) // _SORTED_AT_ONCE
+    slice_of = (keys[:, -1] % slices).astype(np.min_scalar_type(slices))
+    for number in range(slices):
+        [part] = (slice_of == number).nonzero()
+        members, new = which[part], first_equal_rows(keys[part])
+        old = firsts[members]
+        if (old != old[new]).any():
+            new = first_equal_rows(old.astype(np.int64) * len(part) + new)
+        firsts[members] = members[new]
+
+
+def _keys(test: ExactTest, look: int, graphs: Packed) -> Keys:
+    return test.keys(Collection.of(graphs), look)
+
+
+def _look_at(
+    groups: Sequence[Array],
+    firsts: Array,
+    graphs: Packed,
+    test: ExactTest,
+    look: int,
+    spread: Spread,
+) -> list[Array]:
+    """Part the classes in groups of one size by their keys. Gives those whose key is not final."""
+    plans = [_batches(group, graphs, test) for group in groups]
+    batches = (
+        graphs.take(group[part]) for group, plan in zip(groups, plans, strict=True) for part in plan
+    )
+    results = iter(spread(partial(_keys, test, look), batches, sum(map(len, groups))))
+    unsettled = []
+    for group, plan in zip(groups, plans, strict=True):
+        final = np.empty(len(group), bool)
+        for part in plan:
+            some_keys, final[part] = next(results)
+            if part.start == 0:
+                keys = np.empty((len(group), some_keys.shape[1]), some_keys.dtype)
+            keys[part] = some_keys
+        _split(firsts, group, keys)
+        unsettled.append(group[~final])
+    next(results, None)  # Lets a progress bar finish.
+    return unsettled
+
+
+def _prove(firsts: Array, graphs: Packed, rounds: int | None) -> None:
+    """Prove the ties that wl's codes gave, or part the false ones."""
+    tied = np.flatnonzero(_has_company(firsts)).astype(np.int32)
+    in_order, doubted = tied[firsts[tied].argsort(kind="stable")], []
+    for part in runs(graphs.sizes[in_order], _PROVED_AT_ONCE):
+        # Each graph is held to the one before it, which may be in the last run.
+        which = in_order[max(part.start - 1, 0) : part.stop]
+        if not proves_ties(Collection.of(graphs.take(which)), firsts[which], rounds):
+            doubted.append(firsts[which])
+    if doubted:
+        again = tied[np.isin(firsts[tied], np.concatenate(doubted))]
+        exact = wl_classes(list(Collection.of(graphs.take(again))), rounds)
+        _split(firsts, again, np.array(exact)[:, None])
+
+
+def _batches(same_size: Array, graphs: Packed, test: ExactTest) -> list[slice]:
+    step = 1 + _BATCH_BYTES // (1 + test.bytes_for(int(graphs.sizes[same_size[0]])))
+    return [slice(start, start + step) for start in range(0, len(same_size), step)]

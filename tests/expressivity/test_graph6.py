@@ -6,10 +6,13 @@ import networkx as nx
 import numpy as np
 import pytest
 
+from gnncheck import expressivity
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graphs import graph6
+from gnncheck.reference.graphs import collection, graph6
 from gnncheck.reference.graphs.collection import read_graphs
 from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.isomorphism import ties
+from gnncheck.reference.isomorphism.refinement import color_refinement
 
 SIZES = [0, 1, 2, 3, 4, 5, 8, 15, 16, 17, 32, 62, 63, 64, 130]
 CLEAN = b"EwCW\nEhEG\n:Fa@x^\n"
@@ -29,7 +32,7 @@ def read(tmp_path, content):
 
 
 def test_both_notations_agree_with_networkx(tmp_path, monkeypatch):
-    monkeypatch.setattr(graph6, "_CHARACTERS_AT_ONCE", 100)
+    monkeypatch.setattr(graph6, "_DECODED_AT_ONCE", 100)
     graphs = [nx.gnp_random_graph(n, p, seed=n) for p in (0, 0.1, 0.5, 1) for n in SIZES]
     writers = (nx.to_graph6_bytes, nx.to_sparse6_bytes)
     lines = [write(graph, header=False) for graph in graphs for write in writers]
@@ -107,15 +110,38 @@ def test_unreadable_files(tmp_path, monkeypatch):
 def test_a_file_is_read_within_the_memory_that_was_allowed(tmp_path):
     path = tmp_path / "graphs.g6"
     path.write_bytes(b"Bw\n" + nx.to_graph6_bytes(nx.complete_graph(200), header=False) * 200)
-    with pytest.raises(InputError, match=r"line \d+: reading 40,003 nodes .* 0\.035 GB"):
-        read_graphs(path, max_memory=0.02)
+    with pytest.raises(InputError, match=r"line 2: reading 200 nodes .* 0\.0028 GB"):
+        read_graphs(path, max_memory=0.002)
     tracemalloc.start()
     try:
+        as_text = read_graphs(path, max_memory=0.02)
+        assert tracemalloc.get_traced_memory()[1] < 0.02e9
         graphs = read_graphs(path, max_memory=0.1)
         assert tracemalloc.get_traced_memory()[1] < 0.1e9
     finally:
         tracemalloc.stop()
     assert set(graphs.degrees()) == {2, 199}
+    assert as_text[-1] == graphs[-1]
+    with pytest.raises(InputError, match=r"decoding 201 graphs at once .* 0\.032 GB"):
+        color_refinement(as_text)
+
+
+def test_a_large_file_stays_text_and_gives_the_same_report(tmp_path, monkeypatch):
+    path = tmp_path / "graphs.g6"
+    graphs = [*nx.graph_atlas_g()[:209], nx.cycle_graph(300), nx.path_graph(300)]
+    lines = [nx.to_graph6_bytes(graph, header=False) for graph in graphs]
+    path.write_bytes(b"\r\n".join([*lines, *map(nx.to_sparse6_bytes, graphs[1::7])]))
+    tests = "wl", "distance-wl"
+    expected = [expressivity(test, graphs=path).to_dict() for test in tests]
+    decoded = list(read_graphs(path))
+    monkeypatch.setattr(collection, "_MOST_DECODED_BYTES", 0)
+    monkeypatch.setattr(graph6, "_CHECKED_AT_ONCE", 100)
+    monkeypatch.setattr(ties, "_SORTED_AT_ONCE", 20)
+    assert list(read_graphs(path)) == decoded
+    assert [expressivity(test, graphs=path).to_dict() for test in tests] == expected
+    path.write_bytes(b"".join(lines) + b"EwC")
+    with pytest.raises(InputError, match="line 212: "):
+        read_graphs(path)
 
 
 def test_many_texts_at_once():

@@ -11,8 +11,8 @@ from gnncheck.generators.families import atlas
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.collection import Collection
 from gnncheck.reference.graphs.graph import Graph
-from gnncheck.reference.graphs.palette import number_rows
-from gnncheck.reference.isomorphism import colourings, ties
+from gnncheck.reference.graphs.palette import combine, number_rows
+from gnncheck.reference.isomorphism import colourings, refinement, ties
 from gnncheck.reference.isomorphism.refinement import color_refinement, refine, wl_test
 from gnncheck.reference.isomorphism.ties import tie_classes
 
@@ -66,6 +66,30 @@ def test_known_pairs(pair, first_to_split):
     expected = [place < TESTS.index(first_to_split) for place in range(len(TESTS))]
     assert [wl_test(*pair, test=test) for test in TESTS] == expected
     assert [tie_classes(pair, test)[1] == 0 for test in TESTS] == expected
+
+
+@pytest.mark.parametrize("rounds", [0, 1, 2, None])
+@pytest.mark.parametrize("bits", [1, 3, 6])
+def test_wl_ties_nothing_through_a_collision_of_codes(rounds, bits, monkeypatch):
+    rng = np.random.default_rng(bits)
+    graphs = [messy_graph(rng, 3 + k % 2, nx.MultiDiGraph, labels=1 + k % 3) for k in range(150)]
+    graphs += graphs[::5]
+    expected = wl_definitions.classes("wl", graphs, rounds)
+    monkeypatch.setattr(refinement, "combine", lambda *codes: combine(*codes) >> (64 - bits))
+    monkeypatch.setattr(ties, "_PROVED_AT_ONCE", 7)
+    assert tie_classes(graphs, rounds=rounds).tolist() == expected
+    if rounds != 0:
+        monkeypatch.setattr(ties, "proves_ties", lambda *_: True)
+        assert tie_classes(graphs, rounds=rounds).tolist() != expected
+
+
+@pytest.mark.parametrize("rounds", [0, 1, 2, 50, None])
+def test_true_ties_are_proved_without_the_slow_definition(rounds, monkeypatch):
+    monkeypatch.delattr(ties, "wl_classes")
+    graphs = [g for pair in hard_pairs.all_wl_tied_pairs(6) for g in pair]
+    graphs += [Graph(0), Graph(0), nx.path_graph(30), nx.path_graph(30)]
+    classes = tie_classes(graphs, rounds=rounds)
+    assert (classes[::2] == classes[1::2]).all()
 
 
 def test_a_difference_that_takes_many_rounds():
