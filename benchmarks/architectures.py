@@ -1,11 +1,13 @@
 """PNA against PyG's, orbit counts against networkx's and ORCA's, and low-rank attention's memory.
 
-python benchmarks/architectures.py
+python benchmarks/architectures.py [pna] [orbits] [low_rank_attention]
 
 ORCA's time is shown if `pip install orbit-count` has been run. All times are CPU times.
 """
 
+import sys
 import time
+import tracemalloc
 from functools import partial
 from importlib.util import find_spec
 from itertools import accumulate
@@ -59,30 +61,58 @@ def require_same_columns(ours, theirs):
         raise SystemExit("the orbit counts differ")
 
 
+def molecule(seed):
+    """A tree of 10 to 39 atoms, with up to three rings."""
+    rng = np.random.default_rng(seed)
+    graph = nx.random_labeled_tree(int(rng.integers(10, 40)), seed=seed)
+    for atom in rng.integers(len(graph), size=3).tolist():
+        if ends := nx.descendants_at_distance(graph, atom, 5):
+            graph.add_edge(atom, min(ends))
+    return graph
+
+
+def hosts():
+    """Each graph of a row gets a call of its own."""
+    yield "6-cycle", [nx.cycle_graph(6)]
+    yield "24 nodes, 3-regular", [nx.random_regular_graph(3, 24, seed=0)]
+    yield "30 nodes, dense", [nx.gnp_random_graph(30, 0.3, seed=0)]
+    yield "150 nodes, hubs", [nx.barabasi_albert_graph(150, 2, seed=0)]
+    yield "10,000 nodes", [nx.gnm_random_graph(10_000, 40_000, seed=0)]
+    molecules = list(map(molecule, range(2000)))
+    yield "2,000 molecules", molecules
+    yield "the same, as a batch", [nx.disjoint_union_all(molecules)]
+    yield "400 nodes, half full", [nx.gnp_random_graph(400, 0.5, seed=0)]
+    yield "50,000 nodes, hubs", [nx.powerlaw_cluster_graph(50_000, 5, 0.3, seed=0)]
+    yield "100,000 nodes", [nx.gnm_random_graph(100_000, 400_000, seed=0)]
+
+
 def orbits():
-    print("Induced counts for all 15 orbits of the connected graphs on 2 to 4 nodes")
+    print("Induced counts for all 15 orbits on 2 to 4 nodes, each from networkx graphs")
     patterns = connected_patterns(4)
-    hosts = {
-        "24 nodes, 3-regular": nx.random_regular_graph(3, 24, seed=0),
-        "30 nodes, dense": nx.gnp_random_graph(30, 0.3, seed=0),
-        "150 nodes, hubs": nx.barabasi_albert_graph(150, 2, seed=0),
-        "10,000 nodes": nx.gnm_random_graph(10_000, 40_000, seed=0),
-    }
-    for name, host in hosts.items():
-        graph = Graph.from_networkx(host)
-        counts, ours = timed(partial(orbit_counts, graph, patterns, induced=True), 5)
-        line = f"  {name:<20} {ours:8.2f} ms"
-        if len(host) < 1000:  # Past that, networkx is too slow to wait for.
-            expected, theirs = timed(partial(by_networkx, graph, patterns))
-            require_same_columns(counts, expected)
-            line += f"   networkx {theirs:7.0f} ms {theirs / ours:6.0f}x"
+    count = partial(orbit_counts, patterns=patterns, induced=True)
+    for name, graphs in hosts():
+        nodes = sum(map(len, graphs))
+        repeats = 50 if nodes < 200 else 3
+
+        def each(function, graphs=graphs):
+            return [function(graph) for graph in graphs]
+
+        counts, ours = timed(partial(each, count), repeats)
+        tracemalloc.start()
+        each(count)
+        line = f"  {name:<22} {ours:8.3f} ms {tracemalloc.get_traced_memory()[1] / 1e6:4.0f} MB"
+        tracemalloc.stop()
         if find_spec("orbit_count"):
             from orbit_count import node_orbit_counts
 
-            expected, theirs = timed(partial(node_orbit_counts, host, 4), 5)
-            require_same_columns(counts, expected)
-            line = f"{line:<66}ORCA {theirs:6.2f} ms {theirs / ours:6.2f}x"
-        print(line)
+            expected, theirs = timed(partial(each, node_orbit_counts), repeats)
+            require_same_columns(np.vstack(counts), np.vstack(expected))
+            line += f"   ORCA {theirs:9.3f} ms, ours takes {ours / theirs:4.2f}x"
+        if nodes < 200:  # Past that, networkx is too slow to wait for.
+            expected, theirs = timed(partial(by_networkx, Graph.from_networkx(*graphs), patterns))
+            require_same_columns(*counts, expected)
+            line += f"   networkx takes {theirs / ours:,.0f}x"
+        print(line, flush=True)
 
 
 def peak_bytes(function):
@@ -109,6 +139,6 @@ def low_rank_attention():
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    pna()
-    orbits()
-    low_rank_attention()
+    parts = {part.__name__: part for part in (pna, orbits, low_rank_attention)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

@@ -190,9 +190,8 @@ def tied_by_definition(path):
     edges, class_sizes = np.bitwise_count(lines).sum(axis=1), []
     for count in np.unique(edges):  # Graphs that wl ties have as many edges.
         some = lines[edges == count]
-        tables = np.concatenate(
-            [*map(stable_signatures, np.array_split(some, 1 + len(some) // 999))]
-        )
+        pieces = np.array_split(some, 1 + len(some) // 1000)
+        tables = np.concatenate(list(map(stable_signatures, pieces)))
         class_sizes.append(np.unique(tables.view("V80"), return_counts=True)[1])
     sizes = np.concatenate(class_sizes)
     return len(sizes), int(sizes @ (sizes - 1)) // 2, int(sizes[sizes > 1].sum())
@@ -244,9 +243,7 @@ def census(options):
     found = set()
     for name, arguments in runs.items():
         megabytes, seconds = peak_memory(*arguments)
-        print(
-            f"wl, all graphs on 10 nodes, {name:<30}{seconds:8.1f} s on the clock{megabytes:6.0f} MB"
-        )
+        print(f"wl, 10 nodes, {name:<30}{seconds:8.1f} s on the clock{megabytes:6.0f} MB")
         [counts] = json.loads(result.read_text())["sets"]
         found.add((counts["classes"], counts["tied"], counts["graphs_with_a_tie"]))
     assert found == {tied_by_definition(path)}

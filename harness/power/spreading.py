@@ -18,7 +18,7 @@ _JOBS_A_WORKER, _JOBS_A_CLUSTER = 2, 64
 #: Seconds of work that repay starting a job. A model's job must load and bind the model again.
 TEST_JOB_SECONDS, MODEL_JOB_SECONDS = 0.3, 2.0
 #: Batches wait for a worker in memory, so only so many graphs are handed out at a time.
-_GRAPHS_A_WAVE = 2_000_000
+_GRAPHS_A_WAVE = 1_000_000
 
 
 def map_in_parallel(
@@ -38,6 +38,7 @@ def map_in_parallel(
             return
         for wave in _waves(batches):
             yield from _shared_out(job, wave, runner, description, job_seconds, update)
+            wave.clear()  # Before the next is built.
 
 
 def _waves(batches: Iterable[Batch]) -> Iterator[list[Batch]]:

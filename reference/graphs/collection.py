@@ -22,7 +22,7 @@ from gnncheck.reference.graphs.arrays import (
     ranges,
     run_starts,
 )
-from gnncheck.reference.graphs.convert import as_graph
+from gnncheck.reference.graphs.convert import as_graph, is_plain_networkx
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.graphs.palette import number_rows
 from gnncheck.reference.limits import MAX_MEMORY
@@ -62,7 +62,7 @@ class Collection:
             return cls(*graph6.decode_lines(graphs.lines, graphs.max_memory))
         graphs = list(graphs)
         names = (labels,) if isinstance(labels, str) else LABEL_NAMES if labels else ()
-        if graphs and all(map(_is_plain_networkx, graphs)):
+        if graphs and all(map(is_plain_networkx, graphs)):
             packed, found = _pack_networkx(graphs, names)
         elif graphs and all(isinstance(graph, str | bytes) for graph in graphs):
             packed, found = cls(*graph6.decode_all(graphs)), None
@@ -201,10 +201,6 @@ def _pack_graphs(graphs: Sequence[Graph], names: Sequence[str]) -> tuple[Collect
         return packed, np.concatenate(rows)
     # NumPy would round large integers to floats, or turn numbers into text.
     return packed, np.fromiter(chain.from_iterable(rows), object)
-
-
-def _is_plain_networkx(graph: Any) -> bool:
-    return hasattr(graph, "is_multigraph") and not graph.is_multigraph()
 
 
 def _pack_networkx(graphs: Sequence[Any], names: Sequence[str]) -> tuple[Collection, Array | None]:

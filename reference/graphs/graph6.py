@@ -104,14 +104,17 @@ def read_lines(path: str | PathLike[str], max_memory: float) -> Lines:
     count = data.count(b"\n")
     needed = 2 * len(data) + count * _BYTES_A_LINE
     require_bytes(f"{path}, line {max(count, 1)}: so many lines", needed, max_memory)
-    text, parts, lines_before = bytearray(), [], 0
+    # Filled in place: thousands of small parts would stay in the heap after they were joined.
+    columns: list[Array] = [np.zeros(count + 1, bool) for _ in Lines._fields[1:]]
+    text, graphs, lines_before = bytearray(), 0, 0
     for block in map(_plain, _blocks(data)):
         found = _checked(block, lines_before, lambda line: f"{path}, line {line}", max_memory)
-        numbers = found.sizes, len(text) + found.bodies, found.lengths, found.most_edges
-        parts.append([*map(_narrowed, numbers), found.sparse])
+        for k, values in enumerate(found._replace(bodies=len(text) + found.bodies)[1:]):
+            columns[k] = _widened(columns[k], values)
+            columns[k][graphs : graphs + len(values)] = values
         text += block
-        lines_before += block.count(b"\n")
-    return Lines(np.frombuffer(text, np.uint8), *map(np.concatenate, zip(*parts, strict=True)))
+        graphs, lines_before = graphs + len(found.sizes), lines_before + block.count(b"\n")
+    return Lines(np.frombuffer(text, np.uint8), *(column[:graphs] for column in columns))
 
 
 def _read(path: str | PathLike[str]) -> bytes:
@@ -138,8 +141,10 @@ def _blocks(data: bytes) -> Iterator[bytes]:
     yield data[start:]
 
 
-def _narrowed(numbers: Array) -> Array:
-    return numbers.astype(np.min_scalar_type(numbers.max(initial=0)))
+def _widened(column: Array, values: Array) -> Array:
+    """The column, in the narrowest type that holds these values too."""
+    needed = np.min_scalar_type(values.max(initial=0))
+    return column.astype(np.promote_types(column.dtype, needed), copy=False)
 
 
 def _plain(data: bytes) -> bytes:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graphs.convert import as_graph
+from gnncheck.reference.graphs.convert import edges_of
 from gnncheck.reference.graphs.graph import Graph
 
 #: A pattern's symmetries are found by trying every permutation.
@@ -34,11 +34,10 @@ class Step:
     orbit: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Pattern:
     """A graph to count. ``orbits`` are ordered by their lowest node."""
 
-    graph: Graph
     orbits: tuple[tuple[int, ...], ...]
     steps: tuple[Step, ...]
 
@@ -48,7 +47,10 @@ def as_pattern(pattern: Any) -> Pattern:
     a number of nodes, as in ``cycle5``."""
     if isinstance(pattern, Pattern):
         return pattern
-    return _named(pattern) if isinstance(pattern, str) else _planned(as_graph(pattern))
+    if isinstance(pattern, str):
+        return _named(pattern)
+    n, sources, targets = edges_of(pattern)
+    return _planned(n, sources.tobytes(), targets.tobytes())
 
 
 @lru_cache(maxsize=256)
@@ -61,7 +63,7 @@ def _named(name: str) -> Pattern:
         )
     n = int(match[2])
     _check_size(n)
-    return _planned(Graph.from_edges(n, _EDGES[match[1]](n)))
+    return as_pattern(Graph.from_edges(n, _EDGES[match[1]](n)))
 
 
 def _check_size(n: int) -> None:
@@ -70,10 +72,10 @@ def _check_size(n: int) -> None:
 
 
 @lru_cache(maxsize=256)
-def _planned(graph: Graph) -> Pattern:
-    n = graph.num_nodes
+def _planned(n: int, sources: bytes, targets: bytes) -> Pattern:
     _check_size(n)
-    linked = graph.adjacency()
+    edges = np.frombuffer(sources + targets, np.int64).reshape(2, -1)
+    linked = Graph(n, edges, directed=True).adjacency()
     if (linked != linked.T).any() or linked.trace() or linked.max() > 1:
         raise InputError("a pattern must be undirected, with no self-loop or repeated edge")
     maps = np.array(list(permutations(range(n))))
@@ -100,4 +102,4 @@ def _planned(graph: Graph) -> Pattern:
             above[other].append(place)
         symmetries = symmetries[symmetries[:, v] == v]
     orbits = tuple(tuple(np.flatnonzero(lowest == leader).tolist()) for leader in leaders)
-    return Pattern(graph, orbits, tuple(steps))
+    return Pattern(orbits, tuple(steps))

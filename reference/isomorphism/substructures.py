@@ -1,23 +1,31 @@
 """Counting the copies of a pattern that hold each node or each edge, exactly.
 
-Partial copies grow by one node at a time, many at once, in pieces of bounded size. Directions,
-self-loops and repeated edges of the graph are ignored.
+Orbit counts on up to 4 nodes follow from counts of walks. Otherwise partial copies grow by one node
+at a time, many at once, in pieces of bounded size. Directions, self-loops and repeated edges of the
+graph are ignored.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graphs.convert import as_graph
+from gnncheck.reference.graphs.convert import as_graph, edges_of
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.reference.isomorphism.patterns import Pattern, as_pattern
+from gnncheck.reference.isomorphism.walks import walk_counts
 
 #: Candidates tried at once. This many fit in the processor's cache.
 _PIECE = 2**15
 #: The most entries in a table of which nodes are adjacent. Past it, edges are searched for.
 _MOST_TABLE = 2**25
+#: Patterns of up to so many nodes are counted through walks. These are all of them, in graph6.
+_MOST_BY_WALKS = 4
+_CONNECTED_GRAPHS = ("A_", "BW", "Bw", "CF", "CU", "CV", "C]", "C^", "C~")
+#: A node's walks meet a copy in up to 3! orders.
+_DENOMINATOR = 6
 
 
 def orbit_counts(graph: Any, patterns: Any, *, induced: bool = False) -> Array:
@@ -29,20 +37,48 @@ def orbit_counts(graph: Any, patterns: Any, *, induced: bool = False) -> Array:
             orbits come in the order of their lowest nodes.
         induced: count only copies with no further edge among their nodes.
     """
-    host, columns = _Host(as_graph(graph)), []
-    for pattern in as_patterns(patterns):
+    wanted, edges = as_patterns(patterns), edges_of(graph)
+    small = tuple(pattern for pattern in wanted if len(pattern.steps) <= _MOST_BY_WALKS)
+    if not small:
+        return _by_search(_Host(*edges), wanted, induced).T
+    weights, orbit_nodes = _weights(small, induced)
+    counts: Array = weights.dot(walk_counts(*edges, orbit_nodes)) // _DENOMINATOR
+    if len(small) < len(wanted):
+        host, ends = _Host(*edges), np.cumsum([len(pattern.orbits) for pattern in small])
+        known = dict(zip(small, np.split(counts, ends[:-1]), strict=True))
+        rows = [known[p] if p in known else _by_search(host, [p], induced) for p in wanted]
+        counts = np.concatenate(rows)
+    return counts.T
+
+
+def _by_search(host: "_Host", patterns: Sequence[Pattern], induced: bool) -> Array:
+    rows = []
+    for pattern in patterns:
         counts = np.zeros((len(pattern.orbits), host.n), np.int64)
         for copies in host.copies(pattern, induced):
             for step, nodes in zip(pattern.steps, copies, strict=True):
                 np.add.at(counts[step.orbit], nodes, 1)
-        columns.append(counts)
-    return np.concatenate(columns).T
+        rows.append(counts)
+    return np.concatenate(rows)
+
+
+@lru_cache(maxsize=256)
+def _weights(patterns: tuple[Pattern, ...], induced: bool) -> tuple[Array, int]:
+    """Each orbit's count, times ``_DENOMINATOR``, as a sum of walk counts; and the largest's nodes.
+
+    Walk counts and orbit counts are both linear in the 15 induced counts. So weights that are right
+    on the connected graphs of up to 4 nodes are right on every graph.
+    """
+    edges = edges_of(Graph.join([Graph.from_graph6(text) for text in _CONNECTED_GRAPHS]))
+    orbits = _DENOMINATOR * _by_search(_Host(*edges), patterns, induced)
+    weights = np.linalg.lstsq(walk_counts(*edges).T, orbits.T)[0]
+    return np.asarray(weights.T.round(), np.int64, order="C"), max(len(p.steps) for p in patterns)
 
 
 def edge_counts(graph: Any, pattern: Any, *, induced: bool = False) -> Array:
     """``[E]``: for each entry of the graph's ``edge_index``, the copies that use that edge."""
     graph, wanted = as_graph(graph), as_pattern(pattern)
-    host = _Host(graph)
+    host = _Host(*edges_of(graph))
     counts = np.zeros(len(host.keys), np.int64)
     for copies in host.copies(wanted, induced):
         for step, nodes in zip(wanted.steps, copies, strict=True):
@@ -64,9 +100,9 @@ def as_patterns(patterns: Any) -> list[Pattern]:
 class _Host:
     """The graph that is searched, as sorted neighbour lists."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.n = n = graph.num_nodes
-        source, target = graph.edge_index[:, graph.edge_index[0] != graph.edge_index[1]]
+    def __init__(self, n: int, sources: Array, targets: Array) -> None:
+        self.n = n
+        source, target = sources[sources != targets], targets[sources != targets]
         # The last key stands for no edge. It keeps every search inside the array.
         keys = np.sort(np.concatenate([source * n + target, target * n + source, [n * n]]))
         self.keys: Array = keys[np.append(True, keys[1:] != keys[:-1])]

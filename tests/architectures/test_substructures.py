@@ -1,3 +1,5 @@
+from math import comb
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -5,7 +7,7 @@ import pytest
 from gnncheck.generators import hard_pairs
 from gnncheck.properties.claims.beyond.gsn import connected_patterns, networkx_orbit_counts
 from gnncheck.reference import Graph, InputError, edge_counts, orbit_counts
-from gnncheck.reference.isomorphism import substructures
+from gnncheck.reference.isomorphism import substructures, walks
 
 HOST = Graph.from_networkx(nx.gnp_random_graph(8, 0.55, seed=1))
 
@@ -18,11 +20,41 @@ def test_all_73_orbits_on_up_to_five_nodes_match_networkx(induced):
     assert np.array_equal(orbit_counts(HOST, patterns, induced=induced), expected)
 
 
-def test_the_ways_of_counting_large_graphs_give_the_same(monkeypatch):
-    expected = orbit_counts(HOST, connected_patterns(4), induced=True)
+def test_the_search_in_large_graphs_gives_the_same(monkeypatch):
+    patterns = ["cycle5", "triangle", "path5", "triangle"]
+    expected = np.hstack([orbit_counts(HOST, pattern, induced=True) for pattern in patterns])
     monkeypatch.setattr(substructures, "_PIECE", 3)
     monkeypatch.setattr(substructures, "_MOST_TABLE", 0)
-    assert np.array_equal(orbit_counts(HOST, connected_patterns(4), induced=True), expected)
+    assert np.array_equal(orbit_counts(HOST, patterns, induced=True), expected)
+
+
+@pytest.mark.parametrize("induced", [False, True])
+@pytest.mark.parametrize("limits", [{}, {"_MOST_DENSE": 0, "_PIECE": 5, "_MOST_KEPT": 9}])
+def test_walks_give_the_counts_that_a_search_finds(induced, limits, monkeypatch):
+    rng, patterns = np.random.default_rng(0), connected_patterns(4)
+    hosts = [
+        Graph.from_edges(n, rng.integers(n, size=(edges, 2)), directed=True)
+        for n, edges in [(1, 2), (4, 0), (5, 6), (12, 70), (30, 60), (140, 900)]
+    ]
+    with monkeypatch.context() as patch:
+        patch.setattr(substructures, "_MOST_BY_WALKS", 0)
+        expected = [orbit_counts(host, patterns, induced=induced) for host in hosts]
+    for name, value in limits.items():
+        monkeypatch.setattr(walks, name, value)
+    for host, counts in zip(hosts, expected, strict=True):
+        assert np.array_equal(orbit_counts(host, patterns, induced=induced), counts)
+        assert np.array_equal(orbit_counts(host, patterns[:3], induced=induced), counts[:, :4])
+
+
+@pytest.mark.parametrize("n", [128, 140])
+def test_the_largest_counts_are_exact(n):
+    counts = orbit_counts(nx.complete_graph(n), ["clique4", "cycle4", "star4"])
+    assert (counts == comb(n - 1, 3) * np.array([1, 3, 1, 3])).all()
+
+
+def test_a_hub_has_too_many_stars_to_list():
+    star = Graph.from_edges(10**5 + 1, [(0, leaf + 1) for leaf in range(10**5)])
+    assert orbit_counts(star, "star4")[:2].tolist() == [[comb(10**5, 3), 0], [0, comb(99_999, 2)]]
 
 
 @pytest.mark.parametrize("pattern", ["triangle", "cycle4", "clique4", "path4", "star4"])
