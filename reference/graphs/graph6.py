@@ -21,6 +21,7 @@ MAX_BYTES = 500_000_000
 
 _FIRST, _LAST = ord("?"), ord("~")
 _SIX_BITS = np.unpackbits(np.arange(64, dtype=np.uint8)[:, None], axis=1)[:, 2:].copy()
+_SET_BITS = _SIX_BITS.sum(axis=1, dtype=np.uint8)
 _LONGEST_SIZE = 8
 _CHECKED_AT_ONCE, _DECODED_AT_ONCE = 2**18, 2**14
 #: Memory for a graph that stays text, for a decoded one, and for the work on one line, as measured.
@@ -201,7 +202,7 @@ def _checked(
             require_bytes(what, work[i], max_memory)
 
     require_room(edges=0)  # Counting them takes memory as well.
-    bits_before = run_starts(np.bitwise_count(text - np.uint8(_FIRST)))
+    bits_before = run_starts(_SET_BITS.take(text - np.uint8(_FIRST), mode="clip"))
     unit_bits = 1 + np.ceil(np.log2(sizes.clip(1))).astype(int)
     edges = np.where(sparse, 6 * lengths // unit_bits, bits_before[ends] - bits_before[bodies])
     require_room(edges)

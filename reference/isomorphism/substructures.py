@@ -71,7 +71,7 @@ def _weights(patterns: tuple[Pattern, ...], induced: bool) -> tuple[Array, int]:
     """
     edges = edges_of(Graph.join([Graph.from_graph6(text) for text in _CONNECTED_GRAPHS]))
     orbits = _DENOMINATOR * _by_search(_Host(*edges), patterns, induced)
-    weights = np.linalg.lstsq(walk_counts(*edges).T, orbits.T)[0]
+    weights = np.linalg.lstsq(walk_counts(*edges).T, orbits.T, rcond=None)[0]
     return np.asarray(weights.T.round(), np.int64, order="C"), max(len(p.steps) for p in patterns)
 
 

@@ -59,15 +59,16 @@ def _by_matrices(num_nodes: int, sources: Array, targets: Array) -> Array:
     linked.flat[:: num_nodes + 1] = 0
     common = linked.dot(linked)
     degrees, triangles = common.diagonal(), common * linked
-    at_node, pairs = np.vecdot(common, linked), np.vecdot(triangles, triangles)
+    ones = np.ones(num_nodes, np.float32)  # A product with these is the fastest sum of each row.
+    at_node, pairs = triangles.dot(ones), (triangles * triangles).dot(ones)
     facing = cliques = np.zeros(num_nodes, np.float32)
     if np.count_nonzero(pairs != at_node):  # Some edge lies in two triangles, as few do.
         a, b = np.divmod(np.flatnonzero(triangles > 1), num_nodes)
         a, b = a[a < b], b[a < b]
         tips = linked[a] * linked[b]
         facing = (triangles[a, b] - 1).dot(tips)
-        cliques = 2 * np.vecdot(tips.T.dot(tips), linked)
-    round_trips = np.vecdot(common, common)
+        cliques = 2 * (tips.T.dot(tips) * linked).dot(ones)
+    round_trips = (common * common).dot(ones)
     closed = _Closed(at_node, triangles.dot(degrees), pairs, round_trips, facing, cliques)
     return _all_counts(degrees, linked.dot, closed).astype(np.int64)
 
@@ -194,5 +195,14 @@ def _common_partners(ab: Array, ac: Array, first_edges: Array) -> Array:
         places = (bit >> 6) * partners.shape[1] + edge
         np.add.at(partners.ravel(), places, (1 << (bit & 63)).view(np.uint64))
     shared = partners.take(ab, axis=1) & partners.take(ac, axis=1)
-    counts: Array = np.bitwise_count(shared).sum(axis=0, dtype=np.int64)
+    counts: Array = _set_bits(shared).sum(axis=0, dtype=np.int64)
+    return counts
+
+
+def _set_bits(words: Array) -> Array:
+    """``np.bitwise_count``, which NumPy 1 lacks: sums over 2, 4 and 8 bits, then over the bytes."""
+    words = words - (words >> 1 & 0x5555555555555555)
+    words = (words & 0x3333333333333333) + (words >> 2 & 0x3333333333333333)
+    words = (words + (words >> 4)) & 0x0F0F0F0F0F0F0F0F
+    counts: Array = words * 0x0101010101010101 >> 56
     return counts
