@@ -30,6 +30,14 @@ def shuffled(graph: Graph, rows: str) -> Array:
     return order[::-1] if (order[1:] > order[:-1]).all() else order
 
 
+def has_moved(graph: Graph, rearranged: Graph, rows: str | None = None) -> bool:
+    """Whether the rows of this set, or of any, are in another order."""
+    return any(
+        graph.arrays(each)[RANK].tobytes() != rearranged.arrays(each)[RANK].tobytes()
+        for each in ([rows] if rows else ranked_sets(graph))
+    )
+
+
 def new_places(graph: Graph, rearranged: Graph, rows: str) -> Array:
     """Where each row of a set went when the graph was rearranged."""
     places = np.empty(graph.size(rows), dtype=np.int64)

@@ -111,6 +111,9 @@ class Options(CallOptions, total=False):
         Option("The laws to check, in place of the default ones.", list[str]),
     ]
     strict: Annotated[bool | None, Option("Let advice fail too.", bool)]
+    budget: Annotated[
+        float | None, Option("Seconds for the check. Unfinished laws are inconclusive.", float)
+    ]
     seed: Annotated[int | None, Option("The same seed gives the same report. By default 0.", int)]
     graphs: Annotated[
         Any, _target("A Hypothesis strategy of Graphs, or a list of them, to search as well.")
@@ -194,9 +197,10 @@ def validated(given: Mapping[str, Any], listed: type = Options) -> Options:
             raise InputError(
                 f"{kind!r} is no kind for {name!r}: use one of {', '.join(KIND_WORDS)}"
             )
-    cutoff = options.get("cutoff", 1.0)
-    if isinstance(cutoff, bool) or not isinstance(cutoff, Real) or not 0 < float(cutoff) < inf:
-        raise InputError(f"cutoff must be a positive number, got {cutoff!r}")
+    for name in options.keys() & {"cutoff", "budget"}:
+        value = options[name]
+        if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < inf:
+            raise InputError(f"{name} must be a positive number, got {value!r}")
     _require_reasons(options.get("expected_failures", {}))
     if "domain" in options:
         options["domain"] = as_domain(options["domain"])

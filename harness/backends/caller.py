@@ -18,6 +18,7 @@ from gnncheck.backends.modes import JitteredSolvers, KeepingGraph, WithoutDropou
 from gnncheck.containers import tensors
 from gnncheck.encode.arguments import Encoder, Transform
 from gnncheck.generators.spec.spec import Batching, Spec
+from gnncheck.properties.engine.clock import before_a_call
 from gnncheck.properties.engine.devices import CPU, seed_all
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.reference.graphs.graph import Array, Graph
@@ -95,6 +96,7 @@ class Caller:
         before: Callable[[dict[str, Any]], object] | None = None,
     ) -> Returned:
         """``before`` is shown the arguments, and ``watch`` looks for writes into them."""
+        before_a_call()
         if copy.cpu_copy is not None:
             self._try_on_cpu(copy.cpu_copy, graphs, seed)
         floats = torch.float64 if self.precise else self.floats

@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from gnncheck.backends.calculators import is_calculator, networks_of
 from gnncheck.backends.compiled import compiler_of, keep_compiled, shared_compilers, uncompiled
+from gnncheck.backends.loans import Loans
 from gnncheck.containers import attributes
 from gnncheck.properties.engine.weights import randomise
 
@@ -28,6 +29,7 @@ class ModelCopy:
         model: the copy, to be called.
         root: the module itself, or one that holds the modules which a function uses.
         tensors: also those outside ``parameters()`` and ``buffers()``.
+        lent: the copies of this one that are in use.
         cpu_copy: a copy on the CPU that takes each call first. An index out of range raises there,
             where on a GPU it would trip an assertion that leaves the device unusable.
     """
@@ -51,6 +53,7 @@ class ModelCopy:
                 weight.detach_().requires_grad_()
         held = [*self.root.parameters(), *self.root.buffers(), *copies]
         self.tensors = list({id(t): t for t in held if isinstance(t, torch.Tensor)}.values())
+        self.lent = Loans()
 
     @classmethod
     def of(cls, original: Any) -> "ModelCopy":
@@ -59,9 +62,15 @@ class ModelCopy:
             return cls(original)
 
     def copy(self) -> "ModelCopy":
+        self.lent.make_room(self.nbytes)
         new = ModelCopy(self.model, self._shared)
         new.cpu_copy = self.cpu_copy and self.cpu_copy.copy()
         return new
+
+    @property
+    def nbytes(self) -> int:
+        sized = (t for t in self.tensors if not nn.parameter.is_lazy(t))
+        return sum(t.nbytes for t in sized if t.layout == torch.strided)
 
     @property
     def weights(self) -> list[torch.Tensor]:
@@ -151,6 +160,7 @@ def _deep_copy(value: Any, memo: Memo) -> Any:
     """Copies all but what cannot be copied, such as locks and open files, which are shared."""
     memo.update(_lazy_buffers(value, memo))
     memo.update(shared_compilers(value))
+    memo.update(_empty_tables(value, memo))
     before = dict(memo)
     try:
         _copy_generated_code(value, memo)
@@ -178,6 +188,19 @@ def _copy_generated_code(value: Any, memo: Memo) -> None:
         shells.append(module)
     for module in shells:
         memo[id(module)].__dict__.update(copy.deepcopy(vars(module), memo))
+
+
+def _empty_tables(value: Any, memo: Memo) -> Memo:
+    """Each module has a dozen empty tables of hooks, on which ``deepcopy`` spends half its time."""
+    owner = getattr(value, "__self__", value)
+    if not isinstance(owner, nn.Module):
+        return {}
+    return {
+        id(table): type(table)()
+        for module in owner.modules()
+        for table in vars(module).values()
+        if type(table) in (dict, OrderedDict, set) and not table and id(table) not in memo
+    }
 
 
 def _lazy_buffers(value: Any, memo: Memo) -> Memo:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,7 +11,6 @@ from typing import Any
 import torch
 
 from gnncheck.backends.binding import Binding
-from gnncheck.backends.caller import Returned
 from gnncheck.backends.compiled import Compilations, has_compiled_code
 from gnncheck.backends.copies import ModelCopy
 from gnncheck.backends.lines import Lines
@@ -19,7 +19,6 @@ from gnncheck.backends.probing import has_own_reset
 from gnncheck.backends.thresholds import thresholds
 from gnncheck.backends.torch_model import TorchModel
 from gnncheck.backends.training_mode import left_out_arguments, measure_training
-from gnncheck.containers import leaves
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.layouts import Pooled
 from gnncheck.properties.engine.devices import CPU, drew_at_random
@@ -104,14 +103,13 @@ def _scales(model: TorchModel, first: Output) -> dict[str, Scale]:
     return {path: Scale.of([output[path] for output in outputs]) for path in first}
 
 
-def note_unread_outputs(binding: Binding, returned: Returned) -> None:
+def note_unread_outputs(binding: Binding, returned: Sequence[str]) -> None:
     """Say what is returned and not compared, or compared only in part."""
     outputs = binding.caller.spec.outputs
     read = {
         path.replace("[*]", f"[{i}]") for path in outputs for i in range(len(binding.probes[0]))
     }
-    found = [path for path, value in leaves(returned.value, "output") if value is not None]
-    binding.unread = [path for path in found if path not in read]
+    binding.unread = [path for path in returned if path not in read]
     binding.traits = replace(binding.traits, has_unread_outputs=bool(binding.unread))
     owners = {field.layout.owner for field in outputs.values() if isinstance(field.layout, Pooled)}
     if unread := [path for path in binding.unread if path not in owners]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from gnncheck.backends import slopes
 from gnncheck.backends.caller import Caller, argument_tensors, was_changed
 from gnncheck.backends.copies import ModelCopy, autograd_leaves
 from gnncheck.backends.edge_use import EdgeWatcher
+from gnncheck.backends.gradients import LARGE
 from gnncheck.containers import held_tensors
 from gnncheck.encode.arguments import Encoder
 from gnncheck.properties.engine.measurements import EdgeUse, Slope
@@ -29,15 +31,20 @@ def trainable_weights(copy: ModelCopy) -> dict[str, Tensor]:
 
 
 @contextmanager
-def _shifted(weights: Sequence[Tensor], steps: Sequence[Tensor]) -> Iterator[None]:
-    before = [weight.data for weight in weights]
-    for weight, step in zip(weights, steps, strict=False):
-        weight.data = weight.data + step
+def _shifted(weights: Sequence[Tensor], steps: Sequence[slopes.Direction]) -> Iterator[None]:
+    """A large weight is moved back, which may change its last digit. Any other is put back."""
+    moved = list(zip(weights, steps, strict=False))
+    before = [weight.data.clone() if weight.numel() < LARGE else None for weight, _ in moved]
+    for weight, step in moved:
+        step.move(weight)
     try:
         yield
     finally:
-        for weight, values in zip(weights, before, strict=True):
-            weight.data = values
+        for (weight, step), values in zip(moved, before, strict=True):
+            if values is None:
+                step.times(-1).move(weight)
+            else:
+                weight.data.copy_(values)
 
 
 def model_slope(
@@ -50,7 +57,7 @@ def model_slope(
 ) -> Slope | None:
     """See ``Model.slope``. Inputs move too if the caller gives them gradients."""
 
-    def run(steps: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    def run(steps: Sequence[slopes.Direction]) -> tuple[list[Tensor], list[Tensor]]:
         own = copy_for_a_call()
         weights = [w for n, w in trainable_weights(own).items() if names is None or n in names]
         inputs: list[Tensor] = []
@@ -59,7 +66,7 @@ def model_slope(
             if caller.input_gradients:
                 inputs.extend(t for t in argument_tensors(arguments).values() if t.requires_grad)
                 for each, step in zip(inputs, steps[len(weights) :], strict=False):
-                    each.data += step
+                    step.move(each)
 
         with _shifted(weights, steps):
             returned = caller(own, graphs, before=move_inputs)
@@ -84,9 +91,10 @@ def weights_matter(
     copy, noise = copy_for_a_call(), torch.Generator().manual_seed(0)
     weights = [weight for name, weight in trainable_weights(copy).items() if name in names]
     try:
-        before = caller(copy_for_a_call(), graphs).arrays()
-        with _shifted(weights, [torch.randn(w.shape, generator=noise).to(w) for w in weights]):
-            after = caller(copy, graphs).arrays()
+        # An output may be a view of a weight.
+        before = deepcopy(caller(copy_for_a_call(), graphs).arrays())
+        with _shifted(weights, [slopes.Direction.random(w, noise).times(3) for w in weights]):
+            after = deepcopy(caller(copy, graphs).arrays())
     except (ModelError, OutsideDomain):
         return True
     return before.keys() != after.keys() or any(
@@ -180,5 +188,5 @@ def kept_by_reset(copy: ModelCopy) -> list[str]:
     return [
         name
         for name, values in learnt().items()
-        if name in before and (values == before[name]).double().mean() > 0.01
+        if name in before and (values == before[name]).count_nonzero() > 0.01 * values.numel()
     ]

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -12,20 +12,42 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction, FunctionCtx
 
 from gnncheck.backends.copies import autograd_nodes
+from gnncheck.backends.gradients import LARGE, cotangent, summarised_gradients
 from gnncheck.backends.sources import short_source
 from gnncheck.containers import tensors
 from gnncheck.properties.engine.measurements import CustomBackward, Slope
 from gnncheck.properties.engine.tolerance import step_size
 
-#: Given the steps to add to its sources, gives the outputs and the sources as they were used.
-Run = Callable[[Sequence[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]]
 _CALLS_OF_A_FUNCTION = 3
 
 
-def cotangent(output: Tensor) -> Tensor:
-    """Uneven weights for the outputs: a plain sum has no gradient after a softmax or a norm."""
-    uneven = torch.arange(output.numel(), device=output.device).cos()
-    return uneven.to(output.dtype).reshape(output.shape)
+class Direction(NamedTuple):
+    """A way to move a tensor: by ``rows * values``, which for a large one has rank one."""
+
+    rows: Tensor
+    values: Tensor
+
+    @classmethod
+    def random(cls, like: Tensor, noise: torch.Generator) -> "Direction":
+        if like.numel() < LARGE or like.dim() < 2:
+            return cls(like.new_ones(()), 0.3 * torch.randn(like.shape, generator=noise).to(like))
+        rows = torch.randn(len(like), *[1] * (like.dim() - 1), generator=noise)
+        return cls(rows.to(like), 0.3 * torch.randn(like.shape[1:], generator=noise).to(like))
+
+    def times(self, factor: float) -> "Direction":
+        return Direction(self.rows, factor * self.values)
+
+    def dot(self, gradient: Tensor) -> Tensor:
+        if self.rows.dim():
+            gradient = self.rows.flatten() @ gradient.flatten(1)
+        return gradient.flatten().double() @ self.values.flatten().double()
+
+    def move(self, tensor: Tensor) -> None:
+        tensor.data.addcmul_(self.rows, self.values)
+
+
+#: Given the steps to add to its sources, gives the outputs and the sources as they were used.
+Run = Callable[[Sequence[Direction]], tuple[Sequence[Tensor], Sequence[Tensor]]]
 
 
 def slope(run: Run, epsilon: float, differentiate: bool = True) -> Slope | None:
@@ -44,18 +66,16 @@ def slope(run: Run, epsilon: float, differentiate: bool = True) -> Slope | None:
     if not kept or not sources:
         return None
     noise = torch.Generator().manual_seed(0)
-    direction = [0.3 * torch.randn(s.shape, generator=noise).to(s) for s in sources]
+    direction = [Direction.random(source, noise) for source in sources]
     outputs = [outputs[place] for place in kept]
     centre, weights = _flat(outputs), _flat(list(map(cotangent, outputs)))
     autograd = 0.0
     if differentiate:
-        found = torch.autograd.grad(
-            outputs, sources, list(map(cotangent, outputs)), materialize_grads=True
-        )
-        autograd = float(_flat(found) @ _flat(direction))
+        parts = summarised_gradients(outputs, sources, lambda i, found: direction[i].dot(found))
+        autograd = sum(float(part) for part in parts if part is not None)
     step, moved = step_size(epsilon), []
     for steps in (-1, 1, 2):
-        others, _ = run([steps * step * each for each in direction])
+        others, _ = run([each.times(steps * step) for each in direction])
         if [others[place].shape for place in kept] != [output.shape for output in outputs]:
             return None
         moved.append(_flat([others[place] for place in kept]))
@@ -114,10 +134,10 @@ def _fresh(value: Any) -> Any:
 
 
 def _on_its_own(function: Any, arguments: Sequence[Any], epsilon: float) -> CustomBackward:
-    def run(place: int, steps: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    def run(place: int, steps: Sequence[Direction]) -> tuple[list[Tensor], list[Tensor]]:
         leaves = list(map(_fresh, arguments))
         for step in steps:
-            leaves[place].data += step
+            step.move(leaves[place])
         # A leaf may not be written into, as some functions do.
         given = [each.clone() if isinstance(each, Tensor) else each for each in leaves]
         return [output for _, output in tensors(function.apply(*given), "")], [leaves[place]]

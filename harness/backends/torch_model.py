@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -15,7 +16,12 @@ from gnncheck.backends.binding import Binding
 from gnncheck.backends.caller import Caller
 from gnncheck.backends.copies import ModelCopy, autograd_leaves
 from gnncheck.backends.counting import count_work
-from gnncheck.backends.slopes import cotangent, custom_backwards
+from gnncheck.backends.gradients import (
+    largest_by_column,
+    summarised_by_backward,
+    summarised_gradients,
+)
+from gnncheck.backends.slopes import custom_backwards
 from gnncheck.containers import held_tensors
 from gnncheck.encode.results import split
 from gnncheck.generators.spec.spec import Spec
@@ -29,8 +35,6 @@ from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.reference.graphs.libraries import to_array
 
 _REMEMBERED_NODES = 12_000
-_Tensors = Sequence[torch.Tensor]
-_Pass = Callable[[_Tensors, _Tensors], Sequence[torch.Tensor | None]]
 #: Makes a call in the model's place, to record it: ``(model, caller, graphs, seed)``.
 Intercept = Callable[["TorchModel", Caller, Sequence[Graph], int], Call]
 
@@ -64,16 +68,20 @@ class TorchModel(Model):
         if binding.solves:
             factor = 1 + jitter_size(self.epsilon) * math.sin(setup.jitter_seed)
             self.caller = replace(self.caller, solver_factor=factor)
-        # Laws share the calls on single graphs. The graph is kept so that its id stays its own.
-        self._calls: dict[int, tuple[Graph, Call]] = {}
+        # Laws share their calls. The graphs are kept so that their ids stay their own.
+        self._calls: dict[tuple[int, ...], tuple[Sequence[Graph], Call]] = {}
         self._remembered_nodes = 0
 
     @cached_property
     def own(self) -> ModelCopy:
-        """The copy that this model runs, made on first use."""
+        """The copy that this model runs, made on first use. A large one may be made again."""
         copy = self._copy_on(self.caller.device)
         copy.cpu_copy = self._copy_on(CPU) if self.binding.tries_cpu_first else None
+        (self.source or self.binding.template).lent.add(self, copy.nbytes)
         return copy
+
+    def give_back(self) -> None:
+        vars(self).pop("own", None)
 
     def _copy_on(self, device: torch.device) -> ModelCopy:
         copy = (self.source or self.binding.template).copy()
@@ -96,24 +104,27 @@ class TorchModel(Model):
         binding = replace(self.binding, caller=replace(self.binding.caller, spec=spec))
         model = TorchModel(binding, self.setup, self.source, self.intercept)
         model.own = self.own
+        (self.source or self.binding.template).lent.add(model, self.own.nbytes)
         return model
 
     def call(self, graphs: Sequence[Graph], *, seed: int = 0, spec: Spec | None = None) -> Call:
         caller = self.caller if spec is None else replace(self.caller, spec=spec)
         if self.intercept is not None:
             return self._comparable(self.intercept(self, caller, graphs, seed))
-        shared = len(graphs) == 1 and seed == 0 and spec is None
-        if shared and id(graphs[0]) in self._calls:
-            return self._calls[id(graphs[0])][1]
-        returned = caller(self.copy_for_a_call(), graphs, seed=seed, watch=not self.setup.precise)
+        shared, key = seed == 0 and spec is None, tuple(map(id, graphs))
+        if shared and key in self._calls:
+            return self._calls[key][1]
+        watch = not self.setup.precise or (shared and len(graphs) == 1)
+        returned = caller(self.copy_for_a_call(), graphs, seed=seed, watch=watch)
         call = split(caller.spec.outputs, returned.arrays(), caller.spec.batch(graphs))
         call = self._comparable(call._replace(changed=returned.changed))
         if shared:
-            self._remembered_nodes += graphs[0].num_nodes
+            nodes = sum(graph.num_nodes for graph in graphs)
+            self._remembered_nodes += nodes
             if self._remembered_nodes > _REMEMBERED_NODES:
                 self._calls.clear()
-                self._remembered_nodes = graphs[0].num_nodes
-            self._calls[id(graphs[0])] = graphs[0], call
+                self._remembered_nodes = nodes
+            self._calls[key] = tuple(graphs), call
         return call
 
     def _comparable(self, call: Call) -> Call:
@@ -148,26 +159,32 @@ class TorchModel(Model):
 
     def gradients(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:
         try:
-            return self._gradients(graphs, _by_grad)
+            return self._gradients(graphs, summarised_gradients)
         except ModelError:
-            # Reentrant checkpoints allow only backward(), which also writes into shared weights.
-            return self._gradients(graphs, _by_backward)
+            return self._gradients(graphs, summarised_by_backward)
 
-    def _gradients(self, graphs: Sequence[Graph], differentiate: _Pass) -> Mapping[str, Array]:
+    def _gradients(
+        self, graphs: Sequence[Graph], differentiate: Callable[..., list[torch.Tensor | None]]
+    ) -> Mapping[str, Array]:
         copy = self.copy_for_a_call()
         outputs, inputs = self.differentiable_call(copy, graphs)
-        sources = [(name, w) for name, w in copy.named_weights() if w.requires_grad] + inputs
+        weights = [(name, w) for name, w in copy.named_weights() if w.requires_grad]
+        sources = weights + inputs
         if not outputs or not sources:
             return {}
+
+        def summarise(place: int, gradient: torch.Tensor) -> torch.Tensor:
+            return largest_by_column(gradient) if place < len(weights) else gradient.flatten()
+
         try:
-            found = differentiate(outputs, [tensor for _, tensor in sources])
+            found = differentiate(outputs, [tensor for _, tensor in sources], summarise)
         except Exception as error:
             raise self.caller.blame(error, graphs, "the backward pass") from error
-        gradients: dict[str, list[torch.Tensor]] = {}
-        for (name, _), gradient in zip(sources, found, strict=True):
-            if gradient is not None:
-                gradients.setdefault(name, []).append(gradient.to_dense().flatten())
-        return {name: to_array(torch.cat(parts)) for name, parts in gradients.items()}
+        gradients: dict[str, list[Array]] = {}
+        for (name, _), summary in zip(sources, found, strict=True):
+            if summary is not None:
+                gradients.setdefault(name, []).append(to_array(summary))
+        return {name: np.concatenate(parts) for name, parts in gradients.items()}
 
     def unregistered_weights(self, graph: Graph) -> Mapping[str, bool]:
         copy = self.copy_for_a_call()
@@ -255,14 +272,3 @@ class TorchModel(Model):
     def _other(self) -> TorchModel | None:
         other = self.binding.other
         return None if other is None else TorchModel(other, self.setup, intercept=self.intercept)
-
-
-def _by_grad(outputs: _Tensors, sources: _Tensors) -> Sequence[torch.Tensor | None]:
-    return torch.autograd.grad(outputs, sources, list(map(cotangent, outputs)), allow_unused=True)
-
-
-def _by_backward(outputs: _Tensors, sources: _Tensors) -> Sequence[torch.Tensor | None]:
-    for source in sources:
-        source.grad = None
-    torch.autograd.backward(outputs, list(map(cotangent, outputs)))
-    return [source.grad for source in sources]

@@ -1,5 +1,6 @@
 """The functions that users call from Python."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -7,7 +8,7 @@ from gnncheck.checking.checker import Checker, Origin
 from gnncheck.options import Options, takes, validated
 from gnncheck.reference.errors import InputError
 from gnncheck.reports.counterexample import Counterexample, read_counterexamples
-from gnncheck.reports.report import Report
+from gnncheck.reports.report import NothingTried, Report
 
 
 @takes(Options)
@@ -20,7 +21,7 @@ def check(model: Any, **options: Unpack[Options]) -> Report:
     Raises:
         InputError: if the model cannot be called. The message names the option that helps.
     """
-    return Checker(model, validated(options), Origin()).report()
+    return _reported(lambda: Checker(model, validated(options), Origin()).report())
 
 
 @takes(Options)
@@ -29,7 +30,7 @@ def same(model: Any, other: Any, **options: Unpack[Options]) -> Report:
     if other is None:
         raise InputError("same needs two models, and the second is None")
     origin = Origin(building="# model, other = ... (your two models)")
-    return Checker(model, validated(options), origin, other).report()
+    return _reported(lambda: Checker(model, validated(options), origin, other).report())
 
 
 @takes(Options)
@@ -52,4 +53,11 @@ def replay(
         if not found:
             raise InputError(f"{getattr(saved, 'subject', saved)} has no counterexample")
         saved = found[0]
-    return Checker(model, validated(options), Origin(), other).replay(saved)
+    return _reported(lambda: Checker(model, validated(options), Origin(), other).replay(saved))
+
+
+def _reported(work: Callable[[], Report]) -> Report:
+    try:
+        return work()
+    except NothingTried as stopped:
+        return stopped.report

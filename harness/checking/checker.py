@@ -4,16 +4,20 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 from shlex import quote
 from typing import Any
 
+from gnncheck.backends.signature import name_of
 from gnncheck.checking.explain import explain
 from gnncheck.checking.given_graphs import given_graphs
+from gnncheck.checking.progress import ProgressLine
 from gnncheck.inference.binding import bind
 from gnncheck.options import Options
 from gnncheck.properties.engine.advice import brief, forgiving, is_required, weigh
+from gnncheck.properties.engine.clock import Clock, OutOfTime, allow_for_a_failure, announce
 from gnncheck.properties.engine.devices import one_thread, quietly
 from gnncheck.properties.engine.findings import Observation
 from gnncheck.properties.engine.judge import Case
@@ -27,11 +31,14 @@ from gnncheck.properties.laws.uses_graph import USES_GRAPH
 from gnncheck.reference.errors import InputError, listing
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reports.counterexample import Counterexample, read_counterexamples
-from gnncheck.reports.report import Report, Result
+from gnncheck.reports.report import NothingTried, Report, Result
+from gnncheck.reports.wording import counted
 from gnncheck.xyz import has_ase
 
 #: Below this many weights, sharing an operation between threads costs more than it saves.
 _ONE_THREAD_WEIGHTS = 1_000_000
+#: A budget that lasts for this many calls is not likely to run out.
+_AMPLE_CALLS = 3000
 #: What these laws find is a report's ``unused``, whichever laws are asked for.
 _ABOUT_USE = (USES_GRAPH, USES_INPUTS, USES_WEIGHTS)
 
@@ -56,7 +63,11 @@ class Origin:
 
 
 class Checker:
-    """``other`` is a second model to agree with, and ``given`` stands in for the option graphs."""
+    """``other`` is a second model to agree with, and ``given`` stands in for the option graphs.
+
+    Raises:
+        NothingTried: if the budget does not last until it is known how to call the model.
+    """
 
     def __init__(
         self,
@@ -64,7 +75,7 @@ class Checker:
         options: Options,
         origin: Origin,
         other: Any = None,
-        on_progress: Callable[[str], object] = lambda message: None,
+        on_progress: Callable[[str], object] | None = None,
         given: Sequence[Graph] = (),
     ) -> None:
         self._options, self._origin, self._seed = options, origin, options.get("seed") or 0
@@ -73,15 +84,25 @@ class Checker:
         for name in self._expected.keys() - {law.name for law in asked}:
             find_law(name)
         given = given or given_graphs(options.get("graphs"), self._seed)
-        self.model = bind(model, options, name=origin.name, other=other, given=given)
-        self._binding = self.model.binding
         if other is not None:
             asked.append(SAME)
+        self._progress = ProgressLine(logs_only=on_progress is not None)
+        self._clock = Clock(options.get("budget"), filter(None, [self._progress, on_progress]))
+        try:
+            with self._progress.shown(), self._clock.running():
+                self.model = bind(model, options, name=origin.name, other=other, given=given)
+        except OutOfTime:
+            laws = asked or [law for law in LAWS.values() if _is_always_checked(law)]
+            reason = f"the budget of {options['budget']:g} s ran out while the model was being read"
+            results = [_unfinished(law, reason) for law in laws]
+            report = Report(subject=origin.name or name_of(model), results=results, seed=self._seed)
+            raise NothingTried(report) from None
+        self._binding, self._given = self.model.binding, given
         usual = [law for law in LAWS.values() if law.is_default_for(self.model)]
         self.laws = list(dict.fromkeys(asked)) or usual
         if not asked and (idle := self._expected.keys() - {law.name for law in usual}):
             raise InputError(f"{min(idle)} is expected to fail, but is not checked: add it to laws")
-        self._search = Search(self.model, self._seed, known_laws(), given, on_progress)
+        self._search = Search(self.model, self._seed, known_laws(), given)
         self._named = {law.name for law in asked} | self._expected.keys()
         self._strict = bool(options.get("strict"))
         self._refusals: list[str] = []
@@ -91,6 +112,8 @@ class Checker:
     def _running(self) -> Iterator[None]:
         small = sum(w.numel() for w in self._binding.template.weights) < _ONE_THREAD_WEIGHTS
         with (
+            self._progress.shown(),
+            self._clock.running(),
             quietly(self._seed, self._binding.caller.device),
             one_thread() if small else nullcontext(),
         ):
@@ -101,9 +124,10 @@ class Checker:
         results = [result for result in every if result.required]
         if all(result.status is Status.SKIPPED for result in results):
             results = [replace(result, status=Status.INCONCLUSIVE) for result in results]
-        with self._running():
-            unused = [name for law in _ABOUT_USE for name in self._named_by(law)]
+        unused, constant = [], []
+        with suppress(OutOfTime), self._running():
             constant = self._search.variety.constant_outputs
+            unused = [name for law in _ABOUT_USE for name in self._named_by(law)]
         notes = []
         if 0 < len(constant) < len(self.model.spec.outputs):
             notes.append(f"constant, and so not really tested: {listing(constant)}")
@@ -131,9 +155,10 @@ class Checker:
     def _not_tried(self, results: Sequence[Result]) -> list[str]:
         lines = [*self._binding.not_tried, *self._parts_not_tried, *self._search.sizes.left_out]
         for law, result in zip(self.laws, results, strict=True):
-            with self._running():
-                lines += law.not_tried(self.model)
+            applies = True
+            with suppress(OutOfTime), self._running():
                 applies = not law.lacking(self.model)
+                lines += law.not_tried(self.model)
             if applies and result.status is Status.SKIPPED and not result.advice:
                 lines.append(f"{law.name}, which could not be decided: {result.reason}")
         tracer = self._binding.caller.lines
@@ -153,6 +178,40 @@ class Checker:
         )
 
     def result(self, law: Law) -> Result:
+        """The full search's result, or else what the first look found before the budget ran out."""
+        first = self._first_looks.get(law)
+        try:
+            result = self._searched(law, self._search)
+        except OutOfTime:
+            result = self._cut_short(law, first)
+        if result.status is Status.SKIPPED and not law.is_default_for(self.model):
+            result = replace(result, status=Status.INCONCLUSIVE)  # It was asked for by name.
+        return _against_expectation(result, self._expected.get(law.name))
+
+    @cached_property
+    def _first_looks(self) -> dict[Law, Result]:
+        """On a tight budget, each law is searched briefly before any is searched in full."""
+        looks: dict[Law, Result] = {}
+        if not self._clock.affords(_AMPLE_CALLS):
+            search = Search(self.model, self._seed, map(brief, known_laws()), self._given)
+            for law in self.laws:
+                with suppress(OutOfTime):
+                    looks[law] = self._searched(brief(law), search)
+        return looks
+
+    def _cut_short(self, law: Law, first: Result | None) -> Result:
+        reason = f"the budget of {self._options['budget']:g} s ran out"
+        if first is None:
+            result = _unfinished(law, f"{reason} before it was tried")
+            if law.required is False and law.name not in self._named and not self._strict:
+                return replace(result, status=Status.SKIPPED, required=False)
+            return result
+        if first.status is not Status.PASSED or not first.required or brief(law) == law:
+            return first
+        reason += f" after {counted(first.examples, 'case')}"
+        return replace(first, status=Status.INCONCLUSIVE, reason=reason)
+
+    def _searched(self, law: Law, search: Search) -> Result:
         """Search for a counterexample, starting with any that was saved, and save what is found."""
         path, saved = self._path(law), None
         if path is not None:
@@ -161,12 +220,12 @@ class Checker:
             ):  # The store is a cache: the search covers for it.
                 [saved] = read_counterexamples(path)
         with self._running():
-            required = law.name in self._named or is_required(self._search, law)
+            required = law.name in self._named or is_required(search, law)
             judged = law
             if required and law.name not in self._named:
-                judged = forgiving(self._search, law)
+                judged = forgiving(search, law)
             (form, outcome), advice, not_tried = weigh(
-                self._search, judged, required, self._strict, _case(saved) if saved else None
+                search, judged, required, self._strict, _case(saved) if saved else None
             )
             if saved and outcome.case and outcome.case.graphs == saved.graphs:
                 outcome = replace(outcome, examples=saved.examples)
@@ -188,13 +247,12 @@ class Checker:
                     result.counterexample, command=self._command(law, None, self._strict)
                 )
                 result = replace(result, counterexample=found)
-        if result.status is Status.SKIPPED and not law.is_default_for(self.model):
-            result = replace(result, status=Status.INCONCLUSIVE)  # It was asked for by name.
-        return _against_expectation(result, self._expected.get(law.name))
+        return result
 
     def replay(self, saved: Counterexample, path: Path | None = None) -> Report:
         law = next((law for law in self.laws if law.name == saved.law), None) or find_law(saved.law)
-        with self._running():
+        result = _unfinished(law, "the budget ran out")
+        with suppress(OutOfTime), self._running():
             tried = [
                 (each, self._search.replay(each, _case(saved)))
                 for each in (law, *law.also, *law.further)
@@ -206,14 +264,17 @@ class Checker:
     def on_graphs(self, law: Law, graphs: Sequence[Graph], reducing: bool) -> Result:
         """The result on these graphs alone. Other laws are consulted only briefly."""
         search = Search(self.model, self._seed, map(brief, known_laws()))
-        with self._running():
+        with suppress(OutOfTime), self._running():
             return self._explained(law, search.on_graphs(law, graphs, reducing), None)
+        return _unfinished(law, "the budget ran out")
 
     def _explained(
         self, law: Law, outcome: Outcome, path: Path | None, strict: bool = False
     ) -> Result:
         found, origin = None, self._origin
         if outcome.case is not None:
+            announce(f"{law.name}: explaining")
+            allow_for_a_failure()
             found = replace(
                 explain(self.model, law, outcome.case, origin.building, origin.rebuilding),
                 examples=outcome.examples,
@@ -236,7 +297,7 @@ class Checker:
             return f"gnncheck replay {quote(str(path))}"
         if self._origin.command is not None:
             return self._origin.command(law.name, strict)
-        incidental = ("laws", "seed", "store", "expected_failures", "strict")
+        incidental = ("laws", "seed", "store", "expected_failures", "strict", "budget")
         rest = "".join(f", {name}=..." for name in self._options if name not in incidental)
         if strict:
             rest += ", strict=True"
@@ -251,6 +312,14 @@ class Checker:
         stem = re.sub(r"\W+", "_", name.partition("(")[0].rpartition(":")[2], flags=re.ASCII)[:40]
         digest = sha256(f"{name}\n{self._origin.identity}".encode(errors="replace")).hexdigest()
         return Path(store, f"{stem}-{digest[:8]}-{re.sub(r'[^a-zA-Z0-9_]', '_', law.name)}.json")
+
+
+def _is_always_checked(law: Law) -> bool:
+    return law.default is True and law.required is True
+
+
+def _unfinished(law: Law, reason: str) -> Result:
+    return Result(law=law.name, status=Status.INCONCLUSIVE, statement=law.statement, reason=reason)
 
 
 def _case(saved: Counterexample) -> Case:

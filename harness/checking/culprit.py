@@ -14,9 +14,9 @@ from gnncheck.backends.caller import as_arrays, was_changed
 from gnncheck.backends.copies import ModelCopy, autograd_leaves, autograd_nodes
 from gnncheck.backends.cuts import GradientCuts
 from gnncheck.backends.frames import own_line
+from gnncheck.backends.gradients import cotangent
 from gnncheck.backends.operations import Operation, Operations, Step
 from gnncheck.backends.signature import code_of
-from gnncheck.backends.slopes import cotangent
 from gnncheck.backends.sources import short_source
 from gnncheck.backends.torch_model import TorchModel
 from gnncheck.backends.tracing import Trace

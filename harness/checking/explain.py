@@ -8,6 +8,7 @@ from gnncheck.backends.torch_model import TorchModel
 from gnncheck.checking.difference import differing_nodes, worst_place
 from gnncheck.checking.failure import TorchFailure
 from gnncheck.generators.spec.batch import Level
+from gnncheck.properties.engine.clock import OutOfTime
 from gnncheck.properties.engine.failure import Culprit
 from gnncheck.properties.engine.findings import Comparison, Finding
 from gnncheck.properties.engine.judge import Case, Judge, Ruling, off_scale
@@ -45,6 +46,8 @@ def explain(
     culprit, script = Culprit(), ""
     try:
         culprit = failure.culprit()
+    except OutOfTime:
+        notes.append("the budget ran out before the fault was placed")
     except Exception as error:
         notes.append(f"the fault could not be placed: {error!r}")
     try:
@@ -57,6 +60,8 @@ def explain(
             ):
                 failure = plain
         script = failure.script(building, rebuilding)
+    except OutOfTime:
+        notes.append("the budget ran out before a reproduction was written")
     except Exception as error:
         notes.append(f"no reproduction could be written: {error!r}")
     message, sides = _describe(

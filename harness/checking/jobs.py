@@ -16,7 +16,7 @@ from gnncheck.loading.targets import Target, load_target, load_with_code
 from gnncheck.options import TargetOptions, options_in, validated
 from gnncheck.reference.errors import InputError
 from gnncheck.reports.counterexample import Counterexample
-from gnncheck.reports.report import Report
+from gnncheck.reports.report import NothingTried, Report
 from gnncheck.runner import report_progress
 from gnncheck.unimported import BaseTransform
 from gnncheck.xyz import is_structure_file
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from gnncheck.checking.checker import Checker, Origin
 
 #: Settings that do not change what a counterexample means.
-_INCIDENTAL = ("store", "timeout", "expected_failures", "laws", "strict")
+_INCIDENTAL = ("store", "timeout", "budget", "expected_failures", "laws", "strict")
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,8 @@ def reporting_errors(subject: str, work: Callable[[], Report]) -> Report:
     """The report that ``work`` gives, or else one with its error."""
     try:
         return work()
+    except NothingTried as stopped:
+        return stopped.report
     except InputError as error:
         return Report(subject=subject, error=str(error))
     except Exception as error:
@@ -89,7 +91,7 @@ def checker_for(
     *,
     identity: str = "",
     command: Callable[[str, bool], str] | None = None,
-    on_progress: Callable[[str], object] = lambda message: None,
+    on_progress: Callable[[str], object] | None = None,
 ) -> "Checker":
     """Load whatever is given as a target, be it the model or one of its settings."""
     from gnncheck.checking.checker import Checker, Origin

@@ -188,8 +188,7 @@ class _Binder:
             options.get("fresh"),
             tries_cpu_first=device != caller.device,
         )
-        assert probes[0].returned is not None
-        note_unread_outputs(binding, probes[0].returned)
+        note_unread_outputs(binding, probes[0].paths)
         measure(binding)
         spec = with_spatial_outputs(TorchModel(binding), self._declared)
         binding.caller = replace(binding.caller, spec=spec)

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from gnncheck.backends.caller import Caller, Returned, invoke
+from gnncheck.backends.caller import Caller, invoke
 from gnncheck.backends.copies import ModelCopy
+from gnncheck.containers import leaves
 from gnncheck.encode.arguments import Transform
 from gnncheck.encode.results import Arrays, split
 from gnncheck.generators.choices import with_choices
@@ -17,6 +18,7 @@ from gnncheck.generators.domain import Domain
 from gnncheck.generators.families import tree
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.options import Options, as_domain
+from gnncheck.properties.engine.clock import before_a_call
 from gnncheck.properties.engine.devices import seed_all
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.engine.outputs import in_order_of
@@ -28,11 +30,11 @@ SIZES = (7, 11, 6)
 
 
 class Probe(NamedTuple):
-    """One call that ran, and the arrays that it returned."""
+    """One call that ran, the arrays that it returned, and the paths of all that it returned."""
 
     graphs: Sequence[Graph]
     arrays: Arrays
-    returned: Returned | None = None
+    paths: Sequence[str] = ()
 
 
 def rolled(spec: Spec, graph: Graph) -> Graph:
@@ -77,10 +79,13 @@ class Trials:
         if self._lazy:
             self.template.root.load_state_dict(copy.root.state_dict())
             self.template, self._lazy = self.template.copy(), False
-        return Probe(graphs, returned.arrays(), returned)
+        # Only arrays are kept: a tensor would keep the copy's weights alive through autograd.
+        paths = [path for path, value in leaves(returned.value, "output") if value is not None]
+        return Probe(graphs, returned.arrays(), paths)
 
     def run_raw(self, arguments: Mapping[str, Any], positional: int) -> Any:
         """Call a new copy on arguments that did not come from a spec."""
+        before_a_call()
         model = self.template.copy().model
         seed_all(0, self._device)
         return invoke(model, arguments, positional, self.options.get("call"))

@@ -7,7 +7,7 @@ from typing import Any
 
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.properties.engine.search import Status
-from gnncheck.reference.errors import listing
+from gnncheck.reference.errors import InputError, listing
 from gnncheck.reports.counterexample import Counterexample
 from gnncheck.reports.wording import counted
 
@@ -187,7 +187,7 @@ class Report:
         if self.error is not None:
             return f"{self.subject}: {self.error}"
         width = max((len(result.law) for result in self.results), default=0) + 2
-        lines = [self.subject, f"  called with {self.binding}", ""]
+        lines = [self.subject, f"  called with {self.binding or 'nothing yet'}", ""]
         for result in self.results:
             status = "FAILED" if result.status is Status.FAILED else result.status.value
             lines.append(f"  {result.law:<{width}}{status:<18}{result.summary}")
@@ -210,3 +210,11 @@ class Report:
         from gnncheck.pages import render
 
         return render("check_report.html", report=self)
+
+
+class NothingTried(InputError):
+    """The budget was spent on reading the model. In ``report``, each law is inconclusive."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report.results[0].reason)
+        self.report = report

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,24 @@ _POOL_SLOTS = 320
 _LARGE_BATCH = 36
 
 
+class Round(NamedTuple):
+    """Graphs that several laws try together, each in two calls.
+
+    Attributes:
+        alone: those whose first call is their own.
+        pools: the others, as they share their first calls if the model takes batches.
+        batches: how they then share their second calls.
+    """
+
+    alone: Sequence[Graph]
+    pools: Sequence[Graphs]
+    batches: Sequence[Graphs]
+
+    @property
+    def graphs(self) -> list[Graph]:
+        return [*self.alone, *(graph for pool in self.pools for graph in pool)]
+
+
 def cannot_batch(model: Model) -> str | None:
     """The reason why this model cannot be tested on batches, or None. For a law's ``needs``."""
     if model.spec.batching is Batching.NONE:
@@ -28,6 +47,12 @@ def cannot_batch(model: Model) -> str | None:
     if all(field.rows in (Level.BATCH, Level.UNKNOWN) for field in model.spec.outputs.values()):
         return "no output belongs to one graph"
     return None
+
+
+def can_pool(model: Model) -> bool:
+    """Whether a call on many graphs gives as many cases."""
+    has_batch_rows = any(field.rows == Level.BATCH for field in model.spec.outputs.values())
+    return not cannot_batch(model) and not has_batch_rows
 
 
 def fits_one_call(spec: Spec, graphs: Sequence[Graph]) -> bool:
@@ -49,29 +74,70 @@ def first_cases(law: Law, spec: Spec, corpus: Corpus, pooled: bool) -> Iterator[
     if not law.thorough:
         graphs = [*corpus.small[:3], *corpus.varied[::4]]
     elif law.draws in (Draws.BATCH, Draws.HISTORY):
-        # Each graph costs calls of its own here, and other numberings of it would add little.
-        graphs = [*corpus.small[:11], *corpus.small[11::2], *corpus.varied]
+        graphs = called_alone(corpus)
         if law.draws is Draws.HISTORY:
             graphs += corpus.lookalikes
     else:
         yield from ((graph,) for graph in corpus.small[:3])
         graphs = [*corpus.small[3:], *corpus.varied]
+        if law.draws is Draws.SECOND_LOOK and pooled:  # No other law has called these alone.
+            yield from deal(law.draws, spec, graphs, rng, pooled)
+            graphs, pooled = [], False
         if not law.precise:
             graphs += corpus.extreme
     yield from deal(law.draws, spec, graphs, rng, pooled)
 
 
+def called_alone(corpus: Corpus) -> list[Graph]:
+    """The graphs that are worth a call each. Further numberings of a small one would add little."""
+    return [*corpus.small[:11], *corpus.small[11::2], *corpus.varied]
+
+
+def called_alone_in_a_form(corpus: Corpus) -> list[Graph]:
+    """Fewer, for a call that differs from the usual one in a single argument."""
+    return [*corpus.small[:3], *corpus.small[3:12:2], *corpus.varied[::4]]
+
+
 def form_cases(law: Law, spec: Spec, corpus: Corpus, pooled: bool) -> Iterator[Graphs]:
-    """A part of the corpus, for a call that differs from the usual one in a single argument."""
-    graphs = [*corpus.small[:3], *corpus.small[3:12:2], *corpus.varied[::4]]
+    graphs = called_alone_in_a_form(corpus)
     if law.draws is Draws.HISTORY:
         graphs = [*graphs[::3], *corpus.lookalikes]
     yield from deal(law.draws, spec, graphs, corpus.rng("dealing"), pooled)
 
 
+def first_round(spec: Spec, corpus: Corpus) -> Round:
+    """The whole corpus, in the batches that ``first_cases`` deals."""
+    alone, others = called_alone(corpus), corpus.small[12::2]
+    batches = [*_batches(spec, alone, corpus.rng("dealing")), *_regrouped(spec, others)]
+    batches += _pack(spec, corpus.lookalikes, most=64)
+    return Round([*alone, *corpus.lookalikes], list(_pack(spec, others, most=64)), batches)
+
+
+def second_round(spec: Spec, corpus: Corpus) -> Round:
+    """A part of the corpus, for other weights than those of the first round."""
+    alone, others = corpus.small[:3], [*corpus.small[3::2], *corpus.varied[::3]]
+    return Round(alone, list(_pack(spec, others, most=64)), _regrouped(spec, [*alone, *others]))
+
+
+def form_round(spec: Spec, corpus: Corpus) -> Round:
+    alone = called_alone_in_a_form(corpus)
+    batches = [
+        *_pack(spec, alone[:6], most=2),
+        *_pack(spec, alone[::-1], most=8),
+        *_pack(spec, corpus.lookalikes, most=64),
+    ]
+    return Round([*alone, *corpus.lookalikes], [], batches)
+
+
+def large_round(spec: Spec, corpus: Corpus, sizes: Sizes) -> Round:
+    batches = list(_beside_large(spec, corpus, sizes))
+    graphs = [*sizes.chosen.largest, *(mate for mate, _ in batches)]
+    return Round(list({id(graph): graph for graph in graphs}.values()), [], batches)
+
+
 def large_cases(law: Law, spec: Spec, corpus: Corpus, sizes: Sizes) -> Iterator[Graphs]:
     """The cases that come last, since they cost most."""
-    if not law.thorough or law.own_cases is not None or law.draws is Draws.HISTORY:
+    if law.draws is Draws.HISTORY:
         return
     if law.draws is not Draws.BATCH:
         graphs = sizes.chosen.largest
@@ -79,6 +145,10 @@ def large_cases(law: Law, spec: Spec, corpus: Corpus, sizes: Sizes) -> Iterator[
             graphs = [*sizes.chosen.others, *graphs]
         yield from ((graph,) for graph in graphs)
         return
+    yield from _beside_large(spec, corpus, sizes)
+
+
+def _beside_large(spec: Spec, corpus: Corpus, sizes: Sizes) -> Iterator[Graphs]:
     for graph in sizes.chosen.largest:
         batches = [(mate, graph) for mate in (*corpus.ordinary[:1], graph)]
         yield from [batch for batch in batches if fits_one_call(spec, batch)][:1]
@@ -115,6 +185,11 @@ def _pack(spec: Spec, graphs: Sequence[Graph], most: int) -> Iterator[Graphs]:
         group.append(graph)
     if group:
         yield tuple(group)
+
+
+def _regrouped(spec: Spec, graphs: Sequence[Graph]) -> list[Graphs]:
+    """Groups in which each graph has other mates and another place than in ``_pack``'s."""
+    return [*_pack(spec, graphs[::-2], most=64), *_pack(spec, graphs[-2::-2], most=64)]
 
 
 def _has_ties(spec: Spec, graph: Graph) -> bool:

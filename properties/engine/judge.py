@@ -46,12 +46,14 @@ class Judge:
     """Rules on the cases of one model, and keeps the copies of it that this needs."""
 
     def __init__(self, model: Model) -> None:
-        self._original = model
+        self.original = model
         self._copies: dict[Setup, Model] = {}
+        #: The last case to be confirmed, about which the reduction will ask again.
+        self._confirmed: dict[tuple[Law, Case], list[Ruling]] = {}
 
     def model(self, setup: Setup) -> Model:
         if setup not in self._copies:
-            self._copies[setup] = self._original.copy(setup)
+            self._copies[setup] = self.original.copy(setup)
         return self._copies[setup]
 
     def screen(self, law: Law, case: Case) -> list[Ruling]:
@@ -60,6 +62,13 @@ class Judge:
 
     def rule(self, law: Law, case: Case, reruns: int = RERUNS) -> list[Ruling]:
         """The full rule, for each graph of the case."""
+        if reruns != CONFIRMING_RERUNS:
+            return self._rule(law, case, reruns)
+        if (law, case) not in self._confirmed:
+            self._confirmed = {(law, case): self._rule(law, case, reruns)}
+        return self._confirmed[law, case]
+
+    def _rule(self, law: Law, case: Case, reruns: int) -> list[Ruling]:
         model = self._clean_model(law, case.setup)
         rulings = _first_looks(law, model, case.graphs)
         suspects = {
@@ -75,7 +84,7 @@ class Judge:
             jittered = self._clean_model(law, replace(case.setup, jitter_seed=seed))
             again = findings(law, jittered, graphs)
             for place, first in list(suspects.items()):
-                if not _persists(law, first, again[place], model, _terms(case.graphs)):
+                if not _persists(law, first, again[place], model, terms_in(case.graphs)):
                     del suspects[place]
                     reason = "the difference could not be told from rounding"
                     is_faint = rulings[place].gap <= max(FAINT, rounding)
@@ -91,7 +100,7 @@ class Judge:
     def _clean_model(self, law: Law, setup: Setup) -> Model:
         # Few reruns get this far, so their copies are not worth the memory.
         if law.draws is Draws.HISTORY or setup.jitter_seed > RERUNS:
-            return self._original.copy(setup)
+            return self.original.copy(setup)
         return self.model(setup)
 
 
@@ -104,11 +113,11 @@ def findings(law: Law, model: Model, graphs: Sequence[Graph]) -> Sequence[Findin
 
 
 def _first_looks(law: Law, model: Model, graphs: Sequence[Graph]) -> list[Ruling]:
-    terms = _terms(graphs)
+    terms = terms_in(graphs)
     return [first_look(finding, model, terms) for finding in findings(law, model, graphs)]
 
 
-def _terms(graphs: Sequence[Graph]) -> int:
+def terms_in(graphs: Sequence[Graph]) -> int:
     """The most numbers that a sum over one of the graphs may have."""
     return max(graph.num_nodes + graph.num_edges for graph in graphs)
 

@@ -23,8 +23,25 @@ class Draws(Enum):
     ONE = auto()
     POOL = auto()  # One, or many to save calls once graphs are known not to affect each other.
     ANY_POOL = auto()  # The same, for a check that is sound even where they do.
+    SECOND_LOOK = auto()  # One, or many once the law has held on them alone in other laws' calls.
     BATCH = auto()  # Two or more that fit one call.
     HISTORY = auto()  # Graphs for calls one after another.
+
+
+class Change(NamedTuple):
+    """What a law does to a call that should leave each graph's answer as it was.
+
+    Attributes:
+        rearrange: puts the rows of a graph in another order.
+        seed: the global generators get another seed.
+        mates: other graphs share the call.
+        history: other calls came before it.
+    """
+
+    rearrange: Callable[[Graph], Graph] | None = None
+    seed: bool = False
+    mates: bool = False
+    history: bool = False
 
 
 class Remedy(NamedTuple):
@@ -47,6 +64,7 @@ class Law:
         check: ``check(model, graphs)`` gives one finding for each graph.
         cause: the usual reason for a failure.
         labels: what to call the two sides of a comparison.
+        change: says what the check does between its two calls, so that laws can share them.
         draws: which graphs the check is given at once.
         own_cases: in place of the corpus, ``own_cases(model, rng, given)`` makes the graphs of each
             case, smallest first. They need not fit one call. If graphs are ``given``, it starts
@@ -80,6 +98,7 @@ class Law:
     check: Callable[[Model, Sequence[Graph]], Sequence[Finding]]
     cause: str = ""
     labels: tuple[str, str] = ("expected", "actual")
+    change: Change | None = None
     draws: Draws = Draws.ONE
     own_cases: CaseMaker | None = None
     needs: tuple[Need, ...] = ()

@@ -109,7 +109,7 @@ class Call(NamedTuple):
     Attributes:
         outputs: one for each graph.
         shape_error: set if an axis of size one came or went, which still leaves them readable.
-        changed: the arguments that it wrote into. Only looked for in the model's own dtype.
+        changed: the arguments that it wrote into. In float64, only looked for on single graphs.
     """
 
     outputs: list[Output]
@@ -159,7 +159,10 @@ class Model(ABC):
         return guess
 
     def gradients(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:
-        """The gradient of a random sum of the outputs, for each weight and input it reaches."""
+        """The gradient of a random sum of the outputs, for each weight and input it reaches.
+
+        Of a weight, only the largest size is kept: one for each column if it is a matrix.
+        """
         raise OutsideDomain("it has no gradients")
 
     def unregistered_weights(self, graph: Graph) -> Mapping[str, bool]:

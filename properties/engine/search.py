@@ -1,15 +1,18 @@
 """Searches for a case that breaks a law, and reduces it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import partial
 from itertools import product
 
 from gnncheck.generators.choices import has_choices, with_choices
 from gnncheck.generators.corpus import Corpus
-from gnncheck.generators.spec.schema import Schema
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.properties.engine.cases import (
+    called_alone,
+    called_alone_in_a_form,
+    can_pool,
     cannot_batch,
     deal,
     first_cases,
@@ -17,18 +20,16 @@ from gnncheck.properties.engine.cases import (
     form_cases,
     large_cases,
 )
+from gnncheck.properties.engine.clock import announce
 from gnncheck.properties.engine.findings import VACUOUS, Observation
-from gnncheck.properties.engine.judge import CONFIRMING_RERUNS, FAINT, RERUNS, Case, Judge, Ruling
+from gnncheck.properties.engine.joint_rounds import JointRounds
+from gnncheck.properties.engine.judge import CONFIRMING_RERUNS, FAINT, Case, Judge, Ruling
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model, Setup
 from gnncheck.properties.engine.reduce import (
     Graphs,
-    Steps,
-    attempts_taken,
-    fewer_rows,
-    graph_steps,
-    reduce,
 )
+from gnncheck.properties.engine.shrinker import Shrinker
 from gnncheck.properties.engine.sizes import Sizes
 from gnncheck.properties.engine.tally import Tally
 from gnncheck.properties.engine.tolerance import Verdict
@@ -37,8 +38,6 @@ from gnncheck.reference.graphs.graph import Graph
 
 _EXTRA_ROUNDS = 15
 _CONSTANT = "the output is constant, which keeps every law: try other or trained weights"
-#: Reduction keeps a difference at least this visible, if it was to begin with.
-_VISIBLE_GAP = 1e-3
 
 
 class Status(StrEnum):
@@ -82,16 +81,16 @@ class Search:
         seed: int,
         known: Iterable[Law] = (),
         given: Sequence[Graph] = (),
-        on_progress: Callable[[str], object] = lambda message: None,
     ) -> None:
         self.model, self.judge = model, Judge(model)
         self.corpus = Corpus(model.spec, seed, given)
-        self.variety = Variety(model, self.corpus, seed)
+        self.variety = Variety(self.judge, self.corpus, seed)
         self.sizes = Sizes(model, self.corpus)
-        self._known, self._schema, self._on_progress = list(known), model.spec.schema, on_progress
+        self._known, self._schema = list(known), model.spec.schema
         self._corpora = {"": self.corpus} | {
             form: Corpus(self._spec(form), seed, given) for form in model.forms
         }
+        self._joint = JointRounds(self.judge, self._known, self._corpora, self.sizes)
         self._found: dict[Law, Outcome] = {}
         self._beyond_remedy: dict[str, bool] = {}
 
@@ -203,17 +202,28 @@ class Search:
             setup = broken.remedy.change(setup)
         return law.mode(setup)
 
-    def pools(self, law: Law) -> bool:
+    def pools(self, law: Law, form: str = "") -> bool:
         """Whether many graphs may share a call."""
         if cannot_batch(self.model):
             return False
+        if law.draws is Draws.SECOND_LOOK:
+            return can_pool(self.model) and self._holds_alone(law, form)
         if law.draws is Draws.POOL:
-            if any(field.rows == "batch" for field in self.model.spec.outputs.values()):
-                return False
-            proofs = (each for each in self._known if each.allows_pooling)
-            return any(self._find(each).status is Status.PASSED for each in proofs)
+            proofs = (self._find(each).status for each in self._known if each.allows_pooling)
+            return can_pool(self.model) and Status.PASSED in proofs
         # One rare coin for each call needs many calls to show.
         return law.draws is Draws.ANY_POOL and not (law.exact and self.model.traits.draws_at_random)
+
+    def _holds_alone(self, law: Law, form: str) -> bool:
+        """Whether the law holds in the calls on single graphs that the joint rounds have made."""
+        if not law.thorough or law.own_cases is not None or not self._joint.laws:
+            return False
+        setup = replace(
+            self.setup(law), precise=True, perturbation_seed=self.variety.noise, form=form
+        )
+        graphs = (called_alone_in_a_form if form else called_alone)(self._corpora[form])
+        cases = (Case((graph,), setup) for graph in graphs)
+        return all(self.judge.screen(law, case)[0].verdict is Verdict.HOLDS for case in cases)
 
     def _unless_in_doubt(self, law: Law, found: Outcome) -> Outcome:
         doubts = self.model.spec.doubts
@@ -256,7 +266,7 @@ class Search:
     def _explore(self, law: Law, setup: Setup) -> Outcome:
         tally = Tally(law.cases, self.model.spec.outputs)
         for case in self._cases(law, setup, tally):
-            self._on_progress(law.name)
+            announce(law.name)
             # Another form may be refused on many graphs, which takes nothing from the usual one.
             counted = Tally(0, ()) if case.setup.form else tally
             if (broken := self._try(law, case, counted)) is not None:
@@ -266,37 +276,47 @@ class Search:
         return Outcome(Status.INCONCLUSIVE, tally.tried, tally.decisive, tally.shortfall())
 
     def _cases(self, law: Law, setup: Setup, tally: Tally) -> Iterator[Case]:
-        spec, pooled = self.model.spec, self.pools(law)
         # Stock weights have zeros and symmetries that hide faults, so most cases perturb them.
         perturbed = replace(setup, perturbation_seed=self.variety.noise) if law.precise else setup
-        first = (
-            self._own_cases(law) if law.own_cases else first_cases(law, spec, self.corpus, pooled)
-        )
+        if not tally.extend(self._joint.on_the_corpus(law, setup, perturbed)):
+            yield from self._first_cases(law, setup, perturbed)
+        if law.own_cases is not None:
+            return
+        spec = self.model.spec
+        for round_ in range(_EXTRA_ROUNDS):
+            if tally.enough:
+                break
+            rng = self.corpus.rng(f"dealing {round_}")
+            for graphs in deal(law.draws, spec, self.corpus.extra(round_), rng, self.pools(law)):
+                yield Case(graphs, perturbed if round_ % 2 else setup)
+        if not law.thorough:
+            return
+        for form in self.model.forms:
+            yield from self._in_another_form(law, replace(perturbed, form=form))
+        if not tally.extend(self._joint.on_large_graphs(law, perturbed)):
+            for graphs in large_cases(law, spec, self.corpus, self.sizes):
+                yield Case(graphs, perturbed)
+
+    def _first_cases(self, law: Law, setup: Setup, perturbed: Setup) -> Iterator[Case]:
+        if law.own_cases is not None:
+            first = self._own_cases(law)
+        else:
+            first = first_cases(law, self.model.spec, self.corpus, self.pools(law))
+        again = []
         for place, graphs in enumerate(first):
             yield Case(graphs, perturbed)
             costly = law.draws in (Draws.BATCH, Draws.HISTORY) and len(graphs) > 3
             if perturbed != setup and place % 3 == 0 and not costly:
-                yield Case(graphs, setup)
-        for round_ in range(_EXTRA_ROUNDS):
-            if tally.enough or law.own_cases is not None:
-                break
-            rng = self.corpus.rng(f"dealing {round_}")
-            for graphs in deal(law.draws, spec, self.corpus.extra(round_), rng, pooled):
-                yield Case(graphs, perturbed if round_ % 2 else setup)
-        yield from self._in_other_forms(law, perturbed, pooled)
-        for graphs in large_cases(law, spec, self.corpus, self.sizes):
-            yield Case(graphs, perturbed)
+                again.append(Case(graphs, setup))
+        yield from again  # Afterwards, since a large model has one copy at a time.
 
-    def _in_other_forms(self, law: Law, setup: Setup, pooled: bool) -> Iterator[Case]:
-        if not law.thorough or law.own_cases is not None:
+    def _in_another_form(self, law: Law, setup: Setup) -> Iterator[Case]:
+        model = self.judge.model(setup)
+        if law.lacking(model) or self._joint.in_another_form(law, setup) is not None:
             return
-        for form in self.model.forms:
-            changed = replace(setup, form=form)
-            model = self.judge.model(changed)
-            if not law.lacking(model):
-                shares_calls = pooled and not cannot_batch(model)
-                for graphs in form_cases(law, model.spec, self._corpora[form], shares_calls):
-                    yield Case(graphs, changed)
+        pooled = not cannot_batch(model) and self.pools(law, setup.form)
+        for graphs in form_cases(law, model.spec, self._corpora[setup.form], pooled):
+            yield Case(graphs, setup)
 
     def _own_cases(self, law: Law, given: Graphs = ()) -> Iterator[Graphs]:
         assert law.own_cases is not None
@@ -308,13 +328,15 @@ class Search:
     def _try(self, law: Law, case: Case, tally: Tally) -> Case | None:
         rulings = self.judge.screen(law, case)
         suspects = [ruling for ruling in rulings if ruling.verdict is Verdict.BROKEN]
-        if law.draws in (Draws.POOL, Draws.ANY_POOL) and len(case.graphs) > 1:
+        if law.draws in (Draws.POOL, Draws.ANY_POOL, Draws.SECOND_LOOK) and len(case.graphs) > 1:
             # One graph can spoil the call for all, so any graph left open gets a call of its own.
             for graph, ruling in zip(case.graphs, rulings, strict=True):
                 if ruling.verdict is Verdict.HOLDS or ruling.finding is VACUOUS:
                     tally.add(ruling)
                 elif broken := self._try(law, Case((graph,), case.setup), tally):
                     return broken
+            if law.draws is Draws.SECOND_LOOK:
+                return None
             # Padding can spoil gradients that are fine alone.
             return case if any(isinstance(r.finding, Observation) for r in suspects) else None
         if suspects and law.draws is Draws.HISTORY:
@@ -348,37 +370,6 @@ class Search:
 
     def reduced(self, law: Law, case: Case) -> Case:
         """The smallest case found that breaks the law, on the given weights if they will do."""
-        first = self.judge.failure(law, case)
-        visible = min(first.gap if first else 0, _VISIBLE_GAP) / 2
-        schema = self._spec(case.setup.form).schema
-        steps = [_mending(schema, each) for each in graph_steps(fewer_rows, schema.simplify)]
-
-        def shows(candidate: Case, reruns: int = RERUNS) -> bool:
-            self._on_progress(f"{law.name}: reducing")
-            if not self.admits(law, candidate.graphs, candidate.setup.form):
-                return False
-            ruling = self.judge.failure(law, candidate, reruns)
-            return ruling is not None and ruling.gap >= visible
-
-        def smallest(start: Case) -> Case:
-            graphs = reduce(
-                start.graphs,
-                lambda each: shows(Case(each, start.setup)),
-                steps,
-                attempts=law.attempts,
-                price=attempts_taken,
-            )
-            return Case(graphs, start.setup)
-
-        def on_given_weights(start: Case) -> Case:
-            given = Case(start.graphs, replace(start.setup, perturbation_seed=0))
-            return given if given.setup != start.setup and shows(given) else start
-
-        best = smallest(on_given_weights(case))
-        if (plainer := on_given_weights(best)) is not best:
-            best = smallest(plainer)
-        return best if shows(best, CONFIRMING_RERUNS) else case
-
-
-def _mending(schema: Schema, steps: Steps[Graphs]) -> Steps[Graphs]:
-    return lambda graphs: (tuple(map(schema.mend, each)) for each in steps(graphs))
+        form = case.setup.form
+        admits = partial(self.admits, law, form=form)
+        return Shrinker(self.judge, law, self._spec(form).schema, admits).smallest(case)

@@ -1,7 +1,7 @@
 """Counts the cases that really tested a law."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from gnncheck.properties.engine.findings import Comparison, Observation
 from gnncheck.properties.engine.judge import Ruling
@@ -37,6 +37,12 @@ class Tally:
             self._reasons[ruling.verdict][ruling.reason] += 1
         if isinstance(finding, Observation) and isinstance(finding.error, OutsideDomain):
             self.refusal = self.refusal or finding.message
+
+    def extend(self, rulings: Iterable[Ruling] | None) -> bool:
+        """Add the rulings of a joint round, and say whether there was one."""
+        for ruling in rulings or ():
+            self.add(ruling)
+        return rulings is not None
 
     @property
     def decisive(self) -> int:

@@ -6,14 +6,15 @@ import numpy as np
 
 from gnncheck.generators.corpus import Corpus
 from gnncheck.properties.engine.findings import attempt, is_sound
-from gnncheck.properties.engine.model import Model, Setup
+from gnncheck.properties.engine.judge import Judge
+from gnncheck.properties.engine.model import Setup
 from gnncheck.properties.engine.outputs import only_row, rows
 from gnncheck.properties.engine.tolerance import Tolerance, magnitude
 
 
 class Variety:
-    def __init__(self, model: Model, corpus: Corpus, seed: int) -> None:
-        self._model, self._corpus, self._seed = model, corpus, seed
+    def __init__(self, judge: Judge, corpus: Corpus, seed: int) -> None:
+        self._judge, self._model, self._corpus, self._seed = judge, judge.original, corpus, seed
 
     @cached_property
     def noise(self) -> int:
@@ -31,9 +32,9 @@ class Variety:
 
     def _is_lively(self, setup: Setup) -> bool:
         """Whether small graphs get answers of their own. Noise can switch off a narrow ReLU."""
-        model = self._model.copy(setup)
+        model = self._judge.model(setup)
         answers = set()
-        for graph in (graphs := self._corpus.small[2:40:8]):
+        for graph in (graphs := self._corpus.small[3:41:8]):
             [output] = attempt(partial(model, [graph]))
             if is_sound(output):
                 answers.add(only_row(output) or id(graph))

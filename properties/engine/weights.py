@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
+_ENTRIES_AT_ONCE = 2**18
+
 
 def fan_in_spread(weight: Tensor) -> float:
     """A spread that keeps a layer's outputs about as large as its inputs."""
@@ -27,4 +29,14 @@ def randomise(
         if weight.numel():
             values = weight.data
             noise = torch.randn(values.shape, generator=generator, dtype=torch.float32)
-            values.copy_(centre(values) + spread(values) * noise.to(values))
+            _fill(values, centre(values), spread(values), noise)
+
+
+def _fill(values: Tensor, centre: Tensor | float, spread: Tensor | float, noise: Tensor) -> None:
+    """Some rows at a time, so that a large weight needs no second copy in float64."""
+    values = torch.atleast_1d(values)
+    terms = [torch.as_tensor(t, dtype=values.dtype, device=values.device) for t in (centre, spread)]
+    rows = max(_ENTRIES_AT_ONCE // values[0].numel(), 1)
+    blocks = [each.expand_as(values).split(rows) for each in (values, noise, *terms)]
+    for part, drawn, middle, width in zip(*blocks, strict=True):
+        part.copy_(drawn.to(part) * width + middle)

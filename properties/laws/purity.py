@@ -16,7 +16,7 @@ from gnncheck.properties.engine.findings import (
     attempt,
     is_sound,
 )
-from gnncheck.properties.engine.law import Draws, Law, Remedy
+from gnncheck.properties.engine.law import Change, Draws, Law, Remedy
 from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
 from gnncheck.properties.engine.tolerance import Verdict
 from gnncheck.reference.graphs.graph import Graph
@@ -48,7 +48,7 @@ def _stateless(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 def _inputs_unchanged(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     changed = model.call(graphs).changed
     message = f"the call wrote into {', '.join(changed)}"
-    return [Observation(Verdict.BROKEN, message) if changed else HOLDS]
+    return [Observation(Verdict.BROKEN, message) if changed else HOLDS] * len(graphs)
 
 
 def _reload(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
@@ -101,6 +101,7 @@ DETERMINISTIC = Law(
     check=_deterministic,
     cause="F.dropout without training=self.training, or sampling that ignores eval mode",
     labels=("one call", "another"),
+    change=Change(seed=True),
     draws=Draws.ANY_POOL,
     needs=(needs_eval_mode,),
     exact=True,
@@ -113,6 +114,7 @@ STATELESS = Law(
     check=_stateless,
     cause="a cache such as cached=True, or a buffer or attribute that forward() updates",
     labels=("called first", "called later"),
+    change=Change(history=True),
     draws=Draws.HISTORY,
     needs=(needs_eval_mode,),
     repeatable=False,
@@ -124,6 +126,7 @@ INPUTS_UNCHANGED = Law(
     statement="A call leaves its arguments as they were.",
     check=_inputs_unchanged,
     cause="+=, *= or an in-place function on an argument, or on a view or no-op cast of it",
+    draws=Draws.SECOND_LOOK,
     precise=False,
     repeatable=False,
     rests_on_spec=False,

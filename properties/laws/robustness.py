@@ -12,7 +12,7 @@ from gnncheck.properties.engine.failure import Failure
 from gnncheck.properties.engine.findings import HOLDS, VACUOUS, Finding, Observation, error_of
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model, ModelError, ShapeError
-from gnncheck.properties.engine.outputs import is_finite, rows
+from gnncheck.properties.engine.outputs import Output, is_finite, rows
 from gnncheck.properties.engine.sizes import COVERED
 from gnncheck.properties.engine.tolerance import Verdict
 from gnncheck.properties.laws.geometry import corners
@@ -30,7 +30,8 @@ def _any_graph(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
         error = model.call(graphs).shape_error
     except ModelError as raised:
         error = raised
-    return [HOLDS if error is None else Observation(Verdict.BROKEN, str(error), error=error)]
+    finding = HOLDS if error is None else Observation(Verdict.BROKEN, str(error), error=error)
+    return [finding] * len(graphs)
 
 
 def _shows_error(failure: Failure) -> list[str]:
@@ -61,20 +62,23 @@ def _true_overflow(
 
 
 def _finite(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    [output] = model(graphs)
-    if is_finite(output):
-        return [HOLDS]
+    return [
+        HOLDS if is_finite(output) else _not_finite(model, [graph], output)
+        for graph, output in zip(graphs, model(graphs), strict=True)
+    ]
 
+
+def _not_finite(model: Model, graphs: Sequence[Graph], output: Output) -> Finding:
     def measure(copy: Model) -> dict[str, Array]:
         return {path: part.values for path, part in copy(graphs)[0].items()}
 
-    if _true_overflow(model, graphs, measure(model), measure):
-        return [_OVERFLOW]
+    if _true_overflow(model, graphs, {path: part.values for path, part in output.items()}, measure):
+        return _OVERFLOW
     path, part = next((path, p) for path, p in output.items() if not is_finite({path: p}))
     bad = np.flatnonzero(~np.isfinite(rows(part)).all(axis=1)).tolist()
     where = f" at {part.level} {bad[0]}" if part.level in (Level.NODE, Level.EDGE) else ""
     message = f"{path}{where} is {rows(part)[bad[0]][:6].round(4).tolist()}"
-    return [Observation(Verdict.BROKEN, message, bad if part.level == Level.NODE else ())]
+    return Observation(Verdict.BROKEN, message, bad if part.level == Level.NODE else ())
 
 
 def _just_outside(
@@ -178,6 +182,7 @@ ANY_GRAPH = Law(
     statement="It runs, with the right output shape, on every graph in its domain.",
     check=_any_graph,
     cause="a size read from edge_index, a reduction over nothing, or a bare squeeze()",
+    draws=Draws.SECOND_LOOK,
     precise=False,
     repeatable=False,
     reproduction=_shows_error,
@@ -187,6 +192,7 @@ FINITE = Law(
     statement="Outputs are finite, in the model's own dtype.",
     check=_finite,
     cause="a division by a degree or count of zero, or exp() with no shift",
+    draws=Draws.SECOND_LOOK,
     precise=False,
     repeatable=False,
     culprit=lambda failure: failure.first_not_finite(),

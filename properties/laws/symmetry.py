@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from gnncheck.generators.choices import RANK, new_places, ranked_sets, shuffled
+from gnncheck.generators.choices import has_moved, new_places, ranked_sets, shuffled
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Sparse
@@ -23,7 +23,7 @@ from gnncheck.properties.engine.findings import (
     is_sound,
     then,
 )
-from gnncheck.properties.engine.law import Draws, Law
+from gnncheck.properties.engine.law import Change, Draws, Law
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import in_order_of, without
 from gnncheck.reference.graphs.graph import Graph
@@ -40,16 +40,12 @@ def _rearranging(
     before, after = model(graphs), attempt(lambda: model(moved), len(graphs))
     findings: list[Finding] = []
     for graph, other, old, new in zip(graphs, moved, before, after, strict=True):
-        if any(_has_moved(graph, other, rows) for rows in ranked_sets(graph)):
+        if has_moved(graph, other):
             restored = then(new, partial(in_order_of, graph, other))
             findings.append(Comparison(old, restored, partial(describe, graph, other)))
         else:
             findings.append(VACUOUS)
     return findings
-
-
-def _has_moved(graph: Graph, rearranged: Graph, rows: str) -> bool:
-    return bool((graph.arrays(rows)[RANK] != rearranged.arrays(rows)[RANK]).any())
 
 
 def renumbered(graph: Graph) -> Graph:
@@ -61,7 +57,7 @@ def renumbered(graph: Graph) -> Graph:
 
 
 def _new_numbers(graph: Graph, moved: Graph) -> str:
-    changed = [r for r in ranked_sets(graph) if r != "edge" and _has_moved(graph, moved, r)]
+    changed = [r for r in ranked_sets(graph) if r != "edge" and has_moved(graph, moved, r)]
     return "; ".join(
         f"{rows}s 0, 1, ... become {new_places(graph, moved, rows).tolist()}" for rows in changed
     )
@@ -181,6 +177,7 @@ PERMUTATION = Law(
     check=partial(_rearranging, renumbered, _new_numbers),
     cause="a reshape, sequence model, truncation or tie-break that reads the order of the nodes",
     labels=("as given", "renumbered"),
+    change=Change(rearrange=renumbered),
     draws=Draws.POOL,
 )
 EDGE_ORDER = Law(
@@ -189,6 +186,7 @@ EDGE_ORDER = Law(
     check=partial(_rearranging, _reordered, _new_edges),
     cause="neighbours taken in list order, or code that assumes sorted or paired edges",
     labels=("as given", "reordered"),
+    change=Change(rearrange=_reordered),
     draws=Draws.POOL,
     needs=(_needs_edge_list,),
 )
@@ -198,6 +196,7 @@ BATCHING = Law(
     check=_batching,
     cause="a norm, softmax or pool over the whole batch, or padding that reaches the result",
     labels=("alone", "in a batch"),
+    change=Change(mates=True),
     draws=Draws.BATCH,
     needs=(cannot_batch,),
     allows_pooling=True,

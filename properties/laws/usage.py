@@ -46,13 +46,11 @@ def _columns(name: str, run: range) -> str:
 
 
 def _idle_parts(name: str, idle: Array) -> list[str]:
-    """``idle`` says for each entry of a weight whether it has had no effect yet."""
+    """``idle`` says for each column of a weight whether it has had no effect yet."""
     if idle.all():
         return [name]
-    if idle.ndim != 2:
-        return []
-    least = max(_LEAST_COLUMNS, idle.shape[1] // _BLOCKS)
-    return [_columns(name, run) for run in _runs(np.asarray(idle.all(axis=0))) if len(run) >= least]
+    least = max(_LEAST_COLUMNS, len(idle) // _BLOCKS)
+    return [_columns(name, run) for run in _runs(idle) if len(run) >= least]
 
 
 def _rounding(model: Model) -> float:
@@ -72,7 +70,8 @@ def _idle_weights(model: Model) -> list[str] | None:
 
 
 def _idle_in_one_form(model: Model) -> list[str] | None:
-    idle = {name: np.ones(shape, dtype=bool) for name, shape in model.weight_shapes().items()}
+    shapes = model.weight_shapes().items()
+    idle = {name: np.ones(shape[1] if len(shape) == 2 else 1, bool) for name, shape in shapes}
     reached: set[str] = set()
 
     def is_suspect(name: str) -> bool:
@@ -90,7 +89,7 @@ def _idle_in_one_form(model: Model) -> list[str] | None:
         reached |= gradients.keys()
         rounding = _rounding(copy) * max(map(magnitude, gradients.values()), default=0)
         for name in idle.keys() & gradients.keys():
-            idle[name] &= np.abs(gradients[name]).reshape(idle[name].shape) <= rounding
+            idle[name] &= gradients[name] <= rounding
         idle = {name: entries for name, entries in idle.items() if is_suspect(name)}
         if not idle:
             return []

@@ -1,0 +1,77 @@
+"""Keeps the time of one check: it tells of progress, and ends the calls once a budget is spent."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from math import inf
+from time import monotonic
+
+#: Calls past the budget, in which a failure that was found in time is confirmed and explained.
+_CALLS_FOR_A_FAILURE = 40
+
+
+class OutOfTime(BaseException):
+    """Raised in place of a call. No ``except Exception`` on the way can take it for an answer."""
+
+
+class Clock:
+    """Counts only the time spent inside :meth:`running`, since pytest runs other tests between.
+
+    Args:
+        listeners: each is given a line about the work before each call of the model.
+    """
+
+    def __init__(
+        self,
+        budget: float | None = None,
+        listeners: Iterable[Callable[[str], object]] = (),
+    ) -> None:
+        self._left, self._listeners = inf if budget is None else budget, list(listeners)
+        self._budget, self._deadline, self._calls, self.extra_calls = self._left, inf, 0, 0
+        self.activity = "reading the model"
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self._deadline, self.extra_calls = monotonic() + self._left, 0
+        token = _CURRENT.set(self)
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
+            self._left = self._deadline - monotonic()
+
+    def affords(self, calls: int) -> bool:
+        """Whether there is time for so many calls, at the pace so far."""
+        if self._budget == inf:
+            return True
+        return self._left * self._calls > calls * (self._budget - self._left)
+
+    def tick(self) -> None:
+        if monotonic() > self._deadline:
+            if not self.extra_calls:
+                raise OutOfTime
+            self.extra_calls -= 1
+        self._calls += 1
+        for listener in self._listeners:
+            listener(f"call {self._calls:,}, {self.activity}")
+
+
+_CURRENT = ContextVar[Clock | None]("clock", default=None)
+
+
+def before_a_call() -> None:
+    """A backend calls this each time that it is about to run the model."""
+    if (clock := _CURRENT.get()) is not None:
+        clock.tick()
+
+
+def announce(activity: str) -> None:
+    """Say what the next calls are for."""
+    if (clock := _CURRENT.get()) is not None:
+        clock.activity = activity
+
+
+def allow_for_a_failure() -> None:
+    """Let a few more calls pass, even if the budget is spent."""
+    if (clock := _CURRENT.get()) is not None:
+        clock.extra_calls = _CALLS_FOR_A_FAILURE

@@ -1,0 +1,153 @@
+"""Tries several laws with one pair of calls.
+
+Renumbering a graph, reordering its edges, batching it, another seed and another history should
+each leave its answer alone. So all of them are done at once. If the answers agree, the case counts
+for each law. If they do not, the laws at fault are set aside, and get searches of their own.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from gnncheck.generators.choices import SEED, has_moved
+from gnncheck.generators.spec.batch import Level
+from gnncheck.properties.engine.cases import Round, can_pool
+from gnncheck.properties.engine.clock import announce
+from gnncheck.properties.engine.findings import Answer, Comparison, attempt, is_sound, then
+from gnncheck.properties.engine.judge import Case, Judge, Ruling, first_look, terms_in
+from gnncheck.properties.engine.law import Change, Law
+from gnncheck.properties.engine.model import Model, Setup
+from gnncheck.properties.engine.outputs import in_order_of
+from gnncheck.properties.engine.reduce import Graphs
+from gnncheck.properties.engine.tolerance import Verdict
+from gnncheck.reference.graphs.graph import Graph
+
+#: The rulings that each law may count, for the laws that held throughout.
+Kept = Mapping[Law, Sequence[Ruling]]
+
+
+class _Disagreement(Exception):
+    def __init__(self, graphs: Graphs) -> None:
+        self.graphs = graphs
+
+
+class _Changed(NamedTuple):
+    """A graph with every rearrangement made, and the laws whose own changed nothing in it."""
+
+    graph: Graph
+    untested: Sequence[Law]
+
+
+def can_join(law: Law, model: Model) -> bool:
+    """Whether the law's change can be made together with others on this model."""
+    if law.change is None or not law.thorough or law.lacking(model):
+        return False
+    if law.change.seed and model.traits.draws_at_random:
+        return False  # One rare coin for each call needs many calls to show.
+    shared_rows = (Level.BATCH, Level.UNKNOWN)  # These do depend on the mates.
+    return not (
+        law.change.mates and any(f.rows in shared_rows for f in model.spec.outputs.values())
+    )
+
+
+def try_jointly(judge: Judge, setup: Setup, laws: Sequence[Law], round_: Round) -> Kept:
+    """No failure is reported from here: a law that is missing from the result needs a search."""
+    while laws:
+        announce(", ".join(law.name for law in laws))
+        try:
+            return _compare(judge.model(setup), {law: _change(law) for law in laws}, round_)
+        except _Disagreement as found:
+            graphs = found.graphs
+        holding = [law for law in laws if _holds(judge, law, setup, graphs, round_)]
+        if holding == laws:
+            break
+        laws = holding
+    return {}
+
+
+def _change(law: Law) -> Change:
+    assert law.change is not None
+    return law.change
+
+
+def _holds(judge: Judge, law: Law, setup: Setup, graphs: Graphs, round_: Round) -> bool:
+    if _change(law).history:
+        graphs = (*round_.alone[:1], *graphs[-3:])
+    rulings = judge.screen(law, Case(graphs, setup))
+    return all(ruling.verdict in (Verdict.HOLDS, Verdict.VACUOUS) for ruling in rulings)
+
+
+def _compare(model: Model, changes: Mapping[Law, Change], round_: Round) -> Kept:
+    batched = any(change.mates for change in changes.values())
+    reseeded = any(change.seed for change in changes.values())
+    before, pools = _first_answers(model, round_)
+    sound = {id(graph) for graph in round_.graphs if is_sound(before[id(graph)])}
+    # If mates may matter, each graph keeps those that it had.
+    calls, second_model = _second_calls(round_, round_.batches if batched else pools, sound), model
+    if any(change.history for change in changes.values()):
+        calls, second_model = calls[::-1], model.copy()
+
+    kept: dict[Law, list[Ruling]] = {law: [] for law in changes}
+    changed: dict[int, _Changed] = {}
+    for graphs in calls:
+        is_new = [id(graph) not in changed for graph in graphs]
+        for graph in graphs:
+            if id(graph) not in changed:
+                changed[id(graph)] = _rearranged(model, graph, changes)
+        moved = [changed[id(graph)].graph for graph in graphs]
+        seed = 1 + int(graphs[0].whole[SEED]) if reseeded else 0
+        answers = attempt(partial(second_model, moved, seed=seed), len(graphs))
+        terms = terms_in(graphs)
+        for graph, other, answer, new in zip(graphs, moved, answers, is_new, strict=True):
+            restored = then(answer, partial(in_order_of, graph, other))
+            first = before[id(graph)]
+            ruling = first_look(Comparison(first, restored), model, terms)
+            if id(graph) in sound:
+                agrees = ruling.verdict in (Verdict.HOLDS, Verdict.VACUOUS)
+            else:
+                agrees = not is_sound(answer)
+            if not agrees:
+                raise _Disagreement(graphs)
+            if id(graph) in sound:  # The second answer is the same, and need not take memory.
+                ruling = ruling._replace(finding=Comparison(first, first))
+            for law, change in changes.items():
+                if change.mates:
+                    is_tested = len(graphs) > 1 or id(graph) not in sound
+                else:
+                    is_tested = new and law not in changed[id(graph)].untested
+                if is_tested:
+                    kept[law].append(ruling)
+    return kept
+
+
+def _first_answers(model: Model, round_: Round) -> tuple[dict[int, Answer], list[Graphs]]:
+    """The answer for each graph, by its id, and the pools that did share a call."""
+    answers: dict[int, Answer] = {}
+    pools = []
+    for pool in round_.pools if can_pool(model) else []:
+        together = attempt(partial(model, pool), len(pool))
+        if all(map(is_sound, together)):  # One graph can spoil the call for all.
+            answers.update(zip(map(id, pool), together, strict=True))
+            pools.append(pool)
+    for graph in round_.graphs:
+        if id(graph) not in answers:
+            [answers[id(graph)]] = attempt(partial(model, [graph]))
+    return answers, pools
+
+
+def _second_calls(round_: Round, planned: Sequence[Graphs], sound: set[int]) -> list[Graphs]:
+    """Every graph is in at least one. A graph that failed at first is called alone."""
+    batches = [tuple(graph for graph in batch if id(graph) in sound) for batch in planned]
+    in_a_batch = {id(graph) for batch in batches for graph in batch}
+    rest = [(graph,) for graph in round_.graphs if id(graph) not in in_a_batch]
+    return [*filter(None, batches), *rest]
+
+
+def _rearranged(model: Model, graph: Graph, changes: Mapping[Law, Change]) -> _Changed:
+    untested = []
+    for law, change in changes.items():
+        if change.rearrange is not None:
+            before, graph = graph, model.spec.schema.mend(change.rearrange(graph))
+            if not has_moved(before, graph):
+                untested.append(law)
+    return _Changed(graph, untested)

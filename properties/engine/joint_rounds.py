@@ -1,0 +1,65 @@
+"""The rounds that laws go through together. Each is run once, for whichever law asks first."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from gnncheck.generators.corpus import Corpus
+from gnncheck.properties.engine.cases import (
+    Round,
+    first_round,
+    form_round,
+    large_round,
+    second_round,
+)
+from gnncheck.properties.engine.joint import Kept, can_join, try_jointly
+from gnncheck.properties.engine.judge import Judge, Ruling
+from gnncheck.properties.engine.law import Law
+from gnncheck.properties.engine.model import Setup
+from gnncheck.properties.engine.sizes import Sizes
+
+
+class JointRounds:
+    """Each method gives the rulings that a law may count, or None if it needs a search of its own.
+
+    ``corpora`` has a corpus for each form of the call.
+    """
+
+    def __init__(
+        self, judge: Judge, known: Sequence[Law], corpora: Mapping[str, Corpus], sizes: Sizes
+    ) -> None:
+        self._judge, self._corpora, self._sizes = judge, corpora, sizes
+        self.laws = [law for law in known if can_join(law, judge.original)]
+        self._kept: dict[tuple[Callable[..., Round], Setup], Kept] = {}
+
+    def on_the_corpus(self, law: Law, given: Setup, perturbed: Setup) -> Sequence[Ruling] | None:
+        if law not in self.laws:
+            return None
+        first = self._run(first_round, perturbed, self.laws)
+        if law not in first or perturbed == given or not _needs_no_copy(law):
+            return first.get(law)
+        second = self._run(second_round, given, list(filter(_needs_no_copy, first)))
+        return [*first[law], *second[law]] if law in second else None
+
+    def in_another_form(self, law: Law, setup: Setup) -> Sequence[Ruling] | None:
+        if law not in self.laws:
+            return None
+        laws = [each for each in self.laws if can_join(each, self._judge.model(setup))]
+        return self._run(form_round, setup, laws).get(law)
+
+    def on_large_graphs(self, law: Law, perturbed: Setup) -> Sequence[Ruling] | None:
+        if law not in self.laws or not _needs_no_copy(law):
+            return None
+        laws = list(filter(_needs_no_copy, self._run(first_round, perturbed, self.laws)))
+        return self._run(large_round, perturbed, laws, self._sizes).get(law)
+
+    def _run(
+        self, deal: Callable[..., Round], setup: Setup, laws: Sequence[Law], *more: Sizes
+    ) -> Kept:
+        if (deal, setup) not in self._kept:
+            round_ = deal(self._judge.model(setup).spec, self._corpora[setup.form], *more)
+            self._kept[deal, setup] = try_jointly(self._judge, setup, laws, round_)
+        return self._kept[deal, setup]
+
+
+def _needs_no_copy(law: Law) -> bool:
+    """Another history takes another copy of the model, which only the first round is worth."""
+    return law.change is not None and not law.change.history
