@@ -1,5 +1,8 @@
 """Follows the edges and the node features through a call, to see where they meet."""
 
+import dis
+import sys
+import traceback
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -7,6 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from gnncheck.backends.modes import OperationMode
+from gnncheck.backends.frames import is_plumbing, own_line
 from gnncheck.properties.engine.measurements import EdgeUse
 
 _GATHERS = ("index", "index_select", "gather", "embedding")
@@ -46,9 +50,26 @@ class EdgeWatcher(OperationMode):
             self._from_features.update(given)
         if edges and has_features:
             self.use = self.use._replace(meets_features=True)
+            self._note_line()
+            if self._scales_by_zero(name, args, kwargs or {}) and not _is_written_as_zero():
+                self.use = self.use._replace(is_switched_off=True)
             if name in _GATHERS and id(args[0]) in self._from_features:
                 self._note_gather(each for each in edges if each is not args[0])
         return result
+
+    def _note_line(self) -> None:
+        frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe())]
+        line = own_line(reversed(frames))
+        self.use = self.use._replace(first_line=self.use.first_line or line, last_line=line)
+
+    def _scales_by_zero(self, name: str, args: Sequence[Any], kwargs: Any) -> bool:
+        factors = [kwargs["alpha"]] if "alpha" in kwargs else []
+        if name in ("mul", "mul_", "lerp", "lerp_"):
+            factors += [each for each in args if id(each) not in self._from_edges]
+        numbers = [each for each in factors if not isinstance(each, Tensor) or each.numel() == 1]
+        # Interpolation drops its first end at a weight of 1.
+        off = (0, 1) if name.startswith("lerp") else (0,)
+        return any(float(each) in off for each in numbers)
 
     def _note_gather(self, indices: Iterable[Tensor]) -> None:
         for index in indices:
@@ -61,3 +82,21 @@ class EdgeWatcher(OperationMode):
                     self.use = self.use._replace(gathers_sources=True)
                 if targets and picked[: len(targets)] == targets:
                     self.use = self.use._replace(gathers_targets=True)
+
+
+def _is_written_as_zero() -> bool:
+    """Whether the running product is spelt ``0 * ...`` or ``... * 0``, which no setting changes."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    frame = next(each for each in frames if not is_plumbing(each.f_code.co_filename))
+    steps = list(dis.get_instructions(frame.f_code))
+    product: Any = [step for step in steps if step.offset <= frame.f_lasti][-1].positions
+    zeros: list[Any] = [
+        step.positions
+        for step in steps
+        if step.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and step.argval == 0
+    ]
+    return any(
+        (zero.lineno, zero.col_offset) == (product.lineno, product.col_offset)
+        or (zero.end_lineno, zero.end_col_offset) == (product.end_lineno, product.end_col_offset)
+        for zero in zeros
+    )

@@ -51,8 +51,13 @@ class EdgeUse(NamedTuple):
     Attributes:
         meets_features: one of them took both the edges and the node features, or what came of them.
         gathers_sources, gathers_targets: one picked node features by that end of each edge.
+        is_switched_off: a setting of the model scaled what came of both by zero.
+        first_line, last_line: of the user's code that worked on both.
     """
 
     meets_features: bool = False
     gathers_sources: bool = False
     gathers_targets: bool = False
+    is_switched_off: bool = False
+    first_line: str | None = None
+    last_line: str | None = None

@@ -9,7 +9,7 @@ import numpy as np
 from gnncheck.generators.features import Feature
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.layouts import Padded
-from gnncheck.properties.engine.failure import Failure
+from gnncheck.properties.engine.failure import Culprit, Failure
 from gnncheck.properties.engine.findings import HOLDS, Finding, Observation
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.measurements import EdgeUse
@@ -88,6 +88,7 @@ def _hears_neighbours(model: Model, at_all: bool = False) -> bool:
     return not tried
 
 
+@once_for_each_model
 def _edge_use(model: Model) -> EdgeUse:
     graph = next(each for each in ordinary_graphs(model) if _cut(each) != each)
     return model.edge_use(graph, _redrawn(model, graph), model.spec.schema.mend(_cut(graph)))
@@ -112,13 +113,18 @@ def _throws_messages_away(model: Model) -> bool:
     if model.traits.has_unread_outputs or has_effect(model, _cut, at_all=True):
         return False
     # An output that nothing changes leaves the whole report inconclusive.
-    return bool(has_effect(model, partial(_redrawn, model))) and _edge_use(model).meets_features
+    if not has_effect(model, partial(_redrawn, model)):
+        return False
+    use = _edge_use(model)
+    return use.meets_features and not use.is_switched_off
 
 
 def _throws_neighbours_away(model: Model) -> bool:
     if model.traits.has_unread_outputs or _hears_neighbours(model, at_all=True):
         return False
     use = _edge_use(model)
+    if use.is_switched_off:
+        return False
     # A node may combine its own features with those of its edges, from whichever end.
     has_edge_features = any(each.rows == Level.EDGE for each in model.spec.schema.features)
     return use.gathers_sources and (use.gathers_targets or not has_edge_features)
@@ -140,6 +146,12 @@ def _uses_graph(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 def _is_required(model: Model) -> bool:
     ignored = _ignored(model)
     return ignored is not None and (ignored.is_fault or not (ignored.edges or ignored.neighbours))
+
+
+def _where_messages_are_lost(failure: Failure) -> Culprit:
+    """Messages that reach no output end on the last line. Misdirected ones begin on the first."""
+    use, ignored = _edge_use(failure.model), _ignored(failure.model)
+    return Culprit(source=use.last_line if ignored and ignored.edges else use.first_line)
 
 
 def _shows_no_effect(failure: Failure) -> list[str]:
@@ -172,6 +184,6 @@ USES_GRAPH = Law(
     thorough=False,
     cases=1,
     attempts=0,
-    culprit=None,
+    culprit=_where_messages_are_lost,
     reproduction=_shows_no_effect,
 )

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch_geometric.nn import GCNConv
 
 import gnncheck
 from checks import assert_script_fails, built, neighbour_sum, statuses
@@ -97,6 +98,17 @@ class DropsMessages(Base):
         return h
 
 
+class OverwritesMessages(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.own = GCNConv(4, 8), nn.Linear(4, 8)
+
+    def forward(self, x, edge_index):
+        out = self.conv(x, edge_index).relu()
+        out = self.own(x)
+        return out
+
+
 class ReturnsToSender(Base):
     def middle(self, h, edge_index):
         return h.index_add(0, edge_index[0], h[edge_index[0]])
@@ -118,7 +130,8 @@ FAULTS = [
     (HalfTheSlope, "backward", (_Square, "return gradient")),
     (WrongSlopeOfInputs, "backward", (_Square, "return gradient")),
     (DropsMessages, "uses_graph", None),
-    (ReturnsToSender, "uses_graph", None),
+    (OverwritesMessages, "uses_graph", (OverwritesMessages, "out = self.conv")),
+    (ReturnsToSender, "uses_graph", (ReturnsToSender, "index_add")),
     (DropsDenseMessages, "uses_graph", None),
 ]
 

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
-from torch_geometric.nn import ChebConv, GCNConv, Sequential, global_mean_pool
+from torch_geometric.nn import APPNP, ChebConv, GCNConv, Sequential, global_mean_pool
 from torch_geometric.utils import dropout_edge
 
 from checks import neighbour_sum
@@ -225,6 +225,11 @@ def no_hops():
     return ChebConv(4, 8, K=1)
 
 
+def always_teleports():
+    """Its messages are computed, and a setting gives them no weight."""
+    return APPNP(K=2, alpha=1.0)
+
+
 #: Each with the laws that give it advice.
 CORRECT = {
     StopsOneBranch: ["backward"],
@@ -252,4 +257,5 @@ CORRECT = {
     DegreesOnly: ["uses_graph"],
     lazy_norm: [],
     no_hops: ["uses_graph"],
+    always_teleports: ["uses_graph"],
 }
