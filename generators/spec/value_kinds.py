@@ -24,6 +24,8 @@ class Drawn(Kind):
     def source_like(self, shape: tuple[int, ...], shown: Array | None) -> Source:
         """The rows of the user's own graphs, where they are of this kind, are the better source."""
         source = self.source(shape)
+        if shown is not None and shown.dtype.kind == "f":
+            shown = shown.astype(np.float64)
         if shown is None or shown.shape[1:] != shape or not source.admits(shown):
             return source
         return Shown(shown, getattr(source, "distinct", False))
@@ -80,13 +82,15 @@ def shown_rows(
         found.append(values if len(values) <= most else rng.choice(values, most, axis=0))
     if not sum(map(len, found)):
         return None
-    values = np.concatenate(found)
+    values = found[0] if len(found) == 1 else np.concatenate(found)
     if len(values) > most:
         values = rng.choice(values, most, axis=0)
     if values.dtype.kind != "f":
         return values
     complete = np.isfinite(values).reshape(len(values), -1).all(axis=1)
-    return (values[complete] if complete.any() else np.nan_to_num(values)).astype(np.float64)
+    if complete.all():
+        return values
+    return values[complete] if complete.any() else np.nan_to_num(values)
 
 
 @dataclass(frozen=True, repr=False)

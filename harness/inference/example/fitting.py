@@ -65,6 +65,7 @@ def _fitted_field(field: Field, spec: Spec) -> Field:
         kind = replace(kind, edges=_kind_of(shown("edge")), diagonal=diagonal)
         return replace(field, kind=kind, mirrored=_is_mirrored(graphs, "edge", field.name))
     if isinstance(kind, Point) and (points := shown("node")) is not None and points.std():
+        points = points.astype(float)
         centre, spread = rounded(points.mean(), round), rounded(points.std(), round)
         return replace(field, kind=replace(kind, centre=centre, spread=spread))
     if not isinstance(kind, Scalar):
@@ -85,16 +86,17 @@ def _fitted_field(field: Field, spec: Spec) -> Field:
 def _kind_of(rows: Array | None) -> Drawn:
     if rows is None or not rows.size:
         return OneOf((0,)) if rows is not None else Scalar()
-    low, high = rows.min(), rows.max()
+    low, high = rows.min().item(), rows.max().item()
     if rows.dtype.kind == "f" and (rows != rows.round()).any():
         if low < 0 and max(-low, high) > 1:  # Measurements of both signs show no limit.
             return Scalar()
         return Scalar(rounded(low, floor), rounded(high, ceil))
     if rows.ndim == 2 and rows.shape[1] > 1 and low == 0 and (rows.sum(axis=1) == 1).all():
         return OneHot(first=int(not rows[:, 0].any()))
-    options = np.unique(rows).astype(int).tolist()
-    if rows[0].size == 1 and len(options) <= min(_MOST_OPTIONS, int(high) - int(low)):
-        return OneOf(tuple(options))
+    if rows[0].size == 1:
+        options = np.unique(rows).astype(int).tolist()
+        if len(options) <= min(_MOST_OPTIONS, int(high) - int(low)):
+            return OneOf(tuple(options))
     counts = rows.max(axis=0).astype(int) + 1
     by_column = rows.ndim == 2 and 1 < len(counts) <= 64 and len(set(counts.tolist())) > 1
     return Category(tuple(counts.tolist()) if by_column else int(high) + 1, int(low))

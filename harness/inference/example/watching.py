@@ -117,6 +117,11 @@ def _storage(tensor: torch.Tensor) -> int:
     return _plain(tensor).untyped_storage().data_ptr()
 
 
+def _without_copies(origin: torch.Tensor) -> torch.Tensor:
+    """An index is often expanded to the width of the features, and one column says it all."""
+    return origin[tuple(slice(None if stride else 1) for stride in origin.stride())]
+
+
 def _dense_tensors(value: Any) -> list[torch.Tensor]:
     found = (each for _, each in leaves_of(value, "") if isinstance(each, torch.Tensor))
     return [each for each in found if each.layout == torch.strided]
@@ -164,18 +169,24 @@ class _Trace:
         return self._shadows.get(_place(value))
 
     def _origins(self, index: Any) -> Iterator[tuple[Leaf, np.ndarray]]:
-        if (shadow := self.shadow(index)) is not None:
-            origins = np.unique(shadow.origin.numpy())
-            for leaf, start in self._starts.items():
-                own = origins[(start <= origins) & (origins < start + leaf.given.numel())] - start
-                if len(own):
-                    yield leaf, own
+        """Each leaf that the index comes from, and which of its entries do."""
+        if (shadow := self.shadow(index)) is None:
+            return
+        origins = _without_copies(shadow.origin).numpy()
+        for leaf, start in self._starts.items():
+            own = origins[(start <= origins) & (origins < start + leaf.given.numel())] - start
+            if len(own):
+                yield leaf, own
 
     def note(self, index: Any, how: How, size: int = 0) -> None:
         for leaf, entries in self._origins(index):
             shape = tuple(leaf.given.shape)
             places = np.unravel_index(entries, shape or (1,))
-            lines = {a: set(places[a].tolist()) for a, n in enumerate(shape) if n <= MAX_LINES}
+            lines = {
+                axis: set(np.flatnonzero(np.bincount(places[axis])).tolist())
+                for axis, length in enumerate(shape)
+                if length <= MAX_LINES
+            }
             self.uses[leaf].append(Use(how, size, lines, self._shadows[_place(index)].shifted))
 
     def _note_read(self, index: Any, table: torch.Tensor, axis: int) -> None:
@@ -251,7 +262,10 @@ class _Trace:
         else:
             return
         for output, origin in zip(outputs, origins, strict=False):
-            self._shadows[_place(output)] = _Shadow(origin.contiguous(), shifted, output)
+            # It must allow each view that the output does.
+            is_expanded = 0 in _plain(output).stride()
+            kept_origin = origin if is_expanded else origin.contiguous()
+            self._shadows[_place(output)] = _Shadow(kept_origin, shifted, output)
 
     def _origin_of(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
