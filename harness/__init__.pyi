@@ -18,6 +18,7 @@ from .generators.spec.atom_kinds import Shifts as Shifts
 from .generators.spec.atom_kinds import Stress as Stress
 from .generators.spec.field import Field as Field
 from .generators.spec.field import Kind as Kind
+from .generators.spec.layouts import ByTarget as ByTarget
 from .generators.spec.layouts import Joined as Joined
 from .generators.spec.layouts import Listed as Listed
 from .generators.spec.layouts import Padded as Padded
@@ -41,10 +42,12 @@ from .generators.spec.spatial_kinds import Point as Point
 from .generators.spec.spatial_kinds import Spatial as Spatial
 from .generators.spec.spatial_kinds import Vector as Vector
 from .generators.spec.spec import Spec as Spec
+from .generators.spec.structure_kinds import BlockEdges as BlockEdges
 from .generators.spec.structure_kinds import Count as Count
 from .generators.spec.structure_kinds import Degree as Degree
 from .generators.spec.structure_kinds import EdgeOffsets as EdgeOffsets
 from .generators.spec.structure_kinds import Ends as Ends
+from .generators.spec.structure_kinds import KeyMask as KeyMask
 from .generators.spec.structure_kinds import Mask as Mask
 from .generators.spec.structure_kinds import Members as Members
 from .generators.spec.structure_kinds import Owner as Owner

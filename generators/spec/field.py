@@ -16,6 +16,7 @@ from gnncheck.generators.notation import SAVED, Notated
 from gnncheck.generators.references import Reference
 from gnncheck.generators.spec.batch import NODES, Entries, GraphBatch, Level, Rows
 from gnncheck.generators.spec.layouts import (
+    ByTarget,
     Joined,
     Layout,
     Listed,
@@ -105,8 +106,8 @@ class Field(Notated):
         axes: where the axes for graphs and rows are, if not first. ``[2, E]`` has ``(1,)``.
         type: the node type or relation whose rows it has, in a typed graph.
         dtype: such as ``"int32"``. By default the model's floats, or ``int64``.
-        array: ``"torch"``, ``"numpy"``, ``"python"``, ``"tuples"``, ``"EdgeIndex"``,
-            ``"Index"``, or the name of a sparse class of SciPy.
+        array: ``"torch"``, ``"numpy"``, ``"python"``, ``"tuples"``, ``"sets"``,
+            ``"EdgeIndex"``, ``"Index"``, or the name of a sparse class of SciPy.
         mirrored: both directions of an undirected edge or pair get the same values.
         requires_grad: the model needs it to require a gradient.
         differentiable: its gradient is checked. By default that of features, and not of points.
@@ -182,7 +183,7 @@ class Field(Notated):
         return self.rows != Level.PAIR and prod(self.row_shape) > 3
 
     def describe(self) -> str:
-        forms = {Joined: "", Single: "", Listed: "list of "}
+        forms = {Joined: "", Single: "", Listed: "list of ", ByTarget: "each node's "}
         form = forms.get(type(self.layout), f"{type(self.layout).__name__.lower()} ")
         if isinstance(self.layout, Padded) and self.rows == Level.PAIR:
             form = "stacked "

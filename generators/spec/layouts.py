@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gnncheck.generators.notation import Notated
-from gnncheck.generators.spec.batch import Entries, GraphBatch, Rows
+from gnncheck.generators.spec.batch import NODES, Entries, GraphBatch, Rows
 from gnncheck.reference.graphs.graph import Array
 
 #: What the rows of an array count: one set, or two for a matrix.
@@ -132,6 +132,19 @@ class Listed(Layout):
 
     def arrange(self, values: Array | Entries, batch: GraphBatch, sides: Sides) -> list[Array]:
         return self.split(super().arrange(values, batch, sides), batch, sides)
+
+
+@dataclass(frozen=True, repr=False)
+class ByTarget(Layout):
+    """The rows of the edges, in a list with an array for each node that they arrive at.
+
+    With the kind ``Ends(0)``, that is an adjacency list.
+    """
+
+    def arrange(self, values: Any, batch: GraphBatch, sides: Sides) -> list[Array]:
+        targets = batch.ends()[1]
+        degrees = np.bincount(targets, minlength=batch.count(NODES))
+        return np.split(values[np.argsort(targets, kind="stable")], np.cumsum(degrees)[:-1])
 
 
 @dataclass(frozen=True, repr=False)

@@ -148,6 +148,34 @@ class Mask(Kind):
 
 
 @dataclass(frozen=True, repr=False)
+class KeyMask(Kind):
+    """Attention's mask of padded graphs, each of which the model starts with ``tokens`` of its own.
+
+    It is ``[graphs, *shape, keys]``, or ``[graphs, *shape, keys, keys]`` if it is ``square``. A key
+    holds ``real`` or ``padding``. With no ``padding``, the graphs of a call are of one size.
+    """
+
+    tokens: int = 1
+    real: float = 0.0
+    padding: float | None = None
+    square: bool = False
+
+    @property
+    def marks_graphs(self) -> bool:  # type: ignore[override]
+        return self.padding is not None
+
+    def values(self, field: Field, batch: GraphBatch) -> Array:
+        lengths = self.tokens + np.array(batch.sizes(NODES))
+        places = np.arange(lengths.max())
+        keys = np.where(places < lengths[:, None], self.real, self.padding or 0.0)
+        between = (*field.row_shape, len(places)) if self.square else field.row_shape
+        return np.moveaxis(np.broadcast_to(keys, (*between, *keys.shape)), -2, 0)
+
+    def describe(self, field: Field) -> str:
+        return "mask of tokens and nodes"
+
+
+@dataclass(frozen=True, repr=False)
 class Count(Kind):
     """One number: the nodes (or rows of the set ``of``) in the call, or its ``largest`` graph."""
 
@@ -161,6 +189,20 @@ class Count(Kind):
 
     def describe(self, field: Field) -> str:
         return "largest size" if self.largest else f"number of {self.of}s"
+
+
+@dataclass(frozen=True, repr=False)
+class BlockEdges(Kind):
+    """The ``edge_index`` of one layer's sampled block: all edges, or those that end in a seed."""
+
+    to_seeds: bool = False
+
+    def values(self, field: Field, batch: GraphBatch) -> Array:
+        ends = batch.ends()
+        return ends[:, batch.array(NODES, IS_SEED)[ends[1]] == 1] if self.to_seeds else ends
+
+    def describe(self, field: Field) -> str:
+        return "edges to the seeds" if self.to_seeds else "edges"
 
 
 @dataclass(frozen=True, repr=False)

@@ -9,8 +9,8 @@ from typing import Any
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from gnncheck.backends.modes import OperationMode
 from gnncheck.backends.frames import is_plumbing, own_line
+from gnncheck.backends.modes import OperationMode
 from gnncheck.properties.engine.measurements import EdgeUse
 
 _GATHERS = ("index", "index_select", "gather", "embedding")
@@ -58,8 +58,8 @@ class EdgeWatcher(OperationMode):
         return result
 
     def _note_line(self) -> None:
-        frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe())]
-        line = own_line(reversed(frames))
+        stack = reversed(list(traceback.walk_stack(sys._getframe())))
+        line = own_line((frame.f_code.co_filename, number) for frame, number in stack)
         self.use = self.use._replace(first_line=self.use.first_line or line, last_line=line)
 
     def _scales_by_zero(self, name: str, args: Sequence[Any], kwargs: Any) -> bool:

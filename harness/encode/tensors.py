@@ -46,6 +46,8 @@ def as_array_of(kind: str, tensor: torch.Tensor) -> Any:
         return to_array(tensor)
     if kind == "python":
         return tensor.tolist()
+    if kind == "sets":
+        return set(tensor.tolist())
     if kind == "tuples":
         return list(map(tuple, tensor.tolist()))
     if kind in (each.__name__ for each in SCIPY_ARRAYS):

@@ -28,6 +28,7 @@ from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.inference.by_data import sample_of, specs_for_data, unread_graphs
 from gnncheck.inference.by_name import ByName, might_be_stacked, stacked
 from gnncheck.inference.editing import edited, with_positions
+from gnncheck.inference.example.fitting import untried_repeats
 from gnncheck.inference.example.leaves import as_arguments, further_calls
 from gnncheck.inference.example.reading import read_example, with_example
 from gnncheck.inference.geometry.declared import roles_only
@@ -164,6 +165,7 @@ class _Binder:
                     spec, probes = twin, twin_probes
         binding = self._measured(spec, probes, device)
         binding.not_tried += unread_graphs(options.get("data"), len(spec.examples))
+        binding.not_tried += untried_repeats(spec)
         # Of two models, one may ignore an argument that the other uses.
         for form in other_forms(trials, spec, probes[0], keep_ignored=is_compared):
             with suppress(InputError):

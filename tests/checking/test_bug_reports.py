@@ -3,6 +3,8 @@
 import pytest
 import torch
 
+import gnncheck
+from checks import built
 from gnncheck.containers import tensors
 from models import unseen_reports
 
@@ -19,3 +21,9 @@ def test_each_fault_is_silent_and_changes_the_answer(kind):
     faulty, repaired = output_of(kind, faulty=True), output_of(kind, faulty=False)
     assert faulty.isfinite().all()
     assert faulty.shape != repaired.shape or not torch.allclose(faulty, repaired, atol=1e-3)
+
+
+def test_a_point_cloud_with_two_inputs_of_channels_first_is_read():
+    kind = unseen_reports.GathersItself
+    report = gnncheck.check(built(kind), example=built(kind.example), laws=["uses_inputs"])
+    assert report.unused == ["coords"]

@@ -112,7 +112,7 @@ def test_labels_and_a_graphs_number_are_kept_without_remark():
 @pytest.mark.parametrize(
     ("name", "value", "complaint"),
     [
-        ("neighbours", [[1, 2], [0], [0, 3, 4], [2], [2], [], []], "lists of neighbours"),
+        ("neighbours", [[1, 2], [0], [0, 3, 4], [2], [2], [], []], "only lists of neighbours"),
         ("n_nodes", 3, "edges name node 6"),
     ],
 )
@@ -131,7 +131,7 @@ def test_a_number_can_be_declared_a_constant():
 
 
 def test_a_stack_with_one_node_more_is_refused():
-    example = torch.zeros(2, 8, 8), features(2, 7, 4)
+    example = features(2, 8, 5), features(2, 7, 4)
     with pytest.raises(gnncheck.InputError, match="one node more or less"):
         gnncheck.check(lambda first, second: first, example=example)
 

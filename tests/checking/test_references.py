@@ -125,3 +125,22 @@ def test_an_output_that_cannot_be_read_is_named():
     report = gnncheck.check(lambda x: (x, "done", np.array(["a"])), laws=["permutation"])
     assert "output[1] is not compared" in report.binding
     assert "output[1], output[2]" in str(report)
+
+
+def test_pairs_that_never_share_an_end_are_kept_so_and_the_report_says_it():
+    x, edges, pairs, gaps = built(pointing.with_more_pairs)
+    options = {"example": (x, edges, pairs, gaps), "laws": ["permutation"]}
+    report = gnncheck.check(pointing.two_sets_of_edges, **options)
+    assert "pairs in contacts that share a source" in str(report)
+    pairs[0, 0] = 1
+    assert "share a source" not in str(gnncheck.check(pointing.two_sets_of_edges, **options))
+
+
+def test_lists_that_may_not_be_neighbours_are_in_doubt():
+    def bags(x, words):
+        return x + torch.tensor([[sum(each)] for each in words])
+
+    example = torch.randn(5, 4), [[1], [0, 3], [4, 4, 2], [2], [1, 0]]
+    report = gnncheck.check(bags, example=example, laws=["permutation"])
+    assert report["permutation"].status == "inconclusive"
+    assert "may hold categories" in report["permutation"].reason

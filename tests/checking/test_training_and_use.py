@@ -106,7 +106,7 @@ class OverwritesMessages(nn.Module):
     def forward(self, x, edge_index):
         out = self.conv(x, edge_index).relu()
         out = self.own(x)
-        return out
+        return out.tanh()
 
 
 class ReturnsToSender(Base):
@@ -193,6 +193,11 @@ class Wasteful(Base):
         if extras is not None:
             h = h + extras
         return self.last(torch.cat([self.middle(h, edge_index), 0 * h], 1))
+
+
+def test_advice_about_use_fails_when_its_law_is_named():
+    laws = {"uses_weights", "uses_inputs", "reset"}
+    assert statuses(gnncheck.check(built(Wasteful), laws=sorted(laws)), "failed") == laws
 
 
 def test_what_does_nothing_is_advice():

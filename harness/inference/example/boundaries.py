@@ -8,7 +8,7 @@ import torch
 from gnncheck.generators.spec.batch import EDGES, Level
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Listed, Padded
-from gnncheck.generators.spec.structure_kinds import Mask, Members, Owner, Size, Starts
+from gnncheck.generators.spec.structure_kinds import KeyMask, Mask, Members, Owner, Size, Starts
 from gnncheck.inference import names
 from gnncheck.inference.example.frame import Frame
 from gnncheck.inference.example.leaves import Leaf, is_member_lists
@@ -94,6 +94,37 @@ def settle_counts(leaf: Leaf, frame: Frame) -> None:
             kind = Size(counted.name) if rows == "graph" else Starts(counted.name)
             leaf.settle(rows, kind, f"It counts each graph's {counted.name}s")
             return
+
+
+def settle_key_masks(leaves: Sequence[Leaf]) -> tuple[int, int] | None:
+    """Masks with a place for a token before the nodes. Gives the graphs and their padded size."""
+    stack, dense = None, [leaf for leaf in unsettled(leaves) if leaf.is_dense]
+    deep = [leaf.shape for leaf in dense if len(leaf.shape) > 2]
+    stacks = {shape[:2] for shape in deep}
+    with_features = {shape[:2] for shape in deep if shape[1] != shape[-1]}
+    for leaf in dense:
+        if leaf.role not in ("", "mask") or len(leaf.shape) < 2:
+            continue
+        count, *between, width = leaf.shape
+        is_square = between[-1:] == [width]
+        is_likely = is_square or names.says(leaf.name, names.MASK_WORDS)
+        has_a_token = (count, width - 1) in stacks and (count, width) not in with_features
+        if is_likely and has_a_token and (kind := _as_key_mask(leaf, is_square)):
+            shape = between[:-1] if is_square else between
+            leaf.settle("batch", kind, _BY_VALUES, shape=tuple(shape))
+            stack = count, width - 1
+    return stack
+
+
+def _as_key_mask(leaf: Leaf, is_square: bool) -> KeyMask | None:
+    """If every query has the same keys, with the padding at their end."""
+    keys = leaf.array.reshape(leaf.shape[0], -1, leaf.shape[-1])
+    is_real = keys == keys.flat[0]
+    padding = np.unique(keys[~is_real]).astype(float).tolist()
+    padded_at_the_end = is_real[..., :2].all() and (is_real[..., 1:] <= is_real[..., :-1]).all()
+    if len(padding) > 1 or not padded_at_the_end or (keys != keys[:, :1]).any():
+        return None
+    return KeyMask(1, float(keys.flat[0]), next(iter(padding), None), is_square)
 
 
 def settle_masks(leaves: Sequence[Leaf], count: int, side: int) -> None:

@@ -1,15 +1,44 @@
-"""Finds edges that come in compressed form: a row pointer beside a list of neighbours."""
+"""Finds edges that come node by node: as adjacency lists, or marked off by a row pointer."""
 
 from collections.abc import Sequence
 from itertools import permutations
 
 import numpy as np
 
+from gnncheck.generators.spec.layouts import ByTarget
 from gnncheck.generators.spec.structure_kinds import EdgeOffsets, Ends
-from gnncheck.inference.example.leaves import Leaf
+from gnncheck.inference import names
+from gnncheck.inference.example.frame import listed_edges
+from gnncheck.inference.example.leaves import WAY_OUT, Leaf, is_ragged
 from gnncheck.inference.example.pointers import is_category
 from gnncheck.inference.example.sizes import unsettled
 from gnncheck.inference.example.watching import How
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs.graph import is_symmetric
+
+
+def settle_adjacency_lists(leaves: Sequence[Leaf]) -> None:
+    """Lists of integers of unequal lengths are each node's neighbours, or cannot be read."""
+    for leaf in unsettled(leaves):
+        if not is_ragged(leaf.value):
+            continue
+        n, others = len(leaf.value), [each for each in leaves if each is not leaf and each.shape]
+        has_nodes = not others or any(n in each.shape for each in others)
+        has_edges = any(
+            each.hint == "edge_index" or each.is_square(rank=2) or is_ragged(each.value)
+            for each in others
+        )
+        if has_edges or not has_nodes or not np.isin(leaf.array, range(n)).all():
+            problem = "lists of unequal lengths must be the graph's only lists of neighbours"
+            raise InputError(f"cannot understand {leaf.path}: {problem}. {WAY_OUT}")
+        doubt = ""
+        is_named = names.says(leaf.name, names.NEIGHBOUR_WORDS)
+        if not is_named and not is_symmetric(listed_edges(leaf), n):
+            doubt = (
+                f"{leaf.path} was read as each node's neighbours, but may hold categories or a "
+                f"tree. If any graph will do, say inputs={{{leaf.path!r}: 'edge_index'}}."
+            )
+        leaf.settle("edge", Ends(0), "It has a list for each node", doubt, layout=ByTarget())
 
 
 def settle_compressed_edges(leaves: Sequence[Leaf]) -> str | None:

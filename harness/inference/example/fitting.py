@@ -186,3 +186,17 @@ def _extent(graphs: Sequence[Graph]) -> Domain:
     if len(graphs) < _TELLING_GRAPHS:
         return extent
     return replace(extent, min_nodes=min(sizes), min_degree=int(min(map(np.min, degrees))))
+
+
+def untried_repeats(spec: Spec) -> list[str]:
+    """A further list of pairs in which no node comes twice may be a matching, so it stays one."""
+    lines = []
+    for rows in spec.schema.sets:
+        ends = [each for each in spec.schema.references if (each.rows, each.into) == (rows, "node")]
+        tables = [np.hstack([end.table(g) for end in ends]) for g in spec.examples if ends]
+        if not tables or tables[0].shape[1] != 2:
+            continue
+        if any(not any(has_repeats(table[:, [end]]) for table in tables) for end in (0, 1)):
+            names = " and ".join(end.name for end in ends)
+            lines.append(f"pairs in {names} that share a source or a target: yours do not")
+    return lines

@@ -10,11 +10,12 @@ import torch
 
 from gnncheck.generators.spec.batch import Entries, Level, Rows
 from gnncheck.generators.spec.field import Field
-from gnncheck.generators.spec.layouts import Padded, Single
+from gnncheck.generators.spec.layouts import ByTarget, Padded, Single
 from gnncheck.generators.spec.structure_kinds import (
     Count,
     EdgeOffsets,
     Ends,
+    KeyMask,
     Mask,
     Members,
     Owner,
@@ -157,19 +158,24 @@ def _mask(settled: Sequence[Leaf], stack: tuple[int, ...] | None) -> Array | Non
         kind = leaf.part.kind
         if isinstance(kind, Mask) and leaf.part.rows == Level.NODE:
             return np.asarray((to_array(leaf.given).reshape(graphs, side) != 0) ^ kind.inverted)
+        if isinstance(kind, KeyMask):
+            keys = leaf.array.reshape(graphs, -1, kind.tokens + side)[:, 0, kind.tokens :]
+            return np.asarray(keys == kind.real)
         if kind == Size():
             return np.asarray(np.arange(side) < to_array(leaf.given).reshape(graphs, 1))
     return np.ones((graphs, side), dtype=bool)
 
 
 def _sizes(settled: Sequence[Leaf]) -> dict[Rows, int]:
-    sizes = {}
+    sizes: dict[Rows, int] = {}
     for leaf in settled:
         part = leaf.part
         if isinstance(part.kind, Count) and part.kind.of != Level.GRAPH:
-            sizes[Rows(part.kind.of, part.kind.type)] = int(leaf.given)
+            sizes.setdefault(Rows(part.kind.of, part.kind.type), int(leaf.given))
         elif isinstance(part.kind, EdgeOffsets):
             sizes[Rows("node")] = leaf.shape[0] - 1
+        elif isinstance(part.layout, ByTarget):
+            sizes[Rows("node")], sizes[Rows("edge")] = len(leaf.value), leaf.shape[0]
         elif leaf.given.dim() and part.rows != Level.GRAPH and not isinstance(part.layout, Padded):
             lengths = [leaf.given.shape[axis] for axis in part.axes or range(len(part.sides))]
             if part.is_flat:
@@ -182,6 +188,8 @@ def _ends(settled: Sequence[Leaf], relation: Any) -> Array:
     ends = [np.empty(0, np.int64)] * 2
     for leaf in settled:
         part = leaf.part
+        if isinstance(part.layout, ByTarget):
+            return listed_edges(leaf)
         if isinstance(part.kind, Ends) and (part.rows, part.type) == (Level.EDGE, relation):
             if part.kind.end is None:
                 return rows_of(leaf, None).T.astype(np.int64)
@@ -190,6 +198,12 @@ def _ends(settled: Sequence[Leaf], relation: Any) -> Array:
             degrees = np.diff(leaf.array)
             ends[part.kind.end] = np.repeat(np.arange(len(degrees)), degrees)
     return np.stack(ends)
+
+
+def listed_edges(leaf: Leaf) -> Array:
+    """From lists with the neighbours of each node."""
+    degrees = list(map(len, leaf.value))
+    return np.stack([leaf.array, np.repeat(np.arange(len(degrees)), degrees)])
 
 
 def _owner(settled: Sequence[Leaf], rows: Rows, size: int) -> Array:

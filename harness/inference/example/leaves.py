@@ -263,16 +263,13 @@ class Example:
             item = inner(value[self._pick], "[*]")
             self._in_list = False
             return PerGraph(item)
-        if isinstance(value, int) or is_array(value) or is_member_lists(value):
+        if isinstance(value, int) or is_array(value) or _are_lists(value):
             return self._leaf(value, path, name, key)
         if isinstance(value, BaseData):
             return self._data(value, path)
         if isinstance(value, tuple) and hasattr(value, "_fields"):
             fields: Any = value._asdict()  # type: ignore[attr-defined]
         elif isinstance(value, list | tuple):
-            if len(value) > 2 and all(map(_holds_integers, value)):
-                problem = "it looks like lists of neighbours, which must be a table or an edge list"
-                raise InputError(f"cannot understand {path}: {problem}. {WAY_OUT}")
             items = [inner(item, f"[{place}]") for place, item in enumerate(value)]
             return items if isinstance(value, list) else tuple(items)
         elif type(value) in (dict, defaultdict):
@@ -308,6 +305,9 @@ class Example:
         try:
             if is_member_lists(value):
                 tensor, form = torch.arange(sum(map(len, value))), as_tensor(value[0])[1]
+            elif is_ragged(value):
+                tensor = torch.tensor([each for item in value for each in item], dtype=torch.int64)
+                form = "sets" if isinstance(value[0], set) else "python"
             else:
                 tensor, form = as_tensor(value)
         except TypeError as error:
@@ -348,6 +348,19 @@ def _are_flags(value: Any) -> bool:
 
 def _holds_integers(item: Any) -> bool:
     return isinstance(item, list | tuple | set) and all(type(each) is int for each in item)
+
+
+def _are_lists(value: Any) -> bool:
+    """Of integers, which make one leaf together: a table, members or neighbours."""
+    is_long = isinstance(value, list | tuple) and len(value) > 2
+    return (is_long and all(map(_holds_integers, value))) or is_member_lists(value)
+
+
+def is_ragged(value: Any) -> bool:
+    """Whether it holds sets of integers, or lists of them that are too unequal for a table."""
+    if not _are_lists(value) or is_member_lists(value):
+        return False
+    return len(set(map(len, value))) > 1 or any(isinstance(item, set) for item in value)
 
 
 def is_member_lists(value: Any) -> bool:

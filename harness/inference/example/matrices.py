@@ -61,8 +61,19 @@ def settle_matrices(leaves: Sequence[Leaf], frame: Frame, has_edge_list: bool) -
         binary = [c for c in every if np.isin(c.values, (0, 1)).all()]
         keys = np.unique(np.hstack([np.empty(0, int), *(c.off_diagonal for c in sparse or binary)]))
         frame.edges = np.stack([keys // n, keys % n])
+    for leaf in unsettled(leaves):
+        if _has_a_table_for_each_pair(leaf, frame):
+            shape = leaf.shape[3:]
+            leaf.settle("pair", Scalar(), "It has two axes for nodes", shape=shape, layout=Padded())
     for leaf in matrices:
         _settle(leaf, [_kind_of(channel, frame.edges) for channel in channels[leaf]], frame)
+
+
+def _has_a_table_for_each_pair(leaf: Leaf, frame: Frame) -> bool:
+    """As Graphormer has: the features of each edge on the shortest path."""
+    if frame.mask is None or leaf.declared or len(leaf.shape) < 5:
+        return False
+    return leaf.shape[:3] == (frame.num_graphs, frame.side, frame.side)
 
 
 def _channel_axis(shape: Sequence[int], frame: Frame) -> int | None:

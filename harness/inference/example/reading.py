@@ -38,7 +38,14 @@ def read_example(
     if positions := options.get("positions"):
         declared.setdefault(positions, "positions")
     lists = find_graph_lists(arguments)
-    yield (likeliest := _read(arguments, declared, run, lists, further))
+    try:
+        likeliest = _read(arguments, declared, run, lists, further)
+    except InputError:
+        # What makes no sense with the nodes first may have them last, as point clouds do.
+        with suppress(InputError):
+            yield _read(arguments, declared, run, lists, further, nodes_last=True)
+        raise
+    yield likeliest
     if lists:
         with suppress(InputError):
             yield _read(arguments, declared, run, [], further)

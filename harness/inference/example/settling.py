@@ -8,9 +8,15 @@ from gnncheck.generators.spec.batch import NODES, Rows
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.structure_kinds import Ends
 from gnncheck.inference import names
-from gnncheck.inference.example.boundaries import settle_counts, settle_masks, settle_owners
+from gnncheck.inference.example.blocks import settle_blocks
+from gnncheck.inference.example.boundaries import (
+    settle_counts,
+    settle_key_masks,
+    settle_masks,
+    settle_owners,
+)
 from gnncheck.inference.example.cells import settle_cells
-from gnncheck.inference.example.compressed import settle_compressed_edges
+from gnncheck.inference.example.compressed import settle_adjacency_lists, settle_compressed_edges
 from gnncheck.inference.example.features import settle_derived, settle_values
 from gnncheck.inference.example.frame import Frame, frame_of
 from gnncheck.inference.example.incidence import settle_incidence
@@ -40,7 +46,9 @@ def settle_leaves(example: Example, watch: Watcher, nodes_last: bool) -> Frame:
     for leaf in leaves:
         leaf.uses = watched.uses.get(leaf, [])
     settle_cells(leaves)
+    settle_adjacency_lists(leaves)
     pointers = Pointers(leaves, watch)
+    settle_blocks(leaves, find_pair_lists(leaves, pointers), watched)
     lists = find_pair_lists(leaves, pointers)
     if relations := [each for each in lists if each.relation and each.hint != "queries"]:
         frame = typed_frame(leaves, relations)
@@ -111,7 +119,9 @@ def _plain_frame(
     has_edge_list = any(
         isinstance(leaf.part, Field) and isinstance(leaf.part.kind, Ends) for leaf in leaves
     )
-    stack = None if has_edge_list else stack_shape(unsettled(leaves))
+    stack = None
+    if not has_edge_list:
+        stack = settle_key_masks(leaves) or stack_shape(unsettled(leaves))
     if stack is None:
         n = joined_size(unsettled(leaves), edges, pointers)
         settle_owners(leaves, n, pairs)

@@ -574,3 +574,102 @@ def neighbours_from_the_first_cloud(x, table):
 def table_beside_channels_first(x, table):
     starts = torch.arange(len(x)).view(-1, 1, 1) * x.shape[2]
     return neighbours_from_the_first_cloud(x, table + starts)
+
+
+def points_beside_features():
+    return torch.randn(2, 3, N), torch.randn(2, 4, N)
+
+
+def nearest_in_the_first_cloud(coords, feats):
+    return both_with_channels_first(coords[:1].expand_as(coords), feats)
+
+
+@case(points_beside_features, nearest_in_the_first_cloud)
+def both_with_channels_first(coords, feats):
+    return feats @ (-(coords[..., None] - coords[:, :, None]).square().sum(1)).softmax(1)
+
+
+def neighbours_of_each_node():
+    return torch.randn(N, 4), [EDGES[0, EDGES[1] == node].tolist() for node in range(N)]
+
+
+def first_two_neighbours(x, lists):
+    return adjacency_lists(x, [each[:2] for each in lists])
+
+
+@case(neighbours_of_each_node, first_two_neighbours)
+def adjacency_lists(x, lists):
+    return x + torch.stack([x[each].sum(0) for each in lists]).tanh()
+
+
+def sets_of_neighbours():
+    x, lists = neighbours_of_each_node()
+    return x, list(map(set, lists))
+
+
+def lowest_neighbour(x, sets):
+    return x + x[[min(each | {node}) for node, each in enumerate(sets)]]
+
+
+@case(sets_of_neighbours, lowest_neighbour)
+def adjacency_sets(x, sets):
+    return torch.stack([x[list(each | {node})].mean(0) for node, each in enumerate(sets)])
+
+
+@case(lambda: (torch.randn(N, 4), nearest(N, 3).tolist()))
+def table_of_lists(x, table):
+    return x + x[torch.tensor(table)].tanh().sum(1)
+
+
+# Graph transformers: a token for the whole graph comes first, and the mask has a place for it.
+def with_a_token():
+    real = torch.arange(N) < torch.tensor([[7], [5]])
+    bias = torch.zeros(2, N + 1, N + 1)
+    bias[1, :, 6:] = -torch.inf
+    paths = torch.randint(1, 4, (2, N, N, 2, 3))
+    paths[1, 5:] = paths[1, :, 5:] = 0
+    return bias, torch.randn(2, N, 4) * real[..., None], paths
+
+
+def attends_to_padding(bias, x, paths):
+    return token_and_bias(torch.zeros_like(bias), x, paths)
+
+
+@case(with_a_token, attends_to_padding)
+def token_and_bias(bias, x, paths):
+    h = F.pad(x, (0, 0, 1, 0), value=0.5)
+    bias = bias + F.pad(paths.to(x.dtype).mean((3, 4)), (1, 0, 1, 0))
+    return ((h @ h.mT / 4 + bias).softmax(-1) @ h)[:, 0]
+
+
+def with_a_token_in_the_mask():
+    bias, x, _ = with_a_token()
+    return x, bias[:, 0].isinf()
+
+
+def masks_one_node_early(x, padding_mask):
+    return token_and_mask(x, F.pad(padding_mask[:, 1:], (0, 1), value=False))
+
+
+@case(with_a_token_in_the_mask, masks_one_node_early)
+def token_and_mask(x, padding_mask):
+    h = F.pad(x, (0, 0, 1, 0), value=0.5)
+    return F.scaled_dot_product_attention(h, h, h, ~padding_mask[:, None])[:, 1:]
+
+
+def sampled_blocks():
+    edges = torch.tensor([[3, 4, 5, 6, 1, 7, 8, 9, 10, 4, 9], [0, 0, 1, 2, 2, 3, 3, 4, 5, 6, 6]])
+    ids = torch.arange(40, 51)
+    return torch.randn(12, 4), [(edges, ids, (12, 7)), (edges[:, :5], ids[:5], (7, 3))]
+
+
+def targets_from_the_end(x, adjs):
+    return block_for_each_layer(x, adjs) + x[-adjs[-1][2][1] :]
+
+
+@case(sampled_blocks, targets_from_the_end)
+def block_for_each_layer(x, adjs):
+    for (source, target), _, (sources, targets) in adjs:
+        assert len(x) == sources
+        x = x[:targets] + add_at(x[source], target, targets).tanh()
+    return x

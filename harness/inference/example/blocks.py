@@ -1,0 +1,54 @@
+"""Reads a sampled block of edges for each layer, as PyG's ``NeighborSampler`` gives them."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from gnncheck.generators.spec.layouts import Single
+from gnncheck.generators.spec.structure_kinds import BlockEdges, Count, Seeds
+from gnncheck.inference.example.leaves import Leaf
+from gnncheck.inference.example.pair_lists import PairList
+from gnncheck.inference.example.watching import Watched
+
+_REASON = "It belongs to a sampled block"
+
+
+class _Block(NamedTuple):
+    """Edges from the first so many nodes to fewer of them. ``ids`` number them in the data set."""
+
+    edges: PairList
+    ids: list[Leaf]
+    sources: Leaf
+    targets: Leaf
+
+
+def settle_blocks(leaves: Sequence[Leaf], lists: Sequence[PairList], watched: Watched) -> None:
+    """The first block is the graph. Any later one that is made from it is a valid sample too."""
+    blocks = [block for each in lists if (block := _block_of(each, leaves))]
+    if len(blocks) < 2 or any(a.targets.value != b.sources.value for a, b in pairwise(blocks)):
+        return
+    first, last = blocks[0], blocks[-1]
+    if (last.sources.value, last.targets.value) not in watched.prefixes:
+        return
+    first.edges.settle("edge")
+    for block in blocks:
+        if block is not first:
+            block.edges.leaves[0].settle("batch", BlockEdges(to_seeds=block is last), _REASON)
+        for leaf in block.ids:
+            leaf.settle_as_constant()
+        block.sources.settle("batch", Count("node"), _REASON)
+        block.targets.settle("batch", Count("node"), _REASON)
+    last.targets.settle("graph", Seeds(), _REASON, layout=Single())
+
+
+def _block_of(edges: PairList, leaves: Sequence[Leaf]) -> _Block | None:
+    # The parts of one item of a list, such as adjs[1][0] or adjs[1].edge_index, start alike.
+    item = edges.leaves[0].path.removesuffix("[0]").removesuffix(f".{edges.leaves[0].name}")
+    parts = [leaf for leaf in leaves if leaf.path.startswith(item)]
+    sizes = [leaf for leaf in parts if leaf.is_number]
+    ids = [leaf for leaf in parts if leaf not in sizes and leaf not in edges.leaves]
+    if len(sizes) != 2 or len(edges.leaves) != 1 or edges.columns:
+        return None
+    if any(not leaf.is_index or leaf.uses for leaf in ids):
+        return None
+    return _Block(edges, ids, *sizes)
