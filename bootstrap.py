@@ -13,7 +13,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-PYTHON = ROOT / ".venv" / "bin" / "python"
+IS_WINDOWS = sys.platform == "win32"
+PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if IS_WINDOWS else "bin/python")
 TORCH = "2.13.0"
 
 
@@ -35,7 +36,7 @@ def set_up(name, command):
     done, wanted = ROOT / ".venv" / f"{name}.done", (ROOT / "pyproject.toml").read_bytes()
     if not done.exists() or done.read_bytes() != wanted:
         print(f"Installing {name} into {done.parent}. This takes a minute or two.", file=sys.stderr)
-        venv.create(done.parent, with_pip=True, symlinks=True)
+        venv.create(done.parent, with_pip=True, symlinks=not IS_WINDOWS)
         require(command)
         done.write_bytes(wanted)
 
@@ -57,7 +58,7 @@ def main(arguments):
         set_up("tox", [PYTHON, "-m", "pip", "install", "--quiet", "tox>=4.22"])
         return run([PYTHON, "-m", "tox", "-c", ROOT / "tox.ini", "--", *arguments[1:]])
     set_up("gnncheck", [PYTHON, __file__, "pip", "--editable", f"{ROOT}[grading]"])
-    return run([PYTHON.with_name("gnncheck"), *arguments])
+    return run([PYTHON.with_stem("gnncheck"), *arguments])
 
 
 if __name__ == "__main__":

@@ -3,12 +3,13 @@
 import atexit
 import gc
 import io
+import os
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 
 from cyclopts import App, CycloptsError, Parameter
 
+from gnncheck.processes import kill_descendants
 from gnncheck.reference.errors import InputError
 from gnncheck.terminal import Exit
 
@@ -61,10 +62,6 @@ def main() -> None:
     try:
         sys.exit(run())
     except KeyboardInterrupt:
-        import psutil
-
-        for child in psutil.Process().children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                child.kill()
+        kill_descendants(os.getpid())
         print("interrupted", file=sys.stderr)
         sys.exit(Exit.INTERRUPTED)

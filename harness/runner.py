@@ -1,8 +1,9 @@
 """Runs jobs in processes that can be timed out and killed, here or on a Dask cluster."""
 
+import gc
 import multiprocessing
 import os
-import signal
+import pickle
 import sys
 import threading
 import time
@@ -10,10 +11,13 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib import import_module
 from itertools import islice
 from multiprocessing.connection import Connection, wait
 from typing import Any, NoReturn, TypeVar
 
+from gnncheck.processes import ending, has_safe_fork, kill_family, lead_own_family
 from gnncheck.reference.errors import InputError
 from gnncheck.terminal import progress
 
@@ -23,6 +27,10 @@ Result = TypeVar("Result")
 #: What a job that runs a model should preload.
 TORCH = ("torch", "torch_geometric")
 _CONNECT_SECONDS = 5
+#: Windows waits on so many pipes at most. The others are polled.
+_MAX_AWAITED = 60
+#: The command raises these for its own imports, and a job's tensors must not wait that long.
+_USUAL_THRESHOLDS = (700, 10, 10)
 
 _parent: "Connection[Any, Any] | None" = None
 
@@ -43,27 +51,31 @@ def report_progress(message: str) -> None:
 
 def finish_job(result: Any) -> NoReturn:
     """From inside a job: hand in its result without returning, and wait to be killed."""
-    assert _parent is not None
-    _parent.send(("returned", result))
+    _hand_in("returned", result)
     while True:
         time.sleep(60)
 
 
 @dataclass(frozen=True)
 class Runner:
-    """Gives each job a fresh process, forked from one that has imported ``preload``.
+    """Gives each job a fresh process, in which ``preload`` is imported before any clock starts.
 
     Attributes:
         workers: how many jobs run at once on this machine.
         scheduler: the address of a Dask scheduler, whose workers then run the jobs.
         timeout: seconds that a job may go without finishing or reporting progress.
         preload: modules to import once for all jobs. A process's first run fixes them.
+        reuse: without a fork, a process takes seconds to start, so let it take further jobs.
+        lone: there is one job, and no other follows. It is then forked from this very process,
+            which saves starting a server to fork from.
     """
 
     workers: int = 1
     scheduler: str | None = None
     timeout: float | None = None
     preload: Sequence[str] = ()
+    reuse: bool = False
+    lone: bool = False
 
     def __post_init__(self) -> None:
         if self.workers < 1:
@@ -75,6 +87,15 @@ class Runner:
     def is_parallel(self) -> bool:
         """Whether more than one job can run at once."""
         return self.workers > 1 or self.scheduler is not None
+
+    @cached_property
+    def start_method(self) -> str:
+        """As ``multiprocessing`` names it."""
+        if not has_safe_fork():
+            return "spawn"
+        # Threads, and torch's pools of them, do not survive a fork.
+        is_clean = threading.active_count() == 1 and "torch" not in sys.modules
+        return "fork" if self.lone and is_clean else "forkserver"
 
     def map(
         self,
@@ -100,25 +121,35 @@ class Runner:
     ) -> Iterator[tuple[int, Result | Lost]]:
         waiting = enumerate(timed)
         running: dict[_Process, int] = {}
+        idle: list[_Process] = []
+        reuses = self.reuse and self.start_method == "spawn"
         try:
             while True:
                 for index, (item, timeout) in islice(waiting, self.workers - len(running)):
-                    running[_Process(replace(self, timeout=timeout), job, item)] = index
+                    order = pickle.dumps((job, item))
+                    if idle:
+                        idle[-1].give(order, timeout)
+                        running[idle.pop()] = index
+                    else:
+                        running[_Process(self, order, timeout)] = index
                 if not running:
                     return
-                wait([handle for process in running for handle in process.handles], timeout=0.2)
+                wait([process.connection for process in running][:_MAX_AWAITED], timeout=0.2)
                 for process, index in list(running.items()):
                     kind, value = process.poll()
                     if kind == "progress":
                         on_progress(index, value)
-                    elif kind != "running":
+                    elif kind == "raised":
+                        raise value
+                    elif kind == "returned":
                         del running[process]
-                        process.stop()
-                        if kind == "raised":
-                            raise value
+                        if reuses and not isinstance(value, Lost):
+                            idle.append(process)
+                        else:
+                            process.stop()
                         yield index, value
         finally:
-            for process in running:
+            for process in [*running, *idle]:
                 process.stop()
 
     def _on_cluster(
@@ -141,7 +172,7 @@ class Runner:
             except TimeoutError:
                 raise InputError(f"the Dask scheduler at {address} has no workers") from None
             # A worker outlives this run, and its first job fixes what all later ones find loaded.
-            alone = replace(self, workers=1, scheduler=None, preload=(*TORCH, *self.preload))
+            alone = Runner(preload=(*TORCH, *self.preload))
             futures = {
                 client.submit(
                     _OnWorker(replace(alone, timeout=timeout), job, item), pure=False
@@ -172,7 +203,9 @@ def run_jobs(
         names: what a progress bar calls each item. With none there is no bar.
         timeout_of: an item's own timeout, in place of the runner's.
     """
-    with progress(len(names), "starting") as update:
+    # The bar has a thread, so it waits for the first word of a job that is forked from here.
+    forks_here = runner is not None and runner.scheduler is None and runner.start_method == "fork"
+    with progress(len(names), "starting", at_once=not forks_here) as update:
 
         def on_progress(index: int, message: str) -> None:
             if names:
@@ -212,70 +245,110 @@ class _OnWorker:
 
 
 class _Process:
-    """One running job."""
+    """A process that runs one job at a time."""
 
-    def __init__(self, runner: Runner, job: Callable[[Any], Any], item: Any) -> None:
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["gnncheck.fork_server", __name__, *runner.preload])
-        self._inbox, outbox = context.Pipe(duplex=False)
-        self._process = context.Process(target=_serve, args=(outbox, job, item))
-        with outbox:
+    def __init__(self, runner: Runner, order: bytes, timeout: float | None) -> None:
+        context: Any = multiprocessing.get_context(runner.start_method)
+        if runner.start_method == "forkserver":
+            context.set_forkserver_preload(["gnncheck.fork_server", __name__, *runner.preload])
+        self.connection, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, runner.preload, order))
+        with theirs:
             try:
                 self._process.start()
             except (EOFError, ConnectionError):
-                needed = ", ".join(runner.preload)
-                raise InputError(f"no process could start: importing {needed} failed") from None
-        self._timeout, self._heard = runner.timeout, time.monotonic()
-        self.handles: list[Any] = [self._inbox, self._process.sentinel]
+                raise _failed_start(runner.preload) from None
+        self._timeout = timeout
+        #: When it last spoke. No clock runs until its imports are done.
+        self._heard: float | None = None
+
+    def give(self, order: bytes, timeout: float | None) -> None:
+        """Hand it another job, after it has finished one."""
+        self._timeout, self._heard = timeout, time.monotonic()
+        with suppress(OSError):  # It has died since, as the next poll will say.
+            self.connection.send_bytes(order)
 
     def poll(self) -> tuple[str, Any]:
+        """One of running, progress, returned and raised, and the value that goes with it."""
         alive = self._process.is_alive()
-        if self._inbox.poll():
-            self._heard = time.monotonic()
-            try:
-                message: tuple[str, Any] = self._inbox.recv()
+        try:
+            if self.connection.poll():
+                self._heard = time.monotonic()
+                message: tuple[str, Any] = self.connection.recv()
                 return message
-            except (EOFError, OSError):
-                self._process.join(1)
-                alive = False
+        except (EOFError, OSError):
+            self._process.join(1)
+            alive = False
         if not alive:
-            code = self._process.exitcode or 0
-            how = f"exited with status {code}" if code >= 0 else f"died: {signal.strsignal(-code)}"
-            return "returned", Lost(f"its process {how}")
-        if self._timeout is not None and time.monotonic() - self._heard > self._timeout:
+            return "returned", Lost(f"its process {ending(self._process.exitcode or 0)}")
+        if self._timeout is None or self._heard is None:
+            return "running", None
+        if time.monotonic() - self._heard > self._timeout:
             reason = f"it hung for {self._timeout:g} s and was stopped"
             return "returned", Lost(reason, timed_out=True)
         return "running", None
 
     def stop(self) -> None:
-        assert self._process.pid is not None
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        kill_family(self._process.pid)
         self._process.kill()
         self._process.join()
         self._process.close()
-        self._inbox.close()
+        self.connection.close()
 
 
-def _serve(outbox: "Connection[Any, Any]", job: Callable[[Any], Any], item: Any) -> None:
+def _failed_start(preload: Sequence[str]) -> InputError:
+    return InputError(f"no process could start: importing {', '.join(preload)} failed")
+
+
+def _serve(connection: "Connection[Any, Any]", preload: Sequence[str], order: bytes) -> None:
+    """The child's side. It lives until it is killed, so that its own children can be found."""
     global _parent
-    _parent = outbox
-    os.setsid()  # Its own group, so that whatever the job starts is killed with it.
+    _parent = connection
+    lead_own_family()
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    if torch := sys.modules.get("torch"):
-        # Workers share the cores, and one thread rounds the same way on every machine.
-        torch.set_num_threads(1)
     try:
-        message = "returned", job(item)
-    except Exception as error:
-        error.add_note(traceback.format_exc())
-        message = "raised", error
+        _import_all(preload)
+    except Exception:
+        traceback.print_exc()
+        _hand_in("raised", _failed_start(preload))
+        return
+    while True:
+        try:
+            job, item = pickle.loads(order)
+            if torch := sys.modules.get("torch"):
+                # Workers share the cores, and one thread rounds the same way on every machine.
+                torch.set_num_threads(1)
+            connection.send(("running", None))
+            _hand_in("returned", job(item))
+        except Exception as error:
+            error.add_note(traceback.format_exc())
+            _hand_in("raised", error)
+        try:
+            order = connection.recv_bytes()
+        except (EOFError, OSError):
+            _die_with_parent()
+
+
+def _import_all(names: Sequence[str]) -> None:
+    """What is imported stays alive, so the collector is kept from scanning it."""
+    gc.disable()
+    for name in names:
+        with suppress(ImportError):  # The job that needs it will say so.
+            import_module(name)
+    gc.freeze()
+    gc.set_threshold(*_USUAL_THRESHOLDS)
+    gc.enable()
+
+
+def _hand_in(kind: str, value: Any) -> None:
+    assert _parent is not None
     sys.stdout.flush()
-    outbox.send(message)
+    _parent.send((kind, value))
 
 
-def _die_with_parent() -> None:
+def _die_with_parent() -> NoReturn:
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
-    os.killpg(0, signal.SIGKILL)
+    kill_family(os.getpid())
+    os._exit(1)

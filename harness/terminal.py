@@ -1,11 +1,11 @@
 """What all commands share on the terminal. Rich is slow to import, so it waits until needed."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -26,9 +26,22 @@ def console(*, stderr: bool = False) -> "Console":
     return Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=stderr)
 
 
+def has_colour() -> bool:
+    """Whether standard output shows the codes for colour, which old consoles of Windows do not."""
+    real = getattr(sys.stdout, "rich_proxied_file", sys.stdout)  # A bar may have taken it over.
+    if not real.isatty() and "FORCE_COLOR" not in os.environ:
+        return False
+    return not console().legacy_windows
+
+
 @contextmanager
-def progress(total: int, description: str = "") -> Iterator[Callable[..., None]]:
-    """A bar on standard error that clears itself. Gives ``update(advance=, description=)``."""
+def progress(
+    total: int, description: str = "", at_once: bool = True
+) -> Iterator[Callable[..., None]]:
+    """A bar on standard error that clears itself. Gives ``update(advance=, description=)``.
+
+    Unless ``at_once``, it appears at the first update.
+    """
     if total == 0 or not sys.stderr.isatty():
         yield lambda **changes: None
         return
@@ -39,5 +52,15 @@ def progress(total: int, description: str = "") -> Iterator[Callable[..., None]]
     bar = Progress(
         *columns, console=console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()
     )
-    with bar:
-        yield partial(bar.update, bar.add_task(description, total=total))
+    task = bar.add_task(description, total=total)
+
+    def update(**changes: Any) -> None:
+        bar.update(task, **changes)
+        bar.start()
+
+    try:
+        if at_once:
+            bar.start()
+        yield update
+    finally:
+        bar.stop()

@@ -2,9 +2,12 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from gnncheck.processes import has_safe_fork
 
 # Set before torch loads: test workers share the cores, and one thread rounds one way.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -13,6 +16,36 @@ settings.register_profile("repository", derandomize=True, deadline=None, databas
 settings.load_profile("repository")
 
 pytest_plugins = ["pytester"]
+WITHOUT_FORK = Path(__file__).parent / "support" / "without_fork"
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--without-fork", action="store_true", help="spawn every process, as Windows and macOS do"
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "confined: tests confined grading, which needs Linux's fork")
+    if config.getoption("without_fork"):
+        remove_fork(pytest.MonkeyPatch())
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("confined") and not has_safe_fork():
+        pytest.skip("confined grading needs Linux's fork")
+
+
+def remove_fork(monkeypatch):
+    """From this process, and from every Python that it starts."""
+    monkeypatch.setenv("PYTHONPATH", str(WITHOUT_FORK), prepend=os.pathsep)
+    for name in ("fork", "setsid", "killpg"):
+        monkeypatch.delattr(os, name, raising=False)
+
+
+@pytest.fixture
+def without_fork(monkeypatch):
+    remove_fork(monkeypatch)
 
 
 @pytest.fixture(params=["cpu", "cuda"])
@@ -33,6 +66,8 @@ def cli(tmp_path, monkeypatch, capsys):
 
     def call(*arguments):
         capsys.readouterr()
+        if arguments[:1] == ("grade",) and not has_safe_fork():
+            arguments += ("--trust",)
         status = run([str(argument) for argument in arguments])
         return subprocess.CompletedProcess(arguments, status, *capsys.readouterr())
 

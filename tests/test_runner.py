@@ -1,7 +1,6 @@
 """Jobs in processes: here, on a Dask cluster, and under Ctrl-C."""
 
 import json
-import os
 import signal
 import socket
 import subprocess
@@ -14,6 +13,7 @@ import pytest
 
 import jobs
 from gnncheck import InputError
+from gnncheck.processes import has_safe_fork, kill_descendants
 from gnncheck.runner import TORCH, Lost, Runner
 
 # Says where it runs, then waits until the test lets it go on.
@@ -58,6 +58,16 @@ def test_a_job_that_hangs_or_dies_costs_only_itself(tmp_path):
     eventually(lambda: is_gone(int((tmp_path / "pid").read_text())))
 
 
+def test_without_a_fork_a_process_takes_further_jobs_until_it_is_lost(without_fork, tmp_path):
+    orders = [("pid", None), ("pid", None), ("hang", tmp_path / "pid"), ("exit", 3), ("pid", None)]
+    first, second, hung, exited, last = dict(
+        Runner(timeout=1, reuse=True).map(jobs.act, orders)
+    ).values()
+    assert first == second != last
+    assert (hung.timed_out, exited) == (True, Lost("its process exited with status 3"))
+    eventually(lambda: all(map(is_gone, [first, last, int((tmp_path / "pid").read_text())])))
+
+
 def test_an_error_in_a_job_is_raised_in_the_parent():
     with pytest.raises(KeyError, match="boom"):
         list(Runner(preload=TORCH).map(jobs.act, [("raise", "boom")]))
@@ -77,15 +87,9 @@ def test_each_target_keeps_its_own_timeout(cli, tmp_path):
     assert patient["ok"]
 
 
-def start_check(tmp_path, *options):
+def start_check(tmp_path, *options, others=("torch_geometric.nn:GCNConv(4, 3)",)):
     (tmp_path / "waits.py").write_text(WAITS)
-    targets = [
-        "waits.py:leaky",
-        "torch_geometric.nn:GCNConv(4, 3)",
-        "--no-store",
-        "--json",
-        "out.json",
-    ]
+    targets = ["waits.py:leaky", *others, "--no-store", "--json", "out.json"]
     command = [sys.executable, "-m", "gnncheck", "check", *targets, *options]
     process = subprocess.Popen(
         command,
@@ -98,8 +102,9 @@ def start_check(tmp_path, *options):
     return process, int(eventually(lambda: next(tmp_path.glob("*.pid"), None)).stem)
 
 
-def test_ctrl_c_leaves_no_process_and_no_file(tmp_path):
-    process, _ = start_check(tmp_path)
+@pytest.mark.parametrize("others", [[], ["waits.py:other"]], ids=["one job", "two jobs"])
+def test_ctrl_c_leaves_no_process_and_no_file(tmp_path, others):
+    process, _ = start_check(tmp_path, others=others)
     family = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(signal.SIGINT)
     assert process.communicate(timeout=60)[1].endswith("interrupted\n")
@@ -128,14 +133,17 @@ def cluster(tmp_path):
     )
     yield json.loads((tmp_path / "scheduler").read_text())["address"], processes[1].pid
     for process in processes:
-        os.killpg(process.pid, signal.SIGKILL)
+        kill_descendants(process.pid)
+        process.kill()
         process.wait()
 
 
 def test_a_cluster_gives_the_same_json_even_when_a_worker_is_killed(cluster, cli, tmp_path):
     address, workers = cluster
     process, job = start_check(tmp_path, "--scheduler", address)
-    worker = psutil.Process(job).parent().parent()  # The fork server stands between them.
+    worker = psutil.Process(job).parent()
+    if has_safe_fork():
+        worker = worker.parent()  # The fork server stands between them.
     assert worker in psutil.Process(workers).children()
     worker.kill()
     eventually(lambda: is_gone(job))

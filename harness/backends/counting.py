@@ -1,5 +1,6 @@
 """Counts the work of one call, and stops a call that takes too much."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,7 +15,9 @@ import gnncheck
 from gnncheck.backends.modes import TO_NUMPY, OperationMode, is_solver
 from gnncheck.properties.engine.cost import Cost
 
-_UNCOUNTED = tuple(str(Path(package.__file__ or "").parent) + "/" for package in (torch, gnncheck))
+_UNCOUNTED = tuple(
+    str(Path(package.__file__ or "").parent) + os.sep for package in (torch, gnncheck)
+)
 _LINES_IN_A_STEP = 40
 #: For each product of matrices, the place of its left factor among the arguments.
 _LEFT_FACTORS = {"mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1, "_cdist_forward": 0}

@@ -1,5 +1,6 @@
 """Finds the user's own line among the frames of a call."""
 
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,7 +12,9 @@ from gnncheck.backends.caller import invoke
 from gnncheck.backends.sources import short_source
 from gnncheck.installed import INSTALLED
 
-_PLUMBING = tuple(str(Path(package.__file__ or "").parent) + "/" for package in (torch, gnncheck))
+_PLUMBING = tuple(
+    str(Path(package.__file__ or "").parent) + os.sep for package in (torch, gnncheck)
+)
 
 
 def own_line(frames: Iterable[tuple[str, int]]) -> str | None:

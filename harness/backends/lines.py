@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import os
 import sys
 import textwrap
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ from gnncheck.backends.sources import short_path
 from gnncheck.installed import INSTALLED
 from gnncheck.reference.errors import listing
 
-_NOT_THE_USERS = (*INSTALLED, str(Path(gnncheck.__file__).parent) + "/")
+_NOT_THE_USERS = (*INSTALLED, str(Path(gnncheck.__file__).parent) + os.sep)
 #: Statements that show nothing by running, or that no right call reaches.
 _UNINTERESTING = (ast.Raise, ast.Assert, ast.Pass, ast.Global, ast.Nonlocal, ast.FunctionDef)
 

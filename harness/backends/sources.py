@@ -1,5 +1,6 @@
 """Names a line of code for a report."""
 
+import os
 from pathlib import Path
 
 from gnncheck.installed import INSTALLED
@@ -12,5 +13,5 @@ def short_source(file: str, line: int) -> str:
 def short_path(file: str) -> str:
     """Without the folder of installed packages or the working one."""
     for folder in (*INSTALLED, str(Path.cwd())):
-        file = file.removeprefix(folder + "/")
+        file = file.removeprefix(folder + os.sep)
     return file

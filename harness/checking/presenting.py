@@ -6,19 +6,17 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from rich.text import Text
-
 from gnncheck.checking.jobs import Job, infer_job, run_job
 from gnncheck.files import require_writable, write_file, write_json
+from gnncheck.loading.targets import imports_pyg
 from gnncheck.properties.engine.search import Status
 from gnncheck.reference.errors import InputError
 from gnncheck.reports.counterexample import FORMAT
 from gnncheck.reports.report import Report
-from gnncheck.runner import Lost, Runner, run_jobs
-from gnncheck.terminal import Exit, console
+from gnncheck.runner import TORCH, Lost, Runner, run_jobs
+from gnncheck.terminal import Exit, console, has_colour
 
 DEFAULT_TIMEOUT = 60.0
-_PRELOAD = ("torch", "gnncheck.checking.api")
 _COLOURS = {
     "passed": "green",
     "FAILED": "bold red",
@@ -57,7 +55,7 @@ def run_and_present(
     for index, found in run_jobs(
         run,
         jobs,
-        Runner(workers, scheduler, preload=_PRELOAD),
+        Runner(workers, scheduler, preload=_preload(jobs), lone=len(jobs) == 1),
         on_lost=lost_report,
         names=[job.target for job in jobs],
         timeout_of=lambda job: job.settings.get("timeout", timeout),
@@ -82,23 +80,40 @@ def infer_in_a_job(job: Job) -> tuple[str, dict[str, Any]]:
     def refuse(index: int, lost: Lost) -> Any:
         raise InputError(f"{job.target}: {lost.reason}")
 
-    runner = Runner(timeout=job.settings.get("timeout", DEFAULT_TIMEOUT), preload=_PRELOAD)
+    timeout = job.settings.get("timeout", DEFAULT_TIMEOUT)
+    runner = Runner(timeout=timeout, preload=_preload([job]), lone=True)
     [(_, found)] = run_jobs(infer_job, [job], runner, on_lost=refuse, names=[job.target])
     return found
 
 
+def _preload(jobs: Sequence[_Job]) -> tuple[str, ...]:
+    libraries = TORCH if any(imports_pyg(job.target) for job in jobs) else ("torch",)
+    return *libraries, "gnncheck.checking.api"
+
+
 def _print(report: Report, first: bool) -> None:
     # Messages from the user's code could otherwise drive the terminal.
-    text = Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", str(report)))
+    text = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", str(report))
     if report.error is not None:
         print("error:", text, file=sys.stderr)
         return
+    if not first:
+        print()
+    if has_colour():
+        text = _coloured(text, report.subject)
+    # Through the file that the progress bar has taken over, so that the bar stays below.
+    print(text, flush=True)
+
+
+def _coloured(plain: str, subject: str) -> str:
+    from rich.text import Text
+
+    text = Text(plain)
     for status, colour in _COLOURS.items():
         text.highlight_regex(rf"(?<=  ){status}(?=  )", colour)
     text.highlight_regex(r"(?m)^\w+ failed:", "bold red")
     text.highlight_regex(r"(?m)^  advice:", "yellow")
-    text.stylize("bold", 0, len(report.subject))
-    # Through the file that the progress bar has taken over, so that the bar stays below.
+    text.stylize("bold", 0, len(subject))
     with (out := console()).capture() as captured:
-        out.print("" if first else "\n", text, sep="")
-    print(captured.get(), end="", flush=True)
+        out.print(text, end="")
+    return captured.get()

@@ -53,7 +53,7 @@ def claims(
         names += tuple(word for word in components[1:] if "=" not in word)
         components = [components[0], *(word for word in components[1:] if "=" in word)]
     options = Options(names, part, seed, device, profile, parse_components(components))
-    runner = Runner(workers, scheduler, timeout if components else None, PRELOAD)
+    runner = Runner(workers, scheduler, timeout if components else None, PRELOAD, reuse=True)
     # The claims are the project's own code, so one worker needs no process of its own.
     apart = runner if runner.is_parallel or components else None
     entries = list_claims(options, apart)

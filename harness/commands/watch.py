@@ -57,7 +57,7 @@ def watch(
 def _command(script: tuple[str, ...]) -> tuple[list[str], bool]:
     """The script or module with its arguments, and whether it is a module."""
     words = list(script)
-    if words and re.fullmatch(r"python[\d.]*", Path(words[0]).name):
+    if words and re.fullmatch(r"python[\d.]*(\.exe)?", Path(words[0]).name):
         del words[0]
     as_module = words[:1] == ["-m"]
     if as_module:

@@ -1,7 +1,6 @@
 """The autograder zip for Gradescope. It carries gnncheck itself, so both mark alike."""
 
 import io
-import os
 import zipfile
 from importlib import metadata
 from pathlib import Path
@@ -26,9 +25,9 @@ def gradescope_zip(assignment: Assignment) -> bytes:
         target = '"$root/source/assignment"'
         files["assignment/assignment.toml"] = toml.read_bytes()
         for path in solutions:
-            files[f"assignment/{os.path.relpath(path, toml.parent)}"] = path.read_bytes()
+            files[f"assignment/{path.relative_to(toml.parent).as_posix()}"] = path.read_bytes()
     files["setup.sh"] = (TEMPLATES / "setup.sh").read_bytes()
-    script = (TEMPLATES / "run_autograder.sh").read_text()
+    script = (TEMPLATES / "run_autograder.sh").read_text("utf-8")
     files["run_autograder"] = script.replace("@ASSIGNMENT@", target).encode()
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:

@@ -33,7 +33,7 @@ _OWN_SECONDS = 120
 
 
 def make_runner(policy: Policy, workers: int = 1, scheduler: str | None = None) -> Runner | None:
-    """Where jobs run. Without a fork there is no runner, and they run in this process."""
+    """Where jobs run. With one worker and no fork there is no runner: they run in this process."""
     os.environ.update(
         # Sets of strings then have one order in every run. Dask gives its workers this seed too.
         PYTHONHASHSEED="6640",
@@ -42,8 +42,9 @@ def make_runner(policy: Policy, workers: int = 1, scheduler: str | None = None) 
         **ONE_THREAD,
     )
     timeout = CLOCK_FACTOR * policy.seconds + _OWN_SECONDS
-    runner = Runner(workers, scheduler, timeout, (*TORCH, "gnncheck.grading.preload"))
-    return runner if policy.forks else None
+    runner = Runner(workers, scheduler, timeout, (*TORCH, "gnncheck.grading.preload"), reuse=True)
+    is_worth_spawning = workers > 1 and runner.start_method == "spawn"
+    return runner if policy.forks or is_worth_spawning else None
 
 
 def run_job(runner: Runner | None, job: str, assignment: Assignment) -> Any:

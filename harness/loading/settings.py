@@ -10,7 +10,7 @@ from typing import Any, get_origin
 import msgspec
 
 from gnncheck.generators.spec.spec import Spec
-from gnncheck.loading.targets import Target, load_value
+from gnncheck.loading.targets import Target, load_value, split_target
 from gnncheck.options import TargetOptions, options_in
 from gnncheck.reference.errors import InputError, did_you_mean
 from gnncheck.xyz import is_structure_file
@@ -148,7 +148,7 @@ class Config:
         for name in given.keys() & TARGETS:
             if not is_structure_file(given[name]):
                 Target.parse(given[name])
-        class_name = target.partition(":")[2].partition("(")[0].strip()
+        class_name = split_target(target)[1].partition("(")[0].strip()
         return merged(self.for_model(class_name, target), given)
 
     def _path(self, path: str) -> str:

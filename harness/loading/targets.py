@@ -4,6 +4,8 @@ import ast
 import importlib
 import importlib.util
 import inspect
+import os
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -16,8 +18,19 @@ from typing import Any, NamedTuple
 from gnncheck.reference.errors import InputError, did_you_mean
 
 _EXPORTED = (".onnx", ".pt2")
+_DRIVE = re.compile(r"(\\\\\?\\)?[A-Za-z]:[\\/]")
+_IMPORTS_PYG = re.compile(rb"^(from|import) torch_geometric\b", re.MULTILINE)
 _MAX_LENGTH = 10_000
 _FORM = "write package.module:Name, file.py:Name or notebook.ipynb:Name, as in 'net.py:Net(4, 16)'"
+
+
+def split_target(text: str) -> tuple[str, str]:
+    """What stands before and after the colon. The colon of a drive, as in ``C:``, is a path's."""
+    text = text.strip()
+    drive = _DRIVE.match(text)
+    start = drive.end() if drive else 0
+    source, _, expression = text[start:].partition(":")
+    return text[:start] + source, expression
 
 
 @dataclass(frozen=True)
@@ -31,9 +44,9 @@ class Target:
     @classmethod
     def parse(cls, text: str) -> "Target":
         """Check the spelling alone, which imports nothing."""
-        if Path(text).suffix.lower() in _EXPORTED and (":" not in text or Path(text).is_file()):
+        source, expression = split_target(text)
+        if Path(text).suffix.lower() in _EXPORTED and (not expression or os.path.isfile(text)):
             return cls(text, text, (Path(text).stem,))
-        source, _, expression = text.strip().partition(":")
         if not source or not expression or len(text) > _MAX_LENGTH:
             raise InputError(f"{text[:200]!r} is no target: {_FORM}")
         try:
@@ -160,6 +173,15 @@ def load_value(text: str, *, call_factory: bool = True) -> Any:
     target = Target.parse(text)
     with borrowed_state(0, torch.device("cpu"), text):
         return target.build(target.definition(), call_factory=call_factory)[0]
+
+
+def imports_pyg(text: str) -> bool:
+    """Whether a target or a script is seen to, without running it. One may do so indirectly."""
+    source = split_target(text)[0]
+    if source.partition(".")[0] == "torch_geometric":
+        return True
+    file = source if source.endswith(".py") else source.replace(".", "/") + ".py"
+    return os.path.isfile(file) and bool(_IMPORTS_PYG.search(Path(file).read_bytes()))
 
 
 def _steps(node: ast.expr) -> tuple[Any, ...]:

@@ -8,11 +8,12 @@ import errno
 import os
 import signal
 import struct
-import sys
 import warnings
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
+
+from gnncheck.processes import has_safe_fork
 
 _PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
 _CLONE_THREAD, _CLONE_NEWNS, _CLONE_NEWUSER = 0x10000, 0x20000, 0x10000000
@@ -61,8 +62,8 @@ def _call(function: str, *arguments: int | bytes | None) -> int:
 
 
 def can_fork() -> bool:
-    """Whether this is Linux, and a fork works. On macOS, one is not safe once torch is loaded."""
-    return sys.platform == "linux" and hasattr(os, "fork") and works_in_a_child(lambda: None)
+    """Whether this is Linux, and a fork works."""
+    return has_safe_fork() and works_in_a_child(lambda: None)
 
 
 def works_in_a_child(step: Callable[[], object]) -> bool:

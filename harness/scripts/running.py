@@ -86,7 +86,8 @@ class Run:
         vars(torch.multiprocessing).update(spawn=refuse_to_spawn, start_processes=refuse_to_spawn)
         register_optimizer_step_post_hook(self._after_step)
         sys.addaudithook(self._audit)
-        os.register_at_fork(after_in_child=self._stop_watching)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._stop_watching)
         self._is_watching = True
         sys.settrace(self.recorder.trace)
 

@@ -1,5 +1,7 @@
 """What a check of a plain torch function leaves unimported."""
 
+import os
+
 import networkx as nx
 import pytest
 
@@ -51,7 +53,8 @@ def test_laws(case):
     ],
     ids=["python", "pytest", "command"],
 )
-def test_a_plain_function_is_checked_without_slow_imports(python, tmp_path, arguments):
+def test_a_plain_function_is_checked_without_slow_imports(python, tmp_path, monkeypatch, arguments):
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     (tmp_path / "model.py").write_text(MODEL)
     (tmp_path / "from_python.py").write_text(FROM_PYTHON)
     (tmp_path / "test_model.py").write_text(FROM_PYTEST)

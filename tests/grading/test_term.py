@@ -194,10 +194,7 @@ def test_a_write_error_names_its_file(command, handed_out):
     assert "cannot write /dev/full: No space left" in done.stderr
 
 
-def test_trusted_work_is_marked_without_a_fork(python, command, tmp_path, monkeypatch):
-    (tmp_path / "site").mkdir()
-    (tmp_path / "site/sitecustomize.py").write_text("import os\ndel os.fork")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
+def test_trusted_work_is_marked_without_a_fork(python, command, tmp_path, without_fork):
     tasks = "graph_filter", "readout", "GINLayer"
     (tmp_path / "a.toml").write_text("".join(f"tasks.{t}.reference = '{t}'\n" for t in tasks))
     (tmp_path / "a.py").write_text(script(graph_filter="def graph_filter(*_):\n while 1: print()"))

@@ -2,16 +2,21 @@
 
 import os
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 from gnncheck.runner import report_progress
+
+SLEEPER = [sys.executable, "-c", "import time; time.sleep(300)"]
 
 
 def act(order):
     what, argument = order
     if what == "exit":
         os._exit(argument)
+    if what == "pid":
+        return os.getpid()
     if what == "raise":
         raise KeyError(argument)
     if what == "plod":
@@ -19,6 +24,6 @@ def act(order):
             time.sleep(0.1)
             report_progress("plodding")
     if what == "hang":
-        Path(argument).write_text(str(subprocess.Popen(["sleep", "300"]).pid))
+        Path(argument).write_text(str(subprocess.Popen(SLEEPER).pid))
         time.sleep(300)
     return argument

@@ -1,0 +1,47 @@
+"""Starting and ending processes, in the ways that Linux, macOS and Windows each allow."""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+
+
+def has_safe_fork() -> bool:
+    """Windows has no fork, and on macOS one is not safe once the system's libraries are loaded."""
+    return sys.platform == "linux" and hasattr(os, "fork")
+
+
+def lead_own_family() -> None:
+    """In a child: leave Ctrl-C to the parent, and let :func:`kill_family` find what this starts."""
+    if hasattr(os, "setsid"):
+        os.setsid()
+    else:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def kill_family(pid: int) -> None:
+    """Kill what a process has started. Where it leads a group, it dies with them."""
+    if hasattr(os, "killpg"):
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
+    else:
+        kill_descendants(pid)
+
+
+def kill_descendants(pid: int) -> None:
+    """Kill a living process's children, and theirs."""
+    import psutil
+
+    with suppress(psutil.Error):
+        for child in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error):
+                child.kill()
+
+
+def ending(code: int) -> str:
+    """How a process with this exit code ended, as in "it died: Segmentation fault"."""
+    if code < 0:
+        return f"died: {signal.strsignal(-code)}"
+    if code >= 0xC0000000:  # What Windows gives for a crash.
+        return f"died: error 0x{code:X}"
+    return f"exited with status {code}"
