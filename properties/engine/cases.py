@@ -80,12 +80,19 @@ def first_cases(law: Law, spec: Spec, corpus: Corpus, pooled: bool) -> Iterator[
     else:
         yield from ((graph,) for graph in corpus.small[:3])
         graphs = [*corpus.small[3:], *corpus.varied]
-        if law.draws is Draws.SECOND_LOOK and pooled:  # No other law has called these alone.
-            yield from deal(law.draws, spec, graphs, rng, pooled)
-            graphs, pooled = [], False
+        if law.draws is Draws.SECOND_LOOK and pooled:
+            # Under the given weights a choice may come out empty, which a mate would hide.
+            yield from ((graph,) for graph in graphs if _is_nearly_empty(graph))
+            others = [graph for graph in graphs if not _is_nearly_empty(graph)]
+            yield from deal(law.draws, spec, others, rng, pooled)
+            graphs, pooled = [], False  # No other law has called the extreme ones alone.
         if not law.precise:
             graphs += corpus.extreme
     yield from deal(law.draws, spec, graphs, rng, pooled)
+
+
+def _is_nearly_empty(graph: Graph) -> bool:
+    return graph.num_nodes <= 3 or not graph.num_edges
 
 
 def called_alone(corpus: Corpus) -> list[Graph]:

@@ -50,9 +50,9 @@ def reduce(
 
 
 def attempts_taken(graphs: Graphs) -> float:
-    """Large graphs get fewer attempts, though still enough to halve them again and again."""
+    """Large or many graphs get fewer attempts, though enough to halve them again and again."""
     rows = sum(graph.num_nodes + graph.num_edges for graph in graphs)
-    return min(max(rows / 1000, 1), 15)
+    return min(max(rows / 1000, len(graphs) / 8, 1), 15)
 
 
 def graph_steps(*simplify: Steps[Graph]) -> list[Steps[Graphs]]:
