@@ -1,6 +1,6 @@
 """Deals the graphs of a corpus into the cases that a law asks for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -68,27 +68,30 @@ def fits_one_call(spec: Spec, graphs: Sequence[Graph]) -> bool:
     return apart and spec.domain.admits(union)
 
 
-def first_cases(law: Law, spec: Spec, corpus: Corpus, pooled: bool) -> Iterator[Graphs]:
-    """The cases that every check of this law runs, however early it has had enough."""
+def first_cases(
+    law: Law, spec: Spec, corpus: Corpus, pooled: bool, spoilers: Collection[int] = ()
+) -> Iterator[Graphs]:
+    """The cases that every check of this law runs, however early it has had enough.
+
+    ``spoilers`` are the ids of graphs on which the model is known to fail, and so spoil a pool.
+    """
     rng = corpus.rng("dealing")
     if not law.thorough:
-        graphs = [*corpus.small[:3], *corpus.varied[::4]]
-    elif law.draws in (Draws.BATCH, Draws.HISTORY):
-        graphs = called_alone(corpus)
-        if law.draws is Draws.HISTORY:
-            graphs += corpus.lookalikes
-    else:
-        yield from ((graph,) for graph in corpus.small[:3])
-        graphs = [*corpus.small[3:], *corpus.varied]
-        if law.draws is Draws.SECOND_LOOK and pooled:
-            # Under the given weights a choice may come out empty, which a mate would hide.
-            yield from ((graph,) for graph in graphs if _is_nearly_empty(graph))
-            others = [graph for graph in graphs if not _is_nearly_empty(graph)]
-            yield from deal(law.draws, spec, others, rng, pooled)
-            graphs, pooled = [], False  # No other law has called the extreme ones alone.
-        if not law.precise:
-            graphs += corpus.extreme
-    yield from deal(law.draws, spec, graphs, rng, pooled)
+        yield from deal(law.draws, spec, [*corpus.small[:3], *corpus.varied[::4]], rng, pooled)
+        return
+    if law.draws in (Draws.BATCH, Draws.HISTORY):
+        lookalikes = corpus.lookalikes if law.draws is Draws.HISTORY else []
+        yield from deal(law.draws, spec, [*called_alone(corpus), *lookalikes], rng, pooled)
+        return
+    graphs = [*corpus.small, *corpus.varied, *([] if law.precise else corpus.extreme)]
+    alone = {*map(id, corpus.small[:3]), *spoilers}
+    if law.draws is Draws.SECOND_LOOK:
+        # Under the given weights a choice may come out empty, which a mate would hide.
+        alone.update(map(id, [*filter(_is_nearly_empty, graphs), *corpus.extreme]))
+    if not pooled:
+        alone = set(map(id, graphs))
+    yield from ((graph,) for graph in graphs if id(graph) in alone)
+    yield from deal(law.draws, spec, [g for g in graphs if id(g) not in alone], rng, pooled)
 
 
 def _is_nearly_empty(graph: Graph) -> bool:
@@ -215,7 +218,7 @@ def _batches(spec: Spec, graphs: Sequence[Graph], rng: np.random.Generator) -> I
             yield from _pack(spec, list(same)[: max(size, 2)], most=5)
     mixed = [graphs[place] for place in rng.permutation(len(graphs))]
     yield from _pack(spec, mixed[:16], most=2)
-    yield from _pack(spec, mixed[16:], most=6)
+    yield from _pack(spec, mixed[16:], most=9)
     # Sorts and kernels change method with size, which shows on ties beside a large graph.
     mate = min((g for g in graphs if g.num_nodes > 20), key=lambda g: g.num_nodes, default=None)
     for tied in _pack(spec, [graph for graph in graphs if _has_ties(spec, graph)], most=7):

@@ -21,7 +21,7 @@ from gnncheck.properties.engine.cases import (
     large_cases,
 )
 from gnncheck.properties.engine.clock import announce
-from gnncheck.properties.engine.findings import VACUOUS, Observation
+from gnncheck.properties.engine.findings import VACUOUS, Observation, attempt, is_sound
 from gnncheck.properties.engine.joint_rounds import JointRounds
 from gnncheck.properties.engine.judge import CONFIRMING_RERUNS, FAINT, Case, Judge, Ruling
 from gnncheck.properties.engine.law import Draws, Law
@@ -196,11 +196,14 @@ class Search:
 
     def setup(self, law: Law) -> Setup:
         """The copy of the model on which other laws' failures do not spill into this one."""
+        return law.mode(self._remedied(law))
+
+    def _remedied(self, law: Law) -> Setup:
         setup = Setup(precise=law.precise)
         for broken in self._broken_before(law):
             assert broken.remedy is not None
             setup = broken.remedy.change(setup)
-        return law.mode(setup)
+        return setup
 
     def pools(self, law: Law, form: str = "") -> bool:
         """Whether many graphs may share a call."""
@@ -218,12 +221,21 @@ class Search:
         """Whether the law holds in the calls on single graphs that the joint rounds have made."""
         if not law.thorough or law.own_cases is not None or not self._joint.laws:
             return False
-        setup = replace(
-            self.setup(law), precise=True, perturbation_seed=self.variety.noise, form=form
-        )
+        setup = replace(self._joint_setup(law), form=form)
         graphs = (called_alone_in_a_form if form else called_alone)(self._corpora[form])
         cases = (Case((graph,), setup) for graph in graphs)
         return all(self.judge.screen(law, case)[0].verdict is Verdict.HOLDS for case in cases)
+
+    def _spoilers(self, law: Law) -> list[int]:
+        """The ids of the graphs on which those calls raised, or gave what is not finite."""
+        if law.precise or not self._joint.laws:
+            return []
+        model = self.judge.model(self._joint_setup(law))
+        graphs = called_alone(self.corpus)
+        return [id(graph) for graph in graphs if not is_sound(attempt(partial(model, [graph]))[0])]
+
+    def _joint_setup(self, law: Law) -> Setup:
+        return replace(self._remedied(law), precise=True, perturbation_seed=self.variety.noise)
 
     def _unless_in_doubt(self, law: Law, found: Outcome) -> Outcome:
         doubts = self.model.spec.doubts
@@ -301,7 +313,9 @@ class Search:
         if law.own_cases is not None:
             first = self._own_cases(law)
         else:
-            first = first_cases(law, self.model.spec, self.corpus, self.pools(law))
+            pooled = self.pools(law)
+            spoilers = self._spoilers(law) if pooled and law.thorough else ()
+            first = first_cases(law, self.model.spec, self.corpus, pooled, spoilers)
         again = []
         for place, graphs in enumerate(first):
             yield Case(graphs, perturbed)

@@ -62,9 +62,7 @@ def test_a_plain_fault_under_a_late_law_is_found_on_a_tight_budget():
 
 @pytest.mark.parametrize("budget", range(110, 260, 15))
 def test_a_failure_is_never_a_pass_wherever_the_budget_ends(budget):
-    result = gnncheck.check(rare.OtherPathForOneGraph(), laws=["batching"], budget=budget)[
-        "batching"
-    ]
+    [result] = gnncheck.check(rare.OtherPathForOneGraph(), laws=["batching"], budget=budget)
     assert result.status == "failed" or (budget < 200 and result.status == "inconclusive")
     assert Time.now <= budget + 81
 
