@@ -58,12 +58,12 @@ class Corpus:
 
     def __init__(self, spec: Spec, seed: int, given: Sequence[Graph] = ()) -> None:
         self._schema, self._domain, self._extent = spec.schema, spec.domain, spec.extent
-        self._seed, self._given = seed, given
+        self.seed, self.given = seed, given
         self._extra: dict[int, list[Graph]] = {}
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A stream of its own for each purpose, so that one use does not shift another."""
-        return np.random.default_rng([self._seed, crc32(purpose.encode())])
+        return np.random.default_rng([self.seed, crc32(purpose.encode())])
 
     @cached_property
     def small(self) -> list[Graph]:
@@ -75,7 +75,7 @@ class Corpus:
     def varied(self) -> list[Graph]:
         """The user's graphs, the corners and random graphs, with the largest last."""
         rng = self.rng("varied")
-        own = [*self._schema.samples, *(self._schema.adapt(graph, rng) for graph in self._given)]
+        own = [*self._schema.samples, *(self._schema.adapt(graph, rng) for graph in self.given)]
         shown = [with_choices(graph, rng) for graph in own if self._schema.admits(graph)]
         graphs = [*shown, *self._furnish(self._corners(rng), rng)]
         wanted = max(_RANDOM_GRAPHS, _ENOUGH - len(self.small) - len(graphs))
@@ -86,10 +86,8 @@ class Corpus:
     def left_out(self) -> list[str]:
         """A note, if some of the given graphs could not be tried."""
         rng = self.rng("varied")
-        count = sum(not self._schema.admits(self._schema.adapt(g, rng)) for g in self._given)
-        return (
-            [f"{count} of your {len(self._given)} graphs are outside the domain"] if count else []
-        )
+        count = sum(not self._schema.admits(self._schema.adapt(g, rng)) for g in self.given)
+        return [f"{count} of your {len(self.given)} graphs are outside the domain"] if count else []
 
     @cached_property
     def extreme(self) -> list[Graph]:

@@ -14,6 +14,7 @@ from gnncheck.backends.signature import name_of
 from gnncheck.checking.explain import explain
 from gnncheck.checking.given_graphs import given_graphs
 from gnncheck.checking.progress import ProgressLine
+from gnncheck.generators.corpus import Corpus
 from gnncheck.inference.binding import bind
 from gnncheck.options import Options
 from gnncheck.properties.engine.advice import brief, forgiving, is_required, weigh
@@ -97,12 +98,12 @@ class Checker:
             results = [_unfinished(law, reason) for law in laws]
             report = Report(subject=origin.name or name_of(model), results=results, seed=self._seed)
             raise NothingTried(report) from None
-        self._binding, self._given = self.model.binding, given
+        self._binding = self.model.binding
         usual = [law for law in LAWS.values() if law.is_default_for(self.model)]
         self.laws = list(dict.fromkeys(asked)) or usual
         if not asked and (idle := self._expected.keys() - {law.name for law in usual}):
             raise InputError(f"{min(idle)} is expected to fail, but is not checked: add it to laws")
-        self._search = Search(self.model, self._seed, known_laws(), given)
+        self._search = Search(self.model, Corpus(self.model.spec, self._seed, given), known_laws())
         self._named = {law.name for law in asked} | self._expected.keys()
         self._strict = bool(options.get("strict"))
         self._refusals: list[str] = []
@@ -193,11 +194,14 @@ class Checker:
         """On a tight budget, each law is searched briefly before any is searched in full."""
         looks: dict[Law, Result] = {}
         if not self._clock.affords(_AMPLE_CALLS):
-            search = Search(self.model, self._seed, map(brief, known_laws()), self._given)
+            search = self._brief_search()
             for law in self.laws:
                 with suppress(OutOfTime):
                     looks[law] = self._searched(brief(law), search)
         return looks
+
+    def _brief_search(self) -> Search:
+        return Search(self.model, self._search.corpus, map(brief, known_laws()))
 
     def _cut_short(self, law: Law, first: Result | None) -> Result:
         reason = f"the budget of {self._options['budget']:g} s ran out"
@@ -263,7 +267,7 @@ class Checker:
 
     def on_graphs(self, law: Law, graphs: Sequence[Graph], reducing: bool) -> Result:
         """The result on these graphs alone. Other laws are consulted only briefly."""
-        search = Search(self.model, self._seed, map(brief, known_laws()))
+        search = self._brief_search()
         with suppress(OutOfTime), self._running():
             return self._explained(law, search.on_graphs(law, graphs, reducing), None)
         return _unfinished(law, "the budget ran out")

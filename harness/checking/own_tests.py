@@ -6,7 +6,9 @@ from typing import Any, Unpack
 from weakref import WeakKeyDictionary
 
 import hypothesis
+import torch
 
+from gnncheck.backends.fingerprint import fingerprint
 from gnncheck.backends.signature import name_of
 from gnncheck.checking.checker import Checker, Origin
 from gnncheck.generators.spec.spec import Spec
@@ -20,6 +22,8 @@ from gnncheck.reference.graphs.graph import Graph
 
 #: For each model, or owner of a method: the options that call it as it was last inferred.
 _INFERRED: WeakKeyDictionary[Any, dict[str, Options]] = WeakKeyDictionary()
+#: For each module: what its last checker was made from, and that checker.
+_READ: WeakKeyDictionary[Any, tuple[object, Checker]] = WeakKeyDictionary()
 
 
 @takes(Options)
@@ -52,8 +56,7 @@ def assert_law(
         with suppress(TypeError, KeyError):
             options = {**_INFERRED[getattr(model, "__self__", model)][name_of(model)], **options}
     law = find_law(law)
-    origin = Origin(command=lambda name, strict: "")
-    checker = Checker(model, {**options, "laws": [law]}, origin, given=graphs)
+    checker = _checker(model, options, law, graphs)
     in_hypothesis = hypothesis.currently_in_test_context()  # Which does the shrinking itself.
     result = checker.on_graphs(law, graphs, reducing=not in_hypothesis)
     if result.status is Status.SKIPPED:
@@ -63,3 +66,16 @@ def assert_law(
         hypothesis.reject()
     if result.status is not Status.PASSED:
         raise AssertionError(str(result))
+
+
+def _checker(model: Any, options: Options, law: Law, graphs: Sequence[Graph]) -> Checker:
+    """Reading a model takes most of the time, so a module that has not changed is read once."""
+    origin = Origin(command=lambda name, strict: "")
+    is_settled = isinstance(model, torch.nn.Module) and options.keys() <= {"spec", "device", "seed"}
+    state = fingerprint(model) if is_settled and "spec" in options else None
+    if state is None:  # With no spec, the graphs have a say in the domain.
+        return Checker(model, {**options, "laws": [law]}, origin, given=graphs)
+    key = state, id(options["spec"]), options.get("device"), options.get("seed")
+    if model not in _READ or _READ[model][0] != key:
+        _READ[model] = key, Checker(model, {**options, "laws": [law]}, origin)
+    return _READ[model][1]

@@ -151,7 +151,7 @@ def run_laws(attempt: Attempt) -> Findings:
         # A law with a remedy is the one that is about such faults as dropout left on.
         mode = attempt.mode if law.remedy is None else Mode.EVAL
         for place, model in enumerate(models(key, attempt.callee, mode)):
-            outcome = _VerdictFirst(model, key.seed).outcome(law)
+            outcome = _VerdictFirst(model, Corpus(model.spec, key.seed)).outcome(law)
             if outcome.case is not None:
                 found.held[law.name] = False
                 failures.append((law, place, mode, outcome.case))
@@ -169,7 +169,7 @@ def _example(attempt: Attempt, law: Law, place: int, mode: Mode, case: Case) -> 
         return None
     key = attempt.key
     model = list(models(key, attempt.callee, mode))[place]
-    case = Search(model, key.seed).reduced(law, case)
+    case = Search(model, Corpus(model.spec, key.seed)).reduced(law, case)
     ruling = Judge(model).failure(law, case)
     if ruling is None:
         return None

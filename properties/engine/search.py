@@ -72,23 +72,21 @@ class Search:
 
     Args:
         known: laws to consult for their ``remedy``, in that order, and for ``allows_pooling``.
-        given: the user's further graphs.
+        corpus: of the model's usual call. Those of its other forms are made like it.
     """
 
     def __init__(
         self,
         model: Model,
-        seed: int,
+        corpus: Corpus,
         known: Iterable[Law] = (),
-        given: Sequence[Graph] = (),
     ) -> None:
         self.model, self.judge = model, Judge(model)
-        self.corpus = Corpus(model.spec, seed, given)
-        self.variety = Variety(self.judge, self.corpus, seed)
+        self.corpus, self.variety = corpus, Variety(self.judge, corpus)
         self.sizes = Sizes(model, self.corpus)
         self._known, self._schema = list(known), model.spec.schema
         self._corpora = {"": self.corpus} | {
-            form: Corpus(self._spec(form), seed, given) for form in model.forms
+            form: Corpus(self._spec(form), corpus.seed, corpus.given) for form in model.forms
         }
         self._joint = JointRounds(self.judge, self._known, self._corpora, self.sizes)
         self._found: dict[Law, Outcome] = {}

@@ -13,15 +13,15 @@ from gnncheck.properties.engine.tolerance import Tolerance, magnitude
 
 
 class Variety:
-    def __init__(self, judge: Judge, corpus: Corpus, seed: int) -> None:
-        self._judge, self._model, self._corpus, self._seed = judge, judge.original, corpus, seed
+    def __init__(self, judge: Judge, corpus: Corpus) -> None:
+        self._judge, self._model, self._corpus = judge, judge.original, corpus
 
     @cached_property
     def noise(self) -> int:
         """A seed for perturbed weights under which the model still gives varied, finite answers."""
         if not self._model.traits.can_perturb:
             return 0
-        seeds = range(3 * self._seed + 1, 3 * self._seed + 4)
+        seeds = range(3 * self._corpus.seed + 1, 3 * self._corpus.seed + 4)
         usable = (
             seed
             for test in (self._is_lively, self._varies)

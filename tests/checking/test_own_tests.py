@@ -148,3 +148,22 @@ def test_a_crash_while_explaining_does_not_cost_the_report():
     result = gnncheck.check(built(lambda: Pooled(Gate())), laws=[law])["keeps_learning"]
     assert result.status == "failed"
     assert "could not be placed: KeyError('lost')" in str(result)
+
+
+def test_assert_law_sees_each_change_to_a_model_that_it_has_read():
+    class Switched(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.leak, self.gain = torch.nn.Parameter(torch.zeros(()), requires_grad=False), 1
+
+        def forward(self, x, adj):
+            return adj @ x + x + self.gain * self.leak * x.cumsum(0)
+
+    model, graph = Switched(), gnncheck.Graph.from_edges(3, [(0, 1)])
+    gnncheck.infer(model)
+    gnncheck.assert_law("permutation", model, graph)
+    model.leak.data += 1
+    with pytest.raises(AssertionError, match="permutation failed"):
+        gnncheck.assert_law("permutation", model, graph)
+    model.gain = 0
+    gnncheck.assert_law("permutation", model, graph)

@@ -1,0 +1,31 @@
+"""Tells whether a module is just as it was, weights and attributes alike."""
+
+import pickle
+from hashlib import sha256
+from types import FunctionType, SimpleNamespace
+from typing import Any
+
+import torch
+
+
+class _Pickler(pickle.Pickler):
+    """Nothing is ever loaded, so code is known by its identity alone."""
+
+    def persistent_id(self, value: Any) -> Any:
+        if isinstance(value, type | FunctionType):
+            return id(value)
+        if not isinstance(value, torch.Tensor):
+            return None
+        contents = value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy()
+        form = value.shape, value.dtype, value.device, value.requires_grad
+        return sha256(contents.data).hexdigest() + repr(form)
+
+
+def fingerprint(module: torch.nn.Module) -> bytes | None:
+    """None if it holds something that cannot be read, such as a lock or a lazy weight."""
+    digest = sha256()
+    try:
+        _Pickler(SimpleNamespace(write=digest.update)).dump(module)
+    except Exception:
+        return None
+    return digest.digest()
