@@ -1,11 +1,13 @@
 """Finds where two outputs differ most."""
 
-from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 
 from gnncheck.generators.spec.batch import Level
+from gnncheck.properties.engine.findings import Comparison
+from gnncheck.properties.engine.judge import off_columns, off_scale
+from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import Output, Part, rows
 from gnncheck.reference.graphs.graph import Array
 
@@ -23,9 +25,20 @@ def gaps(expected: Part, actual: Part) -> Array:
     return np.where(np.isnan(gap), np.inf, gap)
 
 
-def worst_place(expected: Output, actual: Output, suspects: Collection[str] = ()) -> Place:
-    """Among the ``suspects``, if there are any: another output's rounding may be larger."""
-    expected = {path: expected[path] for path in suspects} or expected
+def worst_place(comparison: Comparison, model: Model) -> Place:
+    """Each output and small column has its own scale: another's rounding may be larger."""
+    expected, actual = comparison.expected, comparison.actual
+    assert not isinstance(expected, Exception)
+    assert not isinstance(actual, Exception)
+    suspects = off_scale(comparison, model)
+    if not suspects and (columns := off_columns(comparison, model)):
+        path, place_in_row = columns[0]
+        worst_row = gaps(expected[path], actual[path])[:, place_in_row].argmax()
+        return Place(path, int(worst_row), place_in_row)
+    return _largest_gap({path: expected[path] for path in suspects} or expected, actual)
+
+
+def _largest_gap(expected: Output, actual: Output) -> Place:
     worst, place = -1.0, Place(next(iter(expected)))
     for path, part in expected.items():
         if path not in actual or actual[path].values.shape != part.values.shape:

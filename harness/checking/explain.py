@@ -8,11 +8,12 @@ from gnncheck.backends.torch_model import TorchModel
 from gnncheck.checking.difference import differing_nodes, worst_place
 from gnncheck.checking.failure import TorchFailure
 from gnncheck.generators.spec.batch import Level
+from gnncheck.generators.spec.spec import Batching
 from gnncheck.properties.engine.clock import OutOfTime
 from gnncheck.properties.engine.failure import Culprit
 from gnncheck.properties.engine.findings import Comparison, Finding
-from gnncheck.properties.engine.judge import Case, Judge, Ruling, off_scale
-from gnncheck.properties.engine.law import Law
+from gnncheck.properties.engine.judge import Case, Judge, Ruling
+from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.outputs import rows
 from gnncheck.properties.engine.tolerance import Tolerance, Verdict
 from gnncheck.reports.counterexample import Counterexample
@@ -40,7 +41,7 @@ def explain(
     if (place := _worst(rulings)) is None:
         message = "the failure comes and goes, with randomness that no seed reaches"
         return replace(found, message=message)
-    finding, notes = rulings[place].finding, _notes(model, case)
+    finding, notes = rulings[place].finding, _notes(model, law, case)
     failure = TorchFailure(model, law, case.graphs, finding, place)
     # The counterexample stands, whatever goes wrong in explaining it.
     culprit, script = Culprit(), ""
@@ -104,7 +105,7 @@ def _describe(
     assert not isinstance(expected, Exception)
     if isinstance(actual, Exception):
         return f"the call{of_graph}", dict(zip(law.labels, ("it ran", str(actual)), strict=True))
-    path, row, column = worst_place(expected, actual, off_scale(finding, model))
+    path, row, column = worst_place(finding, model)
     parts = expected[path], actual.get(path)
     if row is None:
         shapes = [
@@ -128,7 +129,7 @@ def _describe(
     return where, dict(zip(law.labels, texts, strict=True))
 
 
-def _notes(model: TorchModel, case: Case) -> list[str]:
+def _notes(model: TorchModel, law: Law, case: Case) -> list[str]:
     notes, schema = [], model.spec.schema
     if case.setup.form:
         notes.append(f"it was called {case.setup.form}")
@@ -137,6 +138,8 @@ def _notes(model: TorchModel, case: Case) -> list[str]:
         notes.append(f"it needs features as large as {scale:.3g}, far outside {usual} range")
     if model.traits.training and len(case.graphs) > 1:
         notes.append("in training mode, batch normalisation mixes graphs by design")
+    if law.draws is Draws.BATCH and model.spec.batching is Batching.JOINED:
+        notes.append("it got them as one graph: if you never batch it, set domain connected")
     if case.setup.perturbation_seed:
         notes.append("the given weights hide it, so noise was added to them")
     return notes

@@ -18,7 +18,7 @@ from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Pooled
 from gnncheck.properties.engine.failure import CallCode
 from gnncheck.properties.engine.findings import Comparison
-from gnncheck.properties.engine.judge import findings, off_scale
+from gnncheck.properties.engine.judge import findings
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Call, ModelError, OutsideDomain, ShapeError
 from gnncheck.properties.engine.outputs import Output, rows
@@ -110,7 +110,7 @@ def comparison_code(model: TorchModel, law: Law, graphs: Sequence[Graph], place:
             )
         return lines
     numbered: Any = findings(law, addresses.model, graphs)[place]
-    where = worst_place(finding.expected, finding.actual, off_scale(finding, model))
+    where = worst_place(finding, model)
     field_ = model.spec.outputs.get(where.path)
     sides = [
         _entry(values, addresses, field_, side, twin, where, place)

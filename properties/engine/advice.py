@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gnncheck.properties.engine.findings import HOLDS, Comparison, Finding
-from gnncheck.properties.engine.judge import Case, residual
+from gnncheck.properties.engine.judge import Case, off_columns, residual
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import rows
@@ -84,6 +84,8 @@ def forgiving(search: Search, law: Law) -> Law:
 def _is_slight(finding: Finding, model: Model) -> bool:
     """Each output is measured by how much it varies, so that no offset makes a fault slight."""
     if not isinstance(finding, Comparison) or isinstance(finding.expected, Exception):
+        return False
+    if off_columns(finding, model):
         return False
     for path, part in finding.expected.items():
         gap, usual = residual(finding, [path]), model.traits.scales.get(path)

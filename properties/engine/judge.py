@@ -6,7 +6,7 @@ a millionth: a fault persists, while rounding changes.
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from gnncheck.properties.engine.findings import Comparison, Finding, Observation
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain, Setup
 from gnncheck.properties.engine.outputs import Output, is_finite, rows
-from gnncheck.properties.engine.scales import is_off_scale, unfed_rounding
+from gnncheck.properties.engine.scales import is_off_scale, small_columns_off, unfed_rounding
 from gnncheck.properties.engine.tolerance import Tolerance, Verdict, jitter_size, magnitude
 from gnncheck.reference.graphs.graph import Array, Graph
 
@@ -135,6 +135,11 @@ def _persists(law: Law, first: Comparison, again: Finding, model: Model, terms: 
         return before is after and first_look(again, model).verdict is Verdict.BROKEN
     if before.shape != after.shape:
         return False
+    if columns := off_columns(first, model):
+        if any(_stays_in(column, first, again) for column in columns):
+            return True
+        if _by_whole_outputs(first, model, terms).verdict is not Verdict.BROKEN:
+            return False
     if _stays(before, after):
         return True
     # The rounding of a large output must not drown the fault in a small one.
@@ -152,6 +157,15 @@ def _persists(law: Law, first: Comparison, again: Finding, model: Model, terms: 
 
 def _stays(before: Array, after: Array) -> bool:
     return bool(np.abs(before).max() > _PERSISTENCE * np.abs(after - before).max())
+
+
+def _stays_in(column: tuple[str, int], first: Comparison, again: Comparison) -> bool:
+    path, place = column
+    sides: list[Any] = [first.expected, first.actual, again.expected, again.actual]
+    expected, actual, new_expected, new_actual = (rows(side[path])[:, place] for side in sides)
+    # What no weight or feature feeds keeps its rounding too, and may be nothing but rounding.
+    is_fed = not np.array_equal(expected, new_expected)
+    return is_fed and _stays(actual - expected, new_actual - new_expected)
 
 
 def _flat(output: Output, paths: Collection[str]) -> Array:
@@ -177,6 +191,15 @@ def residual(comparison: Comparison, paths: Collection[str] = ()) -> Array | Non
 
 def first_look(finding: Finding, model: Model, terms: int = 0) -> Ruling:
     """The verdict before any rerun."""
+    ruling = _by_whole_outputs(finding, model, terms)
+    if ruling.verdict is Verdict.BROKEN or not isinstance(finding, Comparison):
+        return ruling
+    if 0 < ruling.gap < np.inf and off_columns(finding, model):
+        return Ruling(Verdict.BROKEN, finding, gap=ruling.gap)
+    return ruling
+
+
+def _by_whole_outputs(finding: Finding, model: Model, terms: int) -> Ruling:
     if isinstance(finding, Observation):
         return Ruling(finding.verdict, finding, finding.message)
     expected, actual = finding.expected, finding.actual
@@ -200,10 +223,10 @@ def first_look(finding: Finding, model: Model, terms: int = 0) -> Ruling:
     if could_hide and off_scale(finding, model, terms):
         return Ruling(Verdict.BROKEN, finding, gap=gap)
     if gap <= tolerance.rounding:
-        return Ruling(Verdict.HOLDS, finding)
+        return Ruling(Verdict.HOLDS, finding, gap=gap)
     scale = max(model.traits.typical, magnitude(wanted))
     if Tolerance(unfed_rounding(model.epsilon), least_scale=scale).agree(wanted, found):
-        return Ruling(Verdict.UNSURE, finding, "the difference was as small as rounding")
+        return Ruling(Verdict.UNSURE, finding, "the difference was as small as rounding", gap)
     return Ruling(Verdict.BROKEN, finding, gap=gap)
 
 
@@ -223,6 +246,23 @@ def off_scale(comparison: Comparison, model: Model, terms: int = 0) -> list[str]
         and (usual.size > noise or _is_discrete(path, model))
         and is_off_scale(expected[path], actual[path], usual, model.epsilon, terms)
         and not _swaps_ties(path, expected, actual, model)
+    ]
+
+
+def off_columns(comparison: Comparison, model: Model) -> list[tuple[str, int]]:
+    """The small columns of the model's own outputs that differ, each by its path and place."""
+    expected, actual = comparison.expected, comparison.actual
+    if isinstance(expected, Exception) or isinstance(actual, Exception) or comparison.scale:
+        return []
+    if not any(usual.small_columns for usual in model.traits.scales.values()):
+        return []
+    if not _line_up(expected, actual):
+        return []
+    return [
+        (path, place)
+        for path, usual in model.traits.scales.items()
+        if path in expected and not _is_discrete(path, model)
+        for place in small_columns_off(expected[path], actual[path], usual)
     ]
 
 

@@ -1,6 +1,6 @@
 """Each output's own scale, so that neither a larger output nor an offset hides a fault."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,8 @@ MASKED = 2.0**100
 _OFFSET = 30
 #: Rounding steps that any result may be off by, before those of its sums.
 _STEPS = 16
+#: A column is small below this share of its output. It is then off by this share of itself.
+_SMALL, _PLAINLY_OFF = 1e-3, 1e-2
 
 
 class Scale(NamedTuple):
@@ -24,18 +26,22 @@ class Scale(NamedTuple):
         size: its largest value.
         spread: the most that one of its columns varies.
         masked: it holds infinities beside finite values, as masked logits do.
+        small_columns: the size of each column that the others dwarf, by its place.
     """
 
     size: float
     spread: float
     masked: bool
+    small_columns: Mapping[int, float]
 
     @classmethod
     def of(cls, parts: Sequence[Part]) -> "Scale":
         tables = [rows(part) for part in parts]
         values = np.concatenate([t for t in tables if t.shape[1] == tables[0].shape[1]])
         masked = np.isinf(values).any() and np.isfinite(values).any() and not np.isnan(values).any()
-        return cls(magnitude(values), spread(values), bool(masked))
+        size, sizes = magnitude(values), np.abs(values).max(axis=0, initial=0)
+        small = np.flatnonzero((sizes > 0) & (sizes < _SMALL * size))
+        return cls(size, spread(values), bool(masked), {int(i): float(sizes[i]) for i in small})
 
 
 def spread(table: Array) -> float:
@@ -69,3 +75,14 @@ def is_off_scale(expected: Part, actual: Part, usual: Scale, epsilon: float, ter
         return False
     size = max(usual.size, magnitude(expected.values))
     return gap * size > share * max(usual.spread, spread(rows(expected)))
+
+
+def small_columns_off(expected: Part, actual: Part, usual: Scale) -> list[int]:
+    """Those that differ plainly, by less than the rounding of the columns beside them may."""
+    if not usual.small_columns or rows(expected).shape[1] <= max(usual.small_columns):
+        return []
+    places = np.array(list(usual.small_columns))
+    before, after = rows(expected)[:, places], rows(actual)[:, places]
+    sizes = np.maximum(np.abs(before).max(axis=0, initial=0), list(usual.small_columns.values()))
+    is_off = np.abs(after - before).max(axis=0, initial=0) > _PLAINLY_OFF * sizes
+    return [int(place) for place in places[is_off]]

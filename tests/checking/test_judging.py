@@ -160,3 +160,43 @@ def test_the_same_seed_gives_the_same_report_whichever_laws_run():
     assert first.to_dict()["results"] != other.to_dict()["results"]
     alone = gnncheck.check(model, seed=3, laws=["permutation"])
     assert alone["permutation"].to_dict() == first["permutation"].to_dict()
+
+
+class TwoTargets(nn.Module):
+    """Its second column is ten million times smaller than its first."""
+
+    def __init__(self, second, dtype):
+        super().__init__()
+        self.linear, self.second, self.dtype = nn.Linear(4, 2), second, dtype
+
+    def forward(self, x, edge_index):
+        h = self.linear(x + neighbour_sum(x, edge_index)).to(self.dtype or x.dtype)
+        return torch.stack([1e4 * h[:, 0], 1e-3 * self.second(h, edge_index)], dim=1)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, None])
+def test_a_large_column_does_not_hide_a_fault_in_a_small_one(dtype):
+    report = gnncheck.check(built(lambda: TwoTargets(lambda h, _: h[:, 1].cumsum(0), dtype)))
+    found = report["permutation"].counterexample
+    assert found.graphs[0].num_nodes == 2
+    before, after = (side.strip("[]").split(", ") for side in found.sides.values())
+    assert before[1] != after[1]
+
+
+def unfed_rounding(h, edge_index):
+    share = 1 / (3 + edge_index[0].bincount(minlength=len(h)).to(h))
+    return neighbour_sum(share, edge_index) - neighbour_sum(share, edge_index.flip(1))
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        lambda h, _: h[:, 1],
+        lambda h, e: neighbour_sum(h[:, 1], e) - neighbour_sum(h[:, 1], e.flip(1)),
+        unfed_rounding,
+    ],
+    ids=["right", "rounding", "rounding that no weight feeds"],
+)
+def test_a_small_column_is_no_fault(second):
+    report = gnncheck.check(built(lambda: TwoTargets(second, torch.float32)))
+    assert report.ok, report
