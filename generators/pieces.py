@@ -8,12 +8,16 @@ from gnncheck.generators.node_types import TYPE
 from gnncheck.reference.graphs.graph import Array, Graph
 
 _TRIES = 8
+#: Up to this size a piece grows at random, which reads all the edges at each step.
+_GROWN = 200
 
 
 def piece(graph: Graph, size: int, rng: np.random.Generator) -> Graph:
     """About ``size`` nodes, most of them near one another, with every node type among them."""
     source, target = _links(graph)
     inside = np.zeros(graph.num_nodes, dtype=bool)
+    if _GROWN < size < graph.num_nodes:
+        inside[_nearest_first(source, target, graph.num_nodes)[:size]] = True
     while (room := min(size, graph.num_nodes) - int(inside.sum())) > 0:
         leaving = np.flatnonzero(inside[source] != inside[target])
         if len(leaving) and rng.random() < 0.85:
@@ -24,6 +28,18 @@ def piece(graph: Graph, size: int, rng: np.random.Generator) -> Graph:
     if TYPE in graph.node:
         inside[np.unique(graph.node[TYPE], return_index=True)[1]] = True
     return graph.subgraph(np.flatnonzero(inside))
+
+
+def _nearest_first(source: Array, target: Array, nodes: int) -> Array:
+    """The nodes by their distance from the one of highest degree, and then the other components."""
+    from scipy.sparse import csgraph, csr_matrix
+
+    links = csr_matrix((np.ones(len(source)), (source, target)), (nodes, nodes))
+    hub = int(np.bincount(np.concatenate([source, target]), minlength=1).argmax())
+    near = csgraph.breadth_first_order(links, hub, directed=False, return_predecessors=False)
+    _, component = csgraph.connected_components(links, directed=False)
+    far = np.argsort(component, kind="stable")
+    return np.concatenate([near, far[component[far] != component[hub]]])
 
 
 def _links(graph: Graph) -> Array:

@@ -9,6 +9,7 @@ from torch_geometric.data import Data
 import gnncheck
 from checks import Plain, built, neighbour_sum, ring
 from gnncheck.generators.corpus import Corpus
+from gnncheck.generators.pieces import piece
 from gnncheck.inference.binding import bind
 from gnncheck.options import Options
 
@@ -110,3 +111,12 @@ def test_a_table_that_ends_is_a_limit_unless_the_domain_promises_more():
     assert any("IndexError" in line for line in report.not_tried)
     promised = gnncheck.Domain(max_nodes=500)
     assert not gnncheck.check(built(ByDegree), laws=["any_graph"], domain=promised).ok
+
+
+@pytest.mark.parametrize("size", [300, 1200])
+def test_a_large_piece_holds_the_hub_and_its_surroundings(size):
+    path = gnncheck.Graph.from_edges(1000, [(i, i + 1) for i in range(999)] + [(500, 0), (500, 9)])
+    graph = gnncheck.Graph.join([gnncheck.Graph.from_edges(2, [(0, 1)])] * 500 + [path])
+    cut = piece(graph, size, np.random.default_rng(0))
+    assert (cut.num_nodes, cut.degrees().max()) == (size, 4)
+    assert cut.degrees().min() > 0
