@@ -185,6 +185,8 @@ class Checker:
             result = self._searched(law, self._search)
         except OutOfTime:
             result = self._cut_short(law, first)
+        if first and first.counterexample and not self._clock.affords(1):
+            result = first  # There was time to shrink this one.
         if result.status is Status.SKIPPED and not law.is_default_for(self.model):
             result = replace(result, status=Status.INCONCLUSIVE)  # It was asked for by name.
         return _against_expectation(result, self._expected.get(law.name))
