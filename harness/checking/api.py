@@ -4,7 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Unpack
 
-from gnncheck.checking.checker import Checker, Origin
+from gnncheck.checking.checker import Checker
+from gnncheck.checking.origin import Origin
 from gnncheck.options import Options, takes, validated
 from gnncheck.reference.errors import InputError
 from gnncheck.reports.counterexample import Counterexample, read_counterexamples

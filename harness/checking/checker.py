@@ -1,18 +1,16 @@
 """Checks one model: binds it, searches law by law, and gathers the report."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from hashlib import sha256
 from pathlib import Path
-from shlex import quote
 from typing import Any
 
 from gnncheck.backends.signature import name_of
 from gnncheck.checking.explain import explain
 from gnncheck.checking.given_graphs import given_graphs
+from gnncheck.checking.origin import Origin
 from gnncheck.checking.progress import ProgressLine
 from gnncheck.generators.corpus import Corpus
 from gnncheck.inference.binding import bind
@@ -42,25 +40,6 @@ _ONE_THREAD_WEIGHTS = 1_000_000
 _AMPLE_CALLS = 3000
 #: What these laws find is a report's ``unused``, whichever laws are asked for.
 _ABOUT_USE = (USES_GRAPH, USES_INPUTS, USES_WEIGHTS)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Origin:
-    """Where a model came from, for the commands and scripts that reproduce its failures.
-
-    Attributes:
-        building: code that defines ``model``.
-        rebuilding: code that gives a new instance of it.
-        command: gives the command that checks a law again, strictly or not.
-        identity: tells apart models of one name in the store.
-    """
-
-    name: str | None = None
-    building: str = "# model = ... (your model, with the same weights)"
-    rebuilding: str = "new_model()"
-    request: Mapping[str, Any] | None = None
-    command: Callable[[str, bool], str] | None = None
-    identity: str = ""
 
 
 class Checker:
@@ -219,11 +198,11 @@ class Checker:
 
     def _searched(self, law: Law, search: Search) -> Result:
         """Search for a counterexample, starting with any that was saved, and save what is found."""
-        path, saved = self._path(law), None
-        if path is not None:
-            with suppress(
-                InputError, ValueError
-            ):  # The store is a cache: the search covers for it.
+        path, saved = None, None
+        if store := self._options.get("store"):
+            path = self._origin.file_in(store, self._binding.name, law.name)
+            # The store is a cache: the search covers for it.
+            with suppress(InputError, ValueError):
                 [saved] = read_counterexamples(path)
         with self._running():
             required = law.name in self._named or is_required(search, law)
@@ -299,25 +278,10 @@ class Checker:
         )
 
     def _command(self, law: Law, path: Path | None, strict: bool) -> str:
-        if path is not None and self._origin.request is not None:
-            return f"gnncheck replay {quote(str(path))}"
-        if self._origin.command is not None:
-            return self._origin.command(law.name, strict)
-        incidental = ("laws", "seed", "store", "expected_failures", "strict", "budget")
-        rest = "".join(f", {name}=..." for name in self._options if name not in incidental)
-        if strict:
-            rest += ", strict=True"
-        if self.model.traits.has_other:
-            return f"gnncheck.same(model, other{rest}, seed={self._seed})"
-        return f"gnncheck.check(model, laws=[{law.name!r}]{rest}, seed={self._seed})"
-
-    def _path(self, law: Law) -> Path | None:
-        store, name = self._options.get("store"), self._binding.name
-        if not store:
-            return None
-        stem = re.sub(r"\W+", "_", name.partition("(")[0].rpartition(":")[2], flags=re.ASCII)[:40]
-        digest = sha256(f"{name}\n{self._origin.identity}".encode(errors="replace")).hexdigest()
-        return Path(store, f"{stem}-{digest[:8]}-{re.sub(r'[^a-zA-Z0-9_]', '_', law.name)}.json")
+        is_pair = self.model.traits.has_other
+        return self._origin.way_to_repeat(
+            law.name, self._options, path, strict=strict, is_pair=is_pair
+        )
 
 
 def _is_always_checked(law: Law) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from gnncheck.checking.origin import Origin
 from gnncheck.installed import INSTALLED
 from gnncheck.loading.settings import loaded
 from gnncheck.loading.targets import Target, load_target, load_with_code
@@ -22,7 +23,7 @@ from gnncheck.unimported import BaseTransform
 from gnncheck.xyz import is_structure_file
 
 if TYPE_CHECKING:
-    from gnncheck.checking.checker import Checker, Origin
+    from gnncheck.checking.checker import Checker
 
 #: Settings that do not change what a counterexample means.
 _INCIDENTAL = ("store", "timeout", "budget", "expected_failures", "laws", "strict")
@@ -94,7 +95,7 @@ def checker_for(
     on_progress: Callable[[str], object] | None = None,
 ) -> "Checker":
     """Load whatever is given as a target, be it the model or one of its settings."""
-    from gnncheck.checking.checker import Checker, Origin
+    from gnncheck.checking.checker import Checker
 
     given = {name: value for name, value in settings.items() if name != "timeout"}
     weights, other = given.pop("weights", None), given.pop("same", None)
@@ -132,9 +133,7 @@ def infer_job(job: Job) -> tuple[str, dict[str, Any]]:
 
 def _origin_of(
     target: str, settings: Mapping[str, Any], command: Callable[[str, bool], str] | None
-) -> "Origin":
-    from gnncheck.checking.checker import Origin
-
+) -> Origin:
     if command is not None:
         return Origin(name=target, command=command)
     kept = {name: value for name, value in sorted(settings.items()) if name not in _INCIDENTAL}

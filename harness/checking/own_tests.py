@@ -10,7 +10,8 @@ import torch
 
 from gnncheck.backends.fingerprint import fingerprint
 from gnncheck.backends.signature import name_of
-from gnncheck.checking.checker import Checker, Origin
+from gnncheck.checking.checker import Checker
+from gnncheck.checking.origin import Origin
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.inference.binding import bind
 from gnncheck.options import CallOptions, Options, options_in, takes, validated

@@ -12,7 +12,8 @@ from torch_geometric.nn import GCNConv
 
 import gnncheck
 from checks import assert_script_fails, built, neighbour_sum, statuses
-from gnncheck.checking.checker import Checker, Origin
+from gnncheck.checking.checker import Checker
+from gnncheck.checking.origin import Origin
 from models.further_reports import AttentionSumsToOne, SoftmaxOfTheMaximum
 from models.gradients import CORRECT, Base
 
