@@ -13,6 +13,8 @@ from gnncheck.backends.copies import ModelCopy
 #: Smaller integers are passed by any check, and a graph past a larger one could not be stored.
 _SMALLEST, _LARGEST = 128, 70_000
 _DEPTH = 3
+#: More large integers than this are the coefficients of a formula, such as spherical harmonics.
+_MOST_IN_A_FUNCTION = 12
 #: Their code holds no limit on graphs that their attributes do not show.
 _LIBRARIES = ("torch", "torch_geometric", "builtins", "typing", "abc")
 
@@ -64,7 +66,9 @@ def _used_by(function: FunctionType) -> list[Any]:
     codes = [function.__code__]
     for code in codes:
         codes += [each for each in code.co_consts if isinstance(each, CodeType)]
-        used += [each for each in code.co_consts if type(each) is int]
+        numbers = [each for each in code.co_consts if type(each) is int]
+        if sum(number >= _SMALLEST for number in numbers) <= _MOST_IN_A_FUNCTION:
+            used += numbers
         used += [function.__globals__.get(name) for name in code.co_names]
     for cell in function.__closure__ or ():
         try:
