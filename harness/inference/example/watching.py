@@ -237,6 +237,10 @@ class _Trace:
         elif name == "slice" and len(args) > 3 and not args[2]:
             self.prefixes.add((args[0].shape[args[1]], args[3]))
 
+    def derives(self, made: torch.Tensor, source: torch.Tensor) -> None:
+        """For a function whose operations were not followed."""
+        self._sources[_storage(made)] = self._sources.get(_storage(source), (True, False))
+
     def follow(self, operation: Any, args: Sequence[Any], kwargs: Any, result: Any) -> None:
         """Pass on to an operation's results where its arguments came from."""
         inputs, outputs = _dense_tensors(list(args)), _dense_tensors(result)
@@ -306,4 +310,5 @@ class _Functions(TorchFunctionMode):
                 trace.note(args[0], How.ESCAPES)
             else:
                 trace.note(args[0], How.ENCODES, result.shape[-1])
+                trace.derives(result, args[0])
         return result
