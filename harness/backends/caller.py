@@ -14,7 +14,7 @@ from torch.nn import functional
 from gnncheck.backends.compiled import Compilations
 from gnncheck.backends.copies import ModelCopy
 from gnncheck.backends.lines import Lines
-from gnncheck.backends.modes import JitteredSolvers, KeepingGraph, WithoutDropout
+from gnncheck.backends.modes import JitteredSolvers, KeepingGraph, WidenedFloats, WithoutDropout
 from gnncheck.containers import tensors
 from gnncheck.encode.arguments import Encoder, Transform
 from gnncheck.generators.spec.spec import Batching, Spec
@@ -57,6 +57,7 @@ class Caller:
         floats: the model's own dtype.
         call: the user's own way to call the model, which is given the one argument.
         precise: use float64 in place of ``floats``.
+        widened: in a precise call, also where the model's code names float32.
         grad: run with autograd on.
         input_gradients: make the differentiable inputs require a gradient.
         solver_factor: scales each matrix that is decomposed or inverted, to change its rounding.
@@ -75,6 +76,7 @@ class Caller:
     call: Callable[[Any, Any], Any] | None = None
     transform: Transform | None = None
     precise: bool = False
+    widened: bool = False
     grad: bool = True
     input_gradients: bool = False
     dropout: bool = True
@@ -146,6 +148,8 @@ class Caller:
             # Its flags() would raise if the user has set fp32_precision.
             stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
             torch.backends.cudnn.enabled = False
+        if self.precise and self.widened:
+            stack.enter_context(WidenedFloats())
         if self.as_trained:
             stack.enter_context(KeepingGraph())
         if not self.dropout or self.as_trained:

@@ -54,6 +54,7 @@ def measure(binding: Binding) -> None:
     if not _differentiates(own):
         binding.input_gradients = False
     binding.precise_epsilon = _precise_epsilon(binding)
+    _widen_if_needed(binding)
     binding.traits = replace(
         binding.traits,
         typical=max((magnitude(part.values) for part in output.values()), default=0.0),
@@ -207,6 +208,16 @@ def _precise_epsilon(binding: Binding) -> float | None:
     except (ModelError, OutsideDomain):
         return None
     return max(seen.epsilon, least)
+
+
+def _widen_if_needed(binding: Binding) -> None:
+    """Potentials often name float32 in their code, where small faults in the forces would hide."""
+    space = binding.caller.spec.schema.space
+    if space is None or space.atoms is None or binding.precise_epsilon == FLOAT64_EPSILON:
+        return
+    widened = replace(binding.caller, widened=True)
+    if _precise_epsilon(replace(binding, caller=widened)) == FLOAT64_EPSILON:
+        binding.caller, binding.precise_epsilon = widened, FLOAT64_EPSILON
 
 
 def _call_passes_batches(binding: Binding) -> bool:

@@ -62,6 +62,18 @@ class WithoutDropout(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
+class WidenedFloats(TorchFunctionMode):
+    """Code that asks for float32 by name gets float64."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def widened(value: Any) -> Any:
+            return torch.float64 if value is torch.float32 else value
+
+        if func is torch.Tensor.float:
+            func = torch.Tensor.double
+        return func(*map(widened, args), **{k: widened(v) for k, v in (kwargs or {}).items()})
+
+
 def is_solver(name: str) -> bool:
     """Whether the torch function of this name decomposes or inverts a matrix."""
     return name.removeprefix("linalg_") in _SOLVERS

@@ -1,5 +1,7 @@
 """Writes a failure as a few lines of plain torch, which end in an error while the fault lasts."""
 
+import inspect
+import textwrap
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -9,6 +11,7 @@ import numpy as np
 
 from gnncheck.backends.calculators import wrapping_code
 from gnncheck.backends.caller import Caller, argument_tensors
+from gnncheck.backends.modes import WidenedFloats
 from gnncheck.backends.torch_model import TorchModel
 from gnncheck.checking.difference import Place, gaps, worst_place
 from gnncheck.encode.literals import IMPORTS, literal
@@ -243,10 +246,22 @@ def call_code(model: TorchModel, graphs: Sequence[Graph], values_only: bool) -> 
 
 def script(model: TorchModel, body: Sequence[str], building: str, rebuilding: str) -> str:
     """``building`` is code that defines ``model``, and ``rebuilding`` gives a new instance."""
+    if model.caller.precise and model.caller.widened:
+        body = _widened(body)
     text = "\n".join([building, *_preparation(model), *body]).replace(_NEW_MODEL, rebuilding)
     imports = ["import copy", "import torch"] if "copy.deepcopy" in text else ["import torch"]
     imports += [line for name, line in IMPORTS.items() if name in text]
     return "\n".join([*imports, text, ""])
+
+
+def _widened(body: Sequence[str]) -> list[str]:
+    return [
+        "from typing import Any",
+        "from torch.overrides import TorchFunctionMode",
+        inspect.getsource(WidenedFloats),
+        "with WidenedFloats():",
+        *(textwrap.indent(line, "    ") for line in body or ["pass"]),
+    ]
 
 
 def _preparation(model: TorchModel) -> list[str]:
