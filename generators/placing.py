@@ -9,8 +9,10 @@ from gnncheck.reference.graphs.graph import Array
 
 #: In spacings: the nearest that two atoms come, and the longest step to a new atom.
 NEAREST, _LONGEST_STEP = 0.8, 1.4
-#: The least volume for each atom of a crystal, in cubic spacings.
-_ROOM = 1.5
+#: The least volume for each atom of a small crystal, in cubic spacings.
+LEAST_ROOM = 1.5
+#: The same for organic matter, whose spacing is that of its bonds to hydrogen.
+ORGANIC_ROOM = 8.0
 _CANDIDATES = 8
 _IMAGES = np.array(list(product((-1, 0, 1), repeat=3)))
 
@@ -37,15 +39,43 @@ def random_rotation(size: int, rng: np.random.Generator) -> Array:
 
 
 def random_cell(
-    low: float, high: float, num_atoms: int, spacing: float, shape: Shape, rng: np.random.Generator
+    low: float, high: float, volume: float, shape: Shape, rng: np.random.Generator
 ) -> Array:
-    """It is never thinner than ``low``, since a model may search only the nearest images."""
+    """Of at least this volume, and never thinner than ``low``: a model may search only so far."""
     cell = np.eye(3)
     if not shape.aligned:
         cell = (cell + np.tril(rng.uniform(-0.6, 0.6, (3, 3)), -1)) @ random_rotation(3, rng)
     cell *= (rng.uniform(low, high, 3) / heights(cell))[:, None]
-    crowding = num_atoms * _ROOM * spacing**3 / np.linalg.det(cell)
-    return np.asarray(cell * max(crowding, 1) ** (1 / 3))
+    return np.asarray(cell * max(volume / np.linalg.det(cell), 1) ** (1 / 3))
+
+
+def triangular(cell: Array) -> Array:
+    """The same lattice, turned and with its vectors shortened, as molecular dynamics has it."""
+    lower = np.linalg.cholesky(cell @ cell.T) if np.triu(cell, 1).any() else cell.copy()
+    for row, column in ((2, 1), (2, 0), (1, 0)):
+        lower[row] -= np.round(lower[row, column] / lower[column, column]) * lower[column]
+    return lower
+
+
+def packed_atoms(
+    num_atoms: int, spacing: float, room: float, cell: Array, rng: np.random.Generator
+) -> Array:
+    """Bulk matter: a shaken grid that fills the cell, or with no cell a ball of this density."""
+    is_ball = not cell.any()
+    if is_ball:
+        cell = random_rotation(3, rng) * (2 * num_atoms * room) ** (1 / 3)
+    wanted = 2 * num_atoms if is_ball else num_atoms
+    counts = np.ones(3, dtype=int)
+    while counts.prod() < wanted:
+        counts[(heights(cell) / counts).argmax()] += 1
+    sites = (np.indices(counts.tolist()).reshape(3, -1).T + 0.5) / counts @ cell
+    if is_ball:
+        sites = sites[np.argsort(np.linalg.norm(sites - sites.mean(axis=0), axis=1))[:num_atoms]]
+    # Two atoms that are shaken towards each other still keep their distance.
+    reach = max((heights(cell) / counts).min() - NEAREST * spacing, 0.04 * spacing) / 2
+    shakes = rng.standard_normal((num_atoms, 3))
+    shakes *= reach * rng.random((num_atoms, 1)) / np.linalg.norm(shakes, axis=1, keepdims=True)
+    return np.asarray(rng.permutation(sites)[:num_atoms] + shakes)
 
 
 def random_atoms(

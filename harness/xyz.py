@@ -12,7 +12,7 @@ from gnncheck.reference.errors import InputError
 
 _SUFFIXES = (".xyz", ".extxyz")
 #: Only the first so many structures of a file are read.
-_MOST_STRUCTURES = 256
+MOST_STRUCTURES = 256
 _MOST_ATOMS = 100_000
 
 
@@ -36,7 +36,7 @@ def read_structures(path: Path) -> list[Any]:
     read = from_ase("ase.io").read
     try:
         with path.open(encoding="utf-8-sig") as lines:
-            frames = list(islice(_frames(lines), _MOST_STRUCTURES))
+            frames = list(islice(_frames(lines), MOST_STRUCTURES))
         found = [read(io.StringIO(frame), format="extxyz") for frame in frames]
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None

@@ -1,11 +1,12 @@
 """The kinds of molecules and crystals: what a potential takes, and what it gives."""
 
+import dataclasses
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
 from gnncheck.generators.features import Integers, Reals, Source, Style
-from gnncheck.generators.placing import Shape, random_atoms, random_cell
+from gnncheck.generators.placing import ORGANIC_ROOM, Shape, random_atoms, random_cell, triangular
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.spatial_kinds import CartesianTensor, Motion, Point, Spatial, Vector
 from gnncheck.generators.spec.value_kinds import Drawn, Scalar
@@ -27,10 +28,18 @@ class _Molecules(Reals):
 class _Cells(Reals):
     """For a law that draws the cell again, alone."""
 
-    heights: tuple[float, float] = (1.0, 1.0)
+    kind: "Cell" = dataclasses.field(kw_only=True)
 
     def draw(self, count: int, rng: np.random.Generator, style: Style) -> Array:
-        return np.array([random_cell(*self.heights, 0, 0.0, Shape(), rng) for _ in range(count)])
+        return np.array([self.kind.drawn(0.0, Shape(), rng) for _ in range(count)])
+
+
+@dataclass(frozen=True)
+class _Flags(Integers):
+    """Each is a toss, even in a single row."""
+
+    def draw(self, count: int, rng: np.random.Generator, style: Style) -> Array:
+        return rng.integers(2, size=(count, *self.shape))
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,6 +53,7 @@ class AtomPositions(Point):
         cutoff: the same, and it is the distance at which the model's interactions end.
         fractional: they are given in units of the cell's vectors.
         numbers: the input that holds atomic numbers, which saved structures then have.
+        room: the volume for each atom of a large structure, if it is less than in organic matter.
     """
 
     dimensions: int = 3
@@ -54,11 +64,17 @@ class AtomPositions(Point):
     cutoff: float | None = None
     fractional: bool = False
     numbers: str | None = None
+    room: float | None = None
 
     def __post_init__(self) -> None:
-        sizes = [self.spacing, self.most, self.reach, self.cutoff]
+        sizes = [self.spacing, self.most, self.reach, self.cutoff, self.room]
         if self.dimensions != 3 or not all(size is None or 0 < size < np.inf for size in sizes):
             raise InputError("atoms have 3 dimensions, and a positive spacing, reach and cutoff")
+
+    @property
+    def volume(self) -> float:
+        """For each atom of a large structure."""
+        return self.room or ORGANIC_ROOM * self.spacing**3
 
     def source(self, shape: tuple[int, ...]) -> Source:
         return _Molecules(shape, distinct=True, spread=100 * self.spacing, spacing=self.spacing)
@@ -79,11 +95,13 @@ class Cell(Spatial):
 
     Attributes:
         low, high: bounds on the distance between opposite faces. A crowded cell is made larger.
+        triangular: the first vector must lie along x, and the second in the xy plane.
     """
 
     low: float = 4.0
     high: float = 6.0
     by_columns: bool = False
+    triangular: bool = False
 
     def __post_init__(self) -> None:
         if not 0 < self.low <= self.high < np.inf:
@@ -94,13 +112,20 @@ class Cell(Spatial):
         return (3, 3)
 
     def source_like(self, shape: tuple[int, ...], shown: Array | None) -> Source:
-        return _Cells(shape, spread=100 * self.high, heights=(self.low, self.high))
+        return _Cells(shape, spread=100 * self.high, kind=self)
+
+    def drawn(self, volume: float, shape: Shape, rng: np.random.Generator) -> Array:
+        """One of at least this volume, as the model takes it."""
+        cell = random_cell(self.low, self.high, volume, shape, rng)
+        if self.triangular:
+            cell = triangular(cell)
+        return cell.T if self.by_columns else cell
 
     def moved(self, values: Array, motion: Motion) -> Array:
         return motion.turn(values, -2 if self.by_columns else -1)
 
     def describe(self, field: Field) -> str:
-        return "cell"
+        return "triangular cell" if self.triangular else "cell"
 
 
 @dataclass(frozen=True, repr=False)
@@ -112,7 +137,7 @@ class Periodic(Drawn):
         return (3,)
 
     def source_like(self, shape: tuple[int, ...], shown: Array | None) -> Source:
-        return Integers(shape, 2)
+        return _Flags(shape, 2)
 
     def describe(self, field: Field) -> str:
         return "periodic flags"
@@ -230,6 +255,9 @@ class Stress(CartesianTensor):
     per_volume: bool = True
 
     @property
+    def formula(self) -> str:
+        return f"{self.factor:.4g} dE/dε" + (" / volume" if self.per_volume else "")
+
+    @property
     def behaviour(self) -> str:
-        formula = f"{self.factor:.4g} dE/dε" + (" / volume" if self.per_volume else "")
-        return f"stress, {formula}"
+        return f"stress, {self.formula}"

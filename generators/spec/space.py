@@ -20,6 +20,10 @@ from gnncheck.reference.graphs.graph import Array, Graph
 SHIFTS = "_shifts"
 #: Most drawn structures have no more atoms than this, and awkward ones no more than the second.
 _USUAL_ATOMS, _AWKWARD_ATOMS = 10, 5
+#: More atoms than this are packed as in bulk matter. Fewer grow as a molecule does.
+MOST_LOOSE = 24
+#: Structures from the first size on stand for large ones, and from the second keep their size.
+_LARGE, _BULK = 61, 71
 
 
 def _first(fields: Sequence[Field], kind: type, rows: str) -> Field | None:
@@ -46,7 +50,7 @@ class Space:
     @classmethod
     def of(cls, fields: Sequence[Field]) -> "Space | None":
         points = _first(fields, AtomPositions, "node") or _first(fields, Point, "node")
-        if points is None or getattr(points.kind, "axis") != -1:  # noqa: B009
+        if points is None or not isinstance(points.kind, Point) or points.kind.axis != -1:
             return None
         cell, flags = _first(fields, Cell, "graph"), _first(fields, Periodic, "graph")
         derived = tuple(field for field in fields if isinstance(field.kind, OfEdges))
@@ -78,8 +82,10 @@ class Space:
     @property
     def names(self) -> set[str]:
         """The arrays that only this may draw or change."""
-        placed = (self.points, self.cell, self.flags) if self.atoms else ()
-        return {field.name for field in (*placed, *self.derived) if field is not None}
+        fields: list[Field | None] = list(self.derived)
+        if self.atoms is not None:
+            fields += [self.points, self.cell, self.flags]
+        return {field.name for field in fields if field is not None}
 
     def cell_of(self, graph: Graph) -> Array:
         """The cell's vectors as rows, or zeros if there is none."""
@@ -163,9 +169,9 @@ class Space:
         size = graph.num_nodes
         if style.pattern != "random":
             size = min(size, int(rng.choice([2, 2, 3, 4, _AWKWARD_ATOMS])))
-        elif size > 60:
-            size = self.atoms.most
-        elif size > _USUAL_ATOMS + 1:
+        elif _LARGE <= size < _BULK:
+            size = MOST_LOOSE
+        elif _USUAL_ATOMS + 1 < size < _LARGE:
             size = 2 + size % _USUAL_ATOMS
         size = max(min(size, self.atoms.most), least)
         return graph.subgraph(np.arange(size)) if size < graph.num_nodes else graph
@@ -184,12 +190,16 @@ class Space:
         if self.cell is not None and self.cell.name not in graph.whole:
             kind = self.cell.kind
             assert isinstance(kind, Cell)
-            cell = placing.random_cell(kind.low, kind.high, n, spacing, shape, rng)
-            graph = graph.with_whole(**{self.cell.name: cell.T if kind.by_columns else cell})
+            room = self.atoms.volume if n > MOST_LOOSE else placing.LEAST_ROOM * spacing**3
+            graph = graph.with_whole(**{self.cell.name: kind.drawn(n * room, shape, rng)})
         if self.points.name in graph.node:
             return self.mend(graph)
         lattice = self.lattice_of(graph)
-        positions = placing.random_atoms(n, spacing, lattice, shape, rng)
+        if n > MOST_LOOSE:
+            cell = self.cell_of(graph)
+            positions = placing.packed_atoms(n, spacing, self.atoms.volume, cell, rng)
+        else:
+            positions = placing.random_atoms(n, spacing, lattice, shape, rng)
         if n == 2 and self.cell is None and style.pattern != "random":
             positions = self._stretched(positions, rng)
         if self.cell is not None and self.radius is None:

@@ -32,7 +32,7 @@ class Motion(NamedTuple):
 
     def turn(self, values: Array, axis: int = -1) -> Array:
         """Apply the matrix alone, along one axis."""
-        return np.moveaxis(np.moveaxis(values, axis, -1) @ self.matrix.T, -1, axis)
+        return np.asarray(values.swapaxes(axis, -1) @ self.matrix.T).swapaxes(axis, -1)
 
     def describe(self) -> str:
         if self.shift.any():

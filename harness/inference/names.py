@@ -35,7 +35,8 @@ EDGE_WORDS = ("edge", "bond")
 NEIGHBOUR_WORDS = ("neigh", "nbr", "adj")
 FORCE_WORDS, FORCE_NAMES = ("force", "grad"), ("forces", "force")
 ENERGY_WORDS, ENERGY_NAMES = ("energ",), ("energy", "total_energy", "free_energy")
-GRADIENT_WORDS = ("grad",)
+GRADIENT_WORDS, NEGATIVE_WORDS = ("grad",), ("neg", "minus")
+PER_ATOM_WORDS = ("per_atom", "peratom", "mean", "avg")
 STRESS_WORDS = ("stress", "virial")
 TARGET_WORDS = ("energ", "force", "stress", "virial", "dipole")
 FRACTIONAL_WORDS = ("frac", "scaled_pos")
@@ -43,6 +44,7 @@ SHIFT_WORDS = ("shift", "offset", "image")
 WHOLE_CELL_WORDS = ("unit", "cell", "image", "pbc")
 EDGE_COUNT_WORDS = ("neighbo", "edge", "pair")
 ATOM_COUNT_WORDS = ("natom", "n_atom", "num_atom", "num_node")
+_SPREADS = "std stds stdev var variance sigma uncertainty error errors err loss mask weight weights"
 _ATOMIC_NUMBERS = "z zs atomic_number atomic_numbers atomic_nums numbers"
 _SPECIES = f"{_ATOMIC_NUMBERS} species elements element atoms atom_type atom_types node_attrs"
 
@@ -63,6 +65,11 @@ def is_atomic_number(path: str) -> bool:
 
 def is_species(path: str) -> bool:
     return last_word(path).lower().lstrip("_") in _SPECIES.split()
+
+
+def is_spread(path: str) -> bool:
+    """Whether it says how sure a prediction is, or how much it counts, as ``forces_std`` does."""
+    return not set(last_word(path).lower().split("_")).isdisjoint(_SPREADS.split())
 
 
 def says(name: str, words: tuple[str, ...]) -> bool:

@@ -8,7 +8,7 @@ from ase.neighborlist import neighbor_list
 import gnncheck
 from gnncheck import Field
 from gnncheck.generators.corpus import Corpus
-from gnncheck.generators.placing import heights, random_rotation
+from gnncheck.generators.placing import heights, packed_atoms, random_rotation
 from gnncheck.generators.spec.spatial_kinds import Motion
 
 SPEC = gnncheck.Spec(
@@ -68,3 +68,17 @@ def test_another_librarys_irreps_declare_a_field():
         num_irreps = 3
 
     assert Field("node", Theirs("2x0e+1x1o")).row_shape == (5,)
+
+
+def test_each_periodic_flag_is_drawn_both_ways(graphs):
+    [flags] = (feature for feature in SPEC.schema.features if feature.name == "pbc")
+    rng = np.random.default_rng(0)
+    assert len({tuple(flags.of(flags.draw(graphs[0], rng))) for _ in range(60)}) == 8
+
+
+@pytest.mark.parametrize("cell", [np.zeros((3, 3)), np.array([[9, 0, 0], [3, 10, 0], [1, -2, 11]])])
+def test_bulk_matter_has_its_density_and_no_clashes(cell):
+    points = packed_atoms(100, 1.1, 10.0, cell, np.random.default_rng(0))
+    found = neighbor_list("id", Atoms(positions=points, cell=cell, pbc=cell.any()), 4.0)
+    assert found[1].min() > 0.8 * 1.1
+    assert 22 < np.bincount(found[0]).max() < 36  # A ball of that radius holds 27.

@@ -1,15 +1,15 @@
 """Reads atoms, cells, neighbour lists and vectors off the names and values of the inputs."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from math import ceil, floor
 from typing import Any
 
 import numpy as np
 
 from gnncheck.generators.neighbours import neighbours_within
-from gnncheck.generators.placing import heights
+from gnncheck.generators.placing import ORGANIC_ROOM, heights
 from gnncheck.generators.spec.atom_kinds import (
     AtomPositions,
     Cell,
@@ -30,12 +30,15 @@ from gnncheck.inference import names
 from gnncheck.inference.example.fitting import rounded
 from gnncheck.inference.geometry.declared import with_cutoff, with_declared_inputs, with_kinds
 from gnncheck.options import Options
+from gnncheck.properties.engine.sizes import COVERED
 from gnncheck.reference.graphs.graph import Array, Graph
 
 #: So many of the user's graphs are measured.
 _MEASURED_GRAPHS = 16
-#: Drawn structures have up to twice the atoms of the user's, within these bounds.
+#: Beside a given list, drawn structures have up to twice the user's atoms, within these bounds.
 _LEAST_ATOMS, _MOST_ATOMS = 14, 48
+#: The density around an atom is measured within so many spacings.
+_SHELL = 3
 _LARGER_CELLS = 1.25
 
 
@@ -45,14 +48,45 @@ def with_geometry(spec: Spec, options: Options, outputs: Sequence[str]) -> Spec:
     if "spec" not in options and not spec.node_types:
         spec = _with_named_vectors(spec)
         if (points := _positions(spec)) is not None:
-            has_forces = any(names.says(names.last_word(p), names.FORCE_WORDS) for p in outputs)
             is_fixed = isinstance((options.get("inputs") or {}).get(points.name), Field | Kind)
             spec = _with_shifts(_with_cell(spec, points))
-            is_atoms = has_forces or cutoff or spec.fields_of(Cell) or _species(spec)
-            if is_atoms and not is_fixed:
+            if not is_fixed and (cutoff is not None or _is_of_atoms(spec, outputs)):
                 spec = _with_atoms(spec, points)
-            spec = _with_edge_geometry(spec)
-    return spec if cutoff is None else with_cutoff(spec, cutoff)
+            spec = _with_edge_geometry(_within_one_cell(spec))
+    if cutoff is not None:
+        spec = with_cutoff(spec, cutoff)
+    return spec if "spec" in options else _with_full_neighbourhoods(spec)
+
+
+def _is_of_atoms(spec: Spec, outputs: Sequence[str]) -> bool:
+    if spec.fields_of(Cell) or _species(spec):
+        return True
+    return any(names.says(names.last_word(path), names.FORCE_WORDS) for path in outputs)
+
+
+def _word(field: Field) -> str:
+    """Its name. In a pair such as ``species_coordinates``, each part has its own word."""
+    word = names.last_word(field.name)
+    parts = word.split("_")
+    for place, part in enumerate(parts):
+        is_telling = names.is_species(part) or names.role_of(part) == "positions"
+        if is_telling and len(parts) == 2 and field.name.endswith(f"{word}[{place}]"):
+            return part
+    return word
+
+
+def _with_full_neighbourhoods(spec: Spec) -> Spec:
+    """With enough atoms that one of them has all the neighbours that its list could hold."""
+    space = Space.of(spec.fields)
+    if space is None or space.atoms is None or space.radius is None or space.points.guess is None:
+        return spec
+    needed = min(ceil(_ball(space.radius) / space.atoms.volume), COVERED)
+    atoms = replace(space.atoms, most=max(space.atoms.most, needed))
+    return with_kinds(spec, {space.points.name: atoms})
+
+
+def _ball(radius: float) -> float:
+    return 4 / 3 * np.pi * radius**3
 
 
 def _guessed(spec: Spec, rows: str) -> list[Field]:
@@ -67,7 +101,7 @@ def _shown(spec: Spec) -> Sequence[Graph]:
 def _with_named_vectors(spec: Spec) -> Spec:
     kinds: dict[str, Kind] = {}
     for field in spec.fields_of(Scalar):
-        word = names.last_word(field.name)
+        word = _word(field)
         if field.guess is not None and field.row_shape[-1:] == (3,):
             if field.rows == Level.NODE and names.role_of(word) == "positions":
                 kinds[field.name] = Point(3)
@@ -99,7 +133,7 @@ def _species(spec: Spec) -> list[Field]:
         for field in spec.fields_of(Drawn, Level.NODE)
         if not isinstance(field.kind, Scalar | Spatial)
     )
-    return [field for field in whole_numbers if names.is_species(field.name)]
+    return [field for field in whole_numbers if names.is_species(_word(field))]
 
 
 def _is_cell(field: Field) -> bool:
@@ -109,7 +143,7 @@ def _is_cell(field: Field) -> bool:
 
 def _says_it_does_not_repeat(path: str, part: object) -> bool:
     is_false = isinstance(part, Constant) and part.value is False
-    return is_false and names.role_of(re.findall(r"\w+", path)[-1]) == "periodic"
+    return is_false and names.role_of(names.last_word(path)) == "periodic"
 
 
 def _with_cell(spec: Spec, points: Field) -> Spec:
@@ -186,13 +220,16 @@ def _edge_lengths(spec: Spec) -> Array:
 
 
 def _with_atoms(spec: Spec, points: Field) -> Spec:
-    numbers = (f.name for f in _species(spec) if names.is_atomic_number(f.name) and not f.row_shape)
+    plain = (field for field in _species(spec) if not field.row_shape)
+    numbers = (field.name for field in plain if names.is_atomic_number(_word(field)))
     atoms = AtomPositions(fractional=_is_fractional(spec, points), numbers=next(numbers, None))
     spec = with_kinds(spec, {points.name: atoms})
     if spec.examples:
-        largest = max(graph.num_nodes for graph in spec.examples)
+        largest, spacing = max(graph.num_nodes for graph in spec.examples), _spacing(spec)
         most = int(np.clip(2 * largest, _LEAST_ATOMS, _MOST_ATOMS))
-        atoms = replace(atoms, spacing=_spacing(spec), most=most)
+        atoms = replace(atoms, spacing=spacing, most=most, room=_room(spec, spacing))
+    if not spec.has_edges:  # It finds its own neighbours, and may keep only so many.
+        atoms = replace(atoms, most=COVERED)
     spec = with_kinds(spec, {**_sizes(spec), points.name: atoms})
     spec = spec.with_inputs(_as_input_of_a_potential)
     if spec.fields_of(Cell):  # Loops and repeats come from the periodic images.
@@ -246,6 +283,39 @@ def _spacing(spec: Spec) -> float:
             radius *= 1.5
         nearest += shortest[np.isfinite(shortest) & (shortest > 0)].tolist()
     return rounded(float(np.median(nearest)), round) if nearest else AtomPositions().spacing
+
+
+def _room(spec: Spec, spacing: float) -> float | None:
+    """The volume for each atom where the examples are densest, unless organic matter is denser."""
+    space, most = _space(spec), 0
+    for graph in _shown(spec):
+        positions, lattice = space.positions_of(graph), space.lattice_of(graph)
+        found = neighbours_within(_SHELL * spacing, positions, lattice)
+        most = max(most, int(np.bincount(found.edges[0], minlength=1).max()))
+    room = _ball(_SHELL * spacing) / (most + 1)
+    return rounded(room, ceil) if room < ORGANIC_ROOM * spacing**3 else None
+
+
+def _within_one_cell(spec: Spec) -> Spec:
+    """Edge vectors may cross a cell that is no input. Those that cross none make a molecule."""
+    space = Space.of(spec.fields)
+    if space is None or space.atoms is None or space.cell is not None or not spec.examples:
+        return spec
+    vectors = [field for field in _guessed(spec, Level.EDGE) if field.row_shape == (3,)]
+    for field, sign in product(vectors, (1, -1)):
+        inside = [_is_inside(g, space, sign * g.edge[field.name]) for g in spec.examples]
+        if any(map(np.any, inside)) and not all(map(np.all, inside)):
+            pairs = zip(spec.examples, inside, strict=True)
+            examples = [graph.take("edge", np.flatnonzero(kept)) for graph, kept in pairs]
+            domain = replace(spec.domain, self_loops=False, parallel_edges=False)
+            return replace(spec, examples=examples, domain=domain.widened(examples))
+    return spec
+
+
+def _is_inside(graph: Graph, space: Space, vectors: Array) -> Array:
+    source, target = space.positions_of(graph)[graph.edge_index]
+    misses = np.linalg.norm(vectors - (target - source), axis=1)
+    return np.asarray(misses < 1e-4 * np.linalg.norm(vectors, axis=1))
 
 
 def _with_edge_geometry(spec: Spec) -> Spec:

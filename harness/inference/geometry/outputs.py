@@ -19,13 +19,15 @@ from gnncheck.inference import names
 from gnncheck.inference.geometry.declared import declared_outputs
 from gnncheck.inference.geometry.trying import (
     vector_candidates,
+    with_settled_cell,
     with_settled_shifts,
+    with_thresholds_passed,
     with_unnamed_vectors,
 )
 from gnncheck.options import Options
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.laws.geometry.forces import first_step, push, slopes, strain
-from gnncheck.properties.laws.geometry.probes import lively, outputs_of, probes
+from gnncheck.properties.laws.geometry.probes import lively, outputs_of, probes, space_of
 from gnncheck.properties.laws.geometry.representations import dimensions, read_outputs
 
 #: Forces that are within this share of the slope are taken to be derived from it.
@@ -46,8 +48,9 @@ def with_spatial_outputs(given: TorchModel, options: Options) -> Spec:
     kinds = {path: kind for path, kind in known.items() if kind is not None}
     kinds.update({path: field.kind for path, field in declared.items()})
     if stated is None:
-        model = model.with_spec(with_settled_shifts(model))
-        model = model.with_spec(with_unnamed_vectors(model, kinds))
+        for settled in (with_settled_shifts, with_settled_cell, with_thresholds_passed):
+            model = _with_spec(model, settled(model))
+        model = _with_spec(model, with_unnamed_vectors(model, kinds))
     if not model.spec.fields_of(Spatial):
         return spec
     readings = read_outputs(model, kinds)
@@ -63,6 +66,11 @@ def with_spatial_outputs(given: TorchModel, options: Options) -> Spec:
         return model.spec
 
 
+def _with_spec(model: TorchModel, spec: Spec) -> TorchModel:
+    """If nothing has changed, the model keeps the answers that it remembers."""
+    return model if spec is model.spec else model.with_spec(spec)
+
+
 def _with_kinds(model: TorchModel, kinds: Mapping[str, Kind]) -> TorchModel:
     fields = model.spec.outputs
     outputs = {path: replace(f, kind=kinds.get(path, f.kind)) for path, f in fields.items()}
@@ -75,10 +83,12 @@ def _could_be_energy(field: Field) -> bool:
 
 def _named_kind(path: str, field: Field, spec: Spec) -> Kind | None:
     """Something called forces is a vector, and something called an energy is a scalar."""
-    word, vector = names.last_word(path), Vector(dimensions(spec))
-    if names.says(word, names.FORCE_WORDS) and vector.fits(field.row_shape):
+    vector = Vector(dimensions(spec))
+    if names.is_spread(path):
+        return None
+    if _says(path, names.FORCE_WORDS) and vector.fits(field.row_shape):
         return vector
-    if names.says(word, names.ENERGY_WORDS) and _could_be_energy(field):
+    if _says(path, names.ENERGY_WORDS) and _could_be_energy(field):
         return Scalar()
     return None
 
@@ -93,46 +103,52 @@ class _Pair(NamedTuple):
     forces: str
 
 
+def _pairs(model: TorchModel, forces: Sequence[str], declared: set[str]) -> list[_Pair]:
+    """Each output that could be the energy, in each reading, against each of these forces."""
+    spec = model.spec
+    scalars = [p for p, f in spec.outputs.items() if _could_be_energy(f) and p not in declared]
+    scalars.sort(key=lambda path: spec.outputs[path].rows == Level.NODE)
+    named = outputs_of(spec, Energy)
+    if not named:
+        named = _best_named(scalars, names.ENERGY_NAMES, names.ENERGY_WORDS)
+    readings = [(path, Energy()) for path in named or scalars]
+    # What is called just the energy is the total, or forces n times too large would pass.
+    averages = [path for path in named if _says(path, names.PER_ATOM_WORDS)] if named else scalars
+    readings += [(path, Energy(per_atom=True)) for path in averages]
+    return [_compared(model, path, kind, each) for path, kind in readings for each in forces]
+
+
 def _with_energy_and_forces(model: TorchModel, declared: set[str]) -> TorchModel:
-    spec, space = model.spec, model.spec.schema.space
-    assert space is not None
+    spec, space = model.spec, space_of(model)
     shaped = [
         path
         for path, field in spec.outputs.items()
-        if field.rows == Level.NODE and field.row_shape == space.points.row_shape
+        if field.rows == Level.NODE
+        and field.row_shape == space.points.row_shape
+        and path not in declared
     ]
-    named = outputs_of(spec, Forces) or _best_named(
-        [path for path in shaped if path not in declared], names.FORCE_NAMES, names.FORCE_WORDS
-    )
-    scalars = [p for p, f in spec.outputs.items() if _could_be_energy(f) and p not in declared]
-    scalars.sort(key=lambda path: spec.outputs[path].rows == Level.NODE)
-    energies = outputs_of(spec, Energy) or _best_named(
-        scalars, names.ENERGY_NAMES, names.ENERGY_WORDS
-    )
-    kinds = [Energy()] if energies else [Energy(), Energy(per_atom=True)]
-    forces = named[:1] or [path for path in shaped if path not in declared]
+    named = list(outputs_of(spec, Forces))
+    if not named:
+        named = _best_named(shaped, names.FORCE_NAMES, names.FORCE_WORDS)
     if not (named or model.binding.differentiates or space.atoms):
         return model
-    pairs = [
-        _compared(model, energy, kind, each)
-        for energy in energies or scalars
-        for kind in kinds
-        for each in forces
-    ]
+    forces = named[:1] or shaped
+    pairs = _pairs(model, forces, declared)
     best = min(pairs, key=lambda pair: max(pair.miss, _MATCHING), default=None)
     matches = best is not None and best.miss <= _MATCHING
     size = space.points.row_shape[-1]
     if best is None or not (named or matches or _is_plain_pair(model, forces)):
         return _with_kinds(model, dict.fromkeys(named[:1], Forces(size, direct=True)))
     is_derived = matches or model.binding.differentiates or not model.traits.has_weights
-    is_gradient = names.says(names.last_word(best.forces), names.GRADIENT_WORDS)
-    found: dict[str, Kind] = {best.forces: Forces(size, direct=not is_derived, uphill=is_gradient)}
-    if outputs_of(spec, Forces):
-        found = {}
+    is_gradient = _says(best.forces, names.GRADIENT_WORDS)
+    is_uphill = is_gradient and not _says(best.forces, names.NEGATIVE_WORDS)
+    found: dict[str, Kind] = {}
+    if not outputs_of(spec, Forces):
+        found[best.forces] = Forces(size, direct=not is_derived, uphill=is_uphill)
     if not outputs_of(spec, Energy):
         found[best.energy] = best.kind if matches else Energy()
     model = _with_kinds(model, found)
-    if named or is_gradient or not (matches and best.is_uphill):
+    if named or not (matches and best.is_uphill):
         return model
     doubt = (
         f"{best.forces} was read as forces, but may be meant as the gradient. If it is forces, "
@@ -142,9 +158,13 @@ def _with_energy_and_forces(model: TorchModel, declared: set[str]) -> TorchModel
     return model.with_spec(replace(model.spec, outputs={**model.spec.outputs, best.forces: field}))
 
 
+def _says(path: str, words: tuple[str, ...]) -> bool:
+    return names.says(names.last_word(path), words)
+
+
 def _best_named(paths: list[str], exact: tuple[str, ...], words: tuple[str, ...]) -> list[str]:
     """Those with one of the ``exact`` names come first."""
-    found = [path for path in paths if names.says(names.last_word(path), words)]
+    found = [path for path in paths if _says(path, words) and not names.is_spread(path)]
     return sorted(found, key=lambda path: names.last_word(path).lower() not in exact)
 
 
@@ -156,17 +176,17 @@ def _is_plain_pair(model: TorchModel, vectors: Sequence[str]) -> bool:
 def _compared(model: TorchModel, energy: str, kind: Energy, forces: str) -> _Pair:
     others = dict.fromkeys(outputs_of(model.spec, Energy), Scalar())
     model = _with_kinds(model, {**others, energy: kind, forces: Vector(dimensions(model.spec))})
-    given, measured = [], []
+    given, moves = [], []
     for graph, output in islice(probes(model), 2):
         values = output[forces].values
         node, *place = map(int, np.unravel_index(np.abs(values).argmax(), values.shape))
-        move = push(model, graph, forces, node, tuple(place))
-        given.append(values[move.place])
-        measured.append(slopes(model, [move], first_step(model))[0])
+        moves.append(push(model, graph, forces, node, tuple(place)))
+        given.append(values[moves[-1].place])
     size = np.abs(given).max(initial=0)
     if not size:
         return _Pair(np.inf, False, energy, kind, forces)
-    down, up = (np.abs(np.subtract(given, sign * np.array(measured))).max() for sign in (1, -1))
+    measured = slopes(model, moves, first_step(model))
+    down, up = (np.abs(np.subtract(given, sign * measured)).max() for sign in (1, -1))
     return _Pair(float(min(down, up) / size), bool(up < down), energy, kind, forces)
 
 
@@ -175,7 +195,7 @@ def _with_stress(model: TorchModel, declared: set[str]) -> TorchModel:
         return model
     found: dict[str, Kind] = {}
     for path, field in model.spec.outputs.items():
-        is_named = names.says(names.last_word(path), names.STRESS_WORDS) and path not in declared
+        is_named = _says(path, names.STRESS_WORDS) and path not in declared
         is_open = field.kind in (Stress(), Stress(voigt=True)) or is_named
         if is_open and field.rows == Level.GRAPH and field.row_shape in ((3, 3), (6,)):
             if field.row_shape == (6,) and isinstance(field.kind, AnyRepresentation):
@@ -190,8 +210,7 @@ def _without_slope(kind: Kind) -> Kind:
 
 def _stress_convention(model: TorchModel, path: str) -> Stress | None:
     """The sign, the unit and whether it is per volume: those that vary least between crystals."""
-    space, voigt = model.spec.schema.space, model.spec.outputs[path].row_shape == (6,)
-    assert space is not None
+    space, voigt = space_of(model), model.spec.outputs[path].row_shape == (6,)
     plain, ratios, volumes = Stress(voigt=voigt, per_volume=False), [], []
     for graph, output in islice(probes(model), 3):
         diagonal = np.diagonal(plain.in_full(output[path].values)[0])

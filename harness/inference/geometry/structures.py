@@ -12,9 +12,7 @@ from gnncheck.backends.signature import code_of
 from gnncheck.generators.neighbours import neighbours_within
 from gnncheck.options import Options
 from gnncheck.reference.errors import InputError
-from gnncheck.xyz import is_structure_file, read_structures
-
-_MOST_STRUCTURES = 256
+from gnncheck.xyz import MOST_STRUCTURES, is_structure_file, read_structures
 
 
 def with_structures_read(model: Any, options: Options) -> tuple[Any, Options]:
@@ -47,9 +45,9 @@ def _structures(data: Any) -> Sequence[Any]:
         return read_structures(Path(data))
     if _is_atoms(data):
         return [data]
-    if not isinstance(data, list | tuple) or not any(map(_is_atoms, data[:_MOST_STRUCTURES])):
+    if not isinstance(data, list | tuple) or not any(map(_is_atoms, data[:MOST_STRUCTURES])):
         return []
-    chosen = data[:: -(-len(data) // _MOST_STRUCTURES)]
+    chosen = data[:: -(-len(data) // MOST_STRUCTURES)]
     if not all(map(_is_atoms, chosen)):
         raise InputError("data= mixes Atoms with other things")
     return chosen

@@ -1,22 +1,21 @@
 """Settles by trial what names and values left open: unnamed vectors, and the sense of shifts."""
 
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import replace
 from itertools import combinations, islice, product
 
 import numpy as np
 
 from gnncheck.backends.torch_model import TorchModel
-from gnncheck.generators.spec.atom_kinds import Shifts
+from gnncheck.generators.spec.atom_kinds import Cell, Shifts
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field, Kind
 from gnncheck.generators.spec.spatial_kinds import Point, Spatial, Vector
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference.geometry.declared import with_kinds
-from gnncheck.properties.engine.findings import attempt, is_sound
-from gnncheck.properties.engine.tolerance import Tolerance
 from gnncheck.properties.laws.geometry.periodic import with_atom_moved
-from gnncheck.properties.laws.geometry.probes import comparable, probes, space_of
+from gnncheck.properties.laws.geometry.probes import agree, answers_to, comparable, probes, space_of
 from gnncheck.properties.laws.geometry.representations import (
     CLOSE,
     Reading,
@@ -36,7 +35,8 @@ def with_settled_shifts(model: TorchModel) -> Spec:
     are_shown = any(graph.edge[f.name].any() for f in fields for graph in spec.examples)
     if are_shown and space.radius is not None:
         return spec
-    for sign, *swaps in product((1, -1), *[(False,) if are_shown else (False, True)] * len(fields)):
+    options = (False,) if are_shown else (False, True)
+    for sign, swaps in product((1, -1), product(options, repeat=len(fields))):
         kinds: dict[str, Kind] = {}
         for field, swap in zip(fields, swaps, strict=True):
             assert isinstance(field.kind, Shifts)
@@ -46,15 +46,38 @@ def with_settled_shifts(model: TorchModel) -> Spec:
     return spec
 
 
+def with_settled_cell(model: TorchModel) -> Spec:
+    """Codes for molecular dynamics take only triangular cells, and say so in their manuals."""
+    spec, space = model.spec, model.spec.schema.space
+    if space is None or space.cell is None or space.cell.guess is None or not spec.examples:
+        return spec
+    if any(np.triu(space.cell_of(graph), 1).any() for graph in spec.examples):
+        return spec
+    assert isinstance(space.cell.kind, Cell)
+    narrower = with_kinds(spec, {space.cell.name: replace(space.cell.kind, triangular=True)})
+    if _ignores_images(model) or not _ignores_images(model.with_spec(narrower)):
+        return spec
+    return narrower
+
+
 def _ignores_images(model: TorchModel) -> bool:
-    agreed = []
-    for graph, before in islice(probes(model), 2):
-        other = with_atom_moved(space_of(model), graph, 0, np.array([1, 0, 0]))
-        [after] = attempt(partial(model, [other]))
-        for path, part in comparable(model, graph, before).items():
-            tolerance = Tolerance(100 * Tolerance.of_floats(model.epsilon).rounding)
-            agreed.append(is_sound(after) and tolerance.agree(part.values, after[path].values))
-    return bool(agreed) and all(agreed)
+    space, found = space_of(model), list(islice(probes(model), 3))
+    others = [with_atom_moved(space, graph, 0, np.array([1, -1, 1])) for graph, _ in found]
+    return bool(found) and all(
+        agree(model, comparable(model, graph, before), after)
+        for (graph, before), after in zip(found, answers_to(model, others), strict=True)
+    )
+
+
+def with_thresholds_passed(model: TorchModel) -> Spec:
+    """An integer that the model holds may be a limit on atoms, which drawn ones should pass."""
+    spec, space = model.spec, model.spec.schema.space
+    if space is None or space.atoms is None or space.points.guess is None:
+        return spec
+    past = 2 * max(model.traits.thresholds, default=0)
+    if past <= space.atoms.most:
+        return spec
+    return with_kinds(spec, {space.points.name: replace(space.atoms, most=past)})
 
 
 def vector_candidates(spec: Spec) -> list[Field]:
@@ -102,20 +125,20 @@ def with_unnamed_vectors(model: TorchModel, known: dict[str, Kind]) -> Spec:
     if not candidates:
         return spec
 
-    def readings(kinds: dict[str, Kind]) -> dict[str, Reading]:
+    def readings(kinds: Mapping[str, Kind]) -> dict[str, Reading]:
         return read_outputs(model.with_spec(with_kinds(spec, kinds)), known)
 
-    vectors: dict[str, Kind] = {field.name: _as_vector(field, size) for field in candidates}
+    vectors = {field.name: _as_vector(field, size) for field in candidates}
     if not spec.fields_of(Spatial):
         is_plain = {field.rows for field in candidates} == {Level.NODE, Level.EDGE}
         return with_kinds(spec, vectors) if is_plain or _turns(readings(vectors)) else spec
     for count in range(len(candidates) + 1):
         for chosen in combinations(vectors, count):
-            kinds = {name: vectors[name] for name in chosen}
+            kinds: dict[str, Kind] = {name: vectors[name] for name in chosen}
             if not _turns(found := readings(kinds)):
                 continue
             for name in chosen:
-                point = {name: Point(size, axis=getattr(kinds[name], "axis"))}  # noqa: B009
+                point = {name: Point(size, axis=vectors[name].axis)}
                 if not _shifts(found) and _shifts(as_point := readings({**kinds, **point})):
                     kinds, found = {**kinds, **point}, as_point
             return with_kinds(spec, kinds)

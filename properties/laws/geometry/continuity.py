@@ -5,16 +5,17 @@ curve falls sixteenfold when the steps are halved, and that of a kink twofold. A
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from gnncheck.generators.choices import rng_for
 from gnncheck.generators.spec.batch import Level
-from gnncheck.generators.spec.space import Space
-from gnncheck.properties.engine.cases import cannot_batch, fits_one_call
+from gnncheck.generators.spec.space import MOST_LOOSE, Space
 from gnncheck.properties.engine.failure import Failure
-from gnncheck.properties.engine.findings import HOLDS, Curve, Finding, Observation, attempt
+from gnncheck.properties.engine.findings import HOLDS, Curve, Finding, Observation
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Model, OutsideDomain
 from gnncheck.properties.engine.outputs import Output
@@ -24,11 +25,14 @@ from gnncheck.properties.laws.geometry.probes import (
     has_space,
     needs_space,
     ordinary_graph,
+    outputs_for,
     space_of,
 )
 from gnncheck.reference.graphs.graph import Array, Graph
 
 _SIZES = (2, 3, 4, 3, 5, 2, 4)
+#: So many atoms in bulk pass the usual limits on neighbours. They move by this share of a spacing.
+_CROWD, _SHAKE = 100, 0.03
 #: A node is pulled this many spacings away, which passes any usual cutoff.
 _FARTHEST = 12
 #: A path starts as so many panels. In each round the roughest few are halved.
@@ -47,30 +51,48 @@ class Path(NamedTuple):
     stop: float
     quantity: str
     nodes: Sequence[int] = ()
+    panels: int = _PANELS
+    smallest_jump: float = _SMALLEST_JUMP
 
 
-def _path_for(space: Space, graph: Graph) -> Path | None:
-    rng, positions = rng_for(graph), space.positions_of(graph)
-    cutoff = space.atoms and space.atoms.cutoff
-
-    def scaled(factor: float) -> Graph:
-        strained = space.strained(graph, factor * np.eye(positions.shape[-1]))
-        return space.mend(strained) if cutoff else strained
-
+def _path_for(model: Model, graph: Graph) -> Path | None:
+    space, rng = space_of(model), rng_for(graph)
+    cutoff = space.atoms.cutoff if space.atoms else None
+    if space.atoms is not None and graph.num_nodes > MOST_LOOSE:
+        return _shaking(space, graph, rng)
+    if space.radius is not None and (cutoff is None or rng.random() < 0.6):
+        path = _stretching(space, graph, cutoff or space.radius, past=cutoff is not None)
+    elif space.lattice_of(graph).any():
+        path = Path(partial(_scaled, space, graph), 1.0, 1.6, "the scale of all distances")
+    else:
+        path = _pulling(space, graph, rng)
     # The list may be rebuilt only at the model's own cutoff, or the rebuilding would be the jump.
-    if space.radius is not None and (not cutoff or rng.random() < 0.6):
-        lengths = space.neighbours_of(graph).lengths(positions, space.cell_of(graph))
-        if not len(lengths):
-            return None
-        longest = float(lengths.max())
-        start, stop = (0.99 * cutoff, 1.013 * cutoff) if cutoff else (0.9 * longest, space.radius)
-        quantity = "the length to which the longest edge is scaled"
-        return Path(lambda length: scaled(length / longest), start, stop, quantity)
-    if space.lattice_of(graph).any():
-        return Path(scaled, 1.0, 1.6, "the scale of all distances")
+    if path is None or cutoff is None:
+        return path
+    unlisted = path.at
+    return path._replace(at=lambda value: model.spec.schema.mend(unlisted(value)))
+
+
+def _scaled(space: Space, graph: Graph, factor: float) -> Graph:
+    return space.strained(graph, factor * np.eye(space.points.row_shape[-1]))
+
+
+def _stretching(space: Space, graph: Graph, radius: float, past: bool) -> Path | None:
+    """Until the longest edge reaches the radius, or goes ``past`` it."""
+    lengths = space.neighbours_of(graph).lengths(space.positions_of(graph), space.cell_of(graph))
+    if not len(lengths):
+        return None
+    longest = float(lengths.max())
+    start, stop = (0.99 * radius, 1.013 * radius) if past else (0.9 * longest, radius)
+    quantity = "the length to which the longest edge is scaled"
+    return Path(lambda length: _scaled(space, graph, length / longest), start, stop, quantity)
+
+
+def _pulling(space: Space, graph: Graph, rng: np.random.Generator) -> Path | None:
+    """The outermost node is pulled outwards, where it meets no other."""
     if graph.num_nodes < 2:
         return None
-    # The outermost node meets no other on its way out.
+    positions = space.positions_of(graph)
     direction = rng.standard_normal(positions.shape[-1])
     direction /= np.linalg.norm(direction)
     centres = positions.reshape(len(positions), -1, len(direction)).mean(axis=1)
@@ -81,12 +103,26 @@ def _path_for(space: Space, graph: Graph) -> Path | None:
         quantity = "the distance between the two nodes"
 
     def pulled(distance: float) -> Graph:
-        moved = positions.astype(float)
+        moved = positions.copy()
         moved[node] += (distance - start) * direction
-        placed = space.placed(graph, moved)
-        return space.mend(placed) if cutoff else placed
+        return space.placed(graph, moved)
 
     return Path(pulled, start, start + _FARTHEST * space.spacing, quantity, [node])
+
+
+def _shaking(space: Space, graph: Graph, rng: np.random.Generator) -> Path:
+    """Among so many atoms, a short move changes who is the k-th nearest. A given list stays."""
+    positions = space.positions_of(graph)
+    directions = rng.standard_normal(positions.shape)
+    quantity = "the distance that each atom has moved, in a direction of its own"
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+
+    def shaken(distance: float) -> Graph:
+        return space.placed(graph, positions + distance * directions)
+
+    # The outputs' range on so short a path is small, and a jump must still be one that matters.
+    least = _SMALLEST_JUMP / _SHAKE
+    return Path(shaken, 0.0, _SHAKE * space.spacing, quantity, panels=1, smallest_jump=least)
 
 
 class Panel(NamedTuple):
@@ -119,24 +155,24 @@ class _Scan:
 
     def __init__(self, model: Model, path: Path) -> None:
         self._model, self._path = model, path
-        self._samples: dict[int, Array] = {}
         # Float32 cannot tell positions apart on a grid as fine as float64 can.
         step = 2 ** (20 if model.epsilon < 1e-10 else 12)
-        self._length = 4 * _PANELS * step
+        self._length = 4 * path.panels * step
         self._panels = [Panel(start, step) for start in range(0, self._length, 4 * step)]
-        first = self._alone(0)
+        ticks = range(0, self._length + 1, step)
+        outputs = outputs_for(model, list(map(self._graph, ticks)))
+        first = outputs[0]
         levels = (Level.NODE, Level.GRAPH, Level.BATCH)
         self._paths = [path for path, part in first.items() if part.level in levels]
         self._entries = [(p, i) for p in self._paths for i in range(first[p].values.size)]
-        self._in_batches = not cannot_batch(model) and self._batches_agree()
-        self._sample(self._panels)
+        self._samples = dict(zip(ticks, map(self._row, outputs), strict=True))
         self._least = self._least_jumps()
 
     def _value(self, tick: int) -> float:
         return self._path.start + (self._path.stop - self._path.start) * tick / self._length
 
-    def _alone(self, tick: int) -> Output:
-        return self._model([self._path.at(self._value(tick))])[0]
+    def _graph(self, tick: int) -> Graph:
+        return self._path.at(self._value(tick))
 
     def _row(self, output: Output) -> Array:
         row = np.concatenate([np.empty(0), *(output[path].values.ravel() for path in self._paths)])
@@ -144,24 +180,9 @@ class _Scan:
             raise OutsideDomain("an output was not finite, or changed its shape")
         return row
 
-    def _batches_agree(self) -> bool:
-        ticks = (0, self._length)
-        graphs = [self._path.at(self._value(tick)) for tick in ticks]
-        if not fits_one_call(self._model.spec, graphs):
-            return False
-        for tick, together in zip(ticks, attempt(lambda: self._model(graphs), 2), strict=True):
-            alone = self._row(self._alone(tick))
-            noise = 100 * self._model.epsilon * np.abs(alone).max(initial=0)
-            if isinstance(together, Exception) or (abs(self._row(together) - alone) > noise).any():
-                return False
-        return True
-
     def _sample(self, panels: Sequence[Panel]) -> None:
         ticks = sorted({tick for panel in panels for tick in panel.ticks} - self._samples.keys())
-        if self._in_batches:
-            outputs = self._model([self._path.at(self._value(tick)) for tick in ticks])
-        else:
-            outputs = list(map(self._alone, ticks))
+        outputs = outputs_for(self._model, list(map(self._graph, ticks)))
         self._samples.update(zip(ticks, map(self._row, outputs), strict=True))
 
     def _least_jumps(self) -> Array:
@@ -175,7 +196,7 @@ class _Scan:
             size = np.abs(table[:, own]).max(initial=usual[path].size if path in usual else 0)
             noise = 300 * self._model.epsilon * max(size, 1e-30)
             span = np.ptp(table[:, own], axis=0).max(initial=0)
-            least[own] = noise + _SMALLEST_JUMP * span
+            least[own] = noise + self._path.smallest_jump * span
             self.is_flat &= bool(span <= noise)
         return least
 
@@ -221,7 +242,8 @@ class _Scan:
         column = int(is_jump.argmax())
         place = int(excess[:, column].argmax())
         ticks = panel.ticks[place : place + 2]
-        before, after = (float(self._row(self._alone(tick))[column]) for tick in ticks)
+        alone = (self._model([self._graph(tick)])[0] for tick in ticks)
+        before, after = (float(self._row(output)[column]) for output in alone)
         if abs(after - before) < abs(changes[place, column]) / 2:
             return None
         curve = [(self._value(t), float(row[column])) for t, row in sorted(self._samples.items())]
@@ -230,7 +252,7 @@ class _Scan:
 
 
 def _continuity(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    path = _path_for(space_of(model), graphs[0])
+    path = _path_for(model, graphs[0])
     if path is None or (scan := _Scan(model, path)).is_flat:
         return [_FLAT]
     if (jump := scan.jump()) is None:
@@ -248,17 +270,17 @@ def _cases(model: Model, rng: np.random.Generator, given: Sequence[Graph]) -> It
     if given:
         yield from ([graph] for graph in given)
         return
-    space, found = space_of(model), 0
-    for size in _SIZES * 4:
-        graph = ordinary_graph(model.spec, size, rng)
-        if _path_for(space, graph) is not None and (found := found + 1) <= len(_SIZES):
-            yield [graph]
+    graphs = (ordinary_graph(model.spec, size, rng) for size in _SIZES * 4)
+    usable = (graph for graph in graphs if _path_for(model, graph) is not None)
+    yield from ([graph] for graph in islice(usable, len(_SIZES)))
+    atoms = space_of(model).atoms
+    if atoms is not None and atoms.most > MOST_LOOSE:
+        yield [ordinary_graph(model.spec, _CROWD, rng)]
 
 
 def _shows_jump(failure: Failure) -> list[str]:
-    path = _path_for(space_of(failure.model), failure.graphs[0])
-    jump = path and _Scan(failure.model, path).jump()
-    if path is None or jump is None:
+    path = _path_for(failure.model, failure.graphs[0])
+    if path is None or (jump := _Scan(failure.model, path).jump()) is None:
         return []
     lines = []
     for name, value in zip(("before", "after"), jump.sides, strict=True):

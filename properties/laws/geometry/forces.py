@@ -1,4 +1,8 @@
-"""The law that forces and stress are the slopes of the energy, as finite differences show."""
+"""The law that forces and stress are the slopes of the energy, as finite differences show.
+
+One step along a random direction tries all entries at once. Only where that shows a mismatch is
+the worst entry found, and its own slope measured with care.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -6,20 +10,33 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnncheck.generators.choices import RANK, rng_for
+from gnncheck.generators.choices import rng_for
 from gnncheck.generators.spec.atom_kinds import Energy, Forces, Stress
+from gnncheck.generators.spec.batch import Level
+from gnncheck.generators.spec.space import Space
+from gnncheck.generators.spec.spatial_kinds import Vector
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.properties.engine.failure import Failure
 from gnncheck.properties.engine.findings import HOLDS, Finding, Observation
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model
-from gnncheck.properties.engine.outputs import Output, is_finite
+from gnncheck.properties.engine.outputs import Output
 from gnncheck.properties.engine.tolerance import Verdict
-from gnncheck.properties.laws.geometry.probes import gives_forces, needs_space, outputs_of, space_of
+from gnncheck.properties.laws.evidence import once_for_each_model
+from gnncheck.properties.laws.geometry.probes import (
+    gives_forces,
+    lively_copy,
+    needs_space,
+    outputs_for,
+    outputs_of,
+    shows_in_an_output,
+    space_of,
+)
 from gnncheck.reference.graphs.graph import Array, Graph
 
-_AXES = "xyz"
 _LONGEST_STEP = 0.02
+_SHARE_OF_STRAINS = 0.35
+_NOT_FINITE = Observation(Verdict.UNSURE, "an output was not finite")
 _TOO_FLAT = Observation(Verdict.VACUOUS, "the slope was too small to measure")
 
 
@@ -42,6 +59,10 @@ class Move(NamedTuple):
     nodes: Sequence[int] = ()
 
 
+def _axis_name(axis: int) -> str:
+    return "xyz"[axis] if axis < 3 else f"axis {axis}"
+
+
 def push(model: Model, graph: Graph, path: str, node: int, place: tuple[int, ...]) -> Move:
     """One coordinate of one node. Steps count in spacings."""
     space, kind = space_of(model), model.spec.outputs[path].kind
@@ -54,10 +75,15 @@ def push(model: Model, graph: Graph, path: str, node: int, place: tuple[int, ...
         path,
         (node, *place),
         (1 if is_uphill else -1) / space.spacing,
-        f"{path} at node {node} along {_AXES[place[-1]]}",
+        f"{path} at node {node} along {_axis_name(place[-1])}",
         "the slope of the energy" if is_uphill else "minus the slope of the energy",
         [node],
     )
+
+
+def _volume(space: Space, graph: Graph, kind: Stress) -> float:
+    """What the stress has been divided by."""
+    return float(abs(np.linalg.det(space.cell_of(graph)))) if kind.per_volume else 1.0
 
 
 def strain(model: Model, graph: Graph, path: str, kind: Stress, row: int, column: int) -> Move:
@@ -68,35 +94,60 @@ def strain(model: Model, graph: Graph, path: str, kind: Stress, row: int, column
     place: tuple[int, ...] = (0, row, column)
     if kind.voigt:
         place = (0, int(kind.in_full(np.arange(6.0))[row, column]))
-    volume = abs(np.linalg.det(space.cell_of(graph))) if kind.per_volume else 1.0
     return Move(
         lambda step: space.strained(graph, np.eye(3) + step * direction),
         path,
         place,
-        kind.factor / float(volume),
-        f"{path} at {_AXES[row]}{_AXES[column]}",
-        kind.behaviour.partition(", ")[2],
+        kind.factor / _volume(space, graph, kind),
+        f"{path} at {_axis_name(row)}{_axis_name(column)}",
+        kind.formula,
     )
 
 
-def _move_for(model: Model, graph: Graph) -> Move:
-    spec, rng = model.spec, rng_for(graph)
-    is_crystal = space_of(model).lattice_of(graph).any(axis=1).all()
-    stresses = [
-        (path, field.kind)
-        for path, field in spec.outputs.items()
-        if isinstance(field.kind, Stress) and (is_crystal or not field.kind.per_volume)
-    ]
-    forces = outputs_of(spec, Forces)
-    if rng.random() < 0.35 and stresses:
-        path, kind = stresses[rng.integers(len(stresses))]
-        return strain(model, graph, path, kind, *rng.integers(3, size=2).tolist())
-    place = tuple(rng.integers(space_of(model).points.row_shape).tolist())
-    path = forces[int(rng.integers(len(forces)))]
-    return push(model, graph, path, int(graph.node[RANK].argmin()), place)
+class _Sweep(NamedTuple):
+    """A change of all coordinates, or a strain, with a weight for each entry of an output."""
+
+    graph: Graph
+    path: str
+    kind: Forces | Stress
+    weights: Array
+
+    def by(self, space: Space, step: float) -> Graph:
+        change = step * self.weights
+        if isinstance(self.kind, Forces):
+            return space.placed(self.graph, space.positions_of(self.graph) + space.spacing * change)
+        change = (change + change.T) / 2
+        # With the square, the rate of strain is the same at both ends of the step.
+        return space.strained(self.graph, np.eye(3) + change + change @ change / 2)
+
+    def claimed(self, space: Space, graph: Graph, output: Output) -> Array:
+        """The slope of the energy along each entry, if the output for this graph is right."""
+        values, kind = output[self.path].values, self.kind
+        if isinstance(kind, Forces):
+            return values * (space.spacing if kind.uphill else -space.spacing)
+        return np.asarray(kind.in_full(values)[0] * _volume(space, graph, kind) / kind.factor)
+
+
+def _sweep_for(model: Model, graph: Graph) -> _Sweep:
+    space, rng = space_of(model), rng_for(graph)
+    is_crystal = space.lattice_of(graph).any(axis=1).all()
+    forces, stresses = list[tuple[str, Forces | Stress]](), list[tuple[str, Forces | Stress]]()
+    for path, field in model.spec.outputs.items():
+        if isinstance(field.kind, Forces):
+            forces.append((path, field.kind))
+        elif isinstance(field.kind, Stress) and (is_crystal or not field.kind.per_volume):
+            stresses.append((path, field.kind))
+    outputs, shape = forces, graph.node[space.points.name].shape
+    if rng.random() < _SHARE_OF_STRAINS and stresses:
+        outputs, shape = stresses, (3, 3)
+    path, kind = outputs[rng.integers(len(outputs))]
+    # No weight is near zero, where it would hide its entry.
+    weights = rng.uniform(0.5, 1, shape) * rng.choice([-1, 1], shape)
+    return _Sweep(graph, path, kind, weights)
 
 
 def energy(spec: Spec, graph: Graph, output: Output) -> float:
+    """The total for one graph."""
     path = outputs_of(spec, Energy)[0]
     total = float(output[path].values.sum())
     return total * graph.num_nodes if spec.outputs[path].kind == Energy(per_atom=True) else total
@@ -107,39 +158,80 @@ def first_step(model: Model) -> float:
     return float(model.epsilon ** (1 / 3))
 
 
-def energies(model: Model, moves: Sequence[Move], step: float) -> Array:
-    """After one step of each move."""
-    graphs = [move.by(step) for move in moves]
-    return np.array(list(map(partial(energy, model.spec), graphs, model(graphs))))
+def _energies(model: Model, graphs: Sequence[Graph]) -> Array:
+    return np.array(list(map(partial(energy, model.spec), graphs, outputs_for(model, graphs))))
 
 
 def slopes(model: Model, moves: Sequence[Move], step: float) -> Array:
     """By central differences, each in the units of its move's entry."""
-    rise = energies(model, moves, step) - energies(model, moves, -step)
-    return np.asarray(rise / (2 * step) * [move.factor for move in moves])
+    graphs = [move.by(size) for size in (step, -step) for move in moves]
+    ahead, behind = _energies(model, graphs).reshape(2, len(moves))
+    return np.asarray((ahead - behind) / (2 * step) * [move.factor for move in moves])
+
+
+def _noise(model: Model, here: float) -> float:
+    """Of a slope at this energy. One near zero may be a sum of larger terms."""
+    return 8 * model.epsilon * max(abs(here), model.traits.typical) / first_step(model)
+
+
+def _mismatch(model: Model, sweep: _Sweep, here: Output, far: Graph, there: Output) -> float:
+    """Between the energy's slope over one step, and the mean of those claimed at its two ends."""
+    space = space_of(model)
+    rise = energy(model.spec, far, there) - energy(model.spec, sweep.graph, here)
+    claimed = sweep.claimed(space, sweep.graph, here) + sweep.claimed(space, far, there)
+    return float(rise / (2 * first_step(model)) - (sweep.weights * claimed).sum() / 2)
+
+
+def _worst_entry(model: Model, sweep: _Sweep, here: Output) -> Move:
+    """Found by halving, since the mismatches of the entries add up."""
+    space, suspects = space_of(model), np.arange(sweep.weights.size)
+    while len(suspects) > 1:
+        halves, parts = np.array_split(suspects, 2), []
+        for half in halves:
+            is_moved = np.isin(np.arange(sweep.weights.size), half).reshape(sweep.weights.shape)
+            parts.append(sweep._replace(weights=sweep.weights * is_moved))
+        graphs = [part.by(space, 2 * first_step(model)) for part in parts]
+        ends = zip(parts, graphs, outputs_for(model, graphs), strict=True)
+        first, second = (abs(_mismatch(model, part, here, far, there)) for part, far, there in ends)
+        suspects = halves[0] if first >= second else halves[1]
+    row, *rest = map(int, np.unravel_index(suspects[0], sweep.weights.shape))
+    if isinstance(sweep.kind, Stress):
+        return strain(model, sweep.graph, sweep.path, sweep.kind, row, *rest)
+    return push(model, sweep.graph, sweep.path, row, tuple(rest))
 
 
 def _forces(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    moves = [_move_for(model, graph) for graph in graphs]
-    measured = slopes(model, moves, first_step(model))
-    return list(map(partial(_judged, model), graphs, model(graphs), moves, measured))
+    sweeps = [_sweep_for(model, graph) for graph in graphs]
+    ends = [sweep.by(space_of(model), 2 * first_step(model)) for sweep in sweeps]
+    return list(map(partial(_swept, model), sweeps, model(graphs), ends, model(ends)))
 
 
-def _judged(model: Model, graph: Graph, output: Output, move: Move, slope: float) -> Finding:
-    if not is_finite(output) or not np.isfinite(slope):
-        return Observation(Verdict.UNSURE, "an output was not finite")
+def _swept(model: Model, sweep: _Sweep, here: Output, far: Graph, there: Output) -> Finding:
+    mismatch = _mismatch(model, sweep, here, far, there)
+    if not np.isfinite(mismatch):
+        return _NOT_FINITE
+    largest = float(np.abs(sweep.claimed(space_of(model), sweep.graph, here)).max())
+    allowed = _noise(model, energy(model.spec, sweep.graph, here)) + first_step(model) * largest
+    # An entry's mismatch shows at half its size or more.
+    if abs(mismatch) <= allowed / 2:
+        return HOLDS if largest > 3 * allowed else _TOO_FLAT
+    return _judged(model, sweep.graph, here, _worst_entry(model, sweep, here))
+
+
+def _judged(model: Model, graph: Graph, output: Output, move: Move) -> Finding:
     values, step = output[move.path].values, first_step(model)
+    [slope] = slopes(model, [move], step)
+    if not np.isfinite(slope):
+        return _NOT_FINITE
     given, largest = float(values[move.place]), float(np.abs(values).max())
     here = energy(model.spec, graph, output)
-    # An energy near zero may be a sum of larger terms.
-    noise = 8 * model.epsilon * max(abs(here), model.traits.typical) / step * abs(move.factor)
-    allowed = noise + step * largest
+    allowed = _noise(model, here) * abs(move.factor) + step * largest
     if abs(given - slope) <= allowed:
-        return HOLDS if abs(given) > 3 * allowed else _TOO_FLAT
+        return HOLDS if largest > 3 * allowed else _TOO_FLAT
     # Slopes that differ from step to step, or from side to side, mean a kink, a jump or noise.
     longer = np.geomspace(step, min(100 * step, _LONGEST_STEP), 3)[1:]
     estimates = [slope, *(slopes(model, [move], each)[0] for each in longer)]
-    one_sided = (energies(model, [move], step)[0] - here) / step * move.factor
+    one_sided = (_energies(model, [move.by(step)])[0] - here) / step * move.factor
     doubt = float(np.ptp(estimates)) + abs(one_sided - slope)
     if abs(given - slope) > allowed + 3 * doubt:
         message = f"{move.entry} is {given:.6g}, but {move.slope} is {slope:.6g}"
@@ -153,14 +245,16 @@ def _shows_slope(failure: Failure) -> list[str]:
     model = failure.model
     found = zip(failure.graphs, _forces(model, failure.graphs), strict=True)
     graph = next(g for g, finding in found if getattr(finding, "verdict", None) is Verdict.BROKEN)
-    move, step, path = _move_for(model, graph), first_step(model), outputs_of(model.spec, Energy)[0]
+    [output] = model([graph])
+    move, step = _worst_entry(model, _sweep_for(model, graph), output), first_step(model)
+    path = outputs_of(model.spec, Energy)[0]
     factor, lines = move.factor / (2 * step), []
     if model.spec.outputs[path].kind == Energy(per_atom=True):
         factor *= graph.num_nodes
     for name, size in (("ahead", step), ("behind", -step)):
         code = failure.call_code([move.by(size)])
         lines += [*code.assignments, code.call, f"{name} = {code.code[path]}.sum().item()"]
-    code, values = failure.call_code([graph]), model([graph])[0][move.path].values
+    code, values = failure.call_code([graph]), output[move.path].values
     place = np.ravel_multi_index(move.place, values.shape)
     gap = abs(values[move.place] - slopes(model, [move], step)[0])
     return [
@@ -181,6 +275,21 @@ def _needs_energy_and_forces(model: Model) -> str | None:
     return None
 
 
+@once_for_each_model
+def _needs_the_positions(model: Model) -> str | None:
+    """The slope cannot be measured if the model takes it along edge vectors that stay put."""
+    if not model.spec.fields_of(Vector, Level.EDGE):
+        return None
+    space, copy = space_of(model), lively_copy(model)
+
+    def expanded(graph: Graph) -> Graph:
+        return space.placed(graph, 1.1 * space.positions_of(graph))
+
+    if shows_in_an_output(copy, expanded, count=3):
+        return None
+    return "it reads edge vectors that do not follow from the positions, and not the positions"
+
+
 def _are_derived(model: Model) -> bool:
     kinds = [field.kind for field in model.spec.outputs.values()]
     return any(isinstance(kind, Forces) and not kind.direct for kind in kinds)
@@ -192,7 +301,7 @@ FORCES = Law(
     check=_forces,
     cause="a missing minus sign, or geometry computed under no_grad() or detach()",
     draws=Draws.POOL,
-    needs=(needs_space, _needs_energy_and_forces),
+    needs=(needs_space, _needs_energy_and_forces, _needs_the_positions),
     default=gives_forces,
     required=_are_derived,
     cases=30,

@@ -1,31 +1,34 @@
 """Laws that say: when the inputs move in space, each output moves as its kind says."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import islice
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from gnncheck.generators.choices import rng_for
 from gnncheck.generators.placing import random_rotation
+from gnncheck.generators.spec.atom_kinds import Cell
 from gnncheck.generators.spec.field import Kind
 from gnncheck.generators.spec.spatial_kinds import AnyRepresentation, Motion, Point, Spatial
 from gnncheck.generators.spec.spec import Spec
-from gnncheck.properties.engine.findings import Answer, Comparison, Finding, attempt, is_sound
+from gnncheck.properties.engine.findings import Comparison, Finding, attempt
 from gnncheck.properties.engine.judge import first_look
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import Output, Part, without
 from gnncheck.properties.engine.tolerance import Tolerance, Verdict, magnitude
+from gnncheck.properties.laws.evidence import once_for_each_model
 from gnncheck.properties.laws.geometry.probes import (
+    IMMOVABLE,
     gives_forces,
-    lively,
+    lively_copy,
+    once_for_each_copy,
     probes,
-    reads_graph_values,
+    read_graph_values,
+    reads_constants,
 )
 from gnncheck.properties.laws.geometry.representations import (
-    IMMOVABLE,
     LinearMap,
     dimensions,
     fit,
@@ -40,8 +43,6 @@ _Draw = Callable[[int, np.random.Generator], Motion]
 _STORED_CONSTANTS = 1e-5
 #: Where a matrix must be fitted for each motion, there are only so many motions.
 _FITTED_MOTIONS = 3
-#: For each copy of a model, the maps that its outputs follow under a motion.
-_MAPS: WeakKeyDictionary[Model, dict[bytes, dict[str, LinearMap]]] = WeakKeyDictionary()
 
 
 def _rotation(size: int, rng: np.random.Generator) -> Motion:
@@ -57,82 +58,106 @@ def _shift(size: int, rng: np.random.Generator) -> Motion:
     return Motion(np.eye(size), 2 * rng.standard_normal(size))
 
 
-def _kind_of(spec: Spec, path: str) -> Kind:
+def _fixed_kinds(spec: Spec) -> dict[str, Kind]:
     """Nothing is known of a submodule's tensors, nor of outputs if the points are a guess."""
-    if path in spec.outputs and spec.fields_of(Spatial):
-        return spec.outputs[path].kind
-    return AnyRepresentation()
+    if not spec.fields_of(Spatial):
+        return {}
+    kinds = {path: field.kind for path, field in spec.outputs.items()}
+    return {path: kind for path, kind in kinds.items() if not isinstance(kind, AnyRepresentation)}
 
 
-def _maps(model: Model, motion: Motion) -> dict[str, LinearMap]:
+def _key(motion: Motion) -> bytes:
+    return motion.matrix.tobytes() + motion.shift.tobytes()
+
+
+@once_for_each_copy
+def _known_maps(model: Model) -> dict[bytes, dict[str, LinearMap]]:
+    return {}
+
+
+def _maps(model: Model, motions: Sequence[Motion]) -> list[dict[str, LinearMap]]:
     """Fitted on ordinary graphs of their own, so that all graphs are held to the same ones."""
-    known, key = _MAPS.setdefault(model, {}), motion.matrix.tobytes() + motion.shift.tobytes()
-    if key not in known:
-
-        def is_open(path: str) -> bool:
-            return isinstance(_kind_of(model.spec, path), AnyRepresentation)
-
-        seen = observe(model, motion, lambda path: path in model.spec.outputs and is_open(path))
-        known[key] = {path: fit(each) for path, each in seen.items() if is_open(path)}
-    return known[key]
+    known, fixed = _known_maps(model), _fixed_kinds(model.spec)
+    new = {_key(motion): motion for motion in motions if _key(motion) not in known}
+    seen = observe(model, list(new.values()), lambda p: p in model.spec.outputs and p not in fixed)
+    for key, found in zip(new, seen, strict=True):
+        known[key] = {path: fit(each) for path, each in found.items() if path not in fixed}
+    return [known[_key(motion)] for motion in motions]
 
 
-def _expected(model: Model, output: Output, motion: Motion) -> Output:
+def _expected(
+    output: Output, motion: Motion, fixed: Mapping[str, Kind], maps: Mapping[str, LinearMap]
+) -> dict[str, Part]:
     expected = {}
     for path, (level, values) in without(output, IMMOVABLE).items():
-        kind = _kind_of(model.spec, path)
-        if not isinstance(kind, AnyRepresentation):
-            expected[path] = Part(level, follow(kind, values, motion))
-        elif path in (maps := _maps(model, motion)):
+        if path in fixed:
+            expected[path] = Part(level, follow(fixed[path], values, motion))
+        elif path in maps:
             expected[path] = Part(level, maps[path](values, level))
     return expected
 
 
-def _forgiving(expected: Output, actual: Answer, typical: Output) -> Output:
-    """Each part that differs only as stored constants would explain is taken to agree."""
-    if not is_sound(actual):
-        return expected
-    forgiven = dict(expected)
-    for path, part in expected.items():
-        if path in actual and path in typical:
-            allowed = Tolerance(_STORED_CONSTANTS, least_scale=magnitude(typical[path].values))
-            if allowed.agree(part.values, actual[path].values):
-                forgiven[path] = actual[path]
+def _forgiven(expected: Output, actual: Output, usual_sizes: Mapping[str, float]) -> Output:
+    """The parts of the actual output that differ only as stored constants would explain."""
+    forgiven = {}
+    for path in expected.keys() & actual.keys() & usual_sizes.keys():
+        wanted, found = expected[path].values, actual[path].values
+        if wanted.shape != found.shape:
+            continue
+        # The first test is the quick one, and settles nearly all.
+        is_close = np.abs(found - wanted).max(initial=0) <= _STORED_CONSTANTS * usual_sizes[path]
+        if is_close or Tolerance(_STORED_CONSTANTS).agree(wanted, found):
+            forgiven[path] = actual[path]
     return forgiven
 
 
 def _motion_law(draw: _Draw, model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    spec, size = model.spec, dimensions(model.spec)
+    spec, size, fixed = model.spec, dimensions(model.spec), _fixed_kinds(model.spec)
     rngs = [rng_for(graph) for graph in graphs]
-    is_fitted = any(isinstance(_kind_of(spec, path), AnyRepresentation) for path in spec.outputs)
-    if is_fitted and draw is not _mirror:  # There are few mirrors in any case.
+    if spec.outputs.keys() - fixed.keys() and draw is not _mirror:  # Mirrors are few in any case.
         rngs = [np.random.default_rng(rng.integers(_FITTED_MOTIONS)) for rng in rngs]
     motions = [draw(size, rng) for rng in rngs]
     after_motion = list(map(partial(moved, spec), graphs, motions))
     [typical] = model([model.traits.probe])
+    usual_sizes = {path: magnitude(part.values) for path, part in typical.items()}
     before, after = model(graphs), attempt(lambda: model(after_motion), len(graphs))
+    is_fitted = bool(without(before[0], IMMOVABLE).keys() - fixed.keys())
+    maps = _maps(model, motions) if is_fitted else [{}] * len(graphs)
     findings: list[Finding] = []
-    for old, new, motion in zip(before, after, motions, strict=True):
-        expected = _expected(model, old, motion)
-        if not motion.shift.any():
-            expected = _forgiving(expected, new, typical)
+    for old, new, motion, fitted in zip(before, after, motions, maps, strict=True):
+        expected = _expected(old, motion, fixed, fitted)
+        if not motion.shift.any() and not isinstance(new, Exception):
+            expected.update(_forgiven(expected, new, usual_sizes))
         findings.append(Comparison(expected, new, motion.describe))
     return findings
 
 
+@once_for_each_model
 def _is_physical(model: Model) -> bool:
     """Whether it is a model of atoms or of forces, in a space with no favoured direction."""
     space = model.spec.schema.space
     if not gives_forces(model) and (space is None or space.atoms is None):
         return False
     # Three numbers for a whole graph may be a field, or the sides of a box, which do not turn.
-    return not reads_graph_values(lively(model), lambda shape: shape[-1:] == (3,))
+    copy = lively_copy(model)
+    return not read_graph_values(copy, _is_triple) and not reads_constants(copy, _is_triple)
+
+
+def _is_triple(shape: tuple[int, ...]) -> bool:
+    return shape[-1:] == (3,)
+
+
+def _turns_freely(model: Model) -> bool:
+    """A cell that must be triangular cannot be turned."""
+    kinds = (field.kind for field in model.spec.fields)
+    is_fixed = any(isinstance(kind, Cell) and kind.triangular for kind in kinds)
+    return not is_fixed and _is_physical(model)
 
 
 def _ignores_handedness(model: Model) -> bool:
-    if not _is_physical(model):
+    if not _turns_freely(model):
         return False
-    copy = lively(model)
+    copy = lively_copy(model)
     for graph, _ in islice(probes(copy), 3):
         [finding] = _motion_law(_mirror, copy, [graph])
         if first_look(finding, copy).verdict is Verdict.BROKEN:
@@ -180,7 +205,7 @@ ROTATION = _about_space(
     _rotation,
     "coordinates fed to a layer or activation one by one",
     _can_turn,
-    _is_physical,
+    _turns_freely,
 )
 REFLECTION = _about_space(
     "reflection", _mirror, "a cross product, or a signed angle", _can_turn, _ignores_handedness

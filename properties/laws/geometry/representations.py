@@ -1,8 +1,7 @@
 """Finds how an output moves when its inputs do."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
-from itertools import count
+from itertools import count, islice, product
 from typing import NamedTuple
 
 import numpy as np
@@ -20,16 +19,14 @@ from gnncheck.generators.spec.spatial_kinds import (
 )
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.value_kinds import Scalar
-from gnncheck.properties.engine.findings import attempt, is_sound
+from gnncheck.properties.engine.findings import is_sound
 from gnncheck.properties.engine.model import Model
-from gnncheck.properties.engine.outputs import Part, rows
-from gnncheck.properties.laws.geometry.probes import probes
+from gnncheck.properties.engine.outputs import Output, Part, rows
+from gnncheck.properties.laws.geometry.probes import IMMOVABLE, answers_to, probes
 from gnncheck.reference.graphs.graph import Array, Graph
 
 #: A miss below this share of an output's size counts as none, in telling its kind.
 CLOSE = 1e-3
-#: Sorted columns and unknown rows cannot be moved as vectors.
-IMMOVABLE = (Level.UNKNOWN, Level.POOLED)
 #: No matrix is fitted to more moving columns than this.
 _WIDEST_FIT = 1200
 _ANGLE = 0.35  # Its multiples stay apart up to degree 8.
@@ -95,29 +92,37 @@ def _flat(values: Array) -> Array:
     return rows(Part(Level.NODE, values))
 
 
+def _add_rows(seen: dict[str, Seen], motion: Motion, before: Output, after: Output) -> None:
+    for path, (level, old) in before.items():
+        if level in IMMOVABLE or path not in after or old.shape != after[path].values.shape:
+            continue
+        new = after[path].values
+        if level == Level.PAIR:
+            old, new = old.reshape(-1, *old.shape[2:]), new.reshape(-1, *old.shape[2:])
+        if path not in seen:
+            seen[path] = Seen(motion, old, new)
+        elif (known := seen[path]).before.shape[1:] == old.shape[1:]:
+            old, new = np.concatenate([known.before, old]), np.concatenate([known.after, new])
+            seen[path] = Seen(motion, old, new)
+
+
 def observe(
-    model: Model, motion: Motion, to_fit: Callable[[str], bool] = lambda path: False
-) -> dict[str, Seen]:
-    """Each output on two ordinary graphs, or on as many as a fit of those ``to_fit`` needs."""
-    seen: dict[str, Seen] = {}
-    for done, (graph, before) in enumerate(probes(model), start=1):
-        [after] = attempt(partial(model, [moved(model.spec, graph, motion)]))
-        for path, (level, old) in before.items():
-            if not is_sound(after) or level in IMMOVABLE or path not in after:
-                continue
-            pair = old, after[path].values
-            if old.shape != pair[1].shape:
-                continue
-            if level == Level.PAIR:
-                pair = old.reshape(-1, *old.shape[2:]), pair[1].reshape(-1, *old.shape[2:])
-            if path not in seen:
-                seen[path] = Seen(motion, *pair)
-            elif seen[path].before.shape[1:] == pair[0].shape[1:]:
-                joined = map(np.concatenate, zip(seen[path][1:], pair, strict=True))
-                seen[path] = Seen(motion, *joined)
-        fitted = (each for path, each in seen.items() if to_fit(path))
-        if done > 1 and all(len(each.before) >= each.rows_for_a_fit for each in fitted):
-            break
+    model: Model, motions: Sequence[Motion], to_fit: Callable[[str], bool] = lambda path: False
+) -> list[dict[str, Seen]]:
+    """Under each motion, the outputs on two ordinary graphs, or on more for those ``to_fit``."""
+    seen: list[dict[str, Seen]] = [{} for _ in motions]
+    waiting, supply = list(range(len(motions))), probes(model)
+
+    def lacks_rows(found: dict[str, Seen]) -> bool:
+        fitted = (each for path, each in found.items() if to_fit(path))
+        return any(len(each.before) < each.rows_for_a_fit for each in fitted)
+
+    while waiting and (pairs := list(product(waiting, islice(supply, 2)))):
+        graphs = [moved(model.spec, graph, motions[place]) for place, (graph, _) in pairs]
+        for (place, (_, before)), after in zip(pairs, answers_to(model, graphs), strict=True):
+            if is_sound(after):
+                _add_rows(seen[place], motions[place], before, after)
+        waiting = [place for place in waiting if lacks_rows(seen[place])]
     return seen
 
 
@@ -155,9 +160,10 @@ def fit(seen: Seen) -> LinearMap:
 def telling_motions(size: int) -> tuple[Motion, Motion, Motion]:
     """A rotation, a reflection and a shift, none of which leaves an axis alone."""
     frame, turn = random_rotation(size, np.random.default_rng(0)), np.eye(size)
-    turn[:2, :2] = [[np.cos(_ANGLE), -np.sin(_ANGLE)], [np.sin(_ANGLE), np.cos(_ANGLE)]]
+    if size > 1:
+        turn[:2, :2] = [[np.cos(_ANGLE), -np.sin(_ANGLE)], [np.sin(_ANGLE), np.cos(_ANGLE)]]
     mirror = np.diag([-1.0] + [1.0] * (size - 1))
-    still, shift = np.zeros(size), np.array([1.3, -0.7, 2.1])[:size]
+    still, shift = np.zeros(size), np.resize([1.3, -0.7, 2.1], size)
     return (
         Motion(frame @ turn @ frame.T, still),
         Motion(frame @ mirror @ frame.T, still),
@@ -188,7 +194,7 @@ class Reading(NamedTuple):
 def read_outputs(model: Model, known: Mapping[str, Kind]) -> dict[str, Reading]:
     """A reading of each output that can be moved. Those that are ``known`` are only measured."""
     motions = telling_motions(dimensions(model.spec))
-    seen = [observe(model, motion) for motion in motions]
+    seen = observe(model, motions)
     readings, unexplained = {}, set()
     for path in seen[0]:
         under = [each[path] for each in seen if path in each]
@@ -205,7 +211,7 @@ def read_outputs(model: Model, known: Mapping[str, Kind]) -> dict[str, Reading]:
             unexplained.add(path)
     if not unexplained:
         return readings
-    seen = [observe(model, motion, unexplained.__contains__) for motion in motions]
+    seen = observe(model, motions, lambda path: path in unexplained)
     for path in unexplained:
         under = [each[path] for each in seen if path in each]
         misses = [each.miss(fit(each)(each.before)) for each in under]

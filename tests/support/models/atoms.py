@@ -171,3 +171,118 @@ def through_polar_angles(pos, edge_index):
     vectors = pos[edge_index[0]] - pos[edge_index[1]]
     polar = (vectors[:, 2] / vectors.norm(dim=1)).clamp(-1, 1).acos()
     return add_at(polar.cos(), edge_index[1], len(pos))
+
+
+class Capped(Potential):
+    """Each atom keeps 32 neighbours within 5: the first by number, or else the nearest."""
+
+    def __init__(self, nearest):
+        super().__init__()
+        self.nearest = nearest
+
+    def fade(self, length):
+        return super().fade(length * CUTOFF / 5)
+
+    def forward(self, z, pos):
+        length = (pos[:, None] - pos).norm(dim=-1).fill_diagonal_(torch.inf)
+        rank = length.argsort(1).argsort(1) + 1 if self.nearest else (length < 5).cumsum(1)
+        target, source = ((length < 5) & (rank <= 32)).nonzero().T
+        return self.site_energies(z, pos[source] - pos[target], source, target)
+
+
+class InFloat32(Potential):
+    """Names float32 in its code. A ``hidden`` share of the lengths is detached."""
+
+    def __init__(self, hidden=0.0):
+        super().__init__()
+        self.hidden = hidden
+
+    def fade(self, length):
+        return super().fade(length + self.hidden * (length.detach() - length))
+
+    def forward(self, z, pos, batch):
+        return super().forward(z, pos.float(), batch)
+
+
+class Charged(OwnImages):
+    """``effect(charge, n)`` is what each of the n atoms is told of the total charge."""
+
+    def __init__(self, effect, **settings):
+        super().__init__(**settings)
+        self.effect = effect
+
+    def forward(self, data):
+        energy = super().forward(data.z, data.pos, data.cell[0])
+        return energy * (1 + self.effect(data.charge, len(data.z)).sin())
+
+
+def charged_cells():
+    from torch_geometric.data import Data
+
+    cells = [(one_cell(), torch.tensor([charge])) for charge in (-2.0, -1.0, 0.0, 1.0, 2.0)]
+    return [Data(z=z, pos=pos, cell=cell[None], charge=q) for (z, pos, cell), q in cells]
+
+
+class Triplets(Potential):
+    """Angles from the positions of a triplet's three atoms, and the shifts of its two edges."""
+
+    def __init__(self, pool=torch.sum):
+        super().__init__()
+        self.pool = pool
+
+    def forward(self, z, pos, cell, edge_index, shifts, first, second):
+        source, target = edge_index
+        arm = pos[source[first]] - pos[target[first]] + shifts[first] @ cell
+        other = pos[target[first]] - pos[target[second]] + shifts[second] @ cell
+        angles = add_at(self.radial((arm * other).sum(1, keepdim=True)).tanh(), second, len(source))
+        return self.pool(self.head(self.embed(z) + add_at(angles, target, len(z))))
+
+
+def with_triplets():
+    (data,) = crystal()
+    source, target = edges = data["edge_index"]
+    first, second = (target[:, None] == source).nonzero().T
+    return data["z"], data["pos"], data["cell"][0], edges, data["unit_shifts"], first, second
+
+
+class NearestImage(Potential):
+    """Takes off whole cells along z, y and x in turn, which is right for a triangular cell."""
+
+    def __init__(self, is_skewed=True):
+        super().__init__()
+        self.is_skewed = is_skewed
+
+    def forward(self, z, pos, box):
+        source, target = (~torch.eye(len(z), dtype=torch.bool)).nonzero().T
+        vectors, box = pos[source] - pos[target], box if self.is_skewed else box.diag().diag()
+        for axis in (2, 1, 0):
+            vectors = vectors - (vectors[:, axis, None] / box[axis, axis]).round() * box[axis]
+        return self.site_energies(z, vectors, source, target)
+
+
+def in_a_box():
+    return NUMBERS, chain(), torch.diag(torch.tensor([7.0, 7.5, 8.0]))
+
+
+class GivenVectors(Potential):
+    """Differentiates along the edge vectors that it is given, and makes its species one-hot."""
+
+    def __init__(self, sign=1):
+        super().__init__()
+        self.sign, self.embed = sign, nn.Linear(9, 8)
+
+    @torch.enable_grad()
+    def forward(self, z, pos, edge_index, edge_vec):
+        vectors = edge_vec.detach().requires_grad_()
+        species = nn.functional.one_hot(z, 9).to(vectors)
+        energy = self.site_energies(species, vectors, *edge_index).sum()
+        (slope,) = torch.autograd.grad(energy, vectors, create_graph=self.training)
+        forces = add_at(slope, edge_index[1], len(z)) - add_at(slope, edge_index[0], len(z))
+        return {"energy": energy, "forces": self.sign * forces}
+
+
+def without_its_cell():
+    (data,) = crystal()
+    pos, (source, target) = data["pos"], data["edge_index"]
+    vectors = pos[source] - pos[target] + data["unit_shifts"] @ data["cell"][0]
+    return data["z"], pos, data["edge_index"], vectors
