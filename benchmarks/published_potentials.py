@@ -177,9 +177,9 @@ def chgnet():
     calculator = CHGNetCalculator(network, use_device="cpu", on_isolated_atoms="ignore")
 
     def plant(calculator):
-        change_output(calculator.model.bond_embedding, torch.Tensor.detach)
+        change_output(calculator.model.angle_embedding, torch.Tensor.detach)
 
-    return Published(calculator, {"data": silicon_carbide()}, "detached bonds", plant, "forces")
+    return Published(calculator, {"data": silicon_carbide()}, "detached angles", plant, "forces")
 
 
 def gvp():

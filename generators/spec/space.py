@@ -118,6 +118,12 @@ class Space:
         return Neighbours(graph.edge_index, shifts)
 
     @property
+    def is_triangular(self) -> bool:
+        """Whether the cell must stay so, and so cannot be turned."""
+        kind = self.cell.kind if self.cell else None
+        return isinstance(kind, Cell) and kind.triangular
+
+    @property
     def _is_fractional(self) -> bool:
         return self.atoms is not None and self.atoms.fractional and self.cell is not None
 
@@ -134,6 +140,9 @@ class Space:
 
     def strained(self, graph: Graph, matrix: Array) -> Graph:
         """With the positions and the cell multiplied by a matrix. The edges stay as they are."""
+        if self.is_triangular and (cell := self.cell_of(graph) @ matrix).any():
+            turning_back = np.linalg.solve(cell, np.linalg.cholesky(cell @ cell.T))
+            matrix = matrix @ turning_back
         positions = self.positions_of(graph) @ matrix
         return self.placed(graph, positions, self.cell_of(graph) @ matrix if self.cell else None)
 

@@ -65,6 +65,22 @@ def test_a_model_may_need_a_triangular_cell_but_not_a_square_one():
     assert result("periodic", square, atoms.in_a_box).status == "failed"
 
 
+def test_one_cell_may_be_meant_for_all_the_graphs_of_a_call():
+    class Shared(atoms.Crystal):
+        def forward(self, data):
+            cells = data["cell"][:3].expand(int(data["batch"].max()) + 1, 3, 3)
+            return super().forward(data | {"cell": cells})
+
+    class Own(atoms.Crystal):
+        def forward(self, data):
+            return super().forward(data | {"cell": data["cell"].view(-1, 3, 3)})
+
+    (data,) = built(atoms.crystal)
+    example = (data | {"cell": data["cell"][0]},)
+    assert gnncheck.infer(built(Shared), example=example).batching == "none"
+    assert gnncheck.infer(built(Own), example=example).batching != "none"
+
+
 @pytest.mark.parametrize(("sign", "status"), [(1, "passed"), (-1, "failed")])
 def test_edge_vectors_follow_the_positions_though_their_cell_is_no_input(sign, status):
     make = partial(atoms.GivenVectors, sign)

@@ -19,6 +19,7 @@ from gnncheck.inference import names
 from gnncheck.inference.geometry.declared import declared_outputs
 from gnncheck.inference.geometry.trying import (
     vector_candidates,
+    with_settled_batches,
     with_settled_cell,
     with_settled_shifts,
     with_thresholds_passed,
@@ -32,6 +33,7 @@ from gnncheck.properties.laws.geometry.representations import dimensions, read_o
 
 #: Forces that are within this share of the slope are taken to be derived from it.
 _MATCHING = 0.03
+_TRIALS = (with_settled_shifts, with_settled_cell, with_settled_batches, with_thresholds_passed)
 
 
 def with_spatial_outputs(given: TorchModel, options: Options) -> Spec:
@@ -48,7 +50,7 @@ def with_spatial_outputs(given: TorchModel, options: Options) -> Spec:
     kinds = {path: kind for path, kind in known.items() if kind is not None}
     kinds.update({path: field.kind for path, field in declared.items()})
     if stated is None:
-        for settled in (with_settled_shifts, with_settled_cell, with_thresholds_passed):
+        for settled in _TRIALS:
             model = _with_spec(model, settled(model))
         model = _with_spec(model, with_unnamed_vectors(model, kinds))
     if not model.spec.fields_of(Spatial):

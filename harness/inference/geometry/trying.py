@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import combinations, islice, product
 
 import numpy as np
@@ -11,19 +12,31 @@ from gnncheck.generators.spec.atom_kinds import Cell, Shifts
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field, Kind
 from gnncheck.generators.spec.spatial_kinds import Point, Spatial, Vector
-from gnncheck.generators.spec.spec import Spec
+from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference.geometry.declared import with_kinds
+from gnncheck.properties.engine.cases import cannot_batch
+from gnncheck.properties.engine.findings import attempt, is_sound
+from gnncheck.properties.engine.outputs import without
 from gnncheck.properties.laws.geometry.periodic import with_atom_moved
-from gnncheck.properties.laws.geometry.probes import agree, answers_to, comparable, probes, space_of
+from gnncheck.properties.laws.geometry.probes import (
+    IMMOVABLE,
+    agree,
+    answers_to,
+    comparable,
+    probes,
+    space_of,
+)
 from gnncheck.properties.laws.geometry.representations import (
     CLOSE,
     Reading,
     dimensions,
     read_outputs,
 )
+from gnncheck.reference.graphs.graph import Graph
 
 _MOST_CANDIDATES = 3
+_FAR_IMAGE = np.array([1, -1, 1])
 
 
 def with_settled_shifts(model: TorchModel) -> Spec:
@@ -60,9 +73,31 @@ def with_settled_cell(model: TorchModel) -> Spec:
     return narrower
 
 
+def with_settled_batches(model: TorchModel) -> Spec:
+    """One graph with a 3 × 3 cell does not show whether the graphs of a call must share it."""
+    spec, space = model.spec, model.spec.schema.space
+    if space is None or space.cell is None or not space.cell.is_flat or len(spec.examples) != 1:
+        return spec
+    graphs = [graph for graph, _ in islice(probes(model), 2)]
+    if cannot_batch(model) or len(graphs) < 2:
+        return spec
+
+    def is_as_alone(batch: list[Graph]) -> bool:
+        [alone], together = attempt(partial(model, batch[-1:])), attempt(partial(model, batch))
+        return is_sound(alone) and agree(model, without(alone, IMMOVABLE), together[-1])
+
+    # One atom is a cell away, so that the answer depends on the cell.
+    first, second = graphs
+    sharing = space.placed(second, space.positions_of(second), space.cell_of(first))
+    second, sharing = (with_atom_moved(space, each, 0, _FAR_IMAGE) for each in (second, sharing))
+    if is_as_alone([first, second]) or not is_as_alone([first, sharing]):
+        return spec
+    return replace(spec, batches=str(Batching.NONE))
+
+
 def _ignores_images(model: TorchModel) -> bool:
     space, found = space_of(model), list(islice(probes(model), 3))
-    others = [with_atom_moved(space, graph, 0, np.array([1, -1, 1])) for graph, _ in found]
+    others = [with_atom_moved(space, graph, 0, _FAR_IMAGE) for graph, _ in found]
     return bool(found) and all(
         agree(model, comparable(model, graph, before), after)
         for (graph, before), after in zip(found, answers_to(model, others), strict=True)

@@ -8,7 +8,6 @@ import numpy as np
 
 from gnncheck.generators.choices import rng_for
 from gnncheck.generators.placing import random_rotation
-from gnncheck.generators.spec.atom_kinds import Cell
 from gnncheck.generators.spec.field import Kind
 from gnncheck.generators.spec.spatial_kinds import AnyRepresentation, Motion, Point, Spatial
 from gnncheck.generators.spec.spec import Spec
@@ -148,10 +147,8 @@ def _is_triple(shape: tuple[int, ...]) -> bool:
 
 
 def _turns_freely(model: Model) -> bool:
-    """A cell that must be triangular cannot be turned."""
-    kinds = (field.kind for field in model.spec.fields)
-    is_fixed = any(isinstance(kind, Cell) and kind.triangular for kind in kinds)
-    return not is_fixed and _is_physical(model)
+    space = model.spec.schema.space
+    return _is_physical(model) and (space is None or not space.is_triangular)
 
 
 def _ignores_handedness(model: Model) -> bool:
