@@ -1,6 +1,7 @@
 """Loads weights from a checkpoint as training saved it, and never runs the code pickled in it."""
 
 import pickle
+import tarfile
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -148,16 +149,29 @@ def _shapes_fit(model: torch.nn.Module, own: Mapping[str, str], state: _State) -
 
 def _read(path: Path) -> Any:
     try:
-        with suppress(pickle.UnpicklingError):
-            return torch.load(path, map_location="cpu", weights_only=True)
-        # Only plain pickles get here. For TorchScript and tar archives, which torch would read
-        # without our unpickler, it has raised a RuntimeError.
+        if _is_archive_of_code(path):
+            raise RuntimeError
+        # Before 2.6, torch's own safe reader had ways to run code.
+        if torch.__version__ >= "2.6":
+            with suppress(pickle.UnpicklingError):
+                return torch.load(path, map_location="cpu", weights_only=True)
         reader = SimpleNamespace(__name__=__name__, Unpickler=_DataUnpickler, load=_unpickle_data)
         return torch.load(path, map_location="cpu", weights_only=False, pickle_module=reader)
     except ImportError as error:
         raise InputError(f"cannot read {path}: {error}") from error
     except Exception as error:
         raise _no_state_dict(path, type(error).__name__) from error
+
+
+def _is_archive_of_code(path: Path) -> bool:
+    """Whether it is TorchScript or a tar file, which torch would read without our unpickler."""
+    with path.open("rb") as file:
+        if file.read(4) != b"PK\x03\x04":
+            return tarfile.is_tarfile(path)
+        file.seek(0)
+        # torch's own reader, since another might see other entries in a crafted file.
+        entries = torch._C.PyTorchFileReader(file).get_all_records()
+        return "constants.pkl" in entries
 
 
 def _no_state_dict(path: Path, why: str) -> InputError:

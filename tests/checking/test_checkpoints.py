@@ -3,6 +3,8 @@
 import argparse
 import collections
 import os
+import pickle
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -94,6 +96,19 @@ def test_what_does_not_fit_is_refused(saved, message, tmp_path):
     torch.save(saved(), tmp_path / "w.pt")
     with pytest.raises(InputError, match=message):
         load_with_code(TARGET, weights=tmp_path / "w.pt")
+
+
+def test_a_tar_archive_is_not_loaded(tmp_path):
+    class Touch:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    (tmp_path / "storages").write_bytes(pickle.dumps(Touch(), protocol=2))
+    with tarfile.open(tmp_path / "w.pt", "w") as archive:
+        archive.add(tmp_path / "storages", "storages")
+    with pytest.raises(InputError, match="not a plain state dict"):
+        load_with_code(TARGET, weights=tmp_path / "w.pt")
+    assert not (tmp_path / "ran").exists()
 
 
 @pytest.mark.filterwarnings("ignore")
