@@ -8,6 +8,7 @@ from pathlib import Path
 BENCHMARKS = {
     "interfaces": [],
     "checking": [],
+    "cold_start": [],
     "detection": ["--seeds", "10"],
     "bug_reports": [],
     "survey": ["--workers", "1", "2"],

@@ -32,5 +32,5 @@ def own_line(frames: Iterable[tuple[str, int]]) -> str | None:
 def is_plumbing(file: str) -> bool:
     """Whether it is a file of torch or of ours."""
     # Message passing layers write their propagate() into a temporary file with a random name.
-    generated = re.search(r"_(propagate|edge_updater)_\w{8}\.py$", file)
+    generated = re.search(r"_(propagate|edge_updater)(_\w{8})?\.py$", file)
     return file.startswith(_PLUMBING) or generated is not None

@@ -99,6 +99,9 @@ def test_onnx_agrees_unless_its_sizes_are_fixed(model, cli):
     torch.onnx.export(model, EXAMPLE, "fixed.onnx", **options)
     assert gnncheck.same(model, "net.onnx").ok
     assert gnncheck.same(model, "fixed.onnx")["same"].status == "failed"
+    renamed = options | {"input_names": ["a", "b"], "dynamic_axes": {"a": [0], "b": [1]}}
+    torch.onnx.export(model, EXAMPLE, "renamed.onnx", **renamed)
+    assert gnncheck.same(model, "renamed.onnx").ok
     assert cli("check", "net.onnx", "--laws", "permutation").returncode == 0
     assert cli("check", "net.onnx", "--same", "fixed.onnx").returncode == 1
 

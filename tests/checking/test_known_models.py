@@ -1,6 +1,7 @@
 """Models with known verdicts: each fault is caught, and each correct model is left in peace."""
 
 import pytest
+import torch_geometric
 
 import gnncheck
 from checks import assert_script_fails, built, line_shown, statuses
@@ -93,6 +94,7 @@ def test_verdict_from_an_example_alone(case, device):
 
 
 # The survey in benchmarks/ checks them all. These differ in how they must be called.
+NEWER_IN_PYG = {"ClusterPooling", "ARLinkPredictor"}
 SOME_OF_PYG = {
     "GCN2Conv", "HEATConv", "NNConv", "RGATConv", "PointNetConv", "SortAggregation", "TopKPooling",
     "ClusterPooling", "DenseGATConv", "SignedGCN", "DeepGCNLayer", "LabelPropagation",
@@ -104,6 +106,8 @@ SOME_OF_PYG = {
     "case", [c for c in pyg.CASES if c.name in SOME_OF_PYG], ids=lambda c: c.name
 )
 def test_pyg_module_needs_no_adapter(case):
+    if case.name in NEWER_IN_PYG and not hasattr(torch_geometric.nn, case.name):
+        pytest.skip(f"PyG {torch_geometric.__version__} has no {case.name}")
     report = gnncheck.check(built(case.build))
     assert statuses(report, "failed") == set(case.breaks.split())
     assert not statuses(report, "inconclusive")

@@ -23,6 +23,8 @@ from gnncheck.sandbox.errors import Stopped
 from gnncheck.sandbox.isolation import View, library_folders
 from gnncheck.sandbox.policy import Policy
 
+pytestmark = pytest.mark.confined
+
 ATTEMPTS = {
     "read the solution": "open(solution).read()",
     "read another submission": "open(other).read()",

@@ -122,6 +122,7 @@ def test_two_workers_give_the_same_json_as_one(grade, tmp_path):
     assert list(one.items()) == list(two.items())
 
 
+@pytest.mark.confined
 def test_a_dask_cluster_gives_the_same_marks_and_protections(grade, tmp_path):
     distributed = pytest.importorskip("distributed")
     (tmp_path / "small.toml").write_text(SMALL + "\n[tasks.gat]\nreference = 'GATLayer'")
@@ -144,6 +145,7 @@ def test_a_dask_cluster_gives_the_same_marks_and_protections(grade, tmp_path):
     )
 
 
+@pytest.mark.confined
 def test_the_gradescope_zip_marks_within_its_memory_even_if_code_hangs(command, tmp_path):
     assert command("assignment", "gradescope", "lectures", "autograder.zip").returncode == 0
     root = tmp_path / "autograder"
