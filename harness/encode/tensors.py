@@ -81,5 +81,5 @@ def new_sparse_tensor(
     matrix: SparseArray, format: str, dtype: torch.dtype | None, device: torch.device
 ) -> torch.Tensor:
     index, values = new_tensor(matrix.index, None, device), new_tensor(matrix.values, dtype, device)
-    tensor = torch.sparse_coo_tensor(index, values, matrix.shape).coalesce()
+    tensor = torch.sparse_coo_tensor(index, values, matrix.shape, check_invariants=False).coalesce()
     return tensor.to_sparse(layout=SPARSE_FORMATS[format])
