@@ -66,7 +66,7 @@ class Answer:
         """NumPy's letter for the dtype of each tensor in it."""
         return self._contents.tensor_kinds
 
-    @property
+    @cached_property
     def shapes(self) -> list[Shape]:
         return [array.shape for array in self.arrays]
 
@@ -108,10 +108,10 @@ class _Contents:
             parts = [array for item in value for array in self.read(item)]
             return [np.array(parts)] if len({part.shape for part in parts}) <= 1 else parts
         if isinstance(value, Mapping):
-            keys = sorted(value, key=repr)
+            keys = sorted(value, key=lambda key: repr(_without_sets(key)))
             self.keys += keys
             return self.read([value[key] for key in keys])
-        if isinstance(value, frozenset):
+        if isinstance(value, set | frozenset):
             return self.read(_in_order(value))
         if isinstance(value, nx.Graph):
             edges = [edge if value.is_directed() else _in_order(edge) for edge in value.edges]
@@ -124,10 +124,18 @@ class _Contents:
 
 
 def _in_order(items: Any) -> list[Any]:
+    items = list(map(_without_sets, items))
     try:
         return sorted(items)
     except (TypeError, ValueError, RuntimeError):
         return sorted(items, key=repr)
+
+
+def _without_sets(item: Any) -> Any:
+    """With sorted tuples for its sets, which sort by inclusion and print in any order."""
+    if isinstance(item, frozenset):
+        return tuple(_in_order(item))
+    return tuple(map(_without_sets, item)) if isinstance(item, tuple) else item
 
 
 def distance(expected: Answer, actual: Answer) -> float:

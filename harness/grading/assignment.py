@@ -132,17 +132,31 @@ def load_assignment(name: str) -> Assignment:
 
 
 def is_practice(source: str) -> bool:
-    return source.endswith(".json")
+    return source.lower().endswith(".json")
+
+
+class _PracticeHeader(msgspec.Struct):
+    title: str
+    seed: int
+    tasks: list[dict[str, Any]]
 
 
 def _read_practice(path: Path) -> Assignment:
     try:
-        stored = json.loads(path.read_bytes())
+        stored = msgspec.convert(json.loads(path.read_bytes()), dict[str, Any])
         _require_format(path, stored)
-        tasks = [msgspec.convert({"source": str(path), **each}, Task) for each in stored["tasks"]]
-        return Assignment(stored["title"], tuple(tasks), stored["seed"], {path: _digest(path)})
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise InputError(f"{path} is no practice file that can be read: {error}") from None
+        header = msgspec.convert(stored, _PracticeHeader)
+        tasks = [msgspec.convert({"source": str(path), **each}, Task) for each in header.tasks]
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise unreadable_practice(path, error) from None
+    return Assignment(header.title, tuple(tasks), header.seed, {path: _digest(path)})
+
+
+def unreadable_practice(path: object, cause: object) -> InputError:
+    """The error for a practice file that is damaged, or is none."""
+    return InputError(f"{path} is no practice file that can be read: {cause}")
 
 
 def _require_format(path: Path, stored: Mapping[str, Any]) -> None:

@@ -14,7 +14,7 @@ from gnncheck.grading import structures
 from gnncheck.grading.arguments import Perceptron, Pickled
 from gnncheck.grading.assignment import Task
 from gnncheck.grading.host import Callee
-from gnncheck.grading.signature import CHOICE, Signature
+from gnncheck.grading.signature import CHOICE, WRITTEN, Signature
 from gnncheck.grading.specs import EDGE_WIDTH
 from gnncheck.reference.graphs.graph import Array, Graph
 
@@ -112,6 +112,7 @@ class Cases(ABC):
         return {
             name: given[name] if name in given else self._sized(kind, inputs, outputs)
             for name, kind in kinds.items()
+            if name in given or kind != WRITTEN  # Left out of a case, it keeps its default.
         }
 
     def _sized(self, kind: str, inputs: int, outputs: int) -> Any:

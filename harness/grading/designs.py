@@ -1,5 +1,7 @@
 """Marks an open design, which need not agree with the solution, by the task's laws alone."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
@@ -17,11 +19,13 @@ from gnncheck.properties.engine.findings import attempt as try_call
 from gnncheck.properties.engine.findings import is_sound
 from gnncheck.properties.engine.model import Setup
 from gnncheck.properties.engine.outputs import Output
-from gnncheck.properties.engine.tolerance import ROUGHLY
+from gnncheck.properties.engine.tolerance import ROUGHLY, Tolerance
 from gnncheck.reference.graphs.graph import Graph
 
 #: A narrow ReLU can hide an input under one set of weights, and hardly under all of these.
 _PERTURBATIONS = range(6)
+#: For each output that is computed from the inputs, some that change it.
+Uses = dict[str, list[str]]
 
 
 def score_design(attempt: Attempt, result: Mark) -> None:
@@ -30,11 +34,20 @@ def score_design(attempt: Attempt, result: Mark) -> None:
     if len(errors) == len(attempt.answers):
         result.summary = summary(attempt, informative=False, lawful=False)
         return
-    if ignored := ignored_inputs(attempt):
+    wanted = what_matters(attempt.key)
+    used = _uses(models(attempt.key, attempt.callee, attempt.mode))
+    if ignored := sorted(_inputs(wanted) - _inputs(used)):
         names = " or ".join(ignored)
         result.summary = f"No marks: no result of the right shape depends on {names}."
         if errors:  # Its errors may be why nothing was seen.
             result.review.append(f"It fails on some cases, as with {errors[0]}. {doubts.LOOK}")
+        return
+    if idle := [path for path in wanted if path not in used]:
+        result.summary = (
+            f"No marks: its {idle[0]} is constant, or is an input handed back unchanged, "
+            "which keeps any law."
+        )
+        result.review.append(f"Its other results are computed. {doubts.LOOK}")
         return
     found = run_laws(attempt)
     result.laws, result.example = found.held, found.example
@@ -46,7 +59,7 @@ def score_design(attempt: Attempt, result: Mark) -> None:
     if fault and result.laws.keys() & set(TRAINING_LAWS):
         result.mistakes.append(fault)
     kept = sum(result.laws.values())
-    result.award(result.max_score * kept / len(result.laws))
+    result.award(result.max_score * (kept / len(result.laws)))
     result.statements = {law: (STATEMENTS | found.statements)[law] for law in result.broken_laws}
     result.summary = f"It keeps {kept} of the task's {len(result.laws)} laws."
     if errors:
@@ -57,26 +70,25 @@ def score_design(attempt: Attempt, result: Mark) -> None:
         result.review.append(f"It has full marks, but {fault}. {doubts.LOOK}")
 
 
-def ignored_inputs(attempt: Attempt) -> list[str]:
-    """The inputs that change the solution's result, and never the work's."""
-    noticed = {
-        name
-        for model in models(attempt.key, attempt.callee, attempt.mode)
-        for name in _noticed(model)
-    }
-    return [name for name in inputs_that_matter(attempt.key) if name not in noticed]
+def what_matters(key: Key) -> Uses:
+    """Which inputs change each of the solution's outputs."""
+    return key.fact("what matters", lambda: _uses(solution_models(key)))
 
 
-def inputs_that_matter(key: Key) -> list[str]:
-    """The inputs that change the solution's result."""
-
-    def find() -> list[str]:
-        return sorted({name for model in solution_models(key) for name in _noticed(model)})
-
-    return key.fact("inputs that matter", find)
+def _inputs(uses: Uses) -> set[str]:
+    return {name for names in uses.values() for name in names}
 
 
-def _noticed(model: CalleeModel) -> set[str]:
+def _uses(each_choice: Iterable[CalleeModel]) -> Uses:
+    found: dict[str, set[str]] = defaultdict(set)
+    for model in each_choice:
+        for path, name in _noticed(model):
+            found[path].add(name)
+    return {path: sorted(found[path]) for path in sorted(found)}
+
+
+def _noticed(model: CalleeModel) -> set[tuple[str, str]]:
+    """Pairs of an output and an input that changes it: some for each, if there are any."""
     graph, schema, rng = model.traits.probe, model.spec.schema, np.random.default_rng(0)
     others = {each.name: schema.mend(each.draw(graph, rng)) for each in schema.features}
     if model.spec.has_edges:
@@ -84,29 +96,30 @@ def _noticed(model: CalleeModel) -> set[str]:
         fewer = (schema.mend(graph.without_edges(some)) for some in [edges[::2], *edges[:, None]])
         if (other := next(filter(schema.admits, fewer), None)) is not None:
             others["the edges"] = other
-    noticed: set[str] = set()
+    noticed: set[tuple[str, str]] = set()
     for seed in _PERTURBATIONS:
         copy = model.copy(Setup(perturbation_seed=seed, precise=False))
         before = _computed(copy, graph)
-        for name in others.keys() - noticed:
-            after = _computed(copy, others[name])
-            if not all(
-                p in after and ROUGHLY.agree(before[p].values, after[p].values) for p in before
-            ):
-                noticed.add(name)
-        if noticed == others.keys():
+        for name, other in others.items():
+            after = _computed(copy, other)
+            for path, part in before.items():
+                if path not in after or not ROUGHLY.agree(part.values, after[path].values):
+                    noticed.add((path, name))
+        paths, names = {path for path, _ in noticed}, {name for _, name in noticed}
+        if paths == model.spec.outputs.keys() and names == others.keys():
             break
     return noticed
 
 
 def _computed(model: CalleeModel, graph: Graph) -> Output:
-    """The outputs, without those that only hand an input back."""
+    """The outputs, without those that only hand an input back. A small step is no such thing."""
     [output] = try_call(partial(model, [graph]))
     if not is_sound(output):
         return {}
     given = [feature.of(graph) for feature in model.spec.schema.features]
+    rounding = Tolerance.of_floats(model.epsilon)
     return {
         path: part
         for path, part in output.items()
-        if not any(ROUGHLY.agree(values, part.values) for values in given)
+        if not any(rounding.agree(values, part.values) for values in given)
     }

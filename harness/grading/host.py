@@ -111,6 +111,7 @@ class Host(Callee):
         self._recipes: dict[int, tuple[Mapping[str, Any], Mapping[str, Any]]] = {}
         self._keywords: dict[tuple[Any, ...], dict[str, str]] = {}
         self._doubts = [] if doubts is None else doubts
+        self._uses_autograd = False
         self.follow(Rules())
 
     def follow(self, rules: Rules) -> None:
@@ -173,7 +174,7 @@ class Host(Callee):
     def call(self, setup: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
         try:
             given = {name: live(value) for name, value in arguments.items()}
-            with torch.no_grad():
+            with torch.set_grad_enabled(self._uses_autograd):
                 if mode not in (Mode.EVAL, Mode.EVAL_WITHOUT_DROPOUT):
                     with instruments.seeded(0):
                         return Answer.of(self._measure(setup, given, mode))
@@ -183,6 +184,10 @@ class Host(Callee):
         except Unusable as problem:
             return Answer(error=f"it returned {problem}")
         except BaseException as error:
+            # Forces are a gradient. Other code runs without autograd, which lets it call .numpy().
+            if not self._uses_autograd and _wants_autograd(error):
+                self._uses_autograd = True
+                return self.call(setup, arguments, mode)
             return Answer(error=self._explain(error))
 
     def _result(self, setup: int, given: Mapping[str, Any], mode: Mode) -> Any:
@@ -251,6 +256,10 @@ class Host(Callee):
         if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
             raise Exhausted(TOO_LARGE)
         return self._describe(error)
+
+
+def _wants_autograd(error: BaseException) -> bool:
+    return type(error) is RuntimeError and "does not require grad" in str(error)
 
 
 def _has_changed(now: Any, argument: Any) -> bool:

@@ -23,7 +23,7 @@ from gnncheck.grading.practice import record
 from gnncheck.grading.sandbox import Sandbox, open_sandboxes
 from gnncheck.grading.solutions import blaming, fresh_program, load_key
 from gnncheck.grading.starter import starter_cells
-from gnncheck.grading.verifying import verify_solution
+from gnncheck.grading.verifying import verify_solution, warn_teacher
 from gnncheck.loading.notebooks import NEEDS_IPYTHON, Files, Program
 from gnncheck.reference.errors import InputError
 from gnncheck.runner import report_progress
@@ -68,7 +68,7 @@ def _mark_task(task: Task, seed: int, sandbox: Sandbox, files: Files) -> Mark:
     return result
 
 
-def verify(assignment: Assignment) -> list[str]:
+def verify(assignment: Assignment, warn: bool = True) -> list[str]:
     """Check that the solution gets full marks and the starter none. Gives the starter's cells."""
     assignment.require_same_files()
     keys = [load_key(task, assignment.seed) for task in assignment.tasks]
@@ -78,6 +78,8 @@ def verify(assignment: Assignment) -> list[str]:
         report_progress(key.task.name)
         with blaming(key.task):
             verify_solution(key)
+            if warn:
+                warn_teacher(key)
             if mark(key, Host(stubs.define(key.task.defines), key.task.compare)).score:
                 raise InputError("the starter file earns marks")
     return cells
@@ -102,10 +104,10 @@ def starter(assignment: Assignment) -> dict[str, Any]:
     return notebook
 
 
-def practice_file(assignment: Assignment) -> dict[str, Any]:
+def practice_file(assignment: Assignment, warn: bool = True) -> dict[str, Any]:
     """The assignment on other cases, with answers in place of the teacher's code."""
     assignment = replace(assignment, seed=abs(assignment.seed) + 1)
-    verify(assignment)
+    verify(assignment, warn)
     tasks, recordings = [], {}
     for task in assignment.tasks:
         stored = {name: value for name, value in asdict(task).items() if name != "helpers"}
@@ -125,7 +127,7 @@ def practice_where_possible(assignment: Assignment) -> tuple[dict[str, Any], dic
     whole, refusals = practice_file(replace(assignment, tasks=())), {}
     for task in assignment.tasks:
         try:
-            part = practice_file(replace(assignment, tasks=(task,)))
+            part = practice_file(replace(assignment, tasks=(task,)), warn=False)  # `starter` has.
         except InputError as error:
             refusals[task.name] = str(error)
             continue

@@ -104,8 +104,7 @@ class Key:
         self.rules = Rules(signature.constructor_parameters, signature.call_parameters)
         self.weights: list[dict[str, Array]] = []
         self.assigned: list[dict[str, Array]] = []
-        callee = solution.callee()
-        callee.follow(self.rules)
+        callee = self.new_callee()
         if self.is_layer:
             for setup in range(len(self.cases.setups)):
                 self._draw_weights(callee, setup, biases)
@@ -114,6 +113,12 @@ class Key:
         self.facts: dict[str, Any] = dict(solution.facts or {})
         self._specs: dict[tuple[int, str], Spec] = {}
         self._totals: dict[TaskCase, Array] = {}
+
+    def new_callee(self) -> Callee:
+        """The solution, with no layer built yet."""
+        callee = self.solution.callee()
+        callee.follow(self.rules)
+        return callee
 
     def _draw_weights(self, callee: Callee, setup: int, biases: bool) -> None:
         self.cases.build(callee, setup)

@@ -19,7 +19,9 @@ from gnncheck.reference.graphs.convert import to_array
 from gnncheck.unimported import SCIPY_ARRAYS
 
 MAX_NUMBERS = 100_000
-_COLLECTIONS = {"list": list, "tuple": tuple, "set": frozenset, "dict": dict}
+_COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset, "dict": dict}
+#: What lets a PyG batch be taken apart again.
+_BATCH_PARTS = ("_num_graphs", "_slice_dict", "_inc_dict")
 _LAYOUTS = {str(each): each for each in (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)}
 
 
@@ -62,13 +64,18 @@ def _is_plain(value: Any) -> bool:
 
 def _tag_and_items(value: Any) -> tuple[str, Iterable[Any]]:
     if isinstance(value, nx.Graph):
-        return "graph", [value.is_directed(), value.nodes(data=True), value.edges(data=True)]
+        noted = {name: item for name, item in value.graph.items() if _is_plain(item)}
+        orders = [[list(rows[node]) for node in value] for rows in _adjacencies(value)]
+        parts = value.nodes(data=True), value.edges(data=True), noted, orders
+        return "graph", [value.is_directed(), *parts]
     if isinstance(value, HeteroData):
         return "HeteroData", value.to_dict().items()
+    if isinstance(value, Batch):
+        return "Batch", [value.to_dict(), [getattr(value, name, None) for name in _BATCH_PARTS]]
     if isinstance(value, Data):
-        return "Batch" if isinstance(value, Batch) else "Data", value.to_dict().items()
+        return "Data", [value.to_dict(), []]
     if isinstance(value, set | frozenset):
-        return "set", value
+        return "set" if isinstance(value, set) else "frozenset", value
     # networkx's views of nodes and edges are mappings too, and are read as what they list.
     if isinstance(value, Mapping) and not isinstance(value, Set):
         return "dict", value.items()
@@ -77,6 +84,11 @@ def _tag_and_items(value: Any) -> tuple[str, Iterable[Any]]:
     if (fields := fields_of(value)) is None:
         raise Unusable(f"a {type(value).__name__}, which holds no real numbers")
     return "dict", fields.items()
+
+
+def _adjacencies(graph: Any) -> list[dict[Any, Any]]:
+    """Each node's neighbours, whose order decides that of a search."""
+    return [graph._succ, graph._pred] if graph.is_directed() else [graph._adj]
 
 
 def _array_parts(array: Any) -> list[Any]:
@@ -115,13 +127,21 @@ def _library_object(tag: str, items: list[Any]) -> Any:
     if tag == "sparse":
         return items[0].to_sparse(layout=_LAYOUTS[items[1]])
     if tag == "graph":
-        directed, nodes, edges = items
+        directed, nodes, edges, noted, orders = items
         graph: nx.Graph[Any] = nx.DiGraph() if directed else nx.Graph()
         graph.add_nodes_from(nodes)
         graph.add_edges_from(edges)
+        graph.graph.update(noted)
+        for rows, order in zip(_adjacencies(graph), orders, strict=True):
+            for node, neighbours in zip(graph, order, strict=True):
+                rows[node] = {other: rows[node][other] for other in neighbours}
         return graph
     if tag == "HeteroData":
         return HeteroData.from_dict(dict(items))
     data = {"Data": Data, "Batch": Batch}[tag]()
-    vars(data._store)["_mapping"].update(items)  # Set by name, a key could replace a method.
+    stored, batch_parts = items
+    vars(data._store)["_mapping"].update(stored)  # Set by name, a key could replace a method.
+    for name, part in zip(_BATCH_PARTS, batch_parts, strict=False):
+        if part is not None:
+            setattr(data, name, part)
     return data

@@ -3,7 +3,7 @@
 import ast
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cache, partial
 from pathlib import Path
@@ -14,12 +14,12 @@ import numpy as np
 
 from gnncheck.grading.answers import Answer, Shape
 from gnncheck.grading.arguments import Pickled, live
-from gnncheck.grading.assignment import Task
+from gnncheck.grading.assignment import Task, unreadable_practice
 from gnncheck.grading.cases import TaskCase
 from gnncheck.grading.comparing import compare_with
-from gnncheck.grading.designs import inputs_that_matter
+from gnncheck.grading.designs import what_matters
 from gnncheck.grading.host import Callee, Mode, Rules
-from gnncheck.grading.key import Key, Mistake, Solution, nudged
+from gnncheck.grading.key import AnswerSheet, Key, Mistake, Solution, nudged
 from gnncheck.grading.laws import solution_keeps, symmetries
 from gnncheck.grading.matching import is_bias
 from gnncheck.grading.plain import Unusable, from_plain, to_plain
@@ -30,12 +30,15 @@ from gnncheck.loading.notebooks import Program
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array
 
+_UNRECORDED = "no answer was recorded: the file was edited, or another gnncheck or NumPy made it"
+
 
 class _Recording(msgspec.Struct):
     """One solution's part of a practice file. Answers are stored under the labels of their calls.
 
     Attributes:
         shapes: for each setup, those of the solution's parameters.
+        order: the parameters' names, since a tool that formats JSON may sort the keys.
         mistakes: each one's message, its answers and, if it is set, its mark.
         facts: see ``Key.fact``.
         compare: the code of the teacher's function of that name.
@@ -49,6 +52,21 @@ class _Recording(msgspec.Struct):
     facts: dict[str, Any] = {}
     compare: str | None = None
     others: list["_Recording"] = []
+    order: list[list[str]] = []
+
+    def __post_init__(self) -> None:
+        self.shapes[: len(self.order)] = map(_ordered, self.shapes, self.order)
+        stored, built = self.signature, self.signature.constructor
+        self.signature = replace(
+            stored,
+            constructor=built and _ordered(built, stored.constructor_parameters),
+            call=_ordered(stored.call, stored.call_parameters),
+        )
+
+
+def _ordered(table: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    """The table with these names first. A file of release 0.1.0 lists none."""
+    return {name: table[name] for name in names if name in table} | table
 
 
 def record(key: Key, solution_file: Program) -> Any:
@@ -62,13 +80,30 @@ def record(key: Key, solution_file: Program) -> Any:
         ]
     if key.task.has_own_compare:
         recording.compare = _code_of_compare(key.task, solution_file)
-    return msgspec.to_builtins(recording)
+    stored = msgspec.to_builtins(recording)
+    if key.solution.calls is not None:
+        _require_same_calls(key, _solution_in(json.loads(json.dumps(stored)), key.task))
+    return stored
+
+
+def _require_same_calls(key: Key, recorded: Solution) -> None:
+    """Stored, an argument may lose something, and right work would then be marked wrong."""
+    replayed = Key(key.task, key.seed, recorded)
+    solution = AnswerSheet(key.new_callee(), replayed.cases, replayed.assigned)
+    for case in replayed.cases.all:
+        if not replayed.accepts(case, answer := solution(case)):
+            effect = answer.error or "another answer"
+            raise InputError(
+                f"a practice file cannot hold all that the arguments of {case.group} carry: "
+                f"on what it holds, the solution gives {effect}"
+            )
 
 
 def _answers_of(key: Key) -> _Recording:
     shapes = [{name: w.shape for name, w in weights.items()} for weights in key.weights]
     mistakes: list[list[Any]] = [[each.why, {}, each.points] for each, _ in key.mistakes]
-    recording = _Recording(key.signature, shapes, {}, mistakes, facts=_facts(key))
+    order = list(map(list, shapes))
+    recording = _Recording(key.signature, shapes, {}, mistakes, facts=_facts(key), order=order)
     for each in [key, key.without_biases()] if key.has_biases else [key]:
         ordinary = {*each.cases.all, *each.cases.probes}
         for case, mode in _questions(each):
@@ -86,7 +121,7 @@ def _facts(key: Key) -> dict[str, Any]:
     if key.task.laws:
         output_fields(key)
     if not key.task.agreement:
-        inputs_that_matter(key)
+        what_matters(key)
     return key.facts
 
 
@@ -127,12 +162,21 @@ def _code_of_compare(task: Task, solution_file: Program) -> str:
     return "\n".join(map(ast.unparse, needed))
 
 
-def recorded_solution(task: Task) -> Solution:
-    """The solution of a task in a practice file."""
+def recorded_key(task: Task, seed: int) -> Key:
+    """The key of a task in a practice file."""
     try:
-        stored = msgspec.convert(_recordings(task.source)[task.name], _Recording)
-    except (msgspec.ValidationError, LookupError, TypeError) as error:
-        raise InputError(f"{task.source} is no practice file that can be read: {error}") from None
+        recording = _parsed(Path(task.source).read_bytes())["recordings"][task.name]
+        key = Key(task, seed, _solution_in(recording, task))
+        errors = [key.expected(case).error for case in key.cases.all]
+    except (ValueError, LookupError, TypeError) as error:
+        raise unreadable_practice(task.source, repr(error)) from None
+    if _UNRECORDED in errors:
+        raise unreadable_practice(task.source, _UNRECORDED)
+    return key
+
+
+def _solution_in(recording: Any, task: Task) -> Solution:
+    stored = msgspec.convert(recording, _Recording)
     solution = Solution(
         stored.signature, partial(_Replay, stored.answers, stored.shapes), facts=stored.facts
     )
@@ -155,10 +199,6 @@ def recorded_solution(task: Task) -> Solution:
         for o in stored.others
     ]
     return replace(solution, mistakes=mistakes, others=others)
-
-
-def _recordings(source: str) -> Any:
-    return _parsed(Path(source).read_bytes())["recordings"]
 
 
 _parsed = cache(json.loads)
@@ -190,7 +230,7 @@ class _Replay(Callee):
     def call(self, setup: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
         stored = self._answers.get(_label(setup, self._zeroed, arguments, mode))
         if stored is None:
-            return Answer(error="no answer was recorded: another gnncheck or NumPy made this file")
+            return Answer(error=_UNRECORDED)
         result, error, changed = stored
         if isinstance(result, list) and not (result and isinstance(result[0], str)):
             result = _from_bare_arrays(result)

@@ -118,7 +118,7 @@ def form_of(answer: Answer) -> str:
 def _shown(value: Any) -> str:
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{key!r}: {_shown(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list | tuple | frozenset):
+    if isinstance(value, list | tuple | set | frozenset):
         items = ", ".join(map(_shown, value))
         return f"({items})" if isinstance(value, tuple) else f"[{items}]"
     if isinstance(value, nx.Graph):

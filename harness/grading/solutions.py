@@ -18,7 +18,7 @@ from gnncheck.grading.comparing import compare_with
 from gnncheck.grading.host import Host, Mode
 from gnncheck.grading.instruments import seeded
 from gnncheck.grading.key import Key, Mistake, Solution
-from gnncheck.grading.practice import recorded_solution
+from gnncheck.grading.practice import recorded_key
 from gnncheck.grading.signature import Signature
 from gnncheck.grading.written_cases import Calls, draw_calls
 from gnncheck.loading.notebooks import Program, code_cells
@@ -30,7 +30,7 @@ def load_key(task: Task, seed: int) -> Key:
     """The task's key, from the solution's code or from a practice file."""
     with blaming(task):
         if is_practice(task.source):
-            return Key(task, seed, recorded_solution(task))
+            return recorded_key(task, seed)
         return Key(task, seed, _solution(task, seed))
 
 

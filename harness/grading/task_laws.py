@@ -127,8 +127,7 @@ def solution_models(key: Key) -> list[CalleeModel]:
 
 
 def _built_solution(key: Key) -> Callee:
-    callee = key.solution.callee()
-    callee.follow(key.rules)
+    callee = key.new_callee()
     if key.is_layer:
         for setup in {case.setup for case in key.cases.drills}:
             key.cases.build(callee, setup)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from gnncheck.grading.answers import agree
 from gnncheck.grading.assignment import FROM_LECTURES
 from gnncheck.grading.attempt import Attempt
+from gnncheck.grading.diagnosis import HINTS
 from gnncheck.grading.doubts import NEARLY_CONSTANT
 from gnncheck.grading.key import Key
 from gnncheck.grading.libraries import Watcher
@@ -22,8 +23,6 @@ def verify_solution(key: Key) -> None:
     Watcher(task.forbid)  # It refuses names that it cannot watch.
     for each in [key, *key.others()]:
         _require_answers(each)
-    if key.is_nearly_constant:
-        print(f"Warning, task {task.name}: {NEARLY_CONSTANT}", file=sys.stderr, flush=True)
     if key.solution.definition is None:
         return
     if task.laws:
@@ -40,9 +39,21 @@ def verify_solution(key: Key) -> None:
                 raise InputError(f"the mistake {mistake.why!r} gives no wrong result on any case")
 
 
+def warn_teacher(key: Key) -> None:
+    """Print what is odd about a task that can be marked all the same."""
+    warnings = [
+        f"hints.{name} names no symptom. They are {', '.join(HINTS)}."
+        for name in key.task.hints
+        if name not in HINTS
+    ]
+    if key.is_nearly_constant:
+        warnings.append(NEARLY_CONSTANT)
+    for warning in warnings:
+        print(f"Warning, task {key.task.name}: {warning}", file=sys.stderr, flush=True)
+
+
 def _require_laws(key: Key) -> None:
-    attempt = Attempt(key, key.solution.callee())
-    attempt.callee.follow(key.rules)
+    attempt = Attempt(key, key.new_callee())
     attempt.prepare()
     found = run_laws(attempt)
     if broken := [law for law, held in found.held.items() if not held]:

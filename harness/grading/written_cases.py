@@ -44,7 +44,10 @@ def draw_calls(source: Any, rng: np.random.Generator, own_module: str) -> Calls:
     calls: Calls = []
     for place, call in enumerate(drawn):
         if not isinstance(call, Mapping):
-            raise InputError(f"a case must be a dict of arguments, got a {type(call).__name__}")
+            raise InputError(
+                f"a case must be a dict of arguments, got a {type(call).__name__}. "
+                "A function for `cases` gives one case each time that it is called"
+            )
         calls.append({name: _packed(name, call[name], place, own_module) for name in call})
     return calls
 
@@ -94,7 +97,7 @@ class WrittenCases(Cases):
         for call, chosen in pairs:
             given = {name: value for name, value in (call | chosen).items() if name in constructor}
             width = _width(call) if given.keys() != constructor.keys() else 0
-            identity = repr([width, *(_identity(value) for value in given.values())])
+            identity = repr([width, *((name, _identity(v)) for name, v in given.items())])
             if identity not in setups:
                 setups[identity] = len(setups)
                 self.setups.append(self._setup(given, width, WIDTHS[0][1]))

@@ -81,6 +81,16 @@ def test_outputs_must_move_as_the_solutions_do(set_task):
         assert (right.score, right.review) == (10, [])
         assert mark(changed(equivariant, "pos + ", "")).broken_laws == ["translation"]
         assert mark(changed(equivariant, "pos + ", "pos + 1 + ")).broken_laws == ["rotation"]
+        assert mark(changed(equivariant, "pos + ", "pos + 1e-3 * ")).score == 10
+        for idle in "pos", "pos - pos.mean(0) + pos.mean(0)", "0 * pos":
+            result = mark(changed(equivariant, f"pos + {step}", idle))
+            assert (result.score, len(result.review)) == (0, 1)
+            assert "output[1] is constant, or is an input handed back" in result.summary
+
+
+def test_an_input_may_be_handed_back_where_the_solution_does_so(set_task):
+    both = changed(INVARIANT, RESULT, f"{RESULT}, pos")
+    assert set_task(both, LAWS)(changed(both, "[x, m]", "[m, x]")).score == 10
 
 
 @pytest.mark.parametrize(

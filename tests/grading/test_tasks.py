@@ -1,13 +1,14 @@
 """Tasks beyond layers on edge lists: their arguments, their results and the keys that set them."""
 
 import inspect
+import json
 from pathlib import Path
 
 import pytest
 import torch
 
 from coursework import changed
-from gnncheck.grading import doubts, torch_sparse_shim
+from gnncheck.grading import doubts, jobs, torch_sparse_shim
 from gnncheck.grading.answers import Answer
 from gnncheck.grading.arguments import keywords_for
 from gnncheck.grading.assignment import load_assignment
@@ -61,8 +62,11 @@ ACCURACY = "def f(pred, label): return ((pred > 0.5) == label).float().mean().it
 
 
 def test_a_nearly_constant_solution_is_pointed_out(set_task, capsys):
-    task = set_task("def f(x): return float(len(x) > 50)")
-    assert doubts.NEARLY_CONSTANT in capsys.readouterr().err
+    task = set_task("def f(x): return float(len(x) > 50)", "hints.overflw = 'Mind exp'")
+    assert "hints.overflw names no symptom" in capsys.readouterr().err
+    for job in jobs.starter, jobs.practice_where_possible:  # As `assignment starter` runs them.
+        job(task.assignment)
+    assert capsys.readouterr().err.count(doubts.NEARLY_CONSTANT) == 1
     result = task("def f(x): return 0.0")
     assert (result.score, result.review) == (0, [doubts.NEARLY_CONSTANT])
 
@@ -328,3 +332,83 @@ def test_files_of_the_first_release_still_mark(name):
     assert (wrong.score, wrong.mistakes) == (2, ["the message is the receiver's"])
     assert marked(assignment, changed(right, "amin", "mean"), 1).score < 10
     assert marked(assignment, "from torch_geometric.nn import GINConv as GINLayer", 2).score == 20
+
+
+SCALED = """
+class f(nn.Module):
+    def __init__(self, width, shift=0.0, scale=2.0):
+        super().__init__()
+        self.w, self.b = nn.Parameter(torch.ones(width)), nn.Parameter(torch.ones(width))
+        self.shift, self.scale = shift, scale
+    def forward(self, x, a):
+        return (a @ x * self.w + self.b) * self.scale + self.shift
+CASES = [
+    {"width": 2, "x": torch.randn(3, 2), "a": torch.randn(3, 3), **extra}
+    for extra in [{}, {"scale": 3.0}, {"shift": 3.0}]
+]
+"""
+
+
+def test_a_case_may_leave_a_constructors_argument_at_its_default(set_task):
+    task = set_task(SCALED, "cases = 'CASES'")
+    for mark in task, task.practice:
+        assert mark(SCALED).score == 10
+        assert 0 < mark(changed(SCALED, " + self.shift", "")).score < 10
+
+
+def test_a_practice_file_survives_formatting_and_refuses_damage(set_task):
+    task = set_task(SCALED, "cases = 'CASES'")
+    task.practice(SCALED)
+    path = task.folder / "practice.json"
+    stored = json.loads(path.read_text())
+    path.write_text(json.dumps(stored, sort_keys=True, indent=2), encoding="utf-16")
+    assert task.practice(SCALED).score == 10
+    for old, new, cause in [
+        ('"seed": 1', '"seed": "1"', "Expected `int`"),
+        ('"tensor"', '"Tensor"', "can be read"),
+        ('"answers": {', '"answers": {}, "lost": {', "no answer was recorded"),
+    ]:
+        path.write_text(json.dumps(stored).replace(old, new))
+        with pytest.raises(InputError, match=cause):
+            task.practice(SCALED)
+
+
+@pytest.mark.parametrize(
+    ("body", "argument"),
+    [
+        ("list(nx.dfs_preorder_nodes(a, 0))", "nx.gnm_random_graph(8, 16, seed=k)"),
+        ("list(a.pred[0])", "nx.gnm_random_graph(8, 40, seed=k, directed=True)"),
+        ("a.graph['k']", "nx.Graph(k=k)"),
+        ("a.add(9) or len(a)", "set(range(k))"),
+        ("a[1].x", "Batch.from_data_list([Data(x=torch.randn(2, 2)) for _ in range(2)])"),
+    ],
+)
+def test_a_practice_file_keeps_what_an_argument_carries(set_task, body, argument):
+    source = f"def f(a): return {body}\nfrom torch_geometric.data import Batch, Data\n"
+    task = set_task(source + f"CASES = [{{'a': {argument}}} for k in range(5)]", "cases = 'CASES'")
+    assert task.practice(source).score == 10
+
+
+def test_a_practice_file_that_would_lose_part_of_an_argument_is_refused(set_task):
+    source = "def f(a): return a.graph['k']\nCASES = [{'a': nx.Graph(k=[k])} for k in range(5)]"
+    with pytest.raises(InputError, match=r"cannot hold all .* KeyError"):
+        set_task(source, "cases = 'CASES'").practice(source)
+
+
+def test_sets_of_sets_are_equal_in_any_order(set_task):
+    parts = "{frozenset(part) for part in [*nx.connected_components(graph)]}"
+    edges = "{frozenset((u, v)): graph.degree(u) + graph.degree(v) for u, v in graph.edges}"
+    source = f"def f(graph): return {parts}, {edges}"
+    work = changed(source, "(graph)]", "(graph)][::-1]", "((u, v))", "((v, u))")
+    assert set_task(source)(work).score == 10
+
+
+def test_a_result_may_come_from_autograd(set_task):
+    by_hand = "def f(pos): return -pos.cos()"
+    forces = """
+def f(pos):
+    pos = pos.clone().requires_grad_()
+    return -torch.autograd.grad(pos.sin().sum(), pos)[0]
+"""
+    assert set_task(by_hand)(forces).score == 10
+    assert set_task(forces)(by_hand).score == 10
