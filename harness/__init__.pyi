@@ -6,6 +6,8 @@ from .checking.own_tests import infer as infer
 from .checking.pytest_items import parametrize as parametrize
 from .claims.api import run_claims as run_claims
 from .claims.pytest_items import claim_tests as claim_tests
+from .frameworks.protocol import Backend as Backend
+from .frameworks.registry import register_backend as register_backend
 from .generators.domain import Domain as Domain
 from .generators.spec.atom_kinds import AtomPositions as AtomPositions
 from .generators.spec.atom_kinds import Cell as Cell

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gnncheck.frameworks.registry import FEATURE_ROLES, backend_of_array, backend_of_graphs
 from gnncheck.generators.spec.nesting import require_shallow
 from gnncheck.unimported import SCIPY_ARRAYS, BaseData, HeteroData
 
@@ -23,6 +24,9 @@ def children(value: Any) -> list[tuple[str, Any]] | None:
         ]
     if isinstance(value, BaseData):
         return [(f".{name}", item) for name, item in value.items()]
+    if (backend := backend_of_graphs(type(value))) is not None:  # Its features, and no structure.
+        parts = backend.unpack(value).items()
+        return [(f".{k}", item) for k, item in parts if backend.roles.get(k) in FEATURE_ROLES]
     if isinstance(value, Mapping):
         return [(f"[{key!r}]", item) for key, item in value.items()]
     if isinstance(value, list | tuple):
@@ -34,7 +38,9 @@ def children(value: Any) -> list[tuple[str, Any]] | None:
 
 
 def fields_of(value: Any) -> dict[str, Any] | None:
-    """The attributes of a record, or of any plain object that holds tensors."""
+    """The parts of a library's graph, of a record, or of any plain object that holds tensors."""
+    if (backend := backend_of_graphs(type(value))) is not None:
+        return backend.unpack(value)
     if callable(value) or isinstance(value, ModuleType):
         return None
     fields = dict(getattr(value, "__dict__", {}))
@@ -81,6 +87,8 @@ def tensors(value: Any, root: str) -> Iterator[tuple[str, torch.Tensor]]:
             yield path, torch.from_numpy(leaf if shareable else np.array(leaf, order="C"))
         elif isinstance(leaf, float):
             yield path, torch.tensor(leaf, dtype=torch.float64)
+        elif not isinstance(leaf, np.ndarray) and (backend := backend_of_array(leaf)) is not None:
+            yield path, torch.tensor(backend.to_numpy(leaf))
 
 
 def held_tensors(module: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:

@@ -19,6 +19,7 @@ ROLES = (
     *("node", "edge", "graph", "node_category", "edge_category", "edge_weight", "positions"),
     *("edge_index", "queries", "batch", "adjacency", "sparse_adjacency", "padded_adjacency"),
     *("mask", "data", "num_nodes", "num_graphs", "constant", "ref", "incidence", "seeds"),
+    "weights",
 )
 #: How an input or an output can be declared to move in space. Its rows are then inferred.
 KIND_WORDS = (

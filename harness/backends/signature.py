@@ -13,13 +13,15 @@ def forward_of(model: Any) -> Any:
 
 def code_of(model: Any) -> Any:
     """The code object of the model's call, or None if it has none."""
-    return getattr(inspect.unwrap(forward_of(model)), "__code__", None)
+    written = getattr(model, "as_written", None) or forward_of(model)
+    return getattr(inspect.unwrap(written), "__code__", None)
 
 
 def name_of(model: Any) -> str:
     model = uncompiled(model)
     if inspect.ismethod(model):
         return f"{type(model.__self__).__name__}.{model.__name__}"
+    model = getattr(model, "_original_fn", model)  # What Haiku transformed.
     return str(getattr(model, "__name__", type(model).__name__))
 
 

@@ -10,6 +10,7 @@ import torch
 
 from gnncheck.backends.fingerprint import fingerprint
 from gnncheck.backends.signature import name_of
+from gnncheck.checking.bridged_code import bridge_of
 from gnncheck.checking.checker import Checker
 from gnncheck.checking.origin import Origin
 from gnncheck.generators.spec.spec import Spec
@@ -31,8 +32,10 @@ _READ: WeakKeyDictionary[Any, tuple[object, Checker]] = WeakKeyDictionary()
 def infer(model: Any, **options: Unpack[Options]) -> Spec:
     """Propose what a model's inputs and outputs are. Print the spec to see why, and to edit it."""
     options = validated(options)
-    spec = bind(model, options).spec
-    code = {name: options.get(name) for name in ("call", "transform", "device")}
+    bound = bind(model, options)
+    spec, code = bound.spec, {name: options.get(name) for name in ("call", "transform", "device")}
+    if bridge_of(bound.binding) is not None:  # Its weights are in the example.
+        code["example"] = options.get("example")
     with suppress(TypeError):  # A model that cannot be referred to weakly is inferred each time.
         remembered = _INFERRED.setdefault(getattr(model, "__self__", model), {})
         remembered[name_of(model)] = validated({"spec": spec, **code})

@@ -5,16 +5,27 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from types import FunctionType
 from typing import Any
 
 import numpy as np
+import torch
 
+from gnncheck.backends.bridge import Held
 from gnncheck.backends.calculators import wrapping_code
 from gnncheck.backends.caller import Caller, argument_tensors
 from gnncheck.backends.modes import WidenedFloats
 from gnncheck.backends.torch_model import TorchModel
+from gnncheck.checking.bridged_code import (
+    arguments_code,
+    bridge_of,
+    can_stay_native,
+    name_in_script,
+    with_bridges,
+)
 from gnncheck.checking.difference import Place, gaps, worst_place
-from gnncheck.encode.literals import IMPORTS, literal
+from gnncheck.containers import leaves
+from gnncheck.encode.literals import imports_for
 from gnncheck.encode.results import split
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field
@@ -31,6 +42,11 @@ from gnncheck.reference.graphs.graph import Array, Graph
 #: Stands in a script for the code that builds a new instance.
 _NEW_MODEL = "new_model()"
 
+_IMPORTS = {
+    "copy.deepcopy": "import copy",
+    "torch": "import torch",
+    "ModelCopy.": "from gnncheck.backends.copies import ModelCopy",
+}
 _PERTURB = """\
 noise = torch.Generator().manual_seed({seed})  # the given weights hide the fault
 for w in (w for w in {root}.parameters() if w.requires_grad):
@@ -52,6 +68,7 @@ class _Record:
     caller: Caller
     seed: int
     arguments: dict[str, str] = field(default_factory=dict)
+    gave_tensors: bool = True
     arrays: dict[str, Array] = field(default_factory=dict)
 
 
@@ -63,6 +80,7 @@ class _Recorder:
     """
 
     def __init__(self, model: TorchModel, addresses: bool) -> None:
+        self.is_native = can_stay_native(model)
         self.model = TorchModel(model.binding, model.setup, intercept=self)
         self.records: list[_Record] = []
         #: For each returned array: its first address, its call and its path.
@@ -76,11 +94,11 @@ class _Recorder:
         self.records.append(record)
 
         def note(arguments: dict[str, Any]) -> None:
-            record.arguments = {name: literal(value) for name, value in arguments.items()}
+            record.arguments = arguments_code(model, arguments, self.is_native)
 
-        arrays = record.arrays = caller(
-            model.copy_for_a_call(), graphs, seed=seed, before=note
-        ).arrays()
+        returned = caller(model.copy_for_a_call(), graphs, seed=seed, before=note)
+        arrays = record.arrays = returned.arrays()
+        record.gave_tensors = not self.is_native and not _has_other_arrays(returned.value)
         if self._addresses:
             unread = model.binding.unread
             arrays = {p: a if p in unread else self._numbered(p, a) for p, a in arrays.items()}
@@ -88,9 +106,9 @@ class _Recorder:
 
     def _name_of(self, model: TorchModel) -> str:
         if model is self.model:
-            return "model"
+            return name_in_script("model", model.binding, self.is_native)
         if model.binding is not self.model.binding:
-            return "other"
+            return name_in_script("other", model.binding, self.is_native)
         return "twin" if model.source is None else "fresh"
 
     def _numbered(self, path: str, values: Array) -> Array:
@@ -172,16 +190,18 @@ def _entry(
     start, call, path = max((b for b in addresses.blocks if b[0] <= address), default=(0, 0, ""))
     if field_ is None or not path or not address.is_integer():
         return None, repr(value)
-    code, arrays = _output(path, call), values.records[call].arrays
+    record = values.records[call]
+    code, arrays = _output(path, call), record.arrays
     if isinstance(field_.layout, Pooled):
         owner = field_.layout.owner
         number = graph if arrays[owner].any() else 0
-        code = f"{code}[{_output(owner, call)} == {number}].sort(0).values"
+        code = f"{code}[{_output(owner, call)} == {number}]"
+        code = f"{_as_tensor(code, record.gave_tensors)}.sort(0).values"
         flat = row * rows(part).shape[1] + column
         return call, f"len({code})" if where.row is None else f"{code}.flatten()[{flat}]"
     if part.level == Level.UNKNOWN:
         pick = ".numel()" if where.row is None else f".flatten().sort().values[{column}]"
-        return call, code + pick
+        return call, _as_tensor(code, record.gave_tensors) + pick
     returned, flat = arrays[path], int(address) - start
     if flat >= returned.size or not np.array_equal(returned.flat[flat], value, equal_nan=True):
         return None, repr(value)  # The law computed it, as by a rotation.
@@ -189,15 +209,34 @@ def _entry(
     return call, f"{code}[{index}]" if index else code
 
 
+def _as_tensor(code: str, is_tensor: bool) -> str:
+    return code if is_tensor else f"torch.tensor(np.array({code}))"
+
+
+def _has_other_arrays(result: Any) -> bool:
+    found = (leaf for _, leaf in leaves(result, "output"))
+    return any(hasattr(leaf, "shape") and not isinstance(leaf, torch.Tensor) for leaf in found)
+
+
 def _module(model: TorchModel) -> str:
     template = model.binding.template
+    if bridge_of(model.binding) is not None:
+        return name_in_script("model", model.binding, is_native=False)
     return "model" if template.model is template.root else "model.__self__"
+
+
+def _copy_of(name: str, model: TorchModel) -> str:
+    """``deepcopy`` gives a function back as it is, with whatever state it closes over."""
+    if isinstance(model.binding.template.model, FunctionType) or can_stay_native(model):
+        return f"ModelCopy.of({name}).model"
+    return f"copy.deepcopy({name})"
 
 
 def _calls(model: TorchModel, records: Sequence[_Record], numbers: Sequence[int]) -> list[str]:
     lines, called = [], {records[number].model for number in numbers}
     if "twin" in called:
-        lines.append("twin = copy.deepcopy(model)")
+        first = name_in_script("model", model.binding, can_stay_native(model))
+        lines.append(f"twin = {_copy_of(first, model)}")
     if "fresh" in called:
         lines.append(f"fresh = {_NEW_MODEL}.to(torch.get_default_dtype()).eval()")
         lines.append(f"fresh.load_state_dict({_module(model)}.state_dict())")
@@ -205,7 +244,7 @@ def _calls(model: TorchModel, records: Sequence[_Record], numbers: Sequence[int]
         record = records[number]
         if any(each.seed for each in records):
             lines.append(f"torch.manual_seed({record.seed})")
-        name = f"copy.deepcopy({record.model})" if model.setup.isolated else record.model
+        name = _copy_of(record.model, model) if model.setup.isolated else record.model
         lines.append(f"out{number} = {_invocation(name, record.caller, record.arguments)}")
     return lines
 
@@ -219,17 +258,24 @@ def _invocation(model: str, caller: Caller, arguments: Mapping[str, str]) -> str
 
 
 def call_code(model: TorchModel, graphs: Sequence[Graph], values_only: bool) -> CallCode:
-    code = {path: _output(path, 0) for path in model.spec.outputs}
+    is_native = values_only and can_stay_native(model)
+    code: dict[str, str] = {}
     names: dict[str, str] = {}
     assignments: list[str] = []
     differentiable: list[str] = []
 
     def note(arguments: dict[str, Any]) -> None:
+        written = arguments_code(model, arguments, is_native)
         for place, (name, value) in enumerate(arguments.items()):
+            if value is Held.ARGUMENT:
+                names[name] = written[name]
+                continue
             names[name] = name if name.isidentifier() else f"arg{place}"
-            assignments.append(f"{names[name]} = {literal(value)}")
-            for path in argument_tensors({name: value}):
+            assignments.append(f"{names[name]} = {written[name]}")
+            for path, leaf in leaves(value, name):
                 code[path] = names[name] + path.removeprefix(name)
+                if isinstance(leaf, np.ndarray):  # Sharing its memory shows any write.
+                    code[path] = f"torch.from_numpy({code[path]})"
 
     def note_gradients(arguments: dict[str, Any]) -> None:
         differentiable[:] = [
@@ -237,10 +283,14 @@ def call_code(model: TorchModel, graphs: Sequence[Graph], values_only: bool) -> 
         ]
 
     tracking = replace(model.caller, input_gradients=model.binding.input_gradients)
+    gave_tensors = not is_native
     for caller, before in ((model.caller, note), (tracking, note_gradients)):
         with suppress(ModelError, OutsideDomain):
-            caller(model.copy().own, graphs, before=before)
-    call = f"out0 = {_invocation('model', model.caller, names)}"
+            returned = caller(model.copy().own, graphs, before=before)
+            gave_tensors &= not _has_other_arrays(returned.value)
+    code |= {path: _as_tensor(_output(path, 0), gave_tensors) for path in model.spec.outputs}
+    called = name_in_script("model", model.binding, is_native)
+    call = f"out0 = {_invocation(called, model.caller, names)}"
     return CallCode(assignments, call, code, differentiable, _module(model))
 
 
@@ -248,10 +298,10 @@ def script(model: TorchModel, body: Sequence[str], building: str, rebuilding: st
     """``building`` is code that defines ``model``, and ``rebuilding`` gives a new instance."""
     if model.caller.precise and model.caller.widened:
         body = _widened(body)
-    text = "\n".join([building, *_preparation(model), *body]).replace(_NEW_MODEL, rebuilding)
-    imports = ["import copy", "import torch"] if "copy.deepcopy" in text else ["import torch"]
-    imports += [line for name, line in IMPORTS.items() if name in text]
-    return "\n".join([*imports, text, ""])
+    preparation = with_bridges(model.binding, _preparation(model), body)
+    text = "\n".join([building, *preparation, *body]).replace(_NEW_MODEL, rebuilding)
+    imports = [line for name, line in _IMPORTS.items() if name in text]
+    return "\n".join([*imports, *imports_for(text), text, ""])
 
 
 def _widened(body: Sequence[str]) -> list[str]:
@@ -276,8 +326,10 @@ def _preparation(model: TorchModel) -> list[str]:
     if caller.precise:
         changes += ".double()"
     changes += ".train()" if model.traits.training or model.setup.training else ".eval()"
-    has_other_module = binding.other is not None and binding.other.template.is_module
-    for name in [root, "other"] if has_other_module else [root]:
+    names = [root]
+    if binding.other is not None and binding.other.template.is_module:
+        names.append(name_in_script("other", binding.other, is_native=False))
+    for name in names:
         lines.append(name + changes)
         if seed := model.setup.perturbation_seed:
             code = _PERTURB.format(seed=seed, root=name)

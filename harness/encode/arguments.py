@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from gnncheck.encode.tensors import as_array_of, dtype_named, new_sparse_tensor, new_tensor
+from gnncheck.frameworks.registry import backend_of_graphs
 from gnncheck.generators.spec.batch import GraphBatch, Rows
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Sparse, SparseArray
@@ -198,6 +199,8 @@ def container_like(part: Any, build: Callable[[Any], Any]) -> Any:
         return _new_data(kind, items)
     if kind is None:
         return namedtuple("Record", items, rename=True)(*items.values())
+    if (backend := backend_of_graphs(kind)) is not None:
+        return backend.pack(**items)
     if issubclass(kind, Mapping):
         return kind(items)
     if issubclass(kind, tuple | SimpleNamespace):

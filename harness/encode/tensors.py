@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gnncheck.frameworks.registry import BACKENDS, backend_of_array
 from gnncheck.generators.spec.layouts import SparseArray
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array
@@ -15,18 +16,18 @@ SPARSE_FORMATS = {"coo": torch.sparse_coo, "csr": torch.sparse_csr, "csc": torch
 
 
 def is_array(value: Any) -> bool:
-    """A tensor, a NumPy or SciPy array, or a Python list of integers or of pairs of them."""
+    """A tensor, an array of SciPy or a backend, or a list of integers or of pairs of them."""
     if isinstance(value, list | tuple):
         pairs = all(isinstance(item, list | tuple) and len(item) == 2 for item in value)
         items = [end for pair in value for end in pair] if pairs else value
         return len(value) > 2 and all(type(item) is int for item in items)
-    return isinstance(value, (torch.Tensor, np.ndarray, *SCIPY_ARRAYS))
+    return isinstance(value, (torch.Tensor, *SCIPY_ARRAYS)) or backend_of_array(value) is not None
 
 
 def as_tensor(value: Any) -> tuple[torch.Tensor, str]:
     """An array or an integer as a plain tensor, with the ``array`` of a field that restores it."""
-    if isinstance(value, np.ndarray):
-        return torch.tensor(value.copy()), "numpy"
+    if (backend := backend_of_array(value)) is not None:
+        return torch.tensor(backend.to_numpy(value).copy()), backend.name
     if isinstance(value, SCIPY_ARRAYS):
         entries = value.tocoo()
         places = torch.tensor(np.array([entries.row, entries.col]))
@@ -42,8 +43,8 @@ def as_tensor(value: Any) -> tuple[torch.Tensor, str]:
 
 def as_array_of(kind: str, tensor: torch.Tensor) -> Any:
     """The inverse of :func:`as_tensor`, but for PyG's classes."""
-    if kind == "numpy":
-        return to_array(tensor)
+    if kind in BACKENDS:
+        return BACKENDS[kind].from_numpy(to_array(tensor))
     if kind == "python":
         return tensor.tolist()
     if kind == "sets":

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from gnncheck.backends.binding import Binding
+from gnncheck.backends.bridge import Held
 from gnncheck.backends.compiled import has_compiled_code, uncompiled
 from gnncheck.backends.copies import ModelCopy
 from gnncheck.backends.exported import ExportedModel, as_model
@@ -22,9 +23,11 @@ from gnncheck.backends.measuring import (
 )
 from gnncheck.backends.signature import forward_of, name_of, parameters
 from gnncheck.backends.torch_model import TorchModel
+from gnncheck.backends.unserved import note_unserved_laws
 from gnncheck.generators.domain import Domain
 from gnncheck.generators.spec.nesting import Given, PygData
 from gnncheck.generators.spec.spec import Batching, Spec
+from gnncheck.inference.bridging import NeedsBridge, prepared
 from gnncheck.inference.by_data import sample_of, specs_for_data, unread_graphs
 from gnncheck.inference.by_name import ByName, might_be_stacked, stacked
 from gnncheck.inference.editing import edited, with_positions
@@ -36,6 +39,8 @@ from gnncheck.inference.geometry.inputs import with_geometry
 from gnncheck.inference.geometry.outputs import with_spatial_outputs
 from gnncheck.inference.geometry.structures import with_structures_read
 from gnncheck.inference.geometry.trying import untried_motions
+from gnncheck.inference.library_graphs import with_known_roles, with_spares_marked
+from gnncheck.inference.limits import within_limits
 from gnncheck.inference.optional import other_forms
 from gnncheck.inference.outputs import stacked_is_likelier, with_outputs
 from gnncheck.inference.roles import RoleFields
@@ -115,6 +120,24 @@ def _bind(
     if isinstance(model, type):
         raise InputError(f"{name} is a class: pass an instance, such as {name}(...)")
     model, options = with_structures_read(model, options)
+    bind_as_it_is = partial(
+        _bind_in_torch, name=name, given=given, like=like, is_compared=is_compared
+    )
+    try:
+        return bind_as_it_is(*prepared(model, options))
+    except NeedsBridge as need:
+        return bind_as_it_is(*prepared(model, options, need.backend))
+
+
+def _bind_in_torch(
+    model: Any,
+    options: Options,
+    *,
+    name: str,
+    given: Sequence[Graph],
+    like: Spec | None,
+    is_compared: bool,
+) -> Binding:
     if "call" not in options:
         if not callable(model):
             raise InputError(f"a model must be a module or a function, got {type(model).__name__}")
@@ -152,7 +175,7 @@ class _Binder:
         trials, options = self._trials, self._options
         spec, singles = self._first_working(like)
         if "spec" not in options and trials.domain is None and spec.examples:
-            spec = self._with_size_limits(spec, singles)
+            spec, singles = within_limits(trials, spec, singles)
         is_by_name = not options.keys() & {"spec", "example", "data", "call", "transform"}
         if is_by_name and (second := reconsidered(spec, trials)) is not spec:
             spec, singles = second, trials.singles(second) or singles
@@ -192,6 +215,9 @@ class _Binder:
         )
         note_unread_outputs(binding, probes[0].paths)
         measure(binding)
+        note_unserved_laws(
+            binding, [getattr(law, "name", law) for law in options.get("laws") or ()]
+        )
         spec = with_spatial_outputs(TorchModel(binding), self._declared)
         binding.caller = replace(binding.caller, spec=spec)
         if "laws" not in options:
@@ -201,21 +227,6 @@ class _Binder:
             if "training" in names[spec.positional :]:
                 binding.caller = replace(binding.caller, training_switch="training")
         return binding
-
-    def _with_size_limits(self, spec: Spec, singles: Sequence[Probe]) -> Spec:
-        sizes = {probe.graphs[0].num_nodes for probe in singles}
-        if len(sizes) == 1:  # Built for the example's size alone.
-            size = sizes.pop()
-            return replace(spec, domain=replace(spec.domain, min_nodes=size, max_nodes=size))
-        if spec.extent is None or spec.node_types:
-            return spec
-        # A model that refuses three nodes, as one that takes k neighbours may, has a limit.
-        for size in range(3, min(graph.num_nodes for graph in spec.schema.samples) + 1):
-            if self._trials.successes(spec, [[self._trials.graph(spec, size)]]):
-                if size > max(3, spec.extent.min_nodes):
-                    return replace(spec, extent=replace(spec.extent, min_nodes=size))
-                break
-        return spec
 
     def _proposals(self) -> Iterator[Spec]:
         trials, options = self._trials, self._options
@@ -228,14 +239,14 @@ class _Binder:
             arguments, positional = as_arguments(options["example"], parameters(model))
             run = partial(trials.run_raw, positional=positional)
             further = further_calls(options["example"], parameters(model))
-            for spec in read_example(arguments, options, run, further):
+            for spec in read_example(arguments, with_known_roles(arguments, options), run, further):
                 if "transform" in options and not any(
                     isinstance(p, PygData) for _, p in spec.walk()
                 ):
                     raise InputError(
                         "transform= works on Data objects: give data= in place of the example"
                     )
-                yield replace(spec, positional=positional)
+                yield with_spares_marked(replace(spec, positional=positional))
         elif options.keys() & {"data", "call", "transform"}:
             yield from specs_for_data(trials, ByName(trials.template, options, domain))
         else:
@@ -249,7 +260,10 @@ class _Binder:
         elif "data" in self._options:
             spec = with_example(spec, {"graphs": sample_of(self._options["data"])})
         for path, part in spec.walk():
-            if isinstance(part, Given) and part.value is None:
+            lacks_weights = (
+                "example" not in self._options and getattr(part, "value", 0) is Held.ARGUMENT
+            )
+            if isinstance(part, Given) and (part.value is None or lacks_weights):
                 raise InputError(f"the spec does not hold the value of {path}: give example= too")
         try:
             spec.schema.admits(self._trials.graph(spec, SIZES[0]))

@@ -53,9 +53,13 @@ def role_of(name: str) -> str | None:
     return _ROLES.get(name.lower().lstrip("_"))
 
 
+def words_of(path: str) -> list[str]:
+    """The names in a path such as ``data['pos']``, outermost first."""
+    return re.findall(r"[^\W\d]\w*", path)
+
+
 def last_word(path: str) -> str:
-    """The innermost name in a path such as ``data['pos']``."""
-    words: list[str] = re.findall(r"[^\W\d]\w*", path)
+    words = words_of(path)
     return words[-1] if words else path
 
 
@@ -79,6 +83,19 @@ def says(name: str, words: tuple[str, ...]) -> bool:
 def is_label(name: str) -> bool:
     """Whether an array is by its name a target or a split, which a model has no need to read."""
     return bool(re.fullmatch(r"y|idx|\w*label|(train|val|test)_mask", name))
+
+
+def is_weight(name: str) -> bool:
+    """Whether an argument is by its name a model's weights, such as ``params`` or ``W1``."""
+    words = "w|ws|b|weights?|bias(es)?|kernel|theta|params?|parameters|variables"
+    return bool(re.fullmatch(rf"(\w+_)?({words})(\d+|_\w+)?", name.lower())) and not says(
+        name, ("edge", "node")
+    )
+
+
+def is_state(name: str) -> bool:
+    """Whether an argument is by its name a model's statistics, which are not trained."""
+    return name.lower() in ("state", "model_state", "batch_stats")
 
 
 def are_ends(first: str, second: str) -> bool:

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from gnncheck.backends.bridge import Bridge
+from gnncheck.backends.unserved import graph_backends
 from gnncheck.generators.spec.atom_kinds import Cell
 from gnncheck.generators.spec.batch import GRAPHS, NODES, Level, Rows
 from gnncheck.generators.spec.field import Field
@@ -21,6 +23,7 @@ def with_outputs(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec
     """The spec with its outputs and its batching, and all the calls that ran."""
     graphs, declared = [probe.graphs[0] for probe in singles], trials.options.get("output")
     batching, batches = spec.batching, []
+    is_told = _owes_batches(trials, spec, singles)
     if batching in (Batching.ANY_SIZES, Batching.EQUAL_SIZES):
         equal = trials.successes(spec, [graphs[:1] * 2])
         mixed = trials.successes(spec, [(graphs * 3)[:3]]) if batching is Batching.ANY_SIZES else []
@@ -28,7 +31,7 @@ def with_outputs(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec
         # With a batch vector or a mask, to refuse a batch is a fault. Otherwise it is a limit.
         if not batches and _shows_one_bare_cell(spec):
             batching = Batching.NONE
-        elif not mixed and not spec.marks_graphs:
+        elif not mixed and not is_told:
             batching = Batching.EQUAL_SIZES if equal else Batching.NONE
     probes, fields = singles + batches, dict(spec.outputs)
     edges_moved = bool(trials.transform and trials.transform.moves_edges)
@@ -40,7 +43,7 @@ def with_outputs(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec
             fields = {p: _at_one_size(trials, spec, singles[0], p, f) for p, f in fields.items()}
         is_loss = batches and not any(field.row_shape for field in fields.values())
         if all(f.rows == Level.BATCH for f in fields.values()) and not is_loss and not declared:
-            told = spec.marks_graphs and batching is not Batching.NONE
+            told = is_told and batching is not Batching.NONE
             fields = {path: _of_one_graph(field.row_shape, told) for path, field in fields.items()}
             batching = batching if told else Batching.NONE
         elif _is_one_structure(spec, batching):
@@ -50,7 +53,7 @@ def with_outputs(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec
     if declared is not None and fields:
         path = next(iter(fields))
         fields[path] = _declared(declared, fields[path], spec, probes[0], path)
-    if any(field.layout == Single() for field in fields.values()) and not spec.marks_graphs:
+    if any(field.layout == Single() for field in fields.values()) and not is_told:
         batching = Batching.NONE
     if batching is Batching.JOINED and any(f.rows == Level.GRAPH for f in fields.values()):
         batching = Batching.NONE  # It cannot know that it owes an answer for each part.
@@ -59,6 +62,21 @@ def with_outputs(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec
     if not spec.outputs:
         learnt = with_further_outputs(trials, learnt, probes, edges_moved)
     return learnt, probes
+
+
+def _owes_batches(trials: Trials, spec: Spec, singles: list[Probe]) -> bool:
+    """Whether the model is told where each graph ends, and is meant for any number of them."""
+    count = len(spec.examples)
+    if count == 1 and graph_backends(spec):  # A library's graph says so, whether meant or not.
+        return False
+    if count > 1 and isinstance(trials.template.root, Bridge) and len(singles) > 1:
+        # With a fixed num_segments, JAX answers for the example's other graphs as if empty.
+        first, second = (list(probe.arrays.values()) for probe in singles[:2])
+        return spec.marks_graphs and not all(
+            a.shape[:1] == (count,) and a.ndim > 1 and np.array_equal(a[1:], b[1:], equal_nan=True)
+            for a, b in zip(first, second, strict=False)
+        )
+    return spec.marks_graphs
 
 
 def _shows_one_bare_cell(spec: Spec) -> bool:

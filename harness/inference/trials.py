@@ -17,6 +17,7 @@ from gnncheck.generators.choices import with_choices
 from gnncheck.generators.domain import Domain
 from gnncheck.generators.families import tree
 from gnncheck.generators.spec.spec import Spec
+from gnncheck.inference.bridging import ask_for_bridge
 from gnncheck.options import Options, as_domain
 from gnncheck.properties.engine.clock import before_a_call
 from gnncheck.properties.engine.devices import seed_all
@@ -72,7 +73,12 @@ class Trials:
         # A call that worked may have filled a cache, and any call may size a lazy layer.
         copy = self.template.copy() if self._scratch is None or self._lazy else self._scratch
         self._scratch = copy
-        returned = self.caller(spec)(copy, graphs)
+        try:
+            returned = self.caller(spec)(copy, graphs)
+        except ModelError as error:
+            ask_for_bridge(copy, error=error.__cause__)
+            raise
+        ask_for_bridge(copy, result=returned.value)
         self._scratch = None
         if not returned.tensors:
             raise ModelError("it returned no tensor")

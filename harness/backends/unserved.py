@@ -1,0 +1,69 @@
+"""Says which laws another framework cannot serve, so that none of them passes on nothing."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from gnncheck.backends.binding import Binding
+from gnncheck.backends.bridge import Bridge
+from gnncheck.frameworks.dgl_backend import Blocks
+from gnncheck.frameworks.protocol import Backend
+from gnncheck.frameworks.registry import BACKENDS, backend_of_graphs
+from gnncheck.generators.spec.nesting import Record
+from gnncheck.generators.spec.spec import Batching, Spec
+
+_ON_GRADIENTS = ("gradients", "backward", "uses_weights")
+_ON_MODULES = ("trainable", "training", "reset", "reload")
+
+
+def _record_classes(spec: Spec) -> list[type]:
+    found = (part.find_class() for _, part in spec.walk() if isinstance(part, Record))
+    return [kind for kind in found if kind is not None]
+
+
+def graph_backends(spec: Spec) -> list[Backend]:
+    """The backends whose graphs the model takes."""
+    return list(filter(None, map(backend_of_graphs, _record_classes(spec))))
+
+
+def array_backends(spec: Spec) -> list[Backend]:
+    """The backends whose arrays the model takes as they are, with no bridge."""
+    return [BACKENDS[field.array] for field in spec.fields if field.array in BACKENDS]
+
+
+def note_unserved_laws(binding: Binding, asked: Collection[str]) -> None:
+    """Have those laws skipped, and listed in the report. With none ``asked``, any may be."""
+    unserved, spec = _unserved(binding), binding.caller.spec
+    binding.traits = replace(binding.traits, unserved=unserved)
+    listed = dict(unserved)
+    is_foreign = graph_backends(spec) or isinstance(binding.template.root, Bridge)
+    if is_foreign and spec.marks_graphs and spec.batching is Batching.NONE:
+        listed["batching"] = "the model is made for as many graphs as the example has"
+    by_reason: dict[str, list[str]] = {}
+    for law, reason in listed.items():
+        if not asked or law in asked:
+            by_reason.setdefault(reason, []).append(law)
+    binding.not_tried += [f"{', '.join(laws)}: {reason}" for reason, laws in by_reason.items()]
+    if Blocks in _record_classes(spec):
+        binding.not_tried.append("sampling: in each block, every node was a destination")
+
+
+def _unserved(binding: Binding) -> dict[str, str]:
+    spec, traits, root = binding.caller.spec, binding.traits, binding.template.root
+    unserved: dict[str, str] = {}
+    if isinstance(root, Bridge):
+        unserved |= dict.fromkeys(_ON_MODULES, "the model is no torch module")
+        if not traits.has_weights:
+            unserved["uses_weights"] = "it was given no weights: pass them as an argument"
+        if root.no_gradients is not None:
+            unserved |= dict.fromkeys(_ON_GRADIENTS, root.no_gradients)
+        if root.rebuilds_model:
+            unserved["stateless"] = "the model is put together again for each call"
+        return unserved | dict(root.backend.unserved)
+    arrays = array_backends(spec)
+    if arrays and not traits.has_gradients and not traits.has_weights:
+        reason = f"a function of {arrays[0].name} arrays has no gradients and no training mode"
+        unserved |= dict.fromkeys([*_ON_GRADIENTS, *_ON_MODULES], reason)
+    # jraph's graphs belong to JAX's backend, but without a bridge they hold other arrays.
+    for backend in [*arrays, *(each for each in graph_backends(spec) if not each.array_type)]:
+        unserved |= backend.unserved
+    return unserved

@@ -1,0 +1,142 @@
+"""DGL's graphs. Its models are torch modules, so nothing else is new about them."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from gnncheck.frameworks.protocol import Backend
+from gnncheck.reference.errors import InputError
+from gnncheck.unimported import stand_in
+
+_UNTYPED = [("_N", "_E", "_N")]
+_DGLGraph = stand_in("dgl", "DGLGraph")
+_DGLError = stand_in("dgl", "DGLError")
+
+
+@dataclass
+class Blocks:
+    """An example's sampled blocks, or its one block. They are read as the first one's graph."""
+
+    sampled: Any
+
+
+def dgl_graph(edge_index: Any, num_nodes: Any, ndata: Any, edata: Any, **more: Any) -> Any:
+    import dgl
+
+    if "layers" in more:
+        return [dgl_graph(edge_index, num_nodes, ndata, edata) for _ in range(more["layers"])]
+    if isinstance(edge_index, dict):
+        ends = {relation: tuple(pairs) for relation, pairs in edge_index.items()}
+        graph = dgl.heterograph(ends, num_nodes)
+        for view, tables in ((graph.nodes, ndata), (graph.edges, edata)):
+            for name, by_type in tables.items():
+                for kind, values in by_type.items():
+                    view[kind].data[name] = values
+        return graph
+    if "batch_num_nodes" in more:
+        graph = dgl.graph(tuple(edge_index), num_nodes=num_nodes)
+        graph.set_batch_num_nodes(more["batch_num_nodes"])
+        graph.set_batch_num_edges(more["batch_num_edges"])
+        graph.ndata.update(ndata)
+    else:
+        graph = dgl.create_block(tuple(edge_index), num_nodes, num_nodes)
+        graph.srcdata.update(ndata)
+        graph.dstdata.update(ndata)
+    graph.edata.update(edata)
+    return graph
+
+
+class Dgl(Backend):
+    """A ``DGLGraph``: plain, batched, with types, or sampled blocks."""
+
+    name = "dgl"
+    graph_type = (_DGLGraph, Blocks)
+    roles = {  # noqa: RUF012
+        "edge_index": "edge_index",
+        "num_nodes": "num_nodes",
+        "batch_num_nodes": "n_node",
+        "batch_num_edges": "n_edge",
+        "ndata": "node",
+        "edata": "edge",
+    }
+
+    @property
+    def imports(self) -> Mapping[str, str]:  # type: ignore[override]
+        return {"dgl_graph(": f"from typing import Any\n{inspect.getsource(dgl_graph)}"}
+
+    def unpack(self, graph: Any) -> dict[str, Any]:
+        if isinstance(graph, Blocks):
+            return _mirrored_parts(graph.sampled)
+        if graph.is_block:
+            return _block_parts(graph)
+        if graph.canonical_etypes != _UNTYPED:
+            return _typed_parts(graph)
+        return {
+            "edge_index": torch.stack(graph.edges()),
+            "num_nodes": graph.num_nodes(),
+            "batch_num_nodes": graph.batch_num_nodes(),
+            "batch_num_edges": graph.batch_num_edges(),
+            "ndata": dict(graph.ndata),
+            "edata": dict(graph.edata),
+        }
+
+    def pack(self, **parts: Any) -> Any:
+        return dgl_graph(**parts)
+
+    def as_graph(self, argument: Any) -> Any:
+        items = argument if isinstance(argument, list | tuple) else [argument]
+        are_blocks = items and all(isinstance(each, _DGLGraph) and each.is_block for each in items)
+        return Blocks(argument) if are_blocks else argument
+
+    def needs_neighbours(self, error: BaseException) -> bool:
+        return isinstance(error, _DGLError) and "0-in-degree" in str(error)
+
+    def graph_code(self, parts: Mapping[str, str]) -> str:
+        return f"dgl_graph({', '.join(f'{name}={code}' for name, code in parts.items())})"
+
+
+def _block_parts(block: Any) -> dict[str, Any]:
+    if block.canonical_etypes != _UNTYPED:
+        raise InputError("blocks with types cannot be read: give the whole graph as the example")
+    return {
+        "edge_index": torch.stack(block.edges()),
+        "num_nodes": block.num_src_nodes(),
+        "ndata": dict(block.srcdata),
+        "edata": dict(block.edata),
+    }
+
+
+def _mirrored_parts(sampled: Any) -> dict[str, Any]:
+    """Every node becomes a destination, so each edge gains a reverse for it to listen to."""
+    is_several = isinstance(sampled, list | tuple)
+    parts = _block_parts(sampled[0] if is_several else sampled)
+    edges, n = parts["edge_index"], parts["num_nodes"]
+    source, target = edges.long()
+    is_new = ~torch.isin(target * n + source, source * n + target)
+    parts["edge_index"] = torch.cat([edges, edges[:, is_new].flip(0)], dim=1)
+    parts["edata"] = {
+        name: torch.cat([rows, rows[is_new]]) for name, rows in parts["edata"].items()
+    }
+    return {**parts, "layers": len(sampled)} if is_several else parts
+
+
+def _typed_parts(graph: Any) -> dict[str, Any]:
+    """A batch of typed graphs is read as one graph."""
+    relations = graph.canonical_etypes
+    return {
+        "edge_index": {each: torch.stack(graph.edges(etype=each)) for each in relations},
+        "num_nodes": {each: graph.num_nodes(each) for each in graph.ntypes},
+        "ndata": _by_name(graph.nodes, graph.ntypes),
+        "edata": _by_name(graph.edges, relations),
+    }
+
+
+def _by_name(view: Any, types: list[Any]) -> dict[str, dict[Any, Any]]:
+    tables: dict[str, dict[Any, Any]] = {}
+    for kind in types:
+        for name, values in view[kind].data.items():
+            tables.setdefault(name, {})[kind] = values
+    return tables

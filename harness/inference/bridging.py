@@ -1,0 +1,184 @@
+"""Turns a model and an example of another framework into ones that torch can call."""
+
+import inspect
+import traceback
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import torch
+
+from gnncheck.backends.bridge import Bridge, Held, in_torch, taken_apart
+from gnncheck.backends.caller import invoke
+from gnncheck.backends.copies import ModelCopy
+from gnncheck.backends.signature import parameters
+from gnncheck.containers import leaves
+from gnncheck.frameworks.jraph_padding import Padding, without_padding
+from gnncheck.frameworks.protocol import Backend, has_gradients
+from gnncheck.frameworks.registry import BACKENDS, backend_of_array
+from gnncheck.inference.example.leaves import Example, as_arguments, further_calls
+from gnncheck.inference.held import held_arguments
+from gnncheck.installed import INSTALLED
+from gnncheck.options import Options, RealCall, RealCalls
+from gnncheck.reference.errors import InputError
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+class NeedsBridge(Exception):
+    """The model turned out to compute in this backend's framework."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+
+
+def ask_for_bridge(copy: ModelCopy, result: Any = None, error: BaseException | None = None) -> None:
+    """Raises NeedsBridge if a call gave such a framework's arrays, or failed inside it."""
+    if copy.is_module or copy.weights:
+        return
+    for backend in filter(has_gradients, BACKENDS.values()):
+        frames = traceback.walk_tb(error.__traceback__) if error is not None else ()
+        packages = {frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames}
+        # Python's own operators name the types that they cannot combine.
+        is_named = isinstance(error, TypeError) and f"'{backend.name}" in str(error)
+        has_arrays = any(backend_of_array(leaf) is backend for _, leaf in leaves(result, "output"))
+        if backend.name in packages or is_named or has_arrays:
+            raise NeedsBridge(backend)
+
+
+def prepared(model: Any, options: Options, backend: Backend | None = None) -> tuple[Any, Options]:
+    """Anything of torch's own is left as it is."""
+    if not callable(model) or "call" in options:
+        return model, options
+    if backend is None and not isinstance(getattr(model, "__self__", model), torch.nn.Module):
+        backend = _backend_with_gradients(model, options.get("example"))
+    if backend is not None:
+        return _bridged(model, options, backend.for_one_model())
+    if "example" not in options:
+        return model, options
+    calls, positional = _calls(options["example"], parameters(model))
+    declared = dict(options.get("inputs") or {})
+    # With no gradients, weights are constants, even where their size matches the graph's.
+    held = held_arguments(calls[0], declared, BACKENDS["numpy"]).names
+    if held and "spec" not in options:
+        constants = Example({name: calls[0][name] for name in held}, {}).leaves
+        declared = {name: role for name, role in declared.items() if name not in held}
+        options = {**options, "inputs": declared | {leaf.path: "constant" for leaf in constants}}
+    graphs = [{name: _as_graph(value) for name, value in call.items()} for call in calls]
+    return model, {**options, "example": _as_example(graphs, positional)}
+
+
+def _as_graph(value: Any) -> Any:
+    for backend in BACKENDS.values():
+        value = backend.as_graph(value)
+    return value
+
+
+def _backend_with_gradients(model: Any, example: Any) -> Backend | None:
+    for backend in filter(has_gradients, BACKENDS.values()):
+        if _is_imported(backend):
+            found = backend.flatten((taken_apart(model, backend), example))[0]
+            if any(isinstance(leaf, backend.array_type) for _, leaf in found):
+                return backend
+    return None
+
+
+def _is_imported(backend: Backend) -> bool:
+    is_stand_in = hasattr(backend.array_type, "real") and callable(backend.array_type.real)
+    return not is_stand_in or bool(backend.array_type.real())
+
+
+def _calls(example: Any, found: list[inspect.Parameter]) -> tuple[list[dict[str, Any]], int]:
+    first, positional = as_arguments(example, found)
+    return [first, *further_calls(example, found)], positional
+
+
+def _as_example(calls: list[dict[str, Any]], positional: int) -> RealCalls:
+    split = [(list(call.items())[:positional], list(call.items())[positional:]) for call in calls]
+    return RealCalls([RealCall(tuple(dict(args).values()), dict(rest)) for args, rest in split])
+
+
+def _bridged(model: Any, options: Options, backend: Backend) -> tuple[Bridge, Options]:
+    as_written, found = _as_written(model)
+    calls, positional = _calls(options["example"], found) if "example" in options else ([{}], 0)
+    declared = options.get("inputs") or {}
+    held = held_arguments(calls[0], declared, backend)
+    bridge = Bridge(model, backend, {name: calls[0][name] for name in held.names}, held.fixed)
+    bridge.signature, bridge.as_written = inspect.Signature(found), as_written
+    if "example" not in options:
+        return bridge, options
+
+    def converted(name: str, value: Any) -> Any:
+        return Held.ARGUMENT if name in held.names else in_torch(value, backend)
+
+    calls = [{name: converted(name, value) for name, value in call.items()} for call in calls]
+    calls = _unpadded(bridge, calls, positional)
+    inputs = {name: role for name, role in declared.items() if name not in held.names}
+    return bridge, {**options, "inputs": inputs, "example": _as_example(calls, positional)}
+
+
+def _unpadded(bridge: Bridge, calls: list[dict[str, Any]], positional: int) -> list[dict[str, Any]]:
+    """If the example is padded, the bridge pads each call, and only the real graphs are read."""
+    graph_type = BACKENDS["jax"].graph_type
+    graphs = [name for name, value in calls[0].items() if isinstance(value, graph_type)]
+    if len(graphs) != 1 or without_padding(calls[0][graphs[0]]) is None:
+        return calls
+    [name] = graphs
+    padding = Padding.of(calls[0][name])
+    for other, value in calls[0].items():
+        if other != name and _lengths(value) & {padding.nodes, padding.edges, padding.graphs}:
+            raise InputError(
+                f"{name} is padded, and {other} seems to be too: give an example without padding"
+            )
+    calls = [{**call, name: without_padding(call[name]) or call[name]} for call in calls]
+    bridge.padding = padding
+    if not _follows_padding(bridge, calls[0], positional, padding):
+        bridge.padding = padding.fixed()
+    return calls
+
+
+def _lengths(value: Any) -> set[int]:
+    return {len(x) for _, x in leaves(value, "") if isinstance(x, torch.Tensor) and x.dim()}
+
+
+def _follows_padding(
+    bridge: Bridge, call: Mapping[str, Any], positional: int, given: Padding
+) -> bool:
+    """Whether the model answers alike under the example's padding and under more of it."""
+    more = Padding(given.nodes + 1, given.edges + 1, given.graphs + 1)
+    shapes = []
+    for padding in (given, more):
+        bridge.padding = padding.fixed()
+        with suppress(Exception), torch.no_grad():
+            result = invoke(ModelCopy(bridge).model, call, positional, None)
+            shapes.append([getattr(leaf, "shape", None) for _, leaf in leaves(result, "")])
+    bridge.padding = given
+    return len(shapes) == 2 and shapes[0] == shapes[1]
+
+
+def _as_written(model: Any) -> tuple[Any, list[inspect.Parameter]]:
+    """The user's own function behind a model, and the parameters of the model's call.
+
+    Flax's ``apply`` hands its last arguments on to its module's ``__call__``.
+    """
+    outer = inspect.unwrap(
+        model.func if isinstance(model, partial) else model, stop=inspect.ismethod
+    )
+    outer = getattr(outer, "_original_fn", outer)  # Haiku keeps it here.
+    if not inspect.isroutine(outer):
+        outer = outer.__call__
+    try:
+        own = list(inspect.signature(model).parameters.values())
+    except (TypeError, ValueError):
+        return outer, []
+    if not any(each.kind is each.VAR_POSITIONAL for each in own):
+        return outer, [each for each in own if each.kind is not each.VAR_KEYWORD]
+    leading = [each for each in own if each.kind in _POSITIONAL]
+    inner = getattr(outer, "__self__", None)
+    code = getattr(outer, "__code__", None)
+    if not callable(inner) or code is None or not code.co_filename.startswith(INSTALLED):
+        return outer, leading
+    inner, handed_on = _as_written(inner)
+    taken = {each.name for each in leading}
+    return inner, leading + [each for each in handed_on if each.name not in taken]

@@ -1,0 +1,97 @@
+"""What is known of the parts of a graph that a backend takes apart, such as DGL's or jraph's."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gnncheck.encode.tensors import name_of_dtype
+from gnncheck.frameworks.registry import backend_of_graphs
+from gnncheck.generators.spec import nesting
+from gnncheck.generators.spec.field import Field
+from gnncheck.generators.spec.nesting import Record
+from gnncheck.generators.spec.spec import Spec
+from gnncheck.generators.spec.structure_kinds import Count, Size
+from gnncheck.generators.spec.value_kinds import Drawn
+from gnncheck.inference import names
+from gnncheck.inference.example.graph_lists import find_graph_lists
+from gnncheck.inference.example.leaves import Example, Leaf
+from gnncheck.options import Options
+
+#: For features of a set, the roles that a name may give, which say more than the set alone.
+_NARROWER = {"node": ("positions", "node_category"), "edge": ("edge_category",), "graph": ("cell",)}
+_COUNTED = {"n_node": "node", "n_edge": "edge"}
+
+
+def _parts_of_graphs(inputs: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
+    """The role and the path of everything inside such graphs."""
+    for name, argument in inputs.items():
+        for path, part in nesting.walk(argument, name):
+            kind = part.find_class() if isinstance(part, Record) else None
+            if kind is not None and (backend := backend_of_graphs(kind)) is not None:
+                for key, item in part.items.items():
+                    for found in nesting.walk(item, f"{path}.{key}"):
+                        yield backend.roles.get(key, "constant"), *found
+
+
+def with_known_roles(arguments: Mapping[str, Any], options: Options) -> Options:
+    """The options, with those parts declared. The user's own word comes first."""
+    declared = dict(options.get("inputs") or {})
+    example = Example(arguments, {}, find_graph_lists(arguments))
+    parts = [(role, leaf) for role, _, leaf in _parts_of_graphs(example.inputs)]
+    leaves = [(role, leaf) for role, leaf in parts if isinstance(leaf, Leaf)]
+    totals = [int(leaf.array.sum()) for role, leaf in leaves if role in _COUNTED]
+    for role, leaf in leaves:
+        known = _declaration(role, leaf, is_ambiguous=len(set(totals)) < 2)
+        if known is not None and leaf.name not in declared:
+            declared.setdefault(leaf.path, known)
+    return {**options, "inputs": declared}
+
+
+def _declaration(role: str, leaf: Leaf, is_ambiguous: bool) -> str | Field | None:
+    if role in _COUNTED:
+        dtype = name_of_dtype(leaf.given.dtype)
+        return Field("graph", Size(_COUNTED[role]), dtype=dtype, array=leaf.form)
+    if role == "num_nodes" and leaf.key is not None:
+        return Field("batch", Count("node", leaf.key), array=leaf.form)
+    if names.role_of(leaf.name) in _NARROWER.get(role, ()):
+        return None
+    # One of several named arrays of integers may point at nodes, which is left for inference.
+    may_point = role in ("node", "edge") and leaf.is_index and isinstance(leaf.key, str)
+    return None if may_point and not is_ambiguous else role
+
+
+def with_spares_marked(spec: Spec) -> Spec:
+    """A graph often carries labels, and the features that the model is also handed on their own.
+
+    That the model does not read those is no news.
+    """
+    inside = {path: part for _, path, part in _parts_of_graphs(spec.inputs)}
+    if not inside or not spec.examples:
+        return spec
+    batch = spec.batch(spec.examples)
+    drawn = {path: part for path, part in spec.walk() if _is_drawn(part)}
+    values = {path: batch.array(field.sides[0], field.name) for path, field in drawn.items()}
+
+    def is_spare(path: str) -> bool:
+        words = names.words_of(path)
+        return (
+            any(map(names.is_label, words[1:]))
+            or words[-1] == "_ID"
+            or any(
+                np.array_equal(values[path], values[other])
+                for other in values
+                if other not in inside
+            )
+        )
+
+    spares = {path for path in drawn if path in inside and is_spare(path)}
+    return spec.with_inputs(
+        lambda path, part: replace(part, label=True) if path in spares else part
+    )
+
+
+def _is_drawn(part: Any) -> bool:
+    is_field = isinstance(part, Field) and isinstance(part.kind, Drawn)
+    return is_field and part.rows in ("node", "edge")

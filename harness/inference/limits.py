@@ -1,0 +1,82 @@
+"""Finds the graphs that a model is not built for, where its example gives no sign of that."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gnncheck.backends.unserved import graph_backends
+from gnncheck.generators.spec.spec import Spec
+from gnncheck.inference.trials import SIZES, Probe, Trials, rolled
+from gnncheck.properties.engine.model import ModelError, OutsideDomain
+from gnncheck.properties.engine.tolerance import ROUGHLY
+
+
+def within_limits(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec, list[Probe]]:
+    """The spec with the limits that trial calls show, and those calls that are within them."""
+    if _has_rows_for_one_size(trials, spec, singles):
+        n = spec.examples[0].num_nodes
+        spec = _of_one_size(spec, n)
+        return spec, [probe for probe in trials.singles(spec) if probe.graphs[0].num_nodes == n]
+    return _with_needed_neighbours(trials, _with_size_limits(trials, spec, singles)), singles
+
+
+def _of_one_size(spec: Spec, size: int) -> Spec:
+    return replace(spec, domain=replace(spec.domain, min_nodes=size, max_nodes=size))
+
+
+def _with_size_limits(trials: Trials, spec: Spec, singles: Sequence[Probe]) -> Spec:
+    sizes = {probe.graphs[0].num_nodes for probe in singles}
+    if len(sizes) == 1:  # Built for the example's size alone.
+        return _of_one_size(spec, sizes.pop())
+    if spec.extent is None or spec.node_types:
+        return spec
+    # A model that refuses three nodes, as one that takes k neighbours may, has a limit.
+    for size in range(3, min(graph.num_nodes for graph in spec.schema.samples) + 1):
+        if trials.successes(spec, [[trials.graph(spec, size)]]):
+            if size > max(3, spec.extent.min_nodes):
+                return replace(spec, extent=replace(spec.extent, min_nodes=size))
+            break
+    return spec
+
+
+def _has_rows_for_one_size(trials: Trials, spec: Spec, singles: Sequence[Probe]) -> bool:
+    """JAX drops and clamps indices where torch raises, so a fixed ``num_segments`` always runs.
+
+    Its output then has as many rows as the example has nodes, and they follow those nodes.
+    """
+    if len(spec.examples) != 1 or spec.node_types or len(singles) < 2:
+        return False
+    n = spec.examples[0].num_nodes
+    fixed = [
+        path
+        for path in singles[0].arrays
+        if all(path in each.arrays and each.arrays[path].shape[:1] == (n,) for each in singles)
+    ]
+    if not fixed or n == 1:
+        return False
+    graph = trials.graph(spec, n)
+    probes = trials.successes(spec, [[graph], [rolled(spec, graph)]])
+    return len(probes) == 2 and any(
+        not ROUGHLY.agree(probes[0].arrays[path], probes[1].arrays[path])
+        and ROUGHLY.agree(*(np.sort(probe.arrays[path], axis=0) for probe in probes))
+        for path in fixed
+    )
+
+
+def _with_needed_neighbours(trials: Trials, spec: Spec) -> Spec:
+    """DGL's layers refuse a node that no edge arrives at. That is a limit, and not a fault."""
+    backends = graph_backends(spec)
+    if not backends or spec.node_types or spec.domain.self_loops == "all":
+        return spec
+    graph = trials.graph(spec, SIZES[0])
+    try:
+        trials.run(spec, [graph.without_edges(np.flatnonzero((graph.edge_index == 0).any(0)))])
+    except (ModelError, OutsideDomain) as error:
+        cause = error.__cause__
+        if cause is not None and any(each.needs_neighbours(cause) for each in backends):
+            return replace(
+                spec,
+                domain=replace(spec.domain, min_nodes=max(spec.domain.min_nodes, 2), min_degree=1),
+            )
+    return spec
