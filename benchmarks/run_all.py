@@ -12,6 +12,7 @@ BENCHMARKS = {
     "detection": ["--seeds", "10"],
     "bug_reports": [],
     "survey": ["--workers", "1", "2"],
+    "dgl_layers": [],
     "endurance": [],
     "strategies": [],
     "layers": [],

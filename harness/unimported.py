@@ -25,6 +25,11 @@ def stand_in(module: str, name: str) -> Any:
     return _StandIn(name, (), {"__module__": module})
 
 
+def is_imported(kind: Any) -> bool:
+    """False only for a stand-in whose library was never imported."""
+    return not isinstance(kind, _StandIn) or kind.real() != ()
+
+
 BaseData = stand_in("torch_geometric.data.data", "BaseData")
 Batch = stand_in("torch_geometric.data", "Batch")
 Data = stand_in("torch_geometric.data", "Data")

@@ -42,6 +42,8 @@ def namespace(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if list(steps(p))], ids=lambda page: page.name)
 def test_examples_run(page, namespace, cli, python, tmp_path, capsys):
+    for optional in set(re.findall(r"^import (dgl|jax|jraph)$", page.read_text("utf-8"), re.M)):
+        pytest.importorskip(optional)
     printed = ""
     for step in steps(page):
         if isinstance(step, File):

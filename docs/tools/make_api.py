@@ -43,6 +43,7 @@ METHODS: dict[str, tuple[str, ...] | None] = {
     "ExpressivityReport": None,
     "Graph": None,
     "Failure": None,
+    "Backend": None,
     "Model": ("call", "copy", "gradients"),
     "Spec": ("strategy", "describe", "to_dict", "from_dict"),
     "Kind": ("values", "describe"),

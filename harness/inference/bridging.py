@@ -16,12 +16,13 @@ from gnncheck.backends.signature import parameters
 from gnncheck.containers import leaves
 from gnncheck.frameworks.jraph_padding import Padding, without_padding
 from gnncheck.frameworks.protocol import Backend, has_gradients
-from gnncheck.frameworks.registry import BACKENDS, backend_of_array
+from gnncheck.frameworks.registry import BACKENDS
 from gnncheck.inference.example.leaves import Example, as_arguments, further_calls
 from gnncheck.inference.held import held_arguments
 from gnncheck.installed import INSTALLED
 from gnncheck.options import Options, RealCall, RealCalls
 from gnncheck.reference.errors import InputError
+from gnncheck.unimported import is_imported
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -37,14 +38,17 @@ def ask_for_bridge(copy: ModelCopy, result: Any = None, error: BaseException | N
     """Raises NeedsBridge if a call gave such a framework's arrays, or failed inside it."""
     if copy.is_module or copy.weights:
         return
-    for backend in filter(has_gradients, BACKENDS.values()):
-        frames = traceback.walk_tb(error.__traceback__) if error is not None else ()
-        packages = {frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames}
-        # Python's own operators name the types that they cannot combine.
-        is_named = isinstance(error, TypeError) and f"'{backend.name}" in str(error)
-        has_arrays = any(backend_of_array(leaf) is backend for _, leaf in leaves(result, "output"))
-        if backend.name in packages or is_named or has_arrays:
+    for backend in _differentiating_backends():
+        has_arrays = any(isinstance(x, backend.array_type) for _, x in leaves(result, "output"))
+        if has_arrays or (error is not None and _comes_from(error, backend.name)):
             raise NeedsBridge(backend)
+
+
+def _comes_from(error: BaseException, package: str) -> bool:
+    """JAX takes its frames out of a traceback, and says so in a note."""
+    frames = traceback.walk_tb(error.__traceback__)
+    packages = {frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames}
+    return package in packages or package in "".join(traceback.format_exception_only(error)).lower()
 
 
 def prepared(model: Any, options: Options, backend: Backend | None = None) -> tuple[Any, Options]:
@@ -76,17 +80,16 @@ def _as_graph(value: Any) -> Any:
 
 
 def _backend_with_gradients(model: Any, example: Any) -> Backend | None:
-    for backend in filter(has_gradients, BACKENDS.values()):
-        if _is_imported(backend):
-            found = backend.flatten((taken_apart(model, backend), example))[0]
-            if any(isinstance(leaf, backend.array_type) for _, leaf in found):
-                return backend
+    for backend in _differentiating_backends():
+        found = backend.flatten((taken_apart(model, backend), example))[0]
+        if any(isinstance(leaf, backend.array_type) for _, leaf in found):
+            return backend
     return None
 
 
-def _is_imported(backend: Backend) -> bool:
-    is_stand_in = hasattr(backend.array_type, "real") and callable(backend.array_type.real)
-    return not is_stand_in or bool(backend.array_type.real())
+def _differentiating_backends() -> list[Backend]:
+    every = BACKENDS.values()
+    return [each for each in every if has_gradients(each) and is_imported(each.array_type)]
 
 
 def _calls(example: Any, found: list[inspect.Parameter]) -> tuple[list[dict[str, Any]], int]:

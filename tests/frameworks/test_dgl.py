@@ -1,0 +1,104 @@
+"""Models that take DGL's graphs."""
+
+import networkx as nx
+import pytest
+import torch
+from torch import nn
+
+import gnncheck
+from checks import assert_script_fails, built, statuses
+
+dgl = pytest.importorskip("dgl")
+
+
+def graph(n=8):
+    return dgl.from_networkx(nx.connected_watts_strogatz_graph(n, 4, 0.4, seed=n))
+
+
+def features(n=8):
+    return built(lambda: torch.randn(n, 4))
+
+
+def test_gat_passes_though_it_refuses_isolated_nodes():
+    gat = built(lambda: dgl.nn.GATConv(4, 3, num_heads=2))
+    report = gnncheck.check(gat, example=(graph(), features()))
+    assert statuses(report, "passed") == {result.law for result in report}
+    assert report.spec.domain.min_degree == 1
+
+
+def test_gat_fails_with_a_planted_fault():
+    class Centred(dgl.nn.GATConv):
+        def forward(self, graph, feat):
+            return super().forward(graph, feat - feat.mean(0))
+
+    gat, example = built(lambda: Centred(4, 3, 2)), (dgl.add_self_loop(graph()), features())
+    report = gnncheck.check(gat, example=example, laws=["batching"])
+    assert_script_fails(report["batching"].counterexample, model=gat)
+
+
+class Readout(nn.Module):
+    def __init__(self, pool):
+        super().__init__()
+        self.pool = pool
+
+    def forward(self, g):
+        g.update_all(dgl.function.u_mul_e("x", "w", "m"), dgl.function.sum("m", "h"))
+        return self.pool(g)
+
+
+def carrying(*sizes):
+    g = dgl.batch(list(map(graph, sizes)))
+    g.ndata["x"], g.edata["w"] = features(sum(sizes)), built(lambda: torch.rand(g.num_edges(), 1))
+    return g
+
+
+@pytest.mark.parametrize(
+    ("pool", "sizes", "status"),
+    [
+        (lambda g: dgl.mean_nodes(g, "h"), (6, 9), "passed"),
+        (lambda g: dgl.sum_nodes(g, "h") / g.num_nodes(), (6, 9), "failed"),
+        (lambda g: g.ndata["h"].mean(0), (8,), "inconclusive"),  # It is made for one graph.
+    ],
+)
+def test_batches_with_ndata_and_edata(pool, sizes, status):
+    report = gnncheck.check(Readout(pool), example=carrying(*sizes), laws=["batching"])
+    assert report["batching"].status == status
+
+
+def test_a_returned_graph_is_read():
+    def cumulative(g):
+        g.ndata["h"] = g.ndata["h"].cumsum(0)
+        return g
+
+    model = Readout(cumulative)
+    report = gnncheck.check(model, example=carrying(8), laws=["permutation"])
+    assert_script_fails(report["permutation"].counterexample, model=model)
+
+
+def test_typed_graphs():
+    buys = torch.arange(9) % 6, torch.arange(9) % 4
+    g = dgl.heterograph({("user", "buys", "item"): buys, ("item", "sold", "user"): buys[::-1]})
+    convs = built(lambda: {name: dgl.nn.SAGEConv(4, 3, "mean") for name in g.etypes})
+    right, example = dgl.nn.HeteroGraphConv(convs), (g, {"user": features(6), "item": features(4)})
+
+    def wrong(g, inputs):
+        return right(g, {**inputs, "item": inputs["item"].cumsum(0)})
+
+    assert gnncheck.check(right, example=example, laws=["permutation"]).ok
+    report = gnncheck.check(wrong, example=example, laws=["permutation"])
+    assert_script_fails(report["permutation"].counterexample, model=wrong)
+
+
+def test_blocks_are_read_as_a_whole_graph():
+    inner = dgl.to_block(dgl.in_subgraph(graph(20), [0]), [0])
+    targets = inner.srcdata[dgl.NID]
+    outer = dgl.to_block(dgl.in_subgraph(graph(20), targets), targets)
+    conv = built(lambda: dgl.nn.GraphConv(4, 4))
+
+    def model(blocks, x):
+        return conv(blocks[1], conv(blocks[0], x.cumsum(0)))
+
+    example = [outer, inner], features(outer.num_src_nodes())
+    report = gnncheck.check(model, example=example, laws=["permutation"])
+    assert_script_fails(report["permutation"].counterexample, model=model)
+    assert any(line.startswith("sampling") for line in report.not_tried)
