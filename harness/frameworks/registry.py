@@ -43,5 +43,16 @@ def backend_of_graphs(kind: type) -> Backend | None:
     return next((each for each in BACKENDS.values() if issubclass(kind, each.graph_type)), None)
 
 
+def as_graph(argument: object) -> object:
+    """What is read in an argument's place, such as one graph for a list of blocks."""
+    for backend in BACKENDS.values():
+        argument = backend.as_graph(argument)
+    return argument
+
+
+def is_library_graph(argument: object) -> bool:
+    return backend_of_graphs(type(as_graph(argument))) is not None
+
+
 def backend_of_array(value: object) -> Backend | None:
     return next((each for each in BACKENDS.values() if isinstance(value, each.array_type)), None)

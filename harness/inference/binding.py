@@ -27,7 +27,7 @@ from gnncheck.backends.unserved import note_unserved_laws
 from gnncheck.generators.domain import Domain
 from gnncheck.generators.spec.nesting import Given, PygData
 from gnncheck.generators.spec.spec import Batching, Spec
-from gnncheck.inference.bridging import NeedsBridge, prepared
+from gnncheck.inference.bridging import in_any_framework
 from gnncheck.inference.by_data import sample_of, specs_for_data, unread_graphs
 from gnncheck.inference.by_name import ByName, might_be_stacked, stacked
 from gnncheck.inference.editing import edited, with_positions
@@ -120,13 +120,8 @@ def _bind(
     if isinstance(model, type):
         raise InputError(f"{name} is a class: pass an instance, such as {name}(...)")
     model, options = with_structures_read(model, options)
-    bind_as_it_is = partial(
-        _bind_in_torch, name=name, given=given, like=like, is_compared=is_compared
-    )
-    try:
-        return bind_as_it_is(*prepared(model, options))
-    except NeedsBridge as need:
-        return bind_as_it_is(*prepared(model, options, need.backend))
+    in_torch = partial(_bind_in_torch, name=name, given=given, like=like, is_compared=is_compared)
+    return in_any_framework(in_torch, model, options)
 
 
 def _bind_in_torch(

@@ -2,13 +2,15 @@
 
 import inspect
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
+from gnncheck.backends.binding import Binding
 from gnncheck.backends.bridge import Bridge, Held, in_torch, taken_apart
 from gnncheck.backends.caller import invoke
 from gnncheck.backends.copies import ModelCopy
@@ -16,7 +18,7 @@ from gnncheck.backends.signature import parameters
 from gnncheck.containers import leaves
 from gnncheck.frameworks.jraph_padding import Padding, without_padding
 from gnncheck.frameworks.protocol import Backend, has_gradients
-from gnncheck.frameworks.registry import BACKENDS
+from gnncheck.frameworks.registry import BACKENDS, as_graph
 from gnncheck.inference.example.leaves import Example, as_arguments, further_calls
 from gnncheck.inference.held import held_arguments
 from gnncheck.installed import INSTALLED
@@ -27,63 +29,74 @@ from gnncheck.unimported import is_imported
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
-class NeedsBridge(Exception):
-    """The model turned out to compute in this backend's framework."""
-
+class _NeedsBridge(Exception):
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
 
 
-def ask_for_bridge(copy: ModelCopy, result: Any = None, error: BaseException | None = None) -> None:
-    """Raises NeedsBridge if a call gave such a framework's arrays, or failed inside it."""
-    if copy.is_module or copy.weights:
-        return
+def in_any_framework(
+    bind: Callable[[Any, Options], Binding], model: Any, options: Options
+) -> Binding:
+    """Binds through a bridge if the arrays show that one is needed, or else the first calls do."""
+    if "call" in options or not callable(model):
+        return bind(model, options)
+    if isinstance(getattr(model, "__self__", model), torch.nn.Module):
+        return bind(model, _without_bridge(model, options))
+    backend = _backend_with_gradients(model, options.get("example"))
+    if backend is None:
+        try:
+            return bind(model, _without_bridge(model, options))
+        except _NeedsBridge as need:
+            backend = need.backend
+        except InputError as error:
+            if (backend := _backend_that_raised(error.__cause__)) is None:
+                raise
+    return bind(*_bridged(model, options, backend.for_one_model()))
+
+
+def ask_for_bridge(result: Any) -> None:
+    """Ends the trials if a function gave the arrays of a framework that has gradients."""
     for backend in _differentiating_backends():
-        has_arrays = any(isinstance(x, backend.array_type) for _, x in leaves(result, "output"))
-        if has_arrays or (error is not None and _comes_from(error, backend.name)):
-            raise NeedsBridge(backend)
+        if any(isinstance(leaf, backend.array_type) for _, leaf in leaves(result, "output")):
+            raise _NeedsBridge(backend)
 
 
-def _comes_from(error: BaseException, package: str) -> bool:
+def _backend_that_raised(error: BaseException | None) -> Backend | None:
     """JAX takes its frames out of a traceback, and says so in a note."""
+    if error is None:
+        return None
     frames = traceback.walk_tb(error.__traceback__)
     packages = {frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames}
-    return package in packages or package in "".join(traceback.format_exception_only(error)).lower()
+    text = "".join(traceback.format_exception_only(error)).lower()
+    named = (
+        each for each in _differentiating_backends() if each.name in packages or each.name in text
+    )
+    return next(named, None)
 
 
-def prepared(model: Any, options: Options, backend: Backend | None = None) -> tuple[Any, Options]:
-    """Anything of torch's own is left as it is."""
-    if not callable(model) or "call" in options:
-        return model, options
-    if backend is None and not isinstance(getattr(model, "__self__", model), torch.nn.Module):
-        backend = _backend_with_gradients(model, options.get("example"))
-    if backend is not None:
-        return _bridged(model, options, backend.for_one_model())
-    if "example" not in options:
-        return model, options
-    calls, positional = _calls(options["example"], parameters(model))
-    declared = dict(options.get("inputs") or {})
-    # With no gradients, weights are constants, even where their size matches the graph's.
-    held = held_arguments(calls[0], declared, BACKENDS["numpy"]).names
-    if held and "spec" not in options:
-        constants = Example({name: calls[0][name] for name in held}, {}).leaves
-        declared = {name: role for name, role in declared.items() if name not in held}
-        options = {**options, "inputs": declared | {leaf.path: "constant" for leaf in constants}}
-    graphs = [{name: _as_graph(value) for name, value in call.items()} for call in calls]
-    return model, {**options, "example": _as_example(graphs, positional)}
-
-
-def _as_graph(value: Any) -> Any:
-    for backend in BACKENDS.values():
-        value = backend.as_graph(value)
-    return value
+def _without_bridge(model: Any, options: Options) -> Options:
+    """With no gradients, weights are constants, even where their size matches the graph's."""
+    declared = options.get("inputs") or {}
+    inputs = {name: "constant" if role == "weights" else role for name, role in declared.items()}
+    if "example" in options:
+        calls, positional = _calls(options["example"], parameters(model))
+        graphs = [{name: as_graph(value) for name, value in call.items()} for call in calls]
+        options = {**options, "example": _as_example(graphs, positional)}
+        has_numpy = any(isinstance(leaf, np.ndarray) for _, leaf in leaves(calls[0], "example"))
+        if "spec" not in options and (has_numpy or "weights" in declared.values()):
+            held = held_arguments(calls[0], declared, BACKENDS["numpy"]).names
+            constants = Example({name: calls[0][name] for name in held}, {}).leaves
+            inputs |= {leaf.path: "constant" for leaf in constants}
+    return {**options, "inputs": inputs} if inputs else options
 
 
 def _backend_with_gradients(model: Any, example: Any) -> Backend | None:
     for backend in _differentiating_backends():
-        found = backend.flatten((taken_apart(model, backend), example))[0]
-        if any(isinstance(leaf, backend.array_type) for _, leaf in found):
-            return backend
+        # What it cannot flatten, such as a dict with keys of several types, is not its own.
+        with suppress(ValueError, TypeError, RecursionError):
+            found = backend.flatten((taken_apart(model, backend), example))[0]
+            if any(isinstance(leaf, backend.array_type) for _, leaf in found):
+                return backend
     return None
 
 

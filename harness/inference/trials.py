@@ -73,12 +73,9 @@ class Trials:
         # A call that worked may have filled a cache, and any call may size a lazy layer.
         copy = self.template.copy() if self._scratch is None or self._lazy else self._scratch
         self._scratch = copy
-        try:
-            returned = self.caller(spec)(copy, graphs)
-        except ModelError as error:
-            ask_for_bridge(copy, error=error.__cause__)
-            raise
-        ask_for_bridge(copy, result=returned.value)
+        returned = self.caller(spec)(copy, graphs)
+        if not copy.is_module and "call" not in self.options:
+            ask_for_bridge(returned.value)
         self._scratch = None
         if not returned.tensors:
             raise ModelError("it returned no tensor")

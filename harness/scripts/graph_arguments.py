@@ -6,12 +6,14 @@ from typing import Any
 import torch
 
 from gnncheck.containers import leaves
+from gnncheck.frameworks.registry import is_library_graph
 from gnncheck.unimported import BaseData
 
 
 def holds_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    """Whether there is a ``Data``, an adjacency matrix, or indices that could be edges."""
-    if any(isinstance(value, BaseData) for value in (*args, *kwargs.values())):
+    """Whether there is a graph object, an adjacency matrix, or indices that could be edges."""
+    given = (*args, *kwargs.values())
+    if any(isinstance(value, BaseData) or is_library_graph(value) for value in given):
         return True
     found = [leaf for _, leaf in leaves((args, kwargs), "") if isinstance(leaf, torch.Tensor)]
     found = list({id(tensor): tensor for tensor in found if tensor.dim() > 0}.values())

@@ -32,7 +32,7 @@ def graphs_tuple(n=7):
 
 
 GRAPH, BATCH = graphs_tuple(), jraph.batch_np([graphs_tuple(6), graphs_tuple(9)])
-PARAMS = {"w": jnp.array(np.random.default_rng(0).normal(size=(4, 3))), "b": np.zeros(3)}
+PARAMS = {"w": np.random.default_rng(0).normal(size=(4, 3)), "b": np.zeros(3)}
 ARRAYS = GRAPH.nodes, GRAPH.senders, GRAPH.receivers
 
 
@@ -60,6 +60,11 @@ class Pooled(linen.Module):
 VARIABLES = {"params": {"Dense_0": {"kernel": PARAMS["w"], "bias": PARAMS["b"]}}}
 
 
+def in_jax(*example):
+    """Made in each test, since JAX starts its threads with its first array."""
+    return jax.device_put(example)
+
+
 def assert_reproduces(report, law, model, mended, natively):
     script = report[law].counterexample.reproduction
     assert ("gnncheck" not in script) == natively
@@ -72,7 +77,7 @@ def assert_reproduces(report, law, model, mended, natively):
 
 
 def test_a_jraph_network_passes():
-    report = gnncheck.check(gcn, example=(PARAMS, GRAPH))
+    report = gnncheck.check(gcn, example=in_jax(PARAMS, GRAPH))
     assert report.ok
     assert statuses(report, "passed") >= {"permutation", "batching", "gradients", "backward"}
     assert list(report.spec.outputs) == ["output.nodes"]  # The edges are only handed back.
@@ -84,7 +89,7 @@ def test_a_jraph_network_passes():
 
 def test_a_jraph_network_fails_with_a_planted_fault():
     faulty = partial(gcn, aggregate=jraph.segment_max)  # Minus infinity, for a node with no edge.
-    report = gnncheck.check(faulty, example=(PARAMS, GRAPH), laws=["finite"])
+    report = gnncheck.check(faulty, example=in_jax(PARAMS, GRAPH), laws=["finite"])
     assert report["finite"].status == "failed"
     assert_reproduces(report, "finite", faulty, gcn, natively=True)
 
@@ -93,7 +98,9 @@ def test_a_flax_network_passes_on_padded_batches():
     def masked(params, graph):
         return Pooled().apply(params, graph) * jraph.get_graph_padding_mask(graph)[:, None]
 
-    report = gnncheck.check(masked, example=(VARIABLES, jraph.pad_with_graphs(BATCH, 20, 70, 4)))
+    report = gnncheck.check(
+        masked, example=in_jax(VARIABLES, jraph.pad_with_graphs(BATCH, 20, 70, 4))
+    )
     assert report.ok
     assert statuses(report, "passed") >= {"permutation", "batching", "gradients"}
     assert [graph.num_nodes for graph in report.spec.examples] == [6, 9]
@@ -101,12 +108,12 @@ def test_a_flax_network_passes_on_padded_batches():
 
 def test_a_flax_network_fails_with_a_planted_fault():
     model = jax.jit(Pooled(centred=True).apply)
-    report = gnncheck.check(model, example=(VARIABLES, BATCH), laws=["batching"])
+    report = gnncheck.check(model, example=in_jax(VARIABLES, BATCH), laws=["batching"])
     found = report["batching"].counterexample
     assert "test_jax.py" in found.source
     assert_reproduces(report, "batching", model, Pooled().apply, natively=True)
-    assert not gnncheck.replay(found, model, example=(VARIABLES, BATCH)).ok
-    assert gnncheck.replay(found, Pooled().apply, example=(VARIABLES, BATCH)).ok
+    assert not gnncheck.replay(found, model, example=in_jax(VARIABLES, BATCH)).ok
+    assert gnncheck.replay(found, Pooled().apply, example=in_jax(VARIABLES, BATCH)).ok
 
 
 def length(params, *arrays):
@@ -135,7 +142,7 @@ def faint(params, x, *edges):
     ],
 )
 def test_faults_that_need_gradients_other_weights_or_float64(model, law):
-    report = gnncheck.check(model, example=(PARAMS, *ARRAYS), laws=[law])
+    report = gnncheck.check(model, example=in_jax(PARAMS, *ARRAYS), laws=[law])
     assert report[law].status == "failed"
     assert_reproduces(report, law, model, layer, natively=False)
 
@@ -162,7 +169,7 @@ def test_a_function_that_cannot_be_traced_is_run_on_values():
     def unsized(x, senders, receivers):
         return x + jax.ops.segment_sum(x[senders], receivers)
 
-    spec = gnncheck.infer(unsized, example=ARRAYS)
+    spec = gnncheck.infer(unsized, example=in_jax(*ARRAYS))
     path = gnncheck.Graph.from_networkx(nx.path_graph(3))
     gnncheck.assert_law("any_graph", unsized, path, spec=spec)
     with pytest.raises(AssertionError, match="any_graph failed"):
@@ -181,7 +188,7 @@ def test_modules_that_hold_their_weights_run_in_eval_mode():
             return self.dropout(self.linear(x)).at[receivers].add(x[senders, :3])
 
     net = Net()
-    report = gnncheck.check(net, example=ARRAYS, laws=["deterministic", "backward"])
+    report = gnncheck.check(net, example=in_jax(*ARRAYS), laws=["deterministic", "backward"])
     assert statuses(report, "passed") == {"deterministic", "backward"}
     assert not net.dropout.deterministic
 
@@ -196,8 +203,8 @@ def test_same_compares_across_frameworks():
 
 
 def test_a_spec_needs_the_example_for_its_weights():
-    stored = json.dumps(gnncheck.infer(gcn, example=(PARAMS, GRAPH)).to_dict())
+    stored = json.dumps(gnncheck.infer(gcn, example=in_jax(PARAMS, GRAPH)).to_dict())
     spec = gnncheck.Spec.from_dict(json.loads(stored))
-    assert gnncheck.infer(gcn, spec=spec, example=(PARAMS, GRAPH)) == spec
+    assert gnncheck.infer(gcn, spec=spec, example=in_jax(PARAMS, GRAPH)) == spec
     with pytest.raises(gnncheck.InputError, match="give example= too"):
         gnncheck.infer(gcn, spec=spec)
