@@ -20,7 +20,9 @@ from gnncheck.frameworks.jax_programs import Program, as_numpy, by_kernel
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.graphs.graph import Array
 
-_COARSE_FLOATS = ("float32", "float16", "bfloat16")
+_COARSE_TENSORS = {
+    name: torch.empty(0, dtype=getattr(torch, name)) for name in ("float32", "float16", "bfloat16")
+}
 
 
 class _Trace(NamedTuple):
@@ -121,9 +123,8 @@ def _agree(compiled: Any, interpreted: Any) -> bool:
 
 def _show_precision(dtypes: Any) -> None:
     """The rounding of a call is judged by the coarsest tensor that it makes."""
-    for name in _COARSE_FLOATS:
-        if any(str(each) == name for each in dtypes):
-            torch.empty(0, dtype=getattr(torch, name))
+    for name in _COARSE_TENSORS.keys() & {each.name for each in dtypes}:
+        _COARSE_TENSORS[name].clone()
 
 
 @cache

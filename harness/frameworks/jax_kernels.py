@@ -64,6 +64,12 @@ def _elementwise(function: Kernel, *operands: Array, **_: Any) -> Any:
     return function(*operands)
 
 
+def _round(operand: Array, *, rounding_method: Any) -> Any:
+    if rounding_method.name != "TO_NEAREST_EVEN":
+        raise NotImplementedError
+    return np.rint(operand)
+
+
 def _reduce(function: Any, operand: Array, *, axes: Sequence[int], **_: Any) -> Any:
     return function.reduce(operand, axis=tuple(axes))
 
@@ -244,6 +250,7 @@ KERNELS: dict[str, Kernel] = {
     **{f"scatter-{name}": partial(_scatter, each) for name, each in _SCATTERING.items()},
     "scatter": partial(_scatter, None),
     "gather": _gather,
+    "round": _round,
     "integer_pow": lambda operand, *, y: operand**y,
     "argmax": lambda operand, *, axes, **_: operand.argmax(*axes),
     "argmin": lambda operand, *, axes, **_: operand.argmin(*axes),

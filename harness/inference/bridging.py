@@ -24,8 +24,10 @@ from gnncheck.inference.held import held_arguments
 from gnncheck.installed import INSTALLED
 from gnncheck.options import Options, RealCall, RealCalls
 from gnncheck.reference.errors import InputError
-from gnncheck.unimported import is_imported
+from gnncheck.unimported import is_imported, stand_in
 
+_Linen = stand_in("flax.linen", "Module")
+_TRANSFORMED = stand_in("haiku", "Transformed"), stand_in("haiku", "TransformedWithState")
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -38,6 +40,11 @@ def in_any_framework(
     bind: Callable[[Any, Options], Binding], model: Any, options: Options
 ) -> Binding:
     """Binds through a bridge if the arrays show that one is needed, or else the first calls do."""
+    if "call" not in options and _has_no_weights_yet(model):
+        raise InputError(
+            f"a {type(model).__name__} holds no weights: check its apply, as in "
+            "check(net.apply, example=(params, graph))"
+        )
     if "call" in options or not callable(model):
         return bind(model, options)
     if isinstance(getattr(model, "__self__", model), torch.nn.Module):
@@ -52,6 +59,10 @@ def in_any_framework(
             if (backend := _backend_that_raised(error.__cause__)) is None:
                 raise
     return bind(*_bridged(model, options, backend.for_one_model()))
+
+
+def _has_no_weights_yet(model: Any) -> bool:
+    return isinstance(model, _TRANSFORMED) or (isinstance(model, _Linen) and model.scope is None)
 
 
 def ask_for_bridge(result: Any) -> None:

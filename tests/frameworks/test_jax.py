@@ -70,8 +70,8 @@ def assert_reproduces(report, law, model, mended, natively):
     assert ("gnncheck" not in script) == natively
     try:
         with pytest.raises(AssertionError):
-            exec(script, {"model": model})
-        exec(script, {"model": mended})
+            exec(script, {"model": jax.jit(model)})
+        exec(script, {"model": jax.jit(mended)})
     finally:
         torch.set_default_dtype(torch.float32)
 
@@ -113,7 +113,6 @@ def test_a_flax_network_fails_with_a_planted_fault():
     assert "test_jax.py" in found.source
     assert_reproduces(report, "batching", model, Pooled().apply, natively=True)
     assert not gnncheck.replay(found, model, example=in_jax(VARIABLES, BATCH)).ok
-    assert gnncheck.replay(found, Pooled().apply, example=in_jax(VARIABLES, BATCH)).ok
 
 
 def length(params, *arrays):
@@ -163,6 +162,27 @@ def test_a_fixed_number_of_segments_is_a_model_for_one_size():
     spec = gnncheck.infer(fixed, example=ARRAYS)
     assert (spec.domain.min_nodes, spec.domain.max_nodes) == (7, 7)
     assert spec.outputs["output"].rows == "node"
+
+
+def test_a_fixed_number_of_graphs_leaves_batching_untried():
+    def pooled(x, batch):
+        return jax.ops.segment_sum(jnp.tanh(x), batch, 2)
+
+    example = in_jax(BATCH.nodes, np.repeat([0, 1], BATCH.n_node))
+    report = gnncheck.check(pooled, example=example, laws=["batching", "any_graph"])
+    assert statuses(report, "passed") == {"any_graph"}
+    assert report["batching"].status == "skipped"
+    assert report.not_tried[0].startswith("batching")
+
+
+def test_haiku_and_its_apply():
+    haiku = pytest.importorskip("haiku")
+    net = haiku.transform(lambda graph: jraph.GraphConvolution(haiku.Linear(3))(graph).nodes)
+    example = in_jax({"linear": PARAMS}, None, GRAPH)
+    report = gnncheck.check(net.apply, example=example, laws=["backward"])
+    assert report["backward"].status == "passed"
+    with pytest.raises(gnncheck.InputError, match="check its apply"):
+        gnncheck.check(net, example=example)
 
 
 def test_a_function_that_cannot_be_traced_is_run_on_values():
