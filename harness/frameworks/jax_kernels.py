@@ -149,11 +149,10 @@ def _sort(*operands: Array, dimension: int, num_keys: int, **_: Any) -> list[Arr
 
 
 def _top_k(operand: Array, *, k: int, axis: int = -1) -> list[Array]:
-    if np.isnan(operand).any():
+    if operand.dtype.kind != "f" or np.isnan(operand).any():
         raise NotImplementedError
-    # Largest first, and of equal values the earliest.
-    order = operand.shape[axis] - 1 - np.argsort(np.flip(operand, axis), axis, kind="stable")
-    best = np.flip(order, axis).take(range(k), axis)
+    # Largest first, with 0 above -0, and of equal values the earliest.
+    best = np.lexsort((np.signbit(operand), -operand), axis=axis).take(range(k), axis)
     return [np.take_along_axis(operand, best, axis), best]
 
 
