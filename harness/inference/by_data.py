@@ -11,6 +11,7 @@ import torch
 
 from gnncheck.backends.signature import parameters
 from gnncheck.encode.arguments import Encoder
+from gnncheck.frameworks.registry import is_library_graph
 from gnncheck.generators.families import random_graph
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.nesting import Attribute, PerGraph, PygData
@@ -60,6 +61,8 @@ def sample_of(data: Any) -> list[Any]:
         graphs: list[Any] = []
         nodes = 0
         for item in islice(data, _MAX_GRAPHS):
+            if is_library_graph(item):
+                raise InputError("for DGL's or jraph's graphs, give one call as example=")
             graphs.append(item if isinstance(item, BaseData) else as_graph(item).to_pyg())
             if (nodes := nodes + (graphs[-1].num_nodes or 0)) > _ENOUGH_NODES:
                 break
