@@ -17,6 +17,7 @@ from gnncheck.backends.lines import Lines
 from gnncheck.backends.modes import JitteredSolvers, KeepingGraph, WidenedFloats, WithoutDropout
 from gnncheck.containers import tensors
 from gnncheck.encode.arguments import Encoder, Transform
+from gnncheck.frameworks.registry import BACKENDS
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.properties.engine.clock import before_a_call
 from gnncheck.properties.engine.devices import CPU, seed_all
@@ -170,6 +171,9 @@ class Caller:
             message += f": {lines[0][:300]}"
         if self.training and _is_refusal_of_one_row(error):
             return OutsideDomain(f"in training mode a norm refuses a single row: {message}")
+        # Without types, the domain leaves such graphs out.
+        if self.spec.node_types and any(b.needs_neighbours(error) for b in BACKENDS.values()):
+            return OutsideDomain(f"a layer refuses a node that no edge arrives at: {message}")
         extent = self.spec.extent
         if extent is not None and self.spec.batching is Batching.JOINED:
             graphs = [Graph.join(graphs)]

@@ -89,6 +89,13 @@ def test_typed_graphs():
     assert_script_fails(report["permutation"].counterexample, model=wrong)
 
 
+def test_a_typed_layer_may_refuse_isolated_nodes():
+    g = dgl.heterograph({("paper", "cites", "paper"): graph().edges()})
+    conv = built(lambda: dgl.nn.GraphConv(4, 3))
+    report = gnncheck.check(conv, example=(g, features()), laws=["any_graph"])
+    assert report["any_graph"].status == "passed"
+
+
 def test_blocks_are_read_as_a_whole_graph():
     inner = dgl.to_block(dgl.in_subgraph(graph(20), [0]), [0])
     targets = inner.srcdata[dgl.NID]
