@@ -44,7 +44,6 @@ METHODS: dict[str, tuple[str, ...] | None] = {
     "Graph": None,
     "Failure": None,
     "Backend": None,
-    "Backend": None,
     "Model": ("call", "copy", "gradients"),
     "Spec": ("strategy", "describe", "to_dict", "from_dict"),
     "Kind": ("values", "describe"),
