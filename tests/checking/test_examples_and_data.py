@@ -219,3 +219,15 @@ def deep():
 def test_what_cannot_be_understood_is_named(options, complaint):
     with pytest.raises(gnncheck.InputError, match=complaint):
         gnncheck.check(Plain(), **options)
+
+
+@pytest.mark.parametrize(("mixing", "failed"), [(0, set()), (1, {"permutation", "batching"})])
+def test_a_matrix_of_weights_with_as_many_rows_as_nodes_is_no_node_input(mixing, failed):
+    def project(x, adj, basis):
+        return (adj @ x + mixing * x.cumsum(0)) @ basis
+
+    torch.manual_seed(0)
+    links = torch.eye(7).roll(1, 0) + torch.eye(7).roll(-1, 0)
+    report = gnncheck.check(project, example=(torch.randn(7, 7), links, torch.randn(7, 5)))
+    assert "basis = as given" in report.binding
+    assert {result.law for result in report.having("failed", "inconclusive")} == failed

@@ -7,9 +7,11 @@ from math import prod
 from typing import Any
 
 from gnncheck.generators.spec import nesting
+from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field, Guess
 from gnncheck.generators.spec.nesting import Columns, Given, PerGraph, PygData
 from gnncheck.generators.spec.spec import Spec
+from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference.example.fitting import fitted
 from gnncheck.inference.example.graph_lists import find_graph_lists, is_list_of_data, sizes_differ
 from gnncheck.inference.example.graphs import read_graphs
@@ -52,6 +54,18 @@ def read_example(
     elif not likeliest.has_edges:
         with suppress(InputError):
             yield _read(arguments, declared, run, [], further, nodes_last=True)
+    for name in _may_be_constant(likeliest):
+        with suppress(InputError):
+            yield _read(arguments, {name: "constant", **declared}, run, lists, further)
+
+
+def _may_be_constant(spec: Spec) -> list[str]:
+    """With as many features as nodes, a matrix of weights seems to have a row for each node."""
+    widths = {width for field in spec.fields for width in field.row_shape}
+    if not any(graph.num_nodes in widths for graph in spec.examples):
+        return []
+    of_nodes = spec.fields_of(Scalar, Level.NODE)
+    return [name for name, part in reversed(list(spec.inputs.items())) if part in of_nodes]
 
 
 def with_example(spec: Spec, arguments: Mapping[str, Any]) -> Spec:
