@@ -1,6 +1,7 @@
 """Whether a model's outputs vary at all, under its own weights and under perturbed ones."""
 
 from functools import cached_property, partial
+from itertools import chain, islice
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from gnncheck.properties.engine.judge import Judge
 from gnncheck.properties.engine.model import Setup
 from gnncheck.properties.engine.outputs import only_row, rows
 from gnncheck.properties.engine.tolerance import Tolerance, magnitude
+
+#: So many finite answers that are all alike make an output constant.
+_ANSWERS = 13
 
 
 class Variety:
@@ -56,10 +60,9 @@ class Variety:
     def _constants(self, setup: Setup) -> list[str]:
         model = self._model.copy(setup)
         seen: dict[str, list[np.ndarray]] = {path: [] for path in self._model.spec.outputs}
-        for graph in [model.traits.probe, *self._corpus.ordinary]:
-            [output] = attempt(partial(model, [graph]))
-            if not is_sound(output):
-                continue
+        graphs = chain([model.traits.probe], self._corpus.ordinary, self._corpus.small)
+        answers = (attempt(partial(model, [graph]))[0] for graph in graphs)
+        for output in islice(filter(is_sound, answers), _ANSWERS):
             for path, earlier in list(seen.items()):
                 earlier.append(rows(output[path]))
                 if earlier[0].shape[1] != earlier[-1].shape[1] or _spread(earlier, model.epsilon):

@@ -200,3 +200,10 @@ def unfed_rounding(h, edge_index):
 def test_a_small_column_is_no_fault(second):
     report = gnncheck.check(built(lambda: TwoTargets(second, torch.float32)))
     assert report.ok, report
+
+
+def test_an_output_that_is_mostly_nan_is_not_called_constant():
+    report = gnncheck.check(lambda x, adj: adj @ x.log1p())
+    assert report["finite"].status == "failed"
+    assert "an output was not finite" in report["permutation"].reason
+    assert "constant" not in str(report)
