@@ -47,6 +47,8 @@ def run(arguments: Sequence[str] | None = None) -> int:
     try:
         return int(_app_for(arguments)(arguments, exit_on_error=False) or Exit.OK)
     except CycloptsError:  # Cyclopts has printed it.
+        if "watch" in arguments[:1] and "--" not in arguments:
+            print("Put -- before a script that takes options of its own.", file=sys.stderr)
         return Exit.COULD_NOT_RUN
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)

@@ -71,6 +71,11 @@ def grade(
 
     if not submissions:
         raise InputError("give at least one submission after the assignment")
+    # One student's missing file is that student's result, but a mistyped class is no mark of zero.
+    missing = [path for path in submissions if not path.exists()]
+    for path in missing:
+        if path.suffix not in (".py", ".ipynb") or len(missing) == len(submissions):
+            raise InputError(f"{path} does not exist")
     if gradebook and not csv:
         raise InputError("--gradebook needs --csv, which names the file for the filled-in copy")
     if column and not gradebook:

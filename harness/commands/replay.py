@@ -1,9 +1,12 @@
 """``gnncheck replay``."""
 
+import sys
 from pathlib import Path
 
 from gnncheck.reference.errors import InputError
 from gnncheck.terminal import Exit
+
+_NO_TARGET = "came from Python or from watch: run that check again, or name a model with --target"
 
 
 def replay(
@@ -37,12 +40,13 @@ def replay(
         for each in files
         for path in (sorted(each.glob("*.json")) if each.is_dir() else [each])
     ]
-    jobs = []
+    jobs, unnamed = [], []
     for file, saved in [(path, saved) for path in paths for saved in read_counterexamples(path)]:
         request = dict(saved.request or {})
         named = request.pop("target", None)
         if target is None and not isinstance(named, str):
-            raise InputError(f"{file} was found from Python, so name its model with --target")
+            unnamed.append(f"{file} {_NO_TARGET}")
+            continue
         settings = read_settings(request, str(file))
         unvetted = [*([] if target else [str(named)]), *settings.get("laws", ())]
         unvetted += [settings[name] for name in TARGETS if name in settings]
@@ -55,10 +59,15 @@ def replay(
         jobs.append(
             Job(target or str(named), settings, (saved, where), () if trust else unvetted, folder)
         )
+    if unnamed and not jobs:
+        raise InputError(unnamed[0])
     if not jobs:
         raise InputError(
             f"{' '.join(map(str, files))} holds no counterexample"
             if files
             else "name a file to replay"
         )
-    return run_and_present(jobs, json, html)
+    for line in unnamed:
+        print(f"left out: {line}", file=sys.stderr)
+    status = run_and_present(jobs, json, html)
+    return Exit.INCONCLUSIVE if unnamed and status is Exit.OK else status

@@ -98,6 +98,20 @@ def test_replay_passes_once_the_fault_is_fixed_and_not_once_the_model_differs(cl
     assert cli("replay", "out.json", "--target", "nets.py:Net(5)").returncode == 3
 
 
+def test_replay_goes_on_past_a_file_that_names_no_model(cli):
+    assert cli("check", LEAKY, "--laws", "batching").returncode == 1
+    gnncheck.check(lambda x: x.cumsum(0), laws=["permutation"], store=".gnncheck")
+    done = cli("replay", ".gnncheck")
+    assert done.returncode == 1
+    assert "came from Python or from watch" in done.stderr
+
+
+def test_watch_says_where_a_script_s_options_go(cli):
+    done = cli("watch", "train.py", "--epochs", "2")
+    assert done.returncode == 2
+    assert "Put -- before a script" in done.stderr
+
+
 def test_one_bad_target_costs_only_itself(cli):
     bad = {
         "nets.py:Hangs": "hung for 3 s",

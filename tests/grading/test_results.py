@@ -194,3 +194,11 @@ def test_kept_marks_are_dropped_when_any_code_changes(tmp_path, monkeypatch, pac
     assert journal().find(journal().label("ada", {})).name == "ada"
     code.write_text("k = 2")
     assert journal().find(journal().label("ada", {})) is None
+
+
+@pytest.mark.parametrize("paths", [["class.zip"], ["gone.py"], ["here.py", "late"]])
+def test_a_mistyped_path_gives_no_marks(cli, tmp_path, paths):
+    (tmp_path / "here.py").write_text("")
+    done = cli("grade", "lectures", *paths, "--csv", "marks.csv")
+    assert (done.returncode, done.stderr) == (2, f"error: {paths[-1]} does not exist\n")
+    assert not (tmp_path / "marks.csv").exists()
