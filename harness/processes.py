@@ -21,21 +21,21 @@ def lead_own_family() -> None:
 
 def kill_family(pid: int) -> None:
     """Kill what a process has started. Where it leads a group, it dies with them."""
+    kill_descendants(pid, outside_its_group=hasattr(os, "killpg"))
     if hasattr(os, "killpg"):
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(pid, signal.SIGKILL)
-    else:
-        kill_descendants(pid)
 
 
-def kill_descendants(pid: int) -> None:
-    """Kill a living process's children, and theirs."""
+def kill_descendants(pid: int, *, outside_its_group: bool = False) -> None:
+    """Kill a living process's children, and theirs, or only those that have left its group."""
     import psutil
 
     with suppress(psutil.Error):
         for child in psutil.Process(pid).children(recursive=True):
-            with suppress(psutil.Error):
-                child.kill()
+            with suppress(psutil.Error, ProcessLookupError):
+                if not outside_its_group or os.getpgid(child.pid) != pid:
+                    child.kill()
 
 
 def ending(code: int) -> str:
