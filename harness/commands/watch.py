@@ -1,8 +1,14 @@
 """``gnncheck watch``."""
 
 import re
+import shutil
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 from typing import Annotated, Any
 
 from cyclopts import Parameter
@@ -11,6 +17,7 @@ from gnncheck.commands.flags import as_settings, with_flags
 from gnncheck.loading.settings import Config, merged
 from gnncheck.options import TargetOptions, options_in
 from gnncheck.reference.errors import InputError
+from gnncheck.scripts.originals import put_back
 from gnncheck.terminal import Exit
 
 #: The script gives the model and its calls, so these options have no place.
@@ -49,9 +56,41 @@ def watch(
         given["store"] = False
     stored = Config.find(Path.cwd()).for_model(model or "")
     settings = merged({k: v for k, v in stored.items() if k not in _FROM_THE_SCRIPT}, given)
-    with TemporaryDirectory() as scratch:
-        job = ScriptJob(words, as_module, model, settings, Path(scratch))
+    with _exiting_on_signals(), _keeping_originals() as scratch:
+        job = ScriptJob(words, as_module, model, settings, scratch)
         return run_and_present([job], json, html, run=run_script_job, timeout=_TIMEOUT)
+
+
+@contextmanager
+def _keeping_originals() -> Iterator[Path]:
+    """A folder for them. If the script's process dies first, they are put back from here."""
+    folder = Path(mkdtemp(prefix="gnncheck-originals-"))
+    try:
+        yield folder
+    finally:
+        try:
+            put_back(folder)
+        except OSError as error:
+            raise InputError(
+                f"a file that the script changed could not be put back: {error}. "
+                f"Its copy is in {folder}"
+            ) from error
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _exiting_on_signals() -> Iterator[None]:
+    """So that ``timeout``, or closing the terminal, still lets the files be put back."""
+    before = {}
+    if threading.current_thread() is threading.main_thread():
+        for each in signal.Signals:
+            if each.name in ("SIGTERM", "SIGHUP") and signal.getsignal(each) == signal.SIG_DFL:
+                before[each] = signal.signal(each, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for each, handler in before.items():
+            signal.signal(each, handler)
 
 
 def _command(script: tuple[str, ...]) -> tuple[list[str], bool]:

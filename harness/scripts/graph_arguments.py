@@ -11,7 +11,7 @@ from gnncheck.unimported import BaseData
 
 
 def holds_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    """Whether there is a graph object, an adjacency matrix, or indices that could be edges."""
+    """Whether there is a graph object, an adjacency matrix, a batch vector, or likely edges."""
     given = (*args, *kwargs.values())
     if any(isinstance(value, BaseData) or is_library_graph(value) for value in given):
         return True
@@ -20,7 +20,9 @@ def holds_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     if any(tensor.layout != torch.strided for tensor in found):
         return True
     if len(found) < 2:
-        return False
+        return any(_points_below(tensor, 0) for tensor in found)
+    if any(_is_batch_vector(tensor, found) for tensor in found):
+        return True
     most_rows = max(max(tensor.shape[:2]) for tensor in found)
     indices = [tensor for tensor in found if _points_below(tensor, most_rows)]
     has_table = any(tensor.dim() > 1 for tensor in indices)
@@ -34,6 +36,16 @@ def _points_below(tensor: torch.Tensor, rows: int) -> bool:
     is_edge_index = tensor.dim() == 2 and len(tensor) == 2  # Nodes may have no rows of their own.
     largest = int(tensor.max())
     return largest > 1 and (is_edge_index or largest < rows)  # Zeros and ones are a mask.
+
+
+def _is_batch_vector(tensor: torch.Tensor, found: list[torch.Tensor]) -> bool:
+    """Runs of 0, 1, ... beside a table of floats, as come with a cloud of points."""
+    if tensor.dtype != torch.int64 or tensor.dim() != 1:
+        return False
+    runs = tensor.unique_consecutive().tolist()
+    if len(runs) == len(tensor) or runs != list(range(len(runs))):
+        return False
+    return any(t.is_floating_point() and t.dim() == 2 and len(t) == len(tensor) for t in found)
 
 
 def _is_adjacency(tensor: torch.Tensor, found: list[torch.Tensor]) -> bool:

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,7 @@ from gnncheck.reference.errors import InputError, listing
 from gnncheck.reports.report import Report
 from gnncheck.reports.wording import counted
 from gnncheck.runner import finish_job, report_progress
+from gnncheck.scripts.originals import put_back
 
 if TYPE_CHECKING:
     from gnncheck.scripts.running import Run
@@ -28,7 +30,7 @@ class ScriptJob:
     Attributes:
         words: the script or module, and its arguments.
         model: the name of the candidate to take.
-        scratch: an empty folder that is removed afterwards.
+        scratch: an empty folder, for the originals of the files that the script changes.
     """
 
     words: Sequence[str]
@@ -65,6 +67,9 @@ def run_script_job(job: ScriptJob) -> NoReturn:
         stopped.set()
         if heartbeat.is_alive():
             heartbeat.join()
+        with suppress(OSError):  # Windows holds on to open files. The command tries again.
+            for path in put_back(job.scratch):
+                print(f"gnncheck put back {path}, which the script had changed")
         os.chdir(job.folder)
         # A new thread has none of the script's grad mode, autocast or default device.
         checking = ThreadPoolExecutor(1).submit(
@@ -82,6 +87,8 @@ def run_script_job(job: ScriptJob) -> NoReturn:
 
 
 def _report(job: ScriptJob, run: "Run", why: str) -> Report:
+    from gnncheck.inference.example.leaves import WAY_OUT
+
     candidates, seen = run.recorder.ranked(), list(run.recorder.seen)
     if not candidates:
         raise InputError(_nothing_found(job.model, seen, why))
@@ -95,7 +102,8 @@ def _report(job: ScriptJob, run: "Run", why: str) -> Report:
         notes.append(f"the script then {run.error}")
     if taken.inside is not None:
         notes.append(f"{taken.inside}, which calls it, is given no graph and was not checked")
-    if taken.inside is not None and taken.is_layer and job.model is None:
+    has_peers = any(each.inside == taken.inside and each.weights for each in candidates[1:])
+    if taken.inside is not None and (taken.is_layer or has_peers) and job.model is None:
         raise InputError(
             f"{taken.inside} is not given its graph as an argument, so it cannot be run on others. "
             f"Check one of its parts with --model: {listing(seen, 8)}"
@@ -117,6 +125,8 @@ def _report(job: ScriptJob, run: "Run", why: str) -> Report:
             on_progress=occasional_progress(),
         ).report()
     except InputError as error:
+        if WAY_OUT in str(error):
+            notes.append("watch has no such options: give them to gnncheck.check in the script")
         raise InputError("\n".join([str(error), *notes])) from error
     return replace(report, subject=f"{job.target}: {taken.name}", notes=[*notes, *report.notes])
 

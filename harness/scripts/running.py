@@ -3,7 +3,9 @@
 import multiprocessing
 import os
 import runpy
+import signal
 import sys
+import tempfile
 import threading
 import traceback
 from collections.abc import Callable, Sequence
@@ -14,20 +16,22 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from gnncheck.installed import INSTALLED
+from gnncheck.scripts.originals import Originals
 from gnncheck.scripts.recorder import CALLS, Recorder
 
 #: How many steps an optimiser may take while no graph model has been called.
 _MAX_STEPS = 100
 _WRITING = os.O_WRONLY | os.O_RDWR
-_CHANGES = ("os.remove", "os.rename", "os.truncate", "shutil.rmtree")
-_LAUNCHES = ("os.system", "os.exec", "subprocess.Popen")
+_REMOVALS = ("os.remove", "os.truncate")
+_TRANSFERS = ("os.rename", "shutil.copyfile")
+_LAUNCHES = ("os.system", "os.exec", "os.posix_spawn", "subprocess.Popen")
 
 
 class Run:
     """One run of a script. It changes the process for good, so give it one of its own.
 
     Args:
-        scratch: an empty folder, for weights that the script saves before it first calls them.
+        scratch: an empty folder, for the :class:`Originals` of the files that it changes.
         on_stop: is told how the run ended, and never returns. The script is thus held, and not
             unwound, since a ``finally`` or a handler of errors often saves a checkpoint.
     """
@@ -37,9 +41,9 @@ class Run:
     ) -> None:
         self.recorder = Recorder(wanted, self._after_call)
         self.error: str | None = None
-        self._is_named, self._scratch, self._on_stop = wanted is not None, scratch, on_stop
+        self._is_named, self._on_stop = wanted is not None, on_stop
         self._steps, self._is_watching = 0, False
-        self._diverted: dict[str, Path] = {}
+        self._originals = Originals(scratch)
         self._main = sys.modules["__main__"]
 
     def start(self, words: Sequence[str], as_module: bool) -> NoReturn:
@@ -49,6 +53,7 @@ class Run:
         sys.dont_write_bytecode = True
         multiprocessing.set_start_method(None, force=True)  # Ours would become the script's.
         os.environ["TORCHDYNAMO_DISABLE"] = "1"
+        tempfile.gettempdir()  # The first call writes a file, under a lock that the check needs.
         self._intercept()
         try:
             if as_module:
@@ -64,25 +69,23 @@ class Run:
         self._stop(f"it {self.error or 'ended'}")
 
     def _intercept(self) -> None:
-        save, load = torch.save, torch.load
+        save = torch.save
 
         def guarded_save(obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
-            if isinstance(f, str | os.PathLike):
-                self._before_change(f"write {f}")
-                if self._is_watching and _has_weights(obj):
-                    spare = self._scratch / str(len(self._diverted))
-                    f = self._diverted.setdefault(os.path.abspath(f), spare)
+            """Given a path, torch writes from C++, which raises no audit event."""
+            path = f if isinstance(f, str | os.PathLike) else getattr(f, "name", None)
+            if self._is_watching and isinstance(path, str | os.PathLike):
+                self._before_change(f"write {path}")
+                target = os.path.realpath(path)
+                self._keep(self._originals.keep, target)
+                if _has_weights(obj) and (os.path.isfile(target) or not os.path.exists(target)):
+                    self._originals.remove_later(target)
             save(obj, f, *args, **kwargs)
-
-        def guarded_load(f: Any, *args: Any, **kwargs: Any) -> Any:
-            if isinstance(f, str | os.PathLike):
-                f = self._diverted.get(os.path.abspath(f), f)
-            return load(f, *args, **kwargs)
 
         def refuse_to_spawn(*args: Any, **kwargs: Any) -> NoReturn:
             self._stop("it went to train in other processes, which cannot be watched")
 
-        vars(torch).update(save=guarded_save, load=guarded_load)
+        vars(torch).update(save=guarded_save)
         vars(torch.multiprocessing).update(spawn=refuse_to_spawn, start_processes=refuse_to_spawn)
         register_optimizer_step_post_hook(self._after_step)
         sys.addaudithook(self._audit)
@@ -107,22 +110,43 @@ class Run:
             self._stop(f"it had taken {self._steps} steps of training")
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open":
-            path, _, flags = arguments
-            if flags & _WRITING and not isinstance(path, int) and path != os.devnull:
-                self._before_change(f"write {path}")
-        elif event in _CHANGES:
-            self._before_change(f"change {arguments[0]}")
-        elif event in _LAUNCHES:
+        if not self._is_watching:
+            return
+        if event in _LAUNCHES:
             self._before_change("run another program")
+        elif not arguments or not isinstance(arguments[0], str | bytes | os.PathLike):
+            return
+        elif event == "open" and arguments[2] & _WRITING and not _is_stream(arguments[0]):
+            self._before_change(f"write {os.fsdecode(arguments[0])}")
+            if arguments[2] & os.O_TRUNC:
+                self._keep(self._originals.keep, os.path.realpath(os.fsdecode(arguments[0])))
+        elif event in _REMOVALS:
+            self._before_change(f"change {os.fsdecode(arguments[0])}")
+            if event != "os.remove" or arguments[1] == -1:  # Else it is a step of rmtree.
+                self._keep(self._originals.keep, _located(arguments[0]))
+        elif event == "shutil.rmtree":
+            self._before_change(f"remove {os.fsdecode(arguments[0])}")
+            self._keep(self._originals.keep_all_in, _located(arguments[0]))
+        elif event in _TRANSFERS:
+            self._before_change(f"write {arguments[1]}")
+            source, destination = map(_located, arguments[:2])
+            self._keep(self._originals.follow, source, destination)
+
+    def _keep(self, keep: Callable[..., None], *paths: str) -> None:
+        try:
+            keep(*paths)
+        except OSError as error:
+            if threading.current_thread() is not threading.main_thread():
+                raise
+            self._stop(f"it went to change {paths[-1]}, which could not be kept: {error}")
 
     def _before_change(self, change: str) -> None:
         """Until training begins, a script may write: it downloads and prepares its data."""
-        if not self._is_watching or threading.current_thread() is not threading.main_thread():
+        if threading.current_thread() is not threading.main_thread():
             return
         if self.recorder.in_forward or self.recorder.is_busy:
             return
-        if self._steps or self._has_model():
+        if (self._steps or self._has_model()) and not _holds_shared_lock():
             self._stop(f"it went to {change}")
 
     def _stop_watching(self) -> None:
@@ -130,17 +154,52 @@ class Run:
         sys.settrace(None)
 
     def _stop(self, why: str) -> NoReturn:
+        """Nothing may raise into the script from here on, or it would go on unwatched."""
         self._stop_watching()
-        self._on_stop(self, why)
+        try:
+            _mute_signal_handlers()
+            self._on_stop(self, why)
+        except BaseException:
+            traceback.print_exc()
+        os._exit(1)
+
+
+def _is_stream(path: Any) -> bool:
+    """Such as /dev/stdout, which is a link to whatever file the output is sent to."""
+    return path == os.devnull or os.fsdecode(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+
+
+def _located(path: Any) -> str:
+    """The full path, with the links among its folders resolved but not a last one."""
+    folder, name = os.path.split(os.path.abspath(os.fsdecode(path)))
+    return os.path.join(os.path.realpath(folder), name)
+
+
+def _holds_shared_lock() -> bool:
+    """Whether ``logging`` is at work, or a library is being imported. The check needs both."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        module, code = str(frame.f_globals.get("__name__")), frame.f_code
+        if module.partition(".")[0] == "logging":
+            return True
+        is_import = code.co_name == "<module>" and module != "__main__"
+        if is_import and code.co_filename.startswith(INSTALLED):
+            return True
+    return False
+
+
+def _mute_signal_handlers() -> None:
+    """A script's handlers raise, or save a checkpoint."""
+    if threading.current_thread() is threading.main_thread():
+        for number in signal.valid_signals():
+            if callable(signal.getsignal(number)):
+                signal.signal(number, lambda *_: None)
 
 
 def _has_weights(saved: Any) -> bool:
     """Whether it is a module, a state dict, or a checkpoint with either."""
-    parts = [saved, *saved.values()] if isinstance(saved, dict) else [saved]
-    return any(
-        isinstance(part, torch.nn.Module) or (isinstance(part, dict) and hasattr(part, "_metadata"))
-        for part in parts
-    )
+    if isinstance(saved, dict):
+        return hasattr(saved, "_metadata") or any(map(_has_weights, saved.values()))
+    return isinstance(saved, torch.nn.Module)
 
 
 def _described(error: BaseException) -> str:
