@@ -6,6 +6,9 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
+
+from gnncheck.backends.copies import autograd_nodes
 
 #: From this many entries on, a tensor is worth some care about its memory.
 LARGE = 2**16
@@ -31,10 +34,13 @@ def summarised_gradients(
         early[place] = summarise(place, gradient)
         return gradient.new_zeros(()).expand_as(gradient)  # It takes no memory.
 
+    large = [place for place, each in enumerate(sources) if each.is_leaf and each.numel() >= LARGE]
+    # A hand-written backward may ask autograd for these gradients itself, and needs them whole.
+    if large and any(isinstance(node, BackwardCFunction) for node in autograd_nodes(outputs)):
+        large = []
     with ExitStack() as hooks:
-        for place, source in enumerate(sources):
-            if source.is_leaf and source.numel() >= LARGE:
-                hooks.enter_context(source.register_hook(partial(take, place)))
+        for place in large:
+            hooks.enter_context(sources[place].register_hook(partial(take, place)))
         found = torch.autograd.grad(
             outputs, sources, list(map(cotangent, outputs)), allow_unused=True
         )

@@ -22,6 +22,9 @@ class Loans:
     def add(self, borrower: Borrower, nbytes: int) -> None:
         self._held[borrower] = nbytes
 
+    def forget(self, borrower: Borrower) -> None:
+        self._held.pop(borrower, None)
+
     def make_room(self, nbytes: int) -> None:
         """For one more copy, which may be in float64. The oldest go first."""
         is_large = 16 * nbytes > _MOST_BYTES

@@ -32,9 +32,12 @@ def trainable_weights(copy: ModelCopy) -> dict[str, Tensor]:
 
 @contextmanager
 def _shifted(weights: Sequence[Tensor], steps: Sequence[slopes.Direction]) -> Iterator[None]:
-    """A large weight is moved back, which may change its last digit. Any other is put back."""
+    """A large weight in float64 is moved back, which is exact enough. Any other is put back."""
     moved = list(zip(weights, steps, strict=False))
-    before = [weight.data.clone() if weight.numel() < LARGE else None for weight, _ in moved]
+    before = [
+        None if weight.numel() >= LARGE and weight.dtype == torch.float64 else weight.data.clone()
+        for weight, _ in moved
+    ]
     for weight, step in moved:
         step.move(weight)
     try:

@@ -25,6 +25,7 @@ from gnncheck.backends.slopes import custom_backwards
 from gnncheck.containers import held_tensors
 from gnncheck.encode.results import split
 from gnncheck.generators.spec.spec import Spec
+from gnncheck.properties.engine.clock import before_a_copy
 from gnncheck.properties.engine.cost import Cost
 from gnncheck.properties.engine.devices import CPU
 from gnncheck.properties.engine.measurements import CustomBackward, EdgeUse, Slope
@@ -83,7 +84,14 @@ class TorchModel(Model):
     def give_back(self) -> None:
         vars(self).pop("own", None)
 
+    def own_to_change(self) -> ModelCopy:
+        """The same copy, which is now never dropped: one made again would lack the change."""
+        copy = self.own
+        (self.source or self.binding.template).lent.forget(self)
+        return copy
+
     def _copy_on(self, device: torch.device) -> ModelCopy:
+        before_a_copy()
         copy = (self.source or self.binding.template).copy()
         if self.setup.training:
             copy.set_mode(True)
@@ -259,7 +267,7 @@ class TorchModel(Model):
         setup = replace(self.setup, perturbation_seed=0, jitter_seed=0)
         loaded = TorchModel(self.binding, setup, self.binding.rebuilt, self.intercept)
         try:
-            loaded.own.root.load_state_dict(self.copy().own.root.state_dict())
+            loaded.own_to_change().root.load_state_dict(self.copy().own.root.state_dict())
         except RuntimeError as error:
             message = " ".join(str(error).split())[:300]
             raise ModelError(f"load_state_dict raised: {message}") from error

@@ -16,7 +16,7 @@ from gnncheck.generators.corpus import Corpus
 from gnncheck.inference.binding import bind
 from gnncheck.options import Options
 from gnncheck.properties.engine.advice import brief, forgiving, is_required, weigh
-from gnncheck.properties.engine.clock import Clock, OutOfTime, allow_for_a_failure, announce
+from gnncheck.properties.engine.clock import Clock, OutOfTime, announce, overtime
 from gnncheck.properties.engine.devices import one_thread, quietly
 from gnncheck.properties.engine.findings import Observation
 from gnncheck.properties.engine.judge import Case
@@ -38,6 +38,8 @@ from gnncheck.xyz import has_ase
 _ONE_THREAD_WEIGHTS = 1_000_000
 #: A budget that lasts for this many calls is not likely to run out.
 _AMPLE_CALLS = 3000
+#: Calls past the budget, in which a failure is placed and its reproduction written.
+_CALLS_TO_EXPLAIN = 30
 #: What these laws find is a report's ``unused``, whichever laws are asked for.
 _ABOUT_USE = (USES_GRAPH, USES_INPUTS, USES_WEIGHTS)
 
@@ -85,6 +87,7 @@ class Checker:
         self._search = Search(self.model, Corpus(self.model.spec, self._seed, given), known_laws())
         self._named = {law.name for law in asked} | self._expected.keys()
         self._strict = bool(options.get("strict"))
+        self._earlier: dict[Law, Counterexample | None] = {}
         self._refusals: list[str] = []
         self._parts_not_tried: list[str] = []
 
@@ -161,7 +164,10 @@ class Checker:
         """The full search's result, or else what the first look found before the budget ran out."""
         first = self._first_looks.get(law)
         try:
-            result = self._searched(law, self._search)
+            result = self._searched(law, self._search, self._stored(law))
+            if first and first.counterexample and result.status is Status.PASSED:
+                # The full search deals other cases, and must not pass over the first look's.
+                result = self._searched(law, self._search, first.counterexample)
         except OutOfTime:
             result = self._cut_short(law, first)
         if first and first.counterexample and not self._clock.affords(1):
@@ -178,7 +184,7 @@ class Checker:
             search = self._brief_search()
             for law in self.laws:
                 with suppress(OutOfTime):
-                    looks[law] = self._searched(brief(law), search)
+                    looks[law] = self._searched(brief(law), search, self._stored(law))
         return looks
 
     def _brief_search(self) -> Search:
@@ -196,14 +202,23 @@ class Checker:
         reason += f" after {counted(first.examples, 'case')}"
         return replace(first, status=Status.INCONCLUSIVE, reason=reason)
 
-    def _searched(self, law: Law, search: Search) -> Result:
-        """Search for a counterexample, starting with any that was saved, and save what is found."""
-        path, saved = None, None
-        if store := self._options.get("store"):
-            path = self._origin.file_in(store, self._binding.name, law.name)
-            # The store is a cache: the search covers for it.
-            with suppress(InputError, ValueError):
-                [saved] = read_counterexamples(path)
+    def _path(self, law: Law) -> Path | None:
+        store = self._options.get("store")
+        return self._origin.file_in(store, self._binding.name, law.name) if store else None
+
+    def _stored(self, law: Law) -> Counterexample | None:
+        """What an earlier check saved. A first look's is not read back, as it is barely shrunk."""
+        if law not in self._earlier:
+            self._earlier[law] = None
+            if (path := self._path(law)) is not None:
+                # The store is a cache: the search covers for it.
+                with suppress(InputError, ValueError):
+                    [self._earlier[law]] = read_counterexamples(path)
+        return self._earlier[law]
+
+    def _searched(self, law: Law, search: Search, saved: Counterexample | None) -> Result:
+        """Search for a counterexample, starting with the saved one, and save what is found."""
+        path = self._path(law)
         with self._running():
             required = law.name in self._named or is_required(search, law)
             judged = law
@@ -259,9 +274,10 @@ class Checker:
         found, origin = None, self._origin
         if outcome.case is not None:
             announce(f"{law.name}: explaining")
-            allow_for_a_failure()
+            with overtime(outcome.case.calls + _CALLS_TO_EXPLAIN):
+                found = explain(self.model, law, outcome.case, origin.building, origin.rebuilding)
             found = replace(
-                explain(self.model, law, outcome.case, origin.building, origin.rebuilding),
+                found,
                 examples=outcome.examples,
                 command=self._command(law, path, strict or self._strict),
                 request=origin.request,

@@ -22,7 +22,7 @@ from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.search import Status
 from gnncheck.properties.laws.registry import LAWS, find_law
 from gnncheck.reference.errors import InputError
-from gnncheck.reports.report import Result
+from gnncheck.reports.report import NothingTried, Result
 
 
 def _running_item() -> str:
@@ -35,6 +35,7 @@ class _Shared:
     def __init__(self, model: Any, label: str, settings: Mapping[str, Any]) -> None:
         self.model, self.label, self.settings = model, label, settings
         self.waiting = 0
+        self.out_of_time: NothingTried | None = None
 
     @cached_property
     def checker(self) -> Checker:
@@ -46,7 +47,12 @@ class _Shared:
             return f"pytest {shlex.quote(_running_item())} --gnncheck-seed {seed}{device}"
 
         identity = f"{_running_item().partition('[')[0]} {self.label}"
-        return checker_for(self.model, self.settings, identity=identity, command=command)
+        if self.out_of_time is None:  # Or else each item would spend the budget anew.
+            try:
+                return checker_for(self.model, self.settings, identity=identity, command=command)
+            except NothingTried as stopped:
+                self.out_of_time = stopped
+        raise self.out_of_time
 
     def laws(self) -> list[Law]:
         if "laws" in self.settings and "same" not in self.settings:

@@ -111,9 +111,10 @@ class Observer:
     def _under(self, draw: int, copy: int) -> TorchModel:
         if (draw, copy) not in self._latest:
             model = self.model.copy(replace(self.setup, isolated=self._isolated))
+            own = model.own_to_change()
             if draw:
-                _redraw(model.own.weights, 1000 * self._seed + draw)
-            model.own.jitter(copy, _NUDGE * model.epsilon)
+                _redraw(own.weights, 1000 * self._seed + draw)
+            own.jitter(copy, _NUDGE * model.epsilon)
             self._latest = {(draw, copy): model}
         return self._latest[draw, copy]
 

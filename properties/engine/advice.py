@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from gnncheck.properties.engine.clock import overtime
 from gnncheck.properties.engine.findings import HOLDS, Comparison, Finding
 from gnncheck.properties.engine.judge import Case, off_columns, residual
 from gnncheck.properties.engine.law import Law
@@ -144,7 +145,8 @@ def brief(law: Law) -> Law:
 
 
 def _is_advice(search: Search, law: Law, case: Case) -> bool:
-    rulings = search.judge.screen(law, case)
+    with overtime(case.calls):
+        rulings = search.judge.screen(law, case)
     marks = [ruling.finding.advice for ruling in rulings if ruling.verdict is Verdict.BROKEN]
     return bool(marks) and all(marks)
 

@@ -25,8 +25,8 @@ class Round(NamedTuple):
 
     Attributes:
         alone: those whose first call is their own.
-        pools: the others, as they share their first calls if the model takes batches.
-        batches: how they then share their second calls.
+        pools: the others, as they share their first calls if mates do not matter.
+        batches: how graphs then share their second calls. Any other gets its own.
     """
 
     alone: Sequence[Graph]
@@ -103,6 +103,14 @@ def called_alone(corpus: Corpus) -> list[Graph]:
     return [*corpus.small[:11], *corpus.small[11::2], *corpus.varied]
 
 
+def with_every_size(corpus: Corpus) -> list[Graph]:
+    """Those, and one for each other count of nodes and edges, which a pool's shapes would hide."""
+    alone = called_alone(corpus)
+    met = {(graph.num_nodes, graph.num_edges) for graph in alone}
+    by_size = {(graph.num_nodes, graph.num_edges): graph for graph in corpus.small}
+    return [*alone, *(graph for size, graph in by_size.items() if size not in met)]
+
+
 def called_alone_in_a_form(corpus: Corpus) -> list[Graph]:
     """Fewer, for a call that differs from the usual one in a single argument."""
     return [*corpus.small[:3], *corpus.small[3:12:2], *corpus.varied[::4]]
@@ -117,9 +125,12 @@ def form_cases(law: Law, spec: Spec, corpus: Corpus, pooled: bool) -> Iterator[G
 
 def first_round(spec: Spec, corpus: Corpus) -> Round:
     """The whole corpus, in the batches that ``first_cases`` deals."""
-    alone, others = called_alone(corpus), corpus.small[12::2]
-    batches = [*_batches(spec, alone, corpus.rng("dealing")), *_regrouped(spec, others)]
-    batches += _pack(spec, corpus.lookalikes, most=64)
+    alone = with_every_size(corpus)
+    taken = set(map(id, alone))
+    others = [graph for graph in corpus.small if id(graph) not in taken]
+    batches = [*_batches(spec, called_alone(corpus), corpus.rng("dealing"))]
+    batches += _regrouped(spec, others)
+    # The lookalikes are in no batch, so that a cache meets them in both orders.
     return Round([*alone, *corpus.lookalikes], list(_pack(spec, others, most=64)), batches)
 
 
@@ -131,11 +142,7 @@ def second_round(spec: Spec, corpus: Corpus) -> Round:
 
 def form_round(spec: Spec, corpus: Corpus) -> Round:
     alone = called_alone_in_a_form(corpus)
-    batches = [
-        *_pack(spec, alone[:6], most=2),
-        *_pack(spec, alone[::-1], most=8),
-        *_pack(spec, corpus.lookalikes, most=64),
-    ]
+    batches = [*_pack(spec, alone[:6], most=2), *_pack(spec, alone[::-1], most=8)]
     return Round([*alone, *corpus.lookalikes], [], batches)
 
 

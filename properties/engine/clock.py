@@ -6,9 +6,6 @@ from contextvars import ContextVar
 from math import inf
 from time import monotonic
 
-#: Calls past the budget, in which a failure that was found in time is confirmed and explained.
-_CALLS_FOR_A_FAILURE = 40
-
 
 class OutOfTime(BaseException):
     """Raised in place of a call. No ``except Exception`` on the way can take it for an answer."""
@@ -27,12 +24,13 @@ class Clock:
         listeners: Iterable[Callable[[str], object]] = (),
     ) -> None:
         self._left, self._listeners = inf if budget is None else budget, list(listeners)
-        self._budget, self._deadline, self._calls, self.extra_calls = self._left, inf, 0, 0
+        self._budget, self._deadline = self._left, inf
+        self._calls = self.extra_calls = 0
         self.activity = "reading the model"
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        self._deadline, self.extra_calls = monotonic() + self._left, 0
+        self._deadline = monotonic() + self._left
         token = _CURRENT.set(self)
         try:
             yield
@@ -46,10 +44,13 @@ class Clock:
             return True
         return self._left * self._calls > calls * (self._budget - self._left)
 
+    def require_time(self) -> None:
+        if monotonic() > self._deadline and not self.extra_calls:
+            raise OutOfTime
+
     def tick(self) -> None:
-        if monotonic() > self._deadline:
-            if not self.extra_calls:
-                raise OutOfTime
+        self.require_time()
+        if self.extra_calls and monotonic() > self._deadline:
             self.extra_calls -= 1
         self._calls += 1
         for listener in self._listeners:
@@ -65,13 +66,24 @@ def before_a_call() -> None:
         clock.tick()
 
 
+def before_a_copy() -> None:
+    """A backend calls this before it copies the model, which can take longer than many calls."""
+    if (clock := _CURRENT.get()) is not None:
+        clock.require_time()
+
+
 def announce(activity: str) -> None:
     """Say what the next calls are for."""
     if (clock := _CURRENT.get()) is not None:
         clock.activity = activity
 
 
-def allow_for_a_failure() -> None:
-    """Let a few more calls pass, even if the budget is spent."""
-    if (clock := _CURRENT.get()) is not None:
-        clock.extra_calls = _CALLS_FOR_A_FAILURE
+@contextmanager
+def overtime(calls: int) -> Iterator[None]:
+    """Let so many calls pass once the budget is spent, so that a failure found in time stands."""
+    clock = _CURRENT.get() or Clock()
+    clock.extra_calls = calls
+    try:
+        yield
+    finally:
+        clock.extra_calls = 0

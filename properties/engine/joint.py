@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gnncheck.generators.choices import SEED, has_moved
 from gnncheck.generators.spec.batch import Level
-from gnncheck.properties.engine.cases import Round, can_pool
+from gnncheck.properties.engine.cases import Round
 from gnncheck.properties.engine.clock import announce
 from gnncheck.properties.engine.findings import Answer, Comparison, attempt, is_sound, then
 from gnncheck.properties.engine.judge import Case, Judge, Ruling, first_look, terms_in
@@ -80,10 +80,10 @@ def _holds(judge: Judge, law: Law, setup: Setup, graphs: Graphs, round_: Round) 
 def _compare(model: Model, changes: Mapping[Law, Change], round_: Round) -> Kept:
     batched = any(change.mates for change in changes.values())
     reseeded = any(change.seed for change in changes.values())
-    before, pools = _first_answers(model, round_)
+    # A call on many graphs tests each of them only where mates are shown not to matter.
+    before = _first_answers(model, round_.graphs, round_.pools if batched else [])
     sound = {id(graph) for graph in round_.graphs if is_sound(before[id(graph)])}
-    # If mates may matter, each graph keeps those that it had.
-    calls, second_model = _second_calls(round_, round_.batches if batched else pools, sound), model
+    calls, second_model = _second_calls(round_, round_.batches if batched else [], sound), model
     if any(change.history for change in changes.values()):
         calls, second_model = calls[::-1], model.copy()
 
@@ -120,19 +120,19 @@ def _compare(model: Model, changes: Mapping[Law, Change], round_: Round) -> Kept
     return kept
 
 
-def _first_answers(model: Model, round_: Round) -> tuple[dict[int, Answer], list[Graphs]]:
-    """The answer for each graph, by its id, and the pools that did share a call."""
+def _first_answers(
+    model: Model, graphs: Sequence[Graph], pools: Sequence[Graphs]
+) -> dict[int, Answer]:
+    """The answer for each graph, by its id."""
     answers: dict[int, Answer] = {}
-    pools = []
-    for pool in round_.pools if can_pool(model) else []:
+    for pool in pools:
         together = attempt(partial(model, pool), len(pool))
         if all(map(is_sound, together)):  # One graph can spoil the call for all.
             answers.update(zip(map(id, pool), together, strict=True))
-            pools.append(pool)
-    for graph in round_.graphs:
+    for graph in graphs:
         if id(graph) not in answers:
             [answers[id(graph)]] = attempt(partial(model, [graph]))
-    return answers, pools
+    return answers
 
 
 def _second_calls(round_: Round, planned: Sequence[Graphs], sound: set[int]) -> list[Graphs]:

@@ -32,6 +32,11 @@ class Case:
     graphs: tuple[Graph, ...]
     setup: Setup
 
+    @property
+    def calls(self) -> int:
+        """Enough for most laws to look at it once."""
+        return 2 * len(self.graphs) + 10
+
 
 class Ruling(NamedTuple):
     """The verdict on one graph of a case. ``gap`` is the residual over the largest output."""

@@ -1,6 +1,6 @@
 """Searches for a case that breaks a law, and reduces it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import partial
@@ -9,26 +9,14 @@ from itertools import product
 from gnncheck.generators.choices import has_choices, with_choices
 from gnncheck.generators.corpus import Corpus
 from gnncheck.generators.spec.spec import Spec
-from gnncheck.properties.engine.cases import (
-    called_alone,
-    called_alone_in_a_form,
-    can_pool,
-    cannot_batch,
-    deal,
-    first_cases,
-    fits_one_call,
-    form_cases,
-    large_cases,
-)
+from gnncheck.properties.engine.cases import fits_one_call
 from gnncheck.properties.engine.clock import announce
-from gnncheck.properties.engine.findings import VACUOUS, Observation, attempt, is_sound
-from gnncheck.properties.engine.joint_rounds import JointRounds
+from gnncheck.properties.engine.findings import VACUOUS, Observation
 from gnncheck.properties.engine.judge import CONFIRMING_RERUNS, FAINT, Case, Judge, Ruling
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model, Setup
-from gnncheck.properties.engine.reduce import (
-    Graphs,
-)
+from gnncheck.properties.engine.plan import Plan
+from gnncheck.properties.engine.reduce import Graphs
 from gnncheck.properties.engine.shrinker import Shrinker
 from gnncheck.properties.engine.sizes import Sizes
 from gnncheck.properties.engine.tally import Tally
@@ -36,7 +24,6 @@ from gnncheck.properties.engine.tolerance import Verdict
 from gnncheck.properties.engine.variety import Variety
 from gnncheck.reference.graphs.graph import Graph
 
-_EXTRA_ROUNDS = 15
 _CONSTANT = "the output is constant, which keeps every law: try other or trained weights"
 
 
@@ -83,12 +70,10 @@ class Search:
     ) -> None:
         self.model, self.judge = model, Judge(model)
         self.corpus, self.variety = corpus, Variety(self.judge, corpus)
-        self.sizes = Sizes(model, self.corpus)
-        self._known, self._schema = list(known), model.spec.schema
-        self._corpora = {"": self.corpus} | {
-            form: Corpus(self._spec(form), corpus.seed, corpus.given) for form in model.forms
-        }
-        self._joint = JointRounds(self.judge, self._known, self._corpora, self.sizes)
+        self.sizes, self._known = Sizes(model, corpus), list(known)
+        self._plan = Plan(
+            self.judge, self.variety, corpus, self.sizes, self._known, self._mates_are_harmless
+        )
         self._found: dict[Law, Outcome] = {}
         self._beyond_remedy: dict[str, bool] = {}
 
@@ -117,7 +102,7 @@ class Search:
     def replay(self, law: Law, saved: Case) -> Outcome:
         """Judge one case again. It passes only if the law decisively holds on it."""
         form = saved.setup.form
-        if form not in self._corpora:
+        if form and form not in self.model.forms:
             return Outcome(Status.INCONCLUSIVE, reason=f"the model is no longer called {form}")
         any_edges = law.own_cases is not None  # Its cases may lie just outside the domain.
         fits = all(self._spec(form).schema.describes(each, any_edges) for each in saved.graphs)
@@ -160,7 +145,7 @@ class Search:
         """A lone graph gets a mate if the law needs one: the probe, or else itself."""
         cases: list[Graphs] = [(graph,) for graph in graphs]
         if law.own_cases is not None:
-            cases = list(self._own_cases(law, graphs))
+            cases = list(self._plan.own_cases(law, graphs))
         elif law.draws in (Draws.BATCH, Draws.HISTORY):
             cases = [graphs if len(graphs) > 1 else (*graphs, self.model.traits.probe)]
             if len(graphs) == 1 and not self.admits(law, cases[0]):
@@ -203,37 +188,9 @@ class Search:
             setup = broken.remedy.change(setup)
         return setup
 
-    def pools(self, law: Law, form: str = "") -> bool:
-        """Whether many graphs may share a call."""
-        if cannot_batch(self.model):
-            return False
-        if law.draws is Draws.SECOND_LOOK:
-            return can_pool(self.model) and self._holds_alone(law, form)
-        if law.draws is Draws.POOL:
-            proofs = (self._find(each).status for each in self._known if each.allows_pooling)
-            return can_pool(self.model) and Status.PASSED in proofs
-        # One rare coin for each call needs many calls to show.
-        return law.draws is Draws.ANY_POOL and not (law.exact and self.model.traits.draws_at_random)
-
-    def _holds_alone(self, law: Law, form: str) -> bool:
-        """Whether the law holds in the calls on single graphs that the joint rounds have made."""
-        if not law.thorough or law.own_cases is not None or not self._joint.laws:
-            return False
-        setup = replace(self._joint_setup(law), form=form)
-        graphs = (called_alone_in_a_form if form else called_alone)(self._corpora[form])
-        cases = (Case((graph,), setup) for graph in graphs)
-        return all(self.judge.screen(law, case)[0].verdict is Verdict.HOLDS for case in cases)
-
-    def _spoilers(self, law: Law) -> list[int]:
-        """The ids of the graphs on which those calls raised, or gave what is not finite."""
-        if law.precise or not self._joint.laws:
-            return []
-        model = self.judge.model(self._joint_setup(law))
-        graphs = called_alone(self.corpus)
-        return [id(graph) for graph in graphs if not is_sound(attempt(partial(model, [graph]))[0])]
-
-    def _joint_setup(self, law: Law) -> Setup:
-        return replace(self._remedied(law), precise=True, perturbation_seed=self.variety.noise)
+    def _mates_are_harmless(self) -> bool:
+        proofs = (self._find(each).status for each in self._known if each.allows_pooling)
+        return Status.PASSED in proofs
 
     def _unless_in_doubt(self, law: Law, found: Outcome) -> Outcome:
         doubts = self.model.spec.doubts
@@ -275,7 +232,7 @@ class Search:
 
     def _explore(self, law: Law, setup: Setup) -> Outcome:
         tally = Tally(law.cases, self.model.spec.outputs)
-        for case in self._cases(law, setup, tally):
+        for case in self._plan.cases(law, setup, self._remedied(law), tally):
             announce(law.name)
             # Another form may be refused on many graphs, which takes nothing from the usual one.
             counted = Tally(0, ()) if case.setup.form else tally
@@ -284,58 +241,6 @@ class Search:
         if tally.enough:
             return Outcome(Status.PASSED, tally.tried, tally.decisive, refusal=tally.refusal)
         return Outcome(Status.INCONCLUSIVE, tally.tried, tally.decisive, tally.shortfall())
-
-    def _cases(self, law: Law, setup: Setup, tally: Tally) -> Iterator[Case]:
-        # Stock weights have zeros and symmetries that hide faults, so most cases perturb them.
-        perturbed = replace(setup, perturbation_seed=self.variety.noise) if law.precise else setup
-        if not tally.extend(self._joint.on_the_corpus(law, setup, perturbed)):
-            yield from self._first_cases(law, setup, perturbed)
-        if law.own_cases is not None:
-            return
-        spec = self.model.spec
-        for round_ in range(_EXTRA_ROUNDS):
-            if tally.enough:
-                break
-            rng = self.corpus.rng(f"dealing {round_}")
-            for graphs in deal(law.draws, spec, self.corpus.extra(round_), rng, self.pools(law)):
-                yield Case(graphs, perturbed if round_ % 2 else setup)
-        if not law.thorough:
-            return
-        for form in self.model.forms:
-            yield from self._in_another_form(law, replace(perturbed, form=form))
-        if not tally.extend(self._joint.on_large_graphs(law, perturbed)):
-            for graphs in large_cases(law, spec, self.corpus, self.sizes):
-                yield Case(graphs, perturbed)
-
-    def _first_cases(self, law: Law, setup: Setup, perturbed: Setup) -> Iterator[Case]:
-        if law.own_cases is not None:
-            first = self._own_cases(law)
-        else:
-            pooled = self.pools(law)
-            spoilers = self._spoilers(law) if pooled and law.thorough else ()
-            first = first_cases(law, self.model.spec, self.corpus, pooled, spoilers)
-        again = []
-        for place, graphs in enumerate(first):
-            yield Case(graphs, perturbed)
-            costly = law.draws in (Draws.BATCH, Draws.HISTORY) and len(graphs) > 3
-            if perturbed != setup and place % 3 == 0 and not costly:
-                again.append(Case(graphs, setup))
-        yield from again  # Afterwards, since a large model has one copy at a time.
-
-    def _in_another_form(self, law: Law, setup: Setup) -> Iterator[Case]:
-        model = self.judge.model(setup)
-        if law.lacking(model) or self._joint.in_another_form(law, setup) is not None:
-            return
-        pooled = not cannot_batch(model) and self.pools(law, setup.form)
-        for graphs in form_cases(law, model.spec, self._corpora[setup.form], pooled):
-            yield Case(graphs, setup)
-
-    def _own_cases(self, law: Law, given: Graphs = ()) -> Iterator[Graphs]:
-        assert law.own_cases is not None
-        rng = self.corpus.rng("own cases")
-        for graphs in law.own_cases(self.model, rng, given):
-            if all(map(self._schema.admits, graphs)):
-                yield tuple(with_choices(graph, rng) for graph in graphs)
 
     def _try(self, law: Law, case: Case, tally: Tally) -> Case | None:
         rulings = self.judge.screen(law, case)

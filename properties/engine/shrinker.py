@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gnncheck.generators.spec.schema import Schema
-from gnncheck.properties.engine.clock import OutOfTime, allow_for_a_failure, announce
+from gnncheck.properties.engine.clock import OutOfTime, announce
 from gnncheck.properties.engine.judge import CONFIRMING_RERUNS, RERUNS, Case, Judge
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.reduce import (
@@ -36,7 +36,6 @@ class Shrinker:
         announce(f"{self._law.name}: shrinking")
         with suppress(OutOfTime):
             case = self._confirmed_smallest(case)
-        allow_for_a_failure()
         return case
 
     def _confirmed_smallest(self, case: Case) -> Case:

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import gnncheck
+from gnncheck.backends.copies import ModelCopy
 from gnncheck.checking import progress
 from gnncheck.properties.engine import clock
 from models import rare
@@ -67,6 +68,59 @@ def test_a_failure_is_never_a_pass_wherever_the_budget_ends(budget):
     assert Time.now <= budget + 81
 
 
+class ForgetsAfterManyGraphs(rare.Layer):
+    """Only a long history shows it, and looking at that again takes many calls."""
+
+    calls = 0
+
+    def spoil(self, out, x, edge_index, batch):
+        self.calls += 1
+        return out + (self.calls > 100)
+
+
+def test_a_failure_on_many_graphs_stands_if_the_budget_ends_while_it_is_shrunk():
+    [result] = gnncheck.check(ForgetsAfterManyGraphs(), laws=["stateless"], budget=4500)
+    assert result.status == "failed"
+    assert len(result.counterexample.graphs) > 40
+
+
+def test_what_the_first_look_finds_is_not_lost_to_a_full_search_that_passes():
+    class WritesInFloat32(rare.Layer):
+        def spoil(self, out, x, edge_index, batch):
+            if rare.is_alone(batch) and 10 < len(x) < 30:
+                x.detach().float().add_(1)
+            return out
+
+    [result] = gnncheck.check(WritesInFloat32(), laws=["inputs_unchanged"], budget=2000)
+    assert result.status == "failed"
+
+
+def test_a_first_look_in_the_store_does_not_stand_in_for_a_full_shrink(tmp_path):
+    class ReadsOrderPastTwentyNodes(rare.Layer):
+        def spoil(self, out, x, edge_index, batch):
+            return out + (rare.place_in_graph(batch) >= 20)[:, None]
+
+    model, options = ReadsOrderPastTwentyNodes(), {"laws": ["permutation"], "budget": 2900}
+    [stored] = gnncheck.check(model, store=tmp_path, **options)
+    [plain] = gnncheck.check(model, **options)
+    assert stored.counterexample.graphs == plain.counterexample.graphs
+
+
+def test_no_copy_is_made_once_the_budget_is_spent(monkeypatch):
+    times, copy = [], ModelCopy.copy
+    monkeypatch.setattr(ModelCopy, "copy", lambda self: times.append(Time.now) or copy(self))
+    gnncheck.check(rare.Layer(), budget=100)
+    assert max(times) <= 100
+
+
+def test_the_items_of_one_model_share_a_budget_that_ends_while_it_is_read():
+    cases = gnncheck.parametrize(rare.Layer(), laws=["finite", "batching"], budget=3).args[1]
+    for case in cases:
+        with pytest.raises(pytest.fail.Exception, match="budget of 3 s ran out"):
+            case.run()
+    assert Time.now == 4
+
+
 @pytest.mark.parametrize("budget", [1000, 10_000])
 def test_a_budget_that_lasts_changes_nothing(budget):
     model = rare.Layer()
@@ -100,6 +154,22 @@ def test_in_a_notebook_one_line_is_redrawn_and_then_cleared(capsys, monkeypatch)
     assert err.startswith("\rgnncheck, 2 s: call 3, reading the model")
     assert "\n" not in err
     assert not err.split("\r")[-2].strip()
+
+
+def test_the_line_fits_a_narrow_terminal(capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ipykernel", sys)
+    monkeypatch.setenv("COLUMNS", "30")
+    gnncheck.check(rare.Layer(), laws=["any_graph"])
+    assert max(map(len, capsys.readouterr().err.split("\r"))) == 29
+
+
+def test_time_between_two_parts_of_a_check_is_not_counted(capsys):
+    line = progress.ProgressLine()
+    for _ in range(2):
+        with line.shown():
+            line("a call")
+        Time.now += 100
+    assert not capsys.readouterr().err
 
 
 def test_a_quick_check_prints_nothing(capsys):

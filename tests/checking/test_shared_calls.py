@@ -6,6 +6,9 @@ from torch import nn
 
 import gnncheck
 from gnncheck.backends import loans
+from gnncheck.inference.binding import bind
+from gnncheck.power.observer import Observer, Piece
+from gnncheck.properties.engine.model import Setup
 from models import rare
 
 INVARIANCES = ["permutation", "edge_order", "batching", "deterministic", "stateless"]
@@ -30,6 +33,16 @@ def calls_for(laws):
 def test_a_fault_that_shows_in_few_calls_is_found(faulty):
     torch.manual_seed(0)
     assert gnncheck.check(faulty(), laws=[faulty.law])[faulty.law].status == "failed"
+
+
+@pytest.mark.parametrize("edges", [0, 1, 9, 10])
+def test_each_small_count_of_nodes_and_edges_gets_a_call_of_its_own(edges):
+    class Raises(rare.Layer):
+        def spoil(self, out, x, edge_index, batch):
+            assert not rare.is_alone(batch) or (len(x), edge_index.shape[1]) != (5, 2 * edges)
+            return out
+
+    assert gnncheck.check(Raises(), laws=["any_graph"])["any_graph"].status == "failed"
 
 
 def test_five_laws_take_the_calls_of_one():
@@ -60,9 +73,31 @@ def test_the_verdicts_are_the_same_with_one_copy_at_a_time(model, monkeypatch):
         return {result.law: result.status for result in gnncheck.check(model())}
 
     usual = verdicts()
+    keep_one_copy(monkeypatch)
+    assert verdicts() == usual
+
+
+def keep_one_copy(monkeypatch):
     monkeypatch.setattr(loans, "_MOST_BYTES", 0)
     monkeypatch.setattr(loans.gc, "collect", lambda: 0)
-    assert verdicts() == usual
+
+
+def test_a_copy_with_loaded_weights_is_never_made_again_without_them(monkeypatch):
+    keep_one_copy(monkeypatch)
+    [result] = gnncheck.check(rare.Layer(), laws=["reload"])
+    assert result.status == "passed"
+    assert result.decisive == result.examples
+
+
+def test_a_copy_with_redrawn_weights_is_never_made_again_without_them(monkeypatch):
+    def summary():
+        torch.manual_seed(0)
+        observer = Observer(rare.Layer(), {}, 0)
+        return observer(Piece(draw=1, copy=1, number=0, graphs=[observer.model.traits.probe]))[0]
+
+    usual = summary()
+    keep_one_copy(monkeypatch)
+    assert (summary() == usual).all()
 
 
 class Wide(nn.Module):
@@ -77,10 +112,27 @@ class Wide(nn.Module):
         return h + self.use(h, self.middle.weight)
 
 
+class Recomputed(torch.autograd.Function):
+    """Its backward asks autograd for the weight's gradient, as adjoint solvers do."""
+
+    @staticmethod
+    def forward(ctx, h, w):
+        ctx.save_for_backward(h, w)
+        return h @ w.T
+
+    @staticmethod
+    def backward(ctx, gradient):
+        h, w = ctx.saved_tensors
+        with torch.enable_grad():
+            h = h.detach().requires_grad_()
+            return torch.autograd.grad(h @ w.T, (h, w), gradient)
+
+
 @pytest.mark.parametrize(
     ("use", "failed", "advised"),
     [
         (lambda h, w: h @ w.T, [], []),
+        (Recomputed.apply, [], []),
         (lambda h, w: h @ w.detach().T, ["backward"], []),
         (lambda h, w: h @ (w + w.detach()).T, [], ["backward"]),
         (lambda h, w: h[:, :128] @ w[:, :128].T, [], ["uses_weights"]),
@@ -93,3 +145,10 @@ def test_the_gradient_of_a_large_weight_is_judged(use, failed, advised):
     assert [result.law for result in report.having("failed")] == failed, report
     if not failed:
         assert [advice.law for advice in report.advice] == advised, report
+
+
+def test_trying_whether_a_large_weight_matters_leaves_it_as_it_was():
+    model = bind(Wide(lambda h, w: h @ w.T), {}).copy(Setup(precise=False))
+    before = model.own.root.middle.weight.clone()
+    assert model.weights_matter([model.traits.probe], ["middle.weight"])
+    assert torch.equal(model.own.root.middle.weight, before)

@@ -141,6 +141,40 @@ class CachesByTheEdges(Layer):
         return out + self.kept if len(self.kept) == len(out) else out + x.sum(1, keepdim=True)
 
 
+class CachesWhileEdgesAreAdded(Layer):
+    law, last = "stateless", None
+
+    def spoil(self, out, x, edge_index, batch):
+        degree = edge_index[1].bincount(minlength=len(x))
+        if self.last and torch.equal(self.last[0], x) and self.last[1].sum() < degree.sum():
+            degree = self.last[1]
+        self.last = x.detach().clone(), degree
+        return out + degree[:, None]
+
+
+class TiesUnderGivenWeights(Layer):
+    """It breaks batching too, and in a pool the node of another graph is picked."""
+
+    law = "permutation"
+
+    def spoil(self, out, x, edge_index, batch):
+        degree = edge_index[1].bincount(minlength=len(x))
+        picked = (degree + out @ self.gate).argmax()
+        return out + out[picked] * (degree.max() == 2)
+
+
+class DividesByNoVarianceInFloat32(Layer):
+    """It breaks batching too, and the degrees of a pool always vary."""
+
+    law = "finite"
+
+    def spoil(self, out, x, edge_index, batch):
+        degree = edge_index[1].bincount(minlength=len(x)).to(x)[:, None]
+        if len(x) not in (4, 5) or not degree.any():
+            return out + degree.mean()
+        return out + (degree - degree.mean()) / (degree.var() + 1e-50)
+
+
 class RaisesOnASquareInput(Layer):
     law = "any_graph"
 
