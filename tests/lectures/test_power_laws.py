@@ -1,5 +1,6 @@
 """The laws about what a model tells apart. benchmarks/theory.py runs the whole table."""
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -9,6 +10,10 @@ from torch_geometric.utils import add_self_loops, scatter, softmax
 
 import gnncheck
 from gnncheck import Graph, reference
+from gnncheck.inference.binding import bind
+from gnncheck.properties.engine.model import Setup
+from gnncheck.properties.engine.tolerance import Verdict
+from gnncheck.properties.laws.power import separation
 from predictions import LAWS, PREDICTIONS
 
 
@@ -96,6 +101,13 @@ def test_weights_that_tie_everything_are_not_blamed():
     assert check(dead, "injective")["injective"].status in ("passed", "inconclusive")
 
 
+def test_a_network_whose_signal_fades_is_not_blamed():
+    torch.manual_seed(0)
+    model = bind(pyg.GIN(4, 8, 7, act="sigmoid")).copy(Setup(precise=True))
+    pair = next(iter(separation.INJECTIVE.own_cases(model, np.random.default_rng(0), [])))
+    assert "hardly changes" in separation.INJECTIVE.check(model, pair)[1].message
+
+
 def test_attention_must_be_normalised_over_the_receiver():
     assert check(lambda: Attention(end=1), "mean_like").ok
     result = check(lambda: Attention(end=0), "mean_like")["mean_like"]
@@ -127,6 +139,41 @@ def test_whole_networks():
 def test_a_declared_depth_is_held_to():
     result = check(PREDICTIONS["GINConv"].build, "reaches_wl", hops=2)["reaches_wl"]
     assert "in round 2" in result.counterexample.message
+
+
+@pytest.mark.parametrize(
+    ("build", "verdict"),
+    [
+        (lambda: pyg.GIN(4, 8, 4), Verdict.HOLDS),
+        (lambda: pyg.GIN(4, 8, 3), Verdict.BROKEN),
+        (lambda: pyg.GIN(4, 8, 4, act=lambda x: 1 + 1e-2 * x.tanh()), Verdict.UNSURE),
+    ],
+    ids=["deep enough", "too shallow", "fading"],
+)
+def test_a_declared_depth_past_three_rounds_is_tried_on_paths(build, verdict, monkeypatch):
+    monkeypatch.setattr(separation, "_MANY_DRAWS", 8)
+    torch.manual_seed(0)
+    model = bind(build(), {"hops": 4}).copy(Setup(precise=True))
+    cases = separation.REACHES_WL.own_cases(model, np.random.default_rng(0), [])
+    paths = next(pair for pair in cases if pair[0].num_nodes == 16)
+    assert separation.REACHES_WL.check(model, paths)[1].verdict is verdict
+
+
+@pytest.mark.parametrize(
+    ("build", "law"),
+    [
+        (lambda aggr: pyg.aggr.MultiAggregation([aggr]), "injective"),
+        (lambda aggr: pyg.DenseGraphConv(4, 8, aggr), "injective"),
+        (lambda aggr: pyg.GraphConv(4, 8, aggr), "reaches_wl"),
+        (lambda aggr: Pooled(pyg.GraphConv(4, 8, aggr)), "injective"),
+    ],
+    ids=["rows", "one node", "all nodes", "graph"],
+)
+def test_a_tie_is_reproduced_until_it_is_mended(build, law):
+    script = check(lambda: build("mean"), law)[law].counterexample.reproduction
+    with pytest.raises(AssertionError):
+        exec(script, {"model": build("mean")})
+    exec(script, {"model": build("add")})
 
 
 def test_a_matrix_product_passes_wl():

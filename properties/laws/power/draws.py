@@ -26,6 +26,8 @@ DRAWS = 32
 _SCALES = (0.3, 0.1, 1.0, 0.03)
 #: On graphs this small no real gap is faint, so a faint one is only the guard of a division.
 _TINY_NODES = 3
+#: A tie counts where other features move the output by so many tolerances, or by this share.
+_CLEAR_FACTOR, _ALWAYS_CLEAR = 1e4, 1e-2
 #: Most pairs are split by one of the first draws. Later ones are not worth their memory.
 _KEPT_DRAWS = 3
 _kept: WeakKeyDictionary[Model, dict[int, Model]] = WeakKeyDictionary()
@@ -47,17 +49,24 @@ def of_first_node(output: Output) -> Array:
     return np.hstack([rows(part)[0] for part in output.values() if part.level == Level.NODE])
 
 
+def tie_tolerance(model: Model, graphs: Sequence[Graph]) -> Tolerance:
+    """Within which two answers are one."""
+    tolerance = Tolerance.of_floats(model.epsilon)
+    if max(graph.num_nodes for graph in graphs) <= _TINY_NODES:
+        return Tolerance(max(tolerance.rounding, pairs.GUARDED_MEAN.rounding))
+    return tolerance
+
+
 def can_split(
     model: Model,
     graphs: Sequence[Graph],
     read: Callable[[Output], Array],
     tie: str,
     draws: int = DRAWS,
+    tolerance: Tolerance | None = None,
 ) -> Observation:
     """Whether some draw tells the graphs apart by what is ``read``. ``tie`` names what is tied."""
-    tolerance = Tolerance.of_floats(model.epsilon)
-    if max(graph.num_nodes for graph in graphs) <= _TINY_NODES:
-        tolerance = Tolerance(max(tolerance.rounding, pairs.GUARDED_MEAN.rounding))
+    tolerance = tolerance or tie_tolerance(model, graphs)
     draws, ties = draws if model.traits.can_perturb else 1, 0
     for drawn, (first, second) in _draws(model, graphs, draws):
         [one], [other] = drawn([first]), drawn([second])
@@ -72,12 +81,31 @@ def can_split(
     if 2 * ties <= draws:
         return Observation(Verdict.UNSURE, "an output was not finite")
     if model.traits.can_perturb:
+        if _is_faint(model, graphs, read, tolerance):
+            return Observation(Verdict.UNSURE, "its output hardly changes with any input")
         strength = f"under {ties} draws of weights, which is evidence that none can do better"
     elif model.traits.has_weights:
         return Observation(Verdict.UNSURE, "its weights tie a pair, and no others could be tried")
     else:
         strength = "and there are no weights to choose, so this pair is proof"
     return Observation(Verdict.BROKEN, f"{tie}. They get one answer {strength}")
+
+
+def _is_faint(
+    model: Model, graphs: Sequence[Graph], read: Callable[[Output], Array], tie: Tolerance
+) -> bool:
+    """Whether even other features barely show, as behind many sigmoids. Any pair then ties."""
+    if not any(feature.rows == Level.NODE for feature in model.spec.schema.features):
+        return False
+    clear = Tolerance(min(_CLEAR_FACTOR * tie.rounding, _ALWAYS_CLEAR))
+    [labels], rng = pairs.colours(model.spec, graphs[:1]), np.random.default_rng(0)
+    labelled = [graphs[0].with_node(label=labels)]
+    for draw in range(DRAWS):
+        drawn = _redrawn(model, draw)
+        [one], [other] = (drawn(pairs.attach_features(model.spec, labelled, rng)) for _ in range(2))
+        if not clear.agree(read(one), read(other)):
+            return False
+    return True
 
 
 def _draws(

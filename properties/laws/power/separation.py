@@ -3,24 +3,31 @@
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import product
+from itertools import pairwise, product
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from gnncheck.generators import neighbourhoods
+from gnncheck.properties.engine.failure import Failure
 from gnncheck.properties.engine.findings import VACUOUS, Finding, Observation
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
 from gnncheck.properties.engine.reduce import Graphs
-from gnncheck.properties.engine.tolerance import Verdict
+from gnncheck.properties.engine.tolerance import FLOAT64_EPSILON, Tolerance, Verdict
 from gnncheck.properties.laws.power import pairs
 from gnncheck.properties.laws.power.draws import DRAWS, can_split, of_first_node, of_graph, of_rows
+from gnncheck.properties.laws.power.reproduction import shows_tied_first_nodes, shows_tied_graphs
 from gnncheck.reference.graphs.graph import Graph
 
 #: Splitting a pair may need a ReLU to switch between two nodes, and the deeper that ReLU, the
 #: rarer the random weights that do it. Past this layer even a sound model's ties would last.
 _DEEPEST_SWITCH = 2
+#: Later rounds get pairs that need no switch. Their gaps fade with each layer, and after this
+#: round they near the rounding of float64.
+_DEEPEST_ROUND = 8
+#: One more layer does not shrink a gap this large to rounding.
+_CLEAR_GAP = Tolerance(1e-6)
 #: For a pair that may need a switch in that layer.
 _MANY_DRAWS = 5 * DRAWS
 _EACH_SPLIT = "each pair was split, which is proof for these pairs and evidence for all"
@@ -42,10 +49,36 @@ def _splits_graphs(model: Model, graphs: Sequence[Graph], depth: int) -> Observa
         # A layer with ε = 0 adds a node's row to its neighbours'. It is not blamed for that alone.
         first, second = pairs.colours(spec, graphs, _closed_multiset, rounds)
         if sorted(first) != sorted(second):
-            draws = _MANY_DRAWS if rounds == _last_round(model) else DRAWS
             tie = f"WL splits the graphs in round {rounds}"
+            if rounds > _last_round(model):
+                return _splits_late(model, graphs, rounds, tie)
+            draws = _MANY_DRAWS if rounds == _last_round(model) else DRAWS
             return can_split(model, graphs, of_graph, tie, draws)
     return VACUOUS
+
+
+def _splits_late(model: Model, graphs: Sequence[Graph], rounds: int, tie: str) -> Observation:
+    """A tie counts only if the pair needs no switch, and the gap cannot just have faded."""
+    if not _differ_in_walks(model, graphs, rounds):
+        return VACUOUS
+    found = can_split(model, graphs, of_graph, tie, _MANY_DRAWS)
+    if found.verdict is not Verdict.BROKEN:
+        return found
+    rng = np.random.default_rng(rounds)
+    earlier = pairs.attach_features(model.spec, next(_paths_split_in_round(rounds - 1)), rng)
+    if can_split(model, earlier, of_graph, "", tolerance=_CLEAR_GAP).verdict is Verdict.HOLDS:
+        return found
+    return Observation(Verdict.UNSURE, f"its gaps are too faint to judge round {rounds}")
+
+
+def _differ_in_walks(model: Model, graphs: Sequence[Graph], rounds: int) -> bool:
+    """Whether sums alone, with no ReLU between them, give the two graphs' nodes other rows."""
+    colours, found = pairs.colours(model.spec, graphs), []
+    one_hot = np.eye(1 + max(map(max, colours)), dtype=int)
+    for graph, own in zip(graphs, colours, strict=True):
+        step = graph.adjacency().T + np.eye(graph.num_nodes, dtype=int)
+        found.append(sorted((np.linalg.matrix_power(step, rounds) @ one_hot[own]).tolist()))
+    return found[0] != found[1]
 
 
 def _last_round(model: Model) -> int:
@@ -84,6 +117,13 @@ def _injective(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     return pairs.for_second(graphs, _splits_first_nodes(model, graphs))
 
 
+def _shows_tied_multisets(failure: Failure) -> list[str]:
+    spec = failure.model.spec
+    if spec.has_edges and pairs.levels_of(spec) != pairs.WHOLE:
+        return shows_tied_first_nodes(failure)
+    return shows_tied_graphs(failure)
+
+
 def _reaches_wl(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     if not model.spec.has_edges:  # Before its first round, WL sees the multiset of features.
         return _injective(model, graphs)
@@ -98,6 +138,9 @@ def depth_of(model: Model) -> int:
     if not model.spec.has_edges:
         return 0
     if model.traits.hops:
+        shows_faint_gaps = model.epsilon <= FLOAT64_EPSILON
+        if shows_faint_gaps and pairs.levels_of(model.spec) != pairs.WHOLE:
+            return min(model.traits.hops, _DEEPEST_ROUND)
         return min(model.traits.hops, _last_round(model))
     if model not in _depths:
         rounds = range(_last_round(model), 1, -1)
@@ -117,9 +160,22 @@ def _splits_some_trees(model: Model, depth: int) -> bool:
     return False
 
 
+def _paths_split_in_round(rounds: int) -> Iterator[Sequence[Graph]]:
+    """Two paths each. They tie until a node in the middle of the shortest hears of both ends."""
+
+    def paths(*lengths: int) -> Graph:
+        return Graph.join([Graph.from_edges(n, pairwise(range(n))) for n in lengths])
+
+    for n in 2 * rounds - 2, 2 * rounds - 1:
+        yield paths(n, n + 4), paths(n + 2, n + 2)
+
+
 def _split_by_wl(rng: np.random.Generator, depth: int) -> Iterator[Sequence[Graph]]:
     """For each round: the smallest pairs and some others. Then one graph labelled in two ways."""
     for rounds in range(1, depth + 1):
+        if rounds > _DEEPEST_SWITCH + 1:
+            yield from _paths_split_in_round(rounds)
+            continue
         found = neighbourhoods.split_in_round(rounds) + neighbourhoods.split_in_round(rounds, True)
         yield from found[:_PAIRS_A_ROUND]
         larger = rng.permutation(np.arange(_PAIRS_A_ROUND, len(found)))[:_PAIRS_A_ROUND]
@@ -169,18 +225,24 @@ def _pairs_at_depth(
     return _graph_pairs(model, rng, given, depth_of(model))
 
 
+def _rounds_reached(model: Model) -> str:
+    depth, last = depth_of(model), _last_round(model)
+    on_paths = f" (after round {last}, on paths)" if depth > last else ""
+    return f"up to round {depth}{on_paths}, {_EACH_SPLIT}"
+
+
 _on_request = partial(
     Law,
     default=False,
     needs=(pairs.needs_plain_graphs,),
     cases=pairs.DECISIVE_PAIRS,
     culprit=None,
-    reproduction=None,
 )
 INJECTIVE = _on_request(
     name="injective",
     statement="Different multisets of neighbours get different answers.",
     check=_injective,
+    reproduction=_shows_tied_multisets,
     own_cases=_different_multisets,
     cause="a mean, a max or attention, which forget how many neighbours there are",
     remark=lambda model: _EACH_SPLIT,
@@ -189,8 +251,9 @@ REACHES_WL = _on_request(
     name="reaches_wl",
     statement="Some weights split the graphs that the WL test splits at the model's depth.",
     check=_reaches_wl,
+    reproduction=shows_tied_graphs,
     own_cases=_pairs_at_depth,
     cause="an aggregator or a readout that is not injective, or no nonlinearity between the sums. "
     "If the model has fewer layers than that round, give hops=",
-    remark=lambda model: f"up to round {depth_of(model)}, {_EACH_SPLIT}",
+    remark=_rounds_reached,
 )
