@@ -99,12 +99,11 @@ def _own_cells(submission: Submission, assignment: Assignment) -> dict[str, str]
             cell["source"] for cell in read_notebook(path.name, path.read_bytes())["cells"]
         )
     found = {}
-    with suppress(InputError):
-        for entry in submission.code_entries():
-            with suppress(InputError):
-                cells = read_notebook(entry.path, entry.read())["cells"]
-                own = (cell["source"] for cell in cells if cell["source"] not in given)
-                found[printable(entry.path)] = "\n\n".join(own)
+    for entry in submission.code_entries():
+        with suppress(InputError):
+            cells = read_notebook(entry.path, entry.read())["cells"]
+            own = (cell["source"] for cell in cells if cell["source"] not in given)
+            found[printable(entry.path)] = "\n\n".join(own)
     return found
 
 

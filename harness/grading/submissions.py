@@ -32,6 +32,10 @@ _PART_WORDS = (
 )
 
 
+def _ignore(why: str) -> None:
+    pass
+
+
 @dataclass(frozen=True)
 class Submission:
     """One student's files, not yet read. ``sender`` is known if a platform named them."""
@@ -42,12 +46,12 @@ class Submission:
     problem: str | None = None
     sender: Sender | None = None
 
-    def read(self, on_unread: Callable[[str], object] = lambda why: None) -> Files:
+    def read(self, on_unread: Callable[[str], object] = _ignore) -> Files:
         """The code in every file that can be read. If there is none, an InputError says why."""
         files: dict[str, Sequence[str]] = {}
         problems = [self.problem] if self.problem else []
         characters = 0
-        for count, entry in enumerate(self.code_entries()):
+        for count, entry in enumerate(self.code_entries(problems.append)):
             try:
                 files[printable(entry.path)] = cells = code_cells(entry.path, entry.read())
                 characters += sum(map(len, cells))
@@ -62,11 +66,18 @@ class Submission:
             on_unread(printable(problem))
         return files
 
-    def code_entries(self) -> Iterator[Entry]:
-        """The scripts and notebooks, also those in a zip."""
+    def code_entries(self, on_unread: Callable[[str], object] = _ignore) -> Iterator[Entry]:
+        """The scripts and notebooks, also those in a zip. A bad zip costs only what it holds."""
         for entry in self.entries:
-            inside = zip_entries(entry.path, entry.read()) if entry.suffix == ".zip" else [entry]
-            yield from (each for each in inside if each.suffix in _CODE)
+            if entry.suffix in _CODE:
+                yield entry
+            elif entry.suffix == ".zip":
+                try:
+                    inside = zip_entries(entry.path, entry.read())
+                except InputError as error:
+                    on_unread(str(error))
+                else:
+                    yield from (each for each in inside if each.suffix in _CODE)
 
 
 def find_submissions(

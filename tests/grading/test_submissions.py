@@ -181,6 +181,13 @@ def test_a_zip_in_a_bulk_zip_is_one_students(tmp_path):
     assert "not a zip" in students["c_3"]
 
 
+def test_a_damaged_zip_does_not_cost_the_work_beside_it(tmp_path):
+    download = write_zip(tmp_path / "all", {"a_1_5_data.zip": "?", "a_1_6_hw.py": WHOLE})
+    [student], unread = find_submissions([download], LECTURES), []
+    assert list(student.read(unread.append)) == ["hw.py"]
+    assert "cannot read data.zip" in unread[0]
+
+
 @pytest.mark.parametrize("name", ["../a.py", "/a.py", "b/../../a.py", "..\\a.py", "C:\\a.py"])
 def test_a_zip_that_escapes_is_refused(tmp_path, name):
     with pytest.raises(InputError, match="escapes its folder"):
