@@ -38,13 +38,14 @@ class FeatureAttacher:
             replace(f, source=_constant(f.source), diagonal=f.diagonal and _constant(f.diagonal))
             for f in spec.schema.features
         ]
+        self._usual = list(map(self._usual_names, self._features))
 
     def attach(self, graph: Graph) -> Graph:
         if self._spec.domain.self_loops == "all":
             graph = _with_loops(graph)
         result = Graph(graph.num_nodes, graph.edge_index, directed=graph.directed)
-        for feature in self._features:
-            own = self._own(feature, graph)
+        for feature, usual in zip(self._features, self._usual, strict=True):
+            own = self._own(feature, usual, graph)
             result = feature.draw(result, self._rng) if own is None else feature.put(result, own)
         return result
 
@@ -63,11 +64,8 @@ class FeatureAttacher:
             return ()
         return {"node": ("x", "label"), "edge": ("edge_attr",)}.get(feature.rows, ())
 
-    def _own(self, feature: Feature, graph: Graph) -> Array | None:
-        arrays, usual = (
-            graph.arrays(feature.rows) if self._labels else {},
-            self._usual_names(feature),
-        )
+    def _own(self, feature: Feature, usual: tuple[str, ...], graph: Graph) -> Array | None:
+        arrays = graph.arrays(feature.rows) if self._labels else {}
         names = [feature.name, *usual]
         if "label" in usual and isinstance(self._labels, str):
             names.insert(0, self._labels)
