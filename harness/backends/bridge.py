@@ -4,9 +4,8 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from enum import Enum
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -16,6 +15,7 @@ import torch
 from torch import nn
 
 from gnncheck.backends.copies import ModelCopy
+from gnncheck.backends.flat_calls import FlatCall, OwnFunction, Tree, is_key
 from gnncheck.frameworks.jraph_padding import Padding
 from gnncheck.frameworks.protocol import Backend, NoGradients, map_leaves
 from gnncheck.installed import INSTALLED
@@ -24,78 +24,6 @@ from gnncheck.reference.graphs.libraries import to_array
 
 #: A weight whose path has one of these words is a running statistic, which nothing trains.
 _STATISTICS = {"batch_stats", "mean", "var"}
-
-
-class Held(Enum):
-    """Stands in a call for an argument that the bridge holds."""
-
-    ARGUMENT = "held"
-
-    def __repr__(self) -> str:
-        return "Held.ARGUMENT"
-
-
-@dataclass(frozen=True)
-class _Tree:
-    """Nested containers with the arrays taken out. ``others`` are the remaining leaves by place."""
-
-    nesting: Any
-    size: int
-    others: Mapping[int, Any] = field(compare=False)
-    written: str
-
-    @classmethod
-    def of(cls, nesting: Any, leaves: Sequence[Any], is_array: Callable[[Any], bool]) -> "_Tree":
-        others = {place: leaf for place, leaf in enumerate(leaves) if not is_array(leaf)}
-        return cls(nesting, len(leaves), others, repr(others))
-
-    def filled(self, backend: Backend, arrays: Iterator[Any]) -> Any:
-        places = range(self.size)
-        leaves = [self.others[place] if place in self.others else next(arrays) for place in places]
-        return backend.unflatten(self.nesting, leaves)
-
-    def __deepcopy__(self, memo: Any) -> "_Tree":
-        return self
-
-
-@dataclass
-class _OwnFunction:
-    """Each copy of a bridge has its own copy of whatever state the function keeps."""
-
-    function: Any
-
-    def __deepcopy__(self, memo: Any) -> "_OwnFunction":
-        return _OwnFunction(self.function and ModelCopy.of(self.function).model)
-
-
-@dataclass(frozen=True)
-class _FlatCall:
-    """One call, as a function of the held arrays and then the given ones."""
-
-    given: _Tree
-    held: _Tree = field(compare=False)
-    names: Sequence[str] = field(compare=False)
-    own: _OwnFunction = field(compare=False)
-    backend: Backend = field(compare=False)
-
-    def __call__(self, *arrays: Any) -> Any:
-        remaining = iter(arrays)
-        module, bound, bound_keywords, values = self.held.filled(self.backend, remaining)
-        args, keywords = self.given.filled(self.backend, remaining)
-        held = dict(zip(self.names, values, strict=True))
-        keywords = {k: held.pop(k) if v is Held.ARGUMENT else v for k, v in keywords.items()}
-        in_order = iter(held.values())
-        args = [next(in_order) if each is Held.ARGUMENT else each for each in args]
-        result = (self.own.function or module)(*bound, *args, **{**bound_keywords, **keywords})
-        return self._without_inputs(result, arrays)
-
-    def _without_inputs(self, result: Any, arrays: Sequence[Any]) -> Any:
-        """An input that is only handed back, as a graph's edges often are, shows nothing."""
-        inputs = set(map(id, arrays))
-        computed = map_leaves(self.backend, lambda x: None if id(x) in inputs else x, result)
-        return (
-            computed if any(x is not None for _, x in self.backend.flatten(computed)[0]) else result
-        )
 
 
 class _Autodiff(torch.autograd.Function):
@@ -155,12 +83,12 @@ class Bridge(nn.Module):
         self._names, self._shared = tuple(held), _Shared(held)
         function, bound, keywords = taken_apart(model, backend)
         is_plain = not _is_container(function, backend)
-        self._own = _OwnFunction(ModelCopy.of(function).model if is_plain else None)
+        self._own = OwnFunction(ModelCopy.of(function).model if is_plain else None)
         module = None if is_plain else function
         #: Whether each call runs on a module that is newly put together from its weights.
         self.rebuilds_model = not is_plain or len(bound) > len(getattr(model, "args", ()))
         leaves, nesting = backend.flatten((module, bound, keywords, list(held.values())))
-        self._held = _Tree.of(nesting, [leaf for _, leaf in leaves], self._is_array)
+        self._held = Tree.of(nesting, [leaf for _, leaf in leaves], self._is_array)
         self._arrays: list[str | Array] = []
         # In the order of those leaves.
         owners = [("", module), *(("", each) for each in bound), ("", keywords), *held.items()]
@@ -192,7 +120,7 @@ class Bridge(nn.Module):
     @property
     def takes_keys(self) -> bool:
         """Whether it holds a PRNG key, which then changes with torch's seed."""
-        return any(map(_is_key, self._arrays))
+        return any(map(is_key, self._arrays))
 
     @property
     def held(self) -> Mapping[str, Any]:
@@ -219,8 +147,8 @@ class Bridge(nn.Module):
     def _call(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         found, nesting = self.backend.flatten((args, keywords))
         leaves = [leaf for _, leaf in found]
-        given = _Tree.of(nesting, leaves, torch.is_tensor)
-        call = _FlatCall(given, self._held, self._names, self._own, self.backend)
+        given = Tree.of(nesting, leaves, torch.is_tensor)
+        call = FlatCall(given, self._held, self._names, self._own, self.backend)
         inputs: list[Any] = [getattr(self, x) if isinstance(x, str) else x for x in self._arrays]
         inputs += filter(torch.is_tensor, leaves)
         arrays = [to_array(each) if torch.is_tensor(each) else _seeded(each) for each in inputs]
@@ -241,11 +169,12 @@ class Bridge(nn.Module):
     def _has_gradients(self, pullback: Callable[..., Any], results: Sequence[Any]) -> bool:
         if not self._shared.tried_gradients:
             self._shared.tried_gradients = True
-            with suppress(Exception):  # Any other error is for the laws to report.
-                try:
-                    pullback(list(map(to_array, results)))
-                except NoGradients as error:
-                    self._shared.no_gradients = str(error)
+            try:
+                pullback(list(map(to_array, results)))
+            except NoGradients as error:
+                self._shared.no_gradients = str(error)
+            except Exception:  # The backward pass will raise it again, for the laws to report.
+                return True
         return self._shared.no_gradients is None
 
 
@@ -298,11 +227,6 @@ def _is_float(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.is_floating_point()
 
 
-def _is_key(value: Any) -> bool:
-    is_unsigned = isinstance(value, np.ndarray) and value.dtype == np.uint32
-    return is_unsigned and value.shape[-1:] in ((2,), (4,))
-
-
 def _seeded(values: Array) -> Array:
     """With torch's seed at 0, a key is the one that the user gave."""
-    return values ^ np.uint32(torch.initial_seed() % 2**32) if _is_key(values) else values
+    return values ^ np.uint32(torch.initial_seed() % 2**32) if is_key(values) else values

@@ -11,11 +11,18 @@ from typing import Any
 import numpy as np
 
 from gnncheck.backends.binding import Binding
-from gnncheck.backends.bridge import Bridge, Held, in_torch
+from gnncheck.backends.bridge import Bridge, in_torch
+from gnncheck.backends.flat_calls import Held
 from gnncheck.backends.torch_model import TorchModel
 from gnncheck.encode.literals import literal
 
 _BRIDGED = "bridged_"
+_IMPORTS = [
+    "from gnncheck.backends.bridge import Bridge",
+    "from gnncheck.backends.flat_calls import Held",
+    "from gnncheck.frameworks.jraph_padding import Padding",
+    "from gnncheck.frameworks.registry import BACKENDS",
+]
 _MOST_WRITTEN_NUMBERS = 30_000
 
 
@@ -57,8 +64,7 @@ def with_bridges(binding: Binding, preparation: Sequence[str], body: Sequence[st
     lines = _held_code(next(iter(bridges.values())))
     if not any(_BRIDGED in line for line in body):
         return lines
-    lines.append("from gnncheck.backends.bridge import Bridge, Held, Padding")
-    lines.append("from gnncheck.frameworks.registry import BACKENDS")
+    lines += _IMPORTS
     for name, bridge in bridges.items():
         held = ", ".join(f"{each!r}: {_variable(each)}" for each in bridge.held)
         settings = (

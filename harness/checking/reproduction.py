@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from gnncheck.backends.bridge import Held
 from gnncheck.backends.calculators import wrapping_code
 from gnncheck.backends.caller import Caller, argument_tensors
+from gnncheck.backends.flat_calls import Held
 from gnncheck.backends.modes import WidenedFloats
 from gnncheck.backends.torch_model import TorchModel
 from gnncheck.checking.bridged_code import (

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 
 from gnncheck.backends.binding import Binding
-from gnncheck.backends.bridge import Held
 from gnncheck.backends.compiled import has_compiled_code, uncompiled
 from gnncheck.backends.copies import ModelCopy
 from gnncheck.backends.exported import ExportedModel, as_model
+from gnncheck.backends.flat_calls import Held
 from gnncheck.backends.measuring import (
     measure,
     note_unread_outputs,

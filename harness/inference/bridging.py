@@ -11,9 +11,10 @@ import numpy as np
 import torch
 
 from gnncheck.backends.binding import Binding
-from gnncheck.backends.bridge import Bridge, Held, in_torch, taken_apart
+from gnncheck.backends.bridge import Bridge, in_torch, taken_apart
 from gnncheck.backends.caller import invoke
 from gnncheck.backends.copies import ModelCopy
+from gnncheck.backends.flat_calls import Held
 from gnncheck.backends.signature import parameters
 from gnncheck.containers import leaves
 from gnncheck.frameworks.jraph_padding import Padding, without_padding
@@ -132,7 +133,9 @@ def _bridged(model: Any, options: Options, backend: Backend) -> tuple[Bridge, Op
     declared = options.get("inputs") or {}
     held = held_arguments(calls[0], declared, backend)
     bridge = Bridge(model, backend, {name: calls[0][name] for name in held.names}, held.fixed)
-    bridge.signature, bridge.as_written = inspect.Signature(found), as_written
+    # Two functions' parameters end to end may break Python's rules on their order.
+    bridge.signature = inspect.Signature(found, __validate_parameters__=False)
+    bridge.as_written = as_written
     if "example" not in options:
         return bridge, options
 

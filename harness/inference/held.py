@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gnncheck.backends.flat_calls import is_key
 from gnncheck.frameworks.protocol import Backend
 from gnncheck.frameworks.registry import backend_of_graphs
 from gnncheck.inference import names
@@ -43,7 +44,7 @@ def held_arguments(
         if each.name in declared:
             if declared[each.name] == "weights":
                 held.append(each.name)
-        elif _is_fixed(each):
+        elif _is_fixed(each) or _is_bare_structure(each.value, backend):
             held.append(each.name)
             fixed.append(each.name)
         elif _is_weights(each, others, is_first=each is every[0]):
@@ -59,9 +60,14 @@ def _arrays(value: Any, backend: Backend) -> dict[str, Array]:
 
 def _is_fixed(argument: _Argument) -> bool:
     arrays = argument.arrays.values()
-    are_keys = all(each.dtype == np.uint32 and each.shape in ((2,), (4,)) for each in arrays)
+    are_keys = all(is_key(each) and each.ndim == 1 for each in arrays)
     is_state = names.is_state(argument.name) and not argument.is_bare and not argument.is_graph
     return is_state or (bool(arrays) and are_keys and argument.name not in ("senders", "receivers"))
+
+
+def _is_bare_structure(value: Any, backend: Backend) -> bool:
+    """An object that the framework flattens to nothing, such as the ``GraphDef`` of NNX."""
+    return not isinstance(value, dict | list | tuple | None) and not backend.flatten(value)[0]
 
 
 def _is_weights(argument: _Argument, others: list[_Argument], is_first: bool) -> bool:
