@@ -146,9 +146,12 @@ def _distances(graphs: Collection) -> Array:
     """``[g, v, w]`` is how many steps a message needs from w to v, or n if it never arrives."""
     n = int(graphs.sizes[0])
     if n > 64:
+        from scipy.sparse import csr_matrix
         from scipy.sparse.csgraph import shortest_path
 
-        each = (_sparse(graphs.take(np.array([g]))) for g in range(len(graphs)))
+        # A matrix made from its parts has 32-bit indices, which older SciPy needs here.
+        arrays = (_sparse(graphs.take(np.array([g]))) for g in range(len(graphs)))
+        each = (csr_matrix((one.data, one.indices, one.indptr), one.shape) for one in arrays)
         return np.stack([shortest_path(one, "D", unweighted=True).clip(max=n) for one in each])
     # Floyd and Warshall, on all the small graphs at once.
     steps = np.where(graphs.adjacency().swapaxes(-1, -2) > 0, np.uint8(1), np.uint8(n))
