@@ -37,6 +37,7 @@ _ELEMENTWISE: dict[str, Kernel] = {
     "neg": np.negative,
     "max": np.maximum,
     "min": np.minimum,
+    "one_minus_square": lambda x: (1 + x) * (1 - x),
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "logistic": special.expit,
     "erf": special.erf,
@@ -148,7 +149,7 @@ def _sort(*operands: Array, dimension: int, num_keys: int, **_: Any) -> list[Arr
     return [np.take_along_axis(each, order, dimension) for each in operands]
 
 
-def _top_k(operand: Array, *, k: int, axis: int = -1) -> list[Array]:
+def _top_k(operand: Array, *, k: int, axis: int = -1, **_: Any) -> list[Array]:
     if operand.dtype.kind != "f" or np.isnan(operand).any():
         raise NotImplementedError
     # Largest first, with 0 above -0, and of equal values the earliest.

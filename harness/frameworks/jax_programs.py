@@ -126,30 +126,37 @@ def _kernel_of(equation: Any) -> Callable[..., Any] | None:
         return partial(KERNELS[name], **params)
     with suppress(KeyError):
         if name == "random_bits" and jax.config.jax_threefry_partitionable:
-            return partial(_random_bits, equation.primitive, params["bit_width"], params["shape"])
+            return partial(_random_bits, equation.primitive, params)
         if name == "cond":
             return partial(_cond, list(map(Program, params["branches"])))
         if name == "scan":
-            counts = params["num_consts"], params["num_carry"]
+            body = params["jaxpr"]
+            num_carried = _count_whole(equation.outvars, body.out_avals)
+            counts = _count_whole(equation.invars, body.in_avals) - num_carried, num_carried
             steps = range(params["length"])[:: -1 if params["reverse"] else 1]
-            return partial(_scan, Program(params["jaxpr"]), *counts, steps)
+            return partial(_scan, Program(body), *counts, steps)
         if name == "while":
             programs = Program(params["cond_jaxpr"]), Program(params["body_jaxpr"])
             return partial(_while, *programs, params["cond_nconsts"], params["body_nconsts"])
     return None
 
 
-def _random_bits(primitive: Any, bit_width: int, shape: Sequence[int], key: Any) -> Any:
+def _random_bits(primitive: Any, params: dict[str, Any], key: Any) -> Any:
     """Threefry's bits for any shape are the first of one stream, so XLA need draw few lengths."""
     if key.shape or jax.random.key_impl(key) != "threefry2x32":
         raise NotImplementedError
-    size = prod(shape)
-    stream = primitive.bind(key, bit_width=bit_width, shape=(2 ** max(size, 1024).bit_length(),))
-    return np.asarray(stream)[:size].reshape(shape)
+    size = prod(params["shape"])
+    stream = primitive.bind(key, **{**params, "shape": (2 ** max(size, 1024).bit_length(),)})
+    return np.asarray(stream)[:size].reshape(params["shape"])
 
 
 def _cond(branches: Sequence[Program], which: Any, *operands: Any) -> list[Any]:
     return branches[int(which)](*operands)
+
+
+def _count_whole(outside: Sequence[Any], inside: Sequence[Any]) -> int:
+    """How many of a scan's values its body sees whole, and not a row at a time."""
+    return sum(a.aval.ndim == b.ndim for a, b in zip(outside, inside, strict=True))
 
 
 def _scan(body: Program, num_fixed: int, num_carried: int, steps: range, *given: Any) -> list[Any]:
