@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import make_api
+from gnncheck.frameworks.registry import BACKENDS
 from gnncheck.properties.laws.registry import LAWS
 from page_steps import BLOCK, Code, Command, File, steps
 
@@ -29,13 +30,16 @@ def anchors(page):
 
 @pytest.fixture
 def namespace(tmp_path, monkeypatch):
-    """A module for the page's code. The laws and modules that it adds go with it."""
+    """A module for the page's code. The laws, backends and modules that it adds go with it."""
     module, laws = types.ModuleType("manual"), dict(LAWS)
     monkeypatch.setitem(sys.modules, "manual", module)
     monkeypatch.syspath_prepend(tmp_path)
+    backends = dict(BACKENDS)
     yield vars(module)
     LAWS.clear()
     LAWS.update(laws)
+    BACKENDS.clear()
+    BACKENDS.update(backends)
     for path in tmp_path.glob("*.py"):
         sys.modules.pop(path.stem, None)
 
