@@ -67,7 +67,8 @@ def parameter_text(parameter: inspect.Parameter) -> str:
 def signature(value: Any) -> str:
     if not callable(value):
         return ""
-    if inspect.isclass(value) and issubclass(value, (Enum, Exception, Protocol)):
+    # issubclass would also ask every protocol that any imported library defines.
+    if inspect.isclass(value) and {Enum, Exception, Protocol} & set(value.__mro__):
         return ""
     found = inspect.signature(value).parameters.values()
     if takes_options(value):  # They have a table of their own.
