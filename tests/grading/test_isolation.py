@@ -237,7 +237,7 @@ def test_misbehaviour_costs_only_its_task(grade, tmp_path):
         "bytearray(300 << 20)": "memory",
         "torch.empty(300 << 18)": "memory",
         "stack_size(1 << 16), [Timer(9, int).start() for _ in range(99)], time.sleep(9)": "threads",
-        "import dgl": "A teacher should look",
+        "import spektral": "A teacher should look",
         "return readout(x, batch, kind)": "RecursionError",
         "raise ValueError('\\x1b[2J' * 10**5)": r"\x1b[2J",
     }

@@ -85,8 +85,11 @@ def test_a_needed_statement_that_fails_warns(load):
 
 
 def test_a_default_or_annotation_may_name_what_is_missing(load):
-    cells = "import dgl\ndata = dgl.load()", "def f(g: dgl.Graph, n=data.size, k=7): return g, k"
-    with pytest.warns(UserWarning, match="dgl"):
+    cells = (
+        "import spektral\ndata = spektral.load()",
+        "def f(g: spektral.Graph, n=data.size, k=7): return g, k",
+    )
+    with pytest.warns(UserWarning, match="spektral"):
         assert load(*cells)(1) == (1, 7)
 
 

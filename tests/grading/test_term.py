@@ -124,7 +124,7 @@ def test_a_download_ends_as_a_gradebook_with_its_overrides(
 @pytest.fixture
 def small_class(tmp_path, filled_in):
     (tmp_path / "class").mkdir()
-    unsure = "import dgl  # </pre><script>alert(1)</script>"
+    unsure = "import spektral  # </pre><script>alert(1)</script>"
     for name, body in ("ada", term.RIGHT), ("bo", term.BACKWARDS), ("<i>cy", unsure):
         nbformat.write(filled_in(body), tmp_path / f"class/{name}.ipynb")
     (tmp_path / "class/di.pdf").touch()
@@ -141,7 +141,7 @@ def test_the_class_page_shows_mistakes_and_the_work_to_review(
     assert page.locator(".bands > div").last.inner_text().startswith("1\n")
     assert "di.pdf could not be marked" in page.inner_text("body")
     flagged, essay, *others = page.locator("pre.work").all_text_contents()
-    assert "import dgl  # </pre><script>" in flagged
+    assert "import spektral  # </pre><script>" in flagged
     assert "A mean <b>forgets</b>." in essay
     assert "Message passing" not in essay
     assert len(others) == 1
