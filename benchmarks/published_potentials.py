@@ -259,4 +259,92 @@ def visnet():
     return Published(model, _pyg_options(), "detached radial basis", plant, "forces")
 
 
-BUILDERS = (mace_molecule, mace_crystal, nequip, e3nn, painn, chgnet, gvp, schnet, dimenet, visnet)
+def sevennet():
+    from sevenn._const import DEFAULT_E3_EQUIVARIANT_MODEL_CONFIG as DEFAULTS
+    from sevenn.model_build import build_E3_equivariant_model
+    from sevenn.util import chemical_species_preprocess, unlabeled_atoms_to_input
+    from torch_geometric.data import Batch
+
+    sizes = {"channel": 4, "lmax": 1, "num_convolution_layer": 2, "weight_nn_hidden_neurons": [8]}
+    scales = {"cutoff": CUTOFF, "conv_denominator": 10.0, "shift": 0.0, "scale": 1.0}
+    model = build_E3_equivariant_model(
+        DEFAULTS | sizes | scales | chemical_species_preprocess(["Si", "C"])
+    )
+    model.set_is_batch_data(True)
+    data = unlabeled_atoms_to_input(silicon_carbide(), CUTOFF)
+    del data["batch"]
+
+    def plant(model):
+        change_output(model.edge_embedding.spherical, torch.Tensor.detach)
+
+    options = {"example": (Batch.from_data_list([data]),), "cutoff": CUTOFF}
+    return Published(model, options, "detached harmonics", plant, "forces")
+
+
+def _tensors(atoms):
+    return torch.tensor(atoms.numbers), torch.tensor(atoms.positions, dtype=torch.float32)
+
+
+def tensornet():
+    from torchmdnet.models.model import create_model
+
+    sizes = {"embedding_dimension": 8, "num_layers": 1, "num_rbf": 8, "max_z": 20}
+    radial = {"rbf_type": "expnorm", "trainable_rbf": False, "max_num_neighbors": 64}
+    head = {"output_model": "Scalar", "reduce_op": "sum", "prior_model": None, "derivative": True}
+    rest = {"precision": 32, "activation": "silu", "atom_filter": -1, "cutoff_lower": 0}
+    kind = {"model": "tensornet", "equivariance_invariance_group": "O(3)", "cutoff_upper": CUTOFF}
+    atoms = silicon_carbide().repeat((1, 2, 2))
+    batch, box = torch.zeros(len(atoms), dtype=torch.long), torch.tensor([8.5, 8.6, 9]).diag()
+
+    def plant(model):
+        change_output(model.representation_model.distance_expansion, torch.Tensor.detach)
+
+    model = create_model(sizes | radial | head | rest | kind)
+    options = {"example": (*_tensors(atoms), batch, box)}
+    return Published(model, options, "detached radial basis", plant, "forces")
+
+
+def m3gnet():
+    from matgl.apps.pes import Potential
+    from matgl.ext.ase import PESCalculator
+    from matgl.models import M3GNet
+
+    sizes = dict.fromkeys(("dim_node_embedding", "dim_edge_embedding", "units"), 8)
+    sizes |= {"nblocks": 1, "max_n": 2, "max_l": 2, "cutoff": CUTOFF, "threebody_cutoff": 3.0}
+    network = M3GNet(element_types=("C", "Si"), is_intensive=False, **sizes)
+    calculator = PESCalculator(Potential(network), stress_unit="eV/A3")
+
+    def plant(calculator):
+        change_output(calculator.potential.model.bond_expansion, lambda v: (v + v.detach()) / 2)
+
+    options = {"data": silicon_carbide()}
+    return Published(calculator, options, "radial basis half detached", plant, "forces")
+
+
+def egnn():
+    from egnn_pytorch import EGNN
+
+    def plant(model):
+        model.coors_norm = torch.nn.Tanh()
+
+    model, example = EGNN(dim=6), (torch.randn(2, 7, 6), torch.randn(2, 7, 3))
+    return Published(model, {"example": example}, "tanh on every component", plant, "rotation")
+
+
+def ani():
+    from torchani.arch import simple_ani
+
+    model = simple_ani(["H", "C", "O"], "wb97x-631gd", strategy="pyaev", repulsion=False)
+    species, coordinates = _tensors(ethanol())
+
+    def plant(model):
+        change_output(model.aev_computer.radial.cutoff_fn, torch.ones_like)
+
+    options = {"example": ((species[None], coordinates[None]),)}
+    return Published(model, options, "no envelope", plant, "continuity")
+
+
+BUILDERS = (
+    *(mace_molecule, mace_crystal, nequip, e3nn, painn, chgnet, gvp, schnet, dimenet, visnet),
+    *(sevennet, tensornet, m3gnet, egnn, ani),
+)

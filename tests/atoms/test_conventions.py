@@ -55,6 +55,17 @@ def test_supercells_are_tried_with_triplets():
     assert "doubled" in found.counterexample.change
 
 
+def test_a_supercell_keeps_its_edges_sorted():
+    class NeedsOrder(atoms.Crystal):
+        def forward(self, data):
+            assert (data["edge_index"][1].diff() >= 0).all()
+            return super().forward(data)
+
+    spec = gnncheck.infer(built(atoms.Crystal), example=built(atoms.crystal))
+    spec = replace(spec, order={"edge": "target"}, outputs={})
+    assert gnncheck.check(built(NeedsOrder), spec=spec, laws=[brief(LAWS["periodic"])])
+
+
 def test_a_model_may_need_a_triangular_cell_but_not_a_square_one():
     example = built(atoms.in_a_box)
     report = gnncheck.check(built(atoms.NearestImage), example=example)
