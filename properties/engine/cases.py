@@ -87,7 +87,8 @@ def first_cases(
     alone = {*map(id, corpus.small[:3]), *spoilers}
     if law.draws is Draws.SECOND_LOOK:
         # Under the given weights a choice may come out empty, which a mate would hide.
-        alone.update(map(id, [*filter(_is_nearly_empty, graphs), *corpus.extreme]))
+        alone.update(map(id, filter(_is_nearly_empty, graphs)))
+        alone.update(map(id, [*corpus.varied[::4], *corpus.extreme]))
     if not pooled:
         alone = set(map(id, graphs))
     yield from ((graph,) for graph in graphs if id(graph) in alone)

@@ -85,13 +85,21 @@ def test_a_failure_on_many_graphs_stands_if_the_budget_ends_while_it_is_shrunk()
 
 
 def test_what_the_first_look_finds_is_not_lost_to_a_full_search_that_passes():
-    class WritesInFloat32(rare.Layer):
-        def spoil(self, out, x, edge_index, batch):
-            if rare.is_alone(batch) and 10 < len(x) < 30:
-                x.detach().float().add_(1)
-            return out
+    class LeaksInSomeBatches(rare.Layer):
+        met, faulty = set(), set()
 
-    [result] = gnncheck.check(WritesInFloat32(), laws=["inputs_unchanged"], budget=2000)
+        def spoil(self, out, x, edge_index, batch):
+            sizes = tuple(batch.bincount().tolist())
+            self.met.add(sizes)
+            return out + (len(sizes) > 2 and sizes in self.faulty)
+
+    model = LeaksInSomeBatches()
+    gnncheck.check(model, laws=["batching"])
+    in_the_full_search = set(model.met)
+    gnncheck.check(model, laws=["batching"], budget=2000)
+    model.faulty.update(model.met - in_the_full_search)
+    assert gnncheck.check(model, laws=["batching"]).ok
+    [result] = gnncheck.check(model, laws=["batching"], budget=2000)
     assert result.status == "failed"
 
 

@@ -226,6 +226,15 @@ class WritesWithNoEdges(Layer):
         return out
 
 
+class WritesIntoALoneGraphOfMiddlingSize(Layer):
+    law = "inputs_unchanged"
+
+    def spoil(self, out, x, edge_index, batch):
+        if is_alone(batch) and 10 < len(x) < 30:
+            x.detach().float().add_(1)
+        return out
+
+
 class WritesThroughACast(Layer):
     law = "inputs_unchanged"
 
