@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial, wraps
+from itertools import groupby, islice
 from typing import TypeVar
 
 import numpy as np
 
 from gnncheck.generators.corpus import Corpus
+from gnncheck.properties.engine.cases import cannot_batch, fits_one_call
 from gnncheck.properties.engine.failure import Failure
-from gnncheck.properties.engine.findings import Observation, attempt
+from gnncheck.properties.engine.findings import Observation, attempt, is_sound
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import Output
 from gnncheck.properties.engine.tolerance import has_changed
@@ -18,6 +20,7 @@ from gnncheck.reference.graphs.graph import Graph
 Found = TypeVar("Found")
 _OTHER_WEIGHTS = (101, 102)
 _LARGEST = 45
+_TRIED_ALONE, _IN_A_GROUP = 6, 12
 
 
 def once_for_each_model(survey: Callable[[Model], Found]) -> Callable[[Model], Found]:
@@ -84,14 +87,41 @@ def differ(model: Model, before: Output, after: Output, at_all: bool = False) ->
 def has_effect(model: Model, change: Callable[[Graph], Graph], at_all: bool = False) -> bool | None:
     """Whether the change ever shows in an output. None if it never made another graph."""
     tried = False
-    for copy, graph in trials(model):
-        changed = model.spec.schema.mend(change(graph))
-        if changed == graph or isinstance(attempt(partial(copy, [graph]))[0], Exception):
+    for copy, graphs in _in_groups(model):
+        pairs = [(graph, model.spec.schema.mend(change(graph))) for graph in graphs]
+        pairs = [(graph, changed) for graph, changed in pairs if changed != graph]
+        if len(pairs) > 1 and _no_effect_together(copy, pairs):
+            tried = True
             continue
-        tried, both = True, answers(copy, graph, changed)
-        if both is None or differ(copy, *both, at_all):
-            return True
+        for graph, changed in pairs:
+            if isinstance(attempt(partial(copy, [graph]))[0], Exception):
+                continue
+            tried, both = True, answers(copy, graph, changed)
+            if both is None or differ(copy, *both, at_all):
+                return True
     return False if tried else None
+
+
+def _in_groups(model: Model) -> Iterator[tuple[Model, list[Graph]]]:
+    """The trials. Most effects show at once, so the first few come one at a time."""
+    waiting = trials(model)
+    yield from ((copy, [graph]) for copy, graph in islice(waiting, _TRIED_ALONE))
+    for copy, same_copy in groupby(waiting, key=lambda trial: trial[0]):
+        graphs = (graph for _, graph in same_copy)
+        while group := list(islice(graphs, _IN_A_GROUP)):
+            yield copy, group
+
+
+def _no_effect_together(model: Model, pairs: Sequence[tuple[Graph, Graph]]) -> bool:
+    """Whether one call on all the graphs, and one on all the changed ones, agree to the bit."""
+    sides = list(zip(*pairs, strict=True))
+    if cannot_batch(model) or not all(fits_one_call(model.spec, side) for side in sides):
+        return False
+    before, after = (attempt(partial(model, side), len(side)) for side in sides)
+    return all(
+        is_sound(old) and is_sound(new) and not differ(model, old, new, at_all=True)
+        for old, new in zip(before, after, strict=True)
+    )
 
 
 def first_name(failure: Failure) -> str:
