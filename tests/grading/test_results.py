@@ -70,6 +70,7 @@ def test_bad_arguments_are_refused(command, tmp_path, arguments, message):
     assert message in done.stderr
 
 
+@pytest.mark.confined
 def test_an_interrupted_run_leaves_nothing_behind_and_resumes(grade, tmp_path):
     files = {"a.py": script(), "b.py": script(), "c.py": HANGS}
     for name, text in {**files, "small.toml": SMALL, "torch.py": "open('ran', 'w')"}.items():
