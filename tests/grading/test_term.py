@@ -188,7 +188,8 @@ def test_a_second_run_on_one_output_is_refused(command, tmp_path):
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
-def test_a_write_error_names_its_file(command, handed_out):
+def test_a_write_error_names_its_file(command, handed_out, tmp_path):
+    (tmp_path / "a.py").write_text("k = 1")
     done = command("grade", handed_out / "hw", "a.py", "--json", "m.json", "--csv", "/dev/full")
     assert done.returncode == 2
     assert "cannot write /dev/full: No space left" in done.stderr
