@@ -27,7 +27,7 @@ def has_ase() -> bool:
 def from_ase(module: str) -> Any:
     """One of ASE's modules. Raises InputError if the extra is not installed."""
     if not has_ase():
-        raise InputError("Atoms and XYZ files need ASE: pip install 'gnncheck[ase]'")
+        raise InputError("Atoms and XYZ files need ASE: pip install ase")
     return import_module(module)
 
 
