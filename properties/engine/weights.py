@@ -28,12 +28,14 @@ def randomise(
     for weight in weights:
         if weight.numel():
             values = weight.data
-            noise = torch.randn(values.shape, generator=generator, dtype=torch.float32)
-            _fill(values, centre(values), spread(values), noise)
+            _fill(values, centre(values), spread(values), generator)
 
 
-def _fill(values: Tensor, centre: Tensor | float, spread: Tensor | float, noise: Tensor) -> None:
+def _fill(
+    values: Tensor, centre: Tensor | float, spread: Tensor | float, generator: torch.Generator
+) -> None:
     """Some rows at a time, so that a large weight needs no second copy in float64."""
+    noise = torch.randn(values.shape, generator=generator, dtype=torch.float32)
     values = torch.atleast_1d(values)
     terms = [torch.as_tensor(t, dtype=values.dtype, device=values.device) for t in (centre, spread)]
     rows = max(_ENTRIES_AT_ONCE // values[0].numel(), 1)
