@@ -18,6 +18,7 @@ from published_potentials import BUILDERS
 
 def built(builder, planted):
     torch.manual_seed(0)
+    torch.set_default_dtype(torch.float32)  # Building NequIP changes it for good.
     published = builder()
     if planted:
         published.plant(published.model)
