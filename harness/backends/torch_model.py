@@ -122,7 +122,7 @@ class TorchModel(Model):
         shared, key = seed == 0 and spec is None, tuple(map(id, graphs))
         if shared and key in self._calls:
             return self._calls[key][1]
-        watch = not self.setup.precise or (shared and len(graphs) == 1)
+        watch = not self.setup.precise
         returned = caller(self.copy_for_a_call(), graphs, seed=seed, watch=watch)
         call = split(caller.spec.outputs, returned.arrays(), caller.spec.batch(graphs))
         call = self._comparable(call._replace(changed=returned.changed))

@@ -85,31 +85,15 @@ def first_cases(
         return
     graphs = [*corpus.small, *corpus.varied, *([] if law.precise else corpus.extreme)]
     alone = {*map(id, corpus.small[:3]), *spoilers}
-    if law.draws is Draws.SECOND_LOOK:
-        # Under the given weights a choice may come out empty, which a mate would hide.
-        alone.update(map(id, filter(_is_nearly_empty, graphs)))
-        alone.update(map(id, [*corpus.varied[::4], *corpus.extreme]))
     if not pooled:
         alone = set(map(id, graphs))
     yield from ((graph,) for graph in graphs if id(graph) in alone)
     yield from deal(law.draws, spec, [g for g in graphs if id(g) not in alone], rng, pooled)
 
 
-def _is_nearly_empty(graph: Graph) -> bool:
-    return graph.num_nodes <= 3 or not graph.num_edges
-
-
 def called_alone(corpus: Corpus) -> list[Graph]:
     """The graphs that are worth a call each. Further numberings of a small one would add little."""
     return [*corpus.small[:11], *corpus.small[11::2], *corpus.varied]
-
-
-def with_every_size(corpus: Corpus) -> list[Graph]:
-    """Those, and one for each other count of nodes and edges, which a pool's shapes would hide."""
-    alone = called_alone(corpus)
-    met = {(graph.num_nodes, graph.num_edges) for graph in alone}
-    by_size = {(graph.num_nodes, graph.num_edges): graph for graph in corpus.small}
-    return [*alone, *(graph for size, graph in by_size.items() if size not in met)]
 
 
 def called_alone_in_a_form(corpus: Corpus) -> list[Graph]:
@@ -126,11 +110,10 @@ def form_cases(law: Law, spec: Spec, corpus: Corpus, pooled: bool) -> Iterator[G
 
 def first_round(spec: Spec, corpus: Corpus) -> Round:
     """The whole corpus, in the batches that ``first_cases`` deals."""
-    alone = with_every_size(corpus)
+    alone = called_alone(corpus)
     taken = set(map(id, alone))
     others = [graph for graph in corpus.small if id(graph) not in taken]
-    batches = [*_batches(spec, called_alone(corpus), corpus.rng("dealing"))]
-    batches += _regrouped(spec, others)
+    batches = [*_batches(spec, alone, corpus.rng("dealing")), *_regrouped(spec, others)]
     # The lookalikes are in no batch, so that a cache meets them in both orders.
     return Round([*alone, *corpus.lookalikes], list(_pack(spec, others, most=64)), batches)
 

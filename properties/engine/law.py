@@ -23,7 +23,6 @@ class Draws(Enum):
     ONE = auto()
     POOL = auto()  # One, or many to save calls once graphs are known not to affect each other.
     ANY_POOL = auto()  # The same, for a check that is sound even where they do.
-    SECOND_LOOK = auto()  # As POOL, once the law has also held on them alone in other laws' calls.
     BATCH = auto()  # Two or more that fit one call.
     HISTORY = auto()  # Graphs for calls one after another.
 

@@ -109,7 +109,7 @@ class Call(NamedTuple):
     Attributes:
         outputs: one for each graph.
         shape_error: set if an axis of size one came or went, which still leaves them readable.
-        changed: the arguments that it wrote into. In float64, only looked for on single graphs.
+        changed: the arguments that it wrote into. Only looked for in the model's own dtype.
     """
 
     outputs: list[Output]

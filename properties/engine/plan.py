@@ -8,14 +8,12 @@ from gnncheck.generators.choices import with_choices
 from gnncheck.generators.corpus import Corpus
 from gnncheck.properties.engine.cases import (
     called_alone,
-    called_alone_in_a_form,
     can_pool,
     cannot_batch,
     deal,
     first_cases,
     form_cases,
     large_cases,
-    with_every_size,
 )
 from gnncheck.properties.engine.findings import attempt, is_sound
 from gnncheck.properties.engine.joint_rounds import JointRounds
@@ -25,7 +23,6 @@ from gnncheck.properties.engine.model import Setup
 from gnncheck.properties.engine.reduce import Graphs
 from gnncheck.properties.engine.sizes import Sizes
 from gnncheck.properties.engine.tally import Tally
-from gnncheck.properties.engine.tolerance import Verdict
 from gnncheck.properties.engine.variety import Variety
 
 _EXTRA_ROUNDS = 15
@@ -66,13 +63,13 @@ class Plan:
         for round_ in range(_EXTRA_ROUNDS):
             if tally.enough:
                 break
-            rng, pooled = self._corpus.rng(f"dealing {round_}"), self._pools(law, remedied)
+            rng, pooled = self._corpus.rng(f"dealing {round_}"), self._pools(law)
             for graphs in deal(law.draws, spec, self._corpus.extra(round_), rng, pooled):
                 yield Case(graphs, perturbed if round_ % 2 else setup)
         if not law.thorough:
             return
         for form in self._model.forms:
-            yield from self._in_another_form(law, replace(perturbed, form=form), remedied)
+            yield from self._in_another_form(law, replace(perturbed, form=form))
         if not tally.extend(self._joint.on_large_graphs(law, perturbed)):
             for graphs in large_cases(law, spec, self._corpus, self._sizes):
                 yield Case(graphs, perturbed)
@@ -87,49 +84,34 @@ class Plan:
     def _first_graphs(self, law: Law, remedied: Setup) -> Iterator[Graphs]:
         if law.own_cases is not None:
             return self.own_cases(law)
-        pooled = self._pools(law, remedied)
+        pooled = self._pools(law)
         spoilers = self._spoilers(law, remedied) if pooled and law.thorough else ()
         return first_cases(law, self._model.spec, self._corpus, pooled, spoilers)
 
-    def _in_another_form(self, law: Law, setup: Setup, remedied: Setup) -> Iterator[Case]:
+    def _in_another_form(self, law: Law, setup: Setup) -> Iterator[Case]:
         model = self._judge.model(setup)
         if law.lacking(model) or self._joint.in_another_form(law, setup) is not None:
             return
-        pooled = not cannot_batch(model) and self._pools(law, replace(remedied, form=setup.form))
+        pooled = not cannot_batch(model) and self._pools(law)
         for graphs in form_cases(law, model.spec, self._corpora[setup.form], pooled):
             yield Case(graphs, setup)
 
-    def _pools(self, law: Law, remedied: Setup) -> bool:
+    def _pools(self, law: Law) -> bool:
         """Whether many graphs may share a call."""
         if law.draws is Draws.ANY_POOL:
             # One rare coin for each call needs many calls to show.
             tosses_coins = law.exact and self._model.traits.draws_at_random
             return not cannot_batch(self._model) and not tosses_coins
-        if law.draws is Draws.POOL:
-            return can_pool(self._model) and self._mates_are_harmless()
-        if law.draws is Draws.SECOND_LOOK and law.thorough and can_pool(self._model):
-            return self._mates_are_harmless() and self._holds_alone(law, remedied)
-        return False
-
-    def _holds_alone(self, law: Law, remedied: Setup) -> bool:
-        """Whether the law holds in the calls on single graphs that the joint rounds have made."""
-        if not self._joint.laws:
-            return False
-        corpus, setup = self._corpora[remedied.form], self._joint_setup(remedied)
-        graphs = called_alone_in_a_form(corpus) if setup.form else with_every_size(corpus)
-        rulings = (self._judge.screen(law, Case((graph,), setup))[0] for graph in graphs)
-        return all(ruling.verdict is Verdict.HOLDS for ruling in rulings)
+        return law.draws is Draws.POOL and can_pool(self._model) and self._mates_are_harmless()
 
     def _spoilers(self, law: Law, remedied: Setup) -> list[int]:
-        """The ids of the graphs on which those calls raised, or gave what is not finite."""
+        """The ids of the graphs on which the joint rounds raised, or gave what is not finite."""
         if law.precise or not self._joint.laws:
             return []
-        model = self._judge.model(self._joint_setup(remedied))
+        setup = replace(remedied, precise=True, perturbation_seed=self._variety.noise)
+        model = self._judge.model(setup)
         graphs = called_alone(self._corpus)
         return [id(graph) for graph in graphs if not is_sound(attempt(partial(model, [graph]))[0])]
-
-    def _joint_setup(self, remedied: Setup) -> Setup:
-        return replace(remedied, precise=True, perturbation_seed=self._variety.noise)
 
 
 def _under_both(

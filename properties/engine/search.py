@@ -245,15 +245,13 @@ class Search:
     def _try(self, law: Law, case: Case, tally: Tally) -> Case | None:
         rulings = self.judge.screen(law, case)
         suspects = [ruling for ruling in rulings if ruling.verdict is Verdict.BROKEN]
-        if law.draws in (Draws.POOL, Draws.ANY_POOL, Draws.SECOND_LOOK) and len(case.graphs) > 1:
+        if law.draws in (Draws.POOL, Draws.ANY_POOL) and len(case.graphs) > 1:
             # One graph can spoil the call for all, so any graph left open gets a call of its own.
             for graph, ruling in zip(case.graphs, rulings, strict=True):
                 if ruling.verdict is Verdict.HOLDS or ruling.finding is VACUOUS:
                     tally.add(ruling)
                 elif broken := self._try(law, Case((graph,), case.setup), tally):
                     return broken
-            if law.draws is Draws.SECOND_LOOK:
-                return None
             # Padding can spoil gradients that are fine alone.
             return case if any(isinstance(r.finding, Observation) for r in suspects) else None
         if suspects and law.draws is Draws.HISTORY:

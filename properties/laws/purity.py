@@ -48,7 +48,7 @@ def _stateless(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 def _inputs_unchanged(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     changed = model.call(graphs).changed
     message = f"the call wrote into {', '.join(changed)}"
-    return [Observation(Verdict.BROKEN, message) if changed else HOLDS] * len(graphs)
+    return [Observation(Verdict.BROKEN, message) if changed else HOLDS]
 
 
 def _reload(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
@@ -126,7 +126,6 @@ INPUTS_UNCHANGED = Law(
     statement="A call leaves its arguments as they were.",
     check=_inputs_unchanged,
     cause="+=, *= or an in-place function on an argument, or on a view or no-op cast of it",
-    draws=Draws.SECOND_LOOK,
     precise=False,
     repeatable=False,
     rests_on_spec=False,

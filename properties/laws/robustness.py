@@ -30,8 +30,7 @@ def _any_graph(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
         error = model.call(graphs).shape_error
     except ModelError as raised:
         error = raised
-    finding = HOLDS if error is None else Observation(Verdict.BROKEN, str(error), error=error)
-    return [finding] * len(graphs)
+    return [HOLDS if error is None else Observation(Verdict.BROKEN, str(error), error=error)]
 
 
 def _shows_error(failure: Failure) -> list[str]:
@@ -62,10 +61,8 @@ def _true_overflow(
 
 
 def _finite(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    return [
-        HOLDS if is_finite(output) else _not_finite(model, [graph], output)
-        for graph, output in zip(graphs, model(graphs), strict=True)
-    ]
+    [output] = model(graphs)
+    return [HOLDS if is_finite(output) else _not_finite(model, graphs, output)]
 
 
 def _not_finite(model: Model, graphs: Sequence[Graph], output: Output) -> Finding:
@@ -182,7 +179,6 @@ ANY_GRAPH = Law(
     statement="It runs, with the right output shape, on every graph in its domain.",
     check=_any_graph,
     cause="a size read from edge_index, a reduction over nothing, or a bare squeeze()",
-    draws=Draws.SECOND_LOOK,
     precise=False,
     repeatable=False,
     reproduction=_shows_error,
@@ -192,7 +188,6 @@ FINITE = Law(
     statement="Outputs are finite, in the model's own dtype.",
     check=_finite,
     cause="a division by a degree or count of zero, or exp() with no shift",
-    draws=Draws.SECOND_LOOK,
     precise=False,
     repeatable=False,
     culprit=lambda failure: failure.first_not_finite(),

@@ -235,6 +235,17 @@ class WritesIntoALoneGraphOfMiddlingSize(Layer):
         return out
 
 
+class WritesIntoOneLoneGraph(Layer):
+    """Only in float32, where the cast makes no copy, and only on the clique of five nodes."""
+
+    law = "inputs_unchanged"
+
+    def spoil(self, out, x, edge_index, batch):
+        if is_alone(batch) and (len(x), edge_index.shape[1]) == (5, 20):
+            x.detach().float().add_(1)
+        return out
+
+
 class WritesThroughACast(Layer):
     law = "inputs_unchanged"
 
