@@ -183,7 +183,7 @@ def chgnet():
 
 
 def gvp():
-    from gnncheck.grading.torch_scatter_shim import contents
+    from gnncheck.grading.running.torch_scatter_shim import contents
 
     sys.modules.setdefault("torch_scatter", SimpleNamespace(**contents()))
     from gvp import GVPConvLayer

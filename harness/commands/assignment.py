@@ -20,7 +20,7 @@ def new(folder: Path, /) -> Exit:
     Args:
         folder: Where to write assignment.toml and solution.py.
     """
-    from gnncheck.grading.bundle import TEMPLATES
+    from gnncheck.grading.authoring.bundle import TEMPLATES
 
     files = {
         folder / "assignment.toml": "assignment.toml",
@@ -41,7 +41,7 @@ def starter(assignment: str, file: Path, /) -> Exit:
         file: A new .py or .ipynb file. A notebook gets check cells, and a practice file beside it.
     """
     from gnncheck.grading.assignment import BUILT_IN, load_assignment
-    from gnncheck.grading.handout import as_notebook_file, as_script, with_checks
+    from gnncheck.grading.authoring.handout import as_notebook_file, as_script, with_checks
 
     if file.suffix not in (".py", ".ipynb"):
         raise InputError(f"{file} must end in .py or .ipynb")
@@ -87,7 +87,7 @@ def gradescope(assignment: str, file: Path, /) -> Exit:
         file: The zip to write. It holds the solution.
     """
     from gnncheck.grading.assignment import load_assignment
-    from gnncheck.grading.bundle import gradescope_zip
+    from gnncheck.grading.authoring.bundle import gradescope_zip
 
     packed = gradescope_zip(load_assignment(assignment))
     _run("verify", assignment, file)

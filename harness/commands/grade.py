@@ -55,17 +55,17 @@ def grade(
     """
     from gnncheck.grading.assignment import load_assignment
     from gnncheck.grading.classroom import Journal, grade_class, make_runner, run_job
-    from gnncheck.grading.gradebooks import read_gradebook
-    from gnncheck.grading.outputs import Destinations, Outputs
-    from gnncheck.grading.overrides import (
+    from gnncheck.grading.intake.submissions import find_submissions
+    from gnncheck.grading.records.gradebooks import read_gradebook
+    from gnncheck.grading.records.outputs import Destinations, Outputs
+    from gnncheck.grading.records.overrides import (
         read_late_penalty,
         read_overrides,
         require_known_lateness,
         settle,
     )
-    from gnncheck.grading.storing import locked
-    from gnncheck.grading.submissions import find_submissions
-    from gnncheck.grading.table import show
+    from gnncheck.grading.records.storing import locked
+    from gnncheck.grading.records.table import show
     from gnncheck.sandbox.linux import can_fork
     from gnncheck.sandbox.policy import Policy
 

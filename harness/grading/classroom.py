@@ -19,8 +19,8 @@ from typing import Any
 from gnncheck.files import write_json, writing
 from gnncheck.grading.assignment import FORMAT, Assignment
 from gnncheck.grading.installation import code_digest
-from gnncheck.grading.marks import Result
-from gnncheck.grading.submissions import Submission
+from gnncheck.grading.intake.submissions import Submission
+from gnncheck.grading.records.marks import Result
 from gnncheck.loading.notebooks import Files
 from gnncheck.reference.errors import InputError
 from gnncheck.runner import TORCH, Lost, Runner, give_up, report_progress, run_jobs

@@ -15,15 +15,15 @@ from gnncheck.grading.assignment import (
     Assignment,
     Task,
 )
-from gnncheck.grading.handout import code_of, starter_notebook
-from gnncheck.grading.host import Host
-from gnncheck.grading.marking import mark
-from gnncheck.grading.marks import Mark, Result
-from gnncheck.grading.practice import record
-from gnncheck.grading.sandbox import Sandbox, open_sandboxes
-from gnncheck.grading.solutions import blaming, fresh_program, load_key
-from gnncheck.grading.starter import starter_cells
-from gnncheck.grading.verifying import verify_solution, warn_teacher
+from gnncheck.grading.authoring.handout import code_of, starter_notebook
+from gnncheck.grading.authoring.practice import record
+from gnncheck.grading.authoring.solutions import blaming, fresh_program, load_key
+from gnncheck.grading.authoring.starter import starter_cells
+from gnncheck.grading.authoring.verifying import verify_solution, warn_teacher
+from gnncheck.grading.records.marks import Mark, Result
+from gnncheck.grading.running.host import Host
+from gnncheck.grading.running.sandbox import Sandbox, open_sandboxes
+from gnncheck.grading.scoring.marking import mark
 from gnncheck.loading.notebooks import NEEDS_IPYTHON, Files, Program
 from gnncheck.reference.errors import InputError
 from gnncheck.runner import report_progress

@@ -8,7 +8,7 @@ import torch
 from torch_geometric.utils import softmax
 
 from gnncheck.generators.families import atlas
-from gnncheck.grading import shims
+from gnncheck.grading.running import shims
 from gnncheck.sandbox import isolation
 
 # Every job imports the main module again, and with it the command line.

@@ -12,15 +12,15 @@ from typing import Any
 import torch
 
 from gnncheck.grading.assignment import BUILT_IN, load_assignment
-from gnncheck.grading.marks import Mark
+from gnncheck.grading.records.marks import Mark
 from gnncheck.reference.errors import InputError
 from gnncheck.text import printable
 
 with warnings.catch_warnings(action="ignore"):  # In a notebook, PyG's progress bar warns.
-    from gnncheck.grading.host import Host
-    from gnncheck.grading.instruments import seeded
-    from gnncheck.grading.marking import mark
-    from gnncheck.grading.solutions import load_key
+    from gnncheck.grading.authoring.solutions import load_key
+    from gnncheck.grading.running.host import Host
+    from gnncheck.grading.running.instruments import seeded
+    from gnncheck.grading.scoring.marking import mark
 
 
 @dataclass(frozen=True)

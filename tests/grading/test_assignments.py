@@ -5,10 +5,10 @@ from functools import partial
 import pytest
 
 from gnncheck.grading.assignment import load_assignment
-from gnncheck.grading.host import Host
+from gnncheck.grading.authoring.solutions import load_key
 from gnncheck.grading.jobs import practice_file, verify
-from gnncheck.grading.marking import mark
-from gnncheck.grading.solutions import load_key
+from gnncheck.grading.running.host import Host
+from gnncheck.grading.scoring.marking import mark
 from gnncheck.reference.errors import InputError
 
 STUDENT = """
@@ -162,6 +162,6 @@ def test_a_faulty_assignment_is_refused(assignment, toml, solution, message):
 
 
 def test_a_starter_that_earns_marks_is_refused(assignment, monkeypatch):
-    monkeypatch.setattr("gnncheck.grading.starter._STUB", "return 2 * x")
+    monkeypatch.setattr("gnncheck.grading.authoring.starter._STUB", "return 2 * x")
     with pytest.raises(InputError, match="starter file earns marks"):
         verify(assignment(OWN, "def f(x): return x + x"))

@@ -7,12 +7,12 @@ import pytest
 
 import term
 from gnncheck.grading.assignment import load_assignment
-from gnncheck.grading.gradebooks import read_gradebook
-from gnncheck.grading.marks import Mark, Result
-from gnncheck.grading.overrides import read_overrides, settle
-from gnncheck.grading.platforms import Sender
-from gnncheck.grading.spreadsheets import read_number
-from gnncheck.grading.submissions import Submission
+from gnncheck.grading.intake.platforms import Sender
+from gnncheck.grading.intake.submissions import Submission
+from gnncheck.grading.records.gradebooks import read_gradebook
+from gnncheck.grading.records.marks import Mark, Result
+from gnncheck.grading.records.overrides import read_overrides, settle
+from gnncheck.grading.records.spreadsheets import read_number
 from gnncheck.reference.errors import InputError
 
 HEADER = "name,task,score,comment\n"

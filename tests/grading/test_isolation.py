@@ -16,7 +16,7 @@ import gnncheck.reference
 from coursework import script
 from gnncheck.grading.assignment import LECTURES, load_assignment
 from gnncheck.grading.jobs import mark_submission
-from gnncheck.grading.sandbox import Sandbox
+from gnncheck.grading.running.sandbox import Sandbox
 from gnncheck.reference.errors import InputError
 from gnncheck.sandbox import linux
 from gnncheck.sandbox.errors import Stopped

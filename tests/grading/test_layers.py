@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from coursework import changed
-from gnncheck.grading import printing
-from gnncheck.grading.doubts import UNMATCHED
+from gnncheck.grading.scoring import printing
+from gnncheck.grading.scoring.doubts import UNMATCHED
 from setting import IMPORTS, OneTask
 
 SAGE = """

@@ -7,10 +7,10 @@ import torch
 from coursework import MORE_LAYOUTS, READY_MADE, RIGHT, WRONG, cells, changed, notebook, script
 from gnncheck.generators.families import atlas
 from gnncheck.grading.assignment import load_assignment
-from gnncheck.grading.doubts import UNMATCHED
-from gnncheck.grading.host import Host
-from gnncheck.grading.marking import mark
-from gnncheck.grading.solutions import load_key
+from gnncheck.grading.authoring.solutions import load_key
+from gnncheck.grading.running.host import Host
+from gnncheck.grading.scoring.doubts import UNMATCHED
+from gnncheck.grading.scoring.marking import mark
 
 TASKS = {task.name: task for task in load_assignment("lectures").tasks}
 IMPORTS = "import torch, torch.nn.functional as F, networkx as nx\nfrom torch import nn\n"

@@ -18,7 +18,7 @@ import pytest
 from coursework import WRONG, script
 from gnncheck.grading.assignment import load_assignment
 from gnncheck.grading.classroom import Journal
-from gnncheck.grading.marks import Result
+from gnncheck.grading.records.marks import Result
 from gnncheck.runner import Runner
 from gnncheck.sandbox.policy import Policy
 

@@ -10,9 +10,9 @@ import gnncheck
 import term
 from coursework import RIGHT
 from gnncheck.grading.assignment import load_assignment
-from gnncheck.grading.handout import as_notebook_file, as_script, code_of, with_checks
+from gnncheck.grading.authoring.handout import as_notebook_file, as_script, code_of, with_checks
+from gnncheck.grading.authoring.markers import without_answers
 from gnncheck.grading.jobs import starter
-from gnncheck.grading.markers import without_answers
 from gnncheck.reference.errors import InputError
 from term import cell, definition
 

@@ -3,9 +3,9 @@ import zipfile
 import pytest
 
 from coursework import RIGHT, notebook, script
-from gnncheck.grading import listing
 from gnncheck.grading.assignment import load_assignment
-from gnncheck.grading.submissions import find_submissions
+from gnncheck.grading.intake import listing
+from gnncheck.grading.intake.submissions import find_submissions
 from gnncheck.reference.errors import InputError
 
 LECTURES = load_assignment("lectures")

@@ -16,9 +16,9 @@ from nbclient import NotebookClient
 import term
 from coursework import script
 from gnncheck.cli import run
-from gnncheck.grading.marks import Result
-from gnncheck.grading.overrides import settle
-from gnncheck.grading.storing import locked
+from gnncheck.grading.records.marks import Result
+from gnncheck.grading.records.overrides import settle
+from gnncheck.grading.records.storing import locked
 from gnncheck.reference.errors import InputError
 
 NO_FORK = "import os, sys\ndel os.fork\nsys.modules['resource'] = sys.modules['fcntl'] = None"
@@ -165,7 +165,7 @@ def test_earlier_results_outlive_a_failed_run_and_are_kept_by_a_finished_one(
         settle(result, *rest)
 
     with monkeypatch.context() as patch:
-        patch.setattr("gnncheck.grading.overrides.settle", fail_at_the_last)
+        patch.setattr("gnncheck.grading.records.overrides.settle", fail_at_the_last)
         assert command(*line).returncode == 2
     assert [path.read_text() for path in edited] == ["by hand"] * 2
 

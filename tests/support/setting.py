@@ -3,10 +3,10 @@
 import json
 
 from gnncheck.grading.assignment import load_assignment
-from gnncheck.grading.host import Host
+from gnncheck.grading.authoring.solutions import load_key
 from gnncheck.grading.jobs import practice_file, verify
-from gnncheck.grading.marking import mark
-from gnncheck.grading.solutions import load_key
+from gnncheck.grading.running.host import Host
+from gnncheck.grading.scoring.marking import mark
 from gnncheck.loading.notebooks import Program
 
 IMPORTS = """

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gnncheck.grading.diagnosis import AND
 from gnncheck.grading.lectures import solution
+from gnncheck.grading.scoring.diagnosis import AND
 from gnncheck.reference.ops.aggregation import aggregate
 
 Network: TypeAlias = "nx.Graph[Any]"

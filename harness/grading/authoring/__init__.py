@@ -1,0 +1,1 @@
+"""What a teacher hands out: starters, practice files and the Gradescope zip."""

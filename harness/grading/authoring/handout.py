@@ -1,0 +1,205 @@
+"""The starter as a file: the teacher's own notebook without its answers, or else a plain one."""
+
+import ast
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+from urllib.parse import unquote
+
+from gnncheck.files import json_text
+from gnncheck.grading.assignment import Assignment, Task
+from gnncheck.grading.authoring.markers import CODE_GAP, Cell, without_answers
+from gnncheck.loading.notebooks import Program, read_notebook
+from gnncheck.loading.slicing import Statements
+from gnncheck.reference.errors import InputError
+
+#: Whatever else a notebook's metadata holds may be outputs, or the teacher's settings.
+_KEPT_METADATA = ("kernelspec", "language_info", "accelerator")
+_KEPT_CELL_METADATA = ("tags", "slideshow", "cellView", "collapsed", "jupyter")
+#: A key of our own in a cell: the tasks that the teacher defined in it.
+_TASKS = "tasks"
+_PYTHON = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+
+
+def starter_notebook(assignment: Assignment, stubs: Sequence[str]) -> dict[str, Any]:
+    """The starter, without its check cells.
+
+    Args:
+        stubs: the imports and then an empty definition of each task, for where the teacher's
+            file has no markers or lacks the task.
+    """
+    imports, *definitions = (_cell("code", stub.rstrip()) for stub in stubs)
+    notebook = _teachers_notebook(assignment)
+    if notebook is None:
+        return {"cells": [imports, *definitions, *_written_tasks(assignment)]}
+    cells, elsewhere = notebook["cells"], []
+    for task, definition in zip(assignment.tasks, definitions, strict=True):
+        if _program(cells).statements.binding(task.defines):
+            continue
+        # The whole definition was an answer. Further down, a stub would replace the student's.
+        home = next((cell for cell in cells if task.name in cell.get(_TASKS, ())), None)
+        if home is None:
+            elsewhere.append(definition)
+        else:
+            home["source"] = _with_stub(home["source"], definition["source"])
+    if elsewhere:
+        cells += [imports, *elsewhere]
+    return notebook
+
+
+def with_checks(notebook: dict[str, Any], tasks: Sequence[Task], against: str) -> dict[str, Any]:
+    """Add a check cell for each task, below the last cell that its definition needs."""
+    cells = notebook["cells"]
+    code = [place for place, cell in enumerate(cells) if cell["cell_type"] == "code"]
+    checks: dict[int, list[Cell]] = {}
+    for task in tasks:
+        program = _program(cells)
+        lines = program.lines_of(program.statements.take(task.defines))
+        names = ", ".join(json.dumps(text, ensure_ascii=False) for text in (against, task.name))
+        check = _cell("code", f"gnncheck.check_task({names}, {task.defines})")
+        checks.setdefault(code[max(lines)[0]], []).append(check)
+    if checks:
+        checks[min(checks)].insert(0, _cell("code", "import gnncheck"))
+    merged = [each for place, cell in enumerate(cells) for each in (cell, *checks.get(place, ()))]
+    return {**notebook, "cells": merged}
+
+
+def code_of(notebook: dict[str, Any]) -> list[str]:
+    """The source of each code cell."""
+    return [cell["source"] for cell in notebook["cells"] if cell["cell_type"] == "code"]
+
+
+def as_notebook_file(notebook: dict[str, Any]) -> str:
+    """In format 4, with no outputs."""
+    cells = []
+    for cell in notebook["cells"]:
+        metadata = {k: v for k, v in cell.get("metadata", {}).items() if k in _KEPT_CELL_METADATA}
+        stored = {"cell_type": cell["cell_type"], "metadata": metadata, "source": cell["source"]}
+        pictures = cell.get("attachments") or {}
+        if cell["cell_type"] == "code":
+            stored |= {"execution_count": None, "outputs": []}
+        elif shown := {name: data for name, data in pictures.items() if _shows(cell, name)}:
+            stored["attachments"] = shown
+        cells.append(stored)
+    metadata = {k: v for k, v in notebook.get("metadata", {}).items() if k in _KEPT_METADATA}
+    header = {"nbformat": 4, "nbformat_minor": 4, "metadata": _PYTHON | metadata}
+    return json_text({**header, "cells": cells})
+
+
+def as_script(notebook: dict[str, Any]) -> str:
+    """Prose and magics become comments."""
+    parts = []
+    for cell in notebook["cells"]:
+        text = cell["source"].strip("\n")
+        if cell["cell_type"] != "code":
+            text = "\n".join(f"# {line}".rstrip() for line in text.splitlines())
+        elif not _parses(text):
+            text = re.sub(r"(?m)^([ \t]*)(?=[!%])", r"\1pass  # ", text)
+        parts.append(f"{text}\n")
+    return "\n\n".join(parts)
+
+
+def _teachers_notebook(assignment: Assignment) -> dict[str, Any] | None:
+    """The solution without its answers. None if it has no markers, and so is not for students."""
+    if (path := assignment.solution) is None:
+        return None
+    notebook = read_notebook(path.name, path.read_bytes())
+    try:
+        if without_answers(notebook["cells"]) == notebook["cells"]:
+            return None
+        _note_definitions(notebook["cells"], assignment)
+        cells = without_answers(_without_marking_code(notebook["cells"], assignment))
+    except InputError as error:
+        raise InputError(f"{path}, {error}") from None
+    return {**notebook, "cells": [cell for cell in cells if cell["source"].strip()]}
+
+
+def _note_definitions(cells: Sequence[Cell], assignment: Assignment) -> None:
+    program, code = _program(cells), [cell for cell in cells if cell["cell_type"] == "code"]
+    for task in assignment.tasks:
+        if statement := program.statements.binding(task.defines):
+            number, _ = program.lines_of([statement])[0]
+            code[number].setdefault(_TASKS, []).append(task.name)
+
+
+def _with_stub(source: str, stub: str) -> str:
+    """The cell with the stub in place of its first gap that is not indented, or else at its end."""
+    if stub.startswith("class"):
+        stub = f"from torch import nn\n\n\n{stub}"
+    gap = re.search("^" + "\n".join(CODE_GAP), source, re.MULTILINE)
+    if gap is None:
+        return f"{source}\n\n\n{stub}"
+    return source[: gap.start()] + stub + source[gap.end() :]
+
+
+def _without_marking_code(cells: Sequence[Cell], assignment: Assignment) -> list[Cell]:
+    """Drops what only marking uses, whether it is between markers or not."""
+    program = _program(cells)
+
+    def needed_by(names: Iterable[str]) -> list[ast.stmt]:
+        statements = (each for name in names for each in program.statements.take(name))
+        return [each for each in statements if not isinstance(each, ast.Import | ast.ImportFrom)]
+
+    tasks = assignment.tasks
+    needed_by(task.solved_by for task in tasks)  # Taken once, these are never taken again.
+    answers = needed_by(["MISTAKES", *(name for task in tasks for name in task.also)])
+    tools = needed_by(task.cases for task in tasks if task.cases)
+    tools += needed_by(task.compare for task in tasks if task.has_own_compare)
+    # A known mistake is all but a solution. Anything else stays if another cell uses it.
+    secret = [each for each in answers if isinstance(each, ast.FunctionDef | ast.ClassDef)]
+    dropped = [*answers, *tools]
+    while True:
+        kept = _without_lines(cells, set(program.lines_of(dropped)))
+        words = _names_read(code_of({"cells": without_answers(kept)})) - {"MISTAKES"}
+        unused = [s for s in dropped if s in secret or words.isdisjoint(Statements.names_in(s))]
+        if unused == dropped:
+            return kept
+        dropped = unused
+
+
+def _names_read(code: Iterable[str]) -> set[str]:
+    """The words outside comments, which works on cells with magics too."""
+    return set(re.findall(r"\w+", re.sub("#.*", "", "\n".join(code))))
+
+
+def _without_lines(cells: Sequence[Cell], dropped: set[tuple[int, int]]) -> list[Cell]:
+    kept = list(cells)
+    code = [place for place, cell in enumerate(cells) if cell["cell_type"] == "code"]
+    for number in {cell for cell, _ in dropped}:
+        lines = enumerate(cells[code[number]]["source"].split("\n"))
+        source = "\n".join(line for at, line in lines if (number, at) not in dropped)
+        kept[code[number]] = {**cells[code[number]], "source": source.strip("\n")}
+    return kept
+
+
+def _written_tasks(assignment: Assignment) -> list[Cell]:
+    cells = []
+    for task in assignment.by_hand:
+        heading = f"## {task.name}, {task.points:g} points"
+        cells.append(_cell("markdown", f"{heading}\n\n{task.description}".strip()))
+        if task.defines:
+            cells.append(_cell("code", f"# Define {task.defines} here."))
+        else:
+            cells.append(_cell("markdown", "YOUR ANSWER HERE"))
+    return cells
+
+
+def _program(cells: Sequence[Cell]) -> Program:
+    return Program("starter.ipynb", code_of({"cells": cells}))
+
+
+def _cell(kind: str, source: str) -> Cell:
+    return {"cell_type": kind, "source": source}
+
+
+def _shows(cell: Cell, picture: str) -> bool:
+    return f"attachment:{picture}" in unquote(cell["source"])
+
+
+def _parses(text: str) -> bool:
+    try:
+        ast.parse(text)
+    except SyntaxError:
+        return False
+    return True

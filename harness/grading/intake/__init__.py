@@ -1,0 +1,1 @@
+"""Works out who handed in what, and reads it as text."""

@@ -1,0 +1,1 @@
+"""What a task is tried on, and what its solution gives there."""

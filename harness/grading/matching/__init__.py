@@ -1,0 +1,1 @@
+"""Gives a student's layer the solution's weights."""

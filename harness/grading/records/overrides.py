@@ -1,0 +1,160 @@
+"""What the teacher decides: marks set by hand, and the penalty for late work."""
+
+import difflib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from gnncheck.grading.assignment import Assignment
+from gnncheck.grading.intake.submissions import Submission
+from gnncheck.grading.records.gradebooks import Gradebook
+from gnncheck.grading.records.marks import Mark, Result
+from gnncheck.grading.records.spreadsheets import Row, Sheet, folded, read_number, read_sheet
+from gnncheck.reference.errors import InputError
+from gnncheck.text import printable, spreadsheet_text
+
+#: In place of a task: the student's final score, and the percentage that lateness costs them.
+TOTAL, LATE = "total", "late"
+_COLUMNS = ("name", "task", "score")
+_WAITS = "It is marked by hand, and has no mark yet."
+
+
+@dataclass(frozen=True)
+class Override:
+    """One row of the file. With no score it only adds its comment."""
+
+    score: float | None
+    comment: str
+    line: int = field(compare=False)
+
+
+#: By the student's name, and then by the task's.
+Overrides = Mapping[str, Mapping[str, Override]]
+
+
+def settle(
+    result: Result, assignment: Assignment, overrides: Overrides, late_penalty: float
+) -> None:
+    """Turn computed marks into the marks of record."""
+    own = dict(overrides.get(result.name, {}))
+    for task in assignment.by_hand:
+        result.tasks.append(Mark(task.name, 0, task.points, review=[_WAITS], by_hand=True))
+    for mark in result.tasks:
+        if override := own.pop(mark.task, None):
+            mark.comment = override.comment
+            if override.score is not None:
+                mark.computed_score, mark.score, mark.review = mark.score, override.score, []
+    if result.late:
+        result.late_penalty = late_penalty
+    if LATE in own and (percentage := own[LATE].score) is not None:
+        result.late_penalty = percentage
+    if TOTAL in own:
+        result.set_score = own[TOTAL].score
+    result.comment = " ".join(override.comment for override in own.values()).strip()
+
+
+def read_late_penalty(text: str) -> float:
+    """The percentage that ``--late-penalty`` gives."""
+    try:
+        return _percentage(text)
+    except InputError as error:
+        raise InputError(f"--late-penalty: {error}") from None
+
+
+def require_known_lateness(submissions: Sequence[Submission], gradebook: Gradebook | None) -> None:
+    """Refuse a penalty that nobody could get, because nothing says who is late."""
+    platforms = {submission.sender.platform for submission in submissions if submission.sender}
+    if "Canvas" not in platforms and not (gradebook and gradebook.tells_lateness):
+        raise InputError(
+            "--late-penalty needs Canvas's download, or Moodle's worksheet in English as "
+            f"--gradebook, to tell who is late. Or else put rows like NAME,{LATE},20 in --overrides"
+        )
+
+
+def read_overrides(
+    path: Path, assignment: Assignment, submissions: Sequence[Submission]
+) -> Overrides:
+    """Every row must be usable, since one that is skipped would leave a wrong mark."""
+    sheet = read_sheet(path, _is_header, "a CSV file with the header name,task,score,comment")
+    students, tasks = _student_names(submissions), _task_names(assignment)
+    limits = {TOTAL: assignment.max_score, **assignment.points}
+    places = [sheet.column(*names) for names in (*zip(_COLUMNS), ("comment", "comments"))]
+    overrides: dict[str, dict[str, Override]] = defaultdict(dict)
+    for row in sheet.rows:
+        name, task, score, comment = ("" if p is None else row.cells[p].strip() for p in places)
+        if not score and not comment:
+            continue
+        try:
+            name, task = _look_up(name, students, "submission"), _look_up(task, tasks, "task")
+            override = Override(_score(score, limits.get(task)), printable(comment), row.line)
+        except InputError as error:
+            raise sheet.error(row, str(error)) from None
+        _refuse_split_number(sheet, row, score, comment)
+        earlier = overrides[name].setdefault(task, override)
+        if earlier != override:
+            raise sheet.error(row, f"line {earlier.line} already sets {task} for {name}")
+    return overrides
+
+
+def _is_header(cells: list[str], following: list[str]) -> bool:
+    return set(_COLUMNS) <= set(map(folded, cells))
+
+
+def _refuse_split_number(sheet: Sheet, row: Row, score: str, comment: str) -> None:
+    if sheet.separator == "," and score.isdigit() and comment.isdigit():
+        raise sheet.error(row, f"is the score {score}.{comment}? Write it with a point")
+
+
+def _score(text: str, limit: float | None) -> float | None:
+    """Points up to the limit. With no limit it is the row for lateness, and a percentage."""
+    if not text:
+        return None
+    if limit is None:
+        return _percentage(text)
+    score = read_number(text)
+    if score is None or score > limit:
+        raise InputError(f"the score must be a number from 0 to {limit:g}, got {text!r}")
+    return round(score, 2)
+
+
+def _percentage(text: str) -> float:
+    percentage = read_number(text.strip().removesuffix("%"))
+    if percentage is None or percentage > 100:
+        raise InputError(f"expected a percentage from 0 to 100, got {text!r}")
+    if 0 < percentage < 1 and "%" not in text:
+        raise InputError(f"{text} is ambiguous: write {100 * percentage:g}% or {text}%")
+    return percentage
+
+
+def _student_names(submissions: Sequence[Submission]) -> dict[str, set[str]]:
+    """For each way of writing a name, the submissions that it may mean."""
+    names = defaultdict(set)
+    for submission in submissions:
+        name, sender = submission.name, submission.sender
+        ways = [name, spreadsheet_text(name), PurePosixPath(name).stem]
+        if sender:
+            ways += [str(sender), sender.name, sender.id]
+        for way in filter(None, ways):
+            names[folded(way)].add(name)
+    return names
+
+
+def _task_names(assignment: Assignment) -> dict[str, set[str]]:
+    names = defaultdict(set, {folded(task.defines): {task.name} for task in assignment.tasks})
+    for name in (TOTAL, LATE, *assignment.points):
+        names[folded(name)].add(name)
+    return names
+
+
+def _look_up(text: str, names: Mapping[str, set[str]], kind: str) -> str:
+    meant = names.get(folded(text), set())
+    if text in meant:
+        return text
+    if len(meant) == 1:
+        return min(meant)
+    if meant:
+        raise InputError(f"{text!r} could be {' or '.join(sorted(meant))}")
+    near = difflib.get_close_matches(folded(text), names, 1)
+    advice = f". Did you mean {min(names[near[0]])}?" if near else ""
+    raise InputError(f"there is no {kind} {text!r}{advice}")

@@ -1,0 +1,1 @@
+"""Builds and calls one definition, in this process or in a sandbox."""

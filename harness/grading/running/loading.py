@@ -1,0 +1,112 @@
+"""Finds a task's definition among a student's files. This runs inside the sandbox."""
+
+import ast
+import re
+import sys
+from functools import partial
+from importlib.machinery import ModuleSpec
+from pathlib import PurePosixPath
+from types import ModuleType
+
+from gnncheck.grading.running import shims
+from gnncheck.loading.notebooks import Files, Program
+from gnncheck.reference.errors import InputError
+from gnncheck.sandbox.errors import Stopped
+
+NEEDS_REAL_PACKAGE = (
+    "It fails while using gnncheck's stand-in for torch_sparse or torch_scatter. It may need the "
+    "real package, or sparse input. A teacher should look at it."
+)
+
+
+class Work:
+    """One student's files, which may import one another. Nothing is written to disk.
+
+    Attributes:
+        notes: what the teacher should know about what was chosen.
+        doubts: the same, but only if marks are lost.
+    """
+
+    def __init__(self, files: Files) -> None:
+        self.notes: list[str] = []
+        self.doubts: list[str] = []
+        self._programs = [Program(name, cells) for name, cells in files.items()]
+        for name in [name for name in sys.modules if name.startswith("gnncheck.reference")]:
+            del sys.modules[name]
+        # The student's own `utils` or `test` comes before any that happens to be installed.
+        sys.meta_path.insert(0, self)
+        shims.install()
+        shims.switch_off_compiling()
+        for program in self._programs:
+            package = ".".join(PurePosixPath(program.file_name).parts[:-1])
+            program.module.__package__ = package or "submission"
+            # With no file, PyG skips generating code for the layer, as it does in a notebook.
+            del program.module.__file__
+
+    def define(self, name: str) -> object:
+        """The last real definition of ``name``: not an import, and not the starter's stub."""
+        bound = [(p, node) for p in self._programs if (node := p.statements.binding(name))]
+        if not bound:
+            causes = filter(None, (program.why_missing(name) for program in self._programs))
+            raise Stopped(": ".join([f"{name} is not defined", *causes]))
+        written = [program for program, node in bound if _is_written(node)]
+        chosen = written[-1] if written else bound[-1][0]
+        if len({ast.dump(node) for program, node in bound if program in written}) > 1:
+            self.notes.append(
+                f"Several files define {name}. That in {chosen.file_name} was marked."
+            )
+        versions = filter(_is_written, chosen.statements.definitions(name))
+        if len(set(map(ast.dump, versions))) > 1:
+            self.doubts.append(f"It defines {name} more than once, and the last was marked.")
+        try:
+            return chosen.define(name)
+        except InputError as error:
+            raise Stopped(f"{name} could not be defined: {error}") from None
+
+    def describe(self, error: BaseException) -> str:
+        """An exception, with its place in the student's files."""
+        in_use = (value for program in self._programs for value in vars(program.module).values())
+        if shims.may_have_caused(error, in_use):
+            self.doubts.append(NEEDS_REAL_PACKAGE)
+        return max((program.describe(error) for program in self._programs), key=len)
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name.startswith("gnncheck"):
+            raise ImportError("a submission may not import gnncheck, which holds the answers")
+        folder = f"/{name.replace('.', '/')}/"
+        inside = any(folder in f"/submission/{program.file_name}" for program in self._programs)
+        if inside or self._program(name):
+            return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        return None
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        """A sibling file too runs only what is asked of it."""
+        if program := self._program(module.__name__):
+            vars(module)["__getattr__"] = partial(_attribute, program)
+
+    def _program(self, module_name: str) -> Program | None:
+        stem = re.escape("/" + module_name.replace(".", "/"))
+        # Uploaded again, utils.py is utils-1.py on Canvas, and utils (1).py after a download.
+        ending = re.compile(rf"{stem}(/__init__|(-\d+| ?\(\d+\))*)\.py$")
+        found = [p for p in self._programs if ending.search(f"/submission/{p.file_name}")]
+        folders = [PurePosixPath(program.file_name).parent for program in found]
+        copies = [p for p, folder in zip(found, folders, strict=True) if folder == folders[0]]
+        return copies[-1] if copies else None
+
+
+def _attribute(program: Program, name: str) -> object:
+    if name == "__all__":
+        return [name for name in program.statements.code_names() if not name.startswith("_")]
+    try:
+        return program.define(name)
+    except InputError as error:
+        raise AttributeError(str(error)) from None
+
+
+def _is_written(node: ast.stmt) -> bool:
+    if isinstance(node, ast.FunctionDef | ast.ClassDef):
+        return any(isinstance(part, ast.Return) for part in ast.walk(node))
+    return not isinstance(node, ast.Import | ast.ImportFrom)

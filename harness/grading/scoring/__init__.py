@@ -1,0 +1,1 @@
+"""Decides the mark for one task, and words its feedback."""
