@@ -10,8 +10,9 @@ import torch
 
 from gnncheck.backends.caller import Caller
 from gnncheck.backends.copies import ModelCopy
-from gnncheck.properties.engine.devices import CPU, seed_all
+from gnncheck.properties.engine.devices import CPU
 from gnncheck.properties.engine.model import OutsideDomain, Traits
+from gnncheck.properties.engine.seeding import seed_all
 from gnncheck.properties.engine.tolerance import FLOAT32_EPSILON
 from gnncheck.reference.graphs.graph import Graph
 

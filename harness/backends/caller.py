@@ -14,14 +14,16 @@ from torch.nn import functional
 from gnncheck.backends.compiled import Compilations
 from gnncheck.backends.copies import ModelCopy
 from gnncheck.backends.lines import Lines
-from gnncheck.backends.modes import JitteredSolvers, KeepingGraph, WidenedFloats, WithoutDropout
+from gnncheck.backends.modes import JitteredSolvers, KeepingGraph, WidenedFloats
 from gnncheck.containers import tensors
 from gnncheck.encode.arguments import Encoder, Transform
 from gnncheck.frameworks.registry import BACKENDS
 from gnncheck.generators.spec.spec import Batching, Spec
+from gnncheck.instruments.dropout import WithoutDropout
 from gnncheck.properties.engine.clock import before_a_call
-from gnncheck.properties.engine.devices import CPU, seed_all
+from gnncheck.properties.engine.devices import CPU
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
+from gnncheck.properties.engine.seeding import seed_all
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.reference.graphs.libraries import to_array
 

@@ -21,11 +21,12 @@ from gnncheck.backends.torch_model import TorchModel
 from gnncheck.backends.training_mode import left_out_arguments, measure_training
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.layouts import Pooled
-from gnncheck.properties.engine.devices import CPU, drew_at_random
+from gnncheck.properties.engine.devices import CPU
 from gnncheck.properties.engine.findings import attempt
 from gnncheck.properties.engine.model import ModelError, OutsideDomain, Setup
 from gnncheck.properties.engine.outputs import Output
 from gnncheck.properties.engine.scales import Scale
+from gnncheck.properties.engine.seeding import drew_at_random
 from gnncheck.properties.engine.tolerance import (
     FLOAT32_EPSILON,
     FLOAT64_EPSILON,

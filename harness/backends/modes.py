@@ -4,24 +4,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-_DROPOUTS = {
-    functional.dropout,
-    functional.dropout1d,
-    functional.dropout2d,
-    functional.dropout3d,
-    functional.alpha_dropout,
-    functional.feature_alpha_dropout,
-    torch.dropout,
-}
-#: Functions that apply dropout inside, and the place of their `dropout_p` argument.
-_ATTENTIONS = {
-    functional.scaled_dot_product_attention: 4,
-    functional.multi_head_attention_forward: 10,
-}
 _SOLVERS = {
     *("eig", "eigh", "eigvals", "eigvalsh", "svd", "svdvals", "qr", "cholesky", "matrix_exp"),
     *("inv", "inverse", "pinv", "pinverse", "solve", "lstsq", "det", "logdet", "slogdet"),
@@ -46,19 +31,6 @@ class KeepingGraph(TorchFunctionMode):
         kwargs = kwargs or {}
         if func in _DIFFERENTIATING:
             kwargs = {**kwargs, "retain_graph": True}
-        return func(*args, **kwargs)
-
-
-class WithoutDropout(TorchFunctionMode):
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func in _DROPOUTS:
-            return (args[0] if args else kwargs["input"]).clone()
-        if (place := _ATTENTIONS.get(func)) is not None:
-            if len(args) > place:
-                args = (*args[:place], 0.0, *args[place + 1 :])
-            else:
-                kwargs = {**kwargs, "dropout_p": 0.0}
         return func(*args, **kwargs)
 
 

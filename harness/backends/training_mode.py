@@ -11,8 +11,8 @@ from gnncheck.backends.torch_model import TorchModel
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.nesting import Constant
 from gnncheck.properties.engine.cases import cannot_batch, fits_one_call
-from gnncheck.properties.engine.devices import drew_at_random
 from gnncheck.properties.engine.model import ModelError, OutsideDomain, Setup
+from gnncheck.properties.engine.seeding import drew_at_random
 from gnncheck.properties.engine.tolerance import has_changed
 
 

@@ -16,7 +16,8 @@ from gnncheck.properties.claims.claim import Claim
 from gnncheck.properties.claims.components import find_component
 from gnncheck.properties.claims.outcome import ClaimOutcome
 from gnncheck.properties.claims.search import run_claim
-from gnncheck.properties.engine.devices import CPU, borrowed_state, one_thread, resolve_device
+from gnncheck.properties.engine.devices import CPU, one_thread, resolve_device
+from gnncheck.properties.engine.seeding import seeded
 from gnncheck.reference.errors import InputError
 
 # Workers are forked from a process that has imported this module, so they all start warm.
@@ -76,7 +77,7 @@ def load_components(options: Options) -> dict[str, Callable[..., Any]]:
 def _load(text: str) -> Any:
     """The class or function that a target names. Keywords after it are passed to every call."""
     target = Target.parse(text)
-    with borrowed_state(0, CPU, text):
+    with seeded(0, CPU, text):
         found = target.definition()
     for step in target.steps[1:]:
         if isinstance(step, str) or step[0]:

@@ -25,8 +25,9 @@ from gnncheck.generators.spec.nesting import (
 )
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.value_kinds import Drawn
-from gnncheck.properties.engine.devices import CPU, seed_all
+from gnncheck.properties.engine.devices import CPU
 from gnncheck.properties.engine.model import OutsideDomain
+from gnncheck.properties.engine.seeding import seed_all
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.unimported import Data
 

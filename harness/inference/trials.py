@@ -20,9 +20,9 @@ from gnncheck.generators.spec.spec import Spec
 from gnncheck.inference.bridging import ask_for_bridge
 from gnncheck.options import Options, as_domain
 from gnncheck.properties.engine.clock import before_a_call
-from gnncheck.properties.engine.devices import seed_all
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.engine.outputs import in_order_of
+from gnncheck.properties.engine.seeding import seed_all
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.graphs.graph import Graph
 

@@ -140,10 +140,10 @@ def load_with_code(text: str, seed: int = 0, weights: Path | str | None = None) 
     import torch
 
     from gnncheck.loading.checkpoints import load_weights
-    from gnncheck.properties.engine.devices import borrowed_state, seed_all
+    from gnncheck.properties.engine.seeding import seed_all, seeded
 
     target, cpu = Target.parse(text), torch.device("cpu")
-    with borrowed_state(seed, cpu, f"import {target.source}"):
+    with seeded(seed, cpu, f"import {target.source}"):
         definition = target.definition()
         seed_all(seed, cpu, text)  # The import may have drawn numbers, or set a seed of its own.
         model, code = target.build(definition)
@@ -168,10 +168,10 @@ def load_value(text: str, *, call_factory: bool = True) -> Any:
     """An example, a data set, a transform or a law. A function of no arguments is called."""
     import torch
 
-    from gnncheck.properties.engine.devices import borrowed_state
+    from gnncheck.properties.engine.seeding import seeded
 
     target = Target.parse(text)
-    with borrowed_state(0, torch.device("cpu"), text):
+    with seeded(0, torch.device("cpu"), text):
         return target.build(target.definition(), call_factory=call_factory)[0]
 
 

@@ -51,7 +51,8 @@ class ScriptJob:
 
 def run_script_job(job: ScriptJob) -> NoReturn:
     """Hands in its report through ``finish_job``, from wherever the script was stopped."""
-    from gnncheck.properties.engine.devices import CPU, seed_all
+    from gnncheck.properties.engine.devices import CPU
+    from gnncheck.properties.engine.seeding import seed_all
     from gnncheck.scripts.running import Run
 
     seed = validated({"seed": job.settings.get("seed")}).get("seed") or 0

@@ -18,8 +18,9 @@ from gnncheck.properties.claims.outcome import ClaimOutcome, Conclusion, Correct
 from gnncheck.properties.claims.sampling import cases_in, share_of
 from gnncheck.properties.claims.substitute import Substitute
 from gnncheck.properties.claims.trial import LeftOut, Trial, Undecided
-from gnncheck.properties.engine.devices import borrowed_state, resolve_device
+from gnncheck.properties.engine.devices import resolve_device
 from gnncheck.properties.engine.reduce import reduce
+from gnncheck.properties.engine.seeding import seed_all, seeded
 from gnncheck.properties.engine.tolerance import Verdict
 
 Stage = Literal["sweep", "search"]
@@ -74,7 +75,7 @@ class ClaimRun:
 
     def outcome(self, search: Callable[[], None]) -> ClaimOutcome:
         """Sweep, then call ``search``, which gives its cases to :meth:`try_case`."""
-        with borrowed_state(0, self._device), torch.no_grad():
+        with seeded(0, self._device), torch.no_grad():
             if self._components:
                 torch.set_default_dtype(torch.float64)  # For the tensors that their code makes.
                 self._substitutes = substitutes_for(self._components)
@@ -122,7 +123,7 @@ class ClaimRun:
         return Trial(case.seed, self._device, explaining, self._substitutes)
 
     def _judge(self, case: ClaimCase, trial: Trial) -> Verdict:
-        torch.default_generator.manual_seed(case.seed)  # For modules' stock weights.
+        seed_all(case.seed)  # For modules' stock weights.
         try:
             if not self.claim.test(case, trial):
                 return Verdict.BROKEN

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
+from gnncheck.properties.engine.seeding import seed_all
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.convert import to_array
@@ -125,7 +125,7 @@ class Substitute:
         """The output of a module built with these keywords, and how many parameters it has."""
         component = self.component
         assert component.arguments is not None
-        torch.default_generator.manual_seed(0)
+        seed_all(0)
         module = self._call(component.arguments(), keywords).double().eval()
         output = module(*(given.clone() for given in component.inputs))
         if not isinstance(output, Tensor):

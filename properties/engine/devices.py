@@ -1,8 +1,6 @@
 """Choosing a device, and leaving torch's global state as it was found."""
 
 import io
-import random
-import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
@@ -12,11 +10,10 @@ import numpy as np
 import torch
 
 from gnncheck.properties.engine.compiler import compiling
+from gnncheck.properties.engine.seeding import PROCESS_STATE, seeded
 from gnncheck.reference.errors import InputError
 
 CPU = torch.device("cpu")
-#: Seeds, the default dtype and stdout belong to the process, so threads must take turns.
-_TURN = threading.RLock()
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
@@ -35,55 +32,6 @@ def resolve_device(name: str | torch.device) -> torch.device:
     return device
 
 
-def seed_all(seed: int, device: torch.device, building: str = "") -> None:
-    """Seed every global generator that a model might draw from.
-
-    Say what you are ``building``: some layers name their compiled code by a draw from ``random``,
-    so two that were built from one state would share it.
-    """
-    # torch.manual_seed would visit every backend, and costs as much as a model call.
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        torch.cuda.manual_seed_all(seed)
-    np.random.seed(seed % 2**32)
-    random.seed(f"{seed} {building}" if building else seed)
-
-
-def next_numbers(device: torch.device) -> tuple[float, ...]:
-    """One number from each global generator, which shows whether any has been drawn from."""
-    return (
-        torch.rand(()).item(),
-        torch.rand((), device=device).item(),
-        np.random.rand(),
-        random.random(),
-    )
-
-
-def drew_at_random(device: torch.device) -> bool:
-    """Whether the last call, which had the seed 0, took numbers from the global generators."""
-    after_the_call = next_numbers(device)
-    seed_all(0, device)
-    return after_the_call != next_numbers(device)
-
-
-@contextmanager
-def borrowed_state(seed: int, device: torch.device, building: str = "") -> Iterator[None]:
-    """Seed the global generators, then restore them and the default dtype on the way out."""
-    with _TURN:
-        python_state, numpy_state = random.getstate(), np.random.get_state()
-        dtype = torch.get_default_dtype()
-        in_use = torch.cuda.is_initialized()  # A second model may be there.
-        gpus = range(torch.cuda.device_count() if device.type == "cuda" or in_use else 0)
-        try:
-            with torch.random.fork_rng(gpus, device_type="cuda"):
-                seed_all(seed, device, building)
-                yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
-            torch.set_default_dtype(dtype)
-
-
 class Discard(io.TextIOBase):
     """A stream that keeps nothing."""
 
@@ -95,7 +43,7 @@ class Discard(io.TextIOBase):
 def quietly(seed: int, device: torch.device) -> Iterator[None]:
     """Run a model many times without its prints and warnings, and leave no trace in torch."""
     with (
-        borrowed_state(seed, device),
+        seeded(seed, device),
         torch.inference_mode(False),
         _full_float32(),
         # A compiler would trace our own hooks and modes, and start again for each graph.
@@ -131,7 +79,7 @@ def _full_float32() -> Iterator[None]:
 @contextmanager
 def one_thread() -> Iterator[None]:
     """As in a worker: it is faster on small graphs, and rounds the same way on every machine."""
-    with _TURN:
+    with PROCESS_STATE:
         threads = torch.get_num_threads()
         torch.set_num_threads(1)
         try:

@@ -1,0 +1,61 @@
+"""Switches dropout off, for checks, reproductions and grading alike."""
+
+from typing import Any
+
+from torch.overrides import TorchFunctionMode
+
+# Operations are known by name, since torch has each under several objects: in `functional`, in
+# `torch`, and in `torch.ops.aten`, which an exported program calls. Modules call one of those.
+_DROPOUTS = {
+    "dropout",
+    "dropout1d",
+    "dropout2d",
+    "dropout3d",
+    "alpha_dropout",
+    "feature_dropout",
+    "feature_alpha_dropout",
+}
+#: These drop attention weights. The number is the position of their argument `dropout_p`.
+_ATTENTIONS = {"scaled_dot_product_attention": 4, "multi_head_attention_forward": 10}
+#: These drop between their layers.
+_RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
+
+
+class WithoutDropout(TorchFunctionMode):
+    """Inside ``with WithoutDropout():`` torch drops nothing, whatever rate and mode it is told.
+
+    A mask that the model draws itself stays random, and so does code compiled by TorchScript.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        name = _operation_name(func)
+
+        if name in _DROPOUTS:
+            values = args[0] if args else kwargs["input"]
+            # Dropout gives a new tensor, which the model may go on to write into.
+            return values.clone()
+
+        if name == "native_dropout":
+            values = args[0] if args else kwargs["input"]
+            return func(values, 0.0, False)  # It gives its mask too.
+
+        if name in _ATTENTIONS:
+            position = _ATTENTIONS[name]
+            if position < len(args):
+                args = (*args[:position], 0.0, *args[position + 1 :])
+            else:
+                kwargs = {**kwargs, "dropout_p": 0.0}
+
+        if name in _RECURRENT:
+            # Packed sequences shift the rate's position, but it is the only float.
+            args = [0.0 if isinstance(value, float) else value for value in args]
+
+        return func(*args, **kwargs)
+
+
+def _operation_name(func: Any) -> str:
+    """``dropout`` for each of ``F.dropout``, ``torch.dropout_`` and ``aten.dropout.default``."""
+    name: str = getattr(func, "__name__", "")
+    without_overload = name.partition(".")[0]
+    return without_overload.removesuffix("_")
