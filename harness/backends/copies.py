@@ -17,7 +17,7 @@ from gnncheck.backends.calculators import is_calculator, networks_of
 from gnncheck.backends.compiled import compiler_of, keep_compiled, shared_compilers, uncompiled
 from gnncheck.backends.loans import Loans
 from gnncheck.containers import attributes
-from gnncheck.properties.engine.weights import randomise
+from gnncheck.properties.engine.weights import perturb, randomise
 
 Memo = dict[int, Any]
 
@@ -111,10 +111,7 @@ class ModelCopy:
 
     def perturb(self, seed: int) -> None:
         """Add noise to the trainable weights, as training would."""
-        untrained = [(row, row.clone()) for row in self.padding_rows]
-        randomise((weight for weight in self.weights if weight.requires_grad), seed)
-        for row, before in untrained:
-            row.copy_(before)
+        perturb(self.weights, seed, self.root.modules())
 
     def jitter(self, seed: int, size: float) -> None:
         """Change every weight by about this share, which changes how it rounds."""

@@ -9,9 +9,7 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
 from gnncheck.backends.copies import autograd_nodes
-
-#: From this many entries on, a tensor is worth some care about its memory.
-LARGE = 2**16
+from gnncheck.properties.engine.weights import LARGE
 
 
 def cotangent(output: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Looks into one copy of a torch model: its slopes, its use of the edges, and its reset."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -14,13 +14,12 @@ from gnncheck.backends import slopes
 from gnncheck.backends.caller import Caller, argument_tensors, was_changed
 from gnncheck.backends.copies import ModelCopy, autograd_leaves
 from gnncheck.backends.edge_use import EdgeWatcher
-from gnncheck.backends.gradients import LARGE
 from gnncheck.containers import held_tensors
 from gnncheck.encode.arguments import Encoder
 from gnncheck.properties.engine.measurements import EdgeUse, Slope
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.engine.tolerance import has_changed
-from gnncheck.properties.engine.weights import randomise
+from gnncheck.properties.engine.weights import Direction, randomise, shifted
 from gnncheck.reference.graphs.graph import Array, Graph
 
 
@@ -28,26 +27,6 @@ def trainable_weights(copy: ModelCopy) -> dict[str, Tensor]:
     """The registered weights that want a gradient."""
     wanted = {id(weight) for weight in copy.weights if weight.requires_grad and weight.numel()}
     return {name: each for name, each in copy.root.named_parameters() if id(each) in wanted}
-
-
-@contextmanager
-def _shifted(weights: Sequence[Tensor], steps: Sequence[slopes.Direction]) -> Iterator[None]:
-    """A large weight in float64 is moved back, which is exact enough. Any other is put back."""
-    moved = list(zip(weights, steps, strict=False))
-    before = [
-        None if weight.numel() >= LARGE and weight.dtype == torch.float64 else weight.data.clone()
-        for weight, _ in moved
-    ]
-    for weight, step in moved:
-        step.move(weight)
-    try:
-        yield
-    finally:
-        for (weight, step), values in zip(moved, before, strict=True):
-            if values is None:
-                step.times(-1).move(weight)
-            else:
-                weight.data.copy_(values)
 
 
 def model_slope(
@@ -60,7 +39,7 @@ def model_slope(
 ) -> Slope | None:
     """See ``Model.slope``. Inputs move too if the caller gives them gradients."""
 
-    def run(steps: Sequence[slopes.Direction]) -> tuple[list[Tensor], list[Tensor]]:
+    def run(steps: Sequence[Direction]) -> tuple[list[Tensor], list[Tensor]]:
         own = copy_for_a_call()
         weights = [w for n, w in trainable_weights(own).items() if names is None or n in names]
         inputs: list[Tensor] = []
@@ -71,7 +50,7 @@ def model_slope(
                 for each, step in zip(inputs, steps[len(weights) :], strict=False):
                     step.move(each)
 
-        with _shifted(weights, steps):
+        with shifted(weights, steps):
             returned = caller(own, graphs, before=move_inputs)
             # An output may be a view of a weight, which is about to be put back.
             outputs = [t.clone() for path, t in returned.tensors.items() if path not in unread]
@@ -96,7 +75,7 @@ def weights_matter(
     try:
         # An output may be a view of a weight.
         before = deepcopy(caller(copy_for_a_call(), graphs).arrays())
-        with _shifted(weights, [slopes.Direction.random(w, noise).times(3) for w in weights]):
+        with shifted(weights, [Direction.random(w, noise).times(3) for w in weights]):
             after = deepcopy(caller(copy, graphs).arrays())
     except (ModelError, OutsideDomain):
         return True

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from typing import Any, NamedTuple
+from typing import Any
 from unittest import mock
 
 import torch
@@ -12,38 +12,14 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction, FunctionCtx
 
 from gnncheck.backends.copies import autograd_nodes
-from gnncheck.backends.gradients import LARGE, cotangent, summarised_gradients
+from gnncheck.backends.gradients import cotangent, summarised_gradients
 from gnncheck.backends.sources import short_source
 from gnncheck.containers import tensors
 from gnncheck.properties.engine.measurements import CustomBackward, Slope
 from gnncheck.properties.engine.tolerance import step_size
+from gnncheck.properties.engine.weights import Direction
 
 _CALLS_OF_A_FUNCTION = 3
-
-
-class Direction(NamedTuple):
-    """A way to move a tensor: by ``rows * values``, which for a large one has rank one."""
-
-    rows: Tensor
-    values: Tensor
-
-    @classmethod
-    def random(cls, like: Tensor, noise: torch.Generator) -> "Direction":
-        if like.numel() < LARGE or like.dim() < 2:
-            return cls(like.new_ones(()), 0.3 * torch.randn(like.shape, generator=noise).to(like))
-        rows = torch.randn(len(like), *[1] * (like.dim() - 1), generator=noise)
-        return cls(rows.to(like), 0.3 * torch.randn(like.shape[1:], generator=noise).to(like))
-
-    def times(self, factor: float) -> "Direction":
-        return Direction(self.rows, factor * self.values)
-
-    def dot(self, gradient: Tensor) -> Tensor:
-        if self.rows.dim():
-            gradient = self.rows.flatten() @ gradient.flatten(1)
-        return gradient.flatten().double() @ self.values.flatten().double()
-
-    def move(self, tensor: Tensor) -> None:
-        tensor.data.addcmul_(self.rows, self.values)
 
 
 #: Given the steps to add to its sources, gives the outputs and the sources as they were used.

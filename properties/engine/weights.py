@@ -1,11 +1,38 @@
-"""Gives a model other weights, since the zeros and ones of fresh weights hide faults."""
+"""Every way in which gnncheck changes a model's weights.
 
-from collections.abc import Callable, Iterable
+The zeros and ones of fresh weights hide faults, so ``perturb`` and ``randomise`` change a copy's
+weights for good. ``shifted`` moves them for a while, to see what the outputs do.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+#: A weight with this many entries is worth some trouble to avoid a second copy of it.
+LARGE = 2**16
 _ENTRIES_AT_ONCE = 2**18
+
+
+def perturb(weights: Iterable[Tensor], seed: int, modules: Iterable[torch.nn.Module] = ()) -> None:
+    """Add noise to the trainable weights, as training would.
+
+    Training never moves the padding row of an embedding table, so those of ``modules`` stay.
+    """
+    padding_rows = []
+    for module in modules:
+        if not isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag):
+            continue
+        if module.padding_idx is not None:
+            row = module.weight.data[module.padding_idx]
+            padding_rows.append((row, row.clone()))
+
+    randomise([weight for weight in weights if weight.requires_grad], seed)
+
+    for row, before in padding_rows:
+        row.copy_(before)
 
 
 def fan_in_spread(weight: Tensor) -> float:
@@ -22,7 +49,7 @@ def randomise(
 ) -> None:
     """Replace each weight, in place, by normal values around ``centre`` with this ``spread``.
 
-    By default that adds noise, as training would. It is drawn on the CPU, for every device.
+    By default that adds noise. It is drawn on the CPU, so that every device gets the same.
     """
     generator = torch.Generator().manual_seed(seed)
     for weight in weights:
@@ -34,11 +61,60 @@ def randomise(
 def _fill(
     values: Tensor, centre: Tensor | float, spread: Tensor | float, generator: torch.Generator
 ) -> None:
-    """Some rows at a time, so that a large weight needs no second copy in float64."""
-    noise = torch.randn(values.shape, generator=generator, dtype=torch.float32)
     values = torch.atleast_1d(values)
-    terms = [torch.as_tensor(t, dtype=values.dtype, device=values.device) for t in (centre, spread)]
-    rows = max(_ENTRIES_AT_ONCE // values[0].numel(), 1)
-    blocks = [each.expand_as(values).split(rows) for each in (values, noise, *terms)]
-    for part, drawn, middle, width in zip(*blocks, strict=True):
-        part.copy_(drawn.to(part) * width + middle)
+    noise = torch.randn(values.shape, generator=generator, dtype=torch.float32)
+    centre = torch.as_tensor(centre, dtype=values.dtype, device=values.device).expand_as(values)
+    spread = torch.as_tensor(spread, dtype=values.dtype, device=values.device).expand_as(values)
+
+    # Some rows at a time, so that a large weight needs no second copy in float64.
+    rows_at_once = max(_ENTRIES_AT_ONCE // values[0].numel(), 1)
+    for start in range(0, len(values), rows_at_once):
+        rows = slice(start, start + rows_at_once)
+        values[rows] = noise[rows].to(values) * spread[rows] + centre[rows]
+
+
+class Direction(NamedTuple):
+    """A way to move a tensor: by ``rows * values``, which for a large one has rank one."""
+
+    rows: Tensor  # [] or, for a large tensor, [rows, 1, ...]
+    values: Tensor  # The tensor's shape or, for a large one, that of a row.
+
+    @classmethod
+    def random(cls, like: Tensor, noise: torch.Generator) -> "Direction":
+        if like.numel() < LARGE or like.dim() < 2:
+            rows = like.new_ones(())
+            values = torch.randn(like.shape, generator=noise)
+        else:
+            one_per_row = [len(like)] + [1] * (like.dim() - 1)
+            rows = torch.randn(one_per_row, generator=noise)
+            values = torch.randn(like.shape[1:], generator=noise)
+        return cls(rows.to(like), 0.3 * values.to(like))
+
+    def times(self, factor: float) -> "Direction":
+        return Direction(self.rows, factor * self.values)
+
+    def dot(self, gradient: Tensor) -> Tensor:
+        if self.rows.dim():
+            gradient = self.rows.flatten() @ gradient.flatten(1)
+        return gradient.flatten().double() @ self.values.flatten().double()
+
+    def move(self, tensor: Tensor) -> None:
+        tensor.data.addcmul_(self.rows, self.values)
+
+
+@contextmanager
+def shifted(weights: Sequence[Tensor], steps: Sequence[Direction]) -> Iterator[None]:
+    """Inside the block, each weight has been moved by its step. Any without a step stay."""
+    with ExitStack() as undo:
+        for weight, step in zip(weights, steps, strict=False):
+            if weight.numel() >= LARGE and weight.dtype == torch.float64:
+                # Moving back is exact enough, and needs no copy.
+                undo.callback(step.times(-1).move, weight)
+            else:
+                undo.callback(_put_back, weight, weight.data.clone())
+            step.move(weight)
+        yield
+
+
+def _put_back(weight: Tensor, values: Tensor) -> None:
+    weight.data.copy_(values)
