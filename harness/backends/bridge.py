@@ -15,6 +15,7 @@ import torch
 from torch import nn
 
 from gnncheck.backends.copies import ModelCopy
+from gnncheck.backends.counting import is_counting
 from gnncheck.backends.flat_calls import FlatCall, OwnFunction, Tree, is_key
 from gnncheck.frameworks.jraph_padding import Padding
 from gnncheck.frameworks.protocol import Backend, NoGradients, map_leaves
@@ -182,7 +183,7 @@ class Bridge(nn.Module):
 def _libraries_untraced() -> Iterator[None]:
     """The lines that a framework runs depend on its caches, so they must not count as work."""
     before = sys.gettrace()
-    if before is None:
+    if before is None or not is_counting():  # A debugger or a coverage tool is left alone.
         yield
         return
 

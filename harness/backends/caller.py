@@ -1,6 +1,5 @@
 """Calls one copy of a model on graphs, under known seeds, dtype, device and grad mode."""
 
-import re
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -13,6 +12,8 @@ from torch.nn import functional
 
 from gnncheck.backends.compiled import Compilations
 from gnncheck.backends.copies import ModelCopy
+from gnncheck.backends.cpu_trial import KeptOnCpu, is_about_a_device
+from gnncheck.backends.default_dtype import float64_in_the_process, float64_in_this_thread
 from gnncheck.backends.lines import Lines
 from gnncheck.backends.modes import JitteredSolvers, KeepingGraph, WidenedFloats
 from gnncheck.containers import tensors
@@ -26,12 +27,6 @@ from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.engine.seeding import seed_all
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.reference.graphs.libraries import to_array
-
-#: How torch words on the CPU what its CUDA kernels only assert.
-_ASSERTED_ON_CUDA = re.compile(
-    "out of (bounds|range)|Class values must|between 0 and 1|probability tensor|multinomial"
-    "|can not be negative|size is inconsistent|found negative index|Expected .*(index|idx)"
-)
 
 
 class Returned(NamedTuple):
@@ -61,6 +56,7 @@ class Caller:
         call: the user's own way to call the model, which is given the one argument.
         precise: use float64 in place of ``floats``.
         widened: in a precise call, also where the model's code names float32.
+        spares_threads: a precise call changes the default dtype for its own thread only.
         grad: run with autograd on.
         input_gradients: make the differentiable inputs require a gradient.
         solver_factor: scales each matrix that is decomposed or inverted, to change its rounding.
@@ -68,6 +64,7 @@ class Caller:
             have gradients. Norms keep their statistics, and dropout stays off.
         training_switch: an argument that is True in such a call.
         as_default: make the device torch's default, for code that makes tensors with none.
+        kept_on_cpu: a trial, in which code that asks for a GPU gets the CPU.
         training: the copy is in training mode, where a norm may refuse a single row.
         lines: notes which of the user's lines run.
         compilations: with these, compiled code runs. With none, the code as it was written.
@@ -80,11 +77,13 @@ class Caller:
     transform: Transform | None = None
     precise: bool = False
     widened: bool = False
+    spares_threads: bool = False
     grad: bool = True
     input_gradients: bool = False
     dropout: bool = True
     solver_factor: float = 1.0
     as_default: bool = False
+    kept_on_cpu: bool = False
     as_trained: bool = False
     training_switch: str | None = None
     training: bool = False
@@ -108,9 +107,10 @@ class Caller:
         tracked: list[tuple[str, torch.Tensor]] | None = [] if self.input_gradients else None
         encoder = Encoder(self.spec, floats, self.precise, self.device, self.transform, tracked)
         with ExitStack() as stack:
-            if self.precise:
-                stack.callback(torch.set_default_dtype, torch.get_default_dtype())
-                torch.set_default_dtype(torch.float64)
+            if self.precise and self.spares_threads:
+                stack.enter_context(float64_in_this_thread())
+            elif self.precise:
+                stack.enter_context(float64_in_the_process())
             arguments = encoder.arguments(graphs)
             if self.as_trained:
                 stack.enter_context(copy.as_trained())
@@ -133,19 +133,20 @@ class Caller:
         return Returned(value, outputs, changed, tracked or [])
 
     def _try_on_cpu(self, copy: ModelCopy, graphs: Sequence[Graph], seed: int) -> None:
-        """Raises what would trip an assertion on a GPU. The GPU judges any other error."""
-        on_cpu = replace(self, device=CPU, as_default=False, compilations=None)
+        """Raises any error but one about the device, since a GPU might only assert it."""
+        on_cpu = replace(self, device=CPU, kept_on_cpu=True, as_default=False, compilations=None)
         try:
             on_cpu(copy, graphs, seed=seed)
         except (ModelError, OutsideDomain) as error:
-            cause = error.__cause__
-            if isinstance(cause, IndexError) or _ASSERTED_ON_CUDA.search(str(cause)):
+            if not is_about_a_device(error.__cause__):
                 raise
 
     def _enter_modes(self, stack: ExitStack) -> None:
         stack.enter_context(torch.set_grad_enabled(self.grad))
         if self.as_default:
             stack.enter_context(self.device)
+        if self.kept_on_cpu:
+            stack.enter_context(KeptOnCpu())
         if self.device.type == "cuda":
             # cuDNN both rounds coarsely and refuses a backward pass in eval mode.
             # Its flags() would raise if the user has set fp32_precision.

@@ -2,8 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -90,26 +89,27 @@ class _Departures(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-@contextmanager
-def _counting_lines(counter: _Counter) -> Iterator[None]:
-    before = sys.gettrace()
-    sys.settrace(counter.on_call)
-    try:
-        yield
-    finally:
-        sys.settrace(before)
+def is_counting() -> bool:
+    """Whether the tracer of this thread is that of :func:`count_work`."""
+    return isinstance(getattr(sys.gettrace(), "__self__", None), _Counter)
 
 
 def count_work(call: Callable[[], object], nodes: int, limit: float) -> Cost:
     """The cost of a call on a graph of so many nodes, up to where it passes ``limit`` or raises."""
     counter, error = _Counter(limit), ""
+    # Both swaps are in this one frame. A tracer such as coverage.py's pairs calls with returns,
+    # and would lose its place if a context manager's frames came and went unseen.
+    earlier_tracer = sys.gettrace()
+    sys.settrace(counter.on_call)
     try:
-        with _counting_lines(counter), _Departures(counter), _Operations(counter):
+        with _Departures(counter), _Operations(counter):
             call()
     except _TooMuch:
         pass
     except Exception as raised:
         error = str(raised)
+    finally:
+        sys.settrace(earlier_tracer)
     if counter.left_torch:  # What NumPy does cannot be counted, so it is taken to be cubic.
         counter.products += nodes**3
     return counter.cost._replace(error=error)

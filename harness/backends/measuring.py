@@ -1,6 +1,7 @@
 """Measures a model's traits: which precisions and grad modes it runs in, and what it returns."""
 
 import inspect
+import threading
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,6 +14,7 @@ import torch
 from gnncheck.backends.binding import Binding
 from gnncheck.backends.compiled import Compilations, has_compiled_code
 from gnncheck.backends.copies import ModelCopy
+from gnncheck.backends.default_dtype import needs_the_real_default
 from gnncheck.backends.lines import Lines
 from gnncheck.backends.modes import CoarsestFloats
 from gnncheck.backends.probing import has_own_reset
@@ -54,6 +56,7 @@ def measure(binding: Binding) -> None:
     draws_at_random = drew_at_random(device)
     if not _differentiates(own):
         binding.input_gradients = False
+    _spare_other_threads(binding)
     binding.precise_epsilon = _precise_epsilon(binding)
     _widen_if_needed(binding)
     binding.traits = replace(
@@ -196,6 +199,16 @@ def _differentiates(model: TorchModel) -> bool:
         return bool(model.differentiable_call(model.own, model.binding.probes[0])[0])
     except (ModelError, OutsideDomain):
         return False
+
+
+def _spare_other_threads(binding: Binding) -> None:
+    """Decided once, so that all calls round as the one that is measured does."""
+    if threading.active_count() == 1:
+        return
+    sparing = replace(binding.caller, spares_threads=True)
+    precise = TorchModel(replace(binding, caller=sparing, precise_epsilon=FLOAT64_EPSILON))
+    if not needs_the_real_default(partial(precise.caller, precise.own, binding.probes[0])):
+        binding.caller = sparing
 
 
 def _precise_epsilon(binding: Binding) -> float | None:

@@ -1,7 +1,7 @@
 """Tries the proposed specs on a model, and binds it with the first that runs."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import redirect_stderr, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
@@ -47,7 +47,7 @@ from gnncheck.inference.roles import RoleFields
 from gnncheck.inference.trials import SIZES, Probe, Trials
 from gnncheck.inference.unnamed import reconsidered
 from gnncheck.options import Options
-from gnncheck.properties.engine.devices import CPU, Discard, quietly, resolve_device
+from gnncheck.properties.engine.devices import CPU, quietly, resolve_device, silenced
 from gnncheck.properties.engine.model import ModelError, OutsideDomain, Traits
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Graph
@@ -76,7 +76,7 @@ def bind(
     binding = _bind(model, options, name or name_of(model), given, is_compared=other is not None)
     if other is not None:
         pair_up(binding, second := _bind_second(other, binding, options, given))
-        with quietly(0, binding.caller.device), redirect_stderr(Discard()):
+        with quietly(0, binding.caller.device), silenced("stderr"):
             run_compiled(binding)
             run_compiled(second)
     elif was_compiled or has_compiled_code(binding.template.model, binding.template.root):
@@ -138,27 +138,31 @@ def _bind_in_torch(
             raise InputError(f"a model must be a module or a function, got {type(model).__name__}")
         if getattr(forward_of(model), "__func__", None) is torch.nn.Module.forward:
             raise InputError(f"{name} has no forward(): check one of its methods, or give call=")
-    with quietly(0, CPU), redirect_stderr(Discard()):
+    with quietly(0, CPU), silenced("stderr"):
         try:
             template = ModelCopy.of(model)
         except Exception as error:
             raise InputError(f"{name} cannot be copied: {type(error).__name__}: {error}") from error
     devices = (tensor.device for tensor in template.weights or template.tensors)
     device = resolve_device(options.get("device") or next(devices, CPU))
-    with quietly(0, device), redirect_stderr(Discard()):
+    with quietly(0, device), silenced("stderr"):
         template.set_mode(bool(options.get("training")))
         roles = roles_only(options)
+        # A wrong guess can trip an assertion on a GPU, which then stays unusable.
+        on_cpu = Trials(template, roles, CPU, given, kept_on_cpu=device != CPU)
         try:
-            # A wrong guess can trip an assertion on a GPU, which then stays unusable.
-            return _Binder(name, Trials(template, roles, CPU, given), options).bind(
-                device, like, is_compared
-            )
+            return _Binder(name, on_cpu, options).bind(device, like, is_compared)
         except InputError:
             if device == CPU:
                 raise
-        return _Binder(name, Trials(template, roles, device, given), options).bind(
-            device, like, is_compared
+        # Here a guess reaches the GPU only if it fails on the CPU for want of one.
+        on_gpu = Trials(template, roles, device, given)
+        binding = _Binder(name, on_gpu, options).bind(device, like, is_compared)
+        binding.notes.append(
+            f"it does not run on the CPU, so its calls went to {device} with no full trial there: "
+            "an index out of range may leave the GPU unusable"
         )
+        return binding
 
 
 class _Binder:
@@ -202,11 +206,11 @@ class _Binder:
         binding = Binding(
             self._name,
             trials.template,
-            replace(caller, device=device),
+            replace(caller, device=device, kept_on_cpu=False),
             traits,
             [probe.graphs for probe in probes],
             options.get("fresh"),
-            tries_cpu_first=device != caller.device,
+            tries_cpu_first=device != CPU,
         )
         note_unread_outputs(binding, probes[0].paths)
         measure(binding)

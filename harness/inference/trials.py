@@ -1,7 +1,7 @@
 """Trial calls of a model whose spec is not settled yet."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import torch
 
 from gnncheck.backends.caller import Caller, invoke
 from gnncheck.backends.copies import ModelCopy
+from gnncheck.backends.cpu_trial import KeptOnCpu
 from gnncheck.containers import leaves
 from gnncheck.encode.arguments import Transform
 from gnncheck.encode.results import Arrays, split
@@ -20,6 +21,7 @@ from gnncheck.generators.spec.spec import Spec
 from gnncheck.inference.bridging import ask_for_bridge
 from gnncheck.options import Options, as_domain
 from gnncheck.properties.engine.clock import before_a_call
+from gnncheck.properties.engine.devices import CPU
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.engine.outputs import in_order_of
 from gnncheck.properties.engine.seeding import seed_all
@@ -52,7 +54,10 @@ class Trials:
         options: Options,
         device: torch.device,
         given: Sequence[Graph] = (),
+        *,
+        kept_on_cpu: bool = False,
     ) -> None:
+        self._kept_on_cpu = kept_on_cpu
         self.template, self.options, self._device, self._given = template, options, device, given
         template.convert(device, None)
         declared = options.get("domain") or getattr(template.root, "gnncheck_domain", None)
@@ -67,11 +72,15 @@ class Trials:
 
     def caller(self, spec: Spec) -> Caller:
         call, dropout = self.options.get("call"), not self.options.get("training")
-        return Caller(spec, self._device, self.floats, call, self.transform, dropout=dropout)
+        caller = Caller(spec, self._device, self.floats, call, self.transform, dropout=dropout)
+        return replace(caller, kept_on_cpu=self._kept_on_cpu)
 
     def run(self, spec: Spec, graphs: Sequence[Graph]) -> Probe:
         # A call that worked may have filled a cache, and any call may size a lazy layer.
         copy = self.template.copy() if self._scratch is None or self._lazy else self._scratch
+        if self._device != CPU and copy.cpu_copy is None:
+            copy.cpu_copy = self.template.copy()
+            copy.cpu_copy.convert(CPU, None)
         self._scratch = copy
         returned = self.caller(spec)(copy, graphs)
         if not copy.is_module and "call" not in self.options:
@@ -91,7 +100,8 @@ class Trials:
         before_a_call()
         model = self.template.copy().model
         seed_all(0, self._device)
-        return invoke(model, arguments, positional, self.options.get("call"))
+        with KeptOnCpu() if self._kept_on_cpu else nullcontext():
+            return invoke(model, arguments, positional, self.options.get("call"))
 
     def graph(self, spec: Spec, size: int, variant: int = 0) -> Graph:
         """A connected, irregular graph that few models should have trouble with."""

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import gnncheck
+from gnncheck.backends.cpu_trial import is_about_a_device
 from pretend_cuda import pretend_cuda, uses_tf32
 
 SMALL = {"domain": {"max_nodes": 12}, "features": 4}
@@ -63,6 +64,88 @@ def test_an_index_out_of_range_never_reaches_the_gpu():
 
     report = gnncheck.check(Net(second_row).cuda(), laws=["any_graph"], **SMALL)
     assert report["any_graph"].status == "failed"
+
+
+def too_high(h):
+    return torch.tensor([0, 99], device=h.device)
+
+
+ASSERTED_ON_A_GPU = {
+    "index_select": lambda h: h.index_select(1, too_high(h)),
+    "embedding_bag": lambda h: nn.functional.embedding_bag(too_high(h)[None], h),
+    "repeat_interleave": lambda h: torch.repeat_interleave(too_high(h), output_size=5),
+    "bernoulli": lambda h: torch.bernoulli(h * torch.nan),
+    "masked_scatter": lambda h: h.masked_scatter(h == h, h[0, :1]),
+    "assert_async": lambda h: torch._assert_async(h.sum() != h.sum()),
+}
+
+
+@pytest.mark.parametrize("name", ASSERTED_ON_A_GPU)
+def test_whatever_fails_on_the_cpu_never_reaches_the_gpu(name):
+    def fails_on_one_node(h):
+        if len(h) == 1:
+            if h.is_cuda:
+                pytest.fail("the GPU would now be unusable")
+            ASSERTED_ON_A_GPU[name](h)
+        return h
+
+    report = gnncheck.check(Net(fails_on_one_node).cuda(), laws=["any_graph"], **SMALL)
+    assert report["any_graph"].status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"),
+    [
+        (RuntimeError("Expected all tensors to be on the same device"), True),
+        (RuntimeError("\"addmm_impl_cpu_\" not implemented for 'Half'"), True),
+        (ValueError("x must be a CUDA tensor"), True),
+        (RuntimeError("INTERNAL ASSERT FAILED at native/cpu/Index.cpp:12"), False),
+        (RuntimeError("It failed in TorchScript.\n  zeros(n, device=d)\nindex 9 is bad"), False),
+        (IndexError("index 9 is out of range on the CPU"), False),
+    ],
+)
+def test_which_errors_are_about_a_device(error, expected):
+    assert is_about_a_device(error) == expected
+
+
+@pytest.mark.parametrize(
+    "second_node",
+    [
+        lambda: torch.tensor([1]).to("cuda"),
+        lambda: torch.tensor([1]).cuda(),
+        lambda: torch.tensor([1], device="cuda"),
+    ],
+    ids=["to", "cuda", "device"],
+)
+def test_a_model_that_names_its_device_gets_a_trial(second_node):
+    def second_row(h):
+        if h.is_cuda and len(h) < 2:
+            pytest.fail("the GPU would now be unusable")
+        return h + h.index_select(0, second_node())
+
+    report = gnncheck.check(Net(second_row).cuda(), laws=["any_graph"], **SMALL)
+    assert report["any_graph"].status == "failed"
+    assert not any("trial" in note for note in report.notes)
+
+
+def test_the_report_says_when_a_model_could_have_no_trial():
+    def fused(h):
+        assert h.is_cuda
+        return h
+
+    report = gnncheck.check(Net(fused).cuda(), laws=["finite"], **SMALL)
+    assert report.ok
+    assert any("no full trial" in note for note in report.notes)
+
+
+def test_guesses_that_all_fail_never_reach_the_gpu():
+    def always_fails(h):
+        if h.is_cuda:
+            pytest.fail("the GPU would now be unusable")
+        return h.index_select(1, too_high(h))
+
+    with pytest.raises(gnncheck.InputError, match="cannot call Net"):
+        gnncheck.check(Net(always_fails).cuda(), **SMALL)
 
 
 def test_a_function_is_checked_where_its_model_is():
