@@ -21,6 +21,8 @@ from gnncheck.encode.arguments import Encoder, Transform
 from gnncheck.frameworks.registry import BACKENDS
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.instruments.dropout import WithoutDropout
+from gnncheck.instruments.locations import enter
+from gnncheck.instruments.memory import is_freed
 from gnncheck.properties.engine.clock import before_a_call
 from gnncheck.properties.engine.devices import CPU
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
@@ -196,9 +198,9 @@ def invoke(
 ) -> Any:
     """The one place where the user's code is entered."""
     if call is not None:
-        return call(model, *arguments.values())
+        return enter(call, model, *arguments.values())
     items = list(arguments.items())
-    return model(*(value for _, value in items[:positional]), **dict(items[positional:]))
+    return enter(model, *(value for _, value in items[:positional]), **dict(items[positional:]))
 
 
 def argument_tensors(arguments: Mapping[str, Any]) -> dict[str, torch.Tensor]:
@@ -213,12 +215,6 @@ def _dense(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.layout != torch.strided:
         tensor = tensor.to_dense()
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
-
-
-def is_freed(tensor: torch.Tensor) -> bool:
-    """Reversible layers free their input's memory, and reading it would end the process."""
-    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
-    return is_plain and tensor.numel() > 0 and not tensor.untyped_storage().nbytes()
 
 
 def was_changed(tensor: torch.Tensor, original: torch.Tensor) -> bool:

@@ -11,7 +11,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 import gnncheck
-from gnncheck.backends.modes import TO_NUMPY, OperationMode, is_solver
+from gnncheck.backends.modes import TO_NUMPY, is_solver
+from gnncheck.instruments.recorder import OperationMode
 from gnncheck.properties.engine.cost import Cost
 
 _UNCOUNTED = tuple(

@@ -20,7 +20,7 @@ from torch.overrides import (
 from torch.utils._device import _device_constructors
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from gnncheck.backends.modes import OperationMode
+from gnncheck.instruments.recorder import OperationMode
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 
 #: These are given their dtype at once: a second try would draw other numbers.

@@ -14,8 +14,8 @@ from typing import Any
 import gnncheck
 from gnncheck.backends.copies import ModelCopy
 from gnncheck.backends.signature import code_of
-from gnncheck.backends.sources import short_path
 from gnncheck.installed import INSTALLED
+from gnncheck.instruments.locations import short_path
 from gnncheck.reference.errors import listing
 
 _NOT_THE_USERS = (*INSTALLED, str(Path(gnncheck.__file__).parent) + os.sep)

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 _SOLVERS = {
     *("eig", "eigh", "eigvals", "eigvalsh", "svd", "svdvals", "qr", "cholesky", "matrix_exp"),
@@ -13,15 +12,6 @@ _SOLVERS = {
 }
 TO_NUMPY = (torch.Tensor.numpy, torch.Tensor.__array__)
 _DIFFERENTIATING = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
-
-
-class OperationMode(TorchDispatchMode):
-    """Sees each of torch's own operations, below autograd."""
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        # Nothing is compiled during a check, and torch's guard would import the slow compiler.
-        return False
 
 
 class KeepingGraph(TorchFunctionMode):

@@ -132,7 +132,7 @@ def edge_use(caller: Caller, copy: ModelCopy, graph: Graph, redrawn: Graph, cut:
         watcher.follow([given[path] for path in edges], [given[path] for path in features])
 
     # Some code cannot run under a dispatch mode. What was seen until then still happened.
-    with suppress(ModelError, OutsideDomain), watcher:
+    with suppress(ModelError, OutsideDomain), watcher.recorder:
         replace(caller, input_gradients=False)(copy, [graph], before=follow)
     return watcher.use
 

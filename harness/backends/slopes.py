@@ -13,8 +13,8 @@ from torch.autograd.function import BackwardCFunction, FunctionCtx
 
 from gnncheck.backends.copies import autograd_nodes
 from gnncheck.backends.gradients import cotangent, summarised_gradients
-from gnncheck.backends.sources import short_source
 from gnncheck.containers import tensors
+from gnncheck.instruments.locations import short_source
 from gnncheck.properties.engine.measurements import CustomBackward, Slope
 from gnncheck.properties.engine.tolerance import step_size
 from gnncheck.properties.engine.weights import Direction

@@ -2,164 +2,187 @@
 
 import re
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from gnncheck.backends.caller import as_arrays, was_changed
-from gnncheck.backends.copies import ModelCopy, autograd_leaves, autograd_nodes
-from gnncheck.backends.cuts import GradientCuts
-from gnncheck.backends.frames import own_line
+from gnncheck.backends.copies import ModelCopy, autograd_nodes
 from gnncheck.backends.gradients import cotangent
-from gnncheck.backends.operations import Operation, Operations, Step
 from gnncheck.backends.signature import code_of
-from gnncheck.backends.sources import short_source
 from gnncheck.backends.torch_model import TorchModel
-from gnncheck.backends.tracing import Trace
 from gnncheck.containers import tensors
+from gnncheck.instruments.history import History, Step, StepKey
+from gnncheck.instruments.locations import (
+    Frame,
+    Location,
+    current_location,
+    module_names,
+    own_line,
+    short_source,
+    since_entering,
+)
+from gnncheck.instruments.recorder import EXITS, Operation, Recorder
+from gnncheck.instruments.submodules import SubmoduleVisits
 from gnncheck.properties.engine.failure import Culprit, SubmoduleCall
 from gnncheck.properties.engine.model import ModelError
-from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.graphs.graph import Array, Graph
+
+#: Functions that give a tensor's values without its place in autograd's graph.
+_DETACHING = EXITS | {
+    *(Tensor.detach, Tensor.detach_, torch.detach, torch.tensor, Tensor.new_tensor),
+    *(Tensor.item, Tensor.__float__, Tensor.data.__get__),  # type: ignore[attr-defined]
+}
+_WEIGHT = "weight"
+
+
+def culprit_at(location: Location | None) -> Culprit:
+    return Culprit() if location is None else Culprit(location.module, location.source)
+
+
+def culprit_of(step: Step | None) -> Culprit:
+    return Culprit() if step is None else culprit_at(step.location)
 
 
 def line_that_raised(error: ModelError | None) -> str | None:
     if error is None or error.__cause__ is None:
         return None
     frames = traceback.extract_tb(error.__cause__.__traceback__)
-    return own_line((frame.filename, frame.lineno or 0) for frame in frames)
-
-
-def submodule_calls(model: TorchModel, graphs: Sequence[Graph]) -> list[SubmoduleCall]:
-    trace = Trace()
-    with suppress(ModelError), trace.following(model.own.root):
-        model.caller(model.own, graphs)
-    return [
-        SubmoduleCall(
-            visit.name, [*as_arrays(visit.inputs).values()], [*as_arrays(visit.outputs).values()]
-        )
-        for visit in trace.finished
-    ]
+    return own_line(Frame(frame.filename, frame.lineno or 0) for frame in frames)
 
 
 def definition(template: ModelCopy, name: str | None) -> str | None:
     """Where a submodule's ``forward`` is defined, or with no name the model's."""
-    code = code_of(dict(template.root.named_modules()).get(name) if name else template.model)
+    submodules = dict(template.root.named_modules())
+    code = code_of(submodules.get(name) if name else template.model)
     return None if code is None else short_source(code.co_filename, code.co_firstlineno)
 
 
-def origin(
-    operations: Mapping[Step, Operation],
-    last: Sequence[Step],
-    is_wrong: Callable[[Step], bool | None],
-) -> Culprit:
-    """Follows a wrong output back to the operation whose own inputs are all right.
-
-    Going backwards passes over whatever is wrong for a while and then mended. Where ``is_wrong``
-    cannot tell, it looks further back.
-    """
-    order, verdict = {step: place for place, step in enumerate(operations)}, cache(is_wrong)
-
-    def earliest_wrong(steps: Sequence[Step]) -> Step | None:
-        waiting, seen = list(steps), set(steps)
-        for step in waiting:
-            if verdict(step) is None:
-                unseen = [each for each in operations[step].inputs if each not in seen]
-                seen.update(unseen)
-                waiting += unseen
-        return min(filter(verdict, waiting), key=order.__getitem__, default=None)
-
-    found = None
-    while (step := earliest_wrong(last)) is not None:
-        found, last = operations[step], operations[step].inputs
-    return culprit_of(found)
+def submodule_calls(model: TorchModel, graphs: Sequence[Graph]) -> list[SubmoduleCall]:
+    visits = SubmoduleVisits()
+    with suppress(ModelError), visits.following(model.own.root):
+        model.caller(model.own, graphs)
+    return [
+        SubmoduleCall(visit.name, _arrays(visit.inputs), _arrays(visit.outputs))
+        for visit in visits.finished
+    ]
 
 
-def culprit_of(operation: Operation | None) -> Culprit:
-    return Culprit() if operation is None else Culprit(operation.module, own_line(operation.frames))
+def _arrays(found: Sequence[Tensor]) -> list[Array]:
+    return list(as_arrays({str(number): tensor for number, tensor in enumerate(found)}).values())
 
 
 def first_not_finite(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:
     """Where the NaN in an output was made, or else its infinity."""
     copy = model.own
-    with Operations(copy.root) as operations:
+    with History(copy.root) as history:
         returned = model.caller(copy, graphs)
-    last = operations.makers(list(returned.tensors.values()))
+    last = history.makers(returned.tensors.values())
 
-    def holds(test: Callable[[torch.Tensor], torch.Tensor], step: Step) -> bool:
-        return bool(test(operations.recorded[step].result.to_dense()).any())
+    def has_nan(key: StepKey) -> bool:
+        return bool(history.steps[key].tensor.to_dense().isnan().any())
 
-    has_nan = any(holds(torch.isnan, step) for step in last)
-    return origin(
-        operations.recorded, last, partial(holds, torch.isnan if has_nan else torch.isinf)
-    )
+    def has_infinity(key: StepKey) -> bool:
+        return bool(history.steps[key].tensor.to_dense().isinf().any())
+
+    is_wrong = has_nan if any(map(has_nan, last)) else has_infinity
+    return culprit_of(history.first_wrong(last, is_wrong))
 
 
 def last_to_detach(model: TorchModel, graphs: Sequence[Graph], weight: str) -> Culprit:
-    with GradientCuts(model.own.root.get_parameter(weight)) as cuts:
-        model.differentiable_call(model.own, graphs)
-    return Culprit(source=own_line((f.filename, f.lineno or 0) for f in cuts.stack))
+    """Harmless cuts, as of the maximum inside a softmax, come before the last one."""
+    cuts: list[Location] = []
+
+    def see(operation: Operation) -> None:
+        is_cut = operation.function in _DETACHING or not torch.is_grad_enabled()
+        takes_the_weight = any(
+            _WEIGHT in value.sources and tensor.requires_grad for tensor, value in operation.inputs
+        )
+        if is_cut and takes_the_weight and (location := current_location()) is not None:
+            cuts.append(location)
+
+    copy = model.own
+    with Recorder(see, whole=_DETACHING) as recorder:
+        recorder.mark(copy.root.get_parameter(weight), _WEIGHT)
+        model.differentiable_call(copy, graphs)
+    return Culprit(source=cuts[-1].source) if cuts else Culprit()
 
 
 def first_to_write(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:
-    watched: list[tuple[torch.Tensor, torch.Tensor]] = []
-    writers: list[Operation] = []
-
-    def look(operation: Operation) -> None:
-        if any(was_changed(*pair) for pair in watched):
-            writers.append(operation)
-            raise SystemExit  # The argument may have been freed, so nothing more may read it.
+    """The first operation after which an argument has other values."""
+    copy = model.own
+    watched: list[tuple[Tensor, Tensor]] = []
+    writers: list[Location | None] = []
 
     def remember(arguments: dict[str, Any]) -> None:
-        watched.extend((t, t.detach().clone()) for _, t in tensors(arguments, ""))
+        for _, tensor in tensors(arguments, ""):
+            watched.append((tensor, tensor.detach().clone()))
 
-    copy = model.own
-    with suppress(ModelError), Operations(copy.root, look):
+    def see(operation: Operation) -> None:
+        if any(was_changed(tensor, original) for tensor, original in watched):
+            writers.append(current_location(module_names(copy.root)))
+            raise SystemExit  # The argument may have been freed, so nothing more may read it.
+
+    with suppress(ModelError, SystemExit), Recorder(see):
         model.caller(copy, graphs, before=remember)
-    return culprit_of(next(iter(writers), None))
+    return culprit_at(writers[0]) if writers else Culprit()
 
 
 def first_to_use_unregistered(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:
-    copy, users = model.own, list[Operation]()
-    stray = set(map(id, copy.weights)) - set(map(id, copy.root.parameters()))
+    """The first operation on a weight that is missing from ``parameters()``."""
+    copy = model.own
+    registered, names = set(map(id, copy.root.parameters())), module_names(copy.root)
+    users: list[Location] = []
 
-    def look(operation: Operation) -> None:
-        if not users and stray & set(map(id, autograd_leaves([operation.result]))):
-            users.append(operation)
+    def see(operation: Operation) -> None:
+        if _WEIGHT in operation.sources and (location := current_location(names)) is not None:
+            users.append(location)
 
-    with Operations(copy.root, look):
+    with Recorder(see) as recorder:
+        for weight in copy.weights:
+            if id(weight) not in registered:
+                recorder.mark(weight, _WEIGHT)
         replace(model.caller, grad=True)(copy, graphs)
-    return culprit_of(next(iter(users), None))
+    return culprit_at(users[0]) if users else Culprit()
 
 
 def first_bad_gradient(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:
     """The operation that turns finite gradients into others, and the submodule that ran it."""
-    owners: dict[Any, str] = {}
-    bad: list[Any] = []
+    submodule_of: dict[Any, str] = {}  # By each node of autograd's graph.
+    bad_nodes: list[Any] = []
 
-    def claim(passing: list[torch.Tensor], running: str) -> None:
-        owners.update(dict.fromkeys(autograd_nodes(passing, known=owners), running))
+    def assign_new_nodes(passing: list[Tensor], submodule: str) -> None:
+        for node in autograd_nodes(passing, known=submodule_of):
+            submodule_of[node] = submodule
 
-    def look(node: Any, given: Sequence[Any], taken: Sequence[Any]) -> None:
-        finite = [
-            all(g is None or g.to_dense().isfinite().all() for g in side) for side in (given, taken)
-        ]
-        if finite == [False, True]:
-            bad.append(node)
+    def after_backward(node: Any, given: Sequence[Any], taken: Sequence[Any]) -> None:
+        if _are_finite(taken) and not _are_finite(given):
+            bad_nodes.append(node)
 
-    # Anomaly mode makes each operation remember the line that ran it.
+    # Anomaly mode makes each node remember the line that made it.
     with torch.autograd.set_detect_anomaly(True, check_nan=False):
-        with Trace(claim).following(model.own.root):
+        with SubmoduleVisits(assign_new_nodes).following(model.own.root):
             outputs, _ = model.differentiable_call(model.own, graphs)
-        claim(outputs, "")
-    for node in owners:
-        node.register_hook(partial(look, node))
+        assign_new_nodes(outputs, "")
+    for node in submodule_of:
+        node.register_hook(partial(after_backward, node))
     with suppress(RuntimeError):
         torch.autograd.backward(outputs, list(map(cotangent, outputs)))
-    if not bad:
+    if not bad_nodes:
         return Culprit()
-    frames = re.findall(r'File "(.*)", line (\d+)', "".join(bad[0].metadata.get("traceback_", [])))
-    return Culprit(owners[bad[0]], own_line((file, int(line)) for file, line in frames))
+    return Culprit(submodule_of[bad_nodes[0]], _line_that_made(bad_nodes[0]))
+
+
+def _are_finite(gradients: Sequence[Tensor | None]) -> bool:
+    return all(each is None or each.to_dense().isfinite().all() for each in gradients)
+
+
+def _line_that_made(node: Any) -> str | None:
+    printed_stack = "".join(node.metadata.get("traceback_", []))
+    found = re.findall(r'File "(.*)", line (\d+)', printed_stack)
+    return own_line(since_entering([Frame(file, int(line)) for file, line in found]))

@@ -51,7 +51,7 @@ class EdgeUse(NamedTuple):
     Attributes:
         meets_features: one of them took both the edges and the node features, or what came of them.
         gathers_sources, gathers_targets: one picked node features by that end of each edge.
-        is_switched_off: a setting of the model scaled what came of both by zero.
+        is_switched_off: what came of both was scaled by zero, as a setting of the model may do.
         first_line, last_line: of the user's code that worked on both.
     """
 

@@ -118,7 +118,8 @@ class ReturnsToSender(Base):
 class DropsDenseMessages(Base):
     def forward(self, x, adj):
         h = self.first(x)
-        return self.last(h + 0 * (adj @ h))
+        h.add(adj @ h)  # Not in place.
+        return self.last(h)
 
 
 FAULTS = [

@@ -1,0 +1,99 @@
+"""Follows single entries of integer tensors, as operations pick, reorder and join them."""
+
+from math import prod
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+
+from gnncheck.instruments.memory import Value, unwrapped
+from gnncheck.instruments.recorder import Operation, tensors_in
+
+#: Operations that are no views, and only move the entries of their first argument.
+_MOVES = {
+    *("index", "index_select", "gather", "masked_select", "clone", "_to_copy", "_unsafe_view"),
+    *("flip", "roll", "repeat", "cat", "stack", "unbind", "split", "split_with_sizes"),
+}
+#: Operations that are not pointwise, but whose entries are taken to come from the same places.
+_LIKE_POINTWISE = {"sort", "masked_fill", "masked_fill_"}
+_SHIFTS = {"add", "add_", "sub", "sub_"}
+
+
+class Origins(NamedTuple):
+    """Where the entries of a tensor came from.
+
+    Attributes:
+        numbers: in the tensor's shape, the number of the entry that each came from, or -1.
+        shifted: whether something was added to them on the way.
+    """
+
+    numbers: Tensor
+    shifted: bool = False
+
+    def without_copies(self) -> Tensor:
+        """An index is often expanded to the width of the features, and one column says it all."""
+        kept = [slice(None) if stride else slice(1) for stride in self.numbers.stride()]
+        return self.numbers[tuple(kept)]
+
+
+class EntryOrigins:
+    """Number some tensors' entries, and then show it each operation that a recorder reports."""
+
+    def __init__(self) -> None:
+        self._origins: WeakKeyDictionary[Value, Origins] = WeakKeyDictionary()
+        self._count = 0
+
+    def number(self, value: Value, shape: torch.Size) -> range:
+        """Give each entry of a tensor a number of its own, in the order of ``flatten``."""
+        numbers = range(self._count, self._count + prod(shape))
+        self._count = numbers.stop
+        self._origins[value] = Origins(torch.arange(numbers.start, numbers.stop).view(shape))
+        return numbers
+
+    def of(self, value: Value | None) -> Origins | None:
+        """None for a tensor with no numbered entry behind it."""
+        origins = None if value is None else self._origins.get(value)
+        return origins if origins is not None and origins.numbers.numel() else None
+
+    def follow(self, operation: Operation) -> None:
+        """Pass on to an operation's integer results where their entries came from."""
+        known = [origins for _, value in operation.inputs if (origins := self.of(value))]
+        if not known or not operation.outputs or not _holds_indices(operation.outputs[0].tensor):
+            return
+        shifted = operation.name in _SHIFTS or any(origins.shifted for origins in known)
+        results = self._numbers_of_results(operation, known[0])
+        for (tensor, value), numbers in zip(operation.outputs, results, strict=False):
+            # They must allow each view that the tensor does.
+            is_expanded = 0 in unwrapped(tensor).stride()
+            if not is_expanded:
+                numbers = numbers.contiguous()
+            self._origins[value] = Origins(numbers, shifted)
+
+    def _numbers_of_results(self, operation: Operation, first_known: Origins) -> list[Tensor]:
+        is_view = getattr(operation.function, "is_view", False)
+        if is_view or operation.name in _MOVES:
+            return self._moved(operation)
+        is_pointwise = torch.Tag.pointwise in getattr(operation.function, "tags", ())
+        if is_pointwise or operation.name in _LIKE_POINTWISE:
+            return [first_known.numbers.expand(operation.outputs[0].tensor.shape)]
+        return []
+
+    def _moved(self, operation: Operation) -> list[Tensor]:
+        """Run the operation again, on the numbers of its first argument's entries."""
+        moved, *other_args = operation.args
+        if not any(self.of(operation.value_of(tensor)) for tensor in tensors_in([moved])):
+            return []
+
+        def numbers_of(argument: Any) -> Any:
+            if isinstance(argument, list | tuple):
+                return list(map(numbers_of, argument))
+            origins = self.of(operation.value_of(argument))
+            return torch.full(argument.shape, -1) if origins is None else origins.numbers
+
+        kwargs = {name: value for name, value in operation.kwargs.items() if name != "dtype"}
+        return tensors_in([operation.function(numbers_of(moved), *other_args, **kwargs)])
+
+
+def _holds_indices(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and tensor.dtype in (torch.int64, torch.int32)

@@ -1,0 +1,109 @@
+"""Says where in the user's code an operation runs."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+import gnncheck
+from gnncheck.installed import INSTALLED
+
+_PLUMBING = tuple(
+    str(Path(package.__file__ or "").parent) + os.sep for package in (torch, gnncheck)
+)
+#: Message passing layers write their propagate() into a temporary file with a random name.
+_GENERATED_FILE = re.compile(r"_(propagate|edge_updater)(_\w{8})?\.py$")
+_MODULE_CALL = nn.Module._call_impl.__code__
+
+
+def enter(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call the user's code. What runs outside this call, such as encoding, has no location."""
+    return model(*args, **kwargs)
+
+
+class Frame(NamedTuple):
+    """``instruction`` tells apart two operations on one line."""
+
+    file: str
+    line: int
+    instruction: int = 0
+
+
+class Location(NamedTuple):
+    """Where an operation ran.
+
+    Attributes:
+        module: the dotted name of the innermost submodule that was running, or "" for none.
+        frames: from where the model was entered to the caller of the operation.
+    """
+
+    module: str
+    frames: tuple[Frame, ...]
+
+    @property
+    def source(self) -> str | None:
+        return own_line(self.frames)
+
+
+def module_names(root: nn.Module) -> dict[int, str]:
+    return {id(module): name for name, module in root.named_modules()}
+
+
+def current_location(names: Mapping[int, str] = {}) -> Location | None:
+    """Where the model is now, or None if it is not running. ``names`` are its ``module_names``."""
+    module, frames = "", []
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        code = frame.f_code
+        frames.append(Frame(code.co_filename, frame.f_lineno, frame.f_lasti))
+        if code is enter.__code__:
+            return Location(module, tuple(reversed(frames)))
+        if code is _MODULE_CALL and not module:
+            module = names.get(id(frame.f_locals["self"]), "")
+        frame = frame.f_back
+    return None
+
+
+def current_line() -> str | None:
+    location = current_location()
+    return None if location is None else location.source
+
+
+def own_line(frames: Iterable[Frame]) -> str | None:
+    """The last of these lines that is the user's, or else that of any library but torch."""
+    outside_torch = [frame for frame in frames if not _is_plumbing(frame.file)]
+    users = [frame for frame in outside_torch if not frame.file.startswith(INSTALLED)]
+    candidates = users or outside_torch
+    if not candidates:
+        return None
+    return short_source(candidates[-1].file, candidates[-1].line)
+
+
+def since_entering(stack: list[Frame]) -> list[Frame]:
+    """The frames below :func:`enter`. Above it are the user's test and whatever runs that."""
+    for depth in reversed(range(len(stack))):
+        if stack[depth].file == enter.__code__.co_filename:
+            return stack[depth:]
+    return []
+
+
+def _is_plumbing(file: str) -> bool:
+    """Whether it is a file of torch or of ours, or one that a layer generated."""
+    return file.startswith(_PLUMBING) or _GENERATED_FILE.search(file) is not None
+
+
+def short_source(file: str, line: int) -> str:
+    return f"{short_path(file)}:{line}"
+
+
+def short_path(file: str) -> str:
+    """Without the folder of installed packages or the working one."""
+    for folder in (*INSTALLED, str(Path.cwd())):
+        file = file.removeprefix(folder + os.sep)
+    return file
