@@ -16,6 +16,9 @@ from gnncheck.properties.engine.seeding import seed_all
 from gnncheck.properties.engine.tolerance import FLOAT32_EPSILON
 from gnncheck.reference.graphs.graph import Graph
 
+#: Unlike any seed that the user is likely to have built the model with.
+_REBUILDING_SEED = 2**31 - 1
+
 
 @dataclass
 class Binding:
@@ -28,8 +31,10 @@ class Binding:
         tries_cpu_first: whether each call is tried on the CPU before it goes to the device.
         unread: the paths of outputs that are not compared.
         not_tried: lines for the report about what the check leaves out.
+        notes: lines for the report about how the model is run.
         solves: whether it decomposes or inverts a matrix.
         differentiates: whether it calls autograd inside ``forward``, as for forces.
+        own_epsilon: of a run in the model's own dtype.
         precise_epsilon: of a run in float64, or None if the model does not allow one.
         input_gradients: whether it runs on inputs that require a gradient.
         forms: the same model with an optional argument added or left out, by a few words for that.
@@ -56,26 +61,32 @@ class Binding:
 
     def describe(self) -> str:
         """How the model is called and read, in a line."""
-        return "; ".join(
-            [self.caller.spec.describe(), *(f"{p} is not compared" for p in self.unread)]
-        )
+        unread = [f"{path} is not compared" for path in self.unread]
+        return "; ".join([self.caller.spec.describe(), *unread])
 
     @cached_property
     def rebuilt(self) -> ModelCopy:
         """A newly constructed model, called the way this one is."""
-        root, fresh = self.template.root, self.fresh
+        model, root = self.template.model, self.template.root
         advice = "say how to build a new instance with fresh="
-        seed_all(2**31 - 1, self.caller.device, repr(root))
+        seed_all(_REBUILDING_SEED, self.caller.device, building=repr(root))
         try:
-            new = fresh() if fresh is not None else type(root)(**_constructor_arguments(root))
+            if self.fresh is not None:
+                new = self.fresh()
+            else:
+                new = type(root)(**_constructor_arguments(root))
         except Exception as error:
             problem = f"building it again raised {type(error).__name__}"
             raise OutsideDomain(f"{problem}: {advice}") from error
-        new = getattr(new, "__self__", new)
-        if fresh is None and (repr(new) != repr(root) or _shapes(new) != _shapes(root)):
+
+        new = getattr(new, "__self__", new)  # `fresh` may give a method of the new instance.
+        if self.fresh is None and not _are_built_alike(new, root):
             raise OutsideDomain(f"its class, built again, is another model: {advice}")
-        is_method = self.template.model is not root
-        copy = ModelCopy.of(getattr(new, self.template.model.__name__) if is_method else new)
+        is_method = model is not root
+        if is_method:
+            new = getattr(new, model.__name__)
+
+        copy = ModelCopy.of(new)
         copy.set_mode(self.traits.training)
         copy.convert(CPU, self.caller.floats)
         return copy
@@ -85,6 +96,10 @@ def _constructor_arguments(module: torch.nn.Module) -> dict[str, Any]:
     """Settings that the module keeps under the names that its constructor gives them."""
     names = inspect.signature(type(module)).parameters
     return {name: value for name, value in vars(module).items() if name in names}
+
+
+def _are_built_alike(first: torch.nn.Module, second: torch.nn.Module) -> bool:
+    return repr(first) == repr(second) and _shapes(first) == _shapes(second)
 
 
 def _shapes(module: torch.nn.Module) -> dict[str, Any]:

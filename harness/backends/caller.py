@@ -14,7 +14,7 @@ from gnncheck.backends.compiled import Compilations
 from gnncheck.backends.copies import ModelCopy
 from gnncheck.backends.cpu_trial import KeptOnCpu, is_about_a_device
 from gnncheck.backends.default_dtype import float64_in_the_process, float64_in_this_thread
-from gnncheck.backends.lines import Lines
+from gnncheck.backends.lines import LineCoverage
 from gnncheck.backends.modes import JitteredSolvers, KeepingGraph, WidenedFloats
 from gnncheck.containers import tensors
 from gnncheck.encode.arguments import Encoder, Transform
@@ -89,7 +89,7 @@ class Caller:
     as_trained: bool = False
     training_switch: str | None = None
     training: bool = False
-    lines: Lines | None = None
+    lines: LineCoverage | None = None
     compilations: Compilations | None = None
 
     def __call__(
@@ -105,7 +105,9 @@ class Caller:
         before_a_call()
         if copy.cpu_copy is not None:
             self._try_on_cpu(copy.cpu_copy, graphs, seed)
+
         floats = torch.float64 if self.precise else self.floats
+        # The encoder adds to this list each input that it makes require a gradient.
         tracked: list[tuple[str, torch.Tensor]] | None = [] if self.input_gradients else None
         encoder = Encoder(self.spec, floats, self.precise, self.device, self.transform, tracked)
         with ExitStack() as stack:
@@ -118,10 +120,12 @@ class Caller:
                 stack.enter_context(copy.as_trained())
                 if self.training_switch is not None:
                     arguments[self.training_switch] = True
+
             given = argument_tensors(arguments) if watch else {}
             originals = {path: tensor.detach().clone() for path, tensor in given.items()}
             if before is not None:
                 before(arguments)
+
             self._enter_modes(stack)
             seed_all(seed, self.device)
             try:
@@ -130,6 +134,7 @@ class Caller:
                 raise
             except (Exception, SystemExit) as error:
                 raise self.blame(error, graphs) from error
+
         outputs = {path: each for path, each in tensors(value, "output") if not is_freed(each)}
         changed = [path for path in given if was_changed(given[path], originals[path])]
         return Returned(value, outputs, changed, tracked or [])
@@ -167,17 +172,22 @@ class Caller:
 
     def invoke(self, model: Any, arguments: Mapping[str, Any]) -> Any:
         call = partial(invoke, model, arguments, self.spec.positional, self.call)
-        return call() if self.compilations is None else self.compilations.call(call)
+        if self.compilations is None:
+            return call()
+        return self.compilations.call(call)
 
     def blame(self, error: BaseException, graphs: Sequence[Graph], during: str = "it") -> Exception:
-        """An error on graphs beyond any that the user showed is a limit, and not a fault."""
+        """What to raise for the model's ``error``: ModelError, or OutsideDomain for a limit.
+
+        An error on graphs beyond any that the user showed is a limit, and not a fault.
+        """
         message = f"{during} raised {type(error).__name__}"
         if lines := str(error).strip().splitlines():
             message += f": {lines[0][:300]}"
         if self.training and _is_refusal_of_one_row(error):
             return OutsideDomain(f"in training mode a norm refuses a single row: {message}")
         # Without types, the domain leaves such graphs out.
-        if self.spec.node_types and any(b.needs_neighbours(error) for b in BACKENDS.values()):
+        if self.spec.node_types and _is_refusal_of_no_neighbours(error):
             return OutsideDomain(f"a layer refuses a node that no edge arrives at: {message}")
         extent = self.spec.extent
         if extent is not None and self.spec.batching is Batching.JOINED:
@@ -185,6 +195,10 @@ class Caller:
         if extent is not None and not all(map(extent.admits, graphs)):
             return OutsideDomain(f"on graphs unlike yours in size or degree, {message}")
         return ModelError(message)
+
+
+def _is_refusal_of_no_neighbours(error: BaseException) -> bool:
+    return any(backend.needs_neighbours(error) for backend in BACKENDS.values())
 
 
 def _is_refusal_of_one_row(error: BaseException) -> bool:
@@ -204,7 +218,10 @@ def invoke(
 
 
 def argument_tensors(arguments: Mapping[str, Any]) -> dict[str, torch.Tensor]:
-    return {path: each for name, value in arguments.items() for path, each in tensors(value, name)}
+    found: dict[str, torch.Tensor] = {}
+    for name, value in arguments.items():
+        found.update(tensors(value, name))
+    return found
 
 
 def as_arrays(found: Mapping[str, torch.Tensor]) -> dict[str, Array]:
@@ -221,5 +238,7 @@ def was_changed(tensor: torch.Tensor, original: torch.Tensor) -> bool:
     if is_freed(tensor) or (tensor.dtype, tensor.shape) != (original.dtype, original.shape):
         return True
     now, before = _dense(tensor), _dense(original)
+    if torch.equal(now, before):
+        return False
     # Missing labels are often NaN, which equals nothing.
-    return not torch.equal(now, before) and not torch.allclose(now, before, 0, 0, equal_nan=True)
+    return not torch.allclose(now, before, rtol=0, atol=0, equal_nan=True)

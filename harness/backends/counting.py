@@ -18,6 +18,7 @@ from gnncheck.properties.engine.cost import Cost
 _UNCOUNTED = tuple(
     str(Path(package.__file__ or "").parent) + os.sep for package in (torch, gnncheck)
 )
+#: A step is one of torch's operations, or this many lines of Python.
 _LINES_IN_A_STEP = 40
 #: For each product of matrices, the place of its left factor among the arguments.
 _LEFT_FACTORS = {"mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1, "_cdist_forward": 0}
@@ -33,41 +34,55 @@ class _Counter:
     def __init__(self, limit: float) -> None:
         self._limit = limit
         self.steps = self.numbers = self.products = 0.0
-        self.left_torch = False
+        self.used_numpy = False
 
     @property
     def cost(self) -> Cost:
         return Cost(self.steps, self.numbers, self.products)
 
-    def operation(self, name: str, args: Any, result: Any) -> None:
+    def add_operation(self, name: str, args: Any, result: Any) -> None:
         results = result if isinstance(result, list | tuple) else [result]
         written = sum(_stored(each) for each in results if isinstance(each, torch.Tensor))
         self.numbers += written
-        if name in _LEFT_FACTORS and written:
-            left = args[_LEFT_FACTORS[name]]
-            self.products += written * _stored(left) * left.shape[-1] / max(left.numel(), 1)
-        elif "scaled_dot_product" in name:
-            self.products += 4 * _stored(args[0]) * args[1].shape[-2]
-        elif is_solver(name.lstrip("_").removesuffix("_ex")):
-            self.products += _SOLVER_PASSES * _stored(args[0]) * args[0].shape[-1]
+        self.products += _products(name, args, written)
         if self.cost.work > self._limit:
             raise _TooMuch
 
     def on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
-        return None if frame.f_code.co_filename.startswith(_UNCOUNTED) else self._on_line
+        if frame.f_code.co_filename.startswith(_UNCOUNTED):
+            return None
+        return self._on_line
 
     def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
         self.steps += 1 / _LINES_IN_A_STEP
         return self._on_line
 
 
+def _products(name: str, args: Any, written: int) -> float:
+    """About how many multiplications an operation took, where they outnumber its results."""
+    if name in _LEFT_FACTORS and written:
+        left = args[_LEFT_FACTORS[name]]  # [..., rows, inner]
+        inner: int = left.shape[-1]
+        # Each result is a sum along `inner`, of which a sparse matrix stores only a share.
+        return written * _stored(left) * inner / max(left.numel(), 1)
+    if "scaled_dot_product" in name:
+        queries, keys = args[:2]  # [..., tokens, width]
+        return float(4 * _stored(queries) * keys.shape[-2])
+    # Below autograd, linalg_inv is linalg_inv_ex, and linalg_eigh is _linalg_eigh.
+    if is_solver(name.lstrip("_").removesuffix("_ex")):
+        matrix = args[0]  # [..., n, n]
+        return float(_SOLVER_PASSES * _stored(matrix) * matrix.shape[-1])
+    return 0.0
+
+
 def _stored(tensor: torch.Tensor) -> int:
+    """How many numbers it holds."""
     if tensor.layout in (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc):
         return int(tensor._nnz())
     return tensor.numel()
 
 
-class _Operations(OperationMode):
+class _CountedOperations(OperationMode):
     def __init__(self, counter: _Counter) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._counter = counter
@@ -76,17 +91,18 @@ class _Operations(OperationMode):
         result = func(*args, **(kwargs or {}))
         self._counter.steps += 1
         if not func.is_view:
-            self._counter.operation(func.overloadpacket.__name__, args, result)
+            self._counter.add_operation(func.overloadpacket.__name__, args, result)
         return result
 
 
-class _Departures(TorchFunctionMode):
+class _NumPyUse(TorchFunctionMode):
     def __init__(self, counter: _Counter) -> None:
         super().__init__()
         self._counter = counter
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self._counter.left_torch |= func in TO_NUMPY
+        if func in TO_NUMPY:
+            self._counter.used_numpy = True
         return func(*args, **(kwargs or {}))
 
 
@@ -103,7 +119,7 @@ def count_work(call: Callable[[], object], nodes: int, limit: float) -> Cost:
     earlier_tracer = sys.gettrace()
     sys.settrace(counter.on_call)
     try:
-        with _Departures(counter), _Operations(counter):
+        with _NumPyUse(counter), _CountedOperations(counter):
             call()
     except _TooMuch:
         pass
@@ -111,6 +127,6 @@ def count_work(call: Callable[[], object], nodes: int, limit: float) -> Cost:
         error = str(raised)
     finally:
         sys.settrace(earlier_tracer)
-    if counter.left_torch:  # What NumPy does cannot be counted, so it is taken to be cubic.
+    if counter.used_numpy:  # What NumPy does cannot be counted, so it is taken to be cubic.
         counter.products += nodes**3
     return counter.cost._replace(error=error)

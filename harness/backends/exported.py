@@ -25,9 +25,12 @@ class ExportedModel(nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         names = self.signature.parameters.keys()
-        if len(args) + len(kwargs) == len(names) and names.isdisjoint(kwargs):
-            args, kwargs = (*args, *kwargs.values()), {}  # An exporter may rename the inputs.
-        return self.run(dict(self.signature.bind(*args, **kwargs).arguments))
+        has_every_input = len(args) + len(kwargs) == len(names)
+        if has_every_input and names.isdisjoint(kwargs):  # An exporter may rename the inputs.
+            bound = self.signature.bind(*args, *kwargs.values())
+        else:
+            bound = self.signature.bind(*args, **kwargs)
+        return self.run(dict(bound.arguments))
 
     def run(self, arguments: dict[str, Any]) -> Any:
         raise NotImplementedError
@@ -39,7 +42,9 @@ class ExportedProgram(ExportedModel):
     def __init__(self, module: Any) -> None:
         super().__init__([parameter.name for parameter in parameters(module)])
         self.program = module
-        by_position, _ = tree_unflatten([None] * module._in_spec.num_leaves, module._in_spec)
+        # It must be called as it was exported. Its spec of inputs is that of (args, kwargs).
+        placeholders = [None] * module._in_spec.num_leaves
+        by_position, _ = tree_unflatten(placeholders, module._in_spec)
         self._positional = len(by_position)
 
     def train(self, mode: bool = True) -> "ExportedProgram":
@@ -48,7 +53,8 @@ class ExportedProgram(ExportedModel):
     def run(self, arguments: dict[str, Any]) -> Any:
         items = list(arguments.items())
         by_position = [value for _, value in items[: self._positional]]
-        return self.program(*by_position, **dict(items[self._positional :]))
+        by_name = dict(items[self._positional :])
+        return self.program(*by_position, **by_name)
 
 
 class OnnxModel(ExportedModel):

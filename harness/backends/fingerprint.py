@@ -16,9 +16,10 @@ class _Pickler(pickle.Pickler):
             return id(value)
         if not isinstance(value, torch.Tensor):
             return None
-        contents = value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy()
-        form = value.shape, value.dtype, value.device, value.requires_grad
-        return sha256(contents.data).hexdigest() + repr(form)
+        numbers = value.detach().cpu().contiguous().flatten()
+        raw_bytes = numbers.view(torch.uint8).numpy()  # NumPy lacks some dtypes, such as bfloat16.
+        description = value.shape, value.dtype, value.device, value.requires_grad
+        return sha256(raw_bytes.data).hexdigest() + repr(description)
 
 
 def fingerprint(module: torch.nn.Module) -> bytes | None:

@@ -23,14 +23,17 @@ _NOT_THE_USERS = (*INSTALLED, str(Path(gnncheck.__file__).parent) + os.sep)
 _UNINTERESTING = (ast.Raise, ast.Assert, ast.Pass, ast.Global, ast.Nonlocal, ast.FunctionDef)
 
 
-class Lines:
+class LineCoverage:
     """Traces calls for as long as some line is still to be seen."""
 
     def __init__(self, copy: ModelCopy) -> None:
-        codes = map(code_of, [copy.model, *copy.root.modules()])
-        own = [code for code in codes if code and not code.co_filename.startswith(_NOT_THE_USERS)]
         #: For each method: its statements that have not run, by each line that they span.
-        self._waiting = {code: _statements(code) for code in dict.fromkeys(own)}
+        self._waiting: dict[CodeType, dict[int, range]] = {}
+        for part in (copy.model, *copy.root.modules()):
+            code = code_of(part)
+            is_users = code is not None and not code.co_filename.startswith(_NOT_THE_USERS)
+            if is_users and code not in self._waiting:
+                self._waiting[code] = _statements(code)
         self._entered: set[CodeType] = set()
 
     @contextmanager
@@ -61,32 +64,43 @@ class Lines:
 
     def never_ran(self) -> list[str]:
         """For each file, as ``file:3, 7-9``. Methods never seen to start are left out."""
-        lines: dict[str, set[int]] = {}
+        by_file: dict[str, set[int]] = {}
         for code in self._entered:
-            lines.setdefault(code.co_filename, set()).update(self._waiting[code])
-        return [f"{short_path(file)}:{_runs(lines[file])}" for file in sorted(lines) if lines[file]]
+            if self._waiting[code]:
+                by_file.setdefault(code.co_filename, set()).update(self._waiting[code])
+        return [f"{short_path(file)}:{_as_ranges(by_file[file])}" for file in sorted(by_file)]
 
 
-def _runs(lines: set[int]) -> str:
+def _as_ranges(lines: set[int]) -> str:
     firsts = sorted(line for line in lines if line - 1 not in lines)
     lasts = sorted(line for line in lines if line + 1 not in lines)
-    runs = zip(firsts, lasts, strict=True)
-    return listing([f"{a}-{b}" if a < b else str(a) for a, b in runs], 8)
+    ranges = []
+    for first, last in zip(firsts, lasts, strict=True):
+        ranges.append(str(first) if first == last else f"{first}-{last}")
+    return listing(ranges, 8)
 
 
 def _statements(code: CodeType) -> dict[int, range]:
+    """For each line of a simple statement in a function, all the lines of that statement."""
     try:
-        source, first = inspect.getsourcelines(code)
+        source, first_line = inspect.getsourcelines(code)
         [function] = ast.parse(textwrap.dedent("".join(source))).body
     except (OSError, SyntaxError, ValueError):  # It has no file, or is a lambda inside a line.
         return {}
+    if not isinstance(function, ast.FunctionDef):
+        return {}
+
     runnable = {line for _, _, line in code.co_lines()}
+    offset = first_line - 1  # The tree counts from the function's first line.
     spans = {}
-    if isinstance(function, ast.FunctionDef):
-        for node in ast.walk(function):
-            is_simple = isinstance(node, ast.stmt) and not hasattr(node, "body")
-            if is_simple and isinstance(node, ast.stmt) and not isinstance(node, _UNINTERESTING):
-                span = range(first + node.lineno - 1, first + (node.end_lineno or node.lineno))
-                if runnable.intersection(span):
-                    spans.update(dict.fromkeys(span, span))
+    for node in ast.walk(function):
+        if not isinstance(node, ast.stmt) or isinstance(node, _UNINTERESTING):
+            continue
+        if hasattr(node, "body"):  # An `if` or a loop is judged by the statements inside it.
+            continue
+        last = node.end_lineno or node.lineno
+        span = range(offset + node.lineno, offset + last + 1)
+        if runnable.intersection(span):
+            for line in span:
+                spans[line] = span
     return spans

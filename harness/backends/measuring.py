@@ -15,7 +15,7 @@ from gnncheck.backends.binding import Binding
 from gnncheck.backends.compiled import Compilations, has_compiled_code
 from gnncheck.backends.copies import ModelCopy
 from gnncheck.backends.default_dtype import needs_the_real_default
-from gnncheck.backends.lines import Lines
+from gnncheck.backends.lines import LineCoverage
 from gnncheck.backends.modes import CoarsestFloats
 from gnncheck.backends.probing import has_own_reset
 from gnncheck.backends.thresholds import thresholds
@@ -85,7 +85,7 @@ def measure(binding: Binding) -> None:
 
 def watch_for_gaps(binding: Binding) -> None:
     """Note the arguments that no form of the call passes, and start to trace the user's lines."""
-    every, lines = [binding, *binding.forms.values()], Lines(binding.template)
+    every, lines = [binding, *binding.forms.values()], LineCoverage(binding.template)
     left_out = left_out_arguments(binding)
     for each in every:
         each.caller = replace(each.caller, lines=lines)

@@ -33,7 +33,9 @@ class WidenedFloats(TorchFunctionMode):
 
         if func is torch.Tensor.float:
             func = torch.Tensor.double
-        return func(*map(widened, args), **{k: widened(v) for k, v in (kwargs or {}).items()})
+        args = [widened(value) for value in args]
+        kwargs = {name: widened(value) for name, value in (kwargs or {}).items()}
+        return func(*args, **kwargs)
 
 
 def is_solver(name: str) -> bool:
@@ -59,18 +61,24 @@ class JitteredSolvers(TorchFunctionMode):
 
 
 class CoarsestFloats(TorchFunctionMode):
-    """Finds the largest machine epsilon in use, since some models cast down inside."""
+    """Finds the largest machine epsilon in use, since some models cast down inside.
+
+    On the way it notes whether the call uses a solver, autograd or NumPy.
+    """
 
     epsilon = torch.finfo(torch.float64).eps
     saw_solver = saw_autograd = saw_numpy = False
 
     def restart(self, *_: object) -> None:
-        self.epsilon, self.saw_numpy = CoarsestFloats.epsilon, False
+        """Forget what was seen while the arguments were built."""
+        self.epsilon = CoarsestFloats.epsilon
+        self.saw_numpy = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         self.saw_solver |= _is_solver(func)
-        self.saw_numpy |= func in TO_NUMPY or any(isinstance(a, np.ndarray) for a in args[:2])
+        takes_an_array = any(isinstance(value, np.ndarray) for value in args[:2])
+        self.saw_numpy |= func in TO_NUMPY or takes_an_array
         self.saw_autograd |= func in _DIFFERENTIATING
         # The first argument may have been computed outside torch.
         for value in (result, *args[:1]):

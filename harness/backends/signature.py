@@ -27,19 +27,26 @@ def name_of(model: Any) -> str:
 
 def parameters(model: Any) -> list[inspect.Parameter]:
     """The named parameters of the model's call. Empty if it shows none."""
-    if isinstance(declared := getattr(model, "signature", None), inspect.Signature):
+    declared = getattr(model, "signature", None)
+    if isinstance(declared, inspect.Signature):
         return list(declared.parameters.values())
+    forward = forward_of(model)
     try:
-        found = inspect.signature(forward_of(model)).parameters.values()
+        found = inspect.signature(forward).parameters.values()
     except (TypeError, ValueError):
-        # Scripted modules keep their signature in a schema.
-        schema = getattr(forward_of(model), "schema", None)
-        return [
-            inspect.Parameter(
-                a.name,
-                inspect.Parameter.KEYWORD_ONLY,
-                default=None if a.has_default_value() else inspect.Parameter.empty,
-            )
-            for a in (schema.arguments[1:] if schema else [])
-        ]
-    return [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        return _scripted_parameters(forward)
+    unnamed = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    return [parameter for parameter in found if parameter.kind not in unnamed]
+
+
+def _scripted_parameters(forward: Any) -> list[inspect.Parameter]:
+    """A scripted module keeps its signature in a schema."""
+    schema = getattr(forward, "schema", None)
+    if not schema:
+        return []
+    found = []
+    for argument in schema.arguments[1:]:  # The first is `self`.
+        default = None if argument.has_default_value() else inspect.Parameter.empty
+        kind = inspect.Parameter.KEYWORD_ONLY
+        found.append(inspect.Parameter(argument.name, kind, default=default))
+    return found

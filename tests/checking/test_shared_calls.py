@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import gnncheck
-from gnncheck.backends import loans
+from gnncheck.backends import copies
 from gnncheck.inference.binding import bind
 from gnncheck.power.observer import Observer, Piece
 from gnncheck.properties.engine.model import Setup
@@ -78,8 +78,8 @@ def test_the_verdicts_are_the_same_with_one_copy_at_a_time(model, monkeypatch):
 
 
 def keep_one_copy(monkeypatch):
-    monkeypatch.setattr(loans, "_MOST_BYTES", 0)
-    monkeypatch.setattr(loans.gc, "collect", lambda: 0)
+    monkeypatch.setattr(copies, "_MOST_BYTES", 0)
+    monkeypatch.setattr(copies.gc, "collect", lambda: 0)
 
 
 def test_a_copy_with_loaded_weights_is_never_made_again_without_them(monkeypatch):

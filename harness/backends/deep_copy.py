@@ -1,0 +1,280 @@
+"""A deep copy that works on models.
+
+``copy.deepcopy`` shares functions, and with them the modules that they use. It also stops at locks
+and lazy buffers, and compiles generated code again.
+"""
+
+import copy
+import random
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import torch
+from torch import nn
+
+from gnncheck.backends.compiled import compiler_of, keep_compiled, uncompiled
+from gnncheck.containers import attributes
+
+#: As in ``copy.deepcopy``: the copy of each object, by the id of its original.
+Memo = dict[int, Any]
+#: How many closures within a closure are followed.
+_CLOSURE_DEPTH = 3
+
+
+class DeepCopy:
+    """A copy of a module, method or function. What is ``shared`` is used as it is.
+
+    Attributes:
+        value: the copy.
+        parts: every object that was made for it.
+        shared: every object that it has in common with the original, for the next copy to skip.
+        captured: by name, the copies of what a function uses besides its arguments.
+    """
+
+    def __init__(self, original: Any, shared: list[Any]) -> None:
+        self._memo: Memo = {id(value): value for value in shared}
+        self.captured: dict[str, Any] = {}
+        with _unusual_random_state():
+            self.value = self._copy(original)
+
+        self.shared: list[Any] = []
+        self.parts: list[Any] = []
+        for original_id, part in self._memo.items():
+            if original_id == id(part):
+                self.shared.append(part)
+            elif original_id != id(self._memo):  # Under that key, deepcopy keeps the originals.
+                self.parts.append(part)
+
+        _keep_own_methods(self._memo)
+        _rebind_closures(self.parts, self._memo)
+
+    def _copy(self, value: Any) -> Any:
+        if isinstance(value, partial):
+            return self._copy_partial(value)
+        if not isinstance(value, FunctionType):
+            return _copy_object(value, self._memo)
+        if id(value) in self._memo:
+            return self._memo[id(value)]
+        if compiler_of(value) is not None:
+            return self._copy_compiled_function(value)
+        return self._copy_function(value)
+
+    def _copy_partial(self, original: "partial[Any]") -> "partial[Any]":
+        keywords = {name: self._copy(value) for name, value in original.keywords.items()}
+        arguments = [self._copy(value) for value in original.args]
+        self.captured.update(keywords)
+        for place, value in enumerate(arguments):
+            self.captured[f"argument{place}"] = value
+        return partial(self._copy(original.func), *arguments, **keywords)
+
+    def _copy_compiled_function(self, original: FunctionType) -> Any:
+        as_written = self._copy(uncompiled(original))
+        self.captured["compiled"] = as_written
+        compiled = compiler_of(original)(as_written)
+        self._memo[id(original)] = compiled
+        # Compiled code lives in its function's globals, so all later copies share this one.
+        self._memo[id(compiled)] = compiled
+        return compiled
+
+    def _copy_function(self, original: FunctionType) -> FunctionType:
+        """The same code, with copies of the closure, globals and defaults that it uses."""
+        code = original.__code__
+        old_cells = original.__closure__ or ()
+        new_cells = tuple(CellType() for _ in old_cells)
+        new_globals = self._memo.setdefault(id(original.__globals__), dict(original.__globals__))
+
+        # It is made empty and filled afterwards, since a function may refer to itself.
+        new = _function_like(original, new_globals, new_cells)
+        new.__code__ = code.replace()  # torch.compile keeps its cache on the code object.
+        self._memo[id(original)] = new
+
+        capture = partial(self._capture, original)
+        for name, new_cell, old_cell in zip(code.co_freevars, new_cells, old_cells, strict=True):
+            with suppress(ValueError):  # An empty cell.
+                new_cell.cell_contents = capture(name, old_cell.cell_contents)
+        for name in _names_used(code):
+            if name in original.__globals__:
+                new_globals[name] = capture(name, original.__globals__[name])
+        if original.__defaults__:
+            defaults = enumerate(original.__defaults__)
+            new.__defaults__ = tuple(capture(f"default{i}", value) for i, value in defaults)
+        keywords = original.__kwdefaults__ or {}
+        new.__kwdefaults__ = {name: capture(name, value) for name, value in keywords.items()}
+        return new
+
+    def _capture(self, function: FunctionType, name: str, value: Any) -> Any:
+        """A copy of something that ``function`` uses, or the thing itself if it is to be shared."""
+        is_imported = isinstance(value, FunctionType) and value.__module__ != function.__module__
+        if is_imported or isinstance(value, ModuleType | type):
+            return value
+        try:
+            copied = self._copy(value)
+        except Exception:
+            return value
+        self.captured[name] = copied
+        return copied
+
+
+@contextmanager
+def _unusual_random_state() -> Iterator[None]:
+    """Some layers compile code on being copied, and file it under a name drawn from ``random``.
+
+    Under a common seed that name would be taken, now or later, by the code of another model.
+    """
+    state = random.getstate()
+    random.seed(__name__)
+    try:
+        yield
+    finally:
+        random.setstate(state)
+
+
+def _copy_object(value: Any, memo: Memo) -> Any:
+    """Copies all but what cannot be copied, such as locks and open files, which are shared."""
+    owner = getattr(value, "__self__", value)
+    if isinstance(owner, nn.Module):
+        _prepare_memo(owner, memo)
+
+    before = dict(memo)
+    try:
+        if isinstance(value, nn.Module):
+            _copy_generated_code(value, memo)
+        return copy.deepcopy(value, memo)
+    except Exception:
+        memo.clear()  # It holds half-made copies.
+        memo.update(before)
+
+    for part in _uncopyable(value, seen=set()):
+        memo[id(part)] = part
+    return copy.deepcopy(value, memo)
+
+
+def _prepare_memo(root: nn.Module, memo: Memo) -> None:
+    """Enter the copies that ``deepcopy`` would make slowly, or not at all."""
+    lazy_buffer: Any = nn.parameter.UninitializedBuffer  # Its stub lacks the arguments.
+    for buffer in root.buffers():
+        if nn.parameter.is_lazy(buffer) and id(buffer) not in memo:
+            memo[id(buffer)] = lazy_buffer(device=buffer.device, dtype=buffer.dtype)
+
+    for module in root.modules():
+        # A copy with a compiler of its own would compile again.
+        compiler = compiler_of(module)
+        if compiler is not None:
+            memo[id(compiler)] = compiler
+        # Each module has a dozen empty tables of hooks, on which deepcopy spends half its time.
+        for value in vars(module).values():
+            is_empty_table = type(value) in (dict, OrderedDict, set) and not value
+            if is_empty_table and id(value) not in memo:
+                memo[id(value)] = type(value)()
+
+
+def _copy_generated_code(root: nn.Module, memo: Memo) -> None:
+    """Modules with traced or scripted parts would compile them again, which costs many calls.
+
+    So their attributes are copied one by one, past their own way of copying.
+    """
+    generated = (torch.fx.GraphModule, torch.jit.ScriptModule)
+    to_fill = []
+    for module in root.modules():
+        if id(module) in memo or isinstance(module, torch.jit.ScriptModule):
+            continue
+        if isinstance(module, torch.fx.GraphModule):
+            memo[id(module.graph)] = module.graph
+        elif not any(isinstance(child, generated) for child in module.children()):
+            continue
+        memo[id(module)] = object.__new__(type(module))
+        to_fill.append(module)
+    for module in to_fill:
+        memo[id(module)].__dict__.update(copy.deepcopy(vars(module), memo))
+
+
+def _uncopyable(value: Any, seen: set[int]) -> list[Any]:
+    """The innermost objects in ``value`` that ``deepcopy`` refuses."""
+    if id(value) in seen or isinstance(value, torch.Tensor | type | FunctionType):
+        return []
+    seen.add(id(value))
+
+    if isinstance(value, MethodType):
+        return _uncopyable(value.__self__, seen)
+    inside = []
+    for _, attribute in attributes(value):
+        inside += _uncopyable(attribute, seen)
+    if inside or isinstance(value, nn.Module | dict | list | tuple):
+        return inside
+
+    already_tried: Memo = dict.fromkeys(seen - {id(value)})
+    try:
+        copy.deepcopy(value, already_tried)
+    except Exception:
+        return [value]
+    return []
+
+
+def _function_like(
+    function: FunctionType, scope: dict[str, Any], cells: tuple[CellType, ...]
+) -> FunctionType:
+    """The same function, with other globals and another closure."""
+    new = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)
+    new.__kwdefaults__ = function.__kwdefaults__
+    new.__module__ = function.__module__
+    new.__qualname__ = function.__qualname__
+    vars(new).update(vars(function))
+    return new
+
+
+def _names_used(code: CodeType) -> Iterator[str]:
+    """By the code itself, and by the functions and comprehensions inside it."""
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_used(constant)
+
+
+def _keep_own_methods(memo: Memo) -> None:
+    """A copy runs the very code that its original does, whatever it compiled for itself."""
+    originals = memo.get(id(memo), ())
+    for original in originals:
+        if not isinstance(original, nn.Module) or id(original) not in memo:
+            continue
+        new = memo[id(original)]
+        keep_compiled(original, new)
+        for name, value in vars(original).items():
+            if type(value) is MethodType and value.__self__ is original:
+                object.__setattr__(new, name, MethodType(value.__func__, new))
+
+
+def _rebind_closures(parts: list[Any], memo: Memo) -> None:
+    """``deepcopy`` shares functions, so a lambda kept by a layer would still use the original."""
+    for part in parts:
+        table: Any = vars(part) if isinstance(part, nn.Module) else part
+        if type(table) not in (dict, OrderedDict, list) or not table:
+            continue
+        entries = enumerate(table) if type(table) is list else table.items()
+        for key, value in entries:
+            is_closure = type(value) is FunctionType and value.__closure__
+            if is_closure and compiler_of(value) is None:
+                table[key] = _rebound(value, memo)
+
+
+def _rebound(function: FunctionType, memo: Memo, depth: int = 0) -> FunctionType:
+    """The function, with a closure that refers to the copies."""
+    cells = tuple(_rebound_cell(cell, memo, depth) for cell in function.__closure__ or ())
+    return _function_like(function, function.__globals__, cells)
+
+
+def _rebound_cell(cell: CellType, memo: Memo, depth: int) -> CellType:
+    try:
+        value = cell.cell_contents
+    except ValueError:  # An empty cell.
+        return cell
+    if isinstance(value, MethodType) and id(value.__self__) in memo:
+        return CellType(MethodType(value.__func__, memo[id(value.__self__)]))
+    if isinstance(value, FunctionType) and value.__closure__ and depth < _CLOSURE_DEPTH:
+        return CellType(_rebound(value, memo, depth + 1))
+    if id(value) in memo:
+        return CellType(memo[id(value)])
+    return cell
