@@ -22,7 +22,7 @@ def grade(
     overrides: Path | None = None,
     late_penalty: str | None = None,
     feedback: bool = False,
-    folders: Literal["auto", "class", "student"] = "auto",
+    folders: Literal["auto", "class", "student", "canvas"] = "auto",
     timeout: int = 10,
     memory: int = 1024,
     trust: bool = False,
@@ -45,7 +45,7 @@ def grade(
         overrides: A CSV file of name,task,score,comment, which take the place of computed marks.
         late_penalty: The percentage of its score that late work loses, such as 20.
         feedback: Print everyone's feedback, as is done anyway for a single submission.
-        folders: Whether a folder or zip holds a class, or one student's files.
+        folders: Whether a folder or zip holds a class, one student's files, or Canvas's download.
         timeout: Seconds of processor time for each task.
         memory: Megabytes for each task, beyond what torch takes.
         trust: Run students' code even where it cannot be kept from your files.
@@ -55,8 +55,8 @@ def grade(
     """
     from gnncheck.grading.assignment import load_assignment
     from gnncheck.grading.classroom import Journal, grade_class, make_runner, run_job
-    from gnncheck.grading.intake.submissions import find_submissions
-    from gnncheck.grading.records.gradebooks import read_gradebook
+    from gnncheck.grading.intake.finding import find_submissions
+    from gnncheck.grading.records.gradebooks.reading import read_gradebook
     from gnncheck.grading.records.outputs import Destinations, Outputs
     from gnncheck.grading.records.overrides import (
         read_late_penalty,
@@ -84,8 +84,10 @@ def grade(
     to = Destinations(json, csv, html, gradescope, class_page)
     tables = [path.resolve() for path in (gradebook, overrides) if path]
     inputs = [*tables, *(path.resolve() for path in [*submissions, *chosen.files])]
-    if clash := [path for path in to.paths if path.is_file() and path.resolve() in inputs]:
-        raise InputError(f"{clash[0]} is an input, and would be overwritten")
+    for path in to.paths:
+        # Where the file system ignores case, Export.csv is export.csv.
+        if path.is_file() and any(each.exists() and path.samefile(each) for each in inputs):
+            raise InputError(f"{path} is an input, and would be overwritten")
     forks = scheduler is not None or can_fork()
     policy = Policy(
         timeout, memory, (*inputs, *to.touched), trust, container=container, forks=forks
@@ -96,7 +98,7 @@ def grade(
 
     book = read_gradebook(gradebook, column, chosen.title) if gradebook else None
     not_work = [*tables, *(set(to.touched) - set(inputs))]
-    found = find_submissions(submissions, chosen, folders, not_work, book.ids if book else ())
+    found = find_submissions(submissions, chosen, folders, not_work, book.roster if book else None)
     if not found:
         raise InputError("there are no submissions in there")
     if book:

@@ -49,6 +49,14 @@ def rows(text):
     return list(csv.reader(io.StringIO(text.removeprefix("\ufeff")), skipinitialspace=True))
 
 
+def cells_by_student(text):
+    """Each student's cells in either platform's table, by their headings."""
+    header, *others = rows(text)
+    identity = "ID" if "ID" in header else "Identifier"
+    cells = [dict(zip(header, row, strict=True)) for row in others]
+    return {own[identity]: own for own in cells if own[identity]}
+
+
 def test_check_cells_run_in_a_kernel_that_cannot_fork(handed_out, filled_in):
     notebook = filled_in(f"print('noise')\n    {term.BACKWARDS}")
     nbformat.validate(notebook)
@@ -91,11 +99,11 @@ def test_a_download_ends_as_a_gradebook_with_its_overrides(
     command, tmp_path, handed_out, filled_in, platform
 ):
     export, names = PLATFORMS[platform]
+    heading = "Homework 2 (502)" if platform == "Canvas" else "Grade"
     (tmp_path / "export.csv").write_text(export)
     with zipfile.ZipFile(tmp_path / "class.zip", "w") as archive:
         for name, body in zip(names, [term.RIGHT, term.RIGHT, term.BACKWARDS], strict=True):
             archive.writestr(name, nbformat.writes(filled_in(body)))
-    column = [h in ("Homework 2 (502)", "Grade") for h in rows(export)[0]].index(True)
 
     def graded(overrides):
         (tmp_path / "overrides.csv").write_text(f"name,task,score,comment\n{overrides}")
@@ -103,9 +111,13 @@ def test_a_download_ends_as_a_gradebook_with_its_overrides(
         options += " --late-penalty 25 --json marks.json"
         done = command("grade", handed_out / "hw", "class.zip", *options.split())
         assert done.returncode == 0, done.stderr
-        before, after = rows(export), rows((tmp_path / "import.csv").read_text())
-        marks = [row.pop(column) for row in after][-4:]
-        assert after == [row[:column] + row[column + 1 :] for row in before]
+        imported = cells_by_student((tmp_path / "import.csv").read_text())
+        exported = cells_by_student(export)
+        marks = []
+        for student, before in exported.items():
+            after = before | imported.get(student, {})
+            marks.append(after[heading])
+            assert after == before | {heading: after[heading]}
         return marks, done.stdout
 
     essays = "4101,essay,3.5,Clear\n4102,essay,2,\n"

@@ -4,7 +4,8 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -20,13 +21,18 @@ _CLUTTER = {"__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini", "site-package
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 
 
-class Refused(InputError):
-    """A zip that is unsafe to read."""
+class UnsafeZip(InputError):
+    """A zip that is too large to read, or has a path that leaves its folder."""
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A file, or an empty folder if it cannot be opened."""
+    """A file or a folder.
+
+    Attributes:
+        parts: its path below the folder or zip that was listed.
+        open: opens the file. None for a folder.
+    """
 
     parts: tuple[str, ...]
     open: Callable[[], IO[bytes]] | None
@@ -36,11 +42,16 @@ class Entry:
         return "/".join(self.parts)
 
     @property
-    def suffix(self) -> str:
-        return PurePosixPath(self.parts[-1]).suffix.lower() if self.open else ""
+    def is_file(self) -> bool:
+        return self.open is not None
 
-    def below(self) -> "Entry":
-        return replace(self, parts=self.parts[1:])
+    @property
+    def is_at_top(self) -> bool:
+        return len(self.parts) == 1
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.parts[-1]).suffix.lower() if self.is_file else ""
 
     def read(self) -> bytes:
         assert self.open is not None
@@ -48,11 +59,23 @@ class Entry:
             with self.open() as file:
                 content = file.read(MAX_FILE_BYTES + 1)
         except (OSError, *_DAMAGE) as error:
-            why = getattr(error, "strerror", None) or error
-            raise InputError(f"cannot read {self.path}: {why}") from None
+            raise _unreadable(self.path, error) from None
         if len(content) > MAX_FILE_BYTES:
-            raise Refused(f"{self.path} is over the limit of {MAX_FILE_BYTES >> 20} MB")
+            raise InputError(f"{self.path} is over the limit of {MAX_FILE_BYTES >> 20} MB")
         return content
+
+
+def by_first_part(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+    """The files and folders at the top, each with itself and all that it holds."""
+    items = defaultdict(list)
+    for entry in entries:
+        items[entry.parts[0]].append(entry)
+    return dict(items)
+
+
+def inside(entries: Iterable[Entry]) -> list[Entry]:
+    """What the folders at the top hold, with paths that start below them."""
+    return [replace(entry, parts=entry.parts[1:]) for entry in entries if not entry.is_at_top]
 
 
 def file_entry(path: Path, *parts: str) -> Entry:
@@ -81,14 +104,17 @@ def folder_entries(folder: Path, leave_out: frozenset[Path]) -> list[Entry]:
         elif len(parts) <= _MAX_DEPTH:
             if parts:
                 yield Entry(parts, None)
-            try:
-                children = sorted(child for child in path.iterdir() if _matters(child.name))
-            except OSError:
-                children = []
-            for child in children:
+            for child in _children(path):
                 yield from walk(child, (*parts, child.name))
 
     return list(walk(root, ()))
+
+
+def _children(folder: Path) -> list[Path]:
+    try:
+        return sorted(child for child in folder.iterdir() if not _is_clutter(child.name))
+    except OSError:
+        return []
 
 
 def _refuse_link() -> IO[bytes]:
@@ -101,28 +127,48 @@ def zip_entries(name: str, source: Path | bytes) -> list[Entry]:
     try:
         archive = zipfile.ZipFile(file)
     except (OSError, *_DAMAGE) as error:
-        raise InputError(
-            f"cannot read {name}: {getattr(error, 'strerror', None) or error}"
-        ) from None
+        raise _unreadable(name, error) from None
     members = archive.infolist()
-    if len(members) > MAX_ENTRIES:
-        raise Refused(f"{name} is refused: it has over {MAX_ENTRIES:,} entries")
-    if sum(member.file_size for member in members) > MAX_ZIP_BYTES:
-        raise Refused(f"{name} is refused: it unpacks past the limit of {MAX_ZIP_BYTES >> 20} MB")
+    if danger := _danger(members):
+        raise UnsafeZip(f"{name} is refused: {danger}")
+
     entries = []
     for member in members:
-        path = PurePosixPath(member.filename.replace("\\", "/"))
-        if path.is_absolute() or ".." in path.parts or re.match(r"[A-Za-z]:/", str(path)):
-            raise Refused(f"{name} is refused: {member.filename!r} escapes its folder")
-        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            # The other methods are unpacked in one step, however large the result.
-            raise Refused(f"{name} is refused: only stored and deflated zips are read")
-        if path.parts and all(map(_matters, path.parts)):
-            entries.append(
-                Entry(path.parts, None if member.is_dir() else partial(archive.open, member))
-            )
+        parts = _path_of(member).parts
+        if parts and not any(_is_clutter(part) for part in parts):
+            opener = None if member.is_dir() else partial(archive.open, member)
+            entries.append(Entry(parts, opener))
     return sorted(entries, key=lambda entry: entry.parts)
 
 
-def _matters(name: str) -> bool:
-    return not name.startswith(".") and name not in _CLUTTER
+def _danger(members: list[zipfile.ZipInfo]) -> str | None:
+    """Why a zip is unsafe to read, if it is."""
+    if len(members) > MAX_ENTRIES:
+        return f"it has over {MAX_ENTRIES:,} entries"
+    if sum(member.file_size for member in members) > MAX_ZIP_BYTES:
+        return f"it unpacks past the limit of {MAX_ZIP_BYTES >> 20} MB"
+    for member in members:
+        path = _path_of(member)
+        has_a_drive = re.match(r"[A-Za-z]:/", str(path))
+        if path.is_absolute() or has_a_drive or ".." in path.parts:
+            return f"{member.filename!r} escapes its folder"
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            # The other methods are unpacked in one step, however large the result.
+            return "only stored and deflated zips are read"
+    return None
+
+
+def _path_of(member: zipfile.ZipInfo) -> PurePosixPath:
+    return PurePosixPath(member.filename.replace("\\", "/"))
+
+
+def _unreadable(name: str, error: BaseException) -> InputError:
+    why = getattr(error, "strerror", None) or error
+    return InputError(f"cannot read {name}: {why}")
+
+
+def _is_clutter(name: str) -> bool:
+    if name in _CLUTTER or name.startswith("._"):  # The second is macOS's shadow of a file.
+        return True
+    is_from_moodle = "_assignsubmission_" in name  # A group may be called ".NET".
+    return name.startswith(".") and not is_from_moodle

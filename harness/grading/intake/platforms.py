@@ -1,20 +1,28 @@
-"""The names that Canvas and Moodle give to what students upload."""
+"""The names that Canvas and Moodle give to what students upload.
+
+Moodle: ``Full Name_id_assignsubmission_file``, as a folder or in front of a file's name.
+Canvas: ``name[_LATE]_id_number_file``, where the number is that of the file.
+"""
 
 import math
 import re
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
-_CANVAS_SENDER = r"(?P<name>.+?)(?P<late>_(?i:late))?_(?P<user>\d+)"
-_CANVAS_ANONYMOUS = r"(?P<late>LATE_)?(?P<name>anon)_(?P<user>[A-Za-z0-9]+)"
-_CANVAS_FILE = r"_(?:(?P<number>\d{1,18})_(?P<file>.+)|(?P<entry>(?:text|link)\.html))"
-_CANVAS = [re.compile(sender + _CANVAS_FILE) for sender in (_CANVAS_ANONYMOUS, _CANVAS_SENDER)]
+from gnncheck.grading.intake.names import composed, folded
+from gnncheck.reference.errors import InputError
+
+#: The students of a Canvas gradebook: for each id, the names that its row gives.
+Roster = Mapping[str, Collection[str]]
+
 _MOODLE = re.compile(
-    r"(?P<name>.+?)(?:_(?P<user>\d+))?_+assignsubmission_(?:file|onlinetext)_?(?P<file>.*)"
+    r"(?P<name>.+?)(?:_(?P<id>\d+))?_+assignsubmission_(?:file|onlinetext)_?(?P<file>.*)"
 )
-_LEADING_NUMBER = re.compile(r"(?P<number>\d{1,18})_(?P<file>.+)")
+_CANVAS_FILE = r"_(?:(?P<number>\d{1,18})_(?P<file>.+)|(?P<entry>(?:text|link)\.html))"
+_CANVAS_ANONYMOUS = re.compile(r"(?P<late>LATE_)?anon_(?P<id>[A-Za-z0-9]+)" + _CANVAS_FILE)
+_CANVAS_AFTER_NAME = re.compile(r"(?P<late>_(?i:late))?_(?P<id>\d{1,18})" + _CANVAS_FILE)
 #: Groups are numbered below this, and Canvas's ids hardly ever are.
 _FIRST_ID = 100
 
@@ -31,6 +39,11 @@ class Sender:
     def __str__(self) -> str:
         return f"{self.name}_{self.id}" if self.id else self.name
 
+    def is_named_in(self, roster: Roster) -> bool:
+        """Whether the row with this id has this name too. A group's name is in no row."""
+        names = {as_canvas_writes(name) for name in roster.get(self.id, ())}
+        return as_canvas_writes(self.name) in names
+
 
 @dataclass(frozen=True)
 class Upload:
@@ -38,7 +51,7 @@ class Upload:
 
     Attributes:
         file: the name that the student gave it. Empty for a folder.
-        number: Canvas's id of the file, which grows with time.
+        number: Canvas's id of the file, which grows with time. 0 for a text entry or a link.
     """
 
     sender: Sender
@@ -46,47 +59,99 @@ class Upload:
     number: int = 0
     late: bool = False
 
-
-def read_upload(name: str) -> Upload | None:
-    """What a name says, if it has the form of a platform's."""
-    if match := _MOODLE.fullmatch(name):
-        return Upload(Sender("Moodle", match["name"], match["user"] or ""), match["file"])
-    for pattern in _CANVAS:
-        if match := pattern.fullmatch(name):
-            sender = Sender("Canvas", match["name"], match["user"], pattern is _CANVAS[0])
-            file = match["file"] or match["entry"]
-            return Upload(sender, file, int(match["number"] or 0), bool(match["late"]))
-    return None
+    def is_certain(self, roster: Roster) -> bool:
+        """Whether only a platform can have named it. A student may write hw_2_1001_ada.py."""
+        sender = self.sender
+        if sender.platform == "Moodle" or sender.anonymous:
+            return True
+        is_text_or_link = not self.number
+        return self.late or is_text_or_link or sender.is_named_in(roster)
 
 
-def read_uploads(names: Iterable[str], known_ids: Collection[str] = ()) -> dict[str, Upload]:
-    """The names of one download that have such a form.
+def as_canvas_writes(name: str) -> str:
+    """A name as it starts a file's name in a download: lovelaceada for "Lovelace, Ada"."""
+    return "".join(letter for letter in folded(name) if letter.isalnum())
 
-    In team_1_57_903_hw.py the id may be 1 or 57. The gradebook's ids settle it, or else the file
-    numbers of the others, since those of one assignment lie close together.
-    """
-    uploads = {name: upload for name in names if (upload := read_upload(name))}
-    others = {name: other for name, upload in uploads.items() if (other := _as_group(upload))}
-    sure = [u.number for name, u in uploads.items() if u.number and name not in others]
-    usual = math.log1p(median(sure)) if sure else None
-    for name, group in others.items():
-        student = uploads[name]
-        if (student.sender.id in known_ids) != (group.sender.id in known_ids):
-            is_group = group.sender.id in known_ids
-        elif usual is not None:
-            gaps = [abs(math.log1p(upload.number) - usual) for upload in (group, student)]
-            is_group = gaps[0] < gaps[1]
-        else:
-            is_group = int(student.sender.id) < _FIRST_ID <= group.number
-        if is_group:
-            uploads[name] = group
+
+def has_platform_form(name: str) -> bool:
+    return bool(_readings(name))
+
+
+def read_uploads(names: Iterable[str], roster: Roster) -> dict[str, Upload]:
+    """What the names in one download say, for those that have a platform's form."""
+    readings = {name: _possible_readings(name, roster) for name in names}
+    unambiguous = [found[0] for found in readings.values() if len(found) == 1]
+    senders = {upload.sender for upload in unambiguous}
+    numbers = [upload.number for upload in unambiguous if upload.number]
+    usual_number = median(numbers) if numbers else None
+
+    uploads = {}
+    for name, found in readings.items():
+        if not found:
+            continue
+        of_known_sender = [upload for upload in found if upload.sender in senders]
+        uploads[name] = _likeliest(of_known_sender or found, usual_number)
     return uploads
 
 
-def _as_group(upload: Upload) -> Upload | None:
-    """The other reading of three numbers in a row, in which the first ends a group's name."""
-    sender, match = upload.sender, _LEADING_NUMBER.fullmatch(upload.file)
-    if not match or sender.platform != "Canvas" or sender.anonymous or upload.late:
-        return None
-    group = replace(sender, name=str(sender), id=str(upload.number))
-    return Upload(group, match["file"], int(match["number"]))
+def _readings(name: str) -> list[Upload]:
+    """Each way to read a name. In team_1_57_903_hw.py, the id may be 1 or 57."""
+    name = composed(name)
+    if match := _MOODLE.fullmatch(name):
+        sender = Sender("Moodle", match["name"], match["id"] or "")
+        return [Upload(sender, match["file"])]
+    if match := _CANVAS_ANONYMOUS.fullmatch(name):
+        sender = Sender("Canvas", "anon", match["id"], anonymous=True)
+        return [_canvas_upload(sender, match)]
+
+    readings = []
+    for underscore in re.finditer("_", name):
+        senders_name = name[: underscore.start()]
+        match = _CANVAS_AFTER_NAME.fullmatch(name, underscore.start())
+        if match and senders_name and not senders_name.lower().endswith("_late"):
+            sender = Sender("Canvas", senders_name, match["id"])
+            readings.append(_canvas_upload(sender, match))
+    return readings
+
+
+def _canvas_upload(sender: Sender, match: re.Match[str]) -> Upload:
+    file = match["file"] or match["entry"]
+    return Upload(sender, file, int(match["number"] or 0), late=bool(match["late"]))
+
+
+def _possible_readings(name: str, roster: Roster) -> list[Upload]:
+    """The readings that a gradebook leaves. No guess may choose between two of its rows."""
+    readings = _readings(name)
+    for upload in readings:
+        if upload.sender.is_named_in(roster):
+            return [upload]
+
+    with_a_row = [upload for upload in readings if upload.sender.id in roster]
+    if len(with_a_row) > 1:
+        ids = " or ".join(upload.sender.id for upload in with_a_row)
+        raise InputError(
+            f"{name!r} could be from the student with the ID {ids}. "
+            "Rename it, so that no number stands alone before the ID"
+        )
+    # In hw_2_1001_ada.py, a student's id stands where Canvas puts the number of the file.
+    return [
+        upload
+        for upload in with_a_row or readings
+        if upload.is_certain(roster) or str(upload.number) not in roster
+    ]
+
+
+def _likeliest(readings: Sequence[Upload], usual_number: float | None) -> Upload:
+    """Choose among readings whose ids have no row, so that only the result's name is at stake."""
+    if len(readings) == 1:
+        return readings[0]
+    for upload in readings:
+        if upload.late:
+            return upload
+    if usual_number is not None:
+        # The files of one assignment have numbers that lie close together.
+        usual = math.log1p(usual_number)
+        return min(readings, key=lambda upload: abs(math.log1p(upload.number) - usual))
+    first, second = readings[:2]
+    starts_with_group_number = int(first.sender.id) < _FIRST_ID <= second.number
+    return second if starts_with_group_number else first

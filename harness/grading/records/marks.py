@@ -173,6 +173,11 @@ class Result:
         return not self.problem or not computed or any(mark.is_set for mark in computed)
 
     @property
+    def needs_review(self) -> bool:
+        """Whether the score rests on a mark that is still flagged."""
+        return self.set_score is None and any(mark.review for mark in self.tasks)
+
+    @property
     def adjustments(self) -> list[str]:
         """Lateness, and why the score is not the sum of the marks."""
         if self.set_score is not None:

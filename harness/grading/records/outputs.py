@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,11 +12,13 @@ from urllib.parse import quote
 
 from gnncheck.files import json_text, require_writable
 from gnncheck.grading.assignment import FORMAT, Assignment
+from gnncheck.grading.intake.names import composed
 from gnncheck.grading.intake.submissions import Submission
-from gnncheck.grading.records.gradebooks import Gradebook
+from gnncheck.grading.records.gradebooks.gradebook import Gradebook
 from gnncheck.grading.records.marks import Result
 from gnncheck.grading.records.spreadsheets import sheet_text
 from gnncheck.grading.records.storing import Store, earlier_folder, is_stream
+from gnncheck.grading.records.student_pages import page_names, student_page
 from gnncheck.reference.errors import InputError
 from gnncheck.text import printable, spreadsheet_text
 
@@ -73,7 +74,8 @@ class Outputs:
         self._assignment, self._submissions = assignment, submissions
         self._to, self._gradebook = to, gradebook
         self._store = Store(to.journal / "written" if to.journal else None)
-        self._page_names = _page_names([submission.name for submission in submissions], to)
+        names = [submission.name for submission in submissions]
+        self._page_names = page_names(names, to.class_page)
         self._pages: dict[Path, str] = {}
         self._results: dict[int, Result] = {}
         self._next_draft = 0.0
@@ -86,7 +88,7 @@ class Outputs:
         self._results[place] = result
         if self._to.html:
             page = self._to.html / self._page_names[place]
-            self._pages[page] = _page(self._assignment, result)
+            self._pages[page] = student_page(self._assignment, result)
             self._store.draft(page, self._pages[page])
         if (start := time.monotonic()) >= self._next_draft:
             self.draft()
@@ -162,7 +164,7 @@ def _changes(path: Path, results: Sequence[Result]) -> list[str]:
     with suppress(OSError, ValueError, LookupError, TypeError):
         if path.is_file():
             stored = json.loads(path.read_bytes())["submissions"]
-            before = {each["name"]: float(each["score"]) for each in stored}
+            before = {composed(each["name"]): float(each["score"]) for each in stored}
     return [
         f"{result.name} had {before[result.name]:g}, and now has {result.score:g}"
         for result in results
@@ -196,22 +198,3 @@ def gradescope_results(result: Result) -> dict[str, Any]:
         "extra_data": {"protections": result.protections},
         "tests": tests,
     }
-
-
-def _page(assignment: Assignment, result: Result) -> str:
-    from gnncheck.pages import render
-
-    return render("marks.html", title=assignment.title, result=result)
-
-
-def _page_names(names: Sequence[str], to: Destinations) -> list[str]:
-    """Safe file names that differ even where the file system ignores case."""
-    taken = {to.class_page.stem.casefold()} if to.class_page else set()
-    pages = []
-    for place, name in enumerate(names, 1):
-        page = re.sub(r"[^\w.-]+", "_", name).lstrip(".-")[:60] or "student"
-        while page.casefold() in taken:
-            page += f"-{place}"
-        taken.add(page.casefold())
-        pages.append(f"{page}.html")
-    return pages

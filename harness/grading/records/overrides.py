@@ -4,13 +4,14 @@ import difflib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from gnncheck.grading.assignment import Assignment
+from gnncheck.grading.intake.names import composed, folded
 from gnncheck.grading.intake.submissions import Submission
-from gnncheck.grading.records.gradebooks import Gradebook
+from gnncheck.grading.records.gradebooks.gradebook import Gradebook
 from gnncheck.grading.records.marks import Mark, Result
-from gnncheck.grading.records.spreadsheets import Row, Sheet, folded, read_number, read_sheet
+from gnncheck.grading.records.spreadsheets import Row, Sheet, read_number, read_sheet
 from gnncheck.reference.errors import InputError
 from gnncheck.text import printable, spreadsheet_text
 
@@ -132,7 +133,7 @@ def _student_names(submissions: Sequence[Submission]) -> dict[str, set[str]]:
     names = defaultdict(set)
     for submission in submissions:
         name, sender = submission.name, submission.sender
-        ways = [name, spreadsheet_text(name), PurePosixPath(name).stem]
+        ways = [name, spreadsheet_text(name), submission.label]
         if sender:
             ways += [str(sender), sender.name, sender.id]
         for way in filter(None, ways):
@@ -141,7 +142,10 @@ def _student_names(submissions: Sequence[Submission]) -> dict[str, set[str]]:
 
 
 def _task_names(assignment: Assignment) -> dict[str, set[str]]:
-    names = defaultdict(set, {folded(task.defines): {task.name} for task in assignment.tasks})
+    """For each way of writing a task, the tasks that it may mean."""
+    names = defaultdict(set)
+    for task in assignment.tasks:
+        names[folded(task.defines)].add(task.name)
     for name in (TOTAL, LATE, *assignment.points):
         names[folded(name)].add(name)
     return names
@@ -149,8 +153,9 @@ def _task_names(assignment: Assignment) -> dict[str, set[str]]:
 
 def _look_up(text: str, names: Mapping[str, set[str]], kind: str) -> str:
     meant = names.get(folded(text), set())
-    if text in meant:
-        return text
+    for name in meant:
+        if composed(name) == composed(text):  # Exactly as the results write it.
+            return name
     if len(meant) == 1:
         return min(meant)
     if meant:

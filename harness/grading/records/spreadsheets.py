@@ -3,11 +3,12 @@
 import csv
 import io
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+from gnncheck.grading.intake.names import folded
 from gnncheck.reference.errors import InputError
 
 MAX_SHEET_BYTES = 32 << 20
@@ -35,10 +36,14 @@ class Sheet:
     rows: list[Row]
     separator: str
 
+    @cached_property
+    def _headings(self) -> list[str]:
+        return [folded(heading) for heading in self.header]
+
     def column(self, *headings: str) -> int | None:
         """The place of the column with one of these headings, in any case."""
-        wanted = set(map(folded, headings))
-        places = [place for place, heading in enumerate(self.header) if folded(heading) in wanted]
+        wanted = {folded(heading) for heading in headings}
+        places = [place for place, heading in enumerate(self._headings) if heading in wanted]
         if len(places) > 1:
             raise InputError(f"{self.path} has two columns called {self.header[places[0]]!r}")
         return places[0] if places else None
@@ -68,11 +73,6 @@ def sheet_text(rows: Iterable[Sequence[str]], separator: str = ",") -> str:
     text = io.StringIO()
     csv.writer(text, delimiter=separator).writerows(rows)
     return text.getvalue() if text.getvalue().isascii() else "\ufeff" + text.getvalue()
-
-
-def folded(text: str) -> str:
-    """Text for comparing: the same in any case and spacing, however its letters are composed."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def read_number(text: str) -> float | None:

@@ -1,39 +1,25 @@
-import zipfile
-
 import pytest
 
 from coursework import RIGHT, notebook, script
+from downloads import write_folder, write_zip
 from gnncheck.grading.assignment import load_assignment
 from gnncheck.grading.intake import listing
-from gnncheck.grading.intake.submissions import find_submissions
+from gnncheck.grading.intake.finding import find_submissions
 from gnncheck.reference.errors import InputError
 
 LECTURES = load_assignment("lectures")
 WHOLE, GAT, GIN = script(), RIGHT["gat"][0], RIGHT["gin"][0]
 
 
-def write_folder(path, files):
-    for name, text in files.items():
-        (path / name).parent.mkdir(parents=True, exist_ok=True)
-        (path / name).mkdir() if name.endswith("/") else (path / name).write_text(text)
-    return path
-
-
-def write_zip(path, files):
-    with zipfile.ZipFile(path := path.with_suffix(".zip"), "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, text in files.items():
-            archive.writestr(name, text)
-    return path
-
-
-def found(*paths, folders="auto"):
+def found(*paths, folders="auto", roster=None):
     def contents(submission):
         try:
             return list(submission.read())
         except InputError as error:
             return str(error)
 
-    return {each.name: contents(each) for each in find_submissions(paths, LECTURES, folders)}
+    submissions = find_submissions(paths, LECTURES, folders, roster=roster)
+    return {each.name: contents(each) for each in submissions}
 
 
 NO_CODE = "it holds no .py or .ipynb file"
@@ -44,14 +30,6 @@ LAYOUTS = {
     ),
     "a class inside a folder": (
         {"all/ada.py": WHOLE, "all/bo.py": WHOLE, "__MACOSX/all/._ada.py": ""},
-        {"ada.py": ["ada.py"], "bo.py": ["bo.py"]},
-    ),
-    "students who did different tasks": (
-        {"ada.py": GAT, "bo.py": GIN},
-        {"ada.py": ["ada.py"], "bo.py": ["bo.py"]},
-    ),
-    "one student who did nothing": (
-        {"ada.py": WHOLE, "bo.py": ""},
         {"ada.py": ["ada.py"], "bo.py": ["bo.py"]},
     ),
     "numbered copies": (
@@ -83,7 +61,7 @@ LAYOUTS = {
         {"anon_Ab3xY": ["hw.py", "gin.py"], "anon_12345": ["hw.py"], "anon_zzzzz": NO_CODE},
     ),
     "Canvas, one student": (
-        {"lijo_12_903_first.py": GAT, "lijo_12_904_second.py": GIN},
+        {"lijo_12_903_first.py": GAT, "lijo_12_904_second.py": "import first\n" + GIN},
         {"lijo_12": ["first.py", "second.py"]},
     ),
     "Canvas, groups and entries": (
@@ -117,9 +95,21 @@ LAYOUTS = {
         {"hw_2026_01_ada.py": WHOLE, "hw_2026_01_bo.py": WHOLE},
         {name: [name] for name in ("hw_2026_01_ada.py", "hw_2026_01_bo.py")},
     ),
-    "names with a student's number": (
-        {"hw_1_4711_ada.py": WHOLE, "hw_1_4712_bo.py": WHOLE},
-        {name: [name] for name in ("hw_1_4711_ada.py", "hw_1_4712_bo.py")},
+    "names with a student's number, in either case": (
+        {"hw_2_1001_ada.py": WHOLE, "hw_2_1002_bo.py": "", "HW_2_1003_cy.py": WHOLE},
+        {name: [name] for name in ("hw_2_1001_ada.py", "hw_2_1002_bo.py", "HW_2_1003_cy.py")},
+    ),
+    "one name in a class that looks like Canvas's": (
+        {"ada.py": WHOLE, "bo.py": WHOLE, "cy_2_2026_hw.py": WHOLE},
+        {name: [name] for name in ("ada.py", "bo.py", "cy_2_2026_hw.py")},
+    ),
+    "students who are called like the parts of a program": (
+        {"main.py": WHOLE, "test.py": WHOLE, "wl.py": ""},
+        {name: [name] for name in ("main.py", "test.py", "wl.py")},
+    ),
+    "Moodle, a name that starts with a dot or is decomposed": (
+        {".NET_7_assignsubmission_file/a.py": "", "Zoe\u0308_8_assignsubmission_file/a.py": ""},
+        {".NET_7": ["a.py"], "Zo\u00eb_8": ["a.py"]},
     ),
     "Moodle": (
         {
@@ -144,24 +134,71 @@ def test_no_student_is_dropped_or_merged(tmp_path, write, layout):
     "files",
     [
         {"anything.py": WHOLE},
-        {"gat.py": GAT, "gin_layer.py": GIN, "README.md": "", "data/cora.csv": ""},
         {"ada.py": "from zoo import GATLayer\n" + GIN, "zoo.py": GAT},
-        {"ada.ipynb": notebook([WHOLE]), "report.pdf": "", "loss.png": "", "figures/a.pdf": ""},
-        {"src/part1.py": GAT, "src/part2.py": GIN},
+        {"src/main.py": "import layers.gat\n" + GIN, "src/layers/gat.py": GAT},
     ],
 )
-def test_a_folder_of_parts_is_one_student(tmp_path, files):
+def test_a_folder_with_one_program_is_one_student(tmp_path, files):
     assert list(found(write_folder(tmp_path / "ada", files))) == ["ada"]
 
 
-def test_the_teacher_can_say_what_a_folder_holds(tmp_path):
-    assert (
-        len(found(write_folder(tmp_path / "a", {"x.py": GAT, "y.py": GIN}), folders="student")) == 1
-    )
-    assert (
-        len(found(write_folder(tmp_path / "b", {"gat.py": GAT, "gin.py": GIN}), folders="class"))
-        == 2
-    )
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"ada.py": GAT, "bo.py": GIN},
+        {"gat.py": GAT, "gin.py": GIN},
+        {"ada.py": WHOLE, "bo.py": ""},
+        {"ada.py": "import copy\n" + WHOLE, "copy.py": ""},
+        {"hw.ipynb": notebook([WHOLE]), "report.pdf": ""},
+        {"hw.ipynb": notebook([WHOLE]), "hw.py": WHOLE},
+        {"hw.py": "import utils\n" + WHOLE, "draft.py": WHOLE, "utils.py": ""},
+        {"all/part1/models.py": GAT, "all/part2/models.py": GIN},
+        {"monday/ada.py": GAT, "monday/bo.py": GAT, "friday/cy.py": GAT, "friday/di.py": GAT},
+    ],
+)
+def test_the_teacher_is_asked_about_a_folder_that_may_be_either(tmp_path, files):
+    folder = write_folder(tmp_path / "in", files)
+    with pytest.raises(InputError, match=r"may be a class or one student.*--folders class"):
+        found(folder)
+    assert len(found(folder, folders="student")) == 1
+    assert len(found(folder, folders="class")) > 1
+
+
+def test_a_draft_in_one_of_several_folders_is_no_second_student(tmp_path):
+    write_folder(tmp_path, {"ada/hw.py": WHOLE, "ada/bo.py": WHOLE, "cy/hw.py": WHOLE})
+    with pytest.raises(InputError, match="--folders"):
+        found(tmp_path / "ada", tmp_path / "cy")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"hw_1_4711_ada.py": WHOLE, "hw_1_4712_bo.py": WHOLE},
+        {"hw_1_4711_ada.py": GAT, "hw_1_4712_bo.py": ""},
+        {"hw_1_4711_answer.py": WHOLE, "hw_1_4712_answer.py": WHOLE},
+        {"hw_1_4711_ada.py": WHOLE, "hw_1_4712_bo.py": WHOLE, "lab_3_4713_cy.py": WHOLE},
+    ],
+)
+def test_the_teacher_is_asked_about_names_that_may_not_be_canvass(tmp_path, files):
+    folder = write_folder(tmp_path / "in", files)
+    with pytest.raises(InputError, match=r"--folders class .* or --folders canvas"):
+        found(folder)
+    assert sorted(found(folder, folders="class")) == sorted(files)
+    assert "hw_1" in found(folder, folders="canvas")
+    assert "hw_1" in found(folder, roster={"1": ["H, W"]})
+
+
+def test_a_download_inside_a_folder_is_not_one_student(tmp_path):
+    (tmp_path / "in").mkdir()
+    write_zip(tmp_path / "in/all", {"a_1_5_hw.py": WHOLE, "b_2_6_hw.py": WHOLE})
+    with pytest.raises(InputError, match=r"holds only all\.zip"):
+        found(tmp_path / "in")
+
+
+def test_names_that_look_the_same_are_told_apart(tmp_path):
+    download = write_zip(tmp_path / "all", {"zo\u00eb.py": WHOLE, "zoe\u0308.py": WHOLE})
+    first, second = found(download)
+    assert second == f"{first} (2)"
 
 
 def test_equal_file_names_stay_apart(tmp_path):
@@ -183,7 +220,7 @@ def test_a_zip_in_a_bulk_zip_is_one_students(tmp_path):
 
 def test_a_damaged_zip_does_not_cost_the_work_beside_it(tmp_path):
     download = write_zip(tmp_path / "all", {"a_1_5_data.zip": "?", "a_1_6_hw.py": WHOLE})
-    [student], unread = find_submissions([download], LECTURES), []
+    [student], unread = find_submissions([download], LECTURES, "canvas"), []
     assert list(student.read(unread.append)) == ["hw.py"]
     assert "cannot read data.zip" in unread[0]
 
@@ -205,7 +242,7 @@ def test_a_zip_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
 def test_a_link_cannot_hand_in_the_solution(tmp_path):
     write_folder(tmp_path, {"solution.py": WHOLE, "all/ada/": "", "all/bo.py": WHOLE})
     (tmp_path / "all/ada/hw.py").symlink_to(tmp_path / "solution.py")
-    assert "link" in found(tmp_path / "all")["ada"]
+    assert "link" in found(tmp_path / "all", folders="class")["ada"]
 
 
 def test_a_students_files_may_import_one_another(grade, tmp_path):
@@ -239,7 +276,10 @@ def test_an_upload_that_canvas_renamed_can_still_be_imported(grade, tmp_path):
 def test_a_gradebooks_ids_tell_a_groups_number_from_an_id(tmp_path):
     download = write_zip(tmp_path / "all", {"team_1_57_903_hw.py": WHOLE})
     for known, name in ("57", "team_1_57"), ("1", "team_1"):
-        assert find_submissions([download], LECTURES, known_ids={known})[0].name == name
+        assert list(found(download, roster={known: []})) == [name]
+    assert list(found(download, roster={"1": ["Team"], "57": []})) == ["team_1"]
+    with pytest.raises(InputError, match="the ID 1 or 57"):
+        found(download, roster={"1": [], "57": []})
 
 
 def test_lateness_is_read_from_every_form_of_name(tmp_path):
