@@ -1,14 +1,13 @@
 """``gnncheck watch``."""
 
 import re
-import shutil
 import signal
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import mkdtemp
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 from cyclopts import Parameter
@@ -17,7 +16,7 @@ from gnncheck.commands.flags import as_settings, with_flags
 from gnncheck.loading.settings import Config, merged
 from gnncheck.options import TargetOptions, options_in
 from gnncheck.reference.errors import InputError
-from gnncheck.scripts.originals import put_back
+from gnncheck.scripts.survey import Survey
 from gnncheck.terminal import Exit
 
 #: The script gives the model and its calls, so these options have no place.
@@ -32,6 +31,7 @@ def watch(
     *script: str,
     module: Annotated[str | None, Parameter(name=["--module", "-m"])] = None,
     model: str | None = None,
+    allow_writes: bool = False,
     json: Path | None = None,
     html: Path | None = None,
     no_store: bool = False,
@@ -43,12 +43,14 @@ def watch(
         script: After --, the script and its arguments, or -m, a module and its arguments.
         module: Run this module, as python -m does.
         model: The class, or Class.method, to check. By default, the one that runs the most weights.
+        allow_writes: Let the script overwrite, remove and rename files that it did not make.
         json: Write the report to this file.
         html: Write a page with the graphs drawn to this file.
         no_store: Neither save counterexamples in .gnncheck nor try saved ones.
     """
     from gnncheck.checking.presenting import run_and_present
     from gnncheck.scripts.jobs import ScriptJob, run_script_job
+    from gnncheck.scripts.running import Script
 
     words, as_module = _command(script) if module is None else ([module, *script], True)
     given = as_settings(flags)
@@ -56,31 +58,31 @@ def watch(
         given["store"] = False
     stored = Config.find(Path.cwd()).for_model(model or "")
     settings = merged({k: v for k, v in stored.items() if k not in _FROM_THE_SCRIPT}, given)
-    with _exiting_on_signals(), _keeping_originals() as scratch:
-        job = ScriptJob(words, as_module, model, settings, scratch)
+    own_files = [Path(each) for each in (json, html, settings.get("store")) if each]
+    with (
+        _exiting_on_signals(),
+        _telling_what_changed(own_files),
+        TemporaryDirectory(prefix="gnncheck-", ignore_cleanup_errors=True) as folder,
+    ):
+        scratch = None if allow_writes else Path(folder)
+        job = ScriptJob(Script(words, as_module, scratch), model, settings)
         return run_and_present([job], json, html, run=run_script_job, timeout=_TIMEOUT)
 
 
 @contextmanager
-def _keeping_originals() -> Iterator[Path]:
-    """A folder for them. If the script's process dies first, they are put back from here."""
-    folder = Path(mkdtemp(prefix="gnncheck-originals-"))
+def _telling_what_changed(own_files: list[Path]) -> Iterator[None]:
+    """However the run ends. gnncheck's own files are left out."""
+    survey = Survey(Path.cwd(), ignored=own_files)
     try:
-        yield folder
+        yield
     finally:
-        try:
-            put_back(folder)
-        except OSError as error:
-            raise InputError(
-                f"a file that the script changed could not be put back: {error}. "
-                f"Its copy is in {folder}"
-            ) from error
-        shutil.rmtree(folder, ignore_errors=True)
+        for line in survey.differences():
+            print(line, file=sys.stderr)
 
 
 @contextmanager
 def _exiting_on_signals() -> Iterator[None]:
-    """So that ``timeout``, or closing the terminal, still lets the files be put back."""
+    """So that ``timeout``, or closing the terminal, still kills the script and tidies up."""
     before = {}
     if threading.current_thread() is threading.main_thread():
         for each in signal.Signals:

@@ -1,1 +1,1 @@
-"""``gnncheck watch``: takes a model and its real calls from a running script."""
+"""Runs a user's script without letting it destroy files, and takes its model for ``watch``."""

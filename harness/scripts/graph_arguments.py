@@ -15,8 +15,7 @@ def holds_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     given = (*args, *kwargs.values())
     if any(isinstance(value, BaseData) or is_library_graph(value) for value in given):
         return True
-    found = [leaf for _, leaf in leaves((args, kwargs), "") if isinstance(leaf, torch.Tensor)]
-    found = list({id(tensor): tensor for tensor in found if tensor.dim() > 0}.values())
+    found = _distinct_tensors((args, kwargs))
     if any(tensor.layout != torch.strided for tensor in found):
         return True
     if len(found) < 2:
@@ -30,12 +29,23 @@ def holds_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     return has_table or has_both_ends or any(_is_adjacency(tensor, found) for tensor in found)
 
 
+def _distinct_tensors(arguments: Any) -> list[torch.Tensor]:
+    """Without scalars. A tensor that is passed twice, as to attention, counts once."""
+    found = {}
+    for _, leaf in leaves(arguments, ""):
+        if isinstance(leaf, torch.Tensor) and leaf.dim() > 0:
+            found[id(leaf)] = leaf
+    return list(found.values())
+
+
 def _points_below(tensor: torch.Tensor, rows: int) -> bool:
     if tensor.dtype not in (torch.int32, torch.int64) or tensor.numel() == 0:
         return False
-    is_edge_index = tensor.dim() == 2 and len(tensor) == 2  # Nodes may have no rows of their own.
     largest = int(tensor.max())
-    return largest > 1 and (is_edge_index or largest < rows)  # Zeros and ones are a mask.
+    if largest <= 1:  # Zeros and ones are a mask.
+        return False
+    is_edge_index = tensor.dim() == 2 and len(tensor) == 2  # Nodes may have no rows of their own.
+    return is_edge_index or largest < rows
 
 
 def _is_batch_vector(tensor: torch.Tensor, found: list[torch.Tensor]) -> bool:

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -14,12 +14,21 @@ from gnncheck.backends.copies import ModelCopy
 from gnncheck.containers import leaves, tensors
 from gnncheck.options import RealCall
 from gnncheck.scripts.graph_arguments import holds_graph
+from gnncheck.scripts.running import describe_error
 from gnncheck.unimported import MessagePassing
 
 #: How many calls of the model are waited for.
 CALLS = 3
 _MODULE_CALL = nn.Module._call_impl.__code__
 _PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
+
+
+class Crash(NamedTuple):
+    """A call that raised."""
+
+    call: RealCall
+    description: str
+    is_out_of_memory: bool
 
 
 @dataclass(eq=False)
@@ -32,6 +41,7 @@ class Candidate:
         calls: the distinct calls that returned.
         returns: how many calls returned.
         weights: how many numbers the modules that it ran hold as parameters.
+        crash: the latest call that raised, if any.
     """
 
     name: str
@@ -42,6 +52,7 @@ class Candidate:
     calls: list[RealCall] = field(default_factory=list)
     returns: int = 0
     weights: int = 0
+    crash: Crash | None = None
 
     @property
     def is_layer(self) -> bool:
@@ -63,7 +74,7 @@ class Candidate:
 class _Running:
     """A call that has not returned. ``ran`` has the modules that were called within it.
 
-    ``given_a_graph`` is its name, if it was given one.
+    ``given_a_graph`` is its name, if it was given one. ``error`` is the last that it met.
     """
 
     module: nn.Module
@@ -71,6 +82,7 @@ class _Running:
     ran: dict[int, nn.Module]
     given_a_graph: str | None = None
     recording: tuple[Candidate, RealCall] | None = None
+    error: BaseException | None = None
 
 
 class Recorder:
@@ -82,7 +94,6 @@ class Recorder:
 
     Attributes:
         seen: the names of all that were called with a graph.
-        is_busy: whether it is copying, in which a layer may write code for itself to a file.
     """
 
     def __init__(self, wanted: str | None, on_return: Callable[[], object]) -> None:
@@ -90,15 +101,13 @@ class Recorder:
         self._candidates: dict[tuple[int, str], Candidate] = {}
         self._running: list[_Running] = []
         self.seen: dict[str, None] = {}
-        self.is_busy = False
 
-    @property
-    def in_forward(self) -> bool:
-        return any(call.method == "forward" for call in self._running)
+    def candidates(self) -> list[Candidate]:
+        return list(self._candidates.values())
 
     def ranked(self) -> list[Candidate]:
         """Most weights first, then a plain ``forward``, and then the earliest and outermost."""
-        returned = [each for each in self._candidates.values() if each.calls]
+        returned = [each for each in self.candidates() if each.calls]
         return sorted(returned, key=lambda each: (-each.weights, each.method != "forward"))
 
     def trace(self, frame: FrameType, event: str, value: Any) -> Any:
@@ -118,9 +127,7 @@ class Recorder:
             return None
         if isinstance(module, _PARALLEL):
             return None
-        self.is_busy = True
         self._enter(_Running(module, method, {id(module): module}), call)
-        self.is_busy = False
         frame.f_trace_lines = False
         return self._trace_return
 
@@ -149,9 +156,12 @@ class Recorder:
             entered.given_a_graph = name
             if method == "forward":
                 self.seen[name] = None
-        is_part = any(c.recording and c.method == "forward" for c in self._running)
-        is_kept = entered.given_a_graph and self._wanted is None and not is_part
-        if is_kept or self._wanted in (name, f"{name}.forward"):
+        if self._wanted is None:
+            is_part = any(outer.recording and outer.method == "forward" for outer in self._running)
+            is_kept = entered.given_a_graph is not None and not is_part
+        else:
+            is_kept = self._wanted in (name, f"{name}.forward")
+        if is_kept:
             entered.recording = self._candidate(name, module, method), _copy_of(call)
         self._running.append(entered)
 
@@ -164,6 +174,8 @@ class Recorder:
         return self._candidates[key]
 
     def _trace_return(self, frame: FrameType, event: str, value: Any) -> Any:
+        if event == "exception":
+            _, self._running[-1].error, _ = value
         if event != "return":
             return self._trace_return
         done = self._running.pop()
@@ -171,8 +183,10 @@ class Recorder:
             self.seen[done.given_a_graph] = None
         if done.recording is None:
             return None
-        if self._is_answer(done, value):
-            candidate, call = done.recording
+        candidate, call = done.recording
+        if value is None and isinstance(done.error, Exception):
+            candidate.crash = Crash(call, describe_error(done.error), _is_out_of_memory(done.error))
+        elif self._is_answer(done, value):
             candidate.add(call, _count_weights(done.ran))
         if not any(outer.recording for outer in self._running):
             self._on_return()
@@ -180,9 +194,16 @@ class Recorder:
 
     def _is_answer(self, done: _Running, value: Any) -> bool:
         """A call that raised gives None, and a method such as ``training_step`` gives a loss."""
-        if value is None or done.method == "forward" or self._wanted is not None:
-            return value is not None
+        if value is None:
+            return False
+        if done.method == "forward" or self._wanted is not None:
+            return True
         return len(done.ran) > 1 and any(tensor.dim() > 0 for tensor in _tensors_in(value))
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    on_cpu = "can't allocate memory" in str(error)
+    return on_cpu or isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
 
 
 def _is_librarys(method: str) -> bool:

@@ -1,209 +1,177 @@
-"""Runs a script in this process, and holds it before it trains on or saves anything."""
+"""Runs a script in this process, under the file guard, and stops it without unwinding it."""
 
+import logging
 import multiprocessing
 import os
 import runpy
-import signal
 import sys
 import tempfile
 import threading
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
-import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook
+import psutil
 
 from gnncheck.installed import INSTALLED
-from gnncheck.scripts.originals import Originals
-from gnncheck.scripts.recorder import CALLS, Recorder
+from gnncheck.scripts.guard.changes import Danger
+from gnncheck.scripts.guard.processes import FileGuard, hold_thread, mute_signal_handlers
 
-#: How many steps an optimiser may take while no graph model has been called.
-_MAX_STEPS = 100
-_WRITING = os.O_WRONLY | os.O_RDWR
-_REMOVALS = ("os.remove", "os.truncate")
-_TRANSFERS = ("os.rename", "shutil.copyfile")
-_LAUNCHES = ("os.system", "os.exec", "os.posix_spawn", "subprocess.Popen")
+
+@dataclass(frozen=True)
+class Script:
+    """
+    Attributes:
+        words: the file or module, and its arguments.
+        scratch: an empty folder for the file guard, or None to run without it.
+    """
+
+    words: Sequence[str]
+    as_module: bool
+    scratch: Path | None
+    folder: Path = field(default_factory=Path.cwd)
+
+    @property
+    def command_line(self) -> list[str]:
+        return ["-m", *self.words] if self.as_module else list(self.words)
+
+
+@dataclass(frozen=True)
+class Stop:
+    """How a run ended.
+
+    Attributes:
+        why: completes "the script was stopped when ...".
+        failed: whether the script ended by itself, with an error.
+        danger: what it was about to destroy, if that is why.
+    """
+
+    why: str
+    failed: bool = False
+    danger: Danger | None = None
 
 
 class Run:
     """One run of a script. It changes the process for good, so give it one of its own.
 
     Args:
-        scratch: an empty folder, for the :class:`Originals` of the files that it changes.
-        on_stop: is told how the run ended, and never returns. The script is thus held, and not
-            unwound, since a ``finally`` or a handler of errors often saves a checkpoint.
+        on_stop: is told how the run ended, and never returns. It has a new thread, and so none of
+            the script's grad mode, autocast or default device.
+        on_late_danger: called if ``on_stop`` itself, or a model that it runs, is about to change
+            a protected file. The change goes ahead if it returns.
     """
 
     def __init__(
-        self, wanted: str | None, scratch: Path, on_stop: Callable[["Run", str], NoReturn]
+        self,
+        script: Script,
+        on_stop: Callable[[Stop], NoReturn],
+        on_late_danger: Callable[[Danger], None],
     ) -> None:
-        self.recorder = Recorder(wanted, self._after_call)
-        self.error: str | None = None
-        self._is_named, self._on_stop = wanted is not None, on_stop
-        self._steps, self._is_watching = 0, False
-        self._originals = Originals(scratch)
-        self._main = sys.modules["__main__"]
+        self._script, self._on_stop, self._on_late_danger = script, on_stop, on_late_danger
+        self._stopping = threading.Lock()
+        self._finisher: threading.Thread | None = None
+        self._script_module = sys.modules["__main__"]
+        self.is_stopped = False
 
-    def start(self, words: Sequence[str], as_module: bool) -> NoReturn:
+    def start(self, before_first_line: Callable[[], None]) -> NoReturn:
         """Run it as ``python SCRIPT ARGS`` or ``python -m MODULE ARGS`` would."""
-        sys.argv = list(words)
-        sys.path.insert(0, str(Path.cwd() if as_module else Path(words[0]).resolve().parent))
+        self._prepare_process()
+        if self._script.scratch is not None:
+            FileGuard(self._script.scratch, self._on_danger).install()
+        before_first_line()
+        pid = os.getpid()
+        stop = self._run_to_its_end()
+        if os.getpid() != pid:  # The script forked, and this is its child.
+            os._exit(int(stop.failed))
+        sys.modules["__main__"] = self._script_module
+        self.stop(stop)
+
+    def remember_main_module(self) -> None:
+        """The source of the script's classes is found there, and ``runpy`` drops it at the end."""
+        self._script_module = sys.modules["__main__"]
+
+    def stop(self, stop: Stop) -> NoReturn:
+        """Hold the calling thread for good. The first to call this decides how the run ended."""
+        sys.settrace(None)
+        mute_signal_handlers()
+        if self._stopping.acquire(blocking=False):
+            self.is_stopped = True
+            self._finisher = threading.Thread(target=self._finish, args=(stop,))
+            self._finisher.start()
+        hold_thread()
+
+    def _prepare_process(self) -> None:
+        script = self._script
+        os.chdir(script.folder)
+        os.dup2(2, 1)  # What the script prints must not land in a report piped from stdout.
+        sys.stdout = sys.stderr
+        sys.argv = list(script.words)
+        home = script.folder if script.as_module else Path(script.words[0]).resolve().parent
+        sys.path.insert(0, str(home))
         sys.dont_write_bytecode = True
         multiprocessing.set_start_method(None, force=True)  # Ours would become the script's.
-        os.environ["TORCHDYNAMO_DISABLE"] = "1"
-        tempfile.gettempdir()  # The first call writes a file, under a lock that the check needs.
-        self._intercept()
+        tempfile.gettempdir()  # The first call takes a lock, inside which no thread may be held.
+
+    def _run_to_its_end(self) -> Stop:
+        name = self._script.words[0]
         try:
-            if as_module:
-                runpy.run_module(words[0], run_name="__main__", alter_sys=True)
+            if self._script.as_module:
+                runpy.run_module(name, run_name="__main__", alter_sys=True)
             else:
-                runpy.run_path(os.path.abspath(words[0]), run_name="__main__")
+                runpy.run_path(os.path.abspath(name), run_name="__main__")
         except SystemExit as error:
             if error.code:
-                self.error = f"exited with {error.code!r}"
+                return Stop(f"it exited with {error.code!r}", failed=True)
         except BaseException as error:
-            self.error = _described(error)
-        sys.modules["__main__"] = self._main  # The source of the script's classes is found there.
-        self._stop(f"it {self.error or 'ended'}")
+            return Stop(f"it raised {describe_error(error)}", failed=True)
+        return Stop("it ended")
 
-    def _intercept(self) -> None:
-        save = torch.save
+    def _on_danger(self, danger: Danger) -> None:
+        if threading.current_thread() is self._finisher:
+            self._on_late_danger(danger)
+        else:
+            why = f"it went to {describe_danger(danger, self._script.folder)}"
+            self.stop(Stop(why, danger=danger))
 
-        def guarded_save(obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
-            """Given a path, torch writes from C++, which raises no audit event."""
-            path = f if isinstance(f, str | os.PathLike) else getattr(f, "name", None)
-            if self._is_watching and isinstance(path, str | os.PathLike):
-                self._before_change(f"write {path}")
-                target = os.path.realpath(path)
-                self._keep(self._originals.keep, target)
-                if _has_weights(obj) and (os.path.isfile(target) or not os.path.exists(target)):
-                    self._originals.remove_later(target)
-            save(obj, f, *args, **kwargs)
-
-        def refuse_to_spawn(*args: Any, **kwargs: Any) -> NoReturn:
-            self._stop("it went to train in other processes, which cannot be watched")
-
-        vars(torch).update(save=guarded_save)
-        vars(torch.multiprocessing).update(spawn=refuse_to_spawn, start_processes=refuse_to_spawn)
-        register_optimizer_step_post_hook(self._after_step)
-        sys.addaudithook(self._audit)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._stop_watching)
-        self._is_watching = True
-        sys.settrace(self.recorder.trace)
-
-    def _has_model(self) -> bool:
-        """A graph module with no weights is more often a step in preparing the data."""
-        return any(self._is_named or each.weights for each in self.recorder.ranked())
-
-    def _after_call(self) -> None:
-        self._main = sys.modules["__main__"]
-        if self._has_model() and self.recorder.ranked()[0].returns >= CALLS:
-            self._stop("the model had been called")
-
-    def _after_step(self, *_: object) -> None:
-        self._steps += 1
-        limit = CALLS if self._has_model() else _MAX_STEPS
-        if self._is_watching and self._steps >= limit:
-            self._stop(f"it had taken {self._steps} steps of training")
-
-    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if not self._is_watching:
-            return
-        if event in _LAUNCHES:
-            self._before_change("run another program")
-        elif not arguments or not isinstance(arguments[0], str | bytes | os.PathLike):
-            return
-        elif event == "open" and arguments[2] & _WRITING and not _is_stream(arguments[0]):
-            self._before_change(f"write {os.fsdecode(arguments[0])}")
-            if arguments[2] & os.O_TRUNC:
-                self._keep(self._originals.keep, os.path.realpath(os.fsdecode(arguments[0])))
-        elif event in _REMOVALS:
-            self._before_change(f"change {os.fsdecode(arguments[0])}")
-            if event != "os.remove" or arguments[1] == -1:  # Else it is a step of rmtree.
-                self._keep(self._originals.keep, _located(arguments[0]))
-        elif event == "shutil.rmtree":
-            self._before_change(f"remove {os.fsdecode(arguments[0])}")
-            self._keep(self._originals.keep_all_in, _located(arguments[0]))
-        elif event in _TRANSFERS:
-            self._before_change(f"write {arguments[1]}")
-            source, destination = map(_located, arguments[:2])
-            self._keep(self._originals.follow, source, destination)
-
-    def _keep(self, keep: Callable[..., None], *paths: str) -> None:
+    def _finish(self, stop: Stop) -> None:
         try:
-            keep(*paths)
-        except OSError as error:
-            if threading.current_thread() is not threading.main_thread():
-                raise
-            self._stop(f"it went to change {paths[-1]}, which could not be kept: {error}")
-
-    def _before_change(self, change: str) -> None:
-        """Until training begins, a script may write: it downloads and prepares its data."""
-        if threading.current_thread() is not threading.main_thread():
-            return
-        if self.recorder.in_forward or self.recorder.is_busy:
-            return
-        if (self._steps or self._has_model()) and not _holds_shared_lock():
-            self._stop(f"it went to {change}")
-
-    def _stop_watching(self) -> None:
-        self._is_watching = False
-        sys.settrace(None)
-
-    def _stop(self, why: str) -> NoReturn:
-        """Nothing may raise into the script from here on, or it would go on unwatched."""
-        self._stop_watching()
-        try:
-            _mute_signal_handlers()
-            self._on_stop(self, why)
+            _suspend_children()
+            _free_logging()
+            self._on_stop(stop)
         except BaseException:
             traceback.print_exc()
         os._exit(1)
 
 
-def _is_stream(path: Any) -> bool:
-    """Such as /dev/stdout, which is a link to whatever file the output is sent to."""
-    return path == os.devnull or os.fsdecode(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+def describe_danger(danger: Danger, folder: Path) -> str:
+    """As in "overwrite out/best.pt"."""
+    path = Path(danger.path)
+    if folder in path.parents:
+        path = path.relative_to(folder)
+    return f"{danger.action} {path}"
 
 
-def _located(path: Any) -> str:
-    """The full path, with the links among its folders resolved but not a last one."""
-    folder, name = os.path.split(os.path.abspath(os.fsdecode(path)))
-    return os.path.join(os.path.realpath(folder), name)
+def describe_error(error: BaseException) -> str:
+    """Its type and message, and the last line of the user's own code that it passed."""
+    text = f"{type(error).__name__}: {error}"
+    not_the_users = (*INSTALLED, "<", os.path.dirname(__file__))
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if not frame.filename.startswith(not_the_users):
+            return f"{text} ({frame.filename}:{frame.lineno})"
+    return text
 
 
-def _holds_shared_lock() -> bool:
-    """Whether ``logging`` is at work, or a library is being imported. The check needs both."""
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        module, code = str(frame.f_globals.get("__name__")), frame.f_code
-        if module.partition(".")[0] == "logging":
-            return True
-        is_import = code.co_name == "<module>" and module != "__main__"
-        if is_import and code.co_filename.startswith(INSTALLED):
-            return True
-    return False
+def _suspend_children() -> None:
+    """Killing them now would wake whatever waits for them. They die with this process."""
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            child.suspend()
 
 
-def _mute_signal_handlers() -> None:
-    """A script's handlers raise, or save a checkpoint."""
-    if threading.current_thread() is threading.main_thread():
-        for number in signal.valid_signals():
-            if callable(signal.getsignal(number)):
-                signal.signal(number, lambda *_: None)
-
-
-def _has_weights(saved: Any) -> bool:
-    """Whether it is a module, a state dict, or a checkpoint with either."""
-    if isinstance(saved, dict):
-        return hasattr(saved, "_metadata") or any(map(_has_weights, saved.values()))
-    return isinstance(saved, torch.nn.Module)
-
-
-def _described(error: BaseException) -> str:
-    frames = traceback.extract_tb(error.__traceback__)[1:]
-    theirs = [f for f in frames if not f.filename.startswith((*INSTALLED, "<"))]
-    where = f" ({theirs[-1].filename}:{theirs[-1].lineno})" if theirs else ""
-    return f"raised {type(error).__name__}: {error}{where}"
+def _free_logging() -> None:
+    """A thread that is held as it opens a log file keeps the locks of ``logging``."""
+    vars(logging)["_lock"] = threading.RLock()
+    logging.disable()

@@ -2,7 +2,10 @@
 
 import json
 import shlex
+import signal
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -13,7 +16,7 @@ from torch_geometric.data import Data
 from gnncheck.scripts.graph_arguments import holds_graph
 
 PRELUDE = """
-import os, subprocess, sys, torch
+import logging, os, subprocess, sys, torch
 from torch import nn
 
 def graph(n):
@@ -26,6 +29,7 @@ class Layer(nn.Module):
         self.lin = nn.Linear(5, 5)
 
     def forward(self, x, edge_index):
+        logging.getLogger("layer")  # It takes a lock, which a stopped script may hold.
         h = self.lin(x)
         return h.index_add(0, edge_index[1], h[edge_index[0]])
 
@@ -52,15 +56,15 @@ if __name__ == "__main__":
     nap = [sys.executable, "-c", "import time; time.sleep(100)"]
     children = [subprocess.Popen(nap, start_new_session=own) for own in (False, True)]
     print(*(child.pid for child in children), file=open("children", "w"), flush=True)
-    torch.save(net.state_dict(), "best.pt")
-    net.load_state_dict(torch.load("best.pt"))
+    torch.save(net.state_dict(), "first.pt")
+    net.load_state_dict(torch.load("first.pt"))
     os.chdir(os.path.dirname(os.getcwd()))
     try:
         for n in range(9, 10**6):
             with torch.inference_mode(), torch.autocast("cpu"):
                 net.training_step(*graph(n))
     finally:
-        open(os.path.join(os.path.dirname(__file__), "best.pt"), "w")
+        open(os.path.join(os.path.dirname(__file__), "unwound"), "w")
 """
 
 
@@ -73,13 +77,14 @@ def watch(cli):
     return call
 
 
-def test_a_script_is_checked_and_leaves_nothing_behind(watch):
+def test_a_script_is_checked_and_leaves_no_process_behind(watch):
     Path("best.pt").write_text("a week of training")
     done = watch(TRAIN, "--json", "out.json")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "took Net and 3 calls" in done.stdout
     assert json.loads(Path("out.json").read_text())["reports"][0]["subject"] == "train.py: Net"
     assert Path("best.pt").read_text() == "a week of training"
+    assert "new in the working folder: children, first.pt\n" in done.stderr
     children = [int(pid) for pid in Path("children").read_text().split()]
     _, alive = psutil.wait_procs([p for p in psutil.process_iter() if p.pid in children], timeout=1)
     assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
@@ -89,55 +94,157 @@ def test_a_fault_in_a_module_fails_with_a_command_that_shows_it_again(watch, cli
     done = watch(TRAIN, script=("-m", "train", "--leak"))
     assert done.returncode == 1, done.stdout + done.stderr
     [line] = [line for line in done.stdout.splitlines() if "reproduce" in line]
+    for made in ("children", "first.pt"):
+        Path(made).unlink()
     assert cli(*shlex.split(line)[2:]).returncode == 1
 
 
-@pytest.mark.parametrize(
-    "saving", ["torch.save(net, 'out')", "open('out', 'wb')", "os.rename('train.py', 'out')"]
-)
-def test_it_stops_before_the_script_saves(watch, saving):
-    done = watch(f"net = Net()\nnet.encode(*graph(9))\n{saving}")
-    assert (done.returncode, Path("out").exists()) == (0, False)
-    assert "took Net.encode and 1 call" in done.stdout
-
-
-CLEARS_THE_LAST_RUN = """
-import shutil
-shutil.rmtree("run")
-os.mkdir("run")
-log = open("run/log", "w")
-os.remove("scores")
-open("notes", "w").write("new")
-net = Net()
-for name in ("best.pt", "first.pt"):
-    torch.save({"state": {"model": net.state_dict()}}, "partial")
-    os.replace("partial", name)
-shutil.copyfile("first.pt", "copy.pt")
-with open("last.pt", "wb") as file:
-    torch.save(net.state_dict(), file)
-net.load_state_dict(torch.load("last.pt"))
-torch.save(graph(9), "processed.pt")
+CALLS_ITS_MODEL = "net = Net()\nnet.encode(*graph(9))\n"
+IN_A_CHILD = """
+import multiprocessing
+if __name__ == "__main__":
+    Net().encode(*graph(9))
+    child = multiprocessing.get_context("spawn").Process(target=os.remove, args=["best.pt"])
+    child.start()
+    child.join()
 """
 
 
 @pytest.mark.parametrize(
-    ("ending", "status"),
+    "body",
     [
-        ("net.encode(*graph(9))", 0),
-        ("os._exit(1)", 2),
+        CALLS_ITS_MODEL + "torch.save(net, 'best.pt')",
+        CALLS_ITS_MODEL + "logging.basicConfig(filename='best.pt', filemode='w')",
+        CALLS_ITS_MODEL + "import concurrent.futures as f\n"
+        "f.ThreadPoolExecutor().submit(os.remove, 'best.pt').result()",
+        IN_A_CHILD,
     ],
-    ids=["stopped", "dies"],
+    ids=["saves", "holds the lock of logging", "thread", "spawned child"],
 )
-def test_what_the_script_overwrites_or_removes_at_its_start_comes_back(watch, ending, status):
-    names = ["run/log", "run/ckpt/9.pt", "scores", "notes", "best.pt", "last.pt"]
-    Path("run/ckpt").mkdir(parents=True)
-    for name in names:
-        Path(name).write_text(name)
-    done = watch(CLEARS_THE_LAST_RUN + ending, "--no-store")
+def test_a_script_is_stopped_before_it_harms_a_file_and_its_model_is_checked(watch, body):
+    Path("best.pt").write_text("a week of training")
+    done = watch(body)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert Path("best.pt").read_text() == "a week of training"
+    assert "took Net.encode and 1 call" in done.stdout
+    assert "best.pt. The script did not make that in this run; --allow-writes" in done.stdout
+
+
+KEEPS_A_BACKUP = """
+import shutil
+shutil.rmtree("out_prev")
+os.rename("out", "out_prev")
+"""
+
+
+def test_the_last_run_is_made_the_backup_only_with_allow_writes(watch):
+    last, older = Path("out/best.pt"), Path("out_prev/best.pt")
+    for path, text in ((last, "last"), (older, "older")):
+        path.parent.mkdir()
+        path.write_text(text)
+    done = watch(KEEPS_A_BACKUP + CALLS_ITS_MODEL)
+    assert (done.returncode, last.read_text(), older.read_text()) == (2, "last", "older")
+    assert "before it went to remove out_prev" in done.stderr
+    assert "--allow-writes" in done.stderr
+    done = watch(KEEPS_A_BACKUP + CALLS_ITS_MODEL, "--allow-writes")
+    assert (done.returncode, last.exists(), older.read_text()) == (0, False, "last")
+    assert "older files that changed: out_prev/best.pt" in done.stderr
+
+
+MAKES_A_CACHE = """
+if not os.path.exists("cache/done"):
+    os.makedirs("cache", exist_ok=True)
+    torch.save(nn.Linear(2, 2).state_dict(), "cache/encoder.pt")
+    open("cache/done", "w")
+torch.load("cache/encoder.pt")
+"""
+
+
+def test_a_cache_is_left_whole_and_is_never_stamped_while_stale(watch):
+    for _ in range(2):
+        assert watch(MAKES_A_CACHE + CALLS_ITS_MODEL).returncode == 0
+    Path("cache/done").unlink()
+    assert watch(MAKES_A_CACHE + CALLS_ITS_MODEL).returncode == 2
+    assert not Path("cache/done").exists()
+
+
+WAITS = """
+import signal, time
+signal.signal(signal.SIGTERM, lambda *_: open("handled", "w"))
+try:
+    open("loading", "w")
+    while not os.path.exists("loaded"):
+        time.sleep(0.01)
+    torch.save(1, "best.pt")
+finally:
+    open("unwound", "w")
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows kills at once")
+@pytest.mark.parametrize(("is_killed", "status"), [(False, 2), (True, 128 + signal.SIGTERM)])
+def test_what_a_real_run_saves_meanwhile_is_kept(tmp_path, is_killed, status):
+    (tmp_path / "train.py").write_text(PRELUDE + WAITS)
+    command = [sys.executable, "-m", "gnncheck", "watch", "--", "train.py"]
+    with subprocess.Popen(command, cwd=tmp_path) as process:
+        while process.poll() is None and not (tmp_path / "loading").exists():
+            time.sleep(0.01)
+        (tmp_path / "best.pt").write_text("epoch 200")
+        if is_killed:
+            process.terminate()
+        else:
+            (tmp_path / "loaded").touch()
+    assert (process.returncode, (tmp_path / "best.pt").read_text()) == (status, "epoch 200")
+    assert not {"handled", "unwound"} & {path.name for path in tmp_path.iterdir()}
+
+
+WRITES_WHEN_CHECKED = """
+class Dumping(Layer):
+    def forward(self, x, edge_index):
+        if len(x) != 9:
+            torch.save(x, "best.pt")
+        return super().forward(x, edge_index)
+Dumping()(*graph(9))
+"""
+
+
+def test_the_model_cannot_harm_a_file_while_it_is_checked(watch):
+    Path("best.pt").write_text("a week of training")
+    done = watch(WRITES_WHEN_CHECKED)
+    assert (done.returncode, Path("best.pt").read_text()) == (2, "a week of training")
+    assert "the model went to overwrite best.pt" in done.stderr
+
+
+CRASHES = """
+class Small(Layer):
+    def forward(self, x, edge_index):
+        if {condition}:
+            raise {error}("too large")
+        return super().forward(x, edge_index)
+net = Small()
+net(*graph(9))
+try:
+    net(*graph(333))
+except {caught}:
+    pass
+"""
+IN_THE_SCRIPT_ONLY = "len(x) == 333 and sys.gettrace()"
+
+
+@pytest.mark.parametrize(
+    ("condition", "error", "caught", "status"),
+    [
+        ("len(x) == 333", "IndexError", "()", 1),
+        (IN_THE_SCRIPT_ONLY, "IndexError", "()", 1),
+        (IN_THE_SCRIPT_ONLY, "IndexError", "IndexError", 3),
+        ("len(x) == 333", "MemoryError", "()", 3),
+    ],
+    ids=["crash", "not repeated", "caught and not repeated", "out of memory"],
+)
+def test_a_crash_on_the_scripts_own_graph_is_no_pass(watch, condition, error, caught, status):
+    done = watch(CRASHES.format(condition=condition, error=error, caught=caught))
     assert done.returncode == status, done.stdout + done.stderr
-    left = {path.as_posix() for path in Path().rglob("*") if path.is_file()}
-    assert left == {*names, "train.py", "processed.pt"}
-    assert [Path(name).read_text() for name in names] == names
+    assert "too large" in done.stdout
 
 
 LOSES_NOTHING = """
@@ -157,20 +264,13 @@ def test_files_that_the_script_does_not_destroy_are_left_alone(watch):
     log.write_text("a line")
     other.write_text("another job's")
     before = other.stat()
-    assert watch(LOSES_NOTHING).returncode == 0
+    done = watch(LOSES_NOTHING)
+    assert done.returncode == 0
+    assert "older files that changed: shared/log" in done.stderr
     assert log.read_text() == "a line and more"
     assert (other.stat().st_ino, other.stat().st_ctime) == (before.st_ino, before.st_ctime)
 
 
-LOGS_TO_A_FILE = """
-import logging
-class Logging(Layer):
-    def forward(self, x, edge_index):
-        logging.getLogger("layer")
-        return super().forward(x, edge_index)
-Logging()(*graph(9))
-logging.basicConfig(filename="log", force=True)
-"""
 HAS_AN_ALARM = """
 import signal, threading
 def interrupt(*_):
@@ -188,10 +288,6 @@ try:
 finally:
     open("out", "w")
 """
-
-
-def test_it_does_not_hold_the_script_inside_a_lock_that_the_check_needs(watch):
-    assert watch(LOGS_TO_A_FILE, "--timeout", "30").returncode == 0
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot signal a thread")

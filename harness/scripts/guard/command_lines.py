@@ -1,0 +1,230 @@
+"""Reads which paths a command names. A part that cannot be known counts as a wildcard."""
+
+import glob
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from gnncheck.scripts.guard.disposable import OUTPUT_STREAMS
+
+#: Programs that change no file that they are given.
+_HARMLESS = {
+    *("cat", "head", "tail", "wc", "grep", "diff", "cmp", "md5sum", "sha1sum", "sha256sum"),
+    *("ls", "du", "df", "stat", "file", "which", "dirname", "basename", "realpath", "readlink"),
+    *("echo", "printf", "test", "[", "[[", "sleep", "mkdir", "touch"),
+    *("nvidia-smi", "lscpu", "uname", "ldd", "ldconfig", "objdump", "fc-list"),
+}
+_HARMLESS_GIT = {
+    *("rev-parse", "rev-list", "describe", "status", "log", "show", "diff", "branch", "remote"),
+    *("config", "version", "ls-files", "cat-file", "show-ref", "symbolic-ref"),
+}
+#: With one of these words, the program changes files in its folder without naming them.
+_SWEEPING = {
+    "git": {"clean", "reset", "checkout", "restore", "switch", "stash", "pull", "merge", "rebase"},
+    "make": {"clean", "distclean"},
+    "find": {"-delete", "-exec", "-execdir"},
+    "xargs": {"rm", "mv", "truncate"},
+}
+#: Programs that make files in their folder, under names that the command does not give.
+_FETCHING = {
+    "wget",
+    "curl",
+    "gdown",
+    "git",
+    "tar",
+    "unzip",
+    "gunzip",
+    "gzip",
+    "bunzip2",
+    "xz",
+    "7z",
+}
+#: Words that stand before the real program.
+_PREFIXES = {
+    *("env", "sudo", "nohup", "nice", "time", "timeout", "exec", "command", "export"),
+    *("if", "then", "else", "elif", "while", "do", "!", "{"),
+}
+_SHELLS = {"sh", "bash", "dash", "zsh", "source", "."}
+_INTERPRETER = re.compile(r"python[\d.]*|perl|ruby|node|Rscript|julia")
+
+_PUNCTUATION = "();<>|&\n"
+_ASSIGNMENT = re.compile(r"(\w+)=(.*)", re.DOTALL)
+_OPTION_OR_NUMBER = re.compile(r"-.*|[\d.]+[smh]?")
+_VARIABLE = re.compile(r"\$\{(\w+)[^}]*\}|\$(\w+|[@*])")
+_SUBSTITUTION = re.compile(r"\$\(([^()]*)\)|`([^`]*)`")
+_ALTERNATIVES = re.compile(r"\{[^{}\s]*(,|\.\.)[^{}\s]*\}")
+_QUOTED = re.compile(r"""['"]([^'"]+)['"]""")
+#: Lines of comment, continuations of a line, and redirections such as 2>&1.
+_NOISE = re.compile(r"^[ \t]*#.*|\\\n|\d?>&[\d-]", re.MULTILINE)
+
+
+class CommandReader:
+    """Follows one launch as a shell would, through ``cd`` and variables.
+
+    Attributes:
+        named: the paths that it could change. They need not exist.
+        workplaces: the folders in which it downloads or unpacks.
+        created: the paths that it makes if they are missing, and otherwise does not harm.
+    """
+
+    def __init__(self, folder: str, environment: Mapping[str, str]) -> None:
+        self.named: list[str] = []
+        self.workplaces: list[str] = []
+        self.created: list[str] = []
+        self._variables = dict(environment)
+        self._folders = [folder]  # Several, where it is not certain which the shell is in.
+        self._visited = [folder]
+        self._shell_files: set[str] = set()
+
+    def read_line(self, line: str) -> None:
+        """Read text that is given to a shell."""
+        line = _NOISE.sub(" ", line)
+        while inner := _SUBSTITUTION.search(line):
+            self.read_line(inner[1] or inner[2] or "")
+            line = line.replace(inner[0], "*")
+        words: list[str] = []
+        operator = ""
+        for token in _tokens(line):
+            if token and not token.strip(_PUNCTUATION):
+                operator = token
+                if not _is_redirection(operator):
+                    self.read_words(words)
+                    words = []
+                if ")" in operator:
+                    self._folders = list(self._visited)
+            elif _is_redirection(operator):
+                self._redirect(operator, self._expanded(token))
+                operator = ""
+            else:
+                words.append(self._expanded(token))
+        self.read_words(words)
+
+    def read_words(self, words: Sequence[str]) -> None:
+        """Read one program and its arguments."""
+        words = self._without_prefixes(words)
+        if not words:
+            return
+        program = os.path.basename(words[0]).removesuffix(".exe")
+        arguments = list(words[1:])
+        if program in ("cd", "pushd", "popd"):
+            self._change_folder(arguments)
+        elif _SWEEPING.get(program, set()).intersection(arguments):
+            self._name_all([*arguments, os.curdir])
+        elif program in ("mkdir", "touch"):
+            self.created += [path for word in arguments for path in self._paths(word)]
+        elif not _is_harmless(program, arguments):
+            if program in _FETCHING:
+                self.workplaces += self._folders
+            self._read_program(words[0], program, arguments)
+
+    def _read_program(self, path: str, program: str, arguments: list[str]) -> None:
+        operands = [word for word in arguments if not word.startswith("-")]
+        is_interpreter = program in _SHELLS or _INTERPRETER.fullmatch(program)
+        if is_interpreter and operands:
+            source = operands[0]  # It is run, and not changed.
+            arguments.remove(source)
+            is_file = any(os.path.isfile(each) for each in self._paths(source))
+            if program in _SHELLS and is_file:
+                self._read_shell_file(source)
+            elif program in _SHELLS:
+                self.read_line(source)
+            else:
+                self._name_all(_QUOTED.findall(source))
+        elif program.endswith(".sh"):
+            self._read_shell_file(path)
+        self._name_all(arguments)
+
+    def _read_shell_file(self, word: str) -> None:
+        for path in self._paths(word):
+            if os.path.isfile(path) and path not in self._shell_files:
+                self._shell_files.add(path)
+                self.read_line(Path(path).read_text(errors="replace"))
+                self._folders = list(self._visited)
+
+    def _without_prefixes(self, words: Sequence[str]) -> Sequence[str]:
+        """From the real program on. Variables that are set before it are remembered."""
+        for place, word in enumerate(words):
+            if assignment := _ASSIGNMENT.fullmatch(word):
+                self._variables[assignment[1]] = assignment[2]
+            elif os.path.basename(word) not in _PREFIXES and not _is_prefix_option(place, word):
+                return words[place:]
+        return []
+
+    def _change_folder(self, arguments: list[str]) -> None:
+        goes_back = arguments in ([], ["-"])
+        if goes_back:
+            self._folders = list(self._visited)
+            return
+        targets = self._paths(arguments[-1])
+        self._visited += targets
+        if all(os.path.isdir(each) or each in self.created for each in targets):
+            self._folders = targets
+        else:  # If cd fails, the shell may go on where it was.
+            self._folders = list(dict.fromkeys([*self._folders, *targets]))
+
+    def _redirect(self, operator: str, target: str) -> None:
+        if ">>" in operator:
+            self.created += self._paths(target)
+        elif ">" in operator and target not in OUTPUT_STREAMS:
+            self.named += self._paths(target)
+
+    def _name_all(self, words: Sequence[str]) -> None:
+        for word in words:
+            readings = [word, *re.split("[=,]", word)]  # As in --out=a,b
+            if re.match(r"-\w[^=]", word):  # As in -oPATH
+                readings.append(word[2:])
+            for reading in dict.fromkeys(readings):
+                self.named += self._paths(reading)
+
+    def _paths(self, word: str) -> list[str]:
+        """What the word stands for, both as it is and as a pattern."""
+        if not word:
+            return []
+        word = os.path.expanduser(word)
+        pattern = _ALTERNATIVES.sub("*", word)
+        paths = []
+        for folder in self._folders:
+            matches = glob.glob(pattern, root_dir=folder)
+            paths += [os.path.join(folder, each) for each in matches or [word]]
+        return paths
+
+    def _expanded(self, word: str) -> str:
+        return _VARIABLE.sub(lambda found: self._variables.get(found[1] or found[2], "*"), word)
+
+
+def _tokens(line: str) -> list[str]:
+    lexer = shlex.shlex(line, posix=True, punctuation_chars=_PUNCTUATION)
+    lexer.whitespace = " \t\r"
+    lexer.whitespace_split = True
+    lexer.commenters = ""
+    if os.name == "nt":
+        lexer.escape = ""
+    try:
+        return list(lexer)
+    except ValueError:  # A lone quote, as in a comment at the end of a line.
+        return _tokens(re.sub(r"""['"\\]""", "", line))
+
+
+def _is_redirection(operator: str) -> bool:
+    return "<" in operator or ">" in operator
+
+
+def _is_prefix_option(place: int, word: str) -> bool:
+    """As the 5 in ``timeout 5 python run.py``."""
+    return place > 0 and _OPTION_OR_NUMBER.fullmatch(word) is not None
+
+
+def _is_harmless(program: str, arguments: Sequence[str]) -> bool:
+    if program == "git":
+        writes_output = any(word.startswith("--output") for word in arguments)
+        return _git_command(arguments) in _HARMLESS_GIT and not writes_output
+    return program in _HARMLESS or program == "find"  # A find that deletes is sweeping.
+
+
+def _git_command(arguments: Sequence[str]) -> str:
+    for before, word in zip(["", *arguments], arguments, strict=False):
+        if not word.startswith("-") and before not in ("-C", "-c", "--git-dir", "--work-tree"):
+            return word
+    return ""

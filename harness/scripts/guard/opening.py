@@ -1,0 +1,60 @@
+"""Makes two ways of changing a file raise the audit events that Python leaves out."""
+
+import builtins
+import io
+import os
+import sys
+import weakref
+from functools import update_wrapper
+from typing import Any
+
+from gnncheck.scripts.guard.paths import AnyPath, entry_path
+
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_CREAT
+_builtin_open, _os_open = builtins.open, os.open
+
+
+def install_missing_events() -> None:
+    vars(builtins)["open"] = vars(io)["open"] = update_wrapper(_Open(), _builtin_open)
+    vars(os)["open"] = update_wrapper(_OsOpen(), _os_open)
+    if _os_open in os.supports_dir_fd:
+        os.supports_dir_fd.add(os.open)
+
+
+# These are objects, since a function that is stored in a class would become a method.
+
+
+class _OsOpen:
+    """The event of ``os.open`` does not give ``dir_fd``, so this opens by the full path."""
+
+    def __call__(
+        self, path: AnyPath, flags: int, mode: int = 0o777, *, dir_fd: int | None = None
+    ) -> int:
+        if dir_fd is not None and flags & WRITING:
+            return _os_open(entry_path(path, dir_fd), flags, mode)
+        return _os_open(path, flags, mode, dir_fd=dir_fd)
+
+
+class _Open:
+    """A file that is open for appending can still be truncated, which raises no event."""
+
+    def __call__(self, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        opened = _builtin_open(file, mode, *args, **kwargs)
+        if "a" in mode:
+            binary = getattr(opened, "buffer", opened)
+            _announce_truncation(getattr(binary, "raw", binary))
+        return opened
+
+    def __reduce__(self) -> str:
+        return "open"
+
+
+def _announce_truncation(raw: Any) -> None:
+    reference = weakref.ref(raw)  # A strong one would keep the file open after its last use.
+
+    def truncate(size: int | None = None) -> int:
+        file: Any = reference()
+        sys.audit("os.truncate", file.fileno(), size)
+        return io.FileIO.truncate(file, size)
+
+    raw.truncate = truncate

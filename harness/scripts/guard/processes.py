@@ -1,0 +1,100 @@
+"""Puts the guard on a script's process, and on every Python that it forks or starts."""
+
+import json
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NoReturn
+
+from gnncheck.scripts.guard.changes import Changes, Danger
+
+_POLL_SECONDS = 0.05
+#: Python imports this as it starts. It stands in front of any other, and so runs that too.
+_SITECUSTOMIZE = """\
+import os, sys
+
+here = os.path.dirname(__file__)
+sys.path[:] = [folder for folder in sys.path if folder != here]
+try:
+    from gnncheck.scripts.guard.processes import guard_child
+except ImportError:  # This is some other installation of Python.
+    pass
+else:
+    guard_child(os.path.dirname(here))
+ours = sys.modules.pop("sitecustomize")
+try:
+    import sitecustomize
+except ImportError:
+    sys.modules["sitecustomize"] = ours
+"""
+
+
+class FileGuard:
+    """Keeps a script from overwriting, truncating, removing or renaming what it did not make.
+
+    Args:
+        scratch: an empty folder that lasts for as long as the script's processes do.
+        on_danger: called in this process, on the thread that is about to make the change, which
+            goes ahead if it returns. A child that is about to make one is held for good, and
+            this is then called on a thread of the guard's.
+    """
+
+    def __init__(self, scratch: Path, on_danger: Callable[[Danger], None]) -> None:
+        self._scratch, self._on_danger = scratch.resolve(), on_danger
+        self._pid = os.getpid()
+
+    def install(self) -> None:
+        """It cannot be undone, so give the script a process of its own."""
+        startup = self._scratch / "startup"
+        startup.mkdir()
+        (startup / "sitecustomize.py").write_text(_SITECUSTOMIZE)
+        search_path = [str(startup), os.environ.get("PYTHONPATH", "")]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
+        (self._scratch / "held").mkdir()
+        Changes(str(self._scratch), self._refuse).install()
+        threading.Thread(target=self._listen_to_children, daemon=True).start()
+
+    def _refuse(self, danger: Danger) -> None:
+        if os.getpid() == self._pid:
+            self._on_danger(danger)
+        else:
+            _hold_child(self._scratch, danger)
+
+    def _listen_to_children(self) -> None:
+        while True:
+            time.sleep(_POLL_SECONDS)
+            for record in (self._scratch / "held").glob("*"):
+                with suppress(json.JSONDecodeError):  # It is still being written.
+                    self._on_danger(Danger(*json.loads(record.read_text())))
+                    return
+
+
+def guard_child(scratch: str) -> None:
+    """In a Python that the script has started."""
+    Changes(scratch, partial(_hold_child, Path(scratch))).install()
+
+
+def _hold_child(scratch: Path, danger: Danger) -> NoReturn:
+    (scratch / "held" / str(os.getpid())).write_text(json.dumps(danger))
+    hold_thread()
+
+
+def hold_thread() -> NoReturn:
+    """Wait to be killed. An exception would run ``finally`` blocks, which often save or tidy."""
+    while True:
+        with suppress(BaseException):
+            mute_signal_handlers()
+            time.sleep(60)
+
+
+def mute_signal_handlers() -> None:
+    """A script's handlers raise, or save a checkpoint. They run on the main thread alone."""
+    if threading.current_thread() is threading.main_thread():
+        for number in signal.valid_signals():
+            if callable(signal.getsignal(number)):
+                signal.signal(number, lambda *_: None)

@@ -1,0 +1,67 @@
+"""Stops a running script once it has shown its model."""
+
+import os
+import sys
+from types import FrameType
+from typing import Any, NoReturn
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from gnncheck.scripts.guard.disposable import is_importing_library
+from gnncheck.scripts.guard.processes import hold_thread
+from gnncheck.scripts.recorder import CALLS, Recorder
+from gnncheck.scripts.running import Run, Stop
+
+#: How many steps an optimiser may take while no graph model has been called.
+_MAX_STEPS = 100
+
+
+class Watcher:
+    """``wanted`` names the only candidate to take, if the user chose one."""
+
+    def __init__(self, run: Run, wanted: str | None) -> None:
+        self.recorder = Recorder(wanted, self._after_call)
+        self._run = run
+        self._is_named = wanted is not None
+        self._steps = 0
+        self._pid = os.getpid()
+
+    def install(self) -> None:
+        """Call it on the script's thread."""
+        os.environ["TORCHDYNAMO_DISABLE"] = "1"
+        refuse = self._refuse_to_spawn
+        vars(torch.multiprocessing).update(spawn=refuse, start_processes=refuse)
+        register_optimizer_step_post_hook(self._after_step)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: sys.settrace(None))
+        sys.settrace(self._trace)
+
+    def _trace(self, frame: FrameType, event: str, value: Any) -> Any:
+        if not self._run.is_stopped:
+            return self.recorder.trace(frame, event, value)
+        # Another thread or a child has stopped the run. This one must not disturb the check,
+        # nor be held inside the import of a library that the check may need.
+        if not is_importing_library():
+            hold_thread()
+        return None
+
+    def _has_model(self) -> bool:
+        """A graph module with no weights is more often a step in preparing the data."""
+        return any(self._is_named or each.weights for each in self.recorder.ranked())
+
+    def _after_call(self) -> None:
+        self._run.remember_main_module()
+        if self._has_model() and self.recorder.ranked()[0].returns >= CALLS:
+            self._run.stop(Stop("the model had been called"))
+
+    def _after_step(self, *_: object) -> None:
+        if self._run.is_stopped or os.getpid() != self._pid:  # The check's step, or a child's.
+            return
+        self._steps += 1
+        limit = CALLS if self._has_model() else _MAX_STEPS
+        if self._steps >= limit:
+            self._run.stop(Stop(f"it had taken {self._steps} steps of training"))
+
+    def _refuse_to_spawn(self, *args: Any, **kwargs: Any) -> NoReturn:
+        self._run.stop(Stop("it went to train in other processes, which cannot be watched"))
