@@ -15,12 +15,14 @@ from gnncheck.reference.errors import InputError
 def require_writable(*paths: Path | None) -> None:
     """Refuse an output path now, and not after the work is done."""
     for path in filter(None, paths):
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        with writing(path):  # Even asking fails in a closed folder, or for too long a name.
+            exists = path.exists()
+            folder = next(parent for parent in path.absolute().parents if parent.exists())
         if path.is_dir():
             raise InputError(f"cannot write {path}: it is a folder")
-        if path.exists() and not os.access(path, os.W_OK):
+        if exists and not os.access(path, os.W_OK):
             raise InputError(f"cannot write {path}: it is read-only")
-        if not path.exists() and not (folder.is_dir() and os.access(folder, os.W_OK)):
+        if not exists and not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise InputError(f"cannot write {path}: {folder} is not a writable folder")
 
 

@@ -6,6 +6,7 @@ from itertools import islice
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from gnncheck.backends.copies import ModelCopy
@@ -21,22 +22,34 @@ _LIBRARIES = ("torch", "torch_geometric", "builtins", "typing", "abc")
 
 def thresholds(template: ModelCopy) -> tuple[int, ...]:
     """The widths of its layers are left out, since nearly every model has large ones."""
-    seen: set[int] = set()
-    starts = [template.model, *template.root.modules()]
-    found = {number for start in starts for number in _integers(start, _DEPTH, seen)}
+    found = {value for value in _all_held(template) if type(value) is int}
     sized = (weight for weight in template.root.parameters() if not nn.parameter.is_lazy(weight))
     widths = {size for weight in sized for size in weight.shape}
     return tuple(sorted(n for n in found - widths if _SMALLEST <= n <= _LARGEST))
 
 
-def _integers(value: Any, depth: int, seen: set[int]) -> Iterator[int]:
-    if type(value) is int:
+def array_lengths(template: ModelCopy) -> set[int]:
+    """The number of rows of each NumPy array that it holds, or whose name its code uses."""
+    arrays = [value for value in _all_held(template) if isinstance(value, np.ndarray)]
+    return {len(array) for array in arrays if array.ndim}
+
+
+def _all_held(template: ModelCopy) -> Iterator[int | np.ndarray[Any, Any]]:
+    seen: set[int] = set()
+    for start in (template.model, *template.root.modules()):
+        yield from _integers_and_arrays(start, _DEPTH, seen)
+
+
+def _integers_and_arrays(
+    value: Any, depth: int, seen: set[int]
+) -> Iterator[int | np.ndarray[Any, Any]]:
+    if type(value) in (int, np.ndarray):
         yield value
     elif depth >= 0 and id(value) not in seen and not isinstance(value, ModuleType):
         seen.add(id(value))
         for held in _held(value):
             if not isinstance(held, nn.Module):
-                yield from _integers(held, depth - 1, seen)
+                yield from _integers_and_arrays(held, depth - 1, seen)
 
 
 def _held(value: Any) -> list[Any]:

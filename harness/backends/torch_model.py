@@ -21,6 +21,7 @@ from gnncheck.backends.gradients import (
     summarised_by_backward,
     summarised_gradients,
 )
+from gnncheck.backends.size_limits import crash_on
 from gnncheck.backends.slopes import custom_backwards
 from gnncheck.containers import held_tensors
 from gnncheck.encode.results import split
@@ -152,6 +153,10 @@ class TorchModel(Model):
         if cost.error and not (uncounted := super().cost(graph, limit)).error:
             return uncounted  # It was the counting that the model could not bear.
         return cost
+
+    def crash_on(self, graph: Graph) -> str | None:
+        plain = self.copy(replace(self.setup, precise=False))
+        return crash_on(graph, plain.caller, lambda: plain.copy().own, self.binding.probes[:3])
 
     def _differentiating(self, inputs: bool = False) -> Caller:
         as_trained = self.binding.differentiates

@@ -89,6 +89,7 @@ class Checker:
         self._strict = bool(options.get("strict"))
         self._earlier: dict[Law, Counterexample | None] = {}
         self._refusals: list[str] = []
+        self._errors_passed_over: list[str] = []
         self._parts_not_tried: list[str] = []
 
     @contextmanager
@@ -115,6 +116,8 @@ class Checker:
         if 0 < len(constant) < len(self.model.spec.outputs):
             notes.append(f"constant, and so not really tested: {listing(constant)}")
         notes += [*self._binding.notes, *self._refusals[:1], *self._search.corpus.left_out]
+        if not any(result.counterexample for result in every):  # A failure usually explains them.
+            notes += self._errors_passed_over[:1]
         return self._report(
             results,
             advice=[advice for result in every for advice in result.advice],
@@ -237,17 +240,22 @@ class Checker:
         self._parts_not_tried += not_tried
         if outcome.refusal and not law.mode(Setup()).training:
             self._refusals.append(outcome.refusal)
+        if outcome.error:
+            self._errors_passed_over.append(f"{law.name} left out cases on which {outcome.error}")
         if path is not None and result.counterexample is not None:
-            try:
-                result.counterexample.save(path)
-                if result.counterexample.structures and has_ase():
-                    result.counterexample.save(path.with_suffix(".xyz"))
-            except OSError:  # A read-only checkout must not cost the report.
-                found = replace(
-                    result.counterexample, command=self._command(law, None, self._strict)
-                )
-                result = replace(result, counterexample=found)
+            result = replace(result, counterexample=self._saved(law, result.counterexample, path))
         return result
+
+    def _saved(self, law: Law, found: Counterexample, path: Path) -> Counterexample:
+        """Save it. If that fails, give it with the cause and a command that needs no file."""
+        try:
+            found.save(path)
+            if found.structures and has_ase():
+                found.save(path.with_suffix(".xyz"))
+        except Exception as error:  # No trouble with the store may cost the failure itself.
+            command = self._command(law, None, self._strict)
+            return replace(found, command=command, notes=[*found.notes, f"not saved: {error}"])
+        return found
 
     def replay(self, saved: Counterexample, path: Path | None = None) -> Report:
         law = next((law for law in self.laws if law.name == saved.law), None) or find_law(saved.law)

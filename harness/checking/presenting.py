@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from gnncheck.checking.jobs import Job, infer_job, run_job
-from gnncheck.files import require_writable, write_file, write_json
+from gnncheck.files import json_text, require_writable, write_file
 from gnncheck.loading.targets import imports_pyg
 from gnncheck.properties.engine.search import Status
 from gnncheck.reference.errors import InputError
@@ -63,17 +63,34 @@ def run_and_present(
         _print(found, first=not done)
         done[index] = found
     reports = [done[index] for index in sorted(done)]
-    if json is not None:
-        write_json(json, {"format": FORMAT, "reports": [report.to_dict() for report in reports]})
-    if html is not None:
-        from gnncheck.pages import render
-
-        write_file(html, render("check.html", reports=reports))
+    all_written = _write(reports, json, html)
     if any(report.error for report in reports):
         return Exit.COULD_NOT_RUN
     if any(report.having(Status.FAILED) for report in reports):
         return Exit.FAILED
+    if not all_written:
+        return Exit.COULD_NOT_RUN
     return Exit.OK if all(reports) else Exit.INCONCLUSIVE
+
+
+def _write(reports: Sequence[Report], json: Path | None, html: Path | None) -> bool:
+    """Whether each file was written. Trouble with one costs neither the other nor the verdict."""
+    files = []
+    if json is not None:
+        content = {"format": FORMAT, "reports": [report.to_dict() for report in reports]}
+        files.append((json, json_text(content)))
+    if html is not None:
+        from gnncheck.pages import render
+
+        files.append((html, render("check.html", reports=reports)))
+    all_written = True
+    for path, text in files:
+        try:
+            write_file(path, text)
+        except InputError as error:
+            print("error:", error, file=sys.stderr)
+            all_written = False
+    return all_written
 
 
 def infer_in_a_job(job: Job) -> tuple[str, dict[str, Any]]:

@@ -94,7 +94,7 @@ class LawCase:
         except InputError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         plugin.pending_advice += [f"{each.law}: {each.brief}" for each in result.advice]
-        if result.advice and result.status is not Status.INCONCLUSIVE:
+        if result.advice and result.status is Status.SKIPPED:
             return result
         if result.status is Status.SKIPPED:
             raise pytest.skip.Exception(f"{self}: {result.reason}", _use_item_location=True)

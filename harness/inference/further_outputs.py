@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gnncheck.encode.results import split
+from gnncheck.generators.corpus import Corpus
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.spec import Spec
@@ -17,6 +18,13 @@ from gnncheck.properties.engine.outputs import Part, in_order_of
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.properties.laws.symmetry import renumbered
 from gnncheck.reference.graphs.graph import Array
+
+#: Sparse graphs of these sizes, and of this degree at most, show whether values grow with a graph.
+_FEWER_NODES, _MORE_NODES, _HUB_DEGREE = 32, 128, 8
+#: From the one to the other, indices grow at least by this factor. Labels and counts hardly do.
+_LEAST_GROWTH = 1.5
+#: Wrong labels seldom rise from each of so many copies of a graph to the next, as indices do.
+_COPIES = 4
 
 
 def with_further_outputs(
@@ -35,7 +43,7 @@ def with_further_outputs(
             fitting = candidates  # No order of the rows would be right, so either shows the fault.
         fields[path] = next(iter(fitting), fields[path])
     for path, field in discrete.items():
-        if evidence.follows_rows(path, field) and not evidence.may_be_a_numbering(path, field):
+        if evidence.holds_labels(path, field):
             fields[path] = field
     return replace(spec, outputs=fields)
 
@@ -44,7 +52,7 @@ class _Evidence:
     """Calls on the probe graphs renumbered, and on each beside a copy of itself."""
 
     def __init__(self, trials: Trials, spec: Spec, probes: Sequence[Probe]) -> None:
-        self._spec = spec
+        self._trials, self._spec = trials, spec
         self._singles = [probe for probe in probes if len(probe.graphs) == 1]
         self._moved = [
             (probe, moved)
@@ -58,19 +66,71 @@ class _Evidence:
         call = split({path: field}, probe.arrays, self._spec.batch(probe.graphs))
         return [output[path] for output in call.outputs]
 
+    def _in_both_numberings(self, path: str, field: Field) -> list[list[Part]]:
+        """Each probe's output, and its output when renumbered, with the rows put back."""
+        pairs = []
+        for probe, moved in self._moved:
+            [before], [after] = (self._parts(path, field, each) for each in (probe, moved))
+            restored = in_order_of(probe.graphs[0], moved.graphs[0], {path: after})
+            pairs.append([before, restored[path]])
+        return pairs
+
+    def holds_labels(self, path: str, field: Field) -> bool:
+        """Whether whole numbers are labels or counts, right or wrong, and so are no indices."""
+        if self.follows_rows(path, field):
+            return not self._may_be_a_numbering(path, field)
+        # Either they are indices, or they are wrong. Only a sign of indices excuses them.
+        if field.dtype == "bool":
+            return True
+        try:
+            return not (self._only_names_groups(path, field) or self._may_grow(path))
+        except ModelError:  # Its rows are not what they seemed.
+            return False
+
     def follows_rows(self, path: str, field: Field) -> bool:
         """Whether values move with their rows, as numbers of nodes or clusters do not."""
         try:
             pairs = [self._parts(path, field, probe) for probe in self._twins]
-            for probe, moved in self._moved:
-                [before], [after] = (self._parts(path, field, each) for each in (probe, moved))
-                restored = in_order_of(probe.graphs[0], moved.graphs[0], {path: after})
-                pairs.append([before, restored[path]])
+            pairs += self._in_both_numberings(path, field)
         except ModelError:
             return False
         return bool(self._moved) and all(ROUGHLY.agree(a.values, b.values) for a, b in pairs)
 
-    def may_be_a_numbering(self, path: str, field: Field) -> bool:
+    def _only_names_groups(self, path: str, field: Field) -> bool:
+        """Whether rows keep their groups when renumbered, and a batch only counts the names on."""
+        for before, after in self._in_both_numberings(path, field):
+            if not _same_groups(before.values, after.values):
+                return False
+        batches = [[probe.graphs[0]] * _COPIES for probe in self._singles]
+        fitting = [batch for batch in batches if fits_one_call(self._spec, batch)]
+        for probe in self._trials.successes(self._spec, fitting):
+            copies = [part.values for part in self._parts(path, field, probe)]
+            are_equal = all(np.array_equal(copies[0], copy) for copy in copies)
+            steps = np.diff([copy.max(initial=0) for copy in copies])
+            counts_on = (steps > 0).all() or (steps < 0).all()
+            if not are_equal and not counts_on:
+                return False
+        return True
+
+    def _may_grow(self, path: str) -> bool:
+        """Whether a larger graph gives larger values, as for indices. True if none can be tried."""
+        on_fewer = self._largest_value(path, _FEWER_NODES)
+        on_more = self._largest_value(path, _MORE_NODES)
+        if on_fewer is None or on_more is None:
+            return True
+        return on_more > _LEAST_GROWTH * max(on_fewer, 1)
+
+    def _largest_value(self, path: str, nodes: int) -> int | None:
+        graph = Corpus(self._spec, seed=0).large(nodes, _HUB_DEGREE)
+        if graph is None:
+            return None
+        # The index of any one node is large in one of these two numberings.
+        backwards = self._spec.schema.mend(graph.relabel(np.arange(graph.num_nodes)[::-1].copy()))
+        probes = self._trials.successes(self._spec, [[graph], [backwards]])
+        found = [probe.arrays[path] for probe in probes if path in probe.arrays]
+        return max((int(values.max(initial=0)) for values in found), default=None)
+
+    def _may_be_a_numbering(self, path: str, field: Field) -> bool:
         """Whether it counts up from zero as far as each graph needs, as ``unique`` does."""
         if field.dtype == "bool":
             return False
@@ -93,3 +153,12 @@ class _Evidence:
             same(before, after) and not same(row_sums(before), row_sums(after))
             for before, after in pairs
         )
+
+
+def _same_groups(before: Array, after: Array) -> bool:
+    """Whether the same places hold equal values. A single group must also keep its value."""
+    groups = len(np.unique(before))
+    if groups <= 1:
+        return np.array_equal(before, after)
+    pairings = len(set(zip(before.ravel(), after.ravel(), strict=True)))
+    return groups == len(np.unique(after)) == pairings

@@ -56,6 +56,8 @@ def weigh(
             return Weighed(Found(part, outcome))
         if outcome.status is Status.SKIPPED:
             not_tried.append(outcome.reason)
+        elif outcome.status is Status.INCONCLUSIVE:
+            not_tried.append(f"a part of {law.name}, which could not be decided: {outcome.reason}")
     advice = [*advice, *_further(search, law)]
     if strict and advice:
         return Weighed(advice[0])

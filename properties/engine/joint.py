@@ -27,8 +27,10 @@ Kept = Mapping[Law, Sequence[Ruling]]
 
 
 class _Disagreement(Exception):
-    def __init__(self, graphs: Graphs) -> None:
-        self.graphs = graphs
+    """``graphs`` shared the second call, as ``moved``. The one at ``place`` got another answer."""
+
+    def __init__(self, graphs: Graphs, moved: Graphs, place: int) -> None:
+        self.graphs, self.moved, self.place = graphs, moved, place
 
 
 class _Changed(NamedTuple):
@@ -50,19 +52,43 @@ def can_join(law: Law, model: Model) -> bool:
     )
 
 
-def try_jointly(judge: Judge, setup: Setup, laws: Sequence[Law], round_: Round) -> Kept:
-    """No failure is reported from here: a law that is missing from the result needs a search."""
+def try_jointly(
+    judge: Judge, setup: Setup, laws: Sequence[Law], round_: Round
+) -> tuple[Kept, list[tuple[Law, Case]]]:
+    """What each law may count, and the cases that may break one.
+
+    No failure is reported from here: a law that is not kept needs a search.
+    """
+    suspects: list[tuple[Law, Case]] = []
     while laws:
         announce(", ".join(law.name for law in laws))
         try:
-            return _compare(judge.model(setup), {law: _change(law) for law in laws}, round_)
-        except _Disagreement as found:
-            graphs = found.graphs
-        holding = [law for law in laws if _holds(judge, law, setup, graphs, round_)]
-        if holding == laws:
-            break
+            changes = {law: _change(law) for law in laws}
+            return _compare(judge.model(setup), changes, round_), suspects
+        except _Disagreement as raised:
+            found = raised
+        holding = [law for law in laws if _holds(judge, law, setup, found.graphs, round_)]
+        if holding == laws:  # It takes several changes at once, so any law may be at fault.
+            holding = []
+        for law in laws:
+            if law not in holding:
+                suspects += [(law, Case(each, setup)) for each in _suspects(law, found, round_)]
         laws = holding
-    return {}
+    return {}, suspects
+
+
+def _suspects(law: Law, found: _Disagreement, round_: Round) -> list[Graphs]:
+    """The graphs of a disagreement, as cases that only this law's own change can break."""
+    change = _change(law)
+    if change.history:
+        return [_short_history(found.graphs, round_)]
+    if change.mates:
+        return [found.graphs, found.moved] if len(found.graphs) > 1 else []
+    return [(found.graphs[found.place],), (found.moved[found.place],)]
+
+
+def _short_history(graphs: Graphs, round_: Round) -> Graphs:
+    return (*round_.alone[:1], *graphs[-3:])
 
 
 def _change(law: Law) -> Change:
@@ -72,7 +98,7 @@ def _change(law: Law) -> Change:
 
 def _holds(judge: Judge, law: Law, setup: Setup, graphs: Graphs, round_: Round) -> bool:
     if _change(law).history:
-        graphs = (*round_.alone[:1], *graphs[-3:])
+        graphs = _short_history(graphs, round_)
     rulings = judge.screen(law, Case(graphs, setup))
     return all(ruling.verdict in (Verdict.HOLDS, Verdict.VACUOUS) for ruling in rulings)
 
@@ -107,7 +133,8 @@ def _compare(model: Model, changes: Mapping[Law, Change], round_: Round) -> Kept
             else:
                 agrees = not is_sound(answer)
             if not agrees:
-                raise _Disagreement(graphs)
+                place = [id(each) for each in graphs].index(id(graph))
+                raise _Disagreement(graphs, tuple(moved), place)
             if id(graph) in sound:  # The second answer is the same, and need not take memory.
                 ruling = ruling._replace(finding=Comparison(first, first))
             for law, change in changes.items():

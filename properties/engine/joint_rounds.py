@@ -11,7 +11,7 @@ from gnncheck.properties.engine.cases import (
     second_round,
 )
 from gnncheck.properties.engine.joint import Kept, can_join, try_jointly
-from gnncheck.properties.engine.judge import Judge, Ruling
+from gnncheck.properties.engine.judge import Case, Judge, Ruling
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Setup
 from gnncheck.properties.engine.sizes import Sizes
@@ -28,6 +28,8 @@ class JointRounds:
     ) -> None:
         self._judge, self._corpora, self._sizes = judge, corpora, sizes
         self.laws = [law for law in known if can_join(law, judge.original)]
+        #: For each law, the cases that it must try itself, since a round saw a difference on them.
+        self.suspects: dict[Law, list[Case]] = {}
         self._kept: dict[tuple[Callable[..., Round], Setup], Kept] = {}
 
     def on_the_corpus(self, law: Law, given: Setup, perturbed: Setup) -> Sequence[Ruling] | None:
@@ -56,7 +58,9 @@ class JointRounds:
     ) -> Kept:
         if (deal, setup) not in self._kept:
             round_ = deal(self._judge.model(setup).spec, self._corpora[setup.form], *more)
-            self._kept[deal, setup] = try_jointly(self._judge, setup, laws, round_)
+            self._kept[deal, setup], suspects = try_jointly(self._judge, setup, laws, round_)
+            for law, case in suspects:
+                self.suspects.setdefault(law, []).append(case)
         return self._kept[deal, setup]
 
 

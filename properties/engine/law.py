@@ -82,6 +82,8 @@ class Law:
         repeatable: it presumes that equal calls give equal answers.
         exact: its two calls are alike, so a gap that keeps changing is no rounding on a CPU.
         rests_on_spec: a misread argument could break it, so a failure in doubt is inconclusive.
+        must_run: it is about errors, so one on a large graph that is no deliberate limit leaves
+            it inconclusive.
         thorough: run the whole corpus, and not a part of it.
         cases: how many decisive cases make a pass.
         remark: says what a pass shows of this model.
@@ -112,6 +114,7 @@ class Law:
     repeatable: bool = True
     exact: bool = False
     rests_on_spec: bool = True
+    must_run: bool = False
     thorough: bool = True
     cases: int = 100
     remark: Callable[[Model], str] | None = None

@@ -158,6 +158,13 @@ class Model(ABC):
             return guess._replace(error=str(error))
         return guess
 
+    def crash_on(self, graph: Graph) -> str | None:
+        """What it raises on a large graph, unless that is a deliberate limit on size.
+
+        None too if its code cannot be looked into.
+        """
+        return None
+
     def gradients(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:
         """The gradient of a random sum of the outputs, for each weight and input it reaches.
 

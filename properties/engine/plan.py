@@ -74,6 +74,12 @@ class Plan:
             for graphs in large_cases(law, spec, self._corpus, self._sizes):
                 yield Case(graphs, perturbed)
 
+    def suspects(self, law: Law, setup: Setup) -> Iterator[Case]:
+        """The cases on which a joint round saw a difference, which the law's own may all miss."""
+        for case in self._joint.suspects.get(law, ()):
+            if replace(case.setup, perturbation_seed=0, form="") == setup:
+                yield case
+
     def own_cases(self, law: Law, given: Graphs = ()) -> Iterator[Graphs]:
         assert law.own_cases is not None
         rng = self._corpus.rng("own cases")

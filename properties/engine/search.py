@@ -11,6 +11,7 @@ from gnncheck.generators.corpus import Corpus
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.properties.engine.cases import fits_one_call
 from gnncheck.properties.engine.clock import announce
+from gnncheck.properties.engine.crashes import Refusals
 from gnncheck.properties.engine.findings import VACUOUS, Observation
 from gnncheck.properties.engine.judge import CONFIRMING_RERUNS, FAINT, Case, Judge, Ruling
 from gnncheck.properties.engine.law import Draws, Law
@@ -44,6 +45,7 @@ class Outcome:
     Attributes:
         case: the one that breaks the law, if any does.
         refusal: an error on a graph unlike the user's, which is a limit and not a fault.
+        error: another that left a case undecided, although the law passed on the rest.
     """
 
     status: Status
@@ -52,6 +54,7 @@ class Outcome:
     reason: str = ""
     case: Case | None = None
     refusal: str = ""
+    error: str = ""
 
 
 class Search:
@@ -232,15 +235,28 @@ class Search:
 
     def _explore(self, law: Law, setup: Setup) -> Outcome:
         tally = Tally(law.cases, self.model.spec.outputs)
+        refusals = Refusals(self.judge)
         for case in self._plan.cases(law, setup, self._remedied(law), tally):
             announce(law.name)
             # Another form may be refused on many graphs, which takes nothing from the usual one.
             counted = Tally(0, ()) if case.setup.form else tally
             if (broken := self._try(law, case, counted)) is not None:
                 return Outcome(Status.FAILED, tally.tried, tally.decisive, case=broken)
-        if tally.enough:
-            return Outcome(Status.PASSED, tally.tried, tally.decisive, refusal=tally.refusal)
-        return Outcome(Status.INCONCLUSIVE, tally.tried, tally.decisive, tally.shortfall())
+            if law.must_run and counted.refusal:
+                refusals.look_at(case)
+        for case in self._plan.suspects(law, setup):
+            if (broken := self._try(law, case, Tally(0, ()))) is not None:
+                return Outcome(Status.FAILED, tally.tried, tally.decisive, case=broken)
+
+        if law.must_run and law.thorough and (large := self.sizes.chosen.refused) is not None:
+            refusals.look_at(Case((large,), setup))
+        if refusals.doubt:
+            return Outcome(Status.INCONCLUSIVE, tally.tried, tally.decisive, refusals.doubt)
+        if not tally.enough:
+            return Outcome(Status.INCONCLUSIVE, tally.tried, tally.decisive, tally.shortfall())
+        return Outcome(
+            Status.PASSED, tally.tried, tally.decisive, refusal=tally.refusal, error=tally.error
+        )
 
     def _try(self, law: Law, case: Case, tally: Tally) -> Case | None:
         rulings = self.judge.screen(law, case)

@@ -40,11 +40,13 @@ class Chosen(NamedTuple):
         largest: for every law.
         others: more of the user's graphs, for the laws that need one call on each.
         left_out: lines for the report.
+        refused: the generated graph on which the model raised, if the domain leaves its size open.
     """
 
     largest: list[Graph]
     others: list[Graph]
     left_out: list[str]
+    refused: Graph | None = None
 
 
 class Sizes:
@@ -60,7 +62,7 @@ class Sizes:
     def chosen(self) -> Chosen:
         generated, own = self._generated(), self._own()
         self.left_out = own.left_out + generated.left_out
-        return Chosen(own.largest + generated.largest, own.others, self.left_out)
+        return Chosen(own.largest + generated.largest, own.others, self.left_out, generated.refused)
 
     @cached_property
     def _ordinary(self) -> tuple[int, Cost]:
@@ -83,13 +85,14 @@ class Sizes:
             lambda size: min(usual * (_FOR_THRESHOLDS if size <= reach else 1), _OWN_WORK),
         )
         graphs = [] if climb.graph is None or climb.graph.num_nodes < COVERED else [climb.graph]
-        # An error on a large graph is loud, and usually a table's size. But a domain is a promise.
+        # An error on a large graph may be a deliberate limit. But a domain is a promise.
         if climb.refused is not None and domain.max_nodes is not None:
             return Chosen([*graphs, climb.refused], [], [])
         if not climb.stop:
             return Chosen(graphs, [], [])
         nodes = max((graph.num_nodes for graph in graphs or self._corpus.varied), default=0)
-        return Chosen(graphs, [], [f"generated graphs of over {nodes:,} nodes: {climb.stop}"])
+        line = f"generated graphs of over {nodes:,} nodes: {climb.stop}"
+        return Chosen(graphs, [], [line], climb.refused)
 
     def _own(self) -> Chosen:
         waiting = self._corpus.unsampled
@@ -147,7 +150,7 @@ class Sizes:
             if graph is None:
                 continue
             cost = self._model.cost(graph, allowed(size))
-            if not _is_within(cost, allowed(size)):
+            if not cost.error and not _is_within(cost, allowed(size)):
                 return best._replace(stop=too_much)
             if cost.error and must_run:
                 return best._replace(refused=graph, stop=f"on {graph.num_nodes:,}, {cost.error}")

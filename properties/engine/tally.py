@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from gnncheck.properties.engine.findings import Comparison, Observation
 from gnncheck.properties.engine.judge import Ruling
-from gnncheck.properties.engine.model import OutsideDomain
+from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.engine.outputs import only_row
 from gnncheck.properties.engine.tolerance import Verdict
 
@@ -18,6 +18,8 @@ class Tally:
         self.tried = self._held = 0
         #: The first error on a graph that the model is not meant for.
         self.refusal = ""
+        #: The first error that left a case undecided.
+        self.error = ""
         self._reasons = {Verdict.UNSURE: Counter[str](), Verdict.VACUOUS: Counter[str]()}
         self._flat_outputs: Counter[bytes] = Counter()
 
@@ -37,6 +39,8 @@ class Tally:
             self._reasons[ruling.verdict][ruling.reason] += 1
         if isinstance(finding, Observation) and isinstance(finding.error, OutsideDomain):
             self.refusal = self.refusal or finding.message
+        if isinstance(finding, Observation) and isinstance(finding.error, ModelError):
+            self.error = self.error or finding.message
 
     def extend(self, rulings: Iterable[Ruling] | None) -> bool:
         """Add the rulings of a joint round, and say whether there was one."""

@@ -181,6 +181,7 @@ ANY_GRAPH = Law(
     cause="a size read from edge_index, a reduction over nothing, or a bare squeeze()",
     precise=False,
     repeatable=False,
+    must_run=True,
     reproduction=_shows_error,
 )
 FINITE = Law(

@@ -1,0 +1,51 @@
+"""Keeps a crash on a large graph from passing as a limit on size."""
+
+from dataclasses import replace
+
+from gnncheck.properties.engine.findings import attempt
+from gnncheck.properties.engine.judge import Case, Judge
+from gnncheck.properties.engine.model import Model
+from gnncheck.properties.engine.sizes import COVERED
+from gnncheck.reference.graphs.graph import Graph
+
+
+class Refusals:
+    """Looks into errors on graphs that are larger or denser than any that the user promised.
+
+    One that shows no sign of being deliberate may still be meant, so it gives a ``doubt``, and
+    no failure.
+    """
+
+    def __init__(self, judge: Judge) -> None:
+        self._judge = judge
+        self._explained: set[str] = set()
+        self.doubt = ""
+
+    def look_at(self, case: Case) -> None:
+        model = self._judge.model(case.setup)
+        for graph in case.graphs:
+            if not self.doubt and not _is_too_small(model, graph):
+                self._look_at(model, graph)
+
+    def _look_at(self, model: Model, graph: Graph) -> None:
+        [answer] = attempt(lambda: model([graph]))
+        if not isinstance(answer, Exception) or str(answer) in self._explained:
+            return
+        crash = model.crash_on(graph)
+        if crash is None:
+            self._explained.add(str(answer))
+            return
+        self.doubt = (
+            f"on a graph of {graph.num_nodes:,} nodes and degree {graph.degrees().max():,}, "
+            f"{crash}. If that limit is meant, give max_nodes or max_degree in the domain. "
+            f"If not, max_nodes={graph.num_nodes} gives a counterexample"
+        )
+
+
+def _is_too_small(model: Model, graph: Graph) -> bool:
+    """Whether it has fewer nodes or neighbours than the user's graphs, which explains an error."""
+    extent = model.spec.extent
+    is_grown_from_one_that_ran = graph.num_nodes > COVERED
+    if extent is None or is_grown_from_one_that_ran:
+        return False
+    return not replace(extent, max_nodes=None, max_degree=None).admits(graph)
