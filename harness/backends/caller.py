@@ -189,7 +189,8 @@ class Caller:
         # Without types, the domain leaves such graphs out.
         if self.spec.node_types and _is_refusal_of_no_neighbours(error):
             return OutsideDomain(f"a layer refuses a node that no edge arrives at: {message}")
-        extent = self.spec.extent
+        # Once the forward pass has accepted a graph, no limit on size explains an error.
+        extent = self.spec.extent if during == "it" else None
         if extent is not None and self.spec.batching is Batching.JOINED:
             graphs = [Graph.join(graphs)]
         if extent is not None and not all(map(extent.admits, graphs)):

@@ -20,9 +20,10 @@ from gnncheck.properties.laws.symmetry import renumbered
 from gnncheck.reference.graphs.graph import Array
 
 #: Sparse graphs of these sizes, and of this degree at most, show whether values grow with a graph.
-_FEWER_NODES, _MORE_NODES, _HUB_DEGREE = 32, 128, 8
-#: From the one to the other, indices grow at least by this factor. Labels and counts hardly do.
-_LEAST_GROWTH = 1.5
+#: The smaller ones have as many nodes in all, so that a rare label is as likely to show on them.
+_FEWER_NODES, _MORE_NODES, _HUB_DEGREE = (29, 31, 33, 35), 128, 8
+#: On the largest, indices have grown by this factor and reach this value. Labels and counts do not.
+_LEAST_GROWTH, _LEAST_INDEX = 1.5, 8
 #: Wrong labels seldom rise from each of so many copies of a graph to the next, as indices do.
 _COPIES = 4
 
@@ -101,24 +102,32 @@ class _Evidence:
         for before, after in self._in_both_numberings(path, field):
             if not _same_groups(before.values, after.values):
                 return False
-        batches = [[probe.graphs[0]] * _COPIES for probe in self._singles]
-        fitting = [batch for batch in batches if fits_one_call(self._spec, batch)]
-        for probe in self._trials.successes(self._spec, fitting):
-            copies = [part.values for part in self._parts(path, field, probe)]
-            are_equal = all(np.array_equal(copies[0], copy) for copy in copies)
-            steps = np.diff([copy.max(initial=0) for copy in copies])
-            counts_on = (steps > 0).all() or (steps < 0).all()
-            if not are_equal and not counts_on:
-                return False
-        return True
+        return all(self._counts_on_in_a_batch(path, field, probe) for probe in self._singles)
+
+    def _counts_on_in_a_batch(self, path: str, field: Field, single: Probe) -> bool:
+        """Whether copies of a graph get its own values, or ones that count on from either end."""
+        batch = [single.graphs[0]] * _COPIES
+        if not fits_one_call(self._spec, batch):
+            return True
+        ran = self._trials.successes(self._spec, [batch])
+        if not ran:
+            return True
+        [alone] = self._parts(path, field, single)
+        copies = [part.values for part in self._parts(path, field, ran[0])]
+        is_as_alone = [np.array_equal(alone.values, copy) for copy in copies]
+        steps = np.diff([copy.max(initial=0) for copy in copies])
+        counts_up = is_as_alone[0] and (steps > 0).all()
+        counts_down = is_as_alone[-1] and (steps < 0).all()
+        return bool(all(is_as_alone) or counts_up or counts_down)
 
     def _may_grow(self, path: str) -> bool:
         """Whether a larger graph gives larger values, as for indices. True if none can be tried."""
-        on_fewer = self._largest_value(path, _FEWER_NODES)
         on_more = self._largest_value(path, _MORE_NODES)
-        if on_fewer is None or on_more is None:
+        on_fewer = [self._largest_value(path, nodes) for nodes in _FEWER_NODES]
+        found = [value for value in on_fewer if value is not None]
+        if on_more is None or not found:
             return True
-        return on_more > _LEAST_GROWTH * max(on_fewer, 1)
+        return on_more >= _LEAST_INDEX and on_more > _LEAST_GROWTH * max(found)
 
     def _largest_value(self, path: str, nodes: int) -> int | None:
         graph = Corpus(self._spec, seed=0).large(nodes, _HUB_DEGREE)

@@ -1,6 +1,5 @@
 """What a check has seen, it shows: no crash, wrong label or unsaved failure ends as a pass."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -220,23 +219,22 @@ def test_the_command_line_shows_a_failure_that_the_store_refuses(cli):
     Path("net.py").write_text(FAULTY)
     Path(".gnncheck").touch()
     done = cli("check", "net.py:model", "--laws", "permutation")
-    assert done.status == 1
-    assert "permutation failed" in done.out
-    assert "gnncheck check net.py:model" in done.out  # There is no file to replay.
+    assert done.returncode == 1
+    assert "permutation failed" in done.stdout
+    assert "gnncheck check net.py:model" in done.stdout  # There is no file to replay.
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="no device that is always full")
-def test_a_full_disk_costs_neither_the_verdict_nor_the_other_file(cli):
-    Path("net.py").write_text(FAULTY)
-    files = ("--json", "/dev/full", "--html", "report.html")
-    done = cli("check", "net.py:model", "--laws", "permutation", *files)
-    assert (done.status, "permutation failed" in done.out) == (1, True)
-    assert "cannot write /dev/full" in done.err
-    assert "permutation" in Path("report.html").read_text()
-
-    files = ("--json", "report.json", "--html", "/dev/full")
-    assert cli("check", "net.py:model", "--laws", "finite", *files).status == 2
-    assert json.loads(Path("report.json").read_text())["reports"][0]["ok"]
+@pytest.mark.parametrize(("law", "status"), [("permutation", 1), ("finite", 2)])
+def test_a_report_that_cannot_be_written_costs_neither_the_verdict_nor_the_other_file(
+    cli, law, status
+):
+    # The path is taken only once the check has begun, as when a disk fills up.
+    Path("net.py").write_text(f"import os\nos.makedirs('report.json', exist_ok=True)\n{FAULTY}")
+    done = cli("check", "net.py:model", "--laws", law, "--json", "report.json", "--html", "r.html")
+    assert done.returncode == status
+    assert law in done.stdout
+    assert "cannot write report.json" in done.stderr
+    assert law in Path("r.html").read_text()
 
 
 def test_pytest_shows_a_failure_that_the_store_refuses(tmp_path):
