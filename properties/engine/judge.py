@@ -288,7 +288,9 @@ def _swaps_ties(path: str, expected: Output, actual: Output, model: Model) -> bo
         return False
     moved = (before != after).any(axis=1)
     alike = [rows(expected[p])[moved] for p in floats if expected[p].level == expected[path].level]
-    if not alike or not moved.any():
+    if not moved.any():
         return True
+    if not alike:  # Nothing shows a tie. If it is one, it will not recur on other features.
+        return False
     told_apart = np.unique(np.hstack(alike).astype(np.float16), axis=0)
     return bool(len(told_apart) < moved.sum())

@@ -12,6 +12,7 @@ from torch_geometric.nn import TopKPooling
 
 import gnncheck
 from checks import Plain, built, failures, neighbour_sum, ring
+from gnncheck import plugin
 from gnncheck.checking.pytest_items import LawCase
 from gnncheck.properties.engine.plan import Plan
 from gnncheck.properties.engine.search import Status
@@ -158,6 +159,16 @@ def test_wrong_labels_fail(labels):
     assert failures(model, laws=["permutation"]) == {"permutation"}
 
 
+def test_labels_in_the_wrong_rows_fail_beside_a_readout():
+    model = built(lambda: Plain(lambda h, _: (h.sum(0), h.argmax(1).sort().values)))
+    assert failures(model, laws=["permutation"]) == {"permutation"}
+
+
+def test_ranks_of_tied_nodes_pass_beside_a_readout():
+    model = built(lambda: Plain(lambda h, _: (h.sum(0), h[:, 0].argsort().argsort())))
+    assert gnncheck.check(model, laws=["permutation"]).ok
+
+
 def test_graph_labels_that_are_wrong_only_in_a_batch_fail():
     def classify(x, batch):
         logits = x.new_zeros(int(batch.max()) + 1, 4).index_add(0, batch, x)
@@ -249,6 +260,6 @@ def test_advice_does_not_turn_a_failed_item_into_a_pass(monkeypatch):
     """An expected failure that no longer fails is such a failure."""
     failed = Result(law="finite", status=Status.FAILED, statement="", reason="remove it")
     monkeypatch.setattr(LawCase, "result", lambda self: replace(failed, advice=[failed]))
-    monkeypatch.setattr("gnncheck.plugin.pending_advice", [])
     with pytest.raises(pytest.fail.Exception, match="remove it"):
         LawCase(None, None).run()
+    plugin.pending_advice.clear()
