@@ -19,9 +19,9 @@ from torch.overrides import TorchFunctionMode
 
 from gnncheck.backends.caller import Caller
 from gnncheck.backends.copies import ModelCopy
-from gnncheck.backends.frames import own_line
 from gnncheck.backends.thresholds import array_lengths
 from gnncheck.installed import INSTALLED
+from gnncheck.instruments.locations import Frame, own_line, since_entering
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.reference.graphs.graph import Graph
 
@@ -59,7 +59,8 @@ def crash_on(
         return None
     if lookups.overrun and lookups.overrun & _tables(caller, new_copy, probes):
         return None
-    line = own_line((frame.f_code.co_filename, number) for frame, number in _frames(error))
+    stack = [Frame(frame.f_code.co_filename, number) for frame, number in _frames(error)]
+    line = own_line(since_entering(stack))
     return f"{message} ({line})" if line else message
 
 
