@@ -87,6 +87,18 @@ class Domain(Notated):
                 domain = replace(domain, parallel_edges=True)
         return domain
 
+    def enlarged(self, graphs: Iterable[Graph]) -> "Domain":
+        """With room for as many nodes, and as high a degree, as these graphs have."""
+        max_nodes, max_degree = self.max_nodes, self.max_degree
+        for graph in graphs:
+            source, target = graph.edge_index
+            degrees = np.bincount(target[source != target])
+            if max_nodes is not None:
+                max_nodes = max(max_nodes, graph.num_nodes)
+            if max_degree is not None:
+                max_degree = max(max_degree, int(degrees.max(initial=0)))
+        return replace(self, max_nodes=max_nodes, max_degree=max_degree)
+
     def mend(self, graph: Graph, rng: np.random.Generator) -> Graph:
         """Add and drop edges of a simple graph, so that it will probably be admitted."""
         if self.admits(graph):

@@ -166,5 +166,6 @@ class Trials:
         if self.domain is not None:
             return replace(spec, domain=self.domain, extent=None)
         if self._given and not spec.node_types and "spec" not in self.options:
-            return replace(spec, domain=spec.domain.widened(self._given))
+            extent = None if spec.extent is None else spec.extent.enlarged(self._given)
+            return replace(spec, domain=spec.domain.widened(self._given), extent=extent)
         return spec

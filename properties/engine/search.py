@@ -240,9 +240,10 @@ class Search:
             announce(law.name)
             # Another form may be refused on many graphs, which takes nothing from the usual one.
             counted = Tally(0, ()) if case.setup.form else tally
+            refused_before = len(counted.refusals)
             if (broken := self._try(law, case, counted)) is not None:
                 return Outcome(Status.FAILED, tally.tried, tally.decisive, case=broken)
-            if law.must_run and counted.refusal:
+            if law.must_run and len(counted.refusals) > refused_before:
                 refusals.look_at(case)
         for case in self._plan.suspects(law, setup):
             if (broken := self._try(law, case, Tally(0, ()))) is not None:
@@ -254,9 +255,8 @@ class Search:
             return Outcome(Status.INCONCLUSIVE, tally.tried, tally.decisive, refusals.doubt)
         if not tally.enough:
             return Outcome(Status.INCONCLUSIVE, tally.tried, tally.decisive, tally.shortfall())
-        return Outcome(
-            Status.PASSED, tally.tried, tally.decisive, refusal=tally.refusal, error=tally.error
-        )
+        passed = Outcome(Status.PASSED, tally.tried, tally.decisive)
+        return replace(passed, refusal=next(iter(tally.refusals), ""), error=tally.error)
 
     def _try(self, law: Law, case: Case, tally: Tally) -> Case | None:
         rulings = self.judge.screen(law, case)

@@ -16,8 +16,8 @@ class Tally:
     def __init__(self, needed: int, outputs: Collection[str]) -> None:
         self._needed, self._outputs = needed, set(outputs)
         self.tried = self._held = 0
-        #: The first error on a graph that the model is not meant for.
-        self.refusal = ""
+        #: The errors on graphs that the model is not meant for.
+        self.refusals: list[str] = []
         #: The first error that left a case undecided.
         self.error = ""
         self._reasons = {Verdict.UNSURE: Counter[str](), Verdict.VACUOUS: Counter[str]()}
@@ -38,7 +38,7 @@ class Tally:
         elif ruling.reason and ruling.verdict in self._reasons:
             self._reasons[ruling.verdict][ruling.reason] += 1
         if isinstance(finding, Observation) and isinstance(finding.error, OutsideDomain):
-            self.refusal = self.refusal or finding.message
+            self.refusals.append(finding.message)
         if isinstance(finding, Observation) and isinstance(finding.error, ModelError):
             self.error = self.error or finding.message
 

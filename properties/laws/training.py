@@ -133,6 +133,7 @@ TRAINING = Law(
     also=(_TRAINING_PERMUTATION,),
     precise=False,
     repeatable=False,
+    must_run=True,
     cases=10,
     culprit=_culprit,
     reproduction=_shows_failure,

@@ -84,6 +84,22 @@ def test_a_backward_pass_that_raises_beyond_the_example_fails():
     assert failures(built(lambda: Plain(in_place)), laws=["gradients"], **EXAMPLE) == {"gradients"}
 
 
+def test_a_crash_in_training_mode_beyond_the_example_is_no_pass():
+    class Samples(Plain):
+        def forward(self, x, edge_index):
+            h = super().forward(x, edge_index)
+            return h.tan_h() if self.training and len(h) > 256 else h
+
+    report = gnncheck.check(built(Samples), laws=["training"], **EXAMPLE)
+    assert report["training"].status == "inconclusive"
+
+
+def test_an_error_on_a_given_graph_fails_although_it_is_beyond_the_example():
+    star = gnncheck.Graph.from_edges(31, [(0, leaf) for leaf in range(1, 31)])
+    result = any_graph(lambda h, e: h + TABLE[:20][degrees(h, e)], graphs=[star], **EXAMPLE)
+    assert result.status == "failed"
+
+
 def asserts_a_bound(h, edge_index):
     assert len(h) <= 200
     return h
