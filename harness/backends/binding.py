@@ -8,8 +8,10 @@ from typing import Any
 
 import torch
 
+from gnncheck.backends.bridge import Bridge
 from gnncheck.backends.caller import Caller
 from gnncheck.backends.copies import ModelCopy
+from gnncheck.frameworks.protocol import Backend
 from gnncheck.properties.engine.devices import CPU
 from gnncheck.properties.engine.model import OutsideDomain, Traits
 from gnncheck.properties.engine.seeding import seed_all
@@ -58,6 +60,12 @@ class Binding:
     input_gradients: bool = True
     forms: "dict[str, Binding]" = field(default_factory=dict)
     other: "Binding | None" = None
+
+    @property
+    def bridged_backends(self) -> list[Backend]:
+        """Those that run this model and the other one, where torch does not."""
+        roots = [each.template.root for each in (self, self.other) if each is not None]
+        return [root.backend for root in roots if isinstance(root, Bridge)]
 
     def describe(self) -> str:
         """How the model is called and read, in a line."""

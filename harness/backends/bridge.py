@@ -1,11 +1,12 @@
 """Presents a function of a framework with gradients of its own, such as JAX, as a torch module."""
 
+import copy
 import inspect
 import re
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -16,7 +17,7 @@ from torch import nn
 
 from gnncheck.backends.copies import ModelCopy
 from gnncheck.backends.counting import is_counting
-from gnncheck.backends.flat_calls import FlatCall, OwnFunction, Tree, is_key
+from gnncheck.backends.flat_calls import FlatCall, OwnFunction, Tree
 from gnncheck.frameworks.jraph_padding import Padding
 from gnncheck.frameworks.protocol import Backend, NoGradients, map_leaves
 from gnncheck.installed import INSTALLED
@@ -34,24 +35,30 @@ class _Autodiff(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, pullback: Any, outputs: Any, *sources: Any) -> Any:
-        ctx.pullback, ctx.like = pullback, [(each.dtype, each.device) for each in sources]
+        ctx.pullback = pullback
+        ctx.placements = [(each.dtype, each.device) for each in sources]
         return tuple(outputs)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> Any:
-        found = zip(ctx.pullback(list(map(to_array, cotangents))), ctx.like, strict=True)
+        found = ctx.pullback(list(map(to_array, cotangents)))
         gradients = [
             None if values is None else torch.tensor(values, dtype=dtype, device=device)
-            for values, (dtype, device) in found
+            for values, (dtype, device) in zip(found, ctx.placements, strict=True)
         ]
         return None, None, *gradients
 
 
 @dataclass
 class _Shared:
-    """What all copies of a bridge share: the held arguments as they were given, and findings."""
+    """What all copies of a bridge share: the held arguments as given, and what calls have shown.
+
+    Attributes:
+        plain_keys: the places of the held integers that serve as PRNG keys, once that is known.
+    """
 
     held: Mapping[str, Any]
+    plain_keys: frozenset[int] | None = None
     tried_gradients: bool = False
     no_gradients: str | None = None
 
@@ -77,31 +84,56 @@ class Bridge(nn.Module):
         padding: Padding | None = None,
     ) -> None:
         super().__init__()
-        self.backend, self.fixed, self.padding = backend, tuple(fixed), padding
+        self.backend = backend
+        self.fixed = tuple(fixed)
+        self.padding = padding
         #: Those of the user's own function, where they are known.
         self.signature: inspect.Signature | None = None
         self.as_written: Any = None
-        self._names, self._shared = tuple(held), _Shared(held)
-        function, bound, keywords = taken_apart(model, backend)
-        is_plain = not _is_container(function, backend)
-        self._own = OwnFunction(ModelCopy.of(function).model if is_plain else None)
-        module = None if is_plain else function
+        #: Of the coarsest floats that the framework computed in during the last call, or 0.
+        self.epsilon = 0.0
+        self._shared = _Shared(held)
+
+        function, bound_args, bound_keywords = taken_apart(model, backend)
+        module = function if _is_container(function, backend) else None
+        self._own = OwnFunction(ModelCopy.of(function).model if module is None else None)
+        is_bound_to_module = len(bound_args) > len(getattr(model, "args", ()))
         #: Whether each call runs on a module that is newly put together from its weights.
-        self.rebuilds_model = not is_plain or len(bound) > len(getattr(model, "args", ()))
-        leaves, nesting = backend.flatten((module, bound, keywords, list(held.values())))
-        self._held = Tree.of(nesting, [leaf for _, leaf in leaves], self._is_array)
+        self.rebuilds_model = module is not None or is_bound_to_module
+
+        #: For each held array, the name of its parameter or buffer, or else its integers.
         self._arrays: list[str | Array] = []
-        # In the order of those leaves.
-        owners = [("", module), *(("", each) for each in bound), ("", keywords), *held.items()]
-        for name, value in owners:
-            for path, leaf in backend.flatten(value)[0]:
-                if self._is_array(leaf):
-                    self._arrays.append(self._kept(name, path, backend.to_numpy(leaf)))
+        #: The places among those of the PRNG keys that have a type of their own.
+        self._typed_keys: set[int] = set()
+        unnamed = module, bound_args, bound_keywords
+        self._held = self._hold(unnamed, held)
+
+    def _hold(self, unnamed: tuple[Any, Any, Any], held: Mapping[str, Any]) -> Tree:
+        """Take the arrays out of the module, of what is bound to it, and of the held arguments."""
+        module, bound_args, bound_keywords = unnamed
+        everything = module, bound_args, bound_keywords, list(held.values())
+        leaves, nesting = self.backend.flatten(everything)
+        identities = self.backend.identities(everything)
+        key_places = self.backend.key_places(everything)
+        # The same leaves again, each with the name of its argument and its path inside that.
+        owners = [("", each) for each in (module, *bound_args, bound_keywords)] + [*held.items()]
+        named = [(name, *each) for name, value in owners for each in self.backend.flatten(value)[0]]
+        stored: dict[Hashable, str | Array] = {}
+        for place, (argument, path, leaf) in enumerate(named):
+            if not self._is_array(leaf):
+                continue
+            identity = identities[place]
+            if identity not in stored:
+                stored[identity] = self._store(argument, path, self.backend.to_numpy(leaf))
+            if place in key_places:
+                self._typed_keys.add(len(self._arrays))
+            self._arrays.append(stored[identity])
+        return Tree.of(nesting, [leaf for _, leaf in leaves], self._is_array)
 
     def _is_array(self, value: Any) -> bool:
         return isinstance(value, (np.ndarray, self.backend.array_type))
 
-    def _kept(self, argument: str, path: str, values: Array) -> str | Array:
+    def _store(self, argument: str, path: str, values: Array) -> str | Array:
         """Floats become a parameter or a buffer, whose name is given back."""
         if values.dtype.kind != "f":
             return values
@@ -112,7 +144,8 @@ class Bridge(nn.Module):
         while hasattr(self, name):
             name += "_"
         tensor = in_torch(values, self.backend)
-        if argument in self.fixed or not _STATISTICS.isdisjoint(words):
+        is_statistic = not _STATISTICS.isdisjoint(words)
+        if argument in self.fixed or is_statistic:
             self.register_buffer(name, tensor)
         else:
             self.register_parameter(name, nn.Parameter(tensor))
@@ -121,7 +154,7 @@ class Bridge(nn.Module):
     @property
     def takes_keys(self) -> bool:
         """Whether it holds a PRNG key, which then changes with torch's seed."""
-        return any(map(is_key, self._arrays))
+        return bool(self._typed_keys or self._shared.plain_keys)
 
     @property
     def held(self) -> Mapping[str, Any]:
@@ -135,7 +168,8 @@ class Bridge(nn.Module):
     def forward(self, *args: Any, **keywords: Any) -> Any:
         if self.padding is None:
             return self._call(args, keywords)
-        [graph] = [x for x in (*args, *keywords.values()) if isinstance(x, self.backend.graph_type)]
+        arguments = (*args, *keywords.values())
+        [graph] = [each for each in arguments if isinstance(each, self.backend.graph_type)]
         real = Padding.of(graph)
         sizes = self.padding.around(real)
         padded = sizes.pad(graph)
@@ -149,23 +183,54 @@ class Bridge(nn.Module):
         found, nesting = self.backend.flatten((args, keywords))
         leaves = [leaf for _, leaf in found]
         given = Tree.of(nesting, leaves, torch.is_tensor)
-        call = FlatCall(given, self._held, self._names, self._own, self.backend)
-        inputs: list[Any] = [getattr(self, x) if isinstance(x, str) else x for x in self._arrays]
+        call = FlatCall(given, self._held, tuple(self.held), self._own, self.backend)
+        inputs = [getattr(self, each) if isinstance(each, str) else each for each in self._arrays]
         inputs += filter(torch.is_tensor, leaves)
-        arrays = [to_array(each) if torch.is_tensor(each) else _seeded(each) for each in inputs]
+        arrays = [to_array(each) if isinstance(each, torch.Tensor) else each for each in inputs]
         with _libraries_untraced():
+            call = replace(call, plain_keys=self._plain_keys(call, arrays))
+            for place in self._typed_keys | call.plain_keys:
+                arrays[place] = _seeded(arrays[place])
             found, nesting = self.backend.flatten(self.backend.run(call, arrays))
+        self.epsilon = self.backend.epsilon
         outputs = [
             torch.tensor(self.backend.to_numpy(leaf)) if self._is_array(leaf) else leaf
             for _, leaf in found
         ]
-        sources, results = list(filter(_is_float, inputs)), list(filter(_is_float, outputs))
         pullback = partial(self.backend.gradients, call, arrays)
+        return self.backend.unflatten(nesting, self._with_gradients(outputs, inputs, pullback))
+
+    def _plain_keys(self, call: FlatCall, arrays: Sequence[Array]) -> frozenset[int]:
+        """Held integers are a key if the model still runs when they are given the type of one."""
+        if self._shared.plain_keys is None:
+            untyped = set(range(len(self._arrays))) - self._typed_keys
+            candidates = [place for place in untyped if self.backend.may_be_key(arrays[place])]
+            if candidates:  # A call that raises whatever their type must not decide it.
+                self.backend.run(copy.deepcopy(call), arrays)
+            self._shared.plain_keys = frozenset(
+                place for place in candidates if self._runs_with_key(call, arrays, place)
+            )
+        return self._shared.plain_keys
+
+    def _runs_with_key(self, call: FlatCall, arrays: Sequence[Array], place: int) -> bool:
+        trial = replace(copy.deepcopy(call), plain_keys=frozenset([place]))
+        try:
+            self.backend.run(trial, arrays)
+        except Exception:
+            return False
+        return True
+
+    def _with_gradients(
+        self, outputs: list[Any], inputs: Sequence[Any], pullback: Callable[..., Any]
+    ) -> list[Any]:
+        """The same outputs, tied to the inputs for autograd if gradients are wanted."""
+        sources = list(filter(_is_float, inputs))
+        results = list(filter(_is_float, outputs))
         wants_gradients = torch.is_grad_enabled() and any(each.requires_grad for each in sources)
-        if wants_gradients and results and self._has_gradients(pullback, results):
-            tied = iter(_Autodiff.apply(pullback, results, *sources))  # type: ignore[no-untyped-call]
-            outputs = [next(tied) if _is_float(each) else each for each in outputs]
-        return self.backend.unflatten(nesting, outputs)
+        if not (wants_gradients and results and self._has_gradients(pullback, results)):
+            return outputs
+        tied = iter(_Autodiff.apply(pullback, results, *sources))  # type: ignore[no-untyped-call]
+        return [next(tied) if _is_float(each) else each for each in outputs]
 
     def _has_gradients(self, pullback: Callable[..., Any], results: Sequence[Any]) -> bool:
         if not self._shared.tried_gradients:
@@ -221,13 +286,15 @@ def in_torch(value: Any, backend: Backend) -> Any:
 
 
 def _is_container(value: Any, backend: Backend) -> bool:
-    return not any(leaf is value for _, leaf in backend.flatten(value)[0])
+    """Whether the framework looks inside it, as it does in a module that holds its weights."""
+    leaves, _ = backend.flatten(value)
+    return not any(leaf is value for _, leaf in leaves)
 
 
 def _is_float(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.is_floating_point()
 
 
-def _seeded(values: Array) -> Array:
+def _seeded(key: Array) -> Array:
     """With torch's seed at 0, a key is the one that the user gave."""
-    return values ^ np.uint32(torch.initial_seed() % 2**32) if is_key(values) else values
+    return key ^ np.uint32(torch.initial_seed() % 2**32)

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
-import numpy as np
-
 from gnncheck.backends.copies import ModelCopy
 from gnncheck.frameworks.protocol import Backend
 
@@ -22,7 +20,13 @@ class Held(Enum):
 
 @dataclass(frozen=True)
 class Tree:
-    """Nested containers with the arrays taken out. ``others`` are the remaining leaves by place."""
+    """Nested containers with the arrays taken out.
+
+    Attributes:
+        size: the number of leaves, with the arrays.
+        others: the leaves that are no arrays, by place.
+        written: those as text, by which trees are compared, since a leaf need not be hashable.
+    """
 
     nesting: Any
     size: int
@@ -35,8 +39,11 @@ class Tree:
         return cls(nesting, len(leaves), others, repr(others))
 
     def filled(self, backend: Backend, arrays: Iterator[Any]) -> Any:
-        places = range(self.size)
-        leaves = [self.others[place] if place in self.others else next(arrays) for place in places]
+        """The containers again, with as many of the ``arrays`` as they have room for."""
+        leaves = [
+            self.others[place] if place in self.others else next(arrays)
+            for place in range(self.size)
+        ]
         return backend.unflatten(self.nesting, leaves)
 
     def __deepcopy__(self, memo: Any) -> "Tree":
@@ -55,36 +62,54 @@ class OwnFunction:
 
 @dataclass(frozen=True)
 class FlatCall:
-    """One call, as a function of the held arrays and then the given ones."""
+    """One call, as a function of the held arrays and then the given ones.
+
+    Attributes:
+        given: the call's ``(args, keywords)``.
+        held: the module, the args and keywords that are bound to it, and the held arguments.
+        names: those of the held arguments.
+        plain_keys: the places of the arrays that are plain integers, but serve as PRNG keys.
+    """
 
     given: Tree
     held: Tree = field(compare=False)
     names: Sequence[str] = field(compare=False)
     own: OwnFunction = field(compare=False)
     backend: Backend = field(compare=False)
+    plain_keys: frozenset[int] = frozenset()
 
     def __call__(self, *arrays: Any) -> Any:
-        remaining = iter(arrays)
-        module, bound, bound_keywords, values = self.held.filled(self.backend, remaining)
+        inputs = list(arrays)
+        for place in self.plain_keys:  # Any keys that are made from them then have the type too.
+            inputs[place] = self.backend.as_key(inputs[place])
+        remaining = iter(inputs)
+        module, bound_args, bound_keywords, held_values = self.held.filled(self.backend, remaining)
         args, keywords = self.given.filled(self.backend, remaining)
-        held = dict(zip(self.names, values, strict=True))
-        keywords = {k: held.pop(k) if v is Held.ARGUMENT else v for k, v in keywords.items()}
-        in_order = iter(held.values())
-        args = [next(in_order) if each is Held.ARGUMENT else each for each in args]
+        held = dict(zip(self.names, held_values, strict=True))
+        args, keywords = _with_held_arguments(args, keywords, held)
         function = module if self.own.function is None else self.own.function
-        result = function(*bound, *args, **{**bound_keywords, **keywords})
-        return self._computed(result, arrays)
+        result = function(*bound_args, *args, **(bound_keywords | keywords))
+        return self._computed_part(result, inputs)
 
-    def _computed(self, result: Any, arrays: Sequence[Any]) -> Any:
-        """Without new PRNG keys, and inputs that are only handed back, as edges often are."""
-        inputs = set(map(id, arrays))
-        found, nesting = self.backend.flatten(result)
-        kept = [None if id(leaf) in inputs or is_key(leaf) else leaf for _, leaf in found]
+    def _computed_part(self, result: Any, inputs: Sequence[Any]) -> Any:
+        """Without PRNG keys, and inputs that are only handed back, as edges often are."""
+        input_ids = set(map(id, inputs))
+        key_places = self.backend.key_places(result)
+        leaves, nesting = self.backend.flatten(result)
+        kept = [
+            None if place in key_places or id(leaf) in input_ids else leaf
+            for place, (_, leaf) in enumerate(leaves)
+        ]
         if all(leaf is None for leaf in kept):
             return result
         return self.backend.unflatten(nesting, kept)
 
 
-def is_key(value: Any) -> bool:
-    """Whether it is an array of the integers of JAX's PRNG keys."""
-    return getattr(value, "dtype", None) == np.dtype("uint32") and value.shape[-1:] in ((2,), (4,))
+def _with_held_arguments(
+    args: Sequence[Any], keywords: Mapping[str, Any], held: Mapping[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """Puts a value in place of each ``Held.ARGUMENT``: by name for keywords, and else in order."""
+    by_name = {name: held[name] for name, value in keywords.items() if value is Held.ARGUMENT}
+    in_order = (value for name, value in held.items() if name not in by_name)
+    filled_args = [next(in_order) if each is Held.ARGUMENT else each for each in args]
+    return filled_args, {**keywords, **by_name}

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from gnncheck.backends.binding import Binding
+from gnncheck.backends.bridge import Bridge
 from gnncheck.backends.compiled import Compilations, has_compiled_code
 from gnncheck.backends.copies import ModelCopy
 from gnncheck.backends.default_dtype import needs_the_real_default
@@ -52,7 +53,8 @@ def measure(binding: Binding) -> None:
     except (ModelError, OutsideDomain) as error:
         raise InputError(f"{binding.name} does not run on {device}: {error}") from error
     binding.solves, binding.differentiates = seen.saw_solver, seen.saw_autograd
-    binding.own_epsilon = max(seen.epsilon, torch.finfo(binding.caller.floats).eps)
+    of_weights = torch.finfo(binding.caller.floats).eps
+    binding.own_epsilon = max(seen.epsilon, _epsilon_outside_torch(own.own), of_weights)
     draws_at_random = drew_at_random(device)
     if not _differentiates(own):
         binding.input_gradients = False
@@ -221,7 +223,12 @@ def _precise_epsilon(binding: Binding) -> float | None:
             precise.caller(copy, binding.probes[0], before=seen.restart)
     except (ModelError, OutsideDomain):
         return None
-    return max(seen.epsilon, least)
+    return max(seen.epsilon, _epsilon_outside_torch(copy), least)
+
+
+def _epsilon_outside_torch(copy: ModelCopy) -> float:
+    """Of the coarsest floats that another framework computed in during this copy's last call."""
+    return copy.root.epsilon if isinstance(copy.root, Bridge) else 0.0
 
 
 def _widen_if_needed(binding: Binding) -> None:

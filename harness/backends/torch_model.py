@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -60,6 +61,7 @@ class TorchModel(Model):
         self.binding, self.setup, self.source, self.intercept = binding, setup, source, intercept
         self.spec, self.traits = binding.caller.spec, binding.traits
         self.forms = tuple(binding.forms)
+        self.takes_shortcuts = any(each.takes_shortcuts for each in binding.bridged_backends)
         precise = setup.precise and binding.precise_epsilon is not None
         self.epsilon = (binding.precise_epsilon if precise else None) or binding.own_epsilon
         self.caller = replace(
@@ -108,6 +110,13 @@ class TorchModel(Model):
 
     def copy(self, setup: Setup | None = None) -> TorchModel:
         return TorchModel(self.binding, setup or self.setup, self.source, self.intercept)
+
+    @contextmanager
+    def without_shortcuts(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for backend in self.binding.bridged_backends:
+                stack.enter_context(backend.without_shortcuts())
+            yield
 
     def with_spec(self, spec: Spec) -> TorchModel:
         binding = replace(self.binding, caller=replace(self.binding.caller, spec=spec))

@@ -10,6 +10,7 @@ from gnncheck.frameworks.protocol import Backend
 from gnncheck.frameworks.registry import BACKENDS, backend_of_graphs
 from gnncheck.generators.spec.nesting import Record
 from gnncheck.generators.spec.spec import Batching, Spec
+from gnncheck.properties.engine.model import Traits
 
 _ON_GRADIENTS = ("gradients", "backward", "uses_weights")
 _ON_MODULES = ("trainable", "training", "reset", "reload")
@@ -32,38 +33,53 @@ def array_backends(spec: Spec) -> list[Backend]:
 
 def note_unserved_laws(binding: Binding, asked: Collection[str]) -> None:
     """Have those laws skipped, and listed in the report. With none ``asked``, any may be."""
-    unserved, spec = _unserved(binding), binding.caller.spec
+    spec = binding.caller.spec
+    unserved = _unserved(binding)
     binding.traits = replace(binding.traits, unserved=unserved)
     listed = dict(unserved)
     is_foreign = graph_backends(spec) or isinstance(binding.template.root, Bridge)
-    if is_foreign and spec.marks_graphs and spec.batching is Batching.NONE:
+    has_fixed_batch_size = spec.marks_graphs and spec.batching is Batching.NONE
+    if is_foreign and has_fixed_batch_size:
         listed["batching"] = "the model is made for as many graphs as the example has"
     by_reason: dict[str, list[str]] = {}
     for law, reason in listed.items():
         if not asked or law in asked:
             by_reason.setdefault(reason, []).append(law)
-    binding.not_tried += [f"{', '.join(laws)}: {reason}" for reason, laws in by_reason.items()]
+    for reason, laws in by_reason.items():
+        binding.not_tried.append(f"{', '.join(laws)}: {reason}")
+    for backend in binding.bridged_backends:
+        binding.notes += backend.notes
     if Blocks in _record_classes(spec):
         binding.not_tried.append("sampling: in each block, every node was a destination")
 
 
 def _unserved(binding: Binding) -> dict[str, str]:
-    spec, traits, root = binding.caller.spec, binding.traits, binding.template.root
-    unserved: dict[str, str] = {}
+    """The reason for each law that cannot be tried, by the law's name."""
+    root = binding.template.root
     if isinstance(root, Bridge):
-        unserved |= dict.fromkeys(_ON_MODULES, "the model is no torch module")
-        if not traits.has_weights:
-            unserved["uses_weights"] = "it was given no weights: pass them as an argument"
-        if root.no_gradients is not None:
-            unserved |= dict.fromkeys(_ON_GRADIENTS, root.no_gradients)
-        if root.rebuilds_model:
-            unserved["stateless"] = "the model is put together again for each call"
-        return unserved | dict(root.backend.unserved)
-    arrays = array_backends(spec)
-    if arrays and not traits.has_gradients and not traits.has_weights:
-        reason = f"a function of {arrays[0].name} arrays has no gradients and no training mode"
+        return _unserved_by_bridge(root, binding.traits)
+    return _unserved_without_bridge(binding.caller.spec, binding.traits)
+
+
+def _unserved_by_bridge(bridge: Bridge, traits: Traits) -> dict[str, str]:
+    unserved = dict.fromkeys(_ON_MODULES, "the model is no torch module")
+    if not traits.has_weights:
+        unserved["uses_weights"] = "it was given no weights: pass them as an argument"
+    if bridge.no_gradients is not None:
+        unserved |= dict.fromkeys(_ON_GRADIENTS, bridge.no_gradients)
+    if bridge.rebuilds_model:
+        unserved["stateless"] = "the model is put together again for each call"
+    return unserved | dict(bridge.backend.unserved)
+
+
+def _unserved_without_bridge(spec: Spec, traits: Traits) -> dict[str, str]:
+    unserved: dict[str, str] = {}
+    of_arrays = array_backends(spec)
+    if of_arrays and not traits.has_gradients and not traits.has_weights:
+        reason = f"a function of {of_arrays[0].name} arrays has no gradients and no training mode"
         unserved |= dict.fromkeys([*_ON_GRADIENTS, *_ON_MODULES], reason)
     # jraph's graphs belong to JAX's backend, but without a bridge they hold other arrays.
-    for backend in [*arrays, *(each for each in graph_backends(spec) if not each.array_type)]:
+    of_graphs_alone = [each for each in graph_backends(spec) if not each.array_type]
+    for backend in [*of_arrays, *of_graphs_alone]:
         unserved |= backend.unserved
     return unserved

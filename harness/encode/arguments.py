@@ -32,6 +32,7 @@ from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.unimported import Data
 
 _REMEMBERED = 500
+_SMALL_INTEGERS = (torch.int8, torch.uint8, torch.int16, torch.uint16)
 
 
 class Transform:
@@ -163,7 +164,10 @@ class Encoder:
         return self.floats if values.dtype.kind == "f" else None
 
     def _tensor(self, field: Field, values: Array) -> torch.Tensor:
-        return new_tensor(values, self._dtype_for(field, values), self.device)
+        dtype = self._dtype_for(field, values)
+        if dtype in _SMALL_INTEGERS and values.size and values.max() > torch.iinfo(dtype).max:
+            raise OutsideDomain(f"{field.name} is {field.dtype}, too narrow for a graph this large")
+        return new_tensor(values, dtype, self.device)
 
     def _edge_index(self, field: Field, tensor: torch.Tensor, batch: GraphBatch) -> Any:
         from torch_geometric import EdgeIndex

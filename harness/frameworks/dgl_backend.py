@@ -1,7 +1,8 @@
 """DGL's graphs. Its models are torch modules, so nothing else is new about them."""
 
 import inspect
-from collections.abc import Mapping
+import traceback
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,10 +25,12 @@ class Blocks:
 
 
 def dgl_graph(edge_index: Any, num_nodes: Any, ndata: Any, edata: Any, **more: Any) -> Any:
+    """A list of blocks, a typed graph, a batch or one block, as the parts show."""
     import dgl
 
     if "layers" in more:
-        return [dgl_graph(edge_index, num_nodes, ndata, edata) for _ in range(more["layers"])]
+        layers = more.pop("layers")
+        return [dgl_graph(edge_index, num_nodes, ndata, edata, **more) for _ in range(layers)]
     if isinstance(edge_index, dict):
         ends = {relation: tuple(pairs) for relation, pairs in edge_index.items()}
         graph = dgl.heterograph(ends, num_nodes)
@@ -44,7 +47,7 @@ def dgl_graph(edge_index: Any, num_nodes: Any, ndata: Any, edata: Any, **more: A
     else:
         graph = dgl.create_block(tuple(edge_index), num_nodes, num_nodes)
         graph.srcdata.update(ndata)
-        graph.dstdata.update(ndata)
+        graph.dstdata.update(ndata | more.get("dstdata", {}))
     graph.edata.update(edata)
     return graph
 
@@ -60,6 +63,7 @@ class Dgl(Backend):
         "batch_num_nodes": "n_node",
         "batch_num_edges": "n_edge",
         "ndata": "node",
+        "dstdata": "node",
         "edata": "edge",
     }
 
@@ -71,7 +75,7 @@ class Dgl(Backend):
         if isinstance(graph, Blocks):
             return _mirrored_parts(graph.sampled)
         if graph.is_block:
-            return _block_parts(graph)
+            return _block_parts([graph])
         if graph.canonical_etypes != _UNTYPED:
             return _typed_parts(graph)
         return {
@@ -92,35 +96,68 @@ class Dgl(Backend):
         return Blocks(argument) if are_blocks else argument
 
     def needs_neighbours(self, error: BaseException) -> bool:
-        return isinstance(error, _DGLError) and "0-in-degree" in str(error)
+        """DGL has one class of error. This is one that a layer raises itself, on such a graph."""
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        if not isinstance(error, _DGLError) or not frames:
+            return False
+        variables = frames[-1].f_locals
+        is_in_layer = isinstance(variables.get("self"), torch.nn.Module)
+        graphs = [each for each in variables.values() if isinstance(each, _DGLGraph)]
+        return is_in_layer and any(map(_has_unreached_node, graphs))
 
     def graph_code(self, parts: Mapping[str, str]) -> str:
         return f"dgl_graph({', '.join(f'{name}={code}' for name, code in parts.items())})"
 
 
-def _block_parts(block: Any) -> dict[str, Any]:
-    if block.canonical_etypes != _UNTYPED:
+def _has_unreached_node(graph: Any) -> bool:
+    return any((graph.in_degrees(etype=each) == 0).any() for each in graph.canonical_etypes)
+
+
+def _block_parts(blocks: Sequence[Any]) -> dict[str, Any]:
+    """The graph of the first block, whose sources are all the nodes."""
+    first = blocks[0]
+    if first.canonical_etypes != _UNTYPED:
         raise InputError("blocks with types cannot be read: give the whole graph as the example")
-    return {
-        "edge_index": torch.stack(block.edges()),
-        "num_nodes": block.num_src_nodes(),
-        "ndata": dict(block.srcdata),
-        "edata": dict(block.edata),
+    parts = {
+        "edge_index": torch.stack(first.edges()),
+        "num_nodes": first.num_src_nodes(),
+        "ndata": dict(first.srcdata),
+        "edata": dict(first.edata),
     }
+    if dstdata := _data_of_destinations(blocks):
+        parts["dstdata"] = dstdata
+    return parts
+
+
+def _data_of_destinations(blocks: Sequence[Any]) -> dict[str, torch.Tensor]:
+    """What destinations hold that they do not hold as sources, repeated to a row for each node."""
+    sources = blocks[0].srcdata
+    nodes = torch.arange(blocks[0].num_src_nodes())
+    own: dict[str, torch.Tensor] = {}
+    for block in blocks:
+        for name, rows in block.dstdata.items():
+            # A block's destinations are its first sources.
+            is_from_sources = name in sources and torch.equal(sources[name][: len(rows)], rows)
+            if len(rows) and not is_from_sources:
+                own.setdefault(name, rows[nodes % len(rows)])
+    return own
 
 
 def _mirrored_parts(sampled: Any) -> dict[str, Any]:
     """Every node becomes a destination, so each edge gains a reverse for it to listen to."""
     is_several = isinstance(sampled, list | tuple)
-    parts = _block_parts(sampled[0] if is_several else sampled)
-    edges, n = parts["edge_index"], parts["num_nodes"]
+    parts = _block_parts(sampled if is_several else [sampled])
+    edges, num_nodes = parts["edge_index"], parts["num_nodes"]
     source, target = edges.long()
-    is_new = ~torch.isin(target * n + source, source * n + target)
-    parts["edge_index"] = torch.cat([edges, edges[:, is_new].flip(0)], dim=1)
+    # Each pair of nodes as one number.
+    lacks_reverse = ~torch.isin(target * num_nodes + source, source * num_nodes + target)
+    parts["edge_index"] = torch.cat([edges, edges[:, lacks_reverse].flip(0)], dim=1)
     parts["edata"] = {
-        name: torch.cat([rows, rows[is_new]]) for name, rows in parts["edata"].items()
+        name: torch.cat([rows, rows[lacks_reverse]]) for name, rows in parts["edata"].items()
     }
-    return {**parts, "layers": len(sampled)} if is_several else parts
+    if is_several:
+        parts["layers"] = len(sampled)
+    return parts
 
 
 def _typed_parts(graph: Any) -> dict[str, Any]:
@@ -135,6 +172,7 @@ def _typed_parts(graph: Any) -> dict[str, Any]:
 
 
 def _by_name(view: Any, types: list[Any]) -> dict[str, dict[Any, Any]]:
+    """The features of a graph's nodes or edges, by name and then by type."""
     tables: dict[str, dict[Any, Any]] = {}
     for kind in types:
         for name, values in view[kind].data.items():

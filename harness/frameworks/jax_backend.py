@@ -1,19 +1,23 @@
 """JAX's arrays and pytrees, and jraph's ``GraphsTuple``."""
 
-import copy
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gnncheck.frameworks.protocol import Backend, NoGradients, map_leaves
+from gnncheck.frameworks.protocol import Backend, NoGradients
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.unimported import stand_in
 
+#: The first JAX whose internals the interpreter does not know. pyproject.toml has the same cap.
+FIRST_UNKNOWN_VERSION = (0, 11)
+
 _NnxModule = stand_in("flax.nnx", "Module")
+#: NNX keeps these by reference, so one that is found at two paths is still one.
+_NNX_REFERENCES = stand_in("flax.nnx", "Pytree"), stand_in("flax.nnx", "Variable")
 _EquinoxModule = stand_in("equinox", "Module")
 
 
@@ -27,21 +31,47 @@ class _Pullback:
     def __call__(self, *given: Any) -> Any:
         import jax
 
-        arrays, cotangents = given[: self.num_arrays], given[self.num_arrays :]
+        arrays = given[: self.num_arrays]
+        cotangents = given[self.num_arrays :]
 
         def of_floats(*floats: Any) -> list[Any]:
-            new = iter(floats)
-            result = self.function(*(next(new) if _is_float(each) else each for each in arrays))
+            remaining = iter(floats)
+            arguments = [next(remaining) if _is_float(each) else each for each in arrays]
+            result = self.function(*arguments)
             return [jax.numpy.asarray(each) for each in filter(_is_float, jax.tree.leaves(result))]
 
         outputs, pullback = jax.vjp(of_floats, *filter(_is_float, arrays))
-        return pullback([c.astype(out.dtype) for c, out in zip(cotangents, outputs, strict=True)])
+        pairs = zip(cotangents, outputs, strict=True)
+        return pullback([cotangent.astype(output.dtype) for cotangent, output in pairs])
 
 
 def _is_float(value: Any) -> bool:
     import jax.numpy as jnp
 
     return hasattr(value, "dtype") and bool(jnp.issubdtype(value.dtype, jnp.floating))
+
+
+def _is_typed_key(value: Any) -> bool:
+    import jax
+
+    return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
+def _identities(owner: Any) -> Iterator[Hashable]:
+    """A leaf is known by the nearest NNX object around it, and by its place in that.
+
+    One array at two places of a plain pytree is two weights, since JAX would train them apart.
+    """
+    import jax
+
+    def is_inner_reference(node: Any) -> bool:
+        return node is not owner and isinstance(node, _NNX_REFERENCES)
+
+    for place, child in enumerate(jax.tree.leaves(owner, is_leaf=is_inner_reference)):
+        if is_inner_reference(child):
+            yield from _identities(child)
+        else:
+            yield id(owner), place
 
 
 class Jax(Backend):
@@ -65,8 +95,10 @@ class Jax(Backend):
         "jraph.GraphsTuple(": "import jraph",
     }
 
-    def __init__(self, interpreter: Any = None) -> None:
+    def __init__(self, interpreter: Any = None, notes: Sequence[str] = ()) -> None:
         self._interpreter = interpreter
+        self.takes_shortcuts = interpreter is not None
+        self.notes = notes
 
     def unpack(self, graph: Any) -> dict[str, Any]:
         return dict(graph._asdict())
@@ -93,55 +125,97 @@ class Jax(Backend):
         """A typed PRNG key gives its integers, as a key of the older style is."""
         import jax
 
-        leaves, generators = [], {}
         found, treedef = jax.tree_util.tree_flatten_with_path(value)
+        leaves = []
+        generators = []  # The place of each key, and the algorithm that it is for.
         for place, (path, leaf) in enumerate(found):
-            if isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(
-                leaf.dtype, jax.dtypes.prng_key
-            ):
-                generators[place], leaf = jax.random.key_impl(leaf), jax.random.key_data(leaf)
+            if _is_typed_key(leaf):
+                generators.append((place, jax.random.key_impl(leaf)))
+                leaf = jax.random.key_data(leaf)
             leaves.append((jax.tree_util.keystr(path), leaf))
-        return leaves, (treedef, tuple(generators.items()))
+        return leaves, (treedef, tuple(generators))
 
     def unflatten(self, nesting: Any, leaves: Sequence[Any]) -> Any:
         import jax
 
-        (treedef, generators), leaves = nesting, list(leaves)
+        treedef, generators = nesting
+        leaves = list(leaves)
         for place, generator in generators:
             if isinstance(leaves[place], jax.Array | np.ndarray):
                 leaves[place] = jax.random.wrap_key_data(leaves[place], impl=generator)
         return jax.tree.unflatten(treedef, leaves)
 
+    def identities(self, value: Any) -> list[Hashable]:
+        return list(_identities(value))
+
+    def key_places(self, value: Any) -> set[int]:
+        import jax
+
+        return {place for place, leaf in enumerate(jax.tree.leaves(value)) if _is_typed_key(leaf)}
+
+    def may_be_key(self, values: Array) -> bool:
+        import jax
+
+        if values.dtype != np.uint32:
+            return False
+        return bool(values.shape[-1:] == jax.eval_shape(jax.random.PRNGKey, 0).shape)
+
+    def as_key(self, array: Any) -> Any:
+        import jax
+
+        return jax.random.wrap_key_data(array)
+
     def run(self, function: Callable[..., Any], arrays: Sequence[Array]) -> Any:
         with _wide_enough_for(arrays):
-            if self._interpreter is None:
+            if not self.takes_shortcuts:
                 return super().run(function, arrays)
-            return self._interpreter.run(function, arrays)
+            result = self._interpreter.run(function, arrays)
+        self.epsilon = self._interpreter.epsilon
+        return result
+
+    @contextmanager
+    def without_shortcuts(self) -> Iterator[None]:
+        before = self.takes_shortcuts
+        self.takes_shortcuts = False
+        try:
+            yield
+        finally:
+            self.takes_shortcuts = before
 
     def gradients(
         self, function: Callable[..., Any], arrays: Sequence[Array], cotangents: Sequence[Array]
     ) -> Sequence[Array | None]:
         import jax
 
-        pullback, given = _Pullback(function, len(arrays)), [*arrays, *cotangents]
+        pullback = _Pullback(function, len(arrays))
+        given = [*arrays, *cotangents]
+        needs_values = jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError
         try:
-            found = list(map(self.to_numpy, self.run(pullback, given)))
-        except (
-            jax.errors.TracerArrayConversionError,
-            jax.errors.ConcretizationTypeError,
-        ) as error:
+            gradients = list(map(self.to_numpy, self.run(pullback, given)))
+        except needs_values as error:
             raise NoGradients("the function takes its floats out of JAX") from error
         # JAX gives zeros where torch gives None. Only a trace tells them from zeros by chance.
         if self._interpreter is None:
-            reached = [bool(each.any()) for each in found]
+            are_reached = [bool(each.any()) for each in gradients]
         else:
             with _wide_enough_for(arrays):
-                reached = self._interpreter.depends_on_last(pullback, given, len(cotangents))
-        if reached is None:
-            return found
-        return [each if kept else None for each, kept in zip(found, reached, strict=True)]
+                are_reached = self._interpreter.depends_on_last(pullback, given, len(cotangents))
+        if are_reached is None:
+            return gradients
+        pairs = zip(gradients, are_reached, strict=True)
+        return [gradient if is_reached else None for gradient, is_reached in pairs]
 
     def for_one_model(self) -> "Jax":
+        import jax
+
+        if jax.__version_info__ >= FIRST_UNKNOWN_VERSION:
+            cap = ".".join(map(str, FIRST_UNKNOWN_VERSION))
+            note = (
+                f"JAX {jax.__version__} is newer than gnncheck knows, so XLA compiled for every "
+                f"shape, which is slow: install 'jax<{cap}' for a quick check"
+            )
+            return Jax(notes=[note])
+
         from gnncheck.frameworks.jax_interpreter import Interpreter
 
         return Jax(Interpreter())
@@ -150,7 +224,7 @@ class Jax(Backend):
         if isinstance(model, _EquinoxModule):
             return sys.modules["equinox"].nn.inference_mode(model)
         if isinstance(model, _NnxModule):
-            model = map_leaves(self, copy.copy, model)
+            model = sys.modules["flax.nnx"].clone(model)  # Its shared layers stay shared.
             model.eval()
         return model
 

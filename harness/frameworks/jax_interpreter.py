@@ -1,31 +1,29 @@
 """Runs a JAX function on hundreds of shapes without compiling it for each.
 
 XLA takes some tenths of a second for each new shape, and tracing a tenth of that. So JAX traces the
-function and its gradient, and NumPy does the arithmetic.
+function and its gradient, and NumPy does the arithmetic wherever it agrees with XLA.
 """
 
 import copy
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import torch
 from jax.extend.core import Primitive, primitives
 
 from gnncheck.frameworks.jax_kernels import KERNELS
-from gnncheck.frameworks.jax_programs import Program, as_numpy, by_kernel
+from gnncheck.frameworks.jax_programs import Program, as_numpy
+from gnncheck.frameworks.jax_steps import ELEMENTWISE_ON_XLA, shortcut_for
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.graphs.graph import Array
 
-_COARSE_TENSORS = {
-    name: torch.empty(0, dtype=getattr(torch, name)) for name in ("float32", "float16", "bfloat16")
-}
 
+class _Traced(NamedTuple):
+    """A function at some shapes, and the nesting of its result."""
 
-class _Trace(NamedTuple):
     program: Program
     nesting: Any
 
@@ -35,120 +33,140 @@ class Interpreter:
 
     A function that cannot be traced, or whose traces differ, runs operation by operation. If NumPy
     and XLA disagree on the first call, all calls are left to XLA.
+
+    Attributes:
+        epsilon: of the coarsest floats that the last call was seen to compute in, or 0.
     """
 
     def __init__(self) -> None:
-        self._traces: dict[Hashable, _Trace | None] = {}
+        self.epsilon = 0.0
+        self._traces: dict[Hashable, _Traced | None] = {}
+        # Each is None until a call has shown it.
         self._is_pure: bool | None = None
-        self._is_faithful: bool | None = None
+        self._agrees_with_xla: bool | None = None
 
     def run(self, function: Callable[..., Any], arrays: Sequence[Array]) -> Any:
-        if self._is_faithful is False:
+        traced = self._trace(function, arrays)
+        if traced is not None:
+            self.epsilon = _coarsest_epsilon(traced.program.dtypes)
+        if self._agrees_with_xla is False:
             return function(*map(jax.device_put, arrays))
+        if traced is None:
+            return self._run_eagerly(function, arrays)
         with np.errstate(all="ignore"):
-            if (trace := self._trace(function, arrays)) is None:
-                with _eagerly_in_numpy():
-                    return function(*map(jax.device_put, arrays))
-            results = trace.program(*map(_canonical, arrays))
-        if self._is_faithful is None:
-            compiled = jax.tree.leaves(jax.jit(partial(copy.deepcopy(function)))(*arrays))
-            self._is_faithful = all(map(_agree, compiled, results))
+            results = traced.program(*map(_canonical, arrays))
+        if self._agrees_with_xla is None:
+            compiled = jax.jit(partial(copy.deepcopy(function)))
+            expected = jax.tree.leaves(compiled(*arrays))
+            self._agrees_with_xla = all(map(_agree, expected, results))
             return self.run(function, arrays)
-        _show_precision(trace.program.dtypes)
-        return jax.tree.unflatten(trace.nesting, results)
+        return jax.tree.unflatten(traced.nesting, results)
+
+    def _run_eagerly(self, function: Callable[..., Any], arrays: Sequence[Array]) -> Any:
+        with np.errstate(all="ignore"), _primitives_patched() as dtypes:
+            result = function(*map(jax.device_put, arrays))
+        self.epsilon = _coarsest_epsilon(dtypes)
+        return result
 
     def depends_on_last(
         self, function: Callable[..., Any], arrays: Sequence[Array], count: int
     ) -> list[bool] | None:
         """Whether each result is computed from the last ``count`` arrays. None if untraceable."""
-        trace = self._trace(function, arrays)
-        return None if trace is None else trace.program.depends_on_last(count)
+        traced = self._trace(function, arrays)
+        return None if traced is None else traced.program.depends_on_last(count)
 
-    def _trace(self, function: Callable[..., Any], arrays: Sequence[Array]) -> _Trace | None:
+    def _trace(self, function: Callable[..., Any], arrays: Sequence[Array]) -> _Traced | None:
         if self._is_pure is None:
             self._is_pure = _traces_alike(copy.deepcopy(function), arrays)
         if not self._is_pure:
             return None
-        key = function, *((each.shape, each.dtype) for each in arrays)
-        if key not in self._traces:
+        signature = function, *((each.shape, each.dtype) for each in arrays)
+        if signature not in self._traces:
             try:
-                traced, result = _traced(function, arrays)
-                self._traces[key] = _Trace(Program(traced), jax.tree.structure(result))
+                jaxpr, result = _make_jaxpr(function, arrays)
+                self._traces[signature] = _Traced(Program(jaxpr), jax.tree.structure(result))
             except Exception:  # It needs values, or has an error that running it will raise.
-                self._traces[key] = None
-        return self._traces[key]
+                self._traces[signature] = None
+        return self._traces[signature]
 
 
-def _traced(function: Callable[..., Any], arrays: Sequence[Array]) -> tuple[Any, Any]:
+def _make_jaxpr(function: Callable[..., Any], arrays: Sequence[Array]) -> tuple[Any, Any]:
     # A new partial each time, or JAX would keep the trace, and give the same one again.
-    traced, result = jax.make_jaxpr(partial(function), return_shape=True)(*arrays)
-    return traced, result
+    jaxpr, result = jax.make_jaxpr(partial(function), return_shape=True)(*arrays)
+    return jaxpr, result
 
 
 def _traces_alike(function: Callable[..., Any], arrays: Sequence[Array]) -> bool | None:
     """A trace would freeze Python's state, and NumPy's random numbers. None after an error."""
     try:
-        first, _ = _traced(function, arrays)
+        first, _ = _make_jaxpr(function, arrays)
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):  # It needs values.
         return False
     except Exception:
         return None
     try:
-        second, _ = _traced(function, arrays)
-        constants = [
-            [as_numpy(value, jax.typeof(value)) for value in each.consts]
-            for each in (first, second)
-        ]
-        return str(first) == str(second) and all(map(_are_equal, *constants))
+        second, _ = _make_jaxpr(function, arrays)
+        return str(first) == str(second) and all(map(_are_equal, first.consts, second.consts))
     except Exception:  # It kept something of the first trace.
         return False
 
 
 def _are_equal(first: Any, second: Any) -> bool:
+    first = as_numpy(first, jax.typeof(first))
+    second = as_numpy(second, jax.typeof(second))
     if isinstance(first, np.ndarray):
-        return bool(first.tobytes() == second.tobytes())
+        return bool(first.tobytes() == second.tobytes())  # So that NaN equals NaN.
     return bool((first == second).all())
 
 
 def _canonical(values: Array) -> Array:
+    """Narrowed to 32 bits, unless JAX has 64 switched on."""
     return np.asarray(values, jax.dtypes.canonicalize_dtype(values.dtype))
 
 
 def _agree(compiled: Any, interpreted: Any) -> bool:
-    if not isinstance(interpreted, np.ndarray):
+    if not isinstance(interpreted, np.ndarray):  # A typed PRNG key, which XLA made.
         return True
-    both = [np.asarray(each, float) for each in (compiled, interpreted)]
-    return ROUGHLY.agree(*(np.where(np.isfinite(each), each, 0) for each in both))
+    expected, found = np.asarray(compiled, float), np.asarray(interpreted, float)
+    is_finite = np.isfinite(expected)
+    if not np.array_equal(is_finite, np.isfinite(found)):
+        return False
+    return ROUGHLY.agree(np.where(is_finite, expected, 0), np.where(is_finite, found, 0))
 
 
-def _show_precision(dtypes: Any) -> None:
-    """The rounding of a call is judged by the coarsest tensor that it makes."""
-    for name in _COARSE_TENSORS.keys() & {each.name for each in dtypes}:
-        _COARSE_TENSORS[name].clone()
+def _coarsest_epsilon(dtypes: Iterable[Any]) -> float:
+    return max(map(_epsilon, dtypes), default=0.0)
 
 
 @cache
-def _primitives_with_kernels() -> list[Primitive]:
-    found = [*vars(primitives).values(), *vars(jax.lax).values()]
-    with_kernels = {each for each in found if isinstance(each, Primitive) and each.name in KERNELS}
-    return [each for each in with_kernels if each is not primitives.device_put_p]
+def _epsilon(dtype: Any) -> float:
+    is_float = jax.dtypes.issubdtype(dtype, np.floating)
+    return float(jax.numpy.finfo(dtype).eps) if is_float else 0.0
+
+
+@cache
+def _primitives_with_shortcuts() -> set[Primitive]:
+    names = (KERNELS.keys() | ELEMENTWISE_ON_XLA) - {"device_put"}  # The patch itself calls that.
+    exported = [*vars(primitives).values(), *vars(jax.lax).values()]
+    return {each for each in exported if isinstance(each, Primitive) and each.name in names}
 
 
 @contextmanager
-def _eagerly_in_numpy() -> Iterator[None]:
-    """For a while, JAX hands each primitive to its kernel, and compiles only the others."""
-    originals = {each: each.impl for each in _primitives_with_kernels()}
+def _primitives_patched() -> Iterator[set[Any]]:
+    """For a while, JAX takes each primitive's shortcut. Gives the dtypes of what they compute."""
+    originals = {each: each.impl for each in _primitives_with_shortcuts()}
     dtypes: set[Any] = set()
 
     def evaluate(primitive: Primitive, *operands: Any, **params: Any) -> Any:
-        wanted, _ = primitive.abstract_eval(*map(jax.typeof, operands), **params)
-        wanted = wanted if primitive.multiple_results else [wanted]
-        dtypes.update(each.dtype for each in wanted)
+        taken = list(map(jax.typeof, operands))
+        abstract, _ = primitive.abstract_eval(*taken, **params)
+        given = abstract if primitive.multiple_results else [abstract]
+        dtypes.update(each.dtype for each in given)
+        shortcut = shortcut_for(primitive, params, taken, given)
+        has_weak_types = any(each.weak_type for each in given)  # Only JAX itself can give those.
         results = None
-        if not any(each.weak_type for each in wanted):  # Only XLA can give those.
-            values = [as_numpy(each, jax.typeof(each)) for each in operands]
-            kernel = partial(KERNELS[primitive.name], **params)
-            results = by_kernel(kernel, primitive, values, wanted)
+        if shortcut is not None and not has_weak_types:
+            results = shortcut(*map(as_numpy, operands, taken))
         if results is None:
             return originals[primitive](*operands, **params)
         return jax.device_put(results if primitive.multiple_results else results[0])
@@ -157,8 +175,7 @@ def _eagerly_in_numpy() -> Iterator[None]:
         for primitive in originals:
             primitive.def_impl(partial(evaluate, primitive))
         with jax.disable_jit():
-            yield
+            yield dtypes
     finally:
         for primitive, original in originals.items():
             primitive.def_impl(original)
-    _show_precision(dtypes)

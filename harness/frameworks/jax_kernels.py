@@ -1,6 +1,8 @@
 """JAX's common primitives in NumPy, by name, with XLA's rules for indices that are out of range.
 
 A kernel takes the primitive's operands and parameters. Where it raises, XLA is asked instead.
+``jax_steps`` knows the operands on which a kernel would differ from XLA, and casts each result to
+the dtype that JAX gives it.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,7 +11,6 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from gnncheck.reference.graphs.graph import Array
 
@@ -21,27 +22,21 @@ def _shift_right(operand: Array, bits: Array) -> Array:
     return np.asarray(operand.view(unsigned) >> bits.view(unsigned))
 
 
-_ELEMENTWISE: dict[str, Kernel] = {
-    **{
-        name: getattr(np, name)
-        for name in (
-            *("abs", "sign", "floor", "ceil", "exp", "exp2", "expm1", "log", "log1p", "sqrt"),
-            *("square", "pow", "sin", "cos", "tan", "tanh", "asin", "acos", "atan", "atan2", "add"),
-        )
-    },
+#: Those that are rounded correctly or not at all, and so are the same on any machine.
+ELEMENTWISE: dict[str, Kernel] = {
+    "add": np.add,
     "add_any": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
-    "div": np.divide,  # The cast back to integers rounds towards zero, as XLA does.
-    "rem": np.fmod,
+    "div": np.divide,
     "neg": np.negative,
+    "abs": np.abs,
+    "square": np.square,
+    "sqrt": np.sqrt,
+    "floor": np.floor,
+    "ceil": np.ceil,
     "max": np.maximum,
     "min": np.minimum,
-    "one_minus_square": lambda x: (1 + x) * (1 - x),
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "logistic": special.expit,
-    "erf": special.erf,
-    "erfc": special.erfc,
     "is_finite": np.isfinite,
     "and": np.bitwise_and,
     "or": np.bitwise_or,
@@ -54,21 +49,12 @@ _ELEMENTWISE: dict[str, Kernel] = {
     "le": np.less_equal,
     "gt": np.greater,
     "ge": np.greater_equal,
-    "clamp": lambda low, x, high: np.minimum(np.maximum(x, low), high),
-    "select_n": lambda which, *cases: np.choose(which, cases),
-    # The caller casts each result to the dtype that JAX gives it.
-    **dict.fromkeys(("convert_element_type", "stop_gradient", "copy", "name"), np.asarray),
+    "convert_element_type": np.asarray,
 }
 
 
 def _elementwise(function: Kernel, *operands: Array, **_: Any) -> Any:
     return function(*operands)
-
-
-def _round(operand: Array, *, rounding_method: Any) -> Any:
-    if rounding_method.name != "TO_NEAREST_EVEN":
-        raise NotImplementedError
-    return np.rint(operand)
 
 
 def _reduce(function: Any, operand: Array, *, axes: Sequence[int], **_: Any) -> Any:
@@ -82,19 +68,24 @@ def _accumulate(function: Any, operand: Array, *, axis: int, reverse: bool) -> A
 
 
 def _broadcast(operand: Array, *, shape: Any, broadcast_dimensions: Any, **_: Any) -> Array:
-    sizes = dict(zip(broadcast_dimensions, operand.shape, strict=True))
-    return np.broadcast_to(operand.reshape([sizes.get(a, 1) for a in range(len(shape))]), shape)
+    own_sizes = dict(zip(broadcast_dimensions, operand.shape, strict=True))
+    with_new_axes = operand.reshape([own_sizes.get(axis, 1) for axis in range(len(shape))])
+    return np.broadcast_to(with_new_axes, shape)
 
 
 def _reshape(operand: Array, *, new_sizes: Any, dimensions: Any, **_: Any) -> Array:
-    return (operand if dimensions is None else operand.transpose(dimensions)).reshape(new_sizes)
+    if dimensions is not None:
+        operand = operand.transpose(dimensions)
+    return operand.reshape(new_sizes)
 
 
 def _slice(operand: Array, *, start_indices: Any, limit_indices: Any, strides: Any) -> Array:
-    return operand[tuple(map(slice, start_indices, limit_indices, strides or [1] * operand.ndim))]
+    steps = strides or [1] * operand.ndim
+    return operand[tuple(map(slice, start_indices, limit_indices, steps))]
 
 
 def _pad(operand: Array, value: Array, *, padding_config: Any) -> Array:
+    """Negative padding cuts values off. So pad where it is positive, and then cut."""
     shape, inside, kept = [], [], []
     for size, (before, after, between) in zip(operand.shape, padding_config, strict=True):
         start = max(before, 0)
@@ -112,8 +103,13 @@ def _iota(*, shape: Any, dimension: int, **_: Any) -> Array:
 
 
 def _window(operand: Array, starts: Sequence[Array], sizes: Sequence[int]) -> tuple[slice, ...]:
-    firsts = np.clip(starts, 0, np.subtract(operand.shape, sizes))
+    """A window that sticks out of the operand is moved into it."""
+    firsts = np.clip(np.array(starts, np.int64), 0, np.subtract(operand.shape, sizes))
     return tuple(map(slice, firsts, firsts + sizes))
+
+
+def _dynamic_slice(operand: Array, *starts: Array, slice_sizes: Sequence[int]) -> Array:
+    return operand[_window(operand, starts, slice_sizes)]
 
 
 def _dynamic_update_slice(operand: Array, update: Array, *starts: Array) -> Array:
@@ -128,13 +124,17 @@ def _dot_general(left: Array, right: Array, *, dimension_numbers: Any, **setting
     right_free = _other_axes(right.ndim, [*right_summed, *right_batch])
 
     def as_stack(operand: Array, *groups: Sequence[int]) -> Array:
+        """With one axis for each group of axes."""
         sizes = [prod(operand.shape[axis] for axis in group) for group in groups]
         return operand.transpose([axis for group in groups for axis in group]).reshape(sizes)
 
+    dtype = np.dtype(settings["preferred_element_type"] or left.dtype)
+    if dtype.name in ("float16", "bfloat16"):  # XLA adds these up in float32, and rounds once.
+        dtype = np.dtype("float32")
     product = np.matmul(
-        as_stack(left, left_batch, left_free, left_summed),
-        as_stack(right, right_batch, right_summed, right_free),
-        dtype=settings["preferred_element_type"],
+        as_stack(left, left_batch, left_free, left_summed),  # [batch, rows, summed]
+        as_stack(right, right_batch, right_summed, right_free),  # [batch, summed, columns]
+        dtype=dtype,
     )
     shape = [left.shape[axis] for axis in (*left_batch, *left_free)]
     return np.asarray(product.reshape(shape + [right.shape[axis] for axis in right_free]))
@@ -145,7 +145,8 @@ def _other_axes(rank: int, axes: Sequence[int]) -> list[int]:
 
 
 def _sort(*operands: Array, dimension: int, num_keys: int, **_: Any) -> list[Array]:
-    order = np.lexsort(operands[:num_keys][::-1], axis=dimension)
+    keys = operands[:num_keys]
+    order = np.lexsort(keys[::-1], axis=dimension)  # It sorts by its last key first.
     return [np.take_along_axis(each, order, dimension) for each in operands]
 
 
@@ -181,14 +182,17 @@ def _windows(
     if not starts:
         raise NotImplementedError
     index: list[Any] = []
-    inside = np.ones(prod(indices.shape[:-1]), dtype=bool)
+    inside = np.ones(prod(indices.shape[:-1]), dtype=bool)  # [windows]
     for place, (axis, start) in enumerate(starts.items()):
-        moved = np.minimum(np.maximum(start.astype(np.int64), 0), shape[axis] - sizes[axis])
+        last_start = shape[axis] - sizes[axis]
+        moved = np.minimum(np.maximum(start.astype(np.int64), 0), last_start)
         inside &= moved == start
-        rows = moved[:, None] + np.arange(sizes[axis])
+        rows = moved[:, None] + np.arange(sizes[axis])  # [windows, size]
+        # Each axis gets a dimension of its own, so that together they broadcast to a block.
         index.append(np.expand_dims(rows, _other_axes(len(starts) + 1, [0, place + 1])))
-    rest = _other_axes(len(shape), list(starts))
-    return _Windows([*starts, *rest], (*index, *(slice(sizes[axis]) for axis in rest)), inside)
+    unindexed = _other_axes(len(shape), list(starts))
+    index += [slice(sizes[axis]) for axis in unindexed]
+    return _Windows([*starts, *unindexed], tuple(index), inside)
 
 
 def _gather(operand: Array, indices: Array, *, dimension_numbers: Any, **settings: Any) -> Array:
@@ -200,78 +204,114 @@ def _gather(operand: Array, indices: Array, *, dimension_numbers: Any, **setting
         picked[~windows.inside] = settings["fill_value"]
     elif settings["mode"].name not in ("CLIP", "PROMISE_IN_BOUNDS"):
         raise NotImplementedError
-    kept = _other_axes(
-        operand.ndim, [*numbers.collapsed_slice_dims, *numbers.operand_batching_dims]
-    )
-    picked = picked.transpose(0, *(1 + np.argsort(windows.order)))
-    picked = picked.reshape([*indices.shape[:-1], *(sizes[axis] for axis in kept)])
+    picked = picked.transpose(0, *(1 + np.argsort(windows.order)))  # [windows, *sizes]
+    dropped_axes = [*numbers.collapsed_slice_dims, *numbers.operand_batching_dims]
+    kept_sizes = [sizes[axis] for axis in _other_axes(operand.ndim, dropped_axes)]
+    picked = picked.reshape([*indices.shape[:-1], *kept_sizes])
     return np.moveaxis(picked, range(indices.ndim - 1, picked.ndim), numbers.offset_dims)
 
 
 def _scatter(
     combine: Any, operand: Array, indices: Array, updates: Array, **settings: Any
 ) -> Array:
-    numbers = settings["dimension_numbers"]
+    """``combine`` is a ufunc, or None to overwrite."""
     if combine is None and settings["update_jaxpr"] is not None:
         raise NotImplementedError
-    spanned = _other_axes(
-        operand.ndim, [*numbers.inserted_window_dims, *numbers.operand_batching_dims]
-    )
-    spans = dict(zip(spanned, (updates.shape[a] for a in numbers.update_window_dims), strict=True))
-    sizes = [spans.get(axis, 1) for axis in range(operand.ndim)]
+    numbers = settings["dimension_numbers"]
+    sizes = _scattered_sizes(operand, updates, numbers)
     batching = zip(
         numbers.operand_batching_dims, numbers.scatter_indices_batching_dims, strict=True
     )
-    order, index, inside = _windows(
+    order, places, inside = _windows(
         operand.shape, indices, sizes, numbers.scatter_dims_to_operand_dims, batching
     )
-    updates = np.moveaxis(updates, numbers.update_window_dims, range(-len(spanned), 0))
-    updates = updates.reshape(len(inside), *sizes).transpose(0, *(1 + axis for axis in order))
-    if settings["mode"].name != "CLIP" and not inside.all():
-        index = tuple(each if isinstance(each, slice) else each[inside] for each in index)
+    last_axes = range(-len(numbers.update_window_dims), 0)
+    updates = np.moveaxis(updates, numbers.update_window_dims, last_axes)
+    updates = updates.reshape(len(inside), *sizes)  # [windows, *sizes]
+    updates = updates.transpose(0, *(1 + axis for axis in order))
+    drops_windows = settings["mode"].name != "CLIP" and not inside.all()
+    if drops_windows:
+        places = tuple(each if isinstance(each, slice) else each[inside] for each in places)
         updates = updates[inside]
     result = operand.copy()
     if combine is None:
-        result.transpose(order)[index] = updates
+        result.transpose(order)[places] = updates
     else:
-        combine.at(result.transpose(order), index, updates)
+        combine.at(result.transpose(order), places, updates)
     return result
 
 
-_COMBINING = {"max": np.maximum, "min": np.minimum}
-_FOLDING = {"sum": np.add, "prod": np.multiply, **_COMBINING}
-_LOGICAL = {"and": np.bitwise_and, "or": np.bitwise_or}
-_SCATTERING = {"add": np.add, "sub": np.subtract, "mul": np.multiply, **_COMBINING}
+def _scattered_sizes(operand: Array, updates: Array, numbers: Any) -> list[int]:
+    """The size of a scatter's window along each axis of the operand."""
+    single_axes = [*numbers.inserted_window_dims, *numbers.operand_batching_dims]
+    spanned_axes = _other_axes(operand.ndim, single_axes)
+    sizes = [1] * operand.ndim
+    for axis, axis_of_updates in zip(spanned_axes, numbers.update_window_dims, strict=True):
+        sizes[axis] = updates.shape[axis_of_updates]
+    return sizes
 
-KERNELS: dict[str, Kernel] = {
-    **{name: partial(_elementwise, each) for name, each in _ELEMENTWISE.items()},
-    **{f"reduce_{name}": partial(_reduce, each) for name, each in (_FOLDING | _LOGICAL).items()},
-    **{f"cum{name}": partial(_accumulate, each) for name, each in _FOLDING.items()},
-    **{f"scatter-{name}": partial(_scatter, each) for name, each in _SCATTERING.items()},
-    "scatter": partial(_scatter, None),
+
+def _split(operand: Array, *, sizes: Sequence[int], axis: int) -> list[Array]:
+    return np.split(operand, np.cumsum(sizes)[:-1], axis)
+
+
+def _unchanged(operand: Array, **_: Any) -> Array:
+    return operand
+
+
+#: These only move values about, so they agree with XLA whatever the values are.
+MOVING: dict[str, Kernel] = {
     "gather": _gather,
-    "round": _round,
-    "integer_pow": lambda operand, *, y: operand**y,
-    "argmax": lambda operand, *, axes, **_: operand.argmax(*axes),
-    "argmin": lambda operand, *, axes, **_: operand.argmin(*axes),
-    "dot_general": _dot_general,
-    "sort": _sort,
-    "top_k": _top_k,
+    "scatter": partial(_scatter, None),
+    "select_n": lambda which, *cases: np.choose(which, cases),
     "broadcast_in_dim": _broadcast,
     "reshape": _reshape,
     "squeeze": lambda operand, *, dimensions: operand.squeeze(tuple(dimensions)),
     "transpose": lambda operand, *, permutation: operand.transpose(permutation),
     "rev": lambda operand, *, dimensions: np.flip(operand, dimensions),
     "concatenate": lambda *operands, dimension: np.concatenate(operands, dimension),
-    "split": lambda operand, *, sizes, axis: np.split(operand, np.cumsum(sizes)[:-1], axis),
+    "split": _split,
     "stack": lambda *operands, axis: np.stack(operands, axis),
     "unstack": lambda operand, *, axis: np.unstack(operand, axis=axis),
     "tile": lambda operand, *, reps: np.tile(operand, reps),
     "slice": _slice,
     "pad": _pad,
     "iota": _iota,
-    "dynamic_slice": lambda x, *starts, slice_sizes: x[_window(x, starts, slice_sizes)],
+    "dynamic_slice": _dynamic_slice,
     "dynamic_update_slice": _dynamic_update_slice,
     "bitcast_convert_type": lambda operand, *, new_dtype: operand.view(new_dtype),
     "device_put": lambda *operands, **_: operands,
+    "stop_gradient": _unchanged,
+    "copy": _unchanged,
+    "name": _unchanged,
+}
+
+#: These combine or rank several values of an operand.
+COMBINING: dict[str, Kernel] = {
+    "reduce_sum": partial(_reduce, np.add),
+    "reduce_prod": partial(_reduce, np.multiply),
+    "reduce_max": partial(_reduce, np.maximum),
+    "reduce_min": partial(_reduce, np.minimum),
+    "reduce_and": partial(_reduce, np.bitwise_and),
+    "reduce_or": partial(_reduce, np.bitwise_or),
+    "cumsum": partial(_accumulate, np.add),
+    "cumprod": partial(_accumulate, np.multiply),
+    "cummax": partial(_accumulate, np.maximum),
+    "cummin": partial(_accumulate, np.minimum),
+    "scatter-add": partial(_scatter, np.add),
+    "scatter-sub": partial(_scatter, np.subtract),
+    "scatter-mul": partial(_scatter, np.multiply),
+    "scatter-max": partial(_scatter, np.maximum),
+    "scatter-min": partial(_scatter, np.minimum),
+    "argmax": lambda operand, *, axes, **_: operand.argmax(*axes),
+    "argmin": lambda operand, *, axes, **_: operand.argmin(*axes),
+    "dot_general": _dot_general,
+    "sort": _sort,
+    "top_k": _top_k,
+}
+
+KERNELS: dict[str, Kernel] = {
+    **{name: partial(_elementwise, function) for name, function in ELEMENTWISE.items()},
+    **MOVING,
+    **COMBINING,
 }

@@ -1,7 +1,6 @@
-"""A jaxpr as a flat list of steps, which NumPy runs."""
+"""A jaxpr as a flat list of steps, which run without being compiled for its shapes."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple
@@ -10,17 +9,18 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal
 
-from gnncheck.frameworks.jax_kernels import KERNELS
+from gnncheck.frameworks.jax_steps import Shortcut, by_kernel, shortcut_for
 
 #: Primitives that only call the jaxpr which they hold.
 _CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint")
+_SHORTEST_STREAM = 1024
 
 
 class _Step(NamedTuple):
     """``inputs`` and ``outputs`` are places in a program's list of values."""
 
     equation: Any
-    kernel: Callable[..., Any] | None
+    shortcut: Shortcut | None
     inputs: list[int]
     outputs: list[int]
 
@@ -33,52 +33,50 @@ class Program:
     """
 
     def __init__(self, traced: ClosedJaxpr) -> None:
-        self._values: list[Any] = [None] * len(traced.jaxpr.invars)
-        self._num_inputs = len(self._values)
+        self._num_inputs = len(traced.jaxpr.invars)
+        #: The constants at their places, and None for whatever a call fills in.
+        self._values: list[Any] = [None] * self._num_inputs
         self._steps: list[_Step] = []
         self._outputs = self._inline(traced, range(self._num_inputs))
-        needed, kept = set(self._outputs), []
-        for step in reversed(self._steps):
-            if not needed.isdisjoint(step.outputs):
-                needed.update(step.inputs)
-                kept.append(step)
-        self._steps = kept[::-1]
-        self.dtypes = {each.aval.dtype for step in kept for each in step.equation.outvars}
+        self._steps = _needed_steps(self._steps, self._outputs)
+        self.dtypes = {each.aval.dtype for step in self._steps for each in step.equation.outvars}
 
-    def _add(self, value: Any = None) -> int:
+    def _new_place(self, value: Any = None) -> int:
         self._values.append(value)
         return len(self._values) - 1
 
     def _inline(self, traced: Any, inputs: Iterable[int]) -> list[int]:
+        """Add the steps of a jaxpr, closed or not. Gives the places of its outputs."""
         jaxpr = getattr(traced, "jaxpr", traced)
+        constants = getattr(traced, "consts", ())
         places = dict(zip(jaxpr.invars, inputs, strict=True))
-        for variable, value in zip(jaxpr.constvars, getattr(traced, "consts", ()), strict=True):
-            places[variable] = self._add(as_numpy(value, variable.aval))
+        for variable, value in zip(jaxpr.constvars, constants, strict=True):
+            places[variable] = self._new_place(as_numpy(value, variable.aval))
 
         def place_of(atom: Any) -> int:
-            is_literal = isinstance(atom, Literal)
-            return self._add(as_numpy(atom.val, atom.aval)) if is_literal else places[atom]
+            if isinstance(atom, Literal):
+                return self._new_place(as_numpy(atom.val, atom.aval))
+            return places[atom]
 
         for equation in jaxpr.eqns:
             operands = list(map(place_of, equation.invars))
             if equation.primitive.name in _CALLS:
-                held = equation.params.get("jaxpr") or equation.params["call_jaxpr"]
-                outputs = self._inline(held, operands)
+                called = equation.params.get("jaxpr") or equation.params["call_jaxpr"]
+                outputs = self._inline(called, operands)
             else:
-                outputs = [self._add() for _ in equation.outvars]
-                self._steps.append(_Step(equation, _kernel_of(equation), operands, outputs))
+                outputs = [self._new_place() for _ in equation.outvars]
+                self._steps.append(_Step(equation, _shortcut(equation), operands, outputs))
             places.update(zip(equation.outvars, outputs, strict=True))
         return list(map(place_of, jaxpr.outvars))
 
     def __call__(self, *inputs: Any) -> list[Any]:
         values = [*inputs, *self._values[self._num_inputs :]]
-        for equation, kernel, taken, given in self._steps:
-            operands = [values[place] for place in taken]
-            wanted = [each.aval for each in equation.outvars]
-            results = by_kernel(kernel, equation.primitive, operands, wanted)
+        for step in self._steps:
+            operands = [values[place] for place in step.inputs]
+            results = None if step.shortcut is None else step.shortcut(*operands)
             if results is None:
-                results = _by_xla(equation, operands)
-            for place, result in zip(given, results, strict=True):
+                results = _by_xla(step.equation, operands)
+            for place, result in zip(step.outputs, results, strict=True):
                 values[place] = result
         return [values[place] for place in self._outputs]
 
@@ -91,53 +89,56 @@ class Program:
         return [place in reached for place in self._outputs]
 
 
-def as_numpy(value: Any, wanted: Any) -> Any:
-    """In the dtype of the abstract value ``wanted``. NumPy has none for a typed PRNG key."""
-    return np.asarray(value, wanted.dtype) if isinstance(wanted.dtype, np.dtype) else value
+def _needed_steps(steps: Sequence[_Step], outputs: Iterable[int]) -> list[_Step]:
+    needed_places = set(outputs)
+    kept = []
+    for step in reversed(steps):
+        if not needed_places.isdisjoint(step.outputs):
+            needed_places.update(step.inputs)
+            kept.append(step)
+    return kept[::-1]
 
 
-def by_kernel(
-    kernel: Callable[..., Any] | None, primitive: Any, operands: Sequence[Any], wanted: Any
-) -> list[Any] | None:
-    """The results, or None if NumPy cannot give ones like the abstract values ``wanted``."""
-    if kernel is None:
-        return None
-    try:
-        found = kernel(*operands)
-        pairs = zip(found if primitive.multiple_results else [found], wanted, strict=True)
-        results = [np.asarray(value, like.dtype) for value, like in pairs]
-    except Exception:  # Such as a parameter of a later JAX, or a reduction over nothing.
-        return None
-    fits = all(value.shape == like.shape for value, like in zip(results, wanted, strict=True))
-    return results if fits else None
+def as_numpy(value: Any, like: Any) -> Any:
+    """In the dtype of the abstract value ``like``. NumPy has none for a typed PRNG key."""
+    return np.asarray(value, like.dtype) if isinstance(like.dtype, np.dtype) else value
 
 
 def _by_xla(equation: Any, operands: Sequence[Any]) -> list[Any]:
     primitive = equation.primitive
     with equation.ctx.manager:
         found = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
-    pairs = zip(found if primitive.multiple_results else [found], equation.outvars, strict=True)
-    return [as_numpy(value, variable.aval) for value, variable in pairs]
+    results = found if primitive.multiple_results else [found]
+    pairs = zip(results, equation.outvars, strict=True)
+    return [as_numpy(result, variable.aval) for result, variable in pairs]
 
 
-def _kernel_of(equation: Any) -> Callable[..., Any] | None:
+def _shortcut(equation: Any) -> Shortcut | None:
+    given = [each.aval for each in equation.outvars]
+    if (kernel := _special_kernel(equation)) is not None:
+        return partial(by_kernel, kernel, equation.primitive, given)
+    taken = [each.aval for each in equation.invars]
+    return shortcut_for(equation.primitive, equation.params, taken, given)
+
+
+def _special_kernel(equation: Any) -> Callable[..., Any] | None:
+    """For control flow, whose bodies become programs, and for random bits."""
     name, params = equation.primitive.name, equation.params
-    if name in KERNELS:
-        return partial(KERNELS[name], **params)
-    with suppress(KeyError):
-        if name == "random_bits" and jax.config.jax_threefry_partitionable:
-            return partial(_random_bits, equation.primitive, params)
-        if name == "cond":
-            return partial(_cond, list(map(Program, params["branches"])))
-        if name == "scan":
-            body = params["jaxpr"]
-            num_carried = _count_whole(equation.outvars, body.out_avals)
-            counts = _count_whole(equation.invars, body.in_avals) - num_carried, num_carried
-            steps = range(params["length"])[:: -1 if params["reverse"] else 1]
-            return partial(_scan, Program(body), *counts, steps)
-        if name == "while":
-            programs = Program(params["cond_jaxpr"]), Program(params["body_jaxpr"])
-            return partial(_while, *programs, params["cond_nconsts"], params["body_nconsts"])
+    if name == "random_bits" and jax.config.jax_threefry_partitionable:
+        return partial(_random_bits, equation.primitive, params)
+    if name == "cond":
+        return partial(_cond, list(map(Program, params["branches"])))
+    if name == "scan":
+        body = params["jaxpr"]
+        num_carried = _count_whole(equation.outvars, body.out_avals)
+        num_fixed = _count_whole(equation.invars, body.in_avals) - num_carried
+        rows = range(params["length"])
+        if params["reverse"]:
+            rows = rows[::-1]
+        return partial(_scan, Program(body), num_fixed, num_carried, rows)
+    if name == "while":
+        condition, body = Program(params["cond_jaxpr"]), Program(params["body_jaxpr"])
+        return partial(_while, condition, body, params["cond_nconsts"], params["body_nconsts"])
     return None
 
 
@@ -146,7 +147,8 @@ def _random_bits(primitive: Any, params: dict[str, Any], key: Any) -> Any:
     if key.shape or jax.random.key_impl(key) != "threefry2x32":
         raise NotImplementedError
     size = prod(params["shape"])
-    stream = primitive.bind(key, **{**params, "shape": (2 ** max(size, 1024).bit_length(),)})
+    length = 2 ** max(size, _SHORTEST_STREAM).bit_length()
+    stream = primitive.bind(key, **{**params, "shape": (length,)})
     return np.asarray(stream)[:size].reshape(params["shape"])
 
 
@@ -156,23 +158,35 @@ def _cond(branches: Sequence[Program], which: Any, *operands: Any) -> list[Any]:
 
 def _count_whole(outside: Sequence[Any], inside: Sequence[Any]) -> int:
     """How many of a scan's values its body sees whole, and not a row at a time."""
-    return sum(a.aval.ndim == b.ndim for a, b in zip(outside, inside, strict=True))
+    pairs = zip(outside, inside, strict=True)
+    return sum(variable.aval.ndim == seen.ndim for variable, seen in pairs)
 
 
-def _scan(body: Program, num_fixed: int, num_carried: int, steps: range, *given: Any) -> list[Any]:
-    fixed, scanned = given[:num_fixed], given[num_fixed + num_carried :]
-    carried, rows = list(given[num_fixed : num_fixed + num_carried]), {}
-    for step in steps:
-        results = body(*fixed, *carried, *(np.asarray(each[step]) for each in scanned))
-        carried, rows[step] = results[:num_carried], results[num_carried:]
-    return [*carried, *map(np.stack, zip(*(rows[step] for step in sorted(rows)), strict=True))]
+def _scan(
+    body: Program, num_fixed: int, num_carried: int, rows: range, *operands: Any
+) -> list[Any]:
+    """The operands are those that stay fixed, those that are carried, and those with rows."""
+    fixed = operands[:num_fixed]
+    carried = list(operands[num_fixed : num_fixed + num_carried])
+    scanned = operands[num_fixed + num_carried :]
+    outputs_by_row = {}
+    for row in rows:
+        results = body(*fixed, *carried, *(np.asarray(each[row]) for each in scanned))
+        carried = results[:num_carried]
+        outputs_by_row[row] = results[num_carried:]
+    in_order = [outputs_by_row[row] for row in sorted(rows)]
+    stacked = [np.stack(output) for output in zip(*in_order, strict=True)]
+    return [*carried, *stacked]
 
 
 def _while(
-    condition: Program, body: Program, for_condition: int, for_body: int, *given: Any
+    condition: Program, body: Program, num_for_condition: int, num_for_body: int, *operands: Any
 ) -> list[Any]:
-    num_fixed = for_condition + for_body
-    carried = list(given[num_fixed:])
-    while condition(*given[:for_condition], *carried)[0]:
-        carried = body(*given[for_condition:num_fixed], *carried)
+    """The operands are the condition's constants, the body's, and those that are carried."""
+    num_fixed = num_for_condition + num_for_body
+    for_condition = operands[:num_for_condition]
+    for_body = operands[num_for_condition:num_fixed]
+    carried = list(operands[num_fixed:])
+    while condition(*for_condition, *carried)[0]:
+        carried = body(*for_body, *carried)
     return carried

@@ -29,16 +29,22 @@ class Padding:
 
     @classmethod
     def of(cls, graph: Any) -> "Padding":
-        return cls(int(graph.n_node.sum()), int(graph.n_edge.sum()), len(graph.n_node))
+        num_nodes = int(graph.n_node.long().sum())
+        num_edges = int(graph.n_edge.long().sum())
+        return cls(num_nodes, num_edges, len(graph.n_node))
 
     def around(self, real: "Padding") -> "Padding":
         """The sizes to pad to. Rounding them up lets many calls share a trace."""
         if self.is_fixed:
-            if real.nodes >= self.nodes or real.edges > self.edges or real.graphs >= self.graphs:
+            # Padding needs a node and a graph of its own, but no edge.
+            fits = (
+                real.nodes < self.nodes and real.graphs < self.graphs and real.edges <= self.edges
+            )
+            if not fits:
                 raise OutsideDomain("it runs only on batches that fit the example's padding")
             return self
-        nodes = 2 ** max(real.nodes, 4).bit_length() + _SPARE_NODES
-        edges = 2 ** max(real.edges, 8).bit_length() + _SPARE_EDGES
+        nodes = _power_of_two_above(max(real.nodes, 4)) + _SPARE_NODES
+        edges = _power_of_two_above(max(real.edges, 8)) + _SPARE_EDGES
         graphs = real.graphs + 1
         while graphs in (nodes, edges):  # An output's rows are told by their number.
             graphs += 1
@@ -47,69 +53,101 @@ class Padding:
     def pad(self, graph: Any) -> Any:
         """As ``jraph.pad_with_graphs`` does: one graph with all the padding, then empty ones."""
         real = Padding.of(graph)
-        empty = [0] * (self.graphs - real.graphs - 1)
+        empty_graphs = [0] * (self.graphs - real.graphs - 1)
 
-        def filled(features: Any, count: int, value: int = 0) -> Any:
-            def longer(rows: Any) -> Any:
-                return torch.cat([rows, rows.new_full((count - len(rows), *rows.shape[1:]), value)])
+        def with_padding_graphs(sizes: torch.Tensor, spare: int) -> torch.Tensor:
+            _require_room(sizes, spare)
+            return torch.cat([sizes, sizes.new_tensor([spare, *empty_graphs])])
 
-            return map_leaves(_JAX, longer, features)
-
-        def counts(sizes: Any, spare: int) -> Any:
-            return torch.cat([sizes, sizes.new_tensor([spare, *empty])])
-
+        first_padding_node = real.nodes
         return graph._replace(
-            nodes=filled(graph.nodes, self.nodes),
-            edges=filled(graph.edges, self.edges),
-            globals=filled(graph.globals, self.graphs),
-            senders=filled(graph.senders, self.edges, real.nodes),
-            receivers=filled(graph.receivers, self.edges, real.nodes),
-            n_node=counts(graph.n_node, self.nodes - real.nodes),
-            n_edge=counts(graph.n_edge, self.edges - real.edges),
+            nodes=_with_more_rows(graph.nodes, self.nodes),
+            edges=_with_more_rows(graph.edges, self.edges),
+            globals=_with_more_rows(graph.globals, self.graphs),
+            senders=_with_more_rows(graph.senders, self.edges, first_padding_node),
+            receivers=_with_more_rows(graph.receivers, self.edges, first_padding_node),
+            n_node=with_padding_graphs(graph.n_node, self.nodes - real.nodes),
+            n_edge=with_padding_graphs(graph.n_edge, self.edges - real.edges),
         )
 
     def cut(self, value: Any, real: "Padding") -> Any:
         """Without the rows for padding, in each tensor that has as many rows as a padded set."""
-        kept = {self.graphs: real.graphs, self.edges: real.edges, self.nodes: real.nodes}
+        if isinstance(value, _JAX.graph_type):
+            return _first_graphs(value, real)
+        # If two of the sizes are equal, the later one wins.
+        real_rows = {self.graphs: real.graphs, self.edges: real.edges, self.nodes: real.nodes}
 
         def shorter(rows: Any) -> Any:
             if not isinstance(rows, torch.Tensor) or not rows.dim():
                 return rows
-            if rows.shape[:2] == (self.nodes, self.nodes) and not self.is_fixed:
+            # Under fixed padding, a layer may be as wide as there are nodes.
+            is_for_pairs = rows.shape[:2] == (self.nodes, self.nodes) and not self.is_fixed
+            if is_for_pairs:
                 rows = rows[:, : real.nodes]
-            return rows[: kept.get(len(rows))]
+            return rows[: real_rows.get(len(rows), len(rows))]
 
-        if not isinstance(value, _JAX.graph_type):
-            return map_leaves(_JAX, shorter, value)
-        # Two of the sizes may be equal, but a graph says which is which.
-        counts = dict.fromkeys(("edges", "senders", "receivers"), real.edges)
-        counts |= dict.fromkeys(("globals", "n_node", "n_edge"), real.graphs)
-        return value._replace(
-            **{
-                name: _first_rows(part, counts.get(name, real.nodes))
-                for name, part in value._asdict().items()
-            }
-        )
+        return map_leaves(_JAX, shorter, value)
 
     def fixed(self) -> "Padding":
         return replace(self, is_fixed=True)
+
+
+def _power_of_two_above(count: int) -> int:
+    return 1 << count.bit_length()
+
+
+def _require_room(tensor: torch.Tensor, value: int) -> None:
+    """``value`` is a node's number or a count, unless it is 0."""
+    if value and value > torch.iinfo(tensor.dtype).max:
+        raise OutsideDomain(f"{tensor.dtype} is too narrow to pad a graph this large")
+
+
+def _with_more_rows(features: Any, count: int, value: int = 0) -> Any:
+    def longer(rows: torch.Tensor) -> torch.Tensor:
+        _require_room(rows, value)
+        padding = rows.new_full((count - len(rows), *rows.shape[1:]), value)
+        return torch.cat([rows, padding])
+
+    return map_leaves(_JAX, longer, features)
 
 
 def _first_rows(features: Any, count: int) -> Any:
     return map_leaves(_JAX, lambda rows: rows[:count], features)
 
 
+def _first_graphs(graph: Any, real: Padding) -> Any:
+    return graph._replace(
+        nodes=_first_rows(graph.nodes, real.nodes),
+        edges=_first_rows(graph.edges, real.edges),
+        globals=_first_rows(graph.globals, real.graphs),
+        senders=_first_rows(graph.senders, real.edges),
+        receivers=_first_rows(graph.receivers, real.edges),
+        n_node=_first_rows(graph.n_node, real.graphs),
+        n_edge=_first_rows(graph.n_edge, real.graphs),
+    )
+
+
+def _is_zero_from(features: Any, start: int) -> bool:
+    leaves, _ = _JAX.flatten(features)
+    return not any(rows[start:].bool().any() for _, rows in leaves)
+
+
 def without_padding(graph: Any) -> Any | None:
     """The real graphs of a padded ``GraphsTuple`` of tensors, or None if it is not padded."""
-    filled = graph.n_node.nonzero().flatten()
-    if len(filled) < 2 or graph.senders is None:
+    graphs_with_nodes = graph.n_node.long().nonzero().flatten()
+    if len(graphs_with_nodes) < 2 or graph.senders is None:
         return None
-    last = int(filled[-1])
+    # If it is padded, the last graph that has nodes holds all the padding.
+    last = int(graphs_with_nodes[-1])
     real = Padding.of(graph._replace(n_node=graph.n_node[:last], n_edge=graph.n_edge[:last]))
-    spare = (graph.nodes, real.nodes), (graph.edges, real.edges), (graph.globals, real.graphs)
-    for features, start in spare:
-        if any(rows[start:].any() for _, rows in _JAX.flatten(features)[0]):
-            return None
-    if any((ends[real.edges :] != real.nodes).any() for ends in (graph.senders, graph.receivers)):
-        return None
-    return Padding.of(graph).cut(graph, real)
+    has_only_zeros = (
+        _is_zero_from(graph.nodes, real.nodes)
+        and _is_zero_from(graph.edges, real.edges)
+        and _is_zero_from(graph.globals, real.graphs)
+    )
+    has_only_loops_on_its_first_node = all(
+        (ends[real.edges :].long() == real.nodes).all() for ends in (graph.senders, graph.receivers)
+    )
+    if has_only_zeros and has_only_loops_on_its_first_node:
+        return _first_graphs(graph, real)
+    return None

@@ -1,6 +1,7 @@
 """What gnncheck needs to know about a framework."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from types import MappingProxyType
 from typing import Any
 
@@ -26,6 +27,9 @@ class Backend:
         array_type: the class of its arrays, for ``to_numpy`` and ``from_numpy``.
         unserved: the reason for each law that it cannot serve, by the law's name.
         imports: for each text that ``graph_code`` or ``array_code`` may write, the code it needs.
+        takes_shortcuts: whether ``run`` stands in for the framework, to be quicker.
+        epsilon: of the coarsest floats inside the last ``run``, or 0 if it cannot tell.
+        notes: lines for the report of a model that it runs.
     """
 
     name: str
@@ -34,6 +38,9 @@ class Backend:
     array_type: Any = ()
     unserved: Mapping[str, str] = MappingProxyType({})
     imports: Mapping[str, str] = MappingProxyType({})
+    takes_shortcuts: bool = False
+    epsilon: float = 0.0
+    notes: Sequence[str] = ()
 
     def unpack(self, graph: Any) -> dict[str, Any]:
         """A graph's parts by name: arrays, integers, or dicts of them."""
@@ -87,9 +94,30 @@ class Backend:
         """The inverse of ``flatten``."""
         return pytree.tree_unflatten(leaves, nesting)
 
+    def identities(self, value: Any) -> list[Hashable]:
+        """One for each leaf. Two are equal if they are one weight, as in a shared layer."""
+        leaves, _ = self.flatten(value)
+        return list(range(len(leaves)))
+
+    def key_places(self, value: Any) -> set[int]:
+        """Which leaves are PRNG keys by their type. ``flatten`` gives the integers of these."""
+        return set()
+
+    def may_be_key(self, values: Array) -> bool:
+        """Whether plain integers like these could serve as a PRNG key."""
+        return False
+
+    def as_key(self, array: Any) -> Any:
+        """Such integers with the type of a key, which is of no use for anything else."""
+        raise NotImplementedError
+
     def run(self, function: Callable[..., Any], arrays: Sequence[Array]) -> Any:
         """The result of ``function(*arrays)``. Functions that are equal compute the same."""
         return function(*map(self.from_numpy, arrays))
+
+    def without_shortcuts(self) -> AbstractContextManager[object]:
+        """Inside this, the framework itself runs each call. Counterexamples are confirmed so."""
+        return nullcontext()
 
     def for_one_model(self) -> "Backend":
         """The backend for the thousand calls of a check. It may keep what it learns from them."""

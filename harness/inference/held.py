@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gnncheck.backends.flat_calls import is_key
 from gnncheck.frameworks.protocol import Backend
 from gnncheck.frameworks.registry import backend_of_graphs
 from gnncheck.inference import names
@@ -44,7 +43,7 @@ def held_arguments(
         if each.name in declared:
             if declared[each.name] == "weights":
                 held.append(each.name)
-        elif _is_fixed(each) or _is_bare_structure(each.value, backend):
+        elif _is_fixed(each, backend) or _is_bare_structure(each.value, backend):
             held.append(each.name)
             fixed.append(each.name)
         elif _is_weights(each, others, is_first=each is every[0]):
@@ -58,11 +57,19 @@ def _arrays(value: Any, backend: Backend) -> dict[str, Array]:
     return {path: backend.to_numpy(leaf) for path, leaf in leaves if isinstance(leaf, kinds)}
 
 
-def _is_fixed(argument: _Argument) -> bool:
-    arrays = argument.arrays.values()
-    are_keys = all(is_key(each) and each.ndim == 1 for each in arrays)
+def _is_fixed(argument: _Argument, backend: Backend) -> bool:
     is_state = names.is_state(argument.name) and not argument.is_bare and not argument.is_graph
-    return is_state or (bool(arrays) and are_keys and argument.name not in ("senders", "receivers"))
+    return is_state or _holds_only_keys(argument, backend)
+
+
+def _holds_only_keys(argument: _Argument, backend: Backend) -> bool:
+    arrays = argument.arrays.values()
+    if not arrays:
+        return False
+    if len(backend.key_places(argument.value)) == len(arrays):
+        return all(each.ndim == 1 for each in arrays)  # More axes may be a key for each node.
+    look_like_keys = all(each.ndim == 1 and backend.may_be_key(each) for each in arrays)
+    return look_like_keys and names.role_of(argument.name) is None
 
 
 def _is_bare_structure(value: Any, backend: Backend) -> bool:

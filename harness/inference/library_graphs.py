@@ -51,7 +51,7 @@ def with_known_roles(arguments: Mapping[str, Any], options: Options) -> Options:
 
 def _declaration(role: str, leaf: Leaf, is_ambiguous: bool) -> str | Field | None:
     if role in _COUNTED:
-        dtype = name_of_dtype(leaf.given.dtype)
+        dtype = name_of_dtype(leaf.dtype)
         return Field("graph", Size(_COUNTED[role]), dtype=dtype, array=leaf.form)
     if role == "num_nodes" and leaf.key is not None:
         return Field("batch", Count("node", leaf.key), array=leaf.form)

@@ -119,8 +119,10 @@ def _required(search: Search, law: Law, saved: Case | None) -> Weighed:
     main = Found(faults_only, search.outcome(faults_only, saved))
     if first is None or main.outcome.case is not None:
         return Weighed(main)
-    reduced = search.reduced(brief(law), first)
-    return Weighed(main, [Found(law, Outcome(Status.FAILED, 1, 1, case=reduced))])
+    advice = search.confirmed(brief(law), Outcome(Status.FAILED, 1, 1, case=first))
+    if advice.case is None:
+        return Weighed(main)
+    return Weighed(main, [Found(law, advice)])
 
 
 def _optional(search: Search, law: Law) -> Weighed:

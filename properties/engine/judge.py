@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gnncheck.properties.engine.clock import overtime
 from gnncheck.properties.engine.findings import Comparison, Finding, Observation
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain, Setup
@@ -101,6 +102,14 @@ class Judge:
         """The ruling on the graph of this case that breaks the law by most, if any does."""
         broken = [r for r in self.rule(law, case, reruns) if r.verdict is Verdict.BROKEN]
         return max(broken, key=lambda ruling: ruling.gap, default=None)
+
+    def fails_without_shortcuts(self, law: Law, case: Case) -> bool:
+        """Whether a case that breaks the law still does when the model's own framework runs it."""
+        if not self.original.takes_shortcuts:
+            return True
+        with self.original.without_shortcuts(), overtime(case.calls):
+            rulings = _first_looks(law, self.original.copy(case.setup), case.graphs)
+        return any(ruling.verdict is Verdict.BROKEN for ruling in rulings)
 
     def _clean_model(self, law: Law, setup: Setup) -> Model:
         # Few reruns get this far, so their copies are not worth the memory.

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -127,6 +128,8 @@ class Model(ABC):
     epsilon: float
     #: Other ways to call it, such as "with edge_weight". A copy in one has a spec of its own.
     forms: Sequence[str] = ()
+    #: Whether something quicker stands in for the framework that it is written in.
+    takes_shortcuts: bool = False
 
     @abstractmethod
     def call(self, graphs: Sequence[Graph], *, seed: int = 0, spec: Spec | None = None) -> Call:
@@ -144,6 +147,10 @@ class Model(ABC):
     ) -> list[Output]:
         """The outputs of :meth:`call`."""
         return self.call(graphs, seed=seed, spec=spec).outputs
+
+    def without_shortcuts(self) -> AbstractContextManager[object]:
+        """Inside this, the model's own framework runs each call of a new copy."""
+        return nullcontext()
 
     def with_spec(self, spec: Spec) -> "Model":
         """The same model, with its inputs and outputs read in another way."""

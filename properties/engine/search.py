@@ -27,6 +27,8 @@ from gnncheck.reference.graphs.graph import Graph
 
 _CONSTANT = "the output is constant, which keeps every law: try other or trained weights"
 
+_UNCONFIRMED = "a case failed in gnncheck's arithmetic, but not in the model's own framework"
+
 
 class Status(StrEnum):
     """What a whole search says about a law."""
@@ -88,7 +90,7 @@ class Search:
             return again
         found = self._unless_in_doubt(law, self._find(law))
         if found.case is not None:
-            return replace(found, case=self.reduced(law, found.case))
+            return self.confirmed(law, found)
         if found.status is Status.PASSED and self.variety.is_constant:
             return Outcome(Status.INCONCLUSIVE, found.examples, reason=_CONSTANT)
         if found.status is Status.PASSED and law.remark is not None:
@@ -116,6 +118,8 @@ class Search:
             return Outcome(Status.INCONCLUSIVE, reason=reason)
         setup = replace(self.setup(law), perturbation_seed=saved.setup.perturbation_seed, form=form)
         outcome = self.judged(law, Case(graphs, setup))
+        if outcome.case is not None:
+            return self.confirmed(law, outcome, reducing=False)
         if outcome.status is not Status.PASSED:
             return outcome
         if self.variety.is_constant:
@@ -137,8 +141,7 @@ class Search:
                 setup = replace(self.setup(law), perturbation_seed=seed)
                 outcome = self.judged(law, Case(each, setup))
             if outcome.case is not None:
-                case = self.reduced(law, outcome.case) if reducing else outcome.case
-                return replace(outcome, case=case)
+                return self.confirmed(law, outcome, reducing)
             outcomes.append(outcome)
         if self.variety.is_constant:
             return Outcome(Status.INCONCLUSIVE, reason=_CONSTANT)
@@ -298,6 +301,15 @@ class Search:
             if self.judge.failure(law, Case(graphs, case.setup)) is None:
                 return False
         return True
+
+    def confirmed(self, law: Law, failed: Outcome, reducing: bool = True) -> Outcome:
+        """A failure as it is reported: with a case that fails on the model's own framework."""
+        assert failed.case is not None
+        smallest = self.reduced(law, failed.case) if reducing else failed.case
+        for case in dict.fromkeys([smallest, failed.case]):
+            if self.judge.fails_without_shortcuts(law, case):
+                return replace(failed, case=case)
+        return Outcome(Status.INCONCLUSIVE, failed.examples, reason=_UNCONFIRMED)
 
     def reduced(self, law: Law, case: Case) -> Case:
         """The smallest case found that breaks the law, on the given weights if they will do."""

@@ -7,6 +7,7 @@ from torch import nn
 
 import gnncheck
 from checks import assert_script_fails, built, statuses
+from gnncheck.frameworks.dgl_backend import Dgl
 
 dgl = pytest.importorskip("dgl")
 
@@ -109,3 +110,35 @@ def test_blocks_are_read_as_a_whole_graph():
     report = gnncheck.check(model, example=example, laws=["permutation"])
     assert_script_fails(report["permutation"].counterexample, model=model)
     assert any(line.startswith("sampling") for line in report.not_tried)
+
+
+@pytest.mark.parametrize("sources_have_one_too", [False, True])
+def test_a_block_keeps_the_data_of_its_destinations(sources_have_one_too):
+    def scaled_sum(block):
+        block.update_all(dgl.function.copy_u("x", "m"), dgl.function.sum("m", "h"))
+        return block.dstdata["h"] * block.dstdata["norm"]
+
+    def by_number(block):
+        return scaled_sum(block).cumsum(0)
+
+    block = dgl.to_block(dgl.in_subgraph(graph(20), [0, 1]), [0, 1])
+    block.srcdata["x"] = features(block.num_src_nodes())
+    block.dstdata["norm"] = torch.tensor([[0.5], [0.25]])
+    if sources_have_one_too:
+        block.srcdata["norm"] = torch.ones(block.num_src_nodes(), 3)
+    assert gnncheck.check(scaled_sum, example=(block,), laws=["permutation"]).ok
+    report = gnncheck.check(by_number, example=(block,), laws=["permutation"])
+    assert_script_fails(report["permutation"].counterexample, model=by_number)
+
+
+def test_other_errors_of_dgl_are_no_refusal_of_isolated_nodes():
+    lone = dgl.add_nodes(graph(), 1)
+    conv = dgl.nn.GraphConv(4, 3)
+    with pytest.raises(dgl.DGLError) as refusal:
+        conv(lone, features(9))
+    with pytest.raises(dgl.DGLError) as second_weight:
+        conv(dgl.add_self_loop(lone), features(9), weight=torch.ones(4, 3))
+    with pytest.raises(dgl.DGLError) as outside_a_layer:
+        lone.ndata["x"] = features(2)
+    errors = [each.value for each in (refusal, second_weight, outside_a_layer)]
+    assert list(map(Dgl().needs_neighbours, errors)) == [True, False, False]

@@ -86,8 +86,8 @@ def test_values_and_gradients_are_those_of_xla(function, monkeypatch):
 
 
 def test_a_wrong_kernel_leaves_the_model_to_xla(monkeypatch):
-    monkeypatch.setitem(jax_kernels.KERNELS, "tanh", lambda x, **_: x)
-    np.testing.assert_allclose(Interpreter().run(lax.tanh, [X]), np.tanh(X), rtol=1e-5)
+    monkeypatch.setitem(jax_kernels.KERNELS, "abs", lambda x, **_: x)
+    np.testing.assert_allclose(Interpreter().run(lax.abs, [X]), np.abs(X))
 
 
 def test_random_numbers_are_those_of_xla():

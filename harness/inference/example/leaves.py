@@ -34,6 +34,7 @@ from gnncheck.reference.graphs.libraries import to_array
 from gnncheck.unimported import BaseData, Batch
 
 _MAX_LEAVES, _MAX_WRITTEN_NUMBERS = 2000, 256
+_STORAGE_ONLY = (torch.uint16, torch.uint32, torch.uint64)
 WAY_OUT = "Give data= (PyG Data objects) and call= to build the arguments yourself."
 
 
@@ -65,6 +66,7 @@ class Leaf:
     Attributes:
         name: the nearest name above it, as a hint.
         value: as the user gave it. ``given`` is the same as a tensor, and ``form`` restores it.
+        dtype: the user's. ``given`` is int64 in place of one that torch can barely compute in.
         key: the node type or relation that it is filed under, if any.
         in_data: whether it is an attribute of a ``Data``.
         declared: the role that the user gave it, if any.
@@ -83,6 +85,7 @@ class Leaf:
     value: Any
     given: torch.Tensor
     form: str
+    dtype: torch.dtype
     key: Any = None
     in_data: bool = False
     in_list: bool = False
@@ -110,7 +113,11 @@ class Leaf:
 
     @property
     def is_index(self) -> bool:
-        return self.is_dense and self.given.dtype in (torch.int64, torch.int32)
+        """Whether it holds integers, of any width. Bytes that are all 0 or 1 are a mask."""
+        dtype = self.given.dtype
+        if not self.is_dense or dtype.is_floating_point or dtype.is_complex or dtype == torch.bool:
+            return False
+        return dtype != torch.uint8 or bool((self.given > 1).any())
 
     @property
     def is_number(self) -> bool:
@@ -192,7 +199,7 @@ class Leaf:
         self.part = Field(
             rows,
             kind,
-            dtype=name_of_dtype(self.given.dtype),
+            dtype=name_of_dtype(self.dtype),
             array=self.form,
             requires_grad=self.given.requires_grad,
             label=names.is_label(self.name),
@@ -209,7 +216,7 @@ class Leaf:
             and self.is_dense
             and 0 < self.given.numel() <= _MAX_WRITTEN_NUMBERS
         ):
-            self.part = Constant(self.given.tolist(), name_of_dtype(self.given.dtype), guess)
+            self.part = Constant(self.given.tolist(), name_of_dtype(self.dtype), guess)
         else:
             self.part = Given(self.value, guess)
 
@@ -312,7 +319,8 @@ class Example:
                 tensor, form = as_tensor(value)
         except TypeError as error:
             raise InputError(f"{path} in the example does not hold numbers. {WAY_OUT}") from error
-        leaf = Leaf(path, name, value, tensor, form, key, in_data, self._in_list)
+        given = tensor.long() if tensor.dtype in _STORAGE_ONLY else tensor
+        leaf = Leaf(path, name, value, given, form, tensor.dtype, key, in_data, self._in_list)
         declared = self._declared.get(path) or self._declared.get(name) or ""
         if isinstance(declared, Field):
             leaf.part = declared
