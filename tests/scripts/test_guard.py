@@ -42,6 +42,7 @@ REFUSED = {
     "import sqlite3; sqlite3.connect('file:old.db', uri=True).execute('drop table runs')": "old.db",
     "import filelock; filelock.FileLock('old').acquire()": "old",
     "p = subprocess.Popen('true'); another_job_makes('new'); p.wait(); os.remove('new')": "new",
+    "import_library(\"open('old', 'w')\")": "old",
     "os.system('rm -rf out')": "out",
     "os.system('true; cd out && rm b*')": "out/best",
     "os.system('cd missing; rm old')": "old",
@@ -88,6 +89,8 @@ ALLOWED = [
     "import filelock\nwith filelock.FileLock('empty.lock'): pass",
     "import sqlite3; sqlite3.connect('old.db').execute('select count(*) from runs').fetchall()",
     "import sqlite3; sqlite3.connect('new.db').execute('create table a (b)'); os.remove('new.db')",
+    "import_library(\"open('out/best', 'w')\")",
+    "os.system('echo more | tee -a old | cut -d / -f 1')",
     "import pickle; assert pickle.loads(pickle.dumps(open)) is open",
     "os.system('git -C . rev-parse HEAD 2>/dev/null; nvidia-smi >/dev/null 2>&1; ls out')",
     "os.system('cat old >> empty; mkdir -p out && sort < old > out/new'); os.remove('out/new')",
@@ -104,6 +107,7 @@ ALLOWED = [
 DRIVER = """
 import json, mmap, os, shutil, subprocess, sys, tempfile
 from pathlib import Path
+from gnncheck.installed import INSTALLED
 from gnncheck.scripts.guard.processes import FileGuard
 
 class Refused(BaseException):
@@ -113,12 +117,16 @@ def refuse(danger):
     dangers.append(os.path.relpath(danger.path))
     raise Refused
 
+def import_library(code):
+    exec(compile(code, os.path.join(INSTALLED[0], "library.py"), "exec"), {"__name__": "library"})
+
 another_job_makes = os.mknod if sys.platform == "linux" else os.mkfifo  # These raise no event.
 root, outcomes = Path.cwd(), {}
 FileGuard(root / "scratch", refuse).install()
 assert not {"torch", "numpy", "h5py", "safetensors"} & sys.modules.keys()
 for number, code in enumerate(json.load(sys.stdin)):
     os.chdir(root / str(number))
+    os.environ["XDG_CACHE_HOME"] = os.path.abspath("out")
     dangers, error = [], None
     try:
         exec(code)

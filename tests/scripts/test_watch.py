@@ -100,6 +100,11 @@ def test_a_fault_in_a_module_fails_with_a_command_that_shows_it_again(watch, cli
 
 
 CALLS_ITS_MODEL = "net = Net()\nnet.encode(*graph(9))\n"
+IN_ANOTHER_PYTHON = """
+with open("tidy.py", "w") as file:
+    file.write("import os; os.remove('best.pt')")
+subprocess.run([sys.executable, "tidy.py"], env={**os.environ, "PYTHONPATH": "src"})
+"""
 IN_A_CHILD = """
 import multiprocessing
 if __name__ == "__main__":
@@ -118,8 +123,9 @@ if __name__ == "__main__":
         CALLS_ITS_MODEL + "import concurrent.futures as f\n"
         "f.ThreadPoolExecutor().submit(os.remove, 'best.pt').result()",
         IN_A_CHILD,
+        CALLS_ITS_MODEL + IN_ANOTHER_PYTHON,
     ],
-    ids=["saves", "holds the lock of logging", "thread", "spawned child"],
+    ids=["saves", "holds the lock of logging", "thread", "spawned child", "another Python"],
 )
 def test_a_script_is_stopped_before_it_harms_a_file_and_its_model_is_checked(watch, body):
     Path("best.pt").write_text("a week of training")

@@ -13,7 +13,7 @@ from gnncheck.scripts.guard.disposable import OUTPUT_STREAMS
 _HARMLESS = {
     *("cat", "head", "tail", "wc", "grep", "diff", "cmp", "md5sum", "sha1sum", "sha256sum"),
     *("ls", "du", "df", "stat", "file", "which", "dirname", "basename", "realpath", "readlink"),
-    *("echo", "printf", "test", "[", "[[", "sleep", "mkdir", "touch"),
+    *("echo", "printf", "test", "[", "[[", "sleep", "cut", "tr", "ps", "free"),
     *("nvidia-smi", "lscpu", "uname", "ldd", "ldconfig", "objdump", "fc-list"),
 }
 _HARMLESS_GIT = {
@@ -112,7 +112,7 @@ class CommandReader:
             self._change_folder(arguments)
         elif _SWEEPING.get(program, set()).intersection(arguments):
             self._name_all([*arguments, os.curdir])
-        elif program in ("mkdir", "touch"):
+        elif program in ("mkdir", "touch") or (program == "tee" and "-a" in arguments):
             self.created += [path for word in arguments for path in self._paths(word)]
         elif not _is_harmless(program, arguments):
             if program in _FETCHING:

@@ -3,13 +3,14 @@
 import json
 import os
 import signal
+import subprocess
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from gnncheck.scripts.guard.changes import Changes, Danger
 
@@ -53,8 +54,7 @@ class FileGuard:
         startup = self._scratch / "startup"
         startup.mkdir()
         (startup / "sitecustomize.py").write_text(_SITECUSTOMIZE)
-        search_path = [str(startup), os.environ.get("PYTHONPATH", "")]
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
+        _pass_on_to_children(self._scratch)
         (self._scratch / "held").mkdir()
         Changes(str(self._scratch), self._refuse).install()
         threading.Thread(target=self._listen_to_children, daemon=True).start()
@@ -76,7 +76,28 @@ class FileGuard:
 
 def guard_child(scratch: str) -> None:
     """In a Python that the script has started."""
+    _pass_on_to_children(Path(scratch))
     Changes(scratch, partial(_hold_child, Path(scratch))).install()
+
+
+def _pass_on_to_children(scratch: Path) -> None:
+    """Put our ``sitecustomize`` on their path, even if the script gives them an environment."""
+    startup = str(scratch / "startup")
+    popen: Any = subprocess.Popen
+    start = popen.__init__
+
+    def search_path(environment: Mapping[str, str]) -> str:
+        folders = os.fspath(environment.get("PYTHONPATH", "")).split(os.pathsep)
+        others = [folder for folder in folders if folder not in ("", startup)]
+        return os.pathsep.join([startup, *others])
+
+    @wraps(start)
+    def start_guarded(*args: Any, env: Mapping[str, str] | None = None, **kwargs: Any) -> None:
+        environment = os.environ if env is None else env
+        start(*args, env={**environment, "PYTHONPATH": search_path(environment)}, **kwargs)
+
+    os.environ["PYTHONPATH"] = search_path(os.environ)
+    popen.__init__ = start_guarded
 
 
 def _hold_child(scratch: Path, danger: Danger) -> NoReturn:
