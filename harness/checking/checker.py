@@ -32,6 +32,7 @@ from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reports.counterexample import Counterexample, read_counterexamples
 from gnncheck.reports.report import NothingTried, Report, Result
 from gnncheck.reports.wording import counted
+from gnncheck.reproduction.writer import GivenModels
 from gnncheck.xyz import has_ase
 
 #: Below this many weights, sharing an operation between threads costs more than it saves.
@@ -80,6 +81,8 @@ class Checker:
             report = Report(subject=origin.name or name_of(model), results=results, seed=self._seed)
             raise NothingTried(report) from None
         self._binding = self.model.binding
+        models = {"model": model, "other": other}
+        self._given_models = GivenModels(models, origin.building, origin.rebuilding)
         usual = [law for law in LAWS.values() if law.is_default_for(self.model)]
         self.laws = list(dict.fromkeys(asked)) or usual
         if not asked and (idle := self._expected.keys() - {law.name for law in usual}):
@@ -283,7 +286,7 @@ class Checker:
         if outcome.case is not None:
             announce(f"{law.name}: explaining")
             with overtime(outcome.case.calls + _CALLS_TO_EXPLAIN):
-                found = explain(self.model, law, outcome.case, origin.building, origin.rebuilding)
+                found = explain(self.model, law, outcome.case, self._given_models)
             found = replace(
                 found,
                 examples=outcome.examples,

@@ -1,15 +1,17 @@
 """Turns a failing case into a counterexample that a person can act on."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from gnncheck.backends.torch_model import TorchModel
-from gnncheck.checking.difference import differing_nodes, worst_place
 from gnncheck.checking.failure import TorchFailure
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.spec import Batching
+from gnncheck.properties.engine.assertions import Assertion
 from gnncheck.properties.engine.clock import OutOfTime
+from gnncheck.properties.engine.difference import differing_nodes, worst_place
 from gnncheck.properties.engine.failure import Culprit
 from gnncheck.properties.engine.findings import Comparison, Finding
 from gnncheck.properties.engine.judge import Case, Judge, Ruling
@@ -18,63 +20,67 @@ from gnncheck.properties.engine.outputs import rows
 from gnncheck.properties.engine.tolerance import Tolerance, Verdict
 from gnncheck.reports.counterexample import Counterexample
 from gnncheck.reports.wording import describe_graph, show
+from gnncheck.reproduction.errors import NoReproduction
+from gnncheck.reproduction.writer import GivenModels, write_reproduction
 from gnncheck.structure import structure_of
 
 _SHOWN_COLUMNS = 5
+#: A gap of this share of the output stands clear of float32's rounding.
+_CLEAR_GAP = 1e-3
 
 
-def explain(
-    original: TorchModel, law: Law, case: Case, building: str, rebuilding: str
-) -> Counterexample:
-    """``building`` is code that defines the model, and ``rebuilding`` gives a new instance."""
-    model, judge = original.copy(case.setup), Judge(original)
+def explain(original: TorchModel, law: Law, case: Case, given: GivenModels) -> Counterexample:
+    """All that a report says of a failure. It stands, whatever goes wrong in explaining it."""
+    model = original.copy(case.setup)
+    structures = [structure_of(graph, model.spec) for graph in case.graphs]
     found = Counterexample(
         law=law.name,
         graphs=case.graphs,
         described=[describe_graph(graph, model.spec) for graph in case.graphs],
-        structures=list(filter(None, (structure_of(graph, model.spec) for graph in case.graphs))),
+        structures=[structure for structure in structures if structure],
         node_types=model.spec.node_types,
         weights=case.setup.perturbation_seed,
         form=case.setup.form,
     )
+    judge = Judge(original)
     rulings = judge.rule(law, case, reruns=0)
-    if (place := _worst(rulings)) is None:
+    place = _worst(rulings)
+    if place is None:
         message = "the failure comes and goes, with randomness that no seed reaches"
         return replace(found, message=message)
-    finding, notes = rulings[place].finding, _notes(model, law, case)
+
+    finding = rulings[place].finding
     failure = TorchFailure(model, law, case.graphs, finding, place)
-    # The counterexample stands, whatever goes wrong in explaining it.
-    culprit, script = Culprit(), ""
+    notes = _notes(model, law, case)
+
+    culprit = Culprit()
     try:
         culprit = failure.culprit()
     except OutOfTime:
         notes.append("the budget ran out before the fault was placed")
     except Exception as error:
         notes.append(f"the fault could not be placed: {error!r}")
+
+    script = ""
     try:
-        if case.setup.precise and rulings[place].gap > 1e-3:
-            # A script in the model's own dtype is shorter, and nearer to what its reader runs.
-            plain = failure.in_own_dtype()
-            if (
-                judge.rule(law, Case(case.graphs, plain.model.setup))[place].verdict
-                is Verdict.BROKEN
-            ):
-                failure = plain
-        script = failure.script(building, rebuilding)
+        script = _reproduction(failure, rulings[place].gap, judge, given)
+    except NoReproduction as reason:
+        notes.append(f"no reproduction is shown, since {reason}")
     except OutOfTime:
         notes.append("the budget ran out before a reproduction was written")
     except Exception as error:
         notes.append(f"no reproduction could be written: {error!r}")
-    message, sides = _describe(
-        model, law, finding, f" of graph {place}" if len(case.graphs) > 1 else ""
-    )
+
+    of_graph = f" of graph {place}" if len(case.graphs) > 1 else ""
+    message, sides = _describe(model, law, finding, of_graph)
+    rounding = Tolerance.of_floats(model.epsilon).rounding
     return replace(
         found,
         change=finding.change()[:160] if isinstance(finding, Comparison) else "",
         message=message,
         sides=sides,
         curve=None if isinstance(finding, Comparison) else finding.curve,
-        marked=[_marked(ruling, Tolerance.of_floats(model.epsilon).rounding) for ruling in rulings],
+        marked=[_marked(ruling, rounding) for ruling in rulings],
         notes=[*notes, *_causes_outside(model, case, finding, culprit.name)],
         culprit=culprit.name,
         source=culprit.source,
@@ -82,7 +88,40 @@ def explain(
     )
 
 
+def _reproduction(failure: TorchFailure, gap: float, judge: Judge, given: GivenModels) -> str:
+    """In the model's own dtype if the fault shows there, since that is what its reader runs."""
+    state_assertion = failure.law.reproduction
+    if state_assertion is None:
+        return ""
+
+    plain = _in_own_dtype(failure, judge) if gap > _CLEAR_GAP else None
+    if plain is not None:
+        asserted = state_assertion(plain)
+        needs_float64 = isinstance(asserted, Assertion) and asserted.needs_float64
+        if asserted is not None and not needs_float64:
+            with suppress(NoReproduction):
+                return write_reproduction(plain.assertion_writer(), asserted, given)
+
+    asserted = state_assertion(failure)
+    if asserted is None:
+        raise NoReproduction("the law cannot put this failure as a script")
+    return write_reproduction(failure.assertion_writer(), asserted, given)
+
+
+def _in_own_dtype(failure: TorchFailure, judge: Judge) -> TorchFailure | None:
+    """A failure that was found in float64, if it shows without that too."""
+    setup = failure.torch_model.setup
+    if not setup.precise:
+        return None
+    plain = replace(setup, precise=False)
+    ruling = judge.rule(failure.law, Case(failure.graphs, plain))[failure.place]
+    if ruling.verdict is not Verdict.BROKEN:
+        return None
+    return replace(failure, torch_model=failure.torch_model.copy(plain))
+
+
 def _worst(rulings: list[Ruling]) -> int | None:
+    """The place of the graph that breaks the law most."""
     broken = [place for place, ruling in enumerate(rulings) if ruling.verdict is Verdict.BROKEN]
     return max(broken, key=lambda place: rulings[place].gap, default=None)
 

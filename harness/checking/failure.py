@@ -1,15 +1,18 @@
 """The ``Failure`` that a law is handed, for a torch model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gnncheck.backends.torch_model import TorchModel
-from gnncheck.checking import culprit, disagreement, reproduction
+from gnncheck.checking import culprit, disagreement
 from gnncheck.properties.engine.failure import CallCode, Culprit, SubmoduleCall
 from gnncheck.properties.engine.findings import Comparison, Finding, error_of
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Model, ShapeError
 from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reproduction.assertions import AssertionWriter
+from gnncheck.reproduction.calls import CallWriter
+from gnncheck.reproduction.comparisons import comparison_lines
 
 
 @dataclass
@@ -57,10 +60,11 @@ class TorchFailure:
         return culprit.first_to_use_unregistered(self.torch_model.copy(), self.graphs)
 
     def comparison_code(self) -> list[str]:
-        return reproduction.comparison_code(self.torch_model, self.law, self.graphs, self.place)
+        return comparison_lines(self.torch_model, self.law, self.graphs, self.place)
 
     def call_code(self, graphs: Sequence[Graph] = (), *, values_only: bool = False) -> CallCode:
-        return reproduction.call_code(self.torch_model.copy(), graphs or self.graphs, values_only)
+        writer = CallWriter(self.torch_model, values_only=values_only)
+        return writer.call_code(graphs or self.graphs)
 
     def culprit(self) -> Culprit:
         """The law's own answer, with a line to look at in any case."""
@@ -72,11 +76,5 @@ class TorchFailure:
         )
         return Culprit(found.name or None, source)
 
-    def script(self, building: str, rebuilding: str) -> str:
-        """The law's reproduction, with the imports and the preparation of the model."""
-        body = self.law.reproduction and self.law.reproduction(self)
-        return reproduction.script(self.torch_model, body, building, rebuilding) if body else ""
-
-    def in_own_dtype(self) -> "TorchFailure":
-        plain = self.torch_model.copy(replace(self.torch_model.setup, precise=False))
-        return replace(self, torch_model=plain)
+    def assertion_writer(self) -> AssertionWriter:
+        return AssertionWriter(self.torch_model, self.law, self.graphs, self.finding, self.place)

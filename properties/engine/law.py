@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from numpy.random import Generator
 
+from gnncheck.properties.engine.assertions import Assertion, OutputsAgree
 from gnncheck.properties.engine.failure import Culprit, Failure
 from gnncheck.properties.engine.findings import Finding
 from gnncheck.properties.engine.model import Model, Setup
@@ -14,6 +15,7 @@ from gnncheck.reference.graphs.graph import Graph
 
 #: Gives the reason why a law does not apply to a model, or None if nothing is lacking.
 Need: TypeAlias = Callable[[Model], str | None]
+Reproduction: TypeAlias = Callable[[Failure], Assertion | Sequence[str] | None]
 CaseMaker: TypeAlias = Callable[[Model, Generator, Sequence[Graph]], Iterable[Sequence[Graph]]]
 
 
@@ -91,7 +93,8 @@ class Law:
         remedy: see ``Remedy``.
         allows_pooling: once it passes, other laws may put many graphs into one call.
         culprit: places a failure in the model's code.
-        reproduction: gives lines of plain torch that end in an error while the fault lasts.
+        reproduction: gives lines of plain torch that end in an error while the fault lasts. They
+            are run, and shown only if they do. By default they repeat a ``Comparison``.
     """
 
     name: str
@@ -122,7 +125,7 @@ class Law:
     remedy: Remedy | None = None
     allows_pooling: bool = False
     culprit: Callable[[Failure], Culprit] | None = lambda failure: failure.first_to_disagree()
-    reproduction: Callable[[Failure], Sequence[str]] | None = lambda f: f.comparison_code()
+    reproduction: Reproduction | None = lambda failure: OutputsAgree()
 
     def is_default_for(self, model: Model) -> bool:
         return self.default(model) if callable(self.default) else self.default

@@ -7,13 +7,14 @@ from itertools import islice
 
 import numpy as np
 
+from gnncheck.properties.engine.assertions import Assertion, GradientIsSlope, WeightGetsGradient
 from gnncheck.properties.engine.cases import cannot_batch
 from gnncheck.properties.engine.failure import Culprit, Failure
 from gnncheck.properties.engine.findings import HOLDS, VACUOUS, Finding, Observation
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.measurements import CustomBackward, Slope
 from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
-from gnncheck.properties.engine.tolerance import Verdict, step_size
+from gnncheck.properties.engine.tolerance import Verdict
 from gnncheck.properties.laws.evidence import first_name, once_for_each_model, ordinary_graphs
 from gnncheck.reference.errors import listing
 from gnncheck.reference.graphs.graph import Graph
@@ -130,38 +131,9 @@ def _culprit(failure: Failure) -> Culprit:
     return Culprit(source=wrong.source) if wrong else Culprit()
 
 
-def _shows_wrong_gradient(failure: Failure) -> list[str]:
-    model, code = failure.model, failure.call_code()
-    outputs = ", ".join(code.code[path] for path in model.spec.outputs)
-    if name := first_name(failure):
-        return [
-            *code.assignments,
-            code.call,
-            f"weight = {code.module}.get_parameter({name!r})",
-            f"loss = sum(out.sum() for out in [{outputs}])",
-            "assert loss.requires_grad",
-            "assert torch.autograd.grad(loss, weight, allow_unused=True)[0] is not None",
-        ]
-    sources = [f"{code.code[path]}.requires_grad_()" for path in code.differentiable]
-    if model.traits.is_module:
-        sources.insert(0, f"*(w for w in {code.module}.parameters() if w.requires_grad)")
-    return [
-        *code.assignments,
-        f"sources = [{', '.join(sources)}]",
-        "def loss():",
-        f"    {code.call}",
-        f"    outs = [out.flatten() for out in [{outputs}] if out.requires_grad]",
-        "    return sum((out * torch.arange(len(out)).to(out).cos()).sum() for out in outs)",
-        "torch.manual_seed(0)",
-        f"steps = [{step_size(model.epsilon):.0e} * torch.randn_like(each) for each in sources]",
-        "slopes = torch.autograd.grad(loss(), sources, materialize_grads=True)",
-        "expected = sum((slope * step).sum() for slope, step in zip(slopes, steps))",
-        "before = loss().item()",
-        "for each, step in zip(sources, steps):",
-        "    each.data += step",
-        "actual = loss().item() - before",
-        "assert abs(actual - expected) <= 1e-3 * abs(expected), (expected, actual)",
-    ]
+def _assertion(failure: Failure) -> Assertion:
+    starved = first_name(failure)
+    return WeightGetsGradient(starved) if starved else GradientIsSlope()
 
 
 def _needs_something_to_train(model: Model) -> str | None:
@@ -182,5 +154,5 @@ BACKWARD = Law(
     cases=1,
     attempts=0,
     culprit=_culprit,
-    reproduction=_shows_wrong_gradient,
+    reproduction=_assertion,
 )

@@ -128,19 +128,3 @@ def first_name(failure: Failure) -> str:
     """The first weight or input that a failure names, without any columns."""
     assert isinstance(failure.finding, Observation)
     return next(iter(failure.finding.names), "").partition("[:, ")[0]
-
-
-def shows_no_effect(failure: Failure, changed: Graph, rows: str = "") -> list[str]:
-    """Plain torch that fails if the outputs, or these rows of them, are the same after a change."""
-    first, second = failure.call_code(), failure.call_code([changed])
-    outputs = ", ".join(first.code[path] + rows for path in failure.model.spec.outputs)
-    return [
-        *first.assignments,
-        "torch.manual_seed(0)",
-        first.call,
-        f"before = [{outputs}]",
-        *second.assignments,
-        "torch.manual_seed(0)",
-        second.call,
-        f"assert not all(map(torch.allclose, before, [{outputs}]))",
-    ]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from gnncheck.generators.choices import SEED
+from gnncheck.properties.engine.assertions import InputIsUnchanged
 from gnncheck.properties.engine.failure import Failure
 from gnncheck.properties.engine.findings import (
     HOLDS,
@@ -64,16 +65,9 @@ def _same(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     return [Comparison(first, second)]
 
 
-def _shows_write(failure: Failure) -> list[str]:
-    code = failure.call_code()
-    written = failure.model.call(failure.graphs).changed[0]
-    return [
-        *code.assignments,
-        f"given = {code.code[written]}",
-        "before = given.clone()",
-        code.call,
-        "assert given.untyped_storage().nbytes() and torch.equal(given, before)",
-    ]
+def _input_is_unchanged(failure: Failure) -> InputIsUnchanged:
+    written = failure.model.call(failure.graphs).changed
+    return InputIsUnchanged(written[0])
 
 
 def needs_eval_mode(model: Model) -> str | None:
@@ -130,7 +124,7 @@ INPUTS_UNCHANGED = Law(
     repeatable=False,
     rests_on_spec=False,
     culprit=lambda failure: failure.first_to_write(),
-    reproduction=_shows_write,
+    reproduction=_input_is_unchanged,
 )
 RELOAD = Law(
     name="reload",

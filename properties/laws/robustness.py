@@ -8,10 +8,16 @@ import numpy as np
 from gnncheck.generators.domain import Domain
 from gnncheck.generators.families import random_graph
 from gnncheck.generators.spec.batch import Level
+from gnncheck.properties.engine.assertions import (
+    GradientsAreFinite,
+    OutputIsFinite,
+    Runs,
+    WeightIsRegistered,
+)
 from gnncheck.properties.engine.failure import Failure
-from gnncheck.properties.engine.findings import HOLDS, VACUOUS, Finding, Observation, error_of
+from gnncheck.properties.engine.findings import HOLDS, VACUOUS, Finding, Observation
 from gnncheck.properties.engine.law import Draws, Law
-from gnncheck.properties.engine.model import Model, ModelError, ShapeError
+from gnncheck.properties.engine.model import Model, ModelError
 from gnncheck.properties.engine.outputs import Output, is_finite, rows
 from gnncheck.properties.engine.sizes import COVERED
 from gnncheck.properties.engine.tolerance import Verdict
@@ -31,14 +37,6 @@ def _any_graph(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     except ModelError as raised:
         error = raised
     return [HOLDS if error is None else Observation(Verdict.BROKEN, str(error), error=error)]
-
-
-def _shows_error(failure: Failure) -> list[str]:
-    code, error = failure.call_code(values_only=True), error_of(failure.finding)
-    if not isinstance(error, ShapeError):
-        return [*code.assignments, code.call]
-    check = f"assert list({code.code[error.path]}.shape) == {error.expected}"
-    return [*code.assignments, code.call, check]
 
 
 def _true_overflow(
@@ -131,37 +129,17 @@ def _trainable(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     return [Observation(Verdict.BROKEN, message) if stray else HOLDS]
 
 
-def _shows_not_finite(failure: Failure) -> list[str]:
-    code, [output] = failure.call_code(values_only=True), failure.model(failure.graphs)
-    bad = next(path for path, part in output.items() if not is_finite({path: part}))
-    return [*code.assignments, code.call, f"assert {code.code[bad]}.isfinite().all()"]
+def _output_is_finite(failure: Failure) -> OutputIsFinite:
+    [output] = failure.model(failure.graphs)
+    not_finite = [path for path, part in output.items() if not is_finite({path: part})]
+    return OutputIsFinite(not_finite[0])
 
 
-def shows_bad_gradient(failure: Failure) -> list[str]:
-    code = failure.call_code()
-    sources = [f"{code.code[path]}.requires_grad_()" for path in code.differentiable]
-    if failure.model.traits.is_module:
-        sources.insert(0, f"*{code.module}.parameters()")
-    outputs = ", ".join(code.code[path] for path in failure.model.spec.outputs)
-    return [
-        *code.assignments,
-        f"sources = [{', '.join(sources)}]",
-        code.call,
-        f"outputs = [out for out in [{outputs}] if out.requires_grad]",
-        "sum((out * torch.rand_like(out)).sum() for out in outputs).backward()",
-        "assert all(each.grad is None or each.grad.isfinite().all() for each in sources)",
-    ]
-
-
-def _shows_unregistered(failure: Failure) -> list[str]:
-    module, weights = (
-        failure.call_code().module,
-        failure.model.unregistered_weights(failure.graphs[0]),
-    )
-    named = [name for name, is_reachable in weights.items() if is_reachable]
-    return [
-        f"assert any(w is {module}.{name} for w in {module}.parameters())" for name in named[:1]
-    ]
+def _weight_is_registered(failure: Failure) -> WeightIsRegistered | None:
+    for name, is_attribute in failure.model.unregistered_weights(failure.graphs[0]).items():
+        if is_attribute:
+            return WeightIsRegistered(name)
+    return None
 
 
 def needs_gradients(model: Model) -> str | None:
@@ -182,7 +160,7 @@ ANY_GRAPH = Law(
     precise=False,
     repeatable=False,
     must_run=True,
-    reproduction=_shows_error,
+    reproduction=lambda failure: Runs(),
 )
 FINITE = Law(
     name="finite",
@@ -192,7 +170,7 @@ FINITE = Law(
     precise=False,
     repeatable=False,
     culprit=lambda failure: failure.first_not_finite(),
-    reproduction=_shows_not_finite,
+    reproduction=_output_is_finite,
 )
 _ZERO_CELL = replace(
     FINITE,
@@ -214,7 +192,7 @@ _POSITION_GRADIENTS = Law(
     needs=(corners.needs_untried_points,),
     repeatable=False,
     culprit=None,
-    reproduction=corners.shows_position_gradient,
+    reproduction=corners.position_gradient_is_finite,
 )
 GRADIENTS = Law(
     name="gradients",
@@ -227,7 +205,7 @@ GRADIENTS = Law(
     repeatable=False,
     culprit=lambda failure: failure.first_bad_gradient(),
     further=(_POSITION_GRADIENTS,),
-    reproduction=shows_bad_gradient,
+    reproduction=lambda failure: GradientsAreFinite(),
 )
 TRAINABLE = Law(
     name="trainable",
@@ -241,5 +219,5 @@ TRAINABLE = Law(
     thorough=False,
     cases=10,
     culprit=lambda failure: failure.first_to_use_unregistered(),
-    reproduction=_shows_unregistered,
+    reproduction=_weight_is_registered,
 )

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from gnncheck.generators.spec.batch import Level
+from gnncheck.properties.engine.assertions import Assertion, GradientsAreFinite, OutputIsFinite
 from gnncheck.properties.engine.cases import cannot_batch, fits_one_call
 from gnncheck.properties.engine.failure import Culprit, Failure
 from gnncheck.properties.engine.findings import HOLDS, Finding, Observation, error_of
@@ -14,7 +15,6 @@ from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
 from gnncheck.properties.engine.tolerance import Verdict
 from gnncheck.properties.laws.purity import needs_eval_mode
-from gnncheck.properties.laws.robustness import shows_bad_gradient
 from gnncheck.properties.laws.symmetry import PERMUTATION
 from gnncheck.reference.graphs.graph import Graph
 
@@ -82,22 +82,13 @@ def _culprit(failure: Failure) -> Culprit:
     return failure.first_to_disagree() if error_of(failure.finding) else failure.first_not_finite()
 
 
-def _shows_failure(failure: Failure) -> list[str]:
+def _assertion(failure: Failure) -> Assertion:
     assert isinstance(failure.finding, Observation)
-    code, seeding = failure.call_code(), "torch.manual_seed(0)"
-    if failure.finding.names:
-        output = failure.finding.names[0].replace("output", "out0", 1)
-        return [*code.assignments, seeding, code.call, f"assert {output}.isfinite().all()"]
-    return [seeding, *shows_bad_gradient(failure)]
-
-
-def _shows_other_order(failure: Failure) -> list[str]:
-    lines = failure.comparison_code()
-    return [
-        "from unittest import mock",
-        'with mock.patch("torch.nn.functional.dropout", lambda x, *_, **__: x):',
-        *(f"    {line}" for line in lines),
-    ]
+    if not failure.finding.names:  # The forward or the backward pass raised.
+        return GradientsAreFinite()
+    path = failure.finding.names[0]
+    scale = failure.model.traits.scales.get(path)
+    return OutputIsFinite(path, is_masked=scale is not None and scale.masked)
 
 
 def _needs_training_mode(model: Model) -> str | None:
@@ -120,7 +111,6 @@ _TRAINING_PERMUTATION = replace(
     draws=Draws.ANY_POOL,
     thorough=False,
     cases=5,
-    reproduction=_shows_other_order,
 )
 TRAINING = Law(
     name="training",
@@ -136,5 +126,5 @@ TRAINING = Law(
     must_run=True,
     cases=10,
     culprit=_culprit,
-    reproduction=_shows_failure,
+    reproduction=_assertion,
 )

@@ -10,6 +10,7 @@ import numpy as np
 
 from gnncheck.generators.features import Feature
 from gnncheck.generators.spec.batch import Level
+from gnncheck.properties.engine.assertions import InputMatters, ResetReplaces, WeightMatters
 from gnncheck.properties.engine.failure import Failure
 from gnncheck.properties.engine.findings import HOLDS, Finding, Observation
 from gnncheck.properties.engine.law import Law
@@ -19,7 +20,6 @@ from gnncheck.properties.laws.evidence import (
     first_name,
     has_effect,
     once_for_each_model,
-    shows_no_effect,
     the_probe,
     trials,
 )
@@ -173,37 +173,16 @@ def _reset(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
         return [Observation(Verdict.BROKEN, str(error), error=error)]
 
 
-def _shows_idle_weight(failure: Failure) -> list[str]:
+def _weight_matters(failure: Failure) -> WeightMatters:
     assert isinstance(failure.finding, Observation)
-    code, name = failure.call_code(), first_name(failure)
-    columns = failure.finding.names[0].removeprefix(name)
-    outputs = ", ".join(f"{code.code[path]}.clone()" for path in failure.model.spec.outputs)
-    call = [*code.assignments, code.call]
-    return [
-        *call,
-        f"before = [{outputs}]",
-        f"weight = {code.module}.get_parameter({name!r}).data{columns}",
-        "weight += torch.randn_like(weight)",
-        *call,
-        f"assert not all(map(torch.allclose, before, [{outputs}]))",
-    ]
+    name = first_name(failure)
+    return WeightMatters(name, columns=failure.finding.names[0].removeprefix(name))
 
 
-def _shows_idle_input(failure: Failure) -> list[str]:
+def _input_matters(failure: Failure) -> InputMatters:
     feature, columns = _idle_inputs(failure.model)[0]
     changed = _with_new_columns(feature, columns, failure.graphs[0])
-    return shows_no_effect(failure, failure.model.spec.schema.mend(changed))
-
-
-def _shows_kept(failure: Failure) -> list[str]:
-    module, name = failure.call_code().module, first_name(failure)
-    if not name:
-        return [f"{module}.reset_parameters()"]
-    return [
-        f"{module}.state_dict()[{name!r}].fill_(7)",
-        f"{module}.reset_parameters()",
-        f"assert not ({module}.state_dict()[{name!r}] == 7).any()",
-    ]
+    return InputMatters(failure.model.spec.schema.mend(changed))
 
 
 def _needs_inputs(model: Model) -> str | None:
@@ -231,7 +210,7 @@ USES_WEIGHTS = _advice(
     cause="a layer that is never called, a result that is overwritten, or an input that stays zero",
     needs=(needs_weights, needs_gradients),
     culprit=None,
-    reproduction=_shows_idle_weight,
+    reproduction=_weight_matters,
 )
 USES_INPUTS = _advice(
     name="uses_inputs",
@@ -240,7 +219,7 @@ USES_INPUTS = _advice(
     cause="an argument that is not handed on, or a slice that is too short",
     needs=(_needs_inputs,),
     culprit=None,
-    reproduction=_shows_idle_input,
+    reproduction=_input_matters,
 )
 RESET = _advice(
     name="reset",
@@ -250,5 +229,5 @@ RESET = _advice(
     needs=(needs_weights, _needs_reset),
     precise=False,
     culprit=None,
-    reproduction=_shows_kept,
+    reproduction=lambda failure: ResetReplaces(first_name(failure)),
 )

@@ -8,7 +8,7 @@ import numpy as np
 
 from gnncheck.generators.features import Feature
 from gnncheck.generators.spec.batch import Level
-from gnncheck.generators.spec.layouts import Padded
+from gnncheck.properties.engine.assertions import InputMatters
 from gnncheck.properties.engine.failure import Culprit, Failure
 from gnncheck.properties.engine.findings import HOLDS, Finding, Observation
 from gnncheck.properties.engine.law import Law
@@ -22,7 +22,6 @@ from gnncheck.properties.laws.evidence import (
     has_effect,
     once_for_each_model,
     ordinary_graphs,
-    shows_no_effect,
     the_probe,
     trials,
 )
@@ -154,16 +153,13 @@ def _where_messages_are_lost(failure: Failure) -> Culprit:
     return Culprit(source=use.last_line if ignored and ignored.edges else use.first_line)
 
 
-def _shows_no_effect(failure: Failure) -> list[str]:
-    model, [graph], ignored = failure.model, failure.graphs, _ignored(failure.model)
+def _assertion(failure: Failure) -> InputMatters:
+    model, [graph] = failure.model, failure.graphs
+    ignored = _ignored(model)
     if ignored is None or ignored.edges:
-        return shows_no_effect(failure, model.spec.schema.mend(_cut(graph)))
-    nodes, outputs = _listeners(model, graph), model.spec.outputs.values()
-    if model.spec.node_types or any(field.axes or field.is_flat for field in outputs):
-        return []  # The nodes' numbers are not their rows.
-    is_stacked = any(isinstance(field.layout, Padded) for field in outputs)
-    rows = f"[0, {nodes}]" if is_stacked else f"[{nodes}]"
-    return shows_no_effect(failure, _redrawn(model, graph, nodes), rows)
+        return InputMatters(model.spec.schema.mend(_cut(graph)))
+    nodes = _listeners(model, graph)
+    return InputMatters(_redrawn(model, graph, nodes), nodes)
 
 
 def _needs_edges(model: Model) -> str | None:
@@ -185,5 +181,5 @@ USES_GRAPH = Law(
     cases=1,
     attempts=0,
     culprit=_where_messages_are_lost,
-    reproduction=_shows_no_effect,
+    reproduction=_assertion,
 )

@@ -22,16 +22,21 @@ def failures(model, **options):
     return statuses(gnncheck.check(model, **options), "failed")
 
 
+def run_script(code, **names):
+    try:
+        exec(code, names)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def assert_script_fails(counterexample, **names):
     """The plain torch reproduction must fail in its last line, or with the model's own error."""
     code = counterexample.reproduction
+    assert code, counterexample.notes
     assert "gnncheck" not in code
     said = counterexample.message + str(counterexample.sides)
-    try:
-        with pytest.raises(Exception) as caught:  # noqa: PT011
-            exec(code, names)
-    finally:
-        torch.set_default_dtype(torch.float32)
+    with pytest.raises(Exception) as caught:  # noqa: PT011
+        run_script(code, **names)
     assert caught.type is AssertionError or caught.type.__name__ in said, code
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from gnncheck.generators.choices import rng_for
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.space import MOST_LOOSE, Space
+from gnncheck.properties.engine.assertions import DoesNotJump, Entry
 from gnncheck.properties.engine.failure import Failure
 from gnncheck.properties.engine.findings import HOLDS, Curve, Finding, Observation
 from gnncheck.properties.engine.law import Law
@@ -278,17 +279,13 @@ def _cases(model: Model, rng: np.random.Generator, given: Sequence[Graph]) -> It
         yield [ordinary_graph(model.spec, _CROWD, rng)]
 
 
-def _shows_jump(failure: Failure) -> list[str]:
+def _assertion(failure: Failure) -> DoesNotJump | None:
     path = _path_for(failure.model, failure.graphs[0])
     if path is None or (jump := _Scan(failure.model, path).jump()) is None:
-        return []
-    lines = []
-    for name, value in zip(("before", "after"), jump.sides, strict=True):
-        code = failure.call_code([path.at(value)])
-        pick = f"{code.code[jump.path]}.flatten()[{jump.place}].item()"
-        lines += [*code.assignments, code.call, f"{name} = {pick}"]
-    allowed = abs(jump.values[1] - jump.values[0]) / 4
-    return [*lines, f"assert abs(after - before) <= {allowed:.1g}, (before, after)"]
+        return None
+    before, after = map(path.at, jump.sides)
+    height = abs(jump.values[1] - jump.values[0])
+    return DoesNotJump(Entry(jump.path, jump.place), before, after, allowed_gap=height / 4)
 
 
 def _unknown_cutoff(model: Model) -> list[str]:
@@ -314,5 +311,5 @@ CONTINUITY = Law(
     cases=4,
     attempts=12,
     culprit=None,
-    reproduction=_shows_jump,
+    reproduction=_assertion,
 )

@@ -8,6 +8,7 @@ import numpy as np
 
 from gnncheck.generators.spec.space import SHIFTS
 from gnncheck.generators.spec.spec import Spec
+from gnncheck.properties.engine.assertions import GradientsAreFinite
 from gnncheck.properties.engine.failure import Failure
 from gnncheck.properties.engine.findings import HOLDS, VACUOUS, Finding, Observation
 from gnncheck.properties.engine.model import Model
@@ -66,20 +67,10 @@ def position_gradients(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     return [Observation(Verdict.BROKEN, f"NaN or infinity in the gradient of {name}")]
 
 
-def shows_position_gradient(failure: Failure) -> list[str]:
-    code, spec = failure.call_code(), failure.model.spec
+def position_gradient_is_finite(failure: Failure) -> GradientsAreFinite:
     points = space_of(failure.model).points
-    paths = [path for path, part in spec.walk() if part is points and path in code.code]
-    if not paths:
-        return []
-    outputs = ", ".join(code.code[path] for path in spec.outputs)
-    return [
-        *code.assignments,
-        f"points = {code.code[paths[0]]}.requires_grad_()",
-        code.call,
-        f"sum((out * torch.rand_like(out)).sum() for out in [{outputs}]).backward()",
-        "assert points.grad.isfinite().all()",
-    ]
+    paths = [path for path, part in failure.model.spec.walk() if part is points]
+    return GradientsAreFinite(inputs=paths[:1])
 
 
 def needs_untried_points(model: Model) -> str | None:

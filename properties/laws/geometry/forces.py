@@ -16,6 +16,7 @@ from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.space import Space
 from gnncheck.generators.spec.spatial_kinds import Vector
 from gnncheck.generators.spec.spec import Spec
+from gnncheck.properties.engine.assertions import Entry, EntryIsSlope
 from gnncheck.properties.engine.failure import Failure
 from gnncheck.properties.engine.findings import HOLDS, Finding, Observation
 from gnncheck.properties.engine.law import Draws, Law
@@ -241,30 +242,31 @@ def _judged(model: Model, graph: Graph, output: Output, move: Move) -> Finding:
     return Observation(Verdict.UNSURE, "the energy is too rough to measure its slope")
 
 
-def _shows_slope(failure: Failure) -> list[str]:
+def _assertion(failure: Failure) -> EntryIsSlope:
     model = failure.model
     found = zip(failure.graphs, _forces(model, failure.graphs), strict=True)
     graph = next(g for g, finding in found if getattr(finding, "verdict", None) is Verdict.BROKEN)
     [output] = model([graph])
-    move, step = _worst_entry(model, _sweep_for(model, graph), output), first_step(model)
-    path = outputs_of(model.spec, Energy)[0]
-    factor, lines = move.factor / (2 * step), []
-    if model.spec.outputs[path].kind == Energy(per_atom=True):
+    move = _worst_entry(model, _sweep_for(model, graph), output)
+    step = first_step(model)
+
+    energy_path = outputs_of(model.spec, Energy)[0]
+    factor = move.factor / (2 * step)
+    if model.spec.outputs[energy_path].kind == Energy(per_atom=True):
         factor *= graph.num_nodes
-    for name, size in (("ahead", step), ("behind", -step)):
-        code = failure.call_code([move.by(size)])
-        lines += [*code.assignments, code.call, f"{name} = {code.code[path]}.sum().item()"]
-    code, values = failure.call_code([graph]), output[move.path].values
-    place = np.ravel_multi_index(move.place, values.shape)
+
+    values = output[move.path].values
     gap = abs(values[move.place] - slopes(model, [move], step)[0])
-    return [
-        *lines,
-        *code.assignments,
-        code.call,
-        f"expected = {factor:.8g} * (ahead - behind)  # {move.slope}",
-        f"actual = {code.code[move.path]}.flatten()[{place}].item()",
-        f"assert abs(actual - expected) <= {gap / 4:.1g}, (expected, actual)",
-    ]
+    return EntryIsSlope(
+        entry=Entry(move.path, int(np.ravel_multi_index(move.place, values.shape))),
+        graph=graph,
+        energy=energy_path,
+        behind=move.by(-step),
+        ahead=move.by(step),
+        factor=factor,
+        meaning=move.slope,
+        allowed_gap=gap / 4,
+    )
 
 
 def _needs_energy_and_forces(model: Model) -> str | None:
@@ -307,5 +309,5 @@ FORCES = Law(
     cases=30,
     attempts=200,
     culprit=None,
-    reproduction=_shows_slope,
+    reproduction=_assertion,
 )

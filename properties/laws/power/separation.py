@@ -9,15 +9,24 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gnncheck.generators import neighbourhoods
+from gnncheck.generators.spec.batch import Level
+from gnncheck.properties.engine.assertions import Assertion, FirstNodesDiffer, GraphsDiffer
 from gnncheck.properties.engine.failure import Failure
 from gnncheck.properties.engine.findings import VACUOUS, Finding, Observation
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
+from gnncheck.properties.engine.outputs import rows
 from gnncheck.properties.engine.reduce import Graphs
 from gnncheck.properties.engine.tolerance import FLOAT64_EPSILON, Tolerance, Verdict
 from gnncheck.properties.laws.power import pairs
-from gnncheck.properties.laws.power.draws import DRAWS, can_split, of_first_node, of_graph, of_rows
-from gnncheck.properties.laws.power.reproduction import shows_tied_first_nodes, shows_tied_graphs
+from gnncheck.properties.laws.power.draws import (
+    DRAWS,
+    can_split,
+    of_first_node,
+    of_graph,
+    of_rows,
+    tie_tolerance,
+)
 from gnncheck.reference.graphs.graph import Graph
 
 #: Splitting a pair may need a ReLU to switch between two nodes, and the deeper that ReLU, the
@@ -117,11 +126,27 @@ def _injective(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     return pairs.for_second(graphs, _splits_first_nodes(model, graphs))
 
 
-def _shows_tied_multisets(failure: Failure) -> list[str]:
+def _graphs_differ(failure: Failure) -> GraphsDiffer:
+    """In all that the outputs say of each graph, with the nodes in no order."""
     spec = failure.model.spec
-    if spec.has_edges and pairs.levels_of(spec) != pairs.WHOLE:
-        return shows_tied_first_nodes(failure)
-    return shows_tied_graphs(failure)
+    paths, unordered = [], []
+    for path, field in spec.outputs.items():
+        if field.rows == Level.NODE and spec.has_edges:
+            paths.append(path)
+            unordered.append(path)
+        elif field.rows in (*pairs.WHOLE, *pairs.levels_of(spec)):
+            paths.append(path)
+    return GraphsDiffer(paths, unordered, tie_tolerance(failure.model, failure.graphs).rounding)
+
+
+def _multisets_differ(failure: Failure) -> Assertion:
+    model = failure.model
+    is_per_node = model.spec.has_edges and pairs.levels_of(model.spec) != pairs.WHOLE
+    if not is_per_node:
+        return _graphs_differ(failure)
+    [output] = model(failure.graphs[:1])
+    widths = {path: rows(p).shape[1] for path, p in output.items() if p.level == Level.NODE}
+    return FirstNodesDiffer(widths, tie_tolerance(model, failure.graphs).rounding)
 
 
 def _reaches_wl(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
@@ -242,7 +267,7 @@ INJECTIVE = _on_request(
     name="injective",
     statement="Different multisets of neighbours get different answers.",
     check=_injective,
-    reproduction=_shows_tied_multisets,
+    reproduction=_multisets_differ,
     own_cases=_different_multisets,
     cause="a mean, a max or attention, which forget how many neighbours there are",
     remark=lambda model: _EACH_SPLIT,
@@ -251,7 +276,7 @@ REACHES_WL = _on_request(
     name="reaches_wl",
     statement="Some weights split the graphs that the WL test splits at the model's depth.",
     check=_reaches_wl,
-    reproduction=shows_tied_graphs,
+    reproduction=_graphs_differ,
     own_cases=_pairs_at_depth,
     cause="an aggregator or a readout that is not injective, or no nonlinearity between the sums. "
     "If the model has fewer layers than that round, give hops=",

@@ -1,0 +1,156 @@
+"""Writes a call of the model as code: its arguments, the call itself, and ways to its outputs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from gnncheck.backends.binding import Binding
+from gnncheck.backends.caller import Caller, argument_tensors
+from gnncheck.backends.flat_calls import Held
+from gnncheck.backends.torch_model import TorchModel
+from gnncheck.containers import leaves
+from gnncheck.encode.arguments import Encoder
+from gnncheck.encode.literals import literal
+from gnncheck.properties.engine.failure import CallCode
+from gnncheck.properties.engine.model import ModelError, OutsideDomain
+from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reproduction.bridges import BRIDGED, bridge_of, can_stay_native, native_literal
+
+
+class CallWriter:
+    """Writes the calls of one model.
+
+    Args:
+        name: what the user calls the model in a script.
+        values_only: the script needs no gradients or weights, so a model of another framework may
+            be called natively, without its bridge.
+    """
+
+    def __init__(self, model: TorchModel, name: str = "model", values_only: bool = False) -> None:
+        self.model = model
+        self.is_native = values_only and can_stay_native(model)
+        #: What the script calls, and code for the module that holds its weights.
+        self.callee = name if self.is_native else _callee(name, model.binding)
+        self.module = module_code(name, model.binding)
+
+    def call_code(self, graphs: Sequence[Graph]) -> CallCode:
+        """One call, with a variable for each argument."""
+        caller = self.model.caller
+        arguments = _arguments(caller, graphs)
+        literals = self._literals(caller, arguments)
+        variables, assignments, code = {}, [], {}
+        for position, (name, value) in enumerate(arguments.items()):
+            if value is Held.ARGUMENT:  # The preparation has defined it.
+                variables[name] = literals[name]
+                continue
+            variable = name if name.isidentifier() else f"arg{position}"
+            variables[name] = variable
+            assignments.append(f"{variable} = {literals[name]}")
+            for path, leaf in leaves(value, name):
+                code[path] = variable + path.removeprefix(name)
+                if isinstance(leaf, np.ndarray):  # Sharing its memory shows any write.
+                    code[path] = f"torch.from_numpy({code[path]})"
+
+        for path in self.model.spec.outputs:
+            code[path] = self.as_tensor(output_code(path))
+        call = f"out0 = {_invocation(self.callee, caller, variables)}"
+        return CallCode(assignments, call, code, self._differentiable(graphs), self.module)
+
+    def inline_call(self, callee: str, caller: Caller, graphs: Sequence[Graph]) -> str:
+        """One call as an expression, with its arguments written out in place."""
+        return _invocation(callee, caller, self._literals(caller, _arguments(caller, graphs)))
+
+    def seeding(self, seed: int = 0) -> str:
+        if self.model.caller.device.type == "cpu":
+            # torch.manual_seed would also seed each accelerator, for the rest of the process.
+            return f"torch.default_generator.manual_seed({seed})"
+        return f"torch.manual_seed({seed})"
+
+    @property
+    def may_be_random(self) -> bool:
+        return self.model.traits.draws_at_random or self.model.setup.training
+
+    def as_tensor(self, code: str) -> str:
+        """Code for an output as a tensor, whatever kind of array the model gives."""
+        return code if self._gives_tensors else f"torch.tensor(np.array({code}))"
+
+    @cached_property
+    def _gives_tensors(self) -> bool:
+        if self.is_native:
+            return False
+        try:
+            returned = self.model.caller(self.model.copy_for_a_call(), self.model.binding.probes[0])
+        except (ModelError, OutsideDomain):
+            return True
+        arrays = [leaf for _, leaf in leaves(returned.value, "output") if hasattr(leaf, "shape")]
+        return all(isinstance(array, torch.Tensor) for array in arrays)
+
+    def _literals(self, caller: Caller, arguments: Mapping[str, Any]) -> dict[str, str]:
+        bridge = bridge_of(self.model.binding)
+        with _default_dtype_of(caller):  # A literal names its dtype only if that is another.
+            if bridge is None or not self.is_native:
+                return {name: literal(value) for name, value in arguments.items()}
+            return {name: native_literal(name, value, bridge) for name, value in arguments.items()}
+
+    def _differentiable(self, graphs: Sequence[Graph]) -> list[str]:
+        arguments = _arguments(self.model.caller, graphs, self.model.binding.input_gradients)
+        return [path for path, given in argument_tensors(arguments).items() if given.requires_grad]
+
+
+def output_code(path: str, call: int = 0) -> str:
+    """Code for an output of the call with this number. Of a list by graph, it takes the first."""
+    return path.replace("output", f"out{call}", 1).replace("[*]", "[0]")
+
+
+def module_code(name: str, binding: Binding) -> str:
+    """Code for the module that holds the weights of the model with this name."""
+    template = binding.template
+    if bridge_of(binding) is not None:
+        return BRIDGED + name
+    if not template.is_module:
+        return f"{copy_variable(name)}.root"
+    is_method = template.model is not template.root
+    return f"{name}.__self__" if is_method else name
+
+
+def copy_variable(name: str) -> str:
+    """A script's variable for a ``ModelCopy``, which reaches the weights that a function uses."""
+    return f"copy_of_{name}"
+
+
+def _callee(name: str, binding: Binding) -> str:
+    return name if bridge_of(binding) is None else BRIDGED + name
+
+
+def _arguments(caller: Caller, graphs: Sequence[Graph], gradients: bool = False) -> dict[str, Any]:
+    """What the caller would pass. With ``gradients``, inputs require one wherever they can."""
+    floats = torch.float64 if caller.precise else caller.floats
+    encoder = Encoder(caller.spec, floats, caller.precise, caller.device, caller.transform)
+    if gradients:
+        encoder.tracked = []
+    with _default_dtype_of(caller):
+        return encoder.arguments(graphs)
+
+
+@contextmanager
+def _default_dtype_of(caller: Caller) -> Iterator[None]:
+    before = torch.get_default_dtype()
+    if caller.precise:
+        torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+def _invocation(callee: str, caller: Caller, arguments: Mapping[str, str]) -> str:
+    if caller.call is not None:
+        return f"call({callee}, {', '.join(arguments.values())})"
+    written = []
+    for position, (name, code) in enumerate(arguments.items()):
+        written.append(code if position < caller.spec.positional else f"{name}={code}")
+    return f"{callee}({', '.join(written)})"

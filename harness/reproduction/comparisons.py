@@ -1,0 +1,254 @@
+"""Writes the calls behind a law's ``Comparison``, and the assertion that its two sides agree."""
+
+from collections.abc import Sequence
+from functools import partial
+from types import FunctionType
+from typing import NamedTuple
+
+import numpy as np
+
+from gnncheck.backends.copies import ModelCopy
+from gnncheck.backends.torch_model import TorchModel
+from gnncheck.generators.spec.batch import Level
+from gnncheck.generators.spec.layouts import Pooled
+from gnncheck.properties.engine.difference import gaps, worst_place
+from gnncheck.properties.engine.findings import Comparison, Finding
+from gnncheck.properties.engine.law import Draws, Law
+from gnncheck.properties.engine.model import ShapeError
+from gnncheck.properties.engine.outputs import Part, rows
+from gnncheck.properties.engine.tolerance import Tolerance, magnitude
+from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.reproduction.calls import CallWriter, output_code
+from gnncheck.reproduction.entries import (
+    Addresses,
+    Formula,
+    Outputs,
+    ReturnedEntry,
+    linear_formula,
+)
+from gnncheck.reproduction.errors import NoReproduction
+from gnncheck.reproduction.quoting import import_of
+from gnncheck.reproduction.recording import Recording
+
+_EXPECTED, _ACTUAL = 0, 1
+
+
+def comparison_lines(model: TorchModel, law: Law, graphs: Sequence[Graph], place: int) -> list[str]:
+    """For the finding of the graph at ``place``. There are none if that is no comparison."""
+    recording = Recording(model, law, graphs, place)
+    finding = recording.finding
+    if not isinstance(finding, Comparison) or isinstance(finding.expected, Exception):
+        return []
+    writer = CallWriter(model, values_only=True)
+    every_call = range(len(recording.calls))
+
+    if isinstance(finding.actual, Exception):
+        if len(every_call) == 1 and recording.calls[0].error is None and model.traits.is_module:
+            # The second side failed before its call, which leaves loading a new instance.
+            return _loading_fresh(writer)
+        lines = _calling(writer, recording, every_call)
+        if isinstance(finding.actual, ShapeError):
+            lines.append(shape_assertion(finding.actual, call=every_call[-1]))
+        return lines
+
+    difference = _Difference(writer, recording, finding)
+    expected, actual, gap = difference.code()
+    calls = sorted(expected.calls | actual.calls)
+    if not calls:
+        raise NoReproduction("what the law compares does not come from the model's outputs")
+    return [
+        *_calling(writer, recording, every_call if law.draws is Draws.HISTORY else calls),
+        f"expected, actual = {expected.code}, {actual.code}",
+        f"assert {gap} <= {difference.allowed_gap():.1g}, (expected, actual)",
+    ]
+
+
+def shape_assertion(error: ShapeError, call: int = 0) -> str:
+    return f"assert list({output_code(error.path, call)}.shape) == {list(error.expected)}"
+
+
+class _Side(NamedTuple):
+    """Code for one side of a comparison, and the calls whose outputs it reads."""
+
+    code: str
+    calls: set[int]
+
+
+class _Difference:
+    """The place where the two sides of a comparison differ most, as code that gets them."""
+
+    def __init__(self, writer: CallWriter, recording: Recording, finding: Comparison) -> None:
+        self._writer, self._recording, self._finding = writer, recording, finding
+        self._path, self._row, self._column = worst_place(finding, writer.model)
+        self._field = writer.model.spec.outputs.get(self._path)
+        self._addresses = Addresses(recording)
+        # If each number is its own address, the law's two sides show where they were taken from.
+        own_addresses = np.arange(len(self._addresses.values))
+        try:
+            self._addressed: Finding | None = recording.replay(
+                self._addresses.outputs_with(own_addresses)
+            )
+        except NoReproduction:
+            self._addressed = None
+
+    def code(self) -> tuple[_Side, _Side, str]:
+        """The expected side, the actual one, and code for the gap between them."""
+        field = self._field
+        is_discrete = field is not None and field.is_discrete
+        gap = "(actual != expected).sum()" if is_discrete else "abs(actual - expected)"
+
+        if field is not None and (field.rows == Level.UNKNOWN or isinstance(field.layout, Pooled)):
+            return self._sorted_side(_EXPECTED), self._sorted_side(_ACTUAL), gap
+        if self._row is None:
+            raise NoReproduction("the two sides differ in shape")
+
+        expected, actual = self._whole_row(_EXPECTED), self._whole_row(_ACTUAL)
+        if expected is not None and actual is not None:
+            # A row shows the fault under other weights too, where one entry may be zero.
+            return expected, actual, f"{gap}.max()"
+        return self._one_number(_EXPECTED), self._one_number(_ACTUAL), gap
+
+    def allowed_gap(self) -> float:
+        """Rounding at the output's own scale, and well under the gap, which an offset may dwarf."""
+        if self._row is None:
+            return 0
+        expected, actual = self._part(self._finding, _EXPECTED), self._part(self._finding, _ACTUAL)
+        gap = float(gaps(expected, actual)[self._row, self._column])
+        share = Tolerance.of_floats(self._writer.model.epsilon).rounding
+        return min(share * magnitude(expected.values), gap / 4)
+
+    def _part(self, finding: Finding | None, side: int) -> Part:
+        if isinstance(finding, Comparison):
+            output = finding.expected if side == _EXPECTED else finding.actual
+            if not isinstance(output, Exception) and self._path in output:
+                return output[self._path]
+        raise NoReproduction("what the law compares depends on the outputs' values")
+
+    def _addresses_of_row(self, side: int) -> Array | None:
+        """Where the law took each number of the row from, or None if it worked them out."""
+        try:
+            addresses = rows(self._part(self._addressed, side))[self._row]  # [columns]
+        except (NoReproduction, IndexError):
+            return None
+        if any(self._addresses.entry_at(address) is None for address in addresses):
+            return None
+        returned = self._addresses.values[addresses.astype(int)]
+        compared = rows(self._part(self._finding, side))[self._row]
+        return addresses if np.array_equal(returned, compared, equal_nan=True) else None
+
+    def _whole_row(self, side: int) -> _Side | None:
+        """The compared row, if it is the last axis of an output as that was returned."""
+        addresses = self._addresses_of_row(side)
+        if addresses is None or len(addresses) < 2 or (np.diff(addresses) != 1).any():
+            return None
+        first = self._addresses.entry_at(addresses[0])
+        assert first is not None
+        returned = self._recording.calls[first.call].arrays[first.path]
+        if returned.shape[-1:] != (len(addresses),) or first.index[-1] != 0:
+            return None
+        return _Side(_entry_code(first._replace(index=first.index[:-1])), {first.call})
+
+    def _one_number(self, side: int) -> _Side:
+        addresses = self._addresses_of_row(side)
+        if addresses is not None:
+            entry = self._addresses.entry_at(addresses[self._column])
+            assert entry is not None
+            return _Side(_entry_code(entry), {entry.call})
+        formula = linear_formula(partial(self._number_given, side), self._addresses)
+        return _Side(_formula_code(formula), {entry.call for entry in formula.factors})
+
+    def _number_given(self, side: int, outputs: Outputs) -> float:
+        part = self._part(self._recording.replay(outputs), side)
+        return float(rows(part)[self._row, self._column])
+
+    def _sorted_side(self, side: int) -> _Side:
+        """For an output whose rows have no known order, which laws compare once it is sorted."""
+        assert self._field is not None
+        addresses = self._part(self._addressed, side).values
+        entry = self._addresses.entry_at(addresses.flat[0]) if addresses.size else None
+        if entry is None:
+            raise NoReproduction("one of the two sides is empty")
+        output = output_code(entry.path, entry.call)
+
+        if isinstance(self._field.layout, Pooled):
+            owner = self._field.layout.owner
+            graph = self._recording.calls[entry.call].arrays[owner][entry.index[0]]
+            own_rows = f"{output}[{output_code(owner, entry.call)} == {graph}]"
+            values = f"{self._writer.as_tensor(own_rows)}.sort(0).values.flatten()"
+        else:
+            values = f"{self._writer.as_tensor(output)}.flatten().sort().values"
+
+        if self._row is None:  # The two sides differ in size.
+            return _Side(f"torch.tensor(len({values}))", {entry.call})
+        width = rows(self._part(self._finding, side)).shape[1]
+        return _Side(f"{values}[{self._row * width + self._column}]", {entry.call})
+
+
+def _entry_code(entry: ReturnedEntry) -> str:
+    output = output_code(entry.path, entry.call)
+    if not entry.index:
+        return output
+    return f"{output}[{', '.join(map(str, entry.index))}]"
+
+
+def _formula_code(formula: Formula) -> str:
+    terms = [f"{factor:.12g} * {_entry_code(entry)}" for entry, factor in formula.factors.items()]
+    if formula.constant or not terms:
+        terms.append(f"{formula.constant:.12g}")
+    return " + ".join(terms).replace("+ -", "- ")
+
+
+def _calling(writer: CallWriter, recording: Recording, numbers: Sequence[int]) -> list[str]:
+    """Lines that make the recorded calls with these numbers, and keep each result."""
+    model = writer.model
+    calls = {number: recording.calls[number] for number in numbers}
+    callees = {call.callee for call in calls.values()}
+    lines = []
+    if "twin" in callees or model.setup.isolated:
+        lines.append(import_of(ModelCopy) if _needs_model_copy(writer) else "import copy")
+    if "twin" in callees:
+        lines.append(f"twin = {_copying(writer.callee, writer)}")
+    if "fresh" in callees:
+        lines += _loading_fresh(writer)
+
+    needs_seeds = writer.may_be_random or any(call.seed for call in recording.calls)
+    for number, call in calls.items():
+        call_writer = writer
+        if call.callee == "other":
+            call_writer = CallWriter(call.model, "other")
+        callee = call.callee if call.callee in ("twin", "fresh") else call_writer.callee
+        if model.setup.isolated:
+            callee = _copying(callee, writer)
+        if needs_seeds:
+            lines.append(writer.seeding(call.seed))
+        lines.append(f"out{number} = {call_writer.inline_call(callee, call.caller, call.graphs)}")
+    return lines
+
+
+def _needs_model_copy(writer: CallWriter) -> bool:
+    """``deepcopy`` gives a function back as it is, with whatever state it closes over."""
+    return isinstance(writer.model.binding.template.model, FunctionType) or writer.is_native
+
+
+def _copying(callee: str, writer: CallWriter) -> str:
+    if _needs_model_copy(writer):
+        return f"ModelCopy.of({callee}).model"
+    return f"copy.deepcopy({callee})"
+
+
+def _loading_fresh(writer: CallWriter) -> list[str]:
+    """Lines that give a new instance the model's state, under the name ``fresh``."""
+    model = writer.model
+    template = model.binding.template
+    is_method = template.model is not template.root
+    lines = ["fresh = new_model()"]
+    if is_method:
+        lines.append("fresh = getattr(fresh, '__self__', fresh)")
+    lines += [
+        f"fresh.to('{model.caller.device}', torch.get_default_dtype())",
+        "fresh.train()" if model.traits.training else "fresh.eval()",
+        f"fresh.load_state_dict({writer.module}.state_dict())",
+    ]
+    if is_method:
+        lines.append(f"fresh = fresh.{template.model.__name__}")
+    return lines

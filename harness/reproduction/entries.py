@@ -1,0 +1,116 @@
+"""Finds out how a law got a number that it compares from what its calls returned.
+
+A script has to get it in the same way. Had it the number written out, it would go on failing once
+the model is repaired. A law mostly picks the number from an output, which ``Addresses`` follows.
+Or it mixes a few, as in rotating a vector, and ``linear_formula`` measures how.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gnncheck.reference.graphs.graph import Array
+from gnncheck.reproduction.errors import NoReproduction
+from gnncheck.reproduction.recording import Recording
+
+#: For each call, its arrays by their paths.
+Outputs = Sequence[Mapping[str, Array]]
+
+_MOST_TERMS = 32
+#: Of the largest output. The law should take the same branches as it did.
+_NUDGE = 2**-10
+_ROUNDING = 1e-9
+
+
+class ReturnedEntry(NamedTuple):
+    """One number that a call returned."""
+
+    call: int
+    path: str
+    index: tuple[int, ...]
+
+
+class Formula(NamedTuple):
+    """A constant, plus each of some entries times its factor."""
+
+    factors: Mapping[ReturnedEntry, float]
+    constant: float = 0.0
+
+
+class Addresses:
+    """Lays all the compared numbers of a recording end to end. A position there is an address."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._outputs = [call.arrays for call in recording.calls]
+        #: For each array: its call, its path and its addresses.
+        self._blocks: list[tuple[int, str, range]] = []
+        parts = [np.zeros(1)]  # Address 0 is no entry's, since laws pad with zeros.
+        start = 1
+        for call, arrays in enumerate(self._outputs):
+            for path, array in arrays.items():
+                if path not in recording.model.binding.unread:
+                    self._blocks.append((call, path, range(start, start + array.size)))
+                    parts.append(array.ravel().astype(np.float64))
+                    start += array.size
+        self.values: Array = np.concatenate(parts)  # [addresses]
+
+    def outputs_with(self, values: Array) -> Outputs:
+        """The calls' outputs, if they held these values, one for each address."""
+        outputs = [dict(arrays) for arrays in self._outputs]
+        for call, path, block in self._blocks:
+            shape = outputs[call][path].shape
+            outputs[call][path] = values[block.start : block.stop].reshape(shape)
+        return outputs
+
+    def entry_at(self, address: float) -> ReturnedEntry | None:
+        if not float(address).is_integer():
+            return None
+        for call, path, block in self._blocks:
+            if int(address) in block:
+                shape = self._outputs[call][path].shape
+                index = np.unravel_index(int(address) - block.start, shape)
+                return ReturnedEntry(call, path, tuple(map(int, index)))
+        return None
+
+
+def linear_formula(number: Callable[[Outputs], float], addresses: Addresses) -> Formula:
+    """The formula by which ``number`` follows from the outputs. It must be linear in them."""
+    rng = np.random.default_rng(0)
+    values = np.nan_to_num(addresses.values, posinf=0, neginf=0)
+    scale = np.abs(values).max() or 1.0
+    # Nudges that all differ cannot cancel.
+    nudges = _NUDGE * scale * rng.uniform(1, 2, len(values))
+    unnudged = number(addresses.outputs_with(values))
+
+    # Nudge a span of addresses. If the number moves, halve the span.
+    factors: dict[int, float] = {}
+    spans = [(1, len(values))]
+    while spans and len(factors) <= _MOST_TERMS:
+        start, stop = spans.pop()
+        nudged = values.copy()
+        nudged[start:stop] += nudges[start:stop]
+        change = number(addresses.outputs_with(nudged)) - unnudged
+        if abs(change) <= _ROUNDING * _NUDGE * scale:
+            continue
+        if stop - start == 1:
+            factors[start] = change / nudges[start]
+        else:
+            middle = (start + stop) // 2
+            spans += [(middle, stop), (start, middle)]
+
+    def mixed(given: Array) -> float:
+        return float(sum(factor * given[address] for address, factor in factors.items()))
+
+    constant = unnudged - mixed(values)
+    # Whatever is smooth looks linear under a nudge, so try values that are far off, on both sides.
+    far = scale * rng.uniform(2, 4, len(values))
+    for other_values in (far, -far):
+        error = number(addresses.outputs_with(other_values)) - (constant + mixed(other_values))
+        if not abs(error) <= _MOST_TERMS * _ROUNDING * (scale + abs(constant)):
+            raise NoReproduction("what the law compares is no weighted sum of a few outputs")
+
+    if abs(constant) <= _ROUNDING * scale:
+        constant = 0.0
+    entries = {addresses.entry_at(address): factor for address, factor in factors.items()}
+    return Formula({entry: f for entry, f in entries.items() if entry is not None}, constant)

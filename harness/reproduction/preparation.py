@@ -1,0 +1,125 @@
+"""Writes what surrounds a script's assertion, so that the model runs as it did in the check."""
+
+import textwrap
+from collections.abc import Sequence
+
+from gnncheck.backends.binding import Binding
+from gnncheck.backends.calculators import wrapping_code
+from gnncheck.backends.copies import ModelCopy
+from gnncheck.backends.modes import WidenedFloats
+from gnncheck.backends.torch_model import TorchModel
+from gnncheck.instruments.dropout import WithoutDropout
+from gnncheck.properties.engine.weights import perturb
+from gnncheck.reproduction.bridges import BRIDGED, bridge_of, defining_held, wrapping_in_bridge
+from gnncheck.reproduction.calls import copy_variable, module_code
+from gnncheck.reproduction.quoting import import_of, source_of
+
+_WHY_NOISE = "# the given weights hide the fault"
+
+
+def bindings_by_name(model: TorchModel) -> dict[str, Binding]:
+    """The one or two models of a script."""
+    if model.binding.other is None:
+        return {"model": model.binding}
+    return {"model": model.binding, "other": model.binding.other}
+
+
+def prepared(model: TorchModel, body: Sequence[str], needs_autograd: bool) -> list[str]:
+    """The ``body`` of a script, after lines that give each model its dtype, mode and weights."""
+    code = "\n".join(body)
+    bindings = bindings_by_name(model)
+    bridges = [bridge for bridge in map(bridge_of, bindings.values()) if bridge is not None]
+    lines = []
+    if bridges:
+        lines += defining_held(bridges[0])  # Two models are given the same example.
+        if BRIDGED not in code:  # The body calls the model natively, as it is.
+            return [*lines, code]
+
+    for name, binding in bindings.items():
+        if (bridge := bridge_of(binding)) is not None:
+            lines += wrapping_in_bridge(name, bridge)
+    if model.caller.precise:
+        lines.append("torch.set_default_dtype(torch.float64)")
+    for name, binding in bindings.items():
+        lines += _preparing(name, binding, model, code)
+    return [*lines, *_in_modes(model, code, needs_autograd)]
+
+
+def _preparing(name: str, binding: Binding, model: TorchModel, body: str) -> list[str]:
+    template = binding.template
+    lines = wrapping_code(template.model) if name == "model" else []
+    if copy_variable(name) in body or _is_out_of_reach(template, model):
+        return [*lines, *_preparing_copy(name, model)]
+    if template.is_module:
+        return _preparing_module(module_code(name, binding), model)
+    return lines
+
+
+def _is_out_of_reach(template: ModelCopy, model: TorchModel) -> bool:
+    """Whether the check changed something that a module's own methods cannot get at."""
+    if not template.is_module and list(template.root.children()):
+        return True  # The modules that a function uses were put into eval mode.
+    registered = {id(each) for each in (*template.root.parameters(), *template.root.buffers())}
+    has_loose_floats = any(
+        tensor.is_floating_point() and id(tensor) not in registered for tensor in template.tensors
+    )
+    return has_loose_floats and bool(model.caller.precise or model.setup.perturbation_seed)
+
+
+def _preparing_module(module: str, model: TorchModel) -> list[str]:
+    calls = ""
+    if _needs_moving(model):
+        calls += f".to('{model.caller.device}')"
+    if model.caller.precise:
+        calls += ".double()"
+    calls += ".train()" if _is_training(model) else ".eval()"
+    lines = [module + calls]
+    if seed := model.setup.perturbation_seed:
+        lines.append(source_of(perturb))
+        lines.append(f"perturb({module}.parameters(), {seed}, {module}.modules())  {_WHY_NOISE}")
+    return lines
+
+
+def _preparing_copy(name: str, model: TorchModel) -> list[str]:
+    """The steps by which the check made its own copy."""
+    copy = copy_variable(name)
+    lines = [
+        import_of(ModelCopy),
+        f"{copy} = ModelCopy.of({name})  # with every module and tensor that it uses",
+        f"{copy}.set_mode(training={_is_training(model)})",
+    ]
+    if model.caller.precise or _needs_moving(model):
+        dtype = "torch.float64" if model.caller.precise else None
+        lines.append(f"{copy}.convert(torch.device('{model.caller.device}'), {dtype})")
+    if seed := model.setup.perturbation_seed:
+        lines.append(f"{copy}.perturb({seed})  {_WHY_NOISE}")
+    return [*lines, f"{name} = {copy}.model"]
+
+
+def _is_training(model: TorchModel) -> bool:
+    return model.traits.training or model.setup.training
+
+
+def _needs_moving(model: TorchModel) -> bool:
+    """Whether the script, or the model that it is given, may be on a GPU."""
+    return model.caller.device.type != "cpu" or model.binding.tries_cpu_first
+
+
+def _in_modes(model: TorchModel, body: str, needs_autograd: bool) -> list[str]:
+    """The body, inside the context managers that the check's calls ran under."""
+    caller = model.caller
+    definitions, modes = [], []
+    if model.traits.has_weights and not caller.grad and not needs_autograd:
+        modes.append("torch.no_grad()")
+    if caller.as_default:
+        modes.append(f"torch.device('{caller.device}')")
+    if caller.precise and caller.widened:
+        definitions.append(source_of(WidenedFloats))
+        modes.append("WidenedFloats()")
+    if not caller.dropout:
+        definitions.append(source_of(WithoutDropout))
+        modes.append("WithoutDropout()")
+
+    if not modes:
+        return [body]
+    return [*definitions, f"with {', '.join(modes)}:", textwrap.indent(body, "    ")]

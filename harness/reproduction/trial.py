@@ -1,0 +1,75 @@
+"""Runs a script on private copies of the user's models, to see whether it fails as it should."""
+
+import traceback
+from collections.abc import Mapping
+from typing import Any
+
+from gnncheck.backends.binding import Binding
+from gnncheck.backends.copies import ModelCopy
+from gnncheck.backends.exported import as_model
+from gnncheck.backends.torch_model import TorchModel
+from gnncheck.properties.engine.clock import before_a_call
+from gnncheck.properties.engine.compiler import compiling
+from gnncheck.properties.engine.devices import quietly
+from gnncheck.properties.engine.findings import Finding, error_of
+from gnncheck.properties.engine.model import ShapeError
+from gnncheck.reproduction.bridges import bridge_of, held_variables
+from gnncheck.reproduction.preparation import bindings_by_name
+
+_FILE_NAME = "<reproduction>"
+#: Not the seed of the check's calls, so that a script cannot rely on that without setting it.
+_SEED = 12345
+
+
+def error_from(script: str, model: TorchModel, given: Mapping[str, Any]) -> BaseException | None:
+    """What the script raises. ``given`` has the user's own ``model`` and ``other``."""
+    before_a_call()
+    bindings = bindings_by_name(model).values()
+    is_compiled = any(binding.caller.compilations is not None for binding in bindings)
+    with quietly(_SEED, model.caller.device):
+        variables = _variables(model, given)
+        try:
+            with compiling(allowed=is_compiled):
+                exec(compile(script, _FILE_NAME, "exec", optimize=0), variables)
+        except (Exception, SystemExit) as error:
+            return error
+    return None
+
+
+def is_the_failure(error: BaseException, finding: Finding) -> bool:
+    """Whether this is the error that the model raised in the check, or else the script's assert."""
+    found = error_of(finding)
+    if found is not None and not isinstance(found, ShapeError) and found.__cause__ is not None:
+        return type(error) is type(found.__cause__)
+    innermost = traceback.extract_tb(error.__traceback__)[-1]
+    return isinstance(error, AssertionError) and innermost.filename == _FILE_NAME
+
+
+def is_from_last_line(error: BaseException, script: str) -> bool:
+    """Whether the script ran to its end and failed there, other than by a slip in its names."""
+    if isinstance(error, NameError | ImportError | SyntaxError):
+        return False
+    frames = traceback.extract_tb(error.__traceback__)
+    outermost = next(frame for frame in frames if frame.filename == _FILE_NAME)
+    return outermost.end_lineno == len(script.rstrip().split("\n"))
+
+
+def _variables(model: TorchModel, given: Mapping[str, Any]) -> dict[str, Any]:
+    """All that a script leaves to its reader to define."""
+    variables: dict[str, Any] = {
+        "__name__": "__reproduction__",
+        "call": model.caller.call,
+        "new_model": lambda: model.binding.rebuilt.copy().root,
+    }
+    for name, binding in bindings_by_name(model).items():
+        variables[name] = _private_copy(given[name], binding)
+        if (bridge := bridge_of(binding)) is not None:
+            variables |= ModelCopy.of(held_variables(bridge)).model
+    return variables
+
+
+def _private_copy(original: Any, binding: Binding) -> Any:
+    if binding.caller.compilations is not None:
+        # Copies of the template share its compiled code. Any other would be compiled again.
+        return binding.template.copy().model
+    return ModelCopy.of(as_model(original)).model

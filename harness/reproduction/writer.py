@@ -1,0 +1,75 @@
+"""Puts a reproduction together, and gives it back only once it has failed as it should."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gnncheck.backends.torch_model import TorchModel
+from gnncheck.encode.literals import imports_for
+from gnncheck.properties.engine.assertions import Assertion
+from gnncheck.properties.engine.devices import CPU
+from gnncheck.properties.engine.findings import error_of
+from gnncheck.reproduction import trial
+from gnncheck.reproduction.assertions import AssertionWriter
+from gnncheck.reproduction.errors import NoReproduction
+from gnncheck.reproduction.preparation import prepared
+
+
+@dataclass(frozen=True)
+class GivenModels:
+    """The user's own models, which are only ever copied, and how a script's reader gets them.
+
+    Attributes:
+        by_name: ``model``, and ``other`` if two are compared.
+        building: code that defines them, or a comment that asks the reader to.
+        rebuilding: code that gives a new instance.
+    """
+
+    by_name: Mapping[str, Any]
+    building: str
+    rebuilding: str
+
+
+def write_reproduction(
+    writer: AssertionWriter, asserted: Assertion | Sequence[str], given: GivenModels
+) -> str:
+    """The script for what a law asserts, or for its own lines. It is empty if there are none.
+
+    Raises:
+        NoReproduction: if it cannot be written, or does not fail as it should.
+    """
+    model = writer.model
+    is_on_gpu = model.caller.device.type != "cpu"
+    if is_on_gpu and model.binding.tries_cpu_first and error_of(writer.finding) is not None:
+        # The error may be one that leaves a GPU unusable, so the script has to show it on the CPU.
+        writer = replace(writer, model=_on_cpu(model))
+
+    if isinstance(asserted, Assertion):
+        body = writer.lines(asserted)
+        needs_autograd = asserted.needs_autograd
+    else:
+        body = list(asserted)
+        needs_autograd = True
+    if not body:
+        return ""
+
+    code = "\n".join(prepared(writer.model, body, needs_autograd))
+    imports = ["import torch", *imports_for(code)]
+    # The trial has copies in place of `building`, which would import the user's files again.
+    tried = "\n".join([*imports, code])
+    error = trial.error_from(tried, writer.model, given.by_name)
+    if error is None:
+        raise NoReproduction("its script ran without failing")
+    is_shown = trial.is_the_failure(error, writer.finding)
+    if not isinstance(asserted, Assertion):  # A law's own lines may end in any error.
+        is_shown = is_shown or trial.is_from_last_line(error, tried)
+    if not is_shown:
+        raise NoReproduction(f"its script raised an unrelated {type(error).__name__}")
+
+    code = code.replace("new_model()", given.rebuilding)
+    return "\n".join([*imports, given.building, code, ""])
+
+
+def _on_cpu(model: TorchModel) -> TorchModel:
+    caller = replace(model.binding.caller, device=CPU, as_default=False)
+    return TorchModel(replace(model.binding, caller=caller, forms={}), model.setup)

@@ -1,0 +1,158 @@
+"""A script prepares the model as the check did, and is shown only if it fails as it should."""
+
+import gc
+import random
+import weakref
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+import gnncheck
+from checks import Plain, assert_script_fails, built, run_script
+from gnncheck.properties.engine.weights import perturb
+from gnncheck.properties.laws.symmetry import PERMUTATION
+
+
+class Gated(Plain):
+    """Its fault is behind a weight that starts at zero."""
+
+    def __init__(self, is_faulty=True):
+        super().__init__()
+        self.is_faulty, self.drop = is_faulty, nn.Dropout()
+        self.gate = nn.Parameter(torch.zeros(1))
+
+    def forward(self, x, edge_index):
+        h = self.drop(super().forward(x, edge_index))
+        return h + self.gate * (h.cumsum(0) if self.is_faulty else h)
+
+
+def around(net):
+    return lambda x, edge_index: net(x, edge_index)
+
+
+def ordered():
+    return built(lambda: Plain(lambda h, edge_index: h.cumsum(0)))
+
+
+def counterexample(model, law=PERMUTATION):
+    return gnncheck.check(model, laws=[law])[law.name].counterexample
+
+
+def test_a_module_gets_the_checks_noise_in_plain_torch():
+    found = counterexample(built(Gated))
+    assert found.weights
+    model = built(Gated)
+    assert_script_fails(found, model=model)
+    expected = built(Gated)
+    perturb(expected.parameters(), found.weights)
+    assert torch.equal(model.gate, expected.gate)
+    run_script(found.reproduction, model=Gated(is_faulty=False))
+
+
+def test_a_function_around_a_module_gets_the_checks_noise_and_mode():
+    script = counterexample(around(built(Gated))).reproduction
+    with pytest.raises(AssertionError):
+        run_script(script, model=around(built(Gated)))
+    run_script(script, model=around(Gated(is_faulty=False)))
+
+
+def test_dropout_is_off_in_the_script_as_it_was_in_the_check():
+    def left_on(h, edge_index):
+        return F.scaled_dot_product_attention(h, h, h, dropout_p=0.5)
+
+    found = counterexample(built(lambda: Plain(lambda h, edges: left_on(h, edges).cumsum(0))))
+    assert "WithoutDropout()" in found.reproduction
+    run_script(found.reproduction, model=Plain(left_on))
+
+
+@pytest.mark.parametrize(
+    ("lines", "reason"),
+    [
+        (["assert True"], "ran without failing"),
+        (["assert misspelt"], "raised an unrelated NameError"),
+        (["model.missing", "assert False"], "raised an unrelated AttributeError"),
+        (["assert ("], "raised an unrelated SyntaxError"),
+    ],
+)
+def test_a_script_that_does_not_fail_as_it_should_is_not_shown(lines, reason):
+    law = replace(PERMUTATION, name="own", reproduction=lambda failure: lines)
+    result = gnncheck.check(ordered(), laws=[law])["own"]
+    assert result.status == "failed"
+    assert result.counterexample.reproduction == ""
+    assert f"no reproduction is shown, since its script {reason}" in str(result)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda failure: failure.comparison_code(),
+        lambda failure: ["torch.testing.assert_close(", "    1.0, 2.0", ")"],
+        lambda failure: ["if model is not None:", "    raise ValueError"],
+    ],
+)
+def test_a_laws_own_lines_may_end_in_any_error(write):
+    law = replace(PERMUTATION, name="own", reproduction=write)
+    script = counterexample(ordered(), law).reproduction
+    with pytest.raises((AssertionError, ValueError)):
+        run_script(script, model=ordered())
+
+
+def law_that_compares(change):
+    def check(model, graphs):
+        [output] = model(graphs)
+        level, values = output["output"]
+        return [gnncheck.Comparison(output, {"output": gnncheck.Part(level, change(values))})]
+
+    return gnncheck.Law(name="own", statement="A change does nothing.", check=check)
+
+
+def test_a_side_that_the_law_worked_out_is_worked_out_in_the_script():
+    law = law_that_compares(lambda values: 2 * values - values.mean(1, keepdims=True))
+    script = counterexample(built(Plain), law).reproduction
+    with pytest.raises(AssertionError):
+        run_script(script, model=built(Plain))
+    run_script(script, model=Plain(lambda h, edge_index: h[:, :1].expand(-1, 6)))
+
+
+def test_a_side_that_cannot_be_worked_out_is_not_written_as_a_number():
+    found = counterexample(built(Plain), law_that_compares(np.square))
+    assert found.reproduction == ""
+    assert "no weighted sum" in found.notes[-1]
+
+
+def test_the_trial_leaves_the_model_and_the_process_alone(capsys):
+    lines = [
+        "import random, numpy",
+        "random.seed(1), numpy.random.seed(1), torch.default_generator.manual_seed(1)",
+        "torch.set_default_dtype(torch.float64)",
+        "model.double().own.weight.data.zero_()",
+        "print('noise')",
+        "assert False",
+    ]
+    model = ordered()
+
+    def state():
+        generators = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
+        return generators, torch.get_default_dtype(), model.training, model.own.weight.tolist()
+
+    before = state()
+    law = replace(PERMUTATION, name="own", reproduction=lambda failure: lines)
+    assert counterexample(model, law).reproduction
+    assert state() == before
+    assert not capsys.readouterr().out
+
+
+def test_a_model_that_assert_law_has_read_can_still_be_freed():
+    model = built(Plain)
+    spec = gnncheck.infer(model)
+    rng = np.random.default_rng(0)
+    graph = spec.schema.furnish(gnncheck.Graph.from_edges(3, [(0, 1)]), rng)
+    gnncheck.assert_law("finite", model, graph)
+    reference = weakref.ref(model)
+    del model
+    gc.collect()
+    assert reference() is None
