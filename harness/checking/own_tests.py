@@ -8,9 +8,9 @@ from weakref import WeakKeyDictionary
 import hypothesis
 import torch
 
+from gnncheck.backends.copies import ModelCopy
 from gnncheck.backends.fingerprint import fingerprint
 from gnncheck.backends.signature import name_of
-from gnncheck.checking.bridged_code import bridge_of
 from gnncheck.checking.checker import Checker
 from gnncheck.checking.origin import Origin
 from gnncheck.generators.spec.spec import Spec
@@ -21,6 +21,7 @@ from gnncheck.properties.engine.search import Status
 from gnncheck.properties.laws.registry import find_law
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reproduction.bridges import bridge_of
 
 #: For each model, or owner of a method: the options that call it as it was last inferred.
 _INFERRED: WeakKeyDictionary[Any, dict[str, Options]] = WeakKeyDictionary()
@@ -81,5 +82,6 @@ def _checker(model: Any, options: Options, law: Law, graphs: Sequence[Graph]) ->
         return Checker(model, {**options, "laws": [law]}, origin, given=graphs)
     key = state, id(options["spec"]), options.get("device"), options.get("seed")
     if model not in _READ or _READ[model][0] != key:
-        _READ[model] = key, Checker(model, {**options, "laws": [law]}, origin)
+        copy = ModelCopy.of(model).model  # A checker holds its model, which would then never die.
+        _READ[model] = key, Checker(copy, {**options, "laws": [law]}, origin)
     return _READ[model][1]

@@ -56,10 +56,10 @@ class AssertionWriter:
     @lines.register
     def _output_is_finite(self, assertion: assertions.OutputIsFinite) -> list[str]:
         output = self._natively.as_tensor(output_code(assertion.path))
-        test = (
-            f"not {output}.isnan().any()" if assertion.is_masked else f"{output}.isfinite().all()"
-        )
-        return [*self._calling(self._natively.call_code(self.graphs)), f"assert {test}"]
+        lines = self._calling(self._natively.call_code(self.graphs))
+        if assertion.is_masked:
+            return [*lines, f"assert not {output}.isnan().any()"]
+        return [*lines, f"assert {output}.isfinite().all()"]
 
     @lines.register
     def _does_not_jump(self, assertion: assertions.DoesNotJump) -> list[str]:

@@ -144,9 +144,9 @@ class _Difference:
         first = self._addresses.entry_at(addresses[0])
         assert first is not None
         returned = self._recording.calls[first.call].arrays[first.path]
-        if returned.shape[-1:] != (len(addresses),) or first.index[-1] != 0:
+        if returned.shape[-1:] != (len(addresses),) or first.position[-1] != 0:
             return None
-        return _Side(_entry_code(first._replace(index=first.index[:-1])), {first.call})
+        return _Side(_entry_code(first._replace(position=first.position[:-1])), {first.call})
 
     def _one_number(self, side: int) -> _Side:
         addresses = self._addresses_of_row(side)
@@ -172,7 +172,7 @@ class _Difference:
 
         if isinstance(self._field.layout, Pooled):
             owner = self._field.layout.owner
-            graph = self._recording.calls[entry.call].arrays[owner][entry.index[0]]
+            graph = self._recording.calls[entry.call].arrays[owner][entry.position[0]]
             own_rows = f"{output}[{output_code(owner, entry.call)} == {graph}]"
             values = f"{self._writer.as_tensor(own_rows)}.sort(0).values.flatten()"
         else:
@@ -186,9 +186,9 @@ class _Difference:
 
 def _entry_code(entry: ReturnedEntry) -> str:
     output = output_code(entry.path, entry.call)
-    if not entry.index:
+    if not entry.position:
         return output
-    return f"{output}[{', '.join(map(str, entry.index))}]"
+    return f"{output}[{', '.join(map(str, entry.position))}]"
 
 
 def _formula_code(formula: Formula) -> str:

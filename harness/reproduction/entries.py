@@ -28,7 +28,7 @@ class ReturnedEntry(NamedTuple):
 
     call: int
     path: str
-    index: tuple[int, ...]
+    position: tuple[int, ...]
 
 
 class Formula(NamedTuple):

@@ -92,14 +92,16 @@ def with_wrong_forces(law, forces):
 
 
 def handed(sign):
-    def volume(pos):
-        return sign(torch.linalg.cross(pos - pos.mean(0), pos_moment(pos, 1)) @ pos_moment(pos, 2).T)
+    """A number for each node: a volume, which a mirror negates, and a distance, which it keeps."""
 
-    def pos_moment(pos, power):
+    def model(pos):
         centred = pos - pos.mean(0)
-        return (centred * centred.square().sum(1, keepdim=True) ** power).mean(0, keepdim=True)
+        squares = centred.square().sum(1, keepdim=True)
+        first, second = (centred * squares).mean(0), (centred * squares.sin()).mean(0)
+        volume = centred @ torch.linalg.cross(first, second)
+        return sign(volume[:, None]) + squares
 
-    return lambda: volume
+    return lambda: model
 
 
 def by_relation(order):
@@ -116,8 +118,16 @@ def two_relations():
     return {"a": torch.randn(7, 4)}, {("a", "r", "a"): ring(), ("a", "s", "a"): ring()[:, :5]}
 
 
-def times_if_sparse(factor):
-    return lambda: lambda x, adj: adj @ x * (1 if adj.layout == torch.strided else factor)
+class TakesSparse(pyg.GraphConv):
+    """Scales its output by ``factor`` if it is given a sparse matrix."""
+
+    def __init__(self, factor=1):
+        super().__init__(4, 4)
+        self.factor = factor
+
+    def forward(self, x, edge_index):
+        h = super().forward(x, edge_index)
+        return h if edge_index.layout == torch.strided else self.factor * h
 
 
 def with_triangles(x, adj):
@@ -170,7 +180,7 @@ REPAIRS = [
     with_wrong_forces("forces", lambda slope, pos: slope),
     Repair("continuity", atoms.hard_cutoff(), atoms.Potential, atoms.molecule),
     Repair("periodic", atoms.CellByColumns, atoms.Crystal, atoms.crystal),
-    Repair("sparse_format", times_if_sparse(2), times_if_sparse(1)),
+    Repair("sparse_format", partial(TakesSparse, 2), TakesSparse),
     headed("reload", "not saved"),
     Repair("locality", ending_in(lambda h, edges: h - h.mean(0)), options={"hops": 1}),
     by_aggregation("injective", "mean", "add"),

@@ -136,7 +136,7 @@ def test_the_trial_leaves_the_model_and_the_process_alone(capsys):
     model = ordered()
 
     def state():
-        generators = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
+        generators = random.getstate(), str(np.random.get_state()), torch.get_rng_state().tolist()
         return generators, torch.get_default_dtype(), model.training, model.own.weight.tolist()
 
     before = state()
