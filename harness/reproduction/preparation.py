@@ -1,7 +1,8 @@
 """Writes what surrounds a script's assertion, so that the model runs as it did in the check."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from gnncheck.backends.binding import Binding
 from gnncheck.backends.calculators import wrapping_code
@@ -9,6 +10,8 @@ from gnncheck.backends.copies import ModelCopy
 from gnncheck.backends.modes import WidenedFloats
 from gnncheck.backends.torch_model import TorchModel
 from gnncheck.instruments.dropout import WithoutDropout
+from gnncheck.properties.engine.model import ModelError, OutsideDomain
+from gnncheck.properties.engine.tolerance import has_changed
 from gnncheck.properties.engine.weights import perturb
 from gnncheck.reproduction.bridges import BRIDGED, bridge_of, defining_held, wrapping_in_bridge
 from gnncheck.reproduction.calls import copy_variable, module_code
@@ -24,8 +27,13 @@ def bindings_by_name(model: TorchModel) -> dict[str, Binding]:
     return {"model": model.binding, "other": model.binding.other}
 
 
-def prepared(model: TorchModel, body: Sequence[str], needs_autograd: bool) -> list[str]:
-    """The ``body`` of a script, after lines that give each model its dtype, mode and weights."""
+def prepared(
+    model: TorchModel, body: Sequence[str], given: Mapping[str, Any], needs_autograd: bool
+) -> list[str]:
+    """The ``body`` of a script, after lines that give each model its dtype, mode and weights.
+
+    ``given`` has the user's own models by name.
+    """
     code = "\n".join(body)
     bindings = bindings_by_name(model)
     bridges = [bridge for bridge in map(bridge_of, bindings.values()) if bridge is not None]
@@ -41,29 +49,49 @@ def prepared(model: TorchModel, body: Sequence[str], needs_autograd: bool) -> li
     if model.caller.precise:
         lines.append("torch.set_default_dtype(torch.float64)")
     for name, binding in bindings.items():
-        lines += _preparing(name, binding, model, code)
+        lines += _preparing(name, binding, model, given[name], code)
     return [*lines, *_in_modes(model, code, needs_autograd)]
 
 
-def _preparing(name: str, binding: Binding, model: TorchModel, body: str) -> list[str]:
+def _preparing(
+    name: str, binding: Binding, model: TorchModel, original: Any, body: str
+) -> list[str]:
     template = binding.template
     lines = wrapping_code(template.model) if name == "model" else []
-    if copy_variable(name) in body or _is_out_of_reach(template, model):
+    if copy_variable(name) in body or _is_out_of_reach(binding, model, original):
         return [*lines, *_preparing_copy(name, model)]
     if template.is_module:
         return _preparing_module(module_code(name, binding), model)
     return lines
 
 
-def _is_out_of_reach(template: ModelCopy, model: TorchModel) -> bool:
-    """Whether the check changed something that a module's own methods cannot get at."""
-    if not template.is_module and list(template.root.children()):
-        return True  # The modules that a function uses were put into eval mode.
-    registered = {id(each) for each in (*template.root.parameters(), *template.root.buffers())}
-    has_loose_floats = any(
-        tensor.is_floating_point() and id(tensor) not in registered for tensor in template.tensors
-    )
-    return has_loose_floats and bool(model.caller.precise or model.setup.perturbation_seed)
+def _is_out_of_reach(binding: Binding, model: TorchModel, original: Any) -> bool:
+    """Whether the check changed something that plain torch cannot get at from the model."""
+    template = binding.template
+    changes_tensors = bool(model.caller.precise or model.setup.perturbation_seed)
+    if template.is_module:
+        registered = {id(each) for each in (*template.root.parameters(), *template.root.buffers())}
+        unregistered = [tensor for tensor in template.tensors if id(tensor) not in registered]
+        return changes_tensors and any(tensor.is_floating_point() for tensor in unregistered)
+
+    if template.tensors and (changes_tensors or _needs_moving(model)):
+        return True
+    uses_modules = bool(list(template.root.children()))
+    return uses_modules and (_is_training(model) or _mode_matters(binding, original))
+
+
+def _mode_matters(binding: Binding, original: Any) -> bool:
+    """Whether a function gives other outputs as it is than once its modules are in eval mode."""
+    probe = binding.probes[0]
+    try:
+        as_given = binding.caller(ModelCopy.of(original), probe).arrays()
+        as_checked = binding.caller(binding.template.copy(), probe).arrays()
+    except (ModelError, OutsideDomain):
+        return True
+    if as_given.keys() != as_checked.keys():
+        return True
+    epsilon = binding.own_epsilon
+    return any(has_changed(as_given[path], as_checked[path], epsilon) for path in as_given)
 
 
 def _preparing_module(module: str, model: TorchModel) -> list[str]:

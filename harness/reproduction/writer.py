@@ -53,7 +53,7 @@ def write_reproduction(
     if not body:
         return ""
 
-    code = "\n".join(prepared(writer.model, body, needs_autograd))
+    code = "\n".join(prepared(writer.model, body, given.by_name, needs_autograd))
     imports = ["import torch", *imports_for(code)]
     # The trial has copies in place of `building`, which would import the user's files again.
     tried = "\n".join([*imports, code])

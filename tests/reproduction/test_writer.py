@@ -60,6 +60,15 @@ def test_a_function_around_a_module_gets_the_checks_noise_and_mode():
     run_script(script, model=around(Gated(is_faulty=False)))
 
 
+def test_a_function_needs_gnncheck_only_if_the_mode_of_its_modules_matters():
+    assert_script_fails(counterexample(around(ordered())), model=around(ordered()))
+
+    dropping = Gated()
+    dropping.gate.data += 1
+    script = counterexample(around(dropping)).reproduction
+    run_script(script, model=around(Gated(is_faulty=False)))
+
+
 def test_dropout_is_off_in_the_script_as_it_was_in_the_check():
     def left_on(h, edge_index):
         return F.scaled_dot_product_attention(h, h, h, dropout_p=0.5)
