@@ -72,6 +72,9 @@ class CallWriter:
 
     @property
     def may_be_random(self) -> bool:
+        bridge = bridge_of(self.model.binding)
+        if bridge is not None and bridge.takes_keys:  # They follow torch's seed.
+            return True
         return self.model.traits.draws_at_random or self.model.setup.training
 
     def as_tensor(self, code: str) -> str:

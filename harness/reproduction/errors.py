@@ -3,3 +3,7 @@
 
 class NoReproduction(Exception):
     """No script can be written, or the one that was does not fail as it should."""
+
+
+class ScriptPassed(NoReproduction):
+    """The script raised nothing."""

@@ -1,6 +1,7 @@
 """Puts a reproduction together, and gives it back only once it has failed as it should."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from gnncheck.properties.engine.devices import CPU
 from gnncheck.properties.engine.findings import error_of
 from gnncheck.reproduction import trial
 from gnncheck.reproduction.assertions import AssertionWriter
-from gnncheck.reproduction.errors import NoReproduction
+from gnncheck.reproduction.errors import NoReproduction, ScriptPassed
 from gnncheck.reproduction.preparation import prepared
 
 
@@ -41,9 +42,15 @@ def write_reproduction(
     model = writer.model
     is_on_gpu = model.caller.device.type != "cpu"
     if is_on_gpu and model.binding.tries_cpu_first and error_of(writer.finding) is not None:
-        # The error may be one that leaves a GPU unusable, so the script has to show it on the CPU.
-        writer = replace(writer, model=_on_cpu(model))
+        # The error may be one that leaves a GPU unusable. It is not if the CPU runs the script.
+        with suppress(ScriptPassed):
+            return _tried_script(replace(writer, model=_on_cpu(model)), asserted, given)
+    return _tried_script(writer, asserted, given)
 
+
+def _tried_script(
+    writer: AssertionWriter, asserted: Assertion | Sequence[str], given: GivenModels
+) -> str:
     if isinstance(asserted, Assertion):
         body = writer.lines(asserted)
         needs_autograd = asserted.needs_autograd
@@ -59,7 +66,7 @@ def write_reproduction(
     tried = "\n".join([*imports, code])
     error = trial.error_from(tried, writer.model, given.by_name)
     if error is None:
-        raise NoReproduction("its script ran without failing")
+        raise ScriptPassed("its script ran without failing")
     is_shown = trial.is_the_failure(error, writer.finding)
     if not isinstance(asserted, Assertion):  # A law's own lines may end in any error.
         is_shown = is_shown or trial.is_from_last_line(error, tried)
