@@ -1,6 +1,7 @@
 """``gnncheck grade``."""
 
-from contextlib import ExitStack, closing
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Literal
 
@@ -54,69 +55,81 @@ def grade(
         scheduler: The address of a Dask scheduler, whose workers then do the marking.
     """
     from gnncheck.grading.assignment import load_assignment
-    from gnncheck.grading.classroom import Journal, grade_class, make_runner, run_job
+    from gnncheck.grading.classroom import grade_class, make_runner, run_job
     from gnncheck.grading.intake.finding import find_submissions
+    from gnncheck.grading.records.destinations import Destinations
     from gnncheck.grading.records.gradebooks.reading import read_gradebook
-    from gnncheck.grading.records.outputs import Destinations, Outputs
+    from gnncheck.grading.records.journal import Journal
     from gnncheck.grading.records.overrides import (
+        apply_overrides,
         read_late_penalty,
         read_overrides,
         require_known_lateness,
-        settle,
     )
+    from gnncheck.grading.records.result_files import ResultFiles
     from gnncheck.grading.records.storing import locked
-    from gnncheck.grading.records.table import show
+    from gnncheck.grading.records.table import show_marks
     from gnncheck.sandbox.linux import can_fork
     from gnncheck.sandbox.policy import Policy
 
-    if not submissions:
-        raise InputError("give at least one submission after the assignment")
-    # One student's missing file is that student's result, but a mistyped class is no mark of zero.
-    missing = [path for path in submissions if not path.exists()]
-    for path in missing:
-        if path.suffix not in (".py", ".ipynb") or len(missing) == len(submissions):
-            raise InputError(f"{path} does not exist")
+    _require_work(submissions)
     if gradebook and not csv:
         raise InputError("--gradebook needs --csv, which names the file for the filled-in copy")
     if column and not gradebook:
         raise InputError("--column needs --gradebook")
     chosen = load_assignment(assignment)
-    to = Destinations(json, csv, html, gradescope, class_page)
+    destinations = Destinations(json, csv, html, gradescope, class_page)
     tables = [path.resolve() for path in (gradebook, overrides) if path]
-    inputs = [*tables, *(path.resolve() for path in [*submissions, *chosen.files])]
-    for path in to.paths:
-        # Where the file system ignores case, Export.csv is export.csv.
-        if path.is_file() and any(each.exists() and path.samefile(each) for each in inputs):
-            raise InputError(f"{path} is an input, and would be overwritten")
+    inputs = tables + [path.resolve() for path in [*submissions, *chosen.files]]
+    destinations.require_apart_from(inputs)
+
+    # How the students' code is confined.
+    secrets = (*inputs, *destinations.touched)
     forks = scheduler is not None or can_fork()
-    policy = Policy(
-        timeout, memory, (*inputs, *to.touched), trust, container=container, forks=forks
-    )
+    policy = Policy(timeout, memory, secrets, trust, container=container, forks=forks)
     if not forks:
         policy.require_trust()
     runner = make_runner(policy, workers, scheduler)
 
+    # Whose work it is, and what the teacher has decided. Any doubt stops the run before it marks.
     book = read_gradebook(gradebook, column, chosen.title) if gradebook else None
-    not_work = [*tables, *(set(to.touched) - set(inputs))]
-    found = find_submissions(submissions, chosen, folders, not_work, book.roster if book else None)
-    if not found:
+    not_work = tables + [path for path in destinations.touched if path not in inputs]
+    students = find_submissions(submissions, chosen, folders, not_work, book.roster if book else {})
+    if not students:
         raise InputError("there are no submissions in there")
     if book:
-        found = book.match(found)
-    decided = read_overrides(overrides, chosen, found) if overrides else {}
-    if penalty := read_late_penalty(late_penalty or "0"):
-        require_known_lateness(found, book)
+        students = book.match(students)
+    decisions = read_overrides(overrides, chosen, students) if overrides else {}
+    penalty = read_late_penalty(late_penalty or "0")
+    if penalty:
+        require_known_lateness(students, book)
 
-    outputs, journal = Outputs(chosen, found, to, book), Journal(to.journal, chosen, policy)
-    with locked(to.paths):
-        with progress(len(found), "checking the assignment") as update, ExitStack() as stack:
+    files = ResultFiles(chosen, students, destinations, book)
+    journal = Journal(destinations.journal, chosen, policy)
+    with locked(destinations.paths):
+        with progress(len(students), "checking the assignment") as update:
             run_job(runner, "verify", chosen)
-            stack.callback(outputs.draft)
-            for place, result in stack.enter_context(closing(grade_class(found, runner, journal))):
-                settle(result, chosen, decided, penalty)
-                outputs.add(place, result)
-                update(advance=1, description=result.name)
-        notes = outputs.finish()
+            try:
+                with closing(grade_class(students, runner, journal)) as results:
+                    for result in results:
+                        apply_overrides(result, chosen, decisions, penalty)
+                        files.add(result)
+                        update(advance=1, description=result.name)
+            finally:
+                files.draft()  # A run that breaks off leaves all the marks so far.
+        notes = files.finish()
         journal.discard()
-    show(outputs.results, feedback or len(found) == 1, notes)
+    show_marks(files.results, with_feedback=feedback or len(students) == 1, notes=notes)
     return Exit.OK
+
+
+def _require_work(paths: Sequence[Path]) -> None:
+    if not paths:
+        raise InputError("give at least one submission after the assignment")
+    # One student's missing file is that student's result, but a mistyped class is no mark of zero.
+    missing = [path for path in paths if not path.exists()]
+    all_are_missing = len(missing) == len(paths)
+    for path in missing:
+        is_one_file = path.suffix in (".py", ".ipynb")
+        if all_are_missing or not is_one_file:
+            raise InputError(f"{path} does not exist")

@@ -27,8 +27,10 @@ def take_hand_tasks(tables: dict[str, Any], where: str) -> tuple[HandTask, ...]:
         if not isinstance(table, dict):
             continue
         try:
-            if msgspec.convert(table.pop("by_hand", False), bool):
-                tasks.append(msgspec.convert({**tables.pop(name), "name": name}, HandTask))
+            is_by_hand = msgspec.convert(table.pop("by_hand", False), bool)
+            if is_by_hand:
+                del tables[name]
+                tasks.append(msgspec.convert({**table, "name": name}, HandTask))
         except msgspec.ValidationError as error:
             raise InputError(
                 f"{where}, task {name}: `by_hand` is true or false, and goes with `points`, "

@@ -186,7 +186,7 @@ def test_a_printed_example_gives_what_it_says(set_task):
         shown = torch.tensor(eval(text.partition(", of shape")[0]))
         torch.testing.assert_close(printing.run(example.code, namespace), shown, atol=1e-3, rtol=0)
     assert example.weights in result.feedback
-    assert "load_state_dict" not in result.as_text(fold=True)
+    assert "load_state_dict" not in result.as_text(with_weights=False)
 
 
 def test_an_example_that_cannot_be_confirmed_is_not_shown(set_task, monkeypatch):

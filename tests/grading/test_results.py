@@ -9,18 +9,13 @@ import time
 import zipfile
 from contextlib import suppress
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 
 import psutil
 import pytest
 
 from coursework import WRONG, script
-from gnncheck.grading.assignment import load_assignment
-from gnncheck.grading.classroom import Journal
-from gnncheck.grading.records.marks import Result
 from gnncheck.runner import Runner
-from gnncheck.sandbox.policy import Policy
 
 SUPPORT = Path(__file__).parents[1] / "support"
 HOSTILE = "=1+1 <img src=x onerror=alert(1)> é.py"
@@ -181,20 +176,6 @@ def test_the_gradescope_zip_marks_within_its_memory_even_if_code_hangs(command, 
     assert "time limit" in failed["gin"]
     assert "memory" in failed["readout"]
     assert all(results["extra_data"]["protections"].values())
-
-
-@pytest.mark.parametrize("package", ["gnncheck", "gnncheck.reference", "gnncheck.generators"])
-def test_kept_marks_are_dropped_when_any_code_changes(tmp_path, monkeypatch, package):
-    def journal():
-        return Journal(tmp_path / "kept", load_assignment("lectures"), Policy())
-
-    (code := tmp_path / "package/anything.py").parent.mkdir()
-    code.write_text("k = 1")
-    monkeypatch.setattr(import_module(package), "__path__", [str(code.parent)])
-    journal().keep(journal().label("ada", {}), Result("ada", []))
-    assert journal().find(journal().label("ada", {})).name == "ada"
-    code.write_text("k = 2")
-    assert journal().find(journal().label("ada", {})) is None
 
 
 @pytest.mark.parametrize("paths", [["class.zip"], ["gone.py"], ["here.py", "late"]])

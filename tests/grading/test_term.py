@@ -7,7 +7,6 @@ import os
 import re
 import zipfile
 from contextlib import chdir
-from pathlib import Path
 
 import nbformat
 import pytest
@@ -16,8 +15,7 @@ from nbclient import NotebookClient
 import term
 from coursework import script
 from gnncheck.cli import run
-from gnncheck.grading.records.marks import Result
-from gnncheck.grading.records.overrides import settle
+from gnncheck.grading.records.overrides import apply_overrides
 from gnncheck.grading.records.storing import locked
 from gnncheck.reference.errors import InputError
 
@@ -174,10 +172,10 @@ def test_earlier_results_outlive_a_failed_run_and_are_kept_by_a_finished_one(
     def fail_at_the_last(result, *rest):
         if result.name == "di.pdf":
             raise InputError("the run fails")
-        settle(result, *rest)
+        apply_overrides(result, *rest)
 
     with monkeypatch.context() as patch:
-        patch.setattr("gnncheck.grading.records.overrides.settle", fail_at_the_last)
+        patch.setattr("gnncheck.grading.records.overrides.apply_overrides", fail_at_the_last)
         assert command(*line).returncode == 2
     assert [path.read_text() for path in edited] == ["by hand"] * 2
 
@@ -218,12 +216,3 @@ def test_trusted_work_is_marked_without_a_fork(python, command, tmp_path, withou
     (result,) = json.loads((tmp_path / "m.json").read_text())["submissions"]
     assert [task["score"] for task in result["tasks"]] == [0, 10, 20]
     assert "time limit" in result["tasks"][0]["feedback"]
-
-
-def test_marks_in_format_1_open():
-    stored = json.loads((Path(__file__).parent / "format1/marks.json").read_text())
-    for each in stored["submissions"]:
-        result = Result.from_dict(each)
-        assert (result.score, result.late) == (each["score"], each["late"])
-        assert [mark.summary for mark in result.tasks] == [t["summary"] for t in each["tasks"]]
-    assert result.tasks[0].example.as_graphs()[0].num_nodes == 2

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from gnncheck.grading.assignment import Assignment
 from gnncheck.grading.intake.evidence import are_one_program, outline, repeat_one_another
-from gnncheck.grading.intake.listing import Entry
+from gnncheck.grading.intake.listing import Entry, Items
 from gnncheck.grading.intake.names import folded
 from gnncheck.grading.intake.platforms import Roster, Sender, Upload
 from gnncheck.grading.intake.submissions import CODE_SUFFIXES
@@ -19,9 +19,7 @@ from gnncheck.grading.intake.submissions import CODE_SUFFIXES
 _COPY_NUMBER = re.compile(r"-\d+$")
 
 
-def cannot_be_a_download(
-    uploads: Mapping[str, Upload], items: Mapping[str, Sequence[Entry]]
-) -> bool:
+def cannot_be_a_download(uploads: Mapping[str, Upload], items: Items) -> bool:
     """Whether the folder has something that Canvas never makes."""
     numbered = [(upload.sender, upload.number) for upload in uploads.values() if upload.number]
     repeats_a_number = len(set(numbered)) < len(numbered)
@@ -38,7 +36,7 @@ def cannot_be_a_download(
 
 def doubtful_files(
     uploads: Mapping[str, Upload],
-    items: Mapping[str, Sequence[Entry]],
+    items: Items,
     assignment: Assignment,
     roster: Roster,
 ) -> list[str]:

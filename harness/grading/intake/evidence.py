@@ -2,12 +2,12 @@
 
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import permutations
 
 from gnncheck.grading.assignment import Assignment
-from gnncheck.grading.intake.listing import Entry
+from gnncheck.grading.intake.listing import Entry, Items
 from gnncheck.grading.intake.names import without_file_type
 from gnncheck.grading.intake.submissions import Submission
 from gnncheck.reference.errors import InputError
@@ -43,7 +43,7 @@ def outline(name: str, entries: Sequence[Entry], assignment: Assignment) -> Outl
     return Outline(without_file_type(name), tasks, imports)
 
 
-def outlines(items: Mapping[str, Sequence[Entry]], assignment: Assignment) -> list[Outline]:
+def outlines(items: Items, assignment: Assignment) -> list[Outline]:
     return [outline(name, entries, assignment) for name, entries in items.items()]
 
 

@@ -16,6 +16,7 @@ from gnncheck.grading.intake import evidence
 from gnncheck.grading.intake.canvas_downloads import cannot_be_a_download, doubtful_files
 from gnncheck.grading.intake.listing import (
     Entry,
+    Items,
     UnsafeZip,
     by_first_part,
     file_entry,
@@ -35,8 +36,6 @@ from gnncheck.grading.intake.submissions import Submission
 from gnncheck.reference.errors import InputError
 
 Folders = Literal["auto", "class", "student", "canvas"]
-#: The files and folders at the top of a folder, each with all that it holds.
-Items = Mapping[str, Sequence[Entry]]
 
 _NAMES_SHOWN = 3
 
@@ -52,7 +51,7 @@ def find_submissions(
 
     Args:
         leave_out: files that lie among the work and are none, such as earlier results.
-        roster: the students of Canvas's gradebook, who settle names that read two ways.
+        roster: the students of Canvas's gradebook, whose ids decide names that read two ways.
     """
     paths = list(dict.fromkeys(paths))
     not_work = frozenset(path.resolve() for path in [*leave_out, *assignment.files])
@@ -110,7 +109,7 @@ class _Finder:
 
     def class_in(self, path: Path, entries: Sequence[Entry]) -> list[Submission]:
         """The students in a folder or zip that is not known to be one student's."""
-        items: Items = by_first_part(entries)
+        items = by_first_part(entries)
         if _is_lone_folder(items) and not self._is_one_piece_of_work(inside(entries)):
             items = _unwrapped(items)
         uploads = self._uploads(path, items)

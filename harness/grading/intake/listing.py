@@ -5,7 +5,7 @@ import re
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -65,8 +65,11 @@ class Entry:
         return content
 
 
-def by_first_part(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
-    """The files and folders at the top, each with itself and all that it holds."""
+#: The files and folders at the top of a listing, by name, each with itself and all that it holds.
+Items = Mapping[str, Sequence[Entry]]
+
+
+def by_first_part(entries: Iterable[Entry]) -> Items:
     items = defaultdict(list)
     for entry in entries:
         items[entry.parts[0]].append(entry)

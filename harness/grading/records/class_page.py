@@ -1,7 +1,7 @@
 """The teacher's page for a whole class: the distribution, common mistakes and a review queue."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from statistics import mean, median
@@ -9,7 +9,7 @@ from statistics import mean, median
 from gnncheck.grading.assignment import Assignment
 from gnncheck.grading.intake.submissions import Submission
 from gnncheck.grading.records.marks import Mark, Result, common_mistakes
-from gnncheck.grading.records.spreadsheets import sheet_text
+from gnncheck.grading.records.spreadsheets import BYTE_ORDER_MARK, sheet_text
 from gnncheck.loading.notebooks import Program, read_notebook
 from gnncheck.pages import render
 from gnncheck.reference.errors import InputError
@@ -42,51 +42,65 @@ def class_page(
 ) -> str:
     """The page as HTML. ``links`` lead from a student's name to their own page."""
     scores = [result.score for result in results]
-    bands = [0] * _BANDS
-    for score in scores:
-        bands[min(int(round(_BANDS * score / assignment.max_score, 6)), _BANDS - 1)] += 1
-    marks = defaultdict(list)
+    marks_by_task = defaultdict(list)
     for result in results:
         for mark in result.tasks:
-            marks[mark.task].append(mark)
-    queue = [
-        review
-        for submission, result in zip(submissions, results, strict=True)
-        for review in _reviews(assignment, submission, result)
-    ]
-    tasks = list(assignment.points)
-    queue.sort(key=lambda review: tasks.index(review.mark.task))
+            marks_by_task[mark.task].append(mark)
     return render(
         "class.html",
         assignment=assignment,
         results=results,
         mean=round(mean(scores), 2),
         median=round(median(scores), 2),
-        bands=bands,
-        marks=marks,
+        bands=_histogram(scores, assignment.max_score),
+        marks=marks_by_task,
         mistakes=common_mistakes(results),
-        queue=queue,
+        queue=_review_queue(assignment, submissions, results),
         links=links,
     )
 
 
-def _reviews(assignment: Assignment, submission: Submission, result: Result) -> Iterator[Review]:
+def _histogram(scores: Sequence[float], max_score: float) -> list[int]:
+    """How many scores lie in each band. Full marks count in the last."""
+    counts = [0] * _BANDS
+    for score in scores:
+        band = int(round(_BANDS * score / max_score, 6))  # A score on an edge must not slip below.
+        counts[min(band, _BANDS - 1)] += 1
+    return counts
+
+
+def _review_queue(
+    assignment: Assignment, submissions: Sequence[Submission], results: Sequence[Result]
+) -> list[Review]:
+    """The flagged marks, task by task."""
     defines: dict[str, str | None] = {task.name: task.defines for task in assignment.tasks}
     defines |= {task.name: task.defines for task in assignment.by_hand}
-    for mark in result.tasks:
-        if mark.review:
+    queue = []
+    for submission, result in zip(submissions, results, strict=True):
+        for mark in result.tasks:
+            if not mark.review:
+                continue
             work = _definition(submission, defines[mark.task]) or _own_cells(submission, assignment)
-            shown = {name: _shortened(text) for name, text in work.items()}
-            row = sheet_text([[spreadsheet_text(result.name), mark.task, ""]])
-            yield Review(result, mark, shown, row.strip("\ufeff\r\n"))
+            shown = {file: _shortened(text) for file, text in work.items()}
+            queue.append(Review(result, mark, shown, _start_of_override(result, mark)))
+    task_order = list(assignment.points)
+    return sorted(queue, key=lambda review: task_order.index(review.mark.task))
+
+
+def _start_of_override(result: Result, mark: Mark) -> str:
+    line = sheet_text([[spreadsheet_text(result.name), mark.task, ""]])
+    return line.removeprefix(BYTE_ORDER_MARK).rstrip("\r\n")
 
 
 def _definition(submission: Submission, name: str | None) -> dict[str, str]:
     """The code that a name needs, from each file that defines it."""
+    if not name:
+        return {}
     found = {}
     with suppress(InputError, RecursionError):
         for file, cells in submission.read().items():
-            if name and (program := Program(file, cells)).statements.binding(name):
+            program = Program(file, cells)
+            if program.statements.binding(name):
                 found[file] = program.source(name)
     return found
 
@@ -94,17 +108,18 @@ def _definition(submission: Submission, name: str | None) -> dict[str, str]:
 def _own_cells(submission: Submission, assignment: Assignment) -> dict[str, str]:
     """Everything that the student wrote, prose too, less the cells of the teacher's notebook."""
     given: set[str] = set()
-    if path := assignment.solution:
-        given.update(
-            cell["source"] for cell in read_notebook(path.name, path.read_bytes())["cells"]
-        )
+    if solution := assignment.solution:
+        given = set(_cells(solution.name, solution.read_bytes()))
     found = {}
     for entry in submission.code_entries():
         with suppress(InputError):
-            cells = read_notebook(entry.path, entry.read())["cells"]
-            own = (cell["source"] for cell in cells if cell["source"] not in given)
+            own = [cell for cell in _cells(entry.path, entry.read()) if cell not in given]
             found[printable(entry.path)] = "\n\n".join(own)
     return found
+
+
+def _cells(file_name: str, content: bytes) -> list[str]:
+    return [cell["source"] for cell in read_notebook(file_name, content)["cells"]]
 
 
 def _shortened(text: str) -> str:

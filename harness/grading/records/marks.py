@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from textwrap import indent
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -29,9 +29,21 @@ class Example:
     actual: str | None = None
     weights: str = ""
 
-    def folded(self, note: str) -> str:
+    def code_without_weights(self, note: str) -> str:
         """The code with a note in place of the weights."""
-        return self.code.replace(self.weights, f"# {note}") if self.weights else self.code
+        if not self.weights:
+            return self.code
+        return self.code.replace(self.weights, f"# {note}")
+
+    def as_text(self, with_weights: bool) -> str:
+        code = self.code
+        if not with_weights:
+            code = self.code_without_weights("The weights are in --html and --json.")
+        code = indent(code, "    ")
+        if self.expected is None:
+            return f"It stopped on:\n{code}"
+        results = f"Expected: {self.expected}\nActual:   {self.actual}"
+        return f"The smallest failing input:\n{code}\n{results}"
 
     def as_graphs(self) -> list["Graph"]:
         from gnncheck.reference.graphs.graph import Graph  # NumPy waits until a page is drawn.
@@ -41,7 +53,7 @@ class Example:
 
 @dataclass
 class Mark:
-    """The result of one task.
+    """The score and feedback for one task.
 
     Attributes:
         laws: whether each law held.
@@ -85,13 +97,26 @@ class Mark:
 
     @property
     def teacher_says(self) -> list[str]:
-        lines = ["The teacher set this mark."] if self.is_set else []
-        return [*lines, self.comment] if self.comment else lines
+        lines = []
+        if self.is_set:
+            lines.append("The teacher set this mark.")
+        if self.comment:
+            lines.append(self.comment)
+        return lines
 
     def award(self, points: float) -> None:
         """Set the score. It is rounded down, so that only full marks look like them."""
-        is_full = points == self.max_score
-        self.score = self.max_score if is_full else math.floor(100 * points + 1e-6) / 100
+        if points == self.max_score:
+            self.score = self.max_score
+        else:
+            hundredths = math.floor(100 * points + 1e-6)  # 100 * 0.29 is just under 29.
+            self.score = hundredths / 100
+
+    def override(self, score: float) -> None:
+        """Put the teacher's score in place of the computed one, which leaves nothing to review."""
+        self.computed_score = self.score
+        self.score = score
+        self.review = []
 
     @property
     def broken_laws(self) -> list[str]:
@@ -104,10 +129,10 @@ class Mark:
     @property
     def feedback(self) -> str:
         """All that the student is told."""
-        return self.as_text(fold=False)
+        return self.as_text(with_weights=True)
 
-    def as_text(self, fold: bool) -> str:
-        """The feedback. For a terminal, the example's weights can be folded away."""
+    def as_text(self, with_weights: bool) -> str:
+        """The feedback. A terminal has no room for the example's weights."""
         lines = self.teacher_says
         if self.is_overruled:
             return "\n".join(lines)
@@ -115,12 +140,8 @@ class Mark:
         if self.summary:
             lines.append(self.summary)
         lines += [*self.law_sentences, *self.review]
-        if example := self.example:
-            heading = "It stopped on" if example.expected is None else "The smallest failing input"
-            code = example.folded("The weights are in --html and --json.") if fold else example.code
-            lines += [f"{heading}:", indent(code, "    ")]
-            if example.expected is not None:
-                lines += [f"Expected: {example.expected}", f"Actual:   {example.actual}"]
+        if self.example:
+            lines.append(self.example.as_text(with_weights))
         return "\n".join(lines)
 
 
@@ -129,6 +150,7 @@ class Result:
     """One student's marks.
 
     Attributes:
+        tasks: a mark for each task.
         problem: why nothing could be marked, if so.
         unread: why some of the files were left out, where others could be marked.
         protections: which protections held while the code ran. Empty if none ran.
@@ -149,14 +171,16 @@ class Result:
 
     @classmethod
     def unmarked(cls, name: str, assignment: Assignment, problem: str) -> "Result":
-        tasks = [Mark(t.name, 0, t.points, f"No marks: {problem}.") for t in assignment.tasks]
-        return cls(name, tasks, problem=problem)
+        summary = f"No marks: {problem}."
+        marks = [Mark(task.name, 0, task.points, summary) for task in assignment.tasks]
+        return cls(name, marks, problem=problem)
 
     @property
     def score(self) -> float:
         if self.set_score is not None:
             return self.set_score
-        return round(sum(mark.score for mark in self.tasks) * (100 - self.late_penalty) / 100, 2)
+        earned = sum(mark.score for mark in self.tasks)
+        return round(earned * (100 - self.late_penalty) / 100, 2)
 
     @property
     def max_score(self) -> float:
@@ -170,7 +194,9 @@ class Result:
         if any(mark.is_waiting for mark in self.tasks):
             return False
         computed = [mark for mark in self.tasks if not mark.by_hand]
-        return not self.problem or not computed or any(mark.is_set for mark in computed)
+        lacks_code = bool(self.problem and computed)
+        teacher_has_looked = any(mark.is_set for mark in computed)
+        return teacher_has_looked or not lacks_code
 
     @property
     def needs_review(self) -> bool:
@@ -189,7 +215,10 @@ class Result:
     @property
     def remarks(self) -> list[str]:
         """What the teacher should know at a glance."""
-        remarks = [*self.adjustments, *filter(None, [self.problem]), *self.unread]
+        remarks = self.adjustments
+        if self.problem:
+            remarks.append(self.problem)
+        remarks += self.unread
         for mark in self.tasks:
             if mark.is_waiting:
                 remarks.append(f"mark {mark.task} by hand")
@@ -209,12 +238,21 @@ class Result:
         return msgspec.convert(stored, cls)
 
 
-def common_mistakes(results: Iterable[Result]) -> list[tuple[str, str, list[str]]]:
-    """Each task's known mistakes with the names of those who made them, the most common first."""
+class CommonMistake(NamedTuple):
+    """A known mistake in one task, and the names of those who made it."""
+
+    task: str
+    why: str
+    students: list[str]
+
+
+def common_mistakes(results: Iterable[Result]) -> list[CommonMistake]:
+    """The mistakes that were made, the most common first."""
     made = defaultdict(list)
     for result in results:
         for mark in result.tasks:
             if not mark.is_overruled:
                 for why in mark.mistakes:
                     made[mark.task, why].append(result.name)
-    return sorted(((*key, names) for key, names in made.items()), key=lambda row: -len(row[2]))
+    mistakes = [CommonMistake(task, why, names) for (task, why), names in made.items()]
+    return sorted(mistakes, key=lambda mistake: len(mistake.students), reverse=True)

@@ -17,7 +17,7 @@ from gnncheck.text import printable, spreadsheet_text
 
 #: In place of a task: the student's final score, and the percentage that lateness costs them.
 TOTAL, LATE = "total", "late"
-_COLUMNS = ("name", "task", "score")
+_HEADINGS = ("name", "task", "score")
 _WAITS = "It is marked by hand, and has no mark yet."
 
 
@@ -34,25 +34,28 @@ class Override:
 Overrides = Mapping[str, Mapping[str, Override]]
 
 
-def settle(
+def apply_overrides(
     result: Result, assignment: Assignment, overrides: Overrides, late_penalty: float
 ) -> None:
     """Turn computed marks into the marks of record."""
-    own = dict(overrides.get(result.name, {}))
+    unused = dict(overrides.get(result.name, {}))
     for task in assignment.by_hand:
         result.tasks.append(Mark(task.name, 0, task.points, review=[_WAITS], by_hand=True))
     for mark in result.tasks:
-        if override := own.pop(mark.task, None):
+        if override := unused.pop(mark.task, None):
             mark.comment = override.comment
             if override.score is not None:
-                mark.computed_score, mark.score, mark.review = mark.score, override.score, []
+                mark.override(override.score)
+
+    # What is left is about the work as a whole.
     if result.late:
         result.late_penalty = late_penalty
-    if LATE in own and (percentage := own[LATE].score) is not None:
-        result.late_penalty = percentage
-    if TOTAL in own:
-        result.set_score = own[TOTAL].score
-    result.comment = " ".join(override.comment for override in own.values()).strip()
+    lateness, total = unused.get(LATE), unused.get(TOTAL)
+    if lateness and lateness.score is not None:
+        result.late_penalty = lateness.score
+    if total:
+        result.set_score = total.score
+    result.comment = " ".join(override.comment for override in unused.values()).strip()
 
 
 def read_late_penalty(text: str) -> float:
@@ -66,7 +69,9 @@ def read_late_penalty(text: str) -> float:
 def require_known_lateness(submissions: Sequence[Submission], gradebook: Gradebook | None) -> None:
     """Refuse a penalty that nobody could get, because nothing says who is late."""
     platforms = {submission.sender.platform for submission in submissions if submission.sender}
-    if "Canvas" not in platforms and not (gradebook and gradebook.tells_lateness):
+    download_tells = "Canvas" in platforms
+    gradebook_tells = gradebook is not None and gradebook.tells_lateness
+    if not download_tells and not gradebook_tells:
         raise InputError(
             "--late-penalty needs Canvas's download, or Moodle's worksheet in English as "
             f"--gradebook, to tell who is late. Or else put rows like NAME,{LATE},20 in --overrides"
@@ -78,17 +83,21 @@ def read_overrides(
 ) -> Overrides:
     """Every row must be usable, since one that is skipped would leave a wrong mark."""
     sheet = read_sheet(path, _is_header, "a CSV file with the header name,task,score,comment")
-    students, tasks = _student_names(submissions), _task_names(assignment)
-    limits = {TOTAL: assignment.max_score, **assignment.points}
-    places = [sheet.column(*names) for names in (*zip(_COLUMNS), ("comment", "comments"))]
+    student_names = _student_names(submissions)
+    task_names = _task_names(assignment)
+    max_scores = {TOTAL: assignment.max_score, **assignment.points}
+    columns = [sheet.column(heading) for heading in _HEADINGS]
+    columns.append(sheet.column("comment", "comments"))
+
     overrides: dict[str, dict[str, Override]] = defaultdict(dict)
     for row in sheet.rows:
-        name, task, score, comment = ("" if p is None else row.cells[p].strip() for p in places)
+        name, task, score, comment = (row.text_in(column) for column in columns)
         if not score and not comment:
             continue
         try:
-            name, task = _look_up(name, students, "submission"), _look_up(task, tasks, "task")
-            override = Override(_score(score, limits.get(task)), printable(comment), row.line)
+            name = _look_up(name, student_names, "submission")
+            task = _look_up(task, task_names, "task")
+            override = Override(_score(score, max_scores.get(task)), printable(comment), row.line)
         except InputError as error:
             raise sheet.error(row, str(error)) from None
         _refuse_split_number(sheet, row, score, comment)
@@ -98,11 +107,13 @@ def read_overrides(
     return overrides
 
 
-def _is_header(cells: list[str], following: list[str]) -> bool:
-    return set(_COLUMNS) <= set(map(folded, cells))
+def _is_header(cells: list[str], next_row: list[str]) -> bool:
+    headings = {folded(cell) for cell in cells}
+    return headings.issuperset(_HEADINGS)
 
 
 def _refuse_split_number(sheet: Sheet, row: Row, score: str, comment: str) -> None:
+    """A decimal comma that is not quoted ends the score, and makes its decimals the comment."""
     if sheet.separator == "," and score.isdigit() and comment.isdigit():
         raise sheet.error(row, f"is the score {score}.{comment}? Write it with a point")
 
@@ -132,12 +143,13 @@ def _student_names(submissions: Sequence[Submission]) -> dict[str, set[str]]:
     """For each way of writing a name, the submissions that it may mean."""
     names = defaultdict(set)
     for submission in submissions:
-        name, sender = submission.name, submission.sender
-        ways = [name, spreadsheet_text(name), submission.label]
-        if sender:
+        as_in_csv = spreadsheet_text(submission.name)
+        ways = [submission.name, as_in_csv, submission.label]
+        if sender := submission.sender:
             ways += [str(sender), sender.name, sender.id]
-        for way in filter(None, ways):
-            names[folded(way)].add(name)
+        for way in ways:
+            if way:
+                names[folded(way)].add(submission.name)
     return names
 
 
@@ -152,14 +164,17 @@ def _task_names(assignment: Assignment) -> dict[str, set[str]]:
 
 
 def _look_up(text: str, names: Mapping[str, set[str]], kind: str) -> str:
+    """The one submission or task that a cell means."""
     meant = names.get(folded(text), set())
     for name in meant:
         if composed(name) == composed(text):  # Exactly as the results write it.
             return name
     if len(meant) == 1:
-        return min(meant)
+        [only] = meant
+        return only
     if meant:
         raise InputError(f"{text!r} could be {' or '.join(sorted(meant))}")
-    near = difflib.get_close_matches(folded(text), names, 1)
-    advice = f". Did you mean {min(names[near[0]])}?" if near else ""
-    raise InputError(f"there is no {kind} {text!r}{advice}")
+    problem = f"there is no {kind} {text!r}"
+    if nearest := difflib.get_close_matches(folded(text), names, n=1):
+        problem += f". Did you mean {min(names[nearest[0]])}?"
+    raise InputError(problem)

@@ -12,6 +12,7 @@ from gnncheck.grading.intake.names import folded
 from gnncheck.reference.errors import InputError
 
 MAX_SHEET_BYTES = 32 << 20
+BYTE_ORDER_MARK = "\ufeff"
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_ROWS = 20
 #: Thousands are parted only where decimals follow, as in 1,000.00, so that 7,125 is about 7.
@@ -25,6 +26,10 @@ class Row:
 
     line: int
     cells: list[str]
+
+    def text_in(self, column: int | None) -> str:
+        """A cell without the spaces around it. Empty for a column that the table lacks."""
+        return "" if column is None else self.cells[column].strip()
 
 
 @dataclass(frozen=True)
@@ -56,23 +61,26 @@ def read_sheet(
     path: Path, is_header: Callable[[list[str], list[str]], bool], expected: str
 ) -> Sheet:
     """Read the table below the first row that ``is_header`` accepts, given it and the next row."""
-    text = _text(path)
+    text = _read_text(path)
     for separator in _SEPARATORS:
-        rows, damage = _rows(text, separator)
+        rows, damage = _read_rows(text, separator)
         for place, row in enumerate(rows[:_MAX_TITLE_ROWS]):
-            following = rows[place + 1].cells if place + 1 < len(rows) else []
-            if is_header(row.cells, following):
-                if damage:
-                    raise InputError(f"{path}, {damage}")
-                return _squared(Sheet(path, row.cells, rows[place + 1 :], separator))
+            below = rows[place + 1 :]
+            next_row = below[0].cells if below else []
+            if not is_header(row.cells, next_row):
+                continue
+            if damage:
+                raise InputError(f"{path}, {damage}")
+            return _with_even_rows(Sheet(path, row.cells, below, separator))
     raise InputError(f"{path} is not {expected}")
 
 
 def sheet_text(rows: Iterable[Sequence[str]], separator: str = ",") -> str:
     """CSV, with a byte order mark only where Excel needs one: some importers trip on it."""
-    text = io.StringIO()
-    csv.writer(text, delimiter=separator).writerows(rows)
-    return text.getvalue() if text.getvalue().isascii() else "\ufeff" + text.getvalue()
+    buffer = io.StringIO()
+    csv.writer(buffer, delimiter=separator).writerows(rows)
+    text = buffer.getvalue()
+    return text if text.isascii() else BYTE_ORDER_MARK + text
 
 
 def read_number(text: str) -> float | None:
@@ -84,7 +92,7 @@ def read_number(text: str) -> float | None:
     return float(text) if _NUMBER.fullmatch(text) else None
 
 
-def _text(path: Path) -> str:
+def _read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_SHEET_BYTES + 1)
@@ -97,11 +105,12 @@ def _text(path: Path) -> str:
         raise InputError(f'{path} is not UTF-8 text: save it as "CSV UTF-8"') from None
 
 
-def _rows(text: str, separator: str) -> tuple[list[Row], str | None]:
+def _read_rows(text: str, separator: str) -> tuple[list[Row], str | None]:
     """The rows that hold something, and what stopped the reading early, if anything did."""
     lines = io.StringIO(text, newline="")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    rows, line = [], 1
+    rows = []
+    line = 1
     try:
         for cells in reader:
             if any(cell.strip() for cell in cells):
@@ -112,7 +121,8 @@ def _rows(text: str, separator: str) -> tuple[list[Row], str | None]:
     return rows, None
 
 
-def _squared(sheet: Sheet) -> Sheet:
+def _with_even_rows(sheet: Sheet) -> Sheet:
+    """Cut off empty columns on the right, and fill short rows up to the header's width."""
     while not sheet.header[-1].strip():
         sheet.header.pop()
     width = len(sheet.header)
@@ -120,5 +130,6 @@ def _squared(sheet: Sheet) -> Sheet:
         if any(cell.strip() for cell in row.cells[width:]):
             problem = f"there are too many cells. Quote text that holds {sheet.separator!r}"
             raise sheet.error(row, problem)
-        row.cells[:] = row.cells[:width] + [""] * (width - len(row.cells))
+        del row.cells[width:]
+        row.cells.extend([""] * (width - len(row.cells)))
     return sheet

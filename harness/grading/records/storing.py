@@ -31,17 +31,18 @@ def locked(paths: Iterable[Path]) -> Iterator[None]:
         for path in paths:
             if is_stream(path):
                 continue
-            file = path.resolve().with_name(f".{path.resolve().name}.lock")
+            real = path.resolve()
+            lock_file = real.with_name(f".{real.name}.lock")
             with writing(path):
-                file.parent.mkdir(parents=True, exist_ok=True)
+                lock_file.parent.mkdir(parents=True, exist_ok=True)
                 try:
-                    stack.enter_context(FileLock(file, blocking=False))
+                    stack.enter_context(FileLock(lock_file, blocking=False))
                 except Timeout:
                     raise InputError(
                         f"another run of gnncheck is writing {path}: "
                         "wait for it to finish, or write somewhere else"
                     ) from None
-            stack.callback(_remove, file)
+            stack.callback(_remove_lock, lock_file)
         yield
 
 
@@ -57,39 +58,47 @@ class Store:
 
     def draft(self, path: Path, content: str) -> None:
         """Write it only where there is nothing to lose."""
-        if self._drafts and not is_stream(path) and not self._must_keep(path):
-            write_file(self._drafts / _digest(encoded(content)), b"")
-            write_file(path, content)
+        if self._drafts is None or is_stream(path) or self._must_keep(path):
+            return
+        write_file(self._drafts / _digest(encoded(content)), b"")
+        write_file(path, content)
 
-    def finish(self, result: Path, files: Mapping[Path, str]) -> Path | None:
-        """Write the files of one result. Gives the folder with those that they replaced, if any."""
+    def finish(self, destination: Path, files: Mapping[Path, str]) -> Path | None:
+        """Write one destination's files. Gives the folder with those that they replaced, if any."""
         replaced = [
             path
             for path, content in files.items()
             if self._must_keep(path) and path.read_bytes() != encoded(content)
         ]
-        kept = None
-        if replaced:
-            folders = (earlier_folder(result) / str(number) for number in count(1))
-            kept = next(folder for folder in folders if not folder.exists())
-            with writing(kept):
-                kept.mkdir(mode=0o700, parents=True)
-                for path in replaced:
-                    shutil.copy2(path, kept / path.name)
+        kept = _keep_copies(destination, replaced) if replaced else None
         for path, content in files.items():
             write_file(path, content)
         return kept
 
     def _must_keep(self, path: Path) -> bool:
-        if not path.is_file() or not (content := path.read_bytes()):
+        """Whether it holds something other than a draft."""
+        content = path.read_bytes() if path.is_file() else b""
+        if not content:
             return False
-        return not (self._drafts and (self._drafts / _digest(content)).exists())
+        is_a_draft = self._drafts is not None and (self._drafts / _digest(content)).exists()
+        return not is_a_draft
+
+
+def _keep_copies(destination: Path, paths: Iterable[Path]) -> Path:
+    """Copy the files into the next numbered folder of earlier results, and give that."""
+    numbered = (earlier_folder(destination) / str(number) for number in count(1))
+    folder = next(each for each in numbered if not each.exists())
+    with writing(folder):
+        folder.mkdir(mode=0o700, parents=True)
+        for path in paths:
+            shutil.copy2(path, folder / path.name)
+    return folder
 
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _remove(file: Path) -> None:
+def _remove_lock(file: Path) -> None:
     with suppress(OSError):  # Windows refuses while it is held, and filelock removes it there.
         file.unlink()

@@ -10,59 +10,79 @@ from rich.text import Text
 from gnncheck.grading.records.marks import Mark, Result, common_mistakes
 from gnncheck.terminal import console
 
-_COMMON_MISTAKES = 5
+_MISTAKES_SHOWN = 5
+_UNLIMITED_WIDTH = 10_000
 out = console()
 
 
-def show(results: Sequence[Result], feedback: bool, notes: Sequence[str]) -> None:
+def show_marks(results: Sequence[Result], with_feedback: bool, notes: Sequence[str]) -> None:
     """Print the marks, and last the notes on the files that were written."""
-    if feedback:
+    if with_feedback:
         for result in results:
             _show_feedback(result)
-    table = Table(
-        "name", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
-    )
-    for heading in [*(mark.task for mark in results[0].tasks), f"of {results[0].max_score:g}"]:
-        table.add_column(Text(heading), justify="right")
-    for result in results:
-        table.add_row(Text(result.name), *map(_score, result.tasks), f"{result.score:g}")
-    # Cut to fit, a name could be taken for another.
-    table.width = out.measure(table, options=out.options.update_width(10_000)).maximum
-    out.print(table, crop=False)
+    _show_table(results)
     for result in results:
         if result.remarks:
             out.print(f"{result.name}: {'; '.join(result.remarks)}", style="yellow")
-    if (mistakes := common_mistakes(results)) and not feedback:
-        out.print("\nMost common mistakes:")
-        for task, why, names in mistakes[:_COMMON_MISTAKES]:
-            out.print(f"{len(names):5}  {task}: {why}")
-    _show_protections([result.protections for result in results if result.protections])
+    if not with_feedback:
+        _show_common_mistakes(results)
+    _show_protections(results)
     for note in notes:
         out.print(note, style="yellow")
 
 
-def _score(mark: Mark) -> Text:
-    style = "yellow" if mark.score or mark.is_waiting else "red"
-    if mark.score == mark.max_score:
-        style = "green"
-    flag = "?" if mark.review else ""
-    return Text(mark.shown_score + flag, style)
-
-
 def _show_feedback(result: Result) -> None:
+    if result.problem:  # The remarks say it once, and not for each task.
+        return
     for mark in result.tasks:
-        if not result.problem and (mark.score < mark.max_score or mark.review):
-            out.print(
-                f"{result.name}, {mark.task}: {mark.shown_score} of {mark.max_score:g}",
-                style="bold",
-            )
-            out.print(indent(mark.as_text(fold=True), "  "), end="\n\n")
+        if mark.score < mark.max_score or mark.review:
+            heading = f"{result.name}, {mark.task}: {mark.shown_score} of {mark.max_score:g}"
+            out.print(heading, style="bold")
+            out.print(indent(mark.as_text(with_weights=False), "  "), end="\n\n")
 
 
-def _show_protections(reports: Sequence[dict[str, object]]) -> None:
-    if reports:
-        names = [name for name in reports[0] if name != "means"]
-        failed = [name for name in names if not all(report[name] for report in reports)]
-        out.print(f"\nProtections that held: {', '.join(n for n in names if n not in failed)}.")
-        if failed:
-            out.print(f"Protections that did NOT hold: {', '.join(failed)}.", style="bold red")
+def _show_table(results: Sequence[Result]) -> None:
+    table = Table(
+        "name", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
+    )
+    for mark in results[0].tasks:
+        table.add_column(Text(mark.task), justify="right")
+    table.add_column(Text(f"of {results[0].max_score:g}"), justify="right")
+    for result in results:
+        scores = [_coloured_score(mark) for mark in result.tasks]
+        table.add_row(Text(result.name), *scores, f"{result.score:g}")
+    # Cut to fit, a name could be taken for another.
+    unlimited = out.options.update_width(_UNLIMITED_WIDTH)
+    table.width = out.measure(table, options=unlimited).maximum
+    out.print(table, crop=False)
+
+
+def _coloured_score(mark: Mark) -> Text:
+    if mark.score == mark.max_score:
+        colour = "green"
+    elif mark.score or mark.is_waiting:
+        colour = "yellow"
+    else:
+        colour = "red"
+    flag = "?" if mark.review else ""
+    return Text(mark.shown_score + flag, colour)
+
+
+def _show_common_mistakes(results: Sequence[Result]) -> None:
+    mistakes = common_mistakes(results)
+    if mistakes:
+        out.print("\nMost common mistakes:")
+    for mistake in mistakes[:_MISTAKES_SHOWN]:
+        out.print(f"{len(mistake.students):5}  {mistake.task}: {mistake.why}")
+
+
+def _show_protections(results: Sequence[Result]) -> None:
+    reports = [result.protections for result in results if result.protections]
+    if not reports:
+        return
+    names = [name for name in reports[0] if name != "means"]  # That one says how they are made.
+    held = [name for name in names if all(report[name] for report in reports)]
+    failed = [name for name in names if name not in held]
+    out.print(f"\nProtections that held: {', '.join(held)}.")
+    if failed:
+        out.print(f"Protections that did NOT hold: {', '.join(failed)}.", style="bold red")

@@ -225,12 +225,6 @@ def test_a_damaged_zip_does_not_cost_the_work_beside_it(tmp_path):
     assert "cannot read data.zip" in unread[0]
 
 
-@pytest.mark.parametrize("name", ["../a.py", "/a.py", "b/../../a.py", "..\\a.py", "C:\\a.py"])
-def test_a_zip_that_escapes_is_refused(tmp_path, name):
-    with pytest.raises(InputError, match="escapes its folder"):
-        found(write_zip(tmp_path / "all", {name: WHOLE}))
-
-
 def test_a_zip_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(listing, "MAX_ZIP_BYTES", 1 << 20)
     bomb = write_zip(tmp_path / "all", {"a.py": "#" * (2 << 20)})

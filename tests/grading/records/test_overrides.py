@@ -7,14 +7,14 @@ from downloads import sent
 from gnncheck.grading.assignment import load_assignment
 from gnncheck.grading.intake.submissions import Submission
 from gnncheck.grading.records.marks import Mark, Result
-from gnncheck.grading.records.overrides import read_overrides, settle
+from gnncheck.grading.records.overrides import apply_overrides, read_overrides
 from gnncheck.reference.errors import InputError
 
 HEADER = "name,task,score,comment\n"
 
 
 @pytest.fixture
-def settled(tmp_path, table):
+def overridden(tmp_path, table):
     """Zoë's result, late and with 3 of 6 to review, after the overrides and a penalty of 50%."""
     assignment = load_assignment(str(term.write_assignment(tmp_path)))
     names = ("zoë", "11"), ("lijo", "12"), ("lijo", "13")
@@ -22,7 +22,8 @@ def settled(tmp_path, table):
 
     def call(content):
         result = Result("zoë_11", [Mark("neighbours", 3, 6, review=["Unsure."])], late=True)
-        settle(result, assignment, read_overrides(table(content), assignment, students), 50)
+        overrides = read_overrides(table(content), assignment, students)
+        apply_overrides(result, assignment, overrides, late_penalty=50)
         return result
 
     return call
@@ -37,8 +38,8 @@ def settled(tmp_path, table):
         HEADER + 'zoe\u0308, neighbours, "4,5", Fine\n' * 2,
     ],
 )
-def test_overrides_are_read_as_people_save_them(settled, content):
-    result = settled(content)
+def test_overrides_are_read_as_people_save_them(overridden, content):
+    result = overridden(content)
     mark = result.tasks[0]
     assert (mark.score, mark.computed_score, mark.comment, mark.review) == (4.5, 3, "Fine", [])
     assert (result.score, result.is_final) == (2.25, False)
@@ -53,12 +54,12 @@ def test_overrides_are_read_as_people_save_them(settled, content):
         ("11,total,9", 9),
     ],
 )
-def test_lateness_and_the_total_can_be_overridden(settled, rows, score):
-    assert settled(HEADER + rows).score == score
+def test_lateness_and_the_total_can_be_overridden(overridden, rows, score):
+    assert overridden(HEADER + rows).score == score
 
 
-def test_a_comment_alone_leaves_the_mark_and_its_flag(settled):
-    mark = settled(HEADER + "11,neighbours,,See me").tasks[0]
+def test_a_comment_alone_leaves_the_mark_and_its_flag(overridden):
+    mark = overridden(HEADER + "11,neighbours,,See me").tasks[0]
     assert (mark.score, mark.review) == (3, ["Unsure."])
     assert mark.feedback.startswith("See me")
 
@@ -80,9 +81,9 @@ def test_a_comment_alone_leaves_the_mark_and_its_flag(settled):
         ((HEADER + "zoë,essay,3").encode("cp1252"), "CSV UTF-8"),
     ],
 )
-def test_an_override_that_cannot_be_applied_is_refused(settled, content, message):
+def test_an_override_that_cannot_be_applied_is_refused(overridden, content, message):
     with pytest.raises(InputError, match=message):
-        settled(content)
+        overridden(content)
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ class Gradebook(ABC):
 
     @property
     def roster(self) -> Roster:
-        """What can settle the names of Canvas's files."""
+        """The students, for reading the names of Canvas's files. Moodle's names need none."""
         return {}
 
     @property

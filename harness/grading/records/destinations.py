@@ -1,0 +1,55 @@
+"""The paths to which a run writes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gnncheck.files import require_writable
+from gnncheck.grading.records.storing import earlier_folder, is_stream
+from gnncheck.reference.errors import InputError
+
+
+@dataclass(frozen=True)
+class Destinations:
+    """Where each kind of result goes. ``html`` is a folder."""
+
+    json: Path | None = None
+    csv: Path | None = None
+    html: Path | None = None
+    gradescope: Path | None = None
+    class_page: Path | None = None
+
+    def __post_init__(self) -> None:
+        require_writable(self.json, self.csv, self.gradescope, self.class_page)
+        if self.html:
+            require_writable(self.html / "page")
+        distinct = {path.resolve() for path in self.paths}
+        if len(distinct) < len(self.paths):
+            raise InputError("two kinds of result cannot be written to the same path")
+
+    @property
+    def paths(self) -> list[Path]:
+        every_kind = [self.json, self.csv, self.html, self.gradescope, self.class_page]
+        return [path for path in every_kind if path is not None]
+
+    @property
+    def journal(self) -> Path | None:
+        """Beside the first result that is a real file or folder, and no device or pipe."""
+        for path in self.paths:
+            if not is_stream(path):
+                real = path.resolve()
+                return real.with_name(f".{real.name}.resume")
+        return None
+
+    @property
+    def touched(self) -> list[Path]:
+        """The results, and the folders that go with them."""
+        paths = self.paths + [earlier_folder(path) for path in self.paths]
+        if self.journal:
+            paths.append(self.journal)
+        return [path.resolve() for path in paths]
+
+    def require_apart_from(self, inputs: list[Path]) -> None:
+        for path in self.paths:
+            # Not by name: where the file system ignores case, Export.csv is export.csv.
+            if path.is_file() and any(each.exists() and path.samefile(each) for each in inputs):
+                raise InputError(f"{path} is an input, and would be overwritten")

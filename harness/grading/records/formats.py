@@ -1,0 +1,81 @@
+"""A class's marks as JSON and as CSV, and one student's as Gradescope's results."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from gnncheck.files import json_text
+from gnncheck.grading.assignment import FORMAT, Assignment
+from gnncheck.grading.intake.names import composed
+from gnncheck.grading.records.marks import Mark, Result
+from gnncheck.grading.records.spreadsheets import sheet_text
+from gnncheck.text import spreadsheet_text
+
+
+def marks_json(assignment: Assignment, results: Sequence[Result], is_complete: bool) -> str:
+    return json_text(
+        {
+            "format": FORMAT,
+            "assignment": assignment.title,
+            "complete": is_complete,
+            "submissions": [result.to_dict() for result in results],
+        }
+    )
+
+
+def stored_scores(path: Path) -> dict[str, float]:
+    """The scores that an earlier run left in a JSON file, by name. Any other file has none."""
+    try:
+        if not path.is_file():
+            return {}
+        submissions = json.loads(path.read_bytes())["submissions"]
+        return {composed(each["name"]): float(each["score"]) for each in submissions}
+    except (OSError, ValueError, LookupError, TypeError):
+        return {}
+
+
+def marks_csv(assignment: Assignment, results: Mapping[str, Result | None]) -> str:
+    """A row for each name. One that has no result yet says so."""
+    score_headings = ["score", "max_score", *assignment.points]
+    rows = [["name", *score_headings, "remarks"]]
+    for name, result in results.items():
+        if result is None:
+            no_scores = [""] * len(score_headings)
+            rows.append([name, *no_scores, "not marked yet"])
+        else:
+            totals = [f"{result.score:g}", f"{result.max_score:g}"]
+            scores = ["" if mark.is_waiting else mark.shown_score for mark in result.tasks]
+            rows.append([name, *totals, *scores, "; ".join(result.remarks)])
+    return sheet_text([spreadsheet_text(cell) for cell in row] for row in rows)
+
+
+def gradescope_json(result: Result) -> str:
+    """Gradescope's results.json."""
+    summary = f"{result.score:g} of {result.max_score:g} points."
+    tests = [_gradescope_test(number, mark) for number, mark in enumerate(result.tasks, 1)]
+    return json_text(
+        {
+            "score": result.score,
+            "output": "\n".join([summary, *result.remarks]),
+            "output_format": "text",
+            "stdout_visibility": "hidden",
+            "extra_data": {"protections": result.protections},
+            "tests": tests,
+        }
+    )
+
+
+def _gradescope_test(number: int, mark: Mark) -> dict[str, Any]:
+    test = {
+        "name": mark.task,
+        "number": str(number),
+        "score": mark.score,
+        "max_score": mark.max_score,
+        "output": mark.feedback,
+        "output_format": "text",
+        "visibility": "visible",
+    }
+    if not mark.is_waiting:
+        test["status"] = "passed" if mark.score == mark.max_score else "failed"
+    return test
