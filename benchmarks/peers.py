@@ -43,7 +43,7 @@ def permutation_test(model, features=4, examples=100, max_nodes=30, number=0):
     test()
 
 
-def furnished(graph):
+def with_features(graph):
     edges = graph.number_of_edges()
     return Data(
         x=torch.randn(len(graph), 4),
@@ -77,7 +77,7 @@ def assert_laws(model, level, structure, mate):
         assert a.shape == b.shape
         assert torch.allclose(a, b, atol=1e-5)
 
-    graph, mate, unused = furnished(structure), furnished(mate), copy.deepcopy(model)
+    graph, mate, unused = with_features(structure), with_features(mate), copy.deepcopy(model)
     output = call(model, level, graph)
     assert len(output) == (graph.num_nodes if level == "node" else 1)
     assert output.isfinite().all()

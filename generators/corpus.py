@@ -69,7 +69,7 @@ class Corpus:
     def small(self) -> list[Graph]:
         # Each 4-node graph recurs in several numberings, so the later ones can afford ties.
         styles = chain([ORDINARY] * 40, cycle(_SWEEP_STYLES))
-        return self._furnish(zip(_small_graphs(), styles, strict=False), self.rng("small"))
+        return self._make_inputs(zip(_small_graphs(), styles, strict=False), self.rng("small"))
 
     @cached_property
     def varied(self) -> list[Graph]:
@@ -77,9 +77,9 @@ class Corpus:
         rng = self.rng("varied")
         own = [*self._schema.samples, *(self._schema.adapt(graph, rng) for graph in self.given)]
         shown = [with_choices(graph, rng) for graph in own if self._schema.admits(graph)]
-        graphs = [*shown, *self._furnish(self._corners(rng), rng)]
+        graphs = [*shown, *self._make_inputs(self._corners(rng), rng)]
         wanted = max(_RANDOM_GRAPHS, _ENOUGH - len(self.small) - len(graphs))
-        graphs += self._furnish(self._random(wanted, rng), rng)
+        graphs += self._make_inputs(self._random(wanted, rng), rng)
         return sorted(graphs, key=lambda graph: graph.num_nodes > 30)
 
     @property
@@ -93,7 +93,7 @@ class Corpus:
     def extreme(self) -> list[Graph]:
         rng = self.rng("extreme")
         scaled = [(self._sized(7, rng), style) for style in _EXTREME_STYLES]
-        return self._furnish([*scaled, (_path(70), ORDINARY), (_complete(40), ORDINARY)], rng)
+        return self._make_inputs([*scaled, (_path(70), ORDINARY), (_complete(40), ORDINARY)], rng)
 
     @cached_property
     def lookalikes(self) -> list[Graph]:
@@ -108,13 +108,13 @@ class Corpus:
                 moved = graphs[-1].relabel(np.roll(np.arange(graph.num_nodes), 1))
                 graphs.append(moved.with_node(**graphs[-1].node))
             graphs.append(graphs[-1].without_edges(range(graph.num_edges)[:1]))
-        return list(filter(self._schema.admits, map(schema.mend, graphs)))
+        return list(filter(self._schema.admits, map(schema.repair, graphs)))
 
     @cached_property
     def ordinary(self) -> list[Graph]:
         """A few graphs with nothing special about them."""
         rng = self.rng("ordinary")
-        return self._furnish(((self._sized(n, rng), ORDINARY) for n in range(4, 16)), rng)
+        return self._make_inputs(((self._sized(n, rng), ORDINARY) for n in range(4, 16)), rng)
 
     def large(self, nodes: int, degree: int) -> Graph | None:
         """A sparse graph with a hub, as near to this degree as the domain allows."""
@@ -124,7 +124,7 @@ class Corpus:
             matchings = min(matchings, max(domain.max_degree - 2 * reach - 1, 0))
             degree = min(degree, max(domain.max_degree - 2 * reach - matchings, 0))
         structure = large_graph(nodes, degree, rng, reach, matchings)
-        return next(iter(self._furnish([(structure, ORDINARY)], rng)), None)
+        return next(iter(self._make_inputs([(structure, ORDINARY)], rng)), None)
 
     @cached_property
     def unsampled(self) -> list[Graph]:
@@ -143,7 +143,7 @@ class Corpus:
             rng = self.rng(f"extra {round_}")
             # The shortfall may come from a model that refuses graphs unlike the user's.
             limits = self._extent if round_ % 3 else None
-            self._extra[round_] = self._furnish(self._random(20, rng, limits), rng)
+            self._extra[round_] = self._make_inputs(self._random(20, rng, limits), rng)
         return self._extra[round_]
 
     def _sized(self, n: int, rng: np.random.Generator, limits: Domain | None = None) -> Graph:
@@ -151,7 +151,7 @@ class Corpus:
         low = max(domain.min_nodes, domain.min_degree + 1)
         high = max(domain.max_nodes or max(n, low + 30), low)
         n = n if low <= n <= high else low + n % (high - low + 1)
-        return domain.mend(random_graph(n, rng), rng)
+        return domain.repair(random_graph(n, rng), rng)
 
     def _corners(self, rng: np.random.Generator) -> Iterator[tuple[Graph, Style]]:
         for style in CORNER_STYLES:
@@ -180,9 +180,9 @@ class Corpus:
             graph = self._sized(int(5 + 26 * rng.random() ** 2), rng, limits)
             yield graph.reorder_edges(rng.permutation(graph.num_edges)), style
 
-    def _furnish(
+    def _make_inputs(
         self, structures: Iterable[tuple[Graph, Style]], rng: np.random.Generator
     ) -> list[Graph]:
         domain, schema = self._domain, self._schema
-        graphs = (schema.furnish(domain.vary(g, rng), rng, style) for g, style in structures)
+        graphs = (schema.make_input(domain.vary(g, rng), rng, style) for g, style in structures)
         return [with_choices(graph, rng) for graph in graphs if self._schema.admits(graph)]

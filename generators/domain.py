@@ -99,7 +99,7 @@ class Domain(Notated):
                 max_degree = max(max_degree, int(degrees.max(initial=0)))
         return replace(self, max_nodes=max_nodes, max_degree=max_degree)
 
-    def mend(self, graph: Graph, rng: np.random.Generator) -> Graph:
+    def repair(self, graph: Graph, rng: np.random.Generator) -> Graph:
         """Add and drop edges of a simple graph, so that it will probably be admitted."""
         if self.admits(graph):
             return graph

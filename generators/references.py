@@ -116,7 +116,7 @@ def has_repeats(table: Array) -> bool:
     return bool(((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] != NO_ROW)).any())
 
 
-def mend(graph: Graph, references: Sequence[Reference]) -> Graph:
+def repair(graph: Graph, references: Sequence[Reference]) -> Graph:
     """After a deletion: refill the gaps, and delete the rows that must be named and are not."""
     while True:
         for reference in references:

@@ -101,13 +101,13 @@ class Schema:
         usable = [graph for graph in self.samples if self._keeps_references(graph)]
         return [_with_only(graph, kept) for graph in usable]
 
-    def furnish(self, graph: Graph, rng: np.random.Generator, style: Style = ORDINARY) -> Graph:
+    def make_input(self, graph: Graph, rng: np.random.Generator, style: Style = ORDINARY) -> Graph:
         """An input with this structure, or of this size if structure cannot be drawn."""
         if self.space is not None:
             least = max(self.domain.min_nodes, self.domain.min_degree + 1)
             graph = self.space.resized(graph, least, style, rng)
         if self.structures:
-            graph = recombined(self.structures, graph.num_nodes, rng, self._mended_piece)
+            graph = recombined(self.structures, graph.num_nodes, rng, self._repaired_piece)
         elif self.num_node_types:
             graph = self._typed(graph, rng)
         return self._completed(graph, rng, style)
@@ -115,7 +115,7 @@ class Schema:
     def adapt(self, given: Graph, rng: np.random.Generator) -> Graph:
         """A graph from elsewhere as an input. Arrays that it lacks are drawn."""
         if self.num_node_types and TYPE not in given.node:
-            return self.furnish(given, rng)
+            return self.make_input(given, rng)
         own = {
             name for rows in ("node", "edge", "graph", *given.sets) for name in given.arrays(rows)
         }
@@ -161,7 +161,7 @@ class Schema:
         for feature in self.features:
             if feature.name not in graph.arrays(feature.rows):
                 graph = feature.draw(graph, rng, style)
-        return self.mend(graph)
+        return self.repair(graph)
 
     def _new_size(self, graph: Graph, rows: str, rng: np.random.Generator) -> int:
         own = [each for each in self.references if each.rows == rows]
@@ -191,12 +191,12 @@ class Schema:
         edges = graph.edge_index[:, kept]
         return Graph(n, edges, directed=True, node={TYPE: types}, edge={TYPE: relation})
 
-    def mend(self, graph: Graph) -> Graph:
+    def repair(self, graph: Graph) -> Graph:
         """Restore what a deletion or a renumbering broke: references, and sorted rows."""
         if self.space is not None:
-            graph = self.space.mend(graph)
+            graph = self.space.repair(graph)
         if self.references:
-            graph = references.mend(graph, self.references)
+            graph = references.repair(graph, self.references)
         # A set that is sorted by references comes after those that they name.
         for rows in sorted(self.order, key=lambda rows: self.order[rows] in graph.refs):
             graph = graph.take(rows, np.argsort(self._sort_key(graph, rows), kind="stable"))
@@ -210,8 +210,8 @@ class Schema:
         key = values.reshape(len(values), prod(values.shape[1:]))[:, 0]
         return -key if name == IS_SEED else key
 
-    def _mended_piece(self, graph: Graph) -> Graph | None:
-        graph = references.mend(graph, [each for each in self.references if each.rows != "graph"])
+    def _repaired_piece(self, graph: Graph) -> Graph | None:
+        graph = references.repair(graph, [each for each in self.references if each.rows != "graph"])
         return graph if graph.num_nodes and self._keeps_references(graph) else None
 
     def _keeps_references(self, graph: Graph) -> bool:

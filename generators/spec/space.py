@@ -163,7 +163,7 @@ class Space:
             arrays[field.name] = values.reshape(len(values), *field.row_shape)
         return graph.with_edge(**arrays)
 
-    def mend(self, graph: Graph) -> Graph:
+    def repair(self, graph: Graph) -> Graph:
         """After any change: a list of neighbours is that of the positions again."""
         if self.radius is not None:
             found = neighbours_within(self.radius, self.positions_of(graph), self.lattice_of(graph))
@@ -202,7 +202,7 @@ class Space:
             room = self.atoms.volume if n > MOST_LOOSE else placing.LEAST_ROOM * spacing**3
             graph = graph.with_whole(**{self.cell.name: kind.drawn(n * room, shape, rng)})
         if self.points.name in graph.node:
-            return self.mend(graph)
+            return self.repair(graph)
         lattice = self.lattice_of(graph)
         if n > MOST_LOOSE:
             cell = self.cell_of(graph)
@@ -213,7 +213,7 @@ class Space:
             positions = self._stretched(positions, rng)
         if self.cell is not None and self.radius is None:
             graph = _to_nearest_images(graph, positions, lattice)
-        return self.mend(self.placed(graph, positions))
+        return self.repair(self.placed(graph, positions))
 
     def _stretched(self, pair: Array, rng: np.random.Generator) -> Array:
         """A pair just inside or outside the radius, or if none is known at any distance."""

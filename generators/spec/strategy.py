@@ -17,11 +17,11 @@ def graphs_for(schema: Schema, max_nodes: int | None) -> st.SearchStrategy[Graph
     most = max_nodes or max(DEFAULT_MAX_NODES, least + 4)
     most = min(most, domain.max_nodes or most)
 
-    def furnished(structure: Graph, seed: int, style: Style) -> Graph:
+    def as_input(structure: Graph, seed: int, style: Style) -> Graph:
         rng = np.random.default_rng(seed)
-        structure = domain.vary(domain.mend(structure, rng), rng)
-        return with_choices(schema.furnish(structure, rng, style), rng)
+        structure = domain.vary(domain.repair(structure, rng), rng)
+        return with_choices(schema.make_input(structure, rng, style), rng)
 
     structures = graphs(min_nodes=least, max_nodes=most, connected=domain.connected)
     styles = st.just(ORDINARY) | st.sampled_from(CORNER_STYLES)
-    return st.builds(furnished, structures, st.integers(0, 2**32), styles).filter(schema.admits)
+    return st.builds(as_input, structures, st.integers(0, 2**32), styles).filter(schema.admits)

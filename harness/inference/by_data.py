@@ -162,7 +162,9 @@ def _attributes(source: Spec, data: PygData, trials: Trials) -> dict[str, Any]:
     keys: list[Any] = list(data.items)
     if trials.transform is not None:
         rng, schema = np.random.default_rng(0), source.schema
-        graph = schema.samples[0] if schema.samples else schema.furnish(random_graph(24, rng), rng)
+        graph = (
+            schema.samples[0] if schema.samples else schema.make_input(random_graph(24, rng), rng)
+        )
         encoder = Encoder(Spec(inputs={}), torch.get_default_dtype(), transform=trials.transform)
         try:
             [built] = replace(encoder, spec=source).arguments([graph])[_GRAPHS]

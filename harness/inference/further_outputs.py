@@ -58,7 +58,7 @@ class _Evidence:
         self._moved = [
             (probe, moved)
             for probe in self._singles
-            for moved in trials.successes(spec, [[spec.schema.mend(renumbered(probe.graphs[0]))]])
+            for moved in trials.successes(spec, [[spec.schema.repair(renumbered(probe.graphs[0]))]])
         ]
         twins = [[probe.graphs[0]] * 2 for probe in self._singles]
         self._twins = trials.successes(spec, [pair for pair in twins if fits_one_call(spec, pair)])
@@ -134,7 +134,7 @@ class _Evidence:
         if graph is None:
             return None
         # The index of any one node is large in one of these two numberings.
-        backwards = self._spec.schema.mend(graph.relabel(np.arange(graph.num_nodes)[::-1].copy()))
+        backwards = self._spec.schema.repair(graph.relabel(np.arange(graph.num_nodes)[::-1].copy()))
         probes = self._trials.successes(self._spec, [[graph], [backwards]])
         found = [probe.arrays[path] for probe in probes if path in probe.arrays]
         return max((int(values.max(initial=0)) for values in found), default=None)

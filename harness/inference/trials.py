@@ -42,7 +42,7 @@ class Probe(NamedTuple):
 
 def rolled(spec: Spec, graph: Graph) -> Graph:
     """The graph with each node's number one higher."""
-    return spec.schema.mend(graph.relabel(np.roll(np.arange(graph.num_nodes), 1)))
+    return spec.schema.repair(graph.relabel(np.roll(np.arange(graph.num_nodes), 1)))
 
 
 class Trials:
@@ -112,15 +112,15 @@ class Trials:
         n = size if low <= size <= high else low + size % (high - low + 1)
         linked = tree(n, rng) | (rng.random((n, n)) < 0.2) | np.eye(n, k=1, dtype=bool)
         linked = (linked | linked.T) & ~np.eye(n, dtype=bool)
-        graph = domain.mend(Graph.from_adjacency(linked), rng)
+        graph = domain.repair(Graph.from_adjacency(linked), rng)
         if domain.self_loops == "all":
             graph = Domain(self_loops="all").vary(graph, rng)
         # Sorted by target, the one order that some aggregations insist on.
         graph = graph.reorder_edges(np.lexsort(graph.edge_index))
         # Drawn references may break a rule of their own, and are then drawn again.
-        inputs = [spec.schema.furnish(graph, rng)]
+        inputs = [spec.schema.make_input(graph, rng)]
         while len(inputs) < 20 and not spec.schema.admits(inputs[-1]):
-            inputs.append(spec.schema.furnish(graph, rng))
+            inputs.append(spec.schema.make_input(graph, rng))
         return with_choices(inputs[-1], rng)
 
     def samples(self, spec: Spec) -> list[Graph]:

@@ -174,7 +174,7 @@ def _rearranged(model: Model, graph: Graph, changes: Mapping[Law, Change]) -> _C
     untested = []
     for law, change in changes.items():
         if change.rearrange is not None:
-            before, graph = graph, model.spec.schema.mend(change.rearrange(graph))
+            before, graph = graph, model.spec.schema.repair(change.rearrange(graph))
             if not has_moved(before, graph):
                 untested.append(law)
     return _Changed(graph, untested)

@@ -297,7 +297,7 @@ class Search:
         for _ in range(2):
             graphs = case.graphs
             for feature in schema.features:
-                graphs = tuple(schema.mend(feature.draw(graph, rng)) for graph in graphs)
+                graphs = tuple(schema.repair(feature.draw(graph, rng)) for graph in graphs)
             if self.judge.failure(law, Case(graphs, case.setup)) is None:
                 return False
         return True

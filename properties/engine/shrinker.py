@@ -28,7 +28,9 @@ class Shrinker:
         self, judge: Judge, law: Law, schema: Schema, admits: Callable[[Graphs], bool]
     ) -> None:
         self._judge, self._law, self._admits = judge, law, admits
-        self._steps = [_mending(schema, each) for each in graph_steps(fewer_rows, schema.simplify)]
+        self._steps = [
+            _repairing(schema, each) for each in graph_steps(fewer_rows, schema.simplify)
+        ]
         self._visible = 0.0
 
     def smallest(self, case: Case) -> Case:
@@ -72,5 +74,5 @@ class Shrinker:
         return given if given.setup != start.setup and self._shows(given, RERUNS) else start
 
 
-def _mending(schema: Schema, steps: Steps[Graphs]) -> Steps[Graphs]:
-    return lambda graphs: (tuple(map(schema.mend, each)) for each in steps(graphs))
+def _repairing(schema: Schema, steps: Steps[Graphs]) -> Steps[Graphs]:
+    return lambda graphs: (tuple(map(schema.repair, each)) for each in steps(graphs))

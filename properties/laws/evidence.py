@@ -88,7 +88,7 @@ def has_effect(model: Model, change: Callable[[Graph], Graph], at_all: bool = Fa
     """Whether the change ever shows in an output. None if it never made another graph."""
     tried = False
     for copy, graphs in _in_groups(model):
-        pairs = [(graph, model.spec.schema.mend(change(graph))) for graph in graphs]
+        pairs = [(graph, model.spec.schema.repair(change(graph))) for graph in graphs]
         pairs = [(graph, changed) for graph, changed in pairs if changed != graph]
         if len(pairs) > 1 and _no_effect_together(copy, pairs):
             tried = True

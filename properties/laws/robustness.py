@@ -89,8 +89,8 @@ def _just_outside(
     if spec.has_free_edges and not spec.node_types:
         for size in (3, 5, model.traits.probe.num_nodes):
             for each in wider:
-                graph = domain.mend(random_graph(size, rng), rng)
-                yield [spec.schema.furnish(each.vary(graph, rng), rng)]
+                graph = domain.repair(random_graph(size, rng), rng)
+                yield [spec.schema.make_input(each.vary(graph, rng), rng)]
 
 
 def _finite_or_refused(model: Model, graphs: Sequence[Graph]) -> list[Finding]:

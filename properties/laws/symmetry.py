@@ -36,7 +36,7 @@ def _rearranging(
     graphs: Sequence[Graph],
 ) -> list[Finding]:
     """f(g·x) = g·f(x), where g puts rows in another order."""
-    moved = [model.spec.schema.mend(rearrange(graph)) for graph in graphs]
+    moved = [model.spec.schema.repair(rearrange(graph)) for graph in graphs]
     before, after = model(graphs), attempt(lambda: model(moved), len(graphs))
     findings: list[Finding] = []
     for graph, other, old, new in zip(graphs, moved, before, after, strict=True):

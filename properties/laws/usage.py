@@ -182,7 +182,7 @@ def _weight_matters(failure: Failure) -> WeightMatters:
 def _input_matters(failure: Failure) -> InputMatters:
     feature, columns = _idle_inputs(failure.model)[0]
     changed = _with_new_columns(feature, columns, failure.graphs[0])
-    return InputMatters(failure.model.spec.schema.mend(changed))
+    return InputMatters(failure.model.spec.schema.repair(changed))
 
 
 def _needs_inputs(model: Model) -> str | None:

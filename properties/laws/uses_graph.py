@@ -90,7 +90,7 @@ def _hears_neighbours(model: Model, at_all: bool = False) -> bool:
 @once_for_each_model
 def _edge_use(model: Model) -> EdgeUse:
     graph = next(each for each in ordinary_graphs(model) if _cut(each) != each)
-    return model.edge_use(graph, _redrawn(model, graph), model.spec.schema.mend(_cut(graph)))
+    return model.edge_use(graph, _redrawn(model, graph), model.spec.schema.repair(_cut(graph)))
 
 
 @once_for_each_model
@@ -157,7 +157,7 @@ def _assertion(failure: Failure) -> InputMatters:
     model, [graph] = failure.model, failure.graphs
     ignored = _ignored(model)
     if ignored is None or ignored.edges:
-        return InputMatters(model.spec.schema.mend(_cut(graph)))
+        return InputMatters(model.spec.schema.repair(_cut(graph)))
     nodes = _listeners(model, graph)
     return InputMatters(_redrawn(model, graph, nodes), nodes)
 

@@ -110,8 +110,8 @@ def _probes(model: Model) -> list[Graph]:
     spec, rng = model.spec, np.random.default_rng(0)
     graphs = []
     for _ in range(4):
-        graph = spec.domain.mend(random_graph(model.traits.probe.num_nodes, rng), rng)
-        graph = spec.schema.furnish(spec.domain.vary(graph, rng), rng)
+        graph = spec.domain.repair(random_graph(model.traits.probe.num_nodes, rng), rng)
+        graph = spec.schema.make_input(spec.domain.vary(graph, rng), rng)
         graphs.append(relabelled(graph, rng))
     return graphs
 

@@ -29,7 +29,7 @@ def graphs():
 
 
 def test_the_list_of_neighbours_is_ases_even_after_a_deletion(graphs):
-    smaller = [SPEC.schema.mend(graph.without_edges([0])) for graph in graphs if graph.num_edges]
+    smaller = [SPEC.schema.repair(graph.without_edges([0])) for graph in graphs if graph.num_edges]
     for graph in [*graphs[:30], *smaller[:10]]:
         atoms = Atoms(positions=graph.node["pos"], cell=graph.whole["cell"], pbc=graph.whole["pbc"])
         i, j, shifts, lengths = neighbor_list("ijSd", atoms, 3.0)

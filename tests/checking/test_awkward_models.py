@@ -205,7 +205,7 @@ def test_a_call_that_raises_on_the_cpu_goes_no_further():
     bound.binding.tries_cpu_first = True
     model, schema = bound.copy(Setup(isolated=True)), bound.spec.schema
     sizes.clear()
-    model([schema.furnish(gnncheck.Graph(3), rng)])
+    model([schema.make_input(gnncheck.Graph(3), rng)])
     with pytest.raises(ModelError, match="IndexError"):
-        model([schema.furnish(gnncheck.Graph(31), rng)])
+        model([schema.make_input(gnncheck.Graph(31), rng)])
     assert sizes == [3, 3, 31]

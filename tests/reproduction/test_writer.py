@@ -159,7 +159,7 @@ def test_a_model_that_assert_law_has_read_can_still_be_freed():
     model = built(Plain)
     spec = gnncheck.infer(model)
     rng = np.random.default_rng(0)
-    graph = spec.schema.furnish(gnncheck.Graph.from_edges(3, [(0, 1)]), rng)
+    graph = spec.schema.make_input(gnncheck.Graph.from_edges(3, [(0, 1)]), rng)
     gnncheck.assert_law("finite", model, graph)
     reference = weakref.ref(model)
     del model

@@ -72,7 +72,7 @@ def fitted(graph: Graph, group: str, domain: Domain, rng: Rng) -> Graph | None:
         size = min(max(graph.num_nodes, domain.min_nodes), domain.max_nodes or 2**31)
         if size != graph.num_nodes:
             graph = _directed(size, rng) if graph.directed else connected(size, rng)
-        graph = simple.mend(graph, rng)
+        graph = simple.repair(graph, rng)
     if domain.self_loops or domain.parallel_edges:
         graph = replace(domain, directed=graph.directed).vary(graph, rng)
     return graph if domain.admits(graph) else None

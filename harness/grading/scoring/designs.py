@@ -90,10 +90,10 @@ def _uses(each_choice: Iterable[CalleeModel]) -> Uses:
 def _noticed(model: CalleeModel) -> set[tuple[str, str]]:
     """Pairs of an output and an input that changes it: some for each, if there are any."""
     graph, schema, rng = model.traits.probe, model.spec.schema, np.random.default_rng(0)
-    others = {each.name: schema.mend(each.draw(graph, rng)) for each in schema.features}
+    others = {each.name: schema.repair(each.draw(graph, rng)) for each in schema.features}
     if model.spec.has_edges:
         edges = np.arange(graph.num_edges)
-        fewer = (schema.mend(graph.without_edges(some)) for some in [edges[::2], *edges[:, None]])
+        fewer = (schema.repair(graph.without_edges(some)) for some in [edges[::2], *edges[:, None]])
         if (other := next(filter(schema.admits, fewer), None)) is not None:
             others["the edges"] = other
     noticed: set[tuple[str, str]] = set()

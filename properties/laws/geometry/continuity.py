@@ -71,7 +71,7 @@ def _path_for(model: Model, graph: Graph) -> Path | None:
     if path is None or cutoff is None:
         return path
     unlisted = path.at
-    return path._replace(at=lambda value: model.spec.schema.mend(unlisted(value)))
+    return path._replace(at=lambda value: model.spec.schema.repair(unlisted(value)))
 
 
 def _scaled(space: Space, graph: Graph, factor: float) -> Graph:

@@ -31,7 +31,7 @@ def molecules_without_cell(
         if space.flags is not None:
             graph = graph.with_whole(**{space.flags.name: np.zeros(space.flags.row_shape, bool)})
         molecule = space.placed(graph, space.positions_of(graph), np.zeros((3, 3)))
-        yield [model.spec.schema.mend(molecule)]
+        yield [model.spec.schema.repair(molecule)]
 
 
 def along_axes(
@@ -45,7 +45,7 @@ def along_axes(
         if positions.ndim == 2:
             places = space.spacing * np.cumsum(rng.uniform(0.9, 1.2, len(positions))).round(2)
             for axis in np.eye(positions.shape[1]):
-                yield [model.spec.schema.mend(space.placed(graph, places[:, None] * axis))]
+                yield [model.spec.schema.repair(space.placed(graph, places[:, None] * axis))]
 
 
 def _with_differentiable_points(model: Model) -> Spec:

@@ -98,7 +98,7 @@ def _doubling(model: Model, graph: Graph, axis: int, totals: _Totals) -> Change 
     description += "".join(f", and so is {name}" for name in totals.doubling)
     if not schema.order:
         return Change(graph, larger, description, is_doubled=True)
-    in_order = replace(schema, space=None).mend(larger)
+    in_order = replace(schema, space=None).repair(larger)
     return Change(graph, in_order, description, is_doubled=True, rows=larger)
 
 

@@ -59,8 +59,8 @@ def ordinary_graph(spec: Spec, size: int, rng: np.random.Generator) -> Graph:
     size = max(size, domain.min_nodes, domain.min_degree + 1)
     size = min(size, domain.max_nodes or size)
     linked = (random_graph(size, rng).adjacency() > 0) | np.eye(size, k=1, dtype=bool)
-    structure = domain.mend(Graph.from_adjacency(linked | linked.T), rng)
-    return with_choices(spec.schema.furnish(domain.vary(structure, rng), rng), rng)
+    structure = domain.repair(Graph.from_adjacency(linked | linked.T), rng)
+    return with_choices(spec.schema.make_input(domain.vary(structure, rng), rng), rng)
 
 
 @once_for_each_copy

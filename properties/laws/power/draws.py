@@ -136,5 +136,5 @@ def _ignores_numbering(model: Model, graph: Graph, output: Output) -> bool:
     renumbered = graph.relabel(np.arange(graph.num_nodes)[::-1])
     renumbered = renumbered.reorder_edges(np.arange(graph.num_edges)[::-1])
     read = of_graph if model.spec.has_edges else of_rows
-    [again] = model([model.spec.schema.mend(renumbered)])
+    [again] = model([model.spec.schema.repair(renumbered)])
     return Tolerance.of_floats(model.epsilon).agree(read(output), read(again))

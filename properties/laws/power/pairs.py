@@ -97,7 +97,7 @@ def attach_features(
                 graph = feature.put(graph, rows[label])
             else:
                 graph = _with_one_row(graph, feature, rows[0])
-        inputs.append(spec.schema.mend(graph))
+        inputs.append(spec.schema.repair(graph))
     return tuple(inputs)
 
 
@@ -120,7 +120,7 @@ def with_features_of(spec: Spec, original: Graph, graph: Graph) -> Graph:
         if feature.rows != Level.NODE:
             row = _rows(feature, [original])[0].reshape(feature.shape)
             graph = _with_one_row(graph, feature, row)
-    return spec.schema.mend(graph)
+    return spec.schema.repair(graph)
 
 
 def _with_one_row(graph: Graph, feature: Feature, row: Array) -> Graph:
