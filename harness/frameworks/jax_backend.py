@@ -13,7 +13,7 @@ from gnncheck.reference.graphs.graph import Array
 from gnncheck.unimported import stand_in
 
 #: The first JAX whose internals the interpreter does not know. pyproject.toml has the same cap.
-FIRST_UNKNOWN_VERSION = (0, 11)
+FIRST_UNKNOWN_VERSION = (0, 13)
 
 _NnxModule = stand_in("flax.nnx", "Module")
 #: NNX keeps these by reference, so one that is found at two paths is still one.
