@@ -1,10 +1,12 @@
 """Turns a failing case into a counterexample that a person can act on."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
+from gnncheck.backends.calculators import extras_in
 from gnncheck.backends.torch_model import TorchModel
 from gnncheck.checking.failure import TorchFailure
 from gnncheck.generators.spec.batch import Level
@@ -18,11 +20,12 @@ from gnncheck.properties.engine.judge import Case, Judge, Ruling
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.outputs import rows
 from gnncheck.properties.engine.tolerance import Tolerance, Verdict
+from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reports.counterexample import Counterexample
 from gnncheck.reports.wording import describe_graph, show
 from gnncheck.reproduction.errors import NoReproduction
 from gnncheck.reproduction.writer import GivenModels, write_reproduction
-from gnncheck.structure import structure_of
+from gnncheck.structure import Structure, structure_of
 
 _SHOWN_COLUMNS = 5
 #: A gap of this share of the output stands clear of float32's rounding.
@@ -32,12 +35,11 @@ _CLEAR_GAP = 1e-3
 def explain(original: TorchModel, law: Law, case: Case, given: GivenModels) -> Counterexample:
     """All that a report says of a failure. It stands, whatever goes wrong in explaining it."""
     model = original.copy(case.setup)
-    structures = [structure_of(graph, model.spec) for graph in case.graphs]
     found = Counterexample(
         law=law.name,
         graphs=case.graphs,
         described=[describe_graph(graph, model.spec) for graph in case.graphs],
-        structures=[structure for structure in structures if structure],
+        structures=_structures(model, case.graphs),
         node_types=model.spec.node_types,
         weights=case.setup.perturbation_seed,
         form=case.setup.form,
@@ -199,3 +201,9 @@ def _causes_outside(
     if none_isolated and finding.nodes and not case.graphs[0].degrees().all():
         return ["your graphs have no isolated node: if none can, declare the domain min_degree=1"]
     return []
+
+
+def _structures(model: TorchModel, graphs: Sequence[Graph]) -> list[Structure]:
+    function = model.binding.template.model
+    found = (structure_of(graph, model.spec, *extras_in(graph, function)) for graph in graphs)
+    return [structure for structure in found if structure is not None]

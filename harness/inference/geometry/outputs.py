@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gnncheck.backends.calculators import extras_of, is_calculator_function
 from gnncheck.backends.torch_model import TorchModel
 from gnncheck.generators.spec.atom_kinds import Energy, Forces, Stress
 from gnncheck.generators.spec.batch import Level
@@ -17,6 +18,7 @@ from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference import names
 from gnncheck.inference.geometry.declared import declared_outputs
+from gnncheck.inference.geometry.extras import with_extras_as_labels
 from gnncheck.inference.geometry.trying import (
     vector_candidates,
     with_settled_batches,
@@ -53,6 +55,9 @@ def with_spatial_outputs(given: TorchModel, options: Options) -> Spec:
         for settled in _TRIALS:
             model = _with_spec(model, settled(model))
         model = _with_spec(model, with_unnamed_vectors(model, kinds))
+        # Only now, since a label is never tried as a vector.
+        extras = extras_of(model.binding.template.model)
+        model = _with_spec(model, with_extras_as_labels(model.spec, extras))
     if not model.spec.fields_of(Spatial):
         return spec
     readings = read_outputs(model, kinds)
@@ -195,13 +200,20 @@ def _compared(model: TorchModel, energy: str, kind: Energy, forces: str) -> _Pai
 def _with_stress(model: TorchModel, declared: set[str]) -> TorchModel:
     if not outputs_of(model.spec, Energy):
         return model
+    # ASE fixes the order, the sign and the unit, so a fit would only hide a calculator's fault.
+    has_cell = space_of(model).cell is not None
+    follows_ase = has_cell and is_calculator_function(model.binding.template.model)
     found: dict[str, Kind] = {}
     for path, field in model.spec.outputs.items():
         is_named = _says(path, names.STRESS_WORDS) and path not in declared
         is_open = field.kind in (Stress(), Stress(voigt=True)) or is_named
-        if is_open and field.rows == Level.GRAPH and field.row_shape in ((3, 3), (6,)):
-            if field.row_shape == (6,) and isinstance(field.kind, AnyRepresentation):
-                continue  # Its components are in another order than Voigt's.
+        has_shape = field.rows == Level.GRAPH and field.row_shape in ((3, 3), (6,))
+        if not (is_open and has_shape):
+            continue
+        is_in_other_order = field.row_shape == (6,) and isinstance(field.kind, AnyRepresentation)
+        if follows_ase:
+            found[path] = Stress(voigt=True)
+        elif not is_in_other_order:
             found[path] = _stress_convention(model, path) or _without_slope(field.kind)
     return _with_kinds(model, found)
 

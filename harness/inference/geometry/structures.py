@@ -10,6 +10,7 @@ import torch
 from gnncheck.backends.calculators import as_function, is_calculator
 from gnncheck.backends.signature import code_of
 from gnncheck.generators.neighbours import neighbours_within
+from gnncheck.inference.geometry.extras import extra_inputs
 from gnncheck.options import Options
 from gnncheck.reference.errors import InputError
 from gnncheck.xyz import MOST_STRUCTURES, is_structure_file, read_structures
@@ -26,14 +27,27 @@ def with_structures_read(model: Any, options: Options) -> tuple[Any, Options]:
     rest = options.copy()
     rest.pop("example", None)
     if is_calculator(model):
-        data = [_as_data(atoms, torch.float64, None, "z") for atoms in structures]
-        return as_function(model), {**rest, "data": data}
+        return _for_calculator(model, structures, rest)
     weights = model.parameters() if isinstance(model, torch.nn.Module) else ()
     floats = next((w.dtype for w in weights if w.is_floating_point()), torch.get_default_dtype())
     code = code_of(model)
     species = "atomic_numbers" if code and "atomic_numbers" in code.co_names else "z"
     data = [_as_data(atoms, floats, options.get("cutoff"), species) for atoms in structures]
     return model, {**rest, "data": data}
+
+
+def _for_calculator(
+    calculator: Any, structures: Sequence[Any], options: Options
+) -> tuple[Any, Options]:
+    further = extra_inputs(structures)
+    data = [_as_data(atoms, torch.float64, None, "z") for atoms in structures]
+    for argument, values in further.values.items():
+        for graph, rows in zip(data, values, strict=True):
+            graph[argument] = torch.tensor(rows)
+    options = {**options, "data": data}
+    if further.fields:
+        options["inputs"] = {**further.fields, **(options.get("inputs") or {})}
+    return as_function(calculator, further.extras), options
 
 
 def _is_atoms(value: Any) -> bool:
