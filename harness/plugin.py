@@ -1,6 +1,8 @@
 """The pytest plugin. It is loaded by every pytest run, so it imports next to nothing."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import cast
 
 import pytest
 
@@ -23,25 +25,31 @@ def pytest_pycollect_makeitem(
     collector: pytest.Collector, name: str, obj: object
 ) -> list[pytest.Item] | None:
     # By its type, since asking a lazy proxy what it is an instance of would run its code.
-    return obj.items(collector, name) if issubclass(type(obj), ItemMaker) else None  # type: ignore[attr-defined]
+    if not issubclass(type(obj), ItemMaker):
+        return None
+    return cast(ItemMaker, obj).items(collector, name)
 
 
 def pytest_runtest_teardown(item: pytest.Item) -> None:
-    item.user_properties += [(_ADVICE, line) for line in pending_advice]
+    for line in pending_advice:
+        item.user_properties.append((_ADVICE, line))
     pending_advice.clear()
 
 
 def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None:
     reports = [report for group in terminalreporter.stats.values() for report in group]
-    lines = [
-        f"{report.nodeid}: {line}"
-        for report in reports
-        for name, line in getattr(report, "user_properties", ())
-        if name == _ADVICE
-    ]
+    lines = [f"{report.nodeid}: {line}" for report in reports for line in _advice_in(report)]
     if lines:
         terminalreporter.section(_ADVICE, yellow=True)
         terminalreporter.line("\n".join(sorted(lines)))
+
+
+def _advice_in(report: object) -> Iterator[str]:
+    """Other projects' tests put anything among a report's properties, and not only pairs."""
+    for entry in getattr(report, "user_properties", None) or ():
+        is_pair = isinstance(entry, tuple | list) and len(entry) == 2
+        if is_pair and isinstance(entry[0], str) and entry[0] == _ADVICE:
+            yield entry[1]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -63,11 +71,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     active.append(config)
     config.add_cleanup(active.pop)  # type: ignore[arg-type]
-    if (device := config.getoption("gnncheck_device")) is not None:
-        from gnncheck.properties.engine.devices import resolve_device
-        from gnncheck.reference.errors import InputError
+    device = config.getoption("gnncheck_device")
+    if device is not None:
+        _require_device(device)
 
-        try:
-            resolve_device(device)
-        except InputError as error:
-            raise pytest.UsageError(f"--gnncheck-device: {error}") from None
+
+def _require_device(device: str) -> None:
+    from gnncheck.properties.engine.devices import resolve_device
+    from gnncheck.reference.errors import InputError
+
+    try:
+        resolve_device(device)
+    except InputError as error:
+        raise pytest.UsageError(f"--gnncheck-device: {error}") from None

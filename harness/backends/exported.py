@@ -12,7 +12,9 @@ from torch import nn
 from torch.utils._pytree import tree_unflatten
 
 from gnncheck.backends.signature import parameters
+from gnncheck.damaged_files import require_whole
 from gnncheck.reference.errors import InputError
+from gnncheck.reference.placeholders import refuse_placeholder
 
 
 class ExportedModel(nn.Module):
@@ -111,6 +113,11 @@ def as_model(given: Any) -> Any:
 def _read(path: Path) -> Any:
     if not path.is_file():
         raise InputError(f"there is no file {path}")
+    require_whole(path)
+    weights = path.with_name(f"{path.name}.data")  # Where torch.onnx.export puts them.
+    if weights.is_file():
+        with weights.open("rb") as file:
+            refuse_placeholder(weights, file.peek())
     try:
         return torch.export.load(path) if path.suffix.lower() == ".pt2" else _session(str(path))
     except InputError:

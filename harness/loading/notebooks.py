@@ -22,6 +22,7 @@ from uuid import uuid4
 
 from gnncheck.loading.slicing import Statements, as_last_resort
 from gnncheck.reference.errors import InputError
+from gnncheck.reference.placeholders import refuse_placeholder
 
 #: The code cells of several files, by their paths.
 Files = Mapping[str, Sequence[str]]
@@ -71,6 +72,7 @@ def read_notebook(file_name: str, content: bytes) -> dict[str, Any]:
     """A notebook with each cell's source as one string. A script is a notebook of one cell."""
     if len(content) > MAX_FILE_BYTES:
         raise InputError(f"{file_name} is over the limit of {MAX_FILE_BYTES >> 20} MB")
+    refuse_placeholder(file_name, content)
     if not _is_notebook(file_name):
         return {"cells": [{"cell_type": "code", "source": _script_text(file_name, content)}]}
     try:

@@ -13,6 +13,7 @@ from gnncheck.generators.spec.spec import Spec
 from gnncheck.loading.targets import Target, load_value, split_target
 from gnncheck.options import TargetOptions, options_in
 from gnncheck.reference.errors import InputError, did_you_mean
+from gnncheck.reference.placeholders import refuse_placeholder
 from gnncheck.xyz import is_structure_file
 
 DEFAULT_STORE = ".gnncheck"
@@ -60,7 +61,9 @@ def read_spec(path: Path) -> Spec:
     try:
         if path.stat().st_size > _MAX_SPEC_BYTES:
             raise InputError(f"it is larger than {_MAX_SPEC_BYTES // 10**6} MB")
-        return Spec.from_dict(json.loads(path.read_bytes()))
+        content = path.read_bytes()
+        refuse_placeholder("it", content)
+        return Spec.from_dict(json.loads(content))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:

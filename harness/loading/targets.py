@@ -16,6 +16,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from gnncheck.reference.errors import InputError, did_you_mean
+from gnncheck.reference.placeholders import refuse_placeholder
 
 _EXPORTED = (".onnx", ".pt2")
 _DRIVE = re.compile(r"(\\\\\?\\)?[A-Za-z]:[\\/]")
@@ -214,6 +215,7 @@ def _import(source: str, is_file: bool) -> ModuleType:
     if not is_file:
         return importlib.import_module(source)
     path = Path(source).resolve()
+    refuse_placeholder(source, path.read_bytes())
     top = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
     sys.path[:0] = [
         str(folder) for folder in {top: 0, path.parent: 0} if str(folder) not in sys.path

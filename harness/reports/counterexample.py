@@ -14,6 +14,7 @@ from gnncheck.generators.choices import has_choices
 from gnncheck.properties.engine.findings import Curve
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.placeholders import refuse_placeholder
 from gnncheck.structure import Structure
 from gnncheck.xyz import from_ase, is_structure_file
 
@@ -117,7 +118,9 @@ def read_counterexamples(path: Path) -> list[Counterexample]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"it is larger than {MAX_FILE_BYTES // 10**6} MB")
-        stored = json.loads(path.read_bytes())
+        content = path.read_bytes()
+        refuse_placeholder("it", content)
+        stored = json.loads(content)
         if "graphs" in stored:
             return [Counterexample.from_dict(stored)]
         if "reports" in stored:

@@ -15,6 +15,7 @@ from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.arrays import Array, compressed_rows, ranges, run_starts, runs
 from gnncheck.reference.graphs.palette import groups_of, number_rows
 from gnncheck.reference.limits import MAX_MEMORY, require_bytes
+from gnncheck.reference.placeholders import refuse_placeholder
 
 #: A few bytes of gzip can promise any amount of text.
 MAX_BYTES = 500_000_000
@@ -128,6 +129,7 @@ def _read(path: str | PathLike[str]) -> bytes:
             raise InputError(f"{path} is a damaged gzip file: {error}") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB: split it")
+    refuse_placeholder(path, data)
     if b"\0" in data[:64]:
         raise InputError(f"{path} is binary or UTF-16: save graph6 as plain ASCII or UTF-8 text")
     return data

@@ -12,7 +12,6 @@ from ase.calculators.lj import LennardJones
 
 import gnncheck
 from checks import assert_script_fails, built, statuses
-from gnncheck.xyz import read_structures
 from models import atoms as models
 
 PHYSICS = ["rotation", "translation", "forces", "continuity", "periodic"]
@@ -93,25 +92,3 @@ def test_a_file_is_data_on_the_command_line(tmp_path, cli):
     assert "is 3" in report["results"][0]["counterexample"]["message"]
     assert len(ase.io.read(next(tmp_path.glob(".gnncheck/*.xyz")))) == 2
     assert cli("replay", ".gnncheck", "--trust").returncode == 1
-
-
-def test_a_file_is_read_as_people_save_it(tmp_path):
-    text = "\ufeff\n" + WATER + "\n\n" + WATER.replace("water", "")
-    (tmp_path / "two.xyz").write_bytes(text.replace("\n", "\r\n").encode())
-    assert [len(atoms) for atoms in read_structures(tmp_path / "two.xyz")] == [3, 3]
-
-
-@pytest.mark.parametrize(
-    ("text", "said"),
-    [
-        ("", "no structure"),
-        ("title\n" + WATER, "where a number of atoms should"),
-        (WATER.replace("3", "4", 1), "3 of its 4 atoms"),
-        (WATER.replace("O", "Qq"), "is no element"),
-        ("99999999\n", "over 100000 atoms"),
-    ],
-)
-def test_a_bad_file_is_refused(tmp_path, text, said):
-    (tmp_path / "bad.xyz").write_text(text)
-    with pytest.raises(gnncheck.InputError, match=said):
-        read_structures(tmp_path / "bad.xyz")

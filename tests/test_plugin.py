@@ -50,6 +50,16 @@ def test_an_expected_failure_xfails_and_a_stale_one_fails(run, pytester):
     result.stdout.fnmatch_lines(["*remove the expected failure*"])
 
 
+def test_another_projects_properties_may_be_anything(pytester):
+    pytester.makepyfile(
+        """
+        def test_one(request):
+            request.node.user_properties += [{"ticket": 1}, "word", 3, (1, 2, 3), None]
+        """
+    )
+    assert pytester.runpytest_inprocess().ret == pytest.ExitCode.OK
+
+
 def test_a_missing_device_is_an_error(run):
     assert run("--gnncheck-device", "cuda:99").ret == pytest.ExitCode.USAGE_ERROR
 

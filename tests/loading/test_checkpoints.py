@@ -9,10 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from torch_geometric.nn import GCN
 
 from gnncheck import InputError
+from gnncheck.loading.checkpoints import load_weights
 from gnncheck.loading.targets import load_with_code
 
 TARGET = "torch_geometric.nn:GCN(4, 8, 2)"
@@ -42,6 +44,12 @@ def values_of(model):
     return torch.cat([weight.flatten() for weight in model.parameters()]).unique().tolist()
 
 
+def values_in_check_and_reproduction(path):
+    built, scope = load_with_code(TARGET, weights=path), {"torch": torch}
+    exec(built.code, scope)
+    return values_of(built.model), values_of(scope["model"])
+
+
 PLAIN = {
     "bare": lambda s: s,
     "DataParallel": lambda s: under("module.", s),
@@ -68,8 +76,33 @@ def test_other_objects_are_skipped_and_never_run(how, tmp_path):
     others = [argparse.Namespace(lr=0.1), np.float64(0.9), np.ones(3), Config(a=1), Path("data")]
     others += [collections.defaultdict(list, a=[1]), {1, 2}, Payload(tmp_path / "ran")]
     torch.save({"others": others, "model": filled(7)}, tmp_path / "w.pt", **how)
-    assert values_of(load_with_code(TARGET, weights=tmp_path / "w.pt").model) == [7]
+    assert values_in_check_and_reproduction(tmp_path / "w.pt") == ([7], [7])
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_checkpoint_from_a_gpu_is_read_on_the_cpu(tmp_path, monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.setattr(torch.serialization, "location_tag", lambda storage: "cuda:99")
+        torch.save(filled(7), tmp_path / "w.pt")
+    assert values_in_check_and_reproduction(tmp_path / "w.pt") == ([7], [7])
+
+
+@pytest.mark.parametrize("prefix", ["", "module."])
+def test_safetensors_store_a_tied_weight_once(prefix, tmp_path):
+    def tied():
+        layer = torch.nn.Linear(2, 2)
+        return torch.nn.Sequential(layer, layer)
+
+    saved, checked, reproduced = tied(), tied(), tied()
+    holder = torch.nn.ModuleDict({"module": saved}) if prefix else saved
+    safetensors.torch.save_model(holder, str(tmp_path / "w.safetensors"))
+    code = load_weights(checked, tmp_path / "w.safetensors").code
+    reproduced.load_state_dict(eval(code, {"torch": torch}))
+    assert values_of(checked) == values_of(reproduced) == values_of(saved)
+
+    untied = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2))
+    with pytest.raises(InputError, match="Missing key"):
+        load_weights(untied, tmp_path / "w.safetensors")
 
 
 def test_a_choice_between_states_is_told_and_can_be_made(cli):

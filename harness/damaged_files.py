@@ -1,0 +1,101 @@
+"""Says why a file is not what its name promises, where a library's own error would mislead."""
+
+import json
+import os
+import zipfile
+from pathlib import Path
+from typing import BinaryIO
+
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.placeholders import refuse_placeholder
+
+ZIP_SIGNATURE = b"PK\x03\x04"
+CUT_SHORT = "is cut short, as by a save or a download that did not finish"
+_START_BYTES = 256
+#: An ONNX file has about ten fields at its top level.
+_MOST_ONNX_FIELDS = 10_000
+
+
+def require_whole(path: Path) -> None:
+    """Raises InputError if a binary file is empty, is cut short, or stands in for another."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(_START_BYTES)
+            refuse_placeholder(path, start)
+            if not start:
+                raise InputError(f"{path} is empty")
+            if _is_cut_short(path, file, start):
+                raise InputError(f"{path} {CUT_SHORT}")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def is_safetensors(start: bytes) -> bool:
+    """Such a file opens with the length of its header in 8 bytes, and then that header as JSON."""
+    return start[4:9] == b"\0\0\0\0{"
+
+
+def _is_cut_short(path: Path, file: BinaryIO, start: bytes) -> bool:
+    if start.startswith(ZIP_SIGNATURE):
+        return not _has_own_directory(file)
+    size = path.stat().st_size
+    file.seek(0)
+    if is_safetensors(start):
+        return size < _promised_by_safetensors(file, size)
+    if path.suffix.lower() == ".onnx" and start.startswith(b"\x08"):  # Its version comes first.
+        return _onnx_ends_within_a_field(file, size)
+    return False
+
+
+def _has_own_directory(file: BinaryIO) -> bool:
+    """A zip's directory is at its end. One that is cut short may end with that of an inner zip."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            return any(entry.header_offset == 0 for entry in archive.infolist())
+    except zipfile.BadZipFile:
+        return zipfile.is_zipfile(file)
+    except (ValueError, NotImplementedError):
+        return True  # It has one, and the library will say what is wrong with it.
+
+
+def _promised_by_safetensors(file: BinaryIO, size: int) -> int:
+    """The size that the file's header gives it."""
+    header_size = int.from_bytes(file.read(8), "little")
+    header_end = 8 + header_size
+    if size < header_end:
+        return header_end
+    try:
+        header = json.loads(file.read(header_size))
+        header.pop("__metadata__", None)
+        return header_end + max(int(tensor["data_offsets"][1]) for tensor in header.values())
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return header_end  # The library will say what is wrong with it.
+
+
+def _onnx_ends_within_a_field(file: BinaryIO, size: int) -> bool:
+    """Steps over the protobuf's fields. Each is a tag, and then a number or a length."""
+    for _ in range(_MOST_ONNX_FIELDS):
+        if file.tell() >= size:
+            break
+        tag, number = _read_varint(file), _read_varint(file)
+        if tag is None or number is None:
+            return True
+        is_length = tag & 0b111 == 2
+        if is_length:
+            if file.tell() + number > size:
+                return True
+            file.seek(number, os.SEEK_CUR)
+    return False
+
+
+def _read_varint(file: BinaryIO) -> int | None:
+    """Seven bits a byte, the lowest first. None if the file ends within it."""
+    value = 0
+    for shift in range(0, 70, 7):
+        byte = file.read(1)
+        if not byte:
+            return None
+        value |= (byte[0] & 0x7F) << shift
+        if byte[0] < 0x80:
+            break
+    return value
