@@ -48,10 +48,10 @@ def outlines(items: Items, assignment: Assignment) -> list[Outline]:
 
 
 def are_one_program(parts: Sequence[Outline]) -> bool:
-    """Whether all but one are imported by another, so that none can be a second student's."""
+    """Whether all but one are imported by another, and none is a second answer to its tasks."""
     imported = _imported_names(parts)
     entry_points = [part for part in parts if part.name not in imported]
-    return len(entry_points) <= 1
+    return len(entry_points) <= 1 and not repeat_one_another(parts)
 
 
 def import_one_another(parts: Sequence[Outline]) -> bool:

@@ -149,6 +149,7 @@ def test_a_folder_with_one_program_is_one_student(tmp_path, files):
         {"gat.py": GAT, "gin.py": GIN},
         {"ada.py": WHOLE, "bo.py": ""},
         {"ada.py": "import copy\n" + WHOLE, "copy.py": ""},
+        {"ada.py": "import dgl\n" + WHOLE, "dgl.py": WHOLE},
         {"hw.ipynb": notebook([WHOLE]), "report.pdf": ""},
         {"hw.ipynb": notebook([WHOLE]), "hw.py": WHOLE},
         {"hw.py": "import utils\n" + WHOLE, "draft.py": WHOLE, "utils.py": ""},
