@@ -132,13 +132,7 @@ class Program:
             for line in _span(statement):
                 self._shown[line] = self._lines[line]
         linecache.cache[self.file_name] = (0, None, self._shown, self.file_name)
-        failed = [
-            statement for statement in statements if isinstance(self._run(statement), NameError)
-        ]
-        for statement in failed:  # What it lacked may have come from a later cell.
-            names = self.statements.names_in(statement)
-            if names.isdisjoint(vars(self.module)) and self._run(statement) is None:
-                self.failures = {k: v for k, v in self.failures.items() if k not in names}
+        self._run_all(statements)
         if name not in vars(self.module):
             raise InputError(self.why_missing(name) or f"{self.file_name} does not define {name}")
         return vars(self.module)[name]
@@ -178,6 +172,19 @@ class Program:
         within = f", code cell {cell}" if _is_notebook(self.file_name) else ""
         return f"{self.file_name}{within}, line {line - self._cell_starts[cell - 1]}"
 
+    def _run_all(self, statements: Iterable[ast.stmt]) -> None:
+        lacking_a_name = []
+        for statement in statements:
+            if isinstance(self._run(statement), NameError):
+                lacking_a_name.append(statement)
+        # What these lacked may have come from a later cell.
+        for statement in lacking_a_name:
+            names = self.statements.names_in(statement)
+            is_still_undefined = names.isdisjoint(vars(self.module))
+            if is_still_undefined and self._run(statement) is None:
+                for name in names:
+                    self.failures.pop(name, None)
+
     def _run(self, statement: ast.stmt) -> BaseException | None:
         flags = _LAZY if self.statements.lazy_annotations else 0
         try:
@@ -201,8 +208,10 @@ class Program:
     def _parse(self, cell: str) -> list[ast.stmt]:
         start = len(self._lines)
         text = _WRAPPING_MAGIC.sub(r"\1", cell)
-        if isinstance(tree := _parsed(text), SyntaxError):
-            tree = _parsed(text := _without_magics(_WRAPPING_LINE_MAGIC.sub(r"\1", text)))
+        tree = _parsed(text)
+        if isinstance(tree, SyntaxError):
+            text = _without_magics(_WRAPPING_LINE_MAGIC.sub(r"\1", text))
+            tree = _parsed(text)
         lines = io.StringIO(text.removesuffix("\n") + "\n", newline=None).readlines()
         broken_cell = isinstance(tree, SyntaxError) and _is_notebook(self.file_name)
         for _ in range(_MAX_BROKEN_BLOCKS):
@@ -215,7 +224,9 @@ class Program:
             lines[skipped] = ["\n"] * len(lines[skipped])
             tree = _parsed("".join(lines))
         self._lines += lines
-        body = [] if isinstance(tree, SyntaxError) else ast.increment_lineno(tree, start).body
+        if isinstance(tree, SyntaxError):
+            return []
+        body = ast.increment_lineno(tree, start).body
         # The rest of such a cell did not run as it stands, but may have run before its last edit.
         if broken_cell:
             for statement in body:
@@ -234,7 +245,9 @@ def _without_defaults(definition: ast.stmt, missing: Container[str]) -> ast.stmt
     """A copy in which each default that reads a missing name is None."""
 
     def usable(default: Any) -> Any:
-        names = (n.id for n in ast.walk(default) if isinstance(n, ast.Name)) if default else ()
+        if default is None:  # A keyword that has none.
+            return None
+        names = [node.id for node in ast.walk(default) if isinstance(node, ast.Name)]
         if any(name in missing for name in names):
             return ast.copy_location(ast.Constant(None), default)
         return default
@@ -267,7 +280,8 @@ def _without_magics(text: str) -> str:
     except ImportError:
         raise InputError(NEEDS_IPYTHON) from None
     # IPython drops leading blank lines, which would shift line numbers.
-    blank = "\n" * text[: len(text) - len(text.lstrip())].count("\n")
+    leading_space = text.removesuffix(text.lstrip())
+    blank = "\n" * leading_space.count("\n")
     try:
         return blank + str(TransformerManager().transform_cell(text))
     except (SyntaxError, RuntimeError, ValueError, IndexError):
@@ -275,10 +289,12 @@ def _without_magics(text: str) -> str:
 
 
 def _block(lines: Sequence[str], index: int) -> slice:
-    starts = [
-        i
-        for i, line in enumerate(lines)
-        if _BLOCK_START.match(line) and not (i and lines[i - 1].startswith("@"))
-    ]
-    after = bisect_right(starts, index)
-    return slice(starts[after - 1] if after else 0, starts[after] if after < len(starts) else None)
+    """The lines of the top-level statement that this line is in, with its decorators."""
+    starts = []
+    for number, line in enumerate(lines):
+        follows_decorator = number > 0 and lines[number - 1].startswith("@")
+        if _BLOCK_START.match(line) and not follows_decorator:
+            starts.append(number)
+    start = max((number for number in starts if number <= index), default=0)
+    stop = min((number for number in starts if number > index), default=None)
+    return slice(start, stop)

@@ -18,9 +18,12 @@ from gnncheck.xyz import is_structure_file
 
 DEFAULT_STORE = ".gnncheck"
 _MAX_SPEC_BYTES = 50_000_000
-_WRITTEN = {name: each.written for name, each in options_in(TargetOptions).items() if each.written}
+_OPTIONS = options_in(TargetOptions)
+#: The type that each setting has in a file.
+_WRITTEN = {name: option.written for name, option in _OPTIONS.items() if option.written}
 #: The settings whose text names code to load.
-TARGETS = (*(name for name, each in options_in(TargetOptions).items() if each.is_target), "same")
+TARGETS = (*(name for name, option in _OPTIONS.items() if option.is_target), "same")
+_PATHS = ("store", "weights", "spec")
 
 
 def read_settings(table: Mapping[str, Any], where: str) -> dict[str, Any]:
@@ -40,7 +43,7 @@ def read_settings(table: Mapping[str, Any], where: str) -> dict[str, Any]:
 def loaded(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings with the objects that their targets and files stand for."""
     options = dict(settings)
-    for name, option in options_in(TargetOptions).items():
+    for name, option in _OPTIONS.items():
         if name == "data" and is_structure_file(options.get(name)):
             continue
         if option.is_target and isinstance(options.get(name), str):
@@ -100,11 +103,8 @@ class Config:
         if path is None:
             return cls(folder=start)
         try:
-            table = (
-                tomllib.loads(path.read_text(encoding="utf-8-sig"))
-                .get("tool", {})
-                .get("gnncheck", {})
-            )
+            project = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            table = project.get("tool", {}).get("gnncheck", {})
             models = table.pop("models", {})
             own = {
                 key: read_settings(each, f"{path}, under models.{key}")
@@ -118,7 +118,7 @@ class Config:
 
     @property
     def targets(self) -> list[str]:
-        return [self._located(key) for key in self.models if ":" in key]
+        return [self._target_from_here(key) for key in self.models if ":" in key]
 
     def for_model(self, name: str, target: str | None = None) -> dict[str, Any]:
         """The common settings, then those for the class name, then those for the exact target."""
@@ -126,24 +126,25 @@ class Config:
         def is_exact(key: str) -> bool:
             if target is None:
                 return Target.parse(key).name == name
-            return bool(_meaning(self._located(key)) == _meaning(target))
+            return bool(_identity(self._target_from_here(key)) == _identity(target))
 
         exact = [settings for key, settings in self.models.items() if ":" in key and is_exact(key)]
-        settings = merged(
-            {"store": DEFAULT_STORE},
-            self.common,
-            self.models.get(name, {}),
-            exact[0] if len(exact) == 1 else {},
-        )
+        layers = [{"store": DEFAULT_STORE}, self.common, self.models.get(name, {})]
+        if len(exact) == 1:  # Of several targets of one class, none is known to be meant.
+            layers.append(exact[0])
+        settings = merged(*layers)
         if settings["store"] is True:
             settings["store"] = DEFAULT_STORE
         for key, value in settings.items():
-            if (key in ("store", "weights", "spec") and value) or is_structure_file(value):
+            is_path = key in _PATHS and bool(value)
+            if is_path or is_structure_file(value):
                 settings[key] = self._path(value)
             elif key in TARGETS:
-                settings[key] = self._located(value)
+                settings[key] = self._target_from_here(value)
             elif key == "laws":
-                settings[key] = [self._located(law) if ":" in law else law for law in value]
+                settings[key] = [
+                    self._target_from_here(law) if ":" in law else law for law in value
+                ]
         return settings
 
     def for_target(self, target: str, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -158,16 +159,15 @@ class Config:
         """Paths in the file count from its folder."""
         return path if self.folder.resolve() == Path.cwd() else str(self.folder / path)
 
-    def _located(self, text: str) -> str:
+    def _target_from_here(self, text: str) -> str:
         target = Target.parse(text)
-        return (
-            self._path(target.source) + text.strip()[len(target.source) :]
-            if target.is_file
-            else text
-        )
+        if not target.is_file:
+            return text
+        after_file = text.strip()[len(target.source) :]
+        return self._path(target.source) + after_file
 
 
-def _meaning(text: str) -> Any:
+def _identity(text: str) -> Any:
     """The same for all spellings of a target."""
     try:
         target = Target.parse(text)

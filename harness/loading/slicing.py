@@ -19,12 +19,20 @@ _CONTAINER_CALLS = {"dict", "list", "set", "defaultdict", "OrderedDict"}
 
 
 @dataclass(frozen=True, eq=False)
-class _Step:
+class _Statement:
     """A statement that holds no others, with the blocks around it."""
 
     place: int
     node: ast.stmt
     within: tuple[ast.stmt, ...]
+
+    @property
+    def is_last_resort(self) -> bool:
+        return any(hasattr(node, _LAST_RESORT) for node in [self.node, *self.within])
+
+    @property
+    def is_in_loop(self) -> bool:
+        return any(isinstance(block, ast.For | ast.While) for block in self.within)
 
 
 class Statements:
@@ -32,45 +40,51 @@ class Statements:
 
     def __init__(self, body: Iterable[ast.stmt]) -> None:
         self._body = _with_single_imports(body)
-        self._steps = [_Step(i, *found) for i, found in enumerate(_flatten(self._body, ()))]
-        self._binders: dict[str, list[_Step]] = defaultdict(list)
-        self._changers: dict[str, list[_Step]] = defaultdict(list)
-        self._taken: set[_Step] = set()
-        spares: dict[str, list[_Step]] = defaultdict(list)
-        for step in self._steps:
-            spare = any(hasattr(node, _LAST_RESORT) for node in [step.node, *step.within])
+        self._statements = [
+            _Statement(i, *found) for i, found in enumerate(_flatten(self._body, ()))
+        ]
+        self._binders: dict[str, list[_Statement]] = defaultdict(list)
+        self._changers: dict[str, list[_Statement]] = defaultdict(list)
+        self._taken: set[_Statement] = set()
+        last_resorts: dict[str, list[_Statement]] = defaultdict(list)
+        for statement in self._statements:
+            binders = last_resorts if statement.is_last_resort else self._binders
             # What a loop binds is the state of a training run, and no definition.
-            if not any(isinstance(block, ast.For | ast.While) for block in step.within):
-                binders = spares if spare else self._binders
-                for name in _bound(step.node):
-                    binders[name].append(step)
-            if not spare:
-                for name in _changed(step.node):
-                    self._changers[name].append(step)
-        for name, steps in spares.items():
-            self._binders.setdefault(name, steps)
+            if not statement.is_in_loop:
+                for name in _bound(statement.node):
+                    binders[name].append(statement)
+            if not statement.is_last_resort:
+                for name in _changed(statement.node):
+                    self._changers[name].append(statement)
+        for name, statements in last_resorts.items():
+            self._binders.setdefault(name, statements)
         self.lazy_annotations = any(
-            getattr(step.node, "module", None) == "__future__"
-            for step in self._binders["annotations"]
+            getattr(statement.node, "module", None) == "__future__"
+            for statement in self._binders["annotations"]
         )
 
     def binding(self, name: str) -> ast.stmt | None:
         """The statement that gives ``name`` its final value."""
-        return next((step.node for step in self._bindings(name, len(self._steps))), None)
+        return next(
+            (statement.node for statement in self._bindings(name, len(self._statements))), None
+        )
 
     def definitions(self, name: str) -> list[ast.stmt]:
         """Every function and class of this name."""
-        return [step.node for step in self._binders[name] if isinstance(step.node, _DEFINITIONS)]
+        return [
+            statement.node
+            for statement in self._binders[name]
+            if isinstance(statement.node, _DEFINITIONS)
+        ]
 
     def code_names(self) -> list[str]:
         """The names of what is defined or imported, and of constants, which run nothing."""
-        return [
-            name
-            for step in self._steps
-            if not step.within and not any(_callee(part) for part in _values(step.node))
-            for name in _bound(step.node)
-            if name != "*"
-        ]
+        names = []
+        for statement in self._statements:
+            calls_something = any(_callee(part) for part in _values(statement.node))
+            if not statement.within and not calls_something:
+                names += [name for name in _bound(statement.node) if name != "*"]
+        return names
 
     @staticmethod
     def names_in(statement: ast.stmt) -> set[str]:
@@ -79,65 +93,80 @@ class Statements:
 
     def take(self, name: str) -> list[ast.stmt]:
         """What must still be run to define ``name``, in order. Blocks keep only those parts."""
-        end = len(self._steps)
+        end = len(self._statements)
         waiting = [
             *self._binders["*"],
             *self._sources(name, end),
-            *filter(self._sets_up, self._steps),
+            *filter(self._sets_up, self._statements),
         ]
         fresh: set[int] = set()
         while waiting:
-            step = waiting.pop()
-            if step in self._taken:
+            statement = waiting.pop()
+            if statement in self._taken:
                 continue
-            self._taken.add(step)
-            fresh.add(id(step.node))
-            for used, deferred in _uses(step):
-                waiting += (earlier := self._sources(used, step.place))
-                # Cells are run out of order, so what nothing above binds may come from below.
-                if deferred or not earlier:
-                    later = self._sources(used, end)
-                    if hasattr(builtins, used) or any(
-                        isinstance(s.node, _IMPORTS) for s in earlier
-                    ):
-                        # A later cell's `sum = 0` or `F = data.num_features` is not what it means.
-                        later = [s for s in later if used not in _bound(s.node) or _is_code(s)]
-                    waiting += later
+            self._taken.add(statement)
+            fresh.add(id(statement.node))
+            for name_read, is_deferred in _uses(statement):
+                waiting += self._needed_for(name_read, statement, is_deferred)
         return _pruned(self._body, fresh)
 
-    def _bindings(self, name: str, before: int) -> Iterator[_Step]:
+    def _needed_for(self, name: str, reader: _Statement, is_deferred: bool) -> list[_Statement]:
+        """What gives a name the value that ``reader`` sees, at once or later in a function."""
+        earlier = self._sources(name, reader.place)
+        if earlier and not is_deferred:
+            return earlier
+        # Cells are run out of order, so what nothing above binds may come from below.
+        later = self._sources(name, len(self._statements))
+        is_imported = any(isinstance(statement.node, _IMPORTS) for statement in earlier)
+        if is_imported or hasattr(builtins, name):
+            # A later cell's `sum = 0` or `F = data.num_features` is not what it means.
+            later = [
+                statement
+                for statement in later
+                if _is_code(statement) or name not in _bound(statement.node)
+            ]
+        return earlier + later
+
+    def _bindings(self, name: str, before: int) -> Iterator[_Statement]:
         """The statements that may be the last to bind a name, latest first."""
-        steps = [step for step in self._binders[name] if step.place < before]
-        if any(map(_is_code, steps)):
+        statements = [statement for statement in self._binders[name] if statement.place < before]
+        if any(map(_is_code, statements)):
             # A later cell's `readout = readout(x, batch)` does not take the function away.
-            steps = [step for step in steps if _names_code(step.node, name)]
-        settled = False
-        for step in reversed(steps):
-            # Both `import a.b` and `import a.c` are needed, and a late import may fail.
-            if not settled or isinstance(step.node, ast.Import):
-                yield step
-            settled = settled or not (step.within or isinstance(step.node, _IMPORTS))
+            statements = [
+                statement for statement in statements if _names_code(statement.node, name)
+            ]
+        is_surely_bound = False
+        for statement in reversed(statements):
+            # Both `import a.b` and `import a.c` are needed.
+            if not is_surely_bound or isinstance(statement.node, ast.Import):
+                yield statement
+            # A block may be passed over, and an import may fail.
+            if not statement.within and not isinstance(statement.node, _IMPORTS):
+                is_surely_bound = True
 
-    def _sources(self, name: str, before: int) -> list[_Step]:
-        steps = list(self._bindings(name, before))
-        if not steps:
+    def _sources(self, name: str, before: int) -> list[_Statement]:
+        """The statements that bind a name, and those that then alter its object."""
+        bindings = list(self._bindings(name, before))
+        if not bindings:
             return []
-        container = any(_makes_container(step.node) for step in steps)
-        return steps + [
-            step
-            for step in self._changers[name]
-            if steps[-1].place < step.place < before
-            and (container or not (step.within or isinstance(step.node, ast.Expr)))
-        ]
+        is_container = any(_makes_container(statement.node) for statement in bindings)
+        changes = []
+        for statement in self._changers[name]:
+            is_in_between = bindings[-1].place < statement.place < before
+            # A call such as `table.update(...)` fills a container, but `model.fit()` trains.
+            is_plain_assignment = not statement.within and not isinstance(statement.node, ast.Expr)
+            if is_in_between and (is_container or is_plain_assignment):
+                changes.append(statement)
+        return bindings + changes
 
-    def _sets_up(self, step: _Step) -> bool:
+    def _sets_up(self, statement: _Statement) -> bool:
         """Whether it extends the import path, or registers itself with one of the file's own."""
-        if isinstance(step.node, ast.Expr) and isinstance(step.node.value, ast.Call):
-            owner = getattr(step.node.value.func, "value", None)
+        if isinstance(statement.node, ast.Expr) and isinstance(statement.node.value, ast.Call):
+            owner = getattr(statement.node.value.func, "value", None)
             return getattr(owner, "attr", None) == "path" and _root(owner) == "sys"
         return any(
             not isinstance(binder.node, _IMPORTS)
-            for decorator in getattr(step.node, "decorator_list", ())
+            for decorator in getattr(statement.node, "decorator_list", ())
             for binder in self._binders[_root(decorator)]
         )
 
@@ -150,7 +179,9 @@ def as_last_resort(statement: ast.stmt) -> None:
 def _parts(block: ast.stmt) -> Iterator[tuple[ast.AST, str]]:
     """Where a block keeps its lists of statements."""
     for owner in [block, *getattr(block, "handlers", ())]:
-        yield from ((owner, f) for f in ("body", "orelse", "finalbody") if getattr(owner, f, None))
+        for field in ("body", "orelse", "finalbody"):
+            if getattr(owner, field, None):
+                yield owner, field
 
 
 def _with_single_imports(body: Iterable[ast.stmt]) -> list[ast.stmt]:
@@ -247,8 +278,8 @@ def _makes_container(node: ast.stmt) -> bool:
     return isinstance(value, _CONTAINERS) or _callee(value) in _CONTAINER_CALLS
 
 
-def _is_code(step: _Step) -> bool:
-    return isinstance(step.node, _DEFINITIONS + _IMPORTS)
+def _is_code(statement: _Statement) -> bool:
+    return isinstance(statement.node, _DEFINITIONS + _IMPORTS)
 
 
 def _names_code(node: ast.stmt, name: str) -> bool:
@@ -262,9 +293,10 @@ def _names_code(node: ast.stmt, name: str) -> bool:
     return value is None or isinstance(value, ast.Name | ast.Attribute | ast.Lambda | ast.IfExp)
 
 
-def _uses(step: _Step) -> Iterator[tuple[str, bool]]:
+def _uses(statement: _Statement) -> Iterator[tuple[str, bool]]:
     """Each global name that it reads, and whether that happens later, inside a function."""
-    (alone,) = _pruned(step.within[:1] or [step.node], {id(step.node)})
+    outermost = statement.within[0] if statement.within else statement.node
+    [alone] = _pruned([outermost], {id(statement.node)})
     try:
         with warnings.catch_warnings(action="ignore"):
             waiting = [compile(ast.Module([alone], []), "", "exec", dont_inherit=True)]

@@ -46,7 +46,8 @@ class Target:
     def parse(cls, text: str) -> "Target":
         """Check the spelling alone, which imports nothing."""
         source, expression = split_target(text)
-        if Path(text).suffix.lower() in _EXPORTED and (not expression or os.path.isfile(text)):
+        is_whole_path = not expression or os.path.isfile(text)  # A file's name may hold a colon.
+        if Path(text).suffix.lower() in _EXPORTED and is_whole_path:
             return cls(text, text, (Path(text).stem,))
         if not source or not expression or len(text) > _MAX_LENGTH:
             raise InputError(f"{text[:200]!r} is no target: {_FORM}")
@@ -73,7 +74,7 @@ class Target:
 
     def definition(self) -> Any:
         """The object that the first name stands for, before any call."""
-        with _blamed(f"cannot import {self.source}"):
+        with _as_input_error(f"cannot import {self.source}"):
             if self.is_file and not Path(self.source).is_file():
                 raise InputError(f"there is no file {self.source}")
             if self.is_exported:
@@ -89,17 +90,16 @@ class Target:
     def build(self, definition: Any, *, call_factory: bool = True) -> tuple[Any, str]:
         """Follow the remaining steps. Gives the object, and Python code that would give it."""
         value, code = definition, self.name
-        with _blamed(f"cannot build {self.text}"):
+        with _as_input_error(f"cannot build {self.text}"):
             for step in self.steps[1:]:
                 if isinstance(step, str):
-                    if isinstance(value, type) and inspect.isfunction(
-                        inspect.getattr_static(value, step, None)
-                    ):
+                    if _names_instance_method(value, step):  # As in ``Net.encode``.
                         value, code = self._call(value, [], {}), f"{code}()"
                     value, code = _attribute(value, step, code), f"{code}.{step}"
                 else:
-                    written = [*map(repr, step[0]), *(f"{k}={v!r}" for k, v in step[1].items())]
-                    value, code = self._call(value, *step), f"{code}({', '.join(written)})"
+                    arguments, keywords = step
+                    value = self._call(value, arguments, keywords)
+                    code += _call_code(arguments, keywords)
             if isinstance(value, type) or (call_factory and _is_factory(value)):
                 value, code = self._call(value, [], {}), f"{code}()"
         return value, code
@@ -117,8 +117,9 @@ class Target:
         return function(*arguments, **keywords)
 
 
-class Built(NamedTuple):
-    """
+class LoadedModel(NamedTuple):
+    """The model that a target names.
+
     Attributes:
         code: plain Python that builds the same one, as ``model``.
         expression: the part of that which gives a new instance.
@@ -136,7 +137,7 @@ def load_target(text: str, seed: int = 0, weights: Path | str | None = None) -> 
     return load_with_code(text, seed, weights).model
 
 
-def load_with_code(text: str, seed: int = 0, weights: Path | str | None = None) -> Built:
+def load_with_code(text: str, seed: int = 0, weights: Path | str | None = None) -> LoadedModel:
     """As :func:`load_target`, with the code that repeats it."""
     import torch
 
@@ -150,19 +151,20 @@ def load_with_code(text: str, seed: int = 0, weights: Path | str | None = None) 
         model, code = target.build(definition)
     if target.is_exported:
         code = f"as_model({target.source!r})"
-        return Built(
+        return LoadedModel(
             model, f"from gnncheck.backends.exported import as_model\nmodel = {code}", code, []
         )
     module = Path(target.source).stem if target.is_file else target.source
     lines = [f"from {module} import {target.name}", f"torch.manual_seed({seed})", f"model = {code}"]
-    if target.is_file and not (module.isidentifier() and target.source.endswith(".py")):
+    is_importable = module.isidentifier() and target.source.endswith(".py")
+    if target.is_file and not is_importable:
         lines[0] = f"# {target.name} as in {target.source!r}"
     notes: list[str] = []
     if weights is not None:
         state, notes = load_weights(getattr(model, "__self__", model), weights)
         owner = "model.__self__" if inspect.ismethod(model) else "model"
         lines.append(f"{owner}.load_state_dict({state})")
-    return Built(model, "\n".join(lines), code, notes)
+    return LoadedModel(model, "\n".join(lines), code, notes)
 
 
 def load_value(text: str, *, call_factory: bool = True) -> Any:
@@ -196,11 +198,25 @@ def _steps(node: ast.expr) -> tuple[Any, ...]:
     raise ValueError
 
 
+def _names_instance_method(owner: Any, name: str) -> bool:
+    if not isinstance(owner, type):
+        return False
+    return inspect.isfunction(inspect.getattr_static(owner, name, None))
+
+
+def _call_code(arguments: list[Any], keywords: dict[str, Any]) -> str:
+    written = [repr(value) for value in arguments]
+    written += [f"{name}={value!r}" for name, value in keywords.items()]
+    return f"({', '.join(written)})"
+
+
 def _is_factory(value: Any) -> bool:
     if not (inspect.isfunction(value) or inspect.ismethod(value)):
         return False
-    found = inspect.signature(value).parameters
-    return all(p.default is not p.empty for p in found.values()) and not {"x", "data"} & set(found)
+    parameters = inspect.signature(value).parameters
+    needs_no_argument = all(each.default is not each.empty for each in parameters.values())
+    takes_a_graph = "x" in parameters or "data" in parameters
+    return needs_no_argument and not takes_a_graph
 
 
 def _attribute(owner: Any, name: str, where: str) -> Any:
@@ -217,30 +233,35 @@ def _import(source: str, is_file: bool) -> ModuleType:
     path = Path(source).resolve()
     refuse_placeholder(source, path.read_bytes())
     top = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
-    sys.path[:0] = [
-        str(folder) for folder in {top: 0, path.parent: 0} if str(folder) not in sys.path
-    ]
+    # The file may import from the package that it is in, or from the files beside it.
+    folders = dict.fromkeys([str(top), str(path.parent)])
+    sys.path[:0] = [folder for folder in folders if folder not in sys.path]
     name = ".".join(path.relative_to(top).with_suffix("").parts)
     while name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(path):
         name += "_"  # Another model.py, or a file named as a standard module.
     if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path)
-        if spec is None or spec.loader is None:
-            raise InputError(f"{source} is not a Python file")
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        arguments, sys.argv = sys.argv, [source]  # Research scripts parse these on import.
-        try:
-            spec.loader.exec_module(sys.modules[name])
-        except BaseException:
-            del sys.modules[name]
-            raise
-        finally:
-            sys.argv = arguments
+        _run_as_module(name, path, source)
     return sys.modules[name]
 
 
+def _run_as_module(name: str, path: Path, source: str) -> None:
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise InputError(f"{source} is not a Python file")
+    sys.modules[name] = importlib.util.module_from_spec(spec)
+    own_arguments = sys.argv
+    sys.argv = [source]  # Research scripts parse these on import.
+    try:
+        spec.loader.exec_module(sys.modules[name])
+    except BaseException:
+        del sys.modules[name]
+        raise
+    finally:
+        sys.argv = own_arguments
+
+
 @contextmanager
-def _blamed(what: str) -> Iterator[None]:
+def _as_input_error(what: str) -> Iterator[None]:
     """Turn an error in the user's code into a message with its line."""
     try:
         yield
@@ -248,13 +269,11 @@ def _blamed(what: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        theirs = [
-            f
-            for f in frames
-            if f.filename != __file__
-            and "importlib" not in f.filename
-            and "contextlib" not in f.filename
-        ]
+        theirs = [frame for frame in frames if not _is_loading_code(frame.filename)]
         where = f" ({theirs[-1].filename}:{theirs[-1].lineno})" if theirs else ""
         advice = f". Install it, or {_FORM}" if isinstance(error, ModuleNotFoundError) else ""
         raise InputError(f"{what}: {type(error).__name__}: {error}{where}{advice}") from error
+
+
+def _is_loading_code(file: str) -> bool:
+    return file == __file__ or "importlib" in file or "contextlib" in file
