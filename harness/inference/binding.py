@@ -189,7 +189,7 @@ class _Binder:
         binding.not_tried += unread_graphs(options.get("data"), len(spec.examples))
         binding.not_tried += untried_repeats(spec)
         # Of two models, one may ignore an argument that the other uses.
-        for form in other_forms(trials, spec, probes[0], keep_ignored=is_compared):
+        for form in other_forms(trials, spec, probes[0], is_compared, binding.not_tried):
             with suppress(InputError):
                 binding.forms[form.name] = self._measured(form.spec, form.probes, device)
         watch_for_gaps(binding)

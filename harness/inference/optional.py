@@ -16,6 +16,7 @@ from gnncheck.inference.names import role_of
 from gnncheck.inference.outputs import with_outputs
 from gnncheck.inference.roles import RoleFields
 from gnncheck.inference.trials import Probe, Trials
+from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.engine.tolerance import ROUGHLY
 
 #: Without its features or its edges, a model would be another model.
@@ -46,22 +47,35 @@ def is_passed(spec: Spec, argument: str) -> bool:
     return bool(spec.inputs.get(argument, Constant(None)) != Constant(None))
 
 
-def other_forms(trials: Trials, spec: Spec, probe: Probe, keep_ignored: bool) -> Iterator[Form]:
-    """Those that the model accepts. One that changes no output on the probe is of no interest."""
+def other_forms(
+    trials: Trials, spec: Spec, probe: Probe, keep_ignored: bool, not_tried: list[str]
+) -> Iterator[Form]:
+    """Those that the model accepts. One that changes no output on the probe is of no interest.
+
+    Each that raises adds a line to ``not_tried``. The value was made up, so that is no failure.
+    """
     if trials.options.keys() & {"spec", "call"} or spec.node_types or len(probe.graphs) > 1:
         return
     declared = trials.options.get("inputs") or {}
     for argument, role in optional_roles(trials.template.model).items():
         if argument in declared:
             continue
+        errors = []
         for candidate in _candidates(trials, spec, argument, role):
             graph = candidate.schema.adapt(probe.graphs[0], np.random.default_rng(0))
-            if not (ran := trials.successes(candidate, [[graph]])):
+            try:
+                ran = trials.run(candidate, [graph])
+            except (ModelError, OutsideDomain) as error:
+                errors.append(error)
                 continue
-            if keep_ignored or _changes_outputs(role, probe, ran[0]):
-                learnt, probes = with_outputs(trials, candidate, trials.singles(candidate, ran[0]))
+            errors.clear()
+            if keep_ignored or _changes_outputs(role, probe, ran):
+                learnt, probes = with_outputs(trials, candidate, trials.singles(candidate, ran))
                 yield Form(argument, not is_passed(spec, argument), learnt, probes)
             break
+        if errors:
+            change = "without" if is_passed(spec, argument) else "with"
+            not_tried.append(f"calls {change} {argument}: on a first trial {errors[0]}")
 
 
 def _candidates(trials: Trials, spec: Spec, argument: str, role: str) -> list[Spec]:

@@ -145,6 +145,14 @@ def test_a_law_that_passes_names_the_error_that_it_left_out():
     assert any("permutation left out cases on which it raised" in note for note in report.notes)
 
 
+def test_an_error_with_an_optional_argument_is_named():
+    def model(x, edge_index, edge_weight=None):
+        return neighbour_sum(x, edge_index) if edge_weight is None else edge_weight.un_squeeze()
+
+    report = gnncheck.check(model, features=4, laws=["any_graph"])
+    assert "calls with edge_weight: on a first trial it raised AttributeError" in str(report)
+
+
 def test_a_difference_in_a_shared_call_fails_although_the_laws_own_cases_miss_it(monkeypatch):
     all_cases = Plan.cases
 
