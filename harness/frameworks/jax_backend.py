@@ -167,8 +167,10 @@ class Jax(Backend):
 
     def run(self, function: Callable[..., Any], arrays: Sequence[Array]) -> Any:
         with _wide_enough_for(arrays):
-            if not self.takes_shortcuts:
+            if self._interpreter is None:
                 return super().run(function, arrays)
+            if not self.takes_shortcuts:
+                return self._interpreter.run_on_xla(function, arrays)
             result = self._interpreter.run(function, arrays)
         self.epsilon = self._interpreter.epsilon
         return result

@@ -22,9 +22,10 @@ from gnncheck.reference.graphs.graph import Array
 
 
 class _Traced(NamedTuple):
-    """A function at some shapes, and the nesting of its result."""
+    """A function at some shapes, and the nesting of its result. It is compiled only if called."""
 
     program: Program
+    compiled: Callable[..., Any]
     nesting: Any
 
 
@@ -62,6 +63,21 @@ class Interpreter:
             return self.run(function, arrays)
         return jax.tree.unflatten(traced.nesting, results)
 
+    def run_on_xla(self, function: Callable[..., Any], arrays: Sequence[Array]) -> Any:
+        """XLA's answer. Compiling the whole function is far quicker than each operation alone.
+
+        But XLA may then simplify a fault away, as in ``log(exp(x))``. So where that changes the
+        answer, the function runs just as it was given.
+        """
+        traced = self._trace(function, arrays)
+        if traced is not None:
+            with np.errstate(all="ignore"):
+                interpreted = traced.program(*map(_canonical, arrays))
+            result = traced.compiled(*arrays)
+            if all(map(_agree, jax.tree.leaves(result), interpreted)):
+                return result
+        return function(*map(jax.device_put, arrays))
+
     def _run_eagerly(self, function: Callable[..., Any], arrays: Sequence[Array]) -> Any:
         with np.errstate(all="ignore"), _primitives_patched() as dtypes:
             result = function(*map(jax.device_put, arrays))
@@ -84,7 +100,8 @@ class Interpreter:
         if signature not in self._traces:
             try:
                 jaxpr, result = _make_jaxpr(function, arrays)
-                self._traces[signature] = _Traced(Program(jaxpr), jax.tree.structure(result))
+                compiled, nesting = jax.jit(partial(function)), jax.tree.structure(result)
+                self._traces[signature] = _Traced(Program(jaxpr), compiled, nesting)
             except Exception:  # It needs values, or has an error that running it will raise.
                 self._traces[signature] = None
         return self._traces[signature]

@@ -105,3 +105,10 @@ def test_a_trace_does_not_freeze_numpy_randomness():
 
     interpreter = Interpreter()
     assert not np.array_equal(interpreter.run(noisy, [X]), interpreter.run(noisy, [X]))
+
+
+def test_confirming_on_xla_does_not_simplify_an_overflow_away():
+    def round_trip(x):
+        return jnp.log(jnp.exp(x))
+
+    assert np.isinf(Interpreter().run_on_xla(round_trip, [np.full(3, 100, np.float32)])).all()
