@@ -115,7 +115,10 @@ class _Difference:
         expected, actual = self._part(self._finding, _EXPECTED), self._part(self._finding, _ACTUAL)
         gap = float(gaps(expected, actual)[self._row, self._column])
         share = Tolerance.of_floats(self._writer.model.epsilon).rounding
-        return min(share * magnitude(expected.values), gap / 4)
+        scale = magnitude(expected.values)
+        if np.isfinite(gap):  # The fault may have made the expected side zero.
+            scale = max(scale, gap)
+        return min(share * scale, gap / 4)
 
     def _part(self, finding: Finding | None, side: int) -> Part:
         if isinstance(finding, Comparison):

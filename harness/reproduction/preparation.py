@@ -4,6 +4,8 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from torch import nn
+
 from gnncheck.backends.binding import Binding
 from gnncheck.backends.calculators import wrapping_code
 from gnncheck.backends.copies import ModelCopy
@@ -14,7 +16,7 @@ from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.engine.tolerance import has_changed
 from gnncheck.properties.engine.weights import perturb
 from gnncheck.reproduction.bridges import BRIDGED, bridge_of, defining_held, wrapping_in_bridge
-from gnncheck.reproduction.calls import copy_variable, module_code
+from gnncheck.reproduction.calls import CallWriter, copy_variable, module_code
 from gnncheck.reproduction.quoting import import_of, source_of
 
 _WHY_NOISE = "# the given weights hide the fault"
@@ -61,7 +63,7 @@ def _preparing(
     if copy_variable(name) in body or _is_out_of_reach(binding, model, original):
         return [*lines, *_preparing_copy(name, model)]
     if template.is_module:
-        return _preparing_module(module_code(name, binding), model)
+        return _preparing_module(name, binding, model, original)
     return lines
 
 
@@ -94,7 +96,8 @@ def _mode_matters(binding: Binding, original: Any) -> bool:
     return any(has_changed(as_given[path], as_checked[path], epsilon) for path in as_given)
 
 
-def _preparing_module(module: str, model: TorchModel) -> list[str]:
+def _preparing_module(name: str, binding: Binding, model: TorchModel, original: Any) -> list[str]:
+    module = module_code(name, binding)
     calls = ""
     if _needs_moving(model):
         calls += f".to('{model.caller.device}')"
@@ -103,9 +106,20 @@ def _preparing_module(module: str, model: TorchModel) -> list[str]:
     calls += ".train()" if _is_training(model) else ".eval()"
     lines = [module + calls]
     if seed := model.setup.perturbation_seed:
+        if _has_lazy_weights(original):
+            writer = CallWriter(TorchModel(binding, model.setup), name)
+            call = writer.inline_call(writer.callee, writer.model.caller, binding.probes[0])
+            lines += [writer.seeding(), f"{call}  # gives the lazy layers their weights"]
         lines.append(source_of(perturb))
         lines.append(f"perturb({module}.parameters(), {seed}, {module}.modules())  {_WHY_NOISE}")
     return lines
+
+
+def _has_lazy_weights(model: Any) -> bool:
+    owner = getattr(model, "__self__", model)
+    if not isinstance(owner, nn.Module):
+        return False
+    return any(nn.parameter.is_lazy(weight) for weight in owner.parameters())
 
 
 def _preparing_copy(name: str, model: TorchModel) -> list[str]:

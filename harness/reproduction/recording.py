@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gnncheck.backends.caller import Caller
-from gnncheck.backends.torch_model import Intercept, TorchModel
+from gnncheck.backends.torch_model import TorchModel
 from gnncheck.encode.results import split
 from gnncheck.properties.engine.findings import Finding
 from gnncheck.properties.engine.judge import findings
@@ -29,47 +29,57 @@ class RecordedCall:
     arrays: Mapping[str, Array] = field(default_factory=dict)
     error: ModelError | OutsideDomain | None = None
 
+    def is_like(self, other: "RecordedCall") -> bool:
+        is_same_copy = self.callee == other.callee and self.model.setup == other.model.setup
+        return is_same_copy and self.seed == other.seed and list(self.graphs) == list(other.graphs)
+
 
 class Recording:
     """One run of a law's check. ``finding`` is that of the graph at ``place``."""
 
     def __init__(self, model: TorchModel, law: Law, graphs: Sequence[Graph], place: int) -> None:
-        self.model, self.law, self.graphs, self.place = model, law, graphs, place
+        self.law, self.graphs, self.place = law, graphs, place
         self.calls: list[RecordedCall] = []
-        self.finding = self._check(self._record)
+        #: During a replay, the calls not yet repeated, each with its made-up outputs.
+        self._waiting: list[tuple[RecordedCall, Mapping[str, Array]]] | None = None
+        # Replays use this same copy, so what a law remembers of it was measured on real outputs.
+        self.model = TorchModel(model.binding, model.setup, intercept=self._intercept)
+        self.finding = findings(law, self.model, graphs)[place]
 
     def replay(self, outputs: Sequence[Mapping[str, Array]]) -> Finding:
         """What the law would have found if its calls had given these arrays. No model runs."""
-        waiting = list(zip(self.calls, outputs, strict=True))
+        self._waiting = list(zip(self.calls, outputs, strict=True))
+        return findings(self.law, self.model, self.graphs)[self.place]
 
-        def answer(model: TorchModel, caller: Caller, graphs: Sequence[Graph], seed: int) -> Call:
-            if not waiting:
-                raise NoReproduction("the law's calls depend on their outputs")
-            call, arrays = waiting.pop(0)
-            if call.error is not None:
-                raise call.error
-            return split(caller.spec.outputs, arrays, caller.spec.batch(graphs))
-
-        return self._check(answer)
-
-    def _check(self, intercept: Intercept) -> Finding:
-        self._checked = TorchModel(self.model.binding, self.model.setup, intercept=intercept)
-        return findings(self.law, self._checked, self.graphs)[self.place]
-
-    def _record(
+    def _intercept(
         self, model: TorchModel, caller: Caller, graphs: Sequence[Graph], seed: int
     ) -> Call:
         call = RecordedCall(self._callee(model), model, caller, graphs, seed)
+        arrays = self._record(call) if self._waiting is None else self._repeat(call)
+        return split(caller.spec.outputs, arrays, caller.spec.batch(graphs))
+
+    def _record(self, call: RecordedCall) -> Mapping[str, Array]:
         self.calls.append(call)
         try:
-            call.arrays = caller(model.copy_for_a_call(), graphs, seed=seed).arrays()
+            returned = call.caller(call.model.copy_for_a_call(), call.graphs, seed=call.seed)
         except (ModelError, OutsideDomain) as error:
             call.error = error
             raise
-        return split(caller.spec.outputs, call.arrays, caller.spec.batch(graphs))
+        call.arrays = returned.arrays()
+        return call.arrays
+
+    def _repeat(self, call: RecordedCall) -> Mapping[str, Array]:
+        assert self._waiting is not None
+        for position, (recorded, arrays) in enumerate(self._waiting):
+            if recorded.is_like(call):
+                del self._waiting[position]
+                if recorded.error is not None:
+                    raise recorded.error
+                return arrays
+        raise NoReproduction("the law's calls depend on their outputs")
 
     def _callee(self, model: TorchModel) -> str:
-        if model is self._checked:
+        if model is self.model:
             return "model"
         if model.binding.template is not self.model.binding.template:
             return "other"

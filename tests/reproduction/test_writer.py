@@ -53,6 +53,17 @@ def test_a_module_gets_the_checks_noise_in_plain_torch():
     run_script(found.reproduction, model=Gated(is_faulty=False))
 
 
+def test_lazy_layers_are_sized_before_they_get_noise():
+    def lazy(is_faulty=True):
+        model = Gated(is_faulty)
+        model.others = nn.LazyLinear(6)
+        return model
+
+    found = counterexample(built(lazy))
+    assert_script_fails(found, model=built(lazy))
+    run_script(found.reproduction, model=lazy(is_faulty=False))
+
+
 def test_a_function_around_a_module_gets_the_checks_noise_and_mode():
     script = counterexample(around(built(Gated))).reproduction
     with pytest.raises(AssertionError):
