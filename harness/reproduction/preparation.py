@@ -9,6 +9,7 @@ from torch import nn
 from gnncheck.backends.binding import Binding
 from gnncheck.backends.calculators import wrapping_code
 from gnncheck.backends.copies import ModelCopy
+from gnncheck.backends.exported import as_model
 from gnncheck.backends.modes import WidenedFloats
 from gnncheck.backends.torch_model import TorchModel
 from gnncheck.instruments.dropout import WithoutDropout
@@ -40,6 +41,9 @@ def prepared(
     bindings = bindings_by_name(model)
     bridges = [bridge for bridge in map(bridge_of, bindings.values()) if bridge is not None]
     lines = []
+    for name in bindings:
+        if as_model(given[name]) is not given[name]:  # An exported program, or its file.
+            lines += [import_of(as_model), f"{name} = as_model({name})"]
     if bridges:
         lines += defining_held(bridges[0])  # Two models are given the same example.
         if BRIDGED not in code:  # The body calls the model natively, as it is.

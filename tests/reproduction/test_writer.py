@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import gnncheck
-from checks import Plain, assert_script_fails, built, run_script
+from checks import Plain, assert_script_fails, built, ring, run_script
 from gnncheck.properties.engine.weights import perturb
 from gnncheck.properties.laws.symmetry import PERMUTATION
 
@@ -62,6 +62,15 @@ def test_lazy_layers_are_sized_before_they_get_noise():
     found = counterexample(built(lazy))
     assert_script_fails(found, model=built(lazy))
     run_script(found.reproduction, model=lazy(is_faulty=False))
+
+
+def test_an_exported_program_is_made_callable():
+    example = torch.randn(7, 4), ring()
+    program = torch.export.export(built(Plain), example)
+    script = gnncheck.same(built(Plain), program)["same"].counterexample.reproduction
+    assert "other = as_model(other)" in script
+    with pytest.raises((AssertionError, RuntimeError)):  # Its sizes are fixed.
+        run_script(script, model=built(Plain), other=program)
 
 
 def test_a_function_around_a_module_gets_the_checks_noise_and_mode():
