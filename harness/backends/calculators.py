@@ -141,19 +141,16 @@ def networks_of(calculator: Any) -> dict[str, nn.Module]:
 def wrapping_code(model: Any) -> list[str]:
     """For a reproduction: lines that turn the user's calculator into that function.
 
-    They leave the modules that it holds in ``networks``. For any other model there are none.
+    For any other model there are none.
     """
     if not is_calculator_function(model):
         return []
-    [calculator] = model.args
-    networks = ", ".join(f"model.{name}" for name in networks_of(calculator))
     return [
         "from functools import partial",
         "from typing import Any",
         inspect.getsource(calculate),
         inspect.getsource(arrays_and_info),
         *_extras_code(model.func.extras),
-        f"networks = torch.nn.ModuleList([{networks}])",
         "model = partial(calculate, extras, model)",
     ]
 

@@ -64,6 +64,32 @@ def test_lazy_layers_are_sized_before_they_get_noise():
     run_script(found.reproduction, model=lazy(is_faulty=False))
 
 
+def test_the_network_of_a_calculator_gets_the_checks_noise():
+    ase = pytest.importorskip("ase")
+    from ase.calculators.calculator import Calculator
+
+    class Learnt(Calculator):
+        implemented_properties = ("energy",)
+
+        def __init__(self, is_faulty):
+            super().__init__()
+            self.is_faulty, self.network = is_faulty, nn.Linear(1, 1)
+            nn.init.zeros_(self.network.weight)
+
+        def calculate(self, atoms, properties, changes):
+            super().calculate(atoms, properties, changes)
+            feature = atoms.positions[:, 0] if self.is_faulty else atoms.numbers
+            energies = self.network(torch.tensor(feature[:, None]).to(self.network.weight))
+            self.results["energy"] = energies.sum().item()
+
+    water = ase.Atoms("OH2", [(0, 0, 0), (0.96, 0, 0), (-0.24, 0.93, 0)])
+    report = gnncheck.check(built(lambda: Learnt(True)), data=water, laws=["translation"])
+    script = report["translation"].counterexample.reproduction
+    with pytest.raises(AssertionError):
+        run_script(script, model=built(lambda: Learnt(True)))
+    run_script(script, model=Learnt(False))
+
+
 def test_an_exported_program_is_made_callable():
     example = torch.randn(7, 4), ring()
     program = torch.export.export(built(Plain), example)
