@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache
-from itertools import combinations, compress, permutations, product
+from itertools import combinations, compress, pairwise, permutations, product
 
 import numpy as np
 
+from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array, Graph
 
 Family = Callable[[int, np.random.Generator], Array]
@@ -85,6 +86,27 @@ def large_graph(
     low, high = np.sort(np.hstack(pairs), axis=0)
     keys = rng.permutation(np.unique((low * num_nodes + high)[low != high]))
     return Graph.from_edges(num_nodes, np.stack(np.divmod(keys, num_nodes), axis=1))
+
+
+def paths(*sizes: int) -> Graph:
+    """Disjoint paths with these numbers of nodes, each numbered from one end to the other."""
+    return Graph.join([Graph.from_edges(n, pairwise(range(n))) for n in sizes])
+
+
+def cycles(*lengths: int) -> Graph:
+    """Disjoint cycles."""
+    if min(lengths, default=3) < 3:
+        raise InputError(f"a cycle has at least 3 nodes, got {min(lengths)}")
+    return Graph.join([Graph.from_edges(n, pairwise([*range(n), 0])) for n in lengths])
+
+
+def star(num_nodes: int) -> Graph:
+    """Node 0, joined to each of the others."""
+    return Graph.from_edges(num_nodes, [(0, leaf) for leaf in range(1, num_nodes)])
+
+
+def complete(num_nodes: int) -> Graph:
+    return Graph.from_adjacency(1 - np.eye(num_nodes))
 
 
 def labelled_graphs(num_nodes: int) -> Iterator[Graph]:

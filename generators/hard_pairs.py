@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from gnncheck.generators.families import atlas, random_graph
+from gnncheck.generators.families import atlas, cycles, random_graph
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.reference.isomorphism.refinement import color_refinement, wl_test
@@ -18,13 +18,6 @@ Pair: TypeAlias = tuple[Graph, Graph]
 
 #: Up to this many nodes, every pair of a kind can be listed.
 ATLAS_NODES = 7
-
-
-def cycles(*lengths: int) -> Graph:
-    """Disjoint cycles."""
-    if min(lengths, default=3) < 3:
-        raise InputError(f"a cycle has at least 3 nodes, got {min(lengths)}")
-    return Graph.join([_circulant(n, [1]) for n in lengths])
 
 
 def circular_skip_links(num_nodes: int, skip: int) -> Graph:

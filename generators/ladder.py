@@ -4,6 +4,7 @@ from functools import cache
 from itertools import combinations
 
 from gnncheck.generators import hard_pairs
+from gnncheck.generators.families import cycles
 from gnncheck.generators.hard_pairs import Pair, cfi_pair, circular_skip_links
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.isomorphism.colourings import RULES
@@ -29,8 +30,8 @@ _NAMED = {
     "prism, K3,3": ("E{Sw", "EFz_"),
 }
 _CFI_BASES = {
-    "the 3-sun": [*hard_pairs.cycles(6).edges(), (0, 2), (2, 4), (0, 4)],
-    "the wheel on 5 nodes": [*hard_pairs.cycles(4).edges(), *((v, 4) for v in range(4))],
+    "the 3-sun": [*cycles(6).edges(), (0, 2), (2, 4), (0, 4)],
+    "the wheel on 5 nodes": [*cycles(4).edges(), *((v, 4) for v in range(4))],
     "K5": list(combinations(range(5), 2)),
 }
 
@@ -52,7 +53,7 @@ def _lowest_rung(pair: Pair) -> str:
 
 def _pairs() -> dict[str, Pair]:
     pairs = {name: (Graph.from_graph6(g), Graph.from_graph6(h)) for name, (g, h) in _NAMED.items()}
-    pairs["two 4-cycles, 8-cycle"] = hard_pairs.cycles(4, 4), hard_pairs.cycles(8)
+    pairs["two 4-cycles, 8-cycle"] = cycles(4, 4), cycles(8)
     pairs["decalin, bicyclopentyl"] = hard_pairs.decalin_and_bicyclopentyl()
     for n, one, other in ((8, 2, 3), (9, 2, 3), (11, 2, 3)):
         name = f"skip links {one} and {other} on {n} nodes"

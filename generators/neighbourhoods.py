@@ -10,6 +10,7 @@ from itertools import chain, combinations, combinations_with_replacement, produc
 
 import numpy as np
 
+from gnncheck.generators import families
 from gnncheck.generators.families import atlas, random_graph
 from gnncheck.generators.hard_pairs import Pair
 from gnncheck.reference.graphs.convert import as_graph
@@ -34,8 +35,7 @@ def bag(items: Sequence[int]) -> Graph:
 
 def star(items: Sequence[int]) -> Graph:
     """Node 0, labelled 0, with a leaf for each item."""
-    edges = [(0, leaf) for leaf in range(1, len(items) + 1)]
-    return Graph.from_edges(len(items) + 1, edges).with_node(label=[0, *items])
+    return families.star(len(items) + 1).with_node(label=[0, *items])
 
 
 def clique(items: Sequence[int]) -> Graph:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -18,23 +18,44 @@ FORMAT = 1
 BUILT_IN = "lectures"
 LECTURES = Path(__file__).with_name(BUILT_IN)
 #: Solutions that are part of gnncheck, and so are wherever it is installed.
-FROM_LECTURES, FROM_REFERENCE = "<lectures>", "<reference>"
+FROM_LECTURES = "<lectures>"
+FROM_REFERENCE = "<reference>"
 
 #: The type of each key, and that type in TOML's words.
-_STRING, _WHOLE, _TABLE = (str, "string"), (int, "integer"), (dict[str, Any], "table")
+_STRING = str, "string"
+_INTEGER = int, "integer"
+_BOOLEAN = bool, "boolean"
+_STRINGS = tuple[str, ...], "list of strings"
+_TABLE = dict[str, Any], "table"
+_TABLE_OF_STRINGS = dict[str, str], "table of strings"
 _TOP_KEYS = {
-    **dict.fromkeys(["format", "seed"], _WHOLE),
-    **dict.fromkeys(["title", "solution"], _STRING),
+    "format": _INTEGER,
+    "seed": _INTEGER,
+    "title": _STRING,
+    "solution": _STRING,
     "tasks": _TABLE,
 }
-_TASK_KEYS: dict[str, Any] = {
-    **dict.fromkeys(["defines", "description", "reference", "compare", "cases"], _STRING),
-    **dict.fromkeys(["choices", "shapes", "fixed", "domain"], _TABLE),
-    **dict.fromkeys(["inputs", "hints"], (dict[str, str], "table of strings")),
-    **dict.fromkeys(["directed", "self_loops", "agreement"], (bool, "boolean")),
-    **dict.fromkeys(["skip", "also", "forbid", "laws"], (tuple[str, ...], "list of strings")),
+_TASK_KEYS = {
+    "defines": _STRING,
+    "description": _STRING,
+    "reference": _STRING,
+    "compare": _STRING,
+    "cases": _STRING,
+    "choices": _TABLE,
+    "shapes": _TABLE,
+    "fixed": _TABLE,
+    "domain": _TABLE,
+    "inputs": _TABLE_OF_STRINGS,
+    "hints": _TABLE_OF_STRINGS,
+    "directed": _BOOLEAN,
+    "self_loops": _BOOLEAN,
+    "agreement": _BOOLEAN,
+    "skip": _STRINGS,
+    "also": _STRINGS,
+    "forbid": _STRINGS,
+    "laws": _STRINGS,
     "points": (int | float, "number"),
-    "nodes": _WHOLE,
+    "nodes": _INTEGER,
 }
 _GENERATING_KEYS = {"shapes", "domain", "directed", "self_loops", "nodes", "skip"}
 _SIGNATURE_KEYS = {"choices", "shapes", "inputs", "fixed", "cases"}
@@ -82,6 +103,21 @@ class Task:
         """Whether a function of the teacher's says what is right."""
         return self.compare not in ("values", "partition")
 
+    @property
+    def is_partition(self) -> bool:
+        """Whether its result is a dict from node to colour, in which any colour names will do."""
+        return self.compare == "partition"
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether its solution is part of gnncheck."""
+        return self.source in (FROM_LECTURES, FROM_REFERENCE)
+
+    @property
+    def needs_helpers(self) -> bool:
+        """Whether it names code in the teacher's file, beside any solution."""
+        return self.cases is not None or self.has_own_compare or bool(self.also)
+
 
 @dataclass(frozen=True)
 class Assignment:
@@ -101,7 +137,7 @@ class Assignment:
     @property
     def solution(self) -> Path | None:
         """The teacher's script or notebook, if there is one."""
-        files = list(self.files)
+        files = list(self.files)  # The TOML file comes first.
         return files[1] if len(files) > 1 else None
 
     @property
@@ -128,7 +164,9 @@ def load_assignment(name: str) -> Assignment:
     path = Path(name, "assignment.toml") if Path(name).is_dir() else Path(name)
     if not path.is_file():
         raise InputError(f"there is no assignment {path}: give a TOML file, or `{BUILT_IN}`")
-    return _read_practice(path.resolve()) if is_practice(name) else _read(path, None)
+    if is_practice(name):
+        return _read_practice(path.resolve())
+    return _read(path, None)
 
 
 def is_practice(source: str) -> bool:
@@ -165,6 +203,7 @@ def _require_format(path: Path, stored: Mapping[str, Any]) -> None:
 
 
 def _read(path: Path, source: str | None) -> Assignment:
+    """``source`` is that of all the tasks' solutions, for an assignment that is built in."""
     try:
         stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (ValueError, RecursionError) as error:
@@ -175,10 +214,12 @@ def _read(path: Path, source: str | None) -> Assignment:
         raise InputError(f"{path} has no tasks: add a table such as [tasks.gat]")
     files = [] if source else [path.resolve()]
     if source is None and "solution" in stored:
-        files.append((path.parent / stored["solution"]).resolve())
-        if not files[-1].is_file():
-            raise InputError(f"{path}: the solution {files[-1]} does not exist")
-        source = str(files[-1])
+        solution = (path.parent / stored["solution"]).resolve()
+        if not solution.is_file():
+            raise InputError(f"{path}: the solution {solution} does not exist")
+        files.append(solution)
+        source = str(solution)
+
     by_hand = take_hand_tasks(stored["tasks"], str(path))
     tasks = [
         _task(name, table, source, f"{path}, task {name}")
@@ -198,43 +239,51 @@ def _task(name: str, table: Any, source: str | None, where: str) -> Task:
     component = table.pop("reference", None)
     defines = str(table.setdefault("defines", component or name))
     if component:
-        start = Task(name, defines, FROM_REFERENCE, component)
-        if not _SIGNATURE_KEYS & table.keys():
-            # Where the built-in assignment has this task, its wording and mistakes come along.
-            ready = (task for task in load_assignment(BUILT_IN).tasks if task.defines == component)
-            start = replace(next(ready, start), forbid=())
+        base = _task_on_component(name, defines, component, table)
     elif source is None:
         raise InputError(f"{where}: give it a `reference`, or give the assignment a `solution`")
     else:
-        start = Task(name, defines, source, defines)
-    task = replace(start, name=name, helpers=source or "", **table)
-    unused = sorted(_GENERATING_KEYS & table.keys()) if task.cases else []
-    needs_helpers = task.cases is not None or task.has_own_compare or bool(task.also)
-    for broken, problem in [
-        (not defines.isidentifier(), f"{defines!r} is no Python name: set `defines`"),
-        (not 0 < task.points < math.inf, "points must be positive"),
-        (
-            needs_helpers and source is None,
-            '`cases`, `also` and a `compare` other than "values" or "partition" need a `solution`',
-        ),
-        (not task.agreement and not task.laws, "`agreement = false` needs `laws` to mark by"),
-        (
-            not task.agreement and (task.has_own_compare or bool(task.also)),
-            "with `agreement = false`, `compare` and `also` would do nothing",
-        ),
-        (bool(unused), f"`cases` gives the arguments, so {', '.join(unused)} would do nothing"),
-        (
-            task.nodes is not None and not 1 <= task.nodes <= _MAX_NODES,
-            f"nodes must be from 1 to {_MAX_NODES}",
-        ),
-        (not _all_lists(task.choices), "each of `choices` must be a list of values"),
-        (not _all_lists(task.shapes), "each of `shapes` must be a list of sizes"),
-    ]:
-        if broken:
-            raise InputError(f"{where}: {problem}")
-    if math.prod(map(len, task.choices.values())) > _MAX_COMBINATIONS:
-        raise InputError(f"{where}: `choices` allow over {_MAX_COMBINATIONS} combinations")
+        base = Task(name, defines, source, defines)
+    task = replace(base, name=name, helpers=source or "", **table)
+    if problem := _problem_with(task, given_keys=table):
+        raise InputError(f"{where}: {problem}")
     return task
+
+
+def _task_on_component(name: str, defines: str, component: str, table: Mapping[str, Any]) -> Task:
+    if _SIGNATURE_KEYS.isdisjoint(table):
+        # Where the built-in assignment has this task, its wording and mistakes come along.
+        for task in load_assignment(BUILT_IN).tasks:
+            if task.defines == component:
+                return replace(task, forbid=())
+    return Task(name, defines, FROM_REFERENCE, component)
+
+
+def _problem_with(task: Task, given_keys: Iterable[str]) -> str | None:
+    if not task.defines.isidentifier():
+        return f"{task.defines!r} is no Python name: set `defines`"
+    if not 0 < task.points < math.inf:
+        return "points must be positive"
+    if task.needs_helpers and not task.helpers:
+        return (
+            '`cases`, `also` and a `compare` other than "values" or "partition" need a `solution`'
+        )
+    if not task.agreement and not task.laws:
+        return "`agreement = false` needs `laws` to mark by"
+    if not task.agreement and (task.has_own_compare or task.also):
+        return "with `agreement = false`, `compare` and `also` would do nothing"
+    generating_keys = sorted(_GENERATING_KEYS.intersection(given_keys))
+    if task.cases and generating_keys:
+        return f"`cases` gives the arguments, so {', '.join(generating_keys)} would do nothing"
+    if task.nodes is not None and not 1 <= task.nodes <= _MAX_NODES:
+        return f"nodes must be from 1 to {_MAX_NODES}"
+    if not _all_lists(task.choices):
+        return "each of `choices` must be a list of values"
+    if not _all_lists(task.shapes):
+        return "each of `shapes` must be a list of sizes"
+    if math.prod(map(len, task.choices.values())) > _MAX_COMBINATIONS:
+        return f"`choices` allow over {_MAX_COMBINATIONS} combinations"
+    return None
 
 
 def _checked(table: Mapping[str, Any], kinds: Mapping[str, Any], where: str) -> dict[str, Any]:

@@ -17,10 +17,10 @@ from gnncheck.reference.errors import InputError
 from gnncheck.text import printable
 
 with warnings.catch_warnings(action="ignore"):  # In a notebook, PyG's progress bar warns.
-    from gnncheck.grading.authoring.solutions import load_key
+    from gnncheck.grading.key.loading import load_key
     from gnncheck.grading.running.host import Host
-    from gnncheck.grading.running.instruments import seeded
     from gnncheck.grading.scoring.marking import mark
+    from gnncheck.properties.engine.seeding import seeded
 
 
 @dataclass(frozen=True)

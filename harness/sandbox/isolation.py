@@ -27,6 +27,7 @@ _SYSTEM_PATHS = (
 _NO_ANSWERS = (
     "gnncheck.reference.errors",
     "gnncheck.reference.limits",
+    "gnncheck.reference.placeholders",
     "gnncheck.reference.graphs",
 )
 

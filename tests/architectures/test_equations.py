@@ -8,7 +8,7 @@ from torch_geometric.transforms import AddLaplacianEigenvectorPE
 
 from checks import built, ring
 from gnncheck import reference as real
-from gnncheck.generators.hard_pairs import cycles
+from gnncheck.generators.families import cycles
 from gnncheck.reference import Graph, InputError
 
 N = 7

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from gnncheck.generators import hard_pairs
+from gnncheck.generators.families import cycles
 from gnncheck.properties.claims.beyond.gsn import connected_patterns, networkx_orbit_counts
 from gnncheck.reference import Graph, InputError, edge_counts, orbit_counts
 from gnncheck.reference.isomorphism import substructures, walks
@@ -93,7 +94,7 @@ def test_a_graph_with_no_edges_has_no_copies(n):
         ("cycle2", "not a pattern"),
         ("clique9", "2 to 8 nodes"),
         ([], "at least one"),
-        (hard_pairs.cycles(3, 3), "connected"),
+        (cycles(3, 3), "connected"),
         (Graph.from_edges(2, [(0, 1)], directed=True), "undirected"),
     ],
 )

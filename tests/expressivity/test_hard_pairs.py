@@ -9,6 +9,7 @@ from hypothesis.errors import InvalidArgument
 
 import wl_definitions
 from gnncheck.generators import hard_pairs
+from gnncheck.generators.families import cycles
 from gnncheck.generators.pairs import (
     cfi_pairs,
     cospectral_pairs,
@@ -150,7 +151,7 @@ def test_impossible_strategies_are_refused_at_once(make):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: hard_pairs.cfi_pair(hard_pairs.cycles(3, 3)),
+        lambda: hard_pairs.cfi_pair(cycles(3, 3)),
         lambda: hard_pairs.circular_skip_links(8, 4),
         lambda: hard_pairs.regular_pair(5, np.random.default_rng(0)),
         lambda: hard_pairs.switched_pair(9, np.random.default_rng(0)),

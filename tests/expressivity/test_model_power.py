@@ -9,8 +9,8 @@ from torch_geometric.transforms import AddRandomWalkPE
 import power_models as models
 from checks import neighbour_sum, ring
 from gnncheck import InputError, expressivity
-from gnncheck.generators.families import atlas
-from gnncheck.generators.hard_pairs import all_wl_tied_pairs, circular_skip_links, cycles
+from gnncheck.generators.families import atlas, cycles
+from gnncheck.generators.hard_pairs import all_wl_tied_pairs, circular_skip_links
 from gnncheck.power import observer
 from gnncheck.reference.graphs.graph import Graph
 

@@ -2,8 +2,8 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from gnncheck.generators.families import atlas
-from gnncheck.generators.hard_pairs import chang_graphs, cycles
+from gnncheck.generators.families import atlas, cycles
+from gnncheck.generators.hard_pairs import chang_graphs
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.isomorphism import spectra

@@ -7,7 +7,7 @@ import torch
 from coursework import MORE_LAYOUTS, READY_MADE, RIGHT, WRONG, cells, changed, notebook, script
 from gnncheck.generators.families import atlas
 from gnncheck.grading.assignment import load_assignment
-from gnncheck.grading.authoring.solutions import load_key
+from gnncheck.grading.key.loading import load_key
 from gnncheck.grading.running.host import Host
 from gnncheck.grading.scoring.doubts import UNMATCHED
 from gnncheck.grading.scoring.marking import mark

@@ -13,7 +13,7 @@ from gnncheck.grading.assignment import load_assignment
 from gnncheck.grading.running import torch_sparse_shim
 from gnncheck.grading.running.answers import Answer
 from gnncheck.grading.running.arguments import keywords_for
-from gnncheck.grading.running.loading import NEEDS_REAL_PACKAGE
+from gnncheck.grading.running.student_files import NEEDS_REAL_PACKAGE
 from gnncheck.grading.scoring import doubts
 from gnncheck.reference.errors import InputError
 from setting import IMPORTS, marked

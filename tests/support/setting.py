@@ -3,8 +3,8 @@
 import json
 
 from gnncheck.grading.assignment import load_assignment
-from gnncheck.grading.authoring.solutions import load_key
 from gnncheck.grading.jobs import practice_file, verify
+from gnncheck.grading.key.loading import load_key
 from gnncheck.grading.running.host import Host
 from gnncheck.grading.scoring.marking import mark
 from gnncheck.loading.notebooks import Program

@@ -3,40 +3,39 @@
 import sys
 from copy import copy
 from dataclasses import replace
+from typing import Any
 
 from gnncheck.grading.assignment import FROM_LECTURES
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.running.answers import agree
-from gnncheck.grading.running.libraries import Watcher
-from gnncheck.grading.scoring.attempt import Attempt
+from gnncheck.grading.running.host import Host
+from gnncheck.grading.running.libraries import LibraryWatcher
 from gnncheck.grading.scoring.diagnosis import HINTS
 from gnncheck.grading.scoring.doubts import NEARLY_CONSTANT
+from gnncheck.grading.scoring.listed_laws import search_listed_laws, solution_as_work
 from gnncheck.grading.scoring.marking import mark
-from gnncheck.grading.scoring.printing import as_code
-from gnncheck.grading.scoring.task_laws import run_laws
+from gnncheck.grading.scoring.printing import shown_input
 from gnncheck.reference.errors import InputError
 
 
 def verify_solution(key: Key) -> None:
     """Each solution must answer every case and get full marks, and each mistake must show."""
-    task = key.task
-    Watcher(task.forbid)  # It refuses names that it cannot watch.
+    LibraryWatcher(key.task.forbid)  # It refuses names that it cannot watch.
     for each in [key, *key.others()]:
-        _require_answers(each)
-    if key.solution.definition is None:
+        _require_sound_answers(each)
+        _require_varied_answers(each)
+    if key.solution.is_recorded:
         return
-    if task.laws:
-        _require_laws(key)
-    unrestricted = copy(key)
-    unrestricted.task = replace(task, forbid=())  # The teacher may use what students may not.
-    for solution in [key.solution, *key.solution.others]:
-        if (own := mark(unrestricted, solution.callee())).score != task.points:
-            causes = " ".join([own.feedback, *key.unjudged[:1]])
-            raise InputError(f"the solution does not get full marks. {causes}")
-    if task.source != FROM_LECTURES:
-        for mistake, sheet in key.mistakes:
-            if all(sheet(case).error or key.accepts(case, sheet(case)) for case in key.cases.all):
-                raise InputError(f"the mistake {mistake.why!r} gives no wrong result on any case")
+    if key.task.laws:
+        _require_listed_laws(key)
+    _require_full_marks(key)
+    if key.task.source != FROM_LECTURES:
+        _require_wrong_mistakes(key)
+
+
+def earns_marks(key: Key, definition: Any) -> bool:
+    """For a starter, which must not."""
+    return mark(key, Host(definition, key.task.compare)).score > 0
 
 
 def warn_teacher(key: Key) -> None:
@@ -52,28 +51,48 @@ def warn_teacher(key: Key) -> None:
         print(f"Warning, task {key.task.name}: {warning}", file=sys.stderr, flush=True)
 
 
-def _require_laws(key: Key) -> None:
-    attempt = Attempt(key, key.new_callee())
-    attempt.prepare()
-    found = run_laws(attempt)
-    if broken := [law for law, held in found.held.items() if not held]:
-        raise InputError(f"the solution breaks the law {broken[0]}: {found.statements[broken[0]]}")
-    if found.unsure:
-        raise InputError(f"a law cannot carry marks here. {found.unsure[0]}")
-
-
-def _require_answers(key: Key) -> None:
-    answers = [key.expected(case) for case in key.cases.all]
-    for case, answer in zip(key.cases.all, answers, strict=True):
-        if answer.error or not answer.finite:
+def _require_sound_answers(key: Key) -> None:
+    for case in key.cases.all:
+        answer = key.expected(case)
+        if not answer.is_sound:
             advice = "Mend it" if key.task.cases else "Mend it, or use `skip` or `domain`"
             raise InputError(
                 f"the solution fails on {case.group!r}: {answer.error or 'NaN or infinity'}. "
-                f"{advice}. The input:\n{as_code(key, case, {})[0]}"
+                f"{advice}. The input:\n{shown_input(key, case, {}).code}"
             )
+
+
+def _require_varied_answers(key: Key) -> None:
+    answers = [key.expected(case) for case in key.cases.all]
     if key.solution.compare is not None or len(answers) == 1:
         return
-    arrays = [array for answer in answers for array in answer.arrays if array.size]
-    is_zero = bool(arrays) and not any(array.any() for array in arrays)
-    if is_zero or all(agree(answers[0], answer) for answer in answers):
+    has_numbers = any(answer.numbers.size for answer in answers)
+    is_always_zero = has_numbers and not any(answer.numbers.any() for answer in answers)
+    if is_always_zero or all(agree(answers[0], answer) for answer in answers):
         raise InputError("the solution gives the same result on every case, so nothing is tested")
+
+
+def _require_listed_laws(key: Key) -> None:
+    listed = search_listed_laws(key, solution_as_work(key))
+    for law, held in listed.held.items():
+        if not held:
+            raise InputError(f"the solution breaks the law {law.name}: {law.statement}")
+    if listed.undecided:
+        raise InputError(f"a law cannot carry marks here. {listed.undecided[0]}")
+
+
+def _require_full_marks(key: Key) -> None:
+    unrestricted = copy(key)
+    unrestricted.task = replace(key.task, forbid=())  # The teacher may use what students may not.
+    for solution in [key.solution, *key.solution.others]:
+        own = mark(unrestricted, solution.callee())
+        if own.score != own.max_score:
+            causes = " ".join([own.feedback, *key.compare_errors[:1]])
+            raise InputError(f"the solution does not get full marks. {causes}")
+
+
+def _require_wrong_mistakes(key: Key) -> None:
+    for mistake, sheet in key.mistakes:
+        running = (case for case in key.cases.all if not sheet(case).error)
+        if all(key.accepts(case, sheet(case)) for case in running):
+            raise InputError(f"the mistake {mistake.why!r} gives no wrong result on any case")

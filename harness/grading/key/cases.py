@@ -1,11 +1,11 @@
-"""What a task is tried on. It depends on the assignment's seed alone."""
+"""The calls that a task is tried on."""
 
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,16 +13,24 @@ from gnncheck.generators.spec.spec import Spec
 from gnncheck.grading.assignment import Task
 from gnncheck.grading.key import structures
 from gnncheck.grading.key.signature import CHOICE, WRITTEN, Signature
-from gnncheck.grading.key.specs import EDGE_WIDTH
 from gnncheck.grading.running.arguments import Perceptron, Pickled
-from gnncheck.grading.running.host import Callee
 from gnncheck.reference.graphs.graph import Array, Graph
 
-#: Widths in and out. Unequal ones tell a weight's role, and equal ones let in other mistakes.
-WIDTHS = ((3, 5), (4, 4))
 HIDDEN_WIDTH = 7
+EDGE_WIDTH = 2
 #: Uncompressed colours are right, but on longer paths they outgrow any limit.
-_STRENUOUS_PATH = 17
+_COSTLY_PATH = 17
+
+
+class Widths(NamedTuple):
+    """The numbers of features that go into a layer and come out of it."""
+
+    inputs: int
+    outputs: int
+
+
+#: Unequal widths tell a weight's role, and equal ones let in other mistakes.
+WIDTHS = (Widths(3, 5), Widths(4, 4))
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +39,7 @@ class TaskCase:
 
     Attributes:
         graphs: none, if the teacher wrote the case.
-        setup: which of the task's constructor calls made the layer.
+        variant: which of the task's constructor calls made the layer.
         chosen: the values of the task's `choices`.
         values: the other arguments that are not read from the graphs.
         spec: how to hand the graphs over, in a case that a law made.
@@ -39,53 +47,58 @@ class TaskCase:
 
     group: str
     graphs: tuple[Graph, ...]
-    setup: int = 0
+    variant: int = 0
     chosen: Mapping[str, Any] = field(default_factory=dict)
     values: Mapping[str, Any] = field(default_factory=dict)
     spec: Spec | None = None
 
     @property
+    def choices_text(self) -> str:
+        return " and ".join(f"{name}={value!r}" for name, value in self.chosen.items())
+
+    @property
     def share(self) -> tuple[str, str]:
         """Its choices and its group. The cases of one share earn their marks together."""
-        return " and ".join(f"{name}={value!r}" for name, value in self.chosen.items()), self.group
+        return self.choices_text, self.group
 
     @property
     def size(self) -> int:
-        written = (len(v.content) for v in self.values.values() if isinstance(v, Pickled))
-        return sum(graph.num_nodes + graph.num_edges for graph in self.graphs) + sum(written)
+        size = sum(graph.num_nodes + graph.num_edges for graph in self.graphs)
+        for value in self.values.values():
+            if isinstance(value, Pickled):
+                size += len(value.content)
+        return size
 
     @property
-    def strenuous(self) -> bool:
+    def is_costly(self) -> bool:
         """Whether right code may run out of time or memory here."""
         if self.group != structures.LONG:
             return False
-        return self.graphs[0].num_nodes / len(self.graphs) >= _STRENUOUS_PATH
-
-
-def task_rng(task: Task, seed: int) -> np.random.Generator:
-    """A generator that differs from task to task."""
-    return np.random.default_rng([abs(seed), zlib.crc32(task.solved_by.encode())])
+        paths_in_a_graph = len(self.graphs)  # Each graph of a pair is two paths.
+        return self.graphs[0].num_nodes / paths_in_a_graph >= _COSTLY_PATH
 
 
 class Cases(ABC):
     """All that a task is tried on.
 
     Attributes:
-        setups: the arguments of each constructor call. A function has empty ones.
-        specs: for each setup, the arguments that are read from graphs, if that is known.
-        probes: for each setup, an ordinary case.
-        drills: ordinary cases for training mode, one for each combination of choices.
-        contrasts: probes, each with a case that differs in one input alone.
+        all: the cases that earn marks.
+        variants: the arguments of each constructor call. A function has empty ones.
+        specs: for each variant, the arguments that are read from graphs, if that is known.
+        probes: for each variant, an ordinary case.
+        each_choice: an ordinary case for each combination of the task's choices.
+        contrasts: pairs of an ordinary case and one that differs from it in one input alone.
     """
 
     def __init__(self, task: Task, signature: Signature, seed: int) -> None:
-        self._task, self._signature = task, signature
+        self._task = task
+        self._signature = signature
         self.rng = task_rng(task, seed)
         self.all: list[TaskCase] = []
-        self.setups: list[dict[str, Any]] = []
+        self.variants: list[dict[str, Any]] = []
         self.specs: list[Spec] = []
         self.probes: list[TaskCase] = []
-        self.drills: list[TaskCase] = []
+        self.each_choice: list[TaskCase] = []
         self.contrasts: list[tuple[TaskCase, TaskCase]] = []
 
     @abstractmethod
@@ -96,33 +109,59 @@ class Cases(ABC):
         """Whether a smaller input is still one that the task covers."""
         return False
 
-    def build(self, callee: Callee, setup: int) -> None:
-        callee.build(setup, self.setups[setup], self.arguments(self.probes[setup]))
+    @property
+    def affordable(self) -> list[TaskCase]:
+        """Those that all right code finishes."""
+        return [case for case in self.all if not case.is_costly]
 
-    def normal(self, *shape: int, scale: float = 1.0) -> Array:
-        return short_decimals(self.rng, *shape, scale=scale)
+    def construction(self, variant: int) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The arguments of a layer's constructor, and those of its first call."""
+        return self.variants[variant], self.arguments(self.probes[variant])
 
     def _choices(self, kinds: Mapping[str, str]) -> list[dict[str, Any]]:
+        """Every combination of the choices for these arguments."""
         names = [name for name, kind in kinds.items() if kind == CHOICE]
         combinations = product(*(self._task.choices[name] for name in names))
         return [dict(zip(names, values, strict=True)) for values in combinations]
 
-    def _setup(self, given: Mapping[str, Any], inputs: int, outputs: int) -> dict[str, Any]:
-        kinds = self._signature.constructor or {}
-        return {
-            name: given[name] if name in given else self._sized(kind, inputs, outputs)
-            for name, kind in kinds.items()
-            if name in given or kind != WRITTEN  # Left out of a case, it keeps its default.
-        }
+    def _constructor_arguments(self, given: Mapping[str, Any], widths: Widths) -> dict[str, Any]:
+        arguments = {}
+        for name, kind in (self._signature.constructor or {}).items():
+            if name in given:
+                arguments[name] = given[name]
+            elif kind != WRITTEN:  # One that the teacher's case leaves out keeps its default.
+                arguments[name] = self._from_widths(kind, widths)
+        return arguments
 
-    def _sized(self, kind: str, inputs: int, outputs: int) -> Any:
+    def _from_widths(self, kind: str, widths: Widths) -> Any:
+        """A number of channels, or a network between two of them."""
         if kind == "mlp":
-            shapes = (HIDDEN_WIDTH, inputs), (outputs, HIDDEN_WIDTH)
-            return Perceptron([(self.normal(*s, scale=0.6), self.normal(s[0])) for s in shapes])
-        widths = {"in_channels": inputs, "out_channels": outputs}
-        return {**widths, "hidden_channels": HIDDEN_WIDTH, "edge_channels": EDGE_WIDTH}[kind]
+            first = self._linear(widths.inputs, HIDDEN_WIDTH)
+            second = self._linear(HIDDEN_WIDTH, widths.outputs)
+            return Perceptron([first, second])
+        channels = {
+            "in_channels": widths.inputs,
+            "out_channels": widths.outputs,
+            "hidden_channels": HIDDEN_WIDTH,
+            "edge_channels": EDGE_WIDTH,
+        }
+        return channels[kind]
+
+    def _linear(self, inputs: int, outputs: int) -> tuple[Array, Array]:
+        weight = draw_weight(self.rng, (outputs, inputs))
+        bias = short_decimals(self.rng, outputs)
+        return weight, bias
+
+
+def task_rng(task: Task, seed: int) -> np.random.Generator:
+    """A generator that differs from task to task."""
+    return np.random.default_rng([abs(seed), zlib.crc32(task.solved_by.encode())])
 
 
 def short_decimals(rng: np.random.Generator, *shape: int, scale: float = 1.0) -> Array:
     """Normal values with two decimals, so that feedback can print exactly what was passed."""
     return (rng.standard_normal(shape) * scale).round(2).astype(np.float32)
+
+
+def draw_weight(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    return short_decimals(rng, *shape, scale=0.6)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import count, product
+from itertools import cycle, product
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,18 @@ import numpy as np
 from gnncheck.generators.domain import Domain
 from gnncheck.grading.assignment import Task
 from gnncheck.grading.key import structures
-from gnncheck.grading.key.cases import WIDTHS, Cases, TaskCase, short_decimals
-from gnncheck.grading.key.signature import CHOICE, RANDOM, REPEAT, Signature
-from gnncheck.grading.key.specs import EDGE_SETS, EDGE_WIDTH, encoded, spec_of
+from gnncheck.grading.key.cases import EDGE_WIDTH, WIDTHS, Cases, TaskCase, short_decimals
+from gnncheck.grading.key.signature import CHOICE, RANDOM, Signature, base_kind
+from gnncheck.grading.key.specs import EDGE_SETS, encoded, spec_of
 from gnncheck.grading.running.arguments import Network
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array, Graph
 
 _PROBE_NODES = 10
 _MAX_SIZE = 64
-_NODE_ARRAYS, _EDGE_ARRAYS = ("x", "pos"), ("shift", "edge_weight", "edge_attr")
+_MATES_OF_A_LARGE_GRAPH = 11
+#: Beside `x`, the kinds of argument whose values are drawn and kept in the graph.
+_DRAWN_ARRAYS = ("pos", "shift", "edge_weight", "edge_attr")
 
 
 class GeneratedCases(Cases):
@@ -30,52 +32,74 @@ class GeneratedCases(Cases):
         if unknown := set(task.skip) - set(structures.GROUPS):
             raise InputError(f"cannot skip {min(unknown)!r}: the groups are {structures.GROUPS}")
         self._arguments: dict[TaskCase, dict[str, Any]] = {}
-        self._domain = _domain(task)
+        self._domain = _read_domain(task)
         self._directed = task.directed or self._domain.directed
         # What only some tasks need is drawn apart, so that it leaves the other draws as they are.
-        (self._spare_rng,) = self.rng.spawn(1)
-        made = list(product(self._choices(signature.constructor or {}), WIDTHS))
-        self._widths = [widths for _, widths in made]
-        self.setups = [self._setup(chosen, *widths) for chosen, widths in made]
-        specs = {width: spec_of(signature, width, self._whole_domain) for width, _ in WIDTHS}
-        self.specs = [specs[width] for width, _ in self._widths]
+        [self._spare_rng] = self.rng.spawn(1)
+
+        self._widths = []
+        specs = {
+            widths: spec_of(signature, widths.inputs, EDGE_WIDTH, self._whole_domain())
+            for widths in WIDTHS
+        }
+        for chosen, widths in product(self._choices(signature.constructor or {}), WIDTHS):
+            self._widths.append(widths)
+            self.variants.append(self._constructor_arguments(chosen, widths))
+            self.specs.append(specs[widths])
+
         is_bare = signature.takes("graph") and not signature.takes("x")
-        self.all = list(self._bare() if is_bare else self._with_features())
-        if all(case.group in task.skip for case in self.all):
+        # Skipped groups are drawn too, so that skipping one leaves the others as they are.
+        drawn = list(self._bare_cases() if is_bare else self._cases_with_features())
+        self.all = [case for case in drawn if case.group not in task.skip]
+        if not self.all:
             raise InputError("`skip` and `domain` leave no cases")
         if is_bare:
-            first, last = self.all[0], self.all[-1]
-            self.probes = [replace(last, graphs=first.graphs, setup=s) for s in range(len(made))]
-            self.drills = self.probes[:: len(WIDTHS)]
+            self._add_bare_probes(drawn)
         else:
-            choices = self._choices(signature.call)
-            self.probes = [self._probe(setup, choices[0]) for setup in range(len(made))]
-            self.contrasts = [pair for chosen in choices for pair in self._contrasts(chosen)]
-            other_choices = list(dict.fromkeys(case for case, _ in self.contrasts))[1:]
-            self.drills = self.probes[:: len(WIDTHS)] + other_choices
-        self.all = [case for case in self.all if case.group not in task.skip]
+            self._add_probes()
 
     def arguments(self, case: TaskCase) -> dict[str, Any]:
         if case not in self._arguments:
-            self._arguments[case] = self._encoded(case)
+            self._arguments[case] = self._encode(case)
         return self._arguments[case]
 
-    def _encoded(self, case: TaskCase) -> dict[str, Any]:
+    def _encode(self, case: TaskCase) -> dict[str, Any]:
+        kinds = self._signature.call
         given = {**case.chosen, **case.values}
-        if set(self._signature.call.values()) - {"graph", "other_graph", CHOICE}:
-            given |= encoded(case.spec or self.specs[case.setup], case.graphs)
-        for name, kind in self._signature.call.items():
+        takes_arrays = any(kind not in ("graph", "other_graph", CHOICE) for kind in kinds.values())
+        if takes_arrays:
+            given |= encoded(case.spec or self.specs[case.variant], case.graphs)
+        for name, kind in kinds.items():
             if kind == "other_graph":
-                given[name] = _network(case, case.graphs[1])
+                given[name] = _network(case.graphs[1], case.group)
+            elif kind == "graph" and self._signature.takes("other_graph"):
+                given[name] = _network(case.graphs[0], case.group)
             elif kind == "graph":
-                is_pair = self._signature.takes("other_graph")
-                given[name] = _network(case, case.graphs[0] if is_pair else Graph.join(case.graphs))
-        return {name: given[name] for name in self._signature.call}
+                given[name] = _network(Graph.join(case.graphs), case.group)
+        return {name: given[name] for name in kinds}
 
-    @property
+    def allows(self, graphs: tuple[Graph, ...]) -> bool:
+        if self._signature.takes("other_graph") and len(graphs) != 2:
+            return False
+        return all(map(self._covers, graphs))
+
+    def _covers(self, graph: Graph) -> bool:
+        task = self._task
+        if task.nodes and graph.num_nodes != task.nodes:
+            return False
+        if structures.ISOLATED in task.skip and not graph.degrees().all():
+            return False
+        if not task.domain:
+            return True
+        low, high = self._domain.feature_range or (-np.inf, np.inf)
+        if graph.x is not None and ((graph.x < low) | (graph.x > high)).any():
+            return False
+        return self._domain.admits(graph)
+
     def _whole_domain(self) -> Domain:
         """The task's `domain`, with what its other keys say about graphs."""
-        task, domain = self._task, replace(self._domain, directed=self._directed)
+        task = self._task
+        domain = replace(self._domain, directed=self._directed)
         if task.self_loops and not domain.self_loops:
             domain = replace(domain, self_loops=True)
         if task.nodes:
@@ -84,166 +108,219 @@ class GeneratedCases(Cases):
             domain = replace(domain, min_degree=max(domain.min_degree, 1))
         return domain
 
-    def allows(self, graphs: tuple[Graph, ...]) -> bool:
-        if self._signature.takes("other_graph") and len(graphs) != 2:
-            return False
-        if structures.ISOLATED in self._task.skip and not all(g.degrees().all() for g in graphs):
-            return False
-        if self._task.domain and not all(map(self._admits, graphs)):
-            return False
-        return all(g.num_nodes == (self._task.nodes or g.num_nodes) for g in graphs)
-
-    def _admits(self, graph: Graph) -> bool:
-        low, high = self._domain.feature_range or (-np.inf, np.inf)
-        in_range = graph.x is None or bool(((low <= graph.x) & (graph.x <= high)).all())
-        return in_range and self._domain.admits(graph)
-
-    def _fitted(self, graph: Graph, group: str = structures.CONNECTED) -> Graph | None:
+    def _in_domain(self, graph: Graph, group: str) -> Graph | None:
         if not self._task.domain:
             return graph
-        return structures.fitted(graph, group, self._domain, self._spare_rng)
+        return structures.in_domain(graph, group, self._domain, self._spare_rng)
 
-    def _ordinary(self, graph: Graph) -> Graph:
-        if (fitted := self._fitted(graph)) is None:
+    def _ordinary_in_domain(self, graph: Graph) -> Graph:
+        fitted = self._in_domain(graph, structures.CONNECTED)
+        if fitted is None:
             raise InputError("found no graph in this `domain`")
         return fitted
 
-    def _bare(self) -> Iterator[TaskCase]:
+    def _bare_cases(self) -> Iterator[TaskCase]:
+        """For a function of networkx graphs, which carry no features."""
         if self._signature.takes("other_graph"):
             groups = structures.for_comparisons(self.rng)
         else:
             groups = structures.for_algorithms(self.rng, self._directed)
-        for chosen in self._choices(self._signature.call):
-            for group, inputs in groups.items():
-                for graphs in inputs:
-                    # Mending would spoil what the two graphs of a pair have in common.
-                    kind = group if len(graphs) == 1 else structures.SYMMETRIC
-                    fitted = [g for each in graphs if (g := self._fitted(each, kind)) is not None]
-                    if len(fitted) == len(graphs):
-                        yield TaskCase(group, tuple(fitted), 0, chosen, self._values(0))
+        for chosen, group in product(self._choices(self._signature.call), groups):
+            for graphs in groups[group]:
+                # A change would spoil what a pair has in common, as it would a symmetric graph.
+                treated_as = group if len(graphs) == 1 else structures.SYMMETRIC
+                fitted = [self._in_domain(graph, treated_as) for graph in graphs]
+                kept = tuple(graph for graph in fitted if graph is not None)
+                if len(kept) == len(graphs):
+                    yield TaskCase(group, kept, 0, chosen, self._other_values(0))
 
-    def _with_features(self) -> Iterator[TaskCase]:
-        task, rng = self._task, self.rng
-        groups = structures.for_layers(rng, self._directed, task.nodes)
-        if not self._signature.has_edges:
-            lone = groups.pop(structures.ISOLATED)[:2]
-            groups = {structures.SMALL: lone + groups.pop(structures.CONNECTED), **groups}
+    def _add_bare_probes(self, drawn: list[TaskCase]) -> None:
+        for variant in range(len(self.variants)):
+            self.probes.append(replace(drawn[-1], graphs=drawn[0].graphs, variant=variant))
+        self.each_choice = self._probes_at_first_widths()
+
+    def _cases_with_features(self) -> Iterator[TaskCase]:
+        groups = self._groups_with_features()
+        variants = cycle(range(len(self.variants)))
+        for chosen, group in product(self._choices(self._signature.call), groups):
+            place = 0
+            for structure in groups[group]:
+                graph = self._in_domain(structure, group)
+                if graph is None:
+                    continue
+                variant = next(variants)
+                batch = self._batch_around(graph, group, place)
+                graphs = tuple(self._with_arrays(each, variant, group, place) for each in batch)
+                yield TaskCase(group, graphs, variant, chosen, self._other_values(variant))
+                place += 1
+
+    def _groups_with_features(self) -> dict[str, list[Graph]]:
+        groups = structures.for_layers(self.rng, self._directed, self._task.nodes)
+        if not self._signature.has_edges:  # Then these two groups differ only in their sizes.
+            without_edges = groups.pop(structures.ISOLATED)[:2]
+            connected = groups.pop(structures.CONNECTED)
+            groups = {structures.SMALL: without_edges + connected, **groups}
         if self._domain.feature_range:
             del groups[structures.LARGE_FEATURES]
-        turns = count()
-        for chosen in self._choices(self._signature.call):
-            for group, graphs in groups.items():
-                fitted = (self._fitted(graph, group) for graph in graphs)
-                for place, graph in enumerate(g for g in fitted if g is not None):
-                    setup = next(turns) % len(self.setups)
-                    mates = self._mates(11 if group == structures.LARGE_GRAPHS else place % 4)
-                    mates.insert(place % (len(mates) + 1), graph)
-                    dressed = (self._dressed(g, setup, group, place) for g in mates)
-                    yield TaskCase(group, tuple(dressed), setup, chosen, self._values(setup))
+        return groups
 
-    def _mates(self, how_many: int) -> list[Graph]:
+    def _batch_around(self, graph: Graph, group: str, place: int) -> list[Graph]:
+        """The graph among mates. Their number and its position vary with its place in the group."""
+        count = _MATES_OF_A_LARGE_GRAPH if group == structures.LARGE_GRAPHS else place % 4
+        batch = self._mates(count)
+        batch.insert(place % (len(batch) + 1), graph)
+        return batch
+
+    def _mates(self, count: int) -> list[Graph]:
+        """Small graphs to share a call, if the task takes batches."""
         if not self._signature.takes("batch"):
             return []
-        sizes = self.rng.integers(2, 7, how_many)
-        return [
-            self._ordinary(structures.connected(self._task.nodes or n, self.rng)) for n in sizes
-        ]
+        mates = []
+        for size in self.rng.integers(2, 7, count):
+            graph = structures.connected(self._task.nodes or size, self.rng)
+            mates.append(self._ordinary_in_domain(graph))
+        return mates
 
-    def _probe(self, setup: int, chosen: Mapping[str, Any]) -> TaskCase:
-        graph = self._ordinary(structures.probe(self._task.nodes or _PROBE_NODES, self.rng))
-        graphs = tuple(self._dressed(g, setup) for g in [graph, *self._mates(2)])
-        return TaskCase(structures.CONNECTED, graphs, setup, chosen, self._values(setup))
+    def _add_probes(self) -> None:
+        choices = self._choices(self._signature.call)
+        self.probes = [self._probe(variant, choices[0]) for variant in range(len(self.variants))]
+        self.each_choice = self._probes_at_first_widths()
+        for place, chosen in enumerate(choices):
+            case = self._probe(0, chosen)
+            self.contrasts += [(case, other) for other in self._with_one_input_changed(case)]
+            if place > 0:  # The probes have the first choice.
+                self.each_choice.append(case)
 
-    def _contrasts(self, chosen: Mapping[str, Any]) -> Iterator[tuple[TaskCase, TaskCase]]:
-        case = self._probe(0, chosen)
-        first, *rest = case.graphs
-        others = [
-            first.with_node(x=self._in_range(self.normal(*first.node["x"].shape))),
-            first.without_edges(np.arange(first.num_edges)[::3]),
-        ]
+    def _probes_at_first_widths(self) -> list[TaskCase]:
+        return [probe for probe in self.probes if self._widths[probe.variant] == WIDTHS[0]]
+
+    def _probe(self, variant: int, chosen: Mapping[str, Any]) -> TaskCase:
+        structure = structures.probe(self._task.nodes or _PROBE_NODES, self.rng)
+        batch = [self._ordinary_in_domain(structure), *self._mates(2)]
+        graphs = tuple(self._with_arrays(graph, variant) for graph in batch)
+        return TaskCase(structures.CONNECTED, graphs, variant, chosen, self._other_values(variant))
+
+    def _with_one_input_changed(self, case: TaskCase) -> list[TaskCase]:
+        graph, *mates = case.graphs
+        every_third_edge = np.arange(0, graph.num_edges, 3)
+        changed = [self._redrawn(graph, "x", self.rng), graph.without_edges(every_third_edge)]
         for kind in self._signature.call.values():
-            if kind != "x" and kind.partition(REPEAT)[0] in _NODE_ARRAYS + _EDGE_ARRAYS:
-                others.append(self._with_array(first, kind, self._spare_rng))
-        for other in others:
-            yield case, replace(case, graphs=(other, *rest))
+            if kind != "x" and base_kind(kind) in ("x", *_DRAWN_ARRAYS):
+                changed.append(self._redrawn(graph, kind, self._spare_rng))
+        return [replace(case, graphs=(each, *mates)) for each in changed]
 
-    def _values(self, setup: int) -> dict[str, Any]:
-        values, widths = {}, self._widths[setup]
+    def _other_values(self, variant: int) -> dict[str, Any]:
+        """The arguments of a call that are neither chosen nor read from its graphs."""
+        widths = self._widths[variant]
+        values = {}
         for name, kind in self._signature.call.items():
             if kind == RANDOM:
-                sizes = (self._size(size, widths[0]) for size in self._task.shapes[name])
-                values[name] = self.normal(*sizes)
-            elif name not in self.specs[setup].inputs and kind != CHOICE:
-                values[name] = self._sized(kind, *widths)
+                shape = [self._size(size, widths.inputs) for size in self._task.shapes[name]]
+                values[name] = short_decimals(self.rng, *shape)
+            elif kind != CHOICE and name not in self.specs[variant].inputs:
+                values[name] = self._from_widths(kind, widths)
         return values
 
     def _size(self, size: Any, features: int) -> int:
+        """What one entry of the task's `shapes` stands for."""
         if isinstance(size, list) and size:
             size = size[self.rng.integers(len(size))]
-        if size != "features" and not (isinstance(size, int) and 0 < size <= _MAX_SIZE):
-            raise InputError(f'a size is "features", 1 to {_MAX_SIZE}, or a list of them: {size!r}')
-        return features if size == "features" else int(size)
+        if size == "features":
+            return features
+        if isinstance(size, int) and 0 < size <= _MAX_SIZE:
+            return int(size)
+        raise InputError(f'a size is "features", 1 to {_MAX_SIZE}, or a list of them: {size!r}')
 
-    def _dressed(self, graph: Graph, setup: int, group: str = "", place: int = 0) -> Graph:
+    def _with_arrays(self, graph: Graph, variant: int, group: str = "", place: int = 0) -> Graph:
         """The graph with its edges in any order, and with every array that the task reads."""
-        n = graph.num_nodes
-        if self._task.self_loops and not self._domain.self_loops and group != structures.ISOLATED:
-            loops = [(v, v) for v in range(n) if self.rng.random() < 0.4]
-            graph = Graph.from_edges(n, graph.edges() + loops, directed=graph.directed)
+        num_nodes = graph.num_nodes
+        adds_loops = self._task.self_loops and not self._domain.self_loops
+        if adds_loops and group != structures.ISOLATED:
+            loops = [(node, node) for node in range(num_nodes) if self.rng.random() < 0.4]
+            graph = Graph.from_edges(num_nodes, graph.edges() + loops, directed=graph.directed)
         graph = graph.reorder_edges(self.rng.permutation(graph.num_edges))
-        x = self.normal(n, self._widths[setup][0])
+
+        x = short_decimals(self.rng, num_nodes, self._widths[variant].inputs)
         if group == structures.ODD_FEATURES:
-            x = [-abs(x) - 1, x[[0] * n], 0 * x, x.round()][place % 4]
+            x = _odd_features(x, place)
         elif group == structures.LARGE_FEATURES:
-            # An offset that all nodes share overflows exp, and leaves any stable softmax exact.
-            signs = np.where(np.arange(x.shape[1]) % (1 + place // 2 % 3), -1, 1) * (-1) ** place
-            x = x + (signs * (100 if place < 4 else 10_000)).astype(np.float32)
+            x = _large_features(x, place)
         graph = graph.with_node(x=self._in_range(x))
-        for kind in ("pos", *_EDGE_ARRAYS):
+
+        for kind in _DRAWN_ARRAYS:
             if self._signature.takes(kind):
-                graph = self._with_array(graph, kind, self.rng)
+                graph = self._redrawn(graph, kind, self.rng)
         for kind in self._signature.call.values():
-            if REPEAT in kind:
-                graph = self._with_array(graph, kind, self._spare_rng)
+            if kind != base_kind(kind):
+                graph = self._redrawn(graph, kind, self._spare_rng)
         return graph
 
     def _in_range(self, x: Array) -> Array:
+        """Features, squeezed into the domain's range if it has one."""
         if self._domain.feature_range is None:
             return x
         low, high = self._domain.feature_range
-        spread: Array = (low + (high - low) * (np.tanh(x / 2) + 1) / 2).round(2).clip(low, high)
-        return spread.astype(np.float32)
+        squeezed: Array = low + (high - low) * (np.tanh(x / 2) + 1) / 2
+        return squeezed.round(2).clip(low, high).astype(np.float32)
 
-    def _with_array(self, graph: Graph, name: str, rng: np.random.Generator) -> Graph:
-        """The graph with fresh values for an argument. Both ways of an edge get the same."""
-        kind, n, m = name.partition(REPEAT)[0], graph.num_nodes, graph.num_edges
-        if kind == "x":
-            drawn = short_decimals(rng, *graph.node["x"].shape)
-            return graph.with_node(**{name: self._in_range(drawn)})
-        if kind == "pos":
-            return graph.with_node(**{name: short_decimals(rng, n, 3)})
-        if kind == "shift":
-            values = short_decimals(rng, m, scale=0.7)
-        elif kind == "edge_weight":
-            values = abs(short_decimals(rng, m)) + 0.25
-        elif kind == "edge_attr":
-            values = short_decimals(rng, m, EDGE_WIDTH)
-        elif kind in EDGE_SETS:
-            values = rng.random(m) < 0.6
+    def _redrawn(self, graph: Graph, kind: str, rng: np.random.Generator) -> Graph:
+        """The graph with fresh values for an argument, which it holds under the kind's name."""
+        base = base_kind(kind)
+        if base == "x":
+            x = short_decimals(rng, *graph.node["x"].shape)
+            return graph.with_node(**{kind: self._in_range(x)})
+        if base == "pos":
+            return graph.with_node(**{kind: short_decimals(rng, graph.num_nodes, 3)})
+
+        if base == "shift":
+            values = short_decimals(rng, graph.num_edges, scale=0.7)
+        elif base == "edge_weight":
+            values = abs(short_decimals(rng, graph.num_edges)) + 0.25
+        elif base == "edge_attr":
+            values = short_decimals(rng, graph.num_edges, EDGE_WIDTH)
+        elif base in EDGE_SETS:
+            values = rng.random(graph.num_edges) < 0.6  # Which edges the set has.
         else:
             return graph
-        twins = np.arange(m) if graph.directed else np.minimum(np.arange(m), graph.reverse_edges())
-        return graph.with_edge(**{name: values[twins]})
+        if not graph.directed:  # Both ways of an edge get the values of the earlier one.
+            earlier = np.minimum(np.arange(graph.num_edges), graph.reverse_edges())
+            values = values[earlier]
+        return graph.with_edge(**{kind: values})
 
 
-def _domain(task: Task) -> Domain:
+def _odd_features(x: Array, place: int) -> Array:
+    negative = -abs(x) - 1
+    tied = np.repeat(x[:1], len(x), axis=0)
+    zero = 0 * x
+    whole = x.round()
+    odd: Array = [negative, tied, zero, whole][place % 4]
+    return odd
+
+
+def _large_features(x: Array, place: int) -> Array:
+    """An offset that all nodes share overflows exp, and leaves any stable softmax exact.
+
+    Which signs overflow depends on the weights, so the places take several patterns both ways.
+    """
+    period = 1 + (place // 2) % 3
+    signs = np.where(np.arange(x.shape[1]) % period == 0, 1, -1)  # [features]
+    if place % 2:
+        signs = -signs
+    size = 100 if place < 4 else 10_000
+    shifted: Array = x + (size * signs).astype(np.float32)
+    return shifted
+
+
+def _read_domain(task: Task) -> Domain:
     try:
         return Domain(**task.domain)
     except TypeError as error:
         raise InputError(f"`domain` cannot be read: {error}") from None
 
 
-def _network(case: TaskCase, graph: Graph) -> Network:
-    n = graph.num_nodes
-    names = list(range(3 * n, 0, -3) if case.group == structures.RENAMED else range(n))
-    return Network(names, [(names[u], names[v]) for u, v in graph.edges()], graph.directed)
+def _network(graph: Graph, group: str) -> Network:
+    names = list(range(graph.num_nodes))
+    if group == structures.RENAMED:
+        names = [3 * (graph.num_nodes - node) for node in names]  # Falling, with gaps, and no 0.
+    edges = [(names[source], names[target]) for source, target in graph.edges()]
+    return Network(names, edges, graph.directed)

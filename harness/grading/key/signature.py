@@ -1,6 +1,7 @@
 """Which arguments a task's definition gets, and of which kinds."""
 
 import inspect
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +11,11 @@ from gnncheck.inference.coursework import KINDS, is_wanted_despite_default, kind
 from gnncheck.reference.errors import InputError
 
 #: The kinds of argument whose values come from `choices`, from `shapes` and from `cases`.
-CHOICE, RANDOM, WRITTEN = "choice", "random", "written"
+CHOICE = "choice"
+RANDOM = "random"
+WRITTEN = "written"
 #: Marks the second argument of a kind, as in "x#2", which gets values of its own.
-REPEAT = "#"
+_REPEAT = "#"
 _CONSTRUCTOR_KINDS = {"in_channels", "out_channels", "hidden_channels", "edge_channels", "mlp"}
 
 
@@ -33,26 +36,45 @@ class Signature:
         return any(kind in kinds for kind in self.call.values())
 
     @property
+    def argument_names(self) -> list[str]:
+        return [*(self.constructor or ()), *self.call]
+
+    @property
     def has_edges(self) -> bool:
         return self.takes("edge_index", "adj", "adj_t", "shift", "graph")
 
     @classmethod
     def of(cls, task: Task, solution: Any, written: Collection[str] = ()) -> "Signature":
         """``written`` names the arguments that the teacher's own cases give."""
-        if not callable(solution) or BaseException in getattr(solution, "__mro__", ()):
+        is_exception = inspect.isclass(solution) and issubclass(solution, BaseException)
+        if not callable(solution) or is_exception:
             raise InputError(f"{task.solved_by} is no function or layer")
-        built, constructor = [], None
+
+        constructor = None
+        of_constructor = []
         if inspect.isclass(solution):
-            built = _parameters(solution.__init__)[1:]
-            called = _parameters(getattr(solution, "forward", solution.__call__))[1:]
-            constructor = _kinds(task, built, written, _CONSTRUCTOR_KINDS)
+            of_constructor = _parameters(solution.__init__)[1:]  # Without self.
+            of_call = _parameters(getattr(solution, "forward", solution.__call__))[1:]
+            constructor = _kinds(task, of_constructor, written, generated=_CONSTRUCTOR_KINDS)
         else:
-            called = _parameters(solution)
-        call = _kinds(task, called, written, () if written else KINDS)
-        named = {*task.choices, *task.shapes, *task.inputs, *written}
-        if stray := named - {*(constructor or ()), *call}:
+            of_call = _parameters(solution)
+        call = _kinds(task, of_call, written, generated=() if written else KINDS)
+
+        signature = cls(constructor, _numbered(call), _names(of_constructor), _names(of_call))
+        named_by_task = {*task.choices, *task.shapes, *task.inputs, *written}
+        if stray := named_by_task - set(signature.argument_names):
             raise InputError(f"{task.solved_by} has no argument {min(stray)}")
-        return cls(constructor, _numbered(call), _names(built), _names(called))
+        return signature
+
+
+def base_kind(kind: str) -> str:
+    """``x`` for both ``x`` and ``x#2``."""
+    return kind.partition(_REPEAT)[0]
+
+
+def occurrence(kind: str) -> int:
+    """1 for ``x``, and 2 for ``x#2``."""
+    return int(kind.partition(_REPEAT)[2] or 1)
 
 
 def _parameters(function: Any) -> list[inspect.Parameter]:
@@ -74,38 +96,55 @@ def _kinds(
     generated: Collection[str],
 ) -> dict[str, str]:
     """The kind of each parameter that gets an argument. Only ``generated`` kinds are made up."""
+    makes_up_arrays = "x" in generated
     kinds: dict[str, str] = {}
     for parameter in parameters:
         name = parameter.name
-        optional = parameter.default is not parameter.empty or _is_variadic(parameter)
         if name in task.inputs and task.inputs[name] not in KINDS:
             raise InputError(f"inputs.{name} must be one of {', '.join(KINDS)}")
-        kind = task.inputs.get(name, kind_by_name(name, kinds.values()))
-        if kind == "graph" and kind in kinds.values():
-            kind = "other_graph"
-        is_wanted = name in task.inputs or not optional
-        if not written and is_wanted_despite_default(name):
-            is_wanted = True
         if name in task.choices:
             kinds[name] = CHOICE
         elif name in written:
             kinds[name] = WRITTEN
-        elif name in task.shapes and "x" in generated:
+        elif name in task.shapes and makes_up_arrays:
             kinds[name] = RANDOM
-        elif is_wanted and name not in task.fixed:
-            if kind is None or kind not in generated:
-                raise InputError(
-                    f"nothing says what to pass for {name}: "
-                    "give it `choices`, `shapes`, `inputs` or a value in `cases`"
-                )
-            kinds[name] = kind
+        elif _needs_argument(task, parameter, has_written_cases=bool(written)):
+            kinds[name] = _generated_kind(task, name, kinds.values(), generated)
     return kinds
 
 
+def _needs_argument(task: Task, parameter: inspect.Parameter, has_written_cases: bool) -> bool:
+    if parameter.name in task.fixed:
+        return False
+    is_optional = parameter.default is not parameter.empty or _is_variadic(parameter)
+    if parameter.name in task.inputs or not is_optional:
+        return True
+    return not has_written_cases and is_wanted_despite_default(parameter.name)
+
+
+def _generated_kind(
+    task: Task, name: str, earlier: Collection[str], generated: Collection[str]
+) -> str:
+    kind = task.inputs.get(name) or kind_by_name(name, earlier)
+    if kind == "graph" and kind in earlier:
+        kind = "other_graph"
+    if kind is None or kind not in generated:
+        raise InputError(
+            f"nothing says what to pass for {name}: "
+            "give it `choices`, `shapes`, `inputs` or a value in `cases`"
+        )
+    return kind
+
+
 def _numbered(kinds: Mapping[str, str]) -> dict[str, str]:
+    """The same kinds, with a number on each later argument of one kind."""
     numbered = {}
-    for place, (name, kind) in enumerate(kinds.items(), 1):
-        count = list(kinds.values())[:place].count(kind)
-        is_repeat = count > 1 and kind in KINDS.keys() - _CONSTRUCTOR_KINDS
-        numbered[name] = f"{kind}{REPEAT}{count}" if is_repeat else kind
+    seen: Counter[str] = Counter()
+    for name, kind in kinds.items():
+        seen[kind] += 1
+        is_read_from_graphs = kind in KINDS and kind not in _CONSTRUCTOR_KINDS
+        if seen[kind] > 1 and is_read_from_graphs:
+            numbered[name] = f"{kind}{_REPEAT}{seen[kind]}"
+        else:
+            numbered[name] = kind
     return numbered

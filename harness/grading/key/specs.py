@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from gnncheck.containers import tensors
 from gnncheck.encode.arguments import Encoder
 from gnncheck.generators.domain import Domain
 from gnncheck.generators.features import Feature, Integers
@@ -20,13 +19,11 @@ from gnncheck.generators.spec.spatial_kinds import Point
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.generators.spec.structure_kinds import Count, Ends, Owner
 from gnncheck.generators.spec.value_kinds import Scalar
-from gnncheck.grading.key.signature import REPEAT, Signature
-from gnncheck.grading.running.answers import Answer
+from gnncheck.grading.key.signature import Signature, base_kind, occurrence
 from gnncheck.grading.running.arguments import Pickled
-from gnncheck.grading.running.shims import sparse_tensor_class
+from gnncheck.grading.running.torch_sparse_shim import sparse_tensor_class
 from gnncheck.reference.graphs.graph import Array, Graph
 
-EDGE_WIDTH = 2
 #: A second argument of one of these kinds has some of the edges of the first.
 EDGE_SETS = ("edge_index", "adj", "adj_t")
 _EDGES = Field("edge", Ends(), axes=(1,))
@@ -46,7 +43,10 @@ class SomeEdges(Kind):
         return [Feature("edge", field.name, Integers((), 2), mirrored=True)]
 
     def values(self, field: Field, batch: GraphBatch) -> Array | Entries:
-        marked = [g.without_edges(np.flatnonzero(g.edge[field.name] == 0)) for g in batch.graphs]
+        marked = []
+        for graph in batch.graphs:
+            unmarked = np.flatnonzero(graph.edge[field.name] == 0)
+            marked.append(graph.without_edges(unmarked))
         return self.of.values(field, GraphBatch(marked, batch.types))
 
 
@@ -61,31 +61,36 @@ class RingOfPairs(Kind):
         return np.stack([nodes, np.roll(nodes, self.step)], axis=1)
 
 
-def spec_of(signature: Signature, width: int, domain: Domain) -> Spec:
+def spec_of(signature: Signature, width: int, edge_width: int, domain: Domain) -> Spec:
     """The arguments that are read from graphs. ``width`` is that of the nodes' features."""
+    features = Scalar(*domain.feature_range) if domain.feature_range else Scalar()
     fields = {
-        "x": Field("node", Scalar(*domain.feature_range or ()), shape=(width,)),
+        "x": Field("node", features, shape=(width,)),
         "pos": Field("node", Point(3)),
         "edge_weight": Field("edge", Scalar(low=0.25)),
-        "edge_attr": Field("edge", Scalar(), shape=(EDGE_WIDTH,)),
+        "edge_attr": Field("edge", Scalar(), shape=(edge_width,)),
         "edge_label_index": Field("node", RingOfPairs(1), shape=(2,), axes=(1,)),
         "batch": Field("node", Owner()),
         "num_nodes": Field("batch", Count("node"), array="python"),
         "adj": Field("pair", Adjacency()),
         "adj_t": Field("pair", Adjacency(), layout=Sparse(), axes=(1, 0)),
         "shift": Field("pair", OnEdges(Scalar())),
+        "edge_index": _EDGES,
         # A networkx graph is no array. This tells the laws that the work sees the edges.
-        **dict.fromkeys(["edge_index", "graph", "other_graph"], _EDGES),
+        "graph": _EDGES,
+        "other_graph": _EDGES,
     }
     inputs = {}
-    for argument, name in signature.call.items():
-        kind, _, count = name.partition(REPEAT)
-        if kind in fields:
-            field = inputs[argument] = replace(fields[kind], name=name)
-            if count and kind in EDGE_SETS:
-                inputs[argument] = replace(field, kind=SomeEdges(field.kind))
-            elif count and isinstance(field.kind, RingOfPairs):
-                inputs[argument] = replace(field, kind=RingOfPairs(int(count)))
+    for argument, kind in signature.call.items():
+        base = base_kind(kind)
+        if base not in fields:
+            continue
+        field = replace(fields[base], name=kind)
+        if base in EDGE_SETS and occurrence(kind) > 1:
+            field = replace(field, kind=SomeEdges(field.kind))
+        elif isinstance(field.kind, RingOfPairs):
+            field = replace(field, kind=RingOfPairs(occurrence(kind)))
+        inputs[argument] = field
     return Spec(inputs=inputs, domain=domain)
 
 
@@ -107,31 +112,28 @@ def _sendable(value: Any) -> Any:
     return Pickled.of(sparse_tensor_class().from_dense(dense), label)
 
 
-def arrays_by_path(answer: Answer, is_partition: bool) -> dict[str, Array]:
-    """A result as the engine reads it. Of colours, only which nodes share one counts."""
-    if is_partition:
-        (colours,) = answer.arrays
-        return {"output": colours[:, None] == colours}
-    if len(answer.arrays) == 1 and len(answer.tensor_kinds) < 2:
-        return {"output": answer.arrays[0]}
-    return {path: each.to_dense().numpy() for path, each in tensors(answer.value, "output")}
-
-
 def with_outputs(spec: Spec, seen: Sequence[tuple[Sequence[Graph], Mapping[str, Array]]]) -> Spec:
     """The spec with the outputs that the solution gave for some graphs. Widths are left free."""
-
-    def has_rows(path: str, level: str) -> bool:
-        field = Field(level, Scalar())
-        counts = (tuple(map(spec.batch(graphs).count, field.sides)) for graphs, _ in seen)
-        shapes = (np.shape(arrays.get(path, ())) for _, arrays in seen)
-        return all(s[: len(c)] == c for s, c in zip(shapes, counts, strict=True))
-
     levels = [Level.PAIR, Level.NODE, Level.EDGE]
     if spec.marks_graphs:
         levels.append(Level.GRAPH)
-    outputs = {
-        path: Field(next((rows for rows in levels if has_rows(path, rows)), Level.BATCH), Scalar())
-        for path in seen[0][1]
-    }
-    is_whole = any(field.rows == Level.BATCH for field in outputs.values())
-    return replace(spec, outputs=outputs, batches=str(Batching.NONE) if is_whole else None)
+
+    def always_has_rows(path: str, level: str) -> bool:
+        sides = Field(level, Scalar()).sides
+        for graphs, arrays in seen:
+            batch = spec.batch(graphs)
+            counts = tuple(batch.count(side) for side in sides)
+            if np.shape(arrays.get(path, ()))[: len(counts)] != counts:
+                return False
+        return True
+
+    _, first_arrays = seen[0]
+    outputs = {}
+    for path in first_arrays:
+        fitting = (level for level in levels if always_has_rows(path, level))
+        outputs[path] = Field(next(fitting, Level.BATCH), Scalar())
+
+    # An output of the whole call cannot be shared out among its graphs.
+    has_whole_output = any(field.rows == Level.BATCH for field in outputs.values())
+    batches = str(Batching.NONE) if has_whole_output else None
+    return replace(spec, outputs=outputs, batches=batches)

@@ -1,17 +1,18 @@
 """The graphs that tasks are tried on, in groups that each earn a share of the marks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from gnncheck.generators.domain import Domain
-from gnncheck.generators.families import atlas, random_graph, tree
+from gnncheck.generators.families import atlas, complete, cycles, paths, random_graph, star, tree
 from gnncheck.reference.graphs.graph import Array, Graph
 
 Rng = np.random.Generator
-Inputs = list[tuple[Graph, ...]]
+#: The graphs of one call.
+Graphs = tuple[Graph, ...]
 
 CONNECTED = "connected graphs"
 DIRECTED = "directed graphs"
@@ -26,50 +27,80 @@ SYMMETRIC = "symmetric graphs"
 RENAMED = "nodes not numbered from 0"
 LONG = "long paths"
 GROUPS = (
-    *(CONNECTED, DIRECTED, ISOLATED, LARGE_GRAPHS, ODD_FEATURES, LARGE_FEATURES),
-    *(SMALL, RANDOM, DENSE, SYMMETRIC, RENAMED, LONG),
+    CONNECTED,
+    DIRECTED,
+    ISOLATED,
+    LARGE_GRAPHS,
+    ODD_FEATURES,
+    LARGE_FEATURES,
+    SMALL,
+    RANDOM,
+    DENSE,
+    SYMMETRIC,
+    RENAMED,
+    LONG,
+)
+#: These groups are about their very graphs, so one that is outside a domain is not replaced.
+_EXACT_GROUPS = (ISOLATED, SMALL, SYMMETRIC, LONG)
+
+#: The edges of directed graphs in which some node sends and receives nothing.
+_ONE_WAY_EDGES = (
+    [(0, 1)],
+    [(1, 0)],
+    [(0, 2), (1, 2), (3, 2)],
+    [(2, 0), (2, 1), (1, 0), (3, 1)],
 )
 
 
 def for_layers(rng: Rng, directed: bool, nodes: int | None) -> dict[str, list[Graph]]:
-    """Graphs to carry features. Only one group has nodes that no edge reaches."""
+    """Graphs to carry features, all of ``nodes`` nodes if that is given.
 
-    def sized(*sizes: int) -> list[int]:
-        return [nodes or size for size in sizes]
+    Only one group has nodes that no edge reaches.
+    """
 
-    def joined(*parts: Graph) -> Graph:
-        whole = Graph.join(parts)
-        whole = Graph.join([whole, Graph(max((nodes or 0) - whole.num_nodes, 0))])
-        return whole.subgraph(np.arange(nodes or whole.num_nodes))
+    def connected_graphs(*sizes: int) -> list[Graph]:
+        return [connected(nodes or size, rng) for size in sizes]
 
-    isolated = [
-        *map(joined, (Graph(1), Graph(3))),
-        joined(connected(4, rng), Graph(1)),
-        joined(Graph(1), connected(5, rng)),
-        joined(connected(3, rng), Graph(1), connected(3, rng), Graph(2)),
+    isolated = _with_isolated_nodes(rng, directed, nodes)
+    groups = {CONNECTED: connected_graphs(2, 3, 4, 5, 6, 9, 12), DIRECTED: []}
+    if directed:
+        groups[DIRECTED] = [_directed(nodes or size, rng) for size in (3, 4, 5, 6, 8, 11)]
+    groups[ISOLATED] = isolated
+    groups[LARGE_GRAPHS] = [star(nodes or 40), random_graph(nodes or 70, rng, tree)]
+    groups[ODD_FEATURES] = connected_graphs(4, 5, 6, 3)
+    groups[LARGE_FEATURES] = connected_graphs(4, 4, 5, 5, 3, 3, 4, 4)
+    return groups
+
+
+def _with_isolated_nodes(rng: Rng, directed: bool, nodes: int | None) -> list[Graph]:
+    """Two graphs without edges, and then lone nodes at the end, at the start and in between."""
+    lone = Graph(1)
+    graphs = [
+        lone,
+        Graph(3),
+        Graph.join([connected(4, rng), lone]),
+        Graph.join([lone, connected(5, rng)]),
+        Graph.join([connected(3, rng), lone, connected(3, rng), lone, lone]),
     ]
-    hub = nodes or 40
-    arrows = [[(0, 1)], [(1, 0)], [(0, 2), (1, 2), (3, 2)], [(2, 0), (2, 1), (1, 0), (3, 1)]]
+    graphs = [_resized(graph, nodes or graph.num_nodes) for graph in graphs]
     if directed and nodes is None:
-        isolated += [Graph.from_edges(np.max(e) + 1, e, directed=True) for e in arrows]
-    return {
-        CONNECTED: [connected(n, rng) for n in sized(2, 3, 4, 5, 6, 9, 12)],
-        DIRECTED: [_directed(n, rng) for n in sized(3, 4, 5, 6, 8, 11) if directed],
-        ISOLATED: isolated,
-        LARGE_GRAPHS: [
-            Graph.from_edges(hub, [(0, leaf) for leaf in range(1, hub)]),
-            random_graph(nodes or 70, rng, tree),
-        ],
-        ODD_FEATURES: [connected(n, rng) for n in sized(4, 5, 6, 3)],
-        LARGE_FEATURES: [connected(n, rng) for n in sized(4, 4, 5, 5, 3, 3, 4, 4)],
-    }
+        for edges in _ONE_WAY_EDGES:
+            graphs.append(Graph.from_edges(np.max(edges) + 1, edges, directed=True))
+    return graphs
 
 
-def fitted(graph: Graph, group: str, domain: Domain, rng: Rng) -> Graph | None:
+def _resized(graph: Graph, num_nodes: int) -> Graph:
+    """With lone nodes added at the end, or without its last nodes."""
+    padding = Graph(max(num_nodes - graph.num_nodes, 0))
+    return Graph.join([graph, padding]).subgraph(np.arange(num_nodes))
+
+
+def in_domain(graph: Graph, group: str, domain: Domain, rng: Rng) -> Graph | None:
     """The graph or one like it in the domain, or None if its group is about what is ruled out."""
     simple = replace(domain, self_loops=False)
-    if not simple.admits(graph) and group not in (ISOLATED, SMALL, SYMMETRIC, LONG):
-        size = min(max(graph.num_nodes, domain.min_nodes), domain.max_nodes or 2**31)
+    if not simple.admits(graph) and group not in _EXACT_GROUPS:
+        size = max(graph.num_nodes, domain.min_nodes)
+        size = min(size, domain.max_nodes or size)
         if size != graph.num_nodes:
             graph = _directed(size, rng) if graph.directed else connected(size, rng)
         graph = simple.repair(graph, rng)
@@ -79,111 +110,133 @@ def fitted(graph: Graph, group: str, domain: Domain, rng: Rng) -> Graph | None:
 
 
 def connected(n: int, rng: Rng) -> Graph:
-    return random_graph(n, rng, lambda n, rng: tree(n, rng) | (rng.random((n, n)) < 1 / n))
+    return random_graph(n, rng, _tree_with_chords)
 
 
 def probe(n: int, rng: Rng) -> Graph:
     """A graph with no corner cases, on which each weight of a layer shows."""
-    ring = np.roll(np.eye(n, dtype=bool), 1, axis=1)
-    return random_graph(n, rng, lambda n, rng: ring | (rng.random((n, n)) < 1 / n))
+    return random_graph(n, rng, _ring_with_chords)
 
 
-def _directed(n: int, rng: Rng) -> Graph:
-    linked = np.roll(np.eye(n, dtype=bool), 1, axis=1) | (rng.random((n, n)) < 0.25)
-    np.fill_diagonal(linked, False)
-    return Graph.from_adjacency(linked, directed=True).relabel(rng.permutation(n))
+def _tree_with_chords(n: int, rng: Rng) -> Array:
+    return tree(n, rng) | (rng.random((n, n)) < 1 / n)
 
 
-def for_algorithms(rng: Rng, directed: bool) -> dict[str, Inputs]:
-    """Bare graphs, for a function of one networkx graph."""
-    groups = {
-        SMALL: [graph for n in range(1, 6) for graph in atlas(n)],
-        RANDOM: [random_graph(n, rng, family) for n in range(7, 25, 2) for family in (None, tree)],
-        SYMMETRIC: [g for pair in _symmetric_pairs() for g in (pair[0], Graph.join(pair))],
-        RENAMED: [random_graph(n, rng) for n in (2, 5, 7, 9)],
-        DIRECTED: [_directed(n, rng) for n in (3, 4, 6, 9) if directed],
-        LONG: [_paths(n).relabel(rng.permutation(n)) for n in (7, 9, 11, 13, 14, 16, 26, 48)],
-    }
-    return {group: [(graph,) for graph in graphs] for group, graphs in groups.items()}
-
-
-def for_comparisons(rng: Rng) -> dict[str, Inputs]:
-    """Pairs that are alike, nearly alike or unlike. No fixed verdict gets a whole group right."""
-
-    def both_ways(graphs: Sequence[Graph]) -> Iterator[tuple[Graph, Graph]]:
-        for graph in graphs:
-            yield graph, graph
-            yield graph, _rewired(graph, rng)
-
-    small = [graph for n in range(1, 5) for graph in atlas(n)]
-    groups = {
-        SMALL: [*pairwise(small), *((graph, graph) for graph in small[::2])],
-        RANDOM: [
-            *both_ways([random_graph(n, rng, f) for n in range(6, 18, 2) for f in (None, tree)])
-        ],
-        SYMMETRIC: list(_symmetric_pairs()),
-        # Mostly every node has a colour of its own, so colours numbered for each graph look alike.
-        DENSE: [*both_ways([random_graph(n, rng, _half_of_all_edges) for n in (8, 9, 10, 12, 14)])],
-        RENAMED: [(_paths(3), _cycles(3)), *both_ways([connected(n, rng) for n in (5, 8)])],
-        LONG: [
-            (_paths(13), _paths(13)),
-            *((_paths(n - 1, n + 1), _paths(n, n)) for n in (3, 5, 7, 9, 11, 13, 15, 25, 45)),
-        ],
-    }
-    shuffled: dict[str, Inputs] = {
-        group: [(g, h.relabel(rng.permutation(h.num_nodes))) for g, h in pairs]
-        for group, pairs in groups.items()
-    }
-    # Work that depends on the numbering gets these right, until the laws renumber them.
-    shuffled[RANDOM] += [(random_graph(7, rng, tree),) * 2 for _ in range(5)]
-    return shuffled
+def _ring_with_chords(n: int, rng: Rng, chance: float | None = None) -> Array:
+    to_next = np.roll(np.eye(n, dtype=bool), 1, axis=1)
+    return to_next | (rng.random((n, n)) < (chance or 1 / n))
 
 
 def _half_of_all_edges(n: int, rng: Rng) -> Array:
     return np.triu(rng.random((n, n)) < 0.5)
 
 
+def _directed(n: int, rng: Rng) -> Graph:
+    linked = _ring_with_chords(n, rng, chance=0.25)
+    np.fill_diagonal(linked, False)
+    return _shuffled(Graph.from_adjacency(linked, directed=True), rng)
+
+
+def _shuffled(graph: Graph, rng: Rng) -> Graph:
+    return graph.relabel(rng.permutation(graph.num_nodes))
+
+
+def _atlas_up_to(num_nodes: int) -> list[Graph]:
+    return [graph for n in range(1, num_nodes + 1) for graph in atlas(n)]
+
+
+def _random_graphs_and_trees(sizes: Sequence[int], rng: Rng) -> list[Graph]:
+    graphs = []
+    for n in sizes:
+        graphs += [random_graph(n, rng), random_graph(n, rng, tree)]
+    return graphs
+
+
+def for_algorithms(rng: Rng, directed: bool) -> dict[str, list[Graphs]]:
+    """Bare graphs, for a function of one networkx graph."""
+    symmetric = []
+    for pair in _symmetric_pairs():
+        symmetric += [pair[0], Graph.join(pair)]
+    groups = {
+        SMALL: _atlas_up_to(5),
+        RANDOM: _random_graphs_and_trees(range(7, 25, 2), rng),
+        SYMMETRIC: symmetric,
+        RENAMED: [random_graph(n, rng) for n in (2, 5, 7, 9)],
+        DIRECTED: [_directed(n, rng) for n in (3, 4, 6, 9)] if directed else [],
+        LONG: [_shuffled(paths(n), rng) for n in (7, 9, 11, 13, 14, 16, 26, 48)],
+    }
+    return {group: [(graph,) for graph in graphs] for group, graphs in groups.items()}
+
+
+def for_comparisons(rng: Rng) -> dict[str, list[Graphs]]:
+    """Pairs that are alike, nearly alike or unlike. No fixed verdict gets a whole group right."""
+
+    def same_and_rewired(graphs: Sequence[Graph]) -> list[tuple[Graph, Graph]]:
+        pairs = []
+        for graph in graphs:
+            pairs += [(graph, graph), (graph, _rewired(graph, rng))]
+        return pairs
+
+    small = _atlas_up_to(4)
+    small_pairs = [*pairwise(small), *((graph, graph) for graph in small[::2])]
+    random_pairs = same_and_rewired(_random_graphs_and_trees(range(6, 18, 2), rng))
+    # Mostly every node has a colour of its own, so colours numbered for each graph look alike.
+    dense = [random_graph(n, rng, _half_of_all_edges) for n in (8, 9, 10, 12, 14)]
+    dense_pairs = same_and_rewired(dense)
+    renamed_pairs = same_and_rewired([connected(n, rng) for n in (5, 8)])
+    # Refinement needs about n / 2 rounds to tell these apart.
+    long_pairs = [(paths(n - 1, n + 1), paths(n, n)) for n in (3, 5, 7, 9, 11, 13, 15, 25, 45)]
+    in_order = {
+        SMALL: small_pairs,
+        RANDOM: random_pairs,
+        SYMMETRIC: _symmetric_pairs(),
+        DENSE: dense_pairs,
+        RENAMED: [(paths(3), cycles(3)), *renamed_pairs],
+        LONG: [(paths(13), paths(13)), *long_pairs],
+    }
+
+    groups: dict[str, list[Graphs]] = {}
+    for group, pairs in in_order.items():
+        groups[group] = [(first, _shuffled(second, rng)) for first, second in pairs]
+    # Work that depends on the numbering gets these right, until the laws renumber them.
+    for _ in range(5):
+        graph = random_graph(7, rng, tree)
+        groups[RANDOM].append((graph, graph))
+    return groups
+
+
 def _symmetric_pairs() -> list[tuple[Graph, Graph]]:
-    complete = Graph.from_adjacency(1 - np.eye(4))
-    mixed, even = _paths(2, 4), _paths(3, 3)
+    mixed, even = paths(2, 4), paths(3, 3)
     return [
         # Refinement cannot tell these apart.
-        (_cycles(6), _cycles(3, 3)),
-        (_cycles(7), _cycles(3, 4)),
-        (Graph.join([_cycles(6), _paths(3)]), Graph.join([_cycles(3, 3), _paths(3)])),
+        (cycles(6), cycles(3, 3)),
+        (cycles(7), cycles(3, 4)),
+        (Graph.join([cycles(6), paths(3)]), Graph.join([cycles(3, 3), paths(3)])),
         # Each has one class, and only a shared palette shows that they differ.
-        (_cycles(4), complete),
-        (_cycles(4), _paths(2, 2)),
-        (_cycles(3), _cycles(4)),
+        (cycles(4), complete(4)),
+        (cycles(4), paths(2, 2)),
+        (cycles(3), cycles(4)),
         # The same colours, in other numbers.
-        (_paths(1, 1, 1, 2), _paths(1, 2, 2)),
+        (paths(1, 1, 1, 2), paths(1, 2, 2)),
         (Graph.join([mixed, mixed, even]), Graph.join([mixed, even, even])),
-        (_paths(1, 2), _paths(1, 1, 2)),
+        (paths(1, 2), paths(1, 1, 2)),
         # Equal degrees, and equal sets of neighbours' degrees: only the multisets differ.
-        *(
-            (Graph.from_graph6(first), Graph.from_graph6(second))
-            for first, second in [("FlO[O", "FhMIG"), ("FgqPg", "FhMIG"), ("FxSIW", "Fh]IG")]
-        ),
+        (Graph.from_graph6("FlO[O"), Graph.from_graph6("FhMIG")),
+        (Graph.from_graph6("FgqPg"), Graph.from_graph6("FhMIG")),
+        (Graph.from_graph6("FxSIW"), Graph.from_graph6("Fh]IG")),
     ]
-
-
-def _paths(*lengths: int) -> Graph:
-    return Graph.join([Graph.from_edges(n, [(i, i + 1) for i in range(n - 1)]) for n in lengths])
-
-
-def _cycles(*lengths: int) -> Graph:
-    return Graph.join([Graph.from_edges(n, [(i, (i + 1) % n) for i in range(n)]) for n in lengths])
 
 
 def _rewired(graph: Graph, rng: Rng) -> Graph:
     """Two edges with their ends exchanged, which keeps every degree."""
     edges = graph.edges()
-    present = {*edges, *((v, u) for u, v in edges)}
     if not edges:
         return graph
+    present = {*edges, *((v, u) for u, v in edges)}
     for first, second in rng.integers(len(edges), size=(20, 2)):
         (a, b), (c, d) = edges[first], edges[second]
-        if len({a, b, c, d}) == 4 and not present & {(a, d), (c, b)}:
+        have_four_ends = len({a, b, c, d}) == 4
+        if have_four_ends and present.isdisjoint([(a, d), (c, b)]):
             edges[first], edges[second] = (a, d), (c, b)
             break
     return Graph.from_edges(graph.num_nodes, edges)

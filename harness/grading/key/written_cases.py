@@ -1,7 +1,7 @@
 """Cases that the teacher wrote: a function, a Hypothesis strategy, a list or a spec."""
 
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import cycle, product
 from random import Random
 from typing import Any
@@ -17,51 +17,62 @@ from gnncheck.grading.assignment import Task
 from gnncheck.grading.key.cases import WIDTHS, Cases, TaskCase
 from gnncheck.grading.key.signature import Signature
 from gnncheck.grading.key.specs import encoded
-from gnncheck.grading.running.arguments import Pickled, live
-from gnncheck.grading.running.instruments import seeded
+from gnncheck.grading.running.arguments import Pickled, unpack_all
+from gnncheck.properties.engine.seeding import seeded
 from gnncheck.reference.errors import InputError
 
-#: The arguments of each call, and of the constructor if it is a layer's.
-Calls = list[dict[str, Pickled]]
+#: The arguments of one call, and of the constructor if it is a layer's.
+WrittenCall = dict[str, Pickled]
 
-DRAWN_CASES, _MAX_CASES = 40, 500
-_DRILLS = 4
+_DRAWN_CASES = 40
+_MAX_CASES = 500
+#: The teacher's cases may have many variants, and no more than these are tried in training mode.
+_VARIANTS_TRAINED = 4
 
 
-def draw_calls(source: Any, rng: np.random.Generator, own_module: str) -> Calls:
+def draw_calls(source: Any, rng: np.random.Generator, own_module: str) -> list[WrittenCall]:
     """The calls that ``source`` gives. ``own_module`` is the solution's, which students lack."""
-    with seeded(seed := int(rng.integers(2**32))):
+    seed = int(rng.integers(2**32))
+    with seeded(seed):
         if isinstance(source, list | tuple):
             drawn = list(source)
         elif isinstance(source, Spec):
-            drawn = _described(source, seed)
+            drawn = _calls_from_spec(source, seed)
         elif callable(source):
-            drawn = [source(rng) for _ in range(DRAWN_CASES)]
+            drawn = [source(rng) for _ in range(_DRAWN_CASES)]
         else:
-            drawn = _examples(source, seed)
+            drawn = _calls_from_strategy(source, seed)
     if not 0 < len(drawn) <= _MAX_CASES:
         raise InputError(f"`cases` must give from 1 to {_MAX_CASES} cases, and gives {len(drawn)}")
-    calls: Calls = []
+    calls = []
     for place, call in enumerate(drawn):
         if not isinstance(call, Mapping):
             raise InputError(
                 f"a case must be a dict of arguments, got a {type(call).__name__}. "
                 "A function for `cases` gives one case each time that it is called"
             )
-        calls.append({name: _packed(name, call[name], place, own_module) for name in call})
+        calls.append({name: packed(name, call[name], place) for name in call})
+        for name, argument in calls[-1].items():
+            if own_module.encode() in argument.content:
+                raise InputError(
+                    f"the argument {name} cannot be sent to students' code, "
+                    "since it holds a class or a function of the solution"
+                )
     return calls
 
 
-def _described(spec: Spec, seed: int) -> list[dict[str, Any]]:
+def _calls_from_spec(spec: Spec, seed: int) -> list[dict[str, Any]]:
     corpus = Corpus(spec, seed)
-    graphs = [*corpus.small[:3], *corpus.ordinary, *corpus.varied[::2]][:DRAWN_CASES]
-    calls = [[graph] for graph in graphs]
-    if spec.marks_graphs:
-        calls = [graphs[place : place + 1 + place % 3] for place in range(len(graphs))]
-    return [Encoder(spec, torch.float32).arguments(each) for each in calls]
+    graphs = [*corpus.small[:3], *corpus.ordinary, *corpus.varied[::2]][:_DRAWN_CASES]
+    calls = []
+    for place in range(len(graphs)):
+        batch_size = 1 + place % 3 if spec.marks_graphs else 1
+        batch = graphs[place : place + batch_size]
+        calls.append(Encoder(spec, torch.float32).arguments(batch))
+    return calls
 
 
-def _examples(strategy: Any, seed: int) -> list[Any]:
+def _calls_from_strategy(strategy: Any, seed: int) -> list[Any]:
     # Hypothesis takes a while to import, and few tasks need it.
     from hypothesis.strategies import SearchStrategy
 
@@ -69,43 +80,54 @@ def _examples(strategy: Any, seed: int) -> list[Any]:
 
     if not isinstance(strategy, SearchStrategy):
         raise InputError("`cases` must name a function, a strategy, a list of dicts or a Spec")
-    return list(sample(strategy, DRAWN_CASES, Random(seed)))
+    return list(sample(strategy, _DRAWN_CASES, Random(seed)))
 
 
-def _packed(name: str, value: Any, place: int, own_module: str) -> Pickled:
-    problem = f"the argument {name} cannot be sent to students' code"
+def packed(name: str, value: Any, place: int) -> Pickled:
+    """An argument of the teacher's case number ``place``, ready to be sent."""
     try:
-        packed = Pickled.of(value, f"{name} of case {place}")
+        return Pickled.of(value, f"{name} of case {place}")
     except (pickle.PicklingError, TypeError, AttributeError) as error:
-        raise InputError(f"{problem}: {error}") from None
-    if own_module.encode() in packed.content:
-        raise InputError(f"{problem}, since it holds a class or a function of the solution")
-    return packed
+        raise InputError(f"the argument {name} cannot be sent to students' code: {error}") from None
 
 
 class WrittenCases(Cases):
     """The teacher's calls, with the task's choices. Each case earns its own share of the marks."""
 
-    def __init__(self, task: Task, signature: Signature, seed: int, calls: Calls) -> None:
+    def __init__(
+        self, task: Task, signature: Signature, seed: int, calls: list[WrittenCall]
+    ) -> None:
         super().__init__(task, signature, seed)
-        constructor = signature.constructor or {}
-        choices = self._choices({**constructor, **signature.call})
+        self._variant_numbers: dict[str, int] = {}
+        choices = self._choices((signature.constructor or {}) | signature.call)
         # Many cases take the combinations in turn, and a few are tried with all of them.
-        are_many = len(calls) >= DRAWN_CASES
-        pairs = zip(calls, cycle(choices), strict=False) if are_many else product(calls, choices)
-        setups: dict[str, int] = {}
-        for call, chosen in pairs:
-            given = {name: value for name, value in (call | chosen).items() if name in constructor}
-            width = _width(call) if given.keys() != constructor.keys() else 0
-            identity = repr([width, *((name, _identity(v)) for name, v in given.items())])
-            if identity not in setups:
-                setups[identity] = len(setups)
-                self.setups.append(self._setup(given, width, WIDTHS[0][1]))
-            self.all.append(TaskCase(f"case {len(self.all)}", (), setups[identity], chosen, call))
+        if len(calls) >= _DRAWN_CASES:
+            pairs = list(zip(calls, cycle(choices), strict=False))
+        else:
+            pairs = list(product(calls, choices))
+        for number, (call, chosen) in enumerate(pairs):
+            variant = self._variant_for(call, chosen)
+            self.all.append(TaskCase(f"case {number}", (), variant, chosen, call))
+
         by_size = sorted(self.all, key=lambda case: case.size)
-        largest = {case.setup: case for case in by_size}
-        self.probes = [largest[setup] for setup in range(len(setups))]
-        self.drills = self.probes[: max(_DRILLS, len(choices))]
+        largest = {case.variant: case for case in by_size}
+        self.probes = [largest[variant] for variant in range(len(self.variants))]
+        self.each_choice = self.probes[: max(_VARIANTS_TRAINED, len(choices))]
+
+    def _variant_for(self, call: WrittenCall, chosen: dict[str, Any]) -> int:
+        """The number of the constructor call that a case needs, which is added if it is new."""
+        constructor = self._signature.constructor or {}
+        given = {name: value for name, value in (call | chosen).items() if name in constructor}
+        is_complete = given.keys() == constructor.keys()
+        width = 0 if is_complete else _feature_width(call)
+
+        contents = [(name, _content(value)) for name, value in given.items()]
+        identity = repr([width, *contents])
+        if identity not in self._variant_numbers:
+            self._variant_numbers[identity] = len(self.variants)
+            widths = WIDTHS[0]._replace(inputs=width)
+            self.variants.append(self._constructor_arguments(given, widths))
+        return self._variant_numbers[identity]
 
     def arguments(self, case: TaskCase) -> dict[str, Any]:
         given = {**case.values, **case.chosen}
@@ -114,12 +136,13 @@ class WrittenCases(Cases):
         return {name: given[name] for name in self._signature.call if name in given}
 
 
-def _identity(value: Any) -> Any:
+def _content(value: Any) -> Any:
     return value.content if isinstance(value, Pickled) else value
 
 
-def _width(call: Mapping[str, Pickled]) -> int:
+def _feature_width(call: WrittenCall) -> int:
     """The width of the first matrix of features, for a constructor that the case leaves out."""
-    found: Sequence[Any] = [tensor for _, tensor in tensors([*map(live, call.values())], "")]
-    widths = (each.shape[-1] for each in found if each.is_floating_point() and each.dim() > 1)
-    return next(widths, WIDTHS[0][0])
+    for _, tensor in tensors(list(unpack_all(call).values()), ""):
+        if tensor.is_floating_point() and tensor.dim() > 1:
+            return int(tensor.shape[-1])
+    return WIDTHS[0].inputs

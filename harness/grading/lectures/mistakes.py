@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gnncheck.grading.lectures import solution
-from gnncheck.grading.scoring.diagnosis import AND
 from gnncheck.reference.ops.aggregation import aggregate
 
 Network: TypeAlias = "nx.Graph[Any]"
@@ -147,7 +146,7 @@ class _Attention:
     edges: Callable[[Tensor, int], Tensor] = lambda edges, n: edges
     score: Callable[[Tensor], Tensor] = lambda products: products.sum(1, keepdim=True)
     rectify: Callable[[Tensor], Tensor] = lambda scores: functional.leaky_relu(scores, 0.2)
-    weigh: Callable[..., Tensor] = lambda scores, source, target, n: _softmax(scores, target, n)
+    attend: Callable[..., Tensor] = lambda scores, source, target, n: _softmax(scores, target, n)
     sender: int = 0
     gather: Callable[[Tensor, Tensor, int], Tensor] = _sum
     finish: Callable[..., Tensor] = lambda out, h, alone: out
@@ -162,7 +161,7 @@ class _Attention:
         source, target = edges = self.edges(edge_index, n)
         receiving, sending = layer.att.view(2, -1)
         scores = self.rectify(self.score(h[target] * receiving + h[source] * sending))
-        messages = self.weigh(scores, source, target, n) * h[edges[self.sender]]
+        messages = self.attend(scores, source, target, n) * h[edges[self.sender]]
         alone = target.bincount(minlength=n)[:, None] == 0
         return self.finish(self.gather(messages, target, n), h, alone)
 
@@ -189,10 +188,10 @@ _COMMON: list[tuple[str, dict[str, Any]]] = [
     ),
     ("the leaky ReLU is missing, or its result is not used", {"rectify": lambda e: e}),
     ("the leaky ReLU has torch's default slope, and not 0.2", {"rectify": functional.leaky_relu}),
-    ("the softmax runs over all edges", {"weigh": lambda e, s, t, n: e.softmax(0)}),
+    ("the softmax runs over all edges", {"attend": lambda e, s, t, n: e.softmax(0)}),
     (
         "the softmax runs over a node's outgoing edges, and not its incoming ones",
-        {"weigh": lambda e, source, t, n: _softmax(e, source, n)},
+        {"attend": lambda e, source, t, n: _softmax(e, source, n)},
     ),
     ("self-loops are added", {"edges": _with_loops}),
     (RELU, {"finish": lambda out, h, alone: out.relu()}),
@@ -207,15 +206,15 @@ _GAT: Mistakes = [
         "the score is averaged over the channels",
         _Attention(score=lambda p: p.mean(1, keepdim=True)),
     ),
-    ("the scores are used without a softmax", _Attention(weigh=lambda e, s, t, n: e)),
-    ("the softmax is not normalised", _Attention(weigh=lambda e, s, t, n: e.exp())),
+    ("the scores are used without a softmax", _Attention(attend=lambda e, s, t, n: e)),
+    ("the softmax is not normalised", _Attention(attend=lambda e, s, t, n: e.exp())),
     (
         "the softmax runs over the wrong axis, so every weight is 1",
-        _Attention(weigh=lambda e, s, t, n: e.softmax(1)),
+        _Attention(attend=lambda e, s, t, n: e.softmax(1)),
     ),
     (
         "every neighbour gets the same weight",
-        _Attention(weigh=lambda e, s, target, n: _softmax(0 * e, target, n)),
+        _Attention(attend=lambda e, s, target, n: _softmax(0 * e, target, n)),
     ),
     (
         "the softmax runs over all nodes, and the mask comes after it",
@@ -244,7 +243,7 @@ _GAT: Mistakes = [
         _Attention(finish=lambda out, h, alone: out + alone * h),
     ),
     *(
-        (f"{first}{AND}{second}", _Attention(**steps, **others))
+        (f"{first}\n{second}", _Attention(**steps, **others))
         for (first, steps), (second, others) in combinations(_COMMON, 2)
         if steps.keys() != others.keys()
     ),
@@ -369,7 +368,7 @@ _SWITCHES: list[tuple[str, dict[str, Any]]] = [
     (_SETS, {"pool": set, "degrees_first": True}),
     *(
         (
-            f"{_SETS}{AND}a node's own colour is left out",
+            f"{_SETS}\na node's own colour is left out",
             {"pool": set, "degrees_first": True, "own": False, "last_round": last_round},
         )
         for last_round in (True, False)

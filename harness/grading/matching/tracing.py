@@ -5,22 +5,25 @@ solution's, perhaps in another order. So it is given that matrix, with its colum
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
 
-from gnncheck.grading.matching.matching import MAX_NUMBERS, Values, is_bias
-from gnncheck.grading.running.answers import FLOATS, Answer, Shape
+from gnncheck.grading.matching.candidates import MAX_NUMBERS, Sides, paired
+from gnncheck.grading.running.answers import Answer
+from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.graphs.graph import Array
 
 
 @dataclass(frozen=True)
-class Use:
-    """An operation on parameters. :class:`WeightInputs` explains the fields.
+class WeightUse:
+    """One operation on parameters.
 
     Attributes:
-        columns: a row for each column of the input, with its weighted sum on each case.
+        names: its weight, and then any biases.
+        axis: the weight's axis that meets the input's columns, if it is a matrix product.
+        columns: ``[columns, cases]``, a weighted sum of each of the input's columns.
     """
 
     names: list[str]
@@ -28,101 +31,102 @@ class Use:
     columns: Array
 
 
-def uses_in(answers: Sequence[Answer]) -> list[Use]:
+def weight_uses(answers: Sequence[Answer]) -> list[WeightUse]:
     """From one layer's answers on some cases in the mode WEIGHT_INPUTS."""
     if any(answer.error for answer in answers):
         return []
     uses = []
-    for same in zip(*(answer.value for answer in answers), strict=False):
-        names, axis, _ = same[0]
-        sums = [np.asarray(sums) for others, _, sums in same if others == names]
+    for on_each_case in zip(*(answer.value for answer in answers), strict=False):
+        names, axis, _ = on_each_case[0]
+        sums = [np.asarray(sums) for others, _, sums in on_each_case if others == names]
         if len({each.shape for each in sums}) == 1:
-            uses.append(Use(names, axis, np.stack(sums, axis=1)))
+            uses.append(WeightUse(names, axis, np.stack(sums, axis=1)))
     return uses
 
 
-def paired(shapes: Mapping[str, Shape], weights: Mapping[str, Array]) -> Values:
-    """Each parameter gets the weight of its name, or else the next one of its shape."""
-    values = Values(
-        {n: weights[n] for n in shapes if n in weights if weights[n].shape == shapes[n]}
-    )
-    spare = [name for name in weights if name not in values]
-    for name, shape in shapes.items():
-        if name in values or prod(shape) > MAX_NUMBERS:
-            continue
-        alike = (n for n in spare if weights[n].shape == shape and is_bias(n) == is_bias(name))
-        if (partner := next(alike, None)) is not None:
-            spare.remove(partner)
-            values[name] = weights[partner]
-        elif is_bias(name):
-            values[name] = np.zeros(shape, np.float32)
-    return values
-
-
-class Tracer:
+class ColumnMatcher:
     """The search for one layer's values.
 
     Args:
         wanted: the solution's uses. Of two with the same input, the first is taken first.
     """
 
-    def __init__(
-        self, shapes: Mapping[str, Shape], weights: Mapping[str, Array], wanted: Sequence[Use]
-    ) -> None:
-        self._shapes = {name: shape for name, shape in shapes.items() if prod(shape) <= MAX_NUMBERS}
-        self._weights, self._wanted = weights, wanted
-        self._settled: dict[str, Array] = {}
-        #: For each of the solution's parameters that was handed out, which of its columns.
+    def __init__(self, sides: Sides, wanted: Sequence[WeightUse]) -> None:
+        shapes = {name: shape for name, shape in sides.shapes.items() if prod(shape) <= MAX_NUMBERS}
+        self._sides = replace(sides, shapes=shapes)
+        self._wanted = wanted
+        self._found: dict[str, Array] = {}
+        #: For each of the solution's weights that was handed out, which of its columns.
         self._taken: dict[str, set[int]] = {}
 
-    def trace(self, uses_under: Callable[[Values], list[Use]]) -> Values:
+    def match(
+        self, uses_under: Callable[[Mapping[str, Array]], list[WeightUse]]
+    ) -> dict[str, Array]:
         """Values under which as many operations as can be get the solution's inputs."""
         while True:
-            count, values = len(self._settled), self._values()
+            found_before = len(self._found)
+            values = self._with_the_rest_guessed()
             for use in uses_under(values):
-                name = use.names[0]
-                if name not in self._settled and all(n in self._shapes for n in use.names):
-                    for partner in sorted(self._wanted, key=lambda other: other.names[0] != name):
-                        if self._settle(use, partner):
-                            break
-            if len(self._settled) == count:
+                self._find_partner(use)
+            if len(self._found) == found_before:
                 return values
 
-    def _values(self) -> Values:
-        shapes = {n: shape for n, shape in self._shapes.items() if n not in self._settled}
-        weights = {n: weight for n, weight in self._weights.items() if n not in self._taken}
-        return Values(paired(shapes, weights) | self._settled)
+    def _with_the_rest_guessed(self) -> dict[str, Array]:
+        sides = self._sides
+        shapes = {name: shape for name, shape in sides.shapes.items() if name not in self._found}
+        weights = {name: each for name, each in sides.weights.items() if name not in self._taken}
+        return paired(replace(sides, shapes=shapes, weights=weights)) | self._found
 
-    def _settle(self, use: Use, partner: Use) -> bool:
-        (name, *biases), (source, *sources) = use.names, partner.names
-        if source not in self._weights:
+    def _find_partner(self, use: WeightUse) -> None:
+        name = use.names[0]
+        if name in self._found or not all(each in self._sides.shapes for each in use.names):
+            return
+        namesakes_first = sorted(self._wanted, key=lambda partner: partner.names[0] != name)
+        for partner in namesakes_first:
+            if self._take_weight(use, partner):
+                self._take_biases(use, partner)
+                return
+
+    def _take_weight(self, use: WeightUse, partner: WeightUse) -> bool:
+        """Give the partner's weight to the use's parameter, if both get the same input."""
+        name, source = use.names[0], partner.names[0]
+        if source not in self._sides.weights:
             return False
-        weight, shape = self._weights[source], self._shapes[name]
+        weight = self._sides.weights[source]
+        shape = self._sides.shapes[name]
         taken = self._taken.get(source, set())
-        if use.axis is None or partner.axis is None or not len(shape) == weight.ndim == 2:
-            same = prod(shape) == weight.size and is_bias(name) == is_bias(source)
-            if taken or not same or not FLOATS.agree(partner.columns, use.columns):
+
+        are_matrices = len(shape) == 2 and weight.ndim == 2
+        if are_matrices and use.axis is not None and partner.axis is not None:
+            columns = _column_order(use.columns, partner.columns, taken)
+            value = np.moveaxis(weight.take(columns, partner.axis), partner.axis, use.axis)
+            if not columns or value.shape != shape:
                 return False
-            order, value = [0], weight.reshape(shape)
         else:
-            order = _column_order(use.columns, partner.columns, taken)
-            value = np.moveaxis(weight.take(order, partner.axis), partner.axis, use.axis)
-            if not order or value.shape != shape:
+            fits = prod(shape) == weight.size and self._sides.have_one_role(name, source)
+            if taken or not fits or not ROUGHLY.agree(partner.columns, use.columns):
                 return False
-        self._settled[name], self._taken[source] = value, taken | set(order)
-        # Where one matrix is split into several, the first gets its bias.
-        for bias, other in zip(biases, sources, strict=False):
-            left = other in self._weights and other not in self._taken
-            if left and self._weights[other].shape == self._shapes[bias]:
-                self._settled[bias], self._taken[other] = self._weights[other], {0}
-            elif is_bias(bias):
-                self._settled[bias] = np.zeros(self._shapes[bias], np.float32)
+            columns = [0]  # It is taken whole.
+            value = weight.reshape(shape)
+        self._found[name] = value
+        self._taken[source] = taken | set(columns)
         return True
+
+    def _take_biases(self, use: WeightUse, partner: WeightUse) -> None:
+        """Where one matrix is split into several, the first gets its bias."""
+        sides = self._sides
+        for name, source in zip(use.names[1:], partner.names[1:], strict=False):
+            is_free = source in sides.weights and source not in self._taken
+            if is_free and sides.weights[source].shape == sides.shapes[name]:
+                self._found[name] = sides.weights[source]
+                self._taken[source] = {0}
+            elif name in sides.biases:
+                self._found[name] = np.zeros(sides.shapes[name], np.float32)
 
 
 def _column_order(columns: Array, wanted: Array, taken: set[int]) -> list[int]:
     """Which of the wanted columns each one is, or nothing if one of them is none."""
-    slack = FLOATS.rounding / 10 * max(np.abs(wanted).max(initial=0), FLOATS.least_scale)
+    slack = ROUGHLY.rounding / 10 * np.abs(wanted).max(initial=ROUGHLY.least_scale)
     order: list[int] = []
     for column in columns:
         if column.shape != wanted.shape[1:]:

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch_geometric.data.data import BaseData
 
+from gnncheck.containers import tensors
 from gnncheck.grading.running.plain import from_plain, to_plain
-from gnncheck.properties.engine.tolerance import Tolerance
+from gnncheck.properties.engine.tolerance import ROUGHLY, Tolerance
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.sandbox.channel import message_text
 
 Shape = tuple[int, ...]
-#: How far float32 code may differ from the solution.
-FLOATS = Tolerance(1e-3, least_scale=0.01)
+#: Where the solution gives whole numbers, floats may differ from them by 0.00001.
 _WHOLE_NUMBERS = Tolerance(1e-12, least_scale=1e7)
 
 
@@ -37,8 +37,10 @@ class Answer:
     def from_json(cls, stored: Any) -> "Answer":
         """Raises at once on anything that :meth:`to_json` cannot have given."""
         plain, error, changed = stored
-        answer = cls(plain, None if error is None else message_text(error), bool(changed))
-        _ = answer.arrays
+        if error is not None:
+            error = message_text(error)
+        answer = cls(plain, error, bool(changed))
+        _ = answer.arrays  # Reading them is the test.
         return answer
 
     def to_json(self) -> list[Any]:
@@ -62,6 +64,16 @@ class Answer:
         return self._contents.arrays
 
     @property
+    def numbers(self) -> Array:
+        """All of its numbers, in one vector of floats."""
+        return np.concatenate([np.zeros(0), *(array.ravel() for array in self.arrays)])
+
+    @property
+    def words(self) -> list[str | None]:
+        """Each string and each None in it."""
+        return self._contents.words
+
+    @property
     def tensor_kinds(self) -> list[str]:
         """NumPy's letter for the dtype of each tensor in it."""
         return self._contents.tensor_kinds
@@ -75,18 +87,24 @@ class Answer:
         return all(np.isfinite(array).all() for array in self.arrays)
 
     @property
+    def is_sound(self) -> bool:
+        """Whether it is a result, and has no NaN or infinity."""
+        return not self.error and self.finite
+
+    @property
     def fingerprint(self) -> tuple[Any, ...]:
         """Equal for answers that are exactly equal."""
-        return *self.shapes, *self._contents.words, *(array.tobytes() for array in self.arrays)
+        contents = [array.tobytes() for array in self.arrays]
+        return *self.shapes, *self.words, *contents
 
     def has_form_of(self, other: "Answer") -> bool:
         """Whether both are results with the same shapes, words and, if both have any, keys."""
         if self.error or other.error or self.shapes != other.shapes:
             return False
-        own, others = self._contents, other._contents
-        if own.keys and others.keys and own.keys != others.keys:
+        keys, other_keys = self._contents.keys, other._contents.keys
+        if keys and other_keys and keys != other_keys:
             return False
-        return own.words == others.words
+        return self.words == other.words
 
 
 class _Contents:
@@ -99,6 +117,7 @@ class _Contents:
         self.tensor_kinds: list[str] = []
 
     def read(self, value: Any) -> list[Array]:
+        """The arrays in a value. Its keys, words and dtypes are noted on the way."""
         if isinstance(value, np.ndarray | int | float):
             return [np.asarray(value)]
         if value is None or isinstance(value, str):
@@ -106,7 +125,8 @@ class _Contents:
             return []
         if isinstance(value, list | tuple):
             parts = [array for item in value for array in self.read(item)]
-            return [np.array(parts)] if len({part.shape for part in parts}) <= 1 else parts
+            can_stack = len({part.shape for part in parts}) <= 1
+            return [np.array(parts)] if can_stack else parts
         if isinstance(value, Mapping):
             keys = sorted(value, key=lambda key: repr(_without_sets(key)))
             self.keys += keys
@@ -135,7 +155,20 @@ def _without_sets(item: Any) -> Any:
     """With sorted tuples for its sets, which sort by inclusion and print in any order."""
     if isinstance(item, frozenset):
         return tuple(_in_order(item))
-    return tuple(map(_without_sets, item)) if isinstance(item, tuple) else item
+    if isinstance(item, tuple):
+        return tuple(map(_without_sets, item))
+    return item
+
+
+def arrays_by_path(answer: Answer, is_partition: bool) -> dict[str, Array]:
+    """A result as the engine reads it. Of colours, only which nodes share one counts."""
+    if is_partition:
+        [colours] = answer.arrays
+        return {"output": colours[:, None] == colours}  # [nodes, nodes]
+    # Several tensors of one shape are one array, but are separate outputs.
+    if len(answer.arrays) == 1 and len(answer.tensor_kinds) <= 1:
+        return {"output": answer.arrays[0]}
+    return {path: each.to_dense().numpy() for path, each in tensors(answer.value, "output")}
 
 
 def distance(expected: Answer, actual: Answer) -> float:
@@ -144,7 +177,7 @@ def distance(expected: Answer, actual: Answer) -> float:
         return np.inf
     worst = 0.0
     for wanted, got in zip(expected.arrays, actual.arrays, strict=True):
-        tolerance = FLOATS if wanted.dtype.kind == "f" else _WHOLE_NUMBERS
+        tolerance = ROUGHLY if wanted.dtype.kind == "f" else _WHOLE_NUMBERS
         worst = max(worst, tolerance.gap(wanted, got) / tolerance.rounding)
     return worst
 

@@ -2,7 +2,7 @@
 
 import inspect
 import pickle
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from gnncheck.containers import tensors
+from gnncheck.reference.graphs.convert import to_array
 from gnncheck.reference.graphs.graph import Array
 
 
@@ -46,7 +48,7 @@ class Pickled:
         return cls(pickle.dumps(value), label)
 
 
-class LentLinear(nn.Linear):
+class GivenLinear(nn.Linear):
     """Keeps its values through a reset, which PyG's layers do to the networks that they get."""
 
     def __init__(self, weight: Array, bias: Array) -> None:
@@ -54,10 +56,12 @@ class LentLinear(nn.Linear):
         super().__init__(weight.shape[1], weight.shape[0])
 
     def reset_parameters(self) -> None:
-        self.weight.data, self.bias.data = (torch.tensor(v).to(self.weight) for v in self.values)
+        weight, bias = self.values
+        self.weight.data = torch.tensor(weight).to(self.weight)
+        self.bias.data = torch.tensor(bias).to(self.weight)
 
 
-def live(value: Any) -> Any:
+def unpack(value: Any) -> Any:
     """What a definition gets for an argument. It may change that freely."""
     if isinstance(value, np.ndarray):
         return torch.from_numpy(value.copy())
@@ -67,11 +71,30 @@ def live(value: Any) -> Any:
         graph.add_edges_from(value.edges)
         return graph
     if isinstance(value, Perceptron):
-        first, second = (LentLinear(*layer) for layer in value.layers)
-        return nn.Sequential(first, nn.ReLU(), second)
+        first, second = value.layers
+        return nn.Sequential(GivenLinear(*first), nn.ReLU(), GivenLinear(*second))
     if isinstance(value, Pickled):
         return pickle.loads(value.content)
     return value
+
+
+def unpack_all(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: unpack(value) for name, value in arguments.items()}
+
+
+def has_changed(argument: Any, unpacked: Any) -> bool:
+    """Whether a call has changed the numbers in what it got for an argument."""
+    if isinstance(argument, np.ndarray):
+        return not np.array_equal(to_array(unpacked), argument)
+    if not isinstance(argument, Pickled):
+        return False
+    after = dict(tensors(unpacked, ""))
+    for path, before in tensors(unpack(argument), ""):
+        if path in after:
+            old, new = to_array(before.to_dense()), to_array(after[path].to_dense())
+            if not np.array_equal(old, new, equal_nan=True):
+                return True
+    return False
 
 
 def keywords_for(
@@ -80,26 +103,50 @@ def keywords_for(
     """The keyword for each argument that cannot go by position.
 
     Students may rename parameters, and may keep, drop or add those with defaults.
-    ``in_solution`` has all of the solution's parameters, also those that get no argument.
-    """
-    parameters = signature.parameters
-    slots = [p.name for p in parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    optional = {p.name for p in parameters.values() if p.default is not p.empty}
-    keyword_only = {p.name for p in parameters.values() if p.kind == p.KEYWORD_ONLY}
-    chosen = {name: name for name in names if name in optional | keyword_only}
-    left_out = [slot for slot, name in zip(slots, in_solution, strict=False) if name not in names]
-    is_renamed_copy = len(slots) == len(in_solution) and optional.issuperset(left_out)
-    free = [slot for slot in slots if slot not in chosen]
-    if is_renamed_copy:
-        free = [slot for slot in free if slot not in left_out] + left_out
-    chosen |= zip([name for name in names if name not in chosen], free, strict=False)
 
-    takes_any_keyword = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
+    Args:
+        names: the arguments, by the solution's names.
+        in_solution: all of the solution's parameters, also those that get no argument.
+    """
+    positional = _positional_parameters(signature)
+    parameter_for = _pair_with_parameters(signature, names, in_solution)
+    takes_any_keyword = any(p.kind == p.VAR_KEYWORD for p in signature.parameters.values())
+
     keywords: dict[str, str] = {}
     for place, name in enumerate(names):
-        if name in chosen:
-            if keywords or slots[place : place + 1] != [chosen[name]]:
-                keywords[name] = chosen[name]
-        elif takes_any_keyword and name in in_solution[place + 1 :]:
+        if name in parameter_for:
+            is_in_place = place < len(positional) and positional[place] == parameter_for[name]
+            if keywords or not is_in_place:  # After one keyword, all the rest need one.
+                keywords[name] = parameter_for[name]
+            continue
+        follows_a_default = name in in_solution[place + 1 :]
+        if takes_any_keyword and follows_a_default:
             keywords[name] = name
     return keywords
+
+
+def _positional_parameters(signature: inspect.Signature) -> list[str]:
+    kinds = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
+    return [name for name, parameter in signature.parameters.items() if parameter.kind in kinds]
+
+
+def _pair_with_parameters(
+    signature: inspect.Signature, names: Sequence[str], in_solution: Sequence[str]
+) -> dict[str, str]:
+    """Each argument's parameter: an optional one of its own name, or else the next free one."""
+    parameters = signature.parameters.values()
+    optional = {each.name for each in parameters if each.default is not each.empty}
+    keyword_only = {each.name for each in parameters if each.kind == each.KEYWORD_ONLY}
+    by_name = {name: name for name in names if name in optional | keyword_only}
+
+    positional = _positional_parameters(signature)
+    free = [parameter for parameter in positional if parameter not in by_name]
+    # In a renamed copy of the solution's signature, the same places keep their defaults.
+    if len(positional) == len(in_solution):
+        places = zip(positional, in_solution, strict=True)
+        at_default = [parameter for parameter, name in places if name not in names]
+        if optional.issuperset(at_default):
+            free = [parameter for parameter in free if parameter not in at_default] + at_default
+
+    unpaired = [name for name in names if name not in by_name]
+    return by_name | dict(zip(unpaired, free, strict=False))

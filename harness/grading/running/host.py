@@ -1,92 +1,50 @@
 """Builds and calls one definition, a student's or the teacher's. Only plain data goes in or out."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from enum import Enum, auto
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import networkx as nx
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from gnncheck.containers import tensors
-from gnncheck.grading.running import instruments
+from gnncheck.grading.running import measurements, weight_uses
 from gnncheck.grading.running.answers import Answer, Shape
-from gnncheck.grading.running.arguments import LentLinear, Pickled, keywords_for, live
-from gnncheck.grading.running.libraries import Watcher
+from gnncheck.grading.running.arguments import GivenLinear, has_changed, keywords_for, unpack_all
+from gnncheck.grading.running.callee import Callee, Mode, Rules
+from gnncheck.grading.running.libraries import LibraryWatcher
 from gnncheck.grading.running.plain import Unusable, to_plain
-from gnncheck.properties.engine.weights import randomise
-from gnncheck.reference.graphs.convert import to_array
+from gnncheck.instruments.dropout import WithoutDropout
+from gnncheck.properties.engine.seeding import seeded
+from gnncheck.properties.engine.weights import perturb
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.sandbox.channel import TOO_LARGE
 from gnncheck.sandbox.errors import Exhausted, Stopped
 
 OTHER_ARGUMENTS = "It does not take the task's arguments. A teacher should look at it."
-MANY_DRAWS = 256
+_MANY_DRAWS = 256
 
 
-class Mode(Enum):
-    """How a call is run, and so what its answer holds."""
-
-    EVAL = auto()
-    EVAL_WITHOUT_DROPOUT = auto()
-    TRAINING_WITHOUT_DROPOUT = auto()  # Two draws, which differ if something else is random.
-    TRAINING = auto()  # Two draws.
-    TRAINING_OFTEN = auto()  # MANY_DRAWS of them.
-    GRADIENTS = auto()
-    WEIGHT_INPUTS = auto()
-    LIBRARIES = auto()
+def describe_error(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
 
 
-Call = tuple[int, Mapping[str, Any], Mode]
-
-
-@dataclass(frozen=True)
-class Rules:
-    """What a callee must know of its task.
+@dataclass
+class _Layer:
+    """What a constructor gave, which need not be a module.
 
     Attributes:
-        constructor, call: all of the solution's parameters, also those that keep their defaults.
-        forbid: the code to watch for.
+        parameters: its own, without those of a network that it was given.
+        as_built: their first values.
     """
 
-    constructor: Sequence[str] = ()
-    call: Sequence[str] = ()
-    forbid: Sequence[str] = ()
-
-
-class Callee(Protocol):
-    """A definition here or in another process. A layer is built once for each setup."""
-
-    def follow(self, rules: Rules) -> None:
-        """Take note of the task's rules, before anything is built or called."""
-
-    def build(self, setup: int, arguments: Mapping[str, Any], first: Mapping[str, Any]) -> None:
-        """Construct the layer. A lazy one takes its shapes from a call on ``first``."""
-
-    def parameters(self, setup: int) -> dict[str, Shape]:
-        """The layer's own parameters, without those that its constructor was given."""
-
-    def assign(self, setup: int, values: Mapping[str, Array]) -> None:
-        """Set these parameters, and put the others back as they were built."""
-
-    def copy_layer(self, setup: int, number: int, perturbation_seed: int) -> None:
-        """Build a setup's layer again under a new number. With a seed, add noise to its weights."""
-
-    def call(self, setup: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
-        """Call the layer, or the function. An exception is an answer too."""
-
-    def call_each(self, calls: Sequence[Call]) -> Iterator[Answer]:
-        """Several answers, all of which must be taken before anything else is asked."""
-        return (self.call(*call) for call in calls)
-
-    def doubts(self) -> list[str]:
-        """Why lost marks may be no fault of the work, from what has happened so far."""
-        return []
+    instance: Any
+    parameters: dict[str, Tensor] = field(default_factory=dict)
+    as_built: dict[str, Tensor] = field(default_factory=dict)
 
 
 class Host(Callee):
@@ -102,143 +60,157 @@ class Host(Callee):
         self,
         definition: Any,
         compare: str,
-        describe: Callable[[BaseException], str] = lambda e: f"{type(e).__name__}: {e}",
+        describe: Callable[[BaseException], str] = describe_error,
         doubts: list[str] | None = None,
     ) -> None:
-        self._definition, self._compare, self._describe = definition, compare, describe
-        self._layers: dict[int, Any] = {}
-        self._as_built: dict[int, dict[str, tuple[nn.Parameter, torch.Tensor]]] = {}
-        self._recipes: dict[int, tuple[Mapping[str, Any], Mapping[str, Any]]] = {}
-        self._keywords: dict[tuple[Any, ...], dict[str, str]] = {}
+        self.definition = definition
+        self._compare = compare
+        self._describe = describe
         self._doubts = [] if doubts is None else doubts
+        self._layers: dict[int, _Layer] = {}
+        #: For each layer, the arguments of its constructor and of its first call.
+        self._built_from: dict[int, tuple[Mapping[str, Any], Mapping[str, Any]]] = {}
+        self._keywords: dict[tuple[Any, ...], dict[str, str]] = {}
         self._uses_autograd = False
-        self.follow(Rules())
+        self.set_rules(Rules())
 
-    def follow(self, rules: Rules) -> None:
-        self._rules, self._watcher = rules, Watcher(rules.forbid)
+    def set_rules(self, rules: Rules) -> None:
+        self._rules = rules
+        self._libraries = LibraryWatcher(rules.forbid)
         self._keywords.clear()
 
     def doubts(self) -> list[str]:
         return list(dict.fromkeys(self._doubts))
 
-    def build(self, setup: int, arguments: Mapping[str, Any], first: Mapping[str, Any]) -> None:
-        self._recipes[setup] = arguments, first
-        self._build(setup, setup)
+    def build(
+        self, layer: int, arguments: Mapping[str, Any], first_call: Mapping[str, Any]
+    ) -> None:
+        self._built_from[layer] = arguments, first_call
+        self.build_again(layer, layer, perturbation_seed=0)
 
-    def copy_layer(self, setup: int, number: int, perturbation_seed: int) -> None:
-        self._build(setup, number)
+    def build_again(self, layer: int, new_layer: int, perturbation_seed: int) -> None:
+        arguments, first_call = self._built_from[layer]
+        # The seed makes it the same layer each time.
+        with seeded(layer, building=getattr(self.definition, "__qualname__", "")):
+            instance, given_parameters = self._construct(arguments)
+            built = self._layers[new_layer] = _Layer(instance)
+            if not isinstance(instance, nn.Module):
+                return
+            if any(map(nn.parameter.is_lazy, instance.parameters())):
+                self.call(new_layer, first_call)
+
+        for name, parameter in instance.named_parameters():
+            if id(parameter) not in given_parameters and not nn.parameter.is_lazy(parameter):
+                built.parameters[name] = parameter
+                built.as_built[name] = parameter.detach().clone()
         if perturbation_seed:
-            weights = (weight for weight, _ in self._as_built[number].values())
-            randomise([weight for weight in weights if weight.requires_grad], perturbation_seed)
+            perturb(built.parameters.values(), perturbation_seed, instance.modules())
 
-    def _build(self, setup: int, number: int) -> None:
-        arguments, first = self._recipes[setup]
+    def _construct(self, arguments: Mapping[str, Any]) -> tuple[Any, set[int]]:
+        """A layer in eval mode, and the ids of the parameters that it was given."""
         try:
-            given = {name: live(value) for name, value in arguments.items()}
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(setup)  # Built again, it is the same layer.
-                layer = self._invoke(self._definition, given, self._rules.constructor)
-            if isinstance(layer, nn.Module):
-                layer.eval()
+            given = unpack_all(arguments)
+            instance = self.invoke(self.definition, given, self._rules.constructor)
+            if isinstance(instance, nn.Module):
+                instance.eval()
         except BaseException as error:
             raise Stopped(f"it could not be constructed: {self._explain(error)}") from None
-        self._layers[number], self._as_built[number] = layer, {}
-        lent = [
-            part
-            for module in [layer, *given.values()]
-            if isinstance(module, nn.Module)
-            for part in module.modules()
-            if type(part) is LentLinear
-        ]
-        for part in lent:
-            part.reset_parameters()
-        if not isinstance(layer, nn.Module):
-            return
-        if any(map(nn.parameter.is_lazy, layer.parameters())):
-            with instruments.seeded(setup):
-                self.call(number, first)
-        not_own = {id(parameter) for part in lent for parameter in part.parameters()}
-        self._as_built[number] = {
-            name: (parameter, parameter.detach().clone())
-            for name, parameter in layer.named_parameters()
-            if id(parameter) not in not_own and not nn.parameter.is_lazy(parameter)
-        }
 
-    def parameters(self, setup: int) -> dict[str, Shape]:
-        return {name: tuple(built.shape) for name, (_, built) in self._as_built[setup].items()}
+        given_parameters: set[int] = set()
+        for module in [instance, *given.values()]:
+            if not isinstance(module, nn.Module):
+                continue
+            for part in module.modules():
+                if type(part) is GivenLinear:
+                    part.reset_parameters()  # The constructor may have drawn new values for it.
+                    given_parameters.update(map(id, part.parameters()))
+        return instance, given_parameters
 
-    def assign(self, setup: int, values: Mapping[str, Array]) -> None:
-        for name, (parameter, built) in self._as_built[setup].items():
-            parameter.data.copy_(torch.tensor(values[name]) if name in values else built)
+    def parameters(self, layer: int) -> dict[str, Shape]:
+        as_built = self._layers[layer].as_built
+        return {name: tuple(values.shape) for name, values in as_built.items()}
 
-    def call(self, setup: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
+    def assign(self, layer: int, values: Mapping[str, Array]) -> None:
+        built = self._layers[layer]
+        for name, parameter in built.parameters.items():
+            if name in values:
+                parameter.data.copy_(torch.tensor(values[name]))
+            else:
+                parameter.data.copy_(built.as_built[name])
+
+    def call(self, layer: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
+        built = self._layers.get(layer) or _Layer(self.definition)
         try:
-            given = {name: live(value) for name, value in arguments.items()}
             with torch.set_grad_enabled(self._uses_autograd):
-                if mode not in (Mode.EVAL, Mode.EVAL_WITHOUT_DROPOUT):
-                    with instruments.seeded(0):
-                        return Answer.of(self._measure(setup, given, mode))
-                result = self._result(setup, given, mode)
-            changed = any(_has_changed(given[name], value) for name, value in arguments.items())
-            return Answer(to_plain(result), None, changed)
+                if mode in (Mode.EVAL, Mode.EVAL_WITHOUT_DROPOUT):
+                    return self._evaluate(built.instance, arguments, mode)
+                with seeded(0):
+                    return Answer.of(self._measure(built, unpack_all(arguments), mode))
         except Unusable as problem:
             return Answer(error=f"it returned {problem}")
         except BaseException as error:
             # Forces are a gradient. Other code runs without autograd, which lets it call .numpy().
-            if not self._uses_autograd and _wants_autograd(error):
+            if _needs_autograd(error) and not self._uses_autograd:
                 self._uses_autograd = True
-                return self.call(setup, arguments, mode)
+                return self.call(layer, arguments, mode)
             return Answer(error=self._explain(error))
 
-    def _result(self, setup: int, given: Mapping[str, Any], mode: Mode) -> Any:
-        call = partial(self._invoke, self._layers.get(setup, self._definition), given)
-        # Taken before the call, which may change the graph.
-        nodes = next((list(value) for value in given.values() if isinstance(value, nx.Graph)), [])
+    def _evaluate(self, function: Any, arguments: Mapping[str, Any], mode: Mode) -> Answer:
+        given = unpack_all(arguments)
+        nodes = _nodes_of_first_graph(given)  # Before the call, which may change the graph.
         if mode is Mode.EVAL:
-            result = call(self._rules.call)
+            result = self.invoke(function, given, self._rules.call)
         else:
-            with instruments.WithoutDropout():
-                result = call(self._rules.call)
+            with WithoutDropout():
+                result = self.invoke(function, given, self._rules.call)
+
         if self._compare == "partition":
-            return _classes(result, nodes)
-        if result is None and self._compare == "values":
+            result = _colour_numbers(result, nodes)
+        elif self._compare == "values" and result is None:
             raise Unusable("None, which holds no real numbers")
-        return result
+        changed = any(has_changed(arguments[name], given[name]) for name in arguments)
+        return Answer(to_plain(result), changed_inputs=changed)
 
-    def _measure(self, setup: int, given: Mapping[str, Any], mode: Mode) -> Any:
-        layer = self._layers.get(setup, self._definition)
-        call = partial(self._invoke, layer, given, self._rules.call)
-        if mode is Mode.LIBRARIES:
-            return self._watcher.watch(partial(self._ignoring_errors, call))
-        if mode is Mode.WEIGHT_INPUTS:
-            own = {name: parameter for name, (parameter, _) in self._as_built[setup].items()}
-            with instruments.WeightInputs(own) as recorder:
-                call()
-            return recorder.uses
-        with instruments.in_training(layer):
-            if mode in (Mode.TRAINING, Mode.TRAINING_OFTEN):
-                return instruments.draws(call, 2 if mode is Mode.TRAINING else MANY_DRAWS)
-            with instruments.WithoutDropout():
-                if mode is Mode.TRAINING_WITHOUT_DROPOUT:
-                    return instruments.draws(call, 2)
-                return instruments.gradients(call, list(given.values()), layer)
+    def _measure(self, layer: _Layer, given: Mapping[str, Any], mode: Mode) -> Any:
+        call = partial(self.invoke, layer.instance, given, self._rules.call)
+        inputs = [tensor for _, tensor in tensors(list(given.values()), "")]
+        match mode:
+            case Mode.LIBRARIES:
+                return self._libraries.watch(call)
+            case Mode.BIASES:
+                return weight_uses.biases(call, layer.parameters, inputs)
+            case Mode.WEIGHT_INPUTS:
+                with WithoutDropout():
+                    return weight_uses.weight_inputs(call, layer.parameters)
+            case Mode.TRAINING:
+                with measurements.in_training(layer.instance):
+                    return measurements.draws(call, 2)
+            case Mode.TRAINING_OFTEN:
+                with measurements.in_training(layer.instance):
+                    return measurements.draws(call, _MANY_DRAWS)
+            case Mode.TRAINING_WITHOUT_DROPOUT:
+                with measurements.in_training(layer.instance), WithoutDropout():
+                    return measurements.draws(call, 2)
+            case Mode.GRADIENTS:
+                with measurements.in_training(layer.instance), WithoutDropout():
+                    return measurements.gradients(call, layer.instance, inputs)
 
-    @staticmethod
-    def _ignoring_errors(call: Callable[[], Any]) -> None:
-        with suppress(Exception):
-            call()
-
-    def _invoke(self, function: Any, given: Mapping[str, Any], in_solution: Sequence[str]) -> Any:
+    def invoke(self, function: Any, given: Mapping[str, Any], in_solution: Sequence[str]) -> Any:
+        """Call a constructor, a layer or a function, whatever it names its parameters."""
         if not callable(function):  # A plain class with a forward method, and no module.
             function = function.forward
-        plan = (function is self._definition, *given)
-        if plan not in self._keywords:
-            self._keywords[plan] = self._plan(function, list(given), in_solution)
-        keywords = self._keywords[plan]
-        positional = [value for name, value in given.items() if name not in keywords]
-        return function(*positional, **{keyword: given[name] for name, keyword in keywords.items()})
+        kind_of_call = (function is self.definition, *given)
+        if kind_of_call not in self._keywords:
+            self._keywords[kind_of_call] = self._choose_keywords(function, list(given), in_solution)
+        keywords = self._keywords[kind_of_call]
 
-    def _plan(self, function: Any, names: list[str], in_solution: Sequence[str]) -> dict[str, str]:
+        by_position = [value for name, value in given.items() if name not in keywords]
+        by_keyword = {keyword: given[name] for name, keyword in keywords.items()}
+        return function(*by_position, **by_keyword)
+
+    def _choose_keywords(
+        self, function: Any, names: list[str], in_solution: Sequence[str]
+    ) -> dict[str, str]:
         if isinstance(function, nn.Module):
             function = function.forward
         try:
@@ -246,8 +218,9 @@ class Host(Callee):
         except (TypeError, ValueError):  # Compiled code need not have one.
             return {}
         keywords = keywords_for(signature, names, in_solution)
+        by_position = [name for name in names if name not in keywords]
         try:
-            signature.bind(*names[len(keywords) :], **dict.fromkeys(keywords.values()))
+            signature.bind(*by_position, **dict.fromkeys(keywords.values()))
         except TypeError:
             self._doubts.append(OTHER_ARGUMENTS)
         return keywords
@@ -258,39 +231,30 @@ class Host(Callee):
         return self._describe(error)
 
 
-def _wants_autograd(error: BaseException) -> bool:
+def _needs_autograd(error: BaseException) -> bool:
     return type(error) is RuntimeError and "does not require grad" in str(error)
 
 
-def _has_changed(now: Any, argument: Any) -> bool:
-    """Whether a call has changed the numbers in an argument."""
-    if isinstance(argument, np.ndarray):
-        return not np.array_equal(to_array(now), argument)
-    if not isinstance(argument, Pickled):
-        return False
-    after = dict(tensors(now, ""))
-    return any(
-        not np.array_equal(to_array(after[path].to_dense()), to_array(before.to_dense()), True)
-        for path, before in tensors(live(argument), "")
-        if path in after
-    )
+def _nodes_of_first_graph(given: Mapping[str, Any]) -> list[Any]:
+    for value in given.values():
+        if isinstance(value, nx.Graph):
+            return list(value)
+    return []
 
 
-def _classes(result: Any, nodes: Sequence[int]) -> Array:
-    if not isinstance(result, Mapping):
-        raise Unusable(f"a {type(result).__name__}, and no dict from node to colour")
-    if set(result) != set(nodes):
+def _colour_numbers(colours: Any, nodes: Sequence[Any]) -> Array:
+    """A dict from node to any kind of colour, as numbers in order of first appearance."""
+    if not isinstance(colours, Mapping):
+        raise Unusable(f"a {type(colours).__name__}, and no dict from node to colour")
+    if set(colours) != set(nodes):
         raise Unusable("a dict whose keys are not the graph's nodes")
-    return numbered([result[node] for node in nodes])
-
-
-def numbered(colours: Sequence[Any]) -> Array:
-    """Colours of any kind as numbers, in order of first appearance."""
     palette: dict[Any, int] = {}
-    return np.array([palette.setdefault(_hashable(colour), len(palette)) for colour in colours])
+    return np.array([palette.setdefault(_hashable(colours[node]), len(palette)) for node in nodes])
 
 
 def _hashable(colour: Any) -> Any:
-    if isinstance(colour, torch.Tensor | np.ndarray):
+    if isinstance(colour, Tensor | np.ndarray):
         return repr(colour.tolist())
-    return repr(colour) if isinstance(colour, list | set | dict) else colour
+    if isinstance(colour, list | set | dict):
+        return repr(colour)
+    return colour

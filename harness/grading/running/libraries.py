@@ -5,6 +5,7 @@ import inspect
 import pkgutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -14,12 +15,14 @@ from gnncheck.reference.errors import InputError
 _READY_MADE = ("torch_geometric.nn.conv.", "torch_geometric.nn.dense.dense_", "dgl.nn.")
 
 
-class Watcher:
+class LibraryWatcher:
     """Watches for ready-made layers, and for the modules, classes and functions in ``forbid``."""
 
     def __init__(self, forbid: Sequence[str]) -> None:
         self._modules: list[str] = []
+        #: The forbidden name behind each Python function, by the id of its code.
         self._code: dict[int, str] = {}
+        #: The same for compiled functions, by their top package and their own name.
         self._compiled: dict[tuple[str, str], str] = {}
         for pattern in forbid:
             for name, found in _resolved(pattern):
@@ -29,7 +32,7 @@ class Watcher:
         if isinstance(found, ModuleType):
             self._modules.append(found.__name__)
         elif inspect.isbuiltin(found) or inspect.ismethoddescriptor(found):
-            self._compiled[name.partition(".")[0], found.__name__] = name
+            self._compiled[_top_package(name), found.__name__] = name
         else:
             members = list(vars(found).values()) if isinstance(found, type) else [found]
             # A decorator's own code is shared by all that it wraps.
@@ -47,26 +50,33 @@ class Watcher:
 
         def see(frame: FrameType, event: str, called: Any) -> None:
             if event == "call":
-                modules.add(module := frame.f_globals.get("__name__") or "")
+                module = frame.f_globals.get("__name__") or ""
+                modules.add(module)
                 if id(frame.f_code) in self._code:
                     forbidden.add(self._code[id(frame.f_code)])
                 if frame.f_code.co_name == "forward" and module.startswith(_READY_MADE):
                     ready_made.add(frame.f_code.co_qualname.removesuffix(".forward"))
             elif event == "c_call" and self._compiled:
                 owner = called.__module__ or type(called.__self__).__module__
-                if name := self._compiled.get((owner.partition(".")[0], called.__name__)):
-                    forbidden.add(name)
+                function = _top_package(owner), called.__name__
+                if function in self._compiled:
+                    forbidden.add(self._compiled[function])
 
         before = sys.getprofile()
         sys.setprofile(see)
         try:
-            call()
+            with suppress(Exception):  # What ran before an error counts too.
+                call()
         finally:
             sys.setprofile(before)
         for name in self._modules:
             if any(f"{module}.".startswith(f"{name}.") for module in modules):
                 forbidden.add(name)
         return {"forbidden": sorted(forbidden), "ready_made": sorted(ready_made)}
+
+
+def _top_package(dotted_name: str) -> str:
+    return dotted_name.partition(".")[0]
 
 
 def _resolved(pattern: str) -> Iterator[tuple[str, Any]]:
@@ -77,8 +87,10 @@ def _resolved(pattern: str) -> Iterator[tuple[str, Any]]:
             yield pattern, pkgutil.resolve_name(pattern)
             return
         members = vars(pkgutil.resolve_name(owner))
-        if not (names := fnmatch.filter(members, last)):
+        names = fnmatch.filter(members, last)
+        if not names:
             raise AttributeError("no name matches")
-        yield from ((f"{owner}.{name}", members[name]) for name in names)
+        for name in names:
+            yield f"{owner}.{name}", members[name]
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(f"cannot forbid {pattern}, which is not found: {error}") from None

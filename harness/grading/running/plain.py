@@ -14,11 +14,14 @@ from torch_geometric.data import Batch, Data, HeteroData
 
 from gnncheck.containers import fields_of
 from gnncheck.generators.spec.nesting import MAX_DEPTH
-from gnncheck.grading.running.shims import sparse_tensor_class
+from gnncheck.grading.running.torch_sparse_shim import sparse_tensor_class
 from gnncheck.reference.graphs.convert import to_array
 from gnncheck.unimported import SCIPY_ARRAYS
 
 MAX_NUMBERS = 100_000
+#: Kinds of dtype, by NumPy's letters.
+_REAL_NUMBERS = ("b", "i", "u", "f")
+_OBJECTS_AND_STRINGS = ("O", "U")
 _COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset, "dict": dict}
 #: What lets a PyG batch be taken apart again.
 _BATCH_PARTS = ("_num_graphs", "_slice_dict", "_inc_dict")
@@ -37,7 +40,7 @@ def to_plain(value: Any, depth: int = 0) -> Any:
         if value.layout != torch.strided:
             return ["sparse", to_plain(value.to_dense()), str(value.layout)]
         return ["tensor", *_array_parts(to_array(value))]
-    if isinstance(value, np.ndarray) and value.dtype.kind not in "OU":
+    if isinstance(value, np.ndarray) and value.dtype.kind not in _OBJECTS_AND_STRINGS:
         return ["array", *_array_parts(value)]
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
@@ -64,26 +67,48 @@ def _is_plain(value: Any) -> bool:
 
 def _tag_and_items(value: Any) -> tuple[str, Iterable[Any]]:
     if isinstance(value, nx.Graph):
-        noted = {name: item for name, item in value.graph.items() if _is_plain(item)}
-        orders = [[list(rows[node]) for node in value] for rows in _adjacencies(value)]
-        parts = value.nodes(data=True), value.edges(data=True), noted, orders
-        return "graph", [value.is_directed(), *parts]
+        return "graph", _graph_parts(value)
     if isinstance(value, HeteroData):
         return "HeteroData", value.to_dict().items()
     if isinstance(value, Batch):
-        return "Batch", [value.to_dict(), [getattr(value, name, None) for name in _BATCH_PARTS]]
+        batch_parts = [getattr(value, name, None) for name in _BATCH_PARTS]
+        return "Batch", [value.to_dict(), batch_parts]
     if isinstance(value, Data):
         return "Data", [value.to_dict(), []]
-    if isinstance(value, set | frozenset):
-        return "set" if isinstance(value, set) else "frozenset", value
+    if isinstance(value, set):
+        return "set", value
+    if isinstance(value, frozenset):
+        return "frozenset", value
     # networkx's views of nodes and edges are mappings too, and are read as what they list.
     if isinstance(value, Mapping) and not isinstance(value, Set):
         return "dict", value.items()
+    if isinstance(value, tuple):
+        return "tuple", value
     if isinstance(value, Iterable):
-        return "tuple" if isinstance(value, tuple) else "list", value
-    if (fields := fields_of(value)) is None:
+        return "list", value
+    fields = fields_of(value)
+    if fields is None:
         raise Unusable(f"a {type(value).__name__}, which holds no real numbers")
     return "dict", fields.items()
+
+
+def _graph_parts(graph: Any) -> list[Any]:
+    attributes = {name: item for name, item in graph.graph.items() if _is_plain(item)}
+    orders = []
+    for adjacency in _adjacencies(graph):
+        orders.append([list(adjacency[node]) for node in graph])
+    return [graph.is_directed(), graph.nodes(data=True), graph.edges(data=True), attributes, orders]
+
+
+def _graph_from(directed: bool, nodes: Any, edges: Any, attributes: Any, orders: Any) -> Any:
+    graph: nx.Graph[Any] = nx.DiGraph() if directed else nx.Graph()
+    graph.add_nodes_from(nodes)
+    graph.add_edges_from(edges)
+    graph.graph.update(attributes)
+    for adjacency, order in zip(_adjacencies(graph), orders, strict=True):
+        for node, neighbours in zip(graph, order, strict=True):
+            adjacency[node] = {other: adjacency[node][other] for other in neighbours}
+    return graph
 
 
 def _adjacencies(graph: Any) -> list[dict[Any, Any]]:
@@ -92,7 +117,7 @@ def _adjacencies(graph: Any) -> list[dict[Any, Any]]:
 
 
 def _array_parts(array: Any) -> list[Any]:
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in _REAL_NUMBERS:
         raise Unusable(f"an array of {array.dtype}, which holds no real numbers")
     if array.size > MAX_NUMBERS:
         raise Unusable(f"an array of shape {list(array.shape)}, which is too large")
@@ -108,7 +133,7 @@ def from_plain(plain: Any) -> Any:
     tag, *parts = plain
     if tag in ("array", "tensor"):
         dtype, shape, digits = parts
-        if np.dtype(dtype).kind not in "biuf":
+        if np.dtype(dtype).kind not in _REAL_NUMBERS:
             raise TypeError(dtype)
         array = np.frombuffer(b64decode(digits), dtype).reshape(shape).copy()
         return torch.from_numpy(array) if tag == "tensor" else array
@@ -125,17 +150,10 @@ def _library_object(tag: str, items: list[Any]) -> Any:
     if tag == "SparseTensor":
         return sparse_tensor_class().from_dense(items[0])
     if tag == "sparse":
-        return items[0].to_sparse(layout=_LAYOUTS[items[1]])
+        dense, layout = items
+        return dense.to_sparse(layout=_LAYOUTS[layout])
     if tag == "graph":
-        directed, nodes, edges, noted, orders = items
-        graph: nx.Graph[Any] = nx.DiGraph() if directed else nx.Graph()
-        graph.add_nodes_from(nodes)
-        graph.add_edges_from(edges)
-        graph.graph.update(noted)
-        for rows, order in zip(_adjacencies(graph), orders, strict=True):
-            for node, neighbours in zip(graph, order, strict=True):
-                rows[node] = {other: rows[node][other] for other in neighbours}
-        return graph
+        return _graph_from(*items)
     if tag == "HeteroData":
         return HeteroData.from_dict(dict(items))
     data = {"Data": Data, "Batch": Batch}[tag]()

@@ -1,37 +1,35 @@
 """A student's definition in another process, as a callee."""
 
-import random
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
-import numpy as np
-import torch
-
 from gnncheck.grading.running import shims
 from gnncheck.grading.running.answers import Answer, Shape
-from gnncheck.grading.running.host import Call, Callee, Host, Mode, Rules
-from gnncheck.grading.running.loading import Work
+from gnncheck.grading.running.callee import Callee, Mode, Question, Rules
+from gnncheck.grading.running.host import Host
+from gnncheck.grading.running.student_files import StudentFiles
 from gnncheck.loading.notebooks import Files
+from gnncheck.properties.engine.seeding import seed_all
 from gnncheck.reference.graphs.graph import Array
-from gnncheck.sandbox.channel import Child
-from gnncheck.sandbox.channel import message_text as _text
+from gnncheck.sandbox.channel import Child, message_text
 from gnncheck.sandbox.errors import Stopped
 from gnncheck.sandbox.forked import ForkedChild
 from gnncheck.sandbox.isolation import View
 from gnncheck.sandbox.policy import Policy
 from gnncheck.sandbox.spawned import SpawnedChild
 
+_MAX_NOTES = 5
 _MAX_PARAMETERS = 200
+_MAX_AXES = 8
 _PRELOAD = "gnncheck.grading.preload"
 
 
 class Sandbox(Callee):
-    """A callee in a child process."""
+    """A callee in a child process. Each reply is checked, since the child may send anything."""
 
     def __init__(self, child: Child) -> None:
-        self.protections, self.close = child.protections, child.release
-        self._ask, self._exchange = child.ask, child.exchange
+        self._child = child
 
     @classmethod
     def forked(cls, policy: Policy, view: View) -> "Sandbox":
@@ -39,49 +37,65 @@ class Sandbox(Callee):
         shims.modules()  # This imports PyG, which writes a file and so cannot wait until later.
         return cls(ForkedChild(policy, view, _Responder()))
 
+    def protections(self) -> dict[str, Any]:
+        """What holds. Ask this first: it confines the child, and starts its clock."""
+        return self._child.protections()
+
+    def close(self) -> None:
+        self._child.release()
+
     def load(self, files: Files, name: str, compare: str) -> list[str]:
         """Find and define ``name``. Gives what a teacher should know about the choice."""
-        return self._ask(_notes, "load", files, name, compare)
+        return self._child.ask(_read_notes, "load", files, name, compare)
 
-    def follow(self, rules: Rules) -> None:
-        self._ask(bool, "follow", rules)
+    def set_rules(self, rules: Rules) -> None:
+        self._tell("set_rules", rules)
 
     def doubts(self) -> list[str]:
-        return self._ask(_notes, "doubts")
+        return self._child.ask(_read_notes, "doubts")
 
-    def build(self, setup: int, arguments: Mapping[str, Any], first: Mapping[str, Any]) -> None:
-        self._ask(bool, "build", setup, arguments, first)
+    def build(
+        self, layer: int, arguments: Mapping[str, Any], first_call: Mapping[str, Any]
+    ) -> None:
+        self._tell("build", layer, arguments, first_call)
 
-    def copy_layer(self, setup: int, number: int, perturbation_seed: int) -> None:
-        self._ask(bool, "copy_layer", setup, number, perturbation_seed)
+    def build_again(self, layer: int, new_layer: int, perturbation_seed: int) -> None:
+        self._tell("build_again", layer, new_layer, perturbation_seed)
 
-    def parameters(self, setup: int) -> dict[str, Shape]:
-        return self._ask(_shapes, "parameters", setup)
+    def parameters(self, layer: int) -> dict[str, Shape]:
+        return self._child.ask(_read_shapes, "parameters", layer)
 
-    def assign(self, setup: int, values: Mapping[str, Array]) -> None:
-        self._ask(bool, "assign", setup, values)
+    def assign(self, layer: int, values: Mapping[str, Array]) -> None:
+        self._tell("assign", layer, values)
 
-    def call(self, setup: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
-        return self._ask(Answer.from_json, "call", setup, arguments, mode)
+    def call(self, layer: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
+        return self._child.ask(Answer.from_json, "call", layer, arguments, mode)
 
-    def call_each(self, calls: Sequence[Call]) -> Iterator[Answer]:
-        # In one piece: on a busy machine, every change of turn waits for a core.
-        requests = [("call", *call) for call in calls]
-        for place in range(len(calls)):
-            yield self._exchange(Answer.from_json, [] if place else requests)
+    def call_each(self, questions: Sequence[Question]) -> Iterator[Answer]:
+        # All are sent in one piece: on a busy machine, every change of turn waits for a core.
+        unsent = [("call", *question) for question in questions]
+        for _ in questions:
+            yield self._child.exchange(Answer.from_json, unsent)
+            unsent = []
+
+    def _tell(self, method: str, *arguments: Any) -> None:
+        """Make a request whose reply says only that it was done."""
+        self._child.ask(bool, method, *arguments)
 
 
 @contextmanager
 def open_sandboxes(policy: Policy, count: int) -> Iterator[Iterator[Sandbox]]:
     """A sandbox for each of one student's tasks. Close each before taking the next."""
     with ExitStack() as stack:
-        if policy.forks:
-            # All at once, while this process still holds no solution for them to inherit.
-            view = View.without(policy.secrets)
-            forked = (Sandbox.forked(policy, view) for _ in range(count))
-            yield iter([stack.enter_context(closing(sandbox)) for sandbox in forked])
-        else:
+        if not policy.forks:
             yield _spawned(policy, count, stack)
+            return
+        # All at once, while this process still holds no solution for them to inherit.
+        view = View.without(policy.secrets)
+        sandboxes = []
+        for _ in range(count):
+            sandboxes.append(stack.enter_context(closing(Sandbox.forked(policy, view))))
+        yield iter(sandboxes)
 
 
 def _spawned(policy: Policy, count: int, stack: ExitStack) -> Iterator[Sandbox]:
@@ -92,17 +106,19 @@ def _spawned(policy: Policy, count: int, stack: ExitStack) -> Iterator[Sandbox]:
         yield Sandbox(child)
 
 
-def _notes(plain: Any) -> list[str]:
-    return [_text(note) for note in plain[:5]]
+def _read_notes(reply: Any) -> list[str]:
+    return [message_text(note) for note in reply[:_MAX_NOTES]]
 
 
-def _shapes(plain: Any) -> dict[str, Shape]:
-    shapes = {_text(name): tuple(int(size) for size in shape) for name, shape in plain.items()}
-    sizes = [size for shape in shapes.values() for size in shape]
-    if len(shapes) > _MAX_PARAMETERS or len(sizes) > 4 * _MAX_PARAMETERS:
+def _read_shapes(reply: Any) -> dict[str, Shape]:
+    if len(reply) > _MAX_PARAMETERS:
         raise Stopped(f"it has over {_MAX_PARAMETERS} parameter tensors")
-    if min(sizes, default=0) < 0 or max(map(len, shapes.values()), default=0) > 8:
-        raise ValueError
+    shapes = {}
+    for name, sizes in reply.items():
+        shape = tuple(int(size) for size in sizes)
+        if len(shape) > _MAX_AXES or any(size < 0 for size in shape):
+            raise ValueError(shape)
+        shapes[message_text(name)] = shape
     return shapes
 
 
@@ -119,8 +135,7 @@ class _Responder:
         return value.to_json() if isinstance(value, Answer) else value
 
     def _load(self, files: Files, name: str, compare: str) -> list[str]:
-        for seed in random.seed, np.random.seed, torch.default_generator.manual_seed:
-            seed(0)
-        work = Work(files)
+        seed_all(0)
+        work = StudentFiles(files)
         self._host = Host(work.define(name), compare, work.describe, work.doubts)
         return work.notes

@@ -26,28 +26,31 @@ def modules() -> dict[str, ModuleType]:
     made: dict[str, ModuleType] = {}
     shims = {"torch_scatter": torch_scatter_shim, "torch_sparse": torch_sparse_shim}
     for package, shim in shims.items():
-        if find_spec(package) is None:
-            module = made[package] = ModuleType(package)
-            vars(module).update(shim.contents(), composite=module, utils=module)
-            made[f"{package}.composite"] = made[f"{package}.utils"] = module
+        if find_spec(package) is not None:
+            continue
+        module = ModuleType(package)
+        vars(module).update(shim.contents())
+        made[package] = module
+        for submodule in ("composite", "utils"):  # The one module stands for these too.
+            setattr(module, submodule, module)
+            made[f"{package}.{submodule}"] = module
     return made
-
-
-def sparse_tensor_class() -> Any:
-    """torch_sparse's SparseTensor, or else the shim's."""
-    return (modules().get("torch_sparse") or import_module("torch_sparse")).SparseTensor
 
 
 def may_have_caused(error: BaseException, in_use: Iterable[Any]) -> bool:
     """Whether a shim may lack what was asked of it. ``in_use`` holds the work's global values."""
-    if isinstance(error, AttributeError) and any(error.obj is m for m in modules().values()):
+    if isinstance(error, AttributeError) and any(error.obj is shim for shim in modules().values()):
         return True
     sparse = modules().get("torch_sparse")
-    is_misuse = isinstance(error, AttributeError | TypeError | ValueError | NotImplementedError)
-    if sparse is None or not (is_misuse or "sparse" in str(error).lower()):
+    if sparse is None:
         return False
-    frames = traceback.walk_tb(error.__traceback__)
-    values = [*in_use, *(value for frame, _ in frames for value in frame.f_locals.values())]
+    is_misuse = isinstance(error, AttributeError | TypeError | ValueError | NotImplementedError)
+    if not is_misuse and "sparse" not in str(error).lower():
+        return False
+
+    values = list(in_use)
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        values += frame.f_locals.values()
     supplied = {id(sparse), *map(id, torch_sparse_shim.contents().values())}
     return any(id(value) in supplied or id(type(value)) in supplied for value in values)
 
@@ -58,4 +61,6 @@ def switch_off_compiling() -> None:
 
 
 def _uncompiled(model: Any = None, **options: Any) -> Any:
-    return _uncompiled if model is None else model
+    if model is None:  # It is used as a decorator with options.
+        return _uncompiled
+    return model

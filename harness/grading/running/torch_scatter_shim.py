@@ -11,18 +11,29 @@ _TORCH_NAMES = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
 
 def contents() -> dict[str, Any]:
     """The package's names."""
-    plain = scatter, scatter_softmax, scatter_log_softmax, scatter_logsumexp
-    return {
-        **{f"scatter_{how}": partial(scatter, reduce=how) for how in ("sum", "add", "mean", "mul")},
-        **{f"scatter_{how}": partial(_scatter_extreme, reduce=how) for how in ("max", "min")},
-        **{f.__name__: f for f in (*plain, segment_coo, segment_csr, broadcast)},
+    names: dict[str, Any] = {
+        "broadcast": broadcast,
+        "scatter": scatter,
+        "scatter_softmax": scatter_softmax,
+        "scatter_log_softmax": scatter_log_softmax,
+        "scatter_logsumexp": scatter_logsumexp,
+        "segment_coo": segment_coo,
+        "segment_csr": segment_csr,
     }
+    for reduce in ("sum", "add", "mean", "mul"):
+        names[f"scatter_{reduce}"] = partial(scatter, reduce=reduce)
+    for reduce in ("max", "min"):
+        names[f"scatter_{reduce}"] = partial(_scatter_extreme, reduce=reduce)
+    return names
 
 
 def broadcast(index: Tensor, src: Tensor, dim: int) -> Tensor:
+    """The index, repeated to the shape of ``src``. A vector runs along ``dim``."""
     if index.dim() == 1:
-        index = index.view(*[1] * (dim % src.dim()), len(index))
-    return index.view(*index.shape, *[1] * (src.dim() - index.dim())).expand(src.shape)
+        leading = [1] * (dim % src.dim())
+        index = index.view(*leading, len(index))
+    trailing = [1] * (src.dim() - index.dim())
+    return index.view(*index.shape, *trailing).expand(src.shape)
 
 
 def scatter(
@@ -35,12 +46,13 @@ def scatter(
 ) -> Tensor:
     """As in torch_scatter, a group without members gets 0 (or 1 for a product)."""
     index = broadcast(index, src, dim)
-    how, keep_out = _TORCH_NAMES.get(reduce, reduce), out is not None
+    how = _TORCH_NAMES.get(reduce, reduce)
+    keep_out = out is not None
     if out is None:
         shape = list(src.shape)
         groups = int(index.max()) + 1 if index.numel() else 0
         shape[dim] = groups if dim_size is None else int(dim_size)
-        out = src.new_full(shape, int(how == "prod"))
+        out = src.new_full(shape, 1 if how == "prod" else 0)
     if how != "mean":
         return out.scatter_reduce_(dim, index, src, how, include_self=keep_out)
     counts = torch.zeros_like(out).scatter_add_(dim, index, torch.ones_like(src))
@@ -56,10 +68,14 @@ def _scatter_extreme(
     *,
     reduce: str,
 ) -> tuple[Tensor, Tensor]:
+    """Each group's extreme and its first place. An empty group's place is one past the end."""
     best = scatter(src, index, dim, out, dim_size, reduce)
-    index, count = broadcast(index, src, dim), src.shape[dim]
-    places = broadcast(torch.arange(count), src, dim).where(src == best.gather(dim, index), count)
-    return best, torch.full(best.shape, count).scatter_reduce_(dim, index, places, "amin")
+    index = broadcast(index, src, dim)
+    past_the_end = src.shape[dim]
+    is_best = src == best.gather(dim, index)
+    places = broadcast(torch.arange(past_the_end), src, dim).where(is_best, past_the_end)
+    first = torch.full(best.shape, past_the_end).scatter_reduce_(dim, index, places, "amin")
+    return best, first
 
 
 def scatter_logsumexp(

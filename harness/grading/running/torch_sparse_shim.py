@@ -1,5 +1,7 @@
 """What coursework takes from torch_sparse, for where it is not installed."""
 
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -13,6 +15,15 @@ def contents() -> dict[str, Any]:
     # These are imported for branches that neither an edge list nor this SparseTensor takes.
     unused = dict.fromkeys(["set_diag", "fill_diag", "sum", "mul"], _not_supplied)
     return {**unused, "SparseTensor": SparseTensor, "matmul": matmul, "spmm": spmm}
+
+
+@cache
+def sparse_tensor_class() -> Any:
+    """torch_sparse's SparseTensor where that is installed, and else this one."""
+    try:
+        return import_module("torch_sparse").SparseTensor
+    except ImportError:
+        return SparseTensor
 
 
 def _not_supplied(*arguments: Any, **options: Any) -> None:

@@ -10,116 +10,144 @@ from gnncheck.grading.key.key import Key
 from gnncheck.grading.records.marks import Mark
 from gnncheck.grading.scoring import doubts
 from gnncheck.grading.scoring.attempt import Attempt
-from gnncheck.grading.scoring.callee_model import CalleeModel
-from gnncheck.grading.scoring.diagnosis import summary
-from gnncheck.grading.scoring.laws import STATEMENTS
-from gnncheck.grading.scoring.task_laws import TRAINING_LAWS, models, run_laws, solution_models
-from gnncheck.grading.scoring.training import gradient_fault, training_fault
-from gnncheck.properties.engine.findings import attempt as try_call
-from gnncheck.properties.engine.findings import is_sound
+from gnncheck.grading.scoring.listed_laws import models_of, search_listed_laws, solution_models
+from gnncheck.grading.scoring.models import GraphModel
+from gnncheck.grading.scoring.summaries import why_no_marks
+from gnncheck.grading.scoring.training import TRAINING_STATEMENTS, TrainingCheck
+from gnncheck.properties.engine import findings
 from gnncheck.properties.engine.model import Setup
 from gnncheck.properties.engine.outputs import Output
 from gnncheck.properties.engine.tolerance import ROUGHLY, Tolerance
 from gnncheck.reference.graphs.graph import Graph
 
 #: A narrow ReLU can hide an input under one set of weights, and hardly under all of these.
-_PERTURBATIONS = range(6)
+_PERTURBATION_SEEDS = range(6)
 #: For each output that is computed from the inputs, some that change it.
-Uses = dict[str, list[str]]
+Dependencies = dict[str, list[str]]
 
 
-def score_design(attempt: Attempt, result: Mark) -> None:
-    """The mark by the task's laws alone."""
+def score_design(attempt: Attempt, mark: Mark) -> None:
+    """Fill in the mark. Each law carries an equal share."""
     errors = [answer.error for answer in attempt.answers.values() if answer.error]
     if len(errors) == len(attempt.answers):
-        result.summary = summary(attempt, informative=False, lawful=False)
+        mark.summary = why_no_marks(attempt)
         return
-    wanted = what_matters(attempt.key)
-    used = _uses(models(attempt.key, attempt.callee, attempt.mode))
-    if ignored := sorted(_inputs(wanted) - _inputs(used)):
-        names = " or ".join(ignored)
-        result.summary = f"No marks: no result of the right shape depends on {names}."
+    if _is_trivial(attempt, errors, mark):
+        return
+
+    key = attempt.key
+    listed = search_listed_laws(key, attempt.work)
+    mark.laws = {law.name: held for law, held in listed.held.items()}
+    mark.example = listed.example
+    mark.review += listed.undecided
+
+    training_fault = None
+    if key.is_layer:
+        check = TrainingCheck(attempt)
+        training_fault = check.training_fault() or check.gradient_fault()
+    training_laws = [name for name in key.task.laws if name in TRAINING_STATEMENTS]
+    mark.laws |= dict.fromkeys(training_laws, training_fault is None)
+    if training_fault and training_laws:
+        mark.mistakes.append(training_fault)
+
+    kept = sum(mark.laws.values())
+    mark.award(mark.max_score * (kept / len(mark.laws)))
+    statements = TRAINING_STATEMENTS | {law.name: law.statement for law in listed.held}
+    mark.statements = {name: statements[name] for name in mark.broken_laws}
+    mark.summary = f"It keeps {kept} of the task's {len(mark.laws)} laws."
+
+    if errors:
+        fault = f"it fails on {len(errors)} of {len(attempt.answers)} cases, as with {errors[0]}"
+    elif not attempt.is_deterministic:
+        fault = "its answers in eval mode are random"
+    else:
+        fault = training_fault or ""
+    if fault and not mark.broken_laws:
+        mark.review.append(doubts.full_marks_but(fault))
+
+
+def _is_trivial(attempt: Attempt, errors: list[str], mark: Mark) -> bool:
+    """Whether it keeps laws by doing less than the solution. If so, the mark is told why."""
+    wanted = solution_dependencies(attempt.key)
+    found = _dependencies(models_of(attempt.key, attempt.work, attempt.work.eval_mode))
+    if ignored := sorted(_inputs_in(wanted) - _inputs_in(found)):
+        mark.summary = f"No marks: no result of the right shape depends on {' or '.join(ignored)}."
         if errors:  # Its errors may be why nothing was seen.
-            result.review.append(f"It fails on some cases, as with {errors[0]}. {doubts.LOOK}")
-        return
-    if idle := [path for path in wanted if path not in used]:
-        result.summary = (
+            mark.review.append(f"It fails on some cases, as with {errors[0]}. {doubts.LOOK}")
+        return True
+    if idle := [path for path in wanted if path not in found]:
+        mark.summary = (
             f"No marks: its {idle[0]} is constant, or is an input handed back unchanged, "
             "which keeps any law."
         )
-        result.review.append(f"Its other results are computed. {doubts.LOOK}")
-        return
-    found = run_laws(attempt)
-    result.laws, result.example = found.held, found.example
-    result.review += found.unsure
-    fault = None
-    if attempt.key.is_layer:
-        fault = training_fault(attempt) or gradient_fault(attempt)
-    result.laws |= {law: not fault for law in attempt.key.task.laws if law in TRAINING_LAWS}
-    if fault and result.laws.keys() & set(TRAINING_LAWS):
-        result.mistakes.append(fault)
-    kept = sum(result.laws.values())
-    result.award(result.max_score * (kept / len(result.laws)))
-    result.statements = {law: (STATEMENTS | found.statements)[law] for law in result.broken_laws}
-    result.summary = f"It keeps {kept} of the task's {len(result.laws)} laws."
-    if errors:
-        fault = f"it fails on {len(errors)} of {len(attempt.answers)} cases, as with {errors[0]}"
-    elif not attempt.repeats:
-        fault = "its answers in eval mode are random"
-    if fault and not result.broken_laws:
-        result.review.append(f"It has full marks, but {fault}. {doubts.LOOK}")
+        mark.review.append(f"Its other results are computed. {doubts.LOOK}")
+        return True
+    return False
 
 
-def what_matters(key: Key) -> Uses:
+def solution_dependencies(key: Key) -> Dependencies:
     """Which inputs change each of the solution's outputs."""
-    return key.fact("what matters", lambda: _uses(solution_models(key)))
+    return key.fact("what matters", lambda: _dependencies(solution_models(key)))
 
 
-def _inputs(uses: Uses) -> set[str]:
-    return {name for names in uses.values() for name in names}
+def _inputs_in(dependencies: Dependencies) -> set[str]:
+    return {name for names in dependencies.values() for name in names}
 
 
-def _uses(each_choice: Iterable[CalleeModel]) -> Uses:
+def _dependencies(models: Iterable[GraphModel]) -> Dependencies:
     found: dict[str, set[str]] = defaultdict(set)
-    for model in each_choice:
-        for path, name in _noticed(model):
+    for model in models:
+        for path, name in _effects(model):
             found[path].add(name)
     return {path: sorted(found[path]) for path in sorted(found)}
 
 
-def _noticed(model: CalleeModel) -> set[tuple[str, str]]:
+def _effects(model: GraphModel) -> set[tuple[str, str]]:
     """Pairs of an output and an input that changes it: some for each, if there are any."""
-    graph, schema, rng = model.traits.probe, model.spec.schema, np.random.default_rng(0)
-    others = {each.name: schema.repair(each.draw(graph, rng)) for each in schema.features}
-    if model.spec.has_edges:
-        edges = np.arange(graph.num_edges)
-        fewer = (schema.repair(graph.without_edges(some)) for some in [edges[::2], *edges[:, None]])
-        if (other := next(filter(schema.admits, fewer), None)) is not None:
-            others["the edges"] = other
-    noticed: set[tuple[str, str]] = set()
-    for seed in _PERTURBATIONS:
+    changed_probes = _probe_with_each_input_changed(model)
+    effects: set[tuple[str, str]] = set()
+    for seed in _PERTURBATION_SEEDS:
         copy = model.copy(Setup(perturbation_seed=seed, precise=False))
-        before = _computed(copy, graph)
-        for name, other in others.items():
-            after = _computed(copy, other)
+        before = _computed_outputs(copy, model.traits.probe)
+        for name, changed in changed_probes.items():
+            after = _computed_outputs(copy, changed)
             for path, part in before.items():
                 if path not in after or not ROUGHLY.agree(part.values, after[path].values):
-                    noticed.add((path, name))
-        paths, names = {path for path, _ in noticed}, {name for _, name in noticed}
-        if paths == model.spec.outputs.keys() and names == others.keys():
+                    effects.add((path, name))
+
+        has_each_output = {path for path, _ in effects} == model.spec.outputs.keys()
+        has_each_input = {name for _, name in effects} == changed_probes.keys()
+        if has_each_output and has_each_input:
             break
-    return noticed
+    return effects
 
 
-def _computed(model: CalleeModel, graph: Graph) -> Output:
+def _probe_with_each_input_changed(model: GraphModel) -> dict[str, Graph]:
+    probe, schema = model.traits.probe, model.spec.schema
+    rng = np.random.default_rng(0)
+    changed = {feature.name: schema.repair(feature.draw(probe, rng)) for feature in schema.features}
+    if not model.spec.has_edges:
+        return changed
+    # Half of the edges go if the domain allows that, and else a single one.
+    every_other = list(range(0, probe.num_edges, 2))
+    single_edges = [[edge] for edge in range(probe.num_edges)]
+    for dropped in [every_other, *single_edges]:
+        thinned = schema.repair(probe.without_edges(np.array(dropped, int)))
+        if schema.admits(thinned):
+            changed["the edges"] = thinned
+            break
+    return changed
+
+
+def _computed_outputs(model: GraphModel, graph: Graph) -> Output:
     """The outputs, without those that only hand an input back. A small step is no such thing."""
-    [output] = try_call(partial(model, [graph]))
-    if not is_sound(output):
+    [output] = findings.attempt(partial(model, [graph]))
+    if not findings.is_sound(output):
         return {}
-    given = [feature.of(graph) for feature in model.spec.schema.features]
+    inputs = [feature.of(graph) for feature in model.spec.schema.features]
     rounding = Tolerance.of_floats(model.epsilon)
     return {
         path: part
         for path, part in output.items()
-        if not any(rounding.agree(values, part.values) for values in given)
+        if not any(rounding.agree(values, part.values) for values in inputs)
     }

@@ -27,19 +27,22 @@ NEARLY_CONSTANT = (
 OTHER_TYPE = f"The type of its result may not matter to the task. {LOOK}"
 
 
+def full_marks_but(fault: str) -> str:
+    return f"It has full marks, but {fault}. {LOOK}"
+
+
 def doubts_about_lost_marks(attempt: Attempt) -> Iterator[str]:
     """Why answers that were not accepted may be right all the same."""
     key = attempt.key
     pairs = [(key.expected(case), attempt.answers[case]) for case in attempt.wrong]
     # No values of any parameters change a result's shape.
-    if not attempt.is_layout_known and any(
-        actual.has_form_of(expected) for expected, actual in pairs
-    ):
+    has_wrong_values = any(actual.has_form_of(expected) for expected, actual in pairs)
+    if has_wrong_values and not attempt.knows_layout:
         yield UNMATCHED
-    if not attempt.repeats and not attempt.needs_dropout_off:
+    if attempt.is_random:
         yield RANDOM
-    if key.unjudged:
-        yield f"The task's `compare` failed on its answer ({key.unjudged[0]}). {LOOK}"
+    if key.compare_errors:
+        yield f"The task's `compare` failed on its answer ({key.compare_errors[0]}). {LOOK}"
     if key.solution.compare is None and all(_are_reordered(*pair) for pair in pairs):
         yield OTHER_ORDER
 
@@ -50,12 +53,14 @@ def _are_reordered(expected: Answer, actual: Answer) -> bool:
         return False
     if any(array.dtype.kind == "f" for array in expected.arrays):
         return False
-    return any(
-        agree(*(Answer.of([_sorted(a, axis) for a in each.arrays]) for each in (expected, actual)))
-        for axis in (0, -1)
-    )
+    # Edges are the rows of a list of pairs, and the columns of an edge_index.
+    return any(agree(_sorted(expected, axis), _sorted(actual, axis)) for axis in (0, -1))
 
 
-def _sorted(array: np.ndarray, axis: int) -> list[list[float]]:
-    items = np.moveaxis(np.atleast_1d(array), axis, 0)
-    return sorted(sorted(item.ravel().tolist()) for item in items)
+def _sorted(answer: Answer, axis: int) -> Answer:
+    """With the items along an axis in order, and the numbers within each item too."""
+    arrays = []
+    for array in answer.arrays:
+        items = np.moveaxis(np.atleast_1d(array), axis, 0)
+        arrays.append(sorted(sorted(item.ravel().tolist()) for item in items))
+    return Answer.of(arrays)

@@ -8,75 +8,122 @@ import numpy as np
 import torch
 
 from gnncheck.containers import tensors
-from gnncheck.encode.literals import IMPORTS, literal
+from gnncheck.encode.literals import imports_for, literal
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import Key
+from gnncheck.grading.key.structures import RENAMED
+from gnncheck.grading.records.marks import Example
 from gnncheck.grading.running.answers import Answer
-from gnncheck.grading.running.arguments import Perceptron, live
-from gnncheck.grading.running.shims import sparse_tensor_class
-from gnncheck.reference.graphs.graph import Array
+from gnncheck.grading.running.arguments import Perceptron, unpack, unpack_all
+from gnncheck.grading.running.torch_sparse_shim import sparse_tensor_class
+from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.text import printable
 
-_IMPORTS = {**IMPORTS, "SparseTensor.": "from torch_sparse import SparseTensor"}
-_SHOWN_NUMBERS, _SHOWN_CHARACTERS = 400, 4000
+_SHOWN_NUMBERS = 400
+_SHOWN_CHARACTERS = 4000
 
 
-def as_code(key: Key, case: TaskCase, values: Mapping[str, Array]) -> tuple[str, str]:
-    """The code of the call, and the part of that code which sets weights."""
-    name, arguments = key.task.defines, key.cases.arguments(case)
-    setup = key.cases.setups[case.setup] if key.is_layer else {}
-    networks = {n: v for n, v in (setup | arguments).items() if isinstance(v, Perceptron)}
-    lines = [f"{n} = {_perceptron(network)}" for n, network in networks.items()]
-    weights = [_loading(n, live(network).state_dict()) for n, network in networks.items()]
+def shown_input(key: Key, case: TaskCase, weights: Mapping[str, Array]) -> Example:
+    """The input of a case, as code and as drawings. ``weights`` are those of the layer."""
+    constructor = key.cases.variants[case.variant] if key.is_layer else {}
+    arguments = key.cases.arguments(case)
+    networks = {
+        name: value
+        for name, value in (constructor | arguments).items()
+        if isinstance(value, Perceptron)
+    }
+
+    building = [f"{name} = {_perceptron(network)}" for name, network in networks.items()]
+    loading = [_loading(name, unpack(network).state_dict()) for name, network in networks.items()]
+    called = key.task.defines
     if key.is_layer:
-        shown = {n: n if n in networks else _literal(live(value)) for n, value in setup.items()}
-        lines.append(f"layer = {name}({_listed(shown, key.rules.constructor)}).eval()")
-        name = "layer"
-        if values:
-            weights.append(_loading(name, {n: torch.tensor(v) for n, v in values.items()}))
-    lines += weights
-    for argument, value in arguments.items():
-        if argument not in networks:
-            lines += _definition(argument, live(value))
-    lines.append(f"{name}({_listed({n: n for n in arguments}, key.rules.call)})")
-    imports = [line for use, line in _IMPORTS.items() if any(use in each for each in lines)]
-    return "\n".join([*imports, *lines]), "\n".join(weights)
+        shown = {
+            name: name if name in networks else _literal(unpack(value))
+            for name, value in constructor.items()
+        }
+        building.append(f"layer = {called}({_argument_list(shown, key.rules.constructor)}).eval()")
+        called = "layer"
+        if weights:
+            state = {name: torch.tensor(values) for name, values in weights.items()}
+            loading.append(_loading("layer", state))
+
+    calling: list[str] = []
+    for name, value in arguments.items():
+        if name not in networks:
+            calling += _assignment(name, unpack(value))
+    variables = {name: name for name in arguments}
+    calling.append(f"{called}({_argument_list(variables, key.rules.call)})")
+
+    body = "\n".join([*building, *loading, *calling])
+    code = "\n".join([*_imports(body), body])
+    return Example(_drawings(key, case), code, weights="\n".join(loading))
+
+
+def _imports(code: str) -> list[str]:
+    """Those that the code needs beyond a starter's."""
+    imports = imports_for(code)
+    if "SparseTensor." in code:
+        imports.append("from torch_sparse import SparseTensor")
+    return imports
+
+
+def _drawings(key: Key, case: TaskCase) -> list[dict[str, Any]]:
+    """The case's graphs, but for those whose nodes have other names than a drawing would show."""
+    graphs = []
+    has_edges = case.spec.has_edges if case.spec else key.signature.has_edges
+    if has_edges and case.group != RENAMED:
+        for graph in case.graphs:
+            graphs.append(Graph(graph.num_nodes, graph.edge_index, directed=graph.directed))
+    for value in unpack_all(case.values).values():  # The teacher's own.
+        if not isinstance(value, nx.Graph) or not len(value):
+            continue
+        if list(value) == list(range(len(value))):
+            edges = list(value.edges())
+            graphs.append(Graph.from_edges(len(value), edges, directed=value.is_directed()))
+    return [graph.to_dict() for graph in graphs]
 
 
 def run(code: str, definitions: Mapping[str, Any]) -> Any:
     """The value of the last line of printed code, after the imports that a starter has."""
-    setup, _, call = code.rpartition("\n")
+    earlier_lines, _, call = code.rpartition("\n")
     namespace = {"torch": torch, "nn": torch.nn, "nx": nx, "np": np, **definitions}
-    exec(setup, namespace)
+    exec(earlier_lines, namespace)
     return eval(call, namespace)
 
 
-def _listed(arguments: Mapping[str, str], parameters: Sequence[str]) -> str:
+def _argument_list(arguments: Mapping[str, str], parameters: Sequence[str]) -> str:
     """By position, until a parameter is left at its default."""
-    parts: list[str] = []
+    parts = []
     for place, (name, code) in enumerate(arguments.items()):
-        parts.append(f"{name}={code}" if name in parameters[place + 1 :] else code)
+        follows_a_default = name in parameters[place + 1 :]
+        parts.append(f"{name}={code}" if follows_a_default else code)
     return ", ".join(parts)
 
 
 def _perceptron(network: Perceptron) -> str:
-    first, second = (f"nn.Linear{weight.T.shape}" for weight, _ in network.layers)
-    return f"nn.Sequential({first}, nn.ReLU(), {second})"
+    linears = []
+    for weight, _ in network.layers:
+        outputs, inputs = weight.shape
+        linears.append(f"nn.Linear({inputs}, {outputs})")
+    return f"nn.Sequential({', nn.ReLU(), '.join(linears)})"
 
 
 def _loading(module: str, weights: Mapping[str, Any]) -> str:
     return f"{module}.load_state_dict({literal(weights)}, strict=False)"
 
 
-def _definition(name: str, value: Any) -> Iterator[str]:
+def _assignment(name: str, value: Any) -> Iterator[str]:
+    """The lines that give a variable its value."""
     if not isinstance(value, nx.Graph):
         yield f"{name} = {_literal(value)}"
         return
     directed = ", nx.DiGraph" if value.is_directed() else ""
     yield f"{name} = nx.empty_graph({list(value)}{directed})"
-    if noted := [(node, data) for node, data in value.nodes(data=True) if data]:
-        yield f"{name}.add_nodes_from({literal(noted)})"
-    if edges := [(u, v, data) if data else (u, v) for u, v, data in value.edges(data=True)]:
+    nodes_with_data = [(node, data) for node, data in value.nodes(data=True) if data]
+    if nodes_with_data:
+        yield f"{name}.add_nodes_from({literal(nodes_with_data)})"
+    edges = [(u, v, data) if data else (u, v) for u, v, data in value.edges(data=True)]
+    if edges:
         yield f"{name}.add_edges_from({edges})"
 
 
@@ -94,19 +141,23 @@ def as_text(key: Key, case: TaskCase, answer: Answer) -> str:
     """A result with its keys and shapes, or the error."""
     if answer.error:
         return answer.error
-    if key.task.compare == "partition":
-        arguments = map(live, key.cases.arguments(case).values())
+    if key.task.is_partition:
+        arguments = unpack_all(key.cases.arguments(case)).values()
         nodes = next(list(value) for value in arguments if isinstance(value, nx.Graph))
         if answer.shapes == [(len(nodes),)]:
-            classes: dict[Any, list[int]] = {}
-            for node, colour in zip(nodes, answer.arrays[0].tolist(), strict=True):
-                classes.setdefault(colour, []).append(node)
-            return f"the colour classes {list(classes.values())}"
+            return f"the colour classes {_colour_classes(nodes, answer.arrays[0])}"
     value = answer.value
     text = printable(_shown(value))[:_SHOWN_CHARACTERS]
     if isinstance(value, torch.Tensor | np.ndarray) and value.ndim:
         return f"{text}, of shape {list(value.shape)}"
     return text
+
+
+def _colour_classes(nodes: Sequence[Any], colours: Array) -> list[list[Any]]:
+    classes: dict[Any, list[Any]] = {}
+    for node, colour in zip(nodes, colours.tolist(), strict=True):
+        classes.setdefault(colour, []).append(node)
+    return list(classes.values())
 
 
 def form_of(answer: Answer) -> str:
@@ -127,10 +178,10 @@ def _shown(value: Any) -> str:
         return _shown(value.to_dict())
     if value is None or isinstance(value, str):
         return repr(value)
-    (array,) = Answer.of(value).arrays
+    [array] = Answer.of(value).arrays
     if array.size > _SHOWN_NUMBERS:
         return "an array"
     if array.dtype.kind == "f":
         with np.errstate(all="ignore"):
-            array = array.astype(float).round(4) + 0
+            array = array.astype(float).round(4) + 0  # Adding 0 turns -0.0 into 0.0.
     return str(array.tolist())

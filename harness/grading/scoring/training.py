@@ -1,118 +1,176 @@
-"""Whether work that may be right in eval mode can also be trained as the solution can."""
+"""Whether work that may be right in eval mode can also be trained as the solution can.
 
+The engine's laws judge what must hold of any model. What is left here compares the work with the
+solution, in training mode and in a backward pass.
+"""
+
+from functools import cache
 from math import log, sqrt
 
 import numpy as np
 
 from gnncheck.grading.key.cases import TaskCase
-from gnncheck.grading.running.answers import FLOATS, Answer, agree, distance
-from gnncheck.grading.running.host import Mode
+from gnncheck.grading.running.answers import Answer, agree, distance
+from gnncheck.grading.running.callee import Mode
 from gnncheck.grading.scoring.attempt import Attempt
+from gnncheck.grading.scoring.models import judge_cases, same_layer
+from gnncheck.properties.engine.findings import error_of
+from gnncheck.properties.engine.judge import Ruling
+from gnncheck.properties.engine.law import Law
+from gnncheck.properties.engine.tolerance import ROUGHLY
+from gnncheck.properties.laws.robustness import GRADIENTS, TRAINABLE
+from gnncheck.properties.laws.training import TRAINING
 from gnncheck.reference.graphs.graph import Array
 
-UNREGISTERED = (
+#: In grading these ask for more than they do in a check: the work must train as the solution does.
+TRAINING_STATEMENTS = {
+    TRAINING.name: "In training mode it runs, and does what the solution does.",
+    GRADIENTS.name: "Gradients reach its weights and its input, as in the solution.",
+    TRAINABLE.name: TRAINABLE.statement,
+}
+_UNREGISTERED = (
     "some weights are missing from parameters(), so they cannot learn: "
     "keep layers in nn.ModuleList, and not in a plain list"
 )
 #: The chance that right work is found to have another distribution, on one case.
 _FALSE_ALARMS = 1e-6
 _MAX_SAMPLED_CASES = 2
-#: Gradients and batch statistics lose more digits than results do.
+#: Gradients and batch statistics lose more digits than results do, by up to this factor.
 _LOOSER = 10
 
 
-def training_fault(attempt: Attempt) -> str | None:
-    """How a layer differs from the solution in training mode, if it does."""
-    expected, sampled = attempt.key.expected, 0
-    for case in attempt.key.cases.drills:
-        wanted = expected(case, Mode.TRAINING)
-        if wanted.error or not wanted.finite or attempt.ask(case).error:
-            continue
-        actual = attempt.ask(case, Mode.TRAINING)
-        if actual.error:
-            return f"it fails in training mode: {actual.error}"
-        if not attempt.key.task.agreement:
-            continue
-        if is_random(wanted) and not is_random(actual):
+class TrainingCheck:
+    """Tries the work on an ordinary case for each of the task's choices."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._key = attempt.key
+        self._expected = attempt.key.expected
+        self._ask = cache(attempt.work.ask)
+        self._eval_mode = attempt.work.eval_mode
+        self._sampled_cases = 0
+
+    def training_fault(self) -> str | None:
+        """How a layer differs from the solution in training mode, if it does."""
+        faults = map(self._training_fault_on, self._usable_cases(Mode.TRAINING))
+        return next(filter(None, faults), None)
+
+    def gradient_fault(self) -> str | None:
+        """How its gradients differ from the solution's, if they do."""
+        if any(answer.changed_inputs for answer in self._attempt.answers.values()):
+            return None  # That is reported already, and upsets autograd too.
+        faults = map(self._gradient_fault_on, self._usable_cases(Mode.GRADIENTS))
+        return next(filter(None, faults), None)
+
+    def _usable_cases(self, mode: Mode) -> list[TaskCase]:
+        """Those on which the solution works in this mode, and the work does in eval mode."""
+        usable = []
+        for case in self._key.cases.each_choice:
+            wanted = self._expected(case, mode)
+            if wanted.is_sound and not self._ask(case, self._eval_mode).error:
+                usable.append(case)
+        return usable
+
+    def _failure(self, law: Law, case: TaskCase) -> Ruling | None:
+        """The engine's ruling against the work, unless the solution breaks the law too."""
+        ruling = judge_cases(law, [case], same_layer(self._ask), eval_mode=self._eval_mode)
+        if ruling is None or judge_cases(law, [case], same_layer(self._expected)) is not None:
+            return None
+        return ruling
+
+    def _agrees_in_eval_mode(self, case: TaskCase) -> bool:
+        return agree(self._expected(case), self._ask(case, self._eval_mode))
+
+    def _is_random_without_dropout(self, case: TaskCase) -> bool:
+        mode = Mode.TRAINING_WITHOUT_DROPOUT
+        return draws_differ(self._expected(case, mode)) or draws_differ(self._ask(case, mode))
+
+    def _training_fault_on(self, case: TaskCase) -> str | None:
+        if ruling := self._failure(TRAINING, case):
+            reason = error_of(ruling.finding) or "its result is NaN or infinite"
+            return f"it fails in training mode: {reason}"
+        wanted = self._expected(case, Mode.TRAINING)
+        actual = self._ask(case, Mode.TRAINING)
+        if actual.error or not self._key.task.agreement:
+            return None
+
+        if draws_differ(wanted) and not draws_differ(actual):
             return "nothing is random in training mode, so the dropout is missing or never on"
-        if _close(wanted, actual) or not attempt.agrees(case):
-            continue
+        if _are_close(wanted, actual) or not self._agrees_in_eval_mode(case):
+            return None
         # Dropout that the solution lacks is no fault, so the rest is compared without it.
-        plain = Mode.TRAINING_WITHOUT_DROPOUT
-        wanted_plain, actual_plain = expected(case, plain), attempt.ask(case, plain)
-        repeat = not is_random(wanted_plain) and not is_random(actual_plain)
-        if repeat and not _close(wanted_plain, actual_plain):
-            return "it computes something else in training mode, dropout aside"
-        if is_random(wanted) and sampled < _MAX_SAMPLED_CASES:
-            sampled += 1
-            often = Mode.TRAINING_OFTEN
-            if _distributions_differ(expected(case, often), attempt.ask(case, often)):
+        if not self._is_random_without_dropout(case):
+            mode = Mode.TRAINING_WITHOUT_DROPOUT
+            if not _are_close(self._expected(case, mode), self._ask(case, mode)):
+                return "it computes something else in training mode, dropout aside"
+        if draws_differ(wanted) and self._sampled_cases < _MAX_SAMPLED_CASES:
+            self._sampled_cases += 1
+            mode = Mode.TRAINING_OFTEN
+            if distributions_differ(self._expected(case, mode), self._ask(case, mode)):
                 return "its dropout has another rate, scale or place than the task asks for"
-    return None
-
-
-def gradient_fault(attempt: Attempt) -> str | None:
-    """How its gradients differ from the solution's, if they do."""
-    if any(answer.changed_inputs for answer in attempt.answers.values()):
-        return None  # That is reported already, and upsets autograd too.
-    for case in attempt.key.cases.drills:
-        wanted = attempt.key.expected(case, Mode.GRADIENTS)
-        if wanted.error or not wanted.finite or attempt.ask(case).error:
-            continue
-        if fault := _gradient_fault_on(attempt, case, wanted):
-            return fault
-    return None
-
-
-def _gradient_fault_on(attempt: Attempt, case: TaskCase, solution: Answer) -> str | None:
-    wanted = Answer.of(solution.value["inputs"])
-    if not attempt.key.is_layer and not any(array.any() for array in wanted.arrays):
         return None
-    answer = attempt.ask(case, Mode.GRADIENTS)
-    if answer.error:
-        # A function in NumPy refuses gradients aloud, and so misleads nobody.
-        return f"its backward pass fails: {answer.error}" if attempt.key.is_layer else None
-    if (cut_off := answer.value["cut_off"]) and not solution.value["cut_off"]:
-        names = ", ".join(map(repr, cut_off[:4]))
-        return f"no gradient reaches {names}, as after detach() or .data, so it cannot learn"
-    if answer.value["unregistered"] > solution.value["unregistered"]:
-        return UNREGISTERED
-    actual = Answer.of(answer.value["inputs"])
-    if _close(wanted, actual) or not attempt.agrees(case):
-        return None
-    if not any(array.any() for array in wanted.arrays):
-        return None
-    if not actual.finite:
-        return "its gradient is NaN or infinite"
-    if not any(array.any() for array in actual.arrays):
-        return "no gradient reaches its input, so nothing before it can learn"
-    plain = Mode.TRAINING_WITHOUT_DROPOUT
-    if is_random(attempt.key.expected(case, plain)) or is_random(attempt.ask(case, plain)):
-        return None
-    return "its gradient is wrong, as when one step is detached or goes through .item()"
+
+    def _gradient_fault_on(self, case: TaskCase) -> str | None:
+        in_solution = self._expected(case, Mode.GRADIENTS).value
+        wanted = Answer.of(in_solution["inputs"])
+        if not self._key.is_layer and not wanted.numbers.any():
+            return None
+        ruling = self._failure(GRADIENTS, case)
+        if ruling and (error := error_of(ruling.finding)):
+            # A function in NumPy refuses gradients aloud, and so misleads nobody.
+            return f"its backward pass fails: {error}" if self._key.is_layer else None
+        backward = self._ask(case, Mode.GRADIENTS)
+        if backward.error:
+            return None
+
+        in_work = backward.value
+        if in_work["cut_off"] and not in_solution["cut_off"]:
+            names = ", ".join(map(repr, in_work["cut_off"][:4]))
+            return f"no gradient reaches {names}, as after detach() or .data, so it cannot learn"
+        if self._failure(TRAINABLE, case):
+            return _UNREGISTERED
+
+        # Work that computes something else has other gradients too, and has paid for that.
+        actual = Answer.of(in_work["inputs"])
+        if not wanted.numbers.any() or not self._agrees_in_eval_mode(case):
+            return None
+        if ruling:
+            return "its gradient is NaN or infinite"
+        if _are_close(wanted, actual):
+            return None
+        if not actual.numbers.any():
+            return "no gradient reaches its input, so nothing before it can learn"
+        if self._is_random_without_dropout(case):
+            return None
+        return "its gradient is wrong, as when one step is detached or goes through .item()"
 
 
-def is_random(draws: Answer) -> bool:
-    """Whether two draws differ."""
-    return not draws.error and not agree(*map(Answer.of, draws.arrays[0]))
+def draws_differ(two_draws: Answer) -> bool:
+    if two_draws.error:
+        return False
+    first, second = two_draws.arrays[0]
+    return not agree(Answer.of(first), Answer.of(second))
 
 
-def _close(expected: Answer, actual: Answer) -> bool:
+def _are_close(expected: Answer, actual: Answer) -> bool:
     return distance(expected, actual) <= _LOOSER
 
 
-def _distributions_differ(expected: Answer, actual: Answer) -> bool:
+def distributions_differ(expected: Answer, actual: Answer) -> bool:
     """A Kolmogorov-Smirnov test on each number, with a bound that holds for any distribution."""
-    if expected.error or not actual.has_form_of(expected):
-        return not expected.error
-    (first,), (second,) = expected.arrays, actual.arrays
-    count, numbers = first.shape
-    slack = FLOATS.rounding * np.abs(first).max(axis=0, initial=FLOATS.least_scale)
+    if expected.error:
+        return False
+    if not actual.has_form_of(expected):
+        return True
+    [first], [second] = expected.arrays, actual.arrays  # [draws, numbers]
+    draws, numbers = first.shape
+    slack = ROUGHLY.rounding * np.abs(first).max(axis=0, initial=ROUGHLY.least_scale)
 
     def excess(low: Array, high: Array) -> float:
-        """The most by which more of ``low`` than of ``high`` lies below some value."""
-        below = (low[:, None] <= low).mean(axis=0) - (high[:, None] <= low + slack).mean(axis=0)
-        return float(below.max())
+        """The most by which more of ``low`` than of ``high`` lies below one of low's values."""
+        share_of_low = (low[:, None] <= low).mean(axis=0)  # [draws, numbers]
+        share_of_high = (high[:, None] <= low + slack).mean(axis=0)
+        return float((share_of_low - share_of_high).max())
 
-    bound = sqrt(log(2 * numbers / _FALSE_ALARMS) / count)
+    bound = sqrt(log(2 * numbers / _FALSE_ALARMS) / draws)
     return max(excess(first, second), excess(second, first)) > bound

@@ -7,8 +7,7 @@ from itertools import combinations
 import networkx as nx
 import numpy as np
 
-from gnncheck.generators.families import atlas
-from gnncheck.generators.hard_pairs import cycles
+from gnncheck.generators.families import atlas, cycles
 from gnncheck.properties.claims.beyond.bounds import HIDDEN, outputs, stays_within
 from gnncheck.properties.claims.beyond.ties import WL_TIES, small_ties, tied_by
 from gnncheck.properties.claims.case import ClaimCase

@@ -7,6 +7,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from gnncheck.generators import hard_pairs
+from gnncheck.generators.families import cycles
 from gnncheck.generators.pairs import cfi_pairs, strongly_regular_pairs, wl_tied_pairs
 from gnncheck.generators.strategies import graphs
 from gnncheck.properties.claims.claim import Inputs
@@ -26,7 +27,7 @@ def strong_ties() -> Iterator[Pair]:
     """The small ties, which the tests on pairs of nodes all split, then larger ones."""
     yield from small_ties()
     yield hard_pairs.rook_and_shrikhande()
-    sun = Graph.from_edges(6, [*hard_pairs.cycles(6).edges(), (0, 2), (2, 4), (0, 4)])
+    sun = Graph.from_edges(6, [*cycles(6).edges(), (0, 2), (2, 4), (0, 4)])
     yield hard_pairs.cfi_pair(sun)
     yield from combinations(hard_pairs.chang_graphs()[:3], 2)
 

@@ -3,6 +3,7 @@
 import ast
 import re
 import sys
+from collections.abc import Iterable
 from functools import partial
 from importlib.machinery import ModuleSpec
 from pathlib import PurePosixPath
@@ -19,8 +20,10 @@ NEEDS_REAL_PACKAGE = (
 )
 
 
-class Work:
+class StudentFiles:
     """One student's files, which may import one another. Nothing is written to disk.
+
+    It puts itself into ``sys.meta_path``, where it is the finder and the loader of those files.
 
     Attributes:
         notes: what the teacher should know about what was chosen.
@@ -31,8 +34,9 @@ class Work:
         self.notes: list[str] = []
         self.doubts: list[str] = []
         self._programs = [Program(name, cells) for name, cells in files.items()]
-        for name in [name for name in sys.modules if name.startswith("gnncheck.reference")]:
-            del sys.modules[name]
+        for name in list(sys.modules):
+            if name.startswith("gnncheck.reference"):
+                del sys.modules[name]  # So that importing it comes to find_spec, which refuses.
         # The student's own `utils` or `test` comes before any that happens to be installed.
         sys.meta_path.insert(0, self)
         shims.install()
@@ -45,37 +49,52 @@ class Work:
 
     def define(self, name: str) -> object:
         """The last real definition of ``name``: not an import, and not the starter's stub."""
-        bound = [(p, node) for p in self._programs if (node := p.statements.binding(name))]
-        if not bound:
-            causes = filter(None, (program.why_missing(name) for program in self._programs))
-            raise Stopped(": ".join([f"{name} is not defined", *causes]))
-        written = [program for program, node in bound if _is_written(node)]
-        chosen = written[-1] if written else bound[-1][0]
-        if len({ast.dump(node) for program, node in bound if program in written}) > 1:
-            self.notes.append(
-                f"Several files define {name}. That in {chosen.file_name} was marked."
-            )
+        chosen = self._file_that_defines(name)
         versions = filter(_is_written, chosen.statements.definitions(name))
-        if len(set(map(ast.dump, versions))) > 1:
+        if _count_distinct(versions) > 1:
             self.doubts.append(f"It defines {name} more than once, and the last was marked.")
         try:
             return chosen.define(name)
         except InputError as error:
             raise Stopped(f"{name} could not be defined: {error}") from None
 
+    def _file_that_defines(self, name: str) -> Program:
+        binding: list[Program] = []
+        written: list[tuple[Program, ast.stmt]] = []
+        for program in self._programs:
+            statement = program.statements.binding(name)
+            if statement is None:
+                continue
+            binding.append(program)
+            if _is_written(statement):
+                written.append((program, statement))
+
+        if not binding:
+            causes = filter(None, (program.why_missing(name) for program in self._programs))
+            raise Stopped(": ".join([f"{name} is not defined", *causes]))
+        if not written:
+            return binding[-1]
+        last, _ = written[-1]
+        if _count_distinct(statement for _, statement in written) > 1:
+            self.notes.append(f"Several files define {name}. That in {last.file_name} was marked.")
+        return last
+
     def describe(self, error: BaseException) -> str:
         """An exception, with its place in the student's files."""
-        in_use = (value for program in self._programs for value in vars(program.module).values())
+        in_use: list[object] = []
+        for program in self._programs:
+            in_use += vars(program.module).values()
         if shims.may_have_caused(error, in_use):
             self.doubts.append(NEEDS_REAL_PACKAGE)
+        # Only the file that it passed through adds a line number.
         return max((program.describe(error) for program in self._programs), key=len)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name.startswith("gnncheck"):
             raise ImportError("a submission may not import gnncheck, which holds the answers")
         folder = f"/{name.replace('.', '/')}/"
-        inside = any(folder in f"/submission/{program.file_name}" for program in self._programs)
-        if inside or self._program(name):
+        is_folder = any(folder in _path_of(program) for program in self._programs)
+        if is_folder or self._program(name):
             return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
         return None
 
@@ -91,10 +110,17 @@ class Work:
         stem = re.escape("/" + module_name.replace(".", "/"))
         # Uploaded again, utils.py is utils-1.py on Canvas, and utils (1).py after a download.
         ending = re.compile(rf"{stem}(/__init__|(-\d+| ?\(\d+\))*)\.py$")
-        found = [p for p in self._programs if ending.search(f"/submission/{p.file_name}")]
-        folders = [PurePosixPath(program.file_name).parent for program in found]
-        copies = [p for p, folder in zip(found, folders, strict=True) if folder == folders[0]]
-        return copies[-1] if copies else None
+        found = [program for program in self._programs if ending.search(_path_of(program))]
+        if not found:
+            return None
+        # The last upload counts, but a namesake in another folder is no upload of this file.
+        folder = PurePosixPath(found[0].file_name).parent
+        uploads = [each for each in found if PurePosixPath(each.file_name).parent == folder]
+        return uploads[-1]
+
+
+def _path_of(program: Program) -> str:
+    return f"/submission/{program.file_name}"
 
 
 def _attribute(program: Program, name: str) -> object:
@@ -106,7 +132,12 @@ def _attribute(program: Program, name: str) -> object:
         raise AttributeError(str(error)) from None
 
 
+def _count_distinct(statements: Iterable[ast.stmt]) -> int:
+    return len({ast.dump(statement) for statement in statements})
+
+
 def _is_written(node: ast.stmt) -> bool:
+    """Whether a student wrote it: it is no import, and no stub that never returns anything."""
     if isinstance(node, ast.FunctionDef | ast.ClassDef):
         return any(isinstance(part, ast.Return) for part in ast.walk(node))
     return not isinstance(node, ast.Import | ast.ImportFrom)

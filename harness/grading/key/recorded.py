@@ -1,0 +1,206 @@
+"""A key from a practice file, whose recorded answers stand in for the solution."""
+
+import hashlib
+import json
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from gnncheck.grading.assignment import Task, unreadable_practice
+from gnncheck.grading.key.comparing import compare_with
+from gnncheck.grading.key.key import BIASES, Key, Mistake, Solution
+from gnncheck.grading.key.signature import Signature
+from gnncheck.grading.key.written_cases import WrittenCall, packed
+from gnncheck.grading.running.answers import Answer, Shape
+from gnncheck.grading.running.arguments import Pickled
+from gnncheck.grading.running.callee import Callee, Mode, Rules
+from gnncheck.grading.running.plain import from_plain, to_plain
+from gnncheck.grading.running.weight_uses import is_vector
+from gnncheck.loading.notebooks import Program
+from gnncheck.reference.graphs.graph import Array
+
+_UNRECORDED = "no answer was recorded: the file was edited, or another gnncheck or NumPy made it"
+#: Files up to release 0.2.0 list no biases. Their answers without biases had these names at zero.
+_ZEROED_IN_OLD_FILES = re.compile(r"bias|(^|\.)b_?\d*$")
+
+_parse = cache(json.loads)
+
+
+class Recording(msgspec.Struct):
+    """One solution's part of a practice file. Answers are stored under the labels of their calls.
+
+    Attributes:
+        shapes: for each variant, those of the solution's parameters.
+        order: the parameters' names, since a tool that formats JSON may sort the keys.
+        mistakes: each one's message, its answers and, if it is set, its mark.
+        facts: see ``Key.fact``.
+        compare: the code of the teacher's function of that name.
+    """
+
+    signature: Signature
+    shapes: list[dict[str, Shape]]
+    answers: dict[str, Any]
+    mistakes: list[list[Any]]
+    calls: list[dict[str, Any]] | None = None
+    facts: dict[str, Any] = {}
+    compare: str | None = None
+    others: list["Recording"] = []
+    order: list[list[str]] = []
+
+
+def call_label(variant: int, is_zeroed: bool, arguments: Mapping[str, Any], mode: Mode) -> str:
+    """What an answer is stored under. ``is_zeroed`` says that the biases are at zero."""
+    call = [variant, is_zeroed, arguments]
+    if mode is not Mode.EVAL:
+        call.append(mode.name)
+    return hashlib.sha256(json.dumps(call, default=_as_json).encode()).hexdigest()[:16]
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Pickled):
+        return value.label
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return asdict(value)
+
+
+def recorded_key(task: Task, seed: int) -> Key:
+    """The key of a task in a practice file."""
+    try:
+        stored = _parse(Path(task.source).read_bytes())["recordings"][task.name]
+        key = Key(task, seed, recorded_solution(stored, task))
+        errors = [key.expected(case).error for case in key.cases.all]
+    except (ValueError, LookupError, TypeError) as error:
+        raise unreadable_practice(task.source, repr(error)) from None
+    if _UNRECORDED in errors:
+        raise unreadable_practice(task.source, _UNRECORDED)
+    return key
+
+
+def recorded_solution(stored: Any, task: Task) -> Solution:
+    """The solution that a :class:`Recording` in JSON stands for."""
+    recording = msgspec.convert(stored, Recording)
+    signature = _signature_in_order(recording.signature)
+
+    calls: list[WrittenCall] | None = None
+    if recording.calls is not None:
+        calls = []
+        for place, call in enumerate(recording.calls):
+            calls.append({name: packed(name, from_plain(call[name]), place) for name in call})
+
+    compare = None
+    if recording.compare is not None:
+        function = Program("compare.py", [recording.compare]).define(task.compare)
+        compare = compare_with(function, signature.argument_names)
+
+    def replaying(each: Recording) -> Solution:
+        biases = _biases_in(each)
+        callee = partial(_Replay, each.answers, _shapes_in_order(each), biases)
+        facts = {**each.facts, BIASES: biases}
+        return Solution(signature, callee, calls=calls, compare=compare, facts=facts)
+
+    def mistakes() -> list[Mistake]:
+        biases = _biases_in(recording)
+        return [
+            Mistake(why, _Replay(answers, [], biases), *points)
+            for why, answers, *points in recording.mistakes
+        ]
+
+    others = [replaying(other) for other in recording.others]
+    return replace(replaying(recording), mistakes=mistakes, others=others)
+
+
+def _signature_in_order(signature: Signature) -> Signature:
+    constructor = signature.constructor
+    if constructor is not None:
+        constructor = _in_order(constructor, signature.constructor_parameters)
+    call = _in_order(signature.call, signature.call_parameters)
+    return replace(signature, constructor=constructor, call=call)
+
+
+def _shapes_in_order(recording: Recording) -> list[dict[str, Shape]]:
+    if not recording.order:  # A file of release 0.1.0.
+        return recording.shapes
+    variants = zip(recording.shapes, recording.order, strict=True)
+    return [_in_order(shapes, names) for shapes, names in variants]
+
+
+def _in_order(table: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    """The table with these names first."""
+    return {name: table[name] for name in names if name in table} | table
+
+
+def _biases_in(recording: Recording) -> list[list[str]]:
+    """For each variant, the parameters that were zero in the answers without biases."""
+    if BIASES in recording.facts:
+        return msgspec.convert(recording.facts[BIASES], list[list[str]])
+    biases = []
+    for shapes in recording.shapes:
+        zeroed = [name for name in shapes if _ZEROED_IN_OLD_FILES.search(name)]
+        if not all(is_vector(shapes[name]) for name in zeroed):
+            # Those answers lack a matrix, and would pass work that leaves out its term.
+            return [[] for _ in recording.shapes]
+        biases.append(zeroed)
+    return biases
+
+
+class _Replay(Callee):
+    """A callee that looks its answers up."""
+
+    def __init__(
+        self,
+        answers: Mapping[str, Any],
+        shapes: Sequence[dict[str, Shape]],
+        biases: Sequence[Collection[str]],
+    ) -> None:
+        self._answers = answers
+        self._shapes = shapes
+        self._biases = biases
+        self._zeroed_layers: set[int] = set()
+
+    def set_rules(self, rules: Rules) -> None:
+        """The answers were recorded under these rules."""
+
+    def build(
+        self, layer: int, arguments: Mapping[str, Any], first_call: Mapping[str, Any]
+    ) -> None:
+        """The answers were recorded from the layer that this would build."""
+
+    def build_again(self, layer: int, new_layer: int, perturbation_seed: int) -> None:
+        """No other layer's answers were recorded."""
+
+    def assign(self, layer: int, values: Mapping[str, Array]) -> None:
+        """The same seed gave the same weights when the answers were recorded, biases aside."""
+        biases = [values[name] for name in self._biases[layer]]
+        if biases and not any(bias.any() for bias in biases):
+            self._zeroed_layers.add(layer)
+
+    def parameters(self, layer: int) -> dict[str, Shape]:
+        return self._shapes[layer]
+
+    def call(self, layer: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
+        is_zeroed = layer in self._zeroed_layers
+        stored = self._answers.get(call_label(layer, is_zeroed, arguments, mode))
+        if stored is None:
+            return Answer(error=_UNRECORDED)
+        result, error, changed = stored
+        is_tagged = isinstance(result, list) and result and isinstance(result[0], str)
+        if isinstance(result, list) and not is_tagged:
+            result = _from_bare_arrays(result)
+        return Answer.from_json([result, error, changed])
+
+
+def _from_bare_arrays(stored: list[Any]) -> Any:
+    """Release 0.1.0 stored a result as its arrays, each as a kind, a shape and float64 in hex."""
+    dtypes = {"f": float, "b": bool}
+    arrays = []
+    for kind, shape, digits in stored:
+        numbers = np.frombuffer(bytes.fromhex(digits), "<f8")
+        arrays.append(numbers.reshape(shape).astype(dtypes.get(kind, int)))
+    return to_plain(arrays[0] if len(arrays) == 1 else arrays)

@@ -1,0 +1,266 @@
+"""Searches for the values under which a student's layer gives the solution's answers."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, cached_property
+from itertools import chain, islice
+from math import prod
+
+import numpy as np
+
+from gnncheck.grading.key.cases import TaskCase
+from gnncheck.grading.key.key import Key
+from gnncheck.grading.key.work import Work
+from gnncheck.grading.matching.candidates import MAX_NUMBERS, Candidate, Sides, paired
+from gnncheck.grading.matching.rearranging import has_room, rearrangements
+from gnncheck.grading.matching.tracing import ColumnMatcher, WeightUse, weight_uses
+from gnncheck.grading.running.answers import Answer, agree, distance
+from gnncheck.grading.running.callee import Mode
+from gnncheck.grading.running.weight_uses import is_vector
+from gnncheck.properties.engine.tolerance import ROUGHLY
+from gnncheck.reference.graphs.graph import Array
+
+_MAX_HEADS = 8
+_TRIES_IN_A_ROUND = 16
+
+
+class Matcher:
+    """Sets the parameters of work whose layers have been built.
+
+    Attributes:
+        key: the one to mark by. It has the biases at zero if the work has no room for them.
+        matched: whether the work's weights are known to be the right ones.
+        several_heads: whether the work turned out to be several copies of the solution.
+    """
+
+    def __init__(self, key: Key, work: Work) -> None:
+        self._work = work
+        self._biases = cache(self._find_biases)
+        self._shapes = cache(work.callee.parameters)
+        #: For each variant that gives the solution's answer, the candidates that are left.
+        self._untried: dict[int, Iterator[Candidate]] = {}
+        self._last_found: Candidate | None = None
+        self.key = key
+        self.matched = True
+        self.several_heads = False
+        if key.has_biases and not has_room(self._sides(0)):
+            self.key = key.without_biases()
+
+    def match(self, is_random: bool) -> None:
+        """Give each layer the best weights. Random work gets a guess, since no answer can tell."""
+        for probe in self.key.cases.probes:
+            guess = Candidate(paired(self._sides(probe.variant)))
+            self._work.assign(probe.variant, guess.values)
+            if is_random or self.several_heads:
+                continue
+            answer = self._work.ask(probe)
+            if not answer.error:
+                self._match_variant(probe, guess, answer)
+
+    @property
+    def knows_layout(self) -> bool:
+        """Whether each layer was matched, or has the parameters of one that was matched exactly."""
+        if self.matched:
+            return True
+        exact = [self._shapes(variant) for variant in self._untried]
+        return all(self._shapes(probe.variant) in exact for probe in self.key.cases.probes)
+
+    def rematch(self, wrong: TaskCase, right: Sequence[TaskCase]) -> bool:
+        """Weights may pass the probe by luck, so look for others that put a wrong case right.
+
+        They must keep the ``right`` cases of that variant right. If none do, nothing changes.
+        """
+        variant = wrong.variant
+        if variant not in self._untried:
+            return False
+        before = self._work.weights[variant]
+        probe = self.key.cases.probes[variant]
+        candidates = chain(self._traced([probe, wrong]), self._untried[variant])
+        for _, answer in self._try_each(candidates, wrong):
+            if self.key.accepts(wrong, answer) and all(map(self._is_right, [probe, *right])):
+                return True
+        self._work.assign(variant, before)
+        return False
+
+    def _is_right(self, case: TaskCase) -> bool:
+        return self.key.accepts(case, self._work.ask(case))
+
+    def _find_biases(self, variant: int) -> frozenset[str]:
+        if not any(map(is_vector, self._shapes(variant).values())):
+            return frozenset()
+        # On another layer, since one with a cache would keep what its first weights gave.
+        ask = self._work.new_layer(variant)
+        answer = ask(self.key.cases.probes[variant], Mode.BIASES)
+        return frozenset(name for name in answer.words if name)
+
+    def _sides(self, variant: int) -> Sides:
+        zeroed = self.key.zeroed[variant] if self.key.zeroed else ()
+        weights = self.key.weights[variant]
+        return Sides(
+            shapes=self._shapes(variant),
+            biases=self._biases(variant),
+            weights={name: weight for name, weight in weights.items() if name not in zeroed},
+            weight_biases=frozenset(self.key.biases()[variant]),
+        )
+
+    def _match_variant(self, probe: TaskCase, guess: Candidate, answer: Answer) -> None:
+        if self.matched:
+            candidates = self._candidates(probe, like=self._last_found)
+        else:  # The mark no longer depends on this variant.
+            candidates = islice(self._candidates(probe, like=None), _TRIES_IN_A_ROUND - 1)
+        trials = chain([(guess, answer)], self._try_each(candidates, probe))
+        best, is_explained = self._search(probe, trials, candidates)
+
+        if not is_explained:
+            sides = self._sides(probe.variant)
+            self.several_heads = self._has_several_heads(probe)
+            has_weights = bool(sides.weights) or any(prod(s) > 1 for s in sides.shapes.values())
+            if has_weights and not self.several_heads:
+                self.matched = False
+        self._last_found = best
+        self._work.assign(probe.variant, best.values)
+
+    def _candidates(self, probe: TaskCase, like: Candidate | None) -> Iterator[Candidate]:
+        """Values to try, likeliest first. Each kind is worked out only if it is needed."""
+        sides = self._sides(probe.variant)
+        yield from islice(rearrangements(sides, like), 1)
+        yield from self._traced([probe])
+        in_use = self._without_idle_parameters(probe)
+        if next(rearrangements(in_use), None) is not None:
+            sides = in_use
+        yield from rearrangements(sides, like)
+
+    def _traced(self, cases: Sequence[TaskCase]) -> Iterator[Candidate]:
+        """The values that follow from what each parameter is applied to on these cases."""
+        variant = cases[0].variant
+
+        def uses_under(values: Mapping[str, Array]) -> list[WeightUse]:
+            self._work.assign(variant, values)
+            return weight_uses(list(self._work.ask_each(cases, Mode.WEIGHT_INPUTS)))
+
+        wanted = weight_uses([self.key.expected(case, Mode.WEIGHT_INPUTS) for case in cases])
+        if wanted:
+            for order in (wanted, wanted[::-1]):
+                yield Candidate(ColumnMatcher(self._sides(variant), order).match(uses_under))
+
+    def _without_idle_parameters(self, probe: TaskCase) -> Sides:
+        """Leaves out parameters that change nothing, each of which would multiply the search."""
+        sides = self._sides(probe.variant)
+        if sum(map(prod, sides.shapes.values())) > MAX_NUMBERS:
+            return sides
+        rng = np.random.default_rng(0)
+        values = {name: rng.uniform(-0.7, 0.7, shape) for name, shape in sides.shapes.items()}
+        before = self._answer_under(values, probe)
+        in_use = {}
+        for name, shape in sides.shapes.items():
+            after = self._answer_under({**values, name: rng.uniform(-0.7, 0.7, shape)}, probe)
+            if distance(before, after) != 0:
+                in_use[name] = shape
+        return replace(sides, shapes=in_use)
+
+    def _search(
+        self,
+        probe: TaskCase,
+        trials: Iterator[tuple[Candidate, Answer]],
+        untried: Iterator[Candidate],
+    ) -> tuple[Candidate, bool]:
+        """The best candidate, and whether it gives the solution's answer or a known mistake's."""
+        biases = self._biases(probe.variant)
+
+        def zeroes_only_biases(candidate: Candidate) -> bool:
+            return all(value.any() or name in biases for name, value in candidate.values.items())
+
+        known = _KnownMistakes(self.key, probe)
+        tried: list[tuple[Candidate, Answer]] = []
+        mistaken: list[Candidate] = []
+        while True:
+            this_round = []
+            for candidate, answer in islice(trials, _TRIES_IN_A_ROUND):
+                if self.key.accepts(probe, answer):
+                    self._untried[probe.variant] = untried
+                    return candidate, True
+                this_round.append((candidate, answer))
+            tried += this_round
+            # One more round follows a known mistake, in case its weights were only exchanged.
+            # Right work with a weight set to zero can look like one too, so that decides nothing.
+            if not this_round or any(map(zeroes_only_biases, mistaken)):
+                break
+            mistaken += [candidate for candidate, answer in this_round if known.include(answer)]
+
+        if mistaken:
+            return max(mistaken, key=zeroes_only_biases), True
+        expected = self.key.expected(probe)
+        closest, _ = min(tried, key=lambda trial: distance(expected, trial[1]))
+        return closest, False
+
+    def _try_each(
+        self, candidates: Iterable[Candidate], case: TaskCase
+    ) -> Iterator[tuple[Candidate, Answer]]:
+        for candidate in candidates:
+            yield candidate, self._answer_under(candidate.values, case)
+
+    def _answer_under(self, values: Mapping[str, Array], case: TaskCase) -> Answer:
+        self._work.assign(case.variant, values)
+        return self._work.ask(case)
+
+    def _has_several_heads(self, probe: TaskCase) -> bool:
+        """Whether it is several copies of the solution, joined, summed or averaged."""
+        sides = self._without_idle_parameters(probe)
+        arrays = self.key.expected(probe).arrays
+        if not (sides.weights and sides.shapes and arrays):
+            return False
+        heads, sides = _as_heads(sides)
+        if not 2 <= heads <= _MAX_HEADS:
+            return False
+
+        one_head = arrays[0]
+        joined, summed, averaged = np.hstack([one_head] * heads), heads * one_head, one_head
+        merged = [Answer.of(each) for each in (joined, summed, averaged)]
+        candidates = islice(rearrangements(sides), 3 * _TRIES_IN_A_ROUND)
+        for _, answer in self._try_each(candidates, probe):
+            if any(agree(each, answer) for each in merged):
+                return True
+        return False
+
+
+def _as_heads(sides: Sides) -> tuple[int, Sides]:
+    """How often the largest weight fits, and the weights repeated if the heads share a tensor."""
+    largest = max(weight.size for weight in sides.weights.values())
+    fits = [prod(shape) // largest for shape in sides.shapes.values()]
+    if max(fits) < 2:
+        return sum(fits), sides
+    heads = max(fits)
+    if heads > _MAX_HEADS:
+        return heads, sides
+    stacked = {name: np.stack([weight] * heads) for name, weight in sides.weights.items()}
+    return heads, replace(sides, weights=stacked)
+
+
+class _KnownMistakes:
+    """Their answers to one case. A search asks very often, so their sums are compared first."""
+
+    def __init__(self, key: Key, case: TaskCase) -> None:
+        self._key = key
+        self._case = case
+
+    @cached_property
+    def _answers(self) -> list[Answer]:
+        return [sheet(self._case) for _, sheet in self._key.mistakes]
+
+    @cached_property
+    def _sums_and_slacks(self) -> Array:
+        """``[2, mistakes]``."""
+        return np.array([_sum_and_slack(answer) for answer in self._answers]).reshape(-1, 2).T
+
+    def include(self, answer: Answer) -> bool:
+        sums, slacks = self._sums_and_slacks
+        total, _ = _sum_and_slack(answer)
+        near = np.flatnonzero(abs(sums - total) <= slacks)
+        return any(agree(self._answers[place], answer) for place in near)
+
+
+def _sum_and_slack(answer: Answer) -> tuple[float, float]:
+    """The sum of its numbers, and how far from that the sum of an answer that agrees can be."""
+    numbers = np.nan_to_num(answer.numbers, posinf=0, neginf=0)
+    scale = abs(numbers).max(initial=ROUGHLY.least_scale)
+    return numbers.sum(), ROUGHLY.rounding * scale * numbers.size

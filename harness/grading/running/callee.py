@@ -1,0 +1,78 @@
+"""What marking may ask of a definition, wherever that definition runs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, NamedTuple, Protocol
+
+from gnncheck.grading.running.answers import Answer, Shape
+from gnncheck.reference.graphs.graph import Array
+
+
+class Mode(Enum):
+    """How a call is run, and so what its answer holds. Practice files store these names."""
+
+    EVAL = auto()
+    EVAL_WITHOUT_DROPOUT = auto()
+    TRAINING = auto()  # Two draws.
+    TRAINING_WITHOUT_DROPOUT = auto()  # Two draws, which differ if something else is random.
+    TRAINING_OFTEN = auto()  # Enough draws to tell their distribution.
+    GRADIENTS = auto()  # What a backward pass shows.
+    BIASES = auto()  # The names of the parameters that are biases.
+    WEIGHT_INPUTS = auto()  # What each parameter is applied to.
+    LIBRARIES = auto()  # The forbidden code and the ready-made layers that run.
+
+
+class Question(NamedTuple):
+    """The arguments of :meth:`Callee.call`."""
+
+    layer: int
+    arguments: Mapping[str, Any]
+    mode: Mode
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What a callee must know of its task.
+
+    Attributes:
+        constructor, call: all of the solution's parameters, also those that keep their defaults.
+        forbid: the code to watch for.
+    """
+
+    constructor: Sequence[str] = ()
+    call: Sequence[str] = ()
+    forbid: Sequence[str] = ()
+
+
+class Callee(Protocol):
+    """A function or a class of layers. Each layer that is built from it has a number."""
+
+    def set_rules(self, rules: Rules) -> None:
+        """Take note of the task's rules, before anything is built or called."""
+
+    def build(
+        self, layer: int, arguments: Mapping[str, Any], first_call: Mapping[str, Any]
+    ) -> None:
+        """Construct a layer. A lazy one takes its shapes from the arguments in ``first_call``."""
+
+    def build_again(self, layer: int, new_layer: int, perturbation_seed: int) -> None:
+        """Construct the same layer under a new number. With a seed, add noise to its weights."""
+
+    def parameters(self, layer: int) -> dict[str, Shape]:
+        """The layer's own parameters, without those that its constructor was given."""
+
+    def assign(self, layer: int, values: Mapping[str, Array]) -> None:
+        """Set these parameters, and put the others back as they were built."""
+
+    def call(self, layer: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
+        """Call the layer or, if none was built, the function. An exception is an answer too."""
+
+    def call_each(self, questions: Sequence[Question]) -> Iterator[Answer]:
+        """Several answers, all of which must be taken before anything else is asked."""
+        for question in questions:
+            yield self.call(*question)
+
+    def doubts(self) -> list[str]:
+        """Why lost marks may be no fault of the work, from what has happened so far."""
+        return []

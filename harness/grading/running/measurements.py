@@ -1,0 +1,125 @@
+"""What a definition does in training mode, and in a backward pass."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gnncheck.backends.copies import autograd_leaves
+from gnncheck.containers import tensors
+from gnncheck.grading.running.answers import Answer
+from gnncheck.grading.running.weight_uses import distinct_factors
+from gnncheck.properties.engine.seeding import seeded
+from gnncheck.properties.engine.tolerance import ROUGHLY
+from gnncheck.properties.engine.weights import Direction, shifted
+from gnncheck.reference.graphs.graph import Array
+
+_NUMBERS_IN_A_DRAW = 64
+
+
+@contextmanager
+def in_training(layer: Any) -> Iterator[None]:
+    """Training mode, after which a norm's running statistics are put back."""
+    if not isinstance(layer, nn.Module):
+        yield
+        return
+    saved = [(buffer, buffer.clone()) for buffer in layer.buffers()]
+    layer.train()
+    try:
+        yield
+    finally:
+        layer.eval()
+        for buffer, values in saved:
+            buffer.data = values
+
+
+def draws(call: Callable[[], Any], count: int) -> Array:
+    """``[count, numbers]``: for each of ``count`` calls, some of the numbers that it gave."""
+    rows = []
+    for _ in range(count):
+        numbers = Answer.of(call()).numbers
+        stride = len(numbers) // _NUMBERS_IN_A_DRAW + 1
+        rows.append(numbers[::stride])
+    return np.array(rows, np.float32)
+
+
+def gradients(call: Callable[[], Any], layer: Any, inputs: Sequence[Tensor]) -> dict[str, Any]:
+    """What a backward pass shows.
+
+    That is the gradient in each of the `inputs` that holds features, the names of the parameters
+    that matter but are `cut_off` from autograd, and how many weights it reaches that are
+    `unregistered`.
+    """
+    is_module = isinstance(layer, nn.Module)
+    parameters = dict(layer.named_parameters()) if is_module else {}
+    features = [tensor for tensor in inputs if _holds_features(tensor)]
+
+    with torch.enable_grad():
+        offsets = [_add_offset(tensor) for tensor in features]
+        result = _all_outputs(call)
+        trainable = [weight for weight in parameters.values() if weight.requires_grad]
+        slopes = _slopes(result, [*offsets, *trainable])
+
+    cut_off = []
+    for name, weight in parameters.items():
+        is_setting = not weight.requires_grad and weight.numel() <= 1  # Such as GIN's eps.
+        if id(weight) not in slopes and not is_setting and _matters(weight, call, result):
+            cut_off.append(name)
+
+    unregistered = 0
+    if is_module:  # Anything else has no parameters() that a weight could be missing from.
+        for leaf in autograd_leaves([result]):
+            if isinstance(leaf, nn.Parameter) and id(leaf) not in slopes:
+                unregistered += 1
+
+    input_slopes = [slopes.get(id(offset), torch.zeros_like(offset)) for offset in offsets]
+    return {"inputs": input_slopes, "unregistered": unregistered, "cut_off": cut_off}
+
+
+def _holds_features(tensor: Tensor) -> bool:
+    """Whether it holds continuous values, and no structure such as labels or a matrix of edges."""
+    if tensor.layout != torch.strided or not tensor.is_floating_point() or not tensor.dim():
+        return False
+    if tensor.requires_grad:  # Autograd would refuse to let an offset be added in place.
+        return False
+    fractions = (tensor != tensor.round()).sum()
+    return bool(fractions > 0.9 * tensor.numel())
+
+
+def _add_offset(tensor: Tensor) -> Tensor:
+    """Adds a small offset, whose gradient is that of the tensor.
+
+    It also moves the tensor off any tie or kink, where right code may have several gradients.
+    """
+    offset = 1e-3 * distinct_factors(tensor.numel()).view(tensor.shape)
+    offset = offset.to(tensor).requires_grad_()
+    tensor.add_(offset)
+    return offset
+
+
+def _all_outputs(call: Callable[[], Any]) -> Tensor:
+    """The numbers in all the tensors that a call returns, in one vector."""
+    with seeded(0):
+        by_path = dict(tensors(call(), ""))
+    parts = [by_path[path].to_dense().flatten().double() for path in sorted(by_path)]
+    return torch.cat([torch.zeros(0), *parts])
+
+
+def _slopes(result: Tensor, sources: Sequence[Tensor]) -> dict[int, Tensor]:
+    """The gradient of a weighted sum of the result, by the id of each source that it reaches."""
+    if not result.requires_grad or not sources:
+        return {}
+    found = torch.autograd.grad(result, sources, distinct_factors(len(result)), allow_unused=True)
+    return {
+        id(source): slope for source, slope in zip(sources, found, strict=True) if slope is not None
+    }
+
+
+def _matters(weight: Tensor, call: Callable[[], Any], result: Tensor) -> bool:
+    step = Direction.random(weight.data, torch.Generator().manual_seed(0))
+    with shifted([weight], [step]):
+        changed = _all_outputs(call)
+    return not ROUGHLY.agree(result.detach().numpy(), changed.detach().numpy())

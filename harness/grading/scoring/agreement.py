@@ -1,0 +1,149 @@
+"""Marks work by how far it agrees with the solution, and by the laws that it keeps."""
+
+from gnncheck.grading.records.marks import Mark
+from gnncheck.grading.scoring import doubts, near_misses
+from gnncheck.grading.scoring.attempt import Attempt
+from gnncheck.grading.scoring.default_laws import judge_default_laws
+from gnncheck.grading.scoring.diagnosis import Diagnosis, diagnose
+from gnncheck.grading.scoring.examples import failing_example
+from gnncheck.grading.scoring.listed_laws import search_listed_laws
+from gnncheck.grading.scoring.summaries import what_is_wrong, why_no_marks
+from gnncheck.grading.scoring.training import TRAINING_STATEMENTS, TrainingCheck
+from gnncheck.properties.laws.purity import DETERMINISTIC, STATELESS
+from gnncheck.properties.laws.robustness import GRADIENTS
+from gnncheck.properties.laws.training import TRAINING
+from gnncheck.sandbox.errors import Exhausted
+
+#: The share of the points that the laws carry. Agreement with the solution carries the rest.
+LAW_SHARE = 0.2
+#: What is left of the laws' share for work that is hardly ever right and makes no known mistake.
+FAR_OFF = 0.5
+#: The share of the mark that is lost for each fault that eval mode's numbers do not show.
+HIDDEN_FAULT_COST = 0.25
+
+#: Such faults, each by the name of its law, with what to tell the student.
+HiddenFaults = dict[str, str | None]
+
+
+def score_agreement(attempt: Attempt, mark: Mark) -> None:
+    """Fill in the mark."""
+    rounding_fault = _accept_rounding(attempt, mark)
+    default_laws = judge_default_laws(attempt)
+    is_trivial = bool(attempt.wrong) and attempt.ignores_its_input()
+    faults = {} if is_trivial else _hidden_faults(attempt, mark)
+    if rounding_fault:
+        faults[near_misses.ROUNDING] = rounding_fault
+    # Last, since the work may be stopped here and still be right.
+    if not attempt.wrong:
+        _try_costly_cases(attempt, mark)
+        if attempt.wrong:
+            default_laws = judge_default_laws(attempt)
+
+    mark.laws = {law.name: held for law, held in default_laws.items()}
+    diagnosis = diagnose(attempt, mark.laws)
+    statements = {law.name: law.statement for law in default_laws}
+    if attempt.key.task.laws and not is_trivial:
+        statements |= _use_listed_laws(attempt, faults, mark)
+    mark.award(
+        _points(attempt, mark, diagnosis, is_trivial) * (1 - HIDDEN_FAULT_COST) ** len(faults)
+    )
+
+    mark.laws |= dict.fromkeys(faults, False)
+    statements |= TRAINING_STATEMENTS | near_misses.STATEMENTS
+    mark.statements = {name: statements[name] for name in mark.broken_laws}
+    messages = [*diagnosis.messages, *filter(None, faults.values())]
+    mark.mistakes = list(dict.fromkeys(messages))
+    if is_trivial:
+        mark.summary = why_no_marks(attempt)
+    else:
+        mark.summary = what_is_wrong(attempt, breaks_a_law=bool(mark.broken_laws))
+
+    if not attempt.wrong:
+        return
+    if attempt.varies:
+        mark.review += doubts.doubts_about_lost_marks(attempt)
+    # Otherwise pasted code would not give the same answer again.
+    if default_laws[DETERMINISTIC] and default_laws.get(STATELESS, True):
+        mark.example = failing_example(attempt)
+
+
+def _points(attempt: Attempt, mark: Mark, diagnosis: Diagnosis, is_trivial: bool) -> float:
+    """What the work earns before its hidden faults are taken off."""
+    if diagnosis.set_mark is not None:
+        return diagnosis.set_mark
+    if is_trivial:
+        return 0
+    if not attempt.wrong and not mark.broken_laws:
+        return mark.max_score
+
+    shares = {case.share for case in attempt.answers}
+    lost_shares = {case.share for case in attempt.wrong}
+    agreement = 1 - len(lost_shares) / len(shares)
+    lawfulness = sum(mark.laws.values()) / len(mark.laws)
+    if not diagnosis.is_known and not attempt.is_sometimes_right:
+        # Nothing shows that work on the teacher's own cases reads its input at all.
+        lawfulness *= FAR_OFF if attempt.key.task.cases is None else 0
+    return mark.max_score * ((1 - LAW_SHARE) * agreement + LAW_SHARE * lawfulness)
+
+
+def _accept_rounding(attempt: Attempt, mark: Mark) -> str | None:
+    """Accepts answers that differ by rounding alone. If none was done, it gives that fault."""
+    if near_misses.differs_only_at_ties(attempt):
+        attempt.accept_all()
+        mark.review.append(doubts.ROUNDING)
+    fault = near_misses.rounding_fault(attempt)
+    if fault:
+        attempt.accept_all()
+    return fault
+
+
+def _hidden_faults(attempt: Attempt, mark: Mark) -> HiddenFaults:
+    faults: HiddenFaults = {}
+    if attempt.leaves_dropout_on:
+        faults[DETERMINISTIC.name] = None  # The diagnosis names it.
+    if type_fault := near_misses.type_fault(attempt):
+        faults[near_misses.RESULT_TYPE] = type_fault.message
+        if not type_fault.surely_matters:
+            mark.review.append(doubts.OTHER_TYPE)
+
+    check = TrainingCheck(attempt)
+    if attempt.key.is_layer:
+        if fault := check.training_fault():
+            faults[TRAINING.name] = fault
+        elif fault := check.gradient_fault():
+            faults[GRADIENTS.name] = fault
+    elif not attempt.wrong and (fault := check.gradient_fault()):
+        # Only the teacher knows whether a function is meant to be trained through.
+        mark.review.append(doubts.full_marks_but(fault))
+    return faults
+
+
+def _try_costly_cases(attempt: Attempt, mark: Mark) -> None:
+    """One at a time, until an answer is wrong or the work runs out of time or memory."""
+    for case in attempt.key.cases.all:
+        if not case.is_costly:
+            continue
+        try:
+            attempt.record([case])
+        except Exhausted:
+            mark.review.append(doubts.UNFINISHED)
+            return
+        if attempt.wrong:
+            return
+
+
+def _use_listed_laws(attempt: Attempt, faults: HiddenFaults, mark: Mark) -> dict[str, str]:
+    """Puts them in place of the default ones, and gives their statements."""
+    names = attempt.key.task.laws
+    statements = {}
+    if attempt.wrong or mark.broken_laws:
+        listed = search_listed_laws(attempt.key, attempt.work)
+        mark.laws = {law.name: held for law, held in listed.held.items()}
+        mark.example = listed.example
+        mark.review += listed.undecided
+        statements = {law.name: law.statement for law in listed.held}
+    else:  # Work that agrees keeps what the solution keeps.
+        mark.laws = dict.fromkeys(names, True)
+    can_be_trained = faults.keys().isdisjoint(TRAINING_STATEMENTS)
+    mark.laws |= {name: can_be_trained for name in names if name in TRAINING_STATEMENTS}
+    return statements

@@ -1,0 +1,144 @@
+"""Chooses the cases on which the engine judges the laws that earn partial credit.
+
+Work that gives the solution's answer to a case keeps there what the solution keeps. So most laws
+are tried only where answers are wrong, or may be right by luck. A law counts against a student
+only where the solution keeps it.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gnncheck.generators.choices import with_choices
+from gnncheck.grading.key.cases import TaskCase
+from gnncheck.grading.key.key import Key
+from gnncheck.grading.key.structures import LARGE_FEATURES
+from gnncheck.grading.key.work import Ask
+from gnncheck.grading.running.answers import Answer
+from gnncheck.grading.running.callee import Mode
+from gnncheck.grading.scoring.attempt import Attempt
+from gnncheck.grading.scoring.models import GraphModel, judge_cases, same_layer
+from gnncheck.properties.engine.judge import RERUNS, Case, Judge
+from gnncheck.properties.engine.law import Law
+from gnncheck.properties.engine.model import Setup, Traits
+from gnncheck.properties.laws.purity import DETERMINISTIC, INPUTS_UNCHANGED, STATELESS
+from gnncheck.properties.laws.robustness import ANY_GRAPH, FINITE
+from gnncheck.properties.laws.symmetry import EDGE_ORDER, PERMUTATION
+
+_WRONG_CASES_TRIED = 8
+_SMALL_CASE = 40
+
+
+def judge_default_laws(attempt: Attempt) -> dict[Law, bool]:
+    """Whether the work keeps each law that can be tried on it."""
+    key = attempt.key
+    has_one_right_answer = key.solution.compare is None
+    # The teacher's `compare` may accept what the solution would never give.
+    suspects = attempt.wrong if has_one_right_answer else list(attempt.answers)
+    writing = [case for case, answer in attempt.answers.items() if answer.changed_inputs]
+    held = {
+        ANY_GRAPH: _answers_keep(ANY_GRAPH, attempt, suspects),
+        FINITE: _answers_keep(FINITE, attempt, suspects),
+        INPUTS_UNCHANGED: _answers_keep(INPUTS_UNCHANGED, attempt, writing),
+        DETERMINISTIC: attempt.is_deterministic,
+    }
+    # Answers that change from call to call would break the further laws by chance.
+    if not has_one_right_answer or attempt.is_random:
+        return held
+    if key.is_layer:
+        held[STATELESS] = _is_stateless(attempt)
+        if not held[STATELESS]:
+            return held
+
+    cases = _cases_to_rearrange(attempt)
+    work = attempt.work
+    for law in symmetries(key):
+        is_broken = any(
+            _breaks_symmetry(law, key, case, work.ask, work.eval_mode) for case in cases
+        )
+        held[law] = not (is_broken and solution_keeps(key, law))
+    return held
+
+
+def _answers_keep(law: Law, attempt: Attempt, cases: Sequence[TaskCase]) -> bool:
+    """For a law that one call shows, so that the recorded answers will do."""
+    key = attempt.key
+    shaped_like = key.expected if key.solution.compare is None else None
+
+    def recorded(case: TaskCase, mode: Mode) -> Answer:
+        return attempt.answers[case]
+
+    for case in cases:
+        if judge_cases(law, [case], same_layer(recorded), shaped_like=shaped_like) is None:
+            continue
+        if judge_cases(law, [case], same_layer(key.expected)) is None:
+            return False
+    return True
+
+
+def _is_stateless(attempt: Attempt) -> bool:
+    """Fresh layers meet the calls that led up to the first two wrong answers of one variant."""
+    if not attempt.wrong:
+        return True
+    variant = attempt.wrong[0].variant
+    cases = [case for case in attempt.answers if case.variant == variant]
+    last = [case for case in attempt.wrong if case.variant == variant][:2][-1]
+    history = [attempt.key.cases.probes[variant], *cases[: cases.index(last) + 1]]
+    work = attempt.work
+
+    def fresh_layer(setup: Setup) -> Ask:
+        return work.new_layer(variant, weights=work.weights[variant])
+
+    return judge_cases(STATELESS, history, fresh_layer, eval_mode=work.eval_mode) is None
+
+
+def _cases_to_rearrange(attempt: Attempt) -> list[TaskCase]:
+    """Some of the cases whose answers are wrong in their values alone."""
+    key = attempt.key
+    wrong = []
+    for case in attempt.wrong:
+        answer = attempt.answers[case]
+        has_right_shape = answer.shapes == key.expected(case).shapes
+        if answer.is_sound and has_right_shape and case.group != LARGE_FEATURES:
+            wrong.append(case)
+    stride = max(len(wrong) // _WRONG_CASES_TRIED, 1)
+    cases = wrong[::stride]
+    if wrong and not key.signature.takes("x"):
+        # Without features, an answer is often right by the luck of one numbering.
+        cases += [case for case in attempt.right if not case.is_costly and case.size < _SMALL_CASE]
+    return cases
+
+
+def symmetries(key: Key) -> list[Law]:
+    """The laws that rearrange a case's graphs. The teacher's own cases have none."""
+    if key.task.cases is not None:
+        return []
+    if key.signature.takes("edge_index", "graph"):
+        return [PERMUTATION, EDGE_ORDER]
+    return [PERMUTATION]
+
+
+def solution_keeps(key: Key, law: Law) -> bool:
+    """A solution that breaks a symmetry on one case keeps it on the others by luck."""
+
+    def find() -> bool:
+        if key.solution.is_recorded:  # A practice file of 0.1.0 does not say.
+            return False
+        cases = [case for case in key.cases.affordable if case.group != LARGE_FEATURES]
+        return not any(_breaks_symmetry(law, key, case, key.expected, Mode.EVAL) for case in cases)
+
+    return key.fact(f"keeps {law.name}", find)
+
+
+def _breaks_symmetry(law: Law, key: Key, case: TaskCase, ask: Ask, eval_mode: Mode) -> bool:
+    rng = np.random.default_rng(case.size)
+    graphs = tuple(with_choices(graph, rng) for graph in case.graphs)
+    model = GraphModel(
+        spec=key.spec(case),
+        traits=Traits(probe=graphs[0]),
+        layer=same_layer(ask),
+        eval_mode=eval_mode,
+        template=case,
+        is_partition=key.task.is_partition,
+    )
+    return Judge(model).failure(law, Case(graphs, model.setup), RERUNS) is not None

@@ -1,0 +1,114 @@
+"""The smallest input on which work is wrong. It is run on the solution before it is shown."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from gnncheck.grading.key.cases import TaskCase
+from gnncheck.grading.key.key import Key
+from gnncheck.grading.key.structures import LARGE_FEATURES
+from gnncheck.grading.records.marks import Example
+from gnncheck.grading.running.answers import Answer, Shape
+from gnncheck.grading.running.host import Host
+from gnncheck.grading.scoring import printing
+from gnncheck.grading.scoring.attempt import Attempt
+from gnncheck.properties.engine.reduce import graph_steps, reduce
+from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.sandbox.errors import Stopped
+
+_REDUCTION_ATTEMPTS = 120
+
+
+def failing_example(attempt: Attempt) -> Example | None:
+    """An input that shows the work to be wrong, or None if none could be confirmed."""
+    # Large features come last, since their numbers are the hardest to read.
+    wrong = sorted(attempt.wrong, key=lambda case: (case.group == LARGE_FEATURES, case.size))
+    case = wrong[0]
+    answer = attempt.answers[case]
+    # The mark is decided, whatever the code does on other inputs.
+    if not attempt.matched:
+        with suppress(Stopped):
+            return _unmatched_example(attempt, wrong)
+        return None
+    with suppress(Stopped):
+        case, answer = _reduced(attempt, case, answer)
+    return _confirmed(attempt.key, case, answer, attempt.work.weights.get(case.variant, {}))
+
+
+def _unmatched_example(attempt: Attempt, wrong: list[TaskCase]) -> Example | None:
+    """The values that came closest mean nothing. Equal names do, and so does a result's form."""
+    key, work = attempt.key, attempt.work
+    shapes = {variant: work.callee.parameters(variant) for variant in work.weights}
+    for case in wrong:
+        weights = key.weights[case.variant]
+        expected = key.expected(case)
+        if shapes[case.variant] == _shapes_of(weights):
+            work.assign(case.variant, weights)
+            answer = work.ask(case)
+            if not key.accepts(case, answer):
+                smaller, answer = _reduced(attempt, case, answer)
+                return _confirmed(key, smaller, answer, weights)
+        elif attempt.answers[case].shapes != expected.shapes:
+            return replace(
+                printing.shown_input(key, case, {}),
+                expected=printing.form_of(expected),
+                actual=printing.form_of(attempt.answers[case]),
+            )
+    return None
+
+
+def _shapes_of(weights: Mapping[str, Array]) -> dict[str, Shape]:
+    return {name: weight.shape for name, weight in weights.items()}
+
+
+def _reduced(attempt: Attempt, case: TaskCase, answer: Answer) -> tuple[TaskCase, Answer]:
+    """A smaller case that goes wrong in the same way: by an error, or by its values."""
+    key = attempt.key
+    smallest = case, answer
+
+    def still_fails(graphs: tuple[Graph, ...]) -> bool:
+        nonlocal smallest
+        if not key.cases.allows(graphs):
+            return False
+        smaller = replace(case, graphs=graphs)
+        if not key.expected(smaller).is_sound:
+            return False
+        new_answer = attempt.work.ask(smaller)
+        if bool(new_answer.error) != bool(answer.error) or key.accepts(smaller, new_answer):
+            return False
+        smallest = smaller, new_answer
+        return True
+
+    if case.graphs:
+        reduce(case.graphs, still_fails, graph_steps(_rounded), attempts=_REDUCTION_ATTEMPTS)
+    return smallest
+
+
+def _rounded(graph: Graph) -> Iterator[Graph]:
+    if graph.x is not None:
+        yield graph.with_node(x=graph.x.round() + 0)  # Adding 0 turns -0.0 into 0.0.
+
+
+def _confirmed(
+    key: Key, case: TaskCase, answer: Answer, weights: Mapping[str, Array]
+) -> Example | None:
+    """The example, if its code makes the solution give what it calls expected."""
+    example = printing.shown_input(key, case, weights)
+    example.expected = printing.as_text(key, case, key.expected(case))
+    example.actual = printing.as_text(key, case, answer)
+    if key.solution.compare is not None:
+        example.expected = f"any right answer, such as {example.expected}"
+    if key.solution.is_recorded:  # Then the expected answer is that to this very call.
+        return example
+
+    code = example.code
+    if key.is_layer:
+        # The solution cannot take weights under a student's names, so then it gets its own.
+        own = key.weights[case.variant]
+        if not _shapes_of(own).items() <= _shapes_of(weights).items():
+            code = printing.shown_input(key, case, own).code
+    definitions = {key.task.defines: key.solution.definition}
+    pasted = Host(lambda *_: printing.run(code, definitions), key.task.compare)
+    # The arguments only tell the host which nodes a partition is of.
+    pasted_answer = pasted.call(0, key.cases.arguments(case))
+    return example if key.accepts(case, pasted_answer) else None

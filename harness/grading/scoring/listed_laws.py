@@ -1,0 +1,186 @@
+"""The laws that a task lists. The engine searches for a failure, on the work's own weights."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from gnncheck.generators.corpus import Corpus
+from gnncheck.generators.spec.field import Field
+from gnncheck.generators.spec.spatial_kinds import Spatial
+from gnncheck.generators.spec.spec import Spec
+from gnncheck.generators.spec.value_kinds import Scalar
+from gnncheck.grading.key.key import Key
+from gnncheck.grading.key.work import Ask, Work
+from gnncheck.grading.records.marks import Example
+from gnncheck.grading.running.callee import Mode
+from gnncheck.grading.scoring.models import GraphModel
+from gnncheck.grading.scoring.printing import shown_input
+from gnncheck.properties.engine.findings import Comparison
+from gnncheck.properties.engine.judge import Case, Judge
+from gnncheck.properties.engine.law import Draws, Law
+from gnncheck.properties.engine.model import Setup, Traits
+from gnncheck.properties.engine.search import Search, Status
+from gnncheck.properties.laws.geometry.probes import lively
+from gnncheck.properties.laws.geometry.representations import read_outputs
+from gnncheck.properties.laws.robustness import GRADIENTS, TRAINABLE
+from gnncheck.properties.laws.training import TRAINING
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs.graph import Graph
+from gnncheck.sandbox.errors import Stopped
+
+#: These are judged beside the solution's own training and gradients, in training.py.
+_NOT_SEARCHED = (TRAINING.name, GRADIENTS.name, TRAINABLE.name)
+#: Fewer than a check's, since a whole class waits.
+_DECISIVE_CASES = 20
+
+
+@dataclass
+class ListedLaws:
+    """What the engine's search found.
+
+    Attributes:
+        undecided: why a law that counts as held could not be decided.
+        example: an input on which the first broken law fails.
+    """
+
+    held: dict[Law, bool] = field(default_factory=dict)
+    undecided: list[str] = field(default_factory=list)
+    example: Example | None = None
+
+
+class _SearchWithoutReducing(Search):
+    """Leaves reducing for later, so that work which runs out of time there keeps its mark."""
+
+    def reduced(self, law: Law, case: Case) -> Case:
+        return case
+
+
+def search_listed_laws(key: Key, work: Work) -> ListedLaws:
+    """Search for a failure of each law, under each of the task's choices."""
+    found = ListedLaws()
+    failures = []
+    for law in _laws_to_search(key):
+        found.held[law] = True
+        # A law with a remedy is the one that is about such faults as dropout left on.
+        eval_mode = work.eval_mode if law.remedy is None else Mode.EVAL
+        for place, model in enumerate(models_of(key, work, eval_mode)):
+            outcome = _SearchWithoutReducing(model, Corpus(model.spec, key.seed)).outcome(law)
+            if outcome.case is not None:
+                found.held[law] = False
+                failures.append((law, model, place, outcome.case))
+                break
+            if outcome.status is not Status.PASSED:
+                found.undecided.append(f"The law {law.name} was not decided: {outcome.reason}.")
+    if failures:
+        with suppress(Stopped):
+            found.example = _smallest_failure(key, *failures[0])
+    return found
+
+
+def _laws_to_search(key: Key) -> list[Law]:
+    # Some laws import colour refinement, which students' processes must not inherit.
+    from gnncheck.properties.laws.registry import find_law
+
+    names = dict.fromkeys(key.task.laws)
+    laws = [find_law(name) for name in names if name not in _NOT_SEARCHED]
+    return [replace(law, thorough=False, cases=min(law.cases, _DECISIVE_CASES)) for law in laws]
+
+
+def _smallest_failure(
+    key: Key, law: Law, model: GraphModel, place: int, case: Case
+) -> Example | None:
+    """``place`` is that of the model among those for the task's choices."""
+    if law.draws is Draws.HISTORY:  # It is several calls, and an example is one.
+        return None
+    case = Search(model, Corpus(model.spec, key.seed)).reduced(law, case)
+    ruling = Judge(model).failure(law, case)
+    if ruling is None:
+        return None
+    if not key.solution.is_recorded:
+        solution = solution_models(key)[place]
+        if Judge(solution).failure(law, case) is not None:
+            return None
+
+    actual = ruling.reason
+    if isinstance(ruling.finding, Comparison):
+        change = ruling.finding.change()
+        actual = f"it does not, with {change}" if change else "it does not"
+    if case.setup.perturbation_seed:
+        actual += " (after noise was added to the weights)"
+    example = shown_input(key, model.case(case.graphs), {})
+    return replace(example, expected=f"the law {law.name} holds", actual=actual)
+
+
+def models_of(key: Key, work: Work, eval_mode: Mode) -> list[GraphModel]:
+    """A model for each combination of the task's choices. Its outputs move as the solution's."""
+    models = []
+    for model, stored in zip(_models(key, work, eval_mode), output_fields(key), strict=True):
+        outputs = Spec.from_dict(stored).outputs
+        models.append(replace(model, spec=replace(model.spec, outputs=outputs)))
+    return models
+
+
+def solution_models(key: Key) -> list[GraphModel]:
+    return models_of(key, solution_as_work(key), Mode.EVAL)
+
+
+def solution_as_work(key: Key) -> Work:
+    """The solution, with its layers built and their weights as they come."""
+    work = Work(key.new_callee(), key.cases, key.is_layer)
+    work.build()
+    return work
+
+
+def output_fields(key: Key) -> list[dict[str, Any]]:
+    """For each model, a stored spec with only the outputs."""
+
+    def find() -> list[dict[str, Any]]:
+        solutions = _models(key, solution_as_work(key), Mode.EVAL)
+        return [Spec(inputs={}, outputs=_outputs_of(key, each)).to_dict() for each in solutions]
+
+    return key.fact("outputs", find)
+
+
+def _outputs_of(key: Key, solution: GraphModel) -> dict[str, Field]:
+    """How each output moves in space. One that stays may have any width in the work."""
+    outputs = dict(solution.spec.outputs)
+    # Inference has read those of the teacher's own cases already.
+    if solution.spec.fields_of(Spatial) and key.task.cases is None:
+        [seen] = solution([solution.traits.probe])
+        for path, reading in read_outputs(lively(solution), {}).items():
+            row_shape = seen[path].values.shape[len(outputs[path].sides) :]
+            outputs[path] = replace(outputs[path], kind=reading.kind, shape=row_shape)
+    for path, output in outputs.items():
+        if output.kind == Scalar() and not output.is_flat:
+            outputs[path] = replace(output, shape=None)
+    return outputs
+
+
+def _models(key: Key, work: Work, eval_mode: Mode) -> list[GraphModel]:
+    def new_layer(variant: int, setup: Setup) -> Ask:
+        return work.new_layer(variant, setup.perturbation_seed)
+
+    templates = {(case.variant, case.choices_text): case for case in key.cases.each_choice}
+    models = []
+    for template in templates.values():
+        spec = key.spec(template)
+        model = GraphModel(
+            spec=spec,
+            traits=Traits(probe=_probe(spec, key.seed), can_perturb=key.is_layer),
+            layer=partial(new_layer, template.variant),
+            eval_mode=eval_mode,
+            template=template,
+            is_partition=key.task.is_partition,
+        )
+        models.append(model)
+    return models
+
+
+def _probe(spec: Spec, seed: int) -> Graph:
+    """A graph with no corner cases, since an error there would hide what the work does."""
+    graphs = Corpus(spec, seed).ordinary
+    if not graphs:
+        raise InputError("found no graph in this `domain`")
+    without_isolated_nodes = [graph for graph in graphs if graph.degrees().all()]
+    return max(without_isolated_nodes or graphs, key=lambda graph: graph.num_nodes)

@@ -1,0 +1,189 @@
+"""A definition as one more model for the engine. It is grading's one way to the laws."""
+
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Self
+
+import numpy as np
+
+from gnncheck.encode.results import split
+from gnncheck.generators.choices import SEED
+from gnncheck.generators.spec.batch import Level
+from gnncheck.generators.spec.field import Field
+from gnncheck.generators.spec.spec import Spec
+from gnncheck.generators.spec.value_kinds import Scalar
+from gnncheck.grading.key.cases import TaskCase
+from gnncheck.grading.key.work import Ask
+from gnncheck.grading.running.answers import Answer, arrays_by_path
+from gnncheck.grading.running.callee import Mode
+from gnncheck.properties.engine.findings import Comparison, is_sound
+from gnncheck.properties.engine.judge import Case, Judge, Ruling
+from gnncheck.properties.engine.law import Law
+from gnncheck.properties.engine.model import Call, Model, ModelError, Setup, ShapeError, Traits
+from gnncheck.properties.engine.outputs import Output, Part
+from gnncheck.properties.engine.tolerance import FLOAT32_EPSILON, ROUGHLY
+from gnncheck.reference.graphs.graph import Array, Graph
+
+_AS_GIVEN = Setup(precise=False)
+_CASE_NUMBER = "case"
+_WHOLE_CALL = Field(Level.BATCH, Scalar())
+_ANY_RESULT = Spec(inputs={}, outputs={"output": _WHOLE_CALL})
+
+
+@dataclass(eq=False, kw_only=True)
+class _TaskModel(Model):
+    """It computes in the definition's own floats, and all its randomness is its own.
+
+    Attributes:
+        layer: gives the way to ask the copy with some setup.
+        eval_mode: how to call it, unless the setup switches dropout off.
+    """
+
+    spec: Spec
+    traits: Traits
+    layer: Callable[[Setup], Ask]
+    eval_mode: Mode = Mode.EVAL
+    setup: Setup = _AS_GIVEN
+    epsilon: float = FLOAT32_EPSILON
+
+    def copy(self, setup: Setup | None = None) -> Self:
+        return replace(self, setup=setup or self.setup)
+
+    @cached_property
+    def _ask(self) -> Ask:
+        return self.layer(self.setup)
+
+    def _answer(self, case: TaskCase, mode: Mode | None = None) -> Answer:
+        if mode is None:
+            mode = self.eval_mode if self.setup.dropout else Mode.EVAL_WITHOUT_DROPOUT
+        answer = self._ask(case, mode)
+        if answer.error:
+            raise ModelError(answer.error)
+        return answer
+
+
+@dataclass(eq=False, kw_only=True)
+class GraphModel(_TaskModel):
+    """For laws that make or change graphs. These reach the definition as its spec says.
+
+    Attributes:
+        template: gives the variant, and the arguments that are not read from graphs.
+    """
+
+    template: TaskCase
+    is_partition: bool
+
+    def case(self, graphs: Sequence[Graph], spec: Spec | None = None) -> TaskCase:
+        """The call on these graphs."""
+        return replace(self.template, graphs=tuple(graphs), spec=spec or self.spec)
+
+    def call(self, graphs: Sequence[Graph], *, seed: int = 0, spec: Spec | None = None) -> Call:
+        spec = spec or self.spec
+        answer = self._answer(self.case(graphs, spec))
+        arrays = arrays_by_path(answer, self.is_partition)
+        call = split(spec.outputs, arrays, spec.batch(graphs))
+        return call._replace(changed=_changed_arguments(answer))
+
+
+@dataclass(eq=False, kw_only=True)
+class _CaseModel(_TaskModel):
+    """For laws that only repeat or observe a call, which a teacher's case allows too.
+
+    Such a case need have no graph. So the engine gets a placeholder that holds the case's number.
+    """
+
+    cases: Sequence[TaskCase]
+    solution: Ask | None
+
+    def _case(self, graphs: Sequence[Graph]) -> TaskCase:
+        [placeholder] = graphs
+        return self.cases[int(placeholder.whole[_CASE_NUMBER])]
+
+    def call(self, graphs: Sequence[Graph], *, seed: int = 0, spec: Spec | None = None) -> Call:
+        case = self._case(graphs)
+        answer = self._answer(case)
+        shape_error = None
+        if self.solution is not None:
+            expected = self.solution(case, Mode.EVAL)
+            if answer.shapes != expected.shapes:
+                shape_error = ShapeError("output", sum(answer.shapes, ()), sum(expected.shapes, ()))
+        return Call([_as_output(answer)], shape_error, _changed_arguments(answer))
+
+    def training_step(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:
+        mode = Mode.TRAINING if self.setup.training else None
+        return {"output": self._answer(self._case(graphs), mode).numbers}
+
+    def gradients(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:
+        backward = self._answer(self._case(graphs), Mode.GRADIENTS).value
+        return {"inputs": Answer.of(backward["inputs"]).numbers}
+
+    def unregistered_weights(self, graph: Graph) -> Mapping[str, bool]:
+        backward = self._answer(self._case([graph]), Mode.GRADIENTS).value
+        return {"a weight": False} if backward["unregistered"] else {}
+
+
+def judge_cases(
+    law: Law,
+    cases: Sequence[TaskCase],
+    layer: Callable[[Setup], Ask],
+    *,
+    eval_mode: Mode = Mode.EVAL,
+    setup: Setup = _AS_GIVEN,
+    shaped_like: Ask | None = None,
+) -> Ruling | None:
+    """The engine's ruling against a definition, or None if it keeps the law on these cases.
+
+    Args:
+        cases: what the law's check gets at once. That is one case, unless it draws a history.
+        shaped_like: gives answers of the right shapes, if those are fixed.
+    """
+    graphs = tuple(_placeholder(number) for number in range(len(cases)))
+    model = _CaseModel(
+        spec=_ANY_RESULT,
+        traits=Traits(probe=graphs[0]),
+        layer=layer,
+        eval_mode=eval_mode,
+        cases=cases,
+        solution=shaped_like,
+    )
+    # A placeholder has no features to change for a rerun, so the tolerance of marks stands in.
+    ruling = Judge(model).failure(law, Case(graphs, law.mode(setup)), reruns=0)
+    if ruling is None or _is_within_tolerance(ruling):
+        return None
+    return ruling
+
+
+def same_layer(ask: Ask) -> Callable[[Setup], Ask]:
+    """For a law that needs no fresh copy."""
+    return lambda setup: ask
+
+
+@cache
+def _placeholder(number: int) -> Graph:
+    # Two nodes, since laws excuse some failures on a single one.
+    return Graph(2).with_whole(**{_CASE_NUMBER: number, SEED: 0})
+
+
+def _as_output(answer: Answer) -> Output:
+    """All that is in an answer, as one row. Each word is a number, so that it is compared too."""
+    words = np.array([zlib.crc32(ascii(word).encode()) for word in answer.words], float)
+    return {
+        "output": Part(Level.BATCH, answer.numbers[None]),
+        "words": Part(Level.BATCH, words[None]),
+    }
+
+
+def _changed_arguments(answer: Answer) -> list[str]:
+    return ["an argument"] if answer.changed_inputs else []
+
+
+def _is_within_tolerance(ruling: Ruling) -> bool:
+    """Whether two outputs differ by no more than right work may differ from the solution."""
+    if not isinstance(ruling.finding, Comparison):
+        return False
+    expected, actual = ruling.finding.expected, ruling.finding.actual
+    if not is_sound(expected) or not is_sound(actual):
+        return False
+    return all(ROUGHLY.agree(expected[path].values, actual[path].values) for path in expected)

@@ -1,0 +1,75 @@
+"""Takes work from its definition to its answers: builds it, gives it weights, and asks."""
+
+import numpy as np
+
+from gnncheck.grading.key.cases import TaskCase
+from gnncheck.grading.matching.matcher import Matcher
+from gnncheck.grading.running.answers import distance
+from gnncheck.grading.running.callee import Mode
+from gnncheck.grading.scoring.attempt import Attempt
+from gnncheck.grading.scoring.models import judge_cases
+from gnncheck.properties.engine.model import Setup
+from gnncheck.properties.laws.purity import DETERMINISTIC
+
+
+def collect_answers(attempt: Attempt) -> None:
+    """Fill in the attempt. If the work stops on the way, it holds all that was learnt by then."""
+    key = attempt.key
+    attempt.work.build()
+    # Where any right answer will do, it may be another each time.
+    if key.solution.compare is None:
+        _look_for_randomness(attempt)
+    if not (key.is_layer and key.task.agreement):
+        attempt.record(key.cases.affordable)
+        return
+
+    matcher = Matcher(key, attempt.work)
+    matcher.match(attempt.is_random)
+    attempt.key = matcher.key
+    attempt.matched = matcher.matched
+    attempt.knows_layout = matcher.knows_layout
+    attempt.several_heads = matcher.several_heads
+    attempt.record(attempt.key.cases.affordable)
+    for variant in range(len(key.cases.variants)):
+        _rematch_while_it_helps(attempt, matcher, variant)
+
+
+def _look_for_randomness(attempt: Attempt) -> None:
+    """Switches dropout off for the rest of marking, if that is all that makes the work random."""
+    random_on = [probe for probe in attempt.key.cases.probes if _is_random(attempt, probe)]
+    if not random_on:
+        return
+    attempt.is_deterministic = False
+    without_dropout = Mode.EVAL_WITHOUT_DROPOUT
+    if not any(_is_random(attempt, probe, without_dropout) for probe in random_on):
+        attempt.work.eval_mode = without_dropout
+
+
+def _is_random(attempt: Attempt, probe: TaskCase, mode: Mode = Mode.EVAL) -> bool:
+    ruling = judge_cases(
+        DETERMINISTIC,
+        [probe],
+        lambda setup: attempt.work.new_layer(probe.variant, setup.perturbation_seed),
+        eval_mode=mode,
+        setup=Setup(perturbation_seed=1, precise=False),  # Weights at zero would hide dropout.
+    )
+    return ruling is not None
+
+
+def _rematch_while_it_helps(attempt: Attempt, matcher: Matcher, variant: int) -> None:
+    cases = [case for case in attempt.answers if case.variant == variant]
+    while (wrong := _first_with_wrong_values(attempt, variant)) is not None:
+        right = [case for case in attempt.right if case.variant == variant]
+        if not matcher.rematch(wrong, right):
+            return
+        attempt.record(cases)
+
+
+def _first_with_wrong_values(attempt: Attempt, variant: int) -> TaskCase | None:
+    """No other weights would cure an error, a shape or a NaN."""
+    for case in attempt.wrong:
+        if case.variant != variant:
+            continue
+        if np.isfinite(distance(attempt.key.expected(case), attempt.answers[case])):
+            return case
+    return None
