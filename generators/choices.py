@@ -1,4 +1,10 @@
-"""The random choices of a case. They ride in its graphs, so they survive reduction and saving."""
+"""The random choices that a law makes about a graph, such as how to renumber its nodes.
+
+They are stored in the graph itself, as hidden arrays. So a failing graph still fails in the same
+way after some of its nodes are deleted, or after it is saved and loaded again.
+
+A *set* is anything that has rows: the nodes, the edges, or a further one such as faces.
+"""
 
 import numpy as np
 
@@ -25,23 +31,30 @@ def has_choices(graph: Graph) -> bool:
 
 
 def shuffled(graph: Graph, rows: str) -> Array:
-    """The case's other order for a set, which is never the identity on two or more rows."""
+    """The graph's other order for a set, which is never the identity on two or more rows."""
     order = np.argsort(graph.arrays(rows)[RANK])
-    return order[::-1] if (order[1:] > order[:-1]).all() else order
+    is_identity = (order[1:] > order[:-1]).all()
+    return order[::-1] if is_identity else order
 
 
 def has_moved(graph: Graph, rearranged: Graph, rows: str | None = None) -> bool:
     """Whether the rows of this set, or of any, are in another order."""
-    return any(
-        graph.arrays(each)[RANK].tobytes() != rearranged.arrays(each)[RANK].tobytes()
-        for each in ([rows] if rows else ranked_sets(graph))
-    )
+    sets = [rows] if rows else ranked_sets(graph)
+    for each in sets:
+        before = graph.arrays(each)[RANK]
+        after = rearranged.arrays(each)[RANK]
+        if before.tobytes() != after.tobytes():
+            return True
+    return False
 
 
 def new_places(graph: Graph, rearranged: Graph, rows: str) -> Array:
     """Where each row of a set went when the graph was rearranged."""
+    # A row keeps its rank, so sorting by rank lists the same rows in both graphs.
+    old = np.argsort(graph.arrays(rows)[RANK])
+    new = np.argsort(rearranged.arrays(rows)[RANK])
     places = np.empty(graph.size(rows), dtype=np.int64)
-    places[np.argsort(graph.arrays(rows)[RANK])] = np.argsort(rearranged.arrays(rows)[RANK])
+    places[old] = new
     return places
 
 

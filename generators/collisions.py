@@ -1,4 +1,8 @@
-"""A Hypothesis strategy for two different multisets that an aggregator cannot tell apart."""
+"""A Hypothesis strategy for two different multisets that an aggregator cannot tell apart.
+
+One multiset is drawn freely. A function for each aggregator then builds its partner, and falls back
+on a fixed one if the draw happens to give the same multiset again.
+"""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -40,28 +44,35 @@ def _same_sum(draw: st.DrawFn, items: Items) -> tuple[Items, Items]:
 def _same_mean(draw: st.DrawFn, items: Items) -> tuple[Items, Items]:
     times = draw(st.integers(1, 2))
     other = _split(draw, sum(items) * times, len(items) * times)
-    return items, items * 2 if other == items else other
+    if other == items:
+        other = items * 2
+    return items, other
 
 
 def _same_max(draw: st.DrawFn, items: Items) -> tuple[Items, Items]:
     top = items[-1]
     other = sorted([top, *draw(st.lists(st.integers(1, top), max_size=5))])
-    return items, [*other, top] if other == items else other
+    if other == items:
+        other.append(top)
+    return items, other
 
 
 def _same_proportions(draw: st.DrawFn, items: Items) -> tuple[Items, Items]:
     times = draw(st.integers(1, 2))
-    return items * times, items * (times + draw(st.integers(1, 2)))
+    more_times = times + draw(st.integers(1, 2))
+    return items * times, items * more_times
 
 
 def _same_support(draw: st.DrawFn, items: Items) -> tuple[Items, Items]:
     other = sorted([*set(items), *draw(st.lists(st.sampled_from(items), max_size=4))])
-    return items, [*other, other[0]] if other == items else other
+    if other == items:
+        other.append(other[0])
+    return items, other
 
 
 def _split(draw: st.DrawFn, total: int, parts: int) -> Items:
     """So many positive integers with this sum, rising."""
-    spare = total - parts
+    spare = total - parts  # Each part gets 1, and random cuts share out the rest.
     cuts = draw(st.lists(st.integers(0, spare), min_size=parts - 1, max_size=parts - 1))
     return sorted(1 + high - low for low, high in pairwise([0, *sorted(cuts), spare]))
 

@@ -1,4 +1,9 @@
-"""Where the values of one array come from: a distribution, or the rows that a user showed."""
+"""Draws the values of a graph's features.
+
+A ``Source`` gives rows of numbers: normal ones, integers, or rows like those in the user's own
+data. A ``Style`` asks it for a corner case, such as all zeros or equal rows. A ``Feature`` is one
+named array of a graph, together with the source of its values.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,7 +21,13 @@ _ORDINARY_SIZE = 5.0
 
 
 class Style(NamedTuple):
-    """The corner of feature space to draw from. Each source follows it as far as it may."""
+    """The corner of feature space to draw from. Each source follows it as far as it may.
+
+    Attributes:
+        pattern: ``"tied"`` makes all rows equal, and ``"two_rows"`` leaves two different ones.
+            ``"coarse"`` uses only -1, 0 and 1, so rows differ and yet tie in some columns.
+        scale: a factor on all the values.
+    """
 
     pattern: Pattern = "random"
     scale: float = 1.0
@@ -66,7 +77,11 @@ class Source(Protocol):
 
 @dataclass(frozen=True)
 class Reals:
-    """Normal values, folded into ``bounds``. ``distinct`` rows, such as positions, never tie."""
+    """Normal values, mapped into ``bounds``.
+
+    ``distinct`` rows, such as positions, never tie. They ignore the style, and lie ``spread``
+    around ``centre``.
+    """
 
     shape: tuple[int, ...]
     bounds: tuple[float, float] = (-np.inf, np.inf)
@@ -83,35 +98,43 @@ class Reals:
     def draw(self, count: int, rng: np.random.Generator, style: Style) -> Array:
         values = rng.standard_normal((count, *self.shape))
         if self.distinct:
-            return self._fold(self.centre + self.spread * values)
+            return self._into_bounds(self.centre + self.spread * values)
         if style.pattern == "zero":
             values[:] = 0
         elif style.pattern == "one_hot":
             width = int(np.prod(self.shape))
-            values = (rng.integers(width, size=(count, 1)) == np.arange(width)).astype(float)
-            values = values.reshape(count, *self.shape)
-        elif style.pattern == "coarse":  # Rows that differ, yet tie in some columns.
-            values = np.sign(values.round()) + 0.0
-        elif style.pattern in ("negative", "positive"):
-            values = (np.abs(values) + 0.5) * (1 if style.pattern == "positive" else -1)
-        return self._fold(_tie(values, rng, style) * style.scale)
+            hot = rng.integers(width, size=(count, 1))
+            values = (hot == np.arange(width)).astype(float).reshape(count, *self.shape)
+        elif style.pattern == "coarse":
+            values = np.sign(rounded(values))
+        elif style.pattern == "positive":
+            values = np.abs(values) + 0.5
+        elif style.pattern == "negative":
+            values = -(np.abs(values) + 0.5)
+        return self._into_bounds(_with_ties(values, rng, style) * style.scale)
 
     def admits(self, values: Array) -> bool:
-        return not ((values < self.bounds[0]) | (values > self.bounds[1])).any()
+        low, high = self.bounds
+        return not ((values < low) | (values > high)).any()
 
-    def _fold(self, values: Array) -> Array:
+    def _into_bounds(self, values: Array) -> Array:
         low, high = self.bounds
         if np.isfinite(low) and np.isfinite(high):
             return np.asarray(low + (high - low) * np.abs(np.tanh(values)))
-        if np.isfinite(low) or np.isfinite(high):
-            return low + np.abs(values) if np.isfinite(low) else high - np.abs(values)
+        if np.isfinite(low):
+            return np.asarray(low + np.abs(values))
+        if np.isfinite(high):
+            return np.asarray(high - np.abs(values))
         return values
 
     def simplify(self, values: Array) -> Iterator[Array]:
-        plain = [np.zeros_like(values), np.ones_like(values), np.sign(values)]
-        for simpler in [*([] if self.distinct else plain), *_smaller_and_rounder(values, self)]:
-            clash = self.distinct and len(np.unique(simpler, axis=0)) < len(simpler)
-            if not clash and self.admits(simpler):
+        candidates: list[Array] = []
+        if not self.distinct:
+            candidates += [np.zeros_like(values), np.ones_like(values), np.sign(values)]
+        candidates += _smaller_and_rounder(values, self)
+        for simpler in candidates:
+            has_forbidden_ties = self.distinct and len(np.unique(simpler, axis=0)) < len(simpler)
+            if not has_forbidden_ties and self.admits(simpler):
                 yield simpler
 
 
@@ -127,11 +150,15 @@ class Integers:
 
     def draw(self, count: int, rng: np.random.Generator, style: Style) -> Array:
         values = rng.integers(self.low, self.high, (count, *self.shape))
-        values[-1:] = np.asarray(self.high) - 1  # A range that is too wide then shows at once.
-        return _tie(values[rng.permutation(count)], rng, style)
+        # One row always has the highest category, so that a range that is too wide shows at once.
+        values[-1:] = np.asarray(self.high) - 1
+        values = values[rng.permutation(count)]
+        return _with_ties(values, rng, style)
 
     def admits(self, values: Array) -> bool:
-        return bool(((values >= self.low) & (values < self.high) & (values % 1 == 0)).all())
+        in_range = (values >= self.low) & (values < self.high)
+        is_whole = values % 1 == 0
+        return bool((in_range & is_whole).all())
 
     def simplify(self, values: Array) -> Iterator[Array]:
         yield np.full_like(values, self.low)
@@ -139,9 +166,11 @@ class Integers:
 
 @dataclass(frozen=True, eq=False)
 class Shown:
-    """Rows that the user showed. Drawing from them keeps each column's own range and kind.
+    """Rows from the user's own data. Drawing from them keeps each column's own range and kind.
 
-    ``exact`` rows are never blended.
+    Attributes:
+        distinct: no style may make drawn rows tie.
+        exact: rows are drawn as they are. Otherwise, columns of measurements are blended.
     """
 
     rows: Array
@@ -158,8 +187,9 @@ class Shown:
         if self.exact or self.rows.dtype.kind != "f":
             return np.zeros(self.shape, dtype=bool)
         ordered = np.sort(self.rows, axis=0)
-        kinds = 1 + (ordered[1:] != ordered[:-1]).sum(axis=0)
-        return np.asarray((self.rows != self.rows.round()).any(axis=0) & (kinds > 2))
+        num_different = 1 + (ordered[1:] != ordered[:-1]).sum(axis=0)
+        has_fractions = (self.rows != self.rows.round()).any(axis=0)
+        return np.asarray(has_fractions & (num_different > 2))
 
     @cached_property
     def continuous(self) -> bool:
@@ -177,14 +207,24 @@ class Shown:
     def draw(self, count: int, rng: np.random.Generator, style: Style) -> Array:
         values, others = self.rows[rng.integers(len(self.rows), size=(2, count))]
         if self._measured.any():  # Blend, or a few rows would make ties the rule.
-            share = rng.uniform(0, 0.4, (count, *(1,) * len(self.shape)))
-            values = values + share * (others - values) * self._measured
-            values = values + self._measured * share * 0.1 * (self.rows.mean(axis=0) - values)
+            values = self._blended(values, others, rng)
         if self._unbounded:
-            if style.pattern in ("negative", "positive"):
-                values = np.abs(values) * (1 if style.pattern == "positive" else -1)
-            values = values * (0 if style.pattern == "zero" else min(style.scale, 100))
-        return values if self.distinct else _tie(values, rng, style)
+            if style.pattern == "positive":
+                values = np.abs(values)
+            elif style.pattern == "negative":
+                values = -np.abs(values)
+            scale = 0 if style.pattern == "zero" else min(style.scale, 100)
+            values = values * scale
+        return values if self.distinct else _with_ties(values, rng, style)
+
+    def _blended(self, values: Array, others: Array, rng: np.random.Generator) -> Array:
+        """Move the measured columns of each row part of the way towards another row."""
+        one_for_each_row = (len(values),) + (1,) * len(self.shape)
+        share = rng.uniform(0, 0.4, one_for_each_row)
+        values = values + share * (others - values) * self._measured
+        # A little towards the mean too, for a row that was paired with itself.
+        to_mean = self.rows.mean(axis=0) - values
+        return np.asarray(values + self._measured * share * 0.1 * to_mean)
 
     def admits(self, values: Array) -> bool:
         low, high = self.rows.min(axis=0), self.rows.max(axis=0)
@@ -200,7 +240,13 @@ class Shown:
 
 @dataclass(frozen=True)
 class Feature:
-    """One named array. On undirected graphs a ``mirrored`` one is equal in both directions."""
+    """One named array of a graph, with the source of its values.
+
+    Attributes:
+        rows: what it has a row for, such as ``"node"``, ``"edge"``, ``"pair"`` or ``"graph"``.
+        mirrored: both directions of an undirected edge, or of a pair, get the same values.
+        diagonal: for an array of pairs, the source for a node paired with itself.
+    """
 
     rows: str
     name: str
@@ -213,35 +259,57 @@ class Feature:
         return self.source.shape
 
     def of(self, graph: Graph) -> Array:
+        """Its values in this graph."""
         return graph.arrays(self.rows)[self.name]
 
     def put(self, graph: Graph, values: Array) -> Graph:
+        """The graph with these values for it."""
         return graph.with_arrays(self.rows, {self.name: values})
 
     def draw(self, graph: Graph, rng: np.random.Generator, style: Style = ORDINARY) -> Graph:
-        n = graph.num_nodes
-        count = n * n if self.rows == "pair" else graph.size(self.rows)
+        """The graph with new random values for it."""
+        if self.rows == "pair":
+            return self.put(graph, self._draw_pairs(graph.num_nodes, rng, style))
+        count = graph.size(self.rows)
         values = self.source.draw(count, rng, style)
         if self.rows == "graph":
             values = values[0]
         elif self.rows == "edge" and self.mirrored and not graph.directed:
+            # An edge and its reverse both take the row of whichever comes first.
             values = values[np.minimum(np.arange(count), graph.reverse_edges())]
-        elif self.rows == "pair":
-            place = np.arange(count).reshape(n, n)
-            values = values[np.minimum(place, place.T) if self.mirrored else place]
-            if self.diagonal is not None:
-                values[np.diag_indices(n)] = self.diagonal.draw(n, rng, style)
         return self.put(graph, values)
 
+    def _draw_pairs(self, n: int, rng: np.random.Generator, style: Style) -> Array:
+        """``[n, n, *shape]``."""
+        drawn = self.source.draw(n * n, rng, style)
+        row_of_pair = np.arange(n * n).reshape(n, n)
+        if self.mirrored:
+            row_of_pair = np.minimum(row_of_pair, row_of_pair.T)
+        values = drawn[row_of_pair]
+        if self.diagonal is not None:
+            values[np.diag_indices(n)] = self.diagonal.draw(n, rng, style)
+        return values
 
-def _tie(values: Array, rng: np.random.Generator, style: Style) -> Array:
-    kinds = min({"tied": 1, "two_rows": 2}.get(style.pattern, 0), len(values))
-    return values[rng.integers(kinds, size=len(values))] if kinds else values
+
+def _with_ties(values: Array, rng: np.random.Generator, style: Style) -> Array:
+    """If the style asks for ties, fill all the rows with copies of the first one or two."""
+    if style.pattern not in ("tied", "two_rows") or len(values) == 0:
+        return values
+    kept = 1 if style.pattern == "tied" else min(2, len(values))
+    return values[rng.integers(kept, size=len(values))]
 
 
 def _smaller_and_rounder(values: Array, source: Source) -> Iterator[Array]:
+    """The values scaled down, if they are unusually large, and then rounded ever less."""
     largest = np.abs(values).max(initial=0)
     if largest > source.ordinary:
-        yield from (values * (source.ordinary / 2 / largest), values / 2)
-    for digits in range(-1 if largest > 20 else 0, 4):
-        yield values.round(digits) + 0.0  # Adding zero turns -0.0 into 0.0.
+        yield values * (source.ordinary / 2 / largest)
+        yield values / 2
+    coarsest = -1 if largest > 20 else 0  # -1 rounds to tens.
+    for digits in range(coarsest, 4):
+        yield rounded(values, digits)
+
+
+def rounded(values: Array, digits: int = 0) -> Array:
+    """Round so that the values print well: adding zero turns -0.0 into 0.0."""
+    return values.round(digits) + 0.0

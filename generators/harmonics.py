@@ -1,4 +1,8 @@
-"""Real spherical harmonics in e3nn's basis, and the matrices by which they turn."""
+"""Wigner matrices: how features of each degree change under a rotation, in e3nn's basis.
+
+A feature of degree l has 2l + 1 components, which turn as the real spherical harmonics of that
+degree do. So the matrix is fitted to the harmonics of some directions, before and after turning.
+"""
 
 from functools import cache
 
@@ -9,14 +13,18 @@ from gnncheck.reference.graphs.graph import Array
 
 def wigner_matrix(degree: int, rotation: Array) -> Array:
     """The matrix D with Y(rotation · p) = D · Y(p), for the harmonics Y of this degree."""
-    if degree < 2:
-        return rotation if degree else np.ones((1, 1))
+    if degree == 0:
+        return np.ones((1, 1))
+    if degree == 1:
+        return rotation
     directions, inverse = _samples(degree)
-    return np.asarray((inverse @ _harmonics(degree, directions @ rotation.T)).T)
+    turned = _harmonics(degree, directions @ rotation.T)  # [K, 2 * degree + 1]
+    return np.asarray((inverse @ turned).T)  # Least squares, which fits exactly here.
 
 
 @cache
 def _samples(degree: int) -> tuple[Array, Array]:
+    """Some fixed unit vectors, ``[K, 3]``, and the pseudo-inverse of their harmonics."""
     directions = np.random.default_rng(0).standard_normal((8 * degree, 3))
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     return directions, np.linalg.pinv(_harmonics(degree, directions))
@@ -26,11 +34,17 @@ def _harmonics(degree: int, directions: Array) -> Array:
     """``[K, 2 * degree + 1]``. The polar axis is y, so that degree 1 is (x, y, z)."""
     from scipy.special import factorial, lpmv
 
-    x, y, z = directions.T[:, :, None]
+    x, y, z = directions.T[:, :, None]  # Each is [K, 1].
+    polar = np.arctan2(np.hypot(x, z), y)
+    azimuth = np.arctan2(x, z)
     orders = np.arange(-degree, degree + 1)
-    polar, around = np.arctan2(np.hypot(x, z), y), np.arctan2(x, z)
     m = np.abs(orders)
+
+    # The complex harmonics. The factor (-1)^m cancels the Condon-Shortley phase in SciPy's lpmv.
     norm = np.sqrt((2 * degree + 1) / (4 * np.pi) * factorial(degree - m) / factorial(degree + m))
-    values = (-1.0) ** m * norm * lpmv(m, degree, np.cos(polar)) * np.exp(1j * m * around)
+    legendre = lpmv(m, degree, np.cos(polar))
+    values = (-1.0) ** m * norm * legendre * np.exp(1j * m * azimuth)
+
+    # The real ones: sines for negative orders, and cosines for the others.
     parts: Array = np.where(orders < 0, values.imag, values.real)
     return parts * np.where(orders == 0, 1, 2**0.5)

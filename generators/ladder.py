@@ -1,11 +1,14 @@
-"""Built-in pairs, sorted by the weakest test that tells each apart."""
+"""A ladder for measuring a model's expressive power: pairs of graphs, from easy to hard.
+
+Each *rung* is an isomorphism test, from comparing degrees up through the Weisfeiler-Leman tests.
+A pair sits on the rung of the weakest test that *splits* it, that is, tells its two graphs apart.
+"""
 
 from functools import cache
-from itertools import combinations
 
 from gnncheck.generators import hard_pairs
-from gnncheck.generators.families import cycles
 from gnncheck.generators.hard_pairs import Pair, cfi_pair, circular_skip_links
+from gnncheck.reference.graphs.basic import complete, cycles
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.isomorphism.colourings import RULES
 from gnncheck.reference.isomorphism.degrees import degree_test
@@ -14,6 +17,7 @@ from gnncheck.reference.isomorphism.refinement import wl_test
 #: From the weakest up. Each test splits whatever the one before it splits.
 RUNGS = ("degrees", *RULES, "beyond-fwl3")
 
+#: Small pairs, in the graph6 format.
 _NAMED = {
     "3-node path, triangle": ("Bg", "Bw"),
     "4-node path, star": ("Ch", "Cs"),
@@ -29,10 +33,11 @@ _NAMED = {
     "two triangles, 6-cycle": ("EwCW", "EhEG"),
     "prism, K3,3": ("E{Sw", "EFz_"),
 }
+#: The edges of the graphs over which Cai-Fürer-Immerman pairs are built.
 _CFI_BASES = {
     "the 3-sun": [*cycles(6).edges(), (0, 2), (2, 4), (0, 4)],
     "the wheel on 5 nodes": [*cycles(4).edges(), *((v, 4) for v in range(4))],
-    "K5": list(combinations(range(5), 2)),
+    "K5": complete(5).edges(),
 }
 
 
@@ -40,27 +45,34 @@ _CFI_BASES = {
 def ladder() -> dict[str, dict[str, Pair]]:
     """For each rung, the pairs that it splits and the rung below ties, by name, smallest first."""
     rungs: dict[str, dict[str, Pair]] = {rung: {} for rung in RUNGS}
-    for name, pair in sorted(_pairs().items(), key=lambda item: item[1][0].num_nodes):
-        rungs[_lowest_rung(pair)][name] = pair
+    pairs = _pairs()
+    for name in sorted(pairs, key=lambda name: pairs[name][0].num_nodes):
+        rung = _lowest_rung(pairs[name])
+        rungs[rung][name] = pairs[name]
     return rungs
 
 
 def _lowest_rung(pair: Pair) -> str:
+    # A test is true of graphs that it cannot tell apart.
     if not degree_test(*pair):
         return RUNGS[0]
-    return next((test for test in RULES if not wl_test(*pair, test=test)), RUNGS[-1])
+    for test in RULES:
+        if not wl_test(*pair, test=test):
+            return test
+    return RUNGS[-1]
 
 
 def _pairs() -> dict[str, Pair]:
     pairs = {name: (Graph.from_graph6(g), Graph.from_graph6(h)) for name, (g, h) in _NAMED.items()}
     pairs["two 4-cycles, 8-cycle"] = cycles(4, 4), cycles(8)
     pairs["decalin, bicyclopentyl"] = hard_pairs.decalin_and_bicyclopentyl()
-    for n, one, other in ((8, 2, 3), (9, 2, 3), (11, 2, 3)):
-        name = f"skip links {one} and {other} on {n} nodes"
-        pairs[name] = circular_skip_links(n, one), circular_skip_links(n, other)
+    for n in (8, 9, 11):
+        name = f"skip links 2 and 3 on {n} nodes"
+        pairs[name] = circular_skip_links(n, 2), circular_skip_links(n, 3)
     pairs["4×4 rook, Shrikhande"] = hard_pairs.rook_and_shrikhande()
     line_graph, chang, *_ = hard_pairs.chang_graphs()
     pairs["line graph of K8, a Chang graph"] = line_graph, chang
     for name, edges in _CFI_BASES.items():
-        pairs[f"CFI over {name}"] = cfi_pair(Graph.from_edges(1 + max(map(max, edges)), edges))
+        num_nodes = 1 + max(max(edge) for edge in edges)
+        pairs[f"CFI over {name}"] = cfi_pair(Graph.from_edges(num_nodes, edges))
     return pairs

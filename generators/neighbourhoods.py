@@ -1,4 +1,8 @@
-"""Pairs of graphs whose nodes hear multisets that are related in a chosen way.
+"""Graphs that test what an aggregator, such as a sum or a mean, can tell apart.
+
+A node *hears* the multiset of its neighbours' features. The functions here build a graph in which
+a node hears a chosen multiset, or change a graph so that what a node hears changes in a known way:
+each neighbour twice as often, say, which a sum notices and a mean does not.
 
 A node's features travel with its copies. Edge features do not: the caller gives all edges one row.
 """
@@ -6,13 +10,13 @@ A node's features travel with its copies. Edge features do not: the caller gives
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from itertools import chain, combinations, combinations_with_replacement, product
+from itertools import combinations, combinations_with_replacement
 
 import numpy as np
 
-from gnncheck.generators import families
 from gnncheck.generators.families import atlas, random_graph
 from gnncheck.generators.hard_pairs import Pair
+from gnncheck.reference.graphs import basic
 from gnncheck.reference.graphs.convert import as_graph
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.isomorphism.refinement import wl_test
@@ -35,16 +39,17 @@ def bag(items: Sequence[int]) -> Graph:
 
 def star(items: Sequence[int]) -> Graph:
     """Node 0, labelled 0, with a leaf for each item."""
-    return families.star(len(items) + 1).with_node(label=[0, *items])
+    return basic.star(1 + len(items)).with_node(label=[0, *items])
 
 
 def clique(items: Sequence[int]) -> Graph:
     """The star, with its leaves linked too. Weights by degree then cancel."""
-    n = len(items) + 1
-    return Graph.from_edges(n, combinations(range(n), 2)).with_node(label=[0, *items])
+    n = 1 + len(items)
+    return Graph.from_edges(n, basic.complete(n).edges()).with_node(label=[0, *items])
 
 
 def random_labelled(rng: np.random.Generator, most_nodes: int = 9) -> Graph:
+    """A random graph of at least 3 nodes, each with one of four labels."""
     graph = random_graph(int(rng.integers(3, most_nodes + 1)), rng)
     return graph.with_node(label=rng.integers(_ITEMS + 1, size=graph.num_nodes))
 
@@ -58,8 +63,9 @@ def _copies(graph: Graph, origins: Sequence[int], edges: Iterable[tuple[int, int
 def with_twin(graph: Graph, node: int) -> Graph:
     """One more node, with the features and the neighbours of ``node``. All sets stay the same."""
     n = graph.num_nodes
-    linked = [(n, other) for other in np.flatnonzero(graph.adjacency()[node]).tolist()]
-    return _copies(graph, [*range(n), node], [*graph.edges(), *linked])
+    neighbours = np.flatnonzero(graph.adjacency()[node]).tolist()
+    twin_edges = [(n, neighbour) for neighbour in neighbours]
+    return _copies(graph, [*range(n), node], [*graph.edges(), *twin_edges])
 
 
 def repeated_around(graph: Graph, node: int, times: int, counts_itself: bool = False) -> Graph:
@@ -69,11 +75,15 @@ def repeated_around(graph: Graph, node: int, times: int, counts_itself: bool = F
     """
     others = [other for other in range(graph.num_nodes) if other != node]
     hubs = times if counts_itself else 1
-    origins, edges = [node] * hubs, list(combinations(range(hubs), 2))
-    for hub, _ in product(range(hubs), range(times)):
-        place = {node: hub} | {other: new for new, other in enumerate(others, len(origins))}
-        origins += others
-        edges += [(place[u], place[v]) for u, v in graph.edges() if u != v]
+    # The copies of the node come first, all linked. Each gets `times` copies of the other nodes.
+    origins = [node] * hubs
+    edges = list(combinations(range(hubs), 2))
+    for hub in range(hubs):
+        for _ in range(times):
+            copy_of = {other: new for new, other in enumerate(others, start=len(origins))}
+            copy_of[node] = hub
+            origins += others
+            edges += [(copy_of[u], copy_of[v]) for u, v in graph.edges() if u != v]
     return _copies(graph, origins, edges)
 
 
@@ -84,42 +94,49 @@ def doubled(graph: Graph, crossed: Iterable[int] = (), counts_itself: bool = Fal
     ``counts_itself`` among its neighbours, it is linked to its copy too.
     """
     n, crossed = graph.num_nodes, set(crossed)
-    edges = [(node, node + n) for node in sorted(crossed) if counts_itself]
+    edges = []
+    if counts_itself:
+        edges += [(node, node + n) for node in sorted(crossed)]
     for u, v in graph.edges():
-        if u != v:
-            edges += [(u, v), (u + n, v + n)]
-        if u != v and crossed & {u, v}:
+        if u == v:
+            continue
+        edges += [(u, v), (u + n, v + n)]
+        if u in crossed or v in crossed:
             edges += [(u, v + n), (u + n, v)]
     return _copies(graph, [*range(n), *range(n)], edges)
 
 
 def twisted(graph: Graph, rng: np.random.Generator) -> Graph:
-    """Two copies in which some edges lead over to the other copy. WL sees no change."""
-    n, edges = graph.num_nodes, []
+    """Two copies in which some edges lead over to the other copy. Each node hears what it did."""
+    n = graph.num_nodes
+    edges = []
     for u, v in graph.edges():
-        edges += [(u, v + n), (u + n, v)] if rng.random() < 0.5 else [(u, v), (u + n, v + n)]
+        if rng.random() < 0.5:
+            edges += [(u, v + n), (u + n, v)]
+        else:
+            edges += [(u, v), (u + n, v + n)]
     return _copies(graph, [*range(n), *range(n)], edges)
 
 
 @cache
 def split_in_round(rounds: int, trees: bool = False) -> tuple[Pair, ...]:
-    """Pairs of one size that colour refinement ties until it splits them in this round."""
+    """Pairs of one size that colour refinement first tells apart in this round."""
     if trees:
         import networkx as nx
 
-        found = chain.from_iterable(map(nx.nonisomorphic_trees, range(4, 11)))
-        graphs = list(map(as_graph, found))
+        graphs = [as_graph(tree) for n in range(4, 11) for tree in nx.nonisomorphic_trees(n)]
     else:
-        graphs = list(chain.from_iterable(map(atlas, range(2, 8))))
-    before = tie_classes(graphs, rounds=rounds - 1) if rounds > 1 else [0] * len(graphs)
-    latest: defaultdict[tuple[int, int], list[Graph]] = defaultdict(list)
+        graphs = [graph for n in range(2, 8) for graph in atlas(n)]
+    # Graphs with one class number still look alike after the round before.
+    classes = tie_classes(graphs, rounds=rounds - 1) if rounds > 1 else [0] * len(graphs)
+    seen: defaultdict[tuple[int, int], list[Graph]] = defaultdict(list)
     pairs = []
-    for graph, number in zip(graphs, before, strict=True):
-        alike = latest[graph.num_nodes, number]
+    for graph, class_number in zip(graphs, classes, strict=True):
+        alike = seen[graph.num_nodes, class_number]
         # Graphs that are near in the list have about as many edges, and so are the hard ones.
-        pairs += [
-            (other, graph) for other in alike[-3:] if not wl_test(other, graph, rounds=rounds)
-        ]
+        for other in alike[-3:]:
+            if not wl_test(other, graph, rounds=rounds):
+                pairs.append((other, graph))
         alike.append(graph)
     return tuple(pairs)
 

@@ -1,6 +1,8 @@
-"""The arrays in which a graph carries the types of its nodes and edges."""
+"""The names of the arrays in which a heterogeneous graph stores its node and edge types."""
 
 #: The node array and the edge array that hold a typed graph's types, as numbers.
 TYPE = "_type"
-#: The nodes of a sampled subgraph that are asked about are of this type, and marked in this array.
-SEED_TYPE, IS_SEED = "seed", "is_seed"
+#: In a sampled subgraph, the nodes that are asked about are the seeds. They count as this type.
+SEED_TYPE = "seed"
+#: The node array that is 1 for the seeds.
+IS_SEED = "is_seed"

@@ -1,4 +1,9 @@
-"""Writes the parts of a spec as Python and as plain data, and reads plain data back."""
+"""Writes a spec, the description of a model's inputs and outputs, as Python or as JSON data.
+
+A spec is a tree of frozen dataclasses, each a subclass of ``Notated``. Only settings that differ
+from their defaults are written. ``Category(3)`` becomes the code ``gnncheck.Category(3)``, or the
+plain data ``{"is": "Category", "count": 3}``, which can be read back.
+"""
 
 import dataclasses
 from collections.abc import Iterator, Mapping
@@ -11,7 +16,12 @@ from gnncheck.reference.errors import InputError, did_you_mean
 
 #: The key under which plain data says what it stands for.
 _TAG = "is"
+#: The key that lists a dict's keys. Tools sort the keys of JSON, and arguments have an order.
 _ORDER = "in order"
+#: What JSON cannot hold is stored under one of these tags.
+_BUILTINS = {"dict": dict, "list": list, "float": float}
+#: Settings of these types are checked when they are read.
+_CHECKED_TYPES = (bool, int, float, str, int | None, float | None)
 #: Metadata for a dataclass field that is saved, though it is neither compared nor printed.
 SAVED = {"saved": True}
 
@@ -19,6 +29,7 @@ SAVED = {"saved": True}
 class Notated:
     """A frozen dataclass that can be part of a spec. Subclassing is all that it takes."""
 
+    #: Every subclass, by the name under which it is saved.
     classes: ClassVar[dict[str, type]] = {}
 
     def __init_subclass__(cls) -> None:
@@ -36,17 +47,20 @@ def settings_of(
         default = field.default
         if field.default_factory is not dataclasses.MISSING:
             default = field.default_factory()
-        wanted = field.compare or (saving and field.metadata.get("saved"))
-        if wanted and getattr(value, field.name) != default:
+        is_written = field.compare or (saving and field.metadata.get("saved"))
+        if is_written and getattr(value, field.name) != default:
             yield field, getattr(value, field.name)
 
 
 def name_in_code(kind: type) -> str:
     """Built-in parts are written so that ``import gnncheck`` is all that a paste needs."""
-    return f"gnncheck.{kind.__name__}" if kind.__module__.startswith("gnncheck.") else kind.__name__
+    if kind.__module__.startswith("gnncheck."):
+        return f"gnncheck.{kind.__name__}"
+    return kind.__name__
 
 
 def as_code(value: Any) -> str:
+    """A Python expression, on one line, that builds this value."""
     if isinstance(value, Notated):
         arguments = [
             as_code(item) if _is_positional(field) else f"{field.name}={as_code(item)}"
@@ -66,8 +80,9 @@ def as_code(value: Any) -> str:
 
 
 def _is_positional(field: dataclasses.Field[Any]) -> bool:
-    required = field.default is field.default_factory is dataclasses.MISSING
-    return required and not field.kw_only
+    has_default = field.default is not dataclasses.MISSING
+    has_factory = field.default_factory is not dataclasses.MISSING
+    return not (has_default or has_factory or field.kw_only)
 
 
 def as_plain(value: Any) -> Any:
@@ -76,11 +91,13 @@ def as_plain(value: Any) -> Any:
         settings = {field.name: as_plain(item) for field, item in settings_of(value, saving=True)}
         return {_TAG: type(value).__name__, **settings}
     if isinstance(value, Mapping):
-        if all(isinstance(key, str) and key not in (_TAG, _ORDER) for key in value):
-            items = {key: as_plain(item) for key, item in value.items()}
-            # Tools sort the keys of JSON, and arguments are passed in order.
-            return {**items, _ORDER: list(value)} if len(value) > 1 else items
-        return {_TAG: "dict", "value": as_plain(tuple(value.items()))}
+        has_plain_keys = all(isinstance(key, str) and key not in (_TAG, _ORDER) for key in value)
+        if not has_plain_keys:
+            return {_TAG: "dict", "value": as_plain(tuple(value.items()))}
+        items = {key: as_plain(item) for key, item in value.items()}
+        if len(items) > 1:
+            items[_ORDER] = list(value)
+        return items
     if isinstance(value, list):
         return {_TAG: "list", "value": as_plain(tuple(value))}
     if isinstance(value, tuple):
@@ -98,17 +115,22 @@ def from_plain(stored: Any) -> Any:
         return stored
     settings = {key: from_plain(item) for key, item in stored.items() if key != _TAG}
     if _TAG not in stored:
-        order = [key for key in settings.pop(_ORDER, ()) if key in settings]
-        return {key: settings[key] for key in [*order, *settings]}
+        order = settings.pop(_ORDER, ())
+        listed = {key: settings[key] for key in order if key in settings}
+        return listed | settings  # Keys that were added by hand come last.
     name = stored[_TAG]
-    builtins = {"dict": dict, "list": list, "float": float}
-    if name in builtins:
-        return builtins[name](settings["value"])
+    if name in _BUILTINS:
+        return _BUILTINS[name](settings["value"])
+    return _new_part(name, settings)
+
+
+def _new_part(name: str, settings: dict[str, Any]) -> Any:
+    """Build the ``Notated`` class of this name, after checking its simple settings."""
     if name not in Notated.classes:
         raise InputError(f"a spec has no part {name!r}.{did_you_mean(name, Notated.classes)}")
     kind = Notated.classes[name]
     for key, hint in get_type_hints(kind).items():
-        if key in settings and hint in (bool, int, float, str, int | None, float | None):
+        if key in settings and hint in _CHECKED_TYPES:
             try:
                 msgspec.convert(settings[key], hint)
             except msgspec.ValidationError as error:

@@ -55,7 +55,8 @@ def cospectral_pairs(
 
     def grown(n: int, rng: np.random.Generator) -> Pair:
         small = hard_pairs.all_cospectral_pairs(ATLAS_NODES, matrix)
-        (g, h), beside = small[rng.integers(len(small))], random_graph(n - ATLAS_NODES, rng)
+        g, h = small[rng.integers(len(small))]
+        beside = random_graph(n - ATLAS_NODES, rng)
         return Graph.join([g, beside]), Graph.join([h, beside])
 
     def switched(n: int, rng: np.random.Generator) -> Pair:
@@ -64,8 +65,9 @@ def cospectral_pairs(
     def on(n: int) -> st.SearchStrategy[Pair]:
         if n <= ATLAS_NODES:
             return _listed(hard_pairs.all_cospectral_pairs(n, matrix))
-        can_switch = n >= hard_pairs.fewest_switching_nodes(matrix)
-        return _built(n, [switched, switched, grown] if can_switch else [grown])
+        if n < hard_pairs.fewest_switching_nodes(matrix):
+            return _built(n, [grown])
+        return _built(n, [switched, switched, grown])  # Two pairs in three are switched.
 
     fewest = max(min_nodes, _FEWEST_COSPECTRAL_NODES[matrix])
     return _finished(_by_size(on, fewest, max_nodes), features)
@@ -88,7 +90,8 @@ def strongly_regular_pairs(
 ) -> st.SearchStrategy[Pair]:
     """Rook and Shrikhande on 16 nodes, or two Chang graphs on 28. `fwl2` ties them all."""
     pairs = [hard_pairs.rook_and_shrikhande(), *combinations(hard_pairs.chang_graphs(), 2)]
-    return _finished(_listed([pair for pair in pairs if pair[0].num_nodes <= max_nodes]), features)
+    small_enough = [(g, h) for g, h in pairs if g.num_nodes <= max_nodes]
+    return _finished(_listed(small_enough), features)
 
 
 def cfi_pairs(
@@ -103,7 +106,8 @@ def cfi_pairs(
 @cache
 def _tied_cfi_pairs(test: str, max_nodes: int) -> list[Pair]:
     # The weaker tests come first because they are cheaper.
-    tests = list(RULES)[: list(RULES).index(test) + 1]
+    weakest_first = list(RULES)
+    tests = weakest_first[: weakest_first.index(test) + 1]
     pairs = hard_pairs.small_cfi_pairs(max_nodes)
     return [pair for pair in pairs if all(wl_test(*pair, test=name) for name in tests)]
 
@@ -111,6 +115,7 @@ def _tied_cfi_pairs(test: str, max_nodes: int) -> list[Pair]:
 def _by_size(
     on: Callable[[int], st.SearchStrategy[Pair]], fewest: int, most: int
 ) -> st.SearchStrategy[Pair]:
+    """Draw a number of nodes, and then a pair from the strategy for that size."""
     if most < fewest:
         raise InvalidArgument(f"max_nodes={most} is too few: such a pair needs at least {fewest}")
     on = cache(on)
@@ -120,12 +125,15 @@ def _by_size(
 
 
 def _listed(pairs: Sequence[Pair]) -> st.SearchStrategy[Pair]:
+    """Draw one of these pairs. It shrinks towards the first."""
     if not pairs:
         raise InvalidArgument("max_nodes is too few for such a pair")
     return st.integers(0, len(pairs) - 1).map(pairs.__getitem__)
 
 
 def _built(n: int, builders: Sequence[_Builder]) -> st.SearchStrategy[Pair]:
+    """Draw a seed, from which one of the builders makes a pair on ``n`` nodes."""
+
     def build(seed: int) -> Pair:
         rng = np.random.default_rng(seed)
         return builders[int(rng.integers(len(builders)))](n, rng)
@@ -140,7 +148,10 @@ def _finished(pairs: st.SearchStrategy[Pair], features: int | None) -> st.Search
 
     def finish(pair: Pair, seed: int) -> Pair:
         rng = np.random.default_rng(seed)
-        g, h = (one.relabel(rng.permutation(one.num_nodes)) if seed else one for one in pair)
+        g, h = pair
+        if seed != 0:
+            g = g.relabel(rng.permutation(g.num_nodes))
+            h = h.relabel(rng.permutation(h.num_nodes))
         if features is None:
             return g, h
         x = np.ones((g.num_nodes, features))

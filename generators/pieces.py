@@ -1,4 +1,8 @@
-"""Makes new graphs out of the user's own, by cutting, renumbering and joining them."""
+"""Makes new graphs out of the user's own, by cutting pieces from them and joining those.
+
+A piece is cheaper to run than a large graph. It also keeps the rules that a random graph would
+break, such as that the corners of a mesh's face are neighbours.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -7,9 +11,12 @@ import numpy as np
 from gnncheck.generators.node_types import TYPE
 from gnncheck.reference.graphs.graph import Array, Graph
 
+#: How many pieces of an example are tried before it is taken whole.
 _TRIES = 8
 #: Up to this size a piece grows at random, which reads all the edges at each step.
 _GROWN = 200
+#: Makes a piece valid again after the cut, or gives None if it cannot.
+_Repair = Callable[[Graph], Graph | None]
 
 
 def piece(graph: Graph, size: int, rng: np.random.Generator) -> Graph:
@@ -18,15 +25,20 @@ def piece(graph: Graph, size: int, rng: np.random.Generator) -> Graph:
     inside = np.zeros(graph.num_nodes, dtype=bool)
     if _GROWN < size < graph.num_nodes:
         inside[_nearest_first(source, target, graph.num_nodes)[:size]] = True
-    while (room := min(size, graph.num_nodes) - int(inside.sum())) > 0:
+    wanted = min(size, graph.num_nodes)
+    while inside.sum() < wanted:
+        room = wanted - int(inside.sum())
         leaving = np.flatnonzero(inside[source] != inside[target])
         if len(leaving) and rng.random() < 0.85:
-            chosen = rng.permutation(leaving)[: (room + 1) // 2]
-            inside[source[chosen]] = inside[target[chosen]] = True
-        else:
+            # Follow links out of the piece, to fill up to half of the room that is left.
+            followed = rng.permutation(leaving)[: (room + 1) // 2]
+            inside[source[followed]] = True
+            inside[target[followed]] = True
+        else:  # Start again elsewhere.
             inside[rng.choice(np.flatnonzero(~inside))] = True
     if TYPE in graph.node:
-        inside[np.unique(graph.node[TYPE], return_index=True)[1]] = True
+        _, first_of_each_type = np.unique(graph.node[TYPE], return_index=True)
+        inside[first_of_each_type] = True
     return graph.subgraph(np.flatnonzero(inside))
 
 
@@ -35,44 +47,60 @@ def _nearest_first(source: Array, target: Array, nodes: int) -> Array:
     from scipy.sparse import csgraph, csr_matrix
 
     links = csr_matrix((np.ones(len(source)), (source, target)), (nodes, nodes))
-    hub = int(np.bincount(np.concatenate([source, target]), minlength=1).argmax())
+    degrees = np.bincount(np.concatenate([source, target]), minlength=1)
+    hub = int(degrees.argmax())
     near = csgraph.breadth_first_order(links, hub, directed=False, return_predecessors=False)
     _, component = csgraph.connected_components(links, directed=False)
-    far = np.argsort(component, kind="stable")
-    return np.concatenate([near, far[component[far] != component[hub]]])
+    by_component = np.argsort(component, kind="stable")
+    unreached = by_component[component[by_component] != component[hub]]
+    return np.concatenate([near, unreached])
 
 
 def _links(graph: Graph) -> Array:
-    """``[2, K]``: nodes that an edge joins, or that one row of a table names together."""
+    """``[2, K]``: pairs of nodes that an edge joins, or that belong together, as in one face."""
     links = [graph.edge_index]
     for rows in ("node", *graph.sets):
-        tables = [a for name, a in graph.arrays(rows).items() if graph.refs.get(name) == "node"]
-        if rows == "node":
-            tables.insert(0, np.arange(graph.num_nodes))
-        if tables and graph.size(rows):
-            first, *others = np.hstack([table.reshape(len(table), -1) for table in tables]).T
-            links += [np.stack([first, other]) for other in others]
+        arrays = graph.arrays(rows)
+        node_indices = [arrays[name] for name in arrays if graph.refs.get(name) == "node"]
+        if rows == "node":  # A node belongs with those that it names.
+            node_indices.insert(0, np.arange(graph.num_nodes))
+        if not node_indices or not graph.size(rows):
+            continue
+        table = np.hstack([each.reshape(len(each), -1) for each in node_indices])  # [rows, k]
+        first, *others = table.T
+        links += [np.stack([first, other]) for other in others]
     joined = np.hstack(links)
-    return np.asarray(joined[:, (joined >= 0).all(axis=0)])
+    has_both_ends = (joined >= 0).all(axis=0)  # A negative index names no node.
+    return np.asarray(joined[:, has_both_ends])
 
 
 def recombined(
-    examples: Sequence[Graph],
-    size: int,
-    rng: np.random.Generator,
-    mended: Callable[[Graph], Graph | None],
+    examples: Sequence[Graph], size: int, rng: np.random.Generator, repair: _Repair
 ) -> Graph:
-    """A graph of about ``size`` nodes. ``mended`` repairs a piece, or gives None if it cannot."""
+    """Pieces of the examples side by side, with about ``size`` nodes in a random order."""
     parts: list[Graph] = []
-    while (room := size - sum(part.num_nodes for part in parts)) > 0:
+    room = size
+    while room > 0:
         example = examples[int(rng.integers(len(examples)))]
-        candidates = (_thinned(piece(example, room + more, rng), rng) for more in range(_TRIES))
-        parts.append(next(filter(None, map(mended, candidates)), example))
+        part = _valid_piece(example, room, rng, repair)
+        parts.append(part)
+        room -= part.num_nodes
     union = Graph.join(parts)
     return union.relabel(rng.permutation(union.num_nodes))
 
 
-def _thinned(graph: Graph, rng: np.random.Generator) -> Graph:
+def _valid_piece(example: Graph, size: int, rng: np.random.Generator, repair: _Repair) -> Graph:
+    """Try ever larger pieces until one can be repaired, and else take the whole example."""
+    for extra_nodes in range(_TRIES):
+        candidate = piece(example, size + extra_nodes, rng)
+        repaired = repair(_sometimes_thinned(candidate, rng))
+        if repaired is not None:
+            return repaired
+    return example
+
+
+def _sometimes_thinned(graph: Graph, rng: np.random.Generator) -> Graph:
+    """Three times in ten, drop about a fifth of the edges. Self-loops stay."""
     if rng.random() < 0.7:
         return graph
     source, target = graph.edge_index

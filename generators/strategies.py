@@ -1,6 +1,10 @@
-"""Hypothesis strategies for graphs, permutations, batches and multisets."""
+"""Hypothesis strategies for graphs, permutations, batches and multisets.
 
-from collections.abc import Callable
+A graph is drawn as one string of bytes, which a *decoder* turns into structure and features.
+Smaller bytes give a simpler graph, so Hypothesis's own shrinking makes a failing graph small.
+"""
+
+from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any, TypedDict, Unpack
 
@@ -8,7 +12,7 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
-from gnncheck.generators import shapes
+from gnncheck.generators import from_bytes
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array, Graph
 
@@ -70,7 +74,7 @@ def graphs(
         edge_features: the width of ``graph.edge_attr``, or 0 for none. Both directions of an
             undirected edge get the same row.
     """
-    length, graph_from = _decoder(**locals())
+    length, graph_from = _decoder(**locals())  # Here, the locals are exactly the options.
     # One draw: Hypothesis would spend most examples copying several draws over each other.
     return _bytes(length).map(graph_from)
 
@@ -92,6 +96,7 @@ def _decoder(
     """How many bytes describe a graph with these options, and the function that reads them."""
     _check_counts(features=features, edge_features=edge_features)
     most = _upper_bound("nodes", min_nodes, max_nodes, DEFAULT_MAX_NODES)
+    _check_node_limit(most)
     if self_loops and (tree or bipartite):
         raise ImpossibleOptions("a tree or a bipartite graph cannot have self_loops")
     if (connected or tree) and most == 0:
@@ -102,26 +107,29 @@ def _decoder(
     if regular or degree is not None:
         if directed or self_loops or tree:
             raise ImpossibleOptions("regular cannot be combined with directed, self_loops or tree")
-        structure, length = _regular(sizes, degree, connected, bipartite), 2
+        structure = _regular(sizes, degree, connected, bipartite)
+        length = 2  # One byte for the size, and one for the degree.
     else:
-        shape = shapes.Shape(sizes, directed, self_loops, connected, tree, bipartite)
-        structure, length = shape.build, shape.code_length
-    nodes_end = length + min(most * features, shapes.EDITS)
-    edges_end = nodes_end + min(most**2 * edge_features, shapes.EDITS)
+        kind = from_bytes.GraphKind(sizes, directed, self_loops, connected, tree, bipartite)
+        structure, length = kind.build, kind.code_length
+
+    # The bytes are, in order: the structure, node features, edge features, and the seed.
+    nodes_end = length + min(most * features, from_bytes.EDITS)
+    edges_end = nodes_end + min(most**2 * edge_features, from_bytes.EDITS)
     edge_rows = min(most * (most + 1) + 1, _MOST_EDGE_ROWS)
 
     def graph_from(code: bytes) -> Graph:
         rng = np.random.default_rng(int.from_bytes(code[edges_end:]))
         # Every possible node and edge has its row, so that deleting one leaves the others alone.
         if features:
-            x = shapes.feature_rows(most, features, rng, code[length:nodes_end])
+            x = from_bytes.feature_rows(most, features, rng, code[length:nodes_end])
         if edge_features:
-            rows = shapes.feature_rows(edge_rows, edge_features, rng, code[nodes_end:edges_end])
+            rows = from_bytes.feature_rows(edge_rows, edge_features, rng, code[nodes_end:edges_end])
         graph, nodes = structure(code[:length], rng)
         if features:
             graph = graph.with_node(x=x[nodes])
         if edge_features:
-            slots = shapes.edge_slots(nodes[graph.edge_index], directed, self_loops)
+            slots = from_bytes.edge_slots(nodes[graph.edge_index], directed, self_loops)
             graph = graph.with_edge(edge_attr=rows[slots % edge_rows])
         return graph
 
@@ -131,20 +139,26 @@ def _decoder(
 def _regular(
     sizes: range, degree: int | None, connected: bool, bipartite: bool
 ) -> Callable[[bytes, np.random.Generator], tuple[Graph, Array]]:
-    kind = {"connected": connected, "bipartite": bipartite}
-    options = [(n, shapes.regular_degrees(n, **kind)) for n in sizes]
+    """A function that reads two bytes as a regular graph. It also gives the nodes' numbers."""
     if degree is not None:
         _check_counts(degree=degree)
-        options = [(n, range(degree, degree + 1)) for n, degrees in options if degree in degrees]
-    options = [(n, degrees) for n, degrees in options if degrees]
+    kind = {"connected": connected, "bipartite": bipartite}
+    options: list[tuple[int, Sequence[int]]] = []  # Each size, with the degrees that it allows.
+    for n in sizes:
+        possible = from_bytes.regular_degrees(n, **kind)
+        if degree is None and possible:
+            options.append((n, possible))
+        elif degree is not None and degree in possible:
+            options.append((n, [int(degree)]))
     if not options:
         words = [word for word, wanted in kind.items() if wanted]
         words.append("regular" if degree is None else f"{degree}-regular")
         raise ImpossibleOptions(f"no {' '.join(words)} graph has {sizes[0]} to {sizes[-1]} nodes")
 
     def structure(code: bytes, rng: np.random.Generator) -> tuple[Graph, Array]:
-        n, degrees = shapes.pick(options, code[0])
-        return shapes.regular_graph(n, shapes.pick(degrees, code[1]), rng, **kind), np.arange(n)
+        n, degrees = from_bytes.pick(options, code[0])
+        chosen_degree = from_bytes.pick(degrees, code[1])
+        return from_bytes.regular_graph(n, chosen_degree, rng, **kind), np.arange(n)
 
     return structure
 
@@ -155,8 +169,8 @@ def permutations(num_nodes: int) -> st.SearchStrategy[list[int]]:
     The identity tests nothing, so it is drawn only where there is no other order.
     """
     _check_counts(num_nodes=num_nodes)
-    _upper_bound("nodes", 0, num_nodes, 0)
-    return _bytes(num_nodes).map(lambda swaps: shapes.permutation(num_nodes, swaps))
+    _check_node_limit(num_nodes)
+    return _bytes(num_nodes).map(lambda swaps: from_bytes.permutation(num_nodes, swaps))
 
 
 def relabelled_pairs(**options: Unpack[GraphOptions]) -> st.SearchStrategy[tuple[Graph, Graph]]:
@@ -166,7 +180,7 @@ def relabelled_pairs(**options: Unpack[GraphOptions]) -> st.SearchStrategy[tuple
 
     def pair_from(code: bytes) -> tuple[Graph, Graph]:
         graph = graph_from(code[:length])
-        return graph, graph.relabel(shapes.permutation(graph.num_nodes, code[length:]))
+        return graph, graph.relabel(from_bytes.permutation(graph.num_nodes, code[length:]))
 
     return _bytes(length + most).map(pair_from)
 
@@ -207,7 +221,10 @@ def multisets(
     def with_repeats(drawn: list[tuple[Any, bool]]) -> list[Any]:
         items: list[Any] = []
         for element, repeat in drawn:
-            items.append(items[len(items) // 2] if repeat and items else element)
+            if repeat and items:
+                items.append(items[len(items) // 2])
+            else:
+                items.append(element)
         return items
 
     items = st.tuples(_checked_strategy("elements", elements), st.booleans())
@@ -225,14 +242,19 @@ def _check_counts(**counts: Any) -> None:
 
 
 def _upper_bound(noun: str, least: int, most: int | None, default: int) -> int:
+    """Check the options ``min_<noun>`` and ``max_<noun>``, and give the latter or its default."""
     _check_counts(**{f"min_{noun}": least})
-    most = max(default, least) if most is None else most
+    if most is None:
+        most = max(default, least)
     _check_counts(**{f"max_{noun}": most})
     if least > most:
         raise ImpossibleOptions(f"min_{noun}={least} is more than max_{noun}={most}")
-    if noun == "nodes" and most > MAX_NODES:
-        raise ImpossibleOptions(f"the strategies draw at most {MAX_NODES} nodes, not {most}")
     return most
+
+
+def _check_node_limit(num_nodes: int) -> None:
+    if num_nodes > MAX_NODES:
+        raise ImpossibleOptions(f"the strategies draw at most {MAX_NODES} nodes, not {num_nodes}")
 
 
 def _checked_strategy(name: str, strategy: st.SearchStrategy[Any]) -> st.SearchStrategy[Any]:

@@ -6,7 +6,13 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from gnncheck.generators.features import Integers, Reals, Source, Style
-from gnncheck.generators.placing import ORGANIC_ROOM, Shape, random_atoms, random_cell, triangular
+from gnncheck.generators.placing import (
+    ORGANIC_ROOM,
+    Arrangement,
+    random_atoms,
+    random_cell,
+    triangular,
+)
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.spatial_kinds import CartesianTensor, Motion, Point, Spatial, Vector
 from gnncheck.generators.spec.value_kinds import Drawn, Scalar
@@ -21,7 +27,7 @@ class _Molecules(Reals):
     spacing: float = 1.0
 
     def draw(self, count: int, rng: np.random.Generator, style: Style) -> Array:
-        return random_atoms(count, self.spacing, np.zeros((3, 3)), Shape(), rng)
+        return random_atoms(count, self.spacing, np.zeros((3, 3)), Arrangement(), rng)
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,7 @@ class _Cells(Reals):
     kind: "Cell" = dataclasses.field(kw_only=True)
 
     def draw(self, count: int, rng: np.random.Generator, style: Style) -> Array:
-        return np.array([self.kind.drawn(0.0, Shape(), rng) for _ in range(count)])
+        return np.array([self.kind.drawn(0.0, Arrangement(), rng) for _ in range(count)])
 
 
 @dataclass(frozen=True)
@@ -114,7 +120,7 @@ class Cell(Spatial):
     def source_like(self, shape: tuple[int, ...], shown: Array | None) -> Source:
         return _Cells(shape, spread=100 * self.high, kind=self)
 
-    def drawn(self, volume: float, shape: Shape, rng: np.random.Generator) -> Array:
+    def drawn(self, volume: float, shape: Arrangement, rng: np.random.Generator) -> Array:
         """One of at least this volume, as the model takes it."""
         cell = random_cell(self.low, self.high, volume, shape, rng)
         if self.triangular:

@@ -189,9 +189,9 @@ class Space:
         """Draw whichever of the flags, the cell and the positions the graph lacks."""
         if self.atoms is None:
             return graph
-        shape, flags = placing.Shape(), np.ones(3, dtype=bool)
+        shape, flags = placing.Arrangement(), np.ones(3, dtype=bool)
         if style.pattern != "random":
-            shape = placing.AWKWARD_SHAPES[rng.integers(len(placing.AWKWARD_SHAPES))]
+            shape = placing.AWKWARD_ARRANGEMENTS[rng.integers(len(placing.AWKWARD_ARRANGEMENTS))]
             flags = rng.random(3) < 0.6
         if self.flags is not None and self.flags.name not in graph.whole:
             graph = graph.with_whole(**{self.flags.name: np.resize(flags, self.flags.row_shape)})

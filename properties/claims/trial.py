@@ -10,7 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from gnncheck.generators import shapes
+from gnncheck.generators import from_bytes
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.substitute import Substitute
 from gnncheck.properties.engine.tolerance import Tolerance, Verdict
@@ -82,7 +82,7 @@ class Trial:
 
     def permutation(self, count: int) -> Array:
         """An order for ``Graph.relabel``: never the identity, if there is another."""
-        return np.array(shapes.permutation(count, self.rng.bytes(count)), dtype=np.int64)
+        return np.array(from_bytes.permutation(count, self.rng.bytes(count)), dtype=np.int64)
 
     def choice(self, options: Sequence[Option]) -> Option:
         return options[int(self.rng.integers(len(options)))]

@@ -77,14 +77,15 @@ def first_cases(
     """
     rng = corpus.rng("dealing")
     if not law.thorough:
-        yield from deal(law.draws, spec, [*corpus.small[:3], *corpus.varied[::4]], rng, pooled)
+        few = [*corpus.tiniest, *corpus.some_varied(one_in=4)]
+        yield from deal(law.draws, spec, few, rng, pooled)
         return
     if law.draws in (Draws.BATCH, Draws.HISTORY):
         lookalikes = corpus.lookalikes if law.draws is Draws.HISTORY else []
         yield from deal(law.draws, spec, [*called_alone(corpus), *lookalikes], rng, pooled)
         return
     graphs = [*corpus.small, *corpus.varied, *([] if law.precise else corpus.extreme)]
-    alone = {*map(id, corpus.small[:3]), *spoilers}
+    alone = {*map(id, corpus.tiniest), *spoilers}
     if not pooled:
         alone = set(map(id, graphs))
     yield from ((graph,) for graph in graphs if id(graph) in alone)
@@ -93,12 +94,12 @@ def first_cases(
 
 def called_alone(corpus: Corpus) -> list[Graph]:
     """The graphs that are worth a call each. Further numberings of a small one would add little."""
-    return [*corpus.small[:11], *corpus.small[11::2], *corpus.varied]
+    return [*corpus.thinned_small, *corpus.varied]
 
 
 def called_alone_in_a_form(corpus: Corpus) -> list[Graph]:
     """Fewer, for a call that differs from the usual one in a single argument."""
-    return [*corpus.small[:3], *corpus.small[3:12:2], *corpus.varied[::4]]
+    return [*corpus.few_small, *corpus.some_varied(one_in=4)]
 
 
 def form_cases(law: Law, spec: Spec, corpus: Corpus, pooled: bool) -> Iterator[Graphs]:
@@ -120,7 +121,7 @@ def first_round(spec: Spec, corpus: Corpus) -> Round:
 
 def second_round(spec: Spec, corpus: Corpus) -> Round:
     """A part of the corpus, for other weights than those of the first round."""
-    alone, others = corpus.small[:3], [*corpus.small[3::2], *corpus.varied[::3]]
+    alone, others = corpus.tiniest, [*corpus.half_of_small, *corpus.some_varied(one_in=3)]
     return Round(alone, list(_pack(spec, others, most=64)), _regrouped(spec, [*alone, *others]))
 
 

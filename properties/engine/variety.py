@@ -38,7 +38,7 @@ class Variety:
         """Whether small graphs get answers of their own. Noise can switch off a narrow ReLU."""
         model = self._judge.model(setup)
         answers = set()
-        for graph in (graphs := self._corpus.small[3:41:8]):
+        for graph in (graphs := self._corpus.unlike_small):
             [output] = attempt(partial(model, [graph]))
             if is_sound(output):
                 answers.add(only_row(output) or id(graph))

@@ -1,30 +1,25 @@
 """Small connected graphs to be counted, with their orbits and a plan for finding each copy once."""
 
 import re
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import combinations, pairwise, permutations
+from itertools import permutations
 from typing import Any
 
 import numpy as np
 
 from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs import basic
 from gnncheck.reference.graphs.convert import edges_of
 from gnncheck.reference.graphs.graph import Graph
 
 #: A pattern's symmetries are found by trying every permutation.
 MAX_PATTERN_NODES = 8
-_EDGES: dict[str, Callable[[int], Iterable[tuple[int, int]]]] = {
-    "cycle": lambda n: pairwise([*range(n), 0]),
-    "clique": lambda n: combinations(range(n), 2),
-    "path": lambda n: pairwise(range(n)),
-    "star": lambda n: ((0, leaf) for leaf in range(1, n)),
-}
+_BUILDERS = {"cycle": basic.cycle, "clique": basic.complete, "path": basic.path, "star": basic.star}
 
 
 @dataclass(frozen=True)
-class Step:
+class MatchStep:
     """What the next node of a copy must be to the earlier ones, which are given by their step."""
 
     linked: tuple[int, ...]
@@ -39,7 +34,7 @@ class Pattern:
     """A graph to count. ``orbits`` are ordered by their lowest node."""
 
     orbits: tuple[tuple[int, ...], ...]
-    steps: tuple[Step, ...]
+    steps: tuple[MatchStep, ...]
 
 
 def as_pattern(pattern: Any) -> Pattern:
@@ -56,14 +51,15 @@ def as_pattern(pattern: Any) -> Pattern:
 @lru_cache(maxsize=256)
 def _named(name: str) -> Pattern:
     match = re.fullmatch(r"([a-z]+)([0-9]{1,9})", name.lower().replace("triangle", "clique3"))
-    if not match or match[1] not in _EDGES or (match[1] == "cycle" and int(match[2]) < 3):
+    family, size = (match[1], int(match[2])) if match else ("", 0)
+    is_short_cycle = family == "cycle" and size < 3
+    if family not in _BUILDERS or is_short_cycle:
         raise InputError(
-            f"{name!r} is not a pattern: give a graph, triangle, or one of {', '.join(_EDGES)} "
+            f"{name!r} is not a pattern: give a graph, triangle, or one of {', '.join(_BUILDERS)} "
             "with its number of nodes, such as cycle5"
         )
-    n = int(match[2])
-    _check_size(n)
-    return as_pattern(Graph.from_edges(n, _EDGES[match[1]](n)))
+    _check_size(size)
+    return as_pattern(_BUILDERS[family](size))
 
 
 def _check_size(n: int) -> None:
@@ -97,7 +93,7 @@ def _planned(n: int, sources: bytes, targets: bytes) -> Pattern:
         if place and not near.any():
             raise InputError("a pattern must be connected")
         with_edge, without = (tuple(np.flatnonzero(near == flag).tolist()) for flag in (1, 0))
-        steps.append(Step(with_edge, without, tuple(above[v]), int(orbit_of[v])))
+        steps.append(MatchStep(with_edge, without, tuple(above[v]), int(orbit_of[v])))
         for other in set(symmetries[:, v].tolist()) - {v}:
             above[other].append(place)
         symmetries = symmetries[symmetries[:, v] == v]

@@ -8,8 +8,8 @@ from torch_geometric.transforms import AddLaplacianEigenvectorPE
 
 from checks import built, ring
 from gnncheck import reference as real
-from gnncheck.generators.families import cycles
 from gnncheck.reference import Graph, InputError
+from gnncheck.reference.graphs.basic import cycles
 
 N = 7
 GRAPH = Graph.from_networkx(nx.gnp_random_graph(N, 0.4, seed=3, directed=True))

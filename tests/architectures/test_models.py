@@ -9,9 +9,9 @@ from torch_geometric.data import Batch
 import gnncheck
 from checks import built, ring, statuses
 from gnncheck import reference as real
-from gnncheck.generators.families import cycles
 from gnncheck.generators.hard_pairs import decalin_and_bicyclopentyl, rook_and_shrikhande
 from gnncheck.reference import Graph, InputError
+from gnncheck.reference.graphs.basic import cycles
 
 INVARIANT = {
     "PNA": real.PNA,

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from gnncheck.generators import hard_pairs
-from gnncheck.generators.families import cycles
 from gnncheck.properties.claims.beyond.gsn import connected_patterns, networkx_orbit_counts
 from gnncheck.reference import Graph, InputError, edge_counts, orbit_counts
+from gnncheck.reference.graphs.basic import cycles
 from gnncheck.reference.isomorphism import substructures, walks
 
 HOST = Graph.from_networkx(nx.gnp_random_graph(8, 0.55, seed=1))

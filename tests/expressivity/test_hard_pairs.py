@@ -9,7 +9,6 @@ from hypothesis.errors import InvalidArgument
 
 import wl_definitions
 from gnncheck.generators import hard_pairs
-from gnncheck.generators.families import cycles
 from gnncheck.generators.pairs import (
     cfi_pairs,
     cospectral_pairs,
@@ -18,6 +17,7 @@ from gnncheck.generators.pairs import (
     wl_tied_pairs,
 )
 from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs.basic import cycles
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.isomorphism.refinement import wl_test
 

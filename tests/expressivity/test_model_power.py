@@ -9,9 +9,10 @@ from torch_geometric.transforms import AddRandomWalkPE
 import power_models as models
 from checks import neighbour_sum, ring
 from gnncheck import InputError, expressivity
-from gnncheck.generators.families import atlas, cycles
+from gnncheck.generators.families import atlas
 from gnncheck.generators.hard_pairs import all_wl_tied_pairs, circular_skip_links
 from gnncheck.power import observer
+from gnncheck.reference.graphs.basic import cycles
 from gnncheck.reference.graphs.graph import Graph
 
 WL_TIED = [*all_wl_tied_pairs(6), *all_wl_tied_pairs(7)[:6]]

@@ -2,9 +2,10 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from gnncheck.generators.families import atlas, cycles
+from gnncheck.generators.families import atlas
 from gnncheck.generators.hard_pairs import chang_graphs
 from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs.basic import cycles
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.isomorphism import spectra
 from gnncheck.reference.isomorphism.ties import tie_classes

@@ -7,7 +7,8 @@ from itertools import pairwise
 import numpy as np
 
 from gnncheck.generators.domain import Domain
-from gnncheck.generators.families import atlas, complete, cycles, paths, random_graph, star, tree
+from gnncheck.generators.families import atlas, random_graph, tree
+from gnncheck.reference.graphs.basic import complete, cycles, paths, star
 from gnncheck.reference.graphs.graph import Array, Graph
 
 Rng = np.random.Generator

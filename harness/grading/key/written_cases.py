@@ -63,7 +63,7 @@ def draw_calls(source: Any, rng: np.random.Generator, own_module: str) -> list[W
 
 def _calls_from_spec(spec: Spec, seed: int) -> list[dict[str, Any]]:
     corpus = Corpus(spec, seed)
-    graphs = [*corpus.small[:3], *corpus.ordinary, *corpus.varied[::2]][:_DRAWN_CASES]
+    graphs = [*corpus.tiniest, *corpus.ordinary, *corpus.some_varied(one_in=2)][:_DRAWN_CASES]
     calls = []
     for place in range(len(graphs)):
         batch_size = 1 + place % 3 if spec.marks_graphs else 1

@@ -7,7 +7,7 @@ from itertools import combinations
 import networkx as nx
 import numpy as np
 
-from gnncheck.generators.families import atlas, cycles
+from gnncheck.generators.families import atlas
 from gnncheck.properties.claims.beyond.bounds import HIDDEN, outputs, stays_within
 from gnncheck.properties.claims.beyond.ties import WL_TIES, small_ties, tied_by
 from gnncheck.properties.claims.case import ClaimCase
@@ -18,6 +18,7 @@ from gnncheck.properties.claims.lectures.layers import WIDTH
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.architectures.gsn import GSN
+from gnncheck.reference.graphs.basic import cycles
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.reference.isomorphism.refinement import wl_test
 from gnncheck.reference.isomorphism.substructures import orbit_counts

@@ -7,11 +7,11 @@ import numpy as np
 from hypothesis import strategies as st
 
 from gnncheck.generators import hard_pairs
-from gnncheck.generators.families import cycles
 from gnncheck.generators.pairs import cfi_pairs, strongly_regular_pairs, wl_tied_pairs
 from gnncheck.generators.strategies import graphs
 from gnncheck.properties.claims.claim import Inputs
 from gnncheck.properties.claims.inputs import Pair
+from gnncheck.reference.graphs.basic import cycles
 from gnncheck.reference.graphs.graph import Graph
 
 #: Enough for a CFI pair that `local-wl2` ties and `fwl2` splits.

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import pairwise, product
+from itertools import product
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -27,6 +27,7 @@ from gnncheck.properties.laws.power.draws import (
     of_rows,
     tie_tolerance,
 )
+from gnncheck.reference.graphs.basic import paths
 from gnncheck.reference.graphs.graph import Graph
 
 #: Splitting a pair may need a ReLU to switch between two nodes, and the deeper that ReLU, the
@@ -187,10 +188,6 @@ def _splits_some_trees(model: Model, depth: int) -> bool:
 
 def _paths_split_in_round(rounds: int) -> Iterator[Sequence[Graph]]:
     """Two paths each. They tie until a node in the middle of the shortest hears of both ends."""
-
-    def paths(*lengths: int) -> Graph:
-        return Graph.join([Graph.from_edges(n, pairwise(range(n))) for n in lengths])
-
     for n in 2 * rounds - 2, 2 * rounds - 1:
         yield paths(n, n + 4), paths(n + 2, n + 2)
 
