@@ -22,14 +22,14 @@ def new(folder: Path, /) -> Exit:
     """
     from gnncheck.grading.authoring.bundle import TEMPLATES
 
-    files = {
+    templates = {
         folder / "assignment.toml": "assignment.toml",
         folder / "solution.py": "solution.py.jinja",
     }
-    _require_new(*files)
-    for path, template in files.items():
+    _require_new(*templates)
+    for path, template in templates.items():
         write_file(path, (TEMPLATES / template).read_bytes())
-    return _wrote(*files)
+    return _wrote(*templates)
 
 
 @assignment.command
@@ -46,22 +46,22 @@ def starter(assignment: str, file: Path, /) -> Exit:
     if file.suffix not in (".py", ".ipynb"):
         raise InputError(f"{file} must end in .py or .ipynb")
     _require_new(file)
-    notebook = _run("starter", assignment, file)
+    notebook = _run_job("starter", assignment, file)
     if file.suffix == ".py":
         write_file(file, as_script(notebook))
         return _wrote(file)
     tasks = load_assignment(assignment).tasks
-    if assignment == BUILT_IN or not tasks:
+    if assignment == BUILT_IN or not tasks:  # Then no check needs a practice file.
         write_file(file, as_notebook_file(with_checks(notebook, tasks, BUILT_IN)))
         return _wrote(file)
-    answers = file.with_suffix(".practice.json")
-    recorded, refusals = _run("practice_where_possible", assignment, answers)
+    practice_file = file.with_suffix(".practice.json")
+    recorded, refusals = _run_job("practice_where_possible", assignment, practice_file)
     for why in refusals.values():
         print(f"no check cell for {why}")
     checked = [task for task in tasks if task.name not in refusals]
-    write_file(answers, json.dumps(recorded))
-    write_file(file, as_notebook_file(with_checks(notebook, checked, answers.name)))
-    return _wrote(file, answers)
+    write_file(practice_file, json.dumps(recorded))
+    write_file(file, as_notebook_file(with_checks(notebook, checked, practice_file.name)))
+    return _wrote(file, practice_file)
 
 
 @assignment.command
@@ -74,7 +74,7 @@ def practice(assignment: str, file: Path, /) -> Exit:
     """
     if file.suffix != ".json":
         raise InputError(f"{file} must end in .json")
-    write_file(file, json.dumps(_run("practice_file", assignment, file)))
+    write_file(file, json.dumps(_run_job("practice_file", assignment, file)))
     return _wrote(file)
 
 
@@ -90,12 +90,13 @@ def gradescope(assignment: str, file: Path, /) -> Exit:
     from gnncheck.grading.authoring.bundle import gradescope_zip
 
     packed = gradescope_zip(load_assignment(assignment))
-    _run("verify", assignment, file)
+    _run_job("verify", assignment, file)
     write_file(file, packed)
     return _wrote(file)
 
 
-def _run(job: str, name: str, destination: Path) -> Any:
+def _run_job(job: str, name: str, destination: Path) -> Any:
+    """Run a function of ``grading/jobs.py``, once its result is known to have somewhere to go."""
     from gnncheck.grading.assignment import load_assignment
     from gnncheck.grading.classroom import make_runner, run_job
     from gnncheck.sandbox.linux import can_fork

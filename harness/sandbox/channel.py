@@ -29,17 +29,22 @@ Responder = Callable[..., Any]
 TOO_LARGE = "it asked for more memory than the limit allows"
 _MAX_REPLY_BYTES = 4 << 20
 _MAX_MESSAGE_CHARACTERS = 500
-_START_SECONDS, _WATCH_SECONDS = 120, 0.02
+_START_SECONDS = 120
+_WATCH_SECONDS = 0.02
+#: What a reader may raise on a reply that is not what it should be.
+_UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 
 class Child(ABC):
     """The parent's end of the conversation. All requests share one allowance of time."""
 
     def __init__(self, policy: Policy, connection: socket.socket) -> None:
-        self._policy, self._socket = policy, connection
+        self._policy = policy
+        self._socket = connection
         self._seconds_left: float = _START_SECONDS
         self._unanswered = 0
-        self._received, self._next_watch = bytearray(), 0.0
+        self._received = bytearray()
+        self._next_watch = 0.0
 
     @abstractmethod
     def protections(self) -> dict[str, Any]:
@@ -67,14 +72,9 @@ class Child(ABC):
         self._unanswered += len(requests)
         try:
             if requests:
-                self._wait_until(deadline)
+                self._time_out_at(deadline)
                 self._socket.sendall(pickle.dumps(requests))
-            while (end := self._received.find(b"\n")) < 0:
-                if len(self._received) > _MAX_REPLY_BYTES:
-                    raise ValueError
-                self._received += self._receive(deadline)
-            kind, value = json.loads(self._received[:end])
-            del self._received[: end + 1]
+            kind, value = json.loads(self._read_line(deadline))
             self._unanswered -= 1
             if kind == "Exhausted":
                 raise Exhausted(message_text(value))
@@ -89,7 +89,7 @@ class Child(ABC):
             if ending == self._too_slow:
                 raise Exhausted(ending) from None
             raise Stopped(ending) from None
-        except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
+        except _UNREADABLE:
             self.close()
             raise Stopped("its process sent something that is no answer, or too much") from None
         finally:
@@ -105,20 +105,31 @@ class Child(ABC):
     def _too_slow(self) -> str:
         return f"it did not finish within the time limit of {self._policy.seconds} s"
 
+    def _read_line(self, deadline: float) -> bytearray:
+        while b"\n" not in self._received:
+            if len(self._received) > _MAX_REPLY_BYTES:
+                raise ValueError("the reply is too long")
+            self._received += self._receive(deadline)
+        line, _, self._received = self._received.partition(b"\n")
+        return line
+
     def _receive(self, deadline: float) -> bytes:
+        """Waits in short steps, and watches the child between them."""
         while True:
-            self._wait_until(deadline)
+            self._time_out_at(deadline)
             self._socket.settimeout(_WATCH_SECONDS)
             if time.monotonic() > self._next_watch:
                 self._next_watch = time.monotonic() + _WATCH_SECONDS
                 self._watch()
             with suppress(TimeoutError):
-                if received := self._socket.recv(1 << 16):
-                    return received
-                raise ConnectionError
+                received = self._socket.recv(1 << 16)
+                if not received:
+                    raise ConnectionError("the child closed its end")
+                return received
 
-    def _wait_until(self, deadline: float) -> None:
-        if (left := deadline - time.monotonic()) <= 0:
+    def _time_out_at(self, deadline: float) -> None:
+        left = deadline - time.monotonic()
+        if left <= 0:
             raise TimeoutError
         self._socket.settimeout(left)
 
@@ -132,7 +143,7 @@ def message_text(message: Any) -> str:
 def discard_output() -> None:
     """In the child: print to nowhere, and read nothing."""
     nowhere = os.open(os.devnull, os.O_RDWR)
-    for stream in range(3):
+    for stream in (0, 1, 2):
         os.dup2(nowhere, stream)
     sys.stdout = sys.stderr = os.fdopen(1, "w", encoding="utf-8", errors="replace", closefd=False)
 

@@ -16,6 +16,7 @@ from gnncheck.sandbox.isolation import View, confine
 from gnncheck.sandbox.policy import Policy
 
 _MAX_THREADS = 64
+#: The descriptor of the child's end, after those of the standard streams.
 _CHANNEL = 3
 
 
@@ -27,7 +28,7 @@ class ForkedChild(Child):
         super().__init__(policy, ours)
         with theirs, warnings.catch_warnings(action="ignore"):
             self._pid = os.fork()
-            if not self._pid:
+            if self._pid == 0:  # This is the child.
                 _run(theirs.fileno(), policy, view, respond)
 
     def protections(self) -> dict[str, Any]:
@@ -50,9 +51,12 @@ class ForkedChild(Child):
         os.kill(self._pid, signal.SIGKILL)
         _, status, usage = os.wait4(self._pid, 0)
         self._pid = 0
-        if (code := os.waitstatus_to_exitcode(status)) >= 0:
+        code = os.waitstatus_to_exitcode(status)  # Minus its number, if a signal ended it.
+        if code >= 0:
             return f"it ended its process, with status {code}"
-        if usage.ru_utime + usage.ru_stime > 0.8 * self._policy.seconds:
+        # The kernel's limit on time sends a signal too, and counts only roughly.
+        seconds_used = usage.ru_utime + usage.ru_stime
+        if seconds_used > 0.8 * self._policy.seconds:
             return self._too_slow
         return f"it crashed the interpreter ({signal.strsignal(-code)})"
 

@@ -16,12 +16,19 @@ import psutil
 import gnncheck
 import gnncheck.reference
 from gnncheck.sandbox import linux
-from gnncheck.sandbox.nobody import become_nobody, opens
+from gnncheck.sandbox.nobody import become_nobody, can_read
 from gnncheck.sandbox.policy import ONE_THREAD, Policy
 
 _SYSTEM_PATHS = (
-    *("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache"),
-    *("/dev/null", "/dev/urandom", "/proc/cpuinfo", "/sys/devices/system/cpu"),
+    "/lib",
+    "/lib64",
+    "/usr/lib",
+    "/usr/lib64",
+    "/etc/ld.so.cache",
+    "/dev/null",
+    "/dev/urandom",
+    "/proc/cpuinfo",
+    "/sys/devices/system/cpu",
 )
 #: The modules of the reference that marking itself needs. The others are answers.
 _NO_ANSWERS = (
@@ -48,7 +55,8 @@ class View:
         holders = {folder for path in hidden for folder in path.parents}
         listable = []
 
-        def parts(path: Path) -> Iterator[Path]:
+        def open_parts(path: Path) -> Iterator[Path]:
+            """The path itself or, if it holds a secret, all that lies beside that."""
             real = path.resolve()
             if real in hidden:  # Even if it holds another secret.
                 return
@@ -57,12 +65,14 @@ class View:
                 for entry in path.iterdir():
                     # A link needs no rule of its own, and a rule would open up what it points to.
                     if not entry.is_symlink():
-                        yield from parts(entry)
+                        yield from open_parts(entry)
             else:
                 yield path
 
-        readable = tuple(part for root in library_folders() for part in parts(root))
-        return cls(tuple(sorted(hidden)), readable, tuple(listable))
+        readable: list[Path] = []
+        for root in library_folders():
+            readable += open_parts(root)
+        return cls(tuple(sorted(hidden)), tuple(readable), tuple(listable))
 
 
 @cache
@@ -95,24 +105,24 @@ def confine(policy: Policy, view: View) -> dict[str, Any]:
     _works(lambda: resource.setrlimit(resource.RLIMIT_CORE, (0, 0)))
     # Where this is refused, the parent's clock still ends the task.
     _works(lambda: resource.setrlimit(resource.RLIMIT_CPU, (policy.seconds, policy.seconds)))
-    room = psutil.Process().memory_info().vms + (policy.megabytes << 20)
-    capped = _works(lambda: resource.setrlimit(resource.RLIMIT_AS, (room, room)))
+    room = psutil.Process().memory_info().vms + policy.memory_bytes
+    memory_limited = _works(lambda: resource.setrlimit(resource.RLIMIT_AS, (room, room)))
 
     _works(linux.libseccomp)  # While it can still be read.
     means, writes_stopped = _close_files(policy.means, view)
     _works(linux.die_with_parent)
     filtered = _works(lambda: linux.seccomp(may_open_to_write=writes_stopped))
-    closed = means is not None and not any(map(opens, view.secrets))
+    secrets_closed = means is not None and not any(map(can_read, view.secrets))
     # Unfiltered, code could ask a local service to read a file for it. A container runs none.
-    enough = filtered or (closed and policy.container)
+    no_way_round = filtered or (secrets_closed and policy.container)
     return {
         "means": [name for name in (means, "seccomp" if filtered else None) if name],
-        "reading": closed and enough,
-        "writing": enough,
+        "reading": secrets_closed and no_way_round,
+        "writing": no_way_round,
         "network": filtered,
         "processes": filtered,
         "no_answers_in_memory": not holds_answers(),
-        "memory": capped,
+        "memory": memory_limited,
         "time": True,
         "output": True,
     }

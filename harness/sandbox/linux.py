@@ -15,17 +15,31 @@ from pathlib import Path
 
 from gnncheck.processes import has_safe_fork
 
-_PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
-_CLONE_THREAD, _CLONE_NEWNS, _CLONE_NEWUSER = 0x10000, 0x20000, 0x10000000
-_MS_BIND, _MS_REC = 0x1000, 0x4000
+_PR_SET_PDEATHSIG = 1
+_PR_SET_NO_NEW_PRIVS = 38
+_CLONE_THREAD = 0x10000
+_CLONE_NEWNS = 0x20000
+_CLONE_NEWUSER = 0x10000000
+_MS_BIND = 0x1000
+_MS_REC = 0x4000
 
-_LANDLOCK_CREATE, _LANDLOCK_ADD, _LANDLOCK_RESTRICT = 444, 445, 446
-_WRITE_FILE, _READ_FILE, _READ_FOLDER = 2, 4, 8
+# Landlock's system calls, and the constants of linux/landlock.h.
+_LANDLOCK_CREATE = 444
+_LANDLOCK_ADD = 445
+_LANDLOCK_RESTRICT = 446
+_ASK_FOR_VERSION = 1
+_PATH_BENEATH = 1
+_WRITE_FILE = 2
+_READ_FILE = 4
+_READ_FOLDER = 8
 #: How many rights over files each version of Landlock knows. The third adds truncation.
 _LANDLOCK_RIGHTS = {1: 13, 2: 14, 3: 15}
 
-_ALLOW, _REFUSE = 0x7FFF0000, 0x00050000
-_EQUALS, _MASKED_EQUALS = 4, 7
+# libseccomp's actions, and its ways to compare an argument.
+_ALLOW = 0x7FFF0000
+_REFUSE = 0x00050000
+_EQUALS = 4
+_MASKED_EQUALS = 7
 #: All that computing needs. No sockets, programs, processes or changes to files are among them.
 _HARMLESS_CALLS = (
     "access arch_prctl brk clock_getres clock_gettime clock_nanosleep close dup dup2 dup3 exit "
@@ -50,15 +64,13 @@ def libseccomp() -> ctypes.CDLL:
     return ctypes.CDLL("libseccomp.so.2")
 
 
-def _checked(result: int) -> int:
+def _call(function: str, *arguments: int | bytes | None) -> int:
+    """Call a function of libc, and raise OSError if it fails."""
+    as_longs = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
+    result: int = getattr(_libc(), function)(*as_longs)
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
-
-
-def _call(function: str, *arguments: int | bytes | None) -> int:
-    wide = [ctypes.c_long(a) if isinstance(a, int) else a for a in arguments]
-    return _checked(getattr(_libc(), function)(*wide))
 
 
 def can_fork() -> bool:
@@ -88,17 +100,20 @@ def die_with_parent() -> None:
 
 def landlock(readable: Iterable[Path], listable: Iterable[Path]) -> bool:
     """Allow only reading, of these paths. True if Landlock is new enough to stop every write."""
-    version = min(_call("syscall", _LANDLOCK_CREATE, None, 0, 1), 3)
-    handled = struct.pack("Q", (1 << _LANDLOCK_RIGHTS[version]) - 1)
-    rules = _call("syscall", _LANDLOCK_CREATE, handled, len(handled), 0)
+    allowed = [(path, _READ_FOLDER) for path in listable]
+    for path in readable:
+        allowed.append((path, _READ_FILE | _READ_FOLDER if path.is_dir() else _READ_FILE))
+    allowed.append((Path(os.devnull), _WRITE_FILE))
+
+    version = min(_call("syscall", _LANDLOCK_CREATE, None, 0, _ASK_FOR_VERSION), 3)
+    # Each right that the rules name is refused, except where a rule gives it.
+    every_right = struct.pack("Q", (1 << _LANDLOCK_RIGHTS[version]) - 1)
+    rules = _call("syscall", _LANDLOCK_CREATE, every_right, len(every_right), 0)
     try:
-        for path, rights in [
-            *((path, _READ_FILE | (_READ_FOLDER if path.is_dir() else 0)) for path in readable),
-            *((path, _READ_FOLDER) for path in listable),
-            (Path(os.devnull), _WRITE_FILE),
-        ]:
+        for path, rights in allowed:
             handle = os.open(path, os.O_PATH)
-            _call("syscall", _LANDLOCK_ADD, rules, 1, struct.pack("=Qi", rights, handle), 0)
+            rule = struct.pack("=Qi", rights, handle)
+            _call("syscall", _LANDLOCK_ADD, rules, _PATH_BENEATH, rule, 0)
             os.close(handle)
         _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
         _call("syscall", _LANDLOCK_RESTRICT, rules, 0)
@@ -118,11 +133,14 @@ def private_root(readable: Iterable[Path]) -> None:
     _call("mount", b"tmpfs", bytes(root), b"tmpfs", 0, None)
     for path in readable:
         inside = root / path.relative_to("/")
-        if not inside.exists():
-            (inside if path.is_dir() else inside.parent).mkdir(parents=True, exist_ok=True)
-            if not path.is_dir():
-                inside.touch()
-            _call("mount", bytes(path), bytes(inside), None, _MS_BIND | _MS_REC, None)
+        if inside.exists():  # It came with a folder above it.
+            continue
+        if path.is_dir():
+            inside.mkdir(parents=True)
+        else:
+            inside.parent.mkdir(parents=True, exist_ok=True)
+            inside.touch()
+        _call("mount", bytes(path), bytes(inside), None, _MS_BIND | _MS_REC, None)
     os.chroot(root)
     os.chdir("/")
 
@@ -133,27 +151,41 @@ def seccomp(*, may_open_to_write: bool) -> None:
     library.seccomp_init.restype = ctypes.c_void_p
     context = ctypes.c_void_p(library.seccomp_init(_REFUSE | errno.EACCES))
 
-    def rule(name: str, *test: int, action: int = _ALLOW) -> None:
+    def rule(name: str, only_if: bytes | None = None, action: int = _ALLOW) -> None:
         number = library.seccomp_syscall_resolve_name(name.encode())
-        if number >= 0:  # Not every processor has every call.
-            packed = struct.pack("IIQQ", *test) if test else None
-            failure = library.seccomp_rule_add_array(context, action, number, bool(test), packed)
-            if failure:
-                raise OSError(-failure, f"seccomp refused a rule for {name}")
+        if number < 0:  # Not every processor has every call.
+            return
+        conditions = 0 if only_if is None else 1
+        if failure := library.seccomp_rule_add_array(context, action, number, conditions, only_if):
+            raise OSError(-failure, f"seccomp refused a rule for {name}")
 
     for name in _HARMLESS_CALLS.split():
         rule(name)
-    writing = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
-    for name, flags in ("open", 1), ("openat", 2):
-        rule(name, *(() if may_open_to_write else (flags, _MASKED_EQUALS, writing, 0)))
+    if may_open_to_write:
+        rule("open")
+        rule("openat")
+    else:
+        writing_flags = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
+        rule("open", _bits_equal(argument=1, mask=writing_flags, value=0))
+        rule("openat", _bits_equal(argument=2, mask=writing_flags, value=0))
     for command in _HARMLESS_FCNTL:
-        rule("fcntl", 1, _EQUALS, command, 0)
-    for name in "kill", "tgkill":
-        rule(name, 0, _EQUALS, os.getpid(), 0)
-    rule("prlimit64", 2, _EQUALS, 0, 0)  # Limits may be read, and not set.
-    rule("clone", 0, _MASKED_EQUALS, _CLONE_THREAD, _CLONE_THREAD)
-    rule(
-        "clone3", action=_REFUSE | errno.ENOSYS
-    )  # Its flags cannot be seen; libc then tries clone.
+        rule("fcntl", _equals(argument=1, value=command))
+    for name in ("kill", "tgkill"):
+        rule(name, _equals(argument=0, value=os.getpid()))
+    # Limits may be read, and not set.
+    rule("prlimit64", _equals(argument=2, value=0))
+    # Threads may be started, and not processes.
+    rule("clone", _bits_equal(argument=0, mask=_CLONE_THREAD, value=_CLONE_THREAD))
+    # The flags of clone3 cannot be seen. Told that it is missing, libc tries clone.
+    rule("clone3", action=_REFUSE | errno.ENOSYS)
     if failure := library.seccomp_load(context):
         raise OSError(-failure, "seccomp is not available")
+
+
+def _equals(argument: int, value: int) -> bytes:
+    """A condition on a system call's argument, as libseccomp's ``scmp_arg_cmp``."""
+    return struct.pack("IIQQ", argument, _EQUALS, value, 0)
+
+
+def _bits_equal(argument: int, mask: int, value: int) -> bytes:
+    return struct.pack("IIQQ", argument, _MASKED_EQUALS, mask, value)

@@ -15,38 +15,41 @@ def become_nobody(secrets: Iterable[Path], libraries: Iterable[Path]) -> None:
     os.setgid(_NOBODY)
     # Python may be below a closed folder, such as /root. An open descriptor leads past that.
     handles = {folder: os.open(folder, os.O_PATH) for folder in libraries if folder.is_dir()}
-    os.seteuid(_NOBODY)
+    os.seteuid(_NOBODY)  # For a trial only. Unlike setuid, this can be undone.
     try:
-        detours = {}
+        detours = {}  # For each closed folder, the path by which it can be reached.
         for folder, handle in handles.items():
             if os.access(folder, os.R_OK, effective_ids=True):
                 os.close(handle)
             else:
                 detours[folder] = Path(f"/proc/self/fd/{handle}")
         exposed = any(_is_exposed(secret, detours) for secret in secrets)
-        usable = opens(Path(_rerouted(os.__file__, detours)))
+        python_is_readable = can_read(Path(_rerouted(os.__file__, detours)))
     finally:
         os.seteuid(0)
-    if exposed or not usable:
+    if exposed or not python_is_readable:
         raise PermissionError
     if detours:
         _reroute_imports(detours)
     os.setuid(_NOBODY)
 
 
-def opens(path: Path) -> bool:
+def can_read(path: Path) -> bool:
     """Whether a file can be read, or for a folder, any file directly in it."""
     with suppress(OSError):
         if path.is_dir():
-            return any(map(opens, (entry for entry in path.iterdir() if entry.is_file())))
+            return any(map(can_read, (entry for entry in path.iterdir() if entry.is_file())))
         os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
         return True
     return False
 
 
 def _is_exposed(secret: Path, detours: Mapping[Path, Path]) -> bool:
-    ways = [secret, *(way / os.path.relpath(secret, folder) for folder, way in detours.items())]
-    return any(opens(way) or os.path.exists(f"{way}/.") for way in ways)
+    """Whether it can be read or entered, by its own path or from the end of a detour."""
+    ways = [secret]
+    for folder, detour in detours.items():
+        ways.append(detour / os.path.relpath(secret, folder))
+    return any(can_read(way) or os.path.exists(f"{way}/.") for way in ways)
 
 
 def _rerouted(path: str, detours: Mapping[Path, Path]) -> str:
@@ -57,7 +60,10 @@ def _rerouted(path: str, detours: Mapping[Path, Path]) -> str:
 
 
 def _reroute_imports(detours: Mapping[Path, Path]) -> None:
-    packages = (getattr(m, "__dict__", {}).get("__path__") for m in list(sys.modules.values()))
-    for paths in [sys.path, *packages]:
+    search_paths = [sys.path]
+    for module in list(sys.modules.values()):
+        # Not by attribute, which would make a lazy module load.
+        search_paths.append(getattr(module, "__dict__", {}).get("__path__", []))
+    for paths in search_paths:
         if isinstance(paths, list):
             paths[:] = [_rerouted(path, detours) for path in paths]

@@ -36,8 +36,12 @@ class Policy:
     def __post_init__(self) -> None:
         if not 1 <= self.seconds <= 86_400:
             raise InputError(f"--timeout must be from 1 to 86400 seconds, got {self.seconds}")
-        if not 64 <= self.megabytes <= 1 << 20:
-            raise InputError(f"--memory must be from 64 to {1 << 20} MB, got {self.megabytes}")
+        if not 64 <= self.megabytes <= 2**20:
+            raise InputError(f"--memory must be from 64 to {2**20} MB, got {self.megabytes}")
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.megabytes * 2**20
 
     def require_trust(self) -> None:
         """Call this where the files cannot be protected."""

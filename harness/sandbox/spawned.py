@@ -6,7 +6,7 @@ import socket
 import threading
 from contextlib import suppress
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -15,8 +15,10 @@ from gnncheck.sandbox.channel import TOO_LARGE, Child, Responder, discard_output
 from gnncheck.sandbox.errors import Exhausted, Stopped
 from gnncheck.sandbox.policy import Policy
 
-_NOT_HELD = ("reading", "writing", "network", "processes")
-_HELD = ("no_answers_in_memory", "memory", "time", "output")
+
+class _Usage(NamedTuple):
+    seconds: float
+    memory_bytes: int
 
 
 class SpawnedChild(Child):
@@ -33,9 +35,9 @@ class SpawnedChild(Child):
         self._process = context.Process(target=_run, args=(theirs, respond, preload), daemon=True)
         with theirs:
             self._process.start()
-        self._usage = psutil.Process(self._process.pid)
-        #: What it had used when its clock started, in seconds and in bytes.
-        self._used_before: tuple[float, int] | None = None
+        self._monitor = psutil.Process(self._process.pid)
+        #: What it had used when its clock started.
+        self._used_before: _Usage | None = None
 
     @property
     def is_idle(self) -> bool:
@@ -51,7 +53,17 @@ class SpawnedChild(Child):
             raise InputError(f"cannot set up a process for students' code: {error}") from None
         self._used_before = self._used()
         self._start_clock()
-        return {"means": [], **dict.fromkeys(_NOT_HELD, False), **dict.fromkeys(_HELD, True)}
+        return {
+            "means": [],
+            "reading": False,
+            "writing": False,
+            "network": False,
+            "processes": False,
+            "no_answers_in_memory": True,
+            "memory": True,
+            "time": True,
+            "output": True,
+        }
 
     def release(self) -> None:
         if not self.is_idle:
@@ -63,18 +75,18 @@ class SpawnedChild(Child):
         self._process.join()
         return f"it ended its process, with status {self._process.exitcode}"
 
-    def _used(self) -> tuple[float, int]:
-        times = self._usage.cpu_times()
-        return times.user + times.system, self._usage.memory_info().rss
+    def _used(self) -> _Usage:
+        times = self._monitor.cpu_times()
+        return _Usage(times.user + times.system, self._monitor.memory_info().rss)
 
     def _watch(self) -> None:
         if self._used_before is None:
             return
         with suppress(psutil.Error):
-            seconds, size = self._used()
-            if seconds - self._used_before[0] > self._policy.seconds:
+            used = self._used()
+            if used.seconds - self._used_before.seconds > self._policy.seconds:
                 raise TimeoutError
-            if size - self._used_before[1] > self._policy.megabytes << 20:
+            if used.memory_bytes - self._used_before.memory_bytes > self._policy.memory_bytes:
                 self.close()
                 raise Exhausted(TOO_LARGE)
 

@@ -19,6 +19,7 @@ _KEPT_METADATA = ("kernelspec", "language_info", "accelerator")
 _KEPT_CELL_METADATA = ("tags", "slideshow", "cellView", "collapsed", "jupyter")
 #: A key of our own in a cell: the tasks that the teacher defined in it.
 _TASKS = "tasks"
+_MAGIC_INDENT = re.compile(r"^([ \t]*)(?=[!%])", re.MULTILINE)
 _PYTHON = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
 
 
@@ -29,62 +30,69 @@ def starter_notebook(assignment: Assignment, stubs: Sequence[str]) -> dict[str, 
         stubs: the imports and then an empty definition of each task, for where the teacher's
             file has no markers or lacks the task.
     """
-    imports, *definitions = (_cell("code", stub.rstrip()) for stub in stubs)
+    imports, *definitions = [_cell("code", stub.rstrip()) for stub in stubs]
     notebook = _teachers_notebook(assignment)
     if notebook is None:
         return {"cells": [imports, *definitions, *_written_tasks(assignment)]}
-    cells, elsewhere = notebook["cells"], []
+    cells = notebook["cells"]
+    at_the_end = []
     for task, definition in zip(assignment.tasks, definitions, strict=True):
         if _program(cells).statements.binding(task.defines):
             continue
         # The whole definition was an answer. Further down, a stub would replace the student's.
         home = next((cell for cell in cells if task.name in cell.get(_TASKS, ())), None)
         if home is None:
-            elsewhere.append(definition)
+            at_the_end.append(definition)
         else:
             home["source"] = _with_stub(home["source"], definition["source"])
-    if elsewhere:
-        cells += [imports, *elsewhere]
+    if at_the_end:
+        cells += [imports, *at_the_end]
     return notebook
 
 
 def with_checks(notebook: dict[str, Any], tasks: Sequence[Task], against: str) -> dict[str, Any]:
     """Add a check cell for each task, below the last cell that its definition needs."""
     cells = notebook["cells"]
-    code = [place for place, cell in enumerate(cells) if cell["cell_type"] == "code"]
+    places = _places_of_code(cells)
     checks: dict[int, list[Cell]] = {}
     for task in tasks:
-        program = _program(cells)
-        lines = program.lines_of(program.statements.take(task.defines))
+        program = _program(cells)  # Anew, since a program gives each statement only once.
+        last_cell, _ = max(program.lines_of(program.statements.take(task.defines)))
         names = ", ".join(json.dumps(text, ensure_ascii=False) for text in (against, task.name))
         check = _cell("code", f"gnncheck.check_task({names}, {task.defines})")
-        checks.setdefault(code[max(lines)[0]], []).append(check)
+        checks.setdefault(places[last_cell], []).append(check)
     if checks:
         checks[min(checks)].insert(0, _cell("code", "import gnncheck"))
-    merged = [each for place, cell in enumerate(cells) for each in (cell, *checks.get(place, ()))]
+
+    merged = []
+    for place, cell in enumerate(cells):
+        merged += [cell, *checks.get(place, ())]
     return {**notebook, "cells": merged}
 
 
 def code_of(notebook: dict[str, Any]) -> list[str]:
     """The source of each code cell."""
-    return [cell["source"] for cell in notebook["cells"] if cell["cell_type"] == "code"]
+    return [cell["source"] for cell in notebook["cells"] if _is_code(cell)]
 
 
 def as_notebook_file(notebook: dict[str, Any]) -> str:
     """In format 4, with no outputs."""
-    cells = []
-    for cell in notebook["cells"]:
-        metadata = {k: v for k, v in cell.get("metadata", {}).items() if k in _KEPT_CELL_METADATA}
-        stored = {"cell_type": cell["cell_type"], "metadata": metadata, "source": cell["source"]}
-        pictures = cell.get("attachments") or {}
-        if cell["cell_type"] == "code":
-            stored |= {"execution_count": None, "outputs": []}
-        elif shown := {name: data for name, data in pictures.items() if _shows(cell, name)}:
-            stored["attachments"] = shown
-        cells.append(stored)
-    metadata = {k: v for k, v in notebook.get("metadata", {}).items() if k in _KEPT_METADATA}
-    header = {"nbformat": 4, "nbformat_minor": 4, "metadata": _PYTHON | metadata}
-    return json_text({**header, "cells": cells})
+    metadata = _PYTHON | _only(_KEPT_METADATA, notebook.get("metadata", {}))
+    cells = [_stored_cell(cell) for cell in notebook["cells"]]
+    return json_text({"nbformat": 4, "nbformat_minor": 4, "metadata": metadata, "cells": cells})
+
+
+def _stored_cell(cell: Cell) -> Cell:
+    metadata = _only(_KEPT_CELL_METADATA, cell.get("metadata", {}))
+    stored = {"cell_type": cell["cell_type"], "metadata": metadata, "source": cell["source"]}
+    if _is_code(cell):
+        return stored | {"execution_count": None, "outputs": []}
+    # A picture that is no longer shown was part of an answer.
+    pictures = cell.get("attachments") or {}
+    shown = {name: data for name, data in pictures.items() if _shows(cell, name)}
+    if shown:
+        stored["attachments"] = shown
+    return stored
 
 
 def as_script(notebook: dict[str, Any]) -> str:
@@ -92,10 +100,10 @@ def as_script(notebook: dict[str, Any]) -> str:
     parts = []
     for cell in notebook["cells"]:
         text = cell["source"].strip("\n")
-        if cell["cell_type"] != "code":
+        if not _is_code(cell):
             text = "\n".join(f"# {line}".rstrip() for line in text.splitlines())
         elif not _parses(text):
-            text = re.sub(r"(?m)^([ \t]*)(?=[!%])", r"\1pass  # ", text)
+            text = _MAGIC_INDENT.sub(r"\1pass  # ", text)
         parts.append(f"{text}\n")
     return "\n\n".join(parts)
 
@@ -116,11 +124,13 @@ def _teachers_notebook(assignment: Assignment) -> dict[str, Any] | None:
 
 
 def _note_definitions(cells: Sequence[Cell], assignment: Assignment) -> None:
-    program, code = _program(cells), [cell for cell in cells if cell["cell_type"] == "code"]
+    """Leaves in each cell the names of the tasks that it defines."""
+    program = _program(cells)
+    code_cells = [cell for cell in cells if _is_code(cell)]
     for task in assignment.tasks:
         if statement := program.statements.binding(task.defines):
             number, _ = program.lines_of([statement])[0]
-            code[number].setdefault(_TASKS, []).append(task.name)
+            code_cells[number].setdefault(_TASKS, []).append(task.name)
 
 
 def _with_stub(source: str, stub: str) -> str:
@@ -137,25 +147,33 @@ def _without_marking_code(cells: Sequence[Cell], assignment: Assignment) -> list
     """Drops what only marking uses, whether it is between markers or not."""
     program = _program(cells)
 
-    def needed_by(names: Iterable[str]) -> list[ast.stmt]:
-        statements = (each for name in names for each in program.statements.take(name))
+    def take(names: Iterable[str]) -> list[ast.stmt]:
+        """What these names need, less imports and whatever was taken before."""
+        statements = []
+        for name in names:
+            statements += program.statements.take(name)
         return [each for each in statements if not isinstance(each, ast.Import | ast.ImportFrom)]
 
     tasks = assignment.tasks
-    needed_by(task.solved_by for task in tasks)  # Taken once, these are never taken again.
-    answers = needed_by(["MISTAKES", *(name for task in tasks for name in task.also)])
-    tools = needed_by(task.cases for task in tasks if task.cases)
-    tools += needed_by(task.compare for task in tasks if task.has_own_compare)
+    take(task.solved_by for task in tasks)  # These stay, with gaps for their answers.
+    answers = take(["MISTAKES", *(name for task in tasks for name in task.also)])
+    tools = take(task.cases for task in tasks if task.cases)
+    tools += take(task.compare for task in tasks if task.has_own_compare)
+
     # A known mistake is all but a solution. Anything else stays if another cell uses it.
     secret = [each for each in answers if isinstance(each, ast.FunctionDef | ast.ClassDef)]
     dropped = [*answers, *tools]
-    while True:
+    while True:  # What is put back may use more of what was dropped.
         kept = _without_lines(cells, set(program.lines_of(dropped)))
-        words = _names_read(code_of({"cells": without_answers(kept)})) - {"MISTAKES"}
-        unused = [s for s in dropped if s in secret or words.isdisjoint(Statements.names_in(s))]
-        if unused == dropped:
+        in_use = _names_read(code_of({"cells": without_answers(kept)})) - {"MISTAKES"}
+        still_dropped = [
+            statement
+            for statement in dropped
+            if statement in secret or in_use.isdisjoint(Statements.names_in(statement))
+        ]
+        if still_dropped == dropped:
             return kept
-        dropped = unused
+        dropped = still_dropped
 
 
 def _names_read(code: Iterable[str]) -> set[str]:
@@ -164,12 +182,14 @@ def _names_read(code: Iterable[str]) -> set[str]:
 
 
 def _without_lines(cells: Sequence[Cell], dropped: set[tuple[int, int]]) -> list[Cell]:
+    """``dropped`` has the number of a code cell and that of a line in it."""
     kept = list(cells)
-    code = [place for place, cell in enumerate(cells) if cell["cell_type"] == "code"]
-    for number in {cell for cell, _ in dropped}:
-        lines = enumerate(cells[code[number]]["source"].split("\n"))
-        source = "\n".join(line for at, line in lines if (number, at) not in dropped)
-        kept[code[number]] = {**cells[code[number]], "source": source.strip("\n")}
+    places = _places_of_code(cells)
+    for number in {number for number, _ in dropped}:
+        cell = cells[places[number]]
+        lines = enumerate(cell["source"].split("\n"))
+        source = "\n".join(text for line, text in lines if (number, line) not in dropped)
+        kept[places[number]] = {**cell, "source": source.strip("\n")}
     return kept
 
 
@@ -191,6 +211,19 @@ def _program(cells: Sequence[Cell]) -> Program:
 
 def _cell(kind: str, source: str) -> Cell:
     return {"cell_type": kind, "source": source}
+
+
+def _is_code(cell: Cell) -> bool:
+    return bool(cell["cell_type"] == "code")
+
+
+def _places_of_code(cells: Sequence[Cell]) -> list[int]:
+    """A program numbers the code cells alone. This gives each one's place among all cells."""
+    return [place for place, cell in enumerate(cells) if _is_code(cell)]
+
+
+def _only(names: Sequence[str], metadata: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in metadata.items() if name in names}
 
 
 def _shows(cell: Cell, picture: str) -> bool:

@@ -12,13 +12,13 @@ _STUB = "raise NotImplementedError"
 def starter_cells(title: str, tasks: Iterable[tuple[Task, Signature]]) -> list[str]:
     """The imports, then one piece of code for each task."""
     imports = "import networkx as nx\nimport torch\nfrom torch import nn"
-    return [f"{_docstring(title)}\n\n{imports}\n", *(_stub(*task) for task in tasks)]
+    stubs = [_stub(task, signature) for task, signature in tasks]
+    return [f"{_docstring(title)}\n\n{imports}\n", *stubs]
 
 
 def _stub(task: Task, signature: Signature) -> str:
-    wording = indent(
-        _docstring(f"{task.name}, {task.points:g} points.\n\n{task.description}"), "    "
-    )
+    docstring = _docstring(f"{task.name}, {task.points:g} points.\n\n{task.description}")
+    wording = indent(docstring, "    ")
     if signature.constructor is None:
         return f"def {task.defines}({', '.join(signature.call)}):\n{wording}\n    {_STUB}\n"
     return (
@@ -32,4 +32,6 @@ def _stub(task: Task, signature: Signature) -> str:
 
 def _docstring(text: str) -> str:
     text = text.strip().replace("\\", "\\\\").replace('"""', '\\"\\"\\"')
-    return f'"""{text}\n"""' if "\n" in text or text.endswith('"') else f'"""{text}"""'
+    if "\n" in text or text.endswith('"'):
+        text += "\n"  # The closing quotes get a line of their own.
+    return f'"""{text}"""'

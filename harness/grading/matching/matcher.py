@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, lru_cache
 from itertools import chain, islice
 from math import prod
 
 import numpy as np
 
 from gnncheck.grading.key.cases import TaskCase
-from gnncheck.grading.key.key import Key
+from gnncheck.grading.key.key import AnswerSheet, Key
 from gnncheck.grading.key.work import Work
 from gnncheck.grading.matching.candidates import MAX_NUMBERS, Candidate, Sides, paired
 from gnncheck.grading.matching.rearranging import has_room, rearrangements
@@ -40,6 +40,7 @@ class Matcher:
         #: For each variant that gives the solution's answer, the candidates that are left.
         self._untried: dict[int, Iterator[Candidate]] = {}
         self._last_found: Candidate | None = None
+        self._seen_mistakes: list[AnswerSheet] = []
         self.key = key
         self.matched = True
         self.several_heads = False
@@ -170,7 +171,6 @@ class Matcher:
         def zeroes_only_biases(candidate: Candidate) -> bool:
             return all(value.any() or name in biases for name, value in candidate.values.items())
 
-        known = _KnownMistakes(self.key, probe)
         tried: list[tuple[Candidate, Answer]] = []
         mistaken: list[Candidate] = []
         while True:
@@ -185,13 +185,26 @@ class Matcher:
             # Right work with a weight set to zero can look like one too, so that decides nothing.
             if not this_round or any(map(zeroes_only_biases, mistaken)):
                 break
-            mistaken += [candidate for candidate, answer in this_round if known.include(answer)]
+            mistaken += self._making_a_known_mistake(probe, this_round)
 
         if mistaken:
             return max(mistaken, key=zeroes_only_biases), True
         expected = self.key.expected(probe)
         closest, _ = min(tried, key=lambda trial: distance(expected, trial[1]))
         return closest, False
+
+    def _making_a_known_mistake(
+        self, probe: TaskCase, trials: Sequence[tuple[Candidate, Answer]]
+    ) -> list[Candidate]:
+        """Mistakes that showed in another variant come first, which saves building the rest."""
+        for sheets in (self._seen_mistakes, [sheet for _, sheet in self.key.mistakes]):
+            known = _lookup(tuple(sheets), probe)
+            found = [(candidate, known.place_of(answer)) for candidate, answer in trials]
+            places = {place for _, place in found if place is not None}
+            if places:
+                self._seen_mistakes = [sheets[place] for place in sorted(places)]
+                return [candidate for candidate, place in found if place is not None]
+        return []
 
     def _try_each(
         self, candidates: Iterable[Candidate], case: TaskCase
@@ -236,31 +249,35 @@ def _as_heads(sides: Sides) -> tuple[int, Sides]:
     return heads, replace(sides, weights=stacked)
 
 
-class _KnownMistakes:
-    """Their answers to one case. A search asks very often, so their sums are compared first."""
-
-    def __init__(self, key: Key, case: TaskCase) -> None:
-        self._key = key
-        self._case = case
-
-    @cached_property
-    def _answers(self) -> list[Answer]:
-        return [sheet(self._case) for _, sheet in self._key.mistakes]
-
-    @cached_property
-    def _sums_and_slacks(self) -> Array:
-        """``[2, mistakes]``."""
-        return np.array([_sum_and_slack(answer) for answer in self._answers]).reshape(-1, 2).T
-
-    def include(self, answer: Answer) -> bool:
-        sums, slacks = self._sums_and_slacks
-        total, _ = _sum_and_slack(answer)
-        near = np.flatnonzero(abs(sums - total) <= slacks)
-        return any(agree(self._answers[place], answer) for place in near)
+@lru_cache(maxsize=2)  # Each round of one search asks for the same two.
+def _lookup(sheets: tuple[AnswerSheet, ...], case: TaskCase) -> "_Lookup":
+    return _Lookup([sheet(case) for sheet in sheets])
 
 
-def _sum_and_slack(answer: Answer) -> tuple[float, float]:
-    """The sum of its numbers, and how far from that the sum of an answer that agrees can be."""
-    numbers = np.nan_to_num(answer.numbers, posinf=0, neginf=0)
-    scale = abs(numbers).max(initial=ROUGHLY.least_scale)
-    return numbers.sum(), ROUGHLY.rounding * scale * numbers.size
+class _Lookup:
+    """Finds an answer among many. A search asks very often, so their sums are compared first."""
+
+    def __init__(self, answers: Sequence[Answer]) -> None:
+        self._answers = answers
+        self._sums = np.array([_finite_numbers(answer).sum() for answer in answers])
+        self._slacks = np.array([_slack_of_sum(answer) for answer in answers])
+
+    def place_of(self, answer: Answer) -> int | None:
+        """That of the first answer which agrees with this one."""
+        is_near = abs(self._sums - _finite_numbers(answer).sum()) <= self._slacks
+        for place in np.flatnonzero(is_near).tolist():
+            if agree(self._answers[place], answer):
+                return int(place)
+        return None
+
+
+def _finite_numbers(answer: Answer) -> Array:
+    numbers: Array = answer.numbers[np.isfinite(answer.numbers)]
+    return numbers
+
+
+def _slack_of_sum(answer: Answer) -> float:
+    """How far from its sum that of an answer which agrees can be."""
+    numbers = _finite_numbers(answer)
+    scale = float(abs(numbers).max(initial=ROUGHLY.least_scale))
+    return ROUGHLY.rounding * scale * numbers.size

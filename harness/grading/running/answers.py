@@ -63,7 +63,7 @@ class Answer:
         """Its numbers. A list of numbers, an array and a tensor are all one."""
         return self._contents.arrays
 
-    @property
+    @cached_property
     def numbers(self) -> Array:
         """All of its numbers, in one vector of floats."""
         return np.concatenate([np.zeros(0), *(array.ravel() for array in self.arrays)])
@@ -82,7 +82,7 @@ class Answer:
     def shapes(self) -> list[Shape]:
         return [array.shape for array in self.arrays]
 
-    @property
+    @cached_property
     def finite(self) -> bool:
         return all(np.isfinite(array).all() for array in self.arrays)
 
@@ -91,7 +91,7 @@ class Answer:
         """Whether it is a result, and has no NaN or infinity."""
         return not self.error and self.finite
 
-    @property
+    @cached_property
     def fingerprint(self) -> tuple[Any, ...]:
         """Equal for answers that are exactly equal."""
         contents = [array.tobytes() for array in self.arrays]

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import count
 from typing import Any
 
 import networkx as nx
@@ -27,6 +28,7 @@ from gnncheck.sandbox.errors import Exhausted, Stopped
 
 OTHER_ARGUMENTS = "It does not take the task's arguments. A teacher should look at it."
 _MANY_DRAWS = 256
+_HOST_NUMBERS = count()
 
 
 def describe_error(error: BaseException) -> str:
@@ -64,6 +66,8 @@ class Host(Callee):
         doubts: list[str] | None = None,
     ) -> None:
         self.definition = definition
+        # Not the definition's own name, which the solution and an earlier version have too.
+        self._name = f"definition {next(_HOST_NUMBERS)}"
         self._compare = compare
         self._describe = describe
         self._doubts = [] if doubts is None else doubts
@@ -91,7 +95,7 @@ class Host(Callee):
     def build_again(self, layer: int, new_layer: int, perturbation_seed: int) -> None:
         arguments, first_call = self._built_from[layer]
         # The seed makes it the same layer each time.
-        with seeded(layer, building=getattr(self.definition, "__qualname__", "")):
+        with seeded(layer, building=self._name):
             instance, given_parameters = self._construct(arguments)
             built = self._layers[new_layer] = _Layer(instance)
             if not isinstance(instance, nn.Module):

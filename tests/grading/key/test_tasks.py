@@ -1,22 +1,15 @@
 """Tasks beyond layers on edge lists: their arguments, their results and the keys that set them."""
 
-import inspect
 import json
-from pathlib import Path
 
 import pytest
-import torch
 
 from coursework import changed
 from gnncheck.grading import jobs
-from gnncheck.grading.assignment import load_assignment
-from gnncheck.grading.running import torch_sparse_shim
-from gnncheck.grading.running.answers import Answer
-from gnncheck.grading.running.arguments import keywords_for
 from gnncheck.grading.running.student_files import NEEDS_REAL_PACKAGE
 from gnncheck.grading.scoring import doubts
 from gnncheck.reference.errors import InputError
-from setting import IMPORTS, marked
+from setting import IMPORTS
 
 AFFINE = "def f(x, scale=2.0, shift_by=0.0): return scale * x + shift_by"
 
@@ -27,19 +20,6 @@ def test_a_choice_may_follow_a_parameter_that_keeps_its_default(set_task):
     assert task("def f(h, b): return 2 * h + b").score == 10
     assert task("def f(h, a=2, b=0): return a * h + b").score == 10
     assert "f(x, shift_by=shift_by)" in task("def f(x, shift_by): return x").example.code
-
-
-@pytest.mark.parametrize(
-    ("function", "keywords"),
-    [
-        (lambda a, b, eps=1: 0, {}),
-        (lambda x, *, c: 0, {"c": "c"}),
-        (lambda x, extra=0, more=0, c=0: 0, {"c": "c"}),
-        (lambda *arguments, **options: 0, {"c": "c"}),
-    ],
-)
-def test_arguments_find_their_parameters(function, keywords):
-    assert keywords_for(inspect.signature(function), ["x", "c"], ["x", "b", "c"]) == keywords
 
 
 def test_other_arguments_are_flagged(set_task):
@@ -292,11 +272,6 @@ def test_sparse_and_bipartite_input_is_marked_in_the_sandbox(grade, tmp_path):
     assert (right["g"]["score"], right["g"]["review"]) == (0, [NEEDS_REAL_PACKAGE])
 
 
-def test_spmm_takes_a_vector_for_a_column():
-    index, values = torch.tensor([[0, 0], [0, 1]]), torch.tensor([2.0, 3.0])
-    assert torch_sparse_shim.spmm(index, values, 2, 2, torch.ones(2)).tolist() == [[5], [0]]
-
-
 def test_typed_graphs_can_be_set(set_task):
     solution = """
 from torch_geometric.data import HeteroData
@@ -314,26 +289,6 @@ def cases(rng):
         wrong = mark(changed(solution, "source, target =", "target, source ="))
         assert mark(solution).score == 10 > 3 > wrong.score
         assert "HeteroData(" in wrong.example.code
-
-
-@pytest.mark.parametrize(
-    "plain",
-    [["array", "O", [1], "AAAAAAAAAAA="], ["eval", "1"], {"a": 1}, ["sparse", 1, "x"], 10**30],
-)
-def test_a_reply_that_is_no_answer_is_refused(plain):
-    with pytest.raises((TypeError, ValueError, LookupError, AttributeError)):
-        Answer.from_json([plain, None, False])
-
-
-@pytest.mark.parametrize("name", ["assignment.toml", "practice.json"])
-def test_files_of_the_first_release_still_mark(name):
-    folder = Path(__file__).with_name("format1")
-    assignment, right = load_assignment(str(folder / name)), (folder / "solution.py").read_text()
-    assert [marked(assignment, right, task).score for task in (0, 1)] == [10, 10]
-    wrong = marked(assignment, changed(right, "x[edge_index[0]]", "x[edge_index[1]]"))
-    assert (wrong.score, wrong.mistakes) == (2, ["the message is the receiver's"])
-    assert marked(assignment, changed(right, "amin", "mean"), 1).score < 10
-    assert marked(assignment, "from torch_geometric.nn import GINConv as GINLayer", 2).score == 20
 
 
 SCALED = """

@@ -1,0 +1,40 @@
+import numpy as np
+import torch
+from torch_geometric.nn import Sequential
+
+from gnncheck.grading.running.host import Host
+
+X = {"x": np.ones((1, 2), np.float32)}
+
+
+def built(definition):
+    host = Host(definition, "values")
+    host.build(0, {}, X)
+    return host
+
+
+def test_a_layer_that_is_built_again_is_the_same_unless_noise_is_asked_for():
+    host = built(lambda: torch.nn.LazyLinear(2))
+    host.build_again(0, 1, perturbation_seed=0)
+    host.build_again(0, 2, perturbation_seed=1)
+    first, again, perturbed = (host.call(layer, X).fingerprint for layer in range(3))
+    assert first == again != perturbed
+
+
+def test_parameters_that_are_not_assigned_go_back_to_their_first_values():
+    host = built(lambda: torch.nn.Linear(2, 1))
+    as_built = host.call(0, X).value
+    host.assign(0, {"weight": np.array([[1.0, 2.0]]), "bias": np.array([4.0])})
+    assert host.call(0, X).value.item() == 7
+    host.assign(0, {})
+    assert host.call(0, X).value == as_built
+
+
+def test_two_definitions_never_share_the_code_that_pyg_generates():
+    """It names that code by a draw from ``random``, and keeps what it has under that name."""
+
+    def definition(last_step):
+        return lambda: Sequential("x", [(torch.neg, "x -> y"), (torch.sub, last_step)])
+
+    hosts = [built(definition(step)) for step in ("x, y -> z", "y, x -> z")]
+    assert [host.call(0, X).value.tolist() for host in hosts] == [[[2, 2]], [[-2, -2]]]
