@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gnncheck.backends.signature import name_of
 from gnncheck.checking.explain import explain
 from gnncheck.checking.given_graphs import given_graphs
 from gnncheck.checking.origin import Origin
@@ -33,6 +32,7 @@ from gnncheck.reports.counterexample import Counterexample, read_counterexamples
 from gnncheck.reports.report import NothingTried, Report, Result
 from gnncheck.reports.wording import counted
 from gnncheck.reproduction.writer import GivenModels
+from gnncheck.torch_models.signature import name_of
 from gnncheck.xyz import has_ase
 
 #: Below this many weights, sharing an operation between threads costs more than it saves.

@@ -11,11 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnncheck.backends.caller import as_arrays, was_changed
-from gnncheck.backends.copies import ModelCopy, autograd_nodes
-from gnncheck.backends.gradients import cotangent
-from gnncheck.backends.signature import code_of
-from gnncheck.backends.torch_model import TorchModel
 from gnncheck.containers import tensors
 from gnncheck.instruments.history import History, Step, StepKey
 from gnncheck.instruments.locations import (
@@ -32,6 +27,11 @@ from gnncheck.instruments.submodules import SubmoduleVisits
 from gnncheck.properties.engine.failure import Culprit, SubmoduleCall
 from gnncheck.properties.engine.model import ModelError
 from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.torch_models.caller import as_arrays, was_changed
+from gnncheck.torch_models.copies import ModelCopy, autograd_nodes
+from gnncheck.torch_models.gradients import cotangent
+from gnncheck.torch_models.signature import code_of
+from gnncheck.torch_models.torch_model import TorchModel
 
 #: Functions that give a tensor's values without its place in autograd's graph.
 _DETACHING = EXITS | {

@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gnncheck.backends.caller import Caller, argument_tensors, as_arrays
-from gnncheck.backends.torch_model import TorchModel
 from gnncheck.checking.culprit import culprit_of
 from gnncheck.encode.results import split
 from gnncheck.generators.spec.batch import Level
@@ -26,6 +24,8 @@ from gnncheck.properties.engine.outputs import Output, Part
 from gnncheck.properties.engine.scales import MASKED
 from gnncheck.properties.engine.tolerance import Tolerance
 from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.torch_models.caller import Caller, argument_tensors, as_arrays
+from gnncheck.torch_models.torch_model import TorchModel
 
 #: An output that holds the number of its call, which shows the two calls that a law compared.
 _CALL = "call"

@@ -6,8 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from gnncheck.backends.calculators import extras_in
-from gnncheck.backends.torch_model import TorchModel
 from gnncheck.checking.failure import TorchFailure
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.spec import Batching
@@ -26,6 +24,8 @@ from gnncheck.reports.wording import describe_graph, show
 from gnncheck.reproduction.errors import NoReproduction
 from gnncheck.reproduction.writer import GivenModels, write_reproduction
 from gnncheck.structure import Structure, structure_of
+from gnncheck.torch_models.calculators import extras_in
+from gnncheck.torch_models.torch_model import TorchModel
 
 _SHOWN_COLUMNS = 5
 #: A gap of this share of the output stands clear of float32's rounding.

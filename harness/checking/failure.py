@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gnncheck.backends.torch_model import TorchModel
 from gnncheck.checking import culprit, disagreement
 from gnncheck.properties.engine.failure import CallCode, Culprit, SubmoduleCall
 from gnncheck.properties.engine.findings import Comparison, Finding, error_of
@@ -13,6 +12,7 @@ from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reproduction.assertions import AssertionWriter
 from gnncheck.reproduction.calls import CallWriter
 from gnncheck.reproduction.comparisons import comparison_lines
+from gnncheck.torch_models.torch_model import TorchModel
 
 
 @dataclass

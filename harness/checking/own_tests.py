@@ -8,9 +8,6 @@ from weakref import WeakKeyDictionary
 import hypothesis
 import torch
 
-from gnncheck.backends.copies import ModelCopy
-from gnncheck.backends.fingerprint import fingerprint
-from gnncheck.backends.signature import name_of
 from gnncheck.checking.checker import Checker
 from gnncheck.checking.origin import Origin
 from gnncheck.generators.spec.spec import Spec
@@ -22,6 +19,9 @@ from gnncheck.properties.laws.registry import find_law
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reproduction.bridges import bridge_of
+from gnncheck.torch_models.copies import ModelCopy
+from gnncheck.torch_models.fingerprint import fingerprint
+from gnncheck.torch_models.signature import name_of
 
 #: For each model, or owner of a method: the options that call it as it was last inferred.
 _INFERRED: WeakKeyDictionary[Any, dict[str, Options]] = WeakKeyDictionary()

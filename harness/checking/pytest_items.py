@@ -12,7 +12,6 @@ from typing import Any, Unpack
 import pytest
 
 from gnncheck import plugin
-from gnncheck.backends.signature import name_of
 from gnncheck.checking.checker import Checker
 from gnncheck.checking.jobs import checker_for
 from gnncheck.loading.settings import Config, load_law, merged
@@ -23,6 +22,7 @@ from gnncheck.properties.engine.search import Status
 from gnncheck.properties.laws.registry import LAWS, find_law
 from gnncheck.reference.errors import InputError
 from gnncheck.reports.report import NothingTried, Result
+from gnncheck.torch_models.signature import name_of
 
 
 def _running_item() -> str:

@@ -1,1 +1,4 @@
-"""Arrays and graphs of frameworks other than torch and PyG. None is imported until it is used."""
+"""A ``Backend`` for each framework other than torch and PyG. None is imported until it is used.
+
+A backend reads and builds its framework's arrays and graphs. ``torch_models`` does the running.
+"""

@@ -9,21 +9,6 @@ from typing import Any
 
 import torch
 
-from gnncheck.backends.binding import Binding
-from gnncheck.backends.compiled import has_compiled_code, uncompiled
-from gnncheck.backends.copies import ModelCopy
-from gnncheck.backends.exported import ExportedModel, as_model
-from gnncheck.backends.flat_calls import Held
-from gnncheck.backends.measuring import (
-    measure,
-    note_unread_outputs,
-    pair_up,
-    run_compiled,
-    watch_for_gaps,
-)
-from gnncheck.backends.signature import forward_of, name_of, parameters
-from gnncheck.backends.torch_model import TorchModel
-from gnncheck.backends.unserved import note_unserved_laws
 from gnncheck.generators.domain import Domain
 from gnncheck.generators.spec.nesting import Given, PygData
 from gnncheck.generators.spec.spec import Batching, Spec
@@ -51,6 +36,21 @@ from gnncheck.properties.engine.devices import CPU, quietly, resolve_device, sil
 from gnncheck.properties.engine.model import ModelError, OutsideDomain, Traits
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Graph
+from gnncheck.torch_models.binding import Binding
+from gnncheck.torch_models.compiled import has_compiled_code, uncompiled
+from gnncheck.torch_models.copies import ModelCopy
+from gnncheck.torch_models.exported import ExportedModel, as_model
+from gnncheck.torch_models.flat_calls import Held
+from gnncheck.torch_models.measuring import (
+    measure,
+    note_unread_outputs,
+    pair_up,
+    run_compiled,
+    watch_for_gaps,
+)
+from gnncheck.torch_models.signature import forward_of, name_of, parameters
+from gnncheck.torch_models.torch_model import TorchModel
+from gnncheck.torch_models.unserved import note_unserved_laws
 
 _MAX_SPECS = 800
 

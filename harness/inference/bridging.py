@@ -10,12 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from gnncheck.backends.binding import Binding
-from gnncheck.backends.bridge import Bridge, in_torch, taken_apart
-from gnncheck.backends.caller import invoke
-from gnncheck.backends.copies import ModelCopy
-from gnncheck.backends.flat_calls import Held
-from gnncheck.backends.signature import parameters
 from gnncheck.containers import leaves
 from gnncheck.frameworks.jraph_padding import Padding, without_padding
 from gnncheck.frameworks.protocol import Backend, has_gradients
@@ -25,6 +19,12 @@ from gnncheck.inference.held import held_arguments
 from gnncheck.installed import INSTALLED
 from gnncheck.options import Options, RealCall, RealCalls
 from gnncheck.reference.errors import InputError
+from gnncheck.torch_models.binding import Binding
+from gnncheck.torch_models.bridge import Bridge, in_torch, taken_apart
+from gnncheck.torch_models.caller import invoke
+from gnncheck.torch_models.copies import ModelCopy
+from gnncheck.torch_models.flat_calls import Held
+from gnncheck.torch_models.signature import parameters
 from gnncheck.unimported import is_imported, stand_in
 
 _Linen = stand_in("flax.linen", "Module")

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from gnncheck.backends.signature import parameters
 from gnncheck.encode.arguments import Encoder
 from gnncheck.frameworks.registry import is_library_graph
 from gnncheck.generators.families import random_graph
@@ -24,6 +23,7 @@ from gnncheck.inference.trials import Trials
 from gnncheck.properties.engine.model import OutsideDomain
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.convert import as_graph
+from gnncheck.torch_models.signature import parameters
 from gnncheck.unimported import BaseData, Batch, InMemoryDataset
 
 _MAX_GRAPHS, _ENOUGH_NODES, _MAX_SCANNED = 256, 100_000, 5000

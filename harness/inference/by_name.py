@@ -6,8 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gnncheck.backends.copies import ModelCopy
-from gnncheck.backends.signature import code_of, parameters
 from gnncheck.generators.domain import Domain
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field, Guess
@@ -20,6 +18,8 @@ from gnncheck.inference.names import role_of
 from gnncheck.inference.roles import RoleFields
 from gnncheck.options import CallOptions
 from gnncheck.reference.errors import InputError
+from gnncheck.torch_models.copies import ModelCopy
+from gnncheck.torch_models.signature import code_of, parameters
 
 _DATA_ATTRIBUTES = ("edge_attr", "pos", "edge_weight", "z", "edge_type", "node_type")
 #: What to try for a callable that shows no names, such as a wrapper with *args.

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from gnncheck.backends.unserved import graph_backends
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.inference.trials import SIZES, Probe, Trials, rolled
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.engine.tolerance import ROUGHLY
+from gnncheck.torch_models.unserved import graph_backends
 
 
 def within_limits(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec, list[Probe]]:

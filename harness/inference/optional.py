@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gnncheck.backends.signature import parameters
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field, Guess
 from gnncheck.generators.spec.nesting import Attribute, Constant
@@ -18,6 +17,7 @@ from gnncheck.inference.roles import RoleFields
 from gnncheck.inference.trials import Probe, Trials
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.engine.tolerance import ROUGHLY
+from gnncheck.torch_models.signature import parameters
 
 #: Without its features or its edges, a model would be another model.
 _ROLES = ("edge_weight", "edge", "edge_category", "node_category", "positions", "batch")

@@ -4,8 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from gnncheck.backends.bridge import Bridge
-from gnncheck.backends.unserved import graph_backends
 from gnncheck.generators.spec.atom_kinds import Cell
 from gnncheck.generators.spec.batch import GRAPHS, NODES, Level, Rows
 from gnncheck.generators.spec.field import Field
@@ -17,6 +15,8 @@ from gnncheck.inference.trials import SIZES, Probe, Trials, rolled
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Graph
+from gnncheck.torch_models.bridge import Bridge
+from gnncheck.torch_models.unserved import graph_backends
 
 
 def with_outputs(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec, list[Probe]]:

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 
-from gnncheck.backends.copies import ModelCopy
 from gnncheck.generators.domain import Domain
 from gnncheck.generators.spec.atom_kinds import Cell, Periodic
 from gnncheck.generators.spec.field import Field
@@ -16,6 +15,7 @@ from gnncheck.generators.spec.structure_kinds import Count, Ends, Mask, Owner, S
 from gnncheck.generators.spec.value_kinds import Category, Ref, Scalar
 from gnncheck.inference import names, widths
 from gnncheck.options import CallOptions
+from gnncheck.torch_models.copies import ModelCopy
 
 _EDGES = Field("edge", Ends(), axes=(1,))
 _DENSE = Field("pair", Adjacency())

@@ -8,9 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from gnncheck.backends.caller import Caller, invoke
-from gnncheck.backends.copies import ModelCopy
-from gnncheck.backends.cpu_trial import KeptOnCpu
 from gnncheck.containers import leaves
 from gnncheck.encode.arguments import Transform
 from gnncheck.encode.results import Arrays, split
@@ -27,6 +24,9 @@ from gnncheck.properties.engine.outputs import in_order_of
 from gnncheck.properties.engine.seeding import seed_all
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.graphs.graph import Graph
+from gnncheck.torch_models.caller import Caller, invoke
+from gnncheck.torch_models.copies import ModelCopy
+from gnncheck.torch_models.cpu_trial import KeptOnCpu
 
 #: Sizes of probe graphs. They differ from each other, so that no width can pass for a count.
 SIZES = (7, 11, 6)

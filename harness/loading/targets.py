@@ -78,7 +78,7 @@ class Target:
             if self.is_file and not Path(self.source).is_file():
                 raise InputError(f"there is no file {self.source}")
             if self.is_exported:
-                from gnncheck.backends.exported import as_model
+                from gnncheck.torch_models.exported import as_model
 
                 return as_model(self.source)
             if self.source.lower().endswith(".ipynb"):
@@ -152,7 +152,7 @@ def load_with_code(text: str, seed: int = 0, weights: Path | str | None = None) 
     if target.is_exported:
         code = f"as_model({target.source!r})"
         return LoadedModel(
-            model, f"from gnncheck.backends.exported import as_model\nmodel = {code}", code, []
+            model, f"from gnncheck.torch_models.exported import as_model\nmodel = {code}", code, []
         )
     module = Path(target.source).stem if target.is_file else target.source
     lines = [f"from {module} import {target.name}", f"torch.manual_seed({seed})", f"model = {code}"]

@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from gnncheck.backends.modes import CoarsestFloats
-from gnncheck.backends.torch_model import TorchModel
 from gnncheck.inference.binding import bind
 from gnncheck.loading.settings import loaded
 from gnncheck.loading.targets import load_target
@@ -22,6 +20,8 @@ from gnncheck.properties.engine.weights import randomise
 from gnncheck.properties.power.copies import asked, keeps_state, relabelled, shares_calls, summaries
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.torch_models.modes import CoarsestFloats
+from gnncheck.torch_models.torch_model import TorchModel
 
 #: Each copy moves the weights and features by about this many rounding steps. Rounding that no
 #: relabelling disturbs, as in the mean of three equal numbers, then shows as noise as well.

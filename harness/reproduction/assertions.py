@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, singledispatchmethod
 
-from gnncheck.backends.torch_model import TorchModel
 from gnncheck.generators.spec.layouts import Padded
 from gnncheck.properties.engine import assertions
 from gnncheck.properties.engine.failure import CallCode
@@ -16,6 +15,7 @@ from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reproduction.calls import CallWriter, copy_variable, output_code
 from gnncheck.reproduction.comparisons import comparison_lines, shape_assertion
 from gnncheck.reproduction.errors import NoReproduction
+from gnncheck.torch_models.torch_model import TorchModel
 
 _DEFINING_LOSS = [
     "def loss(*outputs):  # with uneven weights: a plain sum has no gradient after a softmax",

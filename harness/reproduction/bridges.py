@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from gnncheck.backends.binding import Binding
-from gnncheck.backends.bridge import Bridge, in_torch
-from gnncheck.backends.flat_calls import Held
-from gnncheck.backends.torch_model import TorchModel
 from gnncheck.encode.literals import literal
 from gnncheck.frameworks import registry
 from gnncheck.frameworks.jraph_padding import Padding
 from gnncheck.reproduction.quoting import import_of
+from gnncheck.torch_models.binding import Binding
+from gnncheck.torch_models.bridge import Bridge, in_torch
+from gnncheck.torch_models.flat_calls import Held
+from gnncheck.torch_models.torch_model import TorchModel
 
 #: A script calls the bridge around ``model`` by the name ``bridged_model``.
 BRIDGED = "bridged_"

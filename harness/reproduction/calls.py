@@ -8,10 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from gnncheck.backends.binding import Binding
-from gnncheck.backends.caller import Caller, argument_tensors
-from gnncheck.backends.flat_calls import Held
-from gnncheck.backends.torch_model import TorchModel
 from gnncheck.containers import leaves
 from gnncheck.encode.arguments import Encoder
 from gnncheck.encode.literals import literal
@@ -19,6 +15,10 @@ from gnncheck.properties.engine.failure import CallCode
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reproduction.bridges import BRIDGED, bridge_of, can_stay_native, native_literal
+from gnncheck.torch_models.binding import Binding
+from gnncheck.torch_models.caller import Caller, argument_tensors
+from gnncheck.torch_models.flat_calls import Held
+from gnncheck.torch_models.torch_model import TorchModel
 
 
 class CallWriter:

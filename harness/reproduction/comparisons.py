@@ -7,8 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnncheck.backends.copies import ModelCopy
-from gnncheck.backends.torch_model import TorchModel
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.layouts import Pooled
 from gnncheck.properties.engine.difference import gaps, worst_place
@@ -29,6 +27,8 @@ from gnncheck.reproduction.entries import (
 from gnncheck.reproduction.errors import NoReproduction
 from gnncheck.reproduction.quoting import import_of
 from gnncheck.reproduction.recording import Recording
+from gnncheck.torch_models.copies import ModelCopy
+from gnncheck.torch_models.torch_model import TorchModel
 
 _EXPECTED, _ACTUAL = 0, 1
 

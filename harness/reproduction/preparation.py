@@ -6,12 +6,6 @@ from typing import Any
 
 from torch import nn
 
-from gnncheck.backends.binding import Binding
-from gnncheck.backends.calculators import wrapping_code
-from gnncheck.backends.copies import ModelCopy
-from gnncheck.backends.exported import as_model
-from gnncheck.backends.modes import WidenedFloats
-from gnncheck.backends.torch_model import TorchModel
 from gnncheck.instruments.dropout import WithoutDropout
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.engine.tolerance import has_changed
@@ -19,6 +13,12 @@ from gnncheck.properties.engine.weights import perturb
 from gnncheck.reproduction.bridges import BRIDGED, bridge_of, defining_held, wrapping_in_bridge
 from gnncheck.reproduction.calls import CallWriter, copy_variable, module_code
 from gnncheck.reproduction.quoting import import_of, source_of
+from gnncheck.torch_models.binding import Binding
+from gnncheck.torch_models.calculators import wrapping_code
+from gnncheck.torch_models.copies import ModelCopy
+from gnncheck.torch_models.exported import as_model
+from gnncheck.torch_models.modes import WidenedFloats
+from gnncheck.torch_models.torch_model import TorchModel
 
 _WHY_NOISE = "# the given weights hide the fault"
 

@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from gnncheck.backends.caller import Caller
-from gnncheck.backends.torch_model import TorchModel
 from gnncheck.encode.results import split
 from gnncheck.properties.engine.findings import Finding
 from gnncheck.properties.engine.judge import findings
@@ -12,6 +10,8 @@ from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Call, ModelError, OutsideDomain
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.reproduction.errors import NoReproduction
+from gnncheck.torch_models.caller import Caller
+from gnncheck.torch_models.torch_model import TorchModel
 
 
 @dataclass

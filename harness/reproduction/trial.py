@@ -4,10 +4,6 @@ import traceback
 from collections.abc import Mapping
 from typing import Any
 
-from gnncheck.backends.binding import Binding
-from gnncheck.backends.copies import ModelCopy
-from gnncheck.backends.exported import as_model
-from gnncheck.backends.torch_model import TorchModel
 from gnncheck.properties.engine.clock import before_a_call
 from gnncheck.properties.engine.compiler import compiling
 from gnncheck.properties.engine.devices import quietly
@@ -15,6 +11,10 @@ from gnncheck.properties.engine.findings import Finding, error_of
 from gnncheck.properties.engine.model import ShapeError
 from gnncheck.reproduction.bridges import bridge_of, held_variables
 from gnncheck.reproduction.preparation import bindings_by_name
+from gnncheck.torch_models.binding import Binding
+from gnncheck.torch_models.copies import ModelCopy
+from gnncheck.torch_models.exported import as_model
+from gnncheck.torch_models.torch_model import TorchModel
 
 _FILE_NAME = "<reproduction>"
 #: Not the seed of the check's calls, so that a script cannot rely on that without setting it.

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gnncheck.backends.torch_model import TorchModel
 from gnncheck.encode.literals import imports_for
 from gnncheck.properties.engine.assertions import Assertion
 from gnncheck.properties.engine.devices import CPU
@@ -14,6 +13,7 @@ from gnncheck.reproduction import trial
 from gnncheck.reproduction.assertions import AssertionWriter
 from gnncheck.reproduction.errors import NoReproduction, ScriptPassed
 from gnncheck.reproduction.preparation import prepared
+from gnncheck.torch_models.torch_model import TorchModel
 
 
 @dataclass(frozen=True)

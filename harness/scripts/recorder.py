@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from gnncheck.backends.copies import ModelCopy
 from gnncheck.containers import leaves, tensors
 from gnncheck.options import RealCall
 from gnncheck.scripts.graph_arguments import holds_graph
 from gnncheck.scripts.running import describe_error
+from gnncheck.torch_models.copies import ModelCopy
 from gnncheck.unimported import MessagePassing
 
 #: How many calls of the model are waited for.

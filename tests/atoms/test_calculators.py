@@ -11,7 +11,7 @@ from ase.neighborlist import neighbor_list
 
 import gnncheck
 from checks import assert_script_fails, statuses
-from gnncheck.backends.calculators import Extras, as_function
+from gnncheck.torch_models.calculators import Extras, as_function
 
 MOTIONS = ["rotation", "reflection", "translation"]
 

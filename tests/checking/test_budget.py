@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import gnncheck
-from gnncheck.backends.copies import ModelCopy
 from gnncheck.checking import progress
 from gnncheck.properties.engine import clock
+from gnncheck.torch_models.copies import ModelCopy
 from models import rare
 
 

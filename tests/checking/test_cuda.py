@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import gnncheck
-from gnncheck.backends.cpu_trial import is_about_a_device
+from gnncheck.torch_models.cpu_trial import is_about_a_device
 from pretend_cuda import pretend_cuda, uses_tf32
 
 SMALL = {"domain": {"max_nodes": 12}, "features": 4}

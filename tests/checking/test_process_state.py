@@ -10,10 +10,10 @@ import pytest
 import torch
 
 import gnncheck
-from gnncheck.backends.counting import count_work
-from gnncheck.backends.default_dtype import float64_in_the_process, float64_in_this_thread
 from gnncheck.inference.binding import bind
 from gnncheck.properties.engine.devices import CPU, one_thread, quietly
+from gnncheck.torch_models.counting import count_work
+from gnncheck.torch_models.default_dtype import float64_in_the_process, float64_in_this_thread
 
 DEGREE = torch.tensor([1, 3, 7])
 

@@ -5,10 +5,10 @@ import torch
 from torch import nn
 
 import gnncheck
-from gnncheck.backends import copies
 from gnncheck.inference.binding import bind
 from gnncheck.power.observer import Observer, Piece
 from gnncheck.properties.engine.model import Setup
+from gnncheck.torch_models import copies
 from models import rare
 
 INVARIANCES = ["permutation", "edge_order", "batching", "deterministic", "stateless"]

@@ -15,10 +15,10 @@ jraph = pytest.importorskip("jraph")
 nnx = pytest.importorskip("flax.nnx")
 jnp = jax.numpy
 
-from gnncheck.backends.bridge import Bridge  # noqa: E402
-from gnncheck.backends.flat_calls import Held  # noqa: E402
 from gnncheck.frameworks import jax_backend, jax_kernels  # noqa: E402
 from gnncheck.frameworks.jax_backend import Jax  # noqa: E402
+from gnncheck.torch_models.bridge import Bridge  # noqa: E402
+from gnncheck.torch_models.flat_calls import Held  # noqa: E402
 
 ENDS = np.array([[0, 1, 1, 2, 2, 3, 3, 0, 3, 4], [1, 0, 2, 1, 3, 2, 0, 3, 4, 3]])
 

@@ -8,12 +8,12 @@ import safetensors.torch
 import torch
 
 from gnncheck import InputError
-from gnncheck.backends.exported import as_model
 from gnncheck.loading.checkpoints import load_weights
 from gnncheck.loading.settings import read_spec
 from gnncheck.loading.targets import load_target
 from gnncheck.reference.graphs.graph6 import read_lines
 from gnncheck.reports.counterexample import read_counterexamples
+from gnncheck.torch_models.exported import as_model
 from gnncheck.xyz import read_structures
 
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 1234\n"

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gnncheck.backends.copies import autograd_leaves
 from gnncheck.containers import tensors
 from gnncheck.grading.running.answers import Answer
 from gnncheck.grading.running.weight_uses import distinct_factors
@@ -16,6 +15,7 @@ from gnncheck.properties.engine.seeding import seeded
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.properties.engine.weights import Direction, shifted
 from gnncheck.reference.graphs.graph import Array
+from gnncheck.torch_models.copies import autograd_leaves
 
 _NUMBERS_IN_A_DRAW = 64
 

@@ -2,7 +2,6 @@
 
 import torch
 
-from gnncheck.backends.caller import as_arrays
 from gnncheck.containers import tensors
 from gnncheck.generators.spec.batch import EDGES
 from gnncheck.generators.spec.layouts import Joined
@@ -14,6 +13,7 @@ from gnncheck.inference.example.leaves import Leaf
 from gnncheck.inference.example.matrices import sparse_layout
 from gnncheck.inference.example.watching import Watcher
 from gnncheck.properties.engine.tolerance import ROUGHLY
+from gnncheck.torch_models.caller import as_arrays
 
 _MOST_ENTRIES = 10**7
 

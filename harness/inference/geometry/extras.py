@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gnncheck.backends.calculators import Extras
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field, Guess, Kind
 from gnncheck.generators.spec.spatial_kinds import CartesianTensor, Vector
@@ -15,6 +14,7 @@ from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.value_kinds import OneOf, Scalar
 from gnncheck.inference import names
 from gnncheck.reference.graphs.graph import Array
+from gnncheck.torch_models.calculators import Extras
 
 #: The arrays that ASE itself takes for zeros where a structure lacks them.
 _ZERO_BY_DEFAULT = ("initial_charges", "initial_magmoms", "momenta", "tags")

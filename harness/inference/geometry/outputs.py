@@ -8,8 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnncheck.backends.calculators import extras_of, is_calculator_function
-from gnncheck.backends.torch_model import TorchModel
 from gnncheck.generators.spec.atom_kinds import Energy, Forces, Stress
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field, Guess, Kind
@@ -32,6 +30,8 @@ from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.laws.geometry.forces import first_step, push, slopes, strain
 from gnncheck.properties.laws.geometry.probes import lively, outputs_of, probes, space_of
 from gnncheck.properties.laws.geometry.representations import dimensions, read_outputs
+from gnncheck.torch_models.calculators import extras_of, is_calculator_function
+from gnncheck.torch_models.torch_model import TorchModel
 
 #: Forces that are within this share of the slope are taken to be derived from it.
 _MATCHING = 0.03

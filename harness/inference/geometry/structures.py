@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from gnncheck.backends.calculators import as_function, is_calculator
-from gnncheck.backends.signature import code_of
 from gnncheck.generators.neighbours import neighbours_within
 from gnncheck.inference.geometry.extras import extra_inputs
 from gnncheck.options import Options
 from gnncheck.reference.errors import InputError
+from gnncheck.torch_models.calculators import as_function, is_calculator
+from gnncheck.torch_models.signature import code_of
 from gnncheck.xyz import MOST_STRUCTURES, is_structure_file, read_structures
 
 

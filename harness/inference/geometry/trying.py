@@ -7,7 +7,6 @@ from itertools import combinations, islice, product
 
 import numpy as np
 
-from gnncheck.backends.torch_model import TorchModel
 from gnncheck.generators.spec.atom_kinds import Cell, Shifts
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field, Kind
@@ -34,6 +33,7 @@ from gnncheck.properties.laws.geometry.representations import (
     read_outputs,
 )
 from gnncheck.reference.graphs.graph import Graph
+from gnncheck.torch_models.torch_model import TorchModel
 
 _MOST_CANDIDATES = 3
 _FAR_IMAGE = np.array([1, -1, 1])

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction, FunctionCtx
 
-from gnncheck.backends.copies import autograd_nodes
-from gnncheck.backends.gradients import cotangent, summarised_gradients
 from gnncheck.containers import tensors
 from gnncheck.instruments.locations import short_source
 from gnncheck.properties.engine.measurements import CustomBackward, Slope
 from gnncheck.properties.engine.tolerance import step_size
 from gnncheck.properties.engine.weights import Direction
+from gnncheck.torch_models.copies import autograd_nodes
+from gnncheck.torch_models.gradients import cotangent, summarised_gradients
 
 _CALLS_OF_A_FUNCTION = 3
 

@@ -11,9 +11,9 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 import gnncheck
-from gnncheck.backends.modes import TO_NUMPY, is_solver
 from gnncheck.instruments.recorder import OperationMode
 from gnncheck.properties.engine.cost import Cost
+from gnncheck.torch_models.modes import TO_NUMPY, is_solver
 
 _UNCOUNTED = tuple(
     str(Path(package.__file__ or "").parent) + os.sep for package in (torch, gnncheck)

@@ -3,14 +3,14 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from gnncheck.backends.binding import Binding
-from gnncheck.backends.bridge import Bridge
 from gnncheck.frameworks.dgl_backend import Blocks
 from gnncheck.frameworks.protocol import Backend
 from gnncheck.frameworks.registry import BACKENDS, backend_of_graphs
 from gnncheck.generators.spec.nesting import Record
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.properties.engine.model import Traits
+from gnncheck.torch_models.binding import Binding
+from gnncheck.torch_models.bridge import Bridge
 
 _ON_GRADIENTS = ("gradients", "backward", "uses_weights")
 _ON_MODULES = ("trainable", "training", "reset", "reload")

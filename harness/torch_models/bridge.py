@@ -15,14 +15,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from gnncheck.backends.copies import ModelCopy
-from gnncheck.backends.counting import is_counting
-from gnncheck.backends.flat_calls import FlatCall, OwnFunction, Tree
 from gnncheck.frameworks.jraph_padding import Padding
 from gnncheck.frameworks.protocol import Backend, NoGradients, map_leaves
 from gnncheck.installed import INSTALLED
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.reference.graphs.libraries import to_array
+from gnncheck.torch_models.copies import ModelCopy
+from gnncheck.torch_models.counting import is_counting
+from gnncheck.torch_models.flat_calls import FlatCall, OwnFunction, Tree
 
 #: A weight whose path has one of these words is a running statistic, which nothing trains.
 _STATISTICS = {"batch_stats", "mean", "var"}

@@ -17,13 +17,13 @@ from typing import Any, NamedTuple
 import torch
 from torch.overrides import TorchFunctionMode
 
-from gnncheck.backends.caller import Caller
-from gnncheck.backends.copies import ModelCopy
-from gnncheck.backends.thresholds import array_lengths
 from gnncheck.installed import INSTALLED
 from gnncheck.instruments.locations import Frame, own_line, since_entering
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.reference.graphs.graph import Graph
+from gnncheck.torch_models.caller import Caller
+from gnncheck.torch_models.copies import ModelCopy
+from gnncheck.torch_models.thresholds import array_lengths
 
 #: Operations that are called as ``operation(array, dim, index, ...)``.
 _ALONG_AN_AXIS = ("index_select", "gather", "scatter", "scatter_")

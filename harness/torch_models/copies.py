@@ -11,9 +11,9 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from gnncheck.backends.calculators import is_calculator, networks_of
-from gnncheck.backends.deep_copy import DeepCopy
 from gnncheck.properties.engine.weights import perturb, randomise
+from gnncheck.torch_models.calculators import is_calculator, networks_of
+from gnncheck.torch_models.deep_copy import DeepCopy
 
 #: Older copies are dropped once all of them would take more than this.
 _MOST_BYTES = 2**29

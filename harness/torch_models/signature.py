@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from gnncheck.backends.compiled import uncompiled
+from gnncheck.torch_models.compiled import uncompiled
 
 
 def forward_of(model: Any) -> Any:

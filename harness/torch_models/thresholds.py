@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from gnncheck.backends.copies import ModelCopy
+from gnncheck.torch_models.copies import ModelCopy
 
 #: Smaller integers are passed by any check, and a graph past a larger one could not be stored.
 _SMALLEST, _LARGEST = 128, 70_000

@@ -12,18 +12,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from gnncheck.backends import probing
-from gnncheck.backends.binding import Binding
-from gnncheck.backends.caller import Caller
-from gnncheck.backends.copies import ModelCopy, autograd_leaves
-from gnncheck.backends.counting import count_work
-from gnncheck.backends.gradients import (
-    largest_by_column,
-    summarised_by_backward,
-    summarised_gradients,
-)
-from gnncheck.backends.size_limits import crash_on
-from gnncheck.backends.slopes import custom_backwards
 from gnncheck.containers import held_tensors
 from gnncheck.encode.results import split
 from gnncheck.generators.spec.spec import Spec
@@ -36,6 +24,18 @@ from gnncheck.properties.engine.scales import with_finite_masks
 from gnncheck.properties.engine.tolerance import jitter_size
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.reference.graphs.libraries import to_array
+from gnncheck.torch_models import probing
+from gnncheck.torch_models.binding import Binding
+from gnncheck.torch_models.caller import Caller
+from gnncheck.torch_models.copies import ModelCopy, autograd_leaves
+from gnncheck.torch_models.counting import count_work
+from gnncheck.torch_models.gradients import (
+    largest_by_column,
+    summarised_by_backward,
+    summarised_gradients,
+)
+from gnncheck.torch_models.size_limits import crash_on
+from gnncheck.torch_models.slopes import custom_backwards
 
 _REMEMBERED_NODES = 12_000
 #: Makes a call in the model's place, to record it: ``(model, caller, graphs, seed)``.

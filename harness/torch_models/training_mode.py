@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import torch
 
-from gnncheck.backends.binding import Binding
-from gnncheck.backends.signature import parameters
-from gnncheck.backends.torch_model import TorchModel
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.nesting import Constant
 from gnncheck.properties.engine.cases import cannot_batch, fits_one_call
 from gnncheck.properties.engine.model import ModelError, OutsideDomain, Setup
 from gnncheck.properties.engine.seeding import drew_at_random
 from gnncheck.properties.engine.tolerance import has_changed
+from gnncheck.torch_models.binding import Binding
+from gnncheck.torch_models.signature import parameters
+from gnncheck.torch_models.torch_model import TorchModel
 
 
 def left_out_arguments(binding: Binding) -> list[str]:

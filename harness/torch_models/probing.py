@@ -10,10 +10,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
-from gnncheck.backends import slopes
-from gnncheck.backends.caller import Caller, argument_tensors, was_changed
-from gnncheck.backends.copies import ModelCopy, autograd_leaves
-from gnncheck.backends.edge_use import EdgeWatcher
 from gnncheck.containers import held_tensors
 from gnncheck.encode.arguments import Encoder
 from gnncheck.properties.engine.measurements import EdgeUse, Slope
@@ -21,6 +17,10 @@ from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.engine.tolerance import has_changed
 from gnncheck.properties.engine.weights import Direction, randomise, shifted
 from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.torch_models import slopes
+from gnncheck.torch_models.caller import Caller, argument_tensors, was_changed
+from gnncheck.torch_models.copies import ModelCopy, autograd_leaves
+from gnncheck.torch_models.edge_use import EdgeWatcher
 
 
 def trainable_weights(copy: ModelCopy) -> dict[str, Tensor]:

@@ -11,17 +11,6 @@ from typing import Any
 
 import torch
 
-from gnncheck.backends.binding import Binding
-from gnncheck.backends.bridge import Bridge
-from gnncheck.backends.compiled import Compilations, has_compiled_code
-from gnncheck.backends.copies import ModelCopy
-from gnncheck.backends.default_dtype import needs_the_real_default
-from gnncheck.backends.lines import LineCoverage
-from gnncheck.backends.modes import CoarsestFloats
-from gnncheck.backends.probing import has_own_reset
-from gnncheck.backends.thresholds import thresholds
-from gnncheck.backends.torch_model import TorchModel
-from gnncheck.backends.training_mode import left_out_arguments, measure_training
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.layouts import Pooled
 from gnncheck.properties.engine.devices import CPU
@@ -36,6 +25,17 @@ from gnncheck.properties.engine.tolerance import (
     magnitude,
 )
 from gnncheck.reference.errors import InputError, listing
+from gnncheck.torch_models.binding import Binding
+from gnncheck.torch_models.bridge import Bridge
+from gnncheck.torch_models.compiled import Compilations, has_compiled_code
+from gnncheck.torch_models.copies import ModelCopy
+from gnncheck.torch_models.default_dtype import needs_the_real_default
+from gnncheck.torch_models.lines import LineCoverage
+from gnncheck.torch_models.modes import CoarsestFloats
+from gnncheck.torch_models.probing import has_own_reset
+from gnncheck.torch_models.thresholds import thresholds
+from gnncheck.torch_models.torch_model import TorchModel
+from gnncheck.torch_models.training_mode import left_out_arguments, measure_training
 
 _AS_GIVEN = Setup(precise=False)
 #: In how many calls a model may be compiled: as it is first called, and with an optional argument.

@@ -12,11 +12,11 @@ from types import CodeType, FrameType
 from typing import Any
 
 import gnncheck
-from gnncheck.backends.copies import ModelCopy
-from gnncheck.backends.signature import code_of
 from gnncheck.installed import INSTALLED
 from gnncheck.instruments.locations import short_path
 from gnncheck.reference.errors import listing
+from gnncheck.torch_models.copies import ModelCopy
+from gnncheck.torch_models.signature import code_of
 
 _NOT_THE_USERS = (*INSTALLED, str(Path(gnncheck.__file__).parent) + os.sep)
 #: Statements that show nothing by running, or that no right call reaches.

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
-from gnncheck.backends.copies import autograd_nodes
 from gnncheck.properties.engine.weights import LARGE
+from gnncheck.torch_models.copies import autograd_nodes
 
 
 def cotangent(output: Tensor) -> Tensor:

@@ -11,10 +11,10 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_unflatten
 
-from gnncheck.backends.signature import parameters
 from gnncheck.damaged_files import require_whole
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.placeholders import refuse_placeholder
+from gnncheck.torch_models.signature import parameters
 
 
 class ExportedModel(nn.Module):

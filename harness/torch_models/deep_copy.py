@@ -16,8 +16,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from gnncheck.backends.compiled import compiler_of, keep_compiled, uncompiled
 from gnncheck.containers import attributes
+from gnncheck.torch_models.compiled import compiler_of, keep_compiled, uncompiled
 
 #: As in ``copy.deepcopy``: the copy of each object, by the id of its original.
 Memo = dict[int, Any]

@@ -10,12 +10,6 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn import functional
 
-from gnncheck.backends.compiled import Compilations
-from gnncheck.backends.copies import ModelCopy
-from gnncheck.backends.cpu_trial import KeptOnCpu, is_about_a_device
-from gnncheck.backends.default_dtype import float64_in_the_process, float64_in_this_thread
-from gnncheck.backends.lines import LineCoverage
-from gnncheck.backends.modes import JitteredSolvers, KeepingGraph, WidenedFloats
 from gnncheck.containers import tensors
 from gnncheck.encode.arguments import Encoder, Transform
 from gnncheck.frameworks.registry import BACKENDS
@@ -29,6 +23,12 @@ from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.engine.seeding import seed_all
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.reference.graphs.libraries import to_array
+from gnncheck.torch_models.compiled import Compilations
+from gnncheck.torch_models.copies import ModelCopy
+from gnncheck.torch_models.cpu_trial import KeptOnCpu, is_about_a_device
+from gnncheck.torch_models.default_dtype import float64_in_the_process, float64_in_this_thread
+from gnncheck.torch_models.lines import LineCoverage
+from gnncheck.torch_models.modes import JitteredSolvers, KeepingGraph, WidenedFloats
 
 
 class Returned(NamedTuple):

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
-from gnncheck.backends.copies import ModelCopy
 from gnncheck.frameworks.protocol import Backend
+from gnncheck.torch_models.copies import ModelCopy
 
 
 class Held(Enum):

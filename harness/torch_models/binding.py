@@ -8,15 +8,15 @@ from typing import Any
 
 import torch
 
-from gnncheck.backends.bridge import Bridge
-from gnncheck.backends.caller import Caller
-from gnncheck.backends.copies import ModelCopy
 from gnncheck.frameworks.protocol import Backend
 from gnncheck.properties.engine.devices import CPU
 from gnncheck.properties.engine.model import OutsideDomain, Traits
 from gnncheck.properties.engine.seeding import seed_all
 from gnncheck.properties.engine.tolerance import FLOAT32_EPSILON
 from gnncheck.reference.graphs.graph import Graph
+from gnncheck.torch_models.bridge import Bridge
+from gnncheck.torch_models.caller import Caller
+from gnncheck.torch_models.copies import ModelCopy
 
 #: Unlike any seed that the user is likely to have built the model with.
 _REBUILDING_SEED = 2**31 - 1
