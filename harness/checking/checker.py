@@ -22,7 +22,7 @@ from gnncheck.properties.engine.judge import Case
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Setup
 from gnncheck.properties.engine.search import Outcome, Search, Status
-from gnncheck.properties.laws.purity import SAME
+from gnncheck.properties.laws.agreement import SAME
 from gnncheck.properties.laws.registry import LAWS, find_law, known_laws
 from gnncheck.properties.laws.usage import USES_INPUTS, USES_WEIGHTS
 from gnncheck.properties.laws.uses_graph import USES_GRAPH

@@ -15,7 +15,6 @@ from gnncheck.properties.engine.findings import (
     Finding,
     Observation,
     attempt,
-    is_sound,
 )
 from gnncheck.properties.engine.law import Change, Draws, Law, Remedy
 from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
@@ -57,14 +56,6 @@ def _reload(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     return list(map(Comparison, saved, loaded))
 
 
-def _same(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    [first], [second] = attempt(lambda: model(graphs)), attempt(lambda: model.other()(graphs))
-    # A comparison is undecided if its first side is unsound, and here neither model comes first.
-    if not is_sound(first) and is_sound(second):
-        return [Comparison(second, first, lambda: "the two are shown in the other order")]
-    return [Comparison(first, second)]
-
-
 def _input_is_unchanged(failure: Failure) -> InputIsUnchanged:
     written = failure.model.call(failure.graphs).changed
     return InputIsUnchanged(written[0])
@@ -80,12 +71,6 @@ def _needs_constructor(model: Model) -> str | None:
             model.reloaded()
     except OutsideDomain as error:
         return str(error)
-    return None
-
-
-def _needs_other(model: Model) -> str | None:
-    if not model.traits.has_other:
-        return "it compares two models: use gnncheck.same, or --same"
     return None
 
 
@@ -136,14 +121,4 @@ RELOAD = Law(
     needs=(_needs_constructor,),
     rests_on_spec=False,
     default=False,
-)
-SAME = Law(
-    name="same",
-    statement="Two models agree.",
-    check=_same,
-    cause="other weights, or another convention for self-loops, direction or normalisation",
-    labels=("first", "second"),
-    needs=(_needs_other,),
-    default=False,
-    culprit=None,
 )

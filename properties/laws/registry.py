@@ -2,6 +2,7 @@
 
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.laws import (
+    agreement,
     backward,
     locality,
     purity,
@@ -42,7 +43,7 @@ _BUILT_IN = (
     symmetry.SPARSE_FORMAT,
     purity.RELOAD,
     locality.LOCALITY,
-    purity.SAME,
+    agreement.SAME,
     separation.INJECTIVE,
     ties.MEAN_LIKE,
     ties.MAX_LIKE,
