@@ -7,11 +7,10 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
-from gnncheck.grading.by_hand import HandTask, take_hand_tasks
 from gnncheck.reference.errors import InputError
 
 FORMAT = 1
@@ -119,6 +118,19 @@ class Task:
         return self.cases is not None or self.has_own_compare or bool(self.also)
 
 
+class HandTask(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A task with ``by_hand = true``. No code is run for it, and its points come as overrides.
+
+    Attributes:
+        defines: the definition to show to the teacher, if the answer is code.
+    """
+
+    name: str
+    points: Annotated[float, msgspec.Meta(gt=0, le=1e9)] = 10
+    description: str = ""
+    defines: str | None = None
+
+
 @dataclass(frozen=True)
 class Assignment:
     """Tasks and their points. It says where the solution is, and never holds it.
@@ -220,7 +232,7 @@ def _read(path: Path, source: str | None) -> Assignment:
         files.append(solution)
         source = str(solution)
 
-    by_hand = take_hand_tasks(stored["tasks"], str(path))
+    by_hand = _take_hand_tasks(stored["tasks"], str(path))
     tasks = [
         _task(name, table, source, f"{path}, task {name}")
         for name, table in stored["tasks"].items()
@@ -230,6 +242,25 @@ def _read(path: Path, source: str | None) -> Assignment:
     digests = {file: _digest(file) for file in files}
     title = stored.get("title", path.stem)
     return Assignment(title, tuple(tasks), stored.get("seed", 0), digests, by_hand)
+
+
+def _take_hand_tasks(tables: dict[str, Any], where: str) -> tuple[HandTask, ...]:
+    """Remove the tasks that are marked by hand from an assignment's tables, and give them."""
+    tasks = []
+    for name, table in list(tables.items()):
+        if not isinstance(table, dict):
+            continue
+        try:
+            is_by_hand = msgspec.convert(table.pop("by_hand", False), bool)
+            if is_by_hand:
+                del tables[name]
+                tasks.append(msgspec.convert({**table, "name": name}, HandTask))
+        except msgspec.ValidationError as error:
+            raise InputError(
+                f"{where}, task {name}: `by_hand` is true or false, and goes with `points`, "
+                f"`description` and `defines` only. {error}"
+            ) from None
+    return tuple(tasks)
 
 
 def _task(name: str, table: Any, source: str | None, where: str) -> Task:

@@ -13,7 +13,7 @@ from typing import Any
 from gnncheck.grading.assignment import Assignment
 from gnncheck.grading.intake.submissions import Submission
 from gnncheck.grading.records.journal import Journal
-from gnncheck.grading.records.marks import Result
+from gnncheck.grading.records.marks import StudentMarks
 from gnncheck.loading.notebooks import Files
 from gnncheck.reference.errors import InputError
 from gnncheck.runner import TORCH, Lost, Runner, give_up, report_progress, run_jobs
@@ -26,7 +26,7 @@ _OWN_SECONDS = 120
 
 
 @dataclass(frozen=True)
-class _Job:
+class _GradingJob:
     """A call of a function in ``jobs``. It goes by name, since importing that loads torch.
 
     Attributes:
@@ -51,7 +51,7 @@ class _Marking:
     unread: list[str] = field(default_factory=list)
     digest: str | None = None
 
-    def completed(self, result: Result) -> Result:
+    def completed(self, result: StudentMarks) -> StudentMarks:
         """The result, with what only the command knows about the submission."""
         result.late = self.submission.late
         result.unread = self.unread
@@ -80,26 +80,26 @@ def make_runner(policy: Policy, workers: int = 1, scheduler: str | None = None) 
 def run_job(runner: Runner | None, job: str, assignment: Assignment) -> Any:
     """Run one of the functions in ``jobs`` on the assignment."""
     on_lost = give_up("the assignment's own solution could not be run")
-    [(_, result)] = run_jobs(_call, [_Job(job, assignment)], runner, on_lost=on_lost)
+    [(_, result)] = run_jobs(_call, [_GradingJob(job, assignment)], runner, on_lost=on_lost)
     return result
 
 
 def grade_class(
     submissions: Sequence[Submission], runner: Runner | None, journal: Journal
-) -> Generator[Result, None, None]:
+) -> Generator[StudentMarks, None, None]:
     """Each submission's result, in the order in which they come."""
     assignment = journal.assignment
-    ready: deque[Result] = deque()
+    ready: deque[StudentMarks] = deque()
     sent: list[_Marking] = []  # In the order of their jobs.
 
-    def jobs() -> Iterator[_Job]:
+    def jobs() -> Iterator[_GradingJob]:
         """Reads each submission only when a worker wants it. Some turn out to need no job."""
         for submission in submissions:
             marking = _Marking(submission)
             try:
                 files = submission.read(marking.unread.append)
             except InputError as error:
-                unmarked = Result.unmarked(submission.name, assignment, printable(str(error)))
+                unmarked = StudentMarks.unmarked(submission.name, assignment, printable(str(error)))
                 ready.append(marking.completed(unmarked))
                 continue
             marking.digest = journal.digest(submission.name, files)
@@ -107,12 +107,14 @@ def grade_class(
                 ready.append(marking.completed(earlier))
             else:
                 sent.append(marking)
-                yield _Job("mark_submission", assignment, (journal.policy, submission.name, files))
+                yield _GradingJob(
+                    "mark_submission", assignment, (journal.policy, submission.name, files)
+                )
 
-    def broken_off(index: int, lost: Lost) -> Result:
+    def broken_off(index: int, lost: Lost) -> StudentMarks:
         sent[index].digest = None  # So that the next run tries again.
         why = f"marking broke off, so run it again: {lost.reason}"
-        return Result.unmarked(sent[index].submission.name, assignment, why)
+        return StudentMarks.unmarked(sent[index].submission.name, assignment, why)
 
     for index, result in run_jobs(_call, jobs(), runner, on_lost=broken_off):
         marking = sent[index]
@@ -124,7 +126,7 @@ def grade_class(
     yield from ready
 
 
-def _call(job: _Job) -> Any:
+def _call(job: _GradingJob) -> Any:
     if job.work is None:
         return _call_here(job)
     policy, _, _ = job.work
@@ -138,7 +140,7 @@ def _call(job: _Job) -> Any:
     return result
 
 
-def _call_here(job: _Job) -> Any:
+def _call_here(job: _GradingJob) -> Any:
     function = getattr(import_module("gnncheck.grading.jobs"), job.function)
     if job.work is None:
         return function(job.assignment)

@@ -14,7 +14,7 @@ from gnncheck.grading.authoring.practice import on_other_cases, record_assignmen
 from gnncheck.grading.authoring.starter import starter_cells
 from gnncheck.grading.authoring.verifying import earns_marks, verify_solution, warn_teacher
 from gnncheck.grading.key.loading import blaming, load_key
-from gnncheck.grading.records.marks import Mark, Result
+from gnncheck.grading.records.marks import Mark, StudentMarks
 from gnncheck.grading.running.sandbox import Sandbox, open_sandboxes
 from gnncheck.grading.scoring.doubts import LOOK
 from gnncheck.grading.scoring.marking import mark
@@ -28,9 +28,11 @@ NEEDS_MORE = f"It needs a package, a file or a GPU that it does not get here. {L
 _MISSING = re.compile(r"(Import|ModuleNotFound|Permission|FileNotFound|URL)Error|CUDA|NVIDIA")
 
 
-def mark_submission(assignment: Assignment, policy: Policy, name: str, files: Files) -> Result:
+def mark_submission(
+    assignment: Assignment, policy: Policy, name: str, files: Files
+) -> StudentMarks:
     """One student's marks. A protection is reported to hold only if it did for every task."""
-    result = Result(name, [])
+    result = StudentMarks(name, [])
     with open_sandboxes(policy, len(assignment.tasks)) as sandboxes:
         assignment.require_same_files()
         for task, sandbox in zip(assignment.tasks, sandboxes, strict=True):

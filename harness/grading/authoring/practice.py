@@ -13,7 +13,7 @@ from gnncheck.grading.assignment import FORMAT, Assignment, Task
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import AnswerSheet, Key, jittered
 from gnncheck.grading.key.loading import blaming, load_key, read_program
-from gnncheck.grading.key.recorded import Recording, call_label, recorded_solution
+from gnncheck.grading.key.recorded import StoredSolution, call_label, recorded_solution
 from gnncheck.grading.running.arguments import Pickled, unpack
 from gnncheck.grading.running.callee import Mode
 from gnncheck.grading.running.plain import Unusable, from_plain, to_plain
@@ -63,11 +63,11 @@ def _record_task(key: Key) -> Any:
     return stored
 
 
-def _record_solution(key: Key) -> Recording:
+def _record_solution(key: Key) -> StoredSolution:
     shapes = []
     for weights in key.weights:
         shapes.append({name: weight.shape for name, weight in weights.items()})
-    recording = Recording(
+    recording = StoredSolution(
         key.signature,
         shapes,
         answers={},
@@ -81,7 +81,7 @@ def _record_solution(key: Key) -> Recording:
     return recording
 
 
-def _record_answers(key: Key, recording: Recording) -> None:
+def _record_answers(key: Key, recording: StoredSolution) -> None:
     asked_of_mistakes = {*key.cases.all, *key.cases.probes}
     for case, mode in _questions(key):
         label = call_label(case.variant, bool(key.zeroed), key.cases.arguments(case), mode)

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from gnncheck.grading.assignment import Assignment
 from gnncheck.grading.intake.evidence import are_one_program, outline, repeat_one_another
-from gnncheck.grading.intake.listing import Entry, Items
+from gnncheck.grading.intake.listing import Items, ListedPath
 from gnncheck.grading.intake.names import folded
 from gnncheck.grading.intake.platforms import Roster, Sender, Upload
 from gnncheck.grading.intake.submissions import CODE_SUFFIXES
@@ -64,5 +64,5 @@ def doubtful_files(
     return [] if is_rare and not all_start_alike else doubtful
 
 
-def _may_be_code(entries: Sequence[Entry]) -> bool:
+def _may_be_code(entries: Sequence[ListedPath]) -> bool:
     return any(entry.suffix in (*CODE_SUFFIXES, ".zip") for entry in entries)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import permutations
 
 from gnncheck.grading.assignment import Assignment
-from gnncheck.grading.intake.listing import Entry, Items
+from gnncheck.grading.intake.listing import Items, ListedPath
 from gnncheck.grading.intake.names import without_file_type
 from gnncheck.grading.intake.submissions import Submission
 from gnncheck.reference.errors import InputError
@@ -31,7 +31,7 @@ class Outline:
     imports: frozenset[str]
 
 
-def outline(name: str, entries: Sequence[Entry], assignment: Assignment) -> Outline:
+def outline(name: str, entries: Sequence[ListedPath], assignment: Assignment) -> Outline:
     try:
         files = Submission(name, entries).read()
     except InputError:

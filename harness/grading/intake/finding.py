@@ -15,8 +15,8 @@ from gnncheck.grading.assignment import Assignment
 from gnncheck.grading.intake import evidence
 from gnncheck.grading.intake.canvas_downloads import cannot_be_a_download, doubtful_files
 from gnncheck.grading.intake.listing import (
-    Entry,
     Items,
+    ListedPath,
     UnsafeZip,
     by_first_part,
     file_entry,
@@ -102,12 +102,12 @@ class _Finder:
             return submission
         return replace(submission, sender=upload.sender, late=upload.late)
 
-    def is_one_student(self, entries: Sequence[Entry]) -> bool:
+    def is_one_student(self, entries: Sequence[ListedPath]) -> bool:
         if self.folders == "student" or not entries:
             return True
         return self.folders == "auto" and self._is_one_piece_of_work(entries)
 
-    def class_in(self, path: Path, entries: Sequence[Entry]) -> list[Submission]:
+    def class_in(self, path: Path, entries: Sequence[ListedPath]) -> list[Submission]:
         """The students in a folder or zip that is not known to be one student's."""
         items = by_first_part(entries)
         if _is_lone_folder(items) and not self._is_one_piece_of_work(inside(entries)):
@@ -122,7 +122,7 @@ class _Finder:
                 submissions += _from_entry(name, own)
         return sorted(submissions, key=lambda submission: submission.name)
 
-    def _is_one_piece_of_work(self, entries: Sequence[Entry]) -> bool:
+    def _is_one_piece_of_work(self, entries: Sequence[ListedPath]) -> bool:
         items = _unwrapped(by_first_part(entries))
         if any(has_platform_form(name) or _is_zip(own) for name, own in items.items()):
             return False
@@ -177,19 +177,19 @@ class _Finder:
         answers = [part for part in parts if part.tasks]
         return 2 * len(sections) < len(answers)
 
-    def _looks_like_a_class(self, entries: Sequence[Entry]) -> bool:
+    def _looks_like_a_class(self, entries: Sequence[ListedPath]) -> bool:
         items = _unwrapped(by_first_part(entries))
         if len(items) < 2:
             return False
         return evidence.repeat_one_another(evidence.outlines(items, self.assignment))
 
 
-def _is_zip(entries: Sequence[Entry]) -> bool:
+def _is_zip(entries: Sequence[ListedPath]) -> bool:
     """Whether an item is a zip file."""
     return any(entry.is_at_top and entry.suffix == ".zip" for entry in entries)
 
 
-def _contents(entries: Sequence[Entry]) -> list[Entry]:
+def _contents(entries: Sequence[ListedPath]) -> list[ListedPath]:
     """What a folder or a zip holds. A zip that cannot be read is reported when it is marked."""
     if not _is_zip(entries):
         return inside(entries)
@@ -216,7 +216,7 @@ def _unwrapped(items: Items) -> Items:
 
 def _from_platform(items: Items, uploads: Mapping[str, Upload]) -> list[Submission]:
     """A submission for each sender, with the files under their own names, the newest last."""
-    sent: dict[Sender, list[Entry]] = defaultdict(list)
+    sent: dict[Sender, list[ListedPath]] = defaultdict(list)
     for name, upload in sorted(uploads.items(), key=lambda pair: pair[1].number):
         own_name = upload.file or name
         for file in _files_at_top(items[name]):
@@ -229,7 +229,7 @@ def _from_platform(items: Items, uploads: Mapping[str, Upload]) -> list[Submissi
     ]
 
 
-def _from_entry(name: str, entries: Sequence[Entry]) -> list[Submission]:
+def _from_entry(name: str, entries: Sequence[ListedPath]) -> list[Submission]:
     """Mostly one. A zip may hold two files of one name, and they are not one student's for that."""
     submissions = [Submission.of_file(name, [file]) for file in _files_at_top(entries)]
     in_folder = inside(entries)
@@ -238,7 +238,7 @@ def _from_entry(name: str, entries: Sequence[Entry]) -> list[Submission]:
     return submissions
 
 
-def _files_at_top(entries: Sequence[Entry]) -> list[Entry]:
+def _files_at_top(entries: Sequence[ListedPath]) -> list[ListedPath]:
     return [entry for entry in entries if entry.is_at_top and entry.is_file]
 
 

@@ -26,7 +26,7 @@ class UnsafeZip(InputError):
 
 
 @dataclass(frozen=True)
-class Entry:
+class ListedPath:
     """A file or a folder.
 
     Attributes:
@@ -66,22 +66,22 @@ class Entry:
 
 
 #: The files and folders at the top of a listing, by name, each with itself and all that it holds.
-Items = Mapping[str, Sequence[Entry]]
+Items = Mapping[str, Sequence[ListedPath]]
 
 
-def by_first_part(entries: Iterable[Entry]) -> Items:
+def by_first_part(entries: Iterable[ListedPath]) -> Items:
     items = defaultdict(list)
     for entry in entries:
         items[entry.parts[0]].append(entry)
     return dict(items)
 
 
-def inside(entries: Iterable[Entry]) -> list[Entry]:
+def inside(entries: Iterable[ListedPath]) -> list[ListedPath]:
     """What the folders at the top hold, with paths that start below them."""
     return [replace(entry, parts=entry.parts[1:]) for entry in entries if not entry.is_at_top]
 
 
-def file_entry(path: Path, *parts: str) -> Entry:
+def file_entry(path: Path, *parts: str) -> ListedPath:
     """A file on disk, under the path that ``parts`` give it."""
 
     def open_regular() -> IO[bytes]:
@@ -89,24 +89,24 @@ def file_entry(path: Path, *parts: str) -> Entry:
             raise OSError("it is no regular file")
         return path.open("rb")
 
-    return Entry(parts, open_regular)
+    return ListedPath(parts, open_regular)
 
 
-def folder_entries(folder: Path, leave_out: frozenset[Path]) -> list[Entry]:
+def folder_entries(folder: Path, leave_out: frozenset[Path]) -> list[ListedPath]:
     """Everything in a folder, but for hidden files and what tools leave behind."""
     root = folder.resolve()
 
-    def walk(path: Path, parts: tuple[str, ...]) -> Iterator[Entry]:
+    def walk(path: Path, parts: tuple[str, ...]) -> Iterator[ListedPath]:
         if path in leave_out:
             return
         if path.is_symlink():
             # A link in a cloned repository could hand in the solution, or another's work.
-            yield Entry(parts, _refuse_link)
+            yield ListedPath(parts, _refuse_link)
         elif not path.is_dir():
             yield file_entry(path, *parts)
         elif len(parts) <= _MAX_DEPTH:
             if parts:
-                yield Entry(parts, None)
+                yield ListedPath(parts, None)
             for child in _children(path):
                 yield from walk(child, (*parts, child.name))
 
@@ -124,7 +124,7 @@ def _refuse_link() -> IO[bytes]:
     raise OSError("it is a link, and links in a folder are not followed")
 
 
-def zip_entries(name: str, source: Path | bytes) -> list[Entry]:
+def zip_entries(name: str, source: Path | bytes) -> list[ListedPath]:
     """The same for a zip, which is refused if it is unsafe to read."""
     file = source if isinstance(source, Path) else io.BytesIO(source)
     try:
@@ -140,7 +140,7 @@ def zip_entries(name: str, source: Path | bytes) -> list[Entry]:
         parts = _path_of(member).parts
         if parts and not any(_is_clutter(part) for part in parts):
             opener = None if member.is_dir() else partial(archive.open, member)
-            entries.append(Entry(parts, opener))
+            entries.append(ListedPath(parts, opener))
     return sorted(entries, key=lambda entry: entry.parts)
 
 

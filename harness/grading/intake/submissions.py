@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from gnncheck.grading.intake.listing import Entry, zip_entries
+from gnncheck.grading.intake.listing import ListedPath, zip_entries
 from gnncheck.grading.intake.names import without_file_type
 from gnncheck.grading.intake.platforms import Sender
 from gnncheck.loading.notebooks import MAX_CODE_CHARACTERS, Files, code_cells
@@ -32,7 +32,7 @@ class Submission:
     """
 
     name: str
-    entries: Sequence[Entry] = ()
+    entries: Sequence[ListedPath] = ()
     late: bool = False
     problem: str | None = None
     sender: Sender | None = None
@@ -40,12 +40,12 @@ class Submission:
 
     @classmethod
     def of_file(
-        cls, name: str, entries: Sequence[Entry] = (), problem: str | None = None
+        cls, name: str, entries: Sequence[ListedPath] = (), problem: str | None = None
     ) -> "Submission":
         return cls(name, entries, problem=problem, label=without_file_type(name))
 
     @classmethod
-    def of_folder(cls, name: str, entries: Sequence[Entry] = ()) -> "Submission":
+    def of_folder(cls, name: str, entries: Sequence[ListedPath] = ()) -> "Submission":
         return cls(name, entries, label=name)
 
     def read(self, on_unread: Callable[[str], object] = _ignore) -> Files:
@@ -70,7 +70,7 @@ class Submission:
             on_unread(printable(problem))
         return files
 
-    def code_entries(self, on_unread: Callable[[str], object] = _ignore) -> Iterator[Entry]:
+    def code_entries(self, on_unread: Callable[[str], object] = _ignore) -> Iterator[ListedPath]:
         """The scripts and notebooks, also those in a zip. A bad zip costs only what it holds."""
         for entry in self.entries:
             if entry.suffix in CODE_SUFFIXES:

@@ -13,7 +13,7 @@ from gnncheck.grading.key import structures
 from gnncheck.grading.key.cases import EDGE_WIDTH, WIDTHS, Cases, TaskCase, short_decimals
 from gnncheck.grading.key.signature import CHOICE, RANDOM, Signature, base_kind
 from gnncheck.grading.key.specs import EDGE_SETS, encoded, spec_of
-from gnncheck.grading.running.arguments import Network
+from gnncheck.grading.running.arguments import NetworkxGraph
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array, Graph
 
@@ -318,9 +318,9 @@ def _read_domain(task: Task) -> Domain:
         raise InputError(f"`domain` cannot be read: {error}") from None
 
 
-def _network(graph: Graph, group: str) -> Network:
+def _network(graph: Graph, group: str) -> NetworkxGraph:
     names = list(range(graph.num_nodes))
     if group == structures.RENAMED:
         names = [3 * (graph.num_nodes - node) for node in names]  # Falling, with gaps, and no 0.
     edges = [(names[source], names[target]) for source, target in graph.edges()]
-    return Network(names, edges, graph.directed)
+    return NetworkxGraph(names, edges, graph.directed)

@@ -32,7 +32,7 @@ _ZEROED_IN_OLD_FILES = re.compile(r"bias|(^|\.)b_?\d*$")
 _parse = cache(json.loads)
 
 
-class Recording(msgspec.Struct):
+class StoredSolution(msgspec.Struct):
     """One solution's part of a practice file. Answers are stored under the labels of their calls.
 
     Attributes:
@@ -50,7 +50,7 @@ class Recording(msgspec.Struct):
     calls: list[dict[str, Any]] | None = None
     facts: dict[str, Any] = {}
     compare: str | None = None
-    others: list["Recording"] = []
+    others: list["StoredSolution"] = []
     order: list[list[str]] = []
 
 
@@ -84,8 +84,8 @@ def recorded_key(task: Task, seed: int) -> Key:
 
 
 def recorded_solution(stored: Any, task: Task) -> Solution:
-    """The solution that a :class:`Recording` in JSON stands for."""
-    recording = msgspec.convert(stored, Recording)
+    """The solution that a :class:`StoredSolution` in JSON stands for."""
+    recording = msgspec.convert(stored, StoredSolution)
     signature = _signature_in_order(recording.signature)
 
     calls: list[WrittenCall] | None = None
@@ -99,7 +99,7 @@ def recorded_solution(stored: Any, task: Task) -> Solution:
         function = Program("compare.py", [recording.compare]).define(task.compare)
         compare = compare_with(function, signature.argument_names)
 
-    def replaying(each: Recording) -> Solution:
+    def replaying(each: StoredSolution) -> Solution:
         biases = _biases_in(each)
         callee = partial(_Replay, each.answers, _shapes_in_order(each), biases)
         facts = {**each.facts, BIASES: biases}
@@ -124,7 +124,7 @@ def _signature_in_order(signature: Signature) -> Signature:
     return replace(signature, constructor=constructor, call=call)
 
 
-def _shapes_in_order(recording: Recording) -> list[dict[str, Shape]]:
+def _shapes_in_order(recording: StoredSolution) -> list[dict[str, Shape]]:
     if not recording.order:  # A file of release 0.1.0.
         return recording.shapes
     variants = zip(recording.shapes, recording.order, strict=True)
@@ -136,7 +136,7 @@ def _in_order(table: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
     return {name: table[name] for name in names if name in table} | table
 
 
-def _biases_in(recording: Recording) -> list[list[str]]:
+def _biases_in(recording: StoredSolution) -> list[list[str]]:
     """For each variant, the parameters that were zero in the answers without biases."""
     if BIASES in recording.facts:
         return msgspec.convert(recording.facts[BIASES], list[list[str]])

@@ -8,12 +8,11 @@ import numpy as np
 
 from gnncheck.generators.domain import Domain
 from gnncheck.generators.families import atlas, random_graph, tree
+from gnncheck.properties.engine.reduce import Graphs
 from gnncheck.reference.graphs.basic import complete, cycles, paths, star
 from gnncheck.reference.graphs.graph import Array, Graph
 
 Rng = np.random.Generator
-#: The graphs of one call.
-Graphs = tuple[Graph, ...]
 
 CONNECTED = "connected graphs"
 DIRECTED = "directed graphs"

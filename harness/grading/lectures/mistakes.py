@@ -15,7 +15,7 @@ from torch.nn import functional
 from gnncheck.grading.lectures import solution
 from gnncheck.reference.ops.aggregation import aggregate
 
-Network: TypeAlias = "nx.Graph[Any]"
+AnyGraph: TypeAlias = "nx.Graph[Any]"
 Mistakes: TypeAlias = list[tuple[str, Callable[..., Any]]]
 
 AGAINST_THE_EDGE = "messages are sent against the edge, from edge_index[1] to edge_index[0]"
@@ -25,10 +25,13 @@ RELU = "an activation is applied to the result"
 
 
 def _taps(powers: Callable[[Tensor, int], Tensor]) -> Callable[[Tensor, Tensor, Tensor], Any]:
+    """The filter, with ``powers(S, k)`` in place of the k-th power of S."""
     return lambda S, x, H: sum(powers(S, k) @ x @ tap for k, tap in enumerate(H))
 
 
-_power, _filter, _readout = torch.matrix_power, solution.graph_filter, solution.readout
+_power = torch.matrix_power
+_filter = solution.graph_filter
+_readout = solution.readout
 
 _FILTER: Mistakes = [
     ("S is transposed, so messages are sent against the edge", _taps(lambda S, k: _power(S.T, k))),
@@ -61,27 +64,34 @@ _FILTER: Mistakes = [
 
 
 def _only(kind: str, wrong: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
-    return lambda x, batch, asked: wrong(x, batch) if asked == kind else _readout(x, batch, asked)
+    """The readout, right for all kinds but one."""
+
+    def readout(x: Tensor, batch: Tensor, asked: str) -> Tensor:
+        return wrong(x, batch) if asked == kind else _readout(x, batch, asked)
+
+    return readout
 
 
 def _last_of_each(messages: Tensor, target: Tensor, count: int) -> Tensor:
     return messages.new_zeros(count, messages.shape[1]).index_put_((target,), messages)
 
 
-def _rows(batch: Tensor) -> int:
+def _num_graphs(batch: Tensor) -> int:
     return int(batch.max()) + 1
 
 
 def _padded_max(x: Tensor, batch: Tensor) -> Tensor:
-    largest, sizes = _readout(x, batch, "max"), batch.bincount()[:, None]
-    return largest.where(sizes == sizes.max(), largest.clamp(min=0))
+    largest = _readout(x, batch, "max")  # [graphs, d]
+    sizes = batch.bincount()[:, None]  # [graphs, 1]
+    is_padded = sizes < sizes.max()
+    return torch.where(is_padded, largest.clamp(min=0), largest)
 
 
 _IGNORES_BATCH = "`batch` is ignored, so all graphs are pooled into one"
 _READOUT: Mistakes = [
     (_IGNORES_BATCH, lambda x, batch, kind: _readout(x, 0 * batch, kind)),
     (_IGNORES_BATCH, lambda x, batch, kind: _readout(x, 0 * batch, kind)[0]),
-    (_IGNORES_BATCH, lambda x, b, kind: _readout(x, 0 * b, kind).expand(_rows(b), -1)),
+    (_IGNORES_BATCH, lambda x, b, kind: _readout(x, 0 * b, kind).expand(_num_graphs(b), -1)),
     (
         "the maximum starts at zero, so it is never negative",
         _only("max", lambda x, batch: _readout(x, batch, "max").clamp(min=0)),
@@ -92,7 +102,7 @@ _READOUT: Mistakes = [
     ),
     (
         "the mean divides by the number of graphs",
-        _only("mean", lambda x, batch: _readout(x, batch, "sum") / _rows(batch)),
+        _only("mean", lambda x, batch: _readout(x, batch, "sum") / _num_graphs(batch)),
     ),
     (
         "the mean counts the starting zero as a node (include_self)",
@@ -109,7 +119,7 @@ _READOUT: Mistakes = [
     ("the maximum counts the zeros that pad each graph to the largest", _only("max", _padded_max)),
     ("the last graph is left out", lambda x, batch, kind: _readout(x, batch, kind)[:-1]),
     ("the mean is not divided", _only("mean", partial(_readout, kind="sum"))),
-    (REPEATS, _only("sum", lambda x, batch: _last_of_each(x, batch, _rows(batch)))),
+    (REPEATS, _only("sum", lambda x, batch: _last_of_each(x, batch, _num_graphs(batch)))),
 ]
 
 
@@ -147,6 +157,7 @@ class _Attention:
     score: Callable[[Tensor], Tensor] = lambda products: products.sum(1, keepdim=True)
     rectify: Callable[[Tensor], Tensor] = lambda scores: functional.leaky_relu(scores, 0.2)
     attend: Callable[..., Tensor] = lambda scores, source, target, n: _softmax(scores, target, n)
+    #: The row of the edge list whose nodes send their features.
     sender: int = 0
     gather: Callable[[Tensor, Tensor, int], Tensor] = _sum
     finish: Callable[..., Tensor] = lambda out, h, alone: out
@@ -157,9 +168,11 @@ class _Attention:
         return layer
 
     def forward(self, layer: solution.GATLayer, x: Tensor, edge_index: Tensor) -> Tensor:
-        n, h = len(x), x @ layer.weight[0]
-        source, target = edges = self.edges(edge_index, n)
-        receiving, sending = layer.att.view(2, -1)
+        n = len(x)
+        h = x @ layer.weight[0]  # [n, d]
+        edges = self.edges(edge_index, n)
+        source, target = edges
+        receiving, sending = layer.att.view(2, -1)  # [d] each
         scores = self.rectify(self.score(h[target] * receiving + h[source] * sending))
         messages = self.attend(scores, source, target, n) * h[edges[self.sender]]
         alone = target.bincount(minlength=n)[:, None] == 0
@@ -173,10 +186,12 @@ class _DenseAttention(_Attention):
     mask: Callable[[Tensor, Tensor], Tensor] = torch.mul
 
     def forward(self, layer: solution.GATLayer, x: Tensor, edge_index: Tensor) -> Tensor:
-        h, linked = x @ layer.weight[0], x.new_zeros(len(x), len(x))
+        h = x @ layer.weight[0]  # [n, d]
+        linked = x.new_zeros(len(x), len(x))  # [receiver, sender]
         linked[edge_index[1], edge_index[0]] = 1
-        receiving, sending = layer.att.view(2, -1) @ h.T
-        return self.mask(self.rectify(receiving[:, None] + sending), linked) @ h
+        receiving, sending = layer.att.view(2, -1) @ h.T  # [n] each
+        scores = self.rectify(receiving[:, None] + sending)
+        return self.mask(scores, linked) @ h
 
 
 #: Each of these replaces another step, and students often make two of them at once.
@@ -242,7 +257,7 @@ _GAT: Mistakes = [
         "a node without neighbours keeps its own features",
         _Attention(finish=lambda out, h, alone: out + alone * h),
     ),
-    *(
+    *(  # Two at once, with a line of the message for each.
         (f"{first}\n{second}", _Attention(**steps, **others))
         for (first, steps), (second, others) in combinations(_COMMON, 2)
         if steps.keys() != others.keys()
@@ -255,6 +270,8 @@ def _gin(
     edges: Callable[[Tensor, int], Tensor] = lambda edges, n: edges,
     gather: Callable[[Tensor, Tensor, int], Tensor] = _sum,
 ) -> Callable[..., Any]:
+    """A constructor of GIN layers. In ``update``, ``total`` sums rows over the in-neighbours."""
+
     def forward(mlp: nn.Module, eps: float, x: Tensor, edge_index: Tensor) -> Tensor:
         source, target = edges(edge_index, len(x))
         return update(mlp, eps, x, lambda rows: gather(rows[source], target, len(x)))
@@ -314,7 +331,7 @@ _GIN: Mistakes = [
 
 
 def _refine(
-    graphs: Sequence[Network],
+    graphs: Sequence[AnyGraph],
     pool: Callable[[Iterable[int]], Iterable[int]] = list,
     degrees_first: bool = False,
     own: bool = True,
@@ -322,37 +339,49 @@ def _refine(
     rounds: int | None = None,
 ) -> list[dict[Any, int]]:
     """Colour refinement with one sorted palette, and a switch for each way of getting it wrong."""
-    colours = [{v: len(graph[v]) * degrees_first for v in graph} for graph in graphs]
-    for _ in range(sum(map(len, graphs)) if rounds is None else rounds):
+
+    def signature(graph: AnyGraph, old: dict[Any, int], node: Any) -> tuple[int, ...]:
+        around = sorted(pool(old[neighbour] for neighbour in graph[node]))
+        return (old[node], *around) if own else tuple(around)
+
+    if rounds is None:
+        rounds = sum(map(len, graphs))
+    colours = [{v: len(graph[v]) if degrees_first else 0 for v in graph} for graph in graphs]
+    for _ in range(rounds):
         signatures = [
-            {v: (old[v] * own, *sorted(pool(old[u] for u in graph[v]))) for v in graph}
+            {node: signature(graph, old, node) for node in graph}
             for graph, old in zip(graphs, colours, strict=True)
         ]
-        classes = len({colour for old in colours for colour in old.values()})
-        seen = sorted({signature for each in signatures for signature in each.values()})
-        palette = {signature: colour for colour, signature in enumerate(seen)}
-        if len(palette) == classes and not last_round:
+        old_colours = {colour for old in colours for colour in old.values()}
+        new_colours = sorted({each for by_node in signatures for each in by_node.values()})
+        is_stable = len(new_colours) == len(old_colours)
+        if is_stable and not last_round:
             break
-        colours = [{v: palette[signature] for v, signature in s.items()} for s in signatures]
-        if len(palette) == classes:
+        palette = {each: colour for colour, each in enumerate(new_colours)}
+        colours = [{v: palette[each] for v, each in by_node.items()} for by_node in signatures]
+        if is_stable:
             break
     return colours
 
 
-def _colouring(graph: Network, **switches: Any) -> dict[Any, int]:
+def _colouring(graph: AnyGraph, **switches: Any) -> dict[Any, int]:
     return _refine([graph], **switches)[0]
 
 
 def _verdict(
-    g: Network, h: Network, tally: Callable[[Iterable[int]], Any] = Counter, **switches: Any
+    g: AnyGraph, h: AnyGraph, tally: Callable[[Iterable[int]], Any] = Counter, **switches: Any
 ) -> bool:
     first, second = _refine([g, h], **switches)
     return bool(tally(first.values()) == tally(second.values()))
 
 
 def _verdict_apart(
-    g: Network, h: Network, tally: Callable[[Iterable[int]], Any], first: Callable[[Network], Any]
+    g: AnyGraph,
+    h: AnyGraph,
+    tally: Callable[[Iterable[int]], Any],
+    first: Callable[[AnyGraph], Any],
 ) -> bool:
+    """Each graph is refined alone, if they agree in what is compared ``first``."""
     if first(g) != first(h):
         return False
     return bool(tally(_colouring(g).values()) == tally(_colouring(h).values()))

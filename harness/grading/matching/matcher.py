@@ -11,7 +11,7 @@ import numpy as np
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import AnswerSheet, Key
 from gnncheck.grading.key.work import Work
-from gnncheck.grading.matching.candidates import MAX_NUMBERS, Candidate, Sides, paired
+from gnncheck.grading.matching.guesses import MAX_NUMBERS, Guess, Sides, paired
 from gnncheck.grading.matching.rearranging import has_room, rearrangements
 from gnncheck.grading.matching.tracing import ColumnMatcher, WeightUse, weight_uses
 from gnncheck.grading.running.answers import Answer, agree, distance
@@ -37,9 +37,9 @@ class Matcher:
         self._work = work
         self._biases = cache(self._find_biases)
         self._shapes = cache(work.callee.parameters)
-        #: For each variant that gives the solution's answer, the candidates that are left.
-        self._untried: dict[int, Iterator[Candidate]] = {}
-        self._last_found: Candidate | None = None
+        #: For each variant that gives the solution's answer, the guesses that are left.
+        self._untried: dict[int, Iterator[Guess]] = {}
+        self._last_found: Guess | None = None
         self._seen_mistakes: list[AnswerSheet] = []
         self.key = key
         self.matched = True
@@ -50,7 +50,7 @@ class Matcher:
     def match(self, is_random: bool) -> None:
         """Give each layer the best weights. Random work gets a guess, since no answer can tell."""
         for probe in self.key.cases.probes:
-            guess = Candidate(paired(self._sides(probe.variant)))
+            guess = Guess(paired(self._sides(probe.variant)))
             self._work.assign(probe.variant, guess.values)
             if is_random or self.several_heads:
                 continue
@@ -76,8 +76,8 @@ class Matcher:
             return False
         before = self._work.weights[variant]
         probe = self.key.cases.probes[variant]
-        candidates = chain(self._traced([probe, wrong]), self._untried[variant])
-        for _, answer in self._try_each(candidates, wrong):
+        guesses = chain(self._traced([probe, wrong]), self._untried[variant])
+        for _, answer in self._try_each(guesses, wrong):
             if self.key.accepts(wrong, answer) and all(map(self._is_right, [probe, *right])):
                 return True
         self._work.assign(variant, before)
@@ -104,13 +104,13 @@ class Matcher:
             weight_biases=frozenset(self.key.biases()[variant]),
         )
 
-    def _match_variant(self, probe: TaskCase, guess: Candidate, answer: Answer) -> None:
+    def _match_variant(self, probe: TaskCase, guess: Guess, answer: Answer) -> None:
         if self.matched:
-            candidates = self._candidates(probe, like=self._last_found)
+            guesses = self._guesses(probe, like=self._last_found)
         else:  # The mark no longer depends on this variant.
-            candidates = islice(self._candidates(probe, like=None), _TRIES_IN_A_ROUND - 1)
-        trials = chain([(guess, answer)], self._try_each(candidates, probe))
-        best, is_explained = self._search(probe, trials, candidates)
+            guesses = islice(self._guesses(probe, like=None), _TRIES_IN_A_ROUND - 1)
+        trials = chain([(guess, answer)], self._try_each(guesses, probe))
+        best, is_explained = self._search(probe, trials, guesses)
 
         if not is_explained:
             sides = self._sides(probe.variant)
@@ -121,7 +121,7 @@ class Matcher:
         self._last_found = best
         self._work.assign(probe.variant, best.values)
 
-    def _candidates(self, probe: TaskCase, like: Candidate | None) -> Iterator[Candidate]:
+    def _guesses(self, probe: TaskCase, like: Guess | None) -> Iterator[Guess]:
         """Values to try, likeliest first. Each kind is worked out only if it is needed."""
         sides = self._sides(probe.variant)
         yield from islice(rearrangements(sides, like), 1)
@@ -131,7 +131,7 @@ class Matcher:
             sides = in_use
         yield from rearrangements(sides, like)
 
-    def _traced(self, cases: Sequence[TaskCase]) -> Iterator[Candidate]:
+    def _traced(self, cases: Sequence[TaskCase]) -> Iterator[Guess]:
         """The values that follow from what each parameter is applied to on these cases."""
         variant = cases[0].variant
 
@@ -142,7 +142,7 @@ class Matcher:
         wanted = weight_uses([self.key.expected(case, Mode.WEIGHT_INPUTS) for case in cases])
         if wanted:
             for order in (wanted, wanted[::-1]):
-                yield Candidate(ColumnMatcher(self._sides(variant), order).match(uses_under))
+                yield Guess(ColumnMatcher(self._sides(variant), order).match(uses_under))
 
     def _without_idle_parameters(self, probe: TaskCase) -> Sides:
         """Leaves out parameters that change nothing, each of which would multiply the search."""
@@ -162,24 +162,24 @@ class Matcher:
     def _search(
         self,
         probe: TaskCase,
-        trials: Iterator[tuple[Candidate, Answer]],
-        untried: Iterator[Candidate],
-    ) -> tuple[Candidate, bool]:
-        """The best candidate, and whether it gives the solution's answer or a known mistake's."""
+        trials: Iterator[tuple[Guess, Answer]],
+        untried: Iterator[Guess],
+    ) -> tuple[Guess, bool]:
+        """The best guess, and whether it gives the solution's answer or a known mistake's."""
         biases = self._biases(probe.variant)
 
-        def zeroes_only_biases(candidate: Candidate) -> bool:
-            return all(value.any() or name in biases for name, value in candidate.values.items())
+        def zeroes_only_biases(guess: Guess) -> bool:
+            return all(value.any() or name in biases for name, value in guess.values.items())
 
-        tried: list[tuple[Candidate, Answer]] = []
-        mistaken: list[Candidate] = []
+        tried: list[tuple[Guess, Answer]] = []
+        mistaken: list[Guess] = []
         while True:
             this_round = []
-            for candidate, answer in islice(trials, _TRIES_IN_A_ROUND):
+            for guess, answer in islice(trials, _TRIES_IN_A_ROUND):
                 if self.key.accepts(probe, answer):
                     self._untried[probe.variant] = untried
-                    return candidate, True
-                this_round.append((candidate, answer))
+                    return guess, True
+                this_round.append((guess, answer))
             tried += this_round
             # One more round follows a known mistake, in case its weights were only exchanged.
             # Right work with a weight set to zero can look like one too, so that decides nothing.
@@ -194,23 +194,21 @@ class Matcher:
         return closest, False
 
     def _making_a_known_mistake(
-        self, probe: TaskCase, trials: Sequence[tuple[Candidate, Answer]]
-    ) -> list[Candidate]:
+        self, probe: TaskCase, trials: Sequence[tuple[Guess, Answer]]
+    ) -> list[Guess]:
         """Mistakes that showed in another variant come first, which saves building the rest."""
         for sheets in (self._seen_mistakes, [sheet for _, sheet in self.key.mistakes]):
             known = _lookup(tuple(sheets), probe)
-            found = [(candidate, known.place_of(answer)) for candidate, answer in trials]
+            found = [(guess, known.place_of(answer)) for guess, answer in trials]
             places = {place for _, place in found if place is not None}
             if places:
                 self._seen_mistakes = [sheets[place] for place in sorted(places)]
-                return [candidate for candidate, place in found if place is not None]
+                return [guess for guess, place in found if place is not None]
         return []
 
-    def _try_each(
-        self, candidates: Iterable[Candidate], case: TaskCase
-    ) -> Iterator[tuple[Candidate, Answer]]:
-        for candidate in candidates:
-            yield candidate, self._answer_under(candidate.values, case)
+    def _try_each(self, guesses: Iterable[Guess], case: TaskCase) -> Iterator[tuple[Guess, Answer]]:
+        for guess in guesses:
+            yield guess, self._answer_under(guess.values, case)
 
     def _answer_under(self, values: Mapping[str, Array], case: TaskCase) -> Answer:
         self._work.assign(case.variant, values)
@@ -229,8 +227,8 @@ class Matcher:
         one_head = arrays[0]
         joined, summed, averaged = np.hstack([one_head] * heads), heads * one_head, one_head
         merged = [Answer.of(each) for each in (joined, summed, averaged)]
-        candidates = islice(rearrangements(sides), 3 * _TRIES_IN_A_ROUND)
-        for _, answer in self._try_each(candidates, probe):
+        guesses = islice(rearrangements(sides), 3 * _TRIES_IN_A_ROUND)
+        for _, answer in self._try_each(guesses, probe):
             if any(agree(each, answer) for each in merged):
                 return True
         return False

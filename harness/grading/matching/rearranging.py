@@ -8,7 +8,7 @@ from math import prod
 
 import numpy as np
 
-from gnncheck.grading.matching.candidates import MAX_NUMBERS, Candidate, Sides
+from gnncheck.grading.matching.guesses import MAX_NUMBERS, Guess, Sides
 from gnncheck.grading.running.weight_uses import is_vector
 from gnncheck.reference.graphs.graph import Array
 
@@ -20,7 +20,7 @@ _MAX_TENSORS = 14
 
 
 @dataclass(frozen=True)
-class _Piece:
+class _WeightPiece:
     """Values made from the solution's weights.
 
     Attributes:
@@ -42,7 +42,7 @@ class _Piece:
 _AS_BUILT = "as built"
 
 
-def rearrangements(sides: Sides, like: Candidate | None = None) -> Iterator[Candidate]:
+def rearrangements(sides: Sides, like: Guess | None = None) -> Iterator[Guess]:
     """Values for the parameters that use every number of the weights, likeliest first.
 
     The recipe of ``like`` comes first. At equal widths, sizes alone say little about roles.
@@ -64,7 +64,7 @@ def rearrangements(sides: Sides, like: Candidate | None = None) -> Iterator[Cand
     for combination in islice(complete, _MAX_TRIES):
         chosen = dict(zip(sides.shapes, combination, strict=True))
         values = {name: each.values for name, each in chosen.items() if each.recipe != _AS_BUILT}
-        yield Candidate(values, {name: each.recipe for name, each in chosen.items()})
+        yield Guess(values, {name: each.recipe for name, each in chosen.items()})
 
 
 def has_room(sides: Sides) -> bool:
@@ -83,14 +83,14 @@ def _has_too_many_tensors(sides: Sides) -> bool:
     return max(len(sides.shapes), len(sides.weights)) > _MAX_TENSORS
 
 
-def _numbers_used(pieces: Iterable[_Piece]) -> int:
+def _numbers_used(pieces: Iterable[_WeightPiece]) -> int:
     uses = 0
     for piece in pieces:
         uses |= piece.uses
     return uses
 
 
-def _pieces(weights: Mapping[str, Array]) -> Iterator[_Piece]:
+def _pieces(weights: Mapping[str, Array]) -> Iterator[_WeightPiece]:
     """Each weight, its halves and its slices."""
     first_bit = 0
     for place, (name, weight) in enumerate(weights.items()):
@@ -98,7 +98,7 @@ def _pieces(weights: Mapping[str, Array]) -> Iterator[_Piece]:
         for cut, recipe, cost in _cuts(indices, name):
             uses = sum(1 << (first_bit + index) for index in cut.ravel().tolist())
             values = np.asarray(weight.ravel()[cut]).squeeze()
-            yield _Piece(values, recipe, uses, cost, name, place / len(weights))
+            yield _WeightPiece(values, recipe, uses, cost, name, place / len(weights))
         first_bit += weight.size
 
 
@@ -115,7 +115,9 @@ def _cuts(indices: Array, name: str) -> Iterator[tuple[Array, str, float]]:
             yield part, f"{name}[{number}]", 0.1 * number
 
 
-def _joined(values: Array, how: str, first: _Piece, second: _Piece, cost: float) -> _Piece:
+def _joined(
+    values: Array, how: str, first: _WeightPiece, second: _WeightPiece, cost: float
+) -> _WeightPiece:
     return replace(
         first,
         values=values,
@@ -125,7 +127,7 @@ def _joined(values: Array, how: str, first: _Piece, second: _Piece, cost: float)
     )
 
 
-def _products(pieces: list[_Piece]) -> Iterator[_Piece]:
+def _products(pieces: list[_WeightPiece]) -> Iterator[_WeightPiece]:
     """A vector folded into a matrix, as where scores are taken straight from the inputs."""
     vectors = [piece for piece in pieces if piece.values.ndim == 1]
     matrices = [piece for piece in pieces if piece.values.ndim == 2 and not piece.cost]
@@ -137,7 +139,7 @@ def _products(pieces: list[_Piece]) -> Iterator[_Piece]:
                 yield _joined(vector.values @ factor, how, vector, matrix, cost=3)
 
 
-def _stacked(pieces: list[_Piece], size: int) -> Iterator[_Piece]:
+def _stacked(pieces: list[_WeightPiece], size: int) -> Iterator[_WeightPiece]:
     """Two pieces in one fused parameter."""
     halves = [piece for piece in pieces if 2 * piece.values.size == size]
     for first, second in product(halves, repeat=2):
@@ -147,7 +149,7 @@ def _stacked(pieces: list[_Piece], size: int) -> Iterator[_Piece]:
             yield _joined(np.stack([first.values, second.values]), "above", first, second, cost=0.1)
 
 
-def _options(sides: Sides, name: str, pieces: list[_Piece]) -> list[_Piece]:
+def _options(sides: Sides, name: str, pieces: list[_WeightPiece]) -> list[_WeightPiece]:
     """What one parameter may hold. Names, order and roles only decide the cost."""
     shape = sides.shapes[name]
     size = prod(shape)
@@ -167,27 +169,29 @@ def _options(sides: Sides, name: str, pieces: list[_Piece]) -> list[_Piece]:
             turned = piece.values.transpose(axes)
             reshaping = 0 if turned.shape == squeezed_shape else 0.5
             recipe = f"{piece.recipe}, axes {axes}"
-            options.append(_Piece(turned.reshape(shape), recipe, piece.uses, cost + reshaping))
+            options.append(
+                _WeightPiece(turned.reshape(shape), recipe, piece.uses, cost + reshaping)
+            )
 
     is_bias = name in sides.biases
     # A bias that the solution lacks is zero. A matrix never is, or it could hide an extra term.
     if is_vector(shape) and size <= MAX_NUMBERS:
-        options.append(_Piece(np.zeros(shape, np.float32), "0", cost=0.4 if is_bias else 1))
+        options.append(_WeightPiece(np.zeros(shape, np.float32), "0", cost=0.4 if is_bias else 1))
     if size == 1 or not options:
-        options.append(_Piece(np.empty(0), _AS_BUILT, cost=0.5 if is_bias else 0.1))
+        options.append(_WeightPiece(np.empty(0), _AS_BUILT, cost=0.5 if is_bias else 0.1))
     return options
 
 
-def _ranked(options: list[_Piece], preferred: str | None) -> list[_Piece]:
+def _ranked(options: list[_WeightPiece], preferred: str | None) -> list[_WeightPiece]:
     """Distinct options, likeliest first."""
     options = [replace(each, cost=-1) if each.recipe == preferred else each for each in options]
-    distinct: dict[tuple[int, bytes], _Piece] = {}
+    distinct: dict[tuple[int, bytes], _WeightPiece] = {}
     for piece in sorted(options, key=lambda piece: piece.cost):
         distinct.setdefault((piece.uses, piece.values.astype(float).tobytes()), piece)
     return list(distinct.values())[:_MAX_OPTIONS]
 
 
-def _cheapest_first(options: list[list[_Piece]]) -> Iterator[list[_Piece]]:
+def _cheapest_first(options: list[list[_WeightPiece]]) -> Iterator[list[_WeightPiece]]:
     """Every way to take one of each parameter's ranked options, by rising total cost."""
     # Ranks are raised from left to right only, so that each combination is reached once.
     waiting = [(0.0, (0,) * len(options), 0)]

@@ -10,7 +10,7 @@ from math import prod
 
 import numpy as np
 
-from gnncheck.grading.matching.candidates import MAX_NUMBERS, Sides, paired
+from gnncheck.grading.matching.guesses import MAX_NUMBERS, Sides, paired
 from gnncheck.grading.running.answers import Answer
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.graphs.graph import Array

@@ -8,7 +8,7 @@ from statistics import mean, median
 
 from gnncheck.grading.assignment import Assignment
 from gnncheck.grading.intake.submissions import Submission
-from gnncheck.grading.records.marks import Mark, Result, common_mistakes
+from gnncheck.grading.records.marks import Mark, StudentMarks, common_mistakes
 from gnncheck.grading.records.spreadsheets import BYTE_ORDER_MARK, sheet_text
 from gnncheck.loading.notebooks import Program, read_notebook
 from gnncheck.pages import render
@@ -28,7 +28,7 @@ class Review:
         row: the start of the line in the overrides that settles it.
     """
 
-    result: Result
+    result: StudentMarks
     mark: Mark
     work: Mapping[str, str]
     row: str
@@ -37,7 +37,7 @@ class Review:
 def class_page(
     assignment: Assignment,
     submissions: Sequence[Submission],
-    results: Sequence[Result],
+    results: Sequence[StudentMarks],
     links: Mapping[str, str],
 ) -> str:
     """The page as HTML. ``links`` lead from a student's name to their own page."""
@@ -70,7 +70,7 @@ def _histogram(scores: Sequence[float], max_score: float) -> list[int]:
 
 
 def _review_queue(
-    assignment: Assignment, submissions: Sequence[Submission], results: Sequence[Result]
+    assignment: Assignment, submissions: Sequence[Submission], results: Sequence[StudentMarks]
 ) -> list[Review]:
     """The flagged marks, task by task."""
     defines: dict[str, str | None] = {task.name: task.defines for task in assignment.tasks}
@@ -87,7 +87,7 @@ def _review_queue(
     return sorted(queue, key=lambda review: task_order.index(review.mark.task))
 
 
-def _start_of_override(result: Result, mark: Mark) -> str:
+def _start_of_override(result: StudentMarks, mark: Mark) -> str:
     line = sheet_text([[spreadsheet_text(result.name), mark.task, ""]])
     return line.removeprefix(BYTE_ORDER_MARK).rstrip("\r\n")
 

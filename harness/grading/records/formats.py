@@ -8,12 +8,12 @@ from typing import Any
 from gnncheck.files import json_text
 from gnncheck.grading.assignment import FORMAT, Assignment
 from gnncheck.grading.intake.names import composed
-from gnncheck.grading.records.marks import Mark, Result
+from gnncheck.grading.records.marks import Mark, StudentMarks
 from gnncheck.grading.records.spreadsheets import sheet_text
 from gnncheck.text import spreadsheet_text
 
 
-def marks_json(assignment: Assignment, results: Sequence[Result], is_complete: bool) -> str:
+def marks_json(assignment: Assignment, results: Sequence[StudentMarks], is_complete: bool) -> str:
     return json_text(
         {
             "format": FORMAT,
@@ -35,7 +35,7 @@ def stored_scores(path: Path) -> dict[str, float]:
         return {}
 
 
-def marks_csv(assignment: Assignment, results: Mapping[str, Result | None]) -> str:
+def marks_csv(assignment: Assignment, results: Mapping[str, StudentMarks | None]) -> str:
     """A row for each name. One that has no result yet says so."""
     score_headings = ["score", "max_score", *assignment.points]
     rows = [["name", *score_headings, "remarks"]]
@@ -50,7 +50,7 @@ def marks_csv(assignment: Assignment, results: Mapping[str, Result | None]) -> s
     return sheet_text([spreadsheet_text(cell) for cell in row] for row in rows)
 
 
-def gradescope_json(result: Result) -> str:
+def gradescope_json(result: StudentMarks) -> str:
     """Gradescope's results.json."""
     summary = f"{result.score:g} of {result.max_score:g} points."
     tests = [_gradescope_test(number, mark) for number, mark in enumerate(result.tasks, 1)]

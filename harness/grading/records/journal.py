@@ -10,7 +10,7 @@ from pathlib import Path
 from gnncheck.files import write_json, writing
 from gnncheck.grading.assignment import FORMAT, Assignment
 from gnncheck.grading.installation import code_digest
-from gnncheck.grading.records.marks import Result
+from gnncheck.grading.records.marks import StudentMarks
 from gnncheck.loading.notebooks import Files
 from gnncheck.sandbox.policy import Policy
 
@@ -34,16 +34,16 @@ class Journal:
         described = json.dumps([self._conditions, name, files])
         return hashlib.sha256(described.encode()).hexdigest()
 
-    def find(self, digest: str) -> Result | None:
+    def find(self, digest: str) -> StudentMarks | None:
         if self.folder is None:
             return None
         try:
             stored = json.loads((self.folder / digest).read_bytes())
-            return Result.from_dict(stored) if stored["format"] == FORMAT else None
+            return StudentMarks.from_dict(stored) if stored["format"] == FORMAT else None
         except (OSError, ValueError, LookupError, TypeError):  # It is simply marked again.
             return None
 
-    def keep(self, digest: str, result: Result) -> None:
+    def keep(self, digest: str, result: StudentMarks) -> None:
         if self.folder is None:
             return
         with writing(self.folder):

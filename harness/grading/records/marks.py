@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Example:
+class FailingInput:
     """An input on which the work goes wrong. It has no results if the work stopped there.
 
     Attributes:
@@ -70,7 +70,7 @@ class Mark:
     mistakes: list[str] = field(default_factory=list)
     laws: dict[str, bool] = field(default_factory=dict)
     review: list[str] = field(default_factory=list)
-    example: Example | None = None
+    example: FailingInput | None = None
     by_hand: bool = False
     computed_score: float | None = None
     comment: str = ""
@@ -146,7 +146,7 @@ class Mark:
 
 
 @dataclass
-class Result:
+class StudentMarks:
     """One student's marks.
 
     Attributes:
@@ -170,7 +170,7 @@ class Result:
     comment: str = ""
 
     @classmethod
-    def unmarked(cls, name: str, assignment: Assignment, problem: str) -> "Result":
+    def unmarked(cls, name: str, assignment: Assignment, problem: str) -> "StudentMarks":
         summary = f"No marks: {problem}."
         marks = [Mark(task.name, 0, task.points, summary) for task in assignment.tasks]
         return cls(name, marks, problem=problem)
@@ -234,7 +234,7 @@ class Result:
         return {"name": self.name, **scores, **vars(self), "tasks": tasks}
 
     @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> "Result":
+    def from_dict(cls, stored: Mapping[str, Any]) -> "StudentMarks":
         return msgspec.convert(stored, cls)
 
 
@@ -246,7 +246,7 @@ class CommonMistake(NamedTuple):
     students: list[str]
 
 
-def common_mistakes(results: Iterable[Result]) -> list[CommonMistake]:
+def common_mistakes(results: Iterable[StudentMarks]) -> list[CommonMistake]:
     """The mistakes that were made, the most common first."""
     made = defaultdict(list)
     for result in results:

@@ -10,7 +10,7 @@ from gnncheck.grading.assignment import Assignment
 from gnncheck.grading.intake.names import composed, folded
 from gnncheck.grading.intake.submissions import Submission
 from gnncheck.grading.records.gradebooks.gradebook import Gradebook
-from gnncheck.grading.records.marks import Mark, Result
+from gnncheck.grading.records.marks import Mark, StudentMarks
 from gnncheck.grading.records.spreadsheets import Row, Sheet, read_number, read_sheet
 from gnncheck.reference.errors import InputError
 from gnncheck.text import printable, spreadsheet_text
@@ -35,7 +35,7 @@ Overrides = Mapping[str, Mapping[str, Override]]
 
 
 def apply_overrides(
-    result: Result, assignment: Assignment, overrides: Overrides, late_penalty: float
+    result: StudentMarks, assignment: Assignment, overrides: Overrides, late_penalty: float
 ) -> None:
     """Turn computed marks into the marks of record."""
     unused = dict(overrides.get(result.name, {}))

@@ -11,7 +11,7 @@ from gnncheck.grading.intake.submissions import Submission
 from gnncheck.grading.records import formats
 from gnncheck.grading.records.destinations import Destinations
 from gnncheck.grading.records.gradebooks.gradebook import Gradebook
-from gnncheck.grading.records.marks import Result
+from gnncheck.grading.records.marks import StudentMarks
 from gnncheck.grading.records.storing import Store
 from gnncheck.grading.records.student_pages import page_names, student_page
 from gnncheck.reference.errors import InputError
@@ -43,15 +43,15 @@ class ResultFiles:
         names = [submission.name for submission in submissions]
         self._page_names = dict(zip(names, page_names(names, destinations.class_page), strict=True))
         self._pages: dict[Path, str] = {}
-        self._results: dict[str, Result | None] = dict.fromkeys(names)
+        self._results: dict[str, StudentMarks | None] = dict.fromkeys(names)
         self._next_draft_time = 0.0
 
     @property
-    def results(self) -> list[Result]:
+    def results(self) -> list[StudentMarks]:
         """Those that have come, in the order of the submissions."""
         return [result for result in self._results.values() if result is not None]
 
-    def add(self, result: Result) -> None:
+    def add(self, result: StudentMarks) -> None:
         self._results[result.name] = result
         if self._to.html:
             page = self._to.html / self._page_names[result.name]
@@ -111,7 +111,7 @@ class ResultFiles:
         return class_page(self._assignment, self._submissions, self.results, links)
 
 
-def _changed_scores(path: Path, results: Sequence[Result]) -> list[str]:
+def _changed_scores(path: Path, results: Sequence[StudentMarks]) -> list[str]:
     """How the scores differ from those that an earlier run left in a JSON file."""
     before = formats.stored_scores(path)
     return [

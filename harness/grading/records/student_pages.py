@@ -9,14 +9,14 @@ from pathlib import Path
 
 from gnncheck.grading.assignment import Assignment
 from gnncheck.grading.intake.names import folded
-from gnncheck.grading.records.marks import Result
+from gnncheck.grading.records.marks import StudentMarks
 
 #: With four bytes to a letter, this leaves room for an ending in the 255 that a file's name has.
 _MAX_LETTERS = 60
 _DIGEST_LENGTH = 8
 
 
-def student_page(assignment: Assignment, result: Result) -> str:
+def student_page(assignment: Assignment, result: StudentMarks) -> str:
     from gnncheck.pages import render
 
     return render("marks.html", title=assignment.title, result=result)

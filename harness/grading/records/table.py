@@ -7,7 +7,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from gnncheck.grading.records.marks import Mark, Result, common_mistakes
+from gnncheck.grading.records.marks import Mark, StudentMarks, common_mistakes
 from gnncheck.terminal import console
 
 _MISTAKES_SHOWN = 5
@@ -15,7 +15,7 @@ _UNLIMITED_WIDTH = 10_000
 out = console()
 
 
-def show_marks(results: Sequence[Result], with_feedback: bool, notes: Sequence[str]) -> None:
+def show_marks(results: Sequence[StudentMarks], with_feedback: bool, notes: Sequence[str]) -> None:
     """Print the marks, and last the notes on the files that were written."""
     if with_feedback:
         for result in results:
@@ -31,7 +31,7 @@ def show_marks(results: Sequence[Result], with_feedback: bool, notes: Sequence[s
         out.print(note, style="yellow")
 
 
-def _show_feedback(result: Result) -> None:
+def _show_feedback(result: StudentMarks) -> None:
     if result.problem:  # The remarks say it once, and not for each task.
         return
     for mark in result.tasks:
@@ -41,7 +41,7 @@ def _show_feedback(result: Result) -> None:
             out.print(indent(mark.as_text(with_weights=False), "  "), end="\n\n")
 
 
-def _show_table(results: Sequence[Result]) -> None:
+def _show_table(results: Sequence[StudentMarks]) -> None:
     table = Table(
         "name", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
     )
@@ -68,7 +68,7 @@ def _coloured_score(mark: Mark) -> Text:
     return Text(mark.shown_score + flag, colour)
 
 
-def _show_common_mistakes(results: Sequence[Result]) -> None:
+def _show_common_mistakes(results: Sequence[StudentMarks]) -> None:
     mistakes = common_mistakes(results)
     if mistakes:
         out.print("\nMost common mistakes:")
@@ -76,7 +76,7 @@ def _show_common_mistakes(results: Sequence[Result]) -> None:
         out.print(f"{len(mistake.students):5}  {mistake.task}: {mistake.why}")
 
 
-def _show_protections(results: Sequence[Result]) -> None:
+def _show_protections(results: Sequence[StudentMarks]) -> None:
     reports = [result.protections for result in results if result.protections]
     if not reports:
         return

@@ -17,7 +17,7 @@ from gnncheck.reference.graphs.graph import Array
 
 
 @dataclass(frozen=True)
-class Network:
+class NetworkxGraph:
     """Arrives as a networkx graph."""
 
     nodes: list[int]
@@ -65,7 +65,7 @@ def unpack(value: Any) -> Any:
     """What a definition gets for an argument. It may change that freely."""
     if isinstance(value, np.ndarray):
         return torch.from_numpy(value.copy())
-    if isinstance(value, Network):
+    if isinstance(value, NetworkxGraph):
         graph: nx.Graph[int] = nx.DiGraph() if value.directed else nx.Graph()
         graph.add_nodes_from(value.nodes)
         graph.add_edges_from(value.edges)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.structures import LARGE_FEATURES
-from gnncheck.grading.records.marks import Example
+from gnncheck.grading.records.marks import FailingInput
 from gnncheck.grading.running.answers import Answer, Shape
 from gnncheck.grading.running.host import Host
 from gnncheck.grading.scoring import printing
@@ -19,7 +19,7 @@ from gnncheck.sandbox.errors import Stopped
 _REDUCTION_ATTEMPTS = 120
 
 
-def failing_example(attempt: Attempt) -> Example | None:
+def failing_example(attempt: Attempt) -> FailingInput | None:
     """An input that shows the work to be wrong, or None if none could be confirmed."""
     # Large features come last, since their numbers are the hardest to read.
     wrong = sorted(attempt.wrong, key=lambda case: (case.group == LARGE_FEATURES, case.size))
@@ -35,7 +35,7 @@ def failing_example(attempt: Attempt) -> Example | None:
     return _confirmed(attempt.key, case, answer, attempt.work.weights.get(case.variant, {}))
 
 
-def _unmatched_example(attempt: Attempt, wrong: list[TaskCase]) -> Example | None:
+def _unmatched_example(attempt: Attempt, wrong: list[TaskCase]) -> FailingInput | None:
     """The values that came closest mean nothing. Equal names do, and so does a result's form."""
     key, work = attempt.key, attempt.work
     shapes = {variant: work.callee.parameters(variant) for variant in work.weights}
@@ -91,7 +91,7 @@ def _rounded(graph: Graph) -> Iterator[Graph]:
 
 def _confirmed(
     key: Key, case: TaskCase, answer: Answer, weights: Mapping[str, Array]
-) -> Example | None:
+) -> FailingInput | None:
     """The example, if its code makes the solution give what it calls expected."""
     example = printing.shown_input(key, case, weights)
     example.expected = printing.as_text(key, case, key.expected(case))

@@ -12,7 +12,7 @@ from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.work import Ask, Work
-from gnncheck.grading.records.marks import Example
+from gnncheck.grading.records.marks import FailingInput
 from gnncheck.grading.running.callee import Mode
 from gnncheck.grading.scoring.models import GraphModel
 from gnncheck.grading.scoring.printing import shown_input
@@ -46,7 +46,7 @@ class ListedLaws:
 
     held: dict[Law, bool] = field(default_factory=dict)
     undecided: list[str] = field(default_factory=list)
-    example: Example | None = None
+    example: FailingInput | None = None
 
 
 class _SearchWithoutReducing(Search):
@@ -89,7 +89,7 @@ def _laws_to_search(key: Key) -> list[Law]:
 
 def _smallest_failure(
     key: Key, law: Law, model: GraphModel, place: int, case: Case
-) -> Example | None:
+) -> FailingInput | None:
     """``place`` is that of the model among those for the task's choices."""
     if law.draws is Draws.HISTORY:  # It is several calls, and an example is one.
         return None

@@ -12,7 +12,7 @@ from gnncheck.encode.literals import imports_for, literal
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.structures import RENAMED
-from gnncheck.grading.records.marks import Example
+from gnncheck.grading.records.marks import FailingInput
 from gnncheck.grading.running.answers import Answer
 from gnncheck.grading.running.arguments import Perceptron, unpack, unpack_all
 from gnncheck.grading.running.torch_sparse_shim import sparse_tensor_class
@@ -23,7 +23,7 @@ _SHOWN_NUMBERS = 400
 _SHOWN_CHARACTERS = 4000
 
 
-def shown_input(key: Key, case: TaskCase, weights: Mapping[str, Array]) -> Example:
+def shown_input(key: Key, case: TaskCase, weights: Mapping[str, Array]) -> FailingInput:
     """The input of a case, as code and as drawings. ``weights`` are those of the layer."""
     constructor = key.cases.variants[case.variant] if key.is_layer else {}
     arguments = key.cases.arguments(case)
@@ -56,7 +56,7 @@ def shown_input(key: Key, case: TaskCase, weights: Mapping[str, Array]) -> Examp
 
     body = "\n".join([*building, *loading, *calling])
     code = "\n".join([*_imports(body), body])
-    return Example(_drawings(key, case), code, weights="\n".join(loading))
+    return FailingInput(_drawings(key, case), code, weights="\n".join(loading))
 
 
 def _imports(code: str) -> list[str]:

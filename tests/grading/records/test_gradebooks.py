@@ -9,7 +9,7 @@ import term
 from downloads import sent
 from gnncheck.grading.intake.submissions import Submission
 from gnncheck.grading.records.gradebooks.reading import read_gradebook
-from gnncheck.grading.records.marks import Mark, Result
+from gnncheck.grading.records.marks import Mark, StudentMarks
 from gnncheck.reference.errors import InputError
 
 GERMAN = """\
@@ -24,7 +24,9 @@ def imported(path, submissions, column=None, title="Homework 2", problem=None):
     """The rows to import once everybody has 7.5 of 10, and the notes."""
     book = read_gradebook(path, column, title)
     submissions = book.match(submissions)
-    results = [Result(each.name, [Mark("t", 7.5, 10)], problem=problem) for each in submissions]
+    results = [
+        StudentMarks(each.name, [Mark("t", 7.5, 10)], problem=problem) for each in submissions
+    ]
     text, notes = book.filled(submissions, results)
     lines = io.StringIO(text.removeprefix("\ufeff"))
     return list(csv.reader(lines, delimiter=book.sheet.separator)), notes

@@ -6,7 +6,7 @@ import term
 from downloads import sent
 from gnncheck.grading.assignment import load_assignment
 from gnncheck.grading.intake.submissions import Submission
-from gnncheck.grading.records.marks import Mark, Result
+from gnncheck.grading.records.marks import Mark, StudentMarks
 from gnncheck.grading.records.overrides import apply_overrides, read_overrides
 from gnncheck.reference.errors import InputError
 
@@ -21,7 +21,7 @@ def overridden(tmp_path, table):
     students = [sent("Canvas", *name) for name in names]
 
     def call(content):
-        result = Result("zoë_11", [Mark("neighbours", 3, 6, review=["Unsure."])], late=True)
+        result = StudentMarks("zoë_11", [Mark("neighbours", 3, 6, review=["Unsure."])], late=True)
         overrides = read_overrides(table(content), assignment, students)
         apply_overrides(result, assignment, overrides, late_penalty=50)
         return result

@@ -16,7 +16,7 @@ from downloads import write_zip
 from gnncheck.grading.assignment import load_assignment
 from gnncheck.grading.intake.finding import find_submissions
 from gnncheck.grading.records.gradebooks.reading import read_gradebook
-from gnncheck.grading.records.marks import Mark, Result
+from gnncheck.grading.records.marks import Mark, StudentMarks
 from gnncheck.grading.records.spreadsheets import sheet_text
 from gnncheck.reference.errors import InputError
 
@@ -146,7 +146,7 @@ def graded(folder, rows, files):
     for submission in book.match(found):
         scores = set(re.findall(r"# score (\d+)", str(submission.read())))
         assert len(scores) == 1, f"{submission.name} joins several senders"
-        results.append(Result(submission.name, [Mark("task", int(scores.pop()), OUT_OF)]))
+        results.append(StudentMarks(submission.name, [Mark("task", int(scores.pop()), OUT_OF)]))
 
     text, notes = book.filled(found, results)
     marks = {}

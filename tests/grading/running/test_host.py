@@ -1,6 +1,7 @@
+import random
+
 import numpy as np
 import torch
-from torch_geometric.nn import Sequential
 
 from gnncheck.grading.running.host import Host
 
@@ -30,11 +31,14 @@ def test_parameters_that_are_not_assigned_go_back_to_their_first_values():
     assert host.call(0, X).value == as_built
 
 
-def test_two_definitions_never_share_the_code_that_pyg_generates():
-    """It names that code by a draw from ``random``, and keeps what it has under that name."""
+def test_two_definitions_of_one_name_draw_apart_from_random():
+    """PyG names the code that it generates by such a draw, and reuses what has that name."""
+    drawn = []
 
-    def definition(last_step):
-        return lambda: Sequential("x", [(torch.neg, "x -> y"), (torch.sub, last_step)])
+    def definition():
+        drawn.append(random.random())
+        return torch.nn.Identity()
 
-    hosts = [built(definition(step)) for step in ("x, y -> z", "y, x -> z")]
-    assert [host.call(0, X).value.tolist() for host in hosts] == [[[2, 2]], [[-2, -2]]]
+    built(definition).build_again(0, 1, perturbation_seed=0)
+    built(definition)
+    assert drawn[0] == drawn[1] != drawn[2]

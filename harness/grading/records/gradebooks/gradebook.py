@@ -11,7 +11,7 @@ from typing import ClassVar
 from gnncheck.grading.intake.names import folded
 from gnncheck.grading.intake.platforms import Roster, Sender
 from gnncheck.grading.intake.submissions import Submission
-from gnncheck.grading.records.marks import Result
+from gnncheck.grading.records.marks import StudentMarks
 from gnncheck.grading.records.spreadsheets import Row, Sheet, read_number, sheet_text
 from gnncheck.reference.errors import InputError
 
@@ -65,7 +65,7 @@ class Gradebook(ABC):
         return matched
 
     def filled(
-        self, submissions: Sequence[Submission], results: Sequence[Result]
+        self, submissions: Sequence[Submission], results: Sequence[StudentMarks]
     ) -> tuple[str, list[str]]:
         """The table with the marks in it, and what the teacher should know before importing it."""
         marks: dict[int, str] = {}  # By the row's line.
@@ -87,7 +87,7 @@ class Gradebook(ABC):
         separator = ";" if self.sheet.separator == ";" else ","
         return sheet_text(self._table(marks), separator), notes
 
-    def _enter(self, result: Result, rows: Sequence[Row], marks: dict[int, str]) -> list[str]:
+    def _enter(self, result: StudentMarks, rows: Sequence[Row], marks: dict[int, str]) -> list[str]:
         """Put a result into ``marks`` for each row that can take it. Gives the notes on that."""
         notes = []
         if result.needs_review:
@@ -103,7 +103,7 @@ class Gradebook(ABC):
             marks[row.line] = mark
         return notes
 
-    def _mark_as_text(self, result: Result) -> str:
+    def _mark_as_text(self, result: StudentMarks) -> str:
         out_of = read_number(self.out_of) or result.max_score
         text = f"{result.score * out_of / result.max_score:.2f}"
         # Moodle reads a number in the teacher's language, where a point may part thousands.

@@ -33,7 +33,7 @@ class Sides:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Guess:
     """Values for a student's parameters. Any that it leaves out stay as they were built.
 
     Attributes:

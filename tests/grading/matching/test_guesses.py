@@ -4,7 +4,7 @@ from itertools import islice
 
 import numpy as np
 
-from gnncheck.grading.matching.candidates import Sides, paired
+from gnncheck.grading.matching.guesses import Sides, paired
 from gnncheck.grading.matching.rearranging import has_room, rearrangements
 from gnncheck.grading.matching.tracing import ColumnMatcher, WeightUse
 
@@ -23,12 +23,12 @@ def test_the_first_guess_pairs_vectors_by_their_roles():
 
 
 def test_a_matrix_is_cut_and_transposed_to_fit():
-    candidates = rearrangements(sides({"left": (2, 3), "right": (2, 3)}))
+    guesses = rearrangements(sides({"left": (2, 3), "right": (2, 3)}))
     halves = [MATRIX[:, :2].T.tolist(), MATRIX[:, 2:].T.tolist()]
-    assert halves in [[v.tolist() for v in each.values.values()] for each in islice(candidates, 20)]
+    assert halves in [[v.tolist() for v in each.values.values()] for each in islice(guesses, 20)]
 
 
-def test_no_candidate_leaves_a_weight_out():
+def test_no_guess_leaves_a_weight_out():
     assert list(rearrangements(sides({"half": (3, 2)}))) == []
 
 
