@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from gnncheck.claims.running import PRELOAD, list_claims, outcomes_of
-from gnncheck.claims.selection import Options
+from gnncheck.claims.selection import ClaimOptions
 from gnncheck.runner import Runner
 from measuring import python
 from witnesses import WITNESS_SIZES, size
@@ -35,9 +35,9 @@ def time_the_command(part, device):
 
 def try_seeds(part, device, seeds):
     runner, faults = Runner(workers=2, preload=PRELOAD), []
-    entries = list_claims(Options(part=part), runner)
+    entries = list_claims(ClaimOptions(part=part), runner)
     for seed in range(seeds):
-        for outcome in outcomes_of(entries, Options(seed=seed, device=device), runner):
+        for outcome in outcomes_of(entries, ClaimOptions(seed=seed, device=device), runner):
             found = outcome.counterexample and size(outcome.counterexample.to_dict())
             if not outcome.ok:
                 faults.append(f"seed {seed}: {outcome.id} is {outcome.observed}")

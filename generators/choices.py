@@ -59,5 +59,5 @@ def new_places(graph: Graph, rearranged: Graph, rows: str) -> Array:
 
 
 def rng_for(graph: Graph) -> np.random.Generator:
-    """A generator that gives the same numbers whenever this case is reduced or replayed."""
+    """A generator that gives the same numbers whenever this case is shrunk or replayed."""
     return np.random.default_rng(int(graph.whole[SEED]))

@@ -14,14 +14,14 @@ from gnncheck.checking.progress import ProgressLine
 from gnncheck.generators.corpus import Corpus
 from gnncheck.inference.binding import bind
 from gnncheck.options import Options
-from gnncheck.properties.engine.advice import brief, forgiving, is_required, weigh
+from gnncheck.properties.engine.advice import brief, forgiving, is_required, search_with_advice
 from gnncheck.properties.engine.clock import Clock, OutOfTime, announce, overtime
 from gnncheck.properties.engine.devices import one_thread, quietly
 from gnncheck.properties.engine.findings import Observation
 from gnncheck.properties.engine.judge import Case
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Setup
-from gnncheck.properties.engine.search import Outcome, Search, Status
+from gnncheck.properties.engine.search import Search, SearchResult, Status
 from gnncheck.properties.laws.agreement import SAME
 from gnncheck.properties.laws.registry import LAWS, find_law, known_laws
 from gnncheck.properties.laws.usage import USES_INPUTS, USES_WEIGHTS
@@ -138,8 +138,8 @@ class Checker:
         case = None if law.lacking(self.model) else self._search.first_case(law)
         if case is None:
             return []
-        [ruling] = self._search.judge.screen(law, case)
-        return ruling.finding.names if isinstance(ruling.finding, Observation) else []
+        [judged] = self._search.judge.screen(law, case)
+        return judged.finding.names if isinstance(judged.finding, Observation) else []
 
     def _not_tried(self, results: Sequence[Result]) -> list[str]:
         lines = [*self._binding.not_tried, *self._parts_not_tried, *self._search.sizes.left_out]
@@ -230,21 +230,21 @@ class Checker:
             judged = law
             if required and law.name not in self._named:
                 judged = forgiving(search, law)
-            (form, outcome), advice, not_tried = weigh(
+            (form, searched), advice, not_tried = search_with_advice(
                 search, judged, required, self._strict, _case(saved) if saved else None
             )
-            if saved and outcome.case and outcome.case.graphs == saved.graphs:
-                outcome = replace(outcome, examples=saved.examples)
+            if saved and searched.case and searched.case.graphs == saved.graphs:
+                searched = replace(searched, examples=saved.examples)
             result = replace(
-                self._explained(form, outcome, path),
+                self._explained(form, searched, path),
                 required=required or self._strict,
                 advice=[self._explained(*found, None, strict=True) for found in advice],
             )
         self._parts_not_tried += not_tried
-        if outcome.refusal and not law.mode(Setup()).training:
-            self._refusals.append(outcome.refusal)
-        if outcome.error:
-            self._errors_passed_over.append(f"{law.name} left out cases on which {outcome.error}")
+        if searched.refusal and not law.mode(Setup()).training:
+            self._refusals.append(searched.refusal)
+        if searched.error:
+            self._errors_passed_over.append(f"{law.name} left out cases on which {searched.error}")
         if path is not None and result.counterexample is not None:
             result = replace(result, counterexample=self._saved(law, result.counterexample, path))
         return result
@@ -268,39 +268,39 @@ class Checker:
                 (each, self._search.replay(each, _case(saved)))
                 for each in (law, *law.also, *law.further)
             ]
-            law, outcome = next((each for each in tried if each[1].case is not None), tried[0])
-            result = self._explained(law, outcome, path)
+            law, searched = next((each for each in tried if each[1].case is not None), tried[0])
+            result = self._explained(law, searched, path)
         return self._report([result])
 
-    def on_graphs(self, law: Law, graphs: Sequence[Graph], reducing: bool) -> Result:
+    def on_graphs(self, law: Law, graphs: Sequence[Graph], shrinking: bool) -> Result:
         """The result on these graphs alone. Other laws are consulted only briefly."""
         search = self._brief_search()
         with suppress(OutOfTime), self._running():
-            return self._explained(law, search.on_graphs(law, graphs, reducing), None)
+            return self._explained(law, search.on_graphs(law, graphs, shrinking), None)
         return _unfinished(law, "the budget ran out")
 
     def _explained(
-        self, law: Law, outcome: Outcome, path: Path | None, strict: bool = False
+        self, law: Law, searched: SearchResult, path: Path | None, strict: bool = False
     ) -> Result:
         found, origin = None, self._origin
-        if outcome.case is not None:
+        if searched.case is not None:
             announce(f"{law.name}: explaining")
-            with overtime(outcome.case.calls + _CALLS_TO_EXPLAIN):
-                found = explain(self.model, law, outcome.case, self._given_models)
+            with overtime(searched.case.calls + _CALLS_TO_EXPLAIN):
+                found = explain(self.model, law, searched.case, self._given_models)
             found = replace(
                 found,
-                examples=outcome.examples,
+                examples=searched.examples,
                 command=self._command(law, path, strict or self._strict),
                 request=origin.request,
             )
         return Result(
             law=law.name,
-            status=outcome.status,
+            status=searched.status,
             statement=law.statement,
             cause=law.cause,
-            examples=outcome.examples,
-            decisive=outcome.examples if found else outcome.decisive,
-            reason=outcome.reason,
+            examples=searched.examples,
+            decisive=searched.examples if found else searched.decisive,
+            reason=searched.reason,
             counterexample=found,
         )
 

@@ -14,8 +14,8 @@ from torch import Tensor
 from gnncheck.containers import tensors
 from gnncheck.instruments.history import History, Step, StepKey
 from gnncheck.instruments.locations import (
-    Frame,
     Location,
+    StackFrame,
     current_location,
     module_names,
     own_line,
@@ -53,7 +53,7 @@ def line_that_raised(error: ModelError | None) -> str | None:
     if error is None or error.__cause__ is None:
         return None
     frames = traceback.extract_tb(error.__cause__.__traceback__)
-    return own_line(Frame(frame.filename, frame.lineno or 0) for frame in frames)
+    return own_line(StackFrame(frame.filename, frame.lineno or 0) for frame in frames)
 
 
 def definition(template: ModelCopy, name: str | None) -> str | None:
@@ -185,4 +185,4 @@ def _are_finite(gradients: Sequence[Tensor | None]) -> bool:
 def _line_that_made(node: Any) -> str | None:
     printed_stack = "".join(node.metadata.get("traceback_", []))
     found = re.findall(r'File "(.*)", line (\d+)', printed_stack)
-    return own_line(since_entering([Frame(file, int(line)) for file, line in found]))
+    return own_line(since_entering([StackFrame(file, int(line)) for file, line in found]))

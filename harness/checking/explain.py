@@ -14,7 +14,7 @@ from gnncheck.properties.engine.clock import OutOfTime
 from gnncheck.properties.engine.difference import differing_nodes, worst_place
 from gnncheck.properties.engine.failure import Culprit
 from gnncheck.properties.engine.findings import Comparison, Finding
-from gnncheck.properties.engine.judge import Case, Judge, Ruling
+from gnncheck.properties.engine.judge import Case, Judge, JudgedFinding
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.outputs import rows
 from gnncheck.properties.engine.tolerance import Tolerance, Verdict
@@ -45,13 +45,13 @@ def explain(original: TorchModel, law: Law, case: Case, given: GivenModels) -> C
         form=case.setup.form,
     )
     judge = Judge(original)
-    rulings = judge.rule(law, case, reruns=0)
-    place = _worst(rulings)
+    judged_findings = judge.judge_case(law, case, reruns=0)
+    place = _worst(judged_findings)
     if place is None:
         message = "the failure comes and goes, with randomness that no seed reaches"
         return replace(found, message=message)
 
-    finding = rulings[place].finding
+    finding = judged_findings[place].finding
     failure = TorchFailure(model, law, case.graphs, finding, place)
     notes = _notes(model, law, case)
 
@@ -65,7 +65,7 @@ def explain(original: TorchModel, law: Law, case: Case, given: GivenModels) -> C
 
     script = ""
     try:
-        script = _reproduction(failure, rulings[place].gap, judge, given)
+        script = _reproduction(failure, judged_findings[place].gap, judge, given)
     except NoReproduction as reason:
         notes.append(f"no reproduction is shown, since {reason}")
     except OutOfTime:
@@ -82,7 +82,7 @@ def explain(original: TorchModel, law: Law, case: Case, given: GivenModels) -> C
         message=message,
         sides=sides,
         curve=None if isinstance(finding, Comparison) else finding.curve,
-        marked=[_marked(ruling, rounding) for ruling in rulings],
+        marked=[_marked(judged, rounding) for judged in judged_findings],
         notes=[*notes, *_causes_outside(model, case, finding, culprit.name)],
         culprit=culprit.name,
         source=culprit.source,
@@ -116,20 +116,22 @@ def _in_own_dtype(failure: TorchFailure, judge: Judge) -> TorchFailure | None:
     if not setup.precise:
         return None
     plain = replace(setup, precise=False)
-    ruling = judge.rule(failure.law, Case(failure.graphs, plain))[failure.place]
-    if ruling.verdict is not Verdict.BROKEN:
+    judged = judge.judge_case(failure.law, Case(failure.graphs, plain))[failure.place]
+    if judged.verdict is not Verdict.BROKEN:
         return None
     return replace(failure, torch_model=failure.torch_model.copy(plain))
 
 
-def _worst(rulings: list[Ruling]) -> int | None:
+def _worst(judged_findings: list[JudgedFinding]) -> int | None:
     """The place of the graph that breaks the law most."""
-    broken = [place for place, ruling in enumerate(rulings) if ruling.verdict is Verdict.BROKEN]
-    return max(broken, key=lambda place: rulings[place].gap, default=None)
+    broken = [
+        place for place, judged in enumerate(judged_findings) if judged.verdict is Verdict.BROKEN
+    ]
+    return max(broken, key=lambda place: judged_findings[place].gap, default=None)
 
 
-def _marked(ruling: Ruling, allowed: float) -> list[int]:
-    finding = ruling.finding
+def _marked(judged: JudgedFinding, allowed: float) -> list[int]:
+    finding = judged.finding
     if not isinstance(finding, Comparison):
         return list(finding.nodes)
     if isinstance(finding.expected, Exception) or isinstance(finding.actual, Exception):

@@ -63,7 +63,7 @@ def assert_law(
     law = find_law(law)
     checker = _checker(model, options, law, graphs)
     in_hypothesis = hypothesis.currently_in_test_context()  # Which does the shrinking itself.
-    result = checker.on_graphs(law, graphs, reducing=not in_hypothesis)
+    result = checker.on_graphs(law, graphs, shrinking=not in_hypothesis)
     if result.status is Status.SKIPPED:
         raise InputError(f"{law.name} does not apply: {result.reason}")
     if result.status is Status.INCONCLUSIVE and in_hypothesis:

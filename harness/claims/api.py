@@ -2,7 +2,7 @@
 
 from gnncheck.claims.report import ClaimsReport
 from gnncheck.claims.running import list_claims, outcomes_of
-from gnncheck.claims.selection import Components, Options
+from gnncheck.claims.selection import ClaimOptions, Components
 
 
 def run_claims(
@@ -24,6 +24,6 @@ def run_claims(
         seed: fixes every case and weight.
         device: cpu, cuda or cuda:N.
     """
-    options = Options(names, part, seed, device, profile, components or {})
+    options = ClaimOptions(names, part, seed, device, profile, components or {})
     entries = list_claims(options)
     return ClaimsReport.of(options, entries, outcomes_of(entries, options))

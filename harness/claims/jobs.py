@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from gnncheck.claims.listing import code_of
-from gnncheck.claims.selection import Entry, Options
+from gnncheck.claims.selection import ClaimOptions, ListedClaim
 from gnncheck.generators.families import atlas
 from gnncheck.loading.targets import Target
 from gnncheck.properties.claims.catalogue import all_claims, find_claim, select_claims, topic_title
@@ -25,7 +25,7 @@ all_claims()
 atlas(1)
 
 
-def selected(options: Options) -> list[Claim]:
+def selected(options: ClaimOptions) -> list[Claim]:
     """The claims that were named. With components, only those that use one."""
     claims = select_claims(options.names, options.part)
     for name in options.components:
@@ -38,10 +38,10 @@ def selected(options: Options) -> list[Claim]:
     return [claim for claim in claims if claim.id in ids]
 
 
-def entries(options: Options) -> list[Entry]:
+def entries(options: ClaimOptions) -> list[ListedClaim]:
     resolve_device(options.device)
     return [
-        Entry(
+        ListedClaim(
             claim.id,
             claim.statement,
             claim.expected,
@@ -53,7 +53,7 @@ def entries(options: Options) -> list[Entry]:
     ]
 
 
-def outcome(options: Options, id: str) -> ClaimOutcome:
+def outcome(options: ClaimOptions, id: str) -> ClaimOutcome:
     # What the user's code prints must not land in a report piped from stdout.
     with one_thread(), redirect_stdout(sys.stderr):
         return run_claim(
@@ -65,7 +65,7 @@ def outcome(options: Options, id: str) -> ClaimOutcome:
         )
 
 
-def load_components(options: Options) -> dict[str, Callable[..., Any]]:
+def load_components(options: ClaimOptions) -> dict[str, Callable[..., Any]]:
     """The user's components, with each target loaded."""
     with chdir(options.folder if options.folder.is_dir() else "."):
         return {

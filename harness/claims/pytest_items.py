@@ -16,7 +16,7 @@ from hypothesis.errors import Unsatisfiable
 
 from gnncheck.claims.jobs import load_components, selected
 from gnncheck.claims.report import details
-from gnncheck.claims.selection import Components, Options, parse_components
+from gnncheck.claims.selection import ClaimOptions, Components, parse_components
 from gnncheck.plugin import ItemMaker
 from gnncheck.properties.claims.case import CaseLike
 from gnncheck.properties.claims.claim import Claim
@@ -41,12 +41,12 @@ def claim_tests(
 
     ``test_gin = claim_tests("gin", components={"GINLayer": MyGIN})`` tries your own layer.
     """
-    return _ClaimTests(Options(names, part, components=components or {}))
+    return _ClaimTests(ClaimOptions(names, part, components=components or {}))
 
 
 @dataclass(frozen=True)
 class _ClaimTests(ItemMaker):
-    options: Options
+    options: ClaimOptions
 
     def items(self, parent: pytest.Collector, name: str) -> list[pytest.Item]:
         chosen = parent.config.getoption("gnncheck_device")
@@ -80,7 +80,13 @@ class ClaimItem(pytest.Function):
     """Runs a claim's sweep, and then its ``@given`` test as Hypothesis's plugin sees any other."""
 
     def __init__(
-        self, *, name: str, parent: pytest.Collector, claim: Claim, options: Options, **more: Any
+        self,
+        *,
+        name: str,
+        parent: pytest.Collector,
+        claim: Claim,
+        options: ClaimOptions,
+        **more: Any,
     ) -> None:
         self._claim, self._options, self._is_settled = claim, options, False
         self._seed = parent.config.getoption("gnncheck_seed")

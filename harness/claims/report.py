@@ -8,7 +8,7 @@ from typing import Any
 
 from rich.text import Text
 
-from gnncheck.claims.selection import Entry, Options
+from gnncheck.claims.selection import ClaimOptions, ListedClaim
 from gnncheck.properties.claims.outcome import ClaimOutcome, Conclusion, WorkedCase
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.terminal import Exit
@@ -25,14 +25,14 @@ class ClaimsReport:
         left_out: for each claim that could not be asked of the user's component, why not.
     """
 
-    options: Options
-    entries: Sequence[Entry]
+    options: ClaimOptions
+    entries: Sequence[ListedClaim]
     outcomes: Sequence[ClaimOutcome]
     left_out: Mapping[str, str | None]
 
     @classmethod
     def of(
-        cls, options: Options, entries: Sequence[Entry], outcomes: Sequence[ClaimOutcome]
+        cls, options: ClaimOptions, entries: Sequence[ListedClaim], outcomes: Sequence[ClaimOutcome]
     ) -> "ClaimsReport":
         """The report of each entry's outcome, in the same order."""
         left_out = {one.id: one.reason for one in outcomes if one.observed is Conclusion.LEFT_OUT}
@@ -63,8 +63,8 @@ class ClaimsReport:
     def __repr__(self) -> str:
         return f"<{self.summary()}>"
 
-    def by_topic(self) -> dict[str, list[tuple[Entry, ClaimOutcome]]]:
-        topics: dict[str, list[tuple[Entry, ClaimOutcome]]] = {}
+    def by_topic(self) -> dict[str, list[tuple[ListedClaim, ClaimOutcome]]]:
+        topics: dict[str, list[tuple[ListedClaim, ClaimOutcome]]] = {}
         for entry, outcome in zip(self.entries, self.outcomes, strict=True):
             topics.setdefault(entry.topic_title, []).append((entry, outcome))
         return topics

@@ -6,14 +6,14 @@ With a runner this process never imports torch: even the selection is made by a 
 from collections.abc import Sequence
 from functools import partial
 
-from gnncheck.claims.selection import Entry, Options
+from gnncheck.claims.selection import ClaimOptions, ListedClaim
 from gnncheck.properties.claims.outcome import ClaimOutcome, Conclusion
 from gnncheck.runner import TORCH, Lost, Runner, give_up, run_jobs
 
 PRELOAD = (*TORCH, "gnncheck.claims.jobs")
 
 
-def list_claims(options: Options, runner: Runner | None = None) -> list[Entry]:
+def list_claims(options: ClaimOptions, runner: Runner | None = None) -> list[ListedClaim]:
     """The selected claims, in teaching order."""
     on_lost = give_up("could not load the claims")
     [(_, found)] = run_jobs(_entries, [options], runner, on_lost=on_lost)
@@ -21,7 +21,7 @@ def list_claims(options: Options, runner: Runner | None = None) -> list[Entry]:
 
 
 def outcomes_of(
-    entries: Sequence[Entry], options: Options, runner: Runner | None = None
+    entries: Sequence[ListedClaim], options: ClaimOptions, runner: Runner | None = None
 ) -> list[ClaimOutcome]:
     """Each claim's outcome, in the order of ``entries``."""
 
@@ -36,13 +36,13 @@ def outcomes_of(
     return [done[index] for index in range(len(ids))]
 
 
-def _entries(options: Options) -> list[Entry]:
+def _entries(options: ClaimOptions) -> list[ListedClaim]:
     from gnncheck.claims import jobs
 
     return jobs.entries(options)
 
 
-def _outcome(options: Options, id: str) -> ClaimOutcome:
+def _outcome(options: ClaimOptions, id: str) -> ClaimOutcome:
     from gnncheck.claims import jobs
 
     return jobs.outcome(options, id)

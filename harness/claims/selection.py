@@ -13,7 +13,7 @@ Components: TypeAlias = Mapping[str, Callable[..., Any] | str]
 
 
 @dataclass(frozen=True)
-class Options:
+class ClaimOptions:
     """Which claims to run, and how. No ``names`` means all. Targets count from ``folder``."""
 
     names: tuple[str, ...] = ()
@@ -34,7 +34,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Entry:
+class ListedClaim:
     """A claim as the catalogue lists it.
 
     Attributes:

@@ -43,7 +43,7 @@ def claims(
     """
     from gnncheck.claims.report import ClaimsReport
     from gnncheck.claims.running import PRELOAD, list_claims, outcomes_of
-    from gnncheck.claims.selection import Options, parse_components
+    from gnncheck.claims.selection import ClaimOptions, parse_components
     from gnncheck.runner import Runner
 
     if only_list and (json or html):
@@ -52,7 +52,7 @@ def claims(
     if components:  # --with takes every word after it, and some may be claims' names.
         names += tuple(word for word in components[1:] if "=" not in word)
         components = [components[0], *(word for word in components[1:] if "=" in word)]
-    options = Options(names, part, seed, device, profile, parse_components(components))
+    options = ClaimOptions(names, part, seed, device, profile, parse_components(components))
     runner = Runner(workers, scheduler, timeout if components else None, PRELOAD, reuse=True)
     # The claims are the project's own code, so one worker needs no process of its own.
     apart = runner if runner.is_parallel or components else None

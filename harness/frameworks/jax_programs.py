@@ -25,7 +25,7 @@ class _Step(NamedTuple):
     outputs: list[int]
 
 
-class Program:
+class JaxProgram:
     """Only the steps that an output needs are kept.
 
     Attributes:
@@ -127,7 +127,7 @@ def _special_kernel(equation: Any) -> Callable[..., Any] | None:
     if name == "random_bits" and jax.config.jax_threefry_partitionable:
         return partial(_random_bits, equation.primitive, params)
     if name == "cond":
-        return partial(_cond, list(map(Program, params["branches"])))
+        return partial(_cond, list(map(JaxProgram, params["branches"])))
     if name == "scan":
         body = params["jaxpr"]
         num_carried = _count_whole(equation.outvars, body.out_avals)
@@ -135,9 +135,9 @@ def _special_kernel(equation: Any) -> Callable[..., Any] | None:
         rows = range(params["length"])
         if params["reverse"]:
             rows = rows[::-1]
-        return partial(_scan, Program(body), num_fixed, num_carried, rows)
+        return partial(_scan, JaxProgram(body), num_fixed, num_carried, rows)
     if name == "while":
-        condition, body = Program(params["cond_jaxpr"]), Program(params["body_jaxpr"])
+        condition, body = JaxProgram(params["cond_jaxpr"]), JaxProgram(params["body_jaxpr"])
         return partial(_while, condition, body, params["cond_nconsts"], params["body_nconsts"])
     return None
 
@@ -152,7 +152,7 @@ def _random_bits(primitive: Any, params: dict[str, Any], key: Any) -> Any:
     return np.asarray(stream)[:size].reshape(params["shape"])
 
 
-def _cond(branches: Sequence[Program], which: Any, *operands: Any) -> list[Any]:
+def _cond(branches: Sequence[JaxProgram], which: Any, *operands: Any) -> list[Any]:
     return branches[int(which)](*operands)
 
 
@@ -163,7 +163,7 @@ def _count_whole(outside: Sequence[Any], inside: Sequence[Any]) -> int:
 
 
 def _scan(
-    body: Program, num_fixed: int, num_carried: int, rows: range, *operands: Any
+    body: JaxProgram, num_fixed: int, num_carried: int, rows: range, *operands: Any
 ) -> list[Any]:
     """The operands are those that stay fixed, those that are carried, and those with rows."""
     fixed = operands[:num_fixed]
@@ -180,7 +180,11 @@ def _scan(
 
 
 def _while(
-    condition: Program, body: Program, num_for_condition: int, num_for_body: int, *operands: Any
+    condition: JaxProgram,
+    body: JaxProgram,
+    num_for_condition: int,
+    num_for_body: int,
+    *operands: Any,
 ) -> list[Any]:
     """The operands are the condition's constants, the body's, and those that are carried."""
     num_fixed = num_for_condition + num_for_body

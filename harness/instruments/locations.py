@@ -27,7 +27,7 @@ def enter(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return model(*args, **kwargs)
 
 
-class Frame(NamedTuple):
+class StackFrame(NamedTuple):
     """``instruction`` tells apart two operations on one line."""
 
     file: str
@@ -44,7 +44,7 @@ class Location(NamedTuple):
     """
 
     module: str
-    frames: tuple[Frame, ...]
+    frames: tuple[StackFrame, ...]
 
     @property
     def source(self) -> str | None:
@@ -61,7 +61,7 @@ def current_location(names: Mapping[int, str] = {}) -> Location | None:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         code = frame.f_code
-        frames.append(Frame(code.co_filename, frame.f_lineno, frame.f_lasti))
+        frames.append(StackFrame(code.co_filename, frame.f_lineno, frame.f_lasti))
         if code is enter.__code__:
             return Location(module, tuple(reversed(frames)))
         if code is _MODULE_CALL and not module:
@@ -75,7 +75,7 @@ def current_line() -> str | None:
     return None if location is None else location.source
 
 
-def own_line(frames: Iterable[Frame]) -> str | None:
+def own_line(frames: Iterable[StackFrame]) -> str | None:
     """The last of these lines that is the user's, or else that of any library but torch."""
     outside_torch = [frame for frame in frames if not _is_plumbing(frame.file)]
     users = [frame for frame in outside_torch if not frame.file.startswith(INSTALLED)]
@@ -85,7 +85,7 @@ def own_line(frames: Iterable[Frame]) -> str | None:
     return short_source(candidates[-1].file, candidates[-1].line)
 
 
-def since_entering(stack: list[Frame]) -> list[Frame]:
+def since_entering(stack: list[StackFrame]) -> list[StackFrame]:
     """The frames below :func:`enter`. Above it are the user's test and whatever runs that."""
     for depth in reversed(range(len(stack))):
         if stack[depth].file == enter.__code__.co_filename:

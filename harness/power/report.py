@@ -24,7 +24,7 @@ _MODEL_CAVEAT = (
 _TEST_CAVEAT = "A split is proof that the two graphs are not isomorphic."
 
 
-class Example(NamedTuple):
+class ExamplePair(NamedTuple):
     """Two graphs of a set, by their positions from 0, and what became of them."""
 
     source: GraphSet
@@ -123,20 +123,20 @@ class SetResult:
         doubts = (self.partition.unsure | self.partition.unusable).reshape(-1, 2).any(axis=1)
         return [VERDICTS[k] for k in np.where(doubts, 2, self._has_tie[::2]).tolist()]
 
-    def pair(self, index: int) -> Example:
-        return Example(self.source, (2 * index, 2 * index + 1), self.verdicts[index])
+    def pair(self, index: int) -> ExamplePair:
+        return ExamplePair(self.source, (2 * index, 2 * index + 1), self.verdicts[index])
 
-    def unsplit(self, most: int) -> list[Example]:
+    def unsplit(self, most: int) -> list[ExamplePair]:
         """The smallest pairs that gave outputs and were not separated, one from each class."""
         classes, packed = self.partition.classes, self.source.packed
         shared = np.flatnonzero(self._has_company)
         shared = shared[np.lexsort([packed.edge_counts()[shared], packed.sizes[shared]])]
-        examples: list[Example] = []
+        examples: list[ExamplePair] = []
         while len(shared) and len(examples) < most:
             together = classes[shared] == classes[shared[0]]
             first, second = sorted(shared[together][:2].tolist())
             verdict: Verdict = "tied" if self._has_tie[first] else "inconclusive"
-            examples.append(Example(self.source, (first, second), verdict))
+            examples.append(ExamplePair(self.source, (first, second), verdict))
             shared = shared[~together]
         return examples
 
@@ -199,7 +199,7 @@ class ExpressivityReport:
         return beaten[-1] if self.on_ladder and beaten else None
 
     @cached_property
-    def smallest_unsplit(self) -> Example | None:
+    def smallest_unsplit(self) -> ExamplePair | None:
         """The pair with the fewest nodes that it does not tell apart, if any."""
         examples = [example for result in self.sets for example in result.unsplit(1)]
         return min(examples, key=lambda example: example.num_nodes, default=None)

@@ -16,7 +16,7 @@ _SHOWN_GRAPHS = 2
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """The outcome of one law.
+    """The result of one law.
 
     Attributes:
         examples: how many cases were tried.

@@ -273,7 +273,7 @@ class AssertionWriter:
     def _all_outputs(self, suffix: str = "") -> str:
         return ", ".join(self._output(path) + suffix for path in self.model.spec.outputs)
 
-    def _entry(self, entry: assertions.Entry) -> str:
+    def _entry(self, entry: assertions.OutputEntry) -> str:
         return f"{self._output(entry.path)}.flatten()[{entry.index}].item()"
 
     def _weight(self, name: str) -> str:

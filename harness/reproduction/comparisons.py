@@ -26,7 +26,7 @@ from gnncheck.reproduction.entries import (
 )
 from gnncheck.reproduction.errors import NoReproduction
 from gnncheck.reproduction.quoting import import_of
-from gnncheck.reproduction.recording import Recording
+from gnncheck.reproduction.recording import RecordedCheck
 from gnncheck.torch_models.copies import ModelCopy
 from gnncheck.torch_models.torch_model import TorchModel
 
@@ -35,7 +35,7 @@ _EXPECTED, _ACTUAL = 0, 1
 
 def comparison_lines(model: TorchModel, law: Law, graphs: Sequence[Graph], place: int) -> list[str]:
     """For the finding of the graph at ``place``. There are none if that is no comparison."""
-    recording = Recording(model, law, graphs, place)
+    recording = RecordedCheck(model, law, graphs, place)
     finding = recording.finding
     if not isinstance(finding, Comparison) or isinstance(finding.expected, Exception):
         return []
@@ -77,7 +77,7 @@ class _Side(NamedTuple):
 class _Difference:
     """The place where the two sides of a comparison differ most, as code that gets them."""
 
-    def __init__(self, writer: CallWriter, recording: Recording, finding: Comparison) -> None:
+    def __init__(self, writer: CallWriter, recording: RecordedCheck, finding: Comparison) -> None:
         self._writer, self._recording, self._finding = writer, recording, finding
         self._path, self._row, self._column = worst_place(finding, writer.model)
         self._field = writer.model.spec.outputs.get(self._path)
@@ -201,7 +201,7 @@ def _formula_code(formula: Formula) -> str:
     return " + ".join(terms).replace("+ -", "- ")
 
 
-def _calling(writer: CallWriter, recording: Recording, numbers: Sequence[int]) -> list[str]:
+def _calling(writer: CallWriter, recording: RecordedCheck, numbers: Sequence[int]) -> list[str]:
     """Lines that make the recorded calls with these numbers, and keep each result."""
     model = writer.model
     calls = {number: recording.calls[number] for number in numbers}

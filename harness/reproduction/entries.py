@@ -12,7 +12,7 @@ import numpy as np
 
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.reproduction.errors import NoReproduction
-from gnncheck.reproduction.recording import Recording
+from gnncheck.reproduction.recording import RecordedCheck
 
 #: For each call, its arrays by their paths.
 Outputs = Sequence[Mapping[str, Array]]
@@ -41,7 +41,7 @@ class Formula(NamedTuple):
 class Addresses:
     """Lays all the compared numbers of a recording end to end. A position there is an address."""
 
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: RecordedCheck) -> None:
         self._outputs = [call.arrays for call in recording.calls]
         #: For each array: its call, its path and its addresses.
         self._blocks: list[tuple[int, str, range]] = []

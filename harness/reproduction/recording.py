@@ -34,7 +34,7 @@ class RecordedCall:
         return is_same_copy and self.seed == other.seed and list(self.graphs) == list(other.graphs)
 
 
-class Recording:
+class RecordedCheck:
     """One run of a law's check. ``finding`` is that of the graph at ``place``."""
 
     def __init__(self, model: TorchModel, law: Law, graphs: Sequence[Graph], place: int) -> None:

@@ -23,7 +23,7 @@ from gnncheck.scripts.guard.changes import Danger
 from gnncheck.scripts.running import Run, Script, Stop, describe_danger
 
 if TYPE_CHECKING:
-    from gnncheck.scripts.recorder import Candidate, Recorder
+    from gnncheck.scripts.recorder import CallRecorder, CandidateMethod
 
 _ALLOW_WRITES = "The script did not make that in this run; --allow-writes lets it go ahead"
 
@@ -45,7 +45,7 @@ def run_script_job(job: ScriptJob) -> NoReturn:
     """Hands in its report through ``finish_job``, from wherever the script was stopped."""
     from gnncheck.properties.engine.devices import CPU
     from gnncheck.properties.engine.seeding import seed_all
-    from gnncheck.scripts.watching import Watcher
+    from gnncheck.scripts.watching import ScriptWatcher
 
     stopped = threading.Event()
 
@@ -61,7 +61,7 @@ def run_script_job(job: ScriptJob) -> NoReturn:
         finish_job(reporting_errors(job.target, partial(_report, job, stop, watcher.recorder)))
 
     run = Run(job.script, on_stop, partial(_on_danger_in_check, job))
-    watcher = Watcher(run, job.model)
+    watcher = ScriptWatcher(run, job.model)
     heartbeat = threading.Thread(target=keep_alive, daemon=True)
     if "timeout" not in job.settings:  # Loading a data set can take any time.
         heartbeat.start()
@@ -80,7 +80,7 @@ def _on_danger_in_check(job: ScriptJob, danger: Danger) -> None:
     finish_job(Report(subject=job.target, error=error))
 
 
-def _report(job: ScriptJob, stop: Stop, recorder: Recorder) -> Report:
+def _report(job: ScriptJob, stop: Stop, recorder: CallRecorder) -> Report:
     from gnncheck.inference.example.leaves import WAY_OUT
 
     ranked, seen = recorder.ranked(), list(recorder.seen)
@@ -106,7 +106,7 @@ def _report(job: ScriptJob, stop: Stop, recorder: Recorder) -> Report:
     return replace(report, subject=subject, results=results, notes=[*notes, *report.notes])
 
 
-def _check(job: ScriptJob, taken: Candidate) -> Report:
+def _check(job: ScriptJob, taken: CandidateMethod) -> Report:
     def check_on(calls: Sequence[RealCall]) -> Report:
         return checker_for(
             taken.model(),
@@ -117,13 +117,15 @@ def _check(job: ScriptJob, taken: Candidate) -> Report:
         ).report()
 
     if taken.crash is not None and not taken.crash.is_out_of_memory:
-        # Among the examples, the graph that it crashed on is reduced to a counterexample.
+        # Among the examples, the graph that it crashed on is shrunk to a counterexample.
         with suppress(InputError):  # That call has another form than the others.
             return check_on([*taken.calls, taken.crash.call])
     return check_on(taken.calls)
 
 
-def _crashes(taken: Candidate, candidates: Sequence[Candidate], stop: Stop) -> list[Result]:
+def _crashes(
+    taken: CandidateMethod, candidates: Sequence[CandidateMethod], stop: Stop
+) -> list[Result]:
     """A crash in the script counts, even if the check cannot bring it about again."""
     results = []
     for candidate in candidates:
@@ -144,7 +146,7 @@ def _crashes(taken: Candidate, candidates: Sequence[Candidate], stop: Stop) -> l
     return results
 
 
-def _is_only_a_part(taken: Candidate, others: Sequence[Candidate]) -> bool:
+def _is_only_a_part(taken: CandidateMethod, others: Sequence[CandidateMethod]) -> bool:
     """Whether it is one of the layers of a model that keeps its graph as an attribute."""
     if taken.inside is None:
         return False
@@ -152,7 +154,7 @@ def _is_only_a_part(taken: Candidate, others: Sequence[Candidate]) -> bool:
     return taken.is_layer or has_peers
 
 
-def _notes(ranked: Sequence[Candidate], seen: Sequence[str], stop: Stop) -> list[str]:
+def _notes(ranked: Sequence[CandidateMethod], seen: Sequence[str], stop: Stop) -> list[str]:
     taken = ranked[0]
     notes = [f"took {taken.name} and {counted(len(taken.calls), 'call')} of it from the script"]
     if others := [name for name in seen if name != taken.name]:

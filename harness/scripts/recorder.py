@@ -32,7 +32,7 @@ class Crash(NamedTuple):
 
 
 @dataclass(eq=False)
-class Candidate:
+class CandidateMethod:
     """One method of one module, which may be the model to check.
 
     Attributes:
@@ -81,11 +81,11 @@ class _Running:
     method: str
     ran: dict[int, nn.Module]
     given_a_graph: str | None = None
-    recording: tuple[Candidate, RealCall] | None = None
+    recording: tuple[CandidateMethod, RealCall] | None = None
     error: BaseException | None = None
 
 
-class Recorder:
+class CallRecorder:
     """Give :meth:`trace` to ``sys.settrace``. Hooks would miss calls such as ``net.encode(x)``.
 
     Args:
@@ -98,14 +98,14 @@ class Recorder:
 
     def __init__(self, wanted: str | None, on_return: Callable[[], object]) -> None:
         self._wanted, self._on_return = wanted, on_return
-        self._candidates: dict[tuple[int, str], Candidate] = {}
+        self._candidates: dict[tuple[int, str], CandidateMethod] = {}
         self._running: list[_Running] = []
         self.seen: dict[str, None] = {}
 
-    def candidates(self) -> list[Candidate]:
+    def candidates(self) -> list[CandidateMethod]:
         return list(self._candidates.values())
 
-    def ranked(self) -> list[Candidate]:
+    def ranked(self) -> list[CandidateMethod]:
         """Most weights first, then a plain ``forward``, and then the earliest and outermost."""
         returned = [each for each in self.candidates() if each.calls]
         return sorted(returned, key=lambda each: (-each.weights, each.method != "forward"))
@@ -165,12 +165,12 @@ class Recorder:
             entered.recording = self._candidate(name, module, method), _copy_of(call)
         self._running.append(entered)
 
-    def _candidate(self, name: str, module: nn.Module, method: str) -> Candidate:
+    def _candidate(self, name: str, module: nn.Module, method: str) -> CandidateMethod:
         key = id(module), method
         if key not in self._candidates:
             callers = (c.module for c in self._running if c.method == "forward" and not c.recording)
             inside = next((type(caller).__name__ for caller in callers), None)
-            self._candidates[key] = Candidate(name, module, method, _snapshot(module), inside)
+            self._candidates[key] = CandidateMethod(name, module, method, _snapshot(module), inside)
         return self._candidates[key]
 
     def _trace_return(self, frame: FrameType, event: str, value: Any) -> Any:

@@ -10,18 +10,18 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from gnncheck.scripts.guard.disposable import is_importing_library
 from gnncheck.scripts.guard.processes import hold_thread
-from gnncheck.scripts.recorder import CALLS, Recorder
+from gnncheck.scripts.recorder import CALLS, CallRecorder
 from gnncheck.scripts.running import Run, Stop
 
 #: How many steps an optimiser may take while no graph model has been called.
 _MAX_STEPS = 100
 
 
-class Watcher:
+class ScriptWatcher:
     """``wanted`` names the only candidate to take, if the user chose one."""
 
     def __init__(self, run: Run, wanted: str | None) -> None:
-        self.recorder = Recorder(wanted, self._after_call)
+        self.recorder = CallRecorder(wanted, self._after_call)
         self._run = run
         self._is_named = wanted is not None
         self._steps = 0

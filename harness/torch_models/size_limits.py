@@ -18,7 +18,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from gnncheck.installed import INSTALLED
-from gnncheck.instruments.locations import Frame, own_line, since_entering
+from gnncheck.instruments.locations import StackFrame, own_line, since_entering
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.torch_models.caller import Caller
@@ -59,7 +59,7 @@ def crash_on(
         return None
     if lookups.overrun and lookups.overrun & _tables(caller, new_copy, probes):
         return None
-    stack = [Frame(frame.f_code.co_filename, number) for frame, number in _frames(error)]
+    stack = [StackFrame(frame.f_code.co_filename, number) for frame, number in _frames(error)]
     line = own_line(since_entering(stack))
     return f"{message} ({line})" if line else message
 

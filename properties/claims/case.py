@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeAlias
 
-from gnncheck.properties.engine.reduce import Graphs, Steps, graph_steps, runs
+from gnncheck.properties.engine.shrinking import Graphs, Steps, graph_steps, runs
 from gnncheck.reference.graphs.graph import Graph
 
 Multiset: TypeAlias = tuple[int, ...]
@@ -18,7 +18,7 @@ class ClaimCase:
     """What a claim is tried on.
 
     Attributes:
-        values: anything else, such as a depth. Reduction leaves these as they are.
+        values: anything else, such as a depth. Shrinking leaves these as they are.
         seed: fixes the weights and features that the test draws. The search sets it.
     """
 
@@ -49,7 +49,7 @@ def as_case(drawn: CaseLike) -> ClaimCase:
 
 
 def smaller_cases() -> list[Steps[ClaimCase]]:
-    """The steps that reduce a case: fewer nodes, edges or items, and numbers nearer to zero."""
+    """The steps that shrink a case: fewer nodes, edges or items, and numbers nearer to zero."""
     return [*(partial(_smaller_graphs, steps) for steps in graph_steps()), _smaller_multisets]
 
 

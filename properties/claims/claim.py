@@ -10,7 +10,7 @@ To add one, decorate its test in any module of a subpackage. The catalogue finds
         return trial.same(relabelled_output, output_relabelled)
 
 A test gives True when the statement is true of the case. It states its premise with
-``trial.assume``, even if its inputs always meet it, because reduction tries other cases too.
+``trial.assume``, even if its inputs always meet it, because shrinking tries other cases too.
 """
 
 from __future__ import annotations

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from gnncheck import reference
-from gnncheck.properties.claims.substitute import Component, Option, Substitute
+from gnncheck.properties.claims.substitute import Component, OptionalArgument, Substitute
 from gnncheck.reference.errors import InputError, did_you_mean
 from gnncheck.reference.graphs.graph import Graph
 
@@ -15,7 +15,7 @@ from gnncheck.reference.graphs.graph import Graph
 _X = torch.arange(15, dtype=torch.float64).view(5, 3).sin()
 _EDGES = torch.tensor([[0, 1, 1, 2, 3, 4], [1, 0, 2, 1, 4, 3]])
 _BATCH = torch.tensor([0, 0, 0, 1, 1])
-_AGGR, _SHIFT = Option(("mean", "max")), Option(("adjacency", "laplacian"))
+_AGGR, _SHIFT = OptionalArgument(("mean", "max")), OptionalArgument(("adjacency", "laplacian"))
 
 
 def _layer(
@@ -23,7 +23,7 @@ def _layer(
     built_from: str,
     arguments: Callable[[], tuple[Any, ...]],
     *claims: str,
-    **options: Option,
+    **options: OptionalArgument,
 ) -> Component:
     call = f"{layer.__name__}({built_from})(x, edge_index), for a row a node"
     return Component(layer, call, claims, (_X, _EDGES), arguments, len(_X), options)
@@ -71,7 +71,7 @@ _ALL = (
         "gat.is_shift_by_attention",
         "gat.is_convolution",
         "limits.depth_bounds_sight",
-        heads=Option((1, 2)),
+        heads=OptionalArgument((1, 2)),
     ),
     Component(
         reference.AggregationReadout,
@@ -116,8 +116,8 @@ _ALL = (
         "gin.rational_epsilon_suffices",
         "gin.matches_pyg",
         "limits.depth_bounds_sight",
-        eps=Option((0.0, 0.5), stored=True),
-        train_eps=Option((False, True), any_name=False),
+        eps=OptionalArgument((0.0, 0.5), stored=True),
+        train_eps=OptionalArgument((False, True), any_name=False),
         aggr=_AGGR,
     ),
     _network(reference.GIN, "gin.equivariant", "gin.bounded_by_wl"),

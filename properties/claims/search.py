@@ -1,4 +1,4 @@
-"""Running a claim: sweep the small cases, search with Hypothesis, and reduce what fails."""
+"""Running a claim: sweep the small cases, search with Hypothesis, and shrink what fails."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -19,16 +19,16 @@ from gnncheck.properties.claims.sampling import cases_in, share_of
 from gnncheck.properties.claims.substitute import Substitute
 from gnncheck.properties.claims.trial import LeftOut, Trial, Undecided
 from gnncheck.properties.engine.devices import resolve_device
-from gnncheck.properties.engine.reduce import reduce
 from gnncheck.properties.engine.seeding import seed_all, seeded
+from gnncheck.properties.engine.shrinking import shrink
 from gnncheck.properties.engine.tolerance import Verdict
 
 Stage = Literal["sweep", "search"]
 
 #: A claim holds only if this many drawn cases, and this share of those asked for, were decisive.
 FEWEST_DECISIVE, LEAST_DECISIVE_SHARE = 4, 0.25
-#: How many smaller cases a reduction tries, times the claim's effort.
-_REDUCTION_ATTEMPTS = 2000
+#: How many smaller cases shrinking tries, times the claim's effort.
+_SHRINK_ATTEMPTS = 2000
 
 
 def run_claim(
@@ -136,7 +136,7 @@ class ClaimRun:
 
     def _conclude(self) -> ClaimOutcome:
         if self.failing is not None:
-            least = self._explained(self._reduced(self.failing), Verdict.BROKEN)
+            least = self._explained(self._shrunk(self.failing), Verdict.BROKEN)
             return self._reported(Conclusion.REFUTED, counterexample=least)
         needed: dict[Stage, float] = {
             "sweep": 1,
@@ -179,14 +179,14 @@ class ClaimRun:
         correction = Correction(erratum.taught, taught.counterexample, erratum.corrected)
         return replace(outcome, correction=correction)
 
-    def _reduced(self, case: ClaimCase) -> ClaimCase:
+    def _shrunk(self, case: ClaimCase) -> ClaimCase:
         def fails(smaller: ClaimCase) -> bool:
-            with suppress(Exception):  # A crash on a smaller case is not the failure being reduced.
+            with suppress(Exception):  # A crash on a smaller case is not the failure being shrunk.
                 return self._judge(smaller, self._trial(smaller)) is Verdict.BROKEN
             return False
 
-        attempts = round(_REDUCTION_ATTEMPTS * self.claim.inputs.effort)
-        return reduce(case, fails, smaller_cases(), attempts=attempts)
+        attempts = round(_SHRINK_ATTEMPTS * self.claim.inputs.effort)
+        return shrink(case, fails, smaller_cases(), attempts=attempts)
 
     def _explained(self, case: ClaimCase, verdict: Verdict) -> WorkedCase:
         if verdict is Verdict.HOLDS and self.claim.expected is Conclusion.REFUTED:

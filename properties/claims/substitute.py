@@ -17,7 +17,7 @@ _STORED = "its one scalar weight"
 
 
 @dataclass(frozen=True)
-class Option:
+class OptionalArgument:
     """An argument that a substitute need not take. It counts only if it is seen to have an effect.
 
     Attributes:
@@ -49,7 +49,7 @@ class Component:
     inputs: tuple[Any, ...]
     arguments: Callable[[], tuple[Any, ...]] | None = None
     rows: int = 0
-    options: Mapping[str, Option] = field(default_factory=dict)
+    options: Mapping[str, OptionalArgument] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -134,7 +134,7 @@ class Substitute:
             raise ValueError(f"it gave shape {list(output.shape)}, not [{component.rows}, width]")
         return output, len(list(module.parameters()))
 
-    def _has_effect(self, keyword: str, option: Option) -> bool:
+    def _has_effect(self, keyword: str, option: OptionalArgument) -> bool:
         try:
             (one, count), (other, other_count) = (
                 self._observe({keyword: value}) for value in option.values

@@ -1,1 +1,1 @@
-"""Searches, judges and reduces the cases of any law."""
+"""Searches, judges and shrinks the cases of any law."""

@@ -11,7 +11,7 @@ from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import rows
 from gnncheck.properties.engine.scales import spread
-from gnncheck.properties.engine.search import Outcome, Search, Status
+from gnncheck.properties.engine.search import Search, SearchResult, Status
 from gnncheck.properties.engine.tolerance import FLOAT32_EPSILON, Tolerance, Verdict
 from gnncheck.reference.graphs.graph import Graph
 
@@ -21,13 +21,13 @@ _SLIGHT = Tolerance.of_floats(FLOAT32_EPSILON).rounding
 
 
 class Found(NamedTuple):
-    """An outcome, with the form of the law that gave it and so can explain it."""
+    """A result, with the form of the law that gave it and so can explain it."""
 
     law: Law
-    outcome: Outcome
+    result: SearchResult
 
 
-class Weighed(NamedTuple):
+class ResultWithAdvice(NamedTuple):
     """What decides a law's status, the counterexamples that are only advice, and what was left."""
 
     main: Found
@@ -35,33 +35,33 @@ class Weighed(NamedTuple):
     not_tried: Sequence[str] = ()
 
 
-def weigh(
+def search_with_advice(
     search: Search, law: Law, required: bool, strict: bool, saved: Case | None = None
-) -> Weighed:
+) -> ResultWithAdvice:
     """Search a law and its further searches. With ``strict``, the first advice is a failure."""
     if law.lacking(search.model):
-        return Weighed(Found(law, search.outcome(law)))
+        return ResultWithAdvice(Found(law, search.run(law)))
     if required:
         main, advice, _ = _required(search, law, saved)
     else:
         main, advice, _ = _optional(search, law)
-    if main.outcome.case is not None:
-        return Weighed(main)
+    if main.result.case is not None:
+        return ResultWithAdvice(main)
     not_tried = []
     for part in law.also:
         if any(search.first_case(presumed) for presumed in part.presumes):
             continue
-        outcome = search.outcome(part, saved)
-        if outcome.case is not None:
-            return Weighed(Found(part, outcome))
-        if outcome.status is Status.SKIPPED:
-            not_tried.append(outcome.reason)
-        elif outcome.status is Status.INCONCLUSIVE:
-            not_tried.append(f"a part of {law.name}, which could not be decided: {outcome.reason}")
+        result = search.run(part, saved)
+        if result.case is not None:
+            return ResultWithAdvice(Found(part, result))
+        if result.status is Status.SKIPPED:
+            not_tried.append(result.reason)
+        elif result.status is Status.INCONCLUSIVE:
+            not_tried.append(f"a part of {law.name}, which could not be decided: {result.reason}")
     advice = [*advice, *_further(search, law)]
     if strict and advice:
-        return Weighed(advice[0])
-    return Weighed(main, advice, not_tried)
+        return ResultWithAdvice(advice[0])
+    return ResultWithAdvice(main, advice, not_tried)
 
 
 def forgiving(search: Search, law: Law) -> Law:
@@ -108,50 +108,52 @@ def is_required(search: Search, law: Law) -> bool:
     return law.required
 
 
-def _required(search: Search, law: Law, saved: Case | None) -> Weighed:
+def _required(search: Search, law: Law, saved: Case | None) -> ResultWithAdvice:
     first = search.first_case(law)
     if first is None or not _is_advice(search, law, first):
-        outcome = search.outcome(law, saved)
-        # Reduction, or a saved case, may have led from a fault to mere advice.
-        if outcome.case is None or not _is_advice(search, law, outcome.case):
-            return Weighed(Found(law, outcome))
+        result = search.run(law, saved)
+        # Shrinking, or a saved case, may have led from a fault to mere advice.
+        if result.case is None or not _is_advice(search, law, result.case):
+            return ResultWithAdvice(Found(law, result))
     faults_only = _without_advice(law)
-    main = Found(faults_only, search.outcome(faults_only, saved))
-    if first is None or main.outcome.case is not None:
-        return Weighed(main)
-    advice = search.confirmed(brief(law), Outcome(Status.FAILED, 1, 1, case=first))
+    main = Found(faults_only, search.run(faults_only, saved))
+    if first is None or main.result.case is not None:
+        return ResultWithAdvice(main)
+    advice = search.confirmed(brief(law), SearchResult(Status.FAILED, 1, 1, case=first))
     if advice.case is None:
-        return Weighed(main)
-    return Weighed(main, [Found(law, advice)])
+        return ResultWithAdvice(main)
+    return ResultWithAdvice(main, [Found(law, advice)])
 
 
-def _optional(search: Search, law: Law) -> Weighed:
-    outcome = search.outcome(brief(law))
-    if outcome.case is not None:
-        skipped = Outcome(Status.SKIPPED, outcome.examples, reason="it gave advice")
-        return Weighed(Found(law, skipped), [Found(law, outcome)])
-    if outcome.status is Status.INCONCLUSIVE:
-        outcome = replace(outcome, status=Status.SKIPPED)
-    return Weighed(Found(law, outcome))
+def _optional(search: Search, law: Law) -> ResultWithAdvice:
+    result = search.run(brief(law))
+    if result.case is not None:
+        skipped = SearchResult(Status.SKIPPED, result.examples, reason="it gave advice")
+        return ResultWithAdvice(Found(law, skipped), [Found(law, result)])
+    if result.status is Status.INCONCLUSIVE:
+        result = replace(result, status=Status.SKIPPED)
+    return ResultWithAdvice(Found(law, result))
 
 
 def _further(search: Search, law: Law) -> Iterator[Found]:
     for further in law.further:
-        outcome = search.outcome(brief(further))
-        if outcome.case is not None:
-            yield Found(further, outcome)
+        result = search.run(brief(further))
+        if result.case is not None:
+            yield Found(further, result)
 
 
 def brief(law: Law) -> Law:
-    """The law with a short search and a short reduction."""
+    """The law with a short search and a short shrinking."""
     cases, attempts = min(law.cases, _BRIEF_CASES), min(law.attempts, _BRIEF_ATTEMPTS)
     return replace(law, thorough=False, cases=cases, attempts=attempts)
 
 
 def _is_advice(search: Search, law: Law, case: Case) -> bool:
     with overtime(case.calls):
-        rulings = search.judge.screen(law, case)
-    marks = [ruling.finding.advice for ruling in rulings if ruling.verdict is Verdict.BROKEN]
+        judged_findings = search.judge.screen(law, case)
+    marks = [
+        judged.finding.advice for judged in judged_findings if judged.verdict is Verdict.BROKEN
+    ]
     return bool(marks) and all(marks)
 
 

@@ -97,7 +97,7 @@ class GradientIsSlope(Assertion):
 
 
 @dataclass(frozen=True)
-class Entry:
+class OutputEntry:
     """One number of an output, by its ``index`` once that is flattened."""
 
     path: str
@@ -108,7 +108,7 @@ class Entry:
 class DoesNotJump(Assertion):
     """An entry is nearly the same for two graphs that nearly are."""
 
-    entry: Entry
+    entry: OutputEntry
     before: Graph
     after: Graph
     allowed_gap: float
@@ -123,7 +123,7 @@ class EntryIsSlope(Assertion):
         meaning: says in words what slope that is.
     """
 
-    entry: Entry
+    entry: OutputEntry
     graph: Graph
     energy: str
     behind: Graph

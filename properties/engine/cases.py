@@ -11,7 +11,7 @@ from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model
-from gnncheck.properties.engine.reduce import Graphs
+from gnncheck.properties.engine.shrinking import Graphs
 from gnncheck.properties.engine.sizes import Sizes
 from gnncheck.reference.graphs.graph import Graph
 

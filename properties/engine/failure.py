@@ -46,7 +46,7 @@ class CallCode(NamedTuple):
 
 
 class Failure(Protocol):
-    """A reduced case that breaks a law. ``finding`` is that of the graph that breaks it most."""
+    """A shrunk case that breaks a law. ``finding`` is that of the graph that breaks it most."""
 
     model: Model
     graphs: tuple[Graph, ...]

@@ -7,7 +7,7 @@ from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.engine.outputs import Output, is_finite
 from gnncheck.properties.engine.tolerance import Verdict
 
-Answer: TypeAlias = Output | ModelError | OutsideDomain
+OutputOrError: TypeAlias = Output | ModelError | OutsideDomain
 
 
 class Comparison(NamedTuple):
@@ -19,8 +19,8 @@ class Comparison(NamedTuple):
         advice: a difference may be intended, so it is advice even where the law is required.
     """
 
-    expected: Answer
-    actual: Answer
+    expected: OutputOrError
+    actual: OutputOrError
     change: Callable[[], str] = str
     scale: float = 0.0
     advice: bool = False
@@ -56,7 +56,7 @@ Finding: TypeAlias = Comparison | Observation
 HOLDS, VACUOUS = Observation(Verdict.HOLDS), Observation(Verdict.VACUOUS)
 
 
-def attempt(call: Callable[[], list[Output]], count: int = 1) -> Sequence[Answer]:
+def attempt(call: Callable[[], list[Output]], count: int = 1) -> Sequence[OutputOrError]:
     """The outputs of a call on ``count`` graphs, or its error once for each."""
     try:
         return call()
@@ -64,12 +64,12 @@ def attempt(call: Callable[[], list[Output]], count: int = 1) -> Sequence[Answer
         return [error] * count
 
 
-def then(answer: Answer, change: Callable[[Output], Output]) -> Answer:
+def then(answer: OutputOrError, change: Callable[[Output], Output]) -> OutputOrError:
     """The changed output, or the error as it is."""
     return answer if isinstance(answer, Exception) else change(answer)
 
 
-def is_sound(answer: Answer) -> TypeGuard[Output]:
+def is_sound(answer: OutputOrError) -> TypeGuard[Output]:
     return not isinstance(answer, Exception) and is_finite(answer)
 
 

@@ -13,17 +13,17 @@ from gnncheck.generators.choices import SEED, has_moved
 from gnncheck.generators.spec.batch import Level
 from gnncheck.properties.engine.cases import Round
 from gnncheck.properties.engine.clock import announce
-from gnncheck.properties.engine.findings import Answer, Comparison, attempt, is_sound, then
-from gnncheck.properties.engine.judge import Case, Judge, Ruling, first_look, terms_in
+from gnncheck.properties.engine.findings import Comparison, OutputOrError, attempt, is_sound, then
+from gnncheck.properties.engine.judge import Case, Judge, JudgedFinding, first_look, terms_in
 from gnncheck.properties.engine.law import Change, Law
 from gnncheck.properties.engine.model import Model, Setup
 from gnncheck.properties.engine.outputs import in_order_of
-from gnncheck.properties.engine.reduce import Graphs
+from gnncheck.properties.engine.shrinking import Graphs
 from gnncheck.properties.engine.tolerance import Verdict
 from gnncheck.reference.graphs.graph import Graph
 
-#: The rulings that each law may count, for the laws that held throughout.
-Kept = Mapping[Law, Sequence[Ruling]]
+#: The findings that each law may count, for the laws that held throughout.
+Kept = Mapping[Law, Sequence[JudgedFinding]]
 
 
 class _Disagreement(Exception):
@@ -99,8 +99,8 @@ def _change(law: Law) -> Change:
 def _holds(judge: Judge, law: Law, setup: Setup, graphs: Graphs, round_: Round) -> bool:
     if _change(law).history:
         graphs = _short_history(graphs, round_)
-    rulings = judge.screen(law, Case(graphs, setup))
-    return all(ruling.verdict in (Verdict.HOLDS, Verdict.VACUOUS) for ruling in rulings)
+    judged_findings = judge.screen(law, Case(graphs, setup))
+    return all(judged.verdict in (Verdict.HOLDS, Verdict.VACUOUS) for judged in judged_findings)
 
 
 def _compare(model: Model, changes: Mapping[Law, Change], round_: Round) -> Kept:
@@ -113,7 +113,7 @@ def _compare(model: Model, changes: Mapping[Law, Change], round_: Round) -> Kept
     if any(change.history for change in changes.values()):
         calls, second_model = calls[::-1], model.copy()
 
-    kept: dict[Law, list[Ruling]] = {law: [] for law in changes}
+    kept: dict[Law, list[JudgedFinding]] = {law: [] for law in changes}
     changed: dict[int, _Changed] = {}
     for graphs in calls:
         is_new = [id(graph) not in changed for graph in graphs]
@@ -127,31 +127,31 @@ def _compare(model: Model, changes: Mapping[Law, Change], round_: Round) -> Kept
         for graph, other, answer, new in zip(graphs, moved, answers, is_new, strict=True):
             restored = then(answer, partial(in_order_of, graph, other))
             first = before[id(graph)]
-            ruling = first_look(Comparison(first, restored), model, terms)
+            judged = first_look(Comparison(first, restored), model, terms)
             if id(graph) in sound:
-                agrees = ruling.verdict in (Verdict.HOLDS, Verdict.VACUOUS)
+                agrees = judged.verdict in (Verdict.HOLDS, Verdict.VACUOUS)
             else:
                 agrees = not is_sound(answer)
             if not agrees:
                 place = [id(each) for each in graphs].index(id(graph))
                 raise _Disagreement(graphs, tuple(moved), place)
             if id(graph) in sound:  # The second answer is the same, and need not take memory.
-                ruling = ruling._replace(finding=Comparison(first, first))
+                judged = judged._replace(finding=Comparison(first, first))
             for law, change in changes.items():
                 if change.mates:
                     is_tested = len(graphs) > 1 or id(graph) not in sound
                 else:
                     is_tested = new and law not in changed[id(graph)].untested
                 if is_tested:
-                    kept[law].append(ruling)
+                    kept[law].append(judged)
     return kept
 
 
 def _first_answers(
     model: Model, graphs: Sequence[Graph], pools: Sequence[Graphs]
-) -> dict[int, Answer]:
+) -> dict[int, OutputOrError]:
     """The answer for each graph, by its id."""
-    answers: dict[int, Answer] = {}
+    answers: dict[int, OutputOrError] = {}
     for pool in pools:
         together = attempt(partial(model, pool), len(pool))
         if all(map(is_sound, together)):  # One graph can spoil the call for all.

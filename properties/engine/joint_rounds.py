@@ -11,14 +11,14 @@ from gnncheck.properties.engine.cases import (
     second_round,
 )
 from gnncheck.properties.engine.joint import Kept, can_join, try_jointly
-from gnncheck.properties.engine.judge import Case, Judge, Ruling
+from gnncheck.properties.engine.judge import Case, Judge, JudgedFinding
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Setup
 from gnncheck.properties.engine.sizes import Sizes
 
 
 class JointRounds:
-    """Each method gives the rulings that a law may count, or None if it needs a search of its own.
+    """Each method gives the findings that a law may count, or None if it must search alone.
 
     ``corpora`` has a corpus for each form of the call.
     """
@@ -32,7 +32,9 @@ class JointRounds:
         self.suspects: dict[Law, list[Case]] = {}
         self._kept: dict[tuple[Callable[..., Round], Setup], Kept] = {}
 
-    def on_the_corpus(self, law: Law, given: Setup, perturbed: Setup) -> Sequence[Ruling] | None:
+    def on_the_corpus(
+        self, law: Law, given: Setup, perturbed: Setup
+    ) -> Sequence[JudgedFinding] | None:
         if law not in self.laws:
             return None
         first = self._run(first_round, perturbed, self.laws)
@@ -41,13 +43,13 @@ class JointRounds:
         second = self._run(second_round, given, list(filter(_needs_no_copy, first)))
         return [*first[law], *second[law]] if law in second else None
 
-    def in_another_form(self, law: Law, setup: Setup) -> Sequence[Ruling] | None:
+    def in_another_form(self, law: Law, setup: Setup) -> Sequence[JudgedFinding] | None:
         if law not in self.laws:
             return None
         laws = [each for each in self.laws if can_join(each, self._judge.model(setup))]
         return self._run(form_round, setup, laws).get(law)
 
-    def on_large_graphs(self, law: Law, perturbed: Setup) -> Sequence[Ruling] | None:
+    def on_large_graphs(self, law: Law, perturbed: Setup) -> Sequence[JudgedFinding] | None:
         if law not in self.laws or not _needs_no_copy(law):
             return None
         laws = list(filter(_needs_no_copy, self._run(first_round, perturbed, self.laws)))

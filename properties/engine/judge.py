@@ -39,7 +39,7 @@ class Case:
         return 2 * len(self.graphs) + 10
 
 
-class Ruling(NamedTuple):
+class JudgedFinding(NamedTuple):
     """The verdict on one graph of a case. ``gap`` is the residual over the largest output."""
 
     verdict: Verdict
@@ -54,33 +54,33 @@ class Judge:
     def __init__(self, model: Model) -> None:
         self.original = model
         self._copies: dict[Setup, Model] = {}
-        #: The last case to be confirmed, about which the reduction will ask again.
-        self._confirmed: dict[tuple[Law, Case], list[Ruling]] = {}
+        #: The last case to be confirmed, about which shrinking will ask again.
+        self._confirmed: dict[tuple[Law, Case], list[JudgedFinding]] = {}
 
     def model(self, setup: Setup) -> Model:
         if setup not in self._copies:
             self._copies[setup] = self.original.copy(setup)
         return self._copies[setup]
 
-    def screen(self, law: Law, case: Case) -> list[Ruling]:
+    def screen(self, law: Law, case: Case) -> list[JudgedFinding]:
         """One run, on a shared copy. A comparison that is BROKEN here is only a suspect."""
         return _first_looks(law, self.model(case.setup), case.graphs)
 
-    def rule(self, law: Law, case: Case, reruns: int = RERUNS) -> list[Ruling]:
+    def judge_case(self, law: Law, case: Case, reruns: int = RERUNS) -> list[JudgedFinding]:
         """The full rule, for each graph of the case."""
         if reruns != CONFIRMING_RERUNS:
-            return self._rule(law, case, reruns)
+            return self._judge_case(law, case, reruns)
         if (law, case) not in self._confirmed:
-            self._confirmed = {(law, case): self._rule(law, case, reruns)}
+            self._confirmed = {(law, case): self._judge_case(law, case, reruns)}
         return self._confirmed[law, case]
 
-    def _rule(self, law: Law, case: Case, reruns: int) -> list[Ruling]:
+    def _judge_case(self, law: Law, case: Case, reruns: int) -> list[JudgedFinding]:
         model = self._clean_model(law, case.setup)
-        rulings = _first_looks(law, model, case.graphs)
+        judged_findings = _first_looks(law, model, case.graphs)
         suspects = {
-            place: ruling.finding
-            for place, ruling in enumerate(rulings)
-            if ruling.verdict is Verdict.BROKEN and isinstance(ruling.finding, Comparison)
+            place: judged.finding
+            for place, judged in enumerate(judged_findings)
+            if judged.verdict is Verdict.BROKEN and isinstance(judged.finding, Comparison)
         }
         size, rounding = jitter_size(model.epsilon), Tolerance.of_floats(model.epsilon).rounding
         for seed in range(1, reruns + 1):
@@ -93,23 +93,25 @@ class Judge:
                 if not _persists(law, first, again[place], model, terms_in(case.graphs)):
                     del suspects[place]
                     reason = "the difference could not be told from rounding"
-                    is_faint = rulings[place].gap <= max(FAINT, rounding)
+                    is_faint = judged_findings[place].gap <= max(FAINT, rounding)
                     verdict = Verdict.HOLDS if is_faint else Verdict.UNSURE
-                    rulings[place] = Ruling(verdict, first, reason)
-        return rulings
+                    judged_findings[place] = JudgedFinding(verdict, first, reason)
+        return judged_findings
 
-    def failure(self, law: Law, case: Case, reruns: int = CONFIRMING_RERUNS) -> Ruling | None:
-        """The ruling on the graph of this case that breaks the law by most, if any does."""
-        broken = [r for r in self.rule(law, case, reruns) if r.verdict is Verdict.BROKEN]
-        return max(broken, key=lambda ruling: ruling.gap, default=None)
+    def failure(
+        self, law: Law, case: Case, reruns: int = CONFIRMING_RERUNS
+    ) -> JudgedFinding | None:
+        """The judged finding of the graph of this case that breaks the law by most, if any does."""
+        broken = [r for r in self.judge_case(law, case, reruns) if r.verdict is Verdict.BROKEN]
+        return max(broken, key=lambda judged: judged.gap, default=None)
 
     def fails_without_shortcuts(self, law: Law, case: Case) -> bool:
         """Whether a case that breaks the law still does when the model's own framework runs it."""
         if not self.original.takes_shortcuts:
             return True
         with self.original.without_shortcuts(), overtime(case.calls):
-            rulings = _first_looks(law, self.original.copy(case.setup), case.graphs)
-        return any(ruling.verdict is Verdict.BROKEN for ruling in rulings)
+            judged_findings = _first_looks(law, self.original.copy(case.setup), case.graphs)
+        return any(judged.verdict is Verdict.BROKEN for judged in judged_findings)
 
     def _clean_model(self, law: Law, setup: Setup) -> Model:
         # Few reruns get this far, so their copies are not worth the memory.
@@ -126,7 +128,7 @@ def findings(law: Law, model: Model, graphs: Sequence[Graph]) -> Sequence[Findin
         return [_undecided(error)] * len(graphs)
 
 
-def _first_looks(law: Law, model: Model, graphs: Sequence[Graph]) -> list[Ruling]:
+def _first_looks(law: Law, model: Model, graphs: Sequence[Graph]) -> list[JudgedFinding]:
     terms = terms_in(graphs)
     return [first_look(finding, model, terms) for finding in findings(law, model, graphs)]
 
@@ -163,10 +165,10 @@ def _persists(law: Law, first: Comparison, again: Finding, model: Model, terms: 
             return True
     if not law.exact:
         return False
-    ruling = first_look(again, model, terms)
+    judged = first_look(again, model, terms)
     # Sums in another order change the last digits, and never the first quarter of them.
     least_gap = model.epsilon**0.25 if model.traits.rounds_at_random else 0.0
-    return ruling.verdict is Verdict.BROKEN and ruling.gap >= least_gap
+    return judged.verdict is Verdict.BROKEN and judged.gap >= least_gap
 
 
 def _stays(before: Array, after: Array) -> bool:
@@ -203,30 +205,30 @@ def residual(comparison: Comparison, paths: Collection[str] = ()) -> Array | Non
     return difference if np.isfinite(difference).all() else None
 
 
-def first_look(finding: Finding, model: Model, terms: int = 0) -> Ruling:
+def first_look(finding: Finding, model: Model, terms: int = 0) -> JudgedFinding:
     """The verdict before any rerun."""
-    ruling = _by_whole_outputs(finding, model, terms)
-    if ruling.verdict is Verdict.BROKEN or not isinstance(finding, Comparison):
-        return ruling
-    if 0 < ruling.gap < np.inf and off_columns(finding, model):
-        return Ruling(Verdict.BROKEN, finding, gap=ruling.gap)
-    return ruling
+    judged = _by_whole_outputs(finding, model, terms)
+    if judged.verdict is Verdict.BROKEN or not isinstance(finding, Comparison):
+        return judged
+    if 0 < judged.gap < np.inf and off_columns(finding, model):
+        return JudgedFinding(Verdict.BROKEN, finding, gap=judged.gap)
+    return judged
 
 
-def _by_whole_outputs(finding: Finding, model: Model, terms: int) -> Ruling:
+def _by_whole_outputs(finding: Finding, model: Model, terms: int) -> JudgedFinding:
     if isinstance(finding, Observation):
-        return Ruling(finding.verdict, finding, finding.message)
+        return JudgedFinding(finding.verdict, finding, finding.message)
     expected, actual = finding.expected, finding.actual
     if isinstance(expected, Exception):
         return first_look(_undecided(expected), model)
     if isinstance(actual, OutsideDomain):
         return first_look(_undecided(actual), model)
     if not any(part.values.size for part in expected.values()):
-        return Ruling(Verdict.VACUOUS, finding, "no output could be compared")
+        return JudgedFinding(Verdict.VACUOUS, finding, "no output could be compared")
     if not is_finite(expected):
-        return Ruling(Verdict.UNSURE, finding, "an output was not finite")
+        return JudgedFinding(Verdict.UNSURE, finding, "an output was not finite")
     if isinstance(actual, Exception) or not _line_up(expected, actual):
-        return Ruling(Verdict.BROKEN, finding)
+        return JudgedFinding(Verdict.BROKEN, finding)
     # Rounding can tip a whole number over. So beside floats it adds nothing to the gap, and
     # counts as a faint failure, which must recur on other features.
     paths = [path for path in expected if not _is_discrete(path, model)] or list(expected)
@@ -235,13 +237,15 @@ def _by_whole_outputs(finding: Finding, model: Model, terms: int) -> Ruling:
     gap = tolerance.gap(wanted, found)
     could_hide = len(expected) > 1 or gap > terms * model.epsilon
     if could_hide and off_scale(finding, model, terms):
-        return Ruling(Verdict.BROKEN, finding, gap=gap)
+        return JudgedFinding(Verdict.BROKEN, finding, gap=gap)
     if gap <= tolerance.rounding:
-        return Ruling(Verdict.HOLDS, finding, gap=gap)
+        return JudgedFinding(Verdict.HOLDS, finding, gap=gap)
     scale = max(model.traits.typical, magnitude(wanted))
     if Tolerance(unfed_rounding(model.epsilon), least_scale=scale).agree(wanted, found):
-        return Ruling(Verdict.UNSURE, finding, "the difference was as small as rounding", gap)
-    return Ruling(Verdict.BROKEN, finding, gap=gap)
+        return JudgedFinding(
+            Verdict.UNSURE, finding, "the difference was as small as rounding", gap
+        )
+    return JudgedFinding(Verdict.BROKEN, finding, gap=gap)
 
 
 def off_scale(comparison: Comparison, model: Model, terms: int = 0) -> list[str]:

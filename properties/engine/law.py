@@ -89,7 +89,7 @@ class Law:
         thorough: run the whole corpus, and not a part of it.
         cases: how many decisive cases make a pass.
         remark: says what a pass shows of this model.
-        attempts: how many smaller cases to try when reducing a counterexample.
+        attempts: how many smaller cases to try when shrinking a counterexample.
         remedy: see ``Remedy``.
         allows_pooling: once it passes, other laws may put many graphs into one call.
         culprit: places a failure in the model's code.

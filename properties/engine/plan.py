@@ -20,7 +20,7 @@ from gnncheck.properties.engine.joint_rounds import JointRounds
 from gnncheck.properties.engine.judge import Case, Judge
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Setup
-from gnncheck.properties.engine.reduce import Graphs
+from gnncheck.properties.engine.shrinking import Graphs
 from gnncheck.properties.engine.sizes import Sizes
 from gnncheck.properties.engine.tally import Tally
 from gnncheck.properties.engine.variety import Variety

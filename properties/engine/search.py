@@ -1,4 +1,4 @@
-"""Searches for a case that breaks a law, and reduces it."""
+"""Searches for a case that breaks a law, and shrinks it."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -13,12 +13,12 @@ from gnncheck.properties.engine.cases import fits_one_call
 from gnncheck.properties.engine.clock import announce
 from gnncheck.properties.engine.crashes import Refusals
 from gnncheck.properties.engine.findings import VACUOUS, Observation
-from gnncheck.properties.engine.judge import CONFIRMING_RERUNS, FAINT, Case, Judge, Ruling
+from gnncheck.properties.engine.judge import CONFIRMING_RERUNS, FAINT, Case, Judge, JudgedFinding
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model, Setup
 from gnncheck.properties.engine.plan import Plan
-from gnncheck.properties.engine.reduce import Graphs
 from gnncheck.properties.engine.shrinker import Shrinker
+from gnncheck.properties.engine.shrinking import Graphs
 from gnncheck.properties.engine.sizes import Sizes
 from gnncheck.properties.engine.tally import Tally
 from gnncheck.properties.engine.tolerance import Verdict
@@ -41,7 +41,7 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SearchResult:
     """How one law's search ended.
 
     Attributes:
@@ -60,7 +60,7 @@ class Outcome:
 
 
 class Search:
-    """Checks laws on one model. A law's outcome is the same whichever others are asked for.
+    """Checks laws on one model. A law's result is the same whichever others are asked for.
 
     Args:
         known: laws to consult for their ``remedy``, in that order, and for ``allows_pooling``.
@@ -79,20 +79,20 @@ class Search:
         self._plan = Plan(
             self.judge, self.variety, corpus, self.sizes, self._known, self._mates_are_harmless
         )
-        self._found: dict[Law, Outcome] = {}
+        self._found: dict[Law, SearchResult] = {}
         self._beyond_remedy: dict[str, bool] = {}
 
-    def outcome(self, law: Law, saved: Case | None = None) -> Outcome:
-        """Try a saved counterexample, then search, and reduce what is found."""
+    def run(self, law: Law, saved: Case | None = None) -> SearchResult:
+        """Try a saved counterexample, then search, and shrink what is found."""
         if reason := law.lacking(self.model):
-            return Outcome(Status.SKIPPED, reason=reason)
+            return SearchResult(Status.SKIPPED, reason=reason)
         if saved is not None and (again := self.replay(law, saved)).case is not None:
             return again
         found = self._unless_in_doubt(law, self._find(law))
         if found.case is not None:
             return self.confirmed(law, found)
         if found.status is Status.PASSED and self.variety.is_constant:
-            return Outcome(Status.INCONCLUSIVE, found.examples, reason=_CONSTANT)
+            return SearchResult(Status.INCONCLUSIVE, found.examples, reason=_CONSTANT)
         if found.status is Status.PASSED and law.remark is not None:
             return replace(found, reason=f"{found.examples} cases: {law.remark(self.model)}")
         return found
@@ -101,51 +101,53 @@ class Search:
         return self.judge.model(Setup(form=form)).spec
 
     def first_case(self, law: Law) -> Case | None:
-        """The case that the search finds to break the law, before it is reduced."""
+        """The case that the search finds to break the law, before it is shrunk."""
         return self._unless_in_doubt(law, self._find(law)).case
 
-    def replay(self, law: Law, saved: Case) -> Outcome:
+    def replay(self, law: Law, saved: Case) -> SearchResult:
         """Judge one case again. It passes only if the law decisively holds on it."""
         form = saved.setup.form
         if form and form not in self.model.forms:
-            return Outcome(Status.INCONCLUSIVE, reason=f"the model is no longer called {form}")
+            return SearchResult(Status.INCONCLUSIVE, reason=f"the model is no longer called {form}")
         any_edges = law.own_cases is not None  # Its cases may lie just outside the domain.
         fits = all(self._spec(form).schema.describes(each, any_edges) for each in saved.graphs)
         graphs = self.adapted(saved.graphs, form) if fits else ()
         if not (fits and self.admits(law, graphs, form)):
-            return Outcome(Status.INCONCLUSIVE, reason="the saved graphs no longer fit the model")
+            return SearchResult(
+                Status.INCONCLUSIVE, reason="the saved graphs no longer fit the model"
+            )
         if reason := law.lacking(self.model) or self._unrepeatable(law):
-            return Outcome(Status.INCONCLUSIVE, reason=reason)
+            return SearchResult(Status.INCONCLUSIVE, reason=reason)
         setup = replace(self.setup(law), perturbation_seed=saved.setup.perturbation_seed, form=form)
-        outcome = self.judged(law, Case(graphs, setup))
-        if outcome.case is not None:
-            return self.confirmed(law, outcome, reducing=False)
-        if outcome.status is not Status.PASSED:
-            return outcome
+        result = self.on_case(law, Case(graphs, setup))
+        if result.case is not None:
+            return self.confirmed(law, result, shrinking=False)
+        if result.status is not Status.PASSED:
+            return result
         if self.variety.is_constant:
-            return Outcome(Status.INCONCLUSIVE, 1, reason="the case no longer tests anything")
-        return replace(outcome, reason="the saved counterexample no longer fails")
+            return SearchResult(Status.INCONCLUSIVE, 1, reason="the case no longer tests anything")
+        return replace(result, reason="the saved counterexample no longer fails")
 
-    def on_graphs(self, law: Law, graphs: Sequence[Graph], reducing: bool) -> Outcome:
-        """The outcome on these graphs alone, under the given weights and under perturbed ones."""
+    def on_graphs(self, law: Law, graphs: Sequence[Graph], shrinking: bool) -> SearchResult:
+        """The result on these graphs alone, under the given weights and under perturbed ones."""
         if reason := law.lacking(self.model):
-            return Outcome(Status.SKIPPED, reason=reason)
+            return SearchResult(Status.SKIPPED, reason=reason)
         seeds = dict.fromkeys([0, self.variety.noise if law.precise else 0])
-        outcomes = [Outcome(Status.INCONCLUSIVE, reason="the graph is outside the domain")]
+        results = [SearchResult(Status.INCONCLUSIVE, reason="the graph is outside the domain")]
         for each, seed in product(self._cases_of(law, self.adapted(graphs)), seeds):
-            outcome = self.judged(law, Case(each, law.mode(Setup(seed, law.precise))))
+            result = self.on_case(law, Case(each, law.mode(Setup(seed, law.precise))))
             # Only a failure makes it worth finding out whether another law's is to blame.
-            if outcome.case is not None and self._broken_before(law):
+            if result.case is not None and self._broken_before(law):
                 if reason := self._unrepeatable(law):
-                    return Outcome(Status.INCONCLUSIVE, reason=reason)
+                    return SearchResult(Status.INCONCLUSIVE, reason=reason)
                 setup = replace(self.setup(law), perturbation_seed=seed)
-                outcome = self.judged(law, Case(each, setup))
-            if outcome.case is not None:
-                return self.confirmed(law, outcome, reducing)
-            outcomes.append(outcome)
+                result = self.on_case(law, Case(each, setup))
+            if result.case is not None:
+                return self.confirmed(law, result, shrinking)
+            results.append(result)
         if self.variety.is_constant:
-            return Outcome(Status.INCONCLUSIVE, reason=_CONSTANT)
-        return next((each for each in outcomes if each.status is Status.PASSED), outcomes[-1])
+            return SearchResult(Status.INCONCLUSIVE, reason=_CONSTANT)
+        return next((each for each in results if each.status is Status.PASSED), results[-1])
 
     def _cases_of(self, law: Law, graphs: Graphs) -> list[Graphs]:
         """A lone graph gets a mate if the law needs one: the probe, or else itself."""
@@ -158,16 +160,16 @@ class Search:
                 cases = [graphs * 2]
         return [each for each in cases if self.admits(law, each)]
 
-    def judged(self, law: Law, case: Case) -> Outcome:
-        """The outcome of one case alone."""
-        rulings = self.judge.rule(law, case, CONFIRMING_RERUNS)
-        verdicts = {ruling.verdict for ruling in rulings}
-        if self._breaks(law, case, rulings):
-            return self._unless_in_doubt(law, Outcome(Status.FAILED, 1, 1, case=case))
+    def on_case(self, law: Law, case: Case) -> SearchResult:
+        """The result of one case alone."""
+        judged_findings = self.judge.judge_case(law, case, CONFIRMING_RERUNS)
+        verdicts = {judged.verdict for judged in judged_findings}
+        if self._breaks(law, case, judged_findings):
+            return self._unless_in_doubt(law, SearchResult(Status.FAILED, 1, 1, case=case))
         if Verdict.HOLDS in verdicts and verdicts <= {Verdict.HOLDS, Verdict.VACUOUS}:
-            return Outcome(Status.PASSED, 1, 1)
-        reason = next((r.reason for r in rulings if r.reason), "the case tests nothing")
-        return Outcome(Status.INCONCLUSIVE, 1, reason=reason)
+            return SearchResult(Status.PASSED, 1, 1)
+        reason = next((r.reason for r in judged_findings if r.reason), "the case tests nothing")
+        return SearchResult(Status.INCONCLUSIVE, 1, reason=reason)
 
     def adapted(self, graphs: Sequence[Graph], form: str = "") -> Graphs:
         """Graphs from elsewhere, with the arrays and the choices that a case needs."""
@@ -198,12 +200,12 @@ class Search:
         proofs = (self._find(each).status for each in self._known if each.allows_pooling)
         return Status.PASSED in proofs
 
-    def _unless_in_doubt(self, law: Law, found: Outcome) -> Outcome:
+    def _unless_in_doubt(self, law: Law, found: SearchResult) -> SearchResult:
         doubts = self.model.spec.doubts
         if found.case is None or not law.rests_on_spec or not doubts:
             return found
         reason = f"it fails only if a guess is right: {' '.join(doubts)}"
-        return Outcome(Status.INCONCLUSIVE, found.examples, reason=reason)
+        return SearchResult(Status.INCONCLUSIVE, found.examples, reason=reason)
 
     def _broken_before(self, law: Law) -> list[Law]:
         """The laws with a remedy that fail, of those that are settled before this one."""
@@ -228,15 +230,15 @@ class Search:
                 return f"{broken.remedy.otherwise}, so no two answers can be compared"
         return ""
 
-    def _find(self, law: Law) -> Outcome:
+    def _find(self, law: Law) -> SearchResult:
         if law not in self._found:
             if reason := self._unrepeatable(law):
-                self._found[law] = Outcome(Status.INCONCLUSIVE, reason=reason)
+                self._found[law] = SearchResult(Status.INCONCLUSIVE, reason=reason)
             else:
                 self._found[law] = self._explore(law, self.setup(law))
         return self._found[law]
 
-    def _explore(self, law: Law, setup: Setup) -> Outcome:
+    def _explore(self, law: Law, setup: Setup) -> SearchResult:
         tally = Tally(law.cases, self.model.spec.outputs)
         refusals = Refusals(self.judge)
         for case in self._plan.cases(law, setup, self._remedied(law), tally):
@@ -245,50 +247,50 @@ class Search:
             counted = Tally(0, ()) if case.setup.form else tally
             refused_before = len(counted.refusals)
             if (broken := self._try(law, case, counted)) is not None:
-                return Outcome(Status.FAILED, tally.tried, tally.decisive, case=broken)
+                return SearchResult(Status.FAILED, tally.tried, tally.decisive, case=broken)
             if law.must_run and len(counted.refusals) > refused_before:
                 refusals.look_at(case)
         for case in self._plan.suspects(law, setup):
             if (broken := self._try(law, case, Tally(0, ()))) is not None:
-                return Outcome(Status.FAILED, tally.tried, tally.decisive, case=broken)
+                return SearchResult(Status.FAILED, tally.tried, tally.decisive, case=broken)
 
         if law.must_run and law.thorough and (large := self.sizes.chosen.refused) is not None:
             refusals.look_at(Case((large,), setup))
         if refusals.doubt:
-            return Outcome(Status.INCONCLUSIVE, tally.tried, tally.decisive, refusals.doubt)
+            return SearchResult(Status.INCONCLUSIVE, tally.tried, tally.decisive, refusals.doubt)
         if not tally.enough:
-            return Outcome(Status.INCONCLUSIVE, tally.tried, tally.decisive, tally.shortfall())
-        passed = Outcome(Status.PASSED, tally.tried, tally.decisive)
+            return SearchResult(Status.INCONCLUSIVE, tally.tried, tally.decisive, tally.shortfall())
+        passed = SearchResult(Status.PASSED, tally.tried, tally.decisive)
         return replace(passed, refusal=next(iter(tally.refusals), ""), error=tally.error)
 
     def _try(self, law: Law, case: Case, tally: Tally) -> Case | None:
-        rulings = self.judge.screen(law, case)
-        suspects = [ruling for ruling in rulings if ruling.verdict is Verdict.BROKEN]
+        judged_findings = self.judge.screen(law, case)
+        suspects = [judged for judged in judged_findings if judged.verdict is Verdict.BROKEN]
         if law.draws in (Draws.POOL, Draws.ANY_POOL) and len(case.graphs) > 1:
             # One graph can spoil the call for all, so any graph left open gets a call of its own.
-            for graph, ruling in zip(case.graphs, rulings, strict=True):
-                if ruling.verdict is Verdict.HOLDS or ruling.finding is VACUOUS:
-                    tally.add(ruling)
+            for graph, judged in zip(case.graphs, judged_findings, strict=True):
+                if judged.verdict is Verdict.HOLDS or judged.finding is VACUOUS:
+                    tally.add(judged)
                 elif broken := self._try(law, Case((graph,), case.setup), tally):
                     return broken
             # Padding can spoil gradients that are fine alone.
             return case if any(isinstance(r.finding, Observation) for r in suspects) else None
         if suspects and law.draws is Draws.HISTORY:
             # Confirming a whole history is slow, and two of its calls usually show as much.
-            place = next(p for p, ruling in enumerate(rulings) if ruling is suspects[0])
-            for other in (0, -1, place - 1, (place + 1) % len(rulings)):
+            place = next(p for p, judged in enumerate(judged_findings) if judged is suspects[0])
+            for other in (0, -1, place - 1, (place + 1) % len(judged_findings)):
                 short = Case((case.graphs[other], case.graphs[place]), case.setup)
                 if (failure := self.judge.failure(law, short)) is not None:
                     tally.add(failure)
                     return short
         if suspects:
-            rulings = self.judge.rule(law, case, CONFIRMING_RERUNS)
-        for ruling in rulings:
-            tally.add(ruling)
-        return case if self._breaks(law, case, rulings) else None
+            judged_findings = self.judge.judge_case(law, case, CONFIRMING_RERUNS)
+        for judged in judged_findings:
+            tally.add(judged)
+        return case if self._breaks(law, case, judged_findings) else None
 
-    def _breaks(self, law: Law, case: Case, rulings: Sequence[Ruling]) -> bool:
-        gaps = [ruling.gap for ruling in rulings if ruling.verdict is Verdict.BROKEN]
+    def _breaks(self, law: Law, case: Case, judged_findings: Sequence[JudgedFinding]) -> bool:
+        gaps = [judged.gap for judged in judged_findings if judged.verdict is Verdict.BROKEN]
         return bool(gaps) and (max(gaps) >= FAINT or self._recurs(law, case))
 
     def _recurs(self, law: Law, case: Case) -> bool:
@@ -302,16 +304,16 @@ class Search:
                 return False
         return True
 
-    def confirmed(self, law: Law, failed: Outcome, reducing: bool = True) -> Outcome:
+    def confirmed(self, law: Law, failed: SearchResult, shrinking: bool = True) -> SearchResult:
         """A failure as it is reported: with a case that fails on the model's own framework."""
         assert failed.case is not None
-        smallest = self.reduced(law, failed.case) if reducing else failed.case
+        smallest = self.shrunk(law, failed.case) if shrinking else failed.case
         for case in dict.fromkeys([smallest, failed.case]):
             if self.judge.fails_without_shortcuts(law, case):
                 return replace(failed, case=case)
-        return Outcome(Status.INCONCLUSIVE, failed.examples, reason=_UNCONFIRMED)
+        return SearchResult(Status.INCONCLUSIVE, failed.examples, reason=_UNCONFIRMED)
 
-    def reduced(self, law: Law, case: Case) -> Case:
+    def shrunk(self, law: Law, case: Case) -> Case:
         """The smallest case found that breaks the law, on the given weights if they will do."""
         form = case.setup.form
         admits = partial(self.admits, law, form=form)

@@ -8,13 +8,13 @@ from gnncheck.generators.spec.schema import Schema
 from gnncheck.properties.engine.clock import OutOfTime, announce
 from gnncheck.properties.engine.judge import CONFIRMING_RERUNS, RERUNS, Case, Judge
 from gnncheck.properties.engine.law import Law
-from gnncheck.properties.engine.reduce import (
+from gnncheck.properties.engine.shrinking import (
     Graphs,
     Steps,
     attempts_taken,
     fewer_rows,
     graph_steps,
-    reduce,
+    shrink,
 )
 
 #: A difference stays at least this visible, if it was to begin with.
@@ -46,9 +46,9 @@ class Shrinker:
         # A plain difference is seldom rounding, so at first only the last step is run again.
         is_plain = self._visible == _VISIBLE_GAP / 2
         for reruns in (0, RERUNS) if is_plain else (RERUNS,):
-            best = self._reduce(self._on_given_weights(case), reruns)
+            best = self._shrink(self._on_given_weights(case), reruns)
             if (plainer := self._on_given_weights(best)) is not best:
-                best = self._reduce(plainer, reruns)
+                best = self._shrink(plainer, reruns)
             if self._shows(best, CONFIRMING_RERUNS):
                 return best
         return case
@@ -56,11 +56,11 @@ class Shrinker:
     def _shows(self, case: Case, reruns: int) -> bool:
         if not self._admits(case.graphs):
             return False
-        ruling = self._judge.failure(self._law, case, reruns)
-        return ruling is not None and ruling.gap >= self._visible
+        judged = self._judge.failure(self._law, case, reruns)
+        return judged is not None and judged.gap >= self._visible
 
-    def _reduce(self, start: Case, reruns: int) -> Case:
-        graphs = reduce(
+    def _shrink(self, start: Case, reruns: int) -> Case:
+        graphs = shrink(
             start.graphs,
             lambda each: self._shows(Case(each, start.setup), reruns),
             self._steps,

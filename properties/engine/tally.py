@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 
 from gnncheck.properties.engine.findings import Comparison, Observation
-from gnncheck.properties.engine.judge import Ruling
+from gnncheck.properties.engine.judge import JudgedFinding
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.engine.outputs import only_row
 from gnncheck.properties.engine.tolerance import Verdict
@@ -23,11 +23,11 @@ class Tally:
         self._reasons = {Verdict.UNSURE: Counter[str](), Verdict.VACUOUS: Counter[str]()}
         self._flat_outputs: Counter[bytes] = Counter()
 
-    def add(self, ruling: Ruling) -> None:
-        finding = ruling.finding
-        if ruling.verdict is not Verdict.VACUOUS:
+    def add(self, judged: JudgedFinding) -> None:
+        finding = judged.finding
+        if judged.verdict is not Verdict.VACUOUS:
             self.tried += 1
-        if ruling.verdict is Verdict.HOLDS:
+        if judged.verdict is Verdict.HOLDS:
             self._held += 1
             if isinstance(finding, Comparison):
                 assert not isinstance(finding.expected, Exception)
@@ -35,18 +35,18 @@ class Tally:
                 own = finding.expected.keys() <= self._outputs
                 if own and (row := only_row(finding.expected)) is not None:
                     self._flat_outputs[row] += 1
-        elif ruling.reason and ruling.verdict in self._reasons:
-            self._reasons[ruling.verdict][ruling.reason] += 1
+        elif judged.reason and judged.verdict in self._reasons:
+            self._reasons[judged.verdict][judged.reason] += 1
         if isinstance(finding, Observation) and isinstance(finding.error, OutsideDomain):
             self.refusals.append(finding.message)
         if isinstance(finding, Observation) and isinstance(finding.error, ModelError):
             self.error = self.error or finding.message
 
-    def extend(self, rulings: Iterable[Ruling] | None) -> bool:
-        """Add the rulings of a joint round, and say whether there was one."""
-        for ruling in rulings or ():
-            self.add(ruling)
-        return rulings is not None
+    def extend(self, judged_findings: Iterable[JudgedFinding] | None) -> bool:
+        """Add the judged findings of a joint round, and say whether there was one."""
+        for judged in judged_findings or ():
+            self.add(judged)
+        return judged_findings is not None
 
     @property
     def decisive(self) -> int:

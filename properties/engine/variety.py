@@ -28,13 +28,13 @@ class Variety:
         seeds = range(3 * self._corpus.seed + 1, 3 * self._corpus.seed + 4)
         usable = (
             seed
-            for test in (self._is_lively, self._varies)
+            for test in (self._tells_graphs_apart, self._varies)
             for seed in seeds
             if test(Setup(perturbation_seed=seed))
         )
         return next(usable, 0)
 
-    def _is_lively(self, setup: Setup) -> bool:
+    def _tells_graphs_apart(self, setup: Setup) -> bool:
         """Whether small graphs get answers of their own. Noise can switch off a narrow ReLU."""
         model = self._judge.model(setup)
         answers = set()

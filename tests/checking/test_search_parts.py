@@ -9,7 +9,7 @@ from gnncheck.generators.corpus import Corpus
 from gnncheck.generators.families import atlas, labelled_graphs, random_graph
 from gnncheck.inference.binding import bind
 from gnncheck.options import Options
-from gnncheck.properties.engine.reduce import graph_steps, reduce
+from gnncheck.properties.engine.shrinking import graph_steps, shrink
 
 
 def has_triangle(graphs):
@@ -19,14 +19,14 @@ def has_triangle(graphs):
 @pytest.mark.parametrize("seed", range(5))
 def test_the_reducer_reaches_the_minimum(seed):
     graphs = [Graph.from_networkx(nx.gnp_random_graph(n, 0.4, seed)) for n in (3, 25, 12)]
-    [smallest] = reduce(tuple(graphs), has_triangle, graph_steps())
+    [smallest] = shrink(tuple(graphs), has_triangle, graph_steps())
     assert (smallest.num_nodes, len(smallest.edges())) == (3, 3)
 
 
 def test_the_reducer_stops_after_its_attempts():
     tried = []
     graph = Graph.from_networkx(nx.complete_graph(30))
-    assert reduce((graph,), tried.append, graph_steps(), attempts=20) == (graph,)
+    assert shrink((graph,), tried.append, graph_steps(), attempts=20) == (graph,)
     assert len(tried) < 20
 
 

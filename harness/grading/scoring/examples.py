@@ -12,11 +12,11 @@ from gnncheck.grading.running.answers import Answer, Shape
 from gnncheck.grading.running.host import Host
 from gnncheck.grading.scoring import printing
 from gnncheck.grading.scoring.attempt import Attempt
-from gnncheck.properties.engine.reduce import graph_steps, reduce
+from gnncheck.properties.engine.shrinking import graph_steps, shrink
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.sandbox.errors import Stopped
 
-_REDUCTION_ATTEMPTS = 120
+_SHRINK_ATTEMPTS = 120
 
 
 def failing_example(attempt: Attempt) -> FailingInput | None:
@@ -80,7 +80,7 @@ def _reduced(attempt: Attempt, case: TaskCase, answer: Answer) -> tuple[TaskCase
         return True
 
     if case.graphs:
-        reduce(case.graphs, still_fails, graph_steps(_rounded), attempts=_REDUCTION_ATTEMPTS)
+        shrink(case.graphs, still_fails, graph_steps(_rounded), attempts=_SHRINK_ATTEMPTS)
     return smallest
 
 

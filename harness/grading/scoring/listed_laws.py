@@ -21,7 +21,7 @@ from gnncheck.properties.engine.judge import Case, Judge
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Setup, Traits
 from gnncheck.properties.engine.search import Search, Status
-from gnncheck.properties.laws.geometry.probes import lively
+from gnncheck.properties.laws.geometry.probes import responsive
 from gnncheck.properties.laws.geometry.representations import read_outputs
 from gnncheck.properties.laws.robustness import GRADIENTS, TRAINABLE
 from gnncheck.properties.laws.training import TRAINING
@@ -49,10 +49,10 @@ class ListedLaws:
     example: FailingInput | None = None
 
 
-class _SearchWithoutReducing(Search):
+class _SearchWithoutShrinking(Search):
     """Leaves reducing for later, so that work which runs out of time there keeps its mark."""
 
-    def reduced(self, law: Law, case: Case) -> Case:
+    def shrunk(self, law: Law, case: Case) -> Case:
         return case
 
 
@@ -65,13 +65,13 @@ def search_listed_laws(key: Key, work: Work) -> ListedLaws:
         # A law with a remedy is the one that is about such faults as dropout left on.
         eval_mode = work.eval_mode if law.remedy is None else Mode.EVAL
         for place, model in enumerate(models_of(key, work, eval_mode)):
-            outcome = _SearchWithoutReducing(model, Corpus(model.spec, key.seed)).outcome(law)
-            if outcome.case is not None:
+            result = _SearchWithoutShrinking(model, Corpus(model.spec, key.seed)).run(law)
+            if result.case is not None:
                 found.held[law] = False
-                failures.append((law, model, place, outcome.case))
+                failures.append((law, model, place, result.case))
                 break
-            if outcome.status is not Status.PASSED:
-                found.undecided.append(f"The law {law.name} was not decided: {outcome.reason}.")
+            if result.status is not Status.PASSED:
+                found.undecided.append(f"The law {law.name} was not decided: {result.reason}.")
     if failures:
         with suppress(Stopped):
             found.example = _smallest_failure(key, *failures[0])
@@ -93,18 +93,18 @@ def _smallest_failure(
     """``place`` is that of the model among those for the task's choices."""
     if law.draws is Draws.HISTORY:  # It is several calls, and an example is one.
         return None
-    case = Search(model, Corpus(model.spec, key.seed)).reduced(law, case)
-    ruling = Judge(model).failure(law, case)
-    if ruling is None:
+    case = Search(model, Corpus(model.spec, key.seed)).shrunk(law, case)
+    judged = Judge(model).failure(law, case)
+    if judged is None:
         return None
     if not key.solution.is_recorded:
         solution = solution_models(key)[place]
         if Judge(solution).failure(law, case) is not None:
             return None
 
-    actual = ruling.reason
-    if isinstance(ruling.finding, Comparison):
-        change = ruling.finding.change()
+    actual = judged.reason
+    if isinstance(judged.finding, Comparison):
+        change = judged.finding.change()
         actual = f"it does not, with {change}" if change else "it does not"
     if case.setup.perturbation_seed:
         actual += " (after noise was added to the weights)"
@@ -148,7 +148,7 @@ def _outputs_of(key: Key, solution: GraphModel) -> dict[str, Field]:
     # Inference has read those of the teacher's own cases already.
     if solution.spec.fields_of(Spatial) and key.task.cases is None:
         [seen] = solution([solution.traits.probe])
-        for path, reading in read_outputs(lively(solution), {}).items():
+        for path, reading in read_outputs(responsive(solution), {}).items():
             row_shape = seen[path].values.shape[len(outputs[path].sides) :]
             outputs[path] = replace(outputs[path], kind=reading.kind, shape=row_shape)
     for path, output in outputs.items():

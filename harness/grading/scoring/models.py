@@ -19,7 +19,7 @@ from gnncheck.grading.key.work import Ask
 from gnncheck.grading.running.answers import Answer, arrays_by_path
 from gnncheck.grading.running.callee import Mode
 from gnncheck.properties.engine.findings import Comparison, is_sound
-from gnncheck.properties.engine.judge import Case, Judge, Ruling
+from gnncheck.properties.engine.judge import Case, Judge, JudgedFinding
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Call, Model, ModelError, Setup, ShapeError, Traits
 from gnncheck.properties.engine.outputs import Output, Part
@@ -132,8 +132,8 @@ def judge_cases(
     eval_mode: Mode = Mode.EVAL,
     setup: Setup = _AS_GIVEN,
     shaped_like: Ask | None = None,
-) -> Ruling | None:
-    """The engine's ruling against a definition, or None if it keeps the law on these cases.
+) -> JudgedFinding | None:
+    """The engine's finding against a definition, or None if it keeps the law on these cases.
 
     Args:
         cases: what the law's check gets at once. That is one case, unless it draws a history.
@@ -149,10 +149,10 @@ def judge_cases(
         solution=shaped_like,
     )
     # A placeholder has no features to change for a rerun, so the tolerance of marks stands in.
-    ruling = Judge(model).failure(law, Case(graphs, law.mode(setup)), reruns=0)
-    if ruling is None or _is_within_tolerance(ruling):
+    judged = Judge(model).failure(law, Case(graphs, law.mode(setup)), reruns=0)
+    if judged is None or _is_within_tolerance(judged):
         return None
-    return ruling
+    return judged
 
 
 def same_layer(ask: Ask) -> Callable[[Setup], Ask]:
@@ -179,11 +179,11 @@ def _changed_arguments(answer: Answer) -> list[str]:
     return ["an argument"] if answer.changed_inputs else []
 
 
-def _is_within_tolerance(ruling: Ruling) -> bool:
+def _is_within_tolerance(judged: JudgedFinding) -> bool:
     """Whether two outputs differ by no more than right work may differ from the solution."""
-    if not isinstance(ruling.finding, Comparison):
+    if not isinstance(judged.finding, Comparison):
         return False
-    expected, actual = ruling.finding.expected, ruling.finding.actual
+    expected, actual = judged.finding.expected, judged.finding.actual
     if not is_sound(expected) or not is_sound(actual):
         return False
     return all(ROUGHLY.agree(expected[path].values, actual[path].values) for path in expected)

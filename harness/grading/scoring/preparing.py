@@ -46,14 +46,14 @@ def _look_for_randomness(attempt: Attempt) -> None:
 
 
 def _is_random(attempt: Attempt, probe: TaskCase, mode: Mode = Mode.EVAL) -> bool:
-    ruling = judge_cases(
+    judged = judge_cases(
         DETERMINISTIC,
         [probe],
         lambda setup: attempt.work.new_layer(probe.variant, setup.perturbation_seed),
         eval_mode=mode,
         setup=Setup(perturbation_seed=1, precise=False),  # Weights at zero would hide dropout.
     )
-    return ruling is not None
+    return judged is not None
 
 
 def _rematch_while_it_helps(attempt: Attempt, matcher: Matcher, variant: int) -> None:

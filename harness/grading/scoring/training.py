@@ -15,7 +15,7 @@ from gnncheck.grading.running.callee import Mode
 from gnncheck.grading.scoring.attempt import Attempt
 from gnncheck.grading.scoring.models import judge_cases, same_layer
 from gnncheck.properties.engine.findings import error_of
-from gnncheck.properties.engine.judge import Ruling
+from gnncheck.properties.engine.judge import JudgedFinding
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.properties.laws.robustness import GRADIENTS, TRAINABLE
@@ -71,12 +71,12 @@ class TrainingCheck:
                 usable.append(case)
         return usable
 
-    def _failure(self, law: Law, case: TaskCase) -> Ruling | None:
-        """The engine's ruling against the work, unless the solution breaks the law too."""
-        ruling = judge_cases(law, [case], same_layer(self._ask), eval_mode=self._eval_mode)
-        if ruling is None or judge_cases(law, [case], same_layer(self._expected)) is not None:
+    def _failure(self, law: Law, case: TaskCase) -> JudgedFinding | None:
+        """The engine's finding against the work, unless the solution breaks the law too."""
+        judged = judge_cases(law, [case], same_layer(self._ask), eval_mode=self._eval_mode)
+        if judged is None or judge_cases(law, [case], same_layer(self._expected)) is not None:
             return None
-        return ruling
+        return judged
 
     def _agrees_in_eval_mode(self, case: TaskCase) -> bool:
         return agree(self._expected(case), self._ask(case, self._eval_mode))
@@ -86,8 +86,8 @@ class TrainingCheck:
         return draws_differ(self._expected(case, mode)) or draws_differ(self._ask(case, mode))
 
     def _training_fault_on(self, case: TaskCase) -> str | None:
-        if ruling := self._failure(TRAINING, case):
-            reason = error_of(ruling.finding) or "its result is NaN or infinite"
+        if judged := self._failure(TRAINING, case):
+            reason = error_of(judged.finding) or "its result is NaN or infinite"
             return f"it fails in training mode: {reason}"
         wanted = self._expected(case, Mode.TRAINING)
         actual = self._ask(case, Mode.TRAINING)
@@ -115,8 +115,8 @@ class TrainingCheck:
         wanted = Answer.of(in_solution["inputs"])
         if not self._key.is_layer and not wanted.numbers.any():
             return None
-        ruling = self._failure(GRADIENTS, case)
-        if ruling and (error := error_of(ruling.finding)):
+        judged = self._failure(GRADIENTS, case)
+        if judged and (error := error_of(judged.finding)):
             # A function in NumPy refuses gradients aloud, and so misleads nobody.
             return f"its backward pass fails: {error}" if self._key.is_layer else None
         backward = self._ask(case, Mode.GRADIENTS)
@@ -134,7 +134,7 @@ class TrainingCheck:
         actual = Answer.of(in_work["inputs"])
         if not wanted.numbers.any() or not self._agrees_in_eval_mode(case):
             return None
-        if ruling:
+        if judged:
             return "its gradient is NaN or infinite"
         if _are_close(wanted, actual):
             return None

@@ -8,7 +8,7 @@ from gnncheck.inference.example.watching import MAX_LINES, How, Use, Watcher
 from gnncheck.reference.graphs.graph import Array
 
 
-class Target(NamedTuple):
+class PointedSet(NamedTuple):
     """The set of rows that a leaf points into.
 
     Attributes:
@@ -52,7 +52,7 @@ class Pointers:
                 return lines is ...
         return False
 
-    def target(self, leaf: Leaf, axis: int | None = None, line: int = 0) -> Target | None:
+    def target(self, leaf: Leaf, axis: int | None = None, line: int = 0) -> PointedSet | None:
         """The set that the leaf points into, or one ``line`` of it along ``axis``."""
         values = leaf.given if axis is None else leaf.given.select(axis, line)
         uses = [use for use in leaf.uses if axis is None or line in use.lines.get(axis, [line])]
@@ -62,11 +62,11 @@ class Pointers:
         for use in uses:
             if use.how in (How.GATHERS, How.SCATTERS) and highest < use.size:
                 if use.size in self._sizes:
-                    return Target(use.size, use.shifted)
+                    return PointedSet(use.size, use.shifted)
                 if use.size - 1 in self._sizes and (leaf.given == use.size - 1).any():
-                    return Target(use.size - 1, use.shifted, has_spare_row=True)
+                    return PointedSet(use.size - 1, use.shifted, has_spare_row=True)
         if leaf in self._groups:
-            return Target(highest + 1)
+            return PointedSet(highest + 1)
         return None
 
     def sizes_by_line(self, leaf: Leaf, axis: int) -> list[int | None]:

@@ -11,17 +11,17 @@ from gnncheck.generators.spec.structure_kinds import Ends, Owner
 from gnncheck.generators.spec.value_kinds import Ref
 from gnncheck.inference.example.frame import Frame
 from gnncheck.inference.example.leaves import WAY_OUT, Leaf
-from gnncheck.inference.example.pointers import Pointers, Target, was_not_followed
+from gnncheck.inference.example.pointers import PointedSet, Pointers, was_not_followed
 from gnncheck.inference.example.watching import How
 
 
-def target_of(leaf: Leaf, frame: Frame, pointers: Pointers) -> Target | None:
+def target_of(leaf: Leaf, frame: Frame, pointers: Pointers) -> PointedSet | None:
     """What an integer leaf points into: as declared, as seen, or else as its values suggest."""
     if not leaf.is_index or leaf.is_number or not leaf.array.size:
         return None
     seen, highest = pointers.target(leaf), int(leaf.array.max())
     if leaf.role == "ref":
-        return seen or Target(frame.sizes.get(_declared_set(leaf), highest + 1))
+        return seen or PointedSet(frame.sizes.get(_declared_set(leaf), highest + 1))
     if leaf.role not in ("", "edge_index", "queries") or leaf.hints_at_categories:
         return None
     if seen is not None or not was_not_followed(leaf) or leaf.array.min() < -1:
@@ -30,11 +30,11 @@ def target_of(leaf: Leaf, frame: Frame, pointers: Pointers) -> Target | None:
     is_table = len(np.unique(leaf.array)) >= frame.side - 1 > 2 and highest == frame.side - 1
     has_own_rows = leaf.shape and not frame.sets_of_size(leaf.shape[0])
     if is_table or (has_own_rows and highest < frame.side and leaf.shape[0] != frame.num_graphs):
-        return Target(frame.num_nodes)
+        return PointedSet(frame.num_nodes)
     return None
 
 
-def settle_reference(leaf: Leaf, target: Target, frame: Frame) -> None:
+def settle_reference(leaf: Leaf, target: PointedSet, frame: Frame) -> None:
     """It may be left unsettled, if it turns out to be a category after all."""
     into, unsure = _set_pointed_into(leaf, target, frame)
     if into == GRAPHS:
@@ -72,7 +72,7 @@ def _declared_set(leaf: Leaf) -> Rows:
     return Rows(leaf.declared.partition(":")[2] or "node")
 
 
-def _set_pointed_into(leaf: Leaf, target: Target, frame: Frame) -> tuple[Rows, str]:
+def _set_pointed_into(leaf: Leaf, target: PointedSet, frame: Frame) -> tuple[Rows, str]:
     """The set, and why that is unsure, if it is."""
     if leaf.role == "ref":
         frame.sizes.setdefault(_declared_set(leaf), target.size)
@@ -132,7 +132,7 @@ def _has_a_row_for_each_graph(leaf: Leaf, frame: Frame) -> bool:
 
 
 def _numbering(
-    leaf: Leaf, rows: Rows, into: Rows, target: Target, frame: Frame
+    leaf: Leaf, rows: Rows, into: Rows, target: PointedSet, frame: Frame
 ) -> tuple[bool, str]:
     """Whether the numbers count from the start of each graph, and why that is unsure, if it is."""
     if frame.mask is not None:

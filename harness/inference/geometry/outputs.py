@@ -28,7 +28,7 @@ from gnncheck.inference.geometry.trying import (
 from gnncheck.options import Options
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.laws.geometry.forces import first_step, push, slopes, strain
-from gnncheck.properties.laws.geometry.probes import lively, outputs_of, probes, space_of
+from gnncheck.properties.laws.geometry.probes import outputs_of, probes, responsive, space_of
 from gnncheck.properties.laws.geometry.representations import dimensions, read_outputs
 from gnncheck.torch_models.calculators import extras_of, is_calculator_function
 from gnncheck.torch_models.torch_model import TorchModel
@@ -47,7 +47,7 @@ def with_spatial_outputs(given: TorchModel, options: Options) -> Spec:
         return spec
     if not spec.fields_of(Spatial) and (stated is not None or not vector_candidates(spec)):
         return spec
-    model = lively(given.with_spec(spec))
+    model = responsive(given.with_spec(spec))
     known = {path: _named_kind(path, field, spec) for path, field in spec.outputs.items()}
     kinds = {path: kind for path, kind in known.items() if kind is not None}
     kinds.update({path: field.kind for path, field in declared.items()})

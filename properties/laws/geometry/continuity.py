@@ -14,7 +14,7 @@ import numpy as np
 from gnncheck.generators.choices import rng_for
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.space import MOST_LOOSE, Space
-from gnncheck.properties.engine.assertions import DoesNotJump, Entry
+from gnncheck.properties.engine.assertions import DoesNotJump, OutputEntry
 from gnncheck.properties.engine.failure import Failure
 from gnncheck.properties.engine.findings import HOLDS, Curve, Finding, Observation
 from gnncheck.properties.engine.law import Law
@@ -285,7 +285,7 @@ def _assertion(failure: Failure) -> DoesNotJump | None:
         return None
     before, after = map(path.at, jump.sides)
     height = abs(jump.values[1] - jump.values[0])
-    return DoesNotJump(Entry(jump.path, jump.place), before, after, allowed_gap=height / 4)
+    return DoesNotJump(OutputEntry(jump.path, jump.place), before, after, allowed_gap=height / 4)
 
 
 def _unknown_cutoff(model: Model) -> list[str]:

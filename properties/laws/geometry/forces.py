@@ -16,7 +16,7 @@ from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.space import Space
 from gnncheck.generators.spec.spatial_kinds import Vector
 from gnncheck.generators.spec.spec import Spec
-from gnncheck.properties.engine.assertions import Entry, EntryIsSlope
+from gnncheck.properties.engine.assertions import EntryIsSlope, OutputEntry
 from gnncheck.properties.engine.failure import Failure
 from gnncheck.properties.engine.findings import HOLDS, Finding, Observation
 from gnncheck.properties.engine.law import Draws, Law
@@ -26,10 +26,10 @@ from gnncheck.properties.engine.tolerance import Verdict
 from gnncheck.properties.laws.evidence import once_for_each_model
 from gnncheck.properties.laws.geometry.probes import (
     gives_forces,
-    lively_copy,
     needs_space,
     outputs_for,
     outputs_of,
+    responsive_copy,
     shows_in_an_output,
     space_of,
 )
@@ -258,7 +258,7 @@ def _assertion(failure: Failure) -> EntryIsSlope:
     values = output[move.path].values
     gap = abs(values[move.place] - slopes(model, [move], step)[0])
     return EntryIsSlope(
-        entry=Entry(move.path, int(np.ravel_multi_index(move.place, values.shape))),
+        entry=OutputEntry(move.path, int(np.ravel_multi_index(move.place, values.shape))),
         graph=graph,
         energy=energy_path,
         behind=move.by(-step),
@@ -282,7 +282,7 @@ def _needs_the_positions(model: Model) -> str | None:
     """The slope cannot be measured if the model takes it along edge vectors that stay put."""
     if not model.spec.fields_of(Vector, Level.EDGE):
         return None
-    space, copy = space_of(model), lively_copy(model)
+    space, copy = space_of(model), responsive_copy(model)
 
     def expanded(graph: Graph) -> Graph:
         return space.placed(graph, 1.1 * space.positions_of(graph))

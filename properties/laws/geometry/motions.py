@@ -21,11 +21,11 @@ from gnncheck.properties.laws.evidence import once_for_each_model
 from gnncheck.properties.laws.geometry.probes import (
     IMMOVABLE,
     gives_forces,
-    lively_copy,
     once_for_each_copy,
     probes,
     read_graph_values,
     reads_constants,
+    responsive_copy,
 )
 from gnncheck.properties.laws.geometry.representations import (
     LinearMap,
@@ -138,7 +138,7 @@ def _is_physical(model: Model) -> bool:
     if not gives_forces(model) and (space is None or space.atoms is None):
         return False
     # Three numbers for a whole graph may be a field, or the sides of a box, which do not turn.
-    copy = lively_copy(model)
+    copy = responsive_copy(model)
     return not read_graph_values(copy, _is_triple) and not reads_constants(copy, _is_triple)
 
 
@@ -154,7 +154,7 @@ def _turns_freely(model: Model) -> bool:
 def _ignores_handedness(model: Model) -> bool:
     if not _turns_freely(model):
         return False
-    copy = lively_copy(model)
+    copy = responsive_copy(model)
     for graph, _ in islice(probes(copy), 3):
         [finding] = _motion_law(_mirror, copy, [graph])
         if first_look(finding, copy).verdict is Verdict.BROKEN:

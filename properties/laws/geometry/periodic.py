@@ -14,9 +14,9 @@ from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.space import SHIFTS, Space
 from gnncheck.properties.engine.findings import (
     VACUOUS,
-    Answer,
     Comparison,
     Finding,
+    OutputOrError,
     attempt,
     is_sound,
     then,
@@ -29,11 +29,11 @@ from gnncheck.properties.laws.geometry.probes import (
     agree,
     answers_to,
     comparable,
-    lively_copy,
     once_for_each_copy,
     probes,
     read_graph_values,
     reads_constants,
+    responsive_copy,
     scaled,
     shows_in_an_output,
     space_of,
@@ -47,7 +47,7 @@ _MOST_DOUBLED = 12
 _MOST_TOTALS = 4
 
 
-class Change(NamedTuple):
+class CellChange(NamedTuple):
     """A crystal, the same one written down in another way, and how their outputs correspond.
 
     Attributes:
@@ -82,7 +82,7 @@ def with_atom_moved(space: Space, graph: Graph, node: int, cells: Array) -> Grap
     return space.placed(graph, space.positions_of(graph) + steps @ space.cell_of(graph))
 
 
-def _doubling(model: Model, graph: Graph, axis: int, totals: _Totals) -> Change | None:
+def _doubling(model: Model, graph: Graph, axis: int, totals: _Totals) -> CellChange | None:
     schema = model.spec.schema
     if graph.num_nodes > min(_MOST_DOUBLED, (schema.domain.max_nodes or np.inf) / 2):
         return None
@@ -97,12 +97,14 @@ def _doubling(model: Model, graph: Graph, axis: int, totals: _Totals) -> Change 
     description = f"the cell is doubled along its vector {axis}"
     description += "".join(f", and so is {name}" for name in totals.doubling)
     if not schema.order:
-        return Change(graph, larger, description, is_doubled=True)
+        return CellChange(graph, larger, description, is_doubled=True)
     in_order = replace(schema, space=None).repair(larger)
-    return Change(graph, in_order, description, is_doubled=True, rows=larger)
+    return CellChange(graph, in_order, description, is_doubled=True, rows=larger)
 
 
-def _doubled_probes(model: Model, totals: _Totals) -> list[tuple[Change, Output, Answer]]:
+def _doubled_probes(
+    model: Model, totals: _Totals
+) -> list[tuple[CellChange, Output, OutputOrError]]:
     """A few crystals, each doubled along another vector, with the answers before and after."""
     found = enumerate(islice(probes(model), 3))
     changes = [c for axis, (graph, _) in found if (c := _doubling(model, graph, axis, totals))]
@@ -115,13 +117,13 @@ def _doubled_probes(model: Model, totals: _Totals) -> list[tuple[Change, Output,
     ]
 
 
-def _in_order(change: Change, answer: Answer) -> Answer:
+def _in_order(change: CellChange, answer: OutputOrError) -> OutputOrError:
     if change.rows is None:
         return answer
     return then(answer, partial(in_order_of, change.rows, change.after))
 
 
-def _scaling(doubled: Sequence[tuple[Change, Output, Answer]]) -> dict[str, Array]:
+def _scaling(doubled: Sequence[tuple[CellChange, Output, OutputOrError]]) -> dict[str, Array]:
     """For each graph output, true for what scales and false for what stays, by their vote."""
     votes: dict[str, Array] = {}
     for _, before, after in doubled:
@@ -161,7 +163,7 @@ def _repeats_its_answer(model: Model, totals: _Totals) -> bool:
 @once_for_each_model
 def _totals(model: Model) -> _Totals | None:
     """The first reading under which ordinary crystals repeat, or else one that needs none."""
-    copy = lively_copy(model)
+    copy = responsive_copy(model)
     read, has_constants = read_graph_values(copy), reads_constants(copy)
     if not read and not has_constants:
         return _Totals()
@@ -178,7 +180,7 @@ def _why_not_doubled(model: Model) -> list[str]:
         return []
     if (totals := _totals(model)) is None:
         return ["supercells: it reads a value of the whole structure, which may double with them"]
-    graphs = (graph for graph, _ in islice(probes(lively_copy(model)), 3))
+    graphs = (graph for graph, _ in islice(probes(responsive_copy(model)), 3))
     if not any(supercells.doubled(space_of(model), graph, 0) for graph in graphs):
         return ["supercells: it takes pairs or references, which cannot be repeated"]
     if totals.zeroed:
@@ -186,7 +188,7 @@ def _why_not_doubled(model: Model) -> list[str]:
     return []
 
 
-def _change_for(model: Model, graph: Graph) -> Change | None:
+def _change_for(model: Model, graph: Graph) -> CellChange | None:
     space, rng = space_of(model), rng_for(graph)
     repeats = space.lattice_of(graph).any(axis=1)
     if not repeats.any():
@@ -198,12 +200,12 @@ def _change_for(model: Model, graph: Graph) -> Change | None:
     node, cells = int(graph.node[RANK].argmin()), np.zeros(3, dtype=np.int64)
     cells[axis] = rng.choice([-3, -1, 1, 2])
     description = f"node {node} is moved by {cells.tolist()} cells"
-    return Change(graph, with_atom_moved(space, graph, node, cells), description)
+    return CellChange(graph, with_atom_moved(space, graph, node, cells), description)
 
 
 def _periodic(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     found = [_change_for(model, graph) for graph in graphs]
-    changes = [change or Change(g, g, "") for change, g in zip(found, graphs, strict=True)]
+    changes = [change or CellChange(g, g, "") for change, g in zip(found, graphs, strict=True)]
     before = model([change.before for change in changes])
     after = attempt(lambda: model([change.after for change in changes]), len(graphs))
     findings: list[Finding] = []
@@ -227,7 +229,7 @@ def takes_cell(model: Model) -> bool:
 
 def _reads_cell(model: Model) -> bool:
     """A model of molecules may be handed a cell that it never looks at."""
-    copy, space = lively_copy(model), space_of(model)
+    copy, space = responsive_copy(model), space_of(model)
 
     def in_larger_cell(graph: Graph) -> Graph:
         return space.placed(graph, space.positions_of(graph), 1.1 * space.cell_of(graph))

@@ -20,7 +20,7 @@ from gnncheck.generators.spec.spatial_kinds import Point, Spatial
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.value_kinds import Drawn
 from gnncheck.properties.engine.cases import cannot_batch, fits_one_call
-from gnncheck.properties.engine.findings import Answer, attempt, is_sound
+from gnncheck.properties.engine.findings import OutputOrError, attempt, is_sound
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import Output, without
 from gnncheck.properties.engine.tolerance import Tolerance
@@ -113,10 +113,10 @@ def _may_share_calls(model: Model) -> bool:
     )
 
 
-def answers_to(model: Model, graphs: Sequence[Graph]) -> list[Answer]:
+def answers_to(model: Model, graphs: Sequence[Graph]) -> list[OutputOrError]:
     """What each graph gets alone, from as few calls as the model allows."""
     per_call = max(_NODES_OF_A_CALL // max((graph.num_nodes for graph in graphs), default=1), 1)
-    answers: list[Answer] = []
+    answers: list[OutputOrError] = []
     for start in range(0, len(graphs), per_call):
         group = graphs[start : start + per_call]
         if len(group) > 1 and _may_share_calls(model) and fits_one_call(model.spec, group):
@@ -138,13 +138,13 @@ def outputs_for(model: Model, graphs: Sequence[Graph]) -> list[Output]:
     return outputs
 
 
-def lively(model: AnyModel) -> AnyModel:
+def responsive(model: AnyModel) -> AnyModel:
     """A copy with noise on its weights, since fresh ones may leave an output at zero."""
     return cast(AnyModel, model.copy(replace(model.setup, precise=True, perturbation_seed=1)))
 
 
 #: For the laws, which ask several questions of one such copy.
-lively_copy = once_for_each_copy(lively)
+responsive_copy = once_for_each_copy(responsive)
 
 
 def scaled(values: Any, factor: float) -> Array:
@@ -219,7 +219,7 @@ def differ(first: Output, second: Output) -> bool:
     return any(not np.array_equal(part.values, second[path].values) for path, part in first.items())
 
 
-def agree(model: Model, expected: Output, actual: Answer) -> bool:
+def agree(model: Model, expected: Output, actual: OutputOrError) -> bool:
     """Whether two answers are plainly the same. For telling a convention, and not for judging."""
     tolerance = Tolerance(100 * Tolerance.of_floats(model.epsilon).rounding)
     if not expected or not is_sound(actual):

@@ -16,7 +16,7 @@ from gnncheck.generators.spec.spatial_kinds import Point
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.properties.engine.findings import VACUOUS, Finding
 from gnncheck.properties.engine.model import Model
-from gnncheck.properties.engine.reduce import Graphs
+from gnncheck.properties.engine.shrinking import Graphs
 from gnncheck.properties.engine.tolerance import Tolerance
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.reference.graphs.palette import number_rows

@@ -16,7 +16,7 @@ from gnncheck.properties.engine.findings import VACUOUS, Finding, Observation
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
 from gnncheck.properties.engine.outputs import rows
-from gnncheck.properties.engine.reduce import Graphs
+from gnncheck.properties.engine.shrinking import Graphs
 from gnncheck.properties.engine.tolerance import FLOAT64_EPSILON, Tolerance, Verdict
 from gnncheck.properties.laws.power import pairs
 from gnncheck.properties.laws.power.draws import (

@@ -17,7 +17,7 @@ from gnncheck.properties.engine.findings import VACUOUS, Comparison, Finding
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import Part
-from gnncheck.properties.engine.reduce import Graphs
+from gnncheck.properties.engine.shrinking import Graphs
 from gnncheck.properties.laws.power import pairs
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.isomorphism.refinement import color_refinement

@@ -41,11 +41,11 @@ def layer_with(answers):
     ],
 )
 def test_one_answer_breaks_its_law(law, mode, answer):
-    def ruling(answers):
+    def judged(answers):
         return judge_cases(law, CASES[:1], layer_with(answers), shaped_like=lambda *_: GOOD)
 
-    assert ruling({}) is None
-    assert ruling({mode: answer}) is not None
+    assert judged({}) is None
+    assert judged({mode: answer}) is not None
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ Input = TypeVar("Input", bound=Hashable)
 Steps = Callable[[Input], Iterator[Input]]
 
 
-def reduce(
+def shrink(
     start: Input,
     still_fails: Callable[[Input], bool],
     kinds_of_step: Sequence[Steps[Input]],
