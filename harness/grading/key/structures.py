@@ -8,7 +8,7 @@ import numpy as np
 
 from gnncheck.generators.domain import Domain
 from gnncheck.generators.families import atlas, random_graph, tree
-from gnncheck.properties.engine.reduce import Graphs
+from gnncheck.properties.engine.shrinking import Graphs
 from gnncheck.reference.graphs.basic import complete, cycles, paths, star
 from gnncheck.reference.graphs.graph import Array, Graph
 
