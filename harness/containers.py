@@ -1,8 +1,12 @@
-"""Finds the tensors inside whatever a model takes or returns."""
+"""Finds the tensors inside whatever a model takes, returns or holds.
+
+They may sit in lists, dicts, dataclasses, PyG's or another library's graphs, or plain objects. Each
+is given with its *path*, the code that reaches it, such as ``output[0].x``. One *step* of a path,
+such as ``[0]`` or ``.x``, leads from a container to one of its items.
+"""
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from itertools import chain
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -13,15 +17,18 @@ from gnncheck.frameworks.registry import FEATURE_ROLES, backend_of_array, backen
 from gnncheck.generators.spec.nesting import require_shallow
 from gnncheck.unimported import SCIPY_ARRAYS, BaseData, HeteroData
 
+#: NumPy's letters for booleans, signed and unsigned integers, and floats.
+_NUMERIC_KINDS = ("b", "i", "u", "f")
+
 
 def children(value: Any) -> list[tuple[str, Any]] | None:
     """A container's items, each with the code that reaches it, or None for anything else."""
     if isinstance(value, HeteroData):
-        return [
-            (f".{name}" if store._key is None else f"[{store._key!r}].{name}", item)
-            for store in value.stores
-            for name, item in store.items()
-        ]
+        items = []
+        for store in value.stores:  # One for each type, and one with no key for the whole graph.
+            prefix = "" if store._key is None else f"[{store._key!r}]"
+            items += [(f"{prefix}.{name}", item) for name, item in store.items()]
+        return items
     if isinstance(value, BaseData):
         return [(f".{name}", item) for name, item in value.items()]
     if (backend := backend_of_graphs(type(value))) is not None:  # Its features, and no structure.
@@ -49,18 +56,25 @@ def fields_of(value: Any) -> dict[str, Any] | None:
         return {name: getattr(value, name) for name in names if hasattr(value, name)} | fields
     if isinstance(value, SimpleNamespace):
         return fields
-    tables = [item.values() for item in fields.values() if isinstance(item, dict)]
-    held = chain(fields.values(), *tables)
-    return fields if any(isinstance(item, torch.Tensor) for item in held) else None
+    return fields if any(map(_is_tensor_or_dict_with_one, fields.values())) else None
+
+
+def _is_tensor_or_dict_with_one(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(isinstance(item, torch.Tensor) for item in value.values())
+    return isinstance(value, torch.Tensor)
 
 
 def attributes(value: Any) -> list[tuple[str, Any]]:
     """As :func:`children`, but it also looks into modules and other objects."""
     items = children(value)
-    if items is not None or isinstance(value, ModuleType):
-        return items or []
+    if items is not None:
+        return items
+    if isinstance(value, ModuleType):
+        return []
     fields = dict(getattr(value, "__dict__", {}))
     if isinstance(value, torch.nn.Module):
+        # torch keeps these in dicts of their own, though they are reached as attributes.
         for table in ("_parameters", "_buffers", "_modules"):
             fields.update(fields.pop(table))
     return [(f".{name}", item) for name, item in fields.items()]
@@ -82,12 +96,14 @@ def tensors(value: Any, root: str) -> Iterator[tuple[str, torch.Tensor]]:
     for path, leaf in leaves(value, root):
         if isinstance(leaf, torch.Tensor):
             yield path, leaf
-        elif isinstance(leaf, np.ndarray | np.floating) and leaf.dtype.kind in "biuf":
-            shareable = leaf.ndim and leaf.flags.c_contiguous
-            yield path, torch.from_numpy(leaf if shareable else np.array(leaf, order="C"))
+        elif isinstance(leaf, np.ndarray | np.floating):
+            if leaf.dtype.kind in _NUMERIC_KINDS:
+                # Sharing the memory, where torch can, lets a caller see writes into the array.
+                can_share = leaf.ndim > 0 and leaf.flags.c_contiguous
+                yield path, torch.from_numpy(leaf if can_share else np.array(leaf, order="C"))
         elif isinstance(leaf, float):
             yield path, torch.tensor(leaf, dtype=torch.float64)
-        elif not isinstance(leaf, np.ndarray) and (backend := backend_of_array(leaf)) is not None:
+        elif (backend := backend_of_array(leaf)) is not None:
             yield path, torch.tensor(backend.to_numpy(leaf))
 
 
@@ -95,7 +111,7 @@ def held_tensors(module: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
     """Every tensor that a module holds, registered or not, with the code that reaches it."""
     waiting: list[tuple[str, Any]] = [("", module)]
     seen = {id(module)}
-    for path, value in waiting:
+    for path, value in waiting:  # The list grows during the loop, so the nearest come first.
         if isinstance(value, torch.Tensor):
             yield path.lstrip("."), value
         elif isinstance(value, torch.nn.Module) or children(value) is not None:

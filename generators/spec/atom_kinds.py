@@ -1,4 +1,9 @@
-"""The kinds of molecules and crystals: what a potential takes, and what it gives."""
+"""Kinds of array for molecules and crystals: what an interatomic potential takes and gives.
+
+A *kind* says what an array's values mean. The inputs here are positions, the cell by which a
+crystal repeats, and what follows from those on each edge. They depend on one another, so ``Space``
+normally draws them together. The outputs are energy, forces and stress.
+"""
 
 import dataclasses
 from dataclasses import KW_ONLY, dataclass
@@ -22,7 +27,7 @@ from gnncheck.reference.graphs.graph import Array
 
 @dataclass(frozen=True)
 class _Molecules(Reals):
-    """For a law that draws the positions again, alone."""
+    """A source of positions that are spaced like a molecule's, for drawing them again alone."""
 
     spacing: float = 1.0
 
@@ -32,7 +37,7 @@ class _Molecules(Reals):
 
 @dataclass(frozen=True)
 class _Cells(Reals):
-    """For a law that draws the cell again, alone."""
+    """A source of cells, for drawing a graph's cell again alone."""
 
     kind: "Cell" = dataclasses.field(kw_only=True)
 
@@ -42,7 +47,7 @@ class _Cells(Reals):
 
 @dataclass(frozen=True)
 class _Flags(Integers):
-    """Each is a toss, even in a single row."""
+    """A source of fair coin tosses. Its base class would make a graph's single row all ones."""
 
     def draw(self, count: int, rng: np.random.Generator, style: Style) -> Array:
         return rng.integers(2, size=(count, *self.shape))
@@ -74,15 +79,17 @@ class AtomPositions(Point):
 
     def __post_init__(self) -> None:
         sizes = [self.spacing, self.most, self.reach, self.cutoff, self.room]
-        if self.dimensions != 3 or not all(size is None or 0 < size < np.inf for size in sizes):
+        are_positive = all(size is None or 0 < size < np.inf for size in sizes)
+        if self.dimensions != 3 or not are_positive:
             raise InputError("atoms have 3 dimensions, and a positive spacing, reach and cutoff")
 
     @property
     def volume(self) -> float:
-        """For each atom of a large structure."""
+        """The volume that each atom of a large structure gets."""
         return self.room or ORGANIC_ROOM * self.spacing**3
 
     def source(self, shape: tuple[int, ...]) -> Source:
+        # The spread only sets how large a coordinate may be before a report calls it unusual.
         return _Molecules(shape, distinct=True, spread=100 * self.spacing, spacing=self.spacing)
 
     @property
@@ -120,9 +127,9 @@ class Cell(Spatial):
     def source_like(self, shape: tuple[int, ...], shown: Array | None) -> Source:
         return _Cells(shape, spread=100 * self.high, kind=self)
 
-    def drawn(self, volume: float, shape: Arrangement, rng: np.random.Generator) -> Array:
-        """One of at least this volume, as the model takes it."""
-        cell = random_cell(self.low, self.high, volume, shape, rng)
+    def drawn(self, volume: float, arrangement: Arrangement, rng: np.random.Generator) -> Array:
+        """A random cell of at least this volume, as the model takes it."""
+        cell = random_cell(self.low, self.high, volume, arrangement, rng)
         if self.triangular:
             cell = triangular(cell)
         return cell.T if self.by_columns else cell
@@ -157,6 +164,7 @@ class OfEdges(Drawn):
         raise NotImplementedError
 
     def source_like(self, shape: tuple[int, ...], shown: Array | None) -> Source:
+        # These are computed, so the spread only says that no size of theirs is unusual.
         return Reals(shape, spread=np.finfo(np.float32).max.item())
 
 

@@ -1,4 +1,8 @@
-"""The graphs of one call, seen as one disjoint union."""
+"""The graphs of one call to a model, seen as one large graph with their rows end to end.
+
+A *set* is anything that has rows: the nodes, the edges, or a further one such as faces. In a typed
+(heterogeneous) graph, the rows of one node type or relation can be picked from their set.
+"""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -46,15 +50,18 @@ class GraphBatch:
     """Several graphs end to end. ``types`` has the number of each node type and relation."""
 
     def __init__(self, graphs: Sequence[Graph], types: dict[Any, int]) -> None:
-        self.graphs, self.types = graphs, types
+        self.graphs = graphs
+        self.types = types
 
     def sizes(self, rows: Rows) -> list[int]:
         """How many of these rows each graph has."""
         if rows.type is None:
             return [graph.size(rows.name) for graph in self.graphs]
-        return np.bincount(self.owner(rows), minlength=len(self.graphs)).tolist()  # type: ignore[no-any-return]
+        sizes: list[int] = np.bincount(self.owner(rows), minlength=len(self.graphs)).tolist()
+        return sizes
 
     def count(self, rows: Rows) -> int:
+        """How many of these rows there are in all."""
         return sum(self.sizes(rows))
 
     def starts(self, rows: Rows) -> list[int]:
@@ -75,11 +82,13 @@ class GraphBatch:
         """Picks the rows of one type from those of the whole set."""
         if rows.type is None:
             return slice(None)
+        # The seeds of a sampled subgraph pass for a type, unless a real one has their name.
         if rows.type == SEED_TYPE and SEED_TYPE not in self.types:
             return np.asarray(self.array(NODES, IS_SEED) == 1)
         return np.asarray(self.array(Rows(rows.name), TYPE) == self.types[rows.type])
 
     def array(self, rows: Rows, name: str) -> Array:
+        """These rows of the array that each graph has under this name, end to end."""
         return join_array(self.graphs, rows.name, name)[self.selection(rows)]
 
     def ends(self, rows: Rows = EDGES) -> Array:
@@ -87,12 +96,18 @@ class GraphBatch:
         lists: list[Any] = [g.edge_index if rows.name == "edge" else g.queries for g in self.graphs]
         ends: Array = lists[0]
         if len(lists) > 1:
-            offsets = np.repeat(self.starts(NODES)[:-1], [each.shape[1] for each in lists])
-            ends = np.concatenate(lists, axis=1) + offsets
+            first_nodes = self.starts(NODES)[:-1]
+            counts = [each.shape[1] for each in lists]
+            ends = np.concatenate(lists, axis=1) + np.repeat(first_nodes, counts)
         if not self.types:
             return ends
+        return np.asarray(self._numbers_within_types()[ends[:, self.selection(rows)]])
+
+    def _numbers_within_types(self) -> Array:
+        """Each node's number among the nodes of its own type."""
         node_types = self.array(NODES, TYPE)
-        number = np.empty(len(node_types), dtype=np.int64)
-        for each in np.unique(node_types):
-            number[node_types == each] = np.arange((node_types == each).sum())
-        return number[ends[:, self.selection(rows)]]
+        numbers = np.empty(len(node_types), dtype=np.int64)
+        for node_type in np.unique(node_types):
+            has_type = node_types == node_type
+            numbers[has_type] = np.arange(has_type.sum())
+        return numbers

@@ -1,4 +1,9 @@
-"""A field: what one array of a call is. Its rows, its kind and its layout are independent."""
+"""A field describes one array that a model takes or gives, in three independent ways.
+
+Its *rows* say what there is one row for, such as nodes. Its *kind* says what the values mean, such
+as real numbers or the ends of edges. Its *layout* says how the graphs of a batch share the array,
+such as end to end or padded. From these, a field builds its array for any graphs.
+"""
 
 from __future__ import annotations
 
@@ -30,6 +35,8 @@ from gnncheck.reference.graphs.graph import Array
 
 #: The most numbers that one row may hold.
 MAX_WIDTH = 100_000
+#: How a description of a field starts. Any other layout goes by its own name.
+_LAYOUT_WORDS = {Joined: "", Single: "", Listed: "list of ", ByTarget: "each node's "}
 
 
 class Kind(Notated):
@@ -51,7 +58,7 @@ class Kind(Notated):
         return NODES, NODES
 
     def features(self, field: Field, examples: GraphBatch) -> Sequence[Feature | Reference]:
-        """The arrays that a graph must carry for it. None, if it follows from the structure."""
+        """The arrays that a graph must carry for it. Empty, if it follows from the structure."""
         return []
 
     def values(self, field: Field, batch: GraphBatch) -> Array | Entries:
@@ -77,8 +84,10 @@ def as_kind(value: Any) -> Kind | None:
     """A kind as it is, or the one for an object such as e3nn's ``Irreps``."""
     if isinstance(value, Kind):
         return value
-    kinds = (each for each in Notated.classes.values() if issubclass(each, Kind))
-    return next(filter(None, (each.standing_for(value) for each in kinds)), None)
+    for candidate in Notated.classes.values():
+        if issubclass(candidate, Kind) and (kind := candidate.standing_for(value)):
+            return kind
+    return None
 
 
 @dataclass(frozen=True, repr=False)
@@ -146,24 +155,28 @@ class Field(Notated):
 
     @cached_property
     def row_shape(self) -> tuple[int, ...]:
+        """The shape of one row: the field's own, or else its kind's."""
         return self.kind.shape if self.shape is None else self.shape
 
     @cached_property
     def sides(self) -> Sides:
-        """The sets that its axes count."""
+        """The sets that its leading axes count: two for a matrix, and otherwise one or none."""
         if self.rows == Level.PAIR:
             return self.kind.sides
         if self.rows in (Level.BATCH, Level.UNKNOWN, Level.POOLED):
             return ()
-        # The type of a query names its two ends, and picks no rows.
-        return (Rows(self.rows, None if self.rows == Level.QUERY else self.type),)
+        if self.rows == Level.QUERY:  # The type of a query names its two ends, and picks no rows.
+            return (Rows(self.rows),)
+        return (Rows(self.rows, self.type),)
 
     @property
     def is_flat(self) -> bool:
+        """Whether the rows are merged with the next axis, as in ``[3 * n]`` for ``[n, 3]``."""
         return isinstance(self.layout, Joined) and self.layout.flat
 
     @property
     def is_blocked(self) -> bool:
+        """Whether it is flat with all first entries first: x, x, y, y in place of x, y, x, y."""
         return isinstance(self.layout, Joined) and self.layout.flat and self.layout.blocks
 
     @property
@@ -173,6 +186,7 @@ class Field(Notated):
 
     @property
     def could_be_spatial(self) -> bool:
+        """Whether a row has the shape of a point in the plane or in space."""
         return self.row_shape in ((2,), (3,), (1, 2), (1, 3))
 
     @property
@@ -183,24 +197,28 @@ class Field(Notated):
         return self.rows != Level.PAIR and prod(self.row_shape) > 3
 
     def describe(self) -> str:
-        forms = {Joined: "", Single: "", Listed: "list of ", ByTarget: "each node's "}
-        form = forms.get(type(self.layout), f"{type(self.layout).__name__.lower()} ")
+        """A few words for the report's "called with" line."""
+        layout = type(self.layout)
         if isinstance(self.layout, Padded) and self.rows == Level.PAIR:
-            form = "stacked "
-        return form + self.kind.describe(self)
+            prefix = "stacked "
+        else:
+            prefix = _LAYOUT_WORDS.get(layout, f"{layout.__name__.lower()} ")
+        return prefix + self.kind.describe(self)
 
     def encode(self, batch: GraphBatch) -> Array | SparseArray | list[Array]:
         """The array that the model takes for these graphs."""
-        arranged = self.layout.arrange(self.kind.values(self, batch), batch, self.sides)
+        values = self.kind.values(self, batch)
+        arranged = self.layout.arrange(values, batch, self.sides)
         if isinstance(arranged, list):
             return arranged
         if isinstance(arranged, SparseArray):
-            if self.axes == (1, 0):
+            is_transposed = self.axes == (1, 0)
+            if is_transposed:
                 return SparseArray(arranged.index[::-1], arranged.values, arranged.shape[::-1])
             return arranged
+        if self.is_blocked:
+            arranged = arranged.swapaxes(0, 1)  # [n, k, ...] to [k, n, ...]
         if self.is_flat:
-            if self.is_blocked:
-                arranged = arranged.swapaxes(0, 1)
             arranged = arranged.reshape(prod(arranged.shape[:2]), *arranged.shape[2:])
         if self.axes is not None:
             arranged = np.moveaxis(arranged, range(len(self.axes)), self.axes)
@@ -211,16 +229,22 @@ class Field(Notated):
         if self.axes is not None:
             values = np.moveaxis(values, self.axes, range(len(self.axes)))
         if self.is_blocked:
-            return values.reshape(self.row_shape[0], -1, *self.row_shape[1:]).swapaxes(0, 1)
-        return values.reshape(-1, *self.row_shape) if self.is_flat else values
+            blocks = values.reshape(self.row_shape[0], -1, *self.row_shape[1:])  # [k, n, ...]
+            return blocks.swapaxes(0, 1)
+        if self.is_flat:
+            return values.reshape(-1, *self.row_shape)
+        return values
 
     def full_shape(self, batch: GraphBatch) -> tuple[int, ...]:
         """The shape of the whole array for these graphs."""
-        leading, rest = self.layout.leading(batch, self.sides), list(self.row_shape)
+        leading = self.layout.leading(batch, self.sides)
+        row_shape = self.row_shape
         if self.is_flat:
-            leading = (leading[0] * rest.pop(0),)
+            leading = (leading[0] * row_shape[0],)
+            row_shape = row_shape[1:]
         if self.axes is None:
-            return *leading, *rest
+            return *leading, *row_shape
+        shape = list(row_shape)
         for axis, size in sorted(zip(self.axes, leading, strict=True)):
-            rest.insert(axis, size)
-        return tuple(rest)
+            shape.insert(axis, size)
+        return tuple(shape)

@@ -1,6 +1,8 @@
-"""Layouts: how the rows of several graphs share one argument, or one output.
+"""Layouts: how the graphs of a batch share one array, such as end to end or padded.
 
-A layout puts the axes that count rows first. The field then moves them where the model has them.
+A layout works both ways. ``arrange`` builds a model's argument from the rows of all the graphs, and
+``split`` cuts a model's output into the rows of each. In both, the axes that count graphs and rows
+come first. A model that has them elsewhere says so in its field's ``axes``.
 """
 
 from dataclasses import dataclass
@@ -18,6 +20,8 @@ Sides = tuple[Rows, ...]
 
 
 class SparseArray(NamedTuple):
+    """A sparse matrix: ``index`` is ``[2, K]``, and ``values`` is ``[K]``."""
+
     index: Array  # type: ignore[assignment]
     values: Array
     shape: tuple[int, ...]
@@ -43,8 +47,10 @@ class Layout(Notated):
         """From what the model gave to the rows of each graph."""
         if len(batch.graphs) == 1:
             return [values]
-        spans = [[slice(*span) for span in pairwise(batch.starts(side))] for side in sides]
-        return [values[block] for block in zip(*spans, strict=True)]
+        slices = []  # For each axis, a slice for each graph.
+        for side in sides:
+            slices.append([slice(start, end) for start, end in pairwise(batch.starts(side))])
+        return [values[block] for block in zip(*slices, strict=True)]
 
 
 @dataclass(frozen=True, repr=False)
@@ -91,23 +97,39 @@ class Padded(Layout):
         return len(batch.graphs), *(max(batch.sizes(side)) for side in sides)
 
     def arrange(self, values: Array | Entries, batch: GraphBatch, sides: Sides) -> Array:
-        leading = self.leading(batch, sides)
-        if not isinstance(values, Entries):
-            padded = np.full((*leading, *values.shape[1:]), self.fill, values.dtype)
-            padded[batch.owner(sides[0]), batch.within_graph(sides[0])] = values
-            return padded
-        padded = np.full((*leading, *values.values.shape[1:]), self.fill, values.values.dtype)
+        if isinstance(values, Entries):
+            return self._matrices(values, batch, sides)
+        shape = (*self.leading(batch, sides), *values.shape[1:])  # [graphs, most rows, ...]
+        padded = np.full(shape, self.fill, values.dtype)
+        padded[batch.owner(sides[0]), batch.within_graph(sides[0])] = values
+        return padded
+
+    def _matrices(self, entries: Entries, batch: GraphBatch, sides: Sides) -> Array:
+        """``[graphs, most rows, most columns, ...]``."""
+        shape = (*self.leading(batch, sides), *entries.values.shape[1:])
+        padded = np.full(shape, self.fill, entries.values.dtype)
         if self.diagonal is not None:
-            padded[:, np.arange(leading[1]), np.arange(leading[1])] = self.diagonal
-        for block in self.split(padded, batch, sides):
-            block[...] = values.absent
-        row, column = (batch.within_graph(s)[i] for s, i in zip(sides, values.index, strict=True))
-        padded[batch.owner(sides[0])[values.index[0]], row, column] = values.values
+            places = np.arange(shape[1])
+            padded[:, places, places] = self.diagonal
+        for real_part in self.split(padded, batch, sides):  # These are views into `padded`.
+            real_part[...] = entries.absent
+
+        row_set, column_set = sides
+        rows, columns = entries.index  # These count across the whole batch.
+        owners = batch.owner(row_set)[rows]
+        local_rows = batch.within_graph(row_set)[rows]
+        local_columns = batch.within_graph(column_set)[columns]
+        padded[owners, local_rows, local_columns] = entries.values
         return padded
 
     def split(self, values: Array, batch: GraphBatch, sides: Sides) -> list[Array]:
-        sizes = zip(*map(batch.sizes, sides), strict=True)
-        return [one[tuple(map(slice, size))] for one, size in zip(values, sizes, strict=True)]
+        sizes_by_axis = [batch.sizes(side) for side in sides]
+        sizes_by_graph = zip(*sizes_by_axis, strict=True)
+        parts = []
+        for padded, sizes in zip(values, sizes_by_graph, strict=True):
+            real_part = tuple(slice(size) for size in sizes)
+            parts.append(padded[real_part])
+        return parts
 
 
 @dataclass(frozen=True, repr=False)
@@ -144,7 +166,8 @@ class ByTarget(Layout):
     def arrange(self, values: Any, batch: GraphBatch, sides: Sides) -> list[Array]:
         targets = batch.ends()[1]
         degrees = np.bincount(targets, minlength=batch.count(NODES))
-        return np.split(values[np.argsort(targets, kind="stable")], np.cumsum(degrees)[:-1])
+        by_target = values[np.argsort(targets, kind="stable")]
+        return np.split(by_target, np.cumsum(degrees)[:-1])
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,4 +1,8 @@
-"""The kinds of matrix: adjacency in its many forms, values on edges, and incidence."""
+"""Kinds of input that are matrices: adjacency in its many forms, values on edges, and incidence.
+
+A *kind* says what an array's values mean, and computes them for the graphs of a call. These give
+only a matrix's entries. Whether it is then dense, padded or sparse is up to the array's layout.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -35,18 +39,25 @@ class Adjacency(Kind):
     shows_edges = True
 
     def entries(self, edges: Array, num_nodes: int) -> tuple[Array, Array]:
-        """The values on the edges, and those on the diagonal."""
+        """The values on the edges, ``[E]``, and those on the diagonal, ``[n]``."""
         source, target = edges
-        on_edges, diagonal = np.ones(len(source)), np.full(num_nodes, float(self.loops))
+        loops = np.full(num_nodes, float(self.loops))
         if not (self.scaling or self.laplacian):
+            return np.ones(len(source)), loops
+
+        out_degrees = np.bincount(source, minlength=num_nodes) + loops
+        in_degrees = np.bincount(target, minlength=num_nodes) + loops
+        row_power, column_power = SCALINGS[self.scaling]
+        # An isolated node counts as of degree 1, so that nothing is divided by zero.
+        row_factors = np.maximum(out_degrees, 1) ** -row_power
+        column_factors = np.maximum(in_degrees, 1) ** -column_power
+        on_edges = row_factors[source] * column_factors[target]
+        diagonal = loops * row_factors * column_factors
+        if not self.laplacian:
             return on_edges, diagonal
-        out, into = (np.bincount(ends, minlength=num_nodes) + diagonal for ends in edges)
-        left, right = SCALINGS[self.scaling]
-        rows, columns = np.maximum(out, 1) ** -left, np.maximum(into, 1) ** -right
-        on_edges, diagonal = rows[source] * columns[target], diagonal * rows * columns
-        if self.laplacian:
-            return -on_edges, (1 if self.scaling else out) - diagonal
-        return on_edges, diagonal
+        if self.scaling:
+            return -on_edges, 1 - diagonal  # I - A
+        return -on_edges, out_degrees - diagonal  # D - A
 
     def values(self, field: Field, batch: GraphBatch) -> Array | Entries:
         edges, n = batch.ends(), batch.count(NODES)
@@ -54,7 +65,7 @@ class Adjacency(Kind):
         if field.rows == Level.EDGE:
             return on_edges.reshape(-1, *field.row_shape)
         index, values = _summed(_with_diagonal(edges, n), np.append(on_edges, diagonal), n)
-        if self.absent:
+        if self.absent:  # It is an attention mask.
             values = np.where(values != 0, self.present, self.absent)
         return Entries(index, values.reshape(-1, *field.row_shape), self.absent)
 
@@ -88,7 +99,8 @@ class OnEdges(Kind):
         features = []
         for rows, kind in (("node", self.diagonal), ("edge", self.edges)):
             if kind is not None:
-                source = kind.source_like(field.row_shape, shown_rows(examples, rows, field.name))
+                shown = shown_rows(examples, rows, field.name)
+                source = kind.source_like(field.row_shape, shown)
                 features.append(Feature(rows, field.name, source, field.mirrored))
         return features
 
@@ -144,10 +156,14 @@ class Incidence(Kind):
 
 
 def _with_diagonal(edges: Array, n: int) -> Array:
-    return np.concatenate([edges, np.arange(n)[None].repeat(2, axis=0)], axis=1)
+    """``[2, E + n]``: the edges, and then a loop at each node."""
+    nodes = np.arange(n)
+    return np.concatenate([edges, np.stack([nodes, nodes])], axis=1)
 
 
 def _summed(index: Array, values: Array, n: int) -> tuple[Array, Array]:
     """One entry for each pair, so that parallel edges and loops add up."""
-    keys, place = np.unique(index[0] * n + index[1], return_inverse=True)
-    return np.stack([keys // n, keys % n]), np.bincount(place, values)
+    rows, columns = index
+    pairs, pair_of_entry = np.unique(rows * n + columns, return_inverse=True)
+    sums = np.bincount(pair_of_entry, weights=values)
+    return np.stack([pairs // n, pairs % n]), sums

@@ -1,10 +1,14 @@
-"""How fields nest in a model's arguments. Dicts, lists and tuples stand for themselves."""
+"""The containers in which a model's arrays may sit, such as a PyG ``Data`` or a named tuple.
+
+The description of one argument is a tree of *parts*. Its leaves are fields, which describe arrays,
+and constants. Its branches are the classes here, or plain dicts, lists and tuples. A part's *path*
+is the code that reaches it, such as ``data.x`` or ``inputs[0]``.
+"""
 
 import dataclasses
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Any
 
 from gnncheck.generators.notation import SAVED, Notated
@@ -52,9 +56,13 @@ class Record(Notated):
 
     def find_class(self) -> Any:
         """The class, or None if this process has not loaded it."""
-        module, _, name = self.of.partition(":")
-        found = reduce(lambda o, n: getattr(o, n, None), name.split("."), sys.modules.get(module))
-        return self.known_class or (found if isinstance(found, type) else None)
+        if self.known_class is not None:
+            return self.known_class
+        module, _, qualified_name = self.of.partition(":")
+        found: Any = sys.modules.get(module)
+        for name in qualified_name.split("."):
+            found = getattr(found, name, None)
+        return found if isinstance(found, type) else None
 
 
 @dataclass(frozen=True, repr=False)
@@ -107,7 +115,10 @@ def children(part: Any) -> list[tuple[str, Any]]:
 
 
 def data_step(key: Any) -> str:
-    return f"[{key[0]!r}].{key[1]}" if isinstance(key, tuple) else f".{key}"
+    """The code that reaches an item of a ``Data``, or with a type and a name of a typed one."""
+    if isinstance(key, tuple):
+        return f"[{key[0]!r}].{key[1]}"
+    return f".{key}"
 
 
 def walk(part: Any, path: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
@@ -134,7 +145,9 @@ def rebuilt(
         return replace(part, items=tuple(items))
     if isinstance(part, Mapping):
         return dict(zip(part, items, strict=True))
-    return type(part)(items) if isinstance(part, list | tuple) else change(path, part)
+    if isinstance(part, list | tuple):
+        return type(part)(items)
+    return change(path, part)
 
 
 def require_leaf(path: str, part: Any) -> None:
@@ -145,20 +158,3 @@ def require_leaf(path: str, part: Any) -> None:
 def require_shallow(path: str, depth: int) -> None:
     if depth > MAX_DEPTH:
         raise InputError(f"{path[:40]}... is nested more than {MAX_DEPTH} deep")
-
-
-def describe(part: Any) -> str:
-    """A few words for the report's "called with" line."""
-    if isinstance(part, Field):
-        return part.describe()
-    if isinstance(part, Attribute):
-        return f"data.{part.name}"
-    if isinstance(part, PygData):
-        names = ", ".join(step.lstrip(".") for step, _ in children(part))
-        return f"{'Batch' if part.batched else 'Data'} with {names}"
-    if isinstance(part, PerGraph):
-        return f"list of {describe(part.item)}"
-    if isinstance(part, Constant | Given):
-        return "as given"
-    described = (f"{step.strip('.[]<>')}: {describe(item)}" for step, item in children(part))
-    return "{" + ", ".join(described) + "}"

@@ -1,4 +1,10 @@
-"""What a graph must carry to be one model's input, and how such graphs are made."""
+"""Turns bare nodes and edges into a complete input for one model, and keeps that input valid.
+
+The schema lists the arrays that the model needs. A *feature* is an array of values, and a
+*reference* is an array of indices, such as the corners of each face. Besides nodes and edges, a
+graph may have further *sets* of rows, such as those faces, and *queries*: pairs of nodes that the
+model is asked about.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,16 +24,24 @@ from gnncheck.generators.spec.space import Space
 from gnncheck.reference.graphs.graph import Array, Graph
 
 _MAX_SAMPLES = 16
-#: A larger graph of the user's is sampled in pieces of the second size.
-_WHOLE_NODES, _PIECE_NODES = 200, 24
+#: A graph of the user's is tried whole up to this size, and in pieces beyond it.
+_WHOLE_NODES = 200
+_PIECE_NODES = 24
 
 
 @dataclass(frozen=True)
 class Schema:
-    """Turns a bare structure into an input for one model. A ``Spec`` makes it.
+    """What a graph must carry to be an input for one model. A ``Spec`` makes it.
 
     A typed graph is one directed graph whose nodes and edges carry a type number. Each type's
     arrays have a row for every node or edge, of which only the rows of that type are used.
+
+    Attributes:
+        relations: for each type of edge, the types of its source and of its target.
+        query_types: the types of the two nodes of a query, in a typed graph.
+        order: for a set whose rows must be sorted, the array to sort by.
+        examples: the user's own graphs.
+        space: keeps positions and what follows from them consistent, if nodes have positions.
     """
 
     arrays: tuple[Feature | Reference, ...] = ()
@@ -57,13 +71,15 @@ class Schema:
     @cached_property
     def sets(self) -> list[str]:
         """The further sets, such as faces."""
-        named = [each.rows for each in self.arrays] + [each.into for each in self.references]
+        named = [each.rows for each in self.arrays]
+        named += [each.into for each in self.references]
         return [rows for rows in dict.fromkeys(named) if rows not in OWN_SETS]
 
     @cached_property
     def samples(self) -> list[Graph]:
         """Some of the user's graphs as inputs, large ones in pieces."""
-        rng, chosen = np.random.default_rng(0), []
+        rng = np.random.default_rng(0)
+        chosen = []
         for place in self._sampled(rng):
             graph = self.examples[place]
             if graph.num_nodes <= _WHOLE_NODES:
@@ -84,28 +100,35 @@ class Schema:
         ]
 
     def _sampled(self, rng: np.random.Generator) -> list[int]:
-        return sorted(rng.permutation(len(self.examples))[:_MAX_SAMPLES].tolist())
+        """The places, among the examples, of those that become samples."""
+        places = rng.permutation(len(self.examples))[:_MAX_SAMPLES]
+        return sorted(places.tolist())
 
     @cached_property
     def structures(self) -> list[Graph]:
         """The samples without their features, if new structure must be cut from them.
 
-        Random triplets or parents would break rules that no example spells out. A root or a
-        choice of nodes has no such rules.
+        Random triplets or parents would break rules that no example spells out. A graph's root, or
+        a plain list of chosen nodes, has no such rules and can be drawn.
         """
         tables = [each for each in self.references if each.rows != "graph"]
-        choices = [r for r in tables if r.rows in self.sets and r.into == "node" and not r.shape]
-        if len({each.rows for each in choices}) == len(tables):
+        sets_of_chosen_nodes = {each.rows for each in tables if self._lists_nodes(each)}
+        # The counts differ if any table is no such list, or if two lists share a set, as pairs do.
+        can_be_drawn = len(sets_of_chosen_nodes) == len(tables)
+        if can_be_drawn:
             return []
         kept = {TYPE, *(each.name for each in tables)}
         usable = [graph for graph in self.samples if self._keeps_references(graph)]
         return [_with_only(graph, kept) for graph in usable]
 
+    def _lists_nodes(self, reference: Reference) -> bool:
+        """Whether it names a single node for each row of a further set."""
+        return reference.rows in self.sets and reference.into == "node" and not reference.shape
+
     def make_input(self, graph: Graph, rng: np.random.Generator, style: Style = ORDINARY) -> Graph:
         """An input with this structure, or of this size if structure cannot be drawn."""
         if self.space is not None:
-            least = max(self.domain.min_nodes, self.domain.min_degree + 1)
-            graph = self.space.resized(graph, least, style, rng)
+            graph = self.space.resized(graph, self.domain.fewest_nodes, style, rng)
         if self.structures:
             graph = recombined(self.structures, graph.num_nodes, rng, self._repaired_piece)
         elif self.num_node_types:
@@ -116,41 +139,45 @@ class Schema:
         """A graph from elsewhere as an input. Arrays that it lacks are drawn."""
         if self.num_node_types and TYPE not in given.node:
             return self.make_input(given, rng)
-        own = {
+        # Keep gnncheck's own arrays, whose names start with "_". Then copy those that are needed.
+        names = [
             name for rows in ("node", "edge", "graph", *given.sets) for name in given.arrays(rows)
-        }
-        graph = _with_only(given, {name for name in own if name.startswith("_")})
+        ]
+        graph = _with_only(given, {name for name in names if name.startswith("_")})
         if self.has_queries and given.queries is not None:
             graph = graph.with_queries(given.queries)
-        for each in self.arrays:
-            values = self.find(given, each)
+        for wanted in self.arrays:
+            values = self.find(given, wanted)
             if values is None:
                 continue
-            if isinstance(each, Reference):
-                graph = each.put(graph, values.reshape(graph.size(each.rows), prod(each.shape)))
-            else:
-                graph = each.put(
-                    graph, values.astype(float) if values.dtype.kind == "f" else values
-                )
+            if isinstance(wanted, Reference):
+                values = values.reshape(graph.size(wanted.rows), prod(wanted.shape))
+            elif values.dtype.kind == "f":
+                values = values.astype(float)
+            graph = wanted.put(graph, values)
         return self._completed(graph, rng, ORDINARY)
 
     def find(self, graph: Graph, wanted: Feature | Reference) -> Array | None:
         """The graph's array for a feature: the one of its name, or else the only one that fits."""
-        leading = {"graph": (), "pair": (graph.num_nodes,) * 2}.get(wanted.rows)
-        shape = *((graph.size(wanted.rows),) if leading is None else leading), *wanted.shape
+        shape = (*_leading_shape(graph, wanted.rows), *wanted.shape)
         arrays = graph.arrays(wanted.rows)
-        fitting = [name for name, values in arrays.items() if values.size == prod(shape)]
-        named = [name for name in fitting if wanted.name in (name, name.rpartition(".")[2])]
-        if not named and isinstance(wanted, Feature):
+        right_size = [name for name, values in arrays.items() if values.size == prod(shape)]
+        # An array that is called "data.x" also answers to "x".
+        matches = [name for name in right_size if wanted.name in (name, name.rpartition(".")[2])]
+        if not matches and isinstance(wanted, Feature):
             taken = {each.name for each in self.arrays} | set(graph.refs)
-            spare = [name for name in fitting if name not in taken and not name.startswith("_")]
-            named = [name for name in spare if wanted.source.admits(arrays[name].reshape(shape))]
-        return arrays[named[0]].reshape(shape) if len(named) == 1 else None
+            spare = [name for name in right_size if name not in taken and not name.startswith("_")]
+            matches = [name for name in spare if wanted.source.admits(arrays[name].reshape(shape))]
+        if len(matches) != 1:
+            return None
+        return arrays[matches[0]].reshape(shape)
 
     def _completed(self, graph: Graph, rng: np.random.Generator, style: Style) -> Graph:
+        """Draw whatever the graph still lacks. Sets come before the arrays that count them."""
         if self.space is not None:
             graph = self.space.complete(graph, style, rng)
-        if self.has_queries and (graph.queries is None or not graph.size("query")):
+        lacks_queries = graph.queries is None or not graph.size("query")
+        if self.has_queries and lacks_queries:
             graph = self._with_queries(graph, rng)
         for rows in self.sets:
             if rows not in graph.sets:
@@ -164,30 +191,46 @@ class Schema:
         return self.repair(graph)
 
     def _new_size(self, graph: Graph, rows: str, rng: np.random.Generator) -> int:
+        """A random number of rows for a further set."""
         own = [each for each in self.references if each.rows == rows]
-        if any(each.into in OWN_SETS and not graph.size(each.into) for each in own):
+        has_nothing_to_name = any(
+            each.into in OWN_SETS and not graph.size(each.into) for each in own
+        )
+        if has_nothing_to_name:
             return 0
-        crowded = len(own) > 1 and all(each.repeats for each in own)
-        return int(rng.integers(1, 1 + graph.num_nodes * (3 if crowded else 1)))
+        # Rows that pair things up, as the entries of an incidence matrix do, outnumber the nodes.
+        pairs_things_up = len(own) > 1 and all(each.repeats for each in own)
+        most = 3 * graph.num_nodes if pairs_things_up else graph.num_nodes
+        return int(rng.integers(1, most + 1))
 
     def _with_queries(self, graph: Graph, rng: np.random.Generator) -> Graph:
-        ends = [np.arange(graph.num_nodes)] * 2
+        """The graph with a few random pairs of nodes to ask about."""
+        sources = targets = np.arange(graph.num_nodes)
         if self.query_types is not None:
-            ends = [np.flatnonzero(graph.node[TYPE] == kind) for kind in self.query_types]
+            source_type, target_type = self.query_types
+            sources = np.flatnonzero(graph.node[TYPE] == source_type)
+            targets = np.flatnonzero(graph.node[TYPE] == target_type)
         count = graph.size("query") or int(rng.integers(2, 7))
-        asked = graph.with_queries([rng.choice(nodes, count) for nodes in ends])
+        asked = graph.with_queries([rng.choice(sources, count), rng.choice(targets, count)])
         return asked.with_set("query", count) if "query" in graph.sets else asked
 
     def _typed(self, graph: Graph, rng: np.random.Generator) -> Graph:
-        kinds = self.num_node_types
-        n = max(graph.num_nodes, kinds)
-        types = rng.permutation(np.append(np.arange(kinds), rng.integers(kinds, size=n - kinds)))
-        ends = types[graph.edge_index]
-        fits = np.array([(ends[0] == a) & (ends[1] == b) for a, b in self.relations], dtype=bool)
-        fits = fits.reshape(len(self.relations), graph.num_edges)
-        # Where several relations join the same two types, an edge takes one of them.
-        luck = fits * (1 + rng.random(fits.shape))
-        relation, kept = np.nonzero(fits & (luck == luck.max(axis=0, initial=0)))
+        """Give each node a random type, and keep the edges that some relation allows."""
+        num_types = self.num_node_types
+        n = max(graph.num_nodes, num_types)
+        each_type_once = np.arange(num_types)
+        further_types = rng.integers(num_types, size=n - num_types)
+        types = rng.permutation(np.append(each_type_once, further_types))  # [n]
+
+        source_types, target_types = types[graph.edge_index]
+        fits = np.zeros((len(self.relations), graph.num_edges), dtype=bool)
+        for number, (source_type, target_type) in enumerate(self.relations):
+            fits[number] = (source_types == source_type) & (target_types == target_type)
+
+        # Where several relations fit an edge, it takes the one with the highest random score.
+        scores = fits * (1 + rng.random(fits.shape))
+        is_best = scores == scores.max(axis=0, initial=0)
+        relation, kept = np.nonzero(fits & is_best)
         edges = graph.edge_index[:, kept]
         return Graph(n, edges, directed=True, node={TYPE: types}, edge={TYPE: relation})
 
@@ -199,31 +242,37 @@ class Schema:
             graph = references.repair(graph, self.references)
         # A set that is sorted by references comes after those that they name.
         for rows in sorted(self.order, key=lambda rows: self.order[rows] in graph.refs):
-            graph = graph.take(rows, np.argsort(self._sort_key(graph, rows), kind="stable"))
+            order = np.argsort(self._sort_key(graph, rows), kind="stable")
+            graph = graph.take(rows, order)
         return graph
 
     def _sort_key(self, graph: Graph, rows: str) -> Array:
         name = self.order[rows]
-        if name not in graph.arrays(rows):
-            return np.asarray(graph.edge_index[("source", "target").index(name)])
+        if name not in graph.arrays(rows):  # Then it is one end of the edges.
+            end = ("source", "target").index(name)
+            return np.asarray(graph.edge_index[end])
         values = graph.arrays(rows)[name]
-        key = values.reshape(len(values), prod(values.shape[1:]))[:, 0]
-        return -key if name == IS_SEED else key
+        first_column = values.reshape(len(values), prod(values.shape[1:]))[:, 0]
+        # A sampled subgraph lists its seed nodes first.
+        return -first_column if name == IS_SEED else first_column
 
     def _repaired_piece(self, graph: Graph) -> Graph | None:
-        graph = references.repair(graph, [each for each in self.references if each.rows != "graph"])
+        """A piece of an example with its references repaired, or None if that cannot be done."""
+        tables = [each for each in self.references if each.rows != "graph"]
+        graph = references.repair(graph, tables)
         return graph if graph.num_nodes and self._keeps_references(graph) else None
 
     def _keeps_references(self, graph: Graph) -> bool:
         # Few edges make no triplet, but a mesh with no face is no mesh.
         may_be_empty = {each.rows for each in self.references if each.into == "edge"}
-        if not all(graph.size(rows) or rows in may_be_empty for rows in self.sets):
-            return False
+        for rows in self.sets:
+            if not graph.size(rows) and rows not in may_be_empty:
+                return False
         carried = [each for each in self.references if each.name in graph.arrays(each.rows)]
         return all(each.admits(graph) for each in carried)
 
     def admits(self, graph: Graph) -> bool:
-        """Whether a furnished graph is in the domain, with every type, query and reference."""
+        """Whether an input is in the domain, and still has every type, query and reference."""
         if self.has_queries and not graph.size("query"):
             return False
         if self.num_node_types and len(np.unique(graph.node[TYPE])) < self.num_node_types:
@@ -242,12 +291,17 @@ class Schema:
             values = self.find(graph, each)
             if values is None:
                 return False
-            if isinstance(each, Feature) and each.rows != "pair" and not each.source.admits(values):
+            # The diagonal of an array of pairs has a range of its own, so those are not judged.
+            if isinstance(each, Reference) or each.rows == "pair":
+                continue
+            if not each.source.admits(values):
                 return False
         if self.space is not None and self.space.cell is not None:
             return True  # Periodic images make loops and repeats.
+        if any_edges or self.num_node_types:
+            return True
         known = self.domain.widened(self.samples)
-        return any_edges or bool(self.num_node_types) or known.widened([graph]) == known
+        return known.widened([graph]) == known
 
     def jitter(self, graph: Graph, seed: int, size: float) -> Graph:
         """Scale each column a little, alike in every graph, so that tied features stay tied."""
@@ -266,22 +320,37 @@ class Schema:
         if self.space is not None:
             yield from self.space.simplify(graph)
         for feature in self.free_features:
-            if feature.rows not in ("pair", "graph"):
-                values = feature.of(graph)
-                for simpler in feature.source.simplify(values):
-                    if np.array_equal(simpler, values):
-                        break
-                    yield feature.put(graph, simpler)
+            if feature.rows in ("pair", "graph"):
+                continue
+            values = feature.of(graph)
+            for simpler in feature.source.simplify(values):
+                if np.array_equal(simpler, values):
+                    break  # The simplest come first, so the rest would be a step back.
+                yield feature.put(graph, simpler)
 
     def unusual_scale(self, graph: Graph) -> float | None:
         """The largest feature, if any is far outside the ordinary range."""
-        sizes = [
-            (np.abs(f.of(graph)).max(initial=0), f) for f in self.features if f.source.continuous
-        ]
-        return max((float(size) for size, f in sizes if size > f.source.ordinary), default=None)
+        unusual = []
+        for feature in self.features:
+            if feature.source.continuous:
+                largest = np.abs(feature.of(graph)).max(initial=0)
+                if largest > feature.source.ordinary:
+                    unusual.append(float(largest))
+        return max(unusual, default=None)
+
+
+def _leading_shape(graph: Graph, rows: str) -> tuple[int, ...]:
+    """The axes that count rows, in one of the graph's arrays."""
+    if rows == "graph":
+        return ()
+    if rows == "pair":
+        return graph.num_nodes, graph.num_nodes
+    return (graph.size(rows),)
 
 
 def _with_only(graph: Graph, names: set[str]) -> Graph:
+    """The same nodes, edges and sets, with only the arrays of these names."""
+
     def kept(rows: str) -> dict[str, Array]:
         return {name: values for name, values in graph.arrays(rows).items() if name in names}
 

@@ -1,4 +1,10 @@
-"""Keeps the positions, the cell, the edges and all that follows from them consistent."""
+"""Keeps the geometric arrays of a graph consistent with one another.
+
+A model of atoms may take positions, a cell by which a crystal repeats, flags for the axes along
+which it does, the pairs of atoms within some distance as edges, and each edge's vector or length.
+None of these can be drawn or changed alone. ``Space`` draws them together, and after a change to
+the positions it computes the others again.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,7 +13,7 @@ import numpy as np
 
 from gnncheck.generators import placing
 from gnncheck.generators.choices import RANK
-from gnncheck.generators.features import Style
+from gnncheck.generators.features import Style, rounded
 from gnncheck.generators.neighbours import Neighbours, neighbours_within
 from gnncheck.generators.spec.atom_kinds import AtomPositions, Cell, OfEdges, Periodic, Shifts
 from gnncheck.generators.spec.field import Field
@@ -18,16 +24,24 @@ from gnncheck.reference.graphs.graph import Array, Graph
 
 #: The edge array with the whole cells that each edge crosses, from its source to its target.
 SHIFTS = "_shifts"
-#: Most drawn structures have no more atoms than this, and awkward ones no more than the second.
-_USUAL_ATOMS, _AWKWARD_ATOMS = 10, 5
+#: Most drawn structures have about so many atoms at most.
+_USUAL_ATOMS = 10
+#: The sizes of corner cases, such as atoms on a line. Pairs are twice as likely.
+_AWKWARD_SIZES = (2, 2, 3, 4, 5)
 #: More atoms than this are packed as in bulk matter. Fewer grow as a molecule does.
 MOST_LOOSE = 24
-#: Structures from the first size on stand for large ones, and from the second keep their size.
-_LARGE, _BULK = 61, 71
+#: A graph of at least so many nodes becomes the largest molecule.
+_LARGE = 61
+#: A graph of at least so many nodes keeps its size, and becomes bulk matter.
+_BULK = 71
 
 
 def _first(fields: Sequence[Field], kind: type, rows: str) -> Field | None:
-    return next((f for f in fields if isinstance(f.kind, kind) and f.rows == rows), None)
+    """The first field of this kind with these rows, if there is one."""
+    for field in fields:
+        if isinstance(field.kind, kind) and field.rows == rows:
+            return field
+    return None
 
 
 @dataclass(frozen=True)
@@ -35,8 +49,9 @@ class Space:
     """The fields of a spec that say where a graph's nodes are.
 
     Attributes:
-        atoms: how to place them, if they are atoms.
-        derived: the fields that follow from the others.
+        flags: the field that says along which of the cell's vectors a crystal repeats.
+        derived: the fields that follow from the others, such as the length of each edge.
+        atoms: how to place the nodes, if they are atoms and not just any points.
         radius: if the edges are exactly the pairs within some distance, that distance.
     """
 
@@ -49,14 +64,18 @@ class Space:
 
     @classmethod
     def of(cls, fields: Sequence[Field]) -> "Space | None":
+        """The space that these input fields describe, or None if they hold no positions."""
         points = _first(fields, AtomPositions, "node") or _first(fields, Point, "node")
         if points is None or not isinstance(points.kind, Point) or points.kind.axis != -1:
             return None
-        cell, flags = _first(fields, Cell, "graph"), _first(fields, Periodic, "graph")
+        cell = _first(fields, Cell, "graph")
+        flags = _first(fields, Periodic, "graph")
         derived = tuple(field for field in fields if isinstance(field.kind, OfEdges))
-        atoms = None if cell is None else AtomPositions()
+        atoms = None
         if isinstance(points.kind, AtomPositions):
             atoms = points.kind
+        elif cell is not None:  # Points in a cell are taken for atoms.
+            atoms = AtomPositions()
         radius = None
         if atoms is not None and cls.can_rebuild(fields):
             radius = atoms.cutoff or atoms.reach
@@ -81,7 +100,7 @@ class Space:
 
     @property
     def names(self) -> set[str]:
-        """The arrays that only this may draw or change."""
+        """The names of the arrays that must not be drawn or changed alone."""
         fields: list[Field | None] = list(self.derived)
         if self.atoms is not None:
             fields += [self.points, self.cell, self.flags]
@@ -103,11 +122,12 @@ class Space:
         return np.asarray(self.cell_of(graph) * repeats)
 
     def positions_of(self, graph: Graph) -> Array:
-        """In Cartesian coordinates."""
+        """``[n, 3]``, in Cartesian coordinates even if the model takes fractions of the cell."""
         values = graph.node[self.points.name].astype(float)
         return values @ self.cell_of(graph) if self._is_fractional else values
 
     def neighbours_of(self, graph: Graph) -> Neighbours:
+        """The edges with the cells that they cross. A user's graph has those only as an input."""
         shifts = graph.edge.get(SHIFTS)
         if shifts is not None:
             return Neighbours(graph.edge_index, shifts)
@@ -131,27 +151,31 @@ class Space:
         """With other positions, and perhaps another cell. The edges stay as they are."""
         if cell is not None and self.cell is not None:
             assert isinstance(self.cell.kind, Cell)
-            graph = graph.with_whole(
-                **{self.cell.name: cell.T if self.cell.kind.by_columns else cell}
-            )
+            as_taken = cell.T if self.cell.kind.by_columns else cell
+            graph = graph.with_whole(**{self.cell.name: as_taken})
         if self._is_fractional:
             positions = positions @ np.linalg.pinv(self.cell_of(graph))
         return self._with_derived(graph.with_node(**{self.points.name: positions}))
 
     def strained(self, graph: Graph, matrix: Array) -> Graph:
         """With the positions and the cell multiplied by a matrix. The edges stay as they are."""
-        if self.is_triangular and (cell := self.cell_of(graph) @ matrix).any():
-            turning_back = np.linalg.solve(cell, np.linalg.cholesky(cell @ cell.T))
-            matrix = matrix @ turning_back
+        if self.is_triangular:
+            skewed = self.cell_of(graph) @ matrix
+            if skewed.any():  # Add the rotation that makes the cell triangular again.
+                triangular = np.linalg.cholesky(skewed @ skewed.T)
+                matrix = matrix @ np.linalg.solve(skewed, triangular)
         positions = self.positions_of(graph) @ matrix
-        return self.placed(graph, positions, self.cell_of(graph) @ matrix if self.cell else None)
+        cell = self.cell_of(graph) @ matrix if self.cell else None
+        return self.placed(graph, positions, cell)
 
     def moved(self, graph: Graph, motion: Motion) -> Graph:
+        """The graph after a rigid motion of its positions and its cell."""
         positions = motion.turn(self.positions_of(graph)) + motion.shift
         cell = motion.turn(self.cell_of(graph)) if self.cell else None
         return self.placed(graph, positions, cell)
 
     def _with_derived(self, graph: Graph) -> Graph:
+        """Compute again the edges' vectors, lengths and shifts that the model takes."""
         if not self.derived:
             return graph
         neighbours, cell = self.neighbours_of(graph), self.cell_of(graph)
@@ -164,7 +188,7 @@ class Space:
         return graph.with_edge(**arrays)
 
     def repair(self, graph: Graph) -> Graph:
-        """After any change: a list of neighbours is that of the positions again."""
+        """After any change, make the edges and their arrays fit the positions again."""
         if self.radius is not None:
             found = neighbours_within(self.radius, self.positions_of(graph), self.lattice_of(graph))
             if not found.equals(self.neighbours_of(graph)):
@@ -177,7 +201,7 @@ class Space:
             return graph
         size = graph.num_nodes
         if style.pattern != "random":
-            size = min(size, int(rng.choice([2, 2, 3, 4, _AWKWARD_ATOMS])))
+            size = min(size, int(rng.choice(_AWKWARD_SIZES)))
         elif _LARGE <= size < _BULK:
             size = MOST_LOOSE
         elif _USUAL_ATOMS + 1 < size < _LARGE:
@@ -189,28 +213,37 @@ class Space:
         """Draw whichever of the flags, the cell and the positions the graph lacks."""
         if self.atoms is None:
             return graph
-        shape, flags = placing.Arrangement(), np.ones(3, dtype=bool)
-        if style.pattern != "random":
-            shape = placing.AWKWARD_ARRANGEMENTS[rng.integers(len(placing.AWKWARD_ARRANGEMENTS))]
+        n, spacing = graph.num_nodes, self.atoms.spacing
+        is_bulk = n > MOST_LOOSE
+        is_corner_case = style.pattern != "random"
+        arrangement = placing.Arrangement()
+        flags = np.ones(3, dtype=bool)
+        if is_corner_case:
+            awkward = placing.AWKWARD_ARRANGEMENTS
+            arrangement = awkward[rng.integers(len(awkward))]
             flags = rng.random(3) < 0.6
+
         if self.flags is not None and self.flags.name not in graph.whole:
             graph = graph.with_whole(**{self.flags.name: np.resize(flags, self.flags.row_shape)})
-        n, spacing = graph.num_nodes, self.atoms.spacing
         if self.cell is not None and self.cell.name not in graph.whole:
-            kind = self.cell.kind
-            assert isinstance(kind, Cell)
-            room = self.atoms.volume if n > MOST_LOOSE else placing.LEAST_ROOM * spacing**3
-            graph = graph.with_whole(**{self.cell.name: kind.drawn(n * room, shape, rng)})
+            assert isinstance(self.cell.kind, Cell)
+            room = self.atoms.volume if is_bulk else placing.LEAST_ROOM * spacing**3
+            cell = self.cell.kind.drawn(n * room, arrangement, rng)
+            graph = graph.with_whole(**{self.cell.name: cell})
         if self.points.name in graph.node:
             return self.repair(graph)
+
         lattice = self.lattice_of(graph)
-        if n > MOST_LOOSE:
-            cell = self.cell_of(graph)
-            positions = placing.packed_atoms(n, spacing, self.atoms.volume, cell, rng)
+        if is_bulk:
+            positions = placing.packed_atoms(
+                n, spacing, self.atoms.volume, self.cell_of(graph), rng
+            )
         else:
-            positions = placing.random_atoms(n, spacing, lattice, shape, rng)
-        if n == 2 and self.cell is None and style.pattern != "random":
+            positions = placing.random_atoms(n, spacing, lattice, arrangement, rng)
+        is_lone_pair = n == 2 and self.cell is None
+        if is_lone_pair and is_corner_case:
             positions = self._stretched(positions, rng)
+        # With no radius to find neighbours by, the graph's own edges stay and need shifts.
         if self.cell is not None and self.radius is None:
             graph = _to_nearest_images(graph, positions, lattice)
         return self.repair(self.placed(graph, positions))
@@ -226,17 +259,18 @@ class Space:
         """A change of scale that is only large enough to alter rounding."""
         if self.atoms is None:
             return self._with_derived(graph)
-        return self.strained(graph, np.eye(3) * (1 - size * abs(rng.standard_normal())))
+        factor = 1 - size * abs(rng.standard_normal())
+        return self.strained(graph, np.eye(3) * factor)
 
     def simplify(self, graph: Graph) -> Iterator[Graph]:
         """Rounder positions and cells, which move no atom by much."""
         if self.atoms is None:
             return
         positions, cell = self.positions_of(graph), self.cell_of(graph)
+        # Start one digit finer than the spacing: tenths, for atoms that are 1.2 apart.
         coarsest = 1 - int(np.floor(np.log10(self.spacing * 1.5)))
         for digits in range(coarsest, coarsest + 3):
-            # Adding zero turns -0.0 into 0.0.
-            rounder = self.placed(graph, positions.round(digits) + 0.0, cell.round(digits) + 0.0)
+            rounder = self.placed(graph, rounded(positions, digits), rounded(cell, digits))
             if rounder == graph:
                 return
             yield rounder
@@ -244,7 +278,7 @@ class Space:
 
 def with_neighbours(graph: Graph, neighbours: Neighbours, **arrays: Array) -> Graph:
     """The graph with these edges, which have these arrays and none of the old ones."""
-    if RANK in graph.edge:
+    if RANK in graph.edge:  # New edges need their own random order, for laws that shuffle them.
         arrays[RANK] = np.random.default_rng(0).permutation(len(neighbours.shifts))
     return graph.with_edge_list(neighbours.edges, {**arrays, SHIFTS: neighbours.shifts})
 
@@ -252,7 +286,11 @@ def with_neighbours(graph: Graph, neighbours: Neighbours, **arrays: Array) -> Gr
 def _to_nearest_images(graph: Graph, positions: Array, lattice: Array) -> Graph:
     """One edge for each pair that had any, to the nearest image of its target."""
     source, target = graph.edge_index
-    first = np.unique(source * graph.num_nodes + target, return_index=True)[1]
-    graph = graph.take("edge", np.sort(first[source[first] != target[first]]))
-    apart = positions[graph.edge_index[1]] - positions[graph.edge_index[0]]
-    return graph.with_edge(**{SHIFTS: -np.round(apart @ np.linalg.pinv(lattice)).astype(np.int64)})
+    _, first_of_each_pair = np.unique(source * graph.num_nodes + target, return_index=True)
+    is_loop = source[first_of_each_pair] == target[first_of_each_pair]
+    graph = graph.take("edge", np.sort(first_of_each_pair[~is_loop]))
+
+    source, target = graph.edge_index
+    apart = positions[target] - positions[source]  # [E, 3]
+    cells_apart = np.round(apart @ np.linalg.pinv(lattice)).astype(np.int64)
+    return graph.with_edge(**{SHIFTS: -cells_apart})

@@ -1,4 +1,9 @@
-"""The kinds that move when space does: points, vectors, tensors and irreps."""
+"""Kinds of array that change when space is turned, mirrored or shifted.
+
+A *kind* says what an array's values mean: here points, vectors, tensors, or e3nn's irreducible
+representations. Each says in ``moved`` what its values become under a motion. A check for
+equivariance moves a model's inputs so, and expects its outputs to move so too.
+"""
 
 import re
 from dataclasses import dataclass
@@ -20,7 +25,7 @@ _VOIGT = np.array([[0, 1, 2, 1, 0, 0], [0, 1, 2, 2, 2, 1]])
 
 
 class Motion(NamedTuple):
-    """p ↦ matrix · p + shift, with an orthogonal matrix."""
+    """A rigid motion of space: p ↦ matrix · p + shift, with an orthogonal matrix."""
 
     matrix: Array
     shift: Array
@@ -32,7 +37,8 @@ class Motion(NamedTuple):
 
     def turn(self, values: Array, axis: int = -1) -> Array:
         """Apply the matrix alone, along one axis."""
-        return np.asarray(values.swapaxes(axis, -1) @ self.matrix.T).swapaxes(axis, -1)
+        turned: Array = values.swapaxes(axis, -1) @ self.matrix.T
+        return turned.swapaxes(axis, -1)
 
     def describe(self) -> str:
         if self.shift.any():
@@ -49,7 +55,8 @@ class Spatial(Drawn):
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         """Whether rows of this shape can be of this kind."""
-        return shape[len(shape) - len(self.shape) :] == self.shape
+        last_axes = shape[len(shape) - len(self.shape) :]
+        return last_axes == self.shape
 
     def source(self, shape: tuple[int, ...]) -> Source:
         return Reals(shape)
@@ -64,6 +71,7 @@ class Spatial(Drawn):
 
 
 def _has_axis(shape: tuple[int, ...], axis: int, size: int) -> bool:
+    """Whether the shape has this axis, counted from the end, and with this size."""
     return -len(shape) <= axis < 0 and shape[axis] == size
 
 
@@ -119,7 +127,8 @@ class Point(Spatial):
         return self.source(shape)  # Blends of a few points would lie on a few lines.
 
     def moved(self, values: Array, motion: Motion) -> Array:
-        shift = motion.shift.reshape(-1, *(1,) * (-1 - self.axis))
+        later_axes = (1,) * (-1 - self.axis)  # So that the shift broadcasts along `axis`.
+        shift = motion.shift.reshape(-1, *later_axes)
         return np.asarray(motion.turn(values, self.axis) + shift)
 
     @property
@@ -149,7 +158,9 @@ class CartesianTensor(Spatial):
         if not self.voigt:
             return values
         full = np.empty((*values.shape[:-1], 3, 3))
-        full[..., _VOIGT[0], _VOIGT[1]] = full[..., _VOIGT[1], _VOIGT[0]] = values
+        rows, columns = _VOIGT
+        full[..., rows, columns] = values
+        full[..., columns, rows] = values
         return full
 
     def moved(self, values: Array, motion: Motion) -> Array:
@@ -157,7 +168,8 @@ class CartesianTensor(Spatial):
         for axis in range(-self.rank, 0):
             values = motion.turn(values, axis)
         if self.voigt:
-            values = values[..., _VOIGT[0], _VOIGT[1]]
+            rows, columns = _VOIGT
+            values = values[..., rows, columns]
         return values * motion.handedness if self.pseudo else values
 
     @property
@@ -196,7 +208,8 @@ class Irreps(Spatial):
             found = re.fullmatch(r"(?:(\d{1,6})x)?(\d{1,6})([eo])", text)
             if found is None:
                 raise InputError(f"{self.irreps!r} are no irreps: write them as in '8x0e+4x1o'")
-            blocks.append(Irrep(int(found[1] or 1), int(found[2]), found[3] == "o"))
+            copies, degree, parity = found.groups()
+            blocks.append(Irrep(int(copies or 1), int(degree), odd=parity == "o"))
         return blocks
 
     @property
@@ -204,11 +217,17 @@ class Irreps(Spatial):
         return (sum(block.copies * (2 * block.degree + 1) for block in self.blocks),)
 
     def moved(self, values: Array, motion: Motion) -> Array:
-        sign, parts, start = motion.handedness, [], 0
+        # In three dimensions, any mirroring is a rotation followed by p ↦ -p.
+        sign = motion.handedness
+        rotation = sign * motion.matrix
+        parts = []
+        start = 0
         for copies, degree, odd in self.blocks:
             width = 2 * degree + 1
+            matrix = wigner_matrix(degree, rotation)  # [width, width]
+            if odd:
+                matrix = matrix * sign
             block = values[..., start : start + copies * width]
-            matrix = wigner_matrix(degree, sign * motion.matrix) * (sign if odd else 1)
             turned = block.reshape(*block.shape[:-1], copies, width) @ matrix.T
             parts.append(turned.reshape(block.shape))
             start += copies * width

@@ -1,4 +1,9 @@
-"""The ``Spec`` itself."""
+"""The ``Spec``: a full description of what a model takes and gives, and of the graphs it is for.
+
+The user writes one, or gnncheck infers it. Each array is described by a ``Field``, and arguments
+may nest fields in containers. All else follows from the spec: how to make inputs (its ``schema``),
+whether graphs can share a call (its ``batching``), and how it prints and is saved.
+"""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +21,7 @@ from gnncheck.generators.spec.batch import GraphBatch, Level
 from gnncheck.generators.spec.field import MAX_WIDTH, Field
 from gnncheck.generators.spec.layouts import Listed, Padded, Single
 from gnncheck.generators.spec.nesting import PerGraph, PygData
-from gnncheck.generators.spec.printing import spec_as_code
+from gnncheck.generators.spec.printing import part_in_words, spec_as_code
 from gnncheck.generators.spec.schema import Schema
 from gnncheck.generators.spec.space import Space
 from gnncheck.generators.spec.spatial_kinds import Point
@@ -28,6 +33,7 @@ from gnncheck.reference.graphs.graph import Graph
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
+#: The version of the form in which a spec is saved.
 FORMAT = 1
 
 
@@ -81,7 +87,8 @@ class Spec(Notated):
         if not isinstance(self.inputs, Mapping) or not isinstance(self.outputs, Mapping):
             raise InputError("the inputs and outputs of a Spec are dicts of Fields")
         if self.batches not in (None, *Batching):
-            raise InputError(f"batches must be one of {', '.join(map(repr, map(str, Batching)))}")
+            choices = ", ".join(repr(each.value) for each in Batching)
+            raise InputError(f"batches must be one of {choices}")
         outputs = {}
         for path, field in self.outputs.items():
             if not isinstance(field, Field):
@@ -91,8 +98,19 @@ class Spec(Notated):
         self._name_fields()
 
     def _name_fields(self) -> None:
-        """The arrays of a ``Data`` keep their plain names, as in ``graph.x``, if none is taken."""
-        datas = [path for path, part in self.walk() if isinstance(part, PygData)]
+        """Give each field the name under which a ``Graph`` holds its array."""
+        data_paths = [path for path, part in self.walk() if isinstance(part, PygData)]
+
+        def name_for(path: str) -> str:
+            """The path, or for an array of the only ``Data`` its plain name: x for data.x."""
+            if len(data_paths) != 1:
+                return path
+            [data_path] = data_paths
+            plain = path.removeprefix(data_path).lstrip(".")
+            # The spec's own `data` has an empty path, and arguments are read from it by name.
+            is_argument = data_path != ""
+            is_taken = is_argument and plain in self.inputs
+            return path if is_taken else plain
 
         def named(path: str, leaf: Any) -> Any:
             nesting.require_leaf(path, leaf)
@@ -100,8 +118,7 @@ class Spec(Notated):
                 return leaf
             if prod(leaf.row_shape) > MAX_WIDTH:
                 raise InputError(f"{path} has over {MAX_WIDTH} values in a row")
-            short = path.removeprefix(datas[0]).lstrip(".") if len(datas) == 1 else path
-            return replace(leaf, name=path if short in self.inputs and datas[:1] != [""] else short)
+            return replace(leaf, name=name_for(path))
 
         inputs, data = self._rebuilt(named)
         object.__setattr__(self, "inputs", inputs)
@@ -109,7 +126,8 @@ class Spec(Notated):
 
     def _rebuilt(self, change: Callable[[str, Any], Any]) -> tuple[dict[str, Any], Any]:
         inputs = {name: nesting.rebuilt(part, name, change) for name, part in self.inputs.items()}
-        return inputs, self.data and nesting.rebuilt(self.data, "", change)
+        data = None if self.data is None else nesting.rebuilt(self.data, "", change)
+        return inputs, data
 
     def with_inputs(self, change: Callable[[str, Any], Any]) -> "Spec":
         """A copy with ``change(path, leaf)`` in place of each field and constant."""
@@ -130,20 +148,24 @@ class Spec(Notated):
 
     def fields_of(self, kind: type, rows: str | None = None) -> list[Field]:
         """The input fields of one kind, and with these rows if they are given."""
-        return [f for f in self.fields if isinstance(f.kind, kind) and rows in (None, f.rows)]
+        of_kind = [field for field in self.fields if isinstance(field.kind, kind)]
+        return [field for field in of_kind if rows is None or field.rows == rows]
 
     @cached_property
     def points(self) -> list[Field]:
         """The positions of the nodes: those so named, or else the one field of that shape."""
+        if points := self.fields_of(Point, Level.NODE):
+            return points
         spatial = [field for field in self.fields_of(Scalar, Level.NODE) if field.could_be_spatial]
-        return self.fields_of(Point, Level.NODE) or (spatial if len(spatial) == 1 else [])
+        return spatial if len(spatial) == 1 else []
 
     @property
     def doubts(self) -> list[str]:
         """For each guess that may be wrong, the other reading and the option that settles it."""
         parts = [*(part for _, part in self.walk()), *self.outputs.values()]
         guesses = [getattr(part, "guess", None) for part in parts]
-        return list(dict.fromkeys(guess.doubt for guess in guesses if guess and guess.doubt))
+        doubts = [guess.doubt for guess in guesses if guess and guess.doubt]
+        return list(dict.fromkeys(doubts))  # Each once, in order.
 
     @property
     def is_heterogeneous(self) -> bool:
@@ -167,6 +189,7 @@ class Spec(Notated):
 
     @cached_property
     def batching(self) -> Batching:
+        """How several graphs go into one call: as stated, or else as the inputs suggest."""
         if self.batches is not None:
             return Batching(self.batches)
         for _, part in self.walk():
@@ -181,46 +204,60 @@ class Spec(Notated):
             return Batching.NONE  # Nothing says what lies between two graphs.
         if self.marks_graphs or Listed in layouts:
             return Batching.ANY_SIZES
-        has_graph_values = any(field.rows == Level.GRAPH for field in self.fields)
-        has_local_numbers = any(getattr(field.kind, "local") for field in self.fields_of(Ref))  # noqa: B009
-        most = self.domain.max_nodes
-        has_no_room = self.domain.connected or (most and 2 * self.domain.min_nodes > most)
+        return Batching.JOINED if self._union_is_an_input() else Batching.NONE
+
+    def _union_is_an_input(self) -> bool:
+        """Whether two graphs side by side are a valid input, for a model that takes only one."""
+        if any(field.rows == Level.GRAPH for field in self.fields):
+            return False
+        if any(isinstance(field.kind, Ref) and field.kind.local for field in self.fields):
+            return False
         # End to end, two lists of events that are sorted by time no longer are.
-        is_sorted_by_value = any(f.name in self.order.values() for f in self.fields_of(Drawn))
-        if has_graph_values or has_local_numbers or has_no_room or is_sorted_by_value:
-            return Batching.NONE
-        return Batching.JOINED
+        if any(field.name in self.order.values() for field in self.fields_of(Drawn)):
+            return False
+        domain = self.domain
+        has_room_for_two = domain.max_nodes is None or 2 * domain.min_nodes <= domain.max_nodes
+        return has_room_for_two and not domain.connected
 
     @cached_property
     def _type_numbers(self) -> dict[Any, int]:
+        """Node types and relations are each numbered from 0."""
         numbered = [*enumerate(self.node_types), *enumerate(self.relations)]
         return {name: number for number, name in numbered}
 
     def batch(self, graphs: Sequence[Graph]) -> GraphBatch:
+        """These graphs as the graphs of one call."""
         return GraphBatch(graphs, self._type_numbers)
 
     @cached_property
     def schema(self) -> Schema:
         """What a graph must carry to be an input, and how to make such graphs."""
-        features = {}
+        arrays = {}  # Two fields may read one array.
         for field in self.fields:
-            for feature in field.kind.features(field, self.batch(self.examples)):
-                features[feature.rows, feature.name] = feature
-        number = self._type_numbers
+            for array in field.kind.features(field, self.batch(self.examples)):
+                arrays[array.rows, array.name] = array
         queries = self.fields_of(Ends, Level.QUERY)
-        asked = queries[0].type if queries else None
-        order = {"node": IS_SEED, **self.order} if self.fields_of(Seeds) else self.order
+        query_types = None
+        if queries and queries[0].type:
+            query_types = self._end_types(queries[0].type)
+        order = self.order
+        if self.fields_of(Seeds):  # A sampled subgraph lists its seed nodes first.
+            order = {"node": IS_SEED, **order}
         return Schema(
-            tuple(features.values()),
+            tuple(arrays.values()),
             self.domain,
             num_node_types=len(self.node_types),
-            relations=tuple((number[each[0]], number[each[-1]]) for each in self.relations),
+            relations=tuple(self._end_types(relation) for relation in self.relations),
             has_queries=bool(queries),
-            query_types=asked and (number[asked[0]], number[asked[-1]]),
+            query_types=query_types,
             order=order,
             examples=self.examples,
             space=Space.of(self.fields),
         )
+
+    def _end_types(self, relation: Sequence[str]) -> tuple[int, int]:
+        """The numbers of the node types at which a relation starts and ends."""
+        return self._type_numbers[relation[0]], self._type_numbers[relation[-1]]
 
     def strategy(self, max_nodes: int | None = None) -> "SearchStrategy[Graph]":
         """A Hypothesis strategy of graphs in the domain, with the arrays that the model needs."""
@@ -230,13 +267,13 @@ class Spec(Notated):
 
     def describe(self) -> str:
         """The spec in one line."""
-        lines = [f"{name} = {nesting.describe(part)}" for name, part in self.inputs.items()]
+        phrases = [f"{name} = {part_in_words(part)}" for name, part in self.inputs.items()]
         wording = {"pooled": "pooled", "unknown": "of unknown level"}
         for path, field in self.outputs.items():
-            lines.append(f"{path} is {wording.get(field.rows, f'per {field.rows}')}")
-            if field.kind.behaviour:
-                lines[-1] += f" ({field.kind.behaviour})"
-        return "; ".join(lines)
+            level = wording.get(field.rows, f"per {field.rows}")
+            behaviour = f" ({field.kind.behaviour})" if field.kind.behaviour else ""
+            phrases.append(f"{path} is {level}{behaviour}")
+        return "; ".join(phrases)
 
     def __repr__(self) -> str:
         return spec_as_code(self)
@@ -256,6 +293,7 @@ class Spec(Notated):
                 raise InputError(f"it has format {stored['format']!r}, and not {FORMAT}")
             settings = {k: v for k, v in stored.items() if k not in ("format", "examples")}
             spec: Spec = from_plain({**settings, "is": cls.__name__})
-            return replace(spec, examples=tuple(map(Graph.from_dict, stored.get("examples", ()))))
+            examples = tuple(Graph.from_dict(graph) for graph in stored.get("examples", ()))
+            return replace(spec, examples=examples)
         except (ValueError, TypeError, AttributeError, KeyError, RecursionError) as error:
             raise InputError(f"this is no spec: {error}") from None

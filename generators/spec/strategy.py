@@ -1,4 +1,7 @@
-"""The Hypothesis strategy behind ``Spec.strategy``."""
+"""A Hypothesis strategy that draws complete inputs for one model, for users' own tests.
+
+It has a file of its own so that Hypothesis is imported only when ``Spec.strategy`` is called.
+"""
 
 import numpy as np
 from hypothesis import strategies as st
@@ -13,7 +16,7 @@ from gnncheck.reference.graphs.graph import Graph
 def graphs_for(schema: Schema, max_nodes: int | None) -> st.SearchStrategy[Graph]:
     """Inputs for one model, which shrink to few nodes and edges and to ordinary features."""
     domain = schema.domain
-    least = max(domain.min_nodes, domain.min_degree + 1)
+    least = domain.fewest_nodes
     most = max_nodes or max(DEFAULT_MAX_NODES, least + 4)
     most = min(most, domain.max_nodes or most)
 
@@ -24,4 +27,5 @@ def graphs_for(schema: Schema, max_nodes: int | None) -> st.SearchStrategy[Graph
 
     structures = graphs(min_nodes=least, max_nodes=most, connected=domain.connected)
     styles = st.just(ORDINARY) | st.sampled_from(CORNER_STYLES)
-    return st.builds(as_input, structures, st.integers(0, 2**32), styles).filter(schema.admits)
+    seeds = st.integers(0, 2**32)
+    return st.builds(as_input, structures, seeds, styles).filter(schema.admits)

@@ -1,4 +1,9 @@
-"""The kinds that follow from a graph's structure: edge lists, batch vectors, masks and counts."""
+"""Kinds of input that follow from a graph's structure: edge lists, batch vectors, masks and counts.
+
+A *kind* says what an array's values mean. Each class here computes them in ``values``, for all the
+graphs of a call end to end, and names them in ``describe``, for reports. ``field.sides[0]`` is the
+set that the array has a row for, such as the nodes.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -67,7 +72,9 @@ class Degree(Kind):
 
     def of(self, edges: Array, num_nodes: int) -> Array:
         degrees: Array = np.bincount(edges[self.end], minlength=num_nodes) + float(self.loops)
-        return degrees if self.power == 1 else np.maximum(degrees, 1) ** self.power
+        if self.power == 1:
+            return degrees
+        return np.maximum(degrees, 1) ** self.power  # Zero has no negative power.
 
     def values(self, field: Field, batch: GraphBatch) -> Array:
         return self.of(batch.ends(), batch.count(NODES)).reshape(-1, *field.row_shape)
@@ -165,11 +172,13 @@ class KeyMask(Kind):
         return self.padding is not None
 
     def values(self, field: Field, batch: GraphBatch) -> Array:
-        lengths = self.tokens + np.array(batch.sizes(NODES))
-        places = np.arange(lengths.max())
-        keys = np.where(places < lengths[:, None], self.real, self.padding or 0.0)
-        between = (*field.row_shape, len(places)) if self.square else field.row_shape
-        return np.moveaxis(np.broadcast_to(keys, (*between, *keys.shape)), -2, 0)
+        lengths = self.tokens + np.array(batch.sizes(NODES))  # [graphs]
+        num_keys = lengths.max()
+        is_real = np.arange(num_keys) < lengths[:, None]  # [graphs, keys]
+        keys = np.where(is_real, self.real, self.padding or 0.0)
+        middle = (*field.row_shape, num_keys) if self.square else field.row_shape
+        repeated = np.broadcast_to(keys, (*middle, *keys.shape))  # [*middle, graphs, keys]
+        return np.moveaxis(repeated, -2, 0)
 
     def describe(self, field: Field) -> str:
         return "mask of tokens and nodes"
@@ -199,7 +208,10 @@ class BlockEdges(Kind):
 
     def values(self, field: Field, batch: GraphBatch) -> Array:
         ends = batch.ends()
-        return ends[:, batch.array(NODES, IS_SEED)[ends[1]] == 1] if self.to_seeds else ends
+        if not self.to_seeds:
+            return ends
+        is_seed = batch.array(NODES, IS_SEED) == 1
+        return ends[:, is_seed[ends[1]]]
 
     def describe(self, field: Field) -> str:
         return "edges to the seeds" if self.to_seeds else "edges"

@@ -1,4 +1,9 @@
-"""Repeats a periodic graph along one vector of its cell, with all that points into it."""
+"""Doubles a crystal: the same matter, described by a cell that is twice as long along one vector.
+
+Every atom, edge and further row, such as a triplet, then exists in two copies, numbered 0 and 1.
+The work lies in the indices. An edge that left the old cell now ends in the other copy, and a
+triplet must name those copies of its two edges that really meet at an atom.
+"""
 
 from math import prod
 from typing import NamedTuple
@@ -12,37 +17,52 @@ from gnncheck.reference.graphs.graph import NO_ROW, Array, Graph
 
 
 class _End(NamedTuple):
-    """For each row of a set: a node that it touches, and how many cells along that image is."""
+    """An atom that each row touches, and how many cells along the doubled vector it lies."""
 
     nodes: Array
     cells: Array
 
 
 def doubled(space: Space, graph: Graph, axis: int) -> Graph | None:
-    """Two cells side by side, or None if the graph does not show how its references repeat.
+    """Two cells side by side, or None if the graph does not show how its indices repeat.
 
     The rows of the second cell follow those of the first, in every set.
     """
-    if graph.pair or graph.queries is not None or graph.refs.keys() & graph.whole.keys():
+    graph_names_a_row = any(name in graph.refs for name in graph.whole)
+    if graph.pair or graph.queries is not None or graph_names_a_row:
         return None
-    (source, target), shifts = space.neighbours_of(graph)
-    n, cell, positions = graph.num_nodes, space.cell_of(graph), space.positions_of(graph)
-    crossed, copy = shifts[:, axis], np.repeat([0, 1], graph.num_edges)
-    shifts = np.concatenate([shifts, shifts])
-    shifts[:, axis], target_copy = np.divmod(shifts[:, axis] + copy, 2)
-    edges = np.stack([np.tile(source, 2) + n * copy, np.tile(target, 2) + n * target_copy])
+    neighbours = space.neighbours_of(graph)
     union = Graph.join([graph, graph]).with_whole(**graph.whole)
-    union = with_neighbours(union, Neighbours(edges, shifts), **union.edge)
+    doubled_edges = _doubled_neighbours(neighbours, graph.num_nodes, axis)
+    union = with_neighbours(union, doubled_edges, **union.edge)
+
+    crossed = neighbours.shifts[:, axis]  # [E]: how many old cells each edge crosses.
     for rows in ranked_sets(graph):
-        if (references := _repeated_references(graph, rows, crossed)) is None:
+        references = _repeated_references(graph, rows, crossed)
+        if references is None:
             return None
         union = union.with_arrays(rows, {**references, RANK: np.arange(union.size(rows))})
-    larger = cell * (1 + np.eye(3)[axis])[:, None]
-    return space.placed(union, np.concatenate([positions, positions + cell[axis]]), larger)
+
+    cell, positions = space.cell_of(graph), space.positions_of(graph)
+    longer_cell = cell.copy()
+    longer_cell[axis] *= 2
+    return space.placed(union, np.concatenate([positions, positions + cell[axis]]), longer_cell)
+
+
+def _doubled_neighbours(neighbours: Neighbours, num_nodes: int, axis: int) -> Neighbours:
+    """Each edge twice: first from copy 0 of its source, and then from copy 1."""
+    source, target = np.tile(neighbours.edges, 2)  # Each is [2 * E].
+    source_copy = np.repeat([0, 1], len(neighbours.shifts))
+    shifts = np.concatenate([neighbours.shifts, neighbours.shifts])
+    # Two old cells make a new one, and the remainder says which copy the edge arrives at.
+    old_cells_along = source_copy + shifts[:, axis]
+    shifts[:, axis], target_copy = np.divmod(old_cells_along, 2)
+    edges = np.stack([source + num_nodes * source_copy, target + num_nodes * target_copy])
+    return Neighbours(edges, shifts)
 
 
 def _ends(graph: Graph, into: str, named: Array, crossed: Array) -> list[_End]:
-    """Of these nodes or edges. An edge belongs to the cell of its source."""
+    """The atoms that the ``named`` nodes or edges touch. An edge lies in its source's cell."""
     here = np.zeros_like(named)
     if into == "node":
         return [_End(named, here)]
@@ -55,36 +75,44 @@ def _columns(values: Array) -> Array:
 
 
 def _repeated_references(graph: Graph, rows: str, crossed: Array) -> dict[str, Array] | None:
-    """A row names copies that hang together, as a triplet's two edges do at their shared atom."""
-    arrays, placed, repeated = graph.arrays(rows), list[_End](), {}
-    if rows not in graph.sets:
+    """The index arrays of one set for both copies of its rows, or None if that is ambiguous.
+
+    A row names copies that hang together, as a triplet's two edges do at their shared atom. So
+    its indices are placed one by one, each in the cell where it meets those before it.
+    """
+    arrays = graph.arrays(rows)
+    placed: list[_End] = []
+    if rows not in graph.sets:  # A node or an edge already lies somewhere itself.
         placed = _ends(graph, rows, np.arange(graph.size(rows)), crossed)
     names = [name for name in arrays if name in graph.refs]
+    repeated = {}
     # Edges say where the nodes are, so they come first.
     for name in sorted(names, key=lambda name: graph.refs[name] != "edge"):
-        into, values, columns = graph.refs[name], arrays[name], []
+        into, values = graph.refs[name], arrays[name]
         if into in graph.sets or NO_ROW in values:
             return None
+        columns = []
         for named in _columns(values):
             ends = _ends(graph, into, named, crossed)
             cells = _cells_of(ends, placed) if placed else np.zeros_like(named)
             if cells is None:
                 return None
             placed += [_End(end.nodes, end.cells + cells) for end in ends]
-            copies = np.concatenate([cells, cells + 1]) % 2
-            columns.append(np.tile(named, 2) + graph.size(into) * copies)
+            # The row's second copy lies one cell further on, and so names the other copy.
+            named_copy = np.concatenate([cells, cells + 1]) % 2
+            columns.append(np.tile(named, 2) + graph.size(into) * named_copy)
         repeated[name] = np.column_stack(columns).reshape(2 * len(values), *values.shape[1:])
     return repeated
 
 
 def _cells_of(ends: list[_End], placed: list[_End]) -> Array | None:
     """The cell in which these rows meet those already placed, if there is just one answer."""
-    options: list[Array] = [
-        (known.cells - end.cells) % 2
-        for end in ends
-        for known in placed
-        if np.array_equal(end.nodes, known.nodes)
-    ]
-    if options and all(np.array_equal(option, options[0]) for option in options):
-        return options[0]
+    answers: list[Array] = []
+    for end in ends:
+        for known in placed:
+            is_shared_atom = np.array_equal(end.nodes, known.nodes)
+            if is_shared_atom:
+                answers.append((known.cells - end.cells) % 2)
+    if answers and all(np.array_equal(answer, answers[0]) for answer in answers):
+        return answers[0]
     return None

@@ -1,4 +1,9 @@
-"""The kinds whose values are drawn: numbers, categories and references."""
+"""Kinds of input whose values are drawn at random: numbers, categories and indices.
+
+A *kind* says what an array's values mean. These cannot be computed from the edges, so each asks in
+``features`` for arrays to be drawn and stored in the graph, and reads them back in ``values``.
+Where the user showed real data, the new values are drawn to be like it.
+"""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -24,17 +29,19 @@ class Drawn(Kind):
     def source_like(self, shape: tuple[int, ...], shown: Array | None) -> Source:
         """The rows of the user's own graphs, where they are of this kind, are the better source."""
         source = self.source(shape)
-        if shown is not None and shown.dtype.kind == "f":
-            shown = shown.astype(np.float64)
-        if shown is None or shown.shape[1:] != shape or not source.admits(shown):
+        if shown is None:
             return source
-        return Shown(shown, getattr(source, "distinct", False))
+        if shown.dtype.kind == "f":
+            shown = shown.astype(np.float64)
+        is_of_this_kind = shown.shape[1:] == shape and source.admits(shown)
+        if not is_of_this_kind:
+            return source
+        return Shown(shown, distinct=getattr(source, "distinct", False))
 
     def features(self, field: Field, examples: GraphBatch) -> list[Feature]:
         def source(rows: str) -> Source:
-            return self.source_like(
-                field.row_shape, shown_rows(examples, rows, field.name, field.type)
-            )
+            shown = shown_rows(examples, rows, field.name, field.type)
+            return self.source_like(field.row_shape, shown)
 
         if field.rows == Level.PAIR:
             diagonal = source("diagonal")
@@ -56,8 +63,10 @@ class Drawn(Kind):
 
 def pairs_within_graphs(batch: GraphBatch) -> Array:
     """``[2, K]``: every ordered pair of nodes of one graph."""
-    placed = zip(batch.graphs, batch.starts(Rows("node")), strict=False)
-    blocks = [np.indices((graph.num_nodes,) * 2).reshape(2, -1) + start for graph, start in placed]
+    blocks = []
+    for graph, start in zip(batch.graphs, batch.starts(Rows("node")), strict=False):
+        n = graph.num_nodes
+        blocks.append(start + np.indices((n, n)).reshape(2, -1))
     return np.concatenate(blocks, axis=1)
 
 
@@ -68,29 +77,44 @@ def shown_rows(
 
     For a pair array, ``"pair"`` gives the entries off the diagonal and ``"diagonal"`` the others.
     """
-    rng, found, most = np.random.default_rng(0), [], most or 10**9
+    rng = np.random.default_rng(0)
+
+    def limited(values: Array) -> Array:
+        if most and len(values) > most:
+            return rng.choice(values, most, axis=0)
+        return values
+
+    found = []
     for graph in examples.graphs:
         values = graph.arrays("pair" if rows == "diagonal" else rows).get(name)
         if values is None:
             continue
         if rows == "graph":
             values = values[None]
-        elif rows in ("pair", "diagonal"):
-            values = values[np.eye(len(values), dtype=bool) == (rows == "diagonal")]
+        elif rows == "diagonal":
+            values = values[np.eye(len(values), dtype=bool)]
+        elif rows == "pair":
+            values = values[~np.eye(len(values), dtype=bool)]
         elif type in examples.types and rows != "query":
-            values = values[graph.arrays(rows)[TYPE] == examples.types[type]]
-        found.append(values if len(values) <= most else rng.choice(values, most, axis=0))
-    if not sum(map(len, found)):
+            has_type = graph.arrays(rows)[TYPE] == examples.types[type]
+            values = values[has_type]
+        found.append(limited(values))
+    if all(len(each) == 0 for each in found):
         return None
-    values = found[0] if len(found) == 1 else np.concatenate(found)
-    if len(values) > most:
-        values = rng.choice(values, most, axis=0)
+    joined = found[0] if len(found) == 1 else np.concatenate(found)  # Spares a large copy.
+    return _finite_rows(limited(joined))
+
+
+def _finite_rows(values: Array) -> Array:
+    """Drop the rows that hold NaN or infinity. If all do, replace those entries instead."""
     if values.dtype.kind != "f":
         return values
-    complete = np.isfinite(values).reshape(len(values), -1).all(axis=1)
-    if complete.all():
+    is_finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
+    if is_finite.all():
         return values
-    return values[complete] if complete.any() else np.nan_to_num(values)
+    if is_finite.any():
+        return values[is_finite]
+    return np.nan_to_num(values)
 
 
 @dataclass(frozen=True, repr=False)
@@ -163,6 +187,7 @@ class Ref(Kind):
     cycles: bool = True
 
     def reference(self, field: Field) -> Reference:
+        """The array of indices that a graph carries for this field."""
         return Reference(
             field.rows,
             field.name,
@@ -179,16 +204,19 @@ class Ref(Kind):
         return [self.reference(field)]
 
     def values(self, field: Field, batch: GraphBatch) -> Array:
-        [rows], into = field.sides, Rows(self.into)
-        values = batch.array(rows, field.name)
-        absent, size = values == NO_ROW, batch.count(into)
+        [rows] = field.sides
+        into = Rows(self.into)
+        values = batch.array(rows, field.name)  # These count across the whole call.
+        names_nothing = values == NO_ROW
+        size = batch.count(into)
         if self.local or isinstance(field.layout, Padded):
-            starts = np.take(batch.starts(into), batch.owner(rows))
-            values = (values.T - starts).T
+            starts = np.take(batch.starts(into), batch.owner(rows))  # One for each row.
+            values = (values.T - starts).T  # Transposed, the rows are on the axis that broadcasts.
             size = max(batch.sizes(into))
         if self.missing is None:
             return values
-        return np.where(absent, size if self.missing == "size" else self.missing, values)
+        filler = size if self.missing == "size" else self.missing
+        return np.where(names_nothing, filler, values)
 
     def describe(self, field: Field) -> str:
         return f"{self.into} numbers for each {field.rows}"

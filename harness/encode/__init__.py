@@ -1,1 +1,4 @@
-"""From graphs to a model's arguments and from its result to outputs, by the spec alone."""
+"""Translates between gnncheck's graphs and a model's own arguments and results.
+
+It goes by the model's spec alone, which describes each array that the model takes and gives.
+"""

@@ -1,4 +1,9 @@
-"""Builds a model's arguments for some graphs."""
+"""Builds the arguments with which a model is called on some graphs.
+
+The model's spec describes each argument as a tree of *parts*: fields, which stand for arrays,
+constants, and containers such as a PyG ``Data``. The ``Encoder`` walks that tree, and makes the
+real tensor or container for each part.
+"""
 
 import copy
 from collections import namedtuple
@@ -31,7 +36,10 @@ from gnncheck.properties.engine.seeding import seed_all
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.unimported import Data
 
+#: How many transformed graphs are kept.
 _REMEMBERED = 500
+#: PyG's words for an edge list that is sorted by one of its ends.
+_SORT_ORDERS = {"source": "row", "target": "col"}
 _SMALL_INTEGERS = (torch.int8, torch.uint8, torch.int16, torch.uint16)
 
 
@@ -53,16 +61,23 @@ class Transform:
             raise OutsideDomain(f"the transform raised {type(error).__name__}: {error}") from error
         if data is None:
             raise OutsideDomain("the transform returned None, and not the Data")
-        after = getattr(data, "edge_index", None) if before is not None else None
-        self.moves_edges |= before is None or after is None or not torch.equal(before, after)
+        after = None if before is None else getattr(data, "edge_index", None)
+        kept_edges = before is not None and after is not None and torch.equal(before, after)
+        if not kept_edges:
+            self.moves_edges = True
         return data
 
     def once(self, key: Hashable, build: Callable[[], Any]) -> Any:
+        """A copy of the transformed ``build()``, which is computed only if ``key`` is new."""
+        # A dict keeps its order, so taking a key out and putting it back marks it as the newest.
         data = self._recent.pop(key, None)
-        self._recent[key] = self(build()) if data is None else data
+        if data is None:
+            data = self(build())
+        self._recent[key] = data
         if len(self._recent) > _REMEMBERED:
-            del self._recent[next(iter(self._recent))]
-        return self._recent[key].clone()
+            oldest = next(iter(self._recent))
+            del self._recent[oldest]
+        return data.clone()
 
 
 @dataclass
@@ -83,9 +98,10 @@ class Encoder:
     _data: Any = field(default=None, init=False)
 
     def arguments(self, graphs: Sequence[Graph]) -> dict[str, Any]:
-        """By the name of the argument."""
+        """The arguments for one call on these graphs, by name."""
         batch = self.spec.batch(graphs)
-        self._data = self.spec.data and self._build(self.spec.data, batch)
+        if self.spec.data is not None:  # `Attribute` arguments are read from this.
+            self._data = self._build(self.spec.data, batch)
         return {name: self._build(part, batch) for name, part in self.spec.inputs.items()}
 
     def _build(self, part: Any, batch: GraphBatch) -> Any:
@@ -107,24 +123,29 @@ class Encoder:
         return container_like(part, lambda item: self._build(item, batch))
 
     def _columns(self, part: Columns, batch: GraphBatch) -> Any:
-        runs = []
-        for each in part.items:
-            tensor = self._array(replace(each, array="torch"), batch)
-            runs.append(tensor if each.row_shape else tensor.unsqueeze(part.axis))
-        return as_array_of(part.items[0].array, torch.cat(runs, part.axis))
+        """One array, joined from fields that each give one column or several."""
+        blocks = []
+        for item in part.items:
+            tensor = self._array(replace(item, array="torch"), batch)
+            if not item.row_shape:
+                tensor = tensor.unsqueeze(part.axis)
+            blocks.append(tensor)
+        return as_array_of(part.items[0].array, torch.cat(blocks, part.axis))
 
     def _one_data(self, part: PygData, batch: GraphBatch) -> Any:
+        """A PyG ``Data``, after the user's transform if there is one."""
         if self.transform is None:
             return container_like(part, lambda item: self._build(item, batch))
         on_cpu = replace(self, device=CPU, transform=None)  # As in a data loader.
         if self.tracked is None:
             key = *batch.graphs, *part.items, self.floats, self.precise
             data = self.transform.once(key, lambda: on_cpu._one_data(part, batch))
-        else:
+        else:  # Gradients must reach this very call's inputs, so nothing remembered will do.
             data = self.transform(on_cpu._one_data(part, batch))
         return data.apply(self._moved)
 
     def _moved(self, value: Any) -> Any:
+        """A tensor on the model's device and in its precision. Anything else stays as it is."""
         if not isinstance(value, torch.Tensor):
             return value
         return value.to(self.device, self._dtype(value.dtype))
@@ -133,6 +154,7 @@ class Encoder:
         return self.floats if self.precise and own.is_floating_point else own
 
     def _constant(self, part: Constant | Given) -> Any:
+        """A copy, since the model may write into its arguments."""
         if isinstance(part, Constant) and part.dtype is not None:
             return self._moved(torch.tensor(part.value, dtype=dtype_named(part.dtype)))
         if isinstance(part.value, torch.Tensor):
@@ -155,7 +177,8 @@ class Encoder:
             tensor.requires_grad_()
         if self.tracked is not None and _has_gradient(field, tensor):
             self.tracked.append((field.name, tensor.requires_grad_()))
-            return tensor if field.requires_grad else tensor.clone()  # A leaf forbids writes.
+            # A leaf of autograd forbids writes, and a model may write into an ordinary input.
+            return tensor if field.requires_grad else tensor.clone()
         return as_array_of(field.array, tensor)
 
     def _dtype_for(self, field: Field, values: Array) -> torch.dtype | None:
@@ -170,12 +193,15 @@ class Encoder:
         return new_tensor(values, dtype, self.device)
 
     def _edge_index(self, field: Field, tensor: torch.Tensor, batch: GraphBatch) -> Any:
+        """PyG's ``EdgeIndex``, which also knows its numbers of nodes and how it is sorted."""
         from torch_geometric import EdgeIndex
 
-        types = (None, None) if field.type is None else (field.type[0], field.type[-1])
-        size = tuple(batch.count(Rows("node", each)) for each in types)
-        order = {"source": "row", "target": "col"}.get(self.spec.order.get(field.rows, ""))
-        return EdgeIndex(tensor, sparse_size=size, sort_order=order)
+        source_type = target_type = None
+        if field.type is not None:
+            source_type, target_type = field.type[0], field.type[-1]
+        size = batch.count(Rows("node", source_type)), batch.count(Rows("node", target_type))
+        sorted_by = self.spec.order.get(field.rows, "")
+        return EdgeIndex(tensor, sparse_size=size, sort_order=_SORT_ORDERS.get(sorted_by))
 
 
 def _collated(items: list[Any]) -> Any:
@@ -199,7 +225,8 @@ def container_like(part: Any, build: Callable[[Any], Any]) -> Any:
     if isinstance(part, Mapping):
         return {key: build(item) for key, item in part.items()}
     assert isinstance(part, Record)
-    items, kind = {key: build(item) for key, item in part.items.items()}, part.find_class()
+    items = {key: build(item) for key, item in part.items.items()}
+    kind = part.find_class()
     if isinstance(part, PygData):
         return _new_data(kind, items)
     if kind is None:
@@ -210,6 +237,7 @@ def container_like(part: Any, build: Callable[[Any], Any]) -> Any:
         return kind(items)
     if issubclass(kind, tuple | SimpleNamespace):
         return kind(**items)
+    # Any other class: its constructor may need anything, and its instances may be frozen.
     record = object.__new__(kind)
     for name, value in items.items():
         object.__setattr__(record, name, value)
@@ -217,16 +245,27 @@ def container_like(part: Any, build: Callable[[Any], Any]) -> Any:
 
 
 def _new_data(kind: Any, items: Mapping[Any, Any]) -> Any:
-    """A subclass's own constructor may need anything, so only PyG's is run."""
+    """A PyG graph of this class, or of PyG's own if it is None, that holds these items."""
     from torch_geometric.data import Data, HeteroData, TemporalData
 
-    is_typed = any(isinstance(key, tuple) for key in items)
-    base = HeteroData if is_typed else Data
-    if kind is not None:
-        base = next((each for each in (HeteroData, TemporalData) if issubclass(kind, each)), Data)
-    data: Any = object.__new__(kind if kind is not None and issubclass(kind, base) else base)
+    base: Any = Data
+    if kind is None:
+        if any(isinstance(key, tuple) for key in items):
+            base = HeteroData
+    elif issubclass(kind, HeteroData):
+        base = HeteroData
+    elif issubclass(kind, TemporalData):
+        base = TemporalData
+    if kind is None or not issubclass(kind, base):
+        kind = base
+
+    # A subclass's own constructor may need anything, so only PyG's is run.
+    data: Any = object.__new__(kind)
     base.__init__(data)
     for key, value in items.items():
-        owner, name = (data[key[0]], key[1]) if isinstance(key, tuple) else (data, key)
-        setattr(owner, name, value)
+        if isinstance(key, tuple):
+            node_or_edge_type, name = key
+            setattr(data[node_or_edge_type], name, value)
+        else:
+            setattr(data, key, value)
     return data

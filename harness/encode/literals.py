@@ -1,4 +1,7 @@
-"""Writes arguments as Python source."""
+"""Writes a model's arguments as Python source, for a script that reproduces a failure.
+
+Tensors, PyG graphs and containers become expressions that build them again without gnncheck.
+"""
 
 from collections.abc import Mapping
 from functools import partial
@@ -8,14 +11,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from gnncheck.containers import children
+from gnncheck.containers import fields_of
 from gnncheck.frameworks.protocol import Backend
 from gnncheck.frameworks.registry import BACKENDS, backend_of_array, backend_of_graphs
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.reference.graphs.libraries import to_array
 from gnncheck.unimported import SCIPY_ARRAYS, BaseData, Batch, HeteroData
 
-#: The names that a literal may use, and the import of each.
+#: Text that the written code may hold, and the lines that must then come before it.
 IMPORTS = {
     "SimpleNamespace(": "from types import SimpleNamespace",
     "scipy.sparse.": "import scipy.sparse",
@@ -38,14 +41,15 @@ def imports_for(code: str) -> list[str]:
 
 
 def literal(value: Any, arrays: Backend | None = None) -> str:
-    """With ``arrays``, each tensor is written as an array of that backend."""
+    """An expression that builds the value. With ``arrays``, tensors become that library's."""
     write = partial(literal, arrays=arrays)
     if isinstance(value, torch.Tensor):
         return _tensor(value) if arrays is None else _array(to_array(value), arrays)
     if (backend := backend_of_array(value)) is not None:
         return _array(backend.to_numpy(value), backend)
     if (backend := backend_of_graphs(type(value))) is not None:
-        return backend.graph_code({k: write(part) for k, part in backend.unpack(value).items()})
+        parts = backend.unpack(value)
+        return backend.graph_code({name: write(part) for name, part in parts.items()})
     if isinstance(value, SCIPY_ARRAYS):
         return f"scipy.sparse.{type(value).__name__}({write(value.toarray())})"
     if isinstance(value, Batch):
@@ -54,23 +58,27 @@ def literal(value: Any, arrays: Backend | None = None) -> str:
         stores = {store._key: dict(store.items()) for store in value.stores if store._key}
         return f"HeteroData({write(stores)})"
     if isinstance(value, BaseData):
-        return f"Data({', '.join(f'{name}={write(item)}' for name, item in value.items())})"
+        keywords = ", ".join(f"{name}={write(item)}" for name, item in value.items())
+        return f"Data({keywords})"
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{key!r}: {write(item)}" for key, item in value.items()) + "}"
-    items = children(value)
-    if items is None:
-        return repr(value)
-    if isinstance(value, list | tuple) and not hasattr(value, "_fields"):
-        listed = ", ".join(write(item) for item in value)
-        return f"[{listed}]" if isinstance(value, list) else f"({listed},)"
-    kind = f"{type(value).__module__}.{type(value).__qualname__}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(write, value))}]"
     if isinstance(value, tuple):
-        named = f"namedtuple('Record', {getattr(value, '_fields')!r})"  # noqa: B009
-        return named + write(tuple(value))
-    fields = ", ".join(f"{name[1:]}={write(item)}" for name, item in items)
-    # A class that a script can import keeps its methods.
-    plain = isinstance(value, SimpleNamespace) or "<locals>" in kind
-    return f"SimpleNamespace({fields})" if plain else f"record({kind!r}, {fields})"
+        items = "".join(f"{write(item)}, " for item in value).removesuffix(" ")
+        if hasattr(value, "_fields"):
+            return f"namedtuple('Record', {value._fields!r})({items})"
+        return f"({items})"
+
+    fields = fields_of(value)
+    if fields is None:
+        return repr(value)
+    keywords = ", ".join(f"{name}={write(item)}" for name, item in fields.items())
+    kind = f"{type(value).__module__}.{type(value).__qualname__}"
+    # A class that a script can import keeps its methods. One defined in a function cannot.
+    if isinstance(value, SimpleNamespace) or "<locals>" in kind:
+        return f"SimpleNamespace({keywords})"
+    return f"record({kind!r}, {keywords})"
 
 
 def _array(values: Array, backend: Backend) -> str:
@@ -87,6 +95,7 @@ def _numbers(values: Array) -> str:
 def _tensor(tensor: torch.Tensor) -> str:
     if tensor.layout != torch.strided:
         return f"{_tensor(tensor.to_dense())}.to_sparse(layout={tensor.layout})"
+    # The dtypes that torch would choose anyway. With no numbers to go by, it chooses floats.
     inferred = [torch.get_default_dtype()]
     if tensor.numel():
         inferred += [torch.bool, torch.long]

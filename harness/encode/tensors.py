@@ -1,5 +1,10 @@
-"""The kinds of array that a model may take: read as tensors, and built from NumPy."""
+"""Converts between torch tensors and the other forms in which a model may take an array.
 
+A form has a name, such as ``"numpy"``, ``"python"`` for a list, or ``"csr_matrix"``. A *backend*
+is the adapter for another library's arrays, such as JAX's.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,14 +23,23 @@ SPARSE_FORMATS = {"coo": torch.sparse_coo, "csr": torch.sparse_csr, "csc": torch
 def is_array(value: Any) -> bool:
     """A tensor, an array of SciPy or a backend, or a list of integers or of pairs of them."""
     if isinstance(value, list | tuple):
-        pairs = all(isinstance(item, list | tuple) and len(item) == 2 for item in value)
-        items = [end for pair in value for end in pair] if pairs else value
-        return len(value) > 2 and all(type(item) is int for item in items)
-    return isinstance(value, (torch.Tensor, *SCIPY_ARRAYS)) or backend_of_array(value) is not None
+        return _is_index_list(value)
+    if isinstance(value, (torch.Tensor, *SCIPY_ARRAYS)):
+        return True
+    return backend_of_array(value) is not None
+
+
+def _is_index_list(items: Sequence[Any]) -> bool:
+    if len(items) <= 2:  # This is more likely a setting, such as the size (n, m).
+        return False
+    are_pairs = all(isinstance(item, list | tuple) and len(item) == 2 for item in items)
+    if are_pairs:
+        items = [end for pair in items for end in pair]
+    return all(type(item) is int for item in items)
 
 
 def as_tensor(value: Any) -> tuple[torch.Tensor, str]:
-    """An array or an integer as a plain tensor, with the ``array`` of a field that restores it."""
+    """An array or an integer as a plain tensor, with the name of the form that it had."""
     if (backend := backend_of_array(value)) is not None:
         return torch.tensor(backend.to_numpy(value).copy()), backend.name
     if isinstance(value, SCIPY_ARRAYS):
@@ -33,8 +47,10 @@ def as_tensor(value: Any) -> tuple[torch.Tensor, str]:
         places = torch.tensor(np.array([entries.row, entries.col]))
         values = torch.tensor(entries.data)
         return torch.sparse_coo_tensor(places, values, entries.shape), type(value).__name__
-    if isinstance(value, EdgeIndex | Index):
-        return value.as_tensor(), "EdgeIndex" if isinstance(value, EdgeIndex) else "Index"
+    if isinstance(value, EdgeIndex):
+        return value.as_tensor(), "EdgeIndex"
+    if isinstance(value, Index):
+        return value.as_tensor(), "Index"
     if isinstance(value, torch.Tensor):
         return value, "torch"
     has_tuples = isinstance(value, list | tuple) and isinstance(value[0], tuple)
@@ -42,7 +58,7 @@ def as_tensor(value: Any) -> tuple[torch.Tensor, str]:
 
 
 def as_array_of(kind: str, tensor: torch.Tensor) -> Any:
-    """The inverse of :func:`as_tensor`, but for PyG's classes."""
+    """The tensor in the form of this name. An ``EdgeIndex`` needs more, and is not made here."""
     if kind in BACKENDS:
         return BACKENDS[kind].from_numpy(to_array(tensor))
     if kind == "python":
@@ -81,6 +97,7 @@ def new_tensor(values: Array, dtype: torch.dtype | None, device: torch.device) -
 def new_sparse_tensor(
     matrix: SparseArray, format: str, dtype: torch.dtype | None, device: torch.device
 ) -> torch.Tensor:
-    index, values = new_tensor(matrix.index, None, device), new_tensor(matrix.values, dtype, device)
+    index = new_tensor(matrix.index, None, device)
+    values = new_tensor(matrix.values, dtype, device)
     tensor = torch.sparse_coo_tensor(index, values, matrix.shape, check_invariants=False).coalesce()
     return tensor.to_sparse(layout=SPARSE_FORMATS[format])
