@@ -49,7 +49,7 @@ def laplacian_encoding(
             shares = spaces / spaces.sum(1, keepdim=True)
             columns = vectors.square() @ shares * stack.nodes.shape[1]
         else:
-            columns = _settled(vectors, spaces)
+            columns = _in_fixed_basis(vectors, spaces)
         parts.append(nn.functional.pad(columns, (0, k - columns.shape[-1])))
     return by_node(stacks, parts, torch.zeros(num_nodes, k, dtype=dtype, device=edge_index.device))
 
@@ -75,7 +75,9 @@ def eigenspace_projectors(
     for stack in stacks:
         vectors, spaces = _eigenspaces(stack, k, SAME_EIGENVALUE)
         _, n, found = spaces.shape
-        projectors = (vectors.unsqueeze(1) * spaces.mT.unsqueeze(2)) @ vectors.mT.unsqueeze(1)
+        # For each wanted eigenvector, the columns that span its space, and zeros for the others.
+        spanning = vectors.unsqueeze(1) * spaces.mT.unsqueeze(2)  # [B, found, n, n]
+        projectors = spanning @ vectors.mT.unsqueeze(1)
         result[stack.graphs, :found, :n, :n] = projectors.to(result.dtype)
     return result[0] if batch is None else result
 
@@ -103,21 +105,28 @@ def _eigenspaces(stack: Stack, k: int, least_gap: float) -> tuple[Tensor, Tensor
     )
     laplacian = stack.matrices(*entries)
     values, vectors = torch.linalg.eigh((laplacian + laplacian.mT) / 2)
-    space = (values.diff(prepend=values[:, :1]) > least_gap).cumsum(1)
-    return vectors, (space[:, :, None] == space[:, None, 1 : k + 1]).double()
+    starts_new_space = values.diff(prepend=values[:, :1]) > least_gap  # [B, n]
+    space = starts_new_space.cumsum(1)  # The number of each eigenvector's eigenspace.
+    wanted = space[:, 1 : k + 1]  # The first eigenvector is left out.
+    return vectors, (space[:, :, None] == wanted[:, None, :]).double()
 
 
-def _settled(vectors: Tensor, spaces: Tensor) -> Tensor:
+def _in_fixed_basis(vectors: Tensor, spaces: Tensor) -> Tensor:
     """The wanted eigenvectors, with signs and bases that depend on the numbering and nothing else.
 
     The solver's own choice changes with rounding, and so with a graph's place in its batch. These
     are fixed directions, projected on each eigenspace and made orthonormal.
     """
     _, n, wanted = spaces.shape
-    directions = vectors.new_tensor(np.random.default_rng(0).standard_normal((wanted, n)).T)
-    q, r = torch.linalg.qr(vectors.mT @ directions * spaces)
-    settled: Tensor = vectors @ q * r.diagonal(dim1=1, dim2=2).sign().unsqueeze(1)
-    return settled
+    drawn = np.random.default_rng(0).standard_normal((wanted, n))
+    directions = vectors.new_tensor(drawn.T)  # [n, wanted]
+    # Each direction in the basis of eigenvectors, cut down to its own eigenspace.
+    projected = (vectors.mT @ directions) * spaces  # [B, n, wanted]
+    q, r = torch.linalg.qr(projected)
+    # QR leaves the sign of each column open. A positive diagonal of R decides it.
+    signs = r.diagonal(dim1=1, dim2=2).sign().unsqueeze(1)  # [B, 1, wanted]
+    basis: Tensor = (vectors @ q) * signs
+    return basis
 
 
 class LaplacianGNN(EncodedGIN):

@@ -124,7 +124,9 @@ def _read(path: str | PathLike[str]) -> bytes:
         zipped = file.peek(2).startswith(b"\x1f\x8b")
         try:
             read = (gzip.GzipFile(fileobj=file) if zipped else file).read
-            data = b"".join(islice(iter(lambda: read(10**6), b""), MAX_BYTES // 10**6 + 1))
+            # Stop just past the limit, however much a small zipped file would unpack to.
+            megabytes = iter(lambda: read(10**6), b"")
+            data = b"".join(islice(megabytes, MAX_BYTES // 10**6 + 1))
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise InputError(f"{path} is a damaged gzip file: {error}") from None
     if len(data) > MAX_BYTES:
@@ -162,6 +164,10 @@ def _plain(data: bytes) -> bytes:
 def _checked(
     data: bytes, lines_before: int, place: Callable[[int], str], max_memory: float
 ) -> Lines:
+    """Find the lines that are not empty, and refuse any that is damaged or too large to read.
+
+    Each character holds six bits. A line has its number of nodes, and then a *body* with its edges.
+    """
     text = np.frombuffer(data + b"\n" * (_LONGEST_SIZE + 1), np.uint8)
     ends = np.flatnonzero(text == ord("\n"))
     starts = np.append(0, ends[:-1] + 1)
@@ -174,7 +180,9 @@ def _checked(
             raise InputError(f"{place(lines_before + lines[first] + 1)}: {problem(first)}")
 
     sparse = text[starts] == ord(":")
-    stray = (text - np.uint8(_FIRST) > _LAST - _FIRST) & (text != ord("\n"))
+    # The subtraction wraps round, so one comparison finds characters that are too low or too high.
+    out_of_range = text - np.uint8(_FIRST) > _LAST - _FIRST
+    stray = out_of_range & (text != ord("\n"))
     stray[starts[sparse]] = False
     if stray.any():
         character = data[stray.argmax() :][:4].decode(errors="replace")[0]
@@ -185,7 +193,7 @@ def _checked(
     sizes, bodies = _sizes(text, starts + sparse)
     lengths = ends - bodies
     refuse(lengths < 0, lambda _: "the line ends within its number of nodes")
-    wanted = np.ceil(sizes * (sizes - 1.0) / 12)
+    wanted = np.ceil(sizes * (sizes - 1.0) / 12)  # A bit for each of the n (n - 1) / 2 pairs.
     refuse(
         ~sparse & (lengths != wanted),
         lambda i: (
@@ -193,8 +201,11 @@ def _checked(
             f"characters, but this line has {ends[i] - starts[i]}"
         ),
     )
-    spare = (1 << -(sizes * (sizes - 1) // 2) % 6) - 1
-    damaged = ~sparse & ((text[ends - 1] - _FIRST) & spare > 0)
+    num_pairs = sizes * (sizes - 1) // 2
+    num_spare_bits = -num_pairs % 6
+    spare_mask = (1 << num_spare_bits) - 1
+    last_bits = text[ends - 1] - _FIRST
+    damaged = ~sparse & ((last_bits & spare_mask) > 0)
     refuse(damaged, lambda _: "this is not graph6, whose last character's spare bits are 0")
 
     def require_room(edges: Array | int) -> None:
@@ -205,8 +216,11 @@ def _checked(
 
     require_room(edges=0)  # Counting them takes memory as well.
     bits_before = run_starts(_SET_BITS.take(text - np.uint8(_FIRST), mode="clip"))
+    dense_edges = bits_before[ends] - bits_before[bodies]
+    # In sparse6, an edge takes at least a flag and the number of one node.
     unit_bits = 1 + np.ceil(np.log2(sizes.clip(1))).astype(int)
-    edges = np.where(sparse, 6 * lengths // unit_bits, bits_before[ends] - bits_before[bodies])
+    most_sparse_edges = 6 * lengths // unit_bits
+    edges = np.where(sparse, most_sparse_edges, dense_edges)
     require_room(edges)
     return Lines(text, sizes, bodies, lengths, edges, sparse)
 
@@ -252,11 +266,18 @@ def _decoded_run(
 
 def _sizes(text: Array, starts: Array) -> tuple[Array, Array]:
     """The number of nodes on each line, which takes 1, 4 or 8 characters, and where it ends."""
-    sizes, widths = text[starts].astype(np.int64) - _FIRST, np.ones(len(starts), np.int64)
-    for marks, digits in ((1, 3), (2, 6)):
-        longer = np.flatnonzero((widths >= marks) & (text[starts + marks - 1] == _LAST))
-        sixes = text[starts[longer, None] + marks + np.arange(digits)].astype(np.int64) - _FIRST
-        sizes[longer], widths[longer] = sixes @ 64 ** np.arange(digits)[::-1], marks + digits
+    sizes = text[starts].astype(np.int64) - _FIRST
+    widths = np.ones(len(starts), np.int64)
+    # A larger number is one "~" and 3 digits in base 64, or two and 6 digits.
+    for marks, num_digits in ((1, 3), (2, 6)):
+        has_earlier_marks = widths >= marks
+        has_this_mark = text[starts + marks - 1] == _LAST
+        longer = np.flatnonzero(has_earlier_marks & has_this_mark)
+        places = starts[longer, None] + marks + np.arange(num_digits)  # [lines, digits]
+        digits = text[places].astype(np.int64) - _FIRST
+        powers = 64 ** np.arange(num_digits)[::-1]
+        sizes[longer] = digits @ powers
+        widths[longer] = marks + num_digits
     return sizes, starts + widths
 
 

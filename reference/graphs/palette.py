@@ -24,11 +24,15 @@ def first_equal_rows(rows: Array) -> Array:
     if rows.dtype.kind == "f":  # As bits, with one zero and one NaN.
         rows = np.where(np.isnan(rows), np.nan, rows.astype(float) + 0.0).view(np.int64)
     order = rows[:, 0].argsort() if rows.shape[1] == 1 else np.lexsort(rows.T)
-    ordered, is_start = rows[order], np.ones(len(rows) + 1, bool)
-    (ordered[1:] != ordered[:-1]).any(axis=1, out=is_start[1:-1])
+    ordered = rows[order]
+    # Equal rows now form runs. One further start marks the end of the last.
+    is_start = np.ones(len(rows) + 1, bool)
+    is_start[1:-1] = (ordered[1:] != ordered[:-1]).any(axis=1)
     [starts] = is_start.nonzero()
+    run_lengths = starts[1:] - starts[:-1]
+    first_of_run = np.minimum.reduceat(order, starts[:-1])
     firsts = np.empty(len(rows), np.int64)
-    firsts[order] = np.minimum.reduceat(order, starts[:-1]).repeat(starts[1:] - starts[:-1])
+    firsts[order] = first_of_run.repeat(run_lengths)
     return firsts
 
 

@@ -74,9 +74,10 @@ def _planned(n: int, sources: bytes, targets: bytes) -> Pattern:
     linked = Graph(n, edges, directed=True).adjacency()
     if (linked != linked.T).any() or linked.trace() or linked.max() > 1:
         raise InputError("a pattern must be undirected, with no self-loop or repeated edge")
-    maps = np.array(list(permutations(range(n))))
-    symmetries = maps[(linked[maps[:, :, None], maps[:, None]] == linked).all(axis=(1, 2))]
-    lowest = symmetries.min(axis=0)
+    maps = np.array(list(permutations(range(n))))  # [n!, n]
+    renumbered = linked[maps[:, :, None], maps[:, None]]  # [n!, n, n]
+    symmetries = maps[(renumbered == linked).all(axis=(1, 2))]
+    lowest = symmetries.min(axis=0)  # For each node, the lowest one of its orbit.
     leaders, orbit_of = np.unique(lowest, return_inverse=True)
 
     # The most constrained node comes next, so that few partial copies are kept.
@@ -92,7 +93,8 @@ def _planned(n: int, sources: bytes, targets: bytes) -> Pattern:
         near = linked[v, order[:place]]
         if place and not near.any():
             raise InputError("a pattern must be connected")
-        with_edge, without = (tuple(np.flatnonzero(near == flag).tolist()) for flag in (1, 0))
+        with_edge = tuple(np.flatnonzero(near == 1).tolist())
+        without = tuple(np.flatnonzero(near == 0).tolist())
         steps.append(MatchStep(with_edge, without, tuple(above[v]), int(orbit_of[v])))
         for other in set(symmetries[:, v].tolist()) - {v}:
             above[other].append(place)

@@ -116,8 +116,10 @@ def _polynomial(matrix: Array) -> list[int]:
 
 def _power_sums(polynomial: Sequence[int], order: int) -> list[int]:
     """The sums of the powers of a monic polynomial's roots, by Newton's identities."""
-    falling = [*reversed(polynomial), *[0] * order]
-    sums = [len(polynomial) - 1]
+    coefficients = list(reversed(polynomial)) + [0] * order  # From the highest power down.
+    num_roots = len(polynomial) - 1
+    sums = [num_roots]
     for k in range(1, order + 1):
-        sums.append(-k * falling[k] - sum(falling[i] * sums[k - i] for i in range(1, k)))
+        from_lower_powers = sum(coefficients[i] * sums[k - i] for i in range(1, k))
+        sums.append(-k * coefficients[k] - from_lower_powers)
     return sums

@@ -85,11 +85,14 @@ class _RankedGraph:
     def __init__(self, num_nodes: int, sources: Array, targets: Array) -> None:
         self.n = n = num_nodes
         self.rank = np.empty(n, np.int64)
-        self.rank[np.bincount(np.append(sources, targets), minlength=n).argsort()] = np.arange(n)
+        # The nodes are renumbered by rising degree.
+        by_degree = np.bincount(np.append(sources, targets), minlength=n).argsort()
+        self.rank[by_degree] = np.arange(n)
         proper = sources != targets
         u, v = self.rank[sources[proper]], self.rank[targets[proper]]
         keys = np.sort(np.minimum(u, v) * n + np.maximum(u, v))
-        self.keys = np.append(keys[:1], keys[1:][keys[1:] != keys[:-1]])
+        is_new = keys[1:] != keys[:-1]
+        self.keys = np.append(keys[:1], keys[1:][is_new])  # One number for each undirected edge.
         self.low, self.high = np.divmod(self.keys, n)
         self.degrees = np.bincount(np.append(self.low, self.high), minlength=n)
         if self.degrees.max() > _MOST_DEGREE:
@@ -107,9 +110,11 @@ class _RankedGraph:
         return sums
 
     def closed_counts(self, orbit_nodes: int) -> _Closed:
+        # For each edge, how many later ones share its low end. Each such pair may close a triangle.
         later = self.edge_starts[self.low + 1] - np.arange(1, len(self.low) + 1)
+        # The triangles are read twice. If they might not fit in memory, they are found twice.
         kept = list(self._triangles(later)) if later.sum() <= _MOST_KEPT else []
-        on_edge = np.zeros(len(self.low), np.int64)
+        on_edge = np.zeros(len(self.low), np.int64)  # How many triangles each edge is in.
         for edges in kept or self._triangles(later):
             np.add.at(on_edge, np.concatenate(edges), 1)
         triangles = self._at_ends(on_edge, on_edge)

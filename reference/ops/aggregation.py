@@ -50,11 +50,14 @@ def group_softmax(scores: Tensor, group: Tensor, num_groups: int) -> Tensor:
 
 
 def _medians(values: Tensor, group: Tensor, sizes: Tensor) -> Tensor:
+    # Sort each column by value and then, stably, by group. Each group is then a rising run.
     ascending, order = values.sort(dim=0, stable=True)
     by_group = ascending.gather(0, group[order].argsort(dim=0, stable=True))
     # The spare row is for empty groups at the end to point at.
     padded = torch.cat([by_group, values.new_zeros(1, *values.shape[1:])])
-    return padded[sizes.cumsum(0) - sizes + (sizes - 1).clamp(min=0) // 2]
+    starts = sizes.cumsum(0) - sizes
+    lower_middle = (sizes - 1).clamp(min=0) // 2
+    return padded[starts + lower_middle]
 
 
 def _spread(column: Tensor, like: Tensor) -> Tensor:

@@ -39,18 +39,24 @@ class _WithoutMessages(torch.autograd.Function):
     @staticmethod
     def forward(x: Tensor, source: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
         # The edges by target. Sorting packed keys is up to ten times faster than an argsort.
-        keys = np.sort(target.numpy() << 32 | np.arange(len(target)))
-        order, degrees = torch.from_numpy(keys & (2**32 - 1)), group_sizes(target, len(x))
-        senders, starts = source.index_select(0, order), degrees.cumsum(0) - degrees
+        # A key has the target in its high 32 bits, and the edge's number in its low ones.
+        keys = np.sort((target.numpy() << 32) | np.arange(len(target)))
+        order = torch.from_numpy(keys & (2**32 - 1))
+        senders = source.index_select(0, order)  # [E]
+        degrees = group_sizes(target, len(x))
+        starts = degrees.cumsum(0) - degrees  # [n]: where each target's edges start.
         if weight is not None:
-            weight = weight.detach().index_select(0, order).to(x.dtype).T.flatten()
+            weight = weight.detach().index_select(0, order).to(x.dtype)  # [E, heads]
+            weight = weight.T.flatten()
         # One bag for each head and target, which sums rows of x seen as [n * heads, d].
         n, heads, _ = x.shape
         head = torch.arange(heads, device=x.device).unsqueeze(1)
+        rows = head.add(senders, alpha=heads)  # [heads, E]: head + heads * sender
+        bag_starts = starts.add(head, alpha=len(senders))  # [heads, n]: start + E * head
         sums = torch.nn.functional.embedding_bag(
-            head.add(senders, alpha=heads).flatten(),
+            rows.flatten(),
             x.detach().flatten(0, 1).contiguous(),
-            starts.add(head, alpha=len(senders)).flatten(),
+            bag_starts.flatten(),
             mode="sum",
             per_sample_weights=weight,
         )
@@ -85,12 +91,11 @@ class _WithoutMessages(torch.autograd.Function):
             grad_x = neighbour_sum(grad, target, source, weight)  # The edges, reversed.
         if ctx.needs_input_grad[3]:
             step = max(MOST_STORED // 8 // prod(x.shape[1:]), 1)  # Edges that fit in the cache.
-            grad_weight = torch.cat(
-                [
-                    (x.index_select(0, sources) * grad.index_select(0, targets)).sum(-1)
-                    for sources, targets in zip(source.split(step), target.split(step), strict=True)
-                ]
-            )
+            parts = []
+            for sources, targets in zip(source.split(step), target.split(step), strict=True):
+                products = x.index_select(0, sources) * grad.index_select(0, targets)
+                parts.append(products.sum(-1))  # [edges, heads]
+            grad_weight = torch.cat(parts)
         return grad_x, None, None, grad_weight
 
 
