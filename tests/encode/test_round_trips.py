@@ -33,17 +33,19 @@ def test_splitting_undoes_encoding(options, shape):
     spec = Spec(inputs={"x": field})
     encoded = Encoder(spec, torch.float64).arguments(GRAPHS)["x"].numpy()
     assert encoded.shape == shape
-    outputs, error = split({"output": field}, {"output": encoded}, spec.batch(GRAPHS))
-    assert error is None
-    assert [each["output"].values.tolist() for each in outputs] == [g.x.tolist() for g in GRAPHS]
+    call = split({"output": field}, {"output": encoded}, spec.batch(GRAPHS))
+    assert call.shape_error is None
+    assert [each["output"].values.tolist() for each in call.outputs] == [
+        g.x.tolist() for g in GRAPHS
+    ]
 
 
 def test_a_squeezed_output_is_reported_and_still_read():
     fields = {"output": Field("node", Scalar(), shape=(1,))}
     batch = Spec(inputs={}).batch(GRAPHS)
-    outputs, error = split(fields, {"output": np.arange(5.0)}, batch)
-    assert isinstance(error, ShapeError)
-    assert outputs[1]["output"].values.tolist() == [[2], [3], [4]]
+    call = split(fields, {"output": np.arange(5.0)}, batch)
+    assert isinstance(call.shape_error, ShapeError)
+    assert call.outputs[1]["output"].values.tolist() == [[2], [3], [4]]
     with pytest.raises(ShapeError):
         split(fields, {"output": np.arange(4.0)}, batch)
 
