@@ -243,8 +243,10 @@ class Graph:
         """For each edge of an undirected graph, the position of its other direction."""
         source, target = self.edge_index
         reverse = np.empty(self.num_edges, dtype=np.int64)
+        # Sorted by (source, target) and by (target, source), each edge faces its reverse.
+        forwards = np.argsort(self._edge_keys(), kind="stable")
         backwards = np.argsort(target * self.num_nodes + source, kind="stable")
-        reverse[np.argsort(self._edge_keys(), kind="stable")] = backwards
+        reverse[forwards] = backwards
         return reverse
 
     def with_node(self, **arrays: ArrayLike) -> Graph:
@@ -340,14 +342,17 @@ class Graph:
             return self
         new = np.full(size_before + 1, NO_ROW)  # The spare last entry keeps NO_ROW as it is.
         new[old] = np.arange(len(old))
-        graph, orphans = self, dict[str, Array]()
+        graph = self
+        orphans: dict[str, Array] = {}  # For each further set, the rows that named a deleted one.
         for rows, name, values in self._references():
-            if self.refs[name] == into:
-                graph = graph.with_arrays(rows, {name: new[values]})
-                lost = (new[values] == NO_ROW) & (values != NO_ROW)
-                if rows in self.sets and lost.any():
-                    lost = lost.reshape(len(lost), -1).any(axis=1)
-                    orphans[rows] = lost | orphans.get(rows, False)
+            if self.refs[name] != into:
+                continue
+            renumbered = new[values]
+            graph = graph.with_arrays(rows, {name: renumbered})
+            lost = (renumbered == NO_ROW) & (values != NO_ROW)
+            if rows in self.sets and lost.any():
+                is_orphan = lost.reshape(len(lost), -1).any(axis=1)
+                orphans[rows] = is_orphan | orphans.get(rows, False)
         # A set that others name is cut last, since cutting it shortens them.
         for rows in sorted(orphans, key=lambda rows: rows in self.refs.values()):
             graph = graph.take(rows, np.flatnonzero(~orphans[rows]))
@@ -366,14 +371,16 @@ class Graph:
         old = np.asarray(nodes, dtype=np.int64)
         new = np.full(self.num_nodes, -1)
         new[old] = np.arange(len(old))
-        if (new >= 0).sum() != len(old):
+        is_kept = new >= 0
+        if is_kept.sum() != len(old):
             raise InputError("the nodes of a subgraph must be distinct")
-        graph = self._take_edges(np.flatnonzero((new >= 0)[self.edge_index].all(axis=0)))
+        graph = self._take_edges(np.flatnonzero(is_kept[self.edge_index].all(axis=0)))
         if self.queries is not None:
-            graph = graph.take("query", np.flatnonzero((new >= 0)[self.queries].all(axis=0)))
+            graph = graph.take("query", np.flatnonzero(is_kept[self.queries].all(axis=0)))
         return graph._renumber(old, new)
 
     def _renumber(self, old: Array, new: Array) -> Graph:
+        """``old`` has the former number of each node, and ``new`` the reverse."""
         graph = self._derive(
             num_nodes=len(old),
             edge_index=new[self.edge_index],

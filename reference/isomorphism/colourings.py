@@ -51,6 +51,7 @@ def _wl(graphs: Collection) -> Colouring:
     running = np.zeros(len(sources) + 1, np.uint64)
 
     def neighbours(colours: Array) -> Array:
+        # The edges are sorted by target, so a node's sum is a difference of two running totals.
         colours.take(sources, out=running[1:], mode="wrap")
         totals = running.cumsum(out=running).take(graphs.row_starts)
         sums: Array = totals[1:] - totals[:-1]
@@ -77,9 +78,9 @@ def _local_wl2(graphs: Collection) -> Colouring:
         return (heard @ colours.reshape(graphs.num_nodes, -1)).reshape(colours.shape)
 
     def moves(colours: Array) -> Array:
-        return combine(
-            scramble(move_first(colours)), move_first(colours.swapaxes(-1, -2)).swapaxes(-1, -2)
-        )
+        first_moved = move_first(colours)
+        second_moved = move_first(colours.swapaxes(-1, -2)).swapaxes(-1, -2)
+        return combine(scramble(first_moved), second_moved)
 
     return _pair_colours(graphs), moves
 
@@ -101,7 +102,9 @@ def _fwl3(graphs: Collection) -> Colouring:
     """Adds to (u, v, x): {{(c(w, v, x), c(u, w, x), c(u, v, w)) : all w}}."""
 
     def replacements(colours: Array) -> Any:
-        first, second = scramble(colours.transpose(0, 2, 3, 1)), scramble(~colours.swapaxes(-1, -2))
+        # Each of the three places gets its own code for a colour, so that their order counts.
+        first = scramble(colours.transpose(0, 2, 3, 1))
+        second = scramble(~colours.swapaxes(-1, -2))
         return np.einsum("gvxw,guxw,guvw->guvx", first, second, colours)
 
     pairs = _pair_colours(graphs)
@@ -127,10 +130,11 @@ def _node_colours(graphs: Collection) -> Array:
 def _pair_colours(graphs: Collection) -> Array:
     """From both labels, whether u = v, and the edges between u and v."""
     nodes, adjacency = _node_colours(graphs), graphs.adjacency()
-    nodes = combine(nodes, adjacency.diagonal(axis1=1, axis2=2).astype(np.uint64))
-    links = (
-        adjacency << 32 | adjacency.swapaxes(-1, -2) << 1 | np.eye(nodes.shape[1], dtype=np.int64)
-    )
+    loops = adjacency.diagonal(axis1=1, axis2=2)  # [G, n]
+    nodes = combine(nodes, loops.astype(np.uint64))
+    # One number holds the count of edges u → v, that of edges v → u, and whether u = v.
+    is_same_node = np.eye(nodes.shape[1], dtype=np.int64)
+    links = (adjacency << 32) | (adjacency.swapaxes(-1, -2) << 1) | is_same_node  # [G, n, n]
     return combine(nodes[:, :, None], links.view(np.uint64), nodes[:, None, :])
 
 
@@ -162,6 +166,7 @@ def _distances(graphs: Collection) -> Array:
 
 
 def _limb(codes: Array, place: int) -> Array:
+    """One third of each code's bits, as a float: few enough for products to be exact."""
     bits = codes >> (place * _LIMB_BITS)
     bits &= (1 << _LIMB_BITS) - 1
     return bits.view(np.int64).astype(np.float64)

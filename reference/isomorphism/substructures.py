@@ -44,7 +44,8 @@ def orbit_counts(graph: Any, patterns: Any, *, induced: bool = False) -> Array:
     weights, orbit_nodes = _weights(small, induced)
     counts: Array = weights.dot(walk_counts(*edges, orbit_nodes)) // _DENOMINATOR
     if len(small) < len(wanted):
-        host, ends = _Host(*edges), np.cumsum([len(pattern.orbits) for pattern in small])
+        host = _Host(*edges)
+        ends = np.cumsum([len(pattern.orbits) for pattern in small])
         known = dict(zip(small, np.split(counts, ends[:-1]), strict=True))
         rows = [known[p] if p in known else _by_search(host, [p], induced) for p in wanted]
         counts = np.concatenate(rows)
@@ -119,30 +120,32 @@ class _Host:
 
     def _adjacent(self, u: Array, v: Array) -> Array:
         keys = u * self.n + v
-        found: Array = (
-            self.keys[self.keys.searchsorted(keys)] == keys
-            if self._table is None
-            else self._table[keys]
-        )
-        return found
+        if self._table is not None:
+            return np.asarray(self._table[keys])
+        return np.asarray(self.keys[self.keys.searchsorted(keys)] == keys)
 
     def copies(self, pattern: Pattern, induced: bool) -> Iterator[Array]:
         """Every copy once, in pieces of shape ``[pattern's nodes, copies]``."""
         return self._completed(np.arange(self.n)[None], pattern, induced)
 
     def _completed(self, partial: Array, pattern: Pattern, induced: bool) -> Iterator[Array]:
+        """Grow partial copies, ``[nodes so far, copies]``, by one node at a time."""
         if len(partial) == len(pattern.steps):
             yield partial
             return
         step = pattern.steps[len(partial)]
+        # The candidates for the next node are the neighbours of one earlier node, the anchor.
         *others, anchor = step.linked
-        first, last = self._starts[partial[anchor]], self._starts[partial[anchor] + 1]
+        first = self._starts[partial[anchor]]
+        last = self._starts[partial[anchor] + 1]
         if step.above:
-            first = self.place(partial[anchor], partial[list(step.above)].max(axis=0) + 1)
+            lowest_allowed = partial[list(step.above)].max(axis=0) + 1
+            first = self.place(partial[anchor], lowest_allowed)
         sizes = last - first
         ends = sizes.cumsum()
-        offsets, low = last - ends, 0
-        while low < len(ends):
+        offsets = last - ends  # From a candidate's number to its place among the neighbours.
+        low = 0
+        while low < len(ends):  # Copies `low` to `high` have about one piece of candidates.
             before = ends[low] - sizes[low]
             high = max(int(ends.searchsorted(before + _PIECE, "right")), low + 1)
             rows = np.arange(low, high).repeat(sizes[low:high])

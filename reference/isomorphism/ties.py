@@ -1,4 +1,9 @@
-"""Which graphs of a collection an exact test cannot tell apart."""
+"""Sorts a collection of graphs into classes that an exact test, such as 1-WL, cannot tell apart.
+
+All graphs of one size start in one class. Each *look* computes a key for the graphs that are still
+tied with another, and splits their classes by it. A later look costs more, and sees fewer graphs.
+Throughout, ``firsts`` holds for each graph the position of the first one in its class.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -51,12 +56,13 @@ class _ColourTest:
         # key have a stable joint partition, so this gives the verdicts of refining all together.
         depth = self.rule.telling_rounds * 16**look
         depth = depth if self.rounds is None else min(depth, self.rounds)
-        histograms, settled = np.zeros(len(graphs), np.uint64), np.zeros(len(graphs), bool)
+        histograms = np.zeros(len(graphs), np.uint64)  # Each is the sum of a graph's colour codes.
+        is_final = np.zeros(len(graphs), bool)
         for done, (codes, stable) in enumerate(refine(self.rule, graphs, depth)):
             if done == depth or np.count_nonzero(stable):
-                np.copyto(histograms, np.einsum("gt->g", codes), where=~settled)
-                settled |= stable
-        return histograms[:, None], settled | (depth == self.rounds)
+                np.copyto(histograms, np.einsum("gt->g", codes), where=~is_final)
+                is_final |= stable
+        return histograms[:, None], is_final | (depth == self.rounds)
 
 
 @dataclass(frozen=True)
@@ -114,15 +120,15 @@ def tie_classes(
         raise InputError(f"within has {len(within)} numbers for {len(packed)} graphs")
     # Each graph holds the position of the first in its class: in 32 bits, as there are millions.
     firsts = np.zeros(len(packed), np.int32)
-    unsettled = [same_size.astype(np.int32) for same_size in groups_of(packed.sizes)]
-    for same_size in unsettled:
+    undecided = [same_size.astype(np.int32) for same_size in groups_of(packed.sizes)]
+    for same_size in undecided:
         firsts[same_size] = same_size[0]
     if within is not None:
         _split(firsts, np.arange(len(packed)), number_rows(np.asarray(within))[:, None])
     # Most graphs stand alone after a quick look, so only those still tied get a deeper one.
     look = 0
-    while unsettled := _with_company(unsettled, firsts):
-        unsettled = _look_at(unsettled, firsts, packed, chosen, look, spread)
+    while undecided := _with_company(undecided, firsts):
+        undecided = _look_at(undecided, firsts, packed, chosen, look, spread)
         look += 1
     if test == "wl":
         _prove(firsts, packed, rounds)
@@ -130,6 +136,7 @@ def tie_classes(
 
 
 def _has_company(firsts: Array) -> Array:
+    """For each graph, whether its class holds another."""
     shared: Array = firsts != np.arange(len(firsts), dtype=firsts.dtype)
     shared[firsts[shared]] = True
     return shared
@@ -149,9 +156,10 @@ def _split(firsts: Array, which: Array, keys: Array) -> None:
     slice_of = (keys[:, -1] % slices).astype(np.min_scalar_type(slices))
     for number in range(slices):
         [part] = (slice_of == number).nonzero()
-        members, new = which[part], first_equal_rows(keys[part])
+        members = which[part]
         old = firsts[members]
-        if (old != old[new]).any():
+        new = first_equal_rows(keys[part])
+        if (old != old[new]).any():  # Equal keys must not merge classes that were already apart.
             new = first_equal_rows(old.astype(np.int64) * len(part) + new)
         firsts[members] = members[new]
 
@@ -174,7 +182,7 @@ def _look_at(
         graphs.take(group[part]) for group, plan in zip(groups, plans, strict=True) for part in plan
     )
     results = iter(spread(partial(_keys, test, look), batches, sum(map(len, groups))))
-    unsettled = []
+    undecided = []
     for group, plan in zip(groups, plans, strict=True):
         final = np.empty(len(group), bool)
         for part in plan:
@@ -183,15 +191,16 @@ def _look_at(
                 keys = np.empty((len(group), some_keys.shape[1]), some_keys.dtype)
             keys[part] = some_keys
         _split(firsts, group, keys)
-        unsettled.append(group[~final])
+        undecided.append(group[~final])
     next(results, None)  # Lets a progress bar finish.
-    return unsettled
+    return undecided
 
 
 def _prove(firsts: Array, graphs: Packed, rounds: int | None) -> None:
     """Prove the ties that wl's codes gave, or part the false ones."""
     tied = np.flatnonzero(_has_company(firsts)).astype(np.int32)
-    in_order, doubted = tied[firsts[tied].argsort(kind="stable")], []
+    in_order = tied[firsts[tied].argsort(kind="stable")]
+    doubted = []
     for part in runs(graphs.sizes[in_order], _PROVED_AT_ONCE):
         # Each graph is held to the one before it, which may be in the last run.
         which = in_order[max(part.start - 1, 0) : part.stop]
@@ -204,5 +213,6 @@ def _prove(firsts: Array, graphs: Packed, rounds: int | None) -> None:
 
 
 def _batches(same_size: Array, graphs: Packed, test: ExactTest) -> list[slice]:
-    step = 1 + _BATCH_BYTES // (1 + test.bytes_for(int(graphs.sizes[same_size[0]])))
+    num_nodes = int(graphs.sizes[same_size[0]])
+    step = 1 + _BATCH_BYTES // (1 + test.bytes_for(num_nodes))
     return [slice(start, start + step) for start in range(0, len(same_size), step)]
