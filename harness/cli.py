@@ -1,4 +1,4 @@
-"""The ``gnncheck`` command."""
+"""The entry point of the ``gnncheck`` command: it picks a subcommand, and gives an exit status."""
 
 import atexit
 import gc
@@ -13,7 +13,8 @@ from gnncheck.processes import kill_descendants
 from gnncheck.reference.errors import InputError
 from gnncheck.terminal import Exit
 
-#: A command is imported only when it runs, so the list of commands cannot read its docstring.
+#: Each command's summary. A command is imported only when it runs, so that ``--help`` is quick,
+#: and the list of commands therefore cannot read their docstrings.
 COMMANDS = {
     "check": "Check models against the laws, and show the smallest graph that breaks one.",
     "watch": "Run a training script until it calls its graph model, and check that model.",
@@ -26,7 +27,7 @@ COMMANDS = {
 }
 
 
-def _app_for(arguments: Sequence[str]) -> App:
+def _app_for(chosen_command: str | None) -> App:
     app = App(
         name="gnncheck",
         help="Check graph neural networks, run their theory, and grade coursework.",
@@ -36,7 +37,7 @@ def _app_for(arguments: Sequence[str]) -> App:
     )
     for place, (name, summary) in enumerate(COMMANDS.items()):
         # In the help of the command itself, a summary would replace the whole docstring.
-        listed = None if name in arguments[:1] else summary
+        listed = None if name == chosen_command else summary
         app.command(f"gnncheck.commands.{name}:{name}", name=name, help=listed, sort_key=place)
     return app
 
@@ -44,10 +45,12 @@ def _app_for(arguments: Sequence[str]) -> App:
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run one command line and give its exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    command = arguments[0] if arguments else None
     try:
-        return int(_app_for(arguments)(arguments, exit_on_error=False) or Exit.OK)
+        status = _app_for(command)(arguments, exit_on_error=False)
+        return int(status or Exit.OK)  # --help and --version give None.
     except CycloptsError:  # Cyclopts has printed it.
-        if "watch" in arguments[:1] and "--" not in arguments:
+        if command == "watch" and "--" not in arguments:
             print("Put -- before a script that takes options of its own.", file=sys.stderr)
         return Exit.COULD_NOT_RUN
     except (InputError, OSError) as error:
@@ -56,10 +59,13 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def main() -> None:
-    # Imports make objects that all stay alive, and scanning them is much of a short run's time.
+    """Run this process's command line, and exit."""
+    # Imports make many objects that all stay alive. Collecting garbage less often, and not at all
+    # on exit, saves much of a short run's time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal that lacks a character must not cost the user the report.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(run())

@@ -1,4 +1,11 @@
-"""The one list of options. Python, pytest, the command line and pyproject.toml all follow it."""
+"""The one list of options, and the checks on their values.
+
+Each option is declared once, with its type and its help. The keyword arguments in Python and
+pytest, the flags of the command line and the keys of pyproject.toml are all made from that.
+
+A *target* is text that names an object to load, such as ``net.py:Net(4, 16)``. Outside Python,
+an option whose value is an object is given as a target.
+"""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -29,15 +36,23 @@ KIND_WORDS = (
 OUTPUT_LEVELS = ("node", "edge", "pair", "query", "graph", "batch")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+#: The least and the greatest value of each option that is a whole number.
+_BOUNDS = {
+    "features": (1, MAX_WIDTH),
+    "edge_features": (1, MAX_WIDTH),
+    "hops": (0, MAX_WIDTH),
+    "seed": (0, 2**60),
+}
+
 
 class Option(NamedTuple):
     """An option's help text, and how it is written outside Python.
 
     Attributes:
-        written: its type in pyproject.toml and on the command line, or None if it has none there.
-        flag: its name on the command line, if that is another.
+        written: its type in pyproject.toml and on the command line. None if it is for Python only.
+        flag: its name on the command line, if that differs from its name in Python.
         is_target: its text names an object to load.
-        is_built: a function of no arguments that it names is called for its value.
+        is_built: if that object is a function of no arguments, it is called to give the value.
     """
 
     help: str
@@ -145,64 +160,55 @@ class TargetOptions(Options, total=False):
 
 @cache
 def options_in(listed: type) -> dict[str, Option]:
+    """The options that one of the classes above declares, by name."""
     hints = get_type_hints(listed, include_extras=True)
+    # Each hint is Annotated[type, Option].
     return {name: get_args(hint)[1] for name, hint in hints.items()}
+
+
+def flag_of(name: str) -> str:
+    """An option's flag on the command line, such as ``--edge-features``."""
+    option = options_in(TargetOptions)[name]
+    return "--" + (option.flag or name.replace("_", "-"))
+
+
+def spell_out_keywords(function: Callable[..., Any], hints: Mapping[str, Any]) -> None:
+    """Replace ``**keywords`` in a function's signature with one optional keyword for each hint."""
+    signature = inspect.signature(function)
+    parameters = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
+    for name, hint in hints.items():
+        parameters.append(
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=hint)
+        )
+    function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
 
 
 def takes(listed: type) -> Callable[[Function], Function]:
     """Show the function's ``**options`` as keyword arguments, in its signature and its help."""
 
-    def spell_out(function: Function) -> Function:
-        signature = inspect.signature(function)
-        own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
-        keywords = [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=hint)
-            for name, hint in get_type_hints(listed).items()
-        ]
+    def decorate(function: Function) -> Function:
+        spell_out_keywords(function, get_type_hints(listed))
         helps = [f"    {name}: {option.help}" for name, option in options_in(listed).items()]
         function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Options:", *helps])
-        function.__signature__ = signature.replace(parameters=own + keywords)  # type: ignore[attr-defined]
         return function
 
-    return spell_out
+    return decorate
 
 
 def validated(given: Mapping[str, Any], listed: type = Options) -> Options:
-    """The options that are not None. Raises InputError for one that cannot be right."""
-    known = options_in(listed)
-    if unknown := sorted(given.keys() - known.keys()):
-        advice = did_you_mean(unknown[0], known) or f" The options are: {', '.join(sorted(known))}"
-        raise InputError(f"unknown option {', '.join(unknown)}.{advice}")
+    """The options that are not None, with ``domain`` as a Domain and ``laws`` as a list.
+
+    Raises:
+        InputError: for an option that is unknown, or whose value cannot be right.
+    """
+    _require_known_names(given, options_in(listed))
     options = {name: value for name, value in given.items() if value is not None}
-    bounds = {"features": 1, "edge_features": 1, "hops": 0, "seed": 0}
-    for name in bounds.keys() & options.keys():
-        value, most = options[name], 2**60 if name == "seed" else MAX_WIDTH
-        if type(value) is not int or not bounds[name] <= value <= most:
-            raise InputError(
-                f"{name} must be a whole number from {bounds[name]} to {most}, got {value!r}"
-            )
-    for name in ("call", "transform", "fresh"):
-        if name in options and not callable(options[name]):
-            raise InputError(f"{name} must be callable, got {type(options[name]).__name__}")
-    if "example" in options and options.keys() & {"data", "call"}:
+
+    for name, value in options.items():
+        _require_valid(name, value)
+    if "example" in options and ("data" in options or "call" in options):
         raise InputError("example= stands alone: give either it, or data= and call=")
-    if options.get("output", "node") not in OUTPUT_LEVELS:
-        levels = ", ".join(OUTPUT_LEVELS)
-        raise InputError(f"output must be one of {levels}, got {options['output']!r}")
-    if not isinstance(options.get("spec"), Spec | None):
-        raise InputError("spec must be a Spec: see gnncheck.infer and gnncheck.Spec.from_dict")
-    for name, role in options.get("inputs", {}).items():
-        _require_role(name, role)
-    for name, kind in options.get("outputs", {}).items():
-        if not _is_kind(kind):
-            raise InputError(
-                f"{kind!r} is no kind for {name!r}: use one of {', '.join(KIND_WORDS)}"
-            )
-    for name in options.keys() & {"cutoff", "budget"}:
-        value = options[name]
-        if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < inf:
-            raise InputError(f"{name} must be a positive number, got {value!r}")
-    _require_reasons(options.get("expected_failures", {}))
+
     if "domain" in options:
         options["domain"] = as_domain(options["domain"])
     if "laws" in options:
@@ -211,6 +217,7 @@ def validated(given: Mapping[str, Any], listed: type = Options) -> Options:
 
 
 def as_laws(laws: Any) -> list[Any]:
+    """A list of laws or their names, from one or from several."""
     listed = [laws] if isinstance(laws, str | Law) else list(laws)
     if not listed:
         raise InputError("laws is empty, so nothing would be checked")
@@ -226,18 +233,69 @@ def as_domain(value: Any) -> Domain:
         raise InputError(f"{value!r} is no domain ({error}). Its fields are: {fields}") from None
 
 
+def _require_known_names(given: Mapping[str, Any], known: Mapping[str, Option]) -> None:
+    unknown = sorted(given.keys() - known.keys())
+    if unknown:
+        advice = did_you_mean(unknown[0], known) or f" The options are: {', '.join(sorted(known))}"
+        raise InputError(f"unknown option {', '.join(unknown)}.{advice}")
+
+
+def _require_valid(name: str, value: Any) -> None:
+    """Raise InputError if this option cannot have this value, whatever the others are."""
+    if name in _BOUNDS:
+        _require_whole_number(name, value, *_BOUNDS[name])
+    elif name in ("cutoff", "budget"):
+        _require_positive_number(name, value)
+    elif name in ("call", "transform", "fresh") and not callable(value):
+        raise InputError(f"{name} must be callable, got {type(value).__name__}")
+    elif name == "output" and value not in OUTPUT_LEVELS:
+        raise InputError(f"output must be one of {', '.join(OUTPUT_LEVELS)}, got {value!r}")
+    elif name == "spec" and not isinstance(value, Spec):
+        raise InputError("spec must be a Spec: see gnncheck.infer and gnncheck.Spec.from_dict")
+    elif name == "inputs":
+        for argument, declared in value.items():
+            _require_role(argument, declared)
+    elif name == "outputs":
+        for output, declared in value.items():
+            _require_kind(output, declared)
+    elif name == "expected_failures":
+        _require_reasons(value)
+
+
+def _require_whole_number(name: str, value: Any, least: int, most: int) -> None:
+    # isinstance would let True and False through.
+    if type(value) is not int or not least <= value <= most:
+        raise InputError(f"{name} must be a whole number from {least} to {most}, got {value!r}")
+
+
+def _require_positive_number(name: str, value: Any) -> None:
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not is_number or not 0 < float(value) < inf:
+        raise InputError(f"{name} must be a positive number, got {value!r}")
+
+
 def _is_kind(declared: Any) -> bool:
+    """Whether it is one of KIND_WORDS, or an object that says the same."""
     if isinstance(declared, str):
         return declared in KIND_WORDS or declared.startswith("irreps:")
     return isinstance(declared, Field) or as_kind(declared) is not None
 
 
+def _require_kind(name: str, declared: Any) -> None:
+    if not _is_kind(declared):
+        kinds = ", ".join(KIND_WORDS)
+        raise InputError(f"{declared!r} is no kind for {name!r}: use one of {kinds}")
+
+
 def _require_role(name: str, declared: Any) -> None:
+    """An input is declared by a kind or a role. A role may have a detail, as in ``node:8``."""
     if _is_kind(declared):
         return
     role, _, detail = str(declared).partition(":")
-    has_width = detail.isdecimal() and 0 < int(detail) <= MAX_WIDTH
-    if role not in ROLES or (detail and role != "ref" and not has_width):
+    is_width = detail.isdecimal() and 0 < int(detail) <= MAX_WIDTH
+    # The detail of a reference is what it points at, as in ref:node.
+    detail_fits = not detail or is_width or role == "ref"
+    if role not in ROLES or not detail_fits:
         raise InputError(
             f"{declared!r} is no role for {name!r}: use one of {', '.join(ROLES)}, "
             "with a width if needed, as in node:8"

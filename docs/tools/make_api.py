@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Protocol
 
-from gnncheck.options import Options, TargetOptions, options_in
+from gnncheck.options import Options, TargetOptions, flag_of, options_in
 
 PAGE = Path(__file__).parents[1] / "api.md"
 INTRODUCTION = """\
@@ -123,7 +123,7 @@ def options_table() -> Iterator[str]:
     yield "| --- | --- | --- |"
     for name, option in options_in(TargetOptions).items():
         mark = "" if name in options_in(Options) else " †"
-        flag = "" if option.written is None else f"`--{option.flag or name.replace('_', '-')}`"
+        flag = "" if option.written is None else f"`{flag_of(name)}`"
         yield f"| `{name}`{mark} | {flag} | {option.help} |"
 
 

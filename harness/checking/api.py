@@ -1,4 +1,4 @@
-"""The functions that users call from Python."""
+"""The functions that users call from Python to check a model: check, same and replay."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -46,18 +46,24 @@ def replay(
     The report is ``ok`` once the model no longer fails on it. ``other`` is the second model, for
     a counterexample from ``same``.
     """
-    if not isinstance(saved, Counterexample):
-        if isinstance(saved, Report):
-            found = [result.counterexample for result in saved if result.counterexample]
-        else:
-            found = read_counterexamples(Path(saved))
-        if not found:
-            raise InputError(f"{getattr(saved, 'subject', saved)} has no counterexample")
-        saved = found[0]
-    return _reported(lambda: Checker(model, validated(options), Origin(), other).replay(saved))
+    found = saved if isinstance(saved, Counterexample) else _first_counterexample(saved)
+    return _reported(lambda: Checker(model, validated(options), Origin(), other).replay(found))
+
+
+def _first_counterexample(saved: Report | Path | str) -> Counterexample:
+    if isinstance(saved, Report):
+        name = saved.subject
+        found = [result.counterexample for result in saved if result.counterexample]
+    else:
+        name = str(saved)
+        found = read_counterexamples(Path(saved))
+    if not found:
+        raise InputError(f"{name} has no counterexample")
+    return found[0]
 
 
 def _reported(work: Callable[[], Report]) -> Report:
+    """A budget that runs out before any law is tried still gives a report."""
     try:
         return work()
     except NothingTried as stopped:

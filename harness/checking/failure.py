@@ -1,4 +1,8 @@
-"""The ``Failure`` that a law is handed, for a torch model."""
+"""What a law may ask about a torch model that has broken it.
+
+A law knows nothing of torch. To say where its fault lies, or to write a script that shows it, it
+asks a ``Failure``. This is the ``Failure`` for torch, which passes each question on.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +21,12 @@ from gnncheck.torch_models.torch_model import TorchModel
 
 @dataclass
 class TorchFailure:
-    """Each method works on a new copy of the model. ``place`` is the graph of ``finding``."""
+    """A model, with graphs on which it breaks a law. Each method runs a new copy of the model.
+
+    Attributes:
+        finding: what the law's check said of the graph that breaks it most.
+        place: the index of that graph in ``graphs``.
+    """
 
     torch_model: TorchModel
     law: Law
@@ -32,6 +41,7 @@ class TorchFailure:
         return culprit.submodule_calls(self.torch_model.copy(), self.graphs)
 
     def first_to_disagree(self) -> Culprit:
+        """The submodule that raised, or the first operation with wrong values or a wrong shape."""
         if culprit.line_that_raised(error_of(self.finding)) is not None:
             return disagreement.module_that_raised(self.torch_model, self.law, self.graphs)
         if isinstance(self.finding, Comparison):
@@ -67,7 +77,7 @@ class TorchFailure:
         return writer.call_code(graphs or self.graphs)
 
     def culprit(self) -> Culprit:
-        """The law's own answer, with a line to look at in any case."""
+        """Where the law places the fault. If it names no line, the best other line is given."""
         found = Culprit() if self.law.culprit is None else self.law.culprit(self)
         source = (
             found.source

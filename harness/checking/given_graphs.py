@@ -1,4 +1,4 @@
-"""The user's own graphs for a search: a list of them, or what a Hypothesis strategy draws."""
+"""Reads the option ``graphs``, with which users add their own graphs to a check."""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -9,21 +9,30 @@ from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.convert import as_graph
 from gnncheck.reference.graphs.graph import Graph
 
-_DRAWN, _MOST_LISTED = 100, 1000
+#: How many items are drawn from a strategy, and how many are taken from a list.
+_DRAWN = 100
+_MOST_LISTED = 1000
 
 
 def given_graphs(source: Any, seed: int) -> list[Graph]:
+    """The graphs that have a node, from one graph, a list of them or a Hypothesis strategy."""
     if source is None:
         return []
     if isinstance(source, Graph):
         return [source]
     items = islice(source, _MOST_LISTED) if isinstance(source, Iterable) else _drawn(source, seed)
-    # A strategy of pairs or batches gives each of its graphs.
-    groups = (item if isinstance(item, list | tuple) else [item] for item in items)
-    graphs = [as_graph(each) for group in groups for each in group]
-    if not any(graph.num_nodes for graph in graphs):
+
+    graphs: list[Graph] = []
+    for item in items:
+        if isinstance(item, list | tuple):  # A strategy of pairs or batches gives several.
+            graphs += [as_graph(each) for each in item]
+        else:
+            graphs.append(as_graph(item))
+
+    with_nodes = [graph for graph in graphs if graph.num_nodes]
+    if not with_nodes:
         raise InputError("graphs= gave no graph with a node")
-    return [graph for graph in graphs if graph.num_nodes]
+    return with_nodes
 
 
 def _drawn(strategy: Any, seed: int) -> list[Any]:

@@ -1,4 +1,8 @@
-"""A check given as plain data, so that a worker can run it and a saved file can repeat it."""
+"""Runs a check that is described by plain data, as a worker process or a saved file needs.
+
+The model is given as a *target*, which is text such as ``net.py:Net(4, 16)``. The options are
+given as *settings*, the form that they have in pyproject.toml, where objects are targets too.
+"""
 
 import shlex
 import sys
@@ -11,31 +15,32 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from gnncheck.checking.origin import Origin
-from gnncheck.installed import INSTALLED
+from gnncheck.checking.vetting import require_harmless
 from gnncheck.loading.settings import loaded
 from gnncheck.loading.targets import Target, load_target, load_with_code
-from gnncheck.options import TargetOptions, options_in, validated
+from gnncheck.options import flag_of, validated
 from gnncheck.reference.errors import InputError
 from gnncheck.reports.counterexample import Counterexample
 from gnncheck.reports.report import NothingTried, Report
 from gnncheck.runner import report_progress
-from gnncheck.unimported import BaseTransform
-from gnncheck.xyz import is_structure_file
 
 if TYPE_CHECKING:
     from gnncheck.checking.checker import Checker
 
 #: Settings that do not change what a counterexample means.
 _INCIDENTAL = ("store", "timeout", "budget", "expected_failures", "laws", "strict")
+#: The least time between two reports of progress, in seconds.
+_PROGRESS_INTERVAL = 0.1
 
 
 @dataclass(frozen=True)
-class Job:
+class CheckJob:
     """One target to check, with all that its process needs.
 
     Attributes:
-        saved: replay this counterexample, read from this file, in place of a search.
-        unvetted: targets that come from a file, and not from the user.
+        saved: a counterexample to replay in place of a search, and the file that it is from.
+        unvetted: targets that come from that file, and so may not be safe to load.
+        folder: what relative paths start from.
     """
 
     target: str
@@ -45,17 +50,21 @@ class Job:
     folder: Path = field(default_factory=Path.cwd)
 
 
-def run_job(job: Job) -> Report:
-    """In a worker. Bad input comes back as a report with an error, so other targets go on."""
+def run_job(job: CheckJob) -> Report:
+    """Run the check. Bad input comes back as a report with an error, so other targets go on."""
 
     def work() -> Report:
         for text in job.unvetted:
-            _require_harmless(text)
+            require_harmless(text)
         checker = checker_for(job.target, job.settings, on_progress=occasional_progress())
-        return checker.report() if job.saved is None else checker.replay(*job.saved)
+        if job.saved is None:
+            return checker.report()
+        counterexample, file = job.saved
+        return checker.replay(counterexample, file)
 
+    folder = job.folder if job.folder.is_dir() else "."  # A worker may be on another machine.
     # What the user's file prints on import must not land in a report piped from stdout.
-    with chdir(job.folder if job.folder.is_dir() else "."), redirect_stdout(sys.stderr):
+    with chdir(folder), redirect_stdout(sys.stderr):
         return reporting_errors(job.target, work)
 
 
@@ -74,12 +83,12 @@ def reporting_errors(subject: str, work: Callable[[], Report]) -> Report:
 
 
 def occasional_progress() -> Callable[[str], None]:
-    """Reports a job's progress ten times a second at most."""
+    """A function that passes a job's progress on to the main process, though not too often."""
     last = 0.0
 
     def progress(message: str) -> None:
         nonlocal last
-        if monotonic() - last > 0.1:
+        if monotonic() - last > _PROGRESS_INTERVAL:
             report_progress(message)
             last = monotonic()
 
@@ -94,57 +103,70 @@ def checker_for(
     command: Callable[[str, bool], str] | None = None,
     on_progress: Callable[[str], object] | None = None,
 ) -> "Checker":
-    """Load whatever is given as a target, be it the model or one of its settings."""
+    """Load whatever is given as a target, be it the model or a setting, and make its checker.
+
+    ``identity`` and ``command`` are as in ``Origin``, for callers such as pytest that have their
+    own way to run a check again.
+    """
     from gnncheck.checking.checker import Checker
 
-    given = {name: value for name, value in settings.items() if name != "timeout"}
-    weights, other = given.pop("weights", None), given.pop("same", None)
-    seed = validated({"seed": given.get("seed")}).get("seed") or 0
-    origin = Origin(identity=identity, command=command)
-    notes: list[str] = []
-    if isinstance(model, str):
-        target = model
-        model, building, rebuilding, notes = load_with_code(target, seed, weights)
-        given.setdefault("fresh", lambda: load_target(target, seed + 1))
-        if weights is not None and Target.parse(target).is_exported and other is None:
-            raise InputError(f"{target} holds its own weights, so --weights has no use")
-        if isinstance(other, str):
-            other, code, _, _ = load_with_code(other, seed, weights)
-            building += "\n" + code.replace("\nmodel", "\nother")
-        if isinstance(call := given.get("call"), str):
-            building += f"\n# call as in {call!r}"
-        origin = replace(
-            _origin_of(target, settings, command), building=building, rebuilding=rebuilding
-        )
-    elif weights is not None or other is not None:
-        raise InputError("the settings weights and same apply to targets only")
-    checker = Checker(model, validated(loaded(given)), origin, other, on_progress)
+    options = dict(settings)
+    options.pop("timeout", None)  # It is for whoever runs the job.
+    weights = options.pop("weights", None)
+    other = options.pop("same", None)
+    seed = validated({"seed": options.get("seed")}).get("seed") or 0
+
+    if not isinstance(model, str):
+        if weights is not None or other is not None:
+            raise InputError("the settings weights and same apply to targets only")
+        origin = Origin(identity=identity, command=command)
+        return Checker(model, validated(loaded(options)), origin, None, on_progress)
+
+    target = model
+    model, building, rebuilding, notes = load_with_code(target, seed, weights)
+    options.setdefault("fresh", lambda: load_target(target, seed + 1))
+    if weights is not None and Target.parse(target).is_exported and other is None:
+        raise InputError(f"{target} holds its own weights, so --weights has no use")
+
+    # `building` is the code with which a script that shows a failure will begin.
+    if isinstance(other, str):
+        other, building_other, _, _ = load_with_code(other, seed, weights)
+        building += "\n" + building_other.replace("\nmodel", "\nother")
+    if isinstance(options.get("call"), str):
+        building += f"\n# call as in {options['call']!r}"
+
+    if command is None:
+        origin = _command_line_origin(target, settings)
+    else:
+        origin = Origin(name=target, command=command)
+    origin = replace(origin, building=building, rebuilding=rebuilding)
+    checker = Checker(model, validated(loaded(options)), origin, other, on_progress)
     checker.model.binding.notes += notes
     return checker
 
 
-def infer_job(job: Job) -> tuple[str, dict[str, Any]]:
-    """In a worker: the target's spec as code, and as plain data."""
+def infer_job(job: CheckJob) -> tuple[str, dict[str, Any]]:
+    """Infer the target's spec, and give it both as code and as plain data."""
     with chdir(job.folder), redirect_stdout(sys.stderr):
         settings = {name: value for name, value in job.settings.items() if name != "same"}
         spec = checker_for(job.target, settings).model.spec
         return repr(spec), spec.to_dict()
 
 
-def _origin_of(
-    target: str, settings: Mapping[str, Any], command: Callable[[str, bool], str] | None
-) -> Origin:
-    if command is not None:
-        return Origin(name=target, command=command)
+def _command_line_origin(target: str, settings: Mapping[str, Any]) -> Origin:
+    """The origin of a model whose failures ``gnncheck check`` or ``replay`` can show again."""
     kept = {name: value for name, value in sorted(settings.items()) if name not in _INCIDENTAL}
-    if own_laws := [law for law in settings.get("laws", ()) if isinstance(law, str) and ":" in law]:
+    # The user's own laws are targets, such as laws.py:bounded, and a replay must load them.
+    own_laws = [law for law in settings.get("laws", ()) if isinstance(law, str) and ":" in law]
+    if own_laws:
         kept["laws"] = own_laws
 
     def check_again(law: str, strict: bool) -> str:
-        named = next((own for own in own_laws if own.endswith(f":{law}")), law)
-        flags = as_flags({**kept, "laws": [named], "strict": strict})
+        law_or_target = next((own for own in own_laws if own.endswith(f":{law}")), law)
+        flags = as_flags({**kept, "laws": [law_or_target], "strict": strict})
         return shlex.join(["gnncheck", "check", target, *flags])
 
+    # A saved counterexample is worth trying again under another seed, device or choice of laws.
     identity = {
         name: value for name, value in kept.items() if name not in ("seed", "device", "laws")
     }
@@ -154,41 +176,18 @@ def _origin_of(
 
 def as_flags(settings: Mapping[str, Any]) -> list[str]:
     """The words that give these settings on a command line."""
-    return [word for item in settings.items() for word in _as_flag(*item)]
+    words = []
+    for name, value in settings.items():
+        if value is not False:
+            words += [flag_of(name), *_words_after_the_flag(value)]
+    return words
 
 
-def _as_flag(name: str, value: Any) -> list[str]:
-    flag = f"--{options_in(TargetOptions)[name].flag or name.replace('_', '-')}"
-    if isinstance(value, bool):
-        return [flag] if value else []
+def _words_after_the_flag(value: Any) -> list[str]:
+    if value is True:
+        return []
     if isinstance(value, dict):
-        return [flag, *(f"{key}={item}".replace(" ", "") for key, item in value.items())]
-    return [flag, *value] if isinstance(value, list) else [flag, str(value)]
-
-
-def _require_harmless(text: str) -> None:
-    """A file from a bug report must not be able to call just any function of any library."""
-    import torch
-
-    if is_structure_file(text):  # It is read, and never run.
-        return
-    target = Target.parse(text)
-    # At most a call and then a method, which leaves no way to reach other objects.
-    shape = "".join("." if isinstance(step, str) else "(" for step in target.steps[1:])
-    is_pickle = target.source.lower().endswith(".pt2")
-    if not is_pickle and shape in ("", "(", ".", "(.") and "__" not in text.partition("(")[0]:
-        definition = target.definition()
-        if isinstance(definition, type) and issubclass(definition, torch.nn.Module | BaseTransform):
-            return
-        module = sys.modules.get(getattr(definition, "__module__", ""), sys)
-        home = getattr(module, "__file__", None) or INSTALLED[0]
-        if (
-            not callable(definition)
-            or not home.startswith(INSTALLED)
-            or target.source.endswith(".ipynb")
-        ):
-            return
-    raise InputError(
-        f"the file asks to run {text!r}, which is neither a layer nor defined in your own files. "
-        "If you trust it, add --trust"
-    )
+        return [f"{key}={item}".replace(" ", "") for key, item in value.items()]
+    if isinstance(value, list):
+        return value
+    return [str(value)]

@@ -1,27 +1,31 @@
-"""Where a model came from, and so how its failures are saved and checked again."""
+"""Where a checked model came from: Python, pytest or the command line.
 
-import re
+A report needs to know, so that it can tell its reader how to see a failure again.
+"""
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from hashlib import sha256
 from pathlib import Path
 from shlex import quote
 from typing import Any
 
 from gnncheck.options import Options
 
-_INCIDENTAL = ("laws", "seed", "store", "expected_failures", "strict", "budget")
+#: Options that the line which repeats a failure either spells out or does not need.
+_NOT_PASSED_ON = ("laws", "seed", "store", "expected_failures", "strict", "budget")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
-    """Where a model came from, for the commands and scripts that reproduce its failures.
+    """The defaults are for a model that was passed in from Python.
 
     Attributes:
-        building: code that defines ``model``.
+        name: what to call the model, if not by its class or function.
+        building: code that defines ``model``, for the top of a script that shows a failure.
         rebuilding: code that gives a new instance of it.
-        command: gives the command that checks a law again, strictly or not.
-        identity: tells apart models of one name in the store.
+        request: the target and the settings, if ``gnncheck replay`` can load it from them.
+        command: takes a law's name and ``strict``, and gives the command that checks it again.
+        identity: tells apart the saved counterexamples of models that have one name.
     """
 
     name: str | None = None
@@ -39,16 +43,11 @@ class Origin:
             return f"gnncheck replay {quote(str(saved))}"
         if self.command is not None:
             return self.command(law, strict)
-        rest = "".join(f", {name}=..." for name in options if name not in _INCIDENTAL)
+
+        rest = "".join(f", {name}=..." for name in options if name not in _NOT_PASSED_ON)
         if strict:
             rest += ", strict=True"
         seed = options.get("seed") or 0
         if is_pair:
             return f"gnncheck.same(model, other{rest}, seed={seed})"
         return f"gnncheck.check(model, laws=[{law!r}]{rest}, seed={seed})"
-
-    def file_in(self, store: Path | str, model: str, law: str) -> Path:
-        """Where the counterexample of this model and law is kept."""
-        stem = re.sub(r"\W+", "_", model.partition("(")[0].rpartition(":")[2], flags=re.ASCII)[:40]
-        digest = sha256(f"{model}\n{self.identity}".encode(errors="replace")).hexdigest()
-        return Path(store, f"{stem}-{digest[:8]}-{re.sub(r'[^a-zA-Z0-9_]', '_', law)}.json")

@@ -1,4 +1,9 @@
-"""For users' own Hypothesis tests: a model's spec, and one law on one graph."""
+"""``gnncheck.infer`` and ``gnncheck.assert_law``, from which users write their own tests.
+
+``infer`` gives a model's spec, which says what it takes and gives, and can draw graphs for it.
+``assert_law`` checks one law on such a graph. Hypothesis calls it many times, so what is learnt
+about a model is remembered for as long as the model lives.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,10 +28,10 @@ from gnncheck.torch_models.copies import ModelCopy
 from gnncheck.torch_models.fingerprint import fingerprint
 from gnncheck.torch_models.signature import name_of
 
-#: For each model, or owner of a method: the options that call it as it was last inferred.
+#: The options that call a model as it was last inferred, by its owner and then by its name.
 _INFERRED: WeakKeyDictionary[Any, dict[str, Options]] = WeakKeyDictionary()
-#: For each module: what its last checker was made from, and that checker.
-_READ: WeakKeyDictionary[Any, tuple[object, Checker]] = WeakKeyDictionary()
+#: The last checker of each module, after the state and the options that it was made from.
+_CHECKERS: WeakKeyDictionary[Any, tuple[object, Checker]] = WeakKeyDictionary()
 
 
 @takes(Options)
@@ -34,13 +39,15 @@ def infer(model: Any, **options: Unpack[Options]) -> Spec:
     """Propose what a model's inputs and outputs are. Print the spec to see why, and to edit it."""
     options = validated(options)
     bound = bind(model, options)
-    spec, code = bound.spec, {name: options.get(name) for name in ("call", "transform", "device")}
-    if bridge_of(bound.binding) is not None:  # Its weights are in the example.
-        code["example"] = options.get("example")
+
+    # assert_law needs the spec, and the options that a spec cannot hold.
+    to_remember = {name: options.get(name) for name in ("call", "transform", "device")}
+    if bridge_of(bound.binding) is not None:  # A JAX function's weights are in the example.
+        to_remember["example"] = options.get("example")
     with suppress(TypeError):  # A model that cannot be referred to weakly is inferred each time.
-        remembered = _INFERRED.setdefault(getattr(model, "__self__", model), {})
-        remembered[name_of(model)] = validated({"spec": spec, **code})
-    return spec
+        by_name = _INFERRED.setdefault(_owner(model), {})
+        by_name[name_of(model)] = validated({"spec": bound.spec, **to_remember})
+    return bound.spec
 
 
 @takes(Options)
@@ -54,15 +61,18 @@ def assert_law(
     an AssertionError elsewhere.
     """
     __tracebackhide__ = True
-    options, graphs = validated(options), [graph] if isinstance(graph, Graph) else list(graph)
+    options = validated(options)
+    graphs = [graph] if isinstance(graph, Graph) else list(graph)
     if not graphs or not all(isinstance(each, Graph) for each in graphs):
         raise InputError("assert_law takes a law, a model, and a Graph or a list of them")
-    if not options.keys() & options_in(CallOptions).keys():
-        with suppress(TypeError, KeyError):
-            options = {**_INFERRED[getattr(model, "__self__", model)][name_of(model)], **options}
+    says_how_to_call = any(name in options_in(CallOptions) for name in options)
+    if not says_how_to_call:
+        options = {**_last_inferred(model), **options}
+
     law = find_law(law)
     checker = _checker(model, options, law, graphs)
-    in_hypothesis = hypothesis.currently_in_test_context()  # Which does the shrinking itself.
+    # Hypothesis makes a failing graph smaller by itself.
+    in_hypothesis = hypothesis.currently_in_test_context()
     result = checker.on_graphs(law, graphs, shrinking=not in_hypothesis)
     if result.status is Status.SKIPPED:
         raise InputError(f"{law.name} does not apply: {result.reason}")
@@ -73,15 +83,36 @@ def assert_law(
         raise AssertionError(str(result))
 
 
+def _owner(model: Any) -> Any:
+    """The model, or a method's instance: ``net.encode`` is a new object each time it is written."""
+    return getattr(model, "__self__", model)
+
+
+def _last_inferred(model: Any) -> Options:
+    try:
+        return _INFERRED[_owner(model)][name_of(model)]
+    except (KeyError, TypeError):  # It was never inferred, or cannot be referred to weakly.
+        return {}
+
+
 def _checker(model: Any, options: Options, law: Law, graphs: Sequence[Graph]) -> Checker:
-    """Reading a model takes most of the time, so a module that has not changed is read once."""
-    origin = Origin(command=lambda name, strict: "")
-    is_settled = isinstance(model, torch.nn.Module) and options.keys() <= {"spec", "device", "seed"}
-    state = fingerprint(model) if is_settled and "spec" in options else None
-    if state is None:  # With no spec, the graphs have a say in the domain.
+    """Making a checker takes most of the time, so that of an unchanged module is used again."""
+    origin = Origin(command=lambda name, strict: "")  # The user's own test repeats the failure.
+
+    # With no spec, the graphs have a say in the domain. Other options may hold code that changes.
+    has_only_a_spec = "spec" in options and options.keys() <= {"spec", "device", "seed"}
+    state = None
+    if isinstance(model, torch.nn.Module) and has_only_a_spec:
+        state = fingerprint(model)
+    if state is None:
         return Checker(model, {**options, "laws": [law]}, origin, given=graphs)
-    key = state, id(options["spec"]), options.get("device"), options.get("seed")
-    if model not in _READ or _READ[model][0] != key:
-        copy = ModelCopy.of(model).model  # A checker holds its model, which would then never die.
-        _READ[model] = key, Checker(copy, {**options, "laws": [law]}, origin)
-    return _READ[model][1]
+
+    made_from = (state, id(options["spec"]), options.get("device"), options.get("seed"))
+    if model in _CHECKERS:
+        last_made_from, checker = _CHECKERS[model]
+        if last_made_from == made_from:
+            return checker
+    copy = ModelCopy.of(model).model  # A checker holds its model, which would then never be freed.
+    checker = Checker(copy, {**options, "laws": [law]}, origin)
+    _CHECKERS[model] = (made_from, checker)
+    return checker

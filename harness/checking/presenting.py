@@ -1,4 +1,8 @@
-"""Runs the jobs of ``check``, ``watch`` and ``replay``, and presents their reports."""
+"""The main process's side of ``gnncheck check``, ``watch``, ``replay`` and ``infer``.
+
+It hands each model to a worker process, prints the reports as they come back, writes the JSON
+and HTML files, and works out the exit status.
+"""
 
 import re
 import sys
@@ -6,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from gnncheck.checking.jobs import Job, infer_job, run_job
+from gnncheck.checking.jobs import CheckJob, infer_job, run_job
 from gnncheck.files import json_text, require_writable, write_file
 from gnncheck.loading.targets import imports_pyg
 from gnncheck.properties.engine.search import Status
@@ -16,7 +20,10 @@ from gnncheck.reports.report import Report
 from gnncheck.runner import TORCH, Lost, Runner, run_jobs
 from gnncheck.terminal import Exit, console, has_colour
 
+#: Seconds without progress, after which a worker is stopped.
 DEFAULT_TIMEOUT = 60.0
+#: Every control character but the newline.
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _COLOURS = {
     "passed": "green",
     "FAILED": "bold red",
@@ -26,7 +33,9 @@ _COLOURS = {
 }
 
 
-class _Job(Protocol):
+class _AnyJob(Protocol):
+    """The check of a named model, or of a script's."""
+
     @property
     def target(self) -> str: ...
 
@@ -35,7 +44,7 @@ class _Job(Protocol):
 
 
 def run_and_present(
-    jobs: Sequence[_Job],
+    jobs: Sequence[_AnyJob],
     json: Path | None,
     html: Path | None,
     workers: int = 1,
@@ -43,38 +52,48 @@ def run_and_present(
     run: Callable[[Any], Report] = run_job,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Exit:
+    """Call ``run`` on each job in a worker process, and present the reports that it gives."""
     require_writable(json, html)
 
     def lost_report(index: int, lost: Lost) -> Report:
+        """Stands in for the report of a worker that crashed or was stopped."""
         error = lost.reason
         if lost.timed_out:
             error += ": if it is only slow, raise --timeout"
         return Report(subject=jobs[index].target, error=error)
 
-    done: dict[int, Report] = {}
-    for index, found in run_jobs(
+    finished = run_jobs(
         run,
         jobs,
         Runner(workers, scheduler, preload=_preload(jobs), lone=len(jobs) == 1),
         on_lost=lost_report,
         names=[job.target for job in jobs],
         timeout_of=lambda job: job.settings.get("timeout", timeout),
-    ):
-        _print(found, first=not done)
-        done[index] = found
+    )
+    done: dict[int, Report] = {}
+    for index, report in finished:
+        _print(report, is_first=not done)
+        done[index] = report
+
     reports = [done[index] for index in sorted(done)]
-    all_written = _write(reports, json, html)
+    all_written = _write_files(reports, json, html)
+    return _exit_status(reports, all_written)
+
+
+def _exit_status(reports: Sequence[Report], all_written: bool) -> Exit:
     if any(report.error for report in reports):
         return Exit.COULD_NOT_RUN
     if any(report.having(Status.FAILED) for report in reports):
         return Exit.FAILED
     if not all_written:
         return Exit.COULD_NOT_RUN
-    return Exit.OK if all(reports) else Exit.INCONCLUSIVE
+    if all(report.ok for report in reports):
+        return Exit.OK
+    return Exit.INCONCLUSIVE
 
 
-def _write(reports: Sequence[Report], json: Path | None, html: Path | None) -> bool:
-    """Whether each file was written. Trouble with one costs neither the other nor the verdict."""
+def _write_files(reports: Sequence[Report], json: Path | None, html: Path | None) -> bool:
+    """Give whether all were written. Trouble with one is printed, and does not stop the other."""
     files = []
     if json is not None:
         content = {"format": FORMAT, "reports": [report.to_dict() for report in reports]}
@@ -93,7 +112,9 @@ def _write(reports: Sequence[Report], json: Path | None, html: Path | None) -> b
     return all_written
 
 
-def infer_in_a_job(job: Job) -> tuple[str, dict[str, Any]]:
+def infer_in_a_job(job: CheckJob) -> tuple[str, dict[str, Any]]:
+    """Infer a model's spec in a worker process. Give it as code, and as plain data."""
+
     def refuse(index: int, lost: Lost) -> Any:
         raise InputError(f"{job.target}: {lost.reason}")
 
@@ -103,22 +124,23 @@ def infer_in_a_job(job: Job) -> tuple[str, dict[str, Any]]:
     return found
 
 
-def _preload(jobs: Sequence[_Job]) -> tuple[str, ...]:
+def _preload(jobs: Sequence[_AnyJob]) -> tuple[str, ...]:
+    """The modules to import once, before the workers are started."""
     libraries = TORCH if any(imports_pyg(job.target) for job in jobs) else ("torch",)
     return *libraries, "gnncheck.checking.api"
 
 
-def _print(report: Report, first: bool) -> None:
+def _print(report: Report, is_first: bool) -> None:
     # Messages from the user's code could otherwise drive the terminal.
-    text = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", str(report))
+    text = _CONTROL_CHARACTERS.sub("?", str(report))
     if report.error is not None:
         print("error:", text, file=sys.stderr)
         return
-    if not first:
+    if not is_first:
         print()
     if has_colour():
         text = _coloured(text, report.subject)
-    # Through the file that the progress bar has taken over, so that the bar stays below.
+    # The progress bar has taken over sys.stdout, so a plain print lands above the bar.
     print(text, flush=True)
 
 
@@ -127,10 +149,12 @@ def _coloured(plain: str, subject: str) -> str:
 
     text = Text(plain)
     for status, colour in _COLOURS.items():
+        # In the table of results, a status has two spaces on each side.
         text.highlight_regex(rf"(?<=  ){status}(?=  )", colour)
     text.highlight_regex(r"(?m)^\w+ failed:", "bold red")
     text.highlight_regex(r"(?m)^  advice:", "yellow")
     text.stylize("bold", 0, len(subject))
-    with (out := console()).capture() as captured:
+    out = console()
+    with out.capture() as captured:
         out.print(text, end="")
     return captured.get()

@@ -6,26 +6,34 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from time import monotonic
 
-#: Seconds before the first line, and between lines: where one line is redrawn, and in a log.
-_REDRAWN, _LOGGED = (2.0, 0.25), (10.0, 10.0)
+#: Seconds before the first line, and then between lines. A terminal or a notebook has one line
+#: that is drawn over. A log gets a new line each time, and so gets few.
+_REDRAWN_DELAY, _REDRAWN_INTERVAL = 2.0, 0.25
+_LOGGED_DELAY, _LOGGED_INTERVAL = 10.0, 10.0
 
 
 class ProgressLine:
-    """Counts only the time inside :meth:`shown`.
+    """Call it with each message, and it prints those that are due.
 
-    With ``logs_only``, a terminal is left to the command's own progress bar.
+    Only the time inside :meth:`shown` counts. With ``logs_only`` it prints nothing to a terminal,
+    where the command draws a progress bar of its own.
     """
 
     def __init__(self, logs_only: bool = False) -> None:
         self._stream = sys.stderr
-        self._redraws = "ipykernel" in sys.modules or bool(self._stream and self._stream.isatty())
+        is_notebook = "ipykernel" in sys.modules
+        is_terminal = self._stream is not None and self._stream.isatty()
+        self._redraws = is_notebook or is_terminal
         self._is_silent = self._stream is None or (logs_only and self._redraws)
-        self._due, self._interval = _REDRAWN if self._redraws else _LOGGED
-        self._started = self._spent = 0.0
+        self._due = _REDRAWN_DELAY if self._redraws else _LOGGED_DELAY
+        self._interval = _REDRAWN_INTERVAL if self._redraws else _LOGGED_INTERVAL
+        self._started = 0.0
+        self._spent = 0.0
         self._drawn = ""
 
     @contextmanager
     def shown(self) -> Iterator[None]:
+        """Go on counting from where the last block stopped, and wipe the line at the end."""
         self._stream = sys.stderr  # Before the model's own prints are sent elsewhere.
         self._started = monotonic() - self._spent
         try:
@@ -37,7 +45,10 @@ class ProgressLine:
                 print("\r", end="", file=self._stream, flush=True)
 
     def __call__(self, message: str) -> None:
-        if self._is_silent or (spent := monotonic() - self._started) < self._due:
+        if self._is_silent:
+            return
+        spent = monotonic() - self._started
+        if spent < self._due:
             return
         self._due = spent + self._interval
         line = f"gnncheck, {spent:.0f} s: {message}"
@@ -48,5 +59,6 @@ class ProgressLine:
             print(line, file=self._stream, flush=True)
 
     def _draw(self, line: str) -> None:
-        print("\r" + line.ljust(len(self._drawn)), end="", file=self._stream, flush=True)
+        covering_the_last = line.ljust(len(self._drawn))
+        print("\r" + covering_the_last, end="", file=self._stream, flush=True)
         self._drawn = line

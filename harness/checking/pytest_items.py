@@ -1,4 +1,4 @@
-"""``gnncheck.parametrize``: one pytest item for each model and law."""
+"""``gnncheck.parametrize``, which makes one pytest item for each model and law."""
 
 import os
 import shlex
@@ -26,38 +26,49 @@ from gnncheck.torch_models.signature import name_of
 
 
 def _running_item() -> str:
+    """The id of the running test. pytest adds its phase, as in ``test_net.py::test_a (call)``."""
     return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
 
 
-class _Shared:
-    """One model's checker, which its items share so that they share model calls."""
+class _SharedModel:
+    """One model, whose items share a checker so that they share calls of the model.
+
+    Attributes:
+        items_left: how many of its items have yet to run.
+    """
 
     def __init__(self, model: Any, label: str, settings: Mapping[str, Any]) -> None:
-        self.model, self.label, self.settings = model, label, settings
-        self.waiting = 0
-        self.out_of_time: NothingTried | None = None
+        self.model = model
+        self.label = label
+        self.settings = settings
+        self.items_left = 0
+        self._out_of_time: NothingTried | None = None
 
     @cached_property
     def checker(self) -> Checker:
-        def command(law: str, strict: bool) -> str:
-            seed = self.settings.get("seed", 0)
-            device = (
-                f" --gnncheck-device {self.settings['device']}" if "device" in self.settings else ""
-            )
-            return f"pytest {shlex.quote(_running_item())} --gnncheck-seed {seed}{device}"
+        if self._out_of_time is not None:  # Each item would otherwise spend the budget anew.
+            raise self._out_of_time
+        test_function = _running_item().partition("[")[0]
+        identity = f"{test_function} {self.label}"
+        try:
+            return checker_for(self.model, self.settings, identity=identity, command=self._command)
+        except NothingTried as stopped:
+            self._out_of_time = stopped
+            raise
 
-        identity = f"{_running_item().partition('[')[0]} {self.label}"
-        if self.out_of_time is None:  # Or else each item would spend the budget anew.
-            try:
-                return checker_for(self.model, self.settings, identity=identity, command=command)
-            except NothingTried as stopped:
-                self.out_of_time = stopped
-        raise self.out_of_time
+    def _command(self, law: str, strict: bool) -> str:
+        """The command that runs the current item again. The item's id already names the law."""
+        seed = self.settings.get("seed", 0)
+        command = f"pytest {shlex.quote(_running_item())} --gnncheck-seed {seed}"
+        if "device" in self.settings:
+            command += f" --gnncheck-device {self.settings['device']}"
+        return command
 
     def laws(self) -> list[Law]:
+        """The laws to make items for."""
         if "laws" in self.settings and "same" not in self.settings:
             return [find_law(load_law(law)) for law in self.settings["laws"]]
-        try:  # Only binding shows whether the graphs are typed, or have positions.
+        try:  # The default laws depend on what the model takes, such as positions.
             return checker_for(self.model, self.settings).laws
         except InputError:  # Each item will say why.
             return [law for law in LAWS.values() if law.default is True]
@@ -68,7 +79,7 @@ class LawCase:
     """One law on one model."""
 
     law: Law
-    _shared: _Shared
+    _shared: _SharedModel
 
     @property
     def model(self) -> Any:
@@ -78,11 +89,11 @@ class LawCase:
         return f"{self._shared.label}-{self.law.name}"
 
     def result(self) -> Result:
-        """The outcome, without passing or failing the test."""
+        """The law's result, without passing or failing the test."""
         shared = self._shared
         result = shared.checker.result(self.law)
-        shared.waiting -= 1
-        if shared.waiting <= 0:
+        shared.items_left -= 1
+        if shared.items_left <= 0:
             del shared.checker  # Its copies of the model are no longer needed.
         return result
 
@@ -95,7 +106,7 @@ class LawCase:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         plugin.pending_advice += [f"{each.law}: {each.brief}" for each in result.advice]
         if result.advice and result.status is Status.SKIPPED:
-            return result
+            return result  # The law ran, and could only give advice. The test passes.
         if result.status is Status.SKIPPED:
             raise pytest.skip.Exception(f"{self}: {result.reason}", _use_item_location=True)
         if result.status is Status.EXPECTED_FAILURE:
@@ -114,27 +125,47 @@ def parametrize(*models: Any, **options: Unpack[TargetOptions]) -> pytest.MarkDe
     """
     if not models:
         raise InputError("gnncheck.parametrize needs at least one model")
-    run = plugin.active[-1] if plugin.active else None
-    config = Config.find(run.rootpath if run else Path.cwd())
-    flags = {name: run.getoption(f"gnncheck_{name}") for name in ("device", "seed")} if run else {}
+    config, flags = _config_and_flags()
     if options.get("laws") is not None:
         options["laws"] = as_laws(options["laws"])
-    names = [
-        Target.parse(model).name if isinstance(model, str) else name_of(model) for model in models
-    ]
-    seen: Counter[str] = Counter()
+
+    names = [_name(model) for model in models]
     cases = []
-    for model, name in zip(models, names, strict=True):
-        seen[name] += 1
-        stored = config.for_model(name, model if isinstance(model, str) else None)
-        if not isinstance(model, str):
-            stored = {key: value for key, value in stored.items() if key not in ("weights", "same")}
-        shared = _Shared(
-            model,
-            f"{name}{seen[name]}" if names.count(name) > 1 else name,
-            merged(stored, options, flags),
-        )
+    for model, name, label in zip(models, names, _numbered_if_repeated(names), strict=True):
+        settings = merged(_stored_settings(config, model, name), options, flags)
+        shared = _SharedModel(model, label, settings)
         laws = shared.laws()
-        shared.waiting = len(laws)
+        shared.items_left = len(laws)
         cases += [LawCase(law, shared) for law in laws]
     return pytest.mark.parametrize("case", cases, ids=repr)
+
+
+def _config_and_flags() -> tuple[Config, dict[str, Any]]:
+    """The project's pyproject.toml, and gnncheck's flags on pytest's command line."""
+    if not plugin.active:
+        return Config.find(Path.cwd()), {}
+    run = plugin.active[-1]
+    flags = {name: run.getoption(f"gnncheck_{name}") for name in ("device", "seed")}
+    return Config.find(run.rootpath), flags
+
+
+def _stored_settings(config: Config, model: Any, name: str) -> Mapping[str, Any]:
+    if isinstance(model, str):
+        return config.for_model(name, model)
+    # These two apply only to a model that gnncheck loads itself.
+    stored = config.for_model(name, None)
+    return {key: value for key, value in stored.items() if key not in ("weights", "same")}
+
+
+def _name(model: Any) -> str:
+    return Target.parse(model).name if isinstance(model, str) else name_of(model)
+
+
+def _numbered_if_repeated(names: list[str]) -> list[str]:
+    """GCN, GAT, GCN becomes GCN1, GAT, GCN2."""
+    seen: Counter[str] = Counter()
+    labels = []
+    for name in names:
+        seen[name] += 1
+        labels.append(f"{name}{seen[name]}" if names.count(name) > 1 else name)
+    return labels

@@ -1,4 +1,4 @@
-"""``gnncheck check``."""
+"""``gnncheck check``: checks each named model against the laws, in a process of its own."""
 
 from pathlib import Path
 from typing import Any
@@ -33,11 +33,12 @@ def check(
         workers: How many targets to check at once.
         scheduler: The address of a Dask scheduler to send the targets to.
     """
-    from gnncheck.checking.jobs import Job
+    from gnncheck.checking.jobs import CheckJob
     from gnncheck.checking.presenting import run_and_present
     from gnncheck.loading.targets import Target
 
-    given, config = as_settings(flags), Config.find(Path.cwd())
+    given = as_settings(flags)
+    config = Config.find(Path.cwd())
     if no_store:
         given["store"] = False
     chosen = targets or config.targets
@@ -45,7 +46,8 @@ def check(
         raise InputError(
             "name a model before the options, as in: gnncheck check 'net.py:Net(4, 16)'"
         )
-    jobs = [Job(text, config.for_target(text, given)) for text in chosen]
+    jobs = [CheckJob(text, config.for_target(text, given)) for text in chosen]
     if len(jobs) == 1:
-        Target.parse(jobs[0].target)  # With nothing else to do, say so before importing torch.
+        # A mistyped target is refused here, before the wait for torch to be imported.
+        Target.parse(jobs[0].target)
     return run_and_present(jobs, json, html, workers, scheduler)

@@ -1,4 +1,4 @@
-"""``gnncheck claims``."""
+"""``gnncheck claims``: runs the statements of the lectures as tests, and prints what held."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -49,20 +49,24 @@ def claims(
     if only_list and (json or html):
         raise InputError("--list runs no claim, so there is nothing for --json or --html to write")
     require_writable(json, html)
-    if components:  # --with takes every word after it, and some may be claims' names.
-        names += tuple(word for word in components[1:] if "=" not in word)
-        components = [components[0], *(word for word in components[1:] if "=" in word)]
+    if components:
+        # --with takes every word after it. Past the first, a word with no = is a claim's name.
+        first, *rest = components
+        names += tuple(word for word in rest if "=" not in word)
+        components = [first, *(word for word in rest if "=" in word)]
     options = ClaimOptions(names, part, seed, device, profile, parse_components(components))
+
     runner = Runner(workers, scheduler, timeout if components else None, PRELOAD, reuse=True)
     # The claims are the project's own code, so one worker needs no process of its own.
-    apart = runner if runner.is_parallel or components else None
-    entries = list_claims(options, apart)
+    needs_processes = runner.is_parallel or bool(components)
+    runner_if_needed = runner if needs_processes else None
+    entries = list_claims(options, runner_if_needed)
     if only_list:
         for entry in entries:
             print(f"{entry.id:<46} {entry.expected:<8} {entry.statement}")
         return Exit.OK
 
-    report = ClaimsReport.of(options, entries, outcomes_of(entries, options, apart))
+    report = ClaimsReport.of(options, entries, outcomes_of(entries, options, runner_if_needed))
     if json:
         write_json(json, report.to_dict())
     if html:

@@ -1,4 +1,4 @@
-"""``gnncheck expressivity``."""
+"""``gnncheck expressivity``: measures which graphs a model or an exact test can tell apart."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""``gnncheck infer``."""
+"""``gnncheck infer``: prints a model's spec, which says what its inputs and outputs are."""
 
 from pathlib import Path
 from typing import Any
@@ -18,15 +18,14 @@ def infer(target: str, /, *, json: Path | None = None, **flags: Any) -> Exit:
         target: package.module:Name, file.py:Name or notebook.ipynb:Name, as for check.
         json: Write the spec to this file, to edit and to give to check --spec.
     """
-    from gnncheck.checking.jobs import Job
+    from gnncheck.checking.jobs import CheckJob
     from gnncheck.checking.presenting import infer_in_a_job
     from gnncheck.loading.targets import Target
 
     require_writable(json)
-    Target.parse(target)
-    code, stored = infer_in_a_job(
-        Job(target, Config.find(Path.cwd()).for_target(target, as_settings(flags)))
-    )
+    Target.parse(target)  # A mistyped target is refused before the wait for torch.
+    settings = Config.find(Path.cwd()).for_target(target, as_settings(flags))
+    code, stored = infer_in_a_job(CheckJob(target, settings))
     print(code)
     if json is not None:
         write_json(json, stored)

@@ -1,10 +1,15 @@
-"""``gnncheck replay``."""
+"""``gnncheck replay``: runs saved counterexamples again, on the models that their files name."""
 
 import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gnncheck.reference.errors import InputError
 from gnncheck.terminal import Exit
+
+if TYPE_CHECKING:
+    from gnncheck.reports.counterexample import Counterexample
 
 _NO_TARGET = "came from Python or from watch: run that check again, or name a model with --target"
 
@@ -29,45 +34,72 @@ def replay(
         trust: Let the file name functions outside your own files.
         timeout: Seconds without progress after which the model is stopped. By default 60.
     """
-    from gnncheck.checking.jobs import Job
+    from gnncheck.checking.jobs import CheckJob
     from gnncheck.checking.presenting import run_and_present
     from gnncheck.loading.settings import TARGETS, merged, read_settings
-    from gnncheck.loading.targets import Target
-    from gnncheck.reports.counterexample import read_counterexamples
 
-    paths = [
-        path
-        for each in files
-        for path in (sorted(each.glob("*.json")) if each.is_dir() else [each])
-    ]
-    jobs, unnamed = [], []
-    for file, saved in [(path, saved) for path in paths for saved in read_counterexamples(path)]:
+    jobs = []
+    left_out = []
+    for file, saved in _counterexamples_in(files):
+        # The request is the target and the settings of the check that found the counterexample.
         request = dict(saved.request or {})
-        named = request.pop("target", None)
-        if target is None and not isinstance(named, str):
-            unnamed.append(f"{file} {_NO_TARGET}")
+        saved_target = request.pop("target", None)
+        if target is None and not isinstance(saved_target, str):
+            left_out.append(f"{file} {_NO_TARGET}")
             continue
         settings = read_settings(request, str(file))
-        unvetted = [*([] if target else [str(named)]), *settings.get("laws", ())]
+
+        # Someone else may have written the file, so all the code that it names is vetted.
+        unvetted = [*settings.get("laws", ())]
         unvetted += [settings[name] for name in TARGETS if name in settings]
-        settings = merged(settings, {"device": device, "timeout": timeout, "store": False})
-        # The file names its model from where the check ran, which is usually a folder above it.
-        source = Target.parse(target or str(named)).source
-        above = [] if target else file.resolve().parents
-        folder = next((f for f in (Path.cwd(), *above) if (f / source).is_file()), Path.cwd())
-        where = file if folder == Path.cwd() else file.resolve()
-        jobs.append(
-            Job(target or str(named), settings, (saved, where), () if trust else unvetted, folder)
+        folder = Path.cwd()
+        if not target:
+            unvetted.insert(0, str(saved_target))
+            folder = _folder_of_the_check(file, str(saved_target))
+
+        # The job runs in that folder, where a relative path would no longer lead to the file.
+        path = file if folder == Path.cwd() else file.resolve()
+        job = CheckJob(
+            target=target or str(saved_target),
+            settings=merged(settings, {"device": device, "timeout": timeout, "store": False}),
+            saved=(saved, path),
+            unvetted=() if trust else unvetted,
+            folder=folder,
         )
-    if unnamed and not jobs:
-        raise InputError(unnamed[0])
+        jobs.append(job)
+
+    if not files:
+        raise InputError("name a file to replay")
+    if not jobs and left_out:
+        raise InputError(left_out[0])
     if not jobs:
-        raise InputError(
-            f"{' '.join(map(str, files))} holds no counterexample"
-            if files
-            else "name a file to replay"
-        )
-    for line in unnamed:
+        raise InputError(f"{' '.join(map(str, files))} holds no counterexample")
+
+    for line in left_out:
         print(f"left out: {line}", file=sys.stderr)
     status = run_and_present(jobs, json, html)
-    return Exit.INCONCLUSIVE if unnamed and status is Exit.OK else status
+    if left_out and status is Exit.OK:
+        return Exit.INCONCLUSIVE
+    return status
+
+
+def _counterexamples_in(paths: Sequence[Path]) -> Iterator[tuple[Path, "Counterexample"]]:
+    """Each counterexample with its file. A folder stands for the JSON files in it."""
+    from gnncheck.reports.counterexample import read_counterexamples
+
+    for path in paths:
+        files = sorted(path.glob("*.json")) if path.is_dir() else [path]
+        for file in files:
+            for saved in read_counterexamples(file):
+                yield file, saved
+
+
+def _folder_of_the_check(file: Path, target: str) -> Path:
+    """The folder that a saved target is relative to, which is usually one above its file."""
+    from gnncheck.loading.targets import Target
+
+    source = Target.parse(target).source
+    for folder in (Path.cwd(), *file.resolve().parents):
+        if (folder / source).is_file():
+            return folder
+    return Path.cwd()

@@ -1,4 +1,4 @@
-"""``gnncheck watch``."""
+"""``gnncheck watch``: runs a user's script, and checks the model that the script calls."""
 
 import re
 import signal
@@ -23,7 +23,7 @@ from gnncheck.terminal import Exit
 _FROM_THE_SCRIPT = ("example", "data", "call", "weights", "same", "features", "edge_features")
 #: Real data can be large, and reading it as an example shows no progress.
 _TIMEOUT = 600.0
-_FORM = "as in: gnncheck watch -- train.py --epochs 5"
+_USAGE = "as in: gnncheck watch -- train.py --epochs 5"
 
 
 @with_flags(*(name for name in options_in(TargetOptions) if name not in _FROM_THE_SCRIPT))
@@ -52,18 +52,25 @@ def watch(
     from gnncheck.scripts.jobs import ScriptJob, run_script_job
     from gnncheck.scripts.running import Script
 
-    words, as_module = _command(script) if module is None else ([module, *script], True)
+    if module is None:
+        words, as_module = _read_command(script)
+    else:
+        words, as_module = [module, *script], True
+
     given = as_settings(flags)
     if no_store:
         given["store"] = False
     stored = Config.find(Path.cwd()).for_model(model or "")
-    settings = merged({k: v for k, v in stored.items() if k not in _FROM_THE_SCRIPT}, given)
+    stored = {name: value for name, value in stored.items() if name not in _FROM_THE_SCRIPT}
+    settings = merged(stored, given)
+
     own_files = [Path(each) for each in (json, html, settings.get("store")) if each]
     with (
         _exiting_on_signals(),
         _telling_what_changed(own_files),
         TemporaryDirectory(prefix="gnncheck-", ignore_cleanup_errors=True) as folder,
     ):
+        # Writes to files that exist already are sent to the scratch folder.
         scratch = None if allow_writes else Path(folder)
         job = ScriptJob(Script(words, as_module, scratch), model, settings)
         return run_and_present([job], json, html, run=run_script_job, timeout=_TIMEOUT)
@@ -71,7 +78,7 @@ def watch(
 
 @contextmanager
 def _telling_what_changed(own_files: list[Path]) -> Iterator[None]:
-    """However the run ends. gnncheck's own files are left out."""
+    """List the files that changed, apart from gnncheck's own, however the run ends."""
     survey = Survey(Path.cwd(), ignored=own_files)
     try:
         yield
@@ -82,29 +89,35 @@ def _telling_what_changed(own_files: list[Path]) -> Iterator[None]:
 
 @contextmanager
 def _exiting_on_signals() -> Iterator[None]:
-    """So that ``timeout``, or closing the terminal, still kills the script and tidies up."""
-    before = {}
-    if threading.current_thread() is threading.main_thread():
-        for each in signal.Signals:
+    """Exit in order on ``kill`` or a closed terminal, so that the script is still stopped."""
+
+    def exit_as_a_shell_would(number: int, frame: object) -> None:
+        sys.exit(128 + number)
+
+    replaced = []
+    if threading.current_thread() is threading.main_thread():  # Only it may set handlers.
+        for each in signal.Signals:  # Windows has no SIGHUP to ask for.
             if each.name in ("SIGTERM", "SIGHUP") and signal.getsignal(each) == signal.SIG_DFL:
-                before[each] = signal.signal(each, lambda number, _: sys.exit(128 + number))
+                signal.signal(each, exit_as_a_shell_would)
+                replaced.append(each)
     try:
         yield
     finally:
-        for each, handler in before.items():
-            signal.signal(each, handler)
+        for each in replaced:
+            signal.signal(each, signal.SIG_DFL)
 
 
-def _command(script: tuple[str, ...]) -> tuple[list[str], bool]:
+def _read_command(script: tuple[str, ...]) -> tuple[list[str], bool]:
     """The script or module with its arguments, and whether it is a module."""
     words = list(script)
+    # A leading python or python3.12 is allowed, and dropped.
     if words and re.fullmatch(r"python[\d.]*(\.exe)?", Path(words[0]).name):
         del words[0]
     as_module = words[:1] == ["-m"]
     if as_module:
         del words[0]
     if not words:
-        raise InputError(f"name a script, {_FORM}")
+        raise InputError(f"name a script, {_USAGE}")
     if not as_module and not Path(words[0]).is_file():
-        raise InputError(f"there is no file {words[0]}: name a Python script, {_FORM}")
+        raise InputError(f"there is no file {words[0]}: name a Python script, {_USAGE}")
     return words, as_module

@@ -1,4 +1,7 @@
-"""A failing case with its explanation, as plain data that can be saved and replayed."""
+"""A counterexample, which is a small input on which a model breaks a law, and its file format.
+
+It is plain data with no model in it, so it can be saved, sent to someone, and run again.
+"""
 
 import io
 import json
@@ -18,9 +21,13 @@ from gnncheck.reference.placeholders import refuse_placeholder
 from gnncheck.structure import Structure
 from gnncheck.xyz import from_ase, is_structure_file
 
+#: The version of the JSON files that hold counterexamples and reports.
 FORMAT = 1
+#: A file past either limit is refused.
 MAX_FILE_BYTES = 200_000_000
 MAX_NODES = 100_000
+#: The fields that a replay acts on, with the type that a file must give each.
+_CHECKED_TYPES = {"law": str, "weights": int, "form": str, "examples": int, "request": dict | None}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +79,7 @@ class Counterexample:
         stored = {each.name: getattr(self, each.name) for each in fields(self)}
         stored["graphs"] = [graph.to_dict() for graph in self.graphs]
         stored["structures"] = msgspec.to_builtins(self.structures)
+        # The round trip turns tuples into lists, so the result equals what a file gives back.
         plain: dict[str, Any] = json.loads(json.dumps({"format": FORMAT, **stored}))
         return plain
 
@@ -102,15 +110,17 @@ class Counterexample:
         graphs = tuple(map(Graph.from_dict, stored["graphs"]))
         if not graphs or not all(map(has_choices, graphs)):
             raise InputError("its graphs are missing or incomplete")
+
         known = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
-        kinds = {"law": str, "weights": int, "form": str, "examples": int, "request": dict | None}
-        for name, kind in kinds.items():
+        for name, kind in _CHECKED_TYPES.items():
             if name in known and not isinstance(known[name], kind):
                 raise InputError(f"its {name} is {known[name]!r}")
-        for name, form in {"structures": list[Structure], "curve": Curve | None}.items():
-            if name in known:
-                known[name] = msgspec.convert(known[name], form)
-        return cls(**{**known, "graphs": graphs})
+        known["graphs"] = graphs
+        if "structures" in known:
+            known["structures"] = msgspec.convert(known["structures"], list[Structure])
+        if "curve" in known:
+            known["curve"] = msgspec.convert(known["curve"], Curve | None)
+        return cls(**known)
 
 
 def read_counterexamples(path: Path) -> list[Counterexample]:
@@ -120,23 +130,31 @@ def read_counterexamples(path: Path) -> list[Counterexample]:
             raise InputError(f"it is larger than {MAX_FILE_BYTES // 10**6} MB")
         content = path.read_bytes()
         refuse_placeholder("it", content)
-        stored = json.loads(content)
-        if "graphs" in stored:
-            return [Counterexample.from_dict(stored)]
-        if "reports" in stored:
-            _require_known_format(stored)
-        found = [
-            result["counterexample"]
-            for report in stored.get("reports", [stored])
-            for result in [*report["results"], *report.get("advice", ())]
-        ]
-        return [Counterexample.from_dict(each) for each in found if each]
+        stored = _stored_counterexamples(json.loads(content))
+        return [Counterexample.from_dict(each) for each in stored]
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except KeyError as error:
         raise InputError(f"{path} is no counterexample or report: it lacks {error}") from None
     except (ValueError, TypeError, AttributeError, RecursionError, OverflowError) as error:
         raise InputError(f"cannot read {path} as a counterexample or report: {error}") from None
+
+
+def _stored_counterexamples(content: Any) -> list[Any]:
+    """A file holds one counterexample, one report, or a list of reports."""
+    if "graphs" in content:
+        return [content]
+    reports = [content]
+    if "reports" in content:
+        _require_known_format(content)
+        reports = content["reports"]
+
+    stored = []
+    for report in reports:
+        for result in [*report["results"], *report.get("advice", ())]:
+            if result["counterexample"]:
+                stored.append(result["counterexample"])
+    return stored
 
 
 def _require_known_format(stored: Mapping[str, Any]) -> None:

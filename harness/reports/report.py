@@ -1,4 +1,7 @@
-"""The one source of terminal output, JSON, HTML and pytest outcomes."""
+"""What a check found: a ``Result`` for each law, gathered in a ``Report``.
+
+A report prints itself for the terminal, and gives its own JSON and HTML.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -19,7 +22,9 @@ class Result:
     """The result of one law.
 
     Attributes:
+        cause: the mistake that usually breaks the law.
         examples: how many cases were tried.
+        decisive: on how many of them the law clearly held or was clearly broken.
         required: False for a law that can only give advice on this model.
         advice: what else it found, each as the failure that it would be under ``strict``.
     """
@@ -47,6 +52,7 @@ class Result:
 
     @property
     def summary(self) -> str:
+        """What stands beside the status in a report's table."""
         return self.reason or counted(self.examples, "case")
 
     @property
@@ -59,24 +65,23 @@ class Result:
         if found.sides:
             sides = ", ".join(f"{label} {value}" for label, value in found.sides.items())
             text = f"{text}: {sides}"
-        return f"{text} ({found.source})" if found.source else text
+        if found.source:
+            text = f"{text} ({found.source})"
+        return text
 
     def details(self) -> list[tuple[str, str]]:
         """A failure as labelled lines, nine at most."""
         found = self.counterexample
         if found is None:
             return []
-        lines = [(f"graph {i}", text) for i, text in enumerate(found.described[:_SHOWN_GRAPHS])]
-        if (more := len(found.graphs) - _SHOWN_GRAPHS) > 0:
-            lines[-1] = lines[-1][0], f"{lines[-1][1]} (and {more} more graphs)"
-        where = " at ".join(filter(None, [found.culprit, found.source]))
-        if where and not found.culprit:
-            where = f"no one submodule; see {where}"
+        lines = _graph_lines(found)
+        # When two outputs are shown, the message says where they differ.
+        message_label = "where" if found.sides else "problem"
         lines += [
             ("change", found.change),
-            ("where" if found.sides else "problem", "; ".join([found.message, *found.notes])),
+            (message_label, "; ".join([found.message, *found.notes])),
             *found.sides.items(),
-            ("culprit", where),
+            ("culprit", _culprit_text(found)),
             ("usual cause", self.cause),
             ("reproduce", found.command),
         ]
@@ -84,9 +89,29 @@ class Result:
 
     def __str__(self) -> str:
         if self.counterexample is None:
-            return f"{self.law} {self.status.value.replace('_', ' ')}: {self.summary}"
+            return f"{self.law} {_in_words(self.status)}: {self.summary}"
         lines = [f"  {label:<15}{text}" for label, text in self.details()]
         return "\n".join([f"{self.law} failed: {self.statement}", *lines])
+
+
+def _in_words(status: Status) -> str:
+    return status.value.replace("_", " ")
+
+
+def _graph_lines(found: Counterexample) -> list[tuple[str, str]]:
+    texts = list(found.described[:_SHOWN_GRAPHS])
+    not_shown = len(found.graphs) - _SHOWN_GRAPHS
+    if not_shown > 0:
+        texts[-1] += f" (and {not_shown} more graphs)"
+    return [(f"graph {number}", text) for number, text in enumerate(texts)]
+
+
+def _culprit_text(found: Counterexample) -> str:
+    if found.culprit and found.source:
+        return f"{found.culprit} at {found.source}"
+    if found.source:
+        return f"no one submodule; see {found.source}"
+    return found.culprit or ""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -171,14 +196,16 @@ class Report:
     @property
     def remarks(self) -> list[str]:
         """The notes, and what is unused if no law says so."""
-        if self.unused and not any(each.counterexample for each in (*self.results, *self.advice)):
+        has_counterexample = any(each.counterexample for each in (*self.results, *self.advice))
+        if self.unused and not has_counterexample:
             return [f"never changed an output: {listing(self.unused, 8)}", *self.notes]
         return list(self.notes)
 
     @property
     def tally(self) -> str:
+        """The report's last line, such as "5 passed, 1 failed"."""
         counts = Counter(result.status for result in self.results)
-        parts = [f"{counts[s]} {s.value.replace('_', ' ')}" for s in Status if counts[s]]
+        parts = [f"{counts[status]} {_in_words(status)}" for status in Status if counts[status]]
         if self.advice:
             parts.append(f"{counted(len(self.advice), 'piece')} of advice")
         return ", ".join(parts)
@@ -207,6 +234,7 @@ class Report:
         return render("check.html", reports=[self])
 
     def _repr_html_(self) -> str:
+        """What a notebook shows."""
         from gnncheck.pages import render
 
         return render("check_report.html", report=self)

@@ -1,52 +1,85 @@
-"""Graphs and arrays in a few words, for a report."""
+"""Describes a graph or an array in one short line of text, for a report."""
 
 import numpy as np
 
 from gnncheck.generators.node_types import TYPE
+from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.reference.graphs.graph import Array, Graph
 
-_SHOWN_EDGES, _SHOWN_ARRAYS, _SHOWN_VALUES = 8, 3, 16
+#: How much is shown before the rest is left out.
+_SHOWN_EDGES = 8
+_SHOWN_TYPES = 8
+_SHOWN_ARRAYS = 3
+_SHOWN_ROWS = 8
+_SHOWN_VALUES = 16
 _SHOWN_COORDINATES = 24
 
 
 def describe_graph(graph: Graph, spec: Spec) -> str:
+    """For example, ``2 nodes, edges 0-1; x = [1, 0] for all``."""
     parts = [_describe_structure(graph)]
     if spec.node_types:
-        parts.append(
-            "types " + " ".join(spec.node_types[t] for t in graph.node[TYPE][:_SHOWN_EDGES])
-        )
+        types = [spec.node_types[number] for number in graph.node[TYPE][:_SHOWN_TYPES]]
+        parts.append("types " + " ".join(types))
     if graph.queries is not None:
         parts.append(f"queries {show(graph.queries.T)}")
     for reference in spec.schema.references:
-        parts.append(f"{reference.name} = {show(graph.arrays(reference.rows)[reference.name])}")
-    space, placed = spec.schema.space, []
-    if space is not None and space.atoms is not None:
-        # These matter to every law, so they are never left out for room.
-        placed = [field for field in (space.points, space.cell, space.flags) if field is not None]
-    for each in placed:
-        values = graph.arrays(each.rows)[each.name]
-        parts.append(f"{each.name} = {show(values, most=_SHOWN_COORDINATES)}")
-    fields = {field.name: field for field in spec.fields}
-    arrays = []
-    for feature in spec.schema.features:
-        values, field = feature.of(graph), fields.get(feature.name)
-        if any(field is each for each in placed):
-            continue
-        if field is not None and field.type is not None and field.rows == feature.rows:
-            values = spec.batch([graph]).array(field.sides[0], feature.name)
-        if feature.rows not in ("pair", "graph") and len(values) and not (field and field.label):
-            arrays.append((feature.name, values))
-    for name, values in arrays[:_SHOWN_ARRAYS]:
-        alike = len(values) > 1 and (values == values[0]).all()
-        parts.append(f"{name} = {show(values[0])} for all" if alike else f"{name} = {show(values)}")
-    if len(arrays) > _SHOWN_ARRAYS:
+        values = graph.arrays(reference.rows)[reference.name]
+        parts.append(f"{reference.name} = {show(values)}")
+
+    # Where atoms are matters to every law, so that is never left out for room.
+    geometry = _geometry_of_atoms(spec)
+    for source in geometry:
+        values = graph.arrays(source.rows)[source.name]
+        parts.append(f"{source.name} = {show(values, most=_SHOWN_COORDINATES)}")
+
+    features = _features_to_show(graph, spec, already_shown=geometry)
+    for name, values in features[:_SHOWN_ARRAYS]:
+        rows_are_equal = len(values) > 1 and (values == values[0]).all()
+        if rows_are_equal:
+            parts.append(f"{name} = {show(values[0])} for all")
+        else:
+            parts.append(f"{name} = {show(values)}")
+    if len(features) > _SHOWN_ARRAYS:
         parts.append("...")
     return "; ".join(parts)
 
 
+def _geometry_of_atoms(spec: Spec) -> list[Field]:
+    """The positions, the cell and the periodic flags, if the model takes atoms."""
+    space = spec.schema.space
+    if space is None or space.atoms is None:
+        return []
+    return [field for field in (space.points, space.cell, space.flags) if field is not None]
+
+
+def _features_to_show(
+    graph: Graph, spec: Spec, already_shown: list[Field]
+) -> list[tuple[str, Array]]:
+    """The name and the values of each feature of nodes or edges. Labels are left out."""
+    fields = {field.name: field for field in spec.fields}
+    features = []
+    for feature in spec.schema.features:
+        field = fields.get(feature.name)
+        if any(field is shown for shown in already_shown):
+            continue
+        is_label = field is not None and field.label
+        if is_label or feature.rows in ("pair", "graph"):
+            continue
+
+        values = feature.of(graph)
+        if field is not None and field.type is not None and field.rows == feature.rows:
+            # The model is given only the rows of the field's own node or edge type.
+            values = spec.batch([graph]).array(field.sides[0], feature.name)
+        if len(values):
+            features.append((feature.name, values))
+    return features
+
+
 def _describe_structure(graph: Graph) -> str:
-    nodes, edges = counted(graph.num_nodes, "node"), graph.edges()
+    nodes = counted(graph.num_nodes, "node")
+    edges = graph.edges()
     if not edges:
         return f"{nodes}, no edges"
     link = "->" if graph.directed else "-"
@@ -61,11 +94,14 @@ def counted(count: int, noun: str) -> str:
 
 
 def show(values: Array, digits: int = 4, most: int = _SHOWN_VALUES) -> str:
-    """The first few numbers of an array, on one line."""
+    """The first rows of an array on one line: as many as hold ``most`` numbers, or else one."""
     if np.ndim(values) == 0:
-        return f"{values + 0:.{digits}g}"
-    per_item = max(values[0].size, 1) if len(values) else 1
-    count = max(min(most // per_item, 8), 1)
+        return f"{values + 0:.{digits}g}"  # Adding 0 turns -0.0 into 0.0, and True into 1.
+    if len(values) == 0:
+        return "[]"
+    numbers_in_a_row = max(values[0].size, 1)
+    rows_that_fit = min(most // numbers_in_a_row, _SHOWN_ROWS)
+    count = max(rows_that_fit, 1)
     items = [show(item, digits, most) for item in values[:count]]
     if len(values) > count:
         items.append("...")
