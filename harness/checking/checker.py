@@ -1,4 +1,8 @@
-"""Checks one model: binds it, searches law by law, and gathers the report."""
+"""One check of one model, from the user's object to the report.
+
+The checker first *binds* the model, which means working out how to call it on a graph. It then
+shares the time budget among the laws, and gathers their results with notes on what was not tried.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
@@ -7,46 +11,46 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gnncheck.checking.explain import explain
 from gnncheck.checking.given_graphs import given_graphs
+from gnncheck.checking.law_choice import LawChoice
+from gnncheck.checking.law_runner import LawRunner
 from gnncheck.checking.origin import Origin
 from gnncheck.checking.progress import ProgressLine
 from gnncheck.generators.corpus import Corpus
 from gnncheck.inference.binding import bind
 from gnncheck.options import Options
-from gnncheck.properties.engine.advice import brief, forgiving, is_required, search_with_advice
-from gnncheck.properties.engine.clock import Clock, OutOfTime, announce, overtime
+from gnncheck.properties.engine.advice import brief
+from gnncheck.properties.engine.clock import Clock, OutOfTime
 from gnncheck.properties.engine.devices import one_thread, quietly
 from gnncheck.properties.engine.findings import Observation
-from gnncheck.properties.engine.judge import Case
 from gnncheck.properties.engine.law import Law
-from gnncheck.properties.engine.model import Setup
-from gnncheck.properties.engine.search import Search, SearchResult, Status
-from gnncheck.properties.laws.agreement import SAME
-from gnncheck.properties.laws.registry import LAWS, find_law, known_laws
+from gnncheck.properties.engine.search import Search, Status
+from gnncheck.properties.laws.registry import find_law, known_laws
 from gnncheck.properties.laws.usage import USES_INPUTS, USES_WEIGHTS
 from gnncheck.properties.laws.uses_graph import USES_GRAPH
-from gnncheck.reference.errors import InputError, listing
+from gnncheck.reference.errors import listing
 from gnncheck.reference.graphs.graph import Graph
-from gnncheck.reports.counterexample import Counterexample, read_counterexamples
+from gnncheck.reports.counterexample import Counterexample
 from gnncheck.reports.report import NothingTried, Report, Result
 from gnncheck.reports.wording import counted
 from gnncheck.reproduction.writer import GivenModels
 from gnncheck.torch_models.signature import name_of
-from gnncheck.xyz import has_ase
 
 #: Below this many weights, sharing an operation between threads costs more than it saves.
 _ONE_THREAD_WEIGHTS = 1_000_000
 #: A budget that lasts for this many calls is not likely to run out.
 _AMPLE_CALLS = 3000
-#: Calls past the budget, in which a failure is placed and its reproduction written.
-_CALLS_TO_EXPLAIN = 30
 #: What these laws find is a report's ``unused``, whichever laws are asked for.
 _ABOUT_USE = (USES_GRAPH, USES_INPUTS, USES_WEIGHTS)
 
 
 class Checker:
-    """``other`` is a second model to agree with, and ``given`` stands in for the option graphs.
+    """A bound model, with the laws to check on it.
+
+    Args:
+        other: a second model, which the first must agree with.
+        on_progress: is told what the check is doing, before each call of the model.
+        given: graphs to search as well, in place of the option ``graphs``.
 
     Raises:
         NothingTried: if the budget does not last until it is known how to call the model.
@@ -61,101 +65,146 @@ class Checker:
         on_progress: Callable[[str], object] | None = None,
         given: Sequence[Graph] = (),
     ) -> None:
-        self._options, self._origin, self._seed = options, origin, options.get("seed") or 0
-        self._expected = options.get("expected_failures") or {}
-        asked = [find_law(law) for law in options.get("laws") or ()]
-        for name in self._expected.keys() - {law.name for law in asked}:
-            find_law(name)
+        self._seed = options.get("seed") or 0
+        self._budget = options.get("budget")
+        self._strict = bool(options.get("strict"))
+        self._choice = LawChoice(options, compares_two_models=other is not None)
         given = given or given_graphs(options.get("graphs"), self._seed)
-        if other is not None:
-            asked.append(SAME)
+
         self._progress = ProgressLine(logs_only=on_progress is not None)
-        self._clock = Clock(options.get("budget"), filter(None, [self._progress, on_progress]))
+        listeners: list[Callable[[str], object]] = [self._progress]
+        if on_progress is not None:
+            listeners.append(on_progress)
+        self._clock = Clock(self._budget, listeners)
         try:
             with self._progress.shown(), self._clock.running():
                 self.model = bind(model, options, name=origin.name, other=other, given=given)
         except OutOfTime:
-            laws = asked or [law for law in LAWS.values() if _is_always_checked(law)]
-            reason = f"the budget of {options['budget']:g} s ran out while the model was being read"
-            results = [_unfinished(law, reason) for law in laws]
-            report = Report(subject=origin.name or name_of(model), results=results, seed=self._seed)
-            raise NothingTried(report) from None
+            raise NothingTried(self._empty_report(origin.name or name_of(model))) from None
+
         self._binding = self.model.binding
-        models = {"model": model, "other": other}
-        self._given_models = GivenModels(models, origin.building, origin.rebuilding)
-        usual = [law for law in LAWS.values() if law.is_default_for(self.model)]
-        self.laws = list(dict.fromkeys(asked)) or usual
-        if not asked and (idle := self._expected.keys() - {law.name for law in usual}):
-            raise InputError(f"{min(idle)} is expected to fail, but is not checked: add it to laws")
+        self.laws = self._choice.for_model(self.model)
         self._search = Search(self.model, Corpus(self.model.spec, self._seed, given), known_laws())
-        self._named = {law.name for law in asked} | self._expected.keys()
-        self._strict = bool(options.get("strict"))
-        self._earlier: dict[Law, Counterexample | None] = {}
-        self._refusals: list[str] = []
-        self._errors_passed_over: list[str] = []
-        self._parts_not_tried: list[str] = []
+        models = GivenModels({"model": model, "other": other}, origin.building, origin.rebuilding)
+        self._runner = LawRunner(self.model, models, options, origin, self._choice)
+
+    def report(self) -> Report:
+        """Check every law."""
+        results = {law: self.result(law) for law in self.laws}
+        required = [result for result in results.values() if result.required]
+        if all(result.status is Status.SKIPPED for result in required):
+            # Nothing was tested, and that must not look like a pass.
+            required = [replace(result, status=Status.INCONCLUSIVE) for result in required]
+
+        constant_outputs: Sequence[str] = []
+        unused = []
+        with suppress(OutOfTime), self._running():
+            constant_outputs = self._search.variety.constant_outputs
+            unused = [name for law in _ABOUT_USE for name in self._names_found_by(law)]
+
+        has_counterexample = any(result.counterexample for result in results.values())
+        return self._report_of(
+            required,
+            advice=[advice for result in results.values() for advice in result.advice],
+            also_held=[result for law, result in results.items() if _held_unasked(law, result)],
+            notes=self._notes(constant_outputs, has_counterexample),
+            not_tried=self._not_tried(results),
+            unused=unused,
+        )
+
+    def result(self, law: Law) -> Result:
+        """The full search's result, or else what the first look found before the budget ran out."""
+        first_look = self._first_looks.get(law)
+        found_at_first = first_look.counterexample if first_look else None
+        try:
+            result = self._run(law, self._search, self._runner.store.earlier(law.name))
+            if found_at_first and result.status is Status.PASSED:
+                # The full search tries other cases, and must not pass over the first look's.
+                result = self._run(law, self._search, found_at_first)
+        except OutOfTime:
+            result = self._cut_short(law, first_look)
+
+        if first_look and found_at_first and not self._clock.affords(calls=1):
+            result = first_look  # Unlike the full search, it had time to shrink what it found.
+        if result.status is Status.SKIPPED and not law.is_default_for(self.model):
+            # The user asked for this law, so it must not be passed over in silence.
+            result = replace(result, status=Status.INCONCLUSIVE)
+        return self._choice.against_expectation(law, result)
+
+    def replay(self, saved: Counterexample, path: Path | None = None) -> Report:
+        """Run a counterexample again. ``path`` is the file that it was read from."""
+        by_name = {law.name: law for law in self.laws}  # This includes the user's own laws.
+        law = by_name.get(saved.law) or find_law(saved.law)
+        try:
+            with self._running():
+                result = self._runner.replay(law, self._search, saved, path)
+        except OutOfTime:
+            result = _unfinished(law, "the budget ran out")
+        return self._report_of([result])
+
+    def on_graphs(self, law: Law, graphs: Sequence[Graph], shrinking: bool) -> Result:
+        """The result on these graphs alone. Other laws are consulted only briefly."""
+        search = self._brief_search()
+        try:
+            with self._running():
+                return self._runner.on_graphs(law, search, graphs, shrinking)
+        except OutOfTime:
+            return _unfinished(law, "the budget ran out")
+
+    # Spending the budget.
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        small = sum(w.numel() for w in self._binding.template.weights) < _ONE_THREAD_WEIGHTS
+        """Surrounds every call of the model: the clock runs, and the model is seeded and quiet."""
+        num_weights = sum(weight.numel() for weight in self._binding.template.weights)
         with (
             self._progress.shown(),
             self._clock.running(),
             quietly(self._seed, self._binding.caller.device),
-            one_thread() if small else nullcontext(),
+            one_thread() if num_weights < _ONE_THREAD_WEIGHTS else nullcontext(),
         ):
             yield
 
-    def report(self) -> Report:
-        every = [self.result(law) for law in self.laws]
-        results = [result for result in every if result.required]
-        if all(result.status is Status.SKIPPED for result in results):
-            results = [replace(result, status=Status.INCONCLUSIVE) for result in results]
-        unused, constant = [], []
-        with suppress(OutOfTime), self._running():
-            constant = self._search.variety.constant_outputs
-            unused = [name for law in _ABOUT_USE for name in self._named_by(law)]
-        notes = []
-        if 0 < len(constant) < len(self.model.spec.outputs):
-            notes.append(f"constant, and so not really tested: {listing(constant)}")
-        notes += [*self._binding.notes, *self._refusals[:1], *self._search.corpus.left_out]
-        if not any(result.counterexample for result in every):  # A failure usually explains them.
-            notes += self._errors_passed_over[:1]
-        return self._report(
-            results,
-            advice=[advice for result in every for advice in result.advice],
-            also_held=[
-                result
-                for law, result in zip(self.laws, every, strict=True)
-                if callable(law.required) and not result.required and result.status is Status.PASSED
-            ],
-            not_tried=self._not_tried(every),
-            unused=unused,
-            notes=notes,
-        )
+    def _run(self, law: Law, search: Search, saved: Counterexample | None) -> Result:
+        with self._running():
+            result = self._runner.run(law, search, saved)
+        return self._runner.save(law, result)
 
-    def _named_by(self, law: Law) -> Sequence[str]:
-        case = None if law.lacking(self.model) else self._search.first_case(law)
-        if case is None:
-            return []
-        [judged] = self._search.judge.screen(law, case)
-        return judged.finding.names if isinstance(judged.finding, Observation) else []
+    @cached_property
+    def _first_looks(self) -> dict[Law, Result]:
+        """On a tight budget, each law is searched briefly before any is searched in full."""
+        if self._clock.affords(_AMPLE_CALLS):
+            return {}
+        search = self._brief_search()
+        looks = {}
+        for law in self.laws:
+            with suppress(OutOfTime):
+                looks[law] = self._run(brief(law), search, self._runner.store.earlier(law.name))
+        return looks
 
-    def _not_tried(self, results: Sequence[Result]) -> list[str]:
-        lines = [*self._binding.not_tried, *self._parts_not_tried, *self._search.sizes.left_out]
-        for law, result in zip(self.laws, results, strict=True):
-            applies = True
-            with suppress(OutOfTime), self._running():
-                applies = not law.lacking(self.model)
-                lines += law.not_tried(self.model)
-            if applies and result.status is Status.SKIPPED and not result.advice:
-                lines.append(f"{law.name}, which could not be decided: {result.reason}")
-        tracer = self._binding.caller.lines
-        if tracer is not None:
-            lines += [f"lines that never ran: {each}" for each in tracer.never_ran()]
-        return list(dict.fromkeys(lines))
+    def _brief_search(self) -> Search:
+        return Search(self.model, self._search.corpus, map(brief, known_laws()))
 
-    def _report(self, results: Sequence[Result], **more: Any) -> Report:
+    def _cut_short(self, law: Law, first_look: Result | None) -> Result:
+        """The result of a law whose full search the budget ended."""
+        ran_out = f"the budget of {self._budget:g} s ran out"
+        if first_look is None:
+            result = _unfinished(law, f"{ran_out} before it was tried")
+            is_only_advice = law.required is False and not self._choice.names(law)
+            if is_only_advice and not self._strict:
+                return replace(result, status=Status.SKIPPED, required=False)
+            return result
+
+        # A few cases that held do not show that a required law holds.
+        was_partial = brief(law) != law
+        if first_look.status is Status.PASSED and first_look.required and was_partial:
+            reason = f"{ran_out} after {counted(first_look.examples, 'case')}"
+            return replace(first_look, status=Status.INCONCLUSIVE, reason=reason)
+        return first_look
+
+    # Gathering the report.
+
+    def _report_of(self, results: Sequence[Result], **more: Any) -> Report:
         return Report(
             subject=self._binding.name,
             results=results,
@@ -166,168 +215,59 @@ class Checker:
             **more,
         )
 
-    def result(self, law: Law) -> Result:
-        """The full search's result, or else what the first look found before the budget ran out."""
-        first = self._first_looks.get(law)
-        try:
-            result = self._searched(law, self._search, self._stored(law))
-            if first and first.counterexample and result.status is Status.PASSED:
-                # The full search deals other cases, and must not pass over the first look's.
-                result = self._searched(law, self._search, first.counterexample)
-        except OutOfTime:
-            result = self._cut_short(law, first)
-        if first and first.counterexample and not self._clock.affords(1):
-            result = first  # There was time to shrink this one.
-        if result.status is Status.SKIPPED and not law.is_default_for(self.model):
-            result = replace(result, status=Status.INCONCLUSIVE)  # It was asked for by name.
-        return _against_expectation(result, self._expected.get(law.name))
+    def _empty_report(self, subject: str) -> Report:
+        reason = f"the budget of {self._budget:g} s ran out while the model was being read"
+        results = [_unfinished(law, reason) for law in self._choice.for_any_model()]
+        return Report(subject=subject, results=results, seed=self._seed)
 
-    @cached_property
-    def _first_looks(self) -> dict[Law, Result]:
-        """On a tight budget, each law is searched briefly before any is searched in full."""
-        looks: dict[Law, Result] = {}
-        if not self._clock.affords(_AMPLE_CALLS):
-            search = self._brief_search()
-            for law in self.laws:
-                with suppress(OutOfTime):
-                    looks[law] = self._searched(brief(law), search, self._stored(law))
-        return looks
+    def _names_found_by(self, law: Law) -> Sequence[str]:
+        """The inputs or weights that one of the laws in _ABOUT_USE finds to be unused."""
+        if law.lacking(self.model):
+            return []
+        case = self._search.first_case(law)
+        if case is None:
+            return []
+        [judged] = self._search.judge.screen(law, case)
+        return judged.finding.names if isinstance(judged.finding, Observation) else []
 
-    def _brief_search(self) -> Search:
-        return Search(self.model, self._search.corpus, map(brief, known_laws()))
+    def _notes(self, constant_outputs: Sequence[str], has_counterexample: bool) -> list[str]:
+        notes = []
+        # If every output is constant, the laws are inconclusive and say so themselves.
+        if 0 < len(constant_outputs) < len(self.model.spec.outputs):
+            notes.append(f"constant, and so not really tested: {listing(constant_outputs)}")
+        notes += self._binding.notes
+        notes += self._runner.refusals[:1]
+        notes += self._search.corpus.left_out
+        if not has_counterexample:  # A failure usually explains these errors.
+            notes += self._runner.errors_passed_over[:1]
+        return notes
 
-    def _cut_short(self, law: Law, first: Result | None) -> Result:
-        reason = f"the budget of {self._options['budget']:g} s ran out"
-        if first is None:
-            result = _unfinished(law, f"{reason} before it was tried")
-            if law.required is False and law.name not in self._named and not self._strict:
-                return replace(result, status=Status.SKIPPED, required=False)
-            return result
-        if first.status is not Status.PASSED or not first.required or brief(law) == law:
-            return first
-        reason += f" after {counted(first.examples, 'case')}"
-        return replace(first, status=Status.INCONCLUSIVE, reason=reason)
+    def _not_tried(self, results: dict[Law, Result]) -> list[str]:
+        """What the check left out, in a line for each thing."""
+        lines = [
+            *self._binding.not_tried,
+            *self._runner.parts_not_tried,
+            *self._search.sizes.left_out,
+        ]
+        for law, result in results.items():
+            applies = True
+            with suppress(OutOfTime), self._running():
+                applies = not law.lacking(self.model)
+                lines += law.not_tried(self.model)
+            if applies and result.status is Status.SKIPPED and not result.advice:
+                lines.append(f"{law.name}, which could not be decided: {result.reason}")
 
-    def _path(self, law: Law) -> Path | None:
-        store = self._options.get("store")
-        return self._origin.file_in(store, self._binding.name, law.name) if store else None
-
-    def _stored(self, law: Law) -> Counterexample | None:
-        """What an earlier check saved. A first look's is not read back, as it is barely shrunk."""
-        if law not in self._earlier:
-            self._earlier[law] = None
-            if (path := self._path(law)) is not None:
-                # The store is a cache: the search covers for it.
-                with suppress(InputError, ValueError):
-                    [self._earlier[law]] = read_counterexamples(path)
-        return self._earlier[law]
-
-    def _searched(self, law: Law, search: Search, saved: Counterexample | None) -> Result:
-        """Search for a counterexample, starting with the saved one, and save what is found."""
-        path = self._path(law)
-        with self._running():
-            required = law.name in self._named or is_required(search, law)
-            judged = law
-            if required and law.name not in self._named:
-                judged = forgiving(search, law)
-            (form, searched), advice, not_tried = search_with_advice(
-                search, judged, required, self._strict, _case(saved) if saved else None
-            )
-            if saved and searched.case and searched.case.graphs == saved.graphs:
-                searched = replace(searched, examples=saved.examples)
-            result = replace(
-                self._explained(form, searched, path),
-                required=required or self._strict,
-                advice=[self._explained(*found, None, strict=True) for found in advice],
-            )
-        self._parts_not_tried += not_tried
-        if searched.refusal and not law.mode(Setup()).training:
-            self._refusals.append(searched.refusal)
-        if searched.error:
-            self._errors_passed_over.append(f"{law.name} left out cases on which {searched.error}")
-        if path is not None and result.counterexample is not None:
-            result = replace(result, counterexample=self._saved(law, result.counterexample, path))
-        return result
-
-    def _saved(self, law: Law, found: Counterexample, path: Path) -> Counterexample:
-        """Save it. If that fails, give it with the cause and a command that needs no file."""
-        try:
-            found.save(path)
-            if found.structures and has_ase():
-                found.save(path.with_suffix(".xyz"))
-        except Exception as error:  # No trouble with the store may cost the failure itself.
-            command = self._command(law, None, self._strict)
-            return replace(found, command=command, notes=[*found.notes, f"not saved: {error}"])
-        return found
-
-    def replay(self, saved: Counterexample, path: Path | None = None) -> Report:
-        law = next((law for law in self.laws if law.name == saved.law), None) or find_law(saved.law)
-        result = _unfinished(law, "the budget ran out")
-        with suppress(OutOfTime), self._running():
-            tried = [
-                (each, self._search.replay(each, _case(saved)))
-                for each in (law, *law.also, *law.further)
-            ]
-            law, searched = next((each for each in tried if each[1].case is not None), tried[0])
-            result = self._explained(law, searched, path)
-        return self._report([result])
-
-    def on_graphs(self, law: Law, graphs: Sequence[Graph], shrinking: bool) -> Result:
-        """The result on these graphs alone. Other laws are consulted only briefly."""
-        search = self._brief_search()
-        with suppress(OutOfTime), self._running():
-            return self._explained(law, search.on_graphs(law, graphs, shrinking), None)
-        return _unfinished(law, "the budget ran out")
-
-    def _explained(
-        self, law: Law, searched: SearchResult, path: Path | None, strict: bool = False
-    ) -> Result:
-        found, origin = None, self._origin
-        if searched.case is not None:
-            announce(f"{law.name}: explaining")
-            with overtime(searched.case.calls + _CALLS_TO_EXPLAIN):
-                found = explain(self.model, law, searched.case, self._given_models)
-            found = replace(
-                found,
-                examples=searched.examples,
-                command=self._command(law, path, strict or self._strict),
-                request=origin.request,
-            )
-        return Result(
-            law=law.name,
-            status=searched.status,
-            statement=law.statement,
-            cause=law.cause,
-            examples=searched.examples,
-            decisive=searched.examples if found else searched.decisive,
-            reason=searched.reason,
-            counterexample=found,
-        )
-
-    def _command(self, law: Law, path: Path | None, strict: bool) -> str:
-        is_pair = self.model.traits.has_other
-        return self._origin.way_to_repeat(
-            law.name, self._options, path, strict=strict, is_pair=is_pair
-        )
+        tracer = self._binding.caller.lines
+        if tracer is not None:
+            lines += [f"lines that never ran: {each}" for each in tracer.never_ran()]
+        return list(dict.fromkeys(lines))  # Each once, in order.
 
 
-def _is_always_checked(law: Law) -> bool:
-    return law.default is True and law.required is True
+def _held_unasked(law: Law, result: Result) -> bool:
+    """Whether the model kept a law that is required of some other models, but not of it."""
+    depends_on_the_model = callable(law.required)
+    return depends_on_the_model and not result.required and result.status is Status.PASSED
 
 
 def _unfinished(law: Law, reason: str) -> Result:
     return Result(law=law.name, status=Status.INCONCLUSIVE, statement=law.statement, reason=reason)
-
-
-def _case(saved: Counterexample) -> Case:
-    return Case(saved.graphs, Setup(perturbation_seed=saved.weights, form=saved.form))
-
-
-def _against_expectation(result: Result, reason: str | None) -> Result:
-    if reason is None or result.status is Status.INCONCLUSIVE:
-        return result
-    if result.status is Status.FAILED:
-        return replace(result, status=Status.EXPECTED_FAILURE, reason=reason)
-    now = "passed" if result.status is Status.PASSED else "does not apply"
-    stale = f"expected to fail ({reason}), but it {now}: remove the expected failure"
-    return replace(result, status=Status.FAILED, reason=stale)

@@ -1,4 +1,8 @@
-"""Names the innermost submodule at fault, and the line of the user's code that led there."""
+"""Finds the *culprit* of a failure: the innermost submodule at fault, and the user's line.
+
+Each function runs the model once more while it watches the operations, and looks for one kind
+of fault, such as the first NaN or the first write to an argument.
+"""
 
 import re
 import traceback
@@ -38,6 +42,7 @@ _DETACHING = EXITS | {
     *(Tensor.detach, Tensor.detach_, torch.detach, torch.tensor, Tensor.new_tensor),
     *(Tensor.item, Tensor.__float__, Tensor.data.__get__),  # type: ignore[attr-defined]
 }
+#: The label that a recorder passes on from a weight to all that is computed from it.
 _WEIGHT = "weight"
 
 
@@ -95,7 +100,10 @@ def first_not_finite(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:
 
 
 def last_to_detach(model: TorchModel, graphs: Sequence[Graph], weight: str) -> Culprit:
-    """Harmless cuts, as of the maximum inside a softmax, come before the last one."""
+    """The line that cuts a weight off from its gradient.
+
+    It is the last of the cuts, since harmless ones, as of the maximum in a softmax, come earlier.
+    """
     cuts: list[Location] = []
 
     def see(operation: Operation) -> None:

@@ -1,4 +1,10 @@
-"""Runs a law on the result of every operation, to find the first that breaks it."""
+"""Finds the first operation inside a model whose result already breaks a law.
+
+A law compares the outputs of two calls, such as on a graph and on its relabelling, and knows how
+to line them up. So the law is run once more, on a stand-in for the model whose outputs are the
+results of all its *steps*. A step is one run of one tensor operation. The earliest step that
+differs, on the way to the real output, is the culprit.
+"""
 
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
@@ -34,7 +40,8 @@ _LEAST_SCALE = 0.01
 
 
 class _RecordedCall(NamedTuple):
-    """
+    """One call of the model, with the result of every step.
+
     Attributes:
         arrays: what each step gave, with large numbers in place of those that are not finite.
         integers: the call's integer arguments.
@@ -137,7 +144,7 @@ class _StepsAsOutputs:
 
 
 class _ComparedCalls:
-    """Two answers that a law compared. The call behind the first may be unknown."""
+    """Two outputs that a law compared. The call behind the first may be unknown."""
 
     def __init__(
         self, steps: _StepsAsOutputs, expected: Output, actual: Output, epsilon: float
@@ -162,7 +169,7 @@ class _ComparedCalls:
         return None
 
     def _differs(self, key: StepKey) -> bool | None:
-        """None if there is no telling."""
+        """Whether this step differs between the two calls, or None if there is no telling."""
         path = self._paths.get(key, "")
         if path in self._expected and path in self._actual:
             return not self._tolerance.agree(self._expected[path].values, self._actual[path].values)
@@ -205,7 +212,7 @@ def _have_the_same_integers(first: _RecordedCall, second: _RecordedCall) -> bool
 
 
 def first_to_disagree(model: TorchModel, law: Law, graphs: Sequence[Graph], place: int) -> Culprit:
-    """``place`` is that of the graph which breaks the law."""
+    """The first step to differ, for the graph at index ``place``, which breaks the law."""
     steps = _StepsAsOutputs(_fields_of_steps(model))
     finding = findings(law, TorchModel(model.binding, model.setup, intercept=steps), graphs)[place]
     if not isinstance(finding, Comparison):

@@ -1,39 +1,41 @@
-"""Turns a failing case into a counterexample that a person can act on."""
+"""Turns graphs that break a law into a counterexample that a person can act on.
+
+To the graphs it adds what went wrong, the *culprit* (the submodule and the line at fault), and
+the *reproduction* (a script that shows the failure without gnncheck).
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
-
+from gnncheck.checking.describing import describe_finding
 from gnncheck.checking.failure import TorchFailure
-from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.spec import Batching
 from gnncheck.properties.engine.assertions import Assertion
 from gnncheck.properties.engine.clock import OutOfTime
-from gnncheck.properties.engine.difference import differing_nodes, worst_place
+from gnncheck.properties.engine.difference import differing_nodes
 from gnncheck.properties.engine.failure import Culprit
 from gnncheck.properties.engine.findings import Comparison, Finding
 from gnncheck.properties.engine.judge import Case, Judge, JudgedFinding
 from gnncheck.properties.engine.law import Draws, Law
-from gnncheck.properties.engine.outputs import rows
 from gnncheck.properties.engine.tolerance import Tolerance, Verdict
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reports.counterexample import Counterexample
-from gnncheck.reports.wording import describe_graph, show
+from gnncheck.reports.wording import describe_graph
 from gnncheck.reproduction.errors import NoReproduction
 from gnncheck.reproduction.writer import GivenModels, write_reproduction
 from gnncheck.structure import Structure, structure_of
 from gnncheck.torch_models.calculators import extras_in
 from gnncheck.torch_models.torch_model import TorchModel
 
-_SHOWN_COLUMNS = 5
+#: The longest that the description of a law's change to the input may be.
+_CHANGE_LENGTH = 160
 #: A gap of this share of the output stands clear of float32's rounding.
 _CLEAR_GAP = 1e-3
 
 
 def explain(original: TorchModel, law: Law, case: Case, given: GivenModels) -> Counterexample:
-    """All that a report says of a failure. It stands, whatever goes wrong in explaining it."""
+    """All that a report says of a failure. A part that cannot be worked out becomes a note."""
     model = original.copy(case.setup)
     found = Counterexample(
         law=law.name,
@@ -46,7 +48,7 @@ def explain(original: TorchModel, law: Law, case: Case, given: GivenModels) -> C
     )
     judge = Judge(original)
     judged_findings = judge.judge_case(law, case, reruns=0)
-    place = _worst(judged_findings)
+    place = _place_of_the_worst(judged_findings)
     if place is None:
         message = "the failure comes and goes, with randomness that no seed reaches"
         return replace(found, message=message)
@@ -74,15 +76,15 @@ def explain(original: TorchModel, law: Law, case: Case, given: GivenModels) -> C
         notes.append(f"no reproduction could be written: {error!r}")
 
     of_graph = f" of graph {place}" if len(case.graphs) > 1 else ""
-    message, sides = _describe(model, law, finding, of_graph)
+    message, sides = describe_finding(finding, law, model, of_graph)
     rounding = Tolerance.of_floats(model.epsilon).rounding
     return replace(
         found,
-        change=finding.change()[:160] if isinstance(finding, Comparison) else "",
+        change=finding.change()[:_CHANGE_LENGTH] if isinstance(finding, Comparison) else "",
         message=message,
         sides=sides,
         curve=None if isinstance(finding, Comparison) else finding.curve,
-        marked=[_marked(judged, rounding) for judged in judged_findings],
+        marked=[_wrong_nodes(judged, rounding) for judged in judged_findings],
         notes=[*notes, *_causes_outside(model, case, finding, culprit.name)],
         culprit=culprit.name,
         source=culprit.source,
@@ -91,7 +93,7 @@ def explain(original: TorchModel, law: Law, case: Case, given: GivenModels) -> C
 
 
 def _reproduction(failure: TorchFailure, gap: float, judge: Judge, given: GivenModels) -> str:
-    """In the model's own dtype if the fault shows there, since that is what its reader runs."""
+    """The script, in the model's own dtype if the fault shows there, and else as it was found."""
     state_assertion = failure.law.reproduction
     if state_assertion is None:
         return ""
@@ -111,7 +113,7 @@ def _reproduction(failure: TorchFailure, gap: float, judge: Judge, given: GivenM
 
 
 def _in_own_dtype(failure: TorchFailure, judge: Judge) -> TorchFailure | None:
-    """A failure that was found in float64, if it shows without that too."""
+    """The same failure in the model's own dtype, if it was found in float64 and shows in both."""
     setup = failure.torch_model.setup
     if not setup.precise:
         return None
@@ -122,15 +124,15 @@ def _in_own_dtype(failure: TorchFailure, judge: Judge) -> TorchFailure | None:
     return replace(failure, torch_model=failure.torch_model.copy(plain))
 
 
-def _worst(judged_findings: list[JudgedFinding]) -> int | None:
-    """The place of the graph that breaks the law most."""
+def _place_of_the_worst(judged_findings: list[JudgedFinding]) -> int | None:
+    """The index of the graph that breaks the law most."""
     broken = [
         place for place, judged in enumerate(judged_findings) if judged.verdict is Verdict.BROKEN
     ]
     return max(broken, key=lambda place: judged_findings[place].gap, default=None)
 
 
-def _marked(judged: JudgedFinding, allowed: float) -> list[int]:
+def _wrong_nodes(judged: JudgedFinding, allowed: float) -> list[int]:
     finding = judged.finding
     if not isinstance(finding, Comparison):
         return list(finding.nodes)
@@ -139,44 +141,14 @@ def _marked(judged: JudgedFinding, allowed: float) -> list[int]:
     return differing_nodes(finding.expected, finding.actual, allowed)
 
 
-def _describe(
-    model: TorchModel, law: Law, finding: Finding, of_graph: str
-) -> tuple[str, dict[str, str]]:
-    if not isinstance(finding, Comparison):
-        return finding.message, {}
-    expected, actual = finding.expected, finding.actual
-    assert not isinstance(expected, Exception)
-    if isinstance(actual, Exception):
-        return f"the call{of_graph}", dict(zip(law.labels, ("it ran", str(actual)), strict=True))
-    path, row, column = worst_place(finding, model)
-    parts = expected[path], actual.get(path)
-    if row is None:
-        shapes = [
-            "missing" if part is None else f"shape {list(part.values.shape)}" for part in parts
-        ]
-        return path + of_graph, dict(zip(law.labels, shapes, strict=True))
-    level, n = expected[path].level, len(expected[path].values)
-    at = f" at {level} {row}"
-    if level in (Level.GRAPH, Level.BATCH, Level.UNKNOWN):
-        at = ""
-    elif level == Level.PAIR:
-        at = f" at pair {divmod(row, n)}"
-    elif level == Level.POOLED:
-        at = f" at sorted row {row}"
-    first = max(column + 1 - _SHOWN_COLUMNS, 0)
-    shown = [rows(part)[row] for part in parts if part is not None]
-    close = np.abs(shown[1][column] - shown[0][column]) / max(abs(shown[0][column]), 1e-300)
-    digits = int(np.clip(2 - np.log10(close), 4, 15)) if np.isfinite(close) else 4
-    texts = [show(values[first:], digits, _SHOWN_COLUMNS) for values in shown]
-    where = f"{path}{at}{of_graph}, from column {first}" if first else f"{path}{at}{of_graph}"
-    return where, dict(zip(law.labels, texts, strict=True))
-
-
 def _notes(model: TorchModel, law: Law, case: Case) -> list[str]:
-    notes, schema = [], model.spec.schema
+    """What is unusual about the way in which the model was called."""
+    notes = []
+    schema = model.spec.schema
     if case.setup.form:
         notes.append(f"it was called {case.setup.form}")
-    if scale := max((schema.unusual_scale(graph) or 0 for graph in case.graphs), default=0):
+    scale = max((schema.unusual_scale(graph) or 0 for graph in case.graphs), default=0)
+    if scale:
         usual = "your data's" if schema.examples else "the ordinary"
         notes.append(f"it needs features as large as {scale:.3g}, far outside {usual} range")
     if model.traits.training and len(case.graphs) > 1:
@@ -191,21 +163,32 @@ def _notes(model: TorchModel, law: Law, case: Case) -> list[str]:
 def _causes_outside(
     model: TorchModel, case: Case, finding: Finding, culprit: str | None
 ) -> list[str]:
+    """A note if the cause may lie outside the model: in an option, or in an undeclared limit."""
     if isinstance(finding, Comparison):
-        helpers = [f"{name}=" for name in ("transform", "call") if getattr(model.caller, name)]
-        return [f"the fault may be in {' or '.join(helpers)}"] if helpers and not culprit else []
-    sizes = {probe[0].num_nodes for probe in model.binding.probes}
-    if finding.error is not None and len(sizes) == 1:
-        [n] = sizes
+        options = [f"{name}=" for name in ("transform", "call") if getattr(model.caller, name)]
+        if options and not culprit:
+            return [f"the fault may be in {' or '.join(options)}"]
+        return []
+
+    # The probes are the batches of graphs on which the model is known to run.
+    sizes_that_ran = {graphs[0].num_nodes for graphs in model.binding.probes}
+    if finding.error is not None and len(sizes_that_ran) == 1:
+        [n] = sizes_that_ran
         return [f"if it is built for one size, declare the domain min_nodes={n}, max_nodes={n}"]
-    samples = model.spec.schema.samples
-    none_isolated = samples and all(graph.degrees().all() for graph in samples)
-    if none_isolated and finding.nodes and not case.graphs[0].degrees().all():
+
+    users_graphs = model.spec.schema.samples
+    never_isolated = bool(users_graphs) and not any(map(_has_isolated_node, users_graphs))
+    if never_isolated and finding.nodes and _has_isolated_node(case.graphs[0]):
         return ["your graphs have no isolated node: if none can, declare the domain min_degree=1"]
     return []
 
 
+def _has_isolated_node(graph: Graph) -> bool:
+    return bool((graph.degrees() == 0).any())
+
+
 def _structures(model: TorchModel, graphs: Sequence[Graph]) -> list[Structure]:
-    function = model.binding.template.model
-    found = (structure_of(graph, model.spec, *extras_in(graph, function)) for graph in graphs)
+    """The points and the cell of each graph that has positions."""
+    users_model = model.binding.template.model
+    found = (structure_of(graph, model.spec, *extras_in(graph, users_model)) for graph in graphs)
     return [structure for structure in found if structure is not None]

@@ -37,6 +37,7 @@ def replay(
     from gnncheck.checking.jobs import CheckJob
     from gnncheck.checking.presenting import run_and_present
     from gnncheck.loading.settings import TARGETS, merged, read_settings
+    from gnncheck.loading.targets import Target
 
     jobs = []
     left_out = []
@@ -53,7 +54,9 @@ def replay(
         unvetted = [*settings.get("laws", ())]
         unvetted += [settings[name] for name in TARGETS if name in settings]
         folder = Path.cwd()
-        if not target:
+        if target:
+            Target.parse(target)  # A mistyped target is refused before the wait for torch.
+        else:
             unvetted.insert(0, str(saved_target))
             folder = _folder_of_the_check(file, str(saved_target))
 

@@ -19,7 +19,7 @@ _SHOWN_GRAPHS = 2
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """The result of one law.
+    """What the search for a counterexample to one law found.
 
     Attributes:
         cause: the mistake that usually breaks the law.
