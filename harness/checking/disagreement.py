@@ -17,7 +17,7 @@ from gnncheck.checking.culprit import culprit_of
 from gnncheck.encode.results import split
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field
-from gnncheck.inference.axes import learn_field
+from gnncheck.inference.outputs.axes import learn_field
 from gnncheck.inference.trials import Probe
 from gnncheck.instruments.history import History, Step, StepKey
 from gnncheck.instruments.submodules import SubmoduleVisits

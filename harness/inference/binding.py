@@ -14,7 +14,9 @@ from gnncheck.generators.spec.nesting import Given, PygData
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.inference.bridging import in_any_framework
 from gnncheck.inference.by_data import sample_of, specs_for_data, unread_graphs
-from gnncheck.inference.by_name import ByName, might_be_stacked, stacked
+from gnncheck.inference.by_name.proposals import ByName, might_be_stacked, stacked
+from gnncheck.inference.by_name.roles import RoleFields
+from gnncheck.inference.by_name.unnamed import reconsidered
 from gnncheck.inference.editing import edited, with_positions
 from gnncheck.inference.example.fitting import untried_repeats
 from gnncheck.inference.example.leaves import as_arguments, further_calls
@@ -27,10 +29,8 @@ from gnncheck.inference.geometry.trying import untried_motions
 from gnncheck.inference.library_graphs import with_known_roles, with_spares_marked
 from gnncheck.inference.limits import within_limits
 from gnncheck.inference.optional import other_forms
-from gnncheck.inference.outputs import stacked_is_likelier, with_outputs
-from gnncheck.inference.roles import RoleFields
+from gnncheck.inference.outputs.learning import stacked_is_likelier, with_outputs
 from gnncheck.inference.trials import SIZES, Probe, Trials
-from gnncheck.inference.unnamed import reconsidered
 from gnncheck.options import Options
 from gnncheck.properties.engine.devices import CPU, quietly, resolve_device, silenced
 from gnncheck.properties.engine.model import ModelError, OutsideDomain, Traits

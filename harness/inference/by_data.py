@@ -16,7 +16,7 @@ from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.nesting import Attribute, PerGraph, PygData
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.value_kinds import Drawn
-from gnncheck.inference.by_name import ByName, best_first, positional_count, stacked
+from gnncheck.inference.by_name.proposals import ByName, best_first, positional_count, stacked
 from gnncheck.inference.example.reading import read_example
 from gnncheck.inference.names import is_label, role_of
 from gnncheck.inference.trials import Trials

@@ -9,7 +9,7 @@ from gnncheck.generators.spec.nesting import Constant, Given
 from gnncheck.generators.spec.spatial_kinds import Point, Vector
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.value_kinds import Drawn, OneOf, Ref, Scalar
-from gnncheck.inference.roles import RoleFields
+from gnncheck.inference.by_name.roles import RoleFields
 from gnncheck.options import CallOptions
 from gnncheck.reference.errors import InputError
 

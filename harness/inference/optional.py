@@ -11,9 +11,9 @@ from gnncheck.generators.spec.field import Field, Guess
 from gnncheck.generators.spec.nesting import Attribute, Constant
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.generators.spec.structure_kinds import Ends
+from gnncheck.inference.by_name.roles import RoleFields
 from gnncheck.inference.names import role_of
-from gnncheck.inference.outputs import with_outputs
-from gnncheck.inference.roles import RoleFields
+from gnncheck.inference.outputs.learning import with_outputs
 from gnncheck.inference.trials import Probe, Trials
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.engine.tolerance import ROUGHLY

@@ -22,7 +22,7 @@ class _Block(NamedTuple):
     targets: Leaf
 
 
-def settle_blocks(leaves: Sequence[Leaf], lists: Sequence[PairList], watched: Watched) -> None:
+def read_blocks(leaves: Sequence[Leaf], lists: Sequence[PairList], watched: Watched) -> None:
     """The first block is the graph. Any later one that is made from it is a valid sample too."""
     blocks = [block for each in lists if (block := _block_of(each, leaves))]
     if len(blocks) < 2 or any(a.targets.value != b.sources.value for a, b in pairwise(blocks)):
@@ -30,15 +30,15 @@ def settle_blocks(leaves: Sequence[Leaf], lists: Sequence[PairList], watched: Wa
     first, last = blocks[0], blocks[-1]
     if (last.sources.value, last.targets.value) not in watched.prefixes:
         return
-    first.edges.settle("edge")
+    first.edges.read_as("edge")
     for block in blocks:
         if block is not first:
-            block.edges.leaves[0].settle("batch", BlockEdges(to_seeds=block is last), _REASON)
+            block.edges.leaves[0].read_as("batch", BlockEdges(to_seeds=block is last), _REASON)
         for leaf in block.ids:
-            leaf.settle_as_constant()
-        block.sources.settle("batch", Count("node"), _REASON)
-        block.targets.settle("batch", Count("node"), _REASON)
-    last.targets.settle("graph", Seeds(), _REASON, layout=Single())
+            leaf.read_as_constant()
+        block.sources.read_as("batch", Count("node"), _REASON)
+        block.targets.read_as("batch", Count("node"), _REASON)
+    last.targets.read_as("graph", Seeds(), _REASON, layout=Single())
 
 
 def _block_of(edges: PairList, leaves: Sequence[Leaf]) -> _Block | None:

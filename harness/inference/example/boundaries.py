@@ -13,17 +13,17 @@ from gnncheck.inference import names
 from gnncheck.inference.example.frame import Frame
 from gnncheck.inference.example.leaves import Leaf, is_member_lists
 from gnncheck.inference.example.pointers import is_category, was_not_followed
-from gnncheck.inference.example.sizes import unsettled
+from gnncheck.inference.example.sizes import unread
 from gnncheck.inference.example.watching import How
 from gnncheck.reference.graphs.graph import Array
 
 _BY_VALUES = "Its values mark off the graphs"
 
 
-def settle_owners(leaves: Sequence[Leaf], n: int, edges: Array) -> None:
+def read_owners(leaves: Sequence[Leaf], n: int, edges: Array) -> None:
     """For joined graphs: a batch vector, a list of boundaries, of sizes or of members."""
     owner = None
-    vectors = [leaf for leaf in unsettled(leaves) if leaf.is_index and len(leaf.shape) == 1]
+    vectors = [leaf for leaf in unread(leaves) if leaf.is_index and len(leaf.shape) == 1]
     for leaf in sorted(vectors, key=lambda leaf: leaf.hint != "batch"):
         unrelated = leaf.in_data and leaf.name not in ("batch", "ptr")
         if unrelated or leaf.role not in ("", "batch") or not leaf.shape[0]:
@@ -36,7 +36,7 @@ def settle_owners(leaves: Sequence[Leaf], n: int, edges: Array) -> None:
         if edges_stay_inside and (owner is None or np.array_equal(owner, graph_of)):
             owner = graph_of
             doubt = _doubt(leaf, has_edges=bool(edges.size)) if len(counts) > 1 else ""
-            leaf.settle(field.rows, field.kind, _BY_VALUES, doubt, layout=field.layout)
+            leaf.read_as(field.rows, field.kind, _BY_VALUES, doubt, layout=field.layout)
 
 
 def _doubt(leaf: Leaf, has_edges: bool) -> str:
@@ -73,7 +73,7 @@ def _as_boundaries(leaf: Leaf, n: int, is_first: bool) -> tuple[Field, Array] | 
     return None
 
 
-def settle_counts(leaf: Leaf, frame: Frame) -> None:
+def read_counts(leaf: Leaf, frame: Frame) -> None:
     """How many edges or rows of a further set each graph has, or where they start."""
     if not leaf.is_index or len(leaf.shape) != 1 or leaf.declared or is_category(leaf):
         return
@@ -92,13 +92,13 @@ def settle_counts(leaf: Leaf, frame: Frame) -> None:
         is_further_set = counted.name not in set(Level)
         if is_further_set or (counted == EDGES and np.array_equal(counts, edge_counts)):
             kind = Size(counted.name) if rows == "graph" else Starts(counted.name)
-            leaf.settle(rows, kind, f"It counts each graph's {counted.name}s")
+            leaf.read_as(rows, kind, f"It counts each graph's {counted.name}s")
             return
 
 
-def settle_key_masks(leaves: Sequence[Leaf]) -> tuple[int, int] | None:
+def read_key_masks(leaves: Sequence[Leaf]) -> tuple[int, int] | None:
     """Masks with a place for a token before the nodes. Gives the graphs and their padded size."""
-    stack, dense = None, [leaf for leaf in unsettled(leaves) if leaf.is_dense]
+    stack, dense = None, [leaf for leaf in unread(leaves) if leaf.is_dense]
     deep = [leaf.shape for leaf in dense if len(leaf.shape) > 2]
     stacks = {shape[:2] for shape in deep}
     with_features = {shape[:2] for shape in deep if shape[1] != shape[-1]}
@@ -111,7 +111,7 @@ def settle_key_masks(leaves: Sequence[Leaf]) -> tuple[int, int] | None:
         has_a_token = (count, width - 1) in stacks and (count, width) not in with_features
         if is_likely and has_a_token and (kind := _as_key_mask(leaf, is_square)):
             shape = between[:-1] if is_square else between
-            leaf.settle("batch", kind, _BY_VALUES, shape=tuple(shape))
+            leaf.read_as("batch", kind, _BY_VALUES, shape=tuple(shape))
             stack = count, width - 1
     return stack
 
@@ -127,11 +127,11 @@ def _as_key_mask(leaf: Leaf, is_square: bool) -> KeyMask | None:
     return KeyMask(1, float(keys.flat[0]), next(iter(padding), None), is_square)
 
 
-def settle_masks(leaves: Sequence[Leaf], count: int, side: int) -> None:
+def read_masks(leaves: Sequence[Leaf], count: int, side: int) -> None:
     """For padded graphs: a mask of nodes or of pairs, or a list of sizes."""
     real = np.ones((count, side), dtype=bool)
     mask_shapes = ((count, side), (count, side, 1), (count, 1, side), (count, 1, 1, side))
-    for leaf in unsettled(leaves):
+    for leaf in unread(leaves):
         if leaf.role not in ("", "mask") or not leaf.is_dense:
             continue
         values = leaf.array
@@ -143,7 +143,7 @@ def settle_masks(leaves: Sequence[Leaf], count: int, side: int) -> None:
             padded_at_the_end = flags[:, 0].all() and (flags[:, 1:] <= flags[:, :-1]).all()
             if padded_at_the_end and (named or leaf.given.dtype == torch.bool or not flags.all()):
                 real, axis = flags, 1 + leaf.given.shape[1:].index(side)
-                leaf.settle(
+                leaf.read_as(
                     "node",
                     Mask(inverted),
                     _BY_VALUES,
@@ -153,14 +153,14 @@ def settle_masks(leaves: Sequence[Leaf], count: int, side: int) -> None:
                 )
         elif _holds_sizes(leaf, count, side):
             real = np.arange(side) < values[:, None]
-            leaf.settle("graph", Size(), _BY_VALUES)
+            leaf.read_as("graph", Size(), _BY_VALUES)
     if real.all():
         return
     both = real[:, :, None] & real[:, None]
-    for leaf in unsettled(leaves):
+    for leaf in unread(leaves):
         fits = leaf.is_dense and leaf.shape in (both.shape, (*both.shape, 1))
         if fits and np.array_equal(leaf.array.reshape(both.shape), both):
-            leaf.settle("pair", Mask(), _BY_VALUES, layout=Padded(), shape=leaf.shape[3:])
+            leaf.read_as("pair", Mask(), _BY_VALUES, layout=Padded(), shape=leaf.shape[3:])
 
 
 def _holds_sizes(leaf: Leaf, count: int, side: int) -> bool:

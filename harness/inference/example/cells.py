@@ -11,7 +11,7 @@ from gnncheck.inference.example.leaves import Leaf
 _ROW_SHAPES = {"cell": (3, 3), "periodic": (3,)}
 
 
-def settle_cells(leaves: Sequence[Leaf]) -> None:
+def read_cells(leaves: Sequence[Leaf]) -> None:
     """As values of each graph. What they mean is read later, together with the positions."""
     roles = {leaf.hint for leaf in leaves}
     has_fractions = any(names.says(leaf.name, names.FRACTIONAL_WORDS) for leaf in leaves)
@@ -33,4 +33,4 @@ def settle_cells(leaves: Sequence[Leaf]) -> None:
             settings["layout"] = Joined(flat=True)
         elif leaf.shape[1:] != row:
             continue
-        leaf.settle("graph", Scalar(), "By its name and shape", **settings)
+        leaf.read_as("graph", Scalar(), "By its name and shape", **settings)

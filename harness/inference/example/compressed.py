@@ -11,15 +11,15 @@ from gnncheck.inference import names
 from gnncheck.inference.example.frame import listed_edges
 from gnncheck.inference.example.leaves import WAY_OUT, Leaf, is_ragged
 from gnncheck.inference.example.pointers import is_category
-from gnncheck.inference.example.sizes import unsettled
+from gnncheck.inference.example.sizes import unread
 from gnncheck.inference.example.watching import How
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import is_symmetric
 
 
-def settle_adjacency_lists(leaves: Sequence[Leaf]) -> None:
+def read_adjacency_lists(leaves: Sequence[Leaf]) -> None:
     """Lists of integers of unequal lengths are each node's neighbours, or cannot be read."""
-    for leaf in unsettled(leaves):
+    for leaf in unread(leaves):
         if not is_ragged(leaf.value):
             continue
         n, others = len(leaf.value), [each for each in leaves if each is not leaf and each.shape]
@@ -38,15 +38,15 @@ def settle_adjacency_lists(leaves: Sequence[Leaf]) -> None:
                 f"{leaf.path} was read as each node's neighbours, but may hold categories or a "
                 f"tree. If any graph will do, say inputs={{{leaf.path!r}: 'edge_index'}}."
             )
-        leaf.settle("edge", Ends(0), "It has a list for each node", doubt, layout=ByTarget())
+        leaf.read_as("edge", Ends(0), "It has a list for each node", doubt, layout=ByTarget())
 
 
-def settle_compressed_edges(leaves: Sequence[Leaf]) -> str | None:
+def read_compressed_edges(leaves: Sequence[Leaf]) -> str | None:
     """The end that the edges are sorted by, if there is such a pair."""
     node_counts = {leaf.shape[0] for leaf in leaves if leaf.shape}
     vectors = [
         leaf
-        for leaf in unsettled(leaves)
+        for leaf in unread(leaves)
         if leaf.is_index and len(leaf.shape) == 1 and leaf.shape[0] and not leaf.declared
     ]
     for offsets, neighbours in permutations(vectors, 2):
@@ -54,8 +54,8 @@ def settle_compressed_edges(leaves: Sequence[Leaf]) -> str | None:
         if n in node_counts and _marks_off(offsets, neighbours) and _names_nodes(neighbours, n):
             is_sent_to = all(use.how is How.SCATTERS for use in neighbours.uses)
             sorted_end = 0 if neighbours.uses and is_sent_to else 1
-            offsets.settle("batch", EdgeOffsets(sorted_end), "It marks off each node's neighbours")
-            neighbours.settle("edge", Ends(1 - sorted_end), f"{offsets.path} marks it off by node")
+            offsets.read_as("batch", EdgeOffsets(sorted_end), "It marks off each node's neighbours")
+            neighbours.read_as("edge", Ends(1 - sorted_end), f"{offsets.path} marks it off by node")
             return ("source", "target")[sorted_end]
     return None
 

@@ -22,7 +22,7 @@ from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Graph, is_symmetric
 
 
-def settle_derived(leaf: Leaf, frame: Frame) -> None:
+def read_derived(leaf: Leaf, frame: Frame) -> None:
     """Values that follow from the edges would contradict them if they were drawn."""
     is_plain = not frame.node_types and frame.mask is None and frame.edges.size
     if not is_plain or leaf.declared or leaf.hint == "node" or not leaf.is_dense:
@@ -32,7 +32,7 @@ def settle_derived(leaf: Leaf, frame: Frame) -> None:
     for rows in frame.sets_of_size(leaf.shape[0], leaf.hints_at_edges)[:1]:
         for kind, expected in _derived_values(leaf, rows, frame):
             if np.allclose(leaf.array.ravel(), expected, 1e-4, 0):
-                leaf.settle(rows.name, kind, "It follows from the edges", shape=leaf.shape[1:])
+                leaf.read_as(rows.name, kind, "It follows from the edges", shape=leaf.shape[1:])
                 return
 
 
@@ -52,11 +52,11 @@ def _derived_values(leaf: Leaf, rows: Rows, frame: Frame) -> Iterator[tuple[Kind
                 yield known, known.entries(edges, n)[0]
 
 
-def settle_values(leaf: Leaf, frame: Frame, leaves: Sequence[Leaf]) -> None:
+def read_values(leaf: Leaf, frame: Frame, leaves: Sequence[Leaf]) -> None:
     """As features of the likeliest set, or else as a constant. Their range is fitted later."""
     rows = _home(leaf, frame) if leaf.shape else None
     if rows is None:
-        leaf.settle_as_constant(_doubt_as_constant(leaf, frame, leaves))
+        leaf.read_as_constant(_doubt_as_constant(leaf, frame, leaves))
         return
     settings: dict[str, Any] = {"shape": leaf.shape[1:], "type": rows.type}
     if rows == GRAPHS and leaf.shape[0] != frame.num_graphs:
@@ -72,7 +72,7 @@ def settle_values(leaf: Leaf, frame: Frame, leaves: Sequence[Leaf]) -> None:
         settings["layout"] = sparse_layout(leaf)
     kind = _spatial_kind(leaf, Field(rows.name, Scalar(), shape=settings["shape"]))
     reason = f"It has a row for each {rows.name}"
-    leaf.settle(rows.name, kind, reason, _doubt_as_values(leaf, rows, frame), **settings)
+    leaf.read_as(rows.name, kind, reason, _doubt_as_values(leaf, rows, frame), **settings)
     if rows.name != Level.NODE and _is_a_time_line(leaf, rows, frame):
         frame.order.setdefault(rows.name, leaf)
 

@@ -18,7 +18,7 @@ from gnncheck.torch_models.caller import as_arrays
 _MOST_ENTRIES = 10**7
 
 
-def settle_incidence(leaf: Leaf, frame: Frame, watch: Watcher) -> None:
+def read_incidence(leaf: Leaf, frame: Frame, watch: Watcher) -> None:
     """If it is declared or named one, or if the model takes a column more."""
     if len(leaf.shape) != 2 or frame.node_types or frame.mask is not None:
         return
@@ -34,7 +34,7 @@ def settle_incidence(leaf: Leaf, frame: Frame, watch: Watcher) -> None:
         )
     size = leaf.shape[axis]
     columns = EDGES if frame.sizes.get(EDGES) == size else frame.new_set("hyperedge", size)
-    leaf.settle(
+    leaf.read_as(
         "pair",
         Incidence(columns.name, Scalar()),
         "Its columns are rows of another set",

@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
@@ -36,6 +36,8 @@ from gnncheck.unimported import BaseData, Batch
 _MAX_LEAVES, _MAX_WRITTEN_NUMBERS = 2000, 256
 _STORAGE_ONLY = (torch.uint16, torch.uint32, torch.uint64)
 WAY_OUT = "Give data= (PyG Data objects) and call= to build the arguments yourself."
+#: Calls a new copy of the model on arguments by name.
+Run = Callable[[Mapping[str, Any]], Any]
 
 
 def as_arguments(example: Any, found: Sequence[inspect.Parameter]) -> tuple[dict[str, Any], int]:
@@ -190,7 +192,7 @@ class Leaf:
     def guess(self, reason: str, doubt: str = "") -> Guess | None:
         return None if self.declared else Guess(reason, doubt)
 
-    def settle(self, rows: str, kind: Kind, reason: str, doubt: str = "", **settings: Any) -> None:
+    def read_as(self, rows: str, kind: Kind, reason: str, doubt: str = "", **settings: Any) -> None:
         """Say what it is. What is plain to see, such as its dtype, is filled in."""
         if self.moved is not None:
             settings.setdefault("axes", (*range(self.moved[1]), self.moved[0]))
@@ -207,7 +209,7 @@ class Leaf:
             **settings,
         )
 
-    def settle_as_constant(self, doubt: str = "") -> None:
+    def read_as_constant(self, doubt: str = "") -> None:
         guess = self.guess("It matches no count of rows", doubt)
         if self.form == "python" and isinstance(self.value, int | list):
             self.part = Constant(self.value, guess=guess)
@@ -327,7 +329,7 @@ class Example:
         else:
             leaf.declared = declared
         if declared == "constant":
-            leaf.settle_as_constant()
+            leaf.read_as_constant()
         self.leaves.append(leaf)
         return leaf
 

@@ -17,7 +17,7 @@ from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference import names
 from gnncheck.inference.example.frame import Frame, entries_of, places_among
 from gnncheck.inference.example.leaves import WAY_OUT, Leaf
-from gnncheck.inference.example.sizes import unsettled
+from gnncheck.inference.example.sizes import unread
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array
 
@@ -49,10 +49,10 @@ class _Channel(NamedTuple):
         return np.where(places >= 0, np.append(self.values, 0)[places], 0.0)
 
 
-def settle_matrices(leaves: Sequence[Leaf], frame: Frame, has_edge_list: bool) -> None:
+def read_matrices(leaves: Sequence[Leaf], frame: Frame, has_edge_list: bool) -> None:
     """Unless there is an edge list, the matrices also give the frame its edges."""
-    has_company = len(unsettled(leaves)) > 1 or has_edge_list
-    matrices = [leaf for leaf in unsettled(leaves) if _is_matrix(leaf, frame, has_company)]
+    has_company = len(unread(leaves)) > 1 or has_edge_list
+    matrices = [leaf for leaf in unread(leaves) if _is_matrix(leaf, frame, has_company)]
     channels = {leaf: _channels(leaf, frame) for leaf in matrices}
     if matrices and not has_edge_list:
         sizes, n = np.bincount(frame.owner), frame.num_nodes
@@ -61,12 +61,14 @@ def settle_matrices(leaves: Sequence[Leaf], frame: Frame, has_edge_list: bool) -
         binary = [c for c in every if np.isin(c.values, (0, 1)).all()]
         keys = np.unique(np.hstack([np.empty(0, int), *(c.off_diagonal for c in sparse or binary)]))
         frame.edges = np.stack([keys // n, keys % n])
-    for leaf in unsettled(leaves):
+    for leaf in unread(leaves):
         if _has_a_table_for_each_pair(leaf, frame):
             shape = leaf.shape[3:]
-            leaf.settle("pair", Scalar(), "It has two axes for nodes", shape=shape, layout=Padded())
+            leaf.read_as(
+                "pair", Scalar(), "It has two axes for nodes", shape=shape, layout=Padded()
+            )
     for leaf in matrices:
-        _settle(leaf, [_kind_of(channel, frame.edges) for channel in channels[leaf]], frame)
+        _read_matrix(leaf, [_kind_of(channel, frame.edges) for channel in channels[leaf]], frame)
 
 
 def _has_a_table_for_each_pair(leaf: Leaf, frame: Frame) -> bool:
@@ -158,25 +160,25 @@ def _is_close(expected: Array, found: Array) -> bool:
     return bool(np.allclose(expected, found, 2e-3, 1e-6))
 
 
-def _settle(leaf: Leaf, kinds: list[Kind], frame: Frame) -> None:
+def _read_matrix(leaf: Leaf, kinds: list[Kind], frame: Frame) -> None:
     axis = _channel_axis(leaf.shape, frame)
     if axis is None:
         axes = None
         if names.is_transposed(leaf.name):
             axes = (1, 0) if frame.mask is None else (0, 2, 1)
         layout = _layout(leaf, leaf.tensor, kinds[0], frame)
-        leaf.settle("pair", kinds[0], "It has two axes for nodes", layout=layout, axes=axes)
+        leaf.read_as("pair", kinds[0], "It has two axes for nodes", layout=layout, axes=axes)
         return
     # Channels are drawn as whole rows where they can be, so that one-hot ones stay one-hot.
     runs = [list(run) for _, run in groupby(kinds, key=type)]
     if len(runs) > 1 or (len(kinds) > 1 and isinstance(kinds[0], Adjacency)):
         runs = [each for run in runs for each in _apart_unless_drawn(run)]
         for line, run in zip(leaf.cut(axis, [len(run) for run in runs]), runs, strict=True):
-            _settle(line, run, frame)
+            _read_matrix(line, run, frame)
         return
     kind = replace(kinds[0], diagonal=Scalar()) if isinstance(kinds[0], OnEdges) else kinds[0]
     node_axes = tuple(each for each in range(len(leaf.shape)) if each != axis)
-    leaf.settle(
+    leaf.read_as(
         "pair",
         kind,
         "It has two axes for nodes",

@@ -10,15 +10,15 @@ from gnncheck.inference.example.leaves import Leaf
 from gnncheck.inference.example.watching import Watched, Watcher
 
 
-def settle_number(leaf: Leaf, frame: Frame, watch: Watcher, watched: Watched) -> None:
-    if not _settle_as_pick(leaf, frame, watch, watched):
+def read_number(leaf: Leaf, frame: Frame, watch: Watcher, watched: Watched) -> None:
+    if not _read_as_pick(leaf, frame, watch, watched):
         if count := _count(leaf, frame, watch):
-            leaf.settle("batch", count, f"It equals the number of {count.of}s")
+            leaf.read_as("batch", count, f"It equals the number of {count.of}s")
         else:
-            leaf.settle_as_constant(leaf.doubt)
+            leaf.read_as_constant(leaf.doubt)
 
 
-def _settle_as_pick(leaf: Leaf, frame: Frame, watch: Watcher, watched: Watched) -> bool:
+def _read_as_pick(leaf: Leaf, frame: Frame, watch: Watcher, watched: Watched) -> bool:
     """Whether it names a node or the first few. Another value shows if that is chance."""
     value = int(leaf.given)
     is_seeds, is_node = leaf.role == "seeds", leaf.role == "ref"
@@ -33,9 +33,9 @@ def _settle_as_pick(leaf: Leaf, frame: Frame, watch: Watcher, watched: Watched) 
     if (is_seeds or is_node) and frame.node_types:
         leaf.doubt = f"{leaf.path} picks nodes of one type by number, which cannot be renumbered."
     elif is_seeds:
-        leaf.settle("graph", Seeds(), "It takes the first nodes", layout=Single())
+        leaf.read_as("graph", Seeds(), "It takes the first nodes", layout=Single())
     elif is_node:
-        leaf.settle("graph", Ref("node"), "It picks one node", layout=Single())
+        leaf.read_as("graph", Ref("node"), "It picks one node", layout=Single())
     return leaf.part is not None
 
 

@@ -40,7 +40,7 @@ class PairList(NamedTuple):
     def carries_messages(self) -> bool:
         return any(use.how is How.SCATTERS for leaf in self.leaves for use in leaf.uses)
 
-    def settle(self, rows: str, type: Any = None) -> None:
+    def read_as(self, rows: str, type: Any = None) -> None:
         reason = "It indexes rows of nodes" if any(self.sizes) else "By its shape and name"
         doubt = ""
         if rows == "edge" and any(use.how is How.LOOKS_UP for use in self.leaves[0].uses):
@@ -51,10 +51,10 @@ class PairList(NamedTuple):
             )
         for end, leaf in enumerate(self.leaves):
             if len(self.leaves) == 2:
-                leaf.settle(rows, Ends(end), reason, doubt, type=type)
+                leaf.read_as(rows, Ends(end), reason, doubt, type=type)
             else:
                 axes = None if self.columns else (1,)
-                leaf.settle(rows, Ends(), reason, doubt, type=type, axes=axes)
+                leaf.read_as(rows, Ends(), reason, doubt, type=type, axes=axes)
 
 
 def find_pair_lists(leaves: Sequence[Leaf], pointers: Pointers) -> list[PairList]:

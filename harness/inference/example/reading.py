@@ -1,6 +1,6 @@
 """From one real call to a spec: settle each leaf, read the graphs, and fit the spec to them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from math import prod
@@ -15,15 +15,14 @@ from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference.example.fitting import fitted
 from gnncheck.inference.example.graph_lists import find_graph_lists, is_list_of_data, sizes_differ
 from gnncheck.inference.example.graphs import read_graphs
-from gnncheck.inference.example.leaves import WAY_OUT, Example, Leaf, class_name
-from gnncheck.inference.example.settling import settle_leaves
+from gnncheck.inference.example.leaves import WAY_OUT, Example, Leaf, Run, class_name
+from gnncheck.inference.example.rules import read_leaves
 from gnncheck.inference.example.watching import Watcher
 from gnncheck.options import CallOptions
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Graph
 
 _MAX_ITEMS = 256
-Run = Callable[[Mapping[str, Any]], Any]
 
 
 def read_example(
@@ -103,7 +102,7 @@ def _read(
     if not any(leaf.shape for leaf in example.leaves):
         raise InputError(f"the example holds no tensor that could describe a graph. {WAY_OUT}")
     _compare_sizes(example, examples)
-    frame = settle_leaves(example, Watcher(example, run), nodes_last)
+    frame = read_leaves(example, Watcher(example, run), nodes_last)
     if lists and not any(map(is_list_of_data, lists)) and not sizes_differ(lists):
         doubt = (
             "The items of the example's lists were read as graphs, but may be snapshots of one. "
@@ -112,7 +111,7 @@ def _read(
         first = next(leaf for leaf in example.leaves if isinstance(leaf.part, Field))
         first.part = replace(first.part, guess=Guess("In a list", doubt))
     spec = Spec(
-        inputs={name: _settled(part, name) for name, part in example.inputs.items()},
+        inputs={name: _with_parts(part, name) for name, part in example.inputs.items()},
         node_types=tuple(frame.node_types),
         relations=tuple(frame.relations),
     )
@@ -148,7 +147,7 @@ def _compare_sizes(example: Example, examples: Sequence[Example]) -> None:
         leaf.varies = [axis for axis in range(len(leaf.shape)) if len({s[axis] for s in found}) > 1]
 
 
-def _settled(part: Any, path: str) -> Any:
+def _with_parts(part: Any, path: str) -> Any:
     """The nesting with each leaf's field in its place."""
 
     def field_of(path: str, leaf: Any) -> Any:

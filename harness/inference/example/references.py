@@ -34,16 +34,16 @@ def target_of(leaf: Leaf, frame: Frame, pointers: Pointers) -> PointedSet | None
     return None
 
 
-def settle_reference(leaf: Leaf, target: PointedSet, frame: Frame) -> None:
-    """It may be left unsettled, if it turns out to be a category after all."""
+def read_reference(leaf: Leaf, target: PointedSet, frame: Frame) -> None:
+    """It may be left unread, if it turns out to be a category after all."""
     into, unsure = _set_pointed_into(leaf, target, frame)
     if into == GRAPHS:
         # With one graph, the choice among a model's one head looks the same.
         if leaf.counts_up and (rows := _rows_of(leaf, frame)[0]) != GRAPHS:
-            leaf.settle(rows.name, Owner(), "It indexes the graphs")
+            leaf.read_as(rows.name, Owner(), "It indexes the graphs")
         return
     if into.type is not None:
-        _settle_in_typed_graph(leaf, into, frame)
+        _read_in_typed_graph(leaf, into, frame)
         return
     rows, settings = _rows_of(leaf, frame)
     local, unsure_of_start = _numbering(leaf, rows, into, target, frame)
@@ -65,7 +65,7 @@ def settle_reference(leaf: Leaf, target: PointedSet, frame: Frame) -> None:
     missing: int | str | None = int(leaf.array.min()) if leaf.array.min() < 0 else None
     if target.has_spare_row:
         missing = "size"
-    leaf.settle(rows.name, Ref(into.name, missing=missing, local=local), reason, doubt, **settings)
+    leaf.read_as(rows.name, Ref(into.name, missing=missing, local=local), reason, doubt, **settings)
 
 
 def _declared_set(leaf: Leaf) -> Rows:
@@ -89,10 +89,10 @@ def _set_pointed_into(leaf: Leaf, target: PointedSet, frame: Frame) -> tuple[Row
     return frame.new_set(f"{leaf.name} group", target.size), ""
 
 
-def _settle_in_typed_graph(leaf: Leaf, into: Rows, frame: Frame) -> None:
+def _read_in_typed_graph(leaf: Leaf, into: Rows, frame: Frame) -> None:
     if leaf.array.ndim == 1 and into.name == "node" and Rows("query") not in frame.sizes:
         frame.sizes[Rows("query")] = len(leaf.array)
-        leaf.settle("query", Ends(0), "It indexes rows of nodes", type=(into.type, into.type))
+        leaf.read_as("query", Ends(0), "It indexes rows of nodes", type=(into.type, into.type))
     else:
         leaf.doubt = f"{leaf.path} seems to name {into.name}s of one type: build it with call=."
 

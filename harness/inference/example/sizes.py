@@ -9,7 +9,7 @@ from gnncheck.inference.example.pointers import Pointers, is_category
 from gnncheck.reference.errors import InputError
 
 
-def unsettled(leaves: Sequence[Leaf]) -> list[Leaf]:
+def unread(leaves: Sequence[Leaf]) -> list[Leaf]:
     return [leaf for leaf in leaves if leaf.part is None]
 
 
@@ -106,7 +106,7 @@ def _is_padding_mask(leaf: Leaf) -> bool:
 
 def bring_nodes_forward(leaves: Sequence[Leaf], edges: PairList | None, nodes_last: bool) -> None:
     """Make the nodes the first axis, or the second where there is one for graphs."""
-    others = [leaf for leaf in unsettled(leaves) if edges is None or leaf not in edges.leaves]
+    others = [leaf for leaf in unread(leaves) if edges is None or leaf not in edges.leaves]
     movable = [leaf for leaf in others if leaf.is_dense and not leaf.in_data]
     if nodes_last:
         _move_last_axes(movable)

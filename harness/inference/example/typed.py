@@ -11,7 +11,7 @@ from gnncheck.generators.spec.structure_kinds import Owner
 from gnncheck.inference.example.frame import Frame, frame_of
 from gnncheck.inference.example.leaves import Leaf
 from gnncheck.inference.example.pair_lists import PairList
-from gnncheck.inference.example.sizes import count_nodes, unsettled
+from gnncheck.inference.example.sizes import count_nodes, unread
 from gnncheck.reference.errors import InputError
 
 
@@ -60,10 +60,10 @@ def _holder(leaf: Leaf) -> str:
 
 def _frame(leaves: Sequence[Leaf], lists: dict[Any, PairList], sizes: dict[Any, int]) -> Frame:
     for relation, each in lists.items():
-        each.settle("edge", relation)
-    for leaf in unsettled(leaves):
+        each.read_as("edge", relation)
+    for leaf in unread(leaves):
         name = leaf.name if leaf.in_data else leaf.path.partition("[")[0].removesuffix("_dict")
         if leaf.key in sizes and leaf.is_index and name == "batch":
-            leaf.settle("node", Owner(), "By its name", type=leaf.key)
+            leaf.read_as("node", Owner(), "By its name", type=leaf.key)
     known = {Rows("node", kind): size for kind, size in sizes.items()}
     return frame_of(leaves, tuple(sizes), tuple(lists), known)

@@ -75,7 +75,7 @@ class Watcher:
         self._leaves = list(example.leaves)
 
     def __call__(self, changes: Mapping[Leaf, Any] | None = None) -> Watched:
-        values = {leaf: _own_copy((changes or {}).get(leaf, leaf.value)) for leaf in self._leaves}
+        values = {leaf: own_copy((changes or {}).get(leaf, leaf.value)) for leaf in self._leaves}
         seen, result = _IndexUses(values), None
         with suppress(Exception, SystemExit), seen.recorder:
             result = self._run(self._example.arguments(values))
@@ -85,7 +85,7 @@ class Watcher:
         return Watched(result, seen.uses, seen.picks, seen.prefixes)
 
 
-def _own_copy(value: Any) -> Any:
+def own_copy(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value.detach().cpu().clone().requires_grad_(value.requires_grad)
     return value.copy() if hasattr(value, "copy") else value

@@ -8,29 +8,29 @@ from gnncheck.generators.spec.batch import NODES, Rows
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.structure_kinds import Ends
 from gnncheck.inference import names
-from gnncheck.inference.example.blocks import settle_blocks
+from gnncheck.inference.example.blocks import read_blocks
 from gnncheck.inference.example.boundaries import (
-    settle_counts,
-    settle_key_masks,
-    settle_masks,
-    settle_owners,
+    read_counts,
+    read_key_masks,
+    read_masks,
+    read_owners,
 )
-from gnncheck.inference.example.cells import settle_cells
-from gnncheck.inference.example.compressed import settle_adjacency_lists, settle_compressed_edges
-from gnncheck.inference.example.features import settle_derived, settle_values
+from gnncheck.inference.example.cells import read_cells
+from gnncheck.inference.example.compressed import read_adjacency_lists, read_compressed_edges
+from gnncheck.inference.example.features import read_derived, read_values
 from gnncheck.inference.example.frame import Frame, frame_of
-from gnncheck.inference.example.incidence import settle_incidence
+from gnncheck.inference.example.incidence import read_incidence
 from gnncheck.inference.example.leaves import Example, Leaf
-from gnncheck.inference.example.matrices import settle_matrices
-from gnncheck.inference.example.numbers import settle_number
+from gnncheck.inference.example.matrices import read_matrices
+from gnncheck.inference.example.numbers import read_number
 from gnncheck.inference.example.pair_lists import PairList, choose_edges, find_pair_lists
 from gnncheck.inference.example.pointers import Pointers
-from gnncheck.inference.example.references import settle_reference, target_of
+from gnncheck.inference.example.references import read_reference, target_of
 from gnncheck.inference.example.sizes import (
     bring_nodes_forward,
     joined_size,
     stack_shape,
-    unsettled,
+    unread,
 )
 from gnncheck.inference.example.typed import two_sided_frame, typed_frame
 from gnncheck.inference.example.watching import Watched, Watcher
@@ -40,15 +40,15 @@ from gnncheck.reference.errors import InputError
 _MANY_INTEGERS = 100_000
 
 
-def settle_leaves(example: Example, watch: Watcher, nodes_last: bool) -> Frame:
+def read_leaves(example: Example, watch: Watcher, nodes_last: bool) -> Frame:
     leaves = list(example.leaves)
     watched = watch() if _is_worth_watching(leaves) else Watched(None, {}, set(), set())
     for leaf in leaves:
         leaf.uses = watched.uses.get(leaf, [])
-    settle_cells(leaves)
-    settle_adjacency_lists(leaves)
+    read_cells(leaves)
+    read_adjacency_lists(leaves)
     pointers = Pointers(leaves, watch)
-    settle_blocks(leaves, find_pair_lists(leaves, pointers), watched)
+    read_blocks(leaves, find_pair_lists(leaves, pointers), watched)
     lists = find_pair_lists(leaves, pointers)
     if relations := [each for each in lists if each.relation and each.hint != "queries"]:
         frame = typed_frame(leaves, relations)
@@ -57,7 +57,7 @@ def settle_leaves(example: Example, watch: Watcher, nodes_last: bool) -> Frame:
     else:
         leaves = _with_unlike_lines_apart(leaves, pointers)
         lists = find_pair_lists(leaves, pointers)
-        sorted_by = None if lists else settle_compressed_edges(leaves)
+        sorted_by = None if lists else read_compressed_edges(leaves)
         frame = _plain_frame(leaves, choose_edges(lists, leaves), pointers, nodes_last)
         if sorted_by:
             frame.order["edge"] = sorted_by
@@ -65,24 +65,24 @@ def settle_leaves(example: Example, watch: Watcher, nodes_last: bool) -> Frame:
         raise InputError("the example has no nodes")
     frame.sizes_vary = any(leaf.varies for leaf in leaves if frame.num_nodes in leaf.shape)
     if any(leaf.hint == "positions" for leaf in leaves):
-        _settle_repeated_ends(leaves, frame)
+        _read_repeated_ends(leaves, frame)
     for each in lists:
-        _settle_queries(each, frame)
-    for leaf in unsettled(leaves):
-        settle_derived(leaf, frame)
-    for leaf in unsettled(leaves):
+        _read_queries(each, frame)
+    for leaf in unread(leaves):
+        read_derived(leaf, frame)
+    for leaf in unread(leaves):
         if not leaf.lines and not leaf.is_index:
-            settle_incidence(leaf, frame, watch)
-    for leaf in unsettled(leaves):
+            read_incidence(leaf, frame, watch)
+    for leaf in unread(leaves):
         if (target := target_of(leaf, frame, pointers)) is not None and not leaf.lines:
-            settle_reference(leaf, target, frame)
-    for leaf in unsettled(leaves):
-        settle_counts(leaf, frame)
-    for leaf in unsettled(leaves):
+            read_reference(leaf, target, frame)
+    for leaf in unread(leaves):
+        read_counts(leaf, frame)
+    for leaf in unread(leaves):
         if leaf.is_number:
-            settle_number(leaf, frame, watch, watched)
+            read_number(leaf, frame, watch, watched)
         elif not leaf.lines:
-            settle_values(leaf, frame, leaves)
+            read_values(leaf, frame, leaves)
     _keep_sorted_edges(leaves, frame)
     return frame
 
@@ -114,36 +114,36 @@ def _plain_frame(
     """One type of node: joined, or stacked and padded."""
     bring_nodes_forward(leaves, edges, nodes_last)
     if edges is not None:
-        edges.settle("edge")
+        edges.read_as("edge")
     pairs = frame_of(leaves, known={NODES: 0}).edges
     has_edge_list = any(
         isinstance(leaf.part, Field) and isinstance(leaf.part.kind, Ends) for leaf in leaves
     )
     stack = None
     if not has_edge_list:
-        stack = settle_key_masks(leaves) or stack_shape(unsettled(leaves))
+        stack = read_key_masks(leaves) or stack_shape(unread(leaves))
     if stack is None:
-        n = joined_size(unsettled(leaves), edges, pointers)
-        settle_owners(leaves, n, pairs)
+        n = joined_size(unread(leaves), edges, pointers)
+        read_owners(leaves, n, pairs)
         frame = frame_of(leaves, known={NODES: n})
     else:
-        settle_masks(leaves, *stack)
+        read_masks(leaves, *stack)
         frame = frame_of(leaves, stack=stack)
     if frame.num_nodes:
-        settle_matrices(leaves, frame, has_edge_list)
+        read_matrices(leaves, frame, has_edge_list)
     return frame
 
 
-def _settle_repeated_ends(leaves: Sequence[Leaf], frame: Frame) -> None:
+def _read_repeated_ends(leaves: Sequence[Leaf], frame: Frame) -> None:
     """A collated list of neighbours may be there twice, numbered in the call and in each graph."""
-    for leaf in unsettled(leaves):
+    for leaf in unread(leaves):
         for end, nodes in enumerate(frame.edges):
             is_same = leaf.is_index and len(nodes) > 1 and np.array_equal(leaf.array, nodes)
             if is_same and leaf.part is None and not leaf.declared:
-                leaf.settle("edge", Ends(end), "It repeats the edges")
+                leaf.read_as("edge", Ends(end), "It repeats the edges")
 
 
-def _settle_queries(pairs: PairList, frame: Frame) -> None:
+def _read_queries(pairs: PairList, frame: Frame) -> None:
     """A second list of node pairs is what a link predictor is asked about, or else more edges."""
     if pairs.leaves[0].part is not None or Rows("query") in frame.sizes or frame.mask is not None:
         return
@@ -160,7 +160,7 @@ def _settle_queries(pairs: PairList, frame: Frame) -> None:
         )
         if (pairs.pairs.max(axis=1, initial=0) < np.array(sizes)).all() and not is_seen_elsewhere:
             frame.sizes[Rows("query")] = pairs.pairs.shape[1]
-            pairs.settle("query", relation)
+            pairs.read_as("query", relation)
             return
 
 

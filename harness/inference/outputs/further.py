@@ -10,7 +10,7 @@ from gnncheck.generators.corpus import Corpus
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.spec import Spec
-from gnncheck.inference.axes import learn_discrete_fields, several_rows_each
+from gnncheck.inference.outputs.axes import learn_discrete_fields, several_rows_each
 from gnncheck.inference.trials import Probe, Trials
 from gnncheck.properties.engine.cases import fits_one_call
 from gnncheck.properties.engine.model import ModelError

@@ -13,9 +13,9 @@ from gnncheck.generators.spec.layouts import Joined, Padded
 from gnncheck.generators.spec.nesting import PygData
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.value_kinds import Drawn
-from gnncheck.inference import widths
+from gnncheck.inference.by_name import widths
+from gnncheck.inference.by_name.roles import RoleFields
 from gnncheck.inference.names import role_of
-from gnncheck.inference.roles import RoleFields
 from gnncheck.options import CallOptions
 from gnncheck.reference.errors import InputError
 from gnncheck.torch_models.copies import ModelCopy

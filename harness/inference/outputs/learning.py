@@ -9,8 +9,8 @@ from gnncheck.generators.spec.batch import GRAPHS, NODES, Level, Rows
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Single
 from gnncheck.generators.spec.spec import Batching, Spec
-from gnncheck.inference.axes import WIDEST, Axis, field_with, flat_graph_field, learn_fields
-from gnncheck.inference.further_outputs import with_further_outputs
+from gnncheck.inference.outputs.axes import WIDEST, Axis, field_with, flat_graph_field, learn_fields
+from gnncheck.inference.outputs.further import with_further_outputs
 from gnncheck.inference.trials import SIZES, Probe, Trials, rolled
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.errors import InputError

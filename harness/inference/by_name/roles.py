@@ -13,7 +13,8 @@ from gnncheck.generators.spec.matrix_kinds import Adjacency, Incidence
 from gnncheck.generators.spec.spatial_kinds import Point, Vector
 from gnncheck.generators.spec.structure_kinds import Count, Ends, Mask, Owner, Seeds, Starts
 from gnncheck.generators.spec.value_kinds import Category, Ref, Scalar
-from gnncheck.inference import names, widths
+from gnncheck.inference import names
+from gnncheck.inference.by_name import widths
 from gnncheck.options import CallOptions
 from gnncheck.torch_models.copies import ModelCopy
 

@@ -1,0 +1,1 @@
+"""Learns from trial calls what the rows of each output are."""
