@@ -1,7 +1,8 @@
-"""The parts of a reproduction that a model behind a bridge needs, such as a JAX function.
+"""The parts of a reproduction that a model of another framework needs, such as a JAX function.
 
-A script calls such a model natively, on its framework's arrays, wherever that shows the fault.
-One that needs torch's gradients, other weights, float64, padding or new keys calls a ``Bridge``.
+A check calls such a model through a ``Bridge``, a torch module around it. A script calls it
+*natively*, on its framework's arrays, wherever that shows the fault. One that needs torch's
+gradients, other weights, float64, padding or new keys calls a ``Bridge`` too.
 """
 
 import re

@@ -20,6 +20,12 @@ from gnncheck.torch_models.caller import Caller, argument_tensors
 from gnncheck.torch_models.flat_calls import Held
 from gnncheck.torch_models.torch_model import TorchModel
 
+#: What a script defines or imports, and still needs after it has assigned a call's arguments.
+_SCRIPT_NAMES = {
+    *("model", "other", "call", "torch", "np", "loss", "given", "first", "expected"),
+    *("before", "ahead", "behind", "source", "sources", "step", "steps", "times"),
+}
+
 
 class CallWriter:
     """Writes the calls of one model.
@@ -47,7 +53,7 @@ class CallWriter:
             if value is Held.ARGUMENT:  # The preparation has defined it.
                 variables[name] = literals[name]
                 continue
-            variable = name if name.isidentifier() else f"arg{position}"
+            variable = _variable_for(name, position)
             variables[name] = variable
             assignments.append(f"{variable} = {literals[name]}")
             for path, leaf in leaves(value, name):
@@ -123,6 +129,13 @@ def module_code(name: str, binding: Binding) -> str:
 def copy_variable(name: str) -> str:
     """A script's variable for a ``ModelCopy``, which reaches the weights that a function uses."""
     return f"copy_of_{name}"
+
+
+def _variable_for(argument: str, position: int) -> str:
+    """An argument's variable has its name, unless that cannot be one or the script has taken it."""
+    if not argument.isidentifier():
+        return f"arg{position}"
+    return f"{argument}_" if argument in _SCRIPT_NAMES else argument
 
 
 def _callee(name: str, binding: Binding) -> str:

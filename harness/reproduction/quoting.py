@@ -17,7 +17,7 @@ def source_of(definition: Any) -> str:
     """A class or function with all that it uses of its module, for a script without gnncheck."""
     module = ast.parse(inspect.getsource(sys.modules[definition.__module__]))
     needed = {definition.__name__}
-    while True:
+    while True:  # What is needed may use further names.
         statements = [each for each in module.body if _names_defined(each) & needed]
         used = set().union(*map(_names_used, statements))
         if used <= needed:

@@ -1,4 +1,7 @@
-"""Records the calls that a law's check makes, and runs the check again on made-up outputs."""
+"""Records the calls that a law's check makes, and runs the check again on made-up outputs.
+
+A script must repeat those calls. The reruns show which of their numbers the law compares.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -211,3 +211,20 @@ def test_a_model_that_assert_law_has_read_can_still_be_freed():
     del model
     gc.collect()
     assert reference() is None
+
+
+def test_an_argument_may_be_named_like_a_variable_of_the_script():
+    class Distances(nn.Module):
+        def __init__(self, floor=0.0):
+            super().__init__()
+            self.floor, self.scale = floor, nn.Parameter(torch.ones(()))
+
+        def forward(self, x, source, target):
+            gaps = self.scale * (x[source] - x[target]).relu()
+            return x.index_add(0, target, (gaps.square() + self.floor).sqrt())
+
+    example = torch.arange(15.0).view(5, 3).sin(), *torch.tensor([[0, 1, 2, 4], [1, 2, 3, 1]])
+    report = gnncheck.check(Distances(), example=example, laws=["gradients"])
+    found = report["gradients"].counterexample
+    assert_script_fails(found, model=Distances())
+    run_script(found.reproduction, model=Distances(floor=0.1))
