@@ -1,4 +1,8 @@
-"""Follows single entries of integer tensors, as operations pick, reorder and join them."""
+"""Follows single entries of integer tensors, as operations pick, reorder and join them.
+
+Each entry of, say, an edge list gets a number. Whatever then moves the entries is done to their
+numbers too. So when a model indexes with a tensor, its numbers tell which entries it is made of.
+"""
 
 from math import prod
 from typing import Any, NamedTuple
@@ -17,6 +21,7 @@ _MOVES = {
 }
 #: Operations that are not pointwise, but whose entries are taken to come from the same places.
 _LIKE_POINTWISE = {"sort", "masked_fill", "masked_fill_"}
+_RESHAPES = {"view", "_unsafe_view"}
 _SHIFTS = {"add", "add_", "sub", "sub_"}
 
 
@@ -52,9 +57,13 @@ class EntryOrigins:
         return numbers
 
     def of(self, value: Value | None) -> Origins | None:
-        """None for a tensor with no numbered entry behind it."""
-        origins = None if value is None else self._origins.get(value)
-        return origins if origins is not None and origins.numbers.numel() else None
+        """Where a tensor's entries came from, or None if no numbered entry is behind it."""
+        if value is None:
+            return None
+        origins = self._origins.get(value)
+        if origins is None or not origins.numbers.numel():
+            return None
+        return origins
 
     def follow(self, operation: Operation) -> None:
         """Pass on to an operation's integer results where their entries came from."""
@@ -64,7 +73,7 @@ class EntryOrigins:
         shifted = operation.name in _SHIFTS or any(origins.shifted for origins in known)
         results = self._numbers_of_results(operation, known[0])
         for (tensor, value), numbers in zip(operation.outputs, results, strict=False):
-            # They must allow each view that the tensor does.
+            # Expanded numbers keep their strides of 0, by which `without_copies` knows them.
             is_expanded = 0 in unwrapped(tensor).stride()
             if not is_expanded:
                 numbers = numbers.contiguous()
@@ -90,6 +99,12 @@ class EntryOrigins:
                 return list(map(numbers_of, argument))
             origins = self.of(operation.value_of(argument))
             return torch.full(argument.shape, -1) if origins is None else origins.numbers
+
+        if operation.name in _RESHAPES:
+            # The numbers may lie otherwise in memory than the entries do, and allow no such view.
+            shape = operation.outputs[0].tensor.shape
+            keeps_entries = prod(shape) == moved.numel()  # Not so in a view as another dtype.
+            return [numbers_of(moved).reshape(shape)] if keeps_entries else []
 
         kwargs = {name: value for name, value in operation.kwargs.items() if name != "dtype"}
         return tensors_in([operation.function(numbers_of(moved), *other_args, **kwargs)])

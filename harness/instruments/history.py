@@ -1,4 +1,8 @@
-"""Keeps the operations of one call: where each ran, what it gave, and what fed it."""
+"""Keeps the operations of one call: where each ran, what it gave, and what fed it.
+
+With the histories of two calls that should agree, a wrong output can be followed back to the
+first operation that went wrong.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence

@@ -1,4 +1,7 @@
-"""Says where in the user's code an operation runs."""
+"""Says where in the user's code an operation runs.
+
+gnncheck calls a model through ``enter``, so the frames of the stack below that are the model's.
+"""
 
 import os
 import re

@@ -1,4 +1,9 @@
-"""Knows what each tensor holds, even after a write through another view of its memory."""
+"""Knows what each tensor holds, even after a write through another view of its memory.
+
+After ``out[0] = row``, torch has written into the view ``out[0]``, and ``out`` has changed too. So
+writes are listed by storage, each with the bytes that it covered, and a tensor is made up of the
+writes that overlap it. Time here is a count of the writes so far.
+"""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -64,6 +69,7 @@ class _Storage:
     writes: list[tuple[int, Value]] = field(default_factory=list)
 
     def written_since(self, time: int, region: Region) -> list[Value]:
+        """The later writes that still show in a region, oldest first."""
         found: list[Value] = []
         for written_at, value in reversed(self.writes):
             if written_at <= time:
@@ -95,10 +101,15 @@ class Memory:
         """The values that make up a tensor now, oldest first. Later ones cover earlier ones."""
         storage, region = self._locate(tensor)
         last: _Sighting | None = self._sightings.get(tensor)
-        if last is None or last.storage is not storage or last.value.region != region:
+        if last is None:
             return storage.written_since(0, region)
+        has_moved = last.storage is not storage or last.value.region != region  # As by `t_()`.
+        if has_moved:
+            return storage.written_since(0, region)
+
         later = storage.written_since(last.time, region)
-        if later and later[0].region == region:
+        is_overwritten = bool(later) and later[0].region == region
+        if is_overwritten:
             return later
         return [last.value, *later]
 
@@ -120,7 +131,8 @@ class Memory:
         storage, region = self._locate(tensor)
         value = Value(sources, region)
         self._time += 1
-        if prod(region.shape) == storage.size:
+        covers_storage = prod(region.shape) == storage.size
+        if covers_storage:
             storage.writes.clear()
         storage.writes.append((self._time, value))
         self._sightings[tensor] = _Sighting(value, storage, self._time)

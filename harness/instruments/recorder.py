@@ -1,4 +1,8 @@
-"""Reports each tensor operation as it runs, and which tensor came from which."""
+"""Reports each tensor operation as it runs, and which tensor came from which.
+
+A caller *marks* some tensors, such as the edges, with any label. The *sources* of every later
+tensor are the marks of all that it was computed from. A *listener* is shown each operation.
+"""
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -144,10 +148,13 @@ class Recorder:
             inputs = [Operand(tensor, self._value_of(tensor)) for tensor in taken]
             result = function(*args, **kwargs)
 
-            sources = _all_sources([each.value for each in _read_inputs(name, inputs, kwargs)])
+            # A kernel names its `out=` tensors as it likes, but they alone are written keywords.
+            by_keyword = tensors_in(list(kwargs.values()))
+            outs = sum(_is_among(tensor, written) for tensor in by_keyword)
+            sources = _all_sources([each.value for each in _read_inputs(name, inputs, outs)])
             outputs = [Operand(tensor, self._memory.write(tensor, sources)) for tensor in written]
             for tensor in tensors_in([result]):
-                if not any(tensor is each for each in written):
+                if not _is_among(tensor, written):
                     outputs.append(Operand(tensor, self._memory.view(tensor, sources)))
             self._listener(
                 Operation(
@@ -214,6 +221,10 @@ def tensors_in(items: Sequence[Any]) -> list[Tensor]:
     return found
 
 
+def _is_among(tensor: Tensor, others: Sequence[Tensor]) -> bool:
+    return any(tensor is other for other in others)
+
+
 def _name_of(function: Any) -> str:
     is_attribute = function.__name__ == "__get__"  # Such as ``tensor.data``.
     return str(function.__self__.__name__ if is_attribute else function.__name__)
@@ -223,15 +234,16 @@ def _all_sources(values: Sequence[Value]) -> frozenset[Hashable]:
     return frozenset().union(*(value.sources for value in values))
 
 
-def _read_inputs(name: str, inputs: list[Operand], kwargs: Mapping[str, Any]) -> list[Operand]:
-    """Those whose entries an operation reads, and not only their shape or dtype."""
+def _read_inputs(name: str, inputs: list[Operand], outs: int) -> list[Operand]:
+    """The inputs whose entries an operation reads, and not only their shape or dtype.
+
+    ``outs`` is how many of them, always the last, were given as ``out=`` to take the results.
+    """
     if name.startswith("new_") or name.endswith("_like"):
         return []
     if name in _OVERWRITING:
         return inputs[1:]
-    if "out" in kwargs:  # It is always the last argument.
-        return inputs[:-1]
-    return inputs
+    return inputs[: len(inputs) - outs]
 
 
 def _written_arguments(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:

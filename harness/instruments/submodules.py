@@ -53,13 +53,16 @@ class SubmoduleVisits:
                     continue
                 on_entry = partial(self._enter, name)
                 hooks.enter_context(module.register_forward_pre_hook(on_entry, with_kwargs=True))
-                hooks.enter_context(module.register_forward_hook(self._leave))
+                hooks.enter_context(module.register_forward_hook(partial(self._leave, name)))
             yield
 
     def _enter(self, name: str, module: nn.Module, args: Any, kwargs: Any) -> None:
         self.running.append(Visit(name, self._copies((args, kwargs))))
 
-    def _leave(self, module: nn.Module, args: Any, result: Any) -> None:
+    def _leave(self, name: str, module: nn.Module, args: Any, result: Any) -> None:
+        # Inner calls never returned if they raised an error that this module caught.
+        while self.running[-1].name != name:
+            self.running.pop()
         self.running[-1].outputs = self._copies(result)
         self.finished.append(self.running.pop())
 

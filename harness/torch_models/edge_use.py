@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+import torch
 from torch import Tensor
 
 from gnncheck.instruments.locations import current_line
@@ -13,7 +14,10 @@ _GATHERS = ("index", "index_select", "gather", "embedding")
 
 
 class EdgeWatcher:
-    """What leaves torch is lost to it, so ``use`` may say too little and never too much."""
+    """Call the model inside its ``recorder``, and ``use`` then says what became of the edges.
+
+    What leaves torch is lost to it, so ``use`` may say too little and never too much.
+    """
 
     def __init__(self) -> None:
         self.use = EdgeUse()
@@ -26,8 +30,9 @@ class EdgeWatcher:
             self.recorder.mark(tensor, _FEATURES)
         for tensor in edges:
             self.recorder.mark(tensor, _EDGES)
-            is_edge_index = tensor.dim() == 2 and len(tensor) == 2
-            if is_edge_index and not tensor.is_floating_point():
+            has_two_rows = tensor.dim() == 2 and len(tensor) == 2
+            holds_indices = tensor.layout == torch.strided and not tensor.is_floating_point()
+            if has_two_rows and holds_indices:
                 self._edge_lists.append(tensor.tolist())
 
     def _see(self, operation: Operation) -> None:
@@ -49,8 +54,10 @@ class EdgeWatcher:
                         self._note_gather(index.tensor)
 
     def _note_gather(self, index: Tensor) -> None:
+        """Note whether features were picked at the edges' sources, or at their targets."""
         if not index.dim() or not index.numel():
             return
+        # An index may be expanded to the features' width, and then one column says it all.
         picked = index.reshape(len(index), -1)[:, 0].tolist()
         for sources, targets in self._edge_lists:
             # Self-loops may have been added at the end.
@@ -68,6 +75,12 @@ def _scales_by_zero(operation: Operation) -> bool:
         factors.append(operation.kwargs["alpha"])
     if name in ("mul", "lerp"):
         factors += [each for each in operation.args if not operation.comes_from(each, _EDGES)]
-    numbers = [float(each) for each in factors if not isinstance(each, Tensor) or each.numel() == 1]
-    drops_first_end = name == "lerp" and 1 in numbers
+
+    numbers = []
+    for factor in factors:
+        if not isinstance(factor, Tensor):
+            numbers.append(factor)
+        elif factor.numel() == 1:
+            numbers.append(factor.to_dense().item())
+    drops_first_end = name == "lerp" and 1 in numbers  # lerp(a, b, 1) is b.
     return 0 in numbers or drops_first_end

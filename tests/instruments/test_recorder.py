@@ -3,6 +3,7 @@
 import gc
 import inspect
 import weakref
+from contextlib import suppress
 
 import pytest
 import torch
@@ -14,6 +15,8 @@ from gnncheck.instruments.entries import EntryOrigins
 from gnncheck.instruments.history import History
 from gnncheck.instruments.locations import enter
 from gnncheck.instruments.recorder import ASSEMBLE, OUTSIDE, Recorder
+from gnncheck.instruments.submodules import SubmoduleVisits
+from gnncheck.torch_models.edge_use import EdgeWatcher
 
 
 def sources_of(compute):
@@ -167,3 +170,50 @@ def test_entries_are_followed_through_moves_and_shifts():
         moved, shifted = (entries.of(recorder.value_of(each)) for each in (targets, targets + 1))
     assert moved.numbers.tolist() == shifted.numbers.tolist() == [5, 4, 3, -1, -1]
     assert (moved.shifted, shifted.shifted) == (False, True)
+
+
+def test_tensors_that_only_take_results_are_no_sources():
+    def sorted_into_b(a, b):
+        return torch.sort(a, out=(b, torch.zeros(3, 2, dtype=torch.long))).values
+
+    assert sources_of(sorted_into_b) == {"a"}
+
+
+def test_entries_follow_a_view_that_only_the_tensors_own_strides_allow():
+    entries, edges = EntryOrigins(), torch.arange(8).view(4, 2).T
+    with Recorder(entries.follow) as recorder:
+        entries.number(recorder.mark(edges, "edges"), edges.shape)
+        flat = edges.expand(3, 2, 4).transpose(1, 2).view(3, 8)
+    numbers = entries.of(recorder.value_of(flat)).numbers
+    assert torch.equal(edges.flatten()[numbers], flat)
+
+
+def test_a_submodule_that_catches_an_error_finishes_under_its_own_name():
+    class Forgiving(nn.Sequential):
+        def forward(self, x):
+            with suppress(RuntimeError):
+                return super().forward(x)
+            return x
+
+    model, visits = nn.Sequential(Forgiving(nn.Linear(5, 5))), SubmoduleVisits()
+    with visits.following(model):
+        model(torch.ones(2))
+    assert [visit.name for visit in visits.finished] == ["0"]
+    assert not visits.running
+
+
+@pytest.mark.parametrize(("factor", "is_off"), [(1j, False), (torch.tensor(1j), False), (0j, True)])
+def test_edges_are_followed_past_a_complex_factor(factor, is_off):
+    watcher, x, edges = EdgeWatcher(), torch.ones(3, 2), torch.tensor([[0, 1], [1, 2]])
+    watcher.follow([edges], [x])
+    with watcher.recorder:
+        enter(lambda: x[edges[0]] * factor)
+    assert watcher.use.is_switched_off == is_off
+
+
+def test_a_sparse_matrix_of_two_nodes_is_no_edge_list():
+    watcher, x, adj = EdgeWatcher(), torch.ones(2, 3), torch.tensor([[0, 1], [1, 0]]).to_sparse()
+    watcher.follow([adj], [x])
+    with watcher.recorder:
+        adj.float() @ x
+    assert watcher.use.meets_features
