@@ -171,8 +171,12 @@ class Corpus:
     def ordinary(self) -> list[Graph]:
         """Random graphs of 4 to 15 nodes, with nothing special about them."""
         rng = self.rng("ordinary")
-        recipes = ((self._random_structure(size, rng), ORDINARY) for size in range(4, 16))
-        return self._make_inputs(recipes, rng)
+        graphs = []
+        for size in range(4, 16):
+            graph = self._schema.ordinary_graph(_allowed_size(size, self._domain), rng)
+            if self._schema.admits(graph):
+                graphs.append(with_choices(graph, rng))
+        return graphs
 
     def large(self, nodes: int, degree: int) -> Graph | None:
         """A sparse graph with a hub, as near to this degree as the domain allows."""
@@ -213,14 +217,9 @@ class Corpus:
     def _random_structure(
         self, size: int, rng: np.random.Generator, limits: Domain | None = None
     ) -> Graph:
-        """A random graph with no arrays. A size that is not allowed wraps round into range."""
+        """A random graph with no arrays."""
         domain = limits or self._domain
-        fewest = domain.fewest_nodes
-        most = domain.max_nodes or max(size, fewest + 30)
-        most = max(most, fewest)
-        if not fewest <= size <= most:
-            size = fewest + size % (most - fewest + 1)
-        return domain.repair(random_graph(size, rng), rng)
+        return domain.repair(random_graph(_allowed_size(size, domain), rng), rng)
 
     def _corner_cases(self, rng: np.random.Generator) -> Iterator[_Recipe]:
         """Odd features on plain graphs, and then plain features on odd graphs."""
@@ -282,3 +281,13 @@ class Corpus:
             if self._schema.admits(graph):
                 inputs.append(with_choices(graph, rng))
         return inputs
+
+
+def _allowed_size(size: int, domain: Domain) -> int:
+    """The size itself if the domain allows it. Any other wraps round into range."""
+    fewest = domain.fewest_nodes
+    most = domain.max_nodes or max(size, fewest + 30)
+    most = max(most, fewest)
+    if fewest <= size <= most:
+        return size
+    return fewest + size % (most - fewest + 1)

@@ -16,6 +16,7 @@ import numpy as np
 
 from gnncheck.generators import references
 from gnncheck.generators.domain import Domain
+from gnncheck.generators.families import random_graph
 from gnncheck.generators.features import ORDINARY, Feature, Style
 from gnncheck.generators.node_types import IS_SEED, TYPE
 from gnncheck.generators.pieces import piece, recombined
@@ -124,6 +125,28 @@ class Schema:
     def _lists_nodes(self, reference: Reference) -> bool:
         """Whether it names a single node for each row of a further set."""
         return reference.rows in self.sets and reference.into == "node" and not reference.shape
+
+    def ordinary_graph(
+        self,
+        size: int,
+        rng: np.random.Generator,
+        *,
+        connected: bool = False,
+        edges_as_in: Domain | None = None,
+    ) -> Graph:
+        """A random input of about this size, with nothing special about its edges or values.
+
+        It has the one-way edges, loops and repeats that the domain allows, or else those that
+        ``edges_as_in`` allows.
+        """
+        structure = random_graph(size, rng)
+        if connected:
+            path_through_all = np.eye(size, k=1, dtype=bool)
+            linked = (structure.adjacency() > 0) | path_through_all  # [N, N]
+            structure = Graph.from_adjacency(linked | linked.T)
+        structure = self.domain.repair(structure, rng)
+        structure = (edges_as_in or self.domain).vary(structure, rng)
+        return self.make_input(structure, rng)
 
     def make_input(self, graph: Graph, rng: np.random.Generator, style: Style = ORDINARY) -> Graph:
         """An input with this structure, or of this size if structure cannot be drawn."""

@@ -17,7 +17,13 @@ from gnncheck.properties.engine.devices import one_thread, quietly
 from gnncheck.properties.engine.model import Setup
 from gnncheck.properties.engine.tolerance import FLOAT32_EPSILON
 from gnncheck.properties.engine.weights import randomise
-from gnncheck.properties.power.copies import asked, keeps_state, relabelled, shares_calls, summaries
+from gnncheck.properties.power.copies import (
+    keeps_state,
+    relabelled,
+    shares_calls,
+    summaries,
+    with_self_queries,
+)
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.torch_models.modes import CoarsestFloats
@@ -80,7 +86,7 @@ class Observer:
         rng = np.random.default_rng([self._seed, piece.draw, piece.copy, piece.number])
         with self._steady():
             model = self._under(piece.draw, piece.copy)
-            graphs = [asked(relabelled(graph, rng), schema) for graph in piece.graphs]
+            graphs = [with_self_queries(relabelled(graph, rng), schema) for graph in piece.graphs]
             graphs = [schema.jitter(g, piece.copy, _NUDGE * model.epsilon) for g in graphs]
             return summaries(model, graphs, rng, self._pooled)
 

@@ -11,10 +11,12 @@ from gnncheck.properties.engine.findings import Finding, error_of
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import ShapeError
 from gnncheck.properties.engine.tolerance import step_size
+from gnncheck.properties.engine.weights import Direction, randomise
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reproduction.calls import CallWriter, copy_variable, output_code
 from gnncheck.reproduction.comparisons import comparison_lines, shape_assertion
 from gnncheck.reproduction.errors import NoReproduction
+from gnncheck.reproduction.quoting import source_of
 from gnncheck.torch_models.torch_model import TorchModel
 
 _DEFINING_LOSS = [
@@ -155,11 +157,11 @@ class AssertionWriter:
     def _weight_matters(self, assertion: assertions.WeightMatters) -> list[str]:
         outputs = self._all_outputs(".clone()")
         return [
+            *source_of(randomise).splitlines(),
             *self._calling(self._code),
             f"before = [{outputs}]",
             f"weight = {self._weight(assertion.name)}.data{assertion.columns}",
-            self._writer.seeding(),
-            "weight += torch.randn_like(weight)",
+            "randomise([weight], seed=0)",
             *self._calling(self._code),
             f"assert not all(map(torch.allclose, before, [{outputs}]))",
         ]
@@ -210,18 +212,19 @@ class AssertionWriter:
         step = step_size(self.model.epsilon)
         allowed_share = max(1e-3, 10 * step)
         return [
+            *source_of(Direction).splitlines(),
             *_DEFINING_LOSS,
             *self._code.assignments,
             f"sources = {self._sources()}",
-            self._writer.seeding(),
-            f"steps = [{step:.0e} * torch.randn_like(source) for source in sources]",
+            "noise = torch.Generator().manual_seed(0)",
+            f"steps = [Direction.random(source, noise).times({step:.0e}) for source in sources]",
             "def loss_after_moving(times):",
             "    for source, step in zip(sources, steps):",
-            "        source.data += times * step",
+            "        step.times(times).move(source)",
             *(f"    {line}" for line in self._seeded(self._code.call)),
             f"    return loss({self._all_outputs()})",
             "slopes = torch.autograd.grad(loss_after_moving(0), sources, materialize_grads=True)",
-            "expected = sum((slope * step).sum() for slope, step in zip(slopes, steps))",
+            "expected = sum(step.dot(slope) for slope, step in zip(slopes, steps))",
             "ahead, behind = loss_after_moving(1), loss_after_moving(-2)",
             "actual = (ahead - behind) / 2",
             f"assert abs(actual - expected) <= {allowed_share:.0e} * abs(expected), "

@@ -9,7 +9,8 @@ from gnncheck.reference.graphs.graph import Graph
 
 
 def _same(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    [first], [second] = attempt(lambda: model(graphs)), attempt(lambda: model.other()(graphs))
+    [first] = attempt(lambda: model(graphs))
+    [second] = attempt(lambda: model.other()(graphs))
     # A comparison is undecided if its first side is unsound, and here neither model comes first.
     if not is_sound(first) and is_sound(second):
         return [Comparison(second, first, lambda: "the two are shown in the other order")]

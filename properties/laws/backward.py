@@ -1,4 +1,9 @@
-"""The law that autograd gives the true slope, or departs from it on purpose."""
+"""The law that autograd gives the true slope, as finite differences measure it.
+
+Two things are faults: a custom ``backward`` that is wrong, and a *starved* weight, which changes
+the output but never gets a gradient. Any other gap is only advice, since gradients are often
+stopped, reversed or passed straight through on purpose.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,31 +24,34 @@ from gnncheck.properties.laws.evidence import first_name, once_for_each_model, o
 from gnncheck.reference.errors import listing
 from gnncheck.reference.graphs.graph import Graph
 
-_GRAPHS = 3
+_GRAPHS_TRIED = 3
 
 
 def _cases(model: Model, rng: np.random.Generator, given: Sequence[Graph]) -> list[list[Graph]]:
     """Ordinary graphs only: at ties and zeros a function has kinks, and no one slope."""
-    return [[graph] for graph in given or islice(ordinary_graphs(model), _GRAPHS)]
+    return [[graph] for graph in given or islice(ordinary_graphs(model), _GRAPHS_TRIED)]
 
 
 @once_for_each_model
 def _never_trained(model: Model) -> list[str]:
     """The weights that want a gradient and get none, in either mode, on any ordinary graph."""
-    left = set(model.weight_shapes())
-    graphs = [[graph] for graph in islice(ordinary_graphs(model), 2 * _GRAPHS)]
-    if cannot_batch(model) is None:  # Batch normalisation may refuse one graph in training mode.
-        graphs.append(graphs[0] * 2)
+    batches = [[graph] for graph in islice(ordinary_graphs(model), 2 * _GRAPHS_TRIED)]
+    if cannot_batch(model) is None:
+        # Batch normalisation may refuse a single graph in training mode.
+        [first] = batches[0]
+        batches.append([first, first])
+
+    unreached = set(model.weight_shapes())
     for is_training in (False, True):
         copy = model.copy(replace(model.setup, training=True)) if is_training else model
-        for each in graphs:
+        for batch in batches:
             with suppress(ModelError, OutsideDomain):
-                left -= copy.gradients(each).keys()
-                if left:
-                    left -= copy.weights_behind_side_results(each)
-            if not left:
+                unreached -= copy.gradients(batch).keys()
+                if unreached:
+                    unreached -= copy.weights_behind_side_results(batch)
+            if not unreached:
                 return []
-    return sorted(left)
+    return sorted(unreached)
 
 
 def _moves(slope: Slope | None) -> bool:
@@ -55,6 +63,7 @@ def _disagrees(slope: Slope | None) -> bool:
 
 
 def _starved(model: Model, graphs: Sequence[Graph]) -> list[str]:
+    """The first few weights that change the output, and yet never get a gradient."""
     names = _never_trained(model)
     if not names or not _moves(model.slope(graphs, names)):
         return []
@@ -68,6 +77,7 @@ def _is_surrogate(slope: Slope | None) -> bool:
 
 
 def _is_wrong(custom: CustomBackward) -> bool:
+    """Whether a custom backward departs from the true slope, and not on purpose."""
     on_purpose = custom.keeps_values or custom.passes_through
     if on_purpose or any(map(_is_surrogate, custom.slopes)):
         return False
@@ -83,13 +93,19 @@ def _wrong_backward(model: Model, graphs: Sequence[Graph]) -> CustomBackward | N
 
 
 def _has_straight_through(model: Model, graphs: Sequence[Graph]) -> bool:
-    """A codebook behind such a gradient is trained by a loss that ``forward`` need not show."""
-    trained = [name for name in model.weight_shapes() if name not in _never_trained(model)]
+    """Whether some weight gets a gradient although the output is flat along it.
+
+    That marks a quantiser, whose codebook is trained by a loss that ``forward`` need not show.
+    """
     gradients = model.gradients(graphs)
-    for name in trained:
-        if name in gradients and np.abs(gradients[name]).max() > model.epsilon**0.5:
+    for name in model.weight_shapes():
+        if name in _never_trained(model) or name not in gradients:
+            continue
+        has_gradient = np.abs(gradients[name]).max() > model.epsilon**0.5
+        if has_gradient:
             slope = model.slope(graphs, [name])
-            if slope is not None and slope.size <= slope.error:
+            is_flat = slope is not None and slope.size <= slope.error
+            if is_flat:
                 return True
     return False
 

@@ -47,13 +47,15 @@ def law(function: Statement | None = None, /, *, cause: str = "", default: bool 
 
 
 def _run(function: Statement, model: Model, graphs: Sequence[Graph]) -> Finding:
-    largest = 0.0
+    """Call the user's function on one graph, and turn what it returns into a finding."""
+    largest = 0.0  # The largest output that the model has given to the function.
 
     def call(graph: Graph, *more: Any) -> Any:
         nonlocal largest
         if more or not isinstance(graph, Graph):
             raise TypeError("in a law the model takes one Graph, as in model(graph)")
-        arrays = {path: part.values.copy() for path, part in model([graph])[0].items()}
+        [output] = model([graph])
+        arrays = {path: part.values.copy() for path, part in output.items()}
         largest = max(largest, *map(magnitude, arrays.values()))
         return next(iter(arrays.values())) if len(arrays) == 1 else arrays
 

@@ -1,4 +1,8 @@
-"""For laws that ask whether something ever has an effect, which no single graph can deny."""
+"""Tools for the laws that ask whether an input or a weight ever has an effect.
+
+One graph can show an effect, but cannot show that there is none. So such a law runs many *trials*,
+each a copy of the model with a graph, and stops at the first that shows one.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -18,19 +22,21 @@ from gnncheck.properties.engine.tolerance import has_changed
 from gnncheck.reference.graphs.graph import Graph
 
 Found = TypeVar("Found")
-_OTHER_WEIGHTS = (101, 102)
-_LARGEST = 45
-_TRIED_ALONE, _IN_A_GROUP = 6, 12
+_SEEDS_OF_OTHER_WEIGHTS = (101, 102)
+_MOST_NODES = 45
+#: So many trials come one at a time. The rest come in groups, which can share a call.
+_TRIED_ALONE = 6
+_IN_A_GROUP = 12
 
 
-def once_for_each_model(survey: Callable[[Model], Found]) -> Callable[[Model], Found]:
-    """For what does not depend on the case, and so is the same for all copies of a model."""
+def once_for_each_model(compute: Callable[[Model], Found]) -> Callable[[Model], Found]:
+    """Cache a function of a model. All the copies of that model share the one result."""
 
-    @wraps(survey)
+    @wraps(compute)
     def remembered(model: Model) -> Found:
-        if survey not in model.traits.memo:
-            model.traits.memo[survey] = survey(model)
-        found: Found = model.traits.memo[survey]
+        if compute not in model.traits.memo:
+            model.traits.memo[compute] = compute(model)
+        found: Found = model.traits.memo[compute]
         return found
 
     return remembered
@@ -42,6 +48,7 @@ def _corpus(model: Model) -> Corpus:
 
 
 def ordinary_graphs(model: Model) -> Iterator[Graph]:
+    """The probe, on which the model is known to run, and then a dozen small random graphs."""
     yield model.traits.probe
     yield from _corpus(model).ordinary
 
@@ -50,7 +57,7 @@ def varied_graphs(model: Model) -> Iterator[Graph]:
     """Ordinary graphs, then the user's own and the corners. They are made only when reached."""
     yield from ordinary_graphs(model)
     for graph in _corpus(model).varied:
-        if graph.num_nodes <= _LARGEST and not model.spec.schema.unusual_scale(graph):
+        if graph.num_nodes <= _MOST_NODES and not model.spec.schema.unusual_scale(graph):
             yield graph
 
 
@@ -59,20 +66,21 @@ def trials(model: Model) -> Iterator[tuple[Model, Graph]]:
     for graph in varied_graphs(model):
         yield model, graph
     if model.traits.can_perturb:
-        for seed in _OTHER_WEIGHTS:
+        for seed in _SEEDS_OF_OTHER_WEIGHTS:
             other = model.copy(replace(model.setup, perturbation_seed=seed))
             for graph in ordinary_graphs(model):
                 yield other, graph
 
 
 def the_probe(model: Model, rng: np.random.Generator, given: Sequence[Graph]) -> list[list[Graph]]:
-    """The one case of such a law. It only stands for the graphs that were tried."""
+    """The single case of such a law. It stands in the report for all the graphs tried."""
     return [[given[0] if given else model.traits.probe]]
 
 
-def answers(model: Model, graph: Graph, changed: Graph) -> tuple[Output, Output] | None:
-    """Both outputs, or None if a call raises."""
-    [before], [after] = (attempt(partial(model, [each])) for each in (graph, changed))
+def outputs_on_both(model: Model, graph: Graph, changed: Graph) -> tuple[Output, Output] | None:
+    """The output on each of the two graphs, or None if a call raises."""
+    [before] = attempt(partial(model, [graph]))
+    [after] = attempt(partial(model, [changed]))
     if isinstance(before, Exception) or isinstance(after, Exception):
         return None
     return before, after
@@ -85,7 +93,10 @@ def differ(model: Model, before: Output, after: Output, at_all: bool = False) ->
 
 
 def has_effect(model: Model, change: Callable[[Graph], Graph], at_all: bool = False) -> bool | None:
-    """Whether the change ever shows in an output. None if it never made another graph."""
+    """Whether changing a graph in this way ever shows in an output.
+
+    Gives None if there was nothing to try: the change altered no graph on which the model runs.
+    """
     tried = False
     for copy, graphs in _in_groups(model):
         pairs = [(graph, model.spec.schema.repair(change(graph))) for graph in graphs]
@@ -94,10 +105,13 @@ def has_effect(model: Model, change: Callable[[Graph], Graph], at_all: bool = Fa
             tried = True
             continue
         for graph, changed in pairs:
-            if isinstance(attempt(partial(copy, [graph]))[0], Exception):
+            [before] = attempt(partial(copy, [graph]))
+            if isinstance(before, Exception):
                 continue
-            tried, both = True, answers(copy, graph, changed)
-            if both is None or differ(copy, *both, at_all):
+            tried = True
+            outputs = outputs_on_both(copy, graph, changed)
+            # An error on the changed graph alone is an effect too.
+            if outputs is None or differ(copy, *outputs, at_all):
                 return True
     return False if tried else None
 
@@ -105,7 +119,8 @@ def has_effect(model: Model, change: Callable[[Graph], Graph], at_all: bool = Fa
 def _in_groups(model: Model) -> Iterator[tuple[Model, list[Graph]]]:
     """The trials. Most effects show at once, so the first few come one at a time."""
     waiting = trials(model)
-    yield from ((copy, [graph]) for copy, graph in islice(waiting, _TRIED_ALONE))
+    for copy, graph in islice(waiting, _TRIED_ALONE):
+        yield copy, [graph]
     for copy, same_copy in groupby(waiting, key=lambda trial: trial[0]):
         graphs = (graph for _, graph in same_copy)
         while group := list(islice(graphs, _IN_A_GROUP)):
@@ -114,10 +129,13 @@ def _in_groups(model: Model) -> Iterator[tuple[Model, list[Graph]]]:
 
 def _no_effect_together(model: Model, pairs: Sequence[tuple[Graph, Graph]]) -> bool:
     """Whether one call on all the graphs, and one on all the changed ones, agree to the bit."""
-    sides = list(zip(*pairs, strict=True))
-    if cannot_batch(model) or not all(fits_one_call(model.spec, side) for side in sides):
+    originals, changed = zip(*pairs, strict=True)
+    if cannot_batch(model):
         return False
-    before, after = (attempt(partial(model, side), len(side)) for side in sides)
+    if not fits_one_call(model.spec, originals) or not fits_one_call(model.spec, changed):
+        return False
+    before = attempt(partial(model, originals), len(pairs))
+    after = attempt(partial(model, changed), len(pairs))
     return all(
         is_sound(old) and is_sound(new) and not differ(model, old, new, at_all=True)
         for old, new in zip(before, after, strict=True)
@@ -127,4 +145,7 @@ def _no_effect_together(model: Model, pairs: Sequence[tuple[Graph, Graph]]) -> b
 def first_name(failure: Failure) -> str:
     """The first weight or input that a failure names, without any columns."""
     assert isinstance(failure.finding, Observation)
-    return next(iter(failure.finding.names), "").partition("[:, ")[0]
+    if not failure.finding.names:
+        return ""
+    name, _, _columns = failure.finding.names[0].partition("[:, ")  # As in "weight[:, 4:8]".
+    return name

@@ -1,4 +1,8 @@
-"""The law that a node sees no further than the user says."""
+"""The law that a node sees no further than the number of hops that the user gives.
+
+One node is the *centre*. All nodes further from it than that get new features, and the centre's
+output must stay as it was.
+"""
 
 from collections.abc import Sequence
 
@@ -10,35 +14,57 @@ from gnncheck.properties.engine.findings import VACUOUS, Comparison, Finding
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import Output, Part
-from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.graphs.graph import Array, Graph
+
+
+def _within_hops(graph: Graph, centre: int, hops: int) -> Array:
+    """A mask, ``[N]``, of the nodes near the centre. Edges count in both directions."""
+    is_near = np.zeros(graph.num_nodes, dtype=bool)
+    is_near[centre] = True
+    for _ in range(hops):
+        touches_near = is_near[graph.edge_index].any(axis=0)  # [E]
+        is_near[graph.edge_index[:, touches_near]] = True
+    return is_near
+
+
+def _with_new_far_features(model: Model, graph: Graph, is_near: Array) -> Graph:
+    schema = model.spec.schema
+    rng = rng_for(graph)
+    changed = graph
+    for feature in schema.features:
+        is_sort_key = feature.name in schema.order.values()
+        if feature.rows == Level.NODE and not is_sort_key:
+            values = feature.of(feature.draw(graph, rng)).copy()  # [N, ...]
+            values[is_near] = feature.of(graph)[is_near]
+            changed = feature.put(changed, values)
+    return changed
+
+
+def _only_at(centre: int, output: Output) -> Output:
+    """The node outputs with all other rows zeroed. Dropping those would renumber the centre."""
+    kept = {}
+    for path, (level, values) in output.items():
+        if level == Level.NODE:
+            zeroed = np.zeros_like(values)
+            zeroed[centre] = values[centre]
+            kept[path] = Part(level, zeroed)
+    return kept
 
 
 def _locality(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    [graph], hops = graphs, model.traits.hops or 0
+    [graph] = graphs
+    hops = model.traits.hops or 0
+    # Ranks are random numbers that the graph carries, so the centre stays as the graph is reduced.
     centre = int(graph.node[RANK].argmin())
-    near = np.arange(graph.num_nodes) == centre
-    for _ in range(hops):
-        near[graph.edge_index[:, near[graph.edge_index].any(axis=0)]] = True
-    changed, rng = graph, rng_for(graph)
-    for feature in model.spec.schema.features:
-        if feature.rows == Level.NODE and feature.name not in model.spec.schema.order.values():
-            values = feature.of(feature.draw(graph, rng)).copy()
-            values[near] = feature.of(graph)[near]
-            changed = feature.put(changed, values)
+    is_near = _within_hops(graph, centre, hops)
+    changed = _with_new_far_features(model, graph, is_near)
     if changed == graph:
         return [VACUOUS]
 
-    def at_centre(output: Output) -> Output:
-        """Other rows are zeroed and not dropped, so that the report names the right node."""
-        kept = {path: part for path, part in output.items() if part.level == Level.NODE}
-        for path, (level, values) in kept.items():
-            kept[path] = Part(level, np.zeros_like(values))
-            kept[path].values[centre] = values[centre]
-        return kept
-
-    change = f"new features at nodes {np.flatnonzero(~near).tolist()}, over {hops} hops away"
-    [before], [after] = model([graph]), model([changed])
-    return [Comparison(at_centre(before), at_centre(after), lambda: change)]
+    [before] = model([graph])
+    [after] = model([changed])
+    change = f"new features at nodes {np.flatnonzero(~is_near).tolist()}, over {hops} hops away"
+    return [Comparison(_only_at(centre, before), _only_at(centre, after), lambda: change)]
 
 
 def _needs_hops(model: Model) -> str | None:

@@ -1,4 +1,8 @@
-"""Laws that say: an answer depends on the arguments and the saved weights, and on nothing else."""
+"""Laws that say: an output depends on the arguments and the saved weights, and on nothing else.
+
+So a call draws no random numbers, remembers no earlier call, and leaves its arguments alone. A
+newly built model that loads the state dict gives the same outputs.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -25,7 +29,8 @@ from gnncheck.reference.graphs.graph import Graph
 def _deterministic(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     # Several seeds, since two draws of a coin often agree.
     seed = 1 + int(graphs[0].whole[SEED])
-    first, second = model(graphs), attempt(lambda: model(graphs, seed=seed), len(graphs))
+    first = model(graphs)
+    second = attempt(lambda: model(graphs, seed=seed), len(graphs))
     return list(map(Comparison, first, second))
 
 
@@ -35,13 +40,20 @@ def _stateless(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
         return [VACUOUS]
     other = model.copy()
     forwards = [attempt(partial(model, [graph]))[0] for graph in graphs]
-    backwards = [attempt(partial(other, [graph]))[0] for graph in reversed(graphs)][::-1]
+    backwards = [attempt(partial(other, [graph]))[0] for graph in reversed(graphs)]
+    backwards.reverse()
+
     findings: list[Finding] = []
-    for place, answers in enumerate(zip(forwards, backwards, strict=True)):
-        earlier, later = answers if 2 * place < len(graphs) else answers[::-1]
-        if isinstance(earlier, Exception):
-            earlier, later = later, earlier
-        findings.append(Comparison(earlier, later))
+    for place in range(len(graphs)):
+        # What is expected is the output that had fewer calls before it.
+        is_in_first_half = 2 * place < len(graphs)
+        if is_in_first_half:
+            expected, actual = forwards[place], backwards[place]
+        else:
+            expected, actual = backwards[place], forwards[place]
+        if isinstance(expected, Exception):  # An error on the first side would decide nothing.
+            expected, actual = actual, expected
+        findings.append(Comparison(expected, actual))
     return findings
 
 

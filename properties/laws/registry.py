@@ -1,4 +1,4 @@
-"""The laws by name."""
+"""The table of all laws by name: the built-in ones, and those that users register."""
 
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.laws import (
@@ -74,5 +74,5 @@ def find_law(name: str | Law) -> Law:
 
 
 def known_laws() -> list[Law]:
-    """For a ``Search``. State is settled first, since it would look like randomness."""
+    """All laws, with ``stateless`` first. Until that is known, state looks like randomness."""
     return sorted(LAWS.values(), key=lambda law: law is not purity.STATELESS)

@@ -1,12 +1,16 @@
-"""Laws that say: the model, as given and in its own dtype, runs and trains on every graph."""
+"""Laws that say: the model, as given and in its own dtype, runs and trains on every graph.
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+``any_graph`` looks for errors, ``finite`` and ``gradients`` for NaN and infinity, and ``trainable``
+for weights that an optimiser would never be given. A law's ``further`` laws try corners that the
+model need not handle, so their failures are only advice.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from gnncheck.generators.domain import Domain
-from gnncheck.generators.families import random_graph
 from gnncheck.generators.spec.batch import Level
 from gnncheck.properties.engine.assertions import (
     GradientsAreFinite,
@@ -42,20 +46,26 @@ def _any_graph(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 def _true_overflow(
     model: Model,
     graphs: Sequence[Graph],
-    found: Mapping[str, Array],
+    names: Iterable[str],
     measure: Callable[[Model], Mapping[str, Array]],
 ) -> bool:
-    """Whether unusually large features or graphs make the true result too large: no fault."""
-    shown = [graph.num_nodes for graph in model.spec.examples]
-    is_large = max(graph.num_nodes for graph in graphs) > max([COVERED, *shown])
+    """Whether unusually large features or graphs make the true result too large to store.
+
+    That is no fault. ``measure`` computes the arrays with these ``names`` again, in float64.
+    """
+    example_sizes = [graph.num_nodes for graph in model.spec.examples]
+    usual_nodes = max([COVERED, *example_sizes])
+    is_large = any(graph.num_nodes > usual_nodes for graph in graphs)
     has_large_features = any(map(model.spec.schema.unusual_scale, graphs))
     if not is_large and not has_large_features:
         return False
+
     exact = measure(model.copy(replace(model.setup, precise=True)))
-    if not all(np.isfinite(values).all() for values in exact.values()):
+    overflows_float64_too = not all(np.isfinite(values).all() for values in exact.values())
+    if overflows_float64_too:
         return has_large_features
     # Products on the way to a result overflow well before the result does.
-    return any(np.abs(exact[name]).max(initial=0) > _FLOAT32_MAX**0.5 for name in found)
+    return any(np.abs(exact[name]).max(initial=0) > _FLOAT32_MAX**0.5 for name in names)
 
 
 def _finite(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
@@ -64,16 +74,27 @@ def _finite(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 
 def _not_finite(model: Model, graphs: Sequence[Graph], output: Output) -> Finding:
+    """The finding for an output with a NaN or an infinity. It quotes the first such row."""
+
     def measure(copy: Model) -> dict[str, Array]:
         return {path: part.values for path, part in copy(graphs)[0].items()}
 
-    if _true_overflow(model, graphs, {path: part.values for path, part in output.items()}, measure):
+    if _true_overflow(model, graphs, output.keys(), measure):
         return _OVERFLOW
-    path, part = next((path, p) for path, p in output.items() if not is_finite({path: p}))
-    bad = np.flatnonzero(~np.isfinite(rows(part)).all(axis=1)).tolist()
-    where = f" at {part.level} {bad[0]}" if part.level in (Level.NODE, Level.EDGE) else ""
-    message = f"{path}{where} is {rows(part)[bad[0]][:6].round(4).tolist()}"
-    return Observation(Verdict.BROKEN, message, bad if part.level == Level.NODE else ())
+
+    path = _first_not_finite(output)
+    level = output[path].level
+    table = rows(output[path])  # [rows, columns]
+    bad_rows = np.flatnonzero(~np.isfinite(table).all(axis=1)).tolist()
+    first = bad_rows[0]
+    where = f" at {level} {first}" if level in (Level.NODE, Level.EDGE) else ""
+    message = f"{path}{where} is {table[first, :6].round(4).tolist()}"
+    return Observation(Verdict.BROKEN, message, nodes=bad_rows if level == Level.NODE else ())
+
+
+def _first_not_finite(output: Output) -> str:
+    """The path of the first part of the output that has a NaN or an infinity."""
+    return next(path for path, part in output.items() if not is_finite({path: part}))
 
 
 def _just_outside(
@@ -88,12 +109,12 @@ def _just_outside(
         wider.append(Domain(directed=domain.directed, self_loops="all"))
     if spec.has_free_edges and not spec.node_types:
         for size in (3, 5, model.traits.probe.num_nodes):
-            for each in wider:
-                graph = domain.repair(random_graph(size, rng), rng)
-                yield [spec.schema.make_input(each.vary(graph, rng), rng)]
+            for wider_domain in wider:
+                yield [spec.schema.ordinary_graph(size, rng, edges_as_in=wider_domain)]
 
 
 def _finite_or_refused(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    """The check of ``finite`` for a graph outside the domain, where it may raise instead."""
     try:
         [finding] = _finite(model, graphs)
     except ModelError:
@@ -107,20 +128,25 @@ def _finite_or_refused(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 
 def _gradients(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    # The graphs share one backward pass, and so one finding.
+    return [_gradient_finding(model, graphs)] * len(graphs)
+
+
+def _gradient_finding(model: Model, graphs: Sequence[Graph]) -> Finding:
     try:
-        found = model.gradients(graphs)
+        gradients = model.gradients(graphs)
     except ModelError as error:
         model(graphs)  # If this raises too, the fault is any_graph's.
-        return [Observation(Verdict.BROKEN, str(error), error=error)] * len(graphs)
-    bad = {name: values for name, values in found.items() if not np.isfinite(values).all()}
-    finding = HOLDS
-    if bad and not all(map(is_finite, model(graphs))):
-        finding = Observation(Verdict.UNSURE, "the output itself was not finite")
-    elif bad and _true_overflow(model, graphs, bad, lambda copy: copy.gradients(graphs)):
-        finding = _OVERFLOW
-    elif bad:
-        finding = Observation(Verdict.BROKEN, f"NaN or infinity in the gradient of {listing(bad)}")
-    return [finding] * len(graphs)
+        return Observation(Verdict.BROKEN, str(error), error=error)
+
+    bad = [name for name, values in gradients.items() if not np.isfinite(values).all()]
+    if not bad:
+        return HOLDS
+    if not all(map(is_finite, model(graphs))):
+        return Observation(Verdict.UNSURE, "the output itself was not finite")
+    if _true_overflow(model, graphs, bad, lambda copy: copy.gradients(graphs)):
+        return _OVERFLOW
+    return Observation(Verdict.BROKEN, f"NaN or infinity in the gradient of {listing(bad)}")
 
 
 def _trainable(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
@@ -131,8 +157,7 @@ def _trainable(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 def _output_is_finite(failure: Failure) -> OutputIsFinite:
     [output] = failure.model(failure.graphs)
-    not_finite = [path for path, part in output.items() if not is_finite({path: part})]
-    return OutputIsFinite(not_finite[0])
+    return OutputIsFinite(_first_not_finite(output))
 
 
 def _weight_is_registered(failure: Failure) -> WeightIsRegistered | None:

@@ -1,6 +1,10 @@
-"""Laws that say: the same graph, written down another way, gets the same answer."""
+"""Laws that say: the same graph, written down another way, gets the same output.
 
-from collections.abc import Callable, Mapping, Sequence
+The other ways are new node numbers, another order of the edges, other graphs in the same batch,
+another order of a dictionary's keys, and a sparse matrix in place of the edge list.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -35,9 +39,13 @@ def _rearranging(
     model: Model,
     graphs: Sequence[Graph],
 ) -> list[Finding]:
-    """f(g·x) = g·f(x), where g puts rows in another order."""
+    """Check that f(g·x) = g·f(x), where g is ``rearrange``, which puts rows in another order.
+
+    ``describe`` says for the report how a graph and its rearranged form differ.
+    """
     moved = [model.spec.schema.repair(rearrange(graph)) for graph in graphs]
-    before, after = model(graphs), attempt(lambda: model(moved), len(graphs))
+    before = model(graphs)
+    after = attempt(lambda: model(moved), len(graphs))
     findings: list[Finding] = []
     for graph, other, old, new in zip(graphs, moved, before, after, strict=True):
         if has_moved(graph, other):
@@ -49,7 +57,10 @@ def _rearranging(
 
 
 def renumbered(graph: Graph) -> Graph:
-    """The case's other numbering of the nodes, and of each further set."""
+    """The graph with new numbers for its nodes, and for further sets of rows such as faces.
+
+    The new order is a random choice that the graph carries, so it is the same every time.
+    """
     for rows in graph.sets:
         if rows in ranked_sets(graph):
             graph = graph.take(rows, shuffled(graph, rows))
@@ -57,10 +68,11 @@ def renumbered(graph: Graph) -> Graph:
 
 
 def _new_numbers(graph: Graph, moved: Graph) -> str:
-    changed = [r for r in ranked_sets(graph) if r != "edge" and has_moved(graph, moved, r)]
-    return "; ".join(
-        f"{rows}s 0, 1, ... become {new_places(graph, moved, rows).tolist()}" for rows in changed
-    )
+    changes = []
+    for rows in ranked_sets(graph):
+        if rows != "edge" and has_moved(graph, moved, rows):
+            changes.append(f"{rows}s 0, 1, ... become {new_places(graph, moved, rows).tolist()}")
+    return "; ".join(changes)
 
 
 def _reordered(graph: Graph) -> Graph:
@@ -74,26 +86,36 @@ def _new_edges(graph: Graph, moved: Graph) -> str:
 def _batching(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     if len(graphs) < 2:
         return [VACUOUS]
-    own = partial(without, levels=(Level.BATCH, Level.UNKNOWN))
     alone = [attempt(partial(model, [graph]))[0] for graph in graphs]
+
     # A graph that fails alone is another law's matter, and would spoil the batch for the rest.
-    sound = [place for place, answer in enumerate(alone) if is_sound(answer)]
-    findings: list[Finding] = [
-        VACUOUS if place in sound else Comparison(answer, answer)
-        for place, answer in enumerate(alone)
-    ]
-    if len(sound) > 1:
-        batch = [graphs[place] for place in sound]
-        # A model that is not told of batches and raises on a union has failed on one large graph.
-        told = model.spec.batching is not Batching.JOINED
-        together = attempt(lambda: model(batch), len(batch)) if told else model(batch)
-        for place, answer in zip(sound, together, strict=True):
-            findings[place] = Comparison(then(alone[place], own), then(answer, own))
+    findings: list[Finding] = []
+    in_batch = []
+    for place, output in enumerate(alone):
+        if is_sound(output):
+            in_batch.append(place)
+            findings.append(VACUOUS)  # Until it has been compared, below.
+        else:
+            findings.append(Comparison(output, output))  # Undecided, and it carries the reason.
+    if len(in_batch) < 2:
+        return findings
+
+    batch = [graphs[place] for place in in_batch]
+    # A model that is not told of batches and raises on a union has failed on one large graph.
+    is_told = model.spec.batching is not Batching.JOINED
+    together = attempt(lambda: model(batch), len(batch)) if is_told else model(batch)
+
+    # An output for the whole batch, such as a loss, belongs to no one graph.
+    own_part = partial(without, levels=(Level.BATCH, Level.UNKNOWN))
+    for place, output in zip(in_batch, together, strict=True):
+        findings[place] = Comparison(then(alone[place], own_part), then(output, own_part))
     return findings
 
 
 def _in_other_form(spec: Spec, model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    usual, other = model(graphs), attempt(lambda: model(graphs, spec=spec), len(graphs))
+    """Compare the usual call with one that hands over the same graphs as ``spec`` says."""
+    usual = model(graphs)
+    other = attempt(lambda: model(graphs, spec=spec), len(graphs))
     dropped = model.spec.outputs.keys() - spec.outputs.keys()
     return [
         Comparison({path: part for path, part in old.items() if path not in dropped}, new)
@@ -104,32 +126,49 @@ def _in_other_form(spec: Spec, model: Model, graphs: Sequence[Graph]) -> list[Fi
 def _key_order(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     spec = model.spec
     types = {*spec.node_types, *spec.relations}
+    # Some cases reverse the types and the others rotate them, so that two orders are tried.
+    reverse = graphs[0].num_nodes % 2 == 1
 
     def in_new_order(part: Any) -> Any:
         if isinstance(part, Record):
             return replace(part, items=in_new_order(part.items))
         if isinstance(part, PerGraph):
             return PerGraph(in_new_order(part.item))
-        if not isinstance(part, Mapping):
-            return type(part)(map(in_new_order, part)) if isinstance(part, list | tuple) else part
-        # The keys of a HeteroData are a type and a name.
-        type_of = {key: key if key in types else key[0] for key in part if _is_typed(key, types)}
-        order = list(dict.fromkeys(type_of.values()))
-        order = order[::-1] if graphs[0].num_nodes % 2 else order[1:] + order[:1]
-        keys = sorted(part, key=lambda key: order.index(type_of[key]) if key in type_of else -1)
-        return {key: in_new_order(part[key]) for key in keys}
+        if isinstance(part, list | tuple):
+            return type(part)(map(in_new_order, part))
+        if isinstance(part, Mapping):
+            return {key: in_new_order(part[key]) for key in _moved_keys(part, types, reverse)}
+        return part
 
     inputs = {name: in_new_order(part) for name, part in spec.inputs.items()}
-    return _in_other_form(replace(spec, inputs=inputs, data=in_new_order(spec.data)), model, graphs)
+    reordered = replace(spec, inputs=inputs, data=in_new_order(spec.data))
+    return _in_other_form(reordered, model, graphs)
 
 
-def _is_typed(key: Any, types: set[Any]) -> bool:
-    return key in types or (isinstance(key, tuple) and key[0] in types)
+def _moved_keys(keys: Iterable[Any], types: set[Any], reverse: bool) -> list[Any]:
+    """The keys that name no type, and then the others with their types reversed or rotated."""
+    untyped = []
+    by_type: dict[Any, list[Any]] = {}
+    for key in keys:
+        if key in types:
+            by_type.setdefault(key, []).append(key)
+        elif isinstance(key, tuple) and key[0] in types:  # A HeteroData's key is (type, name).
+            by_type.setdefault(key[0], []).append(key)
+        else:
+            untyped.append(key)
+
+    groups = list(by_type.values())
+    if reverse:
+        groups.reverse()
+    else:
+        groups = groups[1:] + groups[:1]
+    return untyped + [key for group in groups for key in group]
 
 
 def _with_sparse_edges(spec: Spec) -> Spec:
     """The edge list and any weights as PyG's ``adj_t``, which has the targets on its rows."""
-    [edges], weights = spec.fields_of(Ends, Level.EDGE), spec.fields_of(Drawn, Level.EDGE)
+    [edges] = spec.fields_of(Ends, Level.EDGE)
+    weights = spec.fields_of(Drawn, Level.EDGE)
     matrix = Field("pair", Adjacency(), layout=Sparse("csr"), axes=(1, 0))
     if weights:
         matrix = replace(matrix, kind=OnEdges(Scalar()), name=weights[0].name)
@@ -140,7 +179,8 @@ def _with_sparse_edges(spec: Spec) -> Spec:
         return Constant(None) if leaf in weights else leaf
 
     # A sparse matrix has an edge order of its own.
-    kept = {p: f for p, f in spec.outputs.items() if f.rows not in (Level.EDGE, Level.UNKNOWN)}
+    left_out = (Level.EDGE, Level.UNKNOWN)
+    kept = {path: field for path, field in spec.outputs.items() if field.rows not in left_out}
     return replace(spec.with_inputs(change), outputs=kept)
 
 
@@ -159,10 +199,14 @@ def _needs_edge_list(model: Model) -> str | None:
 
 def _needs_edge_index(model: Model) -> str | None:
     spec = model.spec
-    edges, values = spec.fields_of(Ends, Level.EDGE), spec.fields_of(Drawn, Level.EDGE)
-    if len(edges) != 1 or edges[0].axes != (1,) or edges[0] not in spec.inputs.values():
+    edges = spec.fields_of(Ends, Level.EDGE)
+    is_two_by_edges = len(edges) == 1 and edges[0].axes == (1,)  # One array of shape [2, E].
+    if not is_two_by_edges or edges[0] not in spec.inputs.values():
         return "it has no edge_index argument"
-    if len(values) > 1 or any(f.row_shape or not isinstance(f.kind, Scalar) for f in values):
+
+    values = spec.fields_of(Drawn, Level.EDGE)
+    are_weights = all(isinstance(field.kind, Scalar) and not field.row_shape for field in values)
+    if len(values) > 1 or not are_weights:
         return "a matrix has no place for its edge features"
     return None
 

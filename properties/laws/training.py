@@ -1,4 +1,8 @@
-"""The law that a model works in training mode, where other lines run than in eval mode."""
+"""The law that a model works in training mode, where other lines run than in eval mode.
+
+A forward and a backward pass must run and stay finite. With dropout off, renumbering the nodes must
+still renumber the outputs. A fault that eval mode has too is left to the other laws.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,11 +23,16 @@ from gnncheck.properties.laws.symmetry import PERMUTATION
 from gnncheck.reference.graphs.graph import Graph
 
 _HUB_DEGREE = 8
-_LEFT_OPEN = Observation(Verdict.VACUOUS, "it fails in eval mode too, or on unusual graphs only")
+_NOT_DUE_TO_TRAINING = Observation(
+    Verdict.VACUOUS, "it fails in eval mode too, or on unusual graphs only"
+)
 
 
 def _not_finite(model: Model, graphs: Sequence[Graph]) -> list[str]:
-    """Raises if either pass does. What is returned may have another form than in eval mode."""
+    """The names of what is not finite after a training step. It raises if either pass does.
+
+    A *masked* output holds infinities on purpose, as masked logits do, so only NaN counts there.
+    """
     masked = [path for path, scale in model.traits.scales.items() if scale.masked]
     return [
         path
@@ -33,13 +42,13 @@ def _not_finite(model: Model, graphs: Sequence[Graph]) -> list[str]:
 
 
 def _is_due_to_training(model: Model, graphs: Sequence[Graph]) -> bool:
-    """What eval mode does too is another law's matter, and so is an overflow on huge features."""
+    """Whether a failure is training mode's own, and not due to huge features or a lone row."""
     if any(map(model.spec.schema.unusual_scale, graphs)):
         return False
-    return _is_sound(model.in_eval_mode(), graphs) and not _needs_two_rows(model, graphs)
+    return _steps_cleanly(model.in_eval_mode(), graphs) and not _needs_two_rows(model, graphs)
 
 
-def _is_sound(model: Model, graphs: Sequence[Graph]) -> bool:
+def _steps_cleanly(model: Model, graphs: Sequence[Graph]) -> bool:
     try:
         return not _not_finite(model, graphs)
     except (ModelError, OutsideDomain):
@@ -47,15 +56,17 @@ def _is_sound(model: Model, graphs: Sequence[Graph]) -> bool:
 
 
 def _needs_two_rows(model: Model, graphs: Sequence[Graph]) -> bool:
-    """As a batch norm does, also one written by hand."""
+    """Whether it failed only for want of a second row, as a batch norm does."""
     if len(graphs) > 1:
         return False
-    mated = [*graphs, model.traits.probe]
-    has_one_row = 1 in (graphs[0].num_nodes, graphs[0].num_edges)
-    if cannot_batch(model) or not fits_one_call(model.spec, mated):
+    [graph] = graphs
+    has_one_row = graph.num_nodes == 1 or graph.num_edges == 1
+    with_another = [graph, model.traits.probe]
+    if cannot_batch(model) or not fits_one_call(model.spec, with_another):
         return has_one_row
-    has_graph_rows = any(field.rows == Level.GRAPH for field in model.spec.outputs.values())
-    return (has_one_row or has_graph_rows) and _is_sound(model, mated)
+    # After a readout, any graph that is alone in its call is one row.
+    has_readout = any(field.rows == Level.GRAPH for field in model.spec.outputs.values())
+    return (has_one_row or has_readout) and _steps_cleanly(model, with_another)
 
 
 def _finding(model: Model, graphs: Sequence[Graph]) -> Finding:
@@ -63,14 +74,14 @@ def _finding(model: Model, graphs: Sequence[Graph]) -> Finding:
         bad = _not_finite(model, graphs)
     except ModelError as error:
         if not _is_due_to_training(model, graphs):
-            return _LEFT_OPEN
+            return _NOT_DUE_TO_TRAINING
         return Observation(Verdict.BROKEN, f"in training mode {error}", error=error)
     if not bad:
         return HOLDS
     # Sums over a hub can be too large for a sample's exp(). A true fault shows without one too.
     has_hub = any(graph.degrees().max() > _HUB_DEGREE for graph in graphs)
     if has_hub or not _is_due_to_training(model, graphs):
-        return _LEFT_OPEN
+        return _NOT_DUE_TO_TRAINING
     return Observation(Verdict.BROKEN, f"in training mode {bad[0]} is not finite", names=bad)
 
 

@@ -1,4 +1,8 @@
-"""Advice about weights and inputs that do nothing, and weights that a reset leaves."""
+"""Advice about weights and inputs that do nothing, and weights that a reset leaves.
+
+A weight, an input or a block of its columns is *idle* if it changed no output on any graph that was
+tried. Weights are watched through their gradients, and inputs by drawing them again.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -27,14 +31,14 @@ from gnncheck.properties.laws.robustness import needs_gradients, needs_weights
 from gnncheck.reference.errors import listing
 from gnncheck.reference.graphs.graph import Array, Graph
 
-#: An array's columns are tried in this many blocks, and a weight's block is at least one of them.
+#: An input's columns are tried in this many blocks. Less than a block of a weight is not reported.
 _BLOCKS = 8
 #: Fewer columns of a weight than this may be idle by chance, behind dead ReLUs.
 _LEAST_COLUMNS = 3
 
 
 def _runs(idle: Array) -> Iterator[range]:
-    """The runs of True."""
+    """The stretches of consecutive columns that are idle."""
     for is_idle, places in groupby(range(len(idle)), key=lambda place: idle[place]):
         if is_idle:
             run = list(places)
@@ -46,7 +50,7 @@ def _columns(name: str, run: range) -> str:
 
 
 def _idle_parts(name: str, idle: Array) -> list[str]:
-    """``idle`` says for each column of a weight whether it has had no effect yet."""
+    """The name if the whole weight is idle, or else its long stretches of idle columns."""
     if idle.all():
         return [name]
     least = max(_LEAST_COLUMNS, len(idle) // _BLOCKS)
@@ -60,32 +64,40 @@ def _rounding(model: Model) -> float:
 
 @once_for_each_model
 def _idle_weights(model: Model) -> list[str] | None:
-    """Those that are idle in every form of the call."""
+    """The weights that are idle in every form of the call, or None if no backward pass last_to_run.
+
+    A *form* is another way to call the model, such as with an optional argument.
+    """
     idle = _idle_in_one_form(model)
     for form in model.forms:
-        if idle:
-            there = _idle_in_one_form(model.copy(replace(model.setup, form=form)))
-            idle = [name for name in idle if there is None or name in there]
+        if not idle:
+            break
+        idle_there = _idle_in_one_form(model.copy(replace(model.setup, form=form)))
+        if idle_there is not None:
+            idle = [name for name in idle if name in idle_there]
     return idle
 
 
 def _idle_in_one_form(model: Model) -> list[str] | None:
-    shapes = model.weight_shapes().items()
-    idle = {name: np.ones(shape[1] if len(shape) == 2 else 1, bool) for name, shape in shapes}
-    reached: set[str] = set()
+    # A matrix has a flag for each column, and any other weight has one. A gradient clears a flag.
+    idle = {}
+    for name, shape in model.weight_shapes().items():
+        columns = shape[1] if len(shape) == 2 else 1
+        idle[name] = np.ones(columns, dtype=bool)
+    reached: set[str] = set()  # By a backward pass, if only with a gradient of zero.
 
     def is_suspect(name: str) -> bool:
         # A bias before a norm or a softmax cancels. That is common, and does no harm.
         cancels = name in reached and name.endswith("bias")
         return not cancels and bool(_idle_parts(name, idle[name]))
 
-    ran = None
+    last_to_run = None
     for copy, graph in trials(model):
         try:
             gradients = copy.gradients([graph])
         except (ModelError, OutsideDomain):
             continue
-        ran = copy
+        last_to_run = copy
         reached |= gradients.keys()
         rounding = _rounding(copy) * max(map(magnitude, gradients.values()), default=0)
         for name in idle.keys() & gradients.keys():
@@ -93,15 +105,20 @@ def _idle_in_one_form(model: Model) -> list[str] | None:
         idle = {name: entries for name, entries in idle.items() if is_suspect(name)}
         if not idle:
             return []
-    if ran is None:
+    if last_to_run is None:
         return None
     # Without a gradient a weight may still matter, through a detach() or a choice of nodes.
     whole = [name for name, entries in idle.items() if entries.all()]
-    matter = _those_that_matter(ran, whole)
-    return [part for name in idle if name not in matter for part in _idle_parts(name, idle[name])]
+    matter = _those_that_matter(last_to_run, whole)
+    parts = []
+    for name, entries in idle.items():
+        if name not in matter:
+            parts += _idle_parts(name, entries)
+    return parts
 
 
 def _those_that_matter(model: Model, names: Sequence[str]) -> set[str]:
+    """The weights among these whose values change the output, found by halving."""
     if not names or not model.weights_matter([model.traits.probe], names):
         return set()
     if len(names) == 1:
@@ -112,7 +129,8 @@ def _those_that_matter(model: Model, names: Sequence[str]) -> set[str]:
 
 def _with_new_columns(feature: Feature, columns: range, graph: Graph) -> Graph:
     old = feature.of(graph)
-    new = feature.of(feature.draw(graph, np.random.default_rng([graph.num_nodes, columns.start])))
+    rng = np.random.default_rng([graph.num_nodes, columns.start])
+    new = feature.of(feature.draw(graph, rng))
     if not feature.shape:
         return feature.put(graph, new)
     values = old.copy()
@@ -125,6 +143,7 @@ def _width(feature: Feature) -> int:
 
 
 def _idle_columns(model: Model, feature: Feature) -> list[range]:
+    """The stretches of an input's columns that never changed an output."""
     width = _width(feature)
 
     def is_idle(columns: range) -> bool:
@@ -132,7 +151,8 @@ def _idle_columns(model: Model, feature: Feature) -> list[range]:
 
     if is_idle(range(width)):
         return [range(width)]
-    if width == 1 or feature.rows == Level.PAIR or prod(feature.shape) != width:
+    row_is_a_vector = width > 1 and prod(feature.shape) == width
+    if not row_is_a_vector or feature.rows == Level.PAIR:
         return []
     idle = np.zeros(width, dtype=bool)
     for block in np.array_split(np.arange(width), min(width, _BLOCKS)):
@@ -141,6 +161,7 @@ def _idle_columns(model: Model, feature: Feature) -> list[range]:
 
 
 def _inputs(model: Model) -> list[Feature]:
+    """The model's input features, without any labels that it is to predict."""
     labels = {field.name for field in model.spec.fields if field.label}
     return [feature for feature in model.spec.schema.features if feature.name not in labels]
 
@@ -155,12 +176,12 @@ def _uses_inputs(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
         feature.name if len(run) == _width(feature) else _columns(feature.name, run)
         for feature, run in _idle_inputs(model)
     ]
-    return _naming(names, "never changed an output")
+    return _findings_for(names, "never changed an output")
 
 
-def _naming(names: Sequence[str] | None, message: str) -> list[Finding]:
+def _findings_for(names: Sequence[str] | None, message: str) -> list[Finding]:
     if names is None:
-        return [Observation(Verdict.UNSURE, "no backward pass ran")]
+        return [Observation(Verdict.UNSURE, "no backward pass last_to_run")]
     if not names:
         return [HOLDS]
     return [Observation(Verdict.BROKEN, f"{message}: {listing(names, 6)}", names=names)]
@@ -168,7 +189,7 @@ def _naming(names: Sequence[str] | None, message: str) -> list[Finding]:
 
 def _reset(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     try:
-        return _naming(model.kept_by_reset(), "reset_parameters() leaves the old values of")
+        return _findings_for(model.kept_by_reset(), "reset_parameters() leaves the old values of")
     except ModelError as error:
         return [Observation(Verdict.BROKEN, str(error), error=error)]
 
@@ -206,7 +227,7 @@ _advice = partial(
 USES_WEIGHTS = _advice(
     name="uses_weights",
     statement="Every weight, and every block of its columns, changes the output.",
-    check=lambda model, graphs: _naming(_idle_weights(model), "never changed an output"),
+    check=lambda model, graphs: _findings_for(_idle_weights(model), "never changed an output"),
     cause="a layer that is never called, a result that is overwritten, or an input that stays zero",
     needs=(needs_weights, needs_gradients),
     culprit=None,

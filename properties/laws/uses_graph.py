@@ -1,4 +1,9 @@
-"""The law that a graph network reads its graph."""
+"""The law that a graph network reads its graph.
+
+Removing the edges must change some output, and so must new features at a node's neighbours. A model
+may ignore either on purpose, as a baseline does, and that is advice. It is a fault only if the
+model computes messages along the edges and then throws them away.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -17,11 +22,11 @@ from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import Output, Part
 from gnncheck.properties.engine.tolerance import Verdict
 from gnncheck.properties.laws.evidence import (
-    answers,
     differ,
     has_effect,
     once_for_each_model,
     ordinary_graphs,
+    outputs_on_both,
     the_probe,
     trials,
 )
@@ -36,18 +41,22 @@ class _Ignored(NamedTuple):
     is_fault: bool = False
 
 
-def _cut(graph: Graph) -> Graph:
-    return graph.without_edges(np.flatnonzero(graph.edge_index[0] != graph.edge_index[1]))
+def _without_links(graph: Graph) -> Graph:
+    """The graph with no edges but its self-loops."""
+    source, target = graph.edge_index
+    return graph.without_edges(np.flatnonzero(source != target))
 
 
 def _node_features(model: Model) -> list[Feature]:
-    schema, labels = model.spec.schema, {field.name for field in model.spec.fields if field.label}
+    """The node features that may be drawn again: all but labels and keys that sort the rows."""
+    schema = model.spec.schema
+    labels = {field.name for field in model.spec.fields if field.label}
     fixed = labels | set(schema.order.values())
     return [each for each in schema.features if each.rows == Level.NODE and each.name not in fixed]
 
 
 def _redrawn(model: Model, graph: Graph, kept: Sequence[int] = ()) -> Graph:
-    """With new features at every node but these."""
+    """The graph with new features at every node but those ``kept``."""
     rng, rows = np.random.default_rng(graph.num_nodes), list(kept)
     for feature in _node_features(model):
         values = feature.of(feature.draw(graph, rng)).copy()
@@ -56,15 +65,21 @@ def _redrawn(model: Model, graph: Graph, kept: Sequence[int] = ()) -> Graph:
     return graph
 
 
-def _listeners(model: Model, graph: Graph) -> list[int]:
-    """Nodes that have neighbours and are not each other's, so that their features can stay."""
-    source, target = graph.edge_index[:, graph.edge_index[0] != graph.edge_index[1]]
-    chosen: list[int] = []
-    free = np.ones(graph.num_nodes, dtype=bool)
-    for node in np.random.default_rng(graph.num_edges).permutation(np.union1d(source, target)):
-        if free[node]:
+def _non_adjacent_nodes(graph: Graph) -> list[int]:
+    """Some nodes that have neighbours, and of which no two are neighbours of each other.
+
+    All of them can keep their own features while all their neighbours get new ones.
+    """
+    is_link = graph.edge_index[0] != graph.edge_index[1]
+    source, target = graph.edge_index[:, is_link]
+    rng = np.random.default_rng(graph.num_edges)
+    chosen = []
+    is_free = np.ones(graph.num_nodes, dtype=bool)
+    for node in rng.permutation(np.union1d(source, target)):
+        if is_free[node]:
             chosen.append(int(node))
-            free[source[target == node]] = free[target[source == node]] = False
+            is_free[source[target == node]] = False
+            is_free[target[source == node]] = False
     return chosen
 
 
@@ -73,31 +88,43 @@ def _at(nodes: Sequence[int], output: Output) -> Output:
 
 
 def _hears_neighbours(model: Model, at_all: bool = False) -> bool:
-    """True also where that cannot be told, as from an output for the whole graph."""
+    """Whether some node's output changes with its neighbours' features.
+
+    It is true also where that cannot be told, as from an output for the whole graph.
+    """
     if any(field.rows != Level.NODE for field in model.spec.outputs.values()):
         return True
     tried = False
     for copy, graph in trials(model):
-        nodes = _listeners(model, graph)
+        nodes = _non_adjacent_nodes(graph)
         changed = _redrawn(model, graph, nodes)
-        if nodes and changed != graph and (both := answers(copy, graph, changed)):
-            if differ(copy, _at(nodes, both[0]), _at(nodes, both[1]), at_all):
-                return True
-            tried = True
+        if not nodes or changed == graph:
+            continue
+        outputs = outputs_on_both(copy, graph, changed)
+        if outputs is None:
+            continue
+        before, after = outputs
+        if differ(copy, _at(nodes, before), _at(nodes, after), at_all):
+            return True
+        tried = True
     return not tried
 
 
 @once_for_each_model
 def _edge_use(model: Model) -> EdgeUse:
-    graph = next(each for each in ordinary_graphs(model) if _cut(each) != each)
-    return model.edge_use(graph, _redrawn(model, graph), model.spec.schema.repair(_cut(graph)))
+    """What the model's operations do with the edges, as seen in one recorded call."""
+    graph = next(each for each in ordinary_graphs(model) if _without_links(each) != each)
+    return model.edge_use(
+        graph, _redrawn(model, graph), model.spec.schema.repair(_without_links(graph))
+    )
 
 
 @once_for_each_model
 def _ignored(model: Model) -> _Ignored | None:
-    if all(_cut(graph) == graph for graph in ordinary_graphs(model)):
+    """What the model ignores, or None if no graph with edges could be run."""
+    if all(_without_links(graph) == graph for graph in ordinary_graphs(model)):
         return None
-    edges_matter = has_effect(model, _cut)
+    edges_matter = has_effect(model, _without_links)
     if edges_matter is None:
         return None
     if not edges_matter:
@@ -108,8 +135,9 @@ def _ignored(model: Model) -> _Ignored | None:
 
 
 def _throws_messages_away(model: Model) -> bool:
+    """For a model that ignores the edges: whether it first combines them with features."""
     # They may have gone into an output that is not compared, or be faint beside a large offset.
-    if model.traits.has_unread_outputs or has_effect(model, _cut, at_all=True):
+    if model.traits.has_unread_outputs or has_effect(model, _without_links, at_all=True):
         return False
     # An output that nothing changes leaves the whole report inconclusive.
     if not has_effect(model, partial(_redrawn, model)):
@@ -119,6 +147,7 @@ def _throws_messages_away(model: Model) -> bool:
 
 
 def _throws_neighbours_away(model: Model) -> bool:
+    """For a model that ignores the neighbours: whether it first gathers their features."""
     if model.traits.has_unread_outputs or _hears_neighbours(model, at_all=True):
         return False
     use = _edge_use(model)
@@ -144,7 +173,10 @@ def _uses_graph(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 def _is_required(model: Model) -> bool:
     ignored = _ignored(model)
-    return ignored is not None and (ignored.is_fault or not (ignored.edges or ignored.neighbours))
+    if ignored is None:
+        return False
+    ignores_nothing = not ignored.edges and not ignored.neighbours
+    return ignores_nothing or ignored.is_fault
 
 
 def _where_messages_are_lost(failure: Failure) -> Culprit:
@@ -157,8 +189,8 @@ def _assertion(failure: Failure) -> InputMatters:
     model, [graph] = failure.model, failure.graphs
     ignored = _ignored(model)
     if ignored is None or ignored.edges:
-        return InputMatters(model.spec.schema.repair(_cut(graph)))
-    nodes = _listeners(model, graph)
+        return InputMatters(model.spec.schema.repair(_without_links(graph)))
+    nodes = _non_adjacent_nodes(graph)
     return InputMatters(_redrawn(model, graph, nodes), nodes)
 
 

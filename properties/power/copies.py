@@ -1,4 +1,8 @@
-"""Running a model on relabelled copies of graphs, and boiling its outputs down to vectors."""
+"""Runs a model on relabelled copies of graphs, and turns each output into one vector.
+
+That vector, the *summary*, does not depend on the order of the nodes or edges. So two graphs can be
+compared by their summaries, and the gap between copies of one graph shows how large the noise is.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -6,7 +10,6 @@ from functools import cache
 
 import numpy as np
 
-from gnncheck.generators.families import random_graph
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.schema import Schema
 from gnncheck.properties.engine.cases import fits_one_call
@@ -17,17 +20,19 @@ from gnncheck.reference.graphs.graph import Array, Graph
 
 #: Outputs that say something about one graph. A loss does, when the graph is alone in its call.
 COMPARABLE = frozenset(Level) - {Level.QUERY, Level.UNKNOWN}
-_PROJECTIONS = 4
+_MIXTURES = 4
 
 
 def relabelled(graph: Graph, rng: np.random.Generator) -> Graph:
     """New node numbers and edge order. Edges stay grouped by target, as some layers require."""
     graph = graph.relabel(rng.permutation(graph.num_nodes))
-    return graph.reorder_edges((graph.edge_index[1] + rng.random(graph.num_edges) / 2).argsort())
+    # A random fraction on each target shuffles only the edges that share that target.
+    keys = graph.edge_index[1] + rng.random(graph.num_edges) / 2  # [E]
+    return graph.reorder_edges(keys.argsort())
 
 
-def asked(graph: Graph, schema: Schema) -> Graph:
-    """With each node paired with itself as the queries, since any others would add structure."""
+def with_self_queries(graph: Graph, schema: Schema) -> Graph:
+    """For a link predictor, query each node with itself. Other queries would add structure."""
     if not schema.has_queries:
         return graph
     return graph.with_queries([np.arange(graph.num_nodes)] * 2)
@@ -41,55 +46,62 @@ def summary(output: Output) -> Array:
     """
     pieces = [np.empty(0)]
     for part in output.values():
-        if part.level in COMPARABLE:
-            table = rows(part).astype(float)
-            if part.level not in (Level.GRAPH, Level.BATCH):
-                table = np.sort(np.hstack([table, table @ _mixtures(table.shape[1])]), axis=0)
-            pieces.append(table.ravel())
+        if part.level not in COMPARABLE:
+            continue
+        table = rows(part).astype(float)  # [rows, width]
+        if part.level not in (Level.GRAPH, Level.BATCH):
+            mixed = table @ _mixtures(table.shape[1])  # [rows, mixtures]
+            table = np.sort(np.hstack([table, mixed]), axis=0)
+        pieces.append(table.ravel())
     return np.concatenate(pieces)
 
 
 @cache
 def _mixtures(width: int) -> Array:
-    weights = np.random.default_rng(0).standard_normal((width, _PROJECTIONS))
+    """Fixed random weights, ``[width, mixtures]``, scaled so that no mixture enlarges an error."""
+    weights = np.random.default_rng(0).standard_normal((width, _MIXTURES))
     return np.asarray(weights / abs(weights).sum(axis=0))
 
 
 def summaries(
     model: Model, graphs: Sequence[Graph], rng: np.random.Generator, pooled: bool
 ) -> list[Array | str]:
-    """Each graph's summary, or why it has none. Each call has a random state of its own."""
-    if len(graphs) > 1:
-        if pooled and fits_one_call(model.spec, graphs):
-            with suppress(ModelError, OutsideDomain):  # Then find out which graph it was.
-                return _from_one_call(model, graphs, rng)
-        return [one for graph in graphs for one in summaries(model, [graph], rng, pooled)]
-    try:
-        return _from_one_call(model, graphs, rng)
-    except (ModelError, OutsideDomain) as error:
-        return [str(error)]
+    """For each graph its summary, or the reason why it has none.
+
+    If ``pooled``, the graphs may share one call. Each call has a random state of its own.
+    """
+    if len(graphs) > 1 and pooled and fits_one_call(model.spec, graphs):
+        with suppress(ModelError, OutsideDomain):  # Then find out below which graph it was.
+            return _from_one_call(model, graphs, rng)
+
+    found: list[Array | str] = []
+    for graph in graphs:
+        try:
+            found += _from_one_call(model, [graph], rng)
+        except (ModelError, OutsideDomain) as error:
+            found.append(str(error))
+    return found
 
 
 def _from_one_call(
     model: Model, graphs: Sequence[Graph], rng: np.random.Generator
 ) -> list[Array | str]:
-    vectors = map(summary, model(graphs, seed=int(rng.integers(1, 2**31))))
-    return [v if np.isfinite(v).all() else "its output was not finite" for v in vectors]
+    outputs = model(graphs, seed=int(rng.integers(1, 2**31)))
+    vectors = map(summary, outputs)
+    return [each if np.isfinite(each).all() else "its output was not finite" for each in vectors]
 
 
 def keeps_state(model: Model) -> bool:
-    """Whether earlier calls change a later answer."""
+    """Whether earlier calls change a later output. If a call raises, it is safer to say so."""
     *earlier, last = _probes(model)
     try:
-        expected = model.copy()([last], seed=1)
-    except (ModelError, OutsideDomain):
-        return True
-    try:
+        when_fresh = model.copy()([last], seed=1)
         for graph in earlier:
             model([graph], seed=1)
-        return not _alike(model, model([last], seed=1), expected)
+        when_used = model([last], seed=1)
     except (ModelError, OutsideDomain):
         return True
+    return not _summaries_agree(model, when_used, when_fresh)
 
 
 def shares_calls(model: Model) -> bool:
@@ -101,21 +113,19 @@ def shares_calls(model: Model) -> bool:
         alone = [model([graph], seed=1)[0] for graph in graphs]
         if any(part.level == Level.BATCH for part in alone[0].values()):
             return False
-        return _alike(model, model(graphs, seed=1), alone)
+        return _summaries_agree(model, model(graphs, seed=1), alone)
     except (ModelError, OutsideDomain):
         return False
 
 
 def _probes(model: Model) -> list[Graph]:
-    spec, rng = model.spec, np.random.default_rng(0)
-    graphs = []
-    for _ in range(4):
-        graph = spec.domain.repair(random_graph(model.traits.probe.num_nodes, rng), rng)
-        graph = spec.schema.make_input(spec.domain.vary(graph, rng), rng)
-        graphs.append(relabelled(graph, rng))
-    return graphs
+    """Four ordinary graphs of one size, the same ones every time."""
+    rng = np.random.default_rng(0)
+    size = model.traits.probe.num_nodes
+    return [relabelled(model.spec.schema.ordinary_graph(size, rng), rng) for _ in range(4)]
 
 
-def _alike(model: Model, outputs: Sequence[Output], expected: Sequence[Output]) -> bool:
-    actual, wanted = (np.concatenate(list(map(summary, each))) for each in (outputs, expected))
+def _summaries_agree(model: Model, outputs: Sequence[Output], expected: Sequence[Output]) -> bool:
+    actual = np.concatenate([summary(output) for output in outputs])
+    wanted = np.concatenate([summary(output) for output in expected])
     return Tolerance.of_floats(model.epsilon).agree(np.nan_to_num(wanted), np.nan_to_num(actual))

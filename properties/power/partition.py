@@ -1,4 +1,4 @@
-"""The outcome of comparing graphs, by an exact test or by a model."""
+"""Graphs sorted into classes, so that a test or a model tells apart those in different classes."""
 
 from dataclasses import dataclass
 
@@ -10,12 +10,12 @@ from gnncheck.reference.graphs.palette import number_rows
 
 @dataclass(frozen=True)
 class Partition:
-    """What a test or a model made of some graphs.
+    """Which of some graphs were told apart. Each array has one entry for each graph.
 
     Attributes:
-        classes: a number for each graph. Graphs with different numbers are separated.
-        unsure: graphs that are neither separated from their classmates nor known to tie with them.
-        unusable: graphs that gave no output, and are not compared with any other.
+        classes: the number of its class. Graphs with different numbers are separated.
+        unsure: true if it is neither separated from its classmates nor known to tie with them.
+        unusable: true if it gave no output, and so is not compared with any other.
     """
 
     classes: Array
@@ -24,6 +24,7 @@ class Partition:
 
     @classmethod
     def exact(cls, classes: Array) -> "Partition":
+        """The partition by an exact test, which leaves no graph in doubt."""
         return cls(classes, np.zeros(len(classes), bool), np.zeros(len(classes), bool))
 
     def of(self, which: Array) -> "Partition":

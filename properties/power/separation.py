@@ -1,7 +1,10 @@
-"""Decides which graphs a model separates, from its outputs on relabelled copies of them.
+"""Decides which graphs a model tells apart, or *separates*, from its outputs on copies of them.
 
-Graphs start in classes. A class splits only across a gap that stands clear of the noise between
-copies of the graphs on either side, so two graphs in different classes are always separated.
+A *copy* of a graph has other node numbers, so any gap between two copies is *noise*. Graphs start
+in classes. Under each draw of weights, a class splits only across a gap that stands clear of the
+noise on either side. So two graphs in different classes are always separated. Graphs that stay
+together are tied if their outputs agreed under at least half of the draws, and are otherwise
+unsure.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -20,66 +23,94 @@ Observe: TypeAlias = Callable[[int, range, Array], Sequence[Array | None]]
 
 #: A gap counts when it is this many times the noise of both graphs together.
 CLEARANCE = 10
-#: A class gets more copies for as long as it seems to split.
+#: The numbers of the copies that each stage adds. A class goes on while it seems to split.
 _STAGES = (range(1), range(1, 2), range(2, 4), range(4, 16))
-#: Four copies settle a gap that is also clear of the worst noise among at least this many graphs.
-#: Among few graphs, one pair alone may be noisy, and four copies of it can agree by luck.
-_EARLY_COPIES, _WITNESSES = 4, 1000
+#: So many copies are enough for a gap that is also clear of the worst noise among many graphs.
+_EARLY_COPIES = 4
+#: This is how many. Among fewer, one pair alone may be noisy, and its copies can agree by luck.
+_MANY_GRAPHS = 1000
+#: A group is cut along so many coordinates in one step: those that have the most gaps.
 _COORDINATES_AT_ONCE = 8
 
 
 def separate(observe: Observe, within: Array, draws: int, epsilon: float) -> Partition:
     """Compare the graphs that share a number in ``within``. ``epsilon`` is that of the floats."""
-    classes = groups_of(within)
-    clean_ties, unusable = np.zeros(len(within), int), np.zeros(len(within), bool)
+    num_graphs = len(within)
+    classes = groups_of(within)  # Each is an array of the positions of its members.
+    draws_tied = np.zeros(num_graphs, int)
+    unusable = np.zeros(num_graphs, bool)
+
     for draw in range(draws):
-        outputs = _Outputs(epsilon)
-        waiting, classes = classes, []
+        ranges = _OutputRanges(epsilon)
+        waiting = classes
+        classes = []
         for copies in _STAGES:
             if not waiting:
                 break
             which = np.concatenate(waiting)
-            outputs.add(which, observe(draw, copies, which))
+            ranges.add(which, observe(draw, copies, which))
             if draw == 0:  # Or one graph on which the model fails would leave all in doubt.
-                unusable[list(outputs.failed)] = True
+                unusable[list(ranges.failed)] = True
                 waiting = [members[~unusable[members]] for members in waiting]
-            undecided = []
-            for members in waiting:
-                parts = outputs.split(members)
-                if len(parts) > 1 and not outputs.settles(members, len(parts), copies.stop):
-                    undecided.append(members)
-                    continue
-                for part in parts:
-                    if len(part) > 1:
-                        classes.append(part)
-                        clean_ties[part] += outputs.agree(part)
-            waiting = undecided
-    numbers, unsure = np.arange(len(within)), np.zeros(len(within), bool)
+
+            decided, waiting = _split_where_certain(ranges, waiting, copies.stop)
+            for members in decided:
+                if len(members) > 1:  # A graph that is alone needs no further draws.
+                    classes.append(members)
+                    draws_tied[members] += ranges.agree(members)
+
+    # Each graph takes the position of the first in its class as its number.
+    numbers = np.arange(num_graphs)
+    unsure = np.zeros(num_graphs, bool)
     for members in classes:
-        numbers[members], unsure[members] = members[0], 2 * clean_ties[members[0]] < draws
+        first = members[0]
+        numbers[members] = first
+        unsure[members] = 2 * draws_tied[first] < draws
     return Partition(number_rows(numbers), unsure, unusable)
 
 
-class _Outputs:
+def _split_where_certain(
+    ranges: "_OutputRanges", classes: Sequence[Array], copies: int
+) -> tuple[list[Array], list[Array]]:
+    """The parts of the classes that so many copies decide, and the classes that need more."""
+    decided = []
+    undecided = []
+    for members in classes:
+        parts = ranges.split(members)
+        if len(parts) > 1 and not ranges.is_split_certain(members, len(parts), copies):
+            undecided.append(members)
+        else:
+            decided += parts
+    return decided, undecided
+
+
+class _OutputRanges:
     """The range of each output over the copies of each graph, under one draw of weights."""
 
     def __init__(self, epsilon: float) -> None:
         self.failed: set[int] = set()
         self._epsilon = epsilon
-        self._ranges: dict[int, Array] = {}
-        self._latest = 0
-        self._worst_noise = 0.0
+        self._ranges: dict[int, Array] = {}  # For each graph [2, D]: the lowest, and the highest.
+        self._graphs_in_last_stage = 0
+        self._worst_noise = 0.0  # Of any graph, as a share of its largest output.
 
     def add(self, which: Array, observed: Sequence[Array | None]) -> None:
-        self._latest = len(which)
+        """Widen the ranges of these graphs by their outputs on more copies."""
+        self._graphs_in_last_stage = len(which)
         for graph, copies in zip(which.tolist(), observed, strict=True):
+            if copies is None:
+                self.failed.add(graph)
+                continue
             known = self._ranges.get(graph, copies)
-            if copies is None or known is None or known.shape[1] != copies.shape[1]:
+            if known.shape[1] != copies.shape[1]:  # The output changed its size.
                 self.failed.add(graph)
                 continue
             both = np.concatenate([known, copies])
-            low, high = self._ranges[graph] = np.array([both.min(axis=0), both.max(axis=0)])
-            if noise := (high - low).max(initial=0):
+            low = both.min(axis=0)  # [D]
+            high = both.max(axis=0)
+            self._ranges[graph] = np.array([low, high])
+            noise = (high - low).max(initial=0)
+            if noise:
                 self._worst_noise = max(self._worst_noise, noise / abs(both).max())
 
     def split(self, members: Array, least_noise: float = 0) -> list[Array]:
@@ -87,17 +118,19 @@ class _Outputs:
         if self.failed.intersection(members.tolist()):
             return [members]
         parts = []
+        # Outputs of different sizes are separated from the start.
         widths = np.array([self._ranges[graph].shape[1] for graph in members.tolist()])
         for alike in groups_of(widths):
             centre, noise, scale = self._measure(members[alike])
+            # Each graph is a box, which reaches well past its noise and at least past rounding.
             radius = CLEARANCE * np.maximum(noise, least_noise * scale)
             radius = np.maximum(radius, Tolerance.of_floats(self._epsilon).rounding / 2 * scale)
             parts += [members[alike[part]] for part in _clusters(centre, radius)]
         return parts
 
-    def settles(self, members: Array, parts: int, copies: int) -> bool:
+    def is_split_certain(self, members: Array, parts: int, copies: int) -> bool:
         """Whether so many copies rule out that the class split by luck."""
-        if copies == _EARLY_COPIES and self._latest >= _WITNESSES:
+        if copies == _EARLY_COPIES and self._graphs_in_last_stage >= _MANY_GRAPHS:
             return len(self.split(members, self._worst_noise)) == parts
         return copies == _STAGES[-1].stop
 
@@ -112,26 +145,46 @@ class _Outputs:
 
     def _measure(self, members: Array) -> tuple[Array, Array, Array]:
         """Each graph's middle output, its noise and its largest output."""
-        ranges = np.array([self._ranges[graph] for graph in members.tolist()])
+        ranges = np.array([self._ranges[graph] for graph in members.tolist()])  # [graphs, 2, D]
         low, high = ranges[:, 0], ranges[:, 1]
-        noise = (high - low).max(axis=1, initial=0)
-        return low / 2 + high / 2, noise, abs(ranges).max(axis=(1, 2), initial=0)
+        centre = low / 2 + high / 2  # [graphs, D]. Halving first cannot overflow.
+        noise = (high - low).max(axis=1, initial=0)  # [graphs]
+        scale = abs(ranges).max(axis=(1, 2), initial=0)  # [graphs]
+        return centre, noise, scale
 
 
 def _clusters(centre: Array, radius: Array) -> Iterator[Array]:
-    """Cut boxes into groups wherever, along some coordinate, a gap lies between all of them."""
+    """Cut boxes into groups wherever, along some coordinate, a gap lies between all of them.
+
+    ``centre`` is ``[boxes, D]`` and ``radius`` is ``[boxes]``. A part may have gaps that the whole
+    did not have, so each is cut again.
+    """
     waiting = [np.arange(len(centre))]
     while waiting:
         group = waiting.pop()
-        if len(group) > 1:
-            points, reach = centre[group], radius[group, None]
-            order = (points - reach).argsort(axis=0)
-            low, high = (np.take_along_axis(points + r, order, axis=0) for r in (-reach, reach))
-            gaps = low[1:] > np.maximum.accumulate(high, axis=0)[:-1]
-            if gaps.any():
-                best = gaps.sum(axis=0).argsort()[-_COORDINATES_AT_ONCE:]
-                sides = np.zeros((len(group), len(best)), int)
-                np.put_along_axis(sides, order[1:, best], gaps[:, best].cumsum(axis=0), axis=0)
-                waiting += [group[part] for part in groups_of(number_rows(sides))]
-                continue
-        yield group
+        sides = _sides_of_gaps(centre[group], radius[group]) if len(group) > 1 else None
+        if sides is None:
+            yield group
+        else:
+            waiting += [group[part] for part in groups_of(number_rows(sides))]
+
+
+def _sides_of_gaps(centre: Array, radius: Array) -> Array | None:
+    """How many gaps lie below each box, along each of a few coordinates. None if there are none."""
+    low = centre - radius[:, None]  # [boxes, D]
+    high = centre + radius[:, None]
+
+    # Along each coordinate, sort the boxes by where they start. A gap lies before a box that
+    # starts after all the earlier ones have ended.
+    order = low.argsort(axis=0)
+    starts = np.take_along_axis(low, order, axis=0)
+    furthest_end = np.maximum.accumulate(np.take_along_axis(high, order, axis=0), axis=0)
+    gaps = starts[1:] > furthest_end[:-1]  # [boxes - 1, D]
+    if not gaps.any():
+        return None
+
+    coordinates = gaps.sum(axis=0).argsort()[-_COORDINATES_AT_ONCE:]
+    gaps_below = gaps[:, coordinates].cumsum(axis=0)  # In sorted order, from the second box on.
+    sides = np.zeros((len(centre), len(coordinates)), int)
+    np.put_along_axis(sides, order[1:, coordinates], gaps_below, axis=0)
+    return sides

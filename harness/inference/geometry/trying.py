@@ -21,8 +21,8 @@ from gnncheck.properties.laws.geometry.periodic import with_atom_moved
 from gnncheck.properties.laws.geometry.probes import (
     IMMOVABLE,
     agree,
-    answers_to,
     comparable,
+    outputs_or_errors,
     probes,
     space_of,
 )
@@ -100,7 +100,7 @@ def _ignores_images(model: TorchModel) -> bool:
     others = [with_atom_moved(space, graph, 0, _FAR_IMAGE) for graph, _ in found]
     return bool(found) and all(
         agree(model, comparable(model, graph, before), after)
-        for (graph, before), after in zip(found, answers_to(model, others), strict=True)
+        for (graph, before), after in zip(found, outputs_or_errors(model, others), strict=True)
     )
 
 

@@ -1,4 +1,9 @@
-"""Advice about two corners: a cell of zeros, and gradients in the positions along an axis."""
+"""Advice about two corner cases of geometry that often give NaN.
+
+One is a molecule whose periodic cell is all zeros. The other is the gradient in the positions when
+the points lie along an axis, where angles have no slope. Here are the cases and the checks, which
+the laws ``finite`` and ``gradients`` try once they have passed.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,7 +19,7 @@ from gnncheck.properties.engine.findings import HOLDS, VACUOUS, Finding, Observa
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import is_finite
 from gnncheck.properties.engine.tolerance import Verdict
-from gnncheck.properties.laws.geometry.probes import needs_space, ordinary_graph, space_of
+from gnncheck.properties.laws.geometry.probes import connected_case, needs_space, space_of
 from gnncheck.reference.graphs.graph import Graph
 
 
@@ -25,9 +30,11 @@ def molecules_without_cell(
     space = space_of(model)
     if space.atoms is not None and space.atoms.fractional:
         return
-    for graph in given or [ordinary_graph(model.spec, size, rng) for size in (2, 4)]:
+    for graph in given or [connected_case(model.spec, size, rng) for size in (2, 4)]:
         graph = graph.with_edge(**{SHIFTS: np.zeros((graph.num_edges, 3), dtype=np.int64)})
-        graph = graph.without_edges(np.flatnonzero(np.equal(*graph.edge_index)))
+        # With no shift, an edge from an atom to its own image would have no length.
+        source, target = graph.edge_index
+        graph = graph.without_edges(np.flatnonzero(source == target))
         if space.flags is not None:
             graph = graph.with_whole(**{space.flags.name: np.zeros(space.flags.row_shape, bool)})
         molecule = space.placed(graph, space.positions_of(graph), np.zeros((3, 3)))
@@ -39,13 +46,15 @@ def along_axes(
 ) -> Iterator[list[Graph]]:
     """Points in general position, and then in a row along each axis."""
     space = space_of(model)
-    for graph in given or [ordinary_graph(model.spec, size, rng) for size in (2, 3)]:
+    for graph in given or [connected_case(model.spec, size, rng) for size in (2, 3)]:
         yield [graph]
         positions = space.positions_of(graph)
         if positions.ndim == 2:
-            places = space.spacing * np.cumsum(rng.uniform(0.9, 1.2, len(positions))).round(2)
+            gaps = rng.uniform(0.9, 1.2, len(positions))
+            distances = space.spacing * np.cumsum(gaps).round(2)  # [N]
             for axis in np.eye(positions.shape[1]):
-                yield [model.spec.schema.repair(space.placed(graph, places[:, None] * axis))]
+                in_a_row = space.placed(graph, distances[:, None] * axis)
+                yield [model.spec.schema.repair(in_a_row)]
 
 
 def _with_differentiable_points(model: Model) -> Spec:

@@ -1,11 +1,11 @@
 """The law that forces and stress are the slopes of the energy, as finite differences show.
 
-One step along a random direction tries all entries at once. Only where that shows a mismatch is
-the worst entry found, and its own slope measured with care.
+A *sweep* is one step along a random direction, which tries all entries of an output at once. Only
+where that shows a mismatch is the worst entry found. A *move* then changes just the coordinate or
+the strain behind that entry, to measure its slope with care.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -65,20 +65,21 @@ def _axis_name(axis: int) -> str:
 
 
 def push(model: Model, graph: Graph, path: str, node: int, place: tuple[int, ...]) -> Move:
-    """One coordinate of one node. Steps count in spacings."""
-    space, kind = space_of(model), model.spec.outputs[path].kind
+    """The move of one coordinate of one node. Its steps count in spacings between points."""
+    space = space_of(model)
+    kind = model.spec.outputs[path].kind
     positions = space.positions_of(graph)
     direction = np.zeros_like(positions, dtype=float)
     direction[(node, *place)] = space.spacing
     is_uphill = isinstance(kind, Forces) and kind.uphill
     return Move(
-        lambda step: space.placed(graph, positions + step * direction),
-        path,
-        (node, *place),
-        (1 if is_uphill else -1) / space.spacing,
-        f"{path} at node {node} along {_axis_name(place[-1])}",
-        "the slope of the energy" if is_uphill else "minus the slope of the energy",
-        [node],
+        by=lambda step: space.placed(graph, positions + step * direction),
+        path=path,
+        place=(node, *place),
+        factor=(1 if is_uphill else -1) / space.spacing,
+        entry=f"{path} at node {node} along {_axis_name(place[-1])}",
+        slope="the slope of the energy" if is_uphill else "minus the slope of the energy",
+        nodes=[node],
     )
 
 
@@ -88,20 +89,22 @@ def _volume(space: Space, graph: Graph, kind: Stress) -> float:
 
 
 def strain(model: Model, graph: Graph, path: str, kind: Stress, row: int, column: int) -> Move:
-    """One component of a symmetric strain of the positions and the cell."""
-    space, direction = space_of(model), np.zeros((3, 3))
+    """The move of one component of a symmetric strain of the positions and the cell."""
+    space = space_of(model)
+    direction = np.zeros((3, 3))
     direction[row, column] += 0.5
     direction[column, row] += 0.5
     place: tuple[int, ...] = (0, row, column)
     if kind.voigt:
-        place = (0, int(kind.in_full(np.arange(6.0))[row, column]))
+        voigt_places = kind.in_full(np.arange(6.0))  # [3, 3]: where each is among the six values.
+        place = (0, int(voigt_places[row, column]))
     return Move(
-        lambda step: space.strained(graph, np.eye(3) + step * direction),
-        path,
-        place,
-        kind.factor / _volume(space, graph, kind),
-        f"{path} at {_axis_name(row)}{_axis_name(column)}",
-        kind.formula,
+        by=lambda step: space.strained(graph, np.eye(3) + step * direction),
+        path=path,
+        place=place,
+        factor=kind.factor / _volume(space, graph, kind),
+        entry=f"{path} at {_axis_name(row)}{_axis_name(column)}",
+        slope=kind.formula,
     )
 
 
@@ -130,9 +133,12 @@ class _Sweep(NamedTuple):
 
 
 def _sweep_for(model: Model, graph: Graph) -> _Sweep:
-    space, rng = space_of(model), rng_for(graph)
+    """Choose one output of forces or of stress, and a random direction to try it along."""
+    space = space_of(model)
+    rng = rng_for(graph)
     is_crystal = space.lattice_of(graph).any(axis=1).all()
-    forces, stresses = list[tuple[str, Forces | Stress]](), list[tuple[str, Forces | Stress]]()
+    forces: list[tuple[str, Forces | Stress]] = []
+    stresses: list[tuple[str, Forces | Stress]] = []
     for path, field in model.spec.outputs.items():
         if isinstance(field.kind, Forces):
             forces.append((path, field.kind))
@@ -160,54 +166,66 @@ def first_step(model: Model) -> float:
 
 
 def _energies(model: Model, graphs: Sequence[Graph]) -> Array:
-    return np.array(list(map(partial(energy, model.spec), graphs, outputs_for(model, graphs))))
+    pairs = zip(graphs, outputs_for(model, graphs), strict=True)
+    return np.array([energy(model.spec, graph, output) for graph, output in pairs])
 
 
 def slopes(model: Model, moves: Sequence[Move], step: float) -> Array:
-    """By central differences, each in the units of its move's entry."""
+    """The energy's slope along each move, by central differences, in the units of its entry."""
     graphs = [move.by(size) for size in (step, -step) for move in moves]
     ahead, behind = _energies(model, graphs).reshape(2, len(moves))
     return np.asarray((ahead - behind) / (2 * step) * [move.factor for move in moves])
 
 
 def _noise(model: Model, here: float) -> float:
-    """Of a slope at this energy. One near zero may be a sum of larger terms."""
+    """The rounding in a slope at this energy. An energy near zero may be a sum of larger terms."""
     return 8 * model.epsilon * max(abs(here), model.traits.typical) / first_step(model)
 
 
 def _mismatch(model: Model, sweep: _Sweep, here: Output, far: Graph, there: Output) -> float:
-    """Between the energy's slope over one step, and the mean of those claimed at its two ends."""
+    """The energy's slope over a sweep, less the mean of the slopes claimed at its two ends.
+
+    ``here`` is the output at the start, and ``there`` the output on ``far``, the graph at the end.
+    """
     space = space_of(model)
     rise = energy(model.spec, far, there) - energy(model.spec, sweep.graph, here)
-    claimed = sweep.claimed(space, sweep.graph, here) + sweep.claimed(space, far, there)
-    return float(rise / (2 * first_step(model)) - (sweep.weights * claimed).sum() / 2)
+    measured = rise / (2 * first_step(model))
+    at_both_ends = sweep.claimed(space, sweep.graph, here) + sweep.claimed(space, far, there)
+    claimed = (sweep.weights * at_both_ends).sum() / 2
+    return float(measured - claimed)
 
 
 def _worst_entry(model: Model, sweep: _Sweep, here: Output) -> Move:
-    """Found by halving, since the mismatches of the entries add up."""
-    space, suspects = space_of(model), np.arange(sweep.weights.size)
+    """The move for the entry most to blame. Mismatches add up, so halving finds it."""
+    space = space_of(model)
+    entries = np.arange(sweep.weights.size).reshape(sweep.weights.shape)
+    suspects = entries.ravel()
     while len(suspects) > 1:
-        halves, parts = np.array_split(suspects, 2), []
-        for half in halves:
-            is_moved = np.isin(np.arange(sweep.weights.size), half).reshape(sweep.weights.shape)
-            parts.append(sweep._replace(weights=sweep.weights * is_moved))
+        halves = np.array_split(suspects, 2)
+        parts = [sweep._replace(weights=sweep.weights * np.isin(entries, half)) for half in halves]
         graphs = [part.by(space, 2 * first_step(model)) for part in parts]
         ends = zip(parts, graphs, outputs_for(model, graphs), strict=True)
         first, second = (abs(_mismatch(model, part, here, far, there)) for part, far, there in ends)
         suspects = halves[0] if first >= second else halves[1]
-    row, *rest = map(int, np.unravel_index(suspects[0], sweep.weights.shape))
+
+    place = [int(index) for index in np.unravel_index(suspects[0], entries.shape)]
     if isinstance(sweep.kind, Stress):
-        return strain(model, sweep.graph, sweep.path, sweep.kind, row, *rest)
-    return push(model, sweep.graph, sweep.path, row, tuple(rest))
+        row, column = place
+        return strain(model, sweep.graph, sweep.path, sweep.kind, row, column)
+    node, *coordinate = place
+    return push(model, sweep.graph, sweep.path, node, tuple(coordinate))
 
 
 def _forces(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     sweeps = [_sweep_for(model, graph) for graph in graphs]
     ends = [sweep.by(space_of(model), 2 * first_step(model)) for sweep in sweeps]
-    return list(map(partial(_swept, model), sweeps, model(graphs), ends, model(ends)))
+    return [
+        _judge_sweep(model, sweep, here, far, there)
+        for sweep, here, far, there in zip(sweeps, model(graphs), ends, model(ends), strict=True)
+    ]
 
 
-def _swept(model: Model, sweep: _Sweep, here: Output, far: Graph, there: Output) -> Finding:
+def _judge_sweep(model: Model, sweep: _Sweep, here: Output, far: Graph, there: Output) -> Finding:
     mismatch = _mismatch(model, sweep, here, far, there)
     if not np.isfinite(mismatch):
         return _NOT_FINITE
@@ -216,15 +234,18 @@ def _swept(model: Model, sweep: _Sweep, here: Output, far: Graph, there: Output)
     # An entry's mismatch shows at half its size or more.
     if abs(mismatch) <= allowed / 2:
         return HOLDS if largest > 3 * allowed else _TOO_FLAT
-    return _judged(model, sweep.graph, here, _worst_entry(model, sweep, here))
+    return _judge_entry(model, sweep.graph, here, _worst_entry(model, sweep, here))
 
 
-def _judged(model: Model, graph: Graph, output: Output, move: Move) -> Finding:
-    values, step = output[move.path].values, first_step(model)
+def _judge_entry(model: Model, graph: Graph, output: Output, move: Move) -> Finding:
+    """Compare one entry of the output with the energy's slope along its move."""
+    values = output[move.path].values
+    step = first_step(model)
     [slope] = slopes(model, [move], step)
     if not np.isfinite(slope):
         return _NOT_FINITE
-    given, largest = float(values[move.place]), float(np.abs(values).max())
+    given = float(values[move.place])
+    largest = float(np.abs(values).max())
     here = energy(model.spec, graph, output)
     allowed = _noise(model, here) * abs(move.factor) + step * largest
     if abs(given - slope) <= allowed:
@@ -245,7 +266,11 @@ def _judged(model: Model, graph: Graph, output: Output, move: Move) -> Finding:
 def _assertion(failure: Failure) -> EntryIsSlope:
     model = failure.model
     found = zip(failure.graphs, _forces(model, failure.graphs), strict=True)
-    graph = next(g for g, finding in found if getattr(finding, "verdict", None) is Verdict.BROKEN)
+    graph = next(
+        graph
+        for graph, finding in found
+        if isinstance(finding, Observation) and finding.verdict is Verdict.BROKEN
+    )
     [output] = model([graph])
     move = _worst_entry(model, _sweep_for(model, graph), output)
     step = first_step(model)
@@ -293,6 +318,7 @@ def _needs_the_positions(model: Model) -> str | None:
 
 
 def _are_derived(model: Model) -> bool:
+    """Whether the forces are meant as the energy's slope, and are not predicted directly."""
     kinds = [field.kind for field in model.spec.outputs.values()]
     return any(isinstance(kind, Forces) and not kind.direct for kind in kinds)
 

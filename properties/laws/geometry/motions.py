@@ -1,4 +1,10 @@
-"""Laws that say: when the inputs move in space, each output moves as its kind says."""
+"""Laws that say: when the inputs are rotated, reflected or shifted, the outputs move with them.
+
+Most outputs have a *fixed kind*, such as scalar or vector, which says just how they move. For any
+other, such as spherical features in an unknown basis, one linear map is *fitted* for each motion,
+and must then hold on every graph. The laws are required of models of physics. For any other model a
+failure is advice.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -58,7 +64,10 @@ def _shift(size: int, rng: np.random.Generator) -> Motion:
 
 
 def _fixed_kinds(spec: Spec) -> dict[str, Kind]:
-    """Nothing is known of a submodule's tensors, nor of outputs if the points are a guess."""
+    """The kind of each output that has a fixed one.
+
+    There are none for a submodule's tensors, nor if it is only a guess that the inputs are points.
+    """
     if not spec.fields_of(Spatial):
         return {}
     kinds = {path: field.kind for path, field in spec.outputs.items()}
@@ -75,10 +84,15 @@ def _known_maps(model: Model) -> dict[bytes, dict[str, LinearMap]]:
 
 
 def _maps(model: Model, motions: Sequence[Motion]) -> list[dict[str, LinearMap]]:
-    """Fitted on ordinary graphs of their own, so that all graphs are held to the same ones."""
-    known, fixed = _known_maps(model), _fixed_kinds(model.spec)
+    """For each motion, the linear map of each output that has no fixed kind.
+
+    They are fitted on ordinary graphs of their own, so that all graphs are held to the same ones.
+    """
+    known = _known_maps(model)
+    fixed = _fixed_kinds(model.spec)
     new = {_key(motion): motion for motion in motions if _key(motion) not in known}
-    seen = observe(model, list(new.values()), lambda p: p in model.spec.outputs and p not in fixed)
+    to_fit = model.spec.outputs.keys() - fixed.keys()
+    seen = observe(model, list(new.values()), to_fit)
     for key, found in zip(new, seen, strict=True):
         known[key] = {path: fit(each) for path, each in found.items() if path not in fixed}
     return [known[_key(motion)] for motion in motions]
@@ -87,6 +101,7 @@ def _maps(model: Model, motions: Sequence[Motion]) -> list[dict[str, LinearMap]]
 def _expected(
     output: Output, motion: Motion, fixed: Mapping[str, Kind], maps: Mapping[str, LinearMap]
 ) -> dict[str, Part]:
+    """What the output should become under the motion."""
     expected = {}
     for path, (level, values) in without(output, IMMOVABLE).items():
         if path in fixed:
@@ -103,29 +118,43 @@ def _forgiven(expected: Output, actual: Output, usual_sizes: Mapping[str, float]
         wanted, found = expected[path].values, actual[path].values
         if wanted.shape != found.shape:
             continue
-        # The first test is the quick one, and settles nearly all.
+        # The first test is the quick one, and decides nearly all.
         is_close = np.abs(found - wanted).max(initial=0) <= _STORED_CONSTANTS * usual_sizes[path]
         if is_close or Tolerance(_STORED_CONSTANTS).agree(wanted, found):
             forgiven[path] = actual[path]
     return forgiven
 
 
+def _motions_for(draw: _Draw, spec: Spec, graphs: Sequence[Graph]) -> list[Motion]:
+    """One motion for each graph. Where each needs a fit, the graphs share a few between them."""
+    needs_fits = bool(spec.outputs.keys() - _fixed_kinds(spec).keys())
+    size = dimensions(spec)
+    motions = []
+    for graph in graphs:
+        rng = rng_for(graph)
+        if needs_fits and draw is not _mirror:  # Mirrors are few in any case.
+            rng = np.random.default_rng(rng.integers(_FITTED_MOTIONS))
+        motions.append(draw(size, rng))
+    return motions
+
+
 def _motion_law(draw: _Draw, model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    spec, size, fixed = model.spec, dimensions(model.spec), _fixed_kinds(model.spec)
-    rngs = [rng_for(graph) for graph in graphs]
-    if spec.outputs.keys() - fixed.keys() and draw is not _mirror:  # Mirrors are few in any case.
-        rngs = [np.random.default_rng(rng.integers(_FITTED_MOTIONS)) for rng in rngs]
-    motions = [draw(size, rng) for rng in rngs]
-    after_motion = list(map(partial(moved, spec), graphs, motions))
+    motions = _motions_for(draw, model.spec, graphs)
+    after_motion = list(map(partial(moved, model.spec), graphs, motions))
     [typical] = model([model.traits.probe])
     usual_sizes = {path: magnitude(part.values) for path, part in typical.items()}
-    before, after = model(graphs), attempt(lambda: model(after_motion), len(graphs))
-    is_fitted = bool(without(before[0], IMMOVABLE).keys() - fixed.keys())
-    maps = _maps(model, motions) if is_fitted else [{}] * len(graphs)
+    before = model(graphs)
+    after = attempt(lambda: model(after_motion), len(graphs))
+
+    fixed = _fixed_kinds(model.spec)
+    needs_fits = bool(without(before[0], IMMOVABLE).keys() - fixed.keys())
+    maps = _maps(model, motions) if needs_fits else [{}] * len(graphs)
+
     findings: list[Finding] = []
     for old, new, motion, fitted in zip(before, after, motions, maps, strict=True):
         expected = _expected(old, motion, fixed, fitted)
-        if not motion.shift.any() and not isinstance(new, Exception):
+        is_shift = motion.shift.any()  # Stored constants play no part in a shift.
+        if not is_shift and not isinstance(new, Exception):
             expected.update(_forgiven(expected, new, usual_sizes))
         findings.append(Comparison(expected, new, motion.describe))
     return findings
@@ -147,11 +176,13 @@ def _is_triple(shape: tuple[int, ...]) -> bool:
 
 
 def _turns_freely(model: Model) -> bool:
+    """Whether rotation is required: it is physical, and needs no cell in triangular form."""
     space = model.spec.schema.space
     return _is_physical(model) and (space is None or not space.is_triangular)
 
 
 def _ignores_handedness(model: Model) -> bool:
+    """Whether reflection is required. A model may be chiral, so a few probes decide."""
     if not _turns_freely(model):
         return False
     copy = responsive_copy(model)

@@ -1,4 +1,10 @@
-"""The law that a crystal gets the same answer however its cell is chosen."""
+"""The law that a crystal gets the same output however its cell is chosen.
+
+Each case makes one of two changes. Moving an atom by whole cells should change nothing. Doubling
+the cell into a *supercell* should repeat the outputs of atoms and edges. A value for the whole
+structure may then double, as an energy does, or stay, as a band gap does. Which of the two it does
+is learnt first from a few ordinary crystals, the *probes*.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -27,9 +33,9 @@ from gnncheck.properties.engine.outputs import Output, Part, in_order_of
 from gnncheck.properties.laws.evidence import once_for_each_model
 from gnncheck.properties.laws.geometry.probes import (
     agree,
-    answers_to,
     comparable,
     once_for_each_copy,
+    outputs_or_errors,
     probes,
     read_graph_values,
     reads_constants,
@@ -77,14 +83,17 @@ def with_atom_moved(space: Space, graph: Graph, node: int, cells: Array) -> Grap
     """One atom is replaced by its image, so many cells away. Its edges keep their vectors."""
     steps = np.zeros((graph.num_nodes, 3), dtype=np.int64)
     steps[node] = cells
-    (source, target), shifts = space.neighbours_of(graph)
+    edge_index, shifts = space.neighbours_of(graph)
+    source, target = edge_index
     graph = graph.with_edge(**{SHIFTS: shifts + steps[source] - steps[target]})
     return space.placed(graph, space.positions_of(graph) + steps @ space.cell_of(graph))
 
 
 def _doubling(model: Model, graph: Graph, axis: int, totals: _Totals) -> CellChange | None:
+    """The change that doubles the cell along one vector, unless the result would be no input."""
     schema = model.spec.schema
-    if graph.num_nodes > min(_MOST_DOUBLED, (schema.domain.max_nodes or np.inf) / 2):
+    fits_domain = 2 * graph.num_nodes <= (schema.domain.max_nodes or np.inf)
+    if graph.num_nodes > _MOST_DOUBLED or not fits_domain:
         return None
     if totals.zeroed:
         graph = graph.with_whole(**{name: scaled(graph.whole[name], 0) for name in totals.zeroed})
@@ -98,6 +107,7 @@ def _doubling(model: Model, graph: Graph, axis: int, totals: _Totals) -> CellCha
     description += "".join(f", and so is {name}" for name in totals.doubling)
     if not schema.order:
         return CellChange(graph, larger, description, is_doubled=True)
+    # The model wants its rows sorted. With no space, the repair sorts and keeps the neighbour list.
     in_order = replace(schema, space=None).repair(larger)
     return CellChange(graph, in_order, description, is_doubled=True, rows=larger)
 
@@ -105,11 +115,13 @@ def _doubling(model: Model, graph: Graph, axis: int, totals: _Totals) -> CellCha
 def _doubled_probes(
     model: Model, totals: _Totals
 ) -> list[tuple[CellChange, Output, OutputOrError]]:
-    """A few crystals, each doubled along another vector, with the answers before and after."""
-    found = enumerate(islice(probes(model), 3))
-    changes = [c for axis, (graph, _) in found if (c := _doubling(model, graph, axis, totals))]
+    """A few crystals, each doubled along another vector, with the outputs before and after."""
+    changes = []
+    for axis, (graph, _) in enumerate(islice(probes(model), 3)):
+        if change := _doubling(model, graph, axis, totals):
+            changes.append(change)
     befores = [attempt(partial(model, [change.before]))[0] for change in changes]
-    afters = answers_to(model, [change.after for change in changes])
+    afters = outputs_or_errors(model, [change.after for change in changes])
     return [
         (change, comparable(model, change.before, before), _in_order(change, after))
         for change, before, after in zip(changes, befores, afters, strict=True)
@@ -117,62 +129,76 @@ def _doubled_probes(
     ]
 
 
-def _in_order(change: CellChange, answer: OutputOrError) -> OutputOrError:
+def _in_order(change: CellChange, output: OutputOrError) -> OutputOrError:
     if change.rows is None:
-        return answer
-    return then(answer, partial(in_order_of, change.rows, change.after))
+        return output
+    return then(output, partial(in_order_of, change.rows, change.after))
 
 
-def _scaling(doubled: Sequence[tuple[CellChange, Output, OutputOrError]]) -> dict[str, Array]:
-    """For each graph output, true for what scales and false for what stays, by their vote."""
+def _doubling_entries(
+    doubled: Sequence[tuple[CellChange, Output, OutputOrError]],
+) -> dict[str, Array]:
+    """For each output of the whole structure, a mask of the entries that double with the cell."""
+    # Each probe votes on each entry: for it, if the new value is nearer to twice the old one.
     votes: dict[str, Array] = {}
     for _, before, after in doubled:
         for path, (level, old) in before.items():
             if level == Level.GRAPH and is_sound(after) and path in after:
                 new = after[path].values
                 votes[path] = votes.get(path, 0) + np.abs(new - old) - np.abs(new - 2 * old)
-    # A tensor that is zero in places still scales or stays as a whole.
-    return {
-        path: np.where(np.abs(vote) > 1e-6 * np.abs(vote).max(initial=0), vote, vote.sum()) > 0
-        for path, vote in votes.items()
-    }
+
+    doubles = {}
+    for path, vote in votes.items():
+        # An entry that is zero has no vote of its own, and goes with the rest of its tensor.
+        is_clear = np.abs(vote) > 1e-6 * np.abs(vote).max(initial=0)
+        doubles[path] = np.where(is_clear, vote, vote.sum()) > 0
+    return doubles
 
 
 @once_for_each_copy
-def _scales(model: Model) -> dict[str, Array]:
-    return _scaling(_doubled_probes(model, _totals(model) or _Totals()))
+def _entries_that_double(model: Model) -> dict[str, Array]:
+    return _doubling_entries(_doubled_probes(model, _totals(model) or _Totals()))
 
 
-def _twice(output: Output, scales: Mapping[str, Array]) -> Output:
+def _expected_of_supercell(output: Output, doubles: Mapping[str, Array]) -> Output:
     expected = {}
     for path, (level, values) in output.items():
         if level in (Level.NODE, Level.EDGE):
             expected[path] = Part(level, np.concatenate([values, values]))
-        elif path in scales:
-            expected[path] = Part(level, np.where(scales[path], 2 * values, values))
+        elif path in doubles:
+            expected[path] = Part(level, np.where(doubles[path], 2 * values, values))
     return expected
 
 
-def _repeats_its_answer(model: Model, totals: _Totals) -> bool:
+def _repeats_its_output(model: Model, totals: _Totals) -> bool:
     doubled = _doubled_probes(model, totals)
-    scales = _scaling(doubled)
-    agreed = [agree(model, _twice(before, scales), after) for _, before, after in doubled]
+    doubles = _doubling_entries(doubled)
+    agreed = [
+        agree(model, _expected_of_supercell(before, doubles), after) for _, before, after in doubled
+    ]
     return len(agreed) > 1 and all(agreed)
 
 
 @once_for_each_model
 def _totals(model: Model) -> _Totals | None:
-    """The first reading under which ordinary crystals repeat, or else one that needs none."""
+    """Which inputs for the whole structure double with the cell, or None if that cannot be told.
+
+    The first choice under which the probes repeat their outputs is taken. If none does, those
+    inputs are set to zero, where it makes no difference.
+    """
     copy = responsive_copy(model)
-    read, has_constants = read_graph_values(copy), reads_constants(copy)
+    read = read_graph_values(copy)
+    has_constants = reads_constants(copy)
     if not read and not has_constants:
         return _Totals()
     for count in range(min(len(read), _MOST_TOTALS) + 1):
         for doubling in combinations(read[:_MOST_TOTALS], count):
-            if _repeats_its_answer(copy, _Totals(doubling)):
+            if _repeats_its_output(copy, _Totals(doubling)):
                 return _Totals(doubling)
     zeros = _Totals(zeroed=read)
-    return None if has_constants or not _doubled_probes(copy, zeros) else zeros
+    if has_constants or not _doubled_probes(copy, zeros):
+        return None
+    return zeros
 
 
 def _why_not_doubled(model: Model) -> list[str]:
@@ -189,15 +215,18 @@ def _why_not_doubled(model: Model) -> list[str]:
 
 
 def _change_for(model: Model, graph: Graph) -> CellChange | None:
-    space, rng = space_of(model), rng_for(graph)
-    repeats = space.lattice_of(graph).any(axis=1)
+    """A supercell for about half of the crystals, and a moved atom for the rest."""
+    space = space_of(model)
+    rng = rng_for(graph)
+    repeats = space.lattice_of(graph).any(axis=1)  # [3]: whether it repeats along each vector.
     if not repeats.any():
         return None
     axis = int(rng.choice(np.flatnonzero(repeats)))
     totals = _totals(model) if rng.random() < 0.5 else None
     if totals is not None and (change := _doubling(model, graph, axis, totals)):
         return change
-    node, cells = int(graph.node[RANK].argmin()), np.zeros(3, dtype=np.int64)
+    node = int(graph.node[RANK].argmin())  # A random one, which stays as the graph is reduced.
+    cells = np.zeros(3, dtype=np.int64)
     cells[axis] = rng.choice([-3, -1, 1, 2])
     description = f"node {node} is moved by {cells.tolist()} cells"
     return CellChange(graph, with_atom_moved(space, graph, node, cells), description)
@@ -205,7 +234,10 @@ def _change_for(model: Model, graph: Graph) -> CellChange | None:
 
 def _periodic(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     found = [_change_for(model, graph) for graph in graphs]
-    changes = [change or CellChange(g, g, "") for change, g in zip(found, graphs, strict=True)]
+    # A molecule has no change. It goes along as it is, so that the outputs keep their places.
+    changes = [
+        change or CellChange(graph, graph, "") for change, graph in zip(found, graphs, strict=True)
+    ]
     before = model([change.before for change in changes])
     after = attempt(lambda: model([change.after for change in changes]), len(graphs))
     findings: list[Finding] = []
@@ -215,7 +247,7 @@ def _periodic(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
             continue
         expected = comparable(model, change.before, old)
         if change.is_doubled:
-            expected = _twice(expected, _scales(model))
+            expected = _expected_of_supercell(expected, _entries_that_double(model))
         findings.append(
             Comparison(expected, _in_order(change, new), partial(str, change.description))
         )

@@ -1,4 +1,9 @@
-"""What the laws of geometry ask about a model before they start."""
+"""Helpers with which the laws of geometry try a model out before they judge it.
+
+A *probe* is a small ordinary graph together with the model's output on it. Changing a probe shows
+which inputs the model really reads. The rest of the file runs many graphs in few calls, and says
+what a model's inputs and outputs are.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -10,7 +15,6 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gnncheck.generators.choices import with_choices
-from gnncheck.generators.families import random_graph
 from gnncheck.generators.features import ORDINARY
 from gnncheck.generators.spec.atom_kinds import Forces, Periodic
 from gnncheck.generators.spec.batch import Level
@@ -33,71 +37,79 @@ Found = TypeVar("Found")
 IMMOVABLE = (Level.UNKNOWN, Level.POOLED)
 _PROBE_SIZES = (6, 5, 8, 7, 9)
 _MOST_PROBES = 300
-#: The sides of a box matter only once they are short.
+#: To see whether an input is read, it is multiplied by these. A box matters only once it is small.
 _OTHER_SCALES = (2, 0.3)
-_Shapes = Callable[[tuple[int, ...]], bool]
+_ShapeTest = Callable[[tuple[int, ...]], bool]
 #: A model that compares all the nodes of a call stays cheap up to this many.
 _NODES_OF_A_CALL = 320
 
 
-def once_for_each_copy(survey: Callable[[Model], Found]) -> Callable[[Model], Found]:
-    """For what depends on the weights or the spec, and not on the case."""
+def once_for_each_copy(compute: Callable[[Model], Found]) -> Callable[[Model], Found]:
+    """Cache a function of a model, apart for each copy, since it depends on the weights."""
     known: WeakKeyDictionary[Model, Found] = WeakKeyDictionary()
 
-    @wraps(survey)
+    @wraps(compute)
     def remembered(model: Model) -> Found:
         if model not in known:
-            known[model] = survey(model)
+            known[model] = compute(model)
         return known[model]
 
     return remembered
 
 
-def ordinary_graph(spec: Spec, size: int, rng: np.random.Generator) -> Graph:
-    """A connected input of about this size, with nothing special about its positions."""
-    domain = spec.domain
-    size = max(size, domain.min_nodes, domain.min_degree + 1)
-    size = min(size, domain.max_nodes or size)
-    linked = (random_graph(size, rng).adjacency() > 0) | np.eye(size, k=1, dtype=bool)
-    structure = domain.repair(Graph.from_adjacency(linked | linked.T), rng)
-    return with_choices(spec.schema.make_input(domain.vary(structure, rng), rng), rng)
+def connected_case(spec: Spec, size: int, rng: np.random.Generator) -> Graph:
+    """A connected ordinary graph, as near to this size as the domain allows, ready for a law."""
+    size = max(size, spec.domain.fewest_nodes)
+    size = min(size, spec.domain.max_nodes or size)
+    return with_choices(spec.schema.ordinary_graph(size, rng, connected=True), rng)
 
 
 @once_for_each_copy
 def _probe_graphs(model: Model) -> tuple[list[Graph], np.random.Generator]:
-    """Those drawn so far, and their stream. A model remembers its answer to the same object."""
+    """The probes drawn so far, and the generator for more.
+
+    The graphs are kept because a model remembers its output for the very same object.
+    """
     return [], np.random.default_rng(0)
 
 
 def _with_small_counts(spec: Spec, graph: Graph) -> Graph:
-    """A whole number such as a charge is made the least but zero: it shows, and can be doubled."""
+    """Set each whole number of the graph, such as a charge, to its smallest value but zero.
+
+    Such a value shows in the output, and is still allowed when a supercell doubles it.
+    """
     for feature in spec.schema.free_features:
         if feature.rows == Level.GRAPH and not feature.source.continuous:
             drawn = feature.source.draw(200, np.random.default_rng(0), ORDINARY)
-            sizes = np.abs(drawn.reshape(len(drawn), -1).astype(float)).sum(axis=1)
-            graph = feature.put(graph, drawn[np.where(sizes > 0, sizes, np.inf).argmin()])
+            sizes = np.abs(drawn.reshape(len(drawn), -1).astype(float)).sum(axis=1)  # [200]
+            smallest = np.where(sizes > 0, sizes, np.inf).argmin()
+            graph = feature.put(graph, drawn[smallest])
     return graph
 
 
 def probes(model: Model) -> Iterator[tuple[Graph, Output]]:
-    """Ordinary graphs with the model's finite answers, the same ones every time."""
-    (graphs, rng), missed = _probe_graphs(model), 0
-    for place, size in zip(range(_MOST_PROBES), cycle(_PROBE_SIZES)):
+    """Ordinary graphs with the model's finite outputs, the same ones every time."""
+    graphs, rng = _probe_graphs(model)
+    failures_in_a_row = 0
+    for place, size in enumerate(islice(cycle(_PROBE_SIZES), _MOST_PROBES)):
         if place == len(graphs):
-            graphs.append(_with_small_counts(model.spec, ordinary_graph(model.spec, size, rng)))
-        if not model.spec.schema.admits(graphs[place]):
+            graphs.append(_with_small_counts(model.spec, connected_case(model.spec, size, rng)))
+        graph = graphs[place]
+        if not model.spec.schema.admits(graph):
             continue
-        [output] = attempt(partial(model, [graphs[place]]))
-        missed = 0 if is_sound(output) else missed + 1
+        [output] = attempt(partial(model, [graph]))
         if is_sound(output):
-            yield graphs[place], output
-        elif missed > len(_PROBE_SIZES):
-            return
+            failures_in_a_row = 0
+            yield graph, output
+        else:
+            failures_in_a_row += 1
+            if failures_in_a_row > len(_PROBE_SIZES):
+                return
 
 
 @once_for_each_model
 def _may_share_calls(model: Model) -> bool:
-    """Whether graphs get the same answers in one call as alone, beside copies of themselves too."""
+    """Whether graphs get the same outputs in one call as alone, beside copies of themselves too."""
     if cannot_batch(model) or any(f.rows == Level.BATCH for f in model.spec.outputs.values()):
         return False
     alone = list(islice(probes(model), 2)) * 2
@@ -106,35 +118,36 @@ def _may_share_calls(model: Model) -> bool:
         return False
     together = attempt(partial(model, graphs), len(graphs))
     tolerance = Tolerance(100 * model.epsilon)
-    return all(
-        is_sound(answer) and tolerance.agree(part.values, answer[path].values)
-        for (_, output), answer in zip(alone, together, strict=True)
-        for path, part in without(output, IMMOVABLE).items()
-    )
+    for (_, expected), actual in zip(alone, together, strict=True):
+        for path, part in without(expected, IMMOVABLE).items():
+            if not is_sound(actual) or not tolerance.agree(part.values, actual[path].values):
+                return False
+    return True
 
 
-def answers_to(model: Model, graphs: Sequence[Graph]) -> list[OutputOrError]:
+def outputs_or_errors(model: Model, graphs: Sequence[Graph]) -> list[OutputOrError]:
     """What each graph gets alone, from as few calls as the model allows."""
-    per_call = max(_NODES_OF_A_CALL // max((graph.num_nodes for graph in graphs), default=1), 1)
-    answers: list[OutputOrError] = []
+    most_nodes = max((graph.num_nodes for graph in graphs), default=1)
+    per_call = max(_NODES_OF_A_CALL // most_nodes, 1)
+    outputs: list[OutputOrError] = []
     for start in range(0, len(graphs), per_call):
         group = graphs[start : start + per_call]
         if len(group) > 1 and _may_share_calls(model) and fits_one_call(model.spec, group):
             together = attempt(partial(model, group), len(group))
             if not isinstance(together[0], Exception):
-                answers += together
+                outputs += together
                 continue
-        answers += [attempt(partial(model, [graph]))[0] for graph in group]
-    return answers
+        outputs += [attempt(partial(model, [graph]))[0] for graph in group]
+    return outputs
 
 
 def outputs_for(model: Model, graphs: Sequence[Graph]) -> list[Output]:
-    """As :func:`answers_to`, but the first error is raised."""
+    """As :func:`outputs_or_errors`, but the first error is raised."""
     outputs = []
-    for answer in answers_to(model, graphs):
-        if isinstance(answer, Exception):
-            raise answer
-        outputs.append(answer)
+    for output in outputs_or_errors(model, graphs):
+        if isinstance(output, Exception):
+            raise output
+        outputs.append(output)
     return outputs
 
 
@@ -148,22 +161,22 @@ responsive_copy = once_for_each_copy(responsive)
 
 
 def scaled(values: Any, factor: float) -> Array:
-    """Whole numbers stay whole."""
+    """The values times the factor, in their own dtype, so that whole numbers stay whole."""
     return np.asarray(np.multiply(values, factor), dtype=np.asarray(values).dtype)
 
 
 def shows_in_an_output(
     model: Model, change: Callable[[Graph], Graph], count: int, spec: Spec | None = None
 ) -> bool:
-    """Whether a change, or another ``spec``, alters the answer on one of so many probes."""
+    """Whether a change, or another ``spec``, alters the output on one of so many probes."""
     for graph, before in islice(probes(model), count):
         [after] = attempt(partial(model, [change(graph)], spec=spec))
-        if not is_sound(after) or differ(comparable(model, graph, before), after):
+        if not is_sound(after) or _differ_at_all(comparable(model, graph, before), after):
             return True
     return False
 
 
-def read_graph_values(model: Model, is_meant: _Shapes = lambda shape: True) -> list[str]:
+def read_graph_values(model: Model, has_wanted_shape: _ShapeTest = lambda shape: True) -> list[str]:
     """The inputs for a whole graph that it reads, and that no motion changes.
 
     Data sets carry many, such as targets and their weights, that a model never looks at.
@@ -178,18 +191,19 @@ def read_graph_values(model: Model, is_meant: _Shapes = lambda shape: True) -> l
     names = [
         field.name
         for field in model.spec.fields_of(Drawn, Level.GRAPH)
-        if not isinstance(field.kind, Spatial | Periodic) and is_meant(field.row_shape)
+        if not isinstance(field.kind, Spatial | Periodic) and has_wanted_shape(field.row_shape)
     ]
+    # Most models read none, which one change of them all shows.
     if not names or not are_read(names):
         return []
     return [name for name in names if are_read([name])]
 
 
-def reads_constants(model: Model, is_meant: _Shapes = lambda shape: True) -> bool:
+def reads_constants(model: Model, has_wanted_shape: _ShapeTest = lambda shape: True) -> bool:
     """Whether it reads an array that is the same in every call, such as the sides of one box."""
 
     def rescaled(factor: float, path: str, part: Any) -> Any:
-        if isinstance(part, Constant) and part.dtype and is_meant(np.shape(part.value)):
+        if isinstance(part, Constant) and part.dtype and has_wanted_shape(np.shape(part.value)):
             return replace(part, value=scaled(part.value, factor).tolist())
         return part
 
@@ -199,7 +213,7 @@ def reads_constants(model: Model, is_meant: _Shapes = lambda shape: True) -> boo
 
 
 def comparable(model: Model, graph: Graph, output: Output) -> Output:
-    """Without the outputs that are positions, or only hand back an input."""
+    """The output without its parts that are positions, or that only hand back an input."""
     inputs = [each for rows in ("node", "edge", "graph") for each in graph.arrays(rows).values()]
     points = outputs_of(model.spec, Point)
 
@@ -214,13 +228,13 @@ def comparable(model: Model, graph: Graph, output: Output) -> Output:
     }
 
 
-def differ(first: Output, second: Output) -> bool:
+def _differ_at_all(first: Output, second: Output) -> bool:
     """Whether any part of the first is not exactly that of the second."""
     return any(not np.array_equal(part.values, second[path].values) for path, part in first.items())
 
 
 def agree(model: Model, expected: Output, actual: OutputOrError) -> bool:
-    """Whether two answers are plainly the same. For telling a convention, and not for judging."""
+    """Whether two outputs are plainly the same. For telling a convention, and not for judging."""
     tolerance = Tolerance(100 * Tolerance.of_floats(model.epsilon).rounding)
     if not expected or not is_sound(actual):
         return False
@@ -228,7 +242,7 @@ def agree(model: Model, expected: Output, actual: OutputOrError) -> bool:
 
 
 def space_of(model: Model) -> Space:
-    """For a law that has ``needs_space``."""
+    """The model's points and cell. Only for a law that has ``needs_space``."""
     space = model.spec.schema.space
     assert space is not None
     return space

@@ -1,7 +1,12 @@
-"""Finds how an output moves when its inputs do."""
+"""Finds out how each output of a model moves when its inputs are rotated, reflected or shifted.
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import count, islice, product
+The model runs on ordinary graphs before and after each such *motion*. An output is first compared
+with the *fixed kinds*: scalar, point, vector and Cartesian tensor. If none explains it, a linear
+map is fitted to it. A *miss* is how far a prediction is from the output, as a share of its size.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import count, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -22,38 +27,41 @@ from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.properties.engine.findings import is_sound
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import Output, Part, rows
-from gnncheck.properties.laws.geometry.probes import IMMOVABLE, answers_to, probes
+from gnncheck.properties.laws.geometry.probes import IMMOVABLE, outputs_or_errors, probes
 from gnncheck.reference.graphs.graph import Array, Graph
 
 #: A miss below this share of an output's size counts as none, in telling its kind.
 CLOSE = 1e-3
 #: No matrix is fitted to more moving columns than this.
 _WIDEST_FIT = 1200
-_ANGLE = 0.35  # Its multiples stay apart up to degree 8.
+#: The angle of the rotation that tells the kinds apart. Its multiples stay apart up to degree 8.
+_ANGLE = 0.35
 
 
 def dimensions(spec: Spec) -> int:
-    """Those of the space that the inputs are in."""
-    kinds = (field.kind for field in spec.fields_of(Spatial))
-    stated = [size for kind in kinds if (size := getattr(kind, "dimensions", None))]
-    if not stated and spec.points:
+    """How many dimensions the space of the inputs has."""
+    for field in spec.fields_of(Spatial):
+        if stated := getattr(field.kind, "dimensions", None):
+            return int(stated)
+    if spec.points:
         return spec.points[0].row_shape[-1]
-    return stated[0] if stated else 3
+    return 3
 
 
 def moved(spec: Spec, graph: Graph, motion: Motion) -> Graph:
     """The graph with every input moved as its kind says."""
     space = spec.schema.space
-    kinds = {(f.rows, f.name): f.kind for f in spec.fields_of(Spatial)}
-    if not spec.fields_of(Point):
-        kinds.update({(f.rows, f.name): Point(f.row_shape[-1]) for f in spec.points})
-    if space is not None:
+    kinds = {(field.rows, field.name): field.kind for field in spec.fields_of(Spatial)}
+    if not spec.fields_of(Point):  # Then the inputs that are guessed to be points move as such.
+        for guessed in spec.points:
+            kinds[guessed.rows, guessed.name] = Point(guessed.row_shape[-1])
+    if space is not None:  # It moves the positions and the cell together.
         graph = space.moved(graph, motion)
         for field in filter(None, (space.points, space.cell)):
             del kinds[field.rows, field.name]
-    for (rows_, name), kind in kinds.items():
+    for (level, name), kind in kinds.items():
         assert isinstance(kind, Spatial)
-        graph = graph.with_arrays(rows_, {name: kind.moved(graph.arrays(rows_)[name], motion)})
+        graph = graph.with_arrays(level, {name: kind.moved(graph.arrays(level)[name], motion)})
     return graph
 
 
@@ -62,7 +70,7 @@ def follow(kind: Kind, values: Array, motion: Motion) -> Array:
     return kind.moved(values, motion) if isinstance(kind, Spatial) else values
 
 
-class Seen(NamedTuple):
+class BeforeAndAfter(NamedTuple):
     """One output before and after a motion, with the rows of several graphs end to end."""
 
     motion: Motion
@@ -92,34 +100,46 @@ def _flat(values: Array) -> Array:
     return rows(Part(Level.NODE, values))
 
 
-def _add_rows(seen: dict[str, Seen], motion: Motion, before: Output, after: Output) -> None:
+def _add_rows(
+    seen: dict[str, BeforeAndAfter], motion: Motion, before: Output, after: Output
+) -> None:
+    """Add the rows of one more graph to what has been seen of each output."""
     for path, (level, old) in before.items():
         if level in IMMOVABLE or path not in after or old.shape != after[path].values.shape:
             continue
         new = after[path].values
-        if level == Level.PAIR:
+        if level == Level.PAIR:  # [N, N, ...] becomes [N * N, ...].
             old, new = old.reshape(-1, *old.shape[2:]), new.reshape(-1, *old.shape[2:])
         if path not in seen:
-            seen[path] = Seen(motion, old, new)
+            seen[path] = BeforeAndAfter(motion, old, new)
         elif (known := seen[path]).before.shape[1:] == old.shape[1:]:
             old, new = np.concatenate([known.before, old]), np.concatenate([known.after, new])
-            seen[path] = Seen(motion, old, new)
+            seen[path] = BeforeAndAfter(motion, old, new)
 
 
 def observe(
-    model: Model, motions: Sequence[Motion], to_fit: Callable[[str], bool] = lambda path: False
-) -> list[dict[str, Seen]]:
-    """Under each motion, the outputs on two ordinary graphs, or on more for those ``to_fit``."""
-    seen: list[dict[str, Seen]] = [{} for _ in motions]
-    waiting, supply = list(range(len(motions))), probes(model)
+    model: Model, motions: Sequence[Motion], to_fit: Collection[str] = ()
+) -> list[dict[str, BeforeAndAfter]]:
+    """For each motion, every output before and after it, on two ordinary graphs.
 
-    def lacks_rows(found: dict[str, Seen]) -> bool:
-        fitted = (each for path, each in found.items() if to_fit(path))
+    More graphs are added, two at a time, until the outputs ``to_fit`` have enough rows for a fit.
+    """
+    seen: list[dict[str, BeforeAndAfter]] = [{} for _ in motions]
+    supply = probes(model)
+
+    def lacks_rows(found: dict[str, BeforeAndAfter]) -> bool:
+        fitted = (each for path, each in found.items() if path in to_fit)
         return any(len(each.before) < each.rows_for_a_fit for each in fitted)
 
-    while waiting and (pairs := list(product(waiting, islice(supply, 2)))):
-        graphs = [moved(model.spec, graph, motions[place]) for place, (graph, _) in pairs]
-        for (place, (_, before)), after in zip(pairs, answers_to(model, graphs), strict=True):
+    waiting = list(range(len(motions)))
+    while waiting:
+        next_probes = list(islice(supply, 2))
+        if not next_probes:
+            break
+        trials = [(place, graph, before) for place in waiting for graph, before in next_probes]
+        graphs = [moved(model.spec, graph, motions[place]) for place, graph, _ in trials]
+        afters = outputs_or_errors(model, graphs)
+        for (place, _, before), after in zip(trials, afters, strict=True):
             if is_sound(after):
                 _add_rows(seen[place], motions[place], before, after)
         waiting = [place for place in waiting if lacks_rows(seen[place])]
@@ -141,29 +161,35 @@ class LinearMap(NamedTuple):
         return np.asarray(table + self.offset).reshape(values.shape)
 
 
-def fit(seen: Seen) -> LinearMap:
-    """The map that best explains what was seen. Under a shift, a column stays or shifts along."""
-    before, after, moving = _flat(seen.before), _flat(seen.after), seen.moving
-    if seen.motion.shift.any() or len(before) < seen.rows_for_a_fit or not seen.rows_for_a_fit:
+def fit(seen: BeforeAndAfter) -> LinearMap:
+    """The map that best explains what was seen."""
+    before, after = _flat(seen.before), _flat(seen.after)  # [rows, columns]
+    moving = seen.moving
+    can_fit_matrix = 0 < seen.rows_for_a_fit <= len(before)
+    if seen.motion.shift.any() or not can_fit_matrix:
+        # Each column stays, or shifts along one axis: whichever is nearest to its mean change.
         options = np.append(0, seen.motion.shift)
-        change = (after - before).sum(axis=0) / max(len(before), 1)
-        offset = options[np.abs(change[:, None] - options).argmin(axis=1)]
-        return LinearMap(np.zeros_like(moving), np.empty((0, 0)), offset)
+        mean_change = (after - before).sum(axis=0) / max(len(before), 1)  # [columns]
+        nearest = np.abs(mean_change[:, None] - options).argmin(axis=1)
+        return LinearMap(np.zeros_like(moving), np.empty((0, 0)), offset=options[nearest])
+
     old, new = before[:, moving], after[:, moving]
     # Columns of equal size keep the fit as exact for small outputs as for large ones.
-    sizes = np.maximum(np.abs(old).max(axis=0), np.abs(new).max(axis=0))
-    change = np.linalg.lstsq(old / sizes, (new - old) / sizes, rcond=1e-13)[0]
+    sizes = np.maximum(np.abs(old).max(axis=0), np.abs(new).max(axis=0))  # [moving]
+    change = np.linalg.lstsq(old / sizes, (new - old) / sizes, rcond=1e-13)[0]  # [moving, moving]
     matrix = np.eye(len(sizes)) + change * sizes / sizes[:, None]
-    return LinearMap(moving, matrix, np.zeros(len(moving)))
+    return LinearMap(moving, matrix, offset=np.zeros(len(moving)))
 
 
 def telling_motions(size: int) -> tuple[Motion, Motion, Motion]:
     """A rotation, a reflection and a shift, none of which leaves an axis alone."""
-    frame, turn = random_rotation(size, np.random.default_rng(0)), np.eye(size)
+    frame = random_rotation(size, np.random.default_rng(0))
+    turn = np.eye(size)
     if size > 1:
         turn[:2, :2] = [[np.cos(_ANGLE), -np.sin(_ANGLE)], [np.sin(_ANGLE), np.cos(_ANGLE)]]
     mirror = np.diag([-1.0] + [1.0] * (size - 1))
-    still, shift = np.zeros(size), np.resize([1.3, -0.7, 2.1], size)
+    still = np.zeros(size)
+    shift = np.resize([1.3, -0.7, 2.1], size)
     return (
         Motion(frame @ turn @ frame.T, still),
         Motion(frame @ mirror @ frame.T, still),
@@ -193,52 +219,72 @@ class Reading(NamedTuple):
 
 def read_outputs(model: Model, known: Mapping[str, Kind]) -> dict[str, Reading]:
     """A reading of each output that can be moved. Those that are ``known`` are only measured."""
-    motions = telling_motions(dimensions(model.spec))
+    size = dimensions(model.spec)
+    motions = telling_motions(size)
     seen = observe(model, motions)
-    readings, unexplained = {}, set()
+    readings = {}
+    unexplained = set()
     for path in seen[0]:
-        under = [each[path] for each in seen if path in each]
-        shape = under[0].before.shape[1:]
-        kinds = [known[path]] if path in known else list(_fixed_kinds(shape, len(motions[0].shift)))
-        kind = min(kinds, key=lambda kind: sum(max(m, CLOSE) for m in _misses(kind, under)))
-        misses = _misses(kind, under)
-        readings[path] = Reading(kind, misses)
+        under_motions = [each[path] for each in seen if path in each]
         if path in known:
+            readings[path] = Reading(known[path], _misses(known[path], under_motions))
             continue
-        if not under[0].before.any():
-            readings[path] = Reading(AnyRepresentation(), misses)
-        elif max(misses) > CLOSE and under[0].before[0].size > 1:
+        before = under_motions[0].before
+        reading = _best_fixed_reading(under_motions, size)
+        if not before.any():  # An output of zeros could be of any kind.
+            reading = reading._replace(kind=AnyRepresentation())
+        elif max(reading.misses) > CLOSE and before[0].size > 1:
             unexplained.add(path)
+        readings[path] = reading
     if not unexplained:
         return readings
-    seen = observe(model, motions, lambda path: path in unexplained)
+
+    seen = observe(model, motions, to_fit=unexplained)
     for path in unexplained:
-        under = [each[path] for each in seen if path in each]
-        misses = [each.miss(fit(each)(each.before)) for each in under]
-        fixed = _misses(readings[path].kind, under)
-        if misses[0] <= CLOSE and any(a <= CLOSE < b for a, b in zip(misses, fixed, strict=True)):
-            readings[path] = Reading(AnyRepresentation(_degrees(under[0])), misses)
+        under_motions = [each[path] for each in seen if path in each]
+        fitted_misses = [each.miss(fit(each)(each.before)) for each in under_motions]
+        fixed_misses = _misses(readings[path].kind, under_motions)
+        explains_rotation = fitted_misses[0] <= CLOSE
+        explains_more = any(
+            fitted <= CLOSE < fixed
+            for fitted, fixed in zip(fitted_misses, fixed_misses, strict=True)
+        )
+        if explains_rotation and explains_more:
+            readings[path] = Reading(AnyRepresentation(_degrees(under_motions[0])), fitted_misses)
     return readings
 
 
-def _misses(kind: Kind, under: Sequence[Seen]) -> list[float]:
+def _best_fixed_reading(under_motions: Sequence[BeforeAndAfter], size: int) -> Reading:
+    shape = under_motions[0].before.shape[1:]
+    readings = [Reading(kind, _misses(kind, under_motions)) for kind in _fixed_kinds(shape, size)]
+    # All misses below CLOSE count alike, so that the plainest kind which fits is chosen.
+    return min(readings, key=lambda reading: sum(max(miss, CLOSE) for miss in reading.misses))
+
+
+def _misses(kind: Kind, under: Sequence[BeforeAndAfter]) -> list[float]:
     return [each.miss(follow(kind, each.before, each.motion)) for each in under]
 
 
-def _degrees(seen: Seen) -> str:
-    """In a rotation by θ, degree l has the eigenvalues exp(imθ) for m from -l to l."""
-    matrix = fit(seen).matrix
-    orders = np.round(np.angle(np.linalg.eigvals(matrix)) / _ANGLE)
-    width, found = len(seen.moving), []
+def _degrees(seen: BeforeAndAfter) -> str:
+    """Says in words how many irreducible representations of each degree an output holds.
+
+    In a rotation by θ, degree l has the eigenvalues exp(imθ). In three dimensions the *order* m
+    runs from -l to l, and in two it is just -l and l.
+    """
+    eigenvalues = np.linalg.eigvals(fit(seen).matrix)
+    orders = np.round(np.angle(eigenvalues) / _ANGLE)
+    is_3d = len(seen.motion.shift) == 3
+    columns_left = len(seen.moving)
+    found = []
     for degree in count(1):
         if not (orders >= degree).any():
             break
         copies = int((orders == degree).sum())
-        if len(seen.motion.shift) == 3:
+        if is_3d:  # Each copy of a higher degree has this order too.
             copies -= int((orders == degree + 1).sum())
         if copies > 0:
             found.append(f"{copies} of degree {degree}")
-            width -= copies * (2 * degree + 1 if len(seen.motion.shift) == 3 else 2)
-    if width > 0:
-        found.append(f"{width} other columns" if width > 1 else "1 other column")
+            columns_left -= copies * (2 * degree + 1 if is_3d else 2)
+    if columns_left > 0:
+        found.append(f"{columns_left} other columns" if columns_left > 1 else "1 other column")
     return ", ".join(found)

@@ -1,7 +1,8 @@
-"""Whether any of many draws of weights tells two graphs apart.
+"""Finds out whether any of many random draws of weights lets a model tell two graphs apart.
 
-Random weights are not the best weights. So one draw that splits a pair proves that it can be
-split, while a tie counts only if it lasts over many draws, and is then evidence.
+A draw *splits* a pair if the two outputs differ, and otherwise *ties* it. Random weights are not
+the best weights. So one draw that splits a pair proves that it can be split, while a tie counts
+only if it lasts over many draws, and is then evidence and not proof.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -22,13 +23,16 @@ from gnncheck.reference.graphs.graph import Array, Graph
 
 #: How many sets of weights a tie must last over.
 DRAWS = 32
-#: Beside small features the biases count, so a ReLU is more likely to switch between two nodes.
-_SCALES = (0.3, 0.1, 1.0, 0.03)
+#: Later draws get features of these sizes. Beside small features the biases count, so a ReLU is
+#: more likely to be on at one node and off at another.
+_FEATURE_SCALES = (0.3, 0.1, 1.0, 0.03)
 #: On graphs this small no real gap is faint, so a faint one is only the guard of a division.
 _TINY_NODES = 3
-#: A tie counts where other features move the output by so many tolerances, or by this share.
-_CLEAR_FACTOR, _ALWAYS_CLEAR = 1e4, 1e-2
-#: Most pairs are split by one of the first draws. Later ones are not worth their memory.
+#: A tie counts only if other features move the output clearly. That is by so many tolerances,
+_CLEAR_FACTOR = 1e4
+#: or by this share of the output's size.
+_ALWAYS_CLEAR = 1e-2
+#: The copies for so many draws are kept. They split most pairs, so others are not worth the memory.
 _KEPT_DRAWS = 3
 _kept: WeakKeyDictionary[Model, dict[int, Model]] = WeakKeyDictionary()
 
@@ -46,11 +50,12 @@ def of_rows(output: Output) -> Array:
 
 
 def of_first_node(output: Output) -> Array:
+    """All that an output says of node 0, as one vector."""
     return np.hstack([rows(part)[0] for part in output.values() if part.level == Level.NODE])
 
 
 def tie_tolerance(model: Model, graphs: Sequence[Graph]) -> Tolerance:
-    """Within which two answers are one."""
+    """The tolerance within which two outputs count as a tie."""
     tolerance = Tolerance.of_floats(model.epsilon)
     if max(graph.num_nodes for graph in graphs) <= _TINY_NODES:
         return Tolerance(max(tolerance.rounding, pairs.GUARDED_MEAN.rounding))
@@ -65,11 +70,20 @@ def can_split(
     draws: int = DRAWS,
     tolerance: Tolerance | None = None,
 ) -> Observation:
-    """Whether some draw tells the graphs apart by what is ``read``. ``tie`` names what is tied."""
+    """Whether some draw of weights tells the two graphs apart.
+
+    Args:
+        read: picks from an output the vector to compare, as ``of_graph`` does.
+        tie: says how the graphs differ, for the message if no draw splits them.
+    """
     tolerance = tolerance or tie_tolerance(model, graphs)
-    draws, ties = draws if model.traits.can_perturb else 1, 0
+    if not model.traits.can_perturb:
+        draws = 1
+
+    ties = 0
     for drawn, (first, second) in _draws(model, graphs, draws):
-        [one], [other] = drawn([first]), drawn([second])
+        [one] = drawn([first])
+        [other] = drawn([second])
         if not (is_finite(one) and is_finite(other)):
             continue
         if tolerance.agree(read(one), read(other)):
@@ -78,7 +92,9 @@ def can_split(
             return HOLDS
         else:
             return Observation(Verdict.UNSURE, "its output changes with the numbering")
-    if 2 * ties <= draws:
+
+    most_draws_tied = 2 * ties > draws
+    if not most_draws_tied:
         return Observation(Verdict.UNSURE, "an output was not finite")
     if model.traits.can_perturb:
         if _is_faint(model, graphs, read, tolerance):
@@ -98,11 +114,14 @@ def _is_faint(
     if not any(feature.rows == Level.NODE for feature in model.spec.schema.features):
         return False
     clear = Tolerance(min(_CLEAR_FACTOR * tie.rounding, _ALWAYS_CLEAR))
-    [labels], rng = pairs.colours(model.spec, graphs[:1]), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
+    [labels] = pairs.colours(model.spec, graphs[:1])
     labelled = [graphs[0].with_node(label=labels)]
     for draw in range(DRAWS):
         drawn = _redrawn(model, draw)
-        [one], [other] = (drawn(pairs.attach_features(model.spec, labelled, rng)) for _ in range(2))
+        # The same graph twice, with new features each time.
+        [one] = drawn(pairs.attach_features(model.spec, labelled, rng))
+        [other] = drawn(pairs.attach_features(model.spec, labelled, rng))
         if not clear.agree(read(one), read(other)):
             return False
     return True
@@ -119,11 +138,13 @@ def _draws(
     labels = pairs.colours(model.spec, graphs)
     labelled = [graph.with_node(label=each) for graph, each in zip(graphs, labels, strict=True)]
     for draw in range(1, count):
-        rng, style = np.random.default_rng(draw), Style(scale=_SCALES[draw % len(_SCALES)])
+        rng = np.random.default_rng(draw)
+        style = Style(scale=_FEATURE_SCALES[draw % len(_FEATURE_SCALES)])
         yield _redrawn(model, draw), pairs.attach_features(model.spec, labelled, rng, style)
 
 
 def _redrawn(model: Model, draw: int) -> Model:
+    """A copy of the model with the weights of this draw. Draw 0 has the given weights."""
     kept = _kept.setdefault(model, {})
     found = kept.get(draw) or model.copy(replace(model.setup, perturbation_seed=draw))
     if draw < _KEPT_DRAWS:

@@ -1,4 +1,12 @@
-"""What the laws on pairs share: the models they fit, features for labels, and colours."""
+"""Builds and describes the pairs of graphs that the laws of expressive power are tried on.
+
+A pair starts as two *labelled* graphs, with one integer for each node. ``attach_features`` turns
+each label into a random row of features, so that nodes are alike just where their labels are.
+
+``colours`` goes the other way. It numbers the nodes by their features, and refines those numbers as
+the Weisfeiler-Leman (WL) test does. In each round a node *hears* its neighbours' colours, and its
+new colour is a *summary* of them and its own. The summary says what an aggregator can see.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
@@ -24,6 +32,7 @@ from gnncheck.reference.isomorphism.partitions import partition, signatures
 
 #: What an aggregator keeps of a node's own colour and its neighbours' sorted colours.
 Summary = Callable[[int, tuple[int, ...]], Hashable]
+#: The levels of the outputs that are about a whole graph, when it is alone in its call.
 WHOLE = (Level.GRAPH, Level.BATCH)
 #: How many decisive pairs make a pass.
 DECISIVE_PAIRS = 20
@@ -32,23 +41,29 @@ GUARDED_MEAN = Tolerance(1e-4)
 
 
 def multiset(own: int, heard: tuple[int, ...]) -> Hashable:
+    """What a sum can see: how many neighbours have each colour."""
     return own, heard
 
 
 def proportions(own: int, heard: tuple[int, ...]) -> Hashable:
-    return own, tuple((item, Fraction(count, len(heard))) for item, count in Counter(heard).items())
+    """What a mean can see: the share of the neighbours that has each colour."""
+    counts = Counter(heard)
+    return own, tuple((colour, Fraction(count, len(heard))) for colour, count in counts.items())
 
 
 def proportions_with_itself(own: int, heard: tuple[int, ...]) -> Hashable:
+    """What a mean can see if it counts the node among its own neighbours."""
     return proportions(own, tuple(sorted([own, *heard])))
 
 
 def support(own: int, heard: tuple[int, ...]) -> Hashable:
+    """What a max can see: which colours there are among the neighbours."""
     return own, frozenset(heard)
 
 
 def needs_plain_graphs(model: Model) -> str | None:
-    spec, schema = model.spec, model.spec.schema
+    spec = model.spec
+    schema = spec.schema
     has_more = schema.num_node_types or schema.references or schema.sets or schema.has_queries
     if has_more and _grouping(spec) is None:
         return "its inputs are more than nodes and edges, so no pairs can be built for it"
@@ -60,13 +75,14 @@ def needs_plain_graphs(model: Model) -> str | None:
 
 
 def _grouping(spec: Spec) -> Reference | None:
-    """For a bare aggregation, the index that puts each row into a group."""
+    """For a bare aggregation such as ``scatter(x, index)``, the index of each row's group."""
     schema = spec.schema
     if spec.has_edges or len(schema.references) != 1:
         return None
     [index] = schema.references
-    only_rows = all(each.rows == Level.NODE for each in schema.arrays)
-    return index if only_rows and schema.sets == [index.into] and not index.shape else None
+    has_only_rows = all(each.rows == Level.NODE for each in schema.arrays)
+    names_one_group = schema.sets == [index.into] and not index.shape
+    return index if has_only_rows and names_one_group else None
 
 
 def levels_of(spec: Spec) -> tuple[str, ...]:
@@ -77,28 +93,49 @@ def levels_of(spec: Spec) -> tuple[str, ...]:
     return (Level.NODE,) if has_nodes and spec.has_edges else WHOLE
 
 
+def has_only_readout(spec: Spec) -> bool:
+    """Whether its aggregation can be seen only through an output for the whole graph."""
+    return levels_of(spec) == WHOLE
+
+
 def attach_features(
     spec: Spec, labelled: Sequence[Graph], rng: np.random.Generator, style: Style = ORDINARY
 ) -> Graphs:
-    """The graphs as inputs. Each ``label`` gets a random row, and all edges get one."""
+    """Turn labelled graphs into inputs for a model.
+
+    Nodes with the same ``label`` get the same random row of features, in all the graphs. All edges
+    get one row, and so do all graphs, so that those features tell nothing apart.
+    """
     labels = [graph.node.get("label", np.zeros(graph.num_nodes, int)) for graph in labelled]
-    count = 1 + max(each.max() for each in labels)
-    palettes = [(each, _different_rows(each, count, rng, style)) for each in spec.schema.features]
+    num_labels = 1 + max(each.max() for each in labels)
+    features = spec.schema.features
+    tables = [_different_rows(each, num_labels, rng, style) for each in features]  # [labels, ...]
+
     inputs = []
-    for graph, label in zip(labelled, labels, strict=True):
-        edges = graph.edges()
-        if spec.domain.self_loops == "all":
-            edges = sorted({*edges, *((node, node) for node in range(graph.num_nodes))})
-        graph = Graph.from_edges(graph.num_nodes, edges)
-        if (index := _grouping(spec)) is not None:
-            graph = index.put(graph.with_set(index.into, 1), np.zeros((graph.num_nodes, 1), int))
-        for feature, rows in palettes:
+    for graph, node_labels in zip(labelled, labels, strict=True):
+        graph = _structure_for(spec, graph)
+        for feature, table in zip(features, tables, strict=True):
             if feature.rows == Level.NODE:
-                graph = feature.put(graph, rows[label])
+                graph = feature.put(graph, table[node_labels])
             else:
-                graph = _with_one_row(graph, feature, rows[0])
+                graph = _with_one_row(graph, feature, table[0])
         inputs.append(spec.schema.repair(graph))
     return tuple(inputs)
+
+
+def _structure_for(spec: Spec, graph: Graph) -> Graph:
+    """The graph without its labels, and with the self-loops or the index that the model needs."""
+    edges = graph.edges()
+    if spec.domain.self_loops == "all":
+        loops = [(node, node) for node in range(graph.num_nodes)]
+        edges = sorted({*edges, *loops})
+    structure = Graph.from_edges(graph.num_nodes, edges)
+
+    index = _grouping(spec)
+    if index is None:
+        return structure
+    all_in_group_zero = np.zeros((graph.num_nodes, 1), int)
+    return index.put(structure.with_set(index.into, 1), all_in_group_zero)
 
 
 def as_labelled(spec: Spec, graph: Graph) -> Graph:
@@ -109,7 +146,9 @@ def as_labelled(spec: Spec, graph: Graph) -> Graph:
     linked = (graph.adjacency() + graph.adjacency().T) > 0
     np.fill_diagonal(linked, False)
     centre = linked.sum(axis=0).argmax()
-    rank = np.where(np.arange(graph.num_nodes) == centre, -1, linked[centre])
+    # Sorting by this puts the centre (-1) first, and its neighbours (1) last.
+    rank = linked[centre].astype(int)  # [N]
+    rank[centre] = -1
     [labels] = colours(spec, [graph])
     return Graph.from_adjacency(linked).with_node(label=labels).subgraph(np.argsort(rank))
 
@@ -131,9 +170,10 @@ def _with_one_row(graph: Graph, feature: Feature, row: Array) -> Graph:
 
 def _different_rows(feature: Feature, count: int, rng: np.random.Generator, style: Style) -> Array:
     """So many rows, which differ as far as the feature has different values."""
-    rows = feature.source.draw(8 * count, rng, style)
-    _, firsts = np.unique(rows, axis=0, return_index=True)
-    return np.asarray(rows[np.resize(np.sort(firsts), count)])
+    rows = feature.source.draw(8 * count, rng, style)  # Spare ones, since categories repeat.
+    _, first_places = np.unique(rows, axis=0, return_index=True)
+    chosen = np.resize(np.sort(first_places), count)  # If they are too few, they come round again.
+    return np.asarray(rows[chosen])
 
 
 def is_fair_pair(spec: Spec, graphs: Sequence[Graph]) -> bool:
@@ -154,23 +194,35 @@ def for_second(graphs: Sequence[Graph], finding: Finding) -> list[Finding]:
 
 
 def _rows(feature: Feature, graphs: Sequence[Graph]) -> Array:
+    """The feature's rows in all the graphs, end to end, as ``[rows, columns]``."""
     return np.concatenate([feature.of(g).reshape(-1, prod(feature.shape)) for g in graphs])
 
 
 def colours(
     spec: Spec, graphs: Sequence[Graph], summary: Summary = multiset, rounds: int | None = 0
 ) -> list[list[int]]:
-    """Each graph's colours, from its features, after so many rounds or with None until stable."""
+    """For each graph, the colour of each node. A colour means the same in all the graphs.
+
+    After 0 rounds, nodes have one colour if they have the same features. With ``rounds=None`` the
+    colours are refined until they no longer change.
+    """
     bare = [Graph(graph.num_nodes, graph.edge_index, directed=True) for graph in graphs]
     union = Graph.join(bare)
-    columns = [_rows(each, graphs) for each in spec.schema.features if each.rows == Level.NODE]
-    found = number_rows(np.hstack([np.zeros((union.num_nodes, 1)), *columns]) + 0.0).tolist()
-    for _ in range(union.num_nodes if rounds is None else rounds):
-        before, found = found, partition(summary(*each) for each in signatures(union, found))
-        if found == before:
+    columns = [np.zeros((union.num_nodes, 1))]  # So that there is a column even with no features.
+    columns += [_rows(each, graphs) for each in spec.schema.features if each.rows == Level.NODE]
+    table = np.hstack(columns) + 0.0  # [N, columns]. Adding zero turns -0.0 into 0.0.
+    current = number_rows(table).tolist()
+
+    if rounds is None:
+        rounds = union.num_nodes  # No refinement takes more.
+    for _ in range(rounds):
+        refined = partition(summary(own, heard) for own, heard in signatures(union, current))
+        if refined == current:
             break
+        current = refined
+
     starts = [0, *accumulate(graph.num_nodes for graph in graphs)]
-    return [found[start:end] for start, end in pairwise(starts)]
+    return [current[start:end] for start, end in pairwise(starts)]
 
 
 def heard_by(spec: Spec, graphs: Sequence[Graph]) -> list[list[tuple[int, tuple[int, ...]]]]:
@@ -190,7 +242,8 @@ def letter(item: int) -> str:
 def two_neighbourhoods(spec: Spec, graphs: Sequence[Graph], first: int, second: int) -> str:
     """What a node of each graph hears, in words."""
     of_first, of_second = heard_by(spec, graphs)
-    (own, one), (_, other) = of_first[first], of_second[second]
+    own, one = of_first[first]
+    _, other = of_second[second]
     return (
         f"node {first} of graph 0 hears {in_letters(one)} and node {second} of graph 1 hears "
         f"{in_letters(other)}, and both have the features {letter(own)}"
@@ -199,4 +252,5 @@ def two_neighbourhoods(spec: Spec, graphs: Sequence[Graph], first: int, second: 
 
 def two_multisets(spec: Spec, graphs: Sequence[Graph]) -> str:
     """The rows of two graphs with no edges, in words."""
-    return "the rows are {} and {}".format(*map(in_letters, colours(spec, graphs)))
+    first, second = colours(spec, graphs)
+    return f"the rows are {in_letters(first)} and {in_letters(second)}"

@@ -1,4 +1,13 @@
-"""Laws that say: some weights tell this pair apart."""
+"""Laws that say: some weights let the model *split* this pair, or give its graphs two outputs.
+
+``injective`` asks that of two nodes with different multisets of neighbours. ``reaches_wl`` asks it
+of two graphs that the Weisfeiler-Leman (WL) test splits in no more rounds than the model has
+layers. A pair that no draw of random weights splits is *tied*, and breaks the law.
+
+Some pairs are split only if a ReLU *switches*: it is on at one node and off at another. The deeper
+that ReLU lies, the rarer are the random weights that do it. So for late rounds, only pairs that
+sums alone can split are held against the model.
+"""
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
@@ -30,23 +39,24 @@ from gnncheck.properties.laws.power.draws import (
 from gnncheck.reference.graphs.basic import paths
 from gnncheck.reference.graphs.graph import Graph
 
-#: Splitting a pair may need a ReLU to switch between two nodes, and the deeper that ReLU, the
-#: rarer the random weights that do it. Past this layer even a sound model's ties would last.
+#: Past this layer a switch is so rare that even a correct model's ties would last.
 _DEEPEST_SWITCH = 2
 #: Later rounds get pairs that need no switch. Their gaps fade with each layer, and after this
 #: round they near the rounding of float64.
 _DEEPEST_ROUND = 8
 #: One more layer does not shrink a gap this large to rounding.
 _CLEAR_GAP = Tolerance(1e-6)
-#: For a pair that may need a switch in that layer.
+#: The draws for a pair that may need a switch in the deepest layer, or that is split later still.
 _MANY_DRAWS = 5 * DRAWS
 _EACH_SPLIT = "each pair was split, which is proof for these pairs and evidence for all"
-_PAIRS_A_ROUND, _TREES_A_ROUND = 40, 4
+_PAIRS_A_ROUND = 40
+_TREES_A_ROUND = 4
 
 _depths: WeakKeyDictionary[Model, int] = WeakKeyDictionary()
 
 
 def _closed_multiset(own: int, heard: tuple[int, ...]) -> Hashable:
+    """What a node sees if its own colour is mixed in among its neighbours'."""
     return tuple(sorted([own, *heard]))
 
 
@@ -60,40 +70,51 @@ def _splits_graphs(model: Model, graphs: Sequence[Graph], depth: int) -> Observa
         first, second = pairs.colours(spec, graphs, _closed_multiset, rounds)
         if sorted(first) != sorted(second):
             tie = f"WL splits the graphs in round {rounds}"
-            if rounds > _last_round(model):
-                return _splits_late(model, graphs, rounds, tie)
-            draws = _MANY_DRAWS if rounds == _last_round(model) else DRAWS
+            if rounds > _last_early_round(model):
+                return _splits_in_late_round(model, graphs, rounds, tie)
+            draws = _MANY_DRAWS if rounds == _last_early_round(model) else DRAWS
             return can_split(model, graphs, of_graph, tie, draws)
     return VACUOUS
 
 
-def _splits_late(model: Model, graphs: Sequence[Graph], rounds: int, tie: str) -> Observation:
+def _splits_in_late_round(
+    model: Model, graphs: Sequence[Graph], rounds: int, tie: str
+) -> Observation:
     """A tie counts only if the pair needs no switch, and the gap cannot just have faded."""
     if not _differ_in_walks(model, graphs, rounds):
         return VACUOUS
-    found = can_split(model, graphs, of_graph, tie, _MANY_DRAWS)
-    if found.verdict is not Verdict.BROKEN:
-        return found
-    rng = np.random.default_rng(rounds)
-    earlier = pairs.attach_features(model.spec, next(_paths_split_in_round(rounds - 1)), rng)
-    if can_split(model, earlier, of_graph, "", tolerance=_CLEAR_GAP).verdict is Verdict.HOLDS:
-        return found
+    finding = can_split(model, graphs, of_graph, tie, _MANY_DRAWS)
+    if finding.verdict is not Verdict.BROKEN:
+        return finding
+
+    # If the gap of the round before is still large, then this round's would have shown.
+    earlier_pair = next(_paths_split_in_round(rounds - 1))
+    earlier = pairs.attach_features(model.spec, earlier_pair, np.random.default_rng(rounds))
+    if can_split(model, earlier, of_graph, tie="", tolerance=_CLEAR_GAP).verdict is Verdict.HOLDS:
+        return finding
     return Observation(Verdict.UNSURE, f"its gaps are too faint to judge round {rounds}")
 
 
 def _differ_in_walks(model: Model, graphs: Sequence[Graph], rounds: int) -> bool:
     """Whether sums alone, with no ReLU between them, give the two graphs' nodes other rows."""
-    colours, found = pairs.colours(model.spec, graphs), []
-    one_hot = np.eye(1 + max(map(max, colours)), dtype=int)
-    for graph, own in zip(graphs, colours, strict=True):
-        step = graph.adjacency().T + np.eye(graph.num_nodes, dtype=int)
-        found.append(sorted((np.linalg.matrix_power(step, rounds) @ one_hot[own]).tolist()))
-    return found[0] != found[1]
+    colours = pairs.colours(model.spec, graphs)
+    num_colours = 1 + max(map(max, colours))
+    one_hot = np.eye(num_colours, dtype=int)
+    sorted_rows = []
+    for graph, node_colours in zip(graphs, colours, strict=True):
+        step = graph.adjacency().T + np.eye(graph.num_nodes, dtype=int)  # [N, N]
+        # How many walks reach each node from each colour.
+        walks = np.linalg.matrix_power(step, rounds) @ one_hot[node_colours]  # [N, colours]
+        sorted_rows.append(sorted(walks.tolist()))
+    return sorted_rows[0] != sorted_rows[1]
 
 
-def _last_round(model: Model) -> int:
-    """Nodes' own rows can be told apart with no ReLU after the last sum. Their sum cannot."""
-    return _DEEPEST_SWITCH if pairs.levels_of(model.spec) == pairs.WHOLE else _DEEPEST_SWITCH + 1
+def _last_early_round(model: Model) -> int:
+    """The last round in which random weights should split every pair that WL splits."""
+    if pairs.has_only_readout(model.spec):
+        return _DEEPEST_SWITCH
+    # Nodes' own rows can be told apart with no ReLU after the last sum, so they get one more.
+    return _DEEPEST_SWITCH + 1
 
 
 def _splits_rows(model: Model, graphs: Sequence[Graph]) -> Observation:
@@ -111,8 +132,10 @@ def _splits_first_nodes(model: Model, graphs: Sequence[Graph]) -> Observation:
     """Whether it can split node 0 of each graph, if they differ in just what they hear."""
     if not pairs.is_fair_pair(model.spec, graphs):
         return VACUOUS
-    (own, heard), (other_own, other) = (each[0] for each in pairs.heard_by(model.spec, graphs))
-    if own != other_own or heard == other:
+    of_first, of_second = pairs.heard_by(model.spec, graphs)
+    own, heard = of_first[0]
+    other_own, other_heard = of_second[0]
+    if own != other_own or heard == other_heard:
         return VACUOUS
     tie = pairs.two_neighbourhoods(model.spec, graphs, 0, 0)
     found = can_split(model, graphs, of_first_node, tie)
@@ -122,7 +145,7 @@ def _splits_first_nodes(model: Model, graphs: Sequence[Graph]) -> Observation:
 def _injective(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     if not model.spec.has_edges:
         return pairs.for_second(graphs, _splits_rows(model, graphs))
-    if pairs.levels_of(model.spec) == pairs.WHOLE:
+    if pairs.has_only_readout(model.spec):
         return pairs.for_second(graphs, _splits_graphs(model, graphs, depth=1))
     return pairs.for_second(graphs, _splits_first_nodes(model, graphs))
 
@@ -142,7 +165,7 @@ def _graphs_differ(failure: Failure) -> GraphsDiffer:
 
 def _multisets_differ(failure: Failure) -> Assertion:
     model = failure.model
-    is_per_node = model.spec.has_edges and pairs.levels_of(model.spec) != pairs.WHOLE
+    is_per_node = model.spec.has_edges and not pairs.has_only_readout(model.spec)
     if not is_per_node:
         return _graphs_differ(failure)
     [output] = model(failure.graphs[:1])
@@ -165,14 +188,19 @@ def depth_of(model: Model) -> int:
         return 0
     if model.traits.hops:
         shows_faint_gaps = model.epsilon <= FLOAT64_EPSILON
-        if shows_faint_gaps and pairs.levels_of(model.spec) != pairs.WHOLE:
+        if shows_faint_gaps and not pairs.has_only_readout(model.spec):
             return min(model.traits.hops, _DEEPEST_ROUND)
-        return min(model.traits.hops, _last_round(model))
+        return min(model.traits.hops, _last_early_round(model))
     if model not in _depths:
-        rounds = range(_last_round(model), 1, -1)
-        deep = (depth for depth in rounds if _splits_some_trees(model, depth))
-        _depths[model] = next(deep, 1)
+        _depths[model] = _measured_depth(model)
     return _depths[model]
+
+
+def _measured_depth(model: Model) -> int:
+    for depth in reversed(range(2, _last_early_round(model) + 1)):
+        if _splits_some_trees(model, depth):
+            return depth
+    return 1
 
 
 def _splits_some_trees(model: Model, depth: int) -> bool:
@@ -187,9 +215,12 @@ def _splits_some_trees(model: Model, depth: int) -> bool:
 
 
 def _paths_split_in_round(rounds: int) -> Iterator[Sequence[Graph]]:
-    """Two paths each. They tie until a node in the middle of the shortest hears of both ends."""
-    for n in 2 * rounds - 2, 2 * rounds - 1:
-        yield paths(n, n + 4), paths(n + 2, n + 2)
+    """Pairs that WL first splits in this round. Each graph is two paths, side by side.
+
+    They tie until a node in the middle of the shortest path has heard of both its ends.
+    """
+    for shortest in (2 * rounds - 2, 2 * rounds - 1):
+        yield paths(shortest, shortest + 4), paths(shortest + 2, shortest + 2)
 
 
 def _split_by_wl(rng: np.random.Generator, depth: int) -> Iterator[Sequence[Graph]]:
@@ -198,7 +229,8 @@ def _split_by_wl(rng: np.random.Generator, depth: int) -> Iterator[Sequence[Grap
         if rounds > _DEEPEST_SWITCH + 1:
             yield from _paths_split_in_round(rounds)
             continue
-        found = neighbourhoods.split_in_round(rounds) + neighbourhoods.split_in_round(rounds, True)
+        found = neighbourhoods.split_in_round(rounds)
+        found += neighbourhoods.split_in_round(rounds, trees=True)
         yield from found[:_PAIRS_A_ROUND]
         larger = rng.permutation(np.arange(_PAIRS_A_ROUND, len(found)))[:_PAIRS_A_ROUND]
         yield from (found[place] for place in np.sort(larger))
@@ -210,31 +242,37 @@ def _split_by_wl(rng: np.random.Generator, depth: int) -> Iterator[Sequence[Grap
 def _graph_pairs(
     model: Model, rng: np.random.Generator, given: Sequence[Graph], depth: int
 ) -> Iterator[Graphs]:
-    found = _split_by_wl(rng, depth)
-    if given:
-        own = (pairs.as_labelled(model.spec, graph) for graph in given)
-        found = (
-            (neighbourhoods.doubled(graph), neighbourhoods.doubled(graph, crossed=[0]))
-            for graph in own
-        )
-    return (pairs.attach_features(model.spec, pair, rng) for pair in found)
+    """Pairs that WL splits within so many rounds: built-in ones, or one from each given graph."""
+    spec = model.spec
+    if not given:
+        for pair in _split_by_wl(rng, depth):
+            yield pairs.attach_features(spec, pair, rng)
+    for graph in given:
+        graph = pairs.as_labelled(spec, graph)
+        side_by_side = neighbourhoods.doubled(graph)
+        linked_at_node_zero = neighbourhoods.doubled(graph, crossed=[0])
+        yield pairs.attach_features(spec, [side_by_side, linked_at_node_zero], rng)
 
 
 def _different_multisets(
     model: Model, rng: np.random.Generator, given: Sequence[Graph]
 ) -> Iterator[Graphs]:
+    """Pairs in which node 0 has other neighbours or, if there are no edges, the rows differ."""
     spec = model.spec
-    if spec.has_edges and pairs.levels_of(spec) == pairs.WHOLE:
+    if spec.has_edges and pairs.has_only_readout(spec):
         yield from _graph_pairs(model, rng, given, depth=1)
     elif given:
-        for graph in (pairs.as_labelled(spec, graph) for graph in given):
-            repeated = neighbourhoods.repeated_around(graph, 0, 2)
-            pair = graph, repeated if spec.has_edges else neighbourhoods.doubled(graph)
-            yield pairs.attach_features(spec, pair, rng)
+        for graph in given:
+            graph = pairs.as_labelled(spec, graph)
+            if spec.has_edges:
+                twice = neighbourhoods.repeated_around(graph, node=0, times=2)
+            else:
+                twice = neighbourhoods.doubled(graph)
+            yield pairs.attach_features(spec, [graph, twice], rng)
     else:
-        shapes = (
-            [neighbourhoods.star, neighbourhoods.clique] if spec.has_edges else [neighbourhoods.bag]
-        )
+        shapes = [neighbourhoods.bag]
+        if spec.has_edges:
+            shapes = [neighbourhoods.star, neighbourhoods.clique]
         for (first, second), shape in product(neighbourhoods.near_multisets(rng), shapes):
             yield pairs.attach_features(spec, [shape(first), shape(second)], rng)
 
@@ -248,7 +286,8 @@ def _pairs_at_depth(
 
 
 def _rounds_reached(model: Model) -> str:
-    depth, last = depth_of(model), _last_round(model)
+    depth = depth_of(model)
+    last = _last_early_round(model)
     on_paths = f" (after round {last}, on paths)" if depth > last else ""
     return f"up to round {depth}{on_paths}, {_EACH_SPLIT}"
 

@@ -1,6 +1,9 @@
-"""Laws that say: where a kind of colour refinement ties, so does the model.
+"""Laws that say: a model sees no more than a mean, a max, or the Weisfeiler-Leman (WL) test does.
 
-One set of weights that tells such a pair apart disproves the law.
+Each is tried on pairs of graphs that differ, but that such an aggregator *ties*, or cannot tell
+apart. To find the ties, nodes are coloured by their features, and then again and again by a
+*summary* of their neighbours' colours: the proportions, the set or the multiset. Nodes that end
+with one colour must get one output. One set of weights that gives them two disproves the law.
 """
 
 from collections.abc import Iterator, Sequence
@@ -31,21 +34,26 @@ def _compare(
 ) -> Finding:
     """The second graph's outputs, against those that the first gives to the same colours."""
     spec = model.spec
-    first, second = pairs.colours(spec, graphs, summary, None)
+    first, second = pairs.colours(spec, graphs, summary, rounds=None)
     if spec.has_edges:
-        tied = sorted(first) == sorted(second)
+        graphs_tie = sorted(first) == sorted(second)
     else:
-        tied = summary(0, tuple(sorted(first))) == summary(0, tuple(sorted(second)))
+        # The readout is the aggregator, as if one more node had all the rows as its neighbours.
+        graphs_tie = summary(0, tuple(sorted(first))) == summary(0, tuple(sorted(second)))
+    # The nodes of the second graph whose colour is in the first, and for each a node that has it.
     matched = [node for node, colour in enumerate(second) if colour in first]
     partners = [first.index(second[node]) for node in matched]
-    paths = [
-        path
-        for path, field in spec.outputs.items()
-        if field.rows in levels and (matched if field.rows == Level.NODE else tied)
-    ]
+
+    paths = []
+    for path, field in spec.outputs.items():
+        has_a_tie = bool(matched) if field.rows == Level.NODE else graphs_tie
+        if field.rows in levels and has_a_tie:
+            paths.append(path)
     if not paths:
         return VACUOUS
-    [before], [after] = model(graphs[:1]), model(graphs[1:])
+
+    [before] = model(graphs[:1])
+    [after] = model(graphs[1:])
     expected = {path: before[path] for path in paths}
     for path in paths:
         if spec.outputs[path].rows == Level.NODE:
@@ -56,19 +64,17 @@ def _compare(
     return Comparison(expected, {path: after[path] for path in paths})
 
 
-def _repeated_at(
+def _tied_nodes(
     spec: Spec, graphs: Sequence[Graph], summary: pairs.Summary
 ) -> tuple[int, int] | None:
-    """A node of each graph that the summary ties, though they hear different multisets."""
-    first, second = pairs.colours(spec, graphs, summary, None)
-    of_first, of_second = pairs.heard_by(spec, graphs)
-    tied = (
-        (u, v)
-        for v, colour in enumerate(second)
-        for u, other in enumerate(first)
-        if other == colour
-    )
-    return next(((u, v) for u, v in tied if of_first[u] != of_second[v]), None)
+    """A node of each graph that the summary ties, though their multisets of neighbours differ."""
+    first, second = pairs.colours(spec, graphs, summary, rounds=None)
+    heard_in_first, heard_in_second = pairs.heard_by(spec, graphs)
+    for node, colour in enumerate(second):
+        for partner, partner_colour in enumerate(first):
+            if partner_colour == colour and heard_in_first[partner] != heard_in_second[node]:
+                return partner, node
+    return None
 
 
 def _keeps_only(summary: pairs.Summary, model: Model, graphs: Sequence[Graph]) -> Finding:
@@ -77,7 +83,7 @@ def _keeps_only(summary: pairs.Summary, model: Model, graphs: Sequence[Graph]) -
     if not pairs.is_fair_pair(spec, graphs):
         return VACUOUS
     if spec.has_edges:
-        if (nodes := _repeated_at(spec, graphs, summary)) is None:
+        if (nodes := _tied_nodes(spec, graphs, summary)) is None:
             return VACUOUS
         describe = partial(pairs.two_neighbourhoods, spec, graphs, *nodes)
     else:
@@ -89,11 +95,12 @@ def _keeps_only(summary: pairs.Summary, model: Model, graphs: Sequence[Graph]) -
     if not isinstance(finding, Comparison):
         return finding
     if _nearly_agrees(finding):
-        return Comparison(finding.expected, finding.expected, describe)
+        return Comparison(finding.expected, finding.expected, describe)  # So it holds.
     return finding._replace(change=describe)
 
 
 def _nearly_agrees(finding: Finding) -> bool:
+    """Whether the two sides differ by no more than the ``+ 1e-6`` under a mean explains."""
     if not isinstance(finding, Comparison):
         return False
     expected, actual = finding.expected, finding.actual
@@ -110,19 +117,27 @@ def _mean_like(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     may_add_loops = spec.has_edges and spec.domain.self_loops != "all"
     if finding is VACUOUS or _nearly_agrees(finding) or not may_add_loops:
         return pairs.for_second(graphs, finding)
-    # The same question, for a layer that counts the node itself among its neighbours.
-    graph, nodes = graphs[0], _repeated_at(spec, graphs, pairs.proportions)
-    assert nodes is not None
-    if pairs.levels_of(spec) == pairs.WHOLE:
-        built = _doubled(graph, counts_itself=True)
-    else:
-        times = max(2, graphs[1].degrees()[nodes[1]] // graph.degrees()[nodes[0]])
-        built = graph, neighbourhoods.repeated_around(graph, nodes[0], times, counts_itself=True)
-    other = [pairs.with_features_of(spec, graph, each) for each in built]
-    if not all(map(spec.schema.admits, other)):
+
+    # It seems to fail. But a mean that counts the node among its neighbours is a mean too.
+    other_pair = _pair_that_counts_itself(spec, graphs)
+    if not all(map(spec.schema.admits, other_pair)):
         return pairs.for_second(graphs, VACUOUS)
-    with_itself = _keeps_only(pairs.proportions_with_itself, model, other)
+    with_itself = _keeps_only(pairs.proportions_with_itself, model, other_pair)
     return pairs.for_second(graphs, with_itself if _nearly_agrees(with_itself) else finding)
+
+
+def _pair_that_counts_itself(spec: Spec, graphs: Sequence[Graph]) -> list[Graph]:
+    """A pair like this one, whose proportions tie if each node is among its own neighbours."""
+    first, second = graphs
+    if pairs.has_only_readout(spec):
+        pair = _doubled(first, counts_itself=True)
+    else:
+        nodes = _tied_nodes(spec, graphs, pairs.proportions)
+        assert nodes is not None
+        in_first, in_second = nodes
+        times = max(2, second.degrees()[in_second] // first.degrees()[in_first])
+        pair = first, neighbourhoods.repeated_around(first, in_first, times, counts_itself=True)
+    return [pairs.with_features_of(spec, first, graph) for graph in pair]
 
 
 def _max_like(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
@@ -144,6 +159,7 @@ def _bounded_by_wl(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 
 def _doubled(graph: Graph, counts_itself: bool) -> Pair:
+    """Two copies side by side, and the same with each node hearing its neighbours in both."""
     crossed = neighbourhoods.doubled(graph, range(graph.num_nodes), counts_itself)
     return neighbourhoods.doubled(graph), crossed
 
@@ -164,13 +180,14 @@ def _starting_graphs(
 def _same_proportions(
     model: Model, rng: np.random.Generator, given: Sequence[Graph]
 ) -> Iterator[Graphs]:
+    """Pairs in which all neighbours, or all rows, are repeated two or three times."""
     spec = model.spec
     counts_itself = spec.domain.self_loops == "all"
     for place, graph in enumerate(_starting_graphs(spec, rng, given)):
         times = 3 if place % 3 == 2 else 2
         if not spec.has_edges:
             pair = graph, Graph.join([graph] * times)
-        elif pairs.levels_of(spec) == pairs.WHOLE:
+        elif pairs.has_only_readout(spec):
             pair = _doubled(graph, counts_itself)
         else:
             pair = graph, neighbourhoods.repeated_around(graph, 0, times, counts_itself)
@@ -178,10 +195,11 @@ def _same_proportions(
 
 
 def _same_sets(model: Model, rng: np.random.Generator, given: Sequence[Graph]) -> Iterator[Graphs]:
+    """Pairs in which one neighbour, or one row, is repeated."""
     spec = model.spec
     for graph in _starting_graphs(spec, rng, given):
         last = graph.num_nodes - 1
-        if spec.has_edges and pairs.levels_of(spec) == pairs.WHOLE:
+        if spec.has_edges and pairs.has_only_readout(spec):
             pair = neighbourhoods.doubled(graph), neighbourhoods.doubled(graph, [last])
         else:
             pair = graph, neighbourhoods.with_twin(graph, last)
@@ -189,21 +207,31 @@ def _same_sets(model: Model, rng: np.random.Generator, given: Sequence[Graph]) -
 
 
 def _wl_ties(model: Model, rng: np.random.Generator, given: Sequence[Graph]) -> Iterator[Graphs]:
-    """Known ties, with equal and with unequal features. Then two lifts of each starting graph."""
+    """Pairs that WL ties: first known ones, and then one made from each starting graph."""
     spec = model.spec
     if spec.has_edges and not given:
-        builders = hard_pairs.regular_pair, hard_pairs.lift_pair
-        small = chain.from_iterable(map(hard_pairs.all_wl_tied_pairs, (6, 7)))
-        for pair in chain(small, (build(size, rng) for size in range(8, 17) for build in builders)):
+        for pair in _known_wl_ties(rng):
+            # Once with all nodes alike, and once with features as varied as the tie allows.
             yield pairs.attach_features(spec, pair, rng)
             stable = color_refinement(*pair).colours
             coloured = [
                 graph.with_node(label=each) for graph, each in zip(pair, stable, strict=True)
             ]
             yield pairs.attach_features(spec, coloured, rng)
+
     for graph in _starting_graphs(spec, rng, given):
-        other = neighbourhoods.twisted(graph, rng).relabel(rng.permutation(2 * graph.num_nodes))
-        yield pairs.attach_features(spec, (neighbourhoods.doubled(graph), other), rng)
+        # Two copies of a graph tie with two copies in which some edges lead to the other copy.
+        twisted = neighbourhoods.twisted(graph, rng)
+        twisted = twisted.relabel(rng.permutation(twisted.num_nodes))
+        yield pairs.attach_features(spec, (neighbourhoods.doubled(graph), twisted), rng)
+
+
+def _known_wl_ties(rng: np.random.Generator) -> Iterator[Pair]:
+    for size in (6, 7):
+        yield from hard_pairs.all_wl_tied_pairs(size)
+    for size in range(8, 17):
+        yield hard_pairs.regular_pair(size, rng)
+        yield hard_pairs.lift_pair(size, rng)
 
 
 _on_request = partial(
