@@ -66,7 +66,6 @@ from .generators.spec.value_kinds import Scalar as Scalar
 from .grading.self_check import check_task as check_task
 from .power.measure import expressivity as expressivity
 from .power.report import ExpressivityReport as ExpressivityReport
-from .properties.engine.cases import cannot_batch as cannot_batch
 from .properties.engine.failure import Culprit as Culprit
 from .properties.engine.failure import Failure as Failure
 from .properties.engine.findings import Comparison as Comparison
@@ -80,6 +79,7 @@ from .properties.engine.model import ModelError as ModelError
 from .properties.engine.model import OutsideDomain as OutsideDomain
 from .properties.engine.model import Setup as Setup
 from .properties.engine.outputs import Part as Part
+from .properties.engine.sharing import cannot_batch as cannot_batch
 from .properties.engine.tolerance import Verdict as Verdict
 from .properties.laws.decorator import law as law
 from .properties.laws.registry import register as register

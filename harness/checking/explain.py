@@ -18,7 +18,7 @@ from gnncheck.properties.engine.failure import Culprit
 from gnncheck.properties.engine.findings import Comparison, Finding
 from gnncheck.properties.engine.judge import Case, Judge, JudgedFinding
 from gnncheck.properties.engine.law import Draws, Law
-from gnncheck.properties.engine.tolerance import Tolerance, Verdict
+from gnncheck.properties.engine.tolerance import VISIBLE_GAP, Tolerance, Verdict
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reports.counterexample import Counterexample
 from gnncheck.reports.wording import describe_graph
@@ -30,8 +30,6 @@ from gnncheck.torch_models.torch_model import TorchModel
 
 #: The longest that the description of a law's change to the input may be.
 _CHANGE_LENGTH = 160
-#: A gap of this share of the output stands clear of float32's rounding.
-_CLEAR_GAP = 1e-3
 
 
 def explain(original: TorchModel, law: Law, case: Case, given: GivenModels) -> Counterexample:
@@ -98,7 +96,7 @@ def _reproduction(failure: TorchFailure, gap: float, judge: Judge, given: GivenM
     if state_assertion is None:
         return ""
 
-    plain = _in_own_dtype(failure, judge) if gap > _CLEAR_GAP else None
+    plain = _in_own_dtype(failure, judge) if gap > VISIBLE_GAP else None
     if plain is not None:
         asserted = state_assertion(plain)
         needs_float64 = isinstance(asserted, Assertion) and asserted.needs_float64

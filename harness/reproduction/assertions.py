@@ -10,7 +10,7 @@ from gnncheck.properties.engine.failure import CallCode
 from gnncheck.properties.engine.findings import Finding, error_of
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import ShapeError
-from gnncheck.properties.engine.tolerance import step_size
+from gnncheck.properties.engine.tolerance import finite_difference_gap, step_size
 from gnncheck.properties.engine.weights import Direction, randomise
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reproduction.calls import CallWriter, copy_variable, output_code
@@ -210,7 +210,7 @@ class AssertionWriter:
     @lines.register
     def _gradient_is_slope(self, assertion: assertions.GradientIsSlope) -> list[str]:
         step = step_size(self.model.epsilon)
-        allowed_share = max(1e-3, 10 * step)
+        allowed_share = finite_difference_gap(step)
         return [
             *source_of(Direction).splitlines(),
             *_DEFINING_LOSS,

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gnncheck.properties.engine.tolerance import UNMOVED_ENTRY_GAP
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.reproduction.errors import NoReproduction
 from gnncheck.reproduction.recording import RecordedCheck
@@ -20,7 +21,6 @@ Outputs = Sequence[Mapping[str, Array]]
 _MOST_TERMS = 32
 #: Of the largest output. The law should take the same branches as it did.
 _NUDGE = 2**-10
-_ROUNDING = 1e-9
 
 
 class ReturnedEntry(NamedTuple):
@@ -91,7 +91,7 @@ def linear_formula(number: Callable[[Outputs], float], addresses: Addresses) -> 
         nudged = values.copy()
         nudged[start:stop] += nudges[start:stop]
         change = number(addresses.outputs_with(nudged)) - unnudged
-        if abs(change) <= _ROUNDING * _NUDGE * scale:
+        if abs(change) <= UNMOVED_ENTRY_GAP * _NUDGE * scale:
             continue
         if stop - start == 1:
             factors[start] = change / nudges[start]
@@ -107,10 +107,10 @@ def linear_formula(number: Callable[[Outputs], float], addresses: Addresses) -> 
     far = scale * rng.uniform(2, 4, len(values))
     for other_values in (far, -far):
         error = number(addresses.outputs_with(other_values)) - (constant + mixed(other_values))
-        if not abs(error) <= _MOST_TERMS * _ROUNDING * (scale + abs(constant)):
+        if not abs(error) <= _MOST_TERMS * UNMOVED_ENTRY_GAP * (scale + abs(constant)):
             raise NoReproduction("what the law compares is no weighted sum of a few outputs")
 
-    if abs(constant) <= _ROUNDING * scale:
+    if abs(constant) <= UNMOVED_ENTRY_GAP * scale:
         constant = 0.0
     entries = {addresses.entry_at(address): factor for address, factor in factors.items()}
     return Formula({entry: f for entry, f in entries.items() if entry is not None}, constant)

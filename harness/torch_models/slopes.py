@@ -14,7 +14,7 @@ from torch.autograd.function import BackwardCFunction, FunctionCtx
 from gnncheck.containers import tensors
 from gnncheck.instruments.locations import short_source
 from gnncheck.properties.engine.measurements import CustomBackward, Slope
-from gnncheck.properties.engine.tolerance import step_size
+from gnncheck.properties.engine.tolerance import rounding_of_outputs, step_size
 from gnncheck.properties.engine.weights import Direction
 from gnncheck.torch_models.copies import autograd_nodes
 from gnncheck.torch_models.gradients import cotangent, summarised_gradients
@@ -60,7 +60,7 @@ def slope(run: Run, epsilon: float, differentiate: bool = True) -> Slope | None:
     rises = points[:, finite].diff(dim=0) / step
     change = rises[:2].mean(0)
     bend = rises.diff(dim=0).abs().amax(0).norm()
-    rounding = 10 * epsilon * centre[finite].norm() / step
+    rounding = rounding_of_outputs(epsilon) * centre[finite].norm() / step
     measured = float(change @ weights[finite])
     return Slope(measured, autograd, float(change.norm()), float(bend + rounding))
 

@@ -7,9 +7,9 @@ import torch
 
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.nesting import Constant
-from gnncheck.properties.engine.cases import cannot_batch, fits_one_call
 from gnncheck.properties.engine.model import ModelError, OutsideDomain, Setup
 from gnncheck.properties.engine.seeding import drew_at_random
+from gnncheck.properties.engine.sharing import can_batch
 from gnncheck.properties.engine.tolerance import has_changed
 from gnncheck.torch_models.binding import Binding
 from gnncheck.torch_models.signature import parameters
@@ -36,7 +36,7 @@ def measure_training(binding: Binding) -> None:
     """Fill in the traits ``cannot_train`` and ``trains_repeatably``."""
     model = TorchModel(binding, Setup(precise=False, dropout=False, training=True))
     graphs, obstacle, repeats = binding.probes[0], None, False
-    if cannot_batch(model) is None and fits_one_call(model.spec, [*graphs, *graphs]):
+    if can_batch(model, [*graphs, *graphs]):
         graphs = [*graphs, *graphs]  # Batch normalisation of graph outputs needs two.
     try:
         first = model.caller(model.own, graphs).arrays()

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from gnncheck.generators import from_bytes
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.substitute import Substitute
-from gnncheck.properties.engine.tolerance import Tolerance, Verdict
+from gnncheck.properties.engine.tolerance import OF_CLAIMS, Verdict
 from gnncheck.properties.engine.weights import randomise
 from gnncheck.reference.graphs.convert import to_array, to_tensor
 from gnncheck.reference.graphs.graph import Array, Graph
@@ -22,8 +22,7 @@ Module = TypeVar("Module", bound=nn.Module)
 Option = TypeVar("Option")
 Reference = TypeVar("Reference", bound=Callable[..., Any])
 
-#: For float64. Inputs and weights are of order 1, so a result near 0 still has their noise.
-TOLERANCE = Tolerance(rounding=1e-10, real=1e-6, least_scale=1e-3)
+TOLERANCE = OF_CLAIMS
 _SHOWN_VALUES = 6
 
 

@@ -10,7 +10,7 @@ from gnncheck.generators.corpus import Corpus
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.properties.engine.law import Draws, Law
-from gnncheck.properties.engine.model import Model
+from gnncheck.properties.engine.sharing import fits_one_call
 from gnncheck.properties.engine.shrinking import Graphs
 from gnncheck.properties.engine.sizes import Sizes
 from gnncheck.reference.graphs.graph import Graph
@@ -36,36 +36,6 @@ class Round(NamedTuple):
     @property
     def graphs(self) -> list[Graph]:
         return [*self.alone, *(graph for pool in self.pools for graph in pool)]
-
-
-def cannot_batch(model: Model) -> str | None:
-    """The reason why this model cannot be tested on batches, or None. For a law's ``needs``."""
-    if model.spec.batching is Batching.NONE:
-        return "it takes one graph at a time"
-    if not model.traits.sees_batches:
-        return "call= runs the graphs one at a time"
-    if all(field.rows in (Level.BATCH, Level.UNKNOWN) for field in model.spec.outputs.values()):
-        return "no output belongs to one graph"
-    return None
-
-
-def can_pool(model: Model) -> bool:
-    """Whether a call on many graphs gives as many cases."""
-    has_batch_rows = any(field.rows == Level.BATCH for field in model.spec.outputs.values())
-    return not cannot_batch(model) and not has_batch_rows
-
-
-def fits_one_call(spec: Spec, graphs: Sequence[Graph]) -> bool:
-    if len(graphs) < 2 or spec.batching is Batching.ANY_SIZES:
-        return True
-    if spec.batching is Batching.EQUAL_SIZES:
-        return len({graph.num_nodes for graph in graphs}) == 1
-    if spec.batching is not Batching.JOINED:
-        return False
-    union = Graph.join(graphs)
-    points = [union.node[field.name] for field in spec.points]
-    apart = all(len(np.unique(each, axis=0)) == len(each) for each in points)
-    return apart and spec.domain.admits(union)
 
 
 def first_cases(

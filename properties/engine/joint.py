@@ -10,7 +10,6 @@ from functools import partial
 from typing import NamedTuple
 
 from gnncheck.generators.choices import SEED, has_moved
-from gnncheck.generators.spec.batch import Level
 from gnncheck.properties.engine.cases import Round
 from gnncheck.properties.engine.clock import announce
 from gnncheck.properties.engine.findings import Comparison, OutputOrError, attempt, is_sound, then
@@ -18,6 +17,7 @@ from gnncheck.properties.engine.judge import Case, Judge, JudgedFinding, first_l
 from gnncheck.properties.engine.law import Change, Law
 from gnncheck.properties.engine.model import Model, Setup
 from gnncheck.properties.engine.outputs import in_order_of
+from gnncheck.properties.engine.sharing import every_output_has_its_graph
 from gnncheck.properties.engine.shrinking import Graphs
 from gnncheck.properties.engine.tolerance import Verdict
 from gnncheck.reference.graphs.graph import Graph
@@ -46,10 +46,9 @@ def can_join(law: Law, model: Model) -> bool:
         return False
     if law.change.seed and model.traits.draws_at_random:
         return False  # One rare coin for each call needs many calls to show.
-    shared_rows = (Level.BATCH, Level.UNKNOWN)  # These do depend on the mates.
-    return not (
-        law.change.mates and any(f.rows in shared_rows for f in model.spec.outputs.values())
-    )
+    if law.change.mates:
+        return every_output_has_its_graph(model.spec)
+    return True
 
 
 def try_jointly(

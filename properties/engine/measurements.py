@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from gnncheck.properties.engine.tolerance import APPROXIMATE_GRADIENT_GAP
+
 
 class Slope(NamedTuple):
     """How a random sum of some outputs changes along one direction.
@@ -25,7 +27,8 @@ class Slope(NamedTuple):
     @property
     def disagrees(self) -> bool:
         """By more than an approximate gradient, as of an iterative solver, would."""
-        return abs(self.measured - self.autograd) > 2 * self.error + 0.01 * self.size
+        allowed = 2 * self.error + APPROXIMATE_GRADIENT_GAP * self.size
+        return abs(self.measured - self.autograd) > allowed
 
 
 class CustomBackward(NamedTuple):

@@ -8,8 +8,6 @@ from gnncheck.generators.choices import with_choices
 from gnncheck.generators.corpus import Corpus
 from gnncheck.properties.engine.cases import (
     called_alone,
-    can_pool,
-    cannot_batch,
     deal,
     first_cases,
     form_cases,
@@ -20,6 +18,7 @@ from gnncheck.properties.engine.joint_rounds import JointRounds
 from gnncheck.properties.engine.judge import Case, Judge
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Setup
+from gnncheck.properties.engine.sharing import can_pool, cannot_batch
 from gnncheck.properties.engine.shrinking import Graphs
 from gnncheck.properties.engine.sizes import Sizes
 from gnncheck.properties.engine.tally import Tally

@@ -9,7 +9,6 @@ from itertools import product
 from gnncheck.generators.choices import has_choices, with_choices
 from gnncheck.generators.corpus import Corpus
 from gnncheck.generators.spec.spec import Spec
-from gnncheck.properties.engine.cases import fits_one_call
 from gnncheck.properties.engine.clock import announce
 from gnncheck.properties.engine.crashes import Refusals
 from gnncheck.properties.engine.findings import VACUOUS, Observation
@@ -17,6 +16,7 @@ from gnncheck.properties.engine.judge import CONFIRMING_RERUNS, FAINT, Case, Jud
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model, Setup
 from gnncheck.properties.engine.plan import Plan
+from gnncheck.properties.engine.sharing import fits_one_call
 from gnncheck.properties.engine.shrinker import Shrinker
 from gnncheck.properties.engine.shrinking import Graphs
 from gnncheck.properties.engine.sizes import Sizes

@@ -1,4 +1,9 @@
-"""The one answer to "are these equal?", for laws, claims, grading and expressivity."""
+"""Decides whether two arrays of results are equal, and holds the numbers that decide it.
+
+Floats round, so two ways to the same result differ a little. The *gap* between two arrays is their
+largest difference, as a share of the largest expected value. A ``Tolerance`` says which gaps are
+only rounding. ``epsilon`` is always the machine epsilon of the floats that a model computes in.
+"""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -9,6 +14,8 @@ from gnncheck.reference.graphs.graph import Array
 
 FLOAT64_EPSILON = float(np.finfo(np.float64).eps)
 FLOAT32_EPSILON = float(np.finfo(np.float32).eps)
+#: A whole number of this size or more is taken for a mask, such as -1e9, and not for a result.
+_SMALLEST_MASK = 1e4
 
 
 class Verdict(Enum):
@@ -38,10 +45,12 @@ class Tolerance:
     def of_floats(cls, epsilon: float, least_scale: float = 0.0) -> "Tolerance":
         """For a model that computes in floats with this machine epsilon."""
         if epsilon <= FLOAT64_EPSILON:
-            return cls(1e-10, least_scale=least_scale)
-        if epsilon <= FLOAT32_EPSILON:
-            return cls(1e-5, least_scale=least_scale)
-        return cls(4 * epsilon, least_scale=least_scale)
+            rounding = 1e-10  # Of 16 digits, long sums and deep models may lose six.
+        elif epsilon <= FLOAT32_EPSILON:
+            rounding = 1e-5  # Of 7 digits, only two can be spared.
+        else:
+            rounding = 4 * epsilon  # Half precision has next to none to spare.
+        return cls(rounding, least_scale=least_scale)
 
     def gap(self, expected: Array, actual: Array) -> float:
         """The largest difference over the scale. Infinite for another shape, a NaN or infinity."""
@@ -50,13 +59,18 @@ class Tolerance:
         with np.errstate(invalid="ignore", over="ignore"):
             difference = np.abs(np.subtract(actual, expected, dtype=float))
         worst = float(difference.max(initial=0))
-        if not worst:
+        if worst == 0:
             return 0.0
         if not np.isfinite(worst):
             return np.inf
+
         sizes = np.abs(expected, dtype=float)
-        scale = max(magnitude(sizes), float(sizes[difference != 0].max()), self.least_scale)
-        return worst / (scale or worst)
+        # A value that looks like a mask still sets the scale if it is itself one that differs.
+        largest_that_differs = float(sizes[difference != 0].max())
+        scale = max(magnitude(sizes), largest_that_differs, self.least_scale)
+        if scale == 0:
+            return 1.0  # Beside nothing but zeros, any difference is a whole one.
+        return worst / scale
 
     def verdict(self, gap: float) -> Verdict:
         if gap <= self.rounding:
@@ -67,14 +81,12 @@ class Tolerance:
         return self.gap(expected, actual) <= self.rounding
 
 
-#: For inference, which asks only whether two calls give more or less the same.
-ROUGHLY = Tolerance(1e-3, least_scale=0.01)
-
-
 def magnitude(values: Array) -> float:
     """The largest finite size. Masks such as -1e9 are left out, or they would dwarf any fault."""
     sizes = np.abs(values)
-    return float(sizes.max(initial=0, where=(sizes < 1e4) | (sizes > np.floor(sizes))))
+    has_fraction = sizes > np.floor(sizes)
+    is_no_mask = (sizes < _SMALLEST_MASK) | has_fraction
+    return float(sizes.max(initial=0, where=is_no_mask))
 
 
 def has_changed(before: Array, after: Array, epsilon: float) -> bool:
@@ -84,14 +96,136 @@ def has_changed(before: Array, after: Array, epsilon: float) -> bool:
     finite = np.isfinite(before)
     if not np.array_equal(before[~finite], after[~finite], equal_nan=True):
         return True
-    return not Tolerance(100 * epsilon).agree(before[finite], after[finite])
+    return not last_digits(epsilon).agree(before[finite], after[finite])
 
 
-def step_size(epsilon: float) -> float:
-    """A step for finite differences: well above rounding, and short enough to cross few kinks."""
-    return max(1e-6, 3 * float(epsilon**0.5))
+# For judging the laws.
+
+#: A gap below this, if it proves to be rounding, leaves no room for a fault that matters.
+FAINT_GAP = 1e-6
+#: A gap this large shows in a printed output, and stands clear of float32's rounding.
+VISIBLE_GAP = 1e-3
+#: A fault keeps its size when the rounding changes: it is this many times larger than its change.
+PERSISTENCE = 10
+#: A column that its neighbours dwarf is plainly wrong once it is off by this share of itself.
+SMALL_COLUMN_GAP = 1e-2
+#: A solver that iterates until float32 sees no change leaves such a gap, which harms nobody.
+HARMLESS_GAP = Tolerance.of_floats(FLOAT32_EPSILON).rounding
+#: For inference, which asks only whether two calls give more or less the same.
+ROUGHLY = Tolerance(1e-3, least_scale=0.01)
+
+
+def last_digits(epsilon: float) -> Tolerance:
+    """For two runs of the same arithmetic, which may differ in their last two digits."""
+    return Tolerance(100 * epsilon)
+
+
+def half_the_digits(epsilon: float) -> float:
+    """A share that no rounding of a sound computation reaches."""
+    return float(epsilon**0.5)
+
+
+def reordering_gap(epsilon: float) -> float:
+    """Sums in another order, as on a GPU, never change the first quarter of the digits."""
+    return float(epsilon**0.25)
+
+
+def rounding_of_sum(epsilon: float, terms: int) -> float:
+    """One step of rounding for each term, and 16 for the work before and after the sum."""
+    return (16 + terms) * epsilon
+
+
+def rounding_of_constants(epsilon: float) -> float:
+    """The rounding in what no weight or feature feeds, which stays the same in every rerun."""
+    return min(1000 * epsilon, 10 * Tolerance.of_floats(epsilon).rounding)
 
 
 def jitter_size(epsilon: float) -> float:
     """A relative change that is small, yet changes how floats of this epsilon round."""
     return max(1e-6, 2 * epsilon)
+
+
+# For gradients.
+
+#: An approximate gradient, as of an iterative solver, may be off by this share.
+APPROXIMATE_GRADIENT_GAP = 0.01
+
+
+def step_size(epsilon: float) -> float:
+    """A step for finite differences: well above rounding, and short enough to cross few kinks."""
+    return max(1e-6, 3 * half_the_digits(epsilon))
+
+
+def finite_difference_gap(step: float) -> float:
+    """Curvature puts a finite difference off in proportion to its step, and kinks a little more."""
+    return max(1e-3, 10 * step)
+
+
+def rounding_of_outputs(epsilon: float) -> float:
+    """The share by which each of the outputs that a finite difference subtracts may be off."""
+    return 10 * epsilon
+
+
+def rounding_of_gradients(epsilon: float) -> float:
+    """The share of the largest gradient that terms which cancel may leave behind."""
+    return 1e-11 if epsilon <= FLOAT64_EPSILON else epsilon
+
+
+# For models of points in space.
+
+#: Clebsch-Gordan coefficients that were stored in float32 are this far off, even in float64.
+STORED_CONSTANTS_GAP = 1e-5
+#: A jump below this share of an output's range along a path is not looked for.
+SMALLEST_JUMP = 1e-5
+#: In telling how an output moves under a rotation, a miss below this share counts as none.
+KIND_OF_OUTPUT_GAP = 1e-3
+#: A column that a rotation changes by less than this share stands still, but for rounding.
+STANDING_STILL_GAP = 1e-12
+#: A copy of an input that has been through float32 is still this close to it, entry by entry.
+COPIED_INPUT_GAP = 1e-6
+#: An entry below this share of the largest is zero, and does not show how its tensor scales.
+NEGLIGIBLE_SHARE = 1e-6
+
+
+def plainly_the_same(epsilon: float) -> Tolerance:
+    """For telling a model's convention, where a wrong guess differs by far more than rounding."""
+    return Tolerance(100 * Tolerance.of_floats(epsilon).rounding)
+
+
+def rounding_of_energy(epsilon: float) -> float:
+    """The share by which each of the two energies of a finite difference may be off."""
+    return 8 * epsilon
+
+
+def rounding_along_path(epsilon: float) -> float:
+    """The noise in a fourth difference of outputs, which multiplies that of each by up to 16."""
+    return 300 * epsilon
+
+
+# For telling graphs apart.
+
+#: A mean often divides by its count plus 1e-6 or so, which is no reason to call it a sum.
+GUARDED_MEAN = Tolerance(1e-4)
+#: One more layer does not shrink a gap this large to rounding.
+SURVIVES_A_LAYER = Tolerance(1e-6)
+
+
+def clear_of(tie: Tolerance) -> Tolerance:
+    """A gap beyond this is far from a tie: by four more digits, or else by a hundredth."""
+    return Tolerance(min(1e4 * tie.rounding, 1e-2))
+
+
+# For claims, which compute in float64.
+
+#: Inputs and weights are of order 1, so a result near 0 still has their noise.
+OF_CLAIMS = Tolerance(rounding=1e-10, real=1e-6, least_scale=1e-3)
+#: Computed eigenvalues closer than this are equal. On small graphs, true gaps are far wider.
+EQUAL_EIGENVALUES = 1e-9
+#: Eigenvectors can be trusted where eigenvalues are the same to the first of these, or apart by
+#: the second. Between the two they are at the mercy of rounding.
+REPEATED_EIGENVALUE, SEPARATE_EIGENVALUES = 1e-12, 1e-4
+
+# For reproductions.
+
+#: An entry that a nudge to the outputs moves by less than this share does not follow them.
+UNMOVED_ENTRY_GAP = 1e-9

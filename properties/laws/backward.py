@@ -13,13 +13,13 @@ from itertools import islice
 import numpy as np
 
 from gnncheck.properties.engine.assertions import Assertion, GradientIsSlope, WeightGetsGradient
-from gnncheck.properties.engine.cases import cannot_batch
 from gnncheck.properties.engine.failure import Culprit, Failure
 from gnncheck.properties.engine.findings import HOLDS, VACUOUS, Finding, Observation
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.measurements import CustomBackward, Slope
 from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
-from gnncheck.properties.engine.tolerance import Verdict
+from gnncheck.properties.engine.sharing import cannot_batch
+from gnncheck.properties.engine.tolerance import Verdict, half_the_digits
 from gnncheck.properties.laws.evidence import first_name, once_for_each_model, ordinary_graphs
 from gnncheck.reference.errors import listing
 from gnncheck.reference.graphs.graph import Graph
@@ -101,7 +101,7 @@ def _has_straight_through(model: Model, graphs: Sequence[Graph]) -> bool:
     for name in model.weight_shapes():
         if name in _never_trained(model) or name not in gradients:
             continue
-        has_gradient = np.abs(gradients[name]).max() > model.epsilon**0.5
+        has_gradient = np.abs(gradients[name]).max() > half_the_digits(model.epsilon)
         if has_gradient:
             slope = model.slope(graphs, [name])
             is_flat = slope is not None and slope.size <= slope.error

@@ -13,11 +13,11 @@ from typing import TypeVar
 import numpy as np
 
 from gnncheck.generators.corpus import Corpus
-from gnncheck.properties.engine.cases import cannot_batch, fits_one_call
 from gnncheck.properties.engine.failure import Failure
 from gnncheck.properties.engine.findings import Observation, attempt, is_sound
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import Output
+from gnncheck.properties.engine.sharing import cannot_batch, fits_one_call
 from gnncheck.properties.engine.tolerance import has_changed
 from gnncheck.reference.graphs.graph import Graph
 

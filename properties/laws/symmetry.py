@@ -18,7 +18,6 @@ from gnncheck.generators.spec.nesting import Constant, PerGraph, Record
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.generators.spec.structure_kinds import Ends
 from gnncheck.generators.spec.value_kinds import Drawn, Scalar
-from gnncheck.properties.engine.cases import cannot_batch
 from gnncheck.properties.engine.findings import (
     VACUOUS,
     Comparison,
@@ -30,6 +29,7 @@ from gnncheck.properties.engine.findings import (
 from gnncheck.properties.engine.law import Change, Draws, Law
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import in_order_of, without
+from gnncheck.properties.engine.sharing import cannot_batch
 from gnncheck.reference.graphs.graph import Graph
 
 

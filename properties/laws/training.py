@@ -12,11 +12,11 @@ import numpy as np
 
 from gnncheck.generators.spec.batch import Level
 from gnncheck.properties.engine.assertions import Assertion, GradientsAreFinite, OutputIsFinite
-from gnncheck.properties.engine.cases import cannot_batch, fits_one_call
 from gnncheck.properties.engine.failure import Culprit, Failure
 from gnncheck.properties.engine.findings import HOLDS, Finding, Observation, error_of
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
+from gnncheck.properties.engine.sharing import can_batch
 from gnncheck.properties.engine.tolerance import Verdict
 from gnncheck.properties.laws.purity import needs_eval_mode
 from gnncheck.properties.laws.symmetry import PERMUTATION
@@ -62,7 +62,7 @@ def _needs_two_rows(model: Model, graphs: Sequence[Graph]) -> bool:
     [graph] = graphs
     has_one_row = graph.num_nodes == 1 or graph.num_edges == 1
     with_another = [graph, model.traits.probe]
-    if cannot_batch(model) or not fits_one_call(model.spec, with_another):
+    if not can_batch(model, with_another):
         return has_one_row
     # After a readout, any graph that is alone in its call is one row.
     has_readout = any(field.rows == Level.GRAPH for field in model.spec.outputs.values())

@@ -19,7 +19,11 @@ from gnncheck.properties.engine.failure import Failure
 from gnncheck.properties.engine.findings import HOLDS, Finding, Observation
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
-from gnncheck.properties.engine.tolerance import FLOAT64_EPSILON, Verdict, magnitude
+from gnncheck.properties.engine.tolerance import (
+    Verdict,
+    magnitude,
+    rounding_of_gradients,
+)
 from gnncheck.properties.laws.evidence import (
     first_name,
     has_effect,
@@ -55,11 +59,6 @@ def _idle_parts(name: str, idle: Array) -> list[str]:
         return [name]
     least = max(_LEAST_COLUMNS, len(idle) // _BLOCKS)
     return [_columns(name, run) for run in _runs(idle) if len(run) >= least]
-
-
-def _rounding(model: Model) -> float:
-    """The share of the largest gradient that terms which cancel may leave behind."""
-    return 1e-11 if model.epsilon <= FLOAT64_EPSILON else model.epsilon
 
 
 @once_for_each_model
@@ -99,7 +98,9 @@ def _idle_in_one_form(model: Model) -> list[str] | None:
             continue
         last_to_run = copy
         reached |= gradients.keys()
-        rounding = _rounding(copy) * max(map(magnitude, gradients.values()), default=0)
+        rounding = rounding_of_gradients(copy.epsilon) * max(
+            map(magnitude, gradients.values()), default=0
+        )
         for name in idle.keys() & gradients.keys():
             idle[name] &= gradients[name] <= rounding
         idle = {name: entries for name, entries in idle.items() if is_suspect(name)}

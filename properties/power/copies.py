@@ -12,9 +12,9 @@ import numpy as np
 
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.schema import Schema
-from gnncheck.properties.engine.cases import fits_one_call
 from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
 from gnncheck.properties.engine.outputs import Output, rows
+from gnncheck.properties.engine.sharing import fits_one_call, is_same_together
 from gnncheck.properties.engine.tolerance import Tolerance
 from gnncheck.reference.graphs.graph import Array, Graph
 
@@ -107,15 +107,12 @@ def keeps_state(model: Model) -> bool:
 def shares_calls(model: Model) -> bool:
     """Whether graphs of one size get the same answers together as alone."""
     graphs = _probes(model)
-    if not fits_one_call(model.spec, graphs):
-        return False
-    try:
+
+    def agree_with_alone(together: Sequence[Output]) -> bool:
         alone = [model([graph], seed=1)[0] for graph in graphs]
-        if any(part.level == Level.BATCH for part in alone[0].values()):
-            return False
-        return _summaries_agree(model, model(graphs, seed=1), alone)
-    except (ModelError, OutsideDomain):
-        return False
+        return _summaries_agree(model, together, alone)
+
+    return is_same_together(model, graphs, agree_with_alone, seed=1)
 
 
 def _probes(model: Model) -> list[Graph]:

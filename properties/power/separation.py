@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from gnncheck.properties.engine.tolerance import Tolerance
+from gnncheck.properties.engine.tolerance import Tolerance, half_the_digits
 from gnncheck.properties.power.partition import Partition
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.reference.graphs.palette import groups_of, number_rows
@@ -140,7 +140,7 @@ class _OutputRanges:
             return False
         centre, noise, scale = self._measure(members)
         allowed = max(2 * noise.max(), Tolerance.of_floats(self._epsilon).rounding * scale.max())
-        is_quiet = noise.max() <= self._epsilon**0.5 * scale.max()
+        is_quiet = noise.max() <= half_the_digits(self._epsilon) * scale.max()
         return bool(is_quiet and np.ptp(centre, axis=0).max(initial=0) <= allowed)
 
     def _measure(self, members: Array) -> tuple[Array, Array, Array]:

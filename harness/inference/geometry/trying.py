@@ -14,9 +14,10 @@ from gnncheck.generators.spec.spatial_kinds import Point, Spatial, Vector
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference.geometry.declared import with_kinds
-from gnncheck.properties.engine.cases import cannot_batch
 from gnncheck.properties.engine.findings import attempt, is_sound
 from gnncheck.properties.engine.outputs import without
+from gnncheck.properties.engine.sharing import cannot_batch
+from gnncheck.properties.engine.tolerance import KIND_OF_OUTPUT_GAP
 from gnncheck.properties.laws.geometry.periodic import with_atom_moved
 from gnncheck.properties.laws.geometry.probes import (
     IMMOVABLE,
@@ -27,7 +28,6 @@ from gnncheck.properties.laws.geometry.probes import (
     space_of,
 )
 from gnncheck.properties.laws.geometry.representations import (
-    CLOSE,
     Reading,
     dimensions,
     read_outputs,
@@ -146,11 +146,13 @@ def _as_vector(field: Field, size: int) -> Vector:
 
 
 def _turns(readings: dict[str, Reading]) -> bool:
-    return bool(readings) and all(reading.misses[0] <= CLOSE for reading in readings.values())
+    return bool(readings) and all(
+        reading.misses[0] <= KIND_OF_OUTPUT_GAP for reading in readings.values()
+    )
 
 
 def _shifts(readings: dict[str, Reading]) -> bool:
-    return all(reading.misses[-1] <= CLOSE for reading in readings.values())
+    return all(reading.misses[-1] <= KIND_OF_OUTPUT_GAP for reading in readings.values())
 
 
 def with_unnamed_vectors(model: TorchModel, known: dict[str, Kind]) -> Spec:

@@ -12,9 +12,9 @@ from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.inference.outputs.axes import learn_discrete_fields, several_rows_each
 from gnncheck.inference.trials import Probe, Trials
-from gnncheck.properties.engine.cases import fits_one_call
 from gnncheck.properties.engine.model import ModelError
 from gnncheck.properties.engine.outputs import Part, in_order_of
+from gnncheck.properties.engine.sharing import fits_one_call
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.properties.laws.symmetry import renumbered
 from gnncheck.reference.graphs.graph import Array

@@ -13,6 +13,11 @@ from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds, refuted
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
+from gnncheck.properties.engine.tolerance import (
+    OF_CLAIMS,
+    REPEATED_EIGENVALUE,
+    SEPARATE_EIGENVALUES,
+)
 from gnncheck.reference.architectures.laplacian_encodings import (
     eigenspace_projectors,
     laplacian_encoding,
@@ -32,8 +37,8 @@ def _eigenvalues(trial: Trial, graph: Graph) -> tuple[Array, list[int]]:
     values = np.linalg.eigvalsh(np.eye(len(scale)) - scale[:, None] * graph.adjacency() * scale)
     gaps = np.diff(values, append=np.inf)
     # Eigenvalues that nearly meet leave their vectors at the mercy of rounding.
-    trial.assume(((gaps < 1e-12) | (gaps > 1e-4)).all())
-    return values, [k for k in range(1, len(values)) if gaps[k] > 1e-4]
+    trial.assume(((gaps < REPEATED_EIGENVALUE) | (gaps > SEPARATE_EIGENVALUES)).all())
+    return values, [k for k in range(1, len(values)) if gaps[k] > SEPARATE_EIGENVALUES]
 
 
 def _encoding(trial: Trial, graph: Graph, k: int) -> Tensor:
@@ -71,7 +76,7 @@ def identifies_nodes(case: ClaimCase, trial: Trial) -> bool:
     trial.assume(2 in whole)  # Then a shared encoding is not the solver's choice.
     rows = _encoding(trial, case.graph, 2)
     for u, v in combinations(range(len(rows)), 2):
-        if torch.dist(rows[u], rows[v]) < 1e-10:
+        if torch.dist(rows[u], rows[v]) < OF_CLAIMS.rounding:
             trial.show(Figure(case.graph, marked=[u, v]))
             trial.note("Both marked nodes get {}. Only a later eigenvector parts them.", rows[u])
             return False

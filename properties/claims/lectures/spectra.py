@@ -13,6 +13,7 @@ from gnncheck.properties.claims.inputs import Pair, any_graph, atlas_pairs, same
 from gnncheck.properties.claims.lectures.isomorphism import isomorphic, spectrum_key
 from gnncheck.properties.claims.outcome import Figure
 from gnncheck.properties.claims.trial import Trial
+from gnncheck.properties.engine.tolerance import EQUAL_EIGENVALUES
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.reference.isomorphism.degrees import degree_sequence
 from gnncheck.reference.isomorphism.spectra import (
@@ -29,9 +30,6 @@ from gnncheck.reference.lectures.fourier import (
     inverse_fourier_transform,
 )
 from gnncheck.reference.ops.shift import shift_operator
-
-#: Computed eigenvalues closer than this are equal. On graphs this small, true gaps are far wider.
-_APART = 1e-9
 
 
 def eigenvalues(graph: Graph) -> Array:
@@ -111,7 +109,7 @@ def filter_separates(case: ClaimCase, trial: Trial) -> bool:
     ordered = [
         (one, other)
         for one, other in ((g, h), (h, g))
-        if abs(eigenvalues(one)[:, None] - eigenvalues(other)).min(axis=1).max() > _APART
+        if abs(eigenvalues(one)[:, None] - eigenvalues(other)).min(axis=1).max() > EQUAL_EIGENVALUES
     ]
     trial.assume(ordered)
     for one, other in ordered:
@@ -154,7 +152,7 @@ def moments_separate(case: ClaimCase, trial: Trial) -> bool:
     polynomial.
     """
     g, h = _one_size(case, trial)
-    cospectral = bool(abs(eigenvalues(g) - eigenvalues(h)).max() <= _APART)
+    cospectral = bool(abs(eigenvalues(g) - eigenvalues(h)).max() <= EQUAL_EIGENVALUES)
     same_moments = spectral_moments(g) == spectral_moments(h)
     return same_moments == cospectral and spectral_test(g, h) == cospectral
 

@@ -22,7 +22,7 @@ from gnncheck.properties.engine.findings import HOLDS, Curve, Finding, Observati
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Model, OutsideDomain
 from gnncheck.properties.engine.outputs import Output
-from gnncheck.properties.engine.tolerance import Verdict
+from gnncheck.properties.engine.tolerance import SMALLEST_JUMP, Verdict, rounding_along_path
 from gnncheck.properties.laws.geometry.probes import (
     connected_case,
     gives_forces,
@@ -49,8 +49,6 @@ _HALVED = 3
 _CHASED = 2
 #: A jump keeps its roughness over the last so many halvings.
 _LAST_HALVINGS = 6
-#: A jump below this share of an output's range on the way is not looked for.
-_SMALLEST_JUMP = 1e-5
 _FOURTH_DIFFERENCE = np.array([1, -4, 6, -4, 1])
 _FLAT = Observation(Verdict.VACUOUS, "no output changed as the points moved")
 
@@ -64,7 +62,7 @@ class Trajectory(NamedTuple):
     quantity: str
     nodes: Sequence[int] = ()
     panels: int = _PANELS
-    smallest_jump: float = _SMALLEST_JUMP
+    smallest_jump: float = SMALLEST_JUMP
 
 
 def _trajectory_for(model: Model, graph: Graph) -> Trajectory | None:
@@ -148,7 +146,7 @@ def _shaking(space: Space, graph: Graph, rng: np.random.Generator) -> Trajectory
         return space.placed(graph, positions + distance * directions)
 
     # The outputs' range on so short a way is small, and a jump must still be one that matters.
-    least = _SMALLEST_JUMP / _SHAKE
+    least = SMALLEST_JUMP / _SHAKE
     return Trajectory(shaken, 0.0, _SHAKE * space.spacing, quantity, panels=1, smallest_jump=least)
 
 
@@ -238,7 +236,7 @@ class _Scan:
             # An output that is near zero here keeps the rounding of its usual size.
             usual_size = scales[path].size if path in scales else 0
             size = np.abs(table[:, own]).max(initial=usual_size)
-            noise = 300 * self._model.epsilon * max(size, 1e-30)
+            noise = rounding_along_path(self._model.epsilon) * max(size, 1e-30)
             span = np.ptp(table[:, own], axis=0).max(initial=0)
             smallest[own] = noise + self._trajectory.smallest_jump * span
             is_flat &= bool(span <= noise)

@@ -22,7 +22,7 @@ from gnncheck.properties.engine.findings import HOLDS, Finding, Observation
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import Output
-from gnncheck.properties.engine.tolerance import Verdict
+from gnncheck.properties.engine.tolerance import Verdict, rounding_of_energy
 from gnncheck.properties.laws.evidence import once_for_each_model
 from gnncheck.properties.laws.geometry.probes import (
     gives_forces,
@@ -179,7 +179,8 @@ def slopes(model: Model, moves: Sequence[Move], step: float) -> Array:
 
 def _noise(model: Model, here: float) -> float:
     """The rounding in a slope at this energy. An energy near zero may be a sum of larger terms."""
-    return 8 * model.epsilon * max(abs(here), model.traits.typical) / first_step(model)
+    size = max(abs(here), model.traits.typical)
+    return rounding_of_energy(model.epsilon) * size / first_step(model)
 
 
 def _mismatch(model: Model, sweep: _Sweep, here: Output, far: Graph, there: Output) -> float:

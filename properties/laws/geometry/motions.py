@@ -22,7 +22,7 @@ from gnncheck.properties.engine.judge import first_look
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import Output, Part, without
-from gnncheck.properties.engine.tolerance import Tolerance, Verdict, magnitude
+from gnncheck.properties.engine.tolerance import STORED_CONSTANTS_GAP, Tolerance, Verdict, magnitude
 from gnncheck.properties.laws.evidence import once_for_each_model
 from gnncheck.properties.laws.geometry.probes import (
     IMMOVABLE,
@@ -44,8 +44,6 @@ from gnncheck.properties.laws.geometry.representations import (
 from gnncheck.reference.graphs.graph import Graph
 
 _Draw = Callable[[int, np.random.Generator], Motion]
-#: Clebsch-Gordan coefficients that were stored in float32 are this far off, even in float64.
-_STORED_CONSTANTS = 1e-5
 #: Where a matrix must be fitted for each motion, there are only so many motions.
 _FITTED_MOTIONS = 3
 
@@ -119,8 +117,8 @@ def _forgiven(expected: Output, actual: Output, usual_sizes: Mapping[str, float]
         if wanted.shape != found.shape:
             continue
         # The first test is the quick one, and decides nearly all.
-        is_close = np.abs(found - wanted).max(initial=0) <= _STORED_CONSTANTS * usual_sizes[path]
-        if is_close or Tolerance(_STORED_CONSTANTS).agree(wanted, found):
+        is_close = np.abs(found - wanted).max(initial=0) <= STORED_CONSTANTS_GAP * usual_sizes[path]
+        if is_close or Tolerance(STORED_CONSTANTS_GAP).agree(wanted, found):
             forgiven[path] = actual[path]
     return forgiven
 

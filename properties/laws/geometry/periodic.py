@@ -30,6 +30,7 @@ from gnncheck.properties.engine.findings import (
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import Output, Part, in_order_of
+from gnncheck.properties.engine.tolerance import NEGLIGIBLE_SHARE
 from gnncheck.properties.laws.evidence import once_for_each_model
 from gnncheck.properties.laws.geometry.probes import (
     agree,
@@ -150,7 +151,7 @@ def _doubling_entries(
     doubles = {}
     for path, vote in votes.items():
         # An entry that is zero has no vote of its own, and goes with the rest of its tensor.
-        is_clear = np.abs(vote) > 1e-6 * np.abs(vote).max(initial=0)
+        is_clear = np.abs(vote) > NEGLIGIBLE_SHARE * np.abs(vote).max(initial=0)
         doubles[path] = np.where(is_clear, vote, vote.sum()) > 0
     return doubles
 

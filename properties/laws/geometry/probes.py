@@ -23,11 +23,15 @@ from gnncheck.generators.spec.space import Space
 from gnncheck.generators.spec.spatial_kinds import Point, Spatial
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.value_kinds import Drawn
-from gnncheck.properties.engine.cases import cannot_batch, fits_one_call
 from gnncheck.properties.engine.findings import OutputOrError, attempt, is_sound
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import Output, without
-from gnncheck.properties.engine.tolerance import Tolerance
+from gnncheck.properties.engine.sharing import cannot_batch, fits_one_call, is_same_together
+from gnncheck.properties.engine.tolerance import (
+    COPIED_INPUT_GAP,
+    last_digits,
+    plainly_the_same,
+)
 from gnncheck.properties.laws.evidence import once_for_each_model
 from gnncheck.reference.graphs.graph import Array, Graph
 
@@ -110,19 +114,19 @@ def probes(model: Model) -> Iterator[tuple[Graph, Output]]:
 @once_for_each_model
 def _may_share_calls(model: Model) -> bool:
     """Whether graphs get the same outputs in one call as alone, beside copies of themselves too."""
-    if cannot_batch(model) or any(f.rows == Level.BATCH for f in model.spec.outputs.values()):
+    if cannot_batch(model):
         return False
     alone = list(islice(probes(model), 2)) * 2
-    graphs = [graph for graph, _ in alone]
-    if not graphs or not fits_one_call(model.spec, graphs):
-        return False
-    together = attempt(partial(model, graphs), len(graphs))
-    tolerance = Tolerance(100 * model.epsilon)
-    for (_, expected), actual in zip(alone, together, strict=True):
-        for path, part in without(expected, IMMOVABLE).items():
-            if not is_sound(actual) or not tolerance.agree(part.values, actual[path].values):
-                return False
-    return True
+    tolerance = last_digits(model.epsilon)
+
+    def agree_with_alone(together: Sequence[Output]) -> bool:
+        return all(
+            is_sound(pooled) and tolerance.agree(part.values, pooled[path].values)
+            for (_, output), pooled in zip(alone, together, strict=True)
+            for path, part in without(output, IMMOVABLE).items()
+        )
+
+    return is_same_together(model, [graph for graph, _ in alone], agree_with_alone)
 
 
 def outputs_or_errors(model: Model, graphs: Sequence[Graph]) -> list[OutputOrError]:
@@ -219,7 +223,9 @@ def comparable(model: Model, graph: Graph, output: Output) -> Output:
 
     def is_input(values: Array) -> bool:
         alike = (each.reshape(values.shape) for each in inputs if each.size == values.size)
-        return any((np.abs(each - values) <= 1e-6 * np.abs(values)).all() for each in alike)
+        return any(
+            (np.abs(each - values) <= COPIED_INPUT_GAP * np.abs(values)).all() for each in alike
+        )
 
     return {
         path: part
@@ -235,7 +241,7 @@ def _differ_at_all(first: Output, second: Output) -> bool:
 
 def agree(model: Model, expected: Output, actual: OutputOrError) -> bool:
     """Whether two outputs are plainly the same. For telling a convention, and not for judging."""
-    tolerance = Tolerance(100 * Tolerance.of_floats(model.epsilon).rounding)
+    tolerance = plainly_the_same(model.epsilon)
     if not expected or not is_sound(actual):
         return False
     return all(tolerance.agree(part.values, actual[path].values) for path, part in expected.items())

@@ -27,11 +27,10 @@ from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.properties.engine.findings import is_sound
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import Output, Part, rows
+from gnncheck.properties.engine.tolerance import KIND_OF_OUTPUT_GAP, STANDING_STILL_GAP
 from gnncheck.properties.laws.geometry.probes import IMMOVABLE, outputs_or_errors, probes
 from gnncheck.reference.graphs.graph import Array, Graph
 
-#: A miss below this share of an output's size counts as none, in telling its kind.
-CLOSE = 1e-3
 #: No matrix is fitted to more moving columns than this.
 _WIDEST_FIT = 1200
 #: The angle of the rotation that tells the kinds apart. Its multiples stay apart up to degree 8.
@@ -87,7 +86,7 @@ class BeforeAndAfter(NamedTuple):
         """Which columns changed."""
         before, after = _flat(self.before), _flat(self.after)
         change = np.abs(after - before).max(axis=0, initial=0)
-        return np.asarray(change > 1e-12 * np.abs(before).max(initial=0))
+        return np.asarray(change > STANDING_STILL_GAP * np.abs(before).max(initial=0))
 
     @property
     def rows_for_a_fit(self) -> int:
@@ -233,7 +232,7 @@ def read_outputs(model: Model, known: Mapping[str, Kind]) -> dict[str, Reading]:
         reading = _best_fixed_reading(under_motions, size)
         if not before.any():  # An output of zeros could be of any kind.
             reading = reading._replace(kind=AnyRepresentation())
-        elif max(reading.misses) > CLOSE and before[0].size > 1:
+        elif max(reading.misses) > KIND_OF_OUTPUT_GAP and before[0].size > 1:
             unexplained.add(path)
         readings[path] = reading
     if not unexplained:
@@ -244,9 +243,9 @@ def read_outputs(model: Model, known: Mapping[str, Kind]) -> dict[str, Reading]:
         under_motions = [each[path] for each in seen if path in each]
         fitted_misses = [each.miss(fit(each)(each.before)) for each in under_motions]
         fixed_misses = _misses(readings[path].kind, under_motions)
-        explains_rotation = fitted_misses[0] <= CLOSE
+        explains_rotation = fitted_misses[0] <= KIND_OF_OUTPUT_GAP
         explains_more = any(
-            fitted <= CLOSE < fixed
+            fitted <= KIND_OF_OUTPUT_GAP < fixed
             for fitted, fixed in zip(fitted_misses, fixed_misses, strict=True)
         )
         if explains_rotation and explains_more:
@@ -257,8 +256,10 @@ def read_outputs(model: Model, known: Mapping[str, Kind]) -> dict[str, Reading]:
 def _best_fixed_reading(under_motions: Sequence[BeforeAndAfter], size: int) -> Reading:
     shape = under_motions[0].before.shape[1:]
     readings = [Reading(kind, _misses(kind, under_motions)) for kind in _fixed_kinds(shape, size)]
-    # All misses below CLOSE count alike, so that the plainest kind which fits is chosen.
-    return min(readings, key=lambda reading: sum(max(miss, CLOSE) for miss in reading.misses))
+    # All negligible misses count alike, so that the plainest kind which fits is chosen.
+    return min(
+        readings, key=lambda reading: sum(max(miss, KIND_OF_OUTPUT_GAP) for miss in reading.misses)
+    )
 
 
 def _misses(kind: Kind, under: Sequence[BeforeAndAfter]) -> list[float]:

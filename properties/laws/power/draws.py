@@ -16,7 +16,7 @@ from gnncheck.generators.spec.batch import Level
 from gnncheck.properties.engine.findings import HOLDS, Observation
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import Output, is_finite, rows
-from gnncheck.properties.engine.tolerance import Tolerance, Verdict
+from gnncheck.properties.engine.tolerance import GUARDED_MEAN, Tolerance, Verdict, clear_of
 from gnncheck.properties.laws.power import pairs
 from gnncheck.properties.power.copies import summary
 from gnncheck.reference.graphs.graph import Array, Graph
@@ -28,10 +28,6 @@ DRAWS = 32
 _FEATURE_SCALES = (0.3, 0.1, 1.0, 0.03)
 #: On graphs this small no real gap is faint, so a faint one is only the guard of a division.
 _TINY_NODES = 3
-#: A tie counts only if other features move the output clearly. That is by so many tolerances,
-_CLEAR_FACTOR = 1e4
-#: or by this share of the output's size.
-_ALWAYS_CLEAR = 1e-2
 #: The copies for so many draws are kept. They split most pairs, so others are not worth the memory.
 _KEPT_DRAWS = 3
 _kept: WeakKeyDictionary[Model, dict[int, Model]] = WeakKeyDictionary()
@@ -58,7 +54,7 @@ def tie_tolerance(model: Model, graphs: Sequence[Graph]) -> Tolerance:
     """The tolerance within which two outputs count as a tie."""
     tolerance = Tolerance.of_floats(model.epsilon)
     if max(graph.num_nodes for graph in graphs) <= _TINY_NODES:
-        return Tolerance(max(tolerance.rounding, pairs.GUARDED_MEAN.rounding))
+        return Tolerance(max(tolerance.rounding, GUARDED_MEAN.rounding))
     return tolerance
 
 
@@ -113,7 +109,7 @@ def _is_faint(
     """Whether even other features barely show, as behind many sigmoids. Any pair then ties."""
     if not any(feature.rows == Level.NODE for feature in model.spec.schema.features):
         return False
-    clear = Tolerance(min(_CLEAR_FACTOR * tie.rounding, _ALWAYS_CLEAR))
+    clear = clear_of(tie)
     rng = np.random.default_rng(0)
     [labels] = pairs.colours(model.spec, graphs[:1])
     labelled = [graphs[0].with_node(label=labels)]

@@ -25,7 +25,6 @@ from gnncheck.generators.spec.spec import Spec
 from gnncheck.properties.engine.findings import VACUOUS, Finding
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.shrinking import Graphs
-from gnncheck.properties.engine.tolerance import Tolerance
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.reference.graphs.palette import number_rows
 from gnncheck.reference.isomorphism.partitions import partition, signatures
@@ -36,8 +35,6 @@ Summary = Callable[[int, tuple[int, ...]], Hashable]
 WHOLE = (Level.GRAPH, Level.BATCH)
 #: How many decisive pairs make a pass.
 DECISIVE_PAIRS = 20
-#: A mean often divides by its count plus 1e-6 or so, which is no reason to call it a sum.
-GUARDED_MEAN = Tolerance(1e-4)
 
 
 def multiset(own: int, heard: tuple[int, ...]) -> Hashable:

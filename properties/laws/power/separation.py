@@ -26,7 +26,11 @@ from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
 from gnncheck.properties.engine.outputs import rows
 from gnncheck.properties.engine.shrinking import Graphs
-from gnncheck.properties.engine.tolerance import FLOAT64_EPSILON, Tolerance, Verdict
+from gnncheck.properties.engine.tolerance import (
+    FLOAT64_EPSILON,
+    SURVIVES_A_LAYER,
+    Verdict,
+)
 from gnncheck.properties.laws.power import pairs
 from gnncheck.properties.laws.power.draws import (
     DRAWS,
@@ -44,8 +48,6 @@ _DEEPEST_SWITCH = 2
 #: Later rounds get pairs that need no switch. Their gaps fade with each layer, and after this
 #: round they near the rounding of float64.
 _DEEPEST_ROUND = 8
-#: One more layer does not shrink a gap this large to rounding.
-_CLEAR_GAP = Tolerance(1e-6)
 #: The draws for a pair that may need a switch in the deepest layer, or that is split later still.
 _MANY_DRAWS = 5 * DRAWS
 _EACH_SPLIT = "each pair was split, which is proof for these pairs and evidence for all"
@@ -90,7 +92,10 @@ def _splits_in_late_round(
     # If the gap of the round before is still large, then this round's would have shown.
     earlier_pair = next(_paths_split_in_round(rounds - 1))
     earlier = pairs.attach_features(model.spec, earlier_pair, np.random.default_rng(rounds))
-    if can_split(model, earlier, of_graph, tie="", tolerance=_CLEAR_GAP).verdict is Verdict.HOLDS:
+    if (
+        can_split(model, earlier, of_graph, tie="", tolerance=SURVIVES_A_LAYER).verdict
+        is Verdict.HOLDS
+    ):
         return finding
     return Observation(Verdict.UNSURE, f"its gaps are too faint to judge round {rounds}")
 

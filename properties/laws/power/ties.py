@@ -21,6 +21,7 @@ from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import Part
 from gnncheck.properties.engine.shrinking import Graphs
+from gnncheck.properties.engine.tolerance import GUARDED_MEAN
 from gnncheck.properties.laws.power import pairs
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.isomorphism.refinement import color_refinement
@@ -106,9 +107,7 @@ def _nearly_agrees(finding: Finding) -> bool:
     expected, actual = finding.expected, finding.actual
     if isinstance(expected, Exception) or isinstance(actual, Exception):
         return False
-    return all(
-        pairs.GUARDED_MEAN.agree(expected[path].values, actual[path].values) for path in expected
-    )
+    return all(GUARDED_MEAN.agree(expected[path].values, actual[path].values) for path in expected)
 
 
 def _mean_like(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
