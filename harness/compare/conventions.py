@@ -1,0 +1,64 @@
+"""Other conventions under which two sides may still hold the same numbers."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from gnncheck.compare.side import by_name
+from gnncheck.compare.unknowns import Unknowns
+from gnncheck.reference.graphs.graph import Array
+
+
+def weight_sets(unknowns: Unknowns) -> list[list[str]]:
+    """The weights that recur in numbered layers together, and then each weight alone."""
+    recurring = defaultdict(list)
+    for weight in unknowns.side.weights:
+        recurring[re.sub(r"\d+", "", weight.name, count=1)].append(weight.name)
+    together = [names for names in recurring.values() if len(names) > 1]
+    return [*together, *([weight.name] for weight in unknowns.side.weights)]
+
+
+def led_by(unknowns: Unknowns, names: list[str], part: tuple[int, int] | None = None) -> Array:
+    """A mask of the unknowns in these weights. ``part`` is an axis, and which half of it."""
+    marked = np.zeros(len(unknowns.group), bool)
+    views = by_name(unknowns.side.weights, marked)
+    for name in names:
+        if part is None:
+            views[name][...] = True
+            continue
+        axis, half = part
+        if views[name].ndim == 2 and views[name].shape[axis] % 2 == 0:
+            np.split(views[name], 2, axis)[half][...] = True
+    return np.asarray(marked[unknowns.leaders])
+
+
+def averaged(unknowns: Unknowns) -> Iterator[Unknowns]:
+    """A bias for each head, where the heads are averaged, stands for the mean and not the sum."""
+    is_shared = unknowns.group_sizes > 1
+    if not is_shared.any():
+        return
+    yield unknowns.scaled(unknowns.group_sizes)
+    for names in weight_sets(unknowns):
+        chosen = is_shared & led_by(unknowns, names)
+        if chosen.any() and (chosen != is_shared).any():
+            yield unknowns.scaled(np.where(chosen, unknowns.group_sizes, 1))
+
+
+def with_signs_reversed(unknowns: Unknowns) -> Iterator[Unknowns]:
+    """For ``x_i - x_j`` in place of ``x_j - x_i``, or a gate ``z`` in place of ``1 - z``."""
+    sets = weight_sets(unknowns)
+    layers = defaultdict(list)
+    for weight in unknowns.side.weights:
+        layers[weight.name.rpartition(".")[0]].append(weight.name)
+    whole_layers = [names for names in layers.values() if len(names) > 1]
+
+    halves = [(1, 1), (1, 0), (0, 1), (0, 0)]  # Of a matrix that takes two inputs side by side.
+    candidates: list[tuple[list[str], tuple[int, int] | None]]
+    candidates = [(names, None) for names in (*sets, *whole_layers)]
+    candidates += [(names, half) for names in sets for half in halves]
+    for names, part in candidates:
+        chosen = led_by(unknowns, names, part) & ~unknowns.is_variance
+        if chosen.any():
+            yield unknowns.scaled(np.where(chosen, -1, 1))

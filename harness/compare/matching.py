@@ -1,0 +1,233 @@
+"""Decides whether one model's weights are a rearrangement of another's.
+
+Nothing is fitted, since a fit can absorb a real fault. A match holds on the inputs that the sides
+were run on, so whoever asks for one should go on to compare the two on other inputs.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from gnncheck.compare import conventions
+from gnncheck.compare.refinement import (
+    Choosing,
+    Refined,
+    Refinement,
+    Witness,
+    differ_when_tied,
+    outputs_differ,
+)
+from gnncheck.compare.side import AGREEMENT, CannotRun, Side, cotangent, gap_between
+from gnncheck.compare.transfer import Transfer
+from gnncheck.compare.unknowns import IDLE, Unknowns, random_entries
+from gnncheck.properties.engine.tolerance import step_size
+from gnncheck.reference.graphs.graph import Array
+
+#: Of each kind of convention, for each side.
+_MOST_CONVENTIONS = 48
+#: Showing that a further weight adds something takes a call for each weight that might absorb it.
+_MOST_ABSORBERS = 400
+_PATIENT_PROBES = 12
+
+
+@dataclass(frozen=True)
+class Matched:
+    """With the weights that ``transfer`` gives it, the model agreed with the reference."""
+
+    transfer: Transfer
+
+
+@dataclass(frozen=True)
+class Differs:
+    """No rearrangement makes them agree, as ``witness`` shows.
+
+    Attributes:
+        nearest: the pairing that had been reached, if the two have equally many unknowns.
+    """
+
+    reason: str
+    witness: Witness
+    nearest: Transfer | None = None
+
+
+@dataclass(frozen=True)
+class Unmatched:
+    """No rearrangement was found, which shows nothing about the two formulas."""
+
+    reason: str
+
+
+Match = Matched | Differs | Unmatched
+
+
+def quick_match(model: Unknowns, reference: Unknowns) -> Matched | None:
+    """For trying one side against many. Most wrong ones cost no call, or three."""
+    if len(model) != len(reference) or differ_when_tied(model, reference) is not None:
+        return None
+    for choosing in (Choosing.IN_ORDER, Choosing.CAREFULLY):
+        refined = Refinement(model, reference, choosing).run()
+        if refined.is_complete:
+            return _confirmed(model, reference, refined.partners)
+    return None
+
+
+def match(model: Side | Unknowns, reference: Side | Unknowns) -> Match:
+    """A rearrangement of the weights, or a proof that there is none, or else neither."""
+    try:
+        mine = model if isinstance(model, Unknowns) else Unknowns.of(model)
+        theirs = reference if isinstance(reference, Unknowns) else Unknowns.of(reference)
+        return quick_match(mine, theirs) or _thorough_match(mine, theirs)
+    except CannotRun as error:
+        return Unmatched(f"one of them does not run on other weights: {error}")
+
+
+def _thorough_match(model: Unknowns, reference: Unknowns) -> Match:
+    # Which entries matter is an estimate, so look harder before anything rests on it.
+    model = Unknowns.of(model.side, _PATIENT_PROBES)
+    reference = Unknowns.of(reference.side, _PATIENT_PROBES)
+    for mine, theirs in _readings(model, reference):
+        if found := quick_match(mine, theirs):
+            return found
+
+    for name, unknowns in (("model", model), ("reference", reference)):
+        if _idle_entries_matter(unknowns):
+            return Unmatched(f"the {name} has weights that matter and get no gradient")
+    if len(model) != len(reference):
+        return _with_unequal_counts(model, reference)
+    if witness := differ_when_tied(model, reference):
+        return Differs("they differ even where all their weights are equal", witness)
+
+    refined = Refinement(model, reference, Choosing.AT_RANDOM).run()
+    if refined.is_complete:
+        found = _confirmed(model, reference, refined.partners)
+        return found or Unmatched("a pairing was found, but it did not hold for all weights")
+    return _after_refining(model, reference, refined)
+
+
+def _readings(model: Unknowns, reference: Unknowns) -> Iterator[tuple[Unknowns, Unknowns]]:
+    yield model, reference
+    if len(model) < len(model.group) == len(reference.group):
+        yield Unknowns.every_entry(model.side), Unknowns.every_entry(reference.side)
+    if len(model) != len(reference):
+        return
+    for convention in (conventions.averaged, conventions.with_signs_reversed):
+        for mine in islice(convention(model), _MOST_CONVENTIONS):
+            yield mine, reference
+        for theirs in islice(convention(reference), _MOST_CONVENTIONS):
+            yield model, theirs
+
+
+def _confirmed(model: Unknowns, reference: Unknowns, partners: Array) -> Matched | None:
+    """Tries the pairing with a value in every entry, also in those that were set aside."""
+    transfer = Transfer.between(model, reference, partners)
+    rng = np.random.default_rng(0)
+    for trial, leaning in enumerate((0.0, 1.0, 2.0)):
+        theirs = random_entries(reference.side, rng, leaning)
+        at = Witness(transfer(theirs), theirs, trial)
+        if _shows_difference(model, reference, at):
+            return None
+    return Matched(transfer)
+
+
+def _shows_difference(model: Unknowns, reference: Unknowns, at: Witness) -> bool:
+    try:
+        first = model.side.run(at.model, at.trial, gradient=False)
+        second = reference.side.run(at.reference, at.trial, gradient=False)
+        return bool(outputs_differ(model, at, first, second))
+    except CannotRun:
+        return False
+
+
+def _idle_entries_matter(unknowns: Unknowns) -> bool:
+    """As they do behind a step that autograd cannot follow."""
+    is_idle = unknowns.group == IDLE
+    if not is_idle.any():
+        return False
+    rng = np.random.default_rng(0)
+    for trial, leaning in enumerate((0.0, 1.0, 2.0, np.inf)):
+        entries = random_entries(unknowns.side, rng, leaning)
+        at = Witness(entries, np.where(is_idle, random_entries(unknowns.side, rng), entries), trial)
+        if _shows_difference(unknowns, unknowns, at):
+            return True
+    return False
+
+
+def _after_refining(model: Unknowns, reference: Unknowns, refined: Refined) -> Match:
+    """A late difference is a proof only if neither a choice nor a false gradient led to it."""
+    if refined.witness is None:
+        return Unmatched(refined.obstacle)
+    # If the reference matches itself whichever partners are chosen, the choices are symmetries.
+    choices_are_free = Refinement(reference, reference, Choosing.AT_RANDOM).run().is_complete
+    if not (choices_are_free and _gradients_are_slopes(model) and _gradients_are_slopes(reference)):
+        return Unmatched("each pairing that was tried led to other outputs")
+    nearest = Transfer.between(model, reference, refined.partners)
+    return Differs("they differ once their weights are told apart", refined.witness, nearest)
+
+
+def _gradients_are_slopes(unknowns: Unknowns) -> bool:
+    side, rng = unknowns.side, np.random.default_rng(0)
+    agreeing = 0
+    for trial in range(3):
+        entries = random_entries(side, rng, leaning=1.0)
+        step = 0.1 * step_size(side.epsilon) * random_entries(side, rng)
+        gradient = side.run(entries, trial, gradient=True).gradient
+        assert gradient is not None
+        ahead = side.run(entries + step, trial, gradient=False).outputs
+        behind = side.run(entries - step, trial, gradient=False).outputs
+        rise = cotangent(len(ahead), trial) @ (ahead - behind) / 2
+        gap = gap_between(np.array([gradient @ step]), np.array([rise]))
+        agreeing += gap is not None and gap <= 100 * AGREEMENT.rounding
+    return agreeing >= 2  # One step may cross a kink.
+
+
+def _with_unequal_counts(model: Unknowns, reference: Unknowns) -> Match:
+    """One side may be the other with a further term, such as a bias."""
+    counts = f"the model has {len(model)} weights that matter, and the reference {len(reference)}"
+    model_is_larger = len(model) > len(reference)
+    larger, smaller = (model, reference) if model_is_larger else (reference, model)
+    for names in conventions.weight_sets(larger):
+        further = conventions.led_by(larger, names)
+        if further.sum() != len(larger) - len(smaller):
+            continue
+        found = quick_match(larger.without(further), smaller)
+        if found is None:
+            continue
+        owner = "model" if model_is_larger else "reference"
+        reason = f"they agree where the {owner}'s {', '.join(names)} is zero"
+        witness = differ_when_tied(model, reference)
+        if witness is not None and _cannot_be_absorbed(larger, further):
+            return Differs(f"{reason}, and no other weight can stand in for that", witness)
+        return Unmatched(f"{counts}: {reason}")
+    return Unmatched(counts)
+
+
+def _cannot_be_absorbed(unknowns: Unknowns, further: Array) -> bool:
+    """Whether these unknowns move the outputs in a direction that the others cannot.
+
+    A bias before a linear layer cannot, since that layer's own bias does the same.
+    """
+    others = ~further
+    is_vector = unknowns.fans == 1
+    has_tables = not unknowns.reached.all()  # A row that is looked up can absorb a bias too.
+    if others.sum() > _MOST_ABSORBERS and is_vector[further].all() and not has_tables:
+        others &= is_vector
+    if others.sum() > _MOST_ABSORBERS:
+        return False
+
+    rng = np.random.default_rng(0)
+    entries = random_entries(unknowns.side, rng, leaning=1.0)
+    direction = rng.standard_normal(further.sum())
+    rows, wanted = [], []
+    for trial in range(others.sum() + 16):
+        of_entries = unknowns.side.run(entries, trial, gradient=True).gradient
+        assert of_entries is not None
+        gradient = unknowns.gradient(of_entries)
+        rows.append(gradient[others])
+        wanted.append(gradient[further] @ direction)
+    matrix, target = np.array(rows), np.array(wanted)  # [trials, others], [trials]
+    if not (np.isfinite(matrix).all() and np.isfinite(target).all()):
+        return False
+    rest = target - matrix @ np.linalg.lstsq(matrix, target, rcond=None)[0]
+    return bool(np.linalg.norm(rest) > 1e-3 * np.linalg.norm(target))
