@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from math import prod
 from typing import NamedTuple, Protocol
+from zlib import crc32
 
 import numpy as np
 
@@ -76,7 +77,8 @@ class Side(Protocol):
 
 def cotangent(size: int, trial: int) -> Array:
     """The factors by which both sides weight their outputs before differentiating."""
-    return np.random.default_rng(trial).standard_normal(size)
+    # A stream of its own: a side may well draw its inputs with the trial as their seed.
+    return np.random.default_rng([trial, crc32(b"cotangent")]).standard_normal(size)
 
 
 def starts_of(weights: Sequence[Weight]) -> Array:
