@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gnncheck.claims.running import PRELOAD, list_claims, outcomes_of
+from gnncheck.claims.running import PRELOAD, list_claims, results_of
 from gnncheck.claims.selection import ClaimOptions
 from gnncheck.runner import Runner
 from measuring import python
@@ -37,12 +37,12 @@ def try_seeds(part, device, seeds):
     runner, faults = Runner(workers=2, preload=PRELOAD), []
     entries = list_claims(ClaimOptions(part=part), runner)
     for seed in range(seeds):
-        for outcome in outcomes_of(entries, ClaimOptions(seed=seed, device=device), runner):
-            found = outcome.counterexample and size(outcome.counterexample.to_dict())
-            if not outcome.ok:
-                faults.append(f"seed {seed}: {outcome.id} is {outcome.observed}")
-            elif found and found > WITNESS_SIZES.get(outcome.id, found):
-                faults.append(f"seed {seed}: {outcome.id} fell to a case of size {found}")
+        for result in results_of(entries, ClaimOptions(seed=seed, device=device), runner):
+            found = result.counterexample and size(result.counterexample.to_dict())
+            if not result.ok:
+                faults.append(f"seed {seed}: {result.id} is {result.observed}")
+            elif found and found > WITNESS_SIZES.get(result.id, found):
+                faults.append(f"seed {seed}: {result.id} fell to a case of size {found}")
     summary = (
         f"{len(entries)} claims x {seeds} seeds: {len(faults)} wrong or larger than the witness"
     )

@@ -4,8 +4,8 @@ from .checking.api import same as same
 from .checking.own_tests import assert_law as assert_law
 from .checking.own_tests import infer as infer
 from .checking.pytest_items import parametrize as parametrize
-from .claims.api import run_claims as run_claims
 from .claims.pytest_items import claim_tests as claim_tests
+from .claims.running import run_claims as run_claims
 from .frameworks.protocol import Backend as Backend
 from .frameworks.registry import register_backend as register_backend
 from .generators.domain import Domain as Domain

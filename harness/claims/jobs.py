@@ -1,4 +1,8 @@
-"""The work of ``gnncheck claims`` that needs torch. It runs wherever the claims run."""
+"""The two jobs of ``gnncheck claims`` that need torch: listing the claims, and running one.
+
+They may run in a worker process, so they take and give plain values. A *component* is a layer or
+function that the user gave in place of ours, and a *target* is text that names one: ``net.py:GIN``.
+"""
 
 import inspect
 import sys
@@ -14,7 +18,7 @@ from gnncheck.loading.targets import Target
 from gnncheck.properties.claims.catalogue import all_claims, find_claim, select_claims, topic_title
 from gnncheck.properties.claims.claim import Claim
 from gnncheck.properties.claims.components import find_component
-from gnncheck.properties.claims.outcome import ClaimOutcome
+from gnncheck.properties.claims.result import ClaimResult
 from gnncheck.properties.claims.search import run_claim
 from gnncheck.properties.engine.devices import CPU, one_thread, resolve_device
 from gnncheck.properties.engine.seeding import seeded
@@ -28,32 +32,38 @@ atlas(1)
 def selected(options: ClaimOptions) -> list[Claim]:
     """The claims that were named. With components, only those that use one."""
     claims = select_claims(options.names, options.part)
+    if not options.components:
+        return claims
+
+    ids: set[str] = set()
     for name in options.components:
         using = find_component(name).claims
         if not any(claim.id in using for claim in claims):
             raise InputError(f"none of these claims uses {name}. Those that do: {', '.join(using)}")
-    if not options.components:
-        return claims
-    ids = {id for name in options.components for id in find_component(name).claims}
+        ids.update(using)
     return [claim for claim in claims if claim.id in ids]
 
 
 def entries(options: ClaimOptions) -> list[ListedClaim]:
-    resolve_device(options.device)
-    return [
-        ListedClaim(
-            claim.id,
-            claim.statement,
-            claim.expected,
-            topic_title(claim.topic),
-            why=" ".join((inspect.getdoc(claim.test) or "").split()),
-            code=code_of(claim.test),
-        )
-        for claim in selected(options)
-    ]
+    """What a report needs to know of each selected claim, before any has run."""
+    resolve_device(options.device)  # A missing device is one error now, and not one a claim.
+    return [_listed(claim) for claim in selected(options)]
 
 
-def outcome(options: ClaimOptions, id: str) -> ClaimOutcome:
+def _listed(claim: Claim) -> ListedClaim:
+    docstring = inspect.getdoc(claim.test) or ""
+    return ListedClaim(
+        claim.id,
+        claim.statement,
+        claim.expected,
+        topic_title(claim.topic),
+        why=" ".join(docstring.split()),
+        code=code_of(claim.test),
+    )
+
+
+def result(options: ClaimOptions, id: str) -> ClaimResult:
+    """Run the claim with this id."""
     # What the user's code prints must not land in a report piped from stdout.
     with one_thread(), redirect_stdout(sys.stderr):
         return run_claim(
@@ -67,7 +77,9 @@ def outcome(options: ClaimOptions, id: str) -> ClaimOutcome:
 
 def load_components(options: ClaimOptions) -> dict[str, Callable[..., Any]]:
     """The user's components, with each target loaded."""
-    with chdir(options.folder if options.folder.is_dir() else "."):
+    # A worker on another machine may not have the folder that the command was run in.
+    folder = options.folder if options.folder.is_dir() else "."
+    with chdir(folder):
         return {
             name: _load(theirs) if isinstance(theirs, str) else theirs
             for name, theirs in options.components.items()
@@ -79,11 +91,20 @@ def _load(text: str) -> Any:
     target = Target.parse(text)
     with seeded(0, CPU, text):
         found = target.definition()
+
+    # A step after the name is an attribute, as text, or a call, as its arguments and keywords.
     for step in target.steps[1:]:
-        if isinstance(step, str) or step[0]:
-            raise InputError(
-                f"{text}: name a class or a function, with keyword arguments at most. The claims "
-                "build it in many sizes"
-            )
-        found = partial(found, **step[1])
+        if isinstance(step, str):
+            raise _not_a_definition(text)
+        arguments, keywords = step
+        if arguments:
+            raise _not_a_definition(text)
+        found = partial(found, **keywords)
     return found
+
+
+def _not_a_definition(text: str) -> InputError:
+    return InputError(
+        f"{text}: name a class or a function, with keyword arguments at most. The claims "
+        "build it in many sizes"
+    )

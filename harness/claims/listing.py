@@ -1,4 +1,4 @@
-"""The source code of a claim's test, as its page shows it."""
+"""Gets the source code of a claim's test and of its helpers, which the claims page shows."""
 
 import ast
 import inspect
@@ -14,15 +14,22 @@ def code_of(test: Callable[..., Any]) -> tuple[str, ...]:
     functions = [test]
     for function in functions:  # The list grows as helpers are found.
         functions += [helper for helper in _helpers(function) if helper not in functions]
+
+    helpers = functions[1:]
+    return _bare_source(test), *map(inspect.getsource, helpers)
+
+
+def _bare_source(test: Callable[..., Any]) -> str:
+    """The page shows the statement and the docstring as prose, so they are left out of the code."""
     lines, definition = _parsed(test)
-    header, body = lines[definition.lineno - 1 :], []
-    if ast.get_docstring(definition):
-        docstring = definition.body[0]
-        header, body = (
-            lines[definition.lineno - 1 : docstring.lineno - 1],
-            lines[docstring.end_lineno :],
-        )
-    return "".join(header + body), *("".join(_parsed(helper)[0]) for helper in functions[1:])
+    def_line = definition.lineno - 1  # The parser counts from 1.
+    if not ast.get_docstring(definition):
+        return "".join(lines[def_line:])
+
+    docstring = definition.body[0]
+    signature = lines[def_line : docstring.lineno - 1]
+    body = lines[docstring.end_lineno :]
+    return "".join(signature + body)
 
 
 @cache
@@ -34,7 +41,14 @@ def _parsed(function: Callable[..., Any]) -> tuple[list[str], ast.FunctionDef]:
 
 
 def _helpers(function: Callable[..., Any]) -> list[Callable[..., Any]]:
-    nodes = (node for statement in _parsed(function)[1].body for node in ast.walk(statement))
+    """The functions of the claims' own package that this one's body names."""
+    _, definition = _parsed(function)
+    nodes = [node for statement in definition.body for node in ast.walk(statement)]
     names = dict.fromkeys(node.id for node in nodes if isinstance(node, ast.Name))
-    values = map(function.__globals__.get, names)
-    return [one for one in values if inspect.isfunction(one) and one.__module__.startswith(_CLAIMS)]
+
+    helpers: list[Callable[..., Any]] = []
+    for name in names:
+        value = function.__globals__.get(name)
+        if inspect.isfunction(value) and value.__module__.startswith(_CLAIMS):
+            helpers.append(value)
+    return helpers

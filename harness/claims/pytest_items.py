@@ -1,4 +1,8 @@
-"""``gnncheck.claim_tests``: a pytest item for each claim and device, each a Hypothesis test."""
+"""Makes a pytest test of each claim on each device, for ``gnncheck.claim_tests``.
+
+A claim first tries all its small cases, and then cases drawn at random. Here Hypothesis leads that
+second half, as a ``@given`` test, so its statistics and its database of failures work as usual.
+"""
 
 import re
 import shlex
@@ -20,9 +24,8 @@ from gnncheck.claims.selection import ClaimOptions, Components, parse_components
 from gnncheck.plugin import ItemMaker
 from gnncheck.properties.claims.case import CaseLike
 from gnncheck.properties.claims.claim import Claim
-from gnncheck.properties.claims.outcome import Conclusion
-from gnncheck.properties.claims.sampling import cases_in, share_of
-from gnncheck.properties.claims.search import ClaimRun
+from gnncheck.properties.claims.result import Conclusion
+from gnncheck.properties.claims.search import ClaimRun, cases_in, share_of
 from gnncheck.properties.engine.devices import one_thread
 from gnncheck.properties.engine.tolerance import Verdict
 from gnncheck.reference.errors import InputError
@@ -49,16 +52,18 @@ class _ClaimTests(ItemMaker):
     options: ClaimOptions
 
     def items(self, parent: pytest.Collector, name: str) -> list[pytest.Item]:
-        chosen = parent.config.getoption("gnncheck_device")
         try:
             given = parse_components(parent.config.getoption("gnncheck_with"))
             options = replace(self.options, components=self.options.components or given)
             claims = selected(options)
         except InputError as error:
             raise parent.CollectError(str(error)) from None
+
+        chosen = parent.config.getoption("gnncheck_device")
+        devices = [chosen] if chosen else ["cpu", "cuda"]
         items: list[pytest.Item] = []
         for claim in claims:
-            for device in [chosen] if chosen else ["cpu", "cuda"]:
+            for device in devices:
                 item = ClaimItem.from_parent(
                     parent,
                     name=f"{name}[{claim.id}-{device}]",
@@ -66,7 +71,8 @@ class _ClaimTests(ItemMaker):
                     options=replace(options, device=device),
                 )
                 # A device that was asked for and is missing must fail, not skip.
-                if device == "cuda" and not chosen and not torch.cuda.is_available():
+                is_optional = device == "cuda" and not chosen
+                if is_optional and not torch.cuda.is_available():
                     item.add_marker(pytest.mark.skip(reason="no CUDA device"))
                 items.append(item)
         return items
@@ -88,7 +94,9 @@ class ClaimItem(pytest.Function):
         options: ClaimOptions,
         **more: Any,
     ) -> None:
-        self._claim, self._options, self._is_settled = claim, options, False
+        self._claim = claim
+        self._options = options
+        self._has_counterexample = False
         self._seed = parent.config.getoption("gnncheck_seed")
         profile = parent.config.getoption("gnncheck_profile")
         cases = cases_in(profile) if profile else hypothesis.settings().max_examples
@@ -98,16 +106,18 @@ class ClaimItem(pytest.Function):
 
     def _given_test(self, identity: str) -> Callable[[], None]:
         def test(case: CaseLike, seed: bytes) -> None:
-            if self._is_settled:
+            if self._has_counterexample:
                 hypothesis.event("not tried, since the search has found its counterexample")
                 return
             verdict = self._run.try_case("search", case, int.from_bytes(seed))
             hypothesis.event(_EVENTS[verdict])
             if self._claim.expected is Conclusion.REFUTED:
-                self._is_settled = verdict is Verdict.BROKEN
+                # A counterexample is what should happen, so Hypothesis must not see an error.
+                self._has_counterexample = verdict is Verdict.BROKEN
             elif verdict is Verdict.BROKEN:
                 raise _Refuted(self._claim.statement)
             else:
+                # Hypothesis then draws another in place of a case that missed the premise.
                 hypothesis.assume(verdict is Verdict.HOLDS)
 
         # Hypothesis files examples by a test's code and name, and all claims share this code.
@@ -121,27 +131,30 @@ class ClaimItem(pytest.Function):
         )
         seeds = st.binary(min_size=4, max_size=4)
         given = settings(hypothesis.given(self._claim.inputs.strategy, seeds)(test))
-        return given if self._seed is None else hypothesis.seed(self._seed)(given)
+        if self._seed is None:
+            return given
+        return hypothesis.seed(self._seed)(given)
 
     def runtest(self) -> None:
-        self._is_settled = False  # A plugin may run an item twice.
+        self._has_counterexample = False  # A plugin may run an item twice.
         try:
             components = load_components(self._options)
-            seed, device = self._seed or 0, self._options.device
+            seed = self._seed or 0
+            device = self._options.device
             self._run = ClaimRun(self._claim, seed, device, self._count, components)
             with one_thread():
-                outcome = self._run.outcome(self._search)
+                result = self._run.result(self._search)
         except InputError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
-        if outcome.observed is Conclusion.LEFT_OUT:
-            pytest.skip(f"{outcome.id}: {outcome.reason}")
-        if not outcome.ok:
+        if result.observed is Conclusion.LEFT_OUT:
+            pytest.skip(f"{result.id}: {result.reason}")
+        if not result.ok:
             again = shlex.join(["pytest", *self.config.invocation_params.args])
-            lines = [f"{outcome.id}: {outcome.observed}", *details(outcome, again)]
+            lines = [f"{result.id}: {result.observed}", *details(result, again)]
             pytest.fail("\n".join(lines), pytrace=False)
 
     def _search(self) -> None:
         if self._run.failing is not None and self._claim.expected is Conclusion.HOLDS:
             return  # The sweep has a counterexample, and a smallest one.
         with suppress(_Refuted, Unsatisfiable):  # The run has counted both, and will report them.
-            self.obj()
+            self.obj()  # The @given test.

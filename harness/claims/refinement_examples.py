@@ -1,7 +1,7 @@
-"""The lectures' two examples of colour refinement, drawn round by round."""
+"""The lectures' two examples of colour refinement, which the claims page draws round by round."""
 
-from gnncheck.properties.claims.outcome import Figure
-from gnncheck.reference.graphs.graph import Graph
+from gnncheck.properties.claims.result import Figure
+from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.reference.isomorphism.refinement import color_refinement
 
 
@@ -21,16 +21,17 @@ def refinement_examples() -> dict[str, list[list[Figure]]]:
 
 
 def _rounds(*graphs: Graph) -> list[list[Figure]]:
-    history = color_refinement(*graphs).history
-    return [
-        [
-            Figure(
-                graph,
-                f"{f'round {t}' if t else 'start'}, colours: {len(set(colours[place]))}",
-                colours[place].tolist(),
-                graph.node.get("label", colours[place]).tolist(),
-            )
-            for t, colours in enumerate(history)
-        ]
-        for place, graph in enumerate(graphs)
-    ]
+    """A row for each graph, with a figure for each round."""
+    history = color_refinement(*graphs).history  # [round][graph][node]
+    rows = []
+    for place, graph in enumerate(graphs):
+        rows.append([_figure(graph, number, each[place]) for number, each in enumerate(history)])
+    return rows
+
+
+def _figure(graph: Graph, number: int, colours: Array) -> Figure:
+    """The graph after the round with this number. A node with no label shows its colour."""
+    when = f"round {number}" if number else "start"
+    caption = f"{when}, colours: {len(set(colours))}"
+    labels = graph.node.get("label", colours)
+    return Figure(graph, caption, colours.tolist(), labels.tolist())

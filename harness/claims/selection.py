@@ -1,11 +1,15 @@
-"""Which claims a run is about, as plain values that need no torch."""
+"""Says which claims to run and how, in plain values that need no torch and can go to a worker.
+
+A *component* is a reference layer or function, such as ``GINLayer``, that the user may replace with
+their own. A *target* is text that names theirs, such as ``mine.py:MyGIN``.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from gnncheck.properties.claims.outcome import Conclusion
+from gnncheck.properties.claims.result import Conclusion
 from gnncheck.reference.errors import InputError
 
 #: For a component's name, the user's own: a class or a function, or a target that names one.
@@ -27,10 +31,13 @@ class ClaimOptions:
     @property
     def component_names(self) -> dict[str, str]:
         """What to call each of the user's components in a report."""
-        return {
-            name: theirs if isinstance(theirs, str) else getattr(theirs, "__name__", repr(theirs))
-            for name, theirs in self.components.items()
-        }
+        names = {}
+        for name, theirs in self.components.items():
+            if isinstance(theirs, str):
+                names[name] = theirs
+            else:
+                names[name] = getattr(theirs, "__name__", repr(theirs))
+        return names
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,7 @@ def parse_components(pairs: list[str] | None) -> dict[str, str]:
         name, _, target = map(str.strip, pair.partition("="))
         if not name.isidentifier() or not target:
             raise InputError(f"{pair!r} is not COMPONENT=TARGET, as in GINLayer=mine.py:MyGIN")
-        if components.setdefault(name, target) != target:
+        if name in components and components[name] != target:
             raise InputError(f"{name} is given twice: try one at a time")
+        components[name] = target
     return components

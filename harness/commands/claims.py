@@ -42,7 +42,7 @@ def claims(
         scheduler: The address of a Dask scheduler, whose workers then run the claims.
     """
     from gnncheck.claims.report import ClaimsReport
-    from gnncheck.claims.running import PRELOAD, list_claims, outcomes_of
+    from gnncheck.claims.running import PRELOAD, list_claims, results_of
     from gnncheck.claims.selection import ClaimOptions, parse_components
     from gnncheck.runner import Runner
 
@@ -66,7 +66,7 @@ def claims(
             print(f"{entry.id:<46} {entry.expected:<8} {entry.statement}")
         return Exit.OK
 
-    report = ClaimsReport.of(options, entries, outcomes_of(entries, options, runner_if_needed))
+    report = ClaimsReport.of(options, entries, results_of(entries, options, runner_if_needed))
     if json:
         write_json(json, report.to_dict())
     if html:

@@ -1,9 +1,10 @@
 """The lectures' statements, as claims that can be run.
 
-The modules here are the machinery. The claims are in the subpackages, one module a topic.
+A *claim* is a statement about all inputs, with a test that tries it on one *case*. The modules here
+define claims and run them. The claims themselves are in ``lectures`` and ``beyond``, by topic.
 """
 
 import lazy_loader
 
-# Lazy, so that reading an outcome needs no torch.
+# Lazy, so that reading a result needs no torch.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

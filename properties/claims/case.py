@@ -1,4 +1,8 @@
-"""One input to a claim, and the cases one step smaller."""
+"""A case is one input to a claim's test: some graphs, some multisets, or other values.
+
+A case that refutes a claim is *shrunk* before it is shown: it is replaced by a smaller one for as
+long as that still refutes it. The second half of this file gives the smaller cases to try.
+"""
 
 from __future__ import annotations
 
@@ -39,18 +43,21 @@ CaseLike: TypeAlias = ClaimCase | Graph | tuple[Graph, ...] | tuple[Multiset, ..
 
 
 def as_case(drawn: CaseLike) -> ClaimCase:
+    """The case for whatever a sweep or a strategy gave."""
     if isinstance(drawn, ClaimCase):
         return drawn
-    items = (drawn,) if isinstance(drawn, Graph) else drawn
+    if isinstance(drawn, Graph):
+        return ClaimCase(graphs=(drawn,))
     return ClaimCase(
-        graphs=tuple(item for item in items if isinstance(item, Graph)),
-        multisets=tuple(tuple(item) for item in items if not isinstance(item, Graph)),
+        graphs=tuple(item for item in drawn if isinstance(item, Graph)),
+        multisets=tuple(tuple(item) for item in drawn if not isinstance(item, Graph)),
     )
 
 
 def smaller_cases() -> list[Steps[ClaimCase]]:
     """The steps that shrink a case: fewer nodes, edges or items, and numbers nearer to zero."""
-    return [*(partial(_smaller_graphs, steps) for steps in graph_steps()), _smaller_multisets]
+    on_graphs = [partial(_smaller_graphs, steps) for steps in graph_steps()]
+    return [*on_graphs, _smaller_multisets]
 
 
 def _smaller_graphs(steps: Steps[Graphs], case: ClaimCase) -> Iterator[ClaimCase]:
@@ -60,13 +67,29 @@ def _smaller_graphs(steps: Steps[Graphs], case: ClaimCase) -> Iterator[ClaimCase
 
 
 def _smaller_multisets(case: ClaimCase) -> Iterator[ClaimCase]:
-    multisets = case.multisets
-    for place, items in enumerate(multisets):
+    yield from _with_fewer_items(case)
+    yield from _with_smaller_numbers(case)
+
+
+def _with_fewer_items(case: ClaimCase) -> Iterator[ClaimCase]:
+    """The case without a run of neighbouring items, in one of its multisets."""
+    for place, items in enumerate(case.multisets):
         for run in runs(len(items)):
-            fewer = items[: run[0]] + items[run[-1] + 1 :]
-            yield replace(case, multisets=(*multisets[:place], fewer, *multisets[place + 1 :]))
-    # A value is lowered wherever it stands, so that equal items stay equal.
-    for value in sorted({item for items in multisets for item in items} - {0}):
-        for lower in (int(value / 2), value - 1 if value > 0 else value + 1):
-            lowered = (tuple(lower if x == value else x for x in items) for items in multisets)
-            yield replace(case, multisets=tuple(lowered))
+            multisets = list(case.multisets)
+            multisets[place] = items[: run[0]] + items[run[-1] + 1 :]
+            yield replace(case, multisets=tuple(multisets))
+
+
+def _with_smaller_numbers(case: ClaimCase) -> Iterator[ClaimCase]:
+    """The case with one number nearer to zero wherever it stands, so equal items stay equal."""
+    numbers = {item for items in case.multisets for item in items}
+    for number in sorted(numbers - {0}):
+        halved = int(number / 2)
+        one_nearer = number - 1 if number > 0 else number + 1
+        for smaller in (halved, one_nearer):
+            multisets = [_replaced(items, number, smaller) for items in case.multisets]
+            yield replace(case, multisets=tuple(multisets))
+
+
+def _replaced(items: Multiset, old: int, new: int) -> Multiset:
+    return tuple(new if item == old else item for item in items)

@@ -1,13 +1,13 @@
-"""All claims, found by reading the modules of each part's subpackage.
+"""Finds the built-in claims, by id, by topic or by part of the course.
 
-A subpackage's ``TOPICS`` maps each topic to its title, in the order of teaching.
+Each part is a subpackage, and its claims are found by importing all its modules. A claim's id is
+``topic.name``. The subpackage's ``TOPICS`` gives each topic's title, in the order of teaching.
 """
 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
 from pkgutil import walk_packages
 
 from gnncheck.properties.claims.claim import Claim
@@ -18,9 +18,12 @@ PARTS = {1: f"{__package__}.lectures", 2: f"{__package__}.beyond"}
 
 def all_claims(part: int | None = None) -> dict[str, Claim]:
     """The claims of one part, or of all, by id."""
-    if part is not None and part not in PARTS:
+    if part is None:
+        packages = list(PARTS.values())
+    elif part in PARTS:
+        packages = [PARTS[part]]
+    else:
         raise InputError(f"there is no part {part}: use {' or '.join(map(str, PARTS))}")
-    packages = PARTS.values() if part is None else [PARTS[part]]
     return {claim.id: claim for package in packages for claim in _claims_in(package)}
 
 
@@ -34,16 +37,26 @@ def find_claim(id: str) -> Claim:
 
 def select_claims(names: Iterable[str] = (), part: int | None = None) -> list[Claim]:
     """The claims with any of these ids or topics, or all if none is named, in teaching order."""
-    claims, wanted = all_claims(part).values(), list(names)
-    known = {name for claim in claims for name in (claim.id, claim.topic)}
+    claims = list(all_claims(part).values())
+    wanted = list(names)
+    if not wanted:
+        return claims
+
+    known = {claim.id for claim in claims} | {claim.topic for claim in claims}
     for name in wanted:
         if name not in known:
-            raise _unknown(name, known, "" if part is None else f" in part {part}")
-    return [claim for claim in claims if not wanted or claim.id in wanted or claim.topic in wanted]
+            where = "" if part is None else f" in part {part}"
+            raise _unknown(name, known, where)
+    return [claim for claim in claims if claim.id in wanted or claim.topic in wanted]
 
 
 def topic_title(topic: str) -> str:
-    return next((_topics(p)[topic] for p in PARTS.values() if topic in _topics(p)), topic)
+    """The heading for a topic. One that no part lists is its own heading."""
+    for package in PARTS.values():
+        titles = _topics(package)
+        if topic in titles:
+            return titles[topic]
+    return topic
 
 
 def _unknown(name: str, known: Iterable[str], where: str = "") -> InputError:
@@ -53,17 +66,23 @@ def _unknown(name: str, known: Iterable[str], where: str = "") -> InputError:
 
 
 def _topics(package: str) -> Mapping[str, str]:
-    return getattr(import_module(package), "TOPICS", {}) if find_spec(package) else {}
+    titles: Mapping[str, str] = import_module(package).TOPICS
+    return titles
 
 
 @cache
 def _claims_in(package: str) -> list[Claim]:
-    if find_spec(package) is None:
-        return []
+    """The claims in a package's modules, in the order of its topics."""
     claims: dict[str, Claim] = {}
     for module in walk_packages(import_module(package).__path__, f"{package}."):
         for value in vars(import_module(module.name)).values():
-            if isinstance(value, Claim) and claims.setdefault(value.id, value) is not value:
+            if not isinstance(value, Claim):
+                continue
+            # The same claim is seen twice if one module imports it from another.
+            if value.id in claims and claims[value.id] is not value:
                 raise RuntimeError(f"two claims have the id {value.id}")
+            claims[value.id] = value
+
     rank = {topic: place for place, topic in enumerate(_topics(package))}
-    return sorted(claims.values(), key=lambda claim: rank.get(claim.topic, len(rank)))
+    last = len(rank)
+    return sorted(claims.values(), key=lambda claim: rank.get(claim.topic, last))

@@ -10,7 +10,7 @@ To add one, decorate its test in any module of a subpackage. The catalogue finds
         return trial.same(relabelled_output, output_relabelled)
 
 A test gives True when the statement is true of the case. It states its premise with
-``trial.assume``, even if its inputs always meet it, because shrinking tries other cases too.
+``trial.assume``, even if its inputs always meet it: once a case fails, smaller ones are tried too.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from typing import TypeAlias
 from hypothesis.strategies import SearchStrategy
 
 from gnncheck.properties.claims.case import CaseLike, ClaimCase
-from gnncheck.properties.claims.outcome import Conclusion
+from gnncheck.properties.claims.result import Conclusion
 from gnncheck.properties.claims.trial import Trial
 
 Test: TypeAlias = Callable[[ClaimCase, Trial], bool]

@@ -1,4 +1,8 @@
-"""The components that a user may replace with their own, and the claims that use each."""
+"""Lists what a user may replace with their own code, as in ``--with GINLayer=mine.py:MyGIN``.
+
+A *component* is one of gnncheck's reference layers, networks or functions. Each entry says how the
+claims build and call it, and which claims do, so that only those are run on the user's.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,72 +15,88 @@ from gnncheck.properties.claims.substitute import Component, OptionalArgument, S
 from gnncheck.reference.errors import InputError, did_you_mean
 from gnncheck.reference.graphs.graph import Graph
 
-# Two graphs in a batch: a path on three nodes, and an edge.
+# A user's component is first tried on this batch of two graphs: a path of 3 nodes, and an edge.
 _X = torch.arange(15, dtype=torch.float64).view(5, 3).sin()
 _EDGES = torch.tensor([[0, 1, 1, 2, 3, 4], [1, 0, 2, 1, 4, 3]])
 _BATCH = torch.tensor([0, 0, 0, 1, 1])
-_AGGR, _SHIFT = OptionalArgument(("mean", "max")), OptionalArgument(("adjacency", "laplacian"))
+
+_AGGR = OptionalArgument(("mean", "max"))
+_SHIFT = OptionalArgument(("adjacency", "laplacian"))
 
 
 def _layer(
     layer: Callable[..., Any],
     built_from: str,
     arguments: Callable[[], tuple[Any, ...]],
-    *claims: str,
-    **options: OptionalArgument,
+    claims: tuple[str, ...],
+    options: Mapping[str, OptionalArgument],
 ) -> Component:
-    call = f"{layer.__name__}({built_from})(x, edge_index), for a row a node"
-    return Component(layer, call, claims, (_X, _EDGES), arguments, len(_X), options)
+    """A module that gives a row for each node. ``built_from`` names its ``arguments``."""
+    return Component(
+        layer,
+        call=f"{layer.__name__}({built_from})(x, edge_index), for a row a node",
+        claims=claims,
+        inputs=(_X, _EDGES),
+        arguments=arguments,
+        rows=len(_X),
+        options=options,
+    )
 
 
 def _network(network: Callable[..., Any], *claims: str) -> Component:
+    """A module that gives a row for each graph of a batch."""
     built = f"{network.__name__}(in_channels, hidden_channels, num_layers)"
-    call = f"{built}(x, edge_index, batch), for a row a graph"
-    return Component(network, call, claims, (_X, _EDGES, _BATCH), lambda: (3, 4, 2), rows=2)
+    return Component(
+        network,
+        call=f"{built}(x, edge_index, batch), for a row a graph",
+        claims=claims,
+        inputs=(_X, _EDGES, _BATCH),
+        arguments=lambda: (3, 4, 2),
+        rows=2,
+    )
 
 
 _ALL = (
     Component(
         reference.leaky_relu,
-        "leaky_relu(x, slope), on a tensor",
-        ("leaky_relu.injective",),
+        call="leaky_relu(x, slope), on a tensor",
+        claims=("leaky_relu.injective",),
         inputs=(_X, 0.2),
     ),
     _layer(
         reference.GraphFilter,
-        "in_channels, out_channels, taps",
-        lambda: (3, 2, 2),
-        "filter.local",
-        "filter.spectral_response",
-        "limits.depth_bounds_sight",
-        shift=_SHIFT,
+        built_from="in_channels, out_channels, taps",
+        arguments=lambda: (3, 2, 2),
+        claims=("filter.local", "filter.spectral_response", "limits.depth_bounds_sight"),
+        options={"shift": _SHIFT},
     ),
     _layer(
         reference.GNNLayer,
-        "in_channels, out_channels, taps",
-        lambda: (3, 8, 2),
-        "filter.equivariant",
-        "filter.size_free",
-        shift=_SHIFT,
+        built_from="in_channels, out_channels, taps",
+        arguments=lambda: (3, 8, 2),
+        claims=("filter.equivariant", "filter.size_free"),
+        options={"shift": _SHIFT},
     ),
     _layer(
         reference.GATLayer,
-        "in_channels, out_channels",
-        lambda: (3, 2),
-        "gat.equivariant",
-        "gat.local",
-        "gat.size_free",
-        "gat.attention_is_distribution",
-        "gat.one_coefficient_per_edge",
-        "gat.is_shift_by_attention",
-        "gat.is_convolution",
-        "limits.depth_bounds_sight",
-        heads=OptionalArgument((1, 2)),
+        built_from="in_channels, out_channels",
+        arguments=lambda: (3, 2),
+        claims=(
+            "gat.equivariant",
+            "gat.local",
+            "gat.size_free",
+            "gat.attention_is_distribution",
+            "gat.one_coefficient_per_edge",
+            "gat.is_shift_by_attention",
+            "gat.is_convolution",
+            "limits.depth_bounds_sight",
+        ),
+        options={"heads": OptionalArgument((1, 2))},
     ),
     Component(
         reference.AggregationReadout,
-        "AggregationReadout(in_channels, out_channels)(x, batch), for a row a graph",
-        ("readout.aggregation_invariant", "readout.aggregation_size_free"),
+        call="AggregationReadout(in_channels, out_channels)(x, batch), for a row a graph",
+        claims=("readout.aggregation_invariant", "readout.aggregation_size_free"),
         inputs=(_X, _BATCH),
         arguments=lambda: (3, 2),
         rows=2,
@@ -84,8 +104,8 @@ _ALL = (
     ),
     Component(
         reference.readout,
-        'readout(x, batch, aggr), where aggr is "sum", "mean" or "max"',
-        (
+        call='readout(x, batch, aggr), where aggr is "sum", "mean" or "max"',
+        claims=(
             "multiset.max_injective",
             "multiset.mean_injective",
             "multiset.raw_sum_injective",
@@ -98,27 +118,31 @@ _ALL = (
     ),
     Component(
         reference.wl_test,
-        "wl_test(g, h), on two gnncheck.Graph, for True if it ties them",
-        ("wl.sound", "wl.complete", "wl.identifies_trees", "wl.sees_spectrum"),
+        call="wl_test(g, h), on two gnncheck.Graph, for True if it ties them",
+        claims=("wl.sound", "wl.complete", "wl.identifies_trees", "wl.sees_spectrum"),
         inputs=(Graph.from_edges(2, [(0, 1)]), Graph(2)),
     ),
     _layer(
         reference.GINLayer,
-        "mlp",
-        lambda: (nn.Sequential(nn.Linear(3, 8)),),
-        "gin.equivariant",
-        "gin.bounded_by_wl",
-        "gin.reaches_wl",
-        "gin.any_weights_reach_wl",
-        "gin.mean_reaches_wl",
-        "gin.max_reaches_wl",
-        "gin.zero_epsilon_injective",
-        "gin.rational_epsilon_suffices",
-        "gin.matches_pyg",
-        "limits.depth_bounds_sight",
-        eps=OptionalArgument((0.0, 0.5), stored=True),
-        train_eps=OptionalArgument((False, True), any_name=False),
-        aggr=_AGGR,
+        built_from="mlp",
+        arguments=lambda: (nn.Sequential(nn.Linear(3, 8)),),
+        claims=(
+            "gin.equivariant",
+            "gin.bounded_by_wl",
+            "gin.reaches_wl",
+            "gin.any_weights_reach_wl",
+            "gin.mean_reaches_wl",
+            "gin.max_reaches_wl",
+            "gin.zero_epsilon_injective",
+            "gin.rational_epsilon_suffices",
+            "gin.matches_pyg",
+            "limits.depth_bounds_sight",
+        ),
+        options={
+            "eps": OptionalArgument((0.0, 0.5), stored=True),
+            "train_eps": OptionalArgument((False, True), any_name=False),
+            "aggr": _AGGR,
+        },
     ),
     _network(reference.GIN, "gin.equivariant", "gin.bounded_by_wl"),
     _network(reference.PNA, "pna.bounded_by_wl"),
@@ -143,5 +167,8 @@ def find_component(name: str) -> Component:
 
 def substitutes_for(components: Mapping[str, Callable[..., Any]]) -> dict[object, Substitute]:
     """The user's components, each tried once, keyed by what it replaces."""
-    found = (Substitute(find_component(name), theirs) for name, theirs in components.items())
-    return {substitute.component.reference: substitute for substitute in found}
+    substitutes: dict[object, Substitute] = {}
+    for name, theirs in components.items():
+        component = find_component(name)
+        substitutes[component.reference] = Substitute(component, theirs)
+    return substitutes

@@ -1,9 +1,12 @@
-"""Figures that claims of many topics share."""
+"""Chooses and lays out the pictures on the claims page, where many topics need the same ones.
+
+A ``Figure`` only says what to draw: a graph, with a colour and a label for each node.
+"""
 
 from collections.abc import Sequence
 
 from gnncheck.properties.claims.case import ClaimCase
-from gnncheck.properties.claims.outcome import Figure
+from gnncheck.properties.claims.result import Figure
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.reference.isomorphism.refinement import color_refinement
@@ -18,35 +21,54 @@ def awkwardness(case: ClaimCase) -> int:
     sizes += [value for value in case.values.values() if isinstance(value, int)]
     for graph in case.graphs:
         sizes += [graph.num_nodes, graph.num_edges // 2]
-    directed = sum(graph.directed for graph in case.graphs)
-    return sum(abs(size - _CLEAREST_SIZE) for size in sizes) + len(sizes) + 2 * directed
+
+    off_size = sum(abs(size - _CLEAREST_SIZE) for size in sizes)
+    things_to_read = len(sizes)
+    with_arrows = sum(graph.directed for graph in case.graphs)
+    return off_size + things_to_read + 2 * with_arrows
 
 
 def plain_figures(case: ClaimCase) -> tuple[tuple[Figure, ...], ...]:
     """The case's graphs and multisets in one row, for a test that draws nothing itself."""
-    row = (*map(Figure, case.graphs), *(coloured(Graph(len(m)), m) for m in case.multisets))
-    return (row,) if row else ()
+    row = [Figure(graph) for graph in case.graphs]
+    # A multiset is drawn as a graph with no edges, which has a node for each item.
+    row += [coloured(Graph(len(items)), items) for items in case.multisets]
+    if not row:
+        return ()
+    return (tuple(row),)
 
 
 def show_refinement(trial: Trial, graphs: Sequence[Graph], rounds: int | None = None) -> None:
     """Draw colour refinement of the graphs, with one palette: a row a graph, a figure a round."""
-    if trial.explaining:
-        for row in round_figures(graphs, color_refinement(*graphs, rounds=rounds).history):
-            trial.show(*row)
+    if not trial.explaining:
+        return
+    history = color_refinement(*graphs, rounds=rounds).history
+    for row in round_figures(graphs, history):
+        trial.show(*row)
 
 
 def round_figures(
     graphs: Sequence[Graph], history: Sequence[Sequence[Array]], step: str = "round"
 ) -> list[tuple[Figure, ...]]:
-    """A row for each graph, from ``history[t][g][v]``. Nodes show their colour's number."""
-    return [
-        tuple(
-            coloured(graph, colours[place].tolist(), f"{step} {t}" if t else "start")
-            for t, colours in enumerate(history)
-        )
-        for place, graph in enumerate(graphs)
-    ]
+    """A row of figures for each graph, from the colours ``history[round][graph][node]``."""
+    rows = []
+    for place, graph in enumerate(graphs):
+        own_history = [colours[place].tolist() for colours in history]
+        rows.append(row_of_rounds(graph, own_history, step))
+    return rows
+
+
+def row_of_rounds(
+    graph: Graph, history: Sequence[Sequence[int]], step: str = "round"
+) -> tuple[Figure, ...]:
+    """A figure for each round, from the colours ``history[round][node]`` of one graph."""
+    row = []
+    for number, colours in enumerate(history):
+        caption = f"{step} {number}" if number else "start"
+        row.append(coloured(graph, colours, caption))
+    return tuple(row)
 
 
 def coloured(graph: Graph, colours: Sequence[int], caption: str = "") -> Figure:
+    """The graph, with each node filled with its colour and labelled with that colour's number."""
     return Figure(graph, caption, colours=colours, labels=colours)

@@ -1,8 +1,12 @@
-"""The sweeps and strategies that claims of many topics share."""
+"""The graphs that claims of many topics are tried on.
+
+A claim's ``Inputs`` have two halves. The *sweep* lists every small case, smallest first. The
+*strategy* is Hypothesis's way to draw larger ones at random. ``atlas(n)`` is all graphs on n nodes.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from itertools import chain, combinations
+from itertools import chain, combinations, cycle, islice
 
 from hypothesis import strategies as st
 
@@ -22,34 +26,36 @@ Pair = tuple[Graph, Graph]
 def any_graph(*, sweep_nodes: int = 5, max_nodes: int = 12, effort: float = 1) -> Inputs:
     """One simple undirected graph."""
     return Inputs(
-        lambda: small_graphs(sweep_nodes), graphs(min_nodes=2, max_nodes=max_nodes), effort
+        sweep=lambda: small_graphs(sweep_nodes),
+        strategy=graphs(min_nodes=2, max_nodes=max_nodes),
+        effort=effort,
     )
 
 
 def any_directed_graph() -> Inputs:
     """One graph, which may be directed and have self-loops."""
     return Inputs(
-        lambda: chain(small_directed_graphs(), atlas(4)),
-        graphs(min_nodes=4) | graphs(min_nodes=3, directed=True, self_loops=True),
+        sweep=lambda: chain(small_directed_graphs(), atlas(4)),
+        strategy=graphs(min_nodes=4) | graphs(min_nodes=3, directed=True, self_loops=True),
     )
 
 
-def any_labelled_graphs(*more: st.SearchStrategy[Pair]) -> Inputs:
+def any_labelled_graphs() -> Inputs:
     """One graph or two, with a small integer ``label`` on each node."""
-    strategy = batches(with_labels(graphs()), max_size=2).map(tuple)
-    return Inputs(small_labelled_graphs, st.one_of(strategy, *more))
+    one_or_two = batches(with_labels(graphs()), max_size=2).map(tuple)
+    return Inputs(sweep=small_labelled_graphs, strategy=one_or_two)
 
 
 def two_sizes() -> Inputs:
     """Two graphs with different numbers of nodes."""
-    return Inputs(
-        lambda: (
-            (atlas(small)[-1], graph)
-            for small, large in combinations(range(1, 5), 2)
-            for graph in atlas(large)
-        ),
-        st.tuples(graphs(max_nodes=8), graphs(min_nodes=9, max_nodes=40)),
-    )
+
+    def sweep() -> Iterator[Pair]:
+        for fewer, more in combinations(range(1, 5), 2):
+            complete = atlas(fewer)[-1]
+            for graph in atlas(more):
+                yield complete, graph
+
+    return Inputs(sweep, st.tuples(graphs(max_nodes=8), graphs(min_nodes=9, max_nodes=40)))
 
 
 def atlas_pairs(
@@ -70,7 +76,7 @@ def pairs_sharing(members: Iterable[Graph], key: Callable[[Graph], Hashable]) ->
 
 
 def same_size_pairs(max_nodes: int = 9) -> st.SearchStrategy[Pair]:
-    """Two graphs drawn apart, on one number of nodes."""
+    """Two graphs drawn independently, on one number of nodes."""
     sized = [graphs(min_nodes=n, max_nodes=n) for n in range(2, max_nodes + 1)]
     return st.one_of([st.tuples(strategy, strategy) for strategy in sized])
 
@@ -79,6 +85,7 @@ def with_labels(structures: st.SearchStrategy[Graph]) -> st.SearchStrategy[Graph
     """The graphs, with a ``label`` of 0, 1 or 2 on each node."""
 
     def labelled(graph: Graph, codes: bytes) -> Graph:
-        return graph.with_node(label=[codes[v % len(codes)] % 3 for v in range(graph.num_nodes)])
+        repeated = islice(cycle(codes), graph.num_nodes)
+        return graph.with_node(label=[code % 3 for code in repeated])
 
     return st.builds(labelled, structures, st.binary(min_size=1, max_size=12))

@@ -1,4 +1,9 @@
-"""Running a claim: sweep the small cases, search with Hypothesis, and shrink what fails."""
+"""Runs one claim, by looking for a case that refutes it.
+
+The *sweep* tries every small case, and the *search* then tries cases that Hypothesis draws. A case
+that fails is shrunk to a least one. If none does, the claim holds, provided that enough cases were
+*decisive*: they met its premise, and gave a clear verdict.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -14,19 +19,24 @@ from gnncheck.properties.claims.case import CaseLike, ClaimCase, as_case, smalle
 from gnncheck.properties.claims.claim import Claim, Erratum
 from gnncheck.properties.claims.components import substitutes_for
 from gnncheck.properties.claims.figures import awkwardness, plain_figures
-from gnncheck.properties.claims.outcome import ClaimOutcome, Conclusion, Correction, WorkedCase
-from gnncheck.properties.claims.sampling import cases_in, share_of
+from gnncheck.properties.claims.result import ClaimResult, Conclusion, Correction, WorkedCase
 from gnncheck.properties.claims.substitute import Substitute
 from gnncheck.properties.claims.trial import LeftOut, Trial, Undecided
 from gnncheck.properties.engine.devices import resolve_device
 from gnncheck.properties.engine.seeding import seed_all, seeded
 from gnncheck.properties.engine.shrinking import shrink
 from gnncheck.properties.engine.tolerance import Verdict
+from gnncheck.reference.errors import InputError
 
 Stage = Literal["sweep", "search"]
 
+#: How many cases each profile draws for a claim. The sweep is the same in all of them.
+PROFILES = {"quick": 20, "default": 100, "thorough": 1000}
+#: However costly a claim is, so many are drawn.
+_FEWEST_CASES = 12
 #: A claim holds only if this many drawn cases, and this share of those asked for, were decisive.
-FEWEST_DECISIVE, LEAST_DECISIVE_SHARE = 4, 0.25
+FEWEST_DECISIVE = 4
+LEAST_DECISIVE_SHARE = 0.25
 #: How many smaller cases shrinking tries, times the claim's effort.
 _SHRINK_ATTEMPTS = 2000
 
@@ -38,14 +48,26 @@ def run_claim(
     device: str | torch.device = "cpu",
     profile: str = "default",
     components: Mapping[str, Callable[..., Any]] | None = None,
-) -> ClaimOutcome:
-    """Try to refute a claim. The outcome depends on the arguments alone.
+) -> ClaimResult:
+    """Try to refute a claim. The result depends on the arguments alone.
 
     ``components`` maps names of the reference, such as ``"GINLayer"``, to your own to try instead.
     """
     count = share_of(cases_in(profile), claim.inputs.effort)
     run = ClaimRun(claim, seed, device, count, components or {})
-    return run.outcome(run.search_by_seed)
+    return run.result(run.search_by_seed)
+
+
+def cases_in(profile: str) -> int:
+    """How many cases a profile draws."""
+    if profile not in PROFILES:
+        raise InputError(f"unknown profile {profile!r}: use {', '.join(PROFILES)}")
+    return PROFILES[profile]
+
+
+def share_of(cases: int, effort: float) -> int:
+    """How many of so many cases a claim with this effort gets."""
+    return max(round(cases * effort), _FEWEST_CASES)
 
 
 class ClaimRun:
@@ -64,16 +86,21 @@ class ClaimRun:
         count: int,
         components: Mapping[str, Callable[..., Any]],
     ) -> None:
-        self.claim, self.count = claim, count
+        self.claim = claim
+        self.count = count
         self.failing: ClaimCase | None = None
-        self._seed, self._device, self._components = seed, resolve_device(device), components
+        self._seed = seed
+        self._device = resolve_device(device)
+        self._components = components
         self._random = Random(f"{claim.id} {seed}")
         self._substitutes: dict[object, Substitute] = {}
         self._tally: Counter[tuple[Stage, Verdict]] = Counter()
+        #: Of the cases that held, the best one to show as an example.
         self._clearest: ClaimCase | None = None
+        #: The case that is being judged, to name it if the test crashes.
         self._trying: ClaimCase | None = None
 
-    def outcome(self, search: Callable[[], None]) -> ClaimOutcome:
+    def result(self, search: Callable[[], None]) -> ClaimResult:
         """Sweep, then call ``search``, which gives its cases to :meth:`try_case`."""
         with seeded(0, self._device), torch.no_grad():
             if self._components:
@@ -82,19 +109,21 @@ class ClaimRun:
             try:
                 self._try_until_failure("sweep", self.claim.inputs.sweep())
                 search()
-                outcome = self._conclude()
+                result = self._conclude()
             except LeftOut as why:
-                return self._reported(Conclusion.LEFT_OUT, reason=str(why))
+                return self._result_of(Conclusion.LEFT_OUT, reason=str(why))
             except Exception as error:  # One claim's crash must not cost the others their run.
                 where = f"on {self._trying}" if self._trying else "while making its cases"
                 reason = f"{type(error).__name__}: {error}\n{where}"
-                outcome = self._reported(Conclusion.ERROR, reason=reason)
-        if self._substitutes and not any(one.calls for one in self._substitutes.values()):
+                result = self._result_of(Conclusion.ERROR, reason=reason)
+
+        called_users_code = any(substitute.calls for substitute in self._substitutes.values())
+        if self._substitutes and not called_users_code:
             reason = f"it does not use {' or '.join(self._components)}"
-            return self._reported(Conclusion.LEFT_OUT, reason=reason)
+            return self._result_of(Conclusion.LEFT_OUT, reason=reason)
         if self.claim.erratum is None:
-            return outcome
-        return self._corrected(outcome, self.claim.erratum)
+            return result
+        return self._with_correction(result, self.claim.erratum)
 
     def search_by_seed(self) -> None:
         """The search that the seed alone decides."""
@@ -104,55 +133,70 @@ class ClaimRun:
 
     def try_case(self, stage: Stage, drawn: CaseLike, seed: int) -> Verdict:
         """Judge one case, with the weights and features that ``seed`` gives, and count it."""
-        case = self._trying = replace(as_case(drawn), seed=seed)
+        case = replace(as_case(drawn), seed=seed)
+        self._trying = case
         verdict = self._judge(case, self._trial(case))
         self._trying = None
-        if verdict is Verdict.BROKEN and not self._tally["sweep", Verdict.BROKEN]:
+
+        # The sweep goes from small to large, so no later failure is better than its first.
+        sweep_has_failed = self._tally["sweep", Verdict.BROKEN] > 0
+        if verdict is Verdict.BROKEN and not sweep_has_failed:
             self.failing = case
         if verdict is Verdict.HOLDS:
-            self._clearest = min(self._clearest or case, case, key=awkwardness)
+            self._keep_if_clearest(case)
         self._tally[stage, verdict] += 1
         return verdict
 
+    def _keep_if_clearest(self, case: ClaimCase) -> None:
+        if self._clearest is None or awkwardness(case) < awkwardness(self._clearest):
+            self._clearest = case
+
     def _try_until_failure(self, stage: Stage, cases: Iterable[CaseLike]) -> None:
         for drawn in cases:
-            if self.try_case(stage, drawn, self._random.getrandbits(32)) is Verdict.BROKEN:
+            seed = self._random.getrandbits(32)
+            if self.try_case(stage, drawn, seed) is Verdict.BROKEN:
                 return
 
     def _trial(self, case: ClaimCase, explaining: bool = False) -> Trial:
         return Trial(case.seed, self._device, explaining, self._substitutes)
 
     def _judge(self, case: ClaimCase, trial: Trial) -> Verdict:
-        seed_all(case.seed)  # For modules' stock weights.
+        seed_all(case.seed)  # Modules draw their first weights from the global generators.
         try:
-            if not self.claim.test(case, trial):
-                return Verdict.BROKEN
+            is_true = self.claim.test(case, trial)
         except Undecided:
             return Verdict.UNSURE
-        return Verdict.UNSURE if trial.vacuous else Verdict.HOLDS
+        if not is_true:
+            return Verdict.BROKEN
+        if trial.compared_only_zeros:
+            return Verdict.UNSURE
+        return Verdict.HOLDS
 
     def _decisive(self, stage: Stage) -> int:
         return self._tally[stage, Verdict.HOLDS] + self._tally[stage, Verdict.BROKEN]
 
-    def _conclude(self) -> ClaimOutcome:
+    def _conclude(self) -> ClaimResult:
         if self.failing is not None:
             least = self._explained(self._shrunk(self.failing), Verdict.BROKEN)
-            return self._reported(Conclusion.REFUTED, counterexample=least)
+            return self._result_of(Conclusion.REFUTED, counterexample=least)
+
         needed: dict[Stage, float] = {
             "sweep": 1,
             "search": max(FEWEST_DECISIVE, LEAST_DECISIVE_SHARE * self.count),
         }
         for stage, fewest in needed.items():
-            if (decisive := self._decisive(stage)) < fewest:
+            decisive = self._decisive(stage)
+            if decisive < fewest:
                 tried = decisive + self._tally[stage, Verdict.UNSURE]
                 reason = f"only {decisive} of {tried} cases in the {stage} met the premise"
-                return self._reported(Conclusion.INCONCLUSIVE, reason=reason)
+                return self._result_of(Conclusion.INCONCLUSIVE, reason=reason)
+
         assert self._clearest is not None
         example = self._explained(self._clearest, Verdict.HOLDS)
-        return self._reported(Conclusion.HOLDS, example=example)
+        return self._result_of(Conclusion.HOLDS, example=example)
 
-    def _reported(self, observed: Conclusion, **found: Any) -> ClaimOutcome:
-        return ClaimOutcome(
+    def _result_of(self, observed: Conclusion, **found: Any) -> ClaimResult:
+        return ClaimResult(
             self.claim.id,
             self.claim.statement,
             self.claim.expected,
@@ -163,23 +207,27 @@ class ClaimRun:
             **found,
         )
 
-    def _corrected(self, outcome: ClaimOutcome, erratum: Erratum) -> ClaimOutcome:
-        """Add the correction. Its evidence is about the lectures, so it is run on the reference."""
-        taught = outcome
+    def _with_correction(self, result: ClaimResult, erratum: Erratum) -> ClaimResult:
+        """Add where the lectures are wrong, with a case that refutes the statement as taught."""
+        taught = result  # Without a test of its own, the claim is the statement as taught.
         if erratum.test is not None:
             inputs = erratum.inputs or self.claim.inputs
             as_taught = replace(self.claim, test=erratum.test, inputs=inputs, erratum=None)
-            run = ClaimRun(as_taught, self._seed, self._device, self.count, {})
-            taught = run.outcome(run.search_by_seed)
-        if outcome.ok and taught.counterexample is None:
+            # This is evidence about the lectures, so the user's components have no part in it.
+            run = ClaimRun(as_taught, self._seed, self._device, self.count, components={})
+            taught = run.result(run.search_by_seed)
+
+        if result.ok and taught.counterexample is None:
             crashed = taught.observed is Conclusion.ERROR
             observed = Conclusion.ERROR if crashed else Conclusion.INCONCLUSIVE
             reason = f"the statement as taught was not refuted: {taught.reason or 'it held'}"
-            outcome = replace(outcome, observed=observed, reason=reason)
+            result = replace(result, observed=observed, reason=reason)
         correction = Correction(erratum.taught, taught.counterexample, erratum.corrected)
-        return replace(outcome, correction=correction)
+        return replace(result, correction=correction)
 
     def _shrunk(self, case: ClaimCase) -> ClaimCase:
+        """A least case that still fails."""
+
         def fails(smaller: ClaimCase) -> bool:
             with suppress(Exception):  # A crash on a smaller case is not the failure being shrunk.
                 return self._judge(smaller, self._trial(smaller)) is Verdict.BROKEN
@@ -189,8 +237,11 @@ class ClaimRun:
         return shrink(case, fails, smaller_cases(), attempts=attempts)
 
     def _explained(self, case: ClaimCase, verdict: Verdict) -> WorkedCase:
+        """Run the test once more on a case that will be shown, and keep its notes and figures."""
         if verdict is Verdict.HOLDS and self.claim.expected is Conclusion.REFUTED:
-            return WorkedCase(case, (), plain_figures(case))  # Its notes tell of a failure.
+            # The test's notes would tell of a failure, and there was none.
+            return WorkedCase(case, figures=plain_figures(case))
+
         trial = self._trial(case, explaining=True)
         try:
             self._judge(case, trial)
@@ -198,5 +249,7 @@ class ClaimRun:
             trial.note("Explaining it failed: {}.", repr(error))
         if verdict in trial.comparisons:
             trial.notes.append(trial.comparisons[verdict])
-        notes = tuple(dict.fromkeys(trial.notes))
-        return WorkedCase(case, notes, tuple(trial.figures) or plain_figures(case))
+
+        distinct_notes = tuple(dict.fromkeys(trial.notes))
+        figures = tuple(trial.figures) or plain_figures(case)
+        return WorkedCase(case, distinct_notes, figures)

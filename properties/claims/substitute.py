@@ -1,4 +1,9 @@
-"""A user's layer, network or function, called in place of a component of the reference."""
+"""Lets the claims call a user's layer, network or function in place of gnncheck's own.
+
+A *component* is one of ours that may be replaced, such as ``GINLayer``. A *substitute* is the
+user's code for it. Theirs may name its arguments otherwise, or lack some, such as ``eps``. So it is
+tried out once, to learn which of our optional arguments it takes, and under which names.
+"""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -12,7 +17,7 @@ from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.convert import to_array
 
-#: Stands for the name of an argument, where an option is the module's own single number.
+#: Used as a keyword, this sets the module's one scalar weight after it is built, as for GIN's ε.
 _STORED = "its one scalar weight"
 
 
@@ -65,8 +70,11 @@ class Substitute:
     """
 
     def __init__(self, component: Component, theirs: Callable[..., Any]) -> None:
-        self.component, self._theirs, self.calls = component, theirs, 0
+        self.component = component
+        self.calls = 0
+        self._theirs = theirs
         self.options: dict[str, str] = {}
+        #: Values for the arguments that it needs, and that the claims may not pass.
         self._required: dict[str, Any] = {}
         try:
             self._try_out()
@@ -78,50 +86,68 @@ class Substitute:
             ) from error
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        """Options that it does not take are dropped."""
+        """Call it with our names for the options. Those that it does not take are dropped."""
         self.calls += 1
-        taken = {self.options[name]: options[name] for name in options if name in self.options}
-        return self._call(arguments, taken)
+        keywords = {}
+        for our_name, value in options.items():
+            if our_name in self.options:
+                keywords[self.options[our_name]] = value
+        return self._call(arguments, keywords)
 
     def _call(self, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
         passed = {**self._required, **keywords}
         stored = passed.pop(_STORED, None)
         built = self._theirs(*arguments, **passed)
         if stored is not None:
-            (scalar,) = (w for w in built.state_dict().values() if _is_scalar_weight(w))
+            (scalar,) = filter(_is_scalar_weight, built.state_dict().values())
             scalar.fill_(stored)
         return built
 
     def _try_out(self) -> None:
+        """Call it once, which raises an error if it does not fit, and find its options."""
         component = self.component
-        if component.arguments is None:
+        if component.arguments is None:  # It is a function.
             self._theirs(*component.inputs)
             return
         if isinstance(self._theirs, nn.Module):
             raise TypeError("it is a module already built, where the claims need its class")
-        ours = list(inspect.signature(component.reference).parameters.values())
-        theirs = list(inspect.signature(self._theirs).parameters.values())
-        our_names = {parameter.name for parameter in ours}
-        renamed = {}
-        for mine, other in list(zip(ours, theirs, strict=False))[len(component.arguments()) :]:
-            if other.kind in (other.VAR_POSITIONAL, other.VAR_KEYWORD):
-                break
-            if other.name not in our_names:
-                renamed[mine.name] = other.name
-            if other.default is other.empty:
-                namesake = next((one for one in ours if one.name == other.name), mine)
-                self._required[other.name] = namesake.default
-        self._observe({})
-        for name, option in component.options.items():
-            candidates = [name]
-            if option.any_name and name in renamed:
-                candidates.append(renamed[name])
-            if option.stored:
-                candidates.append(_STORED)
-            if found := next((one for one in candidates if self._has_effect(one, option)), None):
-                self.options[name] = found
 
-    def _observe(self, keywords: Mapping[str, Any]) -> tuple[Tensor, int]:
+        their_names = self._match_signatures(given=len(component.arguments()))
+        self._build_and_run({})
+
+        for name, option in component.options.items():
+            keywords = [name]
+            if option.any_name and name in their_names:
+                keywords.append(their_names[name])
+            if option.stored:
+                keywords.append(_STORED)
+            for keyword in keywords:
+                if self._has_effect(keyword, option):
+                    self.options[name] = keyword
+                    break
+
+    def _match_signatures(self, given: int) -> dict[str, str]:
+        """Pair our parameters with theirs by position, after the first few that are ``given``.
+
+        Gives their name for ours, wherever theirs is a name that we do not use. A parameter of
+        theirs that has no default gets ours.
+        """
+        ours = inspect.signature(self.component.reference).parameters
+        theirs = inspect.signature(self._theirs).parameters
+        pairs = list(zip(ours.values(), theirs.values(), strict=False))
+
+        their_names = {}
+        for our, their in pairs[given:]:
+            if their.kind in (their.VAR_POSITIONAL, their.VAR_KEYWORD):
+                break
+            if their.name not in ours:
+                their_names[our.name] = their.name
+            if their.default is their.empty:
+                counterpart = ours.get(their.name, our)  # By name, or else by position.
+                self._required[their.name] = counterpart.default
+        return their_names
+
+    def _build_and_run(self, keywords: Mapping[str, Any]) -> tuple[Tensor, int]:
         """The output of a module built with these keywords, and how many parameters it has."""
         component = self.component
         assert component.arguments is not None
@@ -135,13 +161,16 @@ class Substitute:
         return output, len(list(module.parameters()))
 
     def _has_effect(self, keyword: str, option: OptionalArgument) -> bool:
+        """Whether two values for this keyword give modules that differ."""
+        first_value, second_value = option.values
         try:
-            (one, count), (other, other_count) = (
-                self._observe({keyword: value}) for value in option.values
-            )
+            first, first_count = self._build_and_run({keyword: first_value})
+            second, second_count = self._build_and_run({keyword: second_value})
         except Exception:  # It does not take this keyword, or not these values.
             return False
-        return count != other_count or not ROUGHLY.agree(to_array(one), to_array(other))
+        if first_count != second_count:  # As when ε becomes a parameter.
+            return True
+        return not ROUGHLY.agree(to_array(first), to_array(second))
 
 
 def _is_scalar_weight(weight: Tensor) -> bool:

@@ -1,4 +1,8 @@
-"""What a claim's test works with while it tries one case."""
+"""The ``trial`` that a claim's test is handed with each case.
+
+Through it the test draws seeded tensors and weights, states its premise, compares outputs, and
+leaves notes and figures for the claims page. It also swaps in a user's own layer, if one is given.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -11,7 +15,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from gnncheck.generators import from_bytes
-from gnncheck.properties.claims.outcome import Figure
+from gnncheck.properties.claims.result import Figure
 from gnncheck.properties.claims.substitute import Substitute
 from gnncheck.properties.engine.tolerance import OF_CLAIMS, Verdict
 from gnncheck.properties.engine.weights import randomise
@@ -19,10 +23,9 @@ from gnncheck.reference.graphs.convert import to_array, to_tensor
 from gnncheck.reference.graphs.graph import Array, Graph
 
 Module = TypeVar("Module", bound=nn.Module)
-Option = TypeVar("Option")
+Item = TypeVar("Item")
 Reference = TypeVar("Reference", bound=Callable[..., Any])
 
-TOLERANCE = OF_CLAIMS
 _SHOWN_VALUES = 6
 
 
@@ -53,11 +56,14 @@ class Trial:
         explaining: bool = False,
         substitutes: Mapping[object, Substitute] | None = None,
     ) -> None:
-        self.seed, self.device, self.explaining = seed, device, explaining
+        self.seed = seed
+        self.device = device
+        self.explaining = explaining
         self._substitutes = substitutes or {}
         self.comparisons: dict[Verdict, str] = {}
         self.notes: list[str] = []
         self.figures: list[tuple[Figure, ...]] = []
+        #: For each comparison so far, whether both sides were all zero.
         self._compared_zeros: list[bool] = []
 
     @cached_property
@@ -73,6 +79,7 @@ class Trial:
         return to_tensor(np.asarray(values, dtype=np.int64), device=self.device)
 
     def edges(self, graph: Graph) -> Tensor:
+        """The graph's ``edge_index``, of shape ``[2, E]``."""
         return self.index(graph.edge_index)
 
     def normal(self, *shape: int) -> Tensor:
@@ -83,7 +90,8 @@ class Trial:
         """An order for ``Graph.relabel``: never the identity, if there is another."""
         return np.array(from_bytes.permutation(count, self.rng.bytes(count)), dtype=np.int64)
 
-    def choice(self, options: Sequence[Option]) -> Option:
+    def choice(self, options: Sequence[Item]) -> Item:
+        """One of the options, at random."""
         return options[int(self.rng.integers(len(options)))]
 
     def component(self, reference: Reference) -> Reference:
@@ -96,7 +104,9 @@ class Trial:
 
     def takes(self, reference: object, option: str) -> bool:
         """Whether the component in use has this option. One that it lacks is dropped."""
-        return not self.is_replaced(reference) or option in self._substitutes[reference].options
+        if not self.is_replaced(reference):
+            return True
+        return option in self._substitutes[reference].options
 
     def require(self, possible: object, reason: str) -> None:
         """Leave the whole claim out, if the user's component cannot answer it."""
@@ -124,20 +134,24 @@ class Trial:
             raise Undecided
 
     def same(self, a: Tensor, b: Tensor) -> bool:
-        """Whether two results differ by rounding at most. NaN and infinity equal nothing."""
+        """Whether two outputs differ by rounding at most. NaN and infinity equal nothing."""
         first, second = to_array(a), to_array(b)
         self._compared_zeros.append(not first.any() and not second.any())
-        gap = TOLERANCE.gap(first, second)
-        verdict = TOLERANCE.verdict(gap)
+        gap = OF_CLAIMS.gap(first, second)
+        verdict = OF_CLAIMS.verdict(gap)
+        # A gap too large for rounding and too small for a real difference decides nothing.
         self.assume(verdict is not Verdict.UNSURE)
-        if self.explaining and verdict is Verdict.BROKEN:
-            self.comparisons[verdict] = _in_words(first, second, gap)
-        elif self.explaining and first.any():
-            self.comparisons.setdefault(verdict, _in_words(first, second, gap))
+
+        if self.explaining:
+            words = _in_words(first, second, gap)
+            if verdict is Verdict.BROKEN:
+                self.comparisons[verdict] = words
+            elif first.any():  # That two zeros agree teaches nothing.
+                self.comparisons.setdefault(verdict, words)
         return verdict is Verdict.HOLDS
 
     @property
-    def vacuous(self) -> bool:
+    def compared_only_zeros(self) -> bool:
         """Whether all that was compared was zero, which would satisfy almost any claim."""
         return bool(self._compared_zeros) and all(self._compared_zeros)
 
@@ -157,7 +171,7 @@ def _in_words(first: Array, second: Array, gap: float) -> str:
         return f"The shapes are {_brief(first.shape)} and {_brief(second.shape)}."
     if gap == np.inf:
         return "A result is not finite."
-    if gap > TOLERANCE.rounding:
+    if gap > OF_CLAIMS.rounding:
         return f"The results differ by {_brief(gap)} of their largest entry."
     values = first.ravel()
     if len(values) <= _SHOWN_VALUES:
@@ -166,10 +180,15 @@ def _in_words(first: Array, second: Array, gap: float) -> str:
 
 
 def _brief(value: Any) -> str:
+    """A value as text for a note, with three digits of each float."""
     if isinstance(value, Tensor | np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key}: {_brief(item)}" for key, item in value.items()) + "}"
+        entries = [f"{key}: {_brief(item)}" for key, item in value.items()]
+        return "{" + ", ".join(entries) + "}"
     if isinstance(value, list | tuple):
-        return f"({', '.join(map(_brief, value))})"
-    return f"{round(value, 12) + 0.0:.3g}" if isinstance(value, float) else str(value)
+        return "(" + ", ".join(map(_brief, value)) + ")"
+    if isinstance(value, float):
+        without_noise = round(value, 12) + 0.0  # Adding 0.0 turns -0.0 into 0.0.
+        return f"{without_noise:.3g}"
+    return str(value)

@@ -7,7 +7,7 @@ from gnncheck.properties.claims.search import run_claim
 
 
 def run_with(monkeypatch, claim_id, component, broken):
-    """The claim's outcome when the claims' modules see `broken` in place of `component`.
+    """The claim's result when the claims' modules see `broken` in place of `component`.
 
     The reference and the generators keep the real one, so nothing broken stays in their caches.
     """

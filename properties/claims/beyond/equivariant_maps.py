@@ -1,4 +1,7 @@
-"""Whether some linear maps are all the equivariant ones."""
+"""Checks that some linear maps are all the equivariant ones, for the claims that list such a basis.
+
+A map is *equivariant* if renumbering the nodes of its input only renumbers those of its output.
+"""
 
 from collections.abc import Sequence
 from itertools import permutations
@@ -10,6 +13,7 @@ from torch import Tensor
 
 from gnncheck.properties.claims.claim import Inputs
 from gnncheck.properties.claims.trial import Trial
+from gnncheck.properties.engine.tolerance import OF_CLAIMS
 from gnncheck.reference.graphs.graph import Graph
 
 
@@ -24,14 +28,25 @@ def spans_invariant_tensors(trial: Trial, tensors: Sequence[Tensor]) -> bool:
 
     A linear map is equivariant exactly when its matrix, with an axis for each index, is such a one.
     """
-    n, order = len(tensors[0]), tensors[0].ndim
-    stack = renumbered = torch.stack(list(tensors))
+    stack = torch.stack(list(tensors))  # [tensors, n, …, n]
+    n = stack.shape[1]
+    axes = stack.ndim - 1
+
     new = trial.index(trial.permutation(n))
-    for axis in range(1, order + 1):
+    renumbered = stack
+    for axis in range(1, axes + 1):
         renumbered = renumbered.index_select(axis, new)
-    # By Burnside's lemma, the dimension is the mean number of entries that a renumbering fixes.
-    fixed = (sum(v == w for v, w in enumerate(p)) ** order for p in permutations(range(n)))
-    dimension = sum(fixed) // factorial(n)
-    rank = int(torch.linalg.matrix_rank(stack.flatten(1), rtol=1e-9))
+
+    rank = int(torch.linalg.matrix_rank(stack.flatten(1), rtol=OF_CLAIMS.rounding))
+    dimension = _invariant_dimension(n, axes)
     trial.note("For n = {} they have rank {}, in a space of dimension {}.", n, rank, dimension)
     return trial.same(stack, renumbered) and rank == dimension
+
+
+def _invariant_dimension(n: int, axes: int) -> int:
+    """By Burnside's lemma, it is the mean number of entries that a renumbering leaves in place."""
+    fixed_entries = 0
+    for order in permutations(range(n)):
+        fixed_nodes = sum(order[node] == node for node in range(n))
+        fixed_entries += fixed_nodes**axes
+    return fixed_entries // factorial(n)

@@ -1,4 +1,9 @@
-"""Claims about counting substructures, and about the network that is given the counts."""
+"""Claims about the graph substructure network (GSN), which is told how often patterns occur.
+
+A *pattern* is a small graph, such as a triangle. Its nodes fall into *orbits*, the roles that its
+symmetries cannot tell apart: a path has ends and a middle. Each node of a graph gets a count of how
+often it plays each role. A copy is *induced* if its nodes have no further edges among them.
+"""
 
 from collections.abc import Iterator
 from functools import cache
@@ -15,7 +20,7 @@ from gnncheck.properties.claims.claim import Inputs, holds, refuted
 from gnncheck.properties.claims.figures import coloured
 from gnncheck.properties.claims.inputs import Pair, any_graph
 from gnncheck.properties.claims.lectures.layers import WIDTH
-from gnncheck.properties.claims.outcome import Figure
+from gnncheck.properties.claims.result import Figure
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.architectures.gsn import GSN
 from gnncheck.reference.graphs.basic import cycles
@@ -25,18 +30,20 @@ from gnncheck.reference.isomorphism.substructures import orbit_counts
 
 
 def networkx_orbit_counts(graph: Graph, pattern: Graph, induced: bool) -> Array:
-    """The same table as ``orbit_counts``, from networkx's subgraph matching alone."""
+    """The same ``[nodes, orbits]`` table as ``orbit_counts``, from networkx's matching alone."""
     small = pattern.to_networkx()
     symmetries = list(nx.isomorphism.GraphMatcher(small, small).isomorphisms_iter())
-    lowest = [min(symmetry[v] for symmetry in symmetries) for v in small]
-    orbit = [sorted(set(lowest)).index(leader) for leader in lowest]
+    # An orbit is known by its lowest node, and the orbits are numbered in that order.
+    lowest = [min(symmetry[node] for symmetry in symmetries) for node in small]
+    _, orbit_of = np.unique(lowest, return_inverse=True)
+
     matcher = nx.isomorphism.GraphMatcher(graph.to_networkx(), small)
     matches = matcher.subgraph_isomorphisms_iter if induced else matcher.subgraph_monomorphisms_iter
-    counts = np.zeros((graph.num_nodes, max(orbit) + 1), np.int64)
+    counts = np.zeros((graph.num_nodes, len(set(lowest))), np.int64)
     for match in matches():
-        for node, image in match.items():
-            counts[node, orbit[image]] += 1
-    return counts // len(symmetries)
+        for node, role in match.items():
+            counts[node, orbit_of[role]] += 1
+    return counts // len(symmetries)  # Each copy was matched once for each symmetry.
 
 
 @cache
@@ -58,7 +65,8 @@ def counts_match_networkx(case: ClaimCase, trial: Trial) -> bool:
     patterns = connected_patterns(min(case.graph.num_nodes, 4))
     # A pattern with no copy shows little, so the search goes on to one that has some.
     for place in trial.rng.permutation(len(patterns)):
-        pattern, induced = patterns[place], trial.choice([False, True])
+        pattern = patterns[place]
+        induced = trial.choice([False, True])
         ours = orbit_counts(case.graph, pattern, induced=induced)
         theirs = networkx_orbit_counts(case.graph, pattern, induced)
         if ours.any() or theirs.any():
@@ -77,8 +85,9 @@ def bounded_by_fwl2(case: ClaimCase, trial: Trial) -> bool:
     """Folklore 2-WL ties strongly regular graphs with the same parameters, and those can differ in
     their cliques of 4 nodes.
     """
-    cliques = [int(orbit_counts(graph, "clique4").sum()) // 4 for graph in case.graphs]
-    why = "They have {} and {} cliques of 4 nodes.".format(*cliques)
+    # Each clique is counted at all 4 of its nodes.
+    first, second = (int(orbit_counts(graph, "clique4").sum()) // 4 for graph in case.graphs)
+    why = f"They have {first} and {second} cliques of 4 nodes."
     network = trial.module(GSN(WIDTH, HIDDEN, 1, patterns="clique4"))
     return stays_within(case, trial, network, "fwl2", why)
 
@@ -87,7 +96,8 @@ def _ties_and_rings() -> Iterator[Pair]:
     """The small ties, then all pairs of one or two cycles on 8 to 10 nodes."""
     yield from small_ties()
     for n in range(8, 11):
-        yield from combinations([cycles(n), *(cycles(k, n - k) for k in range(3, n // 2 + 1))], 2)
+        two_cycles = [cycles(k, n - k) for k in range(3, n // 2 + 1)]
+        yield from combinations([cycles(n), *two_cycles], 2)
 
 
 @refuted(
@@ -100,10 +110,14 @@ def triangles_reach_fwl2(case: ClaimCase, trial: Trial) -> bool:
     the network is back at WL.
     """
     trial.assume(not wl_test(*case.graphs, test="fwl2"))
+
+    # The best weights do what colour refinement does when it starts from the counts.
     counted = [g.with_node(label=orbit_counts(g, "triangle")[:, 0]) for g in case.graphs]
     if not wl_test(*counted):
         return True
+
     trial.show(*(coloured(g, g.node["label"].tolist(), "triangles at each node") for g in counted))
     trial.note("fwl2 splits them. Refinement from the counts does not, so no weights can.")
     network = trial.module(GSN(WIDTH, HIDDEN, 3, patterns="triangle"))
-    return not trial.same(*outputs(trial, network, case.graphs))
+    first, second = outputs(trial, network, case.graphs)
+    return not trial.same(first, second)

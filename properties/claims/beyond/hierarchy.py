@@ -1,6 +1,11 @@
-"""Claims about the exact tests above colour refinement."""
+"""Claims about the exact tests of isomorphism that are stronger than colour refinement.
 
-from itertools import chain
+``wl`` colours nodes, and ``distance-wl`` also sees how far apart they are. ``local-wl2`` and the
+folklore test ``fwl2`` colour pairs of nodes, and ``fwl3`` colours triples. A test *splits* two
+graphs if it tells them apart, and *ties* them otherwise.
+"""
+
+from itertools import chain, pairwise
 
 from gnncheck.properties.claims.beyond.ties import WL_TIES, strong_ties, tied_by
 from gnncheck.properties.claims.case import ClaimCase
@@ -12,6 +17,7 @@ from gnncheck.reference.isomorphism.degrees import degree_sequence
 from gnncheck.reference.isomorphism.refinement import wl_test
 from gnncheck.reference.isomorphism.spectra import spectral_test
 
+#: From the weakest to the strongest.
 _TESTS = ("wl", "distance-wl", "local-wl2", "fwl2", "fwl3")
 
 
@@ -32,7 +38,7 @@ def ordered(case: ClaimCase, trial: Trial) -> bool:
     trial.assume(g.num_nodes == h.num_nodes)
     split = [not wl_test(g, h, test=test) for test in _TESTS]
     trial.note("Split by: {}.", dict(zip(_TESTS, split, strict=True)))
-    return split == sorted(split)
+    return all(stronger for weaker, stronger in pairwise(split) if weaker)
 
 
 @holds(
@@ -46,7 +52,8 @@ def fwl2_sees_spectrum(case: ClaimCase, trial: Trial) -> bool:
     """
     g, h = case.graphs
     trial.assume(wl_test(g, h, test="fwl2"))
-    differ = [m for m in ("adjacency", "laplacian", "signless") if not spectral_test(g, h, m)]
+    matrices = ("adjacency", "laplacian", "signless")  # A, D - A and D + A
+    differ = [matrix for matrix in matrices if not spectral_test(g, h, matrix)]
     trial.note("Spectra that differ: {}.", differ or "none")
     return not differ
 

@@ -1,4 +1,8 @@
-"""Claims about node ids as features, and about averaging over them."""
+"""Claims about giving each node its own number, as a one-hot *id*, among its features.
+
+Ids let a network tell all nodes apart, but make its output depend on the numbering. *Relational
+pooling* removes that by averaging over every way to hand out the ids.
+"""
 
 from gnncheck.generators.pairs import wl_tied_pairs
 from gnncheck.properties.claims.beyond.bounds import HIDDEN, outputs, stays_within
@@ -7,7 +11,7 @@ from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds, refuted
 from gnncheck.properties.claims.inputs import any_graph
 from gnncheck.properties.claims.lectures.layers import WIDTH, commutes_with_relabelling
-from gnncheck.properties.claims.outcome import Figure
+from gnncheck.properties.claims.result import Figure
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.architectures.index_encodings import OneHotIdGNN, RelationalPooling
 
@@ -20,13 +24,16 @@ from gnncheck.reference.architectures.index_encodings import OneHotIdGNN, Relati
 def one_sample_invariant(case: ClaimCase, trial: Trial) -> bool:
     """The ids are the numbering, given as features. Another numbering is another input."""
     graph, n = case.graph, case.graph.num_nodes
-    pair = graph, graph.relabel(trial.permutation(n))
+    renumbered = graph.relabel(trial.permutation(n))
     trial.show(
-        Figure(pair[0], "as given", labels=range(n)), Figure(pair[1], "renumbered", labels=range(n))
+        Figure(graph, "as given", labels=range(n)),
+        Figure(renumbered, "renumbered", labels=range(n)),
     )
     trial.note("The network separates a graph from itself, so its other splits prove nothing.")
+
     network = trial.module(OneHotIdGNN(WIDTH, HIDDEN, 2, max_nodes=n))
-    return trial.same(*outputs(trial, network, pair))
+    before, after = outputs(trial, network, [graph, renumbered])
+    return trial.same(before, after)
 
 
 @holds(

@@ -1,4 +1,9 @@
-"""Claims about Laplacian eigenvectors as positional encodings."""
+"""Claims about Laplacian eigenvectors as positional encodings.
+
+A node's *encoding* is its entries in the k lowest eigenvectors, after the trivial first, of the
+normalised Laplacian I - Â. Where an eigenvalue repeats, its *eigenspace* has many bases. A k that
+takes only some of that space's vectors *cuts through* it.
+"""
 
 from itertools import combinations
 
@@ -11,7 +16,7 @@ from gnncheck.generators.families import small_graphs
 from gnncheck.generators.strategies import graphs
 from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds, refuted
-from gnncheck.properties.claims.outcome import Figure
+from gnncheck.properties.claims.result import Figure
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.properties.engine.tolerance import (
     OF_CLAIMS,
@@ -30,15 +35,20 @@ _CONNECTED = Inputs(
 )
 
 
-def _eigenvalues(trial: Trial, graph: Graph) -> tuple[Array, list[int]]:
-    """Of a connected graph's I - Â, by NumPy alone, and each k that cuts through no eigenspace."""
-    trial.assume(graph.num_nodes > 1 and nx.is_connected(graph.to_networkx()))
+def _spectrum(trial: Trial, graph: Graph) -> tuple[Array, list[int]]:
+    """A connected graph's eigenvalues by NumPy alone, and each k that cuts no eigenspace."""
+    n = graph.num_nodes
+    trial.assume(n > 1 and nx.is_connected(graph.to_networkx()))
     scale = graph.degrees() ** -0.5
-    values = np.linalg.eigvalsh(np.eye(len(scale)) - scale[:, None] * graph.adjacency() * scale)
-    gaps = np.diff(values, append=np.inf)
+    normalised = scale[:, None] * graph.adjacency() * scale  # Â
+    values = np.linalg.eigvalsh(np.eye(n) - normalised)
+
     # Eigenvalues that nearly meet leave their vectors at the mercy of rounding.
-    trial.assume(((gaps < REPEATED_EIGENVALUE) | (gaps > SEPARATE_EIGENVALUES)).all())
-    return values, [k for k in range(1, len(values)) if gaps[k] > SEPARATE_EIGENVALUES]
+    to_next = np.diff(values, append=np.inf)
+    repeats = to_next < REPEATED_EIGENVALUE
+    stands_clear = to_next > SEPARATE_EIGENVALUES
+    trial.assume((repeats | stands_clear).all())
+    return values, [k for k in range(1, n) if stands_clear[k]]
 
 
 def _encoding(trial: Trial, graph: Graph, k: int) -> Tensor:
@@ -55,12 +65,16 @@ def equivariant_up_to_sign(case: ClaimCase, trial: Trial) -> bool:
     the solver may return any basis.
     """
     graph, n = case.graph, case.graph.num_nodes
-    values, _ = _eigenvalues(trial, graph)
-    new = trial.permutation(n)
-    before = _encoding(trial, graph, n - 1)
-    after = _encoding(trial, graph.relabel(new), n - 1)[trial.index(new)]
+    values, _ = _spectrum(trial, graph)
     trial.note("The eigenvalues are {}. Where one repeats, any basis of its space will do.", values)
-    return trial.same(before, torch.where((before * after).sum(0) < 0, -after, after))
+
+    new = trial.permutation(n)
+    before = _encoding(trial, graph, n - 1)  # [n, n - 1]
+    after = _encoding(trial, graph.relabel(new), n - 1)
+    after = after[trial.index(new)]  # The rows are back in their first order.
+
+    is_flipped = (before * after).sum(dim=0) < 0  # [n - 1]
+    return trial.same(before, torch.where(is_flipped, -after, after))
 
 
 @refuted(
@@ -72,9 +86,9 @@ def identifies_nodes(case: ClaimCase, trial: Trial) -> bool:
     """Two nodes with the same neighbours differ in just one eigenvector, which need not be among
     the first k.
     """
-    _, whole = _eigenvalues(trial, case.graph)
-    trial.assume(2 in whole)  # Then a shared encoding is not the solver's choice.
-    rows = _encoding(trial, case.graph, 2)
+    _, clean_cuts = _spectrum(trial, case.graph)
+    trial.assume(2 in clean_cuts)  # Then a shared encoding is not the solver's choice.
+    rows = _encoding(trial, case.graph, 2)  # [n, 2]
     for u, v in combinations(range(len(rows)), 2):
         if torch.dist(rows[u], rows[v]) < OF_CLAIMS.rounding:
             trial.show(Figure(case.graph, marked=[u, v]))
@@ -94,14 +108,18 @@ def projectors_equivariant(case: ClaimCase, trial: Trial) -> bool:
     basis drops out.
     """
     n = case.graph.num_nodes
-    k, new = trial.choice(_eigenvalues(trial, case.graph)[1]), trial.permutation(n)
+    _, clean_cuts = _spectrum(trial, case.graph)
+    k = trial.choice(clean_cuts)
+    trial.note("Here k = {}.", k)
 
     def projectors(graph: Graph) -> Tensor:
-        vectors = _encoding(trial, graph, k)
-        each = eigenspace_projectors(trial.edges(graph), n, k, dtype=torch.float64)
-        return torch.cat([each, (vectors @ vectors.T).unsqueeze(0)])
+        vectors = _encoding(trial, graph, k)  # [n, k]
+        onto_all = vectors @ vectors.T
+        onto_each = eigenspace_projectors(trial.edges(graph), n, k, dtype=torch.float64)
+        return torch.stack([*onto_each, onto_all])  # [eigenspaces + 1, n, n]
 
-    trial.note("Here k = {}.", k)
+    new = trial.permutation(n)
+    before = projectors(case.graph)
+    after = projectors(case.graph.relabel(new))
     back = trial.index(new)
-    after = projectors(case.graph.relabel(new))[:, back][:, :, back]
-    return trial.same(projectors(case.graph), after)
+    return trial.same(before, after[:, back][:, :, back])

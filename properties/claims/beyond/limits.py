@@ -1,6 +1,10 @@
-"""Claims about what no message-passing network can do."""
+"""Claims about what no message-passing network can do: see far, or count triangles.
 
-from itertools import combinations
+The *ball* around a node is all that lies within some number of hops, and its *rim* is the nodes at
+just that distance.
+"""
+
+from itertools import combinations, product
 
 import networkx as nx
 import numpy as np
@@ -14,7 +18,7 @@ from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds, refuted
 from gnncheck.properties.claims.figures import show_refinement
 from gnncheck.properties.claims.lectures.layers import WIDTH
-from gnncheck.properties.claims.outcome import Figure
+from gnncheck.properties.claims.result import Figure
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.architectures.pna import PNALayer
 from gnncheck.reference.graphs.graph import Graph
@@ -24,6 +28,7 @@ from gnncheck.reference.lectures.gat import GATLayer
 from gnncheck.reference.lectures.gin import GINLayer
 from gnncheck.reference.ops.shift import SHIFTS
 
+#: The layers to try, by name. A filter goes by the name of its shift.
 _KINDS = {**dict.fromkeys(SHIFTS, GraphFilter), "GIN": GINLayer, "GAT": GATLayer, "PNA": PNALayer}
 
 
@@ -39,13 +44,19 @@ def _one_hop_layer(trial: Trial, kind: str) -> nn.Module:
 
 
 def _other_surroundings(trial: Trial, graph: Graph, hops: dict[int, int], radius: int) -> Graph:
-    """The ball, numbered as in ``hops``, with three new nodes that are linked to its rim only."""
+    """Another graph with the same ball: three new nodes are linked to its rim only.
+
+    ``hops`` has each node of the ball with its distance from the centre, and gives their new order.
+    """
     ball = graph.subgraph(list(hops))
     rim = [place for place, distance in enumerate(hops.values()) if distance == radius]
     new = range(len(hops), len(hops) + 3)
-    optional = [*((v, w) for v in rim for w in new[1:]), *combinations(new, 2)]
-    edges = [(v, new[0]) for v in rim] + [edge for edge in optional if trial.rng.random() < 0.5]
-    return Graph.from_edges(new.stop, ball.edges() + edges)
+
+    # The first new node is linked to the whole rim. Each other link is there half of the time.
+    certain = [(node, new[0]) for node in rim]
+    possible = [*product(rim, new[1:]), *combinations(new, 2)]
+    drawn = [edge for edge in possible if trial.rng.random() < 0.5]
+    return Graph.from_edges(new.stop, ball.edges() + certain + drawn)
 
 
 @holds(
@@ -58,34 +69,47 @@ def depth_bounds_sight(case: ClaimCase, trial: Trial) -> bool:
     """Each layer carries news one hop. A normalised shift also reads the degrees at the rim, which
     depend on one hop more.
     """
-    replaced = [kind for kind, layer in _KINDS.items() if trial.is_replaced(layer)]
-    graph, kind = case.graph, trial.choice(replaced or list(_KINDS))
-    root, spare = trial.choice(range(graph.num_nodes)), int(kind.startswith("normalized"))
+    graph = case.graph
+    users_kinds = [kind for kind, layer in _KINDS.items() if trial.is_replaced(layer)]
+    kind = trial.choice(users_kinds or list(_KINDS))
+    extra_hop = 1 if kind.startswith("normalized") else 0
+
+    # Choose a node, and a depth at which its ball still has a rim.
+    root = trial.choice(range(graph.num_nodes))
     distances = nx.single_source_shortest_path_length(graph.to_networkx(), root)
-    deepest = min(max(distances.values()) - spare, 3)
+    deepest = min(max(distances.values()) - extra_hop, 3)
     trial.assume(deepest > 0)
     depth = trial.choice(range(1, deepest + 1))
-    hops = {v: distance for v, distance in distances.items() if distance <= depth + spare}
-    other = _other_surroundings(trial, graph, hops, depth + spare)
+
+    # The other graph has the same ball around its node 0, and differs outside it.
+    radius = depth + extra_hop
+    ball = {node: distance for node, distance in distances.items() if distance <= radius}
+    other = _other_surroundings(trial, graph, ball, radius)
+    trial.show(Figure(graph, marked=[root]), Figure(other, marked=[0]))
+    trial.note("The marked nodes agree to {} hops. Layers: {} of {}.", radius, depth, kind)
+
     layers = [trial.module(_one_hop_layer(trial, kind)) for _ in range(depth)]
 
     def run(x: Tensor, on: Graph) -> Tensor:
         for layer in layers:
-            x = layer(x, trial.edges(on))[:, :WIDTH].asinh()
+            x = layer(x, trial.edges(on))
+            x = x[:, :WIDTH].asinh()  # A user's attention layer may have more heads.
         return x
 
-    trial.show(Figure(graph, marked=[root]), Figure(other, marked=[0]))
-    trial.note("The marked nodes agree to {} hops. Layers: {} of {}.", depth + spare, depth, kind)
     x = trial.normal(graph.num_nodes, WIDTH)
-    other_x = torch.cat([x[trial.index(list(hops))], trial.normal(3, WIDTH)])
+    in_ball = x[trial.index(list(ball))]
+    other_x = torch.cat([in_ball, trial.normal(3, WIDTH)])
     return trial.same(run(x, graph)[root], run(other_x, other)[0])
 
 
 def _facts(graph: Graph) -> dict[str, object]:
+    """Some things that one might hope a network could work out."""
+    # A triangle is six closed walks of three steps: from each corner, in each direction.
+    closed_walks = np.linalg.matrix_power(graph.adjacency(), 3).trace()
     known = graph.to_networkx()
     connected = nx.is_connected(known)
     return {
-        "triangles": np.linalg.matrix_power(graph.adjacency(), 3).trace() // 6,
+        "triangles": closed_walks // 6,
         "connected": connected,
         "bipartite": nx.is_bipartite(known),
         "girth": nx.girth(known),

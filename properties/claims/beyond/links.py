@@ -1,4 +1,8 @@
-"""Claims about predicting links."""
+"""Claims about predicting links, and whether a network can count two nodes' common neighbours.
+
+The usual predictor embeds all nodes once, and a *decoder* scores a pair from its two embeddings. A
+*marked* one runs again for each pair, with an extra feature that is 1 at the pair's two ends.
+"""
 
 from itertools import combinations
 
@@ -9,7 +13,7 @@ from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import holds, refuted
 from gnncheck.properties.claims.inputs import any_graph
 from gnncheck.properties.claims.lectures.layers import WIDTH
-from gnncheck.properties.claims.outcome import Figure
+from gnncheck.properties.claims.result import Figure
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.architectures.links import LinkPredictor, MarkedLinkPredictor
 from gnncheck.reference.isomorphism.refinement import color_refinement
@@ -24,32 +28,45 @@ def node_embeddings_count_common_neighbours(case: ClaimCase, trial: Trial) -> bo
     """Nodes of one colour get one embedding. A decoder that sees only the two ends cannot know how
     they lie to each other.
     """
-    graph, linked = case.graph, case.graph.adjacency()
-    common, (colours,) = linked @ linked, color_refinement(graph).colours
+    graph = case.graph
+    linked = graph.adjacency()
+    common = linked @ linked  # [n, n]: how many neighbours two nodes share
+    (colours,) = color_refinement(graph).colours
     missing = [pair for pair in combinations(range(graph.num_nodes), 2) if not linked[pair]]
+
+    # Look for two missing links that need different scores, but whose ends look alike.
     for one, other in combinations(missing, 2):
-        ends = np.array([one, other])
-        if common[one] != common[other] and set(colours[ends[0]]) == set(colours[ends[1]]):
-            trial.show(
-                *(
-                    Figure(graph, f"{common[p]} in common", colours.tolist(), marked=p)
-                    for p in (one, other)
-                )
-            )
-            trial.note("The pairs' ends have the same colours, so all weights give one score.")
-            network = trial.module(LinkPredictor(WIDTH, HIDDEN, 3))
-            x = trial.normal(1, WIDTH).expand(graph.num_nodes, -1)
-            return not trial.same(*network(x, trial.edges(graph), trial.index(ends.T)))
+        look_alike = {colours[end] for end in one} == {colours[end] for end in other}
+        if not look_alike or common[one] == common[other]:
+            continue
+        trial.show(
+            Figure(graph, f"{common[one]} in common", colours.tolist(), marked=one),
+            Figure(graph, f"{common[other]} in common", colours.tolist(), marked=other),
+        )
+        trial.note("The pairs' ends have the same colours, so all weights give one score.")
+
+        network = trial.module(LinkPredictor(WIDTH, HIDDEN, 3))
+        x = trial.normal(1, WIDTH).expand(graph.num_nodes, -1)  # All nodes start alike.
+        pairs = trial.index([one, other]).T  # A column for each pair, as in an edge list.
+        first, second = network(x, trial.edges(graph), pairs)
+        return not trial.same(first, second)
     return True
 
 
 def _counting_network(trial: Trial) -> MarkedLinkPredictor:
     """Layer 1 finds the nodes with two marked neighbours, and layer 2 adds them up at each end."""
     network = trial.module(MarkedLinkPredictor(WIDTH, 1, 2, activation="relu"), redraw=False)
+
+    # With ε = -1 a GIN layer ignores the node itself. These weights then just sum its neighbours.
+    values = {"weight": 1, "bias": 0, "eps": -1}
     for name, parameter in network.named_parameters():
-        parameter.fill_({"weight": 1, "bias": 0, "eps": -1}[name.rpartition(".")[2]])
+        kind = name.split(".")[-1]
+        parameter.fill_(values[kind])
+
+    # Layer 1 reads only the marks, and relu(marks - 1) is 1 where both are heard.
     network.get_parameter("layers.0.mlp.0.weight")[0, :WIDTH] = 0
     network.get_parameter("layers.0.mlp.0.bias").fill_(-1)
+    # Both ends now hold the count, so the decoder halves their sum.
     network.get_parameter("decoder.0.weight").copy_(trial.tensor([[0.5, 0]]))
     return network
 
@@ -63,10 +80,13 @@ def marked_endpoints_count_common_neighbours(case: ClaimCase, trial: Trial) -> b
     """The marks make the embeddings depend on the pair. A common neighbour is a node that hears
     both marks.
     """
-    n, linked = case.graph.num_nodes, case.graph.adjacency()
-    pairs = np.triu_indices(n, 1)
-    expected = trial.tensor((linked @ linked)[pairs])
+    n = case.graph.num_nodes
     trial.assume(n > 1)
+    linked = case.graph.adjacency()
+    common = linked @ linked  # [n, n]: how many neighbours two nodes share
+    pairs = np.triu_indices(n, 1)  # Every u < v.
+
     network = _counting_network(trial)
-    scores = network(trial.normal(n, WIDTH), trial.edges(case.graph), trial.index(pairs))
-    return trial.same(scores.squeeze(1), expected)
+    x = trial.normal(n, WIDTH)
+    scores = network(x, trial.edges(case.graph), trial.index(pairs))  # [pairs, 1]
+    return trial.same(scores.squeeze(1), trial.tensor(common[pairs]))

@@ -1,4 +1,8 @@
-"""Claims about low-rank attention."""
+"""Claims about low-rank global attention (LRGA), in which every node attends to every other.
+
+The layer maps X to four n × k matrices U, V, Z and T, for a small *rank* k. It mixes X, UVᵀZ/η, T
+and the output of an ordinary GNN layer. The number η is the mean sum of a row of UVᵀ.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -45,15 +49,20 @@ class _LargestTensor(TorchFunctionMode):
 def equals_dense_form(case: ClaimCase, trial: Trial) -> bool:
     """(UVᵀ)Z = U(VᵀZ), and VᵀZ is only k × k. So the cost grows with n, and not with n²."""
     n, edges = case.graph.num_nodes, trial.edges(case.graph)
-    layer, x = trial.module(LRGALayer(WIDTH, OUT, _RANK)), trial.normal(n, WIDTH)
-    u, v, z, t = layer.attention.factors(x).relu().chunk(4, dim=1)
-    scores = u @ v.T
-    attended = scores / (scores.sum() / n + 1e-6) @ z
+    layer = trial.module(LRGALayer(WIDTH, OUT, _RANK))
+    x = trial.normal(n, WIDTH)
+
+    # The formula as it is written, with the n × n matrix.
+    u, v, z, t = layer.attention.factors(x).relu().chunk(4, dim=1)  # Each is [n, k].
+    scores = u @ v.T  # [n, n]
+    eta = scores.sum() / n + 1e-6
+    attended = (scores / eta) @ z  # [n, k]
     trial.assume(attended.any())
-    if not trial.same(
-        layer(x, edges), layer.mix(torch.cat([x, attended, t, layer.gnn(x, edges)], 1))
-    ):
+    expected = layer.mix(torch.cat([x, attended, t, layer.gnn(x, edges)], dim=1))
+    if not trial.same(layer(x, edges), expected):
         return False
+
+    # The layer itself needs nothing larger than the four factors, or the weight that makes them.
     with _LargestTensor() as largest:
         layer.attention(x)
     trial.note("For n = {} its largest tensor has {} entries.", n, largest.entries)
@@ -67,4 +76,5 @@ def equals_dense_form(case: ClaimCase, trial: Trial) -> bool:
 )
 def bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     """VᵀZ and η are sums over all nodes, which the histogram of colours already fixes."""
-    return keeps_tie(case, trial, trial.module(trial.component(LRGA)(WIDTH, HIDDEN, 2)), "wl")
+    network = trial.module(trial.component(LRGA)(WIDTH, HIDDEN, 2))
+    return keeps_tie(case, trial, network, "wl")

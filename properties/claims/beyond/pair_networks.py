@@ -1,6 +1,12 @@
-"""Claims about the networks that keep a vector for each pair of nodes."""
+"""Claims about the networks that keep a vector for each pair of nodes, and not for each node.
+
+They are the 2-IGN, of equivariant linear maps; PPGN and RingGNN, which add matrix products; the
+sparse WL-GNN; and structural message passing (SMP). Most claims ask whether an exact test *bounds*
+a network: whether graphs that the test ties, or cannot tell apart, always get one output.
+"""
 
 import numpy as np
+from torch import Tensor
 
 from gnncheck.properties.claims.beyond.bounds import HIDDEN, keeps_tie, stays_within
 from gnncheck.properties.claims.beyond.equivariant_maps import node_counts, spans_invariant_tensors
@@ -29,14 +35,20 @@ def basis_is_complete(case: ClaimCase, trial: Trial) -> bool:
     """An equivariant map's entry can depend only on which of its four indices are equal, and four
     things have 15 partitions. Small n cannot realise them all.
     """
-    n, layer = case.graph.num_nodes, trial.module(IGNLayer(1, 15))
+    n = case.graph.num_nodes
+    layer = trial.module(IGNLayer(1, 15))
     # Output channel k is map k alone, and the first two have one bias each.
     layer.weight.copy_(trial.tensor(np.eye(15)).unsqueeze(2))
     layer.bias.copy_(trial.tensor(np.eye(2, 15)))
-    biases = layer(trial.tensor(np.zeros((1, 1, n, n))))
-    images = layer(trial.tensor(np.eye(n * n)).view(-1, 1, n, n)) - biases
-    maps = images.view(n, n, 15, n, n).unbind(2)
-    return spans_invariant_tensors(trial, maps) and spans_invariant_tensors(trial, biases[0, :2])
+
+    # A linear map is known by what it does to each matrix that has a single 1.
+    units = trial.tensor(np.eye(n * n)).view(n * n, 1, n, n)
+    at_zero = layer(trial.tensor(np.zeros((1, 1, n, n))))  # [1, 15, n, n]
+    images = layer(units) - at_zero  # [n², 15, n, n]
+
+    maps = images.view(n, n, 15, n, n).unbind(2)  # 15 of [n, n, n, n]
+    biases = at_zero[0, :2]  # [2, n, n]
+    return spans_invariant_tensors(trial, maps) and spans_invariant_tensors(trial, biases)
 
 
 @holds(
@@ -48,7 +60,8 @@ def ign_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     """The 15 maps only copy, transpose and sum rows, columns and diagonals. None combines the
     entries (u, w) and (w, v), which seeing a triangle would take.
     """
-    return keeps_tie(case, trial, trial.module(trial.component(IGN)(WIDTH, HIDDEN, 3)), "wl")
+    network = trial.module(trial.component(IGN)(WIDTH, HIDDEN, 3))
+    return keeps_tie(case, trial, network, "wl")
 
 
 @holds(
@@ -60,7 +73,8 @@ def ppgn_bounded_by_fwl2(case: ClaimCase, trial: Trial) -> bool:
     """Entry (u, v) of a matrix product sums over the pairs of (u, w) and (w, v). That is a function
     of the multiset that folklore 2-WL keeps.
     """
-    return keeps_tie(case, trial, trial.module(trial.component(PPGN)(WIDTH, HIDDEN, 3)), "fwl2")
+    network = trial.module(trial.component(PPGN)(WIDTH, HIDDEN, 3))
+    return keeps_tie(case, trial, network, "fwl2")
 
 
 @refuted("ppgn.bounded_by_wl", "Graphs that the WL test ties get equal outputs from PPGN.", WL_TIES)
@@ -68,9 +82,8 @@ def ppgn_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     """A² counts the common neighbours of each pair, and so finds triangles. Colour refinement
     cannot.
     """
-    return stays_within(
-        case, trial, trial.module(trial.component(PPGN)(WIDTH, HIDDEN, 2)), "wl", _PRODUCT
-    )
+    network = trial.module(trial.component(PPGN)(WIDTH, HIDDEN, 2))
+    return stays_within(case, trial, network, "wl", _PRODUCT)
 
 
 @holds(
@@ -82,7 +95,8 @@ def ring_bounded_by_fwl2(case: ClaimCase, trial: Trial) -> bool:
     """It is built from equivariant linear maps and matrix products, and a round of folklore 2-WL
     sees all that either does.
     """
-    return keeps_tie(case, trial, trial.module(trial.component(RingGNN)(WIDTH, HIDDEN, 3)), "fwl2")
+    network = trial.module(trial.component(RingGNN)(WIDTH, HIDDEN, 3))
+    return keeps_tie(case, trial, network, "fwl2")
 
 
 @refuted(
@@ -92,9 +106,8 @@ def ring_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     """Its linear maps alone stay within WL. The product of two of them can be A², which finds
     triangles.
     """
-    return stays_within(
-        case, trial, trial.module(trial.component(RingGNN)(WIDTH, HIDDEN, 2)), "wl", _PRODUCT
-    )
+    network = trial.module(trial.component(RingGNN)(WIDTH, HIDDEN, 2))
+    return stays_within(case, trial, network, "wl", _PRODUCT)
 
 
 @holds(
@@ -138,11 +151,18 @@ def smp_equivariant(case: ClaimCase, trial: Trial) -> bool:
     network = trial.module(SMP(WIDTH, HIDDEN, 2))
     if not commutes_with_relabelling(trial, network.embed_nodes, graph):
         return False
-    layer, u = trial.module(SMPLayer(WIDTH, OUT)), trial.normal(1, n, n, WIDTH)
+
+    layer = trial.module(SMPLayer(WIDTH, OUT))
+    u = trial.normal(1, n, n, WIDTH)  # For one graph, each node has a row for every node.
     new = trial.permutation(n)
     old = trial.index(np.argsort(new))
-    relabelled = layer(u[:, old][:, :, old], trial.edges(graph.relabel(new)))
-    return trial.same(relabelled, layer(u, trial.edges(graph))[:, old][:, :, old])
+
+    def renumbered(pairs: Tensor) -> Tensor:
+        return pairs[:, old][:, :, old]
+
+    renumbered_first = layer(renumbered(u), trial.edges(graph.relabel(new)))
+    renumbered_last = renumbered(layer(u, trial.edges(graph)))
+    return trial.same(renumbered_first, renumbered_last)
 
 
 @refuted(
@@ -153,4 +173,5 @@ def smp_equivariant(case: ClaimCase, trial: Trial) -> bool:
 def smp_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     """A node tracks whom each message came from, so it can find short cycles."""
     why = "Each node has a row for every other, so it sees when two walks meet."
-    return stays_within(case, trial, trial.module(SMP(WIDTH, HIDDEN, 2)), "wl", why)
+    network = trial.module(SMP(WIDTH, HIDDEN, 2))
+    return stays_within(case, trial, network, "wl", why)

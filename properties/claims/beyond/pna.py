@@ -1,4 +1,8 @@
-"""Claims about principal neighbourhood aggregation."""
+"""Claims about principal neighbourhood aggregation (PNA).
+
+Its layer takes the mean, standard deviation, min and max of a node's messages. Three *scalers* then
+leave each as it is, multiply it by log(degree + 1)/δ, or divide it by that: twelve aggregates.
+"""
 
 from fractions import Fraction
 
@@ -33,10 +37,12 @@ def bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
         return False
     if trial.is_replaced(PNA):  # A user's network gives only the graphs' rows.
         return True
-    x = colour_features(trial, case.graphs)
+
+    x = colour_features(trial, case.graphs)  # Nodes of one colour have one row.
     nodes = network.embed_nodes(x, trial.edges(Graph.join(case.graphs)))
-    first_alike = (x[:, None] == x).all(-1).int().argmax(1)
-    return trial.same(nodes, nodes[first_alike])
+    rows = x.tolist()
+    first_of_its_colour = trial.index([rows.index(row) for row in rows])
+    return trial.same(nodes, nodes[first_of_its_colour])
 
 
 @holds(
@@ -48,12 +54,18 @@ def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
     """With the same two linear maps and the same δ, both compute the same twelve aggregates."""
     delta = trial.choice([0.5, 1.25, 2.0])
     ours = trial.module(PNALayer(WIDTH, OUT, delta))
+
     aggregators = ["mean", "std", "min", "max"]
     scalers = ["identity", "amplification", "attenuation"]
     theirs = PNAConv(WIDTH, OUT, aggregators, scalers, deg=torch.tensor([0, 1]))
-    theirs.pre_nns[0], theirs.post_nns[0], theirs.lin = ours.message, ours.update, nn.Identity()
-    trial.module(theirs, redraw=False).aggr_module.avg_deg_log.fill_(delta)
-    x, edges = trial.normal(case.graph.num_nodes, WIDTH), trial.edges(case.graph)
+    theirs.pre_nns[0] = ours.message
+    theirs.post_nns[0] = ours.update
+    theirs.lin = nn.Identity()  # PyG ends in a third linear map, which ours lacks.
+    theirs = trial.module(theirs, redraw=False)
+    theirs.aggr_module.avg_deg_log.fill_(delta)
+
+    x = trial.normal(case.graph.num_nodes, WIDTH)
+    edges = trial.edges(case.graph)
     return trial.same(ours(x, edges), theirs(x, edges))
 
 
@@ -66,7 +78,8 @@ def aggregators_injective(case: ClaimCase, trial: Trial) -> bool:
     """Four numbers cannot fix five. The min and the max pin the ends, and the three between have
     only two conditions to meet.
     """
-    first, second = pna_aggregates(*as_batch(case, trial), 2).squeeze(2)
+    items, batch = as_batch(case, trial)
+    first, second = pna_aggregates(items, batch, 2).squeeze(2)  # Each is [4].
     trial.note("The mean, std, min and max are {} and {}.", first, second)
     trial.note("The sizes are equal, so scaling by degree cannot help.")
     return not trial.same(first, second)
@@ -81,15 +94,20 @@ def moments_identify_multiset(case: ClaimCase, trial: Trial) -> bool:
     """Newton's identities turn the power sums into the coefficients of Π(t - x_i), whose roots are
     the items.
     """
-    sums = power_sums(case, trial, len(case.multisets[0]))
-    expected = [np.poly(items).tolist() for items in case.multisets]
-    return sums[0] != sums[1] and list(map(_polynomial_with, sums)) == expected
+    n = len(case.multisets[0])
+    first_sums, second_sums = power_sums(case, trial, order=n)
+    if first_sums == second_sums:
+        return False
+    from_sums = [_polynomial_with(first_sums), _polynomial_with(second_sums)]
+    from_roots = [np.poly(items).tolist() for items in case.multisets]
+    return from_sums == from_roots
 
 
 def _polynomial_with(sums: list[int]) -> list[Fraction]:
     """The monic polynomial, highest power first, with these power sums: Newton's identities."""
     coefficients = [Fraction(1)]
     for k in range(1, len(sums) + 1):
-        terms = zip(reversed(coefficients), sums, strict=False)
-        coefficients.append(-Fraction(sum(c * total for c, total in terms), k))
+        # With the power sums p, k c_k = -(c_(k-1) p_1 + c_(k-2) p_2 + … + c_0 p_k).
+        total = sum(coefficients[k - i] * sums[i - 1] for i in range(1, k + 1))
+        coefficients.append(-Fraction(total, k))
     return coefficients

@@ -1,10 +1,12 @@
-"""Multisets of one size, and the sums of their powers."""
+"""Pairs of multisets of one size, and their *power sums* Σx, Σx², Σx³ and so on.
+
+The claims about sets and about PNA use them to ask how many numbers it takes to fix a multiset.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from itertools import combinations, combinations_with_replacement
 
-import numpy as np
 from hypothesis import strategies as st
 from torch import Tensor
 
@@ -25,6 +27,7 @@ def multiset_pairs(most_items: int, sharing: Callable[[Multiset], Hashable]) -> 
             for members in alike.values():
                 yield from combinations(members, 2)
 
+    # Items are drawn two at a time, one for each multiset, so that the sizes are equal.
     rows = st.lists(st.tuples(st.integers(0, 12), st.integers(0, 12)), min_size=2, max_size=8)
     return Inputs(sweep, rows.map(lambda pairs: tuple(zip(*pairs, strict=True))))
 
@@ -33,12 +36,15 @@ def as_batch(case: ClaimCase, trial: Trial) -> tuple[Tensor, Tensor]:
     """The items of two different multisets of one size as a column, and whose each is."""
     first, second = case.multisets
     trial.assume(len(first) == len(second) and sorted(first) != sorted(second))
-    return trial.tensor(first + second).unsqueeze(1), trial.index(np.repeat([0, 1], len(first)))
+    items = trial.tensor(first + second).unsqueeze(1)  # [2n, 1]
+    batch = trial.index([0] * len(first) + [1] * len(second))  # [2n]
+    return items, batch
 
 
 def power_sums(case: ClaimCase, trial: Trial, order: int) -> list[list[int]]:
     """Σ xᵏ for k = 1 to ``order``, for each multiset. Integers this small are exact in float64."""
     items, batch = as_batch(case, trial)
-    sums = readout(items.expand(-1, order).cumprod(1), batch, "sum").long()
+    powers = items.expand(-1, order).cumprod(dim=1)  # [2n, order]: x, x², x³, …
+    sums = readout(powers, batch, "sum").long()  # [2, order]
     trial.note("The power sums are {} and {}.", *sums)
     return list(sums.tolist())

@@ -1,4 +1,4 @@
-"""Claims about networks on sets."""
+"""Claims about networks on sets, such as Deep Sets, ρ(Σ φ(x)). A set is a graph with no edges."""
 
 import numpy as np
 
@@ -28,10 +28,13 @@ def two_equivariant_maps(case: ClaimCase, trial: Trial) -> bool:
     """A matrix that every renumbering leaves alone has one value on its diagonal and one off it."""
     n = case.graph.num_nodes
     trial.assume(n > 1)
-    # Each output channel is a random map of the layer's family, and each set a unit vector.
-    layer = trial.module(EquivariantSetLayer(1, 4))
-    images = layer(trial.tensor(np.eye(n)).view(-1, 1), trial.index(np.arange(n).repeat(n)))
-    return spans_invariant_tensors(trial, images.view(n, n, 4).unbind(2))
+    layer = trial.module(EquivariantSetLayer(1, 4))  # Each of 4 channels is a random such map.
+
+    # A linear map is known by what it does to the n unit vectors. Each is one set of a batch.
+    units = trial.tensor(np.eye(n)).view(n * n, 1)
+    batch = trial.index(np.arange(n).repeat(n))
+    maps = layer(units, batch).view(n, n, 4).unbind(2)  # 4 of [n, n]
+    return spans_invariant_tensors(trial, maps)
 
 
 @refuted(

@@ -1,9 +1,13 @@
-"""Pairs of graphs that are not isomorphic and that a test ties, for the claims about bounds."""
+"""Pairs of graphs that are not isomorphic, but that an exact test *ties*, or cannot tell apart.
+
+Claims about a network's power are tried on these. Colour refinement, or WL, ties some graphs of 6
+nodes. Stronger tests need known families: strongly regular graphs, such as the rook's, Shrikhande's
+and Chang's, and the pairs that Cai, Fürer and Immerman (CFI) build from any base graph.
+"""
 
 from collections.abc import Iterator
 from itertools import chain, combinations
 
-import numpy as np
 from hypothesis import strategies as st
 
 from gnncheck.generators import hard_pairs
@@ -32,23 +36,25 @@ def strong_ties() -> Iterator[Pair]:
     yield from combinations(hard_pairs.chang_graphs()[:3], 2)
 
 
-def _grown(pair: Pair, extra: Graph, links: bytes) -> Pair:
+def _grown(pair: Pair, extra: Graph, coins: bytes) -> Pair:
     """Both graphs beside ``extra``, some of whose nodes are linked to all of theirs.
 
-    That keeps a tie, and gives it nodes of several kinds.
+    That keeps a tie, and gives it nodes of several kinds. An odd coin makes a node such a hub.
     """
-    n = pair[0].num_nodes
-    hubs = n + np.flatnonzero(np.frombuffer(links, np.uint8)[: extra.num_nodes] % 2)
-    spokes = [(v, hub) for hub in hubs.tolist() for v in range(n)]
-    g, h = (
-        Graph.from_edges(n + extra.num_nodes, Graph.join([graph, extra]).edges() + spokes)
-        for graph in pair
-    )
-    return g, h
+    g, h = pair
+    n = g.num_nodes
+    hubs = [n + node for node in range(extra.num_nodes) if coins[node] % 2]
+    spokes = [(node, hub) for hub in hubs for node in range(n)]
+
+    def grow(graph: Graph) -> Graph:
+        union = Graph.join([graph, extra])
+        return Graph.from_edges(n + extra.num_nodes, union.edges() + spokes)
+
+    return grow(g), grow(h)
 
 
 def tied_by(test: str, effort: float = 0.15) -> Inputs:
-    """Strongly regular and CFI pairs, since these tests tie no two graphs of up to 8 nodes."""
+    """Pairs for a test on pairs of nodes, which ties no two graphs of up to 8 nodes."""
     pairs = st.deferred(
         lambda: strongly_regular_pairs() | cfi_pairs(tied_by=test, max_nodes=_CFI_NODES)
     )
@@ -56,4 +62,5 @@ def tied_by(test: str, effort: float = 0.15) -> Inputs:
     return Inputs(strong_ties, pairs | grown, effort)
 
 
+#: Pairs that colour refinement ties.
 WL_TIES = Inputs(small_ties, wl_tied_pairs(), effort=0.4)

@@ -1,4 +1,8 @@
-"""The claim that telling graphs apart and approximating functions on them are one thing."""
+"""The claim that telling graphs apart and approximating functions on them are one thing.
+
+An *embedding* gives each graph a vector, and *ties* graphs that get the same one. A *head* is a
+small network that maps that vector to a *target*, the number wanted for the graph.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,7 +19,8 @@ from gnncheck.properties.claims.beyond.bounds import outputs
 from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds
 from gnncheck.properties.claims.lectures.layers import WIDTH
-from gnncheck.properties.claims.trial import TOLERANCE, Trial
+from gnncheck.properties.claims.trial import Trial
+from gnncheck.properties.engine.tolerance import OF_CLAIMS
 from gnncheck.reference.architectures.ppgn import PPGN
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.isomorphism.partitions import batch_vector, joined
@@ -44,12 +49,19 @@ def _embeddings(trial: Trial, members: Sequence[Graph]) -> dict[str, Tensor]:
 
 def _fitted(trial: Trial, embedding: Tensor, targets: Tensor) -> list[bool]:
     """Whether least squares fits each column, on a hidden layer with a bump for each graph."""
+    # The faster way to get distances is too inexact to tell a tie from a near one.
     distances = torch.cdist(embedding, embedding, compute_mode="donot_use_mm_for_euclid_dist")
-    distances /= embedding.abs().max()
-    trial.assume(((distances <= TOLERANCE.rounding) | (distances >= TOLERANCE.real)).all())
-    hidden = (-(distances * 10 / TOLERANCE.real).square()).exp()
-    errors = hidden @ torch.linalg.pinv(hidden, rtol=1e-3) @ targets - targets
-    return list((errors.abs().amax(0) < 1e-3).tolist())
+    distances /= embedding.abs().max()  # [graphs, graphs]
+    tied = distances <= OF_CLAIMS.rounding
+    apart = distances >= OF_CLAIMS.real
+    trial.assume((tied | apart).all())
+
+    # Each bump is so narrow that it is 1 at the graphs tied with its own, and 0 at all others.
+    width = OF_CLAIMS.real / 10
+    hidden = torch.exp(-((distances / width) ** 2))  # [graphs, bumps]
+    weights = torch.linalg.pinv(hidden, rtol=1e-3) @ targets  # [bumps, columns]
+    errors = (hidden @ weights - targets).abs()  # [graphs, columns]
+    return list((errors.amax(dim=0) < 1e-3).tolist())
 
 
 @holds(
@@ -70,17 +82,21 @@ def fits_iff_separates(case: ClaimCase, trial: Trial) -> bool:
     """A head must give tied graphs one answer. Graphs that are not tied lie apart, and a bump
     around each can take any value.
     """
+    total = len(case.graphs)
     for test, embedding in _embeddings(trial, case.graphs).items():
-        classes = tie_classes(case.graphs, test)
+        classes = tie_classes(case.graphs, test)  # [graphs]: tied graphs have one number.
         count = len(set(classes.tolist()))
-        on_classes = trial.rng.permutation(len(classes))[classes]
-        targets = trial.tensor(np.stack([on_classes, np.arange(len(classes))], axis=1))
-        fitted = _fitted(trial, embedding, targets)
-        trial.note(
-            "{} sees {} classes. Fitted a value for each class: {}. For each graph: {}.",
-            *(test, count, *fitted),
-        )
-        if fitted != [True, count == len(classes)]:
+
+        # One target has a random value for each class, and one has a value for each graph.
+        by_class = trial.rng.permutation(total)[classes]
+        by_graph = np.arange(total)
+        targets = trial.tensor(np.stack([by_class, by_graph], axis=1))
+        fits_classes, fits_graphs = _fitted(trial, embedding, targets)
+        text = "{} sees {} classes. Fitted a value for each class: {}. For each graph: {}."
+        trial.note(text, test, count, fits_classes, fits_graphs)
+
+        has_no_ties = count == total
+        if not fits_classes or fits_graphs != has_no_ties:
             return False
         if case.graphs == atlas(6) and count != _CLASSES_ON_SIX_NODES[test]:
             return False

@@ -1,4 +1,8 @@
-"""Claims about graph filters and the GNN layers made of them."""
+"""Claims about graph filters, Y = Σₖ Sᵏ X Hₖ, and the GNN layers σ(Y) that are made of them.
+
+The *shift* S is a matrix with the graph's sparsity, such as its adjacency matrix or its Laplacian.
+The weights Hₖ are the filter's *taps*.
+"""
 
 import torch
 from torch import Tensor
@@ -49,14 +53,16 @@ def equivariant(case: ClaimCase, trial: Trial) -> bool:
 def local(case: ClaimCase, trial: Trial) -> bool:
     """Each product with S carries a value along one edge, and the highest power is Sᴷ⁻¹."""
     taps = trial.choice([1, 2, 3])
-    layer = trial.module(trial.component(GraphFilter)(WIDTH, OUT, taps, shift=trial.choice(SHIFTS)))
+    shift = trial.choice(SHIFTS)
+    layer = trial.module(trial.component(GraphFilter)(WIDTH, OUT, taps, shift=shift))
     return sees_only(trial, layer, case.graph, hops=taps - 1)
 
 
 @holds("filter.size_free", "One set of weights runs on any number of nodes.", two_sizes())
 def size_free(case: ClaimCase, trial: Trial) -> bool:
     """The taps mix features, not nodes. The graph enters only through S."""
-    layer = trial.module(trial.component(GNNLayer)(WIDTH, OUT, 3, shift=trial.choice(SHIFTS)))
+    shift = trial.choice(SHIFTS)
+    layer = trial.module(trial.component(GNNLayer)(WIDTH, OUT, 3, shift=shift))
     return runs_on_each(trial, layer, case.graphs)
 
 
@@ -69,13 +75,23 @@ def spectral_response(case: ClaimCase, trial: Trial) -> bool:
     """S = VΛVᵀ gives Sᵏ = VΛᵏVᵀ. In the basis V, a polynomial in S is the same polynomial in each
     eigenvalue.
     """
-    n, edges, kind = case.graph.num_nodes, trial.edges(case.graph), trial.choice(SHIFTS)
-    layer = trial.module(trial.component(GraphFilter)(WIDTH, OUT, 4, shift=kind))
-    x, weights = trial.normal(n, WIDTH), list(layer.parameters())
+    n, edges = case.graph.num_nodes, trial.edges(case.graph)
+    count = 4
+    shift = trial.choice(SHIFTS)
+    layer = trial.module(trial.component(GraphFilter)(WIDTH, OUT, count, shift=shift))
+    x = trial.normal(n, WIDTH)
+
     trial.require(trial.takes(GraphFilter, "shift"), "your filter takes no choice of shift")
-    shapes = [weight.shape for weight in weights]
-    trial.require(shapes == [(4, WIDTH, OUT)], "your filter's taps are not one [K, in, out] weight")
-    eigenvalues, basis = fourier_basis(shift_operator(edges, n, kind, dtype=x.dtype))
-    response = torch.einsum("ik,kab->iab", torch.vander(eigenvalues, 4, True), weights[0])
-    expected = torch.einsum("ia,iab->ib", fourier_transform(basis, x), response)
-    return trial.same(fourier_transform(basis, layer(x, edges)), expected)
+    shapes = [weight.shape for weight in layer.parameters()]
+    has_plain_taps = shapes == [(count, WIDTH, OUT)]
+    trial.require(has_plain_taps, "your filter's taps are not one [K, in, out] weight")
+    (taps,) = layer.parameters()
+
+    # The response at an eigenvalue λ is h(λ) = Σₖ λᵏ Hₖ.
+    eigenvalues, basis = fourier_basis(shift_operator(edges, n, shift, dtype=x.dtype))
+    powers = torch.vander(eigenvalues, count, increasing=True)  # [n, K]
+    response = torch.einsum("ik,kab->iab", powers, taps)  # [n, in, out]
+
+    x_hat = fourier_transform(basis, x)  # [n, in]
+    y_hat = fourier_transform(basis, layer(x, edges))  # [n, out]
+    return trial.same(y_hat, torch.einsum("ia,iab->ib", x_hat, response))

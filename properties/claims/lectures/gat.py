@@ -1,5 +1,10 @@
-"""Claims about graph attention."""
+"""Claims about the graph attention layer, y_i = σ(Σ_j α_ij x_j H).
 
+The edge from j to i gets the score ρ(a·[x_i H' ‖ x_j H']), where ρ is the leaky ReLU. A softmax
+over the edges into i turns the scores into the coefficients α_ij. Each *head* has its own weights.
+"""
+
+from collections.abc import Iterator
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -9,7 +14,7 @@ from torch import Tensor
 from torch_geometric.nn import GATConv
 
 from gnncheck.generators.strategies import multisets
-from gnncheck.properties.claims.case import ClaimCase
+from gnncheck.properties.claims.case import ClaimCase, Multiset
 from gnncheck.properties.claims.claim import Erratum, Inputs, holds, refuted
 from gnncheck.properties.claims.inputs import any_directed_graph, any_graph, two_sizes
 from gnncheck.properties.claims.lectures.layers import (
@@ -20,8 +25,8 @@ from gnncheck.properties.claims.lectures.layers import (
     runs_on_each,
     sees_only,
 )
-from gnncheck.properties.claims.outcome import Figure
-from gnncheck.properties.claims.trial import Trial
+from gnncheck.properties.claims.result import Figure
+from gnncheck.properties.claims.trial import LeftOut, Trial
 from gnncheck.reference.graphs.convert import to_array
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.lectures.gat import GATLayer, ratio_attention
@@ -31,7 +36,9 @@ HEADS = 2
 
 
 def _layer(trial: Trial, heads: int = HEADS) -> GATLayer:
-    return trial.module(trial.component(GATLayer)(WIDTH, OUT, heads=heads, activation=torch.asinh))
+    """A layer with random weights. Its σ is asinh, which never saturates and so hides nothing."""
+    build = trial.component(GATLayer)
+    return trial.module(build(WIDTH, OUT, heads=heads, activation=torch.asinh))
 
 
 def _attention(trial: Trial, layer: GATLayer, x: Tensor, graph: Graph) -> tuple[Graph, Tensor]:
@@ -39,16 +46,19 @@ def _attention(trial: Trial, layer: GATLayer, x: Tensor, graph: Graph) -> tuple[
     trial.assume(graph.num_edges)
     try:
         _, (edge_index, alpha) = layer(x, trial.edges(graph), return_attention_weights=True)
-        return Graph(len(x), to_array(edge_index), directed=True), alpha.reshape(len(alpha), -1)
+        attended = Graph(len(x), to_array(edge_index), directed=True)
+        return attended, alpha.reshape(len(alpha), -1)
     except (TypeError, ValueError):
+        if not trial.is_replaced(GATLayer):
+            raise
         how = "(output, (edge_index, α)) for return_attention_weights=True, as PyG's does"
-        trial.require(not trial.is_replaced(GATLayer), f"your layer does not give {how}")
-        raise
+        raise LeftOut(f"your layer does not give {how}") from None
 
 
 def _as_matrices(trial: Trial, alpha: Tensor, graph: Graph) -> Tensor:
     """S = [α_ij] for each head, as ``[heads, n, n]``: zero wherever the graph has no edge."""
-    source, target = trial.tensor(np.eye(graph.num_nodes)[graph.edge_index])
+    one_hot = np.eye(graph.num_nodes)
+    source, target = trial.tensor(one_hot[graph.edge_index])  # Each is [E, n].
     return torch.einsum("eh,ei,ej->hij", alpha, target, source)
 
 
@@ -76,8 +86,9 @@ def size_free(case: ClaimCase, trial: Trial) -> bool:
     layer = _layer(trial, heads=1)
     if not runs_on_each(trial, layer, case.graphs):
         return False
-    expected = 2 * WIDTH * OUT + 2 * OUT  # H, H' and a. A user's layer may tie them or add a bias.
-    return trial.is_replaced(GATLayer) or count_parameters(layer) == expected
+    if trial.is_replaced(GATLayer):  # A user's layer may tie H to H', or add a bias.
+        return True
+    return count_parameters(layer) == 2 * WIDTH * OUT + 2 * OUT  # H and H', and then a.
 
 
 @holds(
@@ -89,13 +100,15 @@ def attention_is_distribution(case: ClaimCase, trial: Trial) -> bool:
     """A softmax divides positive numbers by their sum. Here that sum runs over the edges into one
     node.
     """
-    # Large features overflow a softmax that is written as it is printed.
-    x = trial.normal(case.graph.num_nodes, WIDTH) * trial.choice([1, 1, 10_000])
+    x = trial.normal(case.graph.num_nodes, WIDTH)
+    x *= trial.choice([1, 1, 10_000])  # Large features overflow a softmax written as it is printed.
     graph, alpha = _attention(trial, _layer(trial), x, case.graph)
-    sums = _as_matrices(trial, alpha, graph).sum(dim=2)
+
+    sums = _as_matrices(trial, alpha, graph).sum(dim=2)  # [heads, n]
     trial.note("The neighbourhoods' sums are {}.", sums)
-    expected = trial.tensor(graph.degrees() > 0).expand_as(sums)
-    return trial.same(sums, expected) and bool((alpha >= 0).all())
+    has_neighbours = trial.tensor(graph.degrees() > 0)  # [n], of 1 or 0
+    sums_to_one = trial.same(sums, has_neighbours.expand_as(sums))
+    return sums_to_one and bool((alpha >= 0).all())
 
 
 @holds(
@@ -108,12 +121,18 @@ def one_coefficient_per_edge(case: ClaimCase, trial: Trial) -> bool:
     transformer's on a complete one.
     """
     graph = case.graph
-    attended, alpha = _attention(trial, _layer(trial), trial.normal(graph.num_nodes, WIDTH), graph)
+    layer = _layer(trial)
+    x = trial.normal(graph.num_nodes, WIDTH)
+    attended, alpha = _attention(trial, layer, x, graph)
     trial.note("{} edges got coefficients of shape {}.", attended.num_edges, alpha.shape)
     if not trial.is_replaced(GATLayer):
         return alpha.shape == (graph.num_edges, HEADS)
-    changed = set(attended.edges()) ^ set(map(tuple, graph.edge_index.T.tolist()))
-    return len(alpha) == attended.num_edges and all(u == v for u, v in changed)
+
+    # A user's layer may add or drop self-loops, but no other edges.
+    given = {(u, v) for u, v in graph.edge_index.T.tolist()}
+    added_or_dropped = given ^ set(attended.edges())
+    only_loops_differ = all(u == v for u, v in added_or_dropped)
+    return only_loops_differ and len(alpha) == attended.num_edges
 
 
 @holds(
@@ -125,19 +144,34 @@ def is_shift_by_attention(case: ClaimCase, trial: Trial) -> bool:
     """Row i of S X H is Σ_j α_ij x_j H, the layer's own sum. Attention is a one-tap filter whose
     shift is learned.
     """
-    n, layer = case.graph.num_nodes, _layer(trial)
-    x, loops = trial.normal(n, WIDTH), trial.index([range(n), range(n)])
+    layer = _layer(trial)
+    x = trial.normal(case.graph.num_nodes, WIDTH)
     graph, alpha = _attention(trial, layer, x, case.graph)
-    shifts, y = _as_matrices(trial, alpha, graph), layer(x, trial.edges(case.graph))
-    if not trial.is_replaced(GATLayer):
-        return trial.same(y, torch.cat(list(shifts @ x @ layer.weight), dim=1).asinh())
-    # Whatever its weights are called, a node that hears only itself gives xH plus any bias.
-    values, bias = layer(x, loops), layer(0 * x, loops)
-    linear = trial.same(layer(-2 * x, loops), 3 * bias - 2 * values)
-    trial.require(linear, "your layer ends in a σ of its own, which hides S X H")
-    trial.require(y.shape[1] == len(shifts) * OUT, "your layer merges its heads")
-    by_head = (values - bias).view(n, -1, OUT).transpose(0, 1)
-    return trial.same(y, torch.cat(list(shifts @ by_head), dim=1) + bias)
+    shifts = _as_matrices(trial, alpha, graph)  # [heads, n, n]
+    y = layer(x, trial.edges(case.graph))  # [n, heads * out]
+    if trial.is_replaced(GATLayer):
+        return trial.same(y, _shifted_by_users_layer(trial, layer, shifts, x, y.shape[1]))
+
+    by_head = shifts @ x @ layer.weight  # [heads, n, out]
+    return trial.same(y, torch.cat(list(by_head), dim=1).asinh())
+
+
+def _shifted_by_users_layer(
+    trial: Trial, layer: GATLayer, shifts: Tensor, x: Tensor, width: int
+) -> Tensor:
+    """S X H plus any bias, for a layer of this output width whose weights have unknown names."""
+    # A node that hears only itself gives xH plus the bias.
+    n = len(x)
+    loops = trial.index([range(n), range(n)])
+    values: Tensor = layer(x, loops)  # [n, heads * out]
+    bias: Tensor = layer(0 * x, loops)
+
+    is_affine = trial.same(layer(-2 * x, loops), 3 * bias - 2 * values)
+    trial.require(is_affine, "your layer ends in a σ of its own, which hides S X H")
+    trial.require(width == len(shifts) * OUT, "your layer merges its heads")
+
+    by_head = (values - bias).view(n, -1, OUT).transpose(0, 1)  # [heads, n, out]
+    return torch.cat(list(shifts @ by_head), dim=1) + bias
 
 
 @refuted(
@@ -149,15 +183,21 @@ def is_convolution(case: ClaimCase, trial: Trial) -> bool:
     """The coefficients are computed from the features. A convolution's S depends on the graph
     alone, which makes it linear in X.
     """
-    layer, x = _layer(trial, heads=1), trial.normal(2, case.graph.num_nodes, WIDTH)
-    graph, first = _attention(trial, layer, x[0], case.graph)
-    _, second = _attention(trial, layer, x[1], case.graph)
-    first, second = first[:, 0], second[:, 0]
-    node = int(graph.edge_index[1, int((first - second).abs().argmax())])
-    heard = trial.index(np.flatnonzero(graph.edge_index[1] == node))
+    layer = _layer(trial, heads=1)
+    x, other_x = trial.normal(2, case.graph.num_nodes, WIDTH)
+    graph, alpha = _attention(trial, layer, x, case.graph)
+    _, other_alpha = _attention(trial, layer, other_x, case.graph)
+    first, second = alpha[:, 0], other_alpha[:, 0]  # Each is [E], for the one head.
+
+    # Show the node whose coefficients changed most.
+    targets = graph.edge_index[1]
+    most_changed = int((first - second).abs().argmax())
+    node = int(targets[most_changed])
+    incoming = trial.index(np.flatnonzero(targets == node))
     trial.show(Figure(case.graph, marked=[node]))
     text = "Node {} weighs its neighbours {} for one input, and {} for another."
-    trial.note(text, node, first[heard], second[heard])
+    trial.note(text, node, first[incoming], second[incoming])
+
     return trial.same(first, second)
 
 
@@ -171,27 +211,32 @@ def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
     """PyG uses one matrix for scores and values, and keeps the two halves of a apart. Otherwise the
     equation is the same.
     """
-    heads, concat = trial.choice([1, 3]), trial.choice([True, False])
+    heads = trial.choice([1, 3])
+    concat = trial.choice([True, False])
     ours = trial.module(GATLayer(WIDTH, OUT, heads, concat=concat, tied=True))
     theirs = trial.module(GATConv(WIDTH, OUT, heads, concat, add_self_loops=False, bias=False))
+
+    # Our H is [heads, in, out], and PyG's is [heads * out, in].
     theirs.lin.weight.copy_(ours.weight.mT.flatten(0, 1))
     theirs.att_dst.copy_(ours.att[:, :OUT])
     theirs.att_src.copy_(ours.att[:, OUT:])
-    x, edges = trial.normal(case.graph.num_nodes, WIDTH), trial.edges(case.graph)
+
+    x = trial.normal(case.graph.num_nodes, WIDTH)
+    edges = trial.edges(case.graph)
     return trial.same(ours(x, edges), theirs(x, edges))
+
+
+def _small_scores() -> Iterator[tuple[Multiset]]:
+    """The scores of one neighbour or two, from -6 to 6."""
+    for count in (1, 2):
+        for scores in combinations_with_replacement(range(-6, 7), count):
+            yield (scores,)
 
 
 @refuted(
     "gat.ratio_scores_defined",
     "Non-zero scores can always be divided by their neighbourhood's sum before the softmax.",
-    Inputs(
-        lambda: (
-            (scores,)
-            for count in (1, 2)
-            for scores in combinations_with_replacement(range(-6, 7), count)
-        ),
-        st.tuples(multisets(st.integers(-10, 10)).map(tuple)),
-    ),
+    Inputs(_small_scores, st.tuples(multisets(st.integers(-10, 10)).map(tuple))),
     Erratum(
         taught="Divide each score ρ(a·[x_i H' ‖ x_j H']) by the sum of the scores over N(i), and "
         "then take the softmax.",
@@ -201,13 +246,17 @@ def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
 )
 def ratio_scores_defined(case: ClaimCase, trial: Trial) -> bool:
     """The leaky ReLU lets negative scores through, so they can cancel the positive ones."""
-    (raw,) = case.multisets
-    trial.assume(all(raw))
+    (raw,) = case.multisets  # The scores of one node's neighbours, before the leaky ReLU.
+    trial.assume(0 not in raw)
     scores = trial.tensor(raw)
-    alpha = ratio_attention(scores, trial.index([0] * len(raw)), 1)
-    star = Graph.from_edges(len(raw) + 1, [(j + 1, 0) for j in range(len(raw))], directed=True)
+    targets = trial.index([0] * len(raw))  # Every edge goes into node 0.
+    alpha = ratio_attention(scores, targets, 1)
+
+    spokes = [(neighbour, 0) for neighbour in range(1, len(raw) + 1)]
+    star = Graph.from_edges(len(raw) + 1, spokes, directed=True)
     trial.show(Figure(star, "node i and its neighbours' scores", labels=["i", *raw], marked=[0]))
     rectified = leaky_relu(scores)
     trial.note("At slope 0.2 they become {}, which sum to {}.", rectified, rectified.sum())
     trial.note("The coefficients come out as {}.", alpha)
+
     return bool(alpha.isfinite().all())

@@ -1,4 +1,9 @@
-"""Claims about the graph isomorphism network, and how it compares with colour refinement."""
+"""Claims about the graph isomorphism network, whose layer is MLP((1 + ε) h_i + Σ_j h_j).
+
+Most compare it with colour refinement, in which each round gives a node a new colour for its own
+colour and the multiset of its neighbours'. The WL test *splits* two graphs if their histograms of
+colours come to differ, and *ties* them otherwise.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -10,7 +15,12 @@ from torch_geometric.nn import GINConv
 
 from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Erratum, Inputs, holds, refuted
-from gnncheck.properties.claims.figures import coloured, round_figures, show_refinement
+from gnncheck.properties.claims.figures import (
+    coloured,
+    round_figures,
+    row_of_rounds,
+    show_refinement,
+)
 from gnncheck.properties.claims.inputs import (
     any_directed_graph,
     any_labelled_graphs,
@@ -37,23 +47,26 @@ _VARIANTS = ("sum", "mean", "max")
 
 
 def _one_hot(trial: Trial, colours: Sequence[int]) -> Tensor:
-    return trial.tensor(np.eye(max(colours) + 1)[list(colours)])
+    """A row for each node, with a 1 in the column of its colour."""
+    codes = np.eye(max(colours) + 1)
+    return trial.tensor(codes[list(colours)])
 
 
 def _layer(
     trial: Trial, mlp: nn.Module, eps: float, train_eps: bool = False, aggr: str = "sum"
 ) -> GINLayer:
     build = trial.component(GINLayer)
-    if aggr == "sum":  # Not asked for, or a user's own default would go untested.
+    if aggr == "sum":  # Left to the default, so that a user's wrong default is noticed.
         return build(mlp, eps=eps, train_eps=train_eps)
     return build(mlp, eps=eps, train_eps=train_eps, aggr=aggr)
 
 
 def _network(trial: Trial, depth: int, aggr: str = "sum") -> GIN:
-    build, layer = trial.component(GIN), partial(_layer, trial)
-    return trial.module(
-        build(WIDTH, 4, depth, train_eps=True, aggr=aggr, activation=nn.Softsign, layer=layer)
-    )
+    """A GIN with random weights. It is made of the user's layers, if they gave one."""
+    build = trial.component(GIN)
+    layer = partial(_layer, trial)
+    network = build(WIDTH, 4, depth, train_eps=True, aggr=aggr, activation=nn.Softsign, layer=layer)
+    return trial.module(network)
 
 
 def _exact_rounds(
@@ -64,10 +77,12 @@ def _exact_rounds(
     No weights keep more nodes apart than these do.
     """
     layer = trial.module(_layer(trial, nn.Identity(), eps, aggr=aggr), redraw=False)
-    history, edges = [partition(starting_colours(graph))], trial.edges(graph)
+    edges = trial.edges(graph)
+    history = [partition(starting_colours(graph))]
     for _ in range(rounds):
-        rows = layer(_one_hot(trial, history[-1]), edges).round(decimals=9)
-        history.append(partition(map(tuple, rows.tolist())))
+        rows = layer(_one_hot(trial, history[-1]), edges)  # [n, colours]
+        rows = rows.round(decimals=9)  # Rounding errors must not make two rows distinct.
+        history.append(partition(map(tuple, rows.tolist())))  # This stands for the MLP.
     return history
 
 
@@ -75,13 +90,17 @@ def _splits(case: ClaimCase, trial: Trial, aggr: str = "sum") -> bool:
     """Whether some weights tell apart two graphs that the WL test does."""
     g, h = case.graphs
     trial.assume(g.num_nodes == h.num_nodes and not wl_test(g, h))
-    history = _exact_rounds(trial, Graph.join(case.graphs), g.num_nodes + h.num_nodes, aggr=aggr)
-    by_graph = [np.split(np.array(colours), 2) for colours in history]
-    shown = by_graph[: history.index(history[-1]) + 2]
-    for row in round_figures(case.graphs, shown, step="layer"):
+    union = Graph.join(case.graphs)
+    history = _exact_rounds(trial, union, rounds=union.num_nodes, aggr=aggr)
+    by_graph = [np.split(np.array(colours), 2) for colours in history]  # [layer][graph][node]
+
+    # Draw the layers up to the first that changes nothing.
+    stable_from = history.index(history[-1])
+    for row in round_figures(case.graphs, by_graph[: stable_from + 2], step="layer"):
         trial.show(*row)
     trial.note("Refinement splits these two graphs. The layer ties them, for all weights.")
-    return any(sorted(first) != sorted(second) for first, second in by_graph)
+
+    return any(sorted(of_g) != sorted(of_h) for of_g, of_h in by_graph)
 
 
 @holds(
@@ -91,13 +110,17 @@ def _splits(case: ClaimCase, trial: Trial, aggr: str = "sum") -> bool:
 )
 def equivariant(case: ClaimCase, trial: Trial) -> bool:
     """A sum ignores the order of its terms, and every node has the same MLP."""
-    network = _network(trial, 2, trial.choice(_VARIANTS))
+    network = _network(trial, depth=2, aggr=trial.choice(_VARIANTS))
     batch = trial.index(batch_vector(case.graphs))
-    for_graph = commutes_with_relabelling(
-        trial, lambda x, edges: network(x, edges, batch), case.graph, per_node=False
-    )
-    if not for_graph or trial.is_replaced(GIN):  # A user's network gives only the graph's row.
-        return for_graph
+
+    def graph_output(x: Tensor, edges: Tensor) -> Tensor:
+        output: Tensor = network(x, edges, batch)
+        return output
+
+    if not commutes_with_relabelling(trial, graph_output, case.graph, per_node=False):
+        return False
+    if trial.is_replaced(GIN):  # A user's network gives only the graph's row.
+        return True
     return commutes_with_relabelling(trial, network.embed_nodes, case.graph)
 
 
@@ -110,23 +133,33 @@ def bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     """A layer reads a node's row and the multiset of its neighbours' rows, which is all that a
     round reads. By induction, equal colours give equal rows.
     """
-    depth, union = trial.choice([1, 2, 3]), Graph.join(case.graphs)
+    depth = trial.choice([1, 2, 3])
     refinement = color_refinement(*case.graphs, rounds=depth)
     colours = joined(refinement.colours)
-    trial.assume(len(set(colours)) < len(colours))
+    some_nodes_tie = len(set(colours)) < len(colours)
+    trial.assume(some_nodes_tie)
     show_refinement(trial, case.graphs, depth)
-    network, start = _network(trial, depth), starting_colours(union)
-    x, edges = trial.normal(max(start) + 1, WIDTH)[trial.index(start)], trial.edges(union)
-    first, *others = refinement.histograms()
-    if others == [first] and not trial.same(
-        *network(x, edges, trial.index(batch_vector(case.graphs)))
-    ):
-        return False
+
+    # Nodes that start with one colour get the same random features.
+    network = _network(trial, depth)
+    union = Graph.join(case.graphs)
+    start = starting_colours(union)
+    x = trial.normal(max(start) + 1, WIDTH)[trial.index(start)]
+    edges = trial.edges(union)
+
+    histograms = refinement.histograms()
+    graphs_tie = len(histograms) == 2 and histograms[0] == histograms[1]
+    if graphs_tie:
+        first, second = network(x, edges, trial.index(batch_vector(case.graphs)))
+        if not trial.same(first, second):
+            return False
     if trial.is_replaced(GIN):  # A user's network gives only the graphs' rows.
-        trial.assume(others == [first])
+        trial.assume(graphs_tie)
         return True
+
     nodes = network.embed_nodes(x, edges)
-    return trial.same(nodes, nodes[trial.index([colours.index(colour) for colour in colours])])
+    first_of_its_colour = trial.index([colours.index(colour) for colour in colours])
+    return trial.same(nodes, nodes[first_of_its_colour])
 
 
 @holds(
@@ -138,17 +171,20 @@ def reaches_wl(case: ClaimCase, trial: Trial) -> bool:
     """On one-hot colours the sum counts the neighbours of each colour, and ε = 1/2 marks the node's
     own. An MLP can then give each distinct row a new one-hot.
     """
-    expected = [partition(joined(colours)) for colours in color_refinement(*case.graphs).history]
     union = Graph.join(case.graphs)
-    found = _exact_rounds(trial, union, len(expected) - 1)
-    if found != expected and len(case.graphs) == 2:
-        # What tells of a pair is that the whole graphs tie. Single graphs show merged nodes.
+    refinement = color_refinement(*case.graphs)
+    by_refinement = [partition(joined(colours)) for colours in refinement.history]
+    by_layers = _exact_rounds(trial, union, rounds=len(by_refinement) - 1)
+
+    if by_layers != by_refinement and len(case.graphs) == 2:
+        # A pair is worth showing only if the whole graphs tie. One graph can show merged nodes.
         trial.assume(not _splits(case, trial))
         return False
-    for step, history in ("round", expected), ("layer", found):
-        trial.show(*round_figures([union], [[np.array(colours)] for colours in history], step)[0])
+
+    trial.show(*row_of_rounds(union, by_refinement, "round"))
+    trial.show(*row_of_rounds(union, by_layers, "layer"))
     trial.note("The first row is colour refinement, and the second is the layer.")
-    return found == expected
+    return by_layers == by_refinement
 
 
 @refuted(
@@ -163,8 +199,10 @@ def any_weights_reach_wl(case: ClaimCase, trial: Trial) -> bool:
     trial.assume(not wl_test(*case.graphs, rounds=3))
     network = trial.module(GIN(1, 16, 3, layer=partial(_layer, trial)), redraw=False)
     union = Graph.join(case.graphs)
-    x, batch = trial.tensor(np.ones((union.num_nodes, 1))), trial.index(batch_vector(case.graphs))
+    x = trial.tensor(np.ones((union.num_nodes, 1)))
+    batch = trial.index(batch_vector(case.graphs))
     first, second = network(x, trial.edges(union), batch)
+
     show_refinement(trial, case.graphs, rounds=3)
     trial.note(
         "Refinement splits them, but the network's outputs agree up to rounding. Where no ReLU "
@@ -213,11 +251,12 @@ def _injective(case: ClaimCase, trial: Trial, eps: float) -> bool:
     """Whether one layer on one-hot colours keeps apart all that one round of refinement does."""
     _require_epsilon(trial)
     union = Graph.join(case.graphs)
-    before, after = _exact_rounds(trial, union, 1, eps)
+    before, after = _exact_rounds(trial, union, rounds=1, eps=eps)
     trial.show(
         coloured(union, before, "start"), coloured(union, after, f"a layer with ε = {eps:g}")
     )
-    return after == partition(signatures(union, before))
+    by_refinement = partition(signatures(union, before))
+    return after == by_refinement
 
 
 @refuted(
@@ -265,11 +304,14 @@ def rational_epsilon_suffices(case: ClaimCase, trial: Trial) -> bool:
 def sum_readout_injective(case: ClaimCase, trial: Trial) -> bool:
     """Each node adds 1 to its colour's entry. That histogram is what the WL test compares."""
     refinement = color_refinement(*case.graphs)
-    codes = _one_hot(trial, joined(refinement.colours))
-    sums = trial.component(readout)(codes, trial.index(batch_vector(case.graphs)), "sum")
+    codes = _one_hot(trial, joined(refinement.colours))  # [nodes, colours]
+    batch = trial.index(batch_vector(case.graphs))
+    sums = trial.component(readout)(codes, batch, "sum")  # [graphs, colours]
     trial.note("The readout gives {}.", sums)
-    expected = [[counts[c] for c in range(codes.shape[1])] for counts in refinement.histograms()]
-    return bool(sums.tolist() == expected)
+
+    palette = range(codes.shape[1])
+    histograms = [[counts[colour] for colour in palette] for counts in refinement.histograms()]
+    return bool(sums.tolist() == histograms)
 
 
 @holds(
@@ -280,12 +322,15 @@ def sum_readout_injective(case: ClaimCase, trial: Trial) -> bool:
 def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
     """Both compute MLP((1 + ε) h_i + Σ_j h_j), over the sources of the edges into i."""
     _require_epsilon(trial)
-    mlp = nn.Sequential(nn.Linear(WIDTH, 4), nn.Softsign(), nn.Linear(4, OUT))
-    # Eighths, because PyG keeps ε in float32.
-    eps, train_eps = trial.choice(range(-4, 9)) / 8, trial.choice([True, False])
+    eps = trial.choice(range(-4, 9)) / 8  # Eighths are exact in float32, where PyG keeps ε.
+    train_eps = trial.choice([True, False])
     aggr = trial.choice(_VARIANTS) if trial.takes(GINLayer, "aggr") else "sum"
+    trial.note("Here ε = {}, with the {}.", eps, aggr)
+
+    mlp = nn.Sequential(nn.Linear(WIDTH, 4), nn.Softsign(), nn.Linear(4, OUT))  # Both share it.
     theirs = trial.module(GINConv(mlp, eps, train_eps, aggr=aggr), redraw=False)
     ours = trial.module(_layer(trial, mlp, eps, train_eps, aggr), redraw=False)
-    trial.note("Here ε = {}, with the {}.", eps, aggr)
-    x, edges = trial.normal(case.graph.num_nodes, WIDTH), trial.edges(case.graph)
+
+    x = trial.normal(case.graph.num_nodes, WIDTH)
+    edges = trial.edges(case.graph)
     return trial.same(ours(x, edges), theirs(x, edges))

@@ -1,4 +1,8 @@
-"""Claims about isomorphism itself, and about the degree test."""
+"""Claims about isomorphism itself, and about the test that compares two graphs' degrees.
+
+Graphs are *isomorphic* if renumbering one gives the other. They are *cospectral* if their
+Laplacians have the same eigenvalues.
+"""
 
 from operator import eq
 
@@ -8,7 +12,7 @@ from gnncheck.generators.pairs import cospectral_pairs
 from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds, refuted
 from gnncheck.properties.claims.inputs import any_graph, any_labelled_graphs, atlas_pairs
-from gnncheck.properties.claims.outcome import Figure
+from gnncheck.properties.claims.result import Figure
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.isomorphism.bijections import is_isomorphism
@@ -22,21 +26,26 @@ def isomorphic(g: Graph, h: Graph) -> bool:
 
 
 def spectrum_key(graph: Graph) -> tuple[int, ...]:
+    """Whole numbers that are equal for two graphs exactly when they are cospectral."""
     return tuple(characteristic_polynomial(graph))
 
 
 def _edited(graph: Graph, trial: Trial) -> list[Graph]:
     """The graph with an edge added or removed, with an edge moved, and with a label changed."""
-    labels = graph.node["label"]
-    pair = tuple(sorted(trial.rng.choice(graph.num_nodes, 2, replace=False).tolist()))
-    toggled, moved = set(graph.edges()) ^ {pair}, set(graph.edges()[1:]) | {pair}
+    n, edges, labels = graph.num_nodes, graph.edges(), graph.node["label"]
+    ends = trial.rng.choice(n, 2, replace=False).tolist()
+    pair = min(ends), max(ends)
+    toggled = set(edges) ^ {pair}
+    moved = set(edges[1:]) | {pair}
     return [
-        *(
-            Graph.from_edges(len(labels), edges).with_node(label=labels)
-            for edges in (toggled, moved)
-        ),
+        Graph.from_edges(n, toggled).with_node(label=labels),
+        Graph.from_edges(n, moved).with_node(label=labels),
         graph.with_node(label=[labels[0] + 1, *labels[1:]]),
     ]
+
+
+def _with_degrees(graph: Graph) -> Figure:
+    return Figure(graph, "degrees", labels=graph.degrees().tolist())
 
 
 @holds(
@@ -52,16 +61,20 @@ def checker_agrees(case: ClaimCase, trial: Trial) -> bool:
     trial.assume(graph.num_nodes > 1)
     mapping = trial.permutation(graph.num_nodes)
     relabelled = graph.relabel(mapping)
+
+    # The mapping is an isomorphism onto another graph exactly if that graph is its image.
     image = nx.relabel_nodes(graph.to_networkx(), dict(enumerate(mapping.tolist())))
     for other in (relabelled, graph, *_edited(relabelled, trial)):
-        if is_isomorphism(graph, other, mapping) != nx.utils.graphs_equal(
-            image, other.to_networkx()
-        ):
+        by_checker = is_isomorphism(graph, other, mapping)
+        by_networkx = nx.utils.graphs_equal(image, other.to_networkx())
+        if by_checker != by_networkx:
             trial.show(Figure(graph), Figure(other))
             trial.note("They disagree about the mapping {}.", mapping)
             return False
     trial.show(Figure(graph, "as given"), Figure(relabelled, "renumbered"))
     trial.note("Both accept the mapping {}, and they agree on three edited copies.", mapping)
+
+    # The checker must also accept a mapping that networkx finds by itself.
     found = nx.vf2pp_isomorphism(graph.to_networkx(), relabelled.to_networkx(), "label")
     return found is not None and is_isomorphism(graph, relabelled, found)
 
@@ -69,10 +82,11 @@ def checker_agrees(case: ClaimCase, trial: Trial) -> bool:
 @holds("degrees.invariant", "Isomorphic graphs have one multiset of degrees.", any_graph())
 def degrees_invariant(case: ClaimCase, trial: Trial) -> bool:
     """An isomorphism maps a node's neighbours one to one onto those of its image."""
-    trial.assume(case.graph.num_nodes > 1)
-    pair = case.graph, case.graph.relabel(trial.permutation(case.graph.num_nodes))
-    trial.show(*(Figure(one, "degrees", labels=one.degrees().tolist()) for one in pair))
-    return degree_test(*pair)
+    graph = case.graph
+    trial.assume(graph.num_nodes > 1)
+    relabelled = graph.relabel(trial.permutation(graph.num_nodes))
+    trial.show(_with_degrees(graph), _with_degrees(relabelled))
+    return degree_test(graph, relabelled)
 
 
 @refuted(
@@ -86,6 +100,6 @@ def split_cospectral(case: ClaimCase, trial: Trial) -> bool:
     """
     g, h = case.graphs
     trial.assume(spectral_test(g, h) and not isomorphic(g, h))
-    trial.show(*(Figure(one, "degrees", labels=one.degrees().tolist()) for one in (g, h)))
+    trial.show(_with_degrees(g), _with_degrees(h))
     trial.note("They are cospectral and not isomorphic, and have degrees {}.", degree_sequence(g))
     return not degree_test(g, h)

@@ -1,4 +1,8 @@
-"""Claims about what sum, mean and max keep of a multiset."""
+"""Claims about what sum, mean and max keep of a multiset, which is a set that may repeat items.
+
+Two different multisets *collide* if an aggregator gives both one output. It is *injective* if no
+two do.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,41 +10,49 @@ from fractions import Fraction
 from itertools import combinations_with_replacement
 
 import numpy as np
-import torch
 from hypothesis import strategies as st
-from numpy.typing import ArrayLike
 
 from gnncheck.generators.collisions import colliding_multisets
 from gnncheck.generators.strategies import multisets
 from gnncheck.properties.claims.case import ClaimCase, Multiset
 from gnncheck.properties.claims.claim import Erratum, Inputs, holds, refuted
 from gnncheck.properties.claims.trial import Trial
+from gnncheck.properties.engine.tolerance import OF_CLAIMS
+from gnncheck.reference.graphs.convert import to_array
 from gnncheck.reference.lectures.aggregation_readout import readout
 
 
 def _small_pairs() -> Iterator[tuple[Multiset, Multiset]]:
     """All pairs of different multisets of up to three of the numbers 1, 2 and 3."""
-    small = [m for size in (1, 2, 3) for m in combinations_with_replacement((1, 2, 3), size)]
-    return ((first, second) for place, second in enumerate(small) for first in small[:place])
+    small: list[Multiset] = []
+    for size in (1, 2, 3):
+        small += combinations_with_replacement((1, 2, 3), size)
+    for place, second in enumerate(small):
+        for first in small[:place]:
+            yield first, second
 
 
-def _pairs(*under: str) -> Inputs:
-    """The small pairs, then pairs that collide in these ways among pairs drawn apart."""
-    apart = st.tuples(*[multisets(st.integers(1, 9))] * 2)
-    drawn = st.one_of(*map(colliding_multisets, under), apart)
+def _pairs(*sharing: str) -> Inputs:
+    """The small pairs, then random ones. Many are built to share something, such as their sum."""
+    any_multiset = multisets(st.integers(1, 9))
+    independent = st.tuples(any_multiset, any_multiset)
+    drawn = st.one_of(*map(colliding_multisets, sharing), independent)
     return Inputs(_small_pairs, drawn.map(lambda pair: tuple(map(tuple, pair))))
 
 
 def _collide(case: ClaimCase, trial: Trial, aggr: str, *, one_hot: bool = False) -> bool:
-    """Whether the aggregator gives two different multisets one answer."""
+    """Whether the aggregator gives two different multisets one output."""
     first, second = case.multisets
     items = np.array(first + second)
     trial.assume(items.min() > 0 and sorted(first) != sorted(second))
-    codes: ArrayLike = items[:, None] == np.unique(items) if one_hot else items[:, None]
+
+    codes = items[:, None]  # [items, 1]
+    if one_hot:
+        codes = codes == np.unique(items)  # [items, distinct items]
     batch = trial.index([0] * len(first) + [1] * len(second))
     one, other = trial.component(readout)(trial.tensor(codes), batch, aggr).squeeze(1)
     trial.note("The {} gives {} and {}.", aggr, one, other)
-    return torch.equal(one.round(decimals=12), other.round(decimals=12))
+    return OF_CLAIMS.agree(to_array(one), to_array(other))
 
 
 @refuted("multiset.max_injective", "The max tells different multisets apart.", _pairs("max"))
@@ -85,9 +97,15 @@ def encoded_sum_injective(case: ClaimCase, trial: Trial) -> bool:
     """The sum of one-hot codes counts each item, and the counts are the multiset. With N⁻ᶜ the
     counts are the digits of the sum in base N.
     """
-    base = Fraction(max(map(len, case.multisets)) + 1)
-    first, second = (sum(base**-item for item in items) for items in case.multisets)
-    return not _collide(case, trial, "sum", one_hot=True) and first != second
+    if _collide(case, trial, "sum", one_hot=True):
+        return False
+    first, second = case.multisets
+    base = Fraction(max(len(first), len(second)) + 1)
+    return sum(base**-item for item in first) != sum(base**-item for item in second)
+
+
+def _proportions(items: Multiset) -> dict[int, Fraction]:
+    return {item: Fraction(count, len(items)) for item, count in Counter(items).items()}
 
 
 @holds(
@@ -97,11 +115,9 @@ def encoded_sum_injective(case: ClaimCase, trial: Trial) -> bool:
 )
 def mean_sees_distribution(case: ClaimCase, trial: Trial) -> bool:
     """The mean of one-hot codes is each item's count over the size, which is its share."""
-    first, second = (
-        {item: Fraction(count, len(items)) for item, count in Counter(items).items()}
-        for items in case.multisets
-    )
-    return _collide(case, trial, "mean", one_hot=True) == (first == second)
+    first, second = case.multisets
+    same_proportions = _proportions(first) == _proportions(second)
+    return _collide(case, trial, "mean", one_hot=True) == same_proportions
 
 
 @holds(
@@ -111,5 +127,6 @@ def mean_sees_distribution(case: ClaimCase, trial: Trial) -> bool:
 )
 def max_sees_support(case: ClaimCase, trial: Trial) -> bool:
     """The max of one-hot codes has a 1 for each item that occurs, however often."""
-    first, second = map(set, case.multisets)
-    return _collide(case, trial, "max", one_hot=True) == (first == second)
+    first, second = case.multisets
+    same_sets = set(first) == set(second)
+    return _collide(case, trial, "max", one_hot=True) == same_sets

@@ -1,4 +1,8 @@
-"""Claims about the aggregation readout and the dense readout."""
+"""Claims about readouts, which turn the nodes' rows X into one row for the whole graph.
+
+An *aggregation* readout maps each row by a matrix C, and takes a sum, a mean or the like over the
+nodes. A *dense* readout, ρ(C vec(X)), lays all rows end to end, so C has a block for each node.
+"""
 
 from collections.abc import Sequence
 from itertools import product
@@ -19,7 +23,7 @@ from gnncheck.properties.claims.lectures.layers import (
     count_parameters,
     runs_on_each,
 )
-from gnncheck.properties.claims.outcome import Figure
+from gnncheck.properties.claims.result import Figure
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.lectures.aggregation_readout import AggregationReadout
@@ -28,6 +32,7 @@ from gnncheck.reference.ops.aggregation import AGGREGATORS
 
 
 def _aggregation_readouts(trial: Trial) -> list[torch.nn.Module]:
+    """One readout with random weights for each aggregator."""
     build = trial.component(AggregationReadout)
     return [trial.module(build(WIDTH, OUT, aggr=aggr)) for aggr in _aggregators(trial)]
 
@@ -38,6 +43,7 @@ def _aggregators(trial: Trial) -> Sequence[str]:
 
 
 def _on_one_graph(trial: Trial, readout: torch.nn.Module) -> Layer:
+    """The readout, called like a layer. It ignores the edges, and all nodes are in graph 0."""
     return lambda x, edge_index: readout(x, trial.index([0] * len(x)))
 
 
@@ -48,10 +54,11 @@ def _on_one_graph(trial: Trial, readout: torch.nn.Module) -> Layer:
 )
 def aggregation_invariant(case: ClaimCase, trial: Trial) -> bool:
     """Each aggregator depends on which values a column holds, and not on their order."""
-    return all(
-        commutes_with_relabelling(trial, _on_one_graph(trial, layer), case.graph, per_node=False)
-        for layer in _aggregation_readouts(trial)
-    )
+    for readout in _aggregation_readouts(trial):
+        run = _on_one_graph(trial, readout)
+        if not commutes_with_relabelling(trial, run, case.graph, per_node=False):
+            return False
+    return True
 
 
 @holds(
@@ -61,10 +68,11 @@ def aggregation_invariant(case: ClaimCase, trial: Trial) -> bool:
 )
 def aggregation_size_free(case: ClaimCase, trial: Trial) -> bool:
     """C acts on one node at a time, and the aggregator takes any number of rows."""
-    layers = _aggregation_readouts(trial)
-    return all(
-        runs_on_each(trial, layer, case.graphs, _on_one_graph(trial, layer)) for layer in layers
-    )
+    for readout in _aggregation_readouts(trial):
+        run = _on_one_graph(trial, readout)
+        if not runs_on_each(trial, readout, case.graphs, as_readout=run):
+            return False
+    return True
 
 
 @refuted("readout.dense_invariant", "A dense readout ignores the numbering.", any_graph())
@@ -78,7 +86,10 @@ def dense_invariant(case: ClaimCase, trial: Trial) -> bool:
 
 
 def _block_choices(choices: list[int], all_equal: bool) -> ClaimCase:
-    return ClaimCase(multisets=(tuple(choices[:1] * len(choices) if all_equal else choices),))
+    """A case that says which block each node gets. Random choices would seldom be all equal."""
+    if all_equal:
+        choices = [choices[0]] * len(choices)
+    return ClaimCase(multisets=(tuple(choices),))
 
 
 @holds(
@@ -94,15 +105,21 @@ def dense_invariant_iff_blocks_equal(case: ClaimCase, trial: Trial) -> bool:
     C_j. With equal blocks it is a sum readout.
     """
     (choices,) = case.multisets  # Which of some random blocks each node gets.
-    n, blocks = len(choices), trial.normal(max(choices) + 1, OUT, WIDTH)
+    n = len(choices)
     trial.assume(n > 1)
-    layer, x = trial.module(DenseReadout(n, WIDTH, OUT)), trial.normal(n, WIDTH)
-    layer.weight.copy_(torch.cat([blocks[choice] for choice in choices], dim=1))
+    blocks = trial.normal(max(choices) + 1, OUT, WIDTH)
+    layer = trial.module(DenseReadout(n, WIDTH, OUT))
+    layer.weight.copy_(torch.cat([blocks[choice] for choice in choices], dim=1))  # [out, n * in]
+
     # One exchange and one rotation generate all permutations.
-    orders = [1, 0, *range(2, n)], np.roll(np.arange(n), 1)
-    invariant = all(trial.same(layer(x[trial.index(order)]), layer(x)) for order in orders)
+    exchange = trial.index([1, 0, *range(2, n)])
+    rotation = trial.index(np.roll(np.arange(n), 1))
+    x = trial.normal(n, WIDTH)
+    invariant = all(trial.same(layer(x[order]), layer(x)) for order in (exchange, rotation))
     trial.note("Nodes with one number share a block of C. Invariant: {}.", invariant)
-    return invariant == (len(set(choices)) == 1)
+
+    blocks_are_equal = len(set(choices)) == 1
+    return invariant == blocks_are_equal
 
 
 def _sizes(nodes: int, inputs: int, outputs: int) -> ClaimCase:
@@ -119,7 +136,7 @@ def _sizes(nodes: int, inputs: int, outputs: int) -> ClaimCase:
 )
 def dense_parameter_count(case: ClaimCase, trial: Trial) -> bool:
     """C has a d × d_L block for each node, so the model grows with the graph."""
-    n, inputs, outputs = case.values.values()
+    n, inputs, outputs = case.values["n"], case.values["d_L"], case.values["d"]
     count = count_parameters(DenseReadout(n, inputs, outputs))
     trial.show(Figure(Graph(n), f"{inputs} × {outputs} parameters for each node"))
     trial.note("It has {}.", count)
@@ -134,4 +151,4 @@ def dense_parameter_count(case: ClaimCase, trial: Trial) -> bool:
 def dense_transfers(case: ClaimCase, trial: Trial) -> bool:
     """C has columns for exactly n nodes. Another n gives a vector of the wrong length."""
     layer = trial.module(DenseReadout(case.graphs[0].num_nodes, WIDTH, OUT))
-    return runs_on_each(trial, layer, case.graphs, lambda x, _: layer(x))
+    return runs_on_each(trial, layer, case.graphs, as_readout=lambda x, _: layer(x))

@@ -1,7 +1,11 @@
-"""Claims about what the Laplacian's spectrum tells of a graph, and how a filter can read it."""
+"""Claims about what a graph's spectrum tells of it, and how a filter can read that spectrum.
+
+The *spectrum* is the eigenvalues λ of the Laplacian L = D - A. With its eigenvectors V, the Fourier
+transform of a signal x is x̂ = Vᵀx. The *moments* are the traces tr(Lᵏ).
+"""
 
 from collections.abc import Iterator
-from itertools import chain, product
+from itertools import chain, permutations, product
 
 import numpy as np
 from torch import Tensor
@@ -11,7 +15,7 @@ from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Erratum, Inputs, holds, refuted
 from gnncheck.properties.claims.inputs import Pair, any_graph, atlas_pairs, same_size_pairs
 from gnncheck.properties.claims.lectures.isomorphism import isomorphic, spectrum_key
-from gnncheck.properties.claims.outcome import Figure
+from gnncheck.properties.claims.result import Figure
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.properties.engine.tolerance import EQUAL_EIGENVALUES
 from gnncheck.reference.graphs.graph import Array, Graph
@@ -33,8 +37,9 @@ from gnncheck.reference.ops.shift import shift_operator
 
 
 def eigenvalues(graph: Graph) -> Array:
-    """Of the Laplacian, in floats and by NumPy alone: an oracle for the exact tests."""
-    values: Array = np.linalg.eigvalsh(np.diag(graph.degrees()) - graph.adjacency())
+    """The Laplacian's eigenvalues by NumPy alone, to check the exact tests against."""
+    laplacian = np.diag(graph.degrees()) - graph.adjacency()
+    values: Array = np.linalg.eigvalsh(laplacian)
     return values
 
 
@@ -64,11 +69,19 @@ def _flat_input(trial: Trial, graph: Graph) -> tuple[Tensor, Tensor]:
 
 
 def _one_size(case: ClaimCase, trial: Trial) -> Pair:
+    """The case's two graphs, on the premise that they have equally many nodes."""
     g, h = case.graphs
     trial.assume(g.num_nodes == h.num_nodes)
     if trial.explaining:
         trial.note("The eigenvalues are {} and {}.", eigenvalues(g), eigenvalues(h))
     return g, h
+
+
+def _has_new_eigenvalue(graph: Graph, other: Graph) -> bool:
+    """Whether the first graph has an eigenvalue that the other lacks."""
+    distances = abs(eigenvalues(graph)[:, None] - eigenvalues(other))  # [n, other's n]
+    to_nearest = distances.min(axis=1)
+    return bool(to_nearest.max() > EQUAL_EIGENVALUES)
 
 
 @holds("spectrum.invariant", "Isomorphic graphs have one spectrum.", any_graph())
@@ -91,8 +104,10 @@ def invariant(case: ClaimCase, trial: Trial) -> bool:
 def filter_reads_eigenvalues(case: ClaimCase, trial: Trial) -> bool:
     """In the Fourier basis L multiplies entry i by λ_i, and every entry starts at 1."""
     basis, x = _flat_input(trial, case.graph)
-    y = graph_filter(_laplacian(trial, case.graph), x, trial.tensor([[[0]], [[1]]]))
-    return trial.same(fourier_transform(basis, y)[:, 0], trial.tensor(eigenvalues(case.graph)))
+    taps = trial.tensor([[[0]], [[1]]])  # y = 0·x + 1·Lx
+    y = graph_filter(_laplacian(trial, case.graph), x, taps)
+    y_hat = fourier_transform(basis, y)[:, 0]
+    return trial.same(y_hat, trial.tensor(eigenvalues(case.graph)))
 
 
 @holds(
@@ -105,20 +120,19 @@ def filter_separates(case: ClaimCase, trial: Trial) -> bool:
     """h(L) has the eigenvalues h(λ), and h is 0 at just the eigenvalues of L'. A constant vector
     has eigenvalue 0, which every Laplacian shares.
     """
-    g, h = case.graphs
-    ordered = [
-        (one, other)
-        for one, other in ((g, h), (h, g))
-        if abs(eigenvalues(one)[:, None] - eigenvalues(other)).min(axis=1).max() > EQUAL_EIGENVALUES
-    ]
-    trial.assume(ordered)
-    for one, other in ordered:
-        polynomial = characteristic_polynomial(other)
-        response = polynomial_filter(polynomial, one)
-        trial.note("One graph's h has the coefficients {}.", polynomial)
-        if polynomial_filter(polynomial, other).any() or not response.any():
-            return False
-        if response.sum(axis=1).any():
+    both_ways = permutations(case.graphs)
+    pairs = [(graph, other) for graph, other in both_ways if _has_new_eigenvalue(graph, other)]
+    trial.assume(pairs)
+
+    for graph, other in pairs:  # They have the Laplacians L and L'.
+        h = characteristic_polynomial(other)
+        trial.note("One graph's h has the coefficients {}.", h)
+        on_graph = polynomial_filter(h, graph)  # h(L), in whole numbers
+        on_other = polynomial_filter(h, other)  # h(L')
+        on_constant = on_graph.sum(axis=1)  # h(L)1
+
+        separates = on_graph.any() and not on_other.any()
+        if not separates or on_constant.any():
             return False
     return True
 
@@ -137,7 +151,8 @@ def trace_separates(case: ClaimCase, trial: Trial) -> bool:
     """tr(L) is the sum of the degrees, so twice the number of edges. Many spectra have one sum."""
     g, h = _one_size(case, trial)
     trial.assume(not spectral_test(g, h))
-    first, second = (spectral_moments(one, order=1)[1] for one in (g, h))
+    _, first = spectral_moments(g, order=1)  # tr(L⁰) and tr(L¹)
+    _, second = spectral_moments(h, order=1)
     trial.note("The traces are {} and {}.", first, second)
     return first != second
 
@@ -152,21 +167,26 @@ def moments_separate(case: ClaimCase, trial: Trial) -> bool:
     polynomial.
     """
     g, h = _one_size(case, trial)
-    cospectral = bool(abs(eigenvalues(g) - eigenvalues(h)).max() <= EQUAL_EIGENVALUES)
+    largest_gap = abs(eigenvalues(g) - eigenvalues(h)).max()
+    cospectral = bool(largest_gap <= EQUAL_EIGENVALUES)
     same_moments = spectral_moments(g) == spectral_moments(h)
     return same_moments == cospectral and spectral_test(g, h) == cospectral
 
 
 def _one_flat_input_serves_both(case: ClaimCase, trial: Trial) -> bool:
+    """Whether an x with x̂ = 1 on one graph gives xᵀLx = tr(L) on another too."""
     g, h = case.graphs
     # Without edges any basis is an eigenbasis, and which one comes back is the library's choice.
     trial.assume(g.num_nodes == h.num_nodes and g.num_edges and h.num_edges)
-    x = _flat_input(trial, g)[1][:, 0]
+    _, column = _flat_input(trial, g)
+    x = column[:, 0]
     found = x @ _laplacian(trial, h) @ x
+    trace = h.num_edges  # Edges are counted in both directions, so this is the sum of the degrees.
+
     trial.show(Figure(g, "x̂ = 1 here"), Figure(h, "but not here"))
     text = "The first graph has x̂ = 1 for x = {}. On the second, xᵀLx is {} and tr(L) is {}."
-    trial.note(text, x, found, h.num_edges)
-    return trial.same(found, trial.tensor(h.num_edges))
+    trial.note(text, x, found, trace)
+    return trial.same(found, trial.tensor(trace))
 
 
 @holds(
@@ -183,12 +203,17 @@ def _one_flat_input_serves_both(case: ClaimCase, trial: Trial) -> bool:
 )
 def white_input_gives_moments(case: ClaimCase, trial: Trial) -> bool:
     """xᵀLᵏx = tr(Lᵏxxᵀ), and the mean of a trace is the trace of the mean."""
-    graph = case.graph
+    graph, n = case.graph, case.graph.num_nodes
     trial.assume(graph.num_edges)
-    signs = trial.tensor(list(product((1, -1), repeat=graph.num_nodes))).T
-    laplacian, shifted, means = _laplacian(trial, graph), signs, []
-    for _ in range(graph.num_nodes + 1):  # Integers below 2⁵³ throughout, so floats are exact.
-        means.append(float((signs * shifted).sum()) / signs.shape[1])
+    laplacian = _laplacian(trial, graph)
+    x = trial.tensor(list(product((1, -1), repeat=n))).T  # [n, 2ⁿ]: every ±1 vector
+
+    # All numbers here are whole and below 2⁵³, so floats are exact.
+    means = []
+    shifted = x  # Lᵏx, from k = 0
+    for _ in range(n + 1):
+        total = float((x * shifted).sum())  # xᵀLᵏx, summed over all the vectors
+        means.append(total / 2**n)
         shifted = laplacian @ shifted
     trial.note("The means are {}.", means)
     return means == spectral_moments(graph)

@@ -1,10 +1,14 @@
-"""Claims about colour refinement and the Weisfeiler-Leman test."""
+"""Claims about colour refinement and the Weisfeiler-Leman (WL) test.
+
+A node's *signature* is its colour with the multiset of its neighbours' colours. In each round, a
+*palette* gives every signature a new colour. The *partition* says which nodes share a colour,
+whatever its number. The test *ties* two graphs if their histograms of colours always agree.
+"""
 
 from collections.abc import Hashable, Iterator
 from itertools import chain, pairwise
 
 import networkx as nx
-import numpy as np
 from hypothesis import strategies as st
 from torch_geometric.nn import WLConv
 
@@ -13,7 +17,7 @@ from gnncheck.generators.pairs import wl_tied_pairs
 from gnncheck.generators.strategies import graphs
 from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Erratum, Inputs, holds, refuted
-from gnncheck.properties.claims.figures import coloured, round_figures, show_refinement
+from gnncheck.properties.claims.figures import coloured, row_of_rounds, show_refinement
 from gnncheck.properties.claims.inputs import (
     Pair,
     any_graph,
@@ -40,7 +44,7 @@ from gnncheck.reference.isomorphism.spectra import spectral_test
 
 #: Only graphs with the same degrees can tie, so these pairs hold all the small ties.
 TIED = Inputs(lambda: atlas_pairs(6, sharing=degree_sequence), wl_tied_pairs())
-#: Labels settle most graphs in a round or two, so trees and tied pairs supply the long runs.
+#: Most labelled graphs are stable after a round or two. Trees and tied pairs give the long runs.
 REFINABLE = Inputs(
     lambda: chain(small_labelled_graphs(), TIED.sweep()),
     st.one_of(any_labelled_graphs().strategy, graphs(tree=True), TIED.strategy),
@@ -59,8 +63,9 @@ def step_injective(case: ClaimCase, trial: Trial) -> bool:
     """
     show_refinement(trial, case.graphs, rounds=1)
     union = Graph.join(case.graphs)
-    found = joined(color_refinement(*case.graphs, rounds=1).colours)
-    return partition(found) == partition(signatures(union, starting_colours(union)))
+    seen = signatures(union, starting_colours(union))
+    new_colours = joined(color_refinement(*case.graphs, rounds=1).colours)
+    return partition(new_colours) == partition(seen)
 
 
 @holds(
@@ -73,9 +78,12 @@ def sound(case: ClaimCase, trial: Trial) -> bool:
     isomorphic graphs have equal histograms.
     """
     trial.assume(case.graph.num_nodes > 1)
-    pair = case.graph, case.graph.relabel(trial.permutation(case.graph.num_nodes))
-    show_refinement(trial, pair)
-    for g, h in pair, [Graph(graph.num_nodes, graph.edge_index) for graph in pair]:
+    renumbered = case.graph.relabel(trial.permutation(case.graph.num_nodes))
+    labelled = [case.graph, renumbered]
+    unlabelled = [Graph(graph.num_nodes, graph.edge_index) for graph in labelled]
+    show_refinement(trial, labelled)
+
+    for g, h in (labelled, unlabelled):
         first, second = color_refinement(g, h).histograms()
         if first != second or not trial.component(wl_test)(g, h):
             return False
@@ -103,16 +111,21 @@ def stabilises(case: ClaimCase, trial: Trial) -> bool:
     can be at most n - 1 splits.
     """
     show_refinement(trial, case.graphs)
-    union, refinement = Graph.join(case.graphs), color_refinement(*case.graphs)
+    union = Graph.join(case.graphs)
+    refinement = color_refinement(*case.graphs)
+    if refinement.rounds > union.num_nodes:
+        return False
+
     history = [joined(colours) for colours in refinement.history]
-    return (
-        refinement.rounds <= union.num_nodes
-        and all(
-            partition(zip(old, new, strict=True)) == partition(new)
-            for old, new in pairwise(history)
-        )
-        and partition(signatures(union, history[-1])) == partition(history[-1])
-    )
+    for old, new in pairwise(history):
+        # If no classes merged, the old colour tells apart no nodes that the new one does not.
+        by_both = partition(zip(old, new, strict=True))
+        if by_both != partition(new):
+            return False
+
+    last = history[-1]
+    after_one_more_round = partition(signatures(union, last))
+    return after_one_more_round == partition(last)
 
 
 @refuted(
@@ -131,16 +144,24 @@ def colours_stop_changing(case: ClaimCase, trial: Trial) -> bool:
     """
     graph = case.graph
     # Any graph would do. One in which refinement has work to do shows more.
-    trial.assume(graph.degrees().min() and len(set(graph.degrees())) > 1)
+    degrees = graph.degrees()
+    trial.assume(degrees.min() > 0 and len(set(degrees)) > 1)
+
     palette: dict[Hashable, int] = {"start": 0}
     history = [starting_colours(graph)]
     for _ in range(graph.num_nodes):
-        history.append(
-            [palette.setdefault(s, len(palette)) for s in signatures(graph, history[-1])]
-        )
-    trial.show(*round_figures([graph], [[np.array(colours)] for colours in history])[0])
-    settled = [partition(colours) for colours in history].index(partition(history[-1]))
-    trial.note("The partition is final after round {}, but its colours are always new.", settled)
+        seen = signatures(graph, history[-1])
+        for signature in seen:
+            if signature not in palette:
+                palette[signature] = len(palette)
+        history.append([palette[signature] for signature in seen])
+
+    trial.show(*row_of_rounds(graph, history))
+    partitions = [partition(colours) for colours in history]
+    stable_from = partitions.index(partitions[-1])
+    text = "The partition is final after round {}, but its colours are always new."
+    trial.note(text, stable_from)
+
     return any(old == new for old, new in pairwise(history))
 
 
@@ -153,15 +174,18 @@ def separate_palettes_suffice(case: ClaimCase, trial: Trial) -> bool:
     """A colour's number means nothing by itself. With two palettes, one number may stand for degree
     1 here and degree 2 there.
     """
-    first, second = (color_refinement(graph) for graph in case.graphs)
-    trial.assume(first.histograms() == second.histograms())
-    for graph, alone, shared in zip(
-        case.graphs, (first, second), color_refinement(*case.graphs).colours, strict=True
-    ):
-        own = coloured(graph, alone.colours[0].tolist(), "its own palette")
-        trial.show(own, coloured(graph, shared.tolist(), "one palette for both"))
+    g, h = case.graphs
+    g_alone, h_alone = color_refinement(g), color_refinement(h)
+    trial.assume(g_alone.histograms() == h_alone.histograms())
+
+    g_shared, h_shared = color_refinement(g, h).colours
+    for graph, alone, shared in ((g, g_alone, g_shared), (h, h_alone, h_shared)):
+        trial.show(
+            coloured(graph, alone.colours[0].tolist(), "its own palette"),
+            coloured(graph, shared.tolist(), "one palette for both"),
+        )
     trial.note("Numbered apart, the histograms agree. With one palette they do not.")
-    return wl_test(*case.graphs)
+    return wl_test(g, h)
 
 
 @holds(
@@ -181,29 +205,31 @@ def _is_tree(graph: Graph) -> bool:
 
 
 def _trees_and_rivals() -> Iterator[Pair]:
-    """Each small tree beside every graph, and each larger one beside every tree, of its degrees."""
-    small = chain.from_iterable(map(atlas, range(1, 8)))
-    yield from pairs_sharing(
-        (graph for graph in small if len(graph.edges()) == graph.num_nodes - 1),
-        degree_sequence,
-    )
+    """Pairs with the same degrees: small graphs with as many edges as a tree, then larger trees."""
+    small = [graph for n in range(1, 8) for graph in atlas(n)]
+    as_sparse_as_trees = [graph for graph in small if len(graph.edges()) == graph.num_nodes - 1]
+    yield from pairs_sharing(as_sparse_as_trees, degree_sequence)
     for n in (8, 9):
-        yield from pairs_sharing(map(as_graph, nx.nonisomorphic_trees(n)), degree_sequence)
+        trees = map(as_graph, nx.nonisomorphic_trees(n))
+        yield from pairs_sharing(trees, degree_sequence)
 
 
 def _rewired(tree: Graph, choice: int) -> Pair:
-    """The tree, and the same with two edges' ends exchanged, which keeps every degree."""
+    """The tree, and the same with edges a-b and c-d turned into a-d and c-b. Degrees are kept."""
     edges = tree.edges()
-    present = {frozenset(edge) for edge in edges}
-    options = [
-        [*(edge for edge in edges if {*edge} not in ({a, b}, {c, d})), (a, d), (c, b)]
-        for a, b in edges
-        for c, d in tree.edge_index.T.tolist()
-        if len({a, b, c, d}) == 4 and not present & {frozenset((a, d)), frozenset((c, b))}
-    ]
-    return tree, Graph.from_edges(
-        tree.num_nodes, options[choice % len(options)] if options else edges
-    )
+    linked = tree.adjacency()
+    exchanges = []
+    for a, b in edges:
+        for c, d in tree.edge_index.T.tolist():  # Each edge in both directions.
+            are_distinct = len({a, b, c, d}) == 4
+            if are_distinct and not linked[a, d] and not linked[c, b]:
+                exchanges.append((a, b, c, d))
+    if not exchanges:  # As in a star.
+        return tree, Graph.from_edges(tree.num_nodes, edges)
+
+    a, b, c, d = exchanges[choice % len(exchanges)]
+    kept = [edge for edge in edges if set(edge) not in ({a, b}, {c, d})]
+    return tree, Graph.from_edges(tree.num_nodes, [*kept, (a, d), (c, b)])
 
 
 @holds(
@@ -228,10 +254,10 @@ def sees_spectrum(case: ClaimCase, trial: Trial) -> bool:
     """The spectrum counts closed walks, such as triangles. Refinement cannot tell a walk that
     returns from one that goes on to a node of the same colour.
     """
-    trial.assume(trial.component(wl_test)(*case.graphs))
-    show_refinement(trial, case.graphs)
-    trial.note("The Laplacians' eigenvalues are {} and {}.", *map(eigenvalues, case.graphs))
     g, h = case.graphs
+    trial.assume(trial.component(wl_test)(g, h))
+    show_refinement(trial, case.graphs)
+    trial.note("The Laplacians' eigenvalues are {} and {}.", eigenvalues(g), eigenvalues(h))
     return spectral_test(g, h)
 
 
@@ -245,10 +271,15 @@ def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
     partitions are compared.
     """
     show_refinement(trial, case.graphs)
-    union, refinement = Graph.join(case.graphs), color_refinement(*case.graphs)
-    layer, colours, edges = WLConv(), trial.index(starting_colours(union)), trial.edges(union)
-    for done in range(1, refinement.rounds + 2):
-        colours = layer(colours, edges)
-        if partition(colours.tolist()) != partition(joined(refinement.after(done))):
+    refinement = color_refinement(*case.graphs)
+    union = Graph.join(case.graphs)
+    edges = trial.edges(union)
+
+    layer = WLConv()
+    theirs = trial.index(starting_colours(union))
+    for rounds in range(1, refinement.rounds + 2):  # Up to one round after it is stable.
+        theirs = layer(theirs, edges)
+        ours = joined(refinement.after(rounds))
+        if partition(theirs.tolist()) != partition(ours):
             return False
     return True

@@ -19,13 +19,13 @@ def test_every_claim_is_covered_below():
 
 @pytest.mark.parametrize(("claim_id", "real", "broken"), BREAKAGES, ids=[b[0] for b in BREAKAGES])
 def test_a_broken_component_refutes_the_claim(monkeypatch, claim_id, real, broken):
-    outcome = run_with(monkeypatch, claim_id, real, broken)
-    assert outcome.observed == "refuted", outcome.reason
+    result = run_with(monkeypatch, claim_id, real, broken)
+    assert result.observed == "refuted", result.reason
 
 
 @pytest.mark.parametrize("claim_id", WITNESS_SIZES)
 def test_a_refutation_is_no_larger_than_the_witness(claim_id):
-    outcome = run_claim(find_claim(claim_id), seed=1)
-    assert 0 < size(outcome.counterexample.to_dict()) <= WITNESS_SIZES[claim_id]
-    assert outcome.counterexample.figures
-    assert outcome.counterexample.notes
+    result = run_claim(find_claim(claim_id), seed=1)
+    assert 0 < size(result.counterexample.to_dict()) <= WITNESS_SIZES[claim_id]
+    assert result.counterexample.figures
+    assert result.counterexample.notes

@@ -30,15 +30,15 @@ def test_a_failure_that_only_the_search_meets_is_reduced():
     def no_triangle(case, trial):
         return not any(nx.triangles(case.graph.to_networkx()).values())
 
-    outcome = run(no_triangle, Inputs(lambda: [Graph(1)], graphs(min_nodes=10)))
-    assert outcome.observed == "refuted"
-    assert outcome.counterexample.case.graph.to_graph6() == "Bw"
+    result = run(no_triangle, Inputs(lambda: [Graph(1)], graphs(min_nodes=10)))
+    assert result.observed == "refuted"
+    assert result.counterexample.case.graph.to_graph6() == "Bw"
 
 
 def test_multisets_are_reduced_in_length_and_value():
     inputs = Inputs(list, st.tuples(multisets(st.integers(50, 99), min_size=5).map(tuple)))
-    outcome = run(lambda case, trial: max(case.multisets[0]) < 7, inputs)
-    assert outcome.counterexample.case.multisets == ((7,),)
+    result = run(lambda case, trial: max(case.multisets[0]) < 7, inputs)
+    assert result.counterexample.case.multisets == ((7,),)
 
 
 def test_reduction_keeps_the_premise():
@@ -46,9 +46,9 @@ def test_reduction_keeps_the_premise():
         trial.assume(case.graph.num_nodes > 3 and nx.is_connected(case.graph.to_networkx()))
         return False
 
-    outcome = run(fails_on_connected_graphs, Inputs(list, graphs(min_nodes=9, connected=True)))
-    assert nx.is_tree(outcome.counterexample.case.graph.to_networkx())
-    assert outcome.counterexample.case.graph.num_nodes == 4
+    result = run(fails_on_connected_graphs, Inputs(list, graphs(min_nodes=9, connected=True)))
+    assert nx.is_tree(result.counterexample.case.graph.to_networkx())
+    assert result.counterexample.case.graph.num_nodes == 4
 
 
 @pytest.mark.parametrize("kind", [holds, refuted])
@@ -57,10 +57,10 @@ def test_a_rarely_met_premise_is_inconclusive(kind):
         trial.assume(case.graph.num_nodes == 3)
         return True
 
-    outcome = run(only_tiny, kind=kind)
-    assert outcome.observed == "inconclusive"
-    assert "met the premise" in outcome.reason
-    assert outcome.undecided > outcome.examples > 0
+    result = run(only_tiny, kind=kind)
+    assert result.observed == "inconclusive"
+    assert "met the premise" in result.reason
+    assert result.undecided > result.examples > 0
 
 
 def test_an_empty_sweep_is_inconclusive():
@@ -68,20 +68,20 @@ def test_an_empty_sweep_is_inconclusive():
 
 
 def test_comparing_nothing_but_zeros_is_inconclusive():
-    outcome = run(lambda case, trial: trial.same(torch.zeros(2), torch.zeros(2)))
-    assert (outcome.observed, outcome.examples) == ("inconclusive", 0)
+    result = run(lambda case, trial: trial.same(torch.zeros(2), torch.zeros(2)))
+    assert (result.observed, result.examples) == ("inconclusive", 0)
 
 
 def test_a_crash_refutes_nothing():
-    outcome = run(lambda case, trial: 1 / 0, kind=refuted)
-    assert (outcome.observed, outcome.ok) == ("error", False)
-    assert "ZeroDivisionError" in outcome.reason
+    result = run(lambda case, trial: 1 / 0, kind=refuted)
+    assert (result.observed, result.ok) == ("error", False)
+    assert "ZeroDivisionError" in result.reason
 
 
 def test_a_crash_while_making_cases_is_that_claims_error():
-    outcome = run(lambda case, trial: True, Inputs(list, st.builds(lambda: 1 / 0)))
-    assert outcome.observed == "error"
-    assert "while making its cases" in outcome.reason
+    result = run(lambda case, trial: True, Inputs(list, st.builds(lambda: 1 / 0)))
+    assert result.observed == "error"
+    assert "while making its cases" in result.reason
 
 
 def test_a_strategy_that_draws_nothing_is_inconclusive():
@@ -99,9 +99,9 @@ def test_a_correction_needs_a_counterexample_to_what_was_taught(taught, observed
 
 
 def test_a_crash_while_explaining_keeps_the_counterexample():
-    outcome = run(lambda case, trial: trial.explaining and 1 / 0)
-    assert outcome.observed == "refuted"
-    assert "ZeroDivisionError" in outcome.counterexample.notes[0]
+    result = run(lambda case, trial: trial.explaining and 1 / 0)
+    assert result.observed == "refuted"
+    assert "ZeroDivisionError" in result.counterexample.notes[0]
 
 
 def test_a_difference_is_rounding_real_or_undecided():
@@ -158,8 +158,8 @@ def test_global_state_is_left_alone():
 )
 def test_the_generators_alone_find_rare_witnesses(claim_id):
     claim = find_claim(claim_id)
-    outcome = run_claim(replace(claim, inputs=replace(claim.inputs, sweep=list)), profile="quick")
-    assert (outcome.observed, outcome.swept) == ("refuted", 0)
+    result = run_claim(replace(claim, inputs=replace(claim.inputs, sweep=list)), profile="quick")
+    assert (result.observed, result.swept) == ("refuted", 0)
 
 
 def test_the_sweeps_are_exhaustive():

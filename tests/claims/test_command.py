@@ -127,7 +127,8 @@ def test_the_page_in_a_browser(cli, tmp_path, open_page):
     assert "Xavier Bresson" in page.locator("body > p").first.inner_text()
     example = page.locator('[id="degrees.invariant"]')
     assert "one to one" in example.locator(".why").inner_text()
-    assert example.locator("pre.code").first.inner_text().endswith("return degree_test(*pair)\n")
+    code = example.locator("pre.code").first.inner_text()
+    assert code.endswith("return degree_test(graph, relabelled)\n")
     assert example.locator(".example svg").first.is_visible()
 
     page.set_viewport_size({"width": 380, "height": 700})
@@ -139,8 +140,8 @@ def test_the_page_in_a_browser(cli, tmp_path, open_page):
 def test_every_claim_has_a_reason_its_code_and_a_drawn_case():
     report = gnncheck.run_claims(profile="quick")
     assert report.ok, str(report)
-    for entry, outcome in zip(report.entries, report.outcomes, strict=True):
-        worked = outcome.example or outcome.counterexample
+    for entry, result in zip(report.entries, report.results, strict=True):
+        worked = result.example or result.counterexample
         assert entry.why, entry.id
         assert entry.code[0].startswith("def ")
         assert '"""' not in entry.code[0]
@@ -154,3 +155,8 @@ def test_the_manual_lists_each_claim_under_its_verdict(pytestconfig):
         topic, name = claim.id.split(".")
         (row,) = (line.split("|") for line in lines if line.startswith(f"| `{topic}` |"))
         assert f"`{name}`" in row[2 if claim.expected == "holds" else 3]
+
+
+def test_a_reports_results_are_also_its_outcomes():
+    report = gnncheck.run_claims("degrees.invariant", profile="quick")
+    assert [result.id for result in report.outcomes] == ["degrees.invariant"]

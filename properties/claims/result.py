@@ -1,4 +1,7 @@
-"""What running a claim found, as plain values. Reading them needs no torch."""
+"""The result of running one claim: its verdict, its counts of cases, and the cases to show.
+
+These are plain values, so they pass between processes, and reading them needs no torch.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -61,12 +64,12 @@ class Correction:
 
 
 @dataclass(frozen=True)
-class ClaimOutcome:
-    """One claim's run.
+class ClaimResult:
+    """What one run of a claim found.
 
     Attributes:
-        swept: cases of the sweep that met the premise and gave a clear answer.
-        searched: the same, for the Hypothesis search.
+        swept: how many of the listed small cases met the premise and gave a clear verdict.
+        searched: the same, of the cases that Hypothesis drew.
         undecided: the other cases tried.
         reason: why the verdict is neither holds nor refuted.
         example: where it holds, one case to learn from.
@@ -86,6 +89,7 @@ class ClaimOutcome:
 
     @property
     def ok(self) -> bool:
+        """Whether it got the verdict that it should. For a false statement, that is "refuted"."""
         return self.observed == self.expected
 
     @property
@@ -97,7 +101,7 @@ class ClaimOutcome:
         if self.correction is not None:
             correction = {
                 "taught": self.correction.taught,
-                "counterexample": _stored(self.correction.counterexample),
+                "counterexample": _as_dict(self.correction.counterexample),
                 "corrected": self.correction.corrected,
             }
         return {
@@ -109,11 +113,11 @@ class ClaimOutcome:
             "swept": self.swept,
             "searched": self.searched,
             "undecided": self.undecided,
-            "counterexample": _stored(self.counterexample),
+            "counterexample": _as_dict(self.counterexample),
             "correction": correction,
             "reason": self.reason,
         }
 
 
-def _stored(counterexample: WorkedCase | None) -> dict[str, Any] | None:
+def _as_dict(counterexample: WorkedCase | None) -> dict[str, Any] | None:
     return None if counterexample is None else counterexample.to_dict()

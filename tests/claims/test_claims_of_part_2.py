@@ -165,8 +165,8 @@ def test_all_36_claims_are_covered():
 
 @pytest.mark.parametrize("breakage", BREAKAGES, ids=lambda row: row[0])
 def test_each_claim_that_holds_can_fail(monkeypatch, breakage):
-    outcome = run_with(monkeypatch, *breakage)
-    assert outcome.observed == "refuted", outcome.reason
+    result = run_with(monkeypatch, *breakage)
+    assert result.observed == "refuted", result.reason
 
 
 @pytest.mark.parametrize(("claim_id", "most"), WITNESS_SIZES.items())
@@ -183,16 +183,16 @@ def test_a_network_that_ignores_its_edges_proves_no_bound(monkeypatch):
         def forward(self, x, edge_index, batch):
             return super().forward(x, edge_index[:, :0], batch)
 
-    outcome = run_with(monkeypatch, "ppgn.bounded_by_fwl2", real.PPGN, Blind)
-    assert (outcome.observed, outcome.examples) == ("inconclusive", 0)
+    result = run_with(monkeypatch, "ppgn.bounded_by_fwl2", real.PPGN, Blind)
+    assert (result.observed, result.examples) == ("inconclusive", 0)
 
 
 def test_only_real_ties_count_as_examples():
     pairs = list(strong_ties())
     ties = sum(wl_test(*pair, test="fwl2") for pair in pairs)
-    outcome = run_claim(find_claim("ppgn.bounded_by_fwl2"), profile="quick")
-    assert outcome.swept == ties == 4
-    assert outcome.undecided == len(pairs) - ties
+    result = run_claim(find_claim("ppgn.bounded_by_fwl2"), profile="quick")
+    assert result.swept == ties == 4
+    assert result.undecided == len(pairs) - ties
 
 
 def test_the_sweep_tells_local_wl2_from_fwl2():

@@ -21,7 +21,7 @@ def run(*names, **components):
 
 
 def surprises(report):
-    return {outcome.id for outcome in report.outcomes if not outcome.ok}
+    return {result.id for result in report.results if not result.ok}
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_a_correct_gin_layer_gets_every_expected_verdict(layer, left_out):
     report = run(GINLayer=layer)
     assert report, str(report)
     assert set(report.left_out) == left_out
-    assert len(report.outcomes) == 10 - len(left_out)
+    assert len(report.results) == 10 - len(left_out)
 
 
 def test_a_mean_shows_two_graphs_that_wl_separates(cli, tmp_path):
@@ -93,8 +93,8 @@ def test_what_cannot_be_run_is_refused(names, components, message):
 
 
 def test_a_claim_that_does_not_use_the_component_does_not_pass():
-    outcome = run_claim(find_claim("degrees.invariant"), components={"GINLayer": GINConv})
-    assert (outcome.observed, outcome.ok) == ("left out", False)
+    result = run_claim(find_claim("degrees.invariant"), components={"GINLayer": GINConv})
+    assert (result.observed, result.ok) == ("left out", False)
 
 
 def test_each_component_lists_just_the_claims_that_ask_for_it(monkeypatch):
