@@ -1,7 +1,7 @@
 """What a call does with a layer's parameters, read from the recorder of its operations."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from gnncheck.instruments.recorder import ASSEMBLE, OUTSIDE, Operation, Recorder
 
-#: Marks the call's arguments. It is no string, so no parameter has this name.
-_INPUT = object()
+#: Marks the call's arguments and the layer's matrices. No parameter can have this as its name.
+_FEATURES = object()
 #: Beside views, the operations that pass entries on as they are.
 _COPIES = {ASSEMBLE, "clone", "copy", "_to_copy", "_unsafe_view", "cat", "stack", "repeat"}
 #: The operations that add both of their arguments, and those that add something to their first.
@@ -48,35 +48,47 @@ def biases(
 ) -> list[str]:
     """The names of the vectors that are only added.
 
-    A vector is followed until it meets something that was computed from the inputs. So GIN's eps
-    is no bias: it is added to 1, but that sum then multiplies the features.
+    A vector is followed until it meets features: something computed from an input or a matrix. So
+    GIN's eps is no bias: it is added to 1, but that sum then multiplies the features.
     """
     vectors = {name for name, weight in parameters.items() if is_vector(weight.shape)}
     # A layer that is given no tensor makes its own, and these come from outside the recording.
-    from_input = _INPUT if inputs else OUTSIDE
+    features = _FEATURES if inputs else OUTSIDE
     added: set[Hashable] = set()
     used_otherwise: set[Hashable] = set()
 
     def note(operation: Operation) -> None:
         for tensor, value in operation.inputs:
-            if from_input in value.sources:
+            if features in value.sources:
                 continue
             names = value.sources & operation.sources & vectors
             if not names:
                 continue
             if not _only_adds_or_copies(operation, tensor):
                 used_otherwise.update(names)
-            elif from_input in operation.sources:
+            elif features in operation.sources:
                 added.update(names)
 
     # A call that fails still shows what it did until then.
-    with suppress(Exception), Recorder(note) as recorder:
-        for name in vectors:
-            recorder.mark(parameters[name], name)
+    with _without_fused_kernels(), suppress(Exception), Recorder(note) as recorder:
+        for name, weight in parameters.items():
+            recorder.mark(weight, name if name in vectors else features)
         for tensor in inputs:
-            recorder.mark(tensor, _INPUT)
+            recorder.mark(tensor, features)
         call()
     return [name for name in parameters if name in added - used_otherwise]
+
+
+@contextmanager
+def _without_fused_kernels() -> Iterator[None]:
+    """With oneDNN, a whole LSTM is one operation, which hides what is added."""
+    backend: Any = torch.backends.mkldnn
+    was_enabled = backend.enabled
+    backend.enabled = False
+    try:
+        yield
+    finally:
+        backend.enabled = was_enabled
 
 
 def _only_adds_or_copies(operation: Operation, tensor: Tensor) -> bool:

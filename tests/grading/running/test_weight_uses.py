@@ -55,6 +55,13 @@ def test_a_matrix_is_no_bias():
     assert biases(lambda: X + matrix, {"bias": matrix}, [X]) == []
 
 
+@pytest.mark.parametrize("recurrent", [torch.nn.LSTM, torch.nn.GRU])
+def test_a_recurrent_layers_biases_are_seen_from_a_state_of_zeros(recurrent):
+    layer = recurrent(3, 2)
+    found = biases(lambda: layer(X), dict(layer.named_parameters()), [X])
+    assert found == ["bias_ih_l0", "bias_hh_l0"]
+
+
 def test_a_layer_that_makes_its_own_tensors_has_biases_too():
     layer = torch.nn.Linear(3, 3)
     parameters = dict(layer.named_parameters())
