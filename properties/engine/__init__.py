@@ -1,1 +1,4 @@
-"""Searches, judges and shrinks the cases of any law."""
+"""The engine, which checks any law on any model, and knows none of them by name.
+
+Read ``law.py`` and ``model.py`` for what it is given, and then ``search.py`` for what it does.
+"""

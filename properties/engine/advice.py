@@ -1,27 +1,34 @@
-"""Tells what a model must keep from advice: a true fact that its author may have intended."""
+"""Sorts what a search finds into faults and advice.
+
+A *fault* fails the check. *Advice* is a true fact about the model that its author may have
+intended, such as an unused weight, so it is reported and fails nothing. A broken law is advice if
+the law is not required of this model, or if the finding itself is marked as advice.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from gnncheck.properties.engine.clock import overtime
+from gnncheck.properties.engine.difference import residual, small_columns_that_differ
 from gnncheck.properties.engine.findings import HOLDS, Comparison, Finding
-from gnncheck.properties.engine.judge import Case, off_columns, residual
+from gnncheck.properties.engine.judge import Case
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import rows
 from gnncheck.properties.engine.scales import spread
 from gnncheck.properties.engine.search import Search, SearchResult, Status
-from gnncheck.properties.engine.tolerance import FLOAT32_EPSILON, Tolerance, Verdict
+from gnncheck.properties.engine.tolerance import HARMLESS_GAP
 from gnncheck.reference.graphs.graph import Graph
 
-#: Advice gets this many decisive cases, and this many attempts at a smaller counterexample.
-_BRIEF_CASES, _BRIEF_ATTEMPTS = 10, 40
-_SLIGHT = Tolerance.of_floats(FLOAT32_EPSILON).rounding
+#: A search for advice needs only this many decisive cases.
+_BRIEF_CASES = 10
+#: It makes this many attempts at a smaller counterexample.
+_BRIEF_ATTEMPTS = 40
 
 
 class Found(NamedTuple):
-    """A result, with the form of the law that gave it and so can explain it."""
+    """A result, with the variant of the law that gave it and so can explain it."""
 
     law: Law
     result: SearchResult
@@ -38,19 +45,22 @@ class ResultWithAdvice(NamedTuple):
 def search_with_advice(
     search: Search, law: Law, required: bool, strict: bool, saved: Case | None = None
 ) -> ResultWithAdvice:
-    """Search a law and its further searches. With ``strict``, the first advice is a failure."""
+    """Search a law, then its parts in ``also``, and then briefly those in ``further``.
+
+    The first fault ends it. With ``strict``, the first advice is a failure too.
+    """
     if law.lacking(search.model):
         return ResultWithAdvice(Found(law, search.run(law)))
     if required:
-        main, advice, _ = _required(search, law, saved)
+        main, advice, _ = _search_required(search, law, saved)
     else:
-        main, advice, _ = _optional(search, law)
+        main, advice, _ = _search_optional(search, law)
     if main.result.case is not None:
         return ResultWithAdvice(main)
     not_tried = []
     for part in law.also:
         if any(search.first_case(presumed) for presumed in part.presumes):
-            continue
+            continue  # It would fail for a reason that another law reports.
         result = search.run(part, saved)
         if result.case is not None:
             return ResultWithAdvice(Found(part, result))
@@ -58,7 +68,7 @@ def search_with_advice(
             not_tried.append(result.reason)
         elif result.status is Status.INCONCLUSIVE:
             not_tried.append(f"a part of {law.name}, which could not be decided: {result.reason}")
-    advice = [*advice, *_further(search, law)]
+    advice = [*advice, *_search_further(search, law)]
     if strict and advice:
         return ResultWithAdvice(advice[0])
     return ResultWithAdvice(main, advice, not_tried)
@@ -74,43 +84,48 @@ def forgiving(search: Search, law: Law) -> Law:
 
     def check(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
         return [
-            finding._replace(advice=True) if _is_slight(finding, model) else finding
+            finding._replace(advice=True) if _is_harmless(finding, model) else finding
             for finding in law.check(model, graphs)
         ]
 
-    first, forgiven = search.first_case(law), replace(law, check=check)
+    first = search.first_case(law)
+    forgiven = replace(law, check=check)
     if first is None or _is_advice(search, law, first):
         return law
     return forgiven if _is_advice(search, forgiven, first) else law
 
 
-def _is_slight(finding: Finding, model: Model) -> bool:
-    """Each output is measured by how much it varies, so that no offset makes a fault slight."""
+def _is_harmless(finding: Finding, model: Model) -> bool:
+    """Each output is measured by how much it varies, so that no offset makes a fault harmless."""
     if not isinstance(finding, Comparison) or isinstance(finding.expected, Exception):
         return False
-    if off_columns(finding, model):
+    if small_columns_that_differ(finding, model):
         return False
     for path, part in finding.expected.items():
-        gap, usual = residual(finding, [path]), model.traits.scales.get(path)
+        gap = residual(finding, [path])
+        usual = model.traits.scales.get(path)
         if gap is None or usual is None:
             return False
-        if abs(gap).max(initial=0) > _SLIGHT * max(usual.spread, spread(rows(part))):
+        if abs(gap).max(initial=0) > HARMLESS_GAP * max(usual.spread, spread(rows(part))):
             return False
     return True
 
 
 def is_required(search: Search, law: Law) -> bool:
-    """Asked of the copy that the law will run on, since the answer may take calls."""
+    """Whether breaking the law is a fault of this model."""
     if law.lacking(search.model):
         return law.required is True
     if callable(law.required):
+        # Finding out may take calls, so it is asked of the copy that the law will run on.
         return law.is_required_of(search.judge.model(search.setup(law)))
     return law.required
 
 
-def _required(search: Search, law: Law, saved: Case | None) -> ResultWithAdvice:
+def _search_required(search: Search, law: Law, saved: Case | None) -> ResultWithAdvice:
+    """A search stops at the first broken case. If that is only advice, look again for a fault."""
     first = search.first_case(law)
-    if first is None or not _is_advice(search, law, first):
+    starts_with_advice = first is not None and _is_advice(search, law, first)
+    if not starts_with_advice:
         result = search.run(law, saved)
         # Shrinking, or a saved case, may have led from a fault to mere advice.
         if result.case is None or not _is_advice(search, law, result.case):
@@ -125,7 +140,8 @@ def _required(search: Search, law: Law, saved: Case | None) -> ResultWithAdvice:
     return ResultWithAdvice(main, [Found(law, advice)])
 
 
-def _optional(search: Search, law: Law) -> ResultWithAdvice:
+def _search_optional(search: Search, law: Law) -> ResultWithAdvice:
+    """A law that is not required either passes or is skipped."""
     result = search.run(brief(law))
     if result.case is not None:
         skipped = SearchResult(Status.SKIPPED, result.examples, reason="it gave advice")
@@ -135,7 +151,7 @@ def _optional(search: Search, law: Law) -> ResultWithAdvice:
     return ResultWithAdvice(Found(law, result))
 
 
-def _further(search: Search, law: Law) -> Iterator[Found]:
+def _search_further(search: Search, law: Law) -> Iterator[Found]:
     for further in law.further:
         result = search.run(brief(further))
         if result.case is not None:
@@ -149,12 +165,11 @@ def brief(law: Law) -> Law:
 
 
 def _is_advice(search: Search, law: Law, case: Case) -> bool:
+    """Whether the case breaks the law, and only by findings that are marked as advice."""
     with overtime(case.calls):
         judged_findings = search.judge.screen(law, case)
-    marks = [
-        judged.finding.advice for judged in judged_findings if judged.verdict is Verdict.BROKEN
-    ]
-    return bool(marks) and all(marks)
+    broken = [judged.finding for judged in judged_findings if judged.is_broken]
+    return bool(broken) and all(finding.advice for finding in broken)
 
 
 def _without_advice(law: Law) -> Law:

@@ -1,4 +1,10 @@
-"""Deals the graphs of a corpus into the cases that a law asks for."""
+"""Groups the seeded graphs of a check, its *corpus*, into the cases that a law asks for.
+
+A law's ``draws`` says what it takes at once: one graph, a *batch* that shares a call so as to test
+batching, a *pool* that shares a call only to save time, or a *history* of calls one after another.
+A ``Round`` is the same for several laws that are tried together. The argument ``pooled`` says
+whether a law may be given pools.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
@@ -15,9 +21,10 @@ from gnncheck.properties.engine.shrinking import Graphs
 from gnncheck.properties.engine.sizes import Sizes
 from gnncheck.reference.graphs.graph import Graph
 
-#: A pool's graphs times its largest size stays under this, which bounds a padded batch.
-_POOL_SLOTS = 320
-_LARGE_BATCH = 36
+#: A group's graphs times its largest size stays under this, which bounds a padded batch.
+_MOST_SLOTS = 320
+_MOST_GRAPHS_IN_POOL = 64
+_GRAPHS_IN_LARGE_BATCH = 36
 
 
 class Round(NamedTuple):
@@ -25,7 +32,7 @@ class Round(NamedTuple):
 
     Attributes:
         alone: those whose first call is their own.
-        pools: the others, as they share their first calls if mates do not matter.
+        pools: the others, as they share their first calls if that does no harm.
         batches: how graphs then share their second calls. Any other gets its own.
     """
 
@@ -47,19 +54,22 @@ def first_cases(
     """
     rng = corpus.rng("dealing")
     if not law.thorough:
-        few = [*corpus.tiniest, *corpus.some_varied(one_in=4)]
-        yield from deal(law.draws, spec, few, rng, pooled)
-        return
-    if law.draws in (Draws.BATCH, Draws.HISTORY):
-        lookalikes = corpus.lookalikes if law.draws is Draws.HISTORY else []
-        yield from deal(law.draws, spec, [*called_alone(corpus), *lookalikes], rng, pooled)
-        return
-    graphs = [*corpus.small, *corpus.varied, *([] if law.precise else corpus.extreme)]
-    alone = {*map(id, corpus.tiniest), *spoilers}
-    if not pooled:
-        alone = set(map(id, graphs))
-    yield from ((graph,) for graph in graphs if id(graph) in alone)
-    yield from deal(law.draws, spec, [g for g in graphs if id(g) not in alone], rng, pooled)
+        graphs = [*corpus.tiniest, *corpus.some_varied(one_in=4)]
+    elif law.draws is Draws.BATCH:
+        graphs = called_alone(corpus)
+    elif law.draws is Draws.HISTORY:
+        # Lookalikes are what trips a cache.
+        graphs = [*called_alone(corpus), *corpus.lookalikes]
+    else:
+        graphs = [*corpus.small, *corpus.varied]
+        if not law.precise:
+            graphs += corpus.extreme
+        if pooled:
+            # Errors on the tiniest graphs, such as from a bare squeeze(), show only alone.
+            alone = {id(graph) for graph in corpus.tiniest} | set(spoilers)
+            yield from ((graph,) for graph in graphs if id(graph) in alone)
+            graphs = [graph for graph in graphs if id(graph) not in alone]
+    yield from deal(law.draws, spec, graphs, rng, pooled)
 
 
 def called_alone(corpus: Corpus) -> list[Graph]:
@@ -68,11 +78,12 @@ def called_alone(corpus: Corpus) -> list[Graph]:
 
 
 def called_alone_in_a_form(corpus: Corpus) -> list[Graph]:
-    """Fewer, for a call that differs from the usual one in a single argument."""
+    """Fewer graphs will do for a call that differs from the usual one in a single argument."""
     return [*corpus.few_small, *corpus.some_varied(one_in=4)]
 
 
 def form_cases(law: Law, spec: Spec, corpus: Corpus, pooled: bool) -> Iterator[Graphs]:
+    """The cases for another form of the call, such as with an optional argument."""
     graphs = called_alone_in_a_form(corpus)
     if law.draws is Draws.HISTORY:
         graphs = [*graphs[::3], *corpus.lookalikes]
@@ -86,49 +97,58 @@ def first_round(spec: Spec, corpus: Corpus) -> Round:
     others = [graph for graph in corpus.small if id(graph) not in taken]
     batches = [*_batches(spec, alone, corpus.rng("dealing")), *_regrouped(spec, others)]
     # The lookalikes are in no batch, so that a cache meets them in both orders.
-    return Round([*alone, *corpus.lookalikes], list(_pack(spec, others, most=64)), batches)
+    return Round([*alone, *corpus.lookalikes], list(_pack(spec, others)), batches)
 
 
 def second_round(spec: Spec, corpus: Corpus) -> Round:
     """A part of the corpus, for other weights than those of the first round."""
-    alone, others = corpus.tiniest, [*corpus.half_of_small, *corpus.some_varied(one_in=3)]
-    return Round(alone, list(_pack(spec, others, most=64)), _regrouped(spec, [*alone, *others]))
+    alone = corpus.tiniest
+    others = [*corpus.half_of_small, *corpus.some_varied(one_in=3)]
+    return Round(alone, list(_pack(spec, others)), _regrouped(spec, [*alone, *others]))
 
 
 def form_round(spec: Spec, corpus: Corpus) -> Round:
+    """A few graphs, for another form of the call."""
     alone = called_alone_in_a_form(corpus)
     batches = [*_pack(spec, alone[:6], most=2), *_pack(spec, alone[::-1], most=8)]
     return Round([*alone, *corpus.lookalikes], [], batches)
 
 
 def large_round(spec: Spec, corpus: Corpus, sizes: Sizes) -> Round:
-    batches = list(_beside_large(spec, corpus, sizes))
-    graphs = [*sizes.chosen.largest, *(mate for mate, _ in batches)]
-    return Round(list({id(graph): graph for graph in graphs}.values()), [], batches)
+    """The largest graphs, first alone and then beside another."""
+    batches = list(_large_batches(spec, corpus, sizes))
+    mates = [mate for mate, _ in batches]
+    each_once = {id(graph): graph for graph in [*sizes.chosen.largest, *mates]}
+    return Round(list(each_once.values()), pools=[], batches=batches)
 
 
 def large_cases(law: Law, spec: Spec, corpus: Corpus, sizes: Sizes) -> Iterator[Graphs]:
     """The cases that come last, since they cost most."""
     if law.draws is Draws.HISTORY:
         return
-    if law.draws is not Draws.BATCH:
-        graphs = sizes.chosen.largest
-        if not law.precise:
-            graphs = [*sizes.chosen.others, *graphs]
-        yield from ((graph,) for graph in graphs)
+    if law.draws is Draws.BATCH:
+        yield from _large_batches(spec, corpus, sizes)
         return
-    yield from _beside_large(spec, corpus, sizes)
+    graphs = sizes.chosen.largest
+    if not law.precise:  # Such a law is cheap, so it can afford more of the user's graphs.
+        graphs = [*sizes.chosen.others, *graphs]
+    for graph in graphs:
+        yield (graph,)
 
 
-def _beside_large(spec: Spec, corpus: Corpus, sizes: Sizes) -> Iterator[Graphs]:
-    for graph in sizes.chosen.largest:
-        batches = [(mate, graph) for mate in (*corpus.ordinary[:1], graph)]
-        yield from [batch for batch in batches if fits_one_call(spec, batch)][:1]
+def _large_batches(spec: Spec, corpus: Corpus, sizes: Sizes) -> Iterator[Graphs]:
+    """Each of the largest graphs after an ordinary one, or after itself if that does not fit."""
+    for large in sizes.chosen.largest:
+        for mate in (*corpus.ordinary[:1], large):
+            if fits_one_call(spec, (mate, large)):
+                yield (mate, large)
+                break
 
 
 def deal(
     draws: Draws, spec: Spec, graphs: Sequence[Graph], rng: np.random.Generator, pooled: bool
 ) -> Iterator[Graphs]:
+    """The graphs, grouped in the way that ``draws`` asks for."""
     if not graphs:
         return
     if draws is Draws.HISTORY:
@@ -136,58 +156,89 @@ def deal(
     elif draws is Draws.BATCH:
         yield from (batch for batch in _batches(spec, graphs, rng) if len(batch) > 1)
     elif pooled:
-        yield from _pack(spec, graphs, most=64)
+        yield from _pack(spec, graphs)
     else:
         yield from ((graph,) for graph in graphs)
 
 
-def _pack(spec: Spec, graphs: Sequence[Graph], most: int) -> Iterator[Graphs]:
-    """Consecutive graphs in groups that fit one call."""
+def _pack(
+    spec: Spec, graphs: Sequence[Graph], most: int = _MOST_GRAPHS_IN_POOL
+) -> Iterator[Graphs]:
+    """Consecutive graphs, in groups of at most ``most`` that fit one call."""
     if spec.batching is Batching.EQUAL_SIZES:
-        graphs = sorted(graphs, key=lambda graph: graph.num_nodes)
-    limited = spec.batching is not Batching.JOINED or spec.domain.max_nodes is not None
+        graphs = sorted(graphs, key=_size)
+    # Joining graphs to see whether they fit is slow, so it is done only under a limit on size.
+    always_fits = spec.batching is Batching.JOINED and spec.domain.max_nodes is None
+
+    def has_room(group: list[Graph], graph: Graph) -> bool:
+        if len(group) == most:
+            return False
+        grown = [*group, graph]
+        slots = len(grown) * max(map(_size, grown))
+        if len(grown) > 2 and slots > _MOST_SLOTS:  # Any two may share, however large.
+            return False
+        return always_fits or fits_one_call(spec, grown)
+
     group: list[Graph] = []
-    widest = 0
     for graph in graphs:
-        widest = max(widest, graph.num_nodes)
-        full = len(group) == most or (len(group) > 1 and widest * (len(group) + 1) > _POOL_SLOTS)
-        if group and (full or (limited and not fits_one_call(spec, [*group, graph]))):
+        if group and not has_room(group, graph):
             yield tuple(group)
-            group, widest = [], graph.num_nodes
+            group = []
         group.append(graph)
     if group:
         yield tuple(group)
 
 
 def _regrouped(spec: Spec, graphs: Sequence[Graph]) -> list[Graphs]:
-    """Groups in which each graph has other mates and another place than in ``_pack``'s."""
-    return [*_pack(spec, graphs[::-2], most=64), *_pack(spec, graphs[-2::-2], most=64)]
-
-
-def _has_ties(spec: Spec, graph: Graph) -> bool:
-    """Whether scores may tie: on equal features, or on ones large enough to saturate."""
-    if not 1 < graph.num_nodes < 12:
-        return False
-    columns = [f.of(graph) for f in spec.schema.features if f.rows == Level.NODE][:1]
-    return any((c[1:] == c[:-1]).any() for c in columns) or bool(spec.schema.unusual_scale(graph))
+    """Groups in which each graph has other neighbours and another place than ``_pack`` gives it."""
+    backwards = graphs[::-1]
+    evens, odds = backwards[0::2], backwards[1::2]
+    return [*_pack(spec, evens), *_pack(spec, odds)]
 
 
 def _batches(spec: Spec, graphs: Sequence[Graph], rng: np.random.Generator) -> Iterator[Graphs]:
-    # Equal sizes hide padding faults and show others, so both kinds are tried.
+    """Batches of every kind that brings out a fault. ``graphs`` start with the smallest."""
+    # Small pairs come first, since they give the plainest counterexamples.
     yield from _pack(spec, graphs[:6], most=2)
-    for size, same in groupby(graphs, key=lambda graph: graph.num_nodes):
+
+    # Equal sizes hide padding faults and show others, so both kinds are tried.
+    for size, of_that_size in groupby(graphs, key=_size):
         if size <= 5:
-            yield from _pack(spec, list(same)[: max(size, 2)], most=5)
-    mixed = [graphs[place] for place in rng.permutation(len(graphs))]
-    yield from _pack(spec, mixed[:16], most=2)
-    yield from _pack(spec, mixed[16:], most=9)
-    # Sorts and kernels change method with size, which shows on ties beside a large graph.
-    mate = min((g for g in graphs if g.num_nodes > 20), key=lambda g: g.num_nodes, default=None)
-    for tied in _pack(spec, [graph for graph in graphs if _has_ties(spec, graph)], most=7):
-        if mate is not None and fits_one_call(spec, (mate, *tied)):
-            yield mate, *tied
-    # A graph of one node or with no edges trips offsets, above all at either end.
-    for smallest, other in zip(graphs[:2], mixed, strict=False):
-        ends = [(smallest, other, smallest), (other, other)]
-        yield from (batch for batch in ends if fits_one_call(spec, batch))
-    yield from _pack(spec, graphs[:_LARGE_BATCH], most=_LARGE_BATCH)
+            count = max(size, 2)
+            yield from _pack(spec, list(of_that_size)[:count], most=5)
+    shuffled = [graphs[place] for place in rng.permutation(len(graphs))]
+    yield from _pack(spec, shuffled[:16], most=2)
+    yield from _pack(spec, shuffled[16:], most=9)
+
+    # Sorts and kernels change method with size, which shows on ties beside a larger graph.
+    larger = min((graph for graph in graphs if graph.num_nodes > 20), key=_size, default=None)
+    if larger is not None:
+        with_ties = [graph for graph in graphs if _may_have_ties(spec, graph)]
+        for tied in _pack(spec, with_ties, most=7):
+            if fits_one_call(spec, (larger, *tied)):
+                yield (larger, *tied)
+
+    # A graph of one node or with no edges trips offsets, above all at either end of a batch.
+    for smallest, other in zip(graphs[:2], shuffled, strict=False):
+        at_both_ends = (smallest, other, smallest)
+        twins = (other, other)
+        yield from (batch for batch in (at_both_ends, twins) if fits_one_call(spec, batch))
+
+    yield from _pack(spec, graphs[:_GRAPHS_IN_LARGE_BATCH], most=_GRAPHS_IN_LARGE_BATCH)
+
+
+def _may_have_ties(spec: Spec, graph: Graph) -> bool:
+    """Whether a small graph's nodes may score alike: on equal features, or on saturating ones."""
+    if not 1 < graph.num_nodes < 12:
+        return False
+    node_features = [feature for feature in spec.schema.features if feature.rows == Level.NODE]
+    if node_features:
+        values = node_features[0].of(graph)  # [nodes, ...]
+        equals_previous_node = values[1:] == values[:-1]
+        if equals_previous_node.any():
+            return True
+    return bool(spec.schema.unusual_scale(graph))
+
+
+def _size(graph: Graph) -> int:
+    return graph.num_nodes

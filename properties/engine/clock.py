@@ -1,4 +1,8 @@
-"""Keeps the time of one check: it tells of progress, and ends the calls once a budget is spent."""
+"""Keeps the time of one check: it reports progress, and stops the check once its budget is spent.
+
+The code that runs the model calls ``before_a_call`` each time. That finds the running ``Clock`` in
+a context variable, so no clock has to be handed down through the laws.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -23,9 +27,13 @@ class Clock:
         budget: float | None = None,
         listeners: Iterable[Callable[[str], object]] = (),
     ) -> None:
-        self._left, self._listeners = inf if budget is None else budget, list(listeners)
-        self._budget, self._deadline = self._left, inf
-        self._calls = self.extra_calls = 0
+        self._budget = inf if budget is None else budget  # In seconds.
+        self._left = self._budget
+        self._deadline = inf
+        self._listeners = list(listeners)
+        self._calls = 0
+        #: How many calls may still be made after the deadline.
+        self.extra_calls = 0
         self.activity = "reading the model"
 
     @contextmanager

@@ -1,8 +1,12 @@
-"""Keeps a crash on a large graph from passing as a limit on size."""
+"""Tells a model's deliberate limit on the size of a graph from a crash on a large one.
+
+An error on a graph that is larger or denser than any of the user's fails no law. But unless it
+shows signs of being deliberate, the law must not pass either: it is left inconclusive.
+"""
 
 from dataclasses import replace
 
-from gnncheck.properties.engine.findings import attempt
+from gnncheck.properties.engine.findings import attempt_alone
 from gnncheck.properties.engine.judge import Case, Judge
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.sizes import COVERED
@@ -18,7 +22,7 @@ class Refusals:
 
     def __init__(self, judge: Judge) -> None:
         self._judge = judge
-        self._explained: set[str] = set()
+        self._deliberate_errors: set[str] = set()
         self.doubt = ""
 
     def look_at(self, case: Case) -> None:
@@ -28,12 +32,12 @@ class Refusals:
                 self._look_at(model, graph)
 
     def _look_at(self, model: Model, graph: Graph) -> None:
-        [answer] = attempt(lambda: model([graph]))
-        if not isinstance(answer, Exception) or str(answer) in self._explained:
+        error = attempt_alone(model, graph)
+        if not isinstance(error, Exception) or str(error) in self._deliberate_errors:
             return
         crash = model.crash_on(graph)
         if crash is None:
-            self._explained.add(str(answer))
+            self._deliberate_errors.add(str(error))
             return
         self.doubt = (
             f"on a graph of {graph.num_nodes:,} nodes and degree {graph.degrees().max():,}, "

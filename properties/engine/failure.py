@@ -1,4 +1,8 @@
-"""What a law is handed to place a fault in the model's code, and to write its reproduction."""
+"""What a law is handed once it has failed, so that it can explain the failure.
+
+With a ``Failure``, the law finds the *culprit*, which is the place in the model's code that is at
+fault. It also writes a *reproduction*, which is a short script that shows the fault.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol

@@ -1,17 +1,23 @@
-"""What a law's check reports about one graph."""
+"""What a law's check says about one graph, which is called a *finding*.
+
+A ``Comparison`` holds two outputs that should be equal, and leaves it to the engine to tell a fault
+from rounding. An ``Observation`` is for what the law can decide itself, such as a NaN.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias, TypeGuard
 
-from gnncheck.properties.engine.model import ModelError, OutsideDomain
+from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
 from gnncheck.properties.engine.outputs import Output, is_finite
 from gnncheck.properties.engine.tolerance import Verdict
+from gnncheck.reference.graphs.graph import Graph
 
+#: What a call gave for one graph, or else what it raised.
 OutputOrError: TypeAlias = Output | ModelError | OutsideDomain
 
 
 class Comparison(NamedTuple):
-    """Two answers that should agree up to rounding.
+    """Two outputs that should agree up to rounding.
 
     Attributes:
         change: says what was done between them.
@@ -53,7 +59,10 @@ class Observation(NamedTuple):
 
 
 Finding: TypeAlias = Comparison | Observation
-HOLDS, VACUOUS = Observation(Verdict.HOLDS), Observation(Verdict.VACUOUS)
+#: The law holds on this graph.
+HOLDS = Observation(Verdict.HOLDS)
+#: This graph gives the law nothing to test.
+VACUOUS = Observation(Verdict.VACUOUS)
 
 
 def attempt(call: Callable[[], list[Output]], count: int = 1) -> Sequence[OutputOrError]:
@@ -64,13 +73,20 @@ def attempt(call: Callable[[], list[Output]], count: int = 1) -> Sequence[Output
         return [error] * count
 
 
-def then(answer: OutputOrError, change: Callable[[Output], Output]) -> OutputOrError:
+def attempt_alone(model: Model, graph: Graph) -> OutputOrError:
+    """The output of a call on this one graph, or its error."""
+    [output] = attempt(lambda: model([graph]))
+    return output
+
+
+def then(output: OutputOrError, change: Callable[[Output], Output]) -> OutputOrError:
     """The changed output, or the error as it is."""
-    return answer if isinstance(answer, Exception) else change(answer)
+    return output if isinstance(output, Exception) else change(output)
 
 
-def is_sound(answer: OutputOrError) -> TypeGuard[Output]:
-    return not isinstance(answer, Exception) and is_finite(answer)
+def is_sound(output: OutputOrError) -> TypeGuard[Output]:
+    """Whether the call ran, and gave only finite numbers."""
+    return not isinstance(output, Exception) and is_finite(output)
 
 
 def error_of(finding: Finding) -> ModelError | None:

@@ -1,8 +1,9 @@
-"""Tries several laws with one pair of calls.
+"""Tries several laws with one pair of calls, to save time.
 
-Renumbering a graph, reordering its edges, batching it, another seed and another history should
-each leave its answer alone. So all of them are done at once. If the answers agree, the case counts
-for each law. If they do not, the laws at fault are set aside, and get searches of their own.
+Renumbering a graph, reordering its edges, batching it with other graphs (its *mates*), another
+seed and another history of calls should each leave its output alone. So the first call is plain,
+and the second makes all these changes at once. If the outputs agree, the case counts for each law.
+If they do not, the laws at fault are set aside, and get searches of their own.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,7 +13,14 @@ from typing import NamedTuple
 from gnncheck.generators.choices import SEED, has_moved
 from gnncheck.properties.engine.cases import Round
 from gnncheck.properties.engine.clock import announce
-from gnncheck.properties.engine.findings import Comparison, OutputOrError, attempt, is_sound, then
+from gnncheck.properties.engine.findings import (
+    Comparison,
+    OutputOrError,
+    attempt,
+    attempt_alone,
+    is_sound,
+    then,
+)
 from gnncheck.properties.engine.judge import Case, Judge, JudgedFinding, first_look, terms_in
 from gnncheck.properties.engine.law import Change, Law
 from gnncheck.properties.engine.model import Model, Setup
@@ -27,10 +35,18 @@ Kept = Mapping[Law, Sequence[JudgedFinding]]
 
 
 class _Disagreement(Exception):
-    """``graphs`` shared the second call, as ``moved``. The one at ``place`` got another answer."""
+    """A graph got another output in its second call than in its first.
+
+    Args:
+        graphs: those that shared the second call.
+        moved: the same graphs rearranged, as that call was given them.
+        place: which of them it was.
+    """
 
     def __init__(self, graphs: Graphs, moved: Graphs, place: int) -> None:
-        self.graphs, self.moved, self.place = graphs, moved, place
+        self.graphs = graphs
+        self.moved = moved
+        self.place = place
 
 
 class _Changed(NamedTuple):
@@ -45,7 +61,7 @@ def can_join(law: Law, model: Model) -> bool:
     if law.change is None or not law.thorough or law.lacking(model):
         return False
     if law.change.seed and model.traits.draws_at_random:
-        return False  # One rare coin for each call needs many calls to show.
+        return False  # A random choice that is made once a call needs many calls to show.
     if law.change.mates:
         return every_output_has_its_graph(model.spec)
     return True
@@ -54,39 +70,43 @@ def can_join(law: Law, model: Model) -> bool:
 def try_jointly(
     judge: Judge, setup: Setup, laws: Sequence[Law], round_: Round
 ) -> tuple[Kept, list[tuple[Law, Case]]]:
-    """What each law may count, and the cases that may break one.
+    """Run a round, and again without the laws at fault, until the rest hold throughout.
 
-    No failure is reported from here: a law that is not kept needs a search.
+    Gives what each of the rest may count, and the cases that may break the others. No failure is
+    reported from here: a law that is not kept needs a search.
     """
     suspects: list[tuple[Law, Case]] = []
     while laws:
         announce(", ".join(law.name for law in laws))
         try:
             changes = {law: _change(law) for law in laws}
-            return _compare(judge.model(setup), changes, round_), suspects
+            return _run_round(judge.model(setup), changes, round_), suspects
         except _Disagreement as raised:
-            found = raised
-        holding = [law for law in laws if _holds(judge, law, setup, found.graphs, round_)]
+            disagreement = raised
+        holding = [law for law in laws if _holds(judge, law, setup, disagreement.graphs, round_)]
         if holding == laws:  # It takes several changes at once, so any law may be at fault.
             holding = []
         for law in laws:
             if law not in holding:
-                suspects += [(law, Case(each, setup)) for each in _suspects(law, found, round_)]
+                suspects += [
+                    (law, Case(each, setup)) for each in _suspects(law, disagreement, round_)
+                ]
         laws = holding
     return {}, suspects
 
 
-def _suspects(law: Law, found: _Disagreement, round_: Round) -> list[Graphs]:
+def _suspects(law: Law, disagreement: _Disagreement, round_: Round) -> list[Graphs]:
     """The graphs of a disagreement, as cases that only this law's own change can break."""
     change = _change(law)
     if change.history:
-        return [_short_history(found.graphs, round_)]
+        return [_short_history(disagreement.graphs, round_)]
     if change.mates:
-        return [found.graphs, found.moved] if len(found.graphs) > 1 else []
-    return [(found.graphs[found.place],), (found.moved[found.place],)]
+        return [disagreement.graphs, disagreement.moved] if len(disagreement.graphs) > 1 else []
+    return [(disagreement.graphs[disagreement.place],), (disagreement.moved[disagreement.place],)]
 
 
 def _short_history(graphs: Graphs, round_: Round) -> Graphs:
+    """The round's first graph, which a cache would have kept, and then the last few of these."""
     return (*round_.alone[:1], *graphs[-3:])
 
 
@@ -96,69 +116,80 @@ def _change(law: Law) -> Change:
 
 
 def _holds(judge: Judge, law: Law, setup: Setup, graphs: Graphs, round_: Round) -> bool:
+    """Whether the graphs of a disagreement pass under this law's change alone."""
     if _change(law).history:
         graphs = _short_history(graphs, round_)
     judged_findings = judge.screen(law, Case(graphs, setup))
     return all(judged.verdict in (Verdict.HOLDS, Verdict.VACUOUS) for judged in judged_findings)
 
 
-def _compare(model: Model, changes: Mapping[Law, Change], round_: Round) -> Kept:
-    batched = any(change.mates for change in changes.values())
-    reseeded = any(change.seed for change in changes.values())
+def _run_round(model: Model, changes: Mapping[Law, Change], round_: Round) -> Kept:
+    """Make both calls on every graph. Raises ``_Disagreement`` at the first that differs."""
+    changes_mates = any(change.mates for change in changes.values())
+    changes_seed = any(change.seed for change in changes.values())
+    changes_history = any(change.history for change in changes.values())
+
     # A call on many graphs tests each of them only where mates are shown not to matter.
-    before = _first_answers(model, round_.graphs, round_.pools if batched else [])
-    sound = {id(graph) for graph in round_.graphs if is_sound(before[id(graph)])}
-    calls, second_model = _second_calls(round_, round_.batches if batched else [], sound), model
-    if any(change.history for change in changes.values()):
-        calls, second_model = calls[::-1], model.copy()
+    pools = round_.pools if changes_mates else []
+    batches = round_.batches if changes_mates else []
+    first_outputs = _first_outputs(model, round_.graphs, pools)
+    sound = {key for key, output in first_outputs.items() if is_sound(output)}
+    second_calls = _second_calls(round_, batches, sound)
+    second_model = model
+    if changes_history:
+        second_calls.reverse()
+        second_model = model.copy()
 
     kept: dict[Law, list[JudgedFinding]] = {law: [] for law in changes}
-    changed: dict[int, _Changed] = {}
-    for graphs in calls:
-        is_new = [id(graph) not in changed for graph in graphs]
-        for graph in graphs:
-            if id(graph) not in changed:
-                changed[id(graph)] = _rearranged(model, graph, changes)
-        moved = [changed[id(graph)].graph for graph in graphs]
-        seed = 1 + int(graphs[0].whole[SEED]) if reseeded else 0
-        answers = attempt(partial(second_model, moved, seed=seed), len(graphs))
+    changed: dict[int, _Changed] = {}  # By the id of the graph.
+    for graphs in second_calls:
+        new = {id(graph): graph for graph in graphs if id(graph) not in changed}
+        for key, graph in new.items():
+            changed[key] = _rearranged(model, graph, changes)
+        moved = tuple(changed[id(graph)].graph for graph in graphs)
+        seed = 1 + int(graphs[0].whole[SEED]) if changes_seed else 0  # The first call's was 0.
+        second_outputs = attempt(partial(second_model, moved, seed=seed), len(graphs))
+
         terms = terms_in(graphs)
-        for graph, other, answer, new in zip(graphs, moved, answers, is_new, strict=True):
-            restored = then(answer, partial(in_order_of, graph, other))
-            first = before[id(graph)]
+        for place, graph in enumerate(graphs):
+            first, second = first_outputs[id(graph)], second_outputs[place]
+            restored = then(second, partial(in_order_of, graph, moved[place]))
             judged = first_look(Comparison(first, restored), model, terms)
-            if id(graph) in sound:
+            was_sound = id(graph) in sound
+            if was_sound:
                 agrees = judged.verdict in (Verdict.HOLDS, Verdict.VACUOUS)
-            else:
-                agrees = not is_sound(answer)
-            if not agrees:
-                place = [id(each) for each in graphs].index(id(graph))
-                raise _Disagreement(graphs, tuple(moved), place)
-            if id(graph) in sound:  # The second answer is the same, and need not take memory.
+                # The two outputs are the same if they agree, and need not both take memory.
                 judged = judged._replace(finding=Comparison(first, first))
+            else:
+                agrees = not is_sound(second)
+            if not agrees:
+                raise _Disagreement(graphs, moved, place)
+
             for law, change in changes.items():
                 if change.mates:
-                    is_tested = len(graphs) > 1 or id(graph) not in sound
+                    # A graph that failed alone counts too, as a case that decides nothing.
+                    counts = len(graphs) > 1 or not was_sound
                 else:
-                    is_tested = new and law not in changed[id(graph)].untested
-                if is_tested:
+                    counts = id(graph) in new and law not in changed[id(graph)].untested
+                if counts:
                     kept[law].append(judged)
     return kept
 
 
-def _first_answers(
+def _first_outputs(
     model: Model, graphs: Sequence[Graph], pools: Sequence[Graphs]
 ) -> dict[int, OutputOrError]:
-    """The answer for each graph, by its id."""
-    answers: dict[int, OutputOrError] = {}
+    """What each graph gets from a plain call, by its id. Those of a pool share that call."""
+    outputs: dict[int, OutputOrError] = {}
     for pool in pools:
         together = attempt(partial(model, pool), len(pool))
-        if all(map(is_sound, together)):  # One graph can spoil the call for all.
-            answers.update(zip(map(id, pool), together, strict=True))
+        if all(is_sound(output) for output in together):  # One graph can spoil the call for all.
+            for graph, output in zip(pool, together, strict=True):
+                outputs[id(graph)] = output
     for graph in graphs:
-        if id(graph) not in answers:
-            [answers[id(graph)]] = attempt(partial(model, [graph]))
-    return answers
+        if id(graph) not in outputs:
+            outputs[id(graph)] = attempt_alone(model, graph)
+    return outputs
 
 
 def _second_calls(round_: Round, planned: Sequence[Graphs], sound: set[int]) -> list[Graphs]:
@@ -173,7 +204,8 @@ def _rearranged(model: Model, graph: Graph, changes: Mapping[Law, Change]) -> _C
     untested = []
     for law, change in changes.items():
         if change.rearrange is not None:
-            before, graph = graph, model.spec.schema.repair(change.rearrange(graph))
+            before = graph
+            graph = model.spec.schema.repair(change.rearrange(graph))
             if not has_moved(before, graph):
                 untested.append(law)
     return _Changed(graph, untested)

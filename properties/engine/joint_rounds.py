@@ -1,4 +1,9 @@
-"""The rounds that laws go through together. Each is run once, for whichever law asks first."""
+"""Runs the rounds in which several laws share their calls, and remembers what each round found.
+
+A *round* is a fixed set of graphs, on which the changes of all those laws are made at once. Laws
+are searched one after another, so the first to ask runs the round and the others look it up.
+A ``given`` setup has the model's own weights, and a ``perturbed`` one has noise added to them.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -26,22 +31,31 @@ class JointRounds:
     def __init__(
         self, judge: Judge, known: Sequence[Law], corpora: Mapping[str, Corpus], sizes: Sizes
     ) -> None:
-        self._judge, self._corpora, self._sizes = judge, corpora, sizes
+        self._judge = judge
+        self._corpora = corpora
+        self._sizes = sizes
         self.laws = [law for law in known if can_join(law, judge.original)]
         #: For each law, the cases that it must try itself, since a round saw a difference on them.
         self.suspects: dict[Law, list[Case]] = {}
+        #: What each round found, by the function that deals its graphs and by its setup.
         self._kept: dict[tuple[Callable[..., Round], Setup], Kept] = {}
 
     def on_the_corpus(
         self, law: Law, given: Setup, perturbed: Setup
     ) -> Sequence[JudgedFinding] | None:
+        """All the graphs under perturbed weights, and then some under the given ones."""
         if law not in self.laws:
             return None
         first = self._run(first_round, perturbed, self.laws)
-        if law not in first or perturbed == given or not _needs_no_copy(law):
-            return first.get(law)
-        second = self._run(second_round, given, list(filter(_needs_no_copy, first)))
-        return [*first[law], *second[law]] if law in second else None
+        if law not in first:
+            return None
+        if perturbed == given or not _joins_later_rounds(law):
+            return first[law]
+        still_in = [other for other in first if _joins_later_rounds(other)]
+        second = self._run(second_round, given, still_in)
+        if law not in second:
+            return None
+        return [*first[law], *second[law]]
 
     def in_another_form(self, law: Law, setup: Setup) -> Sequence[JudgedFinding] | None:
         if law not in self.laws:
@@ -50,9 +64,10 @@ class JointRounds:
         return self._run(form_round, setup, laws).get(law)
 
     def on_large_graphs(self, law: Law, perturbed: Setup) -> Sequence[JudgedFinding] | None:
-        if law not in self.laws or not _needs_no_copy(law):
+        if law not in self.laws or not _joins_later_rounds(law):
             return None
-        laws = list(filter(_needs_no_copy, self._run(first_round, perturbed, self.laws)))
+        first = self._run(first_round, perturbed, self.laws)
+        laws = [other for other in first if _joins_later_rounds(other)]
         return self._run(large_round, perturbed, laws, self._sizes).get(law)
 
     def _run(
@@ -66,6 +81,6 @@ class JointRounds:
         return self._kept[deal, setup]
 
 
-def _needs_no_copy(law: Law) -> bool:
+def _joins_later_rounds(law: Law) -> bool:
     """Another history takes another copy of the model, which only the first round is worth."""
     return law.change is not None and not law.change.history

@@ -1,29 +1,46 @@
-"""Tells a real difference from rounding.
+"""Gives a verdict on what a law found, by telling a real difference from rounding.
 
-A small residual passes. A larger one is measured again with the weights and features scaled by
-a millionth: a fault persists, while rounding changes.
+A law's check gives a *finding* for each graph, most often two outputs that should be equal. Judging
+it takes two steps. The *first look* passes a difference that is as small as rounding. A larger one
+is a *suspect*, and gets *reruns* with the weights and features *jittered*: changed by about a
+millionth. A fault comes out the same each time, while rounding comes out differently.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gnncheck.properties.engine.clock import overtime
-from gnncheck.properties.engine.findings import Comparison, Finding, Observation
+from gnncheck.properties.engine.difference import (
+    flattened,
+    is_discrete,
+    outputs_that_differ,
+    residual,
+    shapes_match,
+    small_columns_that_differ,
+)
+from gnncheck.properties.engine.findings import Comparison, Finding, Observation, OutputOrError
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain, Setup
-from gnncheck.properties.engine.outputs import Output, is_finite, rows
-from gnncheck.properties.engine.scales import is_off_scale, small_columns_off, unfed_rounding
-from gnncheck.properties.engine.tolerance import Tolerance, Verdict, jitter_size, magnitude
+from gnncheck.properties.engine.outputs import is_finite, rows
+from gnncheck.properties.engine.tolerance import (
+    FAINT_GAP,
+    PERSISTENCE,
+    Tolerance,
+    Verdict,
+    jitter_size,
+    magnitude,
+    reordering_gap,
+    rounding_of_constants,
+)
 from gnncheck.reference.graphs.graph import Array, Graph
 
-#: Reruns that decide a case, and reruns that a failure must survive to be reported.
-RERUNS, CONFIRMING_RERUNS = 3, 12
-_PERSISTENCE = 10
-#: A gap below this, if it proves to be rounding, leaves no room for a fault that matters.
-FAINT = 1e-6
+#: How many reruns decide a case.
+RERUNS = 3
+#: How many reruns a failure must survive to be reported.
+CONFIRMING_RERUNS = 12
 
 
 @dataclass(frozen=True)
@@ -35,74 +52,60 @@ class Case:
 
     @property
     def calls(self) -> int:
-        """Enough for most laws to look at it once."""
+        """How many calls of the model are enough for most laws to check the case once."""
         return 2 * len(self.graphs) + 10
 
 
 class JudgedFinding(NamedTuple):
-    """The verdict on one graph of a case. ``gap`` is the residual over the largest output."""
+    """A law's finding on one graph, with its verdict.
+
+    Attributes:
+        reason: why the verdict is not a plain pass or failure, or what was observed.
+        gap: the largest difference over the largest output. It is infinite if none was measured.
+    """
 
     verdict: Verdict
     finding: Finding
     reason: str = ""
     gap: float = np.inf
 
+    @property
+    def is_broken(self) -> bool:
+        return self.verdict is Verdict.BROKEN
+
 
 class Judge:
-    """Rules on the cases of one model, and keeps the copies of it that this needs."""
+    """Judges the cases of one model, and keeps the copies of it that this needs."""
 
     def __init__(self, model: Model) -> None:
         self.original = model
         self._copies: dict[Setup, Model] = {}
-        #: The last case to be confirmed, about which shrinking will ask again.
-        self._confirmed: dict[tuple[Law, Case], list[JudgedFinding]] = {}
+        #: Only the last case to be confirmed, since shrinking starts by asking about it again.
+        self._last_confirmed: dict[tuple[Law, Case], list[JudgedFinding]] = {}
 
     def model(self, setup: Setup) -> Model:
+        """The copy with this setup, which all laws share."""
         if setup not in self._copies:
             self._copies[setup] = self.original.copy(setup)
         return self._copies[setup]
 
     def screen(self, law: Law, case: Case) -> list[JudgedFinding]:
-        """One run, on a shared copy. A comparison that is BROKEN here is only a suspect."""
+        """Take a first look at each graph. A comparison that is BROKEN here is only a suspect."""
         return _first_looks(law, self.model(case.setup), case.graphs)
 
     def judge_case(self, law: Law, case: Case, reruns: int = RERUNS) -> list[JudgedFinding]:
-        """The full rule, for each graph of the case."""
+        """Take a first look at each graph, and then rerun the suspects."""
         if reruns != CONFIRMING_RERUNS:
-            return self._judge_case(law, case, reruns)
-        if (law, case) not in self._confirmed:
-            self._confirmed = {(law, case): self._judge_case(law, case, reruns)}
-        return self._confirmed[law, case]
-
-    def _judge_case(self, law: Law, case: Case, reruns: int) -> list[JudgedFinding]:
-        model = self._clean_model(law, case.setup)
-        judged_findings = _first_looks(law, model, case.graphs)
-        suspects = {
-            place: judged.finding
-            for place, judged in enumerate(judged_findings)
-            if judged.verdict is Verdict.BROKEN and isinstance(judged.finding, Comparison)
-        }
-        size, rounding = jitter_size(model.epsilon), Tolerance.of_floats(model.epsilon).rounding
-        for seed in range(1, reruns + 1):
-            if not suspects:
-                break
-            graphs = [model.spec.schema.jitter(graph, seed, size) for graph in case.graphs]
-            jittered = self._clean_model(law, replace(case.setup, jitter_seed=seed))
-            again = findings(law, jittered, graphs)
-            for place, first in list(suspects.items()):
-                if not _persists(law, first, again[place], model, terms_in(case.graphs)):
-                    del suspects[place]
-                    reason = "the difference could not be told from rounding"
-                    is_faint = judged_findings[place].gap <= max(FAINT, rounding)
-                    verdict = Verdict.HOLDS if is_faint else Verdict.UNSURE
-                    judged_findings[place] = JudgedFinding(verdict, first, reason)
-        return judged_findings
+            return self._with_reruns(law, case, reruns)
+        if (law, case) not in self._last_confirmed:
+            self._last_confirmed = {(law, case): self._with_reruns(law, case, reruns)}
+        return self._last_confirmed[law, case]
 
     def failure(
         self, law: Law, case: Case, reruns: int = CONFIRMING_RERUNS
     ) -> JudgedFinding | None:
-        """The judged finding of the graph of this case that breaks the law by most, if any does."""
-        broken = [r for r in self.judge_case(law, case, reruns) if r.verdict is Verdict.BROKEN]
+        """The finding on the graph of this case that breaks the law by most, if any does."""
+        broken = [judged for judged in self.judge_case(law, case, reruns) if judged.is_broken]
         return max(broken, key=lambda judged: judged.gap, default=None)
 
     def fails_without_shortcuts(self, law: Law, case: Case) -> bool:
@@ -111,26 +114,44 @@ class Judge:
             return True
         with self.original.without_shortcuts(), overtime(case.calls):
             judged_findings = _first_looks(law, self.original.copy(case.setup), case.graphs)
-        return any(judged.verdict is Verdict.BROKEN for judged in judged_findings)
+        return any(judged.is_broken for judged in judged_findings)
 
-    def _clean_model(self, law: Law, setup: Setup) -> Model:
+    def _with_reruns(self, law: Law, case: Case, reruns: int) -> list[JudgedFinding]:
+        model = self._model_for(law, case.setup)
+        judged_findings = _first_looks(law, model, case.graphs)
+        suspects: dict[int, Comparison] = {}  # By the place of the graph in the case.
+        for place, judged in enumerate(judged_findings):
+            if judged.is_broken and isinstance(judged.finding, Comparison):
+                suspects[place] = judged.finding
+
+        for seed in range(1, reruns + 1):
+            if not suspects:
+                break
+            size = jitter_size(model.epsilon)
+            graphs = [model.spec.schema.jitter(graph, seed, size) for graph in case.graphs]
+            jittered = self._model_for(law, replace(case.setup, jitter_seed=seed))
+            again = findings(law, jittered, graphs)
+            for place, first in list(suspects.items()):
+                if not _persists(law, first, again[place], model, terms_in(case.graphs)):
+                    del suspects[place]
+                    judged_findings[place] = _as_rounding(judged_findings[place], model)
+        return judged_findings
+
+    def _model_for(self, law: Law, setup: Setup) -> Model:
+        needs_no_earlier_calls = law.draws is Draws.HISTORY
         # Few reruns get this far, so their copies are not worth the memory.
-        if law.draws is Draws.HISTORY or setup.jitter_seed > RERUNS:
+        is_late_rerun = setup.jitter_seed > RERUNS
+        if needs_no_earlier_calls or is_late_rerun:
             return self.original.copy(setup)
         return self.model(setup)
 
 
 def findings(law: Law, model: Model, graphs: Sequence[Graph]) -> Sequence[Finding]:
-    """Run the law's check. A call that it could not do without leaves the case undecided."""
+    """Run the law's check. If it lets an error of the model through, every graph is undecided."""
     try:
         return law.check(model, graphs)
     except (ModelError, OutsideDomain) as error:
         return [_undecided(error)] * len(graphs)
-
-
-def _first_looks(law: Law, model: Model, graphs: Sequence[Graph]) -> list[JudgedFinding]:
-    terms = terms_in(graphs)
-    return [first_look(finding, model, terms) for finding in findings(law, model, graphs)]
 
 
 def terms_in(graphs: Sequence[Graph]) -> int:
@@ -143,81 +164,27 @@ def _undecided(error: ModelError | OutsideDomain) -> Observation:
     return Observation(verdict, str(error), error=error)
 
 
-def _persists(law: Law, first: Comparison, again: Finding, model: Model, terms: int) -> bool:
-    if not isinstance(again, Comparison):
-        return False
-    before, after = residual(first), residual(again)
-    if before is None or after is None:
-        return before is after and first_look(again, model).verdict is Verdict.BROKEN
-    if before.shape != after.shape:
-        return False
-    if columns := off_columns(first, model):
-        if any(_stays_in(column, first, again) for column in columns):
-            return True
-        if _by_whole_outputs(first, model, terms).verdict is not Verdict.BROKEN:
-            return False
-    if _stays(before, after):
-        return True
-    # The rounding of a large output must not drown the fault in a small one.
-    for path in off_scale(first, model, terms):
-        old, new = residual(first, [path]), residual(again, [path])
-        if old is not None and new is not None and _stays(old, new):
-            return True
-    if not law.exact:
-        return False
-    judged = first_look(again, model, terms)
-    # Sums in another order change the last digits, and never the first quarter of them.
-    least_gap = model.epsilon**0.25 if model.traits.rounds_at_random else 0.0
-    return judged.verdict is Verdict.BROKEN and judged.gap >= least_gap
+# The first look.
 
 
-def _stays(before: Array, after: Array) -> bool:
-    return bool(np.abs(before).max() > _PERSISTENCE * np.abs(after - before).max())
-
-
-def _stays_in(column: tuple[str, int], first: Comparison, again: Comparison) -> bool:
-    path, place = column
-    sides: list[Any] = [first.expected, first.actual, again.expected, again.actual]
-    expected, actual, new_expected, new_actual = (rows(side[path])[:, place] for side in sides)
-    # What no weight or feature feeds keeps its rounding too, and may be nothing but rounding.
-    is_fed = not np.array_equal(expected, new_expected)
-    return is_fed and _stays(actual - expected, new_actual - new_expected)
-
-
-def _flat(output: Output, paths: Collection[str]) -> Array:
-    arrays = [output[path].values.ravel() for path in paths]
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
-
-
-def _line_up(expected: Output, actual: Output) -> bool:
-    shapes = {path: part.values.shape for path, part in actual.items()}
-    return all(shapes.get(path) == part.values.shape for path, part in expected.items())
-
-
-def residual(comparison: Comparison, paths: Collection[str] = ()) -> Array | None:
-    """Actual minus expected, or None if one raised, is not finite or has another shape."""
-    expected, actual = comparison.expected, comparison.actual
-    if isinstance(expected, Exception) or isinstance(actual, Exception):
-        return None
-    if not _line_up(expected, actual):
-        return None
-    difference: Array = _flat(actual, paths or expected) - _flat(expected, paths or expected)
-    return difference if np.isfinite(difference).all() else None
+def _first_looks(law: Law, model: Model, graphs: Sequence[Graph]) -> list[JudgedFinding]:
+    terms = terms_in(graphs)
+    return [first_look(finding, model, terms) for finding in findings(law, model, graphs)]
 
 
 def first_look(finding: Finding, model: Model, terms: int = 0) -> JudgedFinding:
-    """The verdict before any rerun."""
+    """The verdict before any rerun. ``terms`` is what :func:`terms_in` gives for the graphs."""
+    if isinstance(finding, Observation):
+        return JudgedFinding(finding.verdict, finding, finding.message)
     judged = _by_whole_outputs(finding, model, terms)
-    if judged.verdict is Verdict.BROKEN or not isinstance(finding, Comparison):
-        return judged
-    if 0 < judged.gap < np.inf and off_columns(finding, model):
+    passed_with_a_gap = not judged.is_broken and 0 < judged.gap < np.inf
+    if passed_with_a_gap and small_columns_that_differ(finding, model):
         return JudgedFinding(Verdict.BROKEN, finding, gap=judged.gap)
     return judged
 
 
-def _by_whole_outputs(finding: Finding, model: Model, terms: int) -> JudgedFinding:
-    if isinstance(finding, Observation):
-        return JudgedFinding(finding.verdict, finding, finding.message)
+def _by_whole_outputs(finding: Comparison, model: Model, terms: int) -> JudgedFinding:
+    """The first look, but for columns that are too small to count in their output's gap."""
     expected, actual = finding.expected, finding.actual
     if isinstance(expected, Exception):
         return first_look(_undecided(expected), model)
@@ -227,83 +194,91 @@ def _by_whole_outputs(finding: Finding, model: Model, terms: int) -> JudgedFindi
         return JudgedFinding(Verdict.VACUOUS, finding, "no output could be compared")
     if not is_finite(expected):
         return JudgedFinding(Verdict.UNSURE, finding, "an output was not finite")
-    if isinstance(actual, Exception) or not _line_up(expected, actual):
+    if isinstance(actual, Exception) or not shapes_match(expected, actual):
         return JudgedFinding(Verdict.BROKEN, finding)
+
     # Rounding can tip a whole number over. So beside floats it adds nothing to the gap, and
     # counts as a faint failure, which must recur on other features.
-    paths = [path for path in expected if not _is_discrete(path, model)] or list(expected)
-    wanted, found = _flat(expected, paths), _flat(actual, paths)
+    float_paths = [path for path in expected if not is_discrete(path, model)]
+    paths = float_paths or list(expected)
+    wanted, found = flattened(expected, paths), flattened(actual, paths)  # [values]
     tolerance = Tolerance.of_floats(model.epsilon, finding.scale)
     gap = tolerance.gap(wanted, found)
-    could_hide = len(expected) > 1 or gap > terms * model.epsilon
-    if could_hide and off_scale(finding, model, terms):
+
+    # A larger output beside it, or an offset, can make a real difference look small.
+    could_hide_a_fault = len(expected) > 1 or gap > terms * model.epsilon
+    if could_hide_a_fault and outputs_that_differ(finding, model, terms):
         return JudgedFinding(Verdict.BROKEN, finding, gap=gap)
     if gap <= tolerance.rounding:
         return JudgedFinding(Verdict.HOLDS, finding, gap=gap)
+
+    # Reruns do not change the rounding of constants, so they would take it for a fault.
     scale = max(model.traits.typical, magnitude(wanted))
-    if Tolerance(unfed_rounding(model.epsilon), least_scale=scale).agree(wanted, found):
-        return JudgedFinding(
-            Verdict.UNSURE, finding, "the difference was as small as rounding", gap
-        )
+    of_constants = Tolerance(rounding_of_constants(model.epsilon), least_scale=scale)
+    if of_constants.agree(wanted, found):
+        reason = "the difference was as small as rounding"
+        return JudgedFinding(Verdict.UNSURE, finding, reason, gap)
     return JudgedFinding(Verdict.BROKEN, finding, gap=gap)
 
 
-def off_scale(comparison: Comparison, model: Model, terms: int = 0) -> list[str]:
-    """The model's own outputs that differ, each measured by its own scale."""
-    expected, actual = comparison.expected, comparison.actual
-    if isinstance(expected, Exception) or isinstance(actual, Exception) or comparison.scale:
-        return []
-    if not _line_up(expected, actual):
-        return []
-    # An output that is zero but for rounding, such as a net force, has no scale of its own.
-    noise = Tolerance.of_floats(model.epsilon).rounding * min(model.traits.typical, 1)
-    return [
-        path
-        for path, usual in model.traits.scales.items()
-        if path in expected
-        and (usual.size > noise or _is_discrete(path, model))
-        and is_off_scale(expected[path], actual[path], usual, model.epsilon, terms)
-        and not _swaps_ties(path, expected, actual, model)
-    ]
+# Reruns.
 
 
-def off_columns(comparison: Comparison, model: Model) -> list[tuple[str, int]]:
-    """The small columns of the model's own outputs that differ, each by its path and place."""
-    expected, actual = comparison.expected, comparison.actual
-    if isinstance(expected, Exception) or isinstance(actual, Exception) or comparison.scale:
-        return []
-    if not any(usual.small_columns for usual in model.traits.scales.values()):
-        return []
-    if not _line_up(expected, actual):
-        return []
-    return [
-        (path, place)
-        for path, usual in model.traits.scales.items()
-        if path in expected and not _is_discrete(path, model)
-        for place in small_columns_off(expected[path], actual[path], usual)
-    ]
+def _as_rounding(suspect: JudgedFinding, model: Model) -> JudgedFinding:
+    """The verdict on a suspect that a rerun cleared. Large rounding may still hide a fault."""
+    is_faint = suspect.gap <= max(FAINT_GAP, Tolerance.of_floats(model.epsilon).rounding)
+    verdict = Verdict.HOLDS if is_faint else Verdict.UNSURE
+    return JudgedFinding(verdict, suspect.finding, "the difference could not be told from rounding")
 
 
-def _is_discrete(path: str, model: Model) -> bool:
-    return path in model.spec.outputs and model.spec.outputs[path].is_discrete
-
-
-def _swaps_ties(path: str, expected: Output, actual: Output, model: Model) -> bool:
-    """Whether whole numbers only changed places, among rows that no float output tells apart.
-
-    Either of two tied nodes may be the one that is kept or ranked first.
-    """
-    if not _is_discrete(path, model):
+def _persists(law: Law, first: Comparison, again: Finding, model: Model, terms: int) -> bool:
+    """Whether a rerun, which found ``again``, shows the same fault as the first look did."""
+    if not isinstance(again, Comparison):
         return False
-    floats = [each for each in expected if not _is_discrete(each, model)]
-    before, after = rows(expected[path]), rows(actual[path])
-    if not floats or not np.array_equal(np.sort(before, axis=0), np.sort(after, axis=0)):
+    before, after = residual(first), residual(again)  # [values]
+    if before is None or after is None:
+        # An error, a NaN or a wrong shape persists if the rerun has one too.
+        neither_is_measured = before is None and after is None
+        return neither_is_measured and first_look(again, model).is_broken
+    if before.shape != after.shape:
         return False
-    moved = (before != after).any(axis=1)
-    alike = [rows(expected[p])[moved] for p in floats if expected[p].level == expected[path].level]
-    if not moved.any():
+
+    if small_columns := small_columns_that_differ(first, model):
+        if any(_stays_in_column(first, again, path, column) for path, column in small_columns):
+            return True
+        if not _by_whole_outputs(first, model, terms).is_broken:
+            return False  # Only those columns had made it a suspect.
+    if _stays(before, after):
         return True
-    if not alike:  # Nothing shows a tie. If it is one, it will not recur on other features.
+    # The rounding of a large output must not drown the fault in a small one.
+    for path in outputs_that_differ(first, model, terms):
+        old, new = residual(first, [path]), residual(again, [path])
+        if old is not None and new is not None and _stays(old, new):
+            return True
+
+    # An exact law makes the same call twice, so even a gap that keeps changing is a fault.
+    if not law.exact:
         return False
-    told_apart = np.unique(np.hstack(alike).astype(np.float16), axis=0)
-    return bool(len(told_apart) < moved.sum())
+    judged = first_look(again, model, terms)
+    least_gap = reordering_gap(model.epsilon) if model.traits.rounds_at_random else 0.0
+    return judged.is_broken and judged.gap >= least_gap
+
+
+def _stays(before: Array, after: Array) -> bool:
+    """Whether a difference is nearly the same in the rerun."""
+    size = np.abs(before).max()
+    change = np.abs(after - before).max()
+    return bool(size > PERSISTENCE * change)
+
+
+def _stays_in_column(first: Comparison, again: Comparison, path: str, column: int) -> bool:
+    def values(side: OutputOrError) -> Array:
+        assert not isinstance(side, Exception)
+        return rows(side[path])[:, column]  # [rows]
+
+    # What no weight or feature feeds keeps its rounding too, and may be nothing but rounding.
+    if np.array_equal(values(first.expected), values(again.expected)):
+        return False
+    before = values(first.actual) - values(first.expected)
+    after = values(again.actual) - values(again.expected)
+    return _stays(before, after)

@@ -1,4 +1,8 @@
-"""A law is a value. It carries all that the engine needs to know about it."""
+"""Describes a law: a statement that should hold of any model, with the check that tries it.
+
+A ``Law`` is a plain value. Its fields say all that is special about it, such as which graphs it
+needs and when it applies, so that the engine can search any law without knowing its name.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -137,4 +141,7 @@ class Law:
         """Why it does not apply to this model, if it does not."""
         if self.name in model.traits.unserved:
             return model.traits.unserved[self.name]
-        return next(filter(None, (need(model) for need in self.needs)), None)
+        for need in self.needs:
+            if reason := need(model):
+                return reason
+        return None

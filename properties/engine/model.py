@@ -1,4 +1,9 @@
-"""All that laws know about a model: a function from graphs to outputs, and copies of it."""
+"""Describes a model as laws see it: a function from graphs to outputs, which can be copied.
+
+``Model`` hides the user's framework and signature. A *backend* subclasses it to run real code. Laws
+never touch the user's own object. They work on copies, and a ``Setup`` says how a copy differs from
+the original, such as by float64 or by noise on its weights.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
@@ -184,7 +189,7 @@ class Model(ABC):
         raise OutsideDomain("it has no weights")
 
     def weight_shapes(self) -> Mapping[str, tuple[int, ...]]:
-        """Of the registered weights that want a gradient, by name."""
+        """The shape of each registered weight that wants a gradient, by its name."""
         return {}
 
     def weights_matter(self, graphs: Sequence[Graph], names: Collection[str]) -> bool:
@@ -194,15 +199,18 @@ class Model(ABC):
     def slope(
         self, graphs: Sequence[Graph], names: Collection[str] | None = None, inputs: bool = False
     ) -> Slope | None:
-        """Along all weights, and the inputs if asked. Along named ones, autograd is not run."""
+        """How the outputs change along a random step of all weights, and of the inputs if asked.
+
+        With ``names``, only those weights move, and autograd is not run.
+        """
         raise OutsideDomain("it has no gradients")
 
     def custom_backwards(self, graphs: Sequence[Graph]) -> Sequence[CustomBackward]:
-        """Those that a backward pass would run."""
+        """The hand-written backward functions that a backward pass would run."""
         return []
 
     def weights_behind_side_results(self, graphs: Sequence[Graph]) -> set[str]:
-        """Those that a loss would train which is returned but not compared, or kept inside."""
+        """The weights behind a tensor that the model keeps, or returns and no law compares."""
         return set()
 
     def training_step(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:

@@ -1,4 +1,8 @@
-"""What a model says about one graph."""
+"""The plain form in which laws see what a model gave for one graph.
+
+Whatever the model returns, an ``Output`` maps a name to each array in it. Each array is a ``Part``,
+which also says whether its rows are nodes, edges, pairs of nodes or the graph as a whole.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple, TypeAlias
@@ -27,8 +31,8 @@ def in_order_of(graph: Graph, rearranged: Graph, output: Output) -> Output:
     for path, (level, values) in output.items():
         if level == Level.PAIR:
             places = new_places(graph, rearranged, Level.NODE)
-            values = values[places][:, places]
-        elif RANK in graph.arrays(level):
+            values = values[places][:, places]  # [nodes, nodes, ...]
+        elif RANK in graph.arrays(level):  # These rows are among those that get rearranged.
             values = values[new_places(graph, rearranged, level)]
         restored[path] = Part(level, values)
     return restored
@@ -44,17 +48,20 @@ def is_finite(output: Output) -> bool:
 
 def rows(part: Part) -> Array:
     """The part as a matrix, with one row for each node, edge, pair or graph."""
-    leading = part.values.shape[: 2 if part.level == Level.PAIR else 1]
-    count = int(np.prod(leading))
-    return part.values.reshape(count, part.values.size // max(count, 1))
+    row_axes = 2 if part.level == Level.PAIR else 1
+    count = int(np.prod(part.values.shape[:row_axes]))
+    width = part.values.size // max(count, 1)  # NumPy cannot work this out if there are no rows.
+    return part.values.reshape(count, width)
 
 
 def only_row(output: Output) -> bytes | None:
-    """The one row that each part repeats, or None if rows differ."""
-    first = b""
+    """If every part only repeats one row, the bytes of those rows. Otherwise None."""
+    joined = b""
     for _, values in output.values():
-        row = values[:1].tobytes()
-        if row != values[-1:].tobytes() or not (values == values[:1]).all():
+        first_row = values[:1].tobytes()
+        if first_row != values[-1:].tobytes():  # This quick test is enough for most outputs.
             return None
-        first += row
-    return first
+        if not (values == values[:1]).all():
+            return None
+        joined += first_row
+    return joined

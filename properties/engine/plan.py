@@ -1,8 +1,19 @@
-"""Decides which cases a law's search tries, in what order, and which graphs share a call."""
+"""Decides which cases the search of a law tries, and in what order.
+
+1. The corpus, which is the check's fixed set of seeded graphs.
+2. Extra rounds of graphs, until enough cases have been decisive.
+3. The other *forms* of the call, such as with an optional ``edge_weight``.
+4. Large graphs, which cost most.
+
+Fresh weights have zeros and symmetries that hide faults. So most cases run under *perturbed*
+weights, which have noise added, and only some under the *given* ones.
+
+Some laws can do steps 1, 3 and 4 together, in *joint rounds* that share their calls. A law that
+holds throughout a joint round counts its findings, and skips its own cases for that step.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 from gnncheck.generators.choices import with_choices
 from gnncheck.generators.corpus import Corpus
@@ -13,7 +24,7 @@ from gnncheck.properties.engine.cases import (
     form_cases,
     large_cases,
 )
-from gnncheck.properties.engine.findings import attempt, is_sound
+from gnncheck.properties.engine.findings import attempt_alone, is_sound
 from gnncheck.properties.engine.joint_rounds import JointRounds
 from gnncheck.properties.engine.judge import Case, Judge
 from gnncheck.properties.engine.law import Draws, Law
@@ -24,11 +35,16 @@ from gnncheck.properties.engine.sizes import Sizes
 from gnncheck.properties.engine.tally import Tally
 from gnncheck.properties.engine.variety import Variety
 
-_EXTRA_ROUNDS = 15
+_MOST_EXTRA_ROUNDS = 15
 
 
 class Plan:
-    """``mates_are_harmless`` says whether the graphs of one call leave each other alone."""
+    """The cases of every law on one model.
+
+    Args:
+        known: the laws that may take part in joint rounds.
+        mates_are_harmless: says whether graphs that share a call leave each other's outputs alone.
+    """
 
     def __init__(
         self,
@@ -39,8 +55,13 @@ class Plan:
         known: Sequence[Law],
         mates_are_harmless: Callable[[], bool],
     ) -> None:
-        self._judge, self._model, self._variety = judge, judge.original, variety
-        self._corpus, self._sizes, self._mates_are_harmless = corpus, sizes, mates_are_harmless
+        self._judge = judge
+        self._model = judge.original
+        self._variety = variety
+        self._corpus = corpus
+        self._sizes = sizes
+        self._mates_are_harmless = mates_are_harmless
+        #: A corpus for each form of the call. The usual form has no name.
         self._corpora = {"": corpus}
         for form in self._model.forms:
             spec = judge.model(Setup(form=form)).spec
@@ -48,85 +69,112 @@ class Plan:
         self._joint = JointRounds(judge, known, self._corpora, sizes)
 
     def cases(self, law: Law, setup: Setup, remedied: Setup, tally: Tally) -> Iterator[Case]:
-        """What the joint rounds settle goes straight into the tally, and is not given.
+        """The cases to try. The findings of joint rounds go straight into the tally instead.
 
-        ``remedied`` is the setup before the law's own mode changed it.
+        ``remedied`` is the setup before the law's own ``mode`` changed it.
         """
-        # Stock weights have zeros and symmetries that hide faults, so most cases perturb them.
-        perturbed = replace(setup, perturbation_seed=self._variety.noise) if law.precise else setup
-        if not tally.extend(self._joint.on_the_corpus(law, setup, perturbed)):
-            yield from _under_both(law, self._first_graphs(law, remedied), perturbed, setup)
+        perturbed = setup
+        if law.precise:
+            perturbed = replace(setup, perturbation_seed=self._variety.perturbation_seed)
+
+        shared = self._joint.on_the_corpus(law, setup, perturbed)
+        if shared is None:
+            first_graphs = self._first_graphs(law, remedied)
+            yield from _under_both_weights(law, first_graphs, perturbed, setup)
+        else:
+            tally.extend(shared)
         if law.own_cases is not None:
             return
-        spec = self._model.spec
-        for round_ in range(_EXTRA_ROUNDS):
-            if tally.enough:
-                break
-            rng, pooled = self._corpus.rng(f"dealing {round_}"), self._pools(law)
-            for graphs in deal(law.draws, spec, self._corpus.extra(round_), rng, pooled):
-                yield Case(graphs, perturbed if round_ % 2 else setup)
+
+        yield from self._extra_rounds(law, setup, perturbed, tally)
         if not law.thorough:
             return
+
         for form in self._model.forms:
             yield from self._in_another_form(law, replace(perturbed, form=form))
-        if not tally.extend(self._joint.on_large_graphs(law, perturbed)):
-            for graphs in large_cases(law, spec, self._corpus, self._sizes):
+
+        shared = self._joint.on_large_graphs(law, perturbed)
+        if shared is None:
+            for graphs in large_cases(law, self._model.spec, self._corpus, self._sizes):
                 yield Case(graphs, perturbed)
+        else:
+            tally.extend(shared)
 
     def suspects(self, law: Law, setup: Setup) -> Iterator[Case]:
         """The cases on which a joint round saw a difference, which the law's own may all miss."""
         for case in self._joint.suspects.get(law, ()):
-            if replace(case.setup, perturbation_seed=0, form="") == setup:
+            is_of_this_search = replace(case.setup, perturbation_seed=0, form="") == setup
+            if is_of_this_search:
                 yield case
 
     def own_cases(self, law: Law, given: Graphs = ()) -> Iterator[Graphs]:
+        """The graphs that a law makes for itself, less those that are no input for the model."""
         assert law.own_cases is not None
         rng = self._corpus.rng("own cases")
         for graphs in law.own_cases(self._model, rng, given):
-            if all(map(self._model.spec.schema.admits, graphs)):
+            if all(self._model.spec.schema.admits(graph) for graph in graphs):
                 yield tuple(with_choices(graph, rng) for graph in graphs)
 
     def _first_graphs(self, law: Law, remedied: Setup) -> Iterator[Graphs]:
         if law.own_cases is not None:
             return self.own_cases(law)
         pooled = self._pools(law)
-        spoilers = self._spoilers(law, remedied) if pooled and law.thorough else ()
+        spoilers = self._spoilers(law, remedied) if pooled and law.thorough else []
         return first_cases(law, self._model.spec, self._corpus, pooled, spoilers)
+
+    def _extra_rounds(
+        self, law: Law, given: Setup, perturbed: Setup, tally: Tally
+    ) -> Iterator[Case]:
+        for number in range(_MOST_EXTRA_ROUNDS):
+            if tally.enough:
+                return
+            setup = given if number % 2 == 0 else perturbed
+            rng = self._corpus.rng(f"dealing {number}")
+            pooled = self._pools(law)
+            extra = self._corpus.extra(number)
+            for graphs in deal(law.draws, self._model.spec, extra, rng, pooled):
+                yield Case(graphs, setup)
 
     def _in_another_form(self, law: Law, setup: Setup) -> Iterator[Case]:
         model = self._judge.model(setup)
-        if law.lacking(model) or self._joint.in_another_form(law, setup) is not None:
+        if law.lacking(model):
+            return
+        held_jointly = self._joint.in_another_form(law, setup) is not None
+        if held_jointly:
             return
         pooled = not cannot_batch(model) and self._pools(law)
         for graphs in form_cases(law, model.spec, self._corpora[setup.form], pooled):
             yield Case(graphs, setup)
 
     def _pools(self, law: Law) -> bool:
-        """Whether many graphs may share a call."""
+        """Whether this law gets many graphs at once, only to save calls."""
+        if law.draws is Draws.POOL:
+            return can_pool(self._model) and self._mates_are_harmless()
         if law.draws is Draws.ANY_POOL:
-            # One rare coin for each call needs many calls to show.
-            tosses_coins = law.exact and self._model.traits.draws_at_random
-            return not cannot_batch(self._model) and not tosses_coins
-        return law.draws is Draws.POOL and can_pool(self._model) and self._mates_are_harmless()
+            # A random choice that is made once a call, and seldom matters, needs many calls.
+            needs_many_calls = law.exact and self._model.traits.draws_at_random
+            return not cannot_batch(self._model) and not needs_many_calls
+        return False
 
     def _spoilers(self, law: Law, remedied: Setup) -> list[int]:
-        """The ids of the graphs on which the joint rounds raised, or gave what is not finite."""
+        """The ids of the graphs that would spoil a pool, by an error or an output not finite."""
         if law.precise or not self._joint.laws:
             return []
-        setup = replace(remedied, precise=True, perturbation_seed=self._variety.noise)
-        model = self._judge.model(setup)
+        # The joint rounds make these same calls, so the copy usually remembers what they gave.
+        seed = self._variety.perturbation_seed
+        model = self._judge.model(replace(remedied, precise=True, perturbation_seed=seed))
         graphs = called_alone(self._corpus)
-        return [id(graph) for graph in graphs if not is_sound(attempt(partial(model, [graph]))[0])]
+        return [id(graph) for graph in graphs if not is_sound(attempt_alone(model, graph))]
 
 
-def _under_both(
+def _under_both_weights(
     law: Law, dealt: Iterator[Graphs], perturbed: Setup, given: Setup
 ) -> Iterator[Case]:
-    """Every case under perturbed weights, and then a third of them under the given ones."""
-    again = []
+    """Every case under perturbed weights, and then every third under the given ones."""
+    to_repeat = []
     for place, graphs in enumerate(dealt):
         yield Case(graphs, perturbed)
-        costly = law.draws in (Draws.BATCH, Draws.HISTORY) and len(graphs) > 3
-        if perturbed != given and place % 3 == 0 and not costly:
-            again.append(Case(graphs, given))
-    yield from again  # Afterwards, since a large model has one copy at a time.
+        is_costly = law.draws in (Draws.BATCH, Draws.HISTORY) and len(graphs) > 3
+        if perturbed != given and place % 3 == 0 and not is_costly:
+            to_repeat.append(Case(graphs, given))
+    yield from to_repeat  # These come last, since a large model has only one copy at a time.

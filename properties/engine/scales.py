@@ -1,4 +1,8 @@
-"""Each output's own scale, so that neither a larger output nor an offset hides a fault."""
+"""Learns how large each output of a model usually is, and measures differences against that.
+
+One tolerance for a whole result would miss three kinds of fault: one in a small output beside a
+large output, one in a small column beside large columns, and one under a large constant offset.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -6,17 +10,21 @@ from typing import NamedTuple
 import numpy as np
 
 from gnncheck.properties.engine.outputs import Part, rows
-from gnncheck.properties.engine.tolerance import Tolerance, magnitude
+from gnncheck.properties.engine.tolerance import (
+    SMALL_COLUMN_GAP,
+    Tolerance,
+    magnitude,
+    rounding_of_constants,
+    rounding_of_sum,
+)
 from gnncheck.reference.graphs.graph import Array
 
 #: Stands in for an infinity that is meant, such as a mask. ``magnitude`` passes over it.
 MASKED = 2.0**100
 #: An output this many times larger than its changes is mostly an offset.
-_OFFSET = 30
-#: Rounding steps that any result may be off by, before those of its sums.
-_STEPS = 16
-#: A column is small below this share of its output. It is then off by this share of itself.
-_SMALL, _PLAINLY_OFF = 1e-3, 1e-2
+_OFFSET_RATIO = 30
+#: A column is small below this share of its output.
+_SMALL_SHARE = 1e-3
 
 
 class Scale(NamedTuple):
@@ -26,7 +34,7 @@ class Scale(NamedTuple):
         size: its largest value.
         spread: the most that one of its columns varies.
         masked: it holds infinities beside finite values, as masked logits do.
-        small_columns: the size of each column that the others dwarf, by its place.
+        small_columns: the size of each column that the others dwarf, by its index.
     """
 
     size: float
@@ -36,30 +44,37 @@ class Scale(NamedTuple):
 
     @classmethod
     def of(cls, parts: Sequence[Part]) -> "Scale":
+        """From what the output was on several graphs. Any of another width are left out."""
         tables = [rows(part) for part in parts]
-        values = np.concatenate([t for t in tables if t.shape[1] == tables[0].shape[1]])
-        masked = np.isinf(values).any() and np.isfinite(values).any() and not np.isnan(values).any()
-        size, sizes = magnitude(values), np.abs(values).max(axis=0, initial=0)
-        small = np.flatnonzero((sizes > 0) & (sizes < _SMALL * size))
-        return cls(size, spread(values), bool(masked), {int(i): float(sizes[i]) for i in small})
+        width = tables[0].shape[1]
+        values = np.concatenate([table for table in tables if table.shape[1] == width])
+        size = magnitude(values)
+        has_infinite_and_finite = np.isinf(values).any() and np.isfinite(values).any()
+        masked = bool(has_infinite_and_finite and not np.isnan(values).any())
+
+        column_sizes = np.abs(values).max(axis=0, initial=0)  # [width]
+        is_small = (column_sizes > 0) & (column_sizes < _SMALL_SHARE * size)
+        small = {int(column): float(column_sizes[column]) for column in np.flatnonzero(is_small)}
+        return cls(size, spread(values), masked, small)
+
+    @property
+    def is_mostly_offset(self) -> bool:
+        """Whether the output varies, but by little beside its size."""
+        return self.spread > 0 and self.size > _OFFSET_RATIO * self.spread
 
 
 def spread(table: Array) -> float:
-    """The largest range of the finite values in one column."""
+    """The largest range of the finite values in one column of a [rows, columns] table."""
     finite = np.isfinite(table)
-    highest = table.max(axis=0, initial=-np.inf, where=finite)
+    highest = table.max(axis=0, initial=-np.inf, where=finite)  # [columns]
     lowest = table.min(axis=0, initial=np.inf, where=finite)
     return float((highest - lowest).max(initial=0))
 
 
 def with_finite_masks(part: Part) -> Part:
+    """The part with ``MASKED`` in place of each infinity, so that it can be subtracted."""
     masked = np.nan_to_num(part.values, nan=np.nan, posinf=MASKED, neginf=-MASKED)
     return Part(part.level, masked)
-
-
-def unfed_rounding(epsilon: float) -> float:
-    """The share of rounding in a part that no weight or feature feeds, which no rerun changes."""
-    return min(1000 * epsilon, 10 * Tolerance.of_floats(epsilon).rounding)
 
 
 def is_off_scale(expected: Part, actual: Part, usual: Scale, epsilon: float, terms: int) -> bool:
@@ -67,22 +82,30 @@ def is_off_scale(expected: Part, actual: Part, usual: Scale, epsilon: float, ter
 
     ``terms`` is the most numbers that a sum over the graph may have.
     """
-    share = max(unfed_rounding(epsilon), Tolerance.of_floats(epsilon).rounding)
-    gap = Tolerance(share, least_scale=usual.size).gap(expected.values, actual.values)
-    if gap > share:
+    allowed = max(rounding_of_constants(epsilon), Tolerance.of_floats(epsilon).rounding)
+    gap = Tolerance(allowed, least_scale=usual.size).gap(expected.values, actual.values)
+    if gap > allowed:
         return True
-    if gap <= (_STEPS + terms) * epsilon or not 0 < _OFFSET * usual.spread < usual.size:
+    if gap <= rounding_of_sum(epsilon, terms) or not usual.is_mostly_offset:
         return False
-    size = max(usual.size, magnitude(expected.values))
-    return gap * size > share * max(usual.spread, spread(rows(expected)))
+
+    # Under an offset, what counts is the difference beside how much the output varies.
+    difference = gap * max(usual.size, magnitude(expected.values))
+    variation = max(usual.spread, spread(rows(expected)))
+    return difference > allowed * variation
 
 
 def small_columns_off(expected: Part, actual: Part, usual: Scale) -> list[int]:
-    """Those that differ plainly, by less than the rounding of the columns beside them may."""
-    if not usual.small_columns or rows(expected).shape[1] <= max(usual.small_columns):
+    """The small columns of one output that differ plainly, each measured against itself."""
+    if not usual.small_columns:
         return []
-    places = np.array(list(usual.small_columns))
-    before, after = rows(expected)[:, places], rows(actual)[:, places]
-    sizes = np.maximum(np.abs(before).max(axis=0, initial=0), list(usual.small_columns.values()))
-    is_off = np.abs(after - before).max(axis=0, initial=0) > _PLAINLY_OFF * sizes
-    return [int(place) for place in places[is_off]]
+    columns = np.array(list(usual.small_columns))
+    if columns.max() >= rows(expected).shape[1]:
+        return []  # The width changes from graph to graph.
+
+    before = rows(expected)[:, columns]  # [rows, small columns]
+    after = rows(actual)[:, columns]
+    usual_sizes = list(usual.small_columns.values())
+    sizes = np.maximum(np.abs(before).max(axis=0, initial=0), usual_sizes)  # [small columns]
+    differences = np.abs(after - before).max(axis=0, initial=0)
+    return [int(column) for column in columns[differences > SMALL_COLUMN_GAP * sizes]]

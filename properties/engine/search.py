@@ -1,4 +1,12 @@
-"""Searches for a case that breaks a law, and shrinks it."""
+"""Searches for a case that breaks a law, and says whether the law passed.
+
+A *case* is some graphs, with the copy of the model to run them on. The search takes its cases from
+a ``Plan``, and has a ``Judge`` give each a verdict. The first that breaks the law is shrunk and
+reported. If none does, the law passes only if enough cases really tested it.
+
+One fault should fail one law. Dropout that is left on, say, would upset every comparison. So the
+law that finds such a fault has a *remedy*, here to switch dropout off, under which the others run.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +20,7 @@ from gnncheck.generators.spec.spec import Spec
 from gnncheck.properties.engine.clock import announce
 from gnncheck.properties.engine.crashes import Refusals
 from gnncheck.properties.engine.findings import VACUOUS, Observation
-from gnncheck.properties.engine.judge import CONFIRMING_RERUNS, FAINT, Case, Judge, JudgedFinding
+from gnncheck.properties.engine.judge import CONFIRMING_RERUNS, Case, Judge, JudgedFinding
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model, Setup
 from gnncheck.properties.engine.plan import Plan
@@ -21,13 +29,14 @@ from gnncheck.properties.engine.shrinker import Shrinker
 from gnncheck.properties.engine.shrinking import Graphs
 from gnncheck.properties.engine.sizes import Sizes
 from gnncheck.properties.engine.tally import Tally
-from gnncheck.properties.engine.tolerance import Verdict
+from gnncheck.properties.engine.tolerance import FAINT_GAP, Verdict
 from gnncheck.properties.engine.variety import Variety
 from gnncheck.reference.graphs.graph import Graph
 
 _CONSTANT = "the output is constant, which keeps every law: try other or trained weights"
-
 _UNCONFIRMED = "a case failed in gnncheck's arithmetic, but not in the model's own framework"
+#: A faint failure counts only if it recurs on this many new draws of the features.
+_REDRAWS = 2
 
 
 class Status(StrEnum):
@@ -45,9 +54,11 @@ class SearchResult:
     """How one law's search ended.
 
     Attributes:
+        examples: how many cases were tried.
+        decisive: how many of them really tested the law.
         case: the one that breaks the law, if any does.
         refusal: an error on a graph unlike the user's, which is a limit and not a fault.
-        error: another that left a case undecided, although the law passed on the rest.
+        error: an error that left a case undecided, although the law passed on the rest.
     """
 
     status: Status
@@ -59,46 +70,54 @@ class SearchResult:
     error: str = ""
 
 
+def _inconclusive(reason: str, examples: int = 0, decisive: int = 0) -> SearchResult:
+    return SearchResult(Status.INCONCLUSIVE, examples, decisive, reason)
+
+
 class Search:
     """Checks laws on one model. A law's result is the same whichever others are asked for.
 
     Args:
+        corpus: the seeded graphs for the model's usual call.
         known: laws to consult for their ``remedy``, in that order, and for ``allows_pooling``.
-        corpus: of the model's usual call. Those of its other forms are made like it.
     """
 
-    def __init__(
-        self,
-        model: Model,
-        corpus: Corpus,
-        known: Iterable[Law] = (),
-    ) -> None:
-        self.model, self.judge = model, Judge(model)
-        self.corpus, self.variety = corpus, Variety(self.judge, corpus)
-        self.sizes, self._known = Sizes(model, corpus), list(known)
+    def __init__(self, model: Model, corpus: Corpus, known: Iterable[Law] = ()) -> None:
+        self.model = model
+        self.corpus = corpus
+        self.judge = Judge(model)
+        self.variety = Variety(self.judge, corpus)
+        self.sizes = Sizes(model, corpus)
+        self._known = list(known)
         self._plan = Plan(
             self.judge, self.variety, corpus, self.sizes, self._known, self._mates_are_harmless
         )
+        #: The result of each law so far, before any shrinking.
         self._found: dict[Law, SearchResult] = {}
-        self._beyond_remedy: dict[str, bool] = {}
+        #: Whether a law fails even under its own remedy, by the law's name.
+        self._is_beyond_remedy: dict[str, bool] = {}
+
+    # The ways to check a law.
 
     def run(self, law: Law, saved: Case | None = None) -> SearchResult:
         """Try a saved counterexample, then search, and shrink what is found."""
         if reason := law.lacking(self.model):
             return SearchResult(Status.SKIPPED, reason=reason)
-        if saved is not None and (again := self.replay(law, saved)).case is not None:
-            return again
+        if saved is not None:
+            replayed = self.replay(law, saved)
+            if replayed.case is not None:
+                return replayed
+
         found = self._unless_in_doubt(law, self._find(law))
         if found.case is not None:
             return self.confirmed(law, found)
-        if found.status is Status.PASSED and self.variety.is_constant:
-            return SearchResult(Status.INCONCLUSIVE, found.examples, reason=_CONSTANT)
-        if found.status is Status.PASSED and law.remark is not None:
+        if found.status is not Status.PASSED:
+            return found
+        if self.variety.is_constant:
+            return _inconclusive(_CONSTANT, found.examples)
+        if law.remark is not None:
             return replace(found, reason=f"{found.examples} cases: {law.remark(self.model)}")
         return found
-
-    def _spec(self, form: str) -> Spec:
-        return self.judge.model(Setup(form=form)).spec
 
     def first_case(self, law: Law) -> Case | None:
         """The case that the search finds to break the law, before it is shrunk."""
@@ -108,82 +127,109 @@ class Search:
         """Judge one case again. It passes only if the law decisively holds on it."""
         form = saved.setup.form
         if form and form not in self.model.forms:
-            return SearchResult(Status.INCONCLUSIVE, reason=f"the model is no longer called {form}")
-        any_edges = law.own_cases is not None  # Its cases may lie just outside the domain.
-        fits = all(self._spec(form).schema.describes(each, any_edges) for each in saved.graphs)
-        graphs = self.adapted(saved.graphs, form) if fits else ()
-        if not (fits and self.admits(law, graphs, form)):
-            return SearchResult(
-                Status.INCONCLUSIVE, reason="the saved graphs no longer fit the model"
-            )
-        if reason := law.lacking(self.model) or self._unrepeatable(law):
-            return SearchResult(Status.INCONCLUSIVE, reason=reason)
+            return _inconclusive(f"the model is no longer called {form}")
+        graphs = self._saved_graphs(law, saved)
+        if graphs is None:
+            return _inconclusive("the saved graphs no longer fit the model")
+        if reason := law.lacking(self.model) or self._why_unrepeatable(law):
+            return _inconclusive(reason)
+
         setup = replace(self.setup(law), perturbation_seed=saved.setup.perturbation_seed, form=form)
-        result = self.on_case(law, Case(graphs, setup))
+        result = self._on_case(law, Case(graphs, setup))
         if result.case is not None:
             return self.confirmed(law, result, shrinking=False)
         if result.status is not Status.PASSED:
             return result
         if self.variety.is_constant:
-            return SearchResult(Status.INCONCLUSIVE, 1, reason="the case no longer tests anything")
+            return _inconclusive("the case no longer tests anything", examples=1)
         return replace(result, reason="the saved counterexample no longer fails")
 
     def on_graphs(self, law: Law, graphs: Sequence[Graph], shrinking: bool) -> SearchResult:
         """The result on these graphs alone, under the given weights and under perturbed ones."""
         if reason := law.lacking(self.model):
             return SearchResult(Status.SKIPPED, reason=reason)
-        seeds = dict.fromkeys([0, self.variety.noise if law.precise else 0])
-        results = [SearchResult(Status.INCONCLUSIVE, reason="the graph is outside the domain")]
-        for each, seed in product(self._cases_of(law, self.adapted(graphs)), seeds):
-            result = self.on_case(law, Case(each, law.mode(Setup(seed, law.precise))))
+        seeds = [0]
+        if law.precise and self.variety.perturbation_seed:
+            seeds.append(self.variety.perturbation_seed)
+
+        best = _inconclusive("the graph is outside the domain")
+        for case_graphs, seed in product(self._cases_of(law, self._as_inputs(graphs)), seeds):
+            setup = law.mode(Setup(perturbation_seed=seed, precise=law.precise))
+            result = self._on_case(law, Case(case_graphs, setup))
             # Only a failure makes it worth finding out whether another law's is to blame.
             if result.case is not None and self._broken_before(law):
-                if reason := self._unrepeatable(law):
-                    return SearchResult(Status.INCONCLUSIVE, reason=reason)
-                setup = replace(self.setup(law), perturbation_seed=seed)
-                result = self.on_case(law, Case(each, setup))
+                if reason := self._why_unrepeatable(law):
+                    return _inconclusive(reason)
+                remedied = replace(self.setup(law), perturbation_seed=seed)
+                result = self._on_case(law, Case(case_graphs, remedied))
             if result.case is not None:
                 return self.confirmed(law, result, shrinking)
-            results.append(result)
+            if best.status is not Status.PASSED:
+                best = result
         if self.variety.is_constant:
-            return SearchResult(Status.INCONCLUSIVE, reason=_CONSTANT)
-        return next((each for each in results if each.status is Status.PASSED), results[-1])
+            return _inconclusive(_CONSTANT)
+        return best
 
-    def _cases_of(self, law: Law, graphs: Graphs) -> list[Graphs]:
-        """A lone graph gets a mate if the law needs one: the probe, or else itself."""
-        cases: list[Graphs] = [(graph,) for graph in graphs]
-        if law.own_cases is not None:
-            cases = list(self._plan.own_cases(law, graphs))
-        elif law.draws in (Draws.BATCH, Draws.HISTORY):
-            cases = [graphs if len(graphs) > 1 else (*graphs, self.model.traits.probe)]
-            if len(graphs) == 1 and not self.admits(law, cases[0]):
-                cases = [graphs * 2]
-        return [each for each in cases if self.admits(law, each)]
-
-    def on_case(self, law: Law, case: Case) -> SearchResult:
+    def _on_case(self, law: Law, case: Case) -> SearchResult:
         """The result of one case alone."""
         judged_findings = self.judge.judge_case(law, case, CONFIRMING_RERUNS)
-        verdicts = {judged.verdict for judged in judged_findings}
         if self._breaks(law, case, judged_findings):
-            return self._unless_in_doubt(law, SearchResult(Status.FAILED, 1, 1, case=case))
-        if Verdict.HOLDS in verdicts and verdicts <= {Verdict.HOLDS, Verdict.VACUOUS}:
-            return SearchResult(Status.PASSED, 1, 1)
-        reason = next((r.reason for r in judged_findings if r.reason), "the case tests nothing")
-        return SearchResult(Status.INCONCLUSIVE, 1, reason=reason)
+            failed = SearchResult(Status.FAILED, examples=1, decisive=1, case=case)
+            return self._unless_in_doubt(law, failed)
+        verdicts = {judged.verdict for judged in judged_findings} - {Verdict.VACUOUS}
+        if verdicts == {Verdict.HOLDS}:
+            return SearchResult(Status.PASSED, examples=1, decisive=1)
+        reasons = [judged.reason for judged in judged_findings if judged.reason]
+        return _inconclusive(reasons[0] if reasons else "the case tests nothing", examples=1)
 
-    def adapted(self, graphs: Sequence[Graph], form: str = "") -> Graphs:
-        """Graphs from elsewhere, with the arrays and the choices that a case needs."""
+    # Making cases of graphs that are not from the corpus.
+
+    def _spec(self, form: str) -> Spec:
+        return self.judge.model(Setup(form=form)).spec
+
+    def _saved_graphs(self, law: Law, saved: Case) -> Graphs | None:
+        """The graphs of a saved case as inputs for today's model, if they still fit it."""
+        form = saved.setup.form
+        schema = self._spec(form).schema
+        any_edges = law.own_cases is not None  # Its cases may lie just outside the domain.
+        if not all(schema.describes(graph, any_edges) for graph in saved.graphs):
+            return None
+        graphs = self._as_inputs(saved.graphs, form)
+        return graphs if self._admits(law, graphs, form) else None
+
+    def _as_inputs(self, graphs: Sequence[Graph], form: str = "") -> Graphs:
+        """Add the arrays that the model takes, and the random choices that the laws make."""
         rng = self.corpus.rng("adapting")
-        inputs = (self._spec(form).schema.adapt(graph, rng) for graph in graphs)
-        return tuple(each if has_choices(each) else with_choices(each, rng) for each in inputs)
+        inputs = []
+        for graph in graphs:
+            adapted = self._spec(form).schema.adapt(graph, rng)
+            inputs.append(adapted if has_choices(adapted) else with_choices(adapted, rng))
+        return tuple(inputs)
 
-    def admits(self, law: Law, graphs: Graphs, form: str = "") -> bool:
+    def _cases_of(self, law: Law, graphs: Graphs) -> list[Graphs]:
+        """The user's graphs, grouped as the law's check takes them."""
+        cases: list[Graphs]
+        if law.own_cases is not None:
+            cases = list(self._plan.own_cases(law, graphs))
+        elif law.draws not in (Draws.BATCH, Draws.HISTORY):
+            cases = [(graph,) for graph in graphs]
+        elif len(graphs) > 1:
+            cases = [graphs]
+        else:
+            # The law needs a second graph: an ordinary one if it fits, or else the same again.
+            with_probe = (*graphs, self.model.traits.probe)
+            cases = [with_probe if self._admits(law, with_probe) else graphs * 2]
+        return [case for case in cases if self._admits(law, case)]
+
+    def _admits(self, law: Law, graphs: Graphs, form: str = "") -> bool:
+        """Whether these graphs are a case for the law at all."""
         spec = self._spec(form)
-        if not all(map(spec.schema.admits, graphs)):
+        if not all(spec.schema.admits(graph) for graph in graphs):
             return False
-        if law.draws is Draws.HISTORY or law.own_cases is not None:
-            return True
-        return fits_one_call(spec, graphs)
+        has_a_call_for_each = law.draws is Draws.HISTORY or law.own_cases is not None
+        return has_a_call_for_each or fits_one_call(spec, graphs)
+
+    # What other laws have found.
 
     def setup(self, law: Law) -> Setup:
         """The copy of the model on which other laws' failures do not spill into this one."""
@@ -196,107 +242,137 @@ class Search:
             setup = broken.remedy.change(setup)
         return setup
 
-    def _mates_are_harmless(self) -> bool:
-        proofs = (self._find(each).status for each in self._known if each.allows_pooling)
-        return Status.PASSED in proofs
-
-    def _unless_in_doubt(self, law: Law, found: SearchResult) -> SearchResult:
-        doubts = self.model.spec.doubts
-        if found.case is None or not law.rests_on_spec or not doubts:
-            return found
-        reason = f"it fails only if a guess is right: {' '.join(doubts)}"
-        return SearchResult(Status.INCONCLUSIVE, found.examples, reason=reason)
-
     def _broken_before(self, law: Law) -> list[Law]:
-        """The laws with a remedy that fail, of those that are settled before this one."""
+        """The failing laws whose remedies this one runs under."""
         broken = []
-        for each in self._known:
-            if each.name == law.name and law.remedy is not None:
+        for other in self._known:
+            # A law with a remedy heeds only those before it, or two would wait for each other.
+            if other.name == law.name and law.remedy is not None:
                 break
-            if each.remedy is not None and self._find(each).case is not None:
-                broken.append(each)
+            if other.remedy is not None and self._find(other).case is not None:
+                broken.append(other)
         return broken
 
-    def _unrepeatable(self, law: Law) -> str:
-        """Why two answers cannot be compared even with the remedies, if so."""
+    def _why_unrepeatable(self, law: Law) -> str:
+        """Why two outputs cannot be compared even with the remedies. It is empty if they can."""
         if not law.repeatable:
             return ""
         for broken in self._broken_before(law):
             assert broken.remedy is not None
-            if broken.name not in self._beyond_remedy:
-                again = self._explore(broken, broken.remedy.change(self.setup(broken)))
-                self._beyond_remedy[broken.name] = again.case is not None
-            if self._beyond_remedy[broken.name]:
+            if broken.name not in self._is_beyond_remedy:
+                again = self._try_all_cases(broken, broken.remedy.change(self.setup(broken)))
+                self._is_beyond_remedy[broken.name] = again.case is not None
+            if self._is_beyond_remedy[broken.name]:
                 return f"{broken.remedy.otherwise}, so no two answers can be compared"
         return ""
 
+    def _mates_are_harmless(self) -> bool:
+        """Whether a law has shown that graphs in one call leave each other's outputs alone."""
+        laws = [law for law in self._known if law.allows_pooling]
+        return any(self._find(law).status is Status.PASSED for law in laws)
+
+    # The search itself.
+
     def _find(self, law: Law) -> SearchResult:
+        """The law's result before any shrinking. Each law is searched only once."""
         if law not in self._found:
-            if reason := self._unrepeatable(law):
-                self._found[law] = SearchResult(Status.INCONCLUSIVE, reason=reason)
+            if reason := self._why_unrepeatable(law):
+                self._found[law] = _inconclusive(reason)
             else:
-                self._found[law] = self._explore(law, self.setup(law))
+                self._found[law] = self._try_all_cases(law, self.setup(law))
         return self._found[law]
 
-    def _explore(self, law: Law, setup: Setup) -> SearchResult:
+    def _try_all_cases(self, law: Law, setup: Setup) -> SearchResult:
         tally = Tally(law.cases, self.model.spec.outputs)
         refusals = Refusals(self.judge)
         for case in self._plan.cases(law, setup, self._remedied(law), tally):
             announce(law.name)
             # Another form may be refused on many graphs, which takes nothing from the usual one.
-            counted = Tally(0, ()) if case.setup.form else tally
+            counted = Tally() if case.setup.form else tally
             refused_before = len(counted.refusals)
-            if (broken := self._try(law, case, counted)) is not None:
+            if (broken := self._try_case(law, case, counted)) is not None:
                 return SearchResult(Status.FAILED, tally.tried, tally.decisive, case=broken)
-            if law.must_run and len(counted.refusals) > refused_before:
+            was_refused = len(counted.refusals) > refused_before
+            if law.must_run and was_refused:
                 refusals.look_at(case)
+
         for case in self._plan.suspects(law, setup):
-            if (broken := self._try(law, case, Tally(0, ()))) is not None:
+            if (broken := self._try_case(law, case, Tally())) is not None:
                 return SearchResult(Status.FAILED, tally.tried, tally.decisive, case=broken)
 
-        if law.must_run and law.thorough and (large := self.sizes.chosen.refused) is not None:
-            refusals.look_at(Case((large,), setup))
+        if law.must_run and law.thorough:
+            large_graph = self.sizes.chosen.refused
+            if large_graph is not None:
+                refusals.look_at(Case((large_graph,), setup))
         if refusals.doubt:
-            return SearchResult(Status.INCONCLUSIVE, tally.tried, tally.decisive, refusals.doubt)
+            return _inconclusive(refusals.doubt, tally.tried, tally.decisive)
         if not tally.enough:
-            return SearchResult(Status.INCONCLUSIVE, tally.tried, tally.decisive, tally.shortfall())
-        passed = SearchResult(Status.PASSED, tally.tried, tally.decisive)
-        return replace(passed, refusal=next(iter(tally.refusals), ""), error=tally.error)
+            return _inconclusive(tally.shortfall(), tally.tried, tally.decisive)
+        refusal = tally.refusals[0] if tally.refusals else ""
+        return SearchResult(
+            Status.PASSED, tally.tried, tally.decisive, refusal=refusal, error=tally.error
+        )
 
-    def _try(self, law: Law, case: Case, tally: Tally) -> Case | None:
+    def _try_case(self, law: Law, case: Case, tally: Tally) -> Case | None:
+        """Judge a case and count it. Gives the case, or a part of it, if that breaks the law."""
         judged_findings = self.judge.screen(law, case)
-        suspects = [judged for judged in judged_findings if judged.verdict is Verdict.BROKEN]
-        if law.draws in (Draws.POOL, Draws.ANY_POOL) and len(case.graphs) > 1:
-            # One graph can spoil the call for all, so any graph left open gets a call of its own.
-            for graph, judged in zip(case.graphs, judged_findings, strict=True):
-                if judged.verdict is Verdict.HOLDS or judged.finding is VACUOUS:
-                    tally.add(judged)
-                elif broken := self._try(law, Case((graph,), case.setup), tally):
-                    return broken
-            # Padding can spoil gradients that are fine alone.
-            return case if any(isinstance(r.finding, Observation) for r in suspects) else None
+        is_pool = law.draws in (Draws.POOL, Draws.ANY_POOL) and len(case.graphs) > 1
+        if is_pool:
+            return self._try_pool(law, case, judged_findings, tally)
+
+        suspects = [place for place, judged in enumerate(judged_findings) if judged.is_broken]
         if suspects and law.draws is Draws.HISTORY:
-            # Confirming a whole history is slow, and two of its calls usually show as much.
-            place = next(p for p, judged in enumerate(judged_findings) if judged is suspects[0])
-            for other in (0, -1, place - 1, (place + 1) % len(judged_findings)):
-                short = Case((case.graphs[other], case.graphs[place]), case.setup)
-                if (failure := self.judge.failure(law, short)) is not None:
-                    tally.add(failure)
-                    return short
+            short = self._try_short_histories(law, case, suspects[0], tally)
+            if short is not None:
+                return short
         if suspects:
             judged_findings = self.judge.judge_case(law, case, CONFIRMING_RERUNS)
-        for judged in judged_findings:
-            tally.add(judged)
+        tally.extend(judged_findings)
         return case if self._breaks(law, case, judged_findings) else None
 
-    def _breaks(self, law: Law, case: Case, judged_findings: Sequence[JudgedFinding]) -> bool:
-        gaps = [judged.gap for judged in judged_findings if judged.verdict is Verdict.BROKEN]
-        return bool(gaps) and (max(gaps) >= FAINT or self._recurs(law, case))
+    def _try_pool(
+        self, law: Law, pool: Case, screened: Sequence[JudgedFinding], tally: Tally
+    ) -> Case | None:
+        """One graph can spoil a shared call for all, so any that did not pass is tried alone."""
+        for graph, judged in zip(pool.graphs, screened, strict=True):
+            if judged.verdict is Verdict.HOLDS or judged.finding is VACUOUS:
+                tally.add(judged)
+            elif broken := self._try_case(law, Case((graph,), pool.setup), tally):
+                return broken
+        # Padding can spoil gradients that are fine alone. Then the pool itself is the failure.
+        for judged in screened:
+            if judged.is_broken and isinstance(judged.finding, Observation):
+                return pool
+        return None
 
-    def _recurs(self, law: Law, case: Case) -> bool:
-        """Whether other features fail too. Jitter cannot move a saturated value's rounding."""
-        rng, schema = self.corpus.rng("recurring"), self._spec(case.setup.form).schema
-        for _ in range(2):
+    def _try_short_histories(
+        self, law: Law, history: Case, suspect: int, tally: Tally
+    ) -> Case | None:
+        """Confirming a long series of calls is slow, and two of them usually show as much."""
+        graphs = history.graphs
+        first, last = graphs[0], graphs[-1]
+        previous, following = graphs[suspect - 1], graphs[(suspect + 1) % len(graphs)]
+        for other in (first, last, previous, following):
+            short = Case((other, graphs[suspect]), history.setup)
+            failure = self.judge.failure(law, short)
+            if failure is not None:
+                tally.add(failure)
+                return short
+        return None
+
+    # Making sure of a failure.
+
+    def _breaks(self, law: Law, case: Case, judged_findings: Sequence[JudgedFinding]) -> bool:
+        gaps = [judged.gap for judged in judged_findings if judged.is_broken]
+        if not gaps:
+            return False
+        return max(gaps) >= FAINT_GAP or self._recurs_on_new_features(law, case)
+
+    def _recurs_on_new_features(self, law: Law, case: Case) -> bool:
+        """The judge's slight changes cannot move a saturated value's rounding. New features do."""
+        rng = self.corpus.rng("recurring")
+        schema = self._spec(case.setup.form).schema
+        for _ in range(_REDRAWS):
             graphs = case.graphs
             for feature in schema.features:
                 graphs = tuple(schema.repair(feature.draw(graph, rng)) for graph in graphs)
@@ -304,17 +380,26 @@ class Search:
                 return False
         return True
 
+    def _unless_in_doubt(self, law: Law, found: SearchResult) -> SearchResult:
+        """A failure is inconclusive if a wrong guess about an argument could have caused it."""
+        doubts = self.model.spec.doubts
+        if found.case is not None and law.rests_on_spec and doubts:
+            reason = f"it fails only if a guess is right: {' '.join(doubts)}"
+            return _inconclusive(reason, found.examples)
+        return found
+
     def confirmed(self, law: Law, failed: SearchResult, shrinking: bool = True) -> SearchResult:
         """A failure as it is reported: with a case that fails on the model's own framework."""
         assert failed.case is not None
         smallest = self.shrunk(law, failed.case) if shrinking else failed.case
-        for case in dict.fromkeys([smallest, failed.case]):
-            if self.judge.fails_without_shortcuts(law, case):
-                return replace(failed, case=case)
-        return SearchResult(Status.INCONCLUSIVE, failed.examples, reason=_UNCONFIRMED)
+        if self.judge.fails_without_shortcuts(law, smallest):
+            return replace(failed, case=smallest)
+        if smallest != failed.case and self.judge.fails_without_shortcuts(law, failed.case):
+            return failed
+        return _inconclusive(_UNCONFIRMED, failed.examples)
 
     def shrunk(self, law: Law, case: Case) -> Case:
         """The smallest case found that breaks the law, on the given weights if they will do."""
         form = case.setup.form
-        admits = partial(self.admits, law, form=form)
+        admits = partial(self._admits, law, form=form)
         return Shrinker(self.judge, law, self._spec(form).schema, admits).smallest(case)

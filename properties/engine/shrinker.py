@@ -1,7 +1,11 @@
-"""Shrinks a case that breaks a law, and keeps the difference plain to see."""
+"""Turns a case that breaks a law into the smallest one that still plainly does.
 
-from collections.abc import Callable
-from contextlib import suppress
+The steps that make graphs smaller are in ``shrinking.py``. This file decides which of them to
+keep: the graphs must stay valid inputs, and the difference must not fade into rounding. It also
+goes back to the model's own weights, if the fault was found under perturbed ones and needs none.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from gnncheck.generators.spec.schema import Schema
@@ -16,63 +20,80 @@ from gnncheck.properties.engine.shrinking import (
     graph_steps,
     shrink,
 )
-
-#: A difference stays at least this visible, if it was to begin with.
-_VISIBLE_GAP = 1e-3
+from gnncheck.properties.engine.tolerance import VISIBLE_GAP
 
 
 class Shrinker:
-    """``admits`` says whether some graphs are a case for the law at all."""
+    """Shrinks the cases of one law.
+
+    Args:
+        schema: says what a graph must carry, and repairs one from which a step took too much.
+        admits: says whether some graphs are a case for the law at all.
+    """
 
     def __init__(
         self, judge: Judge, law: Law, schema: Schema, admits: Callable[[Graphs], bool]
     ) -> None:
-        self._judge, self._law, self._admits = judge, law, admits
-        self._steps = [
-            _repairing(schema, each) for each in graph_steps(fewer_rows, schema.simplify)
-        ]
-        self._visible = 0.0
+        self._judge = judge
+        self._law = law
+        self._admits = admits
+        kinds_of_step = graph_steps(fewer_rows, schema.simplify)
+        self._steps = [_with_repair(schema, steps) for steps in kinds_of_step]
+        #: A smaller case counts only if its outputs still differ by this much.
+        self._least_gap = 0.0
 
     def smallest(self, case: Case) -> Case:
-        """If the budget runs out on the way, that is the case as it was found."""
+        """The smallest failing case found. If the budget runs out, that is ``case`` itself."""
         announce(f"{self._law.name}: shrinking")
-        with suppress(OutOfTime):
-            case = self._confirmed_smallest(case)
-        return case
+        try:
+            return self._confirmed_smallest(case)
+        except OutOfTime:
+            return case
 
     def _confirmed_smallest(self, case: Case) -> Case:
-        first = self._judge.failure(self._law, case)
-        self._visible = min(first.gap if first else 0, _VISIBLE_GAP) / 2
-        # A plain difference is seldom rounding, so at first only the last step is run again.
-        is_plain = self._visible == _VISIBLE_GAP / 2
-        for reruns in (0, RERUNS) if is_plain else (RERUNS,):
+        failure = self._judge.failure(self._law, case)
+        gap = 0.0 if failure is None else failure.gap
+        self._least_gap = min(gap, VISIBLE_GAP) / 2
+
+        # A visible gap is seldom rounding, so it is worth trying the steps without reruns first.
+        reruns_to_try = [0, RERUNS] if gap >= VISIBLE_GAP else [RERUNS]
+        for reruns in reruns_to_try:
             best = self._shrink(self._on_given_weights(case), reruns)
-            if (plainer := self._on_given_weights(best)) is not best:
-                best = self._shrink(plainer, reruns)
-            if self._shows(best, CONFIRMING_RERUNS):
+            # The given weights may show the fault on the small case, though not on the large one.
+            unperturbed = self._on_given_weights(best)
+            if unperturbed is not best:
+                best = self._shrink(unperturbed, reruns)
+            if self._shows_fault(best, CONFIRMING_RERUNS):
                 return best
         return case
 
-    def _shows(self, case: Case, reruns: int) -> bool:
-        if not self._admits(case.graphs):
-            return False
-        judged = self._judge.failure(self._law, case, reruns)
-        return judged is not None and judged.gap >= self._visible
-
     def _shrink(self, start: Case, reruns: int) -> Case:
+        def still_fails(graphs: Graphs) -> bool:
+            return self._shows_fault(Case(graphs, start.setup), reruns)
+
+        attempts = self._law.attempts
         graphs = shrink(
-            start.graphs,
-            lambda each: self._shows(Case(each, start.setup), reruns),
-            self._steps,
-            attempts=self._law.attempts,
-            price=attempts_taken,
+            start.graphs, still_fails, self._steps, attempts=attempts, price=attempts_taken
         )
         return Case(graphs, start.setup)
 
-    def _on_given_weights(self, start: Case) -> Case:
-        given = Case(start.graphs, replace(start.setup, perturbation_seed=0))
-        return given if given.setup != start.setup and self._shows(given, RERUNS) else start
+    def _shows_fault(self, case: Case, reruns: int) -> bool:
+        if not self._admits(case.graphs):
+            return False
+        failure = self._judge.failure(self._law, case, reruns)
+        return failure is not None and failure.gap >= self._least_gap
+
+    def _on_given_weights(self, case: Case) -> Case:
+        """The case without noise on the weights, if it fails so too. Otherwise the case itself."""
+        if case.setup.perturbation_seed == 0:
+            return case
+        unperturbed = Case(case.graphs, replace(case.setup, perturbation_seed=0))
+        return unperturbed if self._shows_fault(unperturbed, RERUNS) else case
 
 
-def _repairing(schema: Schema, steps: Steps[Graphs]) -> Steps[Graphs]:
-    return lambda graphs: (tuple(map(schema.repair, each)) for each in steps(graphs))
+def _with_repair(schema: Schema, steps: Steps[Graphs]) -> Steps[Graphs]:
+    def repaired_steps(graphs: Graphs) -> Iterator[Graphs]:
+        for smaller in steps(graphs):
+            yield tuple(schema.repair(graph) for graph in smaller)
+
+    return repaired_steps

@@ -1,4 +1,8 @@
-"""Makes a failing input as small as single steps can."""
+"""Makes a failing input smaller, one step at a time, for as long as it still fails.
+
+``shrink`` works on any kind of input. The rest of the file gives its steps for graphs: deleting
+whole graphs, nodes and edges. Unless the attempts run out, no single step makes the result smaller.
+"""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TypeVar
@@ -7,7 +11,9 @@ import numpy as np
 
 from gnncheck.reference.graphs.graph import Array, Graph
 
+#: Past this many nodes or edges, trying to delete each part in turn would take too long.
 _MANY = 150
+
 Graphs = tuple[Graph, ...]
 Input = TypeVar("Input", bound=Hashable)
 #: Gives the inputs that are one step smaller than an input, the boldest step first.
@@ -27,97 +33,116 @@ def shrink(
     The work is bounded by a count of ``attempts`` and not by time, so the result is repeatable.
     ``price`` says how many of them a candidate takes.
     """
-    best, seen, left = start, {start}, attempts - 1.0
+    seen = {start}
+    attempts_left = attempts - 1.0  # The start counts as one.
 
-    def improve(steps: Steps[Input]) -> bool:
-        nonlocal best, left
-        unseen = (candidate for candidate in steps(best) if candidate not in seen)
-        while left > 0 and (candidate := next(unseen, None)) is not None:
+    def first_that_fails(candidates: Iterator[Input]) -> Input | None:
+        nonlocal attempts_left
+        if attempts_left <= 0:
+            return None
+        for candidate in candidates:
+            if candidate in seen:
+                continue
             seen.add(candidate)
-            left -= price(candidate)
+            attempts_left -= price(candidate)
             if still_fails(candidate):
-                best = candidate
-                return True
-        return False
+                return candidate
+            if attempts_left <= 0:
+                break
+        return None
 
-    while True:
-        before = best
+    best = start
+    made_progress = True
+    while made_progress:  # A step of one kind can open the way for those of an earlier kind.
+        made_progress = False
         for steps in kinds_of_step:
-            while improve(steps):
-                pass
-        if best is before:
-            return best
+            while (smaller := first_that_fails(steps(best))) is not None:
+                best = smaller
+                made_progress = True
+    return best
 
 
 def attempts_taken(graphs: Graphs) -> float:
-    """Large or many graphs get fewer attempts, though enough to halve them again and again."""
-    rows = sum(graph.num_nodes + graph.num_edges for graph in graphs)
-    return min(max(rows / 1000, len(graphs) / 8, 1), 15)
+    """The price of trying these graphs: an attempt for each 1,000 nodes and edges, or 8 graphs."""
+    size = sum(graph.num_nodes + graph.num_edges for graph in graphs)
+    price = max(size / 1000, len(graphs) / 8, 1)
+    return min(price, 15)  # Even the largest get enough attempts to be halved again and again.
 
 
 def graph_steps(*simplify: Steps[Graph]) -> list[Steps[Graphs]]:
-    """Deleting graphs, nodes and edges, and then each way to ``simplify`` one graph."""
-    in_one = [_in_one_graph(steps) for steps in (_nodes, _edges, *simplify)]
-    return [_fewer_graphs, _fewer_nodes_in_all, *in_one]
+    """The steps that delete graphs, nodes and edges, and then each way to ``simplify`` a graph."""
+    in_one_graph = [_in_one_graph(steps) for steps in (_fewer_nodes, _fewer_edges, *simplify)]
+    return [_fewer_graphs, _fewer_nodes_in_all, *in_one_graph]
 
 
 def runs(count: int) -> Iterator[Array]:
-    """Runs of positions to delete: halves, then quarters, down to single ones.
+    """Runs of positions to delete out of ``count``: halves, then quarters, down to single ones.
 
-    Of very many positions only the runs at either end are given, which finds a limit on size.
+    For 4 they are [2, 3], [0, 1], [3], [2], [1] and [0].
     """
     length = count
     while length > 1:
         length = (length + 1) // 2
         if count > _MANY:
-            yield from (np.arange(count - length, count), np.arange(length))
-            continue
-        for start in reversed(range(0, count, length)):
-            yield np.arange(start, min(start + length, count))
+            # The runs at either end are enough to find a limit on size.
+            yield np.arange(count - length, count)
+            yield np.arange(length)
+        else:
+            for start in reversed(range(0, count, length)):
+                yield np.arange(start, min(start + length, count))
+
+
+def fewer_rows(graph: Graph) -> Iterator[Graph]:
+    """Delete from what a graph has besides nodes and edges, such as pairs to be scored."""
+    for name, (size, _) in graph.sets.items():
+        for run in runs(size):
+            kept = np.delete(np.arange(size), run)
+            yield graph.take(name, kept)
 
 
 def _fewer_graphs(graphs: Graphs) -> Iterator[Graphs]:
     for run in runs(len(graphs)):
-        yield graphs[: run[0]] + graphs[run[-1] + 1 :]
+        first, last = run[0], run[-1]
+        yield graphs[:first] + graphs[last + 1 :]
 
 
 def _fewer_nodes_in_all(graphs: Graphs) -> Iterator[Graphs]:
-    """Some faults, and some models, need the graphs to stay equal in size."""
+    """Delete the same nodes of every graph. Some faults and some models need equal sizes."""
     if len(graphs) > 1:
         for run in runs(min(graph.num_nodes for graph in graphs)):
             yield tuple(graph.without_nodes(run) for graph in graphs)
 
 
 def _in_one_graph(steps: Steps[Graph]) -> Steps[Graphs]:
-    def each(graphs: Graphs) -> Iterator[Graphs]:
+    """Turn steps on a graph into steps on several, which change one of them at a time."""
+
+    def steps_on_several(graphs: Graphs) -> Iterator[Graphs]:
         for place, graph in enumerate(graphs):
             for smaller in steps(graph):
                 yield (*graphs[:place], smaller, *graphs[place + 1 :])
 
-    return each
+    return steps_on_several
 
 
-def _nodes(graph: Graph) -> Iterator[Graph]:
+def _fewer_nodes(graph: Graph) -> Iterator[Graph]:
     if graph.num_nodes > _MANY and graph.num_edges:
         # Cutting at random would lower the highest degree, which may be what matters.
         source, target = graph.edge_index
         hub = graph.degrees().argmax()
-        around = np.union1d(source[target == hub], [hub])
-        if len(around) < graph.num_nodes:
-            yield graph.subgraph(around)
+        hub_and_neighbours = np.union1d(source[target == hub], [hub])
+        if len(hub_and_neighbours) < graph.num_nodes:
+            yield graph.subgraph(hub_and_neighbours)
+        # If the edges do not matter, every later step is cheaper without them.
         yield graph.without_edges(np.arange(graph.num_edges))
-    yield from map(graph.without_nodes, runs(graph.num_nodes))
+    for run in runs(graph.num_nodes):
+        yield graph.without_nodes(run)
 
 
-def fewer_rows(graph: Graph) -> Iterator[Graph]:
-    """Deleting rows of the further sets."""
-    for rows, (size, _) in graph.sets.items():
-        yield from (graph.take(rows, np.delete(np.arange(size), run)) for run in runs(size))
-
-
-def _edges(graph: Graph) -> Iterator[Graph]:
+def _fewer_edges(graph: Graph) -> Iterator[Graph]:
     source, target = graph.edge_index
-    once = np.flatnonzero(graph.directed | (source <= target))
-    if len(once):
-        yield graph.without_edges(once)
-    yield from (graph.without_edges(once[run]) for run in runs(len(once)))
+    # An undirected edge is stored both ways, and deleting one deletes the other.
+    edges = np.flatnonzero(graph.directed | (source <= target))
+    if len(edges):
+        yield graph.without_edges(edges)
+    for run in runs(len(edges)):
+        yield graph.without_edges(edges[run])

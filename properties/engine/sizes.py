@@ -1,10 +1,12 @@
-"""The largest graphs that a model can afford: generated ones, and the user's own whole.
+"""Chooses the largest graphs that a model can afford: generated ones, and the user's own whole.
 
-Sizes climb by doubling, and stop by counted work. So a seed still fixes the report.
+Some faults show only past a certain size. To find how far we can go, a *climb* runs the model on
+graphs that double in size, and stops before a call would take too much work. Work is counted and
+not timed, so a seed still fixes the report.
 """
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from gnncheck.generators.corpus import Corpus
@@ -21,7 +23,8 @@ _LEAST_WORK, _ORDINARY_CALLS = 1e7, 30
 #: How many times more it may take to pass an integer that the model holds.
 _FOR_THRESHOLDS = 10
 #: The work allowed for a call on one of the user's graphs, and the numbers that any may write.
-_OWN_WORK, _MOST_NUMBERS = 6e8, 2e8
+_OWN_WORK = 6e8
+_MOST_NUMBERS = 2e8
 
 
 class _Climb(NamedTuple):
@@ -34,7 +37,7 @@ class _Climb(NamedTuple):
 
 
 class Chosen(NamedTuple):
-    """Which of the user's graphs are run.
+    """The large graphs of one check.
 
     Attributes:
         largest: for every law.
@@ -70,21 +73,35 @@ class Sizes:
         return probe.num_nodes, self._model.cost(probe, _OWN_WORK)
 
     def _generated(self) -> Chosen:
-        domain, thresholds = self._domain, self._model.traits.thresholds
-        passing = sorted(number + number // 16 for number in thresholds if number >= COVERED)
-        top = min(max([_USUAL_NODES, *passing]), domain.max_nodes or 10**9)
+        """One generated graph, as large as can be afforded."""
+        domain = self._domain
+        thresholds = [number for number in self._model.traits.thresholds if number >= COVERED]
+        just_past_thresholds = sorted(number + number // 16 for number in thresholds)
+        past_all = max(just_past_thresholds, default=0)
+        top = max(_USUAL_NODES, past_all)
+        if domain.max_nodes:
+            top = min(top, domain.max_nodes)
         if top <= max(COVERED, domain.min_nodes):
             return Chosen([], [], [])
-        # An integer may limit the nodes, the edges or a degree. One graph with a hub passes all.
-        reach = max(passing, default=0)
-        usual = max(_LEAST_WORK, _ORDINARY_CALLS * self._ordinary[1].work)
-        sizes = {*_halvings(max(top, _USUAL_NODES)), *passing[-3:], top}
-        climb = self._climb(
-            sorted(size for size in sizes if domain.min_nodes <= size <= top),
-            lambda size: self._corpus.large(size, max(_USUAL_DEGREE, reach)),
-            lambda size: min(usual * (_FOR_THRESHOLDS if size <= reach else 1), _OWN_WORK),
-        )
-        graphs = [] if climb.graph is None or climb.graph.num_nodes < COVERED else [climb.graph]
+
+        _, ordinary_cost = self._ordinary
+        usual_work = max(_LEAST_WORK, _ORDINARY_CALLS * ordinary_cost.work)
+
+        def allowed_work(size: int) -> float:
+            factor = _FOR_THRESHOLDS if size <= past_all else 1
+            return min(factor * usual_work, _OWN_WORK)
+
+        def make(size: int) -> Graph | None:
+            # An integer may limit the nodes, the edges or a degree. A graph with a hub passes all.
+            return self._corpus.large(size, max(_USUAL_DEGREE, past_all))
+
+        sizes = {*_halvings(max(top, _USUAL_NODES)), *just_past_thresholds[-3:], top}
+        in_domain = sorted(size for size in sizes if domain.min_nodes <= size <= top)
+        climb = self._climb(in_domain, make, allowed_work)
+
+        graphs = []
+        if climb.graph is not None and climb.graph.num_nodes >= COVERED:
+            graphs.append(climb.graph)
         # An error on a large graph may be a deliberate limit. But a domain is a promise.
         if climb.refused is not None and domain.max_nodes is not None:
             return Chosen([*graphs, climb.refused], [], [])
@@ -95,21 +112,19 @@ class Sizes:
         return Chosen(graphs, [], [line], climb.refused)
 
     def _own(self) -> Chosen:
-        waiting = self._corpus.unsampled
-        if not waiting:
+        """Of the user's graphs that the corpus lacks: the extreme ones, and then what else fits."""
+        untried = self._corpus.unsampled
+        if not untried:
             return Chosen([], [], [])
-        measures: list[Callable[[Graph], int]] = [
-            lambda graph: graph.num_nodes,
-            lambda graph: graph.num_edges,
-            lambda graph: int(graph.degrees().max()),
-        ]
-        largest, work, fitting = [], 0.0, waiting
-        for extreme in dict.fromkeys(max(waiting, key=measure) for measure in measures):
+        largest = []
+        work = 0.0
+        fitting = untried  # Those that are no larger than what was afforded.
+        for extreme in _extremes(untried):
             climb = self._climb(
                 _halvings(extreme.num_nodes),
-                lambda size, whole=extreme: self._corpus.part_of(whole, size),  # type: ignore[misc]
+                partial(self._corpus.part_of, extreme),
                 lambda size: _OWN_WORK,
-                must_run=False,
+                stops_at_error=False,
             )
             nodes = 0 if climb.graph is None else climb.graph.num_nodes
             if climb.graph is not None:
@@ -119,10 +134,12 @@ class Sizes:
                 fitting = [graph for graph in fitting if graph.num_nodes <= nodes]
             else:
                 fitting = [graph for graph in fitting if graph is not extreme]
-                waiting = [graph for graph in waiting if graph is not extreme]
+                untried = [graph for graph in untried if graph is not extreme]
+
+        # The others together get the work that is allowed for one call.
         others = fitting[: int(_OWN_WORK // max(work, 1))]
         tried = set(map(id, others))
-        missed = [graph.num_nodes for graph in waiting if id(graph) not in tried]
+        missed = [graph.num_nodes for graph in untried if id(graph) not in tried]
         lines = []
         if missed:
             lines.append(
@@ -137,11 +154,13 @@ class Sizes:
         sizes: Iterable[int],
         make: Callable[[int], Graph | None],
         allowed: Callable[[int], float],
-        must_run: bool = True,
+        stops_at_error: bool = True,
     ) -> _Climb:
+        """Run the graph that ``make`` gives for each size, while the work is ``allowed``."""
         measured = [self._ordinary] * 2
         best = _Climb(None, Cost())
-        too_much, was_made = "that would take too much work", True
+        too_much = "that would take too much work"
+        was_made = True
         for size in sizes:
             if not _is_within(forecast(measured[-2], measured[-1], size), allowed(size)):
                 return best._replace(stop=too_much if was_made else "none could be made")
@@ -152,13 +171,21 @@ class Sizes:
             cost = self._model.cost(graph, allowed(size))
             if not cost.error and not _is_within(cost, allowed(size)):
                 return best._replace(stop=too_much)
-            if cost.error and must_run:
+            if cost.error and stops_at_error:
                 return best._replace(refused=graph, stop=f"on {graph.num_nodes:,}, {cost.error}")
             best = _Climb(graph, cost)
             # Growth can be told only from sizes that are well apart.
             if 2 * graph.num_nodes >= 3 * measured[-1][0] and not cost.error:
                 measured.append((graph.num_nodes, cost))
         return best
+
+
+def _extremes(graphs: list[Graph]) -> list[Graph]:
+    """The graphs with the most nodes, the most edges and the highest degree, each only once."""
+    most_nodes = max(graphs, key=lambda graph: graph.num_nodes)
+    most_edges = max(graphs, key=lambda graph: graph.num_edges)
+    highest_degree = max(graphs, key=lambda graph: int(graph.degrees().max()))
+    return list(dict.fromkeys([most_nodes, most_edges, highest_degree]))
 
 
 def _is_within(cost: Cost, work: float) -> bool:

@@ -1,4 +1,8 @@
-"""Counts the cases that really tested a law."""
+"""Counts how many cases really tested a law, so that a pass is never one that tested nothing.
+
+A case is *tried* unless there was nothing in it to test. It is *decisive* if the law plainly held
+on it. A pass needs enough decisive cases, and they must be at least half of those tried.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -11,17 +15,26 @@ from gnncheck.properties.engine.tolerance import Verdict
 
 
 class Tally:
-    """``needed`` decisive cases make a pass. ``outputs`` are the paths of the model's own."""
+    """The count for one search of one law.
 
-    def __init__(self, needed: int, outputs: Collection[str]) -> None:
-        self._needed, self._outputs = needed, set(outputs)
-        self.tried = self._held = 0
+    Args:
+        needed: how many decisive cases make a pass.
+        outputs: the paths of the model's own outputs.
+    """
+
+    def __init__(self, needed: int = 0, outputs: Collection[str] = ()) -> None:
+        self._needed = needed
+        self._outputs = set(outputs)
+        self.tried = 0
+        self._held = 0
         #: The errors on graphs that the model is not meant for.
         self.refusals: list[str] = []
         #: The first error that left a case undecided.
         self.error = ""
+        #: How often each reason was given for a case that was not decisive.
         self._reasons = {Verdict.UNSURE: Counter[str](), Verdict.VACUOUS: Counter[str]()}
-        self._flat_outputs: Counter[bytes] = Counter()
+        #: How often the law held on an output that only repeats one row, by that row.
+        self._repeated_rows: Counter[bytes] = Counter()
 
     def add(self, judged: JudgedFinding) -> None:
         finding = judged.finding
@@ -30,37 +43,51 @@ class Tally:
         if judged.verdict is Verdict.HOLDS:
             self._held += 1
             if isinstance(finding, Comparison):
-                assert not isinstance(finding.expected, Exception)
-                # What a user's law derives from the outputs may well be constant.
-                own = finding.expected.keys() <= self._outputs
-                if own and (row := only_row(finding.expected)) is not None:
-                    self._flat_outputs[row] += 1
+                self._note_repeated_row(finding)
         elif judged.reason and judged.verdict in self._reasons:
             self._reasons[judged.verdict][judged.reason] += 1
-        if isinstance(finding, Observation) and isinstance(finding.error, OutsideDomain):
-            self.refusals.append(finding.message)
-        if isinstance(finding, Observation) and isinstance(finding.error, ModelError):
-            self.error = self.error or finding.message
 
-    def extend(self, judged_findings: Iterable[JudgedFinding] | None) -> bool:
-        """Add the judged findings of a joint round, and say whether there was one."""
-        for judged in judged_findings or ():
+        if isinstance(finding, Observation):
+            if isinstance(finding.error, OutsideDomain):
+                self.refusals.append(finding.message)
+            elif isinstance(finding.error, ModelError) and not self.error:
+                self.error = finding.message
+
+    def extend(self, judged_findings: Iterable[JudgedFinding]) -> None:
+        for judged in judged_findings:
             self.add(judged)
-        return judged_findings is not None
+
+    def _note_repeated_row(self, comparison: Comparison) -> None:
+        output = comparison.expected
+        assert not isinstance(output, Exception)
+        # What a user's law derives from the outputs may well be constant.
+        is_models_own = output.keys() <= self._outputs
+        if is_models_own and (row := only_row(output)) is not None:
+            self._repeated_rows[row] += 1
 
     @property
     def decisive(self) -> int:
-        """An output that is the same constant on most graphs keeps any law, and shows nothing."""
-        constant = max(self._flat_outputs.values(), default=0)
-        return self._held - (constant if 2 * constant > self._held else 0)
+        """The cases on which the law held, less those that prove nothing.
+
+        An output that is the same constant on most graphs keeps any law.
+        """
+        constant = max(self._repeated_rows.values(), default=0)
+        if 2 * constant > self._held:
+            return self._held - constant
+        return self._held
 
     @property
     def enough(self) -> bool:
+        """Whether the cases so far make a pass."""
         return self.decisive >= self._needed and 2 * self.decisive >= self.tried
 
     def shortfall(self) -> str:
-        reasons = self._reasons[Verdict.UNSURE] or self._reasons[Verdict.VACUOUS]
-        usual = [reason for reason, _ in reasons.most_common(1)]
+        """Why the cases do not make a pass, in words for the report."""
+        count = f"only {self.decisive} of {self.tried} cases were decisive"
         if self.decisive < self._held:
-            usual = ["the output was constant"]
-        return ": ".join([f"only {self.decisive} of {self.tried} cases were decisive", *usual])
+            return f"{count}: the output was constant"
+        reasons = self._reasons[Verdict.UNSURE] or self._reasons[Verdict.VACUOUS]
+        if not reasons:
+            return count
+        [(commonest, _)] = reasons.most_common(1)
+        return f"{count}: {commonest}"

@@ -1,4 +1,4 @@
-"""The reducer, the domain and the corpus, on their own."""
+"""The shrinker, the domain and the corpus, on their own."""
 
 import networkx as nx
 import numpy as np
@@ -17,13 +17,13 @@ def has_triangle(graphs):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_the_reducer_reaches_the_minimum(seed):
+def test_the_shrinker_reaches_the_minimum(seed):
     graphs = [Graph.from_networkx(nx.gnp_random_graph(n, 0.4, seed)) for n in (3, 25, 12)]
     [smallest] = shrink(tuple(graphs), has_triangle, graph_steps())
     assert (smallest.num_nodes, len(smallest.edges())) == (3, 3)
 
 
-def test_the_reducer_stops_after_its_attempts():
+def test_the_shrinker_stops_after_its_attempts():
     tried = []
     graph = Graph.from_networkx(nx.complete_graph(30))
     assert shrink((graph,), tried.append, graph_steps(), attempts=20) == (graph,)
