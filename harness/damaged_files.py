@@ -14,6 +14,8 @@ CUT_SHORT = "is cut short, as by a save or a download that did not finish"
 _START_BYTES = 256
 #: An ONNX file has about ten fields at its top level.
 _MOST_ONNX_FIELDS = 10_000
+#: In a protobuf, the wire type of a field whose number is the length of the bytes that follow.
+_LENGTH_DELIMITED = 2
 
 
 def require_whole(path: Path) -> None:
@@ -80,8 +82,8 @@ def _onnx_ends_within_a_field(file: BinaryIO, size: int) -> bool:
         tag, number = _read_varint(file), _read_varint(file)
         if tag is None or number is None:
             return True
-        is_length = tag & 0b111 == 2
-        if is_length:
+        wire_type = tag & 0b111
+        if wire_type == _LENGTH_DELIMITED:
             if file.tell() + number > size:
                 return True
             file.seek(number, os.SEEK_CUR)

@@ -17,18 +17,20 @@ def require_writable(*paths: Path | None) -> None:
     for path in filter(None, paths):
         with writing(path):  # Even asking fails in a closed folder, or for too long a name.
             exists = path.exists()
+            # Missing folders will be made, so the nearest one that exists decides.
             folder = next(parent for parent in path.absolute().parents if parent.exists())
         if path.is_dir():
             raise InputError(f"cannot write {path}: it is a folder")
         if exists and not os.access(path, os.W_OK):
             raise InputError(f"cannot write {path}: it is read-only")
-        if not exists and not (folder.is_dir() and os.access(folder, os.W_OK)):
+        can_be_made = folder.is_dir() and os.access(folder, os.W_OK)
+        if not exists and not can_be_made:
             raise InputError(f"cannot write {path}: {folder} is not a writable folder")
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Name ``path`` in any error of the system's, which may name a draft or nothing."""
+    """Turn an OSError into an InputError that names ``path``, and not some temporary file."""
     try:
         yield
     except OSError as error:
@@ -46,7 +48,7 @@ def write_file(path: Path, content: str | bytes) -> None:
         if path.exists() and not path.is_file():  # Such as /dev/stdout, which must stay.
             path.write_bytes(encoded(content))
             return
-        real = path.resolve()
+        real = path.resolve()  # A link stays, and the file that it points to is replaced.
         real.parent.mkdir(parents=True, exist_ok=True)
         draft = real.with_name(f".{uuid4().hex}.part")
         try:

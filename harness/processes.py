@@ -1,4 +1,8 @@
-"""Starting and ending processes, in the ways that Linux, macOS and Windows each allow."""
+"""Starting and ending processes, in the ways that Linux, macOS and Windows each allow.
+
+A process's *family* is itself and all that it starts. Where the system has process groups, a
+child leads one, so that its family can be killed with one signal.
+"""
 
 import os
 import signal
@@ -21,10 +25,12 @@ def lead_own_family() -> None:
 
 def kill_family(pid: int) -> None:
     """Kill what a process has started. Where it leads a group, it dies with them."""
-    kill_descendants(pid, outside_its_group=hasattr(os, "killpg"))
-    if hasattr(os, "killpg"):
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(pid, signal.SIGKILL)
+    if not hasattr(os, "killpg"):
+        kill_descendants(pid)
+        return
+    kill_descendants(pid, outside_its_group=True)  # The group's signal would miss these.
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
 
 
 def kill_descendants(pid: int, *, outside_its_group: bool = False) -> None:
@@ -40,7 +46,7 @@ def kill_descendants(pid: int, *, outside_its_group: bool = False) -> None:
 
 def ending(code: int) -> str:
     """How a process with this exit code ended, as in "it died: Segmentation fault"."""
-    if code < 0:
+    if code < 0:  # A signal ended it.
         return f"died: {signal.strsignal(-code)}"
     if code >= 0xC0000000:  # What Windows gives for a crash.
         return f"died: error 0x{code:X}"

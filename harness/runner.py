@@ -1,4 +1,9 @@
-"""Runs jobs in processes that can be timed out and killed, here or on a Dask cluster."""
+"""Runs jobs in processes that can be timed out and killed, here or on a Dask cluster.
+
+A *job* is a function that is called on one *item*. It may run users' code, which can hang or
+crash, so each call gets a child process. The parent sends the child a pickled job and item, and
+the child sends back ``_Message``s through a pipe. Start at :func:`run_jobs`.
+"""
 
 import gc
 import multiprocessing
@@ -11,27 +16,31 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cached_property
 from importlib import import_module
 from itertools import islice
 from multiprocessing.connection import Connection, wait
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from gnncheck.processes import ending, has_safe_fork, kill_family, lead_own_family
 from gnncheck.reference.errors import InputError
 from gnncheck.terminal import progress
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 
 #: What a job that runs a model should preload.
 TORCH = ("torch", "torch_geometric")
-_CONNECT_SECONDS = 5
+#: How long to wait for a Dask scheduler, and then for its first worker.
+_CONNECT_SECONDS, _WORKER_SECONDS = 5, 30
 #: Windows waits on so many pipes at most. The others are polled.
 _MAX_AWAITED = 60
-#: The command raises these for its own imports, and a job's tensors must not wait that long.
+#: Python's own thresholds for collecting garbage. The command raises them to import quickly, and
+#: a child puts them back, so that a job's tensors are freed in time.
 _USUAL_THRESHOLDS = (700, 10, 10)
 
+#: In a child process, its end of the pipe to the parent.
 _parent: "Connection[Any, Any] | None" = None
 
 
@@ -43,15 +52,29 @@ class Lost:
     timed_out: bool = False
 
 
+class _Event(Enum):
+    RUNNING = auto()  # There is nothing new.
+    PROGRESS = auto()  # The job said what it is doing.
+    RETURNED = auto()  # The job gave its result, or was lost.
+    RAISED = auto()
+
+
+class _Message(NamedTuple):
+    """News of a child's job, with the text, the result or the exception that goes with it."""
+
+    event: _Event
+    value: Any = None
+
+
 def report_progress(message: str) -> None:
     """From inside a job: say what it is doing, which also restarts its timeout."""
     if _parent is not None:
-        _parent.send(("progress", message))
+        _parent.send(_Message(_Event.PROGRESS, message))
 
 
 def finish_job(result: Any) -> NoReturn:
     """From inside a job: hand in its result without returning, and wait to be killed."""
-    _hand_in("returned", result)
+    _hand_in(_Event.RETURNED, result)
     while True:
         time.sleep(60)
 
@@ -99,11 +122,11 @@ class Runner:
 
     def map(
         self,
-        job: Callable[[Item], Result],
+        job: Callable[[Item], Returned],
         items: Iterable[Item],
         on_progress: Callable[[int, str], None] = lambda index, message: None,
         timeout_of: Callable[[Item], float] | None = None,
-    ) -> Iterator[tuple[int, Result | Lost]]:
+    ) -> Iterator[tuple[int, Returned | Lost]]:
         """Yield each item's index and result as it finishes. A job's exception is raised here.
 
         Jobs, items and results are pickled, so a job must never return what untrusted code made.
@@ -115,33 +138,37 @@ class Runner:
 
     def _here(
         self,
-        job: Callable[[Item], Result],
+        job: Callable[[Item], Returned],
         timed: Iterable[tuple[Item, float | None]],
         on_progress: Callable[[int, str], None],
-    ) -> Iterator[tuple[int, Result | Lost]]:
+    ) -> Iterator[tuple[int, Returned | Lost]]:
         waiting = enumerate(timed)
-        running: dict[_Process, int] = {}
+        running: dict[_Process, int] = {}  # With the index of each one's item.
         idle: list[_Process] = []
         reuses = self.reuse and self.start_method == "spawn"
         try:
             while True:
-                for index, (item, timeout) in islice(waiting, self.workers - len(running)):
+                free_workers = self.workers - len(running)
+                for index, (item, timeout) in islice(waiting, free_workers):
                     order = pickle.dumps((job, item))
                     if idle:
-                        idle[-1].give(order, timeout)
-                        running[idle.pop()] = index
+                        process = idle.pop()
+                        running[process] = index
+                        process.give(order, timeout)
                     else:
                         running[_Process(self, order, timeout)] = index
                 if not running:
                     return
+
+                # Sleep until a child speaks, but wake often enough to notice a timeout.
                 wait([process.connection for process in running][:_MAX_AWAITED], timeout=0.2)
                 for process, index in list(running.items()):
-                    kind, value = process.poll()
-                    if kind == "progress":
+                    event, value = process.poll()
+                    if event is _Event.PROGRESS:
                         on_progress(index, value)
-                    elif kind == "raised":
+                    elif event is _Event.RAISED:
                         raise value
-                    elif kind == "returned":
+                    elif event is _Event.RETURNED:
                         del running[process]
                         if reuses and not isinstance(value, Lost):
                             idle.append(process)
@@ -155,9 +182,9 @@ class Runner:
     def _on_cluster(
         self,
         address: str,
-        job: Callable[[Item], Result],
+        job: Callable[[Item], Returned],
         timed: Iterable[tuple[Item, float | None]],
-    ) -> Iterator[tuple[int, Result | Lost]]:
+    ) -> Iterator[tuple[int, Returned | Lost]]:
         try:
             from distributed import Client, KilledWorker, as_completed
         except ImportError:
@@ -168,33 +195,31 @@ class Runner:
             raise InputError(f"cannot reach the Dask scheduler at {address}: {error}") from None
         with client:
             try:
-                client.wait_for_workers(1, timeout=6 * _CONNECT_SECONDS)
+                client.wait_for_workers(1, timeout=_WORKER_SECONDS)
             except TimeoutError:
                 raise InputError(f"the Dask scheduler at {address} has no workers") from None
             # A worker outlives this run, and its first job fixes what all later ones find loaded.
             alone = Runner(preload=(*TORCH, *self.preload))
-            futures = {
-                client.submit(
-                    _OnWorker(replace(alone, timeout=timeout), job, item), pure=False
-                ): index
-                for index, (item, timeout) in enumerate(timed)
-            }
-            for future in as_completed(futures, loop=client.loop):
+            index_of = {}
+            for index, (item, timeout) in enumerate(timed):
+                task = _OnWorker(replace(alone, timeout=timeout), job, item)
+                index_of[client.submit(task, pure=False)] = index
+            for future in as_completed(index_of, loop=client.loop):
                 try:
-                    yield futures.pop(future), future.result()
+                    yield index_of.pop(future), future.result()
                 except KilledWorker:
                     raise InputError("Dask workers keep dying: see their logs") from None
 
 
 def run_jobs(
-    job: Callable[[Item], Result],
+    job: Callable[[Item], Returned],
     items: Iterable[Item],
     runner: Runner | None,
     *,
-    on_lost: Callable[[int, Lost], Result],
+    on_lost: Callable[[int, Lost], Returned],
     names: Sequence[str] = (),
     timeout_of: Callable[[Item], float] | None = None,
-) -> Iterator[tuple[int, Result]]:
+) -> Iterator[tuple[int, Returned]]:
     """Yield each item's index and result as it finishes.
 
     Args:
@@ -203,7 +228,8 @@ def run_jobs(
         names: what a progress bar calls each item. With none there is no bar.
         timeout_of: an item's own timeout, in place of the runner's.
     """
-    # The bar has a thread, so it waits for the first word of a job that is forked from here.
+    # The bar starts a thread, after which a fork is unsafe. So if the job is forked from this
+    # process, the bar waits for its first message.
     forks_here = runner is not None and runner.scheduler is None and runner.start_method == "fork"
     with progress(len(names), "starting", at_once=not forks_here) as update:
 
@@ -211,13 +237,18 @@ def run_jobs(
             if names:
                 update(description=f"{names[index]}: {message}")
 
-        results: Iterator[tuple[int, Result | Lost]] = enumerate(map(job, items))
-        if runner is not None:
+        results: Iterator[tuple[int, Returned | Lost]]
+        if runner is None:
+            results = enumerate(map(job, items))
+        else:
             results = runner.map(job, items, on_progress, timeout_of)
         for index, result in results:
             if names:
                 update(advance=1, description=names[index])
-            yield index, on_lost(index, result) if isinstance(result, Lost) else result
+            if isinstance(result, Lost):
+                yield index, on_lost(index, result)
+            else:
+                yield index, result
 
 
 def give_up(message: str) -> Callable[[int, Lost], NoReturn]:
@@ -245,7 +276,7 @@ class _OnWorker:
 
 
 class _Process:
-    """A process that runs one job at a time."""
+    """The parent's handle on a child. An ``order`` is a pickled job with its item."""
 
     def __init__(self, runner: Runner, order: bytes, timeout: float | None) -> None:
         context: Any = multiprocessing.get_context(runner.start_method)
@@ -264,29 +295,33 @@ class _Process:
 
     def give(self, order: bytes, timeout: float | None) -> None:
         """Hand it another job, after it has finished one."""
-        self._timeout, self._heard = timeout, time.monotonic()
+        self._timeout = timeout
+        self._heard = time.monotonic()
         with suppress(OSError):  # It has died since, as the next poll will say.
             self.connection.send_bytes(order)
 
-    def poll(self) -> tuple[str, Any]:
-        """One of running, progress, returned and raised, and the value that goes with it."""
+    def poll(self) -> _Message:
+        """The child's next message, without waiting. If it died or hung, its result is Lost."""
+        # This is asked first, so that what a child sent just before it died is still read.
         alive = self._process.is_alive()
         try:
             if self.connection.poll():
                 self._heard = time.monotonic()
-                message: tuple[str, Any] = self.connection.recv()
+                message: _Message = self.connection.recv()
                 return message
         except (EOFError, OSError):
             self._process.join(1)
             alive = False
         if not alive:
-            return "returned", Lost(f"its process {ending(self._process.exitcode or 0)}")
+            return _Message(
+                _Event.RETURNED, Lost(f"its process {ending(self._process.exitcode or 0)}")
+            )
         if self._timeout is None or self._heard is None:
-            return "running", None
+            return _Message(_Event.RUNNING)
         if time.monotonic() - self._heard > self._timeout:
             reason = f"it hung for {self._timeout:g} s and was stopped"
-            return "returned", Lost(reason, timed_out=True)
-        return "running", None
+            return _Message(_Event.RETURNED, Lost(reason, timed_out=True))
+        return _Message(_Event.RUNNING)
 
     def stop(self) -> None:
         kill_family(self._process.pid)
@@ -310,19 +345,20 @@ def _serve(connection: "Connection[Any, Any]", preload: Sequence[str], order: by
         _import_all(preload)
     except Exception:
         traceback.print_exc()
-        _hand_in("raised", _failed_start(preload))
+        _hand_in(_Event.RAISED, _failed_start(preload))
         return
     while True:
         try:
             job, item = pickle.loads(order)
-            if torch := sys.modules.get("torch"):
+            torch = sys.modules.get("torch")
+            if torch is not None:
                 # Workers share the cores, and one thread rounds the same way on every machine.
                 torch.set_num_threads(1)
-            connection.send(("running", None))
-            _hand_in("returned", job(item))
+            connection.send(_Message(_Event.RUNNING))  # This starts the timeout.
+            _hand_in(_Event.RETURNED, job(item))
         except Exception as error:
             error.add_note(traceback.format_exc())
-            _hand_in("raised", error)
+            _hand_in(_Event.RAISED, error)
         try:
             order = connection.recv_bytes()
         except (EOFError, OSError):
@@ -340,13 +376,14 @@ def _import_all(names: Sequence[str]) -> None:
     gc.enable()
 
 
-def _hand_in(kind: str, value: Any) -> None:
+def _hand_in(event: _Event, value: Any) -> None:
     assert _parent is not None
     sys.stdout.flush()
-    _parent.send((kind, value))
+    _parent.send(_Message(event, value))
 
 
 def _die_with_parent() -> NoReturn:
+    """Wait until the parent has gone, and then end this process and all that it started."""
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()

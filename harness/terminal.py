@@ -1,4 +1,7 @@
-"""What all commands share on the terminal. Rich is slow to import, so it waits until needed."""
+"""The exit statuses, the console and the progress bar that all commands share.
+
+Rich is slow to import, so it is imported only where it is needed.
+"""
 
 import os
 import sys
@@ -12,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class Exit(IntEnum):
+    """A command's exit status."""
+
     OK = 0
     FAILED = 1
     COULD_NOT_RUN = 2
@@ -20,7 +25,7 @@ class Exit(IntEnum):
 
 
 def console(*, stderr: bool = False) -> "Console":
-    """Markup is off, so that names and messages from users' code stay text."""
+    """A Rich console with markup off, so that names and messages from users' code stay text."""
     from rich.console import Console
 
     return Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=stderr)

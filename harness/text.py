@@ -1,4 +1,4 @@
-"""Keeps what students wrote from being read as anything but text."""
+"""Makes text from strangers, such as students' names, safe for a terminal or a spreadsheet."""
 
 #: Invisible, harmless, and part of Persian words and of emoji.
 _JOINERS = "\u200c\u200d"
@@ -12,9 +12,12 @@ def printable(text: str) -> str:
 def _shown(character: str) -> str:
     if character.isprintable() or character in _JOINERS:
         return character
-    return " " if character.isspace() else ascii(character)[1:-1]
+    if character.isspace():
+        return " "
+    return ascii(character).strip("'")  # Such as \x1b.
 
 
 def spreadsheet_text(text: str) -> str:
     """A cell that no spreadsheet takes for a formula."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    looks_like_a_formula = text.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{text}" if looks_like_a_formula else text

@@ -8,7 +8,8 @@ import torch
 from torch_geometric.utils import softmax
 
 from gnncheck.generators.families import atlas
-from gnncheck.grading.running import shims, weight_uses
+from gnncheck.grading.running import shims
+from gnncheck.instruments.biases import biases
 from gnncheck.sandbox import isolation
 
 # Every job imports the main module again, and with it the command line.
@@ -21,7 +22,7 @@ torch.set_num_threads(1)  # A pool of threads would not survive the fork.
 # Each of these does some work the first time that it is called.
 _layer, _features = torch.nn.Linear(2, 2), torch.eye(2)
 softmax(_layer(_features).detach(), torch.arange(2))
-weight_uses.biases(lambda: _layer(_features), dict(_layer.named_parameters()), [_features])
+biases(lambda: _layer(_features), dict(_layer.named_parameters()), [_features])
 atlas(1)
 shims.modules()
 isolation.library_folders()

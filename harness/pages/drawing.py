@@ -1,4 +1,4 @@
-"""A graph as inline SVG."""
+"""Draws a graph as inline SVG, for the HTML pages."""
 
 from collections.abc import Collection, Sequence
 
@@ -19,6 +19,8 @@ _ROW_WIDTH, _WIDEST = 250, 900
 _TURNS = 50
 #: A graph with few edges is laid out from several starts, until no edge crosses a node.
 _ATTEMPTS, _FEW_EDGES = 5, 14
+#: An edge seems to touch a node if the way round by that node is less than this many times as long.
+_LEAST_DETOUR = 1.3
 _GOLDEN_ANGLE = 137.508  # Successive hues stay far apart however many are needed.
 
 
@@ -38,13 +40,17 @@ def draw_graph(
     summary = f"graph with {n} nodes and {len(graph.edges())} edges"
     if n > _MAX_DRAWN_NODES:
         return Markup("<p>A {}, too large to draw.</p>").format(summary)
-    points = _layout(graph) + 2 * _RADIUS
-    width, height = points.max(axis=0, initial=0) + 2 * _RADIUS
-    points[:, 1] = height - points[:, 1]
+
+    margin = 2 * _RADIUS
+    points = _layout(graph) + margin  # [nodes, 2]
+    width, height = points.max(axis=0, initial=0) + margin
+    points[:, 1] = height - points[:, 1]  # SVG counts downwards.
+
     shapes = [_edge(points[u], points[v], graph.directed) for u, v in graph.edges()]
     for node, point in enumerate(points):
         colour = None if colours is None else colours[node]
-        shapes.append(draw_node(point, labels[node] if labels else node, colour, node in marked))
+        label = labels[node] if labels else node
+        shapes.append(draw_node(point, label, colour, node in marked))
     return Markup(
         '<svg class="graph" role="img" aria-label="{}" width="{:.0f}" height="{:.0f}">{}</svg>'
     ).format(summary, width, height, Markup().join(shapes))
@@ -52,6 +58,7 @@ def draw_graph(
 
 def draw_node(point: Array, label: object, colour: int | None, is_marked: bool) -> Markup:
     fill = "#fff" if colour is None else f"hsl({colour * _GOLDEN_ANGLE:.0f} 70% 75%)"
+    # The CSS class, and the colour and the width of the outline.
     ring = ("node marked", "#c62828", 4) if is_marked else ("node", "#333", 1)
     font = _RADIUS if len(str(label)) < 4 else 8
     return Markup(
@@ -66,12 +73,14 @@ def _layout(graph: Graph) -> Array:
     structure: nx.Graph[int] = nx.empty_graph(graph.num_nodes)
     structure.add_edges_from((u, v) for u, v in graph.edges() if u != v)
     points = np.zeros((graph.num_nodes, 2))
-    left = floor = 0.0
+    left = floor = 0.0  # The lower left corner of the next component.
     for component in nx.connected_components(structure):
         nodes = sorted(component)
         placed = _component_layout(structure, nodes)
-        if left > 0 and left + placed[:, 0].max() > _ROW_WIDTH:
-            left, floor = 0.0, points[:, 1].max() + _EDGE
+        overflows_the_row = left + placed[:, 0].max() > _ROW_WIDTH
+        if left > 0 and overflows_the_row:
+            left = 0.0
+            floor = points[:, 1].max() + _EDGE
         points[nodes] = placed + np.array([left, floor])
         left = points[nodes, 0].max() + _NEAREST + _RADIUS
     return points
@@ -81,37 +90,63 @@ def _component_layout(structure: "nx.Graph[int]", nodes: list[int]) -> Array:
     """By springs, lying flat with an edge level, or on a circle if they would hide a node."""
     if len(nodes) == 1:
         return np.zeros((1, 2))
-    component = nx.relabel_nodes(structure.subgraph(nodes), {v: i for i, v in enumerate(nodes)})
-    ends = np.array(component.edges).T
-    for attempt in range(_ATTEMPTS):
-        start = nx.random_layout(component, seed=attempt) if attempt else None
-        sprung = nx.kamada_kawai_layout(component, pos=start)
-        points = np.array([sprung[node] for node in range(len(nodes))])
-        if len(ends[0]) > _FEW_EDGES or not _crosses_a_node(points, ends):
-            break
-    along = points[ends[0]] - points[ends[1]]
-    turns = (np.array([[x, -y], [y, x]]) / np.hypot(x, y) for x, y in along[:_TURNS] if x or y)
-    points = min((points @ turn for turn in turns), key=lambda turned: np.ptp(turned[:, 1]))
-    points *= _EDGE / np.linalg.norm(along, axis=1).mean()
-    across_circle = _NEAREST / np.sin(np.pi / len(nodes))
-    enlarged = max(1, _NEAREST / max(pdist(points).min(), 1e-6))
-    if enlarged > 2 and enlarged * np.ptp(points) > across_circle and across_circle < _WIDEST:
-        angles = np.linspace(0, 2 * np.pi, len(nodes), endpoint=False)
-        points = (
-            np.stack([np.sin(angles), np.cos(angles)], axis=1) * max(across_circle, 2 * _EDGE) / 2
-        )
+    numbers = {node: number for number, node in enumerate(nodes)}
+    component = nx.relabel_nodes(structure.subgraph(nodes), numbers)
+    ends = np.array(component.edges).T  # [2, edges]
+
+    points = _by_springs(component, ends)  # [nodes, 2]
+    edge_vectors = points[ends[0]] - points[ends[1]]  # [edges, 2]
+    points = _laid_flat(points, edge_vectors)
+    points *= _EDGE / np.linalg.norm(edge_vectors, axis=1).mean()
+
+    # The drawing is enlarged until no two nodes are too near, unless a circle would be smaller.
+    nearest = max(pdist(points).min(), 1e-6)
+    enlargement = max(1, _NEAREST / nearest)
+    diameter = _NEAREST / np.sin(np.pi / len(nodes))  # Of a circle with room for all the nodes.
+    circle_is_smaller = diameter < min(enlargement * np.ptp(points), _WIDEST)
+    if enlargement > 2 and circle_is_smaller:
+        points = _on_a_circle(len(nodes), max(diameter, 2 * _EDGE))
     else:
-        points *= min(enlarged, _WIDEST / np.ptp(points))
+        points *= min(enlargement, _WIDEST / np.ptp(points))
     placed: Array = points - points.min(axis=0)
     return placed
 
 
+def _by_springs(component: "nx.Graph[int]", ends: Array) -> Array:
+    has_many_edges = ends.shape[1] > _FEW_EDGES
+    for attempt in range(_ATTEMPTS):
+        start = nx.random_layout(component, seed=attempt) if attempt else None
+        position = nx.kamada_kawai_layout(component, pos=start)
+        points = np.array([position[node] for node in range(len(component))])
+        if has_many_edges or not _crosses_a_node(points, ends):
+            break
+    return points
+
+
+def _laid_flat(points: Array, edge_vectors: Array) -> Array:
+    """Of the rotations that make some edge level, the one that leaves the drawing lowest."""
+    turned: list[Array] = []
+    for x, y in edge_vectors[:_TURNS]:
+        if x or y:
+            rotation = np.array([[x, -y], [y, x]]) / np.hypot(x, y)
+            turned.append(points @ rotation)
+    return min(turned, key=lambda each: np.ptp(each[:, 1]))
+
+
+def _on_a_circle(count: int, diameter: float) -> Array:
+    angles = np.linspace(0, 2 * np.pi, count, endpoint=False)
+    on_the_unit_circle: Array = np.stack([np.sin(angles), np.cos(angles)], axis=1)
+    return on_the_unit_circle * diameter / 2
+
+
 def _crosses_a_node(points: Array, ends: Array) -> bool:
     """Whether an edge passes so near another node that it would seem to end there."""
-    distances = squareform(pdist(points))
-    lengths = distances[ends[0], ends[1]]
-    detours = (distances[ends[0]] + distances[ends[1]]) / lengths[:, None]
-    return bool(((detours < 1.3).sum(axis=1) > 2).any())
+    sources, targets = ends
+    distances = squareform(pdist(points))  # [nodes, nodes]
+    lengths = distances[sources, targets]  # [edges]
+    detours = (distances[sources] + distances[targets]) / lengths[:, None]  # [edges, nodes]
+    nodes_touched = (detours < _LEAST_DETOUR).sum(axis=1)
+    return bool((nodes_touched > 2).any())  # Every edge touches its own two ends.
 
 
 def _edge(start: Array, end: Array, directed: bool) -> Markup:
@@ -119,9 +154,14 @@ def _edge(start: Array, end: Array, directed: bool) -> Markup:
     if length == 0:
         loop = '<circle class="edge" cx="{:.1f}" cy="{:.1f}" r="{}" fill="none" stroke="#888"/>'
         return Markup(loop).format(start[0], start[1] - _RADIUS, _RADIUS * 0.8)
+
     along = (end - start) / length
-    tip, across = end - along * _RADIUS, np.array([-along[1], along[0]])
-    head = [tip - 8 * along + 4 * across, tip, tip - 8 * along - 4 * across] if directed else []
-    path = " ".join(f"{x:.1f},{y:.1f}" for x, y in [start, tip, *head])
+    tip = end - along * _RADIUS  # On the rim of the node.
+    corners = [start, tip]
+    if directed:  # The same line goes on to draw both barbs of an arrowhead.
+        across = np.array([-along[1], along[0]])
+        base = tip - 8 * along
+        corners += [base + 4 * across, tip, base - 4 * across]
+    path = " ".join(f"{x:.1f},{y:.1f}" for x, y in corners)
     line = '<polyline class="edge" points="{}" fill="none" stroke="#888" stroke-width="1.5"/>'
     return Markup(line).format(path)

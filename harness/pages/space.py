@@ -1,6 +1,6 @@
-"""Points in space, and a curve with a jump, as inline SVG."""
+"""Draws atoms in space, and a curve with a jump, as inline SVG for the HTML pages."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import product
 
 import numpy as np
@@ -11,76 +11,94 @@ from gnncheck.properties.engine.findings import Curve
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.structure import Structure
 
+#: In pixels: the longer side of a structure's drawing, and the space around it.
 _SIZE, _MARGIN = 220, 18
 _MAX_DRAWN_ATOMS = 300
-#: Rightwards, downwards and towards the reader. No axis points straight at the reader.
+#: Turns (x, y, z) into (rightwards, downwards, towards the reader), so that all three axes show.
 _VIEW = np.array([[0.906, 0.145, 0.397], [0.0, -0.94, 0.342], [-0.423, 0.31, 0.852]])
+#: The corners of a unit cube, as [8, 3].
 _CORNERS = np.array(list(product((0, 1), repeat=3)))
-_WIDTH, _HEIGHT, _LEFT, _BELOW = 320, 170, 62, 22
+#: In pixels: the size of a curve's drawing, and where its axes end.
+_WIDTH, _HEIGHT = 320, 170
+_LEFT, _RIGHT, _TOP, _BOTTOM = 62, 312, 8, 148
+_GREY, _BLUE, _PALE_BLUE, _RED = "#888", "#1565c0", "#7aa5d2", "#c62828"
 
 
 def draw_structure(structure: Structure, marked: Collection[int] = ()) -> Markup:
     """Nodes are numbered, and coloured by element. The cell is dashed where it does not repeat."""
-    positions = np.array(structure.positions)
-    if len(positions) > _MAX_DRAWN_ATOMS:
-        return Markup("<p>{} points, too many to draw.</p>").format(len(positions))
-    cell = np.array(structure.cell)
-    corners = _CORNERS @ cell if cell.any() else np.empty((0, 3))
-    seen = np.concatenate([positions, corners]) @ _VIEW
-    flat = seen[:, :2] - seen[:, :2].min(axis=0)
-    flat = _MARGIN + flat * _SIZE / (flat.max() or 1)
-    atoms, corners = flat[: len(positions)], flat[len(positions) :]
-    shapes = [_line("edge", atoms[u], atoms[v]) for u, v in structure.bonds]
+    positions = np.array(structure.positions)  # [atoms, 3]
+    count = len(positions)
+    if count > _MAX_DRAWN_ATOMS:
+        return Markup("<p>{} points, too many to draw.</p>").format(count)
+    cell = np.array(structure.cell)  # [3, 3], or zeros if there is none.
+    has_cell = cell.any()
+
+    # The atoms and the cell's corners are turned and scaled together.
+    in_space = np.concatenate([positions, _CORNERS @ cell]) if has_cell else positions
+    turned = in_space @ _VIEW
+    on_page = turned[:, :2] - turned[:, :2].min(axis=0)
+    on_page = _MARGIN + on_page * _SIZE / (on_page.max() or 1)
+    atoms, corners = on_page[:count], on_page[count:]
+
+    shapes = [_polyline("edge", atoms[[u, v]], _GREY) for u, v in structure.bonds]
+    shapes += _cell_edges(corners, structure.pbc)
+    furthest_first = np.argsort(turned[:count, 2]).tolist()
+    for node in furthest_first:
+        element = structure.numbers[node] or None  # A point that is no atom has the number 0.
+        shapes.append(draw_node(atoms[node], node, element, node in marked))
+
+    summary = f"{count} points in {'a cell' if has_cell else 'space'}"
+    width, height = on_page.max(axis=0) + _MARGIN
+    return _svg("structure", summary, width, height, shapes)
+
+
+def _cell_edges(corners: Array, is_periodic: Sequence[bool]) -> list[Markup]:
+    """``corners`` is where each of _CORNERS lies on the page. It is empty if there is no cell."""
+    edges = []
     for first, second in product(range(len(corners)), repeat=2):
         step = _CORNERS[second] - _CORNERS[first]
-        if sorted(step) == [0, 0, 1]:
-            is_open = not structure.pbc[step.argmax()]
-            shapes.append(_line("cell", corners[first], corners[second], "#7aa5d2", is_open))
-    for node in np.argsort(seen[: len(positions), 2]).tolist():
-        shapes.append(draw_node(atoms[node], node, structure.numbers[node] or None, node in marked))
-    summary = f"{len(positions)} points in {'a cell' if cell.any() else 'space'}"
-    width, height = flat.max(axis=0) + _MARGIN
-    return _svg("structure", summary, width, height, shapes)
+        is_along_one_axis = sorted(step) == [0, 0, 1]
+        if is_along_one_axis:
+            is_dashed = not is_periodic[step.argmax()]
+            edges.append(_polyline("cell", corners[[first, second]], _PALE_BLUE, is_dashed))
+    return edges
 
 
 def draw_curve(curve: Curve) -> Markup:
     """The curve is broken at its mark, and the gap is shown in red."""
-    points = np.array(curve.points)
+    points = np.array(curve.points)  # [points, 2]
     low, high = points.min(axis=0), points.max(axis=0)
-    shares = (points - low) / np.where(high > low, high - low, 1)
-    corner = np.array([_LEFT, _HEIGHT - _BELOW])
-    placed = corner + shares * [_WIDTH - _LEFT - 8, _BELOW + 8 - _HEIGHT]
-    before = int((points[:, 0] <= curve.marked).sum())
-    top, right = np.array([_LEFT, 8]), np.array([_WIDTH - 8, corner[1]])
+    shares = (points - low) / np.where(high > low, high - low, 1)  # From 0 to 1 on each axis.
+    origin = np.array([_LEFT, _BOTTOM])
+    on_page = origin + shares * [_RIGHT - _LEFT, _TOP - _BOTTOM]
+
+    count_before = int((points[:, 0] <= curve.marked).sum())
+    jump = on_page[count_before - 1 : count_before + 1]
     shapes = [
-        _polyline("axes", np.array([top, corner, right]), "#888"),
-        _polyline("curve", placed[:before], "#1565c0"),
-        _polyline("curve", placed[before:], "#1565c0"),
-        _polyline("jump", placed[before - 1 : before + 1], "#c62828", is_dashed=True),
-        _label(high[1], top + np.array([-4, 4]), "end"),
-        _label(low[1], corner + np.array([-4, 0]), "end"),
-        _label(low[0], corner + np.array([0, 14]), "start"),
-        _label(high[0], right + np.array([0, 14]), "end"),
+        _polyline("axes", np.array([(_LEFT, _TOP), origin, (_RIGHT, _BOTTOM)]), _GREY),
+        _polyline("curve", on_page[:count_before], _BLUE),
+        _polyline("curve", on_page[count_before:], _BLUE),
+        _polyline("jump", jump, _RED, is_dashed=True),
+        _label(high[1], (_LEFT - 4, _TOP + 4), "end"),
+        _label(low[1], (_LEFT - 4, _BOTTOM), "end"),
+        _label(low[0], (_LEFT, _BOTTOM + 14), "start"),
+        _label(high[0], (_RIGHT, _BOTTOM + 14), "end"),
     ]
-    ring = Markup('<circle cx="{:.1f}" cy="{:.1f}" r="3" fill="#c62828"/>')
-    shapes += [ring.format(*end) for end in placed[before - 1 : before + 1]]
+    dot = Markup('<circle cx="{:.1f}" cy="{:.1f}" r="3" fill="{}"/>')
+    shapes += [dot.format(x, y, _RED) for x, y in jump]
     return _svg("curve", f"{curve.y} against {curve.x}", _WIDTH, _HEIGHT, shapes)
 
 
-def _line(name: str, start: Array, end: Array, colour: str = "#888", dash: bool = False) -> Markup:
-    return _polyline(name, np.array([start, end]), colour, dash)
-
-
 def _polyline(name: str, points: Array, colour: str, is_dashed: bool = False) -> Markup:
+    path = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
+    dashes = 4 if is_dashed else "none"
     return Markup(
         '<polyline class="{}" points="{}" fill="none" stroke="{}" stroke-width="1.5"'
         ' stroke-dasharray="{}"/>'
-    ).format(
-        name, " ".join(f"{x:.1f},{y:.1f}" for x, y in points), colour, 4 if is_dashed else "none"
-    )
+    ).format(name, path, colour, dashes)
 
 
-def _label(value: float, place: Array, anchor: str) -> Markup:
+def _label(value: float, place: tuple[int, int], anchor: str) -> Markup:
     return Markup(
         '<text x="{:.0f}" y="{:.0f}" font-size="11" text-anchor="{}" fill="#666">{:.4g}</text>'
     ).format(*place, anchor, value)

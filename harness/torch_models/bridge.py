@@ -139,8 +139,6 @@ class Bridge(nn.Module):
             return values
         words = re.findall(r"\w+", f"{argument} {path}")
         name = "/".join(words) or "weight"
-        if name.endswith("/b"):  # Haiku's word, spelt out for the laws that know a bias by it.
-            name += "ias"
         while hasattr(self, name):
             name += "_"
         tensor = in_torch(values, self.backend)

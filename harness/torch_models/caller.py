@@ -176,12 +176,15 @@ class Caller:
             return call()
         return self.compilations.call(call)
 
-    def blame(self, error: BaseException, graphs: Sequence[Graph], during: str = "it") -> Exception:
+    def blame(
+        self, error: BaseException, graphs: Sequence[Graph], *, in_backward: bool = False
+    ) -> Exception:
         """What to raise for the model's ``error``: ModelError, or OutsideDomain for a limit.
 
         An error on graphs beyond any that the user showed is a limit, and not a fault.
         """
-        message = f"{during} raised {type(error).__name__}"
+        subject = "the backward pass" if in_backward else "it"
+        message = f"{subject} raised {type(error).__name__}"
         if lines := str(error).strip().splitlines():
             message += f": {lines[0][:300]}"
         if self.training and _is_refusal_of_one_row(error):
@@ -190,7 +193,7 @@ class Caller:
         if self.spec.node_types and _is_refusal_of_no_neighbours(error):
             return OutsideDomain(f"a layer refuses a node that no edge arrives at: {message}")
         # Once the forward pass has accepted a graph, no limit on size explains an error.
-        extent = self.spec.extent if during == "it" else None
+        extent = None if in_backward else self.spec.extent
         if extent is not None and self.spec.batching is Batching.JOINED:
             graphs = [Graph.join(graphs)]
         if extent is not None and not all(map(extent.admits, graphs)):

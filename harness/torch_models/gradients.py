@@ -1,4 +1,9 @@
-"""Backward passes that keep a summary of each gradient, and never all the gradients at once."""
+"""Backward passes that keep a small summary of each gradient.
+
+All the gradients of a large model would take as much memory again as its weights. So each is
+handed to a function that summarises it, and is then dropped. The *sources* are the tensors that
+are differentiated with respect to.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -11,50 +16,60 @@ from torch.autograd.function import BackwardCFunction
 from gnncheck.properties.engine.weights import LARGE
 from gnncheck.torch_models.copies import autograd_nodes
 
+#: Takes a source's index and its gradient, and gives what is to be kept of that.
+Summarise = Callable[[int, Tensor], Tensor]
+#: Takes the outputs, the sources and the way to summarise, as both passes below do.
+Differentiate = Callable[[Sequence[Tensor], Sequence[Tensor], Summarise], list[Tensor | None]]
+
 
 def cotangent(output: Tensor) -> Tensor:
-    """Uneven weights for the outputs: a plain sum has no gradient after a softmax or a norm."""
+    """The weights with which an output's entries are summed, before that sum is differentiated.
+
+    They are uneven, since a plain sum has no gradient after a softmax or a norm.
+    """
     uneven = torch.arange(output.numel(), device=output.device).cos()
     return uneven.to(output.dtype).reshape(output.shape)
 
 
 def summarised_gradients(
-    outputs: Sequence[Tensor],
-    sources: Sequence[Tensor],
-    summarise: Callable[[int, Tensor], Tensor],
+    outputs: Sequence[Tensor], sources: Sequence[Tensor], summarise: Summarise
 ) -> list[Tensor | None]:
-    """``summarise(place, gradient)`` for each source, or None for one that gets no gradient."""
-    early: dict[int, Tensor] = {}
+    """The summary for each source, or None for one that gets no gradient."""
+    summaries: dict[int, Tensor] = {}
 
-    def take(place: int, gradient: Tensor | None) -> Tensor | None:
+    def summarise_and_drop(place: int, gradient: Tensor | None) -> Tensor | None:
+        """A hook. Autograd keeps what it returns, which is one zero viewed in the full shape."""
         if gradient is None or gradient.layout != torch.strided:
             return None
-        early[place] = summarise(place, gradient)
-        return gradient.new_zeros(()).expand_as(gradient)  # It takes no memory.
+        summaries[place] = summarise(place, gradient)
+        return gradient.new_zeros(()).expand_as(gradient)
 
+    with ExitStack() as hooks:
+        for place in _places_to_drop_early(outputs, sources):
+            hook = sources[place].register_hook(partial(summarise_and_drop, place))
+            hooks.enter_context(hook)
+        cotangents = [cotangent(output) for output in outputs]
+        gradients = torch.autograd.grad(outputs, sources, cotangents, allow_unused=True)
+
+    for place, gradient in enumerate(gradients):
+        if gradient is not None and place not in summaries:
+            summaries[place] = summarise(place, gradient.to_dense())
+    return [summaries.get(place) for place in range(len(sources))]
+
+
+def _places_to_drop_early(outputs: Sequence[Tensor], sources: Sequence[Tensor]) -> list[int]:
+    """The large weights, whose gradients are summarised while the pass is still running."""
     large = [place for place, each in enumerate(sources) if each.is_leaf and each.numel() >= LARGE]
     # A hand-written backward may ask autograd for these gradients itself, and needs them whole.
     if large and any(isinstance(node, BackwardCFunction) for node in autograd_nodes(outputs)):
-        large = []
-    with ExitStack() as hooks:
-        for place in large:
-            hooks.enter_context(sources[place].register_hook(partial(take, place)))
-        found = torch.autograd.grad(
-            outputs, sources, list(map(cotangent, outputs)), allow_unused=True
-        )
-    summaries = dict(early)
-    for place, gradient in enumerate(found):
-        if gradient is not None and place not in early:
-            summaries[place] = summarise(place, gradient.to_dense())
-    return list(map(summaries.get, range(len(sources))))
+        return []
+    return large
 
 
 def summarised_by_backward(
-    outputs: Sequence[Tensor],
-    sources: Sequence[Tensor],
-    summarise: Callable[[int, Tensor], Tensor],
+    outputs: Sequence[Tensor], sources: Sequence[Tensor], summarise: Summarise
 ) -> list[Tensor | None]:
-    """The same for reentrant checkpoints, which allow only a pass that writes into the weights."""
+    """The same summaries through ``.grad``, which is all that reentrant checkpoints allow."""
     for source in sources:
         source.grad = None
     torch.autograd.backward(outputs, list(map(cotangent, outputs)))
@@ -69,4 +84,5 @@ def largest_by_column(gradient: Tensor) -> Tensor:
     if not gradient.numel():
         return gradient.flatten()
     table = gradient if gradient.dim() == 2 else gradient.reshape(-1, 1)
+    # This is table.abs().amax(0), without a copy of the table.
     return torch.maximum(table.amax(0), -table.amin(0))

@@ -1,4 +1,9 @@
-"""Measures a model's traits: which precisions and grad modes it runs in, and what it returns."""
+"""Calls a model a few times before any law is checked, to learn how it must be run.
+
+It learns, for example, whether the model runs in float64, whether it has gradients, and how large
+its outputs are. All of that is written into the model's ``Binding``, which its copies share. The
+calls are on the binding's *probes*: graphs on which the model is already known to run.
+"""
 
 import inspect
 import threading
@@ -37,63 +42,87 @@ from gnncheck.torch_models.thresholds import thresholds
 from gnncheck.torch_models.torch_model import TorchModel
 from gnncheck.torch_models.training_mode import left_out_arguments, measure_training
 
+#: The model with its own weights and its own dtype.
 _AS_GIVEN = Setup(precise=False)
 #: In how many calls a model may be compiled: as it is first called, and with an optional argument.
 _COMPILATIONS, _COMPILATIONS_OF_A_FORM = 5, 2
 
 
 def measure(binding: Binding) -> None:
-    """Fill in what the binding does not know yet."""
-    _settle_default_device(binding)
-    own = TorchModel(binding, replace(_AS_GIVEN, isolated=binding.caller.call is not None))
-    device, probe = binding.caller.device, binding.probes[0]
-    try:
-        with CoarsestFloats() as seen:
-            output = own(probe)[0]
-    except (ModelError, OutsideDomain) as error:
-        raise InputError(f"{binding.name} does not run on {device}: {error}") from error
-    binding.solves, binding.differentiates = seen.saw_solver, seen.saw_autograd
-    of_weights = torch.finfo(binding.caller.floats).eps
-    binding.own_epsilon = max(seen.epsilon, _epsilon_outside_torch(own.own), of_weights)
-    draws_at_random = drew_at_random(device)
-    if not _differentiates(own):
+    """Fill in what the binding does not know yet. Each step relies on those before it."""
+    _set_default_device_if_needed(binding)
+    # The user's own `call` may keep state in the model, so each call then gets a new copy.
+    model = TorchModel(binding, replace(_AS_GIVEN, isolated=binding.caller.call is not None))
+    output = _measure_first_call(binding, model)
+    draws_at_random = drew_at_random(binding.caller.device)  # In that call.
+
+    if not _has_gradients(model):
         binding.input_gradients = False
     _spare_other_threads(binding)
     binding.precise_epsilon = _precise_epsilon(binding)
     _widen_if_needed(binding)
+
+    template = binding.template
+    has_own_call = binding.caller.call is not None
     binding.traits = replace(
         binding.traits,
         typical=max((magnitude(part.values) for part in output.values()), default=0.0),
-        scales=_scales(own, output),
-        thresholds=thresholds(binding.template),
+        scales=_scales(model, output),
+        thresholds=thresholds(template),
         draws_at_random=draws_at_random,
-        rounds_at_random=device != CPU,
-        is_module=binding.template.is_module,
-        has_weights=bool(binding.template.weights),
-        has_gradients=binding.input_gradients or _differentiates(own),
-        is_forward=binding.template.model is binding.template.root and not binding.caller.call,
-        has_reset=has_own_reset(binding.template.root),
-        backward_raises=_backward_raises(own),
-        can_perturb=any(weight.requires_grad for weight in binding.template.weights),
-        sees_batches=binding.caller.call is None or _call_passes_batches(binding),
+        rounds_at_random=binding.caller.device != CPU,
+        is_module=template.is_module,
+        has_weights=bool(template.weights),
+        # If the inputs can have no gradients, the weights still may.
+        has_gradients=binding.input_gradients or _has_gradients(model),
+        is_forward=template.model is template.root and not has_own_call,
+        has_reset=has_own_reset(template.root),
+        backward_raises=_backward_raises(model),
+        can_perturb=any(weight.requires_grad for weight in template.weights),
+        sees_batches=not has_own_call or _call_passes_batches(binding),
     )
-    with suppress(ModelError, OutsideDomain):  # If it raises, it differentiates inside forward().
-        # On a new copy, since one that has answered may only repeat its answer.
-        replace(own.caller, grad=False)(own.copy().own, probe)
-        binding.caller = replace(binding.caller, grad=False)
-    if any(binding.template.root.children()) or binding.template.is_module:
+
+    _switch_autograd_off_if_possible(binding, model)
+    if any(template.root.children()) or template.is_module:
         measure_training(binding)
+
+
+def _measure_first_call(binding: Binding, model: TorchModel) -> Output:
+    """Note which floats and which kinds of operation the model uses, and give its output."""
+    try:
+        with CoarsestFloats() as seen:
+            output = model(binding.probes[0])[0]
+    except (ModelError, OutsideDomain) as error:
+        device = binding.caller.device
+        raise InputError(f"{binding.name} does not run on {device}: {error}") from error
+    binding.solves = seen.saw_solver
+    binding.differentiates = seen.saw_autograd
+    of_weights = torch.finfo(binding.caller.floats).eps
+    binding.own_epsilon = max(seen.epsilon, _epsilon_outside_torch(model.own), of_weights)
+    return output
+
+
+def _switch_autograd_off_if_possible(binding: Binding, model: TorchModel) -> None:
+    """Calls are quicker without it. A model that differentiates inside forward() raises."""
+    without_autograd = replace(model.caller, grad=False)
+    try:
+        # On a new copy, since one that has been called may only repeat a cached output.
+        without_autograd(model.copy().own, binding.probes[0])
+    except (ModelError, OutsideDomain):
+        return
+    binding.caller = replace(binding.caller, grad=False)
 
 
 def watch_for_gaps(binding: Binding) -> None:
     """Note the arguments that no form of the call passes, and start to trace the user's lines."""
-    every, lines = [binding, *binding.forms.values()], LineCoverage(binding.template)
-    left_out = left_out_arguments(binding)
-    for each in every:
-        each.caller = replace(each.caller, lines=lines)
-        left_out = [name for name in left_out if name in left_out_arguments(each)]
-    if left_out:
-        binding.not_tried.insert(0, f"the arguments {listing(left_out, 8)}, which were left out")
+    lines = LineCoverage(binding.template)
+    never_passed = left_out_arguments(binding)
+    for form in (binding, *binding.forms.values()):
+        form.caller = replace(form.caller, lines=lines)
+        never_passed = [name for name in never_passed if name in left_out_arguments(form)]
+    if never_passed:
+        names = listing(never_passed, 8)
+        binding.not_tried.insert(0, f"the arguments {names}, which were left out")
 
 
 def _backward_raises(model: TorchModel) -> bool:
@@ -105,27 +134,33 @@ def _backward_raises(model: TorchModel) -> bool:
 
 
 def _scales(model: TorchModel, first: Output) -> dict[str, Scale]:
-    answers = [attempt(partial(model, graphs))[0] for graphs in model.binding.probes[1:3]]
-    outputs = [first, *(answer for answer in answers if not isinstance(answer, Exception))]
+    """What each output is usually like, from the first probe's and those of two more."""
+    outputs = [first]
+    for graphs in model.binding.probes[1:3]:
+        output = attempt(partial(model, graphs))[0]
+        if not isinstance(output, Exception):
+            outputs.append(output)
     return {path: Scale.of([output[path] for output in outputs]) for path in first}
 
 
 def note_unread_outputs(binding: Binding, returned: Sequence[str]) -> None:
-    """Say what is returned and not compared, or compared only in part."""
+    """Say which of the returned tensors are not compared, or are compared only in part."""
     outputs = binding.caller.spec.outputs
-    read = {
-        path.replace("[*]", f"[{i}]") for path in outputs for i in range(len(binding.probes[0]))
-    }
+    # An output such as "scores[*]" stands for one tensor for each graph of the call.
+    places = range(len(binding.probes[0]))
+    read = {path.replace("[*]", f"[{place}]") for path in outputs for place in places}
     binding.unread = [path for path in returned if path not in read]
     binding.traits = replace(binding.traits, has_unread_outputs=bool(binding.unread))
+
+    # The batch vector that comes with pooled rows is not compared, but it is used to split them.
     owners = {field.layout.owner for field in outputs.values() if isinstance(field.layout, Pooled)}
-    if unread := [path for path in binding.unread if path not in owners]:
-        binding.not_tried.append(f"the outputs {listing(unread)}, which are not compared")
-    binding.notes += [
-        f"the rows of {path} match no count, so only its sorted values are compared"
-        for path, field in outputs.items()
-        if field.rows == Level.UNKNOWN
-    ]
+    unused = [path for path in binding.unread if path not in owners]
+    if unused:
+        binding.not_tried.append(f"the outputs {listing(unused)}, which are not compared")
+    for path, field in outputs.items():
+        if field.rows == Level.UNKNOWN:
+            note = f"the rows of {path} match no count, so only its sorted values are compared"
+            binding.notes.append(note)
 
 
 def pair_up(first: Binding, second: Binding) -> None:
@@ -186,25 +221,31 @@ def _same_weights(first: ModelCopy, second: ModelCopy) -> bool:
     )
 
 
-def _settle_default_device(binding: Binding) -> None:
+def _set_default_device_if_needed(binding: Binding) -> None:
+    """A model that calls ``torch.zeros(n)`` runs on a GPU only if that is the default device."""
     device = binding.caller.device
     if device == CPU:
         return
-    answer = attempt(lambda: TorchModel(binding, _AS_GIVEN)(binding.probes[0]))[0]
-    if isinstance(answer, Exception):
+    output = attempt(lambda: TorchModel(binding, _AS_GIVEN)(binding.probes[0]))[0]
+    if isinstance(output, Exception):
         binding.caller = replace(binding.caller, as_default=True)
         binding.notes.append(f"it makes tensors with no device, so {device} was made the default")
 
 
-def _differentiates(model: TorchModel) -> bool:
+def _has_gradients(model: TorchModel) -> bool:
     try:
-        return bool(model.differentiable_call(model.own, model.binding.probes[0])[0])
+        outputs, _ = model.differentiable_call(model.own, model.binding.probes[0])
     except (ModelError, OutsideDomain):
         return False
+    return bool(outputs)
 
 
 def _spare_other_threads(binding: Binding) -> None:
-    """Decided once, so that all calls round as the one that is measured does."""
+    """If the user has other threads, leave torch's default dtype alone where the model allows.
+
+    A run in float64 would otherwise change it for them too. This is decided once, so that all
+    calls round as the one that is measured does.
+    """
     if threading.active_count() == 1:
         return
     sparing = replace(binding.caller, spares_threads=True)
@@ -214,6 +255,7 @@ def _spare_other_threads(binding: Binding) -> None:
 
 
 def _precise_epsilon(binding: Binding) -> float | None:
+    """The epsilon of the coarsest floats in a run in float64, or None if that run raises."""
     # A transform may compute in float32 outside torch, where that cannot be seen.
     least = FLOAT64_EPSILON if binding.caller.transform is None else FLOAT32_EPSILON
     precise = TorchModel(replace(binding, precise_epsilon=least))
@@ -232,34 +274,50 @@ def _epsilon_outside_torch(copy: ModelCopy) -> float:
 
 
 def _widen_if_needed(binding: Binding) -> None:
-    """Potentials often name float32 in their code, where small faults in the forces would hide."""
+    """For a model of atoms, read any float32 that its code names as float64, if that helps.
+
+    Potentials often name float32, in whose rounding small faults in the forces would hide.
+    """
     space = binding.caller.spec.schema.space
     if space is None or space.atoms is None or binding.precise_epsilon == FLOAT64_EPSILON:
         return
     widened = replace(binding.caller, widened=True)
     if _precise_epsilon(replace(binding, caller=widened)) == FLOAT64_EPSILON:
-        binding.caller, binding.precise_epsilon = widened, FLOAT64_EPSILON
+        binding.caller = widened
+        binding.precise_epsilon = FLOAT64_EPSILON
 
 
 def _call_passes_batches(binding: Binding) -> bool:
     """Whether the user's ``call`` hands several graphs at once to the model, or to any layer."""
-    one, three = (_entries(binding, graphs) for graphs in (1, 3))
-    return not one or any(three[name] < 3 * count for name, count in one.items())
+    for_one = _count_entries(binding, num_graphs=1)
+    for_three = _count_entries(binding, num_graphs=3)
+    if not for_one:  # Nothing could be counted.
+        return True
+    # A loop over the graphs enters everything three times as often.
+    return any(for_three[name] < 3 * count for name, count in for_one.items())
 
 
-def _entries(binding: Binding, graphs: int) -> Counter[str]:
-    """How often one call enters the model and each of its submodules."""
-    model, entered = TorchModel(binding, _AS_GIVEN), Counter[str]()
+def _count_entries(binding: Binding, num_graphs: int) -> Counter[str]:
+    """How often one call enters the model and each of its submodules, by their names."""
+    model = TorchModel(binding, _AS_GIVEN)
+    entries: Counter[str] = Counter()
+
+    def count(name: str, *hook_arguments: Any) -> None:
+        entries[name] += 1
+
     for name, module in model.own.root.named_modules():
-        if not isinstance(module, torch.jit.ScriptModule):
-            module.register_forward_pre_hook(lambda *_, name=name: entered.update([name]))
-    if inspect.isfunction(function := model.own.model):
+        if not isinstance(module, torch.jit.ScriptModule):  # These take no hooks.
+            module.register_forward_pre_hook(partial(count, name))
+
+    function = model.own.model
+    if inspect.isfunction(function):  # It takes no hooks either, but can be wrapped.
 
         def counted(*arguments: Any, **keywords: Any) -> Any:
-            entered.update([""])
+            count("")
             return function(*arguments, **keywords)
 
         model.own.model = counted
+
     with suppress(ModelError, OutsideDomain):
-        model([binding.traits.probe] * graphs)
-    return entered
+        model([binding.traits.probe] * num_graphs)
+    return entries

@@ -1,6 +1,11 @@
-"""Looks into one copy of a torch model: its slopes, its use of the edges, and its reset."""
+"""Experiments on one copy of a torch model, for the laws that need more than its outputs.
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+Each answers one method of the laws' ``Model``, such as whether some weights matter, or what
+``reset_parameters()`` leaves. Throughout, ``caller(copy, graphs)`` runs a copy on some graphs, and
+``unread`` has the paths of the returned tensors that the laws do not compare.
+"""
+
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
@@ -12,21 +17,37 @@ from torch.nn.modules.lazy import LazyModuleMixin
 
 from gnncheck.containers import held_tensors
 from gnncheck.encode.arguments import Encoder
+from gnncheck.instruments.biases import biases, is_vector
 from gnncheck.properties.engine.measurements import EdgeUse, Slope
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.engine.tolerance import has_changed
 from gnncheck.properties.engine.weights import Direction, randomise, shifted
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.torch_models import slopes
+from gnncheck.torch_models.bridge import Bridge
 from gnncheck.torch_models.caller import Caller, argument_tensors, was_changed
 from gnncheck.torch_models.copies import ModelCopy, autograd_leaves
+from gnncheck.torch_models.custom_backwards import custom_functions
 from gnncheck.torch_models.edge_use import EdgeWatcher
+
+#: A reset must leave more than this share of a weight. Less may be drawn again by chance.
+_KEPT_BY_CHANCE = 0.01
 
 
 def trainable_weights(copy: ModelCopy) -> dict[str, Tensor]:
     """The registered weights that want a gradient."""
     wanted = {id(weight) for weight in copy.weights if weight.requires_grad and weight.numel()}
     return {name: each for name, each in copy.root.named_parameters() if id(each) in wanted}
+
+
+def biases_of(caller: Caller, copy: ModelCopy, graphs: Sequence[Graph]) -> list[str]:
+    """The names of the trainable vectors that a call only adds."""
+    weights = trainable_weights(copy)
+    vectors = {name: weight for name, weight in weights.items() if is_vector(weight.shape)}
+    # The operations of another framework cannot be recorded, so any vector may be a bias.
+    if not vectors or isinstance(copy.root, Bridge):
+        return list(vectors)
+    return biases(lambda: caller(copy, graphs), vectors, inputs=[])
 
 
 def model_slope(
@@ -37,23 +58,34 @@ def model_slope(
     unread: Collection[str],
     epsilon: float,
 ) -> Slope | None:
-    """See ``Model.slope``. Inputs move too if the caller gives them gradients."""
+    """How the outputs change as the named weights move, or with no names all of them.
+
+    The inputs move too if the caller gives them gradients.
+    """
 
     def run(steps: Sequence[Direction]) -> tuple[list[Tensor], list[Tensor]]:
-        own = copy_for_a_call()
-        weights = [w for n, w in trainable_weights(own).items() if names is None or n in names]
+        """``steps`` is empty, or has one for each weight and then one for each input."""
+        copy = copy_for_a_call()
+        weights = [
+            weight
+            for name, weight in trainable_weights(copy).items()
+            if names is None or name in names
+        ]
+        input_steps = steps[len(weights) :]
         inputs: list[Tensor] = []
 
         def move_inputs(arguments: dict[str, Any]) -> None:
-            if caller.input_gradients:
-                inputs.extend(t for t in argument_tensors(arguments).values() if t.requires_grad)
-                for each, step in zip(inputs, steps[len(weights) :], strict=False):
-                    step.move(each)
+            if not caller.input_gradients:
+                return
+            given = argument_tensors(arguments).values()
+            inputs.extend(tensor for tensor in given if tensor.requires_grad)
+            for tensor, step in zip(inputs, input_steps, strict=False):
+                step.move(tensor)
 
         with shifted(weights, steps):
-            returned = caller(own, graphs, before=move_inputs)
+            returned = caller(copy, graphs, before=move_inputs).tensors
             # An output may be a view of a weight, which is about to be put back.
-            outputs = [t.clone() for path, t in returned.tensors.items() if path not in unread]
+            outputs = [tensor.clone() for path, tensor in returned.items() if path not in unread]
         return outputs, weights + inputs
 
     try:
@@ -69,23 +101,25 @@ def weights_matter(
     names: Collection[str],
     epsilon: float,
 ) -> bool:
-    """See ``Model.weights_matter``. Outputs that are not compared count too."""
-    copy, noise = copy_for_a_call(), torch.Generator().manual_seed(0)
+    """Whether a large change to the named weights alters anything that the model returns."""
+    copy = copy_for_a_call()
     weights = [weight for name, weight in trainable_weights(copy).items() if name in names]
+    noise = torch.Generator().manual_seed(0)
     try:
-        # An output may be a view of a weight.
+        # The outputs are copied, since one may be a view of a weight.
         before = deepcopy(caller(copy_for_a_call(), graphs).arrays())
-        with shifted(weights, [Direction.random(w, noise).times(3) for w in weights]):
+        steps = [Direction.random(weight, noise).times(3) for weight in weights]
+        with shifted(weights, steps):
             after = deepcopy(caller(copy, graphs).arrays())
     except (ModelError, OutsideDomain):
         return True
-    return before.keys() != after.keys() or any(
-        has_changed(before[path], after[path], epsilon) for path in before
-    )
+    if before.keys() != after.keys():
+        return True
+    return any(has_changed(before[path], after[path], epsilon) for path in before)
 
 
 def training_step(caller: Caller, copy: ModelCopy, graphs: Sequence[Graph]) -> dict[str, Array]:
-    """See ``Model.training_step``."""
+    """Run a forward and a backward pass, and give all that the forward pass returned."""
     returned = caller(copy, graphs)
     arrays = returned.arrays()
     outputs = [
@@ -93,19 +127,22 @@ def training_step(caller: Caller, copy: ModelCopy, graphs: Sequence[Graph]) -> d
     ]
     weights = list(trainable_weights(copy).values())
     # Some custom functions, such as reentrant checkpoints, refuse autograd.grad.
-    if outputs and weights and not slopes.custom_functions(outputs):
+    if outputs and weights and not custom_functions(outputs):
         try:
             loss = sum(each.sum() for each in outputs)
             torch.autograd.grad(loss, weights, allow_unused=True)  # type: ignore[arg-type]
         except Exception as error:
-            raise caller.blame(error, graphs, "the backward pass") from error
+            raise caller.blame(error, graphs, in_backward=True) from error
     return arrays
 
 
 def weights_behind_side_results(
     caller: Caller, copy: ModelCopy, graphs: Sequence[Graph], unread: Collection[str]
 ) -> set[str]:
-    """Those that a loss would train which is returned but not compared, or kept on the module."""
+    """The weights that lead to a side result, which the user's loss may well train.
+
+    A side result is a tensor that is returned but not compared, or one that the module keeps.
+    """
     returned = caller(copy, graphs).tensors
     results = [tensor for path, tensor in returned.items() if path in unread]
     results += [tensor for _, tensor in held_tensors(copy.root)]
@@ -114,18 +151,25 @@ def weights_behind_side_results(
 
 
 def edge_use(caller: Caller, copy: ModelCopy, graph: Graph, redrawn: Graph, cut: Graph) -> EdgeUse:
-    """See ``Model.edge_use``."""
+    """What the operations of a call on ``graph`` do with its edges.
+
+    ``redrawn`` is that graph with new node features, and ``cut`` is that graph with no edges. The
+    arguments that differ for them are the ones that hold the features and the edges.
+    """
 
     def encoded(each: Graph) -> dict[str, Tensor]:
         encoder = Encoder(caller.spec, caller.floats, transform=caller.transform)
         return argument_tensors(encoder.arguments([each]))
 
-    def differing(other: Mapping[str, Tensor]) -> set[str]:
-        return {path for path, each in usual.items() if was_changed(other.get(path, each), each)}
+    usual = encoded(graph)
 
-    usual, watcher = encoded(graph), EdgeWatcher()
-    features = differing(encoded(redrawn))
-    edges = differing(encoded(cut)) - features
+    def arguments_that_differ(other_graph: Graph) -> set[str]:
+        other = encoded(other_graph)
+        return {path for path in usual.keys() & other if was_changed(other[path], usual[path])}
+
+    features = arguments_that_differ(redrawn)
+    edges = arguments_that_differ(cut) - features
+    watcher = EdgeWatcher()
 
     def follow(arguments: dict[str, Any]) -> None:
         given = argument_tensors(arguments)
@@ -138,7 +182,10 @@ def edge_use(caller: Caller, copy: ModelCopy, graph: Graph, redrawn: Graph, cut:
 
 
 def has_own_reset(module: nn.Module) -> bool:
-    """A ``reset_parameters`` that is inherited cannot know the weights that a subclass adds."""
+    """Whether ``reset_parameters`` is defined no higher up the classes than ``__init__`` is.
+
+    One from higher up cannot know of the weights that a subclass adds.
+    """
     for owner in type(module).__mro__:
         if "reset_parameters" in vars(owner):
             return True
@@ -150,25 +197,29 @@ def has_own_reset(module: nn.Module) -> bool:
 def kept_by_reset(copy: ModelCopy) -> list[str]:
     """The weights and running statistics of which ``reset_parameters()`` leaves some entry."""
     root: Any = copy.root
-
-    def learnt() -> dict[str, Tensor]:
-        found = trainable_weights(copy)
-        for name, buffer in root.named_buffers():
-            if name.rpartition(".")[2] in ("running_mean", "running_var"):
-                found[name] = buffer
-        # A lazy layer that was sized by loading weights does not know its size, and resets nothing.
-        lazy = tuple(f"{n}." for n, m in root.named_modules() if isinstance(m, LazyModuleMixin))
-        return {name: values for name, values in found.items() if not name.startswith(lazy)}
-
-    randomise(learnt().values(), seed=1)
-    before = {name: values.detach().clone() for name, values in learnt().items()}
+    randomise(_learnt_tensors(copy).values(), seed=1)
+    before = {name: values.detach().clone() for name, values in _learnt_tensors(copy).items()}
     try:
         root.reset_parameters()
     except Exception as error:
         raise ModelError(f"reset_parameters() raised {type(error).__name__}: {error}") from error
-    # One entry of a large float32 weight may be drawn again by chance.
-    return [
-        name
-        for name, values in learnt().items()
-        if name in before and (values == before[name]).count_nonzero() > 0.01 * values.numel()
-    ]
+
+    kept = []
+    for name, values in _learnt_tensors(copy).items():  # A reset may replace the tensors.
+        if name in before:
+            unchanged = (values == before[name]).count_nonzero()
+            if unchanged > _KEPT_BY_CHANCE * values.numel():
+                kept.append(name)
+    return kept
+
+
+def _learnt_tensors(copy: ModelCopy) -> dict[str, Tensor]:
+    """The trainable weights, and the running statistics of norms."""
+    found = trainable_weights(copy)
+    for name, buffer in copy.root.named_buffers():
+        if name.rpartition(".")[2] in ("running_mean", "running_var"):
+            found[name] = buffer
+    # A lazy layer that was sized by loading weights does not know its size, and resets nothing.
+    submodules = copy.root.named_modules()
+    lazy = tuple(f"{name}." for name, each in submodules if isinstance(each, LazyModuleMixin))
+    return {name: values for name, values in found.items() if not name.startswith(lazy)}

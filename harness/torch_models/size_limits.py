@@ -40,16 +40,19 @@ def crash_on(
 
     ``probes`` are calls on graphs of several sizes that are known to run.
     """
-    # With an extent, any error beyond the user's examples would be taken for a limit.
+    # The extent is the range of sizes in the user's examples. Any error beyond it would be taken
+    # for a limit, without a look at its cause.
     caller = replace(caller, spec=replace(caller.spec, extent=None))
-    copy, lookups = new_copy(), _Lookups()
+    copy = new_copy()
+    lookups = _Lookups()
     try:
         with lookups:
             caller(copy, [graph])
     except OutsideDomain:
         return None
     except ModelError as raised:
-        message, error = str(raised), raised.__cause__ or raised
+        message = str(raised)
+        error = raised.__cause__ or raised  # The model's own exception.
     else:
         return None
 
@@ -57,8 +60,11 @@ def crash_on(
         return None
     if _is_checked_bound(error, copy) or _ends_a_numpy_table(error, copy):
         return None
-    if lookups.overrun and lookups.overrun & _tables(caller, new_copy, probes):
-        return None
+    if lookups.overrun:
+        tables = _tables(caller, new_copy, probes)
+        if lookups.overrun & tables:
+            return None
+
     stack = [StackFrame(frame.f_code.co_filename, number) for frame, number in _frames(error)]
     line = own_line(since_entering(stack))
     return f"{message} ({line})" if line else message
@@ -99,7 +105,8 @@ def _tables(
     """The axes that have one length on all the probes, and are long enough for them."""
     found = []
     for graphs in probes:
-        copy, lookups = new_copy(), _Lookups()
+        copy = new_copy()
+        lookups = _Lookups()
         with suppress(ModelError, OutsideDomain), lookups:
             caller(copy, graphs)
         found.append(lookups.indexed - lookups.overrun)
@@ -128,11 +135,12 @@ def _indexed_axes(
 
 
 def _subscripted_axes(array: torch.Tensor, key: Any) -> Iterator[tuple[int, int, Any]]:
+    """The same for ``array[key]``. A None in the key adds an axis, and indexes none."""
     indices = key if isinstance(key, tuple) else (key,)
     indices = tuple(index for index in indices if index is not None)
     place = 0
     for index in indices:
-        if index is Ellipsis:
+        if index is Ellipsis:  # It skips all the axes that the other indices leave.
             place += array.ndim - (len(indices) - 1)
         else:
             yield place, array.shape[place], index

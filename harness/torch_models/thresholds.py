@@ -1,4 +1,8 @@
-"""Finds the integers in a model's attributes and code, at which its behaviour may change."""
+"""Finds the large integers in a model's attributes and code.
+
+Such a number, as in ``chunk_size = 1024`` or ``if n > 5000``, may be a *threshold*: a size of graph
+past which the model behaves differently. A check then tries graphs that are just larger.
+"""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -13,7 +17,10 @@ from gnncheck.torch_models.copies import ModelCopy
 
 #: Smaller integers are passed by any check, and a graph past a larger one could not be stored.
 _SMALLEST, _LARGEST = 128, 70_000
+#: How many references are followed from the model or a submodule.
 _DEPTH = 3
+#: A dict or a list with this many items holds data, and not settings.
+_LONG_DICT, _LONG_LIST = 50, 10
 #: More large integers than this are the coefficients of a formula, such as spherical harmonics.
 _MOST_IN_A_FUNCTION = 12
 #: Their code holds no limit on graphs that their attributes do not show.
@@ -21,7 +28,7 @@ _LIBRARIES = ("torch", "torch_geometric", "builtins", "typing", "abc")
 
 
 def thresholds(template: ModelCopy) -> tuple[int, ...]:
-    """The widths of its layers are left out, since nearly every model has large ones."""
+    """In order. The widths of its layers are left out, since nearly every model has large ones."""
     found = {value for value in _all_held(template) if type(value) is int}
     sized = (weight for weight in template.root.parameters() if not nn.parameter.is_lazy(weight))
     widths = {size for weight in sized for size in weight.shape}
@@ -45,14 +52,17 @@ def _integers_and_arrays(
 ) -> Iterator[int | np.ndarray[Any, Any]]:
     if type(value) in (int, np.ndarray):
         yield value
-    elif depth >= 0 and id(value) not in seen and not isinstance(value, ModuleType):
-        seen.add(id(value))
-        for held in _held(value):
-            if not isinstance(held, nn.Module):
-                yield from _integers_and_arrays(held, depth - 1, seen)
+        return
+    if depth < 0 or id(value) in seen or isinstance(value, ModuleType):
+        return
+    seen.add(id(value))
+    for held in _held_by(value):
+        if not isinstance(held, nn.Module):  # Each submodule is a starting point of its own.
+            yield from _integers_and_arrays(held, depth - 1, seen)
 
 
-def _held(value: Any) -> list[Any]:
+def _held_by(value: Any) -> list[Any]:
+    """The values that this one refers to directly."""
     if isinstance(value, MethodType):
         return [value.__func__, value.__self__]
     if isinstance(value, partial):
@@ -60,14 +70,27 @@ def _held(value: Any) -> list[Any]:
     if isinstance(value, FunctionType):
         return [] if _is_library(value) else _used_by(value)
     if isinstance(value, Mapping):
-        return list(value.values()) if len(value) < 50 else []
+        return list(value.values()) if len(value) < _LONG_DICT else []
     if isinstance(value, list | tuple):
-        items = list(islice(value, 10))  # A subclass may refuse len().
-        return items if len(items) < 10 else []
-    classes = value.__mro__ if isinstance(value, type) else type(value).__mro__
-    own = [] if isinstance(value, type) else [getattr(value, "__dict__", {})]
-    tables = own + [vars(each) for each in classes if not _is_library(each)]
-    return [item for table in tables for name, item in table.items() if not name.startswith("__")]
+        items = list(islice(value, _LONG_LIST))  # A subclass may refuse len().
+        return items if len(items) < _LONG_LIST else []
+    return _attributes_of(value)
+
+
+def _attributes_of(value: Any) -> list[Any]:
+    """Those of an object and of its classes, which include the methods. It may be a class."""
+    namespaces: list[Mapping[str, Any]] = []
+    if isinstance(value, type):
+        classes = value.__mro__
+    else:
+        classes = type(value).__mro__
+        namespaces.append(getattr(value, "__dict__", {}))
+    namespaces += [vars(each) for each in classes if not _is_library(each)]
+
+    attributes = []
+    for namespace in namespaces:
+        attributes += [item for name, item in namespace.items() if not name.startswith("__")]
+    return attributes
 
 
 def _is_library(defined: Any) -> bool:
@@ -75,12 +98,13 @@ def _is_library(defined: Any) -> bool:
 
 
 def _used_by(function: FunctionType) -> list[Any]:
-    used = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-    codes = [function.__code__]
-    for code in codes:
-        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
+    """Its defaults, the integers in its code, the globals that it names, and its closure."""
+    used = list(function.__defaults__ or ())
+    used += (function.__kwdefaults__ or {}).values()
+    for code in _with_nested_code(function.__code__):
         numbers = [each for each in code.co_consts if type(each) is int]
-        if sum(number >= _SMALLEST for number in numbers) <= _MOST_IN_A_FUNCTION:
+        large = [number for number in numbers if number >= _SMALLEST]
+        if len(large) <= _MOST_IN_A_FUNCTION:
             used += numbers
         used += [function.__globals__.get(name) for name in code.co_names]
     for cell in function.__closure__ or ():
@@ -89,3 +113,11 @@ def _used_by(function: FunctionType) -> list[Any]:
         except ValueError:  # An empty cell.
             continue
     return used
+
+
+def _with_nested_code(code: CodeType) -> Iterator[CodeType]:
+    """The code, and that of each function, lambda and comprehension inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_nested_code(constant)

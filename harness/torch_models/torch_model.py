@@ -1,4 +1,10 @@
-"""One copy of a torch module or function, as the laws see it."""
+"""A user's torch module or function, behind the ``Model`` interface that the laws are written to.
+
+A law only asks a ``Model`` for outputs, gradients and the like, and never sees torch. A
+``TorchModel`` answers by running a private copy of the user's model. Its ``setup`` says which
+copy: in float64 or not, with noise on the weights or not, and so on. Its ``binding`` holds what
+all copies share, such as the way to call them. Each method is described in ``Model``.
+"""
 
 from __future__ import annotations
 
@@ -29,23 +35,50 @@ from gnncheck.torch_models.binding import Binding
 from gnncheck.torch_models.caller import Caller
 from gnncheck.torch_models.copies import ModelCopy, autograd_leaves
 from gnncheck.torch_models.counting import count_work
+from gnncheck.torch_models.custom_backwards import custom_backwards
 from gnncheck.torch_models.gradients import (
+    Differentiate,
     largest_by_column,
     summarised_by_backward,
     summarised_gradients,
 )
 from gnncheck.torch_models.size_limits import crash_on
-from gnncheck.torch_models.slopes import custom_backwards
 
+#: The outputs of earlier calls are kept until their graphs have this many nodes in all.
 _REMEMBERED_NODES = 12_000
 #: Makes a call in the model's place, to record it: ``(model, caller, graphs, seed)``.
 Intercept = Callable[["TorchModel", Caller, Sequence[Graph], int], Call]
 
 
+class _CallCache:
+    """Earlier calls, by the identity of their graphs, since many laws make the same calls."""
+
+    def __init__(self) -> None:
+        # The graphs are kept too, so that no new graph can be given one of their ids.
+        self._calls: dict[tuple[int, ...], tuple[Sequence[Graph], Call]] = {}
+        self._nodes = 0
+
+    def get(self, graphs: Sequence[Graph]) -> Call | None:
+        entry = self._calls.get(tuple(map(id, graphs)))
+        if entry is None:
+            return None
+        _, call = entry
+        return call
+
+    def add(self, graphs: Sequence[Graph], call: Call) -> None:
+        nodes = sum(graph.num_nodes for graph in graphs)
+        if self._nodes + nodes > _REMEMBERED_NODES:
+            self._calls.clear()
+            self._nodes = 0
+        self._nodes += nodes
+        self._calls[tuple(map(id, graphs))] = (tuple(graphs), call)
+
+
 class TorchModel(Model):
-    """A user's module or function, as the laws see it.
+    """One copy of a user's module or function.
 
     Attributes:
+        caller: turns graphs into arguments, and calls a copy in the way that the setup asks.
         source: what it is copied from, if not the binding's template.
         intercept: takes every call of this model, and of each that a law derives from it.
     """
@@ -57,45 +90,61 @@ class TorchModel(Model):
         source: ModelCopy | None = None,
         intercept: Intercept | None = None,
     ) -> None:
+        # A form, such as "with edge_weight", is another way to call it, with a binding of its own.
         binding = binding.forms.get(setup.form, binding)
-        self.binding, self.setup, self.source, self.intercept = binding, setup, source, intercept
-        self.spec, self.traits = binding.caller.spec, binding.traits
+        self.binding = binding
+        self.setup = setup
+        self.source = source
+        self.intercept = intercept
+        self.spec = binding.caller.spec
+        self.traits = binding.traits
         self.forms = tuple(binding.forms)
         self.takes_shortcuts = any(each.takes_shortcuts for each in binding.bridged_backends)
-        precise = setup.precise and binding.precise_epsilon is not None
-        self.epsilon = (binding.precise_epsilon if precise else None) or binding.own_epsilon
-        self.caller = replace(
-            binding.caller, precise=precise, dropout=setup.dropout and binding.caller.dropout
-        )
+        self._calls = _CallCache()
+
+        precise = False
+        self.epsilon = binding.own_epsilon
+        if setup.precise and binding.precise_epsilon is not None:  # Not every model allows it.
+            precise = True
+            self.epsilon = binding.precise_epsilon
+
+        dropout = setup.dropout and binding.caller.dropout
+        self.caller = replace(binding.caller, precise=precise, dropout=dropout)
         if setup.training:  # It may then differentiate, or add hooks, inside forward().
             self.caller = replace(self.caller, grad=True, training=True)
         if binding.solves:
+            # Jitter must also reach a matrix that comes from the edges alone. The sine turns the
+            # seed into a number from -1 to 1, which is 0 when there is no jitter.
             factor = 1 + jitter_size(self.epsilon) * math.sin(setup.jitter_seed)
             self.caller = replace(self.caller, solver_factor=factor)
-        # Laws share their calls. The graphs are kept so that their ids stay their own.
-        self._calls: dict[tuple[int, ...], tuple[Sequence[Graph], Call]] = {}
-        self._remembered_nodes = 0
+
+    # Copies. The template lends them, and takes large ones back when there are too many.
+
+    @property
+    def _template(self) -> ModelCopy:
+        return self.source or self.binding.template
 
     @cached_property
     def own(self) -> ModelCopy:
         """The copy that this model runs, made on first use. A large one may be made again."""
         copy = self._copy_on(self.caller.device)
         copy.cpu_copy = self._copy_on(CPU) if self.binding.tries_cpu_first else None
-        (self.source or self.binding.template).lent.add(self, copy.nbytes)
+        self._template.lent.add(self, copy.nbytes)
         return copy
 
     def give_back(self) -> None:
+        """Drop the cached ``own``, to free its memory."""
         vars(self).pop("own", None)
 
     def own_to_change(self) -> ModelCopy:
         """The same copy, which is now never dropped: one made again would lack the change."""
         copy = self.own
-        (self.source or self.binding.template).lent.forget(self)
+        self._template.lent.forget(self)
         return copy
 
     def _copy_on(self, device: torch.device) -> ModelCopy:
         before_a_copy()
-        copy = (self.source or self.binding.template).copy()
+        copy = self._template.copy()
         if self.setup.training:
             copy.set_mode(True)
         copy.convert(device, torch.float64 if self.caller.precise else None)
@@ -106,6 +155,7 @@ class TorchModel(Model):
         return copy
 
     def copy_for_a_call(self) -> ModelCopy:
+        """A model that keeps state between calls gets a new copy for each."""
         return self.own.copy() if self.setup.isolated else self.own
 
     def copy(self, setup: Setup | None = None) -> TorchModel:
@@ -122,30 +172,30 @@ class TorchModel(Model):
         binding = replace(self.binding, caller=replace(self.binding.caller, spec=spec))
         model = TorchModel(binding, self.setup, self.source, self.intercept)
         model.own = self.own
-        (self.source or self.binding.template).lent.add(model, self.own.nbytes)
+        self._template.lent.add(model, self.own.nbytes)
         return model
+
+    # Calls.
 
     def call(self, graphs: Sequence[Graph], *, seed: int = 0, spec: Spec | None = None) -> Call:
         caller = self.caller if spec is None else replace(self.caller, spec=spec)
         if self.intercept is not None:
-            return self._comparable(self.intercept(self, caller, graphs, seed))
-        shared, key = seed == 0 and spec is None, tuple(map(id, graphs))
-        if shared and key in self._calls:
-            return self._calls[key][1]
-        watch = not self.setup.precise
-        returned = caller(self.copy_for_a_call(), graphs, seed=seed, watch=watch)
+            return self._with_finite_masks(self.intercept(self, caller, graphs, seed))
+
+        is_ordinary = seed == 0 and spec is None
+        earlier = self._calls.get(graphs) if is_ordinary else None
+        if earlier is not None:
+            return earlier
+
+        # Writes into the arguments are looked for only in the model's own dtype.
+        returned = caller(self.copy_for_a_call(), graphs, seed=seed, watch=not self.setup.precise)
         call = split(caller.spec.outputs, returned.arrays(), caller.spec.batch(graphs))
-        call = self._comparable(call._replace(changed=returned.changed))
-        if shared:
-            nodes = sum(graph.num_nodes for graph in graphs)
-            self._remembered_nodes += nodes
-            if self._remembered_nodes > _REMEMBERED_NODES:
-                self._calls.clear()
-                self._remembered_nodes = nodes
-            self._calls[key] = tuple(graphs), call
+        call = self._with_finite_masks(call._replace(changed=returned.changed))
+        if is_ordinary:
+            self._calls.add(graphs, call)
         return call
 
-    def _comparable(self, call: Call) -> Call:
+    def _with_finite_masks(self, call: Call) -> Call:
         """Infinities that the model always gives become numbers, unless it is judged as given."""
         masked = [path for path, scale in self.traits.scales.items() if scale.masked]
         if not masked or not self.setup.precise:
@@ -153,21 +203,27 @@ class TorchModel(Model):
 
         outputs = [dict(output) for output in call.outputs]
         for output in outputs:
-            output.update({p: with_finite_masks(output[p]) for p in masked if p in output})
+            for path in output.keys() & masked:
+                output[path] = with_finite_masks(output[path])
         return call._replace(outputs=list(outputs))
 
     def cost(self, graph: Graph, limit: float) -> Cost:
         plain = self.copy(Setup(precise=False))
-        cost = count_work(partial(plain.caller, plain.own, [graph]), graph.num_nodes, limit)
-        if cost.error and not (uncounted := super().cost(graph, limit)).error:
-            return uncounted  # It was the counting that the model could not bear.
-        return cost
+        counted = count_work(partial(plain.caller, plain.own, [graph]), graph.num_nodes, limit)
+        if not counted.error:
+            return counted
+        # If it runs without being counted, then it was the counting that the model could not bear.
+        guessed = super().cost(graph, limit)
+        return counted if guessed.error else guessed
 
     def crash_on(self, graph: Graph) -> str | None:
         plain = self.copy(replace(self.setup, precise=False))
         return crash_on(graph, plain.caller, lambda: plain.copy().own, self.binding.probes[:3])
 
+    # Gradients and weights.
+
     def _differentiating(self, inputs: bool = False) -> Caller:
+        """The caller with autograd on, for the weights and, if asked, for the inputs."""
         as_trained = self.binding.differentiates
         return replace(self.caller, grad=True, input_gradients=inputs, as_trained=as_trained)
 
@@ -176,61 +232,77 @@ class TorchModel(Model):
     ) -> tuple[list[torch.Tensor], list[tuple[str, torch.Tensor]]]:
         """The outputs that have a gradient, and the inputs that were made to have one."""
         returned = self._differentiating(self.binding.input_gradients)(copy, graphs)
-        read = (each for path, each in returned.tensors.items() if path not in self.binding.unread)
-        return [each for each in read if each.requires_grad], returned.inputs
+        outputs = [
+            tensor
+            for path, tensor in returned.tensors.items()
+            if tensor.requires_grad and path not in self.binding.unread
+        ]
+        return outputs, returned.inputs
 
     def gradients(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:
         try:
             return self._gradients(graphs, summarised_gradients)
-        except ModelError:
+        except ModelError:  # Reentrant checkpoints refuse autograd.grad, and allow only backward.
             return self._gradients(graphs, summarised_by_backward)
 
     def _gradients(
-        self, graphs: Sequence[Graph], differentiate: Callable[..., list[torch.Tensor | None]]
+        self, graphs: Sequence[Graph], differentiate: Differentiate
     ) -> Mapping[str, Array]:
         copy = self.copy_for_a_call()
         outputs, inputs = self.differentiable_call(copy, graphs)
-        weights = [(name, w) for name, w in copy.named_weights() if w.requires_grad]
+        weights = [(name, weight) for name, weight in copy.named_weights() if weight.requires_grad]
         sources = weights + inputs
         if not outputs or not sources:
             return {}
 
         def summarise(place: int, gradient: torch.Tensor) -> torch.Tensor:
-            return largest_by_column(gradient) if place < len(weights) else gradient.flatten()
+            is_weight = place < len(weights)
+            return largest_by_column(gradient) if is_weight else gradient.flatten()
 
         try:
-            found = differentiate(outputs, [tensor for _, tensor in sources], summarise)
+            summaries = differentiate(outputs, [tensor for _, tensor in sources], summarise)
         except Exception as error:
-            raise self.caller.blame(error, graphs, "the backward pass") from error
-        gradients: dict[str, list[Array]] = {}
-        for (name, _), summary in zip(sources, found, strict=True):
+            raise self.caller.blame(error, graphs, in_backward=True) from error
+
+        # Several tensors may have one name, as when an input is given as a list.
+        by_name: dict[str, list[Array]] = {}
+        for (name, _), summary in zip(sources, summaries, strict=True):
             if summary is not None:
-                gradients.setdefault(name, []).append(to_array(summary))
-        return {name: np.concatenate(parts) for name, parts in gradients.items()}
+                by_name.setdefault(name, []).append(to_array(summary))
+        return {name: np.concatenate(parts) for name, parts in by_name.items()}
 
     def unregistered_weights(self, graph: Graph) -> Mapping[str, bool]:
         copy = self.copy_for_a_call()
-        registered, held = set(map(id, copy.root.parameters())), set(map(id, copy.tensors))
+        registered = set(map(id, copy.root.parameters()))
+        lasting = set(map(id, copy.tensors))
 
-        def unregistered() -> list[torch.Tensor]:
+        def unregistered_leaves_of_a_call() -> list[torch.Tensor]:
             outputs, inputs = self.differentiable_call(copy, [graph])
             known = registered | {id(tensor) for _, tensor in inputs}
             return [leaf for leaf in autograd_leaves(outputs) if id(leaf) not in known]
 
-        if not (leaves := unregistered()):
+        leaves = unregistered_leaves_of_a_call()
+        if not leaves:
             return {}
         # A tensor that lasts from one call to the next is a weight, wherever it is kept.
-        held |= set(map(id, unregistered()))
-        stray = [leaf for leaf in leaves if id(leaf) in held or isinstance(leaf, nn.Parameter)]
+        lasting |= set(map(id, unregistered_leaves_of_a_call()))
+        weights = [leaf for leaf in leaves if id(leaf) in lasting or isinstance(leaf, nn.Parameter)]
+
         names = {id(tensor): name for name, tensor in held_tensors(copy.root)}
-        found = {
-            names.get(id(w), f"a {list(w.shape)} weight made outside __init__"): id(w) in names
-            for w in stray
-        }
-        return dict(sorted(found.items()))
+        name_is_code = {}
+        for weight in weights:
+            if id(weight) in names:
+                name_is_code[names[id(weight)]] = True
+            else:
+                name_is_code[f"a {list(weight.shape)} weight made outside __init__"] = False
+        return dict(sorted(name_is_code.items()))
 
     def weight_shapes(self) -> Mapping[str, tuple[int, ...]]:
-        return {name: tuple(w.shape) for name, w in probing.trainable_weights(self.own).items()}
+        weights = probing.trainable_weights(self.own)
+        return {name: tuple(weight.shape) for name, weight in weights.items()}
+
+    def biases(self, graphs: Sequence[Graph]) -> Collection[str]:
+        return probing.biases_of(self._differentiating(), self.copy_for_a_call(), graphs)
 
     def weights_matter(self, graphs: Sequence[Graph], names: Collection[str]) -> bool:
         return probing.weights_matter(
@@ -246,9 +318,11 @@ class TorchModel(Model):
         )
 
     def custom_backwards(self, graphs: Sequence[Graph]) -> Sequence[CustomBackward]:
-        return custom_backwards(
-            lambda: self.differentiable_call(self.copy_for_a_call(), graphs)[0], self.epsilon
-        )
+        def run() -> list[torch.Tensor]:
+            outputs, _ = self.differentiable_call(self.copy_for_a_call(), graphs)
+            return outputs
+
+        return custom_backwards(run, self.epsilon)
 
     def weights_behind_side_results(self, graphs: Sequence[Graph]) -> set[str]:
         return probing.weights_behind_side_results(
@@ -256,9 +330,17 @@ class TorchModel(Model):
         )
 
     def training_step(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:
-        if self.intercept is not None:  # Only the error that it raises is looked for.
+        if self.intercept is not None:  # It must see the call, to find where an error is raised.
             self(graphs)
         return probing.training_step(self._differentiating(), self.copy_for_a_call(), graphs)
+
+    def edge_use(self, graph: Graph, redrawn: Graph, cut: Graph) -> EdgeUse:
+        return probing.edge_use(self.caller, self.copy().own, graph, redrawn, cut)
+
+    def kept_by_reset(self) -> Sequence[str]:
+        return probing.kept_by_reset(self.copy().own)
+
+    # Related models. Each is made once, so that its calls are shared too.
 
     def in_eval_mode(self) -> Model:
         return self._in_eval_mode
@@ -267,17 +349,12 @@ class TorchModel(Model):
     def _in_eval_mode(self) -> TorchModel:
         return TorchModel(self.binding, replace(self.setup, training=False), self.source)
 
-    def edge_use(self, graph: Graph, redrawn: Graph, cut: Graph) -> EdgeUse:
-        return probing.edge_use(self.caller, self.copy().own, graph, redrawn, cut)
-
-    def kept_by_reset(self) -> Sequence[str]:
-        return probing.kept_by_reset(self.copy().own)
-
     def reloaded(self) -> Model:
         return self._reloaded if self.traits.is_module else super().reloaded()
 
     @cached_property
     def _reloaded(self) -> TorchModel:
+        # Any noise on the weights arrives with the state dict.
         setup = replace(self.setup, perturbation_seed=0, jitter_seed=0)
         loaded = TorchModel(self.binding, setup, self.binding.rebuilt, self.intercept)
         try:

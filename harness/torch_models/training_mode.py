@@ -1,4 +1,8 @@
-"""Finds out whether a model can be tried in training mode with the inputs that it is given."""
+"""Finds out whether a model can be tried in training mode with the inputs that it is given.
+
+Some models are for inference alone, and others want labels when they train. Neither is a fault,
+so the laws about training are then left out, with the reason.
+"""
 
 import traceback
 from dataclasses import replace
@@ -17,14 +21,14 @@ from gnncheck.torch_models.torch_model import TorchModel
 
 
 def left_out_arguments(binding: Binding) -> list[str]:
-    """Those that default to None and are given no value."""
+    """The names of the model's parameters that default to None, and are given no other value."""
     if binding.caller.call is not None:
         return []
     spec = binding.caller.spec
     left_out = []
     for place, parameter in enumerate(parameters(binding.template.model)):
         given = spec.inputs.get(parameter.name)
-        if given is None and place < spec.positional:
+        if given is None and place < spec.positional:  # It is passed, under another name.
             continue
         is_none = given is None or (isinstance(given, Constant) and given.value is None)
         if is_none and parameter.default is None:
@@ -35,34 +39,47 @@ def left_out_arguments(binding: Binding) -> list[str]:
 def measure_training(binding: Binding) -> None:
     """Fill in the traits ``cannot_train`` and ``trains_repeatably``."""
     model = TorchModel(binding, Setup(precise=False, dropout=False, training=True))
-    graphs, obstacle, repeats = binding.probes[0], None, False
+    graphs = binding.probes[0]
     if can_batch(model, [*graphs, *graphs]):
         graphs = [*graphs, *graphs]  # Batch normalisation of graph outputs needs two.
+
+    obstacle = None
+    repeats = False
     try:
         first = model.caller(model.own, graphs).arrays()
         repeats = not drew_at_random(binding.caller.device)
         for seed in (1, 2):
             again = model.caller(model.own, graphs, seed=seed).arrays()
-            repeats &= not any(has_changed(first[p], again[p], model.epsilon) for p in first)
+            if any(has_changed(first[path], again[path], model.epsilon) for path in first):
+                repeats = False
     except OutsideDomain as error:
         obstacle = str(error)
     except ModelError as error:
-        takes_record = not all(
-            isinstance(part, Field | Constant) for part in model.spec.inputs.values()
-        )
-        if _is_refusal(error.__cause__):
-            obstacle = f"it refuses to train: {error}"
-        elif (left_out_arguments(binding) or takes_record) and _asks_for_more(error.__cause__):
-            obstacle = f"it seems to need labels or other inputs to train: {error}"
+        obstacle = _obstacle_behind(error, binding)
+
     if obstacle is not None:
         binding.not_tried.append(f"training mode, since {obstacle}")
     binding.traits = replace(binding.traits, cannot_train=obstacle, trains_repeatably=repeats)
 
 
+def _obstacle_behind(error: ModelError, binding: Binding) -> str | None:
+    """Why the model cannot be trained here. None if the error is a fault, for the laws to find."""
+    if _is_refusal(error.__cause__):
+        return f"it refuses to train: {error}"
+    # A record, such as a Data or a dict, may lack a field that only training reads.
+    inputs = binding.caller.spec.inputs.values()
+    takes_record = any(not isinstance(each, Field | Constant) for each in inputs)
+    may_lack_an_input = takes_record or bool(left_out_arguments(binding))
+    if may_lack_an_input and _asks_for_more(error.__cause__):
+        return f"it seems to need labels or other inputs to train: {error}"
+    return None
+
+
 def _is_refusal(error: BaseException | None) -> bool:
     """As from ``assert not self.training``, in a model that is meant for inference alone."""
     if isinstance(error, AssertionError):
-        return "training" in (traceback.extract_tb(error.__traceback__)[-1].line or "")
+        assertion = traceback.extract_tb(error.__traceback__)[-1].line or ""
+        return "training" in assertion
     return isinstance(error, NotImplementedError)
 
 

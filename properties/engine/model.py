@@ -192,6 +192,13 @@ class Model(ABC):
         """The shape of each registered weight that wants a gradient, by its name."""
         return {}
 
+    def biases(self, graphs: Sequence[Graph]) -> Collection[str]:
+        """The weights that are vectors, and that a call only adds.
+
+        If a call's operations cannot be seen, any vector may be one, and all are given.
+        """
+        return ()
+
     def weights_matter(self, graphs: Sequence[Graph], names: Collection[str]) -> bool:
         """Whether quite other values of these weights change an output."""
         raise OutsideDomain("it has no weights")

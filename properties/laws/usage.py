@@ -4,9 +4,9 @@ A weight, an input or a block of its columns is *idle* if it changed no output o
 tried. Weights are watched through their gradients, and inputs by drawing them again.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
 from math import prod
 
@@ -85,10 +85,17 @@ def _idle_in_one_form(model: Model) -> list[str] | None:
         idle[name] = np.ones(columns, dtype=bool)
     reached: set[str] = set()  # By a backward pass, if only with a gradient of zero.
 
+    @cache
+    def biases() -> Collection[str]:
+        """This takes a call, so it waits until a weight with a gradient seems to be idle."""
+        return model.biases([model.traits.probe])
+
     def is_suspect(name: str) -> bool:
+        if not _idle_parts(name, idle[name]):
+            return False
         # A bias before a norm or a softmax cancels. That is common, and does no harm.
-        cancels = name in reached and name.endswith("bias")
-        return not cancels and bool(_idle_parts(name, idle[name]))
+        cancels = name in reached and name in biases()
+        return not cancels
 
     last_to_run = None
     for copy, graph in trials(model):

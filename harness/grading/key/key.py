@@ -19,7 +19,7 @@ from gnncheck.grading.key.written_cases import WrittenCall, WrittenCases
 from gnncheck.grading.running.answers import Answer, arrays_by_path, distance
 from gnncheck.grading.running.arguments import unpack_all
 from gnncheck.grading.running.callee import Callee, Mode, Rules
-from gnncheck.grading.running.weight_uses import is_vector
+from gnncheck.instruments.biases import is_vector
 from gnncheck.reference.graphs.graph import Array
 
 Fact = TypeVar("Fact")

@@ -21,7 +21,7 @@ from gnncheck.grading.running.answers import Answer, Shape
 from gnncheck.grading.running.arguments import Pickled
 from gnncheck.grading.running.callee import Callee, Mode, Rules
 from gnncheck.grading.running.plain import from_plain, to_plain
-from gnncheck.grading.running.weight_uses import is_vector
+from gnncheck.instruments.biases import is_vector
 from gnncheck.loading.notebooks import Program
 from gnncheck.reference.graphs.graph import Array
 

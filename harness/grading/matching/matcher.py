@@ -16,7 +16,7 @@ from gnncheck.grading.matching.rearranging import has_room, rearrangements
 from gnncheck.grading.matching.tracing import ColumnMatcher, WeightUse, weight_uses
 from gnncheck.grading.running.answers import Answer, agree, distance
 from gnncheck.grading.running.callee import Mode
-from gnncheck.grading.running.weight_uses import is_vector
+from gnncheck.instruments.biases import is_vector
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.graphs.graph import Array
 

@@ -9,7 +9,7 @@ from math import prod
 import numpy as np
 
 from gnncheck.grading.matching.guesses import MAX_NUMBERS, Guess, Sides
-from gnncheck.grading.running.weight_uses import is_vector
+from gnncheck.instruments.biases import is_vector
 from gnncheck.reference.graphs.graph import Array
 
 _MAX_TRIES = 600

@@ -19,6 +19,7 @@ from gnncheck.grading.running.arguments import GivenLinear, has_changed, keyword
 from gnncheck.grading.running.callee import Callee, Mode, Rules
 from gnncheck.grading.running.libraries import LibraryWatcher
 from gnncheck.grading.running.plain import Unusable, to_plain
+from gnncheck.instruments.biases import biases
 from gnncheck.instruments.dropout import WithoutDropout
 from gnncheck.properties.engine.seeding import seeded
 from gnncheck.properties.engine.weights import perturb
@@ -182,7 +183,7 @@ class Host(Callee):
             case Mode.LIBRARIES:
                 return self._libraries.watch(call)
             case Mode.BIASES:
-                return weight_uses.biases(call, layer.parameters, inputs)
+                return biases(call, layer.parameters, inputs)
             case Mode.WEIGHT_INPUTS:
                 with WithoutDropout():
                     return weight_uses.weight_inputs(call, layer.parameters)

@@ -1,0 +1,86 @@
+"""Finds a model's biases by what a call does with them, and never by their names.
+
+A bias is a vector that is only added. One call is recorded, and each vector is followed in it.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnncheck.instruments.recorder import ASSEMBLE, OUTSIDE, Operation, Recorder
+
+#: Marks the call's arguments and the layer's matrices. No parameter can have this as its name.
+_FEATURES = object()
+#: Beside views, the operations that pass entries on as they are.
+_COPIES = {ASSEMBLE, "clone", "copy", "_to_copy", "_unsafe_view", "cat", "stack", "repeat"}
+#: The operations that add both of their arguments, and those that add something to their first.
+_SUMS = {"add", "sub", "rsub"}
+_ACCUMULATIONS = {"addmm", "addmv", "addbmm", "baddbmm", "addcmul", "index_add", "scatter_add"}
+
+
+def is_vector(shape: Sequence[int]) -> bool:
+    """Whether at most one axis is longer than 1, as in ``[d]``, ``[1, d]`` and ``[]``."""
+    return sum(size != 1 for size in shape) <= 1
+
+
+def biases(
+    call: Callable[[], Any], parameters: Mapping[str, Tensor], inputs: Sequence[Tensor]
+) -> list[str]:
+    """The names of the vectors that are only added.
+
+    A vector is followed until it meets features: something computed from an input or a matrix. So
+    GIN's eps is no bias: it is added to 1, but that sum then multiplies the features.
+    """
+    vectors = {name for name, weight in parameters.items() if is_vector(weight.shape)}
+    # A layer that is given no tensor makes its own, and these come from outside the recording.
+    features = _FEATURES if inputs else OUTSIDE
+    added: set[Hashable] = set()
+    used_otherwise: set[Hashable] = set()
+
+    def note(operation: Operation) -> None:
+        for tensor, value in operation.inputs:
+            if features in value.sources:
+                continue
+            names = value.sources & operation.sources & vectors
+            if not names:
+                continue
+            if not _only_adds_or_copies(operation, tensor):
+                used_otherwise.update(names)
+            elif features in operation.sources:
+                added.update(names)
+
+    # A call that fails still shows what it did until then.
+    with _without_fused_kernels(), suppress(Exception), Recorder(note) as recorder:
+        for name, weight in parameters.items():
+            recorder.mark(weight, name if name in vectors else features)
+        for tensor in inputs:
+            recorder.mark(tensor, features)
+        call()
+    return [name for name in parameters if name in added - used_otherwise]
+
+
+@contextmanager
+def _without_fused_kernels() -> Iterator[None]:
+    """With oneDNN, a whole LSTM is one operation, which hides what is added."""
+    backend: Any = torch.backends.mkldnn
+    was_enabled = backend.enabled
+    backend.enabled = False
+    try:
+        yield
+    finally:
+        backend.enabled = was_enabled
+
+
+def _only_adds_or_copies(operation: Operation, tensor: Tensor) -> bool:
+    name = operation.name.removesuffix("_")  # In place or not.
+    if name in _COPIES or name in _SUMS or getattr(operation.function, "is_view", False):
+        return True
+    positions = [place for place, argument in enumerate(operation.args) if argument is tensor]
+    if name in _ACCUMULATIONS:
+        return positions == [0]
+    # Norms and convolutions add inside their kernels, whose schemas say which argument that is.
+    schema = getattr(operation.function, "_schema", None)
+    return schema is not None and [schema.arguments[p].name for p in positions] == ["bias"]
