@@ -1,4 +1,8 @@
-"""Gives a graph the arrays that a model takes: its own where it has them, or else constants."""
+"""Gives a graph the arrays that a model takes, so that its expressivity can be measured.
+
+A graph keeps its own features where it has them. Any that it lacks are the same constant at every
+node or edge, since random values would tell any two graphs apart.
+"""
 
 from dataclasses import replace
 from math import prod
@@ -16,29 +20,41 @@ _WEIGHT_NAMES = ("edge_weight", "weight", "edge_attr")
 
 
 def declared_role(argument: str, role: str, graph: Graph) -> str | None:
-    """The entry of ``inputs=`` that passes the graph's array for an argument, if it has one."""
+    """The entry of ``inputs=``, such as ``edge:3``, that passes a graph's array as an argument.
+
+    ``role`` says what the argument holds. Gives None if the graph has no such array.
+    """
+    if role == "batch":
+        return None
     if role == "edge_weight":
         found = [graph.edge[name] for name in (argument, *_WEIGHT_NAMES) if name in graph.edge]
-        return role if any(values.size == len(values) for values in found) else None
+        has_one_for_each_edge = any(values.size == len(values) for values in found)
+        return role if has_one_for_each_edge else None
+
     arrays = graph.edge if role.startswith("edge") else graph.node
-    usual = {"edge": "edge_attr", "positions": "pos"}.get(role, argument)
-    values = arrays.get(argument, arrays.get(usual))
-    if values is None or role == "batch":
+    usual_name = {"edge": "edge_attr", "positions": "pos"}.get(role, argument)
+    values = arrays.get(argument, arrays.get(usual_name))
+    if values is None:
         return None
-    return role if role.endswith("category") else f"{role}:{prod(values.shape[1:])}"
+    if role.endswith("category"):
+        return role
+    width = prod(values.shape[1:])
+    return f"{role}:{width}"
 
 
 class FeatureAttacher:
-    """``labels`` is as in ``expressivity``: False leaves out all the graphs' own arrays."""
+    """Turns graphs into inputs for one model.
+
+    ``labels`` names the node attribute to start from. True takes the usual ones, and False leaves
+    out all the graphs' own arrays.
+    """
 
     def __init__(self, spec: Spec, labels: str | bool) -> None:
-        self._spec, self._labels = spec, labels
+        self._spec = spec
+        self._labels = labels
         self._rng = np.random.default_rng(0)
-        self._features = [
-            replace(f, source=_constant(f.source), diagonal=f.diagonal and _constant(f.diagonal))
-            for f in spec.schema.features
-        ]
-        self._usual = list(map(self._usual_names, self._features))
+        self._features = [_with_constant_values(feature) for feature in spec.schema.features]
+        self._usual = [self._usual_names(feature) for feature in self._features]
 
     def attach(self, graph: Graph) -> Graph:
         if self._spec.domain.self_loops == "all":
@@ -46,6 +62,7 @@ class FeatureAttacher:
         result = Graph(graph.num_nodes, graph.edge_index, directed=graph.directed)
         for feature, usual in zip(self._features, self._usual, strict=True):
             own = self._own(feature, usual, graph)
+            # These features can draw nothing but their constant.
             result = feature.draw(result, self._rng) if own is None else feature.put(result, own)
         return result
 
@@ -54,55 +71,72 @@ class FeatureAttacher:
         points = [field.name for field in self._spec.fields_of(Point)]
         if feature.name in points:
             return ("pos",)
-        alike = [f for f in self._features if f.rows == feature.rows and f.name not in points]
+        # Names such as x and edge_attr go to the first feature of the nodes, or of the edges.
+        with_same_rows = (each for each in self._features if each.rows == feature.rows)
+        is_first = feature is next(each for each in with_same_rows if each.name not in points)
         holds_floats = isinstance(feature.source, Shown) and feature.source.rows.dtype.kind == "f"
-        if feature.rows == "edge" and holds_floats and not feature.shape:
-            return _WEIGHT_NAMES
-        if feature.rows == "node" and not holds_floats:
-            return ("z", "x", "label") if feature is alike[0] else ("z",)
-        if feature is not alike[0]:
-            return ()
-        return {"node": ("x", "label"), "edge": ("edge_attr",)}.get(feature.rows, ())
+
+        if feature.rows == "edge":
+            if holds_floats and not feature.shape:
+                return _WEIGHT_NAMES
+            return ("edge_attr",) if is_first else ()
+        if feature.rows == "node":
+            names = ("x", "label") if is_first else ()
+            return names if holds_floats else ("z", *names)
+        return ()
 
     def _own(self, feature: Feature, usual: tuple[str, ...], graph: Graph) -> Array | None:
+        """The graph's own values for a feature, in the model's form, or None if it has none."""
         arrays = graph.arrays(feature.rows) if self._labels else {}
+        takes_labels = "label" in usual
         names = [feature.name, *usual]
-        if "label" in usual and isinstance(self._labels, str):
+        if takes_labels and isinstance(self._labels, str):
             names.insert(0, self._labels)
         name = next((name for name in names if name in arrays), None)
         if name is None:
             return None
+
         assert isinstance(feature.source, Shown)
-        values, like = arrays[name], feature.source.rows
-        is_category = values.ndim == 1 and values.dtype.kind != "f" and like.size > 1
+        like = feature.source.rows  # [1, ...]: one row, as the model takes it.
+        values = arrays[name]
         is_numeric = values.dtype.kind in "biuf"
-        if (
-            "label" in usual
-            and "label" in arrays
-            and (name == "label" or is_category or not is_numeric)
-        ):
+        is_category = values.ndim == 1 and values.dtype.kind != "f" and like.size > 1
+        needs_encoding = name == "label" or is_category or not is_numeric
+        if takes_labels and needs_encoding and "label" in arrays:
             return _encoded(arrays["label"], like)
         if not is_numeric:
             raise InputError(f"the graphs' {name} does not hold numbers")
-        leading = values.shape[: {"graph": 0, "pair": 2}.get(feature.rows, 1)]
-        if values.size != prod(leading) * like.size:
-            raise InputError(
-                f"the graphs' {name} has {values.size // prod(leading)} values a {feature.rows}, "
-                f"but the model's {feature.name} takes {like.size}. "
-                "To use constant features, pass labels=False"
-            )
-        if like.dtype.kind != "f" and (values % 1).any():
-            raise InputError(
-                f"the model's {feature.name} takes integers, unlike the graphs' {name}"
-            )
-        fitted: Array = values.reshape(*leading, *like.shape[1:]).astype(like.dtype)
-        return fitted
+        return _fitted(name, values, feature, like)
+
+
+def _fitted(name: str, values: Array, feature: Feature, like: Array) -> Array:
+    """The graph's array ``name``, with each row in the shape and the dtype of ``like``."""
+    row_axes = {"graph": 0, "pair": 2}.get(feature.rows, 1)
+    leading = values.shape[:row_axes]  # (), (N, N), or else (N,) or (E,).
+    if values.size != prod(leading) * like.size:
+        raise InputError(
+            f"the graphs' {name} has {values.size // prod(leading)} values a {feature.rows}, "
+            f"but the model's {feature.name} takes {like.size}. "
+            "To use constant features, pass labels=False"
+        )
+    if like.dtype.kind != "f" and (values % 1).any():
+        raise InputError(f"the model's {feature.name} takes integers, unlike the graphs' {name}")
+    fitted: Array = values.reshape(*leading, *like.shape[1:]).astype(like.dtype)
+    return fitted
+
+
+def _with_constant_values(feature: Feature) -> Feature:
+    diagonal = None if feature.diagonal is None else _constant(feature.diagonal)
+    return replace(feature, source=_constant(feature.source), diagonal=diagonal)
 
 
 def _constant(source: Source) -> Shown:
     """Ones where the source allows them, or else one of its own values."""
     row = source.draw(1, np.random.default_rng(0), Style("positive"))
-    return Shown(next((plain for plain in source.simplify(row) if (plain == 1).all()), row))
+    for simpler in source.simplify(row):
+        if (simpler == 1).all():
+            return Shown(simpler)
+    return Shown(row)
 
 
 def _encoded(labels: Array, like: Array) -> Array:
@@ -119,6 +153,7 @@ def _encoded(labels: Array, like: Array) -> Array:
 
 
 def _with_loops(graph: Graph) -> Graph:
+    """The graph with a self-loop at every node, for a model that needs them."""
     source, target = graph.edge_index
     missing = np.setdiff1d(np.arange(graph.num_nodes), source[source == target])
     if graph.edge or not len(missing):  # New loops would have no features.

@@ -1,4 +1,8 @@
-"""Turns what a user hands to ``expressivity`` into named sets of graphs."""
+"""Turns the graphs that a user hands to ``expressivity`` into named sets to compare.
+
+They may come as files, sequences or data sets. With none given, the sets are the *ladder*: built-in
+pairs, in *rungs* that need ever stronger tests to tell them apart.
+"""
 
 import re
 from collections import Counter
@@ -44,7 +48,7 @@ class GraphSet:
             )
 
     def within(self) -> Array:
-        """Graphs are compared where these numbers are equal."""
+        """A number for each graph. Two graphs are compared if their numbers are equal."""
         count = len(self.packed)
         return np.arange(count) // 2 if self.in_pairs else np.zeros(count, np.int64)
 
@@ -65,13 +69,21 @@ def pair_sets(pairs: Any, labels: str | bool, max_memory: float) -> list[GraphSe
 
 
 def _named(pairs: Any) -> Iterable[tuple[Any, Any]]:
+    """Each set's name, with its file or its sequence of pairs."""
     if isinstance(pairs, Mapping):
         return pairs.items()
     items = [pairs] if _is_path(pairs) else _listed(pairs, "pairs")
-    if not items or not all(map(_is_path, items)):
+    are_files = bool(items) and all(map(_is_path, items))
+    if not are_files:
         return [("pairs", items)]
+
+    # A file goes by its name alone, unless another has that name too.
     uses = Counter(Path(path).name for path in items)
-    return [(Path(path).name if uses[Path(path).name] == 1 else path, path) for path in items]
+    named = []
+    for path in items:
+        name = Path(path).name
+        named.append((name if uses[name] == 1 else path, path))
+    return named
 
 
 def _pair_set(name: str, source: Any, labels: str | bool, max_memory: float) -> GraphSet:
@@ -82,36 +94,45 @@ def _pair_set(name: str, source: Any, labels: str | bool, max_memory: float) -> 
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise InputError(f"{name}: item {number} is not a pair (g, h) of graphs")
     graphs = [graph for pair in pairs for graph in pair]
-    return GraphSet(name, Collection.of(graphs, labels), True, graphs)
+    return GraphSet(name, Collection.of(graphs, labels), in_pairs=True, originals=graphs)
 
 
 def graph_set(source: Any, labels: str | bool, classes: Any, max_memory: float) -> GraphSet:
     """From a file or any sequence of graphs. ``classes`` defaults to the graphs' own ``y``."""
+    graphs = None
     if _is_path(source):
-        name, packed, graphs = Path(source).name, read_graphs(source, max_memory), None
+        name = Path(source).name
+        packed = read_graphs(source, max_memory)
     elif isinstance(source, Packed):
-        name, packed, graphs = "graphs", pack(source, labels), None
+        name = "graphs"
+        packed = pack(source, labels)
     else:
-        name, graphs = str(getattr(source, "name", "graphs")), _listed(source, "graphs")
+        name = str(getattr(source, "name", "graphs"))
+        graphs = _listed(source, "graphs")
         packed = Collection.of(graphs, labels)
+
     if classes is None:
-        return GraphSet(name, packed, False, graphs, _own_classes(graphs or []))
-    values = _read_classes(Path(classes)) if _is_path(classes) else _listed(classes, "classes")
-    if len(values) != len(packed):
-        raise InputError(
-            f"{name} holds {len(packed)} graphs, but there are {len(values)} classes: "
-            "give one for each graph, with no header"
-        )
-    return GraphSet(name, packed, False, graphs, number_rows(np.fromiter(values, object)))
+        targets = _own_classes(graphs or [])
+    else:
+        values = _read_classes(Path(classes)) if _is_path(classes) else _listed(classes, "classes")
+        if len(values) != len(packed):
+            raise InputError(
+                f"{name} holds {len(packed)} graphs, but there are {len(values)} classes: "
+                "give one for each graph, with no header"
+            )
+        targets = number_rows(np.fromiter(values, object))
+    return GraphSet(name, packed, in_pairs=False, originals=graphs, targets=targets)
 
 
 def ladder_sets() -> list[GraphSet]:
+    """One set of built-in pairs for each rung, from the easiest up."""
     from gnncheck.generators.ladder import ladder
 
     sets = []
     for rung, pairs in ladder().items():
         graphs = [graph for pair in pairs.values() for graph in pair]
-        sets.append(GraphSet(rung, Collection.of(graphs), True, graphs, pair_names=list(pairs)))
+        packed = Collection.of(graphs)
+        sets.append(GraphSet(rung, packed, in_pairs=True, originals=graphs, pair_names=list(pairs)))
     return sets
 
 
@@ -122,7 +143,8 @@ def _is_path(value: Any) -> bool:
 def _listed(values: Any, name: str) -> list[Any]:
     is_one_graph = isinstance(values, Graph) or hasattr(values, "is_directed")
     # A PyG data set is iterable only through indexing.
-    if is_one_graph or not (isinstance(values, Iterable) or hasattr(values, "__getitem__")):
+    is_sequence = isinstance(values, Iterable) or hasattr(values, "__getitem__")
+    if is_one_graph or not is_sequence:
         raise InputError(f"{name} must be a file or a sequence, got a {type(values).__name__}")
     return list(values)
 
@@ -150,15 +172,19 @@ def _own_classes(graphs: Sequence[Any]) -> Array | None:
     if len(found) < 2 or any(y is None for y in found):
         return None
     rows = [np.array(y.tolist() if hasattr(y, "tolist") else y) for y in found]
-    if len({y.shape for y in rows}) > 1 or rows[0].shape[:1] not in ((), (1,)):
-        return None  # One for each node, say.
-    targets = np.array(rows)
-    if targets.dtype.kind == "f" and (np.nan_to_num(targets) % 1).any():
+    have_one_shape = len({y.shape for y in rows}) == 1
+    is_one_row = rows[0].ndim == 0 or len(rows[0]) == 1  # And not one for each node, say.
+    if not have_one_shape or not is_one_row:
         return None
-    return number_rows(targets)
+    targets = np.array(rows)
+    has_fractions = targets.dtype.kind == "f" and (np.nan_to_num(targets) % 1).any()
+    return None if has_fractions else number_rows(targets)
 
 
 def _y(graph: Any) -> Any:
     if isinstance(graph, Graph):
         return graph.whole.get("y")
-    return graph.graph.get("y") if hasattr(graph, "is_multigraph") else getattr(graph, "y", None)
+    is_networkx = hasattr(graph, "is_multigraph")
+    if is_networkx:
+        return graph.graph.get("y")
+    return getattr(graph, "y", None)

@@ -1,6 +1,10 @@
-"""``gnncheck.expressivity``: what an exact test or a model tells apart."""
+"""``gnncheck.expressivity``, which counts the pairs of graphs that a model or a test tells apart.
 
-from collections.abc import Sequence
+An *exact test*, such as Weisfeiler-Leman, is an algorithm with no weights and no rounding. It is
+given by its name, and needs no torch.
+"""
+
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Unpack
 
@@ -16,6 +20,7 @@ from gnncheck.reference.limits import MAX_MEMORY
 from gnncheck.runner import TORCH, Runner
 
 DRAWS = 4
+#: The modules that a worker process loads ahead of its jobs.
 _FOR_MODELS = (*TORCH, __name__, "gnncheck.power.observer")
 
 
@@ -57,14 +62,7 @@ def expressivity(
     runner = Runner(workers, scheduler, preload=[__name__] if is_test else _FOR_MODELS)
     if is_test:
         target = target.lower().replace("_", "-")
-        if target not in EXACT_TESTS:
-            raise InputError(
-                f"{target!r} is neither a model, such as file.py:Name, "
-                f"nor an exact test: {', '.join(EXACT_TESTS)}"
-            )
-        if stray := [name for name, value in options.items() if value and name != "device"]:
-            raise InputError(f"{target} is an exact test, so {stray[0]} does not apply")
-        exact_test(target, rounds)
+        _require_exact_test(target, rounds, options)
     elif rounds is not None:
         raise InputError("--rounds applies to the colour tests only: a model has its own depth")
     elif draws < 1 or seed < 0:
@@ -72,55 +70,86 @@ def expressivity(
     if classes is not None and graphs is None:
         raise InputError("--classes gives the class of each graph, so it needs --graphs")
 
-    sets = [] if pairs is None else pair_sets(pairs, labels, max_memory)
-    sets += [] if graphs is None else [graph_set(graphs, labels, classes, max_memory)]
     on_ladder = pairs is None and graphs is None
-    sets = ladder_sets() if on_ladder else sets
+    sets = ladder_sets() if on_ladder else []
+    if pairs is not None:
+        sets += pair_sets(pairs, labels, max_memory)
+    if graphs is not None:
+        sets.append(graph_set(graphs, labels, classes, max_memory))
     if not sets:
         raise InputError("pairs holds no graphs")
     if is_test:
         results = _test_sets(target, sets, rounds, max_memory, runner)
-        settings, notes = {"rounds": rounds}, _ignored_by(target, sets)
-        return ExpressivityReport(target, False, results, settings, notes, on_ladder)
+        return ExpressivityReport(
+            subject=target,
+            is_model=False,
+            sets=results,
+            settings={"rounds": rounds},
+            notes=_ignored_by(target, sets),
+            on_ladder=on_ladder,
+        )
 
     from gnncheck.power.models import ModelRun  # Brings in torch.
 
     run = ModelRun(target, {**options, "weights": weights}, seed, labels, sets)
     results = run.measure(draws, runner)
-    settings = {"draws": draws, "seed": seed}
-    return ExpressivityReport(run.name, True, results, settings, run.notes(results), on_ladder)
+    return ExpressivityReport(
+        subject=run.name,
+        is_model=True,
+        sets=results,
+        settings={"draws": draws, "seed": seed},
+        notes=run.notes(results),
+        on_ladder=on_ladder,
+    )
+
+
+def _require_exact_test(name: str, rounds: int | None, options: Mapping[str, Any]) -> None:
+    """Raise unless there is such a test, and all the given options apply to it."""
+    if name not in EXACT_TESTS:
+        raise InputError(
+            f"{name!r} is neither a model, such as file.py:Name, "
+            f"nor an exact test: {', '.join(EXACT_TESTS)}"
+        )
+    for option, value in options.items():
+        if value and option != "device":
+            raise InputError(f"{name} is an exact test, so {option} does not apply")
+    exact_test(name, rounds)  # This raises if the test has no such rounds.
 
 
 def _test_sets(
     test: str, sets: Sequence[GraphSet], rounds: int | None, max_memory: float, runner: Runner
 ) -> list[SetResult]:
-    for one in sets:
+    # Refuse a graph that is too large before any set has taken time.
+    for source in sets:
         try:
-            require_fit(test, one.packed, max_memory)
+            require_fit(test, source.packed, max_memory)
         except InputError as error:
-            raise InputError(
-                f"{one.name}, graph {one.packed.sizes.argmax() + 1}: {error}"
-            ) from None
+            largest = source.packed.sizes.argmax() + 1
+            raise InputError(f"{source.name}, graph {largest}: {error}") from None
     results = []
-    for one in sets:
+    for source in sets:
         classes = tie_classes(
-            one.packed,
+            source.packed,
             test,
             rounds=rounds,
-            within=one.within() if one.in_pairs else None,
+            within=source.within() if source.in_pairs else None,
             max_memory=max_memory,
             spread=partial(
-                map_in_parallel, runner=runner, description=one.name, job_seconds=TEST_JOB_SECONDS
+                map_in_parallel,
+                runner=runner,
+                description=source.name,
+                job_seconds=TEST_JOB_SECONDS,
             ),
         )
-        results.append(SetResult(one, Partition.exact(classes)))
+        results.append(SetResult(source, Partition.exact(classes)))
     return results
 
 
 def _ignored_by(test: str, sets: Sequence[GraphSet]) -> list[str]:
+    """Notes on what the graphs carry and this test does not see."""
     notes = []
-    if test not in RULES and any(one.packed.labels is not None for one in sets):
+    if test not in RULES and any(source.packed.labels is not None for source in sets):
         notes.append("A spectrum does not see the node labels.")
-    if any(one.originals and one.graph(0).edge for one in sets):
+    if any(source.originals and source.graph(0).edge for source in sets):
         notes.append("The test does not see edge features. A model that does may separate more.")
     return notes

@@ -1,10 +1,16 @@
-"""Measures one model on sets of graphs."""
+"""Measures which graphs of some sets one model tells apart.
+
+The model runs on several *copies* of each graph, which differ in their node numbers, and under
+several *draws* of its weights. ``separate`` says which of those it needs. This file fetches them,
+and keeps count of why a graph gave no output.
+"""
 
 import pickle
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -28,6 +34,8 @@ _NODES_A_CALL = 320
 
 
 class ModelRun:
+    """One measurement: a model that is bound and checked, and the sets to run it on."""
+
     def __init__(
         self,
         target: Any,
@@ -38,11 +46,15 @@ class ModelRun:
     ) -> None:
         first = sets[0].graph(0)
         self._observer = _observer(target, options, seed, labels, first)
-        self._refused: list[str] = []
+        self._refused: list[str] = []  # Optional arguments that it would not take.
         if labels:
             self._pass_optional_inputs(first)
-        self._model, self._seed, self._sets = self._observer.model, seed, sets
-        self.name, spec = self._model.binding.name, self._model.spec
+        self._model = self._observer.model
+        self._seed = seed
+        self._sets = sets
+        self.name = self._model.binding.name
+
+        spec = self._model.spec
         if spec.node_types:
             raise InputError(f"{self.name} takes typed graphs, which expressivity does not compare")
         if spec.schema.references or spec.schema.sets:
@@ -55,7 +67,7 @@ class ModelRun:
                 f"({spec.describe()})"
             )
         self._features = FeatureAttacher(spec, labels)
-        self._problems: Counter[str] = Counter()
+        self._problems: Counter[str] = Counter()  # Why graphs gave nothing to compare.
         self._has_run = False
 
     def _pass_optional_inputs(self, graph: Graph) -> None:
@@ -66,28 +78,32 @@ class ModelRun:
             if declared is None or is_passed(usual.spec, argument):
                 continue
             observer = self._observer.with_input(argument, declared)
-            try:
-                _ = observer.model
-            except InputError:
-                self._refused.append(argument)
-            else:
+            if _can_bind(observer):
                 self._observer = observer
+            else:
+                self._refused.append(argument)
 
     def measure(self, draws: int, runner: Runner) -> list[SetResult]:
-        """All sets in one pass, which gives the workers larger shares."""
+        """The result for each set. They run as one list, which gives the workers larger shares."""
         if runner.is_parallel:
             _require_portable(self._observer)
         graphs: list[Graph] = []
-        within, places = [], []
+        within = []  # For each set, numbers that are equal for the graphs to compare.
+        places = []  # For each set, where its graphs are in the one list.
         for source in self._sets:
             source = replace(source, packed=Collection.of(source.packed))
-            within.append(len(graphs) + source.within())
-            places.append(len(graphs) + np.arange(len(source.packed)))
-            graphs += map(self._features.attach, map(source.graph, range(len(source.packed))))
+            start, count = len(graphs), len(source.packed)
+            within.append(start + source.within())
+            places.append(start + np.arange(count))
+            graphs += [self._features.attach(source.graph(index)) for index in range(count)]
+
         observe = partial(self._observe, graphs, runner)
         epsilon = self._model.copy(self._observer.setup).epsilon
-        found = separate(observe, np.concatenate(within), draws, epsilon)
-        return list(map(SetResult, self._sets, map(found.of, places)))
+        partition = separate(observe, np.concatenate(within), draws, epsilon)
+        return [
+            SetResult(source, partition.of(own_places))
+            for source, own_places in zip(self._sets, places, strict=True)
+        ]
 
     def notes(self, results: Sequence[SetResult]) -> list[str]:
         """What explains the inconclusive pairs. It is an error if the model ran on no graph."""
@@ -109,16 +125,22 @@ class ModelRun:
     def _observe(
         self, graphs: Sequence[Graph], runner: Runner, draw: int, copies: range, which: Array
     ) -> list[Array | None]:
-        admitted = np.array([g for g in which if self._model.spec.domain.admits(graphs[g])], int)
+        """For each graph at the places ``which``, its outputs as ``[copies, D]``, or None."""
+        domain = self._model.spec.domain
+        admitted = np.array([place for place in which if domain.admits(graphs[place])], int)
         if outside := len(which) - len(admitted):
             self._problems["the graph is outside its declared domain"] += outside
-        sizes = np.array([graphs[g].num_nodes for g in admitted], int)
-        pieces, places = [], []
+
+        sizes = np.array([graphs[place].num_nodes for place in admitted], int)
+        pieces = []
+        places = []  # Of the graphs in all the pieces, end to end.
         for copy in copies:
             rng = np.random.default_rng([self._seed, draw, copy])
-            for number, part in enumerate(_dealt(sizes, rng)):
-                pieces.append(Piece(draw, copy, number, [graphs[g] for g in admitted[part]]))
-                places += admitted[part].tolist()
+            for number, group in enumerate(_groups_for_calls(sizes, rng)):
+                chosen = admitted[group].tolist()
+                pieces.append(Piece(draw, copy, number, [graphs[place] for place in chosen]))
+                places += chosen
+
         by_piece = map_in_parallel(
             self._observer,
             pieces,
@@ -127,47 +149,68 @@ class ModelRun:
             description=f"draw {draw + 1}, {copies.stop} copies",
             job_seconds=MODEL_JOB_SECONDS,
         )
-        results = [one for many in by_piece for one in many]
-        found = defaultdict(list)
-        for place, result in zip(places, results, strict=True):
-            found[place].append(result)
-        return [self._stacked(found[graph]) if graph in found else None for graph in which.tolist()]
+        by_graph = defaultdict(list)
+        for place, output in zip(places, chain.from_iterable(by_piece), strict=True):
+            by_graph[place].append(output)
+        return [
+            self._stacked(by_graph[place]) if place in by_graph else None
+            for place in which.tolist()
+        ]
 
     def _stacked(self, copies: list[Array | str]) -> Array | None:
-        problems = [copy for copy in copies if isinstance(copy, str)]
-        self._has_run |= not problems or "not finite" in problems[0]
-        if not problems and len(set(map(len, copies))) > 1:
-            problems = ["relabelling changed the shape of its output"]
-        self._problems.update(problems[:1])
-        return None if problems else np.array(copies)
+        """The outputs on one graph's copies as one array. If they cannot be used, note why."""
+        problem = next((copy for copy in copies if isinstance(copy, str)), None)
+        if problem is None or "not finite" in problem:
+            self._has_run = True
+        if problem is None and len(set(map(len, copies))) > 1:
+            problem = "relabelling changed the shape of its output"
+        if problem is not None:
+            self._problems[problem] += 1
+            return None
+        return np.array(copies)
 
 
-def _dealt(sizes: Array, rng: np.random.Generator) -> Iterator[Array]:
-    """Shuffled, so that any effect of a graph's place in a call shows as noise."""
-    for alike in groups_of(sizes):
-        shuffled, step = rng.permutation(alike), max(1, _NODES_A_CALL // sizes[alike[0]])
-        yield from (shuffled[start : start + step] for start in range(0, len(alike), step))
+def _groups_for_calls(sizes: Array, rng: np.random.Generator) -> Iterator[Array]:
+    """Groups of graphs of one size, each small enough for one call.
+
+    They are shuffled, so that any effect of a graph's place in a call shows as noise.
+    """
+    for same_size in groups_of(sizes):
+        shuffled = rng.permutation(same_size)
+        per_call = max(1, _NODES_A_CALL // sizes[same_size[0]])
+        for start in range(0, len(shuffled), per_call):
+            yield shuffled[start : start + per_call]
 
 
 def _observer(
     target: Any, options: Mapping[str, Any], seed: int, labels: str | bool, first: Graph
 ) -> Observer:
     """Where the model does not say how wide its input is, the graphs' own features do."""
-    own = first.node.get(labels if isinstance(labels, str) else "x") if labels else None
-    if (
-        options.get("features") is None
-        and own is not None
-        and own.size
-        and own.dtype.kind in "biuf"
-    ):
-        observer = Observer(target, {**options, "features": own[0].size}, seed)
-        try:
-            _ = observer.model
-        except InputError:
-            pass  # Bound without the width, it can be told what the mismatch is.
-        else:
+    width = _feature_width(first, labels)
+    if width is not None and options.get("features") is None:
+        observer = Observer(target, {**options, "features": width}, seed)
+        if _can_bind(observer):
             return observer
+    # If the width did not fit, binding without it lets a later error say what the mismatch is.
     return Observer(target, options, seed)
+
+
+def _feature_width(graph: Graph, labels: str | bool) -> int | None:
+    """How many numbers each node has as its own features, if it has any."""
+    if not labels:
+        return None
+    values = graph.node.get(labels if isinstance(labels, str) else "x")
+    if values is None or values.size == 0 or values.dtype.kind not in "biuf":
+        return None
+    return int(values[0].size)
+
+
+def _can_bind(observer: Observer) -> bool:
+    try:
+        _ = observer.model
+    except InputError:
+        return False
+    return True
 
 
 def _require_portable(observer: Observer) -> None:

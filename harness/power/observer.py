@@ -1,4 +1,9 @@
-"""A model under chosen draws of weights, in a form that can be sent to a worker."""
+"""Runs a model on copies of graphs for ``expressivity``, here or in a worker process.
+
+A *draw* is one set of weights: 0 is the model's own, and the others are random. A *copy* is a graph
+with new node numbers, run with the weights and features nudged in their last digits. So the outputs
+on two copies differ by noise alone, and a real gap between graphs must be larger.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -38,7 +43,10 @@ _SPREAD_OF_CONSTANTS = 0.2
 
 @dataclass(frozen=True)
 class Piece:
-    """Graphs of one size that need one copy each. ``number`` tells a copy's pieces apart."""
+    """Graphs of one size, to be run once each under this draw and as this copy.
+
+    ``number`` tells apart the pieces that have the same draw and copy.
+    """
 
     draw: int
     copy: int
@@ -50,13 +58,20 @@ class Piece:
 
 
 class Observer:
-    """A piece's result depends on nothing but the piece, so pieces may run anywhere."""
+    """Call it with a piece, to get each graph's output as one vector, or the reason for none.
+
+    That depends on nothing but the piece, so pieces may run in any process and in any order.
+    """
 
     def __init__(self, target: Any, options: Mapping[str, Any], seed: int) -> None:
-        self._target, self._options, self._seed = target, options, seed
+        self._target = target
+        self._options = options
+        self._seed = seed
+        # Only the model for the latest draw and copy is kept, since pieces come in that order.
         self._latest: dict[tuple[int, int], TorchModel] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
+        # A worker is sent only these, and loads and binds the model for itself.
         return Observer, (self._target, self._options, self._seed)
 
     def with_input(self, argument: str, role: str) -> "Observer":
@@ -66,32 +81,37 @@ class Observer:
 
     @cached_property
     def model(self) -> TorchModel:
-        model, name, options = self._target, None, dict(self._options)
+        """The user's model, loaded and bound. Raises ``InputError`` if it cannot be called."""
+        model = self._target
+        name = None
+        options = dict(self._options)
         weights = options.pop("weights", None)
         with quietly(self._seed, torch.device("cpu")):
             if isinstance(model, str):
-                model, name = load_target(model, self._seed, weights), model
+                name = model
+                model = load_target(name, self._seed, weights)
             elif weights is not None:
                 raise InputError("weights= goes with a target: load them into the model yourself")
             options = loaded(options)
         bound = bind(model, validated(options), name=name)
         if not _uses_numpy(bound):
             return bound
-        # What it rounds there cannot be seen, and is the same on every copy.
+        # Rounding inside NumPy cannot be watched, and is the same on every copy. Assume float32.
         epsilon = max(bound.binding.own_epsilon, FLOAT32_EPSILON)
         return TorchModel(replace(bound.binding, own_epsilon=epsilon, precise_epsilon=None))
 
     def __call__(self, piece: Piece) -> list[Array | str]:
         schema = self.model.spec.schema
         rng = np.random.default_rng([self._seed, piece.draw, piece.copy, piece.number])
-        with self._steady():
-            model = self._under(piece.draw, piece.copy)
+        with self._reproducibly():
+            model = self._model_for(piece.draw, piece.copy)
             graphs = [with_self_queries(relabelled(graph, rng), schema) for graph in piece.graphs]
-            graphs = [schema.jitter(g, piece.copy, _NUDGE * model.epsilon) for g in graphs]
+            nudge = _NUDGE * model.epsilon
+            graphs = [schema.jitter(graph, piece.copy, nudge) for graph in graphs]
             return summaries(model, graphs, rng, self._pooled)
 
     @contextmanager
-    def _steady(self) -> Iterator[None]:
+    def _reproducibly(self) -> Iterator[None]:
         """One thread, as in a worker, so that the verdicts do not depend on where they are made."""
         with one_thread(), quietly(self._seed, self.model.caller.device):
             yield
@@ -103,18 +123,21 @@ class Observer:
         Finer arithmetic would carry the error in a float32 1/3 unchanged through every copy, and
         it would pass for a gap.
         """
-        return Setup(precise=self.model.copy(Setup()).epsilon < self.model.binding.own_epsilon)
+        epsilon_in_float64 = self.model.copy(Setup()).epsilon
+        return Setup(precise=epsilon_in_float64 < self.model.binding.own_epsilon)
 
     @cached_property
     def _isolated(self) -> bool:
+        """Whether each call needs a new copy of the model, because it keeps state."""
         return keeps_state(self.model.copy(replace(self.setup, perturbation_seed=1)))
 
     @cached_property
     def _pooled(self) -> bool:
+        """Whether graphs may share a call."""
         setup = replace(self.setup, perturbation_seed=1, isolated=self._isolated)
         return shares_calls(self.model.copy(setup))
 
-    def _under(self, draw: int, copy: int) -> TorchModel:
+    def _model_for(self, draw: int, copy: int) -> TorchModel:
         if (draw, copy) not in self._latest:
             model = self.model.copy(replace(self.setup, isolated=self._isolated))
             own = model.own_to_change()

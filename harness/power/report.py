@@ -1,9 +1,14 @@
-"""The result of ``expressivity``: the one source of its table, JSON and page."""
+"""The result of ``expressivity``: the one source of its table, JSON and page.
+
+A pair of graphs is *separated* if it was told apart, *tied* if it was not, and *inconclusive* if
+noise or an error left that open. The *ladder* is the built-in pairs. Each of its *rungs* is named
+after a test that separates them, and holds pairs that the test of the rung below ties.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from math import comb
 from typing import Any, Literal, NamedTuple
 
@@ -14,8 +19,8 @@ from gnncheck.properties.power.partition import Partition
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.reference.graphs.palette import number_rows
 
-Verdict = Literal["separated", "tied", "inconclusive"]
-VERDICTS: tuple[Verdict, ...] = ("separated", "tied", "inconclusive")
+PairVerdict = Literal["separated", "tied", "inconclusive"]
+VERDICTS: tuple[PairVerdict, ...] = ("separated", "tied", "inconclusive")
 
 _MODEL_CAVEAT = (
     "A split is proof that the model can tell a pair apart. "
@@ -29,7 +34,7 @@ class ExamplePair(NamedTuple):
 
     source: GraphSet
     positions: tuple[int, int]
-    verdict: Verdict
+    verdict: PairVerdict
 
     @property
     def name(self) -> str:
@@ -75,18 +80,19 @@ class SetResult:
     @cached_property
     def separated(self) -> int:
         usable = ~self.partition.unusable
-        together = _pairs_alike(self.partition.classes[usable & self._has_company])
+        together = _pairs_in_same_class(self.partition.classes[usable & self._shares_its_class])
         return self._pairs_among(usable) - together
 
     def _pairs_among(self, chosen: Array) -> int:
         """How many of the pairs to compare have both graphs chosen."""
         if self.source.in_pairs:
-            return int(np.count_nonzero(chosen[::2] & chosen[1::2]))
+            firsts, seconds = chosen[::2], chosen[1::2]
+            return int(np.count_nonzero(firsts & seconds))
         return comb(int(np.count_nonzero(chosen)), 2)
 
     @cached_property
     def tied(self) -> int:
-        return _pairs_alike(self.partition.classes[self._has_tie])
+        return _pairs_in_same_class(self.partition.classes[self._has_tie])
 
     @property
     def inconclusive(self) -> int:
@@ -102,26 +108,41 @@ class SetResult:
         classes, targets = self.partition.classes, self.source.targets
         if targets is None or self.inconclusive:
             return None
-        cells = number_rows(np.array([classes, targets]).T)
+        # For each graph, count those that are tied with it and also have its target.
+        cells = number_rows(np.array([classes, targets]).T)  # [graphs]
+        counts = np.bincount(cells)[cells]  # [graphs]
+        # The largest count among tied graphs is how many of them one guess gets right.
         commonest = np.zeros(classes.max() + 1, int)
-        np.maximum.at(commonest, classes, np.bincount(cells)[cells])
+        np.maximum.at(commonest, classes, counts)
         return float(commonest.sum() / len(classes))
 
     @cached_property
-    def _has_company(self) -> Array:
-        shared: Array = (np.bincount(self.partition.classes) > 1)[self.partition.classes]
+    def _shares_its_class(self) -> Array:
+        """For each graph, whether some other was not separated from it."""
+        is_shared_class = np.bincount(self.partition.classes) > 1
+        shared: Array = is_shared_class[self.partition.classes]
         return shared
 
     @cached_property
     def _has_tie(self) -> Array:
-        tied: Array = self._has_company & ~self.partition.unsure
+        tied: Array = self._shares_its_class & ~self.partition.unsure
         return tied
 
     @cached_property
-    def verdicts(self) -> list[Verdict]:
+    def verdicts(self) -> list[PairVerdict]:
         """For a set of pairs, the verdict on each."""
-        doubts = (self.partition.unsure | self.partition.unusable).reshape(-1, 2).any(axis=1)
-        return [VERDICTS[k] for k in np.where(doubts, 2, self._has_tie[::2]).tolist()]
+        graph_in_doubt = self.partition.unsure | self.partition.unusable
+        doubts = graph_in_doubt[::2] | graph_in_doubt[1::2]  # [pairs]
+        ties = self._has_tie[::2]  # The first graph of each pair speaks for both.
+        verdicts: list[PairVerdict] = []
+        for is_in_doubt, is_tied in zip(doubts.tolist(), ties.tolist(), strict=True):
+            if is_in_doubt:
+                verdicts.append("inconclusive")
+            elif is_tied:
+                verdicts.append("tied")
+            else:
+                verdicts.append("separated")
+        return verdicts
 
     def pair(self, index: int) -> ExamplePair:
         return ExamplePair(self.source, (2 * index, 2 * index + 1), self.verdicts[index])
@@ -129,13 +150,14 @@ class SetResult:
     def unsplit(self, most: int) -> list[ExamplePair]:
         """The smallest pairs that gave outputs and were not separated, one from each class."""
         classes, packed = self.partition.classes, self.source.packed
-        shared = np.flatnonzero(self._has_company)
+        shared = np.flatnonzero(self._shares_its_class)
+        # Sort them by their nodes, and then by their edges.
         shared = shared[np.lexsort([packed.edge_counts()[shared], packed.sizes[shared]])]
         examples: list[ExamplePair] = []
         while len(shared) and len(examples) < most:
             together = classes[shared] == classes[shared[0]]
             first, second = sorted(shared[together][:2].tolist())
-            verdict: Verdict = "tied" if self._has_tie[first] else "inconclusive"
+            verdict: PairVerdict = "tied" if self._has_tie[first] else "inconclusive"
             examples.append(ExamplePair(self.source, (first, second), verdict))
             shared = shared[~together]
         return examples
@@ -157,7 +179,8 @@ class SetResult:
         return f"<{self.name}: {counts}>"
 
 
-def _pairs_alike(numbers: Array) -> int:
+def _pairs_in_same_class(numbers: Array) -> int:
+    """The sum of n(n - 1) / 2 over the classes, where n is the size of each."""
     counts = np.bincount(numbers)
     return (int(counts @ counts) - len(numbers)) // 2
 
@@ -179,7 +202,10 @@ class ExpressivityReport:
     on_ladder: bool
 
     def __getitem__(self, key: str | int) -> SetResult:
-        return self.sets[key] if isinstance(key, int) else {s.name: s for s in self.sets}[key]
+        if isinstance(key, int):
+            return self.sets[key]
+        by_name = {result.name: result for result in self.sets}
+        return by_name[key]
 
     def total(self, count: str) -> int:
         """``pairs``, ``separated``, ``tied`` or ``inconclusive``, over all sets."""
@@ -194,8 +220,7 @@ class ExpressivityReport:
     @property
     def exceeds(self) -> str | None:
         """The strongest test that ties a built-in pair which it separates."""
-        rungs = zip(self.sets, self.sets[1:], strict=False)
-        beaten = [below.name for below, rung in rungs if rung.separated]
+        beaten = [below.name for below, rung in pairwise(self.sets) if rung.separated]
         return beaten[-1] if self.on_ladder and beaten else None
 
     @cached_property
@@ -207,63 +232,71 @@ class ExpressivityReport:
     def table(self) -> list[list[str]]:
         """The heading, a row for each set, and the totals of several."""
         counts = ("pairs", *VERDICTS)
-        rows = [[s.name, *(f"{getattr(s, count):,}" for count in counts)] for s in self.sets]
-        totals = [["all", *(f"{self.total(count):,}" for count in counts)]]
-        return [["rung" if self.on_ladder else "set", *counts], *rows, *totals[: len(rows) > 1]]
+        rows = [["rung" if self.on_ladder else "set", *counts]]
+        for result in self.sets:
+            rows.append([result.name, *(f"{getattr(result, count):,}" for count in counts)])
+        if len(self.sets) > 1:
+            rows.append(["all", *(f"{self.total(count):,}" for count in counts)])
+        return rows
 
     def findings(self) -> list[str]:
         """What the table means, a sentence each."""
-        said = self._place() if self.on_ladder else []
+        sentences = self._place_on_ladder() if self.on_ladder else []
         if self.exceeds and self.total("separated") > self._separated_up_to(self.reaches):
-            said.append(f"It also separates a pair that {self.exceeds} ties.")
+            sentences.append(f"It also separates a pair that {self.exceeds} ties.")
         for result in self.sets:
             if not result.source.in_pairs:
                 graphs = len(result.source.packed)
-                said.append(f"{result.graphs_with_a_tie:,} of {graphs:,} graphs tie with another.")
+                sentences.append(
+                    f"{result.graphs_with_a_tie:,} of {graphs:,} graphs tie with another."
+                )
             if result.best_accuracy is not None:
                 who = "a classifier on its outputs" if self.is_model else "a model within this test"
-                said.append(f"The best accuracy of {who} is {result.best_accuracy:.2%}.")
+                sentences.append(f"The best accuracy of {who} is {result.best_accuracy:.2%}.")
             elif result.source.targets is not None:
-                said.append("The best accuracy is unknown, since some pairs are inconclusive.")
+                sentences.append("The best accuracy is unknown, since some pairs are inconclusive.")
         if example := self.smallest_unsplit:
-            said.append(
+            sentences.append(
                 f"Smallest pair not separated: {example.name} "
                 f"({example.num_nodes:,} nodes, {example.verdict})."
             )
-        return [*said, *self.notes, _MODEL_CAVEAT if self.is_model else _TEST_CAVEAT]
+        return [*sentences, *self.notes, _MODEL_CAVEAT if self.is_model else _TEST_CAVEAT]
 
-    def _place(self) -> list[str]:
-        said = []
+    def _place_on_ladder(self) -> list[str]:
+        sentences = []
         if self.reaches:
-            said.append(
+            sentences.append(
                 f"On the built-in pairs it reaches {self.reaches}: it separates all up to there."
             )
         above = next((rung for rung in self.sets if rung.separated < rung.pairs), None)
         if above and not above.tied:
-            said.append(f"Whether it reaches {above.name} is inconclusive.")
-        return said or ["It is below degrees: it ties a pair whose degrees differ."]
+            sentences.append(f"Whether it reaches {above.name} is inconclusive.")
+        return sentences or ["It is below degrees: it ties a pair whose degrees differ."]
 
     def _separated_up_to(self, rung: str | None) -> int:
+        """How many pairs it separates on this rung and below."""
+        if rung is None:
+            return 0
         names = [result.name for result in self.sets]
-        return sum(r.separated for r in self.sets[: names.index(rung) + 1 if rung else 0])
+        return sum(result.separated for result in self.sets[: names.index(rung) + 1])
 
     @property
     def heading(self) -> str:
-        settings = ", ".join(f"{k} {v}" for k, v in self.settings.items() if v is not None)
+        given = [f"{name} {value}" for name, value in self.settings.items() if value is not None]
+        settings = ", ".join(given)
         return f"{self.subject} ({settings})" if settings else self.subject
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON, as ``--json`` writes it."""
         smallest = self.smallest_unsplit
+        ladder = {"reaches": self.reaches, "exceeds": self.exceeds}
         return {
             "format": 1,
             "subject": self.subject,
             "settings": self.settings,
             "sets": [result.to_dict() for result in self.sets],
-            "ladder": {"reaches": self.reaches, "exceeds": self.exceeds}
-            if self.on_ladder
-            else None,
-            "smallest_unsplit": smallest and smallest.to_dict(),
+            "ladder": ladder if self.on_ladder else None,
+            "smallest_unsplit": None if smallest is None else smallest.to_dict(),
             "notes": [*self.notes, _MODEL_CAVEAT if self.is_model else _TEST_CAVEAT],
         }
 
@@ -275,9 +308,10 @@ class ExpressivityReport:
 
     def __repr__(self) -> str:
         table = self.table()
-        first, *others = (max(map(len, column)) for column in zip(*table, strict=True))
-        rows = [
-            "  ".join([name.ljust(first), *map(str.rjust, counts, others)])
-            for name, *counts in table
-        ]
-        return "\n".join([self.heading, "", *rows, "", *self.findings()])
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        name_width, *count_widths = widths
+        lines = []
+        for name, *counts in table:
+            cells = [name.ljust(name_width), *map(str.rjust, counts, count_widths)]
+            lines.append("  ".join(cells))
+        return "\n".join([self.heading, "", *lines, "", *self.findings()])

@@ -1,4 +1,9 @@
-"""Runs batches of graphs here or through the runner, and shows the progress."""
+"""Applies a function to batches of graphs, in parallel where that pays, and shows the progress.
+
+A *job* is one process's share of the batches. Starting one takes time, so a few batches are first
+timed in this process, to learn how many jobs the rest are worth. A *wave* is as many batches as are
+held in memory at once.
+"""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sized
@@ -13,16 +18,18 @@ from gnncheck.terminal import progress
 Batch = TypeVar("Batch", bound=Sized)
 Result = TypeVar("Result")
 
-#: Each job is a process of its own, so batches share one. A few for each worker even out the load.
-_JOBS_A_WORKER, _JOBS_A_CLUSTER = 2, 64
+#: The most jobs in a wave. More than one for each worker evens out the load.
+_JOBS_A_WORKER = 2
+_JOBS_A_CLUSTER = 64
 #: Seconds of work that repay starting a job. A model's job must load and bind the model again.
-TEST_JOB_SECONDS, MODEL_JOB_SECONDS = 0.3, 2.0
+TEST_JOB_SECONDS = 0.3
+MODEL_JOB_SECONDS = 2.0
 #: Batches wait for a worker in memory, so only so many graphs are handed out at a time.
 _GRAPHS_A_WAVE = 1_000_000
 
 
 def map_in_parallel(
-    job: Callable[[Batch], Result],
+    function: Callable[[Batch], Result],
     batches: Iterable[Batch],
     graphs: int,
     *,
@@ -34,15 +41,16 @@ def map_in_parallel(
     with progress(graphs, description) as update:
         if not runner.is_parallel:
             for batch in batches:
-                yield from _each(job, [batch], update)
+                yield from _each(function, [batch], update)
             return
         for wave in _waves(batches):
-            yield from _shared_out(job, wave, runner, description, job_seconds, update)
+            yield from _shared_out(function, wave, runner, description, job_seconds, update)
             wave.clear()  # Before the next is built.
 
 
 def _waves(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
-    wave, graphs = [], 0
+    wave = []
+    graphs = 0
     for batch in batches:
         wave.append(batch)
         graphs += len(batch)
@@ -53,33 +61,38 @@ def _waves(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
 
 
 def _shared_out(
-    job: Callable[[Batch], Result],
+    function: Callable[[Batch], Result],
     batches: Iterable[Batch],
     runner: Runner,
     description: str,
     job_seconds: float,
     update: Callable[..., None],
 ) -> list[Result]:
+    """The results for one wave, in order."""
     waiting = dict(enumerate(batches))
     done: dict[int, Result] = {}
 
     # Time a sample of the batches here, to learn how many jobs the others are worth.
-    start, seconds = time.monotonic(), 0.0
-    for place in Random(0).sample(list(waiting), (len(waiting) + 2) // 4):
-        [done[place]] = _each(job, [waiting.pop(place)], update)
+    about_a_quarter = (len(waiting) + 2) // 4
+    start = time.monotonic()
+    seconds = 0.0
+    for place in Random(0).sample(list(waiting), about_a_quarter):
+        [done[place]] = _each(function, [waiting.pop(place)], update)
         seconds = time.monotonic() - start
         if seconds > job_seconds / 4:
             break
     seconds_left = seconds * len(waiting) / max(len(done), 1)
-    jobs = min(_job_count(runner, ceil(seconds_left / job_seconds)), len(waiting))
+    worth = ceil(seconds_left / job_seconds)
+    jobs = min(_job_count(runner, worth), len(waiting))
 
     if jobs == 0:
-        done.update(zip(waiting, _each(job, waiting.values(), update), strict=True))
+        done.update(zip(waiting, _each(function, waiting.values(), update), strict=True))
     else:
+        # The batches are dealt out in turn, so that each job gets small graphs and large ones.
         shares = [list(waiting)[first::jobs] for first in range(jobs)]
         items = [[waiting[place] for place in share] for share in shares]
         on_lost = give_up(f"{description}: a job was lost")
-        for index, results in run_jobs(partial(_each, job), items, runner, on_lost=on_lost):
+        for index, results in run_jobs(partial(_each, function), items, runner, on_lost=on_lost):
             done.update(zip(shares[index], results, strict=True))
             update(advance=sum(map(len, items[index])))
     return [done[place] for place in sorted(done)]
@@ -95,12 +108,12 @@ def _job_count(runner: Runner, worth: int) -> int:
 
 
 def _each(
-    job: Callable[[Batch], Result],
+    function: Callable[[Batch], Result],
     batches: Iterable[Batch],
     update: Callable[..., None] = lambda advance: None,
 ) -> list[Result]:
     results = []
     for batch in batches:
-        results.append(job(batch))
+        results.append(function(batch))
         update(advance=len(batch))
     return results
