@@ -6,7 +6,51 @@ import torch
 import gnncheck
 from checks import built
 from gnncheck.containers import tensors
-from models import unseen_reports
+from models import further_reports, unseen_reports
+
+REPORTS = unseen_reports.MODELS + further_reports.MODELS
+#: The law that shows each fault. The others compute another formula, and break no law.
+SHOWN_BY = {
+    "PoolsTheChannels": "permutation",
+    "GraphFeaturesLeftOut": "uses_inputs",
+    "EncodesTheFullGraph": "uses_graph",
+    "EdgesOfTheFirstGraph": "batching",
+    "DistanceToItself": "uses_weights",
+    "NodeNumberedAsItsGraph": "permutation",
+    "StrideOfTheBatchSize": "batching",
+    "GathersItself": "uses_inputs",
+    "OffsetAlwaysZero": "uses_inputs",
+    "LayersNotChained": "uses_weights",
+    "TableOffsetByWidth": "batching",
+    "UnsetWithoutEdges": "finite",
+    "SoftmaxOfTheMaximum": "uses_weights",
+    "AttentionSumsToOne": "uses_weights",
+    "EdgeFeaturesUnsorted": "edge_order",
+    "FeaturesOnlyWithWeights": "uses_inputs",
+    "EdgeFeaturesOverwritten": "uses_inputs",
+    "DropoutMadeInForward": "deterministic",
+    "AttentionDropoutStaysOn": "deterministic",
+    "NormOfTheInput": "uses_graph",
+    "LearntAdjacencyDetached": "backward",
+    "ScorerMadeInForward": "trainable",
+}
+
+
+def status_of(kind, faulty, law):
+    model = built(lambda: kind(faulty))
+    return gnncheck.check(model, example=kind.example(), laws=[law])[law].status
+
+
+@pytest.mark.parametrize("kind", [kind for kind in REPORTS if kind.__name__ in SHOWN_BY])
+def test_a_law_blames_the_fault_and_not_its_repaired_twin(kind):
+    law = SHOWN_BY[kind.__name__]
+    assert status_of(kind, faulty=True, law=law) == "failed"
+    assert status_of(kind, faulty=False, law=law) == "passed"
+
+
+@pytest.mark.parametrize("kind", [kind for kind in REPORTS if kind.__name__ not in SHOWN_BY])
+def test_a_fault_that_breaks_no_law_is_still_read_and_run(kind):
+    assert status_of(kind, faulty=True, law="deterministic") == "passed"
 
 
 def output_of(kind, faulty):

@@ -12,6 +12,7 @@ import gnncheck
 from checks import assert_script_fails
 from gnncheck.cli import COMMANDS
 
+FORMAT_1 = Path(__file__).parents[1] / "reports" / "format1"
 NETS = """
 import os, time
 import torch
@@ -230,7 +231,7 @@ def test_workers_do_not_change_the_json(cli):
     ],
 )
 def test_a_bad_saved_file_is_refused(cli, change, complaint):
-    found = json.loads((Path(__file__).parent / "format1" / "counterexample.json").read_text())
+    found = json.loads((FORMAT_1 / "counterexample.json").read_text())
     Path("saved.json").write_text(json.dumps(change(found)))
     done = cli("replay", "saved.json")
     assert done.returncode == 2
@@ -240,7 +241,7 @@ def test_a_bad_saved_file_is_refused(cli, change, complaint):
 
 @pytest.mark.parametrize("name", ["counterexample.json", "report.json"])
 def test_files_of_format_1_still_replay(cli, name):
-    done = cli("replay", Path(__file__).parent / "format1" / name)
+    done = cli("replay", FORMAT_1 / name)
     assert done.returncode == 1
     assert "batching failed" in done.stdout
 
