@@ -36,20 +36,30 @@ SHOWN_BY = {
 }
 
 
+@pytest.fixture
+def unwritten_memory_is_nan():
+    """One fault returns memory that it never wrote, which could otherwise hold anything."""
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
 def status_of(kind, faulty, law):
     model = built(lambda: kind(faulty))
     return gnncheck.check(model, example=kind.example(), laws=[law])[law].status
 
 
 @pytest.mark.parametrize("kind", [kind for kind in REPORTS if kind.__name__ in SHOWN_BY])
-def test_a_law_blames_the_fault_and_not_its_repaired_twin(kind):
+def test_a_law_blames_the_fault_and_not_its_repaired_twin(kind, request):
+    if kind is further_reports.UnsetWithoutEdges:
+        request.getfixturevalue("unwritten_memory_is_nan")
     law = SHOWN_BY[kind.__name__]
     assert status_of(kind, faulty=True, law=law) == "failed"
     assert status_of(kind, faulty=False, law=law) == "passed"
 
 
 @pytest.mark.parametrize("kind", [kind for kind in REPORTS if kind.__name__ not in SHOWN_BY])
-def test_a_fault_that_breaks_no_law_is_still_read_and_run(kind):
+def test_any_other_fault_is_still_read_and_run(kind):
     assert status_of(kind, faulty=True, law="deterministic") == "passed"
 
 
