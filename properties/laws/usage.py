@@ -63,7 +63,7 @@ def _idle_parts(name: str, idle: Array) -> list[str]:
 
 @once_for_each_model
 def _idle_weights(model: Model) -> list[str] | None:
-    """The weights that are idle in every form of the call, or None if no backward pass last_to_run.
+    """The weights that are idle in every form of the call, or None if no backward pass ran.
 
     A *form* is another way to call the model, such as with an optional argument.
     """
@@ -189,7 +189,7 @@ def _uses_inputs(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 def _findings_for(names: Sequence[str] | None, message: str) -> list[Finding]:
     if names is None:
-        return [Observation(Verdict.UNSURE, "no backward pass last_to_run")]
+        return [Observation(Verdict.UNSURE, "no backward pass ran")]
     if not names:
         return [HOLDS]
     return [Observation(Verdict.BROKEN, f"{message}: {listing(names, 6)}", names=names)]
