@@ -30,6 +30,7 @@ from .generators.spec.layouts import Sparse as Sparse
 from .generators.spec.matrix_kinds import Adjacency as Adjacency
 from .generators.spec.matrix_kinds import Incidence as Incidence
 from .generators.spec.matrix_kinds import OnEdges as OnEdges
+from .generators.spec.matrix_kinds import SparseEdges as SparseEdges
 from .generators.spec.nesting import Attribute as Attribute
 from .generators.spec.nesting import Columns as Columns
 from .generators.spec.nesting import Constant as Constant

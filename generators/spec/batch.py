@@ -39,11 +39,15 @@ NODES, EDGES, GRAPHS = Rows("node"), Rows("edge"), Rows("graph")
 
 
 class Entries(NamedTuple):
-    """A matrix as its entries: ``index`` is ``[2, K]``, and all others hold ``absent``."""
+    """A matrix as its entries: ``index`` is ``[2, K]``, and all others hold ``absent``.
+
+    One that states its ``shape`` stores every one of them, even a zero.
+    """
 
     index: Array  # type: ignore[assignment]
     values: Array
     absent: Any = 0.0
+    shape: tuple[int, ...] | None = None
 
 
 class GraphBatch:

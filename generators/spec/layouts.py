@@ -20,7 +20,7 @@ Sides = tuple[Rows, ...]
 
 
 class SparseArray(NamedTuple):
-    """A sparse matrix: ``index`` is ``[2, K]``, and ``values`` is ``[K]``."""
+    """A sparse matrix: ``index`` is ``[2, K]``, and ``values`` is ``[K, ...]``."""
 
     index: Array  # type: ignore[assignment]
     values: Array
@@ -141,6 +141,8 @@ class Sparse(Layout):
     def arrange(self, values: Array | Entries, batch: GraphBatch, sides: Sides) -> SparseArray:
         if not isinstance(values, Entries):
             return SparseArray(np.array(values.nonzero()), values[values != 0], values.shape)
+        if values.shape is not None:
+            return SparseArray(values.index, values.values, values.shape)
         kept = values.values != 0
         return SparseArray(values.index[:, kept], values.values[kept], self.leading(batch, sides))
 

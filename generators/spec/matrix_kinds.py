@@ -117,21 +117,55 @@ class OnEdges(Kind):
 
 
 @dataclass(frozen=True, repr=False)
+class SparseEdges(Kind):
+    """On edge rows: a sparse matrix with one stored entry for each edge, in place of an edge list.
+
+    A matrix sorts its entries. For other arrays to follow them, give the spec that ``order``.
+
+    Attributes:
+        entries: the kind of the stored values, or None for ones.
+        transposed: the targets are on its rows, as PyG has them.
+    """
+
+    entries: Drawn | None = None
+    transposed: bool = True
+    shows_edges = True
+
+    def features(self, field: Field, examples: GraphBatch) -> list[Feature]:
+        return [] if self.entries is None else self.entries.features(field, examples)
+
+    def values(self, field: Field, batch: GraphBatch) -> Entries:
+        [edges] = field.sides
+        index = batch.ends(edges)
+        types = (None, None) if edges.type is None else (edges.type[0], edges.type[-1])
+        sizes = [batch.count(Rows("node", each)) for each in types]
+        if self.transposed:
+            index, sizes = index[::-1], sizes[::-1]
+        values = np.ones(index.shape[1]) if self.entries is None else batch.array(edges, field.name)
+        return Entries(index, values, shape=(*sizes, *field.row_shape))
+
+    def describe(self, field: Field) -> str:
+        return "edges" if self.entries is None else "edges with values"
+
+
+@dataclass(frozen=True, repr=False)
 class Incidence(Kind):
     """A matrix of nodes by the rows of another set, such as hyperedges, and mostly zero.
 
     Attributes:
         entries: the kind of the values that are not zero.
-        covers: every node has an entry.
+        covers: every row has an entry.
+        rows: the set of its rows, if not the nodes, as between the edges and faces of a complex.
     """
 
     columns: str = "hyperedge"
     entries: Drawn = OneOf((1.0,))  # noqa: RUF009
     covers: bool = True
+    rows: str = "node"
 
     @property
     def sides(self) -> Sides:
-        return NODES, Rows(self.columns)
+        return Rows(self.rows), Rows(self.columns)
 
     def array_names(self, field: Field) -> tuple[str, str, str]:
         """The set that holds its entries, and the arrays with the row and column of each."""
@@ -140,9 +174,11 @@ class Incidence(Kind):
     def features(self, field: Field, examples: GraphBatch) -> list[Feature | Reference]:
         rows, row, column = self.array_names(field)
         source = self.entries.source_like((), shown_rows(examples, rows, field.name))
+        # A hyperedge is made of nodes, and goes when they do. A face need not have a neighbour.
+        has_own_columns = self.columns not in (Level.NODE, Level.EDGE, self.rows)
         return [
-            Reference(rows, row, "node", covers=self.covers),
-            Reference(rows, column, self.columns, covers=self.columns != Level.EDGE),
+            Reference(rows, row, self.rows, covers=self.covers),
+            Reference(rows, column, self.columns, covers=has_own_columns),
             Feature(rows, field.name, source),
         ]
 
@@ -152,7 +188,7 @@ class Incidence(Kind):
         return Entries(index, batch.array(Rows(rows), field.name))
 
     def describe(self, field: Field) -> str:
-        return f"incidence of nodes and {self.columns}s"
+        return f"incidence of {self.rows}s and {self.columns}s"
 
 
 def _with_diagonal(edges: Array, n: int) -> Array:

@@ -271,9 +271,11 @@ class Schema:
 
     def _sort_key(self, graph: Graph, rows: str) -> Array:
         name = self.order[rows]
-        if name not in graph.arrays(rows):  # Then it is one end of the edges.
-            end = ("source", "target").index(name)
-            return np.asarray(graph.edge_index[end])
+        if name not in graph.arrays(rows):  # Then it is one end of the edges, or both.
+            key = np.zeros(graph.num_edges, dtype=np.int64)
+            for end in name.split(", "):
+                key = key * graph.num_nodes + graph.edge_index[("source", "target").index(end)]
+            return key
         values = graph.arrays(rows)[name]
         first_column = values.reshape(len(values), prod(values.shape[1:]))[:, 0]
         # A sampled subgraph lists its seed nodes first.

@@ -66,7 +66,7 @@ class Spec(Notated):
         extent: the sizes and degrees in the user's examples. Raising beyond them is no failure.
         node_types, relations: of a typed graph. A relation starts and ends with a node type.
         order: for a set whose rows must be sorted, the array to sort by. Edges can also be sorted
-            by ``"source"`` or ``"target"``.
+            by ``"source"`` or ``"target"``, or by both, as in ``"target, source"``.
         batches: a ``Batching``, if the model allows less than its inputs suggest.
         examples: the user's own graphs. They are tried, and new ones are made like them.
     """

@@ -92,9 +92,19 @@ def _numbers(values: Array) -> str:
     return str(short.tolist()).replace("inf", "torch.inf").replace("nan", "torch.nan")
 
 
+def _sparse_tensor(tensor: torch.Tensor) -> str:
+    entries = tensor.detach().to_sparse_coo().coalesce()
+    if entries.dense_dim() == 0 and entries.values().all():
+        matrix = _tensor(tensor.to_dense())
+    else:  # A dense matrix would lose stored zeros, and which axes are sparse.
+        parts = f"{_tensor(entries.indices())}, {_tensor(entries.values())}, {tuple(tensor.shape)}"
+        matrix = f"torch.sparse_coo_tensor({parts}).coalesce()"
+    return f"{matrix}.to_sparse(layout={tensor.layout})"
+
+
 def _tensor(tensor: torch.Tensor) -> str:
     if tensor.layout != torch.strided:
-        return f"{_tensor(tensor.to_dense())}.to_sparse(layout={tensor.layout})"
+        return _sparse_tensor(tensor)
     # The dtypes that torch would choose anyway. With no numbers to go by, it chooses floats.
     inferred = [torch.get_default_dtype()]
     if tensor.numel():

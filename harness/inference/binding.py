@@ -1,6 +1,6 @@
 """Tries the proposed specs on a model, and binds it with the first that runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -13,14 +13,20 @@ from gnncheck.generators.domain import Domain
 from gnncheck.generators.spec.nesting import Given, PygData
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.inference.bridging import in_any_framework
-from gnncheck.inference.by_data import sample_of, specs_for_data, unread_graphs
+from gnncheck.inference.by_data import (
+    reader_of_data,
+    sample_of,
+    specs_for,
+    specs_for_generated_data,
+    unread_graphs,
+)
 from gnncheck.inference.by_name.proposals import ByName, might_be_stacked, stacked
 from gnncheck.inference.by_name.roles import RoleFields
 from gnncheck.inference.by_name.unnamed import reconsidered
 from gnncheck.inference.editing import edited, with_positions
 from gnncheck.inference.example.fitting import untried_repeats
 from gnncheck.inference.example.leaves import as_arguments, further_calls
-from gnncheck.inference.example.reading import read_example, with_example
+from gnncheck.inference.example.reading import Reader, with_example
 from gnncheck.inference.geometry.declared import roles_only
 from gnncheck.inference.geometry.inputs import with_geometry
 from gnncheck.inference.geometry.outputs import with_spatial_outputs
@@ -30,7 +36,9 @@ from gnncheck.inference.library_graphs import with_known_roles, with_spares_mark
 from gnncheck.inference.limits import within_limits
 from gnncheck.inference.optional import other_forms
 from gnncheck.inference.outputs.learning import stacked_is_likelier, with_outputs
+from gnncheck.inference.symmetry.choosing import Working, chosen_reading
 from gnncheck.inference.trials import SIZES, Probe, Trials
+from gnncheck.inference.unfinished import reporting_bugs
 from gnncheck.options import Options
 from gnncheck.properties.engine.devices import CPU, quietly, resolve_device, silenced
 from gnncheck.properties.engine.model import ModelError, OutsideDomain, Traits
@@ -169,10 +177,16 @@ class _Binder:
     def __init__(self, name: str, trials: Trials, declared: Options) -> None:
         self._name, self._trials, self._options = name, trials, trials.options
         self._declared = declared
+        self._failures: list[tuple[Spec, Exception]] = []
+        self._latest = Spec(inputs={})
 
     def bind(self, device: torch.device, like: Spec | None, is_compared: bool) -> Binding:
+        with reporting_bugs(lambda: self._latest.inputs):
+            return self._bind(device, like, is_compared)
+
+    def _bind(self, device: torch.device, like: Spec | None, is_compared: bool) -> Binding:
         trials, options = self._trials, self._options
-        spec, singles = self._first_working(like)
+        spec, singles = self._working(like)
         if "spec" not in options and trials.domain is None and spec.examples:
             spec, singles = within_limits(trials, spec, singles)
         is_by_name = not options.keys() & {"spec", "example", "data", "call", "transform"}
@@ -227,29 +241,51 @@ class _Binder:
                 binding.caller = replace(binding.caller, training_switch="training")
         return binding
 
-    def _proposals(self) -> Iterator[Spec]:
+    def _working(self, like: Spec | None) -> Working:
+        """A spec under which the model runs. ``like`` is tried before any other."""
+        borrowed = self._first_working([like] if like else [])
+        if borrowed and (borrowed.takes_other_sizes or "example" not in self._options):
+            return borrowed
+        own = self._own_working()
+        if own and (own.takes_other_sizes or not borrowed):
+            return own
+        return borrowed or self._on_other_graphs()
+
+    def _own_working(self) -> Working | None:
         trials, options = self._trials, self._options
-        model, domain = trials.template.model, trials.domain or Domain()
+        domain = trials.domain or Domain()
         if given := options.get("spec"):
-            yield self._completed(
-                edited(given, options, RoleFields(trials.template, options, domain))
-            )
-        elif "example" in options:
-            arguments, positional = as_arguments(options["example"], parameters(model))
-            run = partial(trials.run_raw, positional=positional)
-            further = further_calls(options["example"], parameters(model))
-            for spec in read_example(arguments, with_known_roles(arguments, options), run, further):
-                if "transform" in options and not any(
-                    isinstance(p, PygData) for _, p in spec.walk()
-                ):
-                    raise InputError(
-                        "transform= works on Data objects: give data= in place of the example"
-                    )
-                yield with_spares_marked(replace(spec, positional=positional))
-        elif options.keys() & {"data", "call", "transform"}:
-            yield from specs_for_data(trials, ByName(trials.template, options, domain))
-        else:
-            yield from ByName(trials.template, options, domain).specs()
+            spec = edited(given, options, RoleFields(trials.template, options, domain))
+            return self._first_working([self._completed(spec)])
+        if "example" in options:
+            return self._from_example()
+        by_name = ByName(trials.template, options, domain)
+        if "data" in options:
+
+            def try_out(source: Spec) -> Working | None:
+                return self._first_working(specs_for(source, trials, by_name))
+
+            return chosen_reading(reader_of_data(trials), try_out, trials)
+        if options.keys() & {"call", "transform"}:
+            return self._first_working(specs_for_generated_data(trials, by_name))
+        return self._first_working(by_name.specs())
+
+    def _from_example(self) -> Working | None:
+        trials, options = self._trials, self._options
+        found = parameters(trials.template.model)
+        arguments, positional = as_arguments(options["example"], found)
+        run = partial(trials.run_raw, positional=positional)
+        further = further_calls(options["example"], found)
+
+        def try_out(spec: Spec) -> Working | None:
+            has_data = any(isinstance(part, PygData) for _, part in spec.walk())
+            if "transform" in options and not has_data:
+                problem = "transform= works on Data objects"
+                raise InputError(f"{problem}: give data= in place of the example")
+            return self._first_working([with_spares_marked(replace(spec, positional=positional))])
+
+        reader = Reader(arguments, with_known_roles(arguments, options), run, further)
+        return chosen_reading(reader, try_out, trials)
 
     def _completed(self, spec: Spec) -> Spec:
         """The user's spec, with the graphs and constants of their example or data."""
@@ -270,54 +306,46 @@ class _Binder:
             raise InputError(f"no graph can be made for the spec: {error!r}") from error
         return spec
 
-    def _first_working(self, like: Spec | None) -> tuple[Spec, list[Probe]]:
-        trials, from_example = self._trials, "example" in self._options
-        failures: list[tuple[Spec, Exception]] = []
-        rigid = None
-        for spec in islice(chain([like] if like else [], self._proposals()), _MAX_SPECS):
-            spec = trials.in_domain(spec)
+    def _first_working(self, specs: Iterable[Spec]) -> Working | None:
+        for spec in islice(specs, _MAX_SPECS):
+            self._latest = self._trials.in_domain(spec)
             try:
-                first = self._first_call(spec)
+                return self._with_calls(self._latest)
             except (ModelError, OutsideDomain) as error:
-                failures.append((spec, error))
-                continue
-            if positions := self._options.get("positions"):
-                spec = with_positions(spec, positions)
-                first = first if spec.examples else trials.run(spec, [trials.graph(spec, SIZES[0])])
-            if (spatial := with_geometry(spec, self._declared, list(first.arrays))) != spec:
-                spec = spatial
-                try:
-                    first = self._first_call(spec)
-                except (ModelError, OutsideDomain) as error:
-                    failures.append((spec, error))
-                    continue
-            singles = trials.singles(spec, first)
-            # If an example runs at one size only, another of its axes may be the nodes'.
-            if len({probe.graphs[0].num_nodes for probe in singles}) > 1 or not from_example:
-                return spec, singles
-            rigid = rigid or (spec, singles)
-        return rigid or self._on_other_graphs(failures)
+                self._failures.append((self._latest, error))
+        return None
+
+    def _with_calls(self, spec: Spec) -> Working:
+        """Its geometry is read once a first call has shown the names of the outputs."""
+        first = self._first_call(spec)
+        if positions := self._options.get("positions"):
+            spec = with_positions(spec, positions)
+            first = first if spec.examples else self._first_call(spec)
+        if (spatial := with_geometry(spec, self._declared, list(first.arrays))) != spec:
+            self._latest = spec = spatial
+            first = self._first_call(spec)
+        return Working(spec, self._trials.singles(spec, first))
 
     def _first_call(self, spec: Spec) -> Probe:
         trials = self._trials
         return trials.run(spec, trials.samples(spec)[:1] or [trials.graph(spec, SIZES[0])])
 
-    def _on_other_graphs(self, failures: list[tuple[Spec, Exception]]) -> tuple[Spec, list[Probe]]:
-        trials, likeliest = self._trials, [spec for spec, _ in failures[:6]]
+    def _on_other_graphs(self) -> Working:
+        trials, likeliest = self._trials, [spec for spec, _ in self._failures[:6]]
         # Some models run on few sizes. Find one, and let `any_graph` tell of the rest.
         if "example" not in self._options:
             for spec in likeliest:
                 drawn = (trials.graph(spec, size) for size in range(2, 33))
                 for graph in chain(trials.samples(spec)[1:], drawn):
                     with suppress(ModelError, OutsideDomain):
-                        return spec, trials.singles(spec, trials.run(spec, [graph]))
+                        return Working(spec, trials.singles(spec, trials.run(spec, [graph])))
         # A bare squeeze() breaks a batch of one graph, which is a fault for `any_graph` to show.
         for spec in likeliest:
             if spec.batching is Batching.ANY_SIZES:
                 pairs = [[trials.graph(spec, size)] * 2 for size in SIZES]
                 if found := trials.successes(spec, pairs):
-                    return spec, found
-        raise self._refusal(failures)
+                    return Working(spec, found)
+        raise self._refusal(self._failures)
 
     def _refusal(self, failures: Sequence[tuple[Spec, Exception]]) -> InputError:
         spec, error = failures[0]

@@ -32,7 +32,9 @@ _TRANSFORMED = stand_in("haiku", "Transformed"), stand_in("haiku", "TransformedW
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
-class _NeedsBridge(Exception):
+class _NeedsBridge(BaseException):
+    """No error, so nothing that handles errors may catch it."""
+
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
 

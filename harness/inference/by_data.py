@@ -17,7 +17,7 @@ from gnncheck.generators.spec.nesting import Attribute, PerGraph, PygData
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.value_kinds import Drawn
 from gnncheck.inference.by_name.proposals import ByName, best_first, positional_count, stacked
-from gnncheck.inference.example.reading import read_example
+from gnncheck.inference.example.reading import Reader
 from gnncheck.inference.names import is_label, role_of
 from gnncheck.inference.trials import Trials
 from gnncheck.properties.engine.model import OutsideDomain
@@ -31,20 +31,24 @@ _MAX_GRAPHS, _ENOUGH_NODES, _MAX_SCANNED = 256, 100_000, 5000
 _GRAPHS = "graphs"
 
 
-def specs_for_data(trials: Trials, by_name: ByName) -> Iterator[Spec]:
-    options = trials.options
-    if "data" in options:
-        example = {_GRAPHS: sample_of(options["data"])}
-        sources = islice(read_example(example, options, partial(_run_on_list, trials)), 1)
+def reader_of_data(trials: Trials) -> Reader:
+    """It reads the user's graphs as one list. ``specs_for`` then hands that to the model."""
+    example = {_GRAPHS: sample_of(trials.options["data"])}
+    return Reader(example, trials.options, partial(_run_on_list, trials))
+
+
+def specs_for_generated_data(trials: Trials, by_name: ByName) -> Iterator[Spec]:
+    for data in by_name.datas():
+        source = Spec(inputs={_GRAPHS: PerGraph(replace(data, batched=False))})
+        yield from islice(specs_for(source, trials, by_name), 4)
+
+
+def specs_for(source: Spec, trials: Trials, by_name: ByName) -> Iterator[Spec]:
+    """The ways to call the model on the list of ``Data`` that ``source`` describes."""
+    if "call" in trials.options:
+        yield replace(source, positional=1)
     else:
-        lists = (PerGraph(replace(data, batched=False)) for data in by_name.datas())
-        sources = (Spec(inputs={_GRAPHS: each}) for each in lists)  # type: ignore[assignment]
-    for source in sources:
-        if "call" in options:
-            yield replace(source, positional=1)
-        else:
-            specs = _arguments_from(source, trials, by_name)
-            yield from specs if "data" in options else islice(specs, 4)
+        yield from _arguments_from(source, trials, by_name)
 
 
 def sample_of(data: Any) -> list[Any]:

@@ -24,25 +24,26 @@ _NAMES = {
 _ROLES = {name: role for role, names in _NAMES.items() for name in names.split()}
 _ENDS = {("src", "dst"), ("row", "col"), ("senders", "receivers"), ("source", "target"), ("u", "v")}
 
-#: Words that are part of many names.
-SIZE_WORDS = ("num", "size", "node", "count", "len", "args[")
-SETTING_WORDS = ("layer", "head", "step", "hop", "class", "dim", "iter")
-BATCH_WORDS = ("batch", "graph", "mol", "segment")
-MASK_WORDS = ("mask", "pad")
-DEGREE_WORDS = ("deg", "norm")
-DIRECTION_WORDS = ("vel", "force", "normal", "vec", "direction")
+#: Words that are part of many names. Each stands for its plural too.
+SIZE_WORDS = ("n", "m", "e", "num", "size", "node", "count", "len", "length", "args")
+SETTING_WORDS = ("layer", "head", "step", "hop", "class", "dim", "iter", "iteration")
+BATCH_WORDS = ("batch", "graph", "mol", "molecule", "segment")
+INDEX_WORDS, INCIDENCE_WORDS = ("index",), ("incidence",)
+MASK_WORDS = ("mask", "pad", "padding")
+DEGREE_WORDS = ("deg", "degree", "norm")
+DIRECTION_WORDS = ("vel", "velocity", "force", "normal", "vec", "vector", "direction")
 EDGE_WORDS = ("edge", "bond")
-NEIGHBOUR_WORDS = ("neigh", "nbr", "adj")
-FORCE_WORDS, FORCE_NAMES = ("force", "grad"), ("forces", "force")
-ENERGY_WORDS, ENERGY_NAMES = ("energ",), ("energy", "total_energy", "free_energy")
-GRADIENT_WORDS, NEGATIVE_WORDS = ("grad",), ("neg", "minus")
+NEIGHBOUR_WORDS = ("neigh", "neighbor", "neighbour", "nbr", "adj", "adjacency")
+GRADIENT_WORDS, NEGATIVE_WORDS = ("grad", "gradient"), ("neg", "negative", "minus")
+FORCE_WORDS, FORCE_NAMES = ("force", *GRADIENT_WORDS), ("forces", "force")
+ENERGY_WORDS, ENERGY_NAMES = ("energy",), ("energy", "total_energy", "free_energy")
 PER_ATOM_WORDS = ("per_atom", "peratom", "mean", "avg")
 STRESS_WORDS = ("stress", "virial")
-TARGET_WORDS = ("energ", "force", "stress", "virial", "dipole")
-FRACTIONAL_WORDS = ("frac", "scaled_pos")
+TARGET_WORDS = ("energy", "force", "stress", "virial", "dipole")
+FRACTIONAL_WORDS = ("frac", "fractional", "scaled_pos", "scaled_position")
 SHIFT_WORDS = ("shift", "offset", "image")
 WHOLE_CELL_WORDS = ("unit", "cell", "image", "pbc")
-EDGE_COUNT_WORDS = ("neighbo", "edge", "pair")
+EDGE_COUNT_WORDS = ("neighbor", "neighbour", "edge", "nedge", "pair", "npair")
 ATOM_COUNT_WORDS = ("natom", "n_atom", "num_atom", "num_node")
 _SPREADS = "std stds stdev var variance sigma uncertainty error errors err loss mask weight weights"
 _ATOMIC_NUMBERS = "z zs atomic_number atomic_numbers atomic_nums numbers"
@@ -77,7 +78,19 @@ def is_spread(path: str) -> bool:
 
 
 def says(name: str, words: tuple[str, ...]) -> bool:
-    return any(word in name.lower() for word in words)
+    """Whether it has one of them as a whole word: ``nodeVel`` says "vel", and ``levels`` not."""
+    parts = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
+    spaced = f"_{'_'.join(parts).lower()}_"
+    for word in words:
+        forms = (word, f"{word}s", f"{word}es", f"{word.removesuffix('y')}ies")
+        if any(f"_{form}_" in spaced for form in forms):
+            return True
+    return False
+
+
+def is_bare_size(name: str) -> bool:
+    """``B`` or ``size``, as a pooling function calls its number of graphs."""
+    return name.lower() in ("b", "size")
 
 
 def is_label(name: str) -> bool:
@@ -88,9 +101,8 @@ def is_label(name: str) -> bool:
 def is_weight(name: str) -> bool:
     """Whether an argument is by its name a model's weights, such as ``params`` or ``W1``."""
     words = "w|ws|b|weights?|bias(es)?|kernel|theta|params?|parameters|variables"
-    return bool(re.fullmatch(rf"(\w+_)?({words})(\d+|_\w+)?", name.lower())) and not says(
-        name, ("edge", "node")
-    )
+    is_named = re.fullmatch(rf"(\w+_)?({words})(\d+|_\w+)?", name.lower())
+    return bool(is_named) and not says(name, ("edge", "node"))
 
 
 def is_state(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""Trial calls of a model whose spec is not settled yet."""
+"""Trial calls of a model whose spec is not chosen yet."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress

@@ -64,14 +64,12 @@ def through_python(x, edge_index, numbers):
     return torch.stack([x[each] for each in numbers.tolist()]) + neighbour_sum(x, edge_index)
 
 
-def test_a_failure_in_doubt_is_inconclusive_until_it_is_settled():
+def test_numbers_that_cannot_be_followed_are_read_by_their_symmetry_unless_declared():
     example = torch.randn(7, 4), EDGES, torch.tensor([0, 0, 1, 1, 4, 4, 2])
     options = {"example": example, "laws": ["permutation", "stateless"]}
     report = gnncheck.check(through_python, **options)
-    assert statuses(report, "inconclusive") == {"permutation"}
-    assert "'ref:node'" in report["permutation"].reason
-    assert "In doubt" in repr(report.spec)
-    assert gnncheck.check(through_python, inputs={"numbers": "ref:node"}, **options).ok
+    assert report.ok
+    assert report.spec.inputs["numbers"].kind.into == "node"
     assert failures(through_python, inputs={"numbers": "node"}, **options) == {"permutation"}
     laws = {"laws": ["permutation"], "spec": report.spec}
     assert gnncheck.check(through_python, inputs={"numbers": "ref:node"}, **laws).ok

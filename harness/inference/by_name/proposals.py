@@ -136,8 +136,8 @@ class ByName:
         found = self._fields.for_role(name, role or "", sure)
         if name in self._declared:
             return found or [None]
-        is_settled = role == "node" and (name == "x" or "features" in self._options)
-        if len(name) == 1 and required and not is_settled:  # One letter says little.
+        is_sure = role == "node" and (name == "x" or "features" in self._options)
+        if len(name) == 1 and required and not is_sure:  # One letter says little.
             found += [each for each in self._fields.for_role(name, "", []) if each not in found]
         guess = Guess("By its name" if role else "The first thing that the model ran on")
         found = [replace(each, guess=guess) if isinstance(each, Field) else each for each in found]
@@ -145,7 +145,11 @@ class ByName:
             return found or [None]
         if role == "batch" and "adjacency" in roles.values():
             return [None, *found]
-        if role in ("node", "edge_index", "batch", "adjacency") and name.lower() not in "ash":
+        if role in ("node", "edge_index", "batch", "adjacency") and name.lower() not in (
+            "a",
+            "s",
+            "h",
+        ):
             return [*found, None]
         has_width = self._options.get("edge_features") or widths.declares_edge_features(self._root)
         if role == "edge" and "edge_index" in roles.values() and has_width:

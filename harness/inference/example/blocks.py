@@ -47,7 +47,7 @@ def _block_of(edges: PairList, leaves: Sequence[Leaf]) -> _Block | None:
     parts = [leaf for leaf in leaves if leaf.path.startswith(item)]
     sizes = [leaf for leaf in parts if leaf.is_number]
     ids = [leaf for leaf in parts if leaf not in sizes and leaf not in edges.leaves]
-    if len(sizes) != 2 or len(edges.leaves) != 1 or edges.columns:
+    if len(sizes) != 2 or len(edges.leaves) != 1 or edges.transposed:
         return None
     if any(not leaf.is_index or leaf.uses for leaf in ids):
         return None

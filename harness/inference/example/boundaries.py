@@ -11,9 +11,9 @@ from gnncheck.generators.spec.layouts import Listed, Padded
 from gnncheck.generators.spec.structure_kinds import KeyMask, Mask, Members, Owner, Size, Starts
 from gnncheck.inference import names
 from gnncheck.inference.example.frame import Frame
-from gnncheck.inference.example.leaves import Leaf, is_member_lists
+from gnncheck.inference.example.leaves import Leaf, is_member_lists, unread
+from gnncheck.inference.example.node_axes import Stack
 from gnncheck.inference.example.pointers import is_category, was_not_followed
-from gnncheck.inference.example.sizes import unread
 from gnncheck.inference.example.watching import How
 from gnncheck.reference.graphs.graph import Array
 
@@ -25,8 +25,9 @@ def read_owners(leaves: Sequence[Leaf], n: int, edges: Array) -> None:
     owner = None
     vectors = [leaf for leaf in unread(leaves) if leaf.is_index and len(leaf.shape) == 1]
     for leaf in sorted(vectors, key=lambda leaf: leaf.hint != "batch"):
-        unrelated = leaf.in_data and leaf.name not in ("batch", "ptr")
-        if unrelated or leaf.role not in ("", "batch") or not leaf.shape[0]:
+        is_collated_value = leaf.in_data and leaf.name not in ("batch", "ptr")
+        is_something_else = leaf.role not in ("", "batch") or leaf.names_nodes
+        if is_collated_value or is_something_else or not leaf.shape[0]:
             continue
         if (found := _as_boundaries(leaf, n, is_first=owner is None)) is None:
             continue
@@ -40,7 +41,7 @@ def read_owners(leaves: Sequence[Leaf], n: int, edges: Array) -> None:
 
 
 def _doubt(leaf: Leaf, has_edges: bool) -> str:
-    """Sorted parents or clusters look just like a batch vector, unless the edges agree with it."""
+    """Sorted clusters look just like a batch vector, unless the edges agree with it."""
     is_named = leaf.hint == "batch" or names.says(leaf.name, names.BATCH_WORDS)
     spreads_back = any(use.how is How.GATHERS for use in leaf.uses)
     if is_named or has_edges or not leaf.counts_up or is_member_lists(leaf.value):
@@ -49,7 +50,7 @@ def _doubt(leaf: Leaf, has_edges: bool) -> str:
         return ""
     return (
         f"{leaf.path} was read as a batch vector. If it is, say inputs={{{leaf.path!r}: 'batch'}}; "
-        "if it holds node numbers 'ref:node', and if cluster numbers 'ref:cluster'."
+        "if it holds cluster numbers, 'ref:cluster'."
     )
 
 
@@ -63,12 +64,12 @@ def _as_boundaries(leaf: Leaf, n: int, is_first: bool) -> tuple[Field, Array] | 
     picks_nodes = any(use.size == n for use in leaf.uses) and values.max() < n - 1
     if picks_nodes and not is_named:
         return None
-    if len(values) == n and leaf.counts_up:
+    if len(values) == n and leaf.counts_up:  # [0, 0, 0, 1, 1]
         could_be = is_named or (is_first and not steps.all() and not leaf.hints_at_categories)
         return (Field("node", Owner()), np.bincount(values)) if could_be else None
-    if values[0] == 0 and values[-1] == n and (steps > 0).all():
+    if values[0] == 0 and values[-1] == n and (steps > 0).all():  # [0, 3, 5]
         return Field("batch", Starts()), steps
-    if values.sum() == n > len(values) and values.min() > 0:
+    if values.sum() == n > len(values) and values.min() > 0:  # [3, 2]
         return Field("graph", Size()), values
     return None
 
@@ -96,8 +97,8 @@ def read_counts(leaf: Leaf, frame: Frame) -> None:
             return
 
 
-def read_key_masks(leaves: Sequence[Leaf]) -> tuple[int, int] | None:
-    """Masks with a place for a token before the nodes. Gives the graphs and their padded size."""
+def read_key_masks(leaves: Sequence[Leaf]) -> Stack | None:
+    """``[B, N + 1]`` or ``[B, N + 1, N + 1]``: a mask with a place for a token before the nodes."""
     stack, dense = None, [leaf for leaf in unread(leaves) if leaf.is_dense]
     deep = [leaf.shape for leaf in dense if len(leaf.shape) > 2]
     stacks = {shape[:2] for shape in deep}
@@ -112,7 +113,7 @@ def read_key_masks(leaves: Sequence[Leaf]) -> tuple[int, int] | None:
         if is_likely and has_a_token and (kind := _as_key_mask(leaf, is_square)):
             shape = between[:-1] if is_square else between
             leaf.read_as("batch", kind, _BY_VALUES, shape=tuple(shape))
-            stack = count, width - 1
+            stack = Stack(count, width - 1)
     return stack
 
 
@@ -127,40 +128,50 @@ def _as_key_mask(leaf: Leaf, is_square: bool) -> KeyMask | None:
     return KeyMask(1, float(keys.flat[0]), next(iter(padding), None), is_square)
 
 
-def read_masks(leaves: Sequence[Leaf], count: int, side: int) -> None:
+def read_masks(leaves: Sequence[Leaf], stack: Stack) -> None:
     """For padded graphs: a mask of nodes or of pairs, or a list of sizes."""
-    real = np.ones((count, side), dtype=bool)
-    mask_shapes = ((count, side), (count, side, 1), (count, 1, side), (count, 1, 1, side))
+    real = np.ones(stack, dtype=bool)  # [graphs, side]
     for leaf in unread(leaves):
         if leaf.role not in ("", "mask") or not leaf.is_dense:
             continue
-        values = leaf.array
-        if leaf.shape in mask_shapes and np.isin(values, (0, 1)).all():
-            flags = values.reshape(count, side) != 0
-            inverted = not flags[:, 0].any()
-            flags ^= inverted
-            named = leaf.hint == "mask" or names.says(leaf.name, names.MASK_WORDS)
-            padded_at_the_end = flags[:, 0].all() and (flags[:, 1:] <= flags[:, :-1]).all()
-            if padded_at_the_end and (named or leaf.given.dtype == torch.bool or not flags.all()):
-                real, axis = flags, 1 + leaf.given.shape[1:].index(side)
-                leaf.read_as(
-                    "node",
-                    Mask(inverted),
-                    _BY_VALUES,
-                    layout=Padded(float(inverted)),
-                    shape=(1,) * (len(leaf.shape) - 2),
-                    axes=None if axis == 1 else (0, axis),
-                )
-        elif _holds_sizes(leaf, count, side):
-            real = np.arange(side) < values[:, None]
+        if (flags := _read_node_mask(leaf, stack)) is not None:
+            real = flags
+        elif _holds_sizes(leaf, *stack):
+            real = np.arange(stack.side) < leaf.array[:, None]
             leaf.read_as("graph", Size(), _BY_VALUES)
     if real.all():
         return
-    both = real[:, :, None] & real[:, None]
+    both = real[:, :, None] & real[:, None]  # [graphs, side, side]
     for leaf in unread(leaves):
         fits = leaf.is_dense and leaf.shape in (both.shape, (*both.shape, 1))
         if fits and np.array_equal(leaf.array.reshape(both.shape), both):
             leaf.read_as("pair", Mask(), _BY_VALUES, layout=Padded(), shape=leaf.shape[3:])
+
+
+def _read_node_mask(leaf: Leaf, stack: Stack) -> Array | None:
+    """``[[1, 1, 1], [1, 1, 0]]``, or its inverse. Gives the real nodes, if it is such a mask."""
+    graphs, side = stack
+    shapes = ((graphs, side), (graphs, side, 1), (graphs, 1, side), (graphs, 1, 1, side))
+    if leaf.shape not in shapes or not np.isin(leaf.array, (0, 1)).all():
+        return None
+    flags = leaf.array.reshape(stack) != 0
+    inverted = not flags[:, 0].any()
+    real: Array = flags ^ inverted
+    is_padded_at_the_end = real[:, 0].all() and (real[:, 1:] <= real[:, :-1]).all()
+    is_named = leaf.hint == "mask" or names.says(leaf.name, names.MASK_WORDS)
+    may_be_features = real.all() and not is_named and leaf.given.dtype != torch.bool
+    if not is_padded_at_the_end or may_be_features:
+        return None
+    axis = 1 + leaf.given.shape[1:].index(side)
+    leaf.read_as(
+        "node",
+        Mask(inverted),
+        _BY_VALUES,
+        layout=Padded(float(inverted)),
+        shape=(1,) * (len(leaf.shape) - 2),
+        axes=None if axis == 1 else (0, axis),
+    )
+    return real
 
 
 def _holds_sizes(leaf: Leaf, count: int, side: int) -> bool:

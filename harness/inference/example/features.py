@@ -1,6 +1,6 @@
 """Reads the leaves that hold values for the rows of a set, and those that are left over."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
@@ -15,23 +15,26 @@ from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference import names
 from gnncheck.inference.example.frame import Frame
 from gnncheck.inference.example.leaves import WAY_OUT, Leaf
-from gnncheck.inference.example.matrices import KNOWN_ADJACENCIES, sparse_layout
+from gnncheck.inference.example.matrices import KNOWN_ADJACENCIES
 from gnncheck.inference.example.pointers import is_category, was_not_followed
+from gnncheck.inference.example.sparse import sparse_layout
 from gnncheck.inference.example.watching import How
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Graph, is_symmetric
 
+#: A length up to this may equal a set's by chance, and so many values may be in order by chance.
+_SMALL = 4
+
 
 def read_derived(leaf: Leaf, frame: Frame) -> None:
-    """Values that follow from the edges would contradict them if they were drawn."""
-    is_plain = not frame.node_types and frame.mask is None and frame.edges.size
-    if not is_plain or leaf.declared or leaf.hint == "node" or not leaf.is_dense:
+    """``[N]`` degrees or ``[E]`` normalised weights would contradict the edges if drawn."""
+    has_plain_edges = not frame.node_types and frame.mask is None and frame.edges.size
+    is_one_column = leaf.is_dense and bool(leaf.shape) and leaf.shape[1:] in ((), (1,))
+    if not has_plain_edges or not is_one_column or leaf.declared or leaf.hint == "node":
         return
-    if not leaf.shape or leaf.shape[1:] not in ((), (1,)):
-        return
-    for rows in frame.sets_of_size(leaf.shape[0], leaf.hints_at_edges)[:1]:
+    for rows in frame.sets_for(leaf, leaf.shape[0])[:1]:
         for kind, expected in _derived_values(leaf, rows, frame):
-            if np.allclose(leaf.array.ravel(), expected, 1e-4, 0):
+            if np.allclose(leaf.array.ravel(), expected, rtol=1e-4, atol=0):
                 leaf.read_as(rows.name, kind, "It follows from the edges", shape=leaf.shape[1:])
                 return
 
@@ -52,33 +55,87 @@ def _derived_values(leaf: Leaf, rows: Rows, frame: Frame) -> Iterator[tuple[Kind
                 yield known, known.entries(edges, n)[0]
 
 
-def read_values(leaf: Leaf, frame: Frame, leaves: Sequence[Leaf]) -> None:
+def read_values(leaf: Leaf, frame: Frame) -> None:
     """As features of the likeliest set, or else as a constant. Their range is fitted later."""
-    rows = _home(leaf, frame) if leaf.shape else None
+    rows = _set_of_rows(leaf, frame) if leaf.shape else None
     if rows is None:
-        leaf.read_as_constant(_doubt_as_constant(leaf, frame, leaves))
+        leaf.read_as_constant(leaf.doubt or _doubt_as_constant(leaf, frame))
         return
     settings: dict[str, Any] = {"shape": leaf.shape[1:], "type": rows.type}
-    if rows == GRAPHS and leaf.shape[0] != frame.num_graphs:
-        settings.update(
-            shape=(leaf.shape[0] // frame.num_graphs, *leaf.shape[1:]), layout=Joined(flat=True)
-        )
-    elif rows == NODES and frame.mask is not None:
-        fill = next(iter(leaf.array[~frame.mask]), np.zeros(()))
-        uniform = fill.size and (fill == fill.flat[0]).all()
-        layout = Padded(float(fill.flat[0]) if uniform else _as_tuples(fill.tolist()))
-        settings.update(shape=leaf.shape[2:], layout=layout)
+    if rows == GRAPHS and leaf.shape[0] != frame.num_graphs:  # [3 * graphs, ...]
+        settings["shape"] = (leaf.shape[0] // frame.num_graphs, *leaf.shape[1:])
+        settings["layout"] = Joined(flat=True)
+    elif rows == NODES and frame.mask is not None:  # [graphs, side, ...]
+        settings["shape"] = leaf.shape[2:]
+        settings["layout"] = Padded(_padding(leaf, frame))
     elif not leaf.is_dense:
         settings["layout"] = sparse_layout(leaf)
+    if rows == GRAPHS and _has_a_node_more_or_less(leaf, frame):
+        problem = "it seems to have one node more or less than the others"
+        raise InputError(f"cannot understand {leaf.path}: {problem}. {WAY_OUT}")
+
     kind = _spatial_kind(leaf, Field(rows.name, Scalar(), shape=settings["shape"]))
-    reason = f"It has a row for each {rows.name}"
-    leaf.read_as(rows.name, kind, reason, _doubt_as_values(leaf, rows, frame), **settings)
-    if rows.name != Level.NODE and _is_a_time_line(leaf, rows, frame):
+    doubt = leaf.doubt or _doubt_as_categories(leaf, rows, frame)
+    leaf.read_as(rows.name, kind, f"It has a row for each {rows.name}", doubt, **settings)
+    if _is_a_time_line(leaf, rows, frame):
         frame.order.setdefault(rows.name, leaf)
+
+
+def _set_of_rows(leaf: Leaf, frame: Frame) -> Rows | None:
+    length = leaf.shape[0]
+    is_shared_evenly = length > 0 and length % frame.num_graphs == 0
+    if leaf.role == "graph" and is_shared_evenly:
+        return GRAPHS
+    if frame.mask is not None and leaf.shape[:2] == frame.mask.shape and leaf.node_axes != ():
+        return NODES
+    found = [rows for rows in frame.sets_for(leaf, length) if _may_have_rows(leaf, rows, frame)]
+    if Rows("query") in found and names.is_label(leaf.name):
+        return Rows("query")
+    if found:
+        return found[0]
+    if 0 in leaf.varies:
+        return frame.new_set(f"{leaf.name} row", length)
+    if (leaf.in_data or leaf.in_list) and is_shared_evenly:
+        return GRAPHS
+    if frame.marked and length == frame.num_graphs:
+        return GRAPHS
+    return _edges_on_a_later_axis(leaf, frame)
+
+
+def _may_have_rows(leaf: Leaf, rows: Rows, frame: Frame) -> bool:
+    is_filed = leaf.key in (*frame.node_types, *frame.relations)
+    is_of_another_type = is_filed and rows.type not in (leaf.key, None)
+    lacks_padding = rows == NODES and frame.mask is not None
+    # Sizes that differ from graph to graph cannot be those of an axis that never does.
+    is_of_fixed_length = leaf.has_peers and 0 not in leaf.varies and frame.sizes_vary
+    return not (is_of_another_type or lacks_padding or is_of_fixed_length)
+
+
+def _edges_on_a_later_axis(leaf: Leaf, frame: Frame) -> Rows | None:
+    """``[steps, E]`` or ``[samples, E, F]``. The leaf is then read with the edges first."""
+    count = frame.sizes.get(EDGES, 0)
+    if count <= _SMALL or leaf.shape.count(count) != 1 or not leaf.is_dense or leaf.moved:
+        return None
+    leaf.move_axis(leaf.shape.index(count), 0)
+    return EDGES
+
+
+def _padding(leaf: Leaf, frame: Frame) -> Any:
+    """What the first padded row holds: one number, or the whole row."""
+    assert frame.mask is not None
+    row = next(iter(leaf.array[~frame.mask]), np.zeros(()))
+    is_uniform = row.size and (row == row.flat[0]).all()
+    return float(row.flat[0]) if is_uniform else _as_tuples(row.tolist())
 
 
 def _as_tuples(value: Any) -> Any:
     return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
+
+
+def _has_a_node_more_or_less(leaf: Leaf, frame: Frame) -> bool:
+    """``[B, N + 1, F]`` beside ``[B, N, F]``."""
+    is_stacked = frame.mask is not None and len(leaf.shape) > 2
+    return is_stacked and abs(leaf.shape[1] - frame.side) == 1 and not leaf.declared
 
 
 def _spatial_kind(leaf: Leaf, field: Field) -> Kind:
@@ -90,87 +147,48 @@ def _spatial_kind(leaf: Leaf, field: Field) -> Kind:
     return Scalar()
 
 
-def _home(leaf: Leaf, frame: Frame) -> Rows | None:
-    length = leaf.shape[0]
-    if leaf.role == "graph" and length % frame.num_graphs == 0:
-        return GRAPHS
-    if frame.mask is not None and leaf.shape[:2] == frame.mask.shape:
-        return NODES
-    is_filed = leaf.key in (*frame.node_types, *frame.relations)
-    # Sizes that differ from graph to graph cannot be those of an axis that never does.
-    is_fixed = leaf.has_peers and 0 not in leaf.varies
-    found = [
-        rows
-        for rows in frame.sets_of_size(length, leaf.hints_at_edges)
-        if not (is_filed and rows.type not in (leaf.key, None))
-        and not (frame.mask is not None and rows == NODES)
-        and not (is_fixed and frame.sizes_vary)
-    ]
-    if Rows("query") in found and names.is_label(leaf.name):
-        return Rows("query")
-    if found:
-        return found[0]
-    if 0 in leaf.varies:
-        return frame.new_set(f"{leaf.name} row", length)
-    if (leaf.in_data or leaf.in_list) and length and length % frame.num_graphs == 0:
-        return GRAPHS
-    return GRAPHS if frame.marked and length == frame.num_graphs else None
-
-
 def _is_a_time_line(leaf: Leaf, rows: Rows, frame: Frame) -> bool:
-    """Events come sorted by time, and a model may rely on that."""
-    if leaf.array.ndim != 1 or rows.type is not None or rows.name in (Level.GRAPH, Level.QUERY):
+    """``[0, 7, 14, 21, ...]``: events come sorted by time, and a model may rely on that."""
+    has_own_order = rows.name in (Level.NODE, Level.GRAPH, Level.QUERY) or rows.type is not None
+    if len(leaf.shape) != 1 or has_own_order or is_category(leaf):
         return False
-    if (rows == EDGES and is_symmetric(frame.edges, frame.num_nodes)) or is_category(leaf):
+    if rows == EDGES and is_symmetric(frame.edges, frame.num_nodes):
         return False
-    return len(np.unique(leaf.array)) > 5 and bool((np.diff(leaf.array) >= 0).all())
+    return len(np.unique(leaf.array)) > _SMALL + 1 and bool((np.diff(leaf.array) >= 0).all())
 
 
-def _doubt_as_values(leaf: Leaf, rows: Rows, frame: Frame) -> str:
-    if leaf.doubt or names.is_label(leaf.name):
-        return leaf.doubt
-    settle = f"If it is right, say inputs={{{leaf.path!r}: {rows.name!r}}}"
-    is_stacked = rows == GRAPHS and frame.mask is not None and len(leaf.shape) > 2
-    if is_stacked and abs(leaf.shape[1] - frame.side) == 1 and not leaf.declared:
-        problem = "it seems to have one node more or less than the others"
-        raise InputError(f"cannot understand {leaf.path}: {problem}. {WAY_OUT}")
-    others = [each for each in frame.sets_of_size(leaf.shape[0]) if each.name != rows.name]
-    is_named = leaf.hint is not None or leaf.hints_at_edges or leaf.key is not None
-    if others and rows != GRAPHS and frame.mask is None and not is_named and not leaf.has_peers:
-        problem = f"there are as many {others[0].name}s"
-        return f"{leaf.path} was read as {rows.name} values, but {problem}. {settle}."
-    if not leaf.is_index or leaf.hints_at_categories or not leaf.array.size:
+def _doubt_as_categories(leaf: Leaf, rows: Rows, frame: Frame) -> str:
+    """Numbers of clusters keep every renumbering of the nodes, just as categories do."""
+    if not leaf.is_index or not leaf.array.size:
+        return ""
+    if leaf.hints_at_categories or names.is_label(leaf.name):
         return ""
     is_one_hot_of_rows = any(use.how is How.ENCODES and use.size == frame.side for use in leaf.uses)
     could_point = leaf.array.min() >= -1 and 0 < leaf.array.max() < max(frame.sizes.values())
-    if could_point and (was_not_followed(leaf) or is_one_hot_of_rows):
-        return (
-            f"{leaf.path} was read as categories, but could not be followed through the call. "
-            f"{settle}; if it holds node numbers 'ref:node', and if cluster numbers 'ref:cluster'."
-        )
-    return ""
+    if not could_point or not (was_not_followed(leaf) or is_one_hot_of_rows):
+        return ""
+    return (
+        f"{leaf.path} was read as categories, but could not be followed through the call. If it is "
+        f"right, say inputs={{{leaf.path!r}: {rows.name!r}}}; if it holds node numbers 'ref:node', "
+        "and if cluster numbers 'ref:cluster'."
+    )
 
 
-def _doubt_as_constant(leaf: Leaf, frame: Frame, leaves: Sequence[Leaf]) -> str:
-    if leaf.doubt or not leaf.shape:
-        return leaf.doubt
-    counts = [size for size in frame.sizes.values() if size > 4]
-    siblings = [
-        other
-        for other in leaves
-        if other.path.rpartition("[")[0] == leaf.path.rpartition("[")[0] != ""
-        and len(other.shape) == len(leaf.shape) > 1
-        and leaf.path[-2:-1].isdecimal()
-        and isinstance(other.part, Field)
-    ]
+def _doubt_as_constant(leaf: Leaf, frame: Frame) -> str:
+    """An array that is left as given, and yet has the size of a set or may point into one."""
+    if not leaf.shape:
+        return ""
+    counts = {size for size in frame.sizes.values() if size > _SMALL}
     has_integers = leaf.is_index and leaf.array.size > 1 and not is_category(leaf)
-    if has_integers and (leaf.uses or {leaf.array.max(), leaf.array.sum()} & set(counts)):
+    if has_integers and (leaf.uses or {leaf.array.max(), leaf.array.sum()} & counts):
         problem = "its integers may point at nodes or edges"
-    elif any(count in leaf.shape[1:] for count in counts):
-        problem = f"with shape {list(leaf.shape)}, it may have nodes or edges on a later axis"
-    elif siblings:
-        problem = f"it may describe another graph than {siblings[0].path} does"
+    elif not leaf.is_dense:
+        problem = "a sparse matrix may describe the graph"
+    elif leaf.node_axes is None and counts & set(leaf.shape):
+        problem = f"with shape {list(leaf.shape)}, it may have an axis for nodes or edges"
     else:
         return ""
-    settle = f"If it is the same for every graph, say inputs={{{leaf.path!r}: 'constant'}}"
-    return f"{leaf.path} was left as it is, but {problem}. {settle}; if not, edit the spec."
+    return (
+        f"{leaf.path} was left as it is, but {problem}. If it is the same for every graph, say "
+        f"inputs={{{leaf.path!r}: 'constant'}}; if not, edit the spec."
+    )

@@ -11,7 +11,7 @@ from gnncheck.generators.domain import Domain
 from gnncheck.generators.references import OWN_SETS, has_cycle, has_repeats, names_itself
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field
-from gnncheck.generators.spec.matrix_kinds import Adjacency, Incidence, OnEdges
+from gnncheck.generators.spec.matrix_kinds import Adjacency, Incidence, OnEdges, SparseEdges
 from gnncheck.generators.spec.spatial_kinds import Point, Vector
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.structure_kinds import Degree, Mask
@@ -58,8 +58,11 @@ def _fitted_field(field: Field, spec: Spec) -> Field:
         return replace(field, kind=_fitted_ref(field, kind, graphs))
     if isinstance(kind, Incidence):
         rows, row, _ = kind.array_names(field)
-        covers = all(len(np.unique(g.arrays(rows)[row])) == g.num_nodes for g in graphs)
+        covers = all(len(np.unique(g.arrays(rows)[row])) == g.size(kind.rows) for g in graphs)
         return replace(field, kind=replace(kind, entries=_kind_of(shown(rows)), covers=covers))
+    if isinstance(kind, SparseEdges) and kind.entries is not None:
+        kind = replace(kind, entries=_kind_of(shown("edge")))
+        return replace(field, kind=kind, mirrored=_is_mirrored(graphs, "edge", field.name))
     if isinstance(kind, OnEdges):
         diagonal = kind.diagonal and _kind_of(shown("node"))
         kind = replace(kind, edges=_kind_of(shown("edge")), diagonal=diagonal)
@@ -163,7 +166,7 @@ def _without_plain_dtype(field: Field) -> Field:
         plain = "float32"
     elif isinstance(field.kind, Mask):
         plain = "bool"
-    elif isinstance(field.kind, OnEdges | Incidence):
+    elif isinstance(field.kind, OnEdges | Incidence | SparseEdges):
         return field
     return replace(field, dtype=None) if field.dtype == plain else field
 

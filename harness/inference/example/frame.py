@@ -11,6 +11,7 @@ import torch
 from gnncheck.generators.spec.batch import Entries, Level, Rows
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import ByTarget, Padded, Single
+from gnncheck.generators.spec.matrix_kinds import SparseEdges
 from gnncheck.generators.spec.structure_kinds import (
     Count,
     EdgeOffsets,
@@ -23,6 +24,7 @@ from gnncheck.generators.spec.structure_kinds import (
     Starts,
 )
 from gnncheck.inference.example.leaves import Leaf
+from gnncheck.inference.example.sparse import stored_entries
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.reference.graphs.libraries import to_array
 
@@ -69,6 +71,13 @@ class Frame:
         found = [rows for rows, count in self.sizes.items() if count == size]
         return sorted(found, key=lambda rows: first.index(rows.name) if rows.name in first else 2)
 
+    def sets_for(self, leaf: Leaf, size: int) -> list[Rows]:
+        """Those of them that a leaf's rows may be, by its name and by the symmetries."""
+        found = self.sets_of_size(size, leaf.hints_at_edges)
+        if leaf.node_axes is None:
+            return found
+        return [rows for rows in found if (rows.name == Level.NODE) == bool(leaf.node_axes)]
+
     def new_set(self, name: str, size: int) -> Rows:
         while Rows(name) in self.sizes:
             name += "'"
@@ -83,7 +92,9 @@ class Frame:
 
 
 def rows_of(leaf: Leaf, mask: Array | None) -> Array:
-    """The values of a settled leaf, with one row for each real row of the union."""
+    """The values of a leaf that is read, with one row for each real row of the union."""
+    if isinstance(leaf.part.kind, SparseEdges):
+        return to_array(stored_entries(leaf.given).values)
     values = leaf.part.rows_first(to_array(leaf.given.to_dense()))
     if isinstance(leaf.part.layout, Padded) and mask is not None:
         return np.asarray(values[mask])
@@ -93,8 +104,7 @@ def rows_of(leaf: Leaf, mask: Array | None) -> Array:
 def entries_of(matrix: torch.Tensor, mask: Array | None, absent: Any = 0.0) -> Entries:
     """What is not ``absent`` in a matrix whose node axes come first, numbered as in the union."""
     if matrix.layout != torch.strided:
-        entries = matrix.detach().to_sparse_coo().coalesce()
-        index, values = to_array(entries.indices()), to_array(entries.values())
+        index, values = map(to_array, stored_entries(matrix.to_sparse_coo()))
         return Entries(index[:, values != 0], values[values != 0], absent)
     stack = to_array(matrix) if mask is not None else to_array(matrix)[None]
     present = (stack != np.asarray(absent)).any(axis=tuple(range(3, stack.ndim)))
@@ -119,13 +129,14 @@ def frame_of(
     known: dict[Rows, int] | None = None,
     stack: tuple[int, int] | None = None,
 ) -> Frame:
-    """The frame that the settled leaves describe. They may not show the ``known`` sizes yet, nor
-    the number of graphs and the padded size in ``stack``.
+    """The frame that the leaves read so far describe.
+
+    They may not show the ``known`` sizes yet, nor the graphs and the padded size in ``stack``.
     """
-    settled = [leaf for leaf in leaves if isinstance(leaf.part, Field)]
-    mask = _mask(settled, stack)
-    sizes = {**(known or {}), **_sizes(settled)}
-    ends = {relation: _ends(settled, relation) for relation in relations or [None]}
+    read = [leaf for leaf in leaves if isinstance(leaf.part, Field)]
+    mask = _mask(read, stack)
+    sizes = {**(known or {}), **_sizes(read)}
+    ends = {relation: _ends(read, relation) for relation in relations or [None]}
     for relation, pairs in ends.items():
         for side in (0, -1):
             rows = Rows("node", relation and relation[side])
@@ -136,25 +147,25 @@ def frame_of(
     for relation, pairs in ends.items():
         first = [starts[Rows("node", relation and relation[side])] for side in (0, -1)]
         edges.append(pairs + np.array(first)[:, None])
-    owners = [_owner(settled, each, sizes[each]) for each in kinds]
+    owners = [_owner(read, each, sizes[each]) for each in kinds]
     if mask is not None:
         owners, sizes[Rows("node")] = [mask.nonzero()[0]], int(mask.sum())
     if len({int(owner.max(initial=0)) for owner in owners}) > 1:
         owners = [0 * owner for owner in owners]  # Not every type says whose its nodes are.
-    marked = mask is not None or any(leaf.part.kind.marks_graphs for leaf in settled)
+    marked = mask is not None or any(leaf.part.kind.marks_graphs for leaf in read)
     return Frame(
         sizes, np.concatenate(owners), np.hstack(edges), mask, marked, node_types, relations
     )
 
 
-def _mask(settled: Sequence[Leaf], stack: tuple[int, ...] | None) -> Array | None:
-    for leaf in settled:
+def _mask(read: Sequence[Leaf], stack: tuple[int, ...] | None) -> Array | None:
+    for leaf in read:
         if isinstance(leaf.part.layout, Padded):
             stack = leaf.part.rows_first(to_array(leaf.given)).shape[:2]
     if stack is None:
         return None
     graphs, side = stack
-    for leaf in settled:
+    for leaf in read:
         kind = leaf.part.kind
         if isinstance(kind, Mask) and leaf.part.rows == Level.NODE:
             return np.asarray((to_array(leaf.given).reshape(graphs, side) != 0) ^ kind.inverted)
@@ -166,30 +177,38 @@ def _mask(settled: Sequence[Leaf], stack: tuple[int, ...] | None) -> Array | Non
     return np.ones((graphs, side), dtype=bool)
 
 
-def _sizes(settled: Sequence[Leaf]) -> dict[Rows, int]:
+def _sizes(read: Sequence[Leaf]) -> dict[Rows, int]:
     sizes: dict[Rows, int] = {}
-    for leaf in settled:
+    for leaf in read:
         part = leaf.part
         if isinstance(part.kind, Count) and part.kind.of != Level.GRAPH:
             sizes.setdefault(Rows(part.kind.of, part.kind.type), int(leaf.given))
         elif isinstance(part.kind, EdgeOffsets):
             sizes[Rows("node")] = leaf.shape[0] - 1
+        elif isinstance(part.kind, SparseEdges):
+            sizes[part.sides[0]] = len(stored_entries(leaf.given).values)
+            types = (None, None) if part.type is None else (part.type[0], part.type[-1])
+            lengths = leaf.shape[1::-1] if part.kind.transposed else leaf.shape[:2]
+            sizes.update({Rows("node", kind): n for kind, n in zip(types, lengths, strict=True)})
         elif isinstance(part.layout, ByTarget):
             sizes[Rows("node")], sizes[Rows("edge")] = len(leaf.value), leaf.shape[0]
         elif leaf.given.dim() and part.rows != Level.GRAPH and not isinstance(part.layout, Padded):
-            lengths = [leaf.given.shape[axis] for axis in part.axes or range(len(part.sides))]
+            counts = [leaf.given.shape[axis] for axis in part.axes or range(len(part.sides))]
             if part.is_flat:
-                lengths[0] //= part.row_shape[0]
-            sizes.update(zip(part.sides, lengths, strict=True))
+                counts[0] //= part.row_shape[0]
+            sizes.update(zip(part.sides, counts, strict=True))
     return sizes
 
 
-def _ends(settled: Sequence[Leaf], relation: Any) -> Array:
+def _ends(read: Sequence[Leaf], relation: Any) -> Array:
     ends = [np.empty(0, np.int64)] * 2
-    for leaf in settled:
+    for leaf in read:
         part = leaf.part
         if isinstance(part.layout, ByTarget):
             return listed_edges(leaf)
+        if isinstance(part.kind, SparseEdges) and part.type == relation:
+            indices = to_array(stored_entries(leaf.given).indices)
+            return indices[::-1] if part.kind.transposed else indices
         if isinstance(part.kind, Ends) and (part.rows, part.type) == (Level.EDGE, relation):
             if part.kind.end is None:
                 return rows_of(leaf, None).T.astype(np.int64)
@@ -206,14 +225,14 @@ def listed_edges(leaf: Leaf) -> Array:
     return np.stack([leaf.array, np.repeat(np.arange(len(degrees)), degrees)])
 
 
-def _owner(settled: Sequence[Leaf], rows: Rows, size: int) -> Array:
-    found = owner_of_rows(settled, rows)
+def _owner(read: Sequence[Leaf], rows: Rows, size: int) -> Array:
+    found = owner_of_rows(read, rows)
     return np.zeros(size, np.int64) if found is None else found
 
 
-def owner_of_rows(settled: Sequence[Leaf], rows: Rows) -> Array | None:
+def owner_of_rows(read: Sequence[Leaf], rows: Rows) -> Array | None:
     """The graph of each row of a set, if some leaf says so."""
-    for leaf in settled:
+    for leaf in read:
         kind = leaf.part.kind
         if isinstance(kind, Owner) and leaf.part.sides == (rows,):
             return to_array(leaf.given).astype(np.int64)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import torch
+
 from gnncheck.containers import children, tensors
 from gnncheck.encode.tensors import is_array
 from gnncheck.generators.spec.nesting import require_shallow
@@ -21,7 +23,8 @@ def find_graph_lists(arguments: Mapping[str, Any]) -> list[Sequence[Any]]:
     for part in filter(is_array, parts):
         shape = getattr(part, "shape", (0, 0))
         is_pairs = len(shape) == 2 and not any(t.is_floating_point() for _, t in tensors(part, ""))
-        if shape[:1] not in ((), (count,)) or is_pairs:
+        is_sparse = any(t.layout != torch.strided for _, t in tensors(part, ""))
+        if shape[:1] not in ((), (count,)) or is_pairs or is_sparse:
             return []
     layouts = [[dict(tensors(item, "")) for item in each] for each in lists]
     arrays = [tensor for each in layouts for tensor in each[0].values()]

@@ -1,4 +1,4 @@
-"""Reads the user's graphs out of an example whose leaves are settled: the inverse of encoding."""
+"""Reads the user's graphs out of an example whose leaves are read: the inverse of encoding."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from gnncheck.generators.node_types import TYPE
 from gnncheck.generators.spec.batch import EDGES, NODES, Entries, Level, Rows
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Padded
-from gnncheck.generators.spec.matrix_kinds import Incidence, OnEdges
+from gnncheck.generators.spec.matrix_kinds import Incidence, OnEdges, SparseEdges
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.structure_kinds import Ends
 from gnncheck.generators.spec.value_kinds import Drawn, Ref
@@ -31,23 +31,23 @@ _MAX_GRAPHS_A_CALL = 32
 
 def read_graphs(spec: Spec, leaves: Sequence[Leaf]) -> list[Graph]:
     """Raises ValueError or LookupError if the leaves do not fit their fields."""
-    settled = [leaf for leaf in leaves if isinstance(leaf.part, Field)]
-    frame = frame_of(settled, spec.node_types, spec.relations)
+    read = [leaf for leaf in leaves if isinstance(leaf.part, Field)]
+    frame = frame_of(read, spec.node_types, spec.relations)
     matrices = [
         (leaf.part, _entries(leaf, frame))
-        for leaf in settled
+        for leaf in read
         if leaf.part.rows == Level.PAIR
         and (leaf.part.kind.shows_edges or isinstance(leaf.part.kind, Incidence))
     ]
-    if not spec.fields_of(Ends, Level.EDGE):
+    if not spec.fields_of(Ends, Level.EDGE) and not spec.fields_of(SparseEdges):
         shown = [entries.index for field, entries in matrices if field.kind.shows_edges]
         pairs = np.unique(np.hstack([frame.edges, *shown]), axis=1)
         frame.edges = pairs[:, pairs[0] != pairs[1]]
-    union = _with_rows(_structure(frame), frame, settled)
+    union = _with_rows(_structure(frame), frame, read)
     for field, entries in matrices:
         union = _with_matrix(union, field, entries)
     chosen = range(min(frame.num_graphs, _MAX_GRAPHS_A_CALL))
-    graphs = [_one_graph(union, frame, settled, place) for place in chosen]
+    graphs = [_one_graph(union, frame, read, place) for place in chosen]
     return [graph for graph in graphs if graph.num_nodes]
 
 
@@ -71,12 +71,12 @@ def _structure(frame: Frame) -> Graph:
     return graph
 
 
-def _with_rows(graph: Graph, frame: Frame, settled: Sequence[Leaf]) -> Graph:
-    for leaf in settled:
+def _with_rows(graph: Graph, frame: Frame, read: Sequence[Leaf]) -> Graph:
+    for leaf in read:
         field = leaf.part
-        if field.rows in (Level.PAIR, Level.GRAPH, Level.QUERY) or not isinstance(
-            field.kind, Drawn | Ref
-        ):
+        kind = field.kind.entries if isinstance(field.kind, SparseEdges) else field.kind
+        has_plain_rows = field.rows not in (Level.PAIR, Level.GRAPH, Level.QUERY)
+        if not has_plain_rows or not isinstance(kind, Drawn | Ref):
             continue
         values = rows_of(leaf, frame.mask)
         if isinstance(field.kind, Ref):
@@ -112,7 +112,7 @@ def _with_matrix(graph: Graph, field: Field, entries: Entries) -> Graph:
         rows, row, column = kind.array_names(field)
         arrays = {row: entries.index[0], column: entries.index[1], field.name: entries.values}
         graph = graph.with_set(rows, len(entries.values), arrays)
-        return graph.with_refs({row: "node", column: kind.columns})
+        return graph.with_refs({row: kind.rows, column: kind.columns})
     if not isinstance(kind, OnEdges):
         return graph
     keys = entries.index[0] * n + entries.index[1]
@@ -127,15 +127,15 @@ def _with_matrix(graph: Graph, field: Field, entries: Entries) -> Graph:
     return graph.with_node(**{field.name: at(np.arange(n) * (n + 1))})
 
 
-def _one_graph(union: Graph, frame: Frame, settled: Sequence[Leaf], place: int) -> Graph:
+def _one_graph(union: Graph, frame: Frame, read: Sequence[Leaf], place: int) -> Graph:
     graph, nodes = union, np.flatnonzero(frame.owner == place)
     if frame.num_graphs > 1:
         for rows in union.sets:
-            owner = owner_of_rows(settled, Rows(rows))
+            owner = owner_of_rows(read, Rows(rows))
             if owner is not None and len(owner) == graph.size(rows):
                 graph = graph.take(rows, np.flatnonzero(owner == place))
         graph = _without_unnamed_rows(graph.subgraph(nodes))
-    for leaf in settled:
+    for leaf in read:
         field = leaf.part
         if isinstance(field.kind, Drawn) and field.rows == Level.GRAPH:
             graph = graph.with_whole(**{field.name: rows_of(leaf, None)[place]})

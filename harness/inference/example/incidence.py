@@ -1,47 +1,84 @@
-"""Reads a matrix of nodes by hyperedges, which looks just like a matrix of features."""
+"""Reads the matrices between two sets, as hypergraphs and simplicial complexes have."""
+
+from collections.abc import Sequence
 
 import torch
 
 from gnncheck.containers import tensors
-from gnncheck.generators.spec.batch import EDGES
+from gnncheck.generators.spec.batch import EDGES, NODES, Rows
 from gnncheck.generators.spec.layouts import Joined
 from gnncheck.generators.spec.matrix_kinds import Incidence
 from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference import names
 from gnncheck.inference.example.frame import Frame
-from gnncheck.inference.example.leaves import Leaf
-from gnncheck.inference.example.matrices import sparse_layout
+from gnncheck.inference.example.leaves import Leaf, unread
+from gnncheck.inference.example.sparse import sparse_layout
 from gnncheck.inference.example.watching import Watcher
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.torch_models.caller import as_arrays
 
 _MOST_ENTRIES = 10**7
+#: With more of its entries set than this, a dense matrix is taken for features.
+_MOST_FILLED = 0.8
 
 
-def read_incidence(leaf: Leaf, frame: Frame, watch: Watcher) -> None:
-    """If it is declared or named one, or if the model takes a column more."""
-    if len(leaf.shape) != 2 or frame.node_types or frame.mask is not None:
+def read_incidences(leaves: Sequence[Leaf], frame: Frame, watch: Watcher) -> None:
+    """Each may bring a set, which the next starts from: ``[N, edges]``, then ``[edges, faces]``."""
+    if frame.node_types or frame.mask is not None:
         return
-    if frame.num_nodes not in leaf.shape or leaf.role not in ("", "incidence"):
-        return
-    axis, doubt = 1 - leaf.shape.index(frame.num_nodes), ""
-    if not leaf.role and not names.says(leaf.name, ("incidence",)):
-        if not _is_a_pattern(leaf, axis) or not _takes_a_column_more(leaf, axis, watch):
+    known = {frame.num_nodes: NODES}
+    while True:
+        matrices = [leaf for leaf in unread(leaves) if _is_open_matrix(leaf)]
+        if not any(_read_incidence(leaf, known, leaves, frame, watch) for leaf in matrices):
             return
+
+
+def _is_open_matrix(leaf: Leaf) -> bool:
+    is_free = leaf.role in ("", "incidence") and not leaf.lines
+    return is_free and len(leaf.shape) == 2 and not leaf.is_index
+
+
+def _read_incidence(
+    leaf: Leaf, known: dict[int, Rows], leaves: Sequence[Leaf], frame: Frame, watch: Watcher
+) -> bool:
+    """Whether it was read. ``known`` has the sets by their sizes, and gets any new one."""
+    row_axis = next((axis for axis in (0, 1) if leaf.shape[axis] in known), None)
+    if row_axis is None:
+        return False
+    axis, doubt = 1 - row_axis, ""
+    size = leaf.shape[axis]
+    is_told = bool(leaf.role) or names.says(leaf.name, names.INCIDENCE_WORDS)
+    if not is_told and not _joins_two_sets(leaf, axis, known, leaves):
+        if not _is_a_pattern(leaf, axis) or not _takes_a_column_more(leaf, axis, watch):
+            return False
         doubt = (
             f"{leaf.path} was read as a matrix of nodes by hyperedges. "
             f"Say inputs={{{leaf.path!r}: 'incidence'}} if so, and 'node' if it holds features."
         )
-    size = leaf.shape[axis]
-    columns = EDGES if frame.sizes.get(EDGES) == size else frame.new_set("hyperedge", size)
+    rows = known[leaf.shape[row_axis]]
+    columns = known.get(size)
+    if columns is None or columns == rows == NODES:
+        columns = EDGES if frame.sizes.get(EDGES) == size else frame.new_set("hyperedge", size)
+        known.setdefault(size, columns)
     leaf.read_as(
         "pair",
-        Incidence(columns.name, Scalar()),
+        Incidence(columns.name, Scalar(), rows=rows.name),
         "Its columns are rows of another set",
         doubt,
         layout=Joined() if leaf.is_dense else sparse_layout(leaf),
-        axes=None if axis else (1, 0),
+        axes=(1, 0) if row_axis else None,
     )
+    return True
+
+
+def _joins_two_sets(leaf: Leaf, axis: int, known: dict[int, Rows], leaves: Sequence[Leaf]) -> bool:
+    """``[N, edges]`` beside ``[edges, F]``, or ``[edges, edges]`` once the edges are known."""
+    size = leaf.shape[axis]
+    if leaf.hint == "node" or (leaf.is_dense and not _is_a_pattern(leaf, axis)):
+        return False
+    if size in known:
+        return known[size] != NODES or leaf.shape[0] != leaf.shape[1]
+    return any(other is not leaf and other.shape[:1] == (size,) for other in unread(leaves))
 
 
 def _is_a_pattern(leaf: Leaf, axis: int) -> bool:
@@ -49,7 +86,7 @@ def _is_a_pattern(leaf: Leaf, axis: int) -> bool:
     if leaf.form != "torch" or leaf.shape[axis] < 2 or leaf.given.numel() > _MOST_ENTRIES:
         return False
     present = leaf.array != 0
-    return bool(present.mean() < 0.8 and present.any(axis=1 - axis).all())
+    return bool(present.mean() < _MOST_FILLED and present.any(axis=1 - axis).all())
 
 
 def _takes_a_column_more(leaf: Leaf, axis: int, watch: Watcher) -> bool:

@@ -74,9 +74,11 @@ class Leaf:
         declared: the role that the user gave it, if any.
         in_list: whether it is part of a list with an item for each graph.
         has_peers: whether the user gave several graphs one by one.
-        doubt: a reading that cannot be ruled out, whatever it is settled as.
+        doubt: a reading that cannot be ruled out, whatever it is read as.
         varies: its axes whose size differs between the user's graphs.
         moved: an axis that is read elsewhere than it is, as (where it is, where it is read).
+        node_axes, names_nodes: its axes that count nodes, and whether its values are numbers of
+            nodes, where the symmetries have shown that.
         uses: what the model was seen to do with it.
         lines: the leaves that it was cut into, along ``line_axis``.
         part: what it turns out to be.
@@ -96,6 +98,8 @@ class Leaf:
     doubt: str = ""
     varies: Collection[int] = ()
     moved: tuple[int, int] | None = None
+    node_axes: tuple[int, ...] | None = None
+    names_nodes: bool | None = None
     uses: list[Any] = field(default_factory=list)
     lines: list["Leaf"] = field(default_factory=list)
     line_axis: int = -1
@@ -112,6 +116,16 @@ class Leaf:
     @property
     def is_dense(self) -> bool:
         return self.given.layout == torch.strided
+
+    @property
+    def is_sparse_matrix(self) -> bool:
+        """``[N, M]``, or ``[N, M, F]`` with features in each entry."""
+        return not self.is_dense and self.given.dim() - self.given.dense_dim() == 2
+
+    @property
+    def is_one_array(self) -> bool:
+        """Lists of each node's neighbours, or of each graph's nodes, are not."""
+        return not is_ragged(self.value) and not is_member_lists(self.value)
 
     @property
     def is_index(self) -> bool:
@@ -160,6 +174,8 @@ class Leaf:
         """Whether it is one matrix, or a stack, that more likely holds edges than features."""
         if len(self.shape) != rank or self.shape[-1] != self.shape[-2]:
             return False
+        if self.node_axes is not None:
+            return len(self.node_axes) == 2
         if self.hint == "adjacency" or not self.is_dense:
             return True
         return self.hint is None and bool((self.given == 0).any())
@@ -171,12 +187,12 @@ class Leaf:
 
     def cut(self, axis: int, widths: Sequence[int] | None = None) -> list["Leaf"]:
         """Read each of its lines along an axis as a leaf of its own, or runs of these widths."""
-        self.line_axis, varies = axis, [0] if self.varies else []
-        lines = [run.squeeze(axis) for run in self.given.split(list(widths or ()) or 1, axis)]
-        self.lines = [
-            replace(self, path=f"{self.path}<{place}>", value=line, given=line, varies=varies)
-            for place, line in enumerate(lines)
-        ]
+        self.line_axis, self.lines = axis, []
+        for place, run in enumerate(self.given.split(list(widths) if widths else 1, axis)):
+            path, values = f"{self.path}<{place}>", run.squeeze(axis)
+            line = replace(self, path=path, value=values, given=values, lines=[], node_axes=None)
+            line.varies = [0] if self.varies else []
+            self.lines.append(line)
         return self.lines
 
     def batch_vector(self) -> Field | None:
@@ -223,6 +239,10 @@ class Leaf:
             self.part = Given(self.value, guess)
 
 
+def unread(leaves: Sequence[Leaf]) -> list[Leaf]:
+    return [leaf for leaf in leaves if leaf.part is None]
+
+
 class Example:
     """One call, as the nesting of a spec with a ``Leaf`` wherever a field may come.
 
@@ -254,6 +274,10 @@ class Example:
             return [build(part.item)] if isinstance(part, PerGraph) else container_like(part, build)
 
         return {name: build(part) for name, part in self.inputs.items()}
+
+    def parts_by_path(self) -> dict[str, Any]:
+        """What each leaf is read as so far, or None."""
+        return {each.path: each.part for leaf in self.leaves for each in leaf.lines or [leaf]}
 
     def _part(self, value: Any, path: str, name: str, key: Any = None, depth: int = 0) -> Any:
         require_shallow(path, depth)

@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from gnncheck.encode.tensors import SPARSE_FORMATS
 from gnncheck.generators.spec.batch import Entries
 from gnncheck.generators.spec.field import Kind
-from gnncheck.generators.spec.layouts import Joined, Layout, Padded, Sparse
+from gnncheck.generators.spec.layouts import Joined, Layout, Padded
 from gnncheck.generators.spec.matrix_kinds import SCALINGS, Adjacency, OnEdges
 from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference import names
 from gnncheck.inference.example.frame import Frame, entries_of, places_among
-from gnncheck.inference.example.leaves import WAY_OUT, Leaf
-from gnncheck.inference.example.sizes import unread
+from gnncheck.inference.example.leaves import WAY_OUT, Leaf, unread
+from gnncheck.inference.example.sparse import sparse_layout
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array
 
@@ -72,7 +71,7 @@ def read_matrices(leaves: Sequence[Leaf], frame: Frame, has_edge_list: bool) -> 
 
 
 def _has_a_table_for_each_pair(leaf: Leaf, frame: Frame) -> bool:
-    """As Graphormer has: the features of each edge on the shortest path."""
+    """``[B, N, N, steps, F]``, such as the features of each edge on a shortest path."""
     if frame.mask is None or leaf.declared or len(leaf.shape) < 5:
         return False
     return leaf.shape[:3] == (frame.num_graphs, frame.side, frame.side)
@@ -96,12 +95,14 @@ def _is_matrix(leaf: Leaf, frame: Frame, has_company: bool) -> bool:
         return False
     if leaf.declared:
         return leaf.role.endswith("adjacency")
+    if leaf.node_axes is not None:
+        return len(leaf.node_axes) == 2
     if not leaf.is_dense or leaf.hint == "adjacency" or has_channels:
         return True
-    # Node features can be as wide as the graph is large.
-    if leaf.hint in ("node", "positions") and has_company:
+    if leaf.hint in ("node", "positions") and has_company:  # Features as wide as the graph.
         return False
-    return bool((leaf.array == 0).any()) or np.allclose(leaf.array, leaf.array.swapaxes(-1, -2))
+    has_gaps = bool((leaf.array == 0).any())
+    return has_gaps or np.allclose(leaf.array, leaf.array.swapaxes(-1, -2))
 
 
 def _channels(leaf: Leaf, frame: Frame) -> list[_Channel]:
@@ -207,10 +208,3 @@ def _layout(leaf: Leaf, matrix: torch.Tensor, kind: Kind, frame: Frame) -> Layou
     if isinstance(fill, list):
         return Padded(tuple(fill) if any(fill) else 0.0)
     return Padded(fill, None if diagonal == fill else diagonal)
-
-
-def sparse_layout(leaf: Leaf) -> Sparse:
-    for name, layout in SPARSE_FORMATS.items():
-        if layout == leaf.given.layout and len(leaf.shape) == 2:
-            return Sparse(name)
-    raise InputError(f"cannot understand the sparse tensor {leaf.path}. {WAY_OUT}")

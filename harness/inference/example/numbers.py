@@ -1,6 +1,6 @@
 """Reads the plain integers of an example: counts, a node's number, or the number of seed nodes."""
 
-from gnncheck.generators.spec.batch import NODES, Level, Rows
+from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.layouts import Single
 from gnncheck.generators.spec.structure_kinds import Count, Seeds
 from gnncheck.generators.spec.value_kinds import Ref
@@ -41,24 +41,20 @@ def _read_as_pick(leaf: Leaf, frame: Frame, watch: Watcher, watched: Watched) ->
 
 def _count(leaf: Leaf, frame: Frame, watch: Watcher) -> Count | None:
     value = int(leaf.given)
-    name = leaf.name.lower().rpartition("__")[2].lstrip("_")  # Private attributes too.
-    if value == frame.num_graphs and (leaf.hint == "num_graphs" or name in ("b", "size")):
+    if value == frame.num_graphs and (leaf.hint == "num_graphs" or names.is_bare_size(leaf.name)):
         return Count("graph")
-    counts = [Count(rows.name, rows.type) for rows, size in frame.sizes.items() if size == value]
+    counts = [Count(rows.name, rows.type) for rows in frame.sets_of_size(value)]
     if frame.mask is not None:
         counts = [Count("node", largest=True)] if value == frame.side else []
     if leaf.key in frame.node_types:
         counts = [count for count in counts if count.type == leaf.key]
-    counts.sort(key=lambda count: Rows(count.of, count.type) != NODES)
-    # A small number may equal a count by chance.
-    sized = name in ("n", "m", "e") or name.startswith("n_") or names.says(name, names.SIZE_WORDS)
-    if counts and (sized or value > 4) and not names.says(name, names.SETTING_WORDS):
+    # A small number, as in heads=4, may equal a count by chance.
+    is_telling = value > 4 or names.says(leaf.name, names.SIZE_WORDS)
+    if counts and is_telling and not names.says(leaf.name, names.SETTING_WORDS):
         return counts[0]
     if value == frame.num_graphs and frame.marked:
         counts.append(Count("graph"))
-    if counts and _sizes_a_scatter(leaf, value, watch):
-        return counts[-1]
-    return None
+    return counts[-1] if counts and _sizes_a_scatter(leaf, value, watch) else None
 
 
 def _sizes_a_scatter(leaf: Leaf, value: int, watch: Watcher) -> bool:

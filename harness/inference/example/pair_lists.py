@@ -6,27 +6,39 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gnncheck.generators.spec.matrix_kinds import SparseEdges
 from gnncheck.generators.spec.structure_kinds import Ends
+from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference import names
-from gnncheck.inference.example.leaves import WAY_OUT, Leaf
+from gnncheck.inference.example.leaves import WAY_OUT, Leaf, unread
 from gnncheck.inference.example.pointers import Pointers, is_category
+from gnncheck.inference.example.sparse import sparse_layout, stored_entries
 from gnncheck.inference.example.watching import How
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array, is_symmetric
 
 
 class PairList(NamedTuple):
-    """Node pairs held in one tensor, or in two with one end each.
+    """Node pairs: in one array, in two with one end each, or as a sparse matrix's entries.
 
     Attributes:
+        pairs: ``[2, K]``, the sources and then the targets.
         sizes: of what the model indexed with the sources and with the targets, where it was seen.
-        columns: the tensor is ``[K, 2]``.
+        transposed: the array is ``[K, 2]``, or the matrix has the targets on its rows.
     """
 
     leaves: tuple[Leaf, ...]
     pairs: Array
     sizes: Sequence[int | None]
-    columns: bool = False
+    transposed: bool = False
+
+    @classmethod
+    def of_matrix(cls, leaf: Leaf, transposed: bool = True) -> "PairList":
+        """In ``matrix @ x``, as in PyG's layers, the rows are the targets."""
+        pairs, sizes = stored_entries(leaf.given).indices.cpu().numpy(), leaf.shape[:2]
+        if transposed:
+            pairs, sizes = pairs[::-1], sizes[::-1]
+        return cls((leaf,), pairs, sizes, transposed)
 
     @property
     def hint(self) -> str | None:
@@ -37,100 +49,159 @@ class PairList(NamedTuple):
         return self.leaves[0].key if isinstance(self.leaves[0].key, tuple) else None
 
     @property
+    def length(self) -> int:
+        return int(self.pairs.shape[1])
+
+    @property
+    def least_nodes(self) -> int:
+        return int(self.pairs.max(initial=0)) + 1
+
+    @property
+    def nodes_seen(self) -> int | None:
+        """The number of rows that it was seen to index."""
+        return next((size for size in self.sizes if size and size >= self.least_nodes), None)
+
+    @property
     def carries_messages(self) -> bool:
-        return any(use.how is How.SCATTERS for leaf in self.leaves for use in leaf.uses)
+        is_matrix = not self.leaves[0].is_dense
+        return is_matrix or any(u.how is How.SCATTERS for leaf in self.leaves for u in leaf.uses)
+
+    def fits(self, sources: int, targets: int) -> bool:
+        """Whether it could run between sets of these sizes, by its values and by what was seen."""
+        in_range = (self.pairs.max(axis=1, initial=0) < (sources, targets)).all()
+        seen_sources, seen_targets = self.sizes
+        is_as_seen = seen_sources in (None, sources) and seen_targets in (None, targets)
+        return bool(in_range) and is_as_seen
 
     def read_as(self, rows: str, type: Any = None) -> None:
+        first = self.leaves[0]
         reason = "It indexes rows of nodes" if any(self.sizes) else "By its shape and name"
         doubt = ""
-        if rows == "edge" and any(use.how is How.LOOKS_UP for use in self.leaves[0].uses):
-            path = self.leaves[0].path
+        if rows == "edge" and any(use.how is How.LOOKS_UP for use in first.uses):
             doubt = (
-                f"{path} picks rows of a weight, so each node may have an identity of its own. "
-                f"If not, say inputs={{{path!r}: 'edge_index'}}."
+                f"{first.path} picks rows of a weight, so each node may have an identity of its "
+                f"own. If not, say inputs={{{first.path!r}: 'edge_index'}}."
             )
-        for end, leaf in enumerate(self.leaves):
-            if len(self.leaves) == 2:
+        if not first.is_dense:
+            are_ones = len(first.shape) == 2 and (stored_entries(first.given).values == 1).all()
+            kind = SparseEdges(None if are_ones else Scalar(), self.transposed)
+            settings: dict[str, Any] = {"shape": first.shape[2:], "layout": sparse_layout(first)}
+            first.read_as(rows, kind, "Its entries are the edges", type=type, **settings)
+        elif len(self.leaves) == 2:
+            for end, leaf in enumerate(self.leaves):
                 leaf.read_as(rows, Ends(end), reason, doubt, type=type)
-            else:
-                axes = None if self.columns else (1,)
-                leaf.read_as(rows, Ends(), reason, doubt, type=type, axes=axes)
+        else:
+            axes = None if self.transposed else (1,)
+            first.read_as(rows, Ends(), reason, doubt, type=type, axes=axes)
 
 
 def find_pair_lists(leaves: Sequence[Leaf], pointers: Pointers) -> list[PairList]:
     """The likeliest edge list comes first."""
-    indices = [
-        leaf
-        for leaf in leaves
-        if leaf.part is None and leaf.is_index and leaf.role in ("", "edge_index", "queries")
-    ]
-    found = _in_one_tensor(indices, leaves, pointers)
-    found += _in_two_tensors(indices, pointers, is_first=not found)
-    node_rows = {leaf.shape[0] for leaf in leaves if leaf.hint == "node" and leaf.shape}
-    found = [each for each in found if not _points_into_a_list(each, found, node_rows)]
+    open_roles = ("", "edge_index", "queries")
+    indices = [leaf for leaf in unread(leaves) if leaf.is_index and leaf.role in open_roles]
+    found = _in_one_array(indices, leaves, pointers)
+    found += _in_two_arrays(indices, pointers, is_first=not found)
+    found = [each for each in found if not _points_into_a_list(each, found, leaves)]
     for each in found:
         if each.pairs.min(initial=0) < 0:
             path = each.leaves[0].path
             raise InputError(f"{path} looks like edges, but has negative entries. {WAY_OUT}")
-    return sorted(found, key=lambda each: (each.hint != "edge_index", each.hint == "queries"))
+    found.sort(key=lambda each: (each.hint != "edge_index", each.hint == "queries"))
+    matrices = [leaf for leaf in unread(leaves) if lists_its_entries(leaf, leaves)]
+    return [*map(PairList.of_matrix, matrices), *found]
 
 
-def _points_into_a_list(pairs: PairList, lists: Sequence[PairList], node_rows: set[int]) -> bool:
-    """Pairs that name the rows of another list, as triplets name edges, are no pairs of nodes."""
+def lists_its_entries(matrix: Leaf, leaves: Sequence[Leaf]) -> bool:
+    """Whether a sparse matrix stands for an edge list, and so is more than an adjacency."""
+    if not matrix.is_sparse_matrix or matrix.role in ("node", "incidence"):
+        return False
+    if isinstance(matrix.key, tuple):  # {("user", "buys", "item"): [items, users]}
+        return True
+    n, columns, *features = matrix.shape
+    if n != columns:
+        return False
+    count = len(stored_entries(matrix.given).values)
+    for other in unread(leaves):
+        has_a_row_for_each_entry = other.is_dense and other.shape[:1] == (count,)
+        has_no_node_rows = count != n or other.hints_at_edges or other.node_axes == ()
+        if has_a_row_for_each_entry and has_no_node_rows:  # [entries, F]
+            return sum(not leaf.is_dense and leaf.shape[:2] == (n, n) for leaf in leaves) == 1
+    return bool(features)  # [N, N, F]
+
+
+def _points_into_a_list(pairs: PairList, lists: Sequence[PairList], leaves: Sequence[Leaf]) -> bool:
+    """``[2, triplets]`` that names the rows of ``[2, E]`` holds no pairs of nodes."""
     if pairs.hint in ("edge_index", "queries"):
         return False
-    lengths = {other.pairs.shape[1] for other in lists if other.leaves != pairs.leaves}
-    return any(size in lengths and size not in node_rows for size in pairs.sizes)
+    node_counts = {leaf.shape[0] for leaf in leaves if leaf.hint == "node" and leaf.shape}
+    lengths = {other.length for other in lists if other.leaves != pairs.leaves}
+    return any(size in lengths - node_counts for size in pairs.sizes)
 
 
-def _in_one_tensor(
+def _in_one_array(
     indices: Sequence[Leaf], leaves: Sequence[Leaf], pointers: Pointers
 ) -> list[PairList]:
-    two_stacked_graphs = any(
-        leaf.shape[:1] == (2,) and len(leaf.shape) > 2 - (leaf.hint == "mask") for leaf in leaves
-    )
-    float_rows = {leaf.shape[0] for leaf in leaves if leaf.shape and not leaf.is_index}
     found = []
     for leaf in indices:
         if len(leaf.shape) != 2 or 2 not in leaf.shape:
             continue
         axis = leaf.shape.index(2)
         pairs, sizes = np.moveaxis(leaf.array, axis, 0), pointers.sizes_by_line(leaf, axis)
-        if leaf.hint in ("edge_index", "queries") or isinstance(leaf.key, tuple):
-            is_pairs = True
-        elif axis == 0:
-            is_free = not (two_stacked_graphs or leaf.in_data or is_category(leaf))
-            is_pairs = "index" in leaf.name or is_free or (any(sizes) and not two_stacked_graphs)
-        else:  # With a row for each of what it names, it is a table of two neighbours.
-            is_table = leaf.shape[0] in sizes or (not any(sizes) and leaf.shape[0] in float_rows)
-            is_pairs = not is_table and (
-                any(sizes) or "index" in leaf.name or _is_undirected(pairs)
-            )
-        if is_pairs:
-            found.append(PairList((leaf,), pairs, sizes, columns=axis == 1))
+        candidate = PairList((leaf,), pairs, sizes, transposed=axis == 1)
+        is_named = leaf.hint in ("edge_index", "queries") or isinstance(leaf.key, tuple)
+        rule = _has_a_pair_in_each_row if axis else _has_a_pair_in_each_column
+        if is_named or rule(candidate, leaves):
+            found.append(candidate)
     return found
 
 
-def _in_two_tensors(indices: Sequence[Leaf], pointers: Pointers, is_first: bool) -> list[PairList]:
+def _has_a_pair_in_each_column(candidate: PairList, leaves: Sequence[Leaf]) -> bool:
+    """``[2, E]``, unless it is one value for each node of two stacked graphs."""
+    [leaf] = candidate.leaves
+    if names.says(leaf.name, names.INDEX_WORDS):
+        return True
+    for other in leaves:
+        is_stacked = len(other.shape) > 2 or (len(other.shape) == 2 and other.hint == "mask")
+        has_a_row_for_each_node = candidate.length in other.shape[1:] or not any(candidate.sizes)
+        if is_stacked and other.shape[0] == 2 and has_a_row_for_each_node:
+            return False
+    return any(candidate.sizes) or not (leaf.in_data or is_category(leaf))
+
+
+def _has_a_pair_in_each_row(candidate: PairList, leaves: Sequence[Leaf]) -> bool:
+    """``[E, 2]``, unless it is a table with two neighbours or categories for each node."""
+    [leaf] = candidate.leaves
+    if any(candidate.sizes):
+        return candidate.length not in candidate.sizes
+    if any(other.shape[:1] == (candidate.length,) and not other.is_index for other in leaves):
+        return False
+    return names.says(leaf.name, names.INDEX_WORDS) or _is_undirected(candidate.pairs)
+
+
+def _in_two_arrays(indices: Sequence[Leaf], pointers: Pointers, is_first: bool) -> list[PairList]:
+    """``[E]`` and ``[E]``. Only the first list may be known by its values alone."""
     found: list[PairList] = []
     vectors = [leaf for leaf in indices if len(leaf.shape) == 1]
     for first, second in combinations(vectors, 2):
-        is_taken = any({first, second} & set(each.leaves) for each in found)
+        is_taken = any(first in each.leaves or second in each.leaves for each in found)
         if first.shape != second.shape or is_taken:
             continue
-        adjacent = vectors.index(second) == vectors.index(first) + 1
+        are_adjacent = vectors.index(second) == vectors.index(first) + 1
         if names.are_ends(second.name, first.name):
             first, second = second, first
-        pairs = np.stack([first.array, second.array])
         sizes = [target and target.size for target in map(pointers.target, (first, second))]
         if any(sizes) and (is_category(first) or is_category(second)):
             continue
+        candidate = PairList((first, second), np.stack([first.array, second.array]), sizes)
+
+        are_named = first.comes_with(second) or names.are_ends(first.name, second.name)
         # Three such lists are the corners of triplets, of which no two are an edge.
-        alike = [v for v in vectors if v.shape == first.shape and pointers.target(v)]
-        seen = sizes[0] and sizes[0] == sizes[1] != len(first.array) and len(alike) == 2
-        named = first.comes_with(second) or names.are_ends(first.name, second.name)
-        if named or seen or (is_first and not found and adjacent and _is_undirected(pairs)):
-            found.append(PairList((first, second), pairs, sizes))
+        alike = [each for each in vectors if each.shape == first.shape and pointers.target(each)]
+        index_one_set = sizes[0] == sizes[1] and sizes[0] not in (None, candidate.length)
+        look_like_edges = is_first and not found and are_adjacent
+        look_like_edges = look_like_edges and _is_undirected(candidate.pairs)
+        if are_named or (index_one_set and len(alike) == 2) or look_like_edges:
+            found.append(candidate)
     return found
 
 
@@ -138,14 +209,21 @@ def choose_edges(lists: Sequence[PairList], leaves: Sequence[Leaf]) -> PairList 
     """The first list, unless it is plainly queries or a matrix already gives the edges."""
     if not lists or lists[0].leaves[0].role == "queries":
         return None
-    square = any(len(leaf.shape) == 2 and len(set(leaf.shape)) == 1 for leaf in leaves)
-    if square and lists[0].hint == "queries":
-        return None
-    has_matrix = any(leaf.is_square(rank=2) and leaf.shape[0] in lists[0].sizes for leaf in leaves)
-    return None if has_matrix and lists[0].hint != "edge_index" else lists[0]
+    first = lists[0]
+    if first.hint == "edge_index" or not first.leaves[0].is_dense:
+        return first
+    for leaf in leaves:
+        is_square = len(leaf.shape) == 2 and leaf.shape[0] == leaf.shape[1]
+        if is_square and first.hint == "queries":
+            return None
+        if leaf.is_square(rank=2) and leaf.shape[0] in first.sizes:
+            return None
+    return first
 
 
 def _is_undirected(pairs: Array) -> bool:
-    if pairs.size <= 4 or pairs.min() < 0 or (pairs[0] == pairs[1]).all():
+    """Whether each of three or more pairs comes in both directions, as categories would not."""
+    are_all_loops = (pairs[0] == pairs[1]).all()
+    if pairs.shape[1] < 3 or pairs.min() < 0 or are_all_loops:
         return False
     return is_symmetric(pairs.astype(np.int64), int(pairs.max()) + 1)

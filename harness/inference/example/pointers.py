@@ -27,8 +27,7 @@ class Pointers:
 
     def __init__(self, leaves: Sequence[Leaf], watch: Watcher) -> None:
         self._sizes = {size for leaf in leaves for size in _row_counts(leaf)}
-        batch_vectors = [leaf for leaf in leaves if leaf.is_index and leaf.counts_up]
-        self._sizes |= {int(leaf.array[-1]) + 1 for leaf in batch_vectors if not is_category(leaf)}
+        self._sizes |= {int(leaf.array[-1]) + 1 for leaf in leaves if _may_count_graphs(leaf)}
         self._groups: set[Leaf] = set()
         for leaf in leaves:
             if self._makes_its_own_set(leaf, watch):
@@ -88,6 +87,14 @@ class Pointers:
         return axis if len(set(sizes)) > 1 else None
 
 
+def _may_count_graphs(leaf: Leaf) -> bool:
+    """``[0, 0, 1, 1, 2]``, unless it only picks: what it picks from must then show its own size."""
+    only_picks = bool(leaf.uses) and all(use.how is How.GATHERS for use in leaf.uses)
+    if only_picks and leaf.hint != "batch":
+        return False
+    return leaf.is_index and leaf.counts_up and not is_category(leaf)
+
+
 def is_category(leaf: Leaf) -> bool:
     """Whether all of it picks rows of weights or is made one-hot."""
     tables = [use for use in leaf.uses if use.how in (How.LOOKS_UP, How.ENCODES)]
@@ -123,9 +130,11 @@ def _lines_of(leaf: Leaf) -> list[tuple[Any, Array]]:
 def _row_counts(leaf: Leaf) -> set[int]:
     """The sizes that could be a number of rows, going by this leaf alone."""
     shape = leaf.shape
+    if leaf.is_sparse_matrix and leaf.hint != "node":
+        return set(shape[:2])
     if not shape:
         return {int(leaf.given)} if leaf.is_number else set()
-    if leaf.is_index and len(shape) == 2 and shape[0] <= 3 < shape[1]:
+    if leaf.is_index and len(shape) == 2 and shape[0] <= 3 < shape[1]:  # [2, E] or [3, faces]
         return {shape[1]}
     if len(shape) <= 2:
         return {shape[0]}

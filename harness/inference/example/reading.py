@@ -1,61 +1,137 @@
-"""From one real call to a spec: settle each leaf, read the graphs, and fit the spec to them."""
+"""From one real call to a spec: read each leaf, then the graphs, and fit the spec to them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from gnncheck.generators.spec import nesting
 from gnncheck.generators.spec.batch import Level
-from gnncheck.generators.spec.field import Field, Guess
+from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.nesting import Columns, Given, PerGraph, PygData
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference.example.fitting import fitted
+from gnncheck.inference.example.frame import Frame
 from gnncheck.inference.example.graph_lists import find_graph_lists, is_list_of_data, sizes_differ
 from gnncheck.inference.example.graphs import read_graphs
 from gnncheck.inference.example.leaves import WAY_OUT, Example, Leaf, Run, class_name
-from gnncheck.inference.example.rules import read_leaves
+from gnncheck.inference.example.rules import Nodes, read_leaves
 from gnncheck.inference.example.watching import Watcher
+from gnncheck.inference.unfinished import reporting_bugs, with_doubt
 from gnncheck.options import CallOptions
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Graph
 
 _MAX_ITEMS = 256
+_MAY_BE_SNAPSHOTS = (
+    "The items of the example's lists were read as graphs, but may be snapshots of one. "
+    "Give an example whose graphs differ in size, or edit the spec."
+)
 
 
-def read_example(
-    arguments: Mapping[str, Any],
-    options: CallOptions,
-    run: Run,
-    further: Sequence[Mapping[str, Any]] = (),
-) -> Iterator[Spec]:
-    """The likeliest reading, and then others in case the model does not run on it.
+class Reading(NamedTuple):
+    """A spec, with the leaves that it was read from and the structure that they describe."""
 
-    The ``further`` calls add their graphs, where they fit the reading.
+    spec: Spec
+    example: Example
+    frame: Frame
+
+
+class NodePlaces(NamedTuple):
+    """What the symmetries show of the nodes. An array that is not listed is left to the rules.
+
+    Attributes:
+        axes: for the path of an array, its axes that count the nodes, which may be none.
+        indices: for the path of an index, whether its values are numbers of nodes.
     """
-    declared = dict(options.get("inputs") or {})
-    if positions := options.get("positions"):
-        declared.setdefault(positions, "positions")
-    lists = find_graph_lists(arguments)
-    try:
-        likeliest = _read(arguments, declared, run, lists, further)
-    except InputError:
-        # What makes no sense with the nodes first may have them last, as point clouds do.
+
+    size: int
+    axes: Mapping[str, tuple[int, ...]]
+    indices: Mapping[str, bool]
+
+
+class Reader:
+    """Proposes readings of one call. The ``further`` calls add their graphs, where they fit."""
+
+    def __init__(
+        self,
+        arguments: Mapping[str, Any],
+        options: CallOptions,
+        run: Run,
+        further: Sequence[Mapping[str, Any]] = (),
+    ) -> None:
+        self._arguments, self.run, self._further = arguments, run, further
+        self._declared = dict(options.get("inputs") or {})
+        if positions := options.get("positions"):
+            self._declared.setdefault(positions, "positions")
+        self._lists = find_graph_lists(arguments)
+
+    def likeliest(self) -> Reading:
+        """Raises InputError if the call makes no sense."""
+        try:
+            return self._read(self._declared, self._lists, "first")
+        except InputError:
+            # What makes no sense with the nodes first may have them last, as point clouds do.
+            with suppress(InputError):
+                reading = self._read(self._declared, self._lists, "last")
+                if not reading.spec.has_edges:
+                    return reading
+            raise
+
+    def with_nodes_at(self, places: NodePlaces) -> Reading:
+        return self._read(self._declared, self._lists, places)
+
+    def fallbacks(self, likeliest: Spec) -> Iterator[Reading]:
+        """For a model that has no symmetry to go by, and runs at one size at most."""
         with suppress(InputError):
-            yield _read(arguments, declared, run, lists, further, nodes_last=True)
-        raise
-    yield likeliest
-    if lists:
-        with suppress(InputError):
-            yield _read(arguments, declared, run, [], further)
-    elif not likeliest.has_edges:
-        with suppress(InputError):
-            yield _read(arguments, declared, run, [], further, nodes_last=True)
-    for name in _may_be_constant(likeliest):
-        with suppress(InputError):
-            yield _read(arguments, {name: "constant", **declared}, run, lists, further)
+            if self._lists and not any(map(is_list_of_data, self._lists)):
+                yield self._read(self._declared, [], "first")
+            elif not self._lists and not likeliest.has_edges:
+                yield self._read(self._declared, [], "last")
+        for name in _may_be_constant(likeliest):
+            with suppress(InputError):
+                yield self._read({name: "constant", **self._declared}, self._lists, "first")
+
+    def _read(
+        self, declared: Mapping[str, Any], lists: Sequence[Any], nodes: Nodes | NodePlaces
+    ) -> Reading:
+        examples = _one_for_each_graph(self._arguments, declared, lists)
+        example = max(examples, key=_clarity)
+        if not any(leaf.shape for leaf in example.leaves):
+            raise InputError(f"the example holds no tensor that could describe a graph. {WAY_OUT}")
+        _compare_sizes(example, examples)
+        if isinstance(nodes, NodePlaces):
+            for leaf in example.leaves:
+                leaf.node_axes = nodes.axes.get(leaf.path)
+                leaf.names_nodes = nodes.indices.get(leaf.path)
+            nodes = nodes.size
+        for call in self._further:
+            others = _one_for_each_graph(call, declared, find_graph_lists(call) if lists else [])
+            examples += [other for other in others if _paths(other) == _paths(example)]
+
+        with reporting_bugs(example.parts_by_path):
+            frame = read_leaves(example, Watcher(example, self.run), nodes)
+            spec = _spec_of(example, frame)
+            own_fields = [each for each in declared.values() if isinstance(each, Field)]
+            spec = fitted(spec, _graphs(spec, examples), own_fields)
+        if lists and not any(map(is_list_of_data, lists)) and not sizes_differ(lists):
+            spec = with_doubt(spec, _MAY_BE_SNAPSHOTS)
+        return Reading(spec, example, frame)
+
+
+def _spec_of(example: Example, frame: Frame) -> Spec:
+    spec = Spec(
+        inputs={name: _with_parts(part, name) for name, part in example.inputs.items()},
+        node_types=tuple(frame.node_types),
+        relations=tuple(frame.relations),
+    )
+    names = {path: part.name for path, part in spec.walk() if isinstance(part, Field)}
+    order = {}
+    for rows, key in frame.order.items():
+        order[rows] = names[key.path] if isinstance(key, Leaf) else key
+    return replace(spec, order=order)
 
 
 def _may_be_constant(spec: Spec) -> list[str]:
@@ -87,43 +163,6 @@ def _one_for_each_graph(
 ) -> list[Example]:
     count = min(len(lists[0]), _MAX_ITEMS) if lists else 1
     return [Example(arguments, declared, lists, pick) for pick in range(count)]
-
-
-def _read(
-    arguments: Mapping[str, Any],
-    declared: Mapping[str, Any],
-    run: Run,
-    lists: Sequence[Any],
-    further: Sequence[Mapping[str, Any]],
-    nodes_last: bool = False,
-) -> Spec:
-    examples = _one_for_each_graph(arguments, declared, lists)
-    example = max(examples, key=_clarity)
-    if not any(leaf.shape for leaf in example.leaves):
-        raise InputError(f"the example holds no tensor that could describe a graph. {WAY_OUT}")
-    _compare_sizes(example, examples)
-    frame = read_leaves(example, Watcher(example, run), nodes_last)
-    if lists and not any(map(is_list_of_data, lists)) and not sizes_differ(lists):
-        doubt = (
-            "The items of the example's lists were read as graphs, but may be snapshots of one. "
-            "Give an example whose graphs differ in size, or edit the spec."
-        )
-        first = next(leaf for leaf in example.leaves if isinstance(leaf.part, Field))
-        first.part = replace(first.part, guess=Guess("In a list", doubt))
-    spec = Spec(
-        inputs={name: _with_parts(part, name) for name, part in example.inputs.items()},
-        node_types=tuple(frame.node_types),
-        relations=tuple(frame.relations),
-    )
-    names = {path: part.name for path, part in spec.walk() if isinstance(part, Field)}
-    order = {
-        rows: names[by.path] if isinstance(by, Leaf) else by for rows, by in frame.order.items()
-    }
-    own_fields = [each for each in declared.values() if isinstance(each, Field)]
-    for call in further:
-        others = _one_for_each_graph(call, declared, find_graph_lists(call) if lists else [])
-        examples += [other for other in others if _paths(other) == _paths(example)]
-    return fitted(replace(spec, order=order), _graphs(spec, examples), own_fields)
 
 
 def _paths(example: Example) -> list[str]:

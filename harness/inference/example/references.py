@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from gnncheck.generators.references import OWN_SETS
 from gnncheck.generators.spec.batch import EDGES, GRAPHS, NODES, Rows
 from gnncheck.generators.spec.layouts import Padded, Single
 from gnncheck.generators.spec.structure_kinds import Ends, Owner
@@ -22,21 +21,33 @@ def target_of(leaf: Leaf, frame: Frame, pointers: Pointers) -> PointedSet | None
     seen, highest = pointers.target(leaf), int(leaf.array.max())
     if leaf.role == "ref":
         return seen or PointedSet(frame.sizes.get(_declared_set(leaf), highest + 1))
+    if leaf.names_nodes:
+        return seen or PointedSet(frame.num_nodes)
     if leaf.role not in ("", "edge_index", "queries") or leaf.hints_at_categories:
         return None
-    if seen is not None or not was_not_followed(leaf) or leaf.array.min() < -1:
+    if seen is not None:
         return seen
-    # A table that names nearly every node is unlikely to hold categories.
-    is_table = len(np.unique(leaf.array)) >= frame.side - 1 > 2 and highest == frame.side - 1
-    has_own_rows = leaf.shape and not frame.sets_of_size(leaf.shape[0])
-    if is_table or (has_own_rows and highest < frame.side and leaf.shape[0] != frame.num_graphs):
-        return PointedSet(frame.num_nodes)
-    return None
+    if leaf.names_nodes is False or not was_not_followed(leaf) or leaf.array.min() < -1:
+        return None
+    return PointedSet(frame.num_nodes) if _looks_like_node_numbers(leaf, frame) else None
+
+
+def _looks_like_node_numbers(leaf: Leaf, frame: Frame) -> bool:
+    """``[N, k]`` that names nearly every node, or ``[faces, 3]`` with rows of its own."""
+    highest = int(leaf.array.max())
+    names_nearly_all = len(np.unique(leaf.array)) >= frame.side - 1 > 2
+    if names_nearly_all and highest == frame.side - 1:
+        return True
+    if not leaf.shape or leaf.shape[0] == frame.num_graphs:
+        return False
+    return highest < frame.side and not frame.sets_of_size(leaf.shape[0])
 
 
 def read_reference(leaf: Leaf, target: PointedSet, frame: Frame) -> None:
     """It may be left unread, if it turns out to be a category after all."""
-    into, unsure = _set_pointed_into(leaf, target, frame)
+    into = _set_pointed_into(leaf, target, frame)
+    if into is None:
+        return
     if into == GRAPHS:
         # With one graph, the choice among a model's one head looks the same.
         if leaf.counts_up and (rows := _rows_of(leaf, frame)[0]) != GRAPHS:
@@ -46,22 +57,19 @@ def read_reference(leaf: Leaf, target: PointedSet, frame: Frame) -> None:
         _read_in_typed_graph(leaf, into, frame)
         return
     rows, settings = _rows_of(leaf, frame)
-    local, unsure_of_start = _numbering(leaf, rows, into, target, frame)
-    reason = f"It indexes rows of {into.name}s"
-    if not any(use.how in (How.GATHERS, How.SCATTERS, How.GROUPS) for use in leaf.uses):
-        reason, unsure = "By its values", "it could not be followed through the call"
+    local, unsure = _numbering(leaf, rows, into, target, frame)
+    was_seen = any(use.how in (How.GATHERS, How.SCATTERS, How.GROUPS) for use in leaf.uses)
+    reason = f"It indexes rows of {into.name}s" if was_seen else "By its values"
+    confirm = f"say inputs={{{leaf.path!r}: 'ref:{into.name}'}}"
     doubt = ""
     if _is_padded_with_row_0(leaf, frame):
         doubt = (
             f"In {leaf.path}, 0 seems to stand for none, so row 0 is a dummy that must stay first. "
-            f"{WAY_OUT} If it is a real row, say inputs={{{leaf.path!r}: 'ref:{into.name}'}}."
+            f"{WAY_OUT} If it is a real row, {confirm}."
         )
-    elif unsure := unsure or unsure_of_start:
-        otherwise = rows.name if rows.name in OWN_SETS else "constant"
-        doubt = (
-            f"{leaf.path} was read as numbers of {into.name}s, but {unsure}. If that is right, say "
-            f"inputs={{{leaf.path!r}: 'ref:{into.name}'}}; if it points nowhere, {otherwise!r}."
-        )
+    elif unsure:
+        doubt = f"{leaf.path} was read as numbers of {into.name}s, but {unsure}. If that is right, "
+        doubt += f"{confirm}."
     missing: int | str | None = int(leaf.array.min()) if leaf.array.min() < 0 else None
     if target.has_spare_row:
         missing = "size"
@@ -72,21 +80,23 @@ def _declared_set(leaf: Leaf) -> Rows:
     return Rows(leaf.declared.partition(":")[2] or "node")
 
 
-def _set_pointed_into(leaf: Leaf, target: PointedSet, frame: Frame) -> tuple[Rows, str]:
-    """The set, and why that is unsure, if it is."""
+def _set_pointed_into(leaf: Leaf, target: PointedSet, frame: Frame) -> Rows | None:
+    """None if it picks among as many things as there are nodes, and yet names no node."""
     if leaf.role == "ref":
         frame.sizes.setdefault(_declared_set(leaf), target.size)
-        return _declared_set(leaf), ""
-    if frame.mask is not None and target.size in (frame.side, frame.mask.size, frame.num_nodes):
-        return NODES, ""
+        return _declared_set(leaf)
     found = frame.sets_of_size(target.size)
-    if len(found) > 1 and found[0].type is None:
-        return found[0], f"there are as many {found[1].name}s"
+    if frame.mask is not None and target.size in (frame.side, frame.mask.size, frame.num_nodes):
+        found = [NODES]
+    if leaf.names_nodes is False and NODES in found:
+        found.remove(NODES)
+        if not found and not any(use.how is How.SCATTERS for use in leaf.uses):
+            return None
     if found:
-        return found[0], ""
+        return found[0]
     if frame.marked and target.size == frame.num_graphs:
-        return GRAPHS, ""
-    return frame.new_set(f"{leaf.name} group", target.size), ""
+        return GRAPHS
+    return frame.new_set(f"{leaf.name} group", target.size)
 
 
 def _read_in_typed_graph(leaf: Leaf, into: Rows, frame: Frame) -> None:
@@ -110,11 +120,11 @@ def _rows_of(leaf: Leaf, frame: Frame) -> tuple[Rows, dict[str, Any]]:
     axis = 0
     if len(shape) == 2 and leaf.varies:
         axis = min(leaf.varies)
-    elif len(shape) == 2 and shape[0] < shape[1] and not frame.sets_of_size(shape[0]):
-        axis = 1
-    found = [r for r in frame.sets_of_size(shape[axis], leaf.hints_at_edges) if r.type is None]
+    elif len(shape) == 2 and shape[0] < shape[1] and not frame.sets_for(leaf, shape[0]):
+        axis = 1  # [3, faces]
+    found = [rows for rows in frame.sets_for(leaf, shape[axis]) if rows.type is None]
     rows = found[0] if found else frame.new_set(f"{leaf.name} row", shape[axis])
-    return rows, {"shape": shape[:axis] + shape[axis + 1 :], "axes": (1,) if axis else None}
+    return rows, {"shape": shape[:1], "axes": (1,)} if axis else {"shape": shape[1:]}
 
 
 def _has_a_row_for_each_graph(leaf: Leaf, frame: Frame) -> bool:

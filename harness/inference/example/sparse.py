@@ -5,6 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gnncheck.encode.tensors import SPARSE_FORMATS
+from gnncheck.generators.spec.layouts import Sparse
+from gnncheck.inference.example.leaves import WAY_OUT, Leaf
+from gnncheck.reference.errors import InputError
+
 
 class StoredEntries(NamedTuple):
     """``indices`` is ``[2, K]`` for a matrix, and ``values`` is ``[K, ...]``."""
@@ -20,6 +25,13 @@ def stored_entries(matrix: Tensor) -> StoredEntries:
         return StoredEntries(indices.flip(0), values)
     entries = matrix.detach().to_sparse_coo().coalesce()
     return StoredEntries(entries.indices(), entries.values())
+
+
+def sparse_layout(leaf: Leaf) -> Sparse:
+    for name, layout in SPARSE_FORMATS.items():
+        if layout == leaf.given.layout and leaf.is_sparse_matrix:
+            return Sparse(name)
+    raise InputError(f"cannot understand the sparse tensor {leaf.path}. {WAY_OUT}")
 
 
 def with_entries(like: Tensor, indices: Tensor, values: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Reads the structure of an example with several types of node or edge."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -9,53 +9,100 @@ import numpy as np
 from gnncheck.generators.spec.batch import Rows
 from gnncheck.generators.spec.structure_kinds import Owner
 from gnncheck.inference.example.frame import Frame, frame_of
-from gnncheck.inference.example.leaves import Leaf
+from gnncheck.inference.example.leaves import Leaf, unread
+from gnncheck.inference.example.node_axes import count_nodes
 from gnncheck.inference.example.pair_lists import PairList
-from gnncheck.inference.example.sizes import count_nodes, unread
 from gnncheck.reference.errors import InputError
+
+_SIDES = ("source", "target")
 
 
 def typed_frame(leaves: Sequence[Leaf], lists: Sequence[PairList]) -> Frame:
     """From dictionaries keyed by node type and by relation, or a ``HeteroData``."""
     ends = [end for each in lists for end in (each.relation[0], each.relation[-1])]
     # A type that no relation names is known by the company that it keeps.
-    tables = {_holder(leaf) for leaf in leaves if leaf.key in ends}
-    filed = [leaf.key for leaf in leaves if isinstance(leaf.key, str) and _holder(leaf) in tables]
-    sizes = {}
-    for kind in dict.fromkeys([*filed, *ends]):
-        used = [each.pairs[end] for each in lists for end in (0, -1) if each.relation[end] == kind]
-        least = max((int(named.max(initial=0)) + 1 for named in used), default=1)
-        own = [leaf for leaf in leaves if leaf.key == kind and leaf.name != "ptr"]
-        sizes[kind] = count_nodes(own, least)
-        tensors = [leaf for leaf in own if leaf.shape]
-        if tensors and all(leaf.shape[0] < sizes[kind] for leaf in tensors):
-            path = tensors[0].path
-            raise InputError(f"the edges name {kind} {least - 1}, but {path} has fewer rows")
+    holders = {_holder(leaf) for leaf in leaves if leaf.key in ends}
+    filed = [leaf.key for leaf in leaves if isinstance(leaf.key, str) and _holder(leaf) in holders]
+    sizes = {kind: _count_of_type(kind, leaves, lists) for kind in dict.fromkeys([*filed, *ends])}
     return _frame(leaves, {each.relation: each for each in lists}, sizes)
 
 
-def two_sided_frame(leaves: Sequence[Leaf], edges: PairList | None) -> Frame | None:
-    """Edges from one set of nodes to another, whose features come as a pair of tensors."""
-    if edges is None:
-        return None
-    for first, second in pairwise(leaves):
-        if first.comes_with(second) and len(first.shape) == 2 == len(second.shape):
-            nodes = [first.shape[0], second.shape[0]]
-            fits = (edges.pairs.max(axis=1, initial=0) < nodes).all()
-            if fits and nodes[0] != nodes[1] and edges.pairs.shape[1] not in nodes:
-                first.key, second.key = relation = "source", "target"
-                frame = _frame(leaves, {relation: edges}, dict(zip(relation, nodes, strict=True)))
-                if first.is_dense and np.array_equal(first.array[: nodes[1]], second.array):
-                    second.doubt = (
-                        f"{second.path} repeats the first rows of {first.path}, so the targets may "
-                        f"be among the sources. If not, say inputs={{{second.path!r}: 'node'}}."
-                    )
-                return frame
-    return None
+def _count_of_type(kind: str, leaves: Sequence[Leaf], lists: Sequence[PairList]) -> int:
+    used = [each.pairs[end] for each in lists for end in (0, -1) if each.relation[end] == kind]
+    least = max((int(named.max(initial=0)) + 1 for named in used), default=1)
+    own = [leaf for leaf in leaves if leaf.key == kind and leaf.name != "ptr"]
+    count = count_nodes(own, least)
+    arrays = [leaf for leaf in own if leaf.shape]
+    if arrays and all(leaf.shape[0] < count for leaf in arrays):
+        raise InputError(f"the edges name {kind} {least - 1}, but {arrays[0].path} has fewer rows")
+    return count
 
 
 def _holder(leaf: Leaf) -> str:
+    """The path of the dictionary that files it under its type."""
     return leaf.path.removesuffix(f".{leaf.key}").removesuffix(f".{leaf.name}").rpartition("[")[0]
+
+
+def two_sided_frame(leaves: Sequence[Leaf], lists: Sequence[PairList]) -> Frame | None:
+    """Edges from one set of nodes to another, as in ``conv((x_source, x_target), edge_index)``."""
+    for sizes in _pairs_of_sizes(leaves):
+        edges = _between(sizes, leaves, lists)
+        if not edges:
+            continue
+        _file_under_sides(leaves, sizes)
+        relations: dict[Any, PairList] = {_SIDES: edges[0]}
+        for each in edges[1:]:
+            relations[_SIDES[0], each.leaves[0].path, _SIDES[1]] = each
+        return _frame(leaves, relations, dict(zip(_SIDES, sizes, strict=True)))
+    return None
+
+
+def _pairs_of_sizes(leaves: Sequence[Leaf]) -> Iterator[tuple[int, int]]:
+    """From ``([4, F], [2, F])``, from ``size=(4, 2)``, or from ``([4, F], None)`` and a matrix."""
+    for first, second in pairwise(leaves):
+        if first.comes_with(second) and _length(first) != _length(second):
+            yield _length(first), _length(second)
+    sources = {_length(leaf) for leaf in leaves if leaf.path.endswith("[0]") and leaf.shape}
+    for leaf in leaves:
+        if leaf.is_sparse_matrix and leaf.shape[1] in sources and leaf.shape[0] != leaf.shape[1]:
+            yield leaf.shape[1], leaf.shape[0]
+
+
+def _length(leaf: Leaf) -> int:
+    return leaf.shape[0] if leaf.shape else int(leaf.given)
+
+
+def _between(
+    sizes: tuple[int, int], leaves: Sequence[Leaf], lists: Sequence[PairList]
+) -> list[PairList]:
+    """The lists and sparse matrices whose edges run between sets of these sizes."""
+    found = []
+    for place, each in enumerate(lists):
+        # With nothing seen, the pair may as well be ([N, F], [E, F]).
+        may_be_edge_features = each.length in sizes and not each.sizes[1]
+        is_edges = each.hint != "queries" and (place == 0 or each.carries_messages)
+        if is_edges and each.fits(*sizes) and not may_be_edge_features:
+            found.append(each)
+    for leaf in unread(leaves):
+        if leaf.is_sparse_matrix and leaf.shape[:2] in (sizes, sizes[::-1]) and not leaf.declared:
+            found.append(PairList.of_matrix(leaf, transposed=leaf.shape[:2] != sizes))
+    # Beside further matrices, a rectangular one is an incidence of a larger complex.
+    matrices = sum(leaf.is_sparse_matrix and leaf.hint != "node" for leaf in leaves)
+    return found if matrices <= len(found) else []
+
+
+def _file_under_sides(leaves: Sequence[Leaf], sizes: tuple[int, int]) -> None:
+    for leaf in unread(leaves):
+        for place, side in enumerate(_SIDES):
+            if leaf.path.endswith(f"[{place}]") and _length(leaf) == sizes[place]:
+                leaf.key = side
+    for first, second in pairwise(leaves):
+        are_features = first.comes_with(second) and len(first.shape) == len(second.shape) == 2
+        if are_features and np.array_equal(first.array[: sizes[1]], second.array):
+            second.doubt = (
+                f"{second.path} repeats the first rows of {first.path}, so the targets may "
+                f"be among the sources. If not, say inputs={{{second.path!r}: 'node'}}."
+            )
 
 
 def _frame(leaves: Sequence[Leaf], lists: dict[Any, PairList], sizes: dict[Any, int]) -> Frame:

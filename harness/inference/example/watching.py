@@ -106,7 +106,7 @@ class _IndexUses:
         #: The entry that last became a Python number, as in ``x[int(i)]``, and that number.
         self._last_number: tuple[Origins, int] | None = None
         for leaf, tensor in values.items():
-            if isinstance(tensor, Tensor) and leaf.is_dense:
+            if isinstance(tensor, Tensor):
                 value = self.recorder.mark(tensor, _EXAMPLE)
                 if leaf.is_index:
                     self._numbers[leaf] = self._entries.number(value, tensor.shape)

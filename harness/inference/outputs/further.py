@@ -1,4 +1,4 @@
-"""Outputs that shapes alone cannot settle: integers, and several rows for each node."""
+"""Outputs that shapes alone cannot tell: integers, and several rows for each node."""
 
 from collections.abc import Sequence
 from dataclasses import replace

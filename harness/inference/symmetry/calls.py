@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gnncheck.containers import held_tensors, tensors
 from gnncheck.encode.tensors import as_array_of
-from gnncheck.inference.example.leaves import Example, Leaf, Run, is_member_lists, is_ragged
+from gnncheck.inference.example.leaves import Example, Leaf, Run
 from gnncheck.inference.example.watching import own_copy
 from gnncheck.inference.symmetry.places import Arrays
 from gnncheck.reference.graphs.graph import Array
@@ -39,7 +39,7 @@ class ExampleCall:
             for path, tensor in held_tensors(template.root):
                 if not torch.nn.parameter.is_lazy(tensor):
                     self._held[HELD + path] = tensor
-        given = {leaf.path: leaf.given for leaf in example.leaves if _is_one_array(leaf)}
+        given = {leaf.path: leaf.given for leaf in example.leaves if leaf.is_one_array}
         self.arrays = {path: array.detach().cpu() for path, array in (given | self._held).items()}
 
     def outputs(self, changes: Arrays) -> Outputs | None:
@@ -68,10 +68,6 @@ def comparable(outputs: Outputs) -> Outputs:
     """Integers beside floats are often numbers of rows, which renumbering changes."""
     floats = {path: values for path, values in outputs.items() if values.dtype.kind == "f"}
     return floats or outputs
-
-
-def _is_one_array(leaf: Leaf) -> bool:
-    return not is_ragged(leaf.value) and not is_member_lists(leaf.value)
 
 
 def _value_for(leaf: Leaf, changes: Arrays) -> Any:

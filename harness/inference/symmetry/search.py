@@ -110,6 +110,9 @@ class SymmetrySearch:
             self._is_read[path] = not _agree(before, after)
         return self._is_read[path]
 
+    def has_output_axis(self, size: int) -> bool:
+        return any(size in values.shape for values in (self._start[1] or {}).values())
+
     def keeps_apart(self, place: Axis) -> bool:
         """Whether each row along an axis reaches only its own row of the outputs, as samples do."""
         untied, before = self._start

@@ -1,0 +1,235 @@
+"""Proposes how many nodes an example has, and on which axis of each array.
+
+These are first guesses. Where sizes coincide they may be wrong, and the symmetries correct them.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from gnncheck.inference.example.leaves import WAY_OUT, Leaf, unread
+from gnncheck.inference.example.pair_lists import PairList
+from gnncheck.inference.example.pointers import Pointers, is_category
+from gnncheck.reference.errors import InputError
+
+
+class Stack(NamedTuple):
+    """Arrays of ``[graphs, side, ...]``, where ``side`` is the size of the largest graph."""
+
+    graphs: int
+    side: int
+
+
+def count_nodes(leaves: Sequence[Leaf], least: int, num_edges: int | None = None) -> int:
+    """The length of the likeliest array with a row for each node, which is at least ``least``."""
+    for leaf in filter(_states_node_count, leaves):
+        if leaf.value < least:
+            problem = f"{leaf.path} is {leaf.value}, but the edges name node {least - 1}"
+            raise InputError(f"{problem}. {WAY_OUT}")
+        return int(leaf.value)
+
+    def signs_against(leaf: Leaf) -> tuple[bool, ...]:
+        is_unnamed = leaf.hint not in ("node", "batch", "positions")
+        has_edge_rows = leaf.shape[0] == num_edges
+        is_used_as_index = leaf.is_index and bool(leaf.uses)
+        return is_unnamed, has_edge_rows, is_used_as_index
+
+    long_enough = [leaf for leaf in leaves if leaf.shape and leaf.shape[0] >= least]
+    fitting = [leaf for leaf in long_enough if not leaf.hints_at_edges]
+    return min(fitting, key=signs_against).shape[0] if fitting else least
+
+
+def _states_node_count(leaf: Leaf) -> bool:
+    """``num_nodes=7``. One letter, such as ``n``, says too little."""
+    return leaf.hint == "num_nodes" and not leaf.shape and len(leaf.name) > 1
+
+
+def joined_size(leaves: Sequence[Leaf], edges: PairList | None, pointers: Pointers) -> int:
+    """The number of nodes, if the arrays have no axis for graphs."""
+    for leaf in leaves:
+        is_sparse_square = not leaf.is_dense and leaf.is_square(rank=2)
+        if (is_sparse_square and edges is None) or leaf.role == "incidence":
+            return leaf.shape[0]
+    with_rows = [leaf for leaf in leaves if not _is_stack_of_squares(leaf)]
+    if edges is None:
+        return count_nodes(with_rows or leaves, least=1)
+    if any(map(_states_node_count, leaves)):
+        return count_nodes(leaves, edges.least_nodes)
+    if edges.nodes_seen is not None:
+        return edges.nodes_seen
+
+    candidates = [leaf for leaf in with_rows if not _lists_rows_of_a_smaller_set(leaf, pointers)]
+    n = count_nodes(candidates, edges.least_nodes, edges.length)
+    shapes = [leaf.shape for leaf in leaves if leaf.shape and not leaf.is_index]
+    if shapes and not any(n in shape or edges.length in shape for shape in shapes):
+        path, last = edges.leaves[0].path, edges.least_nodes - 1
+        raise InputError(f"{path} names node {last}, but no other argument has so many rows")
+    return n
+
+
+def _is_stack_of_squares(leaf: Leaf) -> bool:
+    """``[channels, N, N]``, which does not start with the nodes."""
+    return len(leaf.shape) == 3 and leaf.shape[1] == leaf.shape[2]
+
+
+def _lists_rows_of_a_smaller_set(leaf: Leaf, pointers: Pointers) -> bool:
+    """``[triplets]``, each of which names one of fewer edges."""
+    if not leaf.is_index or not leaf.shape or leaf.hint is not None:
+        return False
+    target = pointers.target(leaf)
+    return target is not None and target.size < leaf.shape[0]
+
+
+def proposed_stack(leaves: Sequence[Leaf]) -> Stack | None:
+    """None if the arrays have no axis for graphs."""
+    if any(map(_belongs_to_joined_graphs, leaves)):
+        return None
+    deep = [leaf.shape for leaf in leaves if len(leaf.shape) > 2]
+    masks = [Stack(*leaf.shape) for leaf in leaves if _is_padding_mask(leaf)]
+    for mask in masks:
+        if mask.graphs != mask.side and any(shape[:2] == mask for shape in deep):
+            return mask
+    if not deep:  # With a mask, [graphs, side] may hold one category for each node.
+        is_padded = bool(masks) and masks[0].side not in (1, masks[0].graphs)
+        return masks[0] if is_padded else None
+
+    stack = Stack(deep[0][0], _side(deep))
+    if _has_a_matrix_for_each_graph(leaves, stack):
+        return stack
+    if any(_shows_one_graph(leaf, stack, deep[0]) for leaf in leaves):
+        return None
+    return None if _indexes_the_first_axis(leaves, stack) else stack
+
+
+def _belongs_to_joined_graphs(leaf: Leaf) -> bool:
+    """A batch vector, ``[N]``, or a sparse matrix."""
+    return (leaf.hint == "batch" and len(leaf.shape) == 1) or not leaf.is_dense
+
+
+def _is_padding_mask(leaf: Leaf) -> bool:
+    """``[[True, True, True], [True, True, False]]``."""
+    if len(leaf.shape) != 2 or not leaf.is_dense:
+        return False
+    if leaf.hint == "mask":
+        return True
+    flags = leaf.array
+    return flags.dtype == bool and bool(flags[:, 0].all() and (flags[:, 1:] <= flags[:, :-1]).all())
+
+
+def _side(deep: Sequence[tuple[int, ...]]) -> int:
+    """That of a square, as in ``[B, channels, N, N]``, or else the length of the second axis."""
+    squares = [a for shape in deep for a, b in pairwise(shape[1:]) if a == b]
+    second_axes = [shape[1] for shape in deep]
+    for side in squares:
+        if side in second_axes:
+            return side
+    return squares[0] if squares else second_axes[0]
+
+
+def _has_a_matrix_for_each_graph(leaves: Sequence[Leaf], stack: Stack) -> bool:
+    """``[B, N, N]`` beside ``[B, N, F]``, and every other array starts with ``B`` too."""
+    shapes = [leaf.shape for leaf in leaves if leaf.shape]
+    has_matrices = any(shape[:3] == (*stack, stack.side) for shape in shapes)
+    has_features = sum(len(shape) > 2 for shape in shapes) > 1
+    are_all_stacked = all(shape[0] == stack.graphs for shape in shapes)
+    return has_matrices and has_features and are_all_stacked and stack.graphs != stack.side
+
+
+def _shows_one_graph(leaf: Leaf, stack: Stack, deep: tuple[int, ...]) -> bool:
+    """Whether an array of two axes shows that the first axis of ``deep`` counts no graphs."""
+    if leaf.is_square(rank=2) and leaf.hint == "adjacency":  # [N, N] beside [samples, N, F]
+        return True
+    if len(leaf.shape) != 2 or not leaf.given.is_floating_point():
+        return False
+    rows = leaf.shape[0]
+    is_beside_channels_first = rows == stack.side and rows != stack.graphs  # [N, F], [C, N, N]
+    is_beside_channels_last = deep[:2] == (rows, rows)  # [N, F], [N, N, C]
+    is_matrix_of_first_axis = leaf.shape == (stack.graphs, stack.graphs)  # [N, N], [N, steps, F]
+    return is_beside_channels_first or is_beside_channels_last or is_matrix_of_first_axis
+
+
+def _indexes_the_first_axis(leaves: Sequence[Leaf], stack: Stack) -> bool:
+    """A table of neighbours, ``[N, k]``, picks rows of ``[N, k, F]``."""
+    indexed = {use.size for leaf in leaves if len(leaf.shape) < 3 for use in leaf.uses}
+    return stack.graphs > 2 and stack.graphs in indexed and stack.side not in indexed
+
+
+def bring_nodes_forward(leaves: Sequence[Leaf], edges: PairList | None) -> None:
+    """For ``[steps, N, F]`` beside a structure that shows ``N``: read it with the nodes first."""
+    others = [leaf for leaf in unread(leaves) if edges is None or leaf not in edges.leaves]
+    found = _count_and_axis(others, edges)
+    if found is None:
+        return
+    n, axis = found
+    has_nodes_first = any(leaf.shape[:1] == (n,) and leaf.shape != (n, n) for leaf in others)
+    for leaf in _movable(others):
+        later = leaf.shape[axis + 1 :]
+        if later.count(n) != 1 or leaf.shape[axis] == n:
+            continue
+        # Beside other node features, [F, N] or [E, N, F] more likely has that width by chance.
+        has_edge_rows = edges is not None and leaf.shape[axis] == edges.length
+        if not (has_nodes_first and (len(leaf.shape) == 2 or has_edge_rows)):
+            leaf.move_axis(axis + 1 + later.index(n), axis)
+
+
+def _count_and_axis(leaves: Sequence[Leaf], edges: PairList | None) -> tuple[int, int] | None:
+    """How many nodes the structure shows, and the axis on which they belong."""
+    if edges is not None:
+        if edges.nodes_seen is not None:
+            return edges.nodes_seen, 0
+        least = edges.least_nodes
+        is_on_a_middle_axis = any(least in leaf.shape[1:-1] for leaf in leaves)
+        is_on_a_first_axis = any(leaf.shape[:1] == (least,) for leaf in leaves)
+        if is_on_a_middle_axis and not is_on_a_first_axis:
+            return least, 0
+        return count_nodes(leaves, least, edges.length), 0
+
+    squares = [leaf.shape[0] for leaf in leaves if leaf.is_square(rank=2)]
+    if squares:
+        # [B, N] is square by chance if all arrays start with B, and some are [B, N, F].
+        start_alike = all(leaf.shape[0] == squares[0] for leaf in leaves if leaf.shape)
+        if not (start_alike and any(len(leaf.shape) > 2 for leaf in leaves)):
+            return squares[0], 0
+    stacks = [leaf for leaf in leaves if leaf.is_square(rank=3)]
+    stacks += filter(_is_stack_of_tables, leaves)
+    return (stacks[0].shape[1], 1) if stacks else None
+
+
+def _is_stack_of_tables(leaf: Leaf) -> bool:
+    """``[B, N, k]``, seen to pick among ``N`` or ``B * N`` rows."""
+    if len(leaf.shape) != 3 or is_category(leaf):
+        return False
+    graphs, nodes, _ = leaf.shape
+    return any(use.size in (nodes, graphs * nodes) for use in leaf.uses)
+
+
+def bring_last_axes_forward(leaves: Sequence[Leaf]) -> None:
+    """For ``[C, N]`` and ``[B, C, N]``. A table of neighbours may still be ``[B, N, k]``."""
+    movable = [leaf for leaf in _movable(unread(leaves)) if len(leaf.shape) > 1]
+    widths = {leaf.shape[-1] for leaf in movable if not leaf.is_index}
+    indexed = {use.size for leaf in movable for use in leaf.uses}
+    for leaf in movable:
+        axis = 1 if len(leaf.shape) > 2 else 0
+        counts = widths if leaf.is_index else indexed
+        has_nodes_in_place = leaf.shape[axis] in counts and leaf.shape[-1] not in counts
+        if not has_nodes_in_place:
+            leaf.move_axis(len(leaf.shape) - 1, axis)
+
+
+def bring_known_axes_forward(leaves: Sequence[Leaf], n: int, has_edge_list: bool) -> Stack | None:
+    """Where the symmetries have shown the node axes. Gives the stack, if there is one."""
+    with_nodes = [leaf for leaf in unread(leaves) if leaf.node_axes]
+    first_axes = {leaf.shape[0] for leaf in with_nodes}
+    has_nodes_first = any(0 in (leaf.node_axes or ()) for leaf in with_nodes)
+    is_stacked = len(first_axes) == 1 and not has_nodes_first and not has_edge_list
+    is_stacked = is_stacked and any(len(leaf.shape) > 2 for leaf in with_nodes)
+    for leaf in _movable(with_nodes):
+        source, *more = leaf.node_axes or ()
+        if not more and source != int(is_stacked):
+            leaf.move_axis(source, int(is_stacked))
+    return Stack(first_axes.pop(), n) if is_stacked else None
+
+
+def _movable(leaves: Sequence[Leaf]) -> list[Leaf]:
+    """PyG collates the attributes of a ``Data`` along their first axis."""
+    return [leaf for leaf in leaves if leaf.is_dense and not leaf.in_data]

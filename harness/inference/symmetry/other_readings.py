@@ -1,0 +1,226 @@
+"""Looks for another place for the nodes, where the model does not respect the proposed one.
+
+A faulty model has symmetries too: among its samples, its channels or its labels. So a symmetry
+counts only if it moves something of note: the graph's structure, with features if there are any.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from gnncheck.generators.spec.batch import Level, Rows
+from gnncheck.generators.spec.field import Field
+from gnncheck.generators.spec.layouts import ByTarget, Padded
+from gnncheck.generators.spec.matrix_kinds import SparseEdges
+from gnncheck.generators.spec.structure_kinds import Ends
+from gnncheck.generators.spec.value_kinds import Drawn, Ref
+from gnncheck.inference.example.leaves import Leaf
+from gnncheck.inference.example.reading import NodePlaces, Reading
+from gnncheck.inference.symmetry.places import Axis, Place, Values, lines_of, places_of_size
+from gnncheck.inference.symmetry.search import Symmetry, SymmetrySearch
+
+
+class OtherNodes(NamedTuple):
+    """Symmetries that could be the nodes', one for each type.
+
+    Attributes:
+        is_clear: if not, the proposal may as well be right, and the model faulty.
+    """
+
+    symmetries: Sequence[Symmetry]
+    is_clear: bool = True
+
+
+def other_nodes(search: SymmetrySearch, reading: Reading, has_layers: bool) -> OtherNodes | None:
+    """None if the proposed nodes are respected, or if nothing else of note is.
+
+    ``has_layers`` says whether the model has a matrix of weights.
+    """
+    frame, symmetries, is_new = reading.frame, [], False
+    for kind in frame.node_types or [None]:
+        nodes = Rows("node", kind)
+        size = frame.sizes[nodes] if kind else frame.side
+        proposed = set(search.telling(proposed_places(reading.example.leaves, nodes), size))
+        if reading.spec.has_edges:
+            found = _around_the_structure(search, reading, nodes, size, proposed)
+        elif (found := _around_the_features(search, reading, size, proposed)) is None:
+            return _on_another_axis(search, reading, has_layers)
+        if found is None or _contradicts_the_user(search, reading, found, proposed):
+            return None
+        symmetries.append(found)
+        is_new |= set(search.telling(found.places, found.size)) != proposed
+    return OtherNodes(symmetries) if is_new else None
+
+
+def _contradicts_the_user(
+    search: SymmetrySearch, reading: Reading, found: Symmetry, proposed: set[Place]
+) -> bool:
+    """Whether it would change the role of an array that was declared."""
+    leaves = reading.example.leaves
+    declared = {leaf.path for leaf in leaves if leaf.part is not None and leaf.part.guess is None}
+
+    def roles(places: Iterable[Place]) -> set[tuple[str, type]]:
+        return {(place.path, type(place)) for place in places if place.path in declared}
+
+    return roles(search.telling(found.places, found.size)) != roles(proposed)
+
+
+def _around_the_structure(
+    search: SymmetrySearch, reading: Reading, nodes: Rows, size: int, proposed: set[Place]
+) -> Symmetry | None:
+    """The edges say what a node is. Only which arrays move with them is open."""
+    for structure in _structures(reading.example.leaves):
+        required = proposed_places(structure, nodes)
+        features = {place for place in proposed if isinstance(place, Axis)} - set(required)
+        for count in [size] if nodes.type else _possible_counts(search, required, size):
+            found = search.nearest(count, required, proposed)
+            if found is None:
+                continue
+            moves_features = any(isinstance(p, Axis) for p in found.places - set(required))
+            if moves_features or not features:
+                return found
+    return None
+
+
+def _structures(leaves: Sequence[Leaf]) -> list[list[Leaf]]:
+    """The edge lists together, or else each matrix, since square features look like one too."""
+    shown = [leaf for leaf in leaves if any(part.kind.shows_edges for part in _fields(leaf))]
+    lists = [leaf for leaf in shown if any(part.rows == Level.EDGE for part in _fields(leaf))]
+    lists = [leaf for leaf in lists if leaf.is_index or not leaf.is_dense]
+    return [lists] if lists else [[leaf] for leaf in shown]
+
+
+def _possible_counts(search: SymmetrySearch, required: Sequence[Place], size: int) -> list[int]:
+    """An edge list does not say how many nodes there are: any longer axis may count them."""
+    indices = [place.of(search.arrays[place.path]) for place in required if type(place) is Values]
+    if len(indices) < len(required):
+        return [size]
+    highest = max((int(index.max()) for index in indices if index.numel()), default=size)
+    lengths = {length for array in search.arrays.values() for length in array.shape}
+    return [size, *sorted(length for length in lengths - {size} if length > highest)[:2]]
+
+
+def _around_the_features(
+    search: SymmetrySearch, reading: Reading, size: int, proposed: set[Place]
+) -> Symmetry | None:
+    """With no edges, the first features say what a node is."""
+    main = _main_axis(reading)
+    return None if main is None else search.nearest(size, [main], proposed)
+
+
+def _on_another_axis(
+    search: SymmetrySearch, reading: Reading, has_layers: bool
+) -> OtherNodes | None:
+    """``[samples, steps, N, F]`` has its nodes where ``[samples, N, neighbours, F]`` has not."""
+    main = _main_axis(reading)
+    if main is None:
+        return None
+    shape = search.arrays[main.path].shape
+    outputs_keep_proposed = search.has_output_axis(shape[main.axis])
+    for axis in [*range(1, len(shape)), 0]:
+        # With no layer to tell them apart, channels can always be renumbered.
+        may_be_channels = axis == len(shape) - 1 and not has_layers
+        if axis == main.axis or may_be_channels:
+            continue
+        place = Axis(main.path, axis)
+        outputs_keep_it = search.has_output_axis(shape[axis])
+        if not outputs_keep_it and (outputs_keep_proposed or axis == 0):
+            continue  # It is pooled away, as neighbours are, or samples in a loss.
+        everything = list(places_of_size(search.arrays, shape[axis]))
+        found = search.nearest(shape[axis], [place], [p for p in everything if type(p) is Axis])
+        if found is None:
+            continue
+        rows_interact = not search.keeps_apart(place)
+        if axis > 0:
+            is_clear = outputs_keep_it and (rows_interact or not outputs_keep_proposed)
+            return OtherNodes([found], is_clear)
+        if rows_interact:  # These are nodes, or samples that leak into each other.
+            return OtherNodes([found], is_clear=False)
+    return None
+
+
+def _main_axis(reading: Reading) -> Axis | None:
+    """The proposed node axis of the first features, preferring floats."""
+    features = []
+    for leaf in reading.example.leaves:
+        part = leaf.part
+        if isinstance(part, Field) and isinstance(part.kind, Drawn) and not part.label:
+            features += [(leaf.is_index, axis) for axis in _node_axes(leaf, part, Rows("node"))]
+    return min(features, key=lambda each: each[0])[1] if features else None
+
+
+def _fields(leaf: Leaf) -> list[Field]:
+    return [each.part for each in leaf.lines or [leaf] if isinstance(each.part, Field)]
+
+
+def proposed_places(leaves: Sequence[Leaf], nodes: Rows) -> list[Place]:
+    """The places that the leaves' fields renumber with the nodes of one type."""
+    places: list[Place] = []
+    for leaf in leaves:
+        if isinstance(leaf.part, Field) and not isinstance(leaf.part.layout, ByTarget):
+            if leaf.is_one_array:
+                places += _node_axes(leaf, leaf.part, nodes)
+                places += _node_numbers(leaf, leaf.part, nodes)
+        elif leaf.is_index:
+            for place, line in enumerate(leaf.lines):
+                if isinstance(line.part, Field) and _node_numbers(line, line.part, nodes):
+                    places.append(Values(leaf.path, leaf.line_axis, place))
+        elif leaf.lines:  # A matrix whose channels differ in kind.
+            squares = [axis for axis in range(leaf.given.dim()) if axis != leaf.line_axis][-2:]
+            places += [Axis(leaf.path, axis) for axis in squares]
+    return places
+
+
+def _node_axes(leaf: Leaf, field: Field, nodes: Rows) -> list[Axis]:
+    if isinstance(field.kind, SparseEdges):
+        ends = _ends_at(field, nodes)
+        return [Axis(leaf.path, 1 - end if field.kind.transposed else end) for end in ends]
+    graph_axes = 1 if isinstance(field.layout, Padded) else 0
+    axes = (field.axes or range(graph_axes + len(field.sides)))[graph_axes:]
+    return [Axis(leaf.path, a) for a, side in zip(axes, field.sides, strict=False) if side == nodes]
+
+
+def _node_numbers(leaf: Leaf, field: Field, nodes: Rows) -> list[Values]:
+    kind = field.kind
+    if isinstance(kind, Ends) and kind.end is None:
+        axis = 0 if field.axes == (1,) else 1
+        return [Values(leaf.path, axis, end) for end in _ends_at(field, nodes)]
+    if isinstance(kind, Ends):
+        return [Values(leaf.path)] if kind.end in _ends_at(field, nodes) else []
+    is_reference = isinstance(kind, Ref) and Rows(kind.into) == nodes
+    return lines_of(leaf.path, leaf.given) if is_reference else []
+
+
+def _ends_at(field: Field, nodes: Rows) -> list[int]:
+    """Which of the sources, 0, and the targets, 1, are nodes of this type."""
+    types = (None, None) if field.type is None else (field.type[0], field.type[-1])
+    return [end for end, kind in enumerate(types) if kind == nodes.type]
+
+
+def as_node_places(search: SymmetrySearch, symmetries: Sequence[Symmetry]) -> NodePlaces:
+    """What these symmetries say of each array that had a say in them."""
+    axes: dict[str, tuple[int, ...]] = {}
+    verdicts: dict[str, set[bool]] = {}
+    for size, moved in symmetries:
+        for place in search.telling(list(places_of_size(search.arrays, size)), size):
+            if isinstance(place, Axis):
+                axes[place.path] = axes.get(place.path, ())
+                if place in moved:
+                    axes[place.path] += (place.axis,)
+            elif isinstance(place, Values):
+                verdicts.setdefault(place.path, set()).add(place in moved)
+    # A table of which only some lines name nodes is left to the rules, which cut it.
+    indices = {path: found.pop() for path, found in verdicts.items() if len(found) == 1}
+    return NodePlaces(symmetries[0].size, axes, indices)
+
+
+def describe(symmetry: Symmetry) -> str:
+    """Such as "axis 2 of x, the values of parents"."""
+    return ", ".join(sorted(set(_names_of_places(symmetry))))
+
+
+def _names_of_places(symmetry: Symmetry) -> Iterator[str]:
+    for place in symmetry.places:
+        if isinstance(place, Axis):
+            yield f"axis {place.axis} of {place.path}"
+        elif isinstance(place, Values):
+            yield f"the values of {place.path}"

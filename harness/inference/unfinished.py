@@ -1,0 +1,52 @@
+"""What the user is told when a reading is in doubt, or when reading itself goes wrong."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from gnncheck.generators.spec.field import Field
+from gnncheck.generators.spec.spec import Spec
+from gnncheck.reference.errors import InputError
+
+
+def with_doubt(spec: Spec, doubt: str) -> Spec:
+    """The spec under which a failure is inconclusive. One with no guess in it stays as it is."""
+    guessed = [field for field in spec.fields if field.guess is not None]
+
+    def doubted(path: str, part: Any) -> Any:
+        if part is not guessed[0] or part.guess is None:
+            return part
+        both = f"{part.guess.doubt} {doubt}".strip()
+        return replace(part, guess=replace(part.guess, doubt=both))
+
+    return spec.with_inputs(doubted) if guessed else spec
+
+
+@contextmanager
+def reporting_bugs(read_so_far: Callable[[], Mapping[str, Any]]) -> Iterator[None]:
+    """Turns an error of gnncheck's own into an InputError that says how to go on.
+
+    ``read_so_far`` gives the part of each argument by its path, or None where it is not read yet.
+    """
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        first_line = str(error).strip().partition("\n")[0]
+        cause = f"{type(error).__name__}: {first_line[:200]}"
+        lines = [f"gnncheck could not finish reading the call, for an unexpected error ({cause})."]
+        raise InputError("\n".join([*lines, *_how_to_go_on(read_so_far())])) from error
+
+
+def _how_to_go_on(parts: Mapping[str, Any]) -> Iterator[str]:
+    if read := {path: part for path, part in parts.items() if part is not None}:
+        yield f"Read so far: {Spec(inputs=read).describe()}."
+    missing = [path for path, part in parts.items() if part is None]
+    guessed = [path for path, part in parts.items() if isinstance(part, Field) and part.guess]
+    if undeclared := missing or guessed:
+        roles = ", ".join(f"{path!r}: ROLE" for path in undeclared)
+        examples = "'node', 'edge', 'edge_index' or 'constant'"
+        yield f"Declare the rest with inputs={{{roles}}}, where a ROLE is such as {examples}."
+    yield "To have nothing guessed, give spec=, or build the arguments yourself with call=."
