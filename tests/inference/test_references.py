@@ -7,7 +7,7 @@ from torch import nn
 from torch_geometric.data import Data
 
 import gnncheck
-from checks import assert_script_fails, built, failures, neighbour_sum, statuses
+from checks import assert_script_fails, built, failures, neighbour_sum
 from gnncheck import Graph
 from models import pointing
 from models.pointing import EDGES, nearest
