@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gnncheck.properties.engine.clock import before_a_call
-from gnncheck.properties.engine.compiler import compiling
-from gnncheck.properties.engine.devices import quietly
+from gnncheck.properties.engine.devices import compiling, quietly
 from gnncheck.properties.engine.findings import Finding, error_of
 from gnncheck.properties.engine.model import ShapeError
 from gnncheck.reproduction.bridges import bridge_of, held_variables

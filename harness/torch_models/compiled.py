@@ -11,7 +11,7 @@ from torch import nn
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
-from gnncheck.properties.engine.compiler import compiling
+from gnncheck.properties.engine.devices import compiling
 from gnncheck.properties.engine.model import OutsideDomain
 
 

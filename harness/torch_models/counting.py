@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 import gnncheck
 from gnncheck.instruments.recorder import OperationMode
-from gnncheck.properties.engine.cost import Cost
+from gnncheck.properties.engine.measurements import Cost
 from gnncheck.torch_models.modes import TO_NUMPY, is_solver
 
 _UNCOUNTED = tuple(

@@ -22,9 +22,8 @@ from gnncheck.containers import held_tensors
 from gnncheck.encode.results import split
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.properties.engine.clock import before_a_copy
-from gnncheck.properties.engine.cost import Cost
 from gnncheck.properties.engine.devices import CPU
-from gnncheck.properties.engine.measurements import CustomBackward, EdgeUse, Slope
+from gnncheck.properties.engine.measurements import Cost, CustomBackward, EdgeUse, Slope
 from gnncheck.properties.engine.model import Call, Model, ModelError, Setup
 from gnncheck.properties.engine.scales import with_finite_masks
 from gnncheck.properties.engine.tolerance import jitter_size

@@ -35,7 +35,13 @@ class Found(NamedTuple):
 
 
 class ResultWithAdvice(NamedTuple):
-    """What decides a law's status, the counterexamples that are only advice, and what was left."""
+    """All that the searches for one law found.
+
+    Attributes:
+        main: the result that decides the law's status.
+        advice: counterexamples that are reported, but fail nothing.
+        not_tried: lines for the report, about parts of the law that were skipped or undecided.
+    """
 
     main: Found
     advice: Sequence[Found] = ()
@@ -47,7 +53,8 @@ def search_with_advice(
 ) -> ResultWithAdvice:
     """Search a law, then its parts in ``also``, and then briefly those in ``further``.
 
-    The first fault ends it. With ``strict``, the first advice is a failure too.
+    The search ends at the first fault. With ``strict``, the first advice is a failure too.
+    ``saved`` is a counterexample from an earlier run, which is tried first.
     """
     if law.lacking(search.model):
         return ResultWithAdvice(Found(law, search.run(law)))
@@ -75,9 +82,10 @@ def search_with_advice(
 
 
 def forgiving(search: Search, law: Law) -> Law:
-    """The law, with a gap no larger than float32's rounding as advice, if it shows such a gap.
+    """The law to search: ``law`` itself, or a variant that marks tiny differences as advice.
 
-    Iterating to a tolerance leaves one, and it harms nobody.
+    A model that iterates to a tolerance leaves differences as small as float32's rounding, which
+    harm nobody. The variant is given only if the first broken case has such a difference.
     """
     if law.exact or not law.precise or law.lacking(search.model):
         return law
@@ -96,7 +104,11 @@ def forgiving(search: Search, law: Law) -> Law:
 
 
 def _is_harmless(finding: Finding, model: Model) -> bool:
-    """Each output is measured by how much it varies, so that no offset makes a fault harmless."""
+    """Whether the two sides of a comparison differ by no more than float32's rounding.
+
+    The difference is measured against how much each output varies, and not against its size.
+    Otherwise a large constant offset would make a real fault look harmless.
+    """
     if not isinstance(finding, Comparison) or isinstance(finding.expected, Exception):
         return False
     if small_columns_that_differ(finding, model):
@@ -122,7 +134,11 @@ def is_required(search: Search, law: Law) -> bool:
 
 
 def _search_required(search: Search, law: Law, saved: Case | None) -> ResultWithAdvice:
-    """A search stops at the first broken case. If that is only advice, look again for a fault."""
+    """Search a law that the model must keep, and do not let advice hide a fault.
+
+    A search stops at the first broken case. If that case is only advice, a second search ignores
+    advice and looks for a fault.
+    """
     first = search.first_case(law)
     starts_with_advice = first is not None and _is_advice(search, law, first)
     if not starts_with_advice:
@@ -141,7 +157,7 @@ def _search_required(search: Search, law: Law, saved: Case | None) -> ResultWith
 
 
 def _search_optional(search: Search, law: Law) -> ResultWithAdvice:
-    """A law that is not required either passes or is skipped."""
+    """Search briefly for advice. A law that is not required either passes or is skipped."""
     result = search.run(brief(law))
     if result.case is not None:
         skipped = SearchResult(Status.SKIPPED, result.examples, reason="it gave advice")

@@ -1,8 +1,9 @@
 """What a law asserts in the reproduction of a failure. The harness writes each as a script.
 
-Each is false of the faulty model and true of a repaired one. So it may hold inputs and tolerances,
-but never a value that the faulty model gave. Unless it has graphs of its own, it is about one call
-on the failure's. A ``path`` names an output or an input, such as ``output['energy']``.
+An assertion is false of the faulty model and true of a repaired one. So it may hold inputs and
+tolerances, but never a value that the faulty model gave. An assertion that holds no graphs is about
+one call on the graphs of the failure. A ``path`` names an output or an input, such as
+``output['energy']``.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,7 +17,7 @@ class Assertion:
     """The base of all assertions."""
 
     needs_autograd: ClassVar[bool] = False
-    #: In the model's own dtype, rounding could make it false of a repaired model.
+    #: True if, in the model's own dtype, rounding could make a repaired model fail the assertion.
     needs_float64: ClassVar[bool] = False
 
 
@@ -30,7 +31,7 @@ class Runs(Assertion):
 
 @dataclass(frozen=True)
 class OutputIsFinite(Assertion):
-    """An output has no NaN and, unless it ``is_masked`` with them, no infinities."""
+    """An output has no NaN or infinity. If it ``is_masked``, infinities are allowed."""
 
     path: str
     is_masked: bool = False
@@ -45,7 +46,7 @@ class InputIsUnchanged(Assertion):
 
 @dataclass(frozen=True)
 class InputMatters(Assertion):
-    """On the ``changed`` graph the outputs differ: anywhere, or else at these ``nodes``."""
+    """The outputs differ on the ``changed`` graph: at these ``nodes`` if given, or anywhere."""
 
     changed: Graph
     nodes: Sequence[int] | None = None
@@ -68,7 +69,7 @@ class WeightIsRegistered(Assertion):
 
 @dataclass(frozen=True)
 class ResetReplaces(Assertion):
-    """``reset_parameters()`` runs, and leaves nothing of the weight with this name, if any."""
+    """``reset_parameters()`` runs. If a ``name`` is given, it replaces all of that weight."""
 
     name: str = ""
 
@@ -106,7 +107,7 @@ class OutputEntry:
 
 @dataclass(frozen=True)
 class DoesNotJump(Assertion):
-    """An entry is nearly the same for two graphs that nearly are."""
+    """An entry of an output is nearly the same on two graphs that are nearly the same."""
 
     entry: OutputEntry
     before: Graph
@@ -116,7 +117,9 @@ class DoesNotJump(Assertion):
 
 @dataclass(frozen=True, kw_only=True)
 class EntryIsSlope(Assertion):
-    """On ``graph``, an entry is ``factor`` times how much ``energy`` rises from behind to ahead.
+    """An entry of an output, such as a force, equals a finite difference of the energy.
+
+    That is, ``entry(graph) == factor * (energy(ahead) - energy(behind))``.
 
     Attributes:
         energy: the path of an output, which is summed.
@@ -139,7 +142,7 @@ class GraphsDiffer(Assertion):
 
     Attributes:
         paths: the outputs to compare.
-        unordered: those of them whose values are sorted first.
+        unordered: those of the outputs whose values are sorted first.
     """
 
     paths: Sequence[str]
@@ -149,7 +152,11 @@ class GraphsDiffer(Assertion):
 
 @dataclass(frozen=True)
 class FirstNodesDiffer(Assertion):
-    """The same for node 0 of each graph. ``widths`` has the size of a row, by each node output."""
+    """As ``GraphsDiffer``, but only for the outputs at node 0 of each graph.
+
+    Attributes:
+        widths: for the path of each node output, how many numbers it has for one node.
+    """
 
     widths: Mapping[str, int]
     least_share: float

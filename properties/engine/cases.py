@@ -2,8 +2,10 @@
 
 A law's ``draws`` says what it takes at once: one graph, a *batch* that shares a call so as to test
 batching, a *pool* that shares a call only to save time, or a *history* of calls one after another.
-A ``Round`` is the same for several laws that are tried together. The argument ``pooled`` says
-whether a law may be given pools.
+The argument ``pooled`` says whether a law may be given pools.
+
+Several laws can also be tried together, with two calls on each graph (see ``joint.py``). A
+``Round`` says which graphs they get, and how those are grouped in the first and the second call.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -25,15 +27,17 @@ from gnncheck.reference.graphs.graph import Graph
 _MOST_SLOTS = 320
 _MOST_GRAPHS_IN_POOL = 64
 _GRAPHS_IN_LARGE_BATCH = 36
+#: This many of the smallest graphs are batched in pairs, which give the plainest counterexamples.
+_GRAPHS_IN_SMALL_PAIRS = 6
 
 
 class Round(NamedTuple):
     """Graphs that several laws try together, each in two calls.
 
     Attributes:
-        alone: those whose first call is their own.
-        pools: the others, as they share their first calls if that does no harm.
-        batches: how graphs then share their second calls. Any other gets its own.
+        alone: the graphs that each get a first call to themselves.
+        pools: the other graphs, in groups that share a first call if that does no harm.
+        batches: the groups that share a second call. A graph in no batch is called alone.
     """
 
     alone: Sequence[Graph]
@@ -48,7 +52,7 @@ class Round(NamedTuple):
 def first_cases(
     law: Law, spec: Spec, corpus: Corpus, pooled: bool, spoilers: Collection[int] = ()
 ) -> Iterator[Graphs]:
-    """The cases that every check of this law runs, however early it has had enough.
+    """The cases that this law always runs, even if fewer would be enough for a pass.
 
     ``spoilers`` are the ids of graphs on which the model is known to fail, and so spoil a pool.
     """
@@ -58,7 +62,7 @@ def first_cases(
     elif law.draws is Draws.BATCH:
         graphs = called_alone(corpus)
     elif law.draws is Draws.HISTORY:
-        # Lookalikes are what trips a cache.
+        # Lookalikes are graphs that differ in one thing only, which a cache may fail to notice.
         graphs = [*called_alone(corpus), *corpus.lookalikes]
     else:
         graphs = [*corpus.small, *corpus.varied]
@@ -73,12 +77,12 @@ def first_cases(
 
 
 def called_alone(corpus: Corpus) -> list[Graph]:
-    """The graphs that are worth a call each. Further numberings of a small one would add little."""
+    """The graphs that are worth a call each: all but most renumberings of the small graphs."""
     return [*corpus.thinned_small, *corpus.varied]
 
 
 def called_alone_in_a_form(corpus: Corpus) -> list[Graph]:
-    """Fewer graphs will do for a call that differs from the usual one in a single argument."""
+    """A shorter list than ``called_alone``, for a form of the call that differs in one argument."""
     return [*corpus.few_small, *corpus.some_varied(one_in=4)]
 
 
@@ -110,7 +114,8 @@ def second_round(spec: Spec, corpus: Corpus) -> Round:
 def form_round(spec: Spec, corpus: Corpus) -> Round:
     """A few graphs, for another form of the call."""
     alone = called_alone_in_a_form(corpus)
-    batches = [*_pack(spec, alone[:6], most=2), *_pack(spec, alone[::-1], most=8)]
+    small_pairs = _pack(spec, alone[:_GRAPHS_IN_SMALL_PAIRS], most=2)
+    batches = [*small_pairs, *_pack(spec, alone[::-1], most=8)]
     return Round([*alone, *corpus.lookalikes], [], batches)
 
 
@@ -123,21 +128,22 @@ def large_round(spec: Spec, corpus: Corpus, sizes: Sizes) -> Round:
 
 
 def large_cases(law: Law, spec: Spec, corpus: Corpus, sizes: Sizes) -> Iterator[Graphs]:
-    """The cases that come last, since they cost most."""
+    """The cases with large graphs. They are tried last, since they cost most."""
     if law.draws is Draws.HISTORY:
         return
     if law.draws is Draws.BATCH:
         yield from _large_batches(spec, corpus, sizes)
         return
     graphs = sizes.chosen.largest
-    if not law.precise:  # Such a law is cheap, so it can afford more of the user's graphs.
+    # A law that needs no float64 or perturbed copy is cheap, and gets more of the user's graphs.
+    if not law.precise:
         graphs = [*sizes.chosen.others, *graphs]
     for graph in graphs:
         yield (graph,)
 
 
 def _large_batches(spec: Spec, corpus: Corpus, sizes: Sizes) -> Iterator[Graphs]:
-    """Each of the largest graphs after an ordinary one, or after itself if that does not fit."""
+    """A pair for each large graph: with an ordinary graph if the two fit a call, or with itself."""
     for large in sizes.chosen.largest:
         for mate in (*corpus.ordinary[:1], large):
             if fits_one_call(spec, (mate, large)):
@@ -190,7 +196,7 @@ def _pack(
 
 
 def _regrouped(spec: Spec, graphs: Sequence[Graph]) -> list[Graphs]:
-    """Groups in which each graph has other neighbours and another place than ``_pack`` gives it."""
+    """Groups that give each graph other companions and another position than ``_pack`` does."""
     backwards = graphs[::-1]
     evens, odds = backwards[0::2], backwards[1::2]
     return [*_pack(spec, evens), *_pack(spec, odds)]
@@ -199,18 +205,22 @@ def _regrouped(spec: Spec, graphs: Sequence[Graph]) -> list[Graphs]:
 def _batches(spec: Spec, graphs: Sequence[Graph], rng: np.random.Generator) -> Iterator[Graphs]:
     """Batches of every kind that brings out a fault. ``graphs`` start with the smallest."""
     # Small pairs come first, since they give the plainest counterexamples.
-    yield from _pack(spec, graphs[:6], most=2)
+    yield from _pack(spec, graphs[:_GRAPHS_IN_SMALL_PAIRS], most=2)
 
-    # Equal sizes hide padding faults and show others, so both kinds are tried.
+    # Batches of equal sizes. They hide padding faults, but show others, such as mixed-up axes
+    # when a batch has as many graphs as each graph has nodes.
     for size, of_that_size in groupby(graphs, key=_size):
         if size <= 5:
             count = max(size, 2)
             yield from _pack(spec, list(of_that_size)[:count], most=5)
+
+    # Batches of mixed sizes: some pairs, and then larger groups.
     shuffled = [graphs[place] for place in rng.permutation(len(graphs))]
     yield from _pack(spec, shuffled[:16], most=2)
     yield from _pack(spec, shuffled[16:], most=9)
 
-    # Sorts and kernels change method with size, which shows on ties beside a larger graph.
+    # Sorts and kernels switch algorithm with the size of their input. So a small graph's tied
+    # nodes may come out in another order when a larger graph shares the call.
     larger = min((graph for graph in graphs if graph.num_nodes > 20), key=_size, default=None)
     if larger is not None:
         with_ties = [graph for graph in graphs if _may_have_ties(spec, graph)]
@@ -224,11 +234,15 @@ def _batches(spec: Spec, graphs: Sequence[Graph], rng: np.random.Generator) -> I
         twins = (other, other)
         yield from (batch for batch in (at_both_ends, twins) if fits_one_call(spec, batch))
 
+    # Some faults need many graphs in one call.
     yield from _pack(spec, graphs[:_GRAPHS_IN_LARGE_BATCH], most=_GRAPHS_IN_LARGE_BATCH)
 
 
 def _may_have_ties(spec: Spec, graph: Graph) -> bool:
-    """Whether a small graph's nodes may score alike: on equal features, or on saturating ones."""
+    """Whether this is a small graph whose nodes may get equal scores.
+
+    That happens if their features are equal, or so large that an activation saturates.
+    """
     if not 1 < graph.num_nodes < 12:
         return False
     node_features = [feature for feature in spec.schema.features if feature.rows == Level.NODE]

@@ -12,14 +12,20 @@ from time import monotonic
 
 
 class OutOfTime(BaseException):
-    """Raised in place of a call. No ``except Exception`` on the way can take it for an answer."""
+    """Raised in place of a call once the budget is spent.
+
+    It is no ``Exception``, so that no handler on the way can take it for an error of the model.
+    """
 
 
 class Clock:
-    """Counts only the time spent inside :meth:`running`, since pytest runs other tests between.
+    """The time budget and the progress of one check.
+
+    Only time spent inside :meth:`running` counts, since pytest runs other tests in between.
 
     Args:
-        listeners: each is given a line about the work before each call of the model.
+        budget: the time allowed in seconds, or None for no limit.
+        listeners: each is given a line about the progress before each call of the model.
     """
 
     def __init__(
@@ -50,13 +56,16 @@ class Clock:
         """Whether there is time for so many calls, at the pace so far."""
         if self._budget == inf:
             return True
-        return self._left * self._calls > calls * (self._budget - self._left)
+        spent = self._budget - self._left
+        # This is left > calls * (spent / calls so far), without a division by zero.
+        return self._left * self._calls > calls * spent
 
     def require_time(self) -> None:
         if monotonic() > self._deadline and not self.extra_calls:
             raise OutOfTime
 
     def tick(self) -> None:
+        """Count one call of the model and tell the listeners, or raise ``OutOfTime``."""
         self.require_time()
         if self.extra_calls and monotonic() > self._deadline:
             self.extra_calls -= 1
@@ -88,7 +97,7 @@ def announce(activity: str) -> None:
 
 @contextmanager
 def overtime(calls: int) -> Iterator[None]:
-    """Let so many calls pass once the budget is spent, so that a failure found in time stands."""
+    """Allow this many calls after the deadline, to confirm a failure that was found in time."""
     clock = _CURRENT.get() or Clock()
     clock.extra_calls = calls
     try:

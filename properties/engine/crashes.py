@@ -9,15 +9,16 @@ from dataclasses import replace
 from gnncheck.properties.engine.findings import attempt_alone
 from gnncheck.properties.engine.judge import Case, Judge
 from gnncheck.properties.engine.model import Model
-from gnncheck.properties.engine.sizes import COVERED
+from gnncheck.properties.engine.sizes import MOST_CORPUS_NODES
 from gnncheck.reference.graphs.graph import Graph
 
 
 class Refusals:
-    """Looks into errors on graphs that are larger or denser than any that the user promised.
+    """Examines a model's errors on graphs that are larger or denser than any of the user's.
 
-    One that shows no sign of being deliberate may still be meant, so it gives a ``doubt``, and
-    no failure.
+    Attributes:
+        doubt: the reason to leave the law inconclusive. It describes the first error that shows no
+            sign of being deliberate, and is empty while there has been none.
     """
 
     def __init__(self, judge: Judge) -> None:
@@ -26,6 +27,7 @@ class Refusals:
         self.doubt = ""
 
     def look_at(self, case: Case) -> None:
+        """Call the model on each graph of the case, and set ``doubt`` if it crashes on one."""
         model = self._judge.model(case.setup)
         for graph in case.graphs:
             if not self.doubt and not _is_too_small(model, graph):
@@ -48,8 +50,10 @@ class Refusals:
 
 def _is_too_small(model: Model, graph: Graph) -> bool:
     """Whether it has fewer nodes or neighbours than the user's graphs, which explains an error."""
-    extent = model.spec.extent
-    is_grown_from_one_that_ran = graph.num_nodes > COVERED
+    extent = model.spec.extent  # The range of sizes and degrees in the user's graphs.
+    # A graph beyond the sizes of the corpus is made only after smaller ones of its kind have run.
+    is_grown_from_one_that_ran = graph.num_nodes > MOST_CORPUS_NODES
     if extent is None or is_grown_from_one_that_ran:
         return False
-    return not replace(extent, max_nodes=None, max_degree=None).admits(graph)
+    lower_bounds = replace(extent, max_nodes=None, max_degree=None)
+    return not lower_bounds.admits(graph)

@@ -1,4 +1,8 @@
-"""Choosing a device, and leaving torch's global state as it was found."""
+"""Chooses a device, and sets up the process for running a model many times.
+
+Each context manager here changes some global state, such as torch's precision, its compiler, the
+warning filters or stdout, and restores that state at the end of its block.
+"""
 
 import sys
 import threading
@@ -10,13 +14,12 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from gnncheck.properties.engine.compiler import compiling
 from gnncheck.properties.engine.seeding import PROCESS_STATE, seeded
 from gnncheck.reference.errors import InputError
 
 CPU = torch.device("cpu")
 _this_thread = threading.local()
-#: torch's switches for the precision of float32, as (backend, operation). The general come first.
+#: torch's switches for the precision of float32, as (backend, operation), most general first.
 _PRECISION_SWITCHES = (
     ("generic", "all"),
     ("cuda", "all"),
@@ -61,8 +64,32 @@ def quietly(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def compiling(allowed: bool) -> Iterator[None]:
+    """Turn ``torch.compile`` on or off for a block. When off, compiled functions run eagerly."""
+    frames: Any = sys.modules.get("torch._dynamo.eval_frame")
+    if frames is None:  # Nothing has been compiled, and importing the compiler is slow.
+        yield
+    elif hasattr(torch.compiler, "set_stance"):
+        with torch.compiler.set_stance("default" if allowed else "force_eager"):
+            yield
+    else:
+        # Before torch 2.6 there is no switch. So we replace the function through which a compiled
+        # function hands its Python frames to the compiler.
+        name = "_maybe_set_eval_frame"
+        if not hasattr(frames, name):
+            name = "set_eval_frame"
+        before = getattr(frames, name)
+        hand_over = torch._C._dynamo.eval_frame.set_eval_frame
+        setattr(frames, name, hand_over if allowed else lambda callback: None)
+        try:
+            yield
+        finally:
+            setattr(frames, name, before)
+
+
 class _SilencedStream:
-    """Drops what the thread that made it writes, and passes on the rest."""
+    """Wraps a stream, and drops the writes of the thread that created the wrapper."""
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream
@@ -95,7 +122,8 @@ def silenced(name: Literal["stdout", "stderr"]) -> Iterator[None]:
         yield
     finally:
         setattr(sys, name, stream)
-        stand_in.silenced_thread = None  # A logger that was made meanwhile still holds it.
+        # A logger that was created inside the block keeps the stand-in, and must be heard later.
+        stand_in.silenced_thread = None
 
 
 class _OnlyInQuietThread(type):
@@ -104,7 +132,10 @@ class _OnlyInQuietThread(type):
 
 
 class _QuietThreadWarning(Warning, metaclass=_OnlyInQuietThread):
-    """Filters belong to the process. One for this category matches a quiet thread's warnings."""
+    """A category that includes every warning, but only in a thread that is marked as quiet.
+
+    Warning filters apply to the whole process. Ignoring this category silences just one thread.
+    """
 
 
 @contextmanager
@@ -120,7 +151,7 @@ def _without_warnings() -> Iterator[None]:
 
 @contextmanager
 def _settings_restored() -> Iterator[None]:
-    """Undo what a model's own code may set as it runs."""
+    """Restore the settings of torch that a model's own code may change as it runs."""
     threads = torch.get_num_threads()
     is_deterministic = torch.are_deterministic_algorithms_enabled()
     warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
@@ -137,12 +168,15 @@ def _settings_restored() -> Iterator[None]:
 
 @contextmanager
 def _full_float32() -> Iterator[None]:
-    """TF32 and bfloat16 products keep about three digits, and that rounding looks like a fault."""
+    """Make float32 matrix products use full precision inside the block.
+
+    TF32 and bfloat16 products keep about three digits, and that rounding looks like a fault.
+    """
     core: Any = torch._C
     with ExitStack() as stack:
         if hasattr(torch.backends, "fp32_precision"):  # From torch 2.9.
-            # A switch at "none" reads as the one above it. So each is cleared before the next is
-            # read, and gets its own value back.
+            # A switch that is set to "none" reports the value of the more general switch. So each
+            # switch is cleared before the next is read, and only its own value is saved.
             for backend, operation in _PRECISION_SWITCHES:
                 own_value = core._get_fp32_precision_getter(backend, operation)
                 stack.callback(core._set_fp32_precision_setter, backend, operation, own_value)
@@ -155,12 +189,16 @@ def _full_float32() -> Iterator[None]:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """As in a worker: it is faster on small graphs, and rounds the same way on every machine."""
+    """Limit torch to one thread inside the block, as it is in a worker process.
+
+    That is faster on small graphs, and rounds the same way on every machine.
+    """
     with PROCESS_STATE:
         threads = torch.get_num_threads()
         torch.set_num_threads(1)
         if threads > 1 and threading.active_count() > 1:
-            # Each thread has its own count, and starts with the one that was last set anywhere.
+            # Each Python thread has its own count, and starts with the count that was last set by
+            # any thread. Setting the old count from a spare thread keeps our limit from spreading.
             resetting = threading.Thread(target=torch.set_num_threads, args=[threads])
             resetting.start()
             resetting.join()

@@ -2,7 +2,8 @@
 
 A ``Comparison`` holds the two sides, ``expected`` and ``actual``. Each maps a *path*, such as
 ``output['forces']``, to an array. Every array is measured against its own usual size, and so is
-every column that its neighbours dwarf. Otherwise a large one's rounding would hide a fault.
+every *small column*, which is one with far smaller values than the rest of its array. Otherwise the
+rounding of large values would hide a fault in small ones.
 """
 
 from collections.abc import Collection
@@ -20,7 +21,7 @@ from gnncheck.reference.graphs.graph import Array
 
 
 class Place(NamedTuple):
-    """An entry of ``rows(output[path])``. With no row, the two parts differ in shape."""
+    """An entry of ``rows(output[path])``. The row is None if the two sides differ in shape."""
 
     path: str
     row: int | None = None
@@ -97,7 +98,7 @@ def outputs_that_differ(comparison: Comparison, model: Model, terms: int = 0) ->
 
 
 def small_columns_that_differ(comparison: Comparison, model: Model) -> list[tuple[str, int]]:
-    """The path and the index of each column that differs, of those that their neighbours dwarf."""
+    """The path and the index of each small column in which the two sides differ."""
     has_small_columns = any(usual.small_columns for usual in model.traits.scales.values())
     if not has_small_columns or comparison.scale:
         return []
@@ -115,9 +116,10 @@ def small_columns_that_differ(comparison: Comparison, model: Model) -> list[tupl
 
 
 def _only_swaps_ties(path: str, expected: Output, actual: Output, model: Model) -> bool:
-    """Whether whole numbers only changed places, among rows that no float output tells apart.
+    """Whether an integer output differs only by an exchange of values between tied rows.
 
-    Either of two tied nodes may be the one that is kept or ranked first.
+    Rows are tied if the float outputs are equal on them. Either of two tied nodes may be the one
+    that is kept or ranked first, so such an exchange is no fault.
     """
     if not is_discrete(path, model):
         return False
@@ -133,7 +135,9 @@ def _only_swaps_ties(path: str, expected: Output, actual: Output, model: Model) 
         return True
 
     scores = [rows(part)[has_moved] for part in floats if part.level == expected[path].level]
-    if not scores:  # Nothing shows a tie. If it is one, it will not recur on other features.
+    if not scores:
+        # No float output has these rows, so a tie cannot be seen. The search retries a faint
+        # failure with new features, and a mere tie will not recur there.
         return False
     # Half precision makes scores equal that differ only by rounding.
     coarse_scores = np.hstack(scores).astype(np.float16)  # [moved rows, float columns]
@@ -147,7 +151,10 @@ def gaps(expected: Part, actual: Part) -> Array:
 
 
 def worst_place(comparison: Comparison, model: Model) -> Place:
-    """The entry to show in a report: a real fault's, even if another's rounding is larger."""
+    """The entry to show in a report, which is the one that differs most.
+
+    Outputs and columns that really differ are preferred, even if another's rounding is larger.
+    """
     expected, actual = comparison.expected, comparison.actual
     assert not isinstance(expected, Exception)
     assert not isinstance(actual, Exception)

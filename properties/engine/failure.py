@@ -50,7 +50,7 @@ class CallCode(NamedTuple):
 
 
 class Failure(Protocol):
-    """A shrunk case that breaks a law. ``finding`` is that of the graph that breaks it most."""
+    """A shrunk case that breaks a law. ``finding`` is for the graph that breaks the law most."""
 
     model: Model
     graphs: tuple[Graph, ...]
@@ -81,7 +81,9 @@ class Failure(Protocol):
         """Lines that make the calls of a ``Comparison`` and assert that they agree."""
 
     def call_code(self, graphs: Sequence[Graph] = (), *, values_only: bool = False) -> CallCode:
-        """One call on these graphs, or the failure's, for a law that writes its own assertion.
+        """Code for one call, for a law that writes its own assertion.
+
+        The call is on ``graphs``, or on the graphs of the failure if none are given.
 
         With ``values_only`` the law needs no gradients or weights, so the call may stay in the
         model's own framework.

@@ -20,8 +20,8 @@ class Comparison(NamedTuple):
     """Two outputs that should agree up to rounding.
 
     Attributes:
-        change: says what was done between them.
-        scale: the size of the numbers that they were worked out from, if they may be far smaller.
+        change: gives words for the report, about what was done between the two calls.
+        scale: if the two sides were computed from far larger numbers, the size of those numbers.
         advice: a difference may be intended, so it is advice even where the law is required.
     """
 
@@ -33,7 +33,7 @@ class Comparison(NamedTuple):
 
 
 class Curve(NamedTuple):
-    """How ``y`` went as ``x`` changed, as points in order, and the ``x`` to look at."""
+    """A plot for the report: the labels of its axes, its points in order, and an ``x`` to mark."""
 
     x: str
     y: str
@@ -45,7 +45,8 @@ class Observation(NamedTuple):
     """A verdict that needs no tolerance.
 
     Attributes:
-        nodes, names: the nodes at fault, and the weights, inputs or outputs.
+        nodes: the nodes at fault.
+        names: the weights, inputs or outputs at fault.
         advice: it may be intended, so it is advice even where the law is required.
     """
 
@@ -80,7 +81,7 @@ def attempt_alone(model: Model, graph: Graph) -> OutputOrError:
 
 
 def then(output: OutputOrError, change: Callable[[Output], Output]) -> OutputOrError:
-    """The changed output, or the error as it is."""
+    """Apply ``change`` to an output. An error is returned as it is."""
     return output if isinstance(output, Exception) else change(output)
 
 

@@ -30,7 +30,7 @@ from gnncheck.properties.engine.shrinking import Graphs
 from gnncheck.properties.engine.tolerance import Verdict
 from gnncheck.reference.graphs.graph import Graph
 
-#: The findings that each law may count, for the laws that held throughout.
+#: For each law that held throughout a round, the findings that count towards its pass.
 Kept = Mapping[Law, Sequence[JudgedFinding]]
 
 
@@ -40,7 +40,7 @@ class _Disagreement(Exception):
     Args:
         graphs: those that shared the second call.
         moved: the same graphs rearranged, as that call was given them.
-        place: which of them it was.
+        place: the index, among those graphs, of the one whose output changed.
     """
 
     def __init__(self, graphs: Graphs, moved: Graphs, place: int) -> None:
@@ -50,7 +50,11 @@ class _Disagreement(Exception):
 
 
 class _Changed(NamedTuple):
-    """A graph with every rearrangement made, and the laws whose own changed nothing in it."""
+    """A graph after every law's rearrangement.
+
+    Attributes:
+        untested: the laws whose rearrangement left this graph as it was, and so tested nothing.
+    """
 
     graph: Graph
     untested: Sequence[Law]
@@ -70,10 +74,10 @@ def can_join(law: Law, model: Model) -> bool:
 def try_jointly(
     judge: Judge, setup: Setup, laws: Sequence[Law], round_: Round
 ) -> tuple[Kept, list[tuple[Law, Case]]]:
-    """Run a round, and again without the laws at fault, until the rest hold throughout.
+    """Run a round. After a disagreement, run it again without the laws that may be at fault.
 
-    Gives what each of the rest may count, and the cases that may break the others. No failure is
-    reported from here: a law that is not kept needs a search.
+    Returns the findings of the laws that held throughout, and the suspect cases of the other laws.
+    No failure is reported from here: each of those other laws needs a search of its own.
     """
     suspects: list[tuple[Law, Case]] = []
     while laws:
@@ -84,7 +88,8 @@ def try_jointly(
         except _Disagreement as raised:
             disagreement = raised
         holding = [law for law in laws if _holds(judge, law, setup, disagreement.graphs, round_)]
-        if holding == laws:  # It takes several changes at once, so any law may be at fault.
+        if holding == laws:
+            # No change causes the disagreement alone, so none of the laws can be cleared.
             holding = []
         for law in laws:
             if law not in holding:
@@ -106,7 +111,7 @@ def _suspects(law: Law, disagreement: _Disagreement, round_: Round) -> list[Grap
 
 
 def _short_history(graphs: Graphs, round_: Round) -> Graphs:
-    """The round's first graph, which a cache would have kept, and then the last few of these."""
+    """The round's first graph, which a cache would have kept, and the last three of ``graphs``."""
     return (*round_.alone[:1], *graphs[-3:])
 
 
@@ -129,14 +134,14 @@ def _run_round(model: Model, changes: Mapping[Law, Change], round_: Round) -> Ke
     changes_seed = any(change.seed for change in changes.values())
     changes_history = any(change.history for change in changes.values())
 
-    # A call on many graphs tests each of them only where mates are shown not to matter.
+    # Graphs may share calls only if a law in this round tests that mates do not matter.
     pools = round_.pools if changes_mates else []
     batches = round_.batches if changes_mates else []
     first_outputs = _first_outputs(model, round_.graphs, pools)
     sound = {key for key, output in first_outputs.items() if is_sound(output)}
     second_calls = _second_calls(round_, batches, sound)
     second_model = model
-    if changes_history:
+    if changes_history:  # A fresh copy meets the graphs in the opposite order.
         second_calls.reverse()
         second_model = model.copy()
 
@@ -158,7 +163,7 @@ def _run_round(model: Model, changes: Mapping[Law, Change], round_: Round) -> Ke
             was_sound = id(graph) in sound
             if was_sound:
                 agrees = judged.verdict in (Verdict.HOLDS, Verdict.VACUOUS)
-                # The two outputs are the same if they agree, and need not both take memory.
+                # The finding is kept only if the outputs agree. So one is enough, to save memory.
                 judged = judged._replace(finding=Comparison(first, first))
             else:
                 agrees = not is_sound(second)
@@ -170,6 +175,7 @@ def _run_round(model: Model, changes: Mapping[Law, Change], round_: Round) -> Ke
                     # A graph that failed alone counts too, as a case that decides nothing.
                     counts = len(graphs) > 1 or not was_sound
                 else:
+                    # A graph may be in several batches, and counts only in the first of them.
                     counts = id(graph) in new and law not in changed[id(graph)].untested
                 if counts:
                     kept[law].append(judged)
@@ -179,7 +185,7 @@ def _run_round(model: Model, changes: Mapping[Law, Change], round_: Round) -> Ke
 def _first_outputs(
     model: Model, graphs: Sequence[Graph], pools: Sequence[Graphs]
 ) -> dict[int, OutputOrError]:
-    """What each graph gets from a plain call, by its id. Those of a pool share that call."""
+    """The output of each unchanged graph, by the graph's id. The graphs of a pool share a call."""
     outputs: dict[int, OutputOrError] = {}
     for pool in pools:
         together = attempt(partial(model, pool), len(pool))
@@ -193,7 +199,11 @@ def _first_outputs(
 
 
 def _second_calls(round_: Round, planned: Sequence[Graphs], sound: set[int]) -> list[Graphs]:
-    """Every graph is in at least one. A graph that failed at first is called alone."""
+    """The graphs of each second call: the planned batches, and then each remaining graph alone.
+
+    ``sound`` has the ids of the graphs whose first call gave finite outputs. Any other graph is
+    taken out of its batches, which it would spoil.
+    """
     batches = [tuple(graph for graph in batch if id(graph) in sound) for batch in planned]
     in_a_batch = {id(graph) for batch in batches for graph in batch}
     rest = [(graph,) for graph in round_.graphs if id(graph) not in in_a_batch]

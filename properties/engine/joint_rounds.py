@@ -6,8 +6,10 @@ A ``given`` setup has the model's own weights, and a ``perturbed`` one has noise
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from gnncheck.generators.corpus import Corpus
+from gnncheck.generators.spec.spec import Spec
 from gnncheck.properties.engine.cases import (
     Round,
     first_round,
@@ -21,11 +23,19 @@ from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Setup
 from gnncheck.properties.engine.sizes import Sizes
 
+#: Chooses and groups the graphs of one kind of round.
+_Dealer = Callable[[Spec, Corpus], Round]
+
 
 class JointRounds:
-    """Each method gives the findings that a law may count, or None if it must search alone.
+    """The joint rounds of one check.
 
-    ``corpora`` has a corpus for each form of the call.
+    Each public method gives the findings that count towards a law's pass. It gives None if the law
+    took no part in the round or did not hold throughout, and so must try its own cases.
+
+    Args:
+        known: the laws that may take part.
+        corpora: a corpus for each form of the call.
     """
 
     def __init__(
@@ -33,12 +43,13 @@ class JointRounds:
     ) -> None:
         self._judge = judge
         self._corpora = corpora
-        self._sizes = sizes
         self.laws = [law for law in known if can_join(law, judge.original)]
         #: For each law, the cases that it must try itself, since a round saw a difference on them.
         self.suspects: dict[Law, list[Case]] = {}
-        #: What each round found, by the function that deals its graphs and by its setup.
-        self._kept: dict[tuple[Callable[..., Round], Setup], Kept] = {}
+        #: What each round found, by the kind of round and its setup.
+        self._kept: dict[tuple[_Dealer, Setup], Kept] = {}
+        # One object for the whole check, since it is a key of ``_kept``.
+        self._large_round = partial(large_round, sizes=sizes)
 
     def on_the_corpus(
         self, law: Law, given: Setup, perturbed: Setup
@@ -68,13 +79,12 @@ class JointRounds:
             return None
         first = self._run(first_round, perturbed, self.laws)
         laws = [other for other in first if _joins_later_rounds(other)]
-        return self._run(large_round, perturbed, laws, self._sizes).get(law)
+        return self._run(self._large_round, perturbed, laws).get(law)
 
-    def _run(
-        self, deal: Callable[..., Round], setup: Setup, laws: Sequence[Law], *more: Sizes
-    ) -> Kept:
+    def _run(self, deal: _Dealer, setup: Setup, laws: Sequence[Law]) -> Kept:
+        """What a round found. It is run the first time that it is asked for."""
         if (deal, setup) not in self._kept:
-            round_ = deal(self._judge.model(setup).spec, self._corpora[setup.form], *more)
+            round_ = deal(self._judge.model(setup).spec, self._corpora[setup.form])
             self._kept[deal, setup], suspects = try_jointly(self._judge, setup, laws, round_)
             for law, case in suspects:
                 self.suspects.setdefault(law, []).append(case)
@@ -82,5 +92,8 @@ class JointRounds:
 
 
 def _joins_later_rounds(law: Law) -> bool:
-    """Another history takes another copy of the model, which only the first round is worth."""
+    """Whether the law goes on after the first round.
+
+    A law about the history of calls does not, since it needs a new copy of the model each round.
+    """
     return law.change is not None and not law.change.history

@@ -80,7 +80,7 @@ class Judge:
     def __init__(self, model: Model) -> None:
         self.original = model
         self._copies: dict[Setup, Model] = {}
-        #: Only the last case to be confirmed, since shrinking starts by asking about it again.
+        #: A cache of the last case that was confirmed. Shrinking starts by asking about it again.
         self._last_confirmed: dict[tuple[Law, Case], list[JudgedFinding]] = {}
 
     def model(self, setup: Setup) -> Model:
@@ -139,7 +139,7 @@ class Judge:
 
     def _model_for(self, law: Law, setup: Setup) -> Model:
         needs_no_earlier_calls = law.draws is Draws.HISTORY
-        # Few reruns get this far, so their copies are not worth the memory.
+        # Few suspects survive to the late reruns, so those copies are not worth caching.
         is_late_rerun = setup.jitter_seed > RERUNS
         if needs_no_earlier_calls or is_late_rerun:
             return self.original.copy(setup)
@@ -184,7 +184,7 @@ def first_look(finding: Finding, model: Model, terms: int = 0) -> JudgedFinding:
 
 
 def _by_whole_outputs(finding: Comparison, model: Model, terms: int) -> JudgedFinding:
-    """The first look, but for columns that are too small to count in their output's gap."""
+    """The first look at whole outputs. It can miss a fault in a column of very small values."""
     expected, actual = finding.expected, finding.actual
     if isinstance(expected, Exception):
         return first_look(_undecided(expected), model)
@@ -197,8 +197,9 @@ def _by_whole_outputs(finding: Comparison, model: Model, terms: int) -> JudgedFi
     if isinstance(actual, Exception) or not shapes_match(expected, actual):
         return JudgedFinding(Verdict.BROKEN, finding)
 
-    # Rounding can tip a whole number over. So beside floats it adds nothing to the gap, and
-    # counts as a faint failure, which must recur on other features.
+    # Rounding can change an integer output, such as an argmax, by a whole step. So if there are
+    # float outputs, the gap is measured on those alone. A changed integer then shows below as a
+    # failure with a tiny gap, which the search accepts only if it recurs on new features.
     float_paths = [path for path in expected if not is_discrete(path, model)]
     paths = float_paths or list(expected)
     wanted, found = flattened(expected, paths), flattened(actual, paths)  # [values]
@@ -212,7 +213,8 @@ def _by_whole_outputs(finding: Comparison, model: Model, terms: int) -> JudgedFi
     if gap <= tolerance.rounding:
         return JudgedFinding(Verdict.HOLDS, finding, gap=gap)
 
-    # Reruns do not change the rounding of constants, so they would take it for a fault.
+    # Jitter does not reach a value that depends on no weight or feature. Its rounding would be the
+    # same in every rerun, and be taken for a fault. So a gap of that size decides nothing.
     scale = max(model.traits.typical, magnitude(wanted))
     of_constants = Tolerance(rounding_of_constants(model.epsilon), least_scale=scale)
     if of_constants.agree(wanted, found):
@@ -272,11 +274,14 @@ def _stays(before: Array, after: Array) -> bool:
 
 
 def _stays_in_column(first: Comparison, again: Comparison, path: str, column: int) -> bool:
+    """Whether the difference in one column of one output is nearly the same in the rerun."""
+
     def values(side: OutputOrError) -> Array:
         assert not isinstance(side, Exception)
         return rows(side[path])[:, column]  # [rows]
 
-    # What no weight or feature feeds keeps its rounding too, and may be nothing but rounding.
+    # If jitter left the column unchanged, its rounding is unchanged too. Then a difference that
+    # stays is no evidence of a fault.
     if np.array_equal(values(first.expected), values(again.expected)):
         return False
     before = values(first.actual) - values(first.expected)

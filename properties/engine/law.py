@@ -34,7 +34,7 @@ class Draws(Enum):
 
 
 class Change(NamedTuple):
-    """What a law does to a call that should leave each graph's answer as it was.
+    """What a law does to a call that should leave each graph's output as it was.
 
     Attributes:
         rearrange: puts the rows of a graph in another order.
@@ -53,8 +53,8 @@ class Remedy(NamedTuple):
     """Keeps a law's failure from spilling into the other laws.
 
     Attributes:
-        change: gives the setup that they then run under.
-        otherwise: why their answers cannot be compared, if it fails under that setup too.
+        change: gives the setup that the other laws then run under.
+        otherwise: why outputs cannot be compared, if the law fails under that setup too.
     """
 
     change: Callable[[Setup], Setup]
@@ -71,25 +71,28 @@ class Law:
         labels: what to call the two sides of a comparison.
         change: says what the check does between its two calls, so that laws can share them.
         draws: which graphs the check is given at once.
-        own_cases: in place of the corpus, ``own_cases(model, rng, given)`` makes the graphs of each
-            case, smallest first. They need not fit one call. If graphs are ``given``, it starts
-            from those alone.
-        needs: the law is skipped for a model of which one of these gives a reason.
+        own_cases: replaces the corpus. ``own_cases(model, rng, given)`` makes the graphs of each
+            case, smallest first. They need not fit one call. If graphs are ``given``, it makes
+            its cases from those alone.
+        needs: functions of the model. If one of them gives a reason, the law is skipped.
         default: whether it is checked unasked, or a function of the model that says so.
         required: whether a failure is a fault, or a function of the model that says so. If not,
             and it was not asked for by name, it is searched briefly and a failure is advice.
         also: laws of the same name that must hold too. One that cannot be tried is left out.
-        presumes: such a law is also left out if one of these fails, as it would for that reason.
+        presumes: for a law in ``also``. It is left out if one of these laws fails, since it would
+            fail for the same reason.
         further: laws of the same name that are searched briefly once this one holds, for advice.
         not_tried: gives lines for the report about what this law leaves out for a model.
         mode: changes the setup that it runs under.
         precise: judge in float64 and with perturbed weights too. If not, judge the model as given,
             and on features large enough to overflow.
-        repeatable: it presumes that equal calls give equal answers.
-        exact: its two calls are alike, so a gap that keeps changing is no rounding on a CPU.
-        rests_on_spec: a misread argument could break it, so a failure in doubt is inconclusive.
-        must_run: it is about errors, so one on a large graph that is no deliberate limit leaves
-            it inconclusive.
+        repeatable: the check presumes that equal calls give equal outputs.
+        exact: the check makes the same call twice. On a CPU both calls round alike, so even a
+            difference that changes between reruns is a fault.
+        rests_on_spec: a misread argument could break the law, so a failure is inconclusive while
+            a guess about an argument is in doubt.
+        must_run: the law is about errors. An error on a large graph leaves it inconclusive,
+            unless the error is a deliberate limit on size.
         thorough: run the whole corpus, and not a part of it.
         cases: how many decisive cases make a pass.
         remark: says what a pass shows of this model.

@@ -12,8 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from gnncheck.generators.spec.spec import Spec
-from gnncheck.properties.engine.cost import Cost
-from gnncheck.properties.engine.measurements import CustomBackward, EdgeUse, Slope
+from gnncheck.properties.engine.measurements import Cost, CustomBackward, EdgeUse, Slope
 from gnncheck.properties.engine.outputs import Output
 from gnncheck.properties.engine.scales import Scale
 from gnncheck.reference.graphs.graph import Array, Graph
@@ -63,17 +62,18 @@ class Traits:
     """What is known about a model beyond its spec. All its copies share them.
 
     Attributes:
-        probe: an ordinary graph that it is known to run on.
-        typical: its largest output there.
-        scales: what each output is like on such graphs.
-        thresholds: integers that it holds, which may be limits on nodes, edges or degrees.
+        probe: an ordinary graph that the model is known to run on.
+        typical: the size of its largest output on the probe.
+        scales: for the path of each output, what that output is like on ordinary graphs.
+        thresholds: integers in its code or attributes, which may limit nodes, edges or degrees.
         draws_at_random: a call takes numbers from the global generators.
         rounds_at_random: two equal calls may round differently, as on CUDA.
         is_module: it has ``parameters()``.
-        is_forward: it is a module's own call, and no other method, function or ``call``.
+        is_forward: the check runs a module's ``forward``, and not another method, a plain function
+            or the user's ``call``.
         has_reset: it defines ``reset_parameters()``.
         has_unread_outputs: it returns tensors that are not compared, such as a pooled edge list.
-        backward_raises: on the probe.
+        backward_raises: a backward pass raises on the probe.
         cannot_train: why training mode cannot be tried, if so.
         trains_repeatably: without dropout, two calls in training mode agree.
         can_perturb: noise can be added to its weights.
@@ -82,7 +82,7 @@ class Traits:
         training: it runs in training mode.
         hops: how far a node may see, if the user said.
         unserved: the laws that its framework cannot serve, by name, each with the reason.
-        memo: what laws have worked out about it.
+        memo: a cache in which laws keep what they have worked out about the model.
     """
 
     probe: Graph
@@ -114,8 +114,9 @@ class Call(NamedTuple):
 
     Attributes:
         outputs: one for each graph.
-        shape_error: set if an axis of size one came or went, which still leaves them readable.
-        changed: the arguments that it wrote into. Only looked for in the model's own dtype.
+        shape_error: set if an output gained or lost an axis of size one. It can still be read.
+        changed: the arguments that the call wrote into. They are looked for only on a copy that
+            runs in the model's own dtype.
     """
 
     outputs: list[Output]
@@ -131,7 +132,7 @@ class Model(ABC):
     traits: Traits
     #: The machine epsilon of the coarsest floats that a call computes in.
     epsilon: float
-    #: Other ways to call it, such as "with edge_weight". A copy in one has a spec of its own.
+    #: Other ways to call it, such as "with edge_weight". Each form has a spec of its own.
     forms: Sequence[str] = ()
     #: Whether something quicker stands in for the framework that it is written in.
     takes_shortcuts: bool = False
@@ -140,7 +141,7 @@ class Model(ABC):
     def call(self, graphs: Sequence[Graph], *, seed: int = 0, spec: Spec | None = None) -> Call:
         """One call on all the graphs, with the global generators set to ``seed``.
 
-        With ``spec``, the same graphs are handed over in another form.
+        With ``spec``, the graphs are turned into arguments by that spec and not the model's own.
         """
 
     @abstractmethod
@@ -162,7 +163,10 @@ class Model(ABC):
         raise OutsideDomain("it cannot be given another spec")
 
     def cost(self, graph: Graph, limit: float) -> Cost:
-        """What a call takes, up to ``limit``. A model that cannot count is taken to be cubic."""
+        """The cost of a call on this graph. A backend may stop counting at ``limit`` units of work.
+
+        This default is for a backend that cannot count. It assumes a cost cubic in the nodes.
+        """
         guess = Cost(numbers=graph.num_edges, products=graph.num_nodes**3)
         try:
             self.copy(Setup(precise=False))([graph])
@@ -171,21 +175,24 @@ class Model(ABC):
         return guess
 
     def crash_on(self, graph: Graph) -> str | None:
-        """What it raises on a large graph, unless that is a deliberate limit on size.
+        """Words for the error that the model raises on this large graph.
 
-        None too if its code cannot be looked into.
+        It is None if the error is a deliberate limit on size, or the code cannot be inspected.
         """
         return None
 
     def gradients(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:
         """The gradient of a random sum of the outputs, for each weight and input it reaches.
 
-        Of a weight, only the largest size is kept: one for each column if it is a matrix.
+        A weight's gradient is cut down to its largest absolute value, per column for a matrix.
         """
         raise OutsideDomain("it has no gradients")
 
     def unregistered_weights(self, graph: Graph) -> Mapping[str, bool]:
-        """Those in use that ``parameters()`` lacks, and whether each name is code to reach it."""
+        """The weights that a call uses but ``parameters()`` lacks.
+
+        Each name maps to True if it is code that reaches the weight from the model.
+        """
         raise OutsideDomain("it has no weights")
 
     def weight_shapes(self) -> Mapping[str, tuple[int, ...]]:
@@ -217,7 +224,7 @@ class Model(ABC):
         return []
 
     def weights_behind_side_results(self, graphs: Sequence[Graph]) -> set[str]:
-        """The weights behind a tensor that the model keeps, or returns and no law compares."""
+        """The weights that feed a tensor which the model stores, or returns but no law compares."""
         return set()
 
     def training_step(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:
@@ -229,13 +236,15 @@ class Model(ABC):
         return self.copy(replace(self.setup, training=False))
 
     def edge_use(self, graph: Graph, redrawn: Graph, cut: Graph) -> EdgeUse:
-        """In a call on ``graph``. The others, with new node features and with no edges, show
-        which arguments hold these.
+        """What a call on ``graph`` does with the edges.
+
+        ``redrawn`` is the graph with new node features, and ``cut`` is the graph with no edges.
+        Comparing their arguments with those of ``graph`` shows which hold features and which edges.
         """
         return EdgeUse()
 
     def kept_by_reset(self) -> Sequence[str]:
-        """The weights of which ``reset_parameters()`` leaves something."""
+        """The weights that ``reset_parameters()`` leaves unchanged, wholly or in part."""
         raise OutsideDomain("it has no weights")
 
     def reloaded(self) -> "Model":

@@ -55,7 +55,10 @@ def rows(part: Part) -> Array:
 
 
 def only_row(output: Output) -> bytes | None:
-    """If every part only repeats one row, the bytes of those rows. Otherwise None."""
+    """A key that identifies a constant output, or None if the rows of some part differ.
+
+    The key is the bytes of the one row that each part repeats.
+    """
     joined = b""
     for _, values in output.values():
         first_row = values[:1].tobytes()

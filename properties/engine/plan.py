@@ -71,7 +71,8 @@ class Plan:
     def cases(self, law: Law, setup: Setup, remedied: Setup, tally: Tally) -> Iterator[Case]:
         """The cases to try. The findings of joint rounds go straight into the tally instead.
 
-        ``remedied`` is the setup before the law's own ``mode`` changed it.
+        ``setup`` is the one that the law runs under, with the given weights. ``remedied`` is that
+        setup before the law's own ``mode`` changed it.
         """
         perturbed = setup
         if law.precise:
@@ -101,7 +102,7 @@ class Plan:
             tally.extend(shared)
 
     def suspects(self, law: Law, setup: Setup) -> Iterator[Case]:
-        """The cases on which a joint round saw a difference, which the law's own may all miss."""
+        """The cases on which a joint round saw a difference. The law's usual cases may miss it."""
         for case in self._joint.suspects.get(law, ()):
             is_of_this_search = replace(case.setup, perturbation_seed=0, form="") == setup
             if is_of_this_search:
@@ -177,4 +178,5 @@ def _under_both_weights(
         is_costly = law.draws in (Draws.BATCH, Draws.HISTORY) and len(graphs) > 3
         if perturbed != given and place % 3 == 0 and not is_costly:
             to_repeat.append(Case(graphs, given))
-    yield from to_repeat  # These come last, since a large model has only one copy at a time.
+    # A large model is kept in one copy at a time, so switching weights back and forth is slow.
+    yield from to_repeat

@@ -44,7 +44,10 @@ class Scale(NamedTuple):
 
     @classmethod
     def of(cls, parts: Sequence[Part]) -> "Scale":
-        """From what the output was on several graphs. Any of another width are left out."""
+        """The scale of one output, from its values on several graphs.
+
+        A graph on which the output has another width than on the first is left out.
+        """
         tables = [rows(part) for part in parts]
         width = tables[0].shape[1]
         values = np.concatenate([table for table in tables if table.shape[1] == width])
@@ -89,7 +92,7 @@ def is_off_scale(expected: Part, actual: Part, usual: Scale, epsilon: float, ter
     if gap <= rounding_of_sum(epsilon, terms) or not usual.is_mostly_offset:
         return False
 
-    # Under an offset, what counts is the difference beside how much the output varies.
+    # The output is mostly an offset, so compare the difference with how much the output varies.
     difference = gap * max(usual.size, magnitude(expected.values))
     variation = max(usual.spread, spread(rows(expected)))
     return difference > allowed * variation

@@ -35,7 +35,7 @@ from gnncheck.reference.graphs.graph import Graph
 
 _CONSTANT = "the output is constant, which keeps every law: try other or trained weights"
 _UNCONFIRMED = "a case failed in gnncheck's arithmetic, but not in the model's own framework"
-#: A faint failure counts only if it recurs on this many new draws of the features.
+#: A failure with a gap under ``FAINT_GAP`` must recur on this many new draws of the features.
 _REDRAWS = 2
 
 
@@ -191,7 +191,8 @@ class Search:
         """The graphs of a saved case as inputs for today's model, if they still fit it."""
         form = saved.setup.form
         schema = self._spec(form).schema
-        any_edges = law.own_cases is not None  # Its cases may lie just outside the domain.
+        # A law that makes its own cases may give them edges just outside the domain.
+        any_edges = law.own_cases is not None
         if not all(schema.describes(graph, any_edges) for graph in saved.graphs):
             return None
         graphs = self._as_inputs(saved.graphs, form)
@@ -246,7 +247,8 @@ class Search:
         """The failing laws whose remedies this one runs under."""
         broken = []
         for other in self._known:
-            # A law with a remedy heeds only those before it, or two would wait for each other.
+            # A law that has a remedy itself uses only the remedies of the laws listed before it.
+            # Otherwise the searches of two such laws would each wait for the other.
             if other.name == law.name and law.remedy is not None:
                 break
             if other.remedy is not None and self._find(other).case is not None:
@@ -287,7 +289,8 @@ class Search:
         refusals = Refusals(self.judge)
         for case in self._plan.cases(law, setup, self._remedied(law), tally):
             announce(law.name)
-            # Another form may be refused on many graphs, which takes nothing from the usual one.
+            # Cases in another form of the call are not counted. The model may refuse many of
+            # them, and that should not make the law inconclusive for the usual form.
             counted = Tally() if case.setup.form else tally
             refused_before = len(counted.refusals)
             if (broken := self._try_case(law, case, counted)) is not None:
@@ -333,7 +336,10 @@ class Search:
     def _try_pool(
         self, law: Law, pool: Case, screened: Sequence[JudgedFinding], tally: Tally
     ) -> Case | None:
-        """One graph can spoil a shared call for all, so any that did not pass is tried alone."""
+        """As ``_try_case``, for graphs that shared a call only to save time.
+
+        One graph can spoil that call for all, so each graph that did not pass is tried alone.
+        """
         for graph, judged in zip(pool.graphs, screened, strict=True):
             if judged.verdict is Verdict.HOLDS or judged.finding is VACUOUS:
                 tally.add(judged)
@@ -348,7 +354,10 @@ class Search:
     def _try_short_histories(
         self, law: Law, history: Case, suspect: int, tally: Tally
     ) -> Case | None:
-        """Confirming a long series of calls is slow, and two of them usually show as much."""
+        """A history of two calls that breaks the law, and ends with the graph at index ``suspect``.
+
+        Confirming a long series of calls is slow, and two of the calls usually show the fault.
+        """
         graphs = history.graphs
         first, last = graphs[0], graphs[-1]
         previous, following = graphs[suspect - 1], graphs[(suspect + 1) % len(graphs)]
@@ -363,13 +372,17 @@ class Search:
     # Making sure of a failure.
 
     def _breaks(self, law: Law, case: Case, judged_findings: Sequence[JudgedFinding]) -> bool:
+        """Whether the findings show a real failure. A faint one must recur on new features."""
         gaps = [judged.gap for judged in judged_findings if judged.is_broken]
         if not gaps:
             return False
         return max(gaps) >= FAINT_GAP or self._recurs_on_new_features(law, case)
 
     def _recurs_on_new_features(self, law: Law, case: Case) -> bool:
-        """The judge's slight changes cannot move a saturated value's rounding. New features do."""
+        """Whether the case still fails each time that its features are drawn anew.
+
+        A saturated value rounds the same way under the judge's jitter, but not on new features.
+        """
         rng = self.corpus.rng("recurring")
         schema = self._spec(case.setup.form).schema
         for _ in range(_REDRAWS):
@@ -389,7 +402,11 @@ class Search:
         return found
 
     def confirmed(self, law: Law, failed: SearchResult, shrinking: bool = True) -> SearchResult:
-        """A failure as it is reported: with a case that fails on the model's own framework."""
+        """The failure to report, with its case shrunk.
+
+        A backend may run the model through a quicker stand-in for its framework. So the case is
+        run again without that shortcut, and the result is inconclusive if it then holds.
+        """
         assert failed.case is not None
         smallest = self.shrunk(law, failed.case) if shrinking else failed.case
         if self.judge.fails_without_shortcuts(law, smallest):

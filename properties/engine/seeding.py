@@ -15,8 +15,8 @@ PROCESS_STATE = threading.RLock()
 def seed_all(seed: int, device: torch.device | None = None, building: str = "") -> None:
     """Seed every global generator that a model on ``device``, or the CPU, might draw from.
 
-    Say what you are ``building``: some layers name their compiled code by a draw from ``random``,
-    so two that were built from one state would share it.
+    When constructing a model, pass a name for it as ``building``. Some layers name their compiled
+    code by a draw from ``random``, so two models built from the same state would share that code.
     """
     # torch.manual_seed would visit every backend, and costs as much as a model call.
     torch.default_generator.manual_seed(seed)

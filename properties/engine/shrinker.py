@@ -2,7 +2,7 @@
 
 The steps that make graphs smaller are in ``shrinking.py``. This file decides which of them to
 keep: the graphs must stay valid inputs, and the difference must not fade into rounding. It also
-goes back to the model's own weights, if the fault was found under perturbed ones and needs none.
+goes back to the model's own weights, if a fault found under perturbed ones shows there too.
 """
 
 from collections.abc import Callable, Iterator
@@ -53,6 +53,7 @@ class Shrinker:
     def _confirmed_smallest(self, case: Case) -> Case:
         failure = self._judge.failure(self._law, case)
         gap = 0.0 if failure is None else failure.gap
+        # Shrinking may halve the gap, or take a large gap down to half of a plainly visible one.
         self._least_gap = min(gap, VISIBLE_GAP) / 2
 
         # A visible gap is seldom rounding, so it is worth trying the steps without reruns first.

@@ -1,7 +1,7 @@
 """Makes a failing input smaller, one step at a time, for as long as it still fails.
 
 ``shrink`` works on any kind of input. The rest of the file gives its steps for graphs: deleting
-whole graphs, nodes and edges. Unless the attempts run out, no single step makes the result smaller.
+whole graphs, nodes and edges. It ends when every further step passes, or the attempts run out.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence

@@ -33,7 +33,7 @@ class Tally:
         self.error = ""
         #: How often each reason was given for a case that was not decisive.
         self._reasons = {Verdict.UNSURE: Counter[str](), Verdict.VACUOUS: Counter[str]()}
-        #: How often the law held on an output that only repeats one row, by that row.
+        #: For each constant output (see ``only_row``), how many of the cases that held gave it.
         self._repeated_rows: Counter[bytes] = Counter()
 
     def add(self, judged: JudgedFinding) -> None:
@@ -72,7 +72,8 @@ class Tally:
         An output that is the same constant on most graphs keeps any law.
         """
         constant = max(self._repeated_rows.values(), default=0)
-        if 2 * constant > self._held:
+        is_constant_on_most = 2 * constant > self._held
+        if is_constant_on_most:
             return self._held - constant
         return self._held
 

@@ -33,8 +33,9 @@ class Tolerance:
 
     Attributes:
         rounding: a gap up to this share is rounding.
-        real: a gap under this share, but over ``rounding``, decides nothing.
-        least_scale: stands in for smaller values, since a sum that cancels keeps its terms' noise.
+        real: a gap from this share up is a real difference. One between the two decides nothing.
+        least_scale: the largest expected value counts as at least this. A sum that cancels to
+            nearly zero still has the rounding of its terms.
     """
 
     rounding: float
@@ -90,7 +91,7 @@ def magnitude(values: Array) -> float:
 
 
 def has_changed(before: Array, after: Array, epsilon: float) -> bool:
-    """Whether any entry moved by more than the last few digits. Masks and NaN may stay."""
+    """Whether any entry moved by more than its last few digits. NaN counts as equal to NaN."""
     if before.shape != after.shape:
         return True
     finite = np.isfinite(before)
@@ -105,9 +106,9 @@ def has_changed(before: Array, after: Array, epsilon: float) -> bool:
 FAINT_GAP = 1e-6
 #: A gap this large shows in a printed output, and stands clear of float32's rounding.
 VISIBLE_GAP = 1e-3
-#: A fault keeps its size when the rounding changes: it is this many times larger than its change.
+#: A difference is a fault if it is this many times larger than its change in a jittered rerun.
 PERSISTENCE = 10
-#: A column that its neighbours dwarf is plainly wrong once it is off by this share of itself.
+#: A column far smaller than the rest of its output is wrong if it is off by this share of itself.
 SMALL_COLUMN_GAP = 1e-2
 #: A solver that iterates until float32 sees no change leaves such a gap, which harms nobody.
 HARMLESS_GAP = Tolerance.of_floats(FLOAT32_EPSILON).rounding
@@ -126,17 +127,17 @@ def half_the_digits(epsilon: float) -> float:
 
 
 def reordering_gap(epsilon: float) -> float:
-    """Sums in another order, as on a GPU, never change the first quarter of the digits."""
+    """A gap that summing in another order, as on a GPU, never reaches: a quarter of the digits."""
     return float(epsilon**0.25)
 
 
 def rounding_of_sum(epsilon: float, terms: int) -> float:
-    """One step of rounding for each term, and 16 for the work before and after the sum."""
+    """The gap that a sum may leave: an epsilon for each term, and 16 for the work around it."""
     return (16 + terms) * epsilon
 
 
 def rounding_of_constants(epsilon: float) -> float:
-    """The rounding in what no weight or feature feeds, which stays the same in every rerun."""
+    """The gap allowed in values that depend on no weight or feature, which jitter cannot reach."""
     return min(1000 * epsilon, 10 * Tolerance.of_floats(epsilon).rounding)
 
 
@@ -157,7 +158,7 @@ def step_size(epsilon: float) -> float:
 
 
 def finite_difference_gap(step: float) -> float:
-    """Curvature puts a finite difference off in proportion to its step, and kinks a little more."""
+    """The share by which a finite difference may be off. Curvature makes it grow with the step."""
     return max(1e-3, 10 * step)
 
 
@@ -221,9 +222,10 @@ def clear_of(tie: Tolerance) -> Tolerance:
 OF_CLAIMS = Tolerance(rounding=1e-10, real=1e-6, least_scale=1e-3)
 #: Computed eigenvalues closer than this are equal. On small graphs, true gaps are far wider.
 EQUAL_EIGENVALUES = 1e-9
-#: Eigenvectors can be trusted where eigenvalues are the same to the first of these, or apart by
-#: the second. Between the two they are at the mercy of rounding.
-REPEATED_EIGENVALUE, SEPARATE_EIGENVALUES = 1e-12, 1e-4
+#: Eigenvectors can be trusted where two eigenvalues are closer than ``REPEATED_EIGENVALUE``, or
+#: further apart than ``SEPARATE_EIGENVALUES``. In between, rounding decides the eigenvectors.
+REPEATED_EIGENVALUE = 1e-12
+SEPARATE_EIGENVALUES = 1e-4
 
 # For reproductions.
 

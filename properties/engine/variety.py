@@ -61,7 +61,7 @@ class Variety:
         return len(self.constant_outputs) == len(self._model.spec.outputs)
 
     def _tells_graphs_apart(self, setup: Setup) -> bool:
-        """Whether small graphs get outputs of their own. Noise can switch off a narrow ReLU."""
+        """Whether unlike small graphs get unlike outputs. Noise may switch off a narrow ReLU."""
         model = self._judge.model(setup)
         graphs = self._corpus.unlike_small
         outputs = [attempt_alone(model, graph) for graph in graphs]

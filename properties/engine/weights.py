@@ -74,7 +74,10 @@ def _fill(
 
 
 class Direction(NamedTuple):
-    """A way to move a tensor: by ``rows * values``, which for a large one has rank one."""
+    """A step to add to a tensor, stored as the broadcast product ``rows * values``.
+
+    For a large tensor the step has rank one, so that it takes little memory.
+    """
 
     rows: Tensor  # [] or, for a large tensor, [rows, 1, ...]
     values: Tensor  # The tensor's shape or, for a large one, that of a row.
@@ -94,6 +97,7 @@ class Direction(NamedTuple):
         return Direction(self.rows, factor * self.values)
 
     def dot(self, gradient: Tensor) -> Tensor:
+        """The inner product of this step with a gradient of the tensor's shape."""
         if self.rows.dim():
             gradient = self.rows.flatten() @ gradient.flatten(1)
         return gradient.flatten().double() @ self.values.flatten().double()
@@ -104,7 +108,7 @@ class Direction(NamedTuple):
 
 @contextmanager
 def shifted(weights: Sequence[Tensor], steps: Sequence[Direction]) -> Iterator[None]:
-    """Inside the block, each weight has been moved by its step. Any without a step stay."""
+    """Inside the block, each weight has been moved by its step. Surplus weights stay still."""
     with ExitStack() as undo:
         for weight, step in zip(weights, steps, strict=False):
             if weight.numel() >= LARGE and weight.dtype == torch.float64:

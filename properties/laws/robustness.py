@@ -23,7 +23,7 @@ from gnncheck.properties.engine.findings import HOLDS, VACUOUS, Finding, Observa
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model, ModelError
 from gnncheck.properties.engine.outputs import Output, is_finite, rows
-from gnncheck.properties.engine.sizes import COVERED
+from gnncheck.properties.engine.sizes import MOST_CORPUS_NODES
 from gnncheck.properties.engine.tolerance import Verdict
 from gnncheck.properties.laws.geometry import corners
 from gnncheck.properties.laws.geometry.periodic import needs_cell
@@ -54,7 +54,7 @@ def _true_overflow(
     That is no fault. ``measure`` computes the arrays with these ``names`` again, in float64.
     """
     example_sizes = [graph.num_nodes for graph in model.spec.examples]
-    usual_nodes = max([COVERED, *example_sizes])
+    usual_nodes = max([MOST_CORPUS_NODES, *example_sizes])
     is_large = any(graph.num_nodes > usual_nodes for graph in graphs)
     has_large_features = any(map(model.spec.schema.unusual_scale, graphs))
     if not is_large and not has_large_features:

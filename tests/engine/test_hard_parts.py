@@ -16,7 +16,7 @@ from gnncheck.properties.engine.outputs import Part
 from gnncheck.properties.engine.plan import Plan
 from gnncheck.properties.engine.shrinker import Shrinker
 from gnncheck.properties.engine.shrinking import runs
-from gnncheck.properties.engine.sizes import COVERED, Sizes
+from gnncheck.properties.engine.sizes import MOST_CORPUS_NODES, Sizes
 from gnncheck.properties.engine.tally import Tally
 from gnncheck.properties.engine.tolerance import Verdict
 from gnncheck.properties.engine.variety import Variety
@@ -128,7 +128,7 @@ def planned(model, law, needed=0, mates_are_harmless=True):
 
 def test_the_plan_ends_with_a_large_graph_and_adds_cases_only_while_they_are_needed(model):
     law = law_with_gap(lambda copy, graph: 0)
-    assert planned(model, law)[-1].graphs[0].num_nodes >= COVERED
+    assert planned(model, law)[-1].graphs[0].num_nodes >= MOST_CORPUS_NODES
     brief = replace(law, thorough=False)
     assert len(planned(model, brief, needed=1)) > len(planned(model, brief))
 

@@ -30,7 +30,7 @@ from gnncheck.inference import names
 from gnncheck.inference.example.fitting import rounded
 from gnncheck.inference.geometry.declared import with_cutoff, with_declared_inputs, with_kinds
 from gnncheck.options import Options
-from gnncheck.properties.engine.sizes import COVERED
+from gnncheck.properties.engine.sizes import MOST_CORPUS_NODES
 from gnncheck.reference.graphs.graph import Array, Graph
 
 #: So many of the user's graphs are measured.
@@ -80,7 +80,7 @@ def _with_full_neighbourhoods(spec: Spec) -> Spec:
     space = Space.of(spec.fields)
     if space is None or space.atoms is None or space.radius is None or space.points.guess is None:
         return spec
-    needed = min(ceil(_ball(space.radius) / space.atoms.volume), COVERED)
+    needed = min(ceil(_ball(space.radius) / space.atoms.volume), MOST_CORPUS_NODES)
     atoms = replace(space.atoms, most=max(space.atoms.most, needed))
     return with_kinds(spec, {space.points.name: atoms})
 
@@ -229,7 +229,7 @@ def _with_atoms(spec: Spec, points: Field) -> Spec:
         most = int(np.clip(2 * largest, _LEAST_ATOMS, _MOST_ATOMS))
         atoms = replace(atoms, spacing=spacing, most=most, room=_room(spec, spacing))
     if not spec.has_edges:  # It finds its own neighbours, and may keep only so many.
-        atoms = replace(atoms, most=COVERED)
+        atoms = replace(atoms, most=MOST_CORPUS_NODES)
     spec = with_kinds(spec, {**_sizes(spec), points.name: atoms})
     spec = spec.with_inputs(_as_input_of_a_potential)
     if spec.fields_of(Cell):  # Loops and repeats come from the periodic images.
