@@ -121,6 +121,7 @@ class Field(Notated):
         requires_grad: the model needs it to require a gradient.
         differentiable: its gradient is checked. By default that of features, and not of points.
         label: it is a target or a split, which the model has no need to read.
+        samples: the first axis of its ``shape`` counts samples that share the graph.
         guess: None if the user declared it.
         name: of its array in a ``Graph``. The spec fills it in.
     """
@@ -138,6 +139,7 @@ class Field(Notated):
     requires_grad: bool = False
     differentiable: bool | None = None
     label: bool = False
+    samples: bool = False
     guess: Guess | None = dataclasses.field(default=None, compare=False, metadata=SAVED)
     name: str = dataclasses.field(default="", compare=False)
 

@@ -37,6 +37,7 @@ from gnncheck.inference.limits import within_limits
 from gnncheck.inference.optional import other_forms
 from gnncheck.inference.outputs.learning import stacked_is_likelier, with_outputs
 from gnncheck.inference.symmetry.choosing import Working, chosen_reading
+from gnncheck.inference.symmetry.samples import with_samples
 from gnncheck.inference.trials import SIZES, Probe, Trials
 from gnncheck.inference.unfinished import reporting_bugs
 from gnncheck.options import Options
@@ -199,6 +200,8 @@ class _Binder:
                 twin, twin_probes = with_outputs(trials, twin, twin_singles)
                 if stacked_is_likelier(trials, spec, twin, twin_probes[0].graphs[0]):
                     spec, probes = twin, twin_probes
+        if "example" in options and "spec" not in options:
+            spec = with_samples(trials, spec, probes[0])
         binding = self._measured(spec, probes, device)
         binding.not_tried += unread_graphs(options.get("data"), len(spec.examples))
         binding.not_tried += untried_repeats(spec)

@@ -11,6 +11,7 @@ from gnncheck.generators.spec.field import Field, Guess
 from gnncheck.generators.spec.nesting import Attribute, Constant
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.generators.spec.structure_kinds import Ends
+from gnncheck.generators.spec.value_kinds import Ref
 from gnncheck.inference.by_name.roles import RoleFields
 from gnncheck.inference.names import role_of
 from gnncheck.inference.outputs.learning import with_outputs
@@ -81,7 +82,11 @@ def other_forms(
 def _candidates(trials: Trials, spec: Spec, argument: str, role: str) -> list[Spec]:
     blank = replace(spec, outputs={})
     if is_passed(spec, argument):
-        if not isinstance(spec.inputs[argument], Field | Attribute):
+        part = spec.inputs[argument]
+        if not isinstance(part, Field | Attribute):
+            return []
+        is_reference = isinstance(part, Field) and isinstance(part.kind, Ref)
+        if is_reference or part.name in spec.order.values():  # Other arrays hang on it.
             return []
         without = replace(blank, inputs={**spec.inputs, argument: Constant(None)})
         # Nothing would say where each graph ends.

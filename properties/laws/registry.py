@@ -34,6 +34,7 @@ _BUILT_IN = (
     usage.USES_INPUTS,
     usage.RESET,
     symmetry.KEY_ORDER,
+    symmetry.SAMPLE_ORDER,
     motions.ROTATION,
     motions.REFLECTION,
     motions.TRANSLATION,

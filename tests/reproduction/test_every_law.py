@@ -114,6 +114,18 @@ def by_relation(order):
     return lambda: model
 
 
+def on_samples(with_edges):
+    def model(x, edge_index):
+        sums = [neighbour_sum(each, edge_index) for each in x[:with_edges]]
+        return x + torch.stack([*sums, *torch.zeros_like(x[len(sums) :])])
+
+    return lambda: model
+
+
+def samples_on_a_ring():
+    return torch.randn(3, 7, 4), ring()
+
+
 def two_relations():
     return {"a": torch.randn(7, 4)}, {("a", "r", "a"): ring(), ("a", "s", "a"): ring()[:, :5]}
 
@@ -173,6 +185,7 @@ REPAIRS = [
     headed("uses_weights", "weight unused"),
     headed("uses_inputs", "input unused"),
     headed("reset", "not reset"),
+    Repair("sample_order", on_samples(1), on_samples(None), samples_on_a_ring),
     Repair("key_order", by_relation(list), by_relation(sorted), two_relations),
     with_wrong_forces("rotation", lambda slope, pos: slope.abs()),
     Repair("reflection", handed(torch.positive), handed(torch.abs), options={"output": "node"}),

@@ -34,7 +34,7 @@ def read_incidences(leaves: Sequence[Leaf], frame: Frame, watch: Watcher) -> Non
 
 
 def _is_open_matrix(leaf: Leaf) -> bool:
-    is_free = leaf.role in ("", "incidence") and not leaf.lines
+    is_free = leaf.role in ("", "incidence") and not leaf.lines and not leaf.moved
     return is_free and len(leaf.shape) == 2 and not leaf.is_index
 
 

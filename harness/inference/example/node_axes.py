@@ -190,6 +190,9 @@ def _count_and_axis(leaves: Sequence[Leaf], edges: PairList | None) -> tuple[int
         start_alike = all(leaf.shape[0] == squares[0] for leaf in leaves if leaf.shape)
         if not (start_alike and any(len(leaf.shape) > 2 for leaf in leaves)):
             return squares[0], 0
+    for leaf in leaves:  # A batch vector, [N], beside [samples, N, F].
+        if leaf.is_index and len(leaf.shape) == 1 and leaf.hint == "batch":
+            return leaf.shape[0], 0
     stacks = [leaf for leaf in leaves if leaf.is_square(rank=3)]
     stacks += filter(_is_stack_of_tables, leaves)
     return (stacks[0].shape[1], 1) if stacks else None

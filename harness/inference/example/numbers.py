@@ -48,6 +48,9 @@ def _count(leaf: Leaf, frame: Frame, watch: Watcher) -> Count | None:
         counts = [Count("node", largest=True)] if value == frame.side else []
     if leaf.key in frame.node_types:
         counts = [count for count in counts if count.type == leaf.key]
+    further = [count for count in counts if count.of not in set(Level)]
+    if further and leaf.hint == "num_graphs":  # With an empty group, they are no graphs.
+        return further[0]
     # A small number, as in heads=4, may equal a count by chance.
     is_telling = value > 4 or names.says(leaf.name, names.SIZE_WORDS)
     if counts and is_telling and not names.says(leaf.name, names.SETTING_WORDS):

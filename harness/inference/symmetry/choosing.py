@@ -17,11 +17,12 @@ from gnncheck.inference.symmetry.other_readings import (
 from gnncheck.inference.symmetry.search import SymmetrySearch, holds_same_values
 from gnncheck.inference.trials import Probe, Trials
 from gnncheck.inference.unfinished import with_doubt
+from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.laws.symmetry import renumbered
 from gnncheck.reference.errors import InputError
 
-_RAISES_ON_ALL_BUT_THE_EXAMPLE = (
-    "The model raised on every ordinary input that was made up like your example, so the example "
+_RAISES_ON_ORDINARY_INPUTS = (
+    "The model raised on an ordinary input that was made up like your example, so the example "
     "may have a rule that was not read. Build the arguments with call=, or confirm the reading "
     "with spec=."
 )
@@ -37,6 +38,9 @@ class Working(NamedTuple):
     def takes_other_sizes(self) -> bool:
         return len({probe.graphs[0].num_nodes for probe in self.singles}) > 1
 
+    def doubted(self, doubt: str) -> "Working":
+        return self._replace(spec=with_doubt(self.spec, doubt))
+
 
 #: Calls the model as a reading's spec says. Gives None if it raises.
 TryOut = Callable[[Spec], Working | None]
@@ -48,8 +52,8 @@ def chosen_reading(reader: Reader, try_out: TryOut, trials: Trials) -> Working |
     first = try_out(proposal.spec)
     is_flexible = first is not None and first.takes_other_sizes
     is_respected = first is not None and _is_respected(first, trials)
-    if is_flexible and is_respected:
-        return first
+    if first is not None and is_flexible and is_respected:
+        return _doubted_if_it_raises(first, trials)
 
     search = SymmetrySearch(ExampleCall(proposal.example, reader.run))
     has_layers = any(weight.dim() > 1 for weight in trials.template.weights)
@@ -59,11 +63,10 @@ def chosen_reading(reader: Reader, try_out: TryOut, trials: Trials) -> Working |
             reading = reader.with_nodes_at(as_node_places(search, other.symmetries))
             second = try_out(reading.spec)
             if second is not None and _is_respected(second, trials):
+                runs_better = second.takes_other_sizes and not is_flexible
                 is_clear = other.is_clear and not _drops_an_array(proposal, reading)
-                if second.takes_other_sizes and not is_flexible:
-                    return second
-                if is_clear and not is_respected:
-                    return second
+                if runs_better or (is_clear and not is_respected):
+                    return _doubted_if_it_raises(second, trials)
 
     if not is_flexible:
         for reading in reader.fallbacks(proposal.spec):
@@ -74,10 +77,23 @@ def chosen_reading(reader: Reader, try_out: TryOut, trials: Trials) -> Working |
     if first is None:
         return None
     if other is not None and not is_respected:
-        first = first._replace(spec=with_doubt(first.spec, _may_be_numbered_so(other)))
+        return first.doubted(_may_be_numbered_so(other))
     if _ran_only_on_the_example(first, trials):
-        first = first._replace(spec=with_doubt(first.spec, _RAISES_ON_ALL_BUT_THE_EXAMPLE))
-    return first
+        return first.doubted(_RAISES_ON_ORDINARY_INPUTS)
+    return _doubted_if_it_raises(first, trials) if is_respected else first
+
+
+def _doubted_if_it_raises(working: Working, trials: Trials) -> Working:
+    """An error on a corner, such as a lone node, is a fault. On an ordinary graph, it is a doubt."""
+    spec = working.spec
+    size = spec.schema.samples[0].num_nodes // max(len(spec.node_types), 1)
+    try:
+        trials.run(spec, [trials.graph(spec, size, variant=2)])
+    except OutsideDomain:  # It is denser than the example, and such limits are judged later.
+        return working
+    except ModelError:
+        return working.doubted(_RAISES_ON_ORDINARY_INPUTS)
+    return working
 
 
 def _is_respected(working: Working, trials: Trials) -> bool:
