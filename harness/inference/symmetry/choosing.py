@@ -84,7 +84,7 @@ def chosen_reading(reader: Reader, try_out: TryOut, trials: Trials) -> Working |
 
 
 def _doubted_if_it_raises(working: Working, trials: Trials) -> Working:
-    """An error on a corner, such as a lone node, is a fault. On an ordinary graph, it is a doubt."""
+    """An error on a corner, such as a lone node, is a fault. On an ordinary graph, a doubt."""
     spec = working.spec
     size = spec.schema.samples[0].num_nodes // max(len(spec.node_types), 1)
     try:
