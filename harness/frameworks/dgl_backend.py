@@ -1,4 +1,11 @@
-"""DGL's graphs. Its models are torch modules, so nothing else is new about them."""
+"""Takes DGL's graphs apart and builds them again. DGL's models are ordinary torch modules.
+
+A graph's *parts* are the dict that ``Dgl.unpack`` gives, and the arguments of ``dgl_graph``.
+
+A *block* is DGL's bipartite graph for one layer of neighbour sampling. Its edges lead from source
+nodes to destination nodes, and the destinations are the first of the sources. gnncheck does not
+sample: in the blocks that it builds, every node is both a source and a destination.
+"""
 
 import inspect
 import traceback
@@ -12,6 +19,7 @@ from gnncheck.frameworks.protocol import Backend
 from gnncheck.reference.errors import InputError
 from gnncheck.unimported import stand_in
 
+#: The ``canonical_etypes`` of a graph that has no node or edge types.
 _UNTYPED = [("_N", "_E", "_N")]
 _DGLGraph = stand_in("dgl", "DGLGraph")
 _DGLError = stand_in("dgl", "DGLError")
@@ -19,18 +27,30 @@ _DGLError = stand_in("dgl", "DGLError")
 
 @dataclass
 class Blocks:
-    """An example's sampled blocks, or its one block. They are read as the first one's graph."""
+    """Wraps the block, or list of blocks, of a user's example, so that it is read as one graph."""
 
     sampled: Any
 
 
-def dgl_graph(edge_index: Any, num_nodes: Any, ndata: Any, edata: Any, **more: Any) -> Any:
-    """A list of blocks, a typed graph, a batch or one block, as the parts show."""
+def dgl_graph(
+    edge_index: Any,
+    num_nodes: Any,
+    ndata: Any,
+    edata: Any,
+    batch_num_nodes: Any = None,
+    batch_num_edges: Any = None,
+    dstdata: Any = None,
+    layers: Any = None,
+) -> Any:
+    """Build a DGL graph. The arguments decide which of four kinds it is.
+
+    - A heterograph, if ``edge_index`` is a dict by edge type.
+    - A plain graph or a batch of them, if ``batch_num_nodes`` is given.
+    - A list of equal blocks, if ``layers`` gives their number.
+    - Otherwise, one block.
+    """
     import dgl
 
-    if "layers" in more:
-        layers = more.pop("layers")
-        return [dgl_graph(edge_index, num_nodes, ndata, edata, **more) for _ in range(layers)]
     if isinstance(edge_index, dict):
         ends = {relation: tuple(pairs) for relation, pairs in edge_index.items()}
         graph = dgl.heterograph(ends, num_nodes)
@@ -39,17 +59,25 @@ def dgl_graph(edge_index: Any, num_nodes: Any, ndata: Any, edata: Any, **more: A
                 for kind, values in by_type.items():
                     view[kind].data[name] = values
         return graph
-    if "batch_num_nodes" in more:
+
+    if batch_num_nodes is not None:
         graph = dgl.graph(tuple(edge_index), num_nodes=num_nodes)
-        graph.set_batch_num_nodes(more["batch_num_nodes"])
-        graph.set_batch_num_edges(more["batch_num_edges"])
+        graph.set_batch_num_nodes(batch_num_nodes)
+        graph.set_batch_num_edges(batch_num_edges)
         graph.ndata.update(ndata)
-    else:
-        graph = dgl.create_block(tuple(edge_index), num_nodes, num_nodes)
-        graph.srcdata.update(ndata)
-        graph.dstdata.update(ndata | more.get("dstdata", {}))
-    graph.edata.update(edata)
-    return graph
+        graph.edata.update(edata)
+        return graph
+
+    def new_block() -> Any:
+        block = dgl.create_block(tuple(edge_index), num_nodes, num_nodes)
+        block.srcdata.update(ndata)
+        block.dstdata.update(ndata | (dstdata or {}))
+        block.edata.update(edata)
+        return block
+
+    if layers is not None:
+        return [new_block() for _ in range(layers)]
+    return new_block()
 
 
 class Dgl(Backend):
@@ -69,12 +97,16 @@ class Dgl(Backend):
 
     @property
     def imports(self) -> Mapping[str, str]:  # type: ignore[override]
+        """A reproduction that calls ``dgl_graph`` gets a copy of that function's source.
+
+        Reproductions run without gnncheck, so ``dgl_graph`` must use no other name of this file.
+        """
         return {"dgl_graph(": f"from typing import Any\n{inspect.getsource(dgl_graph)}"}
 
     def unpack(self, graph: Any) -> dict[str, Any]:
-        if isinstance(graph, Blocks):
+        if isinstance(graph, Blocks):  # The blocks of a user's example.
             return _mirrored_parts(graph.sampled)
-        if graph.is_block:
+        if graph.is_block:  # Any other block is read just as it is.
             return _block_parts([graph])
         if graph.canonical_etypes != _UNTYPED:
             return _typed_parts(graph)
@@ -96,7 +128,11 @@ class Dgl(Backend):
         return Blocks(argument) if are_blocks else argument
 
     def needs_neighbours(self, error: BaseException) -> bool:
-        """DGL has one class of error. This is one that a layer raises itself, on such a graph."""
+        """Whether a layer raised the error because some node has no incoming edge.
+
+        DGL has a single class of error. So this looks at the frame that raised it: that must be
+        a module's method, and must hold a graph with such a node.
+        """
         frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
         if not isinstance(error, _DGLError) or not frames:
             return False
@@ -114,7 +150,7 @@ def _has_unreached_node(graph: Any) -> bool:
 
 
 def _block_parts(blocks: Sequence[Any]) -> dict[str, Any]:
-    """The graph of the first block, whose sources are all the nodes."""
+    """The parts of the first block. Its sources include the nodes of all the later blocks."""
     first = blocks[0]
     if first.canonical_etypes != _UNTYPED:
         raise InputError("blocks with types cannot be read: give the whole graph as the example")
@@ -130,21 +166,29 @@ def _block_parts(blocks: Sequence[Any]) -> dict[str, Any]:
 
 
 def _data_of_destinations(blocks: Sequence[Any]) -> dict[str, torch.Tensor]:
-    """What destinations hold that they do not hold as sources, repeated to a row for each node."""
+    """The features that the blocks hold for their destinations only, such as labels.
+
+    In the blocks that gnncheck builds, every node is a destination and needs a row of each such
+    feature. The example has rows for only some nodes, so its rows are repeated in a cycle.
+    """
     sources = blocks[0].srcdata
     nodes = torch.arange(blocks[0].num_src_nodes())
-    own: dict[str, torch.Tensor] = {}
+    features: dict[str, torch.Tensor] = {}
     for block in blocks:
         for name, rows in block.dstdata.items():
             # A block's destinations are its first sources.
             is_from_sources = name in sources and torch.equal(sources[name][: len(rows)], rows)
             if len(rows) and not is_from_sources:
-                own.setdefault(name, rows[nodes % len(rows)])
-    return own
+                features.setdefault(name, rows[nodes % len(rows)])
+    return features
 
 
 def _mirrored_parts(sampled: Any) -> dict[str, Any]:
-    """Every node becomes a destination, so each edge gains a reverse for it to listen to."""
+    """The parts of an example's blocks, with the reverse of each edge added where it is missing.
+
+    In a sampled block, the nodes that are only sources have no incoming edge. They are about to
+    become destinations, and many of DGL's layers refuse a destination with no incoming edge.
+    """
     is_several = isinstance(sampled, list | tuple)
     parts = _block_parts(sampled if is_several else [sampled])
     edges, num_nodes = parts["edge_index"], parts["num_nodes"]
@@ -161,7 +205,7 @@ def _mirrored_parts(sampled: Any) -> dict[str, Any]:
 
 
 def _typed_parts(graph: Any) -> dict[str, Any]:
-    """A batch of typed graphs is read as one graph."""
+    """The parts of a heterograph. A batch of heterographs is read as one graph."""
     relations = graph.canonical_etypes
     return {
         "edge_index": {each: torch.stack(graph.edges(etype=each)) for each in relations},

@@ -16,14 +16,18 @@ from gnncheck.unimported import stand_in
 FIRST_UNKNOWN_VERSION = (0, 13)
 
 _NnxModule = stand_in("flax.nnx", "Module")
-#: NNX keeps these by reference, so one that is found at two paths is still one.
+#: NNX keeps these by reference, so an object that is found at two paths is shared, not copied.
 _NNX_REFERENCES = stand_in("flax.nnx", "Pytree"), stand_in("flax.nnx", "Variable")
 _EquinoxModule = stand_in("equinox", "Module")
 
 
 @dataclass(frozen=True)
 class _Pullback:
-    """Takes the arrays of a function and then the cotangents of its result."""
+    """The vector-Jacobian product of ``function``, as a function that JAX can trace.
+
+    Call it with the function's ``num_arrays`` arguments, followed by a cotangent for each float
+    array of the result. It is a frozen dataclass so that equal pullbacks share a cached trace.
+    """
 
     function: Callable[..., Any]
     num_arrays: int
@@ -58,7 +62,9 @@ def _is_typed_key(value: Any) -> bool:
 
 
 def _identities(owner: Any) -> Iterator[Hashable]:
-    """A leaf is known by the nearest NNX object around it, and by its place in that.
+    """Yield a key for each leaf of a pytree. Leaves with equal keys are one shared weight.
+
+    The key is the id of the nearest NNX object around the leaf, and the leaf's place in that.
 
     One array at two places of a plain pytree is two weights, since JAX would train them apart.
     """
@@ -75,7 +81,11 @@ def _identities(owner: Any) -> Iterator[Hashable]:
 
 
 class Jax(Backend):
-    """With no ``interpreter``, JAX itself runs each call."""
+    """The backend for JAX.
+
+    An ``interpreter`` runs calls in NumPy, to avoid compiling for each shape. Without one, JAX
+    itself runs each call.
+    """
 
     name = "jax"
     graph_type = stand_in("jraph", "GraphsTuple")
@@ -122,7 +132,7 @@ class Jax(Backend):
         return f"jnp.array({values}, dtype={dtype!r})"
 
     def flatten(self, value: Any) -> tuple[list[tuple[str, Any]], Any]:
-        """A typed PRNG key gives its integers, as a key of the older style is."""
+        """The leaves and the nesting. A typed PRNG key is replaced by its raw integers."""
         import jax
 
         found, treedef = jax.tree_util.tree_flatten_with_path(value)
@@ -196,13 +206,14 @@ class Jax(Backend):
             gradients = list(map(self.to_numpy, self.run(pullback, given)))
         except needs_values as error:
             raise NoGradients("the function takes its floats out of JAX") from error
-        # JAX gives zeros where torch gives None. Only a trace tells them from zeros by chance.
+        # For an input that the result does not depend on, torch gives None and JAX gives zeros.
+        # Only a trace can tell such zeros from a gradient that happens to be zero.
         if self._interpreter is None:
             are_reached = [bool(each.any()) for each in gradients]
         else:
             with _wide_enough_for(arrays):
                 are_reached = self._interpreter.depends_on_last(pullback, given, len(cotangents))
-        if are_reached is None:
+        if are_reached is None:  # The function cannot be traced.
             return gradients
         pairs = zip(gradients, are_reached, strict=True)
         return [gradient if is_reached else None for gradient, is_reached in pairs]
@@ -232,7 +243,7 @@ class Jax(Backend):
 
 
 def _wide_enough_for(arrays: Sequence[Array]) -> AbstractContextManager[Any]:
-    """JAX has 64-bit floats only on request, which must not outlast the call."""
+    """A context with 64-bit floats switched on, if any array needs them. JAX has them off."""
     import jax
 
     has_doubles = any(each.dtype == np.float64 for each in arrays)

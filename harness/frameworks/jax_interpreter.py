@@ -22,7 +22,7 @@ from gnncheck.reference.graphs.graph import Array
 
 
 class _Traced(NamedTuple):
-    """A function at some shapes, and the nesting of its result. It is compiled only if called."""
+    """A function as traced for one set of input shapes. XLA compiles ``compiled`` on first use."""
 
     program: JaxProgram
     compiled: Callable[..., Any]
@@ -30,13 +30,13 @@ class _Traced(NamedTuple):
 
 
 class Interpreter:
-    """Keeps the traces of one model.
+    """Runs the functions of one model, and caches their traces.
 
-    A function that cannot be traced, or whose traces differ, runs operation by operation. If NumPy
-    and XLA disagree on the first call, all calls are left to XLA.
+    A function that cannot be traced, or that gives a different trace each time, runs operation by
+    operation. If NumPy and XLA disagree on the first call, all calls are left to XLA.
 
     Attributes:
-        epsilon: of the coarsest floats that the last call was seen to compute in, or 0.
+        epsilon: the machine epsilon of the least precise floats in the last call, or 0 if unknown.
     """
 
     def __init__(self) -> None:
@@ -56,7 +56,7 @@ class Interpreter:
             return self._run_eagerly(function, arrays)
         with np.errstate(all="ignore"):
             results = traced.program(*map(_canonical, arrays))
-        if self._agrees_with_xla is None:
+        if self._agrees_with_xla is None:  # This is the first call: compare, and start again.
             compiled = jax.jit(partial(copy.deepcopy(function)))
             expected = jax.tree.leaves(compiled(*arrays))
             self._agrees_with_xla = all(map(_agree, expected, results))
@@ -64,10 +64,11 @@ class Interpreter:
         return jax.tree.unflatten(traced.nesting, results)
 
     def run_on_xla(self, function: Callable[..., Any], arrays: Sequence[Array]) -> Any:
-        """XLA's answer. Compiling the whole function is far quicker than each operation alone.
+        """The function's result as XLA computes it.
 
-        But XLA may then simplify a fault away, as in ``log(exp(x))``. So where that changes the
-        answer, the function runs just as it was given.
+        Compiling the whole function is far quicker than compiling each operation alone. But XLA
+        may then simplify a fault away, as in ``log(exp(x))``. So if the compiled result differs
+        from the interpreted one, the function runs again just as it was given.
         """
         traced = self._trace(function, arrays)
         if traced is not None:
@@ -92,6 +93,7 @@ class Interpreter:
         return None if traced is None else traced.program.depends_on_last(count)
 
     def _trace(self, function: Callable[..., Any], arrays: Sequence[Array]) -> _Traced | None:
+        """The trace for these shapes, or None if no trace can stand in for the function."""
         if self._is_pure is None:
             self._is_pure = _traces_alike(copy.deepcopy(function), arrays)
         if not self._is_pure:
@@ -114,7 +116,11 @@ def _make_jaxpr(function: Callable[..., Any], arrays: Sequence[Array]) -> tuple[
 
 
 def _traces_alike(function: Callable[..., Any], arrays: Sequence[Array]) -> bool | None:
-    """A trace would freeze Python's state, and NumPy's random numbers. None after an error."""
+    """Whether tracing twice gives the same trace. None if the function raises on these arrays.
+
+    Traces differ if the function keeps state in Python or draws NumPy's random numbers. A cached
+    trace would freeze those, and so hide the very behaviour that is being checked.
+    """
     try:
         first, _ = _make_jaxpr(function, arrays)
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):  # It needs values.
@@ -124,7 +130,7 @@ def _traces_alike(function: Callable[..., Any], arrays: Sequence[Array]) -> bool
     try:
         second, _ = _make_jaxpr(function, arrays)
         return str(first) == str(second) and all(map(_are_equal, first.consts, second.consts))
-    except Exception:  # It kept something of the first trace.
+    except Exception:  # The function kept a tracer from the first trace, so it has state.
         return False
 
 
@@ -137,7 +143,7 @@ def _are_equal(first: Any, second: Any) -> bool:
 
 
 def _canonical(values: Array) -> Array:
-    """Narrowed to 32 bits, unless JAX has 64 switched on."""
+    """The values narrowed to 32 bits, unless JAX has 64-bit numbers switched on."""
     return np.asarray(values, jax.dtypes.canonicalize_dtype(values.dtype))
 
 
@@ -163,27 +169,33 @@ def _epsilon(dtype: Any) -> float:
 
 @cache
 def _primitives_with_shortcuts() -> set[Primitive]:
-    names = (KERNELS.keys() | ELEMENTWISE_ON_XLA) - {"device_put"}  # The patch itself calls that.
+    # device_put is left alone, since the patched primitives call it themselves.
+    names = (KERNELS.keys() | ELEMENTWISE_ON_XLA) - {"device_put"}
     exported = [*vars(primitives).values(), *vars(jax.lax).values()]
     return {each for each in exported if isinstance(each, Primitive) and each.name in names}
 
 
 @contextmanager
 def _primitives_patched() -> Iterator[set[Any]]:
-    """For a while, JAX takes each primitive's shortcut. Gives the dtypes of what they compute."""
+    """A context in which JAX computes each primitive by its shortcut, without compiling.
+
+    Yields a set, which collects the dtypes of the primitives' results.
+    """
     originals = {each: each.impl for each in _primitives_with_shortcuts()}
     dtypes: set[Any] = set()
 
     def evaluate(primitive: Primitive, *operands: Any, **params: Any) -> Any:
-        taken = list(map(jax.typeof, operands))
-        abstract, _ = primitive.abstract_eval(*taken, **params)
-        given = abstract if primitive.multiple_results else [abstract]
-        dtypes.update(each.dtype for each in given)
-        shortcut = shortcut_for(primitive, params, taken, given)
-        has_weak_types = any(each.weak_type for each in given)  # Only JAX itself can give those.
+        in_avals = list(map(jax.typeof, operands))
+        abstract, _ = primitive.abstract_eval(*in_avals, **params)
+        out_avals = abstract if primitive.multiple_results else [abstract]
+        dtypes.update(each.dtype for each in out_avals)
+        shortcut = shortcut_for(primitive, params, in_avals, out_avals)
+        has_weak_types = any(
+            each.weak_type for each in out_avals
+        )  # Only JAX itself can give those.
         results = None
         if shortcut is not None and not has_weak_types:
-            results = shortcut(*map(as_numpy, operands, taken))
+            results = shortcut(*map(as_numpy, operands, in_avals))
         if results is None:
             return originals[primitive](*operands, **params)
         return jax.device_put(results if primitive.multiple_results else results[0])

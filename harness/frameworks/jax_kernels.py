@@ -22,7 +22,7 @@ def _shift_right(operand: Array, bits: Array) -> Array:
     return np.asarray(operand.view(unsigned) >> bits.view(unsigned))
 
 
-#: Those that are rounded correctly or not at all, and so are the same on any machine.
+#: Primitives that are exact or correctly rounded, and so give the same result on any machine.
 ELEMENTWISE: dict[str, Kernel] = {
     "add": np.add,
     "add_any": np.add,
@@ -85,7 +85,7 @@ def _slice(operand: Array, *, start_indices: Any, limit_indices: Any, strides: A
 
 
 def _pad(operand: Array, value: Array, *, padding_config: Any) -> Array:
-    """Negative padding cuts values off. So pad where it is positive, and then cut."""
+    """``lax.pad``. Negative padding removes values, so apply the positive padding and then cut."""
     shape, inside, kept = [], [], []
     for size, (before, after, between) in zip(operand.shape, padding_config, strict=True):
         start = max(before, 0)
@@ -103,7 +103,7 @@ def _iota(*, shape: Any, dimension: int, **_: Any) -> Array:
 
 
 def _window(operand: Array, starts: Sequence[Array], sizes: Sequence[int]) -> tuple[slice, ...]:
-    """A window that sticks out of the operand is moved into it."""
+    """The slices of a dynamic window. As in XLA, one that sticks out is moved back inside."""
     firsts = np.clip(np.array(starts, np.int64), 0, np.subtract(operand.shape, sizes))
     return tuple(map(slice, firsts, firsts + sizes))
 
@@ -124,7 +124,7 @@ def _dot_general(left: Array, right: Array, *, dimension_numbers: Any, **setting
     right_free = _other_axes(right.ndim, [*right_summed, *right_batch])
 
     def as_stack(operand: Array, *groups: Sequence[int]) -> Array:
-        """With one axis for each group of axes."""
+        """The operand reshaped so that each group of its axes becomes one axis."""
         sizes = [prod(operand.shape[axis] for axis in group) for group in groups]
         return operand.transpose([axis for group in groups for axis in group]).reshape(sizes)
 
@@ -163,7 +163,8 @@ class _Windows(NamedTuple):
 
     Attributes:
         order: the operand's axes, with those that are indexed first.
-        places: picks ``[windows, *sizes]`` from the operand with its axes in that order.
+        places: an index that picks ``[windows, *sizes]`` from the operand, once its axes are in
+            that order.
         inside: which windows lay within the operand before they were moved into it.
     """
 
@@ -175,7 +176,15 @@ class _Windows(NamedTuple):
 def _windows(
     shape: Sequence[int], indices: Array, sizes: Sequence[int], axes: Any, batching: Any
 ) -> _Windows:
-    """``batching`` pairs axes of the operand with the axes of the indices that run along them."""
+    """Find the windows of a gather or scatter.
+
+    Args:
+        shape: the operand's shape.
+        indices: ``[..., len(axes)]``, where each window starts along each of ``axes``.
+        sizes: a window's size along every axis of the operand.
+        axes: the operand's axes that ``indices`` refer to.
+        batching: pairs of a batch axis of the operand and the matching axis of ``indices``.
+    """
     starts = {axis: indices[..., place].ravel() for place, axis in enumerate(axes)}
     for axis, along in batching:
         starts[axis] = _iota(shape=indices.shape[:-1], dimension=along).ravel()

@@ -13,11 +13,12 @@ from gnncheck.frameworks.jax_steps import Shortcut, by_kernel, shortcut_for
 
 #: Primitives that only call the jaxpr which they hold.
 _CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint")
+#: Random bits are drawn in lengths that are powers of two above this, so XLA compiles few sizes.
 _SHORTEST_STREAM = 1024
 
 
 class _Step(NamedTuple):
-    """``inputs`` and ``outputs`` are places in a program's list of values."""
+    """One equation of a jaxpr. ``inputs`` and ``outputs`` index the program's list of values."""
 
     equation: Any
     shortcut: Shortcut | None
@@ -26,10 +27,12 @@ class _Step(NamedTuple):
 
 
 class JaxProgram:
-    """Only the steps that an output needs are kept.
+    """A jaxpr with its inner calls inlined, and without the steps that no output needs.
+
+    Every input, constant and intermediate value has a *place*, which is its index in one list.
 
     Attributes:
-        dtypes: of all that it computes.
+        dtypes: the dtypes of all the values that it computes.
     """
 
     def __init__(self, traced: ClosedJaxpr) -> None:
@@ -100,7 +103,7 @@ def _needed_steps(steps: Sequence[_Step], outputs: Iterable[int]) -> list[_Step]
 
 
 def as_numpy(value: Any, like: Any) -> Any:
-    """In the dtype of the abstract value ``like``. NumPy has none for a typed PRNG key."""
+    """The value in NumPy, with the dtype of the abstract value ``like``. A typed PRNG key stays."""
     return np.asarray(value, like.dtype) if isinstance(like.dtype, np.dtype) else value
 
 
@@ -114,15 +117,15 @@ def _by_xla(equation: Any, operands: Sequence[Any]) -> list[Any]:
 
 
 def _shortcut(equation: Any) -> Shortcut | None:
-    given = [each.aval for each in equation.outvars]
+    out_avals = [each.aval for each in equation.outvars]
     if (kernel := _special_kernel(equation)) is not None:
-        return partial(by_kernel, kernel, equation.primitive, given)
-    taken = [each.aval for each in equation.invars]
-    return shortcut_for(equation.primitive, equation.params, taken, given)
+        return partial(by_kernel, kernel, equation.primitive, out_avals)
+    in_avals = [each.aval for each in equation.invars]
+    return shortcut_for(equation.primitive, equation.params, in_avals, out_avals)
 
 
 def _special_kernel(equation: Any) -> Callable[..., Any] | None:
-    """For control flow, whose bodies become programs, and for random bits."""
+    """The kernel for control flow, whose bodies become programs, or for random bits. Else None."""
     name, params = equation.primitive.name, equation.params
     if name == "random_bits" and jax.config.jax_threefry_partitionable:
         return partial(_random_bits, equation.primitive, params)
@@ -130,6 +133,8 @@ def _special_kernel(equation: Any) -> Callable[..., Any] | None:
         return partial(_cond, list(map(JaxProgram, params["branches"])))
     if name == "scan":
         body = params["jaxpr"]
+        # The operands that the body sees whole are the fixed ones and the carried ones. The
+        # results that it gives whole are just the carried ones.
         num_carried = _count_whole(equation.outvars, body.out_avals)
         num_fixed = _count_whole(equation.invars, body.in_avals) - num_carried
         rows = range(params["length"])
@@ -143,7 +148,10 @@ def _special_kernel(equation: Any) -> Callable[..., Any] | None:
 
 
 def _random_bits(primitive: Any, params: dict[str, Any], key: Any) -> Any:
-    """Threefry's bits for any shape are the first of one stream, so XLA need draw few lengths."""
+    """Draw random bits as a flat stream of a rounded length, and cut that to the wanted shape.
+
+    Partitionable Threefry gives the start of the same stream for every shape.
+    """
     if key.shape or jax.random.key_impl(key) != "threefry2x32":
         raise NotImplementedError
     size = prod(params["shape"])
@@ -165,7 +173,7 @@ def _count_whole(outside: Sequence[Any], inside: Sequence[Any]) -> int:
 def _scan(
     body: JaxProgram, num_fixed: int, num_carried: int, rows: range, *operands: Any
 ) -> list[Any]:
-    """The operands are those that stay fixed, those that are carried, and those with rows."""
+    """``lax.scan``. The operands are the constants, then the carry, then the scanned arrays."""
     fixed = operands[:num_fixed]
     carried = list(operands[num_fixed : num_fixed + num_carried])
     scanned = operands[num_fixed + num_carried :]
@@ -186,7 +194,7 @@ def _while(
     num_for_body: int,
     *operands: Any,
 ) -> list[Any]:
-    """The operands are the condition's constants, the body's, and those that are carried."""
+    """``lax.while_loop``. The operands are the condition's constants, the body's, and the carry."""
     num_fixed = num_for_condition + num_for_body
     for_condition = operands[:num_for_condition]
     for_body = operands[num_for_condition:num_fixed]

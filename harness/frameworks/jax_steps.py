@@ -1,10 +1,11 @@
 """Computes one primitive as XLA would: in NumPy where the two agree, and otherwise on XLA.
 
-They differ in these ways, which ``test_jax_arithmetic.py`` looks for in every kernel:
+A *kernel* is a primitive written in NumPy. NumPy and XLA differ in these ways, which
+``test_jax_arithmetic.py`` looks for in every kernel:
 
 - XLA takes subnormal numbers for zero, among both the operands and the results.
 - It has its own approximations of ``exp``, ``tanh`` and the like, which saturate elsewhere.
-- It has its own answers for a cast to an integer out of range, and for an integer divided by 0.
+- It has its own results for a cast to an integer out of range, and for an integer divided by 0.
 - It adds up floats of 16 bits in its own order and width.
 - It ranks 0 above -0.
 """
@@ -39,7 +40,7 @@ _EXTREMES = frozenset(
 _PIECE = 4096
 _WIDE_FLOATS = (np.dtype("float32"), np.dtype("float64"))
 _NARROW_FLOATS = (np.dtype("float16"), np.dtype(jax.numpy.bfloat16))
-#: As ``np.frexp`` gives it, for each dtype of floats that kernels may compute in.
+#: The exponent that ``np.frexp`` gives the smallest normal number, for each supported float dtype.
 _LEAST_NORMAL_EXPONENT = {
     dtype: jax.numpy.finfo(dtype).minexp + 1 for dtype in (*_WIDE_FLOATS, *_NARROW_FLOATS)
 }
@@ -48,44 +49,46 @@ _FIT_FOR_NARROW_FLOATS = ("dot_general", "scatter-add")
 
 
 def shortcut_for(
-    primitive: Any, params: dict[str, Any], taken: Sequence[Any], given: Sequence[Any]
+    primitive: Any, params: dict[str, Any], in_avals: Sequence[Any], out_avals: Sequence[Any]
 ) -> Shortcut | None:
-    """A way to a primitive's results without compiling for its shapes, if there is one.
+    """A function that computes a primitive without compiling for its shapes, if there is one.
 
     Args:
-        taken, given: the abstract values of its operands and of its results.
+        in_avals, out_avals: the abstract values (shape and dtype) of its operands and results.
     """
     name = primitive.name
-    dtypes = [each.dtype for each in (*taken, *given)]
+    dtypes = [each.dtype for each in (*in_avals, *out_avals)]
     if not all(isinstance(each, np.dtype) for each in dtypes):  # NumPy has no typed PRNG keys.
         return None
     by_numpy = None
     if name in KERNELS and not _differs_by_dtype(name, dtypes):
         kernel = partial(KERNELS[name], **params)
-        by_numpy = partial(by_kernel, kernel, primitive, given)
+        by_numpy = partial(by_kernel, kernel, primitive, out_avals)
         if name not in MOVING:
             by_numpy = partial(_on_ordinary_numbers, name, by_numpy)
     if name in ELEMENTWISE or name in ELEMENTWISE_ON_XLA:
-        return partial(_elementwise, by_numpy, primitive, params, given[0])
+        return partial(_elementwise, by_numpy, primitive, params, out_avals[0])
     return by_numpy
 
 
 def by_kernel(
-    kernel: Callable[..., Any], primitive: Any, given: Sequence[Any], *operands: Any
+    kernel: Callable[..., Any], primitive: Any, out_avals: Sequence[Any], *operands: Any
 ) -> list[Any] | None:
-    """The results, or None if NumPy cannot give ones like the abstract values ``given``."""
+    """The kernel's results, or None if it raises or gives other shapes than ``out_avals``."""
     try:
         found = kernel(*operands)
         values = found if primitive.multiple_results else [found]
-        results = [np.asarray(value, like.dtype) for value, like in zip(values, given, strict=True)]
+        results = [
+            np.asarray(value, like.dtype) for value, like in zip(values, out_avals, strict=True)
+        ]
     except Exception:  # Such as a parameter of a later JAX, or a reduction over nothing.
         return None
-    fits = all(result.shape == like.shape for result, like in zip(results, given, strict=True))
+    fits = all(result.shape == like.shape for result, like in zip(results, out_avals, strict=True))
     return results if fits else None
 
 
 def _differs_by_dtype(name: str, dtypes: Sequence[np.dtype[Any]]) -> bool:
-    """``dtypes`` are those of the operands, and then of the results."""
+    """Whether the kernel may differ from XLA on these dtypes: the operands', then the results'."""
     if name in MOVING:
         return False
     floats = {dtype for dtype in dtypes if dtype.kind not in "biu"}
@@ -100,6 +103,7 @@ def _differs_by_dtype(name: str, dtypes: Sequence[np.dtype[Any]]) -> bool:
 
 
 def _on_ordinary_numbers(name: str, by_numpy: Shortcut, *operands: Array) -> list[Any] | None:
+    """NumPy's results, or None if they involve subnormals, or a choice between 0 and -0."""
     if any(map(_has_subnormals, operands)):
         return None
     if name in _EXTREMES and _have_both_zeros(operands):
@@ -128,6 +132,7 @@ def _have_both_zeros(operands: Sequence[Array]) -> bool:
 def _elementwise(
     by_numpy: Shortcut | None, primitive: Any, params: dict[str, Any], like: Any, *operands: Array
 ) -> list[Any]:
+    """An elementwise primitive's result: from NumPy if possible, or else from XLA, in pieces."""
     if by_numpy is not None and (results := by_numpy(*operands)) is not None:
         return results
     dtypes = tuple(each.dtype for each in operands)

@@ -10,7 +10,8 @@ from gnncheck.frameworks.protocol import map_leaves
 from gnncheck.properties.engine.model import OutsideDomain
 
 _JAX = Jax()
-#: Sizes are rounded up to this much over a power of two, which few layers are as wide as.
+#: Padded sizes are this much over a power of two. Few layers have such a width, so an axis of
+#: nodes or edges is not mistaken for an axis of features.
 _SPARE_NODES, _SPARE_EDGES = 3, 5
 
 
@@ -34,7 +35,7 @@ class Padding:
         return cls(num_nodes, num_edges, len(graph.n_node))
 
     def around(self, real: "Padding") -> "Padding":
-        """The sizes to pad to. Rounding them up lets many calls share a trace."""
+        """The sizes to pad a batch of the ``real`` sizes to. Rounding lets calls share a trace."""
         if self.is_fixed:
             # Padding needs a node and a graph of its own, but no edge.
             fits = (
@@ -46,7 +47,7 @@ class Padding:
         nodes = _power_of_two_above(max(real.nodes, 4)) + _SPARE_NODES
         edges = _power_of_two_above(max(real.edges, 8)) + _SPARE_EDGES
         graphs = real.graphs + 1
-        while graphs in (nodes, edges):  # An output's rows are told by their number.
+        while graphs in (nodes, edges):  # cut() tells nodes, edges and graphs apart by count.
             graphs += 1
         return Padding(nodes, edges, graphs)
 
@@ -71,7 +72,10 @@ class Padding:
         )
 
     def cut(self, value: Any, real: "Padding") -> Any:
-        """Without the rows for padding, in each tensor that has as many rows as a padded set."""
+        """An output without its padding rows.
+
+        A tensor is taken to be per node, per edge or per graph if its length is that padded size.
+        """
         if isinstance(value, _JAX.graph_type):
             return _first_graphs(value, real)
         # If two of the sizes are equal, the later one wins.
@@ -80,7 +84,8 @@ class Padding:
         def shorter(rows: Any) -> Any:
             if not isinstance(rows, torch.Tensor) or not rows.dim():
                 return rows
-            # Under fixed padding, a layer may be as wide as there are nodes.
+            # A square tensor has a row and a column for each node. That is not certain under
+            # fixed padding, where the user's node count may happen to equal a layer's width.
             is_for_pairs = rows.shape[:2] == (self.nodes, self.nodes) and not self.is_fixed
             if is_for_pairs:
                 rows = rows[:, : real.nodes]
@@ -97,7 +102,7 @@ def _power_of_two_above(count: int) -> int:
 
 
 def _require_room(tensor: torch.Tensor, value: int) -> None:
-    """``value`` is a node's number or a count, unless it is 0."""
+    """Raise unless the tensor's integer dtype can hold ``value``. Any dtype can hold 0."""
     if value and value > torch.iinfo(tensor.dtype).max:
         raise OutsideDomain(f"{tensor.dtype} is too narrow to pad a graph this large")
 

@@ -26,9 +26,10 @@ class Backend:
             ``"node"``, ``"edge"`` and ``"graph"`` for features.
         array_type: the class of its arrays, for ``to_numpy`` and ``from_numpy``.
         unserved: the reason for each law that it cannot serve, by the law's name.
-        imports: for each text that ``graph_code`` or ``array_code`` may write, the code it needs.
+        imports: maps a text that ``graph_code`` or ``array_code`` may write, such as
+            ``"jnp.array("``, to the lines that a reproduction then needs at its top.
         takes_shortcuts: whether ``run`` stands in for the framework, to be quicker.
-        epsilon: of the coarsest floats inside the last ``run``, or 0 if it cannot tell.
+        epsilon: the machine epsilon of the least precise floats in the last ``run``, or 0.
         notes: lines for the report of a model that it runs.
     """
 
@@ -51,7 +52,7 @@ class Backend:
         raise NotImplementedError
 
     def as_graph(self, argument: Any) -> Any:
-        """An argument of the example, or a ``graph_type`` that should be read in its place."""
+        """Wrap an argument of the example in a ``graph_type`` to have it read as a graph."""
         return argument
 
     def needs_neighbours(self, error: BaseException) -> bool:
@@ -95,7 +96,7 @@ class Backend:
         return pytree.tree_unflatten(leaves, nesting)
 
     def identities(self, value: Any) -> list[Hashable]:
-        """One for each leaf. Two are equal if they are one weight, as in a shared layer."""
+        """A key for each leaf. Leaves with equal keys are one weight, as in a shared layer."""
         leaves, _ = self.flatten(value)
         return list(range(len(leaves)))
 
@@ -108,19 +109,19 @@ class Backend:
         return False
 
     def as_key(self, array: Any) -> Any:
-        """Such integers with the type of a key, which is of no use for anything else."""
+        """These integers as a typed PRNG key, on which ordinary arithmetic fails."""
         raise NotImplementedError
 
     def run(self, function: Callable[..., Any], arrays: Sequence[Array]) -> Any:
-        """The result of ``function(*arrays)``. Functions that are equal compute the same."""
+        """The result of ``function(*arrays)``. Functions that compare equal may share a cache."""
         return function(*map(self.from_numpy, arrays))
 
     def without_shortcuts(self) -> AbstractContextManager[object]:
-        """Inside this, the framework itself runs each call. Counterexamples are confirmed so."""
+        """A context in which the framework itself runs each call, to confirm a counterexample."""
         return nullcontext()
 
     def for_one_model(self) -> "Backend":
-        """The backend for the thousand calls of a check. It may keep what it learns from them."""
+        """The backend to use for all the calls of one check. It may cache between those calls."""
         return self
 
     def for_inference(self, model: Any) -> Any:

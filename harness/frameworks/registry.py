@@ -29,6 +29,7 @@ def register_backend(backend: Backend) -> None:
     """Let ``example=`` hold the graphs or arrays of one more framework."""
     if not isinstance(backend, Backend) or not isinstance(getattr(backend, "name", None), str):
         raise InputError("a backend is an instance of a subclass of Backend that has a name")
+    # Specs use these three names for values that need no backend.
     if backend.name in (*_BUILT_IN, "torch", "python", "tuples"):
         raise InputError(f"{backend.name!r} is a built-in backend: choose another name")
     if not backend.graph_type and not backend.array_type:

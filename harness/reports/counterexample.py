@@ -76,11 +76,11 @@ class Counterexample:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON."""
-        stored = {each.name: getattr(self, each.name) for each in fields(self)}
-        stored["graphs"] = [graph.to_dict() for graph in self.graphs]
-        stored["structures"] = msgspec.to_builtins(self.structures)
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        values["graphs"] = [graph.to_dict() for graph in self.graphs]
+        values["structures"] = msgspec.to_builtins(self.structures)
         # The round trip turns tuples into lists, so the result equals what a file gives back.
-        plain: dict[str, Any] = json.loads(json.dumps({"format": FORMAT, **stored}))
+        plain: dict[str, Any] = json.loads(json.dumps({"format": FORMAT, **values}))
         return plain
 
     def save(self, path: Path | str) -> None:

@@ -15,6 +15,7 @@ from gnncheck.reports.counterexample import Counterexample
 from gnncheck.reports.wording import counted
 
 _SHOWN_GRAPHS = 2
+_SHOWN_UNUSED = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,10 +196,10 @@ class Report:
 
     @property
     def remarks(self) -> list[str]:
-        """The notes, and what is unused if no law says so."""
+        """The notes. Unused inputs and weights head them, unless there is a counterexample."""
         has_counterexample = any(each.counterexample for each in (*self.results, *self.advice))
         if self.unused and not has_counterexample:
-            return [f"never changed an output: {listing(self.unused, 8)}", *self.notes]
+            return [f"never changed an output: {listing(self.unused, _SHOWN_UNUSED)}", *self.notes]
         return list(self.notes)
 
     @property

@@ -28,7 +28,7 @@ def describe_graph(graph: Graph, spec: Spec) -> str:
         values = graph.arrays(reference.rows)[reference.name]
         parts.append(f"{reference.name} = {show(values)}")
 
-    # Where atoms are matters to every law, so that is never left out for room.
+    # The positions of atoms matter to every law, so they do not count towards _SHOWN_ARRAYS.
     geometry = _geometry_of_atoms(spec)
     for source in geometry:
         values = graph.arrays(source.rows)[source.name]

@@ -1,4 +1,8 @@
-"""In a worker: runs a script until it has shown its model, and checks that."""
+"""The job behind ``gnncheck watch``: run a script until it has called its model, and check that.
+
+The job runs in a worker process. A *candidate* is a method of a module that the script called with
+a graph (see ``recorder.py``). The best-ranked candidate is *taken* as the model.
+"""
 
 from __future__ import annotations
 
@@ -26,11 +30,13 @@ if TYPE_CHECKING:
     from gnncheck.scripts.recorder import CallRecorder, CandidateMethod
 
 _ALLOW_WRITES = "The script did not make that in this run; --allow-writes lets it go ahead"
+#: How many names of candidates a message lists.
+_SHOWN_NAMES = 8
 
 
 @dataclass(frozen=True)
 class ScriptJob:
-    """``model`` is the name of the candidate to take."""
+    """A script to watch. ``model`` is the value of --model, which names the candidate to take."""
 
     script: Script
     model: str | None
@@ -42,38 +48,60 @@ class ScriptJob:
 
 
 def run_script_job(job: ScriptJob) -> NoReturn:
-    """Hands in its report through ``finish_job``, from wherever the script was stopped."""
-    from gnncheck.properties.engine.devices import CPU
-    from gnncheck.properties.engine.seeding import seed_all
-    from gnncheck.scripts.watching import ScriptWatcher
+    """Run the script, and check its model.
 
-    stopped = threading.Event()
+    A stopped script is never unwound, so this cannot return. The report goes to ``finish_job``.
+    """
+    _Watch(job).start()
 
-    def keep_alive() -> None:
-        while not stopped.wait(1):
+
+class _Watch:
+    """Connects the run of a script, the watcher that stops it, and the check that follows."""
+
+    def __init__(self, job: ScriptJob) -> None:
+        from gnncheck.scripts.watching import ScriptWatcher
+
+        self._job = job
+        self._run = Run(job.script, self._check_and_finish, partial(_on_danger_in_check, job))
+        self._watcher = ScriptWatcher(self._run, job.model)
+        self._script_stopped = threading.Event()
+        self._heartbeat = threading.Thread(target=self._keep_restarting_timeout, daemon=True)
+
+    def start(self) -> NoReturn:
+        from gnncheck.properties.engine.devices import CPU
+        from gnncheck.properties.engine.seeding import seed_all
+
+        job = self._job
+        # Loading a data set can take any time, so only a timeout that the user set limits it.
+        if "timeout" not in job.settings:
+            self._heartbeat.start()
+        seed = validated({"seed": job.settings.get("seed")}).get("seed") or 0
+        seed_all(seed, CPU, job.target)
+        self._run.start(self._watcher.install)
+
+    def _keep_restarting_timeout(self) -> None:
+        """The parent process kills a job that reports no progress, so report some each second."""
+        while not self._script_stopped.wait(1):
             report_progress("waiting for it to call its model")
 
-    def on_stop(stop: Stop) -> NoReturn:
-        stopped.set()
-        if heartbeat.is_alive():
-            heartbeat.join()
-        os.chdir(job.script.folder)
-        finish_job(reporting_errors(job.target, partial(_report, job, stop, watcher.recorder)))
-
-    run = Run(job.script, on_stop, partial(_on_danger_in_check, job))
-    watcher = ScriptWatcher(run, job.model)
-    heartbeat = threading.Thread(target=keep_alive, daemon=True)
-    if "timeout" not in job.settings:  # Loading a data set can take any time.
-        heartbeat.start()
-    seed = validated({"seed": job.settings.get("seed")}).get("seed") or 0
-    seed_all(seed, CPU, job.target)
-    run.start(watcher.install)
+    def _check_and_finish(self, stop: Stop) -> NoReturn:
+        job = self._job
+        self._script_stopped.set()
+        if self._heartbeat.is_alive():
+            self._heartbeat.join()
+        os.chdir(job.script.folder)  # The script may have changed folder.
+        make_report = partial(_report, job, stop, self._watcher.recorder)
+        finish_job(reporting_errors(job.target, make_report))
 
 
 def _on_danger_in_check(job: ScriptJob, danger: Danger) -> None:
-    """The check replaces its own counterexamples. Any other change is the model's."""
+    """End the job with an error, because the model is about to change a protected file.
+
+    The exception is a stored counterexample, which the check itself may replace.
+    """
     store, path = job.settings.get("store"), Path(danger.path)
-    if store and path.is_relative_to(Path(store).resolve()) and path.suffix in (".json", ".xyz"):
+    is_in_store = bool(store) and path.is_relative_to(Path(str(store)).resolve())
+    if is_in_store and path.suffix in (".json", ".xyz"):
         return
     change = describe_danger(danger, job.script.folder)
     error = f"as it was checked, the model went to {change}. {_ALLOW_WRITES}"
@@ -81,6 +109,7 @@ def _on_danger_in_check(job: ScriptJob, danger: Danger) -> None:
 
 
 def _report(job: ScriptJob, stop: Stop, recorder: CallRecorder) -> Report:
+    """Take the best candidate and check it. Raises ``InputError`` if none can be checked."""
     from gnncheck.inference.example.leaves import WAY_OUT
 
     ranked, seen = recorder.ranked(), list(recorder.seen)
@@ -89,24 +118,30 @@ def _report(job: ScriptJob, stop: Stop, recorder: CallRecorder) -> Report:
     taken = ranked[0]
     if job.model is None and _is_only_a_part(taken, ranked[1:]):
         raise InputError(
-            f"{taken.inside} is not given its graph as an argument, so it cannot be run on others. "
-            f"Check one of its parts with --model: {listing(seen, 8)}"
+            f"{taken.outer_model} is not given its graph as an argument, so it cannot be run on "
+            f"others. Check one of its parts with --model: {listing(seen, _SHOWN_NAMES)}"
         )
     notes = _notes(ranked, seen, stop)
     try:
         report = _check(job, taken)
     except InputError as error:
-        if WAY_OUT in str(error):
+        # WAY_OUT is the sentence with which inference advises the options data= and call=.
+        advises_python_options = WAY_OUT in str(error)
+        if advises_python_options:
             notes.append("watch has no such options: give them to gnncheck.check in the script")
         raise InputError("\n".join([str(error), *notes])) from error
     results = list(report.results)
     if not report.having(Status.FAILED) and not report.having(Status.EXPECTED_FAILURE):
-        results += _crashes(taken, recorder.candidates(), stop)[:1]
+        # A crash in the script counts, even though the check could not bring it about again.
+        crashes = _crashes(taken, recorder.candidates(), stop)
+        results += crashes[:1]  # A report has one result for each law.
     subject = f"{job.target}: {taken.name}"
     return replace(report, subject=subject, results=results, notes=[*notes, *report.notes])
 
 
 def _check(job: ScriptJob, taken: CandidateMethod) -> Report:
+    """Check the taken candidate, with its recorded calls as the examples."""
+
     def check_on(calls: Sequence[RealCall]) -> Report:
         return checker_for(
             taken.model(),
@@ -117,8 +152,9 @@ def _check(job: ScriptJob, taken: CandidateMethod) -> Report:
         ).report()
 
     if taken.crash is not None and not taken.crash.is_out_of_memory:
-        # Among the examples, the graph that it crashed on is shrunk to a counterexample.
-        with suppress(InputError):  # That call has another form than the others.
+        # As one of the examples, the graph that it crashed on gets shrunk to a counterexample.
+        # InputError means that this call's arguments cannot be read along with the others'.
+        with suppress(InputError):
             return check_on([*taken.calls, taken.crash.call])
     return check_on(taken.calls)
 
@@ -126,14 +162,21 @@ def _check(job: ScriptJob, taken: CandidateMethod) -> Report:
 def _crashes(
     taken: CandidateMethod, candidates: Sequence[CandidateMethod], stop: Stop
 ) -> list[Result]:
-    """A crash in the script counts, even if the check cannot bring it about again."""
+    """A result for each model that raised an error while the script ran."""
     results = []
     for candidate in candidates:
         crash = candidate.crash
-        is_model = candidate.method == "forward" or bool(candidate.calls)
-        if crash is None or not is_model or not (candidate is taken or stop.failed):
+        if crash is None:
             continue
-        # A script that goes on may have expected the error, and memory is the machine's limit.
+        # A method other than forward() may be a mere helper, unless it has returned an output.
+        is_model = candidate.method == "forward" or bool(candidate.calls)
+        if not is_model:
+            continue
+        # The error of a model that is not being checked matters only if the script failed.
+        if candidate is not taken and not stop.failed:
+            continue
+        # A script that went on may have expected the error. Running out of memory may be the
+        # machine's fault.
         is_certain = stop.failed and not crash.is_out_of_memory
         results.append(
             Result(
@@ -147,18 +190,23 @@ def _crashes(
 
 
 def _is_only_a_part(taken: CandidateMethod, others: Sequence[CandidateMethod]) -> bool:
-    """Whether it is one of the layers of a model that keeps its graph as an attribute."""
-    if taken.inside is None:
+    """Whether ``taken`` is just one layer of an outer model that keeps its graph as an attribute.
+
+    It is if it is a message-passing layer, or if the outer model calls other candidates with
+    weights. Otherwise the outer model is a thin wrapper, and ``taken`` is worth checking.
+    """
+    if taken.outer_model is None:
         return False
-    has_peers = any(each.inside == taken.inside and each.weights for each in others)
+    has_peers = any(each.outer_model == taken.outer_model and each.weights for each in others)
     return taken.is_layer or has_peers
 
 
 def _notes(ranked: Sequence[CandidateMethod], seen: Sequence[str], stop: Stop) -> list[str]:
+    """Lines for the report: which candidate was taken, and how the script ended."""
     taken = ranked[0]
     notes = [f"took {taken.name} and {counted(len(taken.calls), 'call')} of it from the script"]
     if others := [name for name in seen if name != taken.name]:
-        notes[0] += f"; --model names another: {listing(others, 8)}"
+        notes[0] += f"; --model names another: {listing(others, _SHOWN_NAMES)}"
     namesakes = sum(each.name == taken.name for each in ranked)
     if namesakes > 1:
         notes.append(f"it is the largest or first of {namesakes} modules called {taken.name}")
@@ -166,13 +214,14 @@ def _notes(ranked: Sequence[CandidateMethod], seen: Sequence[str], stop: Stop) -
         notes.append(f"the script then {stop.why.removeprefix('it ')}")
     if stop.danger is not None:
         notes.append(f"the script was stopped when {stop.why}. {_ALLOW_WRITES}")
-    if taken.inside is not None:
-        notes.append(f"{taken.inside}, which calls it, is given no graph and was not checked")
+    if taken.outer_model is not None:
+        notes.append(f"{taken.outer_model}, which calls it, is given no graph and was not checked")
     return notes
 
 
 def _command_for(job: ScriptJob, law: str, strict: bool) -> str:
     """The command that checks one law again."""
+    # A user's law is given as "file.py:name", and the command needs that whole text.
     own_laws = [each for each in job.settings.get("laws", ()) if each.endswith(f":{law}")]
     kept = {k: v for k, v in job.settings.items() if k not in ("store", "expected_failures")}
     flags = as_flags({**kept, "laws": own_laws[:1] or [law], "strict": strict})
@@ -184,6 +233,7 @@ def _command_for(job: ScriptJob, law: str, strict: bool) -> str:
 
 
 def _nothing_found(wanted: str | None, seen: Sequence[str], stop: Stop) -> str:
+    """The error message for a run in which no candidate returned an output."""
     if wanted is not None:
         sentences = [f"{wanted} was not called before {stop.why}"]
     elif seen:
@@ -193,5 +243,5 @@ def _nothing_found(wanted: str | None, seen: Sequence[str], stop: Stop) -> str:
     if stop.danger is not None:
         sentences.append(_ALLOW_WRITES)
     if seen:
-        sentences.append(f"These were given a graph: {listing(seen, 8)}")
+        sentences.append(f"These were given a graph: {listing(seen, _SHOWN_NAMES)}")
     return ". ".join(sentences)

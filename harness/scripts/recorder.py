@@ -42,19 +42,20 @@ class CandidateMethod:
     """One method of one module, which may be the model to check.
 
     Attributes:
-        before: a copy of the module from before its first call, or why none could be made.
-        inside: the model that called it and was given no graph itself, if any.
-        calls: the distinct calls that returned.
+        name: "Class" for ``forward``, and otherwise "Class.method".
+        snapshot: a copy of the module from before its first call, or the error from copying it.
+        outer_model: the class name of a model that called this one and was given no graph itself.
+        calls: the first few distinct calls that returned.
         returns: how many calls returned.
-        weights: how many numbers the modules that it ran hold as parameters.
+        weights: the number of parameters in all the modules that ran during one call.
         crash: the latest call that raised, if any.
     """
 
     name: str
     module: nn.Module
     method: str
-    before: nn.Module | Exception
-    inside: str | None
+    snapshot: nn.Module | Exception
+    outer_model: str | None
     calls: list[RealCall] = field(default_factory=list)
     returns: int = 0
     weights: int = 0
@@ -73,9 +74,9 @@ class CandidateMethod:
 
     def model(self) -> Any:
         """What to check: the copy of the module, or its method."""
-        if isinstance(self.before, Exception):
-            raise self.before
-        return self.before if self.method == "forward" else getattr(self.before, self.method)
+        if isinstance(self.snapshot, Exception):
+            raise self.snapshot
+        return self.snapshot if self.method == "forward" else getattr(self.snapshot, self.method)
 
 
 @dataclass
@@ -83,10 +84,10 @@ class _Running:
     """A call that has not returned.
 
     Attributes:
-        ran: its own module and those that were called within it, by their ids.
-        given_a_graph: its name, if it was given one.
-        recording: if it is a candidate's call, that candidate and a copy of the arguments.
-        error: the last exception that passed through it.
+        ran: the called module and the modules that ran within the call, by their ids.
+        given_a_graph: the name of the called method if it was given a graph, and otherwise None.
+        recording: for a candidate's call, that candidate and a copy of the arguments.
+        error: the last exception that was raised within the call.
     """
 
     module: nn.Module
@@ -98,14 +99,16 @@ class _Running:
 
 
 class CallRecorder:
-    """Give :meth:`trace` to ``sys.settrace``. Hooks would miss calls such as ``net.encode(x)``.
+    """Records the candidates of a script. Give its :meth:`trace` to ``sys.settrace``.
+
+    Torch's forward hooks would not do, since they miss calls such as ``net.encode(x)``.
 
     Args:
         wanted: the name of the only candidate to keep, as ``Class`` or ``Class.method``.
         on_return: called when a candidate has returned, and no other is running.
 
     Attributes:
-        seen: the names of all that were called with a graph.
+        seen: the names of the methods that were called with a graph, whether candidates or not.
     """
 
     def __init__(self, wanted: str | None, on_return: Callable[[], object]) -> None:
@@ -119,12 +122,18 @@ class CallRecorder:
         return list(self._candidates.values())
 
     def ranked(self) -> list[CandidateMethod]:
-        """Most weights first, then a plain ``forward``, and then the earliest and outermost."""
+        """The candidates that have returned an output, with the likeliest model first.
+
+        The most weights win. Among equals, ``forward`` wins, and then the one called first.
+        """
         returned = [each for each in self.candidates() if each.calls]
         return sorted(returned, key=lambda each: (-each.weights, each.method != "forward"))
 
     def trace(self, frame: FrameType, event: str, value: Any) -> Any:
-        """Python calls this as it enters any function, and then what it gives as that leaves."""
+        """Python calls this on entering any function.
+
+        Returns the function that is to follow the call to its end, or None to ignore the call.
+        """
         code = frame.f_code
         is_private = code.co_name.startswith(("_", "<")) and code is not _MODULE_CALL
         is_method = code.co_varnames[:1] == ("self",)
@@ -139,7 +148,7 @@ class CallRecorder:
         if code is _MODULE_CALL:
             method = "forward"
             call = RealCall(frame.f_locals["args"], frame.f_locals["kwargs"])
-        elif self._is_entry(module, frame):
+        elif self._is_direct_method_call(module, frame):
             method = code.co_name
             call = _call_in(frame)
         else:
@@ -150,8 +159,11 @@ class CallRecorder:
         frame.f_trace_lines = False
         return self._trace_return
 
-    def _is_entry(self, module: nn.Module, frame: FrameType) -> bool:
-        """Whether this is a method of the user's, and no mere step of the module's own call."""
+    def _is_direct_method_call(self, module: nn.Module, frame: FrameType) -> bool:
+        """Whether the frame is a call such as ``net.encode(x)`` or ``net.forward(x)``.
+
+        Methods of torch and PyG do not count, nor do helpers that the module's ``forward`` calls.
+        """
         name = frame.f_code.co_name
         if frame.f_code.co_flags & inspect.CO_GENERATOR:
             return False
@@ -160,7 +172,7 @@ class CallRecorder:
         if not inspect.isfunction(inspect.getattr_static(module, name, None)):
             return False
         running = {call.method for call in self._running if call.module is module}
-        if "forward" in running:  # This is a step of that call, unless the user asked for it.
+        if "forward" in running:  # A helper of forward() counts only if --model names it.
             return self._wanted == f"{type(module).__name__}.{name}" and name != "forward"
         return name not in running  # A recursion is followed only once.
 
@@ -173,7 +185,7 @@ class CallRecorder:
             outer.ran[id(module)] = module
         if _takes_graph(module, method, call):
             entered.given_a_graph = name
-            if method == "forward":
+            if method == "forward":  # Another method is listed only once it returns a tensor.
                 self.seen[name] = None
         if self._is_candidate(name, entered):
             entered.recording = (self._candidate(name, module, method), _copy_of(call))
@@ -194,8 +206,9 @@ class CallRecorder:
                 for outer in self._running
                 if outer.method == "forward" and not outer.recording
             ]
-            inside = outer_models[0] if outer_models else None
-            self._candidates[key] = CandidateMethod(name, module, method, _snapshot(module), inside)
+            outermost = outer_models[0] if outer_models else None
+            snapshot = _snapshot(module)
+            self._candidates[key] = CandidateMethod(name, module, method, snapshot, outermost)
         return self._candidates[key]
 
     def _trace_return(self, frame: FrameType, event: str, value: Any) -> Any:
@@ -220,7 +233,11 @@ class CallRecorder:
         return None
 
     def _is_model_output(self, done: _Running, value: Any) -> bool:
-        """Not so for the None of a call that raised, or the loss of a ``training_step``."""
+        """Whether the returned value could be a model's output.
+
+        A method other than ``forward`` must have run a submodule and returned more than scalars.
+        That rules out the loss of a ``training_step``, unless --model names that method.
+        """
         if value is None:
             return False
         if done.method == "forward" or self._wanted is not None:
@@ -279,7 +296,10 @@ def _snapshot(module: nn.Module) -> nn.Module | Exception:
 
 
 def _copy_of(call: RealCall) -> RealCall:
-    """The arguments as they are now, since models write into them and loaders reuse them."""
+    """A copy of the arguments, since models write into them and loaders reuse them.
+
+    Arguments that cannot be copied are returned as they are.
+    """
     try:
         with torch.inference_mode(False):
             found = (leaf for _, leaf in leaves(call, "") if isinstance(leaf, torch.Tensor))
@@ -291,6 +311,7 @@ def _copy_of(call: RealCall) -> RealCall:
 
 
 def _are_equal(first: RealCall, second: RealCall) -> bool:
+    """Whether two calls have equal tensors. Sparse tensors are compared only by shape."""
     mine, theirs = _tensors_in(first), _tensors_in(second)
     if [each.shape for each in mine] != [each.shape for each in theirs]:
         return False

@@ -23,7 +23,8 @@ from gnncheck.scripts.guard.processes import FileGuard, hold_thread, mute_signal
 
 @dataclass(frozen=True)
 class Script:
-    """
+    """What to run, as the user would give it to ``python``.
+
     Attributes:
         words: the file or module, and its arguments.
         scratch: an empty folder for the file guard, or None to run without it.
@@ -55,11 +56,11 @@ class Stop:
 
 
 class Run:
-    """One run of a script. It changes the process for good, so give it one of its own.
+    """One run of a script. It changes the process for good, so give it a process of its own.
 
     Args:
-        on_stop: is told how the run ended, and never returns. It has a new thread, and so none of
-            the script's grad mode, autocast or default device.
+        on_stop: is told how the run ended, and never returns. It runs on a new thread, so the
+            script's grad mode, autocast and default device do not affect it.
         on_late_danger: called if ``on_stop`` itself, or a model that it runs, is about to change
             a protected file. The change goes ahead if it returns.
     """
@@ -90,11 +91,14 @@ class Run:
         self.stop(stop)
 
     def remember_main_module(self) -> None:
-        """The source of the script's classes is found there, and ``runpy`` drops it at the end."""
+        """Keep the script's ``__main__`` module, which ``runpy`` drops when the script ends.
+
+        The check needs that module to find the source of the script's classes.
+        """
         self._script_module = sys.modules["__main__"]
 
     def stop(self, stop: Stop) -> NoReturn:
-        """Hold the calling thread for good. The first to call this decides how the run ended."""
+        """Block the calling thread for ever. The first call also starts ``on_stop``."""
         sys.settrace(None)
         mute_signal_handlers()
         if self._stopping.acquire(blocking=False):
@@ -112,8 +116,11 @@ class Run:
         home = script.folder if script.as_module else Path(script.words[0]).resolve().parent
         sys.path.insert(0, str(home))
         sys.dont_write_bytecode = True
-        multiprocessing.set_start_method(None, force=True)  # Ours would become the script's.
-        tempfile.gettempdir()  # The first call takes a lock, inside which no thread may be held.
+        # Clear gnncheck's start method, so that the script can choose its own.
+        multiprocessing.set_start_method(None, force=True)
+        # The first call of this writes a test file while it holds a lock. Make that call now, so
+        # that no thread of the script can be blocked with the lock in its hands.
+        tempfile.gettempdir()
 
     def _run_to_its_end(self) -> Stop:
         name = self._script.words[0]
@@ -147,7 +154,7 @@ class Run:
 
 
 def describe_danger(danger: Danger, folder: Path) -> str:
-    """As in "overwrite out/best.pt"."""
+    """The change in words, such as "overwrite out/best.pt"."""
     path = Path(danger.path)
     if folder in path.parents:
         path = path.relative_to(folder)
@@ -155,7 +162,7 @@ def describe_danger(danger: Danger, folder: Path) -> str:
 
 
 def describe_error(error: BaseException) -> str:
-    """Its type and message, and the last line of the user's own code that it passed."""
+    """The error's type and message, and the last line of the user's code in its traceback."""
     text = f"{type(error).__name__}: {error}"
     not_the_users = (*INSTALLED, "<", os.path.dirname(__file__))
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
@@ -165,13 +172,19 @@ def describe_error(error: BaseException) -> str:
 
 
 def _suspend_children() -> None:
-    """Killing them now would wake whatever waits for them. They die with this process."""
+    """Pause the script's child processes, which are killed later along with this process.
+
+    Killing them now would wake any thread of the script that is waiting for them.
+    """
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             child.suspend()
 
 
 def _free_logging() -> None:
-    """A thread that is held as it opens a log file keeps the locks of ``logging``."""
+    """Replace the lock of ``logging``, and switch logging off.
+
+    A thread that the guard blocked as it opened a log file holds logging's locks for ever.
+    """
     vars(logging)["_lock"] = threading.RLock()
     logging.disable()

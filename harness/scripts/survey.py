@@ -12,6 +12,7 @@ from gnncheck.reference.errors import listing
 
 #: Data sets can hold millions of files. Folders nearest the top are surveyed first.
 MAX_ENTRIES = 50_000
+#: So that one huge folder cannot use up the whole allowance.
 _MAX_PER_FOLDER = MAX_ENTRIES // 5
 _SKIPPED = (".git", "__pycache__")
 _SHOWN = 8
@@ -25,7 +26,7 @@ class _Entry(NamedTuple):
 
 
 class Survey:
-    """The folder as it is now, but for the ``ignored`` paths."""
+    """A listing of a folder tree as it is now, without the ``ignored`` paths."""
 
     def __init__(self, folder: Path, ignored: Collection[Path] = ()) -> None:
         self._folder = folder
@@ -45,7 +46,7 @@ class Survey:
             waiting += [current / name for name, entry in found.items() if entry.is_folder]
 
     def differences(self) -> list[str]:
-        """Lines for the user. A new folder is named once, without what it holds."""
+        """What has changed since the listing, as lines for the user. A new folder is one item."""
         new, changed, gone = [], [], []
         for folder, before in self._listings.items():
             after = self._described(_first_entries(folder, None))

@@ -1,4 +1,4 @@
-"""Stops a running script once it has shown its model."""
+"""Stops a running script once it has called its model often enough for a check."""
 
 import os
 import sys
@@ -18,7 +18,10 @@ _MAX_STEPS = 100
 
 
 class ScriptWatcher:
-    """``wanted`` names the only candidate to take, if the user chose one."""
+    """Traces a script's calls and counts its optimiser's steps, to decide when to stop it.
+
+    ``wanted`` is the name of the model to take, if the user gave --model.
+    """
 
     def __init__(self, run: Run, wanted: str | None) -> None:
         self.recorder = CallRecorder(wanted, self._after_call)
@@ -28,8 +31,8 @@ class ScriptWatcher:
         self._pid = os.getpid()
 
     def install(self) -> None:
-        """Call it on the script's thread."""
-        os.environ["TORCHDYNAMO_DISABLE"] = "1"
+        """Start watching. Call this on the script's thread, since a trace is for one thread."""
+        os.environ["TORCHDYNAMO_DISABLE"] = "1"  # Compiled modules would hide their calls.
         refuse = self._refuse_to_spawn
         vars(torch.multiprocessing).update(spawn=refuse, start_processes=refuse)
         register_optimizer_step_post_hook(self._after_step)
@@ -40,14 +43,17 @@ class ScriptWatcher:
     def _trace(self, frame: FrameType, event: str, value: Any) -> Any:
         if not self._run.is_stopped:
             return self.recorder.trace(frame, event, value)
-        # Another thread or a child has stopped the run. This one must not disturb the check,
-        # nor be held inside the import of a library that the check may need.
+        # Another thread or a child has stopped the run, so block this thread before it disturbs
+        # the check. But let it finish importing a library, since the check may need that too.
         if not is_importing_library():
             hold_thread()
         return None
 
     def _has_model(self) -> bool:
-        """A graph module with no weights is more often a step in preparing the data."""
+        """Whether a candidate that the user named, or one with weights, has returned an output.
+
+        A graph module with no weights is more often a step in preparing the data than a model.
+        """
         return any(self._is_named or each.weights for each in self.recorder.ranked())
 
     def _after_call(self) -> None:

@@ -1,4 +1,8 @@
-"""Judges each change to a file before it is made, from Python's audit events."""
+"""Judges each change to a file before it is made, from Python's audit events.
+
+A path is *protected* if the script did not make it in this run. The ``Ledger`` records what the
+script did make.
+"""
 
 import mmap
 import os
@@ -17,7 +21,7 @@ from gnncheck.scripts.guard.writers import WriterHooks
 
 
 class Danger(NamedTuple):
-    """A change to something that the script did not make, as in "overwrite" and its path."""
+    """A change to a protected path that is about to happen. ``action`` is, say, "overwrite"."""
 
     action: str
     path: str
@@ -33,9 +37,9 @@ class Changes:
         self._scratch, self._on_danger = scratch, on_danger
         self._ledger = Ledger(scratch)
         self._launches = Launches()
-        #: The protected files that have been opened for appending, by their identity.
+        #: The path of each protected file that has been opened for appending, by device and inode.
         self._appended: dict[str, str] = {}
-        #: Each takes the arguments of its event.
+        #: The handler of each audit event, by the event's name. It takes the event's arguments.
         self._handlers: dict[str, Callable[..., None]] = {
             "open": self._open,
             "os.truncate": self._truncate,
@@ -57,7 +61,7 @@ class Changes:
         }
 
     def install(self) -> None:
-        """From now on, in every thread of this process and of its forks. It cannot be undone."""
+        """Watch every thread of this process, and of its forks. This cannot be undone."""
         install_missing_events()
         WriterHooks(self._write).install()
         self._launches.install()
@@ -74,7 +78,7 @@ class Changes:
             self._on_danger(Danger(action, path))
 
     def _is_protected_file(self, path: str) -> bool:
-        """Writing to a device or a pipe loses nothing."""
+        """Only a regular file counts, since writing to a device or a pipe loses nothing."""
         return os.path.isfile(path) and not self._ledger.owns_content(path)
 
     def _create(self, path: str) -> None:
@@ -101,6 +105,7 @@ class Changes:
         elif (truncates or writes_in_place) and not fails_if_there:
             self._write(given)
         elif self._is_protected_file(path):
+            # Appending loses nothing, but the open file may later be truncated or mapped.
             self._appended[identity(os.stat(path))] = path
 
     def _write(self, given: AnyPath) -> None:
@@ -118,11 +123,16 @@ class Changes:
             self._write(file)
 
     def _map(self, descriptor: int, length: int, access: int, offset: int) -> None:
-        if descriptor != -1 and access not in (mmap.ACCESS_READ, mmap.ACCESS_COPY):
+        is_backed_by_file = descriptor != -1
+        if is_backed_by_file and access not in (mmap.ACCESS_READ, mmap.ACCESS_COPY):
             self._write_to_descriptor(descriptor)
 
     def _write_to_descriptor(self, descriptor: int) -> None:
-        """Any other way of opening a protected file for writing has been refused already."""
+        """Judge a write through an open file.
+
+        Only files that were opened for appending matter here. Opening a protected file for any
+        other kind of writing has been refused already.
+        """
         if path := self._appended.get(identity(os.fstat(descriptor))):
             self._write(path)
 
@@ -131,7 +141,10 @@ class Changes:
             self._refuse("remove", protected)
 
     def _remove_folder(self, given: AnyPath, dir_fd: int) -> None:
-        """``os.removedirs`` tries each folder above, and counts on a full one to fail."""
+        """Judge an ``rmdir``, unless it is bound to fail because the folder is not empty.
+
+        ``os.removedirs`` tries to remove each parent folder, and relies on that failure to stop.
+        """
         path = entry_path(given, dir_fd)
         if os.path.isdir(path) and not os.listdir(path):
             self._remove(path)
@@ -159,6 +172,7 @@ class Changes:
         cwd: AnyPath | None = None,
         env: Mapping[Any, Any] | None = None,
     ) -> None:
+        """Judge a program that is about to start, by the paths that its command names."""
         variables = {os.fsdecode(k): os.fsdecode(v) for k, v in (env or os.environ).items()}
         reader = CommandReader(content_path(cwd or os.curdir), variables)
         if isinstance(command, str | bytes):
@@ -174,7 +188,10 @@ class Changes:
         self._launches.latest = Launch(reader, self._ledger)
 
     def _protected_through(self, named: str) -> str | None:
-        """A program may remove a path, or write to it and to whatever its links lead to."""
+        """The first protected path that a program could harm if it is given ``named``, or None.
+
+        The program may remove anything under ``named``, or write through any link there.
+        """
         for path in tree(entry_path(named)):
             content = content_path(path)
             is_device = os.path.exists(content) and not _is_file_or_folder(content)

@@ -1,4 +1,7 @@
-"""Reads which paths a command names. A part that cannot be known counts as a wildcard."""
+"""Reads which paths a shell command names, without running it.
+
+Text that cannot be known beforehand, such as the output of ``$(...)``, is read as the wildcard *.
+"""
 
 import glob
 import os
@@ -20,7 +23,7 @@ _HARMLESS_GIT = {
     *("rev-parse", "rev-list", "describe", "status", "log", "show", "diff", "branch", "remote"),
     *("config", "version", "ls-files", "cat-file", "show-ref", "symbolic-ref"),
 }
-#: With one of these words, the program changes files in its folder without naming them.
+#: Given one of these arguments, the program changes files in its folder without naming them.
 _SWEEPING = {
     "git": {"clean", "reset", "checkout", "restore", "switch", "stash", "pull", "merge", "rebase"},
     "make": {"clean", "distclean"},
@@ -61,11 +64,11 @@ _NOISE = re.compile(r"^[ \t]*#.*|\\\n|\d?>&[\d-]", re.MULTILINE)
 
 
 class CommandReader:
-    """Follows one launch as a shell would, through ``cd`` and variables.
+    """Collects the paths of one command, following ``cd`` and variables as a shell would.
 
     Attributes:
-        named: the paths that it could change. They need not exist.
-        workplaces: the folders in which it downloads or unpacks.
+        named: the paths that the command could change. They need not exist.
+        workplaces: the folders in which the command downloads or unpacks.
         created: the paths that it makes if they are missing, and otherwise does not harm.
     """
 
@@ -74,7 +77,9 @@ class CommandReader:
         self.workplaces: list[str] = []
         self.created: list[str] = []
         self._variables = dict(environment)
-        self._folders = [folder]  # Several, where it is not certain which the shell is in.
+        #: The folders that the shell may now be in. There are several if that is not certain.
+        self._folders = [folder]
+        #: Every folder that the shell may have been in so far.
         self._visited = [folder]
         self._shell_files: set[str] = set()
 
@@ -84,15 +89,16 @@ class CommandReader:
         while inner := _SUBSTITUTION.search(line):
             self.read_line(inner[1] or inner[2] or "")
             line = line.replace(inner[0], "*")
-        words: list[str] = []
-        operator = ""
+        words: list[str] = []  # The program and arguments read since the last ; | or &.
+        operator = ""  # The latest operator. After > or <, the next word is a file.
         for token in _tokens(line):
-            if token and not token.strip(_PUNCTUATION):
+            is_operator = bool(token) and not token.strip(_PUNCTUATION)
+            if is_operator:
                 operator = token
                 if not _is_redirection(operator):
                     self.read_words(words)
                     words = []
-                if ")" in operator:
+                if ")" in operator:  # A subshell has ended, which undoes any cd inside it.
                     self._folders = list(self._visited)
             elif _is_redirection(operator):
                 self._redirect(operator, self._expanded(token))
@@ -120,6 +126,7 @@ class CommandReader:
             self._read_program(words[0], program, arguments)
 
     def _read_program(self, path: str, program: str, arguments: list[str]) -> None:
+        """Read a program that may change any path among its arguments, or in the code it runs."""
         operands = [word for word in arguments if not word.startswith("-")]
         is_interpreter = program in _SHELLS or _INTERPRETER.fullmatch(program)
         if is_interpreter and operands:
@@ -130,7 +137,7 @@ class CommandReader:
                 self._read_shell_file(source)
             elif program in _SHELLS:
                 self.read_line(source)
-            else:
+            else:  # As in python -c "...": any string in the code may be a path.
                 self._name_all(_QUOTED.findall(source))
         elif program.endswith(".sh"):
             self._read_shell_file(path)
@@ -141,10 +148,14 @@ class CommandReader:
             if os.path.isfile(path) and path not in self._shell_files:
                 self._shell_files.add(path)
                 self.read_line(Path(path).read_text(errors="replace"))
+                # The file's own cd lasts if the file was sourced, and otherwise does not.
                 self._folders = list(self._visited)
 
     def _without_prefixes(self, words: Sequence[str]) -> Sequence[str]:
-        """From the real program on. Variables that are set before it are remembered."""
+        """The words from the real program on, as ``rm a`` for ``sudo X=1 rm a``.
+
+        Variables that are set among the dropped words are remembered.
+        """
         for place, word in enumerate(words):
             if assignment := _ASSIGNMENT.fullmatch(word):
                 self._variables[assignment[1]] = assignment[2]
@@ -171,6 +182,7 @@ class CommandReader:
             self.named += self._paths(target)
 
     def _name_all(self, words: Sequence[str]) -> None:
+        """Add to ``named`` each word, and each piece of a word that could be a path."""
         for word in words:
             readings = [word, *re.split("[=,]", word)]  # As in --out=a,b
             if re.match(r"-\w[^=]", word):  # As in -oPATH
@@ -179,7 +191,7 @@ class CommandReader:
                 self.named += self._paths(reading)
 
     def _paths(self, word: str) -> list[str]:
-        """What the word stands for, both as it is and as a pattern."""
+        """The paths that match the word as a glob, or else the word itself, in each folder."""
         if not word:
             return []
         word = os.path.expanduser(word)
@@ -212,7 +224,7 @@ def _is_redirection(operator: str) -> bool:
 
 
 def _is_prefix_option(place: int, word: str) -> bool:
-    """As the 5 in ``timeout 5 python run.py``."""
+    """Whether the word is an argument of a prefix, as the 5 in ``timeout 5 python run.py``."""
     return place > 0 and _OPTION_OR_NUMBER.fullmatch(word) is not None
 
 
@@ -220,10 +232,11 @@ def _is_harmless(program: str, arguments: Sequence[str]) -> bool:
     if program == "git":
         writes_output = any(word.startswith("--output") for word in arguments)
         return _git_command(arguments) in _HARMLESS_GIT and not writes_output
-    return program in _HARMLESS or program == "find"  # A find that deletes is sweeping.
+    return program in _HARMLESS or program == "find"  # _SWEEPING has caught a find that deletes.
 
 
 def _git_command(arguments: Sequence[str]) -> str:
+    """Git's subcommand, as "status" for ``git -C repo status``."""
     for before, word in zip(["", *arguments], arguments, strict=False):
         if not word.startswith("-") and before not in ("-C", "-c", "--git-dir", "--work-tree"):
             return word

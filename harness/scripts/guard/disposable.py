@@ -1,4 +1,7 @@
-"""Older files that hold nobody's work, and that ordinary scripts cannot run without changing."""
+"""Exceptions to the guard: locks, bytecode and caches that existed before the script ran.
+
+They hold nobody's work, and ordinary scripts cannot run without changing them.
+"""
 
 import os
 import sys
@@ -20,13 +23,13 @@ def is_disposable(path: str) -> bool:
     """Whether the code that is now running may change this existing path."""
     is_bytecode = Path(path).parent.name == "__pycache__"
     is_kernel_setting = path.startswith(("/proc/", "/sys/"))
-    if is_bytecode or is_kernel_setting or _is_filelocks(path):
+    if is_bytecode or is_kernel_setting or _is_lock_of_filelock(path):
         return True
     return is_importing_library() and any(is_inside(path, each) for each in _cache_folders())
 
 
 def is_empty_lock(path: str) -> bool:
-    """Such a file is opened for writing only to be locked."""
+    """Whether this is an empty lock file, which is opened for writing only to be locked."""
     return path.endswith(_LOCK_SUFFIXES) and os.lstat(path).st_size == 0
 
 
@@ -39,8 +42,11 @@ def is_importing_library() -> bool:
     return False
 
 
-def _is_filelocks(path: str) -> bool:
-    """filelock empties and removes the file that it is given, even if that holds data."""
+def _is_lock_of_filelock(path: str) -> bool:
+    """Whether the ``filelock`` package is at work, on a file that holds no data.
+
+    The size matters because filelock empties and removes whichever file it is given.
+    """
     size = os.lstat(path).st_size
     looks_like_lock = size == 0 or (path.endswith(_LOCK_SUFFIXES) and size <= _MAX_LOCK_BYTES)
     return looks_like_lock and any(_package(frame) == "filelock" for frame in _stack())

@@ -13,16 +13,17 @@ from gnncheck.scripts.guard.paths import content_path, entry_path
 
 
 class Launch:
-    """Make it before the program starts.
+    """One run of a program. Create this before the program starts, so that it sees what is new.
 
-    The program has made the new paths that it names, and what appears where it downloads or
-    unpacks. Anything else that appears meanwhile may be another job's.
+    The program is credited with the new paths that its command names, and with whatever appears
+    in a folder where it downloads or unpacks. Any other new file may belong to another job.
     """
 
     def __init__(self, command: CommandReader, ledger: Ledger) -> None:
         self._ledger = ledger
         paths = [entry_path(each) for each in (*command.named, *command.created)]
         self._missing = [_topmost_missing(each) for each in paths if not os.path.lexists(each)]
+        # What the program adds under these is the script's too.
         self._own = [each for each in map(entry_path, command.named) if ledger.is_own(each)]
         self._listings = {each: _listing(each) for each in map(content_path, command.workplaces)}
 
@@ -39,9 +40,9 @@ class Launch:
 
 
 class Launches(threading.local):
-    """Pairs each launch with the end of its program, which raises no audit event."""
+    """Tells each ``Launch`` when its program has ended, for which Python has no audit event."""
 
-    #: What this thread is about to start.
+    #: The launch that this thread is about to start. The handler of its audit event sets this.
     latest: Launch | None = None
 
     def install(self) -> None:
@@ -82,7 +83,10 @@ def _recording_the_end(method: Callable[..., int | None]) -> Callable[..., int |
 
 
 def _topmost_missing(path: str) -> str:
-    """A program that makes ``a/b/c`` makes the folders above it too."""
+    """The highest folder above ``path`` that does not exist, or else ``path`` itself.
+
+    A program that makes ``a/b/c`` makes the missing folders above it too.
+    """
     parent = os.path.dirname(path)
     if parent == path or os.path.lexists(parent):
         return path

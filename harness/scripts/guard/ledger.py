@@ -1,4 +1,4 @@
-"""What a script has made in this run. All else is protected, whatever its times say."""
+"""Records what a script has made in this run. Every other file is protected, however new it is."""
 
 import hashlib
 import os
@@ -7,7 +7,9 @@ from pathlib import Path
 
 
 class Ledger:
-    """Each fact is an empty file in ``folder``, so threads and processes share it with no lock.
+    """A set of facts about paths, such as "the script made this one".
+
+    Each fact is an empty file in ``folder``, so threads and processes share the set with no lock.
 
     Paths are absolute, with the links among their folders resolved.
     """
@@ -16,23 +18,25 @@ class Ledger:
         self._folder = folder
 
     def add(self, path: str) -> None:
-        """The script makes this. What another job puts in such a folder is still protected."""
+        """Record that the script made this path. For a folder, that does not cover its files."""
         self._record("made", path)
 
     def add_private_folder(self, path: str) -> None:
-        """No other job knows this folder's name, so all that appears in it is the script's."""
+        """Record a folder that no other job knows of, so that all its files are the script's."""
         self._record("private", path)
 
     def add_link_to(self, protected: str) -> None:
-        """The script gives a protected file a second name, through which it could write."""
+        """Record a hard link to a protected file, so that writes through the link are refused."""
         self._record("linked", identity(os.stat(protected)))
 
     def is_own(self, path: str) -> bool:
+        """Whether the script made this path, and so may remove or rename it."""
         if self._has("made", path):
             return True
         return any(self._has("private", str(each)) for each in (path, *Path(path).parents))
 
     def owns_content(self, path: str) -> bool:
+        """Whether the script may overwrite this path: its own, and no link to a protected file."""
         return self.is_own(path) and not self._has("linked", identity(os.stat(path)))
 
     def first_protected(self, path: str) -> str | None:
@@ -51,7 +55,7 @@ class Ledger:
 
 
 def identity(status: os.stat_result) -> str:
-    """The same for every name of one file."""
+    """A file's device and inode, which are the same under each of its names."""
     return f"{status.st_dev}:{status.st_ino}"
 
 

@@ -1,4 +1,4 @@
-"""Makes two ways of changing a file raise the audit events that Python leaves out."""
+"""Adds what Python's audit events leave out: ``dir_fd`` in ``os.open``, and ``file.truncate``."""
 
 import builtins
 import io
@@ -21,11 +21,12 @@ def install_missing_events() -> None:
         os.supports_dir_fd.add(os.open)
 
 
-# These are objects, since a function that is stored in a class would become a method.
+# The replacements are callable objects. Code may store open() as a class attribute, where a Python
+# function would become a method, as the built-in function does not.
 
 
 class _OsOpen:
-    """The event of ``os.open`` does not give ``dir_fd``, so this opens by the full path."""
+    """Replaces ``os.open``. It opens by the full path, since the audit event omits ``dir_fd``."""
 
     def __call__(
         self, path: AnyPath, flags: int, mode: int = 0o777, *, dir_fd: int | None = None
@@ -36,7 +37,7 @@ class _OsOpen:
 
 
 class _Open:
-    """A file that is open for appending can still be truncated, which raises no event."""
+    """Replaces ``open``, so that truncating a file opened for appending raises an audit event."""
 
     def __call__(self, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         opened = _builtin_open(file, mode, *args, **kwargs)
@@ -46,7 +47,7 @@ class _Open:
         return opened
 
     def __reduce__(self) -> str:
-        return "open"
+        return "open"  # Pickled by name, as the built-in is.
 
 
 def _announce_truncation(raw: Any) -> None:

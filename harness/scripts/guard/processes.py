@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from gnncheck.scripts.guard.changes import Changes, Danger
 
 _POLL_SECONDS = 0.05
-#: Python imports this as it starts. It stands in front of any other, and so runs that too.
+#: Python imports sitecustomize as it starts. Ours hides any other, so it imports that one too.
 _SITECUSTOMIZE = """\
 import os, sys
 
@@ -40,9 +40,10 @@ class FileGuard:
 
     Args:
         scratch: an empty folder that lasts for as long as the script's processes do.
-        on_danger: called in this process, on the thread that is about to make the change, which
-            goes ahead if it returns. A child that is about to make one is held for good, and
-            this is then called on a thread of the guard's.
+        on_danger: always called in this process. For a change by this process, it is called on
+            the thread that is about to make the change, which goes ahead if it returns. A child
+            process that is about to make one is blocked for ever, and ``on_danger`` is then
+            called on a background thread.
     """
 
     def __init__(self, scratch: Path, on_danger: Callable[[Danger], None]) -> None:
@@ -50,7 +51,7 @@ class FileGuard:
         self._pid = os.getpid()
 
     def install(self) -> None:
-        """It cannot be undone, so give the script a process of its own."""
+        """Guard this process. That cannot be undone, so give the script a process of its own."""
         startup = self._scratch / "startup"
         startup.mkdir()
         (startup / "sitecustomize.py").write_text(_SITECUSTOMIZE)
@@ -75,13 +76,13 @@ class FileGuard:
 
 
 def guard_child(scratch: str) -> None:
-    """In a Python that the script has started."""
+    """Guard a Python process that the script has started. Our ``sitecustomize`` calls this."""
     _pass_on_to_children(Path(scratch))
     Changes(scratch, partial(_hold_child, Path(scratch))).install()
 
 
 def _pass_on_to_children(scratch: Path) -> None:
-    """Put our ``sitecustomize`` on their path, even if the script gives them an environment."""
+    """Put our ``sitecustomize`` on each child's PYTHONPATH, even if the script passes ``env``."""
     startup = str(scratch / "startup")
     popen: Any = subprocess.Popen
     start = popen.__init__
@@ -101,12 +102,16 @@ def _pass_on_to_children(scratch: Path) -> None:
 
 
 def _hold_child(scratch: Path, danger: Danger) -> NoReturn:
+    """In a child process: leave a file that tells the parent of the danger, and block."""
     (scratch / "held" / str(os.getpid())).write_text(json.dumps(danger))
     hold_thread()
 
 
 def hold_thread() -> NoReturn:
-    """Wait to be killed. An exception would run ``finally`` blocks, which often save or tidy."""
+    """Block this thread until the process is killed.
+
+    Raising an exception would run the script's ``finally`` blocks, which often save or delete.
+    """
     while True:
         with suppress(BaseException):
             mute_signal_handlers()
@@ -114,7 +119,10 @@ def hold_thread() -> NoReturn:
 
 
 def mute_signal_handlers() -> None:
-    """A script's handlers raise, or save a checkpoint. They run on the main thread alone."""
+    """Disable the script's signal handlers, which might raise or save a checkpoint.
+
+    Python lets only the main thread do so.
+    """
     if threading.current_thread() is threading.main_thread():
         for number in signal.valid_signals():
             if callable(signal.getsignal(number)):

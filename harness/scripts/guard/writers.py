@@ -1,4 +1,4 @@
-"""Libraries that write from compiled code, where Python raises no audit event."""
+"""Guards the libraries that write files from compiled code, where Python raises no audit event."""
 
 import functools
 import os
@@ -13,6 +13,8 @@ from gnncheck.scripts.guard.paths import AnyPath
 
 
 class Argument(NamedTuple):
+    """Where to find one argument in a call: at this position, or under this keyword."""
+
     position: int
     keyword: str
 
@@ -21,7 +23,13 @@ class Argument(NamedTuple):
 
 
 class Writer(NamedTuple):
-    """A function that writes to ``path``. If it has a ``mode``, it only reads by default."""
+    """A library function that writes to a file.
+
+    Attributes:
+        name: its dotted name within its module.
+        path: the argument that names the file.
+        mode: the argument, if any, that chooses between reading and writing. Reading is its default.
+    """
 
     name: str
     path: Argument
@@ -29,7 +37,7 @@ class Writer(NamedTuple):
 
 
 _READING_MODES = (None, False, "r")
-#: By module. Positions count ``self``.
+#: The writers of each module, by the module's name. Positions count ``self``.
 _WRITERS = {
     "torch": [
         # Behind torch.save, torch.export.save and torch.package.
@@ -60,7 +68,10 @@ _HOOKED_MODULES = {*_WRITERS, "sqlite3"}
 
 
 class WriterHooks:
-    """Has each writer call ``before_write`` first. It imports none of the libraries."""
+    """Has each writer call ``before_write`` first.
+
+    It imports none of the libraries. It is an import hook, and patches each as it is imported.
+    """
 
     def __init__(self, before_write: Callable[[AnyPath], None]) -> None:
         self._before_write = before_write
@@ -120,7 +131,7 @@ class WriterHooks:
 
 
 def _replace_aliases(home: ModuleType, attribute: str, original: object, hooked: object) -> None:
-    """Other modules of the library may already have imported the function by name."""
+    """Put ``hooked`` in each module of the library that has imported the function by name."""
     library = home.__name__.partition(".")[0]
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] == library and type(module) is ModuleType:
