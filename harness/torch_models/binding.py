@@ -1,4 +1,4 @@
-"""What all copies of one model share."""
+"""A ``Binding``: what all copies of one model share, such as how to call it and what it is like."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -28,7 +28,9 @@ class Binding:
 
     Attributes:
         template: a copy that is never called, from which all others are made.
-        probes: the graphs of calls that are known to run.
+        caller: turns graphs into arguments, and calls a copy with them.
+        traits: the facts about the model that laws may ask for.
+        probes: a few calls that are known to run, each as its list of graphs.
         fresh: builds a new instance, if the user said how.
         tries_cpu_first: whether each call is tried on the CPU before it goes to the device.
         unread: the paths of outputs that are not compared.
@@ -36,11 +38,12 @@ class Binding:
         notes: lines for the report about how the model is run.
         solves: whether it decomposes or inverts a matrix.
         differentiates: whether it calls autograd inside ``forward``, as for forces.
-        own_epsilon: of a run in the model's own dtype.
-        precise_epsilon: of a run in float64, or None if the model does not allow one.
+        own_epsilon: the machine epsilon of the least precise floats in an ordinary run.
+        precise_epsilon: the same for a run in float64, or None if the model cannot run in float64.
         input_gradients: whether it runs on inputs that require a gradient.
-        forms: the same model with an optional argument added or left out, by a few words for that.
-        other: the model that it should agree with.
+        forms: bindings of the same model with an optional argument added or left out. Each key is
+            a description such as "with edge_weight".
+        other: the binding of a second model, which this one should agree with.
     """
 
     name: str
@@ -63,7 +66,7 @@ class Binding:
 
     @property
     def bridged_backends(self) -> list[Backend]:
-        """Those that run this model and the other one, where torch does not."""
+        """The backends, such as JAX's, that run this model or ``other`` in place of torch."""
         roots = [each.template.root for each in (self, self.other) if each is not None]
         return [root.backend for root in roots if isinstance(root, Bridge)]
 
@@ -74,7 +77,10 @@ class Binding:
 
     @cached_property
     def rebuilt(self) -> ModelCopy:
-        """A newly constructed model, called the way this one is."""
+        """A newly constructed instance of the model, into which its saved weights can be loaded.
+
+        Raises ``OutsideDomain`` if gnncheck cannot construct one.
+        """
         model, root = self.template.model, self.template.root
         advice = "say how to build a new instance with fresh="
         seed_all(_REBUILDING_SEED, self.caller.device, building=repr(root))
@@ -101,7 +107,7 @@ class Binding:
 
 
 def _constructor_arguments(module: torch.nn.Module) -> dict[str, Any]:
-    """Settings that the module keeps under the names that its constructor gives them."""
+    """A guess at the constructor's arguments: the module's attributes that have their names."""
     names = inspect.signature(type(module)).parameters
     return {name: value for name, value in vars(module).items() if name in names}
 

@@ -1,4 +1,10 @@
-"""Presents a function of a framework with gradients of its own, such as JAX, as a torch module."""
+"""Presents a function of a framework with gradients of its own, such as JAX, as a torch module.
+
+The laws treat a model's weights as part of the model, but a JAX function takes its weights as an
+argument. So the ``Bridge`` *holds* such arguments: it keeps their arrays as torch parameters and
+buffers, and puts them back into each call. An array's *place* is its index in the flat list of a
+call's arrays, in which the held ones come first.
+"""
 
 import copy
 import inspect
@@ -29,9 +35,12 @@ _STATISTICS = {"batch_stats", "mean", "var"}
 
 
 class _Autodiff(torch.autograd.Function):
-    """Ties outputs that were already computed to their sources, by the framework's gradients."""
+    """Connects outputs that are already computed to torch's autograd.
 
-    is_autodiff = True
+    Its backward pass asks the other framework for the gradients, through ``pullback``.
+    """
+
+    is_autodiff = True  # So that it is not tested as one of the user's hand-written functions.
 
     @staticmethod
     def forward(ctx: Any, pullback: Any, outputs: Any, *sources: Any) -> Any:
@@ -54,7 +63,9 @@ class _Shared:
     """What all copies of a bridge share: the held arguments as given, and what calls have shown.
 
     Attributes:
-        plain_keys: the places of the held integers that serve as PRNG keys, once that is known.
+        plain_keys: the places of the held integer arrays that serve as PRNG keys. None until a
+            call has shown which they are.
+        no_gradients: why the framework cannot differentiate the model, if it cannot.
     """
 
     held: Mapping[str, Any]
@@ -67,11 +78,12 @@ class _Shared:
 
 
 class Bridge(nn.Module):
-    """Takes and gives tensors. The weights that the model or a held argument has are its own.
+    """A torch module that runs a foreign model. Its parameters are copies of the model's weights.
 
     Args:
-        held: the arguments for which a call gives ``Held.ARGUMENT``, by name, in their order.
-        fixed: the names of those that are not trained.
+        held: the arguments that the bridge supplies itself, by name and in order. A call passes
+            ``Held.ARGUMENT`` in place of each.
+        fixed: the names of the held arguments that are not trained.
         padding: if given, each call is padded as jraph does, and the padding cut off its result.
     """
 
@@ -87,37 +99,44 @@ class Bridge(nn.Module):
         self.backend = backend
         self.fixed = tuple(fixed)
         self.padding = padding
-        #: Those of the user's own function, where they are known.
+        #: The signature of the user's function, and that function, if the bridge's maker sets them.
         self.signature: inspect.Signature | None = None
         self.as_written: Any = None
-        #: Of the coarsest floats that the framework computed in during the last call, or 0.
+        #: The machine epsilon of the least precise floats in the last call, or 0 if unknown.
         self.epsilon = 0.0
         self._shared = _Shared(held)
 
+        # The model is either a pytree that holds weights, as an Equinox module is, or a plain
+        # function. The pytree is taken apart and held. The function is copied.
         function, bound_args, bound_keywords = taken_apart(model, backend)
         module = function if _is_container(function, backend) else None
         self._own = OwnFunction(ModelCopy.of(function).model if module is None else None)
+        # For a method of such a pytree, taken_apart() has added the pytree as a bound argument.
         is_bound_to_module = len(bound_args) > len(getattr(model, "args", ()))
         #: Whether each call runs on a module that is newly put together from its weights.
         self.rebuilds_model = module is not None or is_bound_to_module
 
-        #: For each held array, the name of its parameter or buffer, or else its integers.
+        #: For each held array of floats, the name of its parameter or buffer. Others are kept here.
         self._arrays: list[str | Array] = []
-        #: The places among those of the PRNG keys that have a type of their own.
+        #: The places in that list of the PRNG keys that have JAX's own key dtype.
         self._typed_keys: set[int] = set()
-        unnamed = module, bound_args, bound_keywords
-        self._held = self._hold(unnamed, held)
+        self._held = self._hold(module, bound_args, bound_keywords, held)
 
-    def _hold(self, unnamed: tuple[Any, Any, Any], held: Mapping[str, Any]) -> Tree:
-        """Take the arrays out of the module, of what is bound to it, and of the held arguments."""
-        module, bound_args, bound_keywords = unnamed
+    def _hold(
+        self, module: Any, bound_args: Any, bound_keywords: Any, held: Mapping[str, Any]
+    ) -> Tree:
+        """Store every array of these values, and return the containers without their arrays."""
         everything = module, bound_args, bound_keywords, list(held.values())
         leaves, nesting = self.backend.flatten(everything)
         identities = self.backend.identities(everything)
         key_places = self.backend.key_places(everything)
         # The same leaves again, each with the name of its argument and its path inside that.
         owners = [("", each) for each in (module, *bound_args, bound_keywords)] + [*held.items()]
-        named = [(name, *each) for name, value in owners for each in self.backend.flatten(value)[0]]
+        named = [
+            (argument, path, leaf)
+            for argument, value in owners
+            for path, leaf in self.backend.flatten(value)[0]
+        ]
         stored: dict[Hashable, str | Array] = {}
         for place, (argument, path, leaf) in enumerate(named):
             if not self._is_array(leaf):
@@ -134,7 +153,7 @@ class Bridge(nn.Module):
         return isinstance(value, (np.ndarray, self.backend.array_type))
 
     def _store(self, argument: str, path: str, values: Array) -> str | Array:
-        """Floats become a parameter or a buffer, whose name is given back."""
+        """Register floats as a parameter or a buffer, and return its name. Return others as is."""
         if values.dtype.kind != "f":
             return values
         words = re.findall(r"\w+", f"{argument} {path}")
@@ -199,11 +218,16 @@ class Bridge(nn.Module):
         return self.backend.unflatten(nesting, self._with_gradients(outputs, inputs, pullback))
 
     def _plain_keys(self, call: FlatCall, arrays: Sequence[Array]) -> frozenset[int]:
-        """Held integers are a key if the model still runs when they are given the type of one."""
+        """The places of the held integer arrays that serve as PRNG keys.
+
+        An array is a key if the model still runs when that array is given the dtype of a key.
+        """
         if self._shared.plain_keys is None:
             untyped = set(range(len(self._arrays))) - self._typed_keys
             candidates = [place for place in untyped if self.backend.may_be_key(arrays[place])]
-            if candidates:  # A call that raises whatever their type must not decide it.
+            if candidates:
+                # If this call raises even with plain integers, the trials below would prove
+                # nothing. So let the error escape, and decide on a later call.
                 self.backend.run(copy.deepcopy(call), arrays)
             self._shared.plain_keys = frozenset(
                 place for place in candidates if self._runs_with_key(call, arrays, place)
@@ -231,6 +255,7 @@ class Bridge(nn.Module):
         return [next(tied) if _is_float(each) else each for each in outputs]
 
     def _has_gradients(self, pullback: Callable[..., Any], results: Sequence[Any]) -> bool:
+        """Whether the framework can differentiate the model. Only the first call tries it."""
         if not self._shared.tried_gradients:
             self._shared.tried_gradients = True
             try:
@@ -244,7 +269,10 @@ class Bridge(nn.Module):
 
 @contextmanager
 def _libraries_untraced() -> Iterator[None]:
-    """The lines that a framework runs depend on its caches, so they must not count as work."""
+    """Hide the lines of installed libraries from the tracer that counts a call's work.
+
+    How many lines a framework runs depends on the state of its caches, and not on the model.
+    """
     before = sys.gettrace()
     if before is None or not is_counting():  # A debugger or a coverage tool is left alone.
         yield
@@ -272,7 +300,7 @@ def taken_apart(model: Any, backend: Backend) -> tuple[Any, tuple[Any, ...], dic
 
 
 def in_torch(value: Any, backend: Backend) -> Any:
-    """With tensors for arrays, in the dtypes that the framework would compute in."""
+    """The value with a tensor for each array, in the dtype that the framework would compute in."""
 
     def converted(leaf: Any) -> Any:
         if isinstance(leaf, np.ndarray):
@@ -284,7 +312,7 @@ def in_torch(value: Any, backend: Backend) -> Any:
 
 
 def _is_container(value: Any, backend: Backend) -> bool:
-    """Whether the framework looks inside it, as it does in a module that holds its weights."""
+    """Whether the framework treats the value as a pytree node, and not as a single leaf."""
     leaves, _ = backend.flatten(value)
     return not any(leaf is value for _, leaf in leaves)
 
@@ -294,5 +322,5 @@ def _is_float(value: Any) -> bool:
 
 
 def _seeded(key: Array) -> Array:
-    """With torch's seed at 0, a key is the one that the user gave."""
+    """The PRNG key mixed with torch's seed. Under seed 0, it is the key that the user gave."""
     return key ^ np.uint32(torch.initial_seed() % 2**32)

@@ -1,4 +1,8 @@
-"""An ASE calculator as a model: a function of one structure."""
+"""Presents an ASE calculator as a model: a function from one structure's arrays to its energy.
+
+The function takes ``z``, ``pos``, ``cell`` and ``pbc``. Its *further* arguments carry anything
+else that the user's structures have, such as charges or magnetic moments.
+"""
 
 import ast
 import inspect
@@ -21,9 +25,9 @@ class Extras:
     Attributes:
         arrays: for each further argument with a row for each atom, its key in ``atoms.arrays``.
         info: for each further argument with one row, its key in ``atoms.info``.
-        words: for an array of text, the words that its argument numbers.
+        words: for each array of text, its distinct strings. The argument holds indices into them.
         constants: the rest of ``atoms.info``, which is the same in every call.
-        neutral: the charges are shifted to add up to zero, as some calculators demand.
+        neutral: whether to shift the charges to add up to zero, as some calculators demand.
     """
 
     arrays: dict[str, str] = field(default_factory=dict)
@@ -66,7 +70,7 @@ def is_calculator_function(model: Any) -> bool:
 
 
 def extras_of(model: Any) -> Extras:
-    """Empty for any model but a calculator's function."""
+    """The extras of a model that :func:`as_function` made. Any other model has empty ones."""
     return model.func.extras if is_calculator_function(model) else Extras()
 
 
@@ -76,6 +80,7 @@ def extras_of(model: Any) -> Extras:
 def calculate(
     extras: Any, calculator: Any, z: Any, pos: Any, cell: Any, pbc: Any, **further: Any
 ) -> dict[str, Any]:
+    """Build an ``Atoms`` from the arguments, and return the calculator's results for it."""
     import ase
     import numpy as np
     from ase.calculators.calculator import PropertyNotImplementedError
@@ -84,7 +89,8 @@ def calculate(
     arrays, atoms.info = arrays_and_info(extras, further)
     atoms.arrays.update(arrays)
     if further and hasattr(calculator, "check_state") and not calculator.check_state(atoms):
-        # ASE's cache does not look at info or at most arrays. Other positions clear it.
+        # The calculator sees no change since its last call, but ASE's cache ignores info and most
+        # arrays. A call at other positions clears the cache.
         elsewhere = atoms.copy()
         elsewhere.positions += 1e-3
         calculator.get_potential_energy(elsewhere)
@@ -94,7 +100,7 @@ def calculate(
     try:
         # Where the two differ, forces are the slope of the free energy.
         energy = atoms.get_potential_energy(force_consistent="free_energy" in known)
-    except PropertyNotImplementedError:  # Some list a free energy, and never set it.
+    except PropertyNotImplementedError:  # Some calculators list a free energy, and never set it.
         energy = atoms.get_potential_energy()
     outputs = {"energy": np.array([energy])}
     if "forces" in known:
@@ -105,6 +111,7 @@ def calculate(
 
 
 def arrays_and_info(extras: Any, further: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The ``atoms.arrays`` and ``atoms.info`` that the further arguments stand for."""
     from copy import deepcopy
 
     import numpy as np
@@ -139,7 +146,7 @@ def networks_of(calculator: Any) -> dict[str, nn.Module]:
 
 
 def wrapping_code(model: Any) -> list[str]:
-    """For a reproduction: lines that turn the user's calculator into that function.
+    """For a reproduction: lines that wrap the user's calculator as :func:`as_function` does.
 
     For any other model there are none.
     """
@@ -170,7 +177,7 @@ def _extras_code(extras: Extras) -> list[str]:
 
 
 def _plain_entries(entries: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that can be written as literals, with lists in place of arrays."""
+    """The entries that can be written as Python literals, with lists in place of arrays."""
     plain = {}
     for key, value in entries.items():
         with suppress(ValueError, SyntaxError, TypeError):

@@ -31,13 +31,18 @@ from gnncheck.torch_models.lines import LineCoverage
 from gnncheck.torch_models.modes import JitteredSolvers, KeepingGraph, WidenedFloats
 
 
+#: The model's own error message is cut to this many characters.
+_LONGEST_MESSAGE = 300
+
+
 class Returned(NamedTuple):
     """The result of one call.
 
     Attributes:
-        value: as the model returned it.
-        changed: the arguments that were written into, if the call was watched.
-        inputs: those that were made to require a gradient, by name.
+        value: what the model returned.
+        tensors: the tensors in that value, by their paths, such as "output[0]".
+        changed: the paths of the arguments that the model wrote into, if ``watch`` was set.
+        inputs: the input tensors that were made to require a gradient, with their names.
     """
 
     value: Any
@@ -55,21 +60,23 @@ class Caller:
 
     Attributes:
         floats: the model's own dtype.
-        call: the user's own way to call the model, which is given the one argument.
+        call: the user's own function for calling the model, as ``call(model, argument)``.
+        transform: the user's transform, which is applied to each graph as it is encoded.
         precise: use float64 in place of ``floats``.
-        widened: in a precise call, also where the model's code names float32.
-        spares_threads: a precise call changes the default dtype for its own thread only.
+        widened: in a precise call, use float64 even where the model's code names float32.
+        spares_threads: in a precise call, change the default dtype for this thread only.
         grad: run with autograd on.
         input_gradients: make the differentiable inputs require a gradient.
+        dropout: False switches dropout off, even in training mode.
         solver_factor: scales each matrix that is decomposed or inverted, to change its rounding.
-        as_trained: run a model that differentiates inside as training would, so that its forces
-            have gradients. Norms keep their statistics, and dropout stays off.
-        training_switch: an argument that is True in such a call.
-        as_default: make the device torch's default, for code that makes tensors with none.
-        kept_on_cpu: a trial, in which code that asks for a GPU gets the CPU.
+        as_default: make ``device`` torch's default, for code that makes tensors with no device.
+        kept_on_cpu: give the CPU to code that asks for a GPU. See ``cpu_trial.py``.
+        as_trained: set the modules' ``training`` flags, since a model that computes forces by
+            autograd often makes them differentiable only then. Norms and dropout stay in eval mode.
+        training_switch: the name of an argument that is set to True under ``as_trained``.
         training: the copy is in training mode, where a norm may refuse a single row.
-        lines: notes which of the user's lines run.
-        compilations: with these, compiled code runs. With none, the code as it was written.
+        lines: records which of the user's lines run.
+        compilations: if given, compiled code runs. Otherwise the code runs as it was written.
     """
 
     spec: Spec
@@ -101,7 +108,12 @@ class Caller:
         watch: bool = False,
         before: Callable[[dict[str, Any]], object] | None = None,
     ) -> Returned:
-        """``before`` is shown the arguments, and ``watch`` looks for writes into them."""
+        """Call the copy on the graphs. An error in the model is raised as :meth:`blame` decides.
+
+        Args:
+            watch: find out which arguments the model writes into.
+            before: is called with the arguments just before the model is.
+        """
         before_a_call()
         if copy.cpu_copy is not None:
             self._try_on_cpu(copy.cpu_copy, graphs, seed)
@@ -140,7 +152,10 @@ class Caller:
         return Returned(value, outputs, changed, tracked or [])
 
     def _try_on_cpu(self, copy: ModelCopy, graphs: Sequence[Graph], seed: int) -> None:
-        """Raises any error but one about the device, since a GPU might only assert it."""
+        """Make the call on the CPU first, and raise its error unless that is about the device.
+
+        On a GPU, the same fault might be a failed assertion that leaves the GPU unusable.
+        """
         on_cpu = replace(self, device=CPU, kept_on_cpu=True, as_default=False, compilations=None)
         try:
             on_cpu(copy, graphs, seed=seed)
@@ -156,7 +171,7 @@ class Caller:
             stack.enter_context(KeptOnCpu())
         if self.device.type == "cuda":
             # cuDNN both rounds coarsely and refuses a backward pass in eval mode.
-            # Its flags() would raise if the user has set fp32_precision.
+            # The context manager cudnn.flags() would raise if the user has set fp32_precision.
             stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
             torch.backends.cudnn.enabled = False
         if self.precise and self.widened:
@@ -179,20 +194,22 @@ class Caller:
     def blame(
         self, error: BaseException, graphs: Sequence[Graph], *, in_backward: bool = False
     ) -> Exception:
-        """What to raise for the model's ``error``: ModelError, or OutsideDomain for a limit.
+        """The exception to raise for the model's ``error``.
 
-        An error on graphs beyond any that the user showed is a limit, and not a fault.
+        That is ``ModelError`` for a fault, or ``OutsideDomain`` if the model was never meant for
+        these graphs, as when they are larger than any that the user showed.
         """
         subject = "the backward pass" if in_backward else "it"
         message = f"{subject} raised {type(error).__name__}"
         if lines := str(error).strip().splitlines():
-            message += f": {lines[0][:300]}"
+            message += f": {lines[0][:_LONGEST_MESSAGE]}"
         if self.training and _is_refusal_of_one_row(error):
             return OutsideDomain(f"in training mode a norm refuses a single row: {message}")
-        # Without types, the domain leaves such graphs out.
+        # For an untyped model, such graphs are never generated. With types, they cannot be avoided.
         if self.spec.node_types and _is_refusal_of_no_neighbours(error):
             return OutsideDomain(f"a layer refuses a node that no edge arrives at: {message}")
-        # Once the forward pass has accepted a graph, no limit on size explains an error.
+        # The extent is the range of sizes and degrees in the user's graphs. It is no excuse in the
+        # backward pass, since the forward pass has already accepted the graph.
         extent = None if in_backward else self.spec.extent
         if extent is not None and self.spec.batching is Batching.JOINED:
             graphs = [Graph.join(graphs)]

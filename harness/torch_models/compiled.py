@@ -1,4 +1,7 @@
-"""Models under ``torch.compile``. They run as written, but for the plain calls of ``same``."""
+"""Recognises, copies and runs models under ``torch.compile``.
+
+Most laws run such a model as it was written. Only the law ``same`` runs the compiled code.
+"""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -16,7 +19,10 @@ from gnncheck.properties.engine.model import OutsideDomain
 
 
 def compiler_of(value: Any) -> Any:
-    """What ``torch.compile`` applied to give this function or module, or None if it did not."""
+    """The compiler context that made this function or module, or None if it is not compiled.
+
+    Calling the context on another function compiles that with the same options.
+    """
     eval_frame = sys.modules.get("torch._dynamo.eval_frame")
     if eval_frame is None:  # Then nothing is compiled, and it is slow to import.
         return None
@@ -51,14 +57,14 @@ def has_compiled_code(model: Any, root: nn.Module) -> bool:
 
 
 def keep_compiled(original: nn.Module, new: nn.Module) -> None:
-    """``deepcopy`` drops the effect of ``module.compile()``."""
+    """Compile ``new`` if ``original.compile()`` was called, since ``deepcopy`` drops that."""
     compiler = compiler_of(original._compiled_call_impl)
     if compiler is not None:
         new._compiled_call_impl = compiler(new._call_impl)
 
 
 class Compilations:
-    """Lets compiled code run, and compile during so many calls of the model in ``root``."""
+    """Runs calls with compiled code switched on. Only ``allowed`` of the calls may compile."""
 
     def __init__(self, allowed: int, root: nn.Module) -> None:
         self._compilations_left = allowed
@@ -67,9 +73,10 @@ class Compilations:
             self._compilations_left *= 3
 
     def call(self, function: Callable[[], Any]) -> Any:
-        """Raises OutsideDomain where one more compilation would be needed.
+        """Call the function. Raises ``OutsideDomain`` if that needs one compilation too many.
 
-        Left to itself, torch would run such a call uncompiled, and that agrees with anything.
+        Past its own limit, torch would silently run the uncompiled code. A comparison with the
+        uncompiled model would then pass without testing anything.
         """
         from torch._dynamo.exc import RecompileError
         from torch._dynamo.utils import counters
@@ -95,7 +102,7 @@ class Compilations:
     @contextmanager
     def _allowing(self) -> Iterator[None]:
         config = torch._dynamo.config
-        # torch's own limit is lifted, since ours counts. It has had two names.
+        # torch's own limit is raised out of reach, so that only ours applies. It has had two names.
         limit = "recompile_limit" if hasattr(config, "recompile_limit") else "cache_size_limit"
         settings = {
             limit: 10_000,

@@ -25,8 +25,8 @@ class ModelCopy:
     Attributes:
         model: the copy, to be called.
         root: the module itself, or one that holds the modules which a function uses.
-        tensors: also those outside ``parameters()`` and ``buffers()``.
-        lent: the copies of this one that are in use.
+        tensors: every tensor that it holds, even outside ``parameters()`` and ``buffers()``.
+        lent: keeps account of the copies that were made from this one and are still in use.
         cpu_copy: a copy on the CPU that takes each call first, if this one is on a GPU.
     """
 
@@ -87,7 +87,7 @@ class ModelCopy:
 
     @contextmanager
     def as_trained(self) -> Iterator[None]:
-        """For a while, each module is told that it trains, but for those that keep statistics."""
+        """Set each module's ``training`` flag for a while, except for norms with running stats."""
         switched = []
         for module in self.root.modules():
             keeps_statistics = hasattr(module, "running_mean")
@@ -116,17 +116,19 @@ class ModelCopy:
         perturb(self.weights, seed, self.root.modules())
 
     def jitter(self, seed: int, size: float) -> None:
-        """Change every weight by about this share, which changes how it rounds."""
+        """Change every weight by a relative amount of about ``size``, to change the rounding."""
         randomise(self.weights, seed, spread=lambda weight: size * weight)
 
 
 class Borrower(Protocol):
+    """Something that holds a copy of a model, and can do without it."""
+
     def give_back(self) -> None:
         """Drop the copy. It can be made again when it is next needed."""
 
 
 class Loans:
-    """Who holds a copy of one model, and of how many bytes. It bounds the memory that they take."""
+    """Limits the memory that the copies of one model take, by tracking who holds each."""
 
     def __init__(self) -> None:
         self._bytes_held = WeakKeyDictionary[Borrower, int]()
@@ -138,13 +140,14 @@ class Loans:
         self._bytes_held.pop(borrower, None)
 
     def make_room(self, nbytes: int) -> None:
-        """For one more copy. The oldest go first."""
-        needed = 2 * nbytes  # It may be in float64.
+        """Have the oldest borrowers drop their copies, until one more of this size fits."""
+        needed = 2 * nbytes  # The new copy may be converted to float64.
         for borrower in list(self._bytes_held):
             if sum(self._bytes_held.values()) + needed > _MOST_BYTES:
                 del self._bytes_held[borrower]
                 borrower.give_back()
-        # Modules refer to themselves, so dropping one does not free it. Collecting is slow.
+        # Modules have reference cycles, so only the garbage collector frees a dropped one. It is
+        # slow, and so is run only for copies that take a good share of the allowance.
         is_large = nbytes > _MOST_BYTES / 16
         if is_large:
             gc.collect()
@@ -156,7 +159,7 @@ def _distinct_tensors(values: Iterable[Any]) -> list[torch.Tensor]:
 
 
 def _modules_used(function: Any, captured: dict[str, Any]) -> nn.Module:
-    """One module that holds all those of a function or a callable object, under their names."""
+    """A module whose children are the modules that a function or a callable object uses."""
     holder = nn.Module()
     own_attributes = getattr(function, "__dict__", {})
     waiting = deque({**own_attributes, **captured}.items())
@@ -193,7 +196,7 @@ def autograd_leaves(outputs: Iterable[torch.Tensor]) -> list[torch.Tensor]:
 
 
 class _CopyActivations(TorchFunctionMode):
-    """``deepcopy`` refuses a tensor that was computed from others."""
+    """Lets ``deepcopy`` copy a tensor that was computed from others, which it otherwise refuses."""
 
     def __init__(self, original: Any) -> None:
         super().__init__()
@@ -208,7 +211,11 @@ class _CopyActivations(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
     def _is_stray_weight(self, tensor: torch.Tensor) -> bool:
-        """``Parameter(...).to(...)`` is a computed tensor too, and a weight that nothing trains."""
+        """Whether a computed tensor was meant as a weight, and is not a leftover activation.
+
+        ``Parameter(...).to(...)`` gives such a tensor. Unlike an activation, it comes from no
+        registered weight, or else from a ``Parameter`` that the module failed to register.
+        """
         leaves = autograd_leaves([tensor])
         unregistered = [leaf for leaf in leaves if id(leaf) not in self._registered]
         if len(unregistered) == len(leaves):

@@ -20,9 +20,9 @@ _UNCOUNTED = tuple(
 )
 #: A step is one of torch's operations, or this many lines of Python.
 _LINES_IN_A_STEP = 40
-#: For each product of matrices, the place of its left factor among the arguments.
+#: For each matrix product, the position of its left factor among the arguments.
 _LEFT_FACTORS = {"mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1, "_cdist_forward": 0}
-#: A solver takes about this many times the products of one matrix product.
+#: A solver takes about this many times the multiplications of one matrix product.
 _SOLVER_PASSES = 30
 
 
@@ -31,6 +31,8 @@ class _TooMuch(BaseException):
 
 
 class _Counter:
+    """Adds up a call's steps, the numbers that it writes, and its multiplications (products)."""
+
     def __init__(self, limit: float) -> None:
         self._limit = limit
         self.steps = self.numbers = self.products = 0.0
@@ -42,7 +44,7 @@ class _Counter:
 
     def add_operation(self, name: str, args: Any, result: Any) -> None:
         results = result if isinstance(result, list | tuple) else [result]
-        written = sum(_stored(each) for each in results if isinstance(each, torch.Tensor))
+        written = sum(_num_stored(each) for each in results if isinstance(each, torch.Tensor))
         self.numbers += written
         self.products += _products(name, args, written)
         if self.cost.work > self._limit:
@@ -64,19 +66,19 @@ def _products(name: str, args: Any, written: int) -> float:
         left = args[_LEFT_FACTORS[name]]  # [..., rows, inner]
         inner: int = left.shape[-1]
         # Each result is a sum along `inner`, of which a sparse matrix stores only a share.
-        return written * _stored(left) * inner / max(left.numel(), 1)
+        return written * _num_stored(left) * inner / max(left.numel(), 1)
     if "scaled_dot_product" in name:
         queries, keys = args[:2]  # [..., tokens, width]
-        return float(4 * _stored(queries) * keys.shape[-2])
+        return float(4 * _num_stored(queries) * keys.shape[-2])
     # Below autograd, linalg_inv is linalg_inv_ex, and linalg_eigh is _linalg_eigh.
     if is_solver(name.lstrip("_").removesuffix("_ex")):
         matrix = args[0]  # [..., n, n]
-        return float(_SOLVER_PASSES * _stored(matrix) * matrix.shape[-1])
+        return float(_SOLVER_PASSES * _num_stored(matrix) * matrix.shape[-1])
     return 0.0
 
 
-def _stored(tensor: torch.Tensor) -> int:
-    """How many numbers it holds."""
+def _num_stored(tensor: torch.Tensor) -> int:
+    """How many numbers the tensor stores. A sparse tensor does not store its zeros."""
     if tensor.layout in (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc):
         return int(tensor._nnz())
     return tensor.numel()
@@ -112,10 +114,13 @@ def is_counting() -> bool:
 
 
 def count_work(call: Callable[[], object], nodes: int, limit: float) -> Cost:
-    """The cost of a call on a graph of so many nodes, up to where it passes ``limit`` or raises."""
+    """The cost of a call on a graph with this many nodes.
+
+    The call is cut short once its work passes ``limit``. If it raises, the cost has the message.
+    """
     counter, error = _Counter(limit), ""
-    # Both swaps are in this one frame. A tracer such as coverage.py's pairs calls with returns,
-    # and would lose its place if a context manager's frames came and went unseen.
+    # The tracer is set and restored right here, with no context manager. A tracer such as
+    # coverage.py's pairs calls with returns, and would see only half of a context manager's frames.
     earlier_tracer = sys.gettrace()
     sys.settrace(counter.on_call)
     try:

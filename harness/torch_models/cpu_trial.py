@@ -1,4 +1,4 @@
-"""What the trial on the CPU needs, which each call gets before it goes to a GPU.
+"""Helps to try each call on the CPU before it goes to a GPU.
 
 Many errors that the CPU raises are only assertions in a CUDA kernel, and a failed assertion leaves
 the GPU unusable until the process ends.

@@ -1,7 +1,7 @@
 """Tests each hand-written backward pass in a model against finite differences.
 
-A hand-written pass is the ``backward`` of a subclass of ``torch.autograd.Function``. The model is
-run to see which arguments each such function gets, and the function is then run on those alone.
+A hand-written backward pass is the ``backward`` of a subclass of ``torch.autograd.Function``. The
+model is run to record the arguments of each such function, which is then run alone on those.
 """
 
 import functools
@@ -96,8 +96,9 @@ def _try_alone(function: Any, arguments: Sequence[Any], epsilon: float) -> Custo
             continue
         slopes.append(found)
 
-        # Two kinds of backward pass differ from the true slope by design. Gradient reversal keeps
-        # the values, and a straight-through estimator passes the gradient on.
+        # Two kinds of backward pass differ from the true slope by design. A gradient reversal
+        # layer returns its input unchanged, and a straight-through estimator passes the incoming
+        # gradient on unchanged. Look for the sign of each.
         [output, *_], [source] = run(place, ())
         if output.shape == source.shape and output.requires_grad:
             incoming = cotangent(output)

@@ -1,7 +1,7 @@
 """A deep copy that works on models.
 
-``copy.deepcopy`` shares functions, and with them the modules that they use. It also stops at locks
-and lazy buffers, and compiles generated code again.
+``copy.deepcopy`` is not enough. It shares functions, and with them the modules that they use. It
+fails on locks and on lazy buffers, and it compiles generated code again, which is slow.
 """
 
 import copy
@@ -26,13 +26,13 @@ _CLOSURE_DEPTH = 3
 
 
 class DeepCopy:
-    """A copy of a module, method or function. What is ``shared`` is used as it is.
+    """A copy of a module, method or function. The objects in ``shared`` are not copied.
 
     Attributes:
         value: the copy.
-        parts: every object that was made for it.
+        parts: every new object within the copy.
         shared: every object that it has in common with the original, for the next copy to skip.
-        captured: by name, the copies of what a function uses besides its arguments.
+        captured: for a function, the copies of its closure, globals and defaults, by name.
     """
 
     def __init__(self, original: Any, shared: list[Any]) -> None:
@@ -121,9 +121,10 @@ class DeepCopy:
 
 @contextmanager
 def _unusual_random_state() -> Iterator[None]:
-    """Some layers compile code on being copied, and file it under a name drawn from ``random``.
+    """Seed ``random`` in a way that no user would, for a while.
 
-    Under a common seed that name would be taken, now or later, by the code of another model.
+    Some layers generate code when they are copied, under a module name drawn from ``random``. With
+    a common seed such as 0, the code of another model could be given the same name.
     """
     state = random.getstate()
     random.seed(__name__)
@@ -154,7 +155,7 @@ def _copy_object(value: Any, memo: Memo) -> Any:
 
 
 def _prepare_memo(root: nn.Module, memo: Memo) -> None:
-    """Enter the copies that ``deepcopy`` would make slowly, or not at all."""
+    """Put into the memo the copies that ``deepcopy`` would make slowly, or not at all."""
     lazy_buffer: Any = nn.parameter.UninitializedBuffer  # Its stub lacks the arguments.
     for buffer in root.buffers():
         if nn.parameter.is_lazy(buffer) and id(buffer) not in memo:
@@ -173,9 +174,10 @@ def _prepare_memo(root: nn.Module, memo: Memo) -> None:
 
 
 def _copy_generated_code(root: nn.Module, memo: Memo) -> None:
-    """Modules with traced or scripted parts would compile them again, which costs many calls.
+    """Copy the traced modules, and the parents of traced or scripted ones, into the memo.
 
-    So their attributes are copied one by one, past their own way of copying.
+    Their own ``__deepcopy__`` would compile their code again, which takes as long as many calls of
+    the model. So each is made as an empty object, and its attributes are then copied in.
     """
     generated = (torch.fx.GraphModule, torch.jit.ScriptModule)
     to_fill = []
@@ -206,6 +208,7 @@ def _uncopyable(value: Any, seen: set[int]) -> list[Any]:
     if inside or isinstance(value, nn.Module | dict | list | tuple):
         return inside
 
+    # With the objects that were already seen in its memo, deepcopy fails only because of this one.
     already_tried: Memo = dict.fromkeys(seen - {id(value)})
     try:
         copy.deepcopy(value, already_tried)
@@ -227,7 +230,7 @@ def _function_like(
 
 
 def _names_used(code: CodeType) -> Iterator[str]:
-    """By the code itself, and by the functions and comprehensions inside it."""
+    """The global and attribute names in the code, and in the functions nested inside it."""
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -235,8 +238,11 @@ def _names_used(code: CodeType) -> Iterator[str]:
 
 
 def _keep_own_methods(memo: Memo) -> None:
-    """A copy runs the very code that its original does, whatever it compiled for itself."""
-    originals = memo.get(id(memo), ())
+    """Give each copied module the methods that were set on its original instance.
+
+    A layer may generate new methods as it is copied, but the copy must run the original's code.
+    """
+    originals = memo.get(id(memo), ())  # deepcopy keeps the originals alive under this key.
     for original in originals:
         if not isinstance(original, nn.Module) or id(original) not in memo:
             continue
@@ -248,7 +254,10 @@ def _keep_own_methods(memo: Memo) -> None:
 
 
 def _rebind_closures(parts: list[Any], memo: Memo) -> None:
-    """``deepcopy`` shares functions, so a lambda kept by a layer would still use the original."""
+    """Point the closures that the copy holds at the copied objects.
+
+    ``deepcopy`` shares functions, so a lambda kept by a layer would still use the original layer.
+    """
     for part in parts:
         table: Any = vars(part) if isinstance(part, nn.Module) else part
         if type(table) not in (dict, OrderedDict, list) or not table:

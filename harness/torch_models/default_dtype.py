@@ -1,7 +1,8 @@
 """Makes float64 the default dtype during a call.
 
 torch has one default for the whole process. Setting it is free and exact, but a data loader on
-another thread would get float64 too. So beside other threads, a mode stands in for it.
+another thread would get float64 too. So when there are other threads, a ``TorchFunctionMode``
+imitates the change for this thread alone.
 """
 
 import threading
@@ -23,7 +24,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from gnncheck.instruments.recorder import OperationMode
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 
-#: These are given their dtype at once: a second try would draw other numbers.
+#: These get float64 on the first try, since computing them again would draw other numbers.
 _RANDOM_FACTORIES = {torch.rand, torch.randn}
 _CASTS = {torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16, torch.Tensor.type}
 
@@ -40,21 +41,24 @@ def float64_in_the_process() -> Iterator[None]:
 
 @contextmanager
 def float64_in_this_thread() -> Iterator[None]:
-    """It does not reach into TorchScript or extensions: see :func:`needs_the_real_default`."""
+    """Imitate a float64 default, for this thread only.
+
+    The imitation does not reach into TorchScript or extensions: see :func:`needs_the_real_default`.
+    """
     owner = threading.get_ident()
     real_default = torch.get_default_dtype
 
     def get_default_dtype() -> torch.dtype:
         return torch.float64 if threading.get_ident() == owner else real_default()
 
-    # It goes beneath the other modes, so that they never see a result that it throws away.
+    # Our mode goes beneath the others, so that they never see the float32 results that it discards.
     mode = _Float64ByDefault(real_default())
     _set_modes([mode, *_get_current_function_mode_stack()])
     torch.get_default_dtype = get_default_dtype
     try:
         yield
     finally:
-        owner = 0  # The model may have kept the function.
+        owner = 0  # No thread has this id, in case the model has kept our get_default_dtype.
         torch.get_default_dtype = real_default
         _set_modes([each for each in _get_current_function_mode_stack() if each is not mode])
 
@@ -86,7 +90,7 @@ class _Float64ByDefault(TorchFunctionMode):
             return result
         try:
             return _again_in_float64(func, args, kwargs)
-        except (RuntimeError, TypeError):  # It knows no other dtype, whatever the default is.
+        except (RuntimeError, TypeError):  # This function has no float64 version.
             return result
 
 
@@ -100,7 +104,8 @@ def _again_in_float64(func: Any, args: Any, kwargs: Any) -> Any:
         chosen = torch.as_tensor(chosen, dtype=torch.float64, device=mask.device)
         return func(mask, chosen, otherwise)
 
-    # Integers became floats, as in 1 / degree. Beside them, a tensor of booleans may be a mask.
+    # What remains is integers or booleans that became floats, as in 1 / degree, so convert those.
+    # But a boolean tensor that comes along with integers may be a mask, and must stay one.
     has_integers = any(tensor.dtype != torch.bool for tensor in tensors)
 
     def widened(tensor: torch.Tensor) -> torch.Tensor:
@@ -129,9 +134,9 @@ def _asks_for(dtype: torch.dtype, func: Any, args: Any, kwargs: Any) -> bool:
 
 
 def needs_the_real_default(call: Callable[[], object]) -> bool:
-    """Whether a call under :func:`float64_in_this_thread` falls short of what the real one gives.
+    """Whether :func:`float64_in_this_thread`, which must be active, is not enough for this call.
 
-    It does if float32 turns up, or the call fails, although its code never asked for float32.
+    It is not enough if the call fails or uses float32, although its code never asked for float32.
     """
     requests = _Float32Requests()
     operands = _Float32Operands()  # type: ignore[no-untyped-call]
@@ -158,10 +163,10 @@ class _Float32Operands(OperationMode):
     seen = False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        # torch.tensor() passes its new tensor through this one, also on a try that is thrown away.
+        # torch.tensor() passes its new tensor through lift_fresh, even on a try that is discarded.
         is_new = func is torch.ops.aten.lift_fresh.default
         if not is_new and any(each.dtype == torch.float32 for each in _tensors_in(args, kwargs)):
             self.seen = True
-        # Otherwise this very call would show the modes an operation that is hidden from them.
+        # Without this, calling func would show the function modes an operation they normally miss.
         with torch._C.DisableTorchFunction():
             return func(*args, **(kwargs or {}))

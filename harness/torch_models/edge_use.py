@@ -14,9 +14,9 @@ _GATHERS = ("index", "index_select", "gather", "embedding")
 
 
 class EdgeWatcher:
-    """Call the model inside its ``recorder``, and ``use`` then says what became of the edges.
+    """Call the model inside ``with watcher.recorder``. ``use`` then says how it used the edges.
 
-    What leaves torch is lost to it, so ``use`` may say too little and never too much.
+    Values that leave torch cannot be followed, so ``use`` may miss a use but never invents one.
     """
 
     def __init__(self) -> None:
@@ -40,7 +40,7 @@ class EdgeWatcher:
         if not takes_both or operation.name == ASSEMBLE:
             return
         line = current_line()
-        if line is None and self.use.meets_features:  # The model has returned.
+        if line is None and self.use.meets_features:  # The model has returned: keep its last line.
             return
         first_line = self.use.first_line or line
         self.use = self.use._replace(meets_features=True, first_line=first_line, last_line=line)
@@ -57,7 +57,7 @@ class EdgeWatcher:
         """Note whether features were picked at the edges' sources, or at their targets."""
         if not index.dim() or not index.numel():
             return
-        # An index may be expanded to the features' width, and then one column says it all.
+        # An index may be expanded to the features' width, in which case its columns are all equal.
         picked = index.reshape(len(index), -1)[:, 0].tolist()
         for sources, targets in self._edge_lists:
             # Self-loops may have been added at the end.
@@ -68,7 +68,7 @@ class EdgeWatcher:
 
 
 def _scales_by_zero(operation: Operation) -> bool:
-    """Whether it multiplies by one number that is zero, as a setting such as ``alpha`` may."""
+    """Whether the operation multiplies by a scalar zero, as a setting such as ``alpha=0`` does."""
     name = operation.name.removesuffix("_")
     factors = []
     if "alpha" in operation.kwargs:

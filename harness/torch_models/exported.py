@@ -18,7 +18,7 @@ from gnncheck.torch_models.signature import parameters
 
 
 class ExportedModel(nn.Module):
-    """Takes its inputs by name or in order, however they were given when it was exported."""
+    """An exported model that takes its inputs by name or in order, however it was exported."""
 
     def __init__(self, names: list[str]) -> None:
         super().__init__()
@@ -28,7 +28,8 @@ class ExportedModel(nn.Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         names = self.signature.parameters.keys()
         has_every_input = len(args) + len(kwargs) == len(names)
-        if has_every_input and names.isdisjoint(kwargs):  # An exporter may rename the inputs.
+        # An exporter may rename the inputs, so keywords that it does not know are taken in order.
+        if has_every_input and names.isdisjoint(kwargs):
             bound = self.signature.bind(*args, *kwargs.values())
         else:
             bound = self.signature.bind(*args, **kwargs)
@@ -44,7 +45,8 @@ class ExportedProgram(ExportedModel):
     def __init__(self, module: Any) -> None:
         super().__init__([parameter.name for parameter in parameters(module)])
         self.program = module
-        # It must be called as it was exported. Its spec of inputs is that of (args, kwargs).
+        # The module must get the same arguments by position as when it was exported. Its _in_spec
+        # describes the nesting of that (args, kwargs).
         placeholders = [None] * module._in_spec.num_leaves
         by_position, _ = tree_unflatten(placeholders, module._in_spec)
         self._positional = len(by_position)
@@ -82,7 +84,7 @@ class OnnxModel(ExportedModel):
 
 
 class _Shared:
-    """Holds what all copies of a model use as it is."""
+    """Holds a value that all copies of a model share, since ``deepcopy`` does not look inside."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -135,11 +137,12 @@ def _session(source: str | bytes) -> Any:
         ) from None
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    options.log_severity_level = 4  # Its errors are raised too, and a search may meet hundreds.
+    # Log only fatal errors. The others are raised as well, and a search may meet hundreds.
+    options.log_severity_level = 4
     return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
 
 def _identifier(name: str) -> str:
-    """ONNX allows names such as ``input.1``."""
+    """The name as a Python identifier. ONNX allows names such as ``input.1``."""
     name = re.sub(r"\W", "_", name)
     return name if name.isidentifier() and not keyword.iskeyword(name) else f"input_{name}"

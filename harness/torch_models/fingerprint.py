@@ -9,7 +9,7 @@ import torch
 
 
 class _Pickler(pickle.Pickler):
-    """Nothing is ever loaded, so code is known by its identity alone."""
+    """Pickles a module only to hash it. So a class or function is written as just its id."""
 
     def persistent_id(self, value: Any) -> Any:
         if isinstance(value, type | FunctionType):
@@ -23,7 +23,7 @@ class _Pickler(pickle.Pickler):
 
 
 def fingerprint(module: torch.nn.Module) -> bytes | None:
-    """None if it holds something that cannot be read, such as a lock or a lazy weight."""
+    """A hash of the whole module. None if it holds something unreadable, such as a lock."""
     digest = sha256()
     try:
         _Pickler(SimpleNamespace(write=digest.update)).dump(module)

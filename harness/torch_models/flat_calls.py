@@ -1,4 +1,8 @@
-"""A call of a foreign model as a function of arrays alone, which its framework can trace."""
+"""A call of a foreign model as a function of arrays alone, which its framework can trace.
+
+The *held* arguments, such as a JAX function's weights, are supplied by the ``Bridge``. The *given*
+arguments are those that carry the graph.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,9 +27,9 @@ class Tree:
     """Nested containers with the arrays taken out.
 
     Attributes:
-        size: the number of leaves, with the arrays.
-        others: the leaves that are no arrays, by place.
-        written: those as text, by which trees are compared, since a leaf need not be hashable.
+        size: the number of leaves, including the arrays.
+        others: the leaves that are not arrays, by their index among all the leaves.
+        written: ``repr(others)``. Trees are compared by this, since a leaf need not be hashable.
     """
 
     nesting: Any
@@ -39,7 +43,7 @@ class Tree:
         return cls(nesting, len(leaves), others, repr(others))
 
     def filled(self, backend: Backend, arrays: Iterator[Any]) -> Any:
-        """The containers again, with as many of the ``arrays`` as they have room for."""
+        """The original containers, with the next item of ``arrays`` in each array's place."""
         leaves = [
             self.others[place] if place in self.others else next(arrays)
             for place in range(self.size)
@@ -52,7 +56,10 @@ class Tree:
 
 @dataclass
 class OwnFunction:
-    """Each copy of a bridge has its own copy of whatever state the function keeps."""
+    """Holds a model's function, and deep-copies it together with any state that it keeps.
+
+    ``function`` is None if the model is a pytree module, which is rebuilt for each call.
+    """
 
     function: Any
 
@@ -67,7 +74,7 @@ class FlatCall:
     Attributes:
         given: the call's ``(args, keywords)``.
         held: the module, the args and keywords that are bound to it, and the held arguments.
-        names: those of the held arguments.
+        names: the names of the held arguments.
         plain_keys: the places of the arrays that are plain integers, but serve as PRNG keys.
     """
 
@@ -80,7 +87,8 @@ class FlatCall:
 
     def __call__(self, *arrays: Any) -> Any:
         inputs = list(arrays)
-        for place in self.plain_keys:  # Any keys that are made from them then have the type too.
+        # Keys that the model splits from a typed key are typed too, and so can be recognised.
+        for place in self.plain_keys:
             inputs[place] = self.backend.as_key(inputs[place])
         remaining = iter(inputs)
         module, bound_args, bound_keywords, held_values = self.held.filled(self.backend, remaining)
@@ -92,7 +100,10 @@ class FlatCall:
         return self._computed_part(result, inputs)
 
     def _computed_part(self, result: Any, inputs: Sequence[Any]) -> Any:
-        """Without PRNG keys, and inputs that are only handed back, as edges often are."""
+        """The result with None for each PRNG key, and for each input that is only handed back.
+
+        Models often hand their edges back. If nothing else is left, the result is kept whole.
+        """
         input_ids = set(map(id, inputs))
         key_places = self.backend.key_places(result)
         leaves, nesting = self.backend.flatten(result)

@@ -19,12 +19,12 @@ from gnncheck.torch_models.copies import ModelCopy
 from gnncheck.torch_models.signature import code_of
 
 _NOT_THE_USERS = (*INSTALLED, str(Path(gnncheck.__file__).parent) + os.sep)
-#: Statements that show nothing by running, or that no right call reaches.
+#: Statements that need not be reported: they compute nothing, or a valid call never reaches them.
 _UNINTERESTING = (ast.Raise, ast.Assert, ast.Pass, ast.Global, ast.Nonlocal, ast.FunctionDef)
 
 
 class LineCoverage:
-    """Traces calls for as long as some line is still to be seen."""
+    """Records which lines run. It stops tracing once every line has run."""
 
     def __init__(self, copy: ModelCopy) -> None:
         #: For each method: its statements that have not run, by each line that they span.
@@ -38,7 +38,7 @@ class LineCoverage:
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
-        """A debugger or a coverage tool that is already tracing is left to do so."""
+        """Trace the calls made inside, unless a debugger or a coverage tool is already tracing."""
         if sys.gettrace() is not None or not any(self._waiting.values()):
             yield
             return
@@ -63,7 +63,10 @@ class LineCoverage:
         return self._on_line
 
     def never_ran(self) -> list[str]:
-        """For each file, as ``file:3, 7-9``. Methods never seen to start are left out."""
+        """The lines that never ran, as ``file:3, 7-9`` for each file.
+
+        A method that was never seen to start is left out, since tracing may have been off.
+        """
         by_file: dict[str, set[int]] = {}
         for code in self._entered:
             if self._waiting[code]:

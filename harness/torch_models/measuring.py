@@ -44,7 +44,8 @@ from gnncheck.torch_models.training_mode import left_out_arguments, measure_trai
 
 #: The model with its own weights and its own dtype.
 _AS_GIVEN = Setup(precise=False)
-#: In how many calls a model may be compiled: as it is first called, and with an optional argument.
+#: How many calls may trigger torch.compile: for the usual way to call the model, and for each other
+#: form of the call, such as one with an optional argument.
 _COMPILATIONS, _COMPILATIONS_OF_A_FORM = 5, 2
 
 
@@ -54,7 +55,7 @@ def measure(binding: Binding) -> None:
     # The user's own `call` may keep state in the model, so each call then gets a new copy.
     model = TorchModel(binding, replace(_AS_GIVEN, isolated=binding.caller.call is not None))
     output = _measure_first_call(binding, model)
-    draws_at_random = drew_at_random(binding.caller.device)  # In that call.
+    draws_at_random = drew_at_random(binding.caller.device)  # During that first call.
 
     if not _has_gradients(model):
         binding.input_gradients = False
@@ -103,7 +104,7 @@ def _measure_first_call(binding: Binding, model: TorchModel) -> Output:
 
 
 def _switch_autograd_off_if_possible(binding: Binding, model: TorchModel) -> None:
-    """Calls are quicker without it. A model that differentiates inside forward() raises."""
+    """Calls are quicker without autograd, but a model that differentiates inside needs it."""
     without_autograd = replace(model.caller, grad=False)
     try:
         # On a new copy, since one that has been called may only repeat a cached output.
@@ -114,7 +115,10 @@ def _switch_autograd_off_if_possible(binding: Binding, model: TorchModel) -> Non
 
 
 def watch_for_gaps(binding: Binding) -> None:
-    """Note the arguments that no form of the call passes, and start to trace the user's lines."""
+    """Prepare to report what the check leaves untried.
+
+    This notes the optional arguments that are never passed, and starts to record which lines run.
+    """
     lines = LineCoverage(binding.template)
     never_passed = left_out_arguments(binding)
     for form in (binding, *binding.forms.values()):
@@ -134,7 +138,7 @@ def _backward_raises(model: TorchModel) -> bool:
 
 
 def _scales(model: TorchModel, first: Output) -> dict[str, Scale]:
-    """What each output is usually like, from the first probe's and those of two more."""
+    """The usual scale of each output, from ``first`` and the outputs on two more probes."""
     outputs = [first]
     for graphs in model.binding.probes[1:3]:
         output = attempt(partial(model, graphs))[0]
@@ -167,12 +171,10 @@ def pair_up(first: Binding, second: Binding) -> None:
     """Make ``second`` the model that ``first`` should agree with."""
     mine, theirs = first.caller.spec, second.caller.spec
     probe = first.traits.probe
+    has_same_outputs = list(mine.outputs) == list(theirs.outputs)
     has_arrays = all(each.name in probe.arrays(each.rows) for each in theirs.schema.arrays)
-    if (
-        list(mine.outputs) != list(theirs.outputs)
-        or not has_arrays
-        or not theirs.schema.describes(probe)
-    ):
+    takes_same_graphs = has_arrays and theirs.schema.describes(probe)
+    if not (has_same_outputs and takes_same_graphs):
         raise InputError(
             f"cannot compare {first.name} with {second.name}: one has {first.describe()}, and the "
             f"other {second.describe()}. Wrap one in a function with the other's signature"
@@ -184,14 +186,15 @@ def pair_up(first: Binding, second: Binding) -> None:
         except (KeyError, InputError):
             del first.forms[name]
             first.not_tried.append(f"calls {name}, which only {first.name} accepts")
-    # A rewrite may fold weights in float32, so agreement can be no closer than that allows.
+    # A rewritten model may have combined its weights in float32, as when a norm is folded into a
+    # linear layer. So the two can agree only to float32's precision, and neither runs in float64.
     first.precise_epsilon = second.precise_epsilon = None
     first.own_epsilon = max(first.own_epsilon, second.own_epsilon)
     first.traits = replace(
         first.traits,
         has_other=True,
         rounds_at_random=first.traits.rounds_at_random or second.traits.rounds_at_random,
-        # Otherwise the same noise would mean different things to the two.
+        # The same noise can be added to both models only if they have the same weights.
         can_perturb=first.traits.can_perturb
         and _same_weights(first.template.copy(), second.template.copy()),
     )
@@ -204,21 +207,28 @@ def run_compiled(binding: Binding) -> None:
     for form in (binding, *binding.forms.values()):
         allowed = _COMPILATIONS if form is binding else _COMPILATIONS_OF_A_FORM
         form.caller = replace(form.caller, compilations=Compilations(allowed, form.template.root))
-        # Usual graphs come first, or the special code for one node or no edge would use them up.
+        # Compile for ordinary graphs first. torch compiles separately for graphs with one node or
+        # no edge, and those would otherwise use up the allowed compilations.
         model = TorchModel(form, _AS_GIVEN)
         for graphs in form.probes[:3]:
             attempt(partial(model, graphs))
 
 
 def _same_weights(first: ModelCopy, second: ModelCopy) -> bool:
-    """Equal values could be chance, as with zero biases in another order, so names count too."""
-    mine, theirs = (list(copy.root.named_parameters()) for copy in (first, second))
-    return len(first.weights) == len(mine) == len(theirs) == len(second.weights) and all(
-        (a.endswith(b) or b.endswith(a))
-        and x.requires_grad == y.requires_grad
-        and torch.equal(x.cpu(), y.cpu())
-        for (a, x), (b, y) in zip(mine, theirs, strict=True)
-    )
+    """Whether the two models have the same weights, all registered, in the same order."""
+    mine = list(first.root.named_parameters())
+    theirs = list(second.root.named_parameters())
+    if not len(first.weights) == len(mine) == len(theirs) == len(second.weights):
+        return False
+    for (name, weight), (other_name, other_weight) in zip(mine, theirs, strict=True):
+        # Values alone could agree by chance, as zero biases in another order do. A wrapper may
+        # put a prefix on the names.
+        names_match = name.endswith(other_name) or other_name.endswith(name)
+        if not names_match or weight.requires_grad != other_weight.requires_grad:
+            return False
+        if not torch.equal(weight.cpu(), other_weight.cpu()):
+            return False
+    return True
 
 
 def _set_default_device_if_needed(binding: Binding) -> None:
@@ -243,8 +253,8 @@ def _has_gradients(model: TorchModel) -> bool:
 def _spare_other_threads(binding: Binding) -> None:
     """If the user has other threads, leave torch's default dtype alone where the model allows.
 
-    A run in float64 would otherwise change it for them too. This is decided once, so that all
-    calls round as the one that is measured does.
+    A run in float64 would otherwise change the dtype for those threads too. This is decided once,
+    so that every later call rounds in the same way as the calls that are measured here.
     """
     if threading.active_count() == 1:
         return
@@ -269,7 +279,7 @@ def _precise_epsilon(binding: Binding) -> float | None:
 
 
 def _epsilon_outside_torch(copy: ModelCopy) -> float:
-    """Of the coarsest floats that another framework computed in during this copy's last call."""
+    """The machine epsilon that a bridged framework, such as JAX, saw in this copy's last call."""
     return copy.root.epsilon if isinstance(copy.root, Bridge) else 0.0
 
 
@@ -289,21 +299,21 @@ def _widen_if_needed(binding: Binding) -> None:
 
 def _call_passes_batches(binding: Binding) -> bool:
     """Whether the user's ``call`` hands several graphs at once to the model, or to any layer."""
-    for_one = _count_entries(binding, num_graphs=1)
-    for_three = _count_entries(binding, num_graphs=3)
+    for_one = _count_module_calls(binding, num_graphs=1)
+    for_three = _count_module_calls(binding, num_graphs=3)
     if not for_one:  # Nothing could be counted.
         return True
-    # A loop over the graphs enters everything three times as often.
+    # If `call` loops over the graphs, it calls every module three times as often for three graphs.
     return any(for_three[name] < 3 * count for name, count in for_one.items())
 
 
-def _count_entries(binding: Binding, num_graphs: int) -> Counter[str]:
-    """How often one call enters the model and each of its submodules, by their names."""
+def _count_module_calls(binding: Binding, num_graphs: int) -> Counter[str]:
+    """How often the model and each submodule are called for this many graphs, by module name."""
     model = TorchModel(binding, _AS_GIVEN)
-    entries: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
 
     def count(name: str, *hook_arguments: Any) -> None:
-        entries[name] += 1
+        counts[name] += 1
 
     for name, module in model.own.root.named_modules():
         if not isinstance(module, torch.jit.ScriptModule):  # These take no hooks.
@@ -320,4 +330,4 @@ def _count_entries(binding: Binding, num_graphs: int) -> Counter[str]:
 
     with suppress(ModelError, OutsideDomain):
         model([binding.traits.probe] * num_graphs)
-    return entries
+    return counts

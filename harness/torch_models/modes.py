@@ -15,7 +15,10 @@ _DIFFERENTIATING = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.b
 
 
 class KeepingGraph(TorchFunctionMode):
-    """A model that differentiates inside may free the graph that a loss would go back through."""
+    """Passes ``retain_graph=True`` to each backward pass that the model runs inside ``forward``.
+
+    The model might otherwise free the autograd graph, which our own backward pass still needs.
+    """
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -48,7 +51,11 @@ def _is_solver(func: Any) -> bool:
 
 
 class JitteredSolvers(TorchFunctionMode):
-    """Solvers amplify rounding, often of a matrix that no weight or feature feeds."""
+    """Scales the matrix that each solver is given, so that the solver rounds differently.
+
+    Solvers amplify rounding errors. Their matrix often comes from the edges alone, so jitter on the
+    weights or features would not reveal how much.
+    """
 
     def __init__(self, factor: float) -> None:
         super().__init__()

@@ -1,6 +1,6 @@
 """Experiments on one copy of a torch model, for the laws that need more than its outputs.
 
-Each answers one method of the laws' ``Model``, such as whether some weights matter, or what
+Each implements one method of the laws' ``Model``, such as whether some weights matter, or what
 ``reset_parameters()`` leaves. Throughout, ``caller(copy, graphs)`` runs a copy on some graphs, and
 ``unread`` has the paths of the returned tensors that the laws do not compare.
 """
@@ -30,7 +30,8 @@ from gnncheck.torch_models.copies import ModelCopy, autograd_leaves
 from gnncheck.torch_models.custom_backwards import custom_functions
 from gnncheck.torch_models.edge_use import EdgeWatcher
 
-#: A reset must leave more than this share of a weight. Less may be drawn again by chance.
+#: A weight counts as not reset if more than this share of its entries is unchanged. A few entries
+#: may be redrawn to the same value by chance.
 _KEPT_BY_CHANCE = 0.01
 
 
@@ -58,7 +59,7 @@ def model_slope(
     unread: Collection[str],
     epsilon: float,
 ) -> Slope | None:
-    """How the outputs change as the named weights move, or with no names all of them.
+    """The slope of the outputs as the named weights move. If ``names`` is None, all weights move.
 
     The inputs move too if the caller gives them gradients.
     """
@@ -182,9 +183,9 @@ def edge_use(caller: Caller, copy: ModelCopy, graph: Graph, redrawn: Graph, cut:
 
 
 def has_own_reset(module: nn.Module) -> bool:
-    """Whether ``reset_parameters`` is defined no higher up the classes than ``__init__`` is.
+    """Whether the class that defines the module's ``__init__``, or a subclass, defines its reset.
 
-    One from higher up cannot know of the weights that a subclass adds.
+    An inherited ``reset_parameters`` cannot know of the weights that a subclass adds.
     """
     for owner in type(module).__mro__:
         if "reset_parameters" in vars(owner):
@@ -195,7 +196,10 @@ def has_own_reset(module: nn.Module) -> bool:
 
 
 def kept_by_reset(copy: ModelCopy) -> list[str]:
-    """The weights and running statistics of which ``reset_parameters()`` leaves some entry."""
+    """The names of the weights and running statistics that ``reset_parameters()`` fails to reset.
+
+    All of them are randomised first, so that any value which survives the reset was left alone.
+    """
     root: Any = copy.root
     randomise(_learnt_tensors(copy).values(), seed=1)
     before = {name: values.detach().clone() for name, values in _learnt_tensors(copy).items()}

@@ -1,7 +1,8 @@
 """Tells a model's deliberate limit on size from a crash that only large graphs reach.
 
-There are two kinds of limit. A table that is as long on every graph is read past its end, as a
-degree embedding is. Or the model's own code checks a bound, and raises.
+There are two kinds of limit. In one, the model indexes past the end of a *table*: an array whose
+length does not depend on the graph, such as a degree embedding. In the other, the model's own code
+checks a bound, and raises.
 """
 
 import ast
@@ -40,8 +41,8 @@ def crash_on(
 
     ``probes`` are calls on graphs of several sizes that are known to run.
     """
-    # The extent is the range of sizes in the user's examples. Any error beyond it would be taken
-    # for a limit, without a look at its cause.
+    # The extent is the range of sizes in the user's examples. The caller would take any error
+    # beyond it for a limit, without looking at the cause, so it is removed here.
     caller = replace(caller, spec=replace(caller.spec, extent=None))
     copy = new_copy()
     lookups = _Lookups()
@@ -71,7 +72,7 @@ def crash_on(
 
 
 class _Axis(NamedTuple):
-    """An axis that an operation looks values up in."""
+    """An axis that an operation looks values up in. ``place`` is the axis's number."""
 
     operation: str
     place: int
@@ -89,7 +90,7 @@ class _Lookups(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         operation = getattr(func, "__name__", "")
-        # Arguments in a form that is not read here show no table, and must not end the call.
+        # If the arguments have a form that is not understood here, just let the call go on.
         with suppress(LookupError, TypeError, AttributeError):
             for place, length, index in _indexed_axes(operation, args, kwargs):
                 axis = _Axis(operation, place, length)
@@ -102,7 +103,7 @@ class _Lookups(TorchFunctionMode):
 def _tables(
     caller: Caller, new_copy: Callable[[], ModelCopy], probes: Sequence[Sequence[Graph]]
 ) -> set[_Axis]:
-    """The axes that have one length on all the probes, and are long enough for them."""
+    """The axes of tables: those with the same length on every probe, and never overrun there."""
     found = []
     for graphs in probes:
         copy = new_copy()
@@ -158,7 +159,10 @@ def _length_needed(index: Any) -> int:
 
 
 def _ends_a_numpy_table(error: BaseException, copy: ModelCopy) -> bool:
-    """NumPy cannot be watched, but its error gives the length of the array."""
+    """Whether the error is from indexing past the end of a NumPy array that the model holds.
+
+    NumPy's indexing cannot be watched, but its error message gives the length of the axis.
+    """
     size = re.search(r"out of bounds for axis \d+ with size (\d+)", str(error))
     return size is not None and int(size[1]) in array_lengths(copy)
 
@@ -168,9 +172,9 @@ def _frames(error: BaseException) -> list[tuple[Any, int]]:
 
 
 def _is_checked_bound(error: BaseException, copy: ModelCopy) -> bool:
-    """Whether the model raised it, as by ``assert n <= 500`` or ``if n > 500: raise``.
+    """Whether the model's own code raised it, as by ``assert n <= 500`` or ``if n > 500: raise``.
 
-    A library that checks its arguments, or an assertion that two shapes are equal, reports a fault.
+    An error from a library's check of its arguments, or from a test for equality, is a real fault.
     """
     frame, line = _frames(error)[-1]
     file = frame.f_code.co_filename

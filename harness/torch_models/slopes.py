@@ -20,7 +20,7 @@ Run = Callable[[Sequence[Direction]], tuple[Sequence[Tensor], Sequence[Tensor]]]
 
 
 def slope(run: Run, epsilon: float, differentiate: bool = True) -> Slope | None:
-    """None if there are no outputs, or if they change shape on the way.
+    """Measure the slope. Returns None if there are no outputs, or if a step changes their shapes.
 
     Without ``differentiate``, only the finite differences are taken.
     """

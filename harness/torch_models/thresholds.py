@@ -15,7 +15,8 @@ from torch import nn
 
 from gnncheck.torch_models.copies import ModelCopy
 
-#: Smaller integers are passed by any check, and a graph past a larger one could not be stored.
+#: An ordinary check already tries sizes above the smaller integers. A graph with a size above
+#: _LARGEST would be too large to store as a counterexample.
 _SMALLEST, _LARGEST = 128, 70_000
 #: How many references are followed from the model or a submodule.
 _DEPTH = 3
@@ -23,12 +24,12 @@ _DEPTH = 3
 _LONG_DICT, _LONG_LIST = 50, 10
 #: More large integers than this are the coefficients of a formula, such as spherical harmonics.
 _MOST_IN_A_FUNCTION = 12
-#: Their code holds no limit on graphs that their attributes do not show.
+#: The code of these packages is not searched. Any size limit of theirs is also an attribute.
 _LIBRARIES = ("torch", "torch_geometric", "builtins", "typing", "abc")
 
 
 def thresholds(template: ModelCopy) -> tuple[int, ...]:
-    """In order. The widths of its layers are left out, since nearly every model has large ones."""
+    """The possible thresholds, sorted. Layer widths are left out, since most models have some."""
     found = {value for value in _all_held(template) if type(value) is int}
     sized = (weight for weight in template.root.parameters() if not nn.parameter.is_lazy(weight))
     widths = {size for weight in sized for size in weight.shape}
@@ -78,7 +79,7 @@ def _held_by(value: Any) -> list[Any]:
 
 
 def _attributes_of(value: Any) -> list[Any]:
-    """Those of an object and of its classes, which include the methods. It may be a class."""
+    """The attributes of an object or a class, and of its base classes, including the methods."""
     namespaces: list[Mapping[str, Any]] = []
     if isinstance(value, type):
         classes = value.__mro__

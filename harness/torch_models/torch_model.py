@@ -1,7 +1,7 @@
 """A user's torch module or function, behind the ``Model`` interface that the laws are written to.
 
 A law only asks a ``Model`` for outputs, gradients and the like, and never sees torch. A
-``TorchModel`` answers by running a private copy of the user's model. Its ``setup`` says which
+``TorchModel`` gets them by running a private copy of the user's model. Its ``setup`` says which
 copy: in float64 or not, with noise on the weights or not, and so on. Its ``binding`` holds what
 all copies share, such as the way to call them. Each method is described in ``Model``.
 """
@@ -78,8 +78,9 @@ class TorchModel(Model):
 
     Attributes:
         caller: turns graphs into arguments, and calls a copy in the way that the setup asks.
-        source: what it is copied from, if not the binding's template.
-        intercept: takes every call of this model, and of each that a law derives from it.
+        source: the copy to make this model's copy from, in place of the binding's template.
+        intercept: if given, it makes every call in place of this model, and of the models that a
+            law derives from this one.
     """
 
     def __init__(
@@ -117,7 +118,7 @@ class TorchModel(Model):
             factor = 1 + jitter_size(self.epsilon) * math.sin(setup.jitter_seed)
             self.caller = replace(self.caller, solver_factor=factor)
 
-    # Copies. The template lends them, and takes large ones back when there are too many.
+    # Copies. To limit memory, the template may make a model drop its copy: see ``Loans``.
 
     @property
     def _template(self) -> ModelCopy:
@@ -125,7 +126,7 @@ class TorchModel(Model):
 
     @cached_property
     def own(self) -> ModelCopy:
-        """The copy that this model runs, made on first use. A large one may be made again."""
+        """The copy that this model runs. It is made on first use, and again if it was dropped."""
         copy = self._copy_on(self.caller.device)
         copy.cpu_copy = self._copy_on(CPU) if self.binding.tries_cpu_first else None
         self._template.lent.add(self, copy.nbytes)
@@ -136,7 +137,7 @@ class TorchModel(Model):
         vars(self).pop("own", None)
 
     def own_to_change(self) -> ModelCopy:
-        """The same copy, which is now never dropped: one made again would lack the change."""
+        """``own``, for a caller that will change it. It is never dropped, so the change lasts."""
         copy = self.own
         self._template.lent.forget(self)
         return copy
@@ -195,7 +196,10 @@ class TorchModel(Model):
         return call
 
     def _with_finite_masks(self, call: Call) -> Call:
-        """Infinities that the model always gives become numbers, unless it is judged as given."""
+        """The call with finite numbers in place of the infinities that the model uses as masks.
+
+        A model that runs in its own dtype is judged as it was given, so its outputs are kept.
+        """
         masked = [path for path, scale in self.traits.scales.items() if scale.masked]
         if not masked or not self.setup.precise:
             return call
@@ -211,7 +215,7 @@ class TorchModel(Model):
         counted = count_work(partial(plain.caller, plain.own, [graph]), graph.num_nodes, limit)
         if not counted.error:
             return counted
-        # If it runs without being counted, then it was the counting that the model could not bear.
+        # Some models fail only under the counting. If this one runs without it, use an estimate.
         guessed = super().cost(graph, limit)
         return counted if guessed.error else guessed
 
@@ -288,6 +292,7 @@ class TorchModel(Model):
         weights = [leaf for leaf in leaves if id(leaf) in lasting or isinstance(leaf, nn.Parameter)]
 
         names = {id(tensor): name for name, tensor in held_tensors(copy.root)}
+        # For each weight's name: whether that is a real attribute path, or only a description.
         name_is_code = {}
         for weight in weights:
             if id(weight) in names:
@@ -329,7 +334,7 @@ class TorchModel(Model):
         )
 
     def training_step(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:
-        if self.intercept is not None:  # It must see the call, to find where an error is raised.
+        if self.intercept is not None:  # The intercept must see a call, to locate any error.
             self(graphs)
         return probing.training_step(self._differentiating(), self.copy_for_a_call(), graphs)
 

@@ -37,11 +37,14 @@ def left_out_arguments(binding: Binding) -> list[str]:
 
 
 def measure_training(binding: Binding) -> None:
-    """Fill in the traits ``cannot_train`` and ``trains_repeatably``."""
+    """Fill in the traits ``cannot_train`` and ``trains_repeatably``.
+
+    A model trains repeatably if, with dropout off, its outputs do not depend on the seed.
+    """
     model = TorchModel(binding, Setup(precise=False, dropout=False, training=True))
     graphs = binding.probes[0]
     if can_batch(model, [*graphs, *graphs]):
-        graphs = [*graphs, *graphs]  # Batch normalisation of graph outputs needs two.
+        graphs = [*graphs, *graphs]  # A batch norm over per-graph outputs needs two graphs.
 
     obstacle = None
     repeats = False
@@ -84,7 +87,7 @@ def _is_refusal(error: BaseException | None) -> bool:
 
 
 def _asks_for_more(error: BaseException | None) -> bool:
-    """Whether this is how code fails that reads an input which is absent."""
+    """Whether the error is of a kind that reading a missing input or field would raise."""
     if isinstance(error, AttributeError):
         return not isinstance(error.obj, torch.Tensor | torch.nn.Module)
     return isinstance(error, KeyError | AssertionError | ValueError) or "None" in str(error)

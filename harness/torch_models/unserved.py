@@ -1,4 +1,7 @@
-"""Says which laws another framework cannot serve, so that none of them passes on nothing."""
+"""Says which laws cannot be tried on a model of another framework, so that they are skipped.
+
+Such a law is *unserved*. If it ran, it would pass without having tested anything.
+"""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -32,7 +35,10 @@ def array_backends(spec: Spec) -> list[Backend]:
 
 
 def note_unserved_laws(binding: Binding, asked: Collection[str]) -> None:
-    """Have those laws skipped, and listed in the report. With none ``asked``, any may be."""
+    """Mark the unserved laws in the model's traits, and list them in the report.
+
+    Only the laws in ``asked`` are listed, or all of them if ``asked`` is empty.
+    """
     spec = binding.caller.spec
     unserved = _unserved(binding)
     binding.traits = replace(binding.traits, unserved=unserved)
@@ -78,7 +84,8 @@ def _unserved_without_bridge(spec: Spec, traits: Traits) -> dict[str, str]:
     if of_arrays and not traits.has_gradients and not traits.has_weights:
         reason = f"a function of {of_arrays[0].name} arrays has no gradients and no training mode"
         unserved |= dict.fromkeys([*_ON_GRADIENTS, *_ON_MODULES], reason)
-    # jraph's graphs belong to JAX's backend, but without a bridge they hold other arrays.
+    # A backend that has arrays too, as JAX's does, applies only if the model takes those arrays.
+    # Without a bridge, a jraph graph holds arrays of some other library.
     of_graphs_alone = [each for each in graph_backends(spec) if not each.array_type]
     for backend in [*of_arrays, *of_graphs_alone]:
         unserved |= backend.unserved

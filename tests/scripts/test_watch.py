@@ -365,3 +365,12 @@ def test_graphs_are_told_from_other_arguments():
     others += [(torch.full((4, 9), 500), torch.ones(4, 9, dtype=torch.long))]  # Tokens and a mask.
     assert all(holds_graph(arguments, {}) for arguments in graphs)
     assert not any(holds_graph(arguments, {}) for arguments in others)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.int32, torch.uint32], ids=str)
+def test_indices_may_have_any_integer_dtype(dtype):
+    x = torch.zeros(6, 3)
+    edges, batch = torch.tensor([[0, 1], [5, 2]]), torch.tensor([0, 0, 0, 1, 1, 1])
+    assert holds_graph((x, edges.to(dtype)), {})
+    assert holds_graph((x, batch.to(dtype)), {})
+    assert not holds_graph((x, torch.arange(6).to(dtype)), {})

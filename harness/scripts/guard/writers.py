@@ -28,7 +28,7 @@ class Writer(NamedTuple):
     Attributes:
         name: its dotted name within its module.
         path: the argument that names the file.
-        mode: the argument, if any, that chooses between reading and writing. Reading is its default.
+        mode: the argument, if any, that chooses between reading (the default) and writing.
     """
 
     name: str
