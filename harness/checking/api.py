@@ -63,7 +63,7 @@ def _first_counterexample(saved: Report | Path | str) -> Counterexample:
 
 
 def _reported(work: Callable[[], Report]) -> Report:
-    """A budget that runs out before any law is tried still gives a report."""
+    """The report that ``work`` gives, even if the budget runs out before any law is tried."""
     try:
         return work()
     except NothingTried as stopped:

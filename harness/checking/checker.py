@@ -2,6 +2,7 @@
 
 The checker first *binds* the model, which means working out how to call it on a graph. It then
 shares the time budget among the laws, and gathers their results with notes on what was not tried.
+When the budget is tight, each law first gets a *first look*: a brief search of a few cases.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -40,7 +41,7 @@ from gnncheck.torch_models.signature import name_of
 _ONE_THREAD_WEIGHTS = 1_000_000
 #: A budget that lasts for this many calls is not likely to run out.
 _AMPLE_CALLS = 3000
-#: What these laws find is a report's ``unused``, whichever laws are asked for.
+#: These laws find a report's ``unused`` inputs and weights, even if they were not asked for.
 _ABOUT_USE = (USES_GRAPH, USES_INPUTS, USES_WEIGHTS)
 
 
@@ -119,12 +120,13 @@ class Checker:
         try:
             result = self._run(law, self._search, self._runner.store.earlier(law.name))
             if found_at_first and result.status is Status.PASSED:
-                # The full search tries other cases, and must not pass over the first look's.
+                # The full search tries other cases, so it may have missed this failure.
                 result = self._run(law, self._search, found_at_first)
         except OutOfTime:
             result = self._cut_short(law, first_look)
 
-        if first_look and found_at_first and not self._clock.affords(calls=1):
+        is_budget_spent = not self._clock.affords(calls=1)
+        if first_look and found_at_first and is_budget_spent:
             result = first_look  # Unlike the full search, it had time to shrink what it found.
         if result.status is Status.SKIPPED and not law.is_default_for(self.model):
             # The user asked for this law, so it must not be passed over in silence.
@@ -143,7 +145,7 @@ class Checker:
         return self._report_of([result])
 
     def on_graphs(self, law: Law, graphs: Sequence[Graph], shrinking: bool) -> Result:
-        """The result on these graphs alone. Other laws are consulted only briefly."""
+        """The law's result on just these graphs. Other laws are searched only briefly."""
         search = self._brief_search()
         try:
             with self._running():
@@ -186,7 +188,7 @@ class Checker:
         return Search(self.model, self._search.corpus, map(brief, known_laws()))
 
     def _cut_short(self, law: Law, first_look: Result | None) -> Result:
-        """The result of a law whose full search the budget ended."""
+        """The result of a law whose full search was stopped by the budget."""
         ran_out = f"the budget of {self._budget:g} s ran out"
         if first_look is None:
             result = _unfinished(law, f"{ran_out} before it was tried")
@@ -204,7 +206,7 @@ class Checker:
 
     # Gathering the report.
 
-    def _report_of(self, results: Sequence[Result], **more: Any) -> Report:
+    def _report_of(self, results: Sequence[Result], **other_fields: Any) -> Report:
         return Report(
             subject=self._binding.name,
             results=results,
@@ -212,7 +214,7 @@ class Checker:
             device=str(self._binding.caller.device),
             binding=self._binding.describe(),
             spec=self.model.spec,
-            **more,
+            **other_fields,
         )
 
     def _empty_report(self, subject: str) -> Report:
@@ -236,7 +238,7 @@ class Checker:
         if 0 < len(constant_outputs) < len(self.model.spec.outputs):
             notes.append(f"constant, and so not really tested: {listing(constant_outputs)}")
         notes += self._binding.notes
-        notes += self._runner.refusals[:1]
+        notes += self._runner.refusals[:1]  # Many laws meet the same error, so one line will do.
         notes += self._search.corpus.left_out
         if not has_counterexample:  # A failure usually explains these errors.
             notes += self._runner.errors_passed_over[:1]

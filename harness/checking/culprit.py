@@ -83,11 +83,11 @@ def _arrays(found: Sequence[Tensor]) -> list[Array]:
 
 
 def first_not_finite(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:
-    """Where the NaN in an output was made, or else its infinity."""
+    """The operation that made the NaN in an output, or the infinity if there is no NaN."""
     copy = model.own
     with History(copy.root) as history:
         returned = model.caller(copy, graphs)
-    last = history.makers(returned.tensors.values())
+    final_steps = history.makers(returned.tensors.values())
 
     def has_nan(key: StepKey) -> bool:
         return bool(history.steps[key].tensor.to_dense().isnan().any())
@@ -95,14 +95,15 @@ def first_not_finite(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:
     def has_infinity(key: StepKey) -> bool:
         return bool(history.steps[key].tensor.to_dense().isinf().any())
 
-    is_wrong = has_nan if any(map(has_nan, last)) else has_infinity
-    return culprit_of(history.first_wrong(last, is_wrong))
+    is_wrong = has_nan if any(map(has_nan, final_steps)) else has_infinity
+    return culprit_of(history.first_wrong(final_steps, is_wrong))
 
 
 def last_to_detach(model: TorchModel, graphs: Sequence[Graph], weight: str) -> Culprit:
-    """The line that cuts a weight off from its gradient.
+    """The line that detaches the named weight from autograd, so that it gets no gradient.
 
-    It is the last of the cuts, since harmless ones, as of the maximum in a softmax, come earlier.
+    If there are several, the last is taken. Harmless ones, such as detaching the maximum inside a
+    softmax, come earlier.
     """
     cuts: list[Location] = []
 
@@ -160,16 +161,18 @@ def first_to_use_unregistered(model: TorchModel, graphs: Sequence[Graph]) -> Cul
 
 
 def first_bad_gradient(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:
-    """The operation that turns finite gradients into others, and the submodule that ran it."""
-    submodule_of: dict[Any, str] = {}  # By each node of autograd's graph.
+    """The operation whose backward pass first gives NaN or infinity, and its submodule."""
+    submodule_of: dict[Any, str] = {}  # For each node of autograd's graph, the submodule's name.
     bad_nodes: list[Any] = []
 
+    # As tensors pass into or out of a submodule, the nodes not yet assigned go to the submodule
+    # that was running until then.
     def assign_new_nodes(passing: list[Tensor], submodule: str) -> None:
         for node in autograd_nodes(passing, known=submodule_of):
             submodule_of[node] = submodule
 
-    def after_backward(node: Any, given: Sequence[Any], taken: Sequence[Any]) -> None:
-        if _are_finite(taken) and not _are_finite(given):
+    def after_backward(node: Any, grad_inputs: Sequence[Any], grad_outputs: Sequence[Any]) -> None:
+        if _are_finite(grad_outputs) and not _are_finite(grad_inputs):
             bad_nodes.append(node)
 
     # Anomaly mode makes each node remember the line that made it.

@@ -33,9 +33,10 @@ from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.torch_models.caller import Caller, argument_tensors, as_arrays
 from gnncheck.torch_models.torch_model import TorchModel
 
-#: An output that holds the number of its call, which shows the two calls that a law compared.
+#: The name of an extra output that holds the number of its call. From it, we can tell afterwards
+#: which two calls the law compared.
 _CALL = "call"
-#: Keeps what cancels to nearly zero from looking like a difference.
+#: The least scale for the tolerance, so that values which cancel to nearly zero do not differ.
 _LEAST_SCALE = 0.01
 
 
@@ -45,7 +46,7 @@ class _RecordedCall(NamedTuple):
     Attributes:
         arrays: what each step gave, with large numbers in place of those that are not finite.
         integers: the call's integer arguments.
-        last: the steps that made what it returned.
+        last: the steps that made the tensors which the call returned.
     """
 
     history: History
@@ -54,7 +55,7 @@ class _RecordedCall(NamedTuple):
     last: list[StepKey]
 
     def all_visits(self, site: Hashable) -> Array:
-        """All that one place in the code gave, end to end."""
+        """All the values that one place in the code gave, however often it ran, in one vector."""
         visits = [values.ravel() for key, values in self.arrays.items() if key.site == site]
         return np.concatenate(visits)
 
@@ -62,6 +63,7 @@ class _RecordedCall(NamedTuple):
 def _record(
     model: TorchModel, caller: Caller, graphs: Sequence[Graph], seed: int = 0
 ) -> _RecordedCall:
+    """Call the model, and keep the result of every step."""
     copy = model.copy_for_a_call()
     integers: list[Array] = []
 
@@ -94,7 +96,7 @@ def _fields_of_steps(model: TorchModel) -> dict[StepKey, Field]:
     fields = {}
     _, first_arrays = probed[0]
     for key, values in first_arrays.items():
-        # Integers are mostly numbers of rows, which differ between the calls by design.
+        # Integers are mostly row indices, which are meant to differ between the calls.
         is_integer = values.dtype.kind == "i"
         always_runs = all(key in arrays for _, arrays in probed)
         if is_integer or not always_runs:
@@ -107,7 +109,9 @@ def _fields_of_steps(model: TorchModel) -> dict[StepKey, Field]:
 
 
 class _StepsAsOutputs:
-    """Answers a model's calls with its steps' results, so that a law lines these up for us.
+    """Makes a model's calls in its place, and returns every step's result as an output.
+
+    The law then lines up the steps of its two calls, just as it would line up real outputs.
 
     Attributes:
         paths: the name under which the law is given each step.
@@ -136,7 +140,10 @@ class _StepsAsOutputs:
         return Call(list(outputs))
 
     def call_behind(self, output: Output) -> _RecordedCall | None:
-        """A law that moves its outputs, as by a rotation, also spoils the number of the call."""
+        """The call that gave this output, or None if that cannot be told.
+
+        A law that transforms its outputs, as by a rotation, also changes the call's number.
+        """
         if _CALL not in output:
             return None
         number = output[_CALL].values.item()
@@ -144,7 +151,7 @@ class _StepsAsOutputs:
 
 
 class _ComparedCalls:
-    """Two outputs that a law compared. The call behind the first may be unknown."""
+    """The two calls that a law compared. The first, behind ``expected``, may be unknown."""
 
     def __init__(
         self, steps: _StepsAsOutputs, expected: Output, actual: Output, epsilon: float
@@ -174,19 +181,20 @@ class _ComparedCalls:
         if path in self._expected and path in self._actual:
             return not self._tolerance.agree(self._expected[path].values, self._actual[path].values)
 
+        # The law could not line this step up, so compare its values without regard to their order.
         first, second = self._first, self._second
         if first is None or key not in first.arrays:
             return None
         before, after = first.arrays[key], second.arrays[key]
         if after.dtype.kind == "i" and not _have_the_same_integers(first, second):
-            return None
+            return None  # The calls got different indices, so their integers may differ too.
         if self._are_among(before, after):
             return None  # The right values may still be in the wrong rows.
-        # A loop over graphs or nodes meets the same values, though on other visits.
+        # In a loop over graphs or nodes, the same values may come up in another iteration.
         return not self._are_among(first.all_visits(key.site), second.all_visits(key.site))
 
     def _are_among(self, before: Array, after: Array) -> bool:
-        """With rows that mean nothing known, values can only be looked for in any place."""
+        """Whether the values in ``before`` also occur in ``after``, in any order."""
         old = np.sort(before, axis=None).astype(float)
         new = np.sort(after, axis=None).astype(float)
         if not len(old):
@@ -205,6 +213,7 @@ def _nearest(sorted_values: Array, wanted: Array) -> Array:
 
 
 def _have_the_same_integers(first: _RecordedCall, second: _RecordedCall) -> bool:
+    """Whether the calls' integer arguments hold the same numbers, in any order."""
     return all(
         np.array_equal(np.sort(old, axis=None), np.sort(new, axis=None))
         for old, new in zip(first.integers, second.integers, strict=False)
@@ -242,6 +251,7 @@ def first_misshapen(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:
 
 
 def module_that_raised(model: TorchModel, law: Law, graphs: Sequence[Graph]) -> Culprit:
+    """The innermost submodule that was running when one of the law's calls raised."""
     raised_in = ""
 
     def call(called: TorchModel, caller: Caller, graphs: Sequence[Graph], seed: int) -> Call:

@@ -91,7 +91,11 @@ def explain(original: TorchModel, law: Law, case: Case, given: GivenModels) -> C
 
 
 def _reproduction(failure: TorchFailure, gap: float, judge: Judge, given: GivenModels) -> str:
-    """The script, in the model's own dtype if the fault shows there, and else as it was found."""
+    """The script that shows the failure.
+
+    It runs in the model's own dtype if the fault is large enough to show there, and otherwise in
+    the dtype in which the failure was found.
+    """
     state_assertion = failure.law.reproduction
     if state_assertion is None:
         return ""

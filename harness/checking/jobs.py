@@ -27,7 +27,7 @@ from gnncheck.runner import report_progress
 if TYPE_CHECKING:
     from gnncheck.checking.checker import Checker
 
-#: Settings that do not change what a counterexample means.
+#: Settings that do not change what a counterexample means, and so are not saved with it.
 _INCIDENTAL = ("store", "timeout", "budget", "expected_failures", "laws", "strict")
 #: The least time between two reports of progress, in seconds.
 _PROGRESS_INTERVAL = 0.1
@@ -39,7 +39,7 @@ class CheckJob:
 
     Attributes:
         saved: a counterexample to replay in place of a search, and the file that it is from.
-        unvetted: targets that come from that file, and so may not be safe to load.
+        unvetted: the targets that the saved file names, which must be checked before they load.
         folder: what relative paths start from.
     """
 
@@ -131,6 +131,7 @@ def checker_for(
     # `building` is the code with which a script that shows a failure will begin.
     if isinstance(other, str):
         other, building_other, _, _ = load_with_code(other, seed, weights)
+        # Each line of that code which starts with `model` now starts with `other`.
         building += "\n" + building_other.replace("\nmodel", "\nother")
     if isinstance(options.get("call"), str):
         building += f"\n# call as in {options['call']!r}"

@@ -52,7 +52,10 @@ class LawChoice:
         return was_asked or law.name in self._expected_failures
 
     def against_expectation(self, law: Law, result: Result) -> Result:
-        """A failure that was expected is excused. One that was expected and is gone fails."""
+        """The result once ``expected_failures`` is applied.
+
+        An expected failure is excused. If the law was expected to fail and does not, that fails.
+        """
         reason = self._expected_failures.get(law.name)
         if reason is None or result.status is Status.INCONCLUSIVE:
             return result

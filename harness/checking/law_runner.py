@@ -25,7 +25,7 @@ from gnncheck.reports.report import Result
 from gnncheck.reproduction.writer import GivenModels
 from gnncheck.torch_models.torch_model import TorchModel
 
-#: Calls past the budget, in which a failure is placed and its reproduction written.
+#: How many calls past the budget are allowed for finding a culprit and writing a reproduction.
 _CALLS_TO_EXPLAIN = 30
 
 
@@ -35,7 +35,8 @@ class LawRunner:
     Attributes:
         refusals: errors that the model raised on graphs unlike the user's, which are no faults.
         errors_passed_over: other errors, each of which left some cases undecided.
-        parts_not_tried: the parts of laws that could not be run or decided.
+        parts_not_tried: the parts of laws that could not be run or decided. A law's parts are the
+            law itself, and the related laws in its fields ``also`` and ``further``.
     """
 
     def __init__(
@@ -70,7 +71,8 @@ class LawRunner:
 
         law_or_part, searched = main
         if saved and searched.case and searched.case.graphs == saved.graphs:
-            # The store must not change the report, so the first search's count is kept.
+            # A stored counterexample is found at once. Keep the count of the search that first
+            # found it, so that the report is the same with or without the store.
             searched = replace(searched, examples=saved.examples)
         result = self._result(law_or_part, searched, self.store.path(law.name))
         # Only a strict check fails on advice, so the command that repeats it must be strict.
@@ -105,7 +107,7 @@ class LawRunner:
             return result
         try:
             self.store.save(law.name, found)
-        except Exception as error:  # No trouble with the store may cost the failure itself.
+        except Exception as error:  # The failure must be reported, even if it cannot be saved.
             command = self._command(law, None, self._strict)
             found = replace(found, command=command, notes=[*found.notes, f"not saved: {error}"])
         return replace(result, counterexample=found)
@@ -113,7 +115,7 @@ class LawRunner:
     def _result(
         self, law: Law, searched: SearchResult, path: Path | None, strict: bool = False
     ) -> Result:
-        """``path`` is the file that will hold the counterexample, if any will."""
+        """The search's result, with any failure explained. ``path`` is where that will be saved."""
         found = None
         if searched.case is not None:
             announce(f"{law.name}: explaining")

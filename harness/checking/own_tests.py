@@ -28,9 +28,10 @@ from gnncheck.torch_models.copies import ModelCopy
 from gnncheck.torch_models.fingerprint import fingerprint
 from gnncheck.torch_models.signature import name_of
 
-#: The options that call a model as it was last inferred, by its owner and then by its name.
+#: For each model that infer() has seen, the options that call it. The keys are the model (or a
+#: method's instance), and then its name.
 _INFERRED: WeakKeyDictionary[Any, dict[str, Options]] = WeakKeyDictionary()
-#: The last checker of each module, after the state and the options that it was made from.
+#: For each module: the state and options that its last checker was made from, and that checker.
 _CHECKERS: WeakKeyDictionary[Any, tuple[object, Checker]] = WeakKeyDictionary()
 
 
@@ -96,10 +97,11 @@ def _last_inferred(model: Any) -> Options:
 
 
 def _checker(model: Any, options: Options, law: Law, graphs: Sequence[Graph]) -> Checker:
-    """Making a checker takes most of the time, so that of an unchanged module is used again."""
+    """A checker for the model. Making one is slow, so an unchanged module's checker is reused."""
     origin = Origin(command=lambda name, strict: "")  # The user's own test repeats the failure.
 
-    # With no spec, the graphs have a say in the domain. Other options may hold code that changes.
+    # Only a checker that has a spec and little else can be reused. Without a spec, the domain
+    # depends on the graphs, and other options may hold code that has changed since.
     has_only_a_spec = "spec" in options and options.keys() <= {"spec", "device", "seed"}
     state = None
     if isinstance(model, torch.nn.Module) and has_only_a_spec:
@@ -112,7 +114,8 @@ def _checker(model: Any, options: Options, law: Law, graphs: Sequence[Graph]) ->
         last_made_from, checker = _CHECKERS[model]
         if last_made_from == made_from:
             return checker
-    copy = ModelCopy.of(model).model  # A checker holds its model, which would then never be freed.
+    # A checker holds its model. Given the original, it would keep its own weak key alive for ever.
+    copy = ModelCopy.of(model).model
     checker = Checker(copy, {**options, "laws": [law]}, origin)
     _CHECKERS[model] = (made_from, checker)
     return checker

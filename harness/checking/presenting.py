@@ -93,7 +93,7 @@ def _exit_status(reports: Sequence[Report], all_written: bool) -> Exit:
 
 
 def _write_files(reports: Sequence[Report], json: Path | None, html: Path | None) -> bool:
-    """Give whether all were written. Trouble with one is printed, and does not stop the other."""
+    """Write the files, and return whether all were written. An error is printed, and not raised."""
     files = []
     if json is not None:
         content = {"format": FORMAT, "reports": [report.to_dict() for report in reports]}
@@ -120,8 +120,10 @@ def infer_in_a_job(job: CheckJob) -> tuple[str, dict[str, Any]]:
 
     timeout = job.settings.get("timeout", DEFAULT_TIMEOUT)
     runner = Runner(timeout=timeout, preload=_preload([job]), lone=True)
-    [(_, found)] = run_jobs(infer_job, [job], runner, on_lost=refuse, names=[job.target])
-    return found
+    [(_, spec_as_code_and_dict)] = run_jobs(
+        infer_job, [job], runner, on_lost=refuse, names=[job.target]
+    )
+    return spec_as_code_and_dict
 
 
 def _preload(jobs: Sequence[_AnyJob]) -> tuple[str, ...]:

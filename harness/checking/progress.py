@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from time import monotonic
 
-#: Seconds before the first line, and then between lines. A terminal or a notebook has one line
-#: that is drawn over. A log gets a new line each time, and so gets few.
+#: Seconds before the first line, and then between lines. In a terminal or a notebook, one line is
+#: redrawn. A log gets a new line each time, so it is written to less often.
 _REDRAWN_DELAY, _REDRAWN_INTERVAL = 2.0, 0.25
 _LOGGED_DELAY, _LOGGED_INTERVAL = 10.0, 10.0
 

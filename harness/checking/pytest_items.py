@@ -46,7 +46,7 @@ class _SharedModel:
 
     @cached_property
     def checker(self) -> Checker:
-        if self._out_of_time is not None:  # Each item would otherwise spend the budget anew.
+        if self._out_of_time is not None:  # Otherwise each item would spend the whole budget again.
             raise self._out_of_time
         test_function = _running_item().partition("[")[0]
         identity = f"{test_function} {self.label}"

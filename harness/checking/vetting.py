@@ -14,8 +14,8 @@ from gnncheck.reference.errors import InputError
 from gnncheck.unimported import BaseTransform
 from gnncheck.xyz import is_structure_file
 
-#: What may follow the name: Net, Net(4), net.encode or Net(4).encode. A longer chain could reach
-#: other objects.
+#: The steps that may follow the name, as in Net, Net(4), net.encode and Net(4).encode. A longer
+#: chain could reach other objects.
 _SHORT_CHAINS: tuple[list[str], ...] = ([], ["call"], ["attribute"], ["call", "attribute"])
 
 

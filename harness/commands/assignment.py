@@ -1,4 +1,4 @@
-"""``gnncheck assignment``."""
+"""``gnncheck assignment``: starts an assignment, and writes the files that a teacher hands out."""
 
 import json
 from pathlib import Path
@@ -96,7 +96,10 @@ def gradescope(assignment: str, file: Path, /) -> Exit:
 
 
 def _run_job(job: str, name: str, destination: Path) -> Any:
-    """Run a function of ``grading/jobs.py``, once its result is known to have somewhere to go."""
+    """Run the named function of ``grading/jobs.py`` on the assignment, and return its result.
+
+    That may be slow, so this first checks that ``destination`` can safely be written.
+    """
     from gnncheck.grading.assignment import load_assignment
     from gnncheck.grading.classroom import make_runner, run_job
     from gnncheck.sandbox.linux import can_fork

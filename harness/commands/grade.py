@@ -1,4 +1,4 @@
-"""``gnncheck grade``."""
+"""``gnncheck grade``: marks students' submissions, and writes the marks and the feedback."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -83,7 +83,7 @@ def grade(
     inputs = tables + [path.resolve() for path in [*submissions, *chosen.files]]
     destinations.require_apart_from(inputs)
 
-    # How the students' code is confined.
+    # How the students' code is confined. It must read neither the inputs nor the results.
     secrets = (*inputs, *destinations.touched)
     forks = scheduler is not None or can_fork()
     policy = Policy(timeout, memory, secrets, trust, container=container, forks=forks)
@@ -91,7 +91,8 @@ def grade(
         policy.require_trust()
     runner = make_runner(policy, workers, scheduler)
 
-    # Whose work it is, and what the teacher has decided. Any doubt stops the run before it marks.
+    # Match the work to students, and read the teacher's overrides. Any error here stops the run
+    # before anything is marked.
     book = read_gradebook(gradebook, column, chosen.title) if gradebook else None
     not_work = tables + [path for path in destinations.touched if path not in inputs]
     students = find_submissions(submissions, chosen, folders, not_work, book.roster if book else {})
@@ -126,7 +127,8 @@ def grade(
 def _require_work(paths: Sequence[Path]) -> None:
     if not paths:
         raise InputError("give at least one submission after the assignment")
-    # One student's missing file is that student's result, but a mistyped class is no mark of zero.
+    # A single missing file is reported in that student's marks. But if a whole folder or zip is
+    # missing, or everything is, the path was mistyped, and nobody should get a zero for that.
     missing = [path for path in paths if not path.exists()]
     all_are_missing = len(missing) == len(paths)
     for path in missing:

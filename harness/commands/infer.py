@@ -25,8 +25,8 @@ def infer(target: str, /, *, json: Path | None = None, **flags: Any) -> Exit:
     require_writable(json)
     Target.parse(target)  # A mistyped target is refused before the wait for torch.
     settings = Config.find(Path.cwd()).for_target(target, as_settings(flags))
-    code, stored = infer_in_a_job(CheckJob(target, settings))
-    print(code)
+    spec_as_code, spec_as_dict = infer_in_a_job(CheckJob(target, settings))
+    print(spec_as_code)
     if json is not None:
-        write_json(json, stored)
+        write_json(json, spec_as_dict)
     return Exit.OK

@@ -98,7 +98,10 @@ def _counterexamples_in(paths: Sequence[Path]) -> Iterator[tuple[Path, "Countere
 
 
 def _folder_of_the_check(file: Path, target: str) -> Path:
-    """The folder that a saved target is relative to, which is usually one above its file."""
+    """The folder that the check ran in, to which the saved target is relative.
+
+    That is the working folder, or else the nearest folder above ``file`` with the target's source.
+    """
     from gnncheck.loading.targets import Target
 
     source = Target.parse(target).source

@@ -60,9 +60,9 @@ def watch(
     given = as_settings(flags)
     if no_store:
         given["store"] = False
-    stored = Config.find(Path.cwd()).for_model(model or "")
-    stored = {name: value for name, value in stored.items() if name not in _FROM_THE_SCRIPT}
-    settings = merged(stored, given)
+    configured = Config.find(Path.cwd()).for_model(model or "")
+    configured = {name: value for name, value in configured.items() if name not in _FROM_THE_SCRIPT}
+    settings = merged(configured, given)
 
     own_files = [Path(each) for each in (json, html, settings.get("store")) if each]
     with (
@@ -70,7 +70,7 @@ def watch(
         _telling_what_changed(own_files),
         TemporaryDirectory(prefix="gnncheck-", ignore_cleanup_errors=True) as folder,
     ):
-        # Writes to files that exist already are sent to the scratch folder.
+        # The file guard keeps its records in the scratch folder. With none, there is no guard.
         scratch = None if allow_writes else Path(folder)
         job = ScriptJob(Script(words, as_module, scratch), model, settings)
         return run_and_present([job], json, html, run=run_script_job, timeout=_TIMEOUT)
@@ -89,7 +89,7 @@ def _telling_what_changed(own_files: list[Path]) -> Iterator[None]:
 
 @contextmanager
 def _exiting_on_signals() -> Iterator[None]:
-    """Exit in order on ``kill`` or a closed terminal, so that the script is still stopped."""
+    """Turn SIGTERM and SIGHUP into ``SystemExit``, so that the script's process is still killed."""
 
     def exit_as_a_shell_would(number: int, frame: object) -> None:
         sys.exit(128 + number)

@@ -94,14 +94,18 @@ def _call_code(module: str, function: str, path: Path) -> str:
 
 
 def _ran_out_of_bytes(error: Exception) -> bool:
-    """Each reader has its own error for it. torch's safe one just indexes what it has read."""
+    """Whether the error means that the file ended early.
+
+    Each of torch's readers has its own error for that. The ``weights_only`` reader just indexes
+    past the end of what it has read.
+    """
     if isinstance(error, EOFError | IndexError | struct.error):
         return True
     return "truncated" in str(error) or "unexpected EOF" in str(error)
 
 
 def _refuse_archive_of_code(path: Path) -> None:
-    """torch would read TorchScript or a tar file without our unpickler."""
+    """Refuse TorchScript and tar files, which torch would read without our unpickler."""
     with path.open("rb") as file:
         if file.read(len(ZIP_SIGNATURE)) == ZIP_SIGNATURE:
             file.seek(0)
@@ -129,7 +133,10 @@ class _Skipped:
 
 
 class _DataUnpickler(pickle.Unpickler):
-    """Reads the tensors beside such things as a config, which torch's safe reader refuses."""
+    """Reads only tensors and plain containers, and skips other objects, such as a config.
+
+    torch's ``weights_only`` reader would refuse the whole file for such an object.
+    """
 
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) in _BUILDERS:

@@ -1,4 +1,9 @@
-"""Finds the state dict that fits a model in a checkpoint as training saved it, and loads it."""
+"""Finds the state dict that fits a model in a checkpoint as training saved it, and loads it.
+
+A checkpoint may nest its weights, as in ``{"epoch": 3, "model": {"module.lin.weight": ...}}``.
+Here a *table* is any mapping from names to tensors inside it. A state dict is a table, or those
+entries of a table that share a prefix, such as ``module.``.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -13,6 +18,7 @@ from gnncheck.reference.errors import InputError, listing
 
 #: What ``torch.compile`` puts into the names of a module, at any depth.
 _COMPILED = "_orig_mod."
+#: The search for tables stops after this many dicts and lists.
 _MOST_CONTAINERS = 100_000
 
 
@@ -49,7 +55,7 @@ class _StateDict(NamedTuple):
 
 
 class _Wanted:
-    """The weights that a model has, and so wants of a state dict."""
+    """The weights that a model has, for which a state dict must supply values."""
 
     def __init__(self, model: torch.nn.Module) -> None:
         self.weights = model.state_dict(keep_vars=True)
@@ -61,7 +67,7 @@ class _Wanted:
         self._aliases = list(by_memory.values())
 
     def sources_in(self, state: _StateDict) -> dict[str, str]:
-        """For each name that the model will be given, the name in the table."""
+        """Maps the model's name for each weight to the name that it has in the table."""
         sources = {
             self._own_names.get(name, name): stored for name, stored in state.stored_names().items()
         }
@@ -74,9 +80,10 @@ class _Wanted:
         return sources
 
     def states_in(self, table: _StateDict) -> Iterator[_StateDict]:
-        """The table under each prefix, such as ``module.``, that leaves it with every weight."""
+        """The state dicts in the table that have every weight of the model, one for each prefix."""
         if not self._aliases:
             return
+        # Any such prefix must stand before the name of the model's first weight.
         first_names = [_uncompiled(name) for name in self._aliases[0]]
         prefixes = [
             stored.removesuffix(name)
@@ -116,8 +123,8 @@ def load_weights(model: Any, source: Path | str) -> LoadedWeights:
     weights = chosen.table
     code = checkpoint.code + "".join(f"[{key!r}]" for key in chosen.keys)
     sources = wanted.sources_in(chosen)
-    if any(own != stored for own, stored in sources.items()):
-        weights = {own: chosen.table[stored] for own, stored in sources.items()}
+    if any(model_name != stored for model_name, stored in sources.items()):
+        weights = {model_name: chosen.table[stored] for model_name, stored in sources.items()}
         code = f"{{key: saved[name] for saved in [{code}] for key, name in {sources!r}.items()}}"
     try:
         model.load_state_dict(weights)
@@ -136,13 +143,14 @@ def load_weights(model: Any, source: Path | str) -> LoadedWeights:
 
 
 def _candidates(content: Any, wanted: _Wanted, path: Path, name: str) -> Sequence[_StateDict]:
-    """The state dicts that fit, or else the one that comes nearest."""
+    """The state dicts that fit the model, or else the nearest one, whose loading will say why."""
     tables = list(_tables_in(content))
     if not tables:
         raise no_state_dict(path, "it holds no table of tensors")
     states = [state for table in tables for state in wanted.states_in(table)]
     if not states:
-        # torch will say what is missing, or a layer may know the older names.
+        # Try the table with the most matching names. torch will then say what is missing, unless
+        # a layer knows how to load the names that an older version of it saved.
         states = [max(tables, key=wanted.count_found_in)]
     if name:
         named = [state for state in states if f"{state.name}.".startswith(f"{name}.")]
@@ -173,7 +181,7 @@ def _has_shape(weight: Any) -> bool:
 
 
 def _memory_of(weight: Any) -> Hashable:
-    """Equal for tied weights, be they one parameter or two on the same data."""
+    """A key that is equal for tied weights, whether they are one parameter or two on one memory."""
     is_dense = _has_shape(weight) and weight.layout == torch.strided
     if is_dense and weight.data_ptr():
         return weight.data_ptr(), weight.shape, weight.stride()

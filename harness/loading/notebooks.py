@@ -30,12 +30,15 @@ Files = Mapping[str, Sequence[str]]
 MAX_FILE_BYTES = 64 << 20
 MAX_CODE_CHARACTERS = 2_000_000
 NEEDS_IPYTHON = "notebook syntax needs IPython: install the `grading` extra"
+#: The parser skips at most this many statements with syntax errors in one cell.
 _MAX_BROKEN_BLOCKS = 30
-_LAZY = __future__.annotations.compiler_flag
+#: The compiler flag of ``from __future__ import annotations``.
+_LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
 #: Cell magics whose body is ordinary Python.
 _WRAPPING_MAGIC = re.compile(r"\A(\s*)%%((time|capture|prun)\b|(writefile|file) .*\.py\b).*")
 #: The same for a line, as in `%time k = 1` and `k = %time f()`.
 _WRAPPING_LINE_MAGIC = re.compile(r"^([ \t]*|[\w, \t]+= *)%(time|prun) +(?!-)", re.MULTILINE)
+#: A line that starts a top-level statement: it is not indented, and does not continue another.
 _BLOCK_START = re.compile(r"(?!(else|elif|except|finally)\b)[^\s#)\]}]")
 
 
@@ -61,8 +64,8 @@ def load_definition(path: Path, name: str) -> object:
 
 def code_cells(file_name: str, content: bytes) -> tuple[str, ...]:
     """The code in a file. A script is one cell."""
-    stored = read_notebook(file_name, content)["cells"]
-    cells = tuple(cell["source"] for cell in stored if cell["cell_type"] == "code")
+    notebook = read_notebook(file_name, content)["cells"]
+    cells = tuple(cell["source"] for cell in notebook if cell["cell_type"] == "code")
     if sum(map(len, cells)) > MAX_CODE_CHARACTERS:
         raise InputError(f"{file_name} has over {MAX_CODE_CHARACTERS:,} characters of code")
     return cells
@@ -76,21 +79,21 @@ def read_notebook(file_name: str, content: bytes) -> dict[str, Any]:
     if not _is_notebook(file_name):
         return {"cells": [{"cell_type": "code", "source": _script_text(file_name, content)}]}
     try:
-        stored = json.loads(content)
+        notebook = json.loads(content)
         cells = [
             {**cell, "cell_type": cell["cell_type"], "source": "".join(cell.get("source", ""))}
-            for cell in stored["cells"]
+            for cell in notebook["cells"]
         ]
-        return {**stored, "cells": cells}
+        return {**notebook, "cells": cells}
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise InputError(f"{file_name} is no notebook of format 4: {error}") from None
 
 
 def _script_text(file_name: str, content: bytes) -> str:
-    """In the encoding that it declares. A stray byte in a comment costs nothing."""
+    """The script's text, in the encoding that it declares. Invalid bytes are replaced."""
     if b"\0" in content:
         raise InputError(f"{file_name} is not UTF-8 text")
-    # Only the declaration is wanted of these lines, and other letters would be refused.
+    # detect_encoding reads only the first two lines, and would refuse other bytes than UTF-8 there.
     first_lines = io.BytesIO(content[:1000].decode("ascii", "ignore").encode())
     try:
         encoding, _ = tokenize.detect_encoding(first_lines.readline)
@@ -114,6 +117,7 @@ class Program:
         self.failures: dict[str, str] = {}
         self.module = ModuleType(f"gnncheck_loaded_{uuid4().hex}")
         self.module.__file__ = file_name
+        #: The lines of all cells, end to end, and the index at which each cell starts.
         self._lines: list[str] = []
         self._cell_starts: list[int] = []
         body: list[ast.stmt] = []
@@ -121,13 +125,14 @@ class Program:
             self._cell_starts.append(len(self._lines))
             body += self._parse(cell)
         self.statements = Statements(body)
+        #: The source as inspect and tracebacks see it: blank, but for the statements that have run.
         self._shown = ["\n"] * len(self._lines)
 
     def define(self, name: str) -> object:
         """Run what ``name`` needs, and give its value."""
         sys.modules.setdefault(self.module.__name__, self.module)
         statements = self.statements.take(name)
-        # Only what runs is shown, or inspect would find an earlier class of the same name.
+        # If all the source were shown, inspect might find an earlier class of the same name.
         for statement in statements:
             for line in _span(statement):
                 self._shown[line] = self._lines[line]
@@ -168,6 +173,7 @@ class Program:
         return text
 
     def _place(self, line: int) -> str:
+        """A line, counted from 1 over all cells, as in "lab.ipynb, code cell 3, line 2"."""
         cell = bisect_right(self._cell_starts, line - 1)
         within = f", code cell {cell}" if _is_notebook(self.file_name) else ""
         return f"{self.file_name}{within}, line {line - self._cell_starts[cell - 1]}"
@@ -177,7 +183,7 @@ class Program:
         for statement in statements:
             if isinstance(self._run(statement), NameError):
                 lacking_a_name.append(statement)
-        # What these lacked may have come from a later cell.
+        # Try these again, since the name that they lacked may have come from a later cell.
         for statement in lacking_a_name:
             names = self.statements.names_in(statement)
             is_still_undefined = names.isdisjoint(vars(self.module))
@@ -186,15 +192,17 @@ class Program:
                     self.failures.pop(name, None)
 
     def _run(self, statement: ast.stmt) -> BaseException | None:
-        flags = _LAZY if self.statements.lazy_annotations else 0
+        """Run one statement. If it fails, record why in ``failures``, and return the error."""
+        flags = _LAZY_ANNOTATIONS if self.statements.lazy_annotations else 0
         try:
             try:
                 self._execute(statement, flags)
             except NameError:
                 if not isinstance(statement, ast.FunctionDef | ast.ClassDef):
                     raise
-                # An annotation or a default may name a missing package, or the data set.
-                self._execute(_without_defaults(statement, self.failures), _LAZY)
+                # An annotation or a default may name a missing package, or a data set that was not
+                # loaded. Neither is needed, so define the function or class without them.
+                self._execute(_without_defaults(statement, self.failures), _LAZY_ANNOTATIONS)
         except (Exception, SystemExit) as error:
             why = self.describe(error)
             self.failures.update(dict.fromkeys(self.statements.names_in(statement), why))
@@ -206,6 +214,10 @@ class Program:
         exec(code, vars(self.module))
 
     def _parse(self, cell: str) -> list[ast.stmt]:
+        """The cell's statements. This also adds its lines to ``_lines``.
+
+        A top-level statement with a syntax error is blanked out, and recorded in ``unparsed``.
+        """
         start = len(self._lines)
         text = _WRAPPING_MAGIC.sub(r"\1", cell)
         tree = _parsed(text)
@@ -227,7 +239,8 @@ class Program:
         if isinstance(tree, SyntaxError):
             return []
         body = ast.increment_lineno(tree, start).body
-        # The rest of such a cell did not run as it stands, but may have run before its last edit.
+        # Jupyter cannot run a cell with a syntax error, but its other statements may have run
+        # before the last edit. So they count only for names that no other cell defines.
         if broken_cell:
             for statement in body:
                 as_last_resort(statement)
@@ -245,7 +258,7 @@ def _without_defaults(definition: ast.stmt, missing: Container[str]) -> ast.stmt
     """A copy in which each default that reads a missing name is None."""
 
     def usable(default: Any) -> Any:
-        if default is None:  # A keyword that has none.
+        if default is None:  # A keyword-only parameter with no default.
             return None
         names = [node.id for node in ast.walk(default) if isinstance(node, ast.Name)]
         if any(name in missing for name in names):

@@ -27,6 +27,7 @@ _PATHS = ("store", "weights", "spec")
 
 
 def read_settings(table: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """A table of settings, with its names normalised and its values' types checked."""
     settings = {}
     for written, value in table.items():
         name = written.lower().replace("-", "_")
@@ -106,11 +107,11 @@ class Config:
             project = tomllib.loads(path.read_text(encoding="utf-8-sig"))
             table = project.get("tool", {}).get("gnncheck", {})
             models = table.pop("models", {})
-            own = {
+            by_model = {
                 key: read_settings(each, f"{path}, under models.{key}")
                 for key, each in models.items()
             }
-            return cls(read_settings(table, str(path)), own, path.parent)
+            return cls(read_settings(table, str(path)), by_model, path.parent)
         except InputError:
             raise
         except (ValueError, AttributeError, TypeError, RecursionError) as error:
@@ -121,7 +122,7 @@ class Config:
         return [self._target_from_here(key) for key in self.models if ":" in key]
 
     def for_model(self, name: str, target: str | None = None) -> dict[str, Any]:
-        """The common settings, then those for the class name, then those for the exact target."""
+        """The common settings, overridden by those for the class name and then for the target."""
 
         def is_exact(key: str) -> bool:
             if target is None:
@@ -130,7 +131,7 @@ class Config:
 
         exact = [settings for key, settings in self.models.items() if ":" in key and is_exact(key)]
         layers = [{"store": DEFAULT_STORE}, self.common, self.models.get(name, {})]
-        if len(exact) == 1:  # Of several targets of one class, none is known to be meant.
+        if len(exact) == 1:  # If several targets match, there is no telling which is meant.
             layers.append(exact[0])
         settings = merged(*layers)
         if settings["store"] is True:
@@ -156,10 +157,11 @@ class Config:
         return merged(self.for_model(class_name, target), given)
 
     def _path(self, path: str) -> str:
-        """Paths in the file count from its folder."""
+        """A path from pyproject.toml, which is relative to that file, made usable from here."""
         return path if self.folder.resolve() == Path.cwd() else str(self.folder / path)
 
     def _target_from_here(self, text: str) -> str:
+        """A target from pyproject.toml, with the path of its file made usable from here."""
         target = Target.parse(text)
         if not target.is_file:
             return text

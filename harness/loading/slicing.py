@@ -1,4 +1,16 @@
-"""Finds the top-level statements that a name depends on, without running any."""
+"""Finds the top-level statements that a name depends on, without running any.
+
+For example, ``Net`` below needs only the first and third statements::
+
+    HIDDEN = 16
+    data = download()
+    class Net(nn.Module): ...  # uses HIDDEN
+    train(Net(), data)
+
+A statement *binds* a name if it assigns, defines or imports it. It *changes* a name if it alters
+the object, as in ``config["depth"] = 2``. A *block* is an if, try, with, for or while. A *last
+resort* is a statement that is used only for names which nothing else binds.
+"""
 
 import ast
 import builtins
@@ -20,7 +32,12 @@ _CONTAINER_CALLS = {"dict", "list", "set", "defaultdict", "OrderedDict"}
 
 @dataclass(frozen=True, eq=False)
 class _Statement:
-    """A statement that holds no others, with the blocks around it."""
+    """A statement that is not a block.
+
+    Attributes:
+        place: its index among all such statements of the module.
+        within: the blocks around it, outermost first.
+    """
 
     place: int
     node: ast.stmt
@@ -43,13 +60,15 @@ class Statements:
         self._statements = [
             _Statement(i, *found) for i, found in enumerate(_flatten(self._body, ()))
         ]
+        # For each name, the statements that bind it, and those that change it.
         self._binders: dict[str, list[_Statement]] = defaultdict(list)
         self._changers: dict[str, list[_Statement]] = defaultdict(list)
+        #: The statements that take() has already returned.
         self._taken: set[_Statement] = set()
         last_resorts: dict[str, list[_Statement]] = defaultdict(list)
         for statement in self._statements:
             binders = last_resorts if statement.is_last_resort else self._binders
-            # What a loop binds is the state of a training run, and no definition.
+            # A name that is bound in a loop is the state of a training run, and not a definition.
             if not statement.is_in_loop:
                 for name in _bound(statement.node):
                     binders[name].append(statement)
@@ -78,7 +97,7 @@ class Statements:
         ]
 
     def code_names(self) -> list[str]:
-        """The names of what is defined or imported, and of constants, which run nothing."""
+        """The names that are bound outside blocks by a def, a class, an import or a constant."""
         names = []
         for statement in self._statements:
             calls_something = any(_callee(part) for part in _values(statement.node))
@@ -92,34 +111,41 @@ class Statements:
         return {name for node, _ in _flatten([statement], ()) for name in _bound(node)}
 
     def take(self, name: str) -> list[ast.stmt]:
-        """What must still be run to define ``name``, in order. Blocks keep only those parts."""
+        """The statements that ``name`` needs, in order, except those that were taken before.
+
+        A block is returned with only the needed statements inside it.
+        """
         end = len(self._statements)
         waiting = [
-            *self._binders["*"],
+            *self._binders["*"],  # `from x import *` may bind any name.
             *self._sources(name, end),
             *filter(self._sets_up, self._statements),
         ]
-        fresh: set[int] = set()
+        newly_taken: set[int] = set()
         while waiting:
             statement = waiting.pop()
             if statement in self._taken:
                 continue
             self._taken.add(statement)
-            fresh.add(id(statement.node))
+            newly_taken.add(id(statement.node))
             for name_read, is_deferred in _uses(statement):
                 waiting += self._needed_for(name_read, statement, is_deferred)
-        return _pruned(self._body, fresh)
+        return _pruned(self._body, newly_taken)
 
     def _needed_for(self, name: str, reader: _Statement, is_deferred: bool) -> list[_Statement]:
-        """What gives a name the value that ``reader`` sees, at once or later in a function."""
+        """The statements that give ``name`` the value that ``reader`` sees.
+
+        ``is_deferred`` means that the name is read inside a function, and so only when that runs.
+        """
         earlier = self._sources(name, reader.place)
         if earlier and not is_deferred:
             return earlier
-        # Cells are run out of order, so what nothing above binds may come from below.
+        # Notebook cells are run out of order, so the value may come from further down.
         later = self._sources(name, len(self._statements))
         is_imported = any(isinstance(statement.node, _IMPORTS) for statement in earlier)
         if is_imported or hasattr(builtins, name):
-            # A later cell's `sum = 0` or `F = data.num_features` is not what it means.
+            # The reader means the import or the builtin, and not a later cell's `sum = 0` or
+            # `F = data.num_features`.
             later = [
                 statement
                 for statement in later
@@ -131,7 +157,7 @@ class Statements:
         """The statements that may be the last to bind a name, latest first."""
         statements = [statement for statement in self._binders[name] if statement.place < before]
         if any(map(_is_code, statements)):
-            # A later cell's `readout = readout(x, batch)` does not take the function away.
+            # A later cell's `readout = readout(x, batch)` must not replace the function `readout`.
             statements = [
                 statement for statement in statements if _names_code(statement.node, name)
             ]
@@ -140,7 +166,7 @@ class Statements:
             # Both `import a.b` and `import a.c` are needed.
             if not is_surely_bound or isinstance(statement.node, ast.Import):
                 yield statement
-            # A block may be passed over, and an import may fail.
+            # A block may not run and an import may fail, so an earlier binding is still needed.
             if not statement.within and not isinstance(statement.node, _IMPORTS):
                 is_surely_bound = True
 
@@ -153,31 +179,37 @@ class Statements:
         changes = []
         for statement in self._changers[name]:
             is_in_between = bindings[-1].place < statement.place < before
-            # A call such as `table.update(...)` fills a container, but `model.fit()` trains.
+            # Any change to a container counts, such as `table.update(...)`. For another object,
+            # only a top-level assignment does, since a call such as `model.fit()` may train.
             is_plain_assignment = not statement.within and not isinstance(statement.node, ast.Expr)
             if is_in_between and (is_container or is_plain_assignment):
                 changes.append(statement)
         return bindings + changes
 
     def _sets_up(self, statement: _Statement) -> bool:
-        """Whether it extends the import path, or registers itself with one of the file's own."""
-        if isinstance(statement.node, ast.Expr) and isinstance(statement.node.value, ast.Call):
-            owner = getattr(statement.node.value.func, "value", None)
+        """Whether the statement is needed for its side effect, though no name leads to it.
+
+        That is so for ``sys.path.append(...)``, and for a definition whose decorator is defined in
+        this file, since such a decorator often adds it to a registry.
+        """
+        node = statement.node
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            owner = getattr(node.value.func, "value", None)
             return getattr(owner, "attr", None) == "path" and _root(owner) == "sys"
         return any(
             not isinstance(binder.node, _IMPORTS)
-            for decorator in getattr(statement.node, "decorator_list", ())
+            for decorator in getattr(node, "decorator_list", ())
             for binder in self._binders[_root(decorator)]
         )
 
 
 def as_last_resort(statement: ast.stmt) -> None:
-    """Let it count only for names that nothing else binds, as `device` in a `__main__` block."""
+    """Mark a statement as a last resort, as is `device = ...` in a `__main__` block."""
     setattr(statement, _LAST_RESORT, True)
 
 
 def _parts(block: ast.stmt) -> Iterator[tuple[ast.AST, str]]:
-    """Where a block keeps its lists of statements."""
+    """Each node and attribute name under which the block keeps a list of statements."""
     for owner in [block, *getattr(block, "handlers", ())]:
         for field in ("body", "orelse", "finalbody"):
             if getattr(owner, field, None):
@@ -185,7 +217,10 @@ def _parts(block: ast.stmt) -> Iterator[tuple[ast.AST, str]]:
 
 
 def _with_single_imports(body: Iterable[ast.stmt]) -> list[ast.stmt]:
-    """Splits `import a, b`, so that a missing b does not cost a. Opens the `__main__` block."""
+    """The body with ``import a, b`` split in two, so that a is imported even if b is missing.
+
+    This also makes the condition of a ``__main__`` block true, and marks it as a last resort.
+    """
     result: list[ast.stmt] = []
     for node in body:
         if isinstance(node, _IMPORTS):
@@ -207,6 +242,7 @@ def _with_single_imports(body: Iterable[ast.stmt]) -> list[ast.stmt]:
 def _flatten(
     body: Iterable[ast.stmt], within: tuple[ast.stmt, ...]
 ) -> Iterator[tuple[ast.stmt, tuple[ast.stmt, ...]]]:
+    """Yield each statement that is not a block, with the blocks around it."""
     for node in body:
         if isinstance(node, _BLOCKS):
             for owner, field in _parts(node):
@@ -216,6 +252,7 @@ def _flatten(
 
 
 def _pruned(body: Iterable[ast.stmt], wanted: set[int]) -> list[ast.stmt]:
+    """The body with only the statements whose ids are ``wanted``, and the blocks around them."""
     result = []
     for node in body:
         if any(id(inner) in wanted for inner, _ in _flatten([node], ())):
@@ -240,10 +277,12 @@ def _targets(node: ast.stmt) -> list[ast.expr]:
 
 
 def _values(node: ast.stmt) -> Iterable[ast.AST]:
+    """All the nodes within an assignment. Any other statement has none."""
     return ast.walk(node) if _targets(node) else ()
 
 
 def _bound(node: ast.stmt) -> list[str]:
+    """The names that the statement binds."""
     if isinstance(node, _DEFINITIONS):
         return [node.name]
     if isinstance(node, _IMPORTS):
@@ -264,12 +303,14 @@ def _changed(node: ast.stmt) -> list[str]:
 
 
 def _root(node: ast.AST | None) -> str:
+    """The name at the start of an expression, as "a" for ``a.b[0].c()``. Empty if it has none."""
     while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
         node = node.func if isinstance(node, ast.Call) else node.value
     return node.id if isinstance(node, ast.Name) else ""
 
 
 def _callee(value: ast.AST | None) -> str:
+    """The last name of the called function, as "dict" for ``builtins.dict()``. Else empty."""
     return ast.unparse(value.func).rpartition(".")[2] if isinstance(value, ast.Call) else ""
 
 
@@ -283,7 +324,11 @@ def _is_code(statement: _Statement) -> bool:
 
 
 def _names_code(node: ast.stmt, name: str) -> bool:
-    """Whether it defines, imports, aliases or wraps code, and does not just keep a result."""
+    """Whether the statement binds ``name`` to a function or class, and not to a computed result.
+
+    Besides a def, a class or an import, that may be an alias, a lambda, or a wrapper as in
+    ``f = torch.compile(f)``.
+    """
     value = getattr(node, "value", None)
     if isinstance(value, ast.Call):
         wraps = any(isinstance(given, ast.Name) and given.id == name for given in value.args)
@@ -294,7 +339,8 @@ def _names_code(node: ast.stmt, name: str) -> bool:
 
 
 def _uses(statement: _Statement) -> Iterator[tuple[str, bool]]:
-    """Each global name that it reads, and whether that happens later, inside a function."""
+    """Yield each global name that the statement reads, and whether a function inside reads it."""
+    # The statement is compiled within its blocks, since their conditions read names too.
     outermost = statement.within[0] if statement.within else statement.node
     [alone] = _pruned([outermost], {id(statement.node)})
     try:

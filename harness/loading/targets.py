@@ -26,7 +26,7 @@ _FORM = "write package.module:Name, file.py:Name or notebook.ipynb:Name, as in '
 
 
 def split_target(text: str) -> tuple[str, str]:
-    """What stands before and after the colon. The colon of a drive, as in ``C:``, is a path's."""
+    """The text before and after the target's colon. A drive's colon, as in ``C:``, is skipped."""
     text = text.strip()
     drive = _DRIVE.match(text)
     start = drive.end() if drive else 0
@@ -36,7 +36,11 @@ def split_target(text: str) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class Target:
-    """``steps`` are attribute names, and the literal arguments of calls between them."""
+    """A parsed target.
+
+    For ``net.py:Net(4).encode``, ``source`` is "net.py", and ``steps`` is
+    ``("Net", ([4], {}), "encode")``. A step is a name, or the args and keywords of a call.
+    """
 
     text: str
     source: str
@@ -88,7 +92,11 @@ class Target:
             return _attribute(_import(self.source, self.is_file), self.name, self.source)
 
     def build(self, definition: Any, *, call_factory: bool = True) -> tuple[Any, str]:
-        """Follow the remaining steps. Gives the object, and Python code that would give it."""
+        """Apply the steps after the first to ``definition``.
+
+        A class that is left at the end is instantiated. With ``call_factory``, a function that
+        needs no arguments is called too. Returns the object, and Python code that would give it.
+        """
         value, code = definition, self.name
         with _as_input_error(f"cannot build {self.text}"):
             for step in self.steps[1:]:
@@ -121,8 +129,8 @@ class LoadedModel(NamedTuple):
     """The model that a target names.
 
     Attributes:
-        code: plain Python that builds the same one, as ``model``.
-        expression: the part of that which gives a new instance.
+        code: lines of plain Python that build the same model, in the variable ``model``.
+        expression: the expression within that code which gives a new instance.
         notes: what the user should be told of the loading.
     """
 
@@ -179,7 +187,7 @@ def load_value(text: str, *, call_factory: bool = True) -> Any:
 
 
 def imports_pyg(text: str) -> bool:
-    """Whether a target or a script is seen to, without running it. One may do so indirectly."""
+    """Whether a target's or a script's own source imports PyG. An indirect import is missed."""
     source = split_target(text)[0]
     if source.partition(".")[0] == "torch_geometric":
         return True
@@ -211,6 +219,7 @@ def _call_code(arguments: list[Any], keywords: dict[str, Any]) -> str:
 
 
 def _is_factory(value: Any) -> bool:
+    """Whether this is a function that builds the wanted object, and is not itself a model."""
     if not (inspect.isfunction(value) or inspect.ismethod(value)):
         return False
     parameters = inspect.signature(value).parameters
@@ -232,13 +241,14 @@ def _import(source: str, is_file: bool) -> ModuleType:
         return importlib.import_module(source)
     path = Path(source).resolve()
     refuse_placeholder(source, path.read_bytes())
+    # The folder that holds the file's outermost package, or the file itself if it is in none.
     top = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
     # The file may import from the package that it is in, or from the files beside it.
     folders = dict.fromkeys([str(top), str(path.parent)])
     sys.path[:0] = [folder for folder in folders if folder not in sys.path]
     name = ".".join(path.relative_to(top).with_suffix("").parts)
     while name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(path):
-        name += "_"  # Another model.py, or a file named as a standard module.
+        name += "_"  # The name is taken by another model.py, or by a standard module.
     if name not in sys.modules:
         _run_as_module(name, path, source)
     return sys.modules[name]
@@ -250,7 +260,7 @@ def _run_as_module(name: str, path: Path, source: str) -> None:
         raise InputError(f"{source} is not a Python file")
     sys.modules[name] = importlib.util.module_from_spec(spec)
     own_arguments = sys.argv
-    sys.argv = [source]  # Research scripts parse these on import.
+    sys.argv = [source]  # Research scripts often parse their arguments on import.
     try:
         spec.loader.exec_module(sys.modules[name])
     except BaseException:

@@ -1,4 +1,7 @@
-"""Writes each kind of ``Assertion`` as lines of torch, which presume a prepared model."""
+"""Writes each kind of ``Assertion`` as lines of torch for a reproduction script.
+
+The lines assume that ``preparation.py`` has set up the model above them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,7 +31,7 @@ _DEFINING_LOSS = [
 
 @dataclass
 class AssertionWriter:
-    """Writes assertions about one failure. ``finding`` is that of the graph at ``place``."""
+    """Writes assertions about one failure. ``finding`` is about the graph ``graphs[place]``."""
 
     model: TorchModel
     law: Law
@@ -49,7 +52,7 @@ class AssertionWriter:
 
     @lines.register
     def _runs(self, assertion: assertions.Runs) -> list[str]:
-        lines = self._calling(self._natively.call_code(self.graphs))
+        lines = self._calling(self._values_writer.call_code(self.graphs))
         error = error_of(self.finding)
         if isinstance(error, ShapeError):
             lines.append(shape_assertion(error))
@@ -57,8 +60,8 @@ class AssertionWriter:
 
     @lines.register
     def _output_is_finite(self, assertion: assertions.OutputIsFinite) -> list[str]:
-        output = self._natively.as_tensor(output_code(assertion.path))
-        lines = self._calling(self._natively.call_code(self.graphs))
+        output = self._values_writer.as_tensor(output_code(assertion.path))
+        lines = self._calling(self._values_writer.call_code(self.graphs))
         if assertion.is_masked:
             return [*lines, f"assert not {output}.isnan().any()"]
         return [*lines, f"assert {output}.isfinite().all()"]
@@ -102,12 +105,13 @@ class AssertionWriter:
             field, output = self.model.spec.outputs[path], self._output(path)
             if field.is_blocked:
                 raise NoReproduction(f"a node's values are not side by side in {path}")
-            if field.axes:  # These count the nodes, and go to the front.
+            if field.axes:  # Move the axes of nodes to the front, so that node 0's values lead.
                 output += f".movedim({field.axes}, {tuple(range(len(field.axes)))})"
             parts.append(f"{output}.flatten()[:{width}]")
         return self._differing_between_graphs(parts, assertion.least_share)
 
     def _differing_between_graphs(self, parts: Sequence[str], least_share: float) -> list[str]:
+        """Lines that assert that the two graphs give different values for these expressions."""
         joined = f"torch.cat([{', '.join(parts)}]).double()"
         first, second = self.graphs
         return [
@@ -122,7 +126,7 @@ class AssertionWriter:
 
     @lines.register
     def _input_is_unchanged(self, assertion: assertions.InputIsUnchanged) -> list[str]:
-        code = self._code
+        code = self._failing_call
         return [
             *code.assignments,
             f"given = {code.code[assertion.path]}",
@@ -137,7 +141,7 @@ class AssertionWriter:
         rows = "" if assertion.nodes is None else self._rows_of(assertion.nodes)
         outputs = self._all_outputs(f"{rows}.clone()")
         return [
-            *self._calling(self._code),
+            *self._calling(self._failing_call),
             f"before = [{outputs}]",
             *self._calling_on(assertion.changed),
             f"assert not all(map(torch.allclose, before, [{outputs}]))",
@@ -158,11 +162,11 @@ class AssertionWriter:
         outputs = self._all_outputs(".clone()")
         return [
             *source_of(randomise).splitlines(),
-            *self._calling(self._code),
+            *self._calling(self._failing_call),
             f"before = [{outputs}]",
             f"weight = {self._weight(assertion.name)}.data{assertion.columns}",
             "randomise([weight], seed=0)",
-            *self._calling(self._code),
+            *self._calling(self._failing_call),
             f"assert not all(map(torch.allclose, before, [{outputs}]))",
         ]
 
@@ -180,6 +184,7 @@ class AssertionWriter:
         if not assertion.name:
             return [resetting]
         weight = f"{self._writer.module}.state_dict()[{assertion.name!r}]"
+        # 7 is a value that no usual initialisation gives.
         return [f"{weight}.fill_(7)", resetting, f"assert not ({weight} == 7).any()"]
 
     # Gradients
@@ -188,11 +193,11 @@ class AssertionWriter:
     def _gradients_are_finite(self, assertion: assertions.GradientsAreFinite) -> list[str]:
         return [
             *_DEFINING_LOSS,
-            *self._code.assignments,
+            *self._failing_call.assignments,
             f"sources = {self._sources(assertion.inputs)}",
             "for source in sources:",
             "    source.grad = None",
-            *self._seeded(self._code.call),
+            *self._seeded(self._failing_call.call),
             f"loss({self._all_outputs()}).backward()",
             "assert all(source.grad is None or source.grad.isfinite().all() for source in sources)",
         ]
@@ -200,7 +205,7 @@ class AssertionWriter:
     @lines.register
     def _weight_gets_gradient(self, assertion: assertions.WeightGetsGradient) -> list[str]:
         return [
-            *self._calling(self._code),
+            *self._calling(self._failing_call),
             f"weight = {self._weight(assertion.name)}",
             f"loss = sum(out.sum() for out in [{self._all_outputs()}])",
             "assert loss.requires_grad",
@@ -214,14 +219,14 @@ class AssertionWriter:
         return [
             *source_of(Direction).splitlines(),
             *_DEFINING_LOSS,
-            *self._code.assignments,
+            *self._failing_call.assignments,
             f"sources = {self._sources()}",
             "noise = torch.Generator().manual_seed(0)",
             f"steps = [Direction.random(source, noise).times({step:.0e}) for source in sources]",
             "def loss_after_moving(times):",
             "    for source, step in zip(sources, steps):",
             "        step.times(times).move(source)",
-            *(f"    {line}" for line in self._seeded(self._code.call)),
+            *(f"    {line}" for line in self._seeded(self._failing_call.call)),
             f"    return loss({self._all_outputs()})",
             "slopes = torch.autograd.grad(loss_after_moving(0), sources, materialize_grads=True)",
             "expected = sum(step.dot(slope) for slope, step in zip(slopes, steps))",
@@ -233,10 +238,10 @@ class AssertionWriter:
 
     def _sources(self, inputs: Sequence[str] | None = None) -> str:
         """Code for the tensors whose gradients count: these inputs, or all inputs and weights."""
-        paths = self._code.differentiable if inputs is None else inputs
-        if not set(paths) <= self._code.code.keys():
+        paths = self._failing_call.differentiable if inputs is None else inputs
+        if not set(paths) <= self._failing_call.code.keys():
             raise NoReproduction("the input is not among the call's arguments")
-        sources = [f"{self._code.code[path]}.requires_grad_()" for path in paths]
+        sources = [f"{self._failing_call.code[path]}.requires_grad_()" for path in paths]
 
         template = self.model.binding.template
         if inputs is None and template.weights:
@@ -253,11 +258,12 @@ class AssertionWriter:
         return CallWriter(self.model)
 
     @cached_property
-    def _natively(self) -> CallWriter:
+    def _values_writer(self) -> CallWriter:
+        """For assertions about values alone, which need no bridge around a JAX model."""
         return CallWriter(self.model, values_only=True)
 
     @cached_property
-    def _code(self) -> CallCode:
+    def _failing_call(self) -> CallCode:
         """The call on the failure's graphs."""
         return self._writer.call_code(self.graphs)
 

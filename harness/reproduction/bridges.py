@@ -65,7 +65,10 @@ def held_variables(bridge: Bridge) -> dict[str, Any]:
 
 
 def defining_held(bridge: Bridge) -> list[str]:
-    """Weights in dicts, lists and tuples are written out, unless there are very many."""
+    """Lines that define the held arguments.
+
+    Plain containers of arrays are written out. Other or very large ones are left to the reader.
+    """
     backend = bridge.backend
     lines = []
     for variable, value in held_variables(bridge).items():

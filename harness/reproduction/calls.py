@@ -20,7 +20,7 @@ from gnncheck.torch_models.caller import Caller, argument_tensors
 from gnncheck.torch_models.flat_calls import Held
 from gnncheck.torch_models.torch_model import TorchModel
 
-#: What a script defines or imports, and still needs after it has assigned a call's arguments.
+#: The names that a script uses for itself, which an argument's variable must not overwrite.
 _SCRIPT_NAMES = {
     *("model", "other", "call", "torch", "np", "loss", "given", "first", "expected"),
     *("before", "ahead", "behind", "source", "sources", "step", "steps", "times"),
@@ -39,7 +39,7 @@ class CallWriter:
     def __init__(self, model: TorchModel, name: str = "model", values_only: bool = False) -> None:
         self.model = model
         self.is_native = values_only and can_stay_native(model)
-        #: What the script calls, and code for the module that holds its weights.
+        #: Code for what the script calls, and for the module that holds its weights.
         self.callee = name if self.is_native else _callee(name, model.binding)
         self.module = module_code(name, model.binding)
 
@@ -48,7 +48,9 @@ class CallWriter:
         caller = self.model.caller
         arguments = _arguments(caller, graphs)
         literals = self._literals(caller, arguments)
-        variables, assignments, code = {}, [], {}
+        variables = {}  # For each argument, the script's variable for it.
+        assignments = []
+        code = {}  # For the path of each input and output array, an expression for it as a tensor.
         for position, (name, value) in enumerate(arguments.items()):
             if value is Held.ARGUMENT:  # The preparation has defined it.
                 variables[name] = literals[name]
@@ -58,7 +60,7 @@ class CallWriter:
             assignments.append(f"{variable} = {literals[name]}")
             for path, leaf in leaves(value, name):
                 code[path] = variable + path.removeprefix(name)
-                if isinstance(leaf, np.ndarray):  # Sharing its memory shows any write.
+                if isinstance(leaf, np.ndarray):  # A tensor on the same memory shows any write.
                     code[path] = f"torch.from_numpy({code[path]})"
 
         for path in self.model.spec.outputs:
@@ -79,7 +81,7 @@ class CallWriter:
     @property
     def may_be_random(self) -> bool:
         bridge = bridge_of(self.model.binding)
-        if bridge is not None and bridge.takes_keys:  # They follow torch's seed.
+        if bridge is not None and bridge.takes_keys:  # PRNG keys change with torch's seed.
             return True
         return self.model.traits.draws_at_random or self.model.setup.training
 
@@ -100,7 +102,7 @@ class CallWriter:
 
     def _literals(self, caller: Caller, arguments: Mapping[str, Any]) -> dict[str, str]:
         bridge = bridge_of(self.model.binding)
-        with _default_dtype_of(caller):  # A literal names its dtype only if that is another.
+        with _default_dtype_of(caller):  # A literal names its dtype only if it is not the default.
             if bridge is None or not self.is_native:
                 return {name: literal(value) for name, value in arguments.items()}
             return {name: native_literal(name, value, bridge) for name, value in arguments.items()}
@@ -111,7 +113,10 @@ class CallWriter:
 
 
 def output_code(path: str, call: int = 0) -> str:
-    """Code for an output of the call with this number. Of a list by graph, it takes the first."""
+    """Code for an output of the call with this number, as ``out1[0]`` for "output[0]".
+
+    For a path with ``[*]``, which is a list with an item for each graph, it takes the first item.
+    """
     return path.replace("output", f"out{call}", 1).replace("[*]", "[0]")
 
 
@@ -132,7 +137,7 @@ def copy_variable(name: str) -> str:
 
 
 def _variable_for(argument: str, position: int) -> str:
-    """An argument's variable has its name, unless that cannot be one or the script has taken it."""
+    """The variable for an argument: its own name, unless that is no identifier or is taken."""
     if not argument.isidentifier():
         return f"arg{position}"
     return f"{argument}_" if argument in _SCRIPT_NAMES else argument

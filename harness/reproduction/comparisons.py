@@ -1,4 +1,9 @@
-"""Writes the calls behind a law's ``Comparison``, and the assertion that its two sides agree."""
+"""Writes the calls behind a law's ``Comparison``, and the assertion that its two sides agree.
+
+The *sides* are the expected and the actual value. The script must compute both from the model's
+outputs, so this finds which returned numbers the law used. ``entries.py`` gives each returned
+number an integer *address* for that purpose.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -34,7 +39,7 @@ _EXPECTED, _ACTUAL = 0, 1
 
 
 def comparison_lines(model: TorchModel, law: Law, graphs: Sequence[Graph], place: int) -> list[str]:
-    """For the finding of the graph at ``place``. There are none if that is no comparison."""
+    """Lines that repeat the law's comparison for ``graphs[place]``, or none if it made none."""
     recording = RecordedCheck(model, law, graphs, place)
     finding = recording.finding
     if not isinstance(finding, Comparison) or isinstance(finding.expected, Exception):
@@ -44,7 +49,8 @@ def comparison_lines(model: TorchModel, law: Law, graphs: Sequence[Graph], place
 
     if isinstance(finding.actual, Exception):
         if len(every_call) == 1 and recording.calls[0].error is None and model.traits.is_module:
-            # The second side failed before its call, which leaves loading a new instance.
+            # The law made one call, which worked, and then failed before making another. The only
+            # step between two calls that can fail is loading the weights into a new instance.
             return _loading_fresh(writer)
         lines = _calling(writer, recording, every_call)
         if isinstance(finding.actual, ShapeError):
@@ -56,6 +62,7 @@ def comparison_lines(model: TorchModel, law: Law, graphs: Sequence[Graph], place
     calls = sorted(expected.calls | actual.calls)
     if not calls:
         raise NoReproduction("what the law compares does not come from the model's outputs")
+    # A law about the history of calls needs them all, even those whose outputs it does not read.
     return [
         *_calling(writer, recording, every_call if law.draws is Draws.HISTORY else calls),
         f"expected, actual = {expected.code}, {actual.code}",
@@ -75,14 +82,15 @@ class _Side(NamedTuple):
 
 
 class _Difference:
-    """The place where the two sides of a comparison differ most, as code that gets them."""
+    """Writes code for the two sides of a comparison, at the place where they differ most."""
 
     def __init__(self, writer: CallWriter, recording: RecordedCheck, finding: Comparison) -> None:
         self._writer, self._recording, self._finding = writer, recording, finding
         self._path, self._row, self._column = worst_place(finding, writer.model)
         self._field = writer.model.spec.outputs.get(self._path)
         self._addresses = Addresses(recording)
-        # If each number is its own address, the law's two sides show where they were taken from.
+        # Replay the law with each returned number replaced by its address. The two sides then
+        # show which addresses they were taken from.
         own_addresses = np.arange(len(self._addresses.values))
         try:
             self._addressed: Finding | None = recording.replay(
@@ -104,12 +112,16 @@ class _Difference:
 
         expected, actual = self._whole_row(_EXPECTED), self._whole_row(_ACTUAL)
         if expected is not None and actual is not None:
-            # A row shows the fault under other weights too, where one entry may be zero.
+            # Compare whole rows if possible. With other weights, the one entry might be zero.
             return expected, actual, f"{gap}.max()"
         return self._one_number(_EXPECTED), self._one_number(_ACTUAL), gap
 
     def allowed_gap(self) -> float:
-        """Rounding at the output's own scale, and well under the gap, which an offset may dwarf."""
+        """The tolerance for the script's assertion.
+
+        That is the rounding error at the output's scale, but at most a quarter of the gap that was
+        seen. Otherwise a large offset in the output could make the script miss the fault.
+        """
         if self._row is None:
             return 0
         expected, actual = self._part(self._finding, _EXPECTED), self._part(self._finding, _ACTUAL)
@@ -128,7 +140,7 @@ class _Difference:
         raise NoReproduction("what the law compares depends on the outputs' values")
 
     def _addresses_of_row(self, side: int) -> Array | None:
-        """Where the law took each number of the row from, or None if it worked them out."""
+        """The address of each number in the row, or None if the law computed them from others."""
         try:
             addresses = rows(self._part(self._addressed, side))[self._row]  # [columns]
         except (NoReproduction, IndexError):
@@ -140,7 +152,7 @@ class _Difference:
         return addresses if np.array_equal(returned, compared, equal_nan=True) else None
 
     def _whole_row(self, side: int) -> _Side | None:
-        """The compared row, if it is the last axis of an output as that was returned."""
+        """Code for the compared row, if that is a whole last axis of a returned array."""
         addresses = self._addresses_of_row(side)
         if addresses is None or len(addresses) < 2 or (np.diff(addresses) != 1).any():
             return None
@@ -152,6 +164,7 @@ class _Difference:
         return _Side(_entry_code(first._replace(position=first.position[:-1])), {first.call})
 
     def _one_number(self, side: int) -> _Side:
+        """Code for the one number that differs most: a returned entry, or a weighted sum."""
         addresses = self._addresses_of_row(side)
         if addresses is not None:
             entry = self._addresses.entry_at(addresses[self._column])
@@ -161,11 +174,12 @@ class _Difference:
         return _Side(_formula_code(formula), {entry.call for entry in formula.factors})
 
     def _number_given(self, side: int, outputs: Outputs) -> float:
+        """The number that differs most, as the law would compute it from these made-up outputs."""
         part = self._part(self._recording.replay(outputs), side)
         return float(rows(part)[self._row, self._column])
 
     def _sorted_side(self, side: int) -> _Side:
-        """For an output whose rows have no known order, which laws compare once it is sorted."""
+        """Code for one side of an output whose rows have no known order, and so are sorted."""
         assert self._field is not None
         addresses = self._part(self._addressed, side).values
         entry = self._addresses.entry_at(addresses.flat[0]) if addresses.size else None
@@ -202,7 +216,10 @@ def _formula_code(formula: Formula) -> str:
 
 
 def _calling(writer: CallWriter, recording: RecordedCheck, numbers: Sequence[int]) -> list[str]:
-    """Lines that make the recorded calls with these numbers, and keep each result."""
+    """Lines that make the recorded calls with these numbers, as ``out0 = ...`` and so on.
+
+    A law may call a "twin" (a copy of the model), a "fresh" instance, or the "other" model.
+    """
     model = writer.model
     calls = {number: recording.calls[number] for number in numbers}
     callees = {call.callee for call in calls.values()}
@@ -229,7 +246,7 @@ def _calling(writer: CallWriter, recording: RecordedCheck, numbers: Sequence[int
 
 
 def _needs_model_copy(writer: CallWriter) -> bool:
-    """``deepcopy`` gives a function back as it is, with whatever state it closes over."""
+    """Whether ``deepcopy`` will not do: it shares a function, and any state that it closes over."""
     return isinstance(writer.model.binding.template.model, FunctionType) or writer.is_native
 
 

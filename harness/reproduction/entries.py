@@ -1,8 +1,9 @@
-"""Finds out how a law got a number that it compares from what its calls returned.
+"""Finds out how a law computed a compared number from the outputs of its calls.
 
-A script has to get it in the same way. Had it the number written out, it would go on failing once
-the model is repaired. A law mostly picks the number from an output, which ``Addresses`` follows.
-Or it mixes a few, as in rotating a vector, and ``linear_formula`` measures how.
+A script has to compute the number in the same way. With the number written out as a constant, the
+script would go on failing after the model is repaired. Most laws just pick the number from an
+output, which ``Addresses`` traces. Some mix a few numbers, as in rotating a vector, and
+``linear_formula`` then measures the factors.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -18,8 +19,10 @@ from gnncheck.reproduction.recording import RecordedCheck
 #: For each call, its arrays by their paths.
 Outputs = Sequence[Mapping[str, Array]]
 
+#: A formula with more terms than this is not written.
 _MOST_TERMS = 32
-#: Of the largest output. The law should take the same branches as it did.
+#: The size of a nudge, relative to the largest output. It is small, so that the law takes the same
+#: branches as it did on the real outputs.
 _NUDGE = 2**-10
 
 
@@ -79,11 +82,11 @@ def linear_formula(number: Callable[[Outputs], float], addresses: Addresses) -> 
     rng = np.random.default_rng(0)
     values = np.nan_to_num(addresses.values, posinf=0, neginf=0)
     scale = np.abs(values).max() or 1.0
-    # Nudges that all differ cannot cancel.
+    # The nudges all differ, so that two terms with opposite factors cannot cancel.
     nudges = _NUDGE * scale * rng.uniform(1, 2, len(values))
     unnudged = number(addresses.outputs_with(values))
 
-    # Nudge a span of addresses. If the number moves, halve the span.
+    # Find the addresses that matter by bisection: nudge a span, and halve it if the number moves.
     factors: dict[int, float] = {}
     spans = [(1, len(values))]
     while spans and len(factors) <= _MOST_TERMS:
@@ -103,7 +106,7 @@ def linear_formula(number: Callable[[Outputs], float], addresses: Addresses) -> 
         return float(sum(factor * given[address] for address, factor in factors.items()))
 
     constant = unnudged - mixed(values)
-    # Whatever is smooth looks linear under a nudge, so try values that are far off, on both sides.
+    # Any smooth function looks linear under a small nudge, so test the formula on distant values.
     far = scale * rng.uniform(2, 4, len(values))
     for other_values in (far, -far):
         error = number(addresses.outputs_with(other_values)) - (constant + mixed(other_values))

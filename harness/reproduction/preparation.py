@@ -62,6 +62,7 @@ def prepared(
 def _preparing(
     name: str, binding: Binding, model: TorchModel, original: Any, body: str
 ) -> list[str]:
+    """Lines that give the model called ``name`` the dtype, mode and weights of the check."""
     template = binding.template
     lines = wrapping_code(template.model) if name == "model" else []
     if copy_variable(name) in body or _is_out_of_reach(binding, model, original):
@@ -72,7 +73,10 @@ def _preparing(
 
 
 def _is_out_of_reach(binding: Binding, model: TorchModel, original: Any) -> bool:
-    """Whether the check changed something that plain torch cannot get at from the model."""
+    """Whether the check changed a tensor or a mode that ``model.double().eval()`` cannot reach.
+
+    That happens for a module's unregistered tensors, and for the modules that a function uses.
+    """
     template = binding.template
     changes_tensors = bool(model.caller.precise or model.setup.perturbation_seed)
     if template.is_module:
@@ -87,7 +91,7 @@ def _is_out_of_reach(binding: Binding, model: TorchModel, original: Any) -> bool
 
 
 def _mode_matters(binding: Binding, original: Any) -> bool:
-    """Whether a function gives other outputs as it is than once its modules are in eval mode."""
+    """Whether the function's outputs change when the modules that it uses are put in eval mode."""
     probe = binding.probes[0]
     try:
         as_given = binding.caller(ModelCopy.of(original), probe).arrays()

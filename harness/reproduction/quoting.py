@@ -14,7 +14,7 @@ def import_of(definition: Any) -> str:
 
 @cache
 def source_of(definition: Any) -> str:
-    """A class or function with all that it uses of its module, for a script without gnncheck."""
+    """The source of a class or function, with the definitions and imports that it needs."""
     module = ast.parse(inspect.getsource(sys.modules[definition.__module__]))
     needed = {definition.__name__}
     while True:  # What is needed may use further names.

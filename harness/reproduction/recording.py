@@ -1,6 +1,6 @@
 """Records the calls that a law's check makes, and runs the check again on made-up outputs.
 
-A script must repeat those calls. The reruns show which of their numbers the law compares.
+A script must repeat those calls. The reruns show which of the returned numbers the law compares.
 """
 
 from collections.abc import Mapping, Sequence
@@ -38,14 +38,14 @@ class RecordedCall:
 
 
 class RecordedCheck:
-    """One run of a law's check. ``finding`` is that of the graph at ``place``."""
+    """One run of a law's check. ``finding`` is about the graph ``graphs[place]``."""
 
     def __init__(self, model: TorchModel, law: Law, graphs: Sequence[Graph], place: int) -> None:
         self.law, self.graphs, self.place = law, graphs, place
         self.calls: list[RecordedCall] = []
         #: During a replay, the calls not yet repeated, each with its made-up outputs.
         self._waiting: list[tuple[RecordedCall, Mapping[str, Array]]] | None = None
-        # Replays use this same copy, so what a law remembers of it was measured on real outputs.
+        # Replays reuse this model, so anything that a law caches on it comes from real outputs.
         self.model = TorchModel(model.binding, model.setup, intercept=self._intercept)
         self.finding = findings(law, self.model, graphs)[place]
 

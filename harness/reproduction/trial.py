@@ -16,7 +16,7 @@ from gnncheck.torch_models.exported import as_model
 from gnncheck.torch_models.torch_model import TorchModel
 
 _FILE_NAME = "<reproduction>"
-#: Not the seed of the check's calls, so that a script cannot rely on that without setting it.
+#: It differs from the check's seed, so that a script cannot depend on that without setting it.
 _SEED = 12345
 
 
@@ -45,7 +45,7 @@ def is_the_failure(error: BaseException, finding: Finding) -> bool:
 
 
 def is_from_last_line(error: BaseException, script: str) -> bool:
-    """Whether the script ran to its end and failed there, other than by a slip in its names."""
+    """Whether the script failed on its last line, and not because of a mistake in its own code."""
     if isinstance(error, NameError | ImportError | SyntaxError):
         return False
     frames = traceback.extract_tb(error.__traceback__)
@@ -54,7 +54,7 @@ def is_from_last_line(error: BaseException, script: str) -> bool:
 
 
 def _variables(model: TorchModel, given: Mapping[str, Any]) -> dict[str, Any]:
-    """All that a script leaves to its reader to define."""
+    """The variables that a script expects its reader to define, such as ``model``."""
     variables: dict[str, Any] = {
         "__name__": "__reproduction__",
         "call": model.caller.call,

@@ -42,7 +42,8 @@ def write_reproduction(
     model = writer.model
     is_on_gpu = model.caller.device.type != "cpu"
     if is_on_gpu and model.binding.tries_cpu_first and error_of(writer.finding) is not None:
-        # The error may be one that leaves a GPU unusable. It is not if the CPU runs the script.
+        # On a GPU, this error may be a failed assertion that leaves the GPU unusable. So try the
+        # script on the CPU first. If it passes there, the error is of another kind.
         with suppress(ScriptPassed):
             return _tried_script(replace(writer, model=_on_cpu(model)), asserted, given)
     return _tried_script(writer, asserted, given)
@@ -62,7 +63,7 @@ def _tried_script(
 
     code = "\n".join(prepared(writer.model, body, given.by_name, needs_autograd))
     imports = ["import torch", *imports_for(code)]
-    # The trial has copies in place of `building`, which would import the user's files again.
+    # The trial leaves out `building`, which would import the user's files again, and uses copies.
     tried = "\n".join([*imports, code])
     error = trial.error_from(tried, writer.model, given.by_name)
     if error is None:

@@ -30,7 +30,6 @@ from gnncheck.torch_models.default_dtype import float64_in_the_process, float64_
 from gnncheck.torch_models.lines import LineCoverage
 from gnncheck.torch_models.modes import JitteredSolvers, KeepingGraph, WidenedFloats
 
-
 #: The model's own error message is cut to this many characters.
 _LONGEST_MESSAGE = 300
 

@@ -16,7 +16,7 @@ from torch import nn
 from gnncheck.torch_models.copies import ModelCopy
 
 #: An ordinary check already tries sizes above the smaller integers. A graph with a size above
-#: _LARGEST would be too large to store as a counterexample.
+#: _LARGEST would be too large to store.
 _SMALLEST, _LARGEST = 128, 70_000
 #: How many references are followed from the model or a submodule.
 _DEPTH = 3
