@@ -25,10 +25,12 @@ from gnncheck.reference.errors import listing
 from gnncheck.reference.graphs.graph import Graph
 
 _GRAPHS_TRIED = 3
+#: The report names three starved weights. A fourth only shows that there are more.
+_MOST_STARVED = 4
 
 
 def _cases(model: Model, rng: np.random.Generator, given: Sequence[Graph]) -> list[list[Graph]]:
-    """Ordinary graphs only: at ties and zeros a function has kinks, and no one slope."""
+    """A few ordinary graphs. Corner cases have ties and zeros, where no slope is defined."""
     return [[graph] for graph in given or islice(ordinary_graphs(model), _GRAPHS_TRIED)]
 
 
@@ -47,7 +49,7 @@ def _never_trained(model: Model) -> list[str]:
         for batch in batches:
             with suppress(ModelError, OutsideDomain):
                 unreached -= copy.gradients(batch).keys()
-                if unreached:
+                if unreached:  # A weight may be trained by a loss on a tensor that the model keeps.
                     unreached -= copy.weights_behind_side_results(batch)
             if not unreached:
                 return []
@@ -68,11 +70,11 @@ def _starved(model: Model, graphs: Sequence[Graph]) -> list[str]:
     if not names or not _moves(model.slope(graphs, names)):
         return []
     moving = (name for name in names if _moves(model.slope(graphs, [name])))
-    return list(islice(moving, 4))
+    return list(islice(moving, _MOST_STARVED))
 
 
 def _is_surrogate(slope: Slope | None) -> bool:
-    """A gradient where the function is flat, as through rounding or a spike."""
+    """Whether autograd gives a gradient where the function is flat, as for rounding or a spike."""
     return slope is not None and not slope.size and bool(slope.autograd)
 
 
@@ -86,7 +88,8 @@ def _is_wrong(custom: CustomBackward) -> bool:
 
 def _wrong_backward(model: Model, graphs: Sequence[Graph]) -> CustomBackward | None:
     wrong = next(filter(_is_wrong, model.custom_backwards(graphs)), None)
-    # A function may be right only for the inputs that it can get, such as symmetric matrices.
+    # A backward may be right only for the inputs that it gets here, such as symmetric matrices.
+    # So it is blamed only if the gradient of the whole model is wrong too.
     if wrong is not None and _disagrees(model.slope(graphs, inputs=True)):
         return wrong
     return None
@@ -114,7 +117,7 @@ def _backward(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     try:
         return [_finding(model, graphs)]
     except ModelError:
-        return [VACUOUS]  # That is for any_graph or gradients to report.
+        return [VACUOUS]  # The laws any_graph and gradients report errors.
 
 
 def _finding(model: Model, graphs: Sequence[Graph]) -> Finding:

@@ -23,6 +23,7 @@ from gnncheck.reference.graphs.graph import Graph
 
 Found = TypeVar("Found")
 _SEEDS_OF_OTHER_WEIGHTS = (101, 102)
+#: Larger graphs of the corpus are left out of the trials.
 _MOST_NODES = 45
 #: So many trials come one at a time. The rest come in groups, which can share a call.
 _TRIED_ALONE = 6
@@ -54,7 +55,7 @@ def ordinary_graphs(model: Model) -> Iterator[Graph]:
 
 
 def varied_graphs(model: Model) -> Iterator[Graph]:
-    """Ordinary graphs, then the user's own and the corners. They are made only when reached."""
+    """Ordinary graphs, then the user's own and the corner cases, which are made only if needed."""
     yield from ordinary_graphs(model)
     for graph in _corpus(model).varied:
         if graph.num_nodes <= _MOST_NODES and not model.spec.schema.unusual_scale(graph):
@@ -62,7 +63,10 @@ def varied_graphs(model: Model) -> Iterator[Graph]:
 
 
 def trials(model: Model) -> Iterator[tuple[Model, Graph]]:
-    """Varied graphs, then other weights, since a zero gate or a dead ReLU can hide an effect."""
+    """The model with each varied graph, and then copies with other weights on ordinary graphs.
+
+    Other weights are needed because a zero gate or a dead ReLU can hide an effect.
+    """
     for graph in varied_graphs(model):
         yield model, graph
     if model.traits.can_perturb:
@@ -73,7 +77,10 @@ def trials(model: Model) -> Iterator[tuple[Model, Graph]]:
 
 
 def the_probe(model: Model, rng: np.random.Generator, given: Sequence[Graph]) -> list[list[Graph]]:
-    """The single case of such a law. It stands in the report for all the graphs tried."""
+    """One case, as ``own_cases`` for a law that runs trials of its own.
+
+    The law's check ignores this graph, which stands in the report for all the graphs tried.
+    """
     return [[given[0] if given else model.traits.probe]]
 
 
@@ -87,7 +94,7 @@ def outputs_on_both(model: Model, graph: Graph, changed: Graph) -> tuple[Output,
 
 
 def differ(model: Model, before: Output, after: Output, at_all: bool = False) -> bool:
-    """Whether any output changed by more than its last few digits, or ``at_all``."""
+    """Whether any output changed by more than rounding. With ``at_all``, any change counts."""
     epsilon = 0.0 if at_all else model.epsilon
     return any(has_changed(before[path].values, after[path].values, epsilon) for path in before)
 
@@ -117,7 +124,7 @@ def has_effect(model: Model, change: Callable[[Graph], Graph], at_all: bool = Fa
 
 
 def _in_groups(model: Model) -> Iterator[tuple[Model, list[Graph]]]:
-    """The trials. Most effects show at once, so the first few come one at a time."""
+    """The trials, in groups that can share a call. The first few, which often decide, are alone."""
     waiting = trials(model)
     for copy, graph in islice(waiting, _TRIED_ALONE):
         yield copy, [graph]

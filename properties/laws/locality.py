@@ -1,7 +1,7 @@
 """The law that a node sees no further than the number of hops that the user gives.
 
-One node is the *centre*. All nodes further from it than that get new features, and the centre's
-output must stay as it was.
+One node is the *centre*. All nodes that are more hops away from it get new features, and the
+centre's output must stay as it was.
 """
 
 from collections.abc import Sequence
@@ -54,7 +54,7 @@ def _only_at(centre: int, output: Output) -> Output:
 def _locality(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     [graph] = graphs
     hops = model.traits.hops or 0
-    # Ranks are random numbers that the graph carries, so the centre stays as the graph is reduced.
+    # Each node carries a random rank. So the centre is random, yet survives shrinking unchanged.
     centre = int(graph.node[RANK].argmin())
     is_near = _within_hops(graph, centre, hops)
     changed = _with_new_far_features(model, graph, is_near)

@@ -27,7 +27,8 @@ from gnncheck.reference.graphs.graph import Graph
 
 
 def _deterministic(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    # Several seeds, since two draws of a coin often agree.
+    # The first call has seed 0. Each case uses another seed for the second call, since a random
+    # choice between a few options often comes out the same under one pair of seeds.
     seed = 1 + int(graphs[0].whole[SEED])
     first = model(graphs)
     second = attempt(lambda: model(graphs, seed=seed), len(graphs))
@@ -51,7 +52,9 @@ def _stateless(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
             expected, actual = forwards[place], backwards[place]
         else:
             expected, actual = backwards[place], forwards[place]
-        if isinstance(expected, Exception):  # An error on the first side would decide nothing.
+        # The engine leaves a case undecided if the expected side is an error. An error under only
+        # one of the two histories is a fault, so it goes on the actual side.
+        if isinstance(expected, Exception):
             expected, actual = actual, expected
         findings.append(Comparison(expected, actual))
     return findings

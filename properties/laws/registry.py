@@ -75,5 +75,8 @@ def find_law(name: str | Law) -> Law:
 
 
 def known_laws() -> list[Law]:
-    """All laws, with ``stateless`` first. Until that is known, state looks like randomness."""
+    """All laws, in the order in which their remedies apply.
+
+    ``stateless`` comes first, or a model that keeps state would also fail ``deterministic``.
+    """
     return sorted(LAWS.values(), key=lambda law: law is not purity.STATELESS)

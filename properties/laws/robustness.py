@@ -64,7 +64,7 @@ def _true_overflow(
     overflows_float64_too = not all(np.isfinite(values).all() for values in exact.values())
     if overflows_float64_too:
         return has_large_features
-    # Products on the way to a result overflow well before the result does.
+    # Intermediate products overflow before the result does, so the limit is a square root.
     return any(np.abs(exact[name]).max(initial=0) > _FLOAT32_MAX**0.5 for name in names)
 
 
@@ -136,7 +136,8 @@ def _gradient_finding(model: Model, graphs: Sequence[Graph]) -> Finding:
     try:
         gradients = model.gradients(graphs)
     except ModelError as error:
-        model(graphs)  # If this raises too, the fault is any_graph's.
+        # If the forward pass raises too, the case is undecided, and any_graph reports the error.
+        model(graphs)
         return Observation(Verdict.BROKEN, str(error), error=error)
 
     bad = [name for name, values in gradients.items() if not np.isfinite(values).all()]

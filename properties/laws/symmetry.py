@@ -23,6 +23,7 @@ from gnncheck.properties.engine.findings import (
     VACUOUS,
     Comparison,
     Finding,
+    OutputOrError,
     attempt,
     is_sound,
     then,
@@ -102,9 +103,12 @@ def _batching(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
         return findings
 
     batch = [graphs[place] for place in in_batch]
-    # A model that is not told of batches and raises on a union has failed on one large graph.
-    is_told = model.spec.batching is not Batching.JOINED
-    together = attempt(lambda: model(batch), len(batch)) if is_told else model(batch)
+    if model.spec.batching is Batching.JOINED:
+        # The model gets the batch as one large graph, so an error says nothing about batching.
+        # It is let through, which leaves the case undecided.
+        together: Sequence[OutputOrError] = model(batch)
+    else:
+        together = attempt(lambda: model(batch), len(batch))
 
     # An output for the whole batch, such as a loss, belongs to no one graph.
     own_part = partial(without, levels=(Level.BATCH, Level.UNKNOWN))
@@ -210,7 +214,7 @@ def _with_sparse_edges(spec: Spec) -> Spec:
             return matrix
         return Constant(None) if leaf in weights else leaf
 
-    # A sparse matrix has an edge order of its own.
+    # A sparse matrix reorders the edges, so outputs that may be per edge cannot be compared.
     left_out = (Level.EDGE, Level.UNKNOWN)
     kept = {path: field for path, field in spec.outputs.items() if field.rows not in left_out}
     return replace(spec.with_inputs(change), outputs=kept)
@@ -218,7 +222,8 @@ def _with_sparse_edges(spec: Spec) -> Spec:
 
 def _sparse_format(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     sparse = _with_sparse_edges(model.spec)
-    model([model.traits.probe], spec=sparse)  # Refusing sparse input outright is no fault.
+    # Refusing all sparse input is no fault. An error here leaves the case undecided.
+    model([model.traits.probe], spec=sparse)
     return _in_other_form(sparse, model, graphs)
 
 

@@ -22,6 +22,7 @@ from gnncheck.properties.laws.purity import needs_eval_mode
 from gnncheck.properties.laws.symmetry import PERMUTATION
 from gnncheck.reference.graphs.graph import Graph
 
+#: A node with more neighbours than this is a hub.
 _HUB_DEGREE = 8
 _NOT_DUE_TO_TRAINING = Observation(
     Verdict.VACUOUS, "it fails in eval mode too, or on unusual graphs only"
@@ -42,7 +43,10 @@ def _not_finite(model: Model, graphs: Sequence[Graph]) -> list[str]:
 
 
 def _is_due_to_training(model: Model, graphs: Sequence[Graph]) -> bool:
-    """Whether a failure is training mode's own, and not due to huge features or a lone row."""
+    """Whether training mode is to blame for a failure.
+
+    It is not if the features are huge, if eval mode fails too, or if the call has just one row.
+    """
     if any(map(model.spec.schema.unusual_scale, graphs)):
         return False
     return _steps_cleanly(model.in_eval_mode(), graphs) and not _needs_two_rows(model, graphs)
@@ -78,7 +82,8 @@ def _finding(model: Model, graphs: Sequence[Graph]) -> Finding:
         return Observation(Verdict.BROKEN, f"in training mode {error}", error=error)
     if not bad:
         return HOLDS
-    # Sums over a hub can be too large for a sample's exp(). A true fault shows without one too.
+    # A model that samples in training mode may take exp() of a sum over neighbours, which can
+    # overflow at a hub. That is excused, since a real fault also shows on graphs with no hub.
     has_hub = any(graph.degrees().max() > _HUB_DEGREE for graph in graphs)
     if has_hub or not _is_due_to_training(model, graphs):
         return _NOT_DUE_TO_TRAINING

@@ -35,7 +35,8 @@ from gnncheck.properties.laws.robustness import needs_gradients, needs_weights
 from gnncheck.reference.errors import listing
 from gnncheck.reference.graphs.graph import Array, Graph
 
-#: An input's columns are tried in this many blocks. Less than a block of a weight is not reported.
+#: The columns of an input are tried in this many blocks. A stretch of idle columns in a weight is
+#: reported only if it is at least as wide as one such block.
 _BLOCKS = 8
 #: Fewer columns of a weight than this may be idle by chance, behind dead ReLUs.
 _LEAST_COLUMNS = 3
@@ -78,16 +79,19 @@ def _idle_weights(model: Model) -> list[str] | None:
 
 
 def _idle_in_one_form(model: Model) -> list[str] | None:
-    # A matrix has a flag for each column, and any other weight has one. A gradient clears a flag.
+    """The idle weights and stretches of columns, or None if no backward pass ran."""
+    # Flags for what has had no gradient so far: one for each column of a matrix, and a single one
+    # for any other weight. A weight is dropped from here once it is no longer suspect.
     idle = {}
     for name, shape in model.weight_shapes().items():
         columns = shape[1] if len(shape) == 2 else 1
         idle[name] = np.ones(columns, dtype=bool)
-    reached: set[str] = set()  # By a backward pass, if only with a gradient of zero.
+    # The weights that a backward pass has reached, even if their gradient was zero.
+    reached: set[str] = set()
 
     @cache
     def biases() -> Collection[str]:
-        """This takes a call, so it waits until a weight with a gradient seems to be idle."""
+        """Finding the biases takes a call, so it is put off until they are needed."""
         return model.biases([model.traits.probe])
 
     def is_suspect(name: str) -> bool:
@@ -105,9 +109,8 @@ def _idle_in_one_form(model: Model) -> list[str] | None:
             continue
         last_to_run = copy
         reached |= gradients.keys()
-        rounding = rounding_of_gradients(copy.epsilon) * max(
-            map(magnitude, gradients.values()), default=0
-        )
+        largest_gradient = max(map(magnitude, gradients.values()), default=0)
+        rounding = rounding_of_gradients(copy.epsilon) * largest_gradient
         for name in idle.keys() & gradients.keys():
             idle[name] &= gradients[name] <= rounding
         idle = {name: entries for name, entries in idle.items() if is_suspect(name)}
@@ -116,8 +119,8 @@ def _idle_in_one_form(model: Model) -> list[str] | None:
     if last_to_run is None:
         return None
     # Without a gradient a weight may still matter, through a detach() or a choice of nodes.
-    whole = [name for name, entries in idle.items() if entries.all()]
-    matter = _those_that_matter(last_to_run, whole)
+    wholly_idle = [name for name, entries in idle.items() if entries.all()]
+    matter = _those_that_matter(last_to_run, wholly_idle)
     parts = []
     for name, entries in idle.items():
         if name not in matter:

@@ -34,7 +34,13 @@ from gnncheck.reference.graphs.graph import Graph
 
 
 class _Ignored(NamedTuple):
-    """What has no effect. ``is_fault`` if the model does the work and then throws it away."""
+    """What a model ignores.
+
+    Attributes:
+        edges: removing the edges changes no output.
+        neighbours: the edges matter, but the features of a node's neighbours do not.
+        is_fault: the model computes messages from what it ignores, and then throws them away.
+    """
 
     edges: bool = False
     neighbours: bool = False
@@ -90,7 +96,7 @@ def _at(nodes: Sequence[int], output: Output) -> Output:
 def _hears_neighbours(model: Model, at_all: bool = False) -> bool:
     """Whether some node's output changes with its neighbours' features.
 
-    It is true also where that cannot be told, as from an output for the whole graph.
+    If that cannot be told, as from an output for the whole graph, the answer is True.
     """
     if any(field.rows != Level.NODE for field in model.spec.outputs.values()):
         return True
@@ -136,10 +142,10 @@ def _ignored(model: Model) -> _Ignored | None:
 
 def _throws_messages_away(model: Model) -> bool:
     """For a model that ignores the edges: whether it first combines them with features."""
-    # They may have gone into an output that is not compared, or be faint beside a large offset.
+    # The messages may reach an output that is not compared, or be faint beside a large offset.
     if model.traits.has_unread_outputs or has_effect(model, _without_links, at_all=True):
         return False
-    # An output that nothing changes leaves the whole report inconclusive.
+    # If the features have no effect either, the output is constant. The report says that instead.
     if not has_effect(model, partial(_redrawn, model)):
         return False
     use = _edge_use(model)
@@ -153,7 +159,8 @@ def _throws_neighbours_away(model: Model) -> bool:
     use = _edge_use(model)
     if use.is_switched_off:
         return False
-    # A node may combine its own features with those of its edges, from whichever end.
+    # A model with edge features may gather at one end only to combine a node's own features with
+    # its edges'. So for such a model, only gathering at both ends shows a use of neighbours.
     has_edge_features = any(each.rows == Level.EDGE for each in model.spec.schema.features)
     return use.gathers_sources and (use.gathers_targets or not has_edge_features)
 
@@ -180,7 +187,11 @@ def _is_required(model: Model) -> bool:
 
 
 def _where_messages_are_lost(failure: Failure) -> Culprit:
-    """Messages that reach no output end on the last line. Misdirected ones begin on the first."""
+    """The line to blame, of those that work on both the edges and the features.
+
+    If the edges have no effect, it is the last line, whose result is dropped. If only neighbours
+    have none, it is the first line, where the messages are sent the wrong way.
+    """
     use, ignored = _edge_use(failure.model), _ignored(failure.model)
     return Culprit(source=use.last_line if ignored and ignored.edges else use.first_line)
 

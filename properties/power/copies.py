@@ -20,6 +20,7 @@ from gnncheck.reference.graphs.graph import Array, Graph
 
 #: Outputs that say something about one graph. A loss does, when the graph is alone in its call.
 COMPARABLE = frozenset(Level) - {Level.QUERY, Level.UNKNOWN}
+#: How many random linear combinations of the columns a summary has.
 _MIXTURES = 4
 
 
@@ -39,10 +40,11 @@ def with_self_queries(graph: Graph, schema: Schema) -> Graph:
 
 
 def summary(output: Output) -> Array:
-    """A vector that depends only on the multiset of each part's rows, and moves no more than they.
+    """One vector that depends only on the multiset of the rows of each part of an output.
 
-    Sorting whole rows would let rounding change their order. So each column is sorted alone, with
-    a few mixtures of the columns to show which values share a row.
+    A small change in the rows must change the vector no more. Sorting whole rows would fail that,
+    since rounding could change their order. So each column is sorted alone. A few mixtures of the
+    columns are sorted too, and they show which values share a row.
     """
     pieces = [np.empty(0)]
     for part in output.values():
@@ -92,7 +94,7 @@ def _from_one_call(
 
 
 def keeps_state(model: Model) -> bool:
-    """Whether earlier calls change a later output. If a call raises, it is safer to say so."""
+    """Whether earlier calls change a later output. If a call raises, True is the safe answer."""
     *earlier, last = _probes(model)
     try:
         when_fresh = model.copy()([last], seed=1)

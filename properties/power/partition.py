@@ -28,5 +28,5 @@ class Partition:
         return cls(classes, np.zeros(len(classes), bool), np.zeros(len(classes), bool))
 
     def of(self, which: Array) -> "Partition":
-        """The part for some of the graphs."""
+        """The partition of only the graphs that ``which`` selects, with the classes renumbered."""
         return Partition(number_rows(self.classes[which]), self.unsure[which], self.unusable[which])

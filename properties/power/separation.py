@@ -23,18 +23,26 @@ Observe: TypeAlias = Callable[[int, range, Array], Sequence[Array | None]]
 
 #: A gap counts when it is this many times the noise of both graphs together.
 CLEARANCE = 10
-#: The numbers of the copies that each stage adds. A class goes on while it seems to split.
+#: The copies that each stage adds. A class goes on to the next stage only while it seems to split.
 _STAGES = (range(1), range(1, 2), range(2, 4), range(4, 16))
-#: So many copies are enough for a gap that is also clear of the worst noise among many graphs.
+#: A split normally needs all the stages, since a few copies of a noisy graph can agree by luck.
+#: But a stage of at least ``_MANY_GRAPHS`` graphs shows how large the noise can get. A gap that is
+#: clear of that worst noise is then accepted after only ``_EARLY_COPIES`` copies.
 _EARLY_COPIES = 4
-#: This is how many. Among fewer, one pair alone may be noisy, and its copies can agree by luck.
 _MANY_GRAPHS = 1000
 #: A group is cut along so many coordinates in one step: those that have the most gaps.
 _COORDINATES_AT_ONCE = 8
 
 
 def separate(observe: Observe, within: Array, draws: int, epsilon: float) -> Partition:
-    """Compare the graphs that share a number in ``within``. ``epsilon`` is that of the floats."""
+    """Sort graphs into the classes that the model tells apart.
+
+    Args:
+        observe: runs the model on copies of some of the graphs.
+        within: the number of each graph's starting class. Only classmates are compared.
+        draws: how many draws of weights to try.
+        epsilon: the machine epsilon of the floats that the model computes in.
+    """
     num_graphs = len(within)
     classes = groups_of(within)  # Each is an array of the positions of its members.
     draws_tied = np.zeros(num_graphs, int)
@@ -49,7 +57,8 @@ def separate(observe: Observe, within: Array, draws: int, epsilon: float) -> Par
                 break
             which = np.concatenate(waiting)
             ranges.add(which, observe(draw, copies, which))
-            if draw == 0:  # Or one graph on which the model fails would leave all in doubt.
+            if draw == 0:
+                # Drop the graphs on which the model fails, or their classes could never split.
                 unusable[list(ranges.failed)] = True
                 waiting = [members[~unusable[members]] for members in waiting]
 
@@ -72,7 +81,10 @@ def separate(observe: Observe, within: Array, draws: int, epsilon: float) -> Par
 def _split_where_certain(
     ranges: "_OutputRanges", classes: Sequence[Array], copies: int
 ) -> tuple[list[Array], list[Array]]:
-    """The parts of the classes that so many copies decide, and the classes that need more."""
+    """Split each class for which this many copies are enough.
+
+    Returns the resulting classes, and the classes that need more copies first.
+    """
     decided = []
     undecided = []
     for members in classes:
@@ -114,7 +126,10 @@ class _OutputRanges:
                 self._worst_noise = max(self._worst_noise, noise / abs(both).max())
 
     def split(self, members: Array, least_noise: float = 0) -> list[Array]:
-        """The parts of a class. ``least_noise`` is a share of each graph's largest output."""
+        """The parts into which a class falls, on the copies so far.
+
+        Each graph's noise counts as at least ``least_noise`` times its largest output.
+        """
         if self.failed.intersection(members.tolist()):
             return [members]
         parts = []
@@ -144,7 +159,7 @@ class _OutputRanges:
         return bool(is_quiet and np.ptp(centre, axis=0).max(initial=0) <= allowed)
 
     def _measure(self, members: Array) -> tuple[Array, Array, Array]:
-        """Each graph's middle output, its noise and its largest output."""
+        """For each graph: the midpoint of its outputs' range, its noise and its largest output."""
         ranges = np.array([self._ranges[graph] for graph in members.tolist()])  # [graphs, 2, D]
         low, high = ranges[:, 0], ranges[:, 1]
         centre = low / 2 + high / 2  # [graphs, D]. Halving first cannot overflow.

@@ -33,28 +33,39 @@ from gnncheck.properties.laws.geometry.probes import (
 )
 from gnncheck.reference.graphs.graph import Array, Graph
 
+#: The numbers of nodes of the small cases.
 _SIZES = (2, 3, 4, 3, 5, 2, 4)
-#: So many atoms in bulk pass the usual limits on neighbours.
+#: One more case has this many atoms in bulk, which exceeds the usual limits on neighbours.
 _CROWD = 100
-#: Each of them moves by this share of the usual spacing between points.
+#: Each atom of that crowd moves by this share of the usual spacing between points.
 _SHAKE = 0.03
 #: A node is pulled this many spacings away, which passes any usual cutoff.
 _FARTHEST = 12
-#: A trajectory starts as so many panels.
+#: If the model's cutoff is known, this share of the cases stretches an edge across it.
+_SHARE_STRETCHED = 0.6
+#: A trajectory starts as this many panels.
 _PANELS = 8
-#: In each of so many rounds, so many of the roughest panels are halved.
+#: The scan has ``_ROUNDS`` rounds. In each, the ``_HALVED`` roughest panels are halved.
 _ROUNDS = 4
 _HALVED = 3
-#: Then so many of the roughest are chased: halved again and again, down to the finest grid.
+#: Then this many of the roughest are *chased*: halved again and again, down to the finest grid.
 _CHASED = 2
-#: A jump keeps its roughness over the last so many halvings.
+#: A jump keeps its roughness over this many final halvings.
 _LAST_HALVINGS = 6
 _FOURTH_DIFFERENCE = np.array([1, -4, 6, -4, 1])
 _FLAT = Observation(Verdict.VACUOUS, "no output changed as the points moved")
 
 
 class Trajectory(NamedTuple):
-    """The graphs ``at`` each value of some ``quantity``, from ``start`` to ``stop``."""
+    """A way to move the points of a graph, as one quantity goes from ``start`` to ``stop``.
+
+    Attributes:
+        at: gives the graph at a value of the quantity.
+        quantity: what the quantity is, in words for the report.
+        nodes: the nodes to mark in the report.
+        panels: how many panels the scan starts with.
+        smallest_jump: a jump counts from this share of the output's range along the trajectory.
+    """
 
     at: Callable[[float], Graph]
     start: float
@@ -73,7 +84,7 @@ def _trajectory_for(model: Model, graph: Graph) -> Trajectory | None:
     if space.atoms is not None and graph.num_nodes > MOST_LOOSE:
         return _shaking(space, graph, rng)
 
-    if space.radius is not None and (cutoff is None or rng.random() < 0.6):
+    if space.radius is not None and (cutoff is None or rng.random() < _SHARE_STRETCHED):
         trajectory = _stretching(space, graph, cutoff or space.radius, past=cutoff is not None)
     elif space.lattice_of(graph).any():
         scaled = partial(_scaled, space, graph)
@@ -81,7 +92,8 @@ def _trajectory_for(model: Model, graph: Graph) -> Trajectory | None:
     else:
         trajectory = _pulling(space, graph, rng)
 
-    # The neighbour list may be rebuilt only at the model's own cutoff, or that would be the jump.
+    # If the model's cutoff is known, the neighbour list is rebuilt at each sample. Otherwise the
+    # list stays fixed, since rebuilding it at a wrong distance would itself cause a jump.
     if trajectory is None or cutoff is None:
         return trajectory
     with_old_list = trajectory.at
@@ -98,7 +110,7 @@ def _stretching(space: Space, graph: Graph, radius: float, past: bool) -> Trajec
     if not len(lengths):
         return None
     longest = float(lengths.max())
-    if past:
+    if past:  # The radius is off centre, so that no sample falls exactly on it.
         start, stop = 0.99 * radius, 1.013 * radius
     else:
         start, stop = 0.9 * longest, radius
@@ -133,9 +145,10 @@ def _pulling(space: Space, graph: Graph, rng: np.random.Generator) -> Trajectory
 
 
 def _shaking(space: Space, graph: Graph, rng: np.random.Generator) -> Trajectory:
-    """Move every atom a little, in a direction of its own. A neighbour list that was given stays.
+    """Move every atom a little, in a direction of its own. A given neighbour list is kept.
 
-    Among so many atoms, a short move changes which is the k-th nearest.
+    In a crowd of atoms even a short move changes which is the k-th nearest. That shows a jump in a
+    model that keeps only so many neighbours.
     """
     positions = space.positions_of(graph)
     directions = rng.standard_normal(positions.shape)
@@ -145,13 +158,14 @@ def _shaking(space: Space, graph: Graph, rng: np.random.Generator) -> Trajectory
     def shaken(distance: float) -> Graph:
         return space.placed(graph, positions + distance * directions)
 
-    # The outputs' range on so short a way is small, and a jump must still be one that matters.
+    # Jumps are measured against the outputs' range, which is small over so short a move. The
+    # share is raised to match, so that a negligible jump does not count.
     least = SMALLEST_JUMP / _SHAKE
     return Trajectory(shaken, 0.0, _SHAKE * space.spacing, quantity, panels=1, smallest_jump=least)
 
 
 class Panel(NamedTuple):
-    """Five equally spaced samples. They count in *ticks*, the steps of the finest grid."""
+    """Five equally spaced samples. ``start`` and ``step`` are in *ticks* of the finest grid."""
 
     start: int
     step: int
@@ -171,7 +185,7 @@ class Jump(NamedTuple):
     Attributes:
         path, place: the output, and the entry of it once it is flattened.
         sides: the trajectory's quantity just before the jump and just after it.
-        values: the entry there.
+        values: the value of the entry on each of those two sides.
         curve: all the samples of that entry, for a plot.
     """
 
@@ -232,13 +246,13 @@ class _Scan:
         smallest = np.empty(len(self._entries))
         is_flat = True
         for path in self._paths:
-            own = np.equal(paths_of_entries, path)  # [entries]
+            in_path = np.equal(paths_of_entries, path)  # [entries]
             # An output that is near zero here keeps the rounding of its usual size.
             usual_size = scales[path].size if path in scales else 0
-            size = np.abs(table[:, own]).max(initial=usual_size)
+            size = np.abs(table[:, in_path]).max(initial=usual_size)
             noise = rounding_along_path(self._model.epsilon) * max(size, 1e-30)
-            span = np.ptp(table[:, own], axis=0).max(initial=0)
-            smallest[own] = noise + self._trajectory.smallest_jump * span
+            span = np.ptp(table[:, in_path], axis=0).max(initial=0)
+            smallest[in_path] = noise + self._trajectory.smallest_jump * span
             is_flat &= bool(span <= noise)
         return smallest, is_flat
 
@@ -276,11 +290,12 @@ class _Scan:
             history.append(self._roughness(panel))
             if history[-1] <= 1:
                 return None
-        # Where in its panel a jump lies changes the fourth difference up to threefold.
+        # A jump's fourth difference varies threefold with its place in the panel, hence the 4.
         stayed_rough = 4 * history[-1] > history[-1 - _LAST_HALVINGS]
         return self._jump_in(panel) if stayed_rough else None
 
     def _jump_in(self, panel: Panel) -> Jump | None:
+        """The jump in a panel of the finest grid, if one of its four steps stands out."""
         changes = np.diff(self._table(panel), axis=0)  # [4 steps, entries]
         excess = np.abs(changes - np.median(changes, axis=0)) / self._smallest_jumps
         # Noise is spread over all four steps, and a jump is in one.
@@ -350,6 +365,7 @@ def _assertion(failure: Failure) -> DoesNotJump | None:
 
 
 def _unknown_cutoff(model: Model) -> list[str]:
+    """A line for the report if no edge can be moved out of the neighbour list that is given."""
     space = model.spec.schema.space
     if space is None or space.atoms is None or not model.spec.has_edges:
         return []

@@ -26,7 +26,7 @@ from gnncheck.reference.graphs.graph import Graph
 def molecules_without_cell(
     model: Model, rng: np.random.Generator, given: Sequence[Graph]
 ) -> Iterator[list[Graph]]:
-    """Data sets that mix molecules with crystals give the molecules a cell of zeros."""
+    """Molecules with a cell of zeros, as in data sets that mix molecules with crystals."""
     space = space_of(model)
     if space.atoms is not None and space.atoms.fractional:
         return

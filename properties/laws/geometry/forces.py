@@ -1,8 +1,8 @@
 """The law that forces and stress are the slopes of the energy, as finite differences show.
 
-A *sweep* is one step along a random direction, which tries all entries of an output at once. Only
-where that shows a mismatch is the worst entry found. A *move* then changes just the coordinate or
-the strain behind that entry, to measure its slope with care.
+The check has two stages. A *sweep* takes one step along a random direction, which tests all entries
+of the forces or the stress at once. If that shows a mismatch, the entry that is most to blame is
+found. A *move* then changes only that entry's coordinate or strain, to measure its slope with care.
 """
 
 from collections.abc import Callable, Sequence
@@ -35,8 +35,16 @@ from gnncheck.properties.laws.geometry.probes import (
 )
 from gnncheck.reference.graphs.graph import Array, Graph
 
+#: No finite difference takes a longer step, in spacings between points or as a strain.
 _LONGEST_STEP = 0.02
+#: For a model that gives stress, this share of the cases tests the stress and not the forces.
 _SHARE_OF_STRAINS = 0.35
+#: A match counts only if the largest entry is this many times the difference that was allowed.
+_LEAST_SIGNAL = 3
+#: A mismatch is a fault only if it exceeds this many times the uncertainty of the measured slope.
+_UNCERTAINTY_MARGIN = 3
+#: An uncertainty below this share of the largest entry is small enough for a pass.
+_SMALL_UNCERTAINTY = 0.02
 _NOT_FINITE = Observation(Verdict.UNSURE, "an output was not finite")
 _TOO_FLAT = Observation(Verdict.VACUOUS, "the slope was too small to measure")
 
@@ -46,9 +54,10 @@ class Move(NamedTuple):
 
     Attributes:
         by: gives the graph after a step of some size.
-        place: of the entry in the output at ``path``, for this graph alone.
-        factor: what the slope is to be multiplied by, to give that entry.
-        entry, slope: what to call the two.
+        path, place: the output, and the index of the entry in that output for this graph alone.
+        factor: the slope times this factor should equal the entry.
+        entry, slope: words for the entry and for the slope, for the report.
+        nodes: the nodes to mark in the report.
     """
 
     by: Callable[[float], Graph]
@@ -84,7 +93,7 @@ def push(model: Model, graph: Graph, path: str, node: int, place: tuple[int, ...
 
 
 def _volume(space: Space, graph: Graph, kind: Stress) -> float:
-    """What the stress has been divided by."""
+    """The volume of the cell if the stress is given per volume, and otherwise 1."""
     return float(abs(np.linalg.det(space.cell_of(graph)))) if kind.per_volume else 1.0
 
 
@@ -109,7 +118,12 @@ def strain(model: Model, graph: Graph, path: str, kind: Stress, row: int, column
 
 
 class _Sweep(NamedTuple):
-    """A change of all coordinates, or a strain, with a weight for each entry of an output."""
+    """A direction in which to change all the coordinates, or all the components of a strain.
+
+    Attributes:
+        path, kind: the output that it tests.
+        weights: the direction. It has the shape of the positions, or is [3, 3] for a strain.
+    """
 
     graph: Graph
     path: str
@@ -117,6 +131,7 @@ class _Sweep(NamedTuple):
     weights: Array
 
     def by(self, space: Space, step: float) -> Graph:
+        """The graph after a step of this size."""
         change = step * self.weights
         if isinstance(self.kind, Forces):
             return space.placed(self.graph, space.positions_of(self.graph) + space.spacing * change)
@@ -154,7 +169,7 @@ def _sweep_for(model: Model, graph: Graph) -> _Sweep:
 
 
 def energy(spec: Spec, graph: Graph, output: Output) -> float:
-    """The total for one graph."""
+    """The total energy of one graph, from the model's output for it."""
     path = outputs_of(spec, Energy)[0]
     total = float(output[path].values.sum())
     return total * graph.num_nodes if spec.outputs[path].kind == Energy(per_atom=True) else total
@@ -177,9 +192,9 @@ def slopes(model: Model, moves: Sequence[Move], step: float) -> Array:
     return np.asarray((ahead - behind) / (2 * step) * [move.factor for move in moves])
 
 
-def _noise(model: Model, here: float) -> float:
+def _noise(model: Model, total_energy: float) -> float:
     """The rounding in a slope at this energy. An energy near zero may be a sum of larger terms."""
-    size = max(abs(here), model.traits.typical)
+    size = max(abs(total_energy), model.traits.typical)
     return rounding_of_energy(model.epsilon) * size / first_step(model)
 
 
@@ -197,7 +212,10 @@ def _mismatch(model: Model, sweep: _Sweep, here: Output, far: Graph, there: Outp
 
 
 def _worst_entry(model: Model, sweep: _Sweep, here: Output) -> Move:
-    """The move for the entry most to blame. Mismatches add up, so halving finds it."""
+    """The move for the entry that is most to blame for a sweep's mismatch.
+
+    The mismatch is a sum over the entries, so the worse half of them is kept until one is left.
+    """
     space = space_of(model)
     entries = np.arange(sweep.weights.size).reshape(sweep.weights.shape)
     suspects = entries.ravel()
@@ -227,14 +245,15 @@ def _forces(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 
 def _judge_sweep(model: Model, sweep: _Sweep, here: Output, far: Graph, there: Output) -> Finding:
+    """The finding for one sweep. The arguments are those of ``_mismatch``."""
     mismatch = _mismatch(model, sweep, here, far, there)
     if not np.isfinite(mismatch):
         return _NOT_FINITE
     largest = float(np.abs(sweep.claimed(space_of(model), sweep.graph, here)).max())
     allowed = _noise(model, energy(model.spec, sweep.graph, here)) + first_step(model) * largest
-    # An entry's mismatch shows at half its size or more.
+    # Every weight of the sweep is at least 0.5 in size, so a wrong entry shows at least half.
     if abs(mismatch) <= allowed / 2:
-        return HOLDS if largest > 3 * allowed else _TOO_FLAT
+        return HOLDS if largest > _LEAST_SIGNAL * allowed else _TOO_FLAT
     return _judge_entry(model, sweep.graph, here, _worst_entry(model, sweep, here))
 
 
@@ -247,19 +266,21 @@ def _judge_entry(model: Model, graph: Graph, output: Output, move: Move) -> Find
         return _NOT_FINITE
     given = float(values[move.place])
     largest = float(np.abs(values).max())
-    here = energy(model.spec, graph, output)
-    allowed = _noise(model, here) * abs(move.factor) + step * largest
+    total_energy = energy(model.spec, graph, output)
+    allowed = _noise(model, total_energy) * abs(move.factor) + step * largest
     if abs(given - slope) <= allowed:
-        return HOLDS if largest > 3 * allowed else _TOO_FLAT
-    # Slopes that differ from step to step, or from side to side, mean a kink, a jump or noise.
-    longer = np.geomspace(step, min(100 * step, _LONGEST_STEP), 3)[1:]
-    estimates = [slope, *(slopes(model, [move], each)[0] for each in longer)]
-    one_sided = (_energies(model, [move.by(step)])[0] - here) / step * move.factor
-    doubt = float(np.ptp(estimates)) + abs(one_sided - slope)
-    if abs(given - slope) > allowed + 3 * doubt:
+        return HOLDS if largest > _LEAST_SIGNAL * allowed else _TOO_FLAT
+
+    # The measured slope may itself be wrong, at a kink, at a jump or through noise. Then it
+    # changes with the length of the step, or differs from a one-sided difference.
+    longer_steps = np.geomspace(step, min(100 * step, _LONGEST_STEP), 3)[1:]
+    estimates = [slope, *(slopes(model, [move], each)[0] for each in longer_steps)]
+    one_sided = (_energies(model, [move.by(step)])[0] - total_energy) / step * move.factor
+    uncertainty = float(np.ptp(estimates)) + abs(one_sided - slope)
+    if abs(given - slope) > allowed + _UNCERTAINTY_MARGIN * uncertainty:
         message = f"{move.entry} is {given:.6g}, but {move.slope} is {slope:.6g}"
         return Observation(Verdict.BROKEN, message, move.nodes)
-    if doubt < 0.02 * largest:
+    if uncertainty < _SMALL_UNCERTAINTY * largest:
         return HOLDS
     return Observation(Verdict.UNSURE, "the energy is too rough to measure its slope")
 
@@ -305,7 +326,7 @@ def _needs_energy_and_forces(model: Model) -> str | None:
 
 @once_for_each_model
 def _needs_the_positions(model: Model) -> str | None:
-    """The slope cannot be measured if the model takes it along edge vectors that stay put."""
+    """Skips a model that reads only edge vectors which do not change when we move the positions."""
     if not model.spec.fields_of(Vector, Level.EDGE):
         return None
     space, copy = space_of(model), responsive_copy(model)

@@ -44,7 +44,7 @@ from gnncheck.properties.laws.geometry.representations import (
 from gnncheck.reference.graphs.graph import Graph
 
 _Draw = Callable[[int, np.random.Generator], Motion]
-#: Where a matrix must be fitted for each motion, there are only so many motions.
+#: Fitting a linear map takes many calls. If one is needed, the graphs share this many motions.
 _FITTED_MOTIONS = 3
 
 
@@ -53,7 +53,7 @@ def _rotation(size: int, rng: np.random.Generator) -> Motion:
 
 
 def _mirror(size: int, rng: np.random.Generator) -> Motion:
-    """A flip of one axis, which unlike a general mirror hides no rotation."""
+    """A flip of one coordinate axis. A slanted mirror would also test rotation, another law."""
     return Motion(np.diag(rng.permutation([-1.0] + [1.0] * (size - 1))), np.zeros(size))
 
 
@@ -64,7 +64,7 @@ def _shift(size: int, rng: np.random.Generator) -> Motion:
 def _fixed_kinds(spec: Spec) -> dict[str, Kind]:
     """The kind of each output that has a fixed one.
 
-    There are none for a submodule's tensors, nor if it is only a guess that the inputs are points.
+    It is empty if no input is known to be spatial, as when it is only a guess that one has points.
     """
     if not spec.fields_of(Spatial):
         return {}
@@ -78,13 +78,14 @@ def _key(motion: Motion) -> bytes:
 
 @once_for_each_copy
 def _known_maps(model: Model) -> dict[bytes, dict[str, LinearMap]]:
+    """The cache of this copy's fitted maps: by the key of the motion, and then by output."""
     return {}
 
 
 def _maps(model: Model, motions: Sequence[Motion]) -> list[dict[str, LinearMap]]:
     """For each motion, the linear map of each output that has no fixed kind.
 
-    They are fitted on ordinary graphs of their own, so that all graphs are held to the same ones.
+    The maps are fitted on separate ordinary graphs, so that every case is held to the same maps.
     """
     known = _known_maps(model)
     fixed = _fixed_kinds(model.spec)
@@ -110,7 +111,11 @@ def _expected(
 
 
 def _forgiven(expected: Output, actual: Output, usual_sizes: Mapping[str, float]) -> Output:
-    """The parts of the actual output that differ only as stored constants would explain."""
+    """The parts of the actual output whose small difference is no fault.
+
+    Equivariant layers often store constants in float32. Those keep their rounding in a float64
+    copy of the model, and leave a difference of up to ``STORED_CONSTANTS_GAP``.
+    """
     forgiven = {}
     for path in expected.keys() & actual.keys() & usual_sizes.keys():
         wanted, found = expected[path].values, actual[path].values
@@ -164,7 +169,8 @@ def _is_physical(model: Model) -> bool:
     space = model.spec.schema.space
     if not gives_forces(model) and (space is None or space.atoms is None):
         return False
-    # Three numbers for a whole graph may be a field, or the sides of a box, which do not turn.
+    # An input of three numbers for a whole graph may be an external field, or the sides of a box.
+    # We do not rotate such an input, so a model that reads one has a favoured direction.
     copy = responsive_copy(model)
     return not read_graph_values(copy, _is_triple) and not reads_constants(copy, _is_triple)
 

@@ -50,7 +50,7 @@ from gnncheck.reference.graphs.graph import Array, Graph
 
 #: A larger structure is not doubled, since it would cost more than it shows.
 _MOST_DOUBLED = 12
-#: Of the values for a whole structure, so many may be totals.
+#: At most this many of the inputs for a whole structure are tried as totals, which double.
 _MOST_TOTALS = 4
 
 
@@ -58,22 +58,25 @@ class CellChange(NamedTuple):
     """A crystal, the same one written down in another way, and how their outputs correspond.
 
     Attributes:
-        rows: the second with its rows in the order that the expected output has, if it differs.
+        before, after: the two inputs.
+        is_doubled: ``after`` is a supercell of ``before``.
+        unsorted: if the rows of ``after`` were sorted for the model, the supercell before that
+            sorting. The expected output has its rows in this order.
     """
 
     before: Graph
     after: Graph
     description: str
     is_doubled: bool = False
-    rows: Graph | None = None
+    unsorted: Graph | None = None
 
 
 class _Totals(NamedTuple):
-    """What becomes of the values for a whole structure when its cell is doubled.
+    """What to do with the inputs for a whole structure when its cell is doubled.
 
     Attributes:
-        doubling: those that double, as a charge may. The others stay, as a temperature does.
-        zeroed: those that are set to zero on both sides, where doubling and staying are the same.
+        doubling: the inputs to double, such as a charge. The others stay, as a temperature does.
+        zeroed: the inputs to set to zero in both crystals, since it is not known if they double.
     """
 
     doubling: Sequence[str] = ()
@@ -108,9 +111,10 @@ def _doubling(model: Model, graph: Graph, axis: int, totals: _Totals) -> CellCha
     description += "".join(f", and so is {name}" for name in totals.doubling)
     if not schema.order:
         return CellChange(graph, larger, description, is_doubled=True)
-    # The model wants its rows sorted. With no space, the repair sorts and keeps the neighbour list.
+    # The model wants its rows sorted. A schema with no space sorts them, but does not rebuild the
+    # neighbour list.
     in_order = replace(schema, space=None).repair(larger)
-    return CellChange(graph, in_order, description, is_doubled=True, rows=larger)
+    return CellChange(graph, in_order, description, is_doubled=True, unsorted=larger)
 
 
 def _doubled_probes(
@@ -131,16 +135,18 @@ def _doubled_probes(
 
 
 def _in_order(change: CellChange, output: OutputOrError) -> OutputOrError:
-    if change.rows is None:
+    """The output on ``change.after``, with its rows in the order of the expected output."""
+    if change.unsorted is None:
         return output
-    return then(output, partial(in_order_of, change.rows, change.after))
+    return then(output, partial(in_order_of, change.unsorted, change.after))
 
 
 def _doubling_entries(
     doubled: Sequence[tuple[CellChange, Output, OutputOrError]],
 ) -> dict[str, Array]:
     """For each output of the whole structure, a mask of the entries that double with the cell."""
-    # Each probe votes on each entry: for it, if the new value is nearer to twice the old one.
+    # Each probe adds a vote for each entry. It is positive if the new value is nearer to twice the
+    # old value than to the old value itself.
     votes: dict[str, Array] = {}
     for _, before, after in doubled:
         for path, (level, old) in before.items():
@@ -172,6 +178,7 @@ def _expected_of_supercell(output: Output, doubles: Mapping[str, Array]) -> Outp
 
 
 def _repeats_its_output(model: Model, totals: _Totals) -> bool:
+    """Whether, with these totals, the law holds on the supercells of at least two probes."""
     doubled = _doubled_probes(model, totals)
     doubles = _doubling_entries(doubled)
     agreed = [
@@ -184,8 +191,8 @@ def _repeats_its_output(model: Model, totals: _Totals) -> bool:
 def _totals(model: Model) -> _Totals | None:
     """Which inputs for the whole structure double with the cell, or None if that cannot be told.
 
-    The first choice under which the probes repeat their outputs is taken. If none does, those
-    inputs are set to zero, where it makes no difference.
+    Each subset of the inputs is tried, and the first under which the probes keep the law is taken.
+    If there is none, the inputs are set to zero, which is the same doubled or not.
     """
     copy = responsive_copy(model)
     read = read_graph_values(copy)
@@ -226,7 +233,8 @@ def _change_for(model: Model, graph: Graph) -> CellChange | None:
     totals = _totals(model) if rng.random() < 0.5 else None
     if totals is not None and (change := _doubling(model, graph, axis, totals)):
         return change
-    node = int(graph.node[RANK].argmin())  # A random one, which stays as the graph is reduced.
+    # Each node carries a random rank. So this node is random, yet survives shrinking unchanged.
+    node = int(graph.node[RANK].argmin())
     cells = np.zeros(3, dtype=np.int64)
     cells[axis] = rng.choice([-3, -1, 1, 2])
     description = f"node {node} is moved by {cells.tolist()} cells"
@@ -261,7 +269,7 @@ def takes_cell(model: Model) -> bool:
 
 
 def _reads_cell(model: Model) -> bool:
-    """A model of molecules may be handed a cell that it never looks at."""
+    """Whether the cell changes an output. A model of molecules may take a cell and ignore it."""
     copy, space = responsive_copy(model), space_of(model)
 
     def in_larger_cell(graph: Graph) -> Graph:

@@ -37,14 +37,15 @@ from gnncheck.reference.graphs.graph import Array, Graph
 
 AnyModel = TypeVar("AnyModel", bound=Model)
 Found = TypeVar("Found")
-#: Sorted columns and unknown rows cannot be moved as vectors.
+#: Outputs at these levels have unknown rows or sorted columns, so cannot be rotated as vectors.
 IMMOVABLE = (Level.UNKNOWN, Level.POOLED)
 _PROBE_SIZES = (6, 5, 8, 7, 9)
 _MOST_PROBES = 300
-#: To see whether an input is read, it is multiplied by these. A box matters only once it is small.
+#: To see whether an input is read, it is multiplied by each of these. One of them shrinks it, since
+#: the sides of a periodic box may have no effect until the box is small.
 _OTHER_SCALES = (2, 0.3)
 _ShapeTest = Callable[[tuple[int, ...]], bool]
-#: A model that compares all the nodes of a call stays cheap up to this many.
+#: The most nodes to put in one call. Up to here, even a model that forms all pairs is cheap.
 _NODES_OF_A_CALL = 320
 
 
@@ -72,13 +73,13 @@ def connected_case(spec: Spec, size: int, rng: np.random.Generator) -> Graph:
 def _probe_graphs(model: Model) -> tuple[list[Graph], np.random.Generator]:
     """The probes drawn so far, and the generator for more.
 
-    The graphs are kept because a model remembers its output for the very same object.
+    The graphs are kept because a model caches its outputs by the identity of the graph.
     """
     return [], np.random.default_rng(0)
 
 
 def _with_small_counts(spec: Spec, graph: Graph) -> Graph:
-    """Set each whole number of the graph, such as a charge, to its smallest value but zero.
+    """Set each integer input for the whole graph, such as a charge, to its least nonzero value.
 
     Such a value shows in the output, and is still allowed when a supercell doubles it.
     """
@@ -92,7 +93,10 @@ def _with_small_counts(spec: Spec, graph: Graph) -> Graph:
 
 
 def probes(model: Model) -> Iterator[tuple[Graph, Output]]:
-    """Ordinary graphs with the model's finite outputs, the same ones every time."""
+    """Ordinary graphs, each with the model's finite output. They are the same every time.
+
+    The supply ends early once the model has failed on more graphs in a row than there are sizes.
+    """
     graphs, rng = _probe_graphs(model)
     failures_in_a_row = 0
     for place, size in enumerate(islice(cycle(_PROBE_SIZES), _MOST_PROBES)):
@@ -172,7 +176,10 @@ def scaled(values: Any, factor: float) -> Array:
 def shows_in_an_output(
     model: Model, change: Callable[[Graph], Graph], count: int, spec: Spec | None = None
 ) -> bool:
-    """Whether a change, or another ``spec``, alters the output on one of so many probes."""
+    """Whether changing the graph alters the output on any of the first ``count`` probes.
+
+    With ``spec``, the changed graph is turned into arguments by that spec.
+    """
     for graph, before in islice(probes(model), count):
         [after] = attempt(partial(model, [change(graph)], spec=spec))
         if not is_sound(after) or _differ_at_all(comparable(model, graph, before), after):
@@ -181,7 +188,7 @@ def shows_in_an_output(
 
 
 def read_graph_values(model: Model, has_wanted_shape: _ShapeTest = lambda shape: True) -> list[str]:
-    """The inputs for a whole graph that it reads, and that no motion changes.
+    """The names of the whole-graph inputs that the model reads, and that no motion changes.
 
     Data sets carry many, such as targets and their weights, that a model never looks at.
     """
@@ -197,14 +204,14 @@ def read_graph_values(model: Model, has_wanted_shape: _ShapeTest = lambda shape:
         for field in model.spec.fields_of(Drawn, Level.GRAPH)
         if not isinstance(field.kind, Spatial | Periodic) and has_wanted_shape(field.row_shape)
     ]
-    # Most models read none, which one change of them all shows.
+    # Most models read none of them, and changing them all at once shows that in a few calls.
     if not names or not are_read(names):
         return []
     return [name for name in names if are_read([name])]
 
 
 def reads_constants(model: Model, has_wanted_shape: _ShapeTest = lambda shape: True) -> bool:
-    """Whether it reads an array that is the same in every call, such as the sides of one box."""
+    """Whether the model reads an argument that is a constant array, such as the sides of a box."""
 
     def rescaled(factor: float, path: str, part: Any) -> Any:
         if isinstance(part, Constant) and part.dtype and has_wanted_shape(np.shape(part.value)):
@@ -240,7 +247,7 @@ def _differ_at_all(first: Output, second: Output) -> bool:
 
 
 def agree(model: Model, expected: Output, actual: OutputOrError) -> bool:
-    """Whether two outputs are plainly the same. For telling a convention, and not for judging."""
+    """Whether two outputs are roughly equal. This is for learning a convention, not judging."""
     tolerance = plainly_the_same(model.epsilon)
     if not expected or not is_sound(actual):
         return False

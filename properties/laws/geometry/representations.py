@@ -33,7 +33,8 @@ from gnncheck.reference.graphs.graph import Array, Graph
 
 #: No matrix is fitted to more moving columns than this.
 _WIDEST_FIT = 1200
-#: The angle of the rotation that tells the kinds apart. Its multiples stay apart up to degree 8.
+#: The angle, in radians, of the rotation that tells the kinds apart. Eight times it is still under
+#: π, so representations of up to degree 8 have distinct eigenvalues.
 _ANGLE = 0.35
 
 
@@ -77,20 +78,23 @@ class BeforeAndAfter(NamedTuple):
     after: Array
 
     def miss(self, expected: Array) -> float:
-        """As a share of the output's size."""
+        """How far a prediction is from ``after``, as a share of the output's size."""
         size = np.abs(self.after).max(initial=0) or 1.0
         return float(np.abs(expected - self.after).max(initial=0) / size)
 
     @property
     def moving(self) -> Array:
-        """Which columns changed."""
+        """A mask of the columns that the motion changed."""
         before, after = _flat(self.before), _flat(self.after)
         change = np.abs(after - before).max(axis=0, initial=0)
         return np.asarray(change > STANDING_STILL_GAP * np.abs(before).max(initial=0))
 
     @property
     def rows_for_a_fit(self) -> int:
-        """Enough that a matrix which fits them is no chance."""
+        """How many rows a fit needs, or 0 if too many columns move to fit a matrix.
+
+        Some matrix fits any ``width`` rows, so only well over that many can show a real map.
+        """
         width = int(self.moving.sum())
         return 0 if width > _WIDEST_FIT else width + width // 2 + 8
 
@@ -135,6 +139,7 @@ def observe(
         next_probes = list(islice(supply, 2))
         if not next_probes:
             break
+        # Each motion that still needs rows, by its place in ``motions``, is tried on both probes.
         trials = [(place, graph, before) for place in waiting for graph, before in next_probes]
         graphs = [moved(model.spec, graph, motions[place]) for place, graph, _ in trials]
         afters = outputs_or_errors(model, graphs)
@@ -146,7 +151,7 @@ def observe(
 
 
 class LinearMap(NamedTuple):
-    """Rows ↦ rows, by a ``matrix`` on the ``moving`` columns and then an ``offset``."""
+    """Multiplies the ``moving`` columns of each row by ``matrix``, and then adds ``offset``."""
 
     moving: Array
     matrix: Array
@@ -181,7 +186,10 @@ def fit(seen: BeforeAndAfter) -> LinearMap:
 
 
 def telling_motions(size: int) -> tuple[Motion, Motion, Motion]:
-    """A rotation, a reflection and a shift, none of which leaves an axis alone."""
+    """A rotation, a reflection and a shift that tell the kinds apart, in ``size`` dimensions.
+
+    Each is at a slant to the coordinate axes, so that it changes every coordinate.
+    """
     frame = random_rotation(size, np.random.default_rng(0))
     turn = np.eye(size)
     if size > 1:
@@ -197,7 +205,7 @@ def telling_motions(size: int) -> tuple[Motion, Motion, Motion]:
 
 
 def _fixed_kinds(shape: tuple[int, ...], size: int) -> Iterator[Kind]:
-    """The kinds that rows of this shape could be, the plainest first."""
+    """The kinds that rows of this shape could be in ``size`` dimensions, the plainest first."""
     yield Scalar()
     kinds: list[Spatial] = [Point(size, axis=-axis) for axis in range(1, len(shape) + 1)]
     for pseudo in (False, True):
@@ -217,7 +225,10 @@ class Reading(NamedTuple):
 
 
 def read_outputs(model: Model, known: Mapping[str, Kind]) -> dict[str, Reading]:
-    """A reading of each output that can be moved. Those that are ``known`` are only measured."""
+    """For each output that can be moved, the kind that explains it best.
+
+    An output whose kind is ``known`` keeps that kind, and only its misses are measured.
+    """
     size = dimensions(model.spec)
     motions = telling_motions(size)
     seen = observe(model, motions)
@@ -238,6 +249,7 @@ def read_outputs(model: Model, known: Mapping[str, Kind]) -> dict[str, Reading]:
     if not unexplained:
         return readings
 
+    # No fixed kind explains these outputs, so see whether a fitted linear map does better.
     seen = observe(model, motions, to_fit=unexplained)
     for path in unexplained:
         under_motions = [each[path] for each in seen if path in each]

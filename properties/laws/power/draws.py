@@ -26,27 +26,28 @@ DRAWS = 32
 #: Later draws get features of these sizes. Beside small features the biases count, so a ReLU is
 #: more likely to be on at one node and off at another.
 _FEATURE_SCALES = (0.3, 0.1, 1.0, 0.03)
-#: On graphs this small no real gap is faint, so a faint one is only the guard of a division.
+#: On graphs of up to this many nodes, any real gap is large. So a tiny gap there is put down to the
+#: 1e-6 or so that a mean adds to its count, and is taken as a tie.
 _TINY_NODES = 3
-#: The copies for so many draws are kept. They split most pairs, so others are not worth the memory.
+#: The model's copies for this many draws are cached. Most pairs are split by one of these draws.
 _KEPT_DRAWS = 3
 _kept: WeakKeyDictionary[Model, dict[int, Model]] = WeakKeyDictionary()
 
 
 def of_graph(output: Output) -> Array:
-    """All that an output says of the graph and its nodes, in no order."""
+    """The outputs for the graph and its nodes, as one vector that ignores the order of nodes."""
     levels = (Level.NODE, *pairs.WHOLE)
     return summary({path: part for path, part in output.items() if part.level in levels})
 
 
 def of_rows(output: Output) -> Array:
-    """What a model with no edges says of all its rows together, be they a graph or a group."""
+    """For a model with no edges: its outputs for the whole set of rows, as one vector."""
     of_all = (part for part in output.values() if part.level not in (Level.NODE, Level.PAIR))
     return np.concatenate([part.values.ravel() for part in of_all])
 
 
 def of_first_node(output: Output) -> Array:
-    """All that an output says of node 0, as one vector."""
+    """The outputs for node 0, as one vector."""
     return np.hstack([rows(part)[0] for part in output.values() if part.level == Level.NODE])
 
 
@@ -66,7 +67,7 @@ def can_split(
     draws: int = DRAWS,
     tolerance: Tolerance | None = None,
 ) -> Observation:
-    """Whether some draw of weights tells the two graphs apart.
+    """Whether some draw of weights tells the two graphs apart: HOLDS if so, BROKEN if they tie.
 
     Args:
         read: picks from an output the vector to compare, as ``of_graph`` does.
@@ -106,7 +107,10 @@ def can_split(
 def _is_faint(
     model: Model, graphs: Sequence[Graph], read: Callable[[Output], Array], tie: Tolerance
 ) -> bool:
-    """Whether even other features barely show, as behind many sigmoids. Any pair then ties."""
+    """Whether even new features barely change the output, as after many sigmoids.
+
+    Such a model ties every pair, which says nothing about its aggregator.
+    """
     if not any(feature.rows == Level.NODE for feature in model.spec.schema.features):
         return False
     clear = clear_of(tie)
@@ -126,9 +130,10 @@ def _is_faint(
 def _draws(
     model: Model, graphs: Sequence[Graph], count: int
 ) -> Iterator[tuple[Model, Sequence[Graph]]]:
-    """The given weights with the graphs, then other weights with other features on them.
+    """For each draw, a copy of the model and the pair of graphs to run it on.
 
-    They are the same whichever copy of the model is asked.
+    The first draw has the given weights and features. Each later one has new weights, and new
+    features that keep equal nodes equal. The draws are the same for every copy of the model.
     """
     yield _redrawn(model, 0), graphs
     labels = pairs.colours(model.spec, graphs)
@@ -149,7 +154,7 @@ def _redrawn(model: Model, draw: int) -> Model:
 
 
 def _ignores_numbering(model: Model, graph: Graph, output: Output) -> bool:
-    """A model that tells a graph from its own renumbering proves nothing by a split."""
+    """Whether a renumbered graph gets the same output. If not, a split proves nothing."""
     renumbered = graph.relabel(np.arange(graph.num_nodes)[::-1])
     renumbered = renumbered.reorder_edges(np.arange(graph.num_edges)[::-1])
     read = of_graph if model.spec.has_edges else of_rows

@@ -1,11 +1,11 @@
 """Builds and describes the pairs of graphs that the laws of expressive power are tried on.
 
 A pair starts as two *labelled* graphs, with one integer for each node. ``attach_features`` turns
-each label into a random row of features, so that nodes are alike just where their labels are.
+each label into a random row of features, so that equal labels give equal features.
 
 ``colours`` goes the other way. It numbers the nodes by their features, and refines those numbers as
 the Weisfeiler-Leman (WL) test does. In each round a node *hears* its neighbours' colours, and its
-new colour is a *summary* of them and its own. The summary says what an aggregator can see.
+new colour is a *summary* of them and its own. The summary keeps only what an aggregator keeps.
 """
 
 from collections import Counter
@@ -83,7 +83,7 @@ def _grouping(spec: Spec) -> Reference | None:
 
 
 def levels_of(spec: Spec) -> tuple[str, ...]:
-    """The outputs that show the aggregation best: those of nodes, or else those of the graph."""
+    """The levels of the outputs that show the aggregation best: the nodes, or else the graph."""
     if (index := _grouping(spec)) is not None:
         return (index.into,)
     has_nodes = any(field.rows == Level.NODE for field in spec.outputs.values())
@@ -151,7 +151,7 @@ def as_labelled(spec: Spec, graph: Graph) -> Graph:
 
 
 def with_features_of(spec: Spec, original: Graph, graph: Graph) -> Graph:
-    """A graph made of the original's nodes, with its features for edges and for the whole too."""
+    """Give the original's edge and whole-graph features to a graph that was built from it."""
     for feature in spec.schema.features:
         if feature.rows != Level.NODE:
             row = _rows(feature, [original])[0].reshape(feature.shape)
@@ -166,7 +166,7 @@ def _with_one_row(graph: Graph, feature: Feature, row: Array) -> Graph:
 
 
 def _different_rows(feature: Feature, count: int, rng: np.random.Generator, style: Style) -> Array:
-    """So many rows, which differ as far as the feature has different values."""
+    """``count`` random rows of a feature, all different if the feature has that many values."""
     rows = feature.source.draw(8 * count, rng, style)  # Spare ones, since categories repeat.
     _, first_places = np.unique(rows, axis=0, return_index=True)
     chosen = np.resize(np.sort(first_places), count)  # If they are too few, they come round again.
@@ -186,7 +186,10 @@ def is_fair_pair(spec: Spec, graphs: Sequence[Graph]) -> bool:
 
 
 def for_second(graphs: Sequence[Graph], finding: Finding) -> list[Finding]:
-    """A pair has one finding. It goes to the second graph, whose nodes it names."""
+    """A pair's one finding, as the list with a finding for each graph that a check must give.
+
+    The finding goes to the second graph, since any nodes that it names are in that graph.
+    """
     return [*(VACUOUS for _ in graphs[1:]), finding]
 
 
@@ -223,7 +226,7 @@ def colours(
 
 
 def heard_by(spec: Spec, graphs: Sequence[Graph]) -> list[list[tuple[int, tuple[int, ...]]]]:
-    """For each node of each graph, its own features' number and those of its neighbours."""
+    """For each node of each graph, its colour by features and its neighbours' sorted colours."""
     return list(map(signatures, graphs, colours(spec, graphs)))
 
 

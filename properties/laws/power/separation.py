@@ -1,12 +1,12 @@
-"""Laws that say: some weights let the model *split* this pair, or give its graphs two outputs.
+"""Laws that say: under some weights the model *splits* a pair, giving it two different outputs.
 
 ``injective`` asks that of two nodes with different multisets of neighbours. ``reaches_wl`` asks it
 of two graphs that the Weisfeiler-Leman (WL) test splits in no more rounds than the model has
 layers. A pair that no draw of random weights splits is *tied*, and breaks the law.
 
 Some pairs are split only if a ReLU *switches*: it is on at one node and off at another. The deeper
-that ReLU lies, the rarer are the random weights that do it. So for late rounds, only pairs that
-sums alone can split are held against the model.
+that ReLU lies, the rarer are the random weights that do it. So in the *early* rounds of WL the
+model must split every pair, and in later rounds only the pairs that sums alone can split.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -43,12 +43,12 @@ from gnncheck.properties.laws.power.draws import (
 from gnncheck.reference.graphs.basic import paths
 from gnncheck.reference.graphs.graph import Graph
 
-#: Past this layer a switch is so rare that even a correct model's ties would last.
+#: Past this layer, random weights switch a ReLU so rarely that a correct model would seem to tie.
 _DEEPEST_SWITCH = 2
-#: Later rounds get pairs that need no switch. Their gaps fade with each layer, and after this
-#: round they near the rounding of float64.
+#: No later round is tried. The gap between two graphs fades with each layer, and after this round
+#: it nears the rounding of float64.
 _DEEPEST_ROUND = 8
-#: The draws for a pair that may need a switch in the deepest layer, or that is split later still.
+#: How many draws a pair gets if WL splits it in the last early round, or in a later round.
 _MANY_DRAWS = 5 * DRAWS
 _EACH_SPLIT = "each pair was split, which is proof for these pairs and evidence for all"
 _PAIRS_A_ROUND = 40
@@ -63,12 +63,13 @@ def _closed_multiset(own: int, heard: tuple[int, ...]) -> Hashable:
 
 
 def _splits_graphs(model: Model, graphs: Sequence[Graph], depth: int) -> Observation:
-    """Whether it can split two graphs of one size, if so many rounds of WL do."""
+    """Whether the model splits two graphs of one size that WL splits within ``depth`` rounds."""
     spec = model.spec
     if not pairs.is_fair_pair(spec, graphs) or graphs[0].num_nodes != graphs[1].num_nodes:
         return VACUOUS
     for rounds in range(1, depth + 1):
-        # A layer with ε = 0 adds a node's row to its neighbours'. It is not blamed for that alone.
+        # A GIN layer with ε = 0 cannot tell a node's own row from its neighbours' rows. That is
+        # accepted, so the colours here mix them too.
         first, second = pairs.colours(spec, graphs, _closed_multiset, rounds)
         if sorted(first) != sorted(second):
             tie = f"WL splits the graphs in round {rounds}"
@@ -82,7 +83,10 @@ def _splits_graphs(model: Model, graphs: Sequence[Graph], depth: int) -> Observa
 def _splits_in_late_round(
     model: Model, graphs: Sequence[Graph], rounds: int, tie: str
 ) -> Observation:
-    """A tie counts only if the pair needs no switch, and the gap cannot just have faded."""
+    """As ``can_split``, for a pair that WL splits only after the early rounds.
+
+    A tie counts only if the pair needs no switch, and the gap cannot merely have faded.
+    """
     if not _differ_in_walks(model, graphs, rounds):
         return VACUOUS
     finding = can_split(model, graphs, of_graph, tie, _MANY_DRAWS)
@@ -92,16 +96,14 @@ def _splits_in_late_round(
     # If the gap of the round before is still large, then this round's would have shown.
     earlier_pair = next(_paths_split_in_round(rounds - 1))
     earlier = pairs.attach_features(model.spec, earlier_pair, np.random.default_rng(rounds))
-    if (
-        can_split(model, earlier, of_graph, tie="", tolerance=SURVIVES_A_LAYER).verdict
-        is Verdict.HOLDS
-    ):
+    in_round_before = can_split(model, earlier, of_graph, tie="", tolerance=SURVIVES_A_LAYER)
+    if in_round_before.verdict is Verdict.HOLDS:
         return finding
     return Observation(Verdict.UNSURE, f"its gaps are too faint to judge round {rounds}")
 
 
 def _differ_in_walks(model: Model, graphs: Sequence[Graph], rounds: int) -> bool:
-    """Whether sums alone, with no ReLU between them, give the two graphs' nodes other rows."""
+    """Whether this many rounds of plain sums, with no ReLU between them, tell the graphs apart."""
     colours = pairs.colours(model.spec, graphs)
     num_colours = 1 + max(map(max, colours))
     one_hot = np.eye(num_colours, dtype=int)
@@ -118,7 +120,8 @@ def _last_early_round(model: Model) -> int:
     """The last round in which random weights should split every pair that WL splits."""
     if pairs.has_only_readout(model.spec):
         return _DEEPEST_SWITCH
-    # Nodes' own rows can be told apart with no ReLU after the last sum, so they get one more.
+    # Node outputs show the last sum directly, with no need of a switch after it. So a model that
+    # gives them is held to one more round.
     return _DEEPEST_SWITCH + 1
 
 
@@ -134,7 +137,7 @@ def _splits_rows(model: Model, graphs: Sequence[Graph]) -> Observation:
 
 
 def _splits_first_nodes(model: Model, graphs: Sequence[Graph]) -> Observation:
-    """Whether it can split node 0 of each graph, if they differ in just what they hear."""
+    """Whether the model splits node 0 of the two graphs, which differ only in their neighbours."""
     if not pairs.is_fair_pair(model.spec, graphs):
         return VACUOUS
     of_first, of_second = pairs.heard_by(model.spec, graphs)
@@ -156,7 +159,7 @@ def _injective(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 
 def _graphs_differ(failure: Failure) -> GraphsDiffer:
-    """In all that the outputs say of each graph, with the nodes in no order."""
+    """The assertion that the two graphs get different outputs, ignoring the order of nodes."""
     spec = failure.model.spec
     paths, unordered = [], []
     for path, field in spec.outputs.items():
@@ -185,9 +188,11 @@ def _reaches_wl(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 
 def depth_of(model: Model) -> int:
-    """The rounds to try: the user's ``hops``, or the last in which it splits some pair of trees.
+    """How many rounds of WL the model is held to.
 
-    On trees, counts of cycles and the like do not make a model seem deeper than it is.
+    That is the user's ``hops``, as far as it can be judged. With no ``hops``, it is the last round
+    for which the model splits some pair of trees. Trees are used because a model that counts cycles
+    could split other graphs early, and seem deeper than it is.
     """
     if not model.spec.has_edges:
         return 0
@@ -229,7 +234,11 @@ def _paths_split_in_round(rounds: int) -> Iterator[Sequence[Graph]]:
 
 
 def _split_by_wl(rng: np.random.Generator, depth: int) -> Iterator[Sequence[Graph]]:
-    """For each round: the smallest pairs and some others. Then one graph labelled in two ways."""
+    """Pairs of labelled graphs for WL to split within ``depth`` rounds.
+
+    Each early round gets its smallest pairs and a sample of the larger ones, and each later round
+    gets pairs of paths. Last come random graphs, each paired with itself under shuffled labels.
+    """
     for rounds in range(1, depth + 1):
         if rounds > _DEEPEST_SWITCH + 1:
             yield from _paths_split_in_round(rounds)

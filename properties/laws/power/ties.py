@@ -3,7 +3,7 @@
 Each is tried on pairs of graphs that differ, but that such an aggregator *ties*, or cannot tell
 apart. To find the ties, nodes are coloured by their features, and then again and again by a
 *summary* of their neighbours' colours: the proportions, the set or the multiset. Nodes that end
-with one colour must get one output. One set of weights that gives them two disproves the law.
+with the same colour must get the same output. One set of weights that splits them breaks the law.
 """
 
 from collections.abc import Iterator, Sequence
@@ -33,7 +33,11 @@ _PROOF = "This pair is proof"
 def _compare(
     model: Model, graphs: Sequence[Graph], summary: pairs.Summary, levels: Sequence[str]
 ) -> Finding:
-    """The second graph's outputs, against those that the first gives to the same colours."""
+    """Compare the outputs of a pair wherever the summary ties them.
+
+    Each node of the second graph is compared with a node of its colour in the first graph. Outputs
+    for the whole graph are compared if the two graphs tie. Only outputs at ``levels`` count.
+    """
     spec = model.spec
     first, second = pairs.colours(spec, graphs, summary, rounds=None)
     if spec.has_edges:
@@ -79,7 +83,7 @@ def _tied_nodes(
 
 
 def _keeps_only(summary: pairs.Summary, model: Model, graphs: Sequence[Graph]) -> Finding:
-    """Whether multisets that differ, but have one summary, get one answer."""
+    """The finding on whether different multisets with the same summary get the same output."""
     spec = model.spec
     if not pairs.is_fair_pair(spec, graphs):
         return VACUOUS
@@ -148,7 +152,9 @@ def _bounded_by_wl(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     if not pairs.is_fair_pair(spec, graphs):
         return [VACUOUS] * len(graphs)
     first, second = pairs.colours(spec, graphs, rounds=None)
-    if sorted(first) != sorted(second):  # A norm or a pool may show each node the whole graph.
+    # Nodes are compared only if the whole graphs tie. A norm or a pool lets a node see its whole
+    # graph, so equal colours in graphs that WL splits need not get equal outputs.
+    if sorted(first) != sorted(second):
         return [VACUOUS] * len(graphs)
     finding = _compare(model, graphs, pairs.multiset, (*pairs.levels_of(spec), *pairs.WHOLE))
     if isinstance(finding, Comparison):
