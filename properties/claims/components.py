@@ -20,6 +20,8 @@ _X = torch.arange(15, dtype=torch.float64).view(5, 3).sin()
 _EDGES = torch.tensor([[0, 1, 1, 2, 3, 4], [1, 0, 2, 1, 4, 3]])
 _BATCH = torch.tensor([0, 0, 0, 1, 1])
 
+# Each optional argument has two sample values. A user's component is taken to support the argument
+# if the two values give different modules.
 _AGGR = OptionalArgument(("mean", "max"))
 _SHIFT = OptionalArgument(("adjacency", "laplacian"))
 
@@ -31,10 +33,17 @@ def _layer(
     claims: tuple[str, ...],
     options: Mapping[str, OptionalArgument],
 ) -> Component:
-    """A module that gives a row for each node. ``built_from`` names its ``arguments``."""
+    """The entry for a layer, which gives one row for each node.
+
+    Args:
+        built_from: the names of the constructor's arguments, as text for the user.
+        arguments: gives sample values for those arguments.
+        claims: the ids of the claims that use the layer.
+        options: further arguments of the constructor, which the user's layer may lack.
+    """
     return Component(
         layer,
-        call=f"{layer.__name__}({built_from})(x, edge_index), for a row a node",
+        call=f"{layer.__name__}({built_from})(x, edge_index), to get one row per node",
         claims=claims,
         inputs=(_X, _EDGES),
         arguments=arguments,
@@ -44,14 +53,14 @@ def _layer(
 
 
 def _network(network: Callable[..., Any], *claims: str) -> Component:
-    """A module that gives a row for each graph of a batch."""
+    """The entry for a network, which gives one row for each graph of a batch."""
     built = f"{network.__name__}(in_channels, hidden_channels, num_layers)"
     return Component(
         network,
-        call=f"{built}(x, edge_index, batch), for a row a graph",
+        call=f"{built}(x, edge_index, batch), to get one row per graph",
         claims=claims,
         inputs=(_X, _EDGES, _BATCH),
-        arguments=lambda: (3, 4, 2),
+        arguments=lambda: (3, 4, 2),  # in_channels, hidden_channels, num_layers
         rows=2,
     )
 
@@ -95,7 +104,7 @@ _ALL = (
     ),
     Component(
         reference.AggregationReadout,
-        call="AggregationReadout(in_channels, out_channels)(x, batch), for a row a graph",
+        call="AggregationReadout(in_channels, out_channels)(x, batch), to get one row per graph",
         claims=("readout.aggregation_invariant", "readout.aggregation_size_free"),
         inputs=(_X, _BATCH),
         arguments=lambda: (3, 2),
@@ -118,7 +127,7 @@ _ALL = (
     ),
     Component(
         reference.wl_test,
-        call="wl_test(g, h), on two gnncheck.Graph, for True if it ties them",
+        call="wl_test(g, h), on two gnncheck.Graph, to get True if it ties them",
         claims=("wl.sound", "wl.complete", "wl.identifies_trees", "wl.sees_spectrum"),
         inputs=(Graph.from_edges(2, [(0, 1)]), Graph(2)),
     ),
@@ -139,8 +148,9 @@ _ALL = (
             "limits.depth_bounds_sight",
         ),
         options={
-            "eps": OptionalArgument((0.0, 0.5), stored=True),
-            "train_eps": OptionalArgument((False, True), any_name=False),
+            # A user's layer may keep ε as a weight, with no argument to set it.
+            "eps": OptionalArgument((0.0, 0.5), may_be_scalar_weight=True),
+            "train_eps": OptionalArgument((False, True), may_be_renamed=False),
             "aggr": _AGGR,
         },
     ),
@@ -166,7 +176,7 @@ def find_component(name: str) -> Component:
 
 
 def substitutes_for(components: Mapping[str, Callable[..., Any]]) -> dict[object, Substitute]:
-    """The user's components, each tried once, keyed by what it replaces."""
+    """Wrap each of the user's components, and try it once. The key is the reference it replaces."""
     substitutes: dict[object, Substitute] = {}
     for name, theirs in components.items():
         component = find_component(name)

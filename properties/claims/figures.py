@@ -16,7 +16,11 @@ _CLEAREST_SIZE = 5
 
 
 def awkwardness(case: ClaimCase) -> int:
-    """How poor an example a case makes, by being trivial, large or full of arrows."""
+    """A score for how poor an example a case makes. The case with the lowest score is shown.
+
+    It counts against a case if its sizes are far from ``_CLEAREST_SIZE``, if it has many parts, and
+    if its graphs are directed.
+    """
     sizes = [len(items) + len(set(items)) for items in case.multisets]
     sizes += [value for value in case.values.values() if isinstance(value, int)]
     for graph in case.graphs:
@@ -39,7 +43,7 @@ def plain_figures(case: ClaimCase) -> tuple[tuple[Figure, ...], ...]:
 
 
 def show_refinement(trial: Trial, graphs: Sequence[Graph], rounds: int | None = None) -> None:
-    """Draw colour refinement of the graphs, with one palette: a row a graph, a figure a round."""
+    """Draw colour refinement with one palette. Each graph gets a row, with one figure per round."""
     if not trial.explaining:
         return
     history = color_refinement(*graphs, rounds=rounds).history

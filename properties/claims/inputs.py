@@ -61,13 +61,16 @@ def two_sizes() -> Inputs:
 def atlas_pairs(
     max_nodes: int, sharing: Callable[[Graph], Hashable] = lambda graph: None, min_nodes: int = 2
 ) -> Iterator[Pair]:
-    """All pairs of non-isomorphic graphs of one size, up to 7, with one value of ``sharing``."""
+    """All pairs of non-isomorphic graphs of equal size for which ``sharing`` gives equal values.
+
+    The atlas ends at 7 nodes, so ``max_nodes`` may be no more than that.
+    """
     for n in range(min_nodes, max_nodes + 1):
         yield from pairs_sharing(atlas(n), sharing)
 
 
 def pairs_sharing(members: Iterable[Graph], key: Callable[[Graph], Hashable]) -> Iterator[Pair]:
-    """All pairs of the graphs that have one value of ``key``."""
+    """All pairs of these graphs for which ``key`` gives equal values."""
     earlier: defaultdict[Hashable, list[Graph]] = defaultdict(list)
     for graph in members:
         alike = earlier[key(graph)]
@@ -76,7 +79,7 @@ def pairs_sharing(members: Iterable[Graph], key: Callable[[Graph], Hashable]) ->
 
 
 def same_size_pairs(max_nodes: int = 9) -> st.SearchStrategy[Pair]:
-    """Two graphs drawn independently, on one number of nodes."""
+    """Two graphs drawn independently, with the same number of nodes."""
     sized = [graphs(min_nodes=n, max_nodes=n) for n in range(2, max_nodes + 1)]
     return st.one_of([st.tuples(strategy, strategy) for strategy in sized])
 

@@ -69,10 +69,10 @@ class ClaimResult:
 
     Attributes:
         swept: how many of the listed small cases met the premise and gave a clear verdict.
-        searched: the same, of the cases that Hypothesis drew.
-        undecided: the other cases tried.
+        searched: how many of the cases that Hypothesis drew did so.
+        undecided: how many other cases were tried.
         reason: why the verdict is neither holds nor refuted.
-        example: where it holds, one case to learn from.
+        example: for a claim that holds, a case that illustrates it.
     """
 
     id: str

@@ -32,7 +32,7 @@ Stage = Literal["sweep", "search"]
 
 #: How many cases each profile draws for a claim. The sweep is the same in all of them.
 PROFILES = {"quick": 20, "default": 100, "thorough": 1000}
-#: However costly a claim is, so many are drawn.
+#: At least this many cases are drawn, however costly a claim is.
 _FEWEST_CASES = 12
 #: A claim holds only if this many drawn cases, and this share of those asked for, were decisive.
 FEWEST_DECISIVE = 4
@@ -66,12 +66,15 @@ def cases_in(profile: str) -> int:
 
 
 def share_of(cases: int, effort: float) -> int:
-    """How many of so many cases a claim with this effort gets."""
+    """How many cases to draw for a claim with this ``effort``, out of the profile's ``cases``."""
     return max(round(cases * effort), _FEWEST_CASES)
 
 
 class ClaimRun:
-    """One run of one claim. It is told how to search, so that Hypothesis can lead under pytest.
+    """One run of one claim.
+
+    The caller passes the search to :meth:`result`. That is usually :meth:`search_by_seed`, but
+    under pytest it is a Hypothesis test, which chooses the cases itself.
 
     Attributes:
         count: how many cases the search is asked for.
@@ -104,7 +107,7 @@ class ClaimRun:
         """Sweep, then call ``search``, which gives its cases to :meth:`try_case`."""
         with seeded(0, self._device), torch.no_grad():
             if self._components:
-                torch.set_default_dtype(torch.float64)  # For the tensors that their code makes.
+                torch.set_default_dtype(torch.float64)  # For tensors made by the user's code.
                 self._substitutes = substitutes_for(self._components)
             try:
                 self._try_until_failure("sweep", self.claim.inputs.sweep())
@@ -126,7 +129,7 @@ class ClaimRun:
         return self._with_correction(result, self.claim.erratum)
 
     def search_by_seed(self) -> None:
-        """The search that the seed alone decides."""
+        """Try cases drawn from the run's seed, unless the sweep has already found a failure."""
         if self.failing is None:
             drawn = sample(self.claim.inputs.strategy, self.count, self._random)
             self._try_until_failure("search", drawn)

@@ -17,23 +17,27 @@ from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.convert import to_array
 
-#: Used as a keyword, this sets the module's one scalar weight after it is built, as for GIN's ε.
-_STORED = "its one scalar weight"
+#: A pseudo-keyword, which is never passed to the user's constructor. Its value is written into the
+#: module's only scalar weight after the module is built, which is how some GIN layers keep ε.
+_SCALAR_WEIGHT = "its one scalar weight"
 
 
 @dataclass(frozen=True)
 class OptionalArgument:
-    """An argument that a substitute need not take. It counts only if it is seen to have an effect.
+    """A constructor argument of our component that the user's code need not have.
+
+    The user's code is taken to have it only if changing its value is seen to change the module.
 
     Attributes:
         values: two values that should give different modules.
-        any_name: whether the argument in the same place may be it, under another name.
-        stored: whether it may be a weight of one number, which the constructor does not take.
+        may_be_renamed: the user's argument at the same position may be this one under another name.
+        may_be_scalar_weight: the user's module may keep the value in a weight of one number, and
+            have no argument for it.
     """
 
     values: tuple[Any, Any]
-    any_name: bool = True
-    stored: bool = False
+    may_be_renamed: bool = True
+    may_be_scalar_weight: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,11 +45,13 @@ class Component:
     """A part of the reference that a user may replace, and how the claims call it.
 
     Attributes:
-        call: that call, in words for the user.
+        reference: our class or function.
+        call: how the claims call it, in words for the user.
         claims: the ids of the claims that use it.
-        inputs: what it is tried on, before any claim runs.
-        arguments: gives what a module is built from. None for a function.
-        rows: how many rows a module gives for ``inputs``.
+        inputs: sample inputs, on which the user's code is tried before any claim runs.
+        arguments: gives sample arguments for a module's constructor. None for a function.
+        rows: how many rows a module should give for ``inputs``.
+        options: the constructor's optional arguments, by our name for each.
     """
 
     reference: Callable[..., Any]
@@ -62,10 +68,10 @@ class Component:
 
 
 class Substitute:
-    """Calls the user's code as the claims call the component. Its arguments' names are free.
+    """Calls the user's code as the claims call the component. Argument names may differ.
 
     Attributes:
-        options: for each option that it takes, its own name for it.
+        options: maps our name for each option that the user's code takes to the user's name for it.
         calls: how often a claim has called it.
     """
 
@@ -74,7 +80,7 @@ class Substitute:
         self.calls = 0
         self._theirs = theirs
         self.options: dict[str, str] = {}
-        #: Values for the arguments that it needs, and that the claims may not pass.
+        #: Defaults for arguments that the user's code requires, but the claims do not always pass.
         self._required: dict[str, Any] = {}
         try:
             self._try_out()
@@ -96,11 +102,11 @@ class Substitute:
 
     def _call(self, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
         passed = {**self._required, **keywords}
-        stored = passed.pop(_STORED, None)
+        scalar_value = passed.pop(_SCALAR_WEIGHT, None)
         built = self._theirs(*arguments, **passed)
-        if stored is not None:
-            (scalar,) = filter(_is_scalar_weight, built.state_dict().values())
-            scalar.fill_(stored)
+        if scalar_value is not None:
+            (scalar_weight,) = filter(_is_scalar_weight, built.state_dict().values())
+            scalar_weight.fill_(scalar_value)
         return built
 
     def _try_out(self) -> None:
@@ -117,20 +123,22 @@ class Substitute:
 
         for name, option in component.options.items():
             keywords = [name]
-            if option.any_name and name in their_names:
+            if option.may_be_renamed and name in their_names:
                 keywords.append(their_names[name])
-            if option.stored:
-                keywords.append(_STORED)
+            if option.may_be_scalar_weight:
+                keywords.append(_SCALAR_WEIGHT)
             for keyword in keywords:
                 if self._has_effect(keyword, option):
                     self.options[name] = keyword
                     break
 
     def _match_signatures(self, given: int) -> dict[str, str]:
-        """Pair our parameters with theirs by position, after the first few that are ``given``.
+        """Pair our constructor's parameters with the user's by position, after the first ``given``.
 
-        Gives their name for ours, wherever theirs is a name that we do not use. A parameter of
-        theirs that has no default gets ours.
+        Returns the user's name for each parameter that they seem to have renamed. For example,
+        ``(mlp, eps)`` and ``(net, epsilon)`` give ``{"eps": "epsilon"}`` with ``given=1``.
+
+        It also fills ``_required``: a parameter of theirs with no default gets our default.
         """
         ours = inspect.signature(self.component.reference).parameters
         theirs = inspect.signature(self._theirs).parameters

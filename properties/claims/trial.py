@@ -103,13 +103,13 @@ class Trial:
         return reference in self._substitutes
 
     def takes(self, reference: object, option: str) -> bool:
-        """Whether the component in use has this option. One that it lacks is dropped."""
+        """Whether the component in use has this option. If not, passing the option does nothing."""
         if not self.is_replaced(reference):
             return True
         return option in self._substitutes[reference].options
 
     def require(self, possible: object, reason: str) -> None:
-        """Leave the whole claim out, if the user's component cannot answer it."""
+        """Leave the whole claim out for this ``reason``, unless ``possible`` is true."""
         if not possible:
             raise LeftOut(reason)
 
@@ -129,7 +129,7 @@ class Trial:
         return module
 
     def assume(self, premise: object) -> None:
-        """Leave a case that does not meet the premise. It is counted as undecided."""
+        """Abandon the case unless it meets the premise. It is then counted as undecided."""
         if not premise:
             raise Undecided
 

@@ -84,7 +84,7 @@ def test_a_network_that_stays_within_wl_is_no_ppgn():
         ((), {"GINLayer": GCNConv}, r"as GINLayer\(mlp\)\(x, edge_index\)"),
         ((), {"GATLayer": GATConv(3, 2)}, "already built"),
         ((), {"GATLayer": "torch_geometric.nn:GATConv(3, 2)"}, "keyword arguments at most"),
-        ((), {"GIN": GIN}, r"a row a graph.*shape \[5, 4\]"),
+        ((), {"GIN": GIN}, r"one row per graph.*shape \[5, 4\]"),
     ],
 )
 def test_what_cannot_be_run_is_refused(names, components, message):

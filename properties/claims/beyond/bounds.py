@@ -24,7 +24,7 @@ HIDDEN = 4
 
 
 def colour_features(trial: Trial, graphs: Sequence[Graph]) -> Tensor:
-    """A random row for each stable colour. They tell a network nothing that `wl` does not know."""
+    """Node features with one random row for each stable colour, so that they break no tie of WL."""
     colours = joined(color_refinement(*graphs).colours)
     return trial.normal(max(colours) + 1, WIDTH)[trial.index(colours)]
 
@@ -60,7 +60,7 @@ def keeps_tie(case: ClaimCase, trial: Trial, network: GraphNetwork, test: str) -
 def stays_within(case: ClaimCase, trial: Trial, network: GraphNetwork, test: str, why: str) -> bool:
     """Whether two tied graphs get one output, for a network that is expected to tell them apart.
 
-    ``why`` says how it does, for the page.
+    ``why`` is a sentence for the claims page, on how the network tells them apart.
     """
     g, h = case.graphs
     trial.assume(wl_test(g, h, test=test))

@@ -24,9 +24,10 @@ def node_counts(fewest: int, most: int) -> Inputs:
 
 
 def spans_invariant_tensors(trial: Trial, tensors: Sequence[Tensor]) -> bool:
-    """Whether the tensors, each n × … × n, span those that renumbering every axis leaves alone.
+    """Whether these tensors, each n × … × n, span the space of all invariant tensors.
 
-    A linear map is equivariant exactly when its matrix, with an axis for each index, is such a one.
+    A tensor is *invariant* if renumbering all its axes alike leaves it unchanged. A linear map is
+    equivariant exactly when its matrix, with one axis for each node index, is invariant.
     """
     stack = torch.stack(list(tensors))  # [tensors, n, …, n]
     n = stack.shape[1]
@@ -44,7 +45,10 @@ def spans_invariant_tensors(trial: Trial, tensors: Sequence[Tensor]) -> bool:
 
 
 def _invariant_dimension(n: int, axes: int) -> int:
-    """By Burnside's lemma, it is the mean number of entries that a renumbering leaves in place."""
+    """The dimension of the space of invariant tensors with this many axes of size n.
+
+    By Burnside's lemma, it is the mean number of entries that a renumbering leaves in place.
+    """
     fixed_entries = 0
     for order in permutations(range(n)):
         fixed_nodes = sum(order[node] == node for node in range(n))

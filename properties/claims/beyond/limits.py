@@ -46,7 +46,8 @@ def _one_hop_layer(trial: Trial, kind: str) -> nn.Module:
 def _other_surroundings(trial: Trial, graph: Graph, hops: dict[int, int], radius: int) -> Graph:
     """Another graph with the same ball: three new nodes are linked to its rim only.
 
-    ``hops`` has each node of the ball with its distance from the centre, and gives their new order.
+    ``hops`` maps each node of the ball to its distance from the centre. The new graph numbers those
+    nodes in the order of ``hops``.
     """
     ball = graph.subgraph(list(hops))
     rim = [place for place, distance in enumerate(hops.values()) if distance == radius]

@@ -33,7 +33,7 @@ def multiset_pairs(most_items: int, sharing: Callable[[Multiset], Hashable]) -> 
 
 
 def as_batch(case: ClaimCase, trial: Trial) -> tuple[Tensor, Tensor]:
-    """The items of two different multisets of one size as a column, and whose each is."""
+    """The items of two different multisets of one size as a column, and their batch vector."""
     first, second = case.multisets
     trial.assume(len(first) == len(second) and sorted(first) != sorted(second))
     items = trial.tensor(first + second).unsqueeze(1)  # [2n, 1]

@@ -37,9 +37,10 @@ def strong_ties() -> Iterator[Pair]:
 
 
 def _grown(pair: Pair, extra: Graph, coins: bytes) -> Pair:
-    """Both graphs beside ``extra``, some of whose nodes are linked to all of theirs.
+    """A larger tied pair, made by adding the same ``extra`` graph to each graph of a tied pair.
 
-    That keeps a tie, and gives it nodes of several kinds. An odd coin makes a node such a hub.
+    Each extra node whose byte in ``coins`` is odd is linked to all the original nodes. The pair
+    stays tied, and now has nodes of several kinds.
     """
     g, h = pair
     n = g.num_nodes
@@ -54,7 +55,10 @@ def _grown(pair: Pair, extra: Graph, coins: bytes) -> Pair:
 
 
 def tied_by(test: str, effort: float = 0.15) -> Inputs:
-    """Pairs for a test on pairs of nodes, which ties no two graphs of up to 8 nodes."""
+    """Inputs for a claim about a test that colours pairs of nodes, such as ``"fwl2"``.
+
+    Such a test ties no two graphs of up to 8 nodes, so the inputs come from the known families.
+    """
     pairs = st.deferred(
         lambda: strongly_regular_pairs() | cfi_pairs(tied_by=test, max_nodes=_CFI_NODES)
     )

@@ -37,7 +37,7 @@ def _small_sets() -> Iterator[tuple[Graph, ...]]:
 
 
 def _embeddings(trial: Trial, members: Sequence[Graph]) -> dict[str, Tensor]:
-    """For each test, an embedding that should have just its ties on graphs this small."""
+    """For each exact test, an embedding that should tie the same small graphs as that test does."""
     colours = joined(color_refinement(*members).colours)
     codes = torch.nn.functional.one_hot(trial.index(colours)).double()
     network = trial.module(PPGN(WIDTH, 8, 3, activation="sine", gain=2), redraw=False)
@@ -48,7 +48,10 @@ def _embeddings(trial: Trial, members: Sequence[Graph]) -> dict[str, Tensor]:
 
 
 def _fitted(trial: Trial, embedding: Tensor, targets: Tensor) -> list[bool]:
-    """Whether least squares fits each column, on a hidden layer with a bump for each graph."""
+    """For each column of ``targets``, whether a head on this embedding can fit it.
+
+    The head has one Gaussian bump around each graph's embedding, and is fitted by least squares.
+    """
     # The faster way to get distances is too inexact to tell a tie from a near one.
     distances = torch.cdist(embedding, embedding, compute_mode="donot_use_mm_for_euclid_dist")
     distances /= embedding.abs().max()  # [graphs, graphs]

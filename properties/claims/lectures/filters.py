@@ -30,8 +30,8 @@ def equivariant(case: ClaimCase, trial: Trial) -> bool:
     """Relabelling turns S into PSPᵀ and X into PX, and (PSPᵀ)ᵏPX = PSᵏX. The taps and σ treat every
     row alike.
     """
-    # asinh never saturates, so a late layer cannot hide what an early one did.
     build = trial.component(GNNLayer)
+    # The activation is asinh, which never saturates. So a late layer cannot hide an earlier fault.
     layers = [
         trial.module(build(WIDTH, WIDTH, 3, shift=shift, activation=torch.asinh))
         for shift in SHIFTS

@@ -101,7 +101,8 @@ def attention_is_distribution(case: ClaimCase, trial: Trial) -> bool:
     node.
     """
     x = trial.normal(case.graph.num_nodes, WIDTH)
-    x *= trial.choice([1, 1, 10_000])  # Large features overflow a softmax written as it is printed.
+    # One case in three has large features, which overflow a softmax that does not subtract the max.
+    x *= trial.choice([1, 1, 10_000])
     graph, alpha = _attention(trial, _layer(trial), x, case.graph)
 
     sums = _as_matrices(trial, alpha, graph).sum(dim=2)  # [heads, n]
@@ -166,6 +167,7 @@ def _shifted_by_users_layer(
     values: Tensor = layer(x, loops)  # [n, heads * out]
     bias: Tensor = layer(0 * x, loops)
 
+    # If f(x) = xH + bias, then f(-2x) = 3 bias - 2 f(x).
     is_affine = trial.same(layer(-2 * x, loops), 3 * bias - 2 * values)
     trial.require(is_affine, "your layer ends in a σ of its own, which hides S X H")
     trial.require(width == len(shifts) * OUT, "your layer merges its heads")

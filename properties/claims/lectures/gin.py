@@ -72,9 +72,10 @@ def _network(trial: Trial, depth: int, aggr: str = "sum") -> GIN:
 def _exact_rounds(
     trial: Trial, graph: Graph, rounds: int, eps: float = 0.5, aggr: str = "sum"
 ) -> list[list[int]]:
-    """The colours, from the start, under a GIN whose MLPs send distinct rows to distinct one-hots.
+    """The nodes' colours at the start and after each layer of an ideal GIN.
 
-    No weights keep more nodes apart than these do.
+    Each MLP of that GIN sends distinct rows to distinct one-hots, so no weights keep more nodes
+    apart. The result is ``history[layer][node]``.
     """
     layer = trial.module(_layer(trial, nn.Identity(), eps, aggr=aggr), redraw=False)
     edges = trial.edges(graph)
@@ -177,7 +178,8 @@ def reaches_wl(case: ClaimCase, trial: Trial) -> bool:
     by_layers = _exact_rounds(trial, union, rounds=len(by_refinement) - 1)
 
     if by_layers != by_refinement and len(case.graphs) == 2:
-        # A pair is worth showing only if the whole graphs tie. One graph can show merged nodes.
+        # The claim fails here. But a pair is kept as the counterexample only if the layers tie the
+        # two whole graphs. Nodes that merely merge are shown better by a case with one graph.
         trial.assume(not _splits(case, trial))
         return False
 

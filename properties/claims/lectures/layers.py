@@ -78,7 +78,8 @@ def runs_on_each(
 ) -> bool:
     """Whether one set of weights gives an output of the right shape on graphs of several sizes.
 
-    That is a row for each node, or one row if the module is called ``as_readout``.
+    The right shape is one row for each node. For a readout it is a single row, and ``as_readout``
+    is then a function that calls the module with a layer's arguments.
     """
     sizes = {graph.num_nodes for graph in graphs}
     trial.assume(len(sizes) > 1)

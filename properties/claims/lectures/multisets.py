@@ -59,7 +59,7 @@ def _collide(case: ClaimCase, trial: Trial, aggr: str, *, one_hot: bool = False)
 def max_injective(case: ClaimCase, trial: Trial) -> bool:
     """The max keeps one item, and forgets all that are smaller."""
     collide = _collide(case, trial, "max")
-    # The telling failures are those that the other two aggregators do not share.
+    # Keep only pairs that the mean and the sum tell apart, so a counterexample is the max's own.
     trial.assume(not _collide(case, trial, "mean") and not _collide(case, trial, "sum"))
     return not collide
 

@@ -38,7 +38,7 @@ def _aggregation_readouts(trial: Trial) -> list[torch.nn.Module]:
 
 
 def _aggregators(trial: Trial) -> Sequence[str]:
-    """A user's readout need not know the min or the median."""
+    """The aggregators to try. A user's readout need not support the min or the median."""
     return ("sum", "mean", "max") if trial.is_replaced(AggregationReadout) else AGGREGATORS
 
 
