@@ -152,6 +152,12 @@ class TargetOptions(Options, total=False):
 
     weights: Annotated[str | None, Option("A checkpoint: FILE or FILE:KEY. It runs no code.", str)]
     same: Annotated[str | None, Option("A second target, which the first should agree with.", str)]
+    equivalent: Annotated[
+        str | None, Option("A reference whose formula it should have, whatever the weights.", str)
+    ]
+    weight_map: Annotated[
+        str | None, Option("With equivalent: a function from its state dict to the target's.", str)
+    ]
     timeout: Annotated[
         float | None,
         Option("Seconds without progress before a stop. By default 60, or 600 for watch.", float),

@@ -1,4 +1,4 @@
-"""The functions that users call from Python to check a model: check, same and replay."""
+"""The functions that users call from Python to check a model: check, compare two, and replay."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,7 +6,14 @@ from typing import Any, Unpack
 
 from gnncheck.checking.checker import Checker
 from gnncheck.checking.origin import Origin
-from gnncheck.options import Options, takes, validated
+from gnncheck.checking.two_models import Other
+from gnncheck.compare.pairing import Pair
+from gnncheck.compare.shared_weights import MapFunction
+from gnncheck.compare.weight_map import WeightMap
+from gnncheck.inference.binding import bind
+from gnncheck.options import CallOptions, Options, takes, validated
+from gnncheck.properties.engine.devices import quietly
+from gnncheck.properties.laws.agreement import EQUIVALENT, SAME
 from gnncheck.reference.errors import InputError
 from gnncheck.reports.counterexample import Counterexample, read_counterexamples
 from gnncheck.reports.report import NothingTried, Report
@@ -31,7 +38,46 @@ def same(model: Any, other: Any, **options: Unpack[Options]) -> Report:
     if other is None:
         raise InputError("same needs two models, and the second is None")
     origin = Origin(building="# model, other = ... (your two models)")
+    return _reported(lambda: Checker(model, validated(options), origin, Other(other)).report())
+
+
+@takes(Options)
+def equivalent(
+    model: Any,
+    reference: Any,
+    *,
+    weight_map: MapFunction | None = None,
+    **options: Unpack[Options],
+) -> Report:
+    """Check that two models are one formula, whatever their weights, and give a Report.
+
+    The weights are matched first, however they are named, ordered, fused or transposed. For a
+    change of variables give ``weight_map``, a function from the reference's state dict to the
+    model's. Each model gets the graph in its own format, and neither is changed.
+    """
+    if reference is None:
+        raise InputError("equivalent needs two models, and the reference is None")
+    origin = Origin(building="# model, other = ... (your model and the reference)")
+    other = Other(reference, EQUIVALENT, weight_map)
     return _reported(lambda: Checker(model, validated(options), origin, other).report())
+
+
+@takes(CallOptions)
+def match_weights(model: Any, reference: Any, **options: Unpack[CallOptions]) -> WeightMap:
+    """Give a function from the reference's state dict to the model's, which prints as plain torch.
+
+    ``model.load_state_dict(weight_map(reference.state_dict()))`` ports a checkpoint.
+
+    Raises:
+        InputError: if the two differ, or their weights cannot be matched.
+    """
+    if reference is None:
+        raise InputError("match_weights needs two models, and the reference is None")
+    known = validated(options)
+    binding = bind(model, known, other=reference).binding
+    seed = known.get("seed") or 0
+    with quietly(seed, binding.caller.device):
+        return Pair(binding, seed).weight_map()
 
 
 @takes(Options)
@@ -39,15 +85,19 @@ def replay(
     saved: Counterexample | Report | Path | str,
     model: Any,
     other: Any = None,
+    *,
+    weight_map: MapFunction | None = None,
     **options: Unpack[Options],
 ) -> Report:
     """Run a counterexample again, or the first in a report or a file, and give a Report.
 
     The report is ``ok`` once the model no longer fails on it. ``other`` is the second model, for
-    a counterexample from ``same``.
+    a counterexample from ``same`` or ``equivalent``. Give the latter's ``weight_map`` too.
     """
     found = saved if isinstance(saved, Counterexample) else _first_counterexample(saved)
-    return _reported(lambda: Checker(model, validated(options), Origin(), other).replay(found))
+    law = EQUIVALENT if found.law == EQUIVALENT.name else SAME
+    second = None if other is None else Other(other, law, weight_map)
+    return _reported(lambda: Checker(model, validated(options), Origin(), second).replay(found))
 
 
 def _first_counterexample(saved: Report | Path | str) -> Counterexample:

@@ -17,6 +17,7 @@ from gnncheck.checking.law_choice import LawChoice
 from gnncheck.checking.law_runner import LawRunner
 from gnncheck.checking.origin import Origin
 from gnncheck.checking.progress import ProgressLine
+from gnncheck.checking.two_models import Other
 from gnncheck.generators.corpus import Corpus
 from gnncheck.inference.binding import bind
 from gnncheck.options import Options
@@ -36,6 +37,7 @@ from gnncheck.reports.report import NothingTried, Report, Result
 from gnncheck.reports.wording import counted
 from gnncheck.reproduction.writer import GivenModels
 from gnncheck.torch_models.signature import name_of
+from gnncheck.torch_models.torch_model import TorchModel
 
 #: Below this many weights, sharing an operation between threads costs more than it saves.
 _ONE_THREAD_WEIGHTS = 1_000_000
@@ -62,14 +64,15 @@ class Checker:
         model: Any,
         options: Options,
         origin: Origin,
-        other: Any = None,
+        other: Other | None = None,
         on_progress: Callable[[str], object] | None = None,
         given: Sequence[Graph] = (),
     ) -> None:
         self._seed = options.get("seed") or 0
         self._budget = options.get("budget")
         self._strict = bool(options.get("strict"))
-        self._choice = LawChoice(options, compares_two_models=other is not None)
+        self._choice = LawChoice(options, other.law if other else None)
+        second = other.model if other else None
         given = given or given_graphs(options.get("graphs"), self._seed)
 
         self._progress = ProgressLine(logs_only=on_progress is not None)
@@ -79,14 +82,18 @@ class Checker:
         self._clock = Clock(self._budget, listeners)
         try:
             with self._progress.shown(), self._clock.running():
-                self.model = bind(model, options, name=origin.name, other=other, given=given)
+                self.model = bind(model, options, name=origin.name, other=second, given=given)
+            self._binding = self.model.binding
+            if other is not None:
+                with self._running():
+                    given = [*given, *other.prepare(self._binding, self._seed)]
+                self.model = TorchModel(self._binding)
         except OutOfTime:
             raise NothingTried(self._empty_report(origin.name or name_of(model))) from None
 
-        self._binding = self.model.binding
         self.laws = self._choice.for_model(self.model)
         self._search = Search(self.model, Corpus(self.model.spec, self._seed, given), known_laws())
-        models = GivenModels({"model": model, "other": other}, origin.building, origin.rebuilding)
+        models = GivenModels({"model": model, "other": second}, origin.building, origin.rebuilding)
         self._runner = LawRunner(self.model, models, options, origin, self._choice)
 
     def report(self) -> Report:

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from gnncheck.checking.describing import describe_finding
 from gnncheck.checking.failure import TorchFailure
+from gnncheck.checking.two_models import with_parting
 from gnncheck.generators.spec.spec import Batching
 from gnncheck.properties.engine.assertions import Assertion
 from gnncheck.properties.engine.clock import OutOfTime
@@ -18,6 +19,7 @@ from gnncheck.properties.engine.failure import Culprit
 from gnncheck.properties.engine.findings import Comparison, Finding
 from gnncheck.properties.engine.judge import Case, Judge, JudgedFinding
 from gnncheck.properties.engine.law import Draws, Law
+from gnncheck.properties.engine.model import Matching
 from gnncheck.properties.engine.tolerance import VISIBLE_GAP, Tolerance, Verdict
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reports.counterexample import Counterexample
@@ -76,7 +78,7 @@ def explain(original: TorchModel, law: Law, case: Case, given: GivenModels) -> C
     of_graph = f" of graph {place}" if len(case.graphs) > 1 else ""
     message, sides = describe_finding(finding, law, model, of_graph)
     rounding = Tolerance.of_floats(model.epsilon).rounding
-    return replace(
+    found = replace(
         found,
         change=finding.change()[:_CHANGE_LENGTH] if isinstance(finding, Comparison) else "",
         message=message,
@@ -88,6 +90,14 @@ def explain(original: TorchModel, law: Law, case: Case, given: GivenModels) -> C
         source=culprit.source,
         reproduction=script,
     )
+    if case.setup.paired:
+        try:
+            found = with_parting(found, model)
+        except OutOfTime:
+            found = replace(found, notes=[*found.notes, "the budget ran out before it was placed"])
+        except Exception as error:
+            found = replace(found, notes=[*found.notes, f"it could not be placed: {error!r}"])
+    return found
 
 
 def _reproduction(failure: TorchFailure, gap: float, judge: Judge, given: GivenModels) -> str:
@@ -157,7 +167,7 @@ def _notes(model: TorchModel, law: Law, case: Case) -> list[str]:
         notes.append("in training mode, batch normalisation mixes graphs by design")
     if law.draws is Draws.BATCH and model.spec.batching is Batching.JOINED:
         notes.append("it got them as one graph: if you never batch it, set domain connected")
-    if case.setup.perturbation_seed:
+    if case.setup.perturbation_seed and model.traits.matching is not Matching.REFUTED:
         notes.append("the given weights hide it, so noise was added to them")
     return notes
 

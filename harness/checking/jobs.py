@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from gnncheck.checking.origin import Origin
 from gnncheck.checking.vetting import require_harmless
-from gnncheck.loading.settings import loaded
+from gnncheck.loading.settings import OF_TWO_MODELS, loaded
 from gnncheck.loading.targets import Target, load_target, load_with_code
 from gnncheck.options import flag_of, validated
 from gnncheck.reference.errors import InputError
@@ -26,6 +26,7 @@ from gnncheck.runner import report_progress
 
 if TYPE_CHECKING:
     from gnncheck.checking.checker import Checker
+    from gnncheck.checking.two_models import Other
 
 #: Settings that do not change what a counterexample means, and so are not saved with it.
 _INCIDENTAL = ("store", "timeout", "budget", "expected_failures", "laws", "strict")
@@ -113,14 +114,16 @@ def checker_for(
     options = dict(settings)
     options.pop("timeout", None)  # It is for whoever runs the job.
     weights = options.pop("weights", None)
-    other = options.pop("same", None)
+    other = _second_model(options)
     seed = validated({"seed": options.get("seed")}).get("seed") or 0
 
     if not isinstance(model, str):
-        if weights is not None or other is not None:
-            raise InputError("the settings weights and same apply to targets only")
+        if weights is not None:
+            raise InputError("the setting weights applies to targets only")
+        if other is not None and isinstance(other.model, str):
+            other = replace(other, model=load_target(other.model, seed))
         origin = Origin(identity=identity, command=command)
-        return Checker(model, validated(loaded(options)), origin, None, on_progress)
+        return Checker(model, validated(loaded(options)), origin, other, on_progress)
 
     target = model
     model, building, rebuilding, notes = load_with_code(target, seed, weights)
@@ -129,8 +132,11 @@ def checker_for(
         raise InputError(f"{target} holds its own weights, so --weights has no use")
 
     # `building` is the code with which a script that shows a failure will begin.
-    if isinstance(other, str):
-        other, building_other, _, _ = load_with_code(other, seed, weights)
+    if other is not None and isinstance(other.model, str):
+        # A reference has other names for its weights, so the target's checkpoint is not for it.
+        checkpoint = weights if "same" in settings else None
+        second, building_other, _, _ = load_with_code(other.model, seed, checkpoint)
+        other = replace(other, model=second)
         # Each line of that code which starts with `model` now starts with `other`.
         building += "\n" + building_other.replace("\nmodel", "\nother")
     if isinstance(options.get("call"), str):
@@ -146,10 +152,29 @@ def checker_for(
     return checker
 
 
+def _second_model(options: dict[str, Any]) -> "Other | None":
+    """Takes the settings for one out of the options. Its model may still be a target."""
+    from gnncheck.checking.two_models import Other
+    from gnncheck.properties.laws.agreement import EQUIVALENT
+
+    same, reference, weight_map = (options.pop(name, None) for name in OF_TWO_MODELS)
+    if same is not None and reference is not None:
+        raise InputError("give either same or equivalent: they ask two different questions")
+    if reference is None:
+        if weight_map is not None:
+            raise InputError("weight_map goes with equivalent, which names the reference")
+        return None if same is None else Other(same)
+    if isinstance(weight_map, str):
+        weight_map = Target.parse(weight_map).definition()
+    return Other(reference, EQUIVALENT, weight_map)
+
+
 def infer_job(job: CheckJob) -> tuple[str, dict[str, Any]]:
     """Infer the target's spec, and give it both as code and as plain data."""
     with chdir(job.folder), redirect_stdout(sys.stderr):
-        settings = {name: value for name, value in job.settings.items() if name != "same"}
+        settings = {
+            name: value for name, value in job.settings.items() if name not in OF_TWO_MODELS
+        }
         spec = checker_for(job.target, settings).model.spec
         return repr(spec), spec.to_dict()
 

@@ -6,7 +6,6 @@ from gnncheck.options import Options
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.search import Status
-from gnncheck.properties.laws.agreement import SAME
 from gnncheck.properties.laws.registry import LAWS, find_law
 from gnncheck.reference.errors import InputError
 from gnncheck.reports.report import Result
@@ -19,14 +18,14 @@ class LawChoice:
         InputError: if either names a law that does not exist.
     """
 
-    def __init__(self, options: Options, compares_two_models: bool) -> None:
+    def __init__(self, options: Options, of_two_models: Law | None = None) -> None:
         self._asked = [find_law(law) for law in options.get("laws") or ()]
         self._expected_failures = options.get("expected_failures") or {}
         # A law of the user's own is known only from `laws`. Any other name must be built in.
         for name in self._expected_failures.keys() - {law.name for law in self._asked}:
             find_law(name)
-        if compares_two_models:
-            self._asked.append(SAME)
+        if of_two_models is not None:
+            self._asked.append(of_two_models)
 
     def for_model(self, model: Model) -> list[Law]:
         """The laws that were asked for, each once, or else the default ones for this model."""

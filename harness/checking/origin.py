@@ -49,5 +49,6 @@ class Origin:
             rest += ", strict=True"
         seed = options.get("seed") or 0
         if is_pair:
-            return f"gnncheck.same(model, other{rest}, seed={seed})"
+            function = "equivalent" if law == "equivalent" else "same"
+            return f"gnncheck.{function}(model, other{rest}, seed={seed})"
         return f"gnncheck.check(model, laws=[{law!r}]{rest}, seed={seed})"

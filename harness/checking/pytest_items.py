@@ -14,7 +14,7 @@ import pytest
 from gnncheck import plugin
 from gnncheck.checking.checker import Checker
 from gnncheck.checking.jobs import checker_for
-from gnncheck.loading.settings import Config, load_law, merged
+from gnncheck.loading.settings import OF_TWO_MODELS, Config, load_law, merged
 from gnncheck.loading.targets import Target
 from gnncheck.options import TargetOptions, as_laws, takes
 from gnncheck.properties.engine.law import Law
@@ -66,7 +66,7 @@ class _SharedModel:
 
     def laws(self) -> list[Law]:
         """The laws to make items for."""
-        if "laws" in self.settings and "same" not in self.settings:
+        if "laws" in self.settings and self.settings.keys().isdisjoint(OF_TWO_MODELS):
             return [find_law(load_law(law)) for law in self.settings["laws"]]
         try:  # The default laws depend on what the model takes, such as positions.
             return checker_for(self.model, self.settings).laws
@@ -154,7 +154,7 @@ def _stored_settings(config: Config, model: Any, name: str) -> Mapping[str, Any]
         return config.for_model(name, model)
     # These two apply only to a model that gnncheck loads itself.
     stored = config.for_model(name, None)
-    return {key: value for key, value in stored.items() if key not in ("weights", "same")}
+    return {key: value for key, value in stored.items() if key not in ("weights", *OF_TWO_MODELS)}
 
 
 def _name(model: Any) -> str:

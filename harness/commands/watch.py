@@ -20,7 +20,17 @@ from gnncheck.scripts.survey import Survey
 from gnncheck.terminal import Exit
 
 #: The script gives the model and its calls, so these options have no place.
-_FROM_THE_SCRIPT = ("example", "data", "call", "weights", "same", "features", "edge_features")
+_FROM_THE_SCRIPT = (
+    "example",
+    "data",
+    "call",
+    "weights",
+    "same",
+    "equivalent",
+    "weight_map",
+    "features",
+    "edge_features",
+)
 #: Real data can be large, and reading it as an example shows no progress.
 _TIMEOUT = 600.0
 _USAGE = "as in: gnncheck watch -- train.py --epochs 5"

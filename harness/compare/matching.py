@@ -123,7 +123,7 @@ def _confirmed(model: Unknowns, reference: Unknowns, partners: Array) -> Matched
     """Tries the pairing with a value in every entry, also in those that were set aside."""
     transfer = Transfer.between(model, reference, partners)
     rng = np.random.default_rng(0)
-    for trial, leaning in enumerate((0.0, 1.0, 2.0)):
+    for trial, leaning in enumerate((0.0, 1.0, None, None)):
         theirs = random_entries(reference.side, rng, leaning)
         at = Witness(transfer(theirs), theirs, trial)
         if _shows_difference(model, reference, at):
@@ -146,7 +146,7 @@ def _idle_entries_matter(unknowns: Unknowns) -> bool:
     if not is_idle.any():
         return False
     rng = np.random.default_rng(0)
-    for trial, leaning in enumerate((0.0, 1.0, 2.0, np.inf)):
+    for trial, leaning in enumerate((0.0, 1.0, None, np.inf)):
         entries = random_entries(unknowns.side, rng, leaning)
         at = Witness(entries, np.where(is_idle, random_entries(unknowns.side, rng), entries), trial)
         if _shows_difference(unknowns, unknowns, at):

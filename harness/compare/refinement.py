@@ -26,9 +26,10 @@ class _Draw(NamedTuple):
 
     gain: float
     share_negative: float
+    keeps_scales: bool = False
 
 
-_DRAWS = (_Draw(1, 0), _Draw(1.5, 0.4), _Draw(1.6, 0), _Draw(2, 0.15))
+_DRAWS = (_Draw(1, 0), _Draw(1.5, 0.4), _Draw(1.5, 0.45, True), _Draw(2, 0.15), _Draw(1.6, 0))
 #: For the calls in which all unknowns have one value.
 _TIED_GAINS = (1.0, 3.0, -2.0)
 
@@ -108,6 +109,7 @@ class Refinement:
         #: The model's unknowns, and then the reference's. Each colour has as many of both.
         self._colours = np.zeros(2 * self._count, dtype=np.int64)
         self._fans = np.concatenate([model.fans, reference.fans])
+        self._scales = np.concatenate([model.scales, reference.scales])
         self._variances = np.flatnonzero(np.concatenate([model.is_variance, reference.is_variance]))
         #: For each colour: its members on one side, and the rounds in which they kept together.
         self._sizes = np.array([self._count])
@@ -164,7 +166,11 @@ class Refinement:
         np.maximum.at(fans, self._colours, self._fans)
         # A sum of terms of one sign grows with their number, and of random signs with its root.
         alike = np.clip(self._sizes, 1, fans) if draw.share_negative else fans
-        values = self._rng.uniform(0.5, 1.5, colours) * draw.gain / np.sqrt(fans * alike)
+        scales = fans**-0.5
+        if draw.keeps_scales:
+            scales = np.full(colours, np.inf, dtype=np.float32)
+            np.minimum.at(scales, self._colours, self._scales)
+        values = self._rng.uniform(0.5, 1.5, colours) * draw.gain * scales / np.sqrt(alike)
         is_negative = self._rng.random(colours) < draw.share_negative
         is_negative[self._colours[self._variances]] = False
         return np.where(is_negative, -values, values)

@@ -28,11 +28,17 @@ class Role(Enum):
 
 
 class Weight(NamedTuple):
-    """One array of a model's state."""
+    """One array of a model's state.
+
+    Attributes:
+        scale: the root mean square of its own values, if that is known. Weights of this size keep
+            the nodes apart where others would not, as with small biases beside a large table.
+    """
 
     name: str
     shape: tuple[int, ...]
     role: Role = Role.LEARNT
+    scale: float | None = None
 
     @property
     def size(self) -> int:

@@ -17,7 +17,10 @@ from gnncheck.reference.graphs.graph import Array
 IDLE = -1
 _MOST_PROBES = 64
 #: How far each probe leans to positive weights, which wake units that a ReLU has switched off.
-_LEANINGS = (0.0, 2.0, np.inf, 1.0, 0.5)
+#: With None, each weight keeps its own scale.
+_LEANINGS = (0.0, 2.0, None, np.inf, None, 1.0, None)
+#: The scale of a weight that is zero, as a new bias is.
+_LEAST_SCALE = 0.03
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,10 @@ class Unknowns:
         return fans_of(self.side)[self.leaders]
 
     @cached_property
+    def scales(self) -> Array:
+        return scales_of(self.side)[self.leaders]
+
+    @cached_property
     def is_variance(self) -> Array:
         return has_role(self.side, Role.VARIANCE)[self.leaders]
 
@@ -112,17 +119,27 @@ def fans_of(side: Side) -> Array:
     return for_each_entry(side.weights, [_fan(each) for each in side.weights], np.float32)
 
 
+def scales_of(side: Side) -> Array:
+    scales = [
+        _fan(each) ** -0.5 if each.scale is None else max(each.scale, _LEAST_SCALE / _fan(each))
+        for each in side.weights
+    ]
+    return for_each_entry(side.weights, scales, np.float32)
+
+
 def _fan(weight: Weight) -> int:
     """The longest axis, since it is not known which one is summed over. A vector has 1."""
     long_axes = [size for size in weight.shape if size > 1]
     return max(long_axes) if len(long_axes) > 1 else 1
 
 
-def random_entries(side: Side, rng: np.random.Generator, leaning: float = 0.0) -> Array:
+def random_entries(side: Side, rng: np.random.Generator, leaning: float | None = 0.0) -> Array:
     """Flat weights of a size that keeps each layer's outputs about as large as its inputs."""
     fans = fans_of(side)
     noise = rng.standard_normal(len(fans))
-    if np.isinf(leaning):
+    if leaning is None:
+        entries = 1.5 * noise * scales_of(side)
+    elif np.isinf(leaning):
         entries = np.abs(noise) / fans * signs_of(side)
     else:
         entries = noise / np.sqrt(fans) + leaning / fans * signs_of(side)

@@ -1,6 +1,6 @@
 """Tries the proposed specs on a model, and binds it with the first that runs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -38,6 +38,7 @@ from gnncheck.inference.optional import other_forms
 from gnncheck.inference.outputs.learning import stacked_is_likelier, with_outputs
 from gnncheck.inference.symmetry.choosing import Working, chosen_reading
 from gnncheck.inference.symmetry.samples import with_samples
+from gnncheck.inference.translating import as_array_examples, as_dgl_examples
 from gnncheck.inference.trials import SIZES, Probe, Trials
 from gnncheck.inference.unfinished import reporting_bugs
 from gnncheck.options import Options
@@ -53,15 +54,25 @@ from gnncheck.torch_models.flat_calls import Held
 from gnncheck.torch_models.measuring import (
     measure,
     note_unread_outputs,
-    pair_up,
     run_compiled,
     watch_for_gaps,
 )
+from gnncheck.torch_models.pairs import pair_up
 from gnncheck.torch_models.signature import forward_of, name_of, parameters
 from gnncheck.torch_models.torch_model import TorchModel
 from gnncheck.torch_models.unserved import note_unserved_laws
 
 _MAX_SPECS = 800
+_OF_ONE_SIGNATURE = {
+    "example",
+    "data",
+    "call",
+    "transform",
+    "spec",
+    "inputs",
+    "outputs",
+    "positions",
+}
 
 
 def bind(
@@ -82,17 +93,75 @@ def bind(
     was_compiled = uncompiled(model) is not model
     if other is None:
         model = uncompiled(model)
-    binding = _bind(model, options, name or name_of(model), given, is_compared=other is not None)
+    name = name or name_of(model)
     if other is not None:
-        pair_up(binding, second := _bind_second(other, binding, options, given))
+        binding, second = _bind_pair(model, other, options, name, given)
         with quietly(0, binding.caller.device), silenced("stderr"):
             run_compiled(binding)
             run_compiled(second)
-    elif was_compiled or has_compiled_code(binding.template.model, binding.template.root):
+        return TorchModel(binding)
+    binding = _bind(model, options, name, given, is_compared=False)
+    if was_compiled or has_compiled_code(binding.template.model, binding.template.root):
         binding.not_tried.append(
             "the compiled code: the laws ran on the model as written, and `same` compares the two"
         )
     return TorchModel(binding)
+
+
+def _bind_pair(
+    model: Any, other: Any, options: Options, name: str, given: Sequence[Graph]
+) -> tuple[Binding, Binding]:
+    """Each is bound on its own. The options that say how to call a model need fit only one."""
+    try:
+        first = _bind(model, options, name, given, is_compared=True)
+    except InputError:
+        with suppress(InputError):
+            second = _bind(other, options, name_of(other), given, is_compared=True)
+            for first in _bindings_like(second, model, options, name, given):
+                with suppress(InputError):
+                    pair_up(first, second, second_leads=True)
+                    return first, second
+        raise
+
+    if not options.keys() & _OF_ONE_SIGNATURE:
+        # No name reveals a DGL graph, and this spares the hundreds of guesses that would fail.
+        for example in as_dgl_examples(first.caller.spec):
+            with suppress(InputError):
+                with_example: Any = {**options, "example": example}
+                second = _bind(other, with_example, name_of(other), given, is_compared=True)
+                if second.caller.spec.has_edges:
+                    pair_up(first, second)
+                    return first, second
+    try:
+        second = _bind_second(other, first, options, given)
+        pair_up(first, second)
+    except InputError:
+        for second in _bindings_like(first, other, options, name_of(other), given):
+            with suppress(InputError):
+                pair_up(first, second)
+                return first, second
+        raise
+    return first, second
+
+
+def _bindings_like(
+    leader: Binding, model: Any, options: Options, name: str, given: Sequence[Graph]
+) -> Iterator[Binding]:
+    """The ways that run to hand the leader's graphs to a model of another signature."""
+    spec = leader.caller.spec
+    plain: Any = {key: value for key, value in options.items() if key not in _OF_ONE_SIGNATURE}
+    by_name = dict(plain)
+    for option, rows in (("features", "node"), ("edge_features", "edge")):
+        if shapes := [f.shape for f in spec.schema.features if f.rows == rows and f.shape]:
+            by_name.setdefault(option, shapes[0][-1])
+    candidates: Iterable[Any] = chain(
+        ({**plain, "example": example} for example in as_dgl_examples(spec)),
+        [by_name],
+        ({**plain, "example": example} for example in as_array_examples(spec)),
+    )
+    for candidate in candidates:
+        with suppress(InputError):
+            yield _bind(model, candidate, name, given, is_compared=True)
 
 
 def _bind_second(other: Any, first: Binding, options: Options, given: Sequence[Graph]) -> Binding:
@@ -114,7 +183,9 @@ def _bind_second(other: Any, first: Binding, options: Options, given: Sequence[G
     inputs = dict(islice(spec.inputs.items(), taken))
     caller = replace(first.caller, spec=replace(spec, inputs=inputs, positional=taken))
     template = ModelCopy.of(other)
-    return replace(first, name=name_of(other), template=template, caller=caller, forms={})
+    return replace(
+        first, name=name_of(other), template=template, caller=caller, forms={}, output_shapes={}
+    )
 
 
 def _bind(

@@ -59,3 +59,25 @@ def _operation_name(func: Any) -> str:
     name: str = getattr(func, "__name__", "")
     without_overload = name.partition(".")[0]
     return without_overload.removesuffix("_")
+
+
+class DropoutRates(WithoutDropout):
+    """Drops nothing either, and notes in ``rates`` each rate at which torch was asked to."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.rates: set[float] = set()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, keywords = _operation_name(func), kwargs or {}
+        rate, is_on = 0.0, True
+        if name in _DROPOUTS:
+            rate = args[1] if len(args) > 1 else keywords["p"]
+            is_on = args[2] if len(args) > 2 else keywords.get("training", True)
+        elif name in _ATTENTIONS:
+            position = _ATTENTIONS[name]
+            rate = args[position] if position < len(args) else keywords.get("dropout_p", 0.0)
+            is_on = keywords.get("training", True)
+        if rate and is_on:
+            self.rates.add(round(float(rate), 6))
+        return super().__torch_function__(func, types, args, kwargs)

@@ -81,11 +81,16 @@ def current_line() -> str | None:
 def own_line(frames: Iterable[StackFrame]) -> str | None:
     """The last of these lines that is the user's, or else that of any library but torch."""
     outside_torch = [frame for frame in frames if not _is_plumbing(frame.file)]
-    users = [frame for frame in outside_torch if not frame.file.startswith(INSTALLED)]
+    users = list(filter(is_users, outside_torch))
     candidates = users or outside_torch
     if not candidates:
         return None
     return short_source(candidates[-1].file, candidates[-1].line)
+
+
+def is_users(frame: StackFrame) -> bool:
+    """Whether the line is neither ours nor an installed library's."""
+    return not _is_plumbing(frame.file) and not frame.file.startswith(INSTALLED)
 
 
 def since_entering(stack: list[StackFrame]) -> list[StackFrame]:

@@ -21,8 +21,10 @@ _MAX_SPEC_BYTES = 50_000_000
 _OPTIONS = options_in(TargetOptions)
 #: The type that each setting has in a file.
 _WRITTEN = {name: option.written for name, option in _OPTIONS.items() if option.written}
+#: The settings that name a second model, or how its weights carry over.
+OF_TWO_MODELS = ("same", "equivalent", "weight_map")
 #: The settings whose text names code to load.
-TARGETS = (*(name for name, option in _OPTIONS.items() if option.is_target), "same")
+TARGETS = (*(name for name, option in _OPTIONS.items() if option.is_target), *OF_TWO_MODELS)
 _PATHS = ("store", "weights", "spec")
 
 

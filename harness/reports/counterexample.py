@@ -49,6 +49,7 @@ class Counterexample:
         curve: for ``continuity``, the output along the path on which it jumps.
         culprit: the dotted name of the innermost submodule at fault.
         source: the file and line of that submodule, or the line that raised.
+        other_source: where the second of two models parts from the first.
         reproduction: plain torch that shows the failure.
         command: runs it again through gnncheck.
         request: the target and options of the command line, if that is where it was found.
@@ -70,6 +71,7 @@ class Counterexample:
     curve: Curve | None = None
     culprit: str | None = None
     source: str | None = None
+    other_source: str | None = None
     reproduction: str = ""
     command: str = ""
     request: Mapping[str, Any] | None = None

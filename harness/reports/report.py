@@ -66,12 +66,14 @@ class Result:
         if found.sides:
             sides = ", ".join(f"{label} {value}" for label, value in found.sides.items())
             text = f"{text}: {sides}"
+        if found.change and found.other_source:  # Such as a kind of edge outside the domain.
+            text = f"{found.change}, {text}"
         if found.source:
             text = f"{text} ({found.source})"
         return text
 
     def details(self) -> list[tuple[str, str]]:
-        """A failure as labelled lines, nine at most."""
+        """A failure as labelled lines, ten at most."""
         found = self.counterexample
         if found is None:
             return []
@@ -83,6 +85,7 @@ class Result:
             (message_label, "; ".join([found.message, *found.notes])),
             *found.sides.items(),
             ("culprit", _culprit_text(found)),
+            ("in the other", found.other_source or ""),
             ("usual cause", self.cause),
             ("reproduce", found.command),
         ]

@@ -19,6 +19,7 @@ from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reproduction.calls import CallWriter, copy_variable, output_code
 from gnncheck.reproduction.comparisons import comparison_lines, shape_assertion
 from gnncheck.reproduction.errors import NoReproduction
+from gnncheck.reproduction.pairs import dropout_lines, gradient_lines
 from gnncheck.reproduction.quoting import source_of
 from gnncheck.torch_models.torch_model import TorchModel
 
@@ -49,6 +50,14 @@ class AssertionWriter:
     @lines.register
     def _outputs_agree(self, assertion: assertions.OutputsAgree) -> list[str]:
         return comparison_lines(self.model, self.law, self.graphs, self.place)
+
+    @lines.register
+    def _gradients_agree(self, assertion: assertions.GradientsAgree) -> list[str]:
+        return gradient_lines(self.model, self.graphs, assertion.name)
+
+    @lines.register
+    def _dropout_agrees(self, assertion: assertions.DropoutAgrees) -> list[str]:
+        return dropout_lines(self.model, self.graphs)
 
     @lines.register
     def _runs(self, assertion: assertions.Runs) -> list[str]:

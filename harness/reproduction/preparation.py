@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from torch import nn
@@ -12,6 +13,7 @@ from gnncheck.properties.engine.tolerance import has_changed
 from gnncheck.properties.engine.weights import perturb
 from gnncheck.reproduction.bridges import BRIDGED, bridge_of, defining_held, wrapping_in_bridge
 from gnncheck.reproduction.calls import CallWriter, copy_variable, module_code
+from gnncheck.reproduction.pairs import sharing_weights
 from gnncheck.reproduction.quoting import import_of, source_of
 from gnncheck.torch_models.binding import Binding
 from gnncheck.torch_models.calculators import wrapping_code
@@ -38,6 +40,8 @@ def prepared(
     ``given`` has the user's own models by name.
     """
     code = "\n".join(body)
+    sharing = sharing_weights(model)
+    all_code = "\n".join([*sharing, code])
     bindings = bindings_by_name(model)
     bridges = [bridge for bridge in map(bridge_of, bindings.values()) if bridge is not None]
     lines = []
@@ -55,8 +59,8 @@ def prepared(
     if model.caller.precise:
         lines.append("torch.set_default_dtype(torch.float64)")
     for name, binding in bindings.items():
-        lines += _preparing(name, binding, model, given[name], code)
-    return [*lines, *_in_modes(model, code, needs_autograd)]
+        lines += _preparing(name, binding, model, given[name], all_code)
+    return [*lines, *sharing, *_in_modes(model, code, needs_autograd)]
 
 
 def _preparing(
@@ -65,6 +69,8 @@ def _preparing(
     """Lines that give the model called ``name`` the dtype, mode and weights of the check."""
     template = binding.template
     lines = wrapping_code(template.model) if name == "model" else []
+    if model.setup.paired:  # Then the lines that give both their weights add the noise.
+        model = model.copy(replace(model.setup, perturbation_seed=0))
     if copy_variable(name) in body or _is_out_of_reach(binding, model, original):
         return [*lines, *_preparing_copy(name, model)]
     if template.is_module:
@@ -113,14 +119,20 @@ def _preparing_module(name: str, binding: Binding, model: TorchModel, original: 
         calls += ".double()"
     calls += ".train()" if _is_training(model) else ".eval()"
     lines = [module + calls]
+    if model.setup.perturbation_seed or model.setup.paired:
+        lines += _sizing_lazy_layers(name, binding, model, original)
     if seed := model.setup.perturbation_seed:
-        if _has_lazy_weights(original):
-            writer = CallWriter(TorchModel(binding, model.setup), name)
-            call = writer.inline_call(writer.callee, writer.model.caller, binding.probes[0])
-            lines += [writer.seeding(), f"{call}  # gives the lazy layers their weights"]
         lines.append(source_of(perturb))
         lines.append(f"perturb({module}.parameters(), {seed}, {module}.modules())  {_WHY_NOISE}")
     return lines
+
+
+def _sizing_lazy_layers(name: str, binding: Binding, model: TorchModel, original: Any) -> list[str]:
+    if not _has_lazy_weights(original):
+        return []
+    writer = CallWriter(TorchModel(binding, model.setup), name)
+    call = writer.inline_call(writer.callee, writer.model.caller, binding.probes[0])
+    return [writer.seeding(), f"{call}  # gives the lazy layers their weights"]
 
 
 def _has_lazy_weights(model: Any) -> bool:

@@ -58,6 +58,7 @@ def _variables(model: TorchModel, given: Mapping[str, Any]) -> dict[str, Any]:
     variables: dict[str, Any] = {
         "__name__": "__reproduction__",
         "call": model.caller.call,
+        "weight_map": getattr(model.binding.shared_weights, "weight_map", None),
         "new_model": lambda: model.binding.rebuilt.copy().root,
     }
     for name, binding in bindings_by_name(model).items():

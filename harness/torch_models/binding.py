@@ -4,13 +4,14 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
 from gnncheck.frameworks.protocol import Backend
 from gnncheck.properties.engine.devices import CPU
 from gnncheck.properties.engine.model import OutsideDomain, Traits
+from gnncheck.properties.engine.outputs import Output
 from gnncheck.properties.engine.seeding import seed_all
 from gnncheck.properties.engine.tolerance import FLOAT32_EPSILON
 from gnncheck.reference.graphs.graph import Graph
@@ -20,6 +21,15 @@ from gnncheck.torch_models.copies import ModelCopy
 
 #: Unlike any seed that the user is likely to have built the model with.
 _REBUILDING_SEED = 2**31 - 1
+
+
+class SharedWeights(Protocol):
+    """Gives two compared models their weights."""
+
+    notes: list[str]
+
+    def give_weights(self, copy: ModelCopy, seed: int, *, is_other: bool) -> None:
+        """Change a new copy of one of them. ``seed`` is that of the noise, or 0 for none."""
 
 
 @dataclass
@@ -44,6 +54,12 @@ class Binding:
         forms: bindings of the same model with an optional argument added or left out. Each key is
             a description such as "with edge_weight".
         other: the binding of a second model, which this one should agree with.
+        shared_weights: of both models of a pair, for a copy whose setup is ``paired``.
+        compare_gradients: gives those of such a copy and of its other, on some graphs.
+        runs_in_float64: it could, although as one of a pair it may not be asked to.
+        output_names: of the other of a pair: for each of its outputs, the path of the first's.
+        output_shapes: for some of these, the shape that the first gives to a row.
+        keeps_state: of the other of a pair: each call needs a new copy.
     """
 
     name: str
@@ -63,6 +79,12 @@ class Binding:
     input_gradients: bool = True
     forms: "dict[str, Binding]" = field(default_factory=dict)
     other: "Binding | None" = None
+    shared_weights: SharedWeights | None = None
+    compare_gradients: Callable[[Any, Any, Sequence[Graph]], tuple[Output, Output]] | None = None
+    runs_in_float64: bool = False
+    output_names: dict[str, str] = field(default_factory=dict)
+    output_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    keeps_state: bool = False
 
     @property
     def bridged_backends(self) -> list[Backend]:

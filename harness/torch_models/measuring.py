@@ -167,39 +167,6 @@ def note_unread_outputs(binding: Binding, returned: Sequence[str]) -> None:
             binding.notes.append(note)
 
 
-def pair_up(first: Binding, second: Binding) -> None:
-    """Make ``second`` the model that ``first`` should agree with."""
-    mine, theirs = first.caller.spec, second.caller.spec
-    probe = first.traits.probe
-    has_same_outputs = list(mine.outputs) == list(theirs.outputs)
-    has_arrays = all(each.name in probe.arrays(each.rows) for each in theirs.schema.arrays)
-    takes_same_graphs = has_arrays and theirs.schema.describes(probe)
-    if not (has_same_outputs and takes_same_graphs):
-        raise InputError(
-            f"cannot compare {first.name} with {second.name}: one has {first.describe()}, and the "
-            f"other {second.describe()}. Wrap one in a function with the other's signature"
-        )
-    first.other = second
-    for name, form in list(first.forms.items()):
-        try:
-            pair_up(form, second.forms[name])
-        except (KeyError, InputError):
-            del first.forms[name]
-            first.not_tried.append(f"calls {name}, which only {first.name} accepts")
-    # A rewritten model may have combined its weights in float32, as when a norm is folded into a
-    # linear layer. So the two can agree only to float32's precision, and neither runs in float64.
-    first.precise_epsilon = second.precise_epsilon = None
-    first.own_epsilon = max(first.own_epsilon, second.own_epsilon)
-    first.traits = replace(
-        first.traits,
-        has_other=True,
-        rounds_at_random=first.traits.rounds_at_random or second.traits.rounds_at_random,
-        # The same noise can be added to both models only if they have the same weights.
-        can_perturb=first.traits.can_perturb
-        and _same_weights(first.template.copy(), second.template.copy()),
-    )
-
-
 def run_compiled(binding: Binding) -> None:
     """From now on, let any compiled code in the model run."""
     if not has_compiled_code(binding.template.model, binding.template.root):
@@ -212,23 +179,6 @@ def run_compiled(binding: Binding) -> None:
         model = TorchModel(form, _AS_GIVEN)
         for graphs in form.probes[:3]:
             attempt(partial(model, graphs))
-
-
-def _same_weights(first: ModelCopy, second: ModelCopy) -> bool:
-    """Whether the two models have the same weights, all registered, in the same order."""
-    mine = list(first.root.named_parameters())
-    theirs = list(second.root.named_parameters())
-    if not len(first.weights) == len(mine) == len(theirs) == len(second.weights):
-        return False
-    for (name, weight), (other_name, other_weight) in zip(mine, theirs, strict=True):
-        # Values alone could agree by chance, as zero biases in another order do. A wrapper may
-        # put a prefix on the names.
-        names_match = name.endswith(other_name) or other_name.endswith(name)
-        if not names_match or weight.requires_grad != other_weight.requires_grad:
-            return False
-        if not torch.equal(weight.cpu(), other_weight.cpu()):
-            return False
-    return True
 
 
 def _set_default_device_if_needed(binding: Binding) -> None:
@@ -276,6 +226,12 @@ def _precise_epsilon(binding: Binding) -> float | None:
     except (ModelError, OutsideDomain):
         return None
     return max(seen.epsilon, _epsilon_outside_torch(copy), least)
+
+
+def widest_epsilon(binding: Binding) -> float | None:
+    """Of a run in float64, also where the model's code names float32. None if it allows none."""
+    widened = replace(binding.caller, widened=True, compilations=None, lines=None)
+    return _precise_epsilon(replace(binding, caller=widened))
 
 
 def _epsilon_outside_torch(copy: ModelCopy) -> float:

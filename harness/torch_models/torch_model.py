@@ -20,11 +20,14 @@ from torch import nn
 
 from gnncheck.containers import held_tensors
 from gnncheck.encode.results import split
+from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.spec import Spec
+from gnncheck.instruments.dropout import DropoutRates
 from gnncheck.properties.engine.clock import before_a_copy
 from gnncheck.properties.engine.devices import CPU
 from gnncheck.properties.engine.measurements import Cost, CustomBackward, EdgeUse, Slope
 from gnncheck.properties.engine.model import Call, Model, ModelError, Setup
+from gnncheck.properties.engine.outputs import Output, Part
 from gnncheck.properties.engine.scales import with_finite_masks
 from gnncheck.properties.engine.tolerance import jitter_size
 from gnncheck.reference.graphs.graph import Array, Graph
@@ -148,7 +151,10 @@ class TorchModel(Model):
         if self.setup.training:
             copy.set_mode(True)
         copy.convert(device, torch.float64 if self.caller.precise else None)
-        if self.setup.perturbation_seed:
+        if self.setup.paired and (shared := self.binding.shared_weights) is not None:
+            is_other = self.binding.other is None
+            shared.give_weights(copy, self.setup.perturbation_seed, is_other=is_other)
+        elif self.setup.perturbation_seed:
             copy.perturb(self.setup.perturbation_seed)
         if self.setup.jitter_seed:
             copy.jitter(self.setup.jitter_seed, jitter_size(self.epsilon))
@@ -180,7 +186,8 @@ class TorchModel(Model):
     def call(self, graphs: Sequence[Graph], *, seed: int = 0, spec: Spec | None = None) -> Call:
         caller = self.caller if spec is None else replace(self.caller, spec=spec)
         if self.intercept is not None:
-            return self._with_finite_masks(self.intercept(self, caller, graphs, seed))
+            call = self.intercept(self, caller, graphs, seed)
+            return self._as_the_first(self._with_finite_masks(call))
 
         is_ordinary = seed == 0 and spec is None
         earlier = self._calls.get(graphs) if is_ordinary else None
@@ -190,7 +197,7 @@ class TorchModel(Model):
         # Writes into the arguments are looked for only in the model's own dtype.
         returned = caller(self.copy_for_a_call(), graphs, seed=seed, watch=not self.setup.precise)
         call = split(caller.spec.outputs, returned.arrays(), caller.spec.batch(graphs))
-        call = self._with_finite_masks(call._replace(changed=returned.changed))
+        call = self._as_the_first(self._with_finite_masks(call._replace(changed=returned.changed)))
         if is_ordinary:
             self._calls.add(graphs, call)
         return call
@@ -210,7 +217,33 @@ class TorchModel(Model):
                 output[path] = with_finite_masks(output[path])
         return call._replace(outputs=list(outputs))
 
+    def _as_the_first(self, call: Call) -> Call:
+        """The other model of a pair gives its outputs under the paths and shapes of the first."""
+        names, shapes = self.binding.output_names, self.binding.output_shapes
+        if not names:
+            return call
+
+        def reshaped(path: str, part: Part) -> Part:
+            counting_axes = 2 if part.level == Level.PAIR else 1
+            shape = (*part.values.shape[:counting_axes], *shapes.get(path, ()))
+            fits = path in shapes and math.prod(shape) == part.values.size
+            return Part(part.level, part.values.reshape(shape)) if fits else part
+
+        outputs: list[Output] = [
+            {names.get(path, path): reshaped(path, part) for path, part in output.items()}
+            for output in call.outputs
+        ]
+        return call._replace(outputs=outputs)
+
     def cost(self, graph: Graph, limit: float) -> Cost:
+        """Of a pair, that of the dearer one: a reference may be made of loops."""
+        own = self._own_cost(graph, limit)
+        if self._other is None or own.error:
+            return own
+        of_other = self._other._own_cost(graph, limit)
+        return of_other if of_other.work > own.work and not of_other.error else own
+
+    def _own_cost(self, graph: Graph, limit: float) -> Cost:
         plain = self.copy(Setup(precise=False))
         counted = count_work(partial(plain.caller, plain.own, [graph]), graph.num_nodes, limit)
         if not counted.error:
@@ -374,4 +407,17 @@ class TorchModel(Model):
     @cached_property
     def _other(self) -> TorchModel | None:
         other = self.binding.other
-        return None if other is None else TorchModel(other, self.setup, intercept=self.intercept)
+        if other is None:
+            return None
+        setup = replace(self.setup, isolated=self.setup.isolated or other.keeps_state)
+        return TorchModel(other, setup, intercept=self.intercept)
+
+    def gradients_of_both(self, graphs: Sequence[Graph]) -> tuple[Output, Output]:
+        if self.binding.compare_gradients is None:
+            return super().gradients_of_both(graphs)
+        return self.binding.compare_gradients(self, self.other(), graphs)
+
+    def dropout_rates(self, graphs: Sequence[Graph]) -> list[float]:
+        with DropoutRates() as seen:
+            replace(self.caller, dropout=True, compilations=None)(self.copy_for_a_call(), graphs)
+        return sorted(seen.rates)

@@ -90,6 +90,18 @@ class WeightGetsGradient(Assertion):
     needs_autograd = True
 
 
+@dataclass(frozen=True)
+class GradientsAgree(Assertion):
+    """Two models have one gradient for this input, or for this weight of the second."""
+
+    name: str
+    needs_autograd = True
+
+
+class DropoutAgrees(Assertion):
+    """Two models ask for dropout at the same rates."""
+
+
 class GradientIsSlope(Assertion):
     """Autograd agrees with a finite difference, along a random step of the weights and inputs."""
 

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from gnncheck.generators.spec.spec import Spec
@@ -46,6 +47,7 @@ class Setup:
         dropout: False switches dropout off, for a model that leaves it on.
         form: one of the model's ``forms``, or empty for its usual call.
         training: in training mode, whichever mode the rest of the check is in.
+        paired: with the weights under which it is compared with a second model.
     """
 
     perturbation_seed: int = 0
@@ -55,6 +57,15 @@ class Setup:
     dropout: bool = True
     form: str = ""
     training: bool = False
+    paired: bool = False
+
+
+class Matching(Enum):
+    """Which weights a model and its second have in a ``paired`` setup."""
+
+    OWN = auto()  # Their own, since no map between them is known.
+    MAPPED = auto()  # The model's follow from the second's.
+    REFUTED = auto()  # Ones which show that no rearrangement makes the two agree.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +90,8 @@ class Traits:
         can_perturb: noise can be added to its weights.
         sees_batches: False if the user's ``call`` hands it the graphs one at a time.
         has_other: there is a second model that it should agree with.
+        matching: how the weights of the two correspond.
+        is_compiled: of one of two models: it is compiled, scripted or exported.
         training: it runs in training mode.
         hops: how far a node may see, if the user said.
         unserved: the laws that its framework cannot serve, by name, each with the reason.
@@ -103,6 +116,8 @@ class Traits:
     can_perturb: bool = False
     sees_batches: bool = True
     has_other: bool = False
+    matching: Matching = Matching.OWN
+    is_compiled: bool = False
     training: bool = False
     hops: int | None = None
     unserved: Mapping[str, str] = field(default_factory=dict)
@@ -254,3 +269,11 @@ class Model(ABC):
     def other(self) -> "Model":
         """The model that this one should agree with."""
         raise OutsideDomain("there is no second model")
+
+    def gradients_of_both(self, graphs: Sequence[Graph]) -> tuple[Output, Output]:
+        """Those of this model and of the other, for each input and weight that they share."""
+        raise OutsideDomain("there is no second model")
+
+    def dropout_rates(self, graphs: Sequence[Graph]) -> list[float]:
+        """The distinct rates at which a call asks for dropout, in rising order."""
+        return []

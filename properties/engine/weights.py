@@ -35,6 +35,23 @@ def perturb(weights: Iterable[Tensor], seed: int, modules: Iterable[torch.nn.Mod
         row.copy_(before)
 
 
+def perturb_statistics(modules: Iterable[torch.nn.Module], seed: int) -> None:
+    """Move the running means and variances of norms away from 0 and 1."""
+    generator = torch.Generator().manual_seed(seed)
+    for module in modules:
+        for name, buffer in module.named_buffers(recurse=False):
+            if name in ("running_mean", "running_var"):
+                noise = 0.3 * torch.randn(buffer.shape, generator=generator, dtype=torch.float32)
+                noise = noise.to(buffer)
+                buffer.copy_(buffer + noise if name == "running_mean" else buffer * noise.exp())
+
+
+def perturb_by_value(weights: Iterable[Tensor], seed: int) -> None:
+    """Add noise that depends on each entry's value alone, so that equal entries stay equal."""
+    for weight in weights:
+        weight.data += 0.3 * (1000 * weight.data.double() + seed).sin().to(weight.dtype)
+
+
 def fan_in_spread(weight: Tensor) -> float:
     """A spread that keeps a layer's outputs about as large as its inputs."""
     return weight[0].numel() ** -0.5 if weight.dim() > 1 else 0.3

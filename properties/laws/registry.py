@@ -45,6 +45,7 @@ _BUILT_IN = (
     purity.RELOAD,
     locality.LOCALITY,
     agreement.SAME,
+    agreement.EQUIVALENT,
     separation.INJECTIVE,
     ties.MEAN_LIKE,
     ties.MAX_LIKE,

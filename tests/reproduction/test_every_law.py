@@ -228,5 +228,8 @@ def test_the_script_of_same_fails_until_the_two_agree():
 
 
 def test_no_law_is_left_out():
-    tried = {repair.law for repair in REPAIRS} | {"same"}
+    tried = {repair.law for repair in REPAIRS} | {
+        "same",
+        "equivalent",
+    }  # Those are in tests/compare.
     assert tried == {law.name for law in _BUILT_IN if law.reproduction is not None}

@@ -1,0 +1,276 @@
+"""Decides which weights two bound models get when a law compares them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from gnncheck.compare import inputs
+from gnncheck.compare.gradients import gradients_of_both
+from gnncheck.compare.matching import Differs, Match, Matched, Unmatched, match, quick_match
+from gnncheck.compare.modes import OneActivation
+from gnncheck.compare.readings import other_readings
+from gnncheck.compare.shared_weights import (
+    EqualValues,
+    MapFunction,
+    Mapped,
+    OwnWeights,
+    StateCode,
+    Witnessing,
+)
+from gnncheck.compare.side import CannotRun, by_name
+from gnncheck.compare.state import load_state, roles_in, state_of
+from gnncheck.compare.torch_side import Input, TorchSide, weights_of
+from gnncheck.compare.unknowns import Unknowns
+from gnncheck.compare.weight_map import WeightMap, by_names, written_out
+from gnncheck.compare.weight_norm import normed_weights
+from gnncheck.properties.engine.model import Matching
+from gnncheck.properties.engine.tolerance import FLOAT32_EPSILON
+from gnncheck.reference.errors import InputError, listing
+from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.torch_models.binding import Binding
+from gnncheck.torch_models.copies import ModelCopy
+
+_WAY_OUT = "If one's weights are worked out from the other's, give that as weight_map="
+#: A script that spells out more characters of weights than this is no use to its reader.
+_LONGEST_WITNESS = 4000
+
+
+class Pair:
+    """A bound model and its ``other``, whose weights are to be matched."""
+
+    def __init__(self, binding: Binding, seed: int) -> None:
+        assert binding.other is not None
+        self._model, self._other, self._seed = binding, binding.other, seed
+        self._usual = inputs.in_the_domain(binding, seed)
+        self._with_constants = False
+
+    def for_equivalent(self, weight_map: MapFunction | None) -> Sequence[Graph]:
+        """Prepares the law ``equivalent``. Gives graphs that its search must include."""
+        self._require_alike_outputs()
+        self._compare_in_float64()
+        self._other.keeps_state = TorchSide(self._other, self._usual).keeps_state
+        if weight_map is not None:
+            self._require_fit(weight_map)
+            self._share(Mapped(weight_map, self._other.template), Matching.MAPPED)
+            return []
+
+        found = self._match()
+        if isinstance(found, Differs) and self._match_constants():
+            found = Unmatched("they hold other constants, and agree once those are copied")
+        elif isinstance(found, Unmatched) and self._hold_constants():
+            # One may hold as constants, as a plain function does, what the other learns.
+            self._with_constants = True
+            again = match(*self._sides(self._usual, constants=True))
+            found = found if isinstance(again, Unmatched) else again
+        if isinstance(found, Matched):
+            self._share(Mapped(self._written(found), self._other.template), Matching.MAPPED)
+        elif isinstance(found, Differs):
+            self._share(self._showing(found), Matching.REFUTED)
+            return [self._usual[found.witness.trial % len(self._usual)].graph]
+        else:
+            reason = f"the weights could not be matched: {found.reason}. {_WAY_OUT}"
+            unserved = {**self._model.traits.unserved, "equivalent": reason}
+            self._model.traits = replace(self._model.traits, unserved=unserved)
+        return []
+
+    def for_same(self) -> None:
+        """Prepares the law ``same``, so that it can add one noise to both if there is a way."""
+        # Copies, since the first copy of a compiled function has other names for its modules.
+        mine, theirs = self._model.template.copy(), self._other.template.copy()
+        names = _corresponding_names(mine, theirs)
+        if names is not None and _are_equal(names, mine, theirs):
+            self._share(
+                Mapped(by_names(names), self._other.template, keeps_given=True), Matching.MAPPED
+            )
+            return
+
+        found: Match = Unmatched("only one of them has weights that can be reached")
+        if mine.weights and theirs.weights:
+            found = self._match(may_reread=False)
+        if isinstance(found, Matched):
+            self._share(
+                Mapped(self._written(found), self._other.template, keeps_given=True),
+                Matching.MAPPED,
+            )
+        elif isinstance(found, Differs) and _hold_the_same_numbers(mine, theirs):
+            self._share(EqualValues(), Matching.OWN)
+        else:
+            self._share(OwnWeights(), Matching.OWN)
+            line = "other weights than the given ones, since the two models' could not be matched"
+            self._model.not_tried.append(line)
+
+    def weight_map(self) -> WeightMap:
+        """For porting a checkpoint. Raises InputError if the weights cannot be matched."""
+        self._require_alike_outputs()
+        found = self._match_constants() or self._match()
+        if isinstance(found, Matched):
+            return self._written(found)
+        verdict = "differ" if isinstance(found, Differs) else "could not be matched"
+        raise InputError(
+            f"{self._model.name} and {self._other.name} {verdict}: {found.reason}. "
+            "gnncheck.equivalent says more"
+        )
+
+    # Matching.
+
+    def _sides(self, graphs: Sequence[Input], constants: bool = False) -> list[TorchSide]:
+        return [TorchSide(each, graphs, constants) for each in (self._model, self._other)]
+
+    def _match(self, may_reread: bool = True) -> Match:
+        wider = inputs.beyond_the_domain(self._model, self._seed)
+        if wider and (matched := _quickly(self._sides(wider))):
+            return matched
+        found = match(*self._sides(self._usual))
+        if not may_reread or (isinstance(found, Matched) and not wider):
+            return found
+        for reading in other_readings(self._model):
+            reading.toggle()
+            if matched := _quickly(self._sides(wider or self._usual)):
+                self._model.notes.append(reading.note)
+                return matched
+            reading.toggle()
+        return found
+
+    def _match_constants(self) -> Matched | None:
+        """With buffers such as a table of centres counted as weights, if there are any."""
+        if not self._hold_constants():
+            return None
+        return _quickly(self._sides(self._usual, constants=True))
+
+    def _hold_constants(self) -> bool:
+        both = self._model, self._other
+        return any(weights_of(each, with_constants=True) != weights_of(each) for each in both)
+
+    def _written(self, found: Matched) -> WeightMap:
+        return written_out(found.transfer, self._model, self._other)
+
+    def _showing(self, found: Differs) -> OwnWeights:
+        """The weights under which the search will look for the smallest graph that shows it."""
+        notes = [f"no rearrangement of the weights makes them agree: {found.reason}"]
+        if agreement := self._where_they_agree():
+            notes = [f"they agree {agreement}", *notes]
+        notes.append(_WAY_OUT[0].lower() + _WAY_OUT[1:])
+
+        mine = self._as_state(self._model, found.witness.model)
+        witnessing = Witnessing(
+            mine, self._as_state(self._other, found.witness.reference), notes=notes
+        )
+        blank = StateCode("", "", "{}", "")
+        is_long = sum(map(len, witnessing.lines(0, blank, blank))) > _LONGEST_WITNESS
+        if is_long and found.nearest is not None:
+            nearest = self._written(Matched(found.nearest))
+            return Mapped(nearest, self._other.template, notes=notes)
+        return witnessing
+
+    def _as_state(self, binding: Binding, entries: Array) -> dict[str, Array]:
+        state = by_name(weights_of(binding, self._with_constants), entries.round(6))
+        for direction, length, dim in normed_weights(binding):
+            state[length] = torch.norm_except_dim(torch.tensor(state[direction]), 2, dim).numpy()
+        return state
+
+    def _where_they_agree(self) -> str | None:
+        return next((words for words, sides in self._narrower_pairs() if _quickly(sides)), None)
+
+    def _narrower_pairs(self) -> Iterator[tuple[str, list[TorchSide]]]:
+        both = self._model, self._other
+        sides = [
+            TorchSide(each, self._usual, self._with_constants, OneActivation()) for each in both
+        ]
+        yield "but for an activation function", sides
+        for words, graphs in inputs.narrower_families(self._model, self._seed):
+            if graphs:
+                yield words, self._sides(graphs, self._with_constants)
+
+    # Telling the engine.
+
+    def _share(self, weights: OwnWeights, matching: Matching) -> None:
+        for form in (self._model, *self._model.forms.values()):
+            assert form.other is not None
+            form.shared_weights = form.other.shared_weights = weights
+            form.compare_gradients = gradients_of_both
+            form.other.keeps_state = self._other.keeps_state
+            can_perturb = form.traits.can_perturb
+            if isinstance(weights, Mapped):  # Then the noise goes into the other's weights.
+                can_perturb = form.other.traits.can_perturb
+            form.traits = replace(form.traits, matching=matching, can_perturb=can_perturb)
+
+    def _compare_in_float64(self) -> None:
+        """A deep network rounds too much in float32. Its constants may still come from there."""
+        for form in (self._model, *self._model.forms.values()):
+            assert form.other is not None
+            if form.runs_in_float64 and form.other.runs_in_float64:
+                form.precise_epsilon = form.other.precise_epsilon = FLOAT32_EPSILON
+
+    def _require_alike_outputs(self) -> None:
+        """Raises InputError unless each output has as many numbers in a row on both sides."""
+        theirs = self._other.caller.spec.outputs
+        for own_path, path in self._other.output_names.items():
+            mine, other = self._model.caller.spec.outputs[path], theirs[own_path]
+            if mine.shape is None or other.shape is None:
+                continue
+            if mine.rows != other.rows or np.prod(mine.shape) != np.prod(other.shape):
+                raise InputError(
+                    f"cannot compare {self._model.name} with {self._other.name}: the one's {path} "
+                    f"has the shape {list(mine.shape)} per {mine.rows}, and the other's "
+                    f"{list(other.shape)} per {other.rows}"
+                )
+            self._other.output_shapes[own_path] = mine.shape
+
+    def _require_fit(self, weight_map: MapFunction) -> None:
+        state = {
+            name: each.detach() for name, each in state_of(self._other.template.copy()).items()
+        }
+        try:
+            mapped = weight_map(state)
+        except Exception as error:
+            given = f"It was given {listing(list(state), 12)}"
+            raise InputError(f"weight_map raised {error!r}. {given}") from error
+        if not isinstance(mapped, Mapping):
+            raise InputError(f"weight_map must give a state dict, got {type(mapped).__name__}")
+        copy = self._model.template.copy()
+        try:
+            load_state(copy, mapped)
+        except (InputError, TypeError, ValueError, RuntimeError) as error:
+            raise InputError(f"what weight_map gave does not fit: {error}") from error
+        own = state_of(copy)
+        filled = {id(own[name]) for name in mapped}
+        if left := [name for name in roles_in(copy) if id(own[name]) not in filled]:
+            line = f"weight_map gives no {listing(left)}, so the model kept its own"
+            self._model.notes.append(line)
+
+
+def _quickly(sides: Sequence[TorchSide]) -> Matched | None:
+    with suppress(CannotRun):
+        return quick_match(*map(Unknowns.of, sides))
+    return None
+
+
+def _corresponding_names(model: ModelCopy, other: ModelCopy) -> dict[str, str] | None:
+    """The other's name for each of the model's, if they differ at most by a wrapper's prefix."""
+    mine, theirs = list(roles_in(model)), list(roles_in(other))
+    if len(mine) != len(theirs):
+        return None
+    names = (
+        dict(zip(mine, theirs, strict=True)) if set(mine) != set(theirs) else {n: n for n in mine}
+    )
+    return names if all(a.endswith(b) or b.endswith(a) for a, b in names.items()) else None
+
+
+def _are_equal(names: Mapping[str, str], model: ModelCopy, other: ModelCopy) -> bool:
+    mine, theirs = state_of(model), state_of(other)
+    return all(
+        mine[a].shape == theirs[b].shape
+        and torch.equal(mine[a].cpu(), theirs[b].cpu().to(mine[a].dtype))
+        for a, b in names.items()
+    )
+
+
+def _hold_the_same_numbers(model: ModelCopy, other: ModelCopy) -> bool:
+    def numbers(copy: ModelCopy) -> torch.Tensor:
+        parts = [weight.detach().flatten().double().cpu() for weight in copy.weights]
+        return torch.cat(parts).sort().values
+
+    return torch.equal(numbers(model), numbers(other))

@@ -1,0 +1,121 @@
+"""Finds where two models part: on each side, the first value that the other never computes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from gnncheck.compare.torch_side import finest_caller
+from gnncheck.instruments.history import History, Step, StepKey
+from gnncheck.instruments.locations import Location
+from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.torch_models.caller import argument_tensors, as_arrays
+from gnncheck.torch_models.measuring import widest_epsilon
+from gnncheck.torch_models.torch_model import TorchModel
+
+#: A value with fewer distinct entries than this may be found on the other side by chance.
+_TELLING_ENTRIES = 2
+
+
+class Parting(NamedTuple):
+    """Where one side leaves the other.
+
+    Attributes:
+        last_shared: the last submodule before that, all of whose results the other has too.
+    """
+
+    location: Location | None = None
+    last_shared: str | None = None
+
+
+class _Trace:
+    """The values of one call."""
+
+    def __init__(self, model: TorchModel, graphs: Sequence[Graph], precise: bool) -> None:
+        copy = model.copy().own
+        if precise:
+            copy.convert(model.caller.device, torch.float64)
+        caller = replace(
+            finest_caller(model.binding, precise),
+            training=model.caller.training,
+            grad=model.caller.grad,
+        )
+        given: list[Array] = []
+
+        def note_arguments(arguments: dict[str, object]) -> None:
+            given.extend(each.copy() for each in as_arrays(argument_tensors(arguments)).values())
+
+        with History(copy.root) as history:
+            returned = caller(copy, graphs, before=note_arguments)
+        self.history, self.last = history, history.makers(returned.tensors.values())
+        self.values = {
+            key: _distinct(as_arrays({"": step.tensor})[""]) for key, step in history.steps.items()
+        }
+        held = as_arrays({str(place): weight for place, weight in enumerate(copy.weights)})
+        everything = [*self.values.values(), *map(_distinct, [*given, *held.values()])]
+        self.pool = np.unique(np.concatenate([[0.0], *everything]))
+
+    def parting_from(self, other: "_Trace", rounding: float) -> Parting:
+        def is_own(key: StepKey) -> bool | None:
+            values = self.values[key]
+            # Degrees, indices and masks are whole numbers, which any call has plenty of.
+            if (values == values.round()).all():
+                return None
+            if not _are_among(values, other.pool, rounding):
+                return True
+            return None if len(values) < _TELLING_ENTRIES else False
+
+        step = self.history.first_wrong(self.last, is_own)
+        if step is None and self.last:  # It stops short of what the other goes on to compute.
+            step = self.history.steps[self.last[-1]]
+        if step is None:
+            return Parting()
+        return Parting(step.location, self._last_shared_module(step, other, rounding))
+
+    def _last_shared_module(self, parting: Step, other: "_Trace", rounding: float) -> str | None:
+        inside = parting.location.module
+        found, is_shared = None, False
+        for key, step in self.history.steps.items():
+            if step is parting:
+                break
+            module = step.location.module
+            encloses = f"{inside}.".startswith(f"{module}.") or module.startswith(f"{inside}.")
+            values = self.values[key]
+            if module and not encloses and len(values) >= _TELLING_ENTRIES:
+                is_shared = _are_among(values, other.pool, rounding)
+                found = _outermost_apart(module, inside) if is_shared else found
+        return found
+
+
+def _outermost_apart(module: str, other: str) -> str:
+    """``convs.1`` for ``convs.1.lin``, if the other is ``convs.2``."""
+    steps, others = module.split("."), other.split(".")
+    depth = 1
+    while depth < len(steps) and (steps[:depth] == others[:depth] or steps[depth].isdigit()):
+        depth += 1
+    return ".".join(steps[:depth])
+
+
+def _distinct(values: Array) -> Array:
+    """Sorted, and without signs, which a rewrite may reverse for a while."""
+    sizes = np.abs(values.astype(float)).ravel()
+    return np.unique(sizes[np.isfinite(sizes)])
+
+
+def _are_among(values: Array, pool: Array, rounding: float) -> bool:
+    above = np.searchsorted(pool, values).clip(0, len(pool) - 1)
+    below = (above - 1).clip(0)
+    distances = np.minimum(np.abs(pool[above] - values), np.abs(pool[below] - values))
+    return bool((distances <= rounding * values.max()).all())
+
+
+def find_parting(model: TorchModel, other: TorchModel, graphs: Sequence[Graph]) -> list[Parting]:
+    """For the model and for the other, on graphs where their outputs differ."""
+    epsilons = [widest_epsilon(each.binding) for each in (model, other)]
+    precise = None not in epsilons
+    epsilon = max(each or model.binding.own_epsilon for each in epsilons)
+    mine, theirs = (_Trace(each, graphs, precise) for each in (model, other))
+    rounding = max(1e-9, 30 * epsilon)
+    return [mine.parting_from(theirs, rounding), theirs.parting_from(mine, rounding)]

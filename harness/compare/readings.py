@@ -1,0 +1,69 @@
+"""What binding had to guess about a pair, and only the comparison can settle."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+from typing import Any, NamedTuple
+
+from gnncheck.generators.spec.batch import Level
+from gnncheck.generators.spec.field import Field
+from gnncheck.generators.spec.layouts import Padded
+from gnncheck.torch_models.binding import Binding
+
+
+class Reading(NamedTuple):
+    """``toggle`` changes the bindings to this reading, and changes them back."""
+
+    note: str
+    toggle: Callable[[], None]
+
+
+def other_readings(model: Binding) -> Iterator[Reading]:
+    other = model.other
+    assert other is not None
+    # No call shows whether the rows of a matrix send or receive, which an edge list does fix.
+    with_matrix = [
+        each for each in (model, other) if any(map(_is_adjacency, each.caller.spec.fields))
+    ]
+    if len(with_matrix) == 1:
+        [binding] = with_matrix
+        note = f"{binding.name} was given its adjacency matrix transposed, which is how they agree"
+        yield Reading(note, partial(_transpose_adjacency, binding))
+
+    fields = other.caller.spec.outputs
+    for first, second in combinations(fields, 2):
+        is_by_name = first == other.output_names[first] and second == other.output_names[second]
+        is_alike = (fields[first].rows, fields[first].shape) == (
+            fields[second].rows,
+            fields[second].shape,
+        )
+        if is_alike and not is_by_name:
+            note = f"{other.name}'s {first} and {second} were compared in the other order"
+            yield Reading(note, partial(_exchange_outputs, model, first, second))
+
+
+def _is_adjacency(field: Any) -> bool:
+    is_matrix = isinstance(field, Field) and field.rows == Level.PAIR and field.kind.shows_edges
+    return is_matrix and field.type is None and field.sides[0] == field.sides[1]
+
+
+def _transpose_adjacency(binding: Binding) -> None:
+    def transposed(path: str, leaf: Any) -> Any:
+        if not _is_adjacency(leaf):
+            return leaf
+        usual = (0, 1, 2) if isinstance(leaf.layout, Padded) else (0, 1)
+        *batch, rows, columns = leaf.axes or usual
+        axes = (*batch, columns, rows)
+        return replace(leaf, axes=None if axes == usual else axes)
+
+    for form in (binding, *binding.forms.values()):
+        form.caller = replace(form.caller, spec=form.caller.spec.with_inputs(transposed))
+
+
+def _exchange_outputs(model: Binding, first: str, second: str) -> None:
+    exchanged = {first: second, second: first}
+    for form in (model, *model.forms.values()):
+        assert form.other is not None
+        names = form.other.output_names
+        form.other.output_names = {exchanged.get(own, own): path for own, path in names.items()}

@@ -1,0 +1,115 @@
+"""The parts of a reproduction that two models need: their weights, gradients and dropout."""
+
+from collections.abc import Sequence
+
+from gnncheck.compare import gradients
+from gnncheck.compare.shared_weights import Mapped, OwnWeights, StateCode
+from gnncheck.compare.state import has_plain_state, load_state, state_of
+from gnncheck.instruments.dropout import DropoutRates
+from gnncheck.properties.engine.weights import perturb, perturb_by_value, perturb_statistics
+from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reproduction.bridges import bridge_of
+from gnncheck.reproduction.calls import CallWriter, copy_variable, module_code, output_code
+from gnncheck.reproduction.errors import NoReproduction
+from gnncheck.reproduction.quoting import import_of, source_of
+from gnncheck.torch_models.binding import Binding
+from gnncheck.torch_models.torch_model import TorchModel
+
+
+def _state_code(name: str, binding: Binding) -> StateCode:
+    module = module_code(name, binding)
+    if has_plain_state(binding.template) or bridge_of(binding) is not None:
+        return StateCode(
+            module,
+            read=f"{module}.state_dict(keep_vars=True)",
+            load=f"{module}.load_state_dict({{}}, strict=False)",
+            weights=f"{module}.parameters()",
+        )
+    copy = copy_variable(name)
+    return StateCode(
+        f"{copy}.root", f"state_of({copy})", f"load_state({copy}, {{}})", f"{copy}.weights"
+    )
+
+
+def _both_states(model: TorchModel) -> tuple[StateCode, StateCode]:
+    assert model.binding.other is not None
+    return _state_code("model", model.binding), _state_code("other", model.binding.other)
+
+
+def sharing_weights(model: TorchModel) -> list[str]:
+    """Lines that give both models the weights that they had in the check."""
+    shared = model.binding.shared_weights
+    if not model.setup.paired or not isinstance(shared, OwnWeights):
+        return []
+    lines = shared.lines(model.setup.perturbation_seed, *_both_states(model))
+    return [*_defining_what_is_called(lines), *lines]
+
+
+def _defining_what_is_called(lines: Sequence[str]) -> list[str]:
+    code = "\n".join(lines)
+    quoted = (perturb, perturb_statistics, perturb_by_value)
+    definitions = [source_of(each) for each in quoted if f"{each.__name__}(" in code]
+    imports = [import_of(each) for each in (state_of, load_state) if f"{each.__name__}(" in code]
+    return [*imports, *definitions]
+
+
+def _writers(model: TorchModel) -> tuple[CallWriter, CallWriter]:
+    other = model.other()
+    assert isinstance(other, TorchModel)
+    return CallWriter(model), CallWriter(other, "other")
+
+
+def dropout_lines(model: TorchModel, graphs: Sequence[Graph]) -> list[str]:
+    lines = [source_of(DropoutRates)]
+    for name, writer in zip(("first", "second"), _writers(model), strict=True):
+        call = writer.inline_call(writer.callee, writer.model.caller, graphs)
+        lines += [f"with DropoutRates() as {name}:", f"    {call}"]
+    return [*lines, "assert first.rates == second.rates, (first.rates, second.rates)"]
+
+
+def gradient_lines(model: TorchModel, graphs: Sequence[Graph], name: str) -> list[str]:
+    """``name`` is that of an input, or else of one of the other model's weights."""
+    lines = [source_of(gradients.loss_of)]
+    is_input = any(field.name == name for field in model.spec.fields)
+    for variable, writer in zip(("expected", "actual"), _writers(model), strict=True):
+        call = writer.call_code(graphs)
+        outputs = ", ".join(map(output_code, writer.model.spec.outputs))
+        lines += call.assignments
+        if not is_input:
+            lines += [call.call, f"loss_of({outputs}).backward()"]
+            continue
+        tensor = call.code[_path_of(writer.model, name, call.differentiable)]
+        gradient = f"torch.autograd.grad(loss_of({outputs}), {tensor}, materialize_grads=True)[0]"
+        lines += [f"{tensor}.requires_grad_()", call.call]
+        lines.append(f"{variable} = {gradient}.flatten().sort().values")
+    if not is_input:
+        lines += _pulling_back(model, name)
+    allowed = "1e-4 * max(expected.abs().max(), actual.abs().max())"
+    return [*lines, f"assert abs(actual - expected).max() <= {allowed}, (expected, actual)"]
+
+
+def _path_of(model: TorchModel, name: str, differentiable: Sequence[str]) -> str:
+    for path, part in model.spec.walk():
+        if getattr(part, "name", None) == name and path in differentiable:
+            return path
+    raise NoReproduction(f"{name} is no tensor among the arguments")
+
+
+def _pulling_back(model: TorchModel, name: str) -> list[str]:
+    shared = model.binding.shared_weights
+    assert isinstance(shared, Mapped)
+    mine, theirs = _both_states(model)
+    lines = [
+        f"own, weight = {mine.read}, {theirs.read}[{name!r}]",
+        f"mapped = weight_map({theirs.read})",
+        "reached = {id(own[n]): n for n in mapped if own[n].grad is not None}.values()",
+        "total = 0 * weight.sum() + sum((mapped[n] * own[n].grad).sum() for n in reached)",
+        "[expected] = torch.autograd.grad(total, weight)  # the model's, through the map",
+        "actual = torch.zeros_like(weight) if weight.grad is None else weight.grad",
+    ]
+    is_defined = bool(sharing_weights(model))
+    return [
+        *_defining_what_is_called(lines),
+        *([] if is_defined else [shared.definition()]),
+        *lines,
+    ]
