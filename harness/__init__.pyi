@@ -1,6 +1,7 @@
 from .checking.api import check as check
 from .checking.api import equivalent as equivalent
 from .checking.api import match_weights as match_weights
+from .checking.api import record as record
 from .checking.api import replay as replay
 from .checking.api import same as same
 from .checking.own_tests import assert_law as assert_law

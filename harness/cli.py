@@ -19,6 +19,7 @@ COMMANDS = {
     "check": "Check models against the laws, and show the smallest graph that breaks one.",
     "watch": "Run a training script until it calls its graph model, and check that model.",
     "infer": "Show what gnncheck takes a model's inputs and outputs to be.",
+    "record": "Save a model's weights and outputs, to compare with after a refactor or an upgrade.",
     "replay": "Run a saved counterexample again, to see whether it still fails.",
     "claims": "Run the lectures' claims: see the true ones hold, and the false ones refuted.",
     "expressivity": "Count the pairs of graphs that a model or an exact test tells apart.",

@@ -151,12 +151,17 @@ class TargetOptions(Options, total=False):
     """With the options that apply to a target, such as ``net.py:Net(4, 16)``."""
 
     weights: Annotated[str | None, Option("A checkpoint: FILE or FILE:KEY. It runs no code.", str)]
-    same: Annotated[str | None, Option("A second target, which the first should agree with.", str)]
+    same: Annotated[
+        Path | str | None, Option("A second target, or a record, that it should agree with.", str)
+    ]
+    since: Annotated[
+        str | None, Option("A git revision, at which the same target should agree with it.", str)
+    ]
     equivalent: Annotated[
         str | None, Option("A reference whose formula it should have, whatever the weights.", str)
     ]
     weight_map: Annotated[
-        str | None, Option("With equivalent: a function from its state dict to the target's.", str)
+        str | None, Option("A function from the other's state dict to the target's.", str)
     ]
     timeout: Annotated[
         float | None,

@@ -1,16 +1,19 @@
 """The functions that users call from Python to check a model: check, compare two, and replay."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
 from gnncheck.checking.checker import Checker
 from gnncheck.checking.origin import Origin
+from gnncheck.checking.recorded import RecordChecker, RecordWriter, require_record_path
 from gnncheck.checking.two_models import Other
 from gnncheck.compare.pairing import Pair
 from gnncheck.compare.shared_weights import MapFunction
 from gnncheck.compare.weight_map import WeightMap
 from gnncheck.inference.binding import bind
+from gnncheck.loading.targets import names_a_record
 from gnncheck.options import CallOptions, Options, takes, validated
 from gnncheck.properties.engine.devices import quietly
 from gnncheck.properties.laws.agreement import EQUIVALENT, SAME
@@ -33,12 +36,36 @@ def check(model: Any, **options: Unpack[Options]) -> Report:
 
 
 @takes(Options)
-def same(model: Any, other: Any, **options: Unpack[Options]) -> Report:
-    """Check that two models give the same outputs, each on its own device, and give a Report."""
+def same(
+    model: Any, other: Any, *, weight_map: MapFunction | None = None, **options: Unpack[Options]
+) -> Report:
+    """Check that two models give the same outputs, each on its own device, and give a Report.
+
+    ``other`` may be the path of a record, whose weights the model is then given. If they were
+    rearranged past finding, ``weight_map`` turns the record's state dict into the model's.
+    """
     if other is None:
         raise InputError("same needs two models, and the second is None")
+    if names_a_record(other):
+        against = partial(RecordChecker, Path(other), weight_map=weight_map)
+        return _reported(lambda: against(model, validated(options), Origin()).report())
+    if weight_map is not None:
+        raise InputError("weight_map goes with a record, or with gnncheck.equivalent")
     origin = Origin(building="# model, other = ... (your two models)")
     return _reported(lambda: Checker(model, validated(options), origin, Other(other)).report())
+
+
+@takes(Options)
+def record(model: Any, path: Path | str, **options: Unpack[Options]) -> None:
+    """Save a model's weights and outputs, for ``same(model, path)`` to compare with later.
+
+    Raises:
+        InputError: if the model cannot be recorded, or ``path`` holds a file that is no record.
+    """
+    require_record_path(Path(path))
+    known = validated(options)
+    known.pop("budget", None)  # Half a record is of no use.
+    RecordWriter(model, known, Origin()).save(Path(path))
 
 
 @takes(Options)

@@ -8,16 +8,18 @@ import shlex
 import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import chdir, redirect_stdout
+from contextlib import ExitStack, chdir, redirect_stdout
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from gnncheck.checking.origin import Origin
 from gnncheck.checking.vetting import require_harmless
+from gnncheck.loading.revisions import remove_revisions, revision_of, without_bytecode
 from gnncheck.loading.settings import OF_TWO_MODELS, loaded
-from gnncheck.loading.targets import Target, load_target, load_with_code
+from gnncheck.loading.targets import Target, load_target, load_with_code, names_a_record
 from gnncheck.options import flag_of, validated
 from gnncheck.reference.errors import InputError
 from gnncheck.reports.counterexample import Counterexample
@@ -65,7 +67,10 @@ def run_job(job: CheckJob) -> Report:
 
     folder = job.folder if job.folder.is_dir() else "."  # A worker may be on another machine.
     # What the user's file prints on import must not land in a report piped from stdout.
-    with chdir(folder), redirect_stdout(sys.stderr):
+    with chdir(folder), redirect_stdout(sys.stderr), ExitStack() as stack:
+        if "since" in job.settings:
+            stack.callback(remove_revisions)
+            stack.enter_context(without_bytecode())
         return reporting_errors(job.target, work)
 
 
@@ -103,27 +108,40 @@ def checker_for(
     identity: str = "",
     command: Callable[[str, bool], str] | None = None,
     on_progress: Callable[[str], object] | None = None,
+    make: "Callable[..., Checker] | None" = None,
 ) -> "Checker":
     """Load whatever is given as a target, be it the model or a setting, and make its checker.
 
     ``identity`` and ``command`` are as in ``Origin``, for callers such as pytest that have their
-    own way to run a check again.
+    own way to run a check again. ``make`` takes the place of ``Checker``.
     """
     from gnncheck.checking.checker import Checker
+    from gnncheck.checking.recorded import RecordChecker
+    from gnncheck.checking.since import RevisionChecker, earlier_version
 
     options = dict(settings)
     options.pop("timeout", None)  # It is for whoever runs the job.
     weights = options.pop("weights", None)
-    other = _second_model(options)
+    _require_one_comparison(options)
+    since = options.pop("since", None)
+    weight_map = options.pop("weight_map", None)
+    if isinstance(weight_map, str):
+        weight_map = Target.parse(weight_map).definition()
+    make = make or Checker
+    is_checkpoint = weights is not None
+    if names_a_record(options.get("same")):
+        path = Path(options.pop("same"))
+        make = partial(RecordChecker, path, weight_map=weight_map, is_checkpoint=is_checkpoint)
+    other = _second_model(options, weight_map)
     seed = validated({"seed": options.get("seed")}).get("seed") or 0
 
     if not isinstance(model, str):
-        if weights is not None:
-            raise InputError("the setting weights applies to targets only")
+        if weights is not None or since is not None:
+            raise InputError("the settings weights and since apply to targets only")
         if other is not None and isinstance(other.model, str):
             other = replace(other, model=load_target(other.model, seed))
         origin = Origin(identity=identity, command=command)
-        return Checker(model, validated(loaded(options)), origin, other, on_progress)
+        return make(model, validated(loaded(options)), origin, other, on_progress)
 
     target = model
     model, building, rebuilding, notes = load_with_code(target, seed, weights)
@@ -139,6 +157,14 @@ def checker_for(
         other = replace(other, model=second)
         # Each line of that code which starts with `model` now starts with `other`.
         building += "\n" + building_other.replace("\nmodel", "\nother")
+    if since is not None:
+        revision = revision_of(target, since)
+        other, building_other = earlier_version(
+            model, revision, target, seed, weight_map, is_checkpoint
+        )
+        building += "\n" + building_other
+        make = partial(RevisionChecker, revision)
+        options["store"] = None  # The work tree gets no new files.
     if isinstance(options.get("call"), str):
         building += f"\n# call as in {options['call']!r}"
 
@@ -147,26 +173,43 @@ def checker_for(
     else:
         origin = Origin(name=target, command=command)
     origin = replace(origin, building=building, rebuilding=rebuilding)
-    checker = Checker(model, validated(loaded(options)), origin, other, on_progress)
+    checker = make(model, validated(loaded(options)), origin, other, on_progress)
     checker.model.binding.notes += notes
     return checker
 
 
-def _second_model(options: dict[str, Any]) -> "Other | None":
+def _require_one_comparison(options: Mapping[str, Any]) -> None:
+    given = [name for name in ("same", "equivalent", "since") if options.get(name) is not None]
+    if len(given) > 1:
+        raise InputError(f"give either {given[0]} or {given[1]}: they ask two different questions")
+    takes_a_map = given not in ([], ["same"]) or names_a_record(options.get("same"))
+    if options.get("weight_map") is not None and not takes_a_map:
+        raise InputError("weight_map goes with equivalent, with since, or with a record")
+
+
+def _second_model(options: dict[str, Any], weight_map: Any) -> "Other | None":
     """Takes the settings for one out of the options. Its model may still be a target."""
     from gnncheck.checking.two_models import Other
     from gnncheck.properties.laws.agreement import EQUIVALENT
 
-    same, reference, weight_map = (options.pop(name, None) for name in OF_TWO_MODELS)
-    if same is not None and reference is not None:
-        raise InputError("give either same or equivalent: they ask two different questions")
+    same, reference = options.pop("same", None), options.pop("equivalent", None)
     if reference is None:
-        if weight_map is not None:
-            raise InputError("weight_map goes with equivalent, which names the reference")
         return None if same is None else Other(same)
-    if isinstance(weight_map, str):
-        weight_map = Target.parse(weight_map).definition()
     return Other(reference, EQUIVALENT, weight_map)
+
+
+def record_job(job: CheckJob, path: Path) -> str:
+    """Write the target's record, and say what was written."""
+    from gnncheck.checking.recorded import RecordWriter, require_record_path
+
+    with chdir(job.folder), redirect_stdout(sys.stderr):
+        require_record_path(path)
+        unused = (*OF_TWO_MODELS, *_INCIDENTAL)
+        settings = {name: value for name, value in job.settings.items() if name not in unused}
+        progress = occasional_progress()
+        writer = checker_for(job.target, settings, on_progress=progress, make=RecordWriter)
+        assert isinstance(writer, RecordWriter)
+        return writer.save(path)
 
 
 def infer_job(job: CheckJob) -> tuple[str, dict[str, Any]]:

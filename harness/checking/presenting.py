@@ -7,10 +7,11 @@ and HTML files, and works out the exit status.
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
-from gnncheck.checking.jobs import CheckJob, infer_job, run_job
+from gnncheck.checking.jobs import CheckJob, infer_job, record_job, run_job
 from gnncheck.files import json_text, require_writable, write_file
 from gnncheck.loading.targets import imports_pyg
 from gnncheck.properties.engine.search import Status
@@ -31,6 +32,7 @@ _COLOURS = {
     "expected_failure": "yellow",
     "skipped": "dim",
 }
+_Done = TypeVar("_Done")
 
 
 class _AnyJob(Protocol):
@@ -114,16 +116,22 @@ def _write_files(reports: Sequence[Report], json: Path | None, html: Path | None
 
 def infer_in_a_job(job: CheckJob) -> tuple[str, dict[str, Any]]:
     """Infer a model's spec in a worker process. Give it as code, and as plain data."""
+    return _in_a_job(infer_job, job)
 
+
+def record_in_a_job(job: CheckJob, path: Path) -> str:
+    """Write a model's record in a worker process, and say what was written."""
+    return _in_a_job(partial(record_job, path=path), job)
+
+
+def _in_a_job(work: Callable[[CheckJob], _Done], job: CheckJob) -> _Done:
     def refuse(index: int, lost: Lost) -> Any:
         raise InputError(f"{job.target}: {lost.reason}")
 
     timeout = job.settings.get("timeout", DEFAULT_TIMEOUT)
     runner = Runner(timeout=timeout, preload=_preload([job]), lone=True)
-    [(_, spec_as_code_and_dict)] = run_jobs(
-        infer_job, [job], runner, on_lost=refuse, names=[job.target]
-    )
-    return spec_as_code_and_dict
+    [(_, found)] = run_jobs(work, [job], runner, on_lost=refuse, names=[job.target])
+    return found
 
 
 def _preload(jobs: Sequence[_AnyJob]) -> tuple[str, ...]:

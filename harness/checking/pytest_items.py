@@ -15,7 +15,7 @@ from gnncheck import plugin
 from gnncheck.checking.checker import Checker
 from gnncheck.checking.jobs import checker_for
 from gnncheck.loading.settings import OF_TWO_MODELS, Config, load_law, merged
-from gnncheck.loading.targets import Target
+from gnncheck.loading.targets import Target, names_a_record
 from gnncheck.options import TargetOptions, as_laws, takes
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.search import Status
@@ -152,9 +152,12 @@ def _config_and_flags() -> tuple[Config, dict[str, Any]]:
 def _stored_settings(config: Config, model: Any, name: str) -> Mapping[str, Any]:
     if isinstance(model, str):
         return config.for_model(name, model)
-    # These two apply only to a model that gnncheck loads itself.
+    # These apply only to a model that gnncheck loads itself.
     stored = config.for_model(name, None)
-    return {key: value for key, value in stored.items() if key not in ("weights", *OF_TWO_MODELS)}
+    left_out = {"weights", *OF_TWO_MODELS}
+    if names_a_record(stored.get("same")):
+        left_out -= {"same", "weight_map"}
+    return {key: value for key, value in stored.items() if key not in left_out}
 
 
 def _name(model: Any) -> str:

@@ -36,7 +36,7 @@ def replay(
     """
     from gnncheck.checking.jobs import CheckJob
     from gnncheck.checking.presenting import run_and_present
-    from gnncheck.loading.settings import TARGETS, merged, read_settings
+    from gnncheck.loading.settings import is_target, merged, read_settings
     from gnncheck.loading.targets import Target
 
     jobs = []
@@ -52,7 +52,7 @@ def replay(
 
         # Someone else may have written the file, so all the code that it names is vetted.
         unvetted = [*settings.get("laws", ())]
-        unvetted += [settings[name] for name in TARGETS if name in settings]
+        unvetted += [value for name, value in settings.items() if is_target(name, value)]
         folder = Path.cwd()
         if target:
             Target.parse(target)  # A mistyped target is refused before the wait for torch.

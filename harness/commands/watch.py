@@ -28,6 +28,7 @@ _FROM_THE_SCRIPT = (
     "same",
     "equivalent",
     "weight_map",
+    "since",
     "features",
     "edge_features",
 )

@@ -10,7 +10,7 @@ from typing import Any, get_origin
 import msgspec
 
 from gnncheck.generators.spec.spec import Spec
-from gnncheck.loading.targets import Target, load_value, split_target
+from gnncheck.loading.targets import Target, load_value, names_a_record, split_target
 from gnncheck.options import TargetOptions, options_in
 from gnncheck.reference.errors import InputError, did_you_mean
 from gnncheck.reference.placeholders import refuse_placeholder
@@ -22,10 +22,19 @@ _OPTIONS = options_in(TargetOptions)
 #: The type that each setting has in a file.
 _WRITTEN = {name: option.written for name, option in _OPTIONS.items() if option.written}
 #: The settings that name a second model, or how its weights carry over.
-OF_TWO_MODELS = ("same", "equivalent", "weight_map")
+OF_TWO_MODELS = ("same", "equivalent", "weight_map", "since")
 #: The settings whose text names code to load.
-TARGETS = (*(name for name, option in _OPTIONS.items() if option.is_target), *OF_TWO_MODELS)
+_TARGETS = (
+    *(name for name, option in _OPTIONS.items() if option.is_target),
+    *("same", "equivalent", "weight_map"),
+)
 _PATHS = ("store", "weights", "spec")
+
+
+def is_target(name: str, value: Any) -> bool:
+    """Whether a setting names code to load, and not a file that is only read."""
+    is_record = name == "same" and names_a_record(value)
+    return name in _TARGETS and not is_record and not is_structure_file(value)
 
 
 def read_settings(table: Mapping[str, Any], where: str) -> dict[str, Any]:
@@ -140,10 +149,10 @@ class Config:
             settings["store"] = DEFAULT_STORE
         for key, value in settings.items():
             is_path = key in _PATHS and bool(value)
-            if is_path or is_structure_file(value):
-                settings[key] = self._path(value)
-            elif key in TARGETS:
+            if is_target(key, value):
                 settings[key] = self._target_from_here(value)
+            elif is_path or key in _TARGETS:
+                settings[key] = self._path(value)
             elif key == "laws":
                 settings[key] = [
                     self._target_from_here(law) if ":" in law else law for law in value
@@ -152,11 +161,14 @@ class Config:
 
     def for_target(self, target: str, given: Mapping[str, Any]) -> dict[str, Any]:
         """The settings for a target on the command line, whose flags outrank the file."""
-        for name in given.keys() & TARGETS:
-            if not is_structure_file(given[name]):
-                Target.parse(given[name])
+        for name, value in given.items():
+            if is_target(name, value):
+                Target.parse(value)
         class_name = split_target(target)[1].partition("(")[0].strip()
-        return merged(self.for_model(class_name, target), given)
+        stored = self.for_model(class_name, target)
+        if given.keys() & {"same", "equivalent", "since"}:  # It replaces the file's comparison.
+            stored = {name: value for name, value in stored.items() if name not in OF_TWO_MODELS}
+        return merged(stored, given)
 
     def _path(self, path: str) -> str:
         """A path from pyproject.toml, which is relative to that file, made usable from here."""

@@ -34,6 +34,17 @@ def split_target(text: str) -> tuple[str, str]:
     return text[:start] + source, expression
 
 
+def names_a_record(value: Any) -> bool:
+    """Whether what stands in a second model's place is the path of a record, and no target."""
+    if not isinstance(value, str | os.PathLike):
+        return False
+    text = os.fspath(value)
+    if Path(text).suffix.lower() in (".py", ".ipynb", *_EXPORTED):
+        return False
+    _, expression = split_target(text)
+    return not expression or os.path.isfile(text) or isinstance(value, os.PathLike)
+
+
 @dataclass(frozen=True)
 class Target:
     """A parsed target.

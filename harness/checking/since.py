@@ -1,0 +1,99 @@
+"""Sets a model beside the same target at a git revision, with the same weights on both sides."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gnncheck.checking.checker import Checker
+from gnncheck.checking.two_models import Other
+from gnncheck.loading.revisions import Revision
+from gnncheck.properties.engine.law import Law
+from gnncheck.properties.laws.agreement import EQUIVALENT
+from gnncheck.reports.report import Result
+
+
+class RevisionChecker(Checker):
+    """Names the old side's lines by their revision, and not by a temporary folder."""
+
+    def __init__(self, revision: Revision, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._revision = revision
+
+    def result(self, law: Law) -> Result:
+        return self._shown(super().result(law))
+
+    def _shown(self, result: Result) -> Result:
+        shown, found = self._revision.shown, result.counterexample
+        if found is not None:
+            found = replace(
+                found,
+                message=shown(found.message),
+                notes=[shown(note) for note in found.notes],
+                other_source=found.other_source and shown(found.other_source),
+                source=found.source and shown(found.source),
+            )
+        advice = [self._shown(each) for each in result.advice]
+        return replace(result, reason=shown(result.reason), counterexample=found, advice=advice)
+
+
+def earlier_version(
+    model: Any, revision: Revision, target: str, seed: int, weight_map: Any, is_checkpoint: bool
+) -> tuple[Other, str]:
+    """The old model, with the law that compares the two, and code that builds it as ``other``.
+
+    Weights that kept their names are copied by name, as a checkpoint would be. Two of them that
+    have changed roles are then a difference. Otherwise it is for the matcher to pair them.
+    """
+    old = revision.load(target, seed)
+    lines = [
+        "from gnncheck.loading.revisions import load_at_revision",
+        f"other = load_at_revision({target!r}, {revision.name!r}, {seed})",
+    ]
+    mine, theirs = _state(model), _state(old)
+    if weight_map is not None or mine is None or theirs is None:
+        return Other(old, EQUIVALENT, weight_map), "\n".join(lines)
+
+    # A buffer that no seed changes is part of the code, and copying it would hide a change to it.
+    # But a checkpoint decides every buffer that it holds.
+    reseeded = {} if is_checkpoint else _state(revision.load(target, seed + 1)) or {}
+    fixed = [name for name, tensor in theirs.items() if _is_fixed(name, tensor, reseeded)]
+    copied = {name: tensor for name, tensor in theirs.items() if name not in fixed}
+    has_same_shapes = all(
+        name in mine and mine[name].shape == copied[name].shape for name in copied
+    )
+    has_new_weights = any(
+        isinstance(mine[name], nn.Parameter) for name in mine.keys() - theirs.keys()
+    )
+    if has_new_weights or not has_same_shapes:
+        return Other(old, EQUIVALENT), "\n".join(lines)
+
+    for name, tensor in copied.items():
+        tensor.data.copy_(mine[name].data)
+    owner = "" if isinstance(model, nn.Module) else ".__self__"
+    state = f"model{owner}.state_dict()"
+    if fixed:
+        state = f"{{name: each for name, each in {state}.items() if name not in {fixed}}}"
+    lines.append(f"other{owner}.load_state_dict({state}, strict=False)")
+    return Other(old), "\n".join(lines)
+
+
+def _state(model: Any) -> dict[str, Tensor] | None:
+    """None unless it is a module, or a method of one, all of whose weights exist already."""
+    owner = getattr(model, "__self__", model)
+    if not isinstance(owner, nn.Module) or any(map(nn.parameter.is_lazy, owner.parameters())):
+        return None
+    state = owner.state_dict(keep_vars=True).items()
+    return {name: each for name, each in state if _is_dense(each)}
+
+
+def _is_dense(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.layout == torch.strided
+
+
+def _is_fixed(name: str, tensor: Tensor, reseeded: dict[str, Tensor]) -> bool:
+    is_statistic = name.endswith(("running_mean", "running_var", "num_batches_tracked"))
+    if tensor.requires_grad or is_statistic:
+        return False
+    return name in reseeded and torch.equal(tensor, reseeded[name])

@@ -1,0 +1,151 @@
+"""Lists the ways to make a model's weights from a record's, the likeliest first.
+
+The matcher needs to run both models on weights of its choosing, and a record cannot be run. So
+whole arrays are tried instead: renamed, transposed, flattened, joined or cut into equal parts.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import permutations
+from math import prod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gnncheck.compare.records.record import Kind
+from gnncheck.compare.state import State
+
+#: As for the gates of an LSTM.
+_MOST_PARTS = 4
+#: Arrays are joined only from among the first so many that would fit.
+_NEAREST = 5
+_MOST_DEAD_ENDS = 5000
+
+
+class Slot(NamedTuple):
+    """One array of a state."""
+
+    name: str
+    shape: tuple[int, ...]
+    kind: Kind
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+
+class Piece(NamedTuple):
+    """A recorded array, or one of ``parts`` equal parts of it."""
+
+    name: str
+    place: int = 0
+    parts: int = 1
+    axis: int = 0
+
+    def of(self, state: State) -> Tensor:
+        whole = state[self.name]
+        return whole if self.parts == 1 else whole.chunk(self.parts, self.axis)[self.place]
+
+
+class Recipe(NamedTuple):
+    """Makes one of the model's arrays from pieces, which are joined along ``axis``."""
+
+    pieces: tuple[Piece, ...]
+    shape: tuple[int, ...]
+    axis: int = 0
+    transposed: bool = False
+
+    def of(self, state: State) -> Tensor:
+        parts = [piece.of(state) for piece in self.pieces]
+        joined = parts[0] if len(parts) == 1 else torch.cat(parts, self.axis)
+        return (joined.T if self.transposed else joined).reshape(self.shape)
+
+
+@dataclass(frozen=True)
+class Rearrangement:
+    """A map from the record's state dict to the model's."""
+
+    recipes: Mapping[str, Recipe]
+
+    def __call__(self, state: State) -> State:
+        return {name: recipe.of(state) for name, recipe in self.recipes.items()}
+
+
+def whole(source: Slot) -> Recipe:
+    return Recipe((Piece(source.name),), source.shape)
+
+
+def rearrangements(targets: Sequence[Slot], sources: Sequence[Slot]) -> Iterator[dict[str, Recipe]]:
+    """Each has a recipe for every target, and uses each entry of the sources once."""
+    if sum(each.size for each in targets) != sum(each.size for each in sources):
+        return
+    if not targets:
+        yield {}
+        return
+
+    # A search in depth, with a list as its stack, since a model may have thousands of arrays.
+    chosen: list[Recipe] = []
+    untried = [_recipes_for(targets[0], sources, [])]
+    dead_ends = 0
+    while untried and dead_ends < _MOST_DEAD_ENDS:
+        recipe = next(untried[-1], None)
+        if recipe is None:
+            untried.pop()
+            chosen = chosen[:-1]
+            dead_ends += 1
+        elif len(untried) == len(targets):
+            yield dict(zip((each.name for each in targets), [*chosen, recipe], strict=True))
+        else:
+            chosen.append(recipe)
+            used = [piece for each in chosen for piece in each.pieces]
+            untried.append(_recipes_for(targets[len(chosen)], sources, used))
+
+
+def _recipes_for(target: Slot, sources: Sequence[Slot], used: Sequence[Piece]) -> Iterator[Recipe]:
+    alike = [each for each in sources if each.kind == target.kind]
+    alike.sort(key=lambda each: each.name != target.name)
+    begun = {piece.name: piece for piece in used}
+    untouched = [each for each in alike if each.name not in begun]
+
+    for source in untouched:
+        if _is_reshaping(source.shape, target.shape):
+            yield Recipe((Piece(source.name),), target.shape)
+        if len(source.shape) == 2 and min(source.shape) > 1 and source.shape[::-1] == target.shape:
+            yield Recipe((Piece(source.name),), target.shape, transposed=True)
+
+    for source in alike:
+        for piece in _parts_that_fit(source, target):
+            earlier = begun.get(source.name, piece)
+            is_cut_alike = (earlier.parts, earlier.axis) == (piece.parts, piece.axis)
+            if is_cut_alike and piece not in used:
+                yield Recipe((piece,), target.shape)
+
+    for axis, length in enumerate(target.shape):
+        smaller = [each for each in untouched if _is_shorter(each.shape, target.shape, axis)]
+        for count in range(2, _MOST_PARTS + 1):
+            for parts in permutations(smaller[:_NEAREST], count):
+                if sum(part.shape[axis] for part in parts) == length:
+                    yield Recipe(tuple(Piece(part.name) for part in parts), target.shape, axis)
+
+
+def _is_reshaping(source: tuple[int, ...], target: tuple[int, ...]) -> bool:
+    """As from [1, heads, width] to [heads, width] or [heads * width], but not [4, 6] to [6, 4]."""
+    long_axes = [[length for length in shape if length != 1] for shape in (source, target)]
+    if long_axes[0] == long_axes[1]:
+        return True
+    return prod(source) == prod(target) and len(long_axes[0]) != len(long_axes[1])
+
+
+def _is_shorter(part: tuple[int, ...], whole: tuple[int, ...], axis: int) -> bool:
+    """Whether the two shapes differ along this axis alone."""
+    if len(part) != len(whole) or not 0 < part[axis] < whole[axis]:
+        return False
+    return part[:axis] == whole[:axis] and part[axis + 1 :] == whole[axis + 1 :]
+
+
+def _parts_that_fit(source: Slot, target: Slot) -> Iterator[Piece]:
+    for axis, length in enumerate(source.shape):
+        if _is_shorter(target.shape, source.shape, axis) and length % target.shape[axis] == 0:
+            count = length // target.shape[axis]
+            yield from (Piece(source.name, place, count, axis) for place in range(count))

@@ -1,0 +1,117 @@
+"""Runs a model on a case. Recording and checking share this, so that both run it alike."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnncheck.compare.records.record import Way
+from gnncheck.compare.records.weights import Loading, tensors_of
+from gnncheck.encode.results import split
+from gnncheck.generators.spec.batch import Level
+from gnncheck.instruments.submodules import SubmoduleVisits
+from gnncheck.properties.engine.model import Setup
+from gnncheck.properties.engine.outputs import Output, Part
+from gnncheck.properties.engine.tolerance import jitter_size
+from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.reference.graphs.libraries import to_array
+from gnncheck.torch_models.binding import Binding
+from gnncheck.torch_models.caller import as_arrays
+from gnncheck.torch_models.copies import ModelCopy
+from gnncheck.torch_models.torch_model import TorchModel
+
+#: Starts the path of a weight's gradient, and then that of an input's.
+OF_WEIGHT, OF_INPUT = "the gradient of the weight ", "the gradient of the input "
+
+
+class Ran(NamedTuple):
+    """What one call gave. See ``Case``."""
+
+    outputs: list[Output]
+    layers: list[str]
+    fingerprints: Array
+
+
+class Runner:
+    """One copy of a model, with the weights for one way to run it.
+
+    Args:
+        jitter_seed: changes the weights and the graphs just enough to change the rounding, and
+            seeds the call, to show what in an output is not repeatable.
+    """
+
+    def __init__(self, binding: Binding, way: Way, loading: Loading, jitter_seed: int = 0) -> None:
+        self._way, self._loading, self._jitter_seed = way, loading, jitter_seed
+        setup = Setup(precise=way.perturbed, dropout=False, training=way.training, form=way.form)
+        self.model = TorchModel(binding, setup)
+        self._copy = self.model.own_to_change()
+        loading.into(self._copy, way.perturbed)
+        if jitter_seed:
+            self._copy.jitter(jitter_seed, jitter_size(self.model.epsilon))
+
+    def __call__(self, graphs: Sequence[Graph], *, with_layers: bool = False) -> Ran:
+        """Raises ModelError or OutsideDomain, as a model does."""
+        spec, seed = self.model.spec, self._jitter_seed
+        if seed:
+            size = jitter_size(self.model.epsilon)
+            graphs = [spec.schema.jitter(graph, seed, size) for graph in graphs]
+        # Training moves statistics, and a backward pass leaves gradients behind.
+        leaves_traces = self._loading.record.isolated or self._way.training or self._way.gradients
+        copy = self._copy.copy() if leaves_traces else self._copy
+        if self._way.gradients:
+            return Ran([self._gradients(copy, graphs)], [], np.zeros((0, 2, 2)))
+
+        visits = SubmoduleVisits()
+        with visits.following(copy.root) if with_layers else nullcontext():
+            returned = self.model.caller(copy, graphs, seed=seed)
+        outputs = split(spec.outputs, returned.arrays(), spec.batch(graphs)).outputs
+        layers = [visit.name for visit in visits.finished]
+        fingerprints = [
+            (_fingerprint(visit.inputs), _fingerprint(visit.outputs)) for visit in visits.finished
+        ]
+        return Ran(outputs, layers, np.array(fingerprints).reshape(-1, 2, 2))
+
+    def _gradients(self, copy: ModelCopy, graphs: Sequence[Graph]) -> Output:
+        """Each input's in full. Of each weight's, two numbers, which keeps a record small."""
+        outputs, inputs = self.model.differentiable_call(copy, graphs)
+        try:
+            with torch.enable_grad():
+                # A plain sum would have no gradient after a softmax or a norm.
+                terms = [(out[out.isfinite()] + 0.3).asinh().sum() for out in outputs]
+                torch.autograd.backward(terms)
+        except Exception as error:
+            raise self.model.caller.blame(error, graphs, in_backward=True) from error
+
+        by_path: dict[str, list[Array]] = {}
+        for name, tensor in inputs:  # Several tensors may have one name, as in a list.
+            by_path.setdefault(OF_INPUT + name, []).append(to_array(_gradient(tensor)).ravel())
+
+        floats = {name: each for name, each in tensors_of(copy).items() if each.is_floating_point()}
+        of_model = {name: _gradient(tensor) for name, tensor in floats.items()}
+        of_record = self._loading.recorded_gradients(of_model)
+        record = self._loading.record
+        for weight in record.weights:
+            if weight.name in of_record:
+                gradient = to_array(of_record[weight.name])
+                along_noise = np.vdot(gradient, weight.direction(record.noise))
+                summary = np.array([np.linalg.norm(gradient), along_noise])
+                by_path[OF_WEIGHT + weight.name] = [summary]
+        return {
+            path: Part(Level.BATCH, np.concatenate(parts)[None]) for path, parts in by_path.items()
+        }
+
+
+def _gradient(tensor: Tensor) -> Tensor:
+    gradient = torch.zeros_like(tensor) if tensor.grad is None else tensor.grad.to_dense()
+    return gradient.cpu()
+
+
+def _fingerprint(tensors: Sequence[Tensor]) -> tuple[float, float]:
+    """Two sums that no layout changes: of the entries' sizes, and of the positive entries."""
+    floats = {str(place): each for place, each in enumerate(tensors) if each.is_floating_point()}
+    entries = np.concatenate([np.zeros(0), *(each.ravel() for each in as_arrays(floats).values())])
+    entries = entries[np.isfinite(entries)]
+    return float(np.abs(entries).sum()), float(entries.clip(min=0).sum())
