@@ -41,6 +41,24 @@ def test_time_before_the_nodes(make, shape):
     assert report.spec.inputs["p"].axes == (0, 2)
 
 
+def test_nodes_before_samples():
+    def attend(p):  # [N, samples, F], as torch's attention has it.
+        return torch.einsum("isf,jsf->sij", p, p).softmax(-1).bmm(p.transpose(0, 1)).transpose(0, 1)
+
+    assert gnncheck.infer(attend, example=torch.randn(7, 3, 4)).inputs["p"].shape == (3, 4)
+
+
+@pytest.mark.parametrize("samples", [2, 3])
+def test_several_matrices_of_one_graph(samples):
+    def filtered(p, q):
+        return q[0] @ p + 2 * q[1] @ p + 3 * q[2] @ p
+
+    matrices = torch.stack([torch.eye(7).roll(step, 0) for step in (1, 2, 3)])
+    report = gnncheck.check(filtered, example=(torch.randn(samples, 7, 4), matrices), laws=LAWS)
+    assert report.ok
+    assert report.spec.inputs["p"].shape == (samples, 4)
+
+
 def test_as_many_edges_as_nodes():
     def model(p, q, r):
         return p.index_add(0, q[1], p[q[0]] * r)

@@ -51,6 +51,7 @@ RULES = {
     ),
     "a matrix for each graph": ({"p": f(3, 7, 4), "q": A.expand(3, 7, 7)}, "stacked adjacency"),
     "one matrix for all samples": ({"q": A, "p": f(3, 7, 4)}, "node values [3, 4]"),
+    "as many steps as nodes": ({"p": f(2, 7, 7, 4), "q": A}, "adjacency"),
     "features beside channels": ({"q": f(3, 7, 7), "p": f(7, 4)}, "node values [4]"),
     "a mask": ({"p": f(3, 7, 4), "q": MASK}, "padded mask of real nodes"),
     "an inverted mask": ({"p": f(3, 7, 4), "q": ~MASK}, "padded mask of padding"),

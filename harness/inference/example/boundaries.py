@@ -12,7 +12,7 @@ from gnncheck.generators.spec.structure_kinds import KeyMask, Mask, Members, Own
 from gnncheck.inference import names
 from gnncheck.inference.example.frame import Frame
 from gnncheck.inference.example.leaves import Leaf, is_member_lists, unread
-from gnncheck.inference.example.node_axes import Stack
+from gnncheck.inference.example.node_axes import StackShape
 from gnncheck.inference.example.pointers import is_category, was_not_followed
 from gnncheck.inference.example.watching import How
 from gnncheck.reference.graphs.graph import Array
@@ -97,7 +97,7 @@ def read_counts(leaf: Leaf, frame: Frame) -> None:
             return
 
 
-def read_key_masks(leaves: Sequence[Leaf]) -> Stack | None:
+def read_key_masks(leaves: Sequence[Leaf]) -> StackShape | None:
     """``[B, N + 1]`` or ``[B, N + 1, N + 1]``: a mask with a place for a token before the nodes."""
     stack, dense = None, [leaf for leaf in unread(leaves) if leaf.is_dense]
     deep = [leaf.shape for leaf in dense if len(leaf.shape) > 2]
@@ -113,7 +113,7 @@ def read_key_masks(leaves: Sequence[Leaf]) -> Stack | None:
         if is_likely and has_a_token and (kind := _as_key_mask(leaf, is_square)):
             shape = between[:-1] if is_square else between
             leaf.read_as("batch", kind, _BY_VALUES, shape=tuple(shape))
-            stack = Stack(count, width - 1)
+            stack = StackShape(count, width - 1)
     return stack
 
 
@@ -128,7 +128,7 @@ def _as_key_mask(leaf: Leaf, is_square: bool) -> KeyMask | None:
     return KeyMask(1, float(keys.flat[0]), next(iter(padding), None), is_square)
 
 
-def read_masks(leaves: Sequence[Leaf], stack: Stack) -> None:
+def read_masks(leaves: Sequence[Leaf], stack: StackShape) -> None:
     """For padded graphs: a mask of nodes or of pairs, or a list of sizes."""
     real = np.ones(stack, dtype=bool)  # [graphs, side]
     for leaf in unread(leaves):
@@ -148,7 +148,7 @@ def read_masks(leaves: Sequence[Leaf], stack: Stack) -> None:
             leaf.read_as("pair", Mask(), _BY_VALUES, layout=Padded(), shape=leaf.shape[3:])
 
 
-def _read_node_mask(leaf: Leaf, stack: Stack) -> Array | None:
+def _read_node_mask(leaf: Leaf, stack: StackShape) -> Array | None:
     """``[[1, 1, 1], [1, 1, 0]]``, or its inverse. Gives the real nodes, if it is such a mask."""
     graphs, side = stack
     shapes = ((graphs, side), (graphs, side, 1), (graphs, 1, side), (graphs, 1, 1, side))

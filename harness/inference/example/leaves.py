@@ -37,7 +37,7 @@ _MAX_LEAVES, _MAX_WRITTEN_NUMBERS = 2000, 256
 _STORAGE_ONLY = (torch.uint16, torch.uint32, torch.uint64)
 WAY_OUT = "Give data= (PyG Data objects) and call= to build the arguments yourself."
 #: Calls a new copy of the model on arguments by name.
-Run = Callable[[Mapping[str, Any]], Any]
+RunModel = Callable[[Mapping[str, Any]], Any]
 
 
 def as_arguments(example: Any, found: Sequence[inspect.Parameter]) -> tuple[dict[str, Any], int]:

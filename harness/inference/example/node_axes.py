@@ -10,10 +10,11 @@ from typing import NamedTuple
 from gnncheck.inference.example.leaves import WAY_OUT, Leaf, unread
 from gnncheck.inference.example.pair_lists import PairList
 from gnncheck.inference.example.pointers import Pointers, is_category
+from gnncheck.inference.example.watching import How
 from gnncheck.reference.errors import InputError
 
 
-class Stack(NamedTuple):
+class StackShape(NamedTuple):
     """Arrays of ``[graphs, side, ...]``, where ``side`` is the size of the largest graph."""
 
     graphs: int
@@ -80,12 +81,12 @@ def _lists_rows_of_a_smaller_set(leaf: Leaf, pointers: Pointers) -> bool:
     return target is not None and target.size < leaf.shape[0]
 
 
-def proposed_stack(leaves: Sequence[Leaf]) -> Stack | None:
+def proposed_stack(leaves: Sequence[Leaf]) -> StackShape | None:
     """None if the arrays have no axis for graphs."""
     if any(map(_belongs_to_joined_graphs, leaves)):
         return None
     deep = [leaf.shape for leaf in leaves if len(leaf.shape) > 2]
-    masks = [Stack(*leaf.shape) for leaf in leaves if _is_padding_mask(leaf)]
+    masks = [StackShape(*leaf.shape) for leaf in leaves if _is_padding_mask(leaf)]
     for mask in masks:
         if mask.graphs != mask.side and any(shape[:2] == mask for shape in deep):
             return mask
@@ -93,7 +94,7 @@ def proposed_stack(leaves: Sequence[Leaf]) -> Stack | None:
         is_padded = bool(masks) and masks[0].side not in (1, masks[0].graphs)
         return masks[0] if is_padded else None
 
-    stack = Stack(deep[0][0], _side(deep))
+    stack = StackShape(deep[0][0], _side(deep))
     if _has_a_matrix_for_each_graph(leaves, stack):
         return stack
     if any(_shows_one_graph(leaf, stack, deep[0]) for leaf in leaves):
@@ -126,7 +127,7 @@ def _side(deep: Sequence[tuple[int, ...]]) -> int:
     return squares[0] if squares else second_axes[0]
 
 
-def _has_a_matrix_for_each_graph(leaves: Sequence[Leaf], stack: Stack) -> bool:
+def _has_a_matrix_for_each_graph(leaves: Sequence[Leaf], stack: StackShape) -> bool:
     """``[B, N, N]`` beside ``[B, N, F]``, and every other array starts with ``B`` too."""
     shapes = [leaf.shape for leaf in leaves if leaf.shape]
     has_matrices = any(shape[:3] == (*stack, stack.side) for shape in shapes)
@@ -135,9 +136,9 @@ def _has_a_matrix_for_each_graph(leaves: Sequence[Leaf], stack: Stack) -> bool:
     return has_matrices and has_features and are_all_stacked and stack.graphs != stack.side
 
 
-def _shows_one_graph(leaf: Leaf, stack: Stack, deep: tuple[int, ...]) -> bool:
+def _shows_one_graph(leaf: Leaf, stack: StackShape, deep: tuple[int, ...]) -> bool:
     """Whether an array of two axes shows that the first axis of ``deep`` counts no graphs."""
-    if leaf.is_square(rank=2) and leaf.hint == "adjacency":  # [N, N] beside [samples, N, F]
+    if leaf.is_square(rank=2) and leaf.hint == "adjacency":  # [N, N] beside [N, steps, F]
         return True
     if len(leaf.shape) != 2 or not leaf.given.is_floating_point():
         return False
@@ -148,54 +149,77 @@ def _shows_one_graph(leaf: Leaf, stack: Stack, deep: tuple[int, ...]) -> bool:
     return is_beside_channels_first or is_beside_channels_last or is_matrix_of_first_axis
 
 
-def _indexes_the_first_axis(leaves: Sequence[Leaf], stack: Stack) -> bool:
+def _indexes_the_first_axis(leaves: Sequence[Leaf], stack: StackShape) -> bool:
     """A table of neighbours, ``[N, k]``, picks rows of ``[N, k, F]``."""
     indexed = {use.size for leaf in leaves if len(leaf.shape) < 3 for use in leaf.uses}
     return stack.graphs > 2 and stack.graphs in indexed and stack.side not in indexed
 
 
-def bring_nodes_forward(leaves: Sequence[Leaf], edges: PairList | None) -> None:
-    """For ``[steps, N, F]`` beside a structure that shows ``N``: read it with the nodes first."""
+def bring_nodes_forward(
+    leaves: Sequence[Leaf], edges: PairList | None, *, one_graph: bool
+) -> int | None:
+    """For ``[steps, N, F]`` beside a structure that shows ``N``: read it with the nodes first.
+
+    Gives ``N`` if a matrix or a batch vector shows it, and shows that no axis counts graphs.
+    With ``one_graph``, ``[K, N, N]`` is taken for several matrices of one graph.
+    """
     others = [leaf for leaf in unread(leaves) if edges is None or leaf not in edges.leaves]
-    found = _count_and_axis(others, edges)
-    if found is None:
-        return
-    n, axis = found
-    has_nodes_first = any(leaf.shape[:1] == (n,) and leaf.shape != (n, n) for leaf in others)
-    for leaf in _movable(others):
+    if edges is not None:
+        _move_axes_of_size(others, _count_by_edges(others, edges), 0, edges.length)
+        return None
+    if (n := _count_of_one_graph(others, one_graph)) is not None:
+        _move_axes_of_size(others, n, 0)
+        return n
+    stacks = [leaf for leaf in others if leaf.is_square(rank=3)]
+    stacks += filter(_is_stack_of_tables, others)
+    if stacks:
+        _move_axes_of_size(others, stacks[0].shape[1], 1)
+    return None
+
+
+def _move_axes_of_size(leaves: Sequence[Leaf], n: int, axis: int, num_edges: int = -1) -> None:
+    has_nodes_first = any(leaf.shape[:1] == (n,) and leaf.shape != (n, n) for leaf in leaves)
+    for leaf in _movable(leaves):
         later = leaf.shape[axis + 1 :]
-        if later.count(n) != 1 or leaf.shape[axis] == n:
+        if n not in later or leaf.shape[axis] == n:
             continue
+        may_be_matrices = later == (n, n)  # [channels, N, N]
         # Beside other node features, [F, N] or [E, N, F] more likely has that width by chance.
-        has_edge_rows = edges is not None and leaf.shape[axis] == edges.length
-        if not (has_nodes_first and (len(leaf.shape) == 2 or has_edge_rows)):
+        is_chance = has_nodes_first and (len(leaf.shape) == 2 or leaf.shape[axis] == num_edges)
+        if not may_be_matrices and not is_chance:
             leaf.move_axis(axis + 1 + later.index(n), axis)
 
 
-def _count_and_axis(leaves: Sequence[Leaf], edges: PairList | None) -> tuple[int, int] | None:
-    """How many nodes the structure shows, and the axis on which they belong."""
-    if edges is not None:
-        if edges.nodes_seen is not None:
-            return edges.nodes_seen, 0
-        least = edges.least_nodes
-        is_on_a_middle_axis = any(least in leaf.shape[1:-1] for leaf in leaves)
-        is_on_a_first_axis = any(leaf.shape[:1] == (least,) for leaf in leaves)
-        if is_on_a_middle_axis and not is_on_a_first_axis:
-            return least, 0
-        return count_nodes(leaves, least, edges.length), 0
+def _count_by_edges(leaves: Sequence[Leaf], edges: PairList) -> int:
+    if edges.nodes_seen is not None:
+        return edges.nodes_seen
+    least = edges.least_nodes
+    is_on_a_middle_axis = any(least in leaf.shape[1:-1] for leaf in leaves)
+    is_on_a_first_axis = any(leaf.shape[:1] == (least,) for leaf in leaves)
+    if is_on_a_middle_axis and not is_on_a_first_axis:
+        return least
+    return count_nodes(leaves, least, edges.length)
 
-    squares = [leaf.shape[0] for leaf in leaves if leaf.is_square(rank=2)]
-    if squares:
-        # [B, N] is square by chance if all arrays start with B, and some are [B, N, F].
-        start_alike = all(leaf.shape[0] == squares[0] for leaf in leaves if leaf.shape)
-        if not (start_alike and any(len(leaf.shape) > 2 for leaf in leaves)):
-            return squares[0], 0
-    for leaf in leaves:  # A batch vector, [N], beside [samples, N, F].
-        if leaf.is_index and len(leaf.shape) == 1 and leaf.hint == "batch":
-            return leaf.shape[0], 0
-    stacks = [leaf for leaf in leaves if leaf.is_square(rank=3)]
-    stacks += filter(_is_stack_of_tables, leaves)
-    return (stacks[0].shape[1], 1) if stacks else None
+
+def _count_of_one_graph(leaves: Sequence[Leaf], one_graph: bool) -> int | None:
+    shapes = [leaf.shape for leaf in leaves if leaf.shape]
+    deep = [shape for shape in shapes if len(shape) > 2]
+    for leaf in leaves:
+        if not leaf.shape:
+            continue
+        first, last = leaf.shape[0], leaf.shape[-1]
+        is_beside_a_later_axis = any(shape[0] != first and last in shape[1:] for shape in deep)
+        is_scattered = leaf.hint == "batch" or any(u.how is How.SCATTERS for u in leaf.uses)
+        is_batch_vector = leaf.is_index and len(leaf.shape) == 1 and is_scattered
+        is_structure = leaf.is_square(rank=2) or leaf.is_square(rank=3) or is_batch_vector
+        if is_structure and is_beside_a_later_axis:  # [N, N], [K, N, N] or [N] beside [B, N, F].
+            return last
+        if leaf.is_square(rank=3) and one_graph:
+            return last
+        is_shared = sum(last in shape for shape in shapes) > 1
+        if leaf.is_square(rank=2) and is_shared and not deep:  # [N, N] beside [N, F] or [F, N].
+            return last if last > 1 and leaf.hint != "mask" else None
+    return None
 
 
 def _is_stack_of_tables(leaf: Leaf) -> bool:
@@ -219,7 +243,9 @@ def bring_last_axes_forward(leaves: Sequence[Leaf]) -> None:
             leaf.move_axis(len(leaf.shape) - 1, axis)
 
 
-def bring_known_axes_forward(leaves: Sequence[Leaf], n: int, has_edge_list: bool) -> Stack | None:
+def bring_known_axes_forward(
+    leaves: Sequence[Leaf], n: int, has_edge_list: bool
+) -> StackShape | None:
     """Where the symmetries have shown the node axes. Gives the stack, if there is one."""
     with_nodes = [leaf for leaf in unread(leaves) if leaf.node_axes]
     first_axes = {leaf.shape[0] for leaf in with_nodes}
@@ -230,7 +256,7 @@ def bring_known_axes_forward(leaves: Sequence[Leaf], n: int, has_edge_list: bool
         source, *more = leaf.node_axes or ()
         if not more and source != int(is_stacked):
             leaf.move_axis(source, int(is_stacked))
-    return Stack(first_axes.pop(), n) if is_stacked else None
+    return StackShape(first_axes.pop(), n) if is_stacked else None
 
 
 def _movable(leaves: Sequence[Leaf]) -> list[Leaf]:

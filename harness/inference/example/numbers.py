@@ -52,7 +52,8 @@ def _count(leaf: Leaf, frame: Frame, watch: Watcher) -> Count | None:
     if further and leaf.hint == "num_graphs":  # With an empty group, they are no graphs.
         return further[0]
     # A small number, as in heads=4, may equal a count by chance.
-    is_telling = value > 4 or names.says(leaf.name, names.SIZE_WORDS)
+    is_filed = leaf.key in frame.node_types
+    is_telling = value > 4 or is_filed or names.says(leaf.name, names.SIZE_WORDS)
     if counts and is_telling and not names.says(leaf.name, names.SETTING_WORDS):
         return counts[0]
     if value == frame.num_graphs and frame.marked:

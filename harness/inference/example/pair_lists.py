@@ -124,7 +124,8 @@ def lists_its_entries(matrix: Leaf, leaves: Sequence[Leaf]) -> bool:
     for other in unread(leaves):
         has_a_row_for_each_entry = other.is_dense and other.shape[:1] == (count,)
         has_no_node_rows = count != n or other.hints_at_edges or other.node_axes == ()
-        if has_a_row_for_each_entry and has_no_node_rows:  # [entries, F]
+        picks_rows = any(use.how is How.GATHERS for use in other.uses)
+        if has_a_row_for_each_entry and has_no_node_rows and not picks_rows:  # [entries, F]
             return sum(not leaf.is_dense and leaf.shape[:2] == (n, n) for leaf in leaves) == 1
     return bool(features)  # [N, N, F]
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from gnncheck.generators.spec import nesting
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field
+from gnncheck.generators.spec.layouts import Padded
 from gnncheck.generators.spec.nesting import Columns, Given, PerGraph, PygData
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.value_kinds import Scalar
@@ -16,7 +17,7 @@ from gnncheck.inference.example.fitting import fitted
 from gnncheck.inference.example.frame import Frame
 from gnncheck.inference.example.graph_lists import find_graph_lists, is_list_of_data, sizes_differ
 from gnncheck.inference.example.graphs import read_graphs
-from gnncheck.inference.example.leaves import WAY_OUT, Example, Leaf, Run, class_name
+from gnncheck.inference.example.leaves import WAY_OUT, Example, Leaf, RunModel, class_name
 from gnncheck.inference.example.rules import Nodes, read_leaves
 from gnncheck.inference.example.watching import Watcher
 from gnncheck.inference.unfinished import reporting_bugs, with_doubt
@@ -31,7 +32,7 @@ _MAY_BE_SNAPSHOTS = (
 )
 
 
-class Reading(NamedTuple):
+class Proposal(NamedTuple):
     """A spec, with the leaves that it was read from and the structure that they describe."""
 
     spec: Spec
@@ -59,7 +60,7 @@ class Reader:
         self,
         arguments: Mapping[str, Any],
         options: CallOptions,
-        run: Run,
+        run: RunModel,
         further: Sequence[Mapping[str, Any]] = (),
     ) -> None:
         self._arguments, self.run, self._further = arguments, run, further
@@ -68,7 +69,7 @@ class Reader:
             self._declared.setdefault(positions, "positions")
         self._lists = find_graph_lists(arguments)
 
-    def likeliest(self) -> Reading:
+    def likeliest(self) -> Proposal:
         """Raises InputError if the call makes no sense."""
         try:
             return self._read(self._declared, self._lists, "first")
@@ -80,23 +81,25 @@ class Reader:
                     return reading
             raise
 
-    def with_nodes_at(self, places: NodePlaces) -> Reading:
+    def with_nodes_at(self, places: NodePlaces) -> Proposal:
         return self._read(self._declared, self._lists, places)
 
-    def fallbacks(self, likeliest: Spec) -> Iterator[Reading]:
+    def fallbacks(self, likeliest: Spec) -> Iterator[Proposal]:
         """For a model that has no symmetry to go by, and runs at one size at most."""
         with suppress(InputError):
             if self._lists and not any(map(is_list_of_data, self._lists)):
                 yield self._read(self._declared, [], "first")
             elif not self._lists and not likeliest.has_edges:
                 yield self._read(self._declared, [], "last")
+            elif any(isinstance(field.layout, Padded) for field in likeliest.fields):
+                yield self._read(self._declared, self._lists, "of one graph")
         for name in _may_be_constant(likeliest):
             with suppress(InputError):
                 yield self._read({name: "constant", **self._declared}, self._lists, "first")
 
     def _read(
         self, declared: Mapping[str, Any], lists: Sequence[Any], nodes: Nodes | NodePlaces
-    ) -> Reading:
+    ) -> Proposal:
         examples = _one_for_each_graph(self._arguments, declared, lists)
         example = max(examples, key=_clarity)
         if not any(leaf.shape for leaf in example.leaves):
@@ -118,7 +121,7 @@ class Reader:
             spec = fitted(spec, _graphs(spec, examples), own_fields)
         if lists and not any(map(is_list_of_data, lists)) and not sizes_differ(lists):
             spec = with_doubt(spec, _MAY_BE_SNAPSHOTS)
-        return Reading(spec, example, frame)
+        return Proposal(spec, example, frame)
 
 
 def _spec_of(example: Example, frame: Frame) -> Spec:

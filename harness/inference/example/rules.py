@@ -31,7 +31,7 @@ from gnncheck.reference.errors import InputError
 #: An example with more integers than this is watched only if one of them has an unknown name.
 _MANY_INTEGERS = 100_000
 #: Where to look for the nodes, or how many there are if the leaves know their node axes.
-Nodes = Literal["first", "last"] | int
+Nodes = Literal["first", "last", "of one graph"] | int
 
 
 def read_leaves(example: Example, watch: Watcher, nodes: Nodes) -> Frame:
@@ -109,22 +109,20 @@ def _plain_frame(
     parts = [leaf.part for leaf in leaves if isinstance(leaf.part, Field)]
     has_edge_list = any(part.kind.shows_edges for part in parts)
 
-    stack = None
+    stack, n = None, None
     if isinstance(nodes, int):
-        stack = node_axes.bring_known_axes_forward(leaves, nodes, has_edge_list)
+        stack, n = node_axes.bring_known_axes_forward(leaves, nodes, has_edge_list), nodes
+    elif nodes == "last":
+        node_axes.bring_last_axes_forward(leaves)
     else:
-        if nodes == "last":
-            node_axes.bring_last_axes_forward(leaves)
-        else:
-            node_axes.bring_nodes_forward(leaves, edges)
-        if not has_edge_list:
-            stack = boundaries.read_key_masks(leaves) or node_axes.proposed_stack(unread(leaves))
+        n = node_axes.bring_nodes_forward(leaves, edges, one_graph=nodes == "of one graph")
+    if n is None and not has_edge_list:
+        stack = boundaries.read_key_masks(leaves) or node_axes.proposed_stack(unread(leaves))
 
     if stack is None:
-        if not isinstance(nodes, int):
-            nodes = node_axes.joined_size(unread(leaves), edges, pointers)
-        boundaries.read_owners(leaves, nodes, frame_of(leaves, known={NODES: 0}).edges)
-        frame = frame_of(leaves, known={NODES: nodes})
+        n = n or node_axes.joined_size(unread(leaves), edges, pointers)
+        boundaries.read_owners(leaves, n, frame_of(leaves, known={NODES: 0}).edges)
+        frame = frame_of(leaves, known={NODES: n})
     else:
         boundaries.read_masks(leaves, stack)
         frame = frame_of(leaves, stack=stack)

@@ -19,10 +19,10 @@ from gnncheck.inference.geometry.declared import declared_outputs
 from gnncheck.inference.geometry.extras import with_extras_as_labels
 from gnncheck.inference.geometry.trying import (
     vector_candidates,
-    with_settled_batches,
-    with_settled_cell,
-    with_settled_shifts,
     with_thresholds_passed,
+    with_tried_batches,
+    with_tried_cell,
+    with_tried_shifts,
     with_unnamed_vectors,
 )
 from gnncheck.options import Options
@@ -35,7 +35,7 @@ from gnncheck.torch_models.torch_model import TorchModel
 
 #: Forces that are within this share of the slope are taken to be derived from it.
 _MATCHING = 0.03
-_TRIALS = (with_settled_shifts, with_settled_cell, with_settled_batches, with_thresholds_passed)
+_TRIALS = (with_tried_shifts, with_tried_cell, with_tried_batches, with_thresholds_passed)
 
 
 def with_spatial_outputs(given: TorchModel, options: Options) -> Spec:
@@ -52,8 +52,8 @@ def with_spatial_outputs(given: TorchModel, options: Options) -> Spec:
     kinds = {path: kind for path, kind in known.items() if kind is not None}
     kinds.update({path: field.kind for path, field in declared.items()})
     if stated is None:
-        for settled in _TRIALS:
-            model = _with_spec(model, settled(model))
+        for trial in _TRIALS:
+            model = _with_spec(model, trial(model))
         model = _with_spec(model, with_unnamed_vectors(model, kinds))
         # Only now, since a label is never tried as a vector.
         extras = extras_of(model.binding.template.model)

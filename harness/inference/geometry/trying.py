@@ -1,4 +1,4 @@
-"""Settles by trial what names and values left open: unnamed vectors, and the sense of shifts."""
+"""Decides by trial what names and values left open: unnamed vectors, and the sense of shifts."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -39,7 +39,7 @@ _MOST_CANDIDATES = 3
 _FAR_IMAGE = np.array([1, -1, 1])
 
 
-def with_settled_shifts(model: TorchModel) -> Spec:
+def with_tried_shifts(model: TorchModel) -> Spec:
     """If the examples do not show how shifts are meant, the way that the model takes them."""
     spec = model.spec
     fields = [field for field in spec.fields_of(Shifts) if field.guess is not None]
@@ -59,7 +59,7 @@ def with_settled_shifts(model: TorchModel) -> Spec:
     return spec
 
 
-def with_settled_cell(model: TorchModel) -> Spec:
+def with_tried_cell(model: TorchModel) -> Spec:
     """Codes for molecular dynamics take only triangular cells, and say so in their manuals."""
     spec, space = model.spec, model.spec.schema.space
     if space is None or space.cell is None or space.cell.guess is None or not spec.examples:
@@ -73,7 +73,7 @@ def with_settled_cell(model: TorchModel) -> Spec:
     return narrower
 
 
-def with_settled_batches(model: TorchModel) -> Spec:
+def with_tried_batches(model: TorchModel) -> Spec:
     """One graph with a 3 × 3 cell does not show whether the graphs of a call must share it."""
     spec, space = model.spec, model.spec.schema.space
     if space is None or space.cell is None or not space.cell.is_flat or len(spec.examples) != 1:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gnncheck.containers import held_tensors, tensors
 from gnncheck.encode.tensors import as_array_of
-from gnncheck.inference.example.leaves import Example, Leaf, Run
+from gnncheck.inference.example.leaves import Example, Leaf, RunModel
 from gnncheck.inference.example.watching import own_copy
 from gnncheck.inference.symmetry.places import Arrays
 from gnncheck.reference.graphs.graph import Array
@@ -32,7 +32,7 @@ class ExampleCall:
         arrays: those that can be changed, on the CPU.
     """
 
-    def __init__(self, example: Example, run: Run, template: ModelCopy | None = None) -> None:
+    def __init__(self, example: Example, run: RunModel, template: ModelCopy | None = None) -> None:
         self._example, self._run = example, run
         self._held: dict[str, Tensor] = {}
         if template is not None:

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.spec import Spec
-from gnncheck.inference.example.reading import Reader, Reading
+from gnncheck.inference.example.reading import Proposal, Reader
 from gnncheck.inference.symmetry.calls import ExampleCall, comparable
 from gnncheck.inference.symmetry.other_readings import (
     OtherNodes,
     as_node_places,
     describe,
+    nodes_that_interact,
     other_nodes,
 )
 from gnncheck.inference.symmetry.search import SymmetrySearch, holds_same_values
@@ -52,12 +53,14 @@ def chosen_reading(reader: Reader, try_out: TryOut, trials: Trials) -> Working |
     first = try_out(proposal.spec)
     is_flexible = first is not None and first.takes_other_sizes
     is_respected = first is not None and _is_respected(first, trials)
-    if first is not None and is_flexible and is_respected:
-        return _doubted_if_it_raises(first, trials)
-
     search = SymmetrySearch(ExampleCall(proposal.example, reader.run))
     has_layers = any(weight.dim() > 1 for weight in trials.template.weights)
-    other = other_nodes(search, proposal, has_layers)
+    if is_flexible and is_respected:
+        # In training, a norm makes samples interact too.
+        is_training = trials.options.get("training")
+        other = None if is_training else nodes_that_interact(search, proposal, has_layers)
+    else:
+        other = other_nodes(search, proposal, has_layers)
     if other is not None:
         with suppress(InputError):
             reading = reader.with_nodes_at(as_node_places(search, other.symmetries))
@@ -65,7 +68,8 @@ def chosen_reading(reader: Reader, try_out: TryOut, trials: Trials) -> Working |
             if second is not None and _is_respected(second, trials):
                 runs_better = second.takes_other_sizes and not is_flexible
                 is_clear = other.is_clear and not _drops_an_array(proposal, reading)
-                if runs_better or (is_clear and not is_respected):
+                fit_at_one_size = is_respected and not is_flexible
+                if runs_better or (is_clear and not fit_at_one_size):
                     return _doubted_if_it_raises(second, trials)
 
     if not is_flexible:
@@ -116,7 +120,7 @@ def _first_and_last(probes: Sequence[Probe]) -> Sequence[Probe]:
     return [probes[0], probes[-1]] if len(probes) > 1 else probes
 
 
-def _drops_an_array(before: Reading, after: Reading) -> bool:
+def _drops_an_array(before: Proposal, after: Proposal) -> bool:
     """A model that reads only the first row of an array treats it as a constant too."""
     parts = after.example.parts_by_path()
     return any(

@@ -14,7 +14,7 @@ from gnncheck.generators.spec.matrix_kinds import SparseEdges
 from gnncheck.generators.spec.structure_kinds import Ends
 from gnncheck.generators.spec.value_kinds import Drawn, Ref
 from gnncheck.inference.example.leaves import Leaf
-from gnncheck.inference.example.reading import NodePlaces, Reading
+from gnncheck.inference.example.reading import NodePlaces, Proposal
 from gnncheck.inference.symmetry.places import Axis, Place, Values, lines_of, places_of_size
 from gnncheck.inference.symmetry.search import Symmetry, SymmetrySearch
 
@@ -30,7 +30,7 @@ class OtherNodes(NamedTuple):
     is_clear: bool = True
 
 
-def other_nodes(search: SymmetrySearch, reading: Reading, has_layers: bool) -> OtherNodes | None:
+def other_nodes(search: SymmetrySearch, reading: Proposal, has_layers: bool) -> OtherNodes | None:
     """None if the proposed nodes are respected, or if nothing else of note is.
 
     ``has_layers`` says whether the model has a matrix of weights.
@@ -51,8 +51,25 @@ def other_nodes(search: SymmetrySearch, reading: Reading, has_layers: bool) -> O
     return OtherNodes(symmetries) if is_new else None
 
 
+def nodes_that_interact(
+    search: SymmetrySearch, reading: Proposal, has_layers: bool
+) -> OtherNodes | None:
+    """For a stack with no structure, whose proposed nodes the model keeps apart like samples.
+
+    ``[N, samples, F]`` respects the proposal, and would seem to leak between its graphs.
+    """
+    is_bare_stack = reading.frame.mask is not None and not reading.spec.marks_graphs
+    main = _main_axis(reading)
+    if not is_bare_stack or reading.spec.has_edges or main is None or not search.keeps_apart(main):
+        return None
+    for place, found in _symmetries_on_other_axes(search, main, has_layers):
+        if search.has_output_axis(found.size) and not search.keeps_apart(place):
+            return OtherNodes([found])
+    return None
+
+
 def _contradicts_the_user(
-    search: SymmetrySearch, reading: Reading, found: Symmetry, proposed: set[Place]
+    search: SymmetrySearch, reading: Proposal, found: Symmetry, proposed: set[Place]
 ) -> bool:
     """Whether it would change the role of an array that was declared."""
     leaves = reading.example.leaves
@@ -65,7 +82,7 @@ def _contradicts_the_user(
 
 
 def _around_the_structure(
-    search: SymmetrySearch, reading: Reading, nodes: Rows, size: int, proposed: set[Place]
+    search: SymmetrySearch, reading: Proposal, nodes: Rows, size: int, proposed: set[Place]
 ) -> Symmetry | None:
     """The edges say what a node is. Only which arrays move with them is open."""
     for structure in _structures(reading.example.leaves):
@@ -100,7 +117,7 @@ def _possible_counts(search: SymmetrySearch, required: Sequence[Place], size: in
 
 
 def _around_the_features(
-    search: SymmetrySearch, reading: Reading, size: int, proposed: set[Place]
+    search: SymmetrySearch, reading: Proposal, size: int, proposed: set[Place]
 ) -> Symmetry | None:
     """With no edges, the first features say what a node is."""
     main = _main_axis(reading)
@@ -108,29 +125,19 @@ def _around_the_features(
 
 
 def _on_another_axis(
-    search: SymmetrySearch, reading: Reading, has_layers: bool
+    search: SymmetrySearch, reading: Proposal, has_layers: bool
 ) -> OtherNodes | None:
     """``[samples, steps, N, F]`` has its nodes where ``[samples, N, neighbours, F]`` has not."""
     main = _main_axis(reading)
     if main is None:
         return None
-    shape = search.arrays[main.path].shape
-    outputs_keep_proposed = search.has_output_axis(shape[main.axis])
-    for axis in [*range(1, len(shape)), 0]:
-        # With no layer to tell them apart, channels can always be renumbered.
-        may_be_channels = axis == len(shape) - 1 and not has_layers
-        if axis == main.axis or may_be_channels:
-            continue
-        place = Axis(main.path, axis)
-        outputs_keep_it = search.has_output_axis(shape[axis])
-        if not outputs_keep_it and (outputs_keep_proposed or axis == 0):
+    outputs_keep_proposed = search.has_output_axis(search.arrays[main.path].shape[main.axis])
+    for place, found in _symmetries_on_other_axes(search, main, has_layers):
+        outputs_keep_it = search.has_output_axis(found.size)
+        if not outputs_keep_it and (outputs_keep_proposed or place.axis == 0):
             continue  # It is pooled away, as neighbours are, or samples in a loss.
-        everything = list(places_of_size(search.arrays, shape[axis]))
-        found = search.nearest(shape[axis], [place], [p for p in everything if type(p) is Axis])
-        if found is None:
-            continue
         rows_interact = not search.keeps_apart(place)
-        if axis > 0:
+        if place.axis > 0:
             is_clear = outputs_keep_it and (rows_interact or not outputs_keep_proposed)
             return OtherNodes([found], is_clear)
         if rows_interact:  # These are nodes, or samples that leak into each other.
@@ -138,7 +145,27 @@ def _on_another_axis(
     return None
 
 
-def _main_axis(reading: Reading) -> Axis | None:
+def _symmetries_on_other_axes(
+    search: SymmetrySearch, main: Axis, has_layers: bool
+) -> Iterator[tuple[Axis, Symmetry]]:
+    """The first axis comes last, since it usually counts samples."""
+    shape = search.arrays[main.path].shape
+    for axis in [*range(1, len(shape)), 0]:
+        # With no layer to tell them apart, channels can always be renumbered.
+        may_be_channels = axis == len(shape) - 1 and not has_layers
+        if axis == main.axis or may_be_channels:
+            continue
+        place = Axis(main.path, axis)
+        others = [
+            each
+            for each in places_of_size(search.arrays, shape[axis])
+            if isinstance(each, Axis) and each.path != main.path
+        ]
+        if (found := search.nearest(shape[axis], [place], others)) is not None:
+            yield place, found
+
+
+def _main_axis(reading: Proposal) -> Axis | None:
     """The proposed node axis of the first features, preferring floats."""
     features = []
     for leaf in reading.example.leaves:
