@@ -56,7 +56,7 @@ def grade(
     """
     from gnncheck.grading.assignment import load_assignment
     from gnncheck.grading.classroom import grade_class, make_runner, run_job
-    from gnncheck.grading.intake.finding import find_submissions
+    from gnncheck.grading.intake.discovery import find_submissions
     from gnncheck.grading.records.destinations import Destinations
     from gnncheck.grading.records.gradebooks.reading import read_gradebook
     from gnncheck.grading.records.journal import Journal

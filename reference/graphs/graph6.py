@@ -34,7 +34,7 @@ _BOM = b"\xef\xbb\xbf"
 
 
 class Lines(NamedTuple):
-    """Graphs that have been checked, and are still text. The other arrays have a row a graph.
+    """Validated graphs that are still encoded as text. The other arrays have one row per graph.
 
     Attributes:
         sizes: how many nodes it has.

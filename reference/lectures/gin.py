@@ -22,7 +22,7 @@ class GINLayer(nn.Module):
         aggr: ``"mean"`` or ``"max"`` in place of the sum gives the weaker variants. No
             neighbours give 0.
 
-    Shapes: ``x`` is ``[n, d]`` and ``edge_index`` is ``[2, E]``. The result has a row a node.
+    Shapes: ``x`` is ``[n, d]`` and ``edge_index`` is ``[2, E]``. The result has one row per node.
     """
 
     def __init__(

@@ -1,6 +1,10 @@
-"""Tells Canvas's download from a folder whose names only look like it, as hw_2_1001_ada.py does.
+"""Tells a real Canvas download from a folder whose file names only look like Canvas's.
 
-Taken for Canvas's, every file that starts with hw_2 would be marked as one student's.
+Canvas names files ``sender_id_number_file``. A student's own ``hw_2_1001_ada.py`` has that form
+too, and believing it would mark every file that starts with ``hw_2`` as one student's.
+
+``items`` are the files and subfolders at the top of the folder, by name. ``uploads`` holds what
+each name would mean if Canvas had made it.
 """
 
 import re
@@ -27,7 +31,7 @@ def cannot_be_a_download(uploads: Mapping[str, Upload], items: Items) -> bool:
     senders = {upload.sender for upload in uploads.values()}
     gives_an_id_two_names = len({sender.id for sender in senders}) < len(senders)
 
-    # A teacher may add work that came by e-mail, but that is the lesser part.
+    # A teacher may add work that came by e-mail, but less of it than Canvas gave.
     other_work = [name for name in items if name not in uploads and _may_be_code(items[name])]
     is_mostly_other_work = len(other_work) >= len(uploads)
 
@@ -40,28 +44,32 @@ def doubtful_files(
     assignment: Assignment,
     roster: Roster,
 ) -> list[str]:
-    """Files that Canvas's reading would join, though they may be several students'."""
+    """The files that would be joined under one sender, but may be several students' work."""
     files_of: dict[Sender, list[str]] = defaultdict(list)
     for name, upload in uploads.items():
         files_of[upload.sender].append(name)
-    all_start_alike = len({folded(sender.name) for sender in files_of}) == 1
+    has_one_sender_name = len({folded(sender.name) for sender in files_of}) == 1
 
     doubtful = []
     for names in files_of.values():
         if len(names) == 1 or any(uploads[name].is_certain(roster) for name in names):
             continue
-        parts = [outline(uploads[name].file, items[name], assignment) for name in names]
-        originals = {_COPY_NUMBER.sub("", part.name): part for part in parts}
-        parts = [replace(part, name=name) for name, part in originals.items()]
+        # utils.py and utils-1.py are two versions of one file, so only one of them is kept.
+        versions = [outline(uploads[name].file, items[name], assignment) for name in names]
+        by_original_name = {_COPY_NUMBER.sub("", each.name): each for each in versions}
+        outlines = [replace(each, name=name) for name, each in by_original_name.items()]
+
         repeats_a_name = len({uploads[name].file for name in names}) < len(names)
-        looks_like_a_class = repeats_a_name or repeat_one_another(parts)
-        has_nothing_to_go_by = all_start_alike and not are_one_program(parts)
+        looks_like_a_class = repeats_a_name or repeat_one_another(outlines)
+        # If every name starts with the same "sender", only imports can show that it is one person.
+        has_nothing_to_go_by = has_one_sender_name and not are_one_program(outlines)
         if looks_like_a_class or has_nothing_to_go_by:
             doubtful += names
 
-    # In a true download, a few students hand in a draft beside their work.
+    # In a real download, a few students hand in a draft beside their work, which looks doubtful
+    # too. So doubts about under half of the files are dismissed, if the senders' names vary.
     is_rare = 2 * len(doubtful) < len(uploads)
-    return [] if is_rare and not all_start_alike else doubtful
+    return [] if is_rare and not has_one_sender_name else doubtful
 
 
 def _may_be_code(entries: Sequence[ListedPath]) -> bool:

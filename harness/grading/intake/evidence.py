@@ -1,4 +1,8 @@
-"""What the code in a folder shows about how many people wrote it. Names are no evidence."""
+"""Tells from their code whether some files are one student's program or several students' work.
+
+The evidence is which tasks each file or folder defines, and which modules it imports. What a file
+is called, such as ``main.py`` or ``ada.py``, is not used to guess who wrote it.
+"""
 
 import re
 import sys
@@ -18,12 +22,12 @@ _IMPORT = re.compile(r"^[ \t]*(?:from[ .]+|import +)(?!import\b)(\w+)", re.MULTI
 
 @dataclass(frozen=True)
 class Outline:
-    """The code of one file or folder, in brief.
+    """What one file or folder defines and imports.
 
     Attributes:
-        name: its name less the file type, by which others would import it.
-        tasks: the definitions that it has, of those that the assignment asks for.
-        imports: the modules that it imports, but for Python's own.
+        name: its name without the file type, by which other files would import it.
+        tasks: the names that it defines, among those that the assignment asks for.
+        imports: the modules that it imports, apart from the standard library.
     """
 
     name: str
@@ -32,6 +36,7 @@ class Outline:
 
 
 def outline(name: str, entries: Sequence[ListedPath], assignment: Assignment) -> Outline:
+    """The outline of all the code in these entries. It is empty if they cannot be read."""
     try:
         files = Submission(name, entries).read()
     except InputError:
@@ -47,27 +52,30 @@ def outlines(items: Items, assignment: Assignment) -> list[Outline]:
     return [outline(name, entries, assignment) for name, entries in items.items()]
 
 
-def are_one_program(parts: Sequence[Outline]) -> bool:
-    """Whether all but one are imported by another, and none is a second answer to its tasks."""
-    imported = _imported_names(parts)
-    entry_points = [part for part in parts if part.name not in imported]
-    return len(entry_points) <= 1 and not repeat_one_another(parts)
+def are_one_program(outlined: Sequence[Outline]) -> bool:
+    """Whether at most one is not imported by another, and none repeats another's tasks."""
+    imported = _imported_names(outlined)
+    entry_points = [each for each in outlined if each.name not in imported]
+    return len(entry_points) <= 1 and not repeat_one_another(outlined)
 
 
-def import_one_another(parts: Sequence[Outline]) -> bool:
-    imported = _imported_names(parts)
-    return any(part.name in imported for part in parts)
+def import_one_another(outlined: Sequence[Outline]) -> bool:
+    imported = _imported_names(outlined)
+    return any(each.name in imported for each in outlined)
 
 
-def repeat_one_another(parts: Iterable[Outline]) -> bool:
-    """Whether one answers only tasks that another answers too. Parts of one work do not."""
-    answers = [part for part in parts if part.tasks]
+def repeat_one_another(outlined: Iterable[Outline]) -> bool:
+    """Whether some file or folder defines only tasks that another one defines too.
+
+    Two students' answers overlap like this, but the modules of one program do not.
+    """
+    answers = [each for each in outlined if each.tasks]
     for one, other in permutations(answers, 2):
-        is_export = one.name == other.name  # As hw.py is of hw.ipynb.
+        is_export = one.name == other.name  # Such as hw.py, exported from hw.ipynb.
         if one.tasks <= other.tasks and not is_export:
             return True
     return False
 
 
-def _imported_names(parts: Iterable[Outline]) -> set[str]:
-    return {name for part in parts for name in part.imports if name != part.name}
+def _imported_names(outlined: Iterable[Outline]) -> set[str]:
+    return {name for each in outlined for name in each.imports if name != each.name}

@@ -1,4 +1,8 @@
-"""The files in a folder or zip, as one kind of list. A zip is never unpacked to disk."""
+"""Lists the files in a folder or a zip in one common form. A zip is never unpacked to disk.
+
+A *listing* is a flat list of *entries*, one for each file and subfolder at any depth. An *item* is
+a file or folder at the top of a listing, together with all the entries below it.
+"""
 
 import io
 import re
@@ -18,6 +22,7 @@ MAX_ZIP_BYTES = 1 << 30
 MAX_ENTRIES = 50_000
 _MAX_DEPTH = 12
 _CLUTTER = {"__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini", "site-packages", "node_modules"}
+#: What zipfile raises on a damaged or encrypted archive.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 
 
@@ -65,24 +70,25 @@ class ListedPath:
         return content
 
 
-#: The files and folders at the top of a listing, by name, each with itself and all that it holds.
+#: Maps each item's name to its entries, as in {"ada": [ada, ada/hw.py], "bo.py": [bo.py]}.
 Items = Mapping[str, Sequence[ListedPath]]
 
 
-def by_first_part(entries: Iterable[ListedPath]) -> Items:
+def top_level_items(entries: Iterable[ListedPath]) -> Items:
+    """Group a listing's entries by the file or folder at its top to which they belong."""
     items = defaultdict(list)
     for entry in entries:
         items[entry.parts[0]].append(entry)
     return dict(items)
 
 
-def inside(entries: Iterable[ListedPath]) -> list[ListedPath]:
-    """What the folders at the top hold, with paths that start below them."""
+def folder_contents(entries: Iterable[ListedPath]) -> list[ListedPath]:
+    """The entries in the top-level folders, relative to those: ``ada/hw.py`` becomes ``hw.py``."""
     return [replace(entry, parts=entry.parts[1:]) for entry in entries if not entry.is_at_top]
 
 
 def file_entry(path: Path, *parts: str) -> ListedPath:
-    """A file on disk, under the path that ``parts`` give it."""
+    """The entry for a file on disk. ``parts`` is the path that the file gets in the listing."""
 
     def open_regular() -> IO[bytes]:
         if path.exists() and not path.is_file():  # Reading a pipe would wait for ever.
@@ -125,7 +131,7 @@ def _refuse_link() -> IO[bytes]:
 
 
 def zip_entries(name: str, source: Path | bytes) -> list[ListedPath]:
-    """The same for a zip, which is refused if it is unsafe to read."""
+    """Everything in a zip but hidden files and clutter. Raises UnsafeZip if it is unsafe."""
     file = source if isinstance(source, Path) else io.BytesIO(source)
     try:
         archive = zipfile.ZipFile(file)
@@ -171,7 +177,8 @@ def _unreadable(name: str, error: BaseException) -> InputError:
 
 
 def _is_clutter(name: str) -> bool:
-    if name in _CLUTTER or name.startswith("._"):  # The second is macOS's shadow of a file.
+    if name in _CLUTTER or name.startswith("._"):  # macOS keeps hw.py's metadata in ._hw.py.
         return True
-    is_from_moodle = "_assignsubmission_" in name  # A group may be called ".NET".
+    # Moodle's names start with the sender's name, so a group called ".NET" would look hidden.
+    is_from_moodle = "_assignsubmission_" in name
     return name.startswith(".") and not is_from_moodle

@@ -5,14 +5,14 @@ from pathlib import PurePosixPath
 
 from gnncheck.text import printable
 
-#: Any other ending may be part of a name, as in ada.lovelace.
+#: The suffixes that are taken for file types. Any other may be part of a name: ada.lovelace.
 _FILE_TYPES = frozenset(
     {".py", ".ipynb", ".zip", ".7z", ".rar", ".pdf", ".doc", ".docx", ".html", ".md", ".txt"}
 )
 
 
 def folded(text: str) -> str:
-    """Text for comparing: the same in any case and spacing, however its letters are composed."""
+    """The text in a form for comparing, which ignores letter case, spacing and Unicode form."""
     words = unicodedata.normalize("NFKC", text).casefold().split()
     return " ".join(words)
 
@@ -28,6 +28,6 @@ def shown(name: str) -> str:
 
 
 def without_file_type(file_name: str) -> str:
-    """ada.lovelace for ada.lovelace.py, and for ada.lovelace too."""
+    """The name without a known file type: ``ada.lovelace.py`` gives ``ada.lovelace``."""
     path = PurePosixPath(file_name)
     return path.stem if path.suffix.lower() in _FILE_TYPES else file_name

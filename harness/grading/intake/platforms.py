@@ -1,7 +1,10 @@
-"""The names that Canvas and Moodle give to what students upload.
+"""Parses the names that Canvas and Moodle give to the files in a bulk download.
 
-Moodle: ``Full Name_id_assignsubmission_file``, as a folder or in front of a file's name.
-Canvas: ``name[_LATE]_id_number_file``, where the number is that of the file.
+- Moodle: ``Full Name_id_assignsubmission_file``, as a folder or in front of a file's name.
+- Canvas: ``name[_LATE]_id_number_file``, where the id is the sender's and the number is the file's.
+
+A *reading* is one way to split a name into those pieces. A Canvas name has several readings if the
+sender's name or the file's own name holds a number.
 """
 
 import math
@@ -23,7 +26,7 @@ _MOODLE = re.compile(
 _CANVAS_FILE = r"_(?:(?P<number>\d{1,18})_(?P<file>.+)|(?P<entry>(?:text|link)\.html))"
 _CANVAS_ANONYMOUS = re.compile(r"(?P<late>LATE_)?anon_(?P<id>[A-Za-z0-9]+)" + _CANVAS_FILE)
 _CANVAS_AFTER_NAME = re.compile(r"(?P<late>_(?i:late))?_(?P<id>\d{1,18})" + _CANVAS_FILE)
-#: Groups are numbered below this, and Canvas's ids hardly ever are.
+#: A number below this is taken for a group's, as in team_1. Canvas's ids are rarely so small.
 _FIRST_ID = 100
 
 
@@ -40,14 +43,14 @@ class Sender:
         return f"{self.name}_{self.id}" if self.id else self.name
 
     def is_named_in(self, roster: Roster) -> bool:
-        """Whether the row with this id has this name too. A group's name is in no row."""
+        """Whether the gradebook has this id under this name. It lists no names of groups."""
         names = {as_canvas_writes(name) for name in roster.get(self.id, ())}
         return as_canvas_writes(self.name) in names
 
 
 @dataclass(frozen=True)
 class Upload:
-    """One entry of a bulk download.
+    """What the name of one file or folder in a bulk download says.
 
     Attributes:
         file: the name that the student gave it. Empty for a folder.
@@ -60,7 +63,7 @@ class Upload:
     late: bool = False
 
     def is_certain(self, roster: Roster) -> bool:
-        """Whether only a platform can have named it. A student may write hw_2_1001_ada.py."""
+        """Whether the name must be a platform's, unlike hw_2_1001_ada.py, which anyone may type."""
         sender = self.sender
         if sender.platform == "Moodle" or sender.anonymous:
             return True
@@ -78,7 +81,11 @@ def has_platform_form(name: str) -> bool:
 
 
 def read_uploads(names: Iterable[str], roster: Roster) -> dict[str, Upload]:
-    """What the names in one download say, for those that have a platform's form."""
+    """The likeliest reading of each name. Names that have no platform's form are left out.
+
+    The names with only one reading help to decide the others: they show which senders exist, and
+    how large the files' numbers are.
+    """
     readings = {name: _possible_readings(name, roster) for name in names}
     unambiguous = [found[0] for found in readings.values() if len(found) == 1]
     senders = {upload.sender for upload in unambiguous}
@@ -120,7 +127,10 @@ def _canvas_upload(sender: Sender, match: re.Match[str]) -> Upload:
 
 
 def _possible_readings(name: str, roster: Roster) -> list[Upload]:
-    """The readings that a gradebook leaves. No guess may choose between two of its rows."""
+    """The readings of a name that are consistent with the gradebook.
+
+    Raises InputError if they fit two students, since a wrong guess would swap their marks.
+    """
     readings = _readings(name)
     for upload in readings:
         if upload.sender.is_named_in(roster):
@@ -133,7 +143,8 @@ def _possible_readings(name: str, roster: Roster) -> list[Upload]:
             f"{name!r} could be from the student with the ID {ids}. "
             "Rename it, so that no number stands alone before the ID"
         )
-    # In hw_2_1001_ada.py, a student's id stands where Canvas puts the number of the file.
+    # If the supposed file number is a student's id, as 1001 may be in hw_2_1001_ada.py, then the
+    # student typed the name, and the reading is dropped.
     return [
         upload
         for upload in with_a_row or readings
@@ -142,7 +153,11 @@ def _possible_readings(name: str, roster: Roster) -> list[Upload]:
 
 
 def _likeliest(readings: Sequence[Upload], usual_number: float | None) -> Upload:
-    """Choose among readings whose ids have no row, so that only the result's name is at stake."""
+    """The most plausible of a name's readings.
+
+    Where there are several, the gradebook has none of their ids. So a wrong choice can misname the
+    result, but cannot put it in another student's row.
+    """
     if len(readings) == 1:
         return readings[0]
     for upload in readings:
@@ -152,6 +167,7 @@ def _likeliest(readings: Sequence[Upload], usual_number: float | None) -> Upload
         # The files of one assignment have numbers that lie close together.
         usual = math.log1p(usual_number)
         return min(readings, key=lambda upload: abs(math.log1p(upload.number) - usual))
+    # In team_1_4711_903_hw.py, the first reading has the id 1 and the second has the id 4711.
     first, second = readings[:2]
     starts_with_group_number = int(first.sender.id) < _FIRST_ID <= second.number
     return second if starts_with_group_number else first

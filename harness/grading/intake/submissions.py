@@ -24,11 +24,12 @@ class Submission:
     """One student's files, not yet read.
 
     Attributes:
-        name: what the results call it. No two in a run have the same.
+        name: what the results call the submission. It is unique within a run.
+        entries: its files and subfolders.
         problem: why its files could not be listed, if so.
-        sender: who handed it in, if a platform says so.
-        label: the name of its folder, or of its file less the type. With no sender, this is all
-            that tells whose it is.
+        sender: who handed it in, if Canvas or Moodle says so.
+        label: the name of its folder, or of its file without the file type. If there is no sender,
+            only the label tells whose work it is.
     """
 
     name: str
@@ -49,7 +50,10 @@ class Submission:
         return cls(name, entries, label=name)
 
     def read(self, on_unread: Callable[[str], object] = _ignore) -> Files:
-        """The code in every file that can be read. If there is none, an InputError says why."""
+        """The code cells of each readable file, by its path. Raises InputError if there is none.
+
+        ``on_unread`` is told why each of the first few unreadable files was left out.
+        """
         files: dict[str, Sequence[str]] = {}
         problems = [self.problem] if self.problem else []
         characters = 0
@@ -71,14 +75,14 @@ class Submission:
         return files
 
     def code_entries(self, on_unread: Callable[[str], object] = _ignore) -> Iterator[ListedPath]:
-        """The scripts and notebooks, also those in a zip. A bad zip costs only what it holds."""
+        """The scripts and notebooks, also those in zips. A bad zip is reported and skipped."""
         for entry in self.entries:
             if entry.suffix in CODE_SUFFIXES:
                 yield entry
             elif entry.suffix == ".zip":
                 try:
-                    inside = zip_entries(entry.path, entry.read())
+                    zipped = zip_entries(entry.path, entry.read())
                 except InputError as error:
                     on_unread(str(error))
                 else:
-                    yield from (each for each in inside if each.suffix in CODE_SUFFIXES)
+                    yield from (each for each in zipped if each.suffix in CODE_SUFFIXES)

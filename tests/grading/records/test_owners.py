@@ -14,7 +14,7 @@ import pytest
 
 from downloads import write_zip
 from gnncheck.grading.assignment import load_assignment
-from gnncheck.grading.intake.finding import find_submissions
+from gnncheck.grading.intake.discovery import find_submissions
 from gnncheck.grading.records.gradebooks.reading import read_gradebook
 from gnncheck.grading.records.marks import Mark, StudentMarks
 from gnncheck.grading.records.spreadsheets import sheet_text

@@ -4,7 +4,7 @@ from coursework import RIGHT, notebook, script
 from downloads import write_folder, write_zip
 from gnncheck.grading.assignment import load_assignment
 from gnncheck.grading.intake import listing
-from gnncheck.grading.intake.finding import find_submissions
+from gnncheck.grading.intake.discovery import find_submissions
 from gnncheck.reference.errors import InputError
 
 LECTURES = load_assignment("lectures")
@@ -154,7 +154,6 @@ def test_a_folder_with_one_program_is_one_student(tmp_path, files):
         {"hw.ipynb": notebook([WHOLE]), "hw.py": WHOLE},
         {"hw.py": "import utils\n" + WHOLE, "draft.py": WHOLE, "utils.py": ""},
         {"all/part1/models.py": GAT, "all/part2/models.py": GIN},
-        {"monday/ada.py": GAT, "monday/bo.py": GAT, "friday/cy.py": GAT, "friday/di.py": GAT},
     ],
 )
 def test_the_teacher_is_asked_about_a_folder_that_may_be_either(tmp_path, files):
@@ -163,6 +162,38 @@ def test_the_teacher_is_asked_about_a_folder_that_may_be_either(tmp_path, files)
         found(folder)
     assert len(found(folder, folders="student")) == 1
     assert len(found(folder, folders="class")) > 1
+
+
+PLAIN_CLASS = {"ada.py": WHOLE, "bo.py": WHOLE, "cy/hw.py": WHOLE}
+DOWNLOAD = {"a_1_5_hw.py": WHOLE, "b_2_6_hw.py": WHOLE}
+
+
+@pytest.mark.parametrize("write", [write_folder, write_zip])
+@pytest.mark.parametrize("others", [PLAIN_CLASS, DOWNLOAD])
+@pytest.mark.parametrize(
+    "late",
+    [
+        {"late/di.py": WHOLE, "late/ed.py": GAT},
+        {"late/di/hw.py": WHOLE, "late/ed/hw.py": WHOLE},
+        {"late/notes.txt": "", "late/monday/di.py": WHOLE, "late/monday/ed.py": WHOLE},
+    ],
+)
+def test_the_teacher_is_asked_about_a_subfolder_of_several_students(tmp_path, write, others, late):
+    folder = write(tmp_path / "in", others | late)
+    with pytest.raises(InputError, match=r"more than once within late\..*--folders class"):
+        found(folder)
+    assert "late" in found(folder, folders="class")
+
+
+def test_the_teacher_is_asked_about_a_class_in_sections(tmp_path):
+    files = {"monday/ada.py": GAT, "monday/bo.py": GAT, "friday/cy.py": GAT, "friday/di.py": GAT}
+    with pytest.raises(InputError, match="more than once within friday, monday"):
+        found(write_folder(tmp_path / "in", files))
+
+
+def test_a_notebook_and_its_export_are_one_student_in_a_class(tmp_path):
+    files = PLAIN_CLASS | {"cy/hw.ipynb": notebook([WHOLE])}
+    assert list(found(write_folder(tmp_path / "in", files))) == ["ada.py", "bo.py", "cy"]
 
 
 def test_a_draft_in_one_of_several_folders_is_no_second_student(tmp_path):
