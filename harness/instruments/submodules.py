@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from gnncheck.containers import tensors
+from gnncheck.instruments.memory import is_freed
 
 
 @dataclass
@@ -47,6 +48,7 @@ class SubmoduleVisits:
 
     @contextmanager
     def following(self, root: nn.Module) -> Iterator[None]:
+        """Record the calls of ``root``'s submodules while the ``with`` block runs."""
         with ExitStack() as hooks:
             for name, module in root.named_modules():
                 if module is root or isinstance(module, torch.jit.ScriptModule):
@@ -67,6 +69,8 @@ class SubmoduleVisits:
         self.finished.append(self.running.pop())
 
     def _copies(self, value: Any) -> list[Tensor]:
+        """Copies of the tensors in a value, after they have been shown to ``on_crossing``."""
         found = [tensor for _, tensor in tensors(value, "")]
         self._on_crossing(found, self.innermost)
-        return [tensor.detach().clone() for tensor in found]
+        # A reversible layer frees its input's memory, and copying that would crash the process.
+        return [tensor.detach().clone() for tensor in found if not is_freed(tensor)]

@@ -202,6 +202,21 @@ def test_a_submodule_that_catches_an_error_finishes_under_its_own_name():
     assert not visits.running
 
 
+def test_a_tensor_whose_memory_a_submodule_freed_is_not_copied():
+    class Reversible(nn.Module):
+        def forward(self, x):
+            doubled = 2 * x
+            x.untyped_storage().resize_(0)
+            return doubled, x
+
+    model, visits = nn.Sequential(Reversible()), SubmoduleVisits()
+    with visits.following(model):
+        model(torch.ones(3))
+    [visit] = visits.finished
+    assert [tensor.tolist() for tensor in visit.inputs] == [[1, 1, 1]]
+    assert [tensor.tolist() for tensor in visit.outputs] == [[2, 2, 2]]
+
+
 @pytest.mark.parametrize(("factor", "is_off"), [(1j, False), (torch.tensor(1j), False), (0j, True)])
 def test_edges_are_followed_past_a_complex_factor(factor, is_off):
     watcher, x, edges = EdgeWatcher(), torch.ones(3, 2), torch.tensor([[0, 1], [1, 2]])
