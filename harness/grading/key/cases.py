@@ -1,4 +1,9 @@
-"""The calls that a task is tried on."""
+"""The calls that a coursework task is tried on.
+
+A *case* is one call. Its *group* is the kind of input that it tries, such as "directed graphs". A
+task's *choices* are the values that the teacher lists for some arguments, such as ``aggr``. A
+*variant* is one way to call a layer's constructor: a combination of choices and feature widths.
+"""
 
 import zlib
 from abc import ABC, abstractmethod
@@ -18,7 +23,8 @@ from gnncheck.reference.graphs.graph import Array, Graph
 
 HIDDEN_WIDTH = 7
 EDGE_WIDTH = 2
-#: Uncompressed colours are right, but on longer paths they outgrow any limit.
+#: Colour refinement that nests its colours, and never renumbers them, is correct. But its colours
+#: grow exponentially with the rounds, so from this length of path it may exceed any limit.
 _COSTLY_PATH = 17
 
 
@@ -29,7 +35,8 @@ class Widths(NamedTuple):
     outputs: int
 
 
-#: Unequal widths tell a weight's role, and equal ones let in other mistakes.
+#: With unequal widths, a weight's shape shows its role. With equal widths, mistakes can run that
+#: would otherwise fail on a shape.
 WIDTHS = (Widths(3, 5), Widths(4, 4))
 
 
@@ -38,7 +45,8 @@ class TaskCase:
     """One call.
 
     Attributes:
-        graphs: none, if the teacher wrote the case.
+        group: the kind of input, such as "directed graphs".
+        graphs: the input graphs. Empty if the teacher wrote the case.
         variant: which of the task's constructor calls made the layer.
         chosen: the values of the task's `choices`.
         values: the other arguments that are not read from the graphs.
@@ -58,7 +66,7 @@ class TaskCase:
 
     @property
     def share(self) -> tuple[str, str]:
-        """Its choices and its group. The cases of one share earn their marks together."""
+        """The case's choices and group. Cases with an equal share earn their marks together."""
         return self.choices_text, self.group
 
     @property
@@ -111,7 +119,7 @@ class Cases(ABC):
 
     @property
     def affordable(self) -> list[TaskCase]:
-        """Those that all right code finishes."""
+        """The cases that any correct code finishes within the limits."""
         return [case for case in self.all if not case.is_costly]
 
     def construction(self, variant: int) -> tuple[dict[str, Any], dict[str, Any]]:

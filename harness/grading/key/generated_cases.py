@@ -1,4 +1,11 @@
-"""Cases that gnncheck makes up, from the kinds of a task's arguments."""
+"""Generates a task's cases from the kinds of its arguments, such as "x" or "edge_index".
+
+A case's *group* is the kind of graph or features that it tries, and its *place* is its index in
+that group. A *variant* is one way to call a layer's constructor. A task is *bare* if it takes
+networkx graphs and no node features.
+
+Practice files depend on the exact random draws here, so their order must not change.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -34,10 +41,11 @@ class GeneratedCases(Cases):
         self._arguments: dict[TaskCase, dict[str, Any]] = {}
         self._domain = _read_domain(task)
         self._directed = task.directed or self._domain.directed
-        # What only some tasks need is drawn apart, so that it leaves the other draws as they are.
+        # What only some tasks need, such as repairs to fit a domain, comes from a second generator.
+        # The main generator's draws are then the same with or without it.
         [self._spare_rng] = self.rng.spawn(1)
 
-        self._widths = []
+        self._widths = []  # For each variant.
         specs = {
             widths: spec_of(signature, widths.inputs, EDGE_WIDTH, self._whole_domain())
             for widths in WIDTHS
@@ -84,6 +92,7 @@ class GeneratedCases(Cases):
         return all(map(self._covers, graphs))
 
     def _covers(self, graph: Graph) -> bool:
+        """Whether the task's `nodes`, `skip` and `domain` allow this graph."""
         task = self._task
         if task.nodes and graph.num_nodes != task.nodes:
             return False
@@ -127,7 +136,8 @@ class GeneratedCases(Cases):
             groups = structures.for_algorithms(self.rng, self._directed)
         for chosen, group in product(self._choices(self._signature.call), groups):
             for graphs in groups[group]:
-                # A change would spoil what a pair has in common, as it would a symmetric graph.
+                # Repairing a graph to fit the domain would spoil what a pair has in common. So
+                # pairs are treated like the symmetric graphs, which are dropped and not repaired.
                 treated_as = group if len(graphs) == 1 else structures.SYMMETRIC
                 fitted = [self._in_domain(graph, treated_as) for graph in graphs]
                 kept = tuple(graph for graph in fitted if graph is not None)
@@ -165,7 +175,7 @@ class GeneratedCases(Cases):
         return groups
 
     def _batch_around(self, graph: Graph, group: str, place: int) -> list[Graph]:
-        """The graph among mates. Their number and its position vary with its place in the group."""
+        """The graph in a batch with mates. Their number and its position vary by ``place``."""
         count = _MATES_OF_A_LARGE_GRAPH if group == structures.LARGE_GRAPHS else place % 4
         batch = self._mates(count)
         batch.insert(place % (len(batch) + 1), graph)
@@ -201,6 +211,7 @@ class GeneratedCases(Cases):
         return TaskCase(structures.CONNECTED, graphs, variant, chosen, self._other_values(variant))
 
     def _with_one_input_changed(self, case: TaskCase) -> list[TaskCase]:
+        """Copies of the case whose first graph has new values in one array, or fewer edges."""
         graph, *mates = case.graphs
         every_third_edge = np.arange(0, graph.num_edges, 3)
         changed = [self._redrawn(graph, "x", self.rng), graph.without_edges(every_third_edge)]
@@ -232,7 +243,7 @@ class GeneratedCases(Cases):
         raise InputError(f'a size is "features", 1 to {_MAX_SIZE}, or a list of them: {size!r}')
 
     def _with_arrays(self, graph: Graph, variant: int, group: str = "", place: int = 0) -> Graph:
-        """The graph with its edges in any order, and with every array that the task reads."""
+        """The graph with its edges shuffled, and with every array that the task reads."""
         num_nodes = graph.num_nodes
         adds_loops = self._task.self_loops and not self._domain.self_loops
         if adds_loops and group != structures.ISOLATED:
@@ -264,7 +275,7 @@ class GeneratedCases(Cases):
         return squeezed.round(2).clip(low, high).astype(np.float32)
 
     def _redrawn(self, graph: Graph, kind: str, rng: np.random.Generator) -> Graph:
-        """The graph with fresh values for an argument, which it holds under the kind's name."""
+        """The graph with new random values for one kind of argument, stored under that name."""
         base = base_kind(kind)
         if base == "x":
             x = short_decimals(rng, *graph.node["x"].shape)
@@ -298,9 +309,11 @@ def _odd_features(x: Array, place: int) -> Array:
 
 
 def _large_features(x: Array, place: int) -> Array:
-    """An offset that all nodes share overflows exp, and leaves any stable softmax exact.
+    """The features plus a large offset, which is the same at every node.
 
-    Which signs overflow depends on the weights, so the places take several patterns both ways.
+    Such an offset overflows a naive exp, but leaves a stable softmax exact. Which signs overflow
+    depends on the weights. So successive places try different patterns of signs, each followed by
+    its negation.
     """
     period = 1 + (place // 2) % 3
     signs = np.where(np.arange(x.shape[1]) % period == 0, 1, -1)  # [features]

@@ -1,4 +1,7 @@
-"""Loads the teacher's code. Do this only once every sandbox of the process has been forked."""
+"""Loads the teacher's code, and makes a task's *key*: its cases and the solution's answers.
+
+A forked sandbox inherits this process's memory, so load a key only after forking every sandbox.
+"""
 
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
@@ -41,7 +44,7 @@ def load_key(task: Task, seed: int) -> Key:
 
 @contextmanager
 def blaming(task: Task) -> Iterator[None]:
-    """Whatever goes wrong in here is a fault of the assignment."""
+    """Report an InputError or Stopped in the block as a fault of the assignment's task."""
     try:
         yield
     except (InputError, Stopped) as error:
@@ -157,7 +160,11 @@ def _table_of_mistakes(task: Task) -> Any:
 
 
 class _SolutionHost(Host):
-    """A solution. If any right answer will do, it may be random, and must still repeat."""
+    """Runs a solution in this process.
+
+    If the task has its own ``compare``, many answers may be right and the solution may be random.
+    Its calls are then seeded, so that its answers repeat.
+    """
 
     def __init__(self, definition: Any, task: Task) -> None:
         describe = describe_error if task.is_built_in else _program(task.source).describe
@@ -172,10 +179,10 @@ class _SolutionHost(Host):
 
 
 class _MainSolutionHost(_SolutionHost):
-    """The solution whose names the arguments have. It also gets the task's fixed values."""
+    """Runs the main solution, whose parameters name the arguments, with the task's `fixed` ones."""
 
     def invoke(self, function: Any, given: Mapping[str, Any], in_solution: Sequence[str]) -> Any:
-        if function is not self.definition:  # It is a layer, which got them when it was built.
+        if function is not self.definition:  # A layer got the fixed values when it was built.
             return function(**given)
         # A function's parameters may be positional only.
         are_first_parameters = list(in_solution[: len(given)]) == list(given)

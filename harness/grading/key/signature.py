@@ -1,4 +1,8 @@
-"""Which arguments a task's definition gets, and of which kinds."""
+"""Which arguments a task's definition gets, and of which kinds.
+
+An argument's *kind* says where its values come from. It is either something that gnncheck
+generates, such as "x", "edge_index" or "in_channels", or one of CHOICE, RANDOM and WRITTEN.
+"""
 
 import inspect
 from collections import Counter
@@ -125,6 +129,7 @@ def _needs_argument(task: Task, parameter: inspect.Parameter, has_written_cases:
 def _generated_kind(
     task: Task, name: str, earlier: Collection[str], generated: Collection[str]
 ) -> str:
+    """The kind of an argument that gnncheck must generate. ``earlier`` are the kinds before it."""
     kind = task.inputs.get(name) or kind_by_name(name, earlier)
     if kind == "graph" and kind in earlier:
         kind = "other_graph"

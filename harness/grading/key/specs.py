@@ -31,7 +31,7 @@ _EDGES = Field("edge", Ends(), axes=(1,))
 
 @dataclass(frozen=True, repr=False)
 class SomeEdges(Kind):
-    """What another kind gives for those edges that the field's own array marks."""
+    """An edge list or adjacency matrix, like ``of``, with only a random subset of the edges."""
 
     of: Kind
 
@@ -52,7 +52,7 @@ class SomeEdges(Kind):
 
 @dataclass(frozen=True, repr=False)
 class RingOfPairs(Kind):
-    """Each node, with the one that is ``step`` places before it."""
+    """Pairs of nodes to score: each node i with node i - ``step``, counted cyclically."""
 
     step: int
 
@@ -101,6 +101,7 @@ def encoded(spec: Spec, graphs: Sequence[Graph]) -> dict[str, Any]:
 
 
 def _sendable(value: Any) -> Any:
+    """An argument in a form that can be sent to a sandbox: an int, an array or a pickle."""
     if isinstance(value, int):
         return value
     if type(value) is not torch.Tensor or value.requires_grad:
@@ -113,7 +114,11 @@ def _sendable(value: Any) -> Any:
 
 
 def with_outputs(spec: Spec, seen: Sequence[tuple[Sequence[Graph], Mapping[str, Array]]]) -> Spec:
-    """The spec with the outputs that the solution gave for some graphs. Widths are left free."""
+    """The spec with an output field for each array that the solution returned.
+
+    ``seen`` pairs the graphs of some calls with the arrays that each call gave, by path. An output
+    gets the first level whose number of rows it had in every call. Its width is left open.
+    """
     levels = [Level.PAIR, Level.NODE, Level.EDGE]
     if spec.marks_graphs:
         levels.append(Level.GRAPH)

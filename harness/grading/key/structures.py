@@ -40,10 +40,12 @@ GROUPS = (
     RENAMED,
     LONG,
 )
-#: These groups are about their very graphs, so one that is outside a domain is not replaced.
+#: These groups test particular graphs. One that is outside a task's domain is dropped, since a
+#: repaired graph would no longer test the same thing.
 _EXACT_GROUPS = (ISOLATED, SMALL, SYMMETRIC, LONG)
 
-#: The edges of directed graphs in which some node sends and receives nothing.
+_REWIRING_ATTEMPTS = 20
+#: The edges of directed graphs in which some node sends messages, but receives none.
 _ONE_WAY_EDGES = (
     [(0, 1)],
     [(1, 0)],
@@ -96,7 +98,7 @@ def _resized(graph: Graph, num_nodes: int) -> Graph:
 
 
 def in_domain(graph: Graph, group: str, domain: Domain, rng: Rng) -> Graph | None:
-    """The graph or one like it in the domain, or None if its group is about what is ruled out."""
+    """The graph, repaired or redrawn to fit the domain if its group allows. None if it misfits."""
     simple = replace(domain, self_loops=False)
     if not simple.admits(graph) and group not in _EXACT_GROUPS:
         size = max(graph.num_nodes, domain.min_nodes)
@@ -169,7 +171,10 @@ def for_algorithms(rng: Rng, directed: bool) -> dict[str, list[Graphs]]:
 
 
 def for_comparisons(rng: Rng) -> dict[str, list[Graphs]]:
-    """Pairs that are alike, nearly alike or unlike. No fixed verdict gets a whole group right."""
+    """Pairs of graphs, for a task that says whether two graphs are alike.
+
+    Each group mixes alike and unlike pairs, so that a constant answer gets no whole group right.
+    """
 
     def same_and_rewired(graphs: Sequence[Graph]) -> list[tuple[Graph, Graph]]:
         pairs = []
@@ -180,7 +185,8 @@ def for_comparisons(rng: Rng) -> dict[str, list[Graphs]]:
     small = _atlas_up_to(4)
     small_pairs = [*pairwise(small), *((graph, graph) for graph in small[::2])]
     random_pairs = same_and_rewired(_random_graphs_and_trees(range(6, 18, 2), rng))
-    # Mostly every node has a colour of its own, so colours numbered for each graph look alike.
+    # In a dense graph, refinement usually gives each node its own colour. Code that numbers the
+    # colours separately for each graph then finds any two of one size alike.
     dense = [random_graph(n, rng, _half_of_all_edges) for n in (8, 9, 10, 12, 14)]
     dense_pairs = same_and_rewired(dense)
     renamed_pairs = same_and_rewired([connected(n, rng) for n in (5, 8)])
@@ -198,7 +204,8 @@ def for_comparisons(rng: Rng) -> dict[str, list[Graphs]]:
     groups: dict[str, list[Graphs]] = {}
     for group, pairs in in_order.items():
         groups[group] = [(first, _shuffled(second, rng)) for first, second in pairs]
-    # Work that depends on the numbering gets these right, until the laws renumber them.
+    # These pairs are not shuffled. Code that depends on the node numbers gets them right, and then
+    # shows its fault when a law renumbers the nodes.
     for _ in range(5):
         graph = random_graph(7, rng, tree)
         groups[RANDOM].append((graph, graph))
@@ -228,12 +235,12 @@ def _symmetric_pairs() -> list[tuple[Graph, Graph]]:
 
 
 def _rewired(graph: Graph, rng: Rng) -> Graph:
-    """Two edges with their ends exchanged, which keeps every degree."""
+    """The graph with the ends of two edges exchanged, which keeps every degree, if it can be."""
     edges = graph.edges()
     if not edges:
         return graph
     present = {*edges, *((v, u) for u, v in edges)}
-    for first, second in rng.integers(len(edges), size=(20, 2)):
+    for first, second in rng.integers(len(edges), size=(_REWIRING_ATTEMPTS, 2)):
         (a, b), (c, d) = edges[first], edges[second]
         have_four_ends = len({a, b, c, d}) == 4
         if have_four_ends and present.isdisjoint([(a, d), (c, b)]):

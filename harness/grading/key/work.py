@@ -1,4 +1,8 @@
-"""A definition that is asked about a task's cases."""
+"""Calls a student's or the teacher's definition on a task's cases.
+
+A *callee* builds and calls the definition, here or in a sandbox. A *variant* is one way to call a
+layer's constructor, and a *mode* is how a call is run, such as in training mode.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
@@ -13,12 +17,13 @@ Ask = Callable[[TaskCase, Mode], Answer]
 
 
 class Work:
-    """A callee with a layer for each of the task's variants, numbered as they are.
+    """A definition under test. For a layer class, layer number i is built for variant i.
 
     Attributes:
-        eval_mode: how it is called by default. That is without dropout, if it leaves that on.
+        eval_mode: the default mode of calls. If the definition leaves dropout on in eval mode, this
+            is changed to the mode that switches dropout off.
         weights: for each variant, the values that its layer's parameters were last given.
-        current: the case last asked about, which is the one to blame if it stops.
+        current: the case last asked about, which is the one to blame if the code is stopped.
     """
 
     def __init__(self, callee: Callee, cases: Cases, is_layer: bool) -> None:
@@ -45,7 +50,7 @@ class Work:
         return self.callee.call(case.variant, self.cases.arguments(case), mode or self.eval_mode)
 
     def ask_each(self, cases: Sequence[TaskCase], mode: Mode | None = None) -> Iterator[Answer]:
-        """Its answers, all of which must be taken before anything else is asked."""
+        """Yield the answer to each case. Take them all before asking anything else."""
         mode = mode or self.eval_mode
         questions = [Question(case.variant, self.cases.arguments(case), mode) for case in cases]
         answers = self.callee.call_each(questions)
@@ -56,9 +61,10 @@ class Work:
     def new_layer(
         self, variant: int, perturbation_seed: int = 0, weights: Mapping[str, Array] | None = None
     ) -> Ask:
-        """The way to ask a layer that has never been called, and leave the usual one as it is.
+        """Build a fresh layer beside the variant's usual one, and return a function that asks it.
 
-        It has the weights that it is built with, and any noise, unless ``weights`` are given.
+        The layer keeps its initial weights, perturbed if ``perturbation_seed`` is not 0, unless
+        ``weights`` are given. For a task that is a function, nothing is built.
         """
         number = variant
         if self.is_layer:

@@ -30,8 +30,11 @@ _MAX_CASES = 500
 _VARIANTS_TRAINED = 4
 
 
-def draw_calls(source: Any, rng: np.random.Generator, own_module: str) -> list[WrittenCall]:
-    """The calls that ``source`` gives. ``own_module`` is the solution's, which students lack."""
+def draw_calls(source: Any, rng: np.random.Generator, solution_module: str) -> list[WrittenCall]:
+    """The calls that ``source`` gives, with their arguments pickled.
+
+    An argument may not refer to ``solution_module``, since a student's process does not have it.
+    """
     seed = int(rng.integers(2**32))
     with seeded(seed):
         if isinstance(source, list | tuple):
@@ -53,7 +56,7 @@ def draw_calls(source: Any, rng: np.random.Generator, own_module: str) -> list[W
             )
         calls.append({name: packed(name, call[name], place) for name in call})
         for name, argument in calls[-1].items():
-            if own_module.encode() in argument.content:
+            if solution_module.encode() in argument.content:
                 raise InputError(
                     f"the argument {name} cannot be sent to students' code, "
                     "since it holds a class or a function of the solution"
@@ -100,7 +103,8 @@ class WrittenCases(Cases):
         super().__init__(task, signature, seed)
         self._variant_numbers: dict[str, int] = {}
         choices = self._choices((signature.constructor or {}) | signature.call)
-        # Many cases take the combinations in turn, and a few are tried with all of them.
+        # If there are many calls, each gets one combination of choices, in turn. If there are few,
+        # each is tried with every combination.
         if len(calls) >= _DRAWN_CASES:
             pairs = list(zip(calls, cycle(choices), strict=False))
         else:
@@ -119,6 +123,7 @@ class WrittenCases(Cases):
         constructor = self._signature.constructor or {}
         given = {name: value for name, value in (call | chosen).items() if name in constructor}
         is_complete = given.keys() == constructor.keys()
+        # The features' width only matters if some constructor argument must be made up from it.
         width = 0 if is_complete else _feature_width(call)
 
         contents = [(name, _content(value)) for name, value in given.items()]

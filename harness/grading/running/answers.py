@@ -1,7 +1,12 @@
-"""What one call gave, and how far that is from another answer."""
+"""What one call of a student's or the teacher's code gave, and how far two such answers differ.
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+Answers are compared by content and not by type: a list of numbers, an array and a tensor with the
+same values are equal. So each is taken apart into its arrays, its dict keys, and its *words*, which
+are the strings and Nones in it.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +22,9 @@ from gnncheck.reference.graphs.graph import Array
 from gnncheck.sandbox.channel import message_text
 
 Shape = tuple[int, ...]
-#: Where the solution gives whole numbers, floats may differ from them by 0.00001.
+#: For where the solution gives integers, and the student may give floats. A tolerance is a share
+#: of the largest expected value, which here counts as at least 1e7. So the difference allowed is
+#: 1e-12 * 1e7 = 0.00001 for values up to 1e7, and grows in proportion for larger ones.
 _WHOLE_NUMBERS = Tolerance(1e-12, least_scale=1e7)
 
 
@@ -40,7 +47,7 @@ class Answer:
         if error is not None:
             error = message_text(error)
         answer = cls(plain, error, bool(changed))
-        _ = answer.arrays  # Reading them is the test.
+        _ = answer.arrays  # This raises now, and not later, if `plain` is malformed.
         return answer
 
     def to_json(self) -> list[Any]:
@@ -53,14 +60,11 @@ class Answer:
 
     @cached_property
     def _contents(self) -> "_Contents":
-        contents = _Contents()
-        if not self.error:
-            contents.arrays = contents.read(self.value)
-        return contents
+        return _Contents() if self.error else _contents_of(self.value)
 
     @property
     def arrays(self) -> list[Array]:
-        """Its numbers. A list of numbers, an array and a tensor are all one."""
+        """The numbers in the result, as arrays, whether they came as lists, arrays or tensors."""
         return self._contents.arrays
 
     @cached_property
@@ -77,6 +81,10 @@ class Answer:
     def tensor_kinds(self) -> list[str]:
         """NumPy's letter for the dtype of each tensor in it."""
         return self._contents.tensor_kinds
+
+    @property
+    def num_tensors(self) -> int:
+        return len(self.tensor_kinds)
 
     @cached_property
     def shapes(self) -> list[Shape]:
@@ -107,40 +115,52 @@ class Answer:
         return self.words == other.words
 
 
+@dataclass
 class _Contents:
     """The parts of a result, in an order that does not depend on how it was put together."""
 
-    def __init__(self) -> None:
-        self.arrays: list[Array] = []
-        self.keys: list[Any] = []
-        self.words: list[str | None] = []
-        self.tensor_kinds: list[str] = []
+    arrays: list[Array] = field(default_factory=list)
+    keys: list[Any] = field(default_factory=list)
+    words: list[str | None] = field(default_factory=list)
+    tensor_kinds: list[str] = field(default_factory=list)
 
-    def read(self, value: Any) -> list[Array]:
-        """The arrays in a value. Its keys, words and dtypes are noted on the way."""
-        if isinstance(value, np.ndarray | int | float):
-            return [np.asarray(value)]
-        if value is None or isinstance(value, str):
-            self.words.append(value)
-            return []
-        if isinstance(value, list | tuple):
-            parts = [array for item in value for array in self.read(item)]
-            can_stack = len({part.shape for part in parts}) <= 1
-            return [np.array(parts)] if can_stack else parts
-        if isinstance(value, Mapping):
-            keys = sorted(value, key=lambda key: repr(_without_sets(key)))
-            self.keys += keys
-            return self.read([value[key] for key in keys])
-        if isinstance(value, set | frozenset):
-            return self.read(_in_order(value))
-        if isinstance(value, nx.Graph):
-            edges = [edge if value.is_directed() else _in_order(edge) for edge in value.edges]
-            return self.read([_in_order(value), _in_order(edges)])
-        if isinstance(value, BaseData):
-            return self.read(value.to_dict())
-        array = torch.as_tensor(value.to_dense()).numpy()
-        self.tensor_kinds.append(array.dtype.kind)
-        return [array]
+
+def _contents_of(value: Any) -> _Contents:
+    """Take a result apart. ``{"b": 2, "a": 1}`` has the keys "a" and "b", and the array [1, 2]."""
+    if isinstance(value, np.ndarray | int | float):
+        return _Contents(arrays=[np.asarray(value)])
+    if value is None or isinstance(value, str):
+        return _Contents(words=[value])
+    if isinstance(value, list | tuple):
+        return _contents_of_sequence(value)
+    if isinstance(value, Mapping):
+        keys = sorted(value, key=lambda key: repr(_without_sets(key)))
+        of_values = _contents_of_sequence([value[key] for key in keys])
+        return replace(of_values, keys=keys + of_values.keys)
+    if isinstance(value, set | frozenset):
+        return _contents_of_sequence(_in_order(value))
+    if isinstance(value, nx.Graph):
+        edges = [edge if value.is_directed() else _in_order(edge) for edge in value.edges]
+        return _contents_of_sequence([_in_order(value), _in_order(edges)])
+    if isinstance(value, BaseData):
+        return _contents_of(value.to_dict())
+    array = torch.as_tensor(value.to_dense()).numpy()  # Only dense and sparse tensors are left.
+    return _Contents(arrays=[array], tensor_kinds=[array.dtype.kind])
+
+
+def _contents_of_sequence(items: Sequence[Any]) -> _Contents:
+    """The contents of all the items. Their arrays are stacked into one if they have one shape."""
+    joined = _Contents()
+    for item in items:
+        contents = _contents_of(item)
+        joined.arrays += contents.arrays
+        joined.keys += contents.keys
+        joined.words += contents.words
+        joined.tensor_kinds += contents.tensor_kinds
+    can_stack = len({array.shape for array in joined.arrays}) <= 1
+    if can_stack:
+        joined.arrays = [np.array(joined.arrays)]
+    return joined
 
 
 def _in_order(items: Any) -> list[Any]:
@@ -152,7 +172,10 @@ def _in_order(items: Any) -> list[Any]:
 
 
 def _without_sets(item: Any) -> Any:
-    """With sorted tuples for its sets, which sort by inclusion and print in any order."""
+    """The item with each frozenset in it replaced by a sorted tuple.
+
+    Sets give no stable order: ``<`` compares them by inclusion, and their ``repr`` varies.
+    """
     if isinstance(item, frozenset):
         return tuple(_in_order(item))
     if isinstance(item, tuple):
@@ -161,12 +184,15 @@ def _without_sets(item: Any) -> Any:
 
 
 def arrays_by_path(answer: Answer, is_partition: bool) -> dict[str, Array]:
-    """A result as the engine reads it. Of colours, only which nodes share one counts."""
+    """A result's arrays by their paths, such as ``output[0]``, which is how laws read outputs.
+
+    A partition becomes a matrix of which nodes share a colour, since the colours' names are free.
+    """
     if is_partition:
         [colours] = answer.arrays
         return {"output": colours[:, None] == colours}  # [nodes, nodes]
-    # Several tensors of one shape are one array, but are separate outputs.
-    if len(answer.arrays) == 1 and len(answer.tensor_kinds) <= 1:
+    # `arrays` stacks several tensors of one shape into one, but laws need them as separate outputs.
+    if len(answer.arrays) == 1 and answer.num_tensors <= 1:
         return {"output": answer.arrays[0]}
     return {path: each.to_dense().numpy() for path, each in tensors(answer.value, "output")}
 

@@ -1,4 +1,8 @@
-"""Arguments on their way to a definition, and which of its parameters each one goes to."""
+"""Unpacks the arguments that are sent to a definition, and pairs them with its parameters.
+
+Arguments travel to a sandbox as NumPy arrays, plain values, or the small records below. ``unpack``
+builds a fresh tensor, graph or network from them for each call.
+"""
 
 import inspect
 import pickle
@@ -49,7 +53,7 @@ class Pickled:
 
 
 class GivenLinear(nn.Linear):
-    """Keeps its values through a reset, which PyG's layers do to the networks that they get."""
+    """A linear layer whose values survive a reset, which PyG's layers do to networks they get."""
 
     def __init__(self, weight: Array, bias: Array) -> None:
         self.values = weight, bias
@@ -62,7 +66,7 @@ class GivenLinear(nn.Linear):
 
 
 def unpack(value: Any) -> Any:
-    """What a definition gets for an argument. It may change that freely."""
+    """The value to pass for an argument. It is a fresh copy, which the definition may change."""
     if isinstance(value, np.ndarray):
         return torch.from_numpy(value.copy())
     if isinstance(value, NetworkxGraph):
@@ -119,6 +123,8 @@ def keywords_for(
             if keywords or not is_in_place:  # After one keyword, all the rest need one.
                 keywords[name] = parameter_for[name]
             continue
+        # No parameter is left for this argument, but **kwargs may take it. It goes there if the
+        # solution has an earlier parameter that gets no argument, so that its position is off.
         follows_a_default = name in in_solution[place + 1 :]
         if takes_any_keyword and follows_a_default:
             keywords[name] = name
@@ -133,7 +139,11 @@ def _positional_parameters(signature: inspect.Signature) -> list[str]:
 def _pair_with_parameters(
     signature: inspect.Signature, names: Sequence[str], in_solution: Sequence[str]
 ) -> dict[str, str]:
-    """Each argument's parameter: an optional one of its own name, or else the next free one."""
+    """Maps each argument's name to the parameter of ``signature`` that gets it.
+
+    That is an optional or keyword-only parameter of the same name, or else the next free positional
+    one. An argument for which no parameter is left is omitted.
+    """
     parameters = signature.parameters.values()
     optional = {each.name for each in parameters if each.default is not each.empty}
     keyword_only = {each.name for each in parameters if each.kind == each.KEYWORD_ONLY}
@@ -141,7 +151,8 @@ def _pair_with_parameters(
 
     positional = _positional_parameters(signature)
     free = [parameter for parameter in positional if parameter not in by_name]
-    # In a renamed copy of the solution's signature, the same places keep their defaults.
+    # A signature as long as the solution's is probably that one with other names. If so, the
+    # positions that keep their defaults in the solution should do so here, and are filled last.
     if len(positional) == len(in_solution):
         places = zip(positional, in_solution, strict=True)
         at_default = [parameter for parameter, name in places if name not in names]

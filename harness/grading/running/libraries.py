@@ -29,13 +29,14 @@ class LibraryWatcher:
                 self._add(name, found)
 
     def _add(self, name: str, found: Any) -> None:
+        """Watch for calls of ``found``: a module, a compiled function, a class or a function."""
         if isinstance(found, ModuleType):
             self._modules.append(found.__name__)
         elif inspect.isbuiltin(found) or inspect.ismethoddescriptor(found):
             self._compiled[_top_package(name), found.__name__] = name
         else:
             members = list(vars(found).values()) if isinstance(found, type) else [found]
-            # A decorator's own code is shared by all that it wraps.
+            # Unwrap decorators, since a wrapper's code is shared by every function it wraps.
             inner = [inspect.unwrap(member) for member in members if callable(member)]
             codes = [function.__code__ for function in inner if inspect.isfunction(function)]
             if not codes and not isinstance(found, type):

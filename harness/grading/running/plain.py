@@ -33,7 +33,11 @@ class Unusable(Exception):
 
 
 def to_plain(value: Any, depth: int = 0) -> Any:
-    """A number, a string or None as it is, and anything else as its tag and its parts."""
+    """The value in a form that JSON can hold. Raises Unusable if it has none.
+
+    A number, a string or None stays as it is. Anything else becomes a list of a tag and its parts:
+    ``(1, {2})`` gives ``["tuple", 1, ["set", 2]]``.
+    """
     if isinstance(value, sparse_tensor_class()):
         return ["SparseTensor", to_plain(value.to_dense())]
     if isinstance(value, torch.Tensor):
@@ -112,7 +116,7 @@ def _graph_from(directed: bool, nodes: Any, edges: Any, attributes: Any, orders:
 
 
 def _adjacencies(graph: Any) -> list[dict[Any, Any]]:
-    """Each node's neighbours, whose order decides that of a search."""
+    """networkx's dicts of neighbours. Their order is kept, since it decides that of a search."""
     return [graph._succ, graph._pred] if graph.is_directed() else [graph._adj]
 
 
@@ -125,7 +129,7 @@ def _array_parts(array: Any) -> list[Any]:
 
 
 def from_plain(plain: Any) -> Any:
-    """The value again. It runs no code that ``plain`` could choose, and raises on nonsense."""
+    """Undo ``to_plain``. It is safe on untrusted input, and raises if that is malformed."""
     if not isinstance(plain, list):
         if not _is_plain(plain):
             raise TypeError(plain)
@@ -158,7 +162,8 @@ def _library_object(tag: str, items: list[Any]) -> Any:
         return HeteroData.from_dict(dict(items))
     data = {"Data": Data, "Batch": Batch}[tag]()
     stored, batch_parts = items
-    vars(data._store)["_mapping"].update(stored)  # Set by name, a key could replace a method.
+    # setattr is avoided, since an untrusted key could then replace one of the object's methods.
+    vars(data._store)["_mapping"].update(stored)
     for name, part in zip(_BATCH_PARTS, batch_parts, strict=False):
         if part is not None:
             setattr(data, name, part)

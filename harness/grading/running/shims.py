@@ -1,4 +1,4 @@
-"""Supplies PyG's compiled companions, which coursework imports and few machines have."""
+"""Supplies *shims*, or stand-ins, for torch_scatter and torch_sparse, which few machines have."""
 
 import sys
 import traceback
@@ -22,7 +22,7 @@ def install() -> None:
 @cache
 def modules() -> dict[str, ModuleType]:
     """A shim for each package that is not installed, by the names that import it."""
-    import_module("torch_geometric")  # It would take a shim for the real package.
+    import_module("torch_geometric")  # First, or PyG would take a shim for the real package.
     made: dict[str, ModuleType] = {}
     shims = {"torch_scatter": torch_scatter_shim, "torch_sparse": torch_sparse_shim}
     for package, shim in shims.items():
@@ -38,7 +38,10 @@ def modules() -> dict[str, ModuleType]:
 
 
 def may_have_caused(error: BaseException, in_use: Iterable[Any]) -> bool:
-    """Whether a shim may lack what was asked of it. ``in_use`` holds the work's global values."""
+    """Whether an error may be due to something that a shim lacks, and not to the student.
+
+    ``in_use`` holds the values of the student's global variables.
+    """
     if isinstance(error, AttributeError) and any(error.obj is shim for shim in modules().values()):
         return True
     sparse = modules().get("torch_sparse")
@@ -56,7 +59,7 @@ def may_have_caused(error: BaseException, in_use: Iterable[Any]) -> bool:
 
 
 def switch_off_compiling() -> None:
-    """Compiling changes no result, and needs a compiler and more time than a task has."""
+    """Make ``torch.compile`` do nothing. It needs a compiler, and more time than a task has."""
     vars(torch)["compile"] = _uncompiled
 
 

@@ -26,8 +26,8 @@ class StudentFiles:
     It puts itself into ``sys.meta_path``, where it is the finder and the loader of those files.
 
     Attributes:
-        notes: what the teacher should know about what was chosen.
-        doubts: the same, but only if marks are lost.
+        notes: what the teacher should always be told, such as which of several files was marked.
+        doubts: what the teacher should be told only if the task loses marks.
     """
 
     def __init__(self, files: Files) -> None:
@@ -86,7 +86,7 @@ class StudentFiles:
             in_use += vars(program.module).values()
         if shims.may_have_caused(error, in_use):
             self.doubts.append(NEEDS_REAL_PACKAGE)
-        # Only the file that it passed through adds a line number.
+        # Only a file that the error passed through adds a line number, so the longest text is best.
         return max((program.describe(error) for program in self._programs), key=len)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
@@ -102,18 +102,20 @@ class StudentFiles:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        """A sibling file too runs only what is asked of it."""
+        """Load an imported file lazily: a name's code runs only when that name is asked for."""
         if program := self._program(module.__name__):
             vars(module)["__getattr__"] = partial(_attribute, program)
 
     def _program(self, module_name: str) -> Program | None:
+        """The student's file that ``import module_name`` means, if any."""
         stem = re.escape("/" + module_name.replace(".", "/"))
         # Uploaded again, utils.py is utils-1.py on Canvas, and utils (1).py after a download.
         ending = re.compile(rf"{stem}(/__init__|(-\d+| ?\(\d+\))*)\.py$")
         found = [program for program in self._programs if ending.search(_path_of(program))]
         if not found:
             return None
-        # The last upload counts, but a namesake in another folder is no upload of this file.
+        # Of several uploads of the file, the last counts. A file of the same name in another folder
+        # is a different file, and not a later upload.
         folder = PurePosixPath(found[0].file_name).parent
         uploads = [each for each in found if PurePosixPath(each.file_name).parent == folder]
         return uploads[-1]

@@ -12,7 +12,7 @@ from gnncheck.grading.running.torch_scatter_shim import scatter
 
 def contents() -> dict[str, Any]:
     """The package's names."""
-    # These are imported for branches that neither an edge list nor this SparseTensor takes.
+    # Coursework imports these names for branches that the tasks' inputs never reach.
     unused = dict.fromkeys(["set_diag", "fill_diag", "sum", "mul"], _not_supplied)
     return {**unused, "SparseTensor": SparseTensor, "matmul": matmul, "spmm": spmm}
 
@@ -97,7 +97,8 @@ def matmul(src: Tensor, other: Tensor, reduce: str = "sum") -> Tensor:
     if src.layout == torch.strided:
         raise TypeError("torch_sparse.matmul needs a sparse matrix, and got a dense tensor")
     matrix = src.to_sparse_coo().coalesce()
-    row, col = matrix.indices().clone()  # PyG touches the matrix, and autograd would notice.
+    # These are cloned because PyG later changes the matrix in place, which autograd would refuse.
+    row, col = matrix.indices().clone()
     messages = other.index_select(-2, col) * matrix.values().clone()[:, None]
     return scatter(messages, row, -2, None, len(matrix), reduce)
 

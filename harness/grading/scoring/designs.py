@@ -1,4 +1,8 @@
-"""Marks an open design, which need not agree with the solution, by the task's laws alone."""
+"""Marks an open design, which need not agree with the solution, by the task's laws alone.
+
+A constant output keeps almost any law. So a design earns marks only if it depends on every input
+that the solution depends on, and computes every output that the solution computes.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -20,9 +24,10 @@ from gnncheck.properties.engine.outputs import Output
 from gnncheck.properties.engine.tolerance import ROUGHLY, Tolerance
 from gnncheck.reference.graphs.graph import Graph
 
-#: A narrow ReLU can hide an input under one set of weights, and hardly under all of these.
+#: Under one set of weights, a narrow ReLU layer may be dead and hide an input's effect. That is
+#: unlikely under all of these.
 _PERTURBATION_SEEDS = range(6)
-#: For each output that is computed from the inputs, some that change it.
+#: Maps the path of each output that is computed from the inputs to some inputs that change it.
 Dependencies = dict[str, list[str]]
 
 
@@ -67,7 +72,10 @@ def score_design(attempt: Attempt, mark: Mark) -> None:
 
 
 def _is_trivial(attempt: Attempt, errors: list[str], mark: Mark) -> bool:
-    """Whether it keeps laws by doing less than the solution. If so, the mark is told why."""
+    """Whether the work ignores an input, or fails to compute an output, unlike the solution.
+
+    If so, the reason is written into ``mark``.
+    """
     wanted = solution_dependencies(attempt.key)
     found = _dependencies(models_of(attempt.key, attempt.work, attempt.work.eval_mode))
     if ignored := sorted(_inputs_in(wanted) - _inputs_in(found)):
@@ -103,7 +111,10 @@ def _dependencies(models: Iterable[GraphModel]) -> Dependencies:
 
 
 def _effects(model: GraphModel) -> set[tuple[str, str]]:
-    """Pairs of an output and an input that changes it: some for each, if there are any."""
+    """Pairs of an output's path and the name of an input that changes that output.
+
+    The search stops once every output and every input is in some pair, so not all pairs are found.
+    """
     changed_probes = _probe_with_each_input_changed(model)
     effects: set[tuple[str, str]] = set()
     for seed in _PERTURBATION_SEEDS:
@@ -140,7 +151,7 @@ def _probe_with_each_input_changed(model: GraphModel) -> dict[str, Graph]:
 
 
 def _computed_outputs(model: GraphModel, graph: Graph) -> Output:
-    """The outputs, without those that only hand an input back. A small step is no such thing."""
+    """The outputs on a graph, except those that equal one of the inputs up to rounding."""
     [output] = findings.attempt(partial(model, [graph]))
     if not findings.is_sound(output):
         return {}

@@ -60,7 +60,7 @@ def shown_input(key: Key, case: TaskCase, weights: Mapping[str, Array]) -> Faili
 
 
 def _imports(code: str) -> list[str]:
-    """Those that the code needs beyond a starter's."""
+    """The import lines that the code needs, beyond those in a starter file."""
     imports = imports_for(code)
     if "SparseTensor." in code:
         imports.append("from torch_sparse import SparseTensor")
@@ -74,7 +74,7 @@ def _drawings(key: Key, case: TaskCase) -> list[dict[str, Any]]:
     if has_edges and case.group != RENAMED:
         for graph in case.graphs:
             graphs.append(Graph(graph.num_nodes, graph.edge_index, directed=graph.directed))
-    for value in unpack_all(case.values).values():  # The teacher's own.
+    for value in unpack_all(case.values).values():  # Graphs in cases that the teacher wrote.
         if not isinstance(value, nx.Graph) or not len(value):
             continue
         if list(value) == list(range(len(value))):
@@ -92,7 +92,7 @@ def run(code: str, definitions: Mapping[str, Any]) -> Any:
 
 
 def _argument_list(arguments: Mapping[str, str], parameters: Sequence[str]) -> str:
-    """By position, until a parameter is left at its default."""
+    """The arguments as code: by position, and by keyword after a parameter that is skipped."""
     parts = []
     for place, (name, code) in enumerate(arguments.items()):
         follows_a_default = name in parameters[place + 1 :]

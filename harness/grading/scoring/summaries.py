@@ -1,4 +1,8 @@
-"""Says in a sentence or two what is wrong with the answers, and where."""
+"""Says in a sentence or two what is wrong with a student's answers, and on which cases.
+
+An *attempt* holds the student's answer to each case. A case's *group* is its kind of input, such as
+"directed graphs", and its *choices* are its values for arguments such as ``aggr``.
+"""
 
 from collections import defaultdict
 
@@ -8,12 +12,13 @@ from gnncheck.grading.scoring.attempt import Attempt
 
 _QUOTED_CHARACTERS = 400
 _MAX_KEYS = 3
-#: More wrong cases than this do not share a constructor's argument by chance.
+#: A constructor's argument is blamed only if more wrong cases than this all have the same value
+#: for it. Fewer could share a value by chance.
 _SEVERAL = 6
 
 
 def why_no_marks(attempt: Attempt) -> str:
-    """For work that always fails, or that ignores its input."""
+    """The summary for work that gets no marks, because it always fails or ignores its input."""
     errors = _errors(attempt)
     if len(errors) == len(attempt.answers):
         return f"No marks: it fails on every case. One error: {errors[0]}."
@@ -96,7 +101,7 @@ def _where(attempt: Attempt) -> str:
 
 
 def _choice_to_blame(attempt: Attempt) -> str | None:
-    """A choice for the constructor that all wrong cases have, too many for chance."""
+    """A constructor's argument that all the wrong cases share, such as "heads=2", or None."""
     if len(attempt.wrong) <= _SEVERAL:
         return None
     variants = attempt.key.cases.variants

@@ -1,7 +1,8 @@
-"""Whether work that may be right in eval mode can also be trained as the solution can.
+"""Checks that a student's code, the *work*, can be trained as the solution can.
 
-The engine's laws judge what must hold of any model. What is left here compares the work with the
-solution, in training mode and in a backward pass.
+The engine's laws judge what must hold of any model. This file adds comparisons with the solution,
+in training mode and in a backward pass. An answer in training mode holds several *draws*: the
+results of repeated calls, which differ if dropout is on.
 """
 
 from functools import cache
@@ -22,7 +23,8 @@ from gnncheck.properties.laws.robustness import GRADIENTS, TRAINABLE
 from gnncheck.properties.laws.training import TRAINING
 from gnncheck.reference.graphs.graph import Array
 
-#: In grading these ask for more than they do in a check: the work must train as the solution does.
+#: The statements of the laws on training. In grading, the first two ask for more than they do in
+#: a check: the work must train as the solution does.
 TRAINING_STATEMENTS = {
     TRAINING.name: "In training mode it runs, and does what the solution does.",
     GRADIENTS.name: "Gradients reach its weights and its input, as in the solution.",
@@ -34,6 +36,7 @@ _UNREGISTERED = (
 )
 #: The chance that right work is found to have another distribution, on one case.
 _FALSE_ALARMS = 1e-6
+#: Comparing distributions takes many calls, so it is done on at most this many cases.
 _MAX_SAMPLED_CASES = 2
 #: Gradients and batch statistics lose more digits than results do, by up to this factor.
 _LOOSER = 10
@@ -63,7 +66,7 @@ class TrainingCheck:
         return next(filter(None, faults), None)
 
     def _usable_cases(self, mode: Mode) -> list[TaskCase]:
-        """Those on which the solution works in this mode, and the work does in eval mode."""
+        """The cases on which the solution runs in this mode, and the work runs in eval mode."""
         usable = []
         for case in self._key.cases.each_choice:
             wanted = self._expected(case, mode)
@@ -117,7 +120,7 @@ class TrainingCheck:
             return None
         judged = self._failure(GRADIENTS, case)
         if judged and (error := error_of(judged.finding)):
-            # A function in NumPy refuses gradients aloud, and so misleads nobody.
+            # A function may be written in NumPy. Its error on gradients then misleads nobody.
             return f"its backward pass fails: {error}" if self._key.is_layer else None
         backward = self._ask(case, Mode.GRADIENTS)
         if backward.error:
@@ -130,8 +133,8 @@ class TrainingCheck:
         if self._failure(TRAINABLE, case):
             return _UNREGISTERED
 
-        # Work that computes something else has other gradients too, and has paid for that.
         actual = Answer.of(in_work["inputs"])
+        # Work with wrong results has wrong gradients too, and has already lost marks for that.
         if not wanted.numbers.any() or not self._agrees_in_eval_mode(case):
             return None
         if judged:
@@ -146,6 +149,7 @@ class TrainingCheck:
 
 
 def draws_differ(two_draws: Answer) -> bool:
+    """Whether the two draws in a training-mode answer differ, so that something is random."""
     if two_draws.error:
         return False
     first, second = two_draws.arrays[0]
@@ -157,7 +161,11 @@ def _are_close(expected: Answer, actual: Answer) -> bool:
 
 
 def distributions_differ(expected: Answer, actual: Answer) -> bool:
-    """A Kolmogorov-Smirnov test on each number, with a bound that holds for any distribution."""
+    """Whether two answers of many draws come from different distributions.
+
+    Each output number gets a two-sample Kolmogorov-Smirnov test, with a bound that holds for any
+    distribution.
+    """
     if expected.error:
         return False
     if not actual.has_form_of(expected):
@@ -167,10 +175,12 @@ def distributions_differ(expected: Answer, actual: Answer) -> bool:
     slack = ROUGHLY.rounding * np.abs(first).max(axis=0, initial=ROUGHLY.least_scale)
 
     def excess(low: Array, high: Array) -> float:
-        """The most by which more of ``low`` than of ``high`` lies below one of low's values."""
+        """The furthest that the empirical CDF of ``low`` rises above that of ``high``."""
         share_of_low = (low[:, None] <= low).mean(axis=0)  # [draws, numbers]
         share_of_high = (high[:, None] <= low + slack).mean(axis=0)
         return float((share_of_low - share_of_high).max())
 
+    # By chance, one number's CDFs are further apart than d with probability 2 exp(-draws * d^2).
+    # This d makes the sum of that over all the numbers equal to _FALSE_ALARMS.
     bound = sqrt(log(2 * numbers / _FALSE_ALARMS) / draws)
     return max(excess(first, second), excess(second, first)) > bound
