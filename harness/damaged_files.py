@@ -44,13 +44,18 @@ def _is_cut_short(path: Path, file: BinaryIO, start: bytes) -> bool:
     file.seek(0)
     if is_safetensors(start):
         return size < _promised_by_safetensors(file, size)
-    if path.suffix.lower() == ".onnx" and start.startswith(b"\x08"):  # Its version comes first.
+    # An ONNX file starts with the tag of its version field, which is the byte 8.
+    if path.suffix.lower() == ".onnx" and start.startswith(b"\x08"):
         return _onnx_ends_within_a_field(file, size)
     return False
 
 
 def _has_own_directory(file: BinaryIO) -> bool:
-    """A zip's directory is at its end. One that is cut short may end with that of an inner zip."""
+    """Whether a zip ends with its own central directory, as a complete zip does.
+
+    A truncated zip may happen to end with the directory of a zip that is stored inside it. That
+    directory lists no entry at the very start of the file.
+    """
     try:
         with zipfile.ZipFile(file) as archive:
             return any(entry.header_offset == 0 for entry in archive.infolist())
@@ -75,7 +80,7 @@ def _promised_by_safetensors(file: BinaryIO, size: int) -> int:
 
 
 def _onnx_ends_within_a_field(file: BinaryIO, size: int) -> bool:
-    """Steps over the protobuf's fields. Each is a tag, and then a number or a length."""
+    """Whether the file ends inside a protobuf field, which is a tag and a number or a length."""
     for _ in range(_MOST_ONNX_FIELDS):
         if file.tell() >= size:
             break
@@ -91,7 +96,7 @@ def _onnx_ends_within_a_field(file: BinaryIO, size: int) -> bool:
 
 
 def _read_varint(file: BinaryIO) -> int | None:
-    """Seven bits a byte, the lowest first. None if the file ends within it."""
+    """Read a protobuf integer: seven bits per byte, the lowest first. None if the file ends."""
     value = 0
     for shift in range(0, 70, 7):
         byte = file.read(1)

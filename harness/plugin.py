@@ -8,7 +8,8 @@ import pytest
 
 #: The configuration of each pytest run in this process, the innermost last.
 active: list[pytest.Config] = []
-#: The advice that the running test has met. It travels in the test's report, as from xdist.
+#: The advice from checks in the running test. It is attached to the test's report, so that it
+#: reaches the summary even from a pytest-xdist worker.
 pending_advice: list[str] = []
 _ADVICE = "gnncheck advice"
 
@@ -24,7 +25,7 @@ class ItemMaker(ABC):
 def pytest_pycollect_makeitem(
     collector: pytest.Collector, name: str, obj: object
 ) -> list[pytest.Item] | None:
-    # By its type, since asking a lazy proxy what it is an instance of would run its code.
+    # isinstance is avoided, since on a lazy proxy object it would run the proxy's code.
     if not issubclass(type(obj), ItemMaker):
         return None
     return cast(ItemMaker, obj).items(collector, name)

@@ -24,7 +24,7 @@ def lead_own_family() -> None:
 
 
 def kill_family(pid: int) -> None:
-    """Kill what a process has started. Where it leads a group, it dies with them."""
+    """Kill all that a process has started, and the process too if it leads a process group."""
     if not hasattr(os, "killpg"):
         kill_descendants(pid)
         return

@@ -34,7 +34,7 @@ Returned = TypeVar("Returned")
 TORCH = ("torch", "torch_geometric")
 #: How long to wait for a Dask scheduler, and then for its first worker.
 _CONNECT_SECONDS, _WORKER_SECONDS = 5, 30
-#: Windows waits on so many pipes at most. The others are polled.
+#: Windows can wait on only about this many pipes at once. Any further ones are polled.
 _MAX_AWAITED = 60
 #: Python's own thresholds for collecting garbage. The command raises them to import quickly, and
 #: a child puts them back, so that a job's tensors are freed in time.
@@ -198,7 +198,8 @@ class Runner:
                 client.wait_for_workers(1, timeout=_WORKER_SECONDS)
             except TimeoutError:
                 raise InputError(f"the Dask scheduler at {address} has no workers") from None
-            # A worker outlives this run, and its first job fixes what all later ones find loaded.
+            # A Dask worker outlives this run, and its fork server preloads only what its first job
+            # asks for. So torch is always included, for the sake of later jobs.
             alone = Runner(preload=(*TORCH, *self.preload))
             index_of = {}
             for index, (item, timeout) in enumerate(timed):
@@ -366,7 +367,7 @@ def _serve(connection: "Connection[Any, Any]", preload: Sequence[str], order: by
 
 
 def _import_all(names: Sequence[str]) -> None:
-    """What is imported stays alive, so the collector is kept from scanning it."""
+    """Import modules with garbage collection off, and exempt their objects from it for good."""
     gc.disable()
     for name in names:
         with suppress(ImportError):  # The job that needs it will say so.

@@ -46,7 +46,7 @@ class Structure(msgspec.Struct, frozen=True, omit_defaults=True):
 def structure_of(
     graph: Graph, spec: Spec, arrays: dict[str, Any], info: dict[str, Any]
 ) -> Structure | None:
-    """None unless each node has one point."""
+    """The graph as a structure in space. None unless each node has one point, in 2D or 3D."""
     space = spec.schema.space
     if space is None or space.points.row_shape not in ((2,), (3,)):
         return None
@@ -81,7 +81,7 @@ def _bonds(graph: Graph, space: Space) -> Array:
 
 
 def _as_ase_holds(value: Any) -> Any:
-    """Lists of numbers were arrays before they were saved."""
+    """A saved value of ``info`` as ASE had it: a list of numbers becomes an array again."""
     if isinstance(value, list):
         with suppress(ValueError):  # A ragged list stays a list.
             if np.array(value).dtype.kind in "biuf":

@@ -21,7 +21,7 @@ _MOST_ATOMS = 100_000
 
 #: A title that declares the columns, as in ``Properties=species:S:1:pos:R:3``.
 _COLUMNS = re.compile(r"""(?<!\S)properties(?=\s*=\s*["']?\w+:[SRIL]:\d)""", re.IGNORECASE)
-#: The keys that make a crystal. ASE would take them for ``info`` in any other case of letters.
+#: The keys that make a crystal. ASE knows them only as "Lattice" and "pbc", so they are respelled.
 _LATTICE = re.compile(r"""(?<!\S)lattice(?=\s*=\s*["'\[{])""", re.IGNORECASE)
 _PBC = re.compile(r"(?<!\S)pbc(?=\s*=)", re.IGNORECASE)
 #: A ``key=value`` among the words of a title.
@@ -86,7 +86,7 @@ def read_structures(path: Path) -> list[Any]:
 
 
 def _frames(text: Iterable[str]) -> Iterator[_Frame]:
-    """ASE alone would stop at an empty line, and drop the rest."""
+    """Split the text into structures, skipping empty lines, at which ASE would stop reading."""
     lines = (_Line(number, line.strip()) for number, line in enumerate(text, start=1))
     filled = (line for line in lines if line.text)
     line = next(filled, None)
@@ -162,7 +162,7 @@ def _plain_atoms(frame: _Frame) -> Any:
 
 
 def _settings_in(title: _Line) -> dict[str, Any]:
-    """A plain file's title is free text, of which only such parts as ``charge=1`` are data."""
+    """The ``key=value`` settings, such as ``charge=1``, in the free text of a plain title."""
     parse = from_ase("ase.io.extxyz").key_val_str_to_dict
     # As in an extended file, an energy is an earlier result, and no part of the structure.
     results = from_ase("ase.calculators.calculator").all_properties

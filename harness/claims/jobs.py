@@ -46,7 +46,7 @@ def selected(options: ClaimOptions) -> list[Claim]:
 
 def entries(options: ClaimOptions) -> list[ListedClaim]:
     """What a report needs to know of each selected claim, before any has run."""
-    resolve_device(options.device)  # A missing device is one error now, and not one a claim.
+    resolve_device(options.device)  # Report a missing device once, and not for each claim.
     return [_listed(claim) for claim in selected(options)]
 
 

@@ -1,7 +1,8 @@
 """Makes a pytest test of each claim on each device, for ``gnncheck.claim_tests``.
 
-A claim first tries all its small cases, and then cases drawn at random. Here Hypothesis leads that
-second half, as a ``@given`` test, so its statistics and its database of failures work as usual.
+A claim first tries all its small cases, in its *sweep*, and then cases drawn at random, in its
+*search*. Here the search is a ``@given`` test, so that Hypothesis's statistics and its database of
+failures work as usual.
 """
 
 import re
@@ -83,7 +84,7 @@ class _Refuted(AssertionError):
 
 
 class ClaimItem(pytest.Function):
-    """Runs a claim's sweep, and then its ``@given`` test as Hypothesis's plugin sees any other."""
+    """Runs a claim's sweep, and then its search, which Hypothesis's plugin sees as a usual test."""
 
     def __init__(
         self,
@@ -105,6 +106,8 @@ class ClaimItem(pytest.Function):
         super().__init__(name=name, parent=parent, callobj=test, **more)
 
     def _given_test(self, identity: str) -> Callable[[], None]:
+        """The search as a ``@given`` test. It uses ``self._run``, which ``runtest`` sets."""
+
         def test(case: CaseLike, seed: bytes) -> None:
             if self._has_counterexample:
                 hypothesis.event("not tried, since the search has found its counterexample")
@@ -155,6 +158,6 @@ class ClaimItem(pytest.Function):
 
     def _search(self) -> None:
         if self._run.failing is not None and self._claim.expected is Conclusion.HOLDS:
-            return  # The sweep has a counterexample, and a smallest one.
+            return  # The sweep has already found a smallest counterexample.
         with suppress(_Refuted, Unsatisfiable):  # The run has counted both, and will report them.
             self.obj()  # The @given test.

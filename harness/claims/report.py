@@ -19,6 +19,7 @@ from gnncheck.terminal import Exit
 _COLOURS = {Exit.OK: "green", Exit.FAILED: "red", Exit.INCONCLUSIVE: "yellow"}
 #: The page's CSS classes.
 _TONES = {Exit.OK: "good", Exit.FAILED: "bad", Exit.INCONCLUSIVE: "unsure"}
+#: The indent that lines up a claim's details with its id.
 _UNDER_THE_ID = " " * 11
 
 
@@ -167,7 +168,7 @@ def status_of(result: ClaimResult) -> Exit:
 
 
 def details(result: ClaimResult, command: str) -> Iterator[str]:
-    """The statement, what refutes or corrects it, and the ``command`` that repeats a surprise."""
+    """A claim's statement, counterexample and correction. An unexpected result adds ``command``."""
     yield result.statement
     if result.counterexample:
         yield from _described(result.counterexample)

@@ -18,7 +18,7 @@ Components: TypeAlias = Mapping[str, Callable[..., Any] | str]
 
 @dataclass(frozen=True)
 class ClaimOptions:
-    """Which claims to run, and how. No ``names`` means all. Targets count from ``folder``."""
+    """Which claims to run, and how. No ``names`` means all. Paths are relative to ``folder``."""
 
     names: tuple[str, ...] = ()
     part: int | None = None

@@ -44,12 +44,17 @@ _SMALL_INTEGERS = (torch.int8, torch.uint8, torch.int16, torch.uint16)
 
 
 class Transform:
-    """The user's ``transform=``. Each graph gets it once, as its randomness is not the model's."""
+    """Wraps the user's ``transform=``, and caches its results.
+
+    A transform may be random. It is seeded and applied once to each graph, so that its randomness
+    is not blamed on the model.
+    """
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._function = function
         self._recent: dict[Hashable, Any] = {}
-        #: Whether it was ever seen to change the edge list, so that edge rows are its own.
+        #: Whether it was ever seen to change the edge list. If so, an output's rows for edges no
+        #: longer line up with the edges of the graph that gnncheck drew.
         self.moves_edges = False
 
     def __call__(self, data: Any) -> Any:
@@ -86,7 +91,8 @@ class Encoder:
 
     Attributes:
         floats: the dtype of floats that have none of their own. With ``precise``, of all floats.
-        tracked: if a list, inputs that can have a gradient are made to, and listed here by name.
+        tracked: if this is a list, each differentiable input is made to require a gradient, and
+            is appended to the list with its name.
     """
 
     spec: Spec
@@ -150,11 +156,11 @@ class Encoder:
             return value
         return value.to(self.device, self._dtype(value.dtype))
 
-    def _dtype(self, own: torch.dtype) -> torch.dtype:
-        return self.floats if self.precise and own.is_floating_point else own
+    def _dtype(self, declared: torch.dtype) -> torch.dtype:
+        return self.floats if self.precise and declared.is_floating_point else declared
 
     def _constant(self, part: Constant | Given) -> Any:
-        """A copy, since the model may write into its arguments."""
+        """A constant argument's value, copied since the model may write into its arguments."""
         if isinstance(part, Constant) and part.dtype is not None:
             return self._moved(torch.tensor(part.value, dtype=dtype_named(part.dtype)))
         if isinstance(part.value, torch.Tensor):

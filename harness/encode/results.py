@@ -87,7 +87,7 @@ def _without_ones(shape: tuple[int, ...]) -> list[int]:
 
 
 def _row_shape(field: Field, values: Array, batch: GraphBatch) -> tuple[int, ...]:
-    """For a field that states no shape: whatever is left beside the axes that count rows."""
+    """The shape of one row, for a field that states none: the axes that do not count rows."""
     num_leading = len(field.layout.leading(batch, field.sides))
     counting = field.axes or range(num_leading)
     return tuple(size for axis, size in enumerate(values.shape) if axis not in counting)

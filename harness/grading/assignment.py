@@ -16,7 +16,7 @@ from gnncheck.reference.errors import InputError
 FORMAT = 1
 BUILT_IN = "lectures"
 LECTURES = Path(__file__).with_name(BUILT_IN)
-#: Solutions that are part of gnncheck, and so are wherever it is installed.
+#: Values of `Task.source` for solutions that are part of gnncheck, and so need no file's path.
 FROM_LECTURES = "<lectures>"
 FROM_REFERENCE = "<reference>"
 
@@ -56,7 +56,9 @@ _TASK_KEYS = {
     "points": (int | float, "number"),
     "nodes": _INTEGER,
 }
+#: The keys that steer generated cases, and so mean nothing if the teacher writes the cases.
 _GENERATING_KEYS = {"shapes", "domain", "directed", "self_loops", "nodes", "skip"}
+#: The keys that say which arguments a task's definition gets.
 _SIGNATURE_KEYS = {"choices", "shapes", "inputs", "fixed", "cases"}
 _MAX_COMBINATIONS = 24
 _MAX_NODES = 200
@@ -69,7 +71,7 @@ class Task:
     Attributes:
         source: the file that holds the solution, or FROM_LECTURES or FROM_REFERENCE.
             A practice file holds recorded answers in its place.
-        solved_by: the solution's name there.
+        solved_by: the name of the solution's function or class in that source.
         helpers: the file that holds what `cases`, `compare` and `also` name.
     """
 
@@ -114,7 +116,7 @@ class Task:
 
     @property
     def needs_helpers(self) -> bool:
-        """Whether it names code in the teacher's file, beside any solution."""
+        """Whether the task names other code in the teacher's file than its solution."""
         return self.cases is not None or self.has_own_compare or bool(self.also)
 
 
@@ -215,7 +217,7 @@ def _require_format(path: Path, stored: Mapping[str, Any]) -> None:
 
 
 def _read(path: Path, source: str | None) -> Assignment:
-    """``source`` is that of all the tasks' solutions, for an assignment that is built in."""
+    """The assignment in a TOML file. ``source`` is None except for the built-in assignment."""
     try:
         stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (ValueError, RecursionError) as error:
@@ -282,8 +284,12 @@ def _task(name: str, table: Any, source: str | None, where: str) -> Task:
 
 
 def _task_on_component(name: str, defines: str, component: str, table: Mapping[str, Any]) -> Task:
+    """The defaults for a task whose solution is a function or layer of ``gnncheck.reference``.
+
+    If the built-in assignment has a task on the same component, and the table does not change the
+    arguments, that task is reused with its description and its known mistakes.
+    """
     if _SIGNATURE_KEYS.isdisjoint(table):
-        # Where the built-in assignment has this task, its wording and mistakes come along.
         for task in load_assignment(BUILT_IN).tasks:
             if task.defines == component:
                 return replace(task, forbid=())
@@ -318,6 +324,7 @@ def _problem_with(task: Task, given_keys: Iterable[str]) -> str | None:
 
 
 def _checked(table: Mapping[str, Any], kinds: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """The table with each value converted to its key's type. Raises InputError on a misfit."""
     checked = {}
     for key, value in table.items():
         if key not in kinds:

@@ -1,6 +1,8 @@
-"""Hands a class to the runner, but for the work whose result the journal already has.
+"""Sends each submission to a worker to be marked, unless the journal already has its marks.
 
-This is the command's own process. Where it can fork, it imports no torch and runs nobody's code.
+The *runner* owns the worker processes, and the *journal* holds the marks that an interrupted run
+had finished. This module runs in the command's own process. Where that process can fork, it imports
+no torch and runs neither the teacher's code nor a student's.
 """
 
 import os
@@ -21,16 +23,17 @@ from gnncheck.sandbox.isolation import holds_answers
 from gnncheck.sandbox.policy import CLOCK_FACTOR, ONE_THREAD, Policy
 from gnncheck.text import printable
 
-#: For the teacher's code, and for marking itself, on one task.
-_OWN_SECONDS = 120
+#: The time allowed on one task for the teacher's code and for marking, on top of the student's.
+_MARKING_SECONDS = 120
 
 
 @dataclass(frozen=True)
 class _GradingJob:
-    """A call of a function in ``jobs``. It goes by name, since importing that loads torch.
+    """A call of a function in ``gnncheck.grading.jobs``.
 
     Attributes:
-        work: for marking: the limits, the submission's name, and its files.
+        function: the function's name. Importing the function itself would load torch.
+        work: if the job marks a submission: the limits, the submission's name, and its files.
     """
 
     function: str
@@ -44,7 +47,7 @@ class _Marking:
 
     Attributes:
         unread: why some of its files were left out.
-        digest: what the journal keeps its result under. None if that is not to be kept.
+        digest: the key of its result in the journal. None if the result is not to be kept.
     """
 
     submission: Submission
@@ -52,7 +55,7 @@ class _Marking:
     digest: str | None = None
 
     def completed(self, result: StudentMarks) -> StudentMarks:
-        """The result, with what only the command knows about the submission."""
+        """Add to a result what the worker did not know: lateness, and which files were left out."""
         result.late = self.submission.late
         result.unread = self.unread
         for mark in result.tasks:
@@ -62,7 +65,7 @@ class _Marking:
 
 
 def make_runner(policy: Policy, workers: int = 1, scheduler: str | None = None) -> Runner | None:
-    """Where jobs run. With one worker and no fork there is no runner: they run in this process."""
+    """The runner for grading jobs. None, to run them here, with one worker and no fork."""
     os.environ.update(
         # Sets of strings then have one order in every run. Dask gives its workers this seed too.
         PYTHONHASHSEED="6640",
@@ -70,7 +73,7 @@ def make_runner(policy: Policy, workers: int = 1, scheduler: str | None = None) 
         PYTHONSAFEPATH="1",
         **ONE_THREAD,
     )
-    timeout = CLOCK_FACTOR * policy.seconds + _OWN_SECONDS
+    timeout = CLOCK_FACTOR * policy.seconds + _MARKING_SECONDS
     preload = (*TORCH, "gnncheck.grading.preload")
     runner = Runner(workers, scheduler, timeout, preload, reuse=True)
     is_worth_spawning = workers > 1 and runner.start_method == "spawn"
@@ -89,11 +92,14 @@ def grade_class(
 ) -> Generator[StudentMarks, None, None]:
     """Each submission's result, in the order in which they come."""
     assignment = journal.assignment
-    ready: deque[StudentMarks] = deque()
+    ready: deque[StudentMarks] = deque()  # Results to yield. Both jobs() and the loop add to it.
     sent: list[_Marking] = []  # In the order of their jobs.
 
     def jobs() -> Iterator[_GradingJob]:
-        """Reads each submission only when a worker wants it. Some turn out to need no job."""
+        """Yield a job for each submission, which is read only when a worker is free.
+
+        A submission that is unreadable, or already in the journal, goes straight to ``ready``.
+        """
         for submission in submissions:
             marking = _Marking(submission)
             try:
@@ -127,6 +133,7 @@ def grade_class(
 
 
 def _call(job: _GradingJob) -> Any:
+    """Run a job here, or in a fresh process if a student's code would inherit answers here."""
     if job.work is None:
         return _call_here(job)
     policy, _, _ = job.work

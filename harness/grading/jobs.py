@@ -1,6 +1,7 @@
-"""What runs in the runner's processes. These are trusted, and fork a sandbox for each task.
+"""The grading jobs that run in worker processes: marking a submission, and preparing handouts.
 
-The fork server imports this module, so it must never import a solution at its top.
+The workers are trusted, and fork a sandbox for each task. The fork server imports this module, and
+sandboxes inherit what it has loaded, so it must never import a solution at its top.
 """
 
 import re
@@ -25,6 +26,7 @@ from gnncheck.sandbox.errors import Stopped
 from gnncheck.sandbox.policy import Policy
 
 NEEDS_MORE = f"It needs a package, a file or a GPU that it does not get here. {LOOK}"
+#: Feedback that matches this may come from the sandbox's limits, and not from a mistake.
 _MISSING = re.compile(r"(Import|ModuleNotFound|Permission|FileNotFound|URL)Error|CUDA|NVIDIA")
 
 
@@ -110,8 +112,8 @@ def practice_file(assignment: Assignment, warn: bool = True) -> dict[str, Any]:
 
 
 def practice_where_possible(assignment: Assignment) -> tuple[dict[str, Any], dict[str, str]]:
-    """A practice file of the tasks that one can hold, and for each of the others, why not."""
-    whole = practice_file(replace(assignment, tasks=()))
+    """A practice file with each task that can be recorded, and why each other task cannot be."""
+    whole = practice_file(replace(assignment, tasks=()))  # Only the header, so far.
     refusals = {}
     for task in assignment.tasks:
         try:

@@ -1,4 +1,4 @@
-"""Imported once by the fork server, so that no student pays for what all of them need."""
+"""Imports and warms up in the fork server what marking needs, so each fork starts with it."""
 
 import gc
 from contextlib import suppress
@@ -26,5 +26,5 @@ biases(lambda: _layer(_features), dict(_layer.named_parameters()), [_features])
 atlas(1)
 shims.modules()
 isolation.library_folders()
-# A collection in a child would otherwise touch, and so copy, every page of these objects.
+# Garbage collection in a child would otherwise touch, and so copy, every page of these objects.
 gc.freeze()

@@ -79,7 +79,7 @@ def check_task(assignment: str | os.PathLike[str], task: str, definition: Any) -
 
 @contextmanager
 def _undisturbed() -> Iterator[None]:
-    """Hundreds of calls must not flood the notebook, or change what its later cells draw."""
+    """Silence the calls inside, and restore the random generators for later cells."""
     with (
         seeded(0),
         torch.enable_grad(),

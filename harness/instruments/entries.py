@@ -1,7 +1,9 @@
 """Follows single entries of integer tensors, as operations pick, reorder and join them.
 
-Each entry of, say, an edge list gets a number. Whatever then moves the entries is done to their
-numbers too. So when a model indexes with a tensor, its numbers tell which entries it is made of.
+Each entry (element) of a tensor such as an edge list gets a unique number. Every operation that
+moves the entries is then repeated on a tensor of their numbers. If ``edge_index`` is numbered
+``[[0, 1, 2], [3, 4, 5]]``, for example, ``edge_index[1]`` has the numbers ``[3, 4, 5]``. So when a
+model indexes with a tensor, that tensor's numbers tell which original entries it is made of.
 """
 
 from math import prod
@@ -30,20 +32,23 @@ class Origins(NamedTuple):
 
     Attributes:
         numbers: in the tensor's shape, the number of the entry that each came from, or -1.
-        shifted: whether something was added to them on the way.
+        shifted: whether anything was added to or subtracted from the entries on the way.
     """
 
     numbers: Tensor
     shifted: bool = False
 
     def without_copies(self) -> Tensor:
-        """An index is often expanded to the width of the features, and one column says it all."""
+        """The numbers with each expanded axis cut to length 1.
+
+        An index is often expanded to the width of the features, so that its columns are all equal.
+        """
         kept = [slice(None) if stride else slice(1) for stride in self.numbers.stride()]
         return self.numbers[tuple(kept)]
 
 
 class EntryOrigins:
-    """Number some tensors' entries, and then show it each operation that a recorder reports."""
+    """Call ``number`` on the tensors to follow, then ``follow`` on each recorded operation."""
 
     def __init__(self) -> None:
         self._origins: WeakKeyDictionary[Value, Origins] = WeakKeyDictionary()
@@ -66,7 +71,7 @@ class EntryOrigins:
         return origins
 
     def follow(self, operation: Operation) -> None:
-        """Pass on to an operation's integer results where their entries came from."""
+        """Work out where the entries of an operation's integer results came from, and note it."""
         known = [origins for _, value in operation.inputs if (origins := self.of(value))]
         if not known or not operation.outputs or not _holds_indices(operation.outputs[0].tensor):
             return
@@ -101,7 +106,7 @@ class EntryOrigins:
             return torch.full(argument.shape, -1) if origins is None else origins.numbers
 
         if operation.name in _RESHAPES:
-            # The numbers may lie otherwise in memory than the entries do, and allow no such view.
+            # The numbers may have other strides than the entries, so `view` could fail on them.
             shape = operation.outputs[0].tensor.shape
             keeps_entries = prod(shape) == moved.numel()  # Not so in a view as another dtype.
             return [numbers_of(moved).reshape(shape)] if keeps_entries else []

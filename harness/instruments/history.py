@@ -21,7 +21,7 @@ _MOST_STEPS, _MOST_NUMBERS = 10_000, 60_000_000
 
 
 class StepKey(NamedTuple):
-    """Names a step alike in every call: a place in the code, and which visit to it this is."""
+    """Identifies a step across calls: its operation and location, and which visit there it is."""
 
     site: Hashable
     visit: int
@@ -48,7 +48,7 @@ class History:
         self.steps: dict[StepKey, Step] = {}
         self._recorder = Recorder(self._keep)
         self._names = module_names(root)
-        #: For each value, its own step, or else the nearest steps behind it.
+        #: For each value, the step that made it. If that was not kept, the nearest earlier steps.
         self._makers: dict[Value, list[StepKey]] = {}
         self._visits: Counter[Hashable] = Counter()
         self._numbers = 0
@@ -67,10 +67,12 @@ class History:
     def first_wrong(
         self, last: Sequence[StepKey], is_wrong: Callable[[StepKey], bool | None]
     ) -> Step | None:
-        """Follows a wrong result back to the step whose own inputs are all right.
+        """The step where a result first went wrong: it is wrong, but its inputs are right.
 
-        Going backwards passes over whatever is wrong for a while and then put right. Where
-        ``is_wrong`` cannot tell, and gives None, it looks further back.
+        The search runs backwards from the steps ``last``, and so ignores intermediate values that
+        are wrong but do not affect the result. It returns None if it finds no wrong step. If
+        ``is_wrong`` returns None for a step, because it cannot tell, that step's inputs are tried
+        in its place.
         """
         order = {key: number for number, key in enumerate(self.steps)}
         is_wrong = cache(is_wrong)
@@ -83,6 +85,7 @@ class History:
     def _nearest_wrong(
         self, keys: Sequence[StepKey], is_wrong: Callable[[StepKey], bool | None]
     ) -> list[StepKey]:
+        """The wrong steps among ``keys``. One that cannot be judged is replaced by its inputs."""
         waiting, seen, wrong = list(keys), set(keys), []
         while waiting:
             key = waiting.pop()
@@ -118,7 +121,8 @@ class History:
 
     def _location_of(self, operation: Operation, inputs: list[StepKey]) -> Location | None:
         if operation.name == ASSEMBLE and inputs:
-            # It is seen when the tensor is next read, but is the work of the last write.
+            # The recorder reports this when a tensor is read after writes through its views. The
+            # line to blame is that of the last write, and not that of the read.
             return self.steps[inputs[-1]].location
         return current_location(self._names)
 

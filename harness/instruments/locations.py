@@ -31,7 +31,7 @@ def enter(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 class StackFrame(NamedTuple):
-    """``instruction`` tells apart two operations on one line."""
+    """A place in the code. ``instruction`` tells apart two operations on one line."""
 
     file: str
     line: int
@@ -79,7 +79,7 @@ def current_line() -> str | None:
 
 
 def own_line(frames: Iterable[StackFrame]) -> str | None:
-    """The last of these lines that is the user's, or else that of any library but torch."""
+    """The innermost of the user's frames as "file:line", or else that of a library but torch."""
     outside_torch = [frame for frame in frames if not _is_plumbing(frame.file)]
     users = list(filter(is_users, outside_torch))
     candidates = users or outside_torch
@@ -111,7 +111,7 @@ def short_source(file: str, line: int) -> str:
 
 
 def short_path(file: str) -> str:
-    """Without the folder of installed packages or the working one."""
+    """The path relative to the folder of installed packages, or to the working directory."""
     for folder in (*INSTALLED, str(Path.cwd())):
         file = file.removeprefix(folder + os.sep)
     return file

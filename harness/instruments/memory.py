@@ -17,7 +17,8 @@ from torch import Tensor
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils.weak import WeakIdKeyDictionary
 
-#: Regions are laid over this one byte to ask NumPy about them. It is never read.
+#: To ask NumPy whether two regions overlap, each is made a strided view that starts from this
+#: array. The views reach far past its one byte, which is safe because they are never read.
 _ANY_BYTE = np.zeros(1, dtype=np.uint8)
 
 
@@ -69,7 +70,7 @@ class _Storage:
     writes: list[tuple[int, Value]] = field(default_factory=list)
 
     def written_since(self, time: int, region: Region) -> list[Value]:
-        """The later writes that still show in a region, oldest first."""
+        """The values written after ``time`` that are still visible in a region, oldest first."""
         found: list[Value] = []
         for written_at, value in reversed(self.writes):
             if written_at <= time:
@@ -90,7 +91,7 @@ class _Sighting(NamedTuple):
 
 
 class Memory:
-    """Holds tensors and storages weakly, so that each is freed when it would have been."""
+    """Tracks tensors' values. Its references are weak, so it keeps no tensor alive."""
 
     def __init__(self) -> None:
         self._storages = WeakIdKeyDictionary()
@@ -114,7 +115,7 @@ class Memory:
         return [last.value, *later]
 
     def is_exactly(self, tensor: Tensor, value: Value) -> bool:
-        """Whether a part of a tensor is all of it, with its entries in the same order."""
+        """Whether a value covers just this tensor's bytes, in the same order."""
         return self._locate(tensor)[1] == value.region
 
     def view(self, tensor: Tensor, sources: frozenset[Hashable]) -> Value:
@@ -161,6 +162,9 @@ def unwrapped(tensor: Tensor) -> Tensor:
 
 
 def is_freed(tensor: Tensor) -> bool:
-    """Reversible layers free their input's memory, and reading it would end the process."""
+    """Whether a tensor's storage was resized to nothing, as reversible layers do to their input.
+
+    Reading such a tensor crashes the process.
+    """
     is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
     return is_plain and tensor.numel() > 0 and not tensor.untyped_storage().nbytes()

@@ -127,7 +127,8 @@ class Recorder:
         if self._is_paused:
             return kernel(*args, **kwargs)
         if torch.is_inference_mode_enabled():
-            # Elsewhere it is autograd that takes an operation such as ``linear`` apart.
+            # Autograd normally splits a composite operation such as ``linear`` into kernels.
+            # Inference mode skips autograd, so the operation is split here.
             with _Kernels(self._run_kernel):
                 result = kernel.decompose(*args, **kwargs)
             if result is not NotImplemented:
@@ -143,12 +144,14 @@ class Recorder:
         kwargs: Mapping[str, Any],
         written: list[Tensor],
     ) -> Any:
+        """Run an operation, update the values of its outputs, and show it to the listener."""
         with self.paused():
             taken = tensors_in([*args, *kwargs.values()])
             inputs = [Operand(tensor, self._value_of(tensor)) for tensor in taken]
             result = function(*args, **kwargs)
 
-            # A kernel names its `out=` tensors as it likes, but they alone are written keywords.
+            # Count the `out=` tensors. Their names vary from kernel to kernel, but they are the
+            # only keyword arguments that a kernel writes into.
             by_keyword = tensors_in(list(kwargs.values()))
             outs = sum(_is_among(tensor, written) for tensor in by_keyword)
             sources = _all_sources([each.value for each in _read_inputs(name, inputs, outs)])
@@ -164,6 +167,7 @@ class Recorder:
         return result
 
     def _value_of(self, tensor: Tensor) -> Value:
+        """A tensor's value. If that is pieced together from others, the listener is told."""
         parts = self._memory.parts(tensor)
         if not parts:
             return self._memory.write(tensor, frozenset([OUTSIDE]))

@@ -13,13 +13,15 @@ _MAX_DRAWN_NODES = 300
 #: In pixels, and the same in every drawing: a node's radius, a usual edge, and the nearest that
 #: two nodes' centres should come.
 _RADIUS, _EDGE, _NEAREST = 11, 44, 28
-#: Components start a new row past this width, which suits a phone. One may be wider by itself.
+#: In pixels: the width past which connected components start a new row, which suits a phone, and
+#: the greatest width of a single component.
 _ROW_WIDTH, _WIDEST = 250, 900
-#: How many edges are tried as the level one.
+#: A drawing is rotated to make one edge horizontal. At most this many edges are tried.
 _TURNS = 50
 #: A graph with few edges is laid out from several starts, until no edge crosses a node.
 _ATTEMPTS, _FEW_EDGES = 5, 14
-#: An edge seems to touch a node if the way round by that node is less than this many times as long.
+#: An edge seems to touch a node if the path between its ends by way of that node is less than
+#: this many times the edge's length.
 _LEAST_DETOUR = 1.3
 _GOLDEN_ANGLE = 137.508  # Successive hues stay far apart however many are needed.
 
@@ -87,7 +89,7 @@ def _layout(graph: Graph) -> Array:
 
 
 def _component_layout(structure: "nx.Graph[int]", nodes: list[int]) -> Array:
-    """By springs, lying flat with an edge level, or on a circle if they would hide a node."""
+    """A component's points in pixels: a spring layout, or a circle if springs crowd the nodes."""
     if len(nodes) == 1:
         return np.zeros((1, 2))
     numbers = {node: number for number, node in enumerate(nodes)}
@@ -113,6 +115,7 @@ def _component_layout(structure: "nx.Graph[int]", nodes: list[int]) -> Array:
 
 
 def _by_springs(component: "nx.Graph[int]", ends: Array) -> Array:
+    """A Kamada-Kawai layout. A small graph is retried a few times if an edge crosses a node."""
     has_many_edges = ends.shape[1] > _FEW_EDGES
     for attempt in range(_ATTEMPTS):
         start = nx.random_layout(component, seed=attempt) if attempt else None
@@ -124,7 +127,7 @@ def _by_springs(component: "nx.Graph[int]", ends: Array) -> Array:
 
 
 def _laid_flat(points: Array, edge_vectors: Array) -> Array:
-    """Of the rotations that make some edge level, the one that leaves the drawing lowest."""
+    """The points, rotated so that some edge is horizontal and the drawing's height is least."""
     turned: list[Array] = []
     for x, y in edge_vectors[:_TURNS]:
         if x or y:

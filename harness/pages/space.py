@@ -65,7 +65,7 @@ def _cell_edges(corners: Array, is_periodic: Sequence[bool]) -> list[Markup]:
 
 
 def draw_curve(curve: Curve) -> Markup:
-    """The curve is broken at its mark, and the gap is shown in red."""
+    """Draw a curve in two pieces, with its jump at ``curve.marked`` as a dashed red line."""
     points = np.array(curve.points)  # [points, 2]
     low, high = points.min(axis=0), points.max(axis=0)
     shares = (points - low) / np.where(high > low, high - low, 1)  # From 0 to 1 on each axis.

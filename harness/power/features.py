@@ -61,13 +61,15 @@ class FeatureAttacher:
             graph = _with_loops(graph)
         result = Graph(graph.num_nodes, graph.edge_index, directed=graph.directed)
         for feature, usual in zip(self._features, self._usual, strict=True):
-            own = self._own(feature, usual, graph)
-            # These features can draw nothing but their constant.
-            result = feature.draw(result, self._rng) if own is None else feature.put(result, own)
+            given = self._given_values(feature, usual, graph)
+            if given is None:
+                result = feature.draw(result, self._rng)  # It can draw nothing but its constant.
+            else:
+                result = feature.put(result, given)
         return result
 
     def _usual_names(self, feature: Feature) -> tuple[str, ...]:
-        """Where a graph keeps the values for a feature, if not under the feature's name."""
+        """The names, beside the feature's own, under which a graph may keep its values."""
         points = [field.name for field in self._spec.fields_of(Point)]
         if feature.name in points:
             return ("pos",)
@@ -85,7 +87,7 @@ class FeatureAttacher:
             return names if holds_floats else ("z", *names)
         return ()
 
-    def _own(self, feature: Feature, usual: tuple[str, ...], graph: Graph) -> Array | None:
+    def _given_values(self, feature: Feature, usual: tuple[str, ...], graph: Graph) -> Array | None:
         """The graph's own values for a feature, in the model's form, or None if it has none."""
         arrays = graph.arrays(feature.rows) if self._labels else {}
         takes_labels = "label" in usual
@@ -131,7 +133,7 @@ def _with_constant_values(feature: Feature) -> Feature:
 
 
 def _constant(source: Source) -> Shown:
-    """Ones where the source allows them, or else one of its own values."""
+    """A source that always gives one row: all ones if the source allows that, or else any."""
     row = source.draw(1, np.random.default_rng(0), Style("positive"))
     for simpler in source.simplify(row):
         if (simpler == 1).all():

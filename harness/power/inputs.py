@@ -64,7 +64,7 @@ class GraphSet:
 
 
 def pair_sets(pairs: Any, labels: str | bool, max_memory: float) -> list[GraphSet]:
-    """From a file, several files, a sequence of pairs, or a mapping from names to either."""
+    """The sets of pairs in a file, several files, a sequence, or a mapping of names to those."""
     return [_pair_set(str(name), source, labels, max_memory) for name, source in _named(pairs)]
 
 
@@ -157,7 +157,7 @@ def _read_classes(path: Path) -> list[str]:
     classes = [line.strip() for line in lines if line.strip()]
     rows = [re.findall(r"[^,;|\s]+", line) for line in classes]
     columns = list(zip(*rows, strict=False))
-    # A column that names each graph would make each a class of its own.
+    # A whole line is taken as the class. So a column of ids would put each graph in its own class.
     if len(columns) > 1 and any(len(set(column)) == len(rows) for column in columns):
         raise InputError(
             f"{path} has several columns, as in {classes[0][:40]!r}, and one differs on every "
@@ -167,7 +167,7 @@ def _read_classes(path: Path) -> list[str]:
 
 
 def _own_classes(graphs: Sequence[Any]) -> Array | None:
-    """From each graph's ``y``, if that is a class or a row of them and not a measurement."""
+    """Each graph's class number from its ``y``. None if ``y`` is missing or is not a class."""
     found = [_y(graph) for graph in graphs]
     if len(found) < 2 or any(y is None for y in found):
         return None

@@ -30,7 +30,7 @@ from gnncheck.reference.graphs.palette import groups_of
 from gnncheck.runner import Runner
 
 #: Small graphs share a call up to this many nodes. More would be slow in a dense model.
-_NODES_A_CALL = 320
+_NODES_PER_CALL = 320
 
 
 class ModelRun:
@@ -177,7 +177,7 @@ def _groups_for_calls(sizes: Array, rng: np.random.Generator) -> Iterator[Array]
     """
     for same_size in groups_of(sizes):
         shuffled = rng.permutation(same_size)
-        per_call = max(1, _NODES_A_CALL // sizes[same_size[0]])
+        per_call = max(1, _NODES_PER_CALL // sizes[same_size[0]])
         for start in range(0, len(shuffled), per_call):
             yield shuffled[start : start + per_call]
 
@@ -185,7 +185,7 @@ def _groups_for_calls(sizes: Array, rng: np.random.Generator) -> Iterator[Array]
 def _observer(
     target: Any, options: Mapping[str, Any], seed: int, labels: str | bool, first: Graph
 ) -> Observer:
-    """Where the model does not say how wide its input is, the graphs' own features do."""
+    """An observer of the model, told the width of the graphs' features if the model takes it."""
     width = _feature_width(first, labels)
     if width is not None and options.get("features") is None:
         observer = Observer(target, {**options, "features": width}, seed)

@@ -60,7 +60,7 @@ class Piece:
 class Observer:
     """Call it with a piece, to get each graph's output as one vector, or the reason for none.
 
-    That depends on nothing but the piece, so pieces may run in any process and in any order.
+    The result depends only on the piece, so pieces may run in any process and in any order.
     """
 
     def __init__(self, target: Any, options: Mapping[str, Any], seed: int) -> None:
@@ -118,10 +118,10 @@ class Observer:
 
     @cached_property
     def setup(self) -> Setup:
-        """Float64, unless the model would still round more coarsely somewhere inside.
+        """The setup to run in: float64, unless the model would still round more coarsely inside.
 
-        Finer arithmetic would carry the error in a float32 1/3 unchanged through every copy, and
-        it would pass for a gap.
+        If a constant such as 1/3 stayed in float32, its error would be the same on every copy and
+        far above float64's noise. It would then be mistaken for a real gap between graphs.
         """
         epsilon_in_float64 = self.model.copy(Setup()).epsilon
         return Setup(precise=epsilon_in_float64 < self.model.binding.own_epsilon)

@@ -66,6 +66,10 @@ class ExamplePair(NamedTuple):
 class SetResult:
     """The counts for one set. ``pairs`` is ``separated + tied + inconclusive``."""
 
+    # The partition gives the same *class* to graphs that were not told apart. It calls a graph
+    # *unusable* if it gave no output, and *unsure* if noise leaves its class in doubt. The class
+    # that a labelled data set gives a graph is here called its *target*.
+
     source: GraphSet
     partition: Partition
 

@@ -19,13 +19,13 @@ Batch = TypeVar("Batch", bound=Sized)
 Result = TypeVar("Result")
 
 #: The most jobs in a wave. More than one for each worker evens out the load.
-_JOBS_A_WORKER = 2
-_JOBS_A_CLUSTER = 64
+_JOBS_PER_WORKER = 2
+_JOBS_PER_CLUSTER = 64
 #: Seconds of work that repay starting a job. A model's job must load and bind the model again.
 TEST_JOB_SECONDS = 0.3
 MODEL_JOB_SECONDS = 2.0
 #: Batches wait for a worker in memory, so only so many graphs are handed out at a time.
-_GRAPHS_A_WAVE = 1_000_000
+_GRAPHS_PER_WAVE = 1_000_000
 
 
 def map_in_parallel(
@@ -54,7 +54,7 @@ def _waves(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
     for batch in batches:
         wave.append(batch)
         graphs += len(batch)
-        if graphs >= _GRAPHS_A_WAVE:
+        if graphs >= _GRAPHS_PER_WAVE:
             yield wave
             wave, graphs = [], 0
     yield wave
@@ -72,7 +72,8 @@ def _shared_out(
     waiting = dict(enumerate(batches))
     done: dict[int, Result] = {}
 
-    # Time a sample of the batches here, to learn how many jobs the others are worth.
+    # Time a sample of the batches here, to learn how many jobs the others are worth. The
+    # sample is not run in parallel, so it ends after a quarter of the batches or of a job's time.
     about_a_quarter = (len(waiting) + 2) // 4
     start = time.monotonic()
     seconds = 0.0
@@ -82,8 +83,8 @@ def _shared_out(
         if seconds > job_seconds / 4:
             break
     seconds_left = seconds * len(waiting) / max(len(done), 1)
-    worth = ceil(seconds_left / job_seconds)
-    jobs = min(_job_count(runner, worth), len(waiting))
+    worthwhile_jobs = ceil(seconds_left / job_seconds)
+    jobs = min(_job_count(runner, worthwhile_jobs), len(waiting))
 
     if jobs == 0:
         done.update(zip(waiting, _each(function, waiting.values(), update), strict=True))
@@ -98,13 +99,13 @@ def _shared_out(
     return [done[place] for place in sorted(done)]
 
 
-def _job_count(runner: Runner, worth: int) -> int:
-    """How many jobs to make of work that is worth so many, or 0 to do it here."""
+def _job_count(runner: Runner, worthwhile_jobs: int) -> int:
+    """How many jobs to start, given how many would repay their start. 0 means to work here."""
     if runner.scheduler is not None:
-        return min(max(worth, 2), _JOBS_A_CLUSTER)
-    if worth < 2:
+        return min(max(worthwhile_jobs, 2), _JOBS_PER_CLUSTER)
+    if worthwhile_jobs < 2:
         return 0
-    return min(worth, _JOBS_A_WORKER * runner.workers)
+    return min(worthwhile_jobs, _JOBS_PER_WORKER * runner.workers)
 
 
 def _each(

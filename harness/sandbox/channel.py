@@ -29,6 +29,7 @@ Responder = Callable[..., Any]
 TOO_LARGE = "it asked for more memory than the limit allows"
 _MAX_REPLY_BYTES = 4 << 20
 _MAX_MESSAGE_CHARACTERS = 500
+#: The time that a child gets to start up, before its task's clock runs.
 _START_SECONDS = 120
 _WATCH_SECONDS = 0.02
 #: What a reader may raise on a reply that is not what it should be.
@@ -48,15 +49,18 @@ class Child(ABC):
 
     @abstractmethod
     def protections(self) -> dict[str, Any]:
-        """What holds. Ask this first, before any untrusted code is there. It starts the clock."""
+        """Set up the child, start its clock, and say which protections hold.
+
+        Call this first, while the child has no untrusted code that could forge the reply.
+        """
 
     @abstractmethod
     def release(self) -> None:
-        """Say that its task is over."""
+        """Finish with the child for this task. It is closed, unless it can serve another."""
 
     @abstractmethod
     def close(self) -> str:
-        """End the child, and say how it had ended if it already had."""
+        """Kill the child. Returns how it ended, which tells the cause if it had already died."""
 
     @abstractmethod
     def _watch(self) -> None:
@@ -67,13 +71,17 @@ class Child(ABC):
         return self.exchange(read, [request])
 
     def exchange(self, read: Callable[[Any], Value], requests: Sequence[Request]) -> Value:
-        """Send any number of requests, and read the next reply."""
+        """Send any number of requests, and return what ``read`` makes of the next reply.
+
+        Raises Exhausted if the child ran out of time or memory, and Stopped on any other failure.
+        """
         deadline = time.monotonic() + self._seconds_left
         self._unanswered += len(requests)
         try:
             if requests:
                 self._time_out_at(deadline)
                 self._socket.sendall(pickle.dumps(requests))
+            # The kind is "done", or else the name of the exception that the child raised.
             kind, value = json.loads(self._read_line(deadline))
             self._unanswered -= 1
             if kind == "Exhausted":
@@ -114,7 +122,7 @@ class Child(ABC):
         return line
 
     def _receive(self, deadline: float) -> bytes:
-        """Waits in short steps, and watches the child between them."""
+        """The next bytes from the child. It waits in short steps, and checks limits in between."""
         while True:
             self._time_out_at(deadline)
             self._socket.settimeout(_WATCH_SECONDS)
@@ -136,7 +144,7 @@ class Child(ABC):
 
 def message_text(message: Any) -> str:
     """One short, printable line of what the child said."""
-    # An address differs from run to run, and feedback should not.
+    # Memory addresses are masked, since they would make feedback differ from run to run.
     return printable(re.sub(r"0x[0-9a-f]{6,}", "0x…", message[:_MAX_MESSAGE_CHARACTERS]))
 
 

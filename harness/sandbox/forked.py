@@ -18,10 +18,13 @@ from gnncheck.sandbox.policy import Policy
 _MAX_THREADS = 64
 #: The descriptor of the child's end, after those of the standard streams.
 _CHANNEL = 3
+#: The kernel enforces the limit on processor time with a signal, and counts time only roughly. So
+#: a child that a signal ended after this share of its time is taken to have run out of it.
+_NEARLY_ALL_TIME = 0.8
 
 
 class ForkedChild(Child):
-    """It inherits this process's memory, so make it before loading any secret."""
+    """A child that inherits this process's memory, so make it before loading any secret."""
 
     def __init__(self, policy: Policy, view: View, respond: Responder) -> None:
         ours, theirs = socket.socketpair()
@@ -51,17 +54,16 @@ class ForkedChild(Child):
         os.kill(self._pid, signal.SIGKILL)
         _, status, usage = os.wait4(self._pid, 0)
         self._pid = 0
-        code = os.waitstatus_to_exitcode(status)  # Minus its number, if a signal ended it.
+        code = os.waitstatus_to_exitcode(status)  # Negative if a signal ended the process.
         if code >= 0:
             return f"it ended its process, with status {code}"
-        # The kernel's limit on time sends a signal too, and counts only roughly.
         seconds_used = usage.ru_utime + usage.ru_stime
-        if seconds_used > 0.8 * self._policy.seconds:
+        if seconds_used > _NEARLY_ALL_TIME * self._policy.seconds:
             return self._too_slow
         return f"it crashed the interpreter ({signal.strsignal(-code)})"
 
     def _watch(self) -> None:
-        # No limit of the kernel's counts root's threads, and they use up everyone's pids.
+        # The kernel does not limit root's threads, and too many would use up the machine's pids.
         with suppress(psutil.Error):
             if psutil.Process(self._pid).num_threads() > _MAX_THREADS:
                 self.close()

@@ -1,4 +1,9 @@
-"""Confines the process that is about to run a student's code, and reports what held."""
+"""Confines the process that is about to run a student's code, and reports what held.
+
+A *secret* is a path that the code must not read, such as the solution or gnncheck's own files. A
+*means* is a mechanism that hides files: Landlock, a mount namespace, or becoming the user nobody.
+System calls are filtered separately, by seccomp.
+"""
 
 import os
 import site
@@ -50,13 +55,13 @@ class View:
 
     @classmethod
     def without(cls, secrets: Iterable[Path]) -> "View":
-        own = [Path(package.__path__[0]) for package in (gnncheck, gnncheck.reference)]
-        hidden = {path.resolve() for path in [*secrets, *own]}
+        our_code = [Path(package.__path__[0]) for package in (gnncheck, gnncheck.reference)]
+        hidden = {path.resolve() for path in [*secrets, *our_code]}
         holders = {folder for path in hidden for folder in path.parents}
         listable = []
 
         def open_parts(path: Path) -> Iterator[Path]:
-            """The path itself or, if it holds a secret, all that lies beside that."""
+            """The paths to allow: ``path`` itself or, if a secret lies below it, the rest of it."""
             real = path.resolve()
             if real in hidden:  # Even if it holds another secret.
                 return
@@ -105,15 +110,17 @@ def confine(policy: Policy, view: View) -> dict[str, Any]:
     _works(lambda: resource.setrlimit(resource.RLIMIT_CORE, (0, 0)))
     # Where this is refused, the parent's clock still ends the task.
     _works(lambda: resource.setrlimit(resource.RLIMIT_CPU, (policy.seconds, policy.seconds)))
-    room = psutil.Process().memory_info().vms + policy.memory_bytes
-    memory_limited = _works(lambda: resource.setrlimit(resource.RLIMIT_AS, (room, room)))
+    address_space = psutil.Process().memory_info().vms + policy.memory_bytes
+    limits = address_space, address_space  # The soft and the hard one.
+    memory_limited = _works(lambda: resource.setrlimit(resource.RLIMIT_AS, limits))
 
-    _works(linux.libseccomp)  # While it can still be read.
+    _works(linux.libseccomp)  # Load the library now, while its file can still be read.
     means, writes_stopped = _close_files(policy.means, view)
     _works(linux.die_with_parent)
     filtered = _works(lambda: linux.seccomp(may_open_to_write=writes_stopped))
     secrets_closed = means is not None and not any(map(can_read, view.secrets))
-    # Unfiltered, code could ask a local service to read a file for it. A container runs none.
+    # Without seccomp, the code could ask a local service to read or write a file for it. A
+    # throwaway container runs no such service.
     no_way_round = filtered or (secrets_closed and policy.container)
     return {
         "means": [name for name in (means, "seccomp" if filtered else None) if name],
@@ -129,7 +136,7 @@ def confine(policy: Policy, view: View) -> dict[str, Any]:
 
 
 def _close_files(choices: Iterable[str], view: View) -> tuple[str | None, bool]:
-    """The first means that works, and whether it also stops every write."""
+    """Hide files by the first means that works. Returns it, and whether it also stops writes."""
     for means in choices:
         with suppress(OSError):
             if means == "landlock":
@@ -137,7 +144,8 @@ def _close_files(choices: Iterable[str], view: View) -> tuple[str | None, bool]:
             if means == "user":
                 become_nobody(view.secrets, library_folders())
                 return means, False
-            # There is no way back out of a namespace, and inside one root cannot become nobody.
+            # The means is "namespace". It is tried in a child first: a namespace cannot be left,
+            # and inside one, root could no longer fall back on becoming nobody.
             if linux.works_in_a_child(lambda: _try_namespace(view)):
                 linux.private_root(view.readable)
                 return means, False

@@ -133,7 +133,7 @@ def private_root(readable: Iterable[Path]) -> None:
     _call("mount", b"tmpfs", bytes(root), b"tmpfs", 0, None)
     for path in readable:
         inside = root / path.relative_to("/")
-        if inside.exists():  # It came with a folder above it.
+        if inside.exists():  # A folder above it has been mounted already.
             continue
         if path.is_dir():
             inside.mkdir(parents=True)
@@ -176,7 +176,7 @@ def seccomp(*, may_open_to_write: bool) -> None:
     rule("prlimit64", _equals(argument=2, value=0))
     # Threads may be started, and not processes.
     rule("clone", _bits_equal(argument=0, mask=_CLONE_THREAD, value=_CLONE_THREAD))
-    # The flags of clone3 cannot be seen. Told that it is missing, libc tries clone.
+    # seccomp cannot see clone3's flags. If it reports the call as missing, libc uses clone.
     rule("clone3", action=_REFUSE | errno.ENOSYS)
     if failure := library.seccomp_load(context):
         raise OSError(-failure, "seccomp is not available")

@@ -1,4 +1,9 @@
-"""The last resort of root in a container: become a user whom the secrets' modes keep out."""
+"""Hides files by switching from root to the user nobody, whom their permissions keep out.
+
+This is the last resort in a container. A *secret* is a path that students' code must not read. A
+*detour* is a path through /proc/self/fd to a library folder that the user nobody could not
+otherwise reach.
+"""
 
 import os
 import sys
@@ -10,7 +15,11 @@ _NOBODY = 65534
 
 
 def become_nobody(secrets: Iterable[Path], libraries: Iterable[Path]) -> None:
-    """Raises PermissionError, and stays root, if that user could read a secret or not Python."""
+    """Switch this process from root to the user nobody, for good.
+
+    Raises PermissionError, and stays root, if that user could read a secret or could not read
+    Python's own library.
+    """
     os.setgroups([])
     os.setgid(_NOBODY)
     # Python may be below a closed folder, such as /root. An open descriptor leads past that.
@@ -45,7 +54,7 @@ def can_read(path: Path) -> bool:
 
 
 def _is_exposed(secret: Path, detours: Mapping[Path, Path]) -> bool:
-    """Whether it can be read or entered, by its own path or from the end of a detour."""
+    """Whether a secret can be read or entered, by its own path or by way of a detour."""
     ways = [secret]
     for folder, detour in detours.items():
         ways.append(detour / os.path.relpath(secret, folder))
@@ -62,7 +71,7 @@ def _rerouted(path: str, detours: Mapping[Path, Path]) -> str:
 def _reroute_imports(detours: Mapping[Path, Path]) -> None:
     search_paths = [sys.path]
     for module in list(sys.modules.values()):
-        # Not by attribute, which would make a lazy module load.
+        # Reading module.__path__ directly would make a lazy module load.
         search_paths.append(getattr(module, "__dict__", {}).get("__path__", []))
     for paths in search_paths:
         if isinstance(paths, list):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gnncheck.reference.errors import InputError
 
-#: Code that sleeps gets this many times its processor time on the clock.
+#: The limit on wall-clock time, as a multiple of that on processor time. It ends code that sleeps.
 CLOCK_FACTOR = 3
 #: A thread for each core would use up the memory limit on a large machine.
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
@@ -44,7 +44,7 @@ class Policy:
         return self.megabytes * 2**20
 
     def require_trust(self) -> None:
-        """Call this where the files cannot be protected."""
+        """Raise InputError unless --trust was given. Call it if the files cannot be protected."""
         if not self.trust:
             raise InputError(
                 "this machine cannot keep students' code away from the solution and the results. "

@@ -22,7 +22,7 @@ class _Usage(NamedTuple):
 
 
 class SpawnedChild(Child):
-    """A new interpreter. That takes seconds, so it serves one task after another while it lives.
+    """A child in a new interpreter. Starting one takes seconds, so it serves task after task.
 
     Args:
         preload: a module to import before any clock starts.

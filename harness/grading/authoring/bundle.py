@@ -1,4 +1,4 @@
-"""The autograder zip for Gradescope. It carries gnncheck itself, so both mark alike."""
+"""Builds the autograder zip for Gradescope. It includes gnncheck, so marks match a local run."""
 
 import io
 import stat
@@ -39,8 +39,8 @@ def _assignment_files(assignment: Assignment) -> dict[str, bytes]:
     if not assignment.files:
         return {}
     toml, *solutions = assignment.files
-    are_below_it = all(toml.parent in path.parents for path in solutions)
-    if is_practice(toml.name) or not are_below_it:
+    are_below_toml = all(toml.parent in path.parents for path in solutions)
+    if is_practice(toml.name) or not are_below_toml:
         raise InputError("Gradescope needs a TOML file, with the solution in or below its folder")
     files = {"assignment/assignment.toml": toml.read_bytes()}
     for path in solutions:

@@ -1,4 +1,9 @@
-"""The starter as a file: the teacher's own notebook without its answers, or else a plain one."""
+"""Makes the starter notebook or script that students are given.
+
+If the teacher's solution marks its answers, as with ``### BEGIN SOLUTION``, the starter is that
+file with a *gap* (``# YOUR CODE HERE``) in place of each answer. Otherwise it is made of *stubs*,
+which are empty definitions of the tasks. A *check cell* lets a student check one task.
+"""
 
 import ast
 import json
@@ -17,8 +22,9 @@ from gnncheck.reference.errors import InputError
 #: Whatever else a notebook's metadata holds may be outputs, or the teacher's settings.
 _KEPT_METADATA = ("kernelspec", "language_info", "accelerator")
 _KEPT_CELL_METADATA = ("tags", "slideshow", "cellView", "collapsed", "jupyter")
-#: A key of our own in a cell: the tasks that the teacher defined in it.
+#: A key that we add to a cell, for the names of the tasks that the teacher defined in that cell.
 _TASKS = "tasks"
+#: The indent of a line that is an IPython magic or a shell command, such as `!pip install`.
 _MAGIC_INDENT = re.compile(r"^([ \t]*)(?=[!%])", re.MULTILINE)
 _PYTHON = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
 
@@ -39,7 +45,8 @@ def starter_notebook(assignment: Assignment, stubs: Sequence[str]) -> dict[str, 
     for task, definition in zip(assignment.tasks, definitions, strict=True):
         if _program(cells).statements.binding(task.defines):
             continue
-        # The whole definition was an answer. Further down, a stub would replace the student's.
+        # The whole definition was removed as an answer, so the task needs a stub. The stub goes in
+        # the same cell: in a later cell it would override what the student writes in the gap.
         home = next((cell for cell in cells if task.name in cell.get(_TASKS, ())), None)
         if home is None:
             at_the_end.append(definition)
@@ -51,12 +58,15 @@ def starter_notebook(assignment: Assignment, stubs: Sequence[str]) -> dict[str, 
 
 
 def with_checks(notebook: dict[str, Any], tasks: Sequence[Task], against: str) -> dict[str, Any]:
-    """Add a check cell for each task, below the last cell that its definition needs."""
+    """The notebook with a check cell for each task, below the last cell that the task needs.
+
+    ``against`` is what the cells pass to ``check_task``: a practice file's name, or "lectures".
+    """
     cells = notebook["cells"]
     places = _places_of_code(cells)
     checks: dict[int, list[Cell]] = {}
     for task in tasks:
-        program = _program(cells)  # Anew, since a program gives each statement only once.
+        program = _program(cells)  # Made anew, since `take` gives each statement only once.
         last_cell, _ = max(program.lines_of(program.statements.take(task.defines)))
         names = ", ".join(json.dumps(text, ensure_ascii=False) for text in (against, task.name))
         check = _cell("code", f"gnncheck.check_task({names}, {task.defines})")
@@ -76,7 +86,7 @@ def code_of(notebook: dict[str, Any]) -> list[str]:
 
 
 def as_notebook_file(notebook: dict[str, Any]) -> str:
-    """In format 4, with no outputs."""
+    """The notebook as the text of an .ipynb file, in format 4 and with no outputs."""
     metadata = _PYTHON | _only(_KEPT_METADATA, notebook.get("metadata", {}))
     cells = [_stored_cell(cell) for cell in notebook["cells"]]
     return json_text({"nbformat": 4, "nbformat_minor": 4, "metadata": metadata, "cells": cells})
@@ -87,7 +97,7 @@ def _stored_cell(cell: Cell) -> Cell:
     stored = {"cell_type": cell["cell_type"], "metadata": metadata, "source": cell["source"]}
     if _is_code(cell):
         return stored | {"execution_count": None, "outputs": []}
-    # A picture that is no longer shown was part of an answer.
+    # An attached picture that the text no longer shows was part of an answer, and is dropped.
     pictures = cell.get("attachments") or {}
     shown = {name: data for name, data in pictures.items() if _shows(cell, name)}
     if shown:
@@ -96,7 +106,7 @@ def _stored_cell(cell: Cell) -> Cell:
 
 
 def as_script(notebook: dict[str, Any]) -> str:
-    """Prose and magics become comments."""
+    """The notebook as a Python script, in which prose and IPython magics become comments."""
     parts = []
     for cell in notebook["cells"]:
         text = cell["source"].strip("\n")
@@ -124,7 +134,7 @@ def _teachers_notebook(assignment: Assignment) -> dict[str, Any] | None:
 
 
 def _note_definitions(cells: Sequence[Cell], assignment: Assignment) -> None:
-    """Leaves in each cell the names of the tasks that it defines."""
+    """Add to each cell, under the key ``_TASKS``, the names of the tasks that it defines."""
     program = _program(cells)
     code_cells = [cell for cell in cells if _is_code(cell)]
     for task in assignment.tasks:
@@ -144,23 +154,29 @@ def _with_stub(source: str, stub: str) -> str:
 
 
 def _without_marking_code(cells: Sequence[Cell], assignment: Assignment) -> list[Cell]:
-    """Drops what only marking uses, whether it is between markers or not."""
+    """The cells without the code that only marking uses, whether or not it is between markers.
+
+    That is the table MISTAKES, what the tasks name in ``also``, ``cases`` and ``compare``, and
+    whatever those depend on.
+    """
     program = _program(cells)
 
     def take(names: Iterable[str]) -> list[ast.stmt]:
-        """What these names need, less imports and whatever was taken before."""
+        """The statements that these names depend on, except imports and those taken before."""
         statements = []
         for name in names:
             statements += program.statements.take(name)
         return [each for each in statements if not isinstance(each, ast.Import | ast.ImportFrom)]
 
     tasks = assignment.tasks
-    take(task.solved_by for task in tasks)  # These stay, with gaps for their answers.
+    # The tasks' own code stays, with gaps. Taking it first keeps it out of the two lists below.
+    take(task.solved_by for task in tasks)
     answers = take(["MISTAKES", *(name for task in tasks for name in task.also)])
     tools = take(task.cases for task in tasks if task.cases)
     tools += take(task.compare for task in tasks if task.has_own_compare)
 
-    # A known mistake is all but a solution. Anything else stays if another cell uses it.
+    # Known mistakes and other solutions give the answer away, so their functions and classes are
+    # always dropped. Any other statement is put back if the code that students get uses it.
     secret = [each for each in answers if isinstance(each, ast.FunctionDef | ast.ClassDef)]
     dropped = [*answers, *tools]
     while True:  # What is put back may use more of what was dropped.
@@ -177,12 +193,12 @@ def _without_marking_code(cells: Sequence[Cell], assignment: Assignment) -> list
 
 
 def _names_read(code: Iterable[str]) -> set[str]:
-    """The words outside comments, which works on cells with magics too."""
+    """The words in the code, outside comments. It is not parsed, since cells may hold magics."""
     return set(re.findall(r"\w+", re.sub("#.*", "", "\n".join(code))))
 
 
 def _without_lines(cells: Sequence[Cell], dropped: set[tuple[int, int]]) -> list[Cell]:
-    """``dropped`` has the number of a code cell and that of a line in it."""
+    """The cells without some lines, each given as (number of the code cell, number of the line)."""
     kept = list(cells)
     places = _places_of_code(cells)
     for number in {number for number, _ in dropped}:
@@ -194,6 +210,7 @@ def _without_lines(cells: Sequence[Cell], dropped: set[tuple[int, int]]) -> list
 
 
 def _written_tasks(assignment: Assignment) -> list[Cell]:
+    """A heading and an empty answer cell for each task that is marked by hand."""
     cells = []
     for task in assignment.by_hand:
         heading = f"## {task.name}, {task.points:g} points"
@@ -218,7 +235,7 @@ def _is_code(cell: Cell) -> bool:
 
 
 def _places_of_code(cells: Sequence[Cell]) -> list[int]:
-    """A program numbers the code cells alone. This gives each one's place among all cells."""
+    """The index among all cells of each code cell. A Program counts only the code cells."""
     return [place for place, cell in enumerate(cells) if _is_code(cell)]
 
 

@@ -1,4 +1,17 @@
-"""Takes the answers out of a teacher's notebook, by the markers of nbgrader and otter-grader."""
+"""Takes the answers out of a teacher's notebook, by the markers of nbgrader and otter-grader.
+
+Markers come in four sizes:
+
+- A *line* of code ends in a comment such as ``# SOLUTION``.
+- A *region* is the lines of one cell between two *borders*, such as ``### BEGIN SOLUTION`` and
+  ``### END SOLUTION``.
+- A whole *cell* is marked by its metadata or by how its text starts.
+- A *block* is the cells between two of otter's raw cells, such as ``# BEGIN TESTS`` and ``# END
+  TESTS``.
+
+An answer is replaced by a *gap*, which tells the student where to write. Anything else that is
+marked, such as a hidden test, is dropped.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -12,19 +25,24 @@ Cell = dict[str, Any]
 CODE_GAP = ["# YOUR CODE HERE", "raise NotImplementedError"]
 _PROSE_GAP = ["YOUR ANSWER HERE"]
 _REGIONS = "SOLUTION|HIDDEN TESTS|MARK SCHEME|IGNORE|PLUGIN"
-#: nbgrader finds the capitals anywhere in a line. In another case they must be a line's only words.
+#: A border in capital letters counts anywhere in a line, as it does for nbgrader. otter's suffix
+#: NO PROMPT asks for no gap in place of the region.
 _BORDER = re.compile(rf"\b(?P<side>BEGIN|END) +(?P<region>{_REGIONS})\b(?P<no_gap> NO PROMPT)?")
+#: In lower or mixed case the words could be ordinary prose, so they must be alone on their line.
 _BORDER_IN_ANY_CASE = re.compile(
     rf"^\s*[#=]+ *(?P<side>BEGIN|END) +(?P<region>{_REGIONS})\W*$", re.IGNORECASE
 )
+#: A line that ends in one of these comments of otter's is removed, and leaves no gap.
 _DROPPED_LINE = re.compile(r"# ?(SOLUTION NO PROMPT|BEGIN PROMPT|END PROMPT|SEED|IGNORE)\s*$")
-#: Code that ends in the comment `# SOLUTION`, and the start of such a line that is kept.
+#: A line of code with the comment `# SOLUTION`.
 _SOLUTION_LINE = re.compile(r"^\s*[^\s#].*# ?SOLUTION\b")
-_ASSIGNED = re.compile(r"\s*(return\b *|(?:[\w., ]|\[[^]]*\])+=(?!=) *)?")
-#: otter's cells that are no part of the text: its settings, and the borders of blocks of cells.
+#: The start of such a line that students keep: its indent, and any `return` or `name =`.
+_KEPT_START = re.compile(r"\s*(return\b *|(?:[\w., ]|\[[^]]*\])+=(?!=) *)?")
+#: otter's raw cells, which students never get: its settings, or the start or end of a block.
 _OTTER_CELL = re.compile(
     r"\s*# +(?:assignment +config|(begin|end) +(question|prompt|solution|tests))\b", re.IGNORECASE
 )
+#: The same, written as a fenced block inside a Markdown cell.
 _OTTER_FENCE = re.compile(r"^ *```otter *\n(.*?)^ *``` *$", re.MULTILINE | re.DOTALL)
 #: How a cell starts that is for the teacher alone.
 _HIDDEN_CELL = re.compile(
@@ -35,11 +53,11 @@ _ANSWER_CELL = re.compile(r"(\s|<div[^>]*>)*(\*\*|<strong>)solution:?(\*\*|</)",
 
 
 def without_answers(cells: Iterable[Cell]) -> list[Cell]:
-    """The cells as students get them. One that has changed is a new object."""
+    """The cells as students get them. A changed cell is a copy, so the given ones stay intact."""
     kept: list[Cell] = []
-    open_blocks: list[str] = []
-    for number, whole in enumerate(cells, 1):
-        for cell in _unfenced(whole):
+    open_blocks: list[str] = []  # Outermost first, as in ["question", "solution"].
+    for number, original in enumerate(cells, 1):
+        for cell in _unfenced(original):
             try:
                 if cell["cell_type"] == "raw" and (border := _OTTER_CELL.match(cell["source"])):
                     side, block = border.groups()
@@ -54,7 +72,11 @@ def without_answers(cells: Iterable[Cell]) -> list[Cell]:
 
 
 def _unfenced(cell: Cell) -> Iterator[Cell]:
-    """Colab has no raw cells, so otter also takes them as fenced blocks in Markdown."""
+    """Split a Markdown cell at its fenced otter blocks, each of which becomes a raw cell.
+
+    Colab has no raw cells, so otter accepts such blocks in their place. Any other cell is yielded
+    as it is.
+    """
     parts = _OTTER_FENCE.split(cell["source"])
     if cell["cell_type"] != "markdown" or len(parts) == 1:
         yield cell
@@ -66,6 +88,7 @@ def _unfenced(cell: Cell) -> Iterator[Cell]:
 
 
 def _open_or_close(open_blocks: list[str], side: str | None, block: str | None) -> None:
+    """Push a block onto ``open_blocks`` if ``side`` is BEGIN, and pop it if that is END."""
     if side is None or block is None:  # It is the cell of settings.
         return
     if side.lower() == "begin":
@@ -75,20 +98,22 @@ def _open_or_close(open_blocks: list[str], side: str | None, block: str | None) 
 
 
 def _blanked(cell: Cell, in_solution_block: bool) -> Cell:
+    """The cell with gaps in place of its answers, and without its other marked lines."""
     is_code = cell["cell_type"] == "code"
     gap = CODE_GAP if is_code else _PROSE_GAP
-    lines, marks_its_answer = _without_regions(cell["source"].split("\n"), gap)
+    lines, has_marked_lines = _without_regions(cell["source"].split("\n"), gap)
     if is_code:
-        marks_its_answer = marks_its_answer or any(map(_SOLUTION_LINE.search, lines))
+        has_marked_lines = has_marked_lines or any(map(_SOLUTION_LINE.search, lines))
         lines = [_blanked_line(line) for line in lines if not _DROPPED_LINE.search(line)]
-    if _is_answer(cell, in_solution_block) and not marks_its_answer:
+    # An answer cell is blanked whole, unless it marks which of its lines are the answer.
+    if _is_answer(cell, in_solution_block) and not has_marked_lines:
         lines = gap
     source = "\n".join(lines)
     return cell if source == cell["source"] else {**cell, "source": source}
 
 
 def _is_answer(cell: Cell, in_solution_block: bool) -> bool:
-    """Whether the cell as a whole is one."""
+    """Whether the cell as a whole is marked as an answer."""
     metadata = cell.get("metadata", {})
     if metadata.get("nbgrader", {}).get("solution", False):
         return True
@@ -100,7 +125,7 @@ def _is_answer(cell: Cell, in_solution_block: bool) -> bool:
 
 
 def _without_regions(lines: Iterable[str], gap: list[str]) -> tuple[list[str], bool]:
-    """The lines outside marked regions, and whether any of those was a solution."""
+    """The lines without marked regions, with a gap for each solution, and whether it had one."""
     kept: list[str] = []
     open_region = None
     has_solution = False
@@ -131,8 +156,8 @@ def _without_regions(lines: Iterable[str], gap: list[str]) -> tuple[list[str], b
 
 
 def _blanked_line(line: str) -> str:
-    """`k = f(x)  # SOLUTION` becomes `k = ...`."""
-    start = _ASSIGNED.match(line)
+    """``k = f(x)  # SOLUTION`` becomes ``k = ...``. A line without that comment stays."""
+    start = _KEPT_START.match(line)
     if start is None or not _SOLUTION_LINE.search(line):
         return line
     return f"{start[0]}..."

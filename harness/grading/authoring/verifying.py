@@ -1,4 +1,8 @@
-"""Refuses a task that would mark unfairly, before any student's work is run."""
+"""Refuses a task that would mark unfairly, before any student's work is run.
+
+A task's *key* holds its cases, its solution, any other accepted solutions, and its known mistakes,
+which are wrong definitions that each come with a message for the student.
+"""
 
 import sys
 from copy import copy
@@ -19,12 +23,12 @@ from gnncheck.reference.errors import InputError
 
 
 def verify_solution(key: Key) -> None:
-    """Each solution must answer every case and get full marks, and each mistake must show."""
+    """Raise InputError unless each solution gets full marks, and each known mistake goes wrong."""
     LibraryWatcher(key.task.forbid)  # It refuses names that it cannot watch.
     for each in [key, *key.others()]:
         _require_sound_answers(each)
         _require_varied_answers(each)
-    if key.solution.is_recorded:
+    if key.solution.is_recorded:  # A practice file has answers, but no code to run.
         return
     if key.task.laws:
         _require_listed_laws(key)
@@ -34,7 +38,7 @@ def verify_solution(key: Key) -> None:
 
 
 def earns_marks(key: Key, definition: Any) -> bool:
-    """For a starter, which must not."""
+    """Whether a definition scores above zero. A starter's definition must not."""
     return mark(key, Host(definition, key.task.compare)).score > 0
 
 
@@ -85,14 +89,14 @@ def _require_full_marks(key: Key) -> None:
     unrestricted = copy(key)
     unrestricted.task = replace(key.task, forbid=())  # The teacher may use what students may not.
     for solution in [key.solution, *key.solution.others]:
-        own = mark(unrestricted, solution.callee())
-        if own.score != own.max_score:
-            causes = " ".join([own.feedback, *key.compare_errors[:1]])
+        marked = mark(unrestricted, solution.callee())
+        if marked.score != marked.max_score:
+            causes = " ".join([marked.feedback, *key.compare_errors[:1]])
             raise InputError(f"the solution does not get full marks. {causes}")
 
 
 def _require_wrong_mistakes(key: Key) -> None:
-    for mistake, sheet in key.mistakes:
-        running = (case for case in key.cases.all if not sheet(case).error)
-        if all(key.accepts(case, sheet(case)) for case in running):
+    for mistake, answer_to in key.mistakes:
+        without_error = (case for case in key.cases.all if not answer_to(case).error)
+        if all(key.accepts(case, answer_to(case)) for case in without_error):
             raise InputError(f"the mistake {mistake.why!r} gives no wrong result on any case")

@@ -27,10 +27,10 @@ from gnncheck.grading.intake.listing import (
     Items,
     ListedPath,
     UnsafeZip,
-    top_level_items,
     file_entry,
     folder_contents,
     folder_entries,
+    top_level_items,
     zip_entries,
 )
 from gnncheck.grading.intake.names import shown
@@ -210,9 +210,9 @@ class _Finder:
         if doubtful:
             raise InputError(
                 f"in {path}, the same tasks are answered more than once within "
-                f"{_listed(doubtful)}. That may be several students' work, or one student's drafts. "
-                "Pass --folders class if each folder or zip is one student's, or else move each "
-                "student's work up beside that of the others"
+                f"{_listed(doubtful)}. That may be several students' work, or drafts by one "
+                "student. Pass --folders class if each folder or zip is one student's, or else "
+                "move each student's work up beside that of the others"
             )
 
     def _repeats_answers(self, entries: Sequence[ListedPath]) -> bool:

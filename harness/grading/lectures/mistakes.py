@@ -1,4 +1,9 @@
-"""The mistakes that the built-in assignment knows by name, each as code that makes it."""
+"""The mistakes that the built-in assignment knows by name, each as code that makes it.
+
+A mistake is a pair of a message and a wrong definition. A student whose answers match those of the
+definition is given the message. A message is listed more than once if the mistake can be made in
+several ways. ``MISTAKES``, at the end, holds the list for each task.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -64,7 +69,7 @@ _FILTER: Mistakes = [
 
 
 def _only(kind: str, wrong: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
-    """The readout, right for all kinds but one."""
+    """A readout that uses ``wrong`` for one kind of pooling, and is right for the others."""
 
     def readout(x: Tensor, batch: Tensor, asked: str) -> Tensor:
         return wrong(x, batch) if asked == kind else _readout(x, batch, asked)
@@ -73,6 +78,7 @@ def _only(kind: str, wrong: Callable[[Tensor, Tensor], Tensor]) -> Callable[...,
 
 
 def _last_of_each(messages: Tensor, target: Tensor, count: int) -> Tensor:
+    """Aggregates as ``out[target] += messages`` does: each target keeps only one message."""
     return messages.new_zeros(count, messages.shape[1]).index_put_((target,), messages)
 
 
@@ -151,7 +157,12 @@ def _softmax(scores: Tensor, groups: Tensor, count: int) -> Tensor:
 
 @dataclass(frozen=True)
 class _Attention:
-    """The steps of attention, any of which a mistake replaces. Calling it builds the layer."""
+    """The steps of graph attention, any of which a mistake replaces. Calling it builds the layer.
+
+    In the lambdas that replace steps, ``p`` is the products to be summed into scores, ``e`` the
+    scores, ``s`` and ``t`` the edges' sources and targets, ``n`` the number of nodes, ``h`` the
+    projected features, and ``alone`` a mask of the nodes that no edge reaches.
+    """
 
     edges: Callable[[Tensor, int], Tensor] = lambda edges, n: edges
     score: Callable[[Tensor], Tensor] = lambda products: products.sum(1, keepdim=True)
@@ -194,7 +205,8 @@ class _DenseAttention(_Attention):
         return self.mask(scores, linked) @ h
 
 
-#: Each of these replaces another step, and students often make two of them at once.
+#: Common mistakes, each with the step that it replaces. Students often make two of them at once,
+#: so every two that replace different steps are combined below.
 _COMMON: list[tuple[str, dict[str, Any]]] = [
     ("there is a score for each channel, where one for the head is meant", {"score": lambda p: p}),
     (
@@ -338,7 +350,15 @@ def _refine(
     last_round: bool = True,
     rounds: int | None = None,
 ) -> list[dict[Any, int]]:
-    """Colour refinement with one sorted palette, and a switch for each way of getting it wrong."""
+    """Colour refinement with one sorted palette, and a switch for each way of getting it wrong.
+
+    Args:
+        pool: collects the neighbours' colours. ``list`` is right, and ``set`` loses their counts.
+        degrees_first: start from the degrees, and not from a single colour.
+        own: include a node's own colour in its signature.
+        last_round: keep the colours of the round that leaves their number unchanged.
+        rounds: stop after so many rounds at most.
+    """
 
     def signature(graph: AnyGraph, old: dict[Any, int], node: Any) -> tuple[int, ...]:
         around = sorted(pool(old[neighbour] for neighbour in graph[node]))
@@ -371,6 +391,7 @@ def _colouring(graph: AnyGraph, **switches: Any) -> dict[Any, int]:
 def _verdict(
     g: AnyGraph, h: AnyGraph, tally: Callable[[Iterable[int]], Any] = Counter, **switches: Any
 ) -> bool:
+    """Whether two graphs that are refined together get the same ``tally`` of colours."""
     first, second = _refine([g, h], **switches)
     return bool(tally(first.values()) == tally(second.values()))
 
@@ -381,7 +402,7 @@ def _verdict_apart(
     tally: Callable[[Iterable[int]], Any],
     first: Callable[[AnyGraph], Any],
 ) -> bool:
-    """Each graph is refined alone, if they agree in what is compared ``first``."""
+    """As ``_verdict``, but each graph is refined alone. They must also agree on ``first``."""
     if first(g) != first(h):
         return False
     return bool(tally(_colouring(g).values()) == tally(_colouring(h).values()))

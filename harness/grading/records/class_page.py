@@ -15,6 +15,7 @@ from gnncheck.pages import render
 from gnncheck.reference.errors import InputError
 from gnncheck.text import printable, spreadsheet_text
 
+#: The number of bars in the histogram of scores.
 _BANDS = 10
 _SHOWN_CHARACTERS = 20_000
 
@@ -25,7 +26,7 @@ class Review:
 
     Attributes:
         work: what the student wrote for it, by the names of their files.
-        row: the start of the line in the overrides that settles it.
+        row: the start of a row, "name,task,", that the teacher can complete in the overrides file.
     """
 
     result: StudentMarks
@@ -64,7 +65,8 @@ def _histogram(scores: Sequence[float], max_score: float) -> list[int]:
     """How many scores lie in each band. Full marks count in the last."""
     counts = [0] * _BANDS
     for score in scores:
-        band = int(round(_BANDS * score / max_score, 6))  # A score on an edge must not slip below.
+        # Without rounding, float error could put a score on a band's edge into the band below.
+        band = int(round(_BANDS * score / max_score, 6))
         counts[min(band, _BANDS - 1)] += 1
     return counts
 
@@ -80,7 +82,8 @@ def _review_queue(
         for mark in result.tasks:
             if not mark.review:
                 continue
-            work = _definition(submission, defines[mark.task]) or _own_cells(submission, assignment)
+            definition = _definition(submission, defines[mark.task])
+            work = definition or _added_cells(submission, assignment)
             shown = {file: _shortened(text) for file, text in work.items()}
             queue.append(Review(result, mark, shown, _start_of_override(result, mark)))
     task_order = list(assignment.points)
@@ -93,7 +96,7 @@ def _start_of_override(result: StudentMarks, mark: Mark) -> str:
 
 
 def _definition(submission: Submission, name: str | None) -> dict[str, str]:
-    """The code that a name needs, from each file that defines it."""
+    """The definition of ``name`` and the code that it depends on, from each file that has one."""
     if not name:
         return {}
     found = {}
@@ -105,16 +108,16 @@ def _definition(submission: Submission, name: str | None) -> dict[str, str]:
     return found
 
 
-def _own_cells(submission: Submission, assignment: Assignment) -> dict[str, str]:
-    """Everything that the student wrote, prose too, less the cells of the teacher's notebook."""
+def _added_cells(submission: Submission, assignment: Assignment) -> dict[str, str]:
+    """Each file's code and prose, without the cells that are the same in the teacher's notebook."""
     given: set[str] = set()
     if solution := assignment.solution:
         given = set(_cells(solution.name, solution.read_bytes()))
     found = {}
     for entry in submission.code_entries():
         with suppress(InputError):
-            own = [cell for cell in _cells(entry.path, entry.read()) if cell not in given]
-            found[printable(entry.path)] = "\n\n".join(own)
+            added = [cell for cell in _cells(entry.path, entry.read()) if cell not in given]
+            found[printable(entry.path)] = "\n\n".join(added)
     return found
 
 

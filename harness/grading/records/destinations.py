@@ -33,7 +33,11 @@ class Destinations:
 
     @property
     def journal(self) -> Path | None:
-        """Beside the first result that is a real file or folder, and no device or pipe."""
+        """The hidden folder that keeps finished marks, so that an interrupted run can resume.
+
+        It lies beside the first destination that is not a pipe or a device. None if there is no
+        such destination.
+        """
         for path in self.paths:
             if not is_stream(path):
                 real = path.resolve()
@@ -42,14 +46,15 @@ class Destinations:
 
     @property
     def touched(self) -> list[Path]:
-        """The results, and the folders that go with them."""
+        """All that the run may write: the results, their earlier versions and the journal."""
         paths = self.paths + [earlier_folder(path) for path in self.paths]
         if self.journal:
             paths.append(self.journal)
         return [path.resolve() for path in paths]
 
     def require_apart_from(self, inputs: list[Path]) -> None:
+        """Raise InputError if writing a result would overwrite one of the input files."""
         for path in self.paths:
-            # Not by name: where the file system ignores case, Export.csv is export.csv.
+            # Names are not compared, since Export.csv and export.csv may be the same file.
             if path.is_file() and any(each.exists() and path.samefile(each) for each in inputs):
                 raise InputError(f"{path} is an input, and would be overwritten")

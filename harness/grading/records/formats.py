@@ -25,7 +25,7 @@ def marks_json(assignment: Assignment, results: Sequence[StudentMarks], is_compl
 
 
 def stored_scores(path: Path) -> dict[str, float]:
-    """The scores that an earlier run left in a JSON file, by name. Any other file has none."""
+    """Each student's score in an earlier run's JSON file. Empty if the file is anything else."""
     try:
         if not path.is_file():
             return {}
@@ -36,7 +36,7 @@ def stored_scores(path: Path) -> dict[str, float]:
 
 
 def marks_csv(assignment: Assignment, results: Mapping[str, StudentMarks | None]) -> str:
-    """A row for each name. One that has no result yet says so."""
+    """The marks as CSV, with one row per student. A result of None is "not marked yet"."""
     score_headings = ["score", "max_score", *assignment.points]
     rows = [["name", *score_headings, "remarks"]]
     for name, result in results.items():

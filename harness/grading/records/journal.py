@@ -1,4 +1,4 @@
-"""Keeps finished results until the run ends, so that one that breaks off can resume."""
+"""Keeps each student's finished marks until the run ends, so an interrupted run can resume."""
 
 import hashlib
 import json
@@ -28,6 +28,7 @@ class Journal:
 
     @cached_property
     def _conditions(self) -> str:
+        """Everything that decides a mark, apart from the submission itself."""
         return repr((self.assignment, self.policy.seconds, self.policy.megabytes, code_digest()))
 
     def digest(self, name: str, files: Files) -> str:
@@ -40,7 +41,7 @@ class Journal:
         try:
             stored = json.loads((self.folder / digest).read_bytes())
             return StudentMarks.from_dict(stored) if stored["format"] == FORMAT else None
-        except (OSError, ValueError, LookupError, TypeError):  # It is simply marked again.
+        except (OSError, ValueError, LookupError, TypeError):  # The work is marked again.
             return None
 
     def keep(self, digest: str, result: StudentMarks) -> None:

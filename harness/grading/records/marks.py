@@ -17,9 +17,13 @@ if TYPE_CHECKING:
 
 @dataclass
 class FailingInput:
-    """An input on which the work goes wrong. It has no results if the work stopped there.
+    """An input on which the student's code goes wrong.
 
     Attributes:
+        graphs: the input's graphs, to draw, in the form of ``Graph.to_dict``.
+        code: Python that builds the input and makes the call.
+        expected, actual: the solution's result and the student's, as text. Both are None if the
+            student's code was stopped on this input, as by the time limit.
         weights: the lines of ``code`` that set weights.
     """
 
@@ -56,11 +60,13 @@ class Mark:
     """The score and feedback for one task.
 
     Attributes:
+        mistakes: a description of each known mistake that the work seems to make.
         laws: whether each law held.
         statements: what each broken law says.
-        review: why a teacher should look at it, if at all.
-        computed_score: what it had before the teacher set its score, if the teacher did.
-        comment: the teacher's.
+        review: the reasons why a teacher should look at the work, if any.
+        by_hand: whether the task is one that the teacher marks.
+        computed_score: gnncheck's score, if the teacher has overridden it. Otherwise None.
+        comment: the teacher's comment.
     """
 
     task: str
@@ -78,7 +84,7 @@ class Mark:
 
     @property
     def is_set(self) -> bool:
-        """Whether the score is the teacher's."""
+        """Whether the teacher has set the score."""
         return self.computed_score is not None
 
     @property
@@ -88,7 +94,7 @@ class Mark:
 
     @property
     def is_overruled(self) -> bool:
-        """Whether the teacher found it right, so that what gnncheck found no longer applies."""
+        """Whether the teacher gave full marks, so that gnncheck's feedback no longer applies."""
         return self.is_set and self.score == self.max_score
 
     @property
@@ -105,7 +111,7 @@ class Mark:
         return lines
 
     def award(self, points: float) -> None:
-        """Set the score. It is rounded down, so that only full marks look like them."""
+        """Set the score, rounded down so that nearly full marks never show as full marks."""
         if points == self.max_score:
             self.score = self.max_score
         else:
@@ -156,7 +162,7 @@ class StudentMarks:
         protections: which protections held while the code ran. Empty if none ran.
         late_penalty: the percentage that is taken off the sum of the marks.
         set_score: the final score, if the teacher set it.
-        comment: the teacher's, on that score or on lateness.
+        comment: the teacher's comment on the final score or on lateness.
     """
 
     name: str
@@ -188,7 +194,11 @@ class StudentMarks:
 
     @property
     def is_final(self) -> bool:
-        """Whether the score can go on record: nothing waits, and a zero is not for want of code."""
+        """Whether the score can go into a gradebook.
+
+        It cannot while a task waits to be marked by hand. Nor can it if no code could be read,
+        until the teacher has set the total or one of the computed marks.
+        """
         if self.set_score is not None:
             return True
         if any(mark.is_waiting for mark in self.tasks):
@@ -205,7 +215,7 @@ class StudentMarks:
 
     @property
     def adjustments(self) -> list[str]:
-        """Lateness, and why the score is not the sum of the marks."""
+        """Remarks on lateness, and on why the score is not the sum of the marks."""
         if self.set_score is not None:
             return ["the teacher set the total"]
         if self.late_penalty:

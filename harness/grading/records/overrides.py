@@ -15,7 +15,8 @@ from gnncheck.grading.records.spreadsheets import Row, Sheet, read_number, read_
 from gnncheck.reference.errors import InputError
 from gnncheck.text import printable, spreadsheet_text
 
-#: In place of a task: the student's final score, and the percentage that lateness costs them.
+#: Two words that the task column may hold in place of a task's name. A row for "total" sets the
+#: student's final score, and a row for "late" sets the percentage that lateness costs them.
 TOTAL, LATE = "total", "late"
 _HEADINGS = ("name", "task", "score")
 _WAITS = "It is marked by hand, and has no mark yet."
@@ -23,7 +24,7 @@ _WAITS = "It is marked by hand, and has no mark yet."
 
 @dataclass(frozen=True)
 class Override:
-    """One row of the file. With no score it only adds its comment."""
+    """One row of the overrides file. With no score, the row only adds a comment."""
 
     score: float | None
     comment: str
@@ -37,7 +38,7 @@ Overrides = Mapping[str, Mapping[str, Override]]
 def apply_overrides(
     result: StudentMarks, assignment: Assignment, overrides: Overrides, late_penalty: float
 ) -> None:
-    """Turn computed marks into the marks of record."""
+    """Update a result in place with the hand-marked tasks, the overrides and any late penalty."""
     unused = dict(overrides.get(result.name, {}))
     for task in assignment.by_hand:
         result.tasks.append(Mark(task.name, 0, task.points, review=[_WAITS], by_hand=True))
@@ -47,7 +48,7 @@ def apply_overrides(
             if override.score is not None:
                 mark.override(override.score)
 
-    # What is left is about the work as a whole.
+    # The rows that are left, "late" and "total", are about the submission as a whole.
     if result.late:
         result.late_penalty = late_penalty
     lateness, total = unused.get(LATE), unused.get(TOTAL)
@@ -81,7 +82,10 @@ def require_known_lateness(submissions: Sequence[Submission], gradebook: Gradebo
 def read_overrides(
     path: Path, assignment: Assignment, submissions: Sequence[Submission]
 ) -> Overrides:
-    """Every row must be usable, since one that is skipped would leave a wrong mark."""
+    """The overrides in a CSV file with the columns name, task, score and comment.
+
+    A row that cannot be used raises InputError, since skipping it would leave a wrong mark.
+    """
     sheet = read_sheet(path, _is_header, "a CSV file with the header name,task,score,comment")
     student_names = _student_names(submissions)
     task_names = _task_names(assignment)
@@ -113,13 +117,13 @@ def _is_header(cells: list[str], next_row: list[str]) -> bool:
 
 
 def _refuse_split_number(sheet: Sheet, row: Row, score: str, comment: str) -> None:
-    """A decimal comma that is not quoted ends the score, and makes its decimals the comment."""
+    """Refuse a row like ``ada,gat,7,5``, whose 7,5 would be read as score 7 and comment "5"."""
     if sheet.separator == "," and score.isdigit() and comment.isdigit():
         raise sheet.error(row, f"is the score {score}.{comment}? Write it with a point")
 
 
 def _score(text: str, limit: float | None) -> float | None:
-    """Points up to the limit. With no limit it is the row for lateness, and a percentage."""
+    """A score cell as points up to ``limit``, or as a percentage if the limit is None."""
     if not text:
         return None
     if limit is None:

@@ -17,12 +17,16 @@ from gnncheck.grading.records.student_pages import page_names, student_page
 from gnncheck.reference.errors import InputError
 from gnncheck.text import printable
 
-#: Files for the whole class are rewritten as marks come, in at most this share of the time.
+#: The JSON and CSV drafts are rewritten whole as marks arrive. That is slow for a large class, so
+#: the rewrites are spaced out to take at most this share of the run's time.
 _WRITING_SHARE = 0.02
 
 
 class ResultFiles:
-    """Takes results in any order. Files from before stay as they are until all have come."""
+    """Collects students' results in any order, and writes them to the destinations.
+
+    An earlier run's files stay as they are until ``finish`` is called.
+    """
 
     def __init__(
         self,
@@ -48,7 +52,7 @@ class ResultFiles:
 
     @property
     def results(self) -> list[StudentMarks]:
-        """Those that have come, in the order of the submissions."""
+        """The results that have arrived so far, in the order of the submissions."""
         return [result for result in self._results.values() if result is not None]
 
     def add(self, result: StudentMarks) -> None:
@@ -65,7 +69,10 @@ class ResultFiles:
             self._next_draft_time = start + seconds_taken / _WRITING_SHARE
 
     def draft(self) -> None:
-        """Write the marks so far. A platform's gradebook waits, or half of it might be imported."""
+        """Write the marks so far as JSON and CSV.
+
+        A platform's gradebook gets no draft, since the teacher might import it half filled.
+        """
         results = self.results
         is_under_way = 0 < len(results) < len(self._submissions)
         if not is_under_way:
@@ -77,7 +84,7 @@ class ResultFiles:
             self._store.draft(self._to.csv, formats.marks_csv(self._assignment, self._results))
 
     def finish(self) -> list[str]:
-        """Write every result. Gives what the teacher should know about the files."""
+        """Write the final files, and return notes for the teacher, such as on changed scores."""
         to, results = self._to, self.results
         texts: dict[Path, str] = {}
         notes = []

@@ -15,7 +15,8 @@ MAX_SHEET_BYTES = 32 << 20
 BYTE_ORDER_MARK = "\ufeff"
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_ROWS = 20
-#: Thousands are parted only where decimals follow, as in 1,000.00, so that 7,125 is about 7.
+#: A number with a thousands separator and decimals, such as 1,000.00 or 1.000,00. Without the
+#: decimals, as in 7,125, the comma is read as a decimal comma.
 _THOUSANDS = re.compile(r"\d{1,3}(?P<sign>[., ])\d{3}(?!(?P=sign))[.,]\d+")
 _NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,2})?")
 
@@ -46,7 +47,7 @@ class Sheet:
         return [folded(heading) for heading in self.header]
 
     def column(self, *headings: str) -> int | None:
-        """The place of the column with one of these headings, in any case."""
+        """The index of the column with one of these headings, ignoring letter case, or None."""
         wanted = {folded(heading) for heading in headings}
         places = [place for place, heading in enumerate(self._headings) if heading in wanted]
         if len(places) > 1:
@@ -60,7 +61,12 @@ class Sheet:
 def read_sheet(
     path: Path, is_header: Callable[[list[str], list[str]], bool], expected: str
 ) -> Sheet:
-    """Read the table below the first row that ``is_header`` accepts, given it and the next row."""
+    """Read a CSV file's table, whichever separator it has, and skip any title above it.
+
+    Args:
+        is_header: is given the cells of a row and of the next, and says if the first is the header.
+        expected: what the file should be, for the error if no header is found.
+    """
     text = _read_text(path)
     for separator in _SEPARATORS:
         rows, damage = _read_rows(text, separator)
@@ -76,7 +82,11 @@ def read_sheet(
 
 
 def sheet_text(rows: Iterable[Sequence[str]], separator: str = ",") -> str:
-    """CSV, with a byte order mark only where Excel needs one: some importers trip on it."""
+    """The rows as CSV text.
+
+    Excel needs a byte order mark to read anything beyond ASCII. Some importers fail on the mark, so
+    plain ASCII goes without it.
+    """
     buffer = io.StringIO()
     csv.writer(buffer, delimiter=separator).writerows(rows)
     text = buffer.getvalue()

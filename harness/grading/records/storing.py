@@ -26,7 +26,7 @@ def earlier_folder(path: Path) -> Path:
 
 @contextmanager
 def locked(paths: Iterable[Path]) -> Iterator[None]:
-    """Keep other runs off these results. The lock ends with the process, however that ends."""
+    """Lock the paths against other runs. The locks end with the process, even if it crashes."""
     with ExitStack() as stack:
         for path in paths:
             if is_stream(path):
@@ -49,22 +49,25 @@ def locked(paths: Iterable[Path]) -> Iterator[None]:
 class Store:
     """Writes drafts while a run is under way, and the finished files at its end.
 
+    A draft may be overwritten freely, but any other file is copied before it is replaced.
+
     Args:
-        drafts: a folder for the digests of drafts, by which a resumed run knows them as its own.
+        drafts: a folder that gets an empty file for each draft, named by the digest of the draft's
+            content. That is how this run, or a resumed one, recognises an unedited draft.
     """
 
     def __init__(self, drafts: Path | None) -> None:
         self._drafts = drafts
 
     def draft(self, path: Path, content: str) -> None:
-        """Write it only where there is nothing to lose."""
+        """Write a draft, unless the path already holds something other than a draft."""
         if self._drafts is None or is_stream(path) or self._must_keep(path):
             return
         write_file(self._drafts / _digest(encoded(content)), b"")
         write_file(path, content)
 
     def finish(self, destination: Path, files: Mapping[Path, str]) -> Path | None:
-        """Write one destination's files. Gives the folder with those that they replaced, if any."""
+        """Write one destination's files. Returns the folder of copies of replaced files, if any."""
         replaced = [
             path
             for path, content in files.items()
@@ -76,7 +79,7 @@ class Store:
         return kept
 
     def _must_keep(self, path: Path) -> bool:
-        """Whether it holds something other than a draft."""
+        """Whether the file holds something other than a draft."""
         content = path.read_bytes() if path.is_file() else b""
         if not content:
             return False

@@ -11,7 +11,8 @@ from gnncheck.grading.assignment import Assignment
 from gnncheck.grading.intake.names import folded
 from gnncheck.grading.records.marks import StudentMarks
 
-#: With four bytes to a letter, this leaves room for an ending in the 255 that a file's name has.
+#: A file's name may have 255 bytes, and a letter takes up to 4. This leaves room for the digest
+#: and for ".html".
 _MAX_LETTERS = 60
 _DIGEST_LENGTH = 8
 
@@ -23,10 +24,11 @@ def student_page(assignment: Assignment, result: StudentMarks) -> str:
 
 
 def page_names(names: Sequence[str], class_page: Path | None) -> list[str]:
-    """A safe file name for each student, apart even where the file system ignores case.
+    """A safe file name for each student, unique even where the file system ignores letter case.
 
-    Pages are sent out by their files' names. So where two would share one, neither keeps it, and
-    what tells them apart comes from the whole name, and not from a place in the class.
+    Teachers send pages out by their file names, so a name must never come to mean another student.
+    If two students would share a file name, both get a digest of their full name appended. A
+    running number would not do, since it changes with the order of the class.
     """
     safe_names = [_safe(name) for name in names]
     uses = Counter(folded(safe) for safe in safe_names)
@@ -44,10 +46,11 @@ def page_names(names: Sequence[str], class_page: Path | None) -> list[str]:
 
 
 def _safe(name: str) -> str:
-    marked = "".join(sign if _is_safe(sign) else "/" for sign in name)
+    """The name with each run of unsafe characters replaced by one underscore."""
+    marked = "".join(character if _is_safe(character) else "/" for character in name)
     return re.sub("/+", "_", marked).lstrip(".-") or "student"
 
 
-def _is_safe(sign: str) -> bool:
-    is_accent_or_vowel_sign = unicodedata.category(sign).startswith("M")
-    return sign.isalnum() or sign in "_.-" or is_accent_or_vowel_sign
+def _is_safe(character: str) -> bool:
+    is_accent_or_vowel_sign = unicodedata.category(character).startswith("M")
+    return character.isalnum() or character in "_.-" or is_accent_or_vowel_sign

@@ -32,7 +32,7 @@ def show_marks(results: Sequence[StudentMarks], with_feedback: bool, notes: Sequ
 
 
 def _show_feedback(result: StudentMarks) -> None:
-    if result.problem:  # The remarks say it once, and not for each task.
+    if result.problem:  # The remarks give the problem once, in place of once for each task.
         return
     for mark in result.tasks:
         if mark.score < mark.max_score or mark.review:
@@ -51,7 +51,7 @@ def _show_table(results: Sequence[StudentMarks]) -> None:
     for result in results:
         scores = [_coloured_score(mark) for mark in result.tasks]
         table.add_row(Text(result.name), *scores, f"{result.score:g}")
-    # Cut to fit, a name could be taken for another.
+    # The table may be wider than the terminal, since a truncated name could be taken for another.
     unlimited = out.options.update_width(_UNLIMITED_WIDTH)
     table.width = out.measure(table, options=unlimited).maximum
     out.print(table, crop=False)
@@ -80,7 +80,8 @@ def _show_protections(results: Sequence[StudentMarks]) -> None:
     reports = [result.protections for result in results if result.protections]
     if not reports:
         return
-    names = [name for name in reports[0] if name != "means"]  # That one says how they are made.
+    # "means" is no protection itself, but lists the mechanisms that were used, such as seccomp.
+    names = [name for name in reports[0] if name != "means"]
     held = [name for name in names if all(report[name] for report in reports)]
     failed = [name for name in names if name not in held]
     out.print(f"\nProtections that held: {', '.join(held)}.")
