@@ -6,6 +6,7 @@ import torch
 
 from gnncheck.compare.matching import Differs, Matched, Unmatched, match, quick_match
 from gnncheck.compare.side import Run, Weight, by_name, cotangent
+from gnncheck.compare.trail import Trail, required
 from gnncheck.compare.unknowns import Unknowns
 
 
@@ -103,3 +104,31 @@ def test_a_wrong_candidate_is_rejected_in_a_call_or_two():
     model.calls = reference.calls = 0
     assert quick_match(mine, theirs) is None
     assert (model.calls, reference.calls) == (2, 1)
+
+
+BIASES = ("b", "c")
+
+
+@pytest.mark.parametrize("name", sorted(EQUAL.keys() - {"a sign"}))
+def test_following_a_trail_carries_any_weights(name):
+    model, reference = EQUAL[name]
+    trail = Trail.of(Unknowns.of(reference), BIASES)
+    theirs = np.random.default_rng(5).normal(size=sum(each.size for each in reference.weights))
+    expected = reference.run(theirs, 3, gradient=False).outputs
+    calls = reference.calls
+
+    unknowns = required(Unknowns.of(model), BIASES)
+    transfer = trail.transfer(unknowns, trail.follow(unknowns), BIASES)
+    assert np.allclose(model.run(transfer(theirs), 3, gradient=False).outputs, expected)
+    assert reference.calls == calls
+
+
+@pytest.mark.parametrize(
+    ("name", "at_once"), [("direction", True), ("hidden by equal weights", False)]
+)
+def test_another_formula_leaves_the_trail(name, at_once):
+    model, reference = DIFFERENT[name]
+    trail = Trail.of(Unknowns.of(reference), BIASES)
+    unknowns = required(Unknowns.of(model), BIASES)
+    assert trail.follow(unknowns) is None
+    assert trail.differs_when_tied(unknowns) == at_once
