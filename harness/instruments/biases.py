@@ -1,6 +1,7 @@
 """Finds a model's biases by what a call does with them, and never by their names.
 
-A bias is a vector that is only added. One call is recorded, and each vector is followed in it.
+A bias is a vector that is only added, or a stack of such vectors, as for several layers or heads.
+One call is recorded, and each parameter is followed in it.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from gnncheck.instruments.recorder import ASSEMBLE, OUTSIDE, Operation, Recorder
 
-#: Marks the call's arguments and the layer's matrices. No parameter can have this as its name.
+#: Marks the call's arguments. No parameter can have this as its name.
 _FEATURES = object()
 #: Beside views, the operations that pass entries on as they are.
 _COPIES = {ASSEMBLE, "clone", "copy", "_to_copy", "_unsafe_view", "cat", "stack", "repeat"}
@@ -29,33 +30,43 @@ def is_vector(shape: Sequence[int]) -> bool:
 def biases(
     call: Callable[[], Any], parameters: Mapping[str, Tensor], inputs: Sequence[Tensor]
 ) -> list[str]:
-    """The names of the vectors that are only added.
+    """The names of the vectors, and the stacks of vectors, that are only added.
 
-    A vector is followed until it meets features: something computed from an input or a matrix. So
-    GIN's eps is no bias: it is added to 1, but that sum then multiplies the features.
+    A parameter is followed until it meets features: something computed from an input, or from a
+    matrix that is no bias. So GIN's eps is no bias: it is added to 1, but that sum then multiplies
+    the features.
     """
-    vectors = {name for name, weight in parameters.items() if is_vector(weight.shape)}
+    matrices = {name for name, weight in parameters.items() if not is_vector(weight.shape)}
     # A layer that is given no tensor makes its own, and these come from outside the recording.
     features = _FEATURES if inputs else OUTSIDE
     added: set[Hashable] = set()
     used_otherwise: set[Hashable] = set()
 
+    def are_features(sources: frozenset[Hashable]) -> bool:
+        return features in sources or bool(sources & matrices & used_otherwise)
+
     def note(operation: Operation) -> None:
+        summands = []
         for tensor, value in operation.inputs:
-            if features in value.sources:
-                continue
-            names = value.sources & operation.sources & vectors
-            if not names:
+            names = value.sources & operation.sources & parameters.keys()
+            if not names or are_features(value.sources):
                 continue
             if not _only_adds_or_copies(operation, tensor):
                 used_otherwise.update(names)
-            elif features in operation.sources:
-                added.update(names)
+            else:
+                summands.append((tensor, names))
+        if not are_features(operation.sources):
+            return
+        for tensor, names in summands:
+            # A table with a row of its own for each node is no stack of biases.
+            if not _is_shared_by_rows(tensor, operation):
+                used_otherwise.update(names & matrices)
+            added.update(names)
 
     # A call that fails still shows what it did until then.
     with _without_fused_kernels(), suppress(Exception), Recorder(note) as recorder:
         for name, weight in parameters.items():
-            recorder.mark(weight, name if name in vectors else features)
+            recorder.mark(weight, name)
         for tensor in inputs:
             recorder.mark(tensor, features)
         call()
@@ -72,6 +83,11 @@ def _without_fused_kernels() -> Iterator[None]:
         yield
     finally:
         backend.enabled = was_enabled
+
+
+def _is_shared_by_rows(tensor: Tensor, operation: Operation) -> bool:
+    is_broadcast = any(tensor.numel() < result.numel() for result, _ in operation.outputs)
+    return is_vector(tensor.shape) or is_broadcast
 
 
 def _only_adds_or_copies(operation: Operation, tensor: Tensor) -> bool:

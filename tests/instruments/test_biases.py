@@ -57,6 +57,25 @@ def test_a_matrix_is_no_bias():
     assert biases(lambda: X + matrix, {"bias": matrix}, [X]) == []
 
 
+@pytest.mark.parametrize(
+    ("use", "found"),
+    [
+        (lambda stack: X + stack[0, 1], ["stack"]),
+        (lambda stack: X.expand(2, 2, 3) + stack[1], ["stack"]),
+        (lambda stack: X * stack[0, 1] + stack[0, 0], []),
+    ],
+)
+def test_a_stack_of_biases_is_one_too(use, found):
+    stack = torch.nn.Parameter(torch.ones(2, 2, 1, 3))  # [layers, heads, 1, channels]
+    assert biases(lambda: use(stack), {"stack": stack}, [X]) == found
+
+
+def test_a_bias_may_be_added_to_features_that_are_learnt():
+    layer, table = torch.nn.Linear(3, 3), torch.nn.Parameter(torch.ones(3, 3))
+    parameters = {"table": table, **dict(layer.named_parameters())}
+    assert biases(lambda: X @ layer(table), parameters, [X]) == ["bias"]
+
+
 @pytest.mark.parametrize("recurrent", [torch.nn.LSTM, torch.nn.GRU])
 def test_a_recurrent_layers_biases_are_seen_from_a_state_of_zeros(recurrent):
     layer = recurrent(3, 2)
