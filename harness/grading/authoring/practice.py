@@ -14,6 +14,7 @@ from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import AnswerSheet, Key, jittered
 from gnncheck.grading.key.loading import blaming, load_key, read_program
 from gnncheck.grading.key.recorded import StoredSolution, call_label, recorded_solution
+from gnncheck.grading.matching import references
 from gnncheck.grading.running.arguments import Pickled, unpack
 from gnncheck.grading.running.callee import Mode
 from gnncheck.grading.running.plain import Unusable, from_plain, to_plain
@@ -94,6 +95,7 @@ def _record_answers(key: Key, recording: StoredSolution) -> None:
 def _all_facts(key: Key) -> dict[str, Any]:
     """Each of these calls leaves what it found among the key's facts."""
     key.biases()
+    references.find_all(key)
     for law in symmetries(key):
         solution_keeps(key, law)
     if key.task.laws:
@@ -123,8 +125,6 @@ def _questions(key: Key) -> Iterator[tuple[TaskCase, Mode]]:
         yield case, Mode.TRAINING_WITHOUT_DROPOUT
         if draws_differ(key.expected(case, Mode.TRAINING)):
             yield case, Mode.TRAINING_OFTEN
-    for case in cases.probes:
-        yield case, Mode.WEIGHT_INPUTS
 
 
 def _stored_argument(name: str, argument: Pickled) -> Any:

@@ -19,7 +19,6 @@ from gnncheck.grading.key.written_cases import WrittenCall, WrittenCases
 from gnncheck.grading.running.answers import Answer, arrays_by_path, distance
 from gnncheck.grading.running.arguments import unpack_all
 from gnncheck.grading.running.callee import Callee, Mode, Rules
-from gnncheck.instruments.biases import is_vector
 from gnncheck.reference.graphs.graph import Array
 
 Fact = TypeVar("Fact")
@@ -75,22 +74,42 @@ class AnswerSheet:
 
     Args:
         weights: for each variant, those to build its layer with when it is first asked about.
+        is_built: whether the layers have them already.
     """
 
-    def __init__(self, callee: Callee, cases: Cases, weights: Sequence[dict[str, Array]]) -> None:
+    def __init__(
+        self,
+        callee: Callee,
+        cases: Cases,
+        weights: Sequence[dict[str, Array]],
+        is_built: bool = False,
+    ) -> None:
         self._callee = callee
         self._cases = cases
-        self._unbuilt = dict(enumerate(weights))
+        self._weights = weights
+        self._unbuilt = set() if is_built else set(range(len(weights)))
         self._answers: dict[tuple[TaskCase, Mode], Answer] = {}
 
     def __call__(self, case: TaskCase, mode: Mode = Mode.EVAL) -> Answer:
         if (case, mode) not in self._answers:
-            if case.variant in self._unbuilt:
-                self._callee.build(case.variant, *self._cases.construction(case.variant))
-                self._callee.assign(case.variant, self._unbuilt.pop(case.variant))
+            self._build(case.variant)
             arguments = self._cases.arguments(case)
             self._answers[case, mode] = self._callee.call(case.variant, arguments, mode)
         return self._answers[case, mode]
+
+    def under(self, weights: dict[str, Array], case: TaskCase) -> Answer:
+        """The answer with other weights, after which its own are put back."""
+        self._build(case.variant)
+        self._callee.assign(case.variant, weights)
+        answer = self._callee.call(case.variant, self._cases.arguments(case))
+        self._callee.assign(case.variant, self._weights[case.variant])
+        return answer
+
+    def _build(self, variant: int) -> None:
+        if variant in self._unbuilt:
+            self._unbuilt.remove(variant)
+            self._callee.build(variant, *self._cases.construction(variant))
+            self._callee.assign(variant, self._weights[variant])
 
 
 class Key:
@@ -131,7 +150,7 @@ class Key:
         if self.is_layer:
             for variant in range(len(self.cases.variants)):
                 self.weights.append(self._build_with_new_weights(callee, variant))
-        self.expected = AnswerSheet(callee, self.cases, weights=[])
+        self.expected = AnswerSheet(callee, self.cases, self.weights, is_built=True)
 
     def new_callee(self) -> Callee:
         """The solution, with no layer built yet."""
@@ -160,7 +179,7 @@ class Key:
         """For each variant, the names of the solution's parameters that are only added."""
 
         def of_variant(variant: int) -> list[str]:
-            if not any(is_vector(weight.shape) for weight in self.weights[variant].values()):
+            if not self.weights[variant]:
                 return []
             answer = self.expected(self.cases.probes[variant], Mode.BIASES)
             return [] if answer.error else list(answer.value)
@@ -173,6 +192,10 @@ class Key:
 
     def without_biases(self) -> "Key":
         """The same key with the solution's biases at zero."""
+        return self._without_biases
+
+    @cached_property
+    def _without_biases(self) -> "Key":
         key = Key(self.task, self.seed, self.solution, zeroed=self.biases())
         key.facts[BIASES] = self.biases()
         return key

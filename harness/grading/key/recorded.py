@@ -19,7 +19,7 @@ from gnncheck.grading.key.signature import Signature
 from gnncheck.grading.key.written_cases import WrittenCall, packed
 from gnncheck.grading.running.answers import Answer, Shape
 from gnncheck.grading.running.arguments import Pickled
-from gnncheck.grading.running.callee import Callee, Mode, Rules
+from gnncheck.grading.running.callee import Callee, Mode, Question, Rules
 from gnncheck.grading.running.plain import from_plain, to_plain
 from gnncheck.instruments.biases import is_vector
 from gnncheck.loading.notebooks import Program
@@ -143,7 +143,7 @@ def _biases_in(recording: StoredSolution) -> list[list[str]]:
     biases = []
     for shapes in recording.shapes:
         zeroed = [name for name in shapes if _ZEROED_IN_OLD_FILES.search(name)]
-        if not all(is_vector(shapes[name]) for name in zeroed):
+        if not all(is_vector(shapes[name]) or "bias" in name for name in zeroed):
             # Those answers lack a matrix, and would pass work that leaves out its term.
             return [[] for _ in recording.shapes]
         biases.append(zeroed)
@@ -183,6 +183,9 @@ class _Replay(Callee):
 
     def parameters(self, layer: int) -> dict[str, Shape]:
         return self._shapes[layer]
+
+    def run(self, question: Question, values: Mapping[str, Array], trial: int | None) -> Answer:
+        return Answer(error=_UNRECORDED)
 
     def call(self, layer: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
         is_zeroed = layer in self._zeroed_layers

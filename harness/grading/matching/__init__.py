@@ -1,5 +1,6 @@
 """Gives a student's layer the solution's weights, however it lays its parameters out.
 
-It may ask the work and the key about cases, and decides no mark. The rest of grading uses only
-``matcher.py``, so another way of matching need only keep its class's public names.
+The pairing is that of ``gnncheck.compare``. This package puts a layer behind that matcher's
+``Side``, and says what to match it with. It may ask the work and the key about cases, and decides
+no mark.
 """

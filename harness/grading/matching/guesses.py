@@ -1,20 +1,23 @@
-"""The two sides of a match, and the first guess at it."""
+"""Values for a student's parameters that follow from names and shapes, and cost no call."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice, permutations, product
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
+from gnncheck.grading.matching.references import MOST_NUMBERS
 from gnncheck.grading.running.answers import Shape
 from gnncheck.reference.graphs.graph import Array
 
-#: No layer at these widths has more, and values for one that claims to would fill the memory.
-MAX_NUMBERS = 100_000
+_MOST_GUESSES = 600
+_MOST_COMBINATIONS = 100_000
 
 
 @dataclass(frozen=True)
-class Sides:
+class Layouts:
     """A student's parameters, and the solution's weights that they are to hold.
 
     Attributes:
@@ -23,45 +26,113 @@ class Sides:
     """
 
     shapes: Mapping[str, Shape]
-    biases: frozenset[str]
+    biases: Collection[str]
     weights: Mapping[str, Array]
-    weight_biases: frozenset[str]
+    weight_biases: Collection[str]
 
     def have_one_role(self, parameter: str, weight: str) -> bool:
         """Whether both are biases, or neither is."""
         return (parameter in self.biases) == (weight in self.weight_biases)
 
-
-@dataclass(frozen=True)
-class Guess:
-    """Values for a student's parameters. Any that it leaves out stay as they were built.
-
-    Attributes:
-        recipe: how each was made from the solution's weights, in words that fit any widths.
-    """
-
-    values: dict[str, Array]
-    recipe: Mapping[str, str] = field(default_factory=dict)
+    @property
+    def has_room_for_biases(self) -> bool:
+        needed = sum(self.weights[name].size for name in self.weight_biases)
+        room = sum(prod(shape) for name, shape in self.shapes.items() if name in self.biases)
+        return room >= needed
 
 
-def paired(sides: Sides) -> dict[str, Array]:
+def first_guess(layouts: Layouts) -> dict[str, Array]:
     """Each parameter gets the weight of its name, or else the next one of its shape and role."""
     values = {}
-    for name, shape in sides.shapes.items():
-        if name in sides.weights and sides.weights[name].shape == shape:
-            values[name] = sides.weights[name]
+    for name, shape in layouts.shapes.items():
+        if name in layouts.weights and layouts.weights[name].shape == shape:
+            values[name] = layouts.weights[name]
 
-    spare = {name: weight for name, weight in sides.weights.items() if name not in values}
-    for name, shape in sides.shapes.items():
-        if name in values or prod(shape) > MAX_NUMBERS:
+    spare = {name: weight for name, weight in layouts.weights.items() if name not in values}
+    for name, shape in layouts.shapes.items():
+        if name in values or prod(shape) > MOST_NUMBERS:
             continue
         partners = [
             other
             for other, weight in spare.items()
-            if weight.shape == shape and sides.have_one_role(name, other)
+            if weight.shape == shape and layouts.have_one_role(name, other)
         ]
         if partners:
             values[name] = spare.pop(partners[0])
-        elif name in sides.biases:
+        elif name in layouts.biases:
             values[name] = np.zeros(shape, np.float32)
     return values
+
+
+class _Block(NamedTuple):
+    """Some of the solution's numbers, and which ones they are."""
+
+    values: Array
+    numbers: frozenset[tuple[str, int]]
+
+
+def blind_guesses(layouts: Layouts) -> Iterator[dict[str, Array]]:
+    """For practice files up to release 0.2.0, which hold no trail to follow.
+
+    Each parameter gets a weight, half of one, or two of those joined, with its axes in any order.
+    """
+    options = {name: list(_fillings(layouts, name)) for name in layouts.shapes}
+    options = {name: blocks for name, blocks in options.items() if blocks}
+    count = sum(weight.size for weight in layouts.weights.values() if weight.any())
+
+    def uses_every_number(blocks: tuple[_Block, ...]) -> bool:
+        return len(frozenset().union(*(block.numbers for block in blocks))) == count
+
+    combinations = islice(product(*options.values()), _MOST_COMBINATIONS)
+    for blocks in islice(filter(uses_every_number, combinations), _MOST_GUESSES):
+        yield {name: block.values for name, block in zip(options, blocks, strict=True)}
+
+
+def _fillings(layouts: Layouts, name: str) -> Iterator[_Block]:
+    shape = layouts.shapes[name]
+    blocks: list[_Block] = []
+    for source, weight in layouts.weights.items():
+        if weight.any() and layouts.have_one_role(name, source):
+            blocks += _whole_and_halves(source, weight)
+    blocks += list(_folded(blocks))
+    halves = [block for block in blocks if 2 * block.values.size == prod(shape)]
+    for first, second in product(halves, repeat=2):
+        # One matrix may fill both projections. One vector twice would be a second head.
+        is_one_vector_twice = first is second and first.values.ndim <= 1
+        if first.values.shape == second.values.shape and not is_one_vector_twice:
+            stacked = np.stack([first.values, second.values])
+            blocks.append(_Block(stacked, first.numbers | second.numbers))
+
+    seen = set()
+    for values, numbers in blocks:
+        if values.size != prod(shape):
+            continue
+        for axes in permutations(range(values.ndim)):
+            turned = values.transpose(axes)
+            is_mere_reshape = values.ndim == len(shape) == 2 and turned.shape != shape
+            if not is_mere_reshape and turned.tobytes() not in seen:
+                seen.add(turned.tobytes())
+                yield _Block(turned.reshape(shape), numbers)
+    if name in layouts.biases:
+        yield _Block(np.zeros(shape, np.float32), frozenset())
+
+
+def _folded(blocks: list[_Block]) -> Iterator[_Block]:
+    """A matrix times a vector, as where scores are taken straight from the inputs."""
+    vectors = [block for block in blocks if block.values.ndim == 1]
+    matrices = [block for block in blocks if block.values.ndim == 2]
+    for vector, matrix in product(vectors, matrices):
+        for values in (matrix.values, matrix.values.T):
+            if values.shape[1] == vector.values.size and not vector.numbers & matrix.numbers:
+                yield _Block(values @ vector.values, vector.numbers)
+
+
+def _whole_and_halves(name: str, weight: Array) -> Iterator[_Block]:
+    whole = np.arange(weight.size).reshape(weight.shape).squeeze()
+    parts = [whole]
+    for axis, length in enumerate(whole.shape):
+        if length % 2 == 0:
+            parts += np.split(whole, 2, axis)
+    for part in parts:
+        numbers = frozenset((name, entry) for entry in part.ravel().tolist())
+        yield _Block(np.asarray(weight.ravel()[part]).squeeze(), numbers)

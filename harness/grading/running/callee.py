@@ -19,7 +19,7 @@ class Mode(Enum):
     TRAINING_OFTEN = auto()  # Enough draws to tell their distribution.
     GRADIENTS = auto()  # What a backward pass shows.
     BIASES = auto()  # The names of the parameters that are biases.
-    WEIGHT_INPUTS = auto()  # What each parameter is applied to.
+    TRANSFORMS_WEIGHTS = auto()  # Whether it applies a function of a parameter in its place.
     LIBRARIES = auto()  # The forbidden code and the ready-made layers that run.
 
 
@@ -67,6 +67,12 @@ class Callee(Protocol):
 
     def call(self, layer: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
         """Call the layer or, if none was built, the function. An exception is an answer too."""
+
+    def run(self, question: Question, values: Mapping[str, Array], trial: int | None) -> Answer:
+        """The `outputs` under these values and, given a trial, the `gradient` in them.
+
+        That is what the matcher asks of a side. The layer is then fit for nothing else.
+        """
 
     def call_each(self, questions: Sequence[Question]) -> Iterator[Answer]:
         """Several answers, all of which must be taken before anything else is asked."""

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -13,10 +14,10 @@ import torch
 from torch import Tensor, nn
 
 from gnncheck.containers import tensors
-from gnncheck.grading.running import measurements, weight_uses
+from gnncheck.grading.running import differentiating, measurements
 from gnncheck.grading.running.answers import Answer, Shape
 from gnncheck.grading.running.arguments import GivenLinear, has_changed, keywords_for, unpack_all
-from gnncheck.grading.running.callee import Callee, Mode, Rules
+from gnncheck.grading.running.callee import Callee, Mode, Question, Rules
 from gnncheck.grading.running.libraries import LibraryWatcher
 from gnncheck.grading.running.plain import Unusable, to_plain
 from gnncheck.instruments.biases import biases
@@ -43,11 +44,13 @@ class _Layer:
     Attributes:
         parameters: its own, without those of a network that it was given.
         as_built: their first values.
+        is_float64: whether it was widened, or None if that has not been tried.
     """
 
     instance: Any
     parameters: dict[str, Tensor] = field(default_factory=dict)
     as_built: dict[str, Tensor] = field(default_factory=dict)
+    is_float64: bool | None = None
 
 
 class Host(Callee):
@@ -160,6 +163,37 @@ class Host(Callee):
                 return self.call(layer, arguments, mode)
             return Answer(error=self._explain(error))
 
+    def run(self, question: Question, values: Mapping[str, Array], trial: int | None) -> Answer:
+        built = self._layers[question.layer]
+        if built.is_float64 is None:
+            built.is_float64 = True
+            built.instance.double()
+            answer = self._run(question, values, trial)
+            if not answer.error:
+                return answer
+            # Its code may need float32, and may have kept a tensor from this call.
+            self.build_again(question.layer, question.layer, perturbation_seed=0)
+            self._layers[question.layer].is_float64 = False
+        return self._run(question, values, trial)
+
+    def _run(self, question: Question, values: Mapping[str, Array], trial: int | None) -> Answer:
+        built = self._layers[question.layer]
+        given = unpack_all(question.arguments)
+        try:
+            with ExitStack() as stack:
+                stack.enter_context(torch.set_grad_enabled(self._uses_autograd))
+                if built.is_float64:
+                    stack.enter_context(differentiating.new_tensors_in_float64())
+                    given = {name: differentiating.in_float64(given[name]) for name in given}
+                self.assign(question.layer, values)
+                if question.mode is Mode.EVAL_WITHOUT_DROPOUT:
+                    stack.enter_context(WithoutDropout())
+                call = partial(self.invoke, built.instance, given, self._rules.call)
+                weights = {name: built.parameters[name] for name in values}
+                return Answer.of(differentiating.outputs_and_gradient(call, weights, trial))
+        except BaseException as error:
+            return Answer(error=self._explain(error))
+
     def _evaluate(self, function: Any, arguments: Mapping[str, Any], mode: Mode) -> Answer:
         given = unpack_all(arguments)
         nodes = _nodes_of_first_graph(given)  # Before the call, which may change the graph.
@@ -184,9 +218,8 @@ class Host(Callee):
                 return self._libraries.watch(call)
             case Mode.BIASES:
                 return biases(call, layer.parameters, inputs)
-            case Mode.WEIGHT_INPUTS:
-                with WithoutDropout():
-                    return weight_uses.weight_inputs(call, layer.parameters)
+            case Mode.TRANSFORMS_WEIGHTS:
+                return measurements.transforms_weights(call, layer.parameters)
             case Mode.TRAINING:
                 with measurements.in_training(layer.instance):
                     return measurements.draws(call, 2)

@@ -1,6 +1,6 @@
 """What a definition does in training mode, and in a backward pass."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from gnncheck.containers import tensors
 from gnncheck.grading.running.answers import Answer
-from gnncheck.grading.running.weight_uses import distinct_factors
+from gnncheck.instruments.recorder import Operation, Recorder
 from gnncheck.properties.engine.seeding import seeded
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.properties.engine.weights import Direction, shifted
@@ -79,6 +79,32 @@ def gradients(call: Callable[[], Any], layer: Any, inputs: Sequence[Tensor]) -> 
     return {"inputs": input_slopes, "unregistered": unregistered, "cut_off": cut_off}
 
 
+def transforms_weights(call: Callable[[], Any], parameters: Mapping[str, Tensor]) -> bool:
+    """Whether it works out the weights that it applies, as in ``x @ w.tanh()``."""
+    transforms = []
+
+    def note(operation: Operation) -> None:
+        is_of_weights = bool(operation.sources) and operation.sources <= parameters.keys()
+        is_pointwise = torch.Tag.pointwise in getattr(operation.function, "tags", ())
+        if is_of_weights and is_pointwise and operation.name not in ("add", "clone"):
+            transforms.append(operation.name)
+
+    with Recorder(note) as recorder:
+        for name, weight in parameters.items():
+            recorder.mark(weight, name)
+        call()
+    return bool(transforms)
+
+
+def _distinct_factors(count: int) -> Tensor:
+    """Fixed factors that all differ, so that a weighted sum notices any exchange of terms.
+
+    Practice files hold gradients that were weighted with these.
+    """
+    places = torch.arange(1, count + 1, dtype=torch.float64)
+    return torch.cos(0.7 * places.square()) + 0.3
+
+
 def _holds_features(tensor: Tensor) -> bool:
     """Whether it holds continuous values, and no structure such as labels or a matrix of edges."""
     if tensor.layout != torch.strided or not tensor.is_floating_point() or not tensor.dim():
@@ -94,16 +120,20 @@ def _add_offset(tensor: Tensor) -> Tensor:
 
     It also moves the tensor off any tie or kink, where right code may have several gradients.
     """
-    offset = 1e-3 * distinct_factors(tensor.numel()).view(tensor.shape)
+    offset = 1e-3 * _distinct_factors(tensor.numel()).view(tensor.shape)
     offset = offset.to(tensor).requires_grad_()
     tensor.add_(offset)
     return offset
 
 
 def _all_outputs(call: Callable[[], Any]) -> Tensor:
-    """The numbers in all the tensors that a call returns, in one vector."""
     with seeded(0):
-        by_path = dict(tensors(call(), ""))
+        return flat_outputs(call())
+
+
+def flat_outputs(result: Any) -> Tensor:
+    """The numbers in all the tensors of a result, in one vector."""
+    by_path = dict(tensors(result, ""))
     parts = [by_path[path].to_dense().flatten().double() for path in sorted(by_path)]
     return torch.cat([torch.zeros(0), *parts])
 
@@ -112,7 +142,7 @@ def _slopes(result: Tensor, sources: Sequence[Tensor]) -> dict[int, Tensor]:
     """The gradient of a weighted sum of the result, by the id of each source that it reaches."""
     if not result.requires_grad or not sources:
         return {}
-    found = torch.autograd.grad(result, sources, distinct_factors(len(result)), allow_unused=True)
+    found = torch.autograd.grad(result, sources, _distinct_factors(len(result)), allow_unused=True)
     return {
         id(source): slope for source, slope in zip(sources, found, strict=True) if slope is not None
     }

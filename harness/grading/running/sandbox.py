@@ -71,6 +71,9 @@ class Sandbox(Callee):
     def call(self, layer: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
         return self._child.ask(Answer.from_json, "call", layer, arguments, mode)
 
+    def run(self, question: Question, values: Mapping[str, Array], trial: int | None) -> Answer:
+        return self._child.ask(Answer.from_json, "run", question, values, trial)
+
     def call_each(self, questions: Sequence[Question]) -> Iterator[Answer]:
         # All are sent in one piece: on a busy machine, every change of turn waits for a core.
         unsent = [("call", *question) for question in questions]

@@ -1,5 +1,6 @@
 """Marks work by how far it agrees with the solution, and by the laws that it keeps."""
 
+from gnncheck.grading.matching.matcher import Fit
 from gnncheck.grading.records.marks import Mark
 from gnncheck.grading.scoring import doubts, near_misses
 from gnncheck.grading.scoring.attempt import Attempt
@@ -101,6 +102,9 @@ def _hidden_faults(attempt: Attempt, mark: Mark) -> HiddenFaults:
     faults: HiddenFaults = {}
     if attempt.leaves_dropout_on:
         faults[DETERMINISTIC.name] = None  # The diagnosis names it.
+    if Fit.BUT_FOR_A_BIAS in attempt.fits:
+        faults[near_misses.BIAS] = near_misses.MISPLACED_BIAS
+        mark.review.append(doubts.OTHER_BIAS)
     if type_fault := near_misses.type_fault(attempt):
         faults[near_misses.RESULT_TYPE] = type_fault.message
         if not type_fault.surely_matters:

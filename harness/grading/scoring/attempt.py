@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.work import Work
+from gnncheck.grading.matching.matcher import Fit
 from gnncheck.grading.running.answers import Answer, agree
 from gnncheck.grading.running.callee import Mode
 
@@ -18,18 +19,16 @@ class Attempt:
 
     Attributes:
         is_deterministic: whether two calls in eval mode agree.
-        matched: whether its weights are known to be the right ones.
-        knows_layout: whether they are, or at least are laid out as in a variant where they are.
-        several_heads: whether it turned out to be several copies of the solution.
+        is_being_matched: whether the search for its weights has begun and not ended.
+        fits: what that search found, for each variant.
         answers: what it gave for each case so far.
     """
 
     key: Key
     work: Work
     is_deterministic: bool = True
-    matched: bool = True
-    knows_layout: bool = True
-    several_heads: bool = False
+    is_being_matched: bool = False
+    fits: Sequence[Fit] = ()
     answers: dict[TaskCase, Answer] = field(default_factory=dict)
     _accepted: dict[TaskCase, bool] = field(default_factory=dict)
 
@@ -56,6 +55,11 @@ class Attempt:
     @property
     def right(self) -> list[TaskCase]:
         return [case for case, accepted in self._accepted.items() if accepted]
+
+    @property
+    def is_matched(self) -> bool:
+        """Whether its weights are known to stand for the solution's."""
+        return Fit.WRONG not in self.fits and Fit.UNMATCHED not in self.fits
 
     @property
     def leaves_dropout_on(self) -> bool:

@@ -140,5 +140,6 @@ def _breaks_symmetry(law: Law, key: Key, case: TaskCase, ask: Ask, eval_mode: Mo
         eval_mode=eval_mode,
         template=case,
         is_partition=key.task.is_partition,
+        solution=key.expected,
     )
     return Judge(model).failure(law, Case(graphs, model.setup), RERUNS) is not None

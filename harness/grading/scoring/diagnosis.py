@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import AnswerSheet, Mistake
 from gnncheck.grading.key.structures import LARGE_FEATURES, RENAMED
+from gnncheck.grading.matching.matcher import Fit
 from gnncheck.grading.running.answers import Answer, agree
 from gnncheck.grading.scoring.attempt import Attempt
 from gnncheck.reference.graphs.graph import Graph
@@ -48,7 +49,7 @@ class Diagnosis:
     set_mark: float | None = None
 
 
-class _Fit(NamedTuple):
+class _Likeness(NamedTuple):
     """A known mistake that the work follows, except on ``misses`` cases."""
 
     mistake: Mistake
@@ -59,7 +60,7 @@ class _Fit(NamedTuple):
 def diagnose(attempt: Attempt, laws: Mapping[str, bool]) -> Diagnosis:
     """The known mistakes that the answers follow, and the symptoms that they show."""
     hints = {**HINTS, **attempt.key.task.hints}
-    if attempt.several_heads:
+    if Fit.SEVERAL_HEADS in attempt.fits:
         return Diagnosis([hints["heads"]], is_known=True)
     if attempt.is_random:
         diagnosis, unexplained = Diagnosis(), attempt.wrong
@@ -82,39 +83,39 @@ def _known_mistakes(attempt: Attempt) -> tuple[Diagnosis, list[TaskCase]]:
     diagnosis = Diagnosis()
     unexplained = attempt.wrong
     while len(diagnosis.messages) < _MAX_NAMED:
-        fit = _best_fit(attempt, unexplained)
-        if fit is None:
+        likeness = _likest(attempt, unexplained)
+        if likeness is None:
             break
-        sheet = fit.sheet
+        sheet = likeness.sheet
         unexplained = [
             case for case in unexplained if not agree(sheet(case), attempt.answers[case])
         ]
         # Errors and NaN never agree, so a mistake that gives them too explains those cases.
         fails_alike = not any(sheet(case).is_sound for case in unexplained)
-        if not diagnosis.is_known and not fit.misses and fails_alike:
-            diagnosis.set_mark = fit.mistake.points
-        diagnosis.messages += fit.mistake.why.split("\n")
+        if not diagnosis.is_known and not likeness.misses and fails_alike:
+            diagnosis.set_mark = likeness.mistake.points
+        diagnosis.messages += likeness.mistake.why.split("\n")
         diagnosis.is_known = True
     return diagnosis, unexplained
 
 
-def _best_fit(attempt: Attempt, wrong: list[TaskCase]) -> _Fit | None:
+def _likest(attempt: Attempt, wrong: list[TaskCase]) -> _Likeness | None:
     """Of the mistakes that explain some of these cases, the one with the fewest misses."""
     usable = [case for case in wrong if attempt.answers[case].is_sound]
     if not usable:
         return None
     # There are many mistakes, so each is first tried on about three cases.
     samples = usable[:: max(len(usable) // 3, 1)]
-    fits = []
+    likenesses = []
     for mistake, sheet in attempt.key.mistakes:
         if not any(agree(sheet(case), attempt.answers[case]) for case in samples):
             continue
         misses = _misses(attempt, sheet)
         if misses is not None:
-            fits.append(_Fit(mistake, sheet, misses))
+            likenesses.append(_Likeness(mistake, sheet, misses))
         if misses == 0:
             break
-    return min(fits, key=lambda fit: fit.misses, default=None)
+    return min(likenesses, key=lambda each: each.misses, default=None)
 
 
 def _misses(attempt: Attempt, mistake: AnswerSheet) -> int | None:

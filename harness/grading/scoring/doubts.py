@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gnncheck.grading.matching.matcher import Fit
 from gnncheck.grading.running.answers import Answer, agree
 from gnncheck.grading.scoring.attempt import Attempt
 
@@ -12,6 +13,10 @@ UNMATCHED = (
     "Its parameters could not be matched to the solution's. Either it computes something else, "
     f"or it lays them out in a way that gnncheck does not know. {LOOK}"
 )
+STOPPED_IN_MATCHING = (
+    f"It stopped while its parameters were being matched, and may be right. {LOOK}"
+)
+OTHER_BIAS = f"A bias in another place may give the same layer in other variables. {LOOK}"
 UNFINISHED = "It was right wherever it finished, but ran out of time or memory on very long paths."
 STOPPED = f"It was right on every case until it stopped. {LOOK}"
 RANDOM = f"Its answers are random, so they could not be compared with the solution's. {LOOK}"
@@ -37,7 +42,7 @@ def doubts_about_lost_marks(attempt: Attempt) -> Iterator[str]:
     pairs = [(key.expected(case), attempt.answers[case]) for case in attempt.wrong]
     # No values of any parameters change a result's shape.
     has_wrong_values = any(actual.has_form_of(expected) for expected, actual in pairs)
-    if has_wrong_values and not attempt.knows_layout:
+    if has_wrong_values and Fit.UNMATCHED in attempt.fits:
         yield UNMATCHED
     if attempt.is_random:
         yield RANDOM

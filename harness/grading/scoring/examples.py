@@ -26,7 +26,7 @@ def failing_example(attempt: Attempt) -> FailingInput | None:
     case = wrong[0]
     answer = attempt.answers[case]
     # The mark is decided, whatever the code does on other inputs.
-    if not attempt.matched:
+    if not attempt.is_matched:
         with suppress(Stopped):
             return _unmatched_example(attempt, wrong)
         return None

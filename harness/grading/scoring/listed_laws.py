@@ -172,6 +172,7 @@ def _models(key: Key, work: Work, eval_mode: Mode) -> list[GraphModel]:
             eval_mode=eval_mode,
             template=template,
             is_partition=key.task.is_partition,
+            solution=key.expected,
         )
         models.append(model)
     return models

@@ -73,6 +73,8 @@ def _mark_of_stopped_work(attempt: Attempt, reason: Stopped) -> Mark:
     was_right_so_far = len(attempt.answers) > _FEW_ANSWERS and not attempt.wrong
     if isinstance(reason, Exhausted) and was_right_so_far:
         result.review.append(doubts.STOPPED)
+    elif attempt.is_being_matched:
+        result.review.append(doubts.STOPPED_IN_MATCHING)
     if work.current is not None:
         weights = work.weights.get(work.current.variant, {})
         result.example = shown_input(attempt.key, work.current, weights)

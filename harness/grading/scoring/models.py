@@ -70,10 +70,12 @@ class GraphModel(_TaskModel):
 
     Attributes:
         template: gives the variant, and the arguments that are not read from graphs.
+        solution: shows on which graphs the task is meant to run.
     """
 
     template: TaskCase
     is_partition: bool
+    solution: Ask
 
     def case(self, graphs: Sequence[Graph], spec: Spec | None = None) -> TaskCase:
         """The call on these graphs."""
@@ -85,6 +87,13 @@ class GraphModel(_TaskModel):
         arrays = arrays_by_path(answer, self.is_partition)
         call = split(spec.outputs, arrays, spec.batch(graphs))
         return call._replace(changed=_changed_arguments(answer))
+
+    def crash_on(self, graph: Graph) -> str | None:
+        """A limit on size is meant only if the solution has it too."""
+        case = self.case([graph])
+        if self.solution(case, Mode.EVAL).error:
+            return None
+        return self._ask(case, self.eval_mode).error
 
 
 @dataclass(eq=False, kw_only=True)

@@ -1,4 +1,4 @@
-"""Results that are the solution's but for their rounding or their dtype."""
+"""Results that are the solution's but for their rounding, their dtype or a bias."""
 
 from typing import NamedTuple
 
@@ -10,9 +10,12 @@ from gnncheck.grading.scoring.attempt import Attempt
 #: The names under which feedback lists these faults among the laws.
 ROUNDING = "rounding"
 RESULT_TYPE = "result_type"
+BIAS = "bias"
+MISPLACED_BIAS = "a bias is added at another step than the task asks for, as before an aggregation"
 STATEMENTS = {
     ROUNDING: "The result is rounded as the solution's is.",
     RESULT_TYPE: "Indices are whole numbers, and masks are true or false.",
+    BIAS: "Each bias is added where the solution adds it.",
 }
 _FEW_CASES = 0.15
 _MAX_DECIMALS = 4

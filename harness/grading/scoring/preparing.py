@@ -24,11 +24,11 @@ def collect_answers(attempt: Attempt) -> None:
         return
 
     matcher = Matcher(key, attempt.work)
+    attempt.is_being_matched = True
     matcher.match(attempt.is_random)
+    attempt.is_being_matched = False
     attempt.key = matcher.key
-    attempt.matched = matcher.matched
-    attempt.knows_layout = matcher.knows_layout
-    attempt.several_heads = matcher.several_heads
+    attempt.fits = matcher.fits
     attempt.record(attempt.key.cases.affordable)
     for variant in range(len(key.cases.variants)):
         _rematch_while_it_helps(attempt, matcher, variant)
@@ -60,7 +60,10 @@ def _rematch_while_it_helps(attempt: Attempt, matcher: Matcher, variant: int) ->
     cases = [case for case in attempt.answers if case.variant == variant]
     while (wrong := _first_with_wrong_values(attempt, variant)) is not None:
         right = [case for case in attempt.right if case.variant == variant]
-        if not matcher.rematch(wrong, right):
+        attempt.is_being_matched = True
+        is_cured = matcher.rematch(wrong, right)
+        attempt.is_being_matched = False
+        if not is_cured:
             return
         attempt.record(cases)
 

@@ -49,3 +49,17 @@ def test_files_of_the_second_release_still_mark(second_release):
 
 def test_a_matrix_that_an_old_file_took_for_a_bias_is_still_needed(second_release):
     assert marked(second_release, IGNORES_EDGES, 1).score == 0
+
+
+def test_an_old_file_still_marks_other_layouts(second_release):
+    own_terms = "x @ self.a + total @ self.b"
+    fused = changed(
+        SOLUTION,
+        "self.a = nn.Parameter(torch.ones(in_channels, out_channels))",
+        "self.both = nn.Linear(2 * in_channels, out_channels)",
+        "self.b = nn.Parameter(torch.ones(in_channels, out_channels))",
+        "",
+        own_terms,
+        "self.both(torch.cat([total, x], 1))",
+    )
+    assert marked(second_release, fused, 1).score == 10

@@ -1,0 +1,173 @@
+"""What a student's layer is matched with: the trails of the solution and of its known mistakes.
+
+Each is a fact of the key. So a practice file holds them, and a self-check needs no solution.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gnncheck.compare.side import CannotRun, Run, Side, Weight
+from gnncheck.compare.trail import Round, Trail
+from gnncheck.compare.unknowns import IDLE, Unknowns
+from gnncheck.grading.key.cases import Cases, TaskCase
+from gnncheck.grading.key.key import Key
+from gnncheck.grading.key.structures import LARGE_FEATURES, LARGE_GRAPHS, ODD_FEATURES
+from gnncheck.grading.matching.readings import PATIENCE
+from gnncheck.grading.matching.sides import (
+    ByDifferences,
+    LayerSide,
+    has_true_gradients,
+    new_layer,
+)
+from gnncheck.grading.running.answers import Answer
+from gnncheck.grading.running.plain import from_plain, to_plain
+from gnncheck.properties.engine.tolerance import FLOAT32_EPSILON
+from gnncheck.reference.graphs.graph import Array
+
+#: The places of two sets among those of :func:`input_sets`.
+PROBE, VARIED = 0, 1
+#: The value of all weights but the biases, in an answer that no layout changes.
+TIED_VALUE = 0.3
+#: More entries than this take too many calls to measure a gradient.
+MOST_MEASURED = 250
+#: No layer at these widths has more, and values for one that claims to would fill the memory.
+MOST_NUMBERS = 100_000
+_MOST_INPUTS = 8
+_MOST_OTHER_CHOICES = 3
+
+
+def input_sets(cases: Cases, variant: int) -> list[list[TaskCase]]:
+    """The sets of cases on which weights are matched.
+
+    The probe has no corner cases, so work that is nearly right is right there. Varied cases tell
+    apart weights that act alike on it. Work that is wrong under the probe's choices may be right
+    under others, each of which has a set of its own.
+    """
+    probe = cases.probes[variant]
+    largest_of_share: dict[tuple[str, str], TaskCase] = {}
+    for case in sorted(cases.all, key=lambda case: case.size):
+        is_extreme = case.group in (LARGE_FEATURES, LARGE_GRAPHS, ODD_FEATURES)
+        if case.variant == variant and not is_extreme:
+            largest_of_share[case.share] = case
+    largest_first = sorted(largest_of_share.values(), key=lambda case: -case.size)
+
+    by_choice = {case.choices_text: [case] for case in largest_first[::-1]}
+    by_choice.pop(probe.choices_text, None)
+    varied = [*largest_first[:_MOST_INPUTS], probe]
+    return [[probe], varied, *list(by_choice.values())[:_MOST_OTHER_CHOICES]]
+
+
+@dataclass(frozen=True)
+class Reference:
+    """One variant of the solution, or of the known mistake with this number."""
+
+    key: Key
+    variant: int
+    mistake: int | None = None
+
+    def trail(self, input_set: int = PROBE) -> Trail | None:
+        """None if its weights cannot be told apart, or if an older practice file lacks it."""
+        stored = self._fact(f"trail {input_set}", lambda: self._new_trail(input_set))
+        return None if stored is None else _trail_from_plain(stored)
+
+    def tied_answer(self) -> Answer | None:
+        """What it gives on the probe, with ``TIED_VALUE`` in its weights and no biases."""
+        stored = self._fact("tied answer", self._new_tied_answer)
+        return None if stored is None else Answer.from_json(stored)
+
+    def _fact(self, what: str, find: Any) -> Any:
+        whose = "the solution" if self.mistake is None else f"mistake {self.mistake}"
+        name = f"{what} of {whose} in variant {self.variant}"
+        if self.key.solution.is_recorded:
+            return self.key.facts.get(name)
+        return self.key.fact(name, find)
+
+    def _new_tied_answer(self) -> Any:
+        key = self.key
+        biases = key.biases()[self.variant]
+        tied = {}
+        for name, weight in key.weights[self.variant].items():
+            tied[name] = np.full(weight.shape, 0 if name in biases else TIED_VALUE)
+        sheet = key.expected if self.mistake is None else key.mistakes[self.mistake][1]
+        return sheet.under(tied, key.cases.probes[self.variant]).to_json()
+
+    def _new_trail(self, input_set: int) -> Any:
+        key = self.key
+        callee = key.new_callee() if self.mistake is None else key.mistakes[self.mistake][0].callee
+        layer = new_layer(callee, key.cases, self.variant)
+        weights = key.weights[self.variant]
+        shapes = {name: each for name, each in callee.parameters(layer).items() if name in weights}
+        size = sum(map(prod, shapes.values()))
+        if not 0 < size <= MOST_NUMBERS:
+            return None
+        inputs = input_sets(key.cases, self.variant)[input_set]
+        side: Side = LayerSide(callee, layer, shapes, key.cases, inputs)
+        # False gradients can be part of a mistake, and then the work that makes it has them too.
+        if self.mistake is None and size <= MOST_MEASURED and not has_true_gradients(side):
+            side = ByDifferences(side)
+        try:
+            trail = Trail.of(Unknowns.of(side, PATIENCE), key.biases()[self.variant])
+        except CannotRun:
+            return None
+        return _trail_to_plain(trail)
+
+
+def mistakes_of(key: Key, variant: int) -> list[Reference]:
+    return [Reference(key, variant, number) for number in range(len(key.mistakes))]
+
+
+def find_all(key: Key) -> None:
+    """Leaves all that matching may ask for among the key's facts."""
+    if not key.task.agreement:
+        return
+    for variant, weights in enumerate(key.weights):
+        if not weights:
+            continue
+        solution = Reference(key, variant)
+        for input_set in range(len(input_sets(key.cases, variant))):
+            solution.trail(input_set)
+        for reference in (solution, *mistakes_of(key, variant)):
+            reference.tied_answer()
+            reference.trail()
+
+
+def _trail_to_plain(trail: Trail) -> Any:
+    unknowns = trail.unknowns
+    weights = [(weight.name, weight.shape) for weight in unknowns.side.weights]
+    parts = weights, unknowns.group, unknowns.leaders, trail.optional
+    return to_plain([*parts, _compact(trail.rounds), _compact(trail.last_rounds)])
+
+
+def _compact(rounds: Sequence[Round]) -> list[tuple[int, Array, Array, Array]]:
+    """Values keep all their digits, since two that differ must not become equal."""
+    return [
+        (trial, values, outputs.astype(np.float32), gradient.astype(np.float32))
+        for trial, values, outputs, gradient in rounds
+    ]
+
+
+def _trail_from_plain(stored: Any) -> Trail:
+    weights, group, leaders, optional, rounds, last_rounds = from_plain(stored)
+    side = _AbsentSide([Weight(*each) for each in weights])
+    unknowns = Unknowns(side, group, leaders, np.ones(len(leaders)), reached=group != IDLE)
+    return Trail(
+        unknowns,
+        optional,
+        rounds=[Round(*each) for each in rounds],
+        last_rounds=[Round(*each) for each in last_rounds],
+    )
+
+
+@dataclass(frozen=True)
+class _AbsentSide:
+    """That of a stored trail, of which only the shapes are known."""
+
+    weights: Sequence[Weight]
+    epsilon: float = FLOAT32_EPSILON
+
+    def run(self, values: Array, trial: int, *, gradient: bool) -> Run:
+        raise CannotRun("only its trail was kept")

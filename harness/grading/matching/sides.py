@@ -1,0 +1,99 @@
+"""A layer as one side of a match, wherever it runs."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from gnncheck.compare.side import CannotRun, Run, Side, Weight, by_name, cotangent
+from gnncheck.compare.unknowns import random_entries
+from gnncheck.grading.key.cases import Cases, TaskCase
+from gnncheck.grading.running.answers import Shape
+from gnncheck.grading.running.callee import Callee, Mode, Question
+from gnncheck.properties.engine.tolerance import FLOAT32_EPSILON
+from gnncheck.reference.graphs.graph import Array
+
+#: Layers for matching are numbered from here. They are widened to float64, and give no answers.
+_FIRST_LAYER = 1_000_000
+#: Large enough for float32, and small enough that it seldom crosses a kink.
+_STEP = 1e-3
+
+
+def new_layer(callee: Callee, cases: Cases, variant: int) -> int:
+    """Builds a layer for matching, and gives its number."""
+    callee.build(_FIRST_LAYER + variant, *cases.construction(variant))
+    return _FIRST_LAYER + variant
+
+
+class LayerSide:
+    """Runs a layer on some cases in turn. Parameters that ``shapes`` leaves out stay as built."""
+
+    #: It runs in float64 if it can, but any step inside it may still round to float32.
+    epsilon = FLOAT32_EPSILON
+
+    def __init__(
+        self,
+        callee: Callee,
+        layer: int,
+        shapes: Mapping[str, Shape],
+        cases: Cases,
+        inputs: Sequence[TaskCase],
+        mode: Mode = Mode.EVAL,
+    ) -> None:
+        self.weights = [Weight(name, shape) for name, shape in shapes.items()]
+        self._callee = callee
+        self._questions = [Question(layer, cases.arguments(case), mode) for case in inputs]
+
+    def run(self, values: Array, trial: int, *, gradient: bool) -> Run:
+        question = self._questions[trial % len(self._questions)]
+        named = by_name(self.weights, values)
+        answer = self._callee.run(question, named, trial if gradient else None)
+        if answer.error:
+            raise CannotRun(answer.error)
+        try:
+            result = answer.value
+            outputs = np.asarray(result["outputs"], float).ravel()
+            found = np.asarray(result["gradient"], float).reshape(len(values) if gradient else 0)
+        except (TypeError, ValueError, LookupError):
+            raise CannotRun("it gave no outputs with their gradient") from None
+        return Run(outputs, found if gradient else None)
+
+
+class ByDifferences:
+    """A side whose gradient is measured, at two calls for each entry of its weights."""
+
+    def __init__(self, side: Side) -> None:
+        self._side = side
+        self.weights = side.weights
+        self.epsilon = side.epsilon
+
+    def run(self, values: Array, trial: int, *, gradient: bool) -> Run:
+        run = self._side.run(values, trial, gradient=False)
+        if not gradient:
+            return run
+        slopes = [_slope(self._side, values, axis, trial) for axis in np.eye(len(values))]
+        return Run(run.outputs, np.array(slopes))
+
+
+def has_true_gradients(side: Side) -> bool:
+    """They are not, after ``detach()``, a pass through NumPy or a wrong custom backward."""
+    rng = np.random.default_rng(0)
+    for trial in range(2):  # One step may cross a kink.
+        values, direction = random_entries(side, rng, leaning=1.0), random_entries(side, rng)
+        try:
+            gradient = side.run(values, trial, gradient=True).gradient
+            slope = _slope(side, values, direction, trial)
+        except CannotRun:
+            return False
+        assert gradient is not None
+        if abs(gradient @ direction - slope) <= 0.005 * np.linalg.norm(gradient * direction):
+            return True
+    return False
+
+
+def _slope(side: Side, values: Array, direction: Array, trial: int) -> float:
+    ahead = side.run(values + _STEP * direction, trial, gradient=False).outputs
+    behind = side.run(values - _STEP * direction, trial, gradient=False).outputs
+    if ahead.shape != behind.shape:
+        raise CannotRun("the shape of its result depends on its weights")
+    with np.errstate(invalid="ignore"):
+        return float(cotangent(len(ahead), trial) @ (ahead - behind) / (2 * _STEP))

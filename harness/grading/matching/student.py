@@ -1,0 +1,157 @@
+"""One variant of a student's layer, which follows the trails of references."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache, cached_property
+from itertools import islice
+from math import prod
+
+import numpy as np
+
+from gnncheck.compare.conventions import with_signs_reversed
+from gnncheck.compare.side import CannotRun, Side, flattened
+from gnncheck.compare.trail import Trail
+from gnncheck.compare.unknowns import Unknowns
+from gnncheck.grading.key.work import Work
+from gnncheck.grading.matching.readings import Readings, parameters_of
+from gnncheck.grading.matching.references import (
+    MOST_MEASURED,
+    MOST_NUMBERS,
+    PROBE,
+    TIED_VALUE,
+    input_sets,
+)
+from gnncheck.grading.matching.sides import (
+    ByDifferences,
+    LayerSide,
+    has_true_gradients,
+    new_layer,
+)
+from gnncheck.grading.running.answers import Answer
+from gnncheck.grading.running.callee import Mode
+from gnncheck.reference.graphs.graph import Array
+
+Values = Mapping[str, Array]
+#: Gives the values of the student's parameters from those of a reference's.
+WeightMap = Callable[[Values], Values]
+
+_MOST_SIGN_CHANGES = 24
+
+
+class StudentLayer:
+    """Each of its searches yields the maps under which it kept to a trail."""
+
+    def __init__(self, work: Work, variant: int) -> None:
+        self._work = work
+        self.variant = variant
+        self.probe = work.cases.probes[variant]
+        self.shapes = work.callee.parameters(variant)
+        self._readings = cache(self._new_readings)
+
+    @cached_property
+    def biases(self) -> Collection[str]:
+        if not self.shapes:
+            return ()
+        # On another layer, since one with a cache would keep what its first weights gave.
+        answer = self._work.new_layer(self.variant)(self.probe, Mode.BIASES)
+        return frozenset(name for name in answer.words if name)
+
+    def maps(self, trail: Trail, input_set: int = PROBE) -> Iterator[WeightMap]:
+        return self._following(trail, self._readings(input_set, False))
+
+    def maps_with_other_signs(self, trail: Trail) -> Iterator[WeightMap]:
+        """As for a gate ``z`` in place of ``1 - z``."""
+        for unknowns in self._as_many_as(trail):
+            readings = islice(with_signs_reversed(unknowns), _MOST_SIGN_CHANGES)
+            yield from self._maps_of(trail, readings)
+
+    def maps_by_differences(self, trail: Trail) -> Iterator[WeightMap]:
+        """For a layer whose gradients are cut or wrong."""
+        if self._has_false_gradients:
+            yield from self._following(trail, self._readings(PROBE, True))
+
+    def surely_differs(self, trail: Trail) -> bool:
+        """Whether it has as many weights, uses them as they are, and computes something else."""
+        alike = self._as_many_as(trail)
+        try:
+            if not alike or not all(map(trail.differs_when_tied, alike)):
+                return False
+        except CannotRun:
+            return False
+        answer = self._work.new_layer(self.variant)(self.probe, Mode.TRANSFORMS_WEIGHTS)
+        return answer.plain is False
+
+    @cached_property
+    def tied_answers(self) -> list[Answer]:
+        """For each way to read it, what it gives with ``TIED_VALUE`` in all unknowns."""
+        answers = []
+        for readings in self._readings(PROBE, False):
+            for unknowns in (readings.plain, *readings.unfolded):
+                entries = unknowns.entries(np.full(len(unknowns), TIED_VALUE))
+                answers.append(self.answer_under(parameters_of(unknowns.side, entries)))
+        return answers
+
+    @property
+    def count_in_use(self) -> int:
+        """How many of its numbers have an effect, biases aside."""
+        return min((len(each.in_use) for each in self._readings(PROBE, False)), default=0)
+
+    def answer_under(self, values: Values) -> Answer:
+        self._work.assign(self.variant, values)
+        return self._work.ask(self.probe)
+
+    def _as_many_as(self, trail: Trail) -> list[Unknowns]:
+        in_use = [readings.in_use for readings in self._readings(PROBE, False)]
+        return [unknowns for unknowns in in_use if len(unknowns) == len(trail.unknowns)]
+
+    def _following(self, trail: Trail, readings: list[Readings]) -> Iterator[WeightMap]:
+        for each in readings:
+            yield from self._maps_of(trail, each.with_count(len(trail.unknowns)))
+
+    def _maps_of(self, trail: Trail, readings: Iterable[Unknowns]) -> Iterator[WeightMap]:
+        for unknowns in readings:
+            with suppress(CannotRun):
+                partners = trail.follow(unknowns)
+                if partners is not None:
+                    yield self._weight_map(trail, unknowns, partners)
+
+    def _weight_map(self, trail: Trail, unknowns: Unknowns, partners: Array) -> WeightMap:
+        transfer = trail.transfer(unknowns, partners, self.biases)
+
+        def weight_map(weights: Values) -> Values:
+            values = transfer(flattened(transfer.reference, weights))
+            return parameters_of(unknowns.side, values.astype(np.float32))
+
+        return weight_map
+
+    @cached_property
+    def _has_false_gradients(self) -> bool:
+        size = sum(map(prod, self.shapes.values()))
+        if not 0 < size <= MOST_MEASURED:
+            return False
+        return not has_true_gradients(self._side(self.shapes.keys(), PROBE))
+
+    def _new_readings(self, input_set: int, by_differences: bool) -> list[Readings]:
+        """A single number may be a setting, such as a slope, so first it stays as built."""
+        sizes = {name: prod(shape) for name, shape in self.shapes.items()}
+        if sum(sizes.values()) > MOST_NUMBERS:
+            return []
+        every_name = [name for name, size in sizes.items() if size]
+        no_settings = [name for name in every_name if sizes[name] > 1 or name in self.biases]
+        readings = []
+        for names in dict.fromkeys([tuple(no_settings), tuple(every_name)]):
+            if names:
+                side = self._side(names, input_set)
+                side = ByDifferences(side) if by_differences else side
+                readings.append(Readings(side, self.biases))
+        return readings
+
+    def _side(self, names: Collection[str], input_set: int) -> Side:
+        work = self._work
+        shapes = {name: self.shapes[name] for name in names}
+        inputs = input_sets(work.cases, self.variant)[input_set]
+        return LayerSide(work.callee, self._layer, shapes, work.cases, inputs, work.eval_mode)
+
+    @cached_property
+    def _layer(self) -> int:
+        return new_layer(self._work.callee, self._work.cases, self.variant)

@@ -1,0 +1,49 @@
+"""Runs a layer on given weights, for the matcher: its outputs, and their gradient."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnncheck.compare.side import cotangent
+from gnncheck.grading.running.measurements import flat_outputs
+from gnncheck.reference.graphs.graph import Array
+
+
+def outputs_and_gradient(
+    call: Callable[[], Any], weights: Mapping[str, Tensor], trial: int | None
+) -> dict[str, Array]:
+    """Both as flat vectors. Without a trial, which sets the cotangent, the gradient is empty."""
+    if trial is None:
+        return {"outputs": flat_outputs(call()).detach().numpy(), "gradient": np.zeros(0)}
+
+    tensors = [weight.requires_grad_() for weight in weights.values()]
+    with torch.enable_grad():
+        outputs = flat_outputs(call())
+    factors = torch.from_numpy(cotangent(len(outputs), trial))
+    parts = torch.autograd.grad(outputs, tensors, factors, allow_unused=True)
+    gradient = []
+    for tensor, part in zip(tensors, parts, strict=True):
+        dense = torch.zeros_like(tensor) if part is None else part.to_dense()
+        gradient.append(dense.flatten().double())
+    return {"outputs": outputs.detach().numpy(), "gradient": torch.cat(gradient).numpy()}
+
+
+def in_float64(value: Any) -> Any:
+    """An argument, with its floats widened if it is a tensor."""
+    if isinstance(value, Tensor) and value.is_floating_point():
+        return value.double()
+    return value
+
+
+@contextmanager
+def new_tensors_in_float64() -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
