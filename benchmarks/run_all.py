@@ -8,6 +8,7 @@ from pathlib import Path
 BENCHMARKS = {
     "interfaces": [],
     "checking": [],
+    "comparing": [],
     "cold_start": [],
     "detection": ["--seeds", "10"],
     "bug_reports": [],

@@ -102,9 +102,14 @@ def match_weights(model: Any, reference: Any, **options: Unpack[CallOptions]) ->
         raise InputError("match_weights needs two models, and the reference is None")
     known = validated(options)
     binding = bind(model, known, other=reference).binding
-    seed = known.get("seed") or 0
-    with quietly(seed, binding.caller.device):
-        return Pair(binding, seed).weight_map()
+    with quietly(0, binding.caller.device):
+        weight_map = Pair(binding, seed=0).weight_map()
+
+    # Matching saw only a few ordinary graphs, and a port must hold on all.
+    result = equivalent(model, reference, weight_map=weight_map, **options)[EQUIVALENT.name]
+    if result.counterexample is not None:
+        raise InputError(f"the weights match, but the two models differ.\n{result}")
+    return weight_map
 
 
 @takes(Options)

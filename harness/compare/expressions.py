@@ -14,6 +14,8 @@ from gnncheck.reference.graphs.graph import Array
 NOWHERE = -1
 #: More pieces than this in one ``cat`` are a sign that the cut is along the wrong axis.
 _MOST_PIECES = 64
+#: So many read better than a list of indices.
+_FEW_CUTS = 3
 
 
 class _Step(NamedTuple):
@@ -43,10 +45,16 @@ class ExpressionWriter:
         owner = int(owners.flat[0])
         weight, places = self._weights[owner], sources - self._starts[owner]
         whole = f"state[{weight.name!r}]"
-        code = _as_view(whole, weight.shape, places)
-        if code is None and (cut := _even_runs(places)) is not None:
+        factor = float(factors.flat[0])
+        if code := _as_view(whole, weight.shape, places):
+            return _times(factor, code)
+        lookup, cut = _as_lookup(whole, weight.shape, places), _even_runs(places)
+        if cut is not None and (lookup is None or len(cut[1]) <= _FEW_CUTS):
             return self._joined(sources, factors, *cut)
-        return _times(float(factors.flat[0]), code or _as_lookup(whole, weight.shape, places))
+        if lookup is None:  # The last resort is an index for each entry.
+            listed = f"{whole}.flatten()[{places.ravel().tolist()}]"
+            lookup = _reshaped(listed, (places.size,), places.shape)
+        return _times(factor, lookup)
 
     def _of_several_weights(self, sources: Array, factors: Array, labels: Array) -> str:
         cuts = []
@@ -184,8 +192,8 @@ def _even_runs(places: Array) -> tuple[int, list[int]] | None:
     return min(candidates, key=lambda cut: len(cut[1]), default=None)
 
 
-def _as_lookup(code: str, shape: tuple[int, ...], places: Array) -> str:
-    """By a list of indices for each axis, or as a last resort by one for each entry."""
+def _as_lookup(code: str, shape: tuple[int, ...], places: Array) -> str | None:
+    """As a view whose rows or columns are then picked by a list of indices."""
     first = places.flat[0]
     sorted_back, lookups = places, ""
     for axis, size in enumerate(places.shape):
@@ -195,9 +203,7 @@ def _as_lookup(code: str, shape: tuple[int, ...], places: Array) -> str:
             sorted_back = np.take(sorted_back, order, axis)
             lookups += f"[{':, ' * axis}{np.argsort(order).tolist()}]"
     view = _as_view(code, shape, sorted_back)
-    if view is not None:
-        return view + lookups
-    return _reshaped(f"{code}.flatten()[{places.ravel().tolist()}]", (places.size,), places.shape)
+    return None if view is None else view + lookups
 
 
 def literal(values: Array, dtype: str = "") -> str:

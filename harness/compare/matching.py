@@ -6,7 +6,7 @@ were run on, so whoever asks for one should go on to compare the two on other in
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from gnncheck.compare.refinement import (
     Refinement,
     Witness,
     differ_when_tied,
+    gradients_agree_when_tied,
     outputs_differ,
 )
 from gnncheck.compare.side import AGREEMENT, CannotRun, Side, cotangent, gap_between
@@ -27,6 +28,7 @@ from gnncheck.reference.graphs.graph import Array
 
 #: Of each kind of convention, for each side.
 _MOST_CONVENTIONS = 48
+_MOST_REFINED_CONVENTIONS = 2
 #: Showing that a further weight adds something takes a call for each weight that might absorb it.
 _MOST_ABSORBERS = 400
 _PATIENT_PROBES = 12
@@ -107,16 +109,19 @@ def _thorough_match(model: Unknowns, reference: Unknowns) -> Match:
 
 
 def _readings(model: Unknowns, reference: Unknowns) -> Iterator[tuple[Unknowns, Unknowns]]:
+    """The plain one, and then those under other conventions that are worth a refinement."""
     yield model, reference
     if len(model) < len(model.group) == len(reference.group):
         yield Unknowns.every_entry(model.side), Unknowns.every_entry(reference.side)
     if len(model) != len(reference):
         return
     for convention in (conventions.averaged, conventions.with_signs_reversed):
-        for mine in islice(convention(model), _MOST_CONVENTIONS):
-            yield mine, reference
-        for theirs in islice(convention(reference), _MOST_CONVENTIONS):
-            yield model, theirs
+        pairs = chain(
+            ((mine, reference) for mine in islice(convention(model), _MOST_CONVENTIONS)),
+            ((model, theirs) for theirs in islice(convention(reference), _MOST_CONVENTIONS)),
+        )
+        likely = (pair for pair in pairs if gradients_agree_when_tied(*pair))
+        yield from islice(likely, _MOST_REFINED_CONVENTIONS)
 
 
 def _confirmed(model: Unknowns, reference: Unknowns, partners: Array) -> Matched | None:

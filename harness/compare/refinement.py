@@ -85,6 +85,21 @@ def differ_when_tied(model: Unknowns, reference: Unknowns) -> Witness | None:
     return None
 
 
+def gradients_agree_when_tied(model: Unknowns, reference: Unknowns) -> bool:
+    """A sharper first test than that of the outputs, which a final softmax makes all alike."""
+    fan = max(model.fans.max(initial=1), reference.fans.max(initial=1))
+    gradients = []
+    for unknowns in (model, reference):
+        entries = unknowns.entries(np.full(len(unknowns), 1.5 / fan))
+        try:
+            gradient = unknowns.side.run(entries, 0, gradient=True).gradient
+        except CannotRun:
+            return True
+        assert gradient is not None
+        gradients.append(np.sort(unknowns.gradient(gradient)))
+    return (gap_between(*gradients) or 0) <= 10 * AGREEMENT.rounding
+
+
 def outputs_differ(model: Unknowns, at: Witness, first: Run, second: Run) -> bool | None:
     """None if there is no telling: equal weights can make a norm divide rounding by rounding."""
     gap = gap_between(first.outputs, second.outputs)
