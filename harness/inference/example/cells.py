@@ -1,7 +1,6 @@
 """Finds a crystal's cell and periodic flags, whose axes of three could pass for nodes or edges."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from gnncheck.generators.spec.layouts import Joined, Single
 from gnncheck.generators.spec.value_kinds import Scalar
@@ -24,13 +23,11 @@ def read_cells(leaves: Sequence[Leaf]) -> None:
         row = _ROW_SHAPES.get(leaf.hint or "")
         if row is None or leaf.part is not None or not leaf.shape:
             continue
-        if leaf.shape == row and has_several:  # All graphs share it.
+        is_bare = leaf.shape == row  # [3, 3]
+        is_flat = leaf.shape[1:] == row[1:] and leaf.shape[0] % 3 == 0  # [3 * graphs, 3]
+        is_stacked = leaf.shape[1:] == row  # [graphs, 3, 3]
+        is_shared_by_all = is_bare and has_several
+        if is_shared_by_all or not (is_flat or is_stacked):
             continue
-        settings: dict[str, Any] = {"shape": row}
-        if leaf.shape == row and not is_batched:
-            settings["layout"] = Single()
-        elif leaf.shape[1:] == row[1:] and leaf.shape[0] % 3 == 0:
-            settings["layout"] = Joined(flat=True)
-        elif leaf.shape[1:] != row:
-            continue
-        leaf.read_as("graph", Scalar(), "By its name and shape", **settings)
+        layout = Single() if is_bare and not is_batched else Joined(flat=is_flat)
+        leaf.read_as("graph", Scalar(), "By its name and shape", shape=row, layout=layout)

@@ -17,7 +17,7 @@ from gnncheck.reference.graphs.graph import is_symmetric
 
 
 def read_adjacency_lists(leaves: Sequence[Leaf]) -> None:
-    """Lists of integers of unequal lengths are each node's neighbours, or cannot be read."""
+    """``[[1, 2], [0], [0]]``: lists of unequal lengths are each node's neighbours, or refused."""
     for leaf in unread(leaves):
         if not is_ragged(leaf.value):
             continue
@@ -41,7 +41,7 @@ def read_adjacency_lists(leaves: Sequence[Leaf]) -> None:
 
 
 def read_compressed_edges(leaves: Sequence[Leaf]) -> str | None:
-    """The end that the edges are sorted by, if there is such a pair."""
+    """``[0, 2, 3, 4]`` beside ``[1, 2, 0, 0]``. Gives the end that the edges are sorted by."""
     node_counts = {leaf.shape[0] for leaf in leaves if leaf.shape}
     vectors = [
         leaf

@@ -20,18 +20,25 @@ def find_graph_lists(arguments: Mapping[str, Any]) -> list[Sequence[Any]]:
     if any(map(is_list_of_data, lists)):
         return lists
     count = len(lists[0])
-    for part in filter(is_array, parts):
-        shape = getattr(part, "shape", (0, 0))
-        is_pairs = len(shape) == 2 and not any(t.is_floating_point() for _, t in tensors(part, ""))
-        is_sparse = any(t.layout != torch.strided for _, t in tensors(part, ""))
-        if shape[:1] not in ((), (count,)) or is_pairs or is_sparse:
-            return []
-    layouts = [[dict(tensors(item, "")) for item in each] for each in lists]
-    arrays = [tensor for each in layouts for tensor in each[0].values()]
-    has_structure = (
-        any(t.dim() == 2 and not t.is_floating_point() for t in arrays) and len(arrays) > 1
-    )
-    return lists if sizes_differ(lists) or (has_structure and count > 1) else []
+    if not all(_has_a_row_for_each_item(part, count) for part in parts if is_array(part)):
+        return []
+    first_items = [tensor for each in lists for _, tensor in tensors(each[0], "")]
+    # Sparse matrices of one size are more likely several views of one graph.
+    has_edges = any(_may_be_edges(each) and each.layout == torch.strided for each in first_items)
+    has_edges_and_features = has_edges and len(first_items) > 1
+    return lists if sizes_differ(lists) or (has_edges_and_features and count > 1) else []
+
+
+def _has_a_row_for_each_item(array: Any, count: int) -> bool:
+    """``[graphs, F]``, or one number. Edges of ``[2, E]`` beside a list of two are not that."""
+    if not hasattr(array, "shape") or any(_may_be_edges(each) for _, each in tensors(array, "")):
+        return False
+    return array.shape[:1] in ((), (count,))
+
+
+def _may_be_edges(tensor: torch.Tensor) -> bool:
+    is_table_of_integers = tensor.dim() == 2 and not tensor.is_floating_point()
+    return is_table_of_integers or tensor.layout != torch.strided
 
 
 def sizes_differ(lists: Sequence[Sequence[Any]]) -> bool:

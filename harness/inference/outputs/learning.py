@@ -1,6 +1,7 @@
 """Learns from trial calls what a model's outputs are, and how graphs can share a call."""
 
 from dataclasses import replace
+from itertools import cycle, islice
 
 import numpy as np
 
@@ -21,47 +22,67 @@ from gnncheck.torch_models.unserved import graph_backends
 
 def with_outputs(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec, list[Probe]]:
     """The spec with its outputs and its batching, and all the calls that ran."""
-    graphs, declared = [probe.graphs[0] for probe in singles], trials.options.get("output")
-    batching, batches = spec.batching, []
+    declared = trials.options.get("output")
     is_told = _owes_batches(trials, spec, singles)
-    if batching in (Batching.ANY_SIZES, Batching.EQUAL_SIZES):
-        equal = trials.successes(spec, [graphs[:1] * 2])
-        mixed = trials.successes(spec, [(graphs * 3)[:3]]) if batching is Batching.ANY_SIZES else []
-        batches = equal + mixed
-        # With a batch vector or a mask, to refuse a batch is a fault. Otherwise it is a limit.
-        if not batches and _shows_one_bare_cell(spec):
-            batching = Batching.NONE
-        elif not mixed and not is_told:
-            batching = Batching.EQUAL_SIZES if equal else Batching.NONE
-    probes, fields = singles + batches, dict(spec.outputs)
+    batching, batches = _tried_batches(trials, spec, singles, is_told)
+    probes = singles + batches
     edges_moved = bool(trials.transform and trials.transform.moves_edges)
-    if fields:
-        batching = spec.batching
+
+    if spec.outputs:
+        fields, batching = dict(spec.outputs), spec.batching
     else:
         fields = learn_fields(spec, probes, edges_moved)
-        if len({graph.num_nodes for graph in graphs}) == 1 and declared is None:
-            fields = {p: _at_one_size(trials, spec, singles[0], p, f) for p, f in fields.items()}
-        is_loss = batches and not any(field.row_shape for field in fields.values())
-        if all(f.rows == Level.BATCH for f in fields.values()) and not is_loss and not declared:
-            told = is_told and batching is not Batching.NONE
-            fields = {path: _of_one_graph(field.row_shape, told) for path, field in fields.items()}
-            batching = batching if told else Batching.NONE
+        ran_at_one_size = len({probe.graphs[0].num_nodes for probe in singles}) == 1
+        if ran_at_one_size and declared is None:
+            for path, field in fields.items():
+                fields[path] = _at_one_size(trials, spec, singles[0], path, field)
+        have_fixed_shapes = all(field.rows == Level.BATCH for field in fields.values())
+        is_loss = bool(batches) and not any(field.row_shape for field in fields.values())
+        if have_fixed_shapes and not is_loss and not declared:  # [classes], from a readout.
+            owes_each = is_told and batching is not Batching.NONE
+            fields = {path: _of_one_graph(f.row_shape, owes_each) for path, f in fields.items()}
+            batching = batching if owes_each else Batching.NONE
         elif _is_one_structure(spec, batching):
             for path, field in fields.items():
-                if field.rows == Level.BATCH:
+                if field.rows == Level.BATCH:  # An energy, [] or [1], beside forces.
                     fields[path] = _of_one_graph(field.row_shape, field.row_shape[:1] == (1,))
     if declared is not None and fields:
         path = next(iter(fields))
         fields[path] = _declared(declared, fields[path], spec, probes[0], path)
-    if any(field.layout == Single() for field in fields.values()) and not is_told:
-        batching = Batching.NONE
-    if batching is Batching.JOINED and any(f.rows == Level.GRAPH for f in fields.values()):
-        batching = Batching.NONE  # It cannot know that it owes an answer for each part.
-    limit = None if batching is replace(spec, batches=None).batching else str(batching)
-    learnt = replace(spec, outputs=fields, batches=limit)
+
+    learnt = _with_batching(replace(spec, outputs=fields), batching, is_told)
     if not spec.outputs:
         learnt = with_further_outputs(trials, learnt, probes, edges_moved)
     return learnt, probes
+
+
+def _tried_batches(
+    trials: Trials, spec: Spec, singles: list[Probe], is_told: bool
+) -> tuple[Batching, list[Probe]]:
+    """How graphs can share a call, and the calls on several graphs that ran."""
+    if spec.batching not in (Batching.ANY_SIZES, Batching.EQUAL_SIZES):
+        return spec.batching, []
+    graphs = [probe.graphs[0] for probe in singles]
+    equal, mixed = trials.successes(spec, [[graphs[0], graphs[0]]]), []
+    if spec.batching is Batching.ANY_SIZES:
+        mixed = trials.successes(spec, [list(islice(cycle(graphs), 3))])
+    if not equal and not mixed and _shows_one_bare_cell(spec):
+        return Batching.NONE, []
+    # With a batch vector or a mask, to refuse a batch is a fault. Otherwise it is a limit.
+    if mixed or is_told:
+        return spec.batching, equal + mixed
+    return (Batching.EQUAL_SIZES if equal else Batching.NONE), equal
+
+
+def _with_batching(spec: Spec, batching: Batching, is_told: bool) -> Spec:
+    """A model that is not told where each graph ends cannot owe an output for each."""
+    outputs = spec.outputs.values()
+    lacks_an_axis_for_graphs = any(field.layout == Single() for field in outputs)
+    pools_the_union = batching is Batching.JOINED and any(f.rows == Level.GRAPH for f in outputs)
+    if (lacks_an_axis_for_graphs and not is_told) or pools_the_union:
+        batching = Batching.NONE
+    follows_from_inputs = batching is replace(spec, batches=None).batching
+    return replace(spec, batches=None if follows_from_inputs else str(batching))
 
 
 def _owes_batches(trials: Trials, spec: Spec, singles: list[Probe]) -> bool:
