@@ -75,7 +75,7 @@ def biases(
 
 @contextmanager
 def _without_fused_kernels() -> Iterator[None]:
-    """With oneDNN, a whole LSTM is one operation, which hides what is added."""
+    """Switch off oneDNN, which runs a whole LSTM as one operation and so hides its additions."""
     backend: Any = torch.backends.mkldnn
     was_enabled = backend.enabled
     backend.enabled = False
@@ -86,6 +86,7 @@ def _without_fused_kernels() -> Iterator[None]:
 
 
 def _is_shared_by_rows(tensor: Tensor, operation: Operation) -> bool:
+    """Whether the operation adds the same values of this tensor to several rows of its result."""
     is_broadcast = any(tensor.numel() < result.numel() for result, _ in operation.outputs)
     return is_vector(tensor.shape) or is_broadcast
 

@@ -1,4 +1,8 @@
-"""Records a key's answers, with which students check their work without the solution."""
+"""Makes a *practice file*, with which students check their work without having the solution.
+
+A task's *key* holds its cases, its solution and its known mistakes. The file records the answer to
+every call that marking can make of the key, and none of the solution's code.
+"""
 
 import ast
 import json
@@ -26,7 +30,7 @@ from gnncheck.reference.errors import InputError
 
 
 def on_other_cases(assignment: Assignment) -> Assignment:
-    """Students practise on other cases than they are marked on."""
+    """The assignment with another seed, so that practice cases differ from the marked ones."""
     return replace(assignment, seed=abs(assignment.seed) + 1)
 
 
@@ -83,6 +87,7 @@ def _record_solution(key: Key) -> StoredSolution:
 
 
 def _record_answers(key: Key, recording: StoredSolution) -> None:
+    """Add the answers of the solution and of its known mistakes to ``recording``."""
     asked_of_mistakes = {*key.cases.all, *key.cases.probes}
     for case, mode in _questions(key):
         label = call_label(case.variant, bool(key.zeroed), key.cases.arguments(case), mode)
@@ -93,7 +98,8 @@ def _record_answers(key: Key, recording: StoredSolution) -> None:
 
 
 def _all_facts(key: Key) -> dict[str, Any]:
-    """Each of these calls leaves what it found among the key's facts."""
+    """All the facts about the solution that marking may ask for. See ``Key.fact``."""
+    # The results of these calls are not needed here: each caches what it finds in `key.facts`.
     key.biases()
     references.find_all(key)
     for law in symmetries(key):
@@ -106,6 +112,7 @@ def _all_facts(key: Key) -> dict[str, Any]:
 
 
 def _questions(key: Key) -> Iterator[tuple[TaskCase, Mode]]:
+    """Each case and mode in which marking may call the solution."""
     cases = key.cases
     in_eval_mode = [*cases.all, *cases.probes, *cases.each_choice]
     for pair in cases.contrasts:
@@ -128,6 +135,7 @@ def _questions(key: Key) -> Iterator[tuple[TaskCase, Mode]]:
 
 
 def _stored_argument(name: str, argument: Pickled) -> Any:
+    """An argument as JSON. Raises InputError if it would come back as another type."""
     value = unpack(argument)
     if isinstance(value, np.generic):
         return value.item()
@@ -142,7 +150,10 @@ def _stored_argument(name: str, argument: Pickled) -> Any:
 
 
 def _require_same_calls(key: Key, stored: Any) -> None:
-    """Stored, an argument may lose something, and right work would then be marked wrong."""
+    """Raise InputError unless the solution gives the same answers on the stored arguments.
+
+    Storing an argument as JSON may lose part of it, and right work would then be marked wrong.
+    """
     replayed = Key(key.task, key.seed, recorded_solution(stored, key.task))
     solution = AnswerSheet(key.new_callee(), replayed.cases, replayed.weights)
     for case in replayed.cases.all:

@@ -1,4 +1,9 @@
-"""The answer key of a task: its cases, what the solution gives, and what known mistakes give."""
+"""The answer key of a task: its cases, what the solution gives, and what known mistakes give.
+
+A *case* is one call, and a *variant* is one way to call a layer's constructor. A *callee* builds
+and calls a definition. In a student's *practice file*, recorded answers stand in for the solution's
+code.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -25,7 +30,11 @@ Fact = TypeVar("Fact")
 
 #: The fact that lists, for each variant, the names of the solution's biases.
 BIASES = "biases"
+#: A solution that gives one answer on this share of the cases counts as nearly constant.
 _NEARLY_ALL = 0.9
+#: Right code may differ from the solution by this many times the change in the solution's own
+#: answer when the features are changed in their last digits.
+_SENSITIVITY_MARGIN = 10
 
 
 class Mistake(NamedTuple):
@@ -46,10 +55,11 @@ class Solution:
     """The teacher's side of a task, as code or as recorded answers.
 
     Attributes:
-        callee: makes a fresh one.
+        callee: makes a fresh callee of the solution.
+        mistakes: gives the known mistakes.
         definition: the function or class, as printed examples call it. None if it is recorded.
         calls: the teacher's own cases.
-        infer: gives the spec of one of those, from the arguments of its constructor and its call.
+        infer: gives the spec of such a case, from the arguments of its constructor and its call.
         facts: what was found by running the solution, in a practice file.
         others: further solutions that earn full marks.
     """
@@ -70,11 +80,11 @@ class Solution:
 
 
 class AnswerSheet:
-    """A callee that is asked about cases, each at most once.
+    """A callee's answers. Call the sheet with a case: each answer is computed once, and cached.
 
     Args:
-        weights: for each variant, those to build its layer with when it is first asked about.
-        is_built: whether the layers have them already.
+        weights: for each variant, the weights that its layer gets when it is first needed.
+        is_built: whether the callee's layers are already built, and have those weights.
     """
 
     def __init__(
@@ -98,7 +108,7 @@ class AnswerSheet:
         return self._answers[case, mode]
 
     def under(self, weights: dict[str, Array], case: TaskCase) -> Answer:
-        """The answer with other weights, after which its own are put back."""
+        """The answer with other weights. The sheet's usual weights are then put back."""
         self._build(case.variant)
         self._callee.assign(case.variant, weights)
         answer = self._callee.call(case.variant, self._cases.arguments(case))
@@ -169,7 +179,10 @@ class Key:
         return weights
 
     def fact(self, name: str, find: Callable[[], Fact]) -> Fact:
-        """Something plain about the solution that is found once, and that a practice file holds."""
+        """A fact about the solution, such as which parameters are biases. ``find`` runs only once.
+
+        A fact is plain data, so that a practice file can hold it where the solution cannot be run.
+        """
         if name not in self.facts:
             self.facts[name] = find()
         found: Fact = self.facts[name]
@@ -255,14 +268,14 @@ class Key:
             return self._teacher_accepts(self.solution.compare, case, actual)
 
         expected = self.expected(case)
-        gap = distance(expected, actual)
+        gap = distance(expected, actual)  # In units of the tolerance.
         if gap <= 1:
             return True
         if not np.isfinite(gap) or not self.signature.takes("x"):
             return False
         # Where the solution itself amplifies rounding, right code may differ by as much.
-        own_gap = distance(expected, self.expected(jittered(case)))
-        return bool(np.isfinite(own_gap)) and gap <= 1 + 10 * own_gap
+        sensitivity = distance(expected, self.expected(jittered(case)))
+        return bool(np.isfinite(sensitivity)) and gap <= 1 + _SENSITIVITY_MARGIN * sensitivity
 
     def _teacher_accepts(self, compare: Compare, case: TaskCase, actual: Answer) -> bool:
         given = unpack_all(self.cases.variants[case.variant] | self.cases.arguments(case))
@@ -277,7 +290,7 @@ class Key:
 
 @lru_cache(maxsize=64)  # A search for weights asks about one case many times.
 def jittered(case: TaskCase) -> TaskCase:
-    """The case with each feature column changed in its last digits."""
+    """The case with each feature column scaled by a different factor within 1e-6 of 1."""
     width = case.graphs[0].node["x"].shape[1]
     factors = (1 + 1e-6 * np.cos(np.arange(width) * 2.0)).astype(np.float32)
     graphs = tuple(graph.with_node(x=graph.node["x"] * factors) for graph in case.graphs)

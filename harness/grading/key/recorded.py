@@ -1,4 +1,9 @@
-"""A key from a practice file, whose recorded answers stand in for the solution."""
+"""Reads a task's answer key from a practice file, in which answers stand in for the solution.
+
+Each answer is stored under a *label*, which is a digest of the call's arguments. Generated cases
+and the weights are not stored, but drawn again from the seed. A layer with biases has two sets of
+answers, one of them with its biases *zeroed*, for students who leave the biases out.
+"""
 
 import hashlib
 import json
@@ -26,7 +31,7 @@ from gnncheck.loading.notebooks import Program
 from gnncheck.reference.graphs.graph import Array
 
 _UNRECORDED = "no answer was recorded: the file was edited, or another gnncheck or NumPy made it"
-#: Files up to release 0.2.0 list no biases. Their answers without biases had these names at zero.
+#: Files up to release 0.2.0 do not list the biases. They zeroed the parameters with these names.
 _ZEROED_IN_OLD_FILES = re.compile(r"bias|(^|\.)b_?\d*$")
 
 _parse = cache(json.loads)
@@ -36,11 +41,11 @@ class StoredSolution(msgspec.Struct):
     """One solution's part of a practice file. Answers are stored under the labels of their calls.
 
     Attributes:
-        shapes: for each variant, those of the solution's parameters.
+        shapes: for each way of calling the constructor, the shapes of the solution's parameters.
         order: the parameters' names, since a tool that formats JSON may sort the keys.
         mistakes: each one's message, its answers and, if it is set, its mark.
         facts: see ``Key.fact``.
-        compare: the code of the teacher's function of that name.
+        compare: the source code of the teacher's `compare` function, if the task has one.
     """
 
     signature: Signature
@@ -144,7 +149,8 @@ def _biases_in(recording: StoredSolution) -> list[list[str]]:
     for shapes in recording.shapes:
         zeroed = [name for name in shapes if _ZEROED_IN_OLD_FILES.search(name)]
         if not all(is_vector(shapes[name]) or "bias" in name for name in zeroed):
-            # Those answers lack a matrix, and would pass work that leaves out its term.
+            # The name pattern caught a matrix, so the zeroed answers lack a whole term. They are
+            # not used, since they would pass work that leaves that term out.
             return [[] for _ in recording.shapes]
         biases.append(zeroed)
     return biases
@@ -176,7 +182,7 @@ class _Replay(Callee):
         """No other layer's answers were recorded."""
 
     def assign(self, layer: int, values: Mapping[str, Array]) -> None:
-        """The same seed gave the same weights when the answers were recorded, biases aside."""
+        """Note whether the biases are zeroed. The other weights are those that were recorded."""
         biases = [values[name] for name in self._biases[layer]]
         if biases and not any(bias.any() for bias in biases):
             self._zeroed_layers.add(layer)

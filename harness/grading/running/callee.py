@@ -1,4 +1,7 @@
-"""What marking may ask of a definition, wherever that definition runs."""
+"""The interface by which marking builds and calls a *definition*: a function or a layer class.
+
+The definition may be a student's or the teacher's, and may run here or in a sandbox.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,12 +17,12 @@ class Mode(Enum):
 
     EVAL = auto()
     EVAL_WITHOUT_DROPOUT = auto()
-    TRAINING = auto()  # Two draws.
+    TRAINING = auto()  # The results of two calls, or two draws.
     TRAINING_WITHOUT_DROPOUT = auto()  # Two draws, which differ if something else is random.
     TRAINING_OFTEN = auto()  # Enough draws to tell their distribution.
     GRADIENTS = auto()  # What a backward pass shows.
     BIASES = auto()  # The names of the parameters that are biases.
-    TRANSFORMS_WEIGHTS = auto()  # Whether it applies a function of a parameter in its place.
+    TRANSFORMS_WEIGHTS = auto()  # Whether it uses, say, tanh(w) in place of a parameter w.
     LIBRARIES = auto()  # The forbidden code and the ready-made layers that run.
 
 
@@ -69,9 +72,11 @@ class Callee(Protocol):
         """Call the layer or, if none was built, the function. An exception is an answer too."""
 
     def run(self, question: Question, values: Mapping[str, Array], trial: int | None) -> Answer:
-        """The `outputs` under these values and, given a trial, the `gradient` in them.
+        """Run a layer with these weights, in the search for those that match the solution's.
 
-        That is what the matcher asks of a side. The layer is then fit for nothing else.
+        The answer has the flat `outputs`. Given a ``trial`` number, which picks a random weighting
+        of the outputs, it also has the `gradient` of their weighted sum with respect to the
+        weights. The layer may be converted to float64, so afterwards use it only for ``run``.
         """
 
     def call_each(self, questions: Sequence[Question]) -> Iterator[Answer]:

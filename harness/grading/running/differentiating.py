@@ -16,7 +16,11 @@ from gnncheck.reference.graphs.graph import Array
 def outputs_and_gradient(
     call: Callable[[], Any], weights: Mapping[str, Tensor], trial: int | None
 ) -> dict[str, Array]:
-    """Both as flat vectors. Without a trial, which sets the cotangent, the gradient is empty."""
+    """A call's outputs, and their gradient with respect to the weights, each as a flat vector.
+
+    ``trial`` picks the random factors (the cotangent) that the outputs are summed with. If it is
+    None, the gradient is empty.
+    """
     if trial is None:
         return {"outputs": flat_outputs(call()).detach().numpy(), "gradient": np.zeros(0)}
 

@@ -42,9 +42,9 @@ class _Layer:
     """What a constructor gave, which need not be a module.
 
     Attributes:
-        parameters: its own, without those of a network that it was given.
+        parameters: the layer's own, without those of a network that was passed to it.
         as_built: their first values.
-        is_float64: whether it was widened, or None if that has not been tried.
+        is_float64: whether it runs in float64, or None if that has not been tried.
     """
 
     instance: Any
@@ -57,9 +57,9 @@ class Host(Callee):
     """A :class:`Callee` in this process.
 
     Args:
-        compare: the task's key of that name.
+        compare: the task's `compare` setting, such as "values" or "partition".
         describe: puts an exception into words.
-        doubts: a list to add to, which others may add to as well.
+        doubts: a shared list, to which it adds reasons why lost marks may be undeserved.
     """
 
     def __init__(
@@ -70,7 +70,8 @@ class Host(Callee):
         doubts: list[str] | None = None,
     ) -> None:
         self.definition = definition
-        # Not the definition's own name, which the solution and an earlier version have too.
+        # A unique name for seeding. The definition's own name would not do, since the solution and
+        # any earlier version of the student's code share it.
         self._name = f"definition {next(_HOST_NUMBERS)}"
         self._compare = compare
         self._describe = describe
@@ -157,7 +158,8 @@ class Host(Callee):
         except Unusable as problem:
             return Answer(error=f"it returned {problem}")
         except BaseException as error:
-            # Forces are a gradient. Other code runs without autograd, which lets it call .numpy().
+            # Calls run without autograd, so that code may use .numpy(). Code that takes gradients
+            # itself, as for forces, fails on that once, and gets autograd from then on.
             if _needs_autograd(error) and not self._uses_autograd:
                 self._uses_autograd = True
                 return self.call(layer, arguments, mode)
@@ -165,7 +167,7 @@ class Host(Callee):
 
     def run(self, question: Question, values: Mapping[str, Array], trial: int | None) -> Answer:
         built = self._layers[question.layer]
-        if built.is_float64 is None:
+        if built.is_float64 is None:  # The first run tries float64, and falls back on float32.
             built.is_float64 = True
             built.instance.double()
             answer = self._run(question, values, trial)
@@ -211,6 +213,7 @@ class Host(Callee):
         return Answer(to_plain(result), changed_inputs=changed)
 
     def _measure(self, layer: _Layer, given: Mapping[str, Any], mode: Mode) -> Any:
+        """What the call shows in one of the modes other than eval."""
         call = partial(self.invoke, layer.instance, given, self._rules.call)
         inputs = [tensor for _, tensor in tensors(list(given.values()), "")]
         match mode:
@@ -264,6 +267,7 @@ class Host(Callee):
         return keywords
 
     def _explain(self, error: BaseException) -> str:
+        """The error in words. Raises Exhausted if the error is a lack of memory."""
         if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
             raise Exhausted(TOO_LARGE)
         return self._describe(error)

@@ -17,7 +17,10 @@ from gnncheck.properties.engine.weights import Direction, shifted
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.torch_models.copies import autograd_leaves
 
+#: A draw keeps at most this many of a result's numbers, evenly spaced.
 _NUMBERS_IN_A_DRAW = 64
+#: A tensor counts as features if more than this share of its values are not whole numbers.
+_MOSTLY_FRACTIONS = 0.9
 
 
 @contextmanager
@@ -47,11 +50,11 @@ def draws(call: Callable[[], Any], count: int) -> Array:
 
 
 def gradients(call: Callable[[], Any], layer: Any, inputs: Sequence[Tensor]) -> dict[str, Any]:
-    """What a backward pass shows.
+    """Run a backward pass, and return a dict of what it shows.
 
-    That is the gradient in each of the `inputs` that holds features, the names of the parameters
-    that matter but are `cut_off` from autograd, and how many weights it reaches that are
-    `unregistered`.
+    - "inputs": the gradient with respect to each input that holds features.
+    - "cut_off": the names of the parameters that change the result, but get no gradient.
+    - "unregistered": how many weights autograd reaches that are missing from ``parameters()``.
     """
     is_module = isinstance(layer, nn.Module)
     parameters = dict(layer.named_parameters()) if is_module else {}
@@ -80,7 +83,7 @@ def gradients(call: Callable[[], Any], layer: Any, inputs: Sequence[Tensor]) -> 
 
 
 def transforms_weights(call: Callable[[], Any], parameters: Mapping[str, Tensor]) -> bool:
-    """Whether it works out the weights that it applies, as in ``x @ w.tanh()``."""
+    """Whether the call applies a pointwise function to its weights, as in ``x @ w.tanh()``."""
     transforms = []
 
     def note(operation: Operation) -> None:
@@ -112,7 +115,7 @@ def _holds_features(tensor: Tensor) -> bool:
     if tensor.requires_grad:  # Autograd would refuse to let an offset be added in place.
         return False
     fractions = (tensor != tensor.round()).sum()
-    return bool(fractions > 0.9 * tensor.numel())
+    return bool(fractions > _MOSTLY_FRACTIONS * tensor.numel())
 
 
 def _add_offset(tensor: Tensor) -> Tensor:
@@ -149,6 +152,7 @@ def _slopes(result: Tensor, sources: Sequence[Tensor]) -> dict[int, Tensor]:
 
 
 def _matters(weight: Tensor, call: Callable[[], Any], result: Tensor) -> bool:
+    """Whether a random change of this weight changes the call's ``result``."""
     step = Direction.random(weight.data, torch.Generator().manual_seed(0))
     with shifted([weight], [step]):
         changed = _all_outputs(call)

@@ -34,11 +34,11 @@ class Sandbox(Callee):
     @classmethod
     def forked(cls, policy: Policy, view: View) -> "Sandbox":
         """The child inherits this process's memory, so make it before loading any solution."""
-        shims.modules()  # This imports PyG, which writes a file and so cannot wait until later.
+        shims.modules()  # Import PyG now: that writes a file, which a confined child cannot.
         return cls(ForkedChild(policy, view, _Responder()))
 
     def protections(self) -> dict[str, Any]:
-        """What holds. Ask this first: it confines the child, and starts its clock."""
+        """Confine the child, start its clock, and say which protections hold. Call this first."""
         return self._child.protections()
 
     def close(self) -> None:
@@ -75,7 +75,8 @@ class Sandbox(Callee):
         return self._child.ask(Answer.from_json, "run", question, values, trial)
 
     def call_each(self, questions: Sequence[Question]) -> Iterator[Answer]:
-        # All are sent in one piece: on a busy machine, every change of turn waits for a core.
+        # The first exchange sends all the requests, and the later ones only read a reply. On a busy
+        # machine, each round trip between the processes would wait for a free core.
         unsent = [("call", *question) for question in questions]
         for _ in questions:
             yield self._child.exchange(Answer.from_json, unsent)

@@ -1,4 +1,9 @@
-"""Marks work by how far it agrees with the solution, and by the laws that it keeps."""
+"""Marks a student's work by how far it agrees with the solution, and by the laws that it keeps.
+
+The cases fall into *shares*, one for each kind of input and choice of arguments. A share earns its
+points only if all its cases are right. Work is *trivial*, and earns nothing, if it ignores its
+input. A *hidden fault* is one that the values in eval mode do not show, such as a wrong gradient.
+"""
 
 from gnncheck.grading.matching.matcher import Fit
 from gnncheck.grading.records.marks import Mark
@@ -22,7 +27,7 @@ FAR_OFF = 0.5
 #: The share of the mark that is lost for each fault that eval mode's numbers do not show.
 HIDDEN_FAULT_COST = 0.25
 
-#: Such faults, each by the name of its law, with what to tell the student.
+#: Maps the name of each hidden fault's law to the message for the student, if it needs one.
 HiddenFaults = dict[str, str | None]
 
 
@@ -34,7 +39,7 @@ def score_agreement(attempt: Attempt, mark: Mark) -> None:
     faults = {} if is_trivial else _hidden_faults(attempt, mark)
     if rounding_fault:
         faults[near_misses.ROUNDING] = rounding_fault
-    # Last, since the work may be stopped here and still be right.
+    # The costly cases come last, since even right work may run out of time or memory on them.
     if not attempt.wrong:
         _try_costly_cases(attempt, mark)
         if attempt.wrong:
@@ -45,9 +50,8 @@ def score_agreement(attempt: Attempt, mark: Mark) -> None:
     statements = {law.name: law.statement for law in default_laws}
     if attempt.key.task.laws and not is_trivial:
         statements |= _use_listed_laws(attempt, faults, mark)
-    mark.award(
-        _points(attempt, mark, diagnosis, is_trivial) * (1 - HIDDEN_FAULT_COST) ** len(faults)
-    )
+    points = _points(attempt, mark, diagnosis, is_trivial)
+    mark.award(points * (1 - HIDDEN_FAULT_COST) ** len(faults))
 
     mark.laws |= dict.fromkeys(faults, False)
     statements |= TRAINING_STATEMENTS | near_misses.STATEMENTS
@@ -63,7 +67,7 @@ def score_agreement(attempt: Attempt, mark: Mark) -> None:
         return
     if attempt.varies:
         mark.review += doubts.doubts_about_lost_marks(attempt)
-    # Otherwise pasted code would not give the same answer again.
+    # Random or stateful work gets no example, since running it would not repeat the answer.
     if default_laws[DETERMINISTIC] and default_laws.get(STATELESS, True):
         mark.example = failing_example(attempt)
 
@@ -82,13 +86,14 @@ def _points(attempt: Attempt, mark: Mark, diagnosis: Diagnosis, is_trivial: bool
     agreement = 1 - len(lost_shares) / len(shares)
     lawfulness = sum(mark.laws.values()) / len(mark.laws)
     if not diagnosis.is_known and not attempt.is_sometimes_right:
-        # Nothing shows that work on the teacher's own cases reads its input at all.
+        # With the teacher's own cases, nothing shows that such work reads its input at all, so it
+        # gets nothing for the laws.
         lawfulness *= FAR_OFF if attempt.key.task.cases is None else 0
     return mark.max_score * ((1 - LAW_SHARE) * agreement + LAW_SHARE * lawfulness)
 
 
 def _accept_rounding(attempt: Attempt, mark: Mark) -> str | None:
-    """Accepts answers that differ by rounding alone. If none was done, it gives that fault."""
+    """Accept answers that differ only in rounding. Returns a fault if the work never rounds."""
     if near_misses.differs_only_at_ties(attempt):
         attempt.accept_all()
         mark.review.append(doubts.ROUNDING)
@@ -99,6 +104,7 @@ def _accept_rounding(attempt: Attempt, mark: Mark) -> str | None:
 
 
 def _hidden_faults(attempt: Attempt, mark: Mark) -> HiddenFaults:
+    """The work's hidden faults. Those that need a teacher's look are added to ``mark.review``."""
     faults: HiddenFaults = {}
     if attempt.leaves_dropout_on:
         faults[DETERMINISTIC.name] = None  # The diagnosis names it.
@@ -123,7 +129,7 @@ def _hidden_faults(attempt: Attempt, mark: Mark) -> HiddenFaults:
 
 
 def _try_costly_cases(attempt: Attempt, mark: Mark) -> None:
-    """One at a time, until an answer is wrong or the work runs out of time or memory."""
+    """Try the costly cases one by one, until one is wrong or exhausts the time or memory."""
     for case in attempt.key.cases.all:
         if not case.is_costly:
             continue
@@ -137,7 +143,7 @@ def _try_costly_cases(attempt: Attempt, mark: Mark) -> None:
 
 
 def _use_listed_laws(attempt: Attempt, faults: HiddenFaults, mark: Mark) -> dict[str, str]:
-    """Puts them in place of the default ones, and gives their statements."""
+    """Replace the default laws in ``mark`` with the task's own, and return their statements."""
     names = attempt.key.task.laws
     statements = {}
     if attempt.wrong or mark.broken_laws:

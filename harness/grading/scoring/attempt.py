@@ -10,6 +10,8 @@ from gnncheck.grading.matching.matcher import Fit
 from gnncheck.grading.running.answers import Answer, agree
 from gnncheck.grading.running.callee import Mode
 
+#: Even nonsense is right on a few cases, such as those with features of zero. So work that is
+#: wrong on this share of the cases counts as never right.
 _NEARLY_ALL = 0.9
 
 
@@ -19,8 +21,8 @@ class Attempt:
 
     Attributes:
         is_deterministic: whether two calls in eval mode agree.
-        is_being_matched: whether the search for its weights has begun and not ended.
-        fits: what that search found, for each variant.
+        is_being_matched: whether the search for weights that make it equal the solution is running.
+        fits: what that search found, for each way of calling the constructor.
         answers: what it gave for each case so far.
     """
 
@@ -33,13 +35,13 @@ class Attempt:
     _accepted: dict[TaskCase, bool] = field(default_factory=dict)
 
     def record(self, cases: Sequence[TaskCase]) -> None:
-        """Ask about each case, and judge the answers, also if it stops before the last."""
+        """Ask about each case and judge the answers, even if the work is stopped part way."""
         given = {}
         try:
             for case, answer in zip(cases, self.work.ask_each(cases), strict=True):
                 given[case] = answer
         finally:
-            # Only now, so that the solution's time does not run on the work's clock.
+            # Judging runs the solution. It waits until now, so as not to use up the work's time.
             for case, answer in given.items():
                 self.answers[case] = answer
                 self._accepted[case] = self.key.accepts(case, answer)
@@ -63,7 +65,7 @@ class Attempt:
 
     @property
     def leaves_dropout_on(self) -> bool:
-        """Whether it is random in eval mode for that reason alone. Then it is marked without."""
+        """Whether only dropout makes it random in eval mode. It is then marked with dropout off."""
         return self.work.eval_mode is Mode.EVAL_WITHOUT_DROPOUT
 
     @property
@@ -79,11 +81,11 @@ class Attempt:
 
     @property
     def is_sometimes_right(self) -> bool:
-        """Whether more answers are right than nonsense gets from features of zero and the like."""
+        """Whether it is right on more cases than nonsense would be."""
         return len(self.wrong) < _NEARLY_ALL * len(self.answers)
 
     def ignores_its_input(self) -> bool:
-        """Such work keeps every law, and deserves nothing."""
+        """Whether the work always fails, or ignores an input. Such work keeps laws for nothing."""
         if all(answer.error for answer in self.answers.values()):
             return True
         expected = [self.key.expected(case) for case in self.answers]
@@ -95,7 +97,11 @@ class Attempt:
         return _varies_in_values(expected) and not _varies_in_values(list(self.answers.values()))
 
     def _notices_each_input(self) -> bool:
-        """Whether, under some choice, it answers to each change that the solution answers to."""
+        """Whether, for some choice of arguments, each input that matters changes the work's answer.
+
+        A contrast is a pair of cases that differ in one input. That input matters if the solution's
+        answers to the two differ.
+        """
         key = self.key
         notices: dict[TaskCase, bool] = {}
         for case, changed in key.cases.contrasts:

@@ -1,8 +1,8 @@
 """Chooses the cases on which the engine judges the laws that earn partial credit.
 
-Work that gives the solution's answer to a case keeps there what the solution keeps. So most laws
-are tried only where answers are wrong, or may be right by luck. A law counts against a student
-only where the solution keeps it.
+On a case where a student's work gives the solution's answer, it keeps the same laws as the
+solution. So most laws are tried only where answers are wrong, or may be right by luck. A law counts
+against a student only where the solution keeps it.
 """
 
 from collections.abc import Sequence
@@ -25,7 +25,9 @@ from gnncheck.properties.laws.purity import DETERMINISTIC, INPUTS_UNCHANGED, STA
 from gnncheck.properties.laws.robustness import ANY_GRAPH, FINITE
 from gnncheck.properties.laws.symmetry import EDGE_ORDER, PERMUTATION
 
+#: The symmetries are tried on about this many of the wrong cases, evenly spaced.
 _WRONG_CASES_TRIED = 8
+#: A case is small if it has fewer nodes and edges in all than this.
 _SMALL_CASE = 40
 
 
@@ -61,7 +63,10 @@ def judge_default_laws(attempt: Attempt) -> dict[Law, bool]:
 
 
 def _answers_keep(law: Law, attempt: Attempt, cases: Sequence[TaskCase]) -> bool:
-    """For a law that one call shows, so that the recorded answers will do."""
+    """Whether the recorded answers keep a law wherever the solution does.
+
+    No new call is made, so the law must be one that a single call can show.
+    """
     key = attempt.key
     shaped_like = key.expected if key.solution.compare is None else None
 
@@ -77,12 +82,17 @@ def _answers_keep(law: Law, attempt: Attempt, cases: Sequence[TaskCase]) -> bool
 
 
 def _is_stateless(attempt: Attempt) -> bool:
-    """Fresh layers meet the calls that led up to the first two wrong answers of one variant."""
+    """Whether the work keeps the law stateless, as far as its wrong answers suggest otherwise.
+
+    For the variant with the first wrong answer, fresh layers replay the calls up to its second
+    wrong answer, or up to the first if there is only one.
+    """
     if not attempt.wrong:
         return True
     variant = attempt.wrong[0].variant
     cases = [case for case in attempt.answers if case.variant == variant]
-    last = [case for case in attempt.wrong if case.variant == variant][:2][-1]
+    wrong = [case for case in attempt.wrong if case.variant == variant]
+    last = wrong[1] if len(wrong) > 1 else wrong[0]
     history = [attempt.key.cases.probes[variant], *cases[: cases.index(last) + 1]]
     work = attempt.work
 
@@ -119,7 +129,7 @@ def symmetries(key: Key) -> list[Law]:
 
 
 def solution_keeps(key: Key, law: Law) -> bool:
-    """A solution that breaks a symmetry on one case keeps it on the others by luck."""
+    """Whether the solution keeps a symmetry on every case. If not, any pass would be luck."""
 
     def find() -> bool:
         if key.solution.is_recorded:  # A practice file of 0.1.0 does not say.

@@ -1,4 +1,9 @@
-"""Names a mistake, where wrong answers are those of a known one or show a known symptom."""
+"""Names the mistake behind a student's wrong answers.
+
+A *known mistake* is a wrong definition with a message, and its *sheet* gives its answer to a case.
+Work *follows* the mistake on the cases where their answers agree, and *misses* it on the others. A
+*symptom* is a broken law, or something that the wrong cases have in common.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -31,6 +36,9 @@ HINTS = {
     "heads": "it has several heads, which are joined, summed or averaged, where one is meant",
 }
 _MAX_NAMED = 3
+#: Answers in floats hardly agree by chance. So it is enough that they follow a mistake on this
+#: share of the cases where the mistake gives a wrong result.
+_FLOAT_OVERLAP = 0.5
 #: Whole-number answers often agree by chance, so they must follow a mistake this closely.
 _DISCRETE_OVERLAP = 0.75
 
@@ -68,7 +76,8 @@ def diagnose(attempt: Attempt, laws: Mapping[str, bool]) -> Diagnosis:
         diagnosis, unexplained = _known_mistakes(attempt)
 
     symptoms = [name for name, held in laws.items() if not held and name in HINTS]
-    if diagnosis.is_known or not laws["any_graph"]:  # That is why these laws broke.
+    if diagnosis.is_known or not laws["any_graph"]:
+        # The known mistake or the crash already explains a broken symmetry.
         symptoms = [name for name in symptoms if name not in ("permutation", "edge_order")]
     elif "permutation" in symptoms and not attempt.key.signature.takes("edge_index"):
         # In a networkx graph, the order of the edges is one more way to number things.
@@ -79,18 +88,19 @@ def diagnose(attempt: Attempt, laws: Mapping[str, bool]) -> Diagnosis:
 
 
 def _known_mistakes(attempt: Attempt) -> tuple[Diagnosis, list[TaskCase]]:
-    """Names one mistake after another. Also gives the wrong cases that none of them explains."""
+    """The known mistakes that the work follows, and the wrong cases that none of them explains."""
     diagnosis = Diagnosis()
     unexplained = attempt.wrong
     while len(diagnosis.messages) < _MAX_NAMED:
-        likeness = _likest(attempt, unexplained)
+        likeness = _closest_mistake(attempt, unexplained)
         if likeness is None:
             break
         sheet = likeness.sheet
         unexplained = [
             case for case in unexplained if not agree(sheet(case), attempt.answers[case])
         ]
-        # Errors and NaN never agree, so a mistake that gives them too explains those cases.
+        # An error or NaN never counts as agreeing. But a case on which the mistake also gives one
+        # does not speak against the mistake.
         fails_alike = not any(sheet(case).is_sound for case in unexplained)
         if not diagnosis.is_known and not likeness.misses and fails_alike:
             diagnosis.set_mark = likeness.mistake.points
@@ -99,7 +109,7 @@ def _known_mistakes(attempt: Attempt) -> tuple[Diagnosis, list[TaskCase]]:
     return diagnosis, unexplained
 
 
-def _likest(attempt: Attempt, wrong: list[TaskCase]) -> _Likeness | None:
+def _closest_mistake(attempt: Attempt, wrong: list[TaskCase]) -> _Likeness | None:
     """Of the mistakes that explain some of these cases, the one with the fewest misses."""
     usable = [case for case in wrong if attempt.answers[case].is_sound]
     if not usable:
@@ -130,7 +140,7 @@ def _misses(attempt: Attempt, mistake: AnswerSheet) -> int | None:
     misses = len(cases) - len(followed)
 
     if any(array.dtype.kind == "f" for array in expected(cases[0]).arrays):
-        is_likely = 2 * hits >= len(telling)
+        is_likely = hits >= _FLOAT_OVERLAP * len(telling)
     else:
         is_likely = hits >= _DISCRETE_OVERLAP * (hits + misses)
     return misses if is_likely else None

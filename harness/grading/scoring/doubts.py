@@ -40,7 +40,7 @@ def doubts_about_lost_marks(attempt: Attempt) -> Iterator[str]:
     """Why answers that were not accepted may be right all the same."""
     key = attempt.key
     pairs = [(key.expected(case), attempt.answers[case]) for case in attempt.wrong]
-    # No values of any parameters change a result's shape.
+    # Unmatched parameters could explain wrong values, but never a wrong shape.
     has_wrong_values = any(actual.has_form_of(expected) for expected, actual in pairs)
     if has_wrong_values and Fit.UNMATCHED in attempt.fits:
         yield UNMATCHED

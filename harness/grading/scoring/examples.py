@@ -1,4 +1,8 @@
-"""The smallest input on which work is wrong. It is run on the solution before it is shown."""
+"""Finds a small input on which a student's work is wrong, as code to show in the feedback.
+
+The code is first run on the solution, to confirm the result that it calls expected. Work is
+*matched* if weights were found for it that stand for the solution's.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -25,7 +29,7 @@ def failing_example(attempt: Attempt) -> FailingInput | None:
     wrong = sorted(attempt.wrong, key=lambda case: (case.group == LARGE_FEATURES, case.size))
     case = wrong[0]
     answer = attempt.answers[case]
-    # The mark is decided, whatever the code does on other inputs.
+    # The mark is already decided, so it does no harm if the work is stopped on a further input.
     if not attempt.is_matched:
         with suppress(Stopped):
             return _unmatched_example(attempt, wrong)
@@ -36,7 +40,12 @@ def failing_example(attempt: Attempt) -> FailingInput | None:
 
 
 def _unmatched_example(attempt: Attempt, wrong: list[TaskCase]) -> FailingInput | None:
-    """The values that came closest mean nothing. Equal names do, and so does a result's form."""
+    """An example for work whose weights could not be matched to the solution's.
+
+    Wrong values under guessed weights prove nothing. So a case is shown only if the work's
+    parameters have the solution's names and shapes, and can take its very weights, or if the result
+    has the wrong shape.
+    """
     key, work = attempt.key, attempt.work
     shapes = {variant: work.callee.parameters(variant) for variant in work.weights}
     for case in wrong:
@@ -98,15 +107,15 @@ def _confirmed(
     example.actual = printing.as_text(key, case, answer)
     if key.solution.compare is not None:
         example.expected = f"any right answer, such as {example.expected}"
-    if key.solution.is_recorded:  # Then the expected answer is that to this very call.
+    if key.solution.is_recorded:  # There is no code to run, but this very call was recorded.
         return example
 
     code = example.code
     if key.is_layer:
-        # The solution cannot take weights under a student's names, so then it gets its own.
-        own = key.weights[case.variant]
-        if not _shapes_of(own).items() <= _shapes_of(weights).items():
-            code = printing.shown_input(key, case, own).code
+        # If the student's weights have other names, the solution is run with its own weights.
+        solution_weights = key.weights[case.variant]
+        if not _shapes_of(solution_weights).items() <= _shapes_of(weights).items():
+            code = printing.shown_input(key, case, solution_weights).code
     definitions = {key.task.defines: key.solution.definition}
     pasted = Host(lambda *_: printing.run(code, definitions), key.task.compare)
     # The arguments only tell the host which nodes a partition is of.

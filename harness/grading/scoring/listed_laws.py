@@ -31,7 +31,7 @@ from gnncheck.sandbox.errors import Stopped
 
 #: These are judged beside the solution's own training and gradients, in training.py.
 _NOT_SEARCHED = (TRAINING.name, GRADIENTS.name, TRAINABLE.name)
-#: Fewer than a check's, since a whole class waits.
+#: How many decisive cases a law needs. That is fewer than in a check, to keep marking quick.
 _DECISIVE_CASES = 20
 
 
@@ -50,7 +50,7 @@ class ListedLaws:
 
 
 class _SearchWithoutShrinking(Search):
-    """Leaves reducing for later, so that work which runs out of time there keeps its mark."""
+    """Leaves shrinking for later, so that work that runs out of time there keeps its mark."""
 
     def shrunk(self, law: Law, case: Case) -> Case:
         return case
@@ -62,7 +62,8 @@ def search_listed_laws(key: Key, work: Work) -> ListedLaws:
     failures = []
     for law in _laws_to_search(key):
         found.held[law] = True
-        # A law with a remedy is the one that is about such faults as dropout left on.
+        # Work that leaves dropout on is tried with dropout off, except by a law with a remedy,
+        # which is there to find just such faults.
         eval_mode = work.eval_mode if law.remedy is None else Mode.EVAL
         for place, model in enumerate(models_of(key, work, eval_mode)):
             result = _SearchWithoutShrinking(model, Corpus(model.spec, key.seed)).run(law)
@@ -90,7 +91,10 @@ def _laws_to_search(key: Key) -> list[Law]:
 def _smallest_failure(
     key: Key, law: Law, model: GraphModel, place: int, case: Case
 ) -> FailingInput | None:
-    """``place`` is that of the model among those for the task's choices."""
+    """A shrunk example of the law's failure, or None if none can be shown fairly.
+
+    ``place`` is the index of ``model`` among the models for the task's choices.
+    """
     if law.draws is Draws.HISTORY:  # It is several calls, and an example is one.
         return None
     case = Search(model, Corpus(model.spec, key.seed)).shrunk(law, case)
@@ -113,7 +117,7 @@ def _smallest_failure(
 
 
 def models_of(key: Key, work: Work, eval_mode: Mode) -> list[GraphModel]:
-    """A model for each combination of the task's choices. Its outputs move as the solution's."""
+    """The work as a model for each combination of choices, with the solution's output fields."""
     models = []
     for model, stored in zip(_models(key, work, eval_mode), output_fields(key), strict=True):
         outputs = Spec.from_dict(stored).outputs
@@ -143,9 +147,9 @@ def output_fields(key: Key) -> list[dict[str, Any]]:
 
 
 def _outputs_of(key: Key, solution: GraphModel) -> dict[str, Field]:
-    """How each output moves in space. One that stays may have any width in the work."""
+    """The output fields, with how each moves in space. An invariant one may have any width."""
     outputs = dict(solution.spec.outputs)
-    # Inference has read those of the teacher's own cases already.
+    # If the teacher wrote the cases, inference has already found how the outputs move.
     if solution.spec.fields_of(Spatial) and key.task.cases is None:
         [seen] = solution([solution.traits.probe])
         for path, reading in read_outputs(responsive(solution), {}).items():

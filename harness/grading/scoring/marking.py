@@ -1,4 +1,8 @@
-"""Decides the mark for one task."""
+"""Decides the mark for one task. ``mark`` is the way in.
+
+The *key* holds the task's cases and solutions, and the *callee* runs the student's definition. The
+definition is *stopped* if it crashes its process, or runs out of time or memory.
+"""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -85,7 +89,8 @@ def _libraries_run(attempt: Attempt) -> tuple[str, str]:
     """The forbidden code that the work runs, and the ready-made layers, each as a list in words."""
     cases = attempt.key.cases.each_choice[:1]
     if attempt.key.task.forbid:
-        # Watched calls are slow, so the middle case of each share stands for all of it.
+        # Watched calls are slow, so only the middle case is watched in each share: each set of
+        # cases with the same kind of input and the same choices.
         shares: dict[tuple[str, str], list[TaskCase]] = defaultdict(list)
         for case in attempt.answers:
             shares[case.share].append(case)

@@ -1,4 +1,4 @@
-"""A definition as one more model for the engine. It is grading's one way to the laws."""
+"""Wraps a task's function or layer as the engine's ``Model``, so that laws can judge it."""
 
 import zlib
 from collections.abc import Callable, Mapping, Sequence
@@ -34,11 +34,11 @@ _ANY_RESULT = Spec(inputs={}, outputs={"output": _WHOLE_CALL})
 
 @dataclass(eq=False, kw_only=True)
 class _TaskModel(Model):
-    """It computes in the definition's own floats, and all its randomness is its own.
+    """What both wrappers share. Unlike in a check, precision and seeds are left as they are.
 
     Attributes:
-        layer: gives the way to ask the copy with some setup.
-        eval_mode: how to call it, unless the setup switches dropout off.
+        layer: given a setup, returns a function that asks a layer with that setup about a case.
+        eval_mode: the mode of calls, unless the setup switches dropout off.
     """
 
     spec: Spec
@@ -89,7 +89,7 @@ class GraphModel(_TaskModel):
         return call._replace(changed=_changed_arguments(answer))
 
     def crash_on(self, graph: Graph) -> str | None:
-        """A limit on size is meant only if the solution has it too."""
+        """The work's error on a graph. None if it has none, or if the solution fails there too."""
         case = self.case([graph])
         if self.solution(case, Mode.EVAL).error:
             return None
@@ -157,7 +157,8 @@ def judge_cases(
         cases=cases,
         solution=shaped_like,
     )
-    # A placeholder has no features to change for a rerun, so the tolerance of marks stands in.
+    # The engine rules out rounding by rerunning with slightly changed features. A placeholder has
+    # none, so differences within the tolerance of marking are excused instead.
     judged = Judge(model).failure(law, Case(graphs, law.mode(setup)), reruns=0)
     if judged is None or _is_within_tolerance(judged):
         return None
@@ -176,7 +177,7 @@ def _placeholder(number: int) -> Graph:
 
 
 def _as_output(answer: Answer) -> Output:
-    """All that is in an answer, as one row. Each word is a number, so that it is compared too."""
+    """An answer as an output of one row. Its strings are hashed to numbers, to be compared too."""
     words = np.array([zlib.crc32(ascii(word).encode()) for word in answer.words], float)
     return {
         "output": Part(Level.BATCH, answer.numbers[None]),

@@ -1,4 +1,8 @@
-"""Results that are the solution's but for their rounding, their dtype or a bias."""
+"""Recognises a student's results that are right except for rounding, dtype or a bias's place.
+
+An *attempt* holds the student's answer to each case, and its *key* holds the solution's. Where the
+solution rounds its results, a *step* is one unit of the last decimal, such as 0.01.
+"""
 
 from typing import NamedTuple
 
@@ -17,17 +21,25 @@ STATEMENTS = {
     RESULT_TYPE: "Indices are whole numbers, and masks are true or false.",
     BIAS: "Each bias is added where the solution adds it.",
 }
+#: Rounding ties are rare, so they explain wrong answers on at most this share of the cases.
 _FEW_CASES = 0.15
+#: The solution is taken to round its results if they never have more decimals than this.
 _MAX_DECIMALS = 4
 
 
 class TypeFault(NamedTuple):
+    """A wrong dtype. Unless it ``surely_matters``, the teacher is asked to review the mark."""
+
     message: str
     surely_matters: bool
 
 
 def differs_only_at_ties(attempt: Attempt) -> bool:
-    """Whether it is one step off on a few cases. 1/8 is 0.12 or 0.13, by its last bit."""
+    """Whether the wrong answers are few, and each is off by exactly one step.
+
+    That happens to right code at a rounding tie: 0.125 rounds to 0.12 or to 0.13, depending on the
+    float error in computing it.
+    """
     decimals = _solutions_decimals(attempt)
     if not decimals or len(attempt.wrong) > _FEW_CASES * len(attempt.answers):
         return False
@@ -36,11 +48,11 @@ def differs_only_at_ties(attempt: Attempt) -> bool:
 
 
 def rounding_fault(attempt: Attempt) -> str | None:
-    """What to say if its answers would be right, had they been rounded."""
+    """The feedback if the wrong answers only lack the solution's rounding. Otherwise None."""
     decimals = _solutions_decimals(attempt)
     if decimals is None:
         return None
-    half_a_step = 0.5001 * 10.0**-decimals
+    half_a_step = 0.5001 * 10.0**-decimals  # Rounding moves a value this far, plus float error.
     if max(_gaps(attempt)) > half_a_step:
         return None
     precision = f"{decimals} decimals" if decimals else "a whole number"
@@ -48,11 +60,16 @@ def rounding_fault(attempt: Attempt) -> str | None:
 
 
 def _solutions_decimals(attempt: Attempt) -> int | None:
-    """How many decimals the solution's answers have, if few, and if the wrong answers compare."""
+    """How many decimals the solution rounds to, or None if rounding cannot explain the attempt.
+
+    It cannot if nothing is wrong, if the teacher's `compare` decides what is right, if some wrong
+    answer differs in more than its numbers, or if the solution does not round.
+    """
     key = attempt.key
     if not attempt.wrong or key.solution.compare is not None:
         return None
-    if key.signature.takes("x"):  # Sums of generated features have two decimals without rounding.
+    # Generated features have two decimals. So do their sums, although the solution never rounds.
+    if key.signature.takes("x"):
         return None
     for case in attempt.wrong:
         answer, expected = attempt.answers[case], key.expected(case)
@@ -77,7 +94,7 @@ def _gaps(attempt: Attempt) -> list[float]:
 
 
 def type_fault(attempt: Attempt) -> TypeFault | None:
-    """How the dtype of a right result is wrong, if it is."""
+    """The first fault in the dtype of an answer whose values are right, or None."""
     if attempt.key.solution.compare is not None:
         return None
     for case in attempt.right:
@@ -87,6 +104,7 @@ def type_fault(attempt: Attempt) -> TypeFault | None:
         # An empty tensor's dtype is often an accident.
         if not expected.numbers.size or not agree(expected, answer):
             continue
+        # These are NumPy's letters: "i" for integers, "f" for floats and "b" for booleans.
         for wanted, got in zip(expected.tensor_kinds, answer.tensor_kinds, strict=False):
             if wanted == "i" and got == "f":
                 message = "the result holds floats, which cannot index: use torch.long"
@@ -98,7 +116,7 @@ def type_fault(attempt: Attempt) -> TypeFault | None:
 
 
 def _solution_gives_an_edge_list(attempt: Attempt) -> bool:
-    """Whether each of its answers has one matrix, and that has two rows."""
+    """Whether each of the solution's answers has just one matrix, of shape [2, edges]."""
     for case in attempt.answers:
         matrices = [shape for shape in attempt.key.expected(case).shapes if len(shape) == 2]
         if len(matrices) != 1 or matrices[0][0] != 2:

@@ -1,4 +1,8 @@
-"""Takes work from its definition to its answers: builds it, gives it weights, and asks."""
+"""Collects a student's answers: builds the layers, gives them weights, and asks about each case.
+
+To *match* a layer is to find values for its parameters that stand for the solution's weights,
+whatever the student has named them and however they are laid out.
+"""
 
 import numpy as np
 
@@ -16,7 +20,7 @@ def collect_answers(attempt: Attempt) -> None:
     """Fill in the attempt. If the work stops on the way, it holds all that was learnt by then."""
     key = attempt.key
     attempt.work.build()
-    # Where any right answer will do, it may be another each time.
+    # If the teacher's `compare` accepts many answers, the work may fairly be random.
     if key.solution.compare is None:
         _look_for_randomness(attempt)
     if not (key.is_layer and key.task.agreement):
@@ -57,6 +61,7 @@ def _is_random(attempt: Attempt, probe: TaskCase, mode: Mode = Mode.EVAL) -> boo
 
 
 def _rematch_while_it_helps(attempt: Attempt, matcher: Matcher, variant: int) -> None:
+    """Search again for a variant's weights, as long as that cures a case with wrong values."""
     cases = [case for case in attempt.answers if case.variant == variant]
     while (wrong := _first_with_wrong_values(attempt, variant)) is not None:
         right = [case for case in attempt.right if case.variant == variant]
@@ -69,7 +74,7 @@ def _rematch_while_it_helps(attempt: Attempt, matcher: Matcher, variant: int) ->
 
 
 def _first_with_wrong_values(attempt: Attempt, variant: int) -> TaskCase | None:
-    """No other weights would cure an error, a shape or a NaN."""
+    """The first case that other weights might cure: not an error, a wrong shape or a NaN."""
     for case in attempt.wrong:
         if case.variant != variant:
             continue

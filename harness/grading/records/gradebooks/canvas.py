@@ -14,9 +14,9 @@ from gnncheck.grading.records.spreadsheets import Row, Sheet, read_number
 from gnncheck.reference.errors import InputError
 
 _ASSIGNMENT = re.compile(r"(?P<title>.*) \((?P<id>\d+)\)")
-#: A total may look like an assignment, as "Final Score (2026)" does with its grading period.
+#: Columns of totals. With a grading period, as in "Final Score (2026)", they look like assignments.
 _TOTAL = re.compile(r"(current|final|override) (score|points|grade)$")
-#: A spreadsheet may have padded the id, or made a decimal of it.
+#: A student's id, which a spreadsheet may have turned from 12 into 0012 or 12.0.
 _ID = re.compile(r"0*(?P<id>\d+)(\.0)?")
 #: The columns by which the import knows a student.
 _IDENTITY = frozenset(
@@ -44,7 +44,8 @@ class CanvasExport(Gradebook):
         senders = {each.sender for each in submissions if each.sender}
         names = {folded(sender.name) for sender in senders}
         has_a_student = any(sender.is_named_in(self.roster) for sender in senders)
-        # Neither namesakes, who would be in the table, nor groups, whose names differ.
+        # Several senders with one name, as in hw_1_... and hw_2_..., suggest that Canvas did not
+        # name these files. Real namesakes would be in the table, and groups have different names.
         if len(senders) > 1 and len(names) == 1 and not has_a_student:
             raise InputError(
                 f"all the files start with {min(names)!r}, which names nobody in "
@@ -86,10 +87,10 @@ class CanvasExport(Gradebook):
         return f"keeps {before}" if folded(before) in _NOT_TO_BE_MARKED else None
 
     def _table(self, marks: Mapping[int, str]) -> list[list[str]]:
-        """Only the marked rows and the one assignment, since Canvas imports every cell.
+        """The table to import, with only the marked rows and this assignment's column.
 
-        Another member's empty cell would clear a group's mark, and another assignment's column
-        would undo whatever was entered there since the export.
+        Canvas imports every cell. The empty cell of another member of a group would clear the
+        group's mark, and another assignment's column would undo what was entered since the export.
         """
         header = self.sheet.header
         columns = [place for place, heading in enumerate(header) if folded(heading) in _IDENTITY]

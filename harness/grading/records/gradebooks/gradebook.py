@@ -1,4 +1,8 @@
-"""What the platforms' tables share: each submission finds its rows, and its mark goes there."""
+"""Finds each submission's rows in a table from Canvas or Moodle, and enters its mark there.
+
+A submission's *sender* is the student or group that the platform's download names. Work that came
+from no platform has only a *label*: the name of its file or folder.
+"""
 
 import re
 from abc import ABC, abstractmethod
@@ -44,7 +48,10 @@ class Gradebook(ABC):
         return False
 
     def match(self, submissions: Sequence[Submission]) -> list[Submission]:
-        """The submissions, late where this table says so. Refuses a table that does not fit."""
+        """The submissions, marked as late where this table says so.
+
+        Raises InputError if two submissions belong to one student, or if none has a row.
+        """
         owners: dict[int, str] = {}  # By the row's line.
         matched = []
         for submission in submissions:
@@ -54,7 +61,7 @@ class Gradebook(ABC):
                     both = f"both {owners[row.line]} and {submission.name} belong to this student"
                     raise self.sheet.error(row, f"{both}. Put their files together")
                 owners[row.line] = submission.name
-            # Members of a group may have extensions of their own.
+            # A group is late only if all its members are, since some may have an extension.
             is_late = bool(rows) and all(self._is_late(row) for row in rows)
             matched.append(replace(submission, late=submission.late or is_late))
         if not owners:
@@ -88,7 +95,7 @@ class Gradebook(ABC):
         return sheet_text(self._table(marks), separator), notes
 
     def _enter(self, result: StudentMarks, rows: Sequence[Row], marks: dict[int, str]) -> list[str]:
-        """Put a result into ``marks`` for each row that can take it. Gives the notes on that."""
+        """Put the mark into ``marks`` for each row that can take it, and return notes on that."""
         notes = []
         if result.needs_review:
             notes.append(f"{result.name} has a mark that is still to be reviewed")
@@ -106,7 +113,8 @@ class Gradebook(ABC):
     def _mark_as_text(self, result: StudentMarks) -> str:
         out_of = read_number(self.out_of) or result.max_score
         text = f"{result.score * out_of / result.max_score:.2f}"
-        # Moodle reads a number in the teacher's language, where a point may part thousands.
+        # Moodle reads numbers in the teacher's language, in which a point may separate thousands.
+        # So the mark is written with a decimal comma if the file writes its full marks with one.
         if _DECIMAL_COMMA.search(self.out_of):
             return text.replace(".", ",")
         return text

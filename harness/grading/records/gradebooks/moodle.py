@@ -47,7 +47,7 @@ class MoodleWorksheet(Gradebook):
         return any(_LATE.search(folded(status)) for status in self._cells_under(row, ["Status"]))
 
     def _full_name(self, row: Row) -> str:
-        """Empty, or else no name at all, if the work is anonymous."""
+        """The student's full name. In an anonymous worksheet it is empty, or some other cell."""
         column = self.sheet.column("Full name") if self._is_in_english else _NAME_COLUMN
         return "" if column is None else row.cells[column]
 
@@ -60,26 +60,27 @@ class MoodleWorksheet(Gradebook):
         has_groups = self._is_in_english or any(self._members(sender) for sender in senders)
         for sender in senders:
             is_a_groups_name = has_groups and _as_in_folder(sender.name) in self._groups_by_folder
-            if is_a_groups_name and (rows := self._own_rows(sender)):
+            if is_a_groups_name and (rows := self._rows_of_student(sender)):
                 problem = f"the work of {sender} could be this student's, or that of a group"
                 raise self.sheet.error(rows[0], f"{problem} of the same name. Rename the group")
         return super().match(submissions)
 
     def _rows_of_sender(self, sender: Sender) -> Sequence[Row]:
-        return self._own_rows(sender) or self._members(sender)
+        return self._rows_of_student(sender) or self._members(sender)
 
-    def _own_rows(self, sender: Sender) -> list[Row]:
-        # The id alone is not enough: that of a group may be a student's too.
+    def _rows_of_student(self, sender: Sender) -> list[Row]:
+        # The name must match too, since a group and a student can have the same id.
         name = _as_in_folder(sender.name)
         return [row for row in self.students.get(sender.id, []) if self._is_called(row, name)]
 
     def _is_called(self, row: Row, name: str) -> bool:
+        """Whether a folder's name means this row's student, by full name or as "Participant"."""
         participant = _PARTICIPANT.fullmatch(_identifier(self.sheet, row))
         assert participant is not None
         anonymous_name = participant["word"]
-        for own in (_as_in_folder(self._full_name(row)), _as_in_folder(anonymous_name)):
+        for candidate in (_as_in_folder(self._full_name(row)), _as_in_folder(anonymous_name)):
             # Older Moodles give each member of a group a folder, called Group-Full Name.
-            if own and (name == own or name.endswith(f"-{own}")):
+            if candidate and (name == candidate or name.endswith(f"-{candidate}")):
                 return True
         return False
 
@@ -87,7 +88,9 @@ class MoodleWorksheet(Gradebook):
         """The rows of the group that a folder is named after."""
         folder = _as_in_folder(group.name)
         if not self._is_in_english and folder in self._students_folders:
-            return []  # What looks like a column of groups may hold markers or logins.
+            # The folder has a student's name. Outside English the column of groups is a guess,
+            # and may really hold markers' names or logins, so a match there proves nothing.
+            return []
         groups = self._groups_by_folder.get(folder, {})
         if len(groups) > 1:
             names = " or ".join(repr(name) for name in groups)
@@ -162,7 +165,7 @@ def read_worksheet(sheet: Sheet, wanted: str | None) -> MoodleWorksheet:
         raise InputError(f"{sheet.path} has no column {wanted!r}")
     maximum = _maximum_column(sheet, grade)
     if grade is None:
-        grade = maximum - 1
+        grade = maximum - 1  # The grade's column comes just before the maximum's.
         entered = [row.cells[grade] for row in sheet.rows if row.cells[grade]]
         if any(read_number(cell) is None for cell in entered):
             raise InputError(f"{sheet.path}: pass --column with the heading of the grades")
@@ -198,5 +201,8 @@ def _is_one_positive_number(sheet: Sheet, column: int) -> bool:
 
 
 def _as_in_folder(name: str) -> str:
-    """A name for comparing with a folder's. Dots and hyphens stay: Lab 1-12 is not Lab 11-2."""
+    """A name in a form that can be compared with the name of a folder in Moodle's download.
+
+    Dots and hyphens are kept, since without them "Lab 1-12" and "Lab 11-2" would be equal.
+    """
     return folded(_DROPPED.sub("", name.replace("_", " ")))
