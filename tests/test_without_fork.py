@@ -46,6 +46,12 @@ def test_infer_times_the_model_and_not_the_start(cli):
     assert "hung for 0.5 s" in cli("infer", "m.py:hangs", "--timeout", 0.5).stderr
 
 
+def test_record(cli):
+    done = cli("record", "m.py:Net(3, 3)", "net.record")
+    assert done.returncode == 0, done.stderr
+    assert "recorded m.py:Net" in done.stdout
+
+
 def test_watch(cli):
     done = cli("watch", "--laws", "permutation", "--", "m.py")
     assert (done.returncode, "took Net" in done.stdout) == (0, True), done.stderr

@@ -1,5 +1,7 @@
 import subprocess
 import sys
+from hashlib import sha256
+from importlib.util import spec_from_file_location
 from pathlib import Path
 
 import pytest
@@ -177,3 +179,42 @@ def test_a_repository_is_needed(tmp_path, monkeypatch):
     (tmp_path / "net.py").write_text(NET)
     with pytest.raises(InputError, match="to be in a git repository"):
         load_at_revision(f"{tmp_path / 'net.py'}:Net", "HEAD")
+
+
+def test_a_submodule_is_taken_at_its_own_commit(repository):
+    (repository.root / "vendor").mkdir()
+    inner = Repository(repository.root / "vendor")
+    inner.git("init")
+    inner.commit({"values.py": "VALUE = 'old'"})
+    repository.git("add", "vendor")
+    net = "from vendor.values import VALUE\ndef value(x):\n    return VALUE\n"
+    repository.commit({"net.py": net})
+    inner.commit({"values.py": "VALUE = 'new'"})
+    old, new = both("net.py:value")
+    assert (old(0), new(0)) == ("old", "new")
+
+
+def test_an_editable_install_is_redirected(repository, monkeypatch):
+    net = "from mapped.values import VALUE\ndef value(x):\n    return VALUE\n"
+    repository.commit({"lib/__init__.py": net, "lib/values.py": "VALUE = 'old'"})
+    repository.write({"lib/values.py": "VALUE = 'new'"})
+
+    class Finder:
+        def find_spec(self, name, path, target=None):
+            if name == "mapped":
+                return spec_from_file_location(name, repository.root / "lib/__init__.py")
+            return None
+
+    monkeypatch.setattr(sys, "meta_path", [*sys.meta_path, Finder()])
+    old, new = both("mapped:value")
+    assert (old(0), new(0)) == ("old", "new")
+
+
+def test_a_file_in_git_lfs_is_read_from_the_work_tree(repository):
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{sha256(b'big').hexdigest()}"
+    net = (
+        "import pathlib\nREAD = pathlib.Path('table').read_text()\ndef value(x):\n    return READ\n"
+    )
+    repository.commit({"net.py": net, "table": pointer})
+    repository.write({"table": "big"})
+    assert load_at_revision("net.py:value", "HEAD")(0) == "big"
