@@ -56,7 +56,9 @@ from .generators.spec.structure_kinds import Ends as Ends
 from .generators.spec.structure_kinds import KeyMask as KeyMask
 from .generators.spec.structure_kinds import Mask as Mask
 from .generators.spec.structure_kinds import Members as Members
+from .generators.spec.structure_kinds import OwnEdges as OwnEdges
 from .generators.spec.structure_kinds import Owner as Owner
+from .generators.spec.structure_kinds import OwnNodes as OwnNodes
 from .generators.spec.structure_kinds import ReverseEdge as ReverseEdge
 from .generators.spec.structure_kinds import Seeds as Seeds
 from .generators.spec.structure_kinds import Size as Size

@@ -16,8 +16,10 @@ import numpy as np
 
 from gnncheck.generators import references
 from gnncheck.generators.domain import Domain
+from gnncheck.generators.edge_orders import EDGE_ORDERS
 from gnncheck.generators.families import random_graph
 from gnncheck.generators.features import ORDINARY, Feature, Style
+from gnncheck.generators.fixed_graph import Variations
 from gnncheck.generators.node_types import IS_SEED, TYPE
 from gnncheck.generators.pieces import piece, recombined
 from gnncheck.generators.references import OWN_SETS, Reference
@@ -43,6 +45,7 @@ class Schema:
         order: for a set whose rows must be sorted, the array to sort by.
         examples: the user's own graphs.
         space: keeps positions and what follows from them consistent, if nodes have positions.
+        variations: all that the graphs may be, if the model is made for one graph.
     """
 
     arrays: tuple[Feature | Reference, ...] = ()
@@ -54,6 +57,7 @@ class Schema:
     order: Mapping[str, str] = field(default_factory=dict)
     examples: Sequence[Graph] = ()
     space: Space | None = None
+    variations: Variations | None = None
 
     @cached_property
     def features(self) -> list[Feature]:
@@ -83,7 +87,7 @@ class Schema:
         chosen = []
         for place in self._sampled(rng):
             graph = self.examples[place]
-            if graph.num_nodes <= _WHOLE_NODES:
+            if self._is_tried_whole(graph):
                 chosen.append(graph)
             else:
                 count = 4 if len(self.examples) < 4 else 1
@@ -97,8 +101,11 @@ class Schema:
         return [
             graph
             for place, graph in enumerate(self.examples)
-            if place not in sampled or graph.num_nodes > _WHOLE_NODES
+            if place not in sampled or not self._is_tried_whole(graph)
         ]
+
+    def _is_tried_whole(self, graph: Graph) -> bool:
+        return graph.num_nodes <= _WHOLE_NODES or self.variations is not None
 
     def _sampled(self, rng: np.random.Generator) -> list[int]:
         """The places, among the examples, of those that become samples."""
@@ -152,7 +159,9 @@ class Schema:
         """An input with this structure, or of this size if structure cannot be drawn."""
         if self.space is not None:
             graph = self.space.resized(graph, self.domain.fewest_nodes, style, rng)
-        if self.structures:
+        if self.variations is not None:
+            graph = self.variations.draw(rng)
+        elif self.structures:
             graph = recombined(self.structures, graph.num_nodes, rng, self._repaired_piece)
         elif self.num_node_types:
             graph = self._typed(graph, rng)
@@ -162,6 +171,8 @@ class Schema:
         """A graph from elsewhere as an input. Arrays that it lacks are drawn."""
         if self.num_node_types and TYPE not in given.node:
             return self.make_input(given, rng)
+        if self.variations is not None and not self.variations.admits(given):
+            return given  # No other graph can be made into an input.
         # Keep gnncheck's own arrays, whose names start with "_". Then copy those that are needed.
         names = [
             name for rows in ("node", "edge", "graph", *given.sets) for name in given.arrays(rows)
@@ -265,8 +276,11 @@ class Schema:
             graph = references.repair(graph, self.references)
         # A set that is sorted by references comes after those that they name.
         for rows in sorted(self.order, key=lambda rows: self.order[rows] in graph.refs):
-            order = np.argsort(self._sort_key(graph, rows), kind="stable")
-            graph = graph.take(rows, order)
+            if rows == "edge" and self.order[rows] in EDGE_ORDERS:
+                graph = EDGE_ORDERS[self.order[rows]].arranged(graph)
+            else:
+                order = np.argsort(self._sort_key(graph, rows), kind="stable")
+                graph = graph.take(rows, order)
         return graph
 
     def _sort_key(self, graph: Graph, rows: str) -> Array:
@@ -298,6 +312,8 @@ class Schema:
 
     def admits(self, graph: Graph) -> bool:
         """Whether an input is in the domain, and still has every type, query and reference."""
+        if self.variations is not None and not self.variations.admits(graph):
+            return False
         if self.has_queries and not graph.size("query"):
             return False
         if self.num_node_types and len(np.unique(graph.node[TYPE])) < self.num_node_types:

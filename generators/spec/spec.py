@@ -14,6 +14,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 
 from gnncheck.generators.domain import Domain
+from gnncheck.generators.fixed_graph import Variations
 from gnncheck.generators.node_types import IS_SEED
 from gnncheck.generators.notation import Notated, as_plain, from_plain
 from gnncheck.generators.spec import nesting
@@ -25,7 +26,7 @@ from gnncheck.generators.spec.printing import part_in_words, spec_as_code
 from gnncheck.generators.spec.schema import Schema
 from gnncheck.generators.spec.space import Space
 from gnncheck.generators.spec.spatial_kinds import Point
-from gnncheck.generators.spec.structure_kinds import Ends, Seeds
+from gnncheck.generators.spec.structure_kinds import Ends, OwnNodes, Seeds
 from gnncheck.generators.spec.value_kinds import Drawn, Ref, Scalar
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Graph
@@ -66,7 +67,10 @@ class Spec(Notated):
         extent: the sizes and degrees in the user's examples. Raising beyond them is no failure.
         node_types, relations: of a typed graph. A relation starts and ends with a node type.
         order: for a set whose rows must be sorted, the array to sort by. Edges can also be sorted
-            by ``"source"`` or ``"target"``, or by both, as in ``"target, source"``.
+            by ``"source"`` or ``"target"``, or by both, as in ``"target, source"``. An order that
+            ``edge_order`` may give up is ``"by source"``, ``"by target"``,
+            ``"by source and target"``, ``"by target and source"``, ``"in pairs"`` or
+            ``"in halves"``.
         batches: a ``Batching``, if the model allows less than its inputs suggest.
         examples: the user's own graphs. They are tried, and new ones are made like them.
     """
@@ -206,6 +210,11 @@ class Spec(Notated):
             return Batching.ANY_SIZES
         return Batching.JOINED if self._union_is_an_input() else Batching.NONE
 
+    @property
+    def is_of_one_unbatched_graph(self) -> bool:
+        """Whether the example is one graph, and no argument could say where a second begins."""
+        return self.batching is Batching.JOINED and len(self.examples) == 1
+
     def _union_is_an_input(self) -> bool:
         """Whether two graphs side by side are a valid input, for a model that takes only one."""
         if any(field.rows == Level.GRAPH for field in self.fields):
@@ -253,7 +262,14 @@ class Spec(Notated):
             order=order,
             examples=self.examples,
             space=Space.of(self.fields),
+            variations=self._variations(),
         )
+
+    def _variations(self) -> Variations | None:
+        for field in self.fields:
+            if isinstance(field.kind, OwnNodes) and self.examples:
+                return Variations(self.examples[0], field.kind.holds_graph)
+        return None
 
     def _end_types(self, relation: Sequence[str]) -> tuple[int, int]:
         """The numbers of the node types at which a relation starts and ends."""

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gnncheck.generators.features import Feature, Integers
+from gnncheck.generators.fixed_graph import OWN
 from gnncheck.generators.node_types import IS_SEED, SEED_TYPE
 from gnncheck.generators.spec.batch import NODES, Entries, GraphBatch, Level, Rows
 from gnncheck.generators.spec.field import Field, Kind
@@ -35,6 +36,38 @@ class Ends(Kind):
 
     def describe(self, field: Field) -> str:
         return "edges" if field.rows == Level.EDGE else "queried nodes"
+
+
+@dataclass(frozen=True, repr=False)
+class OwnNodes(Kind):
+    """The number that each node has in the example, for a model that is made for that one graph.
+
+    Attributes:
+        holds_graph: the model holds the edges too, and is not given them.
+    """
+
+    holds_graph: bool = False
+
+    def values(self, field: Field, batch: GraphBatch) -> Array:
+        return batch.array(NODES, OWN)
+
+    def describe(self, field: Field) -> str:
+        return "numbering of its own nodes"
+
+
+@dataclass(frozen=True, repr=False)
+class OwnEdges(Ends):
+    """The place that each edge has in the example's list, for a model of one fixed graph."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return ()
+
+    def values(self, field: Field, batch: GraphBatch) -> Array:
+        return batch.array(field.sides[0], OWN)
+
+    def describe(self, field: Field) -> str:
+        return "some of its own edges"
 
 
 @dataclass(frozen=True, repr=False)

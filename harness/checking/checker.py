@@ -91,7 +91,7 @@ class Checker:
         except OutOfTime:
             raise NothingTried(self._empty_report(origin.name or name_of(model))) from None
 
-        self.laws = self._choice.for_model(self.model)
+        self.laws = [law.as_it_applies_to(self.model) for law in self._choice.for_model(self.model)]
         self._search = Search(self.model, Corpus(self.model.spec, self._seed, given), known_laws())
         models = GivenModels({"model": model, "other": second}, origin.building, origin.rebuilding)
         self._runner = LawRunner(self.model, models, options, origin, self._choice)

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from gnncheck.checking.describing import describe_finding
 from gnncheck.checking.failure import TorchFailure
+from gnncheck.checking.ties import needed_ties
 from gnncheck.checking.two_models import with_parting
 from gnncheck.generators.spec.spec import Batching
 from gnncheck.properties.engine.assertions import Assertion
@@ -77,6 +78,9 @@ def explain(original: TorchModel, law: Law, case: Case, given: GivenModels) -> C
 
     of_graph = f" of graph {place}" if len(case.graphs) > 1 else ""
     message, sides = describe_finding(finding, law, model, of_graph)
+    with suppress(OutOfTime):
+        if ties := needed_ties(judge, law, case):
+            message = f"only with {ties}: {message}"
     rounding = Tolerance.of_floats(model.epsilon).rounding
     found = replace(
         found,
@@ -184,7 +188,8 @@ def _causes_outside(
 
     # The probes are the batches of graphs on which the model is known to run.
     sizes_that_ran = {graphs[0].num_nodes for graphs in model.binding.probes}
-    if finding.error is not None and len(sizes_that_ran) == 1:
+    is_of_one_graph = model.spec.schema.variations is not None
+    if finding.error is not None and len(sizes_that_ran) == 1 and not is_of_one_graph:
         [n] = sizes_that_ran
         return [f"if it is built for one size, declare the domain min_nodes={n}, max_nodes={n}"]
 

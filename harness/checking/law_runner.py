@@ -13,7 +13,12 @@ from gnncheck.checking.law_choice import LawChoice
 from gnncheck.checking.origin import Origin
 from gnncheck.checking.store import Store
 from gnncheck.options import Options
-from gnncheck.properties.engine.advice import forgiving, is_required, search_with_advice
+from gnncheck.properties.engine.advice import (
+    forgiving,
+    is_required,
+    search_excused,
+    search_with_advice,
+)
 from gnncheck.properties.engine.clock import announce, overtime
 from gnncheck.properties.engine.judge import Case
 from gnncheck.properties.engine.law import Law
@@ -65,9 +70,12 @@ class LawRunner:
         # Unless the user named the law, a gap as slight as rounding is only advice.
         judged_law = forgiving(search, law) if required and not was_named else law
         saved_case = _case_of(saved) if saved else None
-        main, advice, not_tried = search_with_advice(
-            search, judged_law, required, self._strict, saved_case
-        )
+        found = None if was_named else search_excused(search, law, self._strict)
+        if found is None:
+            found = search_with_advice(search, judged_law, required, self._strict, saved_case)
+        elif found.advice:
+            required = False
+        main, advice, not_tried = found
 
         law_or_part, searched = main
         if saved and searched.case and searched.case.graphs == saved.graphs:
@@ -76,7 +84,7 @@ class LawRunner:
             searched = replace(searched, examples=saved.examples)
         result = self._result(law_or_part, searched, self.store.path(law.name))
         # Only a strict check fails on advice, so the command that repeats it must be strict.
-        advice_results = [self._result(*found, path=None, strict=True) for found in advice]
+        advice_results = [self._result(*each, path=None, strict=True) for each in advice]
 
         self.parts_not_tried += not_tried
         runs_in_training = law.mode(Setup()).training

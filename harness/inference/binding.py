@@ -23,10 +23,12 @@ from gnncheck.inference.by_data import (
 from gnncheck.inference.by_name.proposals import ByName, might_be_stacked, stacked
 from gnncheck.inference.by_name.roles import RoleFields
 from gnncheck.inference.by_name.unnamed import reconsidered
+from gnncheck.inference.conventions import with_edge_convention
 from gnncheck.inference.editing import edited, with_positions
 from gnncheck.inference.example.fitting import untried_repeats
 from gnncheck.inference.example.leaves import as_arguments, further_calls
 from gnncheck.inference.example.reading import Reader, with_example
+from gnncheck.inference.fixed.binding import FixedSpec, fixed_by_example, fixed_by_probe
 from gnncheck.inference.geometry.declared import roles_only
 from gnncheck.inference.geometry.inputs import with_geometry
 from gnncheck.inference.geometry.outputs import with_spatial_outputs
@@ -258,7 +260,11 @@ class _Binder:
 
     def _bind(self, device: torch.device, like: Spec | None, is_compared: bool) -> Binding:
         trials, options = self._trials, self._options
+        if not is_compared and (fixed := fixed_by_example(trials)) is not None:
+            return self._bound_to_one_graph(fixed, device)
         spec, singles = self._working(like)
+        if not is_compared and (fixed := fixed_by_probe(trials, spec, singles)) is not None:
+            return self._bound_to_one_graph(fixed, device)
         if "spec" not in options and trials.domain is None and spec.examples:
             spec, singles = within_limits(trials, spec, singles)
         is_by_name = not options.keys() & {"spec", "example", "data", "call", "transform"}
@@ -280,6 +286,12 @@ class _Binder:
         for form in other_forms(trials, spec, probes[0], is_compared, binding.not_tried):
             with suppress(InputError):
                 binding.forms[form.name] = self._measured(form.spec, form.probes, device)
+        watch_for_gaps(binding)
+        return binding
+
+    def _bound_to_one_graph(self, fixed: FixedSpec, device: torch.device) -> Binding:
+        binding = self._measured(fixed.spec, fixed.probes, device)
+        fixed.note_in(binding)
         watch_for_gaps(binding)
         return binding
 
@@ -398,6 +410,8 @@ class _Binder:
         if (spatial := with_geometry(spec, self._declared, list(first.arrays))) != spec:
             self._latest = spec = spatial
             first = self._first_call(spec)
+        if "spec" not in self._options:
+            spec = with_edge_convention(self._trials, spec)
         return Working(spec, self._trials.singles(spec, first))
 
     def _first_call(self, spec: Spec) -> Probe:

@@ -70,7 +70,9 @@ def other_forms(
                 errors.append(error)
                 continue
             errors.clear()
-            if keep_ignored or _changes_outputs(role, probe, ran):
+            # One graph cannot show whether a batch vector is heeded, and leaves `batching` advice.
+            decides_batching = role == "batch" and spec.is_of_one_unbatched_graph
+            if keep_ignored or decides_batching or _changes_outputs(role, probe, ran):
                 learnt, probes = with_outputs(trials, candidate, trials.singles(candidate, ran))
                 yield Form(argument, not is_passed(spec, argument), learnt, probes)
             break

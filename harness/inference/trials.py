@@ -24,7 +24,7 @@ from gnncheck.properties.engine.outputs import in_order_of
 from gnncheck.properties.engine.seeding import seed_all
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.graphs.graph import Graph
-from gnncheck.torch_models.caller import Caller, invoke
+from gnncheck.torch_models.caller import Caller, FixedGraphCall, invoke
 from gnncheck.torch_models.copies import ModelCopy
 from gnncheck.torch_models.cpu_trial import KeptOnCpu
 
@@ -69,11 +69,13 @@ class Trials:
         self.floats = next(floats, torch.get_default_dtype())
         self._lazy = any(map(torch.nn.parameter.is_lazy, template.tensors))
         self._scratch: ModelCopy | None = None
+        #: Set once the model turns out to be made for one graph.
+        self.fixed_graph: FixedGraphCall | None = None
 
     def caller(self, spec: Spec) -> Caller:
         call, dropout = self.options.get("call"), not self.options.get("training")
         caller = Caller(spec, self._device, self.floats, call, self.transform, dropout=dropout)
-        return replace(caller, kept_on_cpu=self._kept_on_cpu)
+        return replace(caller, kept_on_cpu=self._kept_on_cpu, fixed_graph=self.fixed_graph)
 
     def run(self, spec: Spec, graphs: Sequence[Graph]) -> Probe:
         # A call that worked may have filled a cache, and any call may size a lazy layer.

@@ -29,7 +29,7 @@ class WithoutDropout(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        name = _operation_name(func)
+        name = operation_name(func)
 
         if name in _DROPOUTS:
             values = args[0] if args else kwargs["input"]
@@ -54,7 +54,7 @@ class WithoutDropout(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def _operation_name(func: Any) -> str:
+def operation_name(func: Any) -> str:
     """``dropout`` for each of ``F.dropout``, ``torch.dropout_`` and ``aten.dropout.default``."""
     name: str = getattr(func, "__name__", "")
     without_overload = name.partition(".")[0]
@@ -69,7 +69,7 @@ class DropoutRates(WithoutDropout):
         self.rates: set[float] = set()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, keywords = _operation_name(func), kwargs or {}
+        name, keywords = operation_name(func), kwargs or {}
         rate, is_on = 0.0, True
         if name in _DROPOUTS:
             rate = args[1] if len(args) > 1 else keywords["p"]

@@ -20,6 +20,8 @@ from gnncheck.torch_models.caller import Caller, argument_tensors
 from gnncheck.torch_models.flat_calls import Held
 from gnncheck.torch_models.torch_model import TorchModel
 
+#: A script calls a model of one fixed graph through a function of this name.
+FIXED_GRAPH = "with_nodes_renumbered"
 #: The names that a script uses for itself, which an argument's variable must not overwrite.
 _SCRIPT_NAMES = {
     *("model", "other", "call", "torch", "np", "loss", "given", "first", "expected"),
@@ -174,4 +176,6 @@ def _invocation(callee: str, caller: Caller, arguments: Mapping[str, str]) -> st
     written = []
     for position, (name, code) in enumerate(arguments.items()):
         written.append(code if position < caller.spec.positional else f"{name}={code}")
+    if caller.fixed_graph is not None:
+        return f"{FIXED_GRAPH}({', '.join([callee, *written])})"
     return f"{callee}({', '.join(written)})"

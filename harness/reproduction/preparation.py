@@ -12,7 +12,7 @@ from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.engine.tolerance import has_changed
 from gnncheck.properties.engine.weights import perturb
 from gnncheck.reproduction.bridges import BRIDGED, bridge_of, defining_held, wrapping_in_bridge
-from gnncheck.reproduction.calls import CallWriter, copy_variable, module_code
+from gnncheck.reproduction.calls import FIXED_GRAPH, CallWriter, copy_variable, module_code
 from gnncheck.reproduction.pairs import sharing_weights
 from gnncheck.reproduction.quoting import import_of, source_of
 from gnncheck.torch_models.binding import Binding
@@ -48,6 +48,8 @@ def prepared(
     for name in bindings:
         if as_model(given[name]) is not given[name]:  # An exported program, or its file.
             lines += [import_of(as_model), f"{name} = as_model({name})"]
+    if model.caller.fixed_graph is not None:
+        lines += model.caller.fixed_graph.definition(FIXED_GRAPH)
     if bridges:
         lines += defining_held(bridges[0])  # Two models are given the same example.
         if BRIDGED not in code:  # The body calls the model natively, as it is.

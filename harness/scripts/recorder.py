@@ -1,7 +1,7 @@
 """Follows the calls of torch modules in a running script, to find the model that is to be checked.
 
-Each method of a module that is called with a graph is a *candidate*. For each, a copy of the
-module and the arguments of a few calls are kept, so that it can be checked without the script.
+Each method of a module that is called with a graph, or that holds one, is a *candidate*. For each,
+a copy of the module and the arguments of a few calls are kept, to be checked without the script.
 """
 
 import copy
@@ -17,8 +17,10 @@ from torch import nn
 from gnncheck.containers import leaves, tensors
 from gnncheck.options import RealCall
 from gnncheck.scripts.graph_arguments import holds_graph
+from gnncheck.scripts.held_graphs import keeps_graph
 from gnncheck.scripts.running import describe_error
 from gnncheck.torch_models.copies import ModelCopy
+from gnncheck.torch_models.probing import TRAINED_BY_SCRIPT
 from gnncheck.unimported import MessagePassing
 
 #: How many calls of the model are waited for.
@@ -49,6 +51,7 @@ class CandidateMethod:
         returns: how many calls returned.
         weights: the number of parameters in all the modules that ran during one call.
         crash: the latest call that raised, if any.
+        trained: the names of the weights that had a gradient at some step of the script.
     """
 
     name: str
@@ -60,6 +63,19 @@ class CandidateMethod:
     returns: int = 0
     weights: int = 0
     crash: Crash | None = None
+    trained: set[str] = field(default_factory=set)
+
+    @property
+    def ran_every_layer(self) -> bool:
+        return self.weights >= _count_weights({id(each): each for each in self.module.modules()})
+
+    def note_gradients(self) -> None:
+        """Call it at a step of the optimiser."""
+        for name, weight in self.module.named_parameters():
+            if name in self.trained or weight.grad is None:
+                continue
+            if weight.grad.is_sparse or weight.grad.any():
+                self.trained.add(name)
 
     @property
     def is_layer(self) -> bool:
@@ -76,6 +92,7 @@ class CandidateMethod:
         """What to check: the copy of the module, or its method."""
         if isinstance(self.snapshot, Exception):
             raise self.snapshot
+        setattr(self.snapshot, TRAINED_BY_SCRIPT, frozenset(self.trained))
         return self.snapshot if self.method == "forward" else getattr(self.snapshot, self.method)
 
 
@@ -86,6 +103,7 @@ class _Running:
     Attributes:
         ran: the called module and the modules that ran within the call, by their ids.
         given_a_graph: the name of the called method if it was given a graph, and otherwise None.
+        keeps_graph: it was given none, but its module holds one.
         recording: for a candidate's call, that candidate and a copy of the arguments.
         error: the last exception that was raised within the call.
     """
@@ -94,6 +112,7 @@ class _Running:
     method: str
     ran: dict[int, nn.Module]
     given_a_graph: str | None = None
+    keeps_graph: bool = False
     recording: tuple[CandidateMethod, RealCall] | None = None
     error: BaseException | None = None
 
@@ -116,6 +135,7 @@ class CallRecorder:
         self._on_return = on_return
         self._candidates: dict[tuple[int, str], CandidateMethod] = {}
         self._running: list[_Running] = []
+        self._keeps_graph: dict[tuple[int, str], bool] = {}
         self.seen: dict[str, None] = {}  # A set that keeps its order.
 
     def candidates(self) -> list[CandidateMethod]:
@@ -183,7 +203,13 @@ class CallRecorder:
             name += f".{method}"
         for outer in self._running:
             outer.ran[id(module)] = module
-        if _takes_graph(module, method, call):
+        is_given_one = _takes_graph(module, method, call)
+        if not is_given_one and not self._is_inside_candidate():
+            key = (id(module), method)
+            if key not in self._keeps_graph:
+                self._keeps_graph[key] = _keeps_graph(module, call)
+            entered.keeps_graph = self._keeps_graph[key]
+        if is_given_one or entered.keeps_graph:
             entered.given_a_graph = name
             if method == "forward":  # Another method is listed only once it returns a tensor.
                 self.seen[name] = None
@@ -194,9 +220,11 @@ class CallRecorder:
     def _is_candidate(self, name: str, entered: _Running) -> bool:
         if self._wanted is not None:
             return self._wanted in (name, f"{name}.forward")
-        # The layers inside a candidate's forward() are only parts of it.
-        is_part = any(outer.recording and outer.method == "forward" for outer in self._running)
-        return entered.given_a_graph is not None and not is_part
+        return entered.given_a_graph is not None and not self._is_inside_candidate()
+
+    def _is_inside_candidate(self) -> bool:
+        """The layers inside a candidate's forward() are only parts of it."""
+        return any(outer.recording and outer.method == "forward" for outer in self._running)
 
     def _candidate(self, name: str, module: nn.Module, method: str) -> CandidateMethod:
         key = (id(module), method)
@@ -227,7 +255,9 @@ class CallRecorder:
         if value is None and isinstance(done.error, Exception):
             candidate.crash = Crash(call, describe_error(done.error), _is_out_of_memory(done.error))
         elif self._is_model_output(done, value):
-            candidate.add(call, _count_weights(done.ran))
+            # Tables of nodes are often read without a call of their module.
+            used = {id(each): each for each in done.module.modules()}
+            candidate.add(call, _count_weights(used if done.keeps_graph else done.ran))
         if not any(outer.recording for outer in self._running):
             self._on_return()
         return None
@@ -242,6 +272,8 @@ class CallRecorder:
             return False
         if done.method == "forward" or self._wanted is not None:
             return True
+        if done.keeps_graph:  # Its loss may be all that is ever called.
+            return any(tensor.grad_fn is not None for tensor in _tensors_in(value))
         called_a_submodule = len(done.ran) > 1
         return called_a_submodule and any(tensor.dim() > 0 for tensor in _tensors_in(value))
 
@@ -277,6 +309,13 @@ def _takes_graph(module: nn.Module, method: str, call: RealCall) -> bool:
     try:
         return not is_torchs_own and holds_graph(*call)
     except Exception:  # Any object may be an argument, and the script must not notice us.
+        return False
+
+
+def _keeps_graph(module: nn.Module, call: RealCall) -> bool:
+    try:
+        return keeps_graph(module, (*call.args, *call.kwargs.values()))
+    except Exception:  # Any object may be an attribute, and the script must not notice us.
         return False
 
 

@@ -15,6 +15,8 @@ from gnncheck.scripts.running import Run, Stop
 
 #: How many steps an optimiser may take while no graph model has been called.
 _MAX_STEPS = 100
+#: How many calls of the model may pass before the first step of training.
+_MAX_CALLS = 4 * CALLS
 
 
 class ScriptWatcher:
@@ -58,13 +60,20 @@ class ScriptWatcher:
 
     def _after_call(self) -> None:
         self._run.remember_main_module()
-        if self._has_model() and self.recorder.ranked()[0].returns >= CALLS:
+        if not self._has_model():
+            return
+        model = self.recorder.ranked()[0]
+        # Only a step shows whether the script trains the layers that these calls left out.
+        awaits_step = not self._steps and model.module.training and not model.ran_every_layer
+        if model.returns >= (_MAX_CALLS if awaits_step else CALLS):
             self._run.stop(Stop("the model had been called"))
 
     def _after_step(self, *_: object) -> None:
         if self._run.is_stopped or os.getpid() != self._pid:  # The check's step, or a child's.
             return
         self._steps += 1
+        for candidate in self.recorder.candidates():
+            candidate.note_gradients()
         limit = CALLS if self._has_model() else _MAX_STEPS
         if self._steps >= limit:
             self._run.stop(Stop(f"it had taken {self._steps} steps of training"))

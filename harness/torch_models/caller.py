@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch.nn import functional
@@ -53,6 +53,15 @@ class Returned(NamedTuple):
         return as_arrays(self.tensors)
 
 
+class FixedGraphCall(Protocol):
+    """Calls a model of one fixed graph, with the arrays that it holds renumbered."""
+
+    def __call__(self, model: Any, /, *args: Any, node_order: Any, **keywords: Any) -> Any: ...
+
+    def definition(self, variable: str) -> list[str]:
+        """Lines of a script that build it."""
+
+
 @dataclass(frozen=True)
 class Caller:
     """Builds a graph's arguments and calls the model with them.
@@ -61,6 +70,7 @@ class Caller:
         floats: the model's own dtype.
         call: the user's own function for calling the model, as ``call(model, argument)``.
         transform: the user's transform, which is applied to each graph as it is encoded.
+        fixed_graph: what each call goes through, if the model is made for one graph.
         precise: use float64 in place of ``floats``.
         widened: in a precise call, use float64 even where the model's code names float32.
         spares_threads: in a precise call, change the default dtype for this thread only.
@@ -83,6 +93,7 @@ class Caller:
     floats: torch.dtype
     call: Callable[[Any, Any], Any] | None = None
     transform: Transform | None = None
+    fixed_graph: FixedGraphCall | None = None
     precise: bool = False
     widened: bool = False
     spares_threads: bool = False
@@ -185,6 +196,8 @@ class Caller:
             stack.enter_context(JitteredSolvers(self.solver_factor))
 
     def invoke(self, model: Any, arguments: Mapping[str, Any]) -> Any:
+        if self.fixed_graph is not None:
+            model = partial(self.fixed_graph, model)
         call = partial(invoke, model, arguments, self.spec.positional, self.call)
         if self.compilations is None:
             return call()

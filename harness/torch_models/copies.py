@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from gnncheck.properties.engine.weights import perturb, randomise
 from gnncheck.torch_models.calculators import is_calculator, networks_of
-from gnncheck.torch_models.deep_copy import DeepCopy
+from gnncheck.torch_models.deep_copy import DeepCopy, is_compressed
 
 #: Older copies are dropped once all of them would take more than this.
 _MOST_BYTES = 2**29
@@ -109,7 +109,10 @@ class ModelCopy:
     def convert(self, device: torch.device, floats: torch.dtype | None) -> None:
         for tensor in self.tensors:
             dtype = floats if tensor.is_floating_point() else None
-            tensor.data = tensor.data.to(device, dtype)
+            if is_compressed(tensor):
+                torch.utils.swap_tensors(tensor, tensor.to(device, dtype, copy=True))
+            else:
+                tensor.data = tensor.data.to(device, dtype)
 
     def perturb(self, seed: int) -> None:
         """Add noise to the trainable weights, as training would."""

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from gnncheck.containers import attributes
+from gnncheck.containers import attributes, held_tensors
 from gnncheck.torch_models.compiled import compiler_of, keep_compiled, uncompiled
 
 #: As in ``copy.deepcopy``: the copy of each object, by the id of its original.
@@ -151,7 +151,15 @@ def _copy_object(value: Any, memo: Memo) -> Any:
 
     for part in _uncopyable(value, seen=set()):
         memo[id(part)] = part
+    for _, tensor in held_tensors(owner) if isinstance(owner, nn.Module) else ():
+        if is_compressed(tensor):
+            memo[id(tensor)] = tensor.detach().clone()
     return copy.deepcopy(value, memo)
+
+
+def is_compressed(tensor: torch.Tensor) -> bool:
+    """CSR and its kin, which torch can neither deep-copy nor give new ``data``."""
+    return tensor.layout not in (torch.strided, torch.sparse_coo)
 
 
 def _prepare_memo(root: nn.Module, memo: Memo) -> None:

@@ -34,6 +34,9 @@ from gnncheck.torch_models.edge_use import EdgeWatcher
 #: may be redrawn to the same value by chance.
 _KEPT_BY_CHANCE = 0.01
 
+#: The attribute in which ``watch`` leaves, on its copy, the names of the weights that were trained.
+TRAINED_BY_SCRIPT = "gnncheck_trained"
+
 
 def trainable_weights(copy: ModelCopy) -> dict[str, Tensor]:
     """The registered weights that want a gradient."""

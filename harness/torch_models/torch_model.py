@@ -23,6 +23,7 @@ from gnncheck.encode.results import split
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.instruments.dropout import DropoutRates
+from gnncheck.instruments.rectifiers import LeakyRectifiers
 from gnncheck.properties.engine.clock import before_a_copy
 from gnncheck.properties.engine.devices import CPU
 from gnncheck.properties.engine.measurements import Cost, CustomBackward, EdgeUse, Slope
@@ -280,6 +281,17 @@ class TorchModel(Model):
             return self._gradients(graphs, summarised_gradients)
         except ModelError:  # Reentrant checkpoints refuse autograd.grad, and allow only backward.
             return self._gradients(graphs, summarised_by_backward)
+
+    def gradients_past_rectifiers(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:
+        modules = self.binding.template.root.modules()
+        is_scripted = any(isinstance(module, torch.jit.ScriptModule) for module in modules)
+        if is_scripted or self.binding.bridged_backends:
+            return super().gradients_past_rectifiers(graphs)
+        with LeakyRectifiers():
+            return self.gradients(graphs)
+
+    def weights_seen_trained(self) -> Collection[str]:
+        return getattr(self.binding.template.root, probing.TRAINED_BY_SCRIPT, ())
 
     def _gradients(
         self, graphs: Sequence[Graph], differentiate: Differentiate

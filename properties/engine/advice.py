@@ -14,7 +14,7 @@ from gnncheck.properties.engine.difference import residual, small_columns_that_d
 from gnncheck.properties.engine.findings import HOLDS, Comparison, Finding
 from gnncheck.properties.engine.judge import Case
 from gnncheck.properties.engine.law import Law
-from gnncheck.properties.engine.model import Model
+from gnncheck.properties.engine.model import Model, Setup
 from gnncheck.properties.engine.outputs import rows
 from gnncheck.properties.engine.scales import spread
 from gnncheck.properties.engine.search import Search, SearchResult, Status
@@ -79,6 +79,36 @@ def search_with_advice(
     if strict and advice:
         return ResultWithAdvice(advice[0])
     return ResultWithAdvice(main, advice, not_tried)
+
+
+def search_excused(search: Search, law: Law, strict: bool) -> ResultWithAdvice | None:
+    """The law's failure as advice, if it has one and the model has an excuse for that."""
+    if law.lacking(search.model) or not law.excuse(search.model):
+        return None
+    first = search.first_case(law)
+    if first is None or not (excuse := law.excuse(search.judge.model(first.setup))):
+        return None
+
+    # With an optional argument added, such as a batch vector, the excuse may be gone.
+    forms = (search.judge.model(Setup(form=form)) for form in search.model.forms)
+    if not all(map(law.excuse, forms)):
+        unexcused = _where_unexcused(law)
+        if (result := search.run(unexcused)).case is not None:
+            return ResultWithAdvice(Found(unexcused, result))
+
+    found = search.confirmed(brief(law), SearchResult(Status.FAILED, 1, 1, case=first))
+    advice = Found(replace(law, cause=f"{law.cause}. {excuse}"), found)
+    if strict or found.case is None:
+        return ResultWithAdvice(advice)
+    skipped = SearchResult(Status.SKIPPED, reason="it gave advice")
+    return ResultWithAdvice(Found(law, skipped), [advice])
+
+
+def _where_unexcused(law: Law) -> Law:
+    def check(model: Model, graphs: Sequence[Graph]) -> Sequence[Finding]:
+        return [HOLDS] * len(graphs) if law.excuse(model) else law.check(model, graphs)
+
+    return replace(law, check=check)
 
 
 def forgiving(search: Search, law: Law) -> Law:

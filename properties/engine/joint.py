@@ -66,6 +66,8 @@ def can_join(law: Law, model: Model) -> bool:
         return False
     if law.change.seed and model.traits.draws_at_random:
         return False  # A random choice that is made once a call needs many calls to show.
+    if law.change.rearrange is not None and law.excuse(model):
+        return False  # The rows would be put back in the order that the model relies on.
     if law.change.mates:
         return every_output_has_its_graph(model.spec)
     return True

@@ -78,6 +78,9 @@ class Law:
         default: whether it is checked unasked, or a function of the model that says so.
         required: whether a failure is a fault, or a function of the model that says so. If not,
             and it was not asked for by name, it is searched briefly and a failure is advice.
+        excuse: gives the reason why the user's own calls never show a failure, if they do not.
+            A failure is then advice, unless the law was asked for by name.
+        otherwise: a law of the same name that takes its place, if only that one applies.
         also: laws of the same name that must hold too. One that cannot be tried is left out.
         presumes: for a law in ``also``. It is left out if one of these laws fails, since it would
             fail for the same reason.
@@ -115,6 +118,8 @@ class Law:
     needs: tuple[Need, ...] = ()
     default: bool | Callable[[Model], bool] = True
     required: bool | Callable[[Model], bool] = True
+    excuse: Need = lambda model: None
+    otherwise: "Law | None" = None
     also: tuple["Law", ...] = ()
     presumes: tuple["Law", ...] = ()
     further: tuple["Law", ...] = ()
@@ -133,6 +138,11 @@ class Law:
     allows_pooling: bool = False
     culprit: Callable[[Failure], Culprit] | None = lambda failure: failure.first_to_disagree()
     reproduction: Reproduction | None = lambda failure: OutputsAgree()
+
+    def as_it_applies_to(self, model: Model) -> "Law":
+        if self.otherwise is not None and self.lacking(model) and not self.otherwise.lacking(model):
+            return self.otherwise
+        return self
 
     def is_default_for(self, model: Model) -> bool:
         return self.default(model) if callable(self.default) else self.default

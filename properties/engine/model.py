@@ -89,6 +89,7 @@ class Traits:
         trains_repeatably: without dropout, two calls in training mode agree.
         can_perturb: noise can be added to its weights.
         sees_batches: False if the user's ``call`` hands it the graphs one at a time.
+        has_samples: it is made for one graph, and its inputs and outputs have samples first.
         has_other: there is a second model that it should agree with.
         matching: how the weights of the two correspond.
         is_compiled: of one of two models: it is compiled, scripted or exported.
@@ -115,6 +116,7 @@ class Traits:
     trains_repeatably: bool = False
     can_perturb: bool = False
     sees_batches: bool = True
+    has_samples: bool = False
     has_other: bool = False
     matching: Matching = Matching.OWN
     is_compiled: bool = False
@@ -202,6 +204,14 @@ class Model(ABC):
         A weight's gradient is cut down to its largest absolute value, per column for a matrix.
         """
         raise OutsideDomain("it has no gradients")
+
+    def gradients_past_rectifiers(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:
+        """The same, where no ReLU switches a unit off."""
+        raise OutsideDomain("its rectifiers cannot be reached")
+
+    def weights_seen_trained(self) -> Collection[str]:
+        """Those that the user's script gave a gradient, in this call or in any other."""
+        return ()
 
     def unregistered_weights(self, graph: Graph) -> Mapping[str, bool]:
         """The weights that a call uses but ``parameters()`` lacks.

@@ -96,6 +96,8 @@ class Sizes:
 
     @cached_property
     def chosen(self) -> Chosen:
+        if self._model.spec.schema.variations is not None:  # It has one size.
+            return Chosen([], [], [])
         generated, own = self._generated(), self._own()
         self.left_out = own.left_out + generated.left_out
         return Chosen(own.largest + generated.largest, own.others, self.left_out, generated.refused)

@@ -11,11 +11,13 @@ from functools import partial
 from typing import Any
 
 from gnncheck.generators.choices import has_moved, new_places, ranked_sets, shuffled
+from gnncheck.generators.edge_orders import EDGE_ORDERS
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Sparse
 from gnncheck.generators.spec.matrix_kinds import Adjacency, OnEdges
 from gnncheck.generators.spec.nesting import Constant, PerGraph, Record
+from gnncheck.generators.spec.schema import Schema
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.generators.spec.structure_kinds import Ends
 from gnncheck.generators.spec.value_kinds import Drawn, Scalar
@@ -32,11 +34,12 @@ from gnncheck.properties.engine.law import Change, Draws, Law
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import Output, in_order_of, without
 from gnncheck.properties.engine.sharing import cannot_batch
+from gnncheck.properties.laws.samples import SAMPLES
 from gnncheck.reference.graphs.graph import Graph
 
 
 def _rearranging(
-    rearrange: Callable[[Graph], Graph],
+    rearrange: Callable[[Schema, Graph], Graph],
     describe: Callable[[Graph, Graph], str],
     model: Model,
     graphs: Sequence[Graph],
@@ -45,7 +48,7 @@ def _rearranging(
 
     ``describe`` says for the report how a graph and its rearranged form differ.
     """
-    moved = [model.spec.schema.repair(rearrange(graph)) for graph in graphs]
+    moved = [rearrange(model.spec.schema, graph) for graph in graphs]
     before = model(graphs)
     after = attempt(lambda: model(moved), len(graphs))
     findings: list[Finding] = []
@@ -79,6 +82,33 @@ def _new_numbers(graph: Graph, moved: Graph) -> str:
 
 def _reordered(graph: Graph) -> Graph:
     return graph.reorder_edges(shuffled(graph, "edge"))
+
+
+def _with_new_numbers(schema: Schema, graph: Graph) -> Graph:
+    return schema.repair(renumbered(graph))
+
+
+def _with_new_edge_order(schema: Schema, graph: Graph) -> Graph:
+    """A format may demand an order of the edges. One that is only a habit is given up."""
+    if schema.order.get("edge") in EDGE_ORDERS:
+        return _reordered(graph)
+    return schema.repair(_reordered(graph))
+
+
+def _keeps_one_edge_order(model: Model) -> str | None:
+    spec = model.spec
+    if (habit := EDGE_ORDERS.get(spec.order.get("edge", ""))) is not None:
+        return f"In your example the edges are {habit.words}, and the other laws keep them so"
+    variations = spec.schema.variations
+    if variations is not None and variations.is_held:
+        return "The model holds its edges, so their order changes only if it is built on another"
+    return None
+
+
+def _is_never_batched(model: Model) -> str | None:
+    if model.spec.is_of_one_unbatched_graph:
+        return "Your example is one graph with no batch, so it matters only if you join graphs"
+    return None
 
 
 def _new_edges(graph: Graph, moved: Graph) -> str:
@@ -231,7 +261,7 @@ def _needs_edge_list(model: Model) -> str | None:
     if not model.spec.fields_of(Ends, Level.EDGE):
         return "it takes no edge list"
     key = model.spec.order.get("edge", "source")
-    return None if key in ("source", "target") else f"its edges are sorted by {key}"
+    return None if key in ("source", "target", *EDGE_ORDERS) else f"its edges are sorted by {key}"
 
 
 def _needs_edge_index(model: Model) -> str | None:
@@ -255,7 +285,7 @@ def _needs_types(model: Model) -> str | None:
 PERMUTATION = Law(
     name="permutation",
     statement="Renumbering the nodes renumbers node outputs and leaves graph outputs alone.",
-    check=partial(_rearranging, renumbered, _new_numbers),
+    check=partial(_rearranging, _with_new_numbers, _new_numbers),
     cause="a reshape, sequence model, truncation or tie-break that reads the order of the nodes",
     labels=("as given", "renumbered"),
     change=Change(rearrange=renumbered),
@@ -264,12 +294,13 @@ PERMUTATION = Law(
 EDGE_ORDER = Law(
     name="edge_order",
     statement="The order of the edge list does not matter.",
-    check=partial(_rearranging, _reordered, _new_edges),
+    check=partial(_rearranging, _with_new_edge_order, _new_edges),
     cause="neighbours taken in list order, or code that assumes sorted or paired edges",
     labels=("as given", "reordered"),
     change=Change(rearrange=_reordered),
     draws=Draws.POOL,
     needs=(_needs_edge_list,),
+    excuse=_keeps_one_edge_order,
 )
 BATCHING = Law(
     name="batching",
@@ -280,6 +311,8 @@ BATCHING = Law(
     change=Change(mates=True),
     draws=Draws.BATCH,
     needs=(cannot_batch,),
+    excuse=_is_never_batched,
+    otherwise=SAMPLES,
     allows_pooling=True,
 )
 SAMPLE_ORDER = Law(

@@ -4,10 +4,11 @@ A weight, an input or a block of its columns is *idle* if it changed no output o
 tried. Weights are watched through their gradients, and inputs by drawing them again.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
-from itertools import groupby
+from itertools import chain, groupby
 from math import prod
 
 import numpy as np
@@ -16,7 +17,7 @@ from gnncheck.generators.features import Feature
 from gnncheck.generators.spec.batch import Level
 from gnncheck.properties.engine.assertions import InputMatters, ResetReplaces, WeightMatters
 from gnncheck.properties.engine.failure import Failure
-from gnncheck.properties.engine.findings import HOLDS, Finding, Observation
+from gnncheck.properties.engine.findings import HOLDS, Finding, Observation, attempt
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
 from gnncheck.properties.engine.tolerance import (
@@ -40,6 +41,12 @@ from gnncheck.reference.graphs.graph import Array, Graph
 _BLOCKS = 8
 #: Fewer columns of a weight than this may be idle by chance, behind dead ReLUs.
 _LEAST_COLUMNS = 3
+#: So few idle columns in all are a slip. More, and scattered, are values that no graph had.
+_LONE_COLUMNS = 2
+#: Other weights under which such a column must be idle too.
+_FURTHER_SEEDS = range(103, 113)
+#: The highest category that is tried beyond those of the examples. There are 118 elements.
+_MOST_CATEGORIES = 128
 
 
 def _runs(idle: Array) -> Iterator[range]:
@@ -60,6 +67,61 @@ def _idle_parts(name: str, idle: Array) -> list[str]:
         return [name]
     least = max(_LEAST_COLUMNS, len(idle) // _BLOCKS)
     return [_columns(name, run) for run in _runs(idle) if len(run) >= least]
+
+
+def _with_unseen_values(model: Model) -> Iterator[tuple[Model, Graph]]:
+    """The probe, with values that the user's examples happen to lack.
+
+    A batch of common atoms leaves most columns of a one-hot code empty, and they are not dead.
+    """
+    if not model.spec.examples:
+        return
+    probe = model.traits.probe
+    for feature in _inputs(model):
+        values = feature.of(probe)
+        if prod(feature.shape) > 1:
+            is_empty = ~values.reshape(-1, *feature.shape).any(axis=0)
+            if is_empty.any():
+                yield model, feature.put(probe, np.where(is_empty, 1, values))
+        elif not feature.source.continuous:  # The model may make the one-hot code itself.
+            for category in range(_MOST_CATEGORIES):
+                graph = feature.put(probe, np.full_like(values, category))
+                if not isinstance(attempt(partial(model, [graph]))[0], Exception):
+                    yield model, graph
+                elif category > values.max(initial=0):
+                    break
+
+
+def _with_further_weights(model: Model) -> Iterator[tuple[Model, Graph]]:
+    for seed in _FURTHER_SEEDS:
+        yield model.copy(replace(model.setup, perturbation_seed=seed)), model.traits.probe
+
+
+def _lone_columns(model: Model, idle: Mapping[str, Array]) -> list[str]:
+    """The one or two columns of a weight that get no gradient even with no ReLU in the way."""
+    idle = {name: flags for name, flags in idle.items() if flags.any() and not flags.all()}
+    tried = False
+    for copy, graph in chain(trials(model), _with_further_weights(model)):
+        if not idle:
+            return []
+        try:
+            gradients = copy.gradients_past_rectifiers([graph])
+        except (ModelError, OutsideDomain):
+            continue
+        tried = True
+        idle = _still_zero(idle, gradients)
+    for copy, graph in _with_unseen_values(model):
+        if not tried or not idle:
+            return []
+        with suppress(ModelError, OutsideDomain):
+            idle = _still_zero(idle, copy.gradients_past_rectifiers([graph]))
+    lone = {name: flags for name, flags in idle.items() if tried and flags.sum() <= _LONE_COLUMNS}
+    return [_columns(name, run) for name, flags in lone.items() for run in _runs(flags)]
+
+
+def _still_zero(idle: Mapping[str, Array], gradients: Mapping[str, Array]) -> dict[str, Array]:
+    left = {name: flags & (gradients.get(name, 0) == 0) for name, flags in idle.items()}
+    return {name: flags for name, flags in left.items() if flags.any()}
 
 
 @once_for_each_model
@@ -102,7 +164,8 @@ def _idle_in_one_form(model: Model) -> list[str] | None:
         return not cancels
 
     last_to_run = None
-    for copy, graph in trials(model):
+    nearly_used: dict[str, Array] = {}  # The flags of those with no long stretch of idle columns.
+    for copy, graph in chain(trials(model), _with_unseen_values(model)):
         try:
             gradients = copy.gradients([graph])
         except (ModelError, OutsideDomain):
@@ -113,19 +176,22 @@ def _idle_in_one_form(model: Model) -> list[str] | None:
         rounding = rounding_of_gradients(copy.epsilon) * largest_gradient
         for name in idle.keys() & gradients.keys():
             idle[name] &= gradients[name] <= rounding
-        idle = {name: entries for name, entries in idle.items() if is_suspect(name)}
+        nearly_used |= {name: entries for name, entries in idle.items() if not is_suspect(name)}
+        idle = {name: entries for name, entries in idle.items() if name not in nearly_used}
         if not idle:
-            return []
+            break
     if last_to_run is None:
         return None
     # Without a gradient a weight may still matter, through a detach() or a choice of nodes.
     wholly_idle = [name for name, entries in idle.items() if entries.all()]
     matter = _those_that_matter(last_to_run, wholly_idle)
+    # A head that this call never reaches may be trained by a loss of the script's.
+    matter |= set(model.weights_seen_trained()) - reached
     parts = []
     for name, entries in idle.items():
         if name not in matter:
             parts += _idle_parts(name, entries)
-    return parts
+    return parts + _lone_columns(model, nearly_used)
 
 
 def _those_that_matter(model: Model, names: Sequence[str]) -> set[str]:
@@ -168,7 +234,23 @@ def _idle_columns(model: Model, feature: Feature) -> list[range]:
     idle = np.zeros(width, dtype=bool)
     for block in np.array_split(np.arange(width), min(width, _BLOCKS)):
         idle[block] = is_idle(range(block[0], block[-1] + 1))
+    # A block hides a single column, as when a slice stops one short. Its gradient gives it away.
+    suspects = np.flatnonzero(_has_no_gradient(model, feature) & ~idle)
+    for column in suspects[: 2 * _BLOCKS]:
+        idle[column] = is_idle(range(column, column + 1))
     return list(_runs(idle))
+
+
+def _has_no_gradient(model: Model, feature: Feature) -> Array:
+    """For each column of an input, on the probe. False for all, where that cannot be told."""
+    width = _width(feature)
+    gradient = None
+    if width > _BLOCKS and model.traits.has_gradients:
+        with suppress(ModelError, OutsideDomain):
+            gradient = model.gradients([model.traits.probe]).get(feature.name)
+    if gradient is None or gradient.size % width:
+        return np.zeros(width, dtype=bool)
+    return np.asarray(~gradient.reshape(-1, width).any(axis=0))
 
 
 def _inputs(model: Model) -> list[Feature]:

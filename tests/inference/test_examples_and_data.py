@@ -221,7 +221,7 @@ def test_what_cannot_be_understood_is_named(options, complaint):
         gnncheck.check(Plain(), **options)
 
 
-@pytest.mark.parametrize(("mixing", "failed"), [(0, set()), (1, {"permutation", "batching"})])
+@pytest.mark.parametrize(("mixing", "failed"), [(0, set()), (1, {"permutation"})])
 def test_a_matrix_of_weights_with_as_many_rows_as_nodes_is_no_node_input(mixing, failed):
     def project(x, adj, basis):
         return (adj @ x + mixing * x.cumsum(0)) @ basis

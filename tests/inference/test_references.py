@@ -85,7 +85,7 @@ def test_a_table_of_the_nodes_own_weights_is_no_fault():
             return neighbour_sum(self.table.weight, edge_index)
 
     report = gnncheck.check(built(Transductive), example=(EDGES,), laws=["permutation"])
-    assert "identity of its own" in report["permutation"].reason
+    assert report["permutation"].status == "passed"
 
 
 def test_integers_of_unknown_name_and_no_example_are_in_doubt():

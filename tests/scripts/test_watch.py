@@ -350,6 +350,44 @@ def test_it_says_why_there_is_nothing_to_check(watch, body, message):
     assert message in done.stderr
 
 
+ONLY_A_LOSS = """
+class Recommender(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.graph = (torch.rand(12, 12) < 0.3).float().to_sparse()
+        self.table = nn.Embedding(12, 3)
+    def loss(self, users, items):
+        h = self.graph @ self.table.weight
+        return (h[users] * h[items]).sum()
+net = Recommender()
+while True:
+    net.loss(torch.randint(12, (5,)), torch.randint(12, (5,))).backward()
+"""
+TRAINS_A_HEAD = """
+class Contrast(Net):
+    def __init__(self):
+        super().__init__()
+        self.head, self.spare = nn.Linear(1, 1), nn.Linear(1, 1)
+net = Contrast()
+optimiser = torch.optim.SGD(net.parameters())
+while True:
+    views = [net(x, edge_index=edges).sum() for x, edges in map(graph, range(9, 13))]
+    net.head(sum(views)[None]).backward()
+    optimiser.step()
+"""
+
+
+def test_a_model_that_holds_its_graph_is_found_by_its_loss(watch):
+    done = watch(ONLY_A_LOSS, "--laws", "permutation")
+    assert "took Recommender.loss" in done.stdout
+    assert "renumbered with them: graph, table.weight" in done.stdout
+
+
+def test_a_head_that_the_script_trains_is_not_called_unused(watch):
+    found = watch(TRAINS_A_HEAD, "--laws", "uses_weights").stdout
+    assert "never changed an output: spare.weight, spare.bias" in found
+
+
 def test_a_missing_script_is_refused(cli):
     assert "there is no file nope.py" in cli("watch", "--", "python", "nope.py").stderr
     assert "name a script" in cli("watch").stderr

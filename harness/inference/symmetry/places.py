@@ -87,7 +87,7 @@ def _followers(arrays: Arrays, matrix: str) -> Iterator[Follower]:
 
 def renumbered(arrays: Arrays, places: Collection[Place], order: Tensor) -> dict[str, Tensor]:
     """The arrays that change when row ``i`` of a set becomes what was row ``order[i]``."""
-    changed = {place.path: arrays[place.path].detach().clone() for place in places}
+    changed = {place.path: arrays[place.path].clone() for place in places}
     new_numbers = order.argsort()
     for place in places:
         if isinstance(place, Values):

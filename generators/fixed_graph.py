@@ -1,0 +1,80 @@
+"""Varies the one graph that a model is made for. It keeps every node, and drops some edges.
+
+So a graph of users and items stays bipartite, and sorted edges stay sorted. Each node and edge
+carries its *own* number, which is the one that it has in the user's example.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gnncheck.reference.graphs.graph import Array, Graph
+
+#: The arrays with each row's own number, and with the block that each node must stay in.
+OWN, BLOCK = "_own", "_block"
+#: Of a large graph, about this many edges are drawn, since each case is a copy.
+_MOST_EDGES = 5000
+
+
+@dataclass(frozen=True)
+class Variations:
+    """The graphs that are made from the user's ``own``.
+
+    Attributes:
+        is_held: the model holds the graph, and so never meets a node that has lost its last edge
+            or its loop. None is made, unless the graph is too large for that.
+    """
+
+    own: Graph
+    is_held: bool
+
+    def draw(self, rng: np.random.Generator) -> Graph:
+        """Some of the edges, and none of the features."""
+        own = self.own
+        share = rng.uniform(0.3, 0.95) * min(1, _MOST_EDGES / max(own.num_edges, 1))
+        is_kept = rng.random(own.num_edges) < share
+        if not own.directed:  # Both directions take the draw of the one that is listed first.
+            is_kept = is_kept[np.minimum(np.arange(own.num_edges), self._reverse)]
+        if self._keeps_neighbours:
+            is_kept |= self._needed_edges(rng)
+        kept = np.flatnonzero(is_kept)
+        node = {name: own.node[name] for name in (OWN, BLOCK) if name in own.node}
+        ends = own.edge_index[:, kept]
+        return Graph(own.num_nodes, ends, directed=own.directed, node=node, edge={OWN: kept})
+
+    def admits(self, graph: Graph) -> bool:
+        own = self.own
+        if graph.num_nodes != own.num_nodes or OWN not in graph.node or OWN not in graph.edge:
+            return False
+        if graph.edge[OWN].max(initial=-1) >= own.num_edges:
+            return False
+        return not self._keeps_neighbours or _reach(graph) == _reach(own)
+
+    @property
+    def _keeps_neighbours(self) -> bool:
+        return self.is_held and self.own.num_nodes <= _MOST_EDGES
+
+    @cached_property
+    def _reverse(self) -> Array:
+        return self.own.reverse_edges()
+
+    def _needed_edges(self, rng: np.random.Generator) -> Array:
+        """``[E]``: the loops, and for each node one edge that leaves it and one that arrives."""
+        source, target = self.own.edge_index
+        is_needed = source == target
+        links = rng.permutation(np.flatnonzero(source != target))
+        for ends in (source, target):
+            _, first = np.unique(ends[links], return_index=True)
+            is_needed[links[first]] = True
+        if not self.own.directed:
+            is_needed |= is_needed[self._reverse]
+        return np.asarray(is_needed)
+
+
+def _reach(graph: Graph) -> tuple[int, int, int]:
+    """How many nodes have an edge that leaves them, one that arrives, and a loop."""
+    source, target = graph.edge_index
+    is_link = source != target
+    leaving, arriving, looped = source[is_link], target[is_link], source[~is_link]
+    return len(np.unique(leaving)), len(np.unique(arriving)), len(np.unique(looped))

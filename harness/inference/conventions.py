@@ -1,0 +1,61 @@
+"""Keeps an order of the edges that every example shows, if the model relies on it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gnncheck.generators.edge_orders import EDGE_ORDERS, EdgeOrder
+from gnncheck.generators.spec.batch import Level
+from gnncheck.generators.spec.spec import Batching, Spec
+from gnncheck.generators.spec.structure_kinds import Ends
+from gnncheck.inference.symmetry.calls import comparable
+from gnncheck.inference.symmetry.search import holds_same_values
+from gnncheck.inference.trials import Trials
+from gnncheck.properties.laws.symmetry import renumbered
+from gnncheck.reference.graphs.graph import Graph
+
+#: So many edges in order are no chance.
+_TELLING_EDGES = 6
+#: The sizes of the graphs on which an order must be all that the model needs.
+_SIZES = (11, 14, 17)
+
+
+def with_edge_convention(trials: Trials, spec: Spec) -> Spec:
+    """The spec with the first such order under which no other order of the rows matters."""
+    has_free_list = spec.fields_of(Ends, Level.EDGE) and "edge" not in spec.order
+    if not has_free_list or sum(graph.num_edges for graph in spec.examples) < _TELLING_EDGES:
+        return spec
+    for name, order in EDGE_ORDERS.items():
+        if not all(map(order.holds, spec.examples)):
+            continue
+        ordered = replace(spec, order={**spec.order, "edge": name})
+        if not order.survives_joining:
+            ordered = replace(ordered, batches=str(Batching.NONE))
+        if not _relies_on_order(trials, ordered):
+            return spec
+        if all(_needs_no_more(trials, ordered, order, size) for size in _SIZES):
+            return ordered
+    return spec
+
+
+def _relies_on_order(trials: Trials, spec: Spec) -> bool:
+    graph = trials.graph(spec, _SIZES[0])
+    shuffled = graph.reorder_edges(np.random.default_rng(0).permutation(graph.num_edges))
+    return not _give_same_values(trials, spec, graph, shuffled)
+
+
+def _needs_no_more(trials: Trials, spec: Spec, order: EdgeOrder, size: int) -> bool:
+    """A model that takes each node's first neighbour is wrong on sorted edges too."""
+    graph = trials.graph(spec, size)
+    if not order.holds(graph):
+        return False
+    other = renumbered(order.shuffled(graph, np.random.default_rng(size)))
+    return _give_same_values(trials, spec, graph, spec.schema.repair(other))
+
+
+def _give_same_values(trials: Trials, spec: Spec, graph: Graph, other: Graph) -> bool:
+    probes = trials.successes(spec, [[graph], [other]])
+    if len(probes) < 2:
+        return False
+    before, after = (comparable(dict(probe.arrays)) for probe in probes)
+    return all(path in after and holds_same_values(before[path], after[path]) for path in before)

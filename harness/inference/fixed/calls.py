@@ -1,0 +1,180 @@
+"""Calls a model of one fixed graph with its nodes in another order, or with fewer edges."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from gnncheck.generators.notation import settings_of
+from gnncheck.inference.example.sparse import stored_entries, with_entries
+from gnncheck.inference.fixed.holdings import (
+    HELD,
+    arrays_in,
+    forgetting,
+    held_values,
+    holding,
+    module_of,
+    with_arrays,
+)
+from gnncheck.inference.symmetry.places import Axis, Follower, Place, Values, renumbered
+
+
+class Block(NamedTuple):
+    """Nodes with consecutive numbers, and the ``places`` that count them from 0.
+
+    A recommender's users are one block and its items the next. A place in the joined matrix
+    belongs to a block of all the nodes. Its places may count several ``copies`` of it, end to end.
+    """
+
+    start: int
+    size: int
+    places: tuple[Place, ...]
+    copies: int = 1
+
+    def renumbered(self, arrays: Mapping[str, Tensor], node_order: Tensor) -> dict[str, Tensor]:
+        """The arrays that change. ``node_order`` moves no node out of the block."""
+        order = node_order[self.start : self.start + self.size] - self.start
+        in_copies = [order + number * self.size for number in range(self.copies)]
+        return renumbered(arrays, self.places, torch.cat(in_copies))
+
+
+class Matrix(NamedTuple):
+    """An array whose last two axes hold edges, with the node that each axis starts at."""
+
+    path: str
+    first_row: int = 0
+    first_column: int = 0
+
+
+@dataclass(frozen=True)
+class FixedGraph:
+    """Says what in a call follows the nodes and the edges of its one graph.
+
+    Attributes:
+        names: of the arguments that go by position.
+        edge_axes: those with a row for each edge of a list.
+        matrices: those from which edges are dropped, if there is no such list.
+        keeps_state: an earlier call changes a later one's output. If not, what the model stores
+            is only a cache for its one graph, and is dropped after each call.
+    """
+
+    names: tuple[str, ...]
+    blocks: tuple[Block, ...]
+    edge_axes: tuple[Axis, ...] = ()
+    matrices: tuple[Matrix, ...] = ()
+    keeps_state: bool = False
+
+    def __call__(
+        self,
+        model: Any,
+        /,
+        *args: Any,
+        node_order: Tensor,
+        kept_edges: Tensor | None = None,
+        **keywords: Any,
+    ) -> Any:
+        """Node ``i`` is what was node ``node_order[i]``.
+
+        ``kept_edges`` are places in the edge list, or for matrices ``[2, E]`` pairs of new numbers.
+        """
+        module = module_of(model)
+        assert module is not None
+        arguments = dict(zip(self.names, args, strict=True)) | keywords
+        originals = arrays_in(arguments) | arrays_in(held_values(module), self.paths)
+        for path, array in originals.items():
+            if path not in arguments and not path.startswith(HELD):
+                originals[path] = _as_encoded(array, node_order.device)
+
+        arrays = originals | self._moved(originals, node_order, kept_edges)
+        versions = {path: array._version for path, array in arrays.items()}
+        with ExitStack() as stack:
+            if not self.keeps_state:
+                stack.enter_context(forgetting(module))
+            result = call_with(model, arguments, len(args), arrays)
+
+        # A write into a renumbered array must show as one into the original would.
+        for path, array in arrays.items():
+            was_written = array._version != versions[path] and array is not originals[path]
+            if was_written and (path in arguments or self.keeps_state):
+                _write_back(array, originals[path])
+        return result
+
+    @property
+    def paths(self) -> list[str]:
+        """Of all the arrays that move."""
+        places = [*(place for block in self.blocks for place in block.places), *self.edge_axes]
+        return list(dict.fromkeys(place.path for place in places))
+
+    def _moved(
+        self, originals: Mapping[str, Tensor], node_order: Tensor, kept_edges: Tensor | None
+    ) -> dict[str, Tensor]:
+        arrays = dict(originals)
+        if kept_edges is not None:  # They go first, which leaves less to renumber.
+            for place in self.edge_axes:
+                arrays[place.path] = arrays[place.path].index_select(place.axis, kept_edges)
+            for matrix in self.matrices:
+                own_pairs = node_order[kept_edges]
+                arrays[matrix.path] = _with_only(own_pairs, arrays[matrix.path], matrix)
+        for block in self.blocks:
+            arrays |= block.renumbered(arrays, node_order)
+        return arrays
+
+    def definition(self, variable: str) -> list[str]:
+        """Lines of a script that build it."""
+        settings = [f"    {field.name}={value!r}," for field, value in settings_of(self)]
+        code = "\n".join([f"{variable} = FixedGraph(", *settings, ")"])
+        kinds = (FixedGraph, Block, Matrix, Axis, Values, Follower)
+        used = [kind for kind in kinds if f"{kind.__name__}(" in code]
+        return [
+            *(f"from {kind.__module__} import {kind.__name__}" for kind in used),
+            "# It renumbers these arrays, so that node i is what was node_order[i].",
+            code,
+        ]
+
+
+def call_with(
+    model: Any, arguments: Mapping[str, Any], positional: int, arrays: Mapping[str, Tensor]
+) -> Any:
+    """One call, with these arrays in place of those in the arguments and in the model."""
+    module = module_of(model)
+    assert module is not None
+    items = [(name, with_arrays(value, name, arrays)) for name, value in arguments.items()]
+    with holding(module, arrays):
+        return model(*(value for _, value in items[:positional]), **dict(items[positional:]))
+
+
+def _as_encoded(array: Tensor, device: torch.device) -> Tensor:
+    """A copy of an array inside a container, in float64 if that is the default for this call."""
+    is_widened = array.is_floating_point() and torch.get_default_dtype() == torch.float64
+    return array.to(device, torch.float64 if is_widened else array.dtype, copy=True)
+
+
+def _write_back(written: Tensor, original: Tensor) -> None:
+    if written.shape == original.shape and original.layout == torch.strided:
+        original.detach().copy_(written.detach())
+
+
+def _with_only(edges: Tensor, array: Tensor, matrix: Matrix) -> Tensor:
+    """The matrix with its loops, and with no other entries than those of these edges."""
+    height, width = array.shape[-2:]
+    loops = torch.arange(height, device=edges.device) + matrix.first_row
+    sources, targets = torch.cat([edges, loops.expand(2, -1)], dim=1)
+    rows, columns = sources - matrix.first_row, targets - matrix.first_column
+    is_inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+    kept = (rows * width + columns)[is_inside]  # One number for each pair.
+
+    if array.layout == torch.strided:
+        is_kept = torch.zeros(height * width, dtype=torch.bool, device=array.device)
+        is_kept[kept] = True
+        return array * is_kept.view(height, width)
+    indices, values = stored_entries(array.to_sparse_coo())
+    keys = indices[-2] * width + indices[-1]
+    if array.dim() > 2:
+        places = torch.isin(keys, kept).nonzero()[:, 0]
+    else:  # The keys are sorted, so a large matrix need not be searched through.
+        places = torch.searchsorted(keys, kept).clamp(max=len(keys) - 1)
+        places = places[keys[places] == kept].unique()
+    return with_entries(array, indices[:, places], values[places])

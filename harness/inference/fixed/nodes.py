@@ -1,0 +1,178 @@
+"""Proposes how many nodes a model is made for, and which arrays hold its graph."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import combinations
+
+import torch
+from torch import Tensor
+
+from gnncheck.inference.fixed.example import HeldExample
+from gnncheck.inference.fixed.holdings import HELD
+from gnncheck.inference.fixed.uses import Uses
+from gnncheck.inference.symmetry.places import Values, lines_of
+
+#: A smaller square is more likely a cell or a rotation than a graph.
+FEWEST_NODES = 4
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """A proposal.
+
+    Attributes:
+        sizes: one count, or one for each side of a graph whose sides are numbered apart.
+        ends: the lines of its edge list, if it has one. A list of triples has three.
+        copies: how many copies of the nodes lie end to end in some arrays, as in a batch.
+        is_sure: there is a graph, given or learnt. If not, only a symmetry shows these to be nodes.
+    """
+
+    sizes: tuple[int, ...]
+    ends: tuple[Values, ...] = ()
+    copies: int = 1
+    is_sure: bool = True
+
+    @property
+    def count(self) -> int:
+        return sum(self.sizes)
+
+    @property
+    def has_held_list(self) -> bool:
+        return any(line.path.startswith(HELD) for line in self.ends)
+
+
+def is_index(array: Tensor) -> bool:
+    return array.layout == torch.strided and array.dtype in (torch.int32, torch.int64)
+
+
+def is_dense_floats(array: Tensor) -> bool:
+    return array.layout == torch.strided and array.is_floating_point()
+
+
+def is_sparse_matrix(array: Tensor) -> bool:
+    return array.layout != torch.strided and array.dim() >= 2 and min(array.shape[-2:]) > 1
+
+
+def is_dense_graph(array: Tensor) -> bool:
+    """``[N, N]`` or a stack of them, which is neither a causal mask nor a random projection."""
+    is_square = array.dim() >= 2 and array.shape[-1] == array.shape[-2] >= FEWEST_NODES
+    if not (is_square and is_dense_floats(array)):
+        return False
+    is_triangular = not (array.triu(1).any() and array.tril(-1).any())
+    if is_triangular:
+        return False
+    has_gaps = bool((array == 0).any())
+    return has_gaps or bool((array >= 0).all()) or torch.allclose(array, array.mT, atol=1e-6)
+
+
+def edge_lists(arrays: Mapping[str, Tensor]) -> list[tuple[Values, ...]]:
+    """Lists of pairs or triples that may be edges, each by its lines, the longest first."""
+    indices = {path: array for path, array in arrays.items() if is_index(array)}
+    found = [tuple(lines_of(path, array)) for path, array in indices.items()]
+    found = [lines for lines in found if len(lines) > 1]
+    # Two vectors among the arguments are more likely the pairs that the model is asked about.
+    vectors = [path for path in indices if path.startswith(HELD) and indices[path].dim() == 1]
+    for first, second in combinations(vectors, 2):
+        if len(indices[first]) == len(indices[second]) > indices[first].max() + 1:
+            found.append((Values(first), Values(second)))
+
+    def lines_in(lines: tuple[Values, ...]) -> list[Tensor]:
+        return [line.of(arrays[line.path]) for line in lines]
+
+    def names_nodes(lines: tuple[Values, ...]) -> bool:
+        values = torch.stack(lines_in(lines))
+        return bool(values.min() >= 0 and values.max() + 1 >= FEWEST_NODES)
+
+    return sorted(filter(names_nodes, found), key=lambda lines: -len(lines_in(lines)[0]))
+
+
+def propose_nodes(example: HeldExample, uses: Callable[[], Uses]) -> Nodes | None:
+    """By the plainest sign of a graph. ``uses`` records the call, which most models are spared."""
+    untrained = {path: each for path, each in example.arrays.items() if path not in example.weights}
+    given = example.given
+    for path, array in untrained.items():
+        is_square = is_sparse_matrix(array) and array.shape[-1] == array.shape[-2]
+        if is_square and (path in given or _is_in_the_call(array.shape[-1], example)):
+            return Nodes((array.shape[-1],))
+    for lines in edge_lists(untrained):
+        nodes = _of_edge_list(lines, example, uses)
+        if nodes is not None and (lines[0].path in given or _is_in_the_call(nodes.count, example)):
+            return nodes
+    for path, array in untrained.items():
+        if is_dense_graph(array) and (path in given or _is_in_the_call(array.shape[-1], example)):
+            return Nodes((array.shape[-1],))
+    for array in untrained.values():
+        if is_sparse_matrix(array) and set(array.shape) <= set(_table_lengths(example)):
+            return Nodes(tuple(array.shape[-2:]))  # Users by items.
+        if is_sparse_matrix(array) and array.dim() == 2:
+            shorter, longer = sorted(array.shape)
+            if longer % shorter == 0 and shorter in _table_lengths(example):
+                return Nodes((shorter,), copies=longer // shorter)  # Relations, side by side.
+
+    sizes = sorted(sizes_of_tables(example.given, example.held), reverse=True)
+    if not sizes:
+        return None
+    learnt = [size for size in sizes if size in uses().learnt_squares]
+    return Nodes((learnt[0],)) if learnt else Nodes((sizes[0],), is_sure=False)
+
+
+def sizes_of_tables(given: Mapping[str, Tensor], held: Mapping[str, Tensor]) -> set[int]:
+    """The inner axes of signals, as in ``[B, T, N, C]``, for which the model holds rows."""
+    signals = [array for array in given.values() if is_dense_floats(array)]
+    inner = {size for array in signals for size in array.shape[1:-1]}
+    tables = [array.squeeze() for array in held.values() if is_dense_floats(array)]
+    lengths = {len(table) for table in tables if table.dim() == 2}
+    return {size for size in inner & lengths if size >= FEWEST_NODES}
+
+
+def _is_in_the_call(count: int, example: HeldExample) -> bool:
+    """A model that is given features of other rows holds no graph of these nodes."""
+    features = [each for each in example.given.values() if is_dense_floats(each) and each.dim() > 1]
+    lengths = [length for array in features for length in array.shape]
+    is_flattened = any(length % count == 0 for length in lengths)
+    return not features or is_flattened
+
+
+def _table_lengths(example: HeldExample) -> Iterator[int]:
+    return (len(array) for array in example.held.values() if is_dense_floats(array))
+
+
+def _as_copies(lines: tuple[Values, ...], total: int, example: HeldExample) -> Nodes | None:
+    """A batch of signals may come as that many copies of the graph, end to end."""
+    lengths = set(_table_lengths(example))
+    ends = torch.stack([line.of(example.arrays[line.path]) for line in lines])  # [2, E]
+    for count in sorted(lengths) if total not in lengths else ():
+        if not FEWEST_NODES <= count < total or total % count:
+            continue
+        copies = total // count
+        in_first = ends[:, (ends < count).all(0)]
+        repeated = torch.cat([in_first + number * count for number in range(copies)], dim=1)
+        if torch.equal(ends, repeated):
+            return Nodes((count,), copies=copies)
+    return None
+
+
+def _of_edge_list(
+    lines: tuple[Values, ...], example: HeldExample, uses: Callable[[], Uses]
+) -> Nodes | None:
+    highest = [int(line.of(example.arrays[line.path]).max()) for line in lines]
+    least = max(highest) + 1
+    features = [array for array in example.given.values() if not is_index(array)]
+    given_lengths = {length for array in features for length in array.shape}
+    if least in given_lengths:
+        return _as_copies(lines, least, example) or Nodes((least,), lines)
+    held_lengths = set(_table_lengths(example))
+    if sum(held_lengths) < least and not any(length >= least for length in given_lengths):
+        return None
+
+    # The last nodes may have no edge, so the rows that the list picks among are counted.
+    picked = sorted({size for line in lines for size in uses().picked[line.path]})
+    sides = [next((size for size in picked if size > each), 0) for each in highest]
+    has_two_tables = len(lines) == 2 and sides[0] != sides[1] and set(sides) <= held_lengths
+    if has_two_tables:
+        return Nodes(tuple(sides), lines)
+    joined = {sum(length for length, _ in parts) for parts in uses().joins}
+    for lengths in (picked, given_lengths | held_lengths | joined):
+        if fitting := [length for length in lengths if length >= least]:
+            return Nodes((min(fitting),), lines)
+    return None

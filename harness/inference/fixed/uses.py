@@ -1,0 +1,139 @@
+"""What one recorded call does with each array. It proposes a reading, and decides none."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from gnncheck.inference.fixed.example import HeldExample
+from gnncheck.instruments.memory import Value
+from gnncheck.instruments.recorder import OUTSIDE, Operand, Operation, Recorder
+
+Shape = tuple[int, ...]
+_PRODUCTS = frozenset({"mm", "addmm", "bmm", "mv", "addmv", "dot", "convolution"})
+#: These take a tensor, an axis and an index.
+_ALONG_AN_AXIS = frozenset({"index_select", "gather", "index_add", "scatter_add", "scatter_reduce"})
+_SUMS = frozenset({"sum", "mean"})
+
+
+class Uses:
+    """Records the example's call.
+
+    Attributes:
+        picked: for each index, the lengths of the axes that it picked or summed rows along.
+        layers: the weights and biases of linear layers and convolutions.
+        joins: for each concatenation of rows, the length and the sources of each part.
+        learnt_squares: the sides of square products of held arrays alone, as a learnt graph is.
+        touched: the arrays that some operation read.
+        unseen: the axis lengths of arrays that came from elsewhere, such as a global variable.
+    """
+
+    def __init__(self, example: HeldExample) -> None:
+        self.picked: dict[str, set[int]] = defaultdict(set)
+        self.layers: set[str] = set()
+        self.joins: list[list[tuple[int, Collection[str]]]] = []
+        self.learnt_squares: set[int] = set()
+        self.unseen: set[int] = set()
+        self.touched: set[object] = set()
+        self._weights, self._held = example.weights, set(example.held)
+        #: For each weight, wherever it met other data: its shape then, and the shape that was left.
+        self._results: dict[str, list[tuple[Shape, Shape]]] = defaultdict(list)
+        #: Values that a weight has scaled entry by entry, and that may be summed next.
+        self._scaled: dict[Value, str] = {}
+
+        recorder = Recorder(self._note)
+
+        def mark(arrays: Mapping[str, Tensor]) -> Recorder:
+            for path, array in arrays.items():
+                recorder.mark(array, path)
+            return recorder
+
+        # Some code cannot run under a dispatch mode. What was seen until then still happened.
+        with suppress(Exception):
+            example.call({}, during=mark)
+
+    def is_summed_over(self, path: str, size: int) -> bool:
+        """Whether every use of a weight sums its axis of this size away, as a readout does."""
+
+        def is_left(before: Shape, after: Shape) -> bool:
+            if size in before:
+                return size in after
+            return any(length % size == 0 for length in after)  # It was flattened or repeated.
+
+        results = self._results[path]
+        return bool(results) and not any(is_left(*shapes) for shapes in results)
+
+    def _note(self, operation: Operation) -> None:
+        if not operation.outputs:
+            return
+        self.touched |= operation.sources
+        self._note_picks(operation)
+        for operand in operation.inputs:
+            is_table = operand.tensor.is_floating_point() or operand.tensor.dim() > 1
+            if is_table and operand.value.sources == {OUTSIDE}:
+                self.unseen.update(operand.tensor.shape)
+            self._note_weight(operation, operand)
+
+        shape = operation.outputs[0].tensor.shape
+        is_square = len(shape) == 2 and shape[0] == shape[1]
+        if operation.name == "mm" and is_square and operation.sources <= self._held:
+            self.learnt_squares.add(shape[0])
+        if operation.name == "cat" and len(shape) == 2:
+            parts = [
+                (len(each.tensor), set(map(str, each.value.sources))) for each in operation.inputs
+            ]
+            if sum(length for length, _ in parts) == shape[0]:
+                self.joins.append(list(parts))
+
+    def _note_picks(self, operation: Operation) -> None:
+        name, args = operation.name.rstrip("_"), operation.args
+        picks = []
+        if name == "embedding":
+            picks = [(args[1], len(args[0]))]
+        elif name in _ALONG_AN_AXIS:
+            picks = [(args[2], args[0].shape[args[1]])]
+        elif name == "index":
+            picks = list(zip(args[1], args[0].shape, strict=False))
+        for index, length in picks:
+            value = operation.value_of(index)
+            for source in value.sources if value is not None else ():
+                self.picked[str(source)].add(length)
+
+    def _note_weight(self, operation: Operation, operand: Operand) -> None:
+        result, shape = operation.outputs[0], operand.tensor.shape
+        if (scaling := self._scaled.get(operand.value)) is not None:
+            kept = result if operation.name in _SUMS else operand
+            self._results[scaling].append((shape, kept.tensor.shape))
+
+        sources = operand.value.sources
+        is_one_weight = len(sources) == 1 and sources <= self._weights
+        meets_other_data = operation.sources != sources
+        if not (is_one_weight and meets_other_data):
+            return
+        [path] = map(str, sources)
+        is_layer = _is_layers_own(operation, operand.tensor)
+        if is_layer:
+            self.layers.add(path)
+
+        is_along_edges = any(each.tensor.layout != torch.strided for each in operation.inputs)
+        if operation.name == "mul":
+            self._scaled[result.value] = path
+        elif is_layer and shape[1:] == shape[:1]:
+            self._results[path].append(
+                (shape, ())
+            )  # Linear(N, N) sums over the axis that it takes.
+        elif operation.name in _PRODUCTS and not is_along_edges:
+            self._results[path].append((shape, result.tensor.shape))
+        else:
+            self._results[path].append((shape, shape))
+
+
+def _is_layers_own(operation: Operation, operand: Tensor) -> bool:
+    """Whether it is a layer's weight or bias, and not what the layer is applied to."""
+    if operation.name == "convolution":
+        return operand is not operation.args[0]
+    applied_to = operation.args[1] if operation.name == "addmm" else operation.args[0]
+    return operation.within is functional.linear and operand is not applied_to

@@ -1,0 +1,40 @@
+"""Tells by their values whether a module holds a graph, or learns one for its own nodes."""
+
+from typing import Any
+
+from torch import nn
+
+from gnncheck.inference.fixed.holdings import arrays_in, held_values
+from gnncheck.inference.fixed.nodes import (
+    edge_lists,
+    is_dense_graph,
+    is_sparse_matrix,
+    sizes_of_tables,
+)
+
+#: Signals on a graph are ``[B, T, N, C]``. A sequence model's have an axis less.
+_SIGNAL_AXES = 4
+
+
+def keeps_graph(module: nn.Module, args: tuple[Any, ...]) -> bool:
+    """``args`` are those of a call of it."""
+    held = arrays_in(held_values(module))
+    untrained = {path: array for path, array in held.items() if not array.requires_grad}
+    if any(is_sparse_matrix(array) for array in untrained.values()):
+        return True
+    # A frozen convolution's kernels are stacks of squares too.
+    plain = [array for array in untrained.values() if not isinstance(array, nn.Parameter)]
+    if any(map(is_dense_graph, plain)) or edge_lists(untrained):
+        return True
+
+    given = arrays_in({"args": args})
+    signals = {path: array for path, array in given.items() if array.dim() == _SIGNAL_AXES}
+    # The weights of a layer are matrices too, and belong to no node.
+    of_layers = {id(each.weight) for each in module.modules() if isinstance(each, nn.Linear)}
+    tables = {
+        path: array
+        for path, array in held.items()
+        if array.dim() == 2
+        if id(array) not in of_layers
+    }
+    return bool(sizes_of_tables(signals, tables))
