@@ -1,5 +1,6 @@
 """Values for a student's parameters that follow from names and shapes, and cost no call."""
 
+import heapq
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice, permutations, product
@@ -13,7 +14,7 @@ from gnncheck.grading.running.answers import Shape
 from gnncheck.reference.graphs.graph import Array
 
 _MOST_GUESSES = 600
-_MOST_COMBINATIONS = 100_000
+_MOST_COMBINATIONS = 30_000
 
 
 @dataclass(frozen=True)
@@ -83,12 +84,26 @@ def blind_guesses(layouts: Layouts) -> Iterator[dict[str, Array]]:
     def uses_every_number(blocks: tuple[_Block, ...]) -> bool:
         return len(frozenset().union(*(block.numbers for block in blocks))) == count
 
-    combinations = islice(product(*options.values()), _MOST_COMBINATIONS)
+    combinations = islice(_plainest_first(list(options.values())), _MOST_COMBINATIONS)
     for blocks in islice(filter(uses_every_number, combinations), _MOST_GUESSES):
         yield {name: block.values for name, block in zip(options, blocks, strict=True)}
 
 
+def _plainest_first(options: list[list[_Block]]) -> Iterator[tuple[_Block, ...]]:
+    """Every way to take one block of each list, by the rising sum of their places."""
+    # Places are raised from left to right only, so that each combination is reached once.
+    waiting = [(0, (0,) * len(options), 0)]
+    while waiting:
+        total, places, last_raised = heapq.heappop(waiting)
+        yield tuple(blocks[place] for blocks, place in zip(options, places, strict=True))
+        for which in range(last_raised, len(options)):
+            if places[which] + 1 < len(options[which]):
+                raised = (*places[:which], places[which] + 1, *places[which + 1 :])
+                heapq.heappush(waiting, (total + 1, raised, which))
+
+
 def _fillings(layouts: Layouts, name: str) -> Iterator[_Block]:
+    """What a parameter may hold, plainest first."""
     shape = layouts.shapes[name]
     blocks: list[_Block] = []
     for source, weight in layouts.weights.items():
@@ -103,13 +118,14 @@ def _fillings(layouts: Layouts, name: str) -> Iterator[_Block]:
             stacked = np.stack([first.values, second.values])
             blocks.append(_Block(stacked, first.numbers | second.numbers))
 
+    long_axes = tuple(length for length in shape if length != 1)
     seen = set()
     for values, numbers in blocks:
         if values.size != prod(shape):
             continue
         for axes in permutations(range(values.ndim)):
             turned = values.transpose(axes)
-            is_mere_reshape = values.ndim == len(shape) == 2 and turned.shape != shape
+            is_mere_reshape = values.ndim == len(long_axes) == 2 and turned.shape != long_axes
             if not is_mere_reshape and turned.tobytes() not in seen:
                 seen.add(turned.tobytes())
                 yield _Block(turned.reshape(shape), numbers)

@@ -4,12 +4,14 @@ A trail only proposes values. The answer that they give on the probe decides.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from enum import Enum, auto
 from itertools import chain
 from math import prod
 
 import numpy as np
 
+from gnncheck.compare.trail import Trail
 from gnncheck.grading.key.cases import TaskCase, draw_weight
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.work import Work
@@ -123,8 +125,7 @@ class Matcher:
             return Fit.BUT_FOR_A_BIAS
         if self._has_several_heads(layer, len(trail.unknowns)):
             return Fit.SEVERAL_HEADS
-        last_resorts = chain(layer.maps_with_other_signs(trail), layer.maps_by_differences(trail))
-        if self._becomes_solution(layer, last_resorts):
+        if self._becomes_solution(layer, self._last_resorts(layer, trail)):
             return Fit.SOLUTION
 
         if self._is_a_mistakes(layer, layer.answer_under(guess)):
@@ -133,6 +134,12 @@ class Matcher:
             return Fit.WRONG
         self._work.assign(layer.variant, _filled(guess, layer))
         return Fit.WRONG if layer.surely_differs(trail) else Fit.UNMATCHED
+
+    def _last_resorts(self, layer: StudentLayer, trail: Trail) -> Iterator[WeightMap]:
+        if with_biases := Reference(self._whole_key, layer.variant).trail_with_biases():
+            yield from layer.maps_with_biases(with_biases)
+        yield from layer.maps_with_other_signs(trail)
+        yield from layer.maps_by_differences(trail)
 
     def _becomes_solution(self, layer: StudentLayer, maps: Iterator[WeightMap]) -> bool:
         key, variant = self.key, layer.variant
@@ -197,7 +204,7 @@ class Matcher:
             for weight_map in layer.maps(trail, input_set):
                 yield weight_map(self.key.weights[layer.variant])
         elif input_set == VARIED:
-            yield from blind_guesses(self._layouts(layer))
+            yield from self._blind_guesses(layer)
 
     def _is_laid_out_as_a_right_one(self, layer: StudentLayer) -> bool:
         """Whether a variant with the same parameters is the solution."""
@@ -207,7 +214,7 @@ class Matcher:
     def _match_blindly(self, layer: StudentLayer, guess: Values) -> Fit:
         """Without a trail, which an older practice file lacks."""
         mistaken = None
-        for values in chain([guess], blind_guesses(self._layouts(layer))):
+        for values in chain([guess], self._blind_guesses(layer)):
             answer = layer.answer_under(values)
             if self.key.accepts(layer.probe, answer):
                 return Fit.SOLUTION
@@ -215,6 +222,9 @@ class Matcher:
                 mistaken = values
         self._work.assign(layer.variant, mistaken or _filled(guess, layer))
         return Fit.UNMATCHED if mistaken is None else Fit.MISTAKE
+
+    def _blind_guesses(self, layer: StudentLayer) -> Iterator[Values]:
+        return blind_guesses(replace(self._layouts(layer), shapes=layer.shapes_in_use))
 
     def _leave_biases_out(self) -> None:
         """Marks by the key without biases, so that one in another place costs only so much."""

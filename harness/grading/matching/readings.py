@@ -23,8 +23,16 @@ _MOST_WAYS_TO_TIE = 24
 _MOST_TIES = 4
 _MOST_COMBINATIONS = 5000
 _MOST_FOLDS = 4
-#: Fewer probes than a comparison of two models makes, since a whole class waits.
-PATIENCE = 2
+_FEW_PROBES = 2
+_MANY_PROBES = 12
+
+
+def probed(side: Side, biases: Collection[str]) -> Unknowns:
+    """A few probes can show that every entry matters. That one does not takes many."""
+    unknowns = Unknowns.of(side, _FEW_PROBES)
+    if len(required(unknowns, biases)) < len(required(Unknowns.every_entry(side), biases)):
+        return Unknowns.of(side, _MANY_PROBES)
+    return unknowns
 
 
 class Readings:
@@ -64,7 +72,7 @@ class Readings:
 
     def _probed(self, side: Side) -> Unknowns:
         with suppress(CannotRun):
-            return required(Unknowns.of(side, PATIENCE), self._biases)
+            return required(probed(side, self._biases), self._biases)
         return self._every_entry(side)
 
     def _tyings(self, unknowns: Unknowns, count: int) -> Iterator[Side]:

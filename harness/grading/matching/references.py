@@ -3,7 +3,7 @@
 Each is a fact of the key. So a practice file holds them, and a self-check needs no solution.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -16,7 +16,7 @@ from gnncheck.compare.unknowns import IDLE, Unknowns
 from gnncheck.grading.key.cases import Cases, TaskCase
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.structures import LARGE_FEATURES, LARGE_GRAPHS, ODD_FEATURES
-from gnncheck.grading.matching.readings import PATIENCE
+from gnncheck.grading.matching.readings import probed
 from gnncheck.grading.matching.sides import (
     ByDifferences,
     LayerSide,
@@ -74,12 +74,19 @@ class Reference:
         stored = self._fact(f"trail {input_set}", lambda: self._new_trail(input_set))
         return None if stored is None else _trail_from_plain(stored)
 
+    def trail_with_biases(self) -> Trail | None:
+        """Its biases are unknowns too. Without them, a norm may leave no gradient to go by."""
+        if not self.key.biases()[self.variant]:
+            return None
+        stored = self._fact("trail with biases", lambda: self._new_trail(PROBE, with_biases=True))
+        return None if stored is None else _trail_from_plain(stored)
+
     def tied_answer(self) -> Answer | None:
         """What it gives on the probe, with ``TIED_VALUE`` in its weights and no biases."""
         stored = self._fact("tied answer", self._new_tied_answer)
         return None if stored is None else Answer.from_json(stored)
 
-    def _fact(self, what: str, find: Any) -> Any:
+    def _fact(self, what: str, find: Callable[[], Any]) -> Any:
         whose = "the solution" if self.mistake is None else f"mistake {self.mistake}"
         name = f"{what} of {whose} in variant {self.variant}"
         if self.key.solution.is_recorded:
@@ -95,7 +102,7 @@ class Reference:
         sheet = key.expected if self.mistake is None else key.mistakes[self.mistake][1]
         return sheet.under(tied, key.cases.probes[self.variant]).to_json()
 
-    def _new_trail(self, input_set: int) -> Any:
+    def _new_trail(self, input_set: int, with_biases: bool = False) -> Any:
         key = self.key
         callee = key.new_callee() if self.mistake is None else key.mistakes[self.mistake][0].callee
         layer = new_layer(callee, key.cases, self.variant)
@@ -109,8 +116,9 @@ class Reference:
         # False gradients can be part of a mistake, and then the work that makes it has them too.
         if self.mistake is None and size <= MOST_MEASURED and not has_true_gradients(side):
             side = ByDifferences(side)
+        optional = [] if with_biases else key.biases()[self.variant]
         try:
-            trail = Trail.of(Unknowns.of(side, PATIENCE), key.biases()[self.variant])
+            trail = Trail.of(probed(side, optional), optional)
         except CannotRun:
             return None
         return _trail_to_plain(trail)
@@ -128,6 +136,7 @@ def find_all(key: Key) -> None:
         if not weights:
             continue
         solution = Reference(key, variant)
+        solution.trail_with_biases()
         for input_set in range(len(input_sets(key.cases, variant))):
             solution.trail(input_set)
         for reference in (solution, *mistakes_of(key, variant)):

@@ -9,7 +9,7 @@ from math import prod
 import numpy as np
 
 from gnncheck.compare.conventions import with_signs_reversed
-from gnncheck.compare.side import CannotRun, Side, flattened
+from gnncheck.compare.side import CannotRun, Side, by_name, flattened
 from gnncheck.compare.trail import Trail
 from gnncheck.compare.unknowns import Unknowns
 from gnncheck.grading.key.work import Work
@@ -27,7 +27,7 @@ from gnncheck.grading.matching.sides import (
     has_true_gradients,
     new_layer,
 )
-from gnncheck.grading.running.answers import Answer
+from gnncheck.grading.running.answers import Answer, Shape
 from gnncheck.grading.running.callee import Mode
 from gnncheck.reference.graphs.graph import Array
 
@@ -58,6 +58,11 @@ class StudentLayer:
 
     def maps(self, trail: Trail, input_set: int = PROBE) -> Iterator[WeightMap]:
         return self._following(trail, self._readings(input_set, False))
+
+    def maps_with_biases(self, trail: Trail) -> Iterator[WeightMap]:
+        """For a trail among whose unknowns are the biases."""
+        readings = [Readings(each.plain.side, biases=()) for each in self._readings(PROBE, False)]
+        return self._following(trail, readings)
 
     def maps_with_other_signs(self, trail: Trail) -> Iterator[WeightMap]:
         """As for a gate ``z`` in place of ``1 - z``."""
@@ -95,6 +100,16 @@ class StudentLayer:
     def count_in_use(self) -> int:
         """How many of its numbers have an effect, biases aside."""
         return min((len(each.in_use) for each in self._readings(PROBE, False)), default=0)
+
+    @property
+    def shapes_in_use(self) -> dict[str, Shape]:
+        """Without the parameters that have no effect."""
+        readings = self._readings(PROBE, False)
+        if not readings or self._has_false_gradients:
+            return self.shapes
+        unknowns = readings[-1].in_use
+        reached = by_name(unknowns.side.weights, unknowns.reached)
+        return {name: self.shapes[name] for name in reached if reached[name].any()}
 
     def answer_under(self, values: Values) -> Answer:
         self._work.assign(self.variant, values)

@@ -73,6 +73,10 @@ BOTH_WAYS = layer(
 )
 SAGE = layer("own = nn.Linear(i, o); sent = P(i, o)", "return self.own(x) + total @ self.sent")
 JOINED = layer("w = P(o, 2 * i); b = P(o)", "return torch.cat([total, x], 1) @ self.w.T + self.b")
+NORMED = layer(
+    "w = P(i, 7); norm = nn.LayerNorm(7); v = P(7, o)",
+    "return self.norm(total @ self.w).relu() @ self.v",
+)
 BACKWARDS = """
 class Reversed(torch.autograd.Function):
     forward = staticmethod(lambda context, w: w.clone())
@@ -80,6 +84,10 @@ class Reversed(torch.autograd.Function):
 """
 
 RIGHT = {
+    "a norm, which equal weights silence": (
+        NORMED,
+        changed(NORMED, "P(i, 7)", "P(7, i)", "self.w)", "self.w.T.flip(1))"),
+    ),
     "fused QKV": (TRANSFORMER, FUSED),
     "separate heads, without biases": (TRANSFORMER, SEPARATE_HEADS),
     "separate gates": (GATED, SEPARATE_GATES),

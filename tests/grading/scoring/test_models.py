@@ -5,10 +5,12 @@ from itertools import count
 import numpy as np
 import pytest
 
+from gnncheck import Graph, Spec
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.running.answers import Answer
 from gnncheck.grading.running.callee import Mode
-from gnncheck.grading.scoring.models import judge_cases, same_layer
+from gnncheck.grading.scoring.models import GraphModel, judge_cases, same_layer
+from gnncheck.properties.engine.model import Traits
 from gnncheck.properties.laws.purity import DETERMINISTIC, INPUTS_UNCHANGED, STATELESS
 from gnncheck.properties.laws.robustness import ANY_GRAPH, FINITE, GRADIENTS, TRAINABLE
 from gnncheck.properties.laws.training import TRAINING
@@ -72,3 +74,16 @@ def test_fresh_layers_show_a_cache():
 
     assert judge_cases(STATELESS, CASES, caching) is not None
     assert judge_cases(STATELESS, CASES, plain) is None
+
+
+@pytest.mark.parametrize(("solutions", "crash"), [(GOOD, "IndexError"), (Answer(error="no"), None)])
+def test_an_error_on_a_large_graph_is_a_crash_unless_the_solution_has_one(solutions, crash):
+    model = GraphModel(
+        spec=Spec(inputs={}, outputs={}),
+        traits=Traits(probe=Graph(2)),
+        layer=same_layer(lambda case, mode: Answer(error="IndexError")),
+        template=CASES[0],
+        is_partition=False,
+        solution=lambda case, mode: solutions,
+    )
+    assert model.crash_on(Graph(100)) == crash
