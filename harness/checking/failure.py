@@ -1,7 +1,8 @@
 """What a law may ask about a torch model that has broken it.
 
 A law knows nothing of torch. To say where its fault lies, or to write a script that shows it, it
-asks a ``Failure``. This is the ``Failure`` for torch, which passes each question on.
+asks a ``Failure``. This is the ``Failure`` for torch, which passes each question on. The
+methods are documented on that protocol, in ``properties/engine/failure.py``.
 """
 
 from collections.abc import Sequence

@@ -64,17 +64,25 @@ class LawRunner:
         self.parts_not_tried: list[str] = []
 
     def run(self, law: Law, search: Search, saved: Counterexample | None) -> Result:
-        """Search for a counterexample, starting with the saved one."""
+        """Search for a counterexample, starting with the saved one.
+
+        Breaking a *required* law is a fault, and breaking any other is only advice. A law that the
+        user named is always required. Otherwise the model may have an *excuse*: a reason why the
+        user's own calls never show the failure, which makes it advice too.
+
+        What the search left out is added to the three lists of this runner.
+        """
         was_named = self._choice.names(law)
         required = was_named or is_required(search, law)
         # Unless the user named the law, a gap as slight as rounding is only advice.
         judged_law = forgiving(search, law) if required and not was_named else law
         saved_case = _case_of(saved) if saved else None
-        found = None if was_named else search_excused(search, law, self._strict)
-        if found is None:
+        excused = None if was_named else search_excused(search, law, self._strict)
+        if excused is None:
             found = search_with_advice(search, judged_law, required, self._strict, saved_case)
-        elif found.advice:
-            required = False
+        else:
+            found = excused
+            required = required and not excused.advice
         main, advice, not_tried = found
 
         law_or_part, searched = main
@@ -106,6 +114,7 @@ class LawRunner:
     def on_graphs(
         self, law: Law, search: Search, graphs: Sequence[Graph], shrinking: bool
     ) -> Result:
+        """Try the law on these graphs, in place of the corpus."""
         return self._result(law, search.on_graphs(law, graphs, shrinking), path=None)
 
     def save(self, law: Law, result: Result) -> Result:

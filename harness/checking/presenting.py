@@ -116,27 +116,28 @@ def _write_files(reports: Sequence[Report], json: Path | None, html: Path | None
 
 def infer_in_a_job(job: CheckJob) -> tuple[str, dict[str, Any]]:
     """Infer a model's spec in a worker process. Give it as code, and as plain data."""
-    return _in_a_job(infer_job, job)
+    return _in_a_worker(infer_job, job)
 
 
 def record_in_a_job(job: CheckJob, path: Path) -> str:
     """Write a model's record in a worker process, and say what was written."""
-    return _in_a_job(partial(record_job, path=path), job)
+    return _in_a_worker(partial(record_job, path=path), job)
 
 
-def _in_a_job(work: Callable[[CheckJob], _Done], job: CheckJob) -> _Done:
-    def refuse(index: int, lost: Lost) -> Any:
+def _in_a_worker(work: Callable[[CheckJob], _Done], job: CheckJob) -> _Done:
+    def raise_if_lost(index: int, lost: Lost) -> Any:
         raise InputError(f"{job.target}: {lost.reason}")
 
     timeout = job.settings.get("timeout", DEFAULT_TIMEOUT)
     runner = Runner(timeout=timeout, preload=_preload([job]), lone=True)
-    [(_, found)] = run_jobs(work, [job], runner, on_lost=refuse, names=[job.target])
+    [(_, found)] = run_jobs(work, [job], runner, on_lost=raise_if_lost, names=[job.target])
     return found
 
 
 def _preload(jobs: Sequence[_AnyJob]) -> tuple[str, ...]:
     """The modules to import once, before the workers are started."""
-    libraries = TORCH if any(imports_pyg(job.target) for job in jobs) else ("torch",)
+    needs_pyg = any(imports_pyg(job.target) for job in jobs)
+    libraries = TORCH if needs_pyg else ("torch",)
     return *libraries, "gnncheck.checking.api"
 
 

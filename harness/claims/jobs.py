@@ -26,7 +26,7 @@ from gnncheck.reference.errors import InputError
 
 # Workers are forked from a process that has imported this module, so they all start warm.
 all_claims()
-atlas(1)
+atlas(num_nodes=1)  # This loads the whole atlas of small graphs.
 
 
 def selected(options: ClaimOptions) -> list[Claim]:

@@ -77,14 +77,15 @@ def grade(
         raise InputError("--gradebook needs --csv, which names the file for the filled-in copy")
     if column and not gradebook:
         raise InputError("--column needs --gradebook")
-    chosen = load_assignment(assignment)
+    loaded = load_assignment(assignment)
     destinations = Destinations(json, csv, html, gradescope, class_page)
     tables = [path.resolve() for path in (gradebook, overrides) if path]
-    inputs = tables + [path.resolve() for path in [*submissions, *chosen.files]]
+    inputs = tables + [path.resolve() for path in [*submissions, *loaded.files]]
     destinations.require_apart_from(inputs)
 
     # How the students' code is confined. It must read neither the inputs nor the results.
     secrets = (*inputs, *destinations.touched)
+    # Only a forked process can be confined. Without that, the code must be trusted.
     forks = scheduler is not None or can_fork()
     policy = Policy(timeout, memory, secrets, trust, container=container, forks=forks)
     if not forks:
@@ -93,27 +94,28 @@ def grade(
 
     # Match the work to students, and read the teacher's overrides. Any error here stops the run
     # before anything is marked.
-    book = read_gradebook(gradebook, column, chosen.title) if gradebook else None
+    book = read_gradebook(gradebook, column, loaded.title) if gradebook else None
     not_work = tables + [path for path in destinations.touched if path not in inputs]
-    students = find_submissions(submissions, chosen, folders, not_work, book.roster if book else {})
+    students = find_submissions(submissions, loaded, folders, not_work, book.roster if book else {})
     if not students:
         raise InputError("there are no submissions in there")
     if book:
         students = book.match(students)
-    decisions = read_overrides(overrides, chosen, students) if overrides else {}
+    decisions = read_overrides(overrides, loaded, students) if overrides else {}
     penalty = read_late_penalty(late_penalty or "0")
     if penalty:
         require_known_lateness(students, book)
 
-    files = ResultFiles(chosen, students, destinations, book)
-    journal = Journal(destinations.journal, chosen, policy)
+    files = ResultFiles(loaded, students, destinations, book)
+    # The journal keeps finished marks, so that an interrupted run can resume.
+    journal = Journal(destinations.journal, loaded, policy)
     with locked(destinations.paths):
         with progress(len(students), "checking the assignment") as update:
-            run_job(runner, "verify", chosen)
+            run_job(runner, "verify", loaded)  # The teacher's solution must get full marks.
             try:
                 with closing(grade_class(students, runner, journal)) as results:
                     for result in results:
-                        apply_overrides(result, chosen, decisions, penalty)
+                        apply_overrides(result, loaded, decisions, penalty)
                         files.add(result)
                         update(advance=1, description=result.name)
             finally:

@@ -50,7 +50,7 @@ def replay(
             continue
         settings = read_settings(request, str(file))
 
-        # Someone else may have written the file, so all the code that it names is vetted.
+        # Someone else may have written the file, so the job must vet the code that it names.
         unvetted = [*settings.get("laws", ())]
         unvetted += [value for name, value in settings.items() if is_target(name, value)]
         folder = Path.cwd()

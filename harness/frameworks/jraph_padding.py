@@ -17,7 +17,9 @@ _SPARE_NODES, _SPARE_EDGES = 3, 5
 
 @dataclass(frozen=True)
 class Padding:
-    """The sizes of a padded ``GraphsTuple`` of tensors.
+    """The sizes of a ``GraphsTuple`` of tensors, with its padding.
+
+    A value named ``real`` is of this class too, and holds the sizes without the padding.
 
     Attributes:
         is_fixed: the model runs on these sizes alone, as with a constant ``num_segments``.
@@ -35,7 +37,10 @@ class Padding:
         return cls(num_nodes, num_edges, len(graph.n_node))
 
     def around(self, real: "Padding") -> "Padding":
-        """The sizes to pad a batch of the ``real`` sizes to. Rounding lets calls share a trace."""
+        """The sizes to pad a batch of the ``real`` sizes to.
+
+        They are rounded up, since JAX traces a function anew for each new shape.
+        """
         if self.is_fixed:
             # Padding needs a node and a graph of its own, but no edge.
             fits = (

@@ -110,6 +110,7 @@ class Counterexample:
         if sum(graph["num_nodes"] for graph in stored["graphs"]) > MAX_NODES:
             raise InputError(f"it has over {MAX_NODES} nodes")
         graphs = tuple(map(Graph.from_dict, stored["graphs"]))
+        # A law's random choices, such as how to renumber the nodes, are arrays in each graph.
         if not graphs or not all(map(has_choices, graphs)):
             raise InputError("its graphs are missing or incomplete")
 

@@ -3,6 +3,9 @@
 A check calls such a model through a ``Bridge``, a torch module around it. A script calls it
 *natively*, on its framework's arrays, wherever that shows the fault. One that needs torch's
 gradients, other weights, float64, padding or new keys calls a ``Bridge`` too.
+
+A *held* argument, such as the weights, is the same in every call, so the bridge supplies it. A call
+has ``Held.ARGUMENT`` in its place.
 """
 
 import re
@@ -26,6 +29,7 @@ _MOST_WRITTEN_NUMBERS = 30_000
 
 
 def bridge_of(binding: Binding) -> Bridge | None:
+    """The bridge around the user's model, or None if the model needs none."""
     root = binding.template.root
     return root if isinstance(root, Bridge) else None
 
@@ -36,8 +40,10 @@ def can_stay_native(model: TorchModel) -> bool:
     if bridge is None:
         return False
     bridge_alters_calls = bridge.padding is not None or bridge.rebuilds_model or bridge.takes_keys
-    check_alters_weights = model.caller.precise or model.setup.perturbation_seed
-    return not (bridge_alters_calls or check_alters_weights or model.traits.has_other)
+    runs_in_float64 = model.caller.precise
+    check_alters_weights = runs_in_float64 or model.setup.perturbation_seed
+    compares_two_models = model.traits.has_other
+    return not (bridge_alters_calls or check_alters_weights or compares_two_models)
 
 
 def native_literal(name: str, value: Any, bridge: Bridge) -> str:
@@ -82,6 +88,7 @@ def defining_held(bridge: Bridge) -> list[str]:
 
 
 def _variable(argument: str) -> str:
+    """A held argument's name in a script, where ``model`` and ``other`` name the models."""
     if argument.isidentifier() and argument not in ("model", "other"):
         return argument
     return "given_" + re.sub(r"\W", "", argument)

@@ -31,6 +31,7 @@ _MAX_REPLY_BYTES = 4 << 20
 _MAX_MESSAGE_CHARACTERS = 500
 #: The time that a child gets to start up, before its task's clock runs.
 _START_SECONDS = 120
+#: How often the child's limits are checked, while a reply is awaited.
 _WATCH_SECONDS = 0.02
 #: What a reader may raise on a reply that is not what it should be.
 _UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
@@ -43,6 +44,7 @@ class Child(ABC):
         self._policy = policy
         self._socket = connection
         self._seconds_left: float = _START_SECONDS
+        #: How many requests have been sent whose replies have not been read.
         self._unanswered = 0
         self._received = bytearray()
         self._next_watch = 0.0
@@ -72,6 +74,8 @@ class Child(ABC):
 
     def exchange(self, read: Callable[[Any], Value], requests: Sequence[Request]) -> Value:
         """Send any number of requests, and return what ``read`` makes of the next reply.
+
+        Each request gets one reply. To read a further one, call this again with no requests.
 
         Raises Exhausted if the child ran out of time or memory, and Stopped on any other failure.
         """
@@ -136,6 +140,7 @@ class Child(ABC):
                 return received
 
     def _time_out_at(self, deadline: float) -> None:
+        """Set the socket's timeout to the time that is left. Raise TimeoutError if none is."""
         left = deadline - time.monotonic()
         if left <= 0:
             raise TimeoutError

@@ -22,6 +22,8 @@ _MOST_BYTES = 2**29
 class ModelCopy:
     """A deep copy of a module, method or function, with every tensor that it holds.
 
+    The objects in ``shared`` are not copied, but used as they are.
+
     Attributes:
         model: the copy, to be called.
         root: the module itself, or one that holds the modules which a function uses.
@@ -56,6 +58,7 @@ class ModelCopy:
             return cls(original)
 
     def copy(self) -> "ModelCopy":
+        """A further copy. To make room for it, the holders of older ones may have to drop them."""
         self.lent.make_room(self.nbytes)
         new = ModelCopy(self.model, self._shared)
         if self.cpu_copy is not None:
@@ -87,7 +90,7 @@ class ModelCopy:
 
     @contextmanager
     def as_trained(self) -> Iterator[None]:
-        """Set each module's ``training`` flag for a while, except for norms with running stats."""
+        """Set ``training = True`` for a while on each module, except norms with running stats."""
         switched = []
         for module in self.root.modules():
             keeps_statistics = hasattr(module, "running_mean")
@@ -107,9 +110,10 @@ class ModelCopy:
         return [m.weight.data[m.padding_idx] for m in tables if m.padding_idx is not None]
 
     def convert(self, device: torch.device, floats: torch.dtype | None) -> None:
+        """Move every tensor to the device in place, and cast the floats unless that is None."""
         for tensor in self.tensors:
             dtype = floats if tensor.is_floating_point() else None
-            if is_compressed(tensor):
+            if is_compressed(tensor):  # A layout such as CSR, whose ``data`` cannot be replaced.
                 torch.utils.swap_tensors(tensor, tensor.to(device, dtype, copy=True))
             else:
                 tensor.data = tensor.data.to(device, dtype)
@@ -171,7 +175,7 @@ def _modules_used(function: Any, captured: dict[str, Any]) -> nn.Module:
         value = getattr(value, "__self__", value)  # A method stands for its object.
         if isinstance(value, nn.Module):
             holder._modules[name] = value
-        elif is_calculator(value):
+        elif is_calculator(value):  # An ASE calculator, which wraps its networks.
             waiting.extend(networks_of(value).items())
         elif isinstance(value, list | tuple | dict):
             entries = value.items() if isinstance(value, dict) else enumerate(value)

@@ -75,10 +75,13 @@ def _as_leaf(value: Any) -> Any:
 
 
 def _try_alone(function: Any, arguments: Sequence[Any], epsilon: float) -> CustomBackward:
-    """Measure the function's slope along each of its arguments in turn."""
+    """Measure the function's slope along each of its arguments in turn.
+
+    Each ``Slope`` holds one directional derivative twice: by finite differences, and by autograd.
+    """
 
     def run(place: int, steps: Sequence[Direction]) -> tuple[list[Tensor], list[Tensor]]:
-        """Move the argument at this place, and give the outputs and that argument."""
+        """Add the steps to a copy of the argument at this place. Give the outputs and that copy."""
         leaves = [_as_leaf(each) for each in arguments]
         for step in steps:
             step.move(leaves[place])
@@ -92,14 +95,14 @@ def _try_alone(function: Any, arguments: Sequence[Any], epsilon: float) -> Custo
     passes_through = False
     for place in _places_with_a_gradient(arguments):
         found = slope(functools.partial(run, place), epsilon)
-        if found is None or not found.autograd:
+        if found is None or found.autograd == 0:
             continue
         slopes.append(found)
 
         # Two kinds of backward pass differ from the true slope by design. A gradient reversal
         # layer returns its input unchanged, and a straight-through estimator passes the incoming
-        # gradient on unchanged. Look for the sign of each.
-        [output, *_], [source] = run(place, ())
+        # gradient on unchanged. Record whether this function does either.
+        [output, *_], [source] = run(place, steps=())
         if output.shape == source.shape and output.requires_grad:
             incoming = cotangent(output)
             [outgoing] = torch.autograd.grad(output, source, incoming, materialize_grads=True)

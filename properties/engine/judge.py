@@ -4,6 +4,9 @@ A law's check gives a *finding* for each graph, most often two outputs that shou
 it takes two steps. The *first look* passes a difference that is as small as rounding. A larger one
 is a *suspect*, and gets *reruns* with the weights and features *jittered*: changed by about a
 millionth. A fault comes out the same each time, while rounding comes out differently.
+
+Throughout, ``terms`` is the most numbers that a sum over one graph may have, and so how far
+rounding can pile up. ``model.epsilon`` is the machine epsilon of the model's coarsest floats.
 """
 
 from collections.abc import Sequence
@@ -109,7 +112,10 @@ class Judge:
         return max(broken, key=lambda judged: judged.gap, default=None)
 
     def fails_without_shortcuts(self, law: Law, case: Case) -> bool:
-        """Whether a case that breaks the law still does when the model's own framework runs it."""
+        """Whether a case that breaks the law still does when the model's own framework runs it.
+
+        A *shortcut* is a quicker stand-in for that framework, such as our interpreter for JAX.
+        """
         if not self.original.takes_shortcuts:
             return True
         with self.original.without_shortcuts(), overtime(case.calls):
@@ -117,6 +123,7 @@ class Judge:
         return any(judged.is_broken for judged in judged_findings)
 
     def _with_reruns(self, law: Law, case: Case, reruns: int) -> list[JudgedFinding]:
+        """The first look, with each suspect cleared as soon as one rerun does not repeat it."""
         model = self._model_for(law, case.setup)
         judged_findings = _first_looks(law, model, case.graphs)
         suspects: dict[int, Comparison] = {}  # By the place of the graph in the case.
@@ -138,6 +145,7 @@ class Judge:
         return judged_findings
 
     def _model_for(self, law: Law, setup: Setup) -> Model:
+        """The shared copy with this setup, or a new one where sharing is wrong or wasteful."""
         needs_no_earlier_calls = law.draws is Draws.HISTORY
         # Few suspects survive to the late reruns, so those copies are not worth caching.
         is_late_rerun = setup.jitter_seed > RERUNS
@@ -215,7 +223,8 @@ def _by_whole_outputs(finding: Comparison, model: Model, terms: int) -> JudgedFi
 
     # Jitter does not reach a value that depends on no weight or feature. Its rounding would be the
     # same in every rerun, and be taken for a fault. So a gap of that size decides nothing.
-    scale = max(model.traits.typical, magnitude(wanted))
+    largest_on_the_probe = model.traits.typical
+    scale = max(largest_on_the_probe, magnitude(wanted))
     of_constants = Tolerance(rounding_of_constants(model.epsilon), least_scale=scale)
     if of_constants.agree(wanted, found):
         reason = "the difference was as small as rounding"
@@ -237,7 +246,7 @@ def _persists(law: Law, first: Comparison, again: Finding, model: Model, terms: 
     """Whether a rerun, which found ``again``, shows the same fault as the first look did."""
     if not isinstance(again, Comparison):
         return False
-    before, after = residual(first), residual(again)  # [values]
+    before, after = residual(first), residual(again)  # [values]: actual minus expected
     if before is None or after is None:
         # An error, a NaN or a wrong shape persists if the rerun has one too.
         neither_is_measured = before is None and after is None

@@ -28,6 +28,7 @@ def _within_hops(graph: Graph, centre: int, hops: int) -> Array:
 
 
 def _with_new_far_features(model: Model, graph: Graph, is_near: Array) -> Graph:
+    """The graph with new features at its far nodes, but for any that the rows are sorted by."""
     schema = model.spec.schema
     rng = rng_for(graph)
     changed = graph
@@ -72,7 +73,8 @@ def _needs_hops(model: Model) -> str | None:
         return "give the number of hops with hops="
     if not any(field.rows == Level.NODE for field in model.spec.outputs.values()):
         return "it has no node output"
-    if any(each.rows != Level.GRAPH for each in model.spec.schema.references):
+    index_arrays = model.spec.schema.references  # Such as the corners of each face.
+    if any(each.rows != Level.GRAPH for each in index_arrays):
         return "hops are counted along edges, and its nodes are linked in other ways too"
     return None
 

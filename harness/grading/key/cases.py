@@ -3,6 +3,9 @@
 A *case* is one call. Its *group* is the kind of input that it tries, such as "directed graphs". A
 task's *choices* are the values that the teacher lists for some arguments, such as ``aggr``. A
 *variant* is one way to call a layer's constructor: a combination of choices and feature widths.
+
+An argument's *kind* says where its values come from: CHOICE from the choices, WRITTEN from cases
+that the teacher wrote out, and one such as "in_channels" or "mlp" from gnncheck.
 """
 
 import zlib
@@ -82,7 +85,8 @@ class TaskCase:
         """Whether right code may run out of time or memory here."""
         if self.group != structures.LONG:
             return False
-        paths_in_a_graph = len(self.graphs)  # Each graph of a pair is two paths.
+        # A lone graph is one path. In the long pairs, each graph is two paths side by side.
+        paths_in_a_graph = len(self.graphs)
         return self.graphs[0].num_nodes / paths_in_a_graph >= _COSTLY_PATH
 
 
@@ -114,7 +118,7 @@ class Cases(ABC):
         """The arguments of the call, by the solution's names and in its order."""
 
     def allows(self, graphs: tuple[Graph, ...]) -> bool:
-        """Whether a smaller input is still one that the task covers."""
+        """Whether the task still covers these graphs, which were shrunk from a case's own."""
         return False
 
     @property
@@ -127,7 +131,7 @@ class Cases(ABC):
         return self.variants[variant], self.arguments(self.probes[variant])
 
     def _choices(self, kinds: Mapping[str, str]) -> list[dict[str, Any]]:
-        """Every combination of the choices for these arguments."""
+        """Every combination of the choices for these arguments, given with their kinds by name."""
         names = [name for name, kind in kinds.items() if kind == CHOICE]
         combinations = product(*(self._task.choices[name] for name in names))
         return [dict(zip(names, values, strict=True)) for values in combinations]

@@ -1,4 +1,9 @@
-"""A task's arguments and results as a ``Spec``, by which graphs are encoded and laws are run."""
+"""A task's arguments and results as a ``Spec``, by which graphs are encoded and laws are run.
+
+A task's ``Signature`` gives each argument a *role*, such as ``edge_index``. A second argument in
+that role is ``edge_index#2``, whose ``base_kind`` is ``edge_index`` and whose ``occurrence`` is 2.
+A role is only text, while a ``Kind`` is the object that makes a field's values.
+"""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -24,7 +29,7 @@ from gnncheck.grading.running.arguments import Pickled
 from gnncheck.grading.running.torch_sparse_shim import sparse_tensor_class
 from gnncheck.reference.graphs.graph import Array, Graph
 
-#: A second argument of one of these kinds has some of the edges of the first.
+#: A second argument of one of these roles has some of the edges of the first.
 EDGE_SETS = ("edge_index", "adj", "adj_t")
 _EDGES = Field("edge", Ends(), axes=(1,))
 
@@ -40,7 +45,8 @@ class SomeEdges(Kind):
         return self.of.shape
 
     def features(self, field: Field, examples: GraphBatch) -> list[Feature]:
-        return [Feature("edge", field.name, Integers((), 2), mirrored=True)]
+        """A random mark on each edge: 1 to keep it, or 0 to drop it."""
+        return [Feature("edge", field.name, Integers(shape=(), high=2), mirrored=True)]
 
     def values(self, field: Field, batch: GraphBatch) -> Array | Entries:
         marked = []
@@ -66,10 +72,10 @@ def spec_of(signature: Signature, width: int, edge_width: int, domain: Domain) -
     features = Scalar(*domain.feature_range) if domain.feature_range else Scalar()
     fields = {
         "x": Field("node", features, shape=(width,)),
-        "pos": Field("node", Point(3)),
+        "pos": Field("node", Point(dimensions=3)),
         "edge_weight": Field("edge", Scalar(low=0.25)),
         "edge_attr": Field("edge", Scalar(), shape=(edge_width,)),
-        "edge_label_index": Field("node", RingOfPairs(1), shape=(2,), axes=(1,)),
+        "edge_label_index": Field("node", RingOfPairs(step=1), shape=(2,), axes=(1,)),
         "batch": Field("node", Owner()),
         "num_nodes": Field("batch", Count("node"), array="python"),
         "adj": Field("pair", Adjacency()),
@@ -81,15 +87,15 @@ def spec_of(signature: Signature, width: int, edge_width: int, domain: Domain) -
         "other_graph": _EDGES,
     }
     inputs = {}
-    for argument, kind in signature.call.items():
-        base = base_kind(kind)
+    for argument, role in signature.call.items():
+        base = base_kind(role)
         if base not in fields:
             continue
-        field = replace(fields[base], name=kind)
-        if base in EDGE_SETS and occurrence(kind) > 1:
+        field = replace(fields[base], name=role)
+        if base in EDGE_SETS and occurrence(role) > 1:
             field = replace(field, kind=SomeEdges(field.kind))
         elif isinstance(field.kind, RingOfPairs):
-            field = replace(field, kind=RingOfPairs(occurrence(kind)))
+            field = replace(field, kind=RingOfPairs(occurrence(role)))
         inputs[argument] = field
     return Spec(inputs=inputs, domain=domain)
 
@@ -120,14 +126,14 @@ def with_outputs(spec: Spec, seen: Sequence[tuple[Sequence[Graph], Mapping[str, 
     gets the first level whose number of rows it had in every call. Its width is left open.
     """
     levels = [Level.PAIR, Level.NODE, Level.EDGE]
-    if spec.marks_graphs:
+    if spec.marks_graphs:  # An argument, such as ``batch``, says where each graph ends.
         levels.append(Level.GRAPH)
 
     def always_has_rows(path: str, level: str) -> bool:
-        sides = Field(level, Scalar()).sides
+        leading_axes = Field(level, Scalar()).sides  # What each counts: nodes twice, for pairs.
         for graphs, arrays in seen:
             batch = spec.batch(graphs)
-            counts = tuple(batch.count(side) for side in sides)
+            counts = tuple(batch.count(axis) for axis in leading_axes)
             if np.shape(arrays.get(path, ()))[: len(counts)] != counts:
                 return False
         return True

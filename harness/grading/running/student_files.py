@@ -24,6 +24,7 @@ class StudentFiles:
     """One student's files, which may import one another. Nothing is written to disk.
 
     It puts itself into ``sys.meta_path``, where it is the finder and the loader of those files.
+    Each file becomes a ``Program``, which runs only the statements that a requested name needs.
 
     Attributes:
         notes: what the teacher should always be told, such as which of several files was marked.
@@ -59,28 +60,32 @@ class StudentFiles:
             raise Stopped(f"{name} could not be defined: {error}") from None
 
     def _file_that_defines(self, name: str) -> Program:
-        binding: list[Program] = []
+        """The last file in which the student wrote ``name``, or else the last that binds it."""
+        files_with_name: list[Program] = []
         written: list[tuple[Program, ast.stmt]] = []
         for program in self._programs:
             statement = program.statements.binding(name)
             if statement is None:
                 continue
-            binding.append(program)
+            files_with_name.append(program)
             if _is_written(statement):
                 written.append((program, statement))
 
-        if not binding:
+        if not files_with_name:
             causes = filter(None, (program.why_missing(name) for program in self._programs))
             raise Stopped(": ".join([f"{name} is not defined", *causes]))
         if not written:
-            return binding[-1]
+            return files_with_name[-1]
         last, _ = written[-1]
         if _count_distinct(statement for _, statement in written) > 1:
             self.notes.append(f"Several files define {name}. That in {last.file_name} was marked.")
         return last
 
     def describe(self, error: BaseException) -> str:
-        """An exception, with its place in the student's files."""
+        """An exception, with its place in the student's files.
+
+        If our stand-in for torch_sparse or torch_scatter may have caused it, a doubt is added.
+        """
         in_use: list[object] = []
         for program in self._programs:
             in_use += vars(program.module).values()
@@ -126,6 +131,7 @@ def _path_of(program: Program) -> str:
 
 
 def _attribute(program: Program, name: str) -> object:
+    """The ``__getattr__`` of a student's module, which defines each name on demand."""
     if name == "__all__":
         return [name for name in program.statements.code_names() if not name.startswith("_")]
     try:

@@ -2,6 +2,9 @@
 
 A path is *protected* if the script did not make it in this run. The ``Ledger`` records what the
 script did make.
+
+A path can be resolved in two ways. ``content_path`` follows all links, to the file that a write
+reaches. ``entry_path`` stops at a final link, which is what a removal or a rename affects.
 """
 
 import mmap
@@ -73,7 +76,8 @@ class Changes:
 
         sys.addaudithook(audit)
 
-    def _refuse(self, action: str, path: str) -> None:
+    def _report_danger(self, action: str, path: str) -> None:
+        """Call ``on_danger``, unless losing the path does no harm, as with cached bytecode."""
         if not is_disposable(path):
             self._on_danger(Danger(action, path))
 
@@ -82,6 +86,7 @@ class Changes:
         return os.path.isfile(path) and not self._ledger.owns_content(path)
 
     def _create(self, path: str) -> None:
+        """Record the path as the script's own, if nothing is there yet."""
         if not os.path.lexists(path):
             self._ledger.add(path)
 
@@ -91,6 +96,7 @@ class Changes:
             self._ledger.add_private_folder(path)
 
     def _open(self, given: AnyPath | int, mode: str | None, flags: int) -> None:
+        """Judge an ``open`` by its flags: it may create a file, overwrite it, or append to it."""
         if isinstance(given, int) or not flags & WRITING:
             return
         if is_inside(os.fsdecode(given), self._scratch):  # The ledger's own writes.
@@ -114,7 +120,7 @@ class Changes:
         path = content_path(given)
         self._create(path)
         if self._is_protected_file(path) and not is_empty_lock(path):
-            self._refuse("overwrite", path)
+            self._report_danger("overwrite", path)
 
     def _truncate(self, file: AnyPath | int, size: int | None) -> None:
         if isinstance(file, int):
@@ -138,7 +144,7 @@ class Changes:
 
     def _remove(self, given: AnyPath, dir_fd: int | None = None) -> None:
         if protected := self._ledger.first_protected(entry_path(given, dir_fd)):
-            self._refuse("remove", protected)
+            self._report_danger("remove", protected)
 
     def _remove_folder(self, given: AnyPath, dir_fd: int) -> None:
         """Judge an ``rmdir``, unless it is bound to fail because the folder is not empty.
@@ -154,9 +160,9 @@ class Changes:
         if not os.path.lexists(source):
             return
         if protected := self._ledger.first_protected(source):
-            self._refuse("rename", protected)
+            self._report_danger("rename", protected)
         if protected := self._ledger.first_protected(target):
-            self._refuse("overwrite", protected)
+            self._report_danger("overwrite", protected)
         for path in tree(source):
             self._ledger.add(target + path.removeprefix(source))
 
@@ -184,7 +190,8 @@ class Changes:
             reader.read_words(words)
         for named in reader.named:
             if protected := self._protected_through(named):
-                self._refuse(f"run `{text}`, which could change", protected)
+                self._report_danger(f"run `{text}`, which could change", protected)
+        # Once the program has ended, this records what it made in the ledger.
         self._launches.latest = Launch(reader, self._ledger)
 
     def _protected_through(self, named: str) -> str | None:

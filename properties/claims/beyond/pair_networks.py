@@ -3,6 +3,11 @@
 They are the 2-IGN, of equivariant linear maps; PPGN and RingGNN, which add matrix products; the
 sparse WL-GNN; and structural message passing (SMP). Most claims ask whether an exact test *bounds*
 a network: whether graphs that the test ties, or cannot tell apart, always get one output.
+
+``keeps_tie`` asks that of a network that should be bounded, and ``stays_within`` of one that should
+not. ``trial.component`` gives the user's class in place of ours, if there is one, and
+``trial.module`` gives a module random float64 weights. Each network is built from its input width,
+its hidden width and its number of layers, in that order.
 """
 
 import numpy as np
@@ -36,7 +41,7 @@ def basis_is_complete(case: ClaimCase, trial: Trial) -> bool:
     things have 15 partitions. Small n cannot realise them all.
     """
     n = case.graph.num_nodes
-    layer = trial.module(IGNLayer(1, 15))
+    layer = trial.module(IGNLayer(in_channels=1, out_channels=15))
     # Output channel k is map k alone, and the first two have one bias each.
     layer.weight.copy_(trial.tensor(np.eye(15)).unsqueeze(2))
     layer.bias.copy_(trial.tensor(np.eye(2, 15)))

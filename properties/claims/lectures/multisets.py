@@ -1,7 +1,7 @@
 """Claims about what sum, mean and max keep of a multiset, which is a set that may repeat items.
 
 Two different multisets *collide* if an aggregator gives both one output. It is *injective* if no
-two do.
+two do. The *support* of a multiset is the set of its distinct items.
 """
 
 from collections import Counter
@@ -33,7 +33,7 @@ def _small_pairs() -> Iterator[tuple[Multiset, Multiset]]:
 
 
 def _pairs(*sharing: str) -> Inputs:
-    """The small pairs, then random ones. Many are built to share something, such as their sum."""
+    """The small pairs, then random ones, many of which agree in one property from ``sharing``."""
     any_multiset = multisets(st.integers(1, 9))
     independent = st.tuples(any_multiset, any_multiset)
     drawn = st.one_of(*map(colliding_multisets, sharing), independent)

@@ -3,6 +3,9 @@
 The check has two stages. A *sweep* takes one step along a random direction, which tests all entries
 of the forces or the stress at once. If that shows a mismatch, the entry that is most to blame is
 found. A *move* then changes only that entry's coordinate or strain, to measure its slope with care.
+
+A ``Space`` reads and changes a graph's positions and cell. Its *spacing* is the usual distance
+between neighbouring points, and is the unit of a step in position.
 """
 
 from collections.abc import Callable, Sequence
@@ -74,13 +77,13 @@ def _axis_name(axis: int) -> str:
 
 
 def push(model: Model, graph: Graph, path: str, node: int, place: tuple[int, ...]) -> Move:
-    """The move of one coordinate of one node. Its steps count in spacings between points."""
+    """The move of one coordinate of one node, at the index ``place`` in that node's position."""
     space = space_of(model)
     kind = model.spec.outputs[path].kind
     positions = space.positions_of(graph)
     direction = np.zeros_like(positions, dtype=float)
     direction[(node, *place)] = space.spacing
-    is_uphill = isinstance(kind, Forces) and kind.uphill
+    is_uphill = isinstance(kind, Forces) and kind.uphill  # The output is +dE/dx, and not -dE/dx.
     return Move(
         by=lambda step: space.placed(graph, positions + step * direction),
         path=path,
@@ -103,7 +106,7 @@ def strain(model: Model, graph: Graph, path: str, kind: Stress, row: int, column
     direction = np.zeros((3, 3))
     direction[row, column] += 0.5
     direction[column, row] += 0.5
-    place: tuple[int, ...] = (0, row, column)
+    place: tuple[int, ...] = (0, row, column)  # The 0 is the only graph of the call.
     if kind.voigt:
         voigt_places = kind.in_full(np.arange(6.0))  # [3, 3]: where each is among the six values.
         place = (0, int(voigt_places[row, column]))
@@ -122,17 +125,17 @@ class _Sweep(NamedTuple):
 
     Attributes:
         path, kind: the output that it tests.
-        weights: the direction. It has the shape of the positions, or is [3, 3] for a strain.
+        direction: a factor for each entry. It is shaped as the positions, or [3, 3] for a strain.
     """
 
     graph: Graph
     path: str
     kind: Forces | Stress
-    weights: Array
+    direction: Array
 
     def by(self, space: Space, step: float) -> Graph:
         """The graph after a step of this size."""
-        change = step * self.weights
+        change = step * self.direction
         if isinstance(self.kind, Forces):
             return space.placed(self.graph, space.positions_of(self.graph) + space.spacing * change)
         change = (change + change.T) / 2
@@ -163,9 +166,9 @@ def _sweep_for(model: Model, graph: Graph) -> _Sweep:
     if rng.random() < _SHARE_OF_STRAINS and stresses:
         outputs, shape = stresses, (3, 3)
     path, kind = outputs[rng.integers(len(outputs))]
-    # No weight is near zero, where it would hide its entry.
-    weights = rng.uniform(0.5, 1, shape) * rng.choice([-1, 1], shape)
-    return _Sweep(graph, path, kind, weights)
+    # No factor is near zero, where it would hide its entry.
+    direction = rng.uniform(0.5, 1, shape) * rng.choice([-1, 1], shape)
+    return _Sweep(graph, path, kind, direction)
 
 
 def energy(spec: Spec, graph: Graph, output: Output) -> float:
@@ -194,7 +197,8 @@ def slopes(model: Model, moves: Sequence[Move], step: float) -> Array:
 
 def _noise(model: Model, total_energy: float) -> float:
     """The rounding in a slope at this energy. An energy near zero may be a sum of larger terms."""
-    size = max(abs(total_energy), model.traits.typical)
+    largest_on_the_probe = model.traits.typical
+    size = max(abs(total_energy), largest_on_the_probe)
     return rounding_of_energy(model.epsilon) * size / first_step(model)
 
 
@@ -207,7 +211,7 @@ def _mismatch(model: Model, sweep: _Sweep, here: Output, far: Graph, there: Outp
     rise = energy(model.spec, far, there) - energy(model.spec, sweep.graph, here)
     measured = rise / (2 * first_step(model))
     at_both_ends = sweep.claimed(space, sweep.graph, here) + sweep.claimed(space, far, there)
-    claimed = (sweep.weights * at_both_ends).sum() / 2
+    claimed = (sweep.direction * at_both_ends).sum() / 2
     return float(measured - claimed)
 
 
@@ -217,11 +221,13 @@ def _worst_entry(model: Model, sweep: _Sweep, here: Output) -> Move:
     The mismatch is a sum over the entries, so the worse half of them is kept until one is left.
     """
     space = space_of(model)
-    entries = np.arange(sweep.weights.size).reshape(sweep.weights.shape)
+    entries = np.arange(sweep.direction.size).reshape(sweep.direction.shape)
     suspects = entries.ravel()
     while len(suspects) > 1:
         halves = np.array_split(suspects, 2)
-        parts = [sweep._replace(weights=sweep.weights * np.isin(entries, half)) for half in halves]
+        parts = [
+            sweep._replace(direction=sweep.direction * np.isin(entries, half)) for half in halves
+        ]
         graphs = [part.by(space, 2 * first_step(model)) for part in parts]
         ends = zip(parts, graphs, outputs_for(model, graphs), strict=True)
         first, second = (abs(_mismatch(model, part, here, far, there)) for part, far, there in ends)
@@ -251,7 +257,7 @@ def _judge_sweep(model: Model, sweep: _Sweep, here: Output, far: Graph, there: O
         return _NOT_FINITE
     largest = float(np.abs(sweep.claimed(space_of(model), sweep.graph, here)).max())
     allowed = _noise(model, energy(model.spec, sweep.graph, here)) + first_step(model) * largest
-    # Every weight of the sweep is at least 0.5 in size, so a wrong entry shows at least half.
+    # Every factor of the sweep is at least 0.5 in size, so a wrong entry shows at least half.
     if abs(mismatch) <= allowed / 2:
         return HOLDS if largest > _LEAST_SIGNAL * allowed else _TOO_FLAT
     return _judge_entry(model, sweep.graph, here, _worst_entry(model, sweep, here))
@@ -286,6 +292,7 @@ def _judge_entry(model: Model, graph: Graph, output: Output, move: Move) -> Find
 
 
 def _assertion(failure: Failure) -> EntryIsSlope:
+    """The assertion for a reproduction: the worst entry equals the energy's central difference."""
     model = failure.model
     found = zip(failure.graphs, _forces(model, failure.graphs), strict=True)
     graph = next(

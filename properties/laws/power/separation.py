@@ -7,6 +7,9 @@ layers. A pair that no draw of random weights splits is *tied*, and breaks the l
 Some pairs are split only if a ReLU *switches*: it is on at one node and off at another. The deeper
 that ReLU lies, the rarer are the random weights that do it. So in the *early* rounds of WL the
 model must split every pair, and in later rounds only the pairs that sums alone can split.
+
+A pair is *fair* if its graphs differ only in their edges and their nodes' features. Any other pair
+is vacuous. A model *has only a readout* if its aggregation shows only in a whole graph's output.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -51,15 +54,18 @@ _DEEPEST_ROUND = 8
 #: How many draws a pair gets if WL splits it in the last early round, or in a later round.
 _MANY_DRAWS = 5 * DRAWS
 _EACH_SPLIT = "each pair was split, which is proof for these pairs and evidence for all"
+#: How many of the smallest pairs, and how many larger ones, each early round gets.
 _PAIRS_A_ROUND = 40
+#: How many pairs of trees are tried for each round, to measure a model's depth.
 _TREES_A_ROUND = 4
 
+#: A cache of ``_measured_depth``.
 _depths: WeakKeyDictionary[Model, int] = WeakKeyDictionary()
 
 
-def _closed_multiset(own: int, heard: tuple[int, ...]) -> Hashable:
+def _closed_multiset(own: int, neighbours: tuple[int, ...]) -> Hashable:
     """What a node sees if its own colour is mixed in among its neighbours'."""
-    return tuple(sorted([own, *heard]))
+    return tuple(sorted([own, *neighbours]))
 
 
 def _splits_graphs(model: Model, graphs: Sequence[Graph], depth: int) -> Observation:
@@ -72,16 +78,16 @@ def _splits_graphs(model: Model, graphs: Sequence[Graph], depth: int) -> Observa
         # accepted, so the colours here mix them too.
         first, second = pairs.colours(spec, graphs, _closed_multiset, rounds)
         if sorted(first) != sorted(second):
-            tie = f"WL splits the graphs in round {rounds}"
+            how_they_differ = f"WL splits the graphs in round {rounds}"
             if rounds > _last_early_round(model):
-                return _splits_in_late_round(model, graphs, rounds, tie)
+                return _splits_in_late_round(model, graphs, rounds, how_they_differ)
             draws = _MANY_DRAWS if rounds == _last_early_round(model) else DRAWS
-            return can_split(model, graphs, of_graph, tie, draws)
+            return can_split(model, graphs, of_graph, how_they_differ, draws)
     return VACUOUS
 
 
 def _splits_in_late_round(
-    model: Model, graphs: Sequence[Graph], rounds: int, tie: str
+    model: Model, graphs: Sequence[Graph], rounds: int, how_they_differ: str
 ) -> Observation:
     """As ``can_split``, for a pair that WL splits only after the early rounds.
 
@@ -89,7 +95,7 @@ def _splits_in_late_round(
     """
     if not _differ_in_walks(model, graphs, rounds):
         return VACUOUS
-    finding = can_split(model, graphs, of_graph, tie, _MANY_DRAWS)
+    finding = can_split(model, graphs, of_graph, how_they_differ, _MANY_DRAWS)
     if finding.verdict is not Verdict.BROKEN:
         return finding
 
@@ -132,8 +138,8 @@ def _splits_rows(model: Model, graphs: Sequence[Graph]) -> Observation:
     first, second = map(sorted, pairs.colours(model.spec, graphs))
     if first == second:
         return VACUOUS
-    tie = pairs.two_multisets(model.spec, graphs)
-    return can_split(model, graphs, of_rows, tie)
+    how_they_differ = pairs.two_multisets(model.spec, graphs)
+    return can_split(model, graphs, of_rows, how_they_differ)
 
 
 def _splits_first_nodes(model: Model, graphs: Sequence[Graph]) -> Observation:
@@ -141,12 +147,12 @@ def _splits_first_nodes(model: Model, graphs: Sequence[Graph]) -> Observation:
     if not pairs.is_fair_pair(model.spec, graphs):
         return VACUOUS
     of_first, of_second = pairs.heard_by(model.spec, graphs)
-    own, heard = of_first[0]
-    other_own, other_heard = of_second[0]
-    if own != other_own or heard == other_heard:
+    colour, neighbour_colours = of_first[0]
+    other_colour, other_neighbour_colours = of_second[0]
+    if colour != other_colour or neighbour_colours == other_neighbour_colours:
         return VACUOUS
-    tie = pairs.two_neighbourhoods(model.spec, graphs, 0, 0)
-    found = can_split(model, graphs, of_first_node, tie)
+    how_they_differ = pairs.two_neighbourhoods(model.spec, graphs, 0, 0)
+    found = can_split(model, graphs, of_first_node, how_they_differ)
     return found._replace(nodes=[0]) if found.verdict is Verdict.BROKEN else found
 
 
@@ -172,6 +178,7 @@ def _graphs_differ(failure: Failure) -> GraphsDiffer:
 
 
 def _multisets_differ(failure: Failure) -> Assertion:
+    """The assertion for ``injective``: node 0, or else the whole graph, gets two outputs."""
     model = failure.model
     is_per_node = model.spec.has_edges and not pairs.has_only_readout(model.spec)
     if not is_per_node:
@@ -219,7 +226,8 @@ def _splits_some_trees(model: Model, depth: int) -> bool:
         graphs = pairs.attach_features(model.spec, pair, rng)
         if all(map(model.spec.schema.admits, graphs)):
             with suppress(ModelError, OutsideDomain):
-                if can_split(model, graphs, of_graph, "", DRAWS // 4).verdict is Verdict.HOLDS:
+                finding = can_split(model, graphs, of_graph, tie="", draws=DRAWS // 4)
+                if finding.verdict is Verdict.HOLDS:
                     return True
     return False
 
@@ -227,6 +235,7 @@ def _splits_some_trees(model: Model, depth: int) -> bool:
 def _paths_split_in_round(rounds: int) -> Iterator[Sequence[Graph]]:
     """Pairs that WL first splits in this round. Each graph is two paths, side by side.
 
+    For round 2, the first pair is paths of 2 and 6 nodes against two paths of 4.
     They tie until a node in the middle of the shortest path has heard of both its ends.
     """
     for shortest in (2 * rounds - 2, 2 * rounds - 1):
