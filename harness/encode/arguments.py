@@ -111,6 +111,7 @@ class Encoder:
         return {name: self._build(part, batch) for name, part in self.spec.inputs.items()}
 
     def _build(self, part: Any, batch: GraphBatch) -> Any:
+        """The real value that a part of the spec stands for, on this batch."""
         if isinstance(part, Field):
             return self._array(part, batch)
         if isinstance(part, Constant | Given):
@@ -168,6 +169,10 @@ class Encoder:
         return part.value if callable(part.value) else copy.copy(part.value)
 
     def _array(self, field: Field, batch: GraphBatch) -> Any:
+        """A field's values, in the type that ``field.array`` names, such as "torch" or "numpy".
+
+        A differentiable input is also appended to ``tracked``, if that is a list.
+        """
         values = field.encode(batch)
         if isinstance(values, list):
             return [as_array_of(field.array, self._tensor(field, each)) for each in values]

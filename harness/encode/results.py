@@ -53,9 +53,10 @@ def _parts(
     # Where nothing is known of the order of the rows, sorting them makes outputs comparable.
     if field.rows == Level.UNKNOWN:
         return [np.sort(values, axis=None)[None]] * num_graphs
-    if field.rows == Level.BATCH:
+    if field.rows == Level.BATCH:  # One value for the whole call, which every graph gets.
         return [values[None]] * num_graphs
     if isinstance(field.layout, Pooled):
+        # The rows are the nodes that a pooling layer left. Another output gives each one's graph.
         owner = arrays.get(field.layout.owner, np.empty(0))
         if not values.ndim or owner.shape != values.shape[:1]:
             raise ModelError(f"{field.layout.owner} does not give the graph of each pooled row")
@@ -72,6 +73,7 @@ def _parts(
         errors.append(error)
     values = field.rows_first(values.reshape(expected))
 
+    # `sides` are the sets that the leading axes count, such as the nodes, or those of one type.
     rows = field.sides[0]
     if rows.type is None:
         return field.layout.split(values, batch, field.sides)

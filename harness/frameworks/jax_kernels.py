@@ -119,9 +119,10 @@ def _dynamic_update_slice(operand: Array, update: Array, *starts: Array) -> Arra
 
 
 def _dot_general(left: Array, right: Array, *, dimension_numbers: Any, **settings: Any) -> Array:
+    """``lax.dot_general`` as one batched matrix product. Axes are batch axes, summed or kept."""
     (left_summed, right_summed), (left_batch, right_batch) = dimension_numbers
-    left_free = _other_axes(left.ndim, [*left_summed, *left_batch])
-    right_free = _other_axes(right.ndim, [*right_summed, *right_batch])
+    left_kept = _other_axes(left.ndim, [*left_summed, *left_batch])
+    right_kept = _other_axes(right.ndim, [*right_summed, *right_batch])
 
     def as_stack(operand: Array, *groups: Sequence[int]) -> Array:
         """The operand reshaped so that each group of its axes becomes one axis."""
@@ -132,12 +133,12 @@ def _dot_general(left: Array, right: Array, *, dimension_numbers: Any, **setting
     if dtype.name in ("float16", "bfloat16"):  # XLA adds these up in float32, and rounds once.
         dtype = np.dtype("float32")
     product = np.matmul(
-        as_stack(left, left_batch, left_free, left_summed),  # [batch, rows, summed]
-        as_stack(right, right_batch, right_summed, right_free),  # [batch, summed, columns]
+        as_stack(left, left_batch, left_kept, left_summed),  # [batch, rows, summed]
+        as_stack(right, right_batch, right_summed, right_kept),  # [batch, summed, columns]
         dtype=dtype,
     )
-    shape = [left.shape[axis] for axis in (*left_batch, *left_free)]
-    return np.asarray(product.reshape(shape + [right.shape[axis] for axis in right_free]))
+    shape = [left.shape[axis] for axis in (*left_batch, *left_kept)]
+    return np.asarray(product.reshape(shape + [right.shape[axis] for axis in right_kept]))
 
 
 def _other_axes(rank: int, axes: Sequence[int]) -> list[int]:
@@ -205,6 +206,7 @@ def _windows(
 
 
 def _gather(operand: Array, indices: Array, *, dimension_numbers: Any, **settings: Any) -> Array:
+    """``lax.gather``: read a window at each index, then arrange the axes as XLA does."""
     numbers, sizes = dimension_numbers, settings["slice_sizes"]
     batching = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
     windows = _windows(operand.shape, indices, sizes, numbers.start_index_map, batching)
@@ -223,7 +225,10 @@ def _gather(operand: Array, indices: Array, *, dimension_numbers: Any, **setting
 def _scatter(
     combine: Any, operand: Array, indices: Array, updates: Array, **settings: Any
 ) -> Array:
-    """``combine`` is a ufunc, or None to overwrite."""
+    """``lax.scatter`` and its kin: a copy of the operand, with an update in each indexed window.
+
+    ``combine`` is the ufunc that merges an update with the old values, or None to overwrite them.
+    """
     if combine is None and settings["update_jaxpr"] is not None:
         raise NotImplementedError
     numbers = settings["dimension_numbers"]
@@ -234,6 +239,7 @@ def _scatter(
     order, places, inside = _windows(
         operand.shape, indices, sizes, numbers.scatter_dims_to_operand_dims, batching
     )
+    # Arrange the updates like the windows that `places` picks.
     last_axes = range(-len(numbers.update_window_dims), 0)
     updates = np.moveaxis(updates, numbers.update_window_dims, last_axes)
     updates = updates.reshape(len(inside), *sizes)  # [windows, *sizes]

@@ -74,7 +74,8 @@ def check_task(assignment: str | os.PathLike[str], task: str, definition: Any) -
         raise InputError(f"give the class {type(definition).__name__}, and no layer made from it")
     with _undisturbed():
         key = load_key(tasks[task], chosen.seed)
-        return TaskCheck(mark(key, Host(definition, key.task.compare, _describe)))
+        host = Host(definition, key.task.compare, _describe)  # It builds and calls the definition.
+        return TaskCheck(mark(key, host))
 
 
 @contextmanager

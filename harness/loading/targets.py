@@ -19,10 +19,13 @@ from gnncheck.reference.errors import InputError, did_you_mean
 from gnncheck.reference.placeholders import refuse_placeholder
 
 _EXPORTED = (".onnx", ".pt2")
+#: The start of a Windows path, such as ``C:/``, with or without the prefix for long paths.
 _DRIVE = re.compile(r"(\\\\\?\\)?[A-Za-z]:[\\/]")
 _IMPORTS_PYG = re.compile(rb"^(from|import) torch_geometric\b", re.MULTILINE)
 _MAX_LENGTH = 10_000
-_FORM = "write package.module:Name, file.py:Name or notebook.ipynb:Name, as in 'net.py:Net(4, 16)'"
+_HOW_TO_WRITE = (
+    "write package.module:Name, file.py:Name or notebook.ipynb:Name, as in 'net.py:Net(4, 16)'"
+)
 
 
 def split_target(text: str) -> tuple[str, str]:
@@ -35,7 +38,10 @@ def split_target(text: str) -> tuple[str, str]:
 
 
 def names_a_record(value: Any) -> bool:
-    """Whether what stands in a second model's place is the path of a record, and no target."""
+    """Whether a value that is given as the model to compare with is the path of a record.
+
+    A *record* is a file with a model's weights, some graphs, and what the model gave for them.
+    """
     if not isinstance(value, str | os.PathLike):
         return False
     text = os.fspath(value)
@@ -65,7 +71,7 @@ class Target:
         if Path(text).suffix.lower() in _EXPORTED and is_whole_path:
             return cls(text, text, (Path(text).stem,))
         if not source or not expression or len(text) > _MAX_LENGTH:
-            raise InputError(f"{text[:200]!r} is no target: {_FORM}")
+            raise InputError(f"{text[:200]!r} is no target: {_HOW_TO_WRITE}")
         try:
             return cls(text, source, _steps(ast.parse(expression.strip(), mode="eval").body))
         except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
@@ -207,6 +213,7 @@ def imports_pyg(text: str) -> bool:
 
 
 def _steps(node: ast.expr) -> tuple[Any, ...]:
+    """``Target.steps`` for an expression. ValueError for more than names and literal calls."""
     if isinstance(node, ast.Name):
         return (node.id,)
     if isinstance(node, ast.Attribute):
@@ -246,6 +253,7 @@ def _attribute(owner: Any, name: str, where: str) -> Any:
 
 
 def _import(source: str, is_file: bool) -> ModuleType:
+    """Import a module by its dotted name or its file. What is added to ``sys.path`` stays there."""
     if "" not in sys.path:
         sys.path.append("")  # Users' packages are often not installed.
     if not is_file:
@@ -292,7 +300,9 @@ def _as_input_error(what: str) -> Iterator[None]:
         frames = traceback.extract_tb(error.__traceback__)
         theirs = [frame for frame in frames if not _is_loading_code(frame.filename)]
         where = f" ({theirs[-1].filename}:{theirs[-1].lineno})" if theirs else ""
-        advice = f". Install it, or {_FORM}" if isinstance(error, ModuleNotFoundError) else ""
+        advice = (
+            f". Install it, or {_HOW_TO_WRITE}" if isinstance(error, ModuleNotFoundError) else ""
+        )
         raise InputError(f"{what}: {type(error).__name__}: {error}{where}{advice}") from error
 
 

@@ -63,10 +63,12 @@ class Result:
         if found is None:
             return self.summary
         text = found.message
-        if found.sides:
+        if found.sides:  # The two outputs that differ, by labels such as "alone" and "in a batch".
             sides = ", ".join(f"{label} {value}" for label, value in found.sides.items())
             text = f"{text}: {sides}"
-        if found.change and found.other_source:  # Such as a kind of edge outside the domain.
+        # Only a comparison of two models has `other_source`, the line where the second one parts
+        # from the first. Its change is one such as a kind of edge outside the domain.
+        if found.change and found.other_source:
             text = f"{found.change}, {text}"
         if found.source:
             text = f"{text} ({found.source})"

@@ -46,13 +46,14 @@ class Addresses:
 
     def __init__(self, recording: RecordedCheck) -> None:
         self._outputs = [call.arrays for call in recording.calls]
+        not_compared = recording.model.binding.unread
         #: For each array: its call, its path and its addresses.
         self._blocks: list[tuple[int, str, range]] = []
         parts = [np.zeros(1)]  # Address 0 is no entry's, since laws pad with zeros.
         start = 1
         for call, arrays in enumerate(self._outputs):
             for path, array in arrays.items():
-                if path not in recording.model.binding.unread:
+                if path not in not_compared:
                     self._blocks.append((call, path, range(start, start + array.size)))
                     parts.append(array.ravel().astype(np.float64))
                     start += array.size
@@ -67,6 +68,7 @@ class Addresses:
         return outputs
 
     def entry_at(self, address: float) -> ReturnedEntry | None:
+        """The returned number at this address, or None if ``address`` is not that of any."""
         if not float(address).is_integer():
             return None
         for call, path, block in self._blocks:

@@ -67,10 +67,11 @@ class CandidateMethod:
 
     @property
     def ran_every_layer(self) -> bool:
+        """Whether one call ran modules with at least as many weights as the whole module has."""
         return self.weights >= _count_weights({id(each): each for each in self.module.modules()})
 
     def note_gradients(self) -> None:
-        """Call it at a step of the optimiser."""
+        """Add the weights that have a gradient to ``trained``. Call it at each optimiser step."""
         for name, weight in self.module.named_parameters():
             if name in self.trained or weight.grad is None:
                 continue
@@ -102,8 +103,8 @@ class _Running:
 
     Attributes:
         ran: the called module and the modules that ran within the call, by their ids.
-        given_a_graph: the name of the called method if it was given a graph, and otherwise None.
-        keeps_graph: it was given none, but its module holds one.
+        graph_method: the name of the called method if it has a graph, and otherwise None.
+        keeps_graph: the graph is not among the arguments, but the module holds it.
         recording: for a candidate's call, that candidate and a copy of the arguments.
         error: the last exception that was raised within the call.
     """
@@ -111,7 +112,7 @@ class _Running:
     module: nn.Module
     method: str
     ran: dict[int, nn.Module]
-    given_a_graph: str | None = None
+    graph_method: str | None = None
     keeps_graph: bool = False
     recording: tuple[CandidateMethod, RealCall] | None = None
     error: BaseException | None = None
@@ -135,6 +136,7 @@ class CallRecorder:
         self._on_return = on_return
         self._candidates: dict[tuple[int, str], CandidateMethod] = {}
         self._running: list[_Running] = []
+        #: By module id and method. It is decided at the first call that is given no graph.
         self._keeps_graph: dict[tuple[int, str], bool] = {}
         self.seen: dict[str, None] = {}  # A set that keeps its order.
 
@@ -197,20 +199,24 @@ class CallRecorder:
         return name not in running  # A recursion is followed only once.
 
     def _enter(self, entered: _Running, call: RealCall) -> None:
+        """Push a call that has just begun onto the stack, and fill in the rest of ``entered``.
+
+        That is whether it has a graph, and for a candidate a copy of its arguments.
+        """
         module, method = entered.module, entered.method
         name = type(module).__name__
         if method != "forward":
             name += f".{method}"
         for outer in self._running:
             outer.ran[id(module)] = module
-        is_given_one = _takes_graph(module, method, call)
-        if not is_given_one and not self._is_inside_candidate():
+        is_given_a_graph = _takes_graph(module, method, call)
+        if not is_given_a_graph and not self._is_inside_candidate():
             key = (id(module), method)
             if key not in self._keeps_graph:
                 self._keeps_graph[key] = _keeps_graph(module, call)
             entered.keeps_graph = self._keeps_graph[key]
-        if is_given_one or entered.keeps_graph:
-            entered.given_a_graph = name
+        if is_given_a_graph or entered.keeps_graph:
+            entered.graph_method = name
             if method == "forward":  # Another method is listed only once it returns a tensor.
                 self.seen[name] = None
         if self._is_candidate(name, entered):
@@ -220,13 +226,14 @@ class CallRecorder:
     def _is_candidate(self, name: str, entered: _Running) -> bool:
         if self._wanted is not None:
             return self._wanted in (name, f"{name}.forward")
-        return entered.given_a_graph is not None and not self._is_inside_candidate()
+        return entered.graph_method is not None and not self._is_inside_candidate()
 
     def _is_inside_candidate(self) -> bool:
         """The layers inside a candidate's forward() are only parts of it."""
         return any(outer.recording and outer.method == "forward" for outer in self._running)
 
     def _candidate(self, name: str, module: nn.Module, method: str) -> CandidateMethod:
+        """The candidate for this method. At its first call it is made, and the module is copied."""
         key = (id(module), method)
         if key not in self._candidates:
             outer_models = [
@@ -247,17 +254,18 @@ class CallRecorder:
         if event != "return":
             return self._trace_return
         done = self._running.pop()
-        if done.given_a_graph and isinstance(value, torch.Tensor) and value.dim() > 0:
-            self.seen[done.given_a_graph] = None
+        if done.graph_method and isinstance(value, torch.Tensor) and value.dim() > 0:
+            self.seen[done.graph_method] = None
         if done.recording is None:
             return None
         candidate, call = done.recording
         if value is None and isinstance(done.error, Exception):
             candidate.crash = Crash(call, describe_error(done.error), _is_out_of_memory(done.error))
         elif self._is_model_output(done, value):
-            # Tables of nodes are often read without a call of their module.
-            used = {id(each): each for each in done.module.modules()}
-            candidate.add(call, _count_weights(used if done.keeps_graph else done.ran))
+            # A module that holds its graph often reads `embedding.weight` without calling the
+            # embedding. So all its submodules count, and not just those that ran.
+            submodules = {id(each): each for each in done.module.modules()}
+            candidate.add(call, _count_weights(submodules if done.keeps_graph else done.ran))
         if not any(outer.recording for outer in self._running):
             self._on_return()
         return None

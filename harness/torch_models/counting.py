@@ -1,4 +1,8 @@
-"""Counts the work of one call, and stops a call that takes too much."""
+"""Counts the work of one call, and stops a call that takes too much.
+
+Three things are counted: steps, the numbers written, and multiplications. ``Cost.work`` is their
+weighted sum, in units of one number written.
+"""
 
 import os
 import sys

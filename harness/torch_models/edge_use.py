@@ -1,4 +1,8 @@
-"""Follows the edges and the node features through a call, to see where they meet."""
+"""Follows the edges and the node features through a call, to see where they meet.
+
+The input tensors are marked as edges or as features. A ``Recorder`` passes the marks on through
+every torch operation, so that ``operation.sources`` holds the marks of all that went into it.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -36,7 +40,9 @@ class EdgeWatcher:
                 self._edge_lists.append(tensor.tolist())
 
     def _see(self, operation: Operation) -> None:
+        """Update ``use`` if the operation combines the edges with the features."""
         takes_both = {_EDGES, _FEATURES} <= operation.sources
+        # ASSEMBLE is the recorder's own step, for reading what was written through other views.
         if not takes_both or operation.name == ASSEMBLE:
             return
         line = current_line()
@@ -59,11 +65,11 @@ class EdgeWatcher:
             return
         # An index may be expanded to the features' width, in which case its columns are all equal.
         picked = index.reshape(len(index), -1)[:, 0].tolist()
-        for sources, targets in self._edge_lists:
+        for senders, receivers in self._edge_lists:
             # Self-loops may have been added at the end.
-            if sources and picked[: len(sources)] == sources:
+            if senders and picked[: len(senders)] == senders:
                 self.use = self.use._replace(gathers_sources=True)
-            if targets and picked[: len(targets)] == targets:
+            if receivers and picked[: len(receivers)] == receivers:
                 self.use = self.use._replace(gathers_targets=True)
 
 

@@ -102,6 +102,7 @@ def as_model(given: Any) -> Any:
         given = _read(Path(given))
     if isinstance(given, torch.export.ExportedProgram):
         given = given.module()
+    # `range_constraints` tells an exported program's module from other graph modules.
     if isinstance(given, torch.fx.GraphModule) and hasattr(given, "range_constraints"):
         return ExportedProgram(given)
     if hasattr(given, "model_proto"):  # What torch.onnx.export returns.

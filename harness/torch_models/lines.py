@@ -21,6 +21,7 @@ from gnncheck.torch_models.signature import code_of
 _NOT_THE_USERS = (*INSTALLED, str(Path(gnncheck.__file__).parent) + os.sep)
 #: Statements that need not be reported: they compute nothing, or a valid call never reaches them.
 _UNINTERESTING = (ast.Raise, ast.Assert, ast.Pass, ast.Global, ast.Nonlocal, ast.FunctionDef)
+_SHOWN_RANGES = 8
 
 
 class LineCoverage:
@@ -80,7 +81,7 @@ def _as_ranges(lines: set[int]) -> str:
     ranges = []
     for first, last in zip(firsts, lasts, strict=True):
         ranges.append(str(first) if first == last else f"{first}-{last}")
-    return listing(ranges, 8)
+    return listing(ranges, _SHOWN_RANGES)
 
 
 def _statements(code: CodeType) -> dict[int, range]:

@@ -39,7 +39,8 @@ def crash_on(
 ) -> str | None:
     """What the model raises on the graph, and where. None if it runs, or if that is a limit.
 
-    ``probes`` are calls on graphs of several sizes that are known to run.
+    ``new_copy()`` makes a fresh copy of the model, and ``caller(copy, graphs)`` runs it. ``probes``
+    are calls on graphs of several sizes that are known to run.
     """
     # The extent is the range of sizes in the user's examples. The caller would take any error
     # beyond it for a limit, without looking at the cause, so it is removed here.
@@ -123,7 +124,8 @@ def _indexed_axes(
         return args[position] if position < len(args) else kwargs[name]
 
     if operation in ("embedding", "embedding_bag"):
-        yield 0, len(args[1]), args[0]
+        index, table = args[0], args[1]
+        yield 0, len(table), index
     elif operation == "one_hot":
         classes = int(argument(1, "num_classes"))
         if classes > 0:

@@ -6,6 +6,11 @@ The argument ``pooled`` says whether a law may be given pools.
 
 Several laws can also be tried together, with two calls on each graph (see ``joint.py``). A
 ``Round`` says which graphs they get, and how those are grouped in the first and the second call.
+
+The corpus offers its graphs in lists. ``small`` has every graph of up to five nodes, of which
+``tiniest``, ``few_small``, ``half_of_small`` and ``thinned_small`` are ever larger parts.
+``varied`` has the user's graphs, corner cases and random graphs. Numbers may overflow on
+``extreme``, and ``lookalikes`` differ in one thing only, which a cache may fail to notice.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -29,6 +34,8 @@ _MOST_GRAPHS_IN_POOL = 64
 _GRAPHS_IN_LARGE_BATCH = 36
 #: This many of the smallest graphs are batched in pairs, which give the plainest counterexamples.
 _GRAPHS_IN_SMALL_PAIRS = 6
+#: This many shuffled graphs are batched in pairs, and the rest in larger groups.
+_GRAPHS_IN_MIXED_PAIRS = 16
 
 
 class Round(NamedTuple):
@@ -57,16 +64,15 @@ def first_cases(
     ``spoilers`` are the ids of graphs on which the model is known to fail, and so spoil a pool.
     """
     rng = corpus.rng("dealing")
-    if not law.thorough:
+    if not law.thorough:  # The law asks for only a part of the corpus.
         graphs = [*corpus.tiniest, *corpus.some_varied(one_in=4)]
     elif law.draws is Draws.BATCH:
         graphs = called_alone(corpus)
     elif law.draws is Draws.HISTORY:
-        # Lookalikes are graphs that differ in one thing only, which a cache may fail to notice.
         graphs = [*called_alone(corpus), *corpus.lookalikes]
     else:
         graphs = [*corpus.small, *corpus.varied]
-        if not law.precise:
+        if not law.precise:  # It judges the model as given, and not a float64 copy.
             graphs += corpus.extreme
         if pooled:
             # Errors on the tiniest graphs, such as from a bare squeeze(), show only alone.
@@ -216,11 +222,11 @@ def _batches(spec: Spec, graphs: Sequence[Graph], rng: np.random.Generator) -> I
 
     # Batches of mixed sizes: some pairs, and then larger groups.
     shuffled = [graphs[place] for place in rng.permutation(len(graphs))]
-    yield from _pack(spec, shuffled[:16], most=2)
-    yield from _pack(spec, shuffled[16:], most=9)
+    yield from _pack(spec, shuffled[:_GRAPHS_IN_MIXED_PAIRS], most=2)
+    yield from _pack(spec, shuffled[_GRAPHS_IN_MIXED_PAIRS:], most=9)
 
-    # Sorts and kernels switch algorithm with the size of their input. So a small graph's tied
-    # nodes may come out in another order when a larger graph shares the call.
+    # Sorts and kernels switch algorithm with the size of their input. So a small graph's nodes
+    # with equal scores may come out in another order when a larger graph shares the call.
     larger = min((graph for graph in graphs if graph.num_nodes > 20), key=_size, default=None)
     if larger is not None:
         with_ties = [graph for graph in graphs if _may_have_ties(spec, graph)]

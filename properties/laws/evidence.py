@@ -77,9 +77,11 @@ def trials(model: Model) -> Iterator[tuple[Model, Graph]]:
 
 
 def the_probe(model: Model, rng: np.random.Generator, given: Sequence[Graph]) -> list[list[Graph]]:
-    """One case, as ``own_cases`` for a law that runs trials of its own.
+    """A single case of one graph: the first that is ``given``, or else the probe.
 
-    The law's check ignores this graph, which stands in the report for all the graphs tried.
+    A law that runs its own trials sets this as ``Law.own_cases``, so that its check is not called
+    for each graph of the corpus. The check ignores the graph, which stands in the report for all
+    the graphs tried.
     """
     return [[given[0] if given else model.traits.probe]]
 
@@ -106,6 +108,7 @@ def has_effect(model: Model, change: Callable[[Graph], Graph], at_all: bool = Fa
     """
     tried = False
     for copy, graphs in _in_groups(model):
+        # `repair` restores what the change may have broken, such as the order of sorted edges.
         pairs = [(graph, model.spec.schema.repair(change(graph))) for graph in graphs]
         pairs = [(graph, changed) for graph, changed in pairs if changed != graph]
         if len(pairs) > 1 and _no_effect_together(copy, pairs):
@@ -141,8 +144,9 @@ def _no_effect_together(model: Model, pairs: Sequence[tuple[Graph, Graph]]) -> b
         return False
     if not fits_one_call(model.spec, originals) or not fits_one_call(model.spec, changed):
         return False
-    before = attempt(partial(model, originals), len(pairs))
-    after = attempt(partial(model, changed), len(pairs))
+    # `attempt` gives each graph its output, or else the call's error. Sound means a finite output.
+    before = attempt(partial(model, originals), count=len(pairs))
+    after = attempt(partial(model, changed), count=len(pairs))
     return all(
         is_sound(old) and is_sound(new) and not differ(model, old, new, at_all=True)
         for old, new in zip(before, after, strict=True)

@@ -2,6 +2,9 @@
 
 So a call draws no random numbers, remembers no earlier call, and leaves its arguments alone. A
 newly built model that loads the state dict gives the same outputs.
+
+The docstring of ``Law`` explains the options at the end of this file. ``attempt(call, count)``
+gives the outputs of a call on ``count`` graphs, or else its error once for each graph.
 """
 
 from collections.abc import Sequence
@@ -29,7 +32,7 @@ from gnncheck.reference.graphs.graph import Graph
 def _deterministic(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     # The first call has seed 0. Each case uses another seed for the second call, since a random
     # choice between a few options often comes out the same under one pair of seeds.
-    seed = 1 + int(graphs[0].whole[SEED])
+    seed = 1 + int(graphs[0].whole[SEED])  # Each graph of the corpus carries a random seed.
     first = model(graphs)
     second = attempt(lambda: model(graphs, seed=seed), len(graphs))
     return list(map(Comparison, first, second))
@@ -71,16 +74,19 @@ def _reload(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     return list(map(Comparison, saved, loaded))
 
 
-def _input_is_unchanged(failure: Failure) -> InputIsUnchanged:
+def _assertion_on_input(failure: Failure) -> InputIsUnchanged:
+    """What the script that reproduces a failure of ``inputs_unchanged`` asserts."""
     written = failure.model.call(failure.graphs).changed
     return InputIsUnchanged(written[0])
 
 
 def needs_eval_mode(model: Model) -> str | None:
+    """Why a law about eval mode must be skipped, or None if it can be tried."""
     return "it is in training mode" if model.traits.training else None
 
 
 def _needs_constructor(model: Model) -> str | None:
+    """Why no fresh instance of the model can be built, or None if one can."""
     try:
         with suppress(ModelError):  # A state dict that does not load is for the check to show.
             model.reloaded()
@@ -124,7 +130,7 @@ INPUTS_UNCHANGED = Law(
     repeatable=False,
     rests_on_spec=False,
     culprit=lambda failure: failure.first_to_write(),
-    reproduction=_input_is_unchanged,
+    reproduction=_assertion_on_input,
 )
 RELOAD = Law(
     name="reload",

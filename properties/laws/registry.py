@@ -78,6 +78,8 @@ def find_law(name: str | Law) -> Law:
 def known_laws() -> list[Law]:
     """All laws, in the order in which their remedies apply.
 
-    ``stateless`` comes first, or a model that keeps state would also fail ``deterministic``.
+    When a law fails, its *remedy* changes the setup of the other laws, such as by turning dropout
+    off, so that they do not fail for the same reason. ``stateless`` comes first, or a model that
+    keeps state would also fail ``deterministic``.
     """
     return sorted(LAWS.values(), key=lambda law: law is not purity.STATELESS)

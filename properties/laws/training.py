@@ -2,6 +2,8 @@
 
 A forward and a backward pass must run and stay finite. With dropout off, renumbering the nodes must
 still renumber the outputs. A fault that eval mode has too is left to the other laws.
+
+The docstring of ``Law`` explains the options at the end of this file.
 """
 
 from collections.abc import Sequence
@@ -74,6 +76,7 @@ def _needs_two_rows(model: Model, graphs: Sequence[Graph]) -> bool:
 
 
 def _finding(model: Model, graphs: Sequence[Graph]) -> Finding:
+    """Whether one training step on these graphs runs and stays finite."""
     try:
         bad = _not_finite(model, graphs)
     except ModelError as error:
@@ -91,6 +94,7 @@ def _finding(model: Model, graphs: Sequence[Graph]) -> Finding:
 
 
 def _runs(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    """The graphs share one training step, so each gets the same finding."""
     return [_finding(model, graphs)] * len(graphs)
 
 
@@ -99,6 +103,7 @@ def _culprit(failure: Failure) -> Culprit:
 
 
 def _assertion(failure: Failure) -> Assertion:
+    """What the script that reproduces this failure asserts."""
     assert isinstance(failure.finding, Observation)
     if not failure.finding.names:  # The forward or the backward pass raised.
         return GradientsAreFinite()
@@ -108,10 +113,12 @@ def _assertion(failure: Failure) -> Assertion:
 
 
 def _needs_training_mode(model: Model) -> str | None:
+    """Why the law must be skipped, or None if the model can be trained."""
     return model.traits.cannot_train
 
 
 def _needs_repeatable_training(model: Model) -> str | None:
+    """What must be left out and why, or None if two calls in training mode agree."""
     if not model.traits.trains_repeatably:
         return "permutation in training mode, where two calls differ even without dropout"
     return None

@@ -58,8 +58,9 @@ class Solution:
         callee: makes a fresh callee of the solution.
         mistakes: gives the known mistakes.
         definition: the function or class, as printed examples call it. None if it is recorded.
-        calls: the teacher's own cases.
+        calls: the teacher's own cases, or None if the cases are generated.
         infer: gives the spec of such a case, from the arguments of its constructor and its call.
+        compare: the teacher's own test of whether an answer is right, if there is one.
         facts: what was found by running the solution, in a practice file.
         others: further solutions that earn full marks.
     """
@@ -194,6 +195,7 @@ class Key:
         def of_variant(variant: int) -> list[str]:
             if not self.weights[variant]:
                 return []
+            # In this mode the callee answers with the names of its biases.
             answer = self.expected(self.cases.probes[variant], Mode.BIASES)
             return [] if answer.error else list(answer.value)
 
@@ -228,13 +230,15 @@ class Key:
 
     def spec(self, like: TaskCase) -> Spec:
         """The inputs and outputs of the calls with this case's constructor call and choices."""
-        kind = like.variant, like.choices_text
-        if kind not in self._specs:
+        call = like.variant, like.choices_text
+        if call not in self._specs:
             find = self._inferred_spec if self.task.cases else self._generated_spec
-            self._specs[kind] = find(like)
-        return self._specs[kind]
+            self._specs[call] = find(like)
+        return self._specs[call]
 
     def _inferred_spec(self, like: TaskCase) -> Spec:
+        """The spec of a case that the teacher wrote, inferred from its arguments."""
+
         def infer() -> dict[str, Any]:
             assert self.solution.infer is not None
             constructor = unpack_all(self.cases.variants[like.variant])
@@ -244,6 +248,7 @@ class Key:
         return Spec.from_dict(self.fact(f"spec of {like.group} {like.choices_text}", infer))
 
     def _generated_spec(self, like: TaskCase) -> Spec:
+        """The spec of the generated inputs, with the outputs that the solution is seen to give."""
         seen = []
         for case in self.cases.affordable:
             if case.chosen == like.chosen:
@@ -262,7 +267,7 @@ class Key:
         """Whether an answer is right: up to rounding, unless the task says otherwise."""
         if actual.error:
             return False
-        if not self.task.agreement:
+        if not self.task.agreement:  # The task does not ask for the solution's answers.
             return True
         if self.solution.compare is not None:
             return self._teacher_accepts(self.solution.compare, case, actual)

@@ -2,6 +2,9 @@
 
 An argument's *kind* says where its values come from. It is either something that gnncheck
 generates, such as "x", "edge_index" or "in_channels", or one of CHOICE, RANDOM and WRITTEN.
+
+The teacher's task can say so for each argument: ``choices`` lists its values, ``shapes`` gives the
+shape of a random array, ``inputs`` names a generated kind, and ``cases`` writes out whole calls.
 """
 
 import inspect
@@ -49,7 +52,10 @@ class Signature:
 
     @classmethod
     def of(cls, task: Task, solution: Any, written: Collection[str] = ()) -> "Signature":
-        """``written`` names the arguments that the teacher's own cases give."""
+        """Read the signature of a task's solution, which is a function or a layer's class.
+
+        ``written`` names the arguments that the teacher's own cases give.
+        """
         is_exception = inspect.isclass(solution) and issubclass(solution, BaseException)
         if not callable(solution) or is_exception:
             raise InputError(f"{task.solved_by} is no function or layer")
@@ -100,7 +106,7 @@ def _kinds(
     generated: Collection[str],
 ) -> dict[str, str]:
     """The kind of each parameter that gets an argument. Only ``generated`` kinds are made up."""
-    makes_up_arrays = "x" in generated
+    makes_up_arrays = "x" in generated  # Not so for a constructor, or for the teacher's cases.
     kinds: dict[str, str] = {}
     for parameter in parameters:
         name = parameter.name

@@ -19,7 +19,7 @@ from gnncheck.text import printable, spreadsheet_text
 #: student's final score, and a row for "late" sets the percentage that lateness costs them.
 TOTAL, LATE = "total", "late"
 _HEADINGS = ("name", "task", "score")
-_WAITS = "It is marked by hand, and has no mark yet."
+_NOT_MARKED_YET = "It is marked by hand, and has no mark yet."
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def apply_overrides(
     """Update a result in place with the hand-marked tasks, the overrides and any late penalty."""
     unused = dict(overrides.get(result.name, {}))
     for task in assignment.by_hand:
-        result.tasks.append(Mark(task.name, 0, task.points, review=[_WAITS], by_hand=True))
+        result.tasks.append(Mark(task.name, 0, task.points, review=[_NOT_MARKED_YET], by_hand=True))
     for mark in result.tasks:
         if override := unused.pop(mark.task, None):
             mark.comment = override.comment
@@ -89,6 +89,7 @@ def read_overrides(
     sheet = read_sheet(path, _is_header, "a CSV file with the header name,task,score,comment")
     student_names = _student_names(submissions)
     task_names = _task_names(assignment)
+    # LATE has no entry, so its score is read as a percentage.
     max_scores = {TOTAL: assignment.max_score, **assignment.points}
     columns = [sheet.column(heading) for heading in _HEADINGS]
     columns.append(sheet.column("comment", "comments"))
@@ -144,7 +145,10 @@ def _percentage(text: str) -> float:
 
 
 def _student_names(submissions: Sequence[Submission]) -> dict[str, set[str]]:
-    """For each way of writing a name, the submissions that it may mean."""
+    """For each way of writing a name, the submissions that it may mean.
+
+    The keys are *folded*: letter case, spacing and Unicode form are evened out.
+    """
     names = defaultdict(set)
     for submission in submissions:
         as_in_csv = spreadsheet_text(submission.name)
@@ -171,7 +175,7 @@ def _look_up(text: str, names: Mapping[str, set[str]], kind: str) -> str:
     """The one submission or task that a cell means."""
     meant = names.get(folded(text), set())
     for name in meant:
-        if composed(name) == composed(text):  # Exactly as the results write it.
+        if composed(name) == composed(text):  # The same but for how accents are encoded.
             return name
     if len(meant) == 1:
         [only] = meant

@@ -3,6 +3,10 @@
 The cases fall into *shares*, one for each kind of input and choice of arguments. A share earns its
 points only if all its cases are right. Work is *trivial*, and earns nothing, if it ignores its
 input. A *hidden fault* is one that the values in eval mode do not show, such as a wrong gradient.
+
+An ``Attempt`` holds the work, the answer key and the answers so far. Its ``wrong`` lists the cases
+that the work got wrong, and changes here as answers are accepted and more cases are tried. A mark's
+``review`` lists the reasons why a teacher should look at the work.
 """
 
 from gnncheck.grading.matching.matcher import Fit
@@ -20,11 +24,11 @@ from gnncheck.properties.laws.robustness import GRADIENTS
 from gnncheck.properties.laws.training import TRAINING
 from gnncheck.sandbox.errors import Exhausted
 
-#: The share of the points that the laws carry. Agreement with the solution carries the rest.
+#: The fraction of the points that the laws carry. Agreement with the solution carries the rest.
 LAW_SHARE = 0.2
-#: What is left of the laws' share for work that is hardly ever right and makes no known mistake.
+#: Scales the points for the laws, if the work is hardly ever right and makes no known mistake.
 FAR_OFF = 0.5
-#: The share of the mark that is lost for each fault that eval mode's numbers do not show.
+#: The fraction of the mark that is lost for each hidden fault.
 HIDDEN_FAULT_COST = 0.25
 
 #: Maps the name of each hidden fault's law to the message for the student, if it needs one.
@@ -32,7 +36,7 @@ HiddenFaults = dict[str, str | None]
 
 
 def score_agreement(attempt: Attempt, mark: Mark) -> None:
-    """Fill in the mark."""
+    """Fill in the mark's score, the laws that held, and the feedback for student and teacher."""
     rounding_fault = _accept_rounding(attempt, mark)
     default_laws = judge_default_laws(attempt)
     is_trivial = bool(attempt.wrong) and attempt.ignores_its_input()
@@ -45,6 +49,7 @@ def score_agreement(attempt: Attempt, mark: Mark) -> None:
         if attempt.wrong:
             default_laws = judge_default_laws(attempt)
 
+    # The score.
     mark.laws = {law.name: held for law, held in default_laws.items()}
     diagnosis = diagnose(attempt, mark.laws)
     statements = {law.name: law.statement for law in default_laws}
@@ -53,6 +58,7 @@ def score_agreement(attempt: Attempt, mark: Mark) -> None:
     points = _points(attempt, mark, diagnosis, is_trivial)
     mark.award(points * (1 - HIDDEN_FAULT_COST) ** len(faults))
 
+    # The feedback. Hidden faults join the broken laws only now, or they would cost points twice.
     mark.laws |= dict.fromkeys(faults, False)
     statements |= TRAINING_STATEMENTS | near_misses.STATEMENTS
     mark.statements = {name: statements[name] for name in mark.broken_laws}
@@ -74,7 +80,7 @@ def score_agreement(attempt: Attempt, mark: Mark) -> None:
 
 def _points(attempt: Attempt, mark: Mark, diagnosis: Diagnosis, is_trivial: bool) -> float:
     """What the work earns before its hidden faults are taken off."""
-    if diagnosis.set_mark is not None:
+    if diagnosis.set_mark is not None:  # The teacher set a mark for this known mistake.
         return diagnosis.set_mark
     if is_trivial:
         return 0
@@ -94,7 +100,7 @@ def _points(attempt: Attempt, mark: Mark, diagnosis: Diagnosis, is_trivial: bool
 
 def _accept_rounding(attempt: Attempt, mark: Mark) -> str | None:
     """Accept answers that differ only in rounding. Returns a fault if the work never rounds."""
-    if near_misses.differs_only_at_ties(attempt):
+    if near_misses.differs_only_at_ties(attempt):  # As 0.125 may round to 0.12 or to 0.13.
         attempt.accept_all()
         mark.review.append(doubts.ROUNDING)
     fault = near_misses.rounding_fault(attempt)
@@ -108,7 +114,7 @@ def _hidden_faults(attempt: Attempt, mark: Mark) -> HiddenFaults:
     faults: HiddenFaults = {}
     if attempt.leaves_dropout_on:
         faults[DETERMINISTIC.name] = None  # The diagnosis names it.
-    if Fit.BUT_FOR_A_BIAS in attempt.fits:
+    if Fit.BUT_FOR_A_BIAS in attempt.fits:  # It equals the solution when all biases are zero.
         faults[near_misses.BIAS] = near_misses.MISPLACED_BIAS
         mark.review.append(doubts.OTHER_BIAS)
     if type_fault := near_misses.type_fault(attempt):

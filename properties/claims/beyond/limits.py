@@ -2,6 +2,10 @@
 
 The *ball* around a node is all that lies within some number of hops, and its *rim* is the nodes at
 just that distance.
+
+Each claim is a test of one case, and its docstring says why the claim holds or is refuted. The
+``trial`` makes seeded tensors and modules. ``trial.component(Layer)`` is that class, or the user's
+own if they replaced it.
 """
 
 from itertools import combinations, product
@@ -30,12 +34,16 @@ from gnncheck.reference.ops.shift import SHIFTS
 
 #: The layers to try, by name. A filter goes by the name of its shift.
 _KINDS = {**dict.fromkeys(SHIFTS, GraphFilter), "GIN": GINLayer, "GAT": GATLayer, "PNA": PNALayer}
+#: How many nodes the second graph of ``depth_bounds_sight`` has outside the ball.
+_NEW_NODES = 3
+_MOST_LAYERS = 3
 
 
 def _one_hop_layer(trial: Trial, kind: str) -> nn.Module:
     if kind in SHIFTS:
         trial.require(trial.takes(GraphFilter, "shift"), "your filter takes no choice of shift")
-        return trial.component(GraphFilter)(WIDTH, WIDTH, 2, shift=kind)
+        taps = 2  # A filter of K taps sees K - 1 hops.
+        return trial.component(GraphFilter)(WIDTH, WIDTH, taps, shift=kind)
     if kind == "GIN":
         return trial.component(GINLayer)(nn.Sequential(nn.Linear(WIDTH, WIDTH)))
     if kind == "GAT":
@@ -44,14 +52,14 @@ def _one_hop_layer(trial: Trial, kind: str) -> nn.Module:
 
 
 def _other_surroundings(trial: Trial, graph: Graph, hops: dict[int, int], radius: int) -> Graph:
-    """Another graph with the same ball: three new nodes are linked to its rim only.
+    """Another graph with the same ball: a few new nodes are linked to its rim only.
 
     ``hops`` maps each node of the ball to its distance from the centre. The new graph numbers those
     nodes in the order of ``hops``.
     """
     ball = graph.subgraph(list(hops))
     rim = [place for place, distance in enumerate(hops.values()) if distance == radius]
-    new = range(len(hops), len(hops) + 3)
+    new = range(len(hops), len(hops) + _NEW_NODES)
 
     # The first new node is linked to the whole rim. Each other link is there half of the time.
     certain = [(node, new[0]) for node in rim]
@@ -78,7 +86,7 @@ def depth_bounds_sight(case: ClaimCase, trial: Trial) -> bool:
     # Choose a node, and a depth at which its ball still has a rim.
     root = trial.choice(range(graph.num_nodes))
     distances = nx.single_source_shortest_path_length(graph.to_networkx(), root)
-    deepest = min(max(distances.values()) - extra_hop, 3)
+    deepest = min(max(distances.values()) - extra_hop, _MOST_LAYERS)
     trial.assume(deepest > 0)
     depth = trial.choice(range(1, deepest + 1))
 
@@ -99,7 +107,7 @@ def depth_bounds_sight(case: ClaimCase, trial: Trial) -> bool:
 
     x = trial.normal(graph.num_nodes, WIDTH)
     in_ball = x[trial.index(list(ball))]
-    other_x = torch.cat([in_ball, trial.normal(3, WIDTH)])
+    other_x = torch.cat([in_ball, trial.normal(_NEW_NODES, WIDTH)])
     return trial.same(run(x, graph)[root], run(other_x, other)[0])
 
 

@@ -2,6 +2,9 @@
 
 Its layer takes the mean, standard deviation, min and max of a node's messages. Three *scalers* then
 leave each as it is, multiply it by log(degree + 1)/δ, or divide it by that: twelve aggregates.
+
+Each claim is a test of one case, and its docstring says why the claim holds or is refuted. The
+``trial`` makes seeded tensors and modules, and compares results up to rounding.
 """
 
 from fractions import Fraction
@@ -32,8 +35,8 @@ def bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     """Every aggregator, and the degree that scales it, is a function of the multiset of neighbours.
     More aggregators come nearer to WL, and never pass it.
     """
-    network = trial.module(trial.component(PNA)(WIDTH, HIDDEN, 2))
-    if not keeps_tie(case, trial, network, "wl"):
+    network = trial.module(trial.component(PNA)(WIDTH, HIDDEN, 2))  # Two layers.
+    if not keeps_tie(case, trial, network, test="wl"):
         return False
     if trial.is_replaced(PNA):  # A user's network gives only the graphs' rows.
         return True
@@ -57,6 +60,7 @@ def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
 
     aggregators = ["mean", "std", "min", "max"]
     scalers = ["identity", "amplification", "attenuation"]
+    # PyG works out δ from the histogram `deg`. Any will do, since δ is overwritten below.
     theirs = PNAConv(WIDTH, OUT, aggregators, scalers, deg=torch.tensor([0, 1]))
     theirs.pre_nns[0] = ours.message
     theirs.post_nns[0] = ours.update
@@ -79,7 +83,7 @@ def aggregators_injective(case: ClaimCase, trial: Trial) -> bool:
     only two conditions to meet.
     """
     items, batch = as_batch(case, trial)
-    first, second = pna_aggregates(items, batch, 2).squeeze(2)  # Each is [4].
+    first, second = pna_aggregates(items, batch, num_groups=2).squeeze(2)  # Each is [4].
     trial.note("The mean, std, min and max are {} and {}.", first, second)
     trial.note("The sizes are equal, so scaling by degree cannot help.")
     return not trial.same(first, second)

@@ -3,6 +3,9 @@
 The model runs on ordinary graphs before and after each such *motion*. An output is first compared
 with the *fixed kinds*: scalar, point, vector and Cartesian tensor. If none explains it, a linear
 map is fitted to it. A *miss* is how far a prediction is from the output, as a share of its size.
+
+The kind that explains an output best, with its misses, is that output's *reading*. A *pseudo*
+vector or tensor gains a further sign in a mirror, as a cross product does.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -100,6 +103,7 @@ class BeforeAndAfter(NamedTuple):
 
 
 def _flat(values: Array) -> Array:
+    """``[rows, ...]`` as ``[rows, columns]``. Any level with one axis of rows would do for NODE."""
     return rows(Part(Level.NODE, values))
 
 
@@ -108,6 +112,7 @@ def _add_rows(
 ) -> None:
     """Add the rows of one more graph to what has been seen of each output."""
     for path, (level, old) in before.items():
+        # An immovable output has unknown rows or sorted columns, so cannot be rotated as vectors.
         if level in IMMOVABLE or path not in after or old.shape != after[path].values.shape:
             continue
         new = after[path].values
@@ -166,7 +171,11 @@ class LinearMap(NamedTuple):
 
 
 def fit(seen: BeforeAndAfter) -> LinearMap:
-    """The map that best explains what was seen."""
+    """The map that best takes ``seen.before`` to ``seen.after``.
+
+    For a shift, or where no matrix can be fitted, the map only adds an offset. Otherwise it is a
+    least-squares matrix on the columns that move.
+    """
     before, after = _flat(seen.before), _flat(seen.after)  # [rows, columns]
     moving = seen.moving
     can_fit_matrix = 0 < seen.rows_for_a_fit <= len(before)
@@ -185,36 +194,36 @@ def fit(seen: BeforeAndAfter) -> LinearMap:
     return LinearMap(moving, matrix, offset=np.zeros(len(moving)))
 
 
-def telling_motions(size: int) -> tuple[Motion, Motion, Motion]:
-    """A rotation, a reflection and a shift that tell the kinds apart, in ``size`` dimensions.
+def telling_motions(num_dims: int) -> tuple[Motion, Motion, Motion]:
+    """A rotation, a reflection and a shift that tell the kinds apart.
 
     Each is at a slant to the coordinate axes, so that it changes every coordinate.
     """
-    frame = random_rotation(size, np.random.default_rng(0))
-    turn = np.eye(size)
-    if size > 1:
+    frame = random_rotation(num_dims, np.random.default_rng(0))
+    turn = np.eye(num_dims)
+    if num_dims > 1:
         turn[:2, :2] = [[np.cos(_ANGLE), -np.sin(_ANGLE)], [np.sin(_ANGLE), np.cos(_ANGLE)]]
-    mirror = np.diag([-1.0] + [1.0] * (size - 1))
-    still = np.zeros(size)
-    shift = np.resize([1.3, -0.7, 2.1], size)
+    mirror = np.diag([-1.0] + [1.0] * (num_dims - 1))
+    still = np.zeros(num_dims)
+    shift = np.resize([1.3, -0.7, 2.1], num_dims)
     return (
         Motion(frame @ turn @ frame.T, still),
         Motion(frame @ mirror @ frame.T, still),
-        Motion(np.eye(size), shift),
+        Motion(np.eye(num_dims), shift),
     )
 
 
-def _fixed_kinds(shape: tuple[int, ...], size: int) -> Iterator[Kind]:
-    """The kinds that rows of this shape could be in ``size`` dimensions, the plainest first."""
+def _fixed_kinds(shape: tuple[int, ...], num_dims: int) -> Iterator[Kind]:
+    """The kinds that rows of this shape could be, the plainest first."""
     yield Scalar()
-    kinds: list[Spatial] = [Point(size, axis=-axis) for axis in range(1, len(shape) + 1)]
+    kinds: list[Spatial] = [Point(num_dims, axis=-axis) for axis in range(1, len(shape) + 1)]
     for pseudo in (False, True):
-        kinds += [Vector(size, -axis, pseudo) for axis in range(1, len(shape) + 1)]
-        kinds += [CartesianTensor(size, rank, pseudo) for rank in range(2, len(shape) + 1)]
-        if size == 3:
+        kinds += [Vector(num_dims, -axis, pseudo) for axis in range(1, len(shape) + 1)]
+        kinds += [CartesianTensor(num_dims, rank, pseudo) for rank in range(2, len(shape) + 1)]
+        if num_dims == 3:  # Voigt notation holds a symmetric 3 × 3 matrix as six numbers.
             kinds.append(CartesianTensor(3, pseudo=pseudo, voigt=True))
     yield from (kind for kind in kinds if kind.fits(shape))
-    yield CartesianTensor(size, 0, pseudo=True)
+    yield CartesianTensor(num_dims, rank=0, pseudo=True)  # A pseudoscalar.
 
 
 class Reading(NamedTuple):
@@ -229,9 +238,9 @@ def read_outputs(model: Model, known: Mapping[str, Kind]) -> dict[str, Reading]:
 
     An output whose kind is ``known`` keeps that kind, and only its misses are measured.
     """
-    size = dimensions(model.spec)
-    motions = telling_motions(size)
-    seen = observe(model, motions)
+    num_dims = dimensions(model.spec)
+    motions = telling_motions(num_dims)
+    seen = observe(model, motions)  # One entry for each motion. The first is the rotation.
     readings = {}
     unexplained = set()
     for path in seen[0]:
@@ -240,7 +249,7 @@ def read_outputs(model: Model, known: Mapping[str, Kind]) -> dict[str, Reading]:
             readings[path] = Reading(known[path], _misses(known[path], under_motions))
             continue
         before = under_motions[0].before
-        reading = _best_fixed_reading(under_motions, size)
+        reading = _best_fixed_reading(under_motions, num_dims)
         if not before.any():  # An output of zeros could be of any kind.
             reading = reading._replace(kind=AnyRepresentation())
         elif max(reading.misses) > KIND_OF_OUTPUT_GAP and before[0].size > 1:
@@ -265,9 +274,11 @@ def read_outputs(model: Model, known: Mapping[str, Kind]) -> dict[str, Reading]:
     return readings
 
 
-def _best_fixed_reading(under_motions: Sequence[BeforeAndAfter], size: int) -> Reading:
+def _best_fixed_reading(under_motions: Sequence[BeforeAndAfter], num_dims: int) -> Reading:
     shape = under_motions[0].before.shape[1:]
-    readings = [Reading(kind, _misses(kind, under_motions)) for kind in _fixed_kinds(shape, size)]
+    readings = [
+        Reading(kind, _misses(kind, under_motions)) for kind in _fixed_kinds(shape, num_dims)
+    ]
     # All negligible misses count alike, so that the plainest kind which fits is chosen.
     return min(
         readings, key=lambda reading: sum(max(miss, KIND_OF_OUTPUT_GAP) for miss in reading.misses)
