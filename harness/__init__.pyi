@@ -1,4 +1,5 @@
 from .checking.api import check as check
+from .checking.api import describe as describe
 from .checking.api import equivalent as equivalent
 from .checking.api import match_weights as match_weights
 from .checking.api import record as record
@@ -9,6 +10,7 @@ from .checking.own_tests import infer as infer
 from .checking.pytest_items import parametrize as parametrize
 from .claims.pytest_items import claim_tests as claim_tests
 from .claims.running import run_claims as run_claims
+from .equations.equation import Equation as Equation
 from .frameworks.protocol import Backend as Backend
 from .frameworks.registry import register_backend as register_backend
 from .generators.domain import Domain as Domain

@@ -18,6 +18,7 @@ from gnncheck.terminal import Exit
 COMMANDS = {
     "check": "Check models against the laws, and show the smallest graph that breaks one.",
     "watch": "Run a training script until it calls its graph model, and check that model.",
+    "describe": "Print the equation that a model computes, as a paper would write it.",
     "infer": "Show what gnncheck takes a model's inputs and outputs to be.",
     "record": "Save a model's weights and outputs, to compare with after a refactor or an upgrade.",
     "replay": "Run a saved counterexample again, to see whether it still fails.",

@@ -1,4 +1,4 @@
-"""The functions that users call from Python to check a model: check, compare two, and replay."""
+"""The functions that users call from Python on a model: check, compare, describe and replay."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,6 +12,8 @@ from gnncheck.checking.two_models import Other
 from gnncheck.compare.pairing import Pair
 from gnncheck.compare.shared_weights import MapFunction
 from gnncheck.compare.weight_map import WeightMap
+from gnncheck.equations.describing import equation_of
+from gnncheck.equations.equation import Equation
 from gnncheck.inference.binding import bind
 from gnncheck.loading.targets import names_a_record
 from gnncheck.options import CallOptions, Options, takes, validated
@@ -110,6 +112,20 @@ def match_weights(model: Any, reference: Any, **options: Unpack[CallOptions]) ->
     if result.counterexample is not None:
         raise InputError(f"the weights match, but the two models differ.\n{result}")
     return weight_map
+
+
+@takes(Options)
+def describe(model: Any, **options: Unpack[Options]) -> Equation:
+    """The equation that a model computes, as a paper would write it. The model is left untouched.
+
+    It takes the options of ``check``, and passes over those that only concern laws. What is
+    printed has agreed with the model on other graphs and weights.
+
+    Raises:
+        InputError: if the model cannot be called. The message names the option that helps.
+    """
+    checked = validated(options)
+    return equation_of(bind(model, checked), checked.get("seed") or 0)
 
 
 @takes(Options)

@@ -29,6 +29,7 @@ from gnncheck.runner import report_progress
 if TYPE_CHECKING:
     from gnncheck.checking.checker import Checker
     from gnncheck.checking.two_models import Other
+    from gnncheck.equations.equation import Equation
 
 #: Settings that do not change what a counterexample means, and so are not saved with it.
 _INCIDENTAL = ("store", "timeout", "budget", "expected_failures", "laws", "strict")
@@ -220,6 +221,20 @@ def infer_job(job: CheckJob) -> tuple[str, dict[str, Any]]:
         }
         spec = checker_for(job.target, settings).model.spec
         return repr(spec), spec.to_dict()
+
+
+def describe_job(job: CheckJob) -> "Equation":
+    """Load the target, and read its equation."""
+    from gnncheck.equations.describing import equation_of
+
+    with chdir(job.folder), redirect_stdout(sys.stderr):
+        settings = {
+            name: value
+            for name, value in job.settings.items()
+            if name not in (*OF_TWO_MODELS, "budget")
+        }
+        checker = checker_for(job.target, settings, on_progress=occasional_progress())
+        return equation_of(checker.model, settings.get("seed") or 0)
 
 
 def _command_line_origin(target: str, settings: Mapping[str, Any]) -> Origin:

@@ -9,9 +9,9 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from gnncheck.checking.jobs import CheckJob, infer_job, record_job, run_job
+from gnncheck.checking.jobs import CheckJob, describe_job, infer_job, record_job, run_job
 from gnncheck.files import json_text, require_writable, write_file
 from gnncheck.loading.targets import imports_pyg
 from gnncheck.properties.engine.search import Status
@@ -20,6 +20,9 @@ from gnncheck.reports.counterexample import FORMAT
 from gnncheck.reports.report import Report
 from gnncheck.runner import TORCH, Lost, Runner, run_jobs
 from gnncheck.terminal import Exit, console, has_colour
+
+if TYPE_CHECKING:
+    from gnncheck.equations.equation import Equation
 
 #: Seconds without progress, after which a worker is stopped.
 DEFAULT_TIMEOUT = 60.0
@@ -119,6 +122,11 @@ def infer_in_a_job(job: CheckJob) -> tuple[str, dict[str, Any]]:
     return _in_a_worker(infer_job, job)
 
 
+def describe_in_a_job(job: CheckJob) -> "Equation":
+    """Read a model's equation in a worker process."""
+    return _in_a_job(describe_job, job)
+
+
 def record_in_a_job(job: CheckJob, path: Path) -> str:
     """Write a model's record in a worker process, and say what was written."""
     return _in_a_worker(partial(record_job, path=path), job)
@@ -141,9 +149,13 @@ def _preload(jobs: Sequence[_AnyJob]) -> tuple[str, ...]:
     return *libraries, "gnncheck.checking.api"
 
 
+def without_control_characters(text: str) -> str:
+    """Messages from the user's code could otherwise drive the terminal."""
+    return _CONTROL_CHARACTERS.sub("?", text)
+
+
 def _print(report: Report, is_first: bool) -> None:
-    # Messages from the user's code could otherwise drive the terminal.
-    text = _CONTROL_CHARACTERS.sub("?", str(report))
+    text = without_control_characters(str(report))
     if report.error is not None:
         print("error:", text, file=sys.stderr)
         return

@@ -1,0 +1,349 @@
+"""Runs the model on some graphs, and says what its inputs, weights and outputs are as terms."""
+
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from gnncheck.containers import held_tensors
+from gnncheck.equations.reading.aligning import Placed, align
+from gnncheck.equations.reading.cells import NO_NODE, Cells, Rows, coded
+from gnncheck.equations.reading.context import Context, agree
+from gnncheck.equations.reading.operands import Opaque
+from gnncheck.equations.reading.reader import Reader
+from gnncheck.equations.reading.tape import MISFITS, Held, Tape, Unreadable
+from gnncheck.equations.tree import algebra, graph_algebra
+from gnncheck.equations.tree.evaluating import Scene
+from gnncheck.equations.tree.terms import Input, Scope, Term, Unread, Weight
+from gnncheck.generators.spec.batch import NODES, GraphBatch, Level
+from gnncheck.generators.spec.field import Field
+from gnncheck.generators.spec.layouts import Joined, Padded, Single, Sparse, SparseArray
+from gnncheck.generators.spec.matrix_kinds import Adjacency
+from gnncheck.generators.spec.spec import Spec
+from gnncheck.generators.spec.value_kinds import Ref
+from gnncheck.properties.engine.model import Setup
+from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.torch_models.caller import Caller, argument_tensors
+from gnncheck.torch_models.torch_model import TorchModel
+
+
+@dataclass(frozen=True)
+class _RecordingCaller(Caller):
+    """Records from inside the caller's own modes, so that it sees what the model asks for."""
+
+    tape: Tape = field(default_factory=Tape)
+    records: bool = True
+    given: dict[str, Held] = field(default_factory=dict)
+
+    def invoke(self, model: Any, arguments: Mapping[str, Any]) -> Any:
+        for path, tensor in argument_tensors(arguments).items():
+            self.given[path] = self.tape.hold(tensor)
+        if not self.records:
+            return super().invoke(model, arguments)
+        with self.tape.recording():
+            return super().invoke(model, arguments)
+
+
+class Places(NamedTuple):
+    """Where a field's rows lie: ``positions`` is ``[rows, *shape]``, into the flattened tensor."""
+
+    positions: Array
+    rows: Rows
+
+
+class Call:
+    """One call of a new copy of the model, whose weights have noise from ``seed``.
+
+    Args:
+        by_rows: N(i) is row i of a matrix that has the edges' sources as its rows.
+        records: keep the operations, so that the call can be read.
+
+    Attributes:
+        inputs: the term of each argument that holds values, with its field if it has one.
+    """
+
+    def __init__(
+        self, model: TorchModel, graphs: Sequence[Graph], seed: int, by_rows: bool, records: bool
+    ) -> None:
+        model = model.copy(Setup(perturbation_seed=seed, dropout=False))
+        self.spec: Spec = model.spec
+        self.graphs, self.by_rows, self.epsilon = graphs, by_rows, model.epsilon
+        self._batch: GraphBatch = self.spec.batch(graphs)
+        settings = {each.name: getattr(model.caller, each.name) for each in fields(Caller)}
+        settings |= {"lines": None, "compilations": None, "records": records}
+        caller = _RecordingCaller(**settings)
+        self.tape = caller.tape
+
+        copy = model.own
+        self._weights = {name: self.tape.hold(each) for name, each in _named_tensors(copy)}
+        self._learnt = {name for name, each in _named_tensors(copy) if each.requires_grad}
+        returned = caller(copy, graphs)
+        self._given = caller.given
+        self.outputs = {path: self.tape.hold(each) for path, each in returned.tensors.items()}
+
+        joined = Graph.join(graphs)
+        source, target = joined.edge_index
+        self._edges = (source, target) if by_rows else (target, source)
+        linked = np.zeros((joined.num_nodes,) * 2, bool)
+        linked[self._edges] = True
+        np.fill_diagonal(linked, False)
+        weights = {name: held.array for name, held in self._weights.items()}
+        self._grouping = grouping_of(self.spec)
+        owner = self._batch.owner(NODES)
+        if self._grouping is not None:
+            owner = np.unique(np.asarray(self._grouping.encode(self._batch)), return_inverse=True)[
+                1
+            ]
+        self.scene = Scene(linked, owner, weights=weights)
+        self.context = Context(self.scene, self.epsilon, edge_lists=[self._edges])
+        self.inputs: dict[Input, Field | None] = {}
+        self._codes = dict(self._argument_codes())
+
+    @property
+    def is_finite(self) -> bool:
+        return not any(np.isnan(self._output(path)).any() for path in self.read_paths)
+
+    @property
+    def read_paths(self) -> list[str]:
+        return [path for path in self.spec.outputs if path in self.outputs]
+
+    def _output(self, path: str) -> Array:
+        return np.asarray(self.outputs[path].array, float)
+
+    # Inputs.
+
+    def _argument_codes(self) -> Iterator[tuple[Held, Array]]:
+        encoded = [(each, _dense(each.encode(self._batch))) for each in self.spec.fields]
+        for path, held in self._given.items():
+            matching = [each for each, values in encoded if _is_same(values, held)]
+            matching.sort(key=lambda each: not path.endswith(each.name))
+            own = matching[0] if matching else None
+            if own is not None and not self._holds_values(own):
+                continue
+            places = self._guessed_places(held) if own is None else self.places(own, held.shape)
+            if places is not None:
+                yield held, self._input_codes(own.name if own else path, own, held, places)
+
+    def _holds_values(self, own: Field) -> bool:
+        """Edges, masks and batch vectors are not inputs of the equation, but its graph."""
+        if isinstance(own.kind, Adjacency):
+            return bool(own.kind.scaling or own.kind.laplacian)
+        is_drawn = bool(own.kind.features(own, self.spec.batch([])))
+        return is_drawn and not own.kind.marks_graphs and not isinstance(own.kind, Ref)
+
+    def _guessed_places(self, held: Held) -> Places | None:
+        """For an argument that a transform made, or that joins several fields."""
+        is_structure = held.shape[:1] == (2,) or np.array_equal(held.array, self.scene.owner)
+        if is_structure and not held.tensor.is_floating_point():
+            return None
+        for rows in self.context.layouts(held.shape):
+            if rows.i.shape[:1] == held.shape[:1] == (rows.i.size,) and rows.j.size in (
+                1,
+                rows.i.size,
+            ):
+                positions = np.arange(held.array.size).reshape(held.shape)
+                return Places(positions, Rows(rows.i.ravel(), rows.j.ravel(), rows.scope))
+        return None
+
+    def _input_codes(self, name: str, own: Field | None, held: Held, places: Places) -> Array:
+        (i, j, scope), n = places.rows, self.scene.num_nodes
+        shape = tuple(size for size in places.positions.shape[1:] if size > 1)
+        positions = places.positions.reshape(-1, *shape)
+        from_edges = own is not None and isinstance(own.kind, Adjacency)
+        term = Input((), shape, scope, name, from_edges)
+        table = np.zeros((n, n if scope is Scope.PAIR else 1, *shape))
+        table[i, j] = held.array.ravel()[positions]
+        if scope is Scope.GRAPH:
+            table = table[self.scene.first_nodes[self.scene.owner]]
+        self.scene.inputs[name] = table
+        self.inputs[term] = own
+
+        ledger = self.context.ledger
+        padding = ledger.codes(algebra.ZERO, (), NO_NODE, NO_NODE)
+        codes = np.full(held.array.size, padding)
+        i, j = (each.reshape(-1, *[1] * len(shape)) for each in (i, j))
+        codes[positions] = coded(ledger.entries(term), i, j)
+        return codes.reshape(held.shape)
+
+    def places(self, own: Field, shape: tuple[int, ...]) -> Places | None:
+        """None for rows that are not those of nodes, edges, pairs or graphs."""
+        batch, scene = self._batch, self.scene
+        numbers = np.arange(int(np.prod(shape))).reshape(shape)
+        nobody = np.array([NO_NODE])
+        if own.rows == Level.BATCH:
+            return Places(numbers[None], Rows(nobody, nobody, Scope.GRAPH))
+        if own.rows == _group_rows(self._grouping) and len(numbers) == len(scene.first_nodes):
+            return Places(numbers, Rows(scene.first_nodes, nobody, Scope.GRAPH))
+        is_plain = isinstance(own.layout, Joined | Padded | Single | Sparse)
+        if not is_plain or own.type is not None or own.rows not in _SCOPES:
+            return None
+        if own.rows == Level.GRAPH and len(batch.graphs) == 1:
+            return Places(numbers[None], Rows(scene.first_nodes, nobody, Scope.GRAPH))
+        layout = Joined() if isinstance(own.layout, Sparse) else own.layout
+        try:
+            numbers = own.rows_first(numbers)
+            parts = layout.split(numbers, batch, own.sides)
+        except (ValueError, IndexError):  # The output has another shape on these graphs.
+            return None
+
+        if own.rows == Level.PAIR:
+            parts = [part.reshape(-1, *part.shape[2:]) for part in parts]
+            first, second = np.nonzero(scene.owner[:, None] == scene.owner)
+            i, j = (first, second) if self.by_rows or not self.spec.has_edges else (second, first)
+        elif own.rows == Level.EDGE:
+            i, j = self._edges
+        elif own.rows == Level.QUERY:
+            i, j = batch.ends(own.sides[0])
+        else:
+            i = scene.first_nodes if own.rows == Level.GRAPH else np.arange(scene.num_nodes)
+            j = nobody
+        positions = np.concatenate(parts)
+        return (
+            Places(positions, Rows(i, j, _SCOPES[own.rows])) if len(positions) == len(i) else None
+        )
+
+    # Reading.
+
+    def read(self, distrusted: Collection[Hashable]) -> tuple[dict[str, Term], Reader]:
+        """The term of each output."""
+        self.scene.forget()
+        self.context = Context(self.scene, self.epsilon, self.context.ledger, [self._edges])
+        reader = Reader(self.context, distrusted)
+        operands, ledger = reader.operands, self.context.ledger
+        for held in self._given.values():
+            operands.opaque[held] = Opaque((), "argument", "the graph", may_guess=True)
+        operands.codes.update(self._codes)
+        for name, held in self._weights.items():
+            if held.array.size > 1 or (held.array.size and name in self._learnt):
+                shape = tuple(size for size in held.shape if size > 1)
+                term = Weight((), shape, Scope.NOTHING, name)
+                operands.codes.setdefault(held, ledger.codes(term, held.shape, NO_NODE, NO_NODE))
+        if self.tape.is_whole:
+            reader.read(self.tape)
+        operands.meets_data = True
+        terms = {path: self._output_term(reader, path) for path in self.read_paths}
+        return terms, reader
+
+    def _output_term(self, reader: Reader, path: str) -> Term:
+        held, operands = self.outputs[path], reader.operands
+        places = self.places(self.spec.outputs[path], held.shape)
+        was_seen = held in operands.codes or held in operands.opaque
+        if places is None or not was_seen or not self.tape.is_whole:
+            return self.wholly_unread(
+                path, "the rows of the output" if was_seen else "code outside torch"
+            )
+        values = held.array.ravel()[places.positions]
+        ones = [1] * (values.ndim - 1)
+        rows = Rows(
+            places.rows.i.reshape(-1, *ones), places.rows.j.reshape(-1, *ones), places.rows.scope
+        )
+        try:
+            codes = operands.cells(held).codes.ravel()[places.positions]
+            frame = align(self.context, [Cells(codes, values)])
+            term = frame.terms[0]
+            sizes = [size for axis, size in enumerate(frame.shape) if frame.origins[axis] > 0]
+            placed = Placed.of(term, frame)
+            own = placed.spread[len(frame.shape) - len(sizes) :]
+            term = algebra.squeeze(algebra.broadcast(algebra.reshape(placed.term, own), sizes))
+            options = [term]
+            if rows.scope is Scope.PAIR:
+                term = graph_algebra.at(term, "i")
+                options = [term, graph_algebra.swapped(term)]
+            for each in options:
+                if each.scope <= rows.scope and self.gives(path, each):
+                    return each
+        except (Unreadable, *MISFITS):
+            pass
+        behind = operands.opaque.get(held)
+        cause = behind.cause if behind else "the order of its rows"
+        terms = (
+            tuple(operands.terms_in(held))
+            if behind and held not in operands.codes
+            else tuple(self.inputs)
+        )
+        opaque = Opaque(terms, path, cause, False, bool(behind and behind.has_hidden_inputs))
+        return operands.unread_term(opaque, values, rows).term
+
+    def wholly_unread(self, path: str, cause: str) -> Term:
+        scope = _SCOPES.get(self.spec.outputs[path].rows, Scope.GRAPH)
+        has_others = any(each.type is not None for each in self.spec.fields)
+        return Unread(tuple(self.inputs), (), scope, _Whole(path), cause, has_others)
+
+    def gives(self, path: str, term: Term) -> bool:
+        """Whether the term's value is this output."""
+        if is_wholly_unread(term):
+            return True  # It claims nothing.
+        if path not in self.outputs:
+            return False
+        places = self.places(self.spec.outputs[path], self.outputs[path].shape)
+        if places is None:
+            return False
+        wanted = self._output(path).ravel()[places.positions]
+        try:
+            found = self.scene.at(term, places.rows.i, places.rows.j)
+        except (KeyError, ValueError):  # It has an unread part or an input that this call lacks.
+            return False
+        return found.size == wanted.size and agree(
+            found.reshape(wanted.shape), wanted, self.epsilon
+        )
+
+
+class _Whole(NamedTuple):
+    """The key of an unread term that stands for a whole output."""
+
+    path: str
+
+
+def is_wholly_unread(term: Term) -> bool:
+    return isinstance(term, Unread) and isinstance(term.key, _Whole)
+
+
+def grouping_of(spec: Spec) -> Field | None:
+    """A vector that sorts the nodes into groups, though edges may run between those.
+
+    An equation takes such groups for its graphs.
+    """
+    vectors = [each for each in spec.fields_of(Ref, Level.NODE) if not each.row_shape]
+    if spec.marks_graphs or len(vectors) != 1 or _group_rows(vectors[0]) not in spec.schema.sets:
+        return None
+    return vectors[0]
+
+
+def _group_rows(grouping: Field | None) -> str | None:
+    return grouping.kind.into if grouping and isinstance(grouping.kind, Ref) else None
+
+
+_SCOPES: dict[str, Scope] = {
+    Level.NODE: Scope.NODE,
+    Level.EDGE: Scope.PAIR,
+    Level.PAIR: Scope.PAIR,
+    Level.QUERY: Scope.PAIR,
+    Level.GRAPH: Scope.GRAPH,
+}
+
+
+def _named_tensors(copy: Any) -> Iterator[tuple[str, torch.Tensor]]:
+    """The floats that a model holds, each once."""
+    seen = set()
+    named = [*copy.root.named_parameters(), *copy.root.named_buffers(), *held_tensors(copy.root)]
+    for name, tensor in [*named, *copy.named_weights()]:
+        is_usable = not torch.nn.parameter.is_lazy(tensor) and tensor.is_floating_point()
+        if is_usable and id(tensor) not in seen:
+            seen.add(id(tensor))
+            yield name, tensor
+
+
+def _dense(encoded: Array | SparseArray | list[Array]) -> Array | None:
+    if isinstance(encoded, SparseArray):
+        matrix = np.zeros((*encoded.shape[:2], *encoded.values.shape[1:]))
+        np.add.at(matrix, tuple(encoded.index), encoded.values)
+        return matrix
+    return None if isinstance(encoded, list) else encoded
+
+
+def _is_same(values: Array | None, held: Held) -> bool:
+    if values is None or values.shape != held.shape:
+        return False
+    return np.allclose(values, held.array, rtol=1e-2, atol=1e-4, equal_nan=True)

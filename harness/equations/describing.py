@@ -1,0 +1,96 @@
+"""From a bound model to its equation."""
+
+from collections.abc import Iterator, Sequence
+
+from gnncheck.equations.calls import Call, grouping_of, is_wholly_unread
+from gnncheck.equations.equation import Equation
+from gnncheck.equations.printing.boxes import called, letter, name, scripts
+from gnncheck.equations.printing.sheet import Entry, Labels, laid_out
+from gnncheck.equations.printing.symbols import InputLabel
+from gnncheck.equations.tree.terms import Input, Reach, Scope, Unread, walk
+from gnncheck.equations.verifying import Verified, verified_terms
+from gnncheck.generators.spec.batch import Level
+from gnncheck.generators.spec.field import Field
+from gnncheck.generators.spec.value_kinds import Category, OneOf
+from gnncheck.properties.engine.devices import one_thread, quietly
+from gnncheck.reports.wording import counted
+from gnncheck.torch_models.torch_model import TorchModel
+
+
+def equation_of(model: TorchModel, seed: int = 0, *, names_it: bool = True) -> Equation:
+    """``names_it`` also looks for the model in the catalogue."""
+    with quietly(seed, model.caller.device), one_thread():
+        verified = verified_terms(model, seed)
+        known_as = None
+
+    call = verified.call
+    inputs = {term: _label(term, field, call) for term, field in call.inputs.items()}
+    shapes = {name: values.shape for name, values in call.scene.weights.items()}
+    sheet = laid_out(verified.outputs, Labels(dict(inputs.items()), shapes, verified.sources))
+    unread = [each for each in walk(verified.outputs.values()) if isinstance(each, Unread)]
+    return Equation(
+        subject=model.binding.name,
+        known_as=known_as,
+        unread=[each.cause for each in unread],
+        notes=[*sheet.conventions, *_notes(verified, unread)],
+        _formulas=sheet.formulas,
+        _legend=[*_neighbourhoods(sheet.reaches, call), *sheet.legend],
+    )
+
+
+def _label(term: Input, field: Field | None, call: Call) -> InputLabel:
+    is_discrete = field is not None and isinstance(field.kind, Category | OneOf) and not term.shape
+    if term.from_edges:
+        symbol = "Â"
+    elif term.scope is Scope.PAIR:
+        symbol = "r" if is_discrete else "e" if term.shape else "w"
+    elif term.scope is Scope.GRAPH:
+        symbol = "q"
+    elif field in call.spec.points and len(call.inputs) > 1:
+        symbol = "p"
+    else:
+        symbol = "t" if is_discrete else "x"
+    shape = f"  {list(term.shape)}" if term.shape else ""
+    if field is not None and term.from_edges:
+        return InputLabel(symbol, f"the input {term.name}: {field.describe()}")
+    return InputLabel(symbol, f"the input {term.name}{shape}")
+
+
+def _neighbourhoods(reaches: Sequence[Reach], call: Call) -> Iterator[Entry]:
+    matrices = [each for each in call.spec.fields if each.kind.shows_edges]
+    incoming, outgoing = "with an edge j → i", "with an edge i → j"
+    if matrices and all(each.rows == Level.PAIR for each in matrices):
+        matrix = matrices[0]
+        is_row = call.by_rows != (matrix.axes == (1, 0))
+        incoming, outgoing = (
+            f"with an entry {matrix.name}[{each}]"
+            for each in (("i, j", "j, i") if is_row else ("j, i", "i, j"))
+        )
+    ways = {
+        Reach.IN: ("", incoming),
+        Reach.OUT: ("out", outgoing),
+        Reach.EITHER: ("any", "linked to i either way"),
+    }
+    for reach in sorted(reaches, key=list(Reach).index):
+        if reach in ways:
+            way, meaning = ways[reach]
+            symbol = scripts(letter("N"), name(way)) if way else letter("N")
+            degree = f"d_i^{way}" if way else "d_i"
+            yield Entry(
+                called(symbol, letter("i")), f"the other nodes j {meaning}; {degree} counts them"
+            )
+        elif reach is Reach.GRAPH:
+            grouping = grouping_of(call.spec)
+            which = f"with one value of {grouping.name}" if grouping else "of the graph"
+            yield Entry(letter("V"), f"the nodes {which}")
+        elif reach is Reach.CALL:
+            yield Entry(letter("B"), "the nodes of all graphs in the batch")
+
+
+def _notes(verified: Verified, unread: list[Unread]) -> Iterator[str]:
+    if unread:
+        yield "UNREAD is a part that was not read: some function of its arguments and the graph G."
+    if not all(map(is_wholly_unread, verified.outputs.values())):
+        calls = counted(verified.checked, "other call")
+        yield f"It agreed with the model in {calls}, on {verified.kind.describe()}."
+    yield from verified.caveats

@@ -1,0 +1,180 @@
+"""Finds lines that repeat, as the layers of a network do, so that they are printed once."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gnncheck.equations.printing.boxes import (
+    Box,
+    Form,
+    pattern_of,
+    references,
+    sign,
+    spaced,
+    with_numerals,
+    with_references,
+)
+from gnncheck.equations.tree.terms import Argument, Term
+
+_LONGEST_BLOCK = 40
+_FEWEST_FOR_DOTS = 4
+
+
+class Line(NamedTuple):
+    """The definition of a term."""
+
+    term: Term
+    box: Box
+
+
+class Family(NamedTuple):
+    """What stands in one place of a repeated block, for each repeat."""
+
+    members: tuple[Hashable, ...]
+
+
+class Member(NamedTuple):
+    """One of a family: ``layer`` is a number, ``"l"`` or ``"l−1"``."""
+
+    family: Family
+    layer: str
+
+
+@dataclass
+class Block:
+    """Lines that are repeated ``count`` times. Their references are to members of families.
+
+    Attributes:
+        starts: for a family that each repeat takes from the one before, what the first one takes.
+    """
+
+    count: int
+    lines: list[tuple[Family, Box]] = field(default_factory=list)
+    starts: dict[Family, Hashable] = field(default_factory=dict)
+    families: list[Family] = field(default_factory=list)
+
+
+def folded(lines: Sequence[Line]) -> list[Line | Block]:
+    """The run that saves most lines is folded first, and then those before and after it."""
+    numbers: dict[Hashable, int] = {}
+    patterns = [
+        numbers.setdefault((pattern_of(box), term.scope), len(numbers)) for term, box in lines
+    ]
+    runs = []
+    for period in range(1, min(len(lines) // 2, _LONGEST_BLOCK) + 1):
+        for start in range(len(lines) - 2 * period + 1):
+            block, count = patterns[start : start + period], 1
+            while patterns[start + count * period : start + (count + 1) * period] == block:
+                count += 1
+                runs.append((period * (count - 1), start, period, count))
+
+    for saved, start, period, count in sorted(runs, key=lambda run: (-run[0], run[1], run[2])):
+        end = start + period * count
+        if saved > 1 and (found := _as_block(lines[start:end], period)):
+            return [*folded(lines[:start]), found, *folded(lines[end:])]
+    return list(lines)
+
+
+def _as_block(lines: Sequence[Line], period: int) -> Block | None:
+    block = Block(len(lines) // period)
+    own = [Family(tuple(line.term for line in lines[place::period])) for place in range(period)]
+    for place, family in enumerate(own):
+        keys = [[each.key for each in references(line.box)] for line in lines[place::period]]
+        shared = [_common_key(column, own, block) for column in zip(*keys, strict=True)]
+        if None in shared:
+            return None
+        block.lines.append((family, with_numerals(_with_keys(lines[place].box, shared))))
+    block.families += own
+    return block
+
+
+def _with_keys(box: Box, keys: Sequence[Hashable]) -> Box:
+    waiting = iter(keys)
+    return with_references(box, lambda each: each._replace(key=next(waiting)))
+
+
+def _common_key(column: tuple[Hashable, ...], own: list[Family], block: Block) -> Hashable:
+    """What one reference means in every repeat, or None if no index can say that."""
+    if len(set(column)) == 1:
+        return column[0]
+    for family in own:
+        if column == family.members:
+            return Member(family, "l")
+        if column[1:] == family.members[:-1]:
+            has_one_start = block.starts.setdefault(family, column[0]) is column[0]
+            return Member(family, "l−1") if has_one_start else None
+    if isinstance(column[0], float):  # A schedule, and not one layer that departs from the rest.
+        is_schedule = len(set(column)) == len(column) > 2
+        return Member(Family(column), "l") if is_schedule else None
+    if not _are_weights(column):
+        return None
+    block.families.append(Family(column))
+    return Member(Family(column), "l")
+
+
+def with_ellipses(box: Box, members: dict[Hashable, Member]) -> Box:
+    """Shorten a long sum or concatenation to its first and last part, as over a network's layers.
+
+    The weights of the parts become a new family in ``members``.
+    """
+    parts = [with_ellipses(each, members) for each in box.parts]
+    start = 0
+    while box.form is Form.ROW and start < len(parts):
+        end = start
+        while _goes_on(parts, start, end):
+            end += 2
+        run = parts[start : end + 1 : 2]
+        if len(run) >= _FEWEST_FOR_DOTS and _counts_up(run, members):
+            parts[start + 2 : end - 1] = [sign("…")]
+        start += 1
+    return box._replace(parts=tuple(parts))
+
+
+def _goes_on(parts: Sequence[Box], start: int, end: int) -> bool:
+    if end + 2 >= len(parts) or parts[start + 1] not in (spaced("+"), spaced("‖")):
+        return False
+    is_added = start == 0 or parts[start - 1] == parts[start + 1]
+    is_alike = _without_numbers(parts[end + 2], end + 2 - start) == _without_numbers(
+        parts[start], 0
+    )
+    return is_added and is_alike and parts[end + 1] == parts[start + 1]
+
+
+def _without_numbers(box: Box, place: int) -> Box:
+    """The pattern of a part. The columns of an input may count up from part to part."""
+    if box.form is Form.WORDS and box.text.isdigit():
+        return box._replace(text=str(int(box.text) - place // 2))
+    return box._replace(key=None, parts=tuple(_without_numbers(each, place) for each in box.parts))
+
+
+def _counts_up(run: Sequence[Box], members: dict[Hashable, Member]) -> bool:
+    columns = list(zip(*([each.key for each in references(part)] for part in run), strict=True))
+    new: dict[Hashable, Member] = {}
+    for column in columns:
+        known = [members[key] for key in column if key in members]
+        if len(set(column)) == 1:
+            continue
+        if len(known) == len(column):
+            first = known[0]
+            layers = [Member(first.family, str(int(first.layer) + k)) for k in range(len(known))]
+            if known != layers:
+                return False
+        elif known or not _are_weights(column):
+            return False
+        else:
+            new |= {key: Member(Family(column), str(k)) for k, key in enumerate(column, 1)}
+    members.update(new)
+    return True
+
+
+def _are_weights(column: tuple[Hashable, ...]) -> bool:
+    """Whether each repeat has one of its own, and none is a value that was computed."""
+    is_value = any(isinstance(key, Term) and key.scope and not _is_body(key) for key in column)
+    return not is_value and len(set(column)) == len(column)
+
+
+def _is_body(term: Term) -> bool:
+    """Of an MLP, which stands for its weights."""
+    while term.operands:
+        term = max(term.operands, key=lambda each: each.scope)
+    return isinstance(term, Argument)

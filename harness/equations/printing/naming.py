@@ -1,0 +1,187 @@
+"""Chooses the terms that get a line of their own."""
+
+import re
+from collections.abc import Sequence
+
+from gnncheck.equations.printing.picks import is_in_order
+from gnncheck.equations.tree import terms as t
+from gnncheck.equations.tree.algebra import ONE
+from gnncheck.equations.tree.functions import INPUT_COUNTS
+from gnncheck.equations.tree.terms import Scope, Term, walk
+from gnncheck.equations.tree.tidying import count_uses
+
+#: Lengths are in symbols, roughly.
+_LONGEST_LINE, _LONGEST_SUM = 18, 23
+_LONGEST_REPEATED, _LONGEST_REPEATED_STRUCTURE = 2, 4
+_MOST_PATTERNS = 12
+
+
+def is_count(term: Term) -> bool:
+    """A degree, or the size of a graph."""
+    return isinstance(term, t.Aggregate | t.Pool) and term.kind == "sum" and term.operands == (ONE,)
+
+
+def shown_operands(term: Term) -> Sequence[Term]:
+    """A norm's or a recurrent cell's own weights go into the legend."""
+    if isinstance(term, t.Apply | t.Along) and has_own_weights(term):
+        return term.operands[: INPUT_COUNTS[term.function]]
+    return term.operands
+
+
+def has_own_weights(term: t.Apply | t.Along) -> bool:
+    others = term.operands[INPUT_COUNTS.get(term.function, len(term.operands)) :]
+    return bool(others) and all(each.scope is Scope.NOTHING for each in others)
+
+
+def _core(term: Term) -> Term:
+    """Without what is not written, or only as an index."""
+    while isinstance(term, t.At | t.Swapped | t.Diagonal) or (
+        isinstance(term, t.Pick) and is_in_order(term)
+    ):
+        term = term.operand
+    return term
+
+
+def state_behind(term: Term) -> Term:
+    """What a layer was given, before its own dropout and linear map."""
+    term = _core(term)
+    varying = [_core(each) for each in term.operands if each.scope is not Scope.NOTHING]
+    is_dropout = isinstance(term, t.Apply) and term.function == "dropout"
+    if len(varying) != 1 or not (is_dropout or isinstance(term, t.Dot | t.Sum)):
+        return term
+    state = state_behind(varying[0])
+    ends_a_layer = isinstance(state, t.Aggregate | t.Concat) or state.scope is not term.scope
+    return term if ends_a_layer else state
+
+
+def named_terms(roots: list[Term]) -> list[Term]:
+    """Each after those that it uses. The roots are among them."""
+    naming = _Naming(roots)
+    return [term for term in naming.terms if term in naming.named]
+
+
+class _Naming:
+    def __init__(self, roots: list[Term]) -> None:
+        self.terms = walk(roots)
+        self.named = set(roots)
+        uses = count_uses(roots)
+        for place, term in enumerate(self.terms):
+            self._name_as_before(place)
+            self._keep_indices_apart(term)
+            if uses[term] > 1 and _core(term) is term:
+                self._name_repeated(term)
+            if isinstance(term, t.Softmax | t.Unread):
+                self.named.add(term)
+            if isinstance(term, t.Unread):
+                self.named.update(_core(each) for each in term.operands if self._length(each) > 1)
+            self._shorten(term)
+
+    def _name_repeated(self, term: Term) -> None:
+        state = state_behind(term)
+        if state is not term and state.mixes_nodes:
+            self.named.add(state)
+        limit = _LONGEST_REPEATED_STRUCTURE if term.is_structure else _LONGEST_REPEATED
+        if self._length(term) > limit:
+            self.named.add(term)
+
+    def _length(self, term: Term) -> int:
+        is_of_weights = isinstance(term, t.Pick) and isinstance(term.operand, t.Weight)
+        if not term.operands or is_count(term) or is_of_weights:
+            return 1
+        own = 0 if _core(term) is not term or isinstance(term, t.Sum | t.Product | t.Dot) else 1
+        if isinstance(term, t.Aggregate | t.Softmax):
+            own = 3
+        return own + sum(map(self._length_inside, shown_operands(term)))
+
+    def _length_inside(self, term: Term) -> int:
+        return 1 if term in self.named else self._length(term)
+
+    def _shorten(self, term: Term) -> None:
+        # A sum has no brackets to follow, and so is easy to read at a greater length.
+        limit = _LONGEST_SUM if isinstance(term, t.Sum) else _LONGEST_LINE
+        while self._length(term) > limit and _core(term) is term:
+            longest = max(shown_operands(term), key=self._length_inside)
+            is_one_of_many = 3 * self._length_inside(longest) < self._length(term)
+            if is_one_of_many and isinstance(term, t.Sum | t.Concat):
+                return
+            if self._length_inside(longest) <= 3:
+                return
+            self.named.add(_core(longest))
+
+    def _shows(self, term: Term, kind: type) -> bool:
+        """Whether such a sum is written out where the term is used."""
+        if term in self.named or is_count(term):
+            return False
+        return isinstance(term, kind) or any(self._shows(each, kind) for each in term.operands)
+
+    def _keep_indices_apart(self, term: Term) -> None:
+        """No sum may stand inside another that has the same index."""
+        if isinstance(term, t.At | t.Pool | t.Vec):
+            state = state_behind(term.operand)
+            is_layer = state.mixes_nodes and isinstance(term, t.At) and state.scope is Scope.NODE
+            if is_layer or self._shows(state, t.Aggregate):
+                self.named.add(state)
+            if self._shows(term.operand, t.Aggregate):
+                self.named.add(_core(term.operand))
+        if term.scope > Scope.GRAPH or isinstance(term, t.Pool):
+            for operand in term.operands:
+                self._name_pools(operand)
+
+    def _name_pools(self, term: Term) -> None:
+        if term.scope is not Scope.GRAPH or not self._shows(term, t.Pool):
+            return
+        if isinstance(term, t.Product):
+            for operand in term.operands:
+                self._name_pools(operand)
+        else:
+            self.named.add(_core(term))
+
+    def _name_as_before(self, place: int) -> None:
+        """The last layer feeds no other, but must be cut into lines as those before it are."""
+        term = self.terms[place]
+        if not term.mixes_nodes:
+            return
+        alike = [each for each in self.terms[:place] if type(each) is type(term)]
+        patterns = [each for each in alike if each in self.named and each.mixes_nodes]
+        for pattern in patterns[-_MOST_PATTERNS:]:
+            holes: dict[Term, Term] = {}
+            if self._length(pattern) > 1 and self._is_alike(pattern, term, holes):
+                inputs = [_core(each) for hole, each in holes.items() if hole in self.named]
+                is_telling = self._length(pattern) > 3 or all(each in self.named for each in inputs)
+                if is_telling:
+                    self.named.update([term, *(each for each in inputs if each.operands)])
+                    return
+
+    def _is_alike(self, pattern: Term, term: Term, holes: dict[Term, Term]) -> bool:
+        if _outline(pattern) != _outline(term):
+            return False
+        for own, other in zip(pattern.operands, term.operands, strict=True):
+            if own in self.named or isinstance(own, t.Input):
+                if own.scope is not other.scope or holes.setdefault(own, other) is not other:
+                    return False
+            elif other in self.named or not self._is_alike(own, other, holes):
+                return False
+        return True
+
+
+def _outline(term: Term) -> tuple[object, ...]:
+    """What a term is, whatever its operands, widths and weights."""
+    if isinstance(term, t.Weight):  # Those of two layers have one name, but for a number.
+        return (re.sub(r"\d", "", term.name),)
+    details = (
+        "function",
+        "settings",
+        "kind",
+        "neighbourhood",
+        "end",
+        "over",
+        "powers",
+        "coefficient",
+        "value",
+    )
+    return (
+        type(term),
+        term.scope,
+        len(term.operands),
+        *(getattr(term, each, None) for each in details),
+    )

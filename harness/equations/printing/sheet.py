@@ -1,0 +1,260 @@
+"""Lays out a whole equation: its lines, the definitions of its MLPs, and its legend."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gnncheck.equations.printing.boxes import (
+    EMPTY,
+    Box,
+    called,
+    counter,
+    joined,
+    letter,
+    name,
+    reference,
+    references,
+    scripts,
+    with_numerals,
+    with_references,
+    words,
+)
+from gnncheck.equations.printing.folding import Block, Family, Line, Member, folded, with_ellipses
+from gnncheck.equations.printing.naming import named_terms, state_behind
+from gnncheck.equations.printing.notation import Ends, Notation
+from gnncheck.equations.printing.rendering import as_text
+from gnncheck.equations.printing.symbols import (
+    InputLabel,
+    Symbols,
+    first_of,
+    line_letter,
+    meaning_of,
+    merged,
+    weight_letter,
+)
+from gnncheck.equations.tree import terms as t
+from gnncheck.equations.tree.terms import Reach, Term, walk
+
+
+class Formula(NamedTuple):
+    """One printed line. If its ``left`` is empty, the remark is the heading of a repeated block."""
+
+    left: Box
+    right: Box
+    remark: str = ""
+    is_repeated: bool = False
+
+
+class Entry(NamedTuple):
+    """One line of a legend."""
+
+    symbol: Box
+    meaning: str
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """An equation as it is printed. ``reaches`` are the kinds of neighbourhood that it names."""
+
+    formulas: Sequence[Formula]
+    legend: Sequence[Entry]
+    conventions: Sequence[str]
+    reaches: Sequence[Reach]
+
+
+class Labels(NamedTuple):
+    """What the legend needs to know of the model."""
+
+    inputs: Mapping[Term, InputLabel]
+    shapes: Mapping[str, tuple[int, ...]]
+    sources: Mapping[Term, str]
+
+
+class _Output(NamedTuple):
+    path: str
+
+
+def laid_out(outputs: Mapping[str, Term], labels: Labels) -> Sheet:
+    roots = list(outputs.values())
+    named = named_terms(roots)
+    notation = Notation(roots, named)
+    items = folded(
+        [Line(term, notation.line(term)) for term in named if not isinstance(term, t.Input)]
+    )
+    members = _members(items)
+    for place, item in enumerate(items):
+        if isinstance(item, Line):
+            items[place] = item._replace(box=with_ellipses(with_numerals(item.box), members))
+
+    # An output that is a line of its own is called y. Any other needs one more line.
+    lines = {item.term for item in items if isinstance(item, Line)} - members.keys()
+    own = {term: path for path, term in reversed(list(outputs.items())) if term in lines}
+    drafts = list(_drafts(items, members))
+    for path, term in outputs.items():
+        if own.get(term) != path:
+            index = Ends().subscript(term.scope)
+            drafts.append(
+                Formula(reference("value", _Output(path), index), reference("value", term, index))
+            )
+
+    roles: dict[Hashable, str] = {}
+    for each in (found for draft in drafts for side in draft[:2] for found in references(side)):
+        key = members.get(each.key, each.key)
+        roles.setdefault(key.family if isinstance(key, Member) else key, each.text)
+    states = _states(roots)
+    states |= {first_of(each) for item in items if isinstance(item, Block) for each in item.starts}
+    letters = {key: _letter(key, role, labels, own, states) for key, role in roles.items()}
+    symbols = Symbols(letters, members)
+
+    def resolved(box: Box) -> Box:
+        return with_references(box, lambda each: symbols.box(each.key, each.parts[0]))
+
+    formulas = [
+        each._replace(left=resolved(each.left), right=resolved(each.right)) for each in drafts
+    ]
+    formulas += _definitions(notation, roles, symbols)
+    paths: dict[Hashable, str] = {_Output(path): path for path in outputs} | dict(own.items())
+    legend = _legend(roles, symbols, labels, paths if len(outputs) > 1 else {})
+    return Sheet(formulas, legend, list(notation.conventions), list(notation.reaches))
+
+
+def _members(items: Sequence[Line | Block]) -> dict[Hashable, Member]:
+    members: dict[Hashable, Member] = {}
+    blocks = [item for item in items if isinstance(item, Block)]
+    for block in blocks:
+        for family in block.families:
+            for place, key in enumerate(family.members, 1):
+                members.setdefault(key, Member(family, str(place)))
+    for block in blocks:
+        for family, start in block.starts.items():
+            if not isinstance(start, t.Input):
+                members.setdefault(start, Member(family, "0"))
+    return members
+
+
+def _drafts(items: Sequence[Line | Block], members: Mapping[Hashable, Member]) -> Iterator[Formula]:
+    """The lines, with references still in place of symbols."""
+
+    def left(key: Hashable, term: Hashable) -> Box:
+        assert isinstance(term, Term)
+        return reference("value", key, Ends().subscript(term.scope))
+
+    for item in items:
+        if isinstance(item, Line):
+            yield Formula(left(item.term, item.term), item.box, _remark(item.term))
+            continue
+        for family, start in item.starts.items():
+            if members.get(start) != Member(family, "0"):
+                yield Formula(left(Member(family, "0"), start), left(start, start))
+        yield Formula(EMPTY, EMPTY, f"for l = 1, …, {item.count}:".replace("…, 2:", "2:"))
+        for family, box in item.lines:
+            term = first_of(family)
+            yield Formula(left(Member(family, "l"), term), box, _remark(term), is_repeated=True)
+
+
+def _remark(term: Hashable) -> str:
+    if isinstance(term, t.Softmax) and term.size > 1:
+        return f"{term.size} of them, side by side"
+    return ""
+
+
+def _states(roots: list[Term]) -> set[Hashable]:
+    """The terms that have been through a layer, and that neighbours or a readout then take."""
+    takers = [each for each in walk(roots) if isinstance(each, t.At | t.Pool)]
+    return {state_behind(each.operand) for each in takers if each.operand.mixes_nodes}
+
+
+def _letter(
+    key: Hashable, role: str, labels: Labels, outputs: Mapping[Term, str], states: set[Hashable]
+) -> str:
+    term = first_of(key)
+    if role != "value":
+        return weight_letter(role, key)
+    if isinstance(key, _Output) or key in outputs:
+        return "y"
+    assert isinstance(term, Term)
+    if term in labels.inputs:
+        return labels.inputs[term].letter
+    return line_letter(term, term in states)
+
+
+def _definitions(
+    notation: Notation, roles: Mapping[Hashable, str], symbols: Symbols
+) -> Iterator[Formula]:
+    """An MLP's own weights have the letters U and c."""
+    for box, role in notation.definitions.items():
+        first, *others = [_symbol_of(key, symbols) for key, each in roles.items() if each == role]
+        remark = f"{', '.join(map(as_text, others))} alike" if others else ""
+        yield Formula(called(first, letter("z")), _numbered_inwards(box), remark)
+
+
+def _numbered_inwards(box: Box) -> Box:
+    """The matrices come before what they act on and the biases after, so the first is innermost."""
+    roles = [each.text for each in references(box)]
+    matrices = sum(role in "Wa" for role in roles)
+    seen: Counter[str] = Counter()
+
+    def generic(each: Box) -> Box:
+        if len(each.text) > 1:
+            return name(each.text)
+        is_matrix = each.text in "Wa"
+        own = "U" if is_matrix else "c"
+        seen[own] += 1
+        return scripts(letter(own), counter(matrices + 1 - seen[own] if is_matrix else seen[own]))
+
+    return with_references(box, generic)
+
+
+def _symbol_of(key: Hashable, symbols: Symbols) -> Box:
+    return symbols.box(Member(key, "l") if isinstance(key, Family) else key)
+
+
+def _legend(
+    roles: Mapping[Hashable, str], symbols: Symbols, labels: Labels, paths: Mapping[Hashable, str]
+) -> list[Entry]:
+    inputs, weights = [], []
+    by_source: dict[str, list[Box]] = {}
+    for key, role in roles.items():
+        symbol, term = _symbol_of(key, symbols), first_of(key)
+        if role != "value":
+            weights.append(Entry(symbol, meaning_of(key, labels.shapes)))
+        elif isinstance(term, t.Input):
+            inputs.append(Entry(symbol, labels.inputs[term].meaning))
+        elif isinstance(term, Term):
+            terms = key.members if isinstance(key, Family) else (key,)
+            lines = [_source_of(each, labels.sources) for each in terms if isinstance(each, Term)]
+            if source := merged([each for each in lines if each]):
+                by_source.setdefault(source, []).append(symbol)
+        if key in paths:
+            inputs.append(Entry(symbol, paths[key]))
+    made = [
+        Entry(joined(words(", "), each), f"from {source}") for source, each in by_source.items()
+    ]
+    return [*inputs, *_with_biases_beside(weights), *made]
+
+
+def _source_of(term: Term, sources: Mapping[Term, str]) -> str:
+    """That of the last step in it that has one."""
+    while term not in sources and term.operands:
+        term = max(term.operands, key=lambda each: each.depth)
+    return sources.get(term, "")
+
+
+def _with_biases_beside(entries: list[Entry]) -> list[Entry]:
+    """A linear layer's weight and bias share a line."""
+    joined_entries: list[Entry] = []
+    places: dict[str, int] = {}
+    for entry in entries:
+        module, _, rest = entry.meaning.partition("  ")[0].rpartition(".")
+        if rest == "bias" and module in places:
+            place = places.pop(module)
+            symbol, meaning = joined_entries[place]
+            joined_entries[place] = Entry(
+                joined(words(", "), [symbol, entry.symbol]), f"{meaning}, and its bias"
+            )
+            continue
+        if rest == "weight":
+            places[module] = len(joined_entries)
+        joined_entries.append(entry)
+    return joined_entries

@@ -1,0 +1,231 @@
+"""Lines up the operands of an operation: which axes count rows, and which term each one holds.
+
+An axis counts *rows* if the nodes change along it, and *features* otherwise. Operands whose rows
+belong to two different nodes, such as ``x[source]`` and ``x[target]``, meet in a term of pairs.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from gnncheck.equations.reading.cells import NO_NODE, Cells, entries_of, nodes_of, rows_of
+from gnncheck.equations.reading.context import Context
+from gnncheck.equations.reading.patchwork import as_one_term
+from gnncheck.equations.reading.tape import Unreadable
+from gnncheck.equations.tree import algebra
+from gnncheck.equations.tree.graph_algebra import at, diagonal, swapped
+from gnncheck.equations.tree.terms import Scope, Term
+from gnncheck.reference.graphs.graph import Array
+
+
+@dataclass
+class Aligned:
+    """Operands in one frame of axes. An axis that mixed rows and features has been split.
+
+    Attributes:
+        terms: each has an axis for every one of ``feature_axes``, or none at all.
+        i, j: the nodes of the rows, with size 1 on all other axes.
+        origins: for each axis, the tensors' own axis that it is a part of.
+    """
+
+    terms: list[Term]
+    i: Array
+    j: Array
+    shape: tuple[int, ...]
+    origins: list[int]
+    row_axes: list[int]
+    feature_axes: list[int]
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """Of the feature axes."""
+        return tuple(self.shape[axis] for axis in self.feature_axes)
+
+    def rows_within(self, axes: Sequence[int]) -> list[int]:
+        """The row axes that are parts of these axes of the tensors."""
+        return [axis for axis in self.row_axes if self.origins[axis] in axes]
+
+    def features_within(self, axes: Sequence[int]) -> list[int]:
+        """The axes of the terms that are parts of these axes of the tensors."""
+        origins = [self.origins[axis] for axis in self.feature_axes]
+        return [place for place, origin in enumerate(origins) if origin in axes]
+
+
+@dataclass
+class Placed:
+    """A term, with the place of its entries in a tensor: what a rule makes of an operation.
+
+    Attributes:
+        spread: the term's shape, with a 1 for each axis of rows.
+        shape: what ``spread``, ``i`` and ``j`` broadcast to. The tensor is a reshape of that.
+    """
+
+    term: Term
+    spread: tuple[int, ...]
+    i: Array
+    j: Array
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, term: Term, frame: Aligned, without: Sequence[int] = ()) -> "Placed":
+        """A result in the frame of its operands. The axes ``without`` have been summed away."""
+        shape = tuple(1 if axis in without else size for axis, size in enumerate(frame.shape))
+        kept = [axis for axis in frame.feature_axes if axis not in without]
+        sizes = dict(zip(kept, term.shape, strict=False))
+        spread = tuple(sizes.get(axis, 1) for axis in range(len(shape)))
+        return cls(algebra.squeeze(term), spread, frame.i, frame.j, shape)
+
+    def cells(self, context: Context) -> Cells:
+        codes = context.ledger.codes(self.term, self.spread, self.i, self.j)
+        n = context.scene.num_nodes
+        by_pair = np.broadcast_to(context.scene.value(self.term), (n, n, *self.term.shape))
+        positions = np.arange(self.term.size).reshape(self.spread)
+        where = np.unravel_index(positions, self.term.shape) if self.term.shape else ()
+        values = by_pair[self.i, self.j, *where]
+        return Cells(np.broadcast_to(codes, self.shape), np.broadcast_to(values, self.shape))
+
+
+def align(context: Context, operands: Sequence[Cells]) -> Aligned:
+    """The operands must broadcast against each other."""
+    whole = np.broadcast_shapes(*(each.codes.shape for each in operands))
+    if not prod(whole):
+        raise Unreadable
+    operands = [
+        each.reshape((1,) * (len(whole) - each.codes.ndim) + each.codes.shape) for each in operands
+    ]
+    bound = [each for each in operands if rows_of(each.codes).any()]
+    parts = [_split(bound, operands, axis, size) for axis, size in enumerate(whole)]
+    operands = [each.reshape(_split_shape(each.codes.shape, parts)) for each in operands]
+    shape = _split_shape(whole, parts)
+    origins = [axis for axis, sizes in enumerate(parts) for _ in sizes]
+
+    bound = [each for each in operands if rows_of(each.codes).any()]
+    long_axes = [axis for axis, size in enumerate(shape) if size > 1]
+    row_axes = [axis for axis in long_axes if any(rows_vary(each.codes, axis) for each in bound)]
+    feature_axes = [axis for axis in long_axes if axis not in row_axes]
+    parsed = [_parsed(context, each, row_axes, feature_axes) for each in operands]
+    terms, i, j = on_common_rows(context, parsed, len(shape))
+    return Aligned(terms, i, j, shape, origins, row_axes, feature_axes)
+
+
+def rows_vary(codes: Array, axis: int) -> bool:
+    """Entries that belong to no node, such as zeros that pad a row, count for nothing."""
+    if codes.shape[axis] == 1:
+        return False
+    rows = rows_of(codes)
+    highest = rows.max(axis, keepdims=True)
+    return bool(((rows != highest) & (rows != 0)).any())
+
+
+def _entries_vary(codes: Array, axis: int) -> bool:
+    if codes.shape[axis] == 1:
+        return False
+    entries = entries_of(codes)
+    return bool((entries != entries.take([0], axis)).any())
+
+
+def _split(bound: Sequence[Cells], operands: Sequence[Cells], axis: int, size: int) -> list[int]:
+    """The sizes that an axis is made of, as one of ``nodes * heads`` is."""
+
+    def is_pure(sizes: list[int]) -> bool:
+        def split(each: Cells) -> Array:
+            shape = each.codes.shape
+            own = sizes if shape[axis] > 1 else [1] * len(sizes)
+            return each.codes.reshape(*shape[:axis], *own, *shape[axis + 1 :])
+
+        for part in range(axis, axis + len(sizes)):
+            has_rows = any(rows_vary(split(each), part) for each in bound)
+            if has_rows and any(_entries_vary(split(each), part) for each in operands):
+                return False
+        return True
+
+    return next(filter(is_pure, _factorings(size)), [size])
+
+
+def _factorings(size: int) -> Iterator[list[int]]:
+    yield [size]
+    divisors = [each for each in range(2, size) if size % each == 0]
+    for outer in divisors:
+        yield [outer, size // outer]
+    for outer in divisors:
+        for inner in divisors:
+            if size % (outer * inner) == 0 and outer * inner < size:
+                yield [outer, size // (outer * inner), inner]
+
+
+def _split_shape(shape: Sequence[int], parts: Sequence[Sequence[int]]) -> tuple[int, ...]:
+    pairs = zip(shape, parts, strict=True)
+    return tuple(part if size > 1 else 1 for size, sizes in pairs for part in sizes)
+
+
+def _parsed(
+    context: Context, cells: Cells, row_axes: list[int], feature_axes: list[int]
+) -> tuple[Term, Array, Array]:
+    """One operand as a term, and the nodes i and j of its rows."""
+    codes = cells.codes
+    rows = rows_of(codes).max(tuple(feature_axes), keepdims=True)
+    if any(_entries_vary(codes, axis) for axis in row_axes):
+        return as_one_term(context, cells, rows, feature_axes)
+
+    # An axis along which nothing changes is one that the operand was only expanded along.
+    kept = [slice(None) if _entries_vary(codes, axis) else slice(1) for axis in feature_axes]
+    one_row = tuple(slice(None) if axis in feature_axes else 0 for axis in range(codes.ndim))
+    entries = entries_of(np.asarray(codes[one_row])[tuple(kept)])
+    term = context.ledger.term_of(entries if entries.size > 1 else entries.reshape(()))
+    if term is None:
+        raise Unreadable
+    return term, *nodes_of(rows)
+
+
+def on_common_rows(
+    context: Context, parsed: Sequence[tuple[Term, Array, Array]], rank: int
+) -> tuple[list[Term], Array, Array]:
+    nobody = np.full((1,) * rank, NO_NODE)
+    # The deepest term of pairs keeps its own i and j, since swapping them means rewriting it.
+    pairs = sorted(
+        (each for each in parsed if each[0].scope is Scope.PAIR), key=lambda each: -each[0].depth
+    )
+    named = [nodes for _, i, j in pairs for nodes in (i, j)]
+    named += [i for term, i, _ in parsed if term.scope is Scope.NODE]
+    distinct: list[Array] = []
+    for nodes in named:
+        if not any((nodes == each).all() for each in distinct):
+            distinct.append(nodes)
+    if len(distinct) > 2 or any((each == NO_NODE).any() for each in distinct):
+        raise Unreadable
+
+    graphs = [i for term, i, _ in parsed if term.scope is Scope.GRAPH and (i != NO_NODE).all()]
+    first = [*distinct, *graphs, nobody][0]
+    owner = context.scene.owner
+    if any((owner[each] != owner[first]).any() for each in graphs):
+        raise Unreadable
+    if len(distinct) < 2:
+        return [diagonal(term) for term, _, _ in parsed], first, nobody
+
+    i, j = distinct if pairs else _receiver_first(context, *distinct)
+    terms = []
+    for term, own_i, own_j in parsed:
+        is_at_i = (own_i == i).all()
+        if term.scope is not Scope.PAIR:
+            terms.append(at(term, "i" if is_at_i else "j"))
+        elif (own_i == own_j).all():
+            terms.append(at(diagonal(term), "i" if is_at_i else "j"))
+        else:
+            terms.append(term if is_at_i else swapped(term))
+    return terms, i, j
+
+
+def _receiver_first(context: Context, first: Array, second: Array) -> tuple[Array, Array]:
+    """i is the end that edges arrive at, or in a matrix the one that its rows count."""
+    is_loop = first == second
+    linked = context.scene.linked
+    forwards = (linked[first, second] | is_loop).all()
+    backwards = (linked[second, first] | is_loop).all()
+    if forwards != backwards:
+        return (first, second) if forwards else (second, first)
+    is_source = any(np.array_equal(first.ravel(), j) for _, j in context.edge_lists[:1])
+    if is_source or first.shape < second.shape:
+        return second, first
+    return first, second

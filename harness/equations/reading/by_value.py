@@ -1,0 +1,131 @@
+"""Knows a tensor by its numbers, where it came from the edges by steps that were not followed.
+
+A degree may be counted in many ways, and an adjacency matrix built in as many. What is found
+here is a guess from one graph, which other graphs must then bear out.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+
+from gnncheck.equations.reading.cells import NO_NODE, Rows
+from gnncheck.equations.reading.context import Context
+from gnncheck.equations.tree import algebra
+from gnncheck.equations.tree.algebra import ONE, apply, multiply, number, power
+from gnncheck.equations.tree.graph_algebra import at, degree, linked, size
+from gnncheck.equations.tree.terms import ITSELF, NEIGHBOURHOODS, Neighbourhood, Reach, Scope, Term
+from gnncheck.reference.graphs.graph import Array
+
+#: Constants that were worked out in float32 are this far off.
+_ROUNDING = 1e-6
+
+
+@cache
+def degree_factors() -> list[Term]:
+    """The functions of a node's degree that layers scale by, the plainest first."""
+    factors: list[Term] = [ONE]
+    for reach in (Reach.IN, Reach.OUT, Reach.EITHER):
+        plain, with_own = degree(Neighbourhood(reach)), degree(Neighbourhood(reach, own=True))
+        for base in (plain, with_own, apply("max", ONE, plain)):
+            factors += [power(base, exponent) for exponent in (1, -1, -0.5, 0.5)]
+        factors += [power(apply("divisor", plain), exponent) for exponent in (-1, -0.5)]
+        factors.append(apply("log", with_own))
+    return factors
+
+
+def number_or_size(context: Context, value: float) -> Term:
+    """A number that the code uses, which may be how many nodes there are."""
+    scene = context.scene
+    for reach, count in ((Reach.GRAPH, np.sum(scene.owner == 0)), (Reach.CALL, scene.num_nodes)):
+        for exponent in (1, -1, -0.5, 0.5):
+            if abs(value - float(count) ** exponent) < 1e-9:
+                return power(size(reach), exponent)
+    return number(value)
+
+
+def read_by_value(context: Context, values: Array) -> Array | None:
+    """The codes of a tensor that is a constant or a simple function of the edges."""
+    ones = (1,) * values.ndim
+    if not values.size:
+        return np.zeros(values.shape, np.int64)
+    if (values == values.flat[0]).all() or np.isnan(values).all():
+        term = number_or_size(context, float(values.flat[0]))
+        return np.broadcast_to(context.ledger.codes(term, ones, NO_NODE, NO_NODE), values.shape)
+
+    layouts = [rows for rows in context.layouts(values.shape) if rows.scope > Scope.GRAPH]
+    for rows in layouts:
+        if found := _function_of_rows(context, values, rows):
+            return np.broadcast_to(context.ledger.codes(found, ones, rows.i, rows.j), values.shape)
+    if layouts:
+        return None
+    table = algebra.constant(values.astype(float))
+    return context.ledger.codes(table, values.shape, NO_NODE, NO_NODE)
+
+
+def _function_of_rows(context: Context, values: Array, rows: Rows) -> Term | None:
+    i, j = np.broadcast_arrays(rows.i, rows.j)
+    of_rows = values[tuple(slice(length) for length in i.shape)]
+    if not (of_rows == values).all():
+        return None
+    of_rows, i, j = of_rows.ravel().astype(float), i.ravel(), j.ravel()
+    if rows.scope is Scope.NODE:
+        return next(fitting_factors(context, of_rows, i, None), None)
+    return function_of_pairs(context, of_rows, i, j)
+
+
+def function_of_pairs(context: Context, values: Array, i: Array, j: Array) -> Term | None:
+    """One formula on a neighbourhood, and a number elsewhere. Loops may have their own formula."""
+    for neighbourhood in NEIGHBOURHOODS:
+        inside = context.scene.members(neighbourhood)[i, j]
+        outside = np.unique(values[~inside])
+        if len(outside) > 1 or not inside.any():
+            continue
+        found = _on_pairs(context, values[inside], i[inside], j[inside])
+        if found is None:
+            continue
+        if not len(outside):
+            return found
+        if outside[0] == 0 and found.scope is Scope.NOTHING:
+            return multiply(linked(neighbourhood), found)
+        return apply("where", linked(neighbourhood), found, number(outside[0]))
+    return None
+
+
+def _on_pairs(context: Context, values: Array, i: Array, j: Array) -> Term | None:
+    if found := next(fitting_factors(context, values, i, j), None):
+        return found
+    is_loop = i == j
+    if is_loop.all() or not is_loop.any():
+        return None
+    own = next(fitting_factors(context, values[is_loop], i[is_loop], None), None)
+    others = next(fitting_factors(context, values[~is_loop], i[~is_loop], j[~is_loop]), None)
+    if own is None or others is None:
+        return None
+    return apply("where", linked(ITSELF), at(own, "i"), others)
+
+
+def fitting_factors(
+    context: Context, values: Array, i: Array, j: Array | None, scaled: bool = True
+) -> Iterator[Term]:
+    """Each c f(i) g(j) that gives these values, or each c f(i). Unless ``scaled``, c is 1."""
+    if (values == values[0]).all() and scaled:
+        yield number(values[0])
+    factors = degree_factors()
+    nodes = np.arange(context.scene.num_nodes)
+    table = np.array([context.scene.at(each, nodes, nodes) for each in factors])  # [factors, n]
+    of_j = np.ones((1, len(i))) if j is None else table[:, j]
+    with np.errstate(all="ignore"):
+        candidates = table[:, None, i] * of_j  # [factors, factors or 1, rows]
+        largest = np.argmax(np.where(np.isfinite(values), np.abs(values), 0))
+        scales = values[largest] / candidates[..., largest]
+        if not scaled:
+            scales = np.ones_like(scales)
+        fits = np.isclose(scales[..., None] * candidates, values, _ROUNDING, 0).all(-1)
+    for first, second in np.argwhere(fits):
+        scale = scales[first, second]
+        scale = round(scale) if abs(scale - round(scale)) < _ROUNDING * abs(scale) else scale
+        if j is None:
+            yield multiply(number(scale), factors[first])
+        else:
+            yield multiply(number(scale), at(factors[first], "i"), at(factors[second], "j"))

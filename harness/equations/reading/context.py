@@ -1,0 +1,97 @@
+"""What is known of the call that is being read, beyond any one operation."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import permutations
+
+import numpy as np
+
+from gnncheck.equations.reading.cells import NO_NODE, Ledger, Rows
+from gnncheck.equations.tree.evaluating import Scene
+from gnncheck.equations.tree.terms import Neighbourhood, Reach, Scope, Term
+from gnncheck.properties.engine.tolerance import STORED_CONSTANTS_GAP, Tolerance, magnitude
+from gnncheck.reference.graphs.graph import Array
+
+_EDGE_SETS = [
+    Neighbourhood(reach, own) for reach in (Reach.IN, Reach.EITHER) for own in (False, True)
+]
+
+
+def agree(found: Array, wanted: Array, epsilon: float) -> bool:
+    """Whether they are equal but for rounding, with any NaN or infinity in the same places."""
+    share = max(STORED_CONSTANTS_GAP / 10, Tolerance.of_floats(epsilon).rounding)
+    wanted = np.asarray(wanted, float)
+    with np.errstate(all="ignore"):
+        room = share * (np.abs(wanted) + magnitude(wanted)) + 1e3 * epsilon**2
+        is_near = np.isfinite(wanted) & (np.abs(found - wanted) <= room)
+    if is_near.all():
+        return True
+    return bool((is_near | (found == wanted) | (np.isnan(found) & np.isnan(wanted))).all())
+
+
+@dataclass
+class Context:
+    """The graph of a call, and what its operations have shown so far.
+
+    Attributes:
+        epsilon: of the coarsest floats that the model computes in.
+        edge_lists: each as the arrays (i, j). A model may sort its edges, or add loops to them.
+        conditions: the tests that the model has made of nodes or pairs, such as of an edge's type.
+    """
+
+    scene: Scene
+    epsilon: float
+    ledger: Ledger = field(default_factory=Ledger)
+    edge_lists: list[tuple[Array, Array]] = field(default_factory=list)
+    conditions: list[Term] = field(default_factory=list)
+
+    def agree(self, found: Array, wanted: Array) -> bool:
+        return agree(found, wanted, self.epsilon)
+
+    def counts(self, i: Array, j: Array) -> Array:
+        """``[n, n]``: how often each pair is listed."""
+        n = self.scene.num_nodes
+        return np.bincount((i * n + j).ravel(), minlength=n * n).reshape(n, n)
+
+    def note_edge_lists(self, indices: Sequence[Array]) -> None:
+        """Find those pairs of index vectors that list the edges."""
+        edge_sets = [self.scene.members(each) for each in _EDGE_SETS]
+        n = self.scene.num_nodes
+        for members in edge_sets:
+            fitting = [each for each in indices if len(each) == members.sum()]
+            fitting = [each for each in fitting if len(each) and 0 <= each.min() <= each.max() < n]
+            distinct = {each.tobytes(): each for each in fitting}
+            for i, j in permutations(distinct.values(), 2):
+                if np.array_equal(self.counts(i, j), members):
+                    self.edge_lists.append((i, j))
+
+    def layouts(self, shape: tuple[int, ...]) -> Iterator[Rows]:
+        """The rows that a tensor of this shape may have, the likeliest first.
+
+        The graphs that are read have sizes that no width of the model has.
+        """
+        n, firsts = self.scene.num_nodes, self.scene.first_nodes
+
+        def along(values: Array, *axes: int) -> Array:
+            sizes = [size if axis in axes else 1 for axis, size in enumerate(shape)]
+            return values.reshape(sizes)
+
+        def axes_of(size: int) -> list[int]:
+            return [axis for axis, each in enumerate(shape) if each == size]
+
+        nobody = along(np.array(NO_NODE))
+        nodes = [along(np.arange(n), axis) for axis in axes_of(n)]
+        graph_axes = axes_of(len(firsts))[:1] if len(firsts) > 1 else []
+        if graph_axes and not nodes and n % len(firsts) == 0:  # As in [graphs, nodes, features].
+            each = n // len(firsts)
+            starts = along(firsts, *graph_axes)
+            nodes = [starts + along(np.arange(each), axis) for axis in axes_of(each)]
+        if len(nodes) == 2:
+            yield Rows(nodes[0], nodes[1], Scope.PAIR)
+        if len(nodes) == 1:
+            yield Rows(nodes[0], nobody, Scope.NODE)
+        for i, j in self.edge_lists:
+            for axis in axes_of(len(i))[:1]:
+                yield Rows(along(i, axis), along(j, axis), Scope.PAIR)
+        if not nodes and shape[:1] == (len(firsts),):
+            yield Rows(along(firsts, 0), nobody, Scope.GRAPH)

@@ -1,0 +1,110 @@
+"""Reads code that visits one node at a time, and adds up its neighbours one by one.
+
+Each turn of such a loop is read by itself. It is enough that one turn shows the whole formula:
+``patchwork`` then finds that it also gives the rows of the others.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from gnncheck.equations.reading.by_value import fitting_factors
+from gnncheck.equations.reading.cells import NO_NODE
+from gnncheck.equations.reading.context import Context
+from gnncheck.equations.tree import algebra
+from gnncheck.equations.tree import graph_algebra as graphs
+from gnncheck.equations.tree.terms import NEIGHBOURHOODS, Product, Reach, Scope, Term, walk
+
+_MOST_GUESSES = 4
+
+
+class Addend(NamedTuple):
+    """One row that was added to a running total."""
+
+    term: Term
+    i: int
+    j: int
+
+
+def total_of(context: Context, addends: list[Addend]) -> Addend | None:
+    """The total, if some of the addends are one term at each neighbour of one node."""
+    by_core: dict[Term, list[Addend]] = {}
+    for each in addends:
+        if each.term.scope >= Scope.NODE:
+            by_core.setdefault(_without_coefficient(each.term), []).append(each)
+
+    for core, alike in sorted(by_core.items(), key=lambda item: -len(item[1])):
+        if len(alike) < 2:
+            break
+        receivers = {each.i for each in alike}
+        if core.scope is Scope.PAIR and len(receivers) > 1:
+            core = graphs.swapped(core)
+            turned = [Addend(graphs.swapped(term), j, i) for term, i, j in alike]
+            addends = [each for each in addends if each not in alike] + turned
+            alike = turned
+        if found := _summed_over_neighbours(context, core, alike, addends):
+            return found
+    return None
+
+
+def _without_coefficient(term: Term) -> Term:
+    return algebra.product(algebra.factors_of(term)[1])
+
+
+def _summed_over_neighbours(
+    context: Context, core: Term, alike: list[Addend], addends: list[Addend]
+) -> Addend | None:
+    rest = [each for each in addends if each not in alike]
+    senders = [each.j if core.scope is Scope.PAIR else each.i for each in alike]
+    if core.scope is Scope.PAIR:
+        # The turn for j = i, and that of a pair that is linked both ways, look a little different.
+        own = alike[0].i
+        for each in list(rest):
+            is_loop = each.j == NO_NODE and each.i == own
+            if is_loop and _without_coefficient(each.term) is graphs.diagonal(core):
+                alike, senders = [*alike, each], [*senders, own]
+                rest.remove(each)
+
+    n = context.scene.num_nodes
+    listed = np.bincount(senders, minlength=n)
+    coefficients = np.array([algebra.factors_of(each.term)[0] for each in alike])
+    for neighbourhood in NEIGHBOURHOODS:
+        if neighbourhood.reach is Reach.CALL:
+            break
+        for node in np.flatnonzero((context.scene.members(neighbourhood) == listed).all(1)):
+            is_elsewhere = core.scope is Scope.PAIR and node != alike[0].i
+            if is_elsewhere or any(
+                each.j != NO_NODE or each.i not in (node, NO_NODE) for each in rest
+            ):
+                continue
+            scale: Term | None = algebra.number(coefficients[0])
+            if np.ptp(coefficients):
+                i, j = np.full(len(senders), node), np.array(senders)
+                scale = next(fitting_factors(context, coefficients, i, j, scaled=False), None)
+            if scale is None:
+                continue
+            body = algebra.multiply(scale, graphs.at(core, "j"))
+            total = graphs.aggregate("sum", body, neighbourhood)
+            return Addend(algebra.add(*(each.term for each in rest), total), int(node), NO_NODE)
+    return None
+
+
+def with_degrees(context: Context, term: Term, node: int) -> Iterator[Term]:
+    """The term of one node, with a number that Python worked out put back as its degree."""
+    parts = walk([term])
+    for scaled in reversed(parts):
+        if not isinstance(scaled, Product) or abs(scaled.coefficient) == 1:
+            continue
+        value, nodes = np.array([scaled.coefficient]), np.array([node])
+        for factor in islice(fitting_factors(context, value, nodes, None, False), _MOST_GUESSES):
+            factor = graphs.at(factor, "i") if scaled.scope is Scope.PAIR else factor
+            changed: dict[Term, Term] = {
+                scaled: algebra.multiply(factor, _without_coefficient(scaled))
+            }
+            for each in parts:
+                operands = [changed.get(inner, inner) for inner in each.operands]
+                changed.setdefault(each, graphs.rebuilt(each, operands))
+                changed[each] = graphs.with_idioms(changed[each])
+            yield changed[term]

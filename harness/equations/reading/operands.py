@@ -1,0 +1,141 @@
+"""Knows of each tensor of a call what it holds, or else what it was computed from."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gnncheck.equations.reading.aligning import Placed
+from gnncheck.equations.reading.by_value import number_or_size, read_by_value
+from gnncheck.equations.reading.cells import NO_NODE, Cells, Rows, entries_of
+from gnncheck.equations.reading.context import Context
+from gnncheck.equations.reading.tape import Held, Step, Unreadable
+from gnncheck.equations.tree.terms import At, Number, Scope, Term, Unread, unshaped
+from gnncheck.reference.graphs.graph import Array
+
+
+class Opaque(NamedTuple):
+    """A tensor that was not read. It becomes an unread term once something needs it.
+
+    Attributes:
+        terms: the last terms that went into it.
+        may_guess: it follows from the edges alone, so its numbers may tell what it is.
+    """
+
+    terms: tuple[Term, ...]
+    key: Hashable
+    cause: str
+    may_guess: bool
+    has_hidden_inputs: bool = False
+
+
+class Operands:
+    """The tensors of one call.
+
+    Attributes:
+        escaped: the terms whose values have left torch, and may come back in any new tensor.
+        unread: each unread term by its key.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.codes: dict[Held, Array] = {}
+        self.opaque: dict[Held, Opaque] = {}
+        self.escaped: dict[Term, None] = {}
+        self.unread: dict[Hashable, Unread] = {}
+        #: Whether the step that is being read meets features or weights.
+        self.meets_data = True
+        self._terms: dict[Held, list[Term]] = {}
+
+    def terms_in(self, held: Held) -> Sequence[Term]:
+        if held not in self.codes:
+            return self.opaque[held].terms if held in self.opaque else ()
+        if held not in self._terms:
+            self._terms[held] = self.context.ledger.terms_in(entries_of(self.codes[held]))
+        return self._terms[held]
+
+    def is_data(self, held: Held) -> bool:
+        """Whether it depends on more than the edges."""
+        if not held.tensor.numel():
+            return False
+        if held not in self.codes:
+            return held in self.opaque and not self.opaque[held].may_guess
+        return not all(each.is_structure for each in self.terms_in(held))
+
+    def note_outsider(self, held: Held, key: Hashable, source: str) -> None:
+        """A tensor that no operation made, and that is no argument or weight."""
+        cause = f"code outside torch, before {source}"
+        self.opaque[held] = Opaque(tuple(self.escaped), key, cause, True, bool(self.escaped))
+
+    def give_up(self, step: Step, *, may_guess: bool, is_wrong: bool = False) -> None:
+        """Leave a step's results unread. If it ``is_wrong``, a reading of it gave other numbers."""
+        inputs = [each for each in step.inputs if each.tensor.numel()]
+        behind = [self.opaque[each] for each in inputs if each not in self.codes]
+        terms = [_plain(term) for each in inputs for term in self.terms_in(each)]
+        terms = [term for term in terms if not isinstance(term, Number)]
+        causes = [each.cause for each in behind if not each.may_guess or each.has_hidden_inputs]
+        cause = causes[0] if causes else f"{step.name} at {step.source}".removesuffix(" at ")
+        is_hidden = is_wrong or any(each.has_hidden_inputs for each in behind)
+        for place, held in enumerate(step.outputs):
+            key = step.key, place
+            self.opaque[held] = Opaque(
+                tuple(dict.fromkeys(terms)), key, cause, may_guess, is_hidden
+            )
+
+    def cells(self, argument: Any, *, as_a_row: bool = False) -> Cells:
+        """A tensor or a number. ``as_a_row`` takes it even if it is only one turn of a loop."""
+        if isinstance(argument, int | float):
+            term = number_or_size(self.context, float(argument))
+            codes = self.context.ledger.codes(term, (), NO_NODE, NO_NODE)
+            return Cells(codes, np.array(argument))
+        if not isinstance(argument, Held):
+            raise Unreadable
+        if argument not in self.codes:
+            opaque = self.opaque[argument]
+            may_guess = opaque.may_guess or not argument.array.size
+            guess = read_by_value(self.context, argument.array) if may_guess else None
+            if guess is None and not self.meets_data:
+                raise Unreadable
+            if guess is None:
+                rows = self._rows_of(argument, opaque, as_a_row)
+                guess = self.unread_term(opaque, argument.array, rows).cells(self.context).codes
+            self.codes[argument] = guess
+        return Cells(self.codes[argument], argument.array)
+
+    def _rows_of(self, held: Held, opaque: Opaque, as_a_row: bool) -> Rows:
+        for rows in self.context.layouts(held.shape):
+            return rows
+        of_weights = bool(opaque.terms) and all(
+            each.scope is Scope.NOTHING for each in opaque.terms
+        )
+        if not (as_a_row or of_weights or held.array.size == 1):
+            raise Unreadable
+        nobody = np.full((1,) * len(held.shape), NO_NODE)
+        return Rows(nobody, nobody, Scope.NOTHING)
+
+    def unread_term(self, opaque: Opaque, values: Array, rows: Rows) -> Placed:
+        """A named function that has these values, in these rows."""
+        scene, n = self.context.scene, self.context.scene.num_nodes
+        i, j = np.broadcast_arrays(rows.i, rows.j)
+        spread = tuple(
+            1 if of_rows > 1 else size for of_rows, size in zip(i.shape, values.shape, strict=True)
+        )
+        shape = tuple(size for size in spread if size > 1)
+        term = Unread(
+            opaque.terms, shape, rows.scope, opaque.key, opaque.cause, opaque.has_hidden_inputs
+        )
+
+        sides = (n if rows.scope > Scope.NOTHING else 1, n if rows.scope is Scope.PAIR else 1)
+        table = np.zeros((*sides, term.size))
+        table[i, j, np.arange(term.size).reshape(spread)] = values
+        if rows.scope is Scope.GRAPH:
+            table = table[scene.first_nodes[scene.owner]]
+        scene.unread[opaque.key] = table.reshape(*sides, *shape)
+        self.unread[opaque.key] = term
+        return Placed(term, spread, rows.i, rows.j, values.shape)
+
+
+def _plain(term: Term) -> Term:
+    """An unread function is given all of a term, in whatever shape and at every node."""
+    term = unshaped(term)
+    return term.operand if isinstance(term, At) else term

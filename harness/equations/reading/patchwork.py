@@ -1,0 +1,101 @@
+"""Reads a tensor whose rows hold different terms.
+
+Code gets one by appending the self-loops' rows to the edges', by writing under a mask, or by
+stacking what a loop over the nodes gave.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gnncheck.equations.reading.cells import NO_NODE, Cells, Rows, entries_of, nodes_of
+from gnncheck.equations.reading.context import Context
+from gnncheck.equations.reading.loops import with_degrees
+from gnncheck.equations.reading.tape import Unreadable
+from gnncheck.equations.tree import algebra
+from gnncheck.equations.tree.graph_algebra import at, linked, swapped, with_idioms
+from gnncheck.equations.tree.terms import ITSELF, NEIGHBOURHOODS, Scope, Term, Unread, walk
+from gnncheck.reference.graphs.graph import Array
+
+
+def as_one_term(
+    context: Context, cells: Cells, rows: Array, feature_axes: list[int]
+) -> tuple[Term, Array, Array]:
+    """The term, and the nodes i and j of its rows. ``rows`` are as far as the codes tell them."""
+    sizes = tuple(cells.codes.shape[axis] for axis in feature_axes)
+    sizes = sizes if max(sizes, default=1) > 1 else ()
+
+    def by_row(array: Array) -> Array:
+        last = np.moveaxis(array, feature_axes, range(-len(feature_axes), 0))
+        return last.reshape(rows.size, *sizes)
+
+    entries, values = by_row(entries_of(cells.codes)), by_row(cells.values)
+    patches: dict[Term, list[int]] = {}  # The rows that hold each term.
+    for row, each in enumerate(entries):
+        term = context.ledger.term_of(each)
+        if term is None:
+            raise Unreadable
+        patches.setdefault(term, []).append(row)
+
+    own_i, own_j = nodes_of(rows)
+    for layout in _layouts(context, own_i, own_j):
+        i, j = (np.broadcast_to(each, rows.shape).ravel() for each in (layout.i, layout.j))
+        for term in _candidates(context, patches, layout.scope, (own_i.ravel(), i, j)):
+            if context.agree(context.scene.at(term, i, j), values):
+                return term, layout.i, layout.j
+    raise Unreadable
+
+
+def _layouts(context: Context, i: Array, j: Array) -> Iterator[Rows]:
+    yield from context.layouts(i.shape)
+    if (i != NO_NODE).all() and (j != NO_NODE).any():  # A row of one node is that of its loop.
+        yield Rows(i, np.where(j == NO_NODE, i, j), Scope.PAIR)
+
+
+def _candidates(
+    context: Context, patches: dict[Term, list[int]], scope: Scope, nodes: tuple[Array, ...]
+) -> Iterator[Term]:
+    own_i, i, j = nodes
+    parts = []
+    for term, rows in patches.items():
+        if scope is Scope.PAIR:
+            is_at_i = np.array_equal(own_i[rows], i[rows])
+            term = at(term, "i") if is_at_i else swapped(at(term, "i"))
+        parts.append((term, rows))
+
+    # In a loop, a node with one neighbour or none shows only part of the formula.
+    fitting = [each for each in parts if each[0].scope <= scope and _is_read(each[0])]
+    fitting.sort(key=lambda each: -each[0].depth)
+    for term, _ in fitting:
+        yield term
+    if all(term.scope <= scope for term, _ in parts) and (cases := _cases(context, parts, i, j)):
+        yield cases
+    if scope is Scope.NODE:
+        for term, rows in fitting:
+            yield from with_degrees(context, term, int(i[rows[0]]))
+
+
+def _is_read(term: Term) -> bool:
+    """An unread part of one turn of a loop has no value for the other turns."""
+    return not any(isinstance(each, Unread) and each.scope < Scope.NODE for each in walk([term]))
+
+
+def _cases(
+    context: Context, parts: list[tuple[Term, list[int]]], i: Array, j: Array
+) -> Term | None:
+    """A choice among the parts, if all but one hold just the rows that pass some known test."""
+    is_of_pairs = bool((j != NO_NODE).any())
+    tests = [each for each in context.conditions if is_of_pairs or each.scope <= Scope.NODE]
+    if is_of_pairs:
+        tests = [linked(ITSELF), *map(linked, NEIGHBOURHOODS), *(at(each, "i") for each in tests)]
+    passing = {np.flatnonzero(context.scene.at(test, i, j)).tobytes(): test for test in tests[::-1]}
+    tested = [(passing.get(np.array(rows).tobytes()), term) for term, rows in parts]
+
+    # The part that needs no test is the last: that of the edges, and not that of the loops.
+    tested.sort(key=lambda each: (each[0] is None, each[0] is not linked(ITSELF)))
+    result = tested.pop()[1]
+    for test, term in reversed(tested):
+        if test is None:
+            return None
+        result = with_idioms(algebra.apply("where", test, term, result))
+    return result

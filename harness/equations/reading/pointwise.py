@@ -1,0 +1,199 @@
+"""Reads the operations that work entry by entry."""
+
+from collections.abc import Callable
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from gnncheck.equations.reading.aligning import Placed, align
+from gnncheck.equations.reading.cells import Cells
+from gnncheck.equations.reading.context import Context
+from gnncheck.equations.reading.grouping import smallest_around
+from gnncheck.equations.reading.operands import Operands
+from gnncheck.equations.reading.tape import Step, Unreadable
+from gnncheck.equations.tree.algebra import (
+    ONE,
+    ZERO,
+    add,
+    apply,
+    divide,
+    multiply,
+    number,
+    power,
+    subtract,
+)
+from gnncheck.equations.tree.graph_algebra import linked, with_idioms
+from gnncheck.equations.tree.terms import Apply, Number, Scope, Term
+
+#: torch's name for a function, and the equation's. It takes tensors or numbers, and nothing else.
+_NAMED = {
+    **{name: name for name in ("sigmoid", "tanh", "exp", "log", "log2", "log10", "erf", "abs")},
+    **{name: name for name in ("sin", "cos", "tan", "acos", "asin", "atan", "atan2", "sign")},
+    **{name: name for name in ("floor", "ceil", "round", "trunc", "isnan", "isinf", "where")},
+    **{"relu": "ReLU", "silu": "SiLU", "mish": "Mish", "prelu_kernel": "PReLU", "sgn": "sign"},
+    **{"hardsigmoid": "hardsigmoid", "hardswish": "hardswish", "remainder": "mod"},
+    **{"log_sigmoid_forward": "logsigmoid", "maximum": "max", "minimum": "min"},
+    **{"clamp_min": "max", "clamp_max": "min"},
+    **{"eq": "=", "ne": "≠", "lt": "<", "le": "≤", "gt": ">", "ge": "≥"},
+    **{"logical_and": "and", "logical_or": "or", "logical_not": "not"},
+    **{"bitwise_and": "and", "bitwise_or": "or", "bitwise_not": "not"},
+}
+#: Those that are written with others.
+_DERIVED: dict[str, Callable[..., Term]] = {
+    "mul": multiply,
+    "neg": lambda x: multiply(number(-1), x),
+    "reciprocal": lambda x: power(x, -1),
+    "sqrt": lambda x: power(x, 0.5),
+    "rsqrt": lambda x: power(x, -0.5),
+    "log1p": lambda x: apply("log", add(x, ONE)),
+    "expm1": lambda x: subtract(apply("exp", x), ONE),
+    "pow": lambda x, by: power(x, by.value) if isinstance(by, Number) else apply("pow", x, by),
+    "floor_divide": lambda x, by: apply("floor", divide(x, by)),
+    "masked_fill": lambda x, mask, value: apply("where", mask, value, x),
+    "lerp": lambda start, end, share: add(start, multiply(share, subtract(end, start))),
+    "threshold": lambda x, bound, value: apply("where", apply(">", x, bound), x, value),
+}
+_SELU_SCALE = 1.0507009873554805
+
+
+def entrywise(context: Context, build: Callable[..., Term], *cells: Cells) -> Cells:
+    frame = align(context, cells)
+    term = with_idioms(build(*frame.terms))
+    shape = np.broadcast_shapes(*(each.codes.shape for each in cells))
+    return Placed.of(_as_link(context, term), frame).cells(context).reshape(shape)
+
+
+def _as_link(context: Context, term: Term) -> Term:
+    """A test such as ``adj > 0`` only asks who is linked, whatever numbers the matrix holds."""
+    is_test = isinstance(term, Apply) and term.function in ("=", "≠", "<", "≤", ">", "≥")
+    if not is_test or term.scope is not Scope.PAIR or term.shape or term.ends != {"i", "j"}:
+        return term
+    if not (term.is_structure and any(isinstance(each, Number) for each in term.operands)):
+        return term
+    owner = context.scene.owner
+    within_graphs = owner[:, None] == owner
+    passes = context.scene.at(term, *np.nonzero(within_graphs)) != 0
+    for chosen in (passes, ~passes):
+        found = smallest_around(context, within_graphs, chosen)
+        if found and context.scene.members(found).sum() == chosen.sum() < len(chosen):
+            return linked(found) if chosen is passes else apply("not", linked(found))
+    return term
+
+
+def is_pointwise(name: str) -> bool:
+    return name in _NAMED or name in _DERIVED or name in _WITH_SETTINGS
+
+
+def pointwise(operands: Operands, step: Step) -> list[Cells]:
+    build: Callable[..., Term]
+    if step.name in _WITH_SETTINGS:
+        build, arguments = _WITH_SETTINGS[step.name](step)
+    elif step.name in _DERIVED:
+        build, arguments = _DERIVED[step.name], step.args
+    else:
+        build, arguments = _function(_NAMED[step.name]), step.args
+    return [entrywise(operands.context, build, *map(operands.cells, arguments))]
+
+
+def converted(operands: Operands, step: Step) -> list[Cells]:
+    """To integers or to booleans, which unlike other conversions changes the numbers."""
+    is_boolean = step.outputs[0].array.dtype == bool
+    build = (lambda x: apply("≠", x, ZERO)) if is_boolean else _function("trunc")
+    return [entrywise(operands.context, build, operands.cells(step.args[0]))]
+
+
+_Reading = tuple[Callable[..., Term], list[Any]]
+
+
+def _function(name: str, *settings: Any) -> Callable[..., Term]:
+    return lambda *terms: apply(name, *terms, settings=settings)
+
+
+def _sum(step: Step) -> _Reading:
+    if step.outputs[0].array.dtype == bool:
+        return _function("or"), step.args[:2]
+    first, second = step.args[1::-1] if step.name == "rsub" else step.args[:2]
+    sign = number(1 if step.name == "add" else -1)
+    scale = step.argument(2, "alpha", 1)
+    return lambda a, b, by: add(a, multiply(sign, by, b)), [first, second, scale]
+
+
+def _quotient(step: Step) -> _Reading:
+    rounding = step.kwargs.get("rounding_mode")
+    if rounding is None:
+        return divide, step.args
+    return lambda a, b: apply(rounding, divide(a, b)), step.args
+
+
+def _sum_with_product(step: Step) -> _Reading:
+    combine = multiply if step.name == "addcmul" else divide
+    arguments = [*step.args, step.kwargs.get("value", 1)]
+    return lambda a, b, c, by: add(a, multiply(by, combine(b, c))), arguments
+
+
+def _clamp(step: Step) -> _Reading:
+    low, high = (-1, 1) if step.name == "hardtanh" else (None, None)
+    bounds = {"max": step.argument(1, "min", low), "min": step.argument(2, "max", high)}
+    bounds = {name: bound for name, bound in bounds.items() if bound is not None}
+
+    def build(x: Term, *terms: Term) -> Term:
+        for name, bound in zip(bounds, terms, strict=True):
+            x = apply(name, x, bound)
+        return x
+
+    return build, [step.args[0], *bounds.values()]
+
+
+def _activation(step: Step) -> _Reading:
+    settings: tuple[Any, ...] = ()
+    if step.name == "leaky_relu":
+        name, settings = "LeakyReLU", (step.argument(1, "negative_slope", 0.01),)
+    elif step.name == "gelu":
+        name = "tanhGELU" if step.kwargs.get("approximate") == "tanh" else "GELU"
+    elif step.name == "elu" and abs(step.argument(2, "scale", 1) - _SELU_SCALE) < 1e-6:
+        name = "SELU"
+    else:
+        name = {"elu": "ELU", "celu": "CELU", "softplus": "softplus"}[step.name]
+        setting = step.argument(1, "beta" if name == "softplus" else "alpha", 1)
+        settings = () if setting == 1 else (setting,)
+    return _function(name, *settings), step.args[:1]
+
+
+def _nan_to_num(step: Step) -> _Reading:
+    values = step.args[0].array
+    # Left out, an infinity becomes the largest float, which no paper would write.
+    given = [
+        step.argument(place, name) for place, name in enumerate(("nan", "posinf", "neginf"), 1)
+    ]
+    if np.isinf(values).any() and given[1:] == [None, None]:
+        raise Unreadable
+
+    def build(x: Term) -> Term:
+        for bound, value in zip((inf, -inf), given[1:], strict=True):
+            if value is not None and (values == bound).any():
+                x = with_idioms(apply("where", apply("=", x, number(bound)), number(value), x))
+        if np.isnan(values).any():
+            x = apply("where", apply("isnan", x), number(given[0] or 0), x)
+        return x
+
+    return build, step.args[:1]
+
+
+def _dropout(step: Step) -> _Reading:
+    rate = step.argument(1, "p", 0.5)
+    is_on = step.argument(2, "training", step.kwargs.get("train", True))
+    if not rate:
+        return lambda x: x, step.inputs[:1]
+    return _function("dropout", rate, bool(is_on)), step.inputs[:1]
+
+
+_WITH_SETTINGS: dict[str, Callable[[Step], _Reading]] = {
+    **dict.fromkeys(("add", "sub", "rsub"), _sum),
+    **dict.fromkeys(("addcmul", "addcdiv"), _sum_with_product),
+    **dict.fromkeys(("clamp", "hardtanh"), _clamp),
+    **dict.fromkeys(("leaky_relu", "gelu", "elu", "celu", "softplus"), _activation),
+    "div": _quotient,
+    "nan_to_num": _nan_to_num,
+    "dropout": _dropout,
+}

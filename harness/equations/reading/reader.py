@@ -1,0 +1,248 @@
+"""Goes through a recorded call, and reads each operation by its rule.
+
+A rule only proposes. Its term is evaluated, and stands only if it gives the numbers that the
+operation gave. Otherwise the result is left unread.
+"""
+
+from collections.abc import Callable, Collection, Hashable
+
+import numpy as np
+
+from gnncheck.equations.reading import combining, layers, loops, moves, pointwise
+from gnncheck.equations.reading.aligning import Placed, align
+from gnncheck.equations.reading.cells import NO_NODE, Cells, entries_of, nodes_of, rows_of
+from gnncheck.equations.reading.context import Context
+from gnncheck.equations.reading.loops import Addend
+from gnncheck.equations.reading.operands import Operands
+from gnncheck.equations.reading.tape import MISFITS, Held, Step, Tape, Unreadable
+from gnncheck.equations.tree.terms import Scope, Term, Weight, walk
+from gnncheck.instruments.recorder import ASSEMBLE
+from gnncheck.reference.graphs.graph import Array
+
+Rule = Callable[[Operands, Step], list[Cells]]
+
+_PRODUCTS = ("mm", "bmm", "mv", "dot", "addmm", "addmv", "baddbmm", "sparse_addmm", "sparse_mm")
+_SCATTERS = ("scatter_add", "scatter_reduce", "scatter", "index_add", "index_reduce", "index_put")
+_SPARSE = ("sparse_coo_tensor_with_dims_and_tensors", "sparse_compressed_tensor")
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(moves.MOVES, moves.move),
+    **dict.fromkeys(("cat", "stack"), moves.join),
+    **dict.fromkeys(_SPARSE, moves.sparse_matrix),
+    **dict.fromkeys(_PRODUCTS, combining.matrix_product),
+    **dict.fromkeys(_SCATTERS, combining.scatter),
+    **dict.fromkeys(combining.KINDS.keys() - {"add"}, combining.reduction),
+    **dict.fromkeys(("var", "std", "var_mean", "std_mean"), combining.variance),
+    **dict.fromkeys(("softmax", "safe_softmax", "log_softmax"), combining.softmax),
+    **dict.fromkeys(("linalg_vector_norm", "norm"), combining.norm),
+    **dict.fromkeys(("gru_cell", "lstm_cell", "gru", "lstm"), layers.recurrent_cell),
+    ASSEMBLE: moves.assemble,
+    "copy": moves.copy,
+    "gather": combining.gather,
+    "constant_pad_nd": moves.pad,
+    "diag_embed": moves.diagonal_matrix,
+    "index_copy": moves.overwrite,
+    "values": moves.sparse_values,
+    "convolution": combining.convolution,
+    "batch_norm": layers.batch_norm,
+    "native_layer_norm": layers.layer_norm,
+    "normalize": layers.normalize,
+    "cumsum": layers.cumsum,
+    "linalg_cross": layers.cross,
+}
+_EXITS = {"numpy", "tolist", "array", "local_scalar_dense"}
+_REARRANGING = {*moves.MOVES, "cat", "stack", "copy", "values", ASSEMBLE}
+
+
+class Reader:
+    """Reads one call.
+
+    Args:
+        distrusted: the keys of steps to leave unread, since their reading failed on other graphs.
+
+    Attributes:
+        readings: for each step that computes, its term and the nodes i and j of its rows.
+        sources: the line that first computed each term.
+        exits: the lines at which a number that depends on features or weights went into Python.
+    """
+
+    def __init__(self, context: Context, distrusted: Collection[Hashable] = ()) -> None:
+        self.context = context
+        self.operands = Operands(context)
+        self.readings: dict[Hashable, tuple[Term, Array, Array]] = {}
+        self.sources: dict[Term, str] = {}
+        self.exits: dict[str, None] = {}
+        self._distrusted = distrusted
+        self._totals: dict[Hashable, list[Addend]] = {}
+
+    def read(self, tape: Tape) -> None:
+        self.context.note_edge_lists(_index_vectors(tape))
+        for step in tape.steps:
+            self._read_step(step)
+
+    def _read_step(self, step: Step) -> None:
+        operands = self.operands
+        for place, held in enumerate(step.inputs):
+            if held not in operands.codes and held not in operands.opaque:
+                operands.note_outsider(held, (step.key, "input", place), step.source)
+        if step.name.startswith("new_") or step.name.endswith("_like") or step.name == "zero":
+            step.inputs = []  # They take only a shape from it.
+        elif step.name in ("fill", "copy"):
+            step.inputs = step.inputs[1:]
+        meets_data = operands.meets_data = any(map(operands.is_data, step.inputs))
+
+        if step.name in _EXITS and meets_data:
+            operands.escaped.update(dict.fromkeys(operands.terms_in(step.inputs[0])))
+            is_of_floats = any(
+                isinstance(each, Weight) or each.shape
+                for each in walk(operands.terms_in(step.inputs[0]))
+            )
+            if is_of_floats:  # Code often checks the range of its types, and that is no branch.
+                self.exits[step.source] = None
+        if not step.outputs:
+            return
+        if step.key in self._distrusted:
+            operands.give_up(step, may_guess=False)
+            return
+        is_random = "nondeterministic_seeded" in str(getattr(step.function, "tags", ""))
+        try:
+            results = self._results(step)
+        except (Unreadable, *MISFITS):
+            operands.give_up(step, may_guess=not (meets_data or is_random))
+            return
+
+        read = list(zip(step.outputs, results, strict=False))
+        is_right = all(self._gives(cells, held) for held, cells in read)
+        operands.give_up(step, may_guess=not meets_data, is_wrong=not is_right)
+        if is_right:
+            for held, cells in read:
+                operands.codes[held] = cells.codes.reshape(held.shape)
+            self._note(step)
+
+    def _gives(self, cells: Cells, held: Held) -> bool:
+        if cells.values is held.array:  # It was only moved.
+            return cells.codes.shape == held.shape
+        if cells.values.size != held.array.size:
+            return False
+        return self.context.agree(cells.values.reshape(held.shape), held.array)
+
+    def _results(self, step: Step) -> list[Cells]:
+        operands = self.operands
+        if not step.inputs or not step.outputs[0].array.size:
+            raise Unreadable
+        if (found := self._table_and_index(step)) is not None:
+            return moves.look_up(operands, *found)
+        if step.name in _REARRANGING:
+            moved = step.inputs[:1] if step.name in moves.MOVES else step.inputs
+            is_pieced = len(moved) > 1 and moves.holds_only_numbers(operands, moved)
+            if is_pieced or not any(each in operands.codes for each in moved):
+                raise Unreadable  # It may still be known by its numbers, when they are needed.
+        if step.name == "to_copy" and _loses_digits(step):
+            return pointwise.converted(operands, step)
+        if step.name == "add" and (total := self._running_total(step)) is not None:
+            return [total]
+        if pointwise.is_pointwise(step.name):
+            return pointwise.pointwise(operands, step)
+        if step.name == "embedding":
+            return moves.rows_of_table(operands, step)
+        if step.name not in RULES:
+            raise Unreadable
+        return RULES[step.name](operands, step)
+
+    def _table_and_index(self, step: Step) -> tuple[Held, Held] | None:
+        """If it picks rows of a table of weights by an input, or by something like a degree."""
+        match step.name, step.args:
+            case ("embedding", [table, index, *_]) | ("index_select", [table, 0, index]):
+                pass
+            case "index", [table, [Held() as index]]:
+                pass
+            case _:
+                return None
+        operands = self.operands
+        terms = operands.terms_in(table)
+        is_table = table in operands.codes and all(each.scope is Scope.NOTHING for each in terms)
+        if not is_table or index.array.dtype == bool or len(table.shape) < 1:
+            return None
+        if index not in operands.codes and not operands.is_data(index):
+            is_expanded = (table.array == table.array[:1]).all()
+            if is_expanded or not any(
+                rows.scope >= Scope.NODE for rows in self.context.layouts(index.shape)
+            ):
+                return None
+        is_by_row = rows_of(operands.cells(index).codes).any()
+        return (table, index) if is_by_row else None
+
+    def _running_total(self, step: Step) -> Cells | None:
+        """One more neighbour in a loop's total. Gives it as an aggregate, once all are in."""
+        if step.argument(2, "alpha", 1) != 1:
+            return None
+        addends: list[Addend] = []
+        for each in step.args[:2]:
+            name = self._name_of_row(each)
+            if name is None:
+                return None
+            if name in self._totals:
+                addends += self._totals[name]
+                continue
+            own = align(self.context, [self.operands.cells(each)])
+            row = Placed.of(own.terms[0], own).term
+            addends.append(Addend(row, int(own.i.item()), int(own.j.item())))
+        if all(each.i == NO_NODE for each in addends):
+            return None
+        # Its value names the total, since it may be written into a row and read back from there.
+        [result] = step.outputs
+        self._totals[result.array.tobytes()] = addends
+        total = loops.total_of(self.context, addends)
+        if total is None or total.term.size != result.array.size:
+            return None
+        ones = (1,) * len(result.shape)
+        i, j = np.full(ones, total.i), np.full(ones, total.j)
+        return Placed(total.term, result.shape, i, j, result.shape).cells(self.context)
+
+    def _name_of_row(self, argument: object) -> Hashable | None:
+        """For a number, a running total, or a tensor that is one row."""
+        if not isinstance(argument, Held):
+            return "number"
+        codes = self.operands.codes.get(argument)
+        if codes is None:
+            is_zeros = not argument.array.any()
+        else:
+            rows = rows_of(codes)
+            if (rows != rows.flat[0]).any():
+                return None
+        name = argument.array.tobytes()
+        return name if codes is not None or is_zeros or name in self._totals else None
+
+    def _note(self, step: Step) -> None:
+        if step.name in _REARRANGING:
+            return
+        held = step.outputs[0]
+        terms = self.operands.terms_in(held)
+        for each in step.outputs:
+            for term in self.operands.terms_in(each) if each in self.operands.codes else ():
+                self.sources.setdefault(term, step.source)
+        if len(terms) != 1:
+            return
+        [term] = terms
+        codes = self.operands.codes[held]
+        of_first_entry = codes[entries_of(codes) == entries_of(codes).flat[0]]
+        self.readings[step.key] = (term, *nodes_of(of_first_entry))
+        is_test = held.array.dtype == bool and not term.shape and term.scope >= Scope.NODE
+        if is_test and term not in self.context.conditions:
+            self.context.conditions.append(term)
+
+
+def _loses_digits(conversion: Step) -> bool:
+    before, after = conversion.inputs[0], conversion.outputs[0]
+    return not (after.tensor.is_floating_point() or np.array_equal(before.array, after.array))
+
+
+def _index_vectors(tape: Tape) -> list[Array]:
+    """The integer vectors of a call, among which are the two ends of its edges."""
+    vectors = []
+    for held in dict.fromkeys(each for step in tape.steps for each in step.inputs):
+        tensor = held.tensor
+        if tensor.is_floating_point() or tensor.is_complex() or held.array.dtype == bool:
+            continue
+        if tensor.dim() == 1 or (tensor.dim() == 2 and len(tensor) == 2):
+            vectors += list(np.atleast_2d(held.array).astype(np.int64))
+    return vectors

@@ -1,0 +1,155 @@
+"""Keeps what the recorder reports of one call, with a copy of every tensor as it then was."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from gnncheck.instruments.history import StepKey
+from gnncheck.instruments.locations import current_location
+from gnncheck.instruments.memory import Value, is_freed, unwrapped
+from gnncheck.instruments.recorder import ASSEMBLE, Operation, Recorder
+from gnncheck.reference.graphs.graph import Array
+
+#: What a paper names, and does not spell out.
+_WHOLE = (
+    functional.dropout,
+    torch.dropout,
+    functional.batch_norm,
+    functional.normalize,
+    torch.gru_cell,
+    torch.lstm_cell,
+    torch.gru,
+    torch.lstm,
+)
+#: A call that goes past either is not read at all.
+_MOST_STEPS, _MOST_NUMBERS = 30_000, 200_000_000
+
+
+class Unreadable(Exception):
+    """An operation has no reading as a term. It never reaches the user."""
+
+
+#: What NumPy and torch raise where an operation is used in a form that its rule does not cover.
+MISFITS = (ValueError, IndexError, TypeError, RuntimeError)
+
+
+@dataclass(eq=False)
+class Held:
+    """A tensor as it was at one time.
+
+    Attributes:
+        value: the recorder's name for that.
+        is_made_here: whether an operation of this call gave it.
+    """
+
+    value: Value
+    tensor: Tensor
+    is_made_here: bool = False
+
+    @cached_property
+    def dense(self) -> Tensor:
+        return self.tensor if self.tensor.layout == torch.strided else self.tensor.to_dense()
+
+    @cached_property
+    def array(self) -> Array:
+        if self.tensor.is_complex():
+            raise Unreadable
+        return (self.dense.double() if self.tensor.is_floating_point() else self.dense).numpy()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.tensor.shape)
+
+
+@dataclass
+class Step:
+    """One operation. Its arguments have a ``Held`` in place of each tensor."""
+
+    name: str
+    function: Any
+    args: list[Any]
+    kwargs: dict[str, Any]
+    inputs: list[Held]
+    outputs: list[Held]
+    key: StepKey
+    source: str
+
+    def argument(self, position: int, name: str, default: Any = None) -> Any:
+        if position < len(self.args):
+            return self.args[position]
+        return self.kwargs.get(name, default)
+
+
+@dataclass
+class Tape:
+    """The steps of one call. ``is_whole`` is false if there were too many to keep."""
+
+    steps: list[Step] = field(default_factory=list)
+    is_whole: bool = True
+
+    def __post_init__(self) -> None:
+        self._recorder = Recorder(self._keep, _WHOLE)
+        self._held: dict[Value, Held] = {}
+        self._visits: Counter[Hashable] = Counter()
+        self._sources: dict[Hashable, str] = {}
+        self._numbers = 0
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        # The plain form of attention is made of operations that can be read.
+        with sdpa_kernel(SDPBackend.MATH), self._recorder:
+            yield
+
+    def hold(self, tensor: Tensor) -> Held:
+        """A tensor as it is now, before or after the call."""
+        return self._hold(tensor, self._recorder.value_of(tensor))
+
+    def _hold(self, tensor: Tensor, value: Value, is_made_here: bool = False) -> Held:
+        if value not in self._held:
+            if is_freed(tensor) or tensor.is_nested:
+                self.is_whole = False
+                tensor = torch.zeros(())
+            self._numbers += tensor.numel()
+            copy = unwrapped(tensor).detach().cpu().clone()
+            self._held[value] = Held(value, copy, is_made_here)
+        return self._held[value]
+
+    def _keep(self, operation: Operation) -> None:
+        if len(self.steps) >= _MOST_STEPS or self._numbers >= _MOST_NUMBERS:
+            self.is_whole = False
+        if not self.is_whole:
+            return
+        inputs = [self._hold(*each) for each in operation.inputs]
+        outputs = [self._hold(*each, is_made_here=True) for each in operation.outputs]
+        by_tensor = {
+            id(each.tensor): held for each, held in zip(operation.inputs, inputs, strict=True)
+        }
+
+        location = current_location()
+        site = operation.name, location
+        if site not in self._sources:
+            self._sources[site] = (location and location.source) or ""
+        key = StepKey(site, self._visits[site])
+        self._visits[site] += 1
+
+        args = [] if operation.name == ASSEMBLE else _with_held(operation.args, by_tensor)
+        kwargs = {name: _with_held(each, by_tensor) for name, each in operation.kwargs.items()}
+        name = operation.name.strip("_")  # Whether it works in place no longer matters.
+        source = self._sources[site]
+        self.steps.append(
+            Step(name, operation.function, args, kwargs, inputs, outputs, key, source)
+        )
+
+
+def _with_held(argument: Any, by_tensor: Mapping[int, Held]) -> Any:
+    if isinstance(argument, list | tuple):
+        return [_with_held(each, by_tensor) for each in argument]
+    return by_tensor[id(argument)] if isinstance(argument, Tensor) else argument

@@ -1,0 +1,199 @@
+"""Works out the value of a term on a graph, in NumPy and with nothing of the model's code.
+
+Every value is an array ``[I, J, *shape]``. I and J are the number of nodes, or 1 if the term does
+not depend on that end. A term of graphs is repeated for each node of its graph.
+"""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from gnncheck.equations.tree import terms as t
+from gnncheck.equations.tree.functions import ALONG_AN_AXIS, NEUTRAL, POINTWISE, REDUCTIONS
+from gnncheck.equations.tree.terms import Neighbourhood, Reach, Scope, Term
+from gnncheck.reference.graphs.graph import Array
+
+
+@dataclass
+class Scene:
+    """The graphs of one call, with the values of the inputs and weights.
+
+    Attributes:
+        linked: ``[n, n]``, true at (i, j) if there is an edge j → i. Loops are left out.
+        owner: ``[n]``, the graph of each node.
+        unread: the values of the unread parts, by their keys, as the model gave them.
+    """
+
+    linked: Array
+    owner: Array
+    inputs: dict[str, Array] = field(default_factory=dict)
+    weights: Mapping[str, Array] = field(default_factory=dict)
+    unread: dict[Hashable, Array] = field(default_factory=dict)
+    _values: dict[Term, Array] = field(default_factory=dict, init=False)
+
+    @property
+    def num_nodes(self) -> int:
+        return len(self.owner)
+
+    @property
+    def first_nodes(self) -> Array:
+        """Of each graph. A row that belongs to a graph is known by this node."""
+        return np.unique(self.owner, return_index=True)[1]
+
+    def members(self, neighbourhood: Neighbourhood) -> Array:
+        """``[n, n]``: whether j is in the neighbourhood of i."""
+        match neighbourhood.reach:
+            case Reach.IN:
+                members = self.linked.copy()
+            case Reach.OUT:
+                members = self.linked.T.copy()
+            case Reach.EITHER:
+                members = self.linked | self.linked.T
+            case Reach.GRAPH:
+                members = self.owner[:, None] == self.owner
+            case _:
+                members = np.full(self.linked.shape, neighbourhood.reach is Reach.CALL)
+        np.fill_diagonal(members, neighbourhood.own)
+        return members
+
+    def forget(self) -> None:
+        """Drop all that was worked out, and the unread parts."""
+        self._values.clear()
+        self.unread.clear()
+
+    def value(self, term: Term) -> Array:
+        """Raises KeyError for an unread part whose value this scene was not given."""
+        waiting = [term]
+        with np.errstate(all="ignore"):
+            while waiting:
+                last = waiting[-1]
+                needed = () if isinstance(last, t.Unread) else last.operands
+                if missing := [each for each in needed if each not in self._values]:
+                    waiting += missing
+                    continue
+                waiting.pop()
+                if last not in self._values:
+                    values = self._compute(last, [self._values[each] for each in needed])
+                    values = np.asarray(values, float)
+                    self._values[last] = np.broadcast_to(values, (*values.shape[:2], *last.shape))
+        return self._values[term]
+
+    def at(self, term: Term, i: Array, j: Array) -> Array:
+        """``[*rows, *shape]``: the value at these nodes. An end that does not matter may be -1."""
+        n = self.num_nodes
+        return np.asarray(np.broadcast_to(self.value(term), (n, n, *term.shape))[i, j])
+
+    def _compute(self, term: Term, values: list[Array]) -> Any:
+        match term:
+            case t.Number():
+                return np.full((1, 1), term.value)
+            case t.Constant():
+                return term.values.values[None, None]
+            case t.Weight():
+                return self.weights[term.name].reshape(1, 1, *term.shape)
+            case t.Input():
+                return self.inputs[term.name]
+            case t.Unread():
+                return self.unread[term.key]
+            case t.Linked():
+                return self.members(term.neighbourhood)
+            case t.At(end="i"):
+                return values[0]
+            case t.At() | t.Swapped():
+                return values[0].swapaxes(0, 1)
+            case t.Diagonal():
+                nodes = np.arange(self.num_nodes)
+                return self.at(term.operand, nodes, nodes)[:, None]
+            case t.Aggregate():
+                members = self.members(term.neighbourhood)
+                for condition in values[1:]:
+                    members = members & (condition != 0)
+                return _over_members(term.kind, values[0], members, term.empty)
+            case t.Pool():
+                members = self.members(Neighbourhood(term.reach, own=True))
+                return _over_members(term.kind, values[0].swapaxes(0, 1), members)
+            case t.Vec():
+                nodes = np.argsort(self.owner, kind="stable")
+                by_graph = self.at(term.operand, nodes, nodes).reshape(len(self.first_nodes), -1)
+                return by_graph[self.owner][:, None]
+            case t.Softmax():
+                return self._softmax(term, values[0])
+            case t.Perceptron():
+                inner = Scene(self.linked, self.owner, weights=self.weights)
+                [argument] = [each for each in t.walk([term.body]) if isinstance(each, t.Argument)]
+                inner._values[argument] = values[0]
+                return inner.value(term.body)
+        return _within_a_row(term, values)
+
+    def _softmax(self, term: t.Softmax, scores: Array) -> Any:
+        members = self.members(term.neighbourhood)
+        if term.scope is Scope.NODE:
+            powers = np.exp(scores - _over_members("max", scores.swapaxes(0, 1), members))
+            return powers / _over_members("sum", powers.swapaxes(0, 1), members)
+        axis = "ij".index(term.over)
+        members = _with_rank(members, len(term.shape))
+        scores = np.where(members, scores, -np.inf)
+        powers = np.exp(scores - scores.max(axis, keepdims=True))
+        return np.where(members, powers / powers.sum(axis, keepdims=True), 0)
+
+
+def _within_a_row(term: Term, values: list[Array]) -> Any:
+    """The terms that do the same to each node or pair, and look at no other."""
+    rank = len(term.shape)
+    match term:
+        case t.Pick():
+            flat = values[0].reshape(*values[0].shape[:2], -1)
+            return flat[:, :, term.positions.values]
+        case t.Concat():
+            rows = np.broadcast_shapes(*(each.shape[:2] for each in values))
+            whole = [np.broadcast_to(each, (*rows, *each.shape[2:])) for each in values]
+            return np.concatenate(whole, axis=2 + term.axis)
+        case t.Sum():
+            return reduce(np.add, (_with_rank(each, rank) for each in values))
+        case t.Product():
+            powered = zip(values, term.powers, strict=True)
+            factors = (_with_rank(each, rank) ** power for each, power in powered)
+            return term.coefficient * reduce(np.multiply, factors)
+        case t.Apply():
+            operands = [_with_rank(each, rank) for each in values]
+            return POINTWISE[term.function](*operands, *term.settings)
+        case t.Along():
+            operands = [_with_rank(each, rank) for each in values]
+            return ALONG_AN_AXIS[term.function](*operands, *term.settings, axis=term.axis)
+        case t.Dot():
+            return _dot(*values)
+        case t.Reduce():
+            return REDUCTIONS[term.kind](values[0], tuple(2 + axis for axis in term.axes))
+        case t.Lookup():
+            table, numbers = values
+            # Off the edges a row number means nothing, and may be anything.
+            return table[0, 0][np.nan_to_num(numbers).astype(int) % table.shape[2]]
+    raise TypeError(f"{type(term).__name__} has no value")
+
+
+def _dot(first: Array, second: Array) -> Any:
+    is_one_matrix = first.ndim == 4 and first.shape[:2] == (1, 1) and second.shape[2] == 1
+    if is_one_matrix:  # The usual linear map, for which this is far quicker.
+        return second[:, :, 0] @ first[0, 0].T
+    return np.einsum("...k,...k->...", first, second)
+
+
+def _over_members(kind: str, values: Array, members: Array, empty: float = 0.0) -> Any:
+    """``[n, 1, ...]``: for each i, combine ``values[i, j]`` over the j that are its members."""
+    members = _with_rank(members, values.ndim - 2)
+    counts = members.sum(1, keepdims=True)
+    kept = np.where(members, values, NEUTRAL[kind])
+    if kind == "mean":
+        combined = kept.sum(1, keepdims=True) / counts
+    else:
+        combined = REDUCTIONS[kind](kept, 1, keepdims=True)
+    return np.where(counts > 0, combined, empty)
+
+
+def _with_rank(values: Array, rank: int) -> Array:
+    """A single number for each row gets axes of size 1, so that it meets every entry."""
+    missing = rank + 2 - values.ndim
+    return values.reshape(*values.shape, *[1] * missing)

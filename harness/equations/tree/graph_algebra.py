@@ -1,0 +1,347 @@
+"""Builds the terms that involve the graph, and knows the idioms by which code spells them.
+
+Code has no word for a mean over neighbours or for their softmax. It divides one sum by another,
+masks a dense matrix, or overwrites infinities. Here those become what a paper would write.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from math import inf, isfinite
+
+import numpy as np
+
+from gnncheck.equations.tree import algebra
+from gnncheck.equations.tree import terms as t
+from gnncheck.equations.tree.algebra import ONE, ZERO, add, apply, factors_of, number, product
+from gnncheck.equations.tree.evaluating import Scene
+from gnncheck.equations.tree.terms import ITSELF, Neighbourhood, Reach, Scope, Term
+
+#: Code adds so little to the denominator of a softmax only to keep it from being 0.
+_NEGLIGIBLE = 1e-12
+_ALONG_EDGES = (Reach.IN, Reach.OUT, Reach.EITHER)
+
+
+def rebuilt(term: Term, operands: Sequence[Term]) -> Term:
+    """The same operation on other operands."""
+    if tuple(operands) == term.operands:
+        return term
+    changed: Term
+    match term:
+        case t.Sum():
+            changed = add(*operands)
+        case t.Product():
+            changed = product(zip(operands, term.powers, strict=True), term.coefficient)
+        case t.Apply():
+            changed = apply(term.function, *operands, settings=term.settings)
+        case t.Pick():
+            changed = algebra.pick(operands[0], term.positions.values)
+        case t.At():
+            changed = at(operands[0], term.end)
+        case t.Aggregate() | t.Pool() | t.Softmax() | t.Unread() | t.Diagonal() | t.Vec():
+            changed = replace(term, operands=tuple(operands))
+        case _:
+            changed = replace(term, operands=tuple(operands), scope=algebra.widest(operands))
+    return algebra.broadcast(changed, term.shape)
+
+
+def linked(neighbourhood: Neighbourhood) -> Term:
+    return t.Linked((), (), Scope.PAIR, neighbourhood)
+
+
+def at(term: Term, end: str) -> Term:
+    """A term of nodes as one of pairs. Any other stays as it is."""
+    if term.scope is not Scope.NODE:
+        return term
+    if isinstance(term, t.Product):
+        return rebuilt(term, [at(each, end) for each in term.operands])
+    return t.At((term,), term.shape, Scope.PAIR, end)
+
+
+def _rewritten(term: Term, rule: Callable[[Term], Term | None]) -> Term:
+    """Apply a rule to the outermost terms of pairs for which it gives a result."""
+    done: dict[Term, Term] = {}
+
+    def visit(each: Term) -> Term:
+        if each.scope is Scope.PAIR and each not in done:
+            done[each] = rule(each) or rebuilt(each, [visit(inner) for inner in each.operands])
+        return done.get(each, each)
+
+    return visit(term)
+
+
+def swapped(term: Term) -> Term:
+    """With i and j exchanged."""
+    other = {"i": "j", "j": "i"}
+
+    def rule(each: Term) -> Term | None:
+        match each:
+            case t.At():
+                return replace(each, end=other[each.end])
+            case t.Swapped():
+                return each.operand
+            case t.Linked():
+                return linked(each.neighbourhood.reversed())
+            case t.Softmax():
+                scores = swapped(each.operand)
+                return softmax(scores, each.neighbourhood.reversed(), other[each.over])
+            case t.Input() | t.Unread():
+                return t.Swapped((each,), each.shape, Scope.PAIR)
+        return None
+
+    return _rewritten(term, rule)
+
+
+def diagonal(term: Term) -> Term:
+    """A term of pairs at j = i, which is one of nodes."""
+
+    def rule(each: Term) -> Term | None:
+        match each:
+            case t.At():
+                return each.operand
+            case t.Linked():
+                return number(each.neighbourhood.own)
+            case t.Input() | t.Unread() | t.Softmax() | t.Swapped():
+                return t.Diagonal((each,), each.shape, Scope.NODE)
+        return None
+
+    return _rewritten(term, rule)
+
+
+def _is_indicator(term: Term) -> bool:
+    """Whether it says only how i and j are linked."""
+    if isinstance(term, t.Linked | t.Number):
+        return True
+    is_pointwise = isinstance(term, t.Sum | t.Product | t.Apply)
+    return is_pointwise and term.is_structure and all(map(_is_indicator, term.operands))
+
+
+def _every_kind_of_pair() -> Scene:
+    """0 and 1 are linked both ways, 1 and 2 one way, and 3 is in another graph."""
+    edges = np.zeros((4, 4), bool)
+    edges[[0, 1, 2], [1, 0, 1]] = True
+    return Scene(edges, owner=np.array([0, 0, 0, 1]))
+
+
+def restricted(term: Term, neighbourhood: Neighbourhood) -> Term:
+    """The term for the pairs of a neighbourhood only, where a mask may always be 1."""
+    scene = _every_kind_of_pair()
+    pairs = np.nonzero(scene.members(neighbourhood))
+
+    def rule(each: Term) -> Term | None:
+        if _is_indicator(each):
+            values = np.unique(scene.at(each, *pairs))
+            return number(values[0]) if len(values) == 1 else None
+        return each if isinstance(each, t.At | t.Softmax | t.Unread | t.Swapped) else None
+
+    return _rewritten(term, rule)
+
+
+def degree(neighbourhood: Neighbourhood) -> Term:
+    """How many nodes the neighbourhood of i has."""
+    if neighbourhood.reach is Reach.NONE:
+        return ONE
+    if neighbourhood.reach not in _ALONG_EDGES:
+        return add(size(neighbourhood.reach), number(neighbourhood.own - 1))
+    others = t.Aggregate((ONE,), (), Scope.NODE, "sum", neighbourhood._replace(own=False))
+    return add(others, number(neighbourhood.own))
+
+
+def size(reach: Reach) -> Term:
+    """How many nodes the graph or the call has."""
+    return t.Pool((ONE,), (), Scope.GRAPH, "sum", reach)
+
+
+def pool(kind: str, body: Term, reach: Reach) -> Term:
+    if kind == "sum" and isinstance(body, t.Number):
+        return algebra.multiply(body, size(reach))
+    return t.Pool((body,), body.shape, Scope.GRAPH, kind, reach)
+
+
+def aggregate(
+    kind: str,
+    body: Term,
+    neighbourhood: Neighbourhood,
+    condition: Term | None = None,
+    empty: float = 0.0,
+) -> Term:
+    body = restricted(body, neighbourhood)
+    empty = 0.0 if neighbourhood.own and condition is None else number(empty).value
+    if condition is not None:
+        return t.Aggregate((body, condition), body.shape, Scope.NODE, kind, neighbourhood, empty)
+    if neighbourhood == ITSELF:
+        return diagonal(body)
+    is_everyone = neighbourhood.own and neighbourhood.reach not in _ALONG_EDGES
+    if is_everyone and body.ends == {"j"}:
+        return pool(kind, diagonal(body), neighbourhood.reach)
+    if kind == "sum" and (simpler := _simpler_sum(body, neighbourhood)):
+        return simpler
+    return t.Aggregate((body,), body.shape, Scope.NODE, kind, neighbourhood, empty)
+
+
+def _simpler_sum(body: Term, neighbourhood: Neighbourhood) -> Term | None:
+    if isinstance(body, t.Number):
+        return algebra.multiply(body, degree(neighbourhood))
+    others = neighbourhood._replace(own=False)
+    treats_itself_apart = neighbourhood.own and restricted(body, others) is not body
+    if treats_itself_apart and _exponent_of(body) is None:  # That of a softmax must stay whole.
+        return add(diagonal(body), aggregate("sum", body, others))
+
+    coefficient, factors = factors_of(body)
+    if coefficient != 1:
+        return product([(aggregate("sum", product(factors), neighbourhood), 1.0)], coefficient)
+    # Inside the sum, i has a neighbour, so no guard against a degree of 0 is needed.
+    for count in (degree(neighbourhood), *_guarded(degree(neighbourhood))):
+        if (at(count, "i"), -1) in factors:
+            factors.remove((at(count, "i"), -1))
+            return aggregate("mean", product(factors, coefficient), neighbourhood)
+    return None
+
+
+def _guarded(count: Term) -> list[Term]:
+    """The ways to divide by a count that give 0 for a sum of nothing."""
+    return [apply("max", ONE, count), apply("divisor", count)]
+
+
+def softmax(scores: Term, neighbourhood: Neighbourhood, over: str = "j") -> Term:
+    """A shift that is the same for all who compete changes nothing, and is left out."""
+    scope = Scope.NODE if scores.scope is Scope.NODE else Scope.PAIR
+    scores = restricted(scores, neighbourhood)
+    if isinstance(scores, t.Sum):
+
+        def is_shift(part: Term) -> bool:
+            varies = part.scope is Scope.NODE or over in part.ends
+            return factors_of(part)[0] == -1 and not varies
+
+        kept = add(*(part for part in scores.operands if not is_shift(part)))
+        if kept.scope is scores.scope:
+            scores = algebra.broadcast(kept, scores.shape)
+    return t.Softmax((scores,), scores.shape, scope, neighbourhood, over)
+
+
+def with_idioms(term: Term) -> Term:
+    """The term as a mean, a softmax or a guarded division, if it spells one out."""
+    if isinstance(term, t.Product):
+        return _as_softmax(term) or _as_mean(term) or _as_scaled_sum(term) or term
+    if isinstance(term, t.Apply) and term.function == "where":
+        condition, then, otherwise = term.operands
+        if isinstance(condition, t.Apply) and condition.function == "not":
+            return with_idioms(apply("where", condition.operand, otherwise, then))
+        return _as_guard(condition, then, otherwise) or term
+    return term
+
+
+def _as_mean(term: t.Product) -> Term | None:
+    coefficient, factors = factors_of(term)
+    for total, exponent in factors:
+        if exponent != 1 or not isinstance(total, t.Aggregate | t.Pool) or total.kind != "sum":
+            continue
+        if isinstance(total, t.Pool):
+            count = size(total.reach)
+        elif len(total.operands) == 1:
+            count = degree(total.neighbourhood)
+        else:
+            count = replace(total, operands=(ONE, total.operands[1]), shape=())
+        for divisor in _guarded(count):
+            if (divisor, -1) in factors and total.operand is not ONE:
+                rest = [each for each in factors if each not in ((divisor, -1), (total, 1))]
+                return product([*rest, (replace(total, kind="mean"), 1.0)], coefficient)
+    return None
+
+
+def _as_scaled_sum(term: t.Product) -> Term | None:
+    """D^-½ A D^-½ x may scale by i's degree inside the sum or after it. Both read as the first."""
+    coefficient, factors = factors_of(term)
+    scales = [each for each in factors if each[0].is_structure]
+    sums = [each for each in factors if not each[0].is_structure]
+    match sums:
+        case [(t.Aggregate(kind="sum", operands=[body]) as total, 1)] if scales:
+            scale = product(scales)
+            is_finite = all(_is_safe_divisor(base) or exponent > 0 for base, exponent in scales)
+            has_scales = any(base.is_structure for base, _ in factors_of(body)[1])
+            if is_finite and has_scales and not scale.shape:
+                inside = algebra.multiply(at(scale, "i"), body)
+                return product([(aggregate("sum", inside, total.neighbourhood), 1.0)], coefficient)
+    return None
+
+
+def _is_safe_divisor(term: Term) -> bool:
+    return algebra.least(term) > 0 or (isinstance(term, t.Apply) and term.function == "divisor")
+
+
+def _as_softmax(term: t.Product) -> Term | None:
+    coefficient, factors = factors_of(term)
+    for divisor, exponent in factors:
+        total = divisor.operand if isinstance(divisor, t.At) else divisor
+        total = _without_negligible(total)
+        if exponent != -1 or not isinstance(total, t.Aggregate | t.Pool) or total.kind != "sum":
+            continue
+        powers = total.operand
+        if isinstance(total, t.Pool):
+            neighbourhood, over = Neighbourhood(total.reach, own=True), "j"
+        elif not isinstance(divisor, t.At) or len(total.operands) > 1:
+            continue
+        elif divisor.end == "i":
+            neighbourhood, over = total.neighbourhood, "j"
+        else:
+            neighbourhood, over, powers = total.neighbourhood.reversed(), "i", swapped(powers)
+        scores = _exponent_of(powers)
+        if scores is not None and (powers, 1) in factors:
+            rest = [each for each in factors if each not in ((divisor, -1), (powers, 1))]
+            return product([*rest, (softmax(scores, neighbourhood, over), 1.0)], coefficient)
+    return None
+
+
+def _exponent_of(term: Term) -> Term | None:
+    match term:
+        case t.Apply(function="exp"):
+            return term.operand
+        case t.At(operands=[t.Apply(function="exp") as inner]):
+            return at(inner.operand, term.end)
+    return None
+
+
+def _without_negligible(term: Term) -> Term:
+    match term:
+        case t.Sum(operands=[total, t.Number() as small]) if abs(small.value) <= _NEGLIGIBLE:
+            return total
+    return term
+
+
+def _as_guard(condition: Term, then: Term, otherwise: Term) -> Term | None:
+    """A choice that only says what to do about a count of 0."""
+    tested: Term
+    match condition:
+        case t.Apply(function="isinf" | "isnan", operands=[tested]):
+            return _finite(tested, then) if tested is otherwise else None
+        case t.Apply(function="=", operands=[tested, t.Number(value=value)]) if abs(value) == inf:
+            return _finite(tested, then) if tested is otherwise else None
+        case t.Apply(function="=", operands=[tested, t.Number(value=0)]):
+            return _unless_zero(tested, otherwise, then)
+        case t.Apply(function="≠", operands=[tested, t.Number(value=0)]):
+            return _unless_zero(tested, then, otherwise)
+        case t.Apply(function=">", operands=[tested, t.Number(value=0)]):
+            return _unless_zero(tested, then, otherwise) if algebra.least(tested) >= 0 else None
+    return None
+
+
+def _finite(term: Term, instead: Term) -> Term | None:
+    if isinstance(term, t.Aggregate) and not isfinite(term.empty):
+        return replace(term, empty=instead.value) if isinstance(instead, t.Number) else None
+    coefficient, factors = factors_of(term)
+    if instead is ZERO and len(factors) == 1 and factors[0][1] < 0:
+        [(base, exponent)] = factors
+        return product([(apply("divisor", base), exponent)], coefficient)
+    return None
+
+
+def _unless_zero(count: Term, usual: Term, instead: Term) -> Term | None:
+    if algebra.least(count) > 0:
+        return usual
+    is_degree = isinstance(count, t.Aggregate) and count.operand is ONE
+    if usual is count and instead is ONE and is_degree:
+        return apply("max", ONE, count)
+    if isinstance(usual, t.Aggregate) and isinstance(instead, t.Number):
+        is_its_count = len(usual.operands) == 1 and count is degree(usual.neighbourhood)
+        return replace(usual, empty=instead.value) if is_its_count else None
+    factors = factors_of(usual)[1]
+    return _finite(usual, instead) if [base for base, _ in factors] == [count] else None

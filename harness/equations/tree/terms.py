@@ -1,0 +1,334 @@
+"""The terms that an equation is made of.
+
+A term has one array for each graph, node i, or pair of nodes (i, j), and ``shape`` is that of one
+such array. So it says nothing of how a model stores its rows. Equal terms are one object, and are
+compared with ``is``. Build them with the functions of ``algebra`` and ``graph_algebra``.
+"""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from enum import IntEnum, StrEnum
+from functools import cached_property
+from math import prod
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from gnncheck.reference.graphs.graph import Array
+
+
+class Scope(IntEnum):
+    """What a term has one value for."""
+
+    NOTHING = 0
+    GRAPH = 1
+    NODE = 2
+    PAIR = 3
+
+
+class Reach(StrEnum):
+    """Which other nodes j belong to a node i."""
+
+    NONE = "none"
+    IN = "in"  # There is an edge j → i.
+    OUT = "out"
+    EITHER = "either"
+    GRAPH = "graph"
+    CALL = "call"  # The nodes of all graphs in the batch.
+
+
+class Neighbourhood(NamedTuple):
+    """A set of nodes j for each node i. With ``own``, i itself is among them."""
+
+    reach: Reach
+    own: bool = False
+
+    def reversed(self) -> "Neighbourhood":
+        opposite = {Reach.IN: Reach.OUT, Reach.OUT: Reach.IN}
+        return self._replace(reach=opposite.get(self.reach, self.reach))
+
+
+ITSELF = Neighbourhood(Reach.NONE, own=True)
+#: Each comes before any that contains it.
+NEIGHBOURHOODS = [ITSELF] + [
+    Neighbourhood(reach, own) for reach in list(Reach)[1:] for own in (False, True)
+]
+
+
+class Frozen:
+    """An array that can be part of a term, since it is compared by its contents."""
+
+    def __init__(self, values: Array) -> None:
+        self.values = values
+        self._contents = values.shape, values.tobytes()
+
+    def __hash__(self) -> int:
+        return hash(self._contents)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Frozen) and self._contents == other._contents
+
+
+_existing: WeakValueDictionary[Hashable, "Term"] = WeakValueDictionary()
+
+
+class _OneOfEach(type):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        term = super().__call__(*args, **kwargs)
+        term = _existing.setdefault((cls, *vars(term).values()), term)
+        # Worked out now, while the operands' are at hand, these never recurse through a deep tree.
+        _ = term.depth, term.is_structure, term.mixes_nodes, term.ends
+        return term
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Term(metaclass=_OneOfEach):
+    """The base of all terms."""
+
+    operands: tuple["Term", ...]
+    shape: tuple[int, ...]
+    scope: Scope
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def operand(self) -> "Term":
+        return self.operands[0]
+
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max((each.depth for each in self.operands), default=0)
+
+    @cached_property
+    def is_structure(self) -> bool:
+        """Whether it follows from the edges alone, with no feature and no weight."""
+        if isinstance(self, Input):
+            return self.from_edges
+        if isinstance(self, Unread) and self.has_hidden_inputs:
+            return False
+        is_learnt = isinstance(self, Weight | Perceptron)
+        return not is_learnt and all(each.is_structure for each in self.operands)
+
+    @cached_property
+    def mixes_nodes(self) -> bool:
+        """Whether features pass from node to node anywhere inside it."""
+        if isinstance(self, Aggregate | Pool | Softmax | Vec | Unread) and not self.is_structure:
+            return True
+        return any(each.mixes_nodes for each in self.operands)
+
+    @cached_property
+    def ends(self) -> frozenset[str]:
+        """Which of i and j a term of pairs depends on."""
+        if self.scope < Scope.PAIR:
+            return frozenset()
+        if isinstance(self, At):
+            return frozenset(self.end)
+        if isinstance(self, Softmax | Unread) or not self.operands:
+            return frozenset("ij")
+        return frozenset().union(*(each.ends for each in self.operands))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Number(Term):
+    """One number."""
+
+    value: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Constant(Term):
+    """An array that the model's code makes, and that is the same in every call."""
+
+    values: Frozen
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Weight(Term):
+    """A parameter or a buffer of the model."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Input(Term):
+    """An argument of the model. One that is ``from_edges`` is such as a normalised adjacency."""
+
+    name: str
+    from_edges: bool = False
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Linked(Term):
+    """1 if j is in the neighbourhood of i, and else 0."""
+
+    neighbourhood: Neighbourhood
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class At(Term):
+    """A term of nodes, taken at the end ``"i"`` or ``"j"`` of a pair."""
+
+    end: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Swapped(Term):
+    """A term of pairs, taken at (j, i)."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diagonal(Term):
+    """A term of pairs, taken at (i, i)."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pick(Term):
+    """Some entries of the operand, by their flat positions: a reshape, a slice or a transpose."""
+
+    positions: Frozen
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Concat(Term):
+    """The operands, end to end."""
+
+    axis: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sum(Term):
+    """The sum of the operands."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Product(Term):
+    """``coefficient`` times each operand to its power, entry by entry."""
+
+    coefficient: float
+    powers: tuple[float, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Apply(Term):
+    """One of ``functions.POINTWISE``, entry by entry."""
+
+    function: str
+    settings: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Along(Term):
+    """One of ``functions.ALONG_AN_AXIS``. The axis is counted from the end, and so negative."""
+
+    function: str
+    axis: int
+    settings: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dot(Term):
+    """The product of two operands, summed over their last axis. A linear map is one."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reduce(Term):
+    """The sum, mean, max or the like over some axes of the operand's own array."""
+
+    kind: str
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Lookup(Term):
+    """The row of the first operand, a table, that the second one names."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Aggregate(Term):
+    """For each i, the sum, mean, max or min of the first operand over its neighbours j.
+
+    A second operand is a condition that j must also meet. ``empty`` is the value for no j at all.
+    """
+
+    kind: str
+    neighbourhood: Neighbourhood
+    empty: float = 0.0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pool(Term):
+    """The sum, mean, max or min over the nodes of a graph, or of the whole call."""
+
+    kind: str
+    reach: Reach
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Softmax(Term):
+    """Over the pairs of a neighbourhood, it sums to 1 along the end ``over``.
+
+    Of a term of nodes, it sums to 1 over the nodes within the neighbourhood's reach.
+    """
+
+    neighbourhood: Neighbourhood
+    over: str = "j"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Vec(Term):
+    """The rows of a graph's nodes end to end, for a model that takes graphs of one size only."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Argument(Term):
+    """What the body of a :class:`Perceptron` is applied to."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Perceptron(Term):
+    """An MLP: ``body``, with the operand in place of its :class:`Argument`."""
+
+    body: Term
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Unread(Term):
+    """A part that could not be read: some function of the operands and of the graph.
+
+    Attributes:
+        key: the step of the model whose tensor gives its value.
+        cause: the operation at which reading stopped, and where that is.
+        has_hidden_inputs: it may depend on more than the operands, through code outside torch.
+    """
+
+    key: Hashable
+    cause: str
+    has_hidden_inputs: bool = False
+
+
+def walk(roots: Iterable[Term]) -> list[Term]:
+    """Every term once, after its operands. Of those the deepest is first, as layers are run."""
+    found: dict[Term, None] = {}
+    waiting = [(root, False) for root in reversed(list(roots))]
+    while waiting:
+        term, is_ready = waiting.pop()
+        if is_ready:
+            found[term] = None
+        elif term not in found:
+            waiting.append((term, True))
+            deepest_first = sorted(term.operands, key=lambda each: -each.depth)
+            waiting += [(each, False) for each in reversed(deepest_first)]
+    return list(found)
+
+
+def keeps_order(term: Pick) -> bool:
+    """Whether it only reshapes."""
+    return np.array_equal(term.positions.values.ravel(), np.arange(term.operand.size))
+
+
+def unshaped(term: Term) -> Term:
+    """The term without a reshape around it."""
+    return term.operand if isinstance(term, Pick) and keeps_order(term) else term

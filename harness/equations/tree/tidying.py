@@ -1,0 +1,261 @@
+"""Rewrites a finished tree as a paper would write it, now that it is known what is used twice."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from gnncheck.equations.tree import algebra
+from gnncheck.equations.tree import graph_algebra as graphs
+from gnncheck.equations.tree import terms as t
+from gnncheck.equations.tree.terms import Scope, Term, unshaped, walk
+from gnncheck.reference.graphs.graph import Array
+
+Uses = Counter[Term]
+
+
+def count_uses(roots: list[Term]) -> Uses:
+    """Through a reshape, or at an end of a pair, it is still the term itself that is used."""
+    uses = Counter(roots)
+    for term in reversed(walk(roots)):
+        passes_on = isinstance(term, t.At) or unshaped(term) is not term
+        for operand in dict.fromkeys(term.operands):
+            uses[operand] += uses[term] if passes_on else 1
+    return uses
+
+
+def tidied(outputs: Mapping[str, Term], sources: dict[Term, str]) -> dict[str, Term]:
+    """An equal tree. Each new term gets in ``sources`` the line of the one that it replaces."""
+    for rule in (
+        _slice_of_weights,
+        _one_map_at_a_time,
+        _sum_part_by_part,
+        _weights_out_of_sums,
+        _as_perceptron,
+        _flat_sum,
+        _one_unread_part,
+    ):
+        outputs = _rewritten(outputs, rule, sources)
+    return dict(outputs)
+
+
+def _rewritten(
+    outputs: Mapping[str, Term], rule: Callable[[Term, Uses], Term], sources: dict[Term, str]
+) -> dict[str, Term]:
+    roots = list(outputs.values())
+    old_uses = count_uses(roots)
+    uses: Uses = Counter()
+    new: dict[Term, Term] = {}
+    for term in walk(roots):
+        new[term] = rule(graphs.rebuilt(term, [new[each] for each in term.operands]), uses)
+        uses[new[term]] = max(uses[new[term]], old_uses[term])
+        if term in sources:
+            sources.setdefault(new[term], sources[term])
+    return {path: new[term] for path, term in outputs.items()}
+
+
+def _is_linear_map(term: Term) -> bool:
+    if not isinstance(term, t.Dot):
+        return False
+    matrix, vector = term.operands
+    return matrix.scope is Scope.NOTHING and len(matrix.shape) == 2 and vector.shape[0] == 1
+
+
+def _maps_one_vector(term: Term) -> bool:
+    """By weights in any shape."""
+    if not isinstance(term, t.Dot) or term.scope is Scope.NOTHING:
+        return False
+    weights, vector = term.operands
+    return weights.scope is Scope.NOTHING and vector.size == vector.shape[-1]
+
+
+def _one_map_at_a_time(term: Term, uses: Uses) -> Term:
+    """(aᵀ W) x is aᵀ (W x). Code multiplies the weights first only to save work."""
+    if not _maps_one_vector(term):
+        return term
+    merged, vector = term.operands
+    positions = algebra.positions_in(merged)  # [*results, inputs]
+    if isinstance(merged, t.Pick):
+        positions = merged.positions.values
+        merged = merged.operand
+    if not isinstance(merged, t.Dot):
+        return term
+
+    def entries_in(factor: Term) -> Array:
+        """``[*results, inputs, inner]``"""
+        spread = np.broadcast_to(algebra.positions_in(factor), (*merged.shape, factor.shape[-1]))
+        return np.asarray(spread.reshape(merged.size, -1)[positions])
+
+    for outer, inner in (merged.operands, merged.operands[::-1]):
+        of_outer = entries_in(outer)
+        if (of_outer == of_outer[..., :1, :]).all():
+            matrix = algebra.pick(inner, entries_in(inner).swapaxes(-1, -2))
+            given = algebra.reshape(vector, (1, *vector.shape))
+            mapped = t.Dot((matrix, given), matrix.shape[:-1], vector.scope)
+            return replace(term, operands=(algebra.pick(outer, of_outer[..., 0, :]), mapped))
+    return term
+
+
+def _sum_part_by_part(term: Term, uses: Uses) -> Term:
+    """[a ‖ b] + [c ‖ d] is [a + c ‖ b + d]."""
+    match term:
+        case t.Sum(operands=[t.Concat() as first, t.Concat() as second]):
+            shapes = [[each.shape for each in side.operands] for side in (first, second)]
+            if shapes[0] == shapes[1] and uses[first] == uses[second] == 1:
+                pairs = zip(first.operands, second.operands, strict=True)
+                return algebra.concat([_sum_of_reshaped(*each) for each in pairs], first.axis)
+    return term
+
+
+def _sum_of_reshaped(first: Term, second: Term) -> Term:
+    total = algebra.add(algebra.squeeze(first), algebra.squeeze(second))
+    return algebra.reshape(total, first.shape)
+
+
+def _slice_of_weights(term: Term, uses: Uses) -> Term:
+    """Part of a fused linear map, as of queries, keys and values, is a linear map of its own."""
+    if not isinstance(term, t.Pick):
+        return term
+    positions = term.positions.values
+    rows = positions.ravel()
+    if not len(np.unique(rows)) == len(rows) < term.operand.size:
+        return term
+    parts = term.operand.operands if isinstance(term.operand, t.Sum) else (term.operand,)
+    maps = [each for each in parts if _maps_one_vector(each)]
+    biases = [
+        each for each in parts if each.scope is Scope.NOTHING and each.size == term.operand.size
+    ]
+    if len(maps) != 1 or len(maps) + len(biases) < len(parts):
+        return term
+    matrix, vector = maps[0].operands
+    matrix = algebra.pick(matrix, algebra.positions_in(matrix).reshape(-1, vector.size)[rows])
+    mapped = t.Dot((matrix, algebra.reshape(vector, (1, vector.size))), rows.shape, term.scope)
+    total = algebra.add(mapped, *(algebra.pick(each, rows) for each in biases))
+    return algebra.reshape(total, positions.shape)
+
+
+def _weights_out_of_sums(term: Term, uses: Uses) -> Term:
+    """Σ c W x_j is W Σ c x_j, where c depends on the edges alone. Code does either."""
+    if not isinstance(term, t.Aggregate) or term.kind not in ("sum", "mean") or term.empty:
+        return term
+    coefficient, factors = algebra.factors_of(term.operand)
+    scales = [each for each in factors if not each[0].shape and not each[0].mixes_nodes]
+    match [each for each in factors if each not in scales]:
+        case [(t.At(end="j", operands=[mapped]), 1)] if _is_linear_map(mapped):
+            if uses[mapped] > 1 or not all(_is_given(base) for base, _ in scales):
+                return term
+            matrix, vector = mapped.operands
+            vector = algebra.squeeze(vector)
+            body = algebra.product([*scales, (graphs.at(vector, "j"), 1.0)], coefficient)
+            inner = replace(term, operands=(body, *term.operands[1:]), shape=body.shape)
+            return replace(mapped, operands=(matrix, algebra.reshape(inner, (1, inner.size))))
+    return term
+
+
+def _is_given(term: Term) -> bool:
+    return not any(isinstance(each, t.Weight) for each in walk([term]))
+
+
+def _flat_sum(term: Term, uses: Uses) -> Term:
+    """The node's own terms come first, then its neighbours', and biases last."""
+    if not isinstance(term, t.Sum):
+        return term
+    parts: list[Term] = []
+    for each in term.operands:
+        inner = each.operand if isinstance(each, t.At) else each
+        if not isinstance(inner, t.Sum) or uses[inner] > 1:
+            parts.append(each)
+        elif isinstance(each, t.At):
+            parts += [graphs.at(part, each.end) for part in inner.operands]
+        else:
+            parts += inner.operands
+
+    def place(part: Term) -> tuple[bool, bool, bool, list[str]]:
+        is_negative = algebra.factors_of(part)[0] < 0
+        is_bias = part.scope is Scope.NOTHING and not isinstance(part, t.Number)
+        return is_negative, is_bias, _aggregates(part, uses), sorted(part.ends, reverse=True)
+
+    return algebra.broadcast(algebra.add(*sorted(parts, key=place)), term.shape)
+
+
+def _aggregates(term: Term, uses: Uses) -> bool:
+    if uses[term] > 1 or term.is_structure:
+        return False
+    return isinstance(term, t.Aggregate) or any(_aggregates(each, uses) for each in term.operands)
+
+
+def _one_unread_part(term: Term, uses: Uses) -> Term:
+    """A function of an unread function says no more than one function of its inputs."""
+    if not isinstance(term, t.Unread):
+        return term
+    operands: list[Term] = []
+    for each in term.operands:
+        if isinstance(each, t.Unread) and uses[each] == 1:
+            operands += each.operands
+            is_hidden = term.has_hidden_inputs or each.has_hidden_inputs
+            term = replace(term, cause=each.cause, has_hidden_inputs=is_hidden)
+        else:
+            operands.append(each)
+    return replace(term, operands=tuple(dict.fromkeys(operands)))
+
+
+def _inside_link(term: Term) -> Term | None:
+    """What a layer of an MLP is applied to, if the term could be one."""
+    varying = [each for each in term.operands if each.scope is not Scope.NOTHING]
+    is_link = isinstance(term, t.Sum | t.Apply | t.Along | t.Perceptron) or _is_linear(term)
+    if len(varying) == 1 and (is_link or unshaped(term) is not term):
+        return varying[0]
+    return None
+
+
+def _is_linear(term: Term) -> bool:
+    return isinstance(term, t.Dot) and term.operand.scope is Scope.NOTHING and len(term.shape) <= 1
+
+
+def _as_perceptron(term: Term, uses: Uses) -> Term:
+    """Linear maps of one module, with activations and norms between them, are an MLP."""
+    has_bias = isinstance(term, t.Sum) and len(term.operands) == 2
+    top = _inside_link(term) if has_bias else term
+    if isinstance(top, t.Perceptron) and has_bias and uses[top] == 1 and _is_linear(top.body):
+        return _perceptron([term, top])
+    if not _is_linear(term):
+        return term
+
+    chain = [term]
+    while (inner := _inside_link(chain[-1])) is not None and uses[inner] == 1:
+        chain.append(inner)
+        if _is_linear(inner) or isinstance(inner, t.Perceptron):
+            is_bent = any(_is_activation(each) for each in chain)
+            if is_bent and _module_of(inner) == _module_of(term):
+                return _perceptron(chain)
+            break
+    return term
+
+
+def _is_activation(term: Term) -> bool:
+    return isinstance(term, t.Apply) and term.function not in ("dropout", "BatchNorm")
+
+
+def _module_of(linear: Term) -> list[str]:
+    """The module that holds the linear layer."""
+    if isinstance(linear, t.Perceptron):
+        linear = next(each for each in walk([linear.body]) if _is_linear(each))
+    names = [each.name for each in walk([linear.operand]) if isinstance(each, t.Weight)]
+    return names[0].split(".")[:-2] if names else []
+
+
+def _perceptron(chain: list[Term]) -> Term:
+    """``chain`` runs from the outermost layer inwards."""
+    first = chain[-1]
+    if isinstance(first, t.Perceptron):
+        given, body = first.operand, first.body
+    else:
+        given = algebra.squeeze(first.operands[1])
+        argument = t.Argument((), given.shape, Scope.NODE)
+        vector = algebra.reshape(argument, first.operands[1].shape)
+        body = graphs.rebuilt(first, [first.operand, vector])
+    for outer, inner in reversed(list(pairwise(chain))):
+        body = graphs.rebuilt(outer, [body if each is inner else each for each in outer.operands])
+    return t.Perceptron((given,), body.shape, given.scope, body)
