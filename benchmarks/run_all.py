@@ -9,6 +9,7 @@ BENCHMARKS = {
     "interfaces": [],
     "checking": [],
     "comparing": [],
+    "equations": [],
     "cold_start": [],
     "detection": ["--seeds", "10"],
     "bug_reports": [],

@@ -18,6 +18,7 @@ from gnncheck.checking.law_runner import LawRunner
 from gnncheck.checking.origin import Origin
 from gnncheck.checking.progress import ProgressLine
 from gnncheck.checking.two_models import Other
+from gnncheck.equations.describing import side_by_side
 from gnncheck.generators.corpus import Corpus
 from gnncheck.inference.binding import bind
 from gnncheck.options import Options
@@ -26,7 +27,9 @@ from gnncheck.properties.engine.clock import Clock, OutOfTime
 from gnncheck.properties.engine.devices import one_thread, quietly
 from gnncheck.properties.engine.findings import Observation
 from gnncheck.properties.engine.law import Law
+from gnncheck.properties.engine.model import Setup
 from gnncheck.properties.engine.search import Search, Status
+from gnncheck.properties.laws.agreement import EQUIVALENT
 from gnncheck.properties.laws.registry import find_law, known_laws
 from gnncheck.properties.laws.usage import USES_INPUTS, USES_WEIGHTS
 from gnncheck.properties.laws.uses_graph import USES_GRAPH
@@ -98,7 +101,7 @@ class Checker:
 
     def report(self) -> Report:
         """Check every law."""
-        results = {law: self.result(law) for law in self.laws}
+        results = {law: self._with_equations(law, self.result(law)) for law in self.laws}
         required = [result for result in results.values() if result.required]
         if all(result.status is Status.SKIPPED for result in required):
             # Nothing was tested, and that must not look like a pass.
@@ -119,6 +122,14 @@ class Checker:
             not_tried=self._not_tried(results),
             unused=unused,
         )
+
+    def _with_equations(self, law: Law, result: Result) -> Result:
+        """A failure of ``equivalent`` shows what each of the two models computes."""
+        found = result.counterexample
+        if law is not EQUIVALENT or found is None or not self._clock.affords(calls=10):
+            return result
+        model = self.model.copy(Setup(form=found.form))
+        return replace(result, equations=side_by_side(model))
 
     def result(self, law: Law) -> Result:
         """The full search's result, or else what the first look found before the budget ran out."""

@@ -45,6 +45,7 @@ class CheckJob:
         saved: a counterexample to replay in place of a search, and the file that it is from.
         unvetted: the targets that the saved file names, which must be checked before they load.
         folder: what relative paths start from.
+        describes: the report is to hold the model's equation too.
     """
 
     target: str
@@ -52,6 +53,7 @@ class CheckJob:
     saved: tuple[Counterexample, Path] | None = None
     unvetted: Sequence[str] = ()
     folder: Path = field(default_factory=Path.cwd)
+    describes: bool = False
 
 
 def run_job(job: CheckJob) -> Report:
@@ -62,7 +64,8 @@ def run_job(job: CheckJob) -> Report:
             require_harmless(text)
         checker = checker_for(job.target, job.settings, on_progress=occasional_progress())
         if job.saved is None:
-            return checker.report()
+            report = checker.report()
+            return _with_equation(report, checker) if job.describes else report
         counterexample, file = job.saved
         return checker.replay(counterexample, file)
 
@@ -73,6 +76,15 @@ def run_job(job: CheckJob) -> Report:
             stack.callback(remove_revisions)
             stack.enter_context(without_bytecode())
         return reporting_errors(job.target, work)
+
+
+def _with_equation(report: Report, checker: "Checker") -> Report:
+    from gnncheck.equations.describing import equation_of
+
+    try:
+        return replace(report, equation=equation_of(checker.model, report.seed))
+    except InputError:
+        return report
 
 
 def reporting_errors(subject: str, work: Callable[[], Report]) -> Report:

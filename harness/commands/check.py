@@ -28,7 +28,7 @@ def check(
         targets: package.module:Name, file.py:Name or notebook.ipynb:Name, with literal arguments
             if needed. By default, those in pyproject.toml.
         json: Write the reports to this file.
-        html: Write a page with the graphs drawn to this file.
+        html: Write a page with the equation typeset and the graphs drawn to this file.
         no_store: Neither save counterexamples in .gnncheck nor try saved ones.
         workers: How many targets to check at once.
         scheduler: The address of a Dask scheduler to send the targets to.
@@ -46,7 +46,10 @@ def check(
         raise InputError(
             "name a model before the options, as in: gnncheck check 'net.py:Net(4, 16)'"
         )
-    jobs = [CheckJob(text, config.for_target(text, given)) for text in chosen]
+    jobs = [
+        CheckJob(text, config.for_target(text, given), describes=html is not None)
+        for text in chosen
+    ]
     if len(jobs) == 1:
         # A mistyped target is refused here, before the wait for torch to be imported.
         Target.parse(jobs[0].target)

@@ -31,5 +31,5 @@ def describe(
     equation = describe_in_a_job(CheckJob(target, settings))
     print(without_control_characters(equation.latex if latex else str(equation)))
     if html is not None:
-        write_file(html, equation.page())
+        write_file(html, equation.to_html())
     return Exit.OK

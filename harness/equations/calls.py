@@ -17,6 +17,7 @@ from gnncheck.equations.reading.tape import MISFITS, Held, Tape, Unreadable
 from gnncheck.equations.tree import algebra, graph_algebra
 from gnncheck.equations.tree.evaluating import Scene
 from gnncheck.equations.tree.terms import Input, Scope, Term, Unread, Weight
+from gnncheck.frameworks.dgl_in_torch import dgl_in_torch
 from gnncheck.generators.spec.batch import NODES, GraphBatch, Level
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Joined, Padded, Single, Sparse, SparseArray
@@ -42,7 +43,7 @@ class _RecordingCaller(Caller):
             self.given[path] = self.tape.hold(tensor)
         if not self.records:
             return super().invoke(model, arguments)
-        with self.tape.recording():
+        with dgl_in_torch(), self.tape.recording():
             return super().invoke(model, arguments)
 
 
@@ -67,7 +68,7 @@ class Call:
     def __init__(
         self, model: TorchModel, graphs: Sequence[Graph], seed: int, by_rows: bool, records: bool
     ) -> None:
-        model = model.copy(Setup(perturbation_seed=seed, dropout=False))
+        model = model.copy(Setup(perturbation_seed=seed, dropout=False, form=model.setup.form))
         self.spec: Spec = model.spec
         self.graphs, self.by_rows, self.epsilon = graphs, by_rows, model.epsilon
         self._batch: GraphBatch = self.spec.batch(graphs)

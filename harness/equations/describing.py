@@ -1,10 +1,13 @@
 """From a bound model to its equation."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from gnncheck.equations.calls import Call, grouping_of, is_wholly_unread
 from gnncheck.equations.equation import Equation
+from gnncheck.equations.known.lookup import known_as
 from gnncheck.equations.printing.boxes import called, letter, name, scripts
+from gnncheck.equations.printing.marking import marked
 from gnncheck.equations.printing.sheet import Entry, Labels, laid_out
 from gnncheck.equations.printing.symbols import InputLabel
 from gnncheck.equations.tree.terms import Input, Reach, Scope, Unread, walk
@@ -13,6 +16,7 @@ from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.value_kinds import Category, OneOf
 from gnncheck.properties.engine.devices import one_thread, quietly
+from gnncheck.reference.errors import InputError
 from gnncheck.reports.wording import counted
 from gnncheck.torch_models.torch_model import TorchModel
 
@@ -21,7 +25,7 @@ def equation_of(model: TorchModel, seed: int = 0, *, names_it: bool = True) -> E
     """``names_it`` also looks for the model in the catalogue."""
     with quietly(seed, model.caller.device), one_thread():
         verified = verified_terms(model, seed)
-        known_as = None
+        known = known_as(model, verified) if names_it else None
 
     call = verified.call
     inputs = {term: _label(term, field, call) for term, field in call.inputs.items()}
@@ -30,12 +34,28 @@ def equation_of(model: TorchModel, seed: int = 0, *, names_it: bool = True) -> E
     unread = [each for each in walk(verified.outputs.values()) if isinstance(each, Unread)]
     return Equation(
         subject=model.binding.name,
-        known_as=known_as,
+        known_as=known,
         unread=[each.cause for each in unread],
         notes=[*sheet.conventions, *_notes(verified, unread)],
         _formulas=sheet.formulas,
         _legend=[*_neighbourhoods(sheet.reaches, call), *sheet.legend],
     )
+
+
+def side_by_side(model: TorchModel) -> list[Equation]:
+    """Its equation and the second model's, with what differs marked. Empty if nothing does."""
+    other = model.other()
+    assert isinstance(other, TorchModel)
+    try:
+        first, second = (equation_of(each, names_it=False) for each in (model, other))
+    except InputError:
+        return []
+    sides = marked(first._formulas, second._formulas)
+    if sides == [first._formulas, second._formulas]:
+        return []
+    return [
+        replace(each, _formulas=side) for each, side in zip((first, second), sides, strict=True)
+    ]
 
 
 def _label(term: Input, field: Field | None, call: Call) -> InputLabel:

@@ -64,9 +64,13 @@ class Equation:
     def _repr_html_(self) -> str:
         return self._render("equation.html")
 
-    def page(self) -> str:
-        """A web page that shows it typeset, and needs no network."""
+    def to_html(self) -> str:
+        """A self-contained HTML page, with the equation typeset."""
         return self._render("describe.html")
+
+    def _in_a_report(self) -> Markup:
+        """Typeset, with the legend folded away."""
+        return Markup(self._render("equation.html", is_brief=True))
 
     def _render(self, template: str, *, is_brief: bool = False) -> str:
         from gnncheck.pages import render

@@ -42,6 +42,7 @@ class Verified:
     sources: dict[Term, str]
     call: Call
     kind: Kind
+    sampler: Sampler
     checked: int = 0
     caveats: list[str] = field(default_factory=list)
 
@@ -86,13 +87,13 @@ def _verified_on(model: TorchModel, sampler: Sampler, kinds: Sequence[Kind], see
                     caveats.append("It does not hold in a batch of graphs of different sizes.")
             for line in list(reader.exits)[:1]:
                 caveats.append(f"If the code branches on a value at {line}, one branch is shown.")
-            return Verified(tidy, sources, call, kind, len(calls), caveats)
+            return Verified(tidy, sources, call, kind, sampler, len(calls), caveats)
         if wrong is None or not trial.distrust_a_step(others.recorded(wrong)):
             break
 
     cause = "no reading held on other graphs"
     outputs = {path: call.wholly_unread(path, cause) for path in call.read_paths}
-    return Verified(outputs, {}, call, kind, caveats=caveats)
+    return Verified(outputs, {}, call, kind, sampler, caveats=caveats)
 
 
 def _widths(model: TorchModel) -> set[int]:

@@ -6,13 +6,16 @@ A report prints itself for the terminal, and gives its own JSON and HTML.
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.properties.engine.search import Status
 from gnncheck.reference.errors import InputError, listing
 from gnncheck.reports.counterexample import Counterexample
 from gnncheck.reports.wording import counted
+
+if TYPE_CHECKING:
+    from gnncheck import Equation
 
 _SHOWN_GRAPHS = 2
 _SHOWN_UNUSED = 8
@@ -28,6 +31,7 @@ class Result:
         decisive: on how many of them the law clearly held or was clearly broken.
         required: False for a law that can only give advice on this model.
         advice: what else it found, each as the failure that it would be under ``strict``.
+        equations: for a failure of ``equivalent``, those of the model and of the reference.
     """
 
     law: str
@@ -40,6 +44,7 @@ class Result:
     counterexample: Counterexample | None = None
     required: bool = True
     advice: Sequence["Result"] = ()
+    equations: Sequence["Equation"] = ()
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -97,6 +102,9 @@ class Result:
         if self.counterexample is None:
             return f"{self.law} {_in_words(self.status)}: {self.summary}"
         lines = [f"  {label:<15}{text}" for label, text in self.details()]
+        for side, equation in zip(("the model", "the reference"), self.equations, strict=False):
+            lines.append(f"  {side} computes")
+            lines += [f"    {line}" for line in equation.formulas.splitlines()]
         return "\n".join([f"{self.law} failed: {self.statement}", *lines])
 
 
@@ -135,6 +143,7 @@ class Report:
         not_tried: what the check left out, in plain lines.
         unused: inputs and weights that never changed an output.
         error: why the model could not be checked at all, on the command line.
+        equation: what the model computes, where a page was asked for with ``--html``.
     """
 
     subject: str
@@ -149,6 +158,7 @@ class Report:
     unused: Sequence[str] = ()
     notes: Sequence[str] = ()
     error: str | None = None
+    equation: "Equation | None" = None
 
     @property
     def ok(self) -> bool:

@@ -43,11 +43,10 @@ def _core(term: Term) -> Term:
 
 
 def state_behind(term: Term) -> Term:
-    """What a layer was given, before its own dropout and linear map."""
+    """What a layer was given, before its own linear map."""
     term = _core(term)
     varying = [_core(each) for each in term.operands if each.scope is not Scope.NOTHING]
-    is_dropout = isinstance(term, t.Apply) and term.function == "dropout"
-    if len(varying) != 1 or not (is_dropout or isinstance(term, t.Dot | t.Sum)):
+    if len(varying) != 1 or not isinstance(term, t.Dot | t.Sum):
         return term
     state = state_behind(varying[0])
     ends_a_layer = isinstance(state, t.Aggregate | t.Concat) or state.scope is not term.scope

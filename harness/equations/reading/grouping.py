@@ -221,6 +221,8 @@ def _pooled(context: Context, kind: str, groups: Groups) -> Combined:
     if of_nodes is None or number is None:
         raise Unreadable
     total = graphs.pool(inner, of_nodes, reach)
+    if kind == "max" and total.is_structure and (scene.value(total) == 1).all():
+        total = algebra.ONE  # As of a normalised Laplacian's entries. Other graphs will test that.
     if kind == "mean":
         total = algebra.divide(total, graphs.pool("sum", number, reach))
     return Combined(total, nodes)

@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 from gnncheck.equations.reading.aligning import Placed, align, on_common_rows, rows_vary
 from gnncheck.equations.reading.cells import Cells, rows_of
 from gnncheck.equations.reading.operands import Operands
+from gnncheck.equations.reading.patchwork import as_one_term
 from gnncheck.equations.reading.tape import Held, Step, Unreadable
 from gnncheck.equations.tree import algebra
 from gnncheck.equations.tree.graph_algebra import at, linked
@@ -82,7 +83,26 @@ def overwrite(operands: Operands, step: Step) -> list[Cells]:
     operation = getattr(torch.ops.aten, step.name)
     if step.name == "scatter" and not new.dim():
         new = new.expand(step.args[2].shape)
-    return _results(step, operation(old, *plain(step.args[1:last]), new).numpy())
+    codes = operation(old, *plain(step.args[1:last]), new).numpy()
+    return [_as_matrix(operands, *_results(step, codes))]
+
+
+def _as_matrix(operands: Operands, cells: Cells) -> Cells:
+    """Entries that were written into a matrix belong to its pairs, whatever they depend on."""
+    context, shape = operands.context, cells.codes.shape
+    rows = next(context.layouts(shape), None)
+    if rows is None or rows.scope is not Scope.PAIR or rows.i.shape == rows.j.shape:
+        return cells
+    of_rows = np.broadcast_shapes(rows.i.shape, rows.j.shape)
+    features = [axis for axis, size in enumerate(shape) if size > of_rows[axis]]
+    owners = rows_of(cells.codes).max(tuple(features), keepdims=True)
+    try:
+        term, i, j = as_one_term(context, cells, owners, features)
+    except Unreadable:  # A loop may still be filling it.
+        return cells
+    sizes = [shape[axis] for axis in features]
+    spread = tuple(size if axis in features else 1 for axis, size in enumerate(shape))
+    return Placed(algebra.broadcast(term, sizes), spread, i, j, shape).cells(context)
 
 
 def sparse_matrix(operands: Operands, step: Step) -> list[Cells]:
@@ -95,7 +115,7 @@ def sparse_matrix(operands: Operands, step: Step) -> list[Cells]:
         raise Unreadable
     codes = np.full(step.outputs[0].shape, operands.cells(0).codes)
     codes[places] = operands.cells(values).codes
-    return _results(step, codes)
+    return [_as_matrix(operands, *_results(step, codes))]
 
 
 def sparse_values(operands: Operands, step: Step) -> list[Cells]:

@@ -265,6 +265,7 @@ def _as_scaled_sum(term: t.Product) -> Term | None:
 
 
 def _is_safe_divisor(term: Term) -> bool:
+    term = term.operand if isinstance(term, t.At) else term
     return algebra.least(term) > 0 or (isinstance(term, t.Apply) and term.function == "divisor")
 
 
@@ -324,7 +325,24 @@ def _as_guard(condition: Term, then: Term, otherwise: Term) -> Term | None:
     return None
 
 
+def _is_bounded(term: Term) -> bool:
+    """Whether it is plainly finite on every graph."""
+    match term:
+        case t.Number():
+            return isfinite(term.value)
+        case t.Product():
+            return all(
+                _is_bounded(base) if exponent > 0 else _is_safe_divisor(base)
+                for base, exponent in factors_of(term)[1]
+            )
+        case t.Linked() | t.At() | t.Sum() | t.Aggregate(kind="sum") | t.Apply(function="where"):
+            return all(map(_is_bounded, term.operands))
+    return False
+
+
 def _finite(term: Term, instead: Term) -> Term | None:
+    if term.is_structure and _is_bounded(term):
+        return term
     if isinstance(term, t.Aggregate) and not isfinite(term.empty):
         return replace(term, empty=instead.value) if isinstance(instead, t.Number) else None
     coefficient, factors = factors_of(term)

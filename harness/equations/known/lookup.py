@@ -1,0 +1,93 @@
+"""Looks a model up in the catalogue, by matching its weights with those of each candidate."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from gnncheck.compare.matching import quick_match
+from gnncheck.compare.side import CannotRun
+from gnncheck.compare.torch_side import Input, TorchSide
+from gnncheck.compare.unknowns import Unknowns
+from gnncheck.equations.known.candidates import Outline, candidates
+from gnncheck.equations.samples import Kind
+from gnncheck.equations.tree import terms as t
+from gnncheck.equations.tree.algebra import ONE
+from gnncheck.equations.tree.terms import Scope, Term, walk
+from gnncheck.equations.verifying import Verified
+from gnncheck.reference.graphs.graph import Graph
+from gnncheck.torch_models.torch_model import TorchModel
+
+#: Matching more would take longer than a check.
+_MOST_WEIGHTS = 50_000
+_MOST_HOPS = 10
+_TRIAL_GRAPHS = 4
+
+
+def known_as(model: TorchModel, verified: Verified) -> str | None:
+    """Such as "PyG's GATConv(heads=2)". Only a single layer on node features can be known."""
+    if len(verified.outputs) != 1 or not verified.is_all_read:
+        return None
+    [root] = verified.outputs.values()
+    terms = walk([root])
+    features = [each for each in terms if isinstance(each, t.Input) and not each.from_edges]
+    is_layer = root.scope is Scope.NODE and [each.scope for each in features] == [Scope.NODE]
+    if not is_layer or any(map(_has_threshold, terms)):
+        return None
+    outline = Outline.of(root)
+    is_small = sum(each.numel() for each in model.binding.template.weights) <= _MOST_WEIGHTS
+    if not is_small or not 0 < outline.hops <= _MOST_HOPS:
+        return None
+
+    kinds = [verified.kind, verified.kind._replace(directed=False)]
+    for kind in dict.fromkeys(kinds):
+        graphs = [verified.sampler.to_read(kind)[0] for _ in range(_TRIAL_GRAPHS)]
+        if found := _first_match(model, verified, features[0], outline, graphs):
+            return found + _limits(kind)
+    return None
+
+
+def _has_threshold(term: Term) -> bool:
+    """A clamp or a choice may act only on graphs unlike those that a match is tried on."""
+    if not isinstance(term, t.Apply) or term.function not in ("min", "max", "where"):
+        return False
+    return not (term.function == "max" and term.is_structure and term.operand is ONE)
+
+
+def _limits(kind: Kind) -> str:
+    if kind.directed and kind.isolated:
+        return ""
+    way = "" if kind.directed else "undirected "
+    return f", on {way}graphs{'' if kind.isolated else ' without isolated nodes'} only"
+
+
+def _first_match(
+    model: TorchModel,
+    verified: Verified,
+    features: t.Input,
+    outline: Outline,
+    graphs: Sequence[Graph],
+) -> str | None:
+    field = verified.call.inputs[features]
+    if field is None or field.name not in graphs[0].node:
+        return None
+    inputs = []
+    for graph in graphs:
+        x = graph.node[field.name].reshape(graph.num_nodes, -1).astype(float)
+        adjacency = graph.adjacency().astype(float)  # At (source, target).
+        np.fill_diagonal(adjacency, 0)
+        a = adjacency if verified.call.by_rows else adjacency.T
+        inputs.append((torch.from_numpy(x), torch.from_numpy(a)))
+
+    try:
+        mine = Unknowns.of(TorchSide(model.binding, [Input(graph) for graph in graphs]))
+        for candidate in candidates(outline, inputs):
+            # Only biases can be idle, or stand in for each other.
+            sizes = [each.size for each in candidate.weights]
+            spare = sum(each.size for each in candidate.weights if len(each.shape) == 1)
+            could_fit = sum(sizes) - spare <= len(mine) <= sum(sizes)
+            if could_fit and quick_match(mine, Unknowns.of(candidate)):
+                return str(candidate)
+    except CannotRun:
+        return None
+    return None

@@ -1,0 +1,64 @@
+"""Marks where two equations differ."""
+
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import count
+
+from gnncheck.equations.printing.boxes import Box, Form
+from gnncheck.equations.printing.sheet import Formula
+
+_SYMBOLS = (Form.LETTER, Form.NAME, Form.NUMBER, Form.SIGN, Form.SPACED_SIGN, Form.WORDS)
+
+
+def marked(first: Sequence[Formula], second: Sequence[Formula]) -> list[list[Formula]]:
+    """Both, with the symbols that the other lacks marked. How weights are numbered is ignored."""
+    sides = first, second
+    texts = [[each.text for formula in side for each in _symbols(formula.right)] for side in sides]
+    blocks = SequenceMatcher(None, *texts, autojunk=False).get_matching_blocks()  # type: ignore[call-overload]
+    results = []
+    for place, side in enumerate(sides):
+        shared = {block[place] + step for block in blocks for step in range(block.size)}
+        is_shared = (number in shared for number in count())
+        results.append([each._replace(right=_with_marks(each.right, is_shared)) for each in side])
+    return results
+
+
+def _is_symbol(box: Box) -> bool:
+    return box.form in _SYMBOLS and box.text.strip() not in ("", ",")
+
+
+def _symbols(box: Box) -> Iterator[Box]:
+    if _is_symbol(box):
+        yield box
+    for part in box.parts:
+        yield from _symbols(part)
+
+
+def _with_marks(box: Box, is_shared: Iterator[bool]) -> Box:
+    if _is_symbol(box):
+        return box if next(is_shared) else Box(Form.MARKED, parts=(box,))
+    parts = [_with_marks(each, is_shared) for each in box.parts]
+    showing = [each for each in parts if any(_symbols(each))]
+    if showing and all(each.form is Form.MARKED for each in showing):
+        return Box(Form.MARKED, parts=(box,))
+    if box.form is Form.ROW:
+        parts = _with_runs_joined(parts)
+    return box._replace(parts=tuple(parts))
+
+
+def _with_runs_joined(parts: list[Box]) -> list[Box]:
+    """Marks that only a space parts become one."""
+    joined: list[Box] = []
+    gap: list[Box] = []
+    for part in parts:
+        follows_a_mark = bool(joined) and joined[-1].form is Form.MARKED
+        if follows_a_mark and not any(_symbols(part)):
+            gap.append(part)
+            continue
+        if follows_a_mark and part.form is Form.MARKED:
+            run = Box(Form.ROW, parts=(*joined.pop().parts, *gap, *part.parts))
+            joined.append(Box(Form.MARKED, parts=(run,)))
+        else:
+            joined += [*gap, part]
+        gap = []
+    return joined + gap
