@@ -124,7 +124,7 @@ def infer_in_a_job(job: CheckJob) -> tuple[str, dict[str, Any]]:
 
 def describe_in_a_job(job: CheckJob) -> "Equation":
     """Read a model's equation in a worker process."""
-    return _in_a_job(describe_job, job)
+    return _in_a_worker(describe_job, job)
 
 
 def record_in_a_job(job: CheckJob, path: Path) -> str:

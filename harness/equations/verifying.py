@@ -76,6 +76,8 @@ def _verified_on(model: TorchModel, sampler: Sampler, kinds: Sequence[Kind], see
         outputs, reader = call.read(distrusted)
         sources = dict(reader.sources)
         tidy = tidied(outputs, sources)
+        if not all(call.gives(path, term) for path, term in tidy.items()):
+            tidy = outputs
         trial = _Trial(outputs, tidy, reader, distrusted)
         calls = list(others.calls(plain, trial))
         wrong = next((each for each in calls if not trial.holds_on(each)), None)

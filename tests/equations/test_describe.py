@@ -97,7 +97,8 @@ def test_repeated_layers_are_printed_once_and_one_that_departs_stands_out():
 def test_a_whole_network_takes_less_than_a_page():
     equation = gnncheck.describe(formulas.GatedGCN())
     assert not equation.unread
-    assert len(equation.formulas.splitlines()) <= 14
+    assert len(equation.formulas.splitlines()) <= 10
+    assert "for l = 1, …, 6:" in equation.formulas
     assert len(str(equation).splitlines()) <= 50
     assert "y = MLP(mean_{i∈V} " in equation.formulas
 

@@ -27,6 +27,10 @@ class Line(NamedTuple):
     box: Box
 
 
+#: The lines of one layer, with None for any that it lacks.
+_Repeat = Sequence[Line | None]
+
+
 class Family(NamedTuple):
     """What stands in one place of a repeated block, for each repeat."""
 
@@ -70,20 +74,41 @@ def folded(lines: Sequence[Line]) -> list[Line | Block]:
 
     for saved, start, period, count in sorted(runs, key=lambda run: (-run[0], run[1], run[2])):
         end = start + period * count
-        if saved > 1 and (found := _as_block(lines[start:end], period)):
+        repeats: list[_Repeat] = [
+            lines[first : first + period] for first in range(start, end, period)
+        ]
+        last = _unfinished_repeat(patterns[start : start + period], patterns[end:], lines[end:])
+        used = sum(each is not None for each in last)
+        if 2 * used >= period and (found := _as_block([*repeats, last])):
+            return [*folded(lines[:start]), found, *folded(lines[end + used :])]
+        if saved > 1 and (found := _as_block(repeats)):
             return [*folded(lines[:start]), found, *folded(lines[end:])]
     return list(lines)
 
 
-def _as_block(lines: Sequence[Line], period: int) -> Block | None:
-    block = Block(len(lines) // period)
-    own = [Family(tuple(line.term for line in lines[place::period])) for place in range(period)]
-    for place, family in enumerate(own):
-        keys = [[each.key for each in references(line.box)] for line in lines[place::period]]
+def _unfinished_repeat(block: list[int], patterns: list[int], lines: Sequence[Line]) -> _Repeat:
+    """The last layer lacks the lines that only a further one would need, such as its edges'."""
+    repeat: list[Line | None] = []
+    used = 0
+    for pattern in block:
+        is_there = patterns[used : used + 1] == [pattern]
+        repeat.append(lines[used] if is_there else None)
+        used += is_there
+    return repeat
+
+
+def _as_block(repeats: Sequence[_Repeat]) -> Block | None:
+    block = Block(len(repeats))
+    by_place = [
+        [line for line in lines if line is not None] for lines in zip(*repeats, strict=True)
+    ]
+    own = [Family(tuple(line.term for line in lines)) for lines in by_place]
+    for family, lines in zip(own, by_place, strict=True):
+        keys = [[each.key for each in references(line.box)] for line in lines]
         shared = [_common_key(column, own, block) for column in zip(*keys, strict=True)]
         if None in shared:
             return None
-        block.lines.append((family, with_numerals(_with_keys(lines[place].box, shared))))
+        block.lines.append((family, with_numerals(_with_keys(lines[0].box, shared))))
     block.families += own
     return block
 
@@ -98,9 +123,9 @@ def _common_key(column: tuple[Hashable, ...], own: list[Family], block: Block) -
     if len(set(column)) == 1:
         return column[0]
     for family in own:
-        if column == family.members:
+        if column == family.members[: len(column)]:
             return Member(family, "l")
-        if column[1:] == family.members[:-1]:
+        if column[1:] == family.members[: len(column) - 1]:
             has_one_start = block.starts.setdefault(family, column[0]) is column[0]
             return Member(family, "l−1") if has_one_start else None
     if isinstance(column[0], float):  # A schedule, and not one layer that departs from the rest.
