@@ -40,6 +40,7 @@ RULES = {
         lambda p, q: p[q],
     ),
     "a value for each node of two graphs": ({"p": f(2, 7, 4), "q": TABLE.T}, "padded node values"),
+    "edges beside two samples": ({"p": f(2, 7, 4), "q": E}, "edges"),
     "a second list is queries": ({"p": f(7, 4), "q": E, "r": E[:, :5]}, "queried nodes"),
     "a stated count": ({"q": E, "num_nodes": 9}, "number of nodes"),
     "a setting that equals a count": ({"p": f(7, 4), "q": E, "heads": 7}, "as given"),

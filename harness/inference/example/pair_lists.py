@@ -163,8 +163,11 @@ def _has_a_pair_in_each_column(candidate: PairList, leaves: Sequence[Leaf]) -> b
         return True
     for other in leaves:
         is_stacked = len(other.shape) > 2 or (len(other.shape) == 2 and other.hint == "mask")
-        has_a_row_for_each_node = candidate.length in other.shape[1:] or not any(candidate.sizes)
-        if is_stacked and other.shape[0] == 2 and has_a_row_for_each_node:
+        if not is_stacked or other.shape[0] != 2:
+            continue
+        has_a_value_for_each_node = candidate.length in other.shape[1:]
+        is_like_edges = candidate.carries_messages or _is_undirected(candidate.pairs)
+        if has_a_value_for_each_node or not is_like_edges:
             return False
     return any(candidate.sizes) or not (leaf.in_data or is_category(leaf))
 
