@@ -57,7 +57,8 @@ def _doubt(leaf: Leaf, has_edges: bool) -> str:
 def _as_boundaries(leaf: Leaf, n: int, is_first: bool) -> tuple[Field, Array] | None:
     """What it would be if it marked off the graphs, and their sizes."""
     values, steps, is_named = leaf.array, np.diff(leaf.array), leaf.hint == "batch"
-    if is_category(leaf) and not is_named:
+    picks_weights = any(use.how is How.LOOKS_UP for use in leaf.uses) and not leaf.declared
+    if (is_category(leaf) and not is_named) or (picks_weights and steps.all()):  # Ids: [0, 1, 2].
         return None
     if len(values) == n and is_member_lists(leaf.value):
         return Field("node", Members(), layout=Listed()), np.array(list(map(len, leaf.value)))
