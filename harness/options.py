@@ -76,7 +76,8 @@ class RealCalls(NamedTuple):
 
 
 def _target(help: str, is_built: bool = True) -> Option:
-    return Option(help, str, is_target=True, is_built=is_built)
+    """An option that is written as a target outside Python."""
+    return Option(help, written=str, is_target=True, is_built=is_built)
 
 
 class CallOptions(TypedDict, total=False):
@@ -89,7 +90,9 @@ class CallOptions(TypedDict, total=False):
     edge_features: Annotated[int | None, Option("The width of the edge features.", int)]
     inputs: Annotated[
         Mapping[str, str | Field | Kind] | None,
-        Option("What an argument holds, as in h=node:8 or knn=ref:node.", dict[str, str], "input"),
+        Option(
+            "What an argument holds, as in h=node:8 or knn=ref:node.", dict[str, str], flag="input"
+        ),
     ]
     output: Annotated[
         str | None,
@@ -139,7 +142,9 @@ class Options(CallOptions, total=False):
     fresh: Annotated[Callable[[], Any] | None, Option("Builds a new instance, for the law reload.")]
     expected_failures: Annotated[
         Mapping[str, str] | None,
-        Option("The reason for each law that is known to fail.", dict[str, str], "expect-failure"),
+        Option(
+            "The reason for each law that is known to fail.", dict[str, str], flag="expect-failure"
+        ),
     ]
     store: Annotated[
         Path | str | None,

@@ -15,6 +15,7 @@ from gnncheck.unimported import stand_in
 #: The first JAX whose internals the interpreter does not know. pyproject.toml has the same cap.
 FIRST_UNKNOWN_VERSION = (0, 13)
 
+# A stand-in answers isinstance() as the named class would, without importing its library.
 _NnxModule = stand_in("flax.nnx", "Module")
 #: NNX keeps these by reference, so an object that is found at two paths is shared, not copied.
 _NNX_REFERENCES = stand_in("flax.nnx", "Pytree"), stand_in("flax.nnx", "Variable")
@@ -62,9 +63,9 @@ def _is_typed_key(value: Any) -> bool:
 
 
 def _identities(owner: Any) -> Iterator[Hashable]:
-    """Yield a key for each leaf of a pytree. Leaves with equal keys are one shared weight.
+    """Yield an identity for each leaf of a pytree. Leaves with equal ones are one shared weight.
 
-    The key is the id of the nearest NNX object around the leaf, and the leaf's place in that.
+    It is the id of the nearest NNX object around the leaf, and the leaf's place in that object.
 
     One array at two places of a plain pytree is two weights, since JAX would train them apart.
     """
@@ -84,7 +85,9 @@ class Jax(Backend):
     """The backend for JAX.
 
     An ``interpreter`` runs calls in NumPy, to avoid compiling for each shape. Without one, JAX
-    itself runs each call.
+    itself runs each call. The interpreter is the *shortcut* that ``without_shortcuts`` turns off.
+
+    ``Backend`` documents the attributes and methods. A *key* in a method's name is a PRNG key.
     """
 
     name = "jax"
@@ -212,6 +215,7 @@ class Jax(Backend):
             are_reached = [bool(each.any()) for each in gradients]
         else:
             with _wide_enough_for(arrays):
+                # For each gradient, whether it is computed from the cotangents, which come last.
                 are_reached = self._interpreter.depends_on_last(pullback, given, len(cotangents))
         if are_reached is None:  # The function cannot be traced.
             return gradients

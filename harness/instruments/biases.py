@@ -2,6 +2,9 @@
 
 A bias is a vector that is only added, or a stack of such vectors, as for several layers or heads.
 One call is recorded, and each parameter is followed in it.
+
+Before the call, each parameter is *marked* with its name, and each input as features. The recorder
+then gives every tensor and operation its ``sources``: the marks of all that it was computed from.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -37,17 +40,21 @@ def biases(
     the features.
     """
     matrices = {name for name, weight in parameters.items() if not is_vector(weight.shape)}
-    # A layer that is given no tensor makes its own, and these come from outside the recording.
-    features = _FEATURES if inputs else OUTSIDE
+    # A layer that is given no tensor brings its own features. They have the source OUTSIDE, as
+    # does any tensor that was neither marked nor made while recording.
+    features_mark = _FEATURES if inputs else OUTSIDE
     added: set[Hashable] = set()
     used_otherwise: set[Hashable] = set()
 
     def are_features(sources: frozenset[Hashable]) -> bool:
-        return features in sources or bool(sources & matrices & used_otherwise)
+        """Whether they include an input, or a matrix that is by now known to be no bias."""
+        return features_mark in sources or bool(sources & matrices & used_otherwise)
 
     def note(operation: Operation) -> None:
+        """Put the parameters that this operation uses into ``added`` or ``used_otherwise``."""
         summands = []
         for tensor, value in operation.inputs:
+            # The parameters that reach the operation's result through this argument.
             names = value.sources & operation.sources & parameters.keys()
             if not names or are_features(value.sources):
                 continue
@@ -55,7 +62,7 @@ def biases(
                 used_otherwise.update(names)
             else:
                 summands.append((tensor, names))
-        if not are_features(operation.sources):
+        if not are_features(operation.sources):  # A later operation may add them to features.
             return
         for tensor, names in summands:
             # A table with a row of its own for each node is no stack of biases.
@@ -68,7 +75,7 @@ def biases(
         for name, weight in parameters.items():
             recorder.mark(weight, name)
         for tensor in inputs:
-            recorder.mark(tensor, features)
+            recorder.mark(tensor, features_mark)
         call()
     return [name for name in parameters if name in added - used_otherwise]
 

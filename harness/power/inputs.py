@@ -2,6 +2,9 @@
 
 They may come as files, sequences or data sets. With none given, the sets are the *ladder*: built-in
 pairs, in *rungs* that need ever stronger tests to tell them apart.
+
+Throughout, ``labels`` names the node attribute to keep: True takes ``x`` or else ``label``, and
+False keeps none. ``max_memory`` is the gigabytes that the graphs of a file may take.
 """
 
 import re
@@ -26,6 +29,7 @@ class GraphSet:
     """Graphs to compare in pairs (1 with 2, 3 with 4, ...), or all against all.
 
     Attributes:
+        packed: all the graphs, in compact form. It has only their edges and node labels.
         originals: the user's own objects, with all their arrays. None for a file.
         targets: the number of each graph's class in a labelled data set.
         pair_names: what the built-in pairs are called.
@@ -98,7 +102,10 @@ def _pair_set(name: str, source: Any, labels: str | bool, max_memory: float) -> 
 
 
 def graph_set(source: Any, labels: str | bool, classes: Any, max_memory: float) -> GraphSet:
-    """From a file or any sequence of graphs. ``classes`` defaults to the graphs' own ``y``."""
+    """A set to compare all against all, from a file or any sequence of graphs.
+
+    ``classes`` is a file or a sequence with each graph's class. It defaults to their own ``y``.
+    """
     graphs = None
     if _is_path(source):
         name = Path(source).name
@@ -141,6 +148,7 @@ def _is_path(value: Any) -> bool:
 
 
 def _listed(values: Any, name: str) -> list[Any]:
+    """The sequence as a list. Anything else raises an InputError that calls it ``name``."""
     is_one_graph = isinstance(values, Graph) or hasattr(values, "is_directed")
     # A PyG data set is iterable only through indexing.
     is_sequence = isinstance(values, Iterable) or hasattr(values, "__getitem__")

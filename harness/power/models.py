@@ -3,6 +3,10 @@
 The model runs on several *copies* of each graph, which differ in their node numbers, and under
 several *draws* of its weights. ``separate`` says which of those it needs. This file fetches them,
 and keeps count of why a graph gave no output.
+
+A model is *bound* once gnncheck has worked out how to call it. An ``Observer`` binds it when its
+``model`` is first read, and runs it on a ``Piece``: some graphs of one size, for one draw and copy.
+``labels`` names the node attribute to use as features. True takes the usual one, and False none.
 """
 
 import pickle
@@ -68,10 +72,13 @@ class ModelRun:
             )
         self._features = FeatureAttacher(spec, labels)
         self._problems: Counter[str] = Counter()  # Why graphs gave nothing to compare.
-        self._has_run = False
+        self._has_run = False  # Whether it has run on some graph without an error.
 
     def _pass_optional_inputs(self, graph: Graph) -> None:
-        """Hand the model each array of the graphs that it has an optional argument for."""
+        """Replace the observer with one that also fills the model's optional arguments.
+
+        Each gets the graphs' array for its role. One that does not bind is noted in ``_refused``.
+        """
         usual = self._observer.model
         for argument, role in optional_roles(usual.binding.template.model).items():
             declared = declared_role(argument, role, graph)
@@ -158,7 +165,11 @@ class ModelRun:
         ]
 
     def _stacked(self, copies: list[Array | str]) -> Array | None:
-        """The outputs on one graph's copies as one array. If they cannot be used, note why."""
+        """The outputs on one graph's copies as one array, or None if they cannot be used.
+
+        A string in place of an output is the reason why there is none. This counts that reason in
+        ``_problems``, and sets ``_has_run`` if the model ran.
+        """
         problem = next((copy for copy in copies if isinstance(copy, str)), None)
         if problem is None or "not finite" in problem:
             self._has_run = True

@@ -1,4 +1,9 @@
-"""Runs a script in this process, under the file guard, and stops it without unwinding it."""
+"""Runs a script in this process, under the file guard, and stops it without unwinding it.
+
+The *file guard* catches each *danger*: a change to a protected file that is about to be made. To
+stop the script, its thread is blocked for ever. No exception is raised in it, so none of its
+``except`` or ``finally`` blocks run.
+"""
 
 import logging
 import multiprocessing
@@ -73,6 +78,7 @@ class Run:
     ) -> None:
         self._script, self._on_stop, self._on_late_danger = script, on_stop, on_late_danger
         self._stopping = threading.Lock()
+        #: The thread that runs ``on_stop``.
         self._finisher: threading.Thread | None = None
         self._script_module = sys.modules["__main__"]
         self.is_stopped = False
@@ -164,6 +170,7 @@ def describe_danger(danger: Danger, folder: Path) -> str:
 def describe_error(error: BaseException) -> str:
     """The error's type and message, and the last line of the user's code in its traceback."""
     text = f"{type(error).__name__}: {error}"
+    # Installed libraries, code without a file, such as "<frozen runpy>", and this package.
     not_the_users = (*INSTALLED, "<", os.path.dirname(__file__))
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if not frame.filename.startswith(not_the_users):

@@ -4,6 +4,9 @@ The laws treat a model's weights as part of the model, but a JAX function takes 
 argument. So the ``Bridge`` *holds* such arguments: it keeps their arrays as torch parameters and
 buffers, and puts them back into each call. An array's *place* is its index in the flat list of a
 call's arrays, in which the held ones come first.
+
+A *pytree* is JAX's word for nested containers of arrays. ``backend.flatten`` splits one into its
+*leaves*, each with its path, and the *nesting* from which ``backend.unflatten`` builds it again.
 """
 
 import copy
@@ -110,6 +113,7 @@ class Bridge(nn.Module):
         # function. The pytree is taken apart and held. The function is copied.
         function, bound_args, bound_keywords = taken_apart(model, backend)
         module = function if _is_container(function, backend) else None
+        #: This bridge's copy of the plain function. It holds None if the model is a pytree.
         self._own = OwnFunction(ModelCopy.of(function).model if module is None else None)
         # For a method of such a pytree, taken_apart() has added the pytree as a bound argument.
         is_bound_to_module = len(bound_args) > len(getattr(model, "args", ()))
@@ -120,16 +124,21 @@ class Bridge(nn.Module):
         self._arrays: list[str | Array] = []
         #: The places in that list of the PRNG keys that have JAX's own key dtype.
         self._typed_keys: set[int] = set()
-        self._held = self._hold(module, bound_args, bound_keywords, held)
+        #: The containers that the held arrays came from, to put them back into for each call.
+        self._held_tree = self._hold(module, bound_args, bound_keywords, held)
 
     def _hold(
         self, module: Any, bound_args: Any, bound_keywords: Any, held: Mapping[str, Any]
     ) -> Tree:
-        """Store every array of these values, and return the containers without their arrays."""
+        """Store every array of these values, and return the containers without their arrays.
+
+        This fills ``_arrays`` and ``_typed_keys``, and registers the parameters and buffers.
+        """
         everything = module, bound_args, bound_keywords, list(held.values())
         leaves, nesting = self.backend.flatten(everything)
+        # Leaves with equal identities are one shared weight, which is stored once.
         identities = self.backend.identities(everything)
-        key_places = self.backend.key_places(everything)
+        key_leaves = self.backend.key_places(everything)
         # The same leaves again, each with the name of its argument and its path inside that.
         owners = [("", each) for each in (module, *bound_args, bound_keywords)] + [*held.items()]
         named = [
@@ -138,13 +147,13 @@ class Bridge(nn.Module):
             for path, leaf in self.backend.flatten(value)[0]
         ]
         stored: dict[Hashable, str | Array] = {}
-        for place, (argument, path, leaf) in enumerate(named):
+        for leaf_index, (argument, path, leaf) in enumerate(named):
             if not self._is_array(leaf):
                 continue
-            identity = identities[place]
+            identity = identities[leaf_index]
             if identity not in stored:
                 stored[identity] = self._store(argument, path, self.backend.to_numpy(leaf))
-            if place in key_places:
+            if leaf_index in key_leaves:
                 self._typed_keys.add(len(self._arrays))
             self._arrays.append(stored[identity])
         return Tree.of(nesting, [leaf for _, leaf in leaves], self._is_array)
@@ -187,20 +196,22 @@ class Bridge(nn.Module):
             return self._call(args, keywords)
         arguments = (*args, *keywords.values())
         [graph] = [each for each in arguments if isinstance(each, self.backend.graph_type)]
-        real = Padding.of(graph)
-        sizes = self.padding.around(real)
-        padded = sizes.pad(graph)
+        real_sizes = Padding.of(graph)
+        padded_sizes = self.padding.around(real_sizes)
+        padded = padded_sizes.pad(graph)
         result = self._call(
             tuple(padded if each is graph else each for each in args),
             {name: padded if each is graph else each for name, each in keywords.items()},
         )
-        return sizes.cut(result, real)
+        return padded_sizes.cut(result, real_sizes)
 
     def _call(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        """Run the foreign model on the held arrays and these tensors, and give tensors back."""
         found, nesting = self.backend.flatten((args, keywords))
         leaves = [leaf for _, leaf in found]
         given = Tree.of(nesting, leaves, torch.is_tensor)
-        call = FlatCall(given, self._held, tuple(self.held), self._own, self.backend)
+        # The whole call, as a function of one flat list of arrays.
+        call = FlatCall(given, self._held_tree, tuple(self.held), self._own, self.backend)
         inputs = [getattr(self, each) if isinstance(each, str) else each for each in self._arrays]
         inputs += filter(torch.is_tensor, leaves)
         arrays = [to_array(each) if isinstance(each, torch.Tensor) else each for each in inputs]
@@ -208,14 +219,15 @@ class Bridge(nn.Module):
             call = replace(call, plain_keys=self._plain_keys(call, arrays))
             for place in self._typed_keys | call.plain_keys:
                 arrays[place] = _seeded(arrays[place])
-            found, nesting = self.backend.flatten(self.backend.run(call, arrays))
+            returned, result_nesting = self.backend.flatten(self.backend.run(call, arrays))
         self.epsilon = self.backend.epsilon
         outputs = [
             torch.tensor(self.backend.to_numpy(leaf)) if self._is_array(leaf) else leaf
-            for _, leaf in found
+            for _, leaf in returned
         ]
         pullback = partial(self.backend.gradients, call, arrays)
-        return self.backend.unflatten(nesting, self._with_gradients(outputs, inputs, pullback))
+        outputs = self._with_gradients(outputs, inputs, pullback)
+        return self.backend.unflatten(result_nesting, outputs)
 
     def _plain_keys(self, call: FlatCall, arrays: Sequence[Array]) -> frozenset[int]:
         """The places of the held integer arrays that serve as PRNG keys.

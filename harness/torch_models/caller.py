@@ -124,7 +124,7 @@ class Caller:
             watch: find out which arguments the model writes into.
             before: is called with the arguments just before the model is.
         """
-        before_a_call()
+        before_a_call()  # Tells the clock of the check, which keeps the time budget.
         if copy.cpu_copy is not None:
             self._try_on_cpu(copy.cpu_copy, graphs, seed)
 
@@ -196,6 +196,7 @@ class Caller:
             stack.enter_context(JitteredSolvers(self.solver_factor))
 
     def invoke(self, model: Any, arguments: Mapping[str, Any]) -> Any:
+        """Call the model on ready arguments, without setting seeds or modes, or catching errors."""
         if self.fixed_graph is not None:
             model = partial(self.fixed_graph, model)
         call = partial(invoke, model, arguments, self.spec.positional, self.call)
@@ -217,7 +218,8 @@ class Caller:
             message += f": {lines[0][:_LONGEST_MESSAGE]}"
         if self.training and _is_refusal_of_one_row(error):
             return OutsideDomain(f"in training mode a norm refuses a single row: {message}")
-        # For an untyped model, such graphs are never generated. With types, they cannot be avoided.
+        # Without node types, a model that refuses nodes with no incoming edge is never given any.
+        # With node types, such nodes cannot be avoided.
         if self.spec.node_types and _is_refusal_of_no_neighbours(error):
             return OutsideDomain(f"a layer refuses a node that no edge arrives at: {message}")
         # The extent is the range of sizes and degrees in the user's graphs. It is no excuse in the
@@ -243,7 +245,11 @@ def _is_refusal_of_one_row(error: BaseException) -> bool:
 def invoke(
     model: Any, arguments: Mapping[str, Any], positional: int, call: Callable[..., Any] | None
 ) -> Any:
-    """The one place where the user's code is entered."""
+    """Call the model with the first ``positional`` arguments by position, and the rest by name.
+
+    If the user gave a ``call``, that gets the model and the arguments instead. ``enter(f, ...)``
+    just calls ``f``: its frame marks where the user's code begins.
+    """
     if call is not None:
         return enter(call, model, *arguments.values())
     items = list(arguments.items())
@@ -262,6 +268,7 @@ def as_arrays(found: Mapping[str, torch.Tensor]) -> dict[str, Array]:
 
 
 def _dense(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor as dense and real. Complex values get a last axis of size 2."""
     if tensor.layout != torch.strided:
         tensor = tensor.to_dense()
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor

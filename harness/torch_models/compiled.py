@@ -86,9 +86,10 @@ class Compilations:
         if is_instrumented:  # The compiler would trace our own modes.
             return function()
 
+        # torch counts each frame that it compiles.
         frames_before = counters["frames"]["total"]
         try:
-            with self._allowing():
+            with self._compiling_within_limit():
                 return function()
         except RecompileError as error:
             raise OutsideDomain(
@@ -100,7 +101,8 @@ class Compilations:
                 self._compilations_left -= 1
 
     @contextmanager
-    def _allowing(self) -> Iterator[None]:
+    def _compiling_within_limit(self) -> Iterator[None]:
+        """Let compiled code run. If no compilations are left, torch raises for a recompilation."""
         config = torch._dynamo.config
         # torch's own limit is raised out of reach, so that only ours applies. It has had two names.
         limit = "recompile_limit" if hasattr(config, "recompile_limit") else "cache_size_limit"

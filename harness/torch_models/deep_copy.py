@@ -49,7 +49,7 @@ class DeepCopy:
             elif original_id != id(self._memo):  # Under that key, deepcopy keeps the originals.
                 self.parts.append(part)
 
-        _keep_own_methods(self._memo)
+        _restore_instance_methods(self._memo)
         _rebind_closures(self.parts, self._memo)
 
     def _copy(self, value: Any) -> Any:
@@ -135,8 +135,8 @@ def _unusual_random_state() -> Iterator[None]:
 
 
 def _copy_object(value: Any, memo: Memo) -> Any:
-    """Copies all but what cannot be copied, such as locks and open files, which are shared."""
-    owner = getattr(value, "__self__", value)
+    """A deep copy that shares what cannot be copied, such as locks and open files."""
+    owner = getattr(value, "__self__", value)  # For a bound method, its object.
     if isinstance(owner, nn.Module):
         _prepare_memo(owner, memo)
 
@@ -149,6 +149,7 @@ def _copy_object(value: Any, memo: Memo) -> Any:
         memo.clear()  # It holds half-made copies.
         memo.update(before)
 
+    # Try again, with a ready answer in the memo for each object that deepcopy refuses.
     for part in _uncopyable(value, seen=set()):
         memo[id(part)] = part
     for _, tensor in held_tensors(owner) if isinstance(owner, nn.Module) else ():
@@ -158,7 +159,7 @@ def _copy_object(value: Any, memo: Memo) -> Any:
 
 
 def is_compressed(tensor: torch.Tensor) -> bool:
-    """CSR and its kin, which torch can neither deep-copy nor give new ``data``."""
+    """Whether its layout is like CSR, which torch can neither deep-copy nor give new ``data``."""
     return tensor.layout not in (torch.strided, torch.sparse_coo)
 
 
@@ -245,7 +246,7 @@ def _names_used(code: CodeType) -> Iterator[str]:
             yield from _names_used(constant)
 
 
-def _keep_own_methods(memo: Memo) -> None:
+def _restore_instance_methods(memo: Memo) -> None:
     """Give each copied module the methods that were set on its original instance.
 
     A layer may generate new methods as it is copied, but the copy must run the original's code.

@@ -77,7 +77,10 @@ class CoarsestFloats(TorchFunctionMode):
     saw_solver = saw_autograd = saw_numpy = False
 
     def restart(self, *_: object) -> None:
-        """Forget what was seen while the arguments were built."""
+        """Forget the floats and the use of NumPy seen so far, while the arguments were built.
+
+        It is passed as a ``Caller``'s ``before``, and ignores the arguments that it gets there.
+        """
         self.epsilon = CoarsestFloats.epsilon
         self.saw_numpy = False
 

@@ -2,6 +2,8 @@
 
 Some models are for inference alone, and others want labels when they train. Neither is a fault,
 so the laws about training are then left out, with the reason.
+
+A ``Binding`` is a user's model, with the way to call it and the *traits* measured about it so far.
 """
 
 import traceback
@@ -37,7 +39,9 @@ def left_out_arguments(binding: Binding) -> list[str]:
 
 
 def measure_training(binding: Binding) -> None:
-    """Fill in the traits ``cannot_train`` and ``trains_repeatably``.
+    """Set the binding's traits ``cannot_train`` and ``trains_repeatably``.
+
+    The reason why it cannot train, if any, is also added to ``binding.not_tried``, for the report.
 
     A model trains repeatably if, with dropout off, its outputs do not depend on the seed.
     """
@@ -79,7 +83,7 @@ def _obstacle_behind(error: ModelError, binding: Binding) -> str | None:
 
 
 def _is_refusal(error: BaseException | None) -> bool:
-    """As from ``assert not self.training``, in a model that is meant for inference alone."""
+    """Whether the error says that the model is for inference, as ``assert not self.training``."""
     if isinstance(error, AssertionError):
         assertion = traceback.extract_tb(error.__traceback__)[-1].line or ""
         return "training" in assertion

@@ -3,6 +3,9 @@
 The *sweep* tries every small case, and the *search* then tries cases that Hypothesis draws. A case
 that fails is shrunk to a least one. If none does, the claim holds, provided that enough cases were
 *decisive*: they met its premise, and gave a clear verdict.
+
+A *profile* sets how many cases are drawn. A claim's *effort* scales that, and is below 1 if its
+test is costly. Its *erratum*, if any, records a statement that the lectures got wrong.
 """
 
 from collections import Counter
@@ -98,7 +101,7 @@ class ClaimRun:
         self._random = Random(f"{claim.id} {seed}")
         self._substitutes: dict[object, Substitute] = {}
         self._tally: Counter[tuple[Stage, Verdict]] = Counter()
-        #: Of the cases that held, the best one to show as an example.
+        #: Of the cases that held, the best one to show as an example: that of least awkwardness().
         self._clearest: ClaimCase | None = None
         #: The case that is being judged, to name it if the test crashes.
         self._trying: ClaimCase | None = None

@@ -9,7 +9,9 @@ Fresh weights have zeros and symmetries that hide faults. So most cases run unde
 weights, which have noise added, and only some under the *given* ones.
 
 Some laws can do steps 1, 3 and 4 together, in *joint rounds* that share their calls. A law that
-holds throughout a joint round counts its findings, and skips its own cases for that step.
+holds throughout a joint round skips its separate cases for that step.
+
+To *deal* graphs is to group them into cases: singly, in batches or in pools, as ``law.draws`` asks.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -36,12 +38,19 @@ from gnncheck.properties.engine.tally import Tally
 from gnncheck.properties.engine.variety import Variety
 
 _MOST_EXTRA_ROUNDS = 15
+#: One case in this many is run again under the given weights.
+_REPEAT_ONE_IN = 3
+#: A batch, or a sequence of calls, of more graphs than this is too costly to run again.
+_MOST_GRAPHS_TO_REPEAT = 3
 
 
 class Plan:
     """The cases of every law on one model.
 
     Args:
+        judge: makes the copy of the model for each setup.
+        variety: chooses the noise for the perturbed weights.
+        sizes: chooses the large graphs.
         known: the laws that may take part in joint rounds.
         mates_are_harmless: says whether graphs that share a call leave each other's outputs alone.
     """
@@ -71,20 +80,25 @@ class Plan:
     def cases(self, law: Law, setup: Setup, remedied: Setup, tally: Tally) -> Iterator[Case]:
         """The cases to try. The findings of joint rounds go straight into the tally instead.
 
-        ``setup`` is the one that the law runs under, with the given weights. ``remedied`` is that
-        setup before the law's own ``mode`` changed it.
+        Add each case's findings to ``tally`` before taking the next case: the extra rounds read it
+        to know when to stop.
+
+        Args:
+            setup: what the law runs under, with the given weights.
+            remedied: that setup before the law's own ``mode`` changed it. It holds only the
+                *remedies*: changes that keep another law's failure from breaking this one too.
         """
         perturbed = setup
-        if law.precise:
+        if law.precise:  # The other laws judge the model only as it was given.
             perturbed = replace(setup, perturbation_seed=self._variety.perturbation_seed)
 
-        shared = self._joint.on_the_corpus(law, setup, perturbed)
-        if shared is None:
+        joint_findings = self._joint.on_the_corpus(law, setup, perturbed)
+        if joint_findings is None:
             first_graphs = self._first_graphs(law, remedied)
             yield from _under_both_weights(law, first_graphs, perturbed, setup)
         else:
-            tally.extend(shared)
-        if law.own_cases is not None:
+            tally.extend(joint_findings)
+        if law.own_cases is not None:  # It makes its own graphs, so it has no further steps.
             return
 
         yield from self._extra_rounds(law, setup, perturbed, tally)
@@ -94,12 +108,12 @@ class Plan:
         for form in self._model.forms:
             yield from self._in_another_form(law, replace(perturbed, form=form))
 
-        shared = self._joint.on_large_graphs(law, perturbed)
-        if shared is None:
+        joint_findings = self._joint.on_large_graphs(law, perturbed)
+        if joint_findings is None:
             for graphs in large_cases(law, self._model.spec, self._corpus, self._sizes):
                 yield Case(graphs, perturbed)
         else:
-            tally.extend(shared)
+            tally.extend(joint_findings)
 
     def suspects(self, law: Law, setup: Setup) -> Iterator[Case]:
         """The cases on which a joint round saw a difference. The law's usual cases may miss it."""
@@ -109,7 +123,11 @@ class Plan:
                 yield case
 
     def own_cases(self, law: Law, given: Graphs = ()) -> Iterator[Graphs]:
-        """The graphs that a law makes for itself, less those that are no input for the model."""
+        """The graphs that a law makes for itself, less those that are no input for the model.
+
+        If graphs are ``given``, the law makes its cases from those alone. Each graph gets the
+        random choices that laws make about it, such as a seed, attached as extra arrays.
+        """
         assert law.own_cases is not None
         rng = self._corpus.rng("own cases")
         for graphs in law.own_cases(self._model, rng, given):
@@ -117,6 +135,7 @@ class Plan:
                 yield tuple(with_choices(graph, rng) for graph in graphs)
 
     def _first_graphs(self, law: Law, remedied: Setup) -> Iterator[Graphs]:
+        """The graphs of each case in step 1."""
         if law.own_cases is not None:
             return self.own_cases(law)
         pooled = self._pools(law)
@@ -126,6 +145,7 @@ class Plan:
     def _extra_rounds(
         self, law: Law, given: Setup, perturbed: Setup, tally: Tally
     ) -> Iterator[Case]:
+        """Step 2: new graphs, under each kind of weights in turn, until the tally has enough."""
         for number in range(_MOST_EXTRA_ROUNDS):
             if tally.enough:
                 return
@@ -137,8 +157,9 @@ class Plan:
                 yield Case(graphs, setup)
 
     def _in_another_form(self, law: Law, setup: Setup) -> Iterator[Case]:
+        """Step 3, for the form ``setup.form``."""
         model = self._judge.model(setup)
-        if law.lacking(model):
+        if law.lacking(model):  # The law does not apply to this form.
             return
         held_jointly = self._joint.in_another_form(law, setup) is not None
         if held_jointly:
@@ -151,8 +172,9 @@ class Plan:
         """Whether this law gets many graphs at once, only to save calls."""
         if law.draws is Draws.POOL:
             return can_pool(self._model) and self._mates_are_harmless()
-        if law.draws is Draws.ANY_POOL:
-            # A random choice that is made once a call, and seldom matters, needs many calls.
+        if law.draws is Draws.ANY_POOL:  # Its check is sound even if mates affect each other.
+            # An exact law makes the same call twice. To catch a random choice that is made once a
+            # call, and seldom matters, it needs many calls.
             needs_many_calls = law.exact and self._model.traits.draws_at_random
             return not cannot_batch(self._model) and not needs_many_calls
         return False
@@ -171,12 +193,14 @@ class Plan:
 def _under_both_weights(
     law: Law, dealt: Iterator[Graphs], perturbed: Setup, given: Setup
 ) -> Iterator[Case]:
-    """Every case under perturbed weights, and then every third under the given ones."""
+    """Every case under perturbed weights, and then some again under the given ones."""
     to_repeat = []
     for place, graphs in enumerate(dealt):
         yield Case(graphs, perturbed)
-        is_costly = law.draws in (Draws.BATCH, Draws.HISTORY) and len(graphs) > 3
-        if perturbed != given and place % 3 == 0 and not is_costly:
+        is_costly = (
+            law.draws in (Draws.BATCH, Draws.HISTORY) and len(graphs) > _MOST_GRAPHS_TO_REPEAT
+        )
+        if perturbed != given and place % _REPEAT_ONE_IN == 0 and not is_costly:
             to_repeat.append(Case(graphs, given))
     # A large model is kept in one copy at a time, so switching weights back and forth is slow.
     yield from to_repeat

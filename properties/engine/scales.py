@@ -2,6 +2,8 @@
 
 One tolerance for a whole result would miss three kinds of fault: one in a small output beside a
 large output, one in a small column beside large columns, and one under a large constant offset.
+
+A ``Part`` is one array of a model's result, and ``rows(part)`` is that as ``[rows, columns]``.
 """
 
 from collections.abc import Mapping, Sequence
@@ -19,7 +21,8 @@ from gnncheck.properties.engine.tolerance import (
 )
 from gnncheck.reference.graphs.graph import Array
 
-#: Stands in for an infinity that is meant, such as a mask. ``magnitude`` passes over it.
+#: Stands in for an infinity that is meant, such as a mask. ``magnitude``, which finds the
+#: largest absolute value in an array, ignores it.
 MASKED = 2.0**100
 #: An output this many times larger than its changes is mostly an offset.
 _OFFSET_RATIO = 30
@@ -83,7 +86,10 @@ def with_finite_masks(part: Part) -> Part:
 def is_off_scale(expected: Part, actual: Part, usual: Scale, epsilon: float, terms: int) -> bool:
     """Whether one output differs by more than rounding, measured against itself alone.
 
-    ``terms`` is the most numbers that a sum over the graph may have.
+    Args:
+        usual: the scale of this output on ordinary graphs.
+        epsilon: the machine epsilon of the floats that the model computes in.
+        terms: the most numbers that a sum over the graph may have.
     """
     allowed = max(rounding_of_constants(epsilon), Tolerance.of_floats(epsilon).rounding)
     gap = Tolerance(allowed, least_scale=usual.size).gap(expected.values, actual.values)

@@ -33,7 +33,8 @@ class Tally:
         self.error = ""
         #: How often each reason was given for a case that was not decisive.
         self._reasons = {Verdict.UNSURE: Counter[str](), Verdict.VACUOUS: Counter[str]()}
-        #: For each constant output (see ``only_row``), how many of the cases that held gave it.
+        #: For each constant output, how many of the cases that held gave it. An output is constant
+        #: if each of its arrays repeats one row, and ``only_row`` gives those rows as the key.
         self._repeated_rows: Counter[bytes] = Counter()
 
     def add(self, judged: JudgedFinding) -> None:

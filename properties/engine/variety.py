@@ -2,6 +2,8 @@
 
 A constant output keeps every law, so a pass on it shows nothing. That can happen under the model's
 own weights. It can also happen once we *perturb* them, that is, add noise to bring out faults.
+
+An output is *sound* if the call raised no error and gave only finite numbers. Only those count.
 """
 
 from collections.abc import Iterator
@@ -37,6 +39,7 @@ class Variety:
         """A seed for noise under which the outputs stay varied and finite, or 0 for no noise."""
         if not self._model.traits.can_perturb:
             return 0
+        # Each seed of the corpus has its own range, and none of them includes 0.
         first = _SEEDS * self._corpus.seed + 1
         seeds = range(first, first + _SEEDS)
         for seed in seeds:
@@ -68,13 +71,15 @@ class Variety:
         sound = [output for output in outputs if is_sound(output)]
         if not graphs or len(sound) < len(graphs):
             return False
-        # An output whose rows differ varies already. The others must differ from each other.
+        # only_row() gives None for an output whose rows differ, which varies already. For any other
+        # it gives the one row that is repeated, and those must differ from graph to graph.
         repeated_rows = [row for row in map(only_row, sound) if row]
         return len(set(repeated_rows)) == len(repeated_rows)
 
     def _constants(self, setup: Setup) -> list[str]:
+        """The paths of the outputs that vary neither by row nor by graph under this setup."""
         model = self._model.copy(setup)
-        # For each output that has not varied yet, its table on each graph so far.
+        # For each output that has not varied yet, its [rows, columns] on each graph so far.
         candidates: dict[str, list[Array]] = {path: [] for path in self._model.spec.outputs}
         for output in islice(self._sound_outputs(model), _GRAPHS_TO_COMPARE):
             for path, tables in list(candidates.items()):

@@ -1,4 +1,8 @@
-"""The graphs that tasks are tried on, in groups that each earn a share of the marks."""
+"""The graphs that tasks are tried on, in groups that each earn a share of the marks.
+
+``paths(2, 3)`` and ``cycles(3, 4)`` are each one graph, with components of those sizes.
+*Refinement* is colour refinement, the 1-WL test, and its *palette* gives each colour its number.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -57,7 +61,7 @@ _ONE_WAY_EDGES = (
 def for_layers(rng: Rng, directed: bool, nodes: int | None) -> dict[str, list[Graph]]:
     """Graphs to carry features, all of ``nodes`` nodes if that is given.
 
-    Only one group has nodes that no edge reaches.
+    Only the group ``ISOLATED`` has nodes that no edge reaches.
     """
 
     def connected_graphs(*sizes: int) -> list[Graph]:
@@ -92,13 +96,16 @@ def _with_isolated_nodes(rng: Rng, directed: bool, nodes: int | None) -> list[Gr
 
 
 def _resized(graph: Graph, num_nodes: int) -> Graph:
-    """With lone nodes added at the end, or without its last nodes."""
+    """The graph at this size, with lone nodes added at the end or its last nodes removed."""
     padding = Graph(max(num_nodes - graph.num_nodes, 0))
     return Graph.join([graph, padding]).subgraph(np.arange(num_nodes))
 
 
 def in_domain(graph: Graph, group: str, domain: Domain, rng: Rng) -> Graph | None:
-    """The graph, repaired or redrawn to fit the domain if its group allows. None if it misfits."""
+    """The graph, repaired or redrawn to fit the domain if its group allows, or else None.
+
+    It also gets self-loops and parallel edges at random, if the domain has them.
+    """
     simple = replace(domain, self_loops=False)
     if not simple.admits(graph) and group not in _EXACT_GROUPS:
         size = max(graph.num_nodes, domain.min_nodes)
@@ -121,10 +128,12 @@ def probe(n: int, rng: Rng) -> Graph:
 
 
 def _tree_with_chords(n: int, rng: Rng) -> Array:
+    """The adjacency matrix of a random tree with a few extra edges."""
     return tree(n, rng) | (rng.random((n, n)) < 1 / n)
 
 
 def _ring_with_chords(n: int, rng: Rng, chance: float | None = None) -> Array:
+    """The adjacency matrix of a one-way cycle, and of each other edge with this chance or 1 / n."""
     to_next = np.roll(np.eye(n, dtype=bool), 1, axis=1)
     return to_next | (rng.random((n, n)) < (chance or 1 / n))
 
@@ -144,6 +153,7 @@ def _shuffled(graph: Graph, rng: Rng) -> Graph:
 
 
 def _atlas_up_to(num_nodes: int) -> list[Graph]:
+    """Every graph of at most this many nodes, up to isomorphism."""
     return [graph for n in range(1, num_nodes + 1) for graph in atlas(n)]
 
 
@@ -213,13 +223,14 @@ def for_comparisons(rng: Rng) -> dict[str, list[Graphs]]:
 
 
 def _symmetric_pairs() -> list[tuple[Graph, Graph]]:
+    """Non-isomorphic pairs that refinement ties, or that faulty refinement is likely to tie."""
     mixed, even = paths(2, 4), paths(3, 3)
     return [
         # Refinement cannot tell these apart.
         (cycles(6), cycles(3, 3)),
         (cycles(7), cycles(3, 4)),
         (Graph.join([cycles(6), paths(3)]), Graph.join([cycles(3, 3), paths(3)])),
-        # Each has one class, and only a shared palette shows that they differ.
+        # Each has one colour, and only a shared palette shows that they differ.
         (cycles(4), complete(4)),
         (cycles(4), paths(2, 2)),
         (cycles(3), cycles(4)),

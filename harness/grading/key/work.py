@@ -33,6 +33,7 @@ class Work:
         self.eval_mode = Mode.EVAL
         self.weights: dict[int, Mapping[str, Array]] = {}
         self.current: TaskCase | None = None
+        #: Numbers for the layers that ``new_layer`` builds, after those of the variants.
         self._spare_numbers = count(len(cases.variants))
 
     def build(self) -> None:

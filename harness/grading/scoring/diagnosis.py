@@ -3,6 +3,9 @@
 A *known mistake* is a wrong definition with a message, and its *sheet* gives its answer to a case.
 Work *follows* the mistake on the cases where their answers agree, and *misses* it on the others. A
 *symptom* is a broken law, or something that the wrong cases have in common.
+
+An ``Attempt`` holds one student's answers to one task, and that task's *key*: its solution and its
+known mistakes. An answer is *sound* if it is no error, and has no NaN or infinity.
 """
 
 from collections.abc import Iterator, Mapping
@@ -35,6 +38,7 @@ HINTS = {
     "node_names": "it takes the nodes to be numbered from 0, and a graph may name them otherwise",
     "heads": "it has several heads, which are joined, summed or averaged, where one is meant",
 }
+#: No further mistake is looked for once the diagnosis has this many messages.
 _MAX_NAMED = 3
 #: Answers in floats hardly agree by chance. So it is enough that they follow a mistake on this
 #: share of the cases where the mistake gives a wrong result.
@@ -66,7 +70,10 @@ class _Likeness(NamedTuple):
 
 
 def diagnose(attempt: Attempt, laws: Mapping[str, bool]) -> Diagnosis:
-    """The known mistakes that the answers follow, and the symptoms that they show."""
+    """The known mistakes that the answers follow, and the symptoms that they show.
+
+    ``laws`` says whether each law held, by its name.
+    """
     hints = {**HINTS, **attempt.key.task.hints}
     if Fit.SEVERAL_HEADS in attempt.fits:
         return Diagnosis([hints["heads"]], is_known=True)
@@ -76,6 +83,7 @@ def diagnose(attempt: Attempt, laws: Mapping[str, bool]) -> Diagnosis:
         diagnosis, unexplained = _known_mistakes(attempt)
 
     symptoms = [name for name, held in laws.items() if not held and name in HINTS]
+    # The law any_graph says that the work runs on every graph.
     if diagnosis.is_known or not laws["any_graph"]:
         # The known mistake or the crash already explains a broken symmetry.
         symptoms = [name for name in symptoms if name not in ("permutation", "edge_order")]
@@ -102,7 +110,8 @@ def _known_mistakes(attempt: Attempt) -> tuple[Diagnosis, list[TaskCase]]:
         # An error or NaN never counts as agreeing. But a case on which the mistake also gives one
         # does not speak against the mistake.
         fails_alike = not any(sheet(case).is_sound for case in unexplained)
-        if not diagnosis.is_known and not likeness.misses and fails_alike:
+        is_first_found = not diagnosis.is_known
+        if is_first_found and likeness.misses == 0 and fails_alike:
             diagnosis.set_mark = likeness.mistake.points
         diagnosis.messages += likeness.mistake.why.split("\n")
         diagnosis.is_known = True
@@ -134,8 +143,8 @@ def _misses(attempt: Attempt, mistake: AnswerSheet) -> int | None:
     cases = [case for case, answer in attempt.answers.items() if answer.is_sound]
     followed = {case for case in cases if agree(mistake(case), attempt.answers[case])}
     # A case speaks for the mistake only if that gives a wrong result there.
-    running = [case for case in cases if not mistake(case).error]
-    telling = {case for case in running if not agree(expected(case), mistake(case))}
+    without_error = [case for case in cases if not mistake(case).error]
+    telling = {case for case in without_error if not agree(expected(case), mistake(case))}
     hits = len(followed & telling)
     misses = len(cases) - len(followed)
 
@@ -154,6 +163,7 @@ def _symptoms(attempt: Attempt, wrong: list[TaskCase]) -> Iterator[str]:
     large = [case for case in wrong if case.group == LARGE_FEATURES]
     ordinary = [case for case in wrong if case.group != LARGE_FEATURES]
     not_finite = [_graph_of(case) for case in ordinary if not answers[case].finite]
+    # Whether each of those graphs, if there are any, has a node of degree zero.
     only_at_degree_zero = not any(graph.degrees().all() for graph in not_finite)
 
     if any(_overflows(answers[case]) for case in large):

@@ -2,6 +2,10 @@
 
 The edge from j to i gets the score ρ(a·[x_i H' ‖ x_j H']), where ρ is the leaky ReLU. A softmax
 over the edges into i turns the scores into the coefficients α_ij. Each *head* has its own weights.
+
+Each test says whether its statement is true on one case. ``@holds`` expects that on every case, and
+``@refuted`` expects a counterexample. The ``trial`` gives seeded tensors, compares results, and may
+replace our ``GATLayer`` with a user's own. ``WIDTH`` and ``OUT`` are the feature widths in and out.
 """
 
 from collections.abc import Iterator
@@ -252,7 +256,7 @@ def ratio_scores_defined(case: ClaimCase, trial: Trial) -> bool:
     trial.assume(0 not in raw)
     scores = trial.tensor(raw)
     targets = trial.index([0] * len(raw))  # Every edge goes into node 0.
-    alpha = ratio_attention(scores, targets, 1)
+    alpha = ratio_attention(scores, targets, num_nodes=1)
 
     spokes = [(neighbour, 0) for neighbour in range(1, len(raw) + 1)]
     star = Graph.from_edges(len(raw) + 1, spokes, directed=True)

@@ -84,7 +84,7 @@ class Gradebook(ABC):
             elif not result.is_final:
                 notes.append(f"{result.name} has no final mark yet, and keeps their cell")
             else:
-                notes += self._enter(result, rows, marks)
+                notes += self._enter_mark(result, rows, marks)
 
         max_score = results[0].max_score
         out_of = read_number(self.out_of)
@@ -94,7 +94,9 @@ class Gradebook(ABC):
         separator = ";" if self.sheet.separator == ";" else ","
         return sheet_text(self._table(marks), separator), notes
 
-    def _enter(self, result: StudentMarks, rows: Sequence[Row], marks: dict[int, str]) -> list[str]:
+    def _enter_mark(
+        self, result: StudentMarks, rows: Sequence[Row], marks: dict[int, str]
+    ) -> list[str]:
         """Put the mark into ``marks`` for each row that can take it, and return notes on that."""
         notes = []
         if result.needs_review:
@@ -148,6 +150,10 @@ class Gradebook(ABC):
 
     @cached_property
     def _ids_by_name(self) -> dict[str, list[str]]:
+        """For each name, the ids of the students who go by it.
+
+        Names are *folded*, to ignore case and spacing. An email also counts without its domain.
+        """
         ids = defaultdict(list)
         for student_id, rows in self.students.items():
             names = {folded(name) for name in [student_id, *self._names_in(rows[0])]}
