@@ -90,11 +90,13 @@ def search_excused(search: Search, law: Law, strict: bool) -> ResultWithAdvice |
         return None
 
     # With an optional argument added, such as a batch vector, the excuse may be gone.
-    forms = (search.judge.model(Setup(form=form)) for form in search.model.forms)
-    if not all(map(law.excuse, forms)):
+    copies = {form: search.judge.model(Setup(form=form)) for form in search.model.forms}
+    if forms := [form for form, copy in copies.items() if not law.excuse(copy)]:
         unexcused = _where_unexcused(law)
-        if (result := search.run(unexcused)).case is not None:
-            return ResultWithAdvice(Found(unexcused, result))
+        result = search.run(unexcused)
+        if result.status is Status.PASSED:  # Its count is of the cases that were excused.
+            result = SearchResult(Status.PASSED, reason=f"when called {forms[0]}")
+        return ResultWithAdvice(Found(unexcused, result))
 
     found = search.confirmed(brief(law), SearchResult(Status.FAILED, 1, 1, case=first))
     advice = Found(replace(law, cause=f"{law.cause}. {excuse}"), found)

@@ -106,6 +106,20 @@ def test_a_width_that_equals_the_number_of_nodes_fixes_no_graph():
     assert not is_read_as_fixed(GCNConv(11, 11), (torch.randn(11, 11), fixed.ring(11)))
 
 
+def test_a_table_of_categories_is_no_table_of_nodes():
+    class Bonds(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.atom, self.bond = nn.Embedding(20, 4), nn.Embedding(5, 4)
+
+        def forward(self, z, bonds, edge_index):
+            h = self.atom(z)
+            return h.index_add(0, edge_index[1], h[edge_index[0]] * self.bond(bonds).sum(1))
+
+    bonds = torch.arange(26 * 3).view(26, 3) % 5
+    assert not is_read_as_fixed(Bonds(), (torch.arange(11) % 6, bonds, fixed.ring(11)))
+
+
 class MeanOfNeighbours(fixed.SensorRows):
     def forward(self, x, edge_index):
         source, target = edge_index

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 from torch_geometric.data import Data
-from torch_geometric.nn import GCNConv
+from torch_geometric.nn import GCNConv, GraphNorm
 
 import gnncheck
 from gnncheck.generators.edge_orders import EDGE_ORDERS
@@ -104,6 +104,13 @@ def test_a_batch_vector_that_is_ignored_is_a_fault_even_if_the_example_leaves_it
 
     report = gnncheck.check(ignores_batch, example=(torch.randn(9, 4), IN_HALVES))
     assert laws_with("failed", report) == ["batching"]
+
+
+def test_a_batch_vector_that_is_heeded_leaves_no_advice():
+    report = gnncheck.check(GraphNorm(4), example=(torch.randn(9, 4),))
+    assert report["batching"].reason == "when called with batch"
+    assert report.ok
+    assert not report.advice
 
 
 class Elements(nn.Module):

@@ -206,7 +206,8 @@ def test_what_does_nothing_is_advice():
     report = gnncheck.check(built(Wasteful))
     assert report.ok
     assert [each.law for each in report.advice] == ["uses_weights", "uses_inputs", "reset"]
-    assert report.unused == ["x[:, 3]", "edge_attr", "last.weight[:, 8:16]", "spare.weight"]
+    weights = ["last.weight[:, 8:16]", "spare.weight", "first.weight[:, 3]"]
+    assert report.unused == ["x[:, 3]", "edge_attr", *weights]
     assert report.advice[2].counterexample.message.endswith("old values of: spare.weight")
     for advice in report.advice:
         assert_script_fails(advice.counterexample, model=built(Wasteful))

@@ -66,7 +66,7 @@ def is_dense_graph(array: Tensor) -> bool:
 
 
 def edge_lists(arrays: Mapping[str, Tensor]) -> list[tuple[Values, ...]]:
-    """Lists of pairs or triples that may be edges, each by its lines, the longest first."""
+    """Lists of pairs or triples that may be edges, each by its lines, the likeliest first."""
     indices = {path: array for path, array in arrays.items() if is_index(array)}
     found = [tuple(lines_of(path, array)) for path, array in indices.items()]
     found = [lines for lines in found if len(lines) > 1]
@@ -83,7 +83,16 @@ def edge_lists(arrays: Mapping[str, Tensor]) -> list[tuple[Values, ...]]:
         values = torch.stack(lines_in(lines))
         return bool(values.min() >= 0 and values.max() + 1 >= FEWEST_NODES)
 
-    return sorted(filter(names_nodes, found), key=lambda lines: -len(lines_in(lines)[0]))
+    def unlikeliness(lines: tuple[Values, ...]) -> tuple[bool, int]:
+        return _may_be_categories(lines), -len(lines_in(lines)[0])
+
+    return sorted(filter(names_nodes, found), key=unlikeliness)
+
+
+def _may_be_categories(lines: tuple[Values, ...]) -> bool:
+    """An argument of ``[E, 2]`` or ``[E, 3]`` may as well hold the types of bonds."""
+    is_two_rows = len(lines) == 2 and lines[0].axis == 0
+    return not is_two_rows and not lines[0].path.startswith(HELD)
 
 
 def propose_nodes(example: HeldExample, uses: Callable[[], Uses]) -> Nodes | None:
@@ -159,7 +168,7 @@ def _of_edge_list(
     least = max(highest) + 1
     features = [array for array in example.given.values() if not is_index(array)]
     given_lengths = {length for array in features for length in array.shape}
-    if least in given_lengths:
+    if least in given_lengths and not _may_be_categories(lines):
         return _as_copies(lines, least, example) or Nodes((least,), lines)
     held_lengths = set(_table_lengths(example))
     if sum(held_lengths) < least and not any(length >= least for length in given_lengths):
@@ -167,6 +176,9 @@ def _of_edge_list(
 
     # The last nodes may have no edge, so the rows that the list picks among are counted.
     picked = sorted({size for line in lines for size in uses().picked[line.path]})
+    only_looks_up = picked and not any(line.path in uses().routes for line in lines)
+    if only_looks_up:
+        return None
     sides = [next((size for size in picked if size > each), 0) for each in highest]
     has_two_tables = len(lines) == 2 and sides[0] != sides[1] and set(sides) <= held_lengths
     if has_two_tables:

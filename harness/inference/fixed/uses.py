@@ -14,8 +14,9 @@ from gnncheck.instruments.recorder import OUTSIDE, Operand, Operation, Recorder
 
 Shape = tuple[int, ...]
 _PRODUCTS = frozenset({"mm", "addmm", "bmm", "mv", "addmv", "dot", "convolution"})
+_SCATTERS = frozenset({"index_add", "scatter_add", "scatter_reduce"})
 #: These take a tensor, an axis and an index.
-_ALONG_AN_AXIS = frozenset({"index_select", "gather", "index_add", "scatter_add", "scatter_reduce"})
+_ALONG_AN_AXIS = _SCATTERS | {"index_select", "gather"}
 _SUMS = frozenset({"sum", "mean"})
 
 
@@ -24,6 +25,7 @@ class Uses:
 
     Attributes:
         picked: for each index, the lengths of the axes that it picked or summed rows along.
+        routes: the indices that did more than look up rows of a weight, as edges do.
         layers: the weights and biases of linear layers and convolutions.
         joins: for each concatenation of rows, the length and the sources of each part.
         learnt_squares: the sides of square products of held arrays alone, as a learnt graph is.
@@ -33,6 +35,7 @@ class Uses:
 
     def __init__(self, example: HeldExample) -> None:
         self.picked: dict[str, set[int]] = defaultdict(set)
+        self.routes: set[str] = set()
         self.layers: set[str] = set()
         self.joins: list[list[tuple[int, Collection[str]]]] = []
         self.learnt_squares: set[int] = set()
@@ -97,10 +100,14 @@ class Uses:
             picks = [(args[2], args[0].shape[args[1]])]
         elif name == "index":
             picks = list(zip(args[1], args[0].shape, strict=False))
+        table = operation.value_of(args[0]) if picks and name not in _SCATTERS else None
+        is_lookup = table is not None and len(table.sources) == 1 and table.sources <= self._weights
         for index, length in picks:
             value = operation.value_of(index)
             for source in value.sources if value is not None else ():
                 self.picked[str(source)].add(length)
+                if not is_lookup:
+                    self.routes.add(str(source))
 
     def _note_weight(self, operation: Operation, operand: Operand) -> None:
         result, shape = operation.outputs[0], operand.tensor.shape
