@@ -142,6 +142,7 @@ class Runner:
         timed: Iterable[tuple[Item, float | None]],
         on_progress: Callable[[int, str], None],
     ) -> Iterator[tuple[int, Returned | Lost]]:
+        """Run the jobs on this machine. ``timed`` has each item with its timeout."""
         waiting = enumerate(timed)
         running: dict[_Process, int] = {}  # With the index of each one's item.
         idle: list[_Process] = []
@@ -337,10 +338,13 @@ def _failed_start(preload: Sequence[str]) -> InputError:
 
 
 def _serve(connection: "Connection[Any, Any]", preload: Sequence[str], order: bytes) -> None:
-    """The child's side. It lives until it is killed, so that its own children can be found."""
+    """In the child: run the pickled job in ``order``, and then each one that the parent sends.
+
+    The child lives until it is killed, so that its own children can be found.
+    """
     global _parent
     _parent = connection
-    lead_own_family()
+    lead_own_family()  # So that kill_family will reach every process that a job starts.
     threading.Thread(target=_die_with_parent, daemon=True).start()
     try:
         _import_all(preload)
@@ -378,6 +382,7 @@ def _import_all(names: Sequence[str]) -> None:
 
 
 def _hand_in(event: _Event, value: Any) -> None:
+    """Send the parent the job's result or exception."""
     assert _parent is not None
     sys.stdout.flush()
     _parent.send(_Message(event, value))

@@ -2,6 +2,10 @@
 
 The model is given as a *target*, which is text such as ``net.py:Net(4, 16)``. The options are
 given as *settings*, the form that they have in pyproject.toml, where objects are targets too.
+
+Three settings give a second model to compare with: ``same`` and ``equivalent`` name it, and
+``since`` names a git revision of the target. ``same`` may instead be the path of a *record*, a file
+with a model's weights, some graphs, and what the model gave for them.
 """
 
 import shlex
@@ -125,8 +129,11 @@ def checker_for(
 ) -> "Checker":
     """Load whatever is given as a target, be it the model or a setting, and make its checker.
 
-    ``identity`` and ``command`` are as in ``Origin``, for callers such as pytest that have their
-    own way to run a check again. ``make`` takes the place of ``Checker``.
+    Args:
+        identity: tells apart the saved counterexamples of models that have one name.
+        command: takes a law's name and ``strict``, and gives the command that checks it again.
+            It is for callers such as pytest that have their own way to do that.
+        make: takes the place of ``Checker``.
     """
     from gnncheck.checking.checker import Checker
     from gnncheck.checking.recorded import RecordChecker
@@ -145,7 +152,7 @@ def checker_for(
     if names_a_record(options.get("same")):
         path = Path(options.pop("same"))
         make = partial(RecordChecker, path, weight_map=weight_map, is_checkpoint=is_checkpoint)
-    other = _second_model(options, weight_map)
+    other = _pop_second_model(options, weight_map)
     seed = validated({"seed": options.get("seed")}).get("seed") or 0
 
     if not isinstance(model, str):
@@ -157,12 +164,13 @@ def checker_for(
         return make(model, validated(loaded(options)), origin, other, on_progress)
 
     target = model
+    # `building` is the code with which a script that shows a failure will begin, and `rebuilding`
+    # is an expression that gives a new instance.
     model, building, rebuilding, notes = load_with_code(target, seed, weights)
     options.setdefault("fresh", lambda: load_target(target, seed + 1))
     if weights is not None and Target.parse(target).is_exported and other is None:
         raise InputError(f"{target} holds its own weights, so --weights has no use")
 
-    # `building` is the code with which a script that shows a failure will begin.
     if other is not None and isinstance(other.model, str):
         # A reference has other names for its weights, so the target's checkpoint is not for it.
         checkpoint = weights if "same" in settings else None
@@ -195,13 +203,13 @@ def _require_one_comparison(options: Mapping[str, Any]) -> None:
     given = [name for name in ("same", "equivalent", "since") if options.get(name) is not None]
     if len(given) > 1:
         raise InputError(f"give either {given[0]} or {given[1]}: they ask two different questions")
-    takes_a_map = given not in ([], ["same"]) or names_a_record(options.get("same"))
+    takes_a_map = "equivalent" in given or "since" in given or names_a_record(options.get("same"))
     if options.get("weight_map") is not None and not takes_a_map:
         raise InputError("weight_map goes with equivalent, with since, or with a record")
 
 
-def _second_model(options: dict[str, Any], weight_map: Any) -> "Other | None":
-    """Takes the settings for one out of the options. Its model may still be a target."""
+def _pop_second_model(options: dict[str, Any], weight_map: Any) -> "Other | None":
+    """Remove ``same`` and ``equivalent``, and give the model named, which may still be a target."""
     from gnncheck.checking.two_models import Other
     from gnncheck.properties.laws.agreement import EQUIVALENT
 
@@ -250,7 +258,7 @@ def describe_job(job: CheckJob) -> "Equation":
 
 
 def _command_line_origin(target: str, settings: Mapping[str, Any]) -> Origin:
-    """The origin of a model whose failures ``gnncheck check`` or ``replay`` can show again."""
+    """An ``Origin`` that says how to repeat a failure, by ``gnncheck check`` or ``replay``."""
     kept = {name: value for name, value in sorted(settings.items()) if name not in _INCIDENTAL}
     # The user's own laws are targets, such as laws.py:bounded, and a replay must load them.
     own_laws = [law for law in settings.get("laws", ()) if isinstance(law, str) and ":" in law]

@@ -25,6 +25,7 @@ class RevisionChecker(Checker):
         return self._shown(super().result(law))
 
     def _shown(self, result: Result) -> Result:
+        """The result with each path in the temporary folder written as in ``HEAD:net.py``."""
         shown, found = self._revision.shown, result.counterexample
         if found is not None:
             found = replace(
@@ -43,34 +44,38 @@ def earlier_version(
 ) -> tuple[Other, str]:
     """The old model, with the law that compares the two, and code that builds it as ``other``.
 
-    Weights that kept their names are copied by name, as a checkpoint would be. Two of them that
-    have changed roles are then a difference. Otherwise it is for the matcher to pair them.
+    If the weights kept their names and shapes, the old model gets the new one's by name, as from a
+    checkpoint. The law is then ``SAME``, the default of ``Other``, so two weights that have changed
+    roles are a difference. Otherwise the law is ``EQUIVALENT``, whose check pairs the weights by
+    ``weight_map`` or by a search.
+
+    ``is_checkpoint`` says that the weights of ``model`` were loaded from a file.
     """
     old = revision.load(target, seed)
     lines = [
         "from gnncheck.loading.revisions import load_at_revision",
         f"other = load_at_revision({target!r}, {revision.name!r}, {seed})",
     ]
-    mine, theirs = _state(model), _state(old)
-    if weight_map is not None or mine is None or theirs is None:
+    new_state, old_state = _state(model), _state(old)
+    if weight_map is not None or new_state is None or old_state is None:
         return Other(old, EQUIVALENT, weight_map), "\n".join(lines)
 
     # A buffer that no seed changes is part of the code, and copying it would hide a change to it.
     # But a checkpoint decides every buffer that it holds.
     reseeded = {} if is_checkpoint else _state(revision.load(target, seed + 1)) or {}
-    fixed = [name for name, tensor in theirs.items() if _is_fixed(name, tensor, reseeded)]
-    copied = {name: tensor for name, tensor in theirs.items() if name not in fixed}
+    fixed = [name for name, tensor in old_state.items() if _is_fixed(name, tensor, reseeded)]
+    copied = {name: tensor for name, tensor in old_state.items() if name not in fixed}
     has_same_shapes = all(
-        name in mine and mine[name].shape == copied[name].shape for name in copied
+        name in new_state and new_state[name].shape == copied[name].shape for name in copied
     )
     has_new_weights = any(
-        isinstance(mine[name], nn.Parameter) for name in mine.keys() - theirs.keys()
+        isinstance(new_state[name], nn.Parameter) for name in new_state.keys() - old_state.keys()
     )
     if has_new_weights or not has_same_shapes:
         return Other(old, EQUIVALENT), "\n".join(lines)
 
     for name, tensor in copied.items():
-        tensor.data.copy_(mine[name].data)
+        tensor.data.copy_(new_state[name].data)
     owner = "" if isinstance(model, nn.Module) else ".__self__"
     state = f"model{owner}.state_dict()"
     if fixed:
@@ -80,7 +85,10 @@ def earlier_version(
 
 
 def _state(model: Any) -> dict[str, Tensor] | None:
-    """None unless it is a module, or a method of one, all of whose weights exist already."""
+    """The dense tensors of the model's state dict, by name and not copied.
+
+    It is None unless the model is a module, or a method of one, with no lazy weights left.
+    """
     owner = getattr(model, "__self__", model)
     if not isinstance(owner, nn.Module) or any(map(nn.parameter.is_lazy, owner.parameters())):
         return None
@@ -93,6 +101,7 @@ def _is_dense(value: Any) -> bool:
 
 
 def _is_fixed(name: str, tensor: Tensor, reseeded: dict[str, Tensor]) -> bool:
+    """Whether it is a constant: not trained, and the same in ``reseeded``, another seed's state."""
     is_statistic = name.endswith(("running_mean", "running_var", "num_batches_tracked"))
     if tensor.requires_grad or is_statistic:
         return False

@@ -56,7 +56,9 @@ def claims(
         components = [first, *(word for word in rest if "=" in word)]
     options = ClaimOptions(names, part, seed, device, profile, parse_components(components))
 
-    runner = Runner(workers, scheduler, timeout if components else None, PRELOAD, reuse=True)
+    runner = Runner(
+        workers, scheduler, timeout=timeout if components else None, preload=PRELOAD, reuse=True
+    )
     # The claims are the project's own code, so one worker needs no process of its own.
     needs_processes = runner.is_parallel or bool(components)
     runner_if_needed = runner if needs_processes else None

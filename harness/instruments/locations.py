@@ -17,6 +17,7 @@ from torch import nn
 import gnncheck
 from gnncheck.installed import INSTALLED
 
+#: The folders of torch and of gnncheck, whose lines are never given as a location.
 _PLUMBING = tuple(
     str(Path(package.__file__ or "").parent) + os.sep for package in (torch, gnncheck)
 )
@@ -79,7 +80,10 @@ def current_line() -> str | None:
 
 
 def own_line(frames: Iterable[StackFrame]) -> str | None:
-    """The innermost of the user's frames as "file:line", or else that of a library but torch."""
+    """The innermost of the user's frames as "file:line".
+
+    If there is none, it is the innermost in a library other than torch, or else None.
+    """
     outside_torch = [frame for frame in frames if not _is_plumbing(frame.file)]
     users = list(filter(is_users, outside_torch))
     candidates = users or outside_torch

@@ -124,6 +124,7 @@ class Program:
         for cell in cells:
             self._cell_starts.append(len(self._lines))
             body += self._parse(cell)
+        #: Its ``take(name)`` gives the statements that a name needs, but each statement only once.
         self.statements = Statements(body)
         #: The source as inspect and tracebacks see it: blank, but for the statements that have run.
         self._shown = ["\n"] * len(self._lines)
@@ -136,6 +137,7 @@ class Program:
         for statement in statements:
             for line in _span(statement):
                 self._shown[line] = self._lines[line]
+        # An entry is (size, time of change, lines, path). With no time, it is never read afresh.
         linecache.cache[self.file_name] = (0, None, self._shown, self.file_name)
         self._run_all(statements)
         if name not in vars(self.module):
@@ -152,7 +154,11 @@ class Program:
         return list(dict.fromkeys(places))
 
     def source(self, name: str) -> str:
-        """The code that ``name`` needs, for reading. None of it is run."""
+        """The code that ``name`` needs, for reading. None of it is run.
+
+        Statements that an earlier call here or to ``define`` took are left out, and these ones
+        will be left out of later calls.
+        """
         spans = dict.fromkeys(map(_span, self.statements.take(name)))
         return "".join(self._lines[line] for span in spans for line in span)
 
@@ -210,7 +216,8 @@ class Program:
         return None
 
     def _execute(self, statement: ast.stmt, flags: int) -> None:
-        code = compile(ast.Module([statement], []), self.file_name, "exec", flags, True)
+        tree = ast.Module([statement], type_ignores=[])
+        code = compile(tree, self.file_name, "exec", flags, dont_inherit=True)
         exec(code, vars(self.module))
 
     def _parse(self, cell: str) -> list[ast.stmt]:

@@ -2,6 +2,7 @@
 
 Only git's commands that read are used, so the work tree, the index and the repository stay as
 they are. What git did not track then, such as data and checkpoints, is linked from the work tree.
+Throughout, ``now`` is a path in the work tree, and ``then`` is the same path in that folder.
 """
 
 import hashlib
@@ -16,12 +17,17 @@ from gnncheck.reference.errors import InputError
 
 #: A larger file that has not changed is linked, and not written again.
 _LARGE_BYTES = 10_000_000
+#: A file of the work tree up to this size is copied, where a larger one is linked.
+_COPIED_BYTES = 100_000
+#: The modes by which git marks a symbolic link and a submodule.
 _LINK, _SUBMODULE = "120000", "160000"
 _LFS_POINTER = b"version https://git-lfs"
 _NEVER_LINKED = (".git", "__pycache__")
 
 
 class _Entry(NamedTuple):
+    """A line of ``git ls-tree``. ``object`` is the hash of a file, or of a submodule's commit."""
+
     mode: str
     object: str
     size: int
@@ -95,6 +101,7 @@ def _entries(root: Path, commit: str) -> Iterator[_Entry]:
 
 
 def _write_commit(root: Path, commit: str, folder: Path) -> Iterator[Path]:
+    """Write the commit's files into ``folder`` while iterated over, and yield the path of each."""
     small, links = [], []
     for entry in _entries(root, commit):
         now, then = root / entry.path, folder / entry.path
@@ -109,13 +116,13 @@ def _write_commit(root: Path, commit: str, folder: Path) -> Iterator[Path]:
         elif entry.size <= _LARGE_BYTES:
             small.append(entry)
         elif now.is_file() and _line(_git(root, "hash-object", "--", entry.path)) == entry.object:
-            _link(then, now)
+            _link_or_copy(then, now)
         else:
             then.write_bytes(_git(root, "cat-file", "blob", entry.object))
 
     for entry, content in _contents(root, small):
         if _is_lfs_pointer_to(content, root / entry.path):
-            _link(folder / entry.path, root / entry.path)
+            _link_or_copy(folder / entry.path, root / entry.path)
         else:
             (folder / entry.path).write_bytes(content)
 
@@ -130,8 +137,8 @@ def _write_commit(root: Path, commit: str, folder: Path) -> Iterator[Path]:
 
 
 def _contents(root: Path, entries: list[_Entry]) -> Iterator[tuple[_Entry, bytes]]:
-    """Many files to each run of git, and few enough to fit in memory."""
-    at_once = 100
+    """Each entry with the bytes of its file."""
+    at_once = 100  # Many files to each run of git, and few enough to fit in memory.
     for first in range(0, len(entries), at_once):
         some = entries[first : first + at_once]
         names = "".join(f"{entry.object}\n" for entry in some).encode()
@@ -150,7 +157,11 @@ def _is_lfs_pointer_to(content: bytes, file: Path) -> bool:
 
 
 def _link_the_rest(now: Path, then: Path, tracked_code: set[Path]) -> None:
-    """``tracked_code`` has today's Python files and their folders, which must not stand in."""
+    """Link or copy into the folder ``then`` whatever it lacks of the folder ``now``.
+
+    ``tracked_code`` has the Python files that git tracks today, and their folders. Those files are
+    left out, so that the old code cannot import new code.
+    """
     for entry in now.iterdir():
         twin = then / entry.name
         if entry.name in _NEVER_LINKED or twin.is_symlink():
@@ -165,16 +176,16 @@ def _link_the_rest(now: Path, then: Path, tracked_code: set[Path]) -> None:
             twin.mkdir()
             _link_the_rest(entry, twin, tracked_code)
         elif entry not in tracked_code and not (hides_a_module and _is_package(entry)):
-            _link(twin, entry)
+            _link_or_copy(twin, entry)
 
 
 def _is_package(folder: Path) -> bool:
     return (folder / "__init__.py").exists()
 
 
-def _link(link: Path, original: Path) -> None:
+def _link_or_copy(link: Path, original: Path) -> None:
     """Small files are copied, so that old code which writes to one leaves the user's alone."""
-    is_small_file = original.is_file() and original.stat().st_size <= _LARGE_BYTES // 100
+    is_small_file = original.is_file() and original.stat().st_size <= _COPIED_BYTES
     if is_small_file and os.access(original, os.R_OK):
         shutil.copyfile(original, link)
         return

@@ -1,4 +1,8 @@
-"""Settings as plain data: from ``[tool.gnncheck]`` in pyproject.toml, or from a saved file."""
+"""Settings as plain data: from ``[tool.gnncheck]`` in pyproject.toml, or from a saved file.
+
+A *setting* is an option in the form that a file can hold. So where the option is an object, the
+setting is a target or a path, and :func:`loaded` turns it into the object.
+"""
 
 import json
 import tomllib
@@ -20,7 +24,7 @@ DEFAULT_STORE = ".gnncheck"
 _MAX_SPEC_BYTES = 50_000_000
 _OPTIONS = options_in(TargetOptions)
 #: The type that each setting has in a file.
-_WRITTEN = {name: option.written for name, option in _OPTIONS.items() if option.written}
+_TYPE_IN_FILE = {name: option.written for name, option in _OPTIONS.items() if option.written}
 #: The settings that name a second model, or how its weights carry over.
 OF_TWO_MODELS = ("same", "equivalent", "weight_map", "since")
 #: The settings whose text names code to load.
@@ -28,11 +32,15 @@ _TARGETS = (
     *(name for name, option in _OPTIONS.items() if option.is_target),
     *("same", "equivalent", "weight_map"),
 )
+#: The settings whose text is the path of a file or a folder.
 _PATHS = ("store", "weights", "spec")
 
 
 def is_target(name: str, value: Any) -> bool:
-    """Whether a setting names code to load, and not a file that is only read."""
+    """Whether a setting names code to load, and not a file that is only read.
+
+    Such a file is a *record*, which has a model's saved weights and outputs, or one of structures.
+    """
     is_record = name == "same" and names_a_record(value)
     return name in _TARGETS and not is_record and not is_structure_file(value)
 
@@ -42,11 +50,11 @@ def read_settings(table: Mapping[str, Any], where: str) -> dict[str, Any]:
     settings = {}
     for written, value in table.items():
         name = written.lower().replace("-", "_")
-        if name not in _WRITTEN:
-            close = did_you_mean(name, [*_WRITTEN, "models"])
+        if name not in _TYPE_IN_FILE:
+            close = did_you_mean(name, [*_TYPE_IN_FILE, "models"])
             raise InputError(f"{where} has the unknown setting {written!r}.{close}")
         try:
-            settings[name] = msgspec.convert(value, _WRITTEN[name])
+            settings[name] = msgspec.convert(value, _TYPE_IN_FILE[name])
         except msgspec.ValidationError as error:
             raise InputError(f"{where}: {written} is {value!r}. {error}") from None
     return settings
@@ -92,7 +100,7 @@ def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for layer in layers:
         for name, value in layer.items():
-            if get_origin(_WRITTEN.get(name)) is dict and isinstance(value, Mapping):
+            if get_origin(_TYPE_IN_FILE.get(name)) is dict and isinstance(value, Mapping):
                 value = {**settings.get(name, {}), **value}
             if value is not None:
                 settings[name] = value
@@ -136,6 +144,7 @@ class Config:
         """The common settings, overridden by those for the class name and then for the target."""
 
         def is_exact(key: str) -> bool:
+            """Whether the key, itself a target, names this model."""
             if target is None:
                 return Target.parse(key).name == name
             return bool(_identity(self._target_from_here(key)) == _identity(target))
@@ -151,7 +160,7 @@ class Config:
             is_path = key in _PATHS and bool(value)
             if is_target(key, value):
                 settings[key] = self._target_from_here(value)
-            elif is_path or key in _TARGETS:
+            elif is_path or key in _TARGETS:  # A target setting here names a file to read.
                 settings[key] = self._path(value)
             elif key == "laws":
                 settings[key] = [
@@ -163,7 +172,7 @@ class Config:
         """The settings for a target on the command line, whose flags outrank the file."""
         for name, value in given.items():
             if is_target(name, value):
-                Target.parse(value)
+                Target.parse(value)  # This raises if it is misspelt.
         class_name = split_target(target)[1].partition("(")[0].strip()
         stored = self.for_model(class_name, target)
         if given.keys() & {"same", "equivalent", "since"}:  # It replaces the file's comparison.

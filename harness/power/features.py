@@ -2,6 +2,10 @@
 
 A graph keeps its own features where it has them. Any that it lacks are the same constant at every
 node or edge, since random values would tell any two graphs apart.
+
+A ``Feature`` is one named array that the model takes, with a *source* that draws its values.
+``Shown`` is a source that draws from given rows. Here it is given a single row: the constant.
+A graph's node array ``label``, if it has one, numbers the nodes' categories from 0.
 """
 
 from dataclasses import replace
@@ -57,6 +61,7 @@ class FeatureAttacher:
         self._usual = [self._usual_names(feature) for feature in self._features]
 
     def attach(self, graph: Graph) -> Graph:
+        """A graph with these edges and exactly the arrays that the model takes."""
         if self._spec.domain.self_loops == "all":
             graph = _with_loops(graph)
         result = Graph(graph.num_nodes, graph.edge_index, directed=graph.directed)
@@ -99,31 +104,31 @@ class FeatureAttacher:
             return None
 
         assert isinstance(feature.source, Shown)
-        like = feature.source.rows  # [1, ...]: one row, as the model takes it.
+        model_row = feature.source.rows  # [1, ...]: one row, as the model takes it.
         values = arrays[name]
-        is_numeric = values.dtype.kind in "biuf"
-        is_category = values.ndim == 1 and values.dtype.kind != "f" and like.size > 1
+        is_numeric = values.dtype.kind in "biuf"  # Booleans, integers or floats.
+        is_category = values.ndim == 1 and values.dtype.kind != "f" and model_row.size > 1
         needs_encoding = name == "label" or is_category or not is_numeric
         if takes_labels and needs_encoding and "label" in arrays:
-            return _encoded(arrays["label"], like)
+            return _encoded(arrays["label"], model_row)
         if not is_numeric:
             raise InputError(f"the graphs' {name} does not hold numbers")
-        return _fitted(name, values, feature, like)
+        return _in_model_form(name, values, feature, model_row)
 
 
-def _fitted(name: str, values: Array, feature: Feature, like: Array) -> Array:
-    """The graph's array ``name``, with each row in the shape and the dtype of ``like``."""
-    row_axes = {"graph": 0, "pair": 2}.get(feature.rows, 1)
+def _in_model_form(name: str, values: Array, feature: Feature, model_row: Array) -> Array:
+    """The graph's array ``name``, with each row in the shape and the dtype of ``model_row``."""
+    row_axes = {"graph": 0, "pair": 2}.get(feature.rows, 1)  # How many axes count the rows.
     leading = values.shape[:row_axes]  # (), (N, N), or else (N,) or (E,).
-    if values.size != prod(leading) * like.size:
+    if values.size != prod(leading) * model_row.size:
         raise InputError(
             f"the graphs' {name} has {values.size // prod(leading)} values a {feature.rows}, "
-            f"but the model's {feature.name} takes {like.size}. "
+            f"but the model's {feature.name} takes {model_row.size}. "
             "To use constant features, pass labels=False"
         )
-    if like.dtype.kind != "f" and (values % 1).any():
+    if model_row.dtype.kind != "f" and (values % 1).any():
         raise InputError(f"the model's {feature.name} takes integers, unlike the graphs' {name}")
-    fitted: Array = values.reshape(*leading, *like.shape[1:]).astype(like.dtype)
+    fitted: Array = values.reshape(*leading, *model_row.shape[1:]).astype(model_row.dtype)
     return fitted
 
 
@@ -141,17 +146,17 @@ def _constant(source: Source) -> Shown:
     return Shown(row)
 
 
-def _encoded(labels: Array, like: Array) -> Array:
+def _encoded(labels: Array, model_row: Array) -> Array:
     """The numbers of labels, as categories for an embedding or else as one-hot rows."""
-    shape = len(labels), *like.shape[1:]
-    if like.dtype.kind != "f":
-        return np.repeat(labels, like.size).reshape(shape)
-    if labels.max(initial=0) >= like.size:
+    shape = len(labels), *model_row.shape[1:]
+    if model_row.dtype.kind != "f":
+        return np.repeat(labels, model_row.size).reshape(shape)
+    if labels.max(initial=0) >= model_row.size:
         raise InputError(
-            f"the graphs have more than {like.size} labels, too many for the model's input width: "
-            "give them features as x, or pass labels=False"
+            f"the graphs have more than {model_row.size} labels, "
+            "too many for the model's input width: give them features as x, or pass labels=False"
         )
-    return np.asarray(labels[:, None] == np.arange(like.size), float).reshape(shape)
+    return np.asarray(labels[:, None] == np.arange(model_row.size), float).reshape(shape)
 
 
 def _with_loops(graph: Graph) -> Graph:

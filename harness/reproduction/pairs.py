@@ -1,4 +1,9 @@
-"""The parts of a reproduction that two models need: their weights, gradients and dropout."""
+"""The parts of a reproduction that two models need: their weights, gradients and dropout.
+
+A reproduction is a script that shows a failure, and the functions here give lines of its code. The
+script calls the two models ``model`` and ``other``. A ``Binding`` is what the check holds of one of
+them, and its ``shared_weights`` says how the weights of the two correspond.
+"""
 
 from collections.abc import Sequence
 
@@ -17,6 +22,11 @@ from gnncheck.torch_models.torch_model import TorchModel
 
 
 def _state_code(name: str, binding: Binding) -> StateCode:
+    """The code that reads and loads the weights of the model in the script's variable ``name``.
+
+    It uses torch's own state dict if that has every weight, as it does for a *bridge*, the torch
+    module around another framework's model. Otherwise it goes through gnncheck's copy of the model.
+    """
     module = module_code(name, binding)
     if has_plain_state(binding.template) or bridge_of(binding) is not None:
         return StateCode(
@@ -27,7 +37,10 @@ def _state_code(name: str, binding: Binding) -> StateCode:
         )
     copy = copy_variable(name)
     return StateCode(
-        f"{copy}.root", f"state_of({copy})", f"load_state({copy}, {{}})", f"{copy}.weights"
+        f"{copy}.root",
+        read=f"state_of({copy})",
+        load=f"load_state({copy}, {{}})",
+        weights=f"{copy}.weights",
     )
 
 
@@ -46,6 +59,7 @@ def sharing_weights(model: TorchModel) -> list[str]:
 
 
 def _defining_what_is_called(lines: Sequence[str]) -> list[str]:
+    """The imports and definitions of those helpers of ours that the lines call."""
     code = "\n".join(lines)
     quoted = (perturb, perturb_statistics, perturb_by_value)
     definitions = [source_of(each) for each in quoted if f"{each.__name__}(" in code]
@@ -60,6 +74,7 @@ def _writers(model: TorchModel) -> tuple[CallWriter, CallWriter]:
 
 
 def dropout_lines(model: TorchModel, graphs: Sequence[Graph]) -> list[str]:
+    """Lines that assert that both models ask for dropout at the same rates."""
     lines = [source_of(DropoutRates)]
     for name, writer in zip(("first", "second"), _writers(model), strict=True):
         call = writer.inline_call(writer.callee, writer.model.caller, graphs)
@@ -68,7 +83,10 @@ def dropout_lines(model: TorchModel, graphs: Sequence[Graph]) -> list[str]:
 
 
 def gradient_lines(model: TorchModel, graphs: Sequence[Graph], name: str) -> list[str]:
-    """``name`` is that of an input, or else of one of the other model's weights."""
+    """Lines that assert that both models give the same gradient for ``name``.
+
+    ``name`` is that of an input, or else of one of the other model's weights.
+    """
     lines = [source_of(gradients.loss_of)]
     is_input = any(field.name == name for field in model.spec.fields)
     for variable, writer in zip(("expected", "actual"), _writers(model), strict=True):
@@ -83,19 +101,25 @@ def gradient_lines(model: TorchModel, graphs: Sequence[Graph], name: str) -> lis
         lines += [f"{tensor}.requires_grad_()", call.call]
         lines.append(f"{variable} = {gradient}.flatten().sort().values")
     if not is_input:
-        lines += _pulling_back(model, name)
+        lines += _weight_gradient_lines(model, name)
     allowed = "1e-4 * max(expected.abs().max(), actual.abs().max())"
     return [*lines, f"assert abs(actual - expected).max() <= {allowed}, (expected, actual)"]
 
 
 def _path_of(model: TorchModel, name: str, differentiable: Sequence[str]) -> str:
+    """The path, among the ``differentiable`` arguments, of the input called ``name``."""
     for path, part in model.spec.walk():
         if getattr(part, "name", None) == name and path in differentiable:
             return path
     raise NoReproduction(f"{name} is no tensor among the arguments")
 
 
-def _pulling_back(model: TorchModel, name: str) -> list[str]:
+def _weight_gradient_lines(model: TorchModel, name: str) -> list[str]:
+    """Lines that set ``expected`` and ``actual`` to two gradients for the other's weight ``name``.
+
+    They follow both backward passes. ``actual`` is the other's own gradient. The model's weights
+    are ``weight_map`` of the other's, so the chain rule through that map gives ``expected``.
+    """
     shared = model.binding.shared_weights
     assert isinstance(shared, Mapped)
     mine, theirs = _both_states(model)
@@ -107,9 +131,9 @@ def _pulling_back(model: TorchModel, name: str) -> list[str]:
         "[expected] = torch.autograd.grad(total, weight)  # the model's, through the map",
         "actual = torch.zeros_like(weight) if weight.grad is None else weight.grad",
     ]
-    is_defined = bool(sharing_weights(model))
+    is_map_defined = bool(sharing_weights(model))
     return [
         *_defining_what_is_called(lines),
-        *([] if is_defined else [shared.definition()]),
+        *([] if is_map_defined else [shared.definition()]),
         *lines,
     ]

@@ -1,4 +1,9 @@
-"""A forked child that gives up its rights before it runs anything."""
+"""A forked child that gives up its rights before it runs students' code.
+
+The parent sends requests over a socket, the *channel*. The first is "confine", on which the child
+takes on the limits of the ``Policy`` and loses sight of all files outside the ``View``, as far as
+this machine allows. Every other request goes to the function ``respond``.
+"""
 
 import os
 import signal

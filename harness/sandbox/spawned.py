@@ -25,6 +25,7 @@ class SpawnedChild(Child):
     """A child in a new interpreter. Starting one takes seconds, so it serves task after task.
 
     Args:
+        respond: answers each request in the child, given a method's name and its arguments.
         preload: a module to import before any clock starts.
     """
 
@@ -54,7 +55,7 @@ class SpawnedChild(Child):
         self._used_before = self._used()
         self._start_clock()
         return {
-            "means": [],
+            "means": [],  # The mechanisms used, such as seccomp. The rest say what is guarded.
             "reading": False,
             "writing": False,
             "network": False,

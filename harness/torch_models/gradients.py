@@ -16,7 +16,7 @@ from torch.autograd.function import BackwardCFunction
 from gnncheck.properties.engine.weights import LARGE
 from gnncheck.torch_models.copies import autograd_nodes
 
-#: Takes a source's index and its gradient, and gives what is to be kept of that.
+#: Takes a source's index, or *place*, and its gradient, and gives what is to be kept of that.
 Summarise = Callable[[int, Tensor], Tensor]
 #: Takes the outputs, the sources and the way to summarise, as both passes below do.
 Differentiate = Callable[[Sequence[Tensor], Sequence[Tensor], Summarise], list[Tensor | None]]
@@ -61,6 +61,7 @@ def _places_to_drop_early(outputs: Sequence[Tensor], sources: Sequence[Tensor]) 
     """The large weights, whose gradients are summarised while the pass is still running."""
     large = [place for place, each in enumerate(sources) if each.is_leaf and each.numel() >= LARGE]
     # A hand-written backward may ask autograd for these gradients itself, and needs them whole.
+    # BackwardCFunction is the type of its node in autograd's graph.
     if large and any(isinstance(node, BackwardCFunction) for node in autograd_nodes(outputs)):
         return []
     return large

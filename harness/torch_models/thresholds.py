@@ -2,6 +2,8 @@
 
 Such a number, as in ``chunk_size = 1024`` or ``if n > 5000``, may be a *threshold*: a size of graph
 past which the model behaves differently. A check then tries graphs that are just larger.
+
+The search starts from the *template*, the copy of the user's model from which all others are made.
 """
 
 from collections.abc import Iterator, Mapping
@@ -51,6 +53,7 @@ def _all_held(template: ModelCopy) -> Iterator[int | np.ndarray[Any, Any]]:
 def _integers_and_arrays(
     value: Any, depth: int, seen: set[int]
 ) -> Iterator[int | np.ndarray[Any, Any]]:
+    """Search the value and what it refers to, adding the id of each object searched to ``seen``."""
     if type(value) in (int, np.ndarray):
         yield value
         return

@@ -4,6 +4,9 @@ A ``Comparison`` holds the two sides, ``expected`` and ``actual``. Each maps a *
 ``output['forces']``, to an array. Every array is measured against its own usual size, and so is
 every *small column*, which is one with far smaller values than the rest of its array. Otherwise the
 rounding of large values would hide a fault in small ones.
+
+Those sizes were measured on ordinary graphs, and are in ``model.traits.scales``. A ``Part`` is one
+array of an output with its level, and ``rows(part)`` is that array as a matrix.
 """
 
 from collections.abc import Collection
@@ -77,7 +80,7 @@ def residual(comparison: Comparison, paths: Collection[str] = ()) -> Array | Non
 def outputs_that_differ(comparison: Comparison, model: Model, terms: int = 0) -> list[str]:
     """The paths of the model's own outputs that differ, each measured by its own scale.
 
-    ``terms`` is the most numbers that a sum over the graph may have.
+    ``terms`` is the most numbers that a sum over the graph may have. More allow more rounding.
     """
     sides = _comparable_sides(comparison)
     if sides is None or comparison.scale:  # A law that gives a scale knows better.

@@ -64,8 +64,8 @@ class Matching(Enum):
     """Which weights a model and its second have in a ``paired`` setup."""
 
     OWN = auto()  # Their own, since no map between them is known.
-    MAPPED = auto()  # The model's follow from the second's.
-    REFUTED = auto()  # Ones which show that no rearrangement makes the two agree.
+    MAPPED = auto()  # The model's weights are computed from the second's.
+    REFUTED = auto()  # Weights which show that no rearrangement makes the two agree.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,10 +89,11 @@ class Traits:
         trains_repeatably: without dropout, two calls in training mode agree.
         can_perturb: noise can be added to its weights.
         sees_batches: False if the user's ``call`` hands it the graphs one at a time.
-        has_samples: it is made for one graph, and its inputs and outputs have samples first.
+        has_samples: it is made for one fixed graph, and takes many signals on that graph at once,
+            along the first axis of each input and output.
         has_other: there is a second model that it should agree with.
         matching: how the weights of the two correspond.
-        is_compiled: of one of two models: it is compiled, scripted or exported.
+        is_compiled: it is compiled, scripted or exported. Set only when two models are compared.
         training: it runs in training mode.
         hops: how far a node may see, if the user said.
         unserved: the laws that its framework cannot serve, by name, each with the reason.
@@ -206,11 +207,11 @@ class Model(ABC):
         raise OutsideDomain("it has no gradients")
 
     def gradients_past_rectifiers(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:
-        """The same, where no ReLU switches a unit off."""
+        """As :meth:`gradients`, where no ReLU switches a unit off."""
         raise OutsideDomain("its rectifiers cannot be reached")
 
     def weights_seen_trained(self) -> Collection[str]:
-        """Those that the user's script gave a gradient, in this call or in any other."""
+        """The weights that the user's script gave a gradient, in this call or in any other."""
         return ()
 
     def unregistered_weights(self, graph: Graph) -> Mapping[str, bool]:
@@ -281,7 +282,7 @@ class Model(ABC):
         raise OutsideDomain("there is no second model")
 
     def gradients_of_both(self, graphs: Sequence[Graph]) -> tuple[Output, Output]:
-        """Those of this model and of the other, for each input and weight that they share."""
+        """The gradients of this model and the other, for each input and weight that they share."""
         raise OutsideDomain("there is no second model")
 
     def dropout_rates(self, graphs: Sequence[Graph]) -> list[float]:

@@ -3,6 +3,9 @@
 The steps that make graphs smaller are in ``shrinking.py``. This file decides which of them to
 keep: the graphs must stay valid inputs, and the difference must not fade into rounding. It also
 goes back to the model's own weights, if a fault found under perturbed ones shows there too.
+
+A *rerun* tries a case again with jitter, which changes rounding but leaves a real fault as it is.
+More reruns are surer, and slower.
 """
 
 from collections.abc import Callable, Iterator
@@ -51,6 +54,7 @@ class Shrinker:
             return case
 
     def _confirmed_smallest(self, case: Case) -> Case:
+        """Set ``_least_gap`` and shrink. If no result survives its reruns, give ``case`` back."""
         failure = self._judge.failure(self._law, case)
         gap = 0.0 if failure is None else failure.gap
         # Shrinking may halve the gap, or take a large gap down to half of a plainly visible one.
@@ -72,7 +76,7 @@ class Shrinker:
         def still_fails(graphs: Graphs) -> bool:
             return self._shows_fault(Case(graphs, start.setup), reruns)
 
-        attempts = self._law.attempts
+        attempts = self._law.attempts  # A budget, of which a try on large graphs takes several.
         graphs = shrink(
             start.graphs, still_fails, self._steps, attempts=attempts, price=attempts_taken
         )

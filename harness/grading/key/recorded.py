@@ -3,6 +3,10 @@
 Each answer is stored under a *label*, which is a digest of the call's arguments. Generated cases
 and the weights are not stored, but drawn again from the seed. A layer with biases has two sets of
 answers, one of them with its biases *zeroed*, for students who leave the biases out.
+
+A *practice file* lets students mark their own work without seeing the solution. A *variant* is one
+way to call a layer's constructor. A *callee* builds and calls a definition, and the ``layer`` that
+its methods take is here the number of a variant.
 """
 
 import hashlib
@@ -44,7 +48,9 @@ class StoredSolution(msgspec.Struct):
         shapes: for each way of calling the constructor, the shapes of the solution's parameters.
         order: the parameters' names, since a tool that formats JSON may sort the keys.
         mistakes: each one's message, its answers and, if it is set, its mark.
-        facts: see ``Key.fact``.
+        calls: the arguments of the teacher's own cases, or None if the cases are generated.
+        others: further solutions that earn full marks.
+        facts: what was found by running the solution, such as which parameters are biases.
         compare: the source code of the teacher's `compare` function, if the task has one.
     """
 
@@ -113,7 +119,7 @@ def recorded_solution(stored: Any, task: Task) -> Solution:
     def mistakes() -> list[Mistake]:
         biases = _biases_in(recording)
         return [
-            Mistake(why, _Replay(answers, [], biases), *points)
+            Mistake(why, _Replay(answers, shapes=[], biases=biases), *points)
             for why, answers, *points in recording.mistakes
         ]
 
@@ -122,6 +128,7 @@ def recorded_solution(stored: Any, task: Task) -> Solution:
 
 
 def _signature_in_order(signature: Signature) -> Signature:
+    """With its parameters in their first order, which a tool that formats JSON may have lost."""
     constructor = signature.constructor
     if constructor is not None:
         constructor = _in_order(constructor, signature.constructor_parameters)
@@ -199,6 +206,7 @@ class _Replay(Callee):
         if stored is None:
             return Answer(error=_UNRECORDED)
         result, error, changed = stored
+        # A list that does not start with a string, the tag of its type, is in an older format.
         is_tagged = isinstance(result, list) and result and isinstance(result[0], str)
         if isinstance(result, list) and not is_tagged:
             result = _from_bare_arrays(result)

@@ -54,6 +54,7 @@ class Store:
     Args:
         drafts: a folder that gets an empty file for each draft, named by the digest of the draft's
             content. That is how this run, or a resumed one, recognises an unedited draft.
+            With None, no drafts are written.
     """
 
     def __init__(self, drafts: Path | None) -> None:

@@ -3,6 +3,9 @@
 A node's *encoding* is its entries in the k lowest eigenvectors, after the trivial first, of the
 normalised Laplacian I - Â. Where an eigenvalue repeats, its *eigenspace* has many bases. A k that
 takes only some of that space's vectors *cuts through* it.
+
+Each test says whether its claim is true of one case. ``trial.assume`` abandons a case that does not
+meet a premise. ``@refuted`` marks a false statement, for which a counterexample must be found.
 """
 
 from itertools import combinations
@@ -29,6 +32,7 @@ from gnncheck.reference.architectures.laplacian_encodings import (
 )
 from gnncheck.reference.graphs.graph import Array, Graph
 
+#: The small graphs to try in turn, and then the strategy from which Hypothesis draws more.
 _CONNECTED = Inputs(
     lambda: small_graphs(5),
     graphs(min_nodes=4, connected=True) | graphs(min_nodes=4, connected=True, regular=True),
@@ -68,10 +72,10 @@ def equivariant_up_to_sign(case: ClaimCase, trial: Trial) -> bool:
     values, _ = _spectrum(trial, graph)
     trial.note("The eigenvalues are {}. Where one repeats, any basis of its space will do.", values)
 
-    new = trial.permutation(n)
+    new_numbers = trial.permutation(n)
     before = _encoding(trial, graph, n - 1)  # [n, n - 1]
-    after = _encoding(trial, graph.relabel(new), n - 1)
-    after = after[trial.index(new)]  # The rows are back in their first order.
+    after = _encoding(trial, graph.relabel(new_numbers), n - 1)
+    after = after[trial.index(new_numbers)]  # The rows are back in their first order.
 
     is_flipped = (before * after).sum(dim=0) < 0  # [n - 1]
     return trial.same(before, torch.where(is_flipped, -after, after))
@@ -118,8 +122,8 @@ def projectors_equivariant(case: ClaimCase, trial: Trial) -> bool:
         onto_each = eigenspace_projectors(trial.edges(graph), n, k, dtype=torch.float64)
         return torch.stack([*onto_each, onto_all])  # [eigenspaces + 1, n, n]
 
-    new = trial.permutation(n)
+    new_numbers = trial.permutation(n)
     before = projectors(case.graph)
-    after = projectors(case.graph.relabel(new))
-    back = trial.index(new)
+    after = projectors(case.graph.relabel(new_numbers))
+    back = trial.index(new_numbers)
     return trial.same(before, after[:, back][:, :, back])

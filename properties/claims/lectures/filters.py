@@ -2,6 +2,9 @@
 
 The *shift* S is a matrix with the graph's sparsity, such as its adjacency matrix or its Laplacian.
 The weights Hₖ are the filter's *taps*.
+
+Each test says whether its claim is true of one case. ``trial.component(cls)`` is our class ``cls``,
+or the user's own in its place. ``trial.require`` leaves out a claim that cannot be asked of theirs.
 """
 
 import torch
@@ -22,6 +25,9 @@ from gnncheck.reference.lectures.filters import GNNLayer, GraphFilter
 from gnncheck.reference.lectures.fourier import fourier_basis, fourier_transform
 from gnncheck.reference.ops.shift import SHIFTS, shift_operator
 
+#: The number of taps, where a claim does not depend on it.
+_TAPS = 3
+
 
 @holds(
     "filter.equivariant", "Relabelling commutes with a stack of GNN layers.", any_directed_graph()
@@ -33,7 +39,7 @@ def equivariant(case: ClaimCase, trial: Trial) -> bool:
     build = trial.component(GNNLayer)
     # The activation is asinh, which never saturates. So a late layer cannot hide an earlier fault.
     layers = [
-        trial.module(build(WIDTH, WIDTH, 3, shift=shift, activation=torch.asinh))
+        trial.module(build(WIDTH, WIDTH, _TAPS, shift=shift, activation=torch.asinh))
         for shift in SHIFTS
     ]
 
@@ -62,7 +68,7 @@ def local(case: ClaimCase, trial: Trial) -> bool:
 def size_free(case: ClaimCase, trial: Trial) -> bool:
     """The taps mix features, not nodes. The graph enters only through S."""
     shift = trial.choice(SHIFTS)
-    layer = trial.module(trial.component(GNNLayer)(WIDTH, OUT, 3, shift=shift))
+    layer = trial.module(trial.component(GNNLayer)(WIDTH, OUT, _TAPS, shift=shift))
     return runs_on_each(trial, layer, case.graphs)
 
 
@@ -76,20 +82,20 @@ def spectral_response(case: ClaimCase, trial: Trial) -> bool:
     eigenvalue.
     """
     n, edges = case.graph.num_nodes, trial.edges(case.graph)
-    count = 4
+    num_taps = 4
     shift = trial.choice(SHIFTS)
-    layer = trial.module(trial.component(GraphFilter)(WIDTH, OUT, count, shift=shift))
+    layer = trial.module(trial.component(GraphFilter)(WIDTH, OUT, num_taps, shift=shift))
     x = trial.normal(n, WIDTH)
 
     trial.require(trial.takes(GraphFilter, "shift"), "your filter takes no choice of shift")
     shapes = [weight.shape for weight in layer.parameters()]
-    has_plain_taps = shapes == [(count, WIDTH, OUT)]
+    has_plain_taps = shapes == [(num_taps, WIDTH, OUT)]
     trial.require(has_plain_taps, "your filter's taps are not one [K, in, out] weight")
     (taps,) = layer.parameters()
 
     # The response at an eigenvalue λ is h(λ) = Σₖ λᵏ Hₖ.
     eigenvalues, basis = fourier_basis(shift_operator(edges, n, shift, dtype=x.dtype))
-    powers = torch.vander(eigenvalues, count, increasing=True)  # [n, K]
+    powers = torch.vander(eigenvalues, num_taps, increasing=True)  # [n, K]
     response = torch.einsum("ik,kab->iab", powers, taps)  # [n, in, out]
 
     x_hat = fourier_transform(basis, x)  # [n, in]

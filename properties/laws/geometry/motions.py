@@ -4,6 +4,8 @@ Most outputs have a *fixed kind*, such as scalar or vector, which says just how 
 other, such as spherical features in an unknown basis, one linear map is *fitted* for each motion,
 and must then hold on every graph. The laws are required of models of physics. For any other model a
 failure is advice.
+
+A *motion* is an orthogonal matrix together with a shift. Start at ``_motion_law``.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -43,22 +45,25 @@ from gnncheck.properties.laws.geometry.representations import (
 )
 from gnncheck.reference.graphs.graph import Graph
 
+#: Draws a motion, given the number of dimensions of the space.
 _Draw = Callable[[int, np.random.Generator], Motion]
 #: Fitting a linear map takes many calls. If one is needed, the graphs share this many motions.
 _FITTED_MOTIONS = 3
 
 
-def _rotation(size: int, rng: np.random.Generator) -> Motion:
-    return Motion(random_rotation(size, rng), np.zeros(size))
+def _rotation(num_dimensions: int, rng: np.random.Generator) -> Motion:
+    return Motion(random_rotation(num_dimensions, rng), np.zeros(num_dimensions))
 
 
-def _mirror(size: int, rng: np.random.Generator) -> Motion:
+def _mirror(num_dimensions: int, rng: np.random.Generator) -> Motion:
     """A flip of one coordinate axis. A slanted mirror would also test rotation, another law."""
-    return Motion(np.diag(rng.permutation([-1.0] + [1.0] * (size - 1))), np.zeros(size))
+    return Motion(
+        np.diag(rng.permutation([-1.0] + [1.0] * (num_dimensions - 1))), np.zeros(num_dimensions)
+    )
 
 
-def _shift(size: int, rng: np.random.Generator) -> Motion:
-    return Motion(np.eye(size), 2 * rng.standard_normal(size))
+def _shift(num_dimensions: int, rng: np.random.Generator) -> Motion:
+    return Motion(np.eye(num_dimensions), 2 * rng.standard_normal(num_dimensions))
 
 
 def _fixed_kinds(spec: Spec) -> dict[str, Kind]:
@@ -91,7 +96,7 @@ def _maps(model: Model, motions: Sequence[Motion]) -> list[dict[str, LinearMap]]
     fixed = _fixed_kinds(model.spec)
     new = {_key(motion): motion for motion in motions if _key(motion) not in known}
     to_fit = model.spec.outputs.keys() - fixed.keys()
-    seen = observe(model, list(new.values()), to_fit)
+    seen = observe(model, list(new.values()), to_fit)  # The outputs before and after each motion.
     for key, found in zip(new, seen, strict=True):
         known[key] = {path: fit(each) for path, each in found.items() if path not in fixed}
     return [known[_key(motion)] for motion in motions]
@@ -131,17 +136,18 @@ def _forgiven(expected: Output, actual: Output, usual_sizes: Mapping[str, float]
 def _motions_for(draw: _Draw, spec: Spec, graphs: Sequence[Graph]) -> list[Motion]:
     """One motion for each graph. Where each needs a fit, the graphs share a few between them."""
     needs_fits = bool(spec.outputs.keys() - _fixed_kinds(spec).keys())
-    size = dimensions(spec)
+    num_dimensions = dimensions(spec)
     motions = []
     for graph in graphs:
         rng = rng_for(graph)
         if needs_fits and draw is not _mirror:  # Mirrors are few in any case.
             rng = np.random.default_rng(rng.integers(_FITTED_MOTIONS))
-        motions.append(draw(size, rng))
+        motions.append(draw(num_dimensions, rng))
     return motions
 
 
 def _motion_law(draw: _Draw, model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    """Move each graph, and compare its output with what the unmoved graph's output predicts."""
     motions = _motions_for(draw, model.spec, graphs)
     after_motion = list(map(partial(moved, model.spec), graphs, motions))
     [typical] = model([model.traits.probe])
@@ -158,6 +164,7 @@ def _motion_law(draw: _Draw, model: Model, graphs: Sequence[Graph]) -> list[Find
         expected = _expected(old, motion, fixed, fitted)
         is_shift = motion.shift.any()  # Stored constants play no part in a shift.
         if not is_shift and not isinstance(new, Exception):
+            # A forgiven part is compared with itself, and so passes.
             expected.update(_forgiven(expected, new, usual_sizes))
         findings.append(Comparison(expected, new, motion.describe))
     return findings
@@ -205,7 +212,8 @@ def _can_shift(model: Model) -> bool:
     return bool(model.spec.fields_of(Point))
 
 
-def _needs(applies: Callable[[Model], bool], model: Model) -> str | None:
+def _reason_to_skip(applies: Callable[[Model], bool], model: Model) -> str | None:
+    """The reason to skip a law, or None. Positions that are only a guess are enough to run it."""
     if applies(model) or model.spec.points:
         return None
     return "no input is known to hold coordinates: name it with positions="
@@ -218,6 +226,13 @@ def _about_space(
     applies: Callable[[Model], bool],
     required: Callable[[Model], bool],
 ) -> Law:
+    """The law for one sort of motion.
+
+    Args:
+        cause: the usual reason for a failure, for the report.
+        applies: whether the law is checked without being asked for.
+        required: whether a failure is a fault, and not advice.
+    """
     return Law(
         name=name,
         statement=f"Under a {name}, each output stays as it is or moves with the positions.",
@@ -225,7 +240,7 @@ def _about_space(
         cause=cause,
         labels=("expected", "after the move"),
         draws=Draws.POOL,
-        needs=(partial(_needs, applies),),
+        needs=(partial(_reason_to_skip, applies),),
         default=applies,
         cases=50,
         required=required,
@@ -235,17 +250,21 @@ def _about_space(
 ROTATION = _about_space(
     "rotation",
     _rotation,
-    "coordinates fed to a layer or activation one by one",
-    _can_turn,
-    _turns_freely,
+    cause="coordinates fed to a layer or activation one by one",
+    applies=_can_turn,
+    required=_turns_freely,
 )
 REFLECTION = _about_space(
-    "reflection", _mirror, "a cross product, or a signed angle", _can_turn, _ignores_handedness
+    "reflection",
+    _mirror,
+    cause="a cross product, or a signed angle",
+    applies=_can_turn,
+    required=_ignores_handedness,
 )
 TRANSLATION = _about_space(
     "translation",
     _shift,
-    "positions used in place of their differences",
-    _can_shift,
-    _is_physical,
+    cause="positions used in place of their differences",
+    applies=_can_shift,
+    required=_is_physical,
 )

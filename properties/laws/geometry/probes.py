@@ -44,6 +44,7 @@ _MOST_PROBES = 300
 #: To see whether an input is read, it is multiplied by each of these. One of them shrinks it, since
 #: the sides of a periodic box may have no effect until the box is small.
 _OTHER_SCALES = (2, 0.3)
+#: Given the shape of an input, says whether to look at that input.
 _ShapeTest = Callable[[tuple[int, ...]], bool]
 #: The most nodes to put in one call. Up to here, even a model that forms all pairs is cheap.
 _NODES_OF_A_CALL = 320
@@ -63,7 +64,10 @@ def once_for_each_copy(compute: Callable[[Model], Found]) -> Callable[[Model], F
 
 
 def connected_case(spec: Spec, size: int, rng: np.random.Generator) -> Graph:
-    """A connected ordinary graph, as near to this size as the domain allows, ready for a law."""
+    """A connected ordinary graph, as near to this size as the domain allows.
+
+    It carries the seed and the orderings from which a law makes its random choices.
+    """
     size = max(size, spec.domain.fewest_nodes)
     size = min(size, spec.domain.max_nodes or size)
     return with_choices(spec.schema.ordinary_graph(size, rng, connected=True), rng)
@@ -71,7 +75,7 @@ def connected_case(spec: Spec, size: int, rng: np.random.Generator) -> Graph:
 
 @once_for_each_copy
 def _probe_graphs(model: Model) -> tuple[list[Graph], np.random.Generator]:
-    """The probes drawn so far, and the generator for more.
+    """The graphs drawn so far, to which :func:`probes` appends, and the generator for more.
 
     The graphs are kept because a model caches its outputs by the identity of the graph.
     """
@@ -83,7 +87,7 @@ def _with_small_counts(spec: Spec, graph: Graph) -> Graph:
 
     Such a value shows in the output, and is still allowed when a supercell doubles it.
     """
-    for feature in spec.schema.free_features:
+    for feature in spec.schema.free_features:  # All but the positions and what goes with them.
         if feature.rows == Level.GRAPH and not feature.source.continuous:
             drawn = feature.source.draw(200, np.random.default_rng(0), ORDINARY)
             sizes = np.abs(drawn.reshape(len(drawn), -1).astype(float)).sum(axis=1)  # [200]
@@ -120,7 +124,7 @@ def _may_share_calls(model: Model) -> bool:
     """Whether graphs get the same outputs in one call as alone, beside copies of themselves too."""
     if cannot_batch(model):
         return False
-    alone = list(islice(probes(model), 2)) * 2
+    alone = list(islice(probes(model), 2)) * 2  # Two probes, each twice.
     tolerance = last_digits(model.epsilon)
 
     def agree_with_alone(together: Sequence[Output]) -> bool:
@@ -164,7 +168,7 @@ def responsive(model: AnyModel) -> AnyModel:
     return cast(AnyModel, model.copy(replace(model.setup, precise=True, perturbation_seed=1)))
 
 
-#: For the laws, which ask several questions of one such copy.
+#: The same, but made only once, for the laws that ask several questions of one such copy.
 responsive_copy = once_for_each_copy(responsive)
 
 
@@ -190,14 +194,16 @@ def shows_in_an_output(
 def read_graph_values(model: Model, has_wanted_shape: _ShapeTest = lambda shape: True) -> list[str]:
     """The names of the whole-graph inputs that the model reads, and that no motion changes.
 
-    Data sets carry many, such as targets and their weights, that a model never looks at.
+    A *motion* is a rotation, a reflection or a shift of the positions.
+
+    Data sets carry many inputs, such as targets and their weights, that a model never reads.
     """
 
     def are_read(names: Sequence[str]) -> bool:
         def rescaled(factor: float, graph: Graph) -> Graph:
             return graph.with_whole(**{name: scaled(graph.whole[name], factor) for name in names})
 
-        return any(shows_in_an_output(model, partial(rescaled, f), 3) for f in _OTHER_SCALES)
+        return any(shows_in_an_output(model, partial(rescaled, f), count=3) for f in _OTHER_SCALES)
 
     names = [
         field.name
@@ -220,7 +226,9 @@ def reads_constants(model: Model, has_wanted_shape: _ShapeTest = lambda shape: T
 
     specs = (model.spec.with_inputs(partial(rescaled, factor)) for factor in _OTHER_SCALES)
     others = (spec for spec in specs if spec != model.spec)
-    return any(shows_in_an_output(model, lambda graph: graph, 1, spec) for spec in others)
+    return any(
+        shows_in_an_output(model, lambda graph: graph, count=1, spec=spec) for spec in others
+    )
 
 
 def comparable(model: Model, graph: Graph, output: Output) -> Output:
@@ -275,6 +283,7 @@ def has_space(model: Model) -> bool:
 
 
 def needs_space(model: Model) -> str | None:
+    """The reason to skip a law that needs positions, or None if the model takes them."""
     if has_space(model):
         return None
     return "no input is known to hold coordinates: name it with positions="
