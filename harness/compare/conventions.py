@@ -1,4 +1,7 @@
-"""Other conventions under which two sides may still hold the same numbers."""
+"""Conventions under which two sides hold the same numbers, but for a sign or a count of heads.
+
+Each gives candidates: one side's ``Unknowns`` with some of them rescaled, for the matcher to try.
+"""
 
 import re
 from collections import defaultdict
@@ -12,7 +15,7 @@ from gnncheck.reference.graphs.graph import Array
 
 
 def weight_sets(unknowns: Unknowns) -> list[list[str]]:
-    """The weights that recur in numbered layers together, and then each weight alone."""
+    """Sets of names to try: such as all ``convs.N.bias`` together, and then each weight alone."""
     recurring = defaultdict(list)
     for weight in unknowns.side.weights:
         recurring[re.sub(r"\d+", "", weight.name, count=1)].append(weight.name)

@@ -1,4 +1,9 @@
-"""Writes a rearrangement of entries as torch code: slices, transposes, reshapes and cats."""
+"""Writes a rearrangement of entries as torch code: slices, transposes, reshapes and cats.
+
+Each function takes an array in the shape of the wanted tensor, which says where each entry comes
+from. ``sources`` count through all the flat weights, and ``places`` through one weight. The places
+[[0, 2], [1, 3]] in a weight ``w`` of shape [2, 2] are written as ``state['w'].T``.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -57,6 +62,7 @@ class ExpressionWriter:
         return _times(factor, lookup)
 
     def _of_several_weights(self, sources: Array, factors: Array, labels: Array) -> str:
+        """Cuts along the axis on which the ``labels``, of weight and factor, change least often."""
         cuts = []
         for axis in range(sources.ndim):
             rows = np.moveaxis(labels, axis, 0).reshape(sources.shape[axis], -1)

@@ -17,7 +17,7 @@ from gnncheck.torch_models.torch_model import TorchModel
 
 
 def loss_of(*outputs: Tensor) -> Tensor:
-    """The same for any layout of the outputs. A plain sum has no gradient after a softmax."""
+    """A loss that no layout changes. It is curved: a plain sum has no gradient after a softmax."""
     return torch.stack([(out[out.isfinite()] + 0.3).asinh().sum() for out in outputs]).sum()
 
 
@@ -49,7 +49,10 @@ def _taken_gradient(tensor: Tensor) -> Tensor:
 def gradients_of_both(
     model: TorchModel, other: TorchModel, graphs: Sequence[Graph]
 ) -> tuple[Output, Output]:
-    """By the name of each input that both take, and of each of the model's weights."""
+    """Each model's gradients: of the inputs that both take, and of the weights if they are mapped.
+
+    Those of the weights go by the other's names.
+    """
     mine, theirs = _Backward(model, graphs), _Backward(other, graphs)
     pairs = {}
     for name, gradient in mine.of_inputs.items():

@@ -14,10 +14,12 @@ from gnncheck.torch_models.binding import Binding
 
 #: A graph with fewer nodes leaves many weights without a gradient.
 _ENOUGH_NODES = 7
+#: The matcher takes its inputs in turn and may stop early, so a form's are spread among the first.
+_PLACES_OF_A_FORM = (2, 6, 10)
 
 
 def _ordinary(spec: Spec, seed: int) -> list[Graph]:
-    """Those that show most come first: with several nodes, and about as many edges."""
+    """The corpus's random graphs. Those with enough nodes, and as many edges, come first."""
     graphs = Corpus(spec, seed).ordinary
     return sorted(graphs, key=lambda g: g.num_nodes < _ENOUGH_NODES or g.num_edges < g.num_nodes)
 
@@ -25,19 +27,21 @@ def _ordinary(spec: Spec, seed: int) -> list[Graph]:
 def in_the_domain(binding: Binding, seed: int) -> list[Input]:
     spec = binding.caller.spec
     graphs = _ordinary(spec, seed)
-    if (extent := spec.extent) is not None:  # The model may refuse graphs unlike the user's.
+    if (extent := spec.extent) is not None:
+        # The model may refuse sizes and degrees that the user's examples lack, so those go last.
         graphs.sort(key=lambda graph: not extent.admits(graph))
     return [Input(graph) for graph in graphs or [binding.traits.probe]]
 
 
-def _has_free_structure(spec: Spec) -> bool:
+def _takes_any_edges(spec: Spec) -> bool:
+    """Whether the edges may be chosen at will: nothing else, such as node types, ties them down."""
     return spec.has_free_edges and not spec.node_types and not spec.schema.structures
 
 
 def beyond_the_domain(binding: Binding, seed: int) -> list[Input]:
     """Directed graphs and optional arguments, which tell more weights apart. There may be none."""
     spec = binding.caller.spec
-    can_direct = _has_free_structure(spec) and not spec.domain.directed
+    can_direct = _takes_any_edges(spec) and not spec.domain.directed
     if not (can_direct or binding.forms):
         return []
 
@@ -47,33 +51,43 @@ def beyond_the_domain(binding: Binding, seed: int) -> list[Input]:
 
     inputs = [Input(graph) for graph in graphs_for(spec)]
     for name, form in binding.forms.items():
-        for number, graph in enumerate(graphs_for(form.caller.spec)[:3]):
-            inputs.insert(2 + 4 * number, Input(graph, name))
+        for place, graph in zip(_PLACES_OF_A_FORM, graphs_for(form.caller.spec), strict=False):
+            inputs.insert(place, Input(graph, name))
     return inputs
 
 
 def narrower_families(binding: Binding, seed: int) -> Iterator[tuple[str, list[Input]]]:
-    """Each with the words for it, the widest first."""
+    """Ever narrower families of graphs, each with the words for it that follow "they agree".
+
+    Each family keeps the restrictions of those before it, and its words say so.
+    """
     spec = binding.caller.spec
-    if not _has_free_structure(spec):
+    if not _takes_any_edges(spec):
         return
     domain = spec.domain
-    if domain.self_loops is True or domain.parallel_edges:
-        loops = "all" if domain.self_loops == "all" else False
-        domain = replace(domain, self_loops=loops, parallel_edges=False)  # type: ignore[arg-type]
+    left_out = []
+    if domain.self_loops is True:  # With "all" the model needs them, so they stay.
+        domain = replace(domain, self_loops=False)
+        left_out.append("self-loops")
+    if domain.parallel_edges:
+        domain = replace(domain, parallel_edges=False)
+        left_out.append("repeated edges")
+    without = f" without {' or '.join(left_out)}" if left_out else ""
+    if left_out:
         graphs = _ordinary(replace(spec, domain=domain), seed)
-        yield "on graphs without self-loops or repeated edges", list(map(Input, graphs))
+        yield f"on graphs{without}", list(map(Input, graphs))
     if domain.directed:
         domain = replace(domain, directed=False)
         graphs = _ordinary(replace(spec, domain=domain), seed)
-        yield "on undirected graphs", list(map(Input, graphs))
+        yield f"on undirected graphs{without}", list(map(Input, graphs))
 
     rng = np.random.default_rng(seed)
     regular = [basic.cycle(8), basic.complete(5), basic.cycle(9), basic.complete(4)]
     pairs = [Graph.join([basic.path(2)] * count) for count in (4, 5, 6)]
+    besides = " besides itself" if domain.self_loops == "all" else ""
     for words, structures in (
-        ("on regular undirected graphs", regular),
-        ("where each node has one neighbour", pairs),
+        (f"on regular undirected graphs{without}", regular),
+        (f"where each node has one neighbour{besides}", pairs),
     ):
         graphs = [spec.schema.make_input(domain.vary(each, rng), rng) for each in structures]
         if all(map(spec.schema.admits, graphs)):

@@ -2,6 +2,9 @@
 
 Nothing is fitted, since a fit can absorb a real fault. A match holds on the inputs that the sides
 were run on, so whoever asks for one should go on to compare the two on other inputs.
+
+``Unknowns`` are the numbers that a side really depends on, and its other entries are *idle*. They
+are *tied* when all have one value. A *convention* rescales some, as by reversing a sign.
 """
 
 from collections.abc import Iterator
@@ -31,6 +34,7 @@ _MOST_CONVENTIONS = 48
 _MOST_REFINED_CONVENTIONS = 2
 #: Showing that a further weight adds something takes a call for each weight that might absorb it.
 _MOST_ABSORBERS = 400
+#: In a thorough match, so many probes in a row must find no further entry that matters.
 _PATIENT_PROBES = 12
 
 
@@ -65,7 +69,10 @@ Match = Matched | Differs | Unmatched
 
 
 def quick_match(model: Unknowns, reference: Unknowns) -> Matched | None:
-    """For trying one side against many. Most wrong ones cost no call, or three."""
+    """A match with no further probing, and no reason if there is none.
+
+    It suits trying one side against many, since most wrong ones are refused within three calls.
+    """
     if len(model) != len(reference) or differ_when_tied(model, reference) is not None:
         return None
     for choosing in (Choosing.IN_ORDER, Choosing.CAREFULLY):
@@ -86,10 +93,11 @@ def match(model: Side | Unknowns, reference: Side | Unknowns) -> Match:
 
 
 def _thorough_match(model: Unknowns, reference: Unknowns) -> Match:
+    """After a quick match has failed: tries other conventions, and then looks for the cause."""
     # Which entries matter is an estimate, so look harder before anything rests on it.
     model = Unknowns.of(model.side, _PATIENT_PROBES)
     reference = Unknowns.of(reference.side, _PATIENT_PROBES)
-    for mine, theirs in _readings(model, reference):
+    for mine, theirs in _under_each_convention(model, reference):
         if found := quick_match(mine, theirs):
             return found
 
@@ -108,10 +116,13 @@ def _thorough_match(model: Unknowns, reference: Unknowns) -> Match:
     return _after_refining(model, reference, refined)
 
 
-def _readings(model: Unknowns, reference: Unknowns) -> Iterator[tuple[Unknowns, Unknowns]]:
-    """The plain one, and then those under other conventions that are worth a refinement."""
+def _under_each_convention(
+    model: Unknowns, reference: Unknowns
+) -> Iterator[tuple[Unknowns, Unknowns]]:
+    """The two as they are, and then under those conventions that are worth a refinement."""
     yield model, reference
-    if len(model) < len(model.group) == len(reference.group):
+    have_as_many_entries = len(model.group) == len(reference.group)
+    if have_as_many_entries and len(model) < len(model.group):  # Some may be wrongly held idle.
         yield Unknowns.every_entry(model.side), Unknowns.every_entry(reference.side)
     if len(model) != len(reference):
         return
@@ -146,7 +157,7 @@ def _shows_difference(model: Unknowns, reference: Unknowns, at: Witness) -> bool
 
 
 def _idle_entries_matter(unknowns: Unknowns) -> bool:
-    """As they do behind a step that autograd cannot follow."""
+    """Whether entries with no gradient change the outputs, as behind a step through NumPy."""
     is_idle = unknowns.group == IDLE
     if not is_idle.any():
         return False
@@ -160,7 +171,11 @@ def _idle_entries_matter(unknowns: Unknowns) -> bool:
 
 
 def _after_refining(model: Unknowns, reference: Unknowns, refined: Refined) -> Match:
-    """A late difference is a proof only if neither a choice nor a false gradient led to it."""
+    """Judges a refinement that stopped before all unknowns were paired.
+
+    A difference that it met is a proof only if neither a choice of partners nor a false gradient
+    led to it.
+    """
     if refined.witness is None:
         return Unmatched(refined.obstacle)
     # If the reference matches itself whichever partners are chosen, the choices are symmetries.
@@ -172,6 +187,7 @@ def _after_refining(model: Unknowns, reference: Unknowns, refined: Refined) -> M
 
 
 def _gradients_are_slopes(unknowns: Unknowns) -> bool:
+    """Whether autograd agrees with central differences, along a few random directions."""
     side, rng = unknowns.side, np.random.default_rng(0)
     agreeing = 0
     for trial in range(3):
@@ -225,6 +241,7 @@ def _cannot_be_absorbed(unknowns: Unknowns, further: Array) -> bool:
     entries = random_entries(unknowns.side, rng, leaning=1.0)
     direction = rng.standard_normal(further.sum())
     rows, wanted = [], []
+    # Fit the gradient along that direction by the others' gradients, with equations to spare.
     for trial in range(others.sum() + 16):
         of_entries = unknowns.side.run(entries, trial, gradient=True).gradient
         assert of_entries is not None

@@ -1,4 +1,9 @@
-"""Decides which weights two bound models get when a law compares them."""
+"""Decides which weights two bound models get when a law compares them.
+
+A *bound* model is a ``Binding``: the user's code with the way to call it. Its *forms* are further
+bindings, with an optional argument added or left out. ``Pair`` matches the weights, and stores the
+result in the bindings of both models, where the engine finds it.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -8,16 +13,15 @@ import numpy as np
 import torch
 
 from gnncheck.compare import inputs
+from gnncheck.compare.alternatives import alternative_calls
 from gnncheck.compare.gradients import gradients_of_both
 from gnncheck.compare.matching import Differs, Match, Matched, Unmatched, match, quick_match
 from gnncheck.compare.modes import OneActivation
-from gnncheck.compare.readings import other_readings
 from gnncheck.compare.shared_weights import (
     EqualValues,
     MapFunction,
     Mapped,
     OwnWeights,
-    StateCode,
     Witnessing,
 )
 from gnncheck.compare.side import CannotRun, by_name
@@ -33,7 +37,7 @@ from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.torch_models.binding import Binding
 from gnncheck.torch_models.copies import ModelCopy
 
-_WAY_OUT = "If one's weights are worked out from the other's, give that as weight_map="
+_MAP_HINT = "if one's weights are worked out from the other's, give that as weight_map="
 #: A script that spells out more characters of weights than this is no use to its reader.
 _LONGEST_WITNESS = 4000
 
@@ -44,16 +48,17 @@ class Pair:
     def __init__(self, binding: Binding, seed: int) -> None:
         assert binding.other is not None
         self._model, self._other, self._seed = binding, binding.other, seed
-        self._usual = inputs.in_the_domain(binding, seed)
+        self._in_domain = inputs.in_the_domain(binding, seed)
+        #: Whether buffers, such as a table of centres, count as weights in the match at hand.
         self._with_constants = False
 
     def for_equivalent(self, weight_map: MapFunction | None) -> Sequence[Graph]:
         """Prepares the law ``equivalent``. Gives graphs that its search must include."""
-        self._require_alike_outputs()
-        self._compare_in_float64()
-        self._other.keeps_state = TorchSide(self._other, self._usual).keeps_state
+        self._align_output_shapes()
+        self._allow_float64()
+        self._other.keeps_state = TorchSide(self._other, self._in_domain).keeps_state
         if weight_map is not None:
-            self._require_fit(weight_map)
+            self._try_out(weight_map)
             self._share(Mapped(weight_map, self._other.template), Matching.MAPPED)
             return []
 
@@ -63,21 +68,26 @@ class Pair:
         elif isinstance(found, Unmatched) and self._hold_constants():
             # One may hold as constants, as a plain function does, what the other learns.
             self._with_constants = True
-            again = match(*self._sides(self._usual, constants=True))
+            again = match(*self._sides(self._in_domain, constants=True))
             found = found if isinstance(again, Unmatched) else again
         if isinstance(found, Matched):
             self._share(Mapped(self._written(found), self._other.template), Matching.MAPPED)
         elif isinstance(found, Differs):
-            self._share(self._showing(found), Matching.REFUTED)
-            return [self._usual[found.witness.trial % len(self._usual)].graph]
+            self._share(self._weights_that_show(found), Matching.REFUTED)
+            return [self._in_domain[found.witness.trial % len(self._in_domain)].graph]
         else:
-            reason = f"the weights could not be matched: {found.reason}. {_WAY_OUT}"
+            reason = f"the weights could not be matched: {found.reason}. {_MAP_HINT.capitalize()}"
+            # The engine reports a law that is "unserved" with this reason, and does not run it.
             unserved = {**self._model.traits.unserved, "equivalent": reason}
             self._model.traits = replace(self._model.traits, unserved=unserved)
         return []
 
     def for_same(self) -> None:
-        """Prepares the law ``same``, so that it can add one noise to both if there is a way."""
+        """Prepares the law ``same``, so that both get the same noise on matching weights.
+
+        It pairs the weights by name, or else by the matcher, or else by their values. If none of
+        these works, each model keeps its own.
+        """
         # Copies, since the first copy of a compiled function has other names for its modules.
         mine, theirs = self._model.template.copy(), self._other.template.copy()
         names = _corresponding_names(mine, theirs)
@@ -89,7 +99,7 @@ class Pair:
 
         found: Match = Unmatched("only one of them has weights that can be reached")
         if mine.weights and theirs.weights:
-            found = self._match(may_reread=False)
+            found = self._match(try_alternatives=False)
         if isinstance(found, Matched):
             self._share(
                 Mapped(self._written(found), self._other.template, keeps_given=True),
@@ -104,7 +114,7 @@ class Pair:
 
     def weight_map(self) -> WeightMap:
         """For porting a checkpoint. Raises InputError if the weights cannot be matched."""
-        self._require_alike_outputs()
+        self._align_output_shapes()
         found = self._match_constants() or self._match()
         if isinstance(found, Matched):
             return self._written(found)
@@ -119,26 +129,33 @@ class Pair:
     def _sides(self, graphs: Sequence[Input], constants: bool = False) -> list[TorchSide]:
         return [TorchSide(each, graphs, constants) for each in (self._model, self._other)]
 
-    def _match(self, may_reread: bool = True) -> Match:
+    def _match(self, try_alternatives: bool = True) -> Match:
+        """Matches the weights, on the widest range of graphs on which the two agree.
+
+        Graphs beyond the domain come first, since they tell more weights apart. If the two do not
+        match there, the match inside the domain stands, unless another way to call them does
+        better, such as with a transposed adjacency matrix. The bindings then keep that way.
+        """
         wider = inputs.beyond_the_domain(self._model, self._seed)
-        if wider and (matched := _quickly(self._sides(wider))):
+        if wider and (matched := _quick_match(self._sides(wider))):
             return matched
-        found = match(*self._sides(self._usual))
-        if not may_reread or (isinstance(found, Matched) and not wider):
+        found = match(*self._sides(self._in_domain))
+        matches_everywhere = isinstance(found, Matched) and not wider
+        if matches_everywhere or not try_alternatives:
             return found
-        for reading in other_readings(self._model):
-            reading.toggle()
-            if matched := _quickly(self._sides(wider or self._usual)):
-                self._model.notes.append(reading.note)
+        for alternative in alternative_calls(self._model):
+            alternative.apply()
+            if matched := _quick_match(self._sides(wider or self._in_domain)):
+                self._model.notes.append(alternative.note)
                 return matched
-            reading.toggle()
+            alternative.undo()
         return found
 
     def _match_constants(self) -> Matched | None:
         """With buffers such as a table of centres counted as weights, if there are any."""
         if not self._hold_constants():
             return None
-        return _quickly(self._sides(self._usual, constants=True))
+        return _quick_match(self._sides(self._in_domain, constants=True))
 
     def _hold_constants(self) -> bool:
         both = self._model, self._other
@@ -147,37 +164,44 @@ class Pair:
     def _written(self, found: Matched) -> WeightMap:
         return written_out(found.transfer, self._model, self._other)
 
-    def _showing(self, found: Differs) -> OwnWeights:
-        """The weights under which the search will look for the smallest graph that shows it."""
+    def _weights_that_show(self, found: Differs) -> OwnWeights:
+        """The weights under which the search will look for the smallest graph where they differ.
+
+        These are the matcher's witness. If a script could not spell that out briefly, the model
+        gets the other's weights through the best pairing that was reached.
+        """
         notes = [f"no rearrangement of the weights makes them agree: {found.reason}"]
         if agreement := self._where_they_agree():
             notes = [f"they agree {agreement}", *notes]
-        notes.append(_WAY_OUT[0].lower() + _WAY_OUT[1:])
+        notes.append(_MAP_HINT)
 
         mine = self._as_state(self._model, found.witness.model)
         witnessing = Witnessing(
             mine, self._as_state(self._other, found.witness.reference), notes=notes
         )
-        blank = StateCode("", "", "{}", "")
-        is_long = sum(map(len, witnessing.lines(0, blank, blank))) > _LONGEST_WITNESS
-        if is_long and found.nearest is not None:
+        if found.nearest is not None and witnessing.length_as_code() > _LONGEST_WITNESS:
             nearest = self._written(Matched(found.nearest))
             return Mapped(nearest, self._other.template, notes=notes)
         return witnessing
 
     def _as_state(self, binding: Binding, entries: Array) -> dict[str, Array]:
+        """A state dict from flat weights, which are rounded since a script may show them."""
         state = by_name(weights_of(binding, self._with_constants), entries.round(6))
         for direction, length, dim in normed_weights(binding):
             state[length] = torch.norm_except_dim(torch.tensor(state[direction]), 2, dim).numpy()
         return state
 
     def _where_they_agree(self) -> str | None:
-        return next((words for words, sides in self._narrower_pairs() if _quickly(sides)), None)
+        """Words to follow "they agree", such as "on undirected graphs"."""
+        for words, sides in self._narrower_pairs():
+            if _quick_match(sides):
+                return words
+        return None
 
     def _narrower_pairs(self) -> Iterator[tuple[str, list[TorchSide]]]:
         both = self._model, self._other
         sides = [
-            TorchSide(each, self._usual, self._with_constants, OneActivation()) for each in both
+            TorchSide(each, self._in_domain, self._with_constants, OneActivation()) for each in both
         ]
         yield "but for an activation function", sides
         for words, graphs in inputs.narrower_families(self._model, self._seed):
@@ -187,6 +211,7 @@ class Pair:
     # Telling the engine.
 
     def _share(self, weights: OwnWeights, matching: Matching) -> None:
+        """Tells each form of both models how the two get their weights."""
         for form in (self._model, *self._model.forms.values()):
             assert form.other is not None
             form.shared_weights = form.other.shared_weights = weights
@@ -197,15 +222,22 @@ class Pair:
                 can_perturb = form.other.traits.can_perturb
             form.traits = replace(form.traits, matching=matching, can_perturb=can_perturb)
 
-    def _compare_in_float64(self) -> None:
-        """A deep network rounds too much in float32. Its constants may still come from there."""
+    def _allow_float64(self) -> None:
+        """Lets the engine run both in float64, since a deep network rounds too much in float32.
+
+        Having a ``precise_epsilon`` is what allows that. It is set to float32's, so the tolerance
+        stays as it was: a model's constants may have been worked out in float32.
+        """
         for form in (self._model, *self._model.forms.values()):
             assert form.other is not None
             if form.runs_in_float64 and form.other.runs_in_float64:
                 form.precise_epsilon = form.other.precise_epsilon = FLOAT32_EPSILON
 
-    def _require_alike_outputs(self) -> None:
-        """Raises InputError unless each output has as many numbers in a row on both sides."""
+    def _align_output_shapes(self) -> None:
+        """Has the other's rows read in the model's shapes, as [heads * width] for [heads, width].
+
+        Raises InputError unless each output has as many numbers in a row on both sides.
+        """
         theirs = self._other.caller.spec.outputs
         for own_path, path in self._other.output_names.items():
             mine, other = self._model.caller.spec.outputs[path], theirs[own_path]
@@ -219,7 +251,8 @@ class Pair:
                 )
             self._other.output_shapes[own_path] = mine.shape
 
-    def _require_fit(self, weight_map: MapFunction) -> None:
+    def _try_out(self, weight_map: MapFunction) -> None:
+        """Raises InputError if the user's map does not fit. Notes the weights that it omits."""
         state = {
             name: each.detach() for name, each in state_of(self._other.template.copy()).items()
         }
@@ -242,7 +275,7 @@ class Pair:
             self._model.notes.append(line)
 
 
-def _quickly(sides: Sequence[TorchSide]) -> Matched | None:
+def _quick_match(sides: Sequence[TorchSide]) -> Matched | None:
     with suppress(CannotRun):
         return quick_match(*map(Unknowns.of, sides))
     return None

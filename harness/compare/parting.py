@@ -31,7 +31,13 @@ class Parting(NamedTuple):
 
 
 class _Trace:
-    """The values of one call."""
+    """The values of one call.
+
+    Attributes:
+        last: the steps that made the outputs.
+        values: for each step, the distinct sizes of its entries.
+        pool: those of all steps, with those of the arguments and the weights.
+    """
 
     def __init__(self, model: TorchModel, graphs: Sequence[Graph], precise: bool) -> None:
         copy = model.copy().own
@@ -59,6 +65,7 @@ class _Trace:
 
     def parting_from(self, other: "_Trace", rounding: float) -> Parting:
         def is_own(key: StepKey) -> bool | None:
+            """Whether the other never computes this step's values. None if they tell nothing."""
             values = self.values[key]
             # Degrees, indices and masks are whole numbers, which any call has plenty of.
             if (values == values.round()).all():
@@ -99,7 +106,7 @@ def _outermost_apart(module: str, other: str) -> str:
 
 
 def _distinct(values: Array) -> Array:
-    """Sorted, and without signs, which a rewrite may reverse for a while."""
+    """The distinct finite values, sorted. Signs are dropped, since a rewrite may reverse them."""
     sizes = np.abs(values.astype(float)).ravel()
     return np.unique(sizes[np.isfinite(sizes)])
 

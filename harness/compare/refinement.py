@@ -22,14 +22,25 @@ _PATIENCE = 20
 
 
 class _Draw(NamedTuple):
-    """How a round draws its values. Small ones come first, since large ones saturate."""
+    """How a round draws its values. Small ones come first, since large ones saturate.
+
+    Attributes:
+        gain: their size, where 1 keeps a layer's outputs about as large as its inputs.
+        keeps_scales: they follow the size of the weights' own values, and not the layers' widths.
+    """
 
     gain: float
     share_negative: float
     keeps_scales: bool = False
 
 
-_DRAWS = (_Draw(1, 0), _Draw(1.5, 0.4), _Draw(1.5, 0.45, True), _Draw(2, 0.15), _Draw(1.6, 0))
+_DRAWS = (
+    _Draw(gain=1, share_negative=0),
+    _Draw(gain=1.5, share_negative=0.4),
+    _Draw(gain=1.5, share_negative=0.45, keeps_scales=True),
+    _Draw(gain=2, share_negative=0.15),
+    _Draw(gain=1.6, share_negative=0),
+)
 #: For the calls in which all unknowns have one value.
 _TIED_GAINS = (1.0, 3.0, -2.0)
 
@@ -101,7 +112,10 @@ def gradients_agree_when_tied(model: Unknowns, reference: Unknowns) -> bool:
 
 
 def outputs_differ(model: Unknowns, at: Witness, first: Run, second: Run) -> bool | None:
-    """None if there is no telling: equal weights can make a norm divide rounding by rounding."""
+    """Whether two runs differ by far more than a tiny change of the model's weights explains.
+
+    None if there is no telling: equal weights can make a norm divide rounding by rounding.
+    """
     gap = gap_between(first.outputs, second.outputs)
     if gap is None:
         return None
@@ -133,6 +147,7 @@ class Refinement:
         self._tried: tuple[int, int] | None = None
 
     def run(self) -> Refined:
+        """Splits colours until each has one member a side, or until the outputs differ."""
         unreadable = stalled = confirmed = 0
         obstacle = "the outputs were not finite, or were lost in rounding"
         for trial in range(_MOST_ROUNDS):
@@ -191,7 +206,11 @@ class Refinement:
         return np.where(is_negative, -values, values)
 
     def _split(self, first: Run, second: Run) -> bool:
-        """Gives a new colour to each cluster of equal gradients that both sides have alike."""
+        """Gives a new colour to each cluster of equal gradients, and says whether any got one.
+
+        Only an *open* colour, with several members a side, can split. Only a *balanced* cluster,
+        with as many members on one side as on the other, gets a colour.
+        """
         assert first.gradient is not None
         assert second.gradient is not None
         gradients = np.concatenate(
@@ -242,7 +261,10 @@ class Refinement:
         self._rounds_together = np.pad(self._rounds_together, (0, added))
 
     def _choose(self, stalled: int) -> bool:
-        """Pairs members of the smallest colour that has kept together for long enough, if any."""
+        """Pairs members of the smallest colour that has kept together for long enough, if any.
+
+        ``stalled`` counts the rounds since anything split. Gives whether it paired any.
+        """
         is_hasty = self._choosing is Choosing.IN_ORDER
         needed = 2 if is_hasty else 4
         is_ready = self._sizes > 1

@@ -1,5 +1,6 @@
-"""The ways in which two compared models get their weights, each with the same as a script.
+"""The ways in which two compared models get their weights.
 
+Each way gives the weights to a copy, and writes the lines that do the same in a reproduction.
 A seed of 0 stands for the weights that were given. Any other adds noise, to both alike.
 """
 
@@ -89,6 +90,7 @@ class Mapped(OwnWeights):
             self.carry_over(copy, seed)
 
     def carry_over(self, copy: ModelCopy, seed: int) -> None:
+        """Loads the other's weights, with the noise of this seed, into a copy of the model."""
         source = self.other.copy()
         is_precise = any(tensor.dtype == torch.float64 for tensor in copy.weights)
         source.convert(CPU, torch.float64 if is_precise else None)
@@ -128,9 +130,14 @@ class Witnessing(OwnWeights):
         load_state(copy, {name: torch.tensor(values) for name, values in arrays.items()})
 
     def lines(self, seed: int, model: StateCode, other: StateCode) -> list[str]:
-        lines = []
-        for side, arrays in ((model, self.model), (other, self.other)):
-            entries = [f"    {name!r}: {literal(values)},\n" for name, values in arrays.items()]
-            if entries:
-                lines.append(side.load.format("{\n" + "".join(entries) + "}"))
-        return lines
+        sides = (model, self.model), (other, self.other)
+        return [side.load.format(_as_code(arrays)) for side, arrays in sides if arrays]
+
+    def length_as_code(self) -> int:
+        """How many characters a script needs for these weights."""
+        return sum(len(_as_code(arrays)) for arrays in (self.model, self.other) if arrays)
+
+
+def _as_code(state: Mapping[str, Array]) -> str:
+    entries = [f"    {name!r}: {literal(values)},\n" for name, values in state.items()]
+    return "{\n" + "".join(entries) + "}"

@@ -1,7 +1,8 @@
-"""All that the matcher knows of a model: its weights, and a way to run it on other values.
+"""A *side*: all that the matcher knows of a model, which is its weights and a way to run it.
 
 Only arrays cross this boundary, so a side may live in another process or framework. The weights
-of a side travel as one flat float64 vector: each in row-major order, end to end.
+of a side travel as one flat float64 vector: each in row-major order, end to end. An *entry* is one
+number of that vector. A *trial* is the number of a call, and fixes its graph and its cotangent.
 """
 
 from collections.abc import Mapping, Sequence

@@ -21,7 +21,6 @@ from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.torch_models.binding import Binding
 from gnncheck.torch_models.caller import Caller, Returned
-from gnncheck.torch_models.copies import ModelCopy
 from gnncheck.torch_models.measuring import widest_epsilon
 
 
@@ -66,42 +65,44 @@ class TorchSide:
             self._modes.append(DirectionAsWeight())
         #: Whether each call needs a new copy, as it does if the model keeps a cache.
         self.keeps_state = False
-        self._copy = self._new_copy()
-        self._learn_how_to_run()
-
-    def _learn_how_to_run(self) -> None:
+        self._renew_copy()
         rng = np.random.default_rng(0)
-        first, second = (random_entries(self, rng, leaning=1.0) for _ in range(2))
+        self._undo_detaching_if_possible(random_entries(self, rng, leaning=1.0))
+        self.keeps_state = self._earlier_call_matters(random_entries(self, rng, leaning=1.0))
+
+    def _undo_detaching_if_possible(self, values: Array) -> None:
+        """Weights behind ``detach()`` need gradients too. It ends with a call of trial 0."""
         self._modes.append(NeverDetached())
         try:
-            self.run(first, 0, gradient=True)
+            self.run(values, 0, gradient=True)
         except CannotRun:  # It needs detached tensors, to write into them or to hand them to NumPy.
             self._modes.pop()
-            self._copy = self._new_copy()
+            self._renew_copy()
             with suppress(CannotRun):
-                self.run(first, 0, gradient=True)
+                self.run(values, 0, gradient=True)
 
+    def _earlier_call_matters(self, values: Array) -> bool:
+        """Whether the copy, which has been called once, now gives other outputs than a new one."""
         try:
-            later = self.run(second, 1, gradient=True).outputs
+            later = self.run(values, 1, gradient=True).outputs
         except CannotRun:
             later = None
-        self._copy = self._new_copy()
-        with suppress(CannotRun):
-            fresh = self.run(second, 1, gradient=False).outputs
-            self.keeps_state = (
-                later is None or (gap_between(later, fresh) or 0) > 1e3 * self.epsilon
-            )
+        self._renew_copy()
+        try:
+            fresh = self.run(values, 1, gradient=False).outputs
+        except CannotRun:
+            return False
+        return later is None or (gap_between(later, fresh) or 0) > 1e3 * self.epsilon
 
-    def _new_copy(self) -> ModelCopy:
-        copy = self._binding.template.copy()
-        copy.convert(self._binding.caller.device, torch.float64 if self._precise else None)
-        state = state_of(copy)
+    def _renew_copy(self) -> None:
+        self._copy = self._binding.template.copy()
+        self._copy.convert(self._binding.caller.device, torch.float64 if self._precise else None)
+        state = state_of(self._copy)
         self._tensors = [state[weight.name].requires_grad_() for weight in self.weights]
-        return copy
 
     def run(self, values: Array, trial: int, *, gradient: bool) -> Run:
         if self.keeps_state:
-            self._copy = self._new_copy()
+            self._renew_copy()
         for tensor, part in zip(self._tensors, by_name(self.weights, values).values(), strict=True):
             tensor.data.copy_(torch.from_numpy(part))
         graph, form = self._inputs[trial % len(self._inputs)]
@@ -140,6 +141,7 @@ class TorchSide:
 
 
 def weights_of(binding: Binding, with_constants: bool = False) -> list[Weight]:
+    """The arrays to be matched. Under ``weight_norm`` the direction stands for the whole weight."""
     copy = binding.template
     roles = roles_in(copy)
     lengths = {each.length for each in normed_weights(binding)}
@@ -164,7 +166,7 @@ def _in_shared_order(binding: Binding, returned: Returned, graph: Graph) -> Tens
         tensor = returned.tensors[item].to_dense()
         tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
         entries = tensor.flatten().double().cpu()
-        if field.rows in (Level.UNKNOWN, Level.POOLED):
+        if field.rows in (Level.UNKNOWN, Level.POOLED):  # Such rows have no order to share.
             parts.append(entries.sort().values)
             continue
         # Number the entries, and see where each number lands. A row of another type has a 0.

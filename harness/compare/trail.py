@@ -66,6 +66,7 @@ class Trail:
             if not refined.is_complete:
                 raise CannotRun(refined.obstacle)
 
+        # Keep the first round, and those after which more values were distinct.
         counts = [len(np.unique(each.values)) for each in log.rounds] + [len(unknowns)]
         rounds: list[Round] = []
         for each, (before, after) in zip(log.rounds, pairwise(counts), strict=True):
@@ -118,7 +119,7 @@ class Trail:
         factors = list(transfer.factors)
         offers = np.transpose(offered)  # [entries, rounds]
         for source, gradients in zip(theirs, np.transpose(wanted), strict=True):
-            for place, factor in _standing_for(gradients, offers):
+            for place, factor in _stand_ins(gradients, offers):
                 targets.append(mine[place])
                 sources.append(source)
                 factors.append(factor)
@@ -149,6 +150,7 @@ def _differs(model: Unknowns, values: Array, reference: Round, run: Run) -> bool
 
 
 def _last_rounds(unknowns: Unknowns) -> list[Round]:
+    """Calls with a value of its own in each unknown, whose gradients pair the optional weights."""
     rng = np.random.default_rng(0)
     rounds = []
     for trial, leaning in enumerate(_LEANINGS):
@@ -161,7 +163,7 @@ def _last_rounds(unknowns: Unknowns) -> list[Round]:
     return rounds
 
 
-def _standing_for(wanted: Array, offers: Array) -> list[tuple[int, float]]:
+def _stand_ins(wanted: Array, offers: Array) -> list[tuple[int, float]]:
     """Rows of ``offers``, each with a factor, that add up to the ``wanted`` gradients."""
     size = np.abs(wanted).max()
     if size < 1e-6:  # It has no effect.

@@ -27,7 +27,11 @@ class Transfer:
 
     @classmethod
     def between(cls, model: Unknowns, reference: Unknowns, partners: Array) -> "Transfer":
-        """Groups of one size go over entry by entry. Otherwise the model's leader gets the sum."""
+        """From ``partners``, which has the reference's unknown for each of the model's.
+
+        An unknown is the sum of a group of entries. If the two partners' groups are of one size,
+        they go over entry by entry. Otherwise the first entry of the model's gets the sum.
+        """
         mine, my_starts = _entries_by_group(model)
         sources, their_starts = _entries_by_group(reference)
         theirs = reference.group[sources]
@@ -41,7 +45,7 @@ class Transfer:
         factors = model.factors[unknowns] / reference.factors[theirs]
         factors *= signs_of(model.side)[targets] * signs_of(reference.side)[sources]
         transfer = cls(model.side.weights, reference.side.weights, targets, sources, factors)
-        return transfer._continued(model.group == IDLE, reference.group == IDLE)
+        return transfer._with_unseen_rows(model.group == IDLE, reference.group == IDLE)
 
     def __call__(self, reference_values: Array) -> Array:
         is_variance = [weight.role is Role.VARIANCE for weight in self.model]
@@ -50,7 +54,7 @@ class Transfer:
         np.add.at(values, self.targets, self.factors * reference_values[self.sources])
         return values
 
-    def _continued(self, idle_targets: Array, idle_sources: Array) -> "Transfer":
+    def _with_unseen_rows(self, idle_targets: Array, idle_sources: Array) -> "Transfer":
         """Also carries the rows of a table that no input looked up, by the pattern of the rest."""
         if not (idle_targets.any() and idle_sources.any()):
             return self

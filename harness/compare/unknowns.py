@@ -2,7 +2,8 @@
 
 Two models with one formula may still hold different counts of numbers. One may keep a weight that
 it never uses, or two biases that are only ever added together. Gradients show both: the first is
-always zero, and the other two are always equal.
+always zero, and the other two are always equal. What is left after dropping the first kind and
+merging the second are the *unknowns*. A *probe* is one call at random weights, for its gradient.
 """
 
 from dataclasses import dataclass, replace
@@ -16,8 +17,7 @@ from gnncheck.reference.graphs.graph import Array
 #: In ``Unknowns.group``, an entry that has no effect.
 IDLE = -1
 _MOST_PROBES = 64
-#: How far each probe leans to positive weights, which wake units that a ReLU has switched off.
-#: With None, each weight keeps its own scale.
+#: Of the probes in turn. See ``random_entries``.
 _LEANINGS = (0.0, 2.0, None, np.inf, None, 1.0, None)
 #: The scale of a weight that is zero, as a new bias is.
 _LEAST_SCALE = 0.03
@@ -92,6 +92,7 @@ class Unknowns:
         return entries
 
     def gradient(self, of_entries: Array) -> Array:
+        """[unknowns], from the gradient of the side's flat weights."""
         return np.asarray(of_entries[self.leaders] * self._leader_factors)
 
     def scaled(self, factors: Array) -> "Unknowns":
@@ -134,7 +135,13 @@ def _fan(weight: Weight) -> int:
 
 
 def random_entries(side: Side, rng: np.random.Generator, leaning: float | None = 0.0) -> Array:
-    """Flat weights of a size that keeps each layer's outputs about as large as its inputs."""
+    """Flat weights of a size that keeps each layer's outputs about as large as its inputs.
+
+    Args:
+        leaning: how far they lean to positive values, which wake units that a ReLU has switched
+            off. With 0 they are centred, and with infinity all are positive. With None they are
+            centred, and each weight keeps the scale of its own values.
+    """
     fans = fans_of(side)
     noise = rng.standard_normal(len(fans))
     if leaning is None:
@@ -196,7 +203,11 @@ class _Gradients:
             fingerprint += gradient * (self._rng.uniform(-1, 1) / largest)
 
     def groups(self) -> tuple[Array, Array]:
-        """The group of each entry, and the leader of each group."""
+        """The group of each entry, and the leader of each group.
+
+        Entries whose fingerprints are equal always had equal gradients, and so form a group. Its
+        leader is its first entry.
+        """
         group = np.full(len(self.matters), IDLE)
         entries = np.flatnonzero(self.matters)
         if not len(entries):

@@ -20,7 +20,7 @@ class NormedWeight(NamedTuple):
 
 
 class DirectionAsWeight(TorchFunctionMode):
-    """Inside it, a direction is taken as it is. ``calls`` keeps the arguments of each."""
+    """Makes ``weight_norm`` give its direction unscaled. ``calls`` keeps each call's arguments."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class DirectionAsWeight(TorchFunctionMode):
 
 
 def normed_weights(binding: Binding) -> list[NormedWeight]:
-    """Those that a call uses."""
+    """The weights under ``weight_norm`` that a call uses. The result is kept in the traits."""
     memo = binding.traits.memo
     key = normed_weights, id(binding.template)
     if key not in memo:

@@ -66,7 +66,10 @@ def _takes_the_same_batches(model: Model) -> bool:
 
 
 def _formulas(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    """As ``_outputs``, but for what two implementations of one formula may fairly do otherwise."""
+    """As ``_outputs``, but a difference that is no fault of the formula becomes advice.
+
+    That is one which is slight, or needs an optional argument, or where only the reference fails.
+    """
     findings = _outputs(model, graphs)
     if model.traits.matching is Matching.REFUTED:
         # These weights are there to show a difference. Agreement under them proves nothing.
@@ -78,7 +81,8 @@ def _formulas(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     for finding in findings:
         assert isinstance(finding, Comparison)
         # A paper's formula is often undefined on odd graphs, and libraries differ in their options.
-        reference_fails = not is_sound(finding.actual) and not finding.change()
+        were_exchanged = bool(finding.change())  # By ``_outputs``, if only the model fails.
+        reference_fails = not is_sound(finding.actual) and not were_exchanged
         is_slight = is_sound(finding.actual) and not _is_clear_difference(finding, ROUGHLY)
         if reference_fails or is_slight or model.setup.form:
             finding = finding._replace(advice=True)
@@ -87,7 +91,7 @@ def _formulas(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 
 def _is_clear_difference(finding: Finding, tolerance: Tolerance) -> bool:
-    """More than a small constant explains, such as 1e-5 added to a degree."""
+    """Whether both gave finite outputs, which differ by more than the tolerance."""
     assert isinstance(finding, Comparison)
     expected, actual = finding.expected, finding.actual
     if not (is_sound(expected) and is_sound(actual)):
@@ -98,7 +102,7 @@ def _is_clear_difference(finding: Finding, tolerance: Tolerance) -> bool:
 
 
 def _where_both_run(check: Check, model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    """Outside the domain, an error is a fair answer."""
+    """Keeps only clear differences, since outside the domain either model may raise."""
     return [
         finding if _is_clear_difference(finding, ROUGHLY) else VACUOUS
         for finding in check(model, graphs)
@@ -109,12 +113,11 @@ def _where_both_run(check: Check, model: Model, graphs: Sequence[Graph]) -> list
 
 
 def _gradients(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    if (
-        model.traits.matching is Matching.MAPPED
-        and model.traits.can_perturb
-        and not model.setup.perturbation_seed
-    ):
-        return [VACUOUS]  # A bias of zero puts a ReLU on its kink, where any slope is right.
+    can_share_noise = model.traits.matching is Matching.MAPPED and model.traits.can_perturb
+    if can_share_noise and not model.setup.perturbation_seed:
+        # Leave it to the cases with noise: a bias of zero puts a ReLU on its kink, where any slope
+        # is right.
+        return [VACUOUS]
     mine, theirs = model.gradients_of_both(graphs)
     if not mine or not (is_sound(mine) and is_sound(theirs)):
         return [VACUOUS]
@@ -238,7 +241,10 @@ _in_training = partial(replace, paired=True, training=True, dropout=False)
 
 
 def _with_parts(law: Law, *, training_is_required: bool) -> Law:
-    """The law with its further searches. Each has the law's name, and a statement of its own."""
+    """The law with its *parts*: more searches, each with the law's name and its own statement.
+
+    A part under ``also`` can fail the law, and one under ``further`` gives only advice.
+    """
     part = partial(replace, law, thorough=False, cases=5)
     batches = part(
         statement="Two models agree on a batch of graphs.",

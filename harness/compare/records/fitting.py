@@ -22,6 +22,7 @@ from gnncheck.reference.graphs.libraries import to_array
 
 #: For each layer. A large model gets fewer, so that no more numbers than this are copied.
 _MOST_TRIES, _MOST_COPIED = 200, 500_000_000
+_CASES_LOOKED_AT = 24
 
 
 class Fit(NamedTuple):
@@ -33,7 +34,7 @@ class Fit(NamedTuple):
 
 
 class Fitting:
-    """The arrays of a model beside those of a record."""
+    """The arrays of a model, which are the *targets*, beside a record's, the *sources*."""
 
     def __init__(self, replay: Replay) -> None:
         self._replay = replay
@@ -48,8 +49,9 @@ class Fitting:
         usual = [case for case in replay.cases if case.way == Way(perturbed=True)]
         # Ordinary graphs of some size, on which a wrong guess does not pass by chance.
         single = [case for case in usual if len(case.graphs) == 1] or replay.cases
-        self._telling = sorted(single[:24], key=lambda case: replay.size_of(case)[::-1])[-4:-1]
-        self._telling = self._telling or single[:1]
+        by_edges = sorted(single[:_CASES_LOOKED_AT], key=lambda case: replay.size_of(case)[::-1])
+        # The three next to the largest, which may be the record's graph of hundreds of nodes.
+        self._test_cases = by_edges[-4:-1] or single[:1]
 
     @property
     def counts(self) -> tuple[int, int]:
@@ -65,9 +67,10 @@ class Fitting:
         except Exception as error:
             given = f"It is given {listing(list(state), 12)}"
             raise InputError(f"weight_map does not fit: {error!r}. {given}") from error
-        return Fit(weight_map, not_tried=self._kept([*mapped]))
+        return Fit(weight_map, not_tried=self._unfilled([*mapped]))
 
     def automatically(self) -> Fit | None:
+        """By name, or else by a rearrangement that gives the recorded outputs, if one is found."""
         recorded = {each.name: each for each in self._sources}
         by_name = {
             target.name: whole(recorded[target.name])
@@ -80,10 +83,10 @@ class Fitting:
             if not by_name and (gone or new):
                 return None
             notes = [f"the model no longer has the recorded {listing(gone)}"] if gone else []
-            return Fit(self._map(by_name), notes, self._kept([*by_name]))
+            return Fit(self._map(by_name), notes, self._unfilled([*by_name]))
 
         guesses = (self._map(recipes) for recipes in self._guesses())
-        agreeing = (each for each in guesses if self._replay.agrees(self._telling, each))
+        agreeing = (each for each in guesses if self._replay.agrees(self._test_cases, each))
         weight_map = next(agreeing, None) or self._by_values()
         if weight_map is None:
             return None
@@ -107,14 +110,16 @@ class Fitting:
     def _map(self, recipes: dict[str, Recipe]) -> Rearrangement:
         return Rearrangement({**recipes, **self._constants})
 
-    def _kept(self, filled: Sequence[str]) -> list[str]:
+    def _unfilled(self, filled: Sequence[str]) -> list[str]:
+        """A line for "not tried" if some of the model's weights keep their own values."""
         left = [each.name for each in self._targets if each.name not in filled]
         return [f"other values of {listing(left)}, which the record does not fill"] if left else []
 
     def _guesses(self) -> Iterator[dict[str, Recipe]]:
         if self.counts[0] != self.counts[1]:
             return
-        # Names are left out here: after a layer is put into a Sequential, they mislead.
+        # First go by order alone: after a layer is put into a Sequential, names mislead. A space
+        # in front keeps each name from being equal to a recorded one.
         unnamed = [each._replace(name=f" {each.name}") for each in self._targets]
         for recipes in islice(rearrangements(unnamed, self._sources), 1):
             yield {name[1:]: recipe for name, recipe in recipes.items()}
@@ -130,7 +135,7 @@ class Fitting:
         if len(recipes) < len(self._targets):
             return
 
-        case = self._telling[-1]
+        case = self._test_cases[-1]
         for layer, (targets, sources) in groups.items():
             is_unchanged = set(targets) == set(sources)
             for guess in islice(rearrangements(targets, sources), 1 if is_unchanged else tries):
@@ -146,7 +151,7 @@ class Fitting:
         """The arrays of each innermost layer that holds equally many numbers on both sides."""
         targets, sources = self._targets, self._sources
         groups = {}
-        for layer in dict.fromkeys(self._telling[-1].layers):
+        for layer in dict.fromkeys(self._test_cases[-1].layers):
             mine = [each for each in targets if each.name.startswith(f"{layer}.")]
             theirs = [each for each in sources if each.name.startswith(f"{layer}.")]
             if mine and sum(each.size for each in mine) == sum(each.size for each in theirs):

@@ -25,6 +25,7 @@ class Place(NamedTuple):
 
 
 def first_difference(calls: Sequence[LayerCall], recorded: Collection[str]) -> Place:
+    """The innermost layer that is given the right input, and in which an output first differs."""
     first = _first_wrong_output(calls, recorded)
     if first is None:
         return Place()

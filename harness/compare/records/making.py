@@ -80,7 +80,7 @@ def make_record(model: TorchModel, corpus: Corpus) -> Record:
         functions=[name for name in ("call", "transform") if getattr(binding.caller, name)],
         training=model.traits.training,
     )
-    loading = Loading(record, dict)
+    loading = Loading(record, weight_map=dict)  # The identity: the names are the model's own.
     record.isolated = _keeps_state(model, corpus, loading)
 
     wanted = _taking_turns(list(_groups_of_cases(model, corpus)))
@@ -144,6 +144,7 @@ def _taking_turns(groups: Sequence[Sequence[_Planned]]) -> list[_Planned]:
 
 
 def _within_the_limit(wanted: Sequence[_Planned], model: TorchModel) -> list[_Planned]:
+    """The cases that fit into a record. No single one may take up a large share of it."""
     probe = model.traits.probe
     [output] = model.copy()(model.binding.probes[0])[:1]
     outputs_per_node = sum(part.values.size for part in output.values()) / probe.num_nodes
@@ -181,7 +182,10 @@ def _keeps_state(model: TorchModel, corpus: Corpus, loading: Loading) -> bool:
 
 
 def _measure(model: TorchModel, cases: Sequence[_Planned], loading: Loading) -> list[_Measured]:
-    """Those of one way that run. There is one copy of the model at a time."""
+    """Runs cases of one ``Way``, and twice more with jitter, to see how far rounding moves them.
+
+    Those that raise are left out. There is one copy of the model at a time.
+    """
     way = cases[0].way
     runner = Runner(model.binding, way, loading)
     measured = []
@@ -245,7 +249,7 @@ def _add_repeatable(record: Record, measured: Sequence[_Measured]) -> None:
 def _with_allowances(
     measured: _Measured, typical: dict[tuple[Way, str], float]
 ) -> list[dict[str, Expected]] | None:
-    """None if any array is not repeatable, or there is nothing in them."""
+    """The outputs, each with the error to allow. None if one is unrepeatable or all are empty."""
     way = measured.planned.way
     outputs = []
     for output, moves in zip(measured.ran.outputs, measured.moves, strict=True):

@@ -46,8 +46,9 @@ def kinds_in(copy: ModelCopy) -> dict[str, Kind]:
 
 
 def weights_to_record(binding: Binding, rng: np.random.Generator) -> list[Weight]:
-    """All that a checkpoint or a seed decides. A constant that the code fixes is part of the
-    code, and loading it later would hide a change to it.
+    """All the arrays that a checkpoint or a seed decides.
+
+    A constant that the code fixes is left out, since loading it later would hide a change to it.
     """
     template = binding.template
     saved, kinds = state_of(template), kinds_in(template)

@@ -1,5 +1,9 @@
 """Finds the values under which a student's layer gives the solution's answers, or a mistake's.
 
+The *key* holds the solution's weights and answers, and the *work* is the student's code. A
+*variant* is one set of constructor arguments, and its *probe* one ordinary case. A *trail* is a
+stored run of the solution, or of a known mistake, by whose gradients weights are paired.
+
 A trail only proposes values. The answer that they give on the probe decides.
 """
 
@@ -101,7 +105,10 @@ class Matcher:
         return Layouts(layer.shapes, layer.biases, weights, biases)
 
     def _match_layer(self, layer: StudentLayer, guess: Values) -> Fit:
-        """It leaves the layer with the values that were found."""
+        """Tries the guess, then the solution's trail, then the mistakes', then rarer layouts.
+
+        It leaves the layer with the values that were found, as does each ``_becomes_...``.
+        """
         answer = layer.answer_under(guess)
         if self.key.accepts(layer.probe, answer):
             return Fit.SOLUTION
@@ -109,7 +116,7 @@ class Matcher:
             return Fit.NOT_NEEDED
         if not self.key.weights[layer.variant]:
             has_weights = any(prod(shape) > 1 for shape in layer.shapes.values())
-            if not has_weights or self._is_a_mistakes(layer, answer):
+            if not has_weights or self._matches_a_mistake(layer, answer):
                 return Fit.NOT_NEEDED
             return Fit.UNMATCHED
 
@@ -128,7 +135,7 @@ class Matcher:
         if self._becomes_solution(layer, self._last_resorts(layer, trail)):
             return Fit.SOLUTION
 
-        if self._is_a_mistakes(layer, layer.answer_under(guess)):
+        if self._matches_a_mistake(layer, layer.answer_under(guess)):
             return Fit.MISTAKE
         if self._is_right_under_another_choice(layer):
             return Fit.WRONG
@@ -171,11 +178,14 @@ class Matcher:
                     return True
         return False
 
-    def _is_a_mistakes(self, layer: StudentLayer, answer: Answer) -> bool:
+    def _matches_a_mistake(self, layer: StudentLayer, answer: Answer) -> bool:
         return any(agree(sheet(layer.probe), answer) for _, sheet in self.key.mistakes)
 
     def _has_several_heads(self, layer: StudentLayer, count_of_one: int) -> bool:
-        """Where all weights are equal, so are the heads, which are joined, summed or averaged."""
+        """Whether it is several copies of the solution. If so, it gets random weights.
+
+        Where all weights are equal, so are the heads, which are joined, summed or averaged.
+        """
         tied = Reference(self._whole_key, layer.variant).tied_answer()
         if tied is None or not tied.arrays or not count_of_one:
             return False
@@ -190,6 +200,7 @@ class Matcher:
         return False
 
     def _is_right_under_another_choice(self, layer: StudentLayer) -> bool:
+        """Whether some weights make it right on a case with other options than the probe's."""
         sets = input_sets(self.key.cases, layer.variant)
         for input_set in range(VARIED + 1, len(sets)):
             for values in self._proposals(layer, input_set):
@@ -199,6 +210,7 @@ class Matcher:
         return False
 
     def _proposals(self, layer: StudentLayer, input_set: int) -> Iterator[Values]:
+        """Values for the layer that may make it the solution on one of the ``input_sets``."""
         trail = Reference(self._whole_key, layer.variant).trail(input_set)
         if trail is not None:
             for weight_map in layer.maps(trail, input_set):
@@ -218,7 +230,7 @@ class Matcher:
             answer = layer.answer_under(values)
             if self.key.accepts(layer.probe, answer):
                 return Fit.SOLUTION
-            if mistaken is None and self._is_a_mistakes(layer, answer):
+            if mistaken is None and self._matches_a_mistake(layer, answer):
                 mistaken = values
         self._work.assign(layer.variant, mistaken or _filled(guess, layer))
         return Fit.UNMATCHED if mistaken is None else Fit.MISTAKE
@@ -239,7 +251,7 @@ class Matcher:
 
 
 def _filled(guess: Values, layer: StudentLayer) -> Values:
-    """With random values in the other tensors. Built as zeros, they would make it look blank."""
+    """The guess, and random values for the rest, since zeros there would make it look blank."""
     rng = np.random.default_rng(0)
     drawn = {}
     for name, shape in layer.shapes.items():

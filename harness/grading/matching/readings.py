@@ -28,7 +28,7 @@ _MANY_PROBES = 12
 
 
 def probed(side: Side, biases: Collection[str]) -> Unknowns:
-    """A few probes can show that every entry matters. That one does not takes many."""
+    """The side's unknowns. Few calls can show that all entries matter, but not that one is idle."""
     unknowns = Unknowns.of(side, _FEW_PROBES)
     if len(required(unknowns, biases)) < len(required(Unknowns.every_entry(side), biases)):
         return Unknowns.of(side, _MANY_PROBES)
@@ -36,7 +36,11 @@ def probed(side: Side, biases: Collection[str]) -> Unknowns:
 
 
 class Readings:
-    """Of one side. Its ``biases`` are no unknowns."""
+    """The ways to count one side's parameters as unknowns. Its ``biases`` are never among them.
+
+    Attributes:
+        plain: each entry is an unknown.
+    """
 
     def __init__(self, side: Side, biases: Collection[str]) -> None:
         self._side = side
@@ -50,11 +54,12 @@ class Readings:
 
     @cached_property
     def unfolded(self) -> list[Unknowns]:
+        """With vectors that score the inputs read as a projection times an attention vector."""
         sides = islice(_unfoldings(self._side, self._biases), _MOST_FOLDS)
         return [self._every_entry(side) for side in sides]
 
     def with_count(self, count: int) -> Iterator[Unknowns]:
-        """Those that cost no probing come first."""
+        """The readings with so many unknowns. Those that need no call of the layer come first."""
         if len(self.plain) == count:
             yield self.plain
         yield from map(self._every_entry, self._tyings(self.plain, count))

@@ -1,6 +1,8 @@
 """What a student's layer is matched with: the trails of the solution and of its known mistakes.
 
-Each is a fact of the key. So a practice file holds them, and a self-check needs no solution.
+A *trail* is a stored run by whose gradients weights are paired. Each is kept among the key's facts,
+which are worked out once and saved with it. So a practice file holds them, and a self-check needs
+no solution.
 """
 
 from collections.abc import Callable, Sequence
@@ -48,6 +50,7 @@ def input_sets(cases: Cases, variant: int) -> list[list[TaskCase]]:
     under others, each of which has a set of its own.
     """
     probe = cases.probes[variant]
+    # Of the cases that count towards one share of the mark, only the largest is taken.
     largest_of_share: dict[tuple[str, str], TaskCase] = {}
     for case in sorted(cases.all, key=lambda case: case.size):
         is_extreme = case.group in (LARGE_FEATURES, LARGE_GRAPHS, ODD_FEATURES)

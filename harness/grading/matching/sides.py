@@ -75,7 +75,7 @@ class ByDifferences:
 
 
 def has_true_gradients(side: Side) -> bool:
-    """They are not, after ``detach()``, a pass through NumPy or a wrong custom backward."""
+    """Whether autograd agrees with a measured slope. ``detach()`` or NumPy would spoil that."""
     rng = np.random.default_rng(0)
     for trial in range(2):  # One step may cross a kink.
         values, direction = random_entries(side, rng, leaning=1.0), random_entries(side, rng)

@@ -1,4 +1,8 @@
-"""One variant of a student's layer, which follows the trails of references."""
+"""One variant of a student's layer, and the searches for maps from a reference's weights to it.
+
+Each search follows a ``Trail``, which is a stored run of the solution or of a known mistake. It
+does so under several *readings*: ways to count the layer's parameters as the trail's unknowns.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -39,7 +43,7 @@ _MOST_SIGN_CHANGES = 24
 
 
 class StudentLayer:
-    """Each of its searches yields the maps under which it kept to a trail."""
+    """Each ``maps...`` method yields the maps under which it gave a trail's outputs."""
 
     def __init__(self, work: Work, variant: int) -> None:
         self._work = work
@@ -57,11 +61,11 @@ class StudentLayer:
         return frozenset(name for name in answer.words if name)
 
     def maps(self, trail: Trail, input_set: int = PROBE) -> Iterator[WeightMap]:
-        return self._following(trail, self._readings(input_set, False))
+        return self._following(trail, self._readings(input_set, by_differences=False))
 
     def maps_with_biases(self, trail: Trail) -> Iterator[WeightMap]:
         """For a trail among whose unknowns are the biases."""
-        readings = [Readings(each.plain.side, biases=()) for each in self._readings(PROBE, False)]
+        readings = [Readings(each.plain.side, biases=()) for each in self._on_the_probe]
         return self._following(trail, readings)
 
     def maps_with_other_signs(self, trail: Trail) -> Iterator[WeightMap]:
@@ -73,7 +77,7 @@ class StudentLayer:
     def maps_by_differences(self, trail: Trail) -> Iterator[WeightMap]:
         """For a layer whose gradients are cut or wrong."""
         if self._has_false_gradients:
-            yield from self._following(trail, self._readings(PROBE, True))
+            yield from self._following(trail, self._readings(PROBE, by_differences=True))
 
     def surely_differs(self, trail: Trail) -> bool:
         """Whether it has as many weights, uses them as they are, and computes something else."""
@@ -90,7 +94,7 @@ class StudentLayer:
     def tied_answers(self) -> list[Answer]:
         """For each way to read it, what it gives with ``TIED_VALUE`` in all unknowns."""
         answers = []
-        for readings in self._readings(PROBE, False):
+        for readings in self._on_the_probe:
             for unknowns in (readings.plain, *readings.unfolded):
                 entries = unknowns.entries(np.full(len(unknowns), TIED_VALUE))
                 answers.append(self.answer_under(parameters_of(unknowns.side, entries)))
@@ -99,12 +103,12 @@ class StudentLayer:
     @property
     def count_in_use(self) -> int:
         """How many of its numbers have an effect, biases aside."""
-        return min((len(each.in_use) for each in self._readings(PROBE, False)), default=0)
+        return min((len(each.in_use) for each in self._on_the_probe), default=0)
 
     @property
     def shapes_in_use(self) -> dict[str, Shape]:
         """Without the parameters that have no effect."""
-        readings = self._readings(PROBE, False)
+        readings = self._on_the_probe
         if not readings or self._has_false_gradients:
             return self.shapes
         unknowns = readings[-1].in_use
@@ -115,8 +119,13 @@ class StudentLayer:
         self._work.assign(self.variant, values)
         return self._work.ask(self.probe)
 
+    @property
+    def _on_the_probe(self) -> list[Readings]:
+        return self._readings(PROBE, by_differences=False)
+
     def _as_many_as(self, trail: Trail) -> list[Unknowns]:
-        in_use = [readings.in_use for readings in self._readings(PROBE, False)]
+        """The readings that have as many unknowns in use as the trail."""
+        in_use = [readings.in_use for readings in self._on_the_probe]
         return [unknowns for unknowns in in_use if len(unknowns) == len(trail.unknowns)]
 
     def _following(self, trail: Trail, readings: list[Readings]) -> Iterator[WeightMap]:
@@ -147,7 +156,10 @@ class StudentLayer:
         return not has_true_gradients(self._side(self.shapes.keys(), PROBE))
 
     def _new_readings(self, input_set: int, by_differences: bool) -> list[Readings]:
-        """A single number may be a setting, such as a slope, so first it stays as built."""
+        """First without the parameters of one number, and then with them.
+
+        Such a number may be a setting, such as a slope, which must stay as it was built.
+        """
         sizes = {name: prod(shape) for name, shape in self.shapes.items()}
         if sum(sizes.values()) > MOST_NUMBERS:
             return []

@@ -1,4 +1,8 @@
-"""What binding had to guess about a pair, and only the comparison can settle."""
+"""Other ways to call two compared models, where inference had to guess.
+
+One call cannot show which way round an adjacency matrix goes, or which of two outputs of one shape
+is which. The way in which the two models agree is taken to be the right one.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -12,14 +16,17 @@ from gnncheck.generators.spec.layouts import Padded
 from gnncheck.torch_models.binding import Binding
 
 
-class Reading(NamedTuple):
-    """``toggle`` changes the bindings to this reading, and changes them back."""
+class Alternative(NamedTuple):
+    """``apply`` changes the bindings in place, and ``note`` tells the user of that."""
 
     note: str
-    toggle: Callable[[], None]
+    apply: Callable[[], None]
+
+    def undo(self) -> None:
+        self.apply()  # Transposing and exchanging are their own inverses.
 
 
-def other_readings(model: Binding) -> Iterator[Reading]:
+def alternative_calls(model: Binding) -> Iterator[Alternative]:
     other = model.other
     assert other is not None
     # No call shows whether the rows of a matrix send or receive, which an edge list does fix.
@@ -29,18 +36,16 @@ def other_readings(model: Binding) -> Iterator[Reading]:
     if len(with_matrix) == 1:
         [binding] = with_matrix
         note = f"{binding.name} was given its adjacency matrix transposed, which is how they agree"
-        yield Reading(note, partial(_transpose_adjacency, binding))
+        yield Alternative(note, partial(_transpose_adjacency, binding))
 
     fields = other.caller.spec.outputs
     for first, second in combinations(fields, 2):
         is_by_name = first == other.output_names[first] and second == other.output_names[second]
-        is_alike = (fields[first].rows, fields[first].shape) == (
-            fields[second].rows,
-            fields[second].shape,
-        )
+        one, another = fields[first], fields[second]
+        is_alike = one.rows == another.rows and one.shape == another.shape
         if is_alike and not is_by_name:
             note = f"{other.name}'s {first} and {second} were compared in the other order"
-            yield Reading(note, partial(_exchange_outputs, model, first, second))
+            yield Alternative(note, partial(_exchange_outputs, model, first, second))
 
 
 def _is_adjacency(field: Any) -> bool:
