@@ -1,4 +1,10 @@
-"""Makes a model's record, and checks a model against one under the law ``same``."""
+"""Makes a model's record, and checks a model against one under the law ``same``.
+
+A *record* is a file with a model's weights, some cases, and the outputs that it gave for them. Each
+case has a ``Way``, which says how it was run: with perturbed weights, in training mode, for
+gradients, or in another form of the call. A *weight map* turns the record's weights into the state
+dict of the model under test, whose weights may have been renamed. A ``Fit`` holds such a map.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -15,7 +21,7 @@ from gnncheck.compare.records.file import read_record, require_place_for_record,
 from gnncheck.compare.records.fitting import Fit, Fitting
 from gnncheck.compare.records.layers import first_difference
 from gnncheck.compare.records.making import library_versions, make_record
-from gnncheck.compare.records.record import Record, Way
+from gnncheck.compare.records.record import Case, Record, Way
 from gnncheck.compare.records.replaying import Difference, Replay, gaps
 from gnncheck.compare.records.weights import Map
 from gnncheck.generators.spec.nesting import Given
@@ -41,9 +47,13 @@ _AS_RECORDED = Law(
     cause="a change in the code or in a library. If it is meant, record again",
     default=False,
 )
+#: The name of the usual form of the call, among a record's specs.
+_USUAL_FORM = ""
 #: With any of these the user says how to call the model, and the record's spec is not used.
-_OWN_READING = {"spec", "example", "data", "call", "transform", "inputs"}
-_WAY_OUT = (
+_CALLING_OPTIONS = {"spec", "example", "data", "call", "transform", "inputs"}
+#: A report shows this many values of a row, among them the one that differs most.
+_SHOWN_COLUMNS = 5
+_UNMATCHED_WEIGHTS_ADVICE = (
     "A record cannot be run on other weights, so only whole arrays and their equal parts are "
     "looked for. Give weight_map=, or compare with the old code by --since or --equivalent"
 )
@@ -53,7 +63,7 @@ class RecordWriter(Checker):
     """A bound model, whose record can be saved."""
 
     def save(self, path: Path) -> str:
-        """Gives a few lines about what was written."""
+        """Record the model in ``path``, and return a few lines about what was written."""
         with self._running():
             announce("recording")
             record = make_record(self.model, self._search.corpus)
@@ -69,7 +79,7 @@ class RecordWriter(Checker):
 
 
 def require_record_path(path: Path) -> None:
-    """Refuses a path before the work is done."""
+    """Raise InputError if a record should not be written to ``path``."""
     require_place_for_record(path)
     if not names_a_record(path):
         raise InputError(f"{path} would be taken for a model: use a name such as net.record")
@@ -108,14 +118,15 @@ class RecordChecker(Checker):
         laws = [law for law in options.get("laws") or () if law != SAME.name]
         options = {**options, "laws": [*laws, _AS_RECORDED], "training": record.training}
 
-        for spec in _recorded_readings(record, options):
+        # Bind the model by the first recorded spec that works, or else as any other model is bound.
+        for spec in _recorded_specs(record, options):
             try:
                 super().__init__(model, {**options, "spec": spec}, origin, None, on_progress)
             except NothingTried:
                 raise
             except InputError:
                 continue
-            self._take_recorded_forms(record, spec.positional)
+            self._add_recorded_forms(record, spec.positional)
             break
         else:
             super().__init__(model, options, origin, None, on_progress)
@@ -142,19 +153,24 @@ class RecordChecker(Checker):
 
     @cached_property
     def _first_looks(self) -> dict[Law, Result]:
-        return {}  # They are searches, and the record's law has none.
+        """Skip the brief searches that ``Checker`` runs first on a tight budget."""
+        return {}
 
     def _names_found_by(self, law: Law) -> Sequence[str]:
-        return []  # Looking for unused weights would cost more than the whole comparison.
+        """Skip the search for unused weights, which would cost more than the whole comparison."""
+        return []
 
     # Binding.
 
-    def _take_recorded_forms(self, record: Record, positional: int) -> None:
-        """A form that now raises would go unnoticed if only those that run were tried."""
+    def _add_recorded_forms(self, record: Record, positional: int) -> None:
+        """Add to the binding each recorded form of the call that it lacks.
+
+        A form that now raises would go unnoticed if only those that run were tried.
+        """
         usual = self._binding
         for name, stored in record.specs.items():
             spec = Spec.from_dict(stored)
-            if name and name not in usual.forms and _is_complete(spec):
+            if name != _USUAL_FORM and name not in usual.forms and _is_complete(spec):
                 caller = replace(usual.caller, spec=replace(spec, positional=positional))
                 usual.forms[name] = replace(usual, caller=caller, forms={})
 
@@ -163,7 +179,7 @@ class RecordChecker(Checker):
         graph = replay.graphs_of(record.cases[0])[0]
         schema = self.model.spec.schema
         if any(schema.find(graph, array) is None for array in schema.arrays):
-            recorded = Spec.from_dict(record.specs[""]).describe()
+            recorded = Spec.from_dict(record.specs[_USUAL_FORM]).describe()
             raise self._of_another_model(
                 f"that was called with {recorded}, and this one with {self.model.spec.describe()}"
             )
@@ -173,6 +189,7 @@ class RecordChecker(Checker):
         return InputError(f"{self._path} is the record of another model, {subject}: {evidence}")
 
     def _note_circumstances(self) -> None:
+        """Add lines for the report, on changed library versions and on what is not compared."""
         record, binding = self._replay.record, self._binding
         now = library_versions()
         changes = [
@@ -183,67 +200,78 @@ class RecordChecker(Checker):
         if changes:
             binding.notes.append(f"the record was made with {', '.join(changes)}")
         binding.not_tried += [f"{line}, when it was recorded" for line in record.left_out]
-        for form in sorted(record.specs.keys() - {"", *binding.forms}):
+        for form in sorted(record.specs.keys() - {_USUAL_FORM, *binding.forms}):
             binding.not_tried.append(f"the recorded calls {form}, which it does not accept")
 
     # Comparing.
 
+    def _plain_cases(self) -> list[Case]:
+        """The cases that were run in the usual way, on the recorded weights without noise."""
+        return [case for case in self._replay.cases if case.way == Way()]
+
     def _compare(self) -> Result:
+        """Give the model the record's weights if possible, and run it on the recorded cases."""
         replay = self._replay
         fitting = Fitting(replay)
         fit = fitting.by_the_user(self._weight_map) if self._weight_map else fitting.automatically()
         if fit is None:
-            return self._with_own_weights(fitting)
+            return self._compare_with_own_weights(fitting)
         self._binding.notes += fit.notes
         self._binding.not_tried += fit.not_tried
 
         if found := list(replay.differences(replay.cases, fit.weight_map)):
             return self._failure(found, len(replay.cases), fit)
-        given = [case for case in replay.cases if case.way == Way()]
-        if found := list(replay.differences(given, None)):
+        # It agrees under the record's weights. Do its own weights give the same outputs?
+        plain = self._plain_cases()
+        if found := list(replay.differences(plain, weight_map=None)):
             if self._is_checkpoint:
                 note = "they differ only in their weights: with the record's, it agrees"
-                return self._failure(found, len(given), None, [note])
+                return self._failure(found, len(plain), fit=None, notes=[note])
             self._binding.notes.append("it was given the record's weights, which are not its own")
         return _result(Status.PASSED, len(replay.cases))
 
-    def _with_own_weights(self, fitting: Fitting) -> Result:
-        """For a model that cannot be given the record's. It may hold a port of them."""
-        given = [case for case in self._replay.cases if case.way == Way()]
-        found = list(self._replay.differences(given, None))
-        if given and not found:
+    def _compare_with_own_weights(self, fitting: Fitting) -> Result:
+        """Run the plain cases on a model for which no weight map was found.
+
+        It may still agree, if its own weights were converted from the recorded ones.
+        """
+        plain = self._plain_cases()
+        found = list(self._replay.differences(plain, weight_map=None))
+        if plain and not found:
             line = "perturbed weights, batches and gradients: the record's weights fit nowhere"
             self._binding.not_tried.append(line)
-            return _result(Status.PASSED, len(given))
-        mine, theirs = fitting.counts
-        if len(found) < len(given) / 2:  # No chance would make the others agree.
-            return self._failure(found, len(given), None)
-        if mine != theirs:
+            return _result(Status.PASSED, len(plain))
+        model_weights, record_weights = fitting.counts
+        # If most cases agree, that is no accident: the weights are right, and the rest are faults.
+        if len(found) < len(plain) / 2:
+            return self._failure(found, len(plain), fit=None)
+        if model_weights != record_weights:
             raise self._of_another_model(
-                f"that has {counted(theirs, 'weight')}, and this one {mine:,}. If they are one "
-                "formula all the same, give weight_map="
+                f"that has {counted(record_weights, 'weight')}, and this one {model_weights:,}. "
+                "If they are one formula all the same, give weight_map="
             )
         reason = (
             "its weights were renamed or rearranged, and no way to give it the record's made it "
-            f"agree: it may also have changed. {_WAY_OUT}"
+            f"agree: it may also have changed. {_UNMATCHED_WEIGHTS_ADVICE}"
         )
         return _result(Status.INCONCLUSIVE, reason=reason)
 
     def _failure(
         self, found: Sequence[Difference], tried: int, fit: Fit | None, notes: Sequence[str] = ()
     ) -> Result:
+        """A failed result, whose counterexample is the simplest of the cases that differ."""
         replay = self._replay
 
-        def plainness(each: Difference) -> tuple[Any, ...]:
+        def complexity(each: Difference) -> tuple[Any, ...]:
             way = each.case.way
             return way.gradients, way.training, replay.size_of(each.case), way.perturbed
 
-        smallest = min(found, key=plainness)
+        smallest = min(found, key=complexity)
         case, graphs = smallest.case, replay.graphs_of(smallest.case)
         calls = replay.layer_calls(case, fit.weight_map if fit else None)
-        layer, before = first_difference(calls, case.layers)
-        if before is not None:
-            notes = [*notes, f"the input of {before} is the first to differ"]
+        layer, first_wrong_input = first_difference(calls, case.layers)
+        if first_wrong_input is not None:
+            notes = [*notes, f"the input of {first_wrong_input} is the first to differ"]
         source = culprit.definition(self._binding.template, layer)
         if isinstance(smallest.now, ModelError):
             source = culprit.line_that_raised(smallest.now) or source
@@ -252,7 +280,8 @@ class RecordChecker(Checker):
         spec = self._binding.forms.get(case.way.form, self._binding).caller.spec
         command = f"gnncheck.same(model, {str(self._path)!r})"
         if self._origin.command is not None:
-            command = self._origin.command(SAME.name, False)
+            strict = False
+            command = self._origin.command(SAME.name, strict)
         counterexample = Counterexample(
             law=SAME.name,
             graphs=tuple(graphs),
@@ -288,21 +317,24 @@ def _result(status: Status, cases: int = 0, reason: str = "") -> Result:
     )
 
 
-def _recorded_readings(record: Record, options: Options) -> Iterator[Spec]:
+def _recorded_specs(record: Record, options: Options) -> Iterator[Spec]:
     """The record's way to call the model, and the same for arguments that were renamed."""
-    spec = Spec.from_dict(record.specs[""])
-    if options.keys().isdisjoint(_OWN_READING) and _is_complete(spec):
+    spec = Spec.from_dict(record.specs[_USUAL_FORM])
+    if options.keys().isdisjoint(_CALLING_OPTIONS) and _is_complete(spec):
         yield spec
         yield replace(spec, positional=len(spec.inputs))
 
 
 def _is_complete(spec: Spec) -> bool:
-    """A stored spec lacks the objects that an example gave."""
+    """Whether a stored spec can be used: none of its parts is an object from the user's example.
+
+    A record does not store such objects.
+    """
     return not any(isinstance(part, Given) for _, part in spec.walk())
 
 
 def _describe(difference: Difference) -> tuple[str, dict[str, str]]:
-    """Where it differs most, and both sides there."""
+    """The place where the outputs differ most, and the recorded and present values there."""
     now = difference.now
     if isinstance(now, Exception):
         return "the call", {"recorded": "it ran", "now": str(now)}
@@ -320,16 +352,17 @@ def _describe(difference: Difference) -> tuple[str, dict[str, str]]:
     row, column = np.unravel_index(sizes.argmax(), sizes.shape)
     if len(sizes) > 1 or now.level == "node":
         where += f" at {now.level} {row}"
-    first_column = max(int(column) - 4, 0)
+    first_column = max(int(column) + 1 - _SHOWN_COLUMNS, 0)
     where += of_graph + (f", from column {first_column}" if first_column else "")
     before, after = (rows(Part(now.level, each.values))[row] for each in (recorded, now))
     return where, {
-        "recorded": show(before[first_column:], 6, 5),
-        "now": show(after[first_column:], 6, 5),
+        "recorded": show(before[first_column:], digits=6, most=_SHOWN_COLUMNS),
+        "now": show(after[first_column:], digits=6, most=_SHOWN_COLUMNS),
     }
 
 
 def _circumstances(found: Sequence[Difference], shown: Difference) -> Iterator[str]:
+    """Notes on when the fault shows. ``shown`` is the simplest of ``found``, hence "only"."""
     way = shown.case.way
     if way.gradients:
         yield "only gradients differ"

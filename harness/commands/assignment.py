@@ -90,7 +90,7 @@ def gradescope(assignment: str, file: Path, /) -> Exit:
     from gnncheck.grading.authoring.bundle import gradescope_zip
 
     packed = gradescope_zip(load_assignment(assignment))
-    _run_job("verify", assignment, file)
+    _run_job("verify", assignment, file)  # The solution must get full marks, and the starter none.
     write_file(file, packed)
     return _wrote(file)
 

@@ -15,12 +15,13 @@ from gnncheck.reference.errors import InputError
 
 
 def with_flags(*names: str) -> Callable[[Function], Function]:
-    """Give a command's ``**flags`` a flag for each of these options that can be written down."""
+    """Give a command's ``**flags`` a flag for each of these options, unless it is Python-only."""
 
     def add_flags(command: Function) -> Function:
         hints: dict[str, Any] = {}
         for name in names:
             option = options_in(TargetOptions)[name]
+            # `written` is the option's type in pyproject.toml, or None if it is for Python only.
             if option.written is not None:
                 flag = Parameter(name=flag_of(name), help=option.help)
                 hints[name] = Annotated[_type_of_words(option.written) | None, flag]

@@ -1,7 +1,8 @@
 """Computes one primitive as XLA would: in NumPy where the two agree, and otherwise on XLA.
 
-A *kernel* is a primitive written in NumPy. NumPy and XLA differ in these ways, which
-``test_jax_arithmetic.py`` looks for in every kernel:
+A *primitive* is one of JAX's basic operations, and a *kernel* is a primitive written in NumPy.
+Those in ``MOVING`` only move values about, and so always agree with XLA. Otherwise NumPy and XLA
+differ in these ways, which ``test_jax_arithmetic.py`` looks for in every kernel:
 
 - XLA takes subnormal numbers for zero, among both the operands and the results.
 - It has its own approximations of ``exp``, ``tanh`` and the like, which saturate elsewhere.

@@ -20,7 +20,7 @@ LECTURES = Path(__file__).with_name(BUILT_IN)
 FROM_LECTURES = "<lectures>"
 FROM_REFERENCE = "<reference>"
 
-#: The type of each key, and that type in TOML's words.
+#: The type of each TOML key, and that type in TOML's words.
 _STRING = str, "string"
 _INTEGER = int, "integer"
 _BOOLEAN = bool, "boolean"
@@ -71,6 +71,7 @@ class Task:
     Attributes:
         source: the file that holds the solution, or FROM_LECTURES or FROM_REFERENCE.
             A practice file holds recorded answers in its place.
+        defines: the name of the function or class that students must write.
         solved_by: the name of the solution's function or class in that source.
         helpers: the file that holds what `cases`, `compare` and `also` name.
     """
@@ -180,7 +181,7 @@ def load_assignment(name: str) -> Assignment:
         raise InputError(f"there is no assignment {path}: give a TOML file, or `{BUILT_IN}`")
     if is_practice(name):
         return _read_practice(path.resolve())
-    return _read(path, None)
+    return _read(path, source=None)
 
 
 def is_practice(source: str) -> bool:
@@ -234,7 +235,7 @@ def _read(path: Path, source: str | None) -> Assignment:
         files.append(solution)
         source = str(solution)
 
-    by_hand = _take_hand_tasks(stored["tasks"], str(path))
+    by_hand = _pop_hand_tasks(stored["tasks"], str(path))
     tasks = [
         _task(name, table, source, f"{path}, task {name}")
         for name, table in stored["tasks"].items()
@@ -246,7 +247,7 @@ def _read(path: Path, source: str | None) -> Assignment:
     return Assignment(title, tuple(tasks), stored.get("seed", 0), digests, by_hand)
 
 
-def _take_hand_tasks(tables: dict[str, Any], where: str) -> tuple[HandTask, ...]:
+def _pop_hand_tasks(tables: dict[str, Any], where: str) -> tuple[HandTask, ...]:
     """Remove the tasks that are marked by hand from an assignment's tables, and give them."""
     tasks = []
     for name, table in list(tables.items()):
@@ -266,6 +267,7 @@ def _take_hand_tasks(tables: dict[str, Any], where: str) -> tuple[HandTask, ...]
 
 
 def _task(name: str, table: Any, source: str | None, where: str) -> Task:
+    """The task in one ``[tasks.NAME]`` table. ``where`` starts each error message."""
     if not isinstance(table, dict):
         raise InputError(f"{where}: expected a table, such as [tasks.{name}]")
     table = _checked(table, _TASK_KEYS, where)
@@ -276,7 +278,7 @@ def _task(name: str, table: Any, source: str | None, where: str) -> Task:
     elif source is None:
         raise InputError(f"{where}: give it a `reference`, or give the assignment a `solution`")
     else:
-        base = Task(name, defines, source, defines)
+        base = Task(name, defines, source, solved_by=defines)
     task = replace(base, name=name, helpers=source or "", **table)
     if problem := _problem_with(task, given_keys=table):
         raise InputError(f"{where}: {problem}")
@@ -293,7 +295,7 @@ def _task_on_component(name: str, defines: str, component: str, table: Mapping[s
         for task in load_assignment(BUILT_IN).tasks:
             if task.defines == component:
                 return replace(task, forbid=())
-    return Task(name, defines, FROM_REFERENCE, component)
+    return Task(name, defines, FROM_REFERENCE, solved_by=component)
 
 
 def _problem_with(task: Task, given_keys: Iterable[str]) -> str | None:

@@ -75,7 +75,7 @@ class Observer:
         return Observer, (self._target, self._options, self._seed)
 
     def with_input(self, argument: str, role: str) -> "Observer":
-        """One that also passes this argument, unless the user has said what it holds."""
+        """An observer that also passes this argument. A role that the user gave it prevails."""
         inputs = {argument: role, **(self._options.get("inputs") or {})}
         return Observer(self._target, {**self._options, "inputs": inputs}, self._seed)
 
@@ -105,6 +105,7 @@ class Observer:
         rng = np.random.default_rng([self._seed, piece.draw, piece.copy, piece.number])
         with self._reproducibly():
             model = self._model_for(piece.draw, piece.copy)
+            # A link predictor is asked to score each node with itself.
             graphs = [with_self_queries(relabelled(graph, rng), schema) for graph in piece.graphs]
             nudge = _NUDGE * model.epsilon
             graphs = [schema.jitter(graph, piece.copy, nudge) for graph in graphs]
@@ -138,17 +139,19 @@ class Observer:
         return shares_calls(self.model.copy(setup))
 
     def _model_for(self, draw: int, copy: int) -> TorchModel:
+        """The model with the weights of this draw, nudged for this copy of the graphs."""
         if (draw, copy) not in self._latest:
             model = self.model.copy(replace(self.setup, isolated=self._isolated))
-            own = model.own_to_change()
+            private = model.own_to_change()  # The user's module, deep-copied for `model` alone.
             if draw:
-                _redraw(own.weights, 1000 * self._seed + draw)
-            own.jitter(copy, _NUDGE * model.epsilon)
+                _redraw(private.weights, 1000 * self._seed + draw)
+            private.jitter(copy, _NUDGE * model.epsilon)
             self._latest = {(draw, copy): model}
         return self._latest[draw, copy]
 
 
 def _uses_numpy(model: TorchModel) -> bool:
+    """Whether the model takes or gives NumPy arrays, or is seen to use NumPy during a call."""
     plain = model.copy(Setup(precise=False))
     with quietly(0, plain.caller.device):
         copy = plain.own
@@ -158,7 +161,7 @@ def _uses_numpy(model: TorchModel) -> bool:
 
 
 def _redraw(weights: Sequence[torch.Tensor], seed: int) -> None:
-    """New values with each tensor's own mean and spread, which keeps the model's gains."""
+    """Overwrite each trainable tensor with random values of the same mean and spread."""
     randomise(
         (weight for weight in weights if weight.requires_grad),
         seed,

@@ -3,6 +3,9 @@
 A pair of graphs is *separated* if it was told apart, *tied* if it was not, and *inconclusive* if
 noise or an error left that open. The *ladder* is the built-in pairs. Each of its *rungs* is named
 after a test that separates them, and holds pairs that the test of the rung below ties.
+
+A set of graphs is compared either all against all or, if ``source.in_pairs``, only in consecutive
+pairs: 0 with 1, 2 with 3, and so on.
 """
 
 from collections.abc import Sequence
@@ -113,8 +116,8 @@ class SetResult:
         if targets is None or self.inconclusive:
             return None
         # For each graph, count those that are tied with it and also have its target.
-        cells = number_rows(np.array([classes, targets]).T)  # [graphs]
-        counts = np.bincount(cells)[cells]  # [graphs]
+        groups = number_rows(np.array([classes, targets]).T)  # [graphs]: equal rows, equal numbers
+        counts = np.bincount(groups)[groups]  # [graphs]
         # The largest count among tied graphs is how many of them one guess gets right.
         commonest = np.zeros(classes.max() + 1, int)
         np.maximum.at(commonest, classes, counts)

@@ -1,4 +1,9 @@
-"""Writes a call of the model as code: its arguments, the call itself, and ways to its outputs."""
+"""Writes a call of the model as code, for the *script* that reproduces a failure.
+
+A *bridge* is a torch module around a model of another framework, such as JAX. A *native* call goes
+without it, on that framework's own arrays. A *held* argument, such as the weights of a JAX
+function, is the same in every call, and the script defines it once at the top.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -54,7 +59,7 @@ class CallWriter:
         assignments = []
         code = {}  # For the path of each input and output array, an expression for it as a tensor.
         for position, (name, value) in enumerate(arguments.items()):
-            if value is Held.ARGUMENT:  # The preparation has defined it.
+            if value is Held.ARGUMENT:  # Defined at the top of the script.
                 variables[name] = literals[name]
                 continue
             variable = _variable_for(name, position)
@@ -75,6 +80,7 @@ class CallWriter:
         return _invocation(callee, caller, self._literals(caller, _arguments(caller, graphs)))
 
     def seeding(self, seed: int = 0) -> str:
+        """A line of code that seeds torch."""
         if self.model.caller.device.type == "cpu":
             # torch.manual_seed would also seed each accelerator, for the rest of the process.
             return f"torch.default_generator.manual_seed({seed})"
@@ -103,6 +109,7 @@ class CallWriter:
         return all(isinstance(array, torch.Tensor) for array in arrays)
 
     def _literals(self, caller: Caller, arguments: Mapping[str, Any]) -> dict[str, str]:
+        """For each argument, an expression that builds its value."""
         bridge = bridge_of(self.model.binding)
         with _default_dtype_of(caller):  # A literal names its dtype only if it is not the default.
             if bridge is None or not self.is_native:
@@ -110,6 +117,7 @@ class CallWriter:
             return {name: native_literal(name, value, bridge) for name, value in arguments.items()}
 
     def _differentiable(self, graphs: Sequence[Graph]) -> list[str]:
+        """The paths of the input tensors that can be given a gradient."""
         arguments = _arguments(self.model.caller, graphs, self.model.binding.input_gradients)
         return [path for path, given in argument_tensors(arguments).items() if given.requires_grad]
 
@@ -154,7 +162,7 @@ def _arguments(caller: Caller, graphs: Sequence[Graph], gradients: bool = False)
     floats = torch.float64 if caller.precise else caller.floats
     encoder = Encoder(caller.spec, floats, caller.precise, caller.device, caller.transform)
     if gradients:
-        encoder.tracked = []
+        encoder.tracked = []  # Given a list, it makes the differentiable inputs require a gradient.
     with _default_dtype_of(caller):
         return encoder.arguments(graphs)
 
@@ -171,7 +179,8 @@ def _default_dtype_of(caller: Caller) -> Iterator[None]:
 
 
 def _invocation(callee: str, caller: Caller, arguments: Mapping[str, str]) -> str:
-    if caller.call is not None:
+    """Code that calls ``callee``. ``arguments`` has the code for each argument, by name."""
+    if caller.call is not None:  # The user's own function for calling the model.
         return f"call({callee}, {', '.join(arguments.values())})"
     written = []
     for position, (name, code) in enumerate(arguments.items()):

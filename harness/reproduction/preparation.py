@@ -1,4 +1,12 @@
-"""Writes what surrounds a script's assertion, so that the model runs as it did in the check."""
+"""Writes what surrounds a script's assertion, so that the model runs as it did in the check.
+
+The *script* reproduces a failure, and its *body* makes the calls and the assertion. It names the
+user's model ``model``, and a second one that is compared with it ``other``. The functions here
+return lines of code.
+
+A binding's *template* is the check's deep copy of the user's model. A *bridge* is a torch module
+around a model of another framework, whose *held* arguments are the same in every call.
+"""
 
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -61,26 +69,30 @@ def prepared(
     if model.caller.precise:
         lines.append("torch.set_default_dtype(torch.float64)")
     for name, binding in bindings.items():
-        lines += _preparing(name, binding, model, given[name], all_code)
-    return [*lines, *sharing, *_in_modes(model, code, needs_autograd)]
+        lines += _preparing_model(name, binding, model, given[name], all_code)
+    return [*lines, *sharing, *_in_contexts(model, code, needs_autograd)]
 
 
-def _preparing(
-    name: str, binding: Binding, model: TorchModel, original: Any, body: str
+def _preparing_model(
+    name: str, binding: Binding, model: TorchModel, original: Any, later_code: str
 ) -> list[str]:
-    """Lines that give the model called ``name`` the dtype, mode and weights of the check."""
+    """Lines that give the model called ``name`` the dtype, mode and weights of the check.
+
+    ``original`` is the user's own object, and ``later_code`` is the rest of the script.
+    """
     template = binding.template
+    # An ASE calculator is first wrapped in a function.
     lines = wrapping_code(template.model) if name == "model" else []
     if model.setup.paired:  # Then the lines that give both their weights add the noise.
         model = model.copy(replace(model.setup, perturbation_seed=0))
-    if copy_variable(name) in body or _is_out_of_reach(binding, model, original):
+    if copy_variable(name) in later_code or _needs_deep_copy(binding, model, original):
         return [*lines, *_preparing_copy(name, model)]
     if template.is_module:
         return _preparing_module(name, binding, model, original)
     return lines
 
 
-def _is_out_of_reach(binding: Binding, model: TorchModel, original: Any) -> bool:
+def _needs_deep_copy(binding: Binding, model: TorchModel, original: Any) -> bool:
     """Whether the check changed a tensor or a mode that ``model.double().eval()`` cannot reach.
 
     That happens for a module's unregistered tensors, and for the modules that a function uses.
@@ -113,6 +125,7 @@ def _mode_matters(binding: Binding, original: Any) -> bool:
 
 
 def _preparing_module(name: str, binding: Binding, model: TorchModel, original: Any) -> list[str]:
+    """Lines that change the user's module in place, as in ``model.double().eval()``."""
     module = module_code(name, binding)
     calls = ""
     if _needs_moving(model):
@@ -130,6 +143,7 @@ def _preparing_module(name: str, binding: Binding, model: TorchModel, original: 
 
 
 def _sizing_lazy_layers(name: str, binding: Binding, model: TorchModel, original: Any) -> list[str]:
+    """Lines that call the model once if it has lazy layers, so that their weights exist."""
     if not _has_lazy_weights(original):
         return []
     writer = CallWriter(TorchModel(binding, model.setup), name)
@@ -145,7 +159,7 @@ def _has_lazy_weights(model: Any) -> bool:
 
 
 def _preparing_copy(name: str, model: TorchModel) -> list[str]:
-    """The steps by which the check made its own copy."""
+    """Lines that replace the model by a ``ModelCopy``, prepared as the check's own copy was."""
     copy = copy_variable(name)
     lines = [
         import_of(ModelCopy),
@@ -169,21 +183,21 @@ def _needs_moving(model: TorchModel) -> bool:
     return model.caller.device.type != "cpu" or model.binding.tries_cpu_first
 
 
-def _in_modes(model: TorchModel, body: str, needs_autograd: bool) -> list[str]:
+def _in_contexts(model: TorchModel, body: str, needs_autograd: bool) -> list[str]:
     """The body, inside the context managers that the check's calls ran under."""
     caller = model.caller
-    definitions, modes = [], []
+    definitions, contexts = [], []
     if model.traits.has_weights and not caller.grad and not needs_autograd:
-        modes.append("torch.no_grad()")
-    if caller.as_default:
-        modes.append(f"torch.device('{caller.device}')")
+        contexts.append("torch.no_grad()")
+    if caller.as_default:  # The check made its device torch's default.
+        contexts.append(f"torch.device('{caller.device}')")
     if caller.precise and caller.widened:
         definitions.append(source_of(WidenedFloats))
-        modes.append("WidenedFloats()")
+        contexts.append("WidenedFloats()")
     if not caller.dropout:
         definitions.append(source_of(WithoutDropout))
-        modes.append("WithoutDropout()")
+        contexts.append("WithoutDropout()")
 
-    if not modes:
+    if not contexts:
         return [body]
-    return [*definitions, f"with {', '.join(modes)}:", textwrap.indent(body, "    ")]
+    return [*definitions, f"with {', '.join(contexts)}:", textwrap.indent(body, "    ")]

@@ -36,7 +36,7 @@ _SYSTEM_PATHS = (
     "/sys/devices/system/cpu",
 )
 #: The modules of the reference that marking itself needs. The others are answers.
-_NO_ANSWERS = (
+_ANSWER_FREE_MODULES = (
     "gnncheck.reference.errors",
     "gnncheck.reference.limits",
     "gnncheck.reference.placeholders",
@@ -61,7 +61,10 @@ class View:
         listable = []
 
         def open_parts(path: Path) -> Iterator[Path]:
-            """The paths to allow: ``path`` itself or, if a secret lies below it, the rest of it."""
+            """The paths to allow: ``path`` itself or, if a secret lies below it, the rest of it.
+
+            Each folder that is split up in this way is appended to ``listable``.
+            """
             real = path.resolve()
             if real in hidden:  # Even if it holds another secret.
                 return
@@ -97,7 +100,7 @@ def library_folders() -> tuple[Path, ...]:
 def holds_answers() -> bool:
     """Whether a child of this process would inherit code that solves a task."""
     loaded = [name for name in sys.modules if name.startswith("gnncheck.reference.")]
-    return not all(name.startswith(_NO_ANSWERS) for name in loaded)
+    return not all(name.startswith(_ANSWER_FREE_MODULES) for name in loaded)
 
 
 def confine(policy: Policy, view: View) -> dict[str, Any]:
@@ -115,16 +118,16 @@ def confine(policy: Policy, view: View) -> dict[str, Any]:
     memory_limited = _works(lambda: resource.setrlimit(resource.RLIMIT_AS, limits))
 
     _works(linux.libseccomp)  # Load the library now, while its file can still be read.
-    means, writes_stopped = _close_files(policy.means, view)
+    means, writes_stopped = _hide_files(policy.means, view)
     _works(linux.die_with_parent)
     filtered = _works(lambda: linux.seccomp(may_open_to_write=writes_stopped))
-    secrets_closed = means is not None and not any(map(can_read, view.secrets))
+    secrets_hidden = means is not None and not any(map(can_read, view.secrets))
     # Without seccomp, the code could ask a local service to read or write a file for it. A
     # throwaway container runs no such service.
-    no_way_round = filtered or (secrets_closed and policy.container)
+    no_way_round = filtered or (secrets_hidden and policy.container)
     return {
         "means": [name for name in (means, "seccomp" if filtered else None) if name],
-        "reading": secrets_closed and no_way_round,
+        "reading": secrets_hidden and no_way_round,
         "writing": no_way_round,
         "network": filtered,
         "processes": filtered,
@@ -135,7 +138,7 @@ def confine(policy: Policy, view: View) -> dict[str, Any]:
     }
 
 
-def _close_files(choices: Iterable[str], view: View) -> tuple[str | None, bool]:
+def _hide_files(choices: Iterable[str], view: View) -> tuple[str | None, bool]:
     """Hide files by the first means that works. Returns it, and whether it also stops writes."""
     for means in choices:
         with suppress(OSError):
@@ -158,6 +161,7 @@ def _try_namespace(view: View) -> None:
 
 
 def _works(step: Callable[[], object]) -> bool:
+    """Run ``step``, and say whether it succeeded."""
     with suppress(OSError, ValueError):
         step()
         return True

@@ -15,6 +15,7 @@ MAX_ENTRIES = 50_000
 #: So that one huge folder cannot use up the whole allowance.
 _MAX_PER_FOLDER = MAX_ENTRIES // 5
 _SKIPPED = (".git", "__pycache__")
+#: The most paths that one line lists.
 _SHOWN = 8
 
 
@@ -42,14 +43,14 @@ class Survey:
             if len(entries) > limit:
                 self._too_large.append(self._shown(current, is_folder=True))
                 continue
-            found = self._listings[current] = self._described(entries)
+            found = self._listings[current] = self._entries_by_name(entries)
             waiting += [current / name for name, entry in found.items() if entry.is_folder]
 
     def differences(self) -> list[str]:
         """What has changed since the listing, as lines for the user. A new folder is one item."""
         new, changed, gone = [], [], []
         for folder, before in self._listings.items():
-            after = self._described(_first_entries(folder, None))
+            after = self._entries_by_name(_first_entries(folder, count=None))
             for name, entry in after.items():
                 if name not in before:
                     new.append(self._shown(folder / name, entry.is_folder))
@@ -65,7 +66,7 @@ class Survey:
         }
         return [f"{kind}: {listing(sorted(each), _SHOWN)}" for kind, each in kinds.items() if each]
 
-    def _described(self, entries: list[os.DirEntry[str]]) -> dict[str, _Entry]:
+    def _entries_by_name(self, entries: list[os.DirEntry[str]]) -> dict[str, _Entry]:
         found = {}
         for entry in entries:
             if entry.name in _SKIPPED or entry.path in self._ignored:

@@ -24,12 +24,15 @@ _REBUILDING_SEED = 2**31 - 1
 
 
 class SharedWeights(Protocol):
-    """Gives two compared models their weights."""
+    """Sets the weights under which two models are compared."""
 
     notes: list[str]
 
     def give_weights(self, copy: ModelCopy, seed: int, *, is_other: bool) -> None:
-        """Change a new copy of one of them. ``seed`` is that of the noise, or 0 for none."""
+        """Set the weights of ``copy``, which is of the second model if ``is_other``.
+
+        ``seed`` is that of the noise to add, or 0 for none.
+        """
 
 
 @dataclass
@@ -53,13 +56,16 @@ class Binding:
         input_gradients: whether it runs on inputs that require a gradient.
         forms: bindings of the same model with an optional argument added or left out. Each key is
             a description such as "with edge_weight".
-        other: the binding of a second model, which this one should agree with.
-        shared_weights: of both models of a pair, for a copy whose setup is ``paired``.
-        compare_gradients: gives those of such a copy and of its other, on some graphs.
-        runs_in_float64: it could, although as one of a pair it may not be asked to.
-        output_names: of the other of a pair: for each of its outputs, the path of the first's.
-        output_shapes: for some of these, the shape that the first gives to a row.
-        keeps_state: of the other of a pair: each call needs a new copy.
+        other: the binding of a second model, which this one should agree with. The two are a
+            *pair*, and the remaining attributes are used only for pairs.
+        shared_weights: sets the weights of either model, in a copy whose setup is ``paired``.
+        compare_gradients: takes the two models and some graphs, and returns the gradients of each.
+        runs_in_float64: whether the model can run in float64. Pairing clears ``precise_epsilon``,
+            and may set it again if this is true of both models.
+        output_names: on the second model, maps each output's path to that of the first model's.
+        output_shapes: on the second model, the shape of a row of the first model's matching
+            output, where that is known.
+        keeps_state: on the second model, whether each call needs a new copy.
     """
 
     name: str

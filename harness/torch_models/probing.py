@@ -3,6 +3,8 @@
 Each implements one method of the laws' ``Model``, such as whether some weights matter, or what
 ``reset_parameters()`` leaves. Throughout, ``caller(copy, graphs)`` runs a copy on some graphs, and
 ``unread`` has the paths of the returned tensors that the laws do not compare.
+``copy_for_a_call()`` gives the copy on which to make the next call, and ``epsilon`` is the machine
+epsilon by which rounding is told from a real change.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -62,13 +64,18 @@ def model_slope(
     unread: Collection[str],
     epsilon: float,
 ) -> Slope | None:
-    """The slope of the outputs as the named weights move. If ``names`` is None, all weights move.
+    """The slope of a random sum of the outputs, as the named weights move in a random direction.
 
-    The inputs move too if the caller gives them gradients.
+    If ``names`` is None, all weights move, and autograd's slope is taken besides that by finite
+    differences. The inputs move too if the caller gives them gradients. Returns None if the slope
+    cannot be measured.
     """
 
     def run(steps: Sequence[Direction]) -> tuple[list[Tensor], list[Tensor]]:
-        """``steps`` is empty, or has one for each weight and then one for each input."""
+        """Return the outputs after taking ``steps``, and the weights and inputs that can move.
+
+        ``steps`` is empty, or has one for each weight and then one for each input.
+        """
         copy = copy_for_a_call()
         weights = [
             weight

@@ -2,6 +2,10 @@
 
 A weight, an input or a block of its columns is *idle* if it changed no output on any graph that was
 tried. Weights are watched through their gradients, and inputs by drawing them again.
+
+``trials(model)`` gives the pairs of a model and a graph to try: varied graphs under the given
+weights, and then ordinary graphs under other weights. A ``Feature`` is one input array, which
+``of`` reads from a graph and ``put`` replaces. A *run* is a stretch of consecutive columns.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -39,11 +43,14 @@ from gnncheck.reference.graphs.graph import Array, Graph
 #: The columns of an input are tried in this many blocks. A stretch of idle columns in a weight is
 #: reported only if it is at least as wide as one such block.
 _BLOCKS = 8
+#: At most this many columns of an input are also tried one at a time.
+_MOST_SINGLE_COLUMNS = 2 * _BLOCKS
 #: Fewer columns of a weight than this may be idle by chance, behind dead ReLUs.
 _LEAST_COLUMNS = 3
-#: So few idle columns in all are a slip. More, and scattered, are values that no graph had.
+#: Up to this many idle columns in a weight are reported even if they form no long stretch. More
+#: than that, and scattered, are taken to stand for input values that no graph had.
 _LONE_COLUMNS = 2
-#: Other weights under which such a column must be idle too.
+#: Such a column must also be idle under the weights of these seeds, which ``trials`` does not use.
 _FURTHER_SEEDS = range(103, 113)
 #: The highest category that is tried beyond those of the examples. There are 118 elements.
 _MOST_CATEGORIES = 128
@@ -69,7 +76,7 @@ def _idle_parts(name: str, idle: Array) -> list[str]:
     return [_columns(name, run) for run in _runs(idle) if len(run) >= least]
 
 
-def _with_unseen_values(model: Model) -> Iterator[tuple[Model, Graph]]:
+def _trials_with_unseen_values(model: Model) -> Iterator[tuple[Model, Graph]]:
     """The probe, with values that the user's examples happen to lack.
 
     A batch of common atoms leaves most columns of a one-hot code empty, and they are not dead.
@@ -92,16 +99,19 @@ def _with_unseen_values(model: Model) -> Iterator[tuple[Model, Graph]]:
                     break
 
 
-def _with_further_weights(model: Model) -> Iterator[tuple[Model, Graph]]:
+def _trials_with_further_weights(model: Model) -> Iterator[tuple[Model, Graph]]:
     for seed in _FURTHER_SEEDS:
         yield model.copy(replace(model.setup, perturbation_seed=seed)), model.traits.probe
 
 
 def _lone_columns(model: Model, idle: Mapping[str, Array]) -> list[str]:
-    """The one or two columns of a weight that get no gradient even with no ReLU in the way."""
+    """Each weight's one or two columns that get no gradient even with no ReLU in the way.
+
+    ``idle`` has, for each weight, a flag for each column that has had no gradient so far.
+    """
     idle = {name: flags for name, flags in idle.items() if flags.any() and not flags.all()}
     tried = False
-    for copy, graph in chain(trials(model), _with_further_weights(model)):
+    for copy, graph in chain(trials(model), _trials_with_further_weights(model)):
         if not idle:
             return []
         try:
@@ -110,7 +120,7 @@ def _lone_columns(model: Model, idle: Mapping[str, Array]) -> list[str]:
             continue
         tried = True
         idle = _still_zero(idle, gradients)
-    for copy, graph in _with_unseen_values(model):
+    for copy, graph in _trials_with_unseen_values(model):
         if not tried or not idle:
             return []
         with suppress(ModelError, OutsideDomain):
@@ -120,6 +130,7 @@ def _lone_columns(model: Model, idle: Mapping[str, Array]) -> list[str]:
 
 
 def _still_zero(idle: Mapping[str, Array], gradients: Mapping[str, Array]) -> dict[str, Array]:
+    """The flags that these gradients leave set. A weight with none left is dropped."""
     left = {name: flags & (gradients.get(name, 0) == 0) for name, flags in idle.items()}
     return {name: flags for name, flags in left.items() if flags.any()}
 
@@ -164,8 +175,8 @@ def _idle_in_one_form(model: Model) -> list[str] | None:
         return not cancels
 
     last_to_run = None
-    nearly_used: dict[str, Array] = {}  # The flags of those with no long stretch of idle columns.
-    for copy, graph in chain(trials(model), _with_unseen_values(model)):
+    cleared: dict[str, Array] = {}  # The last flags of the weights that are no longer suspect.
+    for copy, graph in chain(trials(model), _trials_with_unseen_values(model)):
         try:
             gradients = copy.gradients([graph])
         except (ModelError, OutsideDomain):
@@ -176,8 +187,8 @@ def _idle_in_one_form(model: Model) -> list[str] | None:
         rounding = rounding_of_gradients(copy.epsilon) * largest_gradient
         for name in idle.keys() & gradients.keys():
             idle[name] &= gradients[name] <= rounding
-        nearly_used |= {name: entries for name, entries in idle.items() if not is_suspect(name)}
-        idle = {name: entries for name, entries in idle.items() if name not in nearly_used}
+        cleared |= {name: entries for name, entries in idle.items() if not is_suspect(name)}
+        idle = {name: entries for name, entries in idle.items() if name not in cleared}
         if not idle:
             break
     if last_to_run is None:
@@ -191,7 +202,7 @@ def _idle_in_one_form(model: Model) -> list[str] | None:
     for name, entries in idle.items():
         if name not in matter:
             parts += _idle_parts(name, entries)
-    return parts + _lone_columns(model, nearly_used)
+    return parts + _lone_columns(model, cleared)
 
 
 def _those_that_matter(model: Model, names: Sequence[str]) -> set[str]:
@@ -205,6 +216,7 @@ def _those_that_matter(model: Model, names: Sequence[str]) -> set[str]:
 
 
 def _with_new_columns(feature: Feature, columns: range, graph: Graph) -> Graph:
+    """The graph with these columns of one input drawn again."""
     old = feature.of(graph)
     rng = np.random.default_rng([graph.num_nodes, columns.start])
     new = feature.of(feature.draw(graph, rng))
@@ -224,6 +236,7 @@ def _idle_columns(model: Model, feature: Feature) -> list[range]:
     width = _width(feature)
 
     def is_idle(columns: range) -> bool:
+        # `has_effect` gives None if there was nothing to try.
         return has_effect(model, partial(_with_new_columns, feature, columns)) is False
 
     if is_idle(range(width)):
@@ -236,13 +249,13 @@ def _idle_columns(model: Model, feature: Feature) -> list[range]:
         idle[block] = is_idle(range(block[0], block[-1] + 1))
     # A block hides a single column, as when a slice stops one short. Its gradient gives it away.
     suspects = np.flatnonzero(_has_no_gradient(model, feature) & ~idle)
-    for column in suspects[: 2 * _BLOCKS]:
+    for column in suspects[:_MOST_SINGLE_COLUMNS]:
         idle[column] = is_idle(range(column, column + 1))
     return list(_runs(idle))
 
 
 def _has_no_gradient(model: Model, feature: Feature) -> Array:
-    """For each column of an input, on the probe. False for all, where that cannot be told."""
+    """Whether each column of an input has zero gradient on the probe. All False if unknown."""
     width = _width(feature)
     gradient = None
     if width > _BLOCKS and model.traits.has_gradients:
@@ -273,6 +286,7 @@ def _uses_inputs(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 
 def _findings_for(names: Sequence[str] | None, message: str) -> list[Finding]:
+    """The finding for these offending names. None means that no backward pass ran."""
     if names is None:
         return [Observation(Verdict.UNSURE, "no backward pass ran")]
     if not names:
@@ -288,12 +302,14 @@ def _reset(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 
 def _weight_matters(failure: Failure) -> WeightMatters:
+    """The assertion by which a script reproduces the failure, for the first idle weight."""
     assert isinstance(failure.finding, Observation)
     name = first_name(failure)
     return WeightMatters(name, columns=failure.finding.names[0].removeprefix(name))
 
 
 def _input_matters(failure: Failure) -> InputMatters:
+    """The assertion by which a script reproduces the failure, for the first idle input."""
     feature, columns = _idle_inputs(failure.model)[0]
     changed = _with_new_columns(feature, columns, failure.graphs[0])
     return InputMatters(failure.model.spec.schema.repair(changed))
@@ -307,6 +323,7 @@ def _needs_reset(model: Model) -> str | None:
     return None if model.traits.has_reset else "it has no reset_parameters() of its own"
 
 
+#: These laws run their own trials, so each has a single case, whose graph its check ignores.
 _advice = partial(
     Law,
     own_cases=the_probe,

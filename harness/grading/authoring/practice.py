@@ -2,6 +2,11 @@
 
 A task's *key* holds its cases, its solution and its known mistakes. The file records the answer to
 every call that marking can make of the key, and none of the solution's code.
+
+A *case* is one call, and a *variant* is one way to call a layer's constructor. The cases in
+``cases.all`` earn marks. The others are ordinary calls for diagnosis: ``probes`` has one for each
+variant, ``each_choice`` one for each combination of the teacher's listed argument values, and
+``contrasts`` has pairs that differ in one input.
 """
 
 import ast
@@ -57,7 +62,7 @@ def _record_task(key: Key) -> Any:
     recording.others = [_record_solution(other) for other in key.others()]
     if key.task.has_own_compare:
         recording.compare = _code_of_compare(key.task)
-    if key.solution.calls is None:
+    if key.solution.calls is None:  # The cases are generated, and not written by the teacher.
         return msgspec.to_builtins(recording)
 
     recording.calls = []
@@ -69,9 +74,11 @@ def _record_task(key: Key) -> Any:
 
 
 def _record_solution(key: Key) -> StoredSolution:
+    """One solution's parameter shapes and answers, with the answers of the known mistakes."""
     shapes = []
     for weights in key.weights:
         shapes.append({name: weight.shape for name, weight in weights.items()})
+    # Each mistake is stored as [message, answers, points]. `_record_answers` fills in the answers.
     recording = StoredSolution(
         key.signature,
         shapes,
@@ -90,11 +97,14 @@ def _record_answers(key: Key, recording: StoredSolution) -> None:
     """Add the answers of the solution and of its known mistakes to ``recording``."""
     asked_of_mistakes = {*key.cases.all, *key.cases.probes}
     for case, mode in _questions(key):
-        label = call_label(case.variant, bool(key.zeroed), key.cases.arguments(case), mode)
+        biases_are_zero = bool(key.zeroed)
+        label = call_label(case.variant, biases_are_zero, key.cases.arguments(case), mode)
         recording.answers[label] = key.expected(case, mode).to_json()
         if mode is Mode.EVAL and case in asked_of_mistakes:
-            for (_, answers, _), (_, sheet) in zip(recording.mistakes, key.mistakes, strict=True):
-                answers[label] = sheet(case).to_json()
+            for (_, answers, _), (_, mistaken) in zip(
+                recording.mistakes, key.mistakes, strict=True
+            ):
+                answers[label] = mistaken(case).to_json()
 
 
 def _all_facts(key: Key) -> dict[str, Any]:
@@ -166,7 +176,7 @@ def _require_same_calls(key: Key, stored: Any) -> None:
 
 
 def _code_of_compare(task: Task) -> str:
-    """The teacher's function, with all that it needs."""
+    """The source of the teacher's `compare` function, and of the statements that it needs."""
     statements = read_program(task.helpers).statements
     needed = statements.take(task.compare)
     if any(statements.binding(name) in needed for name in (task.solved_by, *task.also)):

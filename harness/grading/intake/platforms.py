@@ -167,7 +167,8 @@ def _likeliest(readings: Sequence[Upload], usual_number: float | None) -> Upload
         # The files of one assignment have numbers that lie close together.
         usual = math.log1p(usual_number)
         return min(readings, key=lambda upload: abs(math.log1p(upload.number) - usual))
-    # In team_1_4711_903_hw.py, the first reading has the id 1 and the second has the id 4711.
+    # In team_1_4711_903_hw.py, the first reading has the id 1. The second has the id 4711 and the
+    # file number 903.
     first, second = readings[:2]
     starts_with_group_number = int(first.sender.id) < _FIRST_ID <= second.number
     return second if starts_with_group_number else first

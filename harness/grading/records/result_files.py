@@ -42,8 +42,8 @@ class ResultFiles:
         self._to = destinations
         self._gradebook = gradebook
 
-        journal = destinations.journal
-        self._store = Store(journal / "written" if journal else None)
+        journal = destinations.journal  # The hidden folder from which an interrupted run resumes.
+        self._store = Store(drafts=journal / "written" if journal else None)
         names = [submission.name for submission in submissions]
         self._page_names = dict(zip(names, page_names(names, destinations.class_page), strict=True))
         self._pages: dict[Path, str] = {}

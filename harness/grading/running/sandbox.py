@@ -1,4 +1,9 @@
-"""A student's definition in another process, as a callee."""
+"""Runs a student's function or layer class in a confined child process.
+
+``Callee`` is the interface by which marking builds and calls such code, and it documents the
+methods. ``Sandbox`` sends each of them to the child, where ``_Responder`` passes it to a ``Host``
+that holds the code. ``child.ask(read, method, *arguments)`` returns ``read(reply)``.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -45,7 +50,7 @@ class Sandbox(Callee):
         self._child.release()
 
     def load(self, files: Files, name: str, compare: str) -> list[str]:
-        """Find and define ``name``. Gives what a teacher should know about the choice."""
+        """Define ``name`` from the student's files. Returns notes for the teacher on the search."""
         return self._child.ask(_read_notes, "load", files, name, compare)
 
     def set_rules(self, rules: Rules) -> None:
@@ -103,6 +108,7 @@ def open_sandboxes(policy: Policy, count: int) -> Iterator[Iterator[Sandbox]]:
 
 
 def _spawned(policy: Policy, count: int, stack: ExitStack) -> Iterator[Sandbox]:
+    """Sandboxes in a new interpreter, which is reused unless it has died or still owes a reply."""
     child = None
     for _ in range(count):
         if child is None or not child.is_idle:

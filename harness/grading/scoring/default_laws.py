@@ -3,6 +3,11 @@
 On a case where a student's work gives the solution's answer, it keeps the same laws as the
 solution. So most laws are tried only where answers are wrong, or may be right by luck. A law counts
 against a student only where the solution keeps it.
+
+An ``Attempt`` is one student's work on one task, with its answers so far. The ``Key`` has the
+task's cases and the solution's answers. A *variant* is one way to call a layer's constructor, and
+an ``Ask`` is a function that gives the answer to a case. ``judge_cases`` returns None if a law
+holds.
 """
 
 from collections.abc import Sequence
@@ -37,11 +42,11 @@ def judge_default_laws(attempt: Attempt) -> dict[Law, bool]:
     has_one_right_answer = key.solution.compare is None
     # The teacher's `compare` may accept what the solution would never give.
     suspects = attempt.wrong if has_one_right_answer else list(attempt.answers)
-    writing = [case for case, answer in attempt.answers.items() if answer.changed_inputs]
+    changing_inputs = [case for case, answer in attempt.answers.items() if answer.changed_inputs]
     held = {
         ANY_GRAPH: _answers_keep(ANY_GRAPH, attempt, suspects),
         FINITE: _answers_keep(FINITE, attempt, suspects),
-        INPUTS_UNCHANGED: _answers_keep(INPUTS_UNCHANGED, attempt, writing),
+        INPUTS_UNCHANGED: _answers_keep(INPUTS_UNCHANGED, attempt, changing_inputs),
         DETERMINISTIC: attempt.is_deterministic,
     }
     # Answers that change from call to call would break the further laws by chance.
@@ -103,7 +108,7 @@ def _is_stateless(attempt: Attempt) -> bool:
 
 
 def _cases_to_rearrange(attempt: Attempt) -> list[TaskCase]:
-    """Some of the cases whose answers are wrong in their values alone."""
+    """The cases on which to try the symmetries: mainly wrong answers of the right shape."""
     key = attempt.key
     wrong = []
     for case in attempt.wrong:
@@ -132,16 +137,19 @@ def solution_keeps(key: Key, law: Law) -> bool:
     """Whether the solution keeps a symmetry on every case. If not, any pass would be luck."""
 
     def find() -> bool:
-        if key.solution.is_recorded:  # A practice file of 0.1.0 does not say.
+        if key.solution.is_recorded:  # A practice file from gnncheck 0.1.0 lacks this fact.
             return False
         cases = [case for case in key.cases.affordable if case.group != LARGE_FEATURES]
         return not any(_breaks_symmetry(law, key, case, key.expected, Mode.EVAL) for case in cases)
 
+    # The key caches the fact under this name, and a practice file stores it.
     return key.fact(f"keeps {law.name}", find)
 
 
 def _breaks_symmetry(law: Law, key: Key, case: TaskCase, ask: Ask, eval_mode: Mode) -> bool:
+    """Whether the answers that ``ask`` gives break the law when the case is rearranged."""
     rng = np.random.default_rng(case.size)
+    # The law reads its random renumbering from numbers that are attached to each graph here.
     graphs = tuple(with_choices(graph, rng) for graph in case.graphs)
     model = GraphModel(
         spec=key.spec(case),

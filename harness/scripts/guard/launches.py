@@ -1,4 +1,8 @@
-"""Finds what a launched program has made, so that the script may change that too."""
+"""Finds the files that a subprocess of the user's script has made.
+
+The guard lets a script change only its *own* files: those that it made in this run, which the
+``Ledger`` lists. What its subprocesses make is added to that list here.
+"""
 
 import os
 import subprocess
@@ -25,6 +29,7 @@ class Launch:
         self._missing = [_topmost_missing(each) for each in paths if not os.path.lexists(each)]
         # What the program adds under these is the script's too.
         self._own = [each for each in map(entry_path, command.named) if ledger.is_own(each)]
+        # The `workplaces` are the folders in which the command downloads or unpacks.
         self._listings = {each: _listing(each) for each in map(content_path, command.workplaces)}
 
     def record_what_it_made(self) -> None:
@@ -46,6 +51,7 @@ class Launches(threading.local):
     latest: Launch | None = None
 
     def install(self) -> None:
+        """Patch ``os.system`` and ``subprocess.Popen`` for the whole process."""
         system, start = os.system, subprocess.Popen.__init__
 
         @wraps(system)
@@ -72,6 +78,8 @@ class Launches(threading.local):
 
 
 def _recording_the_end(method: Callable[..., int | None]) -> Callable[..., int | None]:
+    """Wrap ``Popen.wait`` or ``poll``, to record what the program made once it has exited."""
+
     @wraps(method)
     def call(process: Any, *args: Any, **kwargs: Any) -> int | None:
         status = method(process, *args, **kwargs)

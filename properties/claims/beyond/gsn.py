@@ -3,6 +3,8 @@
 A *pattern* is a small graph, such as a triangle. Its nodes fall into *orbits*, the roles that its
 symmetries cannot tell apart: a path has ends and a middle. Each node of a graph gets a count of how
 often it plays each role. A copy is *induced* if its nodes have no further edges among them.
+
+``wl_test`` is true if the test *ties* two graphs, that is, cannot tell them apart.
 """
 
 from collections.abc import Iterator
@@ -88,12 +90,12 @@ def bounded_by_fwl2(case: ClaimCase, trial: Trial) -> bool:
     # Each clique is counted at all 4 of its nodes.
     first, second = (int(orbit_counts(graph, "clique4").sum()) // 4 for graph in case.graphs)
     why = f"They have {first} and {second} cliques of 4 nodes."
-    network = trial.module(GSN(WIDTH, HIDDEN, 1, patterns="clique4"))
+    network = trial.module(GSN(WIDTH, HIDDEN, num_layers=1, patterns="clique4"))
     return stays_within(case, trial, network, "fwl2", why)
 
 
 def _ties_and_rings() -> Iterator[Pair]:
-    """The small ties, then all pairs of one or two cycles on 8 to 10 nodes."""
+    """Small pairs that WL ties, then all pairs of one or two cycles on 8 to 10 nodes."""
     yield from small_ties()
     for n in range(8, 11):
         two_cycles = [cycles(k, n - k) for k in range(3, n // 2 + 1)]
@@ -118,6 +120,6 @@ def triangles_reach_fwl2(case: ClaimCase, trial: Trial) -> bool:
 
     trial.show(*(coloured(g, g.node["label"].tolist(), "triangles at each node") for g in counted))
     trial.note("fwl2 splits them. Refinement from the counts does not, so no weights can.")
-    network = trial.module(GSN(WIDTH, HIDDEN, 3, patterns="triangle"))
+    network = trial.module(GSN(WIDTH, HIDDEN, num_layers=3, patterns="triangle"))
     first, second = outputs(trial, network, case.graphs)
     return not trial.same(first, second)

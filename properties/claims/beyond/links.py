@@ -31,7 +31,7 @@ def node_embeddings_count_common_neighbours(case: ClaimCase, trial: Trial) -> bo
     graph = case.graph
     linked = graph.adjacency()
     common = linked @ linked  # [n, n]: how many neighbours two nodes share
-    (colours,) = color_refinement(graph).colours
+    (colours,) = color_refinement(graph).colours  # [n]: each node's final WL colour
     missing = [pair for pair in combinations(range(graph.num_nodes), 2) if not linked[pair]]
 
     # Look for two missing links that need different scores, but whose ends look alike.
@@ -45,7 +45,7 @@ def node_embeddings_count_common_neighbours(case: ClaimCase, trial: Trial) -> bo
         )
         trial.note("The pairs' ends have the same colours, so all weights give one score.")
 
-        network = trial.module(LinkPredictor(WIDTH, HIDDEN, 3))
+        network = trial.module(LinkPredictor(WIDTH, HIDDEN, num_layers=3))
         x = trial.normal(1, WIDTH).expand(graph.num_nodes, -1)  # All nodes start alike.
         pairs = trial.index([one, other]).T  # A column for each pair, as in an edge list.
         first, second = network(x, trial.edges(graph), pairs)
@@ -55,7 +55,8 @@ def node_embeddings_count_common_neighbours(case: ClaimCase, trial: Trial) -> bo
 
 def _counting_network(trial: Trial) -> MarkedLinkPredictor:
     """Layer 1 finds the nodes with two marked neighbours, and layer 2 adds them up at each end."""
-    network = trial.module(MarkedLinkPredictor(WIDTH, 1, 2, activation="relu"), redraw=False)
+    predictor = MarkedLinkPredictor(WIDTH, hidden_channels=1, num_layers=2, activation="relu")
+    network = trial.module(predictor, redraw=False)
 
     # With ε = -1 a GIN layer ignores the node itself. These weights then just sum its neighbours.
     values = {"weight": 1, "bias": 0, "eps": -1}

@@ -76,5 +76,6 @@ def equals_dense_form(case: ClaimCase, trial: Trial) -> bool:
 )
 def bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     """VᵀZ and η are sums over all nodes, which the histogram of colours already fixes."""
-    network = trial.module(trial.component(LRGA)(WIDTH, HIDDEN, 2))
-    return keeps_tie(case, trial, network, "wl")
+    num_layers = 2
+    network = trial.module(trial.component(LRGA)(WIDTH, HIDDEN, num_layers))
+    return keeps_tie(case, trial, network, test="wl")

@@ -4,6 +4,9 @@ Each case makes one of two changes. Moving an atom by whole cells should change 
 the cell into a *supercell* should repeat the outputs of atoms and edges. A value for the whole
 structure may then double, as an energy does, or stay, as a band gap does. Which of the two it does
 is learnt first from a few ordinary crystals, the *probes*.
+
+Inputs for the whole structure raise the same question: a charge doubles with the cell, and a
+temperature does not. Those that double are called *totals*, and are also found on the probes.
 """
 
 from collections.abc import Mapping, Sequence
@@ -49,7 +52,9 @@ from gnncheck.reference.errors import listing
 from gnncheck.reference.graphs.graph import Array, Graph
 
 #: A larger structure is not doubled, since it would cost more than it shows.
-_MOST_DOUBLED = 12
+_MOST_ATOMS_TO_DOUBLE = 12
+#: One probe is doubled along each vector of the cell.
+_CELL_VECTORS = 3
 #: At most this many of the inputs for a whole structure are tried as totals, which double.
 _MOST_TOTALS = 4
 
@@ -94,10 +99,14 @@ def with_atom_moved(space: Space, graph: Graph, node: int, cells: Array) -> Grap
 
 
 def _doubling(model: Model, graph: Graph, axis: int, totals: _Totals) -> CellChange | None:
-    """The change that doubles the cell along one vector, unless the result would be no input."""
+    """The change that doubles the cell along one vector.
+
+    Returns None if the crystal is too large or cannot be repeated, or if the supercell would lie
+    outside the model's domain.
+    """
     schema = model.spec.schema
     fits_domain = 2 * graph.num_nodes <= (schema.domain.max_nodes or np.inf)
-    if graph.num_nodes > _MOST_DOUBLED or not fits_domain:
+    if graph.num_nodes > _MOST_ATOMS_TO_DOUBLE or not fits_domain:
         return None
     if totals.zeroed:
         graph = graph.with_whole(**{name: scaled(graph.whole[name], 0) for name in totals.zeroed})
@@ -122,9 +131,11 @@ def _doubled_probes(
 ) -> list[tuple[CellChange, Output, OutputOrError]]:
     """A few crystals, each doubled along another vector, with the outputs before and after."""
     changes = []
-    for axis, (graph, _) in enumerate(islice(probes(model), 3)):
+    for axis, (graph, _) in enumerate(islice(probes(model), _CELL_VECTORS)):
         if change := _doubling(model, graph, axis, totals):
             changes.append(change)
+    # `comparable` drops the outputs that are positions or copies of an input. `is_sound` says that
+    # the call ran and gave finite numbers.
     befores = [attempt(partial(model, [change.before]))[0] for change in changes]
     afters = outputs_or_errors(model, [change.after for change in changes])
     return [
@@ -141,7 +152,7 @@ def _in_order(change: CellChange, output: OutputOrError) -> OutputOrError:
     return then(output, partial(in_order_of, change.unsorted, change.after))
 
 
-def _doubling_entries(
+def _vote_on_doubling(
     doubled: Sequence[tuple[CellChange, Output, OutputOrError]],
 ) -> dict[str, Array]:
     """For each output of the whole structure, a mask of the entries that double with the cell."""
@@ -164,10 +175,11 @@ def _doubling_entries(
 
 @once_for_each_copy
 def _entries_that_double(model: Model) -> dict[str, Array]:
-    return _doubling_entries(_doubled_probes(model, _totals(model) or _Totals()))
+    return _vote_on_doubling(_doubled_probes(model, _totals(model) or _Totals()))
 
 
 def _expected_of_supercell(output: Output, doubles: Mapping[str, Array]) -> Output:
+    """The output with its node and edge rows repeated, and the masked entries doubled."""
     expected = {}
     for path, (level, values) in output.items():
         if level in (Level.NODE, Level.EDGE):
@@ -180,7 +192,7 @@ def _expected_of_supercell(output: Output, doubles: Mapping[str, Array]) -> Outp
 def _repeats_its_output(model: Model, totals: _Totals) -> bool:
     """Whether, with these totals, the law holds on the supercells of at least two probes."""
     doubled = _doubled_probes(model, totals)
-    doubles = _doubling_entries(doubled)
+    doubles = _vote_on_doubling(doubled)
     agreed = [
         agree(model, _expected_of_supercell(before, doubles), after) for _, before, after in doubled
     ]
@@ -194,9 +206,9 @@ def _totals(model: Model) -> _Totals | None:
     Each subset of the inputs is tried, and the first under which the probes keep the law is taken.
     If there is none, the inputs are set to zero, which is the same doubled or not.
     """
-    copy = responsive_copy(model)
-    read = read_graph_values(copy)
-    has_constants = reads_constants(copy)
+    copy = responsive_copy(model)  # With noise on its weights, so that no output is stuck at zero.
+    read = read_graph_values(copy)  # The names of the whole-structure inputs that it uses.
+    has_constants = reads_constants(copy)  # Fixed arrays, such as the sides of a box.
     if not read and not has_constants:
         return _Totals()
     for count in range(min(len(read), _MOST_TOTALS) + 1):
@@ -210,12 +222,13 @@ def _totals(model: Model) -> _Totals | None:
 
 
 def _why_not_doubled(model: Model) -> list[str]:
+    """A line for the report if supercells are not tried, or are tried only with inputs at zero."""
     if not takes_cell(model):
         return []
     if (totals := _totals(model)) is None:
         return ["supercells: it reads a value of the whole structure, which may double with them"]
-    graphs = (graph for graph, _ in islice(probes(responsive_copy(model)), 3))
-    if not any(supercells.doubled(space_of(model), graph, 0) for graph in graphs):
+    graphs = (graph for graph, _ in islice(probes(responsive_copy(model)), _CELL_VECTORS))
+    if not any(supercells.doubled(space_of(model), graph, axis=0) for graph in graphs):
         return ["supercells: it takes pairs or references, which cannot be repeated"]
     if totals.zeroed:
         return [f"supercells, unless {listing(totals.zeroed)} is zero"]
@@ -257,9 +270,8 @@ def _periodic(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
         expected = comparable(model, change.before, old)
         if change.is_doubled:
             expected = _expected_of_supercell(expected, _entries_that_double(model))
-        findings.append(
-            Comparison(expected, _in_order(change, new), partial(str, change.description))
-        )
+        describe = partial(str, change.description)
+        findings.append(Comparison(expected, _in_order(change, new), describe))
     return findings
 
 
