@@ -31,7 +31,8 @@ def children(value: Any) -> list[tuple[str, Any]] | None:
         return items
     if isinstance(value, BaseData):
         return [(f".{name}", item) for name, item in value.items()]
-    if (backend := backend_of_graphs(type(value))) is not None:  # Its features, and no structure.
+    if (backend := backend_of_graphs(type(value))) is not None:
+        # Another library's graph. Its features count as items, and its structure does not.
         parts = backend.unpack(value).items()
         return [(f".{k}", item) for k, item in parts if backend.roles.get(k) in FEATURE_ROLES]
     if isinstance(value, Mapping):

@@ -2,6 +2,10 @@
 
 Each function runs the model once more while it watches the operations, and looks for one kind
 of fault, such as the first NaN or the first write to an argument.
+
+``model.own`` is the private copy that is run, and its ``root`` is the outermost module. A
+``Recorder`` shows each tensor operation to a function. A label that it *marks* on a tensor is among
+the *sources* of all that is computed from that tensor. An empty ``Culprit()`` means none was found.
 """
 
 import re
@@ -129,7 +133,7 @@ def first_to_write(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:
     writers: list[Location | None] = []
 
     def remember(arguments: dict[str, Any]) -> None:
-        for _, tensor in tensors(arguments, ""):
+        for _, tensor in tensors(arguments, root=""):
             watched.append((tensor, tensor.detach().clone()))
 
     def see(operation: Operation) -> None:
@@ -179,7 +183,7 @@ def first_bad_gradient(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:
     with torch.autograd.set_detect_anomaly(True, check_nan=False):
         with SubmoduleVisits(assign_new_nodes).following(model.own.root):
             outputs, _ = model.differentiable_call(model.own, graphs)
-        assign_new_nodes(outputs, "")
+        assign_new_nodes(outputs, submodule="")  # The rest belong to the outermost module.
     for node in submodule_of:
         node.register_hook(partial(after_backward, node))
     with suppress(RuntimeError):

@@ -73,8 +73,10 @@ def _record(
 
     with History(copy.root) as history:
         returned = caller(copy, graphs, seed=seed, before=note_integers)
-    compared = [each for path, each in returned.tensors.items() if path not in model.binding.unread]
+    not_compared = model.binding.unread
+    compared = [each for path, each in returned.tensors.items() if path not in not_compared]
     last = history.makers(compared)
+    # MASKED is a huge finite number, which the tolerance leaves out of an array's scale.
     results: Any = {key: step.tensor for key, step in history.steps.items()}
     arrays: Any = {
         key: np.nan_to_num(values, nan=-2 * MASKED, posinf=MASKED, neginf=-MASKED)
@@ -101,6 +103,7 @@ def _fields_of_steps(model: TorchModel) -> dict[StepKey, Field]:
         always_runs = all(key in arrays for _, arrays in probed)
         if is_integer or not always_runs:
             continue
+        # Infer the step's field as if it were the model's only output, under an empty path.
         probes = [Probe(graphs, {"": arrays[key]}) for graphs, arrays in probed]
         field = learn_field("", model.spec, probes, edges_moved)
         if field.rows not in (Level.BATCH, Level.UNKNOWN):
@@ -151,7 +154,10 @@ class _StepsAsOutputs:
 
 
 class _ComparedCalls:
-    """The two calls that a law compared. The first, behind ``expected``, may be unknown."""
+    """The two calls that a law compared. The first, behind ``expected``, may be unknown.
+
+    It counts as unknown too if both sides of the comparison come from one call.
+    """
 
     def __init__(
         self, steps: _StepsAsOutputs, expected: Output, actual: Output, epsilon: float

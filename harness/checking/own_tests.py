@@ -43,7 +43,8 @@ def infer(model: Any, **options: Unpack[Options]) -> Spec:
 
     # assert_law needs the spec, and the options that a spec cannot hold.
     to_remember = {name: options.get(name) for name in ("call", "transform", "device")}
-    if bridge_of(bound.binding) is not None:  # A JAX function's weights are in the example.
+    is_of_another_framework = bridge_of(bound.binding) is not None
+    if is_of_another_framework:  # A JAX function's weights are in the example.
         to_remember["example"] = options.get("example")
     with suppress(TypeError):  # A model that cannot be referred to weakly is inferred each time.
         by_name = _INFERRED.setdefault(_owner(model), {})
@@ -109,6 +110,7 @@ def _checker(model: Any, options: Options, law: Law, graphs: Sequence[Graph]) ->
     if state is None:
         return Checker(model, {**options, "laws": [law]}, origin, given=graphs)
 
+    # The law is not part of the key, since `on_graphs` is told which law to check.
     made_from = (state, id(options["spec"]), options.get("device"), options.get("seed"))
     if model in _CHECKERS:
         last_made_from, checker = _CHECKERS[model]

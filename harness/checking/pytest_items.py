@@ -66,11 +66,13 @@ class _SharedModel:
 
     def laws(self) -> list[Law]:
         """The laws to make items for."""
-        if "laws" in self.settings and self.settings.keys().isdisjoint(OF_TWO_MODELS):
+        has_second_model = not self.settings.keys().isdisjoint(OF_TWO_MODELS)
+        if "laws" in self.settings and not has_second_model:
             return [find_law(load_law(law)) for law in self.settings["laws"]]
         try:  # The default laws depend on what the model takes, such as positions.
             return checker_for(self.model, self.settings).laws
         except InputError:  # Each item will say why.
+            # A `default` may also be a function, which would need the model.
             return [law for law in LAWS.values() if law.default is True]
 
 
@@ -150,10 +152,12 @@ def _config_and_flags() -> tuple[Config, dict[str, Any]]:
 
 
 def _stored_settings(config: Config, model: Any, name: str) -> Mapping[str, Any]:
+    """The settings in pyproject.toml that apply to this model."""
     if isinstance(model, str):
         return config.for_model(name, model)
-    # These apply only to a model that gnncheck loads itself.
     stored = config.for_model(name, None)
+    # Weights and a second model apply only to a model that gnncheck loads itself. The exception is
+    # a record to compare with: a file of weights, graphs and the outputs for them.
     left_out = {"weights", *OF_TWO_MODELS}
     if names_a_record(stored.get("same")):
         left_out -= {"same", "weight_map"}

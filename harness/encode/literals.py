@@ -41,7 +41,10 @@ def imports_for(code: str) -> list[str]:
 
 
 def literal(value: Any, arrays: Backend | None = None) -> str:
-    """An expression that builds the value. With ``arrays``, tensors become that library's."""
+    """An expression that builds the value.
+
+    With ``arrays``, the backend of a library such as JAX, tensors are written as its arrays.
+    """
     write = partial(literal, arrays=arrays)
     if isinstance(value, torch.Tensor):
         return _tensor(value) if arrays is None else _array(to_array(value), arrays)

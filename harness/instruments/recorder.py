@@ -2,6 +2,9 @@
 
 A caller *marks* some tensors, such as the edges, with any label. The *sources* of every later
 tensor are the marks of all that it was computed from. A *listener* is shown each operation.
+
+A ``Value`` stands for what one tensor held at one time, and carries its sources. ``Memory`` keeps
+each tensor's current value, even after a write through another view of its storage.
 """
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence

@@ -26,6 +26,7 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _BLOCKS = (ast.If, ast.Try, ast.With, ast.For, ast.While)
 _CONTAINERS = (ast.Dict, ast.List, ast.Set, ast.DictComp, ast.ListComp, ast.SetComp)
+#: The attribute that ``as_last_resort`` sets on a node of the syntax tree.
 _LAST_RESORT = "is_last_resort"
 _CONTAINER_CALLS = {"dict", "list", "set", "defaultdict", "OrderedDict"}
 
@@ -56,7 +57,7 @@ class Statements:
     """A module's body, from which the statements that a name needs are taken, each only once."""
 
     def __init__(self, body: Iterable[ast.stmt]) -> None:
-        self._body = _with_single_imports(body)
+        self._body = _normalise(body)
         self._statements = [
             _Statement(i, *found) for i, found in enumerate(_flatten(self._body, ()))
         ]
@@ -77,6 +78,7 @@ class Statements:
                     self._changers[name].append(statement)
         for name, statements in last_resorts.items():
             self._binders.setdefault(name, statements)
+        #: Whether the module has ``from __future__ import annotations``.
         self.lazy_annotations = any(
             getattr(statement.node, "module", None) == "__future__"
             for statement in self._binders["annotations"]
@@ -100,7 +102,7 @@ class Statements:
         """The names that are bound outside blocks by a def, a class, an import or a constant."""
         names = []
         for statement in self._statements:
-            calls_something = any(_callee(part) for part in _values(statement.node))
+            calls_something = any(_callee(part) for part in _assignment_nodes(statement.node))
             if not statement.within and not calls_something:
                 names += [name for name in _bound(statement.node) if name != "*"]
         return names
@@ -119,7 +121,7 @@ class Statements:
         waiting = [
             *self._binders["*"],  # `from x import *` may bind any name.
             *self._sources(name, end),
-            *filter(self._sets_up, self._statements),
+            *filter(self._has_needed_side_effect, self._statements),
         ]
         newly_taken: set[int] = set()
         while waiting:
@@ -149,17 +151,19 @@ class Statements:
             later = [
                 statement
                 for statement in later
-                if _is_code(statement) or name not in _bound(statement.node)
+                if _is_definition_or_import(statement) or name not in _bound(statement.node)
             ]
         return earlier + later
 
     def _bindings(self, name: str, before: int) -> Iterator[_Statement]:
         """The statements that may be the last to bind a name, latest first."""
         statements = [statement for statement in self._binders[name] if statement.place < before]
-        if any(map(_is_code, statements)):
+        if any(map(_is_definition_or_import, statements)):
             # A later cell's `readout = readout(x, batch)` must not replace the function `readout`.
             statements = [
-                statement for statement in statements if _names_code(statement.node, name)
+                statement
+                for statement in statements
+                if _binds_function_or_class(statement.node, name)
             ]
         is_surely_bound = False
         for statement in reversed(statements):
@@ -186,7 +190,7 @@ class Statements:
                 changes.append(statement)
         return bindings + changes
 
-    def _sets_up(self, statement: _Statement) -> bool:
+    def _has_needed_side_effect(self, statement: _Statement) -> bool:
         """Whether the statement is needed for its side effect, though no name leads to it.
 
         That is so for ``sys.path.append(...)``, and for a definition whose decorator is defined in
@@ -216,10 +220,11 @@ def _parts(block: ast.stmt) -> Iterator[tuple[ast.AST, str]]:
                 yield owner, field
 
 
-def _with_single_imports(body: Iterable[ast.stmt]) -> list[ast.stmt]:
+def _normalise(body: Iterable[ast.stmt]) -> list[ast.stmt]:
     """The body with ``import a, b`` split in two, so that a is imported even if b is missing.
 
-    This also makes the condition of a ``__main__`` block true, and marks it as a last resort.
+    Blocks are changed in place. A ``__main__`` block also gets a condition that is always true,
+    and is marked as a last resort.
     """
     result: list[ast.stmt] = []
     for node in body:
@@ -234,7 +239,7 @@ def _with_single_imports(body: Iterable[ast.stmt]) -> list[ast.stmt]:
                 as_last_resort(node)
             if isinstance(node, _BLOCKS):
                 for owner, field in _parts(node):
-                    setattr(owner, field, _with_single_imports(getattr(owner, field)))
+                    setattr(owner, field, _normalise(getattr(owner, field)))
             result.append(node)
     return result
 
@@ -276,7 +281,7 @@ def _targets(node: ast.stmt) -> list[ast.expr]:
     return node.targets if isinstance(node, ast.Assign) else []
 
 
-def _values(node: ast.stmt) -> Iterable[ast.AST]:
+def _assignment_nodes(node: ast.stmt) -> Iterable[ast.AST]:
     """All the nodes within an assignment. Any other statement has none."""
     return ast.walk(node) if _targets(node) else ()
 
@@ -319,11 +324,11 @@ def _makes_container(node: ast.stmt) -> bool:
     return isinstance(value, _CONTAINERS) or _callee(value) in _CONTAINER_CALLS
 
 
-def _is_code(statement: _Statement) -> bool:
+def _is_definition_or_import(statement: _Statement) -> bool:
     return isinstance(statement.node, _DEFINITIONS + _IMPORTS)
 
 
-def _names_code(node: ast.stmt, name: str) -> bool:
+def _binds_function_or_class(node: ast.stmt, name: str) -> bool:
     """Whether the statement binds ``name`` to a function or class, and not to a computed result.
 
     Besides a def, a class or an import, that may be an alias, a lambda, or a wrapper as in

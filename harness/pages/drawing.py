@@ -12,17 +12,19 @@ from gnncheck.reference.graphs.graph import Array, Graph
 _MAX_DRAWN_NODES = 300
 #: In pixels, and the same in every drawing: a node's radius, a usual edge, and the nearest that
 #: two nodes' centres should come.
-_RADIUS, _EDGE, _NEAREST = 11, 44, 28
+_RADIUS, _EDGE_LENGTH, _NEAREST = 11, 44, 28
 #: In pixels: the width past which connected components start a new row, which suits a phone, and
 #: the greatest width of a single component.
 _ROW_WIDTH, _WIDEST = 250, 900
 #: A drawing is rotated to make one edge horizontal. At most this many edges are tried.
-_TURNS = 50
+_MAX_ROTATIONS = 50
 #: A graph with few edges is laid out from several starts, until no edge crosses a node.
 _ATTEMPTS, _FEW_EDGES = 5, 14
 #: An edge seems to touch a node if the path between its ends by way of that node is less than
 #: this many times the edge's length.
 _LEAST_DETOUR = 1.3
+#: In pixels.
+_ARROW_LENGTH, _ARROW_HALF_WIDTH = 8, 4
 _GOLDEN_ANGLE = 137.508  # Successive hues stay far apart however many are needed.
 
 
@@ -33,7 +35,9 @@ def draw_graph(
     labels: Sequence[object] | None = None,
     marked: Collection[int] = (),
 ) -> Markup:
-    """Draw nodes filled by colour number, labelled (by default with their number) and ringed.
+    """Draw a graph, with a colour number and a label for each node. ``marked`` nodes get a ring.
+
+    By default the nodes are white, and labelled with their numbers.
 
     A drawing is as large as its graph needs, and its lowest nodes lie just above its lower edge.
     So drawings side by side share one node size and one baseline.
@@ -82,7 +86,7 @@ def _layout(graph: Graph) -> Array:
         overflows_the_row = left + placed[:, 0].max() > _ROW_WIDTH
         if left > 0 and overflows_the_row:
             left = 0.0
-            floor = points[:, 1].max() + _EDGE
+            floor = points[:, 1].max() + _EDGE_LENGTH
         points[nodes] = placed + np.array([left, floor])
         left = points[nodes, 0].max() + _NEAREST + _RADIUS
     return points
@@ -99,7 +103,7 @@ def _component_layout(structure: "nx.Graph[int]", nodes: list[int]) -> Array:
     points = _by_springs(component, ends)  # [nodes, 2]
     edge_vectors = points[ends[0]] - points[ends[1]]  # [edges, 2]
     points = _laid_flat(points, edge_vectors)
-    points *= _EDGE / np.linalg.norm(edge_vectors, axis=1).mean()
+    points *= _EDGE_LENGTH / np.linalg.norm(edge_vectors, axis=1).mean()
 
     # The drawing is enlarged until no two nodes are too near, unless a circle would be smaller.
     nearest = max(pdist(points).min(), 1e-6)
@@ -107,7 +111,7 @@ def _component_layout(structure: "nx.Graph[int]", nodes: list[int]) -> Array:
     diameter = _NEAREST / np.sin(np.pi / len(nodes))  # Of a circle with room for all the nodes.
     circle_is_smaller = diameter < min(enlargement * np.ptp(points), _WIDEST)
     if enlargement > 2 and circle_is_smaller:
-        points = _on_a_circle(len(nodes), max(diameter, 2 * _EDGE))
+        points = _on_a_circle(len(nodes), max(diameter, 2 * _EDGE_LENGTH))
     else:
         points *= min(enlargement, _WIDEST / np.ptp(points))
     placed: Array = points - points.min(axis=0)
@@ -129,7 +133,7 @@ def _by_springs(component: "nx.Graph[int]", ends: Array) -> Array:
 def _laid_flat(points: Array, edge_vectors: Array) -> Array:
     """The points, rotated so that some edge is horizontal and the drawing's height is least."""
     turned: list[Array] = []
-    for x, y in edge_vectors[:_TURNS]:
+    for x, y in edge_vectors[:_MAX_ROTATIONS]:
         if x or y:
             rotation = np.array([[x, -y], [y, x]]) / np.hypot(x, y)
             turned.append(points @ rotation)
@@ -163,8 +167,8 @@ def _edge(start: Array, end: Array, directed: bool) -> Markup:
     corners = [start, tip]
     if directed:  # The same line goes on to draw both barbs of an arrowhead.
         across = np.array([-along[1], along[0]])
-        base = tip - 8 * along
-        corners += [base + 4 * across, tip, base - 4 * across]
+        base = tip - _ARROW_LENGTH * along
+        corners += [base + _ARROW_HALF_WIDTH * across, tip, base - _ARROW_HALF_WIDTH * across]
     path = " ".join(f"{x:.1f},{y:.1f}" for x, y in corners)
     line = '<polyline class="edge" points="{}" fill="none" stroke="#888" stroke-width="1.5"/>'
     return Markup(line).format(path)

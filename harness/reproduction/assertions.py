@@ -71,7 +71,7 @@ class AssertionWriter:
     def _output_is_finite(self, assertion: assertions.OutputIsFinite) -> list[str]:
         output = self._values_writer.as_tensor(output_code(assertion.path))
         lines = self._calling(self._values_writer.call_code(self.graphs))
-        if assertion.is_masked:
+        if assertion.is_masked:  # Its infinities are intended.
             return [*lines, f"assert not {output}.isnan().any()"]
         return [*lines, f"assert {output}.isfinite().all()"]
 
@@ -112,7 +112,7 @@ class AssertionWriter:
         parts = []
         for path, width in assertion.widths.items():
             field, output = self.model.spec.outputs[path], self._output(path)
-            if field.is_blocked:
+            if field.is_blocked:  # Laid out as x, x, y, y, and not as x, y, x, y.
                 raise NoReproduction(f"a node's values are not side by side in {path}")
             if field.axes:  # Move the axes of nodes to the front, so that node 0's values lead.
                 output += f".movedim({field.axes}, {tuple(range(len(field.axes)))})"
@@ -239,6 +239,7 @@ class AssertionWriter:
             f"    return loss({self._all_outputs()})",
             "slopes = torch.autograd.grad(loss_after_moving(0), sources, materialize_grads=True)",
             "expected = sum(step.dot(slope) for slope, step in zip(slopes, steps))",
+            # Moves add up, so these two losses are at +1 step and at -1 step.
             "ahead, behind = loss_after_moving(1), loss_after_moving(-2)",
             "actual = (ahead - behind) / 2",
             f"assert abs(actual - expected) <= {allowed_share:.0e} * abs(expected), "
@@ -268,7 +269,7 @@ class AssertionWriter:
 
     @cached_property
     def _values_writer(self) -> CallWriter:
-        """For assertions about values alone, which need no bridge around a JAX model."""
+        """For assertions about values alone, which need no torch wrapper around a JAX model."""
         return CallWriter(self.model, values_only=True)
 
     @cached_property

@@ -82,7 +82,11 @@ class _Side(NamedTuple):
 
 
 class _Difference:
-    """Writes code for the two sides of a comparison, at the place where they differ most."""
+    """Writes code for the two sides of a comparison, at the place where they differ most.
+
+    That place is an output's ``_path``, a ``_row`` and a ``_column``. The row is None if the sides
+    differ in shape. A ``side`` argument is ``_EXPECTED`` or ``_ACTUAL``.
+    """
 
     def __init__(self, writer: CallWriter, recording: RecordedCheck, finding: Comparison) -> None:
         self._writer, self._recording, self._finding = writer, recording, finding
@@ -93,11 +97,11 @@ class _Difference:
         # show which addresses they were taken from.
         own_addresses = np.arange(len(self._addresses.values))
         try:
-            self._addressed: Finding | None = recording.replay(
+            self._finding_on_addresses: Finding | None = recording.replay(
                 self._addresses.outputs_with(own_addresses)
             )
         except NoReproduction:
-            self._addressed = None
+            self._finding_on_addresses = None
 
     def code(self) -> tuple[_Side, _Side, str]:
         """The expected side, the actual one, and code for the gap between them."""
@@ -133,6 +137,7 @@ class _Difference:
         return min(share * scale, gap / 4)
 
     def _part(self, finding: Finding | None, side: int) -> Part:
+        """The array at ``_path`` on one side. A finding from a replay may lack it."""
         if isinstance(finding, Comparison):
             output = finding.expected if side == _EXPECTED else finding.actual
             if not isinstance(output, Exception) and self._path in output:
@@ -142,7 +147,7 @@ class _Difference:
     def _addresses_of_row(self, side: int) -> Array | None:
         """The address of each number in the row, or None if the law computed them from others."""
         try:
-            addresses = rows(self._part(self._addressed, side))[self._row]  # [columns]
+            addresses = rows(self._part(self._finding_on_addresses, side))[self._row]  # [columns]
         except (NoReproduction, IndexError):
             return None
         if any(self._addresses.entry_at(address) is None for address in addresses):
@@ -181,13 +186,14 @@ class _Difference:
     def _sorted_side(self, side: int) -> _Side:
         """Code for one side of an output whose rows have no known order, and so are sorted."""
         assert self._field is not None
-        addresses = self._part(self._addressed, side).values
+        addresses = self._part(self._finding_on_addresses, side).values
         entry = self._addresses.entry_at(addresses.flat[0]) if addresses.size else None
         if entry is None:
             raise NoReproduction("one of the two sides is empty")
         output = output_code(entry.path, entry.call)
 
         if isinstance(self._field.layout, Pooled):
+            # A pooled output comes with another, its owner, that gives each row's graph.
             owner = self._field.layout.owner
             graph = self._recording.calls[entry.call].arrays[owner][entry.position[0]]
             own_rows = f"{output}[{output_code(owner, entry.call)} == {graph}]"
@@ -246,7 +252,10 @@ def _calling(writer: CallWriter, recording: RecordedCheck, numbers: Sequence[int
 
 
 def _needs_model_copy(writer: CallWriter) -> bool:
-    """Whether ``deepcopy`` will not do: it shares a function, and any state that it closes over."""
+    """Whether ``deepcopy`` will not do: it shares a function, and any state that it closes over.
+
+    Nor is it used for another framework's model that the script calls *natively*, without torch.
+    """
     return isinstance(writer.model.binding.template.model, FunctionType) or writer.is_native
 
 

@@ -1,4 +1,8 @@
-"""Puts a reproduction together, and gives it back only once it has failed as it should."""
+"""Puts a reproduction together, and gives it back only once it has failed as it should.
+
+A reproduction is a script of plain torch that shows a law's failure. What it asserts is either an
+``Assertion``, which is turned into code here, or lines of code that the law wrote itself.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -23,7 +27,7 @@ class GivenModels:
     Attributes:
         by_name: ``model``, and ``other`` if two are compared.
         building: code that defines them, or a comment that asks the reader to.
-        rebuilding: code that gives a new instance.
+        rebuilding: code that gives a new instance. It replaces ``new_model()`` in the script.
     """
 
     by_name: Mapping[str, Any]
@@ -52,6 +56,7 @@ def write_reproduction(
 def _tried_script(
     writer: AssertionWriter, asserted: Assertion | Sequence[str], given: GivenModels
 ) -> str:
+    """Write the script and run it. Raises unless it ends in the failure that it should show."""
     if isinstance(asserted, Assertion):
         body = writer.lines(asserted)
         needs_autograd = asserted.needs_autograd

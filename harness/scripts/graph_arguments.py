@@ -46,7 +46,7 @@ def holds_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
 def _distinct_tensors(arguments: Any) -> list[torch.Tensor]:
     """The tensors in the arguments, except scalars. One that is passed twice counts once."""
     tensors = {}
-    for _, leaf in leaves(arguments, ""):
+    for _, leaf in leaves(arguments, path=""):
         if isinstance(leaf, torch.Tensor) and leaf.dim() > 0:
             tensors[id(leaf)] = leaf
     return list(tensors.values())

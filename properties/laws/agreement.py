@@ -2,6 +2,13 @@
 
 ``same`` asks whether two models are one function, with the weights that they have. ``equivalent``
 asks whether they are one formula: it runs the same search, once the weights have been matched.
+
+The second model is ``model.other()``. A *paired* setup gives the two the weights under which they
+are compared, and ``traits.matching`` says which those are: their OWN, the first's MAPPED from the
+second's, or, if REFUTED, weights which show that no rearrangement makes the two agree.
+
+An output is *sound* if its call ran and gave only finite numbers. Each law has *parts*: more
+searches under the same name, which compare batches, gradients, dropout and so on.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -35,6 +42,8 @@ Check = Callable[[Model, Sequence[Graph]], list[Finding]]
 _SIZES = (6, 7, 8, 9, 10, 12)
 #: A gradient is a longer sum than an output, so it is measured against so many times its size.
 _GRADIENT_SLACK = 30
+#: For a comparison under the weights that refuted a matching.
+_REFUTING_TOLERANCE = Tolerance(1e-3, least_scale=1e-6)
 _UNMATCHED = Observation(Verdict.UNSURE, "the weights could not be matched, yet these agreed")
 
 
@@ -52,7 +61,7 @@ def _outputs(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
         # A comparison is undecided if its first side is unsound, and here neither comes first.
         if not is_sound(first) and is_sound(second):
             findings.append(
-                Comparison(second, first, lambda: "the two are shown in the other order")
+                Comparison(second, first, change=lambda: "the two are shown in the other order")
             )
         else:
             findings.append(Comparison(first, second))
@@ -74,7 +83,7 @@ def _formulas(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     if model.traits.matching is Matching.REFUTED:
         # These weights are there to show a difference. Agreement under them proves nothing.
         return [
-            each if _is_clear_difference(each, Tolerance(1e-3, least_scale=1e-6)) else _UNMATCHED
+            each if _is_clear_difference(each, _REFUTING_TOLERANCE) else _UNMATCHED
             for each in findings
         ]
     marked: list[Finding] = []
@@ -91,7 +100,10 @@ def _formulas(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 
 def _is_clear_difference(finding: Finding, tolerance: Tolerance) -> bool:
-    """Whether both gave finite outputs, which differ by more than the tolerance."""
+    """Whether both sides are sound, and differ by more than the tolerance.
+
+    A smaller difference may come from a small constant, such as 1e-5 added to a degree.
+    """
     assert isinstance(finding, Comparison)
     expected, actual = finding.expected, finding.actual
     if not (is_sound(expected) and is_sound(actual)):
@@ -135,7 +147,7 @@ def _gradients_agree(failure: Failure) -> GradientsAgree:
 
 
 def _dropout(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    """Two rewrites draw other masks even from one seed, so their rates are compared."""
+    """Compare the dropout rates, since two implementations draw different masks from one seed."""
     mine, theirs = model.dropout_rates(graphs), model.other().dropout_rates(graphs)
     if mine == theirs:
         return [HOLDS] * len(graphs)
@@ -152,7 +164,11 @@ def _dropout(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 def _ordinary_graphs(
     model: Model, rng: np.random.Generator, given: Sequence[Graph]
 ) -> Iterator[list[Graph]]:
-    """No two features are equal, since a maximum may send its gradient to either of a tie."""
+    """Ordinary graphs, with slight noise that makes their continuous features distinct.
+
+    A maximum may send its gradient to either of two equal values. Only the *free* features get
+    noise: those that may change alone, unlike the positions of atoms.
+    """
     schema = model.spec.schema
     for size in _SIZES * 2:
         graph = schema.ordinary_graph(size, rng)
@@ -166,7 +182,7 @@ def _ordinary_graphs(
 def _training_batches(
     model: Model, rng: np.random.Generator, given: Sequence[Graph]
 ) -> Iterator[list[Graph]]:
-    """Several graphs where both take them, as a norm of graph outputs needs."""
+    """Batches, which a norm over graph outputs needs, or single graphs if a model takes none."""
     can_batch = not cannot_batch(model) and _takes_the_same_batches(model)
     for size in _SIZES:
         graphs = [model.spec.schema.ordinary_graph(size, rng) for _ in range(3)]
@@ -185,7 +201,7 @@ def _just_outside(
         yield [spec.schema.ordinary_graph(size, rng, edges_as_in=wider)]
 
 
-# What each part needs.
+# What each part needs. Each function gives the reason to skip the part, or None to run it.
 
 
 def _needs_other(model: Model) -> str | None:
@@ -241,9 +257,10 @@ _in_training = partial(replace, paired=True, training=True, dropout=False)
 
 
 def _with_parts(law: Law, *, training_is_required: bool) -> Law:
-    """The law with its *parts*: more searches, each with the law's name and its own statement.
+    """The law with its parts. Each has the law's name, and a statement of its own.
 
-    A part under ``also`` can fail the law, and one under ``further`` gives only advice.
+    The parts in ``also`` must hold too, and those in ``further`` only give advice. ``cases`` is how
+    many decisive cases make a pass, and ``attempts`` how many smaller ones shrinking may try.
     """
     part = partial(replace, law, thorough=False, cases=5)
     batches = part(
@@ -258,7 +275,7 @@ def _with_parts(law: Law, *, training_is_required: bool) -> Law:
         cause="detach(), .data or no_grad() in one of them, or a hand-written backward",
         own_cases=_ordinary_graphs,
         needs=(_needs_gradients,),
-        attempts=0,  # Simpler features would tie.
+        attempts=0,  # Shrinking would make features equal again.
         reproduction=_gradients_agree,
     )
     dropout = part(
@@ -302,6 +319,7 @@ def _with_parts(law: Law, *, training_is_required: bool) -> Law:
 
 
 def _labelled(words: str, check: Check, model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    """The check's findings, with ``words`` for the report attached to each comparison."""
     return [
         each._replace(change=lambda: words) if isinstance(each, Comparison) else each
         for each in check(model, graphs)

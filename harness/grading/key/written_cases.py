@@ -1,4 +1,8 @@
-"""Cases that the teacher wrote: a function, a Hypothesis strategy, a list or a spec."""
+"""Cases that the teacher wrote: a function, a Hypothesis strategy, a list or a spec.
+
+A *case* is one call. A task's *choices* are the values that the teacher lists for some arguments,
+such as ``aggr``. A *variant* is one way to call a layer's constructor.
+"""
 
 import pickle
 from collections.abc import Mapping
@@ -65,6 +69,7 @@ def draw_calls(source: Any, rng: np.random.Generator, solution_module: str) -> l
 
 
 def _calls_from_spec(spec: Spec, seed: int) -> list[dict[str, Any]]:
+    """Calls on the spec's graphs: in batches of 1 to 3 if it takes a batch vector or the like."""
     corpus = Corpus(spec, seed)
     graphs = [*corpus.tiniest, *corpus.ordinary, *corpus.some_varied(one_in=2)][:_DRAWN_CASES]
     calls = []
@@ -110,15 +115,17 @@ class WrittenCases(Cases):
         else:
             pairs = list(product(calls, choices))
         for number, (call, chosen) in enumerate(pairs):
-            variant = self._variant_for(call, chosen)
-            self.all.append(TaskCase(f"case {number}", (), variant, chosen, call))
+            variant = self._find_or_add_variant(call, chosen)
+            group = f"case {number}"  # Cases of one group would earn their marks together.
+            self.all.append(TaskCase(group, graphs=(), variant=variant, chosen=chosen, values=call))
 
+        # Where one ordinary case is needed for a variant, its largest serves.
         by_size = sorted(self.all, key=lambda case: case.size)
         largest = {case.variant: case for case in by_size}
         self.probes = [largest[variant] for variant in range(len(self.variants))]
         self.each_choice = self.probes[: max(_VARIANTS_TRAINED, len(choices))]
 
-    def _variant_for(self, call: WrittenCall, chosen: dict[str, Any]) -> int:
+    def _find_or_add_variant(self, call: WrittenCall, chosen: dict[str, Any]) -> int:
         """The number of the constructor call that a case needs, which is added if it is new."""
         constructor = self._signature.constructor or {}
         given = {name: value for name, value in (call | chosen).items() if name in constructor}
@@ -147,7 +154,7 @@ def _content(value: Any) -> Any:
 
 def _feature_width(call: WrittenCall) -> int:
     """The width of the first matrix of features, for a constructor that the case leaves out."""
-    for _, tensor in tensors(list(unpack_all(call).values()), ""):
+    for _, tensor in tensors(list(unpack_all(call).values()), root=""):
         if tensor.is_floating_point() and tensor.dim() > 1:
             return int(tensor.shape[-1])
     return WIDTHS[0].inputs

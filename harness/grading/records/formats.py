@@ -25,7 +25,10 @@ def marks_json(assignment: Assignment, results: Sequence[StudentMarks], is_compl
 
 
 def stored_scores(path: Path) -> dict[str, float]:
-    """Each student's score in an earlier run's JSON file. Empty if the file is anything else."""
+    """Each student's score in an earlier run's JSON file. Empty if the file is anything else.
+
+    The names are in Unicode's composed form (NFC).
+    """
     try:
         if not path.is_file():
             return {}
@@ -36,7 +39,10 @@ def stored_scores(path: Path) -> dict[str, float]:
 
 
 def marks_csv(assignment: Assignment, results: Mapping[str, StudentMarks | None]) -> str:
-    """The marks as CSV, with one row per student. A result of None is "not marked yet"."""
+    """The marks as CSV, with one row per student. A result of None is "not marked yet".
+
+    A task's cell is empty while it waits to be marked by hand.
+    """
     score_headings = ["score", "max_score", *assignment.points]
     rows = [["name", *score_headings, "remarks"]]
     for name, result in results.items():

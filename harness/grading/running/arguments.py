@@ -1,7 +1,8 @@
 """Unpacks the arguments that are sent to a definition, and pairs them with its parameters.
 
-Arguments travel to a sandbox as NumPy arrays, plain values, or the small records below. ``unpack``
-builds a fresh tensor, graph or network from them for each call.
+A *definition* is the function or layer that a task asks for: a student's, or the teacher's
+*solution*. Arguments travel to a sandbox as NumPy arrays, plain values, or the small records below.
+``unpack`` builds a fresh tensor, graph or network from them for each call.
 """
 
 import inspect
@@ -41,7 +42,8 @@ class Pickled:
     """Arrives as a fresh copy of any value.
 
     Attributes:
-        label: stands for it in a practice file, since equal values may be pickled differently.
+        label: identifies the value in a practice file, which holds the solution's recorded answers.
+            The bytes cannot, since equal values may be pickled differently.
     """
 
     content: bytes
@@ -92,8 +94,8 @@ def has_changed(argument: Any, unpacked: Any) -> bool:
         return not np.array_equal(to_array(unpacked), argument)
     if not isinstance(argument, Pickled):
         return False
-    after = dict(tensors(unpacked, ""))
-    for path, before in tensors(unpack(argument), ""):
+    after = dict(tensors(unpacked, root=""))
+    for path, before in tensors(unpack(argument), root=""):
         if path in after:
             old, new = to_array(before.to_dense()), to_array(after[path].to_dense())
             if not np.array_equal(old, new, equal_nan=True):

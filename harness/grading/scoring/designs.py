@@ -1,5 +1,8 @@
 """Marks an open design, which need not agree with the solution, by the task's laws alone.
 
+An ``Attempt`` holds the student's *work*, its answers so far, and the *key*: the task's cases and
+the teacher's solution. ``mark.review`` collects remarks for the teacher to look into.
+
 A constant output keeps almost any law. So a design earns marks only if it depends on every input
 that the solution depends on, and computes every output that the solution computes.
 """
@@ -37,7 +40,7 @@ def score_design(attempt: Attempt, mark: Mark) -> None:
     if len(errors) == len(attempt.answers):
         mark.summary = why_no_marks(attempt)
         return
-    if _is_trivial(attempt, errors, mark):
+    if _reject_if_trivial(attempt, errors, mark):
         return
 
     key = attempt.key
@@ -71,10 +74,10 @@ def score_design(attempt: Attempt, mark: Mark) -> None:
         mark.review.append(doubts.full_marks_but(fault))
 
 
-def _is_trivial(attempt: Attempt, errors: list[str], mark: Mark) -> bool:
-    """Whether the work ignores an input, or fails to compute an output, unlike the solution.
+def _reject_if_trivial(attempt: Attempt, errors: list[str], mark: Mark) -> bool:
+    """If the work earns no marks, write the reason into ``mark`` and return True.
 
-    If so, the reason is written into ``mark``.
+    That is so if, unlike the solution, it ignores an input or fails to compute an output.
     """
     wanted = solution_dependencies(attempt.key)
     found = _dependencies(models_of(attempt.key, attempt.work, attempt.work.eval_mode))
@@ -95,6 +98,7 @@ def _is_trivial(attempt: Attempt, errors: list[str], mark: Mark) -> bool:
 
 def solution_dependencies(key: Key) -> Dependencies:
     """Which inputs change each of the solution's outputs."""
+    # The key finds a fact once, and then keeps it under this name.
     return key.fact("what matters", lambda: _dependencies(solution_models(key)))
 
 
@@ -134,6 +138,7 @@ def _effects(model: GraphModel) -> set[tuple[str, str]]:
 
 
 def _probe_with_each_input_changed(model: GraphModel) -> dict[str, Graph]:
+    """For each input's name, a copy of the probe in which that input is changed."""
     probe, schema = model.traits.probe, model.spec.schema
     rng = np.random.default_rng(0)
     changed = {feature.name: schema.repair(feature.draw(probe, rng)) for feature in schema.features}

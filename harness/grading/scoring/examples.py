@@ -2,6 +2,9 @@
 
 The code is first run on the solution, to confirm the result that it calls expected. Work is
 *matched* if weights were found for it that stand for the solution's.
+
+The *key* holds the task's cases and the solution. A case is one call, and its *variant* says which
+constructor call made the layer. Work is *stopped* if it crashes, or runs out of time or memory.
 """
 
 from collections.abc import Iterator, Mapping
@@ -59,7 +62,7 @@ def _unmatched_example(attempt: Attempt, wrong: list[TaskCase]) -> FailingInput 
                 return _confirmed(key, smaller, answer, weights)
         elif attempt.answers[case].shapes != expected.shapes:
             return replace(
-                printing.shown_input(key, case, {}),
+                printing.shown_input(key, case, weights={}),
                 expected=printing.form_of(expected),
                 actual=printing.form_of(attempt.answers[case]),
             )
@@ -117,7 +120,8 @@ def _confirmed(
         if not _shapes_of(solution_weights).items() <= _shapes_of(weights).items():
             code = printing.shown_input(key, case, solution_weights).code
     definitions = {key.task.defines: key.solution.definition}
+    # Run the code as a student would paste it. The host turns its result or error into an answer.
     pasted = Host(lambda *_: printing.run(code, definitions), key.task.compare)
     # The arguments only tell the host which nodes a partition is of.
-    pasted_answer = pasted.call(0, key.cases.arguments(case))
+    pasted_answer = pasted.call(layer=0, arguments=key.cases.arguments(case))
     return example if key.accepts(case, pasted_answer) else None

@@ -2,6 +2,8 @@
 
 The *key* holds the task's cases and solutions, and the *callee* runs the student's definition. The
 definition is *stopped* if it crashes its process, or runs out of time or memory.
+That definition is also called the *work*. A mark's ``review`` lists doubts for the teacher to look
+into. A *ready-made* layer is one from a library.
 """
 
 from collections import defaultdict
@@ -40,6 +42,7 @@ def mark(key: Key, callee: Callee) -> Mark:
 
 
 def _mark_by(key: Key, callee: Callee) -> Mark:
+    """The mark that this key's one solution gives the work."""
     attempt = Attempt(key, Work(callee, key.cases, key.is_layer))
     try:
         callee.set_rules(replace(key.rules, forbid=key.task.forbid))
@@ -51,7 +54,7 @@ def _mark_by(key: Key, callee: Callee) -> Mark:
 
 def _score(attempt: Attempt) -> Mark:
     task = attempt.key.task
-    result = Mark(task.name, 0, task.points)
+    result = Mark(task.name, score=0, max_score=task.points)
     if all("NotImplementedError" in (answer.error or "") for answer in attempt.answers.values()):
         result.summary = "No marks: it is not implemented yet. Only code under this name counts."
         return result
@@ -64,7 +67,7 @@ def _score(attempt: Attempt) -> Mark:
     if ready_made and _solution_is_written_out(attempt.key):
         result.review.append(f"A library's layer does the work: {ready_made!r}. {doubts.LOOK}")
 
-    if task.agreement:
+    if task.agreement:  # The work must agree with the solution, and not only keep the task's laws.
         score_agreement(attempt, result)
     else:
         score_design(attempt, result)
@@ -73,13 +76,13 @@ def _score(attempt: Attempt) -> Mark:
 
 def _mark_of_stopped_work(attempt: Attempt, reason: Stopped) -> Mark:
     task, work = attempt.key.task, attempt.work
-    result = Mark(task.name, 0, task.points, f"No marks: {reason}.")
+    result = Mark(task.name, score=0, max_score=task.points, summary=f"No marks: {reason}.")
     was_right_so_far = len(attempt.answers) > _FEW_ANSWERS and not attempt.wrong
     if isinstance(reason, Exhausted) and was_right_so_far:
         result.review.append(doubts.STOPPED)
     elif attempt.is_being_matched:
         result.review.append(doubts.STOPPED_IN_MATCHING)
-    if work.current is not None:
+    if work.current is not None:  # The case that it was stopped on.
         weights = work.weights.get(work.current.variant, {})
         result.example = shown_input(attempt.key, work.current, weights)
     return result
@@ -107,6 +110,6 @@ def _libraries_run(attempt: Attempt) -> tuple[str, str]:
 
 
 def _solution_is_written_out(key: Key) -> bool:
-    """Whether it is known to run no ready-made layer itself."""
+    """Whether the solution is known to run no ready-made layer itself."""
     seen = key.expected(key.cases.each_choice[0], Mode.LIBRARIES)
     return not seen.error and not seen.value["ready_made"]

@@ -1,4 +1,9 @@
-"""Wraps a task's function or layer as the engine's ``Model``, so that laws can judge it."""
+"""Wraps a task's function or layer as the engine's ``Model``, so that laws can judge it.
+
+That function or layer is the *definition*: a student's *work*, or the teacher's *solution*. It is
+called through an ``Ask``, a function from a ``TaskCase`` (one call's arguments) and a ``Mode`` (how
+to run it, such as in training mode) to an ``Answer`` (the result, or the error).
+"""
 
 import zlib
 from collections.abc import Callable, Mapping, Sequence
@@ -37,7 +42,7 @@ class _TaskModel(Model):
     """What both wrappers share. Unlike in a check, precision and seeds are left as they are.
 
     Attributes:
-        layer: given a setup, returns a function that asks a layer with that setup about a case.
+        layer: given a setup, returns the ``Ask`` for a copy of the definition with that setup.
         eval_mode: the mode of calls, unless the setup switches dropout off.
     """
 
@@ -69,7 +74,9 @@ class GraphModel(_TaskModel):
     """For laws that make or change graphs. These reach the definition as its spec says.
 
     Attributes:
-        template: gives the variant, and the arguments that are not read from graphs.
+        template: a case whose graphs are replaced in each call. It gives the other arguments, and
+            says which constructor call made the layer.
+        is_partition: whether the result is compared as a partition of the nodes.
         solution: shows on which graphs the task is meant to run.
     """
 
@@ -101,6 +108,9 @@ class _CaseModel(_TaskModel):
     """For laws that only repeat or observe a call, which a teacher's case allows too.
 
     Such a case need have no graph. So the engine gets a placeholder that holds the case's number.
+
+    Attributes:
+        solution: gives the shapes that the answers must have. If None, any shape will do.
     """
 
     cases: Sequence[TaskCase]
@@ -145,7 +155,8 @@ def judge_cases(
     """The engine's finding against a definition, or None if it keeps the law on these cases.
 
     Args:
-        cases: what the law's check gets at once. That is one case, unless it draws a history.
+        cases: what the law's check gets at once. That is one case, unless the law is about a
+            sequence of calls.
         shaped_like: gives answers of the right shapes, if those are fixed.
     """
     graphs = tuple(_placeholder(number) for number in range(len(cases)))
@@ -166,7 +177,7 @@ def judge_cases(
 
 
 def same_layer(ask: Ask) -> Callable[[Setup], Ask]:
-    """For a law that needs no fresh copy."""
+    """A ``layer`` argument that ignores the setup, for a law that needs no fresh copy."""
     return lambda setup: ask
 
 

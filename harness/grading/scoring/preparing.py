@@ -2,6 +2,10 @@
 
 To *match* a layer is to find values for its parameters that stand for the solution's weights,
 whatever the student has named them and however they are laid out.
+
+The *work* is the student's code, and the *key* holds the task's cases and the solution. A *variant*
+is one way to call a layer's constructor, and its *probe* is an ordinary case. A case is
+*affordable* if any correct code finishes it within the limits of time and memory.
 """
 
 import numpy as np
@@ -20,15 +24,16 @@ def collect_answers(attempt: Attempt) -> None:
     """Fill in the attempt. If the work stops on the way, it holds all that was learnt by then."""
     key = attempt.key
     attempt.work.build()
-    # If the teacher's `compare` accepts many answers, the work may fairly be random.
+    # If the teacher's `compare` accepts many answers, right work may be random.
     if key.solution.compare is None:
         _look_for_randomness(attempt)
-    if not (key.is_layer and key.task.agreement):
+    needs_matching = key.is_layer and key.task.agreement  # It must agree with the solution.
+    if not needs_matching:
         attempt.record(key.cases.affordable)
         return
 
     matcher = Matcher(key, attempt.work)
-    attempt.is_being_matched = True
+    attempt.is_being_matched = True  # If the work is stopped here, this stays set to tell why.
     matcher.match(attempt.is_random)
     attempt.is_being_matched = False
     attempt.key = matcher.key
@@ -39,7 +44,10 @@ def collect_answers(attempt: Attempt) -> None:
 
 
 def _look_for_randomness(attempt: Attempt) -> None:
-    """Switches dropout off for the rest of marking, if that is all that makes the work random."""
+    """Note in the attempt if the work is random in eval mode.
+
+    If dropout is the only cause, it is switched off for the rest of marking.
+    """
     random_on = [probe for probe in attempt.key.cases.probes if _is_random(attempt, probe)]
     if not random_on:
         return

@@ -2,6 +2,11 @@
 
 Graphs are *isomorphic* if renumbering one gives the other. They are *cospectral* if their
 Laplacians have the same eigenvalues.
+
+A claim's function gives True if its statement is true of one case, and its docstring says why, for
+the claims page. ``@holds`` expects that of every case, and ``@refuted`` expects a counterexample.
+``Inputs`` takes a sweep of all small cases, and a Hypothesis strategy for more. The ``trial`` gives
+random values, drops a case that fails a premise (``assume``), and collects notes and figures.
 """
 
 from operator import eq

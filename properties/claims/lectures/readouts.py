@@ -2,6 +2,12 @@
 
 An *aggregation* readout maps each row by a matrix C, and takes a sum, a mean or the like over the
 nodes. A *dense* readout, ρ(C vec(X)), lays all rows end to end, so C has a block for each node.
+
+A claim's function gives True if its statement is true of one case, and its docstring says why, for
+the claims page. ``@holds`` expects that of every case, and ``@refuted`` expects a counterexample.
+``Inputs`` takes a sweep of all small cases, and a Hypothesis strategy for more. The ``trial`` gives
+random values, drops a case that fails a premise (``assume``), and collects notes and figures.
+``trial.component(x)`` is the user's replacement for ``x`` if there is one, and otherwise ``x``.
 """
 
 from collections.abc import Sequence

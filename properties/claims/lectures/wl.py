@@ -3,6 +3,12 @@
 A node's *signature* is its colour with the multiset of its neighbours' colours. In each round, a
 *palette* gives every signature a new colour. The *partition* says which nodes share a colour,
 whatever its number. The test *ties* two graphs if their histograms of colours always agree.
+
+A claim's function gives True if its statement is true of one case, and its docstring says why, for
+the claims page. ``@holds`` expects that of every case, and ``@refuted`` expects a counterexample.
+``Inputs`` takes a sweep of all small cases, and a Hypothesis strategy for more. The ``trial`` gives
+random values, drops a case that fails a premise (``assume``), and collects notes and figures.
+``trial.component(x)`` is the user's replacement for ``x`` if there is one, and otherwise ``x``.
 """
 
 from collections.abc import Hashable, Iterator
@@ -215,7 +221,10 @@ def _trees_and_rivals() -> Iterator[Pair]:
 
 
 def _rewired(tree: Graph, choice: int) -> Pair:
-    """The tree, and the same with edges a-b and c-d turned into a-d and c-b. Degrees are kept."""
+    """The tree, and the same with edges a-b and c-d turned into a-d and c-b. Degrees are kept.
+
+    ``choice`` picks one of the possible exchanges.
+    """
     edges = tree.edges()
     linked = tree.adjacency()
     exchanges = []

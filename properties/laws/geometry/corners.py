@@ -3,6 +3,9 @@
 One is a molecule whose periodic cell is all zeros. The other is the gradient in the positions when
 the points lie along an axis, where angles have no slope. Here are the cases and the checks, which
 the laws ``finite`` and ``gradients`` try once they have passed.
+
+A model's *space* knows which inputs are positions, cell and periodic flags, and keeps them
+consistent. A function that makes cases builds them from the ``given`` graphs, if there are any.
 """
 
 from collections.abc import Iterator, Sequence
@@ -50,8 +53,8 @@ def along_axes(
         yield [graph]
         positions = space.positions_of(graph)
         if positions.ndim == 2:
-            gaps = rng.uniform(0.9, 1.2, len(positions))
-            distances = space.spacing * np.cumsum(gaps).round(2)  # [N]
+            steps = rng.uniform(0.9, 1.2, len(positions))  # In usual distances between neighbours.
+            distances = space.spacing * np.cumsum(steps).round(2)  # [N]
             for axis in np.eye(positions.shape[1]):
                 in_a_row = space.placed(graph, distances[:, None] * axis)
                 yield [model.spec.schema.repair(in_a_row)]
@@ -67,6 +70,7 @@ def _with_differentiable_points(model: Model) -> Spec:
 
 
 def position_gradients(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    """Check that a finite output has a finite gradient in the positions."""
     name = space_of(model).points.name
     found = model.with_spec(_with_differentiable_points(model)).gradients(graphs)
     if name not in found or not is_finite(model(graphs)[0]):
@@ -77,12 +81,14 @@ def position_gradients(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 
 def position_gradient_is_finite(failure: Failure) -> GradientsAreFinite:
+    """What the reproduction of a failure of ``position_gradients`` asserts."""
     points = space_of(failure.model).points
     paths = [path for path, part in failure.model.spec.walk() if part is points]
     return GradientsAreFinite(inputs=paths[:1])
 
 
 def needs_untried_points(model: Model) -> str | None:
+    """The reason to skip ``position_gradients``, or None to run it."""
     if reason := needs_space(model):
         return reason
     if space_of(model).points.is_differentiable:
