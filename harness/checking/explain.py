@@ -36,7 +36,10 @@ _CHANGE_LENGTH = 160
 
 
 def explain(original: TorchModel, law: Law, case: Case, given: GivenModels) -> Counterexample:
-    """All that a report says of a failure. A part that cannot be worked out becomes a note."""
+    """All that a report says of a failure. A part that cannot be worked out becomes a note.
+
+    ``given`` has the user's own models, and the code with which a reproduction builds them.
+    """
     model = original.copy(case.setup)
     found = Counterexample(
         law=law.name,
@@ -79,8 +82,9 @@ def explain(original: TorchModel, law: Law, case: Case, given: GivenModels) -> C
     of_graph = f" of graph {place}" if len(case.graphs) > 1 else ""
     message, sides = describe_finding(finding, law, model, of_graph)
     with suppress(OutOfTime):
-        if ties := needed_ties(judge, law, case):
-            message = f"only with {ties}: {message}"
+        # Such as "tied values in x", if the failure goes once equal values are moved apart.
+        if equal_values := needed_ties(judge, law, case):
+            message = f"only with {equal_values}: {message}"
     rounding = Tolerance.of_floats(model.epsilon).rounding
     found = replace(
         found,
@@ -94,7 +98,7 @@ def explain(original: TorchModel, law: Law, case: Case, given: GivenModels) -> C
         source=culprit.source,
         reproduction=script,
     )
-    if case.setup.paired:
+    if case.setup.paired:  # Two models are compared, so add the line in each where they diverge.
         try:
             found = with_parting(found, model)
         except OutOfTime:
@@ -110,19 +114,19 @@ def _reproduction(failure: TorchFailure, gap: float, judge: Judge, given: GivenM
     It runs in the model's own dtype if the fault is large enough to show there, and otherwise in
     the dtype in which the failure was found.
     """
-    state_assertion = failure.law.reproduction
-    if state_assertion is None:
+    assertion_for = failure.law.reproduction
+    if assertion_for is None:
         return ""
 
     plain = _in_own_dtype(failure, judge) if gap > VISIBLE_GAP else None
     if plain is not None:
-        asserted = state_assertion(plain)
+        asserted = assertion_for(plain)
         needs_float64 = isinstance(asserted, Assertion) and asserted.needs_float64
         if asserted is not None and not needs_float64:
             with suppress(NoReproduction):
                 return write_reproduction(plain.assertion_writer(), asserted, given)
 
-    asserted = state_assertion(failure)
+    asserted = assertion_for(failure)
     if asserted is None:
         raise NoReproduction("the law cannot put this failure as a script")
     return write_reproduction(failure.assertion_writer(), asserted, given)
@@ -171,7 +175,9 @@ def _notes(model: TorchModel, law: Law, case: Case) -> list[str]:
         notes.append("in training mode, batch normalisation mixes graphs by design")
     if law.draws is Draws.BATCH and model.spec.batching is Batching.JOINED:
         notes.append("it got them as one graph: if you never batch it, set domain connected")
-    if case.setup.perturbation_seed and model.traits.matching is not Matching.REFUTED:
+    # These are weights that were chosen to show that no rearrangement makes two models agree.
+    has_refuting_weights = model.traits.matching is Matching.REFUTED
+    if case.setup.perturbation_seed and not has_refuting_weights:
         notes.append("the given weights hide it, so noise was added to them")
     return notes
 
@@ -188,8 +194,8 @@ def _causes_outside(
 
     # The probes are the batches of graphs on which the model is known to run.
     sizes_that_ran = {graphs[0].num_nodes for graphs in model.binding.probes}
-    is_of_one_graph = model.spec.schema.variations is not None
-    if finding.error is not None and len(sizes_that_ran) == 1 and not is_of_one_graph:
+    is_made_for_one_graph = model.spec.schema.variations is not None
+    if finding.error is not None and len(sizes_that_ran) == 1 and not is_made_for_one_graph:
         [n] = sizes_that_ran
         return [f"if it is built for one size, declare the domain min_nodes={n}, max_nodes={n}"]
 

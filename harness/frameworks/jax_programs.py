@@ -1,4 +1,9 @@
-"""A jaxpr as a flat list of steps, which run without being compiled for its shapes."""
+"""Runs a jaxpr, JAX's trace of a function, step by step and without compiling it for its shapes.
+
+A step first tries its *shortcut*, a function that computes the primitive without such compiling.
+If there is none, or it gives None, XLA runs the step. ``by_kernel`` makes a shortcut of a plain
+function, or *kernel*: it gives None if the kernel raises, or returns the wrong shapes.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -153,7 +158,7 @@ def _random_bits(primitive: Any, params: dict[str, Any], key: Any) -> Any:
     Partitionable Threefry gives the start of the same stream for every shape.
     """
     if key.shape or jax.random.key_impl(key) != "threefry2x32":
-        raise NotImplementedError
+        raise NotImplementedError  # So XLA runs this step.
     size = prod(params["shape"])
     length = 2 ** max(size, _SHORTEST_STREAM).bit_length()
     stream = primitive.bind(key, **{**params, "shape": (length,)})

@@ -54,7 +54,8 @@ class Value:
     A value does not point to those that it was made from, so a long run holds no history.
 
     Attributes:
-        sources: the marks of all the tensors that it was computed from.
+        sources: the marks of all the tensors that it was computed from. A *mark* is a label that
+            the caller gave to a tensor that it wants to follow, such as a parameter's name.
         region: where in its storage it lay.
     """
 
@@ -140,6 +141,7 @@ class Memory:
         return value
 
     def _locate(self, tensor: Tensor) -> tuple[_Storage, Region]:
+        """The record of the tensor's storage, made on first sight, and its region in there."""
         tensor = unwrapped(tensor)
         owner: Any = tensor
         size, region = 1, _WHOLE

@@ -1,7 +1,8 @@
 """``gnncheck.expressivity``, which counts the pairs of graphs that a model or a test tells apart.
 
 An *exact test*, such as Weisfeiler-Leman, is an algorithm with no weights and no rounding. It is
-given by its name, and needs no torch.
+given by its name, and needs no torch. The *ladder* is the built-in sets of pairs, from the easiest
+to tell apart to the hardest.
 """
 
 from collections.abc import Mapping, Sequence
@@ -58,6 +59,7 @@ def expressivity(
         draws: how many sets of weights a model gets: its own, then random ones.
         weights: a state dict to load into a target.
     """
+    # A model's TARGET has a colon, as in net.py:Net.
     is_test = isinstance(target, str) and ":" not in target
     runner = Runner(workers, scheduler, preload=[__name__] if is_test else _FOR_MODELS)
     if is_test:
@@ -119,6 +121,7 @@ def _require_exact_test(name: str, rounds: int | None, options: Mapping[str, Any
 def _test_sets(
     test: str, sets: Sequence[GraphSet], rounds: int | None, max_memory: float, runner: Runner
 ) -> list[SetResult]:
+    """Run an exact test on each set, to sort its graphs into classes that the test ties."""
     # Refuse a graph that is too large before any set has taken time.
     for source in sets:
         try:
@@ -148,7 +151,8 @@ def _test_sets(
 def _ignored_by(test: str, sets: Sequence[GraphSet]) -> list[str]:
     """Notes on what the graphs carry and this test does not see."""
     notes = []
-    if test not in RULES and any(source.packed.labels is not None for source in sets):
+    is_spectral = test not in RULES  # RULES has the tests that refine colours.
+    if is_spectral and any(source.packed.labels is not None for source in sets):
         notes.append("A spectrum does not see the node labels.")
     if any(source.originals and source.graph(0).edge for source in sets):
         notes.append("The test does not see edge features. A model that does may separate more.")

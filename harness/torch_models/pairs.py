@@ -1,4 +1,8 @@
-"""Joins two bound models, so that each takes the same graphs in its own format."""
+"""Joins two models for comparison, so that each takes the same graphs in its own format.
+
+Each comes as a *binding*: the user's model, with the way to call it and what was measured about it.
+Graphs are drawn for one of them, the *leader*. The *follower* reads its arguments from those.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,7 +22,8 @@ from gnncheck.torch_models.exported import ExportedModel
 def pair_up(first: Binding, second: Binding, *, second_leads: bool = False) -> None:
     """Make ``second`` the model that ``first`` should agree with.
 
-    The graphs are those of the one that leads, which is the one that the user's example fits.
+    Both bindings are changed in place. The leader is the one that the user's example fits. Their
+    forms are paired too, and ``first`` loses any form that cannot be.
 
     Raises:
         InputError: if they do not take the same arrays, or do not give as many.
@@ -41,9 +46,11 @@ def pair_up(first: Binding, second: Binding, *, second_leads: bool = False) -> N
             del first.forms[name]
             first.not_tried.append(f"calls {name}, which only {first.name} accepts")
 
-    # A rewrite may fold weights in float32, so agreement can be no closer than that allows.
+    # One model's weights may have been computed from the other's in float32, so agreement can be
+    # no closer than that allows.
     for each in (first, second):
-        each.runs_in_float64, each.precise_epsilon = each.precise_epsilon is not None, None
+        each.runs_in_float64 = each.precise_epsilon is not None
+        each.precise_epsilon = None  # Without one, the model is run only in its own dtype.
         each.traits = replace(each.traits, is_compiled=_is_compiled(each))
     first.own_epsilon = max(first.own_epsilon, second.own_epsilon)
     first.traits = replace(
@@ -63,7 +70,11 @@ def _is_compiled(binding: Binding) -> bool:
 def _corresponding_outputs(
     first: Mapping[str, Field], second: Mapping[str, Field]
 ) -> dict[str, str] | None:
-    """For each path of the second, that of the first which holds the same, in the first's order."""
+    """Map each output path of the second model to the first's, or give None if their counts differ.
+
+    If the paths differ, each of the first's in turn takes the likest one that is left: by level,
+    then by the size of a row, then by name. The result is in the order of the first's outputs.
+    """
     if first.keys() == second.keys():
         return {path: path for path in first}
     if len(first) != len(second):
@@ -87,7 +98,10 @@ def _last_word(path: str) -> str:
 
 
 def _corresponding_arrays(follower: Spec, leader: Spec) -> dict[str, str] | None:
-    """For each array that the follower takes, the leader's name for it."""
+    """For each array that the follower takes, the leader's name for it.
+
+    Gives None if their types of node differ, or if the leader has no array to match one.
+    """
     if set(follower.node_types) != set(leader.node_types):
         return None
     left, names = list(leader.schema.arrays), {}
@@ -115,25 +129,32 @@ def _follow(follower: Binding, leader: Binding, array_names: Mapping[str, str]) 
             return replace(leaf, name=array_names[leaf.name])
         return leaf
 
-    own, led = follower.caller.spec, leader.caller.spec
-    has_the_same_graphs = list(own.examples) == list(led.examples) and own.domain == led.domain
+    own, theirs = follower.caller.spec, leader.caller.spec
+    has_the_same_graphs = (
+        list(own.examples) == list(theirs.examples) and own.domain == theirs.domain
+    )
     if has_the_same_graphs and all(old == new for old, new in array_names.items()):
         return
-    domain = replace(led.domain, min_degree=max(led.domain.min_degree, own.domain.min_degree))
+    domain = replace(theirs.domain, min_degree=max(theirs.domain.min_degree, own.domain.min_degree))
+    # The extent is the range of sizes and degrees in the examples, so it goes with them.
     spec = replace(
-        own.with_inputs(renamed), examples=led.examples, domain=domain, extent=led.extent
+        own.with_inputs(renamed), examples=theirs.examples, domain=domain, extent=theirs.extent
     )
     follower.caller = replace(follower.caller, spec=spec)
-    follower.probes = _single_graphs(leader.probes)
+    follower.probes = _prefer_unbatched(leader.probes)
     follower.traits = replace(follower.traits, probe=leader.traits.probe)
 
 
-def _single_graphs(probes: Sequence[Sequence[Any]]) -> Sequence[Sequence[Any]]:
+def _prefer_unbatched(probes: Sequence[Sequence[Any]]) -> Sequence[Sequence[Any]]:
+    """The probes that are calls on one graph, or all of them if there are none such."""
     return [graphs for graphs in probes if len(graphs) == 1] or probes
 
 
 def _keep_to_graphs_that_both_take(first: Binding, second: Binding) -> None:
-    """A layer that refuses a node without neighbours has a limit, and not a fault."""
+    """Raise the least degree of the first model's graphs to what the second needs.
+
+    A layer that refuses a node without neighbours has a limit, and not a fault.
+    """
     spec = first.caller.spec
     least = max(spec.domain.min_degree, second.caller.spec.domain.min_degree)
     if not least or (least == spec.domain.min_degree and spec.schema.admits(first.traits.probe)):

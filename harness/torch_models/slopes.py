@@ -22,7 +22,9 @@ Run = Callable[[Sequence[Direction]], tuple[Sequence[Tensor], Sequence[Tensor]]]
 def slope(run: Run, epsilon: float, differentiate: bool = True) -> Slope | None:
     """Measure the slope. Returns None if there are no outputs, or if a step changes their shapes.
 
-    Without ``differentiate``, only the finite differences are taken.
+    ``epsilon`` is the machine epsilon of the run's floats. Without ``differentiate``, only the
+    finite differences are taken, and autograd's slope is given as 0. The result is None too if
+    there are no sources.
     """
     all_outputs, sources = run(())
     kept = [place for place, each in enumerate(all_outputs) if _has_slope(each, differentiate)]

@@ -1,6 +1,10 @@
 """Says which laws cannot be tried on a model of another framework, so that they are skipped.
 
 Such a law is *unserved*. If it ran, it would pass without having tested anything.
+
+A *backend* is gnncheck's support for one framework, such as JAX or DGL. A *bridge* is a torch
+module that runs a model of such a framework. A *binding* is the user's model, with the way to call
+it and what is known about it.
 """
 
 from collections.abc import Collection
@@ -20,6 +24,7 @@ _ON_MODULES = ("trainable", "training", "reset", "reload")
 
 
 def _record_classes(spec: Spec) -> list[type]:
+    """The classes of the spec's records: objects with named fields, such as a DGL graph."""
     found = (part.find_class() for _, part in spec.walk() if isinstance(part, Record))
     return [kind for kind in found if kind is not None]
 
@@ -37,7 +42,8 @@ def array_backends(spec: Spec) -> list[Backend]:
 def note_unserved_laws(binding: Binding, asked: Collection[str]) -> None:
     """Mark the unserved laws in the model's traits, and list them in the report.
 
-    Only the laws in ``asked`` are listed, or all of them if ``asked`` is empty.
+    Only the laws in ``asked`` are listed, or all of them if ``asked`` is empty. The report also
+    gets the backends' notes, and what was left out of batching and of DGL's sampling.
     """
     spec = binding.caller.spec
     unserved = _unserved(binding)
@@ -80,13 +86,13 @@ def _unserved_by_bridge(bridge: Bridge, traits: Traits) -> dict[str, str]:
 
 def _unserved_without_bridge(spec: Spec, traits: Traits) -> dict[str, str]:
     unserved: dict[str, str] = {}
-    of_arrays = array_backends(spec)
-    if of_arrays and not traits.has_gradients and not traits.has_weights:
-        reason = f"a function of {of_arrays[0].name} arrays has no gradients and no training mode"
+    for_arrays = array_backends(spec)
+    if for_arrays and not traits.has_gradients and not traits.has_weights:
+        reason = f"a function of {for_arrays[0].name} arrays has no gradients and no training mode"
         unserved |= dict.fromkeys([*_ON_GRADIENTS, *_ON_MODULES], reason)
     # A backend that has arrays too, as JAX's does, applies only if the model takes those arrays.
     # Without a bridge, a jraph graph holds arrays of some other library.
-    of_graphs_alone = [each for each in graph_backends(spec) if not each.array_type]
-    for backend in [*of_arrays, *of_graphs_alone]:
+    for_graphs_only = [each for each in graph_backends(spec) if not each.array_type]
+    for backend in [*for_arrays, *for_graphs_only]:
         unserved |= backend.unserved
     return unserved

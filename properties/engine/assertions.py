@@ -92,7 +92,7 @@ class WeightGetsGradient(Assertion):
 
 @dataclass(frozen=True)
 class GradientsAgree(Assertion):
-    """Two models have one gradient for this input, or for this weight of the second."""
+    """Two models have equal gradients for this input, or for this weight of the second."""
 
     name: str
     needs_autograd = True

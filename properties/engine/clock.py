@@ -53,7 +53,10 @@ class Clock:
             self._left = self._deadline - monotonic()
 
     def affords(self, calls: int) -> bool:
-        """Whether there is time for so many calls, at the pace so far."""
+        """Whether there is time for so many calls, at the pace so far.
+
+        It goes by the time that was left when :meth:`running` last ended.
+        """
         if self._budget == inf:
             return True
         spent = self._budget - self._left

@@ -19,6 +19,7 @@ from gnncheck.reference.graphs.graph import Graph
 
 #: Gives the reason why a law does not apply to a model, or None if nothing is lacking.
 Need: TypeAlias = Callable[[Model], str | None]
+#: Gives what a script should assert to show a failure, or None if no script can show it.
 Reproduction: TypeAlias = Callable[[Failure], Assertion | Sequence[str] | None]
 CaseMaker: TypeAlias = Callable[[Model, Generator, Sequence[Graph]], Iterable[Sequence[Graph]]]
 
@@ -103,8 +104,9 @@ class Law:
         remedy: see ``Remedy``.
         allows_pooling: once it passes, other laws may put many graphs into one call.
         culprit: places a failure in the model's code.
-        reproduction: gives lines of plain torch that end in an error while the fault lasts. They
-            are run, and shown only if they do. By default they repeat a ``Comparison``.
+        reproduction: gives an ``Assertion``, or lines of plain torch, for a script that ends in
+            an error while the fault lasts. The script is run, and shown only if it does. By
+            default it repeats a ``Comparison``.
     """
 
     name: str
@@ -140,6 +142,7 @@ class Law:
     reproduction: Reproduction | None = lambda failure: OutputsAgree()
 
     def as_it_applies_to(self, model: Model) -> "Law":
+        """This law, or its ``otherwise`` if only that one applies to the model."""
         if self.otherwise is not None and self.lacking(model) and not self.otherwise.lacking(model):
             return self.otherwise
         return self
@@ -152,7 +155,7 @@ class Law:
 
     def lacking(self, model: Model) -> str | None:
         """Why it does not apply to this model, if it does not."""
-        if self.name in model.traits.unserved:
+        if self.name in model.traits.unserved:  # The model's framework cannot support the law.
             return model.traits.unserved[self.name]
         for need in self.needs:
             if reason := need(model):

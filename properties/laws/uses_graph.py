@@ -3,6 +3,10 @@
 Removing the edges must change some output, and so must new features at a node's neighbours. A model
 may ignore either on purpose, as a baseline does, and that is advice. It is a fault only if the
 model computes messages along the edges and then throws them away.
+
+One graph cannot show that something never matters. So the check ignores the graphs that it is
+given, and runs its own ``trials``: many graphs, under the model's weights and under perturbed ones.
+A change in an output counts if it exceeds rounding, or with ``at_all`` however small it is.
 """
 
 from collections.abc import Sequence
@@ -80,20 +84,20 @@ def _non_adjacent_nodes(graph: Graph) -> list[int]:
     source, target = graph.edge_index[:, is_link]
     rng = np.random.default_rng(graph.num_edges)
     chosen = []
-    is_free = np.ones(graph.num_nodes, dtype=bool)
+    may_be_chosen = np.ones(graph.num_nodes, dtype=bool)
     for node in rng.permutation(np.union1d(source, target)):
-        if is_free[node]:
+        if may_be_chosen[node]:
             chosen.append(int(node))
-            is_free[source[target == node]] = False
-            is_free[target[source == node]] = False
+            may_be_chosen[source[target == node]] = False
+            may_be_chosen[target[source == node]] = False
     return chosen
 
 
-def _at(nodes: Sequence[int], output: Output) -> Output:
+def _rows_at(nodes: Sequence[int], output: Output) -> Output:
     return {path: Part(level, values[list(nodes)]) for path, (level, values) in output.items()}
 
 
-def _hears_neighbours(model: Model, at_all: bool = False) -> bool:
+def _neighbours_matter(model: Model, at_all: bool = False) -> bool:
     """Whether some node's output changes with its neighbours' features.
 
     If that cannot be told, as from an output for the whole graph, the answer is True.
@@ -103,14 +107,14 @@ def _hears_neighbours(model: Model, at_all: bool = False) -> bool:
     tried = False
     for copy, graph in trials(model):
         nodes = _non_adjacent_nodes(graph)
-        changed = _redrawn(model, graph, nodes)
+        changed = _redrawn(model, graph, kept=nodes)
         if not nodes or changed == graph:
             continue
         outputs = outputs_on_both(copy, graph, changed)
         if outputs is None:
             continue
         before, after = outputs
-        if differ(copy, _at(nodes, before), _at(nodes, after), at_all):
+        if differ(copy, _rows_at(nodes, before), _rows_at(nodes, after), at_all):
             return True
         tried = True
     return not tried
@@ -135,7 +139,7 @@ def _ignored(model: Model) -> _Ignored | None:
         return None
     if not edges_matter:
         return _Ignored(edges=True, is_fault=_throws_messages_away(model))
-    if not _hears_neighbours(model):
+    if not _neighbours_matter(model):
         return _Ignored(neighbours=True, is_fault=_throws_neighbours_away(model))
     return _Ignored()
 
@@ -154,7 +158,7 @@ def _throws_messages_away(model: Model) -> bool:
 
 def _throws_neighbours_away(model: Model) -> bool:
     """For a model that ignores the neighbours: whether it first gathers their features."""
-    if model.traits.has_unread_outputs or _hears_neighbours(model, at_all=True):
+    if model.traits.has_unread_outputs or _neighbours_matter(model, at_all=True):
         return False
     use = _edge_use(model)
     if use.is_switched_off:
@@ -179,6 +183,7 @@ def _uses_graph(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 
 def _is_required(model: Model) -> bool:
+    """Whether a failure would be a fault. If not, it is reported as advice."""
     ignored = _ignored(model)
     if ignored is None:
         return False
@@ -197,12 +202,13 @@ def _where_messages_are_lost(failure: Failure) -> Culprit:
 
 
 def _assertion(failure: Failure) -> InputMatters:
+    """For the reproduction: a change to the graph that the model ignores, and should not."""
     model, [graph] = failure.model, failure.graphs
     ignored = _ignored(model)
     if ignored is None or ignored.edges:
         return InputMatters(model.spec.schema.repair(_without_links(graph)))
     nodes = _non_adjacent_nodes(graph)
-    return InputMatters(_redrawn(model, graph, nodes), nodes)
+    return InputMatters(_redrawn(model, graph, kept=nodes), nodes)
 
 
 def _needs_edges(model: Model) -> str | None:

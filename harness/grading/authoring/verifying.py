@@ -26,7 +26,7 @@ def verify_solution(key: Key) -> None:
     """Raise InputError unless each solution gets full marks, and each known mistake goes wrong."""
     LibraryWatcher(key.task.forbid)  # It refuses names that it cannot watch.
     for each in [key, *key.others()]:
-        _require_sound_answers(each)
+        _require_finite_answers(each)
         _require_varied_answers(each)
     if key.solution.is_recorded:  # A practice file has answers, but no code to run.
         return
@@ -38,7 +38,7 @@ def verify_solution(key: Key) -> None:
 
 
 def earns_marks(key: Key, definition: Any) -> bool:
-    """Whether a definition scores above zero. A starter's definition must not."""
+    """Whether a definition scores above zero. The stub that students start from must not."""
     return mark(key, Host(definition, key.task.compare)).score > 0
 
 
@@ -55,7 +55,7 @@ def warn_teacher(key: Key) -> None:
         print(f"Warning, task {key.task.name}: {warning}", file=sys.stderr, flush=True)
 
 
-def _require_sound_answers(key: Key) -> None:
+def _require_finite_answers(key: Key) -> None:
     for case in key.cases.all:
         answer = key.expected(case)
         if not answer.is_sound:
@@ -67,6 +67,7 @@ def _require_sound_answers(key: Key) -> None:
 
 
 def _require_varied_answers(key: Key) -> None:
+    """Raise if the solution's answers are all alike or all zero, unless `compare` judges them."""
     answers = [key.expected(case) for case in key.cases.all]
     if key.solution.compare is not None or len(answers) == 1:
         return
@@ -77,6 +78,7 @@ def _require_varied_answers(key: Key) -> None:
 
 
 def _require_listed_laws(key: Key) -> None:
+    """Raise unless the solution is shown to keep each law that the task lists."""
     listed = search_listed_laws(key, solution_as_work(key))
     for law, held in listed.held.items():
         if not held:
@@ -96,6 +98,7 @@ def _require_full_marks(key: Key) -> None:
 
 
 def _require_wrong_mistakes(key: Key) -> None:
+    """Raise unless each known mistake gives a wrong result on some case. An error is no result."""
     for mistake, answer_to in key.mistakes:
         without_error = (case for case in key.cases.all if not answer_to(case).error)
         if all(key.accepts(case, answer_to(case)) for case in without_error):

@@ -4,7 +4,7 @@ Canvas names files ``sender_id_number_file``. A student's own ``hw_2_1001_ada.py
 too, and believing it would mark every file that starts with ``hw_2`` as one student's.
 
 ``items`` are the files and subfolders at the top of the folder, by name. ``uploads`` holds what
-each name would mean if Canvas had made it.
+each name would mean if Canvas had made it. The ``roster`` has the gradebook's students, by id.
 """
 
 import re
@@ -44,7 +44,11 @@ def doubtful_files(
     assignment: Assignment,
     roster: Roster,
 ) -> list[str]:
-    """The files that would be joined under one sender, but may be several students' work."""
+    """The files that would be joined under one sender, but may be several students' work.
+
+    A sender's files are judged by their *outlines*: which tasks each defines, and what it imports.
+    Two that define the same tasks suggest two students, and one that imports another suggests one.
+    """
     files_of: dict[Sender, list[str]] = defaultdict(list)
     for name, upload in uploads.items():
         files_of[upload.sender].append(name)
@@ -60,10 +64,10 @@ def doubtful_files(
         outlines = [replace(each, name=name) for name, each in by_original_name.items()]
 
         repeats_a_name = len({uploads[name].file for name in names}) < len(names)
-        looks_like_a_class = repeats_a_name or repeat_one_another(outlines)
+        looks_like_several_students = repeats_a_name or repeat_one_another(outlines)
         # If every name starts with the same "sender", only imports can show that it is one person.
         has_nothing_to_go_by = has_one_sender_name and not are_one_program(outlines)
-        if looks_like_a_class or has_nothing_to_go_by:
+        if looks_like_several_students or has_nothing_to_go_by:
             doubtful += names
 
     # In a real download, a few students hand in a draft beside their work, which looks doubtful

@@ -1,6 +1,8 @@
 """The interface by which marking builds and calls a *definition*: a function or a layer class.
 
-The definition may be a student's or the teacher's, and may run here or in a sandbox.
+The definition may be a student's or the teacher's, and may run here or in a sandbox. A *draw* is
+the result of one call that may be random. A *practice file* stores the solution's answers, so that
+students can mark their own work without its code.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

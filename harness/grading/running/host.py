@@ -1,4 +1,9 @@
-"""Builds and calls one definition, a student's or the teacher's. Only plain data goes in or out."""
+"""Builds and calls one definition: a function or a layer class, a student's or the teacher's.
+
+Only plain data goes in or out. ``unpack_all`` turns it into fresh tensors, graphs and modules to
+pass as arguments, and an ``Answer`` holds a call's result or its error. Each layer that is built
+is known by a number. The public methods are documented in :class:`Callee`.
+"""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -29,6 +34,7 @@ from gnncheck.sandbox.channel import TOO_LARGE
 from gnncheck.sandbox.errors import Exhausted, Stopped
 
 OTHER_ARGUMENTS = "It does not take the task's arguments. A teacher should look at it."
+#: How many calls in training mode show the distribution of a random result.
 _MANY_DRAWS = 256
 _HOST_NUMBERS = count()
 
@@ -79,6 +85,7 @@ class Host(Callee):
         self._layers: dict[int, _Layer] = {}
         #: For each layer, the arguments of its constructor and of its first call.
         self._built_from: dict[int, tuple[Mapping[str, Any], Mapping[str, Any]]] = {}
+        #: What ``_choose_keywords`` gave, for each kind of call.
         self._keywords: dict[tuple[Any, ...], dict[str, str]] = {}
         self._uses_autograd = False
         self.set_rules(Rules())
@@ -95,7 +102,7 @@ class Host(Callee):
         self, layer: int, arguments: Mapping[str, Any], first_call: Mapping[str, Any]
     ) -> None:
         self._built_from[layer] = arguments, first_call
-        self.build_again(layer, layer, perturbation_seed=0)
+        self.build_again(layer, new_layer=layer, perturbation_seed=0)
 
     def build_again(self, layer: int, new_layer: int, perturbation_seed: int) -> None:
         arguments, first_call = self._built_from[layer]
@@ -130,8 +137,9 @@ class Host(Callee):
             if not isinstance(module, nn.Module):
                 continue
             for part in module.modules():
-                if type(part) is GivenLinear:
-                    part.reset_parameters()  # The constructor may have drawn new values for it.
+                if type(part) is GivenLinear:  # Part of a network that was an argument.
+                    # The constructor may have drawn new values for it. Restore the given ones.
+                    part.reset_parameters()
                     given_parameters.update(map(id, part.parameters()))
         return instance, given_parameters
 
@@ -148,7 +156,7 @@ class Host(Callee):
                 parameter.data.copy_(built.as_built[name])
 
     def call(self, layer: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
-        built = self._layers.get(layer) or _Layer(self.definition)
+        built = self._layers.get(layer) or _Layer(self.definition)  # A function is never built.
         try:
             with torch.set_grad_enabled(self._uses_autograd):
                 if mode in (Mode.EVAL, Mode.EVAL_WITHOUT_DROPOUT):
@@ -174,7 +182,7 @@ class Host(Callee):
             if not answer.error:
                 return answer
             # Its code may need float32, and may have kept a tensor from this call.
-            self.build_again(question.layer, question.layer, perturbation_seed=0)
+            self.build_again(question.layer, new_layer=question.layer, perturbation_seed=0)
             self._layers[question.layer].is_float64 = False
         return self._run(question, values, trial)
 
@@ -215,7 +223,7 @@ class Host(Callee):
     def _measure(self, layer: _Layer, given: Mapping[str, Any], mode: Mode) -> Any:
         """What the call shows in one of the modes other than eval."""
         call = partial(self.invoke, layer.instance, given, self._rules.call)
-        inputs = [tensor for _, tensor in tensors(list(given.values()), "")]
+        inputs = [tensor for _, tensor in tensors(list(given.values()), root="")]
         match mode:
             case Mode.LIBRARIES:
                 return self._libraries.watch(call)
@@ -225,21 +233,26 @@ class Host(Callee):
                 return measurements.transforms_weights(call, layer.parameters)
             case Mode.TRAINING:
                 with measurements.in_training(layer.instance):
-                    return measurements.draws(call, 2)
+                    return measurements.draws(call, count=2)
             case Mode.TRAINING_OFTEN:
                 with measurements.in_training(layer.instance):
-                    return measurements.draws(call, _MANY_DRAWS)
+                    return measurements.draws(call, count=_MANY_DRAWS)
             case Mode.TRAINING_WITHOUT_DROPOUT:
                 with measurements.in_training(layer.instance), WithoutDropout():
-                    return measurements.draws(call, 2)
+                    return measurements.draws(call, count=2)
             case Mode.GRADIENTS:
                 with measurements.in_training(layer.instance), WithoutDropout():
                     return measurements.gradients(call, layer.instance, inputs)
 
     def invoke(self, function: Any, given: Mapping[str, Any], in_solution: Sequence[str]) -> Any:
-        """Call a constructor, a layer or a function, whatever it names its parameters."""
+        """Call a constructor, a layer or a function, whatever it names its parameters.
+
+        ``given`` has the arguments under the solution's names for them. ``in_solution`` names all
+        of the solution's parameters, also those that get no argument.
+        """
         if not callable(function):  # A plain class with a forward method, and no module.
             function = function.forward
+        # The function is the definition or one of its layers, which all have the same signature.
         kind_of_call = (function is self.definition, *given)
         if kind_of_call not in self._keywords:
             self._keywords[kind_of_call] = self._choose_keywords(function, list(given), in_solution)
@@ -252,6 +265,10 @@ class Host(Callee):
     def _choose_keywords(
         self, function: Any, names: list[str], in_solution: Sequence[str]
     ) -> dict[str, str]:
+        """The function's keyword for each of ``names`` that cannot be passed by position.
+
+        If the arguments do not fit its signature even so, this adds a doubt for the teacher.
+        """
         if isinstance(function, nn.Module):
             function = function.forward
         try:

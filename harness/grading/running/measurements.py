@@ -1,4 +1,8 @@
-"""What a definition does in training mode, and in a backward pass."""
+"""Measures what a student's or a teacher's code does in training mode, and in a backward pass.
+
+Throughout, ``call`` runs that code on one fixed input. A *draw* is the result of one such call,
+which may be random.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -55,6 +59,8 @@ def gradients(call: Callable[[], Any], layer: Any, inputs: Sequence[Tensor]) -> 
     - "inputs": the gradient with respect to each input that holds features.
     - "cut_off": the names of the parameters that change the result, but get no gradient.
     - "unregistered": how many weights autograd reaches that are missing from ``parameters()``.
+
+    ``inputs`` must be the tensors that ``call`` reads. Those with features are changed in place.
     """
     is_module = isinstance(layer, nn.Module)
     parameters = dict(layer.named_parameters()) if is_module else {}
@@ -64,7 +70,7 @@ def gradients(call: Callable[[], Any], layer: Any, inputs: Sequence[Tensor]) -> 
         offsets = [_add_offset(tensor) for tensor in features]
         result = _all_outputs(call)
         trainable = [weight for weight in parameters.values() if weight.requires_grad]
-        slopes = _slopes(result, [*offsets, *trainable])
+        slopes = _gradients_by_id(result, [*offsets, *trainable])
 
     cut_off = []
     for name, weight in parameters.items():
@@ -87,6 +93,7 @@ def transforms_weights(call: Callable[[], Any], parameters: Mapping[str, Tensor]
     transforms = []
 
     def note(operation: Operation) -> None:
+        # The sources are the names of the marked tensors that the result was computed from.
         is_of_weights = bool(operation.sources) and operation.sources <= parameters.keys()
         is_pointwise = torch.Tag.pointwise in getattr(operation.function, "tags", ())
         if is_of_weights and is_pointwise and operation.name not in ("add", "clone"):
@@ -102,7 +109,8 @@ def transforms_weights(call: Callable[[], Any], parameters: Mapping[str, Tensor]
 def _distinct_factors(count: int) -> Tensor:
     """Fixed factors that all differ, so that a weighted sum notices any exchange of terms.
 
-    Practice files hold gradients that were weighted with these.
+    Do not change them: practice files, which store the solution's answers for students, hold
+    gradients that were weighted with these.
     """
     places = torch.arange(1, count + 1, dtype=torch.float64)
     return torch.cos(0.7 * places.square()) + 0.3
@@ -119,7 +127,7 @@ def _holds_features(tensor: Tensor) -> bool:
 
 
 def _add_offset(tensor: Tensor) -> Tensor:
-    """Adds a small offset, whose gradient is that of the tensor.
+    """Add a small offset to the tensor in place, and return it. Its gradient is the tensor's.
 
     It also moves the tensor off any tie or kink, where right code may have several gradients.
     """
@@ -136,12 +144,12 @@ def _all_outputs(call: Callable[[], Any]) -> Tensor:
 
 def flat_outputs(result: Any) -> Tensor:
     """The numbers in all the tensors of a result, in one vector."""
-    by_path = dict(tensors(result, ""))
+    by_path = dict(tensors(result, root=""))
     parts = [by_path[path].to_dense().flatten().double() for path in sorted(by_path)]
     return torch.cat([torch.zeros(0), *parts])
 
 
-def _slopes(result: Tensor, sources: Sequence[Tensor]) -> dict[int, Tensor]:
+def _gradients_by_id(result: Tensor, sources: Sequence[Tensor]) -> dict[int, Tensor]:
     """The gradient of a weighted sum of the result, by the id of each source that it reaches."""
     if not result.requires_grad or not sources:
         return {}

@@ -1,4 +1,4 @@
-"""What coursework takes from torch_sparse, for where it is not installed."""
+"""Stands in for the parts of torch_sparse that coursework uses, where it is not installed."""
 
 from functools import cache
 from importlib import import_module
@@ -11,7 +11,7 @@ from gnncheck.grading.running.torch_scatter_shim import scatter
 
 
 def contents() -> dict[str, Any]:
-    """The package's names."""
+    """What the stand-in package defines, by name."""
     # Coursework imports these names for branches that the tasks' inputs never reach.
     unused = dict.fromkeys(["set_diag", "fill_diag", "sum", "mul"], _not_supplied)
     return {**unused, "SparseTensor": SparseTensor, "matmul": matmul, "spmm": spmm}
@@ -33,6 +33,7 @@ def _not_supplied(*arguments: Any, **options: Any) -> None:
 class SparseTensor(Tensor):
     """One of torch's own sparse matrices, which PyG accepts, with torch_sparse's common methods."""
 
+    # Operations on it give plain tensors, and not this subclass.
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     def __new__(
@@ -54,7 +55,8 @@ class SparseTensor(Tensor):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         row, col, value = self.coo()
-        return SparseTensor, (row, None, col, value, self.sparse_sizes())
+        rowptr = None
+        return SparseTensor, (row, rowptr, col, value, self.sparse_sizes())
 
     @classmethod
     def from_edge_index(
@@ -63,7 +65,7 @@ class SparseTensor(Tensor):
         edge_attr: Tensor | None = None,
         sparse_sizes: tuple[int, int] | None = None,
     ) -> "SparseTensor":
-        return cls(edge_index[0], None, edge_index[1], edge_attr, sparse_sizes)
+        return cls(row=edge_index[0], col=edge_index[1], value=edge_attr, sparse_sizes=sparse_sizes)
 
     @classmethod
     def from_dense(cls, mat: Tensor) -> "SparseTensor":
@@ -83,7 +85,7 @@ class SparseTensor(Tensor):
 
     def t(self) -> "SparseTensor":
         row, col, value = self.coo()
-        return SparseTensor(col, None, row, value, (self.shape[1], self.shape[0]))
+        return SparseTensor(row=col, col=row, value=value, sparse_sizes=self.sparse_sizes()[::-1])
 
     def sum(self, dim: int | None = None) -> Tensor:  # type: ignore[override]
         return self.to_dense().sum(dim)
@@ -100,11 +102,15 @@ def matmul(src: Tensor, other: Tensor, reduce: str = "sum") -> Tensor:
     # These are cloned because PyG later changes the matrix in place, which autograd would refuse.
     row, col = matrix.indices().clone()
     messages = other.index_select(-2, col) * matrix.values().clone()[:, None]
-    return scatter(messages, row, -2, None, len(matrix), reduce)
+    return scatter(messages, row, dim=-2, dim_size=len(matrix), reduce=reduce)
 
 
 def spmm(index: Tensor, value: Tensor, m: int, n: int, matrix: Tensor) -> Tensor:
-    """As in torch_sparse, a vector is taken for one column."""
+    """The sparse ``[m, n]`` matrix of ``index`` and ``value``, times the dense ``matrix``.
+
+    As in torch_sparse, a vector is taken for one column.
+    """
     if matrix.dim() == 1:
         matrix = matrix[:, None]
-    return scatter(matrix.index_select(-2, index[1]) * value[:, None], index[0], -2, None, m)
+    messages = matrix.index_select(-2, index[1]) * value[:, None]
+    return scatter(messages, index[0], dim=-2, dim_size=m)

@@ -1,4 +1,8 @@
-"""What a student's definition gave on a task's cases."""
+"""What a student's definition gave on a task's cases.
+
+The *work* is that definition, a function or a layer class, ready to be called. The *key* holds the
+task's cases and the solution's answers, and decides whether an answer is accepted.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -47,6 +51,7 @@ class Attempt:
                 self._accepted[case] = self.key.accepts(case, answer)
 
     def accept_all(self) -> None:
+        """Count every answer so far as right, whatever the key said of it."""
         self._accepted = dict.fromkeys(self._accepted, True)
 
     @property
@@ -85,7 +90,10 @@ class Attempt:
         return len(self.wrong) < _NEARLY_ALL * len(self.answers)
 
     def ignores_its_input(self) -> bool:
-        """Whether the work always fails, or ignores an input. Such work keeps laws for nothing."""
+        """Whether the work always fails, or ignores an input.
+
+        Such work may keep a law trivially, as a constant output is invariant to everything.
+        """
         if all(answer.error for answer in self.answers.values()):
             return True
         expected = [self.key.expected(case) for case in self.answers]
@@ -100,7 +108,7 @@ class Attempt:
         """Whether, for some choice of arguments, each input that matters changes the work's answer.
 
         A contrast is a pair of cases that differ in one input. That input matters if the solution's
-        answers to the two differ.
+        answers to the two differ. All the contrasts for one choice share their first case.
         """
         key = self.key
         notices: dict[TaskCase, bool] = {}

@@ -1,4 +1,9 @@
-"""The reasons for which a teacher should look at a mark."""
+"""The reasons for which a teacher should look at a mark.
+
+In these messages "it" is the student's work. Before a layer is marked, its parameters are *matched*
+to the solution's, so that both can run with the same weights. The *key* holds the task's solution
+and its answers. `compare` is the teacher's own function for judging an answer, if there is one.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,9 @@
-"""The laws that a task lists. The engine searches for a failure, on the work's own weights."""
+"""Searches for a failure of each law that a task lists, on the work's own weights.
+
+The *work* is the student's function or layer class, and the *key* holds the task with its solution.
+A task's *choices* are arguments that are tried with several values. The work is wrapped as one
+model for each combination of them and each *variant*, which is one way to call its constructor.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -40,6 +45,7 @@ class ListedLaws:
     """What the engine's search found.
 
     Attributes:
+        held: for each law, whether no failure was found.
         undecided: why a law that counts as held could not be decided.
         example: an input on which the first broken law fails.
     """
@@ -62,8 +68,8 @@ def search_listed_laws(key: Key, work: Work) -> ListedLaws:
     failures = []
     for law in _laws_to_search(key):
         found.held[law] = True
-        # Work that leaves dropout on is tried with dropout off, except by a law with a remedy,
-        # which is there to find just such faults.
+        # Work that leaves dropout on is tried with dropout off, except by a law with a remedy.
+        # Such a law looks for a fault that would spill into other laws, as this one would.
         eval_mode = work.eval_mode if law.remedy is None else Mode.EVAL
         for place, model in enumerate(models_of(key, work, eval_mode)):
             result = _SearchWithoutShrinking(model, Corpus(model.spec, key.seed)).run(law)
@@ -91,7 +97,10 @@ def _laws_to_search(key: Key) -> list[Law]:
 def _smallest_failure(
     key: Key, law: Law, model: GraphModel, place: int, case: Case
 ) -> FailingInput | None:
-    """A shrunk example of the law's failure, or None if none can be shown fairly.
+    """A shrunk example of the law's failure, or None if there is none to show.
+
+    There is none if the failure takes several calls, if the shrunk case does not fail again, or if
+    the solution fails on it too.
 
     ``place`` is the index of ``model`` among the models for the task's choices.
     """
@@ -101,7 +110,7 @@ def _smallest_failure(
     judged = Judge(model).failure(law, case)
     if judged is None:
         return None
-    if not key.solution.is_recorded:
+    if not key.solution.is_recorded:  # A recorded one has only answers, and no code to run.
         solution = solution_models(key)[place]
         if Judge(solution).failure(law, case) is not None:
             return None
@@ -137,7 +146,7 @@ def solution_as_work(key: Key) -> Work:
 
 
 def output_fields(key: Key) -> list[dict[str, Any]]:
-    """For each model, a stored spec with only the outputs."""
+    """For each model, a spec with only the solution's outputs, as a dict that the key caches."""
 
     def find() -> list[dict[str, Any]]:
         solutions = _models(key, solution_as_work(key), Mode.EVAL)
@@ -152,9 +161,11 @@ def _outputs_of(key: Key, solution: GraphModel) -> dict[str, Field]:
     # If the teacher wrote the cases, inference has already found how the outputs move.
     if solution.spec.fields_of(Spatial) and key.task.cases is None:
         [seen] = solution([solution.traits.probe])
-        for path, reading in read_outputs(responsive(solution), {}).items():
-            row_shape = seen[path].values.shape[len(outputs[path].sides) :]
-            outputs[path] = replace(outputs[path], kind=reading.kind, shape=row_shape)
+        # Fresh weights may leave an output at zero, so its kind is found with noise on them.
+        for path, best_fit in read_outputs(responsive(solution), known={}).items():
+            num_row_axes = len(outputs[path].sides)
+            row_shape = seen[path].values.shape[num_row_axes:]
+            outputs[path] = replace(outputs[path], kind=best_fit.kind, shape=row_shape)
     for path, output in outputs.items():
         if output.kind == Scalar() and not output.is_flat:
             outputs[path] = replace(output, shape=None)
@@ -162,6 +173,8 @@ def _outputs_of(key: Key, solution: GraphModel) -> dict[str, Field]:
 
 
 def _models(key: Key, work: Work, eval_mode: Mode) -> list[GraphModel]:
+    """As ``models_of``, but with the output fields that the task's spec starts with."""
+
     def new_layer(variant: int, setup: Setup) -> Ask:
         return work.new_layer(variant, setup.perturbation_seed)
 

@@ -81,6 +81,7 @@ class CommandReader:
         self._folders = [folder]
         #: Every folder that the shell may have been in so far.
         self._visited = [folder]
+        #: The shell scripts read so far. Each is read once, since one may run itself.
         self._shell_files: set[str] = set()
 
     def read_line(self, line: str) -> None:
@@ -109,7 +110,7 @@ class CommandReader:
 
     def read_words(self, words: Sequence[str]) -> None:
         """Read one program and its arguments."""
-        words = self._without_prefixes(words)
+        words = self._consume_prefixes(words)
         if not words:
             return
         program = os.path.basename(words[0]).removesuffix(".exe")
@@ -151,7 +152,7 @@ class CommandReader:
                 # The file's own cd lasts if the file was sourced, and otherwise does not.
                 self._folders = list(self._visited)
 
-    def _without_prefixes(self, words: Sequence[str]) -> Sequence[str]:
+    def _consume_prefixes(self, words: Sequence[str]) -> Sequence[str]:
         """The words from the real program on, as ``rm a`` for ``sudo X=1 rm a``.
 
         Variables that are set among the dropped words are remembered.
@@ -165,7 +166,7 @@ class CommandReader:
 
     def _change_folder(self, arguments: list[str]) -> None:
         goes_back = arguments in ([], ["-"])
-        if goes_back:
+        if goes_back:  # The order of visits is not tracked, so it may be in any earlier folder.
             self._folders = list(self._visited)
             return
         targets = self._paths(arguments[-1])
@@ -184,11 +185,11 @@ class CommandReader:
     def _name_all(self, words: Sequence[str]) -> None:
         """Add to ``named`` each word, and each piece of a word that could be a path."""
         for word in words:
-            readings = [word, *re.split("[=,]", word)]  # As in --out=a,b
+            spellings = [word, *re.split("[=,]", word)]  # As in --out=a,b
             if re.match(r"-\w[^=]", word):  # As in -oPATH
-                readings.append(word[2:])
-            for reading in dict.fromkeys(readings):
-                self.named += self._paths(reading)
+                spellings.append(word[2:])
+            for spelling in dict.fromkeys(spellings):
+                self.named += self._paths(spelling)
 
     def _paths(self, word: str) -> list[str]:
         """The paths that match the word as a glob, or else the word itself, in each folder."""
@@ -203,6 +204,7 @@ class CommandReader:
         return paths
 
     def _expanded(self, word: str) -> str:
+        """The word with each variable replaced by its value, or by * if that is unknown."""
         return _VARIABLE.sub(lambda found: self._variables.get(found[1] or found[2], "*"), word)
 
 

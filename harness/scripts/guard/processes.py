@@ -1,4 +1,9 @@
-"""Puts the guard on a script's process, and on every Python that it forks or starts."""
+"""Puts the guard on a script's process, and on every Python that it forks or starts.
+
+In each process, ``Changes`` watches file operations. It reports a ``Danger`` just before one would
+harm a file that the script did not make. The processes share a scratch folder: ``startup/`` has the
+code that guards a new Python, and ``held/`` has a file for each child that is blocked at a danger.
+"""
 
 import json
 import os
@@ -63,7 +68,7 @@ class FileGuard:
     def _refuse(self, danger: Danger) -> None:
         if os.getpid() == self._pid:
             self._on_danger(danger)
-        else:
+        else:  # This is a forked child, which has inherited the guard.
             _hold_child(self._scratch, danger)
 
     def _listen_to_children(self) -> None:

@@ -4,6 +4,10 @@ Each is tried on pairs of graphs that differ, but that such an aggregator *ties*
 apart. To find the ties, nodes are coloured by their features, and then again and again by a
 *summary* of their neighbours' colours: the proportions, the set or the multiset. Nodes that end
 with the same colour must get the same output. One set of weights that splits them breaks the law.
+
+A node *hears* its neighbours' colours. A model that takes no edges is a readout: it aggregates the
+*rows* of its features, as if they were one node's neighbours. Pairs are built with an integer label
+for each node, which ``attach_features`` turns into a random row of features.
 """
 
 from collections.abc import Iterator, Sequence
@@ -27,6 +31,9 @@ from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.isomorphism.refinement import color_refinement
 
 _RANDOM_PAIRS = 40
+#: The multisets that are drawn at random have these sizes, and so many different labels.
+_LARGER_SIZES = range(5, 15)
+_NUM_LABELS = 4
 _PROOF = "This pair is proof"
 
 
@@ -39,12 +46,15 @@ def _compare(
     for the whole graph are compared if the two graphs tie. Only outputs at ``levels`` count.
     """
     spec = model.spec
+    # With rounds=None, the colours are refined until they no longer change.
     first, second = pairs.colours(spec, graphs, summary, rounds=None)
     if spec.has_edges:
         graphs_tie = sorted(first) == sorted(second)
     else:
         # The readout is the aggregator, as if one more node had all the rows as its neighbours.
-        graphs_tie = summary(0, tuple(sorted(first))) == summary(0, tuple(sorted(second)))
+        own_colour = 0  # Of that node. Any will do, since it is the same in both graphs.
+        first_summary = summary(own_colour, tuple(sorted(first)))
+        graphs_tie = first_summary == summary(own_colour, tuple(sorted(second)))
     # The nodes of the second graph whose colour is in the first, and for each a node that has it.
     matched = [node for node, colour in enumerate(second) if colour in first]
     partners = [first.index(second[node]) for node in matched]
@@ -82,8 +92,14 @@ def _tied_nodes(
     return None
 
 
-def _keeps_only(summary: pairs.Summary, model: Model, graphs: Sequence[Graph]) -> Finding:
-    """The finding on whether different multisets with the same summary get the same output."""
+def _compare_tied_multisets(
+    summary: pairs.Summary, model: Model, graphs: Sequence[Graph]
+) -> Finding:
+    """The finding on whether different multisets with the same summary get the same output.
+
+    It is vacuous if the pair has no such multisets, or is not *fair*. A fair pair is two graphs
+    that differ only in their edges and their nodes' features.
+    """
     spec = model.spec
     if not pairs.is_fair_pair(spec, graphs):
         return VACUOUS
@@ -92,7 +108,7 @@ def _keeps_only(summary: pairs.Summary, model: Model, graphs: Sequence[Graph]) -
             return VACUOUS
         describe = partial(pairs.two_neighbourhoods, spec, graphs, *nodes)
     else:
-        first, second = map(sorted, pairs.colours(spec, graphs))
+        first, second = map(sorted, pairs.colours(spec, graphs, rounds=0))
         if first == second:
             return VACUOUS
         describe = partial(pairs.two_multisets, spec, graphs)
@@ -100,12 +116,13 @@ def _keeps_only(summary: pairs.Summary, model: Model, graphs: Sequence[Graph]) -
     if not isinstance(finding, Comparison):
         return finding
     if _nearly_agrees(finding):
-        return Comparison(finding.expected, finding.expected, describe)  # So it holds.
+        # The same output on both sides makes it hold, whatever tolerance it is judged by.
+        return Comparison(finding.expected, finding.expected, change=describe)
     return finding._replace(change=describe)
 
 
 def _nearly_agrees(finding: Finding) -> bool:
-    """Whether the two sides differ by no more than the ``+ 1e-6`` under a mean explains."""
+    """Whether the two sides differ by no more than dividing by ``count + 1e-6`` explains."""
     if not isinstance(finding, Comparison):
         return False
     expected, actual = finding.expected, finding.actual
@@ -115,8 +132,12 @@ def _nearly_agrees(finding: Finding) -> bool:
 
 
 def _mean_like(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    """Check that the model acts as a mean, over the neighbours alone or with the node itself.
+
+    A check owes a finding for each graph, so ``for_second`` gives the pair's to the second graph.
+    """
     spec = model.spec
-    finding = _keeps_only(pairs.proportions, model, graphs)
+    finding = _compare_tied_multisets(pairs.proportions, model, graphs)
     may_add_loops = spec.has_edges and spec.domain.self_loops != "all"
     if finding is VACUOUS or _nearly_agrees(finding) or not may_add_loops:
         return pairs.for_second(graphs, finding)
@@ -125,7 +146,7 @@ def _mean_like(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     other_pair = _pair_that_counts_itself(spec, graphs)
     if not all(map(spec.schema.admits, other_pair)):
         return pairs.for_second(graphs, VACUOUS)
-    with_itself = _keeps_only(pairs.proportions_with_itself, model, other_pair)
+    with_itself = _compare_tied_multisets(pairs.proportions_with_itself, model, other_pair)
     return pairs.for_second(graphs, with_itself if _nearly_agrees(with_itself) else finding)
 
 
@@ -144,7 +165,7 @@ def _pair_that_counts_itself(spec: Spec, graphs: Sequence[Graph]) -> list[Graph]
 
 
 def _max_like(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    return pairs.for_second(graphs, _keeps_only(pairs.support, model, graphs))
+    return pairs.for_second(graphs, _compare_tied_multisets(pairs.support, model, graphs))
 
 
 def _bounded_by_wl(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
@@ -172,11 +193,15 @@ def _doubled(graph: Graph, counts_itself: bool) -> Pair:
 def _starting_graphs(
     spec: Spec, rng: np.random.Generator, given: Sequence[Graph]
 ) -> Iterator[Graph]:
-    """Each small multiset, as a readout's rows or around a node, and then larger ones."""
+    """The labelled graphs that pairs are made from: the ``given`` ones, if there are any.
+
+    Otherwise they are each small multiset and some larger ones, as the leaves of a star around
+    node 0 or as a readout's rows, and then random graphs.
+    """
     if given:
         yield from (pairs.as_labelled(spec, graph) for graph in given)
         return
-    larger = (rng.integers(4, size=size).tolist() for size in range(5, 15))
+    larger = (rng.integers(_NUM_LABELS, size=size).tolist() for size in _LARGER_SIZES)
     shape = neighbourhoods.star if spec.has_edges else neighbourhoods.bag
     yield from map(shape, chain(neighbourhoods.small_multisets(), larger))
     yield from (neighbourhoods.random_labelled(rng) for _ in range(_RANDOM_PAIRS))
@@ -195,7 +220,8 @@ def _same_proportions(
         elif pairs.has_only_readout(spec):
             pair = _doubled(graph, counts_itself)
         else:
-            pair = graph, neighbourhoods.repeated_around(graph, 0, times, counts_itself)
+            centre = 0
+            pair = graph, neighbourhoods.repeated_around(graph, centre, times, counts_itself)
         yield pairs.attach_features(spec, pair, rng)
 
 
@@ -239,6 +265,7 @@ def _known_wl_ties(rng: np.random.Generator) -> Iterator[Pair]:
         yield hard_pairs.lift_pair(size, rng)
 
 
+#: Makes a law that is checked only if it is asked for by name.
 _on_request = partial(
     Law,
     labels=("from graph 0", "graph 1"),

@@ -1,4 +1,9 @@
-"""Canvas's gradebook export."""
+"""Reads Canvas's gradebook export, and fills it with marks for the teacher to import.
+
+A submission's *sender* is the name and ID that Canvas put into its file names, which are those of a
+student or a group. The *roster* has each student's names and logins, by ID. Text is compared once
+it is ``folded``, which ignores case and spacing.
+"""
 
 import re
 from collections import defaultdict
@@ -29,7 +34,7 @@ _NOT_TO_BE_MARKED = ("ex", "n/a")
 
 @dataclass(frozen=True)
 class CanvasExport(Gradebook):
-    """``points_row`` is the row of "Points Possible", if there is one."""
+    """One assignment in the export. ``points_row`` is the row of "Points Possible", if any."""
 
     platform = "Canvas"
 
@@ -61,6 +66,7 @@ class CanvasExport(Gradebook):
         return names
 
     def _rows_of_sender(self, sender: Sender) -> Sequence[Row]:
+        """The rows with the sender's ID. The name may be a group's, but not another student's."""
         if sender.anonymous:
             raise InputError(
                 "this work is anonymous, and Canvas imports no marks until the grades are posted. "
@@ -148,6 +154,10 @@ def read_export(sheet: Sheet, wanted: str | None, title: str) -> CanvasExport:
 
 
 def _assignment_column(sheet: Sheet, wanted: str | None, title: str) -> int:
+    """The column whose heading, title or id is ``wanted``, as "Homework (123)" or either part.
+
+    If none is wanted, it is the only assignment's column, or else the one with this ``title``.
+    """
     names_of_column = {}
     for column, heading in enumerate(sheet.header):
         match = _ASSIGNMENT.fullmatch(folded(heading))

@@ -1,6 +1,9 @@
-"""Moodle's grading worksheet.
+"""Reads Moodle's grading worksheet, and fills it with marks for the teacher to import.
 
-Its headings follow the site's language, so outside English a column is known by its place:
+A submission's *sender* is the name and id on its folder in Moodle's download, which are those of a
+student or a group. Text is compared once it is ``folded``, which ignores case and spacing.
+
+The headings follow the site's language, so outside English a column is known by its place:
 
     identifier, [full name, logins], status, [dates], [group], [marker], grade, maximum grade, ...
 """
@@ -25,8 +28,10 @@ _PARTICIPANT = re.compile(r"(?P<word>\D+)(?P<id>\d+)")
 _LATE = re.compile(r"\d \w+ late\b")
 #: All that Moodle leaves out of the name of a file or folder.
 _DROPPED = re.compile(r"""[\x00-\x1f\x7f&<>"`|':\\/]""")
+#: A row in another language is taken for the header only if it has so many headings.
 _MIN_COLUMNS = 5
 _NAME_COLUMN = 1
+#: How many of the differing maximum grades an error message lists.
 _MAXIMA_SHOWN = 5
 
 
@@ -56,6 +61,7 @@ class MoodleWorksheet(Gradebook):
         return [self._full_name(row), *logins]
 
     def match(self, submissions: Sequence[Submission]) -> list[Submission]:
+        """As in ``Gradebook``, but refuse work that could be a student's or a group's."""
         senders = [each.sender for each in submissions if each.sender]
         has_groups = self._is_in_english or any(self._members(sender) for sender in senders)
         for sender in senders:
@@ -119,6 +125,7 @@ class MoodleWorksheet(Gradebook):
 
     @property
     def _group_columns(self) -> list[int]:
+        """The columns that may name groups. Outside English, the two before the grade."""
         if self._is_in_english:
             column = self.sheet.column("Group")
             return [] if column is None else [column]
