@@ -43,6 +43,12 @@ class Variations:
         ends = own.edge_index[:, kept]
         return Graph(own.num_nodes, ends, directed=own.directed, node=node, edge={OWN: kept})
 
+    @cached_property
+    def can_drop_edges(self) -> bool:
+        """Not if there are none, or if each is the last of some node."""
+        rng = np.random.default_rng(0)
+        return any(self.draw(rng).num_edges < self.own.num_edges for _ in range(8))
+
     def admits(self, graph: Graph) -> bool:
         own = self.own
         if graph.num_nodes != own.num_nodes or OWN not in graph.node or OWN not in graph.edge:

@@ -80,6 +80,13 @@ class Schema:
         named += [each.into for each in self.references]
         return [rows for rows in dict.fromkeys(named) if rows not in OWN_SETS]
 
+    @property
+    def has_one_input(self) -> bool:
+        """Whether only the numbering varies: one fixed graph, with no features or edges to draw."""
+        if self.variations is None:
+            return False
+        return not self.features and not self.variations.can_drop_edges
+
     @cached_property
     def samples(self) -> list[Graph]:
         """Some of the user's graphs as inputs, large ones in pieces."""

@@ -45,6 +45,12 @@ def rolled(spec: Spec, graph: Graph) -> Graph:
     return spec.schema.repair(graph.relabel(np.roll(np.arange(graph.num_nodes), 1)))
 
 
+def _has_a_set_of_one_size(spec: Spec, probes: Sequence[Probe]) -> bool:
+    """Pieces of an example may all keep its hyperedges, whose number then passes for a width."""
+    graphs = [probe.graphs[0] for probe in probes]
+    return any(len({graph.size(rows) for graph in graphs}) == 1 for rows in spec.schema.sets)
+
+
 class Trials:
     """``template`` is never called, but is replaced once a trial has sized its lazy layers."""
 
@@ -142,6 +148,9 @@ class Trials:
             n = first.graphs[0].num_nodes // max(len(spec.node_types), 1)
             nearby = [self.graph(spec, size, 1) for size in (n, max(n - 1, 1), n + 1, 2 * n + 9)]
             found += self.successes(spec, [[g] for g in [*nearby, *self.samples(spec)[1:4]]])
+        if _has_a_set_of_one_size(spec, [*found, first]):
+            doubled = spec.schema.repair(Graph.join([first.graphs[0]] * 2))
+            found += self.successes(spec, [[doubled]])
         return [*found, first] if spec.examples else [first, *found]
 
     def successes(self, spec: Spec, calls: Sequence[Sequence[Graph]]) -> list[Probe]:

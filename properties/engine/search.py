@@ -285,7 +285,8 @@ class Search:
         return self._found[law]
 
     def _try_all_cases(self, law: Law, setup: Setup) -> SearchResult:
-        tally = Tally(law.cases, self.model.spec.outputs)
+        spec = self.model.spec
+        tally = Tally(law.cases, () if spec.schema.has_one_input else spec.outputs)
         refusals = Refusals(self.judge)
         for case in self._plan.cases(law, setup, self._remedied(law), tally):
             announce(law.name)

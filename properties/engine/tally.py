@@ -19,7 +19,7 @@ class Tally:
 
     Args:
         needed: how many decisive cases make a pass.
-        outputs: the paths of the model's own outputs.
+        outputs: the paths of the model's own outputs, which should vary from case to case.
     """
 
     def __init__(self, needed: int = 0, outputs: Collection[str] = ()) -> None:

@@ -78,6 +78,8 @@ class Variety:
 
     def _constants(self, setup: Setup) -> list[str]:
         """The paths of the outputs that vary neither by row nor by graph under this setup."""
+        if self._model.spec.schema.has_one_input:  # One output is then no sign of a dead model.
+            return []
         model = self._model.copy(setup)
         # For each output that has not varied yet, its [rows, columns] on each graph so far.
         candidates: dict[str, list[Array]] = {path: [] for path in self._model.spec.outputs}

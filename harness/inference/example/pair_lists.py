@@ -198,7 +198,9 @@ def _in_two_arrays(indices: Sequence[Leaf], pointers: Pointers, is_first: bool) 
             continue
         candidate = PairList((first, second), np.stack([first.array, second.array]), sizes)
 
-        are_named = first.comes_with(second) or names.are_ends(first.name, second.name)
+        # A list of two may as well hold two columns of categories, as [element, charge] does.
+        are_a_pair = first.comes_with(second) and not (is_category(first) or is_category(second))
+        are_named = are_a_pair or names.are_ends(first.name, second.name)
         # Three such lists are the corners of triplets, of which no two are an edge.
         alike = [each for each in vectors if each.shape == first.shape and pointers.target(each)]
         index_one_set = sizes[0] == sizes[1] and sizes[0] not in (None, candidate.length)

@@ -118,6 +118,12 @@ def propose_nodes(example: HeldExample, uses: Callable[[], Uses]) -> Nodes | Non
             if longer % shorter == 0 and shorter in _table_lengths(example):
                 return Nodes((shorter,), copies=longer // shorter)  # Relations, side by side.
 
+    only_asks = all(is_index(array) and array.dim() == 1 for array in given.values())
+    for path, array in example.held.items():
+        is_table = is_index(array) and array.dim() == 2 and len(array) >= FEWEST_NODES
+        if only_asks and is_table and len(array) in uses().picked[path]:
+            return Nodes((len(array),))  # [N, neighbours], whose entries pick among N rows.
+
     sizes = sorted(sizes_of_tables(example.given, example.held), reverse=True)
     if not sizes:
         return None
