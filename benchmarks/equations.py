@@ -1,6 +1,6 @@
 """How many of PyG's convolution layers ``describe`` reads whole, and its time against a check's.
 
-python benchmarks/equations.py [--timed 8]
+python benchmarks/equations.py [--timed 56]
 """
 
 import argparse
@@ -24,7 +24,7 @@ def processor_seconds(function, build):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--timed", type=int, default=8, help="how many layers to check as well")
+    parser.add_argument("--timed", type=int, default=56, help="how many layers to check as well")
     timed = parser.parse_args().timed
 
     # A case with an example is one for typed graphs, and one with a bracket repeats a class.
@@ -46,7 +46,7 @@ def main():
         ratios.append(describing / checking)
         print(f"{name:<20} describe {describing:5.2f} s, check {checking:5.2f} s")
     print(f"describe takes a median {statistics.median(ratios):.0%} of a check's time")
-    print(f"and at most {max(ratios):.0%}")
+    print(f"and at most {max(ratios):.0%}; {sum(ratio > 1 for ratio in ratios)} take longer")
 
 
 if __name__ == "__main__":

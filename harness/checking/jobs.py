@@ -87,7 +87,7 @@ def _with_equation(report: Report, checker: "Checker") -> Report:
 
     try:
         return replace(report, equation=equation_of(checker.model, report.seed))
-    except InputError:
+    except Exception:  # It only illustrates the report, and must never cost the user that.
         return report
 
 

@@ -16,7 +16,6 @@ from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.value_kinds import Category, OneOf
 from gnncheck.properties.engine.devices import one_thread, quietly
-from gnncheck.reference.errors import InputError
 from gnncheck.reports.wording import counted
 from gnncheck.torch_models.torch_model import TorchModel
 
@@ -48,7 +47,7 @@ def side_by_side(model: TorchModel) -> list[Equation]:
     assert isinstance(other, TorchModel)
     try:
         first, second = (equation_of(each, names_it=False) for each in (model, other))
-    except InputError:
+    except Exception:  # They only illustrate a failure, and must never cost the user its report.
         return []
     sides = marked(first._formulas, second._formulas)
     if sides == [first._formulas, second._formulas]:

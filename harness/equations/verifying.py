@@ -58,14 +58,21 @@ def verified_terms(model: TorchModel, seed: int = 0) -> Verified:
     if found.is_all_read or not found.kind.directed or model.spec.domain.directed:
         return found
     # Code that pairs each edge with its reverse, for one, means nothing on a directed graph.
-    undirected = _verified_on(model, sampler, [each for each in KINDS if not each.directed], seed)
+    kinds = [each for each in KINDS if not each.directed]
+    undirected = _verified_on(model, sampler, kinds, seed, whole_or_nothing=True)
     if not undirected.is_all_read:
         return found
     undirected.caveats.append("It is only for undirected graphs: on others it could not be read.")
     return undirected
 
 
-def _verified_on(model: TorchModel, sampler: Sampler, kinds: Sequence[Kind], seed: int) -> Verified:
+def _verified_on(
+    model: TorchModel,
+    sampler: Sampler,
+    kinds: Sequence[Kind],
+    seed: int,
+    whole_or_nothing: bool = False,
+) -> Verified:
     call, kind, caveats = _first_call(model, sampler, kinds, seed)
     others = _Others(model, call, seed)
     plain = list(sampler.to_check(kind))
@@ -79,8 +86,14 @@ def _verified_on(model: TorchModel, sampler: Sampler, kinds: Sequence[Kind], see
         if not all(call.gives(path, term) for path, term in tidy.items()):
             tidy = outputs
         trial = _Trial(outputs, tidy, reader, distrusted)
-        calls = list(others.calls(plain, trial))
-        wrong = next((each for each in calls if not trial.holds_on(each)), None)
+        if whole_or_nothing and trial.unread:
+            break
+        calls, wrong = [], None
+        for other in others.calls(plain, trial):
+            if not trial.holds_on(other):
+                wrong = other
+                break
+            calls.append(other)
         if wrong is None and calls:
             for batch in others.calls([uneven] if uneven else [], trial):
                 if trial.holds_on(batch):
@@ -90,7 +103,9 @@ def _verified_on(model: TorchModel, sampler: Sampler, kinds: Sequence[Kind], see
             for line in list(reader.exits)[:1]:
                 caveats.append(f"If the code branches on a value at {line}, one branch is shown.")
             return Verified(tidy, sources, call, kind, sampler, len(calls), caveats)
-        if wrong is None or not trial.distrust_a_step(others.recorded(wrong)):
+        if wrong is None or whole_or_nothing:
+            break
+        if not trial.distrust_a_step(others.recorded(wrong)):
             break
 
     cause = "no reading held on other graphs"

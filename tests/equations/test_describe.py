@@ -154,6 +154,22 @@ def test_a_mean_over_the_whole_batch_is_told_from_one_over_the_graph():
     assert lines(lambda x, batch: x - x.mean(0)) == ["g = mean_{i∈B} x_i", "y_i = x_i − g"]
 
 
+def test_a_power_of_the_matrix_is_read_hop_by_hop():
+    expected = ["h_i = Σ_{j∈N(i)} x_j", "y_i = Σ_{j∈N(i)} h_j"]
+    assert lines(lambda x, adj: (adj @ adj) @ x) == expected
+
+
+def test_a_readout_by_a_matrix_or_a_mask_reads_as_any_other():
+    def by_matrix(x, batch):
+        return (batch == torch.arange(int(batch.max()) + 1)[:, None]).to(x.dtype) @ x
+
+    def by_mask(x, adj, mask):
+        return (x * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+
+    assert lines(by_matrix) == ["y = Σ_{i∈V} x_i"]
+    assert lines(by_mask) == ["y = mean_{i∈V} x_i"]
+
+
 def test_dgl_layers_are_read():
     dgl = pytest.importorskip("dgl")
     from dgl.nn import GATConv

@@ -39,7 +39,7 @@ def number_or_size(context: Context, value: float) -> Term:
     scene = context.scene
     for reach, count in ((Reach.GRAPH, np.sum(scene.owner == 0)), (Reach.CALL, scene.num_nodes)):
         for exponent in (1, -1, -0.5, 0.5):
-            if abs(value - float(count) ** exponent) < 1e-9:
+            if abs(value - float(count) ** exponent) < _ROUNDING * abs(value):
                 return power(size(reach), exponent)
     return number(value)
 

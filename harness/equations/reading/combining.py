@@ -66,6 +66,8 @@ def _axes(step: Step, position: int) -> list[int]:
 def reduction(operands: Operands, step: Step) -> list[Cells]:
     context, kind = operands.context, KINDS[step.name]
     cells = operands.cells(step.args[0])
+    if moves.holds_only_numbers(operands, step.inputs):
+        raise Unreadable  # Such as the sum of a mask, which is better known by its value.
     if isinstance(step.argument(1, "other"), Held):  # torch.max(a, b)
         other = operands.cells(step.args[1])
         return [entrywise(context, lambda *both: algebra.apply(kind, *both), cells, other)]
@@ -157,15 +159,42 @@ def _diagonal(cells: Cells, new_axis: int) -> Cells:
     return Cells(*(np.expand_dims(np.diagonal(each, 0, -2, -1), new_axis) for each in cells))
 
 
+def _times(operands: Operands, matrix: Held, second: Cells) -> Cells:
+    context = operands.context
+    if matrix in operands.factors and matrix not in operands.codes and operands.meets_data:
+        outer, inner = operands.factors[matrix]  # (A A) x is A (A x).
+        return _times(operands, outer, _times(operands, inner, second))
+    if not operands.is_data(matrix) and (weight := _pooling_weight(context, matrix)) is not None:
+        nothing = np.zeros((matrix.shape[0], second.codes.shape[1]))
+        start = Cells(np.broadcast_to(operands.cells(0).codes, nothing.shape), nothing)
+        total = _sent(operands, "sum", start, second, 0, context.scene.owner, keeps_old=True)
+        return entrywise(context, algebra.multiply, total, operands.cells(weight))
+    first = operands.cells(matrix)
+    if first.codes.ndim == 1:
+        first = first.reshape((1, -1))
+    return _matrix_product(context, first, second)
+
+
+def _pooling_weight(context: Context, matrix: Held) -> float | None:
+    """If it has a row for each graph, with one number at that graph's nodes."""
+    owner = context.scene.owner
+    members = np.unique(owner)[:, None] == owner  # [graphs, nodes]
+    if len(members) < 2 or matrix.shape != members.shape:
+        return None
+    weight = float(matrix.array[0, members[0]][0])
+    return weight if np.array_equal(matrix.array, weight * members) else None
+
+
 def matrix_product(operands: Operands, step: Step) -> list[Cells]:
     """``mm``, ``bmm``, ``mv`` and ``dot``, and those that then add a third tensor."""
     context, adds = operands.context, "add" in step.name
-    first, second = map(operands.cells, step.args[adds : adds + 2])
-    if first.codes.ndim == 1:
-        first = first.reshape((1, -1))
+    left, right = step.args[adds : adds + 2]
+    if not adds and len(left.shape) > 1 and left.shape == right.shape:
+        operands.factors[step.outputs[0]] = left, right
+    second = operands.cells(right)
     if second.codes.ndim == 1:
         second = second.reshape((-1, 1))
-    result = _matrix_product(context, first, second).reshape(step.outputs[0].shape)
+    result = _times(operands, left, second).reshape(step.outputs[0].shape)
     if not adds:
         return [result]
 

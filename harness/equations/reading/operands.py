@@ -10,7 +10,7 @@ from gnncheck.equations.reading.by_value import number_or_size, read_by_value
 from gnncheck.equations.reading.cells import NO_NODE, Cells, Rows, entries_of
 from gnncheck.equations.reading.context import Context
 from gnncheck.equations.reading.tape import Held, Step, Unreadable
-from gnncheck.equations.tree.terms import At, Number, Scope, Term, Unread, unshaped
+from gnncheck.equations.tree.terms import At, Input, Scope, Term, Unread, unshaped
 from gnncheck.reference.graphs.graph import Array
 
 
@@ -35,6 +35,7 @@ class Operands:
     Attributes:
         escaped: the terms whose values have left torch, and may come back in any new tensor.
         unread: each unread term by its key.
+        factors: of each product of two matrices of pairs, which has no term of its own.
     """
 
     def __init__(self, context: Context) -> None:
@@ -43,6 +44,7 @@ class Operands:
         self.opaque: dict[Held, Opaque] = {}
         self.escaped: dict[Term, None] = {}
         self.unread: dict[Hashable, Unread] = {}
+        self.factors: dict[Held, tuple[Held, Held]] = {}
         #: Whether the step that is being read meets features or weights.
         self.meets_data = True
         self._terms: dict[Held, list[Term]] = {}
@@ -72,7 +74,8 @@ class Operands:
         inputs = [each for each in step.inputs if each.tensor.numel()]
         behind = [self.opaque[each] for each in inputs if each not in self.codes]
         terms = [_plain(term) for each in inputs for term in self.terms_in(each)]
-        terms = [term for term in terms if not isinstance(term, Number)]
+        # What follows from the edges is a function of the graph, which every such part is given.
+        terms = [term for term in terms if isinstance(term, Input) or not term.is_structure]
         causes = [each.cause for each in behind if not each.may_guess or each.has_hidden_inputs]
         cause = causes[0] if causes else f"{step.name} at {step.source}".removesuffix(" at ")
         is_hidden = is_wrong or any(each.has_hidden_inputs for each in behind)

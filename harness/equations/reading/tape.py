@@ -38,7 +38,7 @@ class Unreadable(Exception):
 
 
 #: What NumPy and torch raise where an operation is used in a form that its rule does not cover.
-MISFITS = (ValueError, IndexError, TypeError, RuntimeError)
+MISFITS = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError)
 
 
 @dataclass(eq=False)

@@ -11,7 +11,7 @@ import numpy as np
 
 from gnncheck.equations.tree import terms as t
 from gnncheck.equations.tree.functions import POINTWISE
-from gnncheck.equations.tree.terms import Frozen, Scope, Term
+from gnncheck.equations.tree.terms import Frozen, Reach, Scope, Term
 from gnncheck.reference.graphs.graph import Array
 
 Factor = tuple[Term, float]
@@ -135,6 +135,8 @@ def apply(function: str, *operands: Term, settings: tuple[Any, ...] = ()) -> Ter
         return operands[1] if operands[0].value else operands[2]
     if function == "divisor" and least(operands[0]) > 0:
         return operands[0]
+    if function == "min" and all(_is_size(each) for each in operands):
+        return min(operands, key=lambda each: isinstance(each, t.Pool) and each.reach is Reach.CALL)
     if function == "max" and numbers:
         [other] = [each for each in operands if not isinstance(each, t.Number)]
         if least(other) >= numbers[0]:
@@ -143,6 +145,11 @@ def apply(function: str, *operands: Term, settings: tuple[Any, ...] = ()) -> Ter
             return apply("ReLU", other)
         operands = number(numbers[0]), other
     return t.Apply(operands, _joint_shape(operands), widest(operands), function, settings)
+
+
+def _is_size(term: Term) -> bool:
+    """Of a graph, or of a batch, which is never less."""
+    return isinstance(term, t.Pool) and term.kind == "sum" and term.operand is ONE
 
 
 def along(function: str, axis: int, *operands: Term, settings: tuple[Any, ...] = ()) -> Term:
