@@ -94,8 +94,7 @@ class Notation:
 
     def __init__(self, roots: list[Term], named: Collection[Term]) -> None:
         self._named = set(named)
-        has_attention = any(isinstance(each, t.Softmax) and each.shape for each in walk(roots))
-        self._parts = "heads" if has_attention else "groups"
+        self._parts = "heads" if any(map(_has_heads, walk(roots))) else "groups"
         self._orders: dict[Term, bytes] = {}
         self.definitions: dict[Box, str] = {}
         self.conventions: dict[str, None] = {}
@@ -216,10 +215,13 @@ class Notation:
             else:
                 yield each
 
-    def _over_parts(self, operator: Box, inner: Set) -> Set:
+    def _note_parts(self) -> None:
         self.conventions[
             f"Vectors are split into {self._parts}, and each is treated by itself."
         ] = None
+
+    def _over_parts(self, operator: Box, inner: Set) -> Set:
+        self._note_parts()
         limits = Box(Form.LIMITS, parts=(operator, name(self._parts)))
         return Set(row(limits, SPACE, inner.within(Binds.OPEN_ENDED)), Binds.OPEN_ENDED)
 
@@ -317,6 +319,8 @@ class Notation:
     def _dot(self, term: t.Dot, ends: Ends) -> Set:
         first, second = term.operands
         is_inner_product = first.shape == second.shape
+        if is_inner_product and term.size > 1:
+            self._note_parts()
         left = self._set(first, ends, "a" if is_inner_product else "W")
         if self._parts == "groups" and second.size == second.shape[-1]:
             second = unshaped(second)  # A matrix that takes them all shows that they are joined.
@@ -445,6 +449,15 @@ class Notation:
         return Set(
             scripts(called(reference("UNREAD", key), *arguments), ends.subscript(term.scope))
         )
+
+
+def _has_heads(term: Term) -> bool:
+    """Whether it scores each pair several times over. No softmax need follow."""
+    if isinstance(term, t.Dot) and term.scope is Scope.PAIR and term.size > 1:
+        first, second = term.operands
+        compares_ends = bool(first.ends and second.ends) and first.ends != second.ends
+        return compares_ends and first.shape == second.shape
+    return isinstance(term, t.Softmax) and bool(term.shape)
 
 
 def _is_identity(term: Term) -> bool:

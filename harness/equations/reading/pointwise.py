@@ -1,6 +1,7 @@
 """Reads the operations that work entry by entry."""
 
 from collections.abc import Callable
+from itertools import product
 from math import inf
 from typing import Any
 
@@ -23,8 +24,8 @@ from gnncheck.equations.tree.algebra import (
     power,
     subtract,
 )
-from gnncheck.equations.tree.graph_algebra import linked, with_idioms
-from gnncheck.equations.tree.terms import Apply, Number, Scope, Term
+from gnncheck.equations.tree.graph_algebra import degree, linked, with_idioms
+from gnncheck.equations.tree.terms import Apply, Neighbourhood, Number, Reach, Scope, Term
 
 #: torch's name for a function, and the equation's. It takes tensors or numbers, and nothing else.
 _NAMED = {
@@ -59,9 +60,21 @@ _SELU_SCALE = 1.0507009873554805
 
 def entrywise(context: Context, build: Callable[..., Term], *cells: Cells) -> Cells:
     frame = align(context, cells)
-    term = with_idioms(build(*frame.terms))
+    term = with_idioms(_without_idle_bound(context, build(*frame.terms)))
     shape = np.broadcast_shapes(*(each.codes.shape for each in cells))
     return Placed.of(_as_link(context, term), frame).cells(context).reshape(shape)
+
+
+def _without_idle_bound(context: Context, term: Term) -> Term:
+    """No degree exceeds the number of edges. Code that says so has a size there, not a constant."""
+    match term:
+        case Apply(function="min", operands=[bounded, Number() as bound]):
+            for own, reach in product((False, True), (Reach.IN, Reach.OUT)):
+                edges = Neighbourhood(reach, own)
+                is_degree = bounded in (degree(edges), apply("max", ONE, degree(edges)))
+                if is_degree and bound.value == context.scene.members(edges).sum():
+                    return bounded
+    return term
 
 
 def _as_link(context: Context, term: Term) -> Term:
