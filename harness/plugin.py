@@ -46,7 +46,8 @@ def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None
 
 
 def _advice_in(report: object) -> Iterator[str]:
-    """Other projects' tests put anything among a report's properties, and not only pairs."""
+    """The lines of advice that are attached to a test's report."""
+    # Other projects' tests put anything among a report's properties, and not only pairs.
     for entry in getattr(report, "user_properties", None) or ():
         is_pair = isinstance(entry, tuple | list) and len(entry) == 2
         if is_pair and isinstance(entry[0], str) and entry[0] == _ADVICE:

@@ -124,7 +124,7 @@ class Checker:
         )
 
     def _with_equations(self, law: Law, result: Result) -> Result:
-        """A failure of ``equivalent`` shows what each of the two models computes."""
+        """The result, with the equations of both models added if it is a failed ``equivalent``."""
         found = result.counterexample
         if law is not EQUIVALENT or found is None or not self._clock.affords(calls=10):
             return result
@@ -192,7 +192,7 @@ class Checker:
 
     @cached_property
     def _first_looks(self) -> dict[Law, Result]:
-        """On a tight budget, each law is searched briefly before any is searched in full."""
+        """The result of a brief search of each law, run on first use. Empty on an ample budget."""
         if self._clock.affords(_AMPLE_CALLS):
             return {}
         search = self._brief_search()

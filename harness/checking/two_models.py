@@ -1,4 +1,8 @@
-"""What a check of two models adds: matching their weights, and placing a difference on both."""
+"""What a check of two models adds: matching their weights, and locating a difference in each.
+
+Two models *part* at the first value that one computes and the other never does. A ``Parting`` is
+that place in the code of one of them.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -24,6 +28,8 @@ from gnncheck.torch_models.signature import code_of
 from gnncheck.torch_models.torch_model import TorchModel
 
 _AGREEMENT = Tolerance(1e-4, least_scale=1e-6)
+#: How many ordinary graphs are tried, to see whether a difference shows on those too.
+_ORDINARY_GRAPHS = 4
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,10 @@ class Other:
             raise InputError(f"weight_map must be a function, got {type(self.weight_map).__name__}")
 
     def prepare(self, binding: Binding, seed: int) -> Sequence[Graph]:
-        """Decides which weights the two get. Gives graphs that the search must include."""
+        """Record in ``binding`` which weights the two models get.
+
+        Returns any graphs that the search must include.
+        """
         pair = Pair(binding, seed)
         if self.law is EQUIVALENT:
             return pair.for_equivalent(self.weight_map)
@@ -48,7 +57,7 @@ class Other:
 
 
 def with_parting(found: Counterexample, model: TorchModel) -> Counterexample:
-    """Adds where the two do agree, and the line on each side where they part."""
+    """The counterexample, with the line where each model parts and notes on where they agree."""
     shared = model.binding.shared_weights
     notes = [] if shared is None else list(shared.notes)
     if _agree(model, found.graphs) is not False:
@@ -63,24 +72,29 @@ def with_parting(found: Counterexample, model: TorchModel) -> Counterexample:
     other = model.other()
     assert isinstance(other, TorchModel)
     with suppress(ModelError, OutsideDomain):
-        mine, theirs = find_parting(model, other, _telling_graphs(model, found.graphs))
+        mine, theirs = find_parting(model, other, _graphs_to_trace(model, found.graphs))
         if mine.location is not None:
             source = _line_in(model, mine.location)
             found = replace(found, culprit=mine.location.module or None, source=source)
         if mine.last_shared:
             notes.insert(0, f"they agree up to {mine.last_shared}")
-        found = replace(found, other_source=_place_in(other, theirs))
+        found = replace(found, other_source=_describe_parting(other, theirs))
     return replace(found, notes=[*found.notes, *notes])
 
 
-def _place_in(model: TorchModel, parting: Parting) -> str | None:
+def _describe_parting(model: TorchModel, parting: Parting) -> str | None:
+    """The submodule and the line, as in "conv1 at net.py:12". None if the place is unknown."""
     if parting.location is None:
         return None
     return " at ".join(filter(None, [parting.location.module, _line_in(model, parting.location)]))
 
 
 def _line_in(model: TorchModel, location: Location) -> str | None:
-    """The user's own line, or else one in a library's layer rather than in its utilities."""
+    """The "file:line" to report for an operation.
+
+    A line of the user's own code is best. Failing that, it is a line in the file of the innermost
+    enclosing module that has submodules, or of the root, rather than in a library's utilities.
+    """
     template = model.binding.template
     if any(is_users(frame) for frame in location.frames):
         return location.source
@@ -97,7 +111,7 @@ def _line_in(model: TorchModel, location: Location) -> str | None:
 
 
 def _agree(model: Model, graphs: Sequence[Graph], other: Model | None = None) -> bool | None:
-    """None if one of them raises, or gives what is not finite."""
+    """Whether the two models agree on these graphs. None if one raises, or gives NaN or inf."""
     other = other or model.other()
     mine, theirs = (attempt(lambda each=each: each(graphs), len(graphs)) for each in (model, other))  # type: ignore[misc]
     for first, second in zip(mine, theirs, strict=True):
@@ -111,6 +125,7 @@ def _agree(model: Model, graphs: Sequence[Graph], other: Model | None = None) ->
 
 
 def _differ_only_in_weights(model: TorchModel, graphs: Sequence[Graph]) -> bool:
+    """Whether the model ran with its own weights, and agrees once it is given the other's."""
     shared = model.binding.shared_weights
     if not isinstance(shared, Mapped) or not shared.keeps_given or model.setup.perturbation_seed:
         return False
@@ -120,20 +135,26 @@ def _differ_only_in_weights(model: TorchModel, graphs: Sequence[Graph]) -> bool:
 
 
 def _where_they_agree(model: TorchModel) -> list[str]:
-    """For a difference that shows only on some graphs. It is no news if it shows on few."""
-    usual = in_the_domain(model.binding, seed=0)[:4]
-    if model.setup.form or all(_agree(model, [each.graph]) for each in usual):
-        return [] if model.setup.form else ["they agree on ordinary graphs"]
+    """A note that names the widest family of graphs on which the two models agree, if any."""
+    usual = in_the_domain(model.binding, seed=0)[:_ORDINARY_GRAPHS]
+    if model.setup.form:
+        return []
+    if all(_agree(model, [each.graph]) for each in usual):
+        return ["they agree on ordinary graphs"]
     for words, inputs in narrower_families(model.binding, seed=0):
         if inputs and all(_agree(model, [each.graph]) for each in inputs):
             return [f"they agree {words}"]
     return []
 
 
-def _telling_graphs(model: TorchModel, smallest: Sequence[Graph]) -> Sequence[Graph]:
-    """On the smallest graph, with its round features, many values are equal by chance."""
+def _graphs_to_trace(model: TorchModel, smallest: Sequence[Graph]) -> Sequence[Graph]:
+    """The graphs on which to look for the parting: an ordinary one, if the models differ on it.
+
+    The shrunk graphs are the second choice. Their features are round numbers, so many of the two
+    models' intermediate values are equal by chance.
+    """
     if len(smallest) == 1:
-        for each in in_the_domain(model.binding, seed=0)[:4]:
+        for each in in_the_domain(model.binding, seed=0)[:_ORDINARY_GRAPHS]:
             if _agree(model, [each.graph]) is False:
                 return [each.graph]
     return smallest

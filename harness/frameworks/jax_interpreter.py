@@ -47,6 +47,7 @@ class Interpreter:
         self._agrees_with_xla: bool | None = None
 
     def run(self, function: Callable[..., Any], arrays: Sequence[Array]) -> Any:
+        """The function's result, from NumPy where that is possible. This also sets ``epsilon``."""
         traced = self._trace(function, arrays)
         if traced is not None:
             self.epsilon = _coarsest_epsilon(traced.program.dtypes)
@@ -190,9 +191,8 @@ def _primitives_patched() -> Iterator[set[Any]]:
         out_avals = abstract if primitive.multiple_results else [abstract]
         dtypes.update(each.dtype for each in out_avals)
         shortcut = shortcut_for(primitive, params, in_avals, out_avals)
-        has_weak_types = any(
-            each.weak_type for each in out_avals
-        )  # Only JAX itself can give those.
+        # Only JAX itself can give weakly typed results.
+        has_weak_types = any(each.weak_type for each in out_avals)
         results = None
         if shortcut is not None and not has_weak_types:
             results = shortcut(*map(as_numpy, operands, in_avals))

@@ -1,7 +1,8 @@
 """Loads a target as it was at a git revision, in the process that holds today's version too.
 
 Both versions have modules of the same names. So the old ones are kept apart, and take today's
-places in ``sys.modules`` only while old code loads or imports something.
+places in ``sys.modules`` only while old code loads or imports something. A *target* is text that
+names a model, such as ``net.py:Net(4, 16)``.
 """
 
 import builtins
@@ -25,7 +26,7 @@ from gnncheck.reference.errors import InputError
 
 #: PyG writes a module for each layer, and would reuse today's for the old layer of that name.
 _GENERATED = re.compile(r"_(propagate|edge_updater)$")
-#: Each lasts as long as the process, since its code may import at any time.
+#: By repository and commit. Each lasts as long as the process, since old code may import later.
 _revisions: dict[tuple[Path, str], "Revision"] = {}
 
 
@@ -35,6 +36,7 @@ def load_at_revision(target: str, revision: str, seed: int = 0) -> Any:
 
 
 def revision_of(target: str, revision: str) -> "Revision":
+    """The target's repository at this revision. Each commit is written to disk only once."""
     root = repository_of(_file_of(Target.parse(target)))
     key = (root, commit_of(root, revision))
     if key not in _revisions:
@@ -44,7 +46,7 @@ def revision_of(target: str, revision: str) -> "Revision":
 
 
 def remove_revisions() -> None:
-    """Removes their folders now, for a process that will end without cleaning up."""
+    """Delete every revision's temporary folder, for a process that will not clean up at exit."""
     while _revisions:
         _, revision = _revisions.popitem()
         revision.temporary.cleanup()
@@ -78,7 +80,8 @@ class Revision:
     """A repository's files at one commit, and the modules that were imported from them.
 
     Attributes:
-        name: as the user wrote it.
+        name: the revision as the user last wrote it, such as ``HEAD~1``, for messages.
+        temporary: the temporary directory that holds the commit's files.
     """
 
     def __init__(self, root: Path, commit: str) -> None:
@@ -94,14 +97,15 @@ class Revision:
         self._is_active = False
 
     def load(self, text: str, seed: int) -> Any:
+        """Build the model that the target ``text`` names, from this revision's files."""
         target = Target.parse(text)
         file = _file_of(target)
-        then = self._then(file)
+        old_file = self._old_path(file)
         if target.is_file:
-            if then not in self._files:
+            if old_file not in self._files:
                 raise InputError(f"{target.source} did not exist at {self.name}")
-            text = str(then) + text.strip().removeprefix(target.source)
-        elif self._files.isdisjoint(_files_of_either_kind(then)):
+            text = str(old_file) + text.strip().removeprefix(target.source)
+        elif self._files.isdisjoint(_package_and_module_files(old_file)):
             raise InputError(f"{target.source} did not exist at {self.name}")
         try:
             with self._active():
@@ -110,17 +114,17 @@ class Revision:
             raise InputError(f"at {self.name}, {self.shown(str(error))}") from error
 
     def shown(self, text: str) -> str:
-        """With each of the revision's files written as git does, as in ``HEAD:net.py``."""
+        """The text with each temporary path written as git would, as in ``HEAD:net.py``."""
         return text.replace(f"{self._folder}{os.sep}", f"{self.name}:")
 
-    def _then(self, path: Path) -> Path:
-        """The revision's path for one of the user's. Any other stays."""
+    def _old_path(self, path: Path) -> Path:
+        """Where a path of the work tree lies in the revision's folder. Other paths stay as is."""
         if not self._is_the_users(str(path)):
             return path
         return self._folder / path.resolve().relative_to(self._root)
 
     def _is_the_users(self, path: str) -> bool:
-        """An environment may lie inside the work tree too."""
+        """Whether the path is in the work tree, and not in a library that is installed there."""
         is_library = path.startswith(INSTALLED)
         return not is_library and Path(path).resolve().is_relative_to(self._root)
 
@@ -128,6 +132,10 @@ class Revision:
 
     @contextmanager
     def _active(self) -> Iterator[None]:
+        """Inside the block, imports and relative paths find the old code in place of today's.
+
+        The old modules and import path are saved at the end, for the next such block.
+        """
         if self._is_active:
             yield
             return
@@ -135,11 +143,11 @@ class Revision:
         sys.modules.update(self._modules)
         sys.path[:] = self._import_path or self._old_import_path()
         sys.meta_path.insert(0, self)
-        # The one step that every way of importing a source file takes before it runs the file.
+        # However a source file is imported, create_module is called before the file runs.
         SourceFileLoader.create_module = self._create_module  # type: ignore[method-assign,assignment]
         self._is_active = True
         try:
-            here = self._then(Path.cwd())
+            here = self._old_path(Path.cwd())
             here.mkdir(parents=True, exist_ok=True)
             with chdir(here), without_bytecode():
                 yield
@@ -152,15 +160,18 @@ class Revision:
             sys.modules.update(todays_modules)
 
     def _old_import_path(self) -> list[str]:
-        path = [str(self._then(Path(entry))) if entry else entry for entry in sys.path]
+        path = [str(self._old_path(Path(entry))) if entry else entry for entry in sys.path]
         if _is_package(self._folder):
             path.insert(0, str(self._folder.parent))
         return path
 
     def _take_out_modules(self, *folders: Path) -> dict[str, ModuleType]:
+        """Pop from ``sys.modules`` the user's modules in these folders, and PyG's for them."""
         prefixes = tuple(f"{folder}{os.sep}" for folder in folders)
         names = [
-            name for name, module in list(sys.modules.items()) if _lies_in(prefixes, name, module)
+            name
+            for name, module in list(sys.modules.items())
+            if _is_user_code_in(prefixes, name, module)
         ]
         of_layers = tuple(f"{name}_" for name in names)
         names += [
@@ -171,17 +182,20 @@ class Revision:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        """Redirects what would still come from the work tree, as after ``pip install -e``."""
+        """The hook for ``sys.meta_path``: redirect an import from the work tree to the old file.
+
+        Changing ``sys.path`` is not enough for a package installed with ``pip install -e``.
+        """
         others = (each for each in sys.meta_path if each is not self and hasattr(each, "find_spec"))
         spec = next(filter(None, (each.find_spec(name, path, target) for each in others)), None)
         is_source = spec is not None and str(spec.origin).endswith(".py")
-        if spec is None or not is_source or _is_ours(name):
+        if spec is None or not is_source or _is_gnncheck_or_main(name):
             return spec
         now = Path(str(spec.origin))
-        is_linked = now.is_relative_to(self._folder)
-        if is_linked or self._then(now) == now:
+        is_already_old = now.is_relative_to(self._folder)
+        if is_already_old or self._old_path(now) == now:
             return spec
-        for file in _files_of_either_kind(self._then(now)):
+        for file in _package_and_module_files(self._old_path(now)):
             if file.exists():
                 return importlib.util.spec_from_file_location(name, file)
         raise ModuleNotFoundError(f"No module named {name!r}", name=name)
@@ -189,13 +203,17 @@ class Revision:
     # Imports that old code makes later, inside its functions.
 
     def _create_module(self, spec: ModuleSpec) -> ModuleType:
+        """An empty module. One from an old file gets its own ``__import__``."""
         module = ModuleType(spec.name)
         if Path(str(spec.origin)).is_relative_to(self._folder):
             vars(module)["__builtins__"] = {**vars(builtins), "__import__": self._importer()}
         return module
 
     def _importer(self) -> Callable[..., Any]:
-        """``__import__`` for old code. That also gets an ``importlib`` of its own."""
+        """An ``__import__`` that finds the old modules, even long after the model was loaded.
+
+        For ``importlib`` it gives a stand-in, whose ``import_module`` does the same.
+        """
 
         def import_module(name: str, package: str | None = None) -> ModuleType:
             with self._active():
@@ -225,18 +243,21 @@ def _is_package(folder: Path) -> bool:
     return (folder / "__init__.py").exists()
 
 
-def _files_of_either_kind(file: Path) -> list[Path]:
-    """A module may since have become a package, or a package a module."""
+def _package_and_module_files(file: Path) -> list[Path]:
+    """Both ``net/__init__.py`` and ``net.py``, given either: one may have become the other."""
     stem = file.parent if file.name == "__init__.py" else file.with_suffix("")
     return [stem / "__init__.py", stem.with_name(f"{stem.name}.py")]
 
 
-def _is_ours(name: str) -> bool:
+def _is_gnncheck_or_main(name: str) -> bool:
     return name.partition(".")[0] in ("gnncheck", "__main__", "__mp_main__")
 
 
-def _lies_in(folders: tuple[str, ...], name: str, module: Any) -> bool:
-    """Whether it is the user's Python code. A compiled extension cannot be loaded twice."""
+def _is_user_code_in(folders: tuple[str, ...], name: str, module: Any) -> bool:
+    """Whether a module is the user's Python code, from one of these folders.
+
+    A compiled extension does not count, since it cannot be loaded twice.
+    """
     if not issubclass(type(module), ModuleType):
         return False
     # Asking a lazy module for an attribute in the usual way would run its code.
@@ -246,6 +267,6 @@ def _lies_in(folders: tuple[str, ...], name: str, module: Any) -> bool:
         file = next(iter(getattr(attributes.get("__path__"), "_path", ())), None)
     elif not str(file).endswith(".py"):
         return False
-    if not isinstance(file, str) or file.startswith(INSTALLED) or _is_ours(name):
+    if not isinstance(file, str) or file.startswith(INSTALLED) or _is_gnncheck_or_main(name):
         return False
     return file.startswith(folders) or os.path.realpath(file).startswith(folders)

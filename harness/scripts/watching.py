@@ -1,4 +1,9 @@
-"""Stops a running script once it has called its model often enough for a check."""
+"""Stops a running script once it has called its model often enough for a check.
+
+That is usually after ``CALLS`` calls, or as many steps of an optimiser. A *candidate* is a method
+that the script has called, and that may be the model. ``recorder.ranked()`` lists those that have
+returned an output, the likeliest first.
+"""
 
 import os
 import sys

@@ -3,6 +3,9 @@
 It learns, for example, whether the model runs in float64, whether it has gradients, and how large
 its outputs are. All of that is written into the model's ``Binding``, which its copies share. The
 calls are on the binding's *probes*: graphs on which the model is already known to run.
+
+An *epsilon* is the machine epsilon of the least precise floats that a call used. A *precise* run
+converts the model to float64. A *widened* run also reads any float32 in its code as float64.
 """
 
 import inspect
@@ -47,6 +50,7 @@ _AS_GIVEN = Setup(precise=False)
 #: How many calls may trigger torch.compile: for the usual way to call the model, and for each other
 #: form of the call, such as one with an optional argument.
 _COMPILATIONS, _COMPILATIONS_OF_A_FORM = 5, 2
+_ARGUMENTS_LISTED = 8
 
 
 def measure(binding: Binding) -> None:
@@ -104,7 +108,7 @@ def _measure_first_call(binding: Binding, model: TorchModel) -> Output:
 
 
 def _switch_autograd_off_if_possible(binding: Binding, model: TorchModel) -> None:
-    """Calls are quicker without autograd, but a model that differentiates inside needs it."""
+    """Make later calls without autograd, which is quicker, unless the model then raises."""
     without_autograd = replace(model.caller, grad=False)
     try:
         # On a new copy, since one that has been called may only repeat a cached output.
@@ -125,7 +129,7 @@ def watch_for_gaps(binding: Binding) -> None:
         form.caller = replace(form.caller, lines=lines)
         never_passed = [name for name in never_passed if name in left_out_arguments(form)]
     if never_passed:
-        names = listing(never_passed, 8)
+        names = listing(never_passed, _ARGUMENTS_LISTED)
         binding.not_tried.insert(0, f"the arguments {names}, which were left out")
 
 
@@ -182,7 +186,10 @@ def run_compiled(binding: Binding) -> None:
 
 
 def _set_default_device_if_needed(binding: Binding) -> None:
-    """A model that calls ``torch.zeros(n)`` runs on a GPU only if that is the default device."""
+    """Make the GPU torch's default device for the calls, if the model raises otherwise.
+
+    A model that calls ``torch.zeros(n)``, with no device, needs that.
+    """
     device = binding.caller.device
     if device == CPU:
         return
@@ -229,7 +236,7 @@ def _precise_epsilon(binding: Binding) -> float | None:
 
 
 def widest_epsilon(binding: Binding) -> float | None:
-    """Of a run in float64, also where the model's code names float32. None if it allows none."""
+    """The epsilon of a widened run in float64, or None if that run raises."""
     widened = replace(binding.caller, widened=True, compilations=None, lines=None)
     return _precise_epsilon(replace(binding, caller=widened))
 

@@ -3,7 +3,10 @@
 A law only asks a ``Model`` for outputs, gradients and the like, and never sees torch. A
 ``TorchModel`` gets them by running a private copy of the user's model. Its ``setup`` says which
 copy: in float64 or not, with noise on the weights or not, and so on. Its ``binding`` holds what
-all copies share, such as the way to call them. Each method is described in ``Model``.
+all copies share, such as the way to call them, and the *template* from which they are copied.
+Each method is described in ``Model``.
+
+In a check that compares two models, the user's is the *first*, and ``other()`` gives the second.
 """
 
 from __future__ import annotations
@@ -116,7 +119,7 @@ class TorchModel(Model):
         self.caller = replace(binding.caller, precise=precise, dropout=dropout)
         if setup.training:  # It may then differentiate, or add hooks, inside forward().
             self.caller = replace(self.caller, grad=True, training=True)
-        if binding.solves:
+        if binding.solves:  # It decomposes or inverts a matrix.
             # Jitter must also reach a matrix that comes from the edges alone. The sine turns the
             # seed into a number from -1 to 1, which is 0 when there is no jitter.
             factor = 1 + jitter_size(self.epsilon) * math.sin(setup.jitter_seed)
@@ -147,6 +150,7 @@ class TorchModel(Model):
         return copy
 
     def _copy_on(self, device: torch.device) -> ModelCopy:
+        """A new copy of the template, with the mode, dtype and weights that the setup asks for."""
         before_a_copy()
         copy = self._template.copy()
         if self.setup.training:
@@ -162,7 +166,7 @@ class TorchModel(Model):
         return copy
 
     def copy_for_a_call(self) -> ModelCopy:
-        """A model that keeps state between calls gets a new copy for each."""
+        """The copy to call: ``own``, or a new one if the setup keeps calls from sharing state."""
         return self.own.copy() if self.setup.isolated else self.own
 
     def copy(self, setup: Setup | None = None) -> TorchModel:
@@ -188,8 +192,9 @@ class TorchModel(Model):
         caller = self.caller if spec is None else replace(self.caller, spec=spec)
         if self.intercept is not None:
             call = self.intercept(self, caller, graphs, seed)
-            return self._as_the_first(self._with_finite_masks(call))
+            return self._with_first_models_paths(self._with_finite_masks(call))
 
+        # The cache's key is the graphs alone, so it serves only the default seed and spec.
         is_ordinary = seed == 0 and spec is None
         earlier = self._calls.get(graphs) if is_ordinary else None
         if earlier is not None:
@@ -198,7 +203,9 @@ class TorchModel(Model):
         # Writes into the arguments are looked for only in the model's own dtype.
         returned = caller(self.copy_for_a_call(), graphs, seed=seed, watch=not self.setup.precise)
         call = split(caller.spec.outputs, returned.arrays(), caller.spec.batch(graphs))
-        call = self._as_the_first(self._with_finite_masks(call._replace(changed=returned.changed)))
+        call = self._with_first_models_paths(
+            self._with_finite_masks(call._replace(changed=returned.changed))
+        )
         if is_ordinary:
             self._calls.add(graphs, call)
         return call
@@ -218,13 +225,17 @@ class TorchModel(Model):
                 output[path] = with_finite_masks(output[path])
         return call._replace(outputs=list(outputs))
 
-    def _as_the_first(self, call: Call) -> Call:
-        """The other model of a pair gives its outputs under the paths and shapes of the first."""
+    def _with_first_models_paths(self, call: Call) -> Call:
+        """For the second of two models, the call with its outputs named and shaped as the first's.
+
+        Any other model's call is returned as it is.
+        """
         names, shapes = self.binding.output_names, self.binding.output_shapes
         if not names:
             return call
 
         def reshaped(path: str, part: Part) -> Part:
+            # The leading axes count rows, as [nodes] or [nodes, nodes], and are left alone.
             counting_axes = 2 if part.level == Level.PAIR else 1
             shape = (*part.values.shape[:counting_axes], *shapes.get(path, ()))
             fits = path in shapes and math.prod(shape) == part.values.size
@@ -237,7 +248,7 @@ class TorchModel(Model):
         return call._replace(outputs=outputs)
 
     def cost(self, graph: Graph, limit: float) -> Cost:
-        """Of a pair, that of the dearer one: a reference may be made of loops."""
+        """The cost of a call. Of two compared models the higher counts, as one may be all loops."""
         own = self._own_cost(graph, limit)
         if self._other is None or own.error:
             return own

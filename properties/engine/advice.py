@@ -3,6 +3,9 @@
 A *fault* fails the check. *Advice* is a true fact about the model that its author may have
 intended, such as an unused weight, so it is reported and fails nothing. A broken law is advice if
 the law is not required of this model, or if the finding itself is marked as advice.
+
+A law may have an *excuse* for a model: a reason why the user's own calls would never show the
+failure, which makes it advice too. ``law.lacking(model)`` says why the law does not apply, if so.
 """
 
 from collections.abc import Iterator, Sequence
@@ -53,6 +56,7 @@ def search_with_advice(
 ) -> ResultWithAdvice:
     """Search a law, then its parts in ``also``, and then briefly those in ``further``.
 
+    The parts in ``also`` must hold too, while those in ``further`` can only give advice.
     The search ends at the first fault. With ``strict``, the first advice is a failure too.
     ``saved`` is a counterexample from an earlier run, which is tried first.
     """
@@ -82,7 +86,10 @@ def search_with_advice(
 
 
 def search_excused(search: Search, law: Law, strict: bool) -> ResultWithAdvice | None:
-    """The law's failure as advice, if it has one and the model has an excuse for that."""
+    """The result of a law that the model breaks with an excuse. Usually that is advice.
+
+    None if the law does not apply, is not broken, or has no excuse for this model.
+    """
     if law.lacking(search.model) or not law.excuse(search.model):
         return None
     first = search.first_case(law)
@@ -98,7 +105,7 @@ def search_excused(search: Search, law: Law, strict: bool) -> ResultWithAdvice |
             result = SearchResult(Status.PASSED, reason=f"when called {forms[0]}")
         return ResultWithAdvice(Found(unexcused, result))
 
-    found = search.confirmed(brief(law), SearchResult(Status.FAILED, 1, 1, case=first))
+    found = _briefly_confirmed(search, law, first)
     advice = Found(replace(law, cause=f"{law.cause}. {excuse}"), found)
     if strict or found.case is None:
         return ResultWithAdvice(advice)
@@ -107,6 +114,8 @@ def search_excused(search: Search, law: Law, strict: bool) -> ResultWithAdvice |
 
 
 def _where_unexcused(law: Law) -> Law:
+    """A variant of the law that holds trivially on any copy of the model that has an excuse."""
+
     def check(model: Model, graphs: Sequence[Graph]) -> Sequence[Finding]:
         return [HOLDS] * len(graphs) if law.excuse(model) else law.check(model, graphs)
 
@@ -182,7 +191,7 @@ def _search_required(search: Search, law: Law, saved: Case | None) -> ResultWith
     main = Found(faults_only, search.run(faults_only, saved))
     if first is None or main.result.case is not None:
         return ResultWithAdvice(main)
-    advice = search.confirmed(brief(law), SearchResult(Status.FAILED, 1, 1, case=first))
+    advice = _briefly_confirmed(search, law, first)
     if advice.case is None:
         return ResultWithAdvice(main)
     return ResultWithAdvice(main, [Found(law, advice)])
@@ -210,6 +219,12 @@ def brief(law: Law) -> Law:
     """The law with a short search and a short shrinking."""
     cases, attempts = min(law.cases, _BRIEF_CASES), min(law.attempts, _BRIEF_ATTEMPTS)
     return replace(law, thorough=False, cases=cases, attempts=attempts)
+
+
+def _briefly_confirmed(search: Search, law: Law, case: Case) -> SearchResult:
+    """The failure on this case, after a short shrinking. It has no case if it is not confirmed."""
+    failed = SearchResult(Status.FAILED, examples=1, decisive=1, case=case)
+    return search.confirmed(brief(law), failed)
 
 
 def _is_advice(search: Search, law: Law, case: Case) -> bool:

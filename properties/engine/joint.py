@@ -4,6 +4,9 @@ Renumbering a graph, reordering its edges, batching it with other graphs (its *m
 seed and another history of calls should each leave its output alone. So the first call is plain,
 and the second makes all these changes at once. If the outputs agree, the case counts for each law.
 If they do not, the laws at fault are set aside, and get searches of their own.
+
+A law's ``Change`` says which of those changes it makes. A ``Round`` is the graphs to try, with the
+groups that may share a first call (``pools``) and a second call (``batches``).
 """
 
 from collections.abc import Mapping, Sequence
@@ -147,7 +150,7 @@ def _run_round(model: Model, changes: Mapping[Law, Change], round_: Round) -> Ke
         second_calls.reverse()
         second_model = model.copy()
 
-    kept: dict[Law, list[JudgedFinding]] = {law: [] for law in changes}
+    findings_by_law: dict[Law, list[JudgedFinding]] = {law: [] for law in changes}
     changed: dict[int, _Changed] = {}  # By the id of the graph.
     for graphs in second_calls:
         new = {id(graph): graph for graph in graphs if id(graph) not in changed}
@@ -180,8 +183,8 @@ def _run_round(model: Model, changes: Mapping[Law, Change], round_: Round) -> Ke
                     # A graph may be in several batches, and counts only in the first of them.
                     counts = id(graph) in new and law not in changed[id(graph)].untested
                 if counts:
-                    kept[law].append(judged)
-    return kept
+                    findings_by_law[law].append(judged)
+    return findings_by_law
 
 
 def _first_outputs(

@@ -285,6 +285,11 @@ class Search:
         return self._found[law]
 
     def _try_all_cases(self, law: Law, setup: Setup) -> SearchResult:
+        """Judge the plan's cases until one breaks the law, or else say whether it passed.
+
+        The ``Tally`` counts the decisive cases, of which a pass needs ``law.cases``. A *refusal* is
+        an error on a graph unlike the user's, which may be a deliberate limit of the model.
+        """
         spec = self.model.spec
         tally = Tally(law.cases, () if spec.schema.has_one_input else spec.outputs)
         refusals = Refusals(self.judge)

@@ -3,6 +3,9 @@
 Two things are faults: a custom ``backward`` that is wrong, and a *starved* weight, which changes
 the output but never gets a gradient. Any other gap is only advice, since gradients are often
 stopped, reversed or passed straight through on purpose.
+
+A ``Slope`` is measured along one direction, both by finite differences and by autograd. It *moves*
+if the outputs change smoothly along that direction, and *disagrees* if the two measures differ.
 """
 
 from collections.abc import Sequence

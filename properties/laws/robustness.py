@@ -30,6 +30,7 @@ from gnncheck.properties.laws.geometry.periodic import needs_cell
 from gnncheck.reference.errors import listing
 from gnncheck.reference.graphs.graph import Array, Graph
 
+_SHOWN_COLUMNS = 6
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _OVERFLOW = Observation(Verdict.UNSURE, "very large features gave a result too large to store")
 
@@ -88,7 +89,7 @@ def _not_finite(model: Model, graphs: Sequence[Graph], output: Output) -> Findin
     bad_rows = np.flatnonzero(~np.isfinite(table).all(axis=1)).tolist()
     first = bad_rows[0]
     where = f" at {level} {first}" if level in (Level.NODE, Level.EDGE) else ""
-    message = f"{path}{where} is {table[first, :6].round(4).tolist()}"
+    message = f"{path}{where} is {table[first, :_SHOWN_COLUMNS].round(4).tolist()}"
     return Observation(Verdict.BROKEN, message, nodes=bad_rows if level == Level.NODE else ())
 
 

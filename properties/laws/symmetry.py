@@ -2,7 +2,10 @@
 
 The other ways are new node numbers, another order of the edges, other graphs in the same batch,
 another order of a dictionary's keys or of the samples on one graph, and a sparse matrix in place of
-the edge list.
+the edge list. *Samples* are several sets of features that share one graph's edges.
+
+An order of the edges is a *habit* if it is one of ``EDGE_ORDERS``: the user's example has it, but
+the model's input format does not demand it. ``schema.repair`` restores either kind of order.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -89,13 +92,14 @@ def _with_new_numbers(schema: Schema, graph: Graph) -> Graph:
 
 
 def _with_new_edge_order(schema: Schema, graph: Graph) -> Graph:
-    """A format may demand an order of the edges. One that is only a habit is given up."""
+    """The graph with its edges shuffled, and then put back in any order that its format demands."""
     if schema.order.get("edge") in EDGE_ORDERS:
         return _reordered(graph)
     return schema.repair(_reordered(graph))
 
 
 def _keeps_one_edge_order(model: Model) -> str | None:
+    """Why the user's calls never reorder the edges, if so. A failure is then only advice."""
     spec = model.spec
     if (habit := EDGE_ORDERS.get(spec.order.get("edge", ""))) is not None:
         return f"In your example the edges are {habit.words}, and the other laws keep them so"
@@ -106,6 +110,7 @@ def _keeps_one_edge_order(model: Model) -> str | None:
 
 
 def _is_never_batched(model: Model) -> str | None:
+    """Why the user's calls never batch graphs, if so. A failure is then only advice."""
     if model.spec.is_of_one_unbatched_graph:
         return "Your example is one graph with no batch, so it matters only if you join graphs"
     return None
@@ -116,6 +121,7 @@ def _new_edges(graph: Graph, moved: Graph) -> str:
 
 
 def _batching(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    """Compare each graph's output from a call of its own with that from one shared call."""
     if len(graphs) < 2:
         return [VACUOUS]
     alone = [attempt(partial(model, [graph]))[0] for graph in graphs]
@@ -167,6 +173,7 @@ def with_chosen_samples(graph: Graph, fields: Iterable[Field], chosen: Sequence[
 
 
 def _sample_order(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    """Check that reversing the samples of the input reverses those of the output."""
     fields = [field for field in model.spec.fields if field.samples]
     if not any(field.samples for field in model.spec.outputs.values()):
         return [VACUOUS] * len(graphs)  # Another form of the call, whose samples were not read.
@@ -190,6 +197,7 @@ def _needs_samples(model: Model) -> str | None:
 
 
 def _key_order(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    """Compare the usual call with one whose dicts list the node and edge types in a new order."""
     spec = model.spec
     types = {*spec.node_types, *spec.relations}
     # Some cases reverse the types and the others rotate them, so that two orders are tried.

@@ -3,6 +3,9 @@
 If the teacher's solution marks its answers, as with ``### BEGIN SOLUTION``, the starter is that
 file with a *gap* (``# YOUR CODE HERE``) in place of each answer. Otherwise it is made of *stubs*,
 which are empty definitions of the tasks. A *check cell* lets a student check one task.
+
+A ``Program`` is a notebook's parsed code. Its ``statements.binding(name)`` is the statement that
+defines a name, and ``statements.take(name)`` gives all that the definition needs, each only once.
 """
 
 import ast

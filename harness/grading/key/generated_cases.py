@@ -2,7 +2,8 @@
 
 A case's *group* is the kind of graph or features that it tries, and its *place* is its index in
 that group. A *variant* is one way to call a layer's constructor. A task is *bare* if it takes
-networkx graphs and no node features.
+networkx graphs and no node features. ``chosen`` holds a value for each argument for which the task
+lists choices, such as ``aggr``. ``Cases`` describes ``probes``, ``each_choice`` and ``contrasts``.
 
 Practice files depend on the exact random draws here, so their order must not change.
 """
@@ -118,6 +119,7 @@ class GeneratedCases(Cases):
         return domain
 
     def _in_domain(self, graph: Graph, group: str) -> Graph | None:
+        """The graph, repaired to fit the task's `domain`. None if it has to be dropped."""
         if not self._task.domain:
             return graph
         return structures.in_domain(graph, group, self._domain, self._spare_rng)
@@ -134,6 +136,7 @@ class GeneratedCases(Cases):
             groups = structures.for_comparisons(self.rng)
         else:
             groups = structures.for_algorithms(self.rng, self._directed)
+        variant = 0
         for chosen, group in product(self._choices(self._signature.call), groups):
             for graphs in groups[group]:
                 # Repairing a graph to fit the domain would spoil what a pair has in common. So
@@ -142,7 +145,7 @@ class GeneratedCases(Cases):
                 fitted = [self._in_domain(graph, treated_as) for graph in graphs]
                 kept = tuple(graph for graph in fitted if graph is not None)
                 if len(kept) == len(graphs):
-                    yield TaskCase(group, kept, 0, chosen, self._other_values(0))
+                    yield TaskCase(group, kept, variant, chosen, self._other_values(variant))
 
     def _add_bare_probes(self, drawn: list[TaskCase]) -> None:
         for variant in range(len(self.variants)):
@@ -192,6 +195,7 @@ class GeneratedCases(Cases):
         return mates
 
     def _add_probes(self) -> None:
+        """Fill in ``probes``, ``each_choice`` and ``contrasts``, for a task with features."""
         choices = self._choices(self._signature.call)
         self.probes = [self._probe(variant, choices[0]) for variant in range(len(self.variants))]
         self.each_choice = self._probes_at_first_widths()
@@ -262,7 +266,7 @@ class GeneratedCases(Cases):
             if self._signature.takes(kind):
                 graph = self._redrawn(graph, kind, self.rng)
         for kind in self._signature.call.values():
-            if kind != base_kind(kind):
+            if kind != base_kind(kind):  # A further argument of one kind, such as "x#2".
                 graph = self._redrawn(graph, kind, self._spare_rng)
         return graph
 
@@ -300,6 +304,7 @@ class GeneratedCases(Cases):
 
 
 def _odd_features(x: Array, place: int) -> Array:
+    """By ``place``, features that are all negative, equal at every node, zero, or whole."""
     negative = -abs(x) - 1
     tied = np.repeat(x[:1], len(x), axis=0)
     zero = 0 * x

@@ -64,6 +64,7 @@ def _program(source: str) -> Program:
 
 
 def _helper(task: Task, name: str) -> Any:
+    """Define ``name`` from the teacher's file of helpers, such as a task's `compare` function."""
     return _program(task.helpers).define(name)
 
 

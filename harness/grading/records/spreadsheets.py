@@ -77,7 +77,9 @@ def read_sheet(
                 continue
             if damage:
                 raise InputError(f"{path}, {damage}")
-            return _with_even_rows(Sheet(path, row.cells, below, separator))
+            sheet = Sheet(path, row.cells, below, separator)
+            _even_out_rows(sheet)
+            return sheet
     raise InputError(f"{path} is not {expected}")
 
 
@@ -131,7 +133,7 @@ def _read_rows(text: str, separator: str) -> tuple[list[Row], str | None]:
     return rows, None
 
 
-def _with_even_rows(sheet: Sheet) -> Sheet:
+def _even_out_rows(sheet: Sheet) -> None:
     """Cut off empty columns on the right, and fill short rows up to the header's width."""
     while not sheet.header[-1].strip():
         sheet.header.pop()
@@ -142,4 +144,3 @@ def _with_even_rows(sheet: Sheet) -> Sheet:
             raise sheet.error(row, problem)
         del row.cells[width:]
         row.cells.extend([""] * (width - len(row.cells)))
-    return sheet

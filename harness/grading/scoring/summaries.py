@@ -1,7 +1,8 @@
 """Says in a sentence or two what is wrong with a student's answers, and on which cases.
 
 An *attempt* holds the student's answer to each case. A case's *group* is its kind of input, such as
-"directed graphs", and its *choices* are its values for arguments such as ``aggr``.
+"directed graphs", and its *choices* are its values for arguments such as ``aggr``. Its *share*
+is the pair (choices, group). The attempt's *key* holds the cases and the solution's answers.
 """
 
 from collections import defaultdict
@@ -14,7 +15,7 @@ _QUOTED_CHARACTERS = 400
 _MAX_KEYS = 3
 #: A constructor's argument is blamed only if more wrong cases than this all have the same value
 #: for it. Fewer could share a value by chance.
-_SEVERAL = 6
+_MOST_CASES_BY_CHANCE = 6
 
 
 def why_no_marks(attempt: Attempt) -> str:
@@ -30,6 +31,7 @@ def why_no_marks(attempt: Attempt) -> str:
 
 
 def what_is_wrong(attempt: Attempt, breaks_a_law: bool) -> str:
+    """A summary such as 'It gives wrong values on 3 of 40 cases: directed graphs.'"""
     wrong = attempt.wrong
     if not wrong:
         but = ", but breaks a law" if breaks_a_law else ""
@@ -84,7 +86,7 @@ def _where(attempt: Attempt) -> str:
     """The end of the sentence: the choices and groups whose cases are wrong."""
     if choice := _choice_to_blame(attempt):
         return f", all with {choice}"
-    if attempt.key.task.cases is not None:
+    if attempt.key.task.cases is not None:  # The teacher wrote the cases.
         return ""
     lost_shares = dict.fromkeys(case.share for case in attempt.wrong)
     if len(lost_shares) == len({case.share for case in attempt.answers}):
@@ -102,7 +104,7 @@ def _where(attempt: Attempt) -> str:
 
 def _choice_to_blame(attempt: Attempt) -> str | None:
     """A constructor's argument that all the wrong cases share, such as "heads=2", or None."""
-    if len(attempt.wrong) <= _SEVERAL:
+    if len(attempt.wrong) <= _MOST_CASES_BY_CHANCE:
         return None
     variants = attempt.key.cases.variants
     for name, values in attempt.key.task.choices.items():

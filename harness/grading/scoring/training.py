@@ -2,7 +2,8 @@
 
 The engine's laws judge what must hold of any model. This file adds comparisons with the solution,
 in training mode and in a backward pass. An answer in training mode holds several *draws*: the
-results of repeated calls, which differ if dropout is on.
+results of repeated calls, which differ if dropout is on. An answer in ``Mode.GRADIENTS`` is a dict,
+with the inputs' gradients under "inputs", and the weights that get none under "cut_off".
 """
 
 from functools import cache
@@ -89,6 +90,7 @@ class TrainingCheck:
         return draws_differ(self._expected(case, mode)) or draws_differ(self._ask(case, mode))
 
     def _training_fault_on(self, case: TaskCase) -> str | None:
+        """The feedback on how the work differs in training mode on this case, or None."""
         if judged := self._failure(TRAINING, case):
             reason = error_of(judged.finding) or "its result is NaN or infinite"
             return f"it fails in training mode: {reason}"
@@ -114,6 +116,7 @@ class TrainingCheck:
         return None
 
     def _gradient_fault_on(self, case: TaskCase) -> str | None:
+        """The feedback on how the work's gradients differ on this case, or None."""
         in_solution = self._expected(case, Mode.GRADIENTS).value
         wanted = Answer.of(in_solution["inputs"])
         if not self._key.is_layer and not wanted.numbers.any():

@@ -81,7 +81,7 @@ def _trajectory_for(model: Model, graph: Graph) -> Trajectory | None:
     space = space_of(model)
     rng = rng_for(graph)
     cutoff = space.atoms.cutoff if space.atoms else None
-    if space.atoms is not None and graph.num_nodes > MOST_LOOSE:
+    if space.atoms is not None and graph.num_nodes > MOST_LOOSE:  # They are packed as in bulk.
         return _shaking(space, graph, rng)
 
     if space.radius is not None and (cutoff is None or rng.random() < _SHARE_STRETCHED):
@@ -205,7 +205,8 @@ class _Scan:
     def __init__(self, model: Model, trajectory: Trajectory) -> None:
         self._model = model
         self._trajectory = trajectory
-        # Float32 cannot tell positions apart on a grid as fine as float64 can.
+        # The first samples are `step` ticks apart, so a panel can be halved 20 times. In float32 it
+        # is only 12, since positions on a finer grid could not be told apart.
         step = 2 ** (20 if model.epsilon < 1e-10 else 12)
         self._length = 4 * trajectory.panels * step
         self._panels = [Panel(start, step) for start in range(0, self._length, 4 * step)]
@@ -269,6 +270,7 @@ class _Scan:
         return [panel for panel in ordered[:count] if self._roughness(panel) > 1]
 
     def jump(self) -> Jump | None:
+        """Halve the roughest panels for a few rounds, and then chase those that stay rough."""
         panels = self._panels
         for _ in range(_ROUNDS):
             if not (rough := self._roughest(panels, _HALVED)):
