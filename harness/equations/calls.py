@@ -1,4 +1,9 @@
-"""Runs the model on some graphs, and says what its inputs, weights and outputs are as terms."""
+"""Runs the model on some graphs, and says what its inputs, weights and outputs are as terms.
+
+A ``Held`` is a copy of a tensor, kept on the call's ``Tape`` of operations. Its *codes* say which
+term's entry each of its entries holds, and for which nodes (see ``reading.cells``). The ``Scene``
+has the graphs and values on which terms are evaluated.
+"""
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -58,7 +63,8 @@ class Call:
     """One call of a new copy of the model, whose weights have noise from ``seed``.
 
     Args:
-        by_rows: N(i) is row i of a matrix that has the edges' sources as its rows.
+        by_rows: reverse the edges, so that the neighbours of i are the targets of its edges.
+            They are row i of an adjacency matrix that has the sources as its rows.
         records: keep the operations, so that the call can be read.
 
     Attributes:
@@ -116,6 +122,7 @@ class Call:
     # Inputs.
 
     def _argument_codes(self) -> Iterator[tuple[Held, Array]]:
+        """The codes of each argument that holds values. Its field is found by its numbers."""
         encoded = [(each, _dense(each.encode(self._batch))) for each in self.spec.fields]
         for path, held in self._given.items():
             matching = [each for each, values in encoded if _is_same(values, held)]
@@ -149,6 +156,7 @@ class Call:
         return None
 
     def _input_codes(self, name: str, own: Field | None, held: Held, places: Places) -> Array:
+        """Add an argument to ``inputs`` and to the scene as a new term, and return its codes."""
         (i, j, scope), n = places.rows, self.scene.num_nodes
         shape = tuple(size for size in places.positions.shape[1:] if size > 1)
         positions = places.positions.reshape(-1, *shape)
@@ -169,7 +177,10 @@ class Call:
         return codes.reshape(held.shape)
 
     def places(self, own: Field, shape: tuple[int, ...]) -> Places | None:
-        """None for rows that are not those of nodes, edges, pairs or graphs."""
+        """Where the field's rows lie in a tensor of this shape.
+
+        None if the shape or layout does not fit, or the rows are not nodes, edges, pairs or graphs.
+        """
         batch, scene = self._batch, self.scene
         numbers = np.arange(int(np.prod(shape))).reshape(shape)
         nobody = np.array([NO_NODE])
@@ -208,7 +219,7 @@ class Call:
     # Reading.
 
     def read(self, distrusted: Collection[Hashable]) -> tuple[dict[str, Term], Reader]:
-        """The term of each output."""
+        """The term of each output, with the ``distrusted`` steps left unread. Resets the scene."""
         self.scene.forget()
         self.context = Context(self.scene, self.epsilon, self.context.ledger, [self._edges])
         reader = Reader(self.context, distrusted)
@@ -228,6 +239,7 @@ class Call:
         return terms, reader
 
     def _output_term(self, reader: Reader, path: str) -> Term:
+        """The term that gives this output in the spec's order of rows, or else an unread term."""
         held, operands = self.outputs[path], reader.operands
         places = self.places(self.spec.outputs[path], held.shape)
         was_seen = held in operands.codes or held in operands.opaque
@@ -264,7 +276,13 @@ class Call:
             if behind and held not in operands.codes
             else tuple(self.inputs)
         )
-        opaque = Opaque(terms, path, cause, False, bool(behind and behind.has_hidden_inputs))
+        opaque = Opaque(
+            terms,
+            path,
+            cause,
+            may_guess=False,
+            has_hidden_inputs=bool(behind and behind.has_hidden_inputs),
+        )
         return operands.unread_term(opaque, values, rows).term
 
     def wholly_unread(self, path: str, cause: str) -> Term:

@@ -20,11 +20,11 @@ from gnncheck.reports.wording import counted
 from gnncheck.torch_models.torch_model import TorchModel
 
 
-def equation_of(model: TorchModel, seed: int = 0, *, names_it: bool = True) -> Equation:
-    """``names_it`` also looks for the model in the catalogue."""
+def equation_of(model: TorchModel, seed: int = 0, *, use_catalogue: bool = True) -> Equation:
+    """The model's verified equation. ``use_catalogue`` also looks for a known layer like it."""
     with quietly(seed, model.caller.device), one_thread():
         verified = verified_terms(model, seed)
-        known = known_as(model, verified) if names_it else None
+        known = known_as(model, verified) if use_catalogue else None
 
     call = verified.call
     inputs = {term: _label(term, field, call) for term, field in call.inputs.items()}
@@ -42,11 +42,14 @@ def equation_of(model: TorchModel, seed: int = 0, *, names_it: bool = True) -> E
 
 
 def side_by_side(model: TorchModel) -> list[Equation]:
-    """Its equation and the second model's, with what differs marked. Empty if nothing does."""
+    """The equations of a model and of the one it is compared with, with differences marked.
+
+    Empty if they do not differ, or if either cannot be made.
+    """
     other = model.other()
     assert isinstance(other, TorchModel)
     try:
-        first, second = (equation_of(each, names_it=False) for each in (model, other))
+        first, second = (equation_of(each, use_catalogue=False) for each in (model, other))
     except Exception:  # They only illustrate a failure, and must never cost the user its report.
         return []
     sides = marked(first._formulas, second._formulas)
@@ -76,6 +79,7 @@ def _label(term: Input, field: Field | None, call: Call) -> InputLabel:
 
 
 def _neighbourhoods(reaches: Sequence[Reach], call: Call) -> Iterator[Entry]:
+    """The legend's entries for the sets of nodes that the equation uses, such as N(i)."""
     matrices = [each for each in call.spec.fields if each.kind.shows_edges]
     incoming, outgoing = "with an edge j → i", "with an edge i → j"
     if matrices and all(each.rows == Level.PAIR for each in matrices):

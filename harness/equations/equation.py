@@ -92,6 +92,7 @@ def _math(box: Box) -> Markup:
 
 
 def _text_of(formula: Formula) -> str:
+    """One line as text. A formula with no left side is the heading of a loop over layers."""
     if formula.left == EMPTY:
         return formula.remark
     text = f"{as_text(formula.left)} = {as_text(formula.right)}"

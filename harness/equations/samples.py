@@ -1,6 +1,9 @@
 """Chooses the graphs on which an equation is read and checked.
 
 Their sizes are ones that no width of the model has, so that an axis is known by its length.
+
+A *call* is the list of graphs that the model is given at once. The equation is *read* from the
+recorded operations of one call, and checked on others.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,6 +18,7 @@ from gnncheck.reference.graphs.graph import Graph
 
 _SIZES = (7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61)
 _HUB_NODES = 29
+_MEAN_DEGREE = 2.2
 
 
 class Kind(NamedTuple):
@@ -28,8 +32,13 @@ class Kind(NamedTuple):
         return f"{way} graphs with{'' if self.isolated else 'out'} isolated nodes"
 
 
-#: The first tells most apart.
-KINDS = (Kind(True, True), Kind(True, False), Kind(False, True), Kind(False, False))
+#: In order of preference: the first tells the most formulas apart.
+KINDS = (
+    Kind(directed=True, isolated=True),
+    Kind(directed=True, isolated=False),
+    Kind(directed=False, isolated=True),
+    Kind(directed=False, isolated=False),
+)
 
 
 class Sampler:
@@ -39,15 +48,15 @@ class Sampler:
         self._spec, self._widths = spec, widths
         self._rng = np.random.default_rng(seed)
         self._takes_batches = spec.batching in (Batching.EQUAL_SIZES, Batching.ANY_SIZES)
-        free = [size for size in _SIZES if all(width % size for width in widths)]
-        self._sizes = free if self._takes_batches else free[1:]
+        unambiguous = [size for size in _SIZES if all(width % size for width in widths)]
+        self._sizes = unambiguous if self._takes_batches else unambiguous[1:]
 
     def to_read(self, kind: Kind) -> list[Graph]:
-        """Where the model takes a batch there are two graphs, which need no padding."""
+        """The call to read: one graph, or two of equal size if the model takes batches."""
         return self._call(kind, [self._sizes[0]] * (2 if self._takes_batches else 1))
 
     def to_check(self, kind: Kind) -> Iterator[list[Graph]]:
-        """Of other sizes, and with a node that has many neighbours."""
+        """Three calls to check on: a larger one, an undirected one, and one with a hub."""
         small, larger = self._sizes[:2]
         yield self._call(kind, [larger] * (3 if self._takes_batches else 1))
         yield self._call(kind._replace(directed=False), [small])
@@ -55,6 +64,7 @@ class Sampler:
         yield self._call(kind, [hub], has_hub=True)
 
     def uneven_batch(self, kind: Kind) -> list[Graph] | None:
+        """A call with two graphs of different sizes, or None if the model takes no such call."""
         if self._spec.batching is Batching.JOINED:
             return [Graph.join(self._call(kind, self._sizes[:2]))]
         return (
@@ -64,19 +74,21 @@ class Sampler:
         )
 
     def _call(self, kind: Kind, sizes: Sequence[int], has_hub: bool = False) -> list[Graph]:
+        """Draw graphs, and retry if an axis of edges could be taken for nodes or features."""
         for attempt in count():
             graphs = [self._graph(kind, size, has_hub) for size in sizes]
             nodes = sum(graph.num_nodes for graph in graphs)
             edges = sum(graph.num_edges for graph in graphs)
-            is_clear = edges != nodes and self._widths.isdisjoint({edges, edges + nodes})
-            if is_clear or attempt > 20:
+            is_unambiguous = edges != nodes and self._widths.isdisjoint({edges, edges + nodes})
+            if is_unambiguous or attempt > 20:
                 break
         return graphs
 
     def _graph(self, kind: Kind, size: int, has_hub: bool) -> Graph:
+        """A random graph with some fixed edges, or an ordinary one if the domain rejects that."""
         schema, domain, rng = self._spec.schema, self._spec.domain, self._rng
         size = min(max(size, domain.fewest_nodes), domain.max_nodes or size + domain.fewest_nodes)
-        linked = rng.random((size, size)) < min(2.2 / size, 0.5)  # At (source, target).
+        linked = rng.random((size, size)) < min(_MEAN_DEGREE / size, 0.5)  # At (source, target).
         if size >= _SIZES[0]:
             linked[[1, 4, 5, 6, 4], [4, 5, 4, 4, 2]] = True  # With a pair that is linked both ways.
             linked[size - 2, size - 1] = True

@@ -2,6 +2,9 @@
 
 One call is read. The terms are then evaluated on other calls. Where they are wrong, the first step
 that is read otherwise there is distrusted, and all is read again with that step left unread.
+
+To *read* a call is to turn its recorded operations, or *steps*, into terms. A step that is left
+*unread* becomes an unknown function of its inputs, whose values are taken from the model.
 """
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -52,7 +55,7 @@ class Verified:
 
 
 def verified_terms(model: TorchModel, seed: int = 0) -> Verified:
-    """Raises InputError if the model runs on no graph that is tried."""
+    """The checked term of each output. Raises InputError if the model runs on no graph tried."""
     sampler = Sampler(model.spec, _widths(model), seed)
     found = _verified_on(model, sampler, KINDS, seed)
     if found.is_all_read or not found.kind.directed or model.spec.domain.directed:
@@ -73,6 +76,11 @@ def _verified_on(
     seed: int,
     whole_or_nothing: bool = False,
 ) -> Verified:
+    """Read and check on the first of ``kinds`` that the model runs on, until a reading holds.
+
+    If none does, each output is one unread term. ``whole_or_nothing`` gives up at the first unread
+    part or mismatch.
+    """
     call, kind, caveats = _first_call(model, sampler, kinds, seed)
     others = _Others(model, call, seed)
     plain = list(sampler.to_check(kind))
@@ -127,7 +135,7 @@ def _has_only_a_matrix(spec: Spec) -> bool:
 def _first_call(
     model: TorchModel, sampler: Sampler, kinds: Sequence[Kind], seed: int
 ) -> tuple[Call, Kind, list[str]]:
-    """On the most telling kind of graph on which the model gives numbers."""
+    """The call to read, its kind of graph, and caveats. The first kind without NaN is taken."""
     caveats: list[str] = []
     not_finite = None
     for kind in kinds:
@@ -149,7 +157,10 @@ def _first_call(
 
 
 def _oriented_call(model: TorchModel, graphs: Sequence[Graph], seed: int) -> Call:
-    """A matrix does not say which way its edges run. They are taken to run as messages do."""
+    """A recorded call, oriented so that messages come from incoming neighbours.
+
+    A matrix does not say which way its edges run, so it is turned round if all sums run outwards.
+    """
     call = Call(model, graphs, seed, by_rows=_has_only_a_matrix(model.spec), records=True)
     if call.by_rows and call.is_finite:
         terms = walk(call.read(())[0].values())
@@ -178,7 +189,10 @@ class _Trial:
         self._terms = set(terms)
 
     def holds_on(self, call: Call) -> bool:
-        """An unread part takes its value from the call, and what goes into it is checked too."""
+        """Whether the terms give this call's outputs.
+
+        An unread part takes its value from the call, and what goes into it is checked too.
+        """
         try:
             if self.unread:
                 _, reader = call.read(self._distrusted)
@@ -189,7 +203,7 @@ class _Trial:
             call.scene.forget()
 
     def distrust_a_step(self, call: Call) -> bool:
-        """The first whose term is wrong in this call. False if none is to blame."""
+        """Add the first step that is wrong in this call to the caller's set. False if none is."""
         _, other = call.read(self._distrusted)
         steps = {step.key for step in call.tape.steps}
         for key, (term, _, _) in self._reader.readings.items():
@@ -236,6 +250,7 @@ class _Others:
         self._seeds: dict[int, int] = {}
 
     def calls(self, inputs: Sequence[Sequence[Graph]], trial: _Trial) -> Iterator[Call]:
+        """A call for each list of graphs, unless it is too large, is padded badly or fails."""
         for place, graphs in enumerate(inputs):
             pairs = sum(graph.num_nodes for graph in graphs) ** 2
             is_too_large = place > 1 and pairs * trial.numbers_per_pair > _MOST_NUMBERS

@@ -1,6 +1,8 @@
 """Makes the catalogue's layers at a model's widths, as sides for the weight matcher.
 
 The model's equation only narrows the search: it tells the number of heads, for one.
+
+A *side* is one of two models whose weights are matched: it lists its ``weights`` and can ``run``.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -97,6 +99,7 @@ class Candidate:
             self.weights.append(Weight(str(len(self.weights)), shape))
             return torch.zeros(shape, dtype=torch.float64)
 
+        # A dry run collects the weights' shapes, and ``view`` raises if the width is wrong.
         self._outputs(declare, trial=0).view(len(inputs[0][0]), outline.outputs)
 
     def __str__(self) -> str:
@@ -110,6 +113,7 @@ class Candidate:
         return f"{self.known.owner} {call}{last}"
 
     def run(self, values: Array, trial: int, *, gradient: bool) -> Run:
+        """The outputs for these flat weights, and if asked the gradient of a random sum of them."""
         flat = torch.tensor(values, requires_grad=gradient)
         parts = iter(flat.split([each.size for each in self.weights]) if self.weights else ())
         with torch.enable_grad():
@@ -135,6 +139,10 @@ class Candidate:
 
 
 def candidates(outline: Outline, inputs: Sequence[tuple[Tensor, Tensor]]) -> Iterator[Candidate]:
+    """Each layer that fits the outline, with each choice of options.
+
+    An option whose last value is a placeholder, such as ``HEADS``, is taken from the outline.
+    """
     read_off = {
         HEADS: outline.heads,
         HOPS: outline.hops,

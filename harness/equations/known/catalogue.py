@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-#: An option whose value is read off the model's equation.
+#: Placeholders for an option's value, which is then taken from the model's equation.
+#: TAPS is the number of terms of a polynomial filter: one more than its hops.
 HEADS, HOPS, TAPS, SLOPE = "heads", "hops", "taps", "slope"
 
 
@@ -21,6 +22,7 @@ class Layer(NamedTuple):
 
     Attributes:
         a: ``[n, n]``, 1 at (i, j) for an edge j → i.
+        outputs: the width of the result.
         weight: gives a new weight of this shape.
         mlp: has the widths and the activation of the one in the model's equation.
     """
@@ -136,7 +138,7 @@ def _transformer(layer: Layer, heads: int, concat: bool, root_weight: bool, bias
 def _agnn(layer: Layer) -> Tensor:
     unit = functional.normalize(layer.x, dim=1)
     scores = layer.weight(1) * (unit @ unit.T)[..., None]
-    return _attended(layer.edges(True), scores, layer.x[:, None], concat=True)
+    return _attended(layer.edges(self_loops=True), scores, layer.x[:, None], concat=True)
 
 
 def _gin(layer: Layer, train_eps: bool) -> Tensor:
@@ -150,7 +152,7 @@ def _edge_conv(layer: Layer, aggr: str) -> Tensor:
 
 
 def _sg(layer: Layer, K: int, bias: bool) -> Tensor:
-    return layer.linear(_normalised(layer.edges(True)).matrix_power(K) @ layer.x, bias)
+    return layer.linear(_normalised(layer.edges(self_loops=True)).matrix_power(K) @ layer.x, bias)
 
 
 def _tag(layer: Layer, K: int, normalize: bool, bias: bool) -> Tensor:
@@ -180,14 +182,16 @@ def _graph_filter(layer: Layer, taps: int, shift: str) -> Tensor:
 
 
 def _res_gated(layer: Layer, root_weight: bool) -> Tensor:
-    key, query, value = (layer.linear(layer.x, True) for _ in range(3))
+    key, query, value = (layer.linear(layer.x, bias=True) for _ in range(3))
     y = _aggregated(layer.a, (key[:, None] + query).sigmoid() * value, "sum")
-    return layer.biased(y + layer.linear(layer.x) if root_weight else y, True)
+    return layer.biased(y + layer.linear(layer.x) if root_weight else y, bias=True)
 
 
 def _cg(layer: Layer) -> Tensor:
     both = torch.cat(layer.pairs, -1)
-    messages = layer.linear(both, True).sigmoid() * functional.softplus(layer.linear(both, True))
+    messages = layer.linear(both, bias=True).sigmoid() * functional.softplus(
+        layer.linear(both, bias=True)
+    )
     return layer.x + _aggregated(layer.a, messages, "sum")
 
 
@@ -214,6 +218,7 @@ class Known:
 
 
 PYG, LECTURES = "PyG's", "the lectures'"
+#: The values to try for a flag that is on, or off, by default.
 _ON, _OFF = (True, False), (False, True)
 _ATTENTION = {"heads": (1, HEADS), "concat": _ON}
 _SHIFTS = ("normalized_adjacency", "adjacency", "laplacian", "normalized_laplacian")

@@ -68,6 +68,7 @@ def _first_match(
     outline: Outline,
     graphs: Sequence[Graph],
 ) -> str | None:
+    """The name of the first catalogue layer whose weights can be matched with the model's."""
     field = verified.call.inputs[features]
     if field is None or field.name not in graphs[0].node:
         return None
@@ -82,7 +83,8 @@ def _first_match(
     try:
         mine = Unknowns.of(TorchSide(model.binding, [Input(graph) for graph in graphs]))
         for candidate in candidates(outline, inputs):
-            # Only biases can be idle, or stand in for each other.
+            # ``mine`` counts the model's independent weights. It may have fewer than the
+            # candidate, but only by biases, which can have no effect or add up to one.
             sizes = [each.size for each in candidate.weights]
             spare = sum(each.size for each in candidate.weights if len(each.shape) == 1)
             could_fit = sum(sizes) - spare <= len(mine) <= sum(sizes)

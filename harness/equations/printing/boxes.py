@@ -23,11 +23,15 @@ class Form(Enum):
     ROOT = auto()
     FENCED = auto()  # Its text is the two brackets.
     GROUPED = auto()  # In brackets only where it is written on one line.
-    MARKED = auto()
+    MARKED = auto()  # Highlighted, where two equations differ.
 
 
 class Box(NamedTuple):
-    """A piece of notation. A reference has its role as ``text``, and what it means as ``key``."""
+    """A piece of notation.
+
+    A *reference* is a placeholder for a symbol that is chosen later. Its ``key`` is what it stands
+    for, such as a weight. Its ``text`` is its *role*, such as "W" for a matrix or "b" for a bias.
+    """
 
     form: Form
     text: str = ""
@@ -105,7 +109,7 @@ def references(box: Box) -> Iterator[Box]:
 
 
 def with_references(box: Box, change: Callable[[Box], Box]) -> Box:
-    """``change`` is shown the references in the order of :func:`references`."""
+    """Replace each reference by ``change(reference)``, in the order of :func:`references`."""
     if box.form is Form.REFERENCE:
         return change(box)
     return box._replace(parts=tuple(with_references(part, change) for part in box.parts))
@@ -117,7 +121,7 @@ def pattern_of(box: Box) -> Box:
 
 
 def with_numerals(box: Box) -> Box:
-    """With each coefficient that is one number written as that."""
+    """Replace each reference whose key is a number by that number."""
     return with_references(
         box, lambda each: numeral(each.key) if isinstance(each.key, float) else each
     )

@@ -1,4 +1,8 @@
-"""Finds lines that repeat, as the layers of a network do, so that they are printed once."""
+"""Finds lines that repeat, as the layers of a network do, so that they are printed once.
+
+A line's box has *references* in place of symbols, each with a *key* for what it stands for, such as
+a weight. Its *pattern* is the box without the keys. Lines repeat if their patterns do.
+"""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -32,7 +36,7 @@ _Repeat = Sequence[Line | None]
 
 
 class Family(NamedTuple):
-    """What stands in one place of a repeated block, for each repeat."""
+    """The keys that take one place in a block, one for each repeat: W^(1), W^(2) and so on."""
 
     members: tuple[Hashable, ...]
 
@@ -98,6 +102,7 @@ def _unfinished_repeat(block: list[int], patterns: list[int], lines: Sequence[Li
 
 
 def _as_block(repeats: Sequence[_Repeat]) -> Block | None:
+    """The repeats as one block, or None if some reference cannot be indexed by the layer."""
     block = Block(len(repeats))
     by_place = [
         [line for line in lines if line is not None] for lines in zip(*repeats, strict=True)
@@ -119,7 +124,11 @@ def _with_keys(box: Box, keys: Sequence[Hashable]) -> Box:
 
 
 def _common_key(column: tuple[Hashable, ...], own: list[Family], block: Block) -> Hashable:
-    """What one reference means in every repeat, or None if no index can say that."""
+    """One key for what a reference means in every repeat, or None if no index can say that.
+
+    ``column`` has its key in each repeat, and ``own`` are the families of the block's lines. Adds
+    to the block's ``starts`` and ``families``.
+    """
     if len(set(column)) == 1:
         return column[0]
     for family in own:
@@ -156,6 +165,7 @@ def with_ellipses(box: Box, members: dict[Hashable, Member]) -> Box:
 
 
 def _goes_on(parts: Sequence[Box], start: int, end: int) -> bool:
+    """Whether the run from ``start`` to ``end`` has one more like part. Signs lie between."""
     if end + 2 >= len(parts) or parts[start + 1] not in (spaced("+"), spaced("‖")):
         return False
     is_added = start == 0 or parts[start - 1] == parts[start + 1]
@@ -173,6 +183,7 @@ def _without_numbers(box: Box, place: int) -> Box:
 
 
 def _counts_up(run: Sequence[Box], members: dict[Hashable, Member]) -> bool:
+    """Whether each reference is constant or goes layer by layer. If so, adds to ``members``."""
     columns = list(zip(*([each.key for each in references(part)] for part in run), strict=True))
     new: dict[Hashable, Member] = {}
     for column in columns:

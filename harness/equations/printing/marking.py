@@ -35,6 +35,7 @@ def _symbols(box: Box) -> Iterator[Box]:
 
 
 def _with_marks(box: Box, is_shared: Iterator[bool]) -> Box:
+    """Mark the symbols that are not shared. Takes one flag from ``is_shared`` for each symbol."""
     if _is_symbol(box):
         return box if next(is_shared) else Box(Form.MARKED, parts=(box,))
     parts = [_with_marks(each, is_shared) for each in box.parts]
@@ -47,7 +48,7 @@ def _with_marks(box: Box, is_shared: Iterator[bool]) -> Box:
 
 
 def _with_runs_joined(parts: list[Box]) -> list[Box]:
-    """Marks that only a space parts become one."""
+    """Merge neighbouring marks that have no symbol between them."""
     joined: list[Box] = []
     gap: list[Box] = []
     for part in parts:

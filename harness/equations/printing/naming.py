@@ -1,4 +1,8 @@
-"""Chooses the terms that get a line of their own."""
+"""Chooses the terms that get a line of their own.
+
+Such a term is *named*: other lines show only its symbol. A term is named if it is an output, a
+softmax or an unread part, is used twice, makes a line too long, or would nest two sums over j.
+"""
 
 import re
 from collections.abc import Sequence
@@ -34,7 +38,7 @@ def has_own_weights(term: t.Apply | t.Along) -> bool:
 
 
 def _core(term: Term) -> Term:
-    """Without what is not written, or only as an index."""
+    """Strip the reshapes, which are not printed, and the wrappers that print only as an index."""
     while isinstance(term, t.At | t.Swapped | t.Diagonal) or (
         isinstance(term, t.Pick) and is_in_order(term)
     ):
@@ -60,6 +64,8 @@ def named_terms(roots: list[Term]) -> list[Term]:
 
 
 class _Naming:
+    """Fills ``named`` in one pass over the terms, operands first."""
+
     def __init__(self, roots: list[Term]) -> None:
         self.terms = walk(roots)
         self.named = set(roots)
@@ -96,6 +102,7 @@ class _Naming:
         return 1 if term in self.named else self._length(term)
 
     def _shorten(self, term: Term) -> None:
+        """Name the longest operands until the term fits on a line, or naming no longer helps."""
         # A sum has no brackets to follow, and so is easy to read at a greater length.
         limit = _LONGEST_SUM if isinstance(term, t.Sum) else _LONGEST_LINE
         while self._length(term) > limit and _core(term) is term:
@@ -108,7 +115,7 @@ class _Naming:
             self.named.add(_core(longest))
 
     def _shows(self, term: Term, kind: type) -> bool:
-        """Whether such a sum is written out where the term is used."""
+        """Whether a term of this class would be written out where ``term`` is used."""
         if term in self.named or is_count(term):
             return False
         return isinstance(term, kind) or any(self._shows(each, kind) for each in term.operands)
@@ -136,7 +143,10 @@ class _Naming:
             self.named.add(_core(term))
 
     def _name_as_before(self, place: int) -> None:
-        """The last layer feeds no other, but must be cut into lines as those before it are."""
+        """Name the term at ``place``, and its inputs, if it has the form of an earlier named term.
+
+        The last layer feeds no other, but must be cut into lines as those before it are.
+        """
         term = self.terms[place]
         if not term.mixes_nodes:
             return
@@ -152,6 +162,10 @@ class _Naming:
                     return
 
     def _is_alike(self, pattern: Term, term: Term, holes: dict[Term, Term]) -> bool:
+        """Whether ``term`` has the form of ``pattern``, down to its inputs and named terms.
+
+        Those are its *holes*. ``holes`` is filled with the part of ``term`` that stands in each.
+        """
         if _outline(pattern) != _outline(term):
             return False
         for own, other in zip(pattern.operands, term.operands, strict=True):

@@ -1,4 +1,10 @@
-"""Sets one term in a paper's notation, down to the terms that have lines of their own."""
+"""Typesets one term in a paper's notation, down to the terms that have lines of their own.
+
+The result is a ``Box``, a tree of notation. Weights and named terms appear in it as *references*,
+which get their symbols later. A reference's *role* is the letter that it asks for: W for a matrix,
+b for a bias, γ for a scale, a for an attention vector, E for an embedding and θ for one number. The
+role "value" is that of an input or of a term with its own line.
+"""
 
 from collections.abc import Collection, Hashable, Iterator
 from enum import IntEnum
@@ -36,6 +42,8 @@ from gnncheck.equations.tree.terms import Neighbourhood, Reach, Scope, Term, uns
 _INFIX = {sign: sign for sign in "=≠<≤>≥"} | {"and": "∧", "or": "∨", "mod": "mod"}
 _WAYS = {Reach.IN: EMPTY, Reach.OUT: name("out"), Reach.EITHER: name("any")}
 _TRANSPOSED = sign("⊤")
+#: The ``p`` and ``eps`` of torch's ``normalize``.
+_NORMALIZE_DEFAULTS = (2, 1e-12)
 
 
 class Binds(IntEnum):
@@ -49,21 +57,23 @@ class Binds(IntEnum):
     ATOM = 5
 
 
-class Set(NamedTuple):
-    """A term that has been set."""
+class Typeset(NamedTuple):
+    """A term's notation, and how tightly it binds."""
 
     box: Box
     binds: Binds = Binds.ATOM
 
     def within(self, least: Binds) -> Box:
+        """The box, in brackets if it binds less tightly than ``least``."""
         return self.box if self.binds >= least else fenced(self.box)
 
     def grouped(self, least: Binds) -> Box:
+        """Like ``within``, but LaTeX and MathML omit the brackets, as in a fraction."""
         return self.box if self.binds >= least else Box(Form.GROUPED, parts=(self.box,))
 
 
 class Ends(NamedTuple):
-    """The letters for the nodes of a pair. A term of nodes is at the first."""
+    """The letters for the nodes of a pair. A term of nodes takes the first, and "" hides both."""
 
     i: str = "i"
     j: str = "j"
@@ -85,7 +95,7 @@ class OwnWeights(NamedTuple):
 
 
 class Notation:
-    """Sets the terms of one equation.
+    """Typesets the terms of one equation.
 
     Attributes:
         definitions: one for each form of MLP, by the role of its references.
@@ -94,7 +104,8 @@ class Notation:
 
     def __init__(self, roots: list[Term], named: Collection[Term]) -> None:
         self._named = set(named)
-        self._parts = "heads" if any(map(_has_heads, walk(roots))) else "groups"
+        self._parts_word = "heads" if any(map(_has_heads, walk(roots))) else "groups"
+        #: For each weight, the order of its entries where it was first used.
         self._orders: dict[Term, bytes] = {}
         self.definitions: dict[Box, str] = {}
         self.conventions: dict[str, None] = {}
@@ -104,42 +115,47 @@ class Notation:
         """The right side of the line that defines a term."""
         return self._spelt_out(term, Ends()).box
 
-    def _set(self, term: Term, ends: Ends, role: str = "γ") -> Set:
-        """``role`` is the letter that the term gets if it is a weight."""
+    def _typeset(self, term: Term, ends: Ends, role: str = "γ") -> Typeset:
+        """A term as an operand: a reference if it has a line of its own, and else in full.
+
+        ``role`` is the letter that the term gets if it is a weight.
+        """
         if term in self._named and not isinstance(term, t.Input):
-            return Set(reference("value", term, ends.subscript(term.scope)))
+            return Typeset(reference("value", term, ends.subscript(term.scope)))
         if isinstance(term.operand if isinstance(term, t.Pick) else term, t.Weight):
-            return Set(self._weight(term, role))
+            return Typeset(self._weight(term, role))
         return self._spelt_out(term, ends, role if term.scope is Scope.NOTHING else "")
 
-    def _spelt_out(self, term: Term, ends: Ends, role: str = "") -> Set:
+    def _spelt_out(self, term: Term, ends: Ends, role: str = "") -> Typeset:
         match term:
             case t.Number():
-                return Set(numeral(term.value), Binds.ATOM if not term.value < 0 else Binds.SUM)
+                return Typeset(numeral(term.value), Binds.ATOM if not term.value < 0 else Binds.SUM)
             case t.Input():
-                return Set(reference("value", term, ends.subscript(term.scope)))
+                return Typeset(reference("value", term, ends.subscript(term.scope)))
             case t.Weight():
-                return Set(self._weight(term, "b"))
+                return Typeset(self._weight(term, "b"))
             case t.Constant() if _is_identity(term):
-                return Set(letter("I"))
+                return Typeset(letter("I"))
             case t.Constant():
-                return Set(reference("C", term))
+                return Typeset(reference("C", term))
             case t.Argument():
-                return Set(letter("z"))
+                return Typeset(letter("z"))
             case t.Linked():
                 return self._indicator(term.neighbourhood, ends)
             case t.At():
-                return self._set(term.operand, Ends(getattr(ends, term.end)))
+                return self._typeset(term.operand, Ends(getattr(ends, term.end)))
             case t.Swapped():
-                return self._set(term.operand, Ends(ends.j, ends.i))
+                return self._typeset(term.operand, Ends(ends.j, ends.i))
             case t.Diagonal():
-                return self._set(term.operand, Ends(ends.i, ends.i))
+                return self._typeset(term.operand, Ends(ends.i, ends.i))
             case t.Pick():
                 return self._pick(term, ends, role)
             case t.Concat():
                 joining = self._joined_parts(term)
-                parts = [self._set(each, ends, role or "γ").within(Binds.SUM) for each in joining]
-                return Set(fenced(joined(spaced("‖"), parts), "[]"))
+                parts = [
+                    self._typeset(each, ends, role or "γ").within(Binds.SUM) for each in joining
+                ]
+                return Typeset(fenced(joined(spaced("‖"), parts), "[]"))
             case t.Sum():
                 return self._sum(term, ends, role or "b")
             case t.Product():
@@ -151,19 +167,21 @@ class Notation:
             case t.Reduce():
                 return self._reduce(term, ends)
             case t.Lookup() if _is_identity(term.operand):
-                return Set(called(name("onehot"), self._set(term.operands[1], ends).box))
+                return Typeset(called(name("onehot"), self._typeset(term.operands[1], ends).box))
             case t.Lookup():
                 role = "W" if len(term.operand.shape) > 2 else "E"
-                table, index = (self._set(each, ends, role) for each in term.operands)
-                return Set(row(table.within(Binds.ATOM), fenced(index.box, "[]")))
+                table, index = (self._typeset(each, ends, role) for each in term.operands)
+                return Typeset(row(table.within(Binds.ATOM), fenced(index.box, "[]")))
             case t.Aggregate() | t.Pool():
                 return self._aggregate(term, ends)
             case t.Vec():
-                return Set(called(name("vec"), self._set(term.operand, Ends("", "")).box))
+                return Typeset(called(name("vec"), self._typeset(term.operand, Ends("", "")).box))
             case t.Softmax():
                 return self._softmax(term, ends)
             case t.Perceptron():
-                return Set(called(self._perceptron(term), self._set(term.operand, ends).box))
+                return Typeset(
+                    called(self._perceptron(term), self._typeset(term.operand, ends).box)
+                )
         assert isinstance(term, t.Unread)
         return self._unread(term, ends)
 
@@ -184,8 +202,9 @@ class Notation:
             return scripts(reference(role, weight), above=_TRANSPOSED)
         return reference(role, algebra.pick(weight, positions))
 
-    def _pick(self, term: t.Pick, ends: Ends, role: str) -> Set:
-        inner = self._set(term.operand, ends, role or "γ")
+    def _pick(self, term: t.Pick, ends: Ends, role: str) -> Typeset:
+        """A reshape, transpose or slice. One that only changes how entries are stored is hidden."""
+        inner = self._typeset(term.operand, ends, role or "γ")
         positions = picks.without_repeats(term)
         if picks.is_in_order(term):
             had_axes = sum(size > 1 for size in term.operand.shape)
@@ -193,19 +212,17 @@ class Notation:
             if had_axes <= max(positions.ndim, 1) or is_stack:
                 return inner
             return self._over_parts(sign("‖"), inner)
-        is_free = isinstance(
-            term.operand, t.Lookup | t.Perceptron
-        )  # Its weights may take any order.
-        if picks.is_transpose(term) and (is_free or self._parts == "heads"):
+        weights_absorb_order = isinstance(term.operand, t.Lookup | t.Perceptron)
+        if picks.is_transpose(term) and (weights_absorb_order or self._parts_word == "heads"):
             return inner  # Which axis comes first is then a matter of storage.
         if picks.is_transpose(term):
-            return Set(scripts(inner.within(Binds.ATOM), above=_TRANSPOSED))
+            return Typeset(scripts(inner.within(Binds.ATOM), above=_TRANSPOSED))
         is_ascending = bool((np.diff(positions.ravel()) > 0).all())
         text = picks.slice_text(positions, term.operand.shape) if is_ascending else None
         if text is None:
             is_repeated = len(np.unique(positions)) < positions.size
-            return Set(called(name("repeat" if is_repeated else "rearrange"), inner.box))
-        return Set(row(inner.within(Binds.ATOM), fenced(words(text), "[]")))
+            return Typeset(called(name("repeat" if is_repeated else "rearrange"), inner.box))
+        return Typeset(row(inner.within(Binds.ATOM), fenced(words(text), "[]")))
 
     def _joined_parts(self, term: t.Concat) -> Iterator[Term]:
         for each in term.operands:
@@ -217,13 +234,14 @@ class Notation:
 
     def _note_parts(self) -> None:
         self.conventions[
-            f"Vectors are split into {self._parts}, and each is treated by itself."
+            f"Vectors are split into {self._parts_word}, and each is treated by itself."
         ] = None
 
-    def _over_parts(self, operator: Box, inner: Set) -> Set:
+    def _over_parts(self, operator: Box, inner: Typeset) -> Typeset:
+        """An operator such as ‖ or Σ that runs over the heads or groups of a vector."""
         self._note_parts()
-        limits = Box(Form.LIMITS, parts=(operator, name(self._parts)))
-        return Set(row(limits, SPACE, inner.within(Binds.OPEN_ENDED)), Binds.OPEN_ENDED)
+        limits = Box(Form.LIMITS, parts=(operator, name(self._parts_word)))
+        return Typeset(row(limits, SPACE, inner.within(Binds.OPEN_ENDED)), Binds.OPEN_ENDED)
 
     def _perceptron(self, term: t.Perceptron) -> Box:
         definition = pattern_of(with_numerals(self.line(term.body)))
@@ -232,27 +250,29 @@ class Notation:
 
     # Arithmetic.
 
-    def _sum(self, term: t.Sum, ends: Ends, role: str) -> Set:
+    def _sum(self, term: t.Sum, ends: Ends, role: str) -> Typeset:
         boxes: list[Box] = []
         parts = list(term.operands)
         last = parts[-1]
-        starts_badly = algebra.factors_of(parts[0])[0] < 0 or parts[0].scope is Scope.NOTHING
-        if isinstance(last, t.Number) and last.value > 0 and starts_badly:  # As 1 − z, or 1 + ε.
+        number_goes_first = algebra.factors_of(parts[0])[0] < 0 or parts[0].scope is Scope.NOTHING
+        if (
+            isinstance(last, t.Number) and last.value > 0 and number_goes_first
+        ):  # As 1 − z, or 1 + ε.
             parts.insert(0, parts.pop())
         for part in parts:
             coefficient, factors = algebra.factors_of(part)
             is_subtracted = coefficient < 0 and bool(boxes) and part not in self._named
             if is_subtracted:
                 part = algebra.product(factors, -coefficient)
-            each = self._set(part, ends, role)
+            each = self._typeset(part, ends, role)
             is_sum = isinstance(unshaped(part), t.Sum | t.At) or is_subtracted
             boxes += [
                 spaced("−" if is_subtracted else "+"),
                 each.within(Binds.OPEN_ENDED if is_sum else Binds.SUM),
             ]
-        return Set(row(*boxes[1:]), Binds.SUM)
+        return Typeset(row(*boxes[1:]), Binds.SUM)
 
-    def _product(self, term: t.Product, ends: Ends) -> Set:
+    def _product(self, term: t.Product, ends: Ends) -> Typeset:
         factors = sorted(zip(term.operands, term.powers, strict=True), key=self._place_in_product)
         above = [(base, power) for base, power in factors if power > 0]
         below = [(base, -power) for base, power in factors if power < 0]
@@ -263,9 +283,9 @@ class Notation:
         if below or under:
             bottom = self._side_by_side(under, below, ends)
             parts = top.grouped(Binds.PRODUCT), bottom.grouped(Binds.ATOM)
-            result = Set(Box(Form.FRACTION, parts=parts), Binds.QUOTIENT)
+            result = Typeset(Box(Form.FRACTION, parts=parts), Binds.QUOTIENT)
         if term.coefficient < 0:
-            return Set(row(sign("−"), result.within(Binds.OPEN_ENDED)), Binds.SUM)
+            return Typeset(row(sign("−"), result.within(Binds.OPEN_ENDED)), Binds.SUM)
         return result
 
     def _place_in_product(self, factor: algebra.Factor) -> tuple[object, ...]:
@@ -282,22 +302,25 @@ class Notation:
             sorted(base.ends),
         )
 
-    def _side_by_side(self, number: list[Set], factors: list[algebra.Factor], ends: Ends) -> Set:
+    def _side_by_side(
+        self, number: list[Typeset], factors: list[algebra.Factor], ends: Ends
+    ) -> Typeset:
+        """A product with no fraction bar: the number, all square roots as one, then the rest."""
         roots = [(base, 1.0) for base, power in factors if power == 0.5]
         others = [(base, power) for base, power in factors if power != 0.5]
         parts = [(each, False) for each in number]
         if roots:
             inside = self._side_by_side([], roots, ends).grouped(Binds.ATOM)
             parts.append(
-                (Set(Box(Form.ROOT, parts=(inside,))), any(each.size > 1 for each, _ in roots))
+                (Typeset(Box(Form.ROOT, parts=(inside,))), any(each.size > 1 for each, _ in roots))
             )
         for base, power in others:
-            each = self._set(base, ends)
+            each = self._typeset(base, ends)
             if power != 1:
-                each = Set(scripts(each.within(Binds.ATOM), above=numeral(power)))
+                each = Typeset(scripts(each.within(Binds.ATOM), above=numeral(power)))
             parts.append((each, base.shape[-1:] > (1,)))
         if len(parts) <= 1:
-            return parts[0][0] if parts else Set(numeral(1))
+            return parts[0][0] if parts else Typeset(numeral(1))
 
         boxes: list[Box] = []
         follows_vector = False
@@ -313,30 +336,30 @@ class Notation:
             boxes.append(box)
             follows_vector = follows_vector or is_vector
         if is_open:
-            return Set(row(*boxes), Binds.OPEN_ENDED)
-        return Set(row(*boxes), Binds.QUOTIENT if spaced("⊙") in boxes else Binds.PRODUCT)
+            return Typeset(row(*boxes), Binds.OPEN_ENDED)
+        return Typeset(row(*boxes), Binds.QUOTIENT if spaced("⊙") in boxes else Binds.PRODUCT)
 
-    def _dot(self, term: t.Dot, ends: Ends) -> Set:
+    def _dot(self, term: t.Dot, ends: Ends) -> Typeset:
         first, second = term.operands
         is_inner_product = first.shape == second.shape
         if is_inner_product and term.size > 1:
             self._note_parts()
-        left = self._set(first, ends, "a" if is_inner_product else "W")
-        if self._parts == "groups" and second.size == second.shape[-1]:
+        left = self._typeset(first, ends, "a" if is_inner_product else "W")
+        if self._parts_word == "groups" and second.size == second.shape[-1]:
             second = unshaped(second)  # A matrix that takes them all shows that they are joined.
-        right = self._set(second, ends, "W")
+        right = self._typeset(second, ends, "W")
         if term.operands[0] is term.operands[1]:
-            return Set(scripts(fenced(left.box, "‖‖"), above=numeral(2)))
+            return Typeset(scripts(fenced(left.box, "‖‖"), above=numeral(2)))
         if is_inner_product and first.scope > Scope.NOTHING:
-            return Set(fenced(row(left.box, sign(","), SPACE, right.box), "⟨⟩"))
+            return Typeset(fenced(row(left.box, sign(","), SPACE, right.box), "⟨⟩"))
         matrix = left.within(Binds.ATOM)
         if is_inner_product:
             matrix = scripts(matrix, above=_TRANSPOSED)
         if right.binds is Binds.OPEN_ENDED:
-            return Set(row(matrix, SPACE, right.box), Binds.OPEN_ENDED)
-        return Set(row(matrix, SPACE, right.within(Binds.PRODUCT)), Binds.PRODUCT)
+            return Typeset(row(matrix, SPACE, right.box), Binds.OPEN_ENDED)
+        return Typeset(row(matrix, SPACE, right.within(Binds.PRODUCT)), Binds.PRODUCT)
 
-    def _reduce(self, term: t.Reduce, ends: Ends) -> Set:
+    def _reduce(self, term: t.Reduce, ends: Ends) -> Typeset:
         operand = term.operand
         is_stack = isinstance(operand, t.Concat) and term.axes == (operand.axis,)
         if (
@@ -344,20 +367,22 @@ class Notation:
             and operand not in self._named
             and operand.shape[term.axes[0]] == len(operand.operands)
         ):
-            return Set(
-                called(name(term.kind), *(self._set(each, ends).box for each in operand.operands))
+            return Typeset(
+                called(
+                    name(term.kind), *(self._typeset(each, ends).box for each in operand.operands)
+                )
             )
-        inner = self._set(operand, ends)
+        inner = self._typeset(operand, ends)
         parts = picks.head_axes(operand) or set(range(len(operand.shape) - 1))
         if parts.issuperset(term.axes):
             return self._over_parts(_operator(term.kind), inner)
         if term.kind == "norm":
-            return Set(fenced(inner.box, "‖‖"))
-        return Set(called(scripts(name(term.kind), name("entries")), inner.box))
+            return Typeset(fenced(inner.box, "‖‖"))
+        return Typeset(called(scripts(name(term.kind), name("entries")), inner.box))
 
-    def _function(self, term: t.Apply | t.Along, ends: Ends) -> Set:
+    def _function(self, term: t.Apply | t.Along, ends: Ends) -> Typeset:
         function, settings = term.function, term.settings
-        parts = [self._set(each, ends) for each in shown_operands(term)]
+        parts = [self._typeset(each, ends) for each in shown_operands(term)]
         if function == "divisor":
             self.conventions[
                 "Where a degree or another divisor is 0, the quotient is taken as 0."
@@ -365,15 +390,15 @@ class Notation:
             return parts[0]
         if function in _INFIX:
             sides = [each.within(Binds.SUM) for each in parts]
-            return Set(joined(spaced(_INFIX[function]), sides), Binds.CONDITION)
+            return Typeset(joined(spaced(_INFIX[function]), sides), Binds.CONDITION)
         if function == "where":
             condition, then, otherwise = parts
             is_link = isinstance(unshaped(term.operand), t.Linked)
             test = condition.box.parts[0] if is_link else condition.box
             start = then.within(Binds.SUM), words(" if "), test
-            return Set(row(*start, words(" else "), otherwise.box), Binds.CONDITION)
+            return Typeset(row(*start, words(" else "), otherwise.box), Binds.CONDITION)
         if function == "abs":
-            return Set(fenced(parts[0].box, "||"))
+            return Typeset(fenced(parts[0].box, "||"))
 
         head = name(function)
         if has_own_weights(term):
@@ -383,14 +408,15 @@ class Notation:
             head = scripts(head, numeral(rate), name("always") if is_always_on else EMPTY)
             self.conventions["Dropout acts only in training, unless it is marked always."] = None
         elif isinstance(term, t.Along) and term.axis != -1:
-            head = scripts(head, name(self._parts))
-        elif settings and settings != (2, 1e-12):  # Those are the usual ones of normalize.
+            head = scripts(head, name(self._parts_word))
+        elif settings and settings != _NORMALIZE_DEFAULTS:
             head = scripts(head, joined(sign(","), map(numeral, settings)))
-        return Set(called(head, *(each.box for each in parts)))
+        return Typeset(called(head, *(each.box for each in parts)))
 
     # The graph.
 
     def _members(self, neighbourhood: Neighbourhood, node: str) -> Box:
+        """A neighbourhood as a set, such as N(i) ∪ {i}. Its reach is noted for the legend."""
         reach, own = neighbourhood
         self.reaches[reach] = None
         itself = fenced(letter(node), "{}")
@@ -400,38 +426,38 @@ class Notation:
         nodes = letter("V" if reach is Reach.GRAPH else "B")
         return nodes if own else row(nodes, sign("∖"), itself)
 
-    def _indicator(self, neighbourhood: Neighbourhood, ends: Ends) -> Set:
+    def _indicator(self, neighbourhood: Neighbourhood, ends: Ends) -> Typeset:
         if neighbourhood == t.ITSELF:
-            return Set(fenced(row(letter(ends.j), spaced("="), letter(ends.i)), "[]"))
-        return Set(
+            return Typeset(fenced(row(letter(ends.j), spaced("="), letter(ends.i)), "[]"))
+        return Typeset(
             fenced(row(letter(ends.j), sign("∈"), self._members(neighbourhood, ends.i)), "[]")
         )
 
-    def _aggregate(self, term: t.Aggregate | t.Pool, ends: Ends) -> Set:
+    def _aggregate(self, term: t.Aggregate | t.Pool, ends: Ends) -> Typeset:
         if isinstance(term, t.Pool):
             nodes = self._members(Neighbourhood(term.reach, own=True), "i")
             if is_count(term):
-                return Set(fenced(nodes, "||"))
+                return Typeset(fenced(nodes, "||"))
             over = row(letter("i"), sign("∈"), nodes)
         elif is_count(term):
             reach = term.neighbourhood.reach
             self.reaches[reach] = None
-            return Set(scripts(letter("d"), letter(ends.i), _WAYS[reach]))
+            return Typeset(scripts(letter("d"), letter(ends.i), _WAYS[reach]))
         else:
             over = row(letter("j"), sign("∈"), self._members(term.neighbourhood, "i"))
             for condition in term.operands[1:]:
-                over = row(over, sign(","), SPACE, self._set(condition, Ends()).box)
+                over = row(over, sign(","), SPACE, self._typeset(condition, Ends()).box)
         limits = Box(Form.LIMITS, parts=(_operator(term.kind), over))
-        box = row(limits, SPACE, self._set(term.operand, Ends()).within(Binds.OPEN_ENDED))
+        box = row(limits, SPACE, self._typeset(term.operand, Ends()).within(Binds.OPEN_ENDED))
         if isinstance(term, t.Aggregate) and term.empty != 0:
-            return Set(
+            return Typeset(
                 row(box, words(", or "), numeral(term.empty), words(" for none")), Binds.CONDITION
             )
         if isinstance(term, t.Aggregate) and term.kind != "sum" and not term.neighbourhood.own:
             self.conventions["Over no neighbours, a mean, max or min is 0."] = None
-        return Set(box, Binds.OPEN_ENDED)
+        return Typeset(box, Binds.OPEN_ENDED)
 
-    def _softmax(self, term: t.Softmax, ends: Ends) -> Set:
+    def _softmax(self, term: t.Softmax, ends: Ends) -> Typeset:
         if term.scope is Scope.NODE:
             over = row(letter("i"), sign("∈"), self._members(term.neighbourhood, "i"))
         elif term.over == "j":
@@ -439,14 +465,14 @@ class Notation:
         else:
             over = row(letter("i"), sign("∈"), self._members(term.neighbourhood.reversed(), "j"))
         limits = Box(Form.LIMITS, parts=(name("softmax"), over))
-        return Set(called(limits, self._set(term.operand, ends).box))
+        return Typeset(called(limits, self._typeset(term.operand, ends).box))
 
-    def _unread(self, term: t.Unread, ends: Ends) -> Set:
-        """It may look at all nodes, so its arguments have no index, and its result has."""
-        arguments = [self._set(each, Ends("", "")).box for each in term.operands]
+    def _unread(self, term: t.Unread, ends: Ends) -> Typeset:
+        """An unread function may look at all nodes, so only its result has an index."""
+        arguments = [self._typeset(each, Ends("", "")).box for each in term.operands]
         arguments += [letter("G"), sign("…")][: 1 + term.has_hidden_inputs]
         key: Hashable = "unread", term
-        return Set(
+        return Typeset(
             scripts(called(reference("UNREAD", key), *arguments), ends.subscript(term.scope))
         )
 
@@ -470,7 +496,7 @@ def _operator(kind: str) -> Box:
     return {"sum": sign("Σ"), "prod": sign("Π")}.get(kind, name(kind))
 
 
-def _coefficient(size: float) -> tuple[list[Set], list[Set]]:
+def _coefficient(size: float) -> tuple[list[Typeset], list[Typeset]]:
     """A number as what stands above a fraction's bar and what below. 0.3536 is 1 / √8."""
     if size == 1:
         return [], []
@@ -479,5 +505,5 @@ def _coefficient(size: float) -> tuple[list[Set], list[Set]]:
             whole = round(size**-power)
             if abs(whole * size**power - 1) < 1e-6 and whole < 5000:
                 box = numeral(whole) if power == 1 else Box(Form.ROOT, parts=(numeral(whole),))
-                return [], [Set(box)]
-    return [Set(reference(COEFFICIENT, float(size)))], []
+                return [], [Typeset(box)]
+    return [Typeset(reference(COEFFICIENT, float(size)))], []

@@ -1,4 +1,7 @@
-"""Says in a paper's terms which entries a ``Pick`` takes."""
+"""Says in a paper's terms which entries a ``Pick`` takes.
+
+A ``Pick`` is a term that indexes its operand: ``operand.ravel()[positions]``.
+"""
 
 import numpy as np
 

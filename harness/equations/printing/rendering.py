@@ -109,7 +109,7 @@ def _is_tall(box: Box) -> bool:
 
 
 def as_mathml(box: Box) -> str:
-    """Always one element."""
+    """The box as exactly one MathML element, so that it can be one argument of another."""
     parts = [as_mathml(part) for part in box.parts]
     text = escape(box.text)
     match box.form:

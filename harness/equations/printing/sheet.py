@@ -1,4 +1,9 @@
-"""Lays out a whole equation: its lines, the definitions of its MLPs, and its legend."""
+"""Lays out a whole equation: its lines, the definitions of its MLPs, and its legend.
+
+Lines are first drafted with *references* in place of symbols. Each has a *key*, which is what it
+stands for, and a *role*: a weight's letter, or "value" for an input or a line. Repeated layers are
+folded into a ``Block``, in which a ``Family`` of keys, one for each layer, shares one symbol.
+"""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -76,6 +81,7 @@ class _Output(NamedTuple):
 
 
 def laid_out(outputs: Mapping[str, Term], labels: Labels) -> Sheet:
+    """Cut the outputs' terms into lines, fold repeated layers, and then choose the symbols."""
     roots = list(outputs.values())
     named = named_terms(roots)
     notation = Notation(roots, named)
@@ -120,6 +126,7 @@ def laid_out(outputs: Mapping[str, Term], labels: Labels) -> Sheet:
 
 
 def _members(items: Sequence[Line | Block]) -> dict[Hashable, Member]:
+    """The family and layer of each key in a block. What the first layer takes is layer 0."""
     members: dict[Hashable, Member] = {}
     blocks = [item for item in items if isinstance(item, Block)]
     for block in blocks:
@@ -182,7 +189,7 @@ def _letter(
 def _definitions(
     notation: Notation, roles: Mapping[Hashable, str], symbols: Symbols
 ) -> Iterator[Formula]:
-    """An MLP's own weights have the letters U and c."""
+    """One line for each form of MLP, with U for its matrices and c for its other weights."""
     for box, role in notation.definitions.items():
         first, *others = [_symbol_of(key, symbols) for key, each in roles.items() if each == role]
         remark = f"{', '.join(map(as_text, others))} alike" if others else ""
@@ -190,7 +197,7 @@ def _definitions(
 
 
 def _numbered_inwards(box: Box) -> Box:
-    """The matrices come before what they act on and the biases after, so the first is innermost."""
+    """Number an MLP's weights from its first layer on, as in U2 ReLU(U1 z + c1) + c2."""
     roles = [each.text for each in references(box)]
     matrices = sum(role in "Wa" for role in roles)
     seen: Counter[str] = Counter()
@@ -235,7 +242,7 @@ def _legend(
 
 
 def _source_of(term: Term, sources: Mapping[Term, str]) -> str:
-    """That of the last step in it that has one."""
+    """The line of code that computed the term, or else its deepest operand, and so on."""
     while term not in sources and term.operands:
         term = max(term.operands, key=lambda each: each.depth)
     return sources.get(term, "")

@@ -1,4 +1,9 @@
-"""Gives a letter to each weight, input and line, and says in a legend what it stands for."""
+"""Gives a letter to each weight, input and line, and says in a legend what it stands for.
+
+A *key* is what a symbol stands for, most often a term. Where layers are folded into a loop, a
+``Family`` holds one key for each layer, and they share a letter. A ``Member`` is one of them, and
+prints with its layer above, as W^(l) does.
+"""
 
 import re
 from collections import Counter
@@ -74,11 +79,12 @@ def _layer(text: str) -> Box:
 
 
 def first_of(key: Hashable) -> Hashable:
+    """The first member of a family. Any other key is returned as it is."""
     return key.members[0] if isinstance(key, Family) else key
 
 
 def weight_letter(role: str, key: Hashable) -> str:
-    """A single number keeps its own name, if that is a Greek letter's."""
+    """The role's first word, as MLP for "MLP 0". A scalar named like ``eps`` gets that letter."""
     weight = first_of(key)
     if role == "θ" and isinstance(weight, t.Weight):
         return _GREEK.get(weight.name.rpartition(".")[2].strip("_"), role)
@@ -86,7 +92,7 @@ def weight_letter(role: str, key: Hashable) -> str:
 
 
 def line_letter(term: Term, is_state: bool) -> str:
-    """A *state* is what one layer hands to the next."""
+    """The letter for a term that has its own line. A *state* is what a layer hands to the next."""
     if isinstance(term, t.Softmax):
         return "α"
     if term.is_structure or (term.scope is Scope.NODE and not term.shape):
@@ -109,6 +115,7 @@ def meaning_of(key: Hashable, shapes: Mapping[str, tuple[int, ...]]) -> str:
 
 
 def _meaning(key: Hashable, shapes: Mapping[str, tuple[int, ...]]) -> tuple[str, str]:
+    """A name and a detail for the legend, such as ``lin.weight`` and ``[4, 8]``."""
     match key:
         case t.Weight():
             return key.name, str(list(shapes[key.name]))

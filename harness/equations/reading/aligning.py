@@ -2,6 +2,9 @@
 
 An axis counts *rows* if the nodes change along it, and *features* otherwise. Operands whose rows
 belong to two different nodes, such as ``x[source]`` and ``x[target]``, meet in a term of pairs.
+
+An operand comes as ``Cells``, with one integer *code* for each entry. ``entries_of`` a code says
+which entry of which term it holds. ``rows_of`` it says for which nodes, and is 0 for none.
 """
 
 from collections.abc import Iterator, Sequence
@@ -78,6 +81,7 @@ class Placed:
         return cls(algebra.squeeze(term), spread, frame.i, frame.j, shape)
 
     def cells(self, context: Context) -> Cells:
+        """The tensor's codes, and the values that the term has on this call's graphs."""
         codes = context.ledger.codes(self.term, self.spread, self.i, self.j)
         n = context.scene.num_nodes
         by_pair = np.broadcast_to(context.scene.value(self.term), (n, n, *self.term.shape))
@@ -88,30 +92,35 @@ class Placed:
 
 
 def align(context: Context, operands: Sequence[Cells]) -> Aligned:
-    """The operands must broadcast against each other."""
+    """Sort the axes into rows and features, and give each operand as a term on common rows.
+
+    The operands must broadcast against each other.
+    """
     whole = np.broadcast_shapes(*(each.codes.shape for each in operands))
     if not prod(whole):
         raise Unreadable
     operands = [
         each.reshape((1,) * (len(whole) - each.codes.ndim) + each.codes.shape) for each in operands
     ]
-    bound = [each for each in operands if rows_of(each.codes).any()]
-    parts = [_split(bound, operands, axis, size) for axis, size in enumerate(whole)]
+    with_nodes = [each for each in operands if rows_of(each.codes).any()]
+    parts = [_split(with_nodes, operands, axis, size) for axis, size in enumerate(whole)]
     operands = [each.reshape(_split_shape(each.codes.shape, parts)) for each in operands]
     shape = _split_shape(whole, parts)
     origins = [axis for axis, sizes in enumerate(parts) for _ in sizes]
 
-    bound = [each for each in operands if rows_of(each.codes).any()]
+    with_nodes = [each for each in operands if rows_of(each.codes).any()]
     long_axes = [axis for axis, size in enumerate(shape) if size > 1]
-    row_axes = [axis for axis in long_axes if any(rows_vary(each.codes, axis) for each in bound)]
+    row_axes = [
+        axis for axis in long_axes if any(rows_vary(each.codes, axis) for each in with_nodes)
+    ]
     feature_axes = [axis for axis in long_axes if axis not in row_axes]
-    parsed = [_parsed(context, each, row_axes, feature_axes) for each in operands]
+    parsed = [_term_and_nodes(context, each, row_axes, feature_axes) for each in operands]
     terms, i, j = on_common_rows(context, parsed, len(shape))
     return Aligned(terms, i, j, shape, origins, row_axes, feature_axes)
 
 
 def rows_vary(codes: Array, axis: int) -> bool:
-    """Entries that belong to no node, such as zeros that pad a row, count for nothing."""
+    """Whether the nodes change along an axis. Entries of no node, such as padding, are ignored."""
     if codes.shape[axis] == 1:
         return False
     rows = rows_of(codes)
@@ -126,8 +135,10 @@ def _entries_vary(codes: Array, axis: int) -> bool:
     return bool((entries != entries.take([0], axis)).any())
 
 
-def _split(bound: Sequence[Cells], operands: Sequence[Cells], axis: int, size: int) -> list[int]:
-    """The sizes that an axis is made of, as one of ``nodes * heads`` is."""
+def _split(
+    with_nodes: Sequence[Cells], operands: Sequence[Cells], axis: int, size: int
+) -> list[int]:
+    """Factor an axis, such as ``nodes * heads``, so that no part mixes rows and features."""
 
     def is_pure(sizes: list[int]) -> bool:
         def split(each: Cells) -> Array:
@@ -136,7 +147,7 @@ def _split(bound: Sequence[Cells], operands: Sequence[Cells], axis: int, size: i
             return each.codes.reshape(*shape[:axis], *own, *shape[axis + 1 :])
 
         for part in range(axis, axis + len(sizes)):
-            has_rows = any(rows_vary(split(each), part) for each in bound)
+            has_rows = any(rows_vary(split(each), part) for each in with_nodes)
             if has_rows and any(_entries_vary(split(each), part) for each in operands):
                 return False
         return True
@@ -160,7 +171,7 @@ def _split_shape(shape: Sequence[int], parts: Sequence[Sequence[int]]) -> tuple[
     return tuple(part if size > 1 else 1 for size, sizes in pairs for part in sizes)
 
 
-def _parsed(
+def _term_and_nodes(
     context: Context, cells: Cells, row_axes: list[int], feature_axes: list[int]
 ) -> tuple[Term, Array, Array]:
     """One operand as a term, and the nodes i and j of its rows."""
@@ -182,6 +193,11 @@ def _parsed(
 def on_common_rows(
     context: Context, parsed: Sequence[tuple[Term, Array, Array]], rank: int
 ) -> tuple[list[Term], Array, Array]:
+    """Rewrite operands, each given as (term, i, j), to share one i and j, and return all three.
+
+    So ``x[target]`` and ``x[source]`` become x_i and x_j. The operands' rows may name at most two
+    nodes. ``rank`` is the number of axes of i and j.
+    """
     nobody = np.full((1,) * rank, NO_NODE)
     # The deepest term of pairs keeps its own i and j, since swapping them means rewriting it.
     pairs = sorted(
@@ -218,7 +234,7 @@ def on_common_rows(
 
 
 def _receiver_first(context: Context, first: Array, second: Array) -> tuple[Array, Array]:
-    """i is the end that edges arrive at, or in a matrix the one that its rows count."""
+    """Order two arrays of nodes as (i, j): i receives the edges, or indexes a matrix's rows."""
     is_loop = first == second
     linked = context.scene.linked
     forwards = (linked[first, second] | is_loop).all()

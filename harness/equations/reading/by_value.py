@@ -1,7 +1,7 @@
-"""Knows a tensor by its numbers, where it came from the edges by steps that were not followed.
+"""Guesses a tensor's term from its numbers, if it came from the edges by steps not followed.
 
-A degree may be counted in many ways, and an adjacency matrix built in as many. What is found
-here is a guess from one graph, which other graphs must then bear out.
+A degree may be counted in many ways, and an adjacency matrix built in as many. What is found here
+is a guess from one graph, which other graphs must then bear out.
 """
 
 from collections.abc import Iterator
@@ -45,7 +45,10 @@ def number_or_size(context: Context, value: float) -> Term:
 
 
 def read_by_value(context: Context, values: Array) -> Array | None:
-    """The codes of a tensor that is a constant or a simple function of the edges."""
+    """Recognise a constant or a simple function of the edges, or else return None.
+
+    Returns the tensor's *codes*, which say of each entry what term it holds, and for which nodes.
+    """
     ones = (1,) * values.ndim
     if not values.size:
         return np.zeros(values.shape, np.int64)
@@ -108,7 +111,10 @@ def _on_pairs(context: Context, values: Array, i: Array, j: Array) -> Term | Non
 def fitting_factors(
     context: Context, values: Array, i: Array, j: Array | None, scaled: bool = True
 ) -> Iterator[Term]:
-    """Each c f(i) g(j) that gives these values, or each c f(i). Unless ``scaled``, c is 1."""
+    """Each c f(i) g(j) that gives these values, or each c f(i). Unless ``scaled``, c is 1.
+
+    f and g are among ``degree_factors``, and c is a number. With ``j`` None there is no g.
+    """
     if (values == values[0]).all() and scaled:
         yield number(values[0])
     factors = degree_factors()

@@ -2,6 +2,9 @@
 
 All three go into one integer, the entry's *code*. An operation that only moves entries, from a
 transpose to a gather along the edges, is then read by running it on the codes.
+
+From the highest bits down, a code holds the ``Ledger``'s number for the term's entry, then i + 1,
+then j + 1.
 """
 
 from bisect import bisect_right
@@ -74,7 +77,7 @@ class Ledger:
         return np.asarray(self._start_of[term] + algebra.positions_in(term))
 
     def codes(self, term: Term, shape: tuple[int, ...], i: Array | int, j: Array | int) -> Array:
-        """For a term whose entries are laid out in ``shape``, at these nodes."""
+        """The codes of a term whose entries are laid out in ``shape``, at these nodes."""
         i = i if term.scope > Scope.NOTHING else NO_NODE
         j = j if term.scope is Scope.PAIR else NO_NODE
         return coded(self.entries(term).reshape(shape), i, j)
@@ -99,6 +102,7 @@ class Ledger:
         for axis in range(entries.ndim):
             slices = np.moveaxis(owners, axis, 0).reshape(entries.shape[axis], -1)
             cuts = 1 + np.flatnonzero((slices[1:] != slices[:-1]).any(1))
+            # The terms change at each cut. Many cuts mean that they alternate.
             if len(cuts) >= 2 * len(terms) and entries.size == sum(each.size for each in terms):
                 return self._interleaved(terms, entries)
             if len(cuts):
@@ -111,7 +115,7 @@ class Ledger:
         return None
 
     def _interleaved(self, terms: list[Term], entries: Array) -> Term | None:
-        """Whole terms, whose entries take turns."""
+        """These entries as a reordering of the whole terms, joined end to end."""
         in_order = np.concatenate([self.entries(each).ravel() for each in terms])
         if {Scope.NODE, Scope.PAIR} <= {each.scope for each in terms}:
             return None

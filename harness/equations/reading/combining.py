@@ -1,4 +1,10 @@
-"""Reads the operations that combine entries: reductions, matrix products and scatters."""
+"""Reads the operations that combine entries: reductions, matrix products and scatters.
+
+A function of ``(operands, step)`` is a rule for ``reader``: it returns the ``Cells`` of a recorded
+operation's results, which say what term each entry holds. A *frame* is the result of ``align``. It
+sorts the axes into *row* axes, along which the nodes change, and *feature* axes. Combining features
+stays within a term's own array. Combining rows is an aggregation or a pooling.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -25,7 +31,7 @@ KINDS |= {"max": "max", "min": "min", "any": "max", "all": "min", "add": "sum"}
 
 
 def groups_along(frame: Aligned, term: Term, axes: Sequence[int]) -> tuple[Groups, tuple[int, ...]]:
-    """The rows that differ only along these row axes are one group. Also, how the groups lie."""
+    """Group the rows that differ only along these row axes. Also returns the groups' shape."""
     rows = tuple(size if axis in frame.row_axes else 1 for axis, size in enumerate(frame.shape))
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(rows))
     group = np.arange(prod(kept)).reshape(kept)
@@ -40,15 +46,15 @@ def _over_rows(
     gone = [axis for axis, origin in enumerate(frame.origins) if origin in axes]
     placed = Placed.of(term, frame, without=gone)
     if row_axes := frame.rows_within(axes):
-        groups, lying = groups_along(frame, placed.term, row_axes)
+        groups, groups_shape = groups_along(frame, placed.term, row_axes)
         term, nodes = grouping.reduced(context, kind, groups)
-        nobody = np.full((1,) * len(lying), NO_NODE)
-        placed = replace(placed, term=term, i=nodes.reshape(lying), j=nobody)
+        nobody = np.full((1,) * len(groups_shape), NO_NODE)
+        placed = replace(placed, term=term, i=nodes.reshape(groups_shape), j=nobody)
     return placed.cells(context)
 
 
 def combined(context: Context, kind: str, cells: Cells, axes: Sequence[int]) -> Cells:
-    """The axes are kept, with size 1."""
+    """Reduce by ``kind``, such as "sum", over these axes. They are kept, with size 1."""
     frame = align(context, [cells])
     term = algebra.reduce(kind, frame.terms[0], frame.features_within(axes), frame.sizes)
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(cells.codes.shape))
@@ -107,7 +113,7 @@ def variance(operands: Operands, step: Step) -> list[Cells]:
 
 
 def summed_product(context: Context, first: Cells, second: Cells, axes: Sequence[int]) -> Cells:
-    """They have equally many axes, and broadcast."""
+    """``(first * second).sum(axes)``, for two tensors with equally many axes."""
     frame = align(context, [first, second])
     left, right = frame.terms
     term = with_idioms(algebra.dot(left, right, frame.features_within(axes), frame.sizes))
@@ -160,6 +166,7 @@ def _diagonal(cells: Cells, new_axis: int) -> Cells:
 
 
 def _times(operands: Operands, matrix: Held, second: Cells) -> Cells:
+    """``matrix @ second``, where the matrix may be a product like A A, or may pool each graph."""
     context = operands.context
     if matrix in operands.factors and matrix not in operands.codes and operands.meets_data:
         outer, inner = operands.factors[matrix]  # (A A) x is A (A x).
@@ -167,7 +174,9 @@ def _times(operands: Operands, matrix: Held, second: Cells) -> Cells:
     if not operands.is_data(matrix) and (weight := _pooling_weight(context, matrix)) is not None:
         nothing = np.zeros((matrix.shape[0], second.codes.shape[1]))
         start = Cells(np.broadcast_to(operands.cells(0).codes, nothing.shape), nothing)
-        total = _sent(operands, "sum", start, second, 0, context.scene.owner, keeps_old=True)
+        total = _scatter_rows(
+            operands, "sum", start, second, 0, context.scene.owner, keeps_old=True
+        )
         return entrywise(context, algebra.multiply, total, operands.cells(weight))
     first = operands.cells(matrix)
     if first.codes.ndim == 1:
@@ -176,7 +185,7 @@ def _times(operands: Operands, matrix: Held, second: Cells) -> Cells:
 
 
 def _pooling_weight(context: Context, matrix: Held) -> float | None:
-    """If it has a row for each graph, with one number at that graph's nodes."""
+    """c, if the matrix is c at (graph, each of its nodes) and 0 elsewhere. Otherwise None."""
     owner = context.scene.owner
     members = np.unique(owner)[:, None] == owner  # [graphs, nodes]
     if len(members) < 2 or matrix.shape != members.shape:
@@ -188,7 +197,7 @@ def _pooling_weight(context: Context, matrix: Held) -> float | None:
 def matrix_product(operands: Operands, step: Step) -> list[Cells]:
     """``mm``, ``bmm``, ``mv`` and ``dot``, and those that then add a third tensor."""
     context, adds = operands.context, "add" in step.name
-    left, right = step.args[adds : adds + 2]
+    left, right = step.args[1:3] if adds else step.args[:2]
     if not adds and len(left.shape) > 1 and left.shape == right.shape:
         operands.factors[step.outputs[0]] = left, right
     second = operands.cells(right)
@@ -293,10 +302,12 @@ def scatter(operands: Operands, step: Step) -> list[Cells]:
     shape = tuple(len(places) if each == axis else size for each, size in enumerate(target.shape))
     rows = Cells(*(np.broadcast_to(each, shape) for each in operands.cells(source)))
     keeps_old = step.kwargs.get("include_self", True)
-    return [_sent(operands, KINDS[how], operands.cells(target), rows, axis, places, keeps_old)]
+    return [
+        _scatter_rows(operands, KINDS[how], operands.cells(target), rows, axis, places, keeps_old)
+    ]
 
 
-def _sent(
+def _scatter_rows(
     operands: Operands,
     kind: str,
     old: Cells,
@@ -305,6 +316,11 @@ def _sent(
     places: Array,
     keeps_old: bool,
 ) -> Cells:
+    """Reduce each of ``rows`` into the row of ``old`` that ``places`` names along ``axis``.
+
+    ``keeps_old`` is torch's ``include_self``. If ``old`` is one number that affects no reduction,
+    it is only the result for a node that receives nothing.
+    """
     context = operands.context
     frame = align(context, [rows])
     placed = Placed.of(frame.terms[0], frame)
@@ -315,20 +331,20 @@ def _sent(
     ):
         raise Unreadable
     start = np.unique(old.values)
-    is_plain_start = len(start) == 1 and (not keeps_old or start[0] == NEUTRAL[kind])
-    if not is_plain_start and (not keeps_old or kind == "mean"):
+    old_is_only_a_fill = len(start) == 1 and (not keeps_old or start[0] == NEUTRAL[kind])
+    if not old_is_only_a_fill and (not keeps_old or kind == "mean"):
         raise Unreadable
 
     i, j = (np.broadcast_to(each.ravel(), places.shape) for each in (frame.i, frame.j))
     groups = Groups(placed.term, i, j, places, old.codes.shape[axis])
-    empty = float(start[0]) if is_plain_start else NEUTRAL[kind]
+    empty = float(start[0]) if old_is_only_a_fill else NEUTRAL[kind]
     term, nodes = grouping.scattered(context, kind, groups, empty)
-    lying = [-1 if each == axis else 1 for each in range(rows.codes.ndim)]
-    nobody = np.full([1] * len(lying), NO_NODE)
-    result = Placed(term, placed.spread, nodes.reshape(lying), nobody, old.codes.shape).cells(
-        context
-    )
-    return result if is_plain_start else entrywise(context, _combination(kind), old, result)
+    groups_shape = [-1 if each == axis else 1 for each in range(rows.codes.ndim)]
+    nobody = np.full([1] * len(groups_shape), NO_NODE)
+    result = Placed(
+        term, placed.spread, nodes.reshape(groups_shape), nobody, old.codes.shape
+    ).cells(context)
+    return result if old_is_only_a_fill else entrywise(context, _combination(kind), old, result)
 
 
 def _combination(kind: str) -> Callable[..., Term]:

@@ -34,6 +34,8 @@ class Context:
     """The graph of a call, and what its operations have shown so far.
 
     Attributes:
+        scene: the graphs, inputs and weights, on which terms are evaluated.
+        ledger: numbers the entries of all terms, so that a tensor can say which it holds.
         epsilon: of the coarsest floats that the model computes in.
         edge_lists: each as the arrays (i, j). A model may sort its edges, or add loops to them.
         conditions: the tests that the model has made of nodes or pairs, such as of an edge's type.
@@ -54,7 +56,7 @@ class Context:
         return np.bincount((i * n + j).ravel(), minlength=n * n).reshape(n, n)
 
     def note_edge_lists(self, indices: Sequence[Array]) -> None:
-        """Find those pairs of index vectors that list the edges."""
+        """Add to ``edge_lists`` each pair of these index vectors that lists the edges."""
         edge_sets = [self.scene.members(each) for each in _EDGE_SETS]
         n = self.scene.num_nodes
         for members in edge_sets:
@@ -66,9 +68,9 @@ class Context:
                     self.edge_lists.append((i, j))
 
     def layouts(self, shape: tuple[int, ...]) -> Iterator[Rows]:
-        """The rows that a tensor of this shape may have, the likeliest first.
+        """Guess from a tensor's shape which nodes its rows belong to, the likeliest guess first.
 
-        The graphs that are read have sizes that no width of the model has.
+        An axis is known by its length, since the graphs have sizes that no width of the model has.
         """
         n, firsts = self.scene.num_nodes, self.scene.first_nodes
 

@@ -1,4 +1,9 @@
-"""Reads an operation that combines rows: over which neighbourhood, or over which graph?"""
+"""Reads an operation that combines rows: over which neighbourhood, or over which graph?
+
+A *row* is a term's value at one node or pair. The rows that are combined into one result are a
+*group*. The pairs (receiver, sender) in the groups are compared with each known neighbourhood.
+``kind`` is the reduction, such as "sum", and ``empty`` its result for a group with no rows.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -56,7 +61,7 @@ def scattered(context: Context, kind: str, groups: Groups, empty: float) -> Comb
 
 
 def _on_known_rows(context: Context, groups: Groups) -> Groups:
-    """Ones that are counted belong to no node by themselves."""
+    """Guess the nodes of rows that have none, such as the ones that are summed to count nodes."""
     for rows in context.layouts(groups.group.shape):
         return groups._replace(i=rows.i, j=np.broadcast_to(rows.j, rows.i.shape))
     raise Unreadable
@@ -93,6 +98,7 @@ def _memberships(context: Context) -> Iterator[Array]:
 
 
 def _known_sets(context: Context) -> Iterator[tuple[Neighbourhood, Term | None]]:
+    """Each neighbourhood alone, and then with each test that the model made of pairs."""
     for neighbourhood in NEIGHBOURHOODS:
         yield neighbourhood, None
     for condition in reversed(context.conditions):
@@ -130,7 +136,10 @@ def _over_listed(
 def _unmasked(
     context: Context, kind: str, body: Term, listed: Neighbourhood, empty: float
 ) -> tuple[Neighbourhood, float]:
-    """A dense matrix lists every pair, and masks those that do not count."""
+    """Narrow a reduction over all pairs to the neighbourhood that its mask leaves.
+
+    Also returns the new ``empty``, which is the masked value. Without a mask both stay as they are.
+    """
     if listed.reach not in (Reach.GRAPH, Reach.CALL) or kind not in ("sum", "max", "min"):
         return listed, empty
     members = context.scene.members(listed)
@@ -151,11 +160,14 @@ def _unmasked(
     return smaller, float(values[is_masked.all(1)][0, 0])
 
 
-def smallest_around(context: Context, listed: Array, counts_in: Array) -> Neighbourhood | None:
-    """The least neighbourhood within ``listed`` that has each of its pairs that ``counts_in``."""
+def smallest_around(context: Context, listed: Array, required: Array) -> Neighbourhood | None:
+    """The smallest neighbourhood within ``listed`` that has all the required pairs, or None.
+
+    ``listed`` is an ``[n, n]`` mask, and ``required`` has one flag for each pair in it.
+    """
     for neighbourhood in NEIGHBOURHOODS:
         members = context.scene.members(neighbourhood)
-        if members[listed][counts_in].all() and listed[members].all():
+        if members[listed][required].all() and listed[members].all():
             return neighbourhood
     return None
 
@@ -194,6 +206,7 @@ def neighbours_of_one(context: Context, nodes: Array) -> tuple[Neighbourhood, in
 
 
 def _pooled(context: Context, kind: str, groups: Groups) -> Combined:
+    """Read groups that each hold all nodes or edges of a graph, or of the whole call."""
     scene = context.scene
     if (groups.i == NO_NODE).any():
         raise Unreadable

@@ -1,4 +1,8 @@
-"""Reads the layers that a paper names and does not spell out: norms and recurrent cells."""
+"""Reads the layers that a paper names and does not spell out: norms and recurrent cells.
+
+Each public function is a rule for ``reader``. It takes a recorded operation, with the arguments of
+the torch function, and returns ``Cells`` for each result: which term's entry each entry holds.
+"""
 
 from dataclasses import replace
 from math import prod
@@ -17,6 +21,7 @@ from gnncheck.equations.tree.terms import Along, Term
 def _optional(
     operands: Operands, tensor: Held | None, default: int, shape: tuple[int, ...]
 ) -> Cells:
+    """The cells of an optional weight in this shape, or of ``default`` if it is absent."""
     return operands.cells(default) if tensor is None else operands.cells(tensor).reshape(shape)
 
 
@@ -77,6 +82,7 @@ def recurrent_cell(operands: Operands, step: Step) -> list[Cells]:
     is_one_step = all(
         isinstance(each, Held) and prod(each.shape[:-1]) == prod(x.shape[:-1]) for each in inputs
     )
+    # A layer has two matrices and two biases: for the input and for the state.
     has_one_layer = isinstance(weights, list) and len(weights) == 4 and None not in weights
     if not (is_one_step and has_one_layer):
         raise Unreadable
@@ -87,16 +93,19 @@ def recurrent_cell(operands: Operands, step: Step) -> list[Cells]:
     ]
     if any(len(frame.shape) != 2 or 1 in frame.row_axes for frame in frames):
         raise Unreadable
-    terms, i, j = on_common_rows(context, [(each.terms[0], each.i, each.j) for each in frames], 2)
+    terms, i, j = on_common_rows(
+        context, [(each.terms[0], each.i, each.j) for each in frames], rank=2
+    )
     vectors = [
         algebra.broadcast(algebra.squeeze(term), held.shape[-1:])
         for term, held in zip(terms, inputs, strict=True)
     ]
     parameters = [align(context, [operands.cells(each)]).terms[0] for each in weights]
 
+    # An LSTM has two results: its hidden state and its cell state.
     names = ["GRU"] if step.name.startswith("gru") else ["LSTM", "LSTMcell"]
     width = inputs[1].shape[-1]
-    term = Along((*vectors, *parameters), (width,), algebra.widest(vectors), names[0], -1)
+    term = Along((*vectors, *parameters), (width,), algebra.widest(vectors), names[0], axis=-1)
     shape = (prod(x.shape[:-1]), width)
     results = [Placed(replace(term, function=name), (1, width), i, j, shape) for name in names]
     if not is_cell:  # The sequence of outputs comes first, and is the new state.

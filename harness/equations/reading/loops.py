@@ -21,7 +21,7 @@ _MOST_GUESSES = 4
 
 
 class Addend(NamedTuple):
-    """One row that was added to a running total."""
+    """One row of a running total: a term at the nodes i and j, each of which may be NO_NODE."""
 
     term: Term
     i: int
@@ -56,6 +56,10 @@ def _without_coefficient(term: Term) -> Term:
 def _summed_over_neighbours(
     context: Context, core: Term, alike: list[Addend], addends: list[Addend]
 ) -> Addend | None:
+    """The total as Σ_j plus the other addends, if ``alike`` covers one node's neighbourhood.
+
+    ``alike`` are those of ``addends`` that are the term ``core`` times some number.
+    """
     rest = [each for each in addends if each not in alike]
     senders = [each.j if core.scope is Scope.PAIR else each.i for each in alike]
     if core.scope is Scope.PAIR:
@@ -92,13 +96,18 @@ def _summed_over_neighbours(
 
 
 def with_degrees(context: Context, term: Term, node: int) -> Iterator[Term]:
-    """The term of one node, with a number that Python worked out put back as its degree."""
+    """Guesses at the term, with one coefficient replaced by a function of the node's degree.
+
+    A loop may compute ``1 / len(neighbours)`` in Python, and then only the number is recorded.
+    """
     parts = walk([term])
     for scaled in reversed(parts):
         if not isinstance(scaled, Product) or abs(scaled.coefficient) == 1:
             continue
         value, nodes = np.array([scaled.coefficient]), np.array([node])
-        for factor in islice(fitting_factors(context, value, nodes, None, False), _MOST_GUESSES):
+        for factor in islice(
+            fitting_factors(context, value, nodes, j=None, scaled=False), _MOST_GUESSES
+        ):
             factor = graphs.at(factor, "i") if scaled.scope is Scope.PAIR else factor
             changed: dict[Term, Term] = {
                 scaled: algebra.multiply(factor, _without_coefficient(scaled))

@@ -1,4 +1,9 @@
-"""Reads the operations that only move entries, by doing the same to their codes."""
+"""Reads the operations that only move entries, by doing the same to their codes.
+
+A *code* is an integer that says which term's entry a tensor's entry holds, and for which nodes (see
+``cells``). So transposing a tensor's codes gives the codes of its transpose. A ``Held`` is a
+recorded tensor, and a ``Step`` a recorded operation.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -33,6 +38,7 @@ MOVES: set[str] = _RESHAPES | _REARRANGEMENTS
 
 
 def plain(argument: Any) -> Any:
+    """The argument with a dense tensor in place of each ``Held``."""
     if isinstance(argument, list):
         return [plain(each) for each in argument]
     return argument.dense if isinstance(argument, Held) else argument
@@ -47,7 +53,10 @@ def _results(step: Step, *codes: Array) -> list[Cells]:
 
 
 def holds_only_numbers(operands: Operands, tensors: list[Held]) -> bool:
-    """What is pieced together from such, as an adjacency matrix is, is better known by value."""
+    """Whether the step meets no feature or weight, and no entry is known to belong to a node.
+
+    What is pieced together from such tensors, as an adjacency matrix is, is left to ``by_value``.
+    """
     known = [operands.codes[each] for each in tensors if each in operands.codes]
     return not operands.meets_data and not any(rows_of(each).any() for each in known)
 
@@ -88,7 +97,7 @@ def overwrite(operands: Operands, step: Step) -> list[Cells]:
 
 
 def _as_matrix(operands: Operands, cells: Cells) -> Cells:
-    """Entries that were written into a matrix belong to its pairs, whatever they depend on."""
+    """Recode a nodes × nodes matrix as one term of pairs, if it can be. Others stay as they are."""
     context, shape = operands.context, cells.codes.shape
     rows = next(context.layouts(shape), None)
     if rows is None or rows.scope is not Scope.PAIR or rows.i.shape == rows.j.shape:

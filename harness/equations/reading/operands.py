@@ -1,4 +1,9 @@
-"""Knows of each tensor of a call what it holds, or else what it was computed from."""
+"""Keeps track of what is known about each tensor of a recorded call.
+
+A ``Held`` is a recorded tensor. Once it is *read* it has *codes*: one integer for each entry, which
+names a term's entry and its nodes (see ``cells``). Until then it is ``Opaque``. *Data* is whatever
+depends on features or weights, and not on the edges alone.
+"""
 
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -19,6 +24,7 @@ class Opaque(NamedTuple):
 
     Attributes:
         terms: the last terms that went into it.
+        key, cause, has_hidden_inputs: those of the ``Unread`` term that it would become.
         may_guess: it follows from the edges alone, so its numbers may tell what it is.
     """
 
@@ -35,7 +41,7 @@ class Operands:
     Attributes:
         escaped: the terms whose values have left torch, and may come back in any new tensor.
         unread: each unread term by its key.
-        factors: of each product of two matrices of pairs, which has no term of its own.
+        factors: the two matrices of each product such as ``A @ A``, which has no term of its own.
     """
 
     def __init__(self, context: Context) -> None:
@@ -65,9 +71,11 @@ class Operands:
         return not all(each.is_structure for each in self.terms_in(held))
 
     def note_outsider(self, held: Held, key: Hashable, source: str) -> None:
-        """A tensor that no operation made, and that is no argument or weight."""
+        """Record as opaque a tensor that no operation made, and that is no argument or weight."""
         cause = f"code outside torch, before {source}"
-        self.opaque[held] = Opaque(tuple(self.escaped), key, cause, True, bool(self.escaped))
+        self.opaque[held] = Opaque(
+            tuple(self.escaped), key, cause, may_guess=True, has_hidden_inputs=bool(self.escaped)
+        )
 
     def give_up(self, step: Step, *, may_guess: bool, is_wrong: bool = False) -> None:
         """Leave a step's results unread. If it ``is_wrong``, a reading of it gave other numbers."""
@@ -86,7 +94,12 @@ class Operands:
             )
 
     def cells(self, argument: Any, *, as_a_row: bool = False) -> Cells:
-        """A tensor or a number. ``as_a_row`` takes it even if it is only one turn of a loop."""
+        """The codes and values of a tensor or a number.
+
+        An opaque tensor gets its codes now, and keeps them: those of a term guessed from its
+        numbers, or else of a new unread term. ``as_a_row`` accepts one that has no axis of nodes,
+        such as the row that one turn of a loop computed.
+        """
         if isinstance(argument, int | float):
             term = number_or_size(self.context, float(argument))
             codes = self.context.ledger.codes(term, (), NO_NODE, NO_NODE)
@@ -106,6 +119,7 @@ class Operands:
         return Cells(self.codes[argument], argument.array)
 
     def _rows_of(self, held: Held, opaque: Opaque, as_a_row: bool) -> Rows:
+        """The nodes that an opaque tensor's rows most likely belong to, by its shape."""
         for rows in self.context.layouts(held.shape):
             return rows
         of_weights = bool(opaque.terms) and all(
@@ -117,7 +131,7 @@ class Operands:
         return Rows(nobody, nobody, Scope.NOTHING)
 
     def unread_term(self, opaque: Opaque, values: Array, rows: Rows) -> Placed:
-        """A named function that has these values, in these rows."""
+        """Make an ``Unread`` term, and store these values of it in the scene."""
         scene, n = self.context.scene, self.context.scene.num_nodes
         i, j = np.broadcast_arrays(rows.i, rows.j)
         spread = tuple(
@@ -139,6 +153,6 @@ class Operands:
 
 
 def _plain(term: Term) -> Term:
-    """An unread function is given all of a term, in whatever shape and at every node."""
+    """Strip a reshape and an index i or j, since an unread function takes the whole term."""
     term = unshaped(term)
     return term.operand if isinstance(term, At) else term

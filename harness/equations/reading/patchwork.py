@@ -21,7 +21,10 @@ from gnncheck.reference.graphs.graph import Array
 def as_one_term(
     context: Context, cells: Cells, rows: Array, feature_axes: list[int]
 ) -> tuple[Term, Array, Array]:
-    """The term, and the nodes i and j of its rows. ``rows`` are as far as the codes tell them."""
+    """One term that gives all the rows, and their nodes i and j. Raises Unreadable if none does.
+
+    ``rows`` has each row's nodes, packed as by ``cells.rows_of``, and 0 where they are not known.
+    """
     sizes = tuple(cells.codes.shape[axis] for axis in feature_axes)
     sizes = sizes if max(sizes, default=1) > 1 else ()
 
@@ -55,6 +58,10 @@ def _layouts(context: Context, i: Array, j: Array) -> Iterator[Rows]:
 def _candidates(
     context: Context, patches: dict[Term, list[int]], scope: Scope, nodes: tuple[Array, ...]
 ) -> Iterator[Term]:
+    """Guesses at a term for all rows: a patch's own, a choice among them, or one with degrees.
+
+    ``nodes`` are the i that each row is known to have, and the i and j that the layout gives it.
+    """
     own_i, i, j = nodes
     parts = []
     for term, rows in patches.items():

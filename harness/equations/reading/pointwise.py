@@ -1,4 +1,8 @@
-"""Reads the operations that work entry by entry."""
+"""Reads the operations that work entry by entry.
+
+To *read* a recorded operation, a ``Step``, is to give its results as ``Cells``, which say what term
+each entry holds.
+"""
 
 from collections.abc import Callable
 from itertools import product
@@ -59,6 +63,7 @@ _SELU_SCALE = 1.0507009873554805
 
 
 def entrywise(context: Context, build: Callable[..., Term], *cells: Cells) -> Cells:
+    """Call ``build`` on the terms of these tensors, and lay its term out as their result."""
     frame = align(context, cells)
     term = with_idioms(_without_idle_bound(context, build(*frame.terms)))
     shape = np.broadcast_shapes(*(each.codes.shape for each in cells))
@@ -66,7 +71,7 @@ def entrywise(context: Context, build: Callable[..., Term], *cells: Cells) -> Ce
 
 
 def _without_idle_bound(context: Context, term: Term) -> Term:
-    """No degree exceeds the number of edges. Code that says so has a size there, not a constant."""
+    """Drop the bound from min(degree, number of edges), since no degree exceeds it."""
     match term:
         case Apply(function="min", operands=[bounded, Number() as bound]):
             for own, reach in product((False, True), (Reach.IN, Reach.OUT)):
@@ -110,20 +115,21 @@ def pointwise(operands: Operands, step: Step) -> list[Cells]:
 
 
 def converted(operands: Operands, step: Step) -> list[Cells]:
-    """To integers or to booleans, which unlike other conversions changes the numbers."""
+    """Read a cast to integers or booleans, which unlike other casts changes the numbers."""
     is_boolean = step.outputs[0].array.dtype == bool
     build = (lambda x: apply("≠", x, ZERO)) if is_boolean else _function("trunc")
     return [entrywise(operands.context, build, operands.cells(step.args[0]))]
 
 
-_Reading = tuple[Callable[..., Term], list[Any]]
+#: A function that builds the term, and the tensors or numbers whose terms it takes.
+_Recipe = tuple[Callable[..., Term], list[Any]]
 
 
 def _function(name: str, *settings: Any) -> Callable[..., Term]:
     return lambda *terms: apply(name, *terms, settings=settings)
 
 
-def _sum(step: Step) -> _Reading:
+def _sum(step: Step) -> _Recipe:
     if step.outputs[0].array.dtype == bool:
         return _function("or"), step.args[:2]
     first, second = step.args[1::-1] if step.name == "rsub" else step.args[:2]
@@ -132,20 +138,20 @@ def _sum(step: Step) -> _Reading:
     return lambda a, b, by: add(a, multiply(sign, by, b)), [first, second, scale]
 
 
-def _quotient(step: Step) -> _Reading:
+def _quotient(step: Step) -> _Recipe:
     rounding = step.kwargs.get("rounding_mode")
     if rounding is None:
         return divide, step.args
     return lambda a, b: apply(rounding, divide(a, b)), step.args
 
 
-def _sum_with_product(step: Step) -> _Reading:
+def _sum_with_product(step: Step) -> _Recipe:
     combine = multiply if step.name == "addcmul" else divide
     arguments = [*step.args, step.kwargs.get("value", 1)]
     return lambda a, b, c, by: add(a, multiply(by, combine(b, c))), arguments
 
 
-def _clamp(step: Step) -> _Reading:
+def _clamp(step: Step) -> _Recipe:
     low, high = (-1, 1) if step.name == "hardtanh" else (None, None)
     bounds = {"max": step.argument(1, "min", low), "min": step.argument(2, "max", high)}
     bounds = {name: bound for name, bound in bounds.items() if bound is not None}
@@ -158,7 +164,7 @@ def _clamp(step: Step) -> _Reading:
     return build, [step.args[0], *bounds.values()]
 
 
-def _activation(step: Step) -> _Reading:
+def _activation(step: Step) -> _Recipe:
     settings: tuple[Any, ...] = ()
     if step.name == "leaky_relu":
         name, settings = "LeakyReLU", (step.argument(1, "negative_slope", 0.01),)
@@ -173,7 +179,7 @@ def _activation(step: Step) -> _Reading:
     return _function(name, *settings), step.args[:1]
 
 
-def _nan_to_num(step: Step) -> _Reading:
+def _nan_to_num(step: Step) -> _Recipe:
     values = step.args[0].array
     # Left out, an infinity becomes the largest float, which no paper would write.
     given = [
@@ -193,7 +199,7 @@ def _nan_to_num(step: Step) -> _Reading:
     return build, step.args[:1]
 
 
-def _dropout(step: Step) -> _Reading:
+def _dropout(step: Step) -> _Recipe:
     rate = step.argument(1, "p", 0.5)
     is_on = step.argument(2, "training", step.kwargs.get("train", True))
     if not rate:
@@ -201,7 +207,7 @@ def _dropout(step: Step) -> _Reading:
     return _function("dropout", rate, bool(is_on)), step.inputs[:1]
 
 
-_WITH_SETTINGS: dict[str, Callable[[Step], _Reading]] = {
+_WITH_SETTINGS: dict[str, Callable[[Step], _Recipe]] = {
     **dict.fromkeys(("add", "sub", "rsub"), _sum),
     **dict.fromkeys(("addcmul", "addcdiv"), _sum_with_product),
     **dict.fromkeys(("clamp", "hardtanh"), _clamp),

@@ -2,6 +2,10 @@
 
 A rule only proposes. Its term is evaluated, and stands only if it gives the numbers that the
 operation gave. Otherwise the result is left unread.
+
+A ``Step`` is a recorded operation, and a ``Held`` a recorded tensor. A tensor that has been read
+has *codes*, which say what term each entry holds (see ``cells``). Any other is *opaque*. *Data* is
+whatever depends on features or weights, and not on the edges alone.
 """
 
 from collections.abc import Callable, Collection, Hashable
@@ -49,6 +53,7 @@ RULES: dict[str, Rule] = {
     "cumsum": layers.cumsum,
     "linalg_cross": layers.cross,
 }
+#: The operations by which values leave torch.
 _EXITS = {"numpy", "tolist", "array", "local_scalar_dense"}
 _REARRANGING = {*moves.MOVES, "cat", "stack", "copy", "values", ASSEMBLE}
 
@@ -80,6 +85,7 @@ class Reader:
             self._read_step(step)
 
     def _read_step(self, step: Step) -> None:
+        """Give the step's results their codes, or record them as opaque."""
         operands = self.operands
         for place, held in enumerate(step.inputs):
             if held not in operands.codes and held not in operands.opaque:
@@ -112,6 +118,7 @@ class Reader:
 
         read = list(zip(step.outputs, results, strict=False))
         is_right = all(self._gives(cells, held) for held, cells in read)
+        # Every result is first recorded as opaque. Codes, where it gets them, take precedence.
         operands.give_up(step, may_guess=not meets_data, is_wrong=not is_right)
         if is_right:
             for held, cells in read:
@@ -126,6 +133,7 @@ class Reader:
         return self.context.agree(cells.values.reshape(held.shape), held.array)
 
     def _results(self, step: Step) -> list[Cells]:
+        """What the step's rule proposes. Raises Unreadable if no rule applies."""
         operands = self.operands
         if not step.inputs or not step.outputs[0].array.size:
             raise Unreadable
@@ -149,7 +157,7 @@ class Reader:
         return RULES[step.name](operands, step)
 
     def _table_and_index(self, step: Step) -> tuple[Held, Held] | None:
-        """If it picks rows of a table of weights by an input, or by something like a degree."""
+        """Both, if the step picks rows of a weight by an input or by something like a degree."""
         match step.name, step.args:
             case ("embedding", [table, index, *_]) | ("index_select", [table, 0, index]):
                 pass
@@ -177,7 +185,7 @@ class Reader:
             return None
         addends: list[Addend] = []
         for each in step.args[:2]:
-            name = self._name_of_row(each)
+            name = self._key_in_totals(each)
             if name is None:
                 return None
             if name in self._totals:
@@ -198,8 +206,8 @@ class Reader:
         i, j = np.full(ones, total.i), np.full(ones, total.j)
         return Placed(total.term, result.shape, i, j, result.shape).cells(self.context)
 
-    def _name_of_row(self, argument: object) -> Hashable | None:
-        """For a number, a running total, or a tensor that is one row."""
+    def _key_in_totals(self, argument: object) -> Hashable | None:
+        """The key for ``_totals`` of a number, a running total or a single row. Otherwise None."""
         if not isinstance(argument, Held):
             return "number"
         codes = self.operands.codes.get(argument)
@@ -213,6 +221,7 @@ class Reader:
         return name if codes is not None or is_zeros or name in self._totals else None
 
     def _note(self, step: Step) -> None:
+        """Add a step that was read to ``sources``, ``readings`` and the context's conditions."""
         if step.name in _REARRANGING:
             return
         held = step.outputs[0]

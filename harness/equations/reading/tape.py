@@ -18,7 +18,7 @@ from gnncheck.instruments.memory import Value, is_freed, unwrapped
 from gnncheck.instruments.recorder import ASSEMBLE, Operation, Recorder
 from gnncheck.reference.graphs.graph import Array
 
-#: What a paper names, and does not spell out.
+#: Each is recorded as one step, since a paper names it and does not spell it out.
 _WHOLE = (
     functional.dropout,
     torch.dropout,
@@ -46,13 +46,11 @@ class Held:
     """A tensor as it was at one time.
 
     Attributes:
-        value: the recorder's name for that.
-        is_made_here: whether an operation of this call gave it.
+        value: identifies the tensor's contents. A write into the tensor gives it a new value.
     """
 
     value: Value
     tensor: Tensor
-    is_made_here: bool = False
 
     @cached_property
     def dense(self) -> Tensor:
@@ -71,7 +69,10 @@ class Held:
 
 @dataclass
 class Step:
-    """One operation. Its arguments have a ``Held`` in place of each tensor."""
+    """One operation. Its arguments have a ``Held`` in place of each tensor.
+
+    ``key`` identifies the same step in another call, and ``source`` names its line of code.
+    """
 
     name: str
     function: Any
@@ -90,7 +91,7 @@ class Step:
 
 @dataclass
 class Tape:
-    """The steps of one call. ``is_whole`` is false if there were too many to keep."""
+    """The steps of one call. ``is_whole`` is false if some step or tensor could not be kept."""
 
     steps: list[Step] = field(default_factory=list)
     is_whole: bool = True
@@ -112,14 +113,14 @@ class Tape:
         """A tensor as it is now, before or after the call."""
         return self._hold(tensor, self._recorder.value_of(tensor))
 
-    def _hold(self, tensor: Tensor, value: Value, is_made_here: bool = False) -> Held:
+    def _hold(self, tensor: Tensor, value: Value) -> Held:
         if value not in self._held:
             if is_freed(tensor) or tensor.is_nested:
                 self.is_whole = False
                 tensor = torch.zeros(())
             self._numbers += tensor.numel()
             copy = unwrapped(tensor).detach().cpu().clone()
-            self._held[value] = Held(value, copy, is_made_here)
+            self._held[value] = Held(value, copy)
         return self._held[value]
 
     def _keep(self, operation: Operation) -> None:
@@ -128,7 +129,7 @@ class Tape:
         if not self.is_whole:
             return
         inputs = [self._hold(*each) for each in operation.inputs]
-        outputs = [self._hold(*each, is_made_here=True) for each in operation.outputs]
+        outputs = [self._hold(*each) for each in operation.outputs]
         by_tensor = {
             id(each.tensor): held for each, held in zip(operation.inputs, inputs, strict=True)
         }

@@ -19,6 +19,7 @@ Factor = tuple[Term, float]
 
 def number(value: float) -> t.Number:
     # No NaN equals another, but a tuple finds the very same object equal to itself.
+    # Adding 0.0 turns -0.0 into 0.0.
     return t.Number((), (), Scope.NOTHING, nan if isnan(value) else float(value) + 0.0)
 
 
@@ -34,11 +35,15 @@ def _joint_shape(operands: Iterable[Term]) -> tuple[int, ...]:
 
 
 def add(*operands: Term) -> Term:
-    """A sum of features stays whole inside another, since it may be a layer's output."""
+    """The sum, with its numbers added up and placed last.
+
+    An inner sum is flattened only if it is of weights and constants, or depends on the edges alone.
+    A sum of features stays whole, since it may be a layer's output.
+    """
     parts: list[Term] = []
-    for each in map(_without_spreading, operands):
-        is_light = each.is_structure or each.scope is Scope.NOTHING
-        parts += each.operands if isinstance(each, t.Sum) and is_light else [each]
+    for each in map(_without_broadcast, operands):
+        may_flatten = each.is_structure or each.scope is Scope.NOTHING
+        parts += each.operands if isinstance(each, t.Sum) and may_flatten else [each]
     constant = sum(each.value for each in parts if isinstance(each, t.Number))
     parts = [each for each in parts if not isinstance(each, t.Number)]
     if constant or not parts:
@@ -47,8 +52,8 @@ def add(*operands: Term) -> Term:
     return broadcast(total, _joint_shape(operands))
 
 
-def _without_spreading(term: Term) -> Term:
-    """A number that was only spread over a vector."""
+def _without_broadcast(term: Term) -> Term:
+    """The number itself, if the term is a broadcast number. Otherwise the term."""
     return term.operand if isinstance(term, t.Pick) and isinstance(term.operand, t.Number) else term
 
 
@@ -78,6 +83,7 @@ def factors_of(term: Term) -> tuple[float, list[Factor]]:
 
 
 def product(factors: Iterable[Factor], coefficient: float = 1.0) -> Term:
+    """The product of (base, exponent) pairs, flattened and with equal bases merged."""
     # Keyed by sign too, since x / x is not 1 at 0.
     powers: dict[tuple[Term, bool], float] = {}
     for base, exponent in factors:
@@ -127,6 +133,7 @@ def least(term: Term) -> float:
 
 
 def apply(function: str, *operands: Term, settings: tuple[Any, ...] = ()) -> Term:
+    """A function of ``POINTWISE`` on these operands, simplified where the result is known."""
     numbers = [each.value for each in operands if isinstance(each, t.Number)]
     if len(numbers) == len(operands) and function != "dropout":
         with np.errstate(all="ignore"):
@@ -136,6 +143,7 @@ def apply(function: str, *operands: Term, settings: tuple[Any, ...] = ()) -> Ter
     if function == "divisor" and least(operands[0]) > 0:
         return operands[0]
     if function == "min" and all(_is_size(each) for each in operands):
+        # A graph has no more nodes than its batch.
         return min(operands, key=lambda each: isinstance(each, t.Pool) and each.reach is Reach.CALL)
     if function == "max" and numbers:
         [other] = [each for each in operands if not isinstance(each, t.Number)]
@@ -148,7 +156,7 @@ def apply(function: str, *operands: Term, settings: tuple[Any, ...] = ()) -> Ter
 
 
 def _is_size(term: Term) -> bool:
-    """Of a graph, or of a batch, which is never less."""
+    """Whether it is the number of nodes of a graph or of a batch."""
     return isinstance(term, t.Pool) and term.kind == "sum" and term.operand is ONE
 
 
@@ -212,7 +220,10 @@ def squeeze(term: Term) -> Term:
 
 
 def _copies_in(term: Term, axis: int) -> list[Term]:
-    """Two equal parts that were stacked side by side look like one that is spread."""
+    """Split a term that is broadcast along the axis into its copies.
+
+    Two equal parts that were stacked side by side look like such a term.
+    """
     if not isinstance(term, t.Pick) or isinstance(term.operand, t.Number):
         return [term]
     first = term.positions.values.take([0], axis)
@@ -252,7 +263,7 @@ def dot(first: Term, second: Term, axes: Sequence[int], sizes: Sequence[int]) ->
 
 
 def _with_order_in_weights(weights: Term, vector: Term) -> tuple[Term, Term]:
-    """In which order a linear map takes the entries of a joined vector is a matter of storage."""
+    """Rewrite W shuffle([a ‖ b]) as W' [a ‖ b], by reordering the columns of W."""
     if not isinstance(vector, t.Pick) or not isinstance(vector.operand, t.Concat):
         return weights, vector
     order = vector.positions.values.ravel()

@@ -65,7 +65,10 @@ class Scene:
         self.unread.clear()
 
     def value(self, term: Term) -> Array:
-        """Raises KeyError for an unread part whose value this scene was not given."""
+        """The term's value, which is cached until ``forget``.
+
+        Raises KeyError for an unread part whose value this scene was not given.
+        """
         waiting = [term]
         with np.errstate(all="ignore"):
             while waiting:

@@ -36,7 +36,7 @@ def _batch_norm(x: Array, mean: Array, var: Array, scale: Array, shift: Array, e
     return (x - mean) / np.sqrt(var + eps) * scale + shift
 
 
-#: Each takes the operands of an ``Apply``, and then its settings.
+#: Each takes the operands of a ``terms.Apply``, and then its settings, such as a slope.
 POINTWISE: dict[str, Callable[..., Any]] = {
     "ReLU": lambda x: np.maximum(x, 0),
     "LeakyReLU": lambda x, slope: np.where(x > 0, x, slope * x),

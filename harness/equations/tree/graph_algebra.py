@@ -2,6 +2,10 @@
 
 Code has no word for a mean over neighbours or for their softmax. It divides one sum by another,
 masks a dense matrix, or overwrites infinities. Here those become what a paper would write.
+
+A term *of nodes* has a value for each i, and one *of pairs* for each (i, j). It ``is_structure`` if
+it depends on the edges alone. The function "divisor" turns 0 into infinity, so dividing by it gives
+0. Each ``_as_...`` function returns None if the term is not its idiom.
 """
 
 from collections.abc import Callable, Sequence
@@ -49,7 +53,7 @@ def linked(neighbourhood: Neighbourhood) -> Term:
 
 
 def at(term: Term, end: str) -> Term:
-    """A term of nodes as one of pairs. Any other stays as it is."""
+    """A term of nodes at one end of a pair: x becomes x_i or x_j. Any other stays as it is."""
     if term.scope is not Scope.NODE:
         return term
     if isinstance(term, t.Product):
@@ -123,7 +127,7 @@ def _every_kind_of_pair() -> Scene:
 
 
 def restricted(term: Term, neighbourhood: Neighbourhood) -> Term:
-    """The term for the pairs of a neighbourhood only, where a mask may always be 1."""
+    """Simplify a term for the pairs of a neighbourhood: a mask constant there becomes a number."""
     scene = _every_kind_of_pair()
     pairs = np.nonzero(scene.members(neighbourhood))
 
@@ -164,6 +168,10 @@ def aggregate(
     condition: Term | None = None,
     empty: float = 0.0,
 ) -> Term:
+    """The sum, mean, max or min of ``body`` over the j in a neighbourhood, simplified.
+
+    Only the j that meet ``condition`` count. ``empty`` is the result where there are none.
+    """
     body = restricted(body, neighbourhood)
     empty = 0.0 if neighbourhood.own and condition is None else number(empty).value
     if condition is not None:
@@ -179,6 +187,7 @@ def aggregate(
 
 
 def _simpler_sum(body: Term, neighbourhood: Neighbourhood) -> Term | None:
+    """Σ_j body as a degree, a mean, or with i's own term or a coefficient outside. Else None."""
     if isinstance(body, t.Number):
         return algebra.multiply(body, degree(neighbourhood))
     others = neighbourhood._replace(own=False)
@@ -203,7 +212,7 @@ def _guarded(count: Term) -> list[Term]:
 
 
 def softmax(scores: Term, neighbourhood: Neighbourhood, over: str = "j") -> Term:
-    """A shift that is the same for all who compete changes nothing, and is left out."""
+    """A softmax over the end ``over``. A shift that all competing scores share is left out."""
     scope = Scope.NODE if scores.scope is Scope.NODE else Scope.PAIR
     scores = restricted(scores, neighbourhood)
     if isinstance(scores, t.Sum):
@@ -270,6 +279,7 @@ def _is_safe_divisor(term: Term) -> bool:
 
 
 def _as_softmax(term: t.Product) -> Term | None:
+    """exp(s) / Σ exp(s) as a softmax of s."""
     coefficient, factors = factors_of(term)
     for divisor, exponent in factors:
         total = divisor.operand if isinstance(divisor, t.At) else divisor
@@ -309,7 +319,7 @@ def _without_negligible(term: Term) -> Term:
 
 
 def _as_guard(condition: Term, then: Term, otherwise: Term) -> Term | None:
-    """A choice that only says what to do about a count of 0."""
+    """A ``where`` that only guards against a count of 0, rewritten without the choice."""
     tested: Term
     match condition:
         case t.Apply(function="isinf" | "isnan", operands=[tested]):
@@ -341,6 +351,7 @@ def _is_bounded(term: Term) -> bool:
 
 
 def _finite(term: Term, instead: Term) -> Term | None:
+    """``where(term is not finite, instead, term)`` without the choice, or None if it is needed."""
     if term.is_structure and _is_bounded(term):
         return term
     if isinstance(term, t.Aggregate) and not isfinite(term.empty):
@@ -353,6 +364,7 @@ def _finite(term: Term, instead: Term) -> Term | None:
 
 
 def _unless_zero(count: Term, usual: Term, instead: Term) -> Term | None:
+    """``where(count == 0, instead, usual)`` without the choice, or None if it is needed."""
     if algebra.least(count) > 0:
         return usual
     is_degree = isinstance(count, t.Aggregate) and count.operand is ONE

@@ -74,6 +74,8 @@ _existing: WeakValueDictionary[Hashable, "Term"] = WeakValueDictionary()
 
 
 class _OneOfEach(type):
+    """Interns terms: a constructor returns the existing term with the same fields, if any."""
+
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         term = super().__call__(*args, **kwargs)
         term = _existing.setdefault((cls, *vars(term).values()), term)
@@ -84,7 +86,11 @@ class _OneOfEach(type):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Term(metaclass=_OneOfEach):
-    """The base of all terms."""
+    """The base of all terms.
+
+    In ``Σ_j W x_j``, W has the scope NOTHING, x has NODE, x_j has PAIR, and the sum has NODE again.
+    ``shape`` leaves out the axes of nodes, so that of x is ``(features,)``.
+    """
 
     operands: tuple["Term", ...]
     shape: tuple[int, ...]
@@ -154,7 +160,7 @@ class Weight(Term):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Input(Term):
-    """An argument of the model. One that is ``from_edges`` is such as a normalised adjacency."""
+    """An argument of the model. ``from_edges`` marks a scaled adjacency matrix or a Laplacian."""
 
     name: str
     from_edges: bool = False
@@ -298,6 +304,8 @@ class Perceptron(Term):
 class Unread(Term):
     """A part that could not be read: some function of the operands and of the graph.
 
+    To *read* an operation of the model is to find the term that it computes.
+
     Attributes:
         key: the step of the model whose tensor gives its value.
         cause: the operation at which reading stopped, and where that is.
@@ -310,7 +318,7 @@ class Unread(Term):
 
 
 def walk(roots: Iterable[Term]) -> list[Term]:
-    """Every term once, after its operands. Of those the deepest is first, as layers are run."""
+    """Every term once, after its operands. The deepest operand is first, so layers are in order."""
     found: dict[Term, None] = {}
     waiting = [(root, False) for root in reversed(list(roots))]
     while waiting:

@@ -1,4 +1,8 @@
-"""Rewrites a finished tree as a paper would write it, now that it is known what is used twice."""
+"""Rewrites a finished tree as a paper would write it, now that it is known what is used twice.
+
+Each rule takes a term and how often each term is used. It returns an equal term, which is the same
+one if the rule does not apply.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -57,6 +61,7 @@ def _rewritten(
 
 
 def _is_linear_map(term: Term) -> bool:
+    """Whether it is W x, with W as ``[outputs, inputs]`` and x as ``[1, inputs]``."""
     if not isinstance(term, t.Dot):
         return False
     matrix, vector = term.operands
@@ -64,7 +69,7 @@ def _is_linear_map(term: Term) -> bool:
 
 
 def _maps_one_vector(term: Term) -> bool:
-    """By weights in any shape."""
+    """Whether it is W x for a single vector x, with W in any shape."""
     if not isinstance(term, t.Dot) or term.scope is Scope.NOTHING:
         return False
     weights, vector = term.operands
@@ -144,7 +149,7 @@ def _weights_out_of_sums(term: Term, uses: Uses) -> Term:
     scales = [each for each in factors if not each[0].shape and not each[0].mixes_nodes]
     match [each for each in factors if each not in scales]:
         case [(t.At(end="j", operands=[mapped]), 1)] if _is_linear_map(mapped):
-            if uses[mapped] > 1 or not all(_is_given(base) for base, _ in scales):
+            if uses[mapped] > 1 or not all(_has_no_weights(base) for base, _ in scales):
                 return term
             matrix, vector = mapped.operands
             vector = algebra.squeeze(vector)
@@ -154,12 +159,12 @@ def _weights_out_of_sums(term: Term, uses: Uses) -> Term:
     return term
 
 
-def _is_given(term: Term) -> bool:
+def _has_no_weights(term: Term) -> bool:
     return not any(isinstance(each, t.Weight) for each in walk([term]))
 
 
 def _flat_sum(term: Term, uses: Uses) -> Term:
-    """The node's own terms come first, then its neighbours', and biases last."""
+    """Flatten inner sums used once. Own terms go first, then the neighbours', then biases."""
     if not isinstance(term, t.Sum):
         return term
     parts: list[Term] = []
@@ -201,34 +206,35 @@ def _one_unread_part(term: Term, uses: Uses) -> Term:
     return replace(term, operands=tuple(dict.fromkeys(operands)))
 
 
-def _inside_link(term: Term) -> Term | None:
+def _mlp_step_input(term: Term) -> Term | None:
     """What a layer of an MLP is applied to, if the term could be one."""
     varying = [each for each in term.operands if each.scope is not Scope.NOTHING]
-    is_link = isinstance(term, t.Sum | t.Apply | t.Along | t.Perceptron) or _is_linear(term)
-    if len(varying) == 1 and (is_link or unshaped(term) is not term):
+    is_step = isinstance(term, t.Sum | t.Apply | t.Along | t.Perceptron) or _is_linear(term)
+    if len(varying) == 1 and (is_step or unshaped(term) is not term):
         return varying[0]
     return None
 
 
 def _is_linear(term: Term) -> bool:
+    """Whether it is a product with weights that gives a vector or a number, as in an MLP."""
     return isinstance(term, t.Dot) and term.operand.scope is Scope.NOTHING and len(term.shape) <= 1
 
 
 def _as_perceptron(term: Term, uses: Uses) -> Term:
     """Linear maps of one module, with activations and norms between them, are an MLP."""
     has_bias = isinstance(term, t.Sum) and len(term.operands) == 2
-    top = _inside_link(term) if has_bias else term
+    top = _mlp_step_input(term) if has_bias else term
     if isinstance(top, t.Perceptron) and has_bias and uses[top] == 1 and _is_linear(top.body):
         return _perceptron([term, top])
     if not _is_linear(term):
         return term
 
     chain = [term]
-    while (inner := _inside_link(chain[-1])) is not None and uses[inner] == 1:
+    while (inner := _mlp_step_input(chain[-1])) is not None and uses[inner] == 1:
         chain.append(inner)
         if _is_linear(inner) or isinstance(inner, t.Perceptron):
-            is_bent = any(_is_activation(each) for each in chain)
-            if is_bent and _module_of(inner) == _module_of(term):
+            has_activation = any(_is_activation(each) for each in chain)
+            if has_activation and _module_of(inner) == _module_of(term):
                 return _perceptron(chain)
             break
     return term
@@ -247,7 +253,7 @@ def _module_of(linear: Term) -> list[str]:
 
 
 def _perceptron(chain: list[Term]) -> Term:
-    """``chain`` runs from the outermost layer inwards."""
+    """The MLP made of these steps, which run from the outermost inwards."""
     first = chain[-1]
     if isinstance(first, t.Perceptron):
         given, body = first.operand, first.body
