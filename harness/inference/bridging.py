@@ -1,4 +1,8 @@
-"""Turns a model and an example of another framework into ones that torch can call."""
+"""Turns a model and an example of another framework into ones that torch can call.
+
+A bridge is a torch module that runs the foreign model, and a backend is what gnncheck knows of one
+framework. Held arguments, such as Flax's ``params``, are those that the bridge supplies itself.
+"""
 
 import inspect
 import traceback
@@ -33,7 +37,10 @@ _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_O
 
 
 class _NeedsBridge(BaseException):
-    """No error, so nothing that handles errors may catch it."""
+    """Raised from a trial call to make ``in_any_framework`` start again with a bridge.
+
+    It is no ``Exception``, so that the handlers of a model's errors let it through.
+    """
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
@@ -76,7 +83,10 @@ def ask_for_bridge(result: Any) -> None:
 
 
 def _backend_that_raised(error: BaseException | None) -> Backend | None:
-    """JAX takes its frames out of a traceback, and says so in a note."""
+    """The framework that an error came from, going by its traceback or its text.
+
+    The text counts because JAX takes its frames out of a traceback, and says so in a note.
+    """
     if error is None:
         return None
     frames = traceback.walk_tb(error.__traceback__)
@@ -89,7 +99,10 @@ def _backend_that_raised(error: BaseException | None) -> Backend | None:
 
 
 def _without_bridge(model: Any, options: Options) -> Options:
-    """With no gradients, weights are constants, even where their size matches the graph's."""
+    """The options for a model that is called directly, with its weights declared constant.
+
+    Otherwise a weight whose size matches the graph's could be read as features.
+    """
     declared = options.get("inputs") or {}
     inputs = {name: "constant" if role == "weights" else role for name, role in declared.items()}
     if "example" in options:
@@ -151,7 +164,10 @@ def _bridged(model: Any, options: Options, backend: Backend) -> tuple[Bridge, Op
 
 
 def _unpadded(bridge: Bridge, calls: list[dict[str, Any]], positional: int) -> list[dict[str, Any]]:
-    """If the example is padded, the bridge pads each call, and only the real graphs are read."""
+    """The calls without jraph's padding. If they had any, this sets ``bridge.padding``.
+
+    The bridge then pads each call itself, and only the real graphs are read.
+    """
     graph_type = BACKENDS["jax"].graph_type
     graphs = [name for name, value in calls[0].items() if isinstance(value, graph_type)]
     if len(graphs) != 1 or without_padding(calls[0][graphs[0]]) is None:
@@ -177,7 +193,7 @@ def _lengths(value: Any) -> set[int]:
 def _follows_padding(
     bridge: Bridge, call: Mapping[str, Any], positional: int, given: Padding
 ) -> bool:
-    """Whether the model answers alike under the example's padding and under more of it."""
+    """Whether the outputs have the same shapes under the example's padding and under more."""
     more = Padding(given.nodes + 1, given.edges + 1, given.graphs + 1)
     shapes = []
     for padding in (given, more):

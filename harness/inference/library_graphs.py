@@ -50,6 +50,10 @@ def with_known_roles(arguments: Mapping[str, Any], options: Options) -> Options:
 
 
 def _declaration(role: str, leaf: Leaf, is_ambiguous: bool) -> str | Field | None:
+    """What to declare for one array of such a graph, or None to leave it to inference.
+
+    ``is_ambiguous`` says that the graph's own counts do not tell its nodes from its edges.
+    """
     if role in _COUNTED:
         dtype = name_of_dtype(leaf.dtype)
         return Field("graph", Size(_COUNTED[role]), dtype=dtype, array=leaf.form)
@@ -63,9 +67,9 @@ def _declaration(role: str, leaf: Leaf, is_ambiguous: bool) -> str | Field | Non
 
 
 def with_spares_marked(spec: Spec) -> Spec:
-    """A graph often carries labels, and the features that the model is also handed on their own.
+    """Mark as labels the arrays of such a graph that the model has no need to read.
 
-    That the model does not read those is no news.
+    These are its targets, its ids, and features that the model is also handed on their own.
     """
     inside = {path: part for _, path, part in _parts_of_graphs(spec.inputs)}
     if not inside or not spec.examples:

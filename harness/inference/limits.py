@@ -13,7 +13,10 @@ from gnncheck.torch_models.unserved import graph_backends
 
 
 def within_limits(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec, list[Probe]]:
-    """The spec with the limits that trial calls show, and those calls that are within them."""
+    """The spec with the limits that trial calls show, and those calls that are within them.
+
+    ``singles`` are calls that ran, on one graph each.
+    """
     if _has_rows_for_one_size(trials, spec, singles):
         n = spec.examples[0].num_nodes
         spec = _of_one_size(spec, n)
@@ -26,6 +29,10 @@ def _of_one_size(spec: Spec, size: int) -> Spec:
 
 
 def _with_size_limits(trials: Trials, spec: Spec, singles: Sequence[Probe]) -> Spec:
+    """Narrow the spec to the one size that ran, or to the fewest nodes that the model takes.
+
+    ``spec.extent`` is the range of sizes in the user's examples, outside which raising is no fault.
+    """
     sizes = {probe.graphs[0].num_nodes for probe in singles}
     if len(sizes) == 1:  # Built for the example's size alone.
         return _of_one_size(spec, sizes.pop())
@@ -41,9 +48,10 @@ def _with_size_limits(trials: Trials, spec: Spec, singles: Sequence[Probe]) -> S
 
 
 def _has_rows_for_one_size(trials: Trials, spec: Spec, singles: Sequence[Probe]) -> bool:
-    """JAX drops and clamps indices where torch raises, so a fixed ``num_segments`` always runs.
+    """Whether an output has a row for each of the example's nodes, whatever graph is given.
 
-    Its output then has as many rows as the example has nodes, and they follow those nodes.
+    JAX drops and clamps indices where torch raises, so a fixed ``num_segments`` always runs. Such
+    rows differ from a fixed width in that renumbering the nodes reorders them.
     """
     if len(spec.examples) != 1 or spec.node_types or len(singles) < 2:
         return False

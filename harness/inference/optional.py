@@ -20,7 +20,7 @@ from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.torch_models.signature import parameters
 
-#: Without its features or its edges, a model would be another model.
+#: What a toggled argument may hold. Without node features or edges, it would be another model.
 _ROLES = ("edge_weight", "edge", "edge_category", "node_category", "positions", "batch")
 _WIDTHS_TRIED = 6
 
@@ -82,6 +82,7 @@ def other_forms(
 
 
 def _candidates(trials: Trials, spec: Spec, argument: str, role: str) -> list[Spec]:
+    """Specs to try with the argument toggled: left out if it is passed, and else made up."""
     blank = replace(spec, outputs={})
     if is_passed(spec, argument):
         part = spec.inputs[argument]

@@ -22,7 +22,9 @@ def as_dgl_examples(spec: Spec) -> Iterator[tuple[Any, ...]]:
     if dgl is None or (graph := _graph_for(spec)) is None:
         return
     ends = tuple(_as_tensor(graph.edge_index))
-    yield from _orders([dgl.graph(ends, num_nodes=graph.num_nodes)], spec, graph, _as_tensor)
+    yield from _argument_orders(
+        [dgl.graph(ends, num_nodes=graph.num_nodes)], spec, graph, _as_tensor
+    )
 
 
 def as_array_examples(spec: Spec) -> Iterator[tuple[Any, ...]]:
@@ -39,7 +41,7 @@ def as_array_examples(spec: Spec) -> Iterator[tuple[Any, ...]]:
         if convert is _as_tensor:
             structures.append([_as_tensor(adjacency).to_sparse()])
         for structure in structures:
-            yield from _orders(structure, spec, graph, convert)
+            yield from _argument_orders(structure, spec, graph, convert)
 
 
 def _graph_for(spec: Spec) -> Graph | None:
@@ -53,7 +55,7 @@ def _graph_for(spec: Spec) -> Graph | None:
     return graph and graph.reorder_edges(np.random.default_rng(0).permutation(graph.num_edges))
 
 
-def _orders(
+def _argument_orders(
     structure: list[Any], spec: Spec, graph: Graph, convert: Callable[[Array], Any]
 ) -> Iterator[tuple[Any, ...]]:
     """The graph's arrays in the first model's order, with the structure in each place."""

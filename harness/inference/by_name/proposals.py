@@ -33,6 +33,7 @@ _USUAL_SIGNATURES = (
 )
 #: A choice is a part of a spec, or None to leave the argument to its default.
 Choices = Mapping[str, Sequence[Any]]
+#: For each argument, a word for what it holds, such as "edge_index", or a Field, or None.
 Roles = Mapping[str, Any]
 
 
@@ -93,9 +94,10 @@ class ByName:
     def _specs(
         self, names: Sequence[str], required: Sequence[str], positional: int
     ) -> Iterator[Spec]:
+        """The specs to try for one signature, each followed by its likely variants."""
         roles = self.roles(names, required)
         if any(roles[name] == "data" for name in required):
-            first = {name: self.choices(name, roles, True)[:1] for name in required}
+            first = {name: self.choices(name, roles, required=True)[:1] for name in required}
             for data in self.datas():
                 choices = first | {name: [data] for name in required if roles[name] == "data"}
                 yield Spec(inputs=next(best_first(choices)), positional=positional)
@@ -123,15 +125,17 @@ class ByName:
         code = code_of(self._model)
         mentioned = set(code.co_names + code.co_consts) if code else set()
         roles = {name: role_of(name) for name in ("x", "edge_index", *_DATA_ATTRIBUTES)}
-        choices = {name: self.choices(name, roles, True) for name in roles}
+        choices = {name: self.choices(name, roles, required=True) for name in roles}
         for name in _DATA_ATTRIBUTES:
             choices[name].insert(len(choices[name]) if name in mentioned else 0, None)
         return (PygData(chosen, batched=True) for chosen in best_first(choices))
 
     def choices(self, name: str, roles: Roles, required: bool) -> list[Any]:
+        """What to try for one argument, in order. None stands for leaving it out."""
         role = roles[name]
         if isinstance(role, Field):
             return [role]
+        # A one-letter name is too weak a sign that the call already has its adjacency.
         sure = [each for other, each in roles.items() if len(other) > 1 or each != "adjacency"]
         found = self._fields.for_role(name, role or "", sure)
         if name in self._declared:
@@ -145,11 +149,8 @@ class ByName:
             return found or [None]
         if role == "batch" and "adjacency" in roles.values():
             return [None, *found]
-        if role in ("node", "edge_index", "batch", "adjacency") and name.lower() not in (
-            "a",
-            "s",
-            "h",
-        ):
+        is_vague_name = name.lower() in ("a", "s", "h")
+        if role in ("node", "edge_index", "batch", "adjacency") and not is_vague_name:
             return [*found, None]
         has_width = self._options.get("edge_features") or widths.declares_edge_features(self._root)
         if role == "edge" and "edge_index" in roles.values() and has_width:

@@ -1,4 +1,8 @@
-"""The fields that each role may stand for, when there is no example to go by."""
+"""The fields that each role may stand for, when there is no example to go by.
+
+A role is a word for what an argument holds, such as ``"edge_index"``, or ``"node"`` for node
+features. It comes from the name of the argument, or from ``inputs=``.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -54,7 +58,11 @@ class RoleFields:
         self._node_widths = widths.node_widths(self._root, [s for t in sized for s in t.shape])
 
     def for_role(self, name: str, declared: str, all_roles: Sequence[Any]) -> list[Any]:
-        """``declared`` is such as ``node:8``, or empty for an argument of unknown role."""
+        """The fields to try for an argument, the likeliest first.
+
+        ``declared`` is its role, such as ``node:8``, or empty if that is unknown. ``all_roles`` are
+        those of all the arguments.
+        """
         role, _, detail = declared.partition(":")
         if role == "ref":
             into = Ref(detail or "node", covers=detail not in ("", "node", "edge"))
@@ -84,9 +92,11 @@ class RoleFields:
         if role == "positions":
             sizes = [width] if width else [3, 2]
             return [Field("node", Point(size), differentiable=True) for size in sizes]
-        return self._anything(name, nodes, all_roles)
+        return self._for_unknown_role(name, nodes, all_roles)
 
-    def _anything(self, name: str, nodes: list[Field], all_roles: Sequence[Any]) -> list[Any]:
+    def _for_unknown_role(
+        self, name: str, nodes: list[Field], all_roles: Sequence[Any]
+    ) -> list[Any]:
         if name == "ptr":
             return [Field("batch", Starts())]
         if name == "cluster":  # Drawn numbers would join nodes of different graphs.

@@ -17,7 +17,12 @@ from gnncheck.inference.trials import SIZES, Trials
 
 
 def reconsidered(spec: Spec, trials: Trials) -> Spec:
-    """An array that the model only indexes runs with any number of rows, and with any numbers."""
+    """The spec with its blind guesses corrected, or marked as doubtful.
+
+    An array that the model only indexes runs with any number of rows, and with any numbers. So node
+    features become graph features if those run too, and categories get a doubt unless the model
+    looks them up in a table or is not seen to use them.
+    """
     for name, part in spec.inputs.items():
         if not isinstance(part, Field) or part.guess is None or role_of(name) is not None:
             continue
@@ -27,7 +32,7 @@ def reconsidered(spec: Spec, trials: Trials) -> Spec:
             has_features = len(spec.fields_of(Scalar, Level.NODE)) > 1
             if has_features and trials.successes(per_graph, [graphs]):
                 spec = per_graph
-        elif isinstance(part.kind, Category) and not _is_looked_up(spec, name, trials):
+        elif isinstance(part.kind, Category) and not _is_looked_up_or_unused(spec, name, trials):
             doubt = (
                 f"{name} was given categories, but may hold numbers of nodes or edges. Give one "
                 f"real call with example=. If they are categories, say "
@@ -41,7 +46,7 @@ def _with(spec: Spec, name: str, part: Any) -> Spec:
     return replace(spec, inputs={**spec.inputs, name: part})
 
 
-def _is_looked_up(spec: Spec, name: str, trials: Trials) -> bool:
+def _is_looked_up_or_unused(spec: Spec, name: str, trials: Trials) -> bool:
     example = Example(Encoder(spec, trials.floats).arguments([trials.graph(spec, SIZES[0])]), {})
     uses = Watcher(example, partial(trials.run_raw, positional=spec.positional))().uses
     [leaf] = [leaf for leaf in example.leaves if leaf.path == name]

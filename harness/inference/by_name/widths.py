@@ -15,6 +15,7 @@ _CATEGORIES = {
 
 
 def _declared(root: nn.Module, names: Iterable[str]) -> Iterator[int]:
+    """The positive integers that the module or its submodules hold under these names."""
     for module in root.modules():
         for name in names:
             value: Any = getattr(module, name, None)
@@ -24,6 +25,7 @@ def _declared(root: nn.Module, names: Iterable[str]) -> Iterator[int]:
 
 
 def _fan_ins(root: nn.Module) -> list[int]:
+    """The last axis of each weight, then the one before: either may be its input width."""
     weights = [w for w in root.parameters() if not nn.parameter.is_lazy(w) and w.dim() > 1]
     return [size for axis in (-1, -2) for w in weights if (size := w.shape[axis])]
 

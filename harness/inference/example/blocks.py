@@ -14,7 +14,10 @@ _REASON = "It belongs to a sampled block"
 
 
 class _Block(NamedTuple):
-    """Edges from the first so many nodes to fewer of them. ``ids`` number them in the data set."""
+    """One layer's edges, from the first ``sources`` nodes to the first ``targets`` nodes.
+
+    Those two leaves are integers. ``ids`` are indices that the model never uses, such as ``e_id``.
+    """
 
     edges: PairList
     ids: list[Leaf]
@@ -23,7 +26,11 @@ class _Block(NamedTuple):
 
 
 def read_blocks(leaves: Sequence[Leaf], lists: Sequence[PairList], watched: Watched) -> None:
-    """The first block is the graph. Any later one that is made from it is a valid sample too."""
+    """Read the blocks, if each one's targets are the next one's sources.
+
+    The model must also have been seen to take ``x[:targets]`` for the last block, whose targets are
+    the seed nodes. The first block is read as the graph, and later ones as derived from it.
+    """
     blocks = [block for each in lists if (block := _block_of(each, leaves))]
     if len(blocks) < 2 or any(a.targets.value != b.sources.value for a, b in pairwise(blocks)):
         return

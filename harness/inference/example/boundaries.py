@@ -1,4 +1,9 @@
-"""Finds the leaves that say where each graph ends: batch vectors, sizes and masks."""
+"""Finds the leaves that say where each graph ends: batch vectors, sizes and masks.
+
+A leaf is one tensor of the example, and ``leaf.read_as`` gives it its field. Its ``role`` is what
+the user declared, its ``hint`` is that or else what its name suggests, and its ``uses`` are what
+the model was seen to do with it. ``side`` is the number of nodes that graphs are padded to.
+"""
 
 from collections.abc import Sequence
 
@@ -41,7 +46,10 @@ def read_owners(leaves: Sequence[Leaf], n: int, edges: Array) -> None:
 
 
 def _doubt(leaf: Leaf, has_edges: bool) -> str:
-    """Sorted clusters look just like a batch vector, unless the edges agree with it."""
+    """A warning for the user if this batch vector may hold cluster numbers, or else nothing.
+
+    Sorted clusters look just like a batch vector, unless the edges agree with it.
+    """
     is_named = leaf.hint == "batch" or names.says(leaf.name, names.BATCH_WORDS)
     spreads_back = any(use.how is How.GATHERS for use in leaf.uses)
     if is_named or has_edges or not leaf.counts_up or is_member_lists(leaf.value):
@@ -55,7 +63,10 @@ def _doubt(leaf: Leaf, has_edges: bool) -> str:
 
 
 def _as_boundaries(leaf: Leaf, n: int, is_first: bool) -> tuple[Field, Array] | None:
-    """What it would be if it marked off the graphs, and their sizes."""
+    """What it would be if it marked off the graphs, and their sizes.
+
+    ``n`` counts all the nodes. ``is_first`` says that no other leaf has marked off the graphs yet.
+    """
     values, steps, is_named = leaf.array, np.diff(leaf.array), leaf.hint == "batch"
     picks_weights = any(use.how is How.LOOKS_UP for use in leaf.uses) and not leaf.declared
     if (is_category(leaf) and not is_named) or (picks_weights and steps.all()):  # Ids: [0, 1, 2].
@@ -99,7 +110,10 @@ def read_counts(leaf: Leaf, frame: Frame) -> None:
 
 
 def read_key_masks(leaves: Sequence[Leaf]) -> StackShape | None:
-    """``[B, N + 1]`` or ``[B, N + 1, N + 1]``: a mask with a place for a token before the nodes."""
+    """``[B, N + 1]`` or ``[B, N + 1, N + 1]``: a mask with a place for a token before the nodes.
+
+    Returns the number of graphs and ``N``, or None if there is no such mask.
+    """
     stack, dense = None, [leaf for leaf in unread(leaves) if leaf.is_dense]
     deep = [leaf.shape for leaf in dense if len(leaf.shape) > 2]
     stacks = {shape[:2] for shape in deep}
@@ -126,7 +140,9 @@ def _as_key_mask(leaf: Leaf, is_square: bool) -> KeyMask | None:
     padded_at_the_end = is_real[..., :2].all() and (is_real[..., 1:] <= is_real[..., :-1]).all()
     if len(padding) > 1 or not padded_at_the_end or (keys != keys[:, :1]).any():
         return None
-    return KeyMask(1, float(keys.flat[0]), next(iter(padding), None), is_square)
+    return KeyMask(
+        tokens=1, real=float(keys.flat[0]), padding=next(iter(padding), None), square=is_square
+    )
 
 
 def read_masks(leaves: Sequence[Leaf], stack: StackShape) -> None:

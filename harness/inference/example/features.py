@@ -1,4 +1,10 @@
-"""Reads the leaves that hold values for the rows of a set, and those that are left over."""
+"""Reads the leaves that hold values for the rows of a set, and those that are left over.
+
+A leaf is one tensor of the example, and ``leaf.read_as`` gives it its field. A set is the nodes,
+the edges, the graphs or any further rows. The frame holds the sizes of the sets, and has a ``mask``
+only if the graphs are padded, to ``side`` nodes each. A doubt tells the user of another way to read
+a leaf that could not be ruled out.
+"""
 
 from collections.abc import Iterator
 from itertools import product
@@ -27,7 +33,10 @@ _SMALL = 4
 
 
 def read_derived(leaf: Leaf, frame: Frame) -> None:
-    """``[N]`` degrees or ``[E]`` normalised weights would contradict the edges if drawn."""
+    """Read a leaf that follows from the edges, such as degrees or normalised weights.
+
+    Drawn at random like features, it would contradict the edges.
+    """
     has_plain_edges = not frame.node_types and frame.mask is None and frame.edges.size
     is_one_column = leaf.is_dense and bool(leaf.shape) and leaf.shape[1:] in ((), (1,))
     if not has_plain_edges or not is_one_column or leaf.declared or leaf.hint == "node":
@@ -82,6 +91,7 @@ def read_values(leaf: Leaf, frame: Frame) -> None:
 
 
 def _set_of_rows(leaf: Leaf, frame: Frame) -> Rows | None:
+    """The set that the leaf has a row for, if any. It may add a set, or move the leaf's axis."""
     length = leaf.shape[0]
     is_shared_evenly = length > 0 and length % frame.num_graphs == 0
     if leaf.role == "graph" and is_shared_evenly:
@@ -103,8 +113,8 @@ def _set_of_rows(leaf: Leaf, frame: Frame) -> Rows | None:
 
 
 def _may_have_rows(leaf: Leaf, rows: Rows, frame: Frame) -> bool:
-    is_filed = leaf.key in (*frame.node_types, *frame.relations)
-    is_of_another_type = is_filed and rows.type not in (leaf.key, None)
+    is_keyed_by_type = leaf.key in (*frame.node_types, *frame.relations)
+    is_of_another_type = is_keyed_by_type and rows.type not in (leaf.key, None)
     lacks_padding = rows == NODES and frame.mask is not None
     # Sizes that differ from graph to graph cannot be those of an axis that never does.
     is_of_fixed_length = leaf.has_peers and 0 not in leaf.varies and frame.sizes_vary

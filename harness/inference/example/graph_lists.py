@@ -42,7 +42,7 @@ def _may_be_edges(tensor: torch.Tensor) -> bool:
 
 
 def sizes_differ(lists: Sequence[Sequence[Any]]) -> bool:
-    """Whether the items differ in the length of each tensor of floats."""
+    """Whether some tensor of floats differs in length between the items of a list."""
     for each in lists:
         shapes = [
             [t.shape[:1] for _, t in tensors(item, "") if t.is_floating_point()] for item in each

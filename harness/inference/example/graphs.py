@@ -1,4 +1,8 @@
-"""Reads the user's graphs out of an example whose leaves are read: the inverse of encoding."""
+"""Reads the user's graphs out of an example whose leaves are read: the inverse of encoding.
+
+A leaf is one tensor or integer of the example, and ``leaf.part`` is its field. All the graphs of
+the call are first built as one disjoint union, which is then cut apart.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -30,7 +34,7 @@ _MAX_GRAPHS_A_CALL = 32
 
 
 def read_graphs(spec: Spec, leaves: Sequence[Leaf]) -> list[Graph]:
-    """Raises ValueError or LookupError if the leaves do not fit their fields."""
+    """The graphs of one call. Raises ValueError or LookupError if a leaf misfits its field."""
     read = [leaf for leaf in leaves if isinstance(leaf.part, Field)]
     frame = frame_of(read, spec.node_types, spec.relations)
     matrices = [
@@ -72,6 +76,7 @@ def _structure(frame: Frame) -> Graph:
 
 
 def _with_rows(graph: Graph, frame: Frame, read: Sequence[Leaf]) -> Graph:
+    """The union with the arrays that have a row for each node, edge or row of a further set."""
     for leaf in read:
         field = leaf.part
         kind = field.kind.entries if isinstance(field.kind, SparseEdges) else field.kind
@@ -97,6 +102,7 @@ def _with_rows(graph: Graph, frame: Frame, read: Sequence[Leaf]) -> Graph:
 
 
 def _in_union(values: Array, field: Field, kind: Ref, frame: Frame) -> Array:
+    """An index renumbered to count through the whole union, with ``NO_ROW`` for none."""
     size = frame.side if kind.into == Level.NODE else frame.sizes.get(Rows(kind.into))
     absent = (values < 0) | ((values == size) & (kind.missing == "size"))
     owners = {NODES: frame.owner, EDGES: frame.owner[frame.edges[0]]}
@@ -107,6 +113,7 @@ def _in_union(values: Array, field: Field, kind: Ref, frame: Frame) -> Array:
 
 
 def _with_matrix(graph: Graph, field: Field, entries: Entries) -> Graph:
+    """The union with a matrix's entries: as a new set, or as values on its edges and nodes."""
     kind, n = field.kind, graph.num_nodes
     if isinstance(kind, Incidence):
         rows, row, column = kind.array_names(field)
@@ -128,6 +135,7 @@ def _with_matrix(graph: Graph, field: Field, entries: Entries) -> Graph:
 
 
 def _one_graph(union: Graph, frame: Frame, read: Sequence[Leaf], place: int) -> Graph:
+    """Graph number ``place`` of the union, with its graph, pair and query arrays added."""
     graph, nodes = union, np.flatnonzero(frame.owner == place)
     if frame.num_graphs > 1:
         for rows in union.sets:
@@ -155,7 +163,7 @@ def _one_graph(union: Graph, frame: Frame, read: Sequence[Leaf], place: int) -> 
 
 
 def _without_unnamed_rows(graph: Graph) -> Graph:
-    """The clusters of other graphs are those that nothing in this one names."""
+    """Drop the rows of further sets that no index points at, such as other graphs' clusters."""
     for into in set(graph.refs.values()) & set(graph.sets):
         named = [
             values.ravel()

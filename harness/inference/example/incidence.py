@@ -23,19 +23,23 @@ _MOST_FILLED = 0.8
 
 
 def read_incidences(leaves: Sequence[Leaf], frame: Frame, watch: Watcher) -> None:
-    """Each may bring a set, which the next starts from: ``[N, edges]``, then ``[edges, faces]``."""
+    """Read each unread leaf that is an incidence matrix, adding any new set to ``frame``.
+
+    A new set may explain a further matrix, as with ``[N, edges]`` and then ``[edges, faces]``, so
+    this repeats until no more are found.
+    """
     if frame.node_types or frame.mask is not None:
         return
     known = {frame.num_nodes: NODES}
     while True:
-        matrices = [leaf for leaf in unread(leaves) if _is_open_matrix(leaf)]
+        matrices = [leaf for leaf in unread(leaves) if _may_be_incidence(leaf)]
         if not any(_read_incidence(leaf, known, leaves, frame, watch) for leaf in matrices):
             return
 
 
-def _is_open_matrix(leaf: Leaf) -> bool:
-    is_free = leaf.role in ("", "incidence") and not leaf.lines and not leaf.moved
-    return is_free and len(leaf.shape) == 2 and not leaf.is_index
+def _may_be_incidence(leaf: Leaf) -> bool:
+    is_unclaimed = leaf.role in ("", "incidence") and not leaf.lines and not leaf.moved
+    return is_unclaimed and len(leaf.shape) == 2 and not leaf.is_index
 
 
 def _read_incidence(
@@ -47,8 +51,8 @@ def _read_incidence(
         return False
     axis, doubt = 1 - row_axis, ""
     size = leaf.shape[axis]
-    is_told = bool(leaf.role) or names.says(leaf.name, names.INCIDENCE_WORDS)
-    if not is_told and not _joins_two_sets(leaf, axis, known, leaves):
+    is_declared_or_named = bool(leaf.role) or names.says(leaf.name, names.INCIDENCE_WORDS)
+    if not is_declared_or_named and not _joins_two_sets(leaf, axis, known, leaves):
         if not _is_a_pattern(leaf, axis) or not _takes_a_column_more(leaf, axis, watch):
             return False
         doubt = (
@@ -90,7 +94,10 @@ def _is_a_pattern(leaf: Leaf, axis: int) -> bool:
 
 
 def _takes_a_column_more(leaf: Leaf, axis: int, watch: Watcher) -> bool:
-    """A model of features has a weight for each column, or an output."""
+    """Whether the model accepts an extra column, and changes its outputs but not their widths.
+
+    Features would fail this, since a model has a weight or an output for each of their columns.
+    """
     matrix = leaf.given.detach().to_dense()
     wider = torch.cat([matrix, matrix.narrow(axis, 0, 1)], axis)
     after = watch({leaf: wider if leaf.is_dense else wider.to_sparse(layout=leaf.given.layout)})

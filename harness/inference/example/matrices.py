@@ -1,4 +1,9 @@
-"""Reads the tensors of an example that have two node axes."""
+"""Reads the tensors of an example that have two node axes.
+
+A leaf is one tensor of the example, and the frame is the structure found so far. ``frame.side`` is
+the length of a node axis, and ``frame.mask`` is None unless the graphs are padded and stacked. A
+channel is one ``[N, N]`` slice of a tensor such as ``[N, N, C]``.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,6 +26,8 @@ from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array
 
 _MAX_CHANNELS = 256
+#: A value this low is taken for an attention mask's stand-in for minus infinity.
+_BLOCKING_BIAS = -100
 KNOWN_ADJACENCIES = [
     Adjacency(loops, scaling, laplacian)
     for laplacian, scaling, loops in product((False, True), SCALINGS, (0, 1, 2))
@@ -49,13 +56,14 @@ class _Channel(NamedTuple):
 
 
 def read_matrices(leaves: Sequence[Leaf], frame: Frame, has_edge_list: bool) -> None:
-    """Unless there is an edge list, the matrices also give the frame its edges."""
-    has_company = len(unread(leaves)) > 1 or has_edge_list
-    matrices = [leaf for leaf in unread(leaves) if _is_matrix(leaf, frame, has_company)]
+    """Read each unread leaf that is a matrix. With no edge list, also set ``frame.edges``."""
+    has_other_inputs = len(unread(leaves)) > 1 or has_edge_list
+    matrices = [leaf for leaf in unread(leaves) if _is_matrix(leaf, frame, has_other_inputs)]
     channels = {leaf: _channels(leaf, frame) for leaf in matrices}
     if matrices and not has_edge_list:
         sizes, n = np.bincount(frame.owner), frame.num_nodes
         every = [channel for each in channels.values() for channel in each]
+        # Channels that leave out some pair show the edges. Failing those, channels of 0 and 1 do.
         sparse = [c for c in every if len(c.off_diagonal) < (sizes * (sizes - 1)).sum()]
         binary = [c for c in every if np.isin(c.values, (0, 1)).all()]
         keys = np.unique(np.hstack([np.empty(0, int), *(c.off_diagonal for c in sparse or binary)]))
@@ -88,7 +96,7 @@ def _channel_axis(shape: Sequence[int], frame: Frame) -> int | None:
     raise LookupError
 
 
-def _is_matrix(leaf: Leaf, frame: Frame, has_company: bool) -> bool:
+def _is_matrix(leaf: Leaf, frame: Frame, has_other_inputs: bool) -> bool:
     try:
         has_channels = _channel_axis(leaf.shape, frame) is not None
     except LookupError:
@@ -99,7 +107,7 @@ def _is_matrix(leaf: Leaf, frame: Frame, has_company: bool) -> bool:
         return len(leaf.node_axes) == 2
     if not leaf.is_dense or leaf.hint == "adjacency" or has_channels:
         return True
-    if leaf.hint in ("node", "positions") and has_company:  # Features as wide as the graph.
+    if leaf.hint in ("node", "positions") and has_other_inputs:  # Features as wide as the graph.
         return False
     has_gaps = bool((leaf.array == 0).any())
     return has_gaps or np.allclose(leaf.array, leaf.array.swapaxes(-1, -2))
@@ -133,17 +141,18 @@ def _blocked_value(matrix: torch.Tensor, leaf: Leaf, frame: Frame) -> float:
         return 0.0
     is_named = leaf.given.dtype == torch.bool and names.says(leaf.name, names.MASK_WORDS)
     forbids = is_named and not values[0] and 2 * len(blocked) > len(values)
-    return float(blocked[0]) if forbids or float(blocked[0]) <= -100 else 0.0
+    return float(blocked[0]) if forbids or float(blocked[0]) <= _BLOCKING_BIAS else 0.0
 
 
 def _kind_of(channel: _Channel, edges: Array) -> Kind:
+    """What a channel is: a known adjacency, values on the edges, or values on all pairs."""
     n = channel.n
     edge_keys, diagonal_keys = edges[0] * n + edges[1], np.arange(n) * (n + 1)
     if not np.isin(channel.off_diagonal, edge_keys).all():
         return Scalar()
-    if isinstance(channel.absent, tuple):
+    if isinstance(channel.absent, tuple):  # One-hot classes, of which one is "no edge".
         return OnEdges(Scalar(), Scalar(), channel.absent)
-    if channel.absent:
+    if channel.absent:  # An attention mask.
         loops = np.isin(diagonal_keys, channel.keys).all()
         return Adjacency(loops=int(loops), present=0.0, absent=channel.absent)
     found = channel.at(edge_keys), channel.at(diagonal_keys)
@@ -158,10 +167,11 @@ def _kind_of(channel: _Channel, edges: Array) -> Kind:
 
 def _is_close(expected: Array, found: Array) -> bool:
     """Entry by entry, as near as half precision allows."""
-    return bool(np.allclose(expected, found, 2e-3, 1e-6))
+    return bool(np.allclose(expected, found, rtol=2e-3, atol=1e-6))
 
 
 def _read_matrix(leaf: Leaf, kinds: list[Kind], frame: Frame) -> None:
+    """Give the leaf its field, from the kind of each channel. Unlike channels are cut apart."""
     axis = _channel_axis(leaf.shape, frame)
     if axis is None:
         axes = None
@@ -194,6 +204,7 @@ def _apart_unless_drawn(run: list[Kind]) -> list[list[Kind]]:
 
 
 def _layout(leaf: Leaf, matrix: torch.Tensor, kind: Kind, frame: Frame) -> Layout:
+    """How the graphs share the matrix, and what any padding holds."""
     if not leaf.is_dense:
         return sparse_layout(leaf)
     if frame.mask is None:

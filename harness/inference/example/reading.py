@@ -1,4 +1,8 @@
-"""From one real call to a spec: read each leaf, then the graphs, and fit the spec to them."""
+"""From one real call to a spec: read each leaf, then the graphs, and fit the spec to them.
+
+A leaf is one tensor or integer of the call. To read it is to decide which field it is, and to store
+that in ``leaf.part``. The frame is the nodes, edges and graphs that the leaves describe.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -70,7 +74,7 @@ class Reader:
         self._lists = find_graph_lists(arguments)
 
     def likeliest(self) -> Proposal:
-        """Raises InputError if the call makes no sense."""
+        """The first proposal to try. Raises InputError if the call makes no sense."""
         try:
             return self._read(self._declared, self._lists, "first")
         except InputError:
@@ -100,11 +104,16 @@ class Reader:
     def _read(
         self, declared: Mapping[str, Any], lists: Sequence[Any], nodes: Nodes | NodePlaces
     ) -> Proposal:
+        """Read the call afresh, under one set of assumptions.
+
+        ``declared`` has roles by path or name, ``lists`` are the lists taken to have an item for
+        each graph, and ``nodes`` says where to look for the node axes.
+        """
         examples = _one_for_each_graph(self._arguments, declared, lists)
         example = max(examples, key=_clarity)
         if not any(leaf.shape for leaf in example.leaves):
             raise InputError(f"the example holds no tensor that could describe a graph. {WAY_OUT}")
-        _compare_sizes(example, examples)
+        _mark_varying_axes(example, examples)
         if isinstance(nodes, NodePlaces):
             for leaf in example.leaves:
                 leaf.node_axes = nodes.axes.get(leaf.path)
@@ -138,7 +147,10 @@ def _spec_of(example: Example, frame: Frame) -> Spec:
 
 
 def _may_be_constant(spec: Spec) -> list[str]:
-    """With as many features as nodes, a matrix of weights seems to have a row for each node."""
+    """The arguments that were read as node features but may be weights, the last first.
+
+    With as many features as nodes, a matrix of weights seems to have a row for each node.
+    """
     widths = {width for field in spec.fields for width in field.row_shape}
     if not any(graph.num_nodes in widths for graph in spec.examples):
         return []
@@ -173,13 +185,17 @@ def _paths(example: Example) -> list[str]:
 
 
 def _clarity(example: Example) -> tuple[int, int]:
-    """The graph in which the fewest counts coincide is the easiest to read."""
+    """A sort key: the graph in which the fewest counts coincide is the easiest to read.
+
+    An empty axis counts heavily against a graph. Ties go to the longest axis nearest to 50.
+    """
     shapes = [leaf.shape for leaf in example.leaves]
     sizes = {size for shape in shapes for size in shape}
     return len(sizes) - 9 * (0 in sizes), -abs(max(sizes, default=0) - 50)
 
 
-def _compare_sizes(example: Example, examples: Sequence[Example]) -> None:
+def _mark_varying_axes(example: Example, examples: Sequence[Example]) -> None:
+    """Record on each leaf of ``example`` which of its axes differ in size among ``examples``."""
     shapes = [{leaf.path: leaf.shape for leaf in each.leaves} for each in examples]
     for leaf in example.leaves:
         found = [

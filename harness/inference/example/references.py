@@ -1,4 +1,9 @@
-"""Reads the leaves that point into a set of rows, and finds the further sets that they imply."""
+"""Reads the leaves that point into a set of rows, and finds the further sets that they imply.
+
+A leaf is one tensor of the example, and ``leaf.uses`` is what the model was seen to do with it. The
+frame holds the sizes of the sets and the graph of each node, its ``owner``. It has a ``mask`` only
+if the graphs are padded, and is ``marked`` if the example says where each graph ends.
+"""
 
 from typing import Any
 
@@ -44,7 +49,7 @@ def _looks_like_node_numbers(leaf: Leaf, frame: Frame) -> bool:
 
 
 def read_reference(leaf: Leaf, target: PointedSet, frame: Frame) -> None:
-    """It may be left unread, if it turns out to be a category after all."""
+    """Give an index its field. It is left unread if it turns out to be a category after all."""
     into = _set_pointed_into(leaf, target, frame)
     if into is None:
         return
@@ -81,7 +86,10 @@ def _declared_set(leaf: Leaf) -> Rows:
 
 
 def _set_pointed_into(leaf: Leaf, target: PointedSet, frame: Frame) -> Rows | None:
-    """None if it picks among as many things as there are nodes, and yet names no node."""
+    """The set of the target's size, which is added to ``frame`` if it is new.
+
+    None if the leaf picks among as many things as there are nodes, and yet names no node.
+    """
     if leaf.role == "ref":
         frame.sizes.setdefault(_declared_set(leaf), target.size)
         return _declared_set(leaf)
@@ -160,6 +168,7 @@ def _numbering(
     row, column = np.nonzero((table >= 0) & (table < target.size))
     graph, named = owners[rows][row], table[row, column]
     if into not in owners:
+        # A further set is numbered through the call if no two graphs name the same row.
         if np.unique([named, graph], axis=1).shape[1] == len(np.unique(named)):
             return False, ""
     elif (owners[into][named] == graph).all():

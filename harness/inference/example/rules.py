@@ -1,4 +1,9 @@
-"""Applies the rules that propose what each leaf is: structure first, then all that hangs on it."""
+"""Applies the rules that propose what each leaf is: structure first, then all that hangs on it.
+
+A leaf is one tensor or integer of the example. Each ``read_...`` rule stores a field in
+``leaf.part`` for the leaves that it recognises, and leaves the rest ``unread`` for later rules, so
+their order matters. The frame is the nodes, edges and graphs that the leaves describe.
+"""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -35,9 +40,13 @@ Nodes = Literal["first", "last", "of one graph"] | int
 
 
 def read_leaves(example: Example, watch: Watcher, nodes: Nodes) -> Frame:
-    """Gives each leaf its part."""
+    """Set each leaf's ``part``, and return the frame. ``watch`` runs the model on the call."""
     leaves = list(example.leaves)
-    watched = watch() if _is_worth_watching(leaves) else Watched(None, {}, set(), set())
+    watched = (
+        watch()
+        if _is_worth_watching(leaves)
+        else Watched(result=None, uses={}, picks=set(), prefixes=set())
+    )
     for leaf in leaves:
         leaf.uses = watched.uses.get(leaf, [])
     read_cells(leaves)
@@ -49,7 +58,7 @@ def read_leaves(example: Example, watch: Watcher, nodes: Nodes) -> Frame:
     relations = [each for each in lists if each.relation and each.hint != "queries"]
     frame = typed_frame(leaves, relations) if relations else two_sided_frame(leaves, lists)
     if frame is None:
-        leaves = _with_unlike_lines_apart(leaves, pointers)
+        leaves = _cut_mixed_tables(leaves, pointers)
         lists = find_pair_lists(leaves, pointers)
         frame = _plain_frame(leaves, lists, pointers, nodes)
     if not frame.num_nodes:
@@ -83,7 +92,7 @@ def _is_worth_watching(leaves: Sequence[Leaf]) -> bool:
     return any(leaf.hint is None and not names.is_label(leaf.name) for leaf in integers)
 
 
-def _with_unlike_lines_apart(leaves: Sequence[Leaf], pointers: Pointers) -> list[Leaf]:
+def _cut_mixed_tables(leaves: Sequence[Leaf], pointers: Pointers) -> list[Leaf]:
     """A table such as (head, relation, tail) is read column by column."""
     apart = []
     for leaf in leaves:
@@ -121,6 +130,7 @@ def _plain_frame(
 
     if stack is None:
         n = n or node_axes.joined_size(unread(leaves), edges, pointers)
+        # Only the edges are needed of this first frame, so its count of nodes is a placeholder.
         boundaries.read_owners(leaves, n, frame_of(leaves, known={NODES: 0}).edges)
         frame = frame_of(leaves, known={NODES: n})
     else:

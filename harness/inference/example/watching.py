@@ -1,4 +1,8 @@
-"""Follows the integers of an example through its call, to the operations that index with them."""
+"""Follows the integers of an example through its call, to the operations that index with them.
+
+A leaf is one tensor or integer of the example. A line is one slice of it along a short axis, such
+as the sources in an ``edge_index``.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -31,7 +35,7 @@ _EXAMPLE = "example"
 
 class How(Enum):
     GATHERS = auto()  # It picks rows of something that was made in the call.
-    SCATTERS = auto()
+    SCATTERS = auto()  # It says which rows are written to.
     LOOKS_UP = auto()  # It picks rows of a weight or a fixed table.
     GROUPS = auto()  # Its entries are compared with each other.
     ENCODES = auto()  # It is made one-hot.
@@ -177,6 +181,7 @@ class _IndexUses:
         self._note(right, how)
 
     def _note_pick(self, operation: Operation, axis: int, number: int) -> None:
+        """Record ``x[number]``, and count it as indexing if the number just came out of a leaf."""
         self.picks.add((operation.args[0].shape[axis], number))
         if self._last_number is not None:
             entry, last_number = self._last_number
@@ -185,6 +190,7 @@ class _IndexUses:
         self._last_number = None
 
     def _note(self, index: Origins | None, how: How, size: int = 0) -> None:
+        """Add a use to each leaf that the index comes from."""
         if index is None:
             return
         for leaf, entries in self._entries_by_leaf(index):

@@ -27,6 +27,11 @@ NO_EDGES = Edges(torch.empty(2, 0, dtype=torch.int64))
 
 
 def find_edges(reading: FixedReading) -> Edges:
+    """The edges in the call or held by the model, with all the nodes numbered as one set.
+
+    A graph's sides, such as users and items, may each count from 0. So ``starts`` has the first
+    node for each place (an axis, or the values of an index) that numbers nodes.
+    """
     if reading.nodes.copies > 1:
         return NO_EDGES
     starts = {place: block.start for block in reading.numbering.blocks for place in block.places}
@@ -34,6 +39,11 @@ def find_edges(reading: FixedReading) -> Edges:
 
 
 def _of_list(reading: FixedReading, starts: dict[Place, int]) -> Edges:
+    """The edges of an edge list, and the axes that have an entry for each edge.
+
+    Axes of that length are proposed. If the model lets some be permuted along with the list, only
+    those are kept, together with any whose order cannot affect the outputs.
+    """
     arrays = reading.example.arrays
     lines = [line for line in reading.nodes.ends if line in starts]
     if len(lines) < 2:

@@ -54,6 +54,7 @@ def _has_axis_before_nodes(field: Field) -> bool:
 
 
 def _cut(example: HeldExample, before: int, after: int) -> dict[str, Tensor]:
+    """The dense arguments that have ``before`` rows, cut to their first ``after``."""
     return {
         name: array[:after]
         for name, array in example.given.items()

@@ -1,4 +1,8 @@
-"""What one recorded call does with each array. It proposes a reading, and decides none."""
+"""Records what one call does with each array, as evidence of which axes count the nodes.
+
+Arrays go by their paths, and the ``sources`` of a value are the paths that it was computed from. A
+held array is one that the model stores, as opposed to an argument.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -110,6 +114,7 @@ class Uses:
                     self.routes.add(str(source))
 
     def _note_weight(self, operation: Operation, operand: Operand) -> None:
+        """If the operand is a weight that meets other data, record which of its axes survive."""
         result, shape = operation.outputs[0], operand.tensor.shape
         if (scaling := self._scaled.get(operand.value)) is not None:
             kept = result if operation.name in _SUMS else operand
@@ -129,9 +134,8 @@ class Uses:
         if operation.name == "mul":
             self._scaled[result.value] = path
         elif is_layer and shape[1:] == shape[:1]:
-            self._results[path].append(
-                (shape, ())
-            )  # Linear(N, N) sums over the axis that it takes.
+            # Linear(N, N) sums over the axis that it takes.
+            self._results[path].append((shape, ()))
         elif operation.name in _PRODUCTS and not is_along_edges:
             self._results[path].append((shape, result.tensor.shape))
         else:

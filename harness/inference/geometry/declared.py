@@ -43,7 +43,12 @@ def kind_for(declared: Any, shape: tuple[int, ...]) -> Kind:
 
 
 def roles_only(options: Options) -> Options:
-    """The options for the steps that find each input's rows, which know nothing of kinds."""
+    """The options for the steps that find each input's rows, which know nothing of kinds.
+
+    A role, such as "node", says what the rows are, and stays. A kind, such as "vector", says how
+    the values move in space. It is dropped if an example, data or a spec shows the rows, and
+    otherwise becomes a field with guessed rows. A cell is the exception, since it is a role too.
+    """
     shows_shapes = bool(options.keys() & {"example", "data", "spec"})
     roles: dict[str, Any] = {}
     for name, declared in (options.get("inputs") or {}).items():

@@ -47,6 +47,7 @@ def with_spatial_outputs(given: TorchModel, options: Options) -> Spec:
         return spec
     if not spec.fields_of(Spatial) and (stated is not None or not vector_candidates(spec)):
         return spec
+    # With noise on the weights, since fresh ones may leave an output at zero.
     model = responsive(given.with_spec(spec))
     known = {path: _named_kind(path, field, spec) for path, field in spec.outputs.items()}
     kinds = {path: kind for path, kind in known.items() if kind is not None}
@@ -110,8 +111,8 @@ class _Pair(NamedTuple):
     forces: str
 
 
-def _pairs(model: TorchModel, forces: Sequence[str], declared: set[str]) -> list[_Pair]:
-    """Each output that could be the energy, in each reading, against each of these forces."""
+def _candidate_pairs(model: TorchModel, forces: Sequence[str], declared: set[str]) -> list[_Pair]:
+    """Each output that could be the energy, as a total or per atom, against these forces."""
     spec = model.spec
     scalars = [p for p, f in spec.outputs.items() if _could_be_energy(f) and p not in declared]
     scalars.sort(key=lambda path: spec.outputs[path].rows == Level.NODE)
@@ -126,6 +127,12 @@ def _pairs(model: TorchModel, forces: Sequence[str], declared: set[str]) -> list
 
 
 def _with_energy_and_forces(model: TorchModel, declared: set[str]) -> TorchModel:
+    """Mark the outputs that are the energy and the forces, if any. Declared ones stay.
+
+    Names narrow down the candidates, and the pair whose forces best match the energy's slope wins.
+    A pair that does not match is still marked if the forces are named so, or if a model that
+    differentiates returns nothing else.
+    """
     spec, space = model.spec, space_of(model)
     shaped = [
         path
@@ -140,7 +147,8 @@ def _with_energy_and_forces(model: TorchModel, declared: set[str]) -> TorchModel
     if not (named or model.binding.differentiates or space.atoms):
         return model
     forces = named[:1] or shaped
-    pairs = _pairs(model, forces, declared)
+    pairs = _candidate_pairs(model, forces, declared)
+    # All matching pairs tie, so that the first of them wins.
     best = min(pairs, key=lambda pair: max(pair.miss, _MATCHING), default=None)
     matches = best is not None and best.miss <= _MATCHING
     size = space.points.row_shape[-1]
@@ -181,6 +189,7 @@ def _is_plain_pair(model: TorchModel, vectors: Sequence[str]) -> bool:
 
 
 def _compared(model: TorchModel, energy: str, kind: Energy, forces: str) -> _Pair:
+    """Compare the largest force entry on two probes with the energy's finite difference."""
     others = dict.fromkeys(outputs_of(model.spec, Energy), Scalar())
     model = _with_kinds(model, {**others, energy: kind, forces: Vector(dimensions(model.spec))})
     given, moves = [], []
@@ -198,6 +207,7 @@ def _compared(model: TorchModel, energy: str, kind: Energy, forces: str) -> _Pai
 
 
 def _with_stress(model: TorchModel, declared: set[str]) -> TorchModel:
+    """Mark the outputs that are a stress, each with the convention that it follows."""
     if not outputs_of(model.spec, Energy):
         return model
     # ASE fixes the order, the sign and the unit, so a fit would only hide a calculator's fault.

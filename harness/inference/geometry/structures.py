@@ -1,5 +1,6 @@
 """Turns ASE's ``Atoms``, calculators and files into the data and the function that are checked."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,10 @@ from gnncheck.xyz import MOST_STRUCTURES, is_structure_file, read_structures
 
 
 def with_structures_read(model: Any, options: Options) -> tuple[Any, Options]:
-    """Anything that has nothing to do with ASE is left as it is."""
+    """The model and options with ASE's structures as PyG data, and a calculator as a function.
+
+    Anything that has nothing to do with ASE is left as it is.
+    """
     source = "example" if "example" in options else "data"
     structures = _structures(options.get(source))
     if not structures:
@@ -40,7 +44,7 @@ def _for_calculator(
     calculator: Any, structures: Sequence[Any], options: Options
 ) -> tuple[Any, Options]:
     further = extra_inputs(structures)
-    data = [_as_data(atoms, torch.float64, None, "z") for atoms in structures]
+    data = [_as_data(atoms, torch.float64, cutoff=None, species="z") for atoms in structures]
     for argument, values in further.values.items():
         for graph, rows in zip(data, values, strict=True):
             graph[argument] = torch.tensor(rows)
@@ -61,7 +65,8 @@ def _structures(data: Any) -> Sequence[Any]:
         return [data]
     if not isinstance(data, list | tuple) or not any(map(_is_atoms, data[:MOST_STRUCTURES])):
         return []
-    chosen = data[:: -(-len(data) // MOST_STRUCTURES)]
+    stride = math.ceil(len(data) / MOST_STRUCTURES)
+    chosen = data[::stride]
     if not all(map(_is_atoms, chosen)):
         raise InputError("data= mixes Atoms with other things")
     return chosen

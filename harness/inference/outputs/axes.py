@@ -24,7 +24,11 @@ _BY_SHAPE = Guess("By its shape on graphs of several sizes")
 
 
 def learn_fields(spec: Spec, probes: Sequence[Probe], edges_moved: bool) -> dict[str, Field]:
-    """A field for each float output, or for each output if there are no floats."""
+    """A field for each float output, or for each output if there are no floats.
+
+    ``edges_moved`` says that the model is known to change the edges, so that no output is read as
+    having a row for each input edge.
+    """
     common = _common(probes)
     paths = [path for path in common if probes[0].arrays[path].dtype.kind == "f"] or common
     integers = [path for path in common if path not in paths]
@@ -58,7 +62,7 @@ def learn_discrete_fields(
 
 
 def several_rows_each(path: str, spec: Spec, probes: Sequence[Probe]) -> list[Field]:
-    """The two readings of an output with a fixed number of rows for each node, or none."""
+    """The two layouts that an output with k rows for each node may have, or an empty list."""
     shapes = [probe.arrays[path].shape for probe in probes]
     if len({len(shape) for shape in shapes}) > 1 or spec.node_types:
         return []
@@ -87,7 +91,10 @@ def _edges_moved(spec: Spec, probes: Sequence[Probe], known: bool, integers: Seq
 def learn_field(
     path: str, spec: Spec, probes: Sequence[Probe], edges_moved: bool, integers: Sequence[str] = ()
 ) -> Field:
-    """``integers`` are outputs that may say how this one is arranged."""
+    """The field of one output, from how its shape varies over the probes.
+
+    ``integers`` are outputs that may be its batch vector, as after pooling.
+    """
     rank = max(probe.arrays[path].ndim for probe in probes)
     full = [probe for probe in probes if probe.arrays[path].ndim == rank]
     if rank and len(full) == len(probes) and any(len(probe.graphs) > 1 for probe in probes):
@@ -139,6 +146,7 @@ def flat_graph_field(shape: Sequence[Any], place: int = 0) -> Field:
 
 
 def _counts(spec: Spec, edges_moved: bool) -> list[Rows]:
+    """The sets whose sizes an axis may follow, in the order in which they are tried."""
     # Rows of several types in one tensor come in an order of the model's choosing.
     counts = [NODES, WIDEST, GRAPHS] if len(spec.node_types) < 2 else [GRAPHS]
     if spec.schema.has_queries:
@@ -152,6 +160,8 @@ def _counts(spec: Spec, edges_moved: bool) -> list[Rows]:
 
 
 def _axis(spec: Spec, path: str, place: int, probes: Sequence[Probe], counts: list[Rows]) -> Axis:
+    """What axis number ``place`` of an output runs over."""
+
     def size_of(count: Rows, probe: Probe) -> int:
         batch = spec.batch(probe.graphs)
         return max(batch.sizes(NODES)) if count == WIDEST else batch.count(count)

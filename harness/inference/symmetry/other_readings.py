@@ -2,6 +2,11 @@
 
 A faulty model has symmetries too: among its samples, its channels or its labels. So a symmetry
 counts only if it moves something of note: the graph's structure, with features if there are any.
+
+A place is an axis of an array, or the values of an index. A symmetry is a group of places that the
+model respects: renumbering them together at most renumbers its outputs. ``reading`` is the proposed
+spec with the example's arrays, its leaves. ``search.telling`` keeps the places whose renumbering
+changes an array that the model reads.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -84,7 +89,10 @@ def _contradicts_the_user(
 def _around_the_structure(
     search: SymmetrySearch, reading: Proposal, nodes: Rows, size: int, proposed: set[Place]
 ) -> Symmetry | None:
-    """The edges say what a node is. Only which arrays move with them is open."""
+    """A symmetry that moves the edges, and some features too if any were proposed.
+
+    The edges say what a node is. Only which arrays move with them is open.
+    """
     for structure in _structures(reading.example.leaves):
         required = proposed_places(structure, nodes)
         features = {place for place in proposed if isinstance(place, Axis)} - set(required)
@@ -127,7 +135,10 @@ def _around_the_features(
 def _on_another_axis(
     search: SymmetrySearch, reading: Proposal, has_layers: bool
 ) -> OtherNodes | None:
-    """``[samples, steps, N, F]`` has its nodes where ``[samples, N, neighbours, F]`` has not."""
+    """Look for the nodes on the other axes of the first features.
+
+    Shape alone cannot tell ``[samples, steps, N, F]`` from ``[samples, N, neighbours, F]``.
+    """
     main = _main_axis(reading)
     if main is None:
         return None

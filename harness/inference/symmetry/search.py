@@ -1,4 +1,8 @@
-"""Finds the groups of places that a model lets be renumbered together."""
+"""Finds the groups of places that a model lets be renumbered together.
+
+A place is an axis of an array, or the values of an index. For a GCN, axis 0 of ``x`` and the values
+of ``edge_index`` form such a group: permuting them alike only permutes the output.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
@@ -26,8 +30,18 @@ class Symmetry(NamedTuple):
     places: frozenset[Place]
 
 
+class _Baseline(NamedTuple):
+    """The arrays that are changed to break ties, and what the call then gives."""
+
+    untied: dict[str, Tensor]
+    outputs: Outputs | None
+
+
 class SymmetrySearch:
-    """Renumbers one call. Ties are broken first, since they make wrong groups seem to hold."""
+    """Runs one call again and again, with different places renumbered.
+
+    Repeated floats are first made distinct, since such ties make wrong groups seem to hold.
+    """
 
     def __init__(self, call: ExampleCall) -> None:
         self._call = call
@@ -35,18 +49,17 @@ class SymmetrySearch:
         self._respected: dict[Symmetry, bool] = {}
 
     @cached_property
-    def _start(self) -> tuple[dict[str, Tensor], Outputs | None]:
-        """The arrays that are changed to break ties, and what the call then gives."""
+    def _baseline(self) -> _Baseline:
         tied = {path: array for path, array in self._call.arrays.items() if _has_ties(array)}
         untied = {path: _without_ties(array) for path, array in tied.items()}
         outputs = self._call.outputs(untied)
         if outputs and all(np.isfinite(values).all() for values in outputs.values()):
-            return untied, outputs
-        return {}, self._call.outputs({})
+            return _Baseline(untied, outputs)
+        return _Baseline({}, self._call.outputs({}))
 
     @property
     def arrays(self) -> dict[str, Tensor]:
-        return self._call.arrays | self._start[0]
+        return self._call.arrays | self._baseline.untied
 
     def nearest(
         self, size: int, required: Collection[Place], proposed: Collection[Place] = ()
@@ -55,14 +68,16 @@ class SymmetrySearch:
 
         The groups that differ least from the ``proposed`` one are tried first.
         """
-        if size < 2 or not self._start[1] or not self.telling(required, size):
+        if size < 2 or not self._baseline.outputs or not self.telling(required, size):
             return None
         others = [place for place in places_of_size(self.arrays, size) if place not in required]
-        free = self.telling(others, size)
-        start = frozenset(required) | {place for place in free if place in proposed}
-        for toggled in islice(_subsets(free), _MOST_GROUPS):
+        optional = self.telling(others, size)
+        start = frozenset(required) | {place for place in optional if place in proposed}
+        for toggled in islice(_subsets(optional), _MOST_GROUPS):
             if self.respects(found := Symmetry(size, start ^ toggled)):
-                return self._smallest_in(found, [place for place in free if place in found.places])
+                return self._smallest_in(
+                    found, [place for place in optional if place in found.places]
+                )
         return None
 
     def _smallest_in(self, whole: Symmetry, optional: Sequence[Place]) -> Symmetry:
@@ -83,14 +98,14 @@ class SymmetrySearch:
         return self._respected[group]
 
     def _follows(self, places: Collection[Place], order: Tensor) -> bool:
-        untied, before = self._start
+        untied, before = self._baseline
         after = self._call.outputs(untied | renumbered(self.arrays, places, order))
         if not before or not after or before.keys() != after.keys():
             return False
         return all(_is_renumbered(before[path], after[path], order.numpy()) for path in before)
 
     def telling(self, places: Collection[Place], size: int) -> list[Place]:
-        """Those that are not idle: renumbering changes the array, and the model reads it."""
+        """The places that matter: renumbering changes their array, and the model reads it."""
         return [each for each in places if self._changes(each, size) and self.is_read(each.path)]
 
     def _changes(self, place: Place, size: int) -> bool:
@@ -105,17 +120,17 @@ class SymmetrySearch:
     def is_read(self, path: str) -> bool:
         """Whether the outputs depend on this array, as they do not on a graph's labels."""
         if path not in self._is_read:
-            untied, before = self._start
+            untied, before = self._baseline
             after = self._call.outputs(untied | {path: torch.zeros_like(self.arrays[path])})
             self._is_read[path] = not _agree(before, after)
         return self._is_read[path]
 
     def has_output_axis(self, size: int) -> bool:
-        return any(size in values.shape for values in (self._start[1] or {}).values())
+        return any(size in values.shape for values in (self._baseline.outputs or {}).values())
 
     def keeps_apart(self, place: Axis) -> bool:
         """Whether each row along an axis reaches only its own row of the outputs, as samples do."""
-        untied, before = self._start
+        untied, before = self._baseline
         array = self.arrays[place.path].to_dense()
         size = array.shape[place.axis]
         for changed, copied in ((0, size - 1), (size - 1, 0)):
