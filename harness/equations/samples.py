@@ -31,6 +31,17 @@ class Kind(NamedTuple):
         way = "directed" if self.directed else "undirected"
         return f"{way} graphs with{'' if self.isolated else 'out'} isolated nodes"
 
+    def is_shown_by(self, graphs: Sequence[Graph]) -> bool:
+        """A model's domain may rule out what was asked for. A model of sets has no edges to ask."""
+        if not any(graph.num_edges for graph in graphs):
+            return True
+        matrices = [graph.adjacency() > 0 for graph in graphs]  # At (source, target).
+        for linked in matrices:
+            np.fill_diagonal(linked, False)
+        has_one_way_edge = any((linked != linked.T).any() for linked in matrices)
+        has_unreached_node = not all(linked.any(axis=0).all() for linked in matrices)
+        return (has_one_way_edge or not self.directed) and (has_unreached_node or not self.isolated)
+
 
 #: In order of preference: the first tells the most formulas apart.
 KINDS = (

@@ -140,6 +140,8 @@ def _first_call(
     not_finite = None
     for kind in kinds:
         graphs = sampler.to_read(kind)
+        if not kind.is_shown_by(graphs):
+            continue
         try:
             call = _oriented_call(model, graphs, seed + 1)
         except (ModelError, OutsideDomain) as error:

@@ -45,3 +45,73 @@ def test_heads_show_where_there_is_no_softmax():
     equation = gnncheck.describe(GatedHeads())
     assert "‖_heads" in equation.formulas
     assert "split into heads" in str(equation)
+
+
+def test_a_domain_without_isolated_nodes_still_gets_directed_graphs():
+    def scaled_by_sender(x, edge_index):
+        source, target = edge_index
+        return summed(x[source] / torch.bincount(source)[source, None], target, x)
+
+    equation = gnncheck.describe(scaled_by_sender, domain=gnncheck.Domain(min_degree=1))
+    assert equation.formulas == "y_i = Σ_{j∈N(i)} x_j / d_j^out"
+    assert "on directed graphs without isolated nodes" in str(equation)
+
+
+def test_a_domain_that_leaves_no_directed_graph_is_not_said_to_have_had_one():
+    equation = gnncheck.describe(clamped_mean(lambda _: 100), domain=gnncheck.Domain(min_degree=4))
+    assert "on undirected graphs without isolated nodes" in str(equation)
+
+
+def test_each_hop_keeps_its_own_normalisation():
+    def two_hops(x, edge_index):
+        source, target = edge_index
+        scale = torch.bincount(target, minlength=len(x)).to(x.dtype).clamp(min=1).rsqrt()[:, None]
+        for _ in range(2):
+            x = summed((x * scale)[source], target, x) * scale
+        return x
+
+    assert "mean" not in gnncheck.describe(two_hops).formulas
+
+
+class Schedule(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(4, 4, bias=False) for _ in range(4))
+
+    def forward(self, x, edge_index):
+        source, target = edge_index
+        for depth, layer in enumerate(self.layers):
+            total = x + summed(x[source], target, x)
+            x = (total + 0.9 ** (depth + 1) * layer(total)).tanh()
+        return x.log_softmax(1)
+
+
+def test_the_last_layer_of_a_schedule_is_folded_with_the_others():
+    assert gnncheck.describe(Schedule()).formulas.endswith("y_i = logsoftmax(h_i^(4))")
+
+
+class EdgeMatrices(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.network = nn.Sequential(nn.Linear(2, 5), nn.Tanh(), nn.Linear(5, 12))
+
+    def forward(self, x, edge_index, edge_attr):
+        source, target = edge_index
+        products = x[source, :, None] * self.network(edge_attr).view(-1, 4, 3)
+        return summed(products, target, x).sum(1)
+
+
+def test_a_matrix_for_each_edge_is_a_product_inside_the_sum():
+    edges = torch.tensor([[0, 1, 1, 2, 3, 2], [1, 0, 2, 1, 2, 3]])
+    example = torch.randn(5, 4), edges, torch.randn(6, 2)
+    equation = gnncheck.describe(EdgeMatrices(), example=example)
+    assert equation.formulas.splitlines()[0] == "y_i = Σ_{j∈N(i)} MLP(e_ij) x_j"
+
+
+def test_flattening_for_the_adjacency_does_not_show():
+    def over_time(x, adj):
+        return torch.einsum("ij,jct->ict", adj, x).tanh()
+
+    adjacency = torch.eye(7).roll(1, 0) + torch.eye(7).roll(-1, 0)
+    equation = gnncheck.describe(over_time, example=(torch.randn(7, 4, 3), adjacency))
+    assert "groups" not in str(equation)

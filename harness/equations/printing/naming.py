@@ -178,7 +178,7 @@ class _Naming:
 
 
 def _outline(term: Term) -> tuple[object, ...]:
-    """What a term is, whatever its operands, widths and weights."""
+    """What a term is, whatever its operands, widths, weights and coefficient."""
     if isinstance(term, t.Weight):  # Those of two layers have one name, but for a number.
         return (re.sub(r"\d", "", term.name),)
     details = (
@@ -189,7 +189,6 @@ def _outline(term: Term) -> tuple[object, ...]:
         "end",
         "over",
         "powers",
-        "coefficient",
         "value",
     )
     return (

@@ -266,8 +266,10 @@ def _as_scaled_sum(term: t.Product) -> Term | None:
         case [(t.Aggregate(kind="sum", operands=[body]) as total, 1)] if scales:
             scale = product(scales)
             is_finite = all(_is_safe_divisor(base) or exponent > 0 for base, exponent in scales)
-            has_scales = any(base.is_structure for base, _ in factors_of(body)[1])
-            if is_finite and has_scales and not scale.shape:
+            inner = [base for base, _ in factors_of(body)[1] if base.is_structure]
+            # Once the sum is scaled at i, a further scale belongs to the next hop.
+            lacks_own_scale = bool(inner) and all(base.ends != {"i"} for base in inner)
+            if is_finite and lacks_own_scale and not scale.shape:
                 inside = algebra.multiply(at(scale, "i"), body)
                 return product([(aggregate("sum", inside, total.neighbourhood), 1.0)], coefficient)
     return None

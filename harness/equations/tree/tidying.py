@@ -37,6 +37,8 @@ def tidied(outputs: Mapping[str, Term], sources: dict[Term, str]) -> dict[str, T
         _one_map_at_a_time,
         _sum_part_by_part,
         _weights_out_of_sums,
+        _shape_through_sums,
+        _matrix_of_each_edge,
         _as_perceptron,
         _flat_sum,
         _one_unread_part,
@@ -156,6 +158,39 @@ def _weights_out_of_sums(term: Term, uses: Uses) -> Term:
             body = algebra.product([*scales, (graphs.at(vector, "j"), 1.0)], coefficient)
             inner = replace(term, operands=(body, *term.operands[1:]), shape=body.shape)
             return replace(mapped, operands=(matrix, algebra.reshape(inner, (1, inner.size))))
+    return term
+
+
+def _shape_through_sums(term: Term, uses: Uses) -> Term:
+    """Code flattens a node's array to multiply it by the adjacency, and shapes it back after."""
+    if not isinstance(term, t.Pick) or not isinstance(term.operand, t.Aggregate):
+        return term
+    total = term.operand
+    coefficient, factors = algebra.factors_of(total.operand)
+    scales = [each for each in factors if not each[0].shape]
+    match [each for each in factors if each not in scales]:
+        case [(t.At(operands=[t.Pick() as flat]) as taken, 1)] if uses[total] == 1:
+            restored = algebra.pick(taken, term.positions.values)
+            if restored is graphs.at(flat.operand, taken.end):
+                body = algebra.product([*scales, (restored, 1.0)], coefficient)
+                return replace(total, operands=(body, *total.operands[1:]), shape=body.shape)
+    return term
+
+
+def _matrix_of_each_edge(term: Term, uses: Uses) -> Term:
+    """Σ_j M_ij x_j, where code sums over the neighbours first and over the entries of x_j after."""
+    match term:
+        case t.Reduce(kind="sum", axes=[0], operands=[t.Aggregate(kind="sum" | "mean") as total]):
+            coefficient, factors = algebra.factors_of(total.operand)
+            match sorted(factors, key=lambda each: each[0].size):
+                case [(t.At() as vector, 1), (matrix, 1)] if matrix.ends == {"i", "j"}:
+                    is_column = len(matrix.shape) == 2 and vector.shape == (matrix.shape[0], 1)
+                    if is_column and uses[total] == 1 and not total.empty:
+                        mapped = algebra.dot(matrix, vector, (0,), matrix.shape)
+                        body = algebra.product([(mapped, 1.0)], coefficient)
+                        return replace(
+                            total, operands=(body, *total.operands[1:]), shape=term.shape
+                        )
     return term
 
 
