@@ -9,6 +9,7 @@ from torch import nn
 from checks import built, neighbour_sum
 from gnncheck.inference.example.leaves import Example
 from gnncheck.inference.example.sparse import stored_entries
+from gnncheck.inference.fixed.example import HeldExample
 from gnncheck.inference.symmetry.calls import ExampleCall
 from gnncheck.inference.symmetry.places import Axis, Follower, Values
 from gnncheck.inference.symmetry.search import SymmetrySearch
@@ -27,7 +28,7 @@ def _seeded():
 def search(model, **arguments):
     trials = Trials(ModelCopy.of(model), {}, torch.device("cpu"))
     run = partial(trials.run_raw, positional=0)
-    return SymmetrySearch(ExampleCall(Example(arguments, {}), run, trials.template))
+    return SymmetrySearch(ExampleCall(Example(arguments, {}), run))
 
 
 def weighted(x, e, w):
@@ -73,7 +74,7 @@ def test_weights_and_arrays_that_the_model_holds_are_places():
         def forward(self, x):
             return neighbour_sum(x * self.table, self.e)
 
-    found = search(built(OneGraph), x=torch.randn(5, 3))
+    found = SymmetrySearch(HeldExample(ModelCopy.of(built(OneGraph)), {"x": torch.randn(5, 3)}, 0))
     ends = {Values("self.e", 0, 0), Values("self.e", 0, 1)}
     assert found.nearest(5, ends).places == {*ends, Axis("x", 0), Axis("self.table", 0)}
 

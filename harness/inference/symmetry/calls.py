@@ -1,23 +1,15 @@
 """The user's own call, to be repeated with some of its arrays changed."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
-import torch
-from torch import Tensor
-
-from gnncheck.containers import held_tensors, tensors
+from gnncheck.containers import tensors
 from gnncheck.encode.tensors import as_array_of
 from gnncheck.inference.example.leaves import Example, Leaf, RunModel
 from gnncheck.inference.example.watching import own_copy
 from gnncheck.inference.symmetry.places import Arrays
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.torch_models.caller import as_arrays
-from gnncheck.torch_models.copies import ModelCopy
 
-#: How the path of a weight, or of another array that the model holds, starts.
-HELD = "self."
 Outputs = dict[str, Array]
 
 
@@ -25,43 +17,25 @@ class ExampleCall:
     """One call of the model, as arrays by their paths.
 
     Args:
-        run: calls a new copy of ``template`` on some arguments.
-        template: if it is given, the arrays that it holds can be changed too.
+        run: calls a new copy of the model on some arguments.
 
     Attributes:
         arrays: those that can be changed, on the CPU.
     """
 
-    def __init__(self, example: Example, run: RunModel, template: ModelCopy | None = None) -> None:
+    def __init__(self, example: Example, run: RunModel) -> None:
         self._example, self._run = example, run
-        self._held: dict[str, Tensor] = {}
-        if template is not None:
-            for path, tensor in held_tensors(template.root):
-                if not torch.nn.parameter.is_lazy(tensor):
-                    self._held[HELD + path] = tensor
         given = {leaf.path: leaf.given for leaf in example.leaves if leaf.is_one_array}
-        self.arrays = {path: array.detach().cpu() for path, array in (given | self._held).items()}
+        self.arrays = {path: array.detach().cpu() for path, array in given.items()}
 
     def outputs(self, changes: Arrays) -> Outputs | None:
         """The floats that it returns, or its integers if it has no floats. None if it raises."""
         try:
             values = {leaf: _value_for(leaf, changes) for leaf in self._example.leaves}
-            with self._holding(changes):
-                result = self._run(self._example.arguments(values))
+            result = self._run(self._example.arguments(values))
             return comparable(as_arrays(dict(tensors(result, "output"))))
         except (Exception, SystemExit):
             return None
-
-    @contextmanager
-    def _holding(self, changes: Arrays) -> Iterator[None]:
-        originals = {path: tensor.data for path, tensor in self._held.items() if path in changes}
-        try:
-            for path, original in originals.items():
-                self._held[path].data = changes[path].to(original.device)
-            yield
-        finally:
-            for path, original in originals.items():
-                self._held[path].data = original
 
 
 def comparable(outputs: Outputs) -> Outputs:
