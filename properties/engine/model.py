@@ -89,8 +89,6 @@ class Traits:
         trains_repeatably: without dropout, two calls in training mode agree.
         can_perturb: noise can be added to its weights.
         sees_batches: False if the user's ``call`` hands it the graphs one at a time.
-        has_samples: it is made for one fixed graph, and takes many signals on that graph at once,
-            along the first axis of each input and output.
         has_other: there is a second model that it should agree with.
         matching: how the weights of the two correspond.
         is_compiled: it is compiled, scripted or exported. Set only when two models are compared.
@@ -117,7 +115,6 @@ class Traits:
     trains_repeatably: bool = False
     can_perturb: bool = False
     sees_batches: bool = True
-    has_samples: bool = False
     has_other: bool = False
     matching: Matching = Matching.OWN
     is_compiled: bool = False

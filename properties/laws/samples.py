@@ -1,10 +1,17 @@
-"""The law ``batching`` for a model of one fixed graph, whose batch holds signals on that graph."""
+"""Laws about samples: several signals on one graph, along the axis that a field marks so.
 
-from collections.abc import Sequence
+``batching`` says that samples do not inform each other, for a model of one fixed graph. A model
+of any graph is read to have samples only where they do not, and ``sample_order`` says that it
+treats them alike.
+"""
+
+from collections.abc import Iterable, Sequence
 
 from gnncheck.generators.choices import rng_for
-from gnncheck.properties.engine.findings import Comparison, Finding, attempt, then
-from gnncheck.properties.engine.law import Law
+from gnncheck.generators.spec.field import Field
+from gnncheck.generators.spec.structure_kinds import OwnNodes
+from gnncheck.properties.engine.findings import VACUOUS, Comparison, Finding, attempt, then
+from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import Output, Part
 from gnncheck.reference.graphs.graph import Graph
@@ -35,14 +42,66 @@ def _may_be_steps(model: Model) -> str | None:
     return None
 
 
+def with_chosen_samples(graph: Graph, fields: Iterable[Field], chosen: Sequence[int]) -> Graph:
+    """The graph with these of its samples, in this order."""
+    for field in fields:
+        values = graph.arrays(field.rows)[field.name]  # [rows, samples, ...]
+        graph = graph.with_arrays(field.rows, {field.name: values[:, list(chosen)]})
+    return graph
+
+
+def _sample_order(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    """Check that reversing the samples of the input reverses those of the output."""
+    fields = [field for field in model.spec.fields if field.samples]
+    if not any(field.samples for field in model.spec.outputs.values()):
+        return [VACUOUS] * len(graphs)  # Another form of the call, whose samples were not read.
+    backwards = range(fields[0].row_shape[0])[::-1]
+
+    def turned_back(output: Output) -> Output:
+        turned = dict(output)
+        for path, part in output.items():
+            if model.spec.outputs[path].samples:
+                turned[path] = part._replace(values=part.values[:, ::-1])
+        return turned
+
+    moved = [with_chosen_samples(graph, fields, backwards) for graph in graphs]
+    before, after = model(graphs), attempt(lambda: model(moved), len(graphs))
+    return [Comparison(old, then(new, turned_back)) for old, new in zip(before, after, strict=True)]
+
+
+def _needs_samples(model: Model) -> str | None:
+    has_samples = any(field.samples for field in model.spec.fields)
+    return None if has_samples else "it takes no samples that share a graph"
+
+
+def _needs_fixed_graph(model: Model) -> str | None:
+    return None if model.spec.fields_of(OwnNodes) else "it is not made for one graph"
+
+
+def _needs_samples_on_any_graph(model: Model) -> str | None:
+    if model.spec.fields_of(OwnNodes):  # Its samples may be steps in time, which have an order.
+        return "it is made for one graph"
+    return _needs_samples(model)
+
+
 SAMPLES = Law(
     name="batching",
     statement="A sample gets the same output beside any others.",
     check=_among_other_samples,
     cause="a norm, softmax or learnt graph over the whole batch, or a reshape that mixes samples",
     labels=("as given", "beside others"),
-    needs=(lambda model: None if model.traits.has_samples else "it takes no samples",),
+    needs=(_needs_fixed_graph, _needs_samples),
     excuse=_may_be_steps,
     thorough=False,
     cases=20,
+)
+SAMPLE_ORDER = Law(
+    name="sample_order",
+    statement="The order of the samples that share one graph does not matter.",
+    check=_sample_order,
+    cause="samples flattened into rows under one edge list, so that only the first has neighbours",
+    labels=("as given", "samples reversed"),
+    draws=Draws.POOL,
+    needs=(_needs_samples_on_any_graph,),
+    default=lambda model: _needs_samples_on_any_graph(model) is None,
 )

@@ -1,8 +1,7 @@
 """Laws that say: the same graph, written down another way, gets the same output.
 
 The other ways are new node numbers, another order of the edges, other graphs in the same batch,
-another order of a dictionary's keys or of the samples on one graph, and a sparse matrix in place of
-the edge list. *Samples* are several sets of features that share one graph's edges.
+another order of a dictionary's keys, and a sparse matrix in place of the edge list.
 
 An order of the edges is a *habit* if it is one of ``EDGE_ORDERS``: the user's example has it, but
 the model's input format does not demand it. ``schema.repair`` restores either kind of order.
@@ -35,7 +34,7 @@ from gnncheck.properties.engine.findings import (
 )
 from gnncheck.properties.engine.law import Change, Draws, Law
 from gnncheck.properties.engine.model import Model
-from gnncheck.properties.engine.outputs import Output, in_order_of, without
+from gnncheck.properties.engine.outputs import in_order_of, without
 from gnncheck.properties.engine.sharing import cannot_batch
 from gnncheck.properties.laws.samples import SAMPLES
 from gnncheck.reference.graphs.graph import Graph
@@ -164,38 +163,6 @@ def _in_other_form(spec: Spec, model: Model, graphs: Sequence[Graph]) -> list[Fi
     ]
 
 
-def with_chosen_samples(graph: Graph, fields: Iterable[Field], chosen: Sequence[int]) -> Graph:
-    """The graph with these of its samples, in this order."""
-    for field in fields:
-        values = graph.arrays(field.rows)[field.name]  # [rows, samples, ...]
-        graph = graph.with_arrays(field.rows, {field.name: values[:, list(chosen)]})
-    return graph
-
-
-def _sample_order(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    """Check that reversing the samples of the input reverses those of the output."""
-    fields = [field for field in model.spec.fields if field.samples]
-    if not any(field.samples for field in model.spec.outputs.values()):
-        return [VACUOUS] * len(graphs)  # Another form of the call, whose samples were not read.
-    backwards = range(fields[0].row_shape[0])[::-1]
-
-    def turned_back(output: Output) -> Output:
-        turned = dict(output)
-        for path, part in output.items():
-            if model.spec.outputs[path].samples:
-                turned[path] = part._replace(values=part.values[:, ::-1])
-        return turned
-
-    moved = [with_chosen_samples(graph, fields, backwards) for graph in graphs]
-    before, after = model(graphs), attempt(lambda: model(moved), len(graphs))
-    return [Comparison(old, then(new, turned_back)) for old, new in zip(before, after, strict=True)]
-
-
-def _needs_samples(model: Model) -> str | None:
-    has_samples = any(field.samples for field in model.spec.fields)
-    return None if has_samples else "it takes no samples that share a graph"
-
-
 def _key_order(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     """Compare the usual call with one whose dicts list the node and edge types in a new order."""
     spec = model.spec
@@ -322,16 +289,6 @@ BATCHING = Law(
     excuse=_is_never_batched,
     otherwise=SAMPLES,
     allows_pooling=True,
-)
-SAMPLE_ORDER = Law(
-    name="sample_order",
-    statement="The order of the samples that share one graph does not matter.",
-    check=_sample_order,
-    cause="samples flattened into rows under one edge list, so that only the first has neighbours",
-    labels=("as given", "samples reversed"),
-    draws=Draws.POOL,
-    needs=(_needs_samples,),
-    default=lambda model: _needs_samples(model) is None,
 )
 KEY_ORDER = Law(
     name="key_order",

@@ -17,7 +17,7 @@ from gnncheck.generators.spec.layouts import Joined
 from gnncheck.generators.spec.nesting import Constant, Given
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.generators.spec.structure_kinds import Ends, OwnEdges, OwnNodes
-from gnncheck.generators.spec.value_kinds import Scalar
+from gnncheck.generators.spec.value_kinds import Drawn, Scalar
 from gnncheck.inference.conventions import with_edge_convention
 from gnncheck.inference.example.fitting import fitted
 from gnncheck.inference.example.leaves import as_arguments
@@ -30,6 +30,7 @@ from gnncheck.inference.fixed.outputs import learn_outputs
 from gnncheck.inference.fixed.reading import FixedReading, read_fixed_graph
 from gnncheck.inference.fixed.samples import has_samples
 from gnncheck.inference.symmetry.places import Axis
+from gnncheck.inference.symmetry.samples import marked_as_samples
 from gnncheck.inference.trials import Probe, Trials
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.properties.laws.symmetry import renumbered
@@ -47,7 +48,6 @@ class FixedSpec(NamedTuple):
     probes: list[Probe]
     moved: list[str]
     edges: Edges
-    has_samples: bool
 
     def note_in(self, binding: Binding) -> None:
         held = [path.removeprefix(HELD) for path in self.moved if path.startswith(HELD)]
@@ -60,7 +60,7 @@ class FixedSpec(NamedTuple):
         unserved = {**binding.traits.unserved, "sparse_format": "it is made for one graph"}
         if not self.edges.axes:
             unserved["edge_order"] = "it takes no edge list"
-        binding.traits = replace(binding.traits, unserved=unserved, has_samples=self.has_samples)
+        binding.traits = replace(binding.traits, unserved=unserved)
 
 
 def fixed_by_example(trials: Trials) -> FixedSpec | None:
@@ -118,7 +118,9 @@ def _fixed_spec(trials: Trials, arguments: Mapping[str, Any], positional: int) -
         if len(probes) == len(graphs):
             spec = replace(spec, outputs=learn_outputs(spec, *probes))
             moved = list(dict.fromkeys(place.path for place in reading.numbering.places))
-            return FixedSpec(spec, probes, moved, edges, has_samples(reading.example, spec))
+            if has_samples(reading.example, spec):
+                spec = marked_as_samples(spec, spec.fields_of(Drawn))
+            return FixedSpec(spec, probes, moved, edges)
     trials.fixed_graph = None
     return None
 

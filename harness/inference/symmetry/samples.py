@@ -1,6 +1,6 @@
 """Finds an axis of samples that share one graph, as in ``x`` of ``[samples, N, F]``."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from gnncheck.generators.spec.batch import Level
@@ -10,7 +10,7 @@ from gnncheck.generators.spec.value_kinds import Drawn
 from gnncheck.inference.trials import Probe, Trials
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.engine.tolerance import ROUGHLY
-from gnncheck.properties.laws.symmetry import with_chosen_samples
+from gnncheck.properties.laws.samples import with_chosen_samples
 from gnncheck.reference.graphs.graph import Array, Graph
 
 
@@ -33,8 +33,11 @@ def with_samples(trials: Trials, spec: Spec, probe: Probe) -> Spec:
         are_samples = count > 1 and _are_samples(on_samples, count, lambda: run(without_edges))
     except (ModelError, OutsideDomain, KeyError):
         return spec
-    if not are_samples:
-        return spec
+    return marked_as_samples(spec, inputs) if are_samples else spec
+
+
+def marked_as_samples(spec: Spec, inputs: Sequence[Field]) -> Spec:
+    """The spec with samples on the first axis of these inputs' rows, and of every output's."""
     outputs = {path: replace(field, samples=True) for path, field in spec.outputs.items()}
     names = {field.name for field in inputs}
     spec = spec.with_inputs(
