@@ -23,7 +23,11 @@ from gnncheck.inference.by_data import (
 from gnncheck.inference.by_name.proposals import ByName, might_be_stacked, stacked
 from gnncheck.inference.by_name.roles import RoleFields
 from gnncheck.inference.by_name.unnamed import reconsidered
-from gnncheck.inference.conventions import with_edge_convention
+from gnncheck.inference.conventions import (
+    untried_orders,
+    with_edge_convention,
+    with_node_convention,
+)
 from gnncheck.inference.editing import edited, with_positions
 from gnncheck.inference.example.fitting import untried_repeats
 from gnncheck.inference.example.leaves import as_arguments, further_calls
@@ -281,7 +285,7 @@ class _Binder:
             spec = with_samples(trials, spec, probes[0])
         binding = self._measured(spec, probes, device)
         binding.not_tried += unread_graphs(options.get("data"), len(spec.examples))
-        binding.not_tried += untried_repeats(spec)
+        binding.not_tried += untried_repeats(spec) + untried_orders(spec)
         # Of two models, one may ignore an argument that the other uses.
         for form in other_forms(trials, spec, probes[0], is_compared, binding.not_tried):
             with suppress(InputError):
@@ -412,6 +416,7 @@ class _Binder:
             first = self._first_call(spec)
         if "spec" not in self._options:
             spec = with_edge_convention(self._trials, spec)
+            spec = with_node_convention(self._trials, spec)
         return Working(spec, self._trials.singles(spec, first))
 
     def _first_call(self, spec: Spec) -> Probe:

@@ -1,21 +1,25 @@
-"""Keeps an order of the edges that every example shows, if the model relies on it."""
+"""Keeps an order of the edges or nodes that every example shows, if the model relies on it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from gnncheck.generators.choices import has_moved
 from gnncheck.generators.edge_orders import EDGE_ORDERS, EdgeOrder
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.generators.spec.structure_kinds import Ends
+from gnncheck.generators.spec.value_kinds import Drawn
 from gnncheck.inference.symmetry.calls import comparable
 from gnncheck.inference.symmetry.search import holds_same_values
 from gnncheck.inference.trials import Trials
 from gnncheck.properties.laws.symmetry import renumbered
-from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.graphs.graph import Array, Graph
 
-#: So many edges in order are no chance.
-_TELLING_EDGES = 6
+#: So many rows in order are no chance.
+_TELLING_ROWS = 6
 #: The sizes of the graphs on which an order must be all that the model needs.
 _SIZES = (11, 14, 17)
 
@@ -23,7 +27,7 @@ _SIZES = (11, 14, 17)
 def with_edge_convention(trials: Trials, spec: Spec) -> Spec:
     """The spec with the first such order under which no other order of the rows matters."""
     has_free_list = spec.fields_of(Ends, Level.EDGE) and "edge" not in spec.order
-    if not has_free_list or sum(graph.num_edges for graph in spec.examples) < _TELLING_EDGES:
+    if not has_free_list or sum(graph.num_edges for graph in spec.examples) < _TELLING_ROWS:
         return spec
     for name, order in EDGE_ORDERS.items():
         if not all(map(order.holds, spec.examples)):
@@ -36,6 +40,41 @@ def with_edge_convention(trials: Trials, spec: Spec) -> Spec:
         if all(_needs_no_more(trials, ordered, order, size) for size in _SIZES):
             return ordered
     return spec
+
+
+def with_node_convention(trials: Trials, spec: Spec) -> Spec:
+    """The spec with its nodes sorted by a category, if no other order of them then matters."""
+    if "node" in spec.order or spec.node_types:
+        return spec
+    for field in spec.fields_of(Drawn, Level.NODE):
+        columns = [graph.node[field.name] for graph in spec.examples if field.name in graph.node]
+        if field.row_shape or not _are_sorted_categories(columns):
+            continue
+        ordered = replace(spec, order={**spec.order, "node": field.name})
+        graphs = [trials.graph(ordered, size) for size in _SIZES]
+        if all(_give_same_values(trials, spec, graph, renumbered(graph)) for graph in graphs):
+            return spec
+        others = [ordered.schema.repair(renumbered(graph)) for graph in graphs]
+        are_kept = all(map(partial(_give_same_values, trials, ordered), graphs, others))
+        if are_kept and all(map(has_moved, graphs, others)):
+            return ordered
+    return spec
+
+
+def untried_orders(spec: Spec) -> list[str]:
+    """What the report says of nodes that are kept sorted."""
+    sort_key = spec.order.get("node")
+    if sort_key not in {field.name for field in spec.fields_of(Drawn, Level.NODE)}:
+        return []
+    return [f"nodes that are not sorted by {sort_key}"]
+
+
+def _are_sorted_categories(columns: Sequence[Array]) -> bool:
+    """Each example's values rise in runs, as ``[0, 0, 0, 1, 1, 2]`` does."""
+    if not all(each.dtype.kind == "i" and (np.diff(each) >= 0).all() for each in columns):
+        return False
+    in_runs = [each for each in columns if 1 < len(np.unique(each)) < len(each)]
+    return sum(map(len, in_runs)) >= _TELLING_ROWS
 
 
 def _relies_on_order(trials: Trials, spec: Spec) -> bool:

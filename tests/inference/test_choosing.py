@@ -173,3 +173,40 @@ def test_a_bug_in_reading_says_what_was_read_and_how_to_go_on(monkeypatch):
     assert "ZeroDivisionError" in str(raised.value)
     assert "Read so far: edge_index = edges" in str(raised.value)
     assert "inputs={'h': ROLE}" in str(raised.value)
+
+
+ROLES = {"kind": "node"}
+SORTED_TYPES = torch.tensor([0, 0, 0, 1, 1, 1, 1])
+
+
+def scaled_by_type(x, kind):
+    first = int((kind == 0).sum())
+    return torch.cat([x[:first] * 2, x[first:].tanh()])
+
+
+def test_nodes_stay_sorted_by_a_category_if_the_model_needs_no_more():
+    example = (torch.randn(7, 3), SORTED_TYPES)
+    report = gnncheck.check(scaled_by_type, example=example, inputs=ROLES, laws=["permutation"])
+    assert report["permutation"].status == "passed"
+    assert "nodes that are not sorted by kind" in str(report)
+
+
+def test_sorted_categories_excuse_no_other_reading_of_the_order():
+    def running(x, kind):
+        return scaled_by_type(x, kind).cumsum(0)
+
+    example = (torch.randn(7, 3), SORTED_TYPES)
+    report = gnncheck.check(running, example=example, inputs=ROLES, laws=["permutation"])
+    assert report["permutation"].status == "failed"
+
+
+def test_an_error_on_other_degrees_than_the_examples_one_is_a_doubt():
+    def four_neighbours(x, edge_index):
+        messages = x[edge_index[0]].view(-1, 4, 3).cumsum(1).view(-1, 3)
+        return x.index_add(0, edge_index[1], messages)
+
+    targets = torch.arange(7).repeat_interleave(4)
+    sources = (targets + torch.tensor([1, 2, -1, -2]).repeat(7)) % 7
+    example = (torch.randn(7, 3), torch.stack([sources, targets]))
+    report = gnncheck.check(four_neighbours, example=example, laws=["edge_order", "any_graph"])
+    assert report["edge_order"].status == report["any_graph"].status == "inconclusive"

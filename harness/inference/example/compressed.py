@@ -41,10 +41,7 @@ def read_adjacency_lists(leaves: Sequence[Leaf]) -> None:
 
 
 def read_compressed_edges(leaves: Sequence[Leaf]) -> str | None:
-    """Read edges in CSR form, such as offsets ``[0, 2, 3, 4]`` beside neighbours ``[1, 2, 0, 0]``.
-
-    Gives the end that they are sorted by, "source" or "target", or None if there are none.
-    """
+    """``[0, 2, 3, 4]`` beside ``[1, 2, 0, 0]``. Gives the end that the edges are sorted by."""
     node_counts = {leaf.shape[0] for leaf in leaves if leaf.shape}
     vectors = [
         leaf
@@ -68,9 +65,6 @@ def _marks_off(offsets: Leaf, listed: Leaf) -> bool:
 
 
 def _names_nodes(leaf: Leaf, n: int) -> bool:
-    """Whether its values may be numbers of nodes.
-
-    They must be unsorted, or a batch vector beside PyG's ``ptr`` would pass.
-    """
+    """A batch vector beside PyG's ``ptr`` would pass for this, but that it is sorted."""
     in_range = leaf.array.min() >= 0 and leaf.array.max() < n
     return bool(in_range and not is_category(leaf) and (np.diff(leaf.array) < 0).any())

@@ -11,11 +11,6 @@ from gnncheck.inference.example.watching import Watched, Watcher
 
 
 def read_number(leaf: Leaf, frame: Frame, watch: Watcher, watched: Watched) -> None:
-    """Set ``leaf.part``: to a choice of nodes, or else a count of rows, or else a constant.
-
-    ``watched`` is what the example's own call was seen to do. ``watch`` runs that call again, with
-    other values for some leaves.
-    """
     if not _read_as_pick(leaf, frame, watch, watched):
         if count := _count(leaf, frame, watch):
             leaf.read_as("batch", count, f"It equals the number of {count.of}s")
@@ -24,11 +19,7 @@ def read_number(leaf: Leaf, frame: Frame, watch: Watcher, watched: Watched) -> N
 
 
 def _read_as_pick(leaf: Leaf, frame: Frame, watch: Watcher, watched: Watched) -> bool:
-    """Read it as the ``i`` of ``x[i]`` or ``x[:i]`` on the nodes, if it is. True if it was read.
-
-    A call with another value shows whether the match is chance. With typed nodes it stays unread,
-    and is given a ``doubt``.
-    """
+    """Whether it names a node or the first few. Another value shows if that is chance."""
     value = int(leaf.given)
     is_seeds, is_node = leaf.role == "seeds", leaf.role == "ref"
     sizes = [size for rows, size in frame.sizes.items() if rows.name == Level.NODE and value < size]
@@ -49,7 +40,6 @@ def _read_as_pick(leaf: Leaf, frame: Frame, watch: Watcher, watched: Watched) ->
 
 
 def _count(leaf: Leaf, frame: Frame, watch: Watcher) -> Count | None:
-    """The count of rows or of graphs that the number is, or None if it seems to be none."""
     value = int(leaf.given)
     if value == frame.num_graphs and (leaf.hint == "num_graphs" or names.is_bare_size(leaf.name)):
         return Count("graph")
@@ -58,12 +48,12 @@ def _count(leaf: Leaf, frame: Frame, watch: Watcher) -> Count | None:
         counts = [Count("node", largest=True)] if value == frame.side else []
     if leaf.key in frame.node_types:
         counts = [count for count in counts if count.type == leaf.key]
-    further = [count for count in counts if count.of not in set(Level)]  # Such as clusters.
+    further = [count for count in counts if count.of not in set(Level)]
     if further and leaf.hint == "num_graphs":  # With an empty group, they are no graphs.
         return further[0]
     # A small number, as in heads=4, may equal a count by chance.
-    is_keyed_by_type = leaf.key in frame.node_types
-    is_telling = value > 4 or is_keyed_by_type or names.says(leaf.name, names.SIZE_WORDS)
+    is_filed = leaf.key in frame.node_types
+    is_telling = value > 4 or is_filed or names.says(leaf.name, names.SIZE_WORDS)
     if counts and is_telling and not names.says(leaf.name, names.SETTING_WORDS):
         return counts[0]
     if value == frame.num_graphs and frame.marked:
@@ -72,7 +62,6 @@ def _count(leaf: Leaf, frame: Frame, watch: Watcher) -> Count | None:
 
 
 def _sizes_a_scatter(leaf: Leaf, value: int, watch: Watcher) -> bool:
-    """Whether raising the number by one makes the model index an axis of that new length."""
     before, after = (
         {use.size for uses in watch({leaf: each}).uses.values() for use in uses}
         for each in (value, value + 1)

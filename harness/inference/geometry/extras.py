@@ -29,7 +29,6 @@ class ExtraInputs(NamedTuple):
     """The further arguments of a calculator's function.
 
     Attributes:
-        extras: where in an ASE ``Atoms`` each argument belongs.
         fields: what each argument is.
         values: for each argument, its rows in each structure.
     """
@@ -51,10 +50,7 @@ def extra_inputs(structures: Sequence[Any]) -> ExtraInputs:
 
 
 def with_extras_as_labels(spec: Spec, extras: Extras) -> Spec:
-    """The spec with all extras but charges and moments marked as labels, which may go unread.
-
-    Files carry targets and notes that a calculator has no need of.
-    """
+    """Files carry targets and notes that a calculator has no need to read."""
     physical = ("initial_charges", "initial_magmoms")
     labels = {argument for argument, key in extras.arrays.items() if key not in physical}
     labels.update(extras.info)
@@ -125,7 +121,7 @@ def _can_be_drawn(value: Any) -> bool:
 
 
 def _argument_name(holder: str, key: Any, taken: Container[str]) -> str:
-    """An unused identifier for a key, which may be any text, such as ``mol-id``."""
+    """A key may be any text, such as ``mol-id``."""
     name = re.sub(r"\W", "_", f"{holder}_{key}", flags=re.ASCII)
     while name in taken:
         name += "_"

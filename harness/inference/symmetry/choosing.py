@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
+
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.inference.example.reading import Proposal, Reader
@@ -82,7 +84,7 @@ def chosen_reading(reader: Reader, try_out: TryOut, trials: Trials) -> Working |
         return None
     if other is not None and not is_respected:
         return first.doubted(_may_be_numbered_so(other))
-    if _ran_only_on_the_example(first, trials):
+    if _ran_only_on_the_example(first, trials) or _needs_one_degree(first.spec, trials):
         return first.doubted(_RAISES_ON_ORDINARY_INPUTS)
     return _doubted_if_it_raises(first, trials) if is_respected else first
 
@@ -132,6 +134,19 @@ def _drops_an_array(before: Proposal, after: Proposal) -> bool:
 def _ran_only_on_the_example(working: Working, trials: Trials) -> bool:
     own = trials.samples(working.spec)
     return all(probe.graphs[0] in own for probe in working.singles)
+
+
+def _needs_one_degree(spec: Spec, trials: Trials) -> bool:
+    """Whether all of the user's nodes have k neighbours, and it raises once one has fewer."""
+    if not spec.has_free_edges or spec.node_types:
+        return False
+    own = trials.samples(spec)
+    in_degrees = [np.bincount(graph.edge_index[1], minlength=graph.num_nodes) for graph in own]
+    degrees = np.unique(np.concatenate(in_degrees))
+    if len(degrees) != 1 or degrees[0] < 2:  # One fewer would leave a lone node, which is a corner.
+        return False
+    thinner = spec.schema.repair(own[0].without_edges([0]))
+    return not trials.successes(spec, [[thinner]])
 
 
 def _may_be_numbered_so(other: OtherNodes) -> str:
