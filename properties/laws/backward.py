@@ -116,9 +116,18 @@ def _has_straight_through(model: Model, graphs: Sequence[Graph]) -> bool:
     return False
 
 
+def _in_floats_that_work(model: Model) -> Model:
+    """A backward pass may raise in float64 although the forward pass runs."""
+    try:
+        model.gradients([model.traits.probe])
+    except (ModelError, OutsideDomain):
+        return model.copy(replace(model.setup, precise=False))
+    return model
+
+
 def _backward(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     try:
-        return [_finding(model, graphs)]
+        return [_finding(_in_floats_that_work(model), graphs)]
     except ModelError:
         return [VACUOUS]  # The laws any_graph and gradients report errors.
 

@@ -226,3 +226,22 @@ def test_a_silent_nan_just_outside_the_domain_is_advice():
     assert "one-way edges" in report.advice[0].brief
     assert not gnncheck.replay(report.advice[0].counterexample, by_out_degree)["finite"].reason
     assert not gnncheck.check(by_out_degree, laws=["finite"], domain={"directed": True})
+
+
+def test_a_backward_pass_that_needs_float32_is_checked_in_it():
+    class Doubled(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return 2 * x
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient @ (2 * torch.eye(3, dtype=torch.float32))
+
+    class Model(torch.nn.Linear):
+        def forward(self, x):
+            return Doubled.apply(super().forward(x))
+
+    torch.manual_seed(0)
+    report = gnncheck.check(Model(4, 3), example=(torch.randn(7, 4),), laws=["backward"])
+    assert report["backward"].status == "passed"
