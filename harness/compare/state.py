@@ -21,11 +21,11 @@ def state_of(copy: ModelCopy) -> dict[str, Tensor]:
     saved = copy.root.state_dict(keep_vars=True)
     state = {name: each for name, each in saved.items() if _is_plain_tensor(each)}
     known = set(map(id, state.values()))
-    strays = copy.weights if copy.is_module else [*copy.weights, *_constants_of_a_function(copy)]
-    paths = {id(tensor): path for path, tensor in held_tensors(copy.root)}
-    for tensor in strays:
-        if id(tensor) not in known and _is_plain_tensor(tensor):
-            known.add(id(tensor))
+    held = copy.weights if copy.is_module else [*copy.weights, *_constants_of_a_function(copy)]
+    strays = {id(each): each for each in held if id(each) not in known and _is_plain_tensor(each)}
+    if strays:  # Finding their paths takes as long as several calls of the model.
+        paths = {id(tensor): path for path, tensor in held_tensors(copy.root)}
+        for tensor in strays.values():
             state[paths.get(id(tensor), f"tensor {len(state)}")] = tensor
     return state
 
