@@ -14,7 +14,7 @@ import pytest
 from gnncheck import plugin
 from gnncheck.checking.checker import Checker
 from gnncheck.checking.jobs import checker_for
-from gnncheck.loading.settings import OF_TWO_MODELS, Config, load_law, merged
+from gnncheck.loading.settings import OF_TWO_MODELS, Config, load_law, merged, overridden
 from gnncheck.loading.targets import Target, names_a_record
 from gnncheck.options import TargetOptions, as_laws, takes
 from gnncheck.properties.engine.law import Law
@@ -72,6 +72,8 @@ class _SharedModel:
         try:  # The default laws depend on what the model takes, such as positions.
             return checker_for(self.model, self.settings).laws
         except InputError:  # Each item will say why.
+            if self.settings.get("equivalent") is not None:
+                return [LAWS["equivalent"]]
             # A `default` may also be a function, which would need the model.
             return [law for law in LAWS.values() if law.default is True]
 
@@ -134,7 +136,7 @@ def parametrize(*models: Any, **options: Unpack[TargetOptions]) -> pytest.MarkDe
     names = [_name(model) for model in models]
     cases = []
     for model, name, label in zip(models, names, _numbered_if_repeated(names), strict=True):
-        settings = merged(_stored_settings(config, model, name), options, flags)
+        settings = overridden(_stored_settings(config, model, name), merged(options, flags))
         shared = _SharedModel(model, label, settings)
         laws = shared.laws()
         shared.items_left = len(laws)
@@ -161,6 +163,8 @@ def _stored_settings(config: Config, model: Any, name: str) -> Mapping[str, Any]
     left_out = {"weights", *OF_TWO_MODELS}
     if names_a_record(stored.get("same")):
         left_out -= {"same", "weight_map"}
+    if "equivalent" in stored:  # Like a record, it does not depend on the model's own weights.
+        left_out -= {"equivalent", "weight_map"}
     return {key: value for key, value in stored.items() if key not in left_out}
 
 

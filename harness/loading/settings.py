@@ -107,6 +107,13 @@ def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
+def overridden(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A file's settings under those of a call. A comparison replaces the file's, with its map."""
+    if any(given.get(name) is not None for name in ("same", "equivalent", "since")):
+        stored = {name: value for name, value in stored.items() if name not in OF_TWO_MODELS}
+    return merged(stored, given)
+
+
 @dataclass(frozen=True)
 class Config:
     """Settings for every model, and for some models by target or by class name."""
@@ -174,10 +181,7 @@ class Config:
             if is_target(name, value):
                 Target.parse(value)  # This raises if it is misspelt.
         class_name = split_target(target)[1].partition("(")[0].strip()
-        stored = self.for_model(class_name, target)
-        if given.keys() & {"same", "equivalent", "since"}:  # It replaces the file's comparison.
-            stored = {name: value for name, value in stored.items() if name not in OF_TWO_MODELS}
-        return merged(stored, given)
+        return overridden(self.for_model(class_name, target), given)
 
     def _path(self, path: str) -> str:
         """A path from pyproject.toml, which is relative to that file, made usable from here."""
