@@ -6,12 +6,15 @@ python benchmarks/comparing.py [MOST_WEIGHTS]
 import resource
 import sys
 import time
+from statistics import median
 
 import torch
 from torch import nn
 from torch_geometric import nn as pyg
 
 import gnncheck
+
+TURNS = 5
 
 
 class Fused(nn.Module):
@@ -42,12 +45,16 @@ def against_a_check():
         "GraphSAGE, 3 layers": lambda: pyg.GraphSAGE(16, 64, 3),
         "GAT, 3 layers": lambda: pyg.GAT(16, 32, 3, heads=4),
     }
-    gnncheck.check(builders["GCNConv"](), laws=["finite"])  # Imports are not counted.
     for name, build in builders.items():
-        checking, _ = processor_time(gnncheck.check, build())
-        comparing, report = processor_time(gnncheck.equivalent, build(), build())
-        assert report.ok, report
-        print(f"{name}: check {checking:.1f} s, equivalent {comparing:.1f} s", flush=True)
+        checks, comparisons = [], []
+        for _ in range(TURNS):  # The median leaves out the first turn's imports.
+            checks.append(processor_time(gnncheck.check, build())[0])
+            seconds, report = processor_time(gnncheck.equivalent, build(), build())
+            assert report.ok, report
+            comparisons.append(seconds)
+        checking, comparing = median(checks), median(comparisons)
+        times = f"check {checking:.2f} s, equivalent {comparing:.2f} s"
+        print(f"{name}: {times}, ratio {comparing / checking:.1f}", flush=True)
 
 
 def growth(most):

@@ -4,16 +4,24 @@ One call cannot show which way round an adjacency matrix goes, or which of two o
 is which. The way in which the two models agree is taken to be the right one.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
 from typing import Any, NamedTuple
 
+from gnncheck.compare.inputs import beyond_the_domain, in_the_domain
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Padded
+from gnncheck.properties.engine.findings import attempt_alone, is_sound
+from gnncheck.properties.engine.model import Setup
+from gnncheck.properties.engine.tolerance import ROUGHLY
+from gnncheck.reference.graphs.graph import Graph
 from gnncheck.torch_models.binding import Binding
+from gnncheck.torch_models.torch_model import TorchModel
+
+_GRAPHS_TRIED = 4
 
 
 class Alternative(NamedTuple):
@@ -46,6 +54,34 @@ def alternative_calls(model: Binding) -> Iterator[Alternative]:
         if is_alike and not is_by_name:
             note = f"{other.name}'s {first} and {second} were compared in the other order"
             yield Alternative(note, partial(_exchange_outputs, model, first, second))
+
+
+def call_as_they_agree(model: Binding, seed: int) -> None:
+    """For two models that share their weights already: applies an alternative, if they need it."""
+    alternatives = list(alternative_calls(model))
+    if not alternatives:
+        return
+    inputs = beyond_the_domain(model, seed) or in_the_domain(model, seed)
+    graphs = [graph for graph, form in inputs if not form][:_GRAPHS_TRIED]
+    if _agree(model, graphs):
+        return
+    for alternative in alternatives:
+        alternative.apply()
+        if _agree(model, graphs):
+            model.notes.append(alternative.note)
+            return
+        alternative.undo()
+
+
+def _agree(binding: Binding, graphs: Sequence[Graph]) -> bool:
+    """On those graphs that both run on, of which there must be one."""
+    model = TorchModel(binding, Setup(paired=True, perturbation_seed=1, dropout=False))
+    agreements = []
+    for graph in graphs:
+        mine, theirs = attempt_alone(model, graph), attempt_alone(model.other(), graph)
+        if is_sound(mine) and is_sound(theirs):
+            agreements += [ROUGHLY.agree(mine[path].values, theirs[path].values) for path in mine]
+    return bool(agreements) and all(agreements)
 
 
 def _is_adjacency(field: Any) -> bool:

@@ -8,13 +8,15 @@ result in the bindings of both models, where the engine finds it.
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
 
 from gnncheck.compare import inputs
-from gnncheck.compare.alternatives import alternative_calls
+from gnncheck.compare.alternatives import alternative_calls, call_as_they_agree
 from gnncheck.compare.gradients import gradients_of_both
+from gnncheck.compare.ignored_arguments import drop_forms_that_both_ignore
 from gnncheck.compare.matching import Differs, Match, Matched, Unmatched, match, quick_match
 from gnncheck.compare.modes import OneActivation
 from gnncheck.compare.shared_weights import (
@@ -56,10 +58,12 @@ class Pair:
         """Prepares the law ``equivalent``. Gives graphs that its search must include."""
         self._align_output_shapes()
         self._allow_float64()
-        self._other.keeps_state = TorchSide(self._other, self._in_domain).keeps_state
+        self._other.keeps_state = self._plain_sides[1].keeps_state
+        drop_forms_that_both_ignore(self._model, self._plain_sides, self._seed)
         if weight_map is not None:
             self._try_out(weight_map)
             self._share(Mapped(weight_map, self._other.template), Matching.MAPPED)
+            call_as_they_agree(self._model, self._seed)
             return []
 
         found = self._match()
@@ -126,7 +130,13 @@ class Pair:
 
     # Matching.
 
+    @cached_property
+    def _plain_sides(self) -> list[TorchSide]:
+        return [TorchSide(each, self._in_domain) for each in (self._model, self._other)]
+
     def _sides(self, graphs: Sequence[Input], constants: bool = False) -> list[TorchSide]:
+        if not constants:
+            return [side.on(graphs) for side in self._plain_sides]
         return [TorchSide(each, graphs, constants) for each in (self._model, self._other)]
 
     def _match(self, try_alternatives: bool = True) -> Match:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from copy import copy as shallow_copy
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -69,6 +70,12 @@ class TorchSide:
         rng = np.random.default_rng(0)
         self._undo_detaching_if_possible(random_entries(self, rng, leaning=1.0))
         self.keeps_state = self._earlier_call_matters(random_entries(self, rng, leaning=1.0))
+
+    def on(self, inputs: Sequence[Input]) -> "TorchSide":
+        """The same side on other inputs. It spares finding out again how the model must be run."""
+        side = shallow_copy(self)
+        side._inputs = inputs
+        return side
 
     def _undo_detaching_if_possible(self, values: Array) -> None:
         """Weights behind ``detach()`` need gradients too. It ends with a call of trial 0."""
