@@ -67,3 +67,40 @@ class HeldNeighbours(nn.Module):
 @pytest.mark.parametrize(("slope", "expected"), [(0, "passed"), (0.1, "failed")])
 def test_a_model_with_one_possible_input_is_not_called_constant(slope, expected):
     assert status(HeldNeighbours(slope), (torch.tensor([3, 1, 7, 4, 9, 12]),)) == expected
+
+
+class OnOneSkeleton(nn.Module):
+    """Takes ``[samples, 7, 3]``. Its fault lets each joint see the one numbered before it."""
+
+    def __init__(self, shift):
+        super().__init__()
+        self.shift = shift
+        self.register_buffer("bones", torch.eye(7).index_put(tuple(ring()), torch.ones(14)))
+
+    def forward(self, x):
+        h = self.encode(x)
+        return self.bones @ (h * h.roll(self.shift, 1))
+
+
+class NormOfJointsAndChannels(OnOneSkeleton):
+    def __init__(self, shift):
+        super().__init__(shift)
+        self.norm = nn.BatchNorm1d(7 * 3)
+
+    def encode(self, x):
+        return self.norm(x.flatten(1)).view(x.shape)
+
+
+class SumsRowsOfJoints(OnOneSkeleton):
+    def __init__(self, shift):
+        super().__init__(shift)
+        self.rows, self.shares = nn.Parameter(torch.randn(7, 3)), nn.Parameter(torch.randn(7))
+
+    def encode(self, x):
+        return (x + self.rows) * (x.mT @ self.shares)[:, None]
+
+
+@pytest.mark.parametrize("kind", [NormOfJointsAndChannels, SumsRowsOfJoints])
+@pytest.mark.parametrize(("shift", "expected"), [(0, "passed"), (1, "failed")])
+def test_flattened_and_summed_weights_follow_the_nodes(kind, shift, expected):
+    assert status(kind(shift), (torch.randn(4, 7, 3),)) == expected

@@ -153,7 +153,7 @@ def _described(reading: FixedReading, edges: Edges) -> tuple[Spec, FixedGraph]:
     elif edges.matrices:
         inputs["kept_edges"] = Field("edge", Ends(), axes=(1,))
     order = {}
-    if blocks and reading.nodes.copies == 1:
+    if any(block.size < count for block in blocks):
         node_arrays[BLOCK] = np.repeat(np.arange(len(blocks)), [block.size for block in blocks])
         order = {"node": BLOCK}
 

@@ -34,11 +34,17 @@ def find_numbering(example: HeldExample, nodes: Nodes, uses: Uses) -> Numbering:
     if len(nodes.sizes) > 1:
         return finder.in_blocks(nodes.sizes)
     if nodes.copies > 1:
-        return finder.in_copies()
+        return finder.repeated(copies=nodes.copies)
     if sizes := finder.joined_sizes():
         return finder.in_blocks(sizes)
     whole = finder.as_a_whole()
-    if not whole.is_respected and (sizes := finder.sides()):
+    if whole.is_respected:
+        return whole
+    for times in finder.multiples():
+        for copies, width in ((1, times), (times, 1)):  # [N * C], and then [C * N].
+            if (numbering := finder.repeated(copies, width)).is_respected:
+                return numbering
+    if sizes := finder.sides():
         return finder.in_blocks(sizes)
     return whole
 
@@ -56,10 +62,21 @@ class _Finder:
         places, is_respected = _nearest(search, self._count, anchors, proposed)
         return Numbering((Block(0, self._count, places),), is_respected)
 
-    def in_copies(self) -> Numbering:
-        """What lists several copies of the nodes follows them in each copy."""
-        copies = self._nodes.copies
-        repeated = Block(0, self._count, tuple(self._proposed(copies * self._count)), copies)
+    def multiples(self) -> list[int]:
+        """How many entries for each node the model's longer vectors might have."""
+        lengths = {
+            len(array)
+            for path, array in self._example.held.items()
+            if array.dim() == 1 and path not in self._uses.layers
+            if not self._uses.is_summed_over(path, len(array))
+        }
+        longer = sorted(length for length in lengths if length > self._count)
+        return [length // self._count for length in longer if length % self._count == 0]
+
+    def repeated(self, copies: int, width: int = 1) -> Numbering:
+        """What lists each node several times follows it in each place."""
+        followers = tuple(self._proposed(copies * width * self._count))
+        repeated = Block(0, self._count, followers, copies, width)
         search = SymmetrySearch(BlockExample(self._example, repeated, 0, self._count))
         anchors: list[Place] = [Axis(BlockExample.JOINED, 0)]
         proposed = self._proposed(self._count)

@@ -26,19 +26,23 @@ class Block(NamedTuple):
     """Nodes with consecutive numbers, and the ``places`` that count them from 0.
 
     A recommender's users are one block and its items the next. A place in the joined matrix
-    belongs to a block of all the nodes. Its places may count several ``copies`` of it, end to end.
+    belongs to a block of all the nodes. Its places may count several ``copies`` of it, end to end,
+    or each node ``width`` times in a row, as a norm over the nodes and their channels does.
     """
 
     start: int
     size: int
     places: tuple[Place, ...]
     copies: int = 1
+    width: int = 1
 
     def renumbered(self, arrays: Mapping[str, Tensor], node_order: Tensor) -> dict[str, Tensor]:
         """The arrays that change. ``node_order`` moves no node out of the block."""
         order = node_order[self.start : self.start + self.size] - self.start
         in_copies = [order + number * self.size for number in range(self.copies)]
-        return renumbered(arrays, self.places, torch.cat(in_copies))
+        first_rows = torch.cat(in_copies) * self.width
+        rows = first_rows[:, None] + torch.arange(self.width, device=order.device)
+        return renumbered(arrays, self.places, rows.flatten())
 
 
 class Matrix(NamedTuple):

@@ -1,6 +1,6 @@
 """Decides whether an example shows a model of one fixed graph, and what follows its nodes."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -42,8 +42,7 @@ def read_fixed_graph(
         return None
 
     uses = recorded()
-    example = _for_the_search(example, nodes.count, uses)
-    numbering = find_numbering(example, nodes, uses)
+    example, numbering = _searched(example, nodes, uses)
     held = [place.path for place in numbering.places if place.path.startswith(HELD)]
     # A model that sends messages along its graph and then loses them is still made for it.
     touches_graph = nodes.is_sure and bool(uses.touched & (set(held) - example.weights))
@@ -54,6 +53,20 @@ def read_fixed_graph(
     if not nodes.is_sure:
         return None
     return FixedReading(example, nodes, numbering, _doubt(example, numbering, uses))
+
+
+def _searched(example: HeldExample, nodes: Nodes, uses: Uses) -> tuple[HeldExample, Numbering]:
+    """A weight that is summed over the nodes follows them only if other weights do."""
+    of_nodes = {path for path in example.weights if nodes.count in example.arrays[path].shape}
+    summed = {path for path in of_nodes if uses.is_summed_over(path, nodes.count)}
+    searched = _for_the_search(example, nodes.count, left_out=summed)
+    numbering = find_numbering(searched, nodes, uses)
+    moves_weights = any(place.path in example.weights for place in numbering.places)
+    if summed and moves_weights and not numbering.is_respected:
+        with_summed = _for_the_search(example, nodes.count, left_out=())
+        if (wider := find_numbering(with_summed, nodes, uses)).is_respected:
+            return with_summed, wider
+    return searched, numbering
 
 
 def _may_hold_nodes(example: HeldExample, nodes: Nodes) -> bool:
@@ -97,15 +110,14 @@ def _takes_a_node_more(example: HeldExample, nodes: Nodes) -> bool:
     return False
 
 
-def _for_the_search(example: HeldExample, count: int, uses: Uses) -> HeldExample:
-    """The example with few samples, no ties among its weights, and no readout's weights."""
+def _for_the_search(example: HeldExample, count: int, left_out: Collection[str]) -> HeldExample:
+    """The example with few samples, and no ties among its weights."""
     template = example.template.copy()
     template.perturb(seed=1)
     arguments = with_fewer_samples(example, count)
     searched = HeldExample(template, arguments, example.positional)
-    for path in example.weights:
-        if count in example.arrays[path].shape and uses.is_summed_over(path, count):
-            del searched.arrays[path]
+    for path in left_out:
+        del searched.arrays[path]
     for path, array in searched.features.items():
         is_flat = array.dim() > 1 and count not in array.shape and array.shape[-1] % count == 0
         if is_flat and path in arguments:
