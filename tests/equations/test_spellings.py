@@ -1,5 +1,6 @@
 """Ways in which published code spells a formula, and what ``describe`` makes of them."""
 
+import pytest
 import torch
 from torch import nn
 
@@ -115,3 +116,35 @@ def test_flattening_for_the_adjacency_does_not_show():
     adjacency = torch.eye(7).roll(1, 0) + torch.eye(7).roll(-1, 0)
     equation = gnncheck.describe(over_time, example=(torch.randn(7, 4, 3), adjacency))
     assert "groups" not in str(equation)
+
+
+class Bucketed(nn.Module):
+    """It takes all nodes of one degree at once, as DGL does for a reduce function."""
+
+    def __init__(self, reduce):
+        super().__init__()
+        self.score, self.reduce = nn.Linear(4, 1, bias=False), reduce
+
+    def forward(self, x, edge_index):
+        source, target = edge_index
+        scores = self.score((x[source] - x[target]).tanh())
+        degrees = torch.bincount(target, minlength=len(x))
+        y = torch.zeros_like(x)
+        for degree in degrees[degrees > 0].unique():
+            nodes = (degrees == degree).nonzero()[:, 0]
+            edges = torch.stack([(target == node).nonzero()[:, 0] for node in nodes])
+            y[nodes] = self.reduce(x[source][edges], scores[edges])
+        return y.tanh()
+
+
+@pytest.mark.parametrize(
+    ("reduce", "expected"),
+    [
+        (lambda messages, scores: messages.amax(1), "max_{j∈N(i)} x_j"),
+        (lambda messages, scores: (scores.softmax(1) * messages).sum(1), "Σ_{j∈N(i)} α_ij x_j"),
+    ],
+)
+def test_nodes_that_are_bucketed_by_degree_are_read(reduce, expected):
+    equation = gnncheck.describe(Bucketed(reduce))
+    assert equation.formulas.endswith(f"y_i = tanh({expected})")
+    assert "on directed graphs" in str(equation)

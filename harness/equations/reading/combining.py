@@ -235,6 +235,9 @@ def softmax(operands: Operands, step: Step) -> list[Cells]:
     context, cells = operands.context, operands.cells(step.args[0])
     frame, axes = align(context, [cells]), _axes(step, 1)
     is_log = step.name == "log_softmax"
+    if all(cells.codes.shape[axis] == 1 for axis in axes):  # As for a node with one neighbour.
+        certain = operands.cells(0 if is_log else 1)
+        return [Cells(*(np.broadcast_to(each, cells.codes.shape) for each in certain))]
     if not frame.rows_within(axes):
         return [along_features(context, "logsoftmax" if is_log else "softmax", [cells], axes[0])]
     if frame.features_within(axes):

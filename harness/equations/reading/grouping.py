@@ -182,11 +182,10 @@ def reduced(context: Context, kind: str, groups: Groups) -> Combined:
             counts = context.counts(i, j)
             if term := _over_listed(context, kind, body, counts, receivers):
                 return Combined(term, receivers)
-    is_one_turn = groups.count == 1 and groups.term.scope is Scope.NODE
-    if is_one_turn and (found := neighbours_of_one(context, groups.i)):
-        neighbourhood, node = found
+    if groups.term.scope is Scope.NODE and (found := _receivers_of(context, groups)):
+        neighbourhood, receivers = found
         term = graphs.aggregate(kind, graphs.at(groups.term, "j"), neighbourhood)
-        return Combined(term, np.array([node]))
+        return Combined(term, receivers)
     return _pooled(context, kind, groups)
 
 
@@ -195,13 +194,23 @@ def _both_ways(groups: Groups) -> Iterator[tuple[Term, Array, Array]]:
     yield graphs.swapped(groups.term), groups.j, groups.i
 
 
-def neighbours_of_one(context: Context, nodes: Array) -> tuple[Neighbourhood, int] | None:
-    """The node whose neighbours these are, as in one turn of a loop over the nodes."""
-    listed = np.bincount(nodes, minlength=context.scene.num_nodes)
+def _receivers_of(context: Context, groups: Groups) -> tuple[Neighbourhood, Array] | None:
+    """For each group, the node whose neighbours it lists.
+
+    A loop takes one node in each turn, and degree bucketing all nodes of one degree.
+    """
+    listed = np.zeros((groups.count, context.scene.num_nodes), int)
+    np.add.at(listed, (groups.group, groups.i), 1)
     for neighbourhood in NEIGHBOURHOODS:
-        if neighbourhood.reach in (Reach.IN, Reach.OUT, Reach.EITHER):
-            for node in np.flatnonzero((context.scene.members(neighbourhood) == listed).all(1)):
-                return neighbourhood, int(node)
+        if neighbourhood.reach not in (Reach.IN, Reach.OUT, Reach.EITHER):
+            continue
+        members = context.scene.members(neighbourhood)
+        receivers: list[int] = []
+        for senders in listed:
+            fitting = np.flatnonzero((members == senders).all(1))
+            receivers += [int(node) for node in fitting if node not in receivers][:1]
+        if len(receivers) == groups.count:
+            return neighbourhood, np.array(receivers)
     return None
 
 
