@@ -35,10 +35,12 @@ def _reduced(how: str, rows: Tensor, groups: Tensor, count: int) -> Tensor:
     start = {"sum": 0.0, "max": -torch.inf, "min": torch.inf}[how]
     index = groups.view(-1, *[1] * (rows.dim() - 1)).expand_as(rows)
     result = rows.new_full((count, *rows.shape[1:]), start)
-    return result.scatter_reduce(0, index, rows, how if how == "sum" else f"a{how}")
+    torch_name = {"sum": "sum", "max": "amax", "min": "amin"}[how]
+    return result.scatter_reduce(0, index, rows, torch_name)
 
 
 def _spmm(graph: Any, operation: str, how: str, of_nodes: Any, of_edges: Any) -> Tensor:
+    """Make a message of each edge and its source node, and reduce the messages at each target."""
     source, target = _ends(graph)
     messages = _OPERATIONS[operation](None if of_nodes is None else of_nodes[source], of_edges)
     _, target_type = graph.metagraph.find_edge(0)
@@ -48,6 +50,7 @@ def _spmm(graph: Any, operation: str, how: str, of_nodes: Any, of_edges: Any) ->
 def _sddmm(
     graph: Any, operation: str, left: Any, right: Any, left_of: str = "u", right_of: str = "v"
 ) -> Any:
+    """Combine two operands on each edge. Each is of its source "u", target "v" or edge "e"."""
     source, target = _ends(graph)
 
     def on_edges(values: Tensor | None, of: str) -> Tensor | None:

@@ -30,6 +30,8 @@ from gnncheck.torch_models.cpu_trial import KeptOnCpu
 
 #: Sizes of probe graphs. They differ from each other, so that no width can pass for a count.
 SIZES = (7, 11, 6)
+#: How often a graph's inputs are drawn. The last draw is used even if the schema rejects it.
+_MOST_DRAWS = 20
 
 
 class Probe(NamedTuple):
@@ -43,6 +45,20 @@ class Probe(NamedTuple):
 def rolled(spec: Spec, graph: Graph) -> Graph:
     """The graph with each node's number one higher."""
     return spec.schema.repair(graph.relabel(np.roll(np.arange(graph.num_nodes), 1)))
+
+
+def _size_within(domain: Domain, size: int) -> int:
+    """This number of nodes if the domain allows it, or else one wrapped into the allowed range."""
+    low = max(domain.min_nodes, domain.min_degree + 1)
+    high = max(domain.max_nodes or low + size + 1, low)
+    return size if low <= size <= high else low + size % (high - low + 1)
+
+
+def _connected_graph(n: int, rng: np.random.Generator) -> Graph:
+    """The undirected union of a random tree, some random edges and a path, without self-loops."""
+    path = np.eye(n, k=1, dtype=bool)
+    linked = tree(n, rng) | (rng.random((n, n)) < 0.2) | path
+    return Graph.from_adjacency((linked | linked.T) & ~np.eye(n, dtype=bool))
 
 
 def _has_a_set_of_one_size(spec: Spec, probes: Sequence[Probe]) -> bool:
@@ -115,21 +131,17 @@ class Trials:
         """A connected, irregular graph that few models should have trouble with."""
         domain, rng = spec.domain, np.random.default_rng([size, variant])
         size *= max(len(spec.node_types), 1)
-        low = max(domain.min_nodes, domain.min_degree + 1)
-        high = max(domain.max_nodes or low + size + 1, low)
-        n = size if low <= size <= high else low + size % (high - low + 1)
-        linked = tree(n, rng) | (rng.random((n, n)) < 0.2) | np.eye(n, k=1, dtype=bool)
-        linked = (linked | linked.T) & ~np.eye(n, dtype=bool)
-        graph = domain.repair(Graph.from_adjacency(linked), rng)
+        graph = domain.repair(_connected_graph(_size_within(domain, size), rng), rng)
         if domain.self_loops == "all":
             graph = Domain(self_loops="all").vary(graph, rng)
         # Sorted by target, the one order that some aggregations insist on.
         graph = graph.reorder_edges(np.lexsort(graph.edge_index))
         # Drawn references may break a rule of their own, and are then drawn again.
-        inputs = [spec.schema.make_input(graph, rng)]
-        while len(inputs) < 20 and not spec.schema.admits(inputs[-1]):
-            inputs.append(spec.schema.make_input(graph, rng))
-        return with_choices(inputs[-1], rng)
+        for _ in range(_MOST_DRAWS):
+            drawn = spec.schema.make_input(graph, rng)
+            if spec.schema.admits(drawn):
+                break
+        return with_choices(drawn, rng)
 
     def samples(self, spec: Spec) -> list[Graph]:
         """The user's own graphs, ready to be run."""

@@ -113,7 +113,7 @@ class DeepCopy:
             return value
         try:
             copied = self._copy(value)
-        except Exception:
+        except Exception:  # What cannot be copied is shared.
             return value
         self.captured[name] = copied
         return copied
@@ -152,9 +152,10 @@ def _copy_object(value: Any, memo: Memo) -> Any:
     # Try again, with a ready answer in the memo for each object that deepcopy refuses.
     for part in _uncopyable(value, seen=set()):
         memo[id(part)] = part
-    for _, tensor in held_tensors(owner) if isinstance(owner, nn.Module) else ():
-        if is_compressed(tensor):
-            memo[id(tensor)] = tensor.detach().clone()
+    if isinstance(owner, nn.Module):
+        for _, tensor in held_tensors(owner):
+            if is_compressed(tensor):
+                memo[id(tensor)] = tensor.detach().clone()
     return copy.deepcopy(value, memo)
 
 

@@ -90,20 +90,11 @@ class Reader:
         for place, held in enumerate(step.inputs):
             if held not in operands.codes and held not in operands.opaque:
                 operands.note_outsider(held, (step.key, "input", place), step.source)
-        if step.name.startswith("new_") or step.name.endswith("_like") or step.name == "zero":
-            step.inputs = []  # They take only a shape from it.
-        elif step.name in ("fill", "copy"):
-            step.inputs = step.inputs[1:]
+        step.inputs = _inputs_whose_values_matter(step)
         meets_data = operands.meets_data = any(map(operands.is_data, step.inputs))
 
         if step.name in _EXITS and meets_data:
-            operands.escaped.update(dict.fromkeys(operands.terms_in(step.inputs[0])))
-            is_of_floats = any(
-                isinstance(each, Weight) or each.shape
-                for each in walk(operands.terms_in(step.inputs[0]))
-            )
-            if is_of_floats:  # Code often checks the range of its types, and that is no branch.
-                self.exits[step.source] = None
+            self._note_exit(step)
         if not step.outputs:
             return
         if step.key in self._distrusted:
@@ -124,6 +115,14 @@ class Reader:
             for held, cells in read:
                 operands.codes[held] = cells.codes.reshape(held.shape)
             self._note(step)
+
+    def _note_exit(self, step: Step) -> None:
+        """Record that data left torch here. It may come back, or decide a branch."""
+        terms = self.operands.terms_in(step.inputs[0])
+        self.operands.escaped.update(dict.fromkeys(terms))
+        is_of_floats = any(isinstance(each, Weight) or each.shape for each in walk(terms))
+        if is_of_floats:  # Code often checks the range of its types, and that is no branch.
+            self.exits[step.source] = None
 
     def _gives(self, cells: Cells, held: Held) -> bool:
         if cells.values is held.array:  # It was only moved.
@@ -172,9 +171,8 @@ class Reader:
             return None
         if index not in operands.codes and not operands.is_data(index):
             is_expanded = (table.array == table.array[:1]).all()
-            if is_expanded or not any(
-                rows.scope >= Scope.NODE for rows in self.context.layouts(index.shape)
-            ):
+            layouts = self.context.layouts(index.shape)
+            if is_expanded or not any(rows.scope >= Scope.NODE for rows in layouts):
                 return None
         is_by_row = rows_of(operands.cells(index).codes).any()
         return (table, index) if is_by_row else None
@@ -210,15 +208,14 @@ class Reader:
         """The key for ``_totals`` of a number, a running total or a single row. Otherwise None."""
         if not isinstance(argument, Held):
             return "number"
+        key = argument.array.tobytes()
         codes = self.operands.codes.get(argument)
         if codes is None:
             is_zeros = not argument.array.any()
-        else:
-            rows = rows_of(codes)
-            if (rows != rows.flat[0]).any():
-                return None
-        name = argument.array.tobytes()
-        return name if codes is not None or is_zeros or name in self._totals else None
+            return key if is_zeros or key in self._totals else None
+        rows = rows_of(codes)
+        is_single_row = (rows == rows.flat[0]).all()
+        return key if is_single_row else None
 
     def _note(self, step: Step) -> None:
         """Add a step that was read to ``sources``, ``readings`` and the context's conditions."""
@@ -227,8 +224,9 @@ class Reader:
         held = step.outputs[0]
         terms = self.operands.terms_in(held)
         for each in step.outputs:
-            for term in self.operands.terms_in(each) if each in self.operands.codes else ():
-                self.sources.setdefault(term, step.source)
+            if each in self.operands.codes:
+                for term in self.operands.terms_in(each):
+                    self.sources.setdefault(term, step.source)
         if len(terms) != 1:
             return
         [term] = terms
@@ -238,6 +236,13 @@ class Reader:
         is_test = held.array.dtype == bool and not term.shape and term.scope >= Scope.NODE
         if is_test and term not in self.context.conditions:
             self.context.conditions.append(term)
+
+
+def _inputs_whose_values_matter(step: Step) -> list[Held]:
+    """The step's inputs, less any that only lends its shape or is overwritten."""
+    if step.name.startswith("new_") or step.name.endswith("_like") or step.name == "zero":
+        return []
+    return step.inputs[1:] if step.name in ("fill", "copy") else step.inputs
 
 
 def _loses_digits(conversion: Step) -> bool:

@@ -16,6 +16,8 @@ from gnncheck.reference.graphs.graph import Array
 _FIRST_LAYER = 1_000_000
 #: Large enough for float32, and small enough that it seldom crosses a kink.
 _STEP = 1e-3
+#: How far autograd may be from a measured slope, as a share of the norm of the slope's terms.
+_SLOPE_TOLERANCE = 0.005
 
 
 def new_layer(callee: Callee, cases: Cases, variant: int) -> int:
@@ -52,10 +54,10 @@ class LayerSide:
         try:
             result = answer.value
             outputs = np.asarray(result["outputs"], float).ravel()
-            found = np.asarray(result["gradient"], float).reshape(len(values) if gradient else 0)
+            slopes = np.asarray(result["gradient"], float).reshape(len(values) if gradient else 0)
         except (TypeError, ValueError, LookupError):
             raise CannotRun("it gave no outputs with their gradient") from None
-        return Run(outputs, found if gradient else None)
+        return Run(outputs, slopes if gradient else None)
 
 
 class ByDifferences:
@@ -85,7 +87,9 @@ def has_true_gradients(side: Side) -> bool:
         except CannotRun:
             return False
         assert gradient is not None
-        if abs(gradient @ direction - slope) <= 0.005 * np.linalg.norm(gradient * direction):
+        if abs(gradient @ direction - slope) <= _SLOPE_TOLERANCE * np.linalg.norm(
+            gradient * direction
+        ):
             return True
     return False
 

@@ -38,10 +38,16 @@ Roles = Mapping[str, Any]
 
 
 def best_first(choices: Choices) -> Iterator[dict[str, Any]]:
-    """Every combination, those with the fewest and mildest second guesses first."""
+    """Every combination, those with the fewest and mildest second guesses first.
+
+    A choice's rank is its place in its list, and a combination costs the sum of the ranks' square
+    roots. So the ranks (0, 1) come before (0, 2), and those before (1, 1).
+    """
+    if not all(choices.values()):
+        return
     start = (0,) * len(choices)
     waiting, seen = [(0.0, start)], {start}
-    while waiting and all(choices.values()):
+    while waiting:
         _, ranks = heapq.heappop(waiting)
         chosen = {name: choices[name][rank] for name, rank in zip(choices, ranks, strict=True)}
         yield {name: part for name, part in chosen.items() if part is not None}
@@ -77,6 +83,7 @@ class ByName:
         found = parameters(self._model)
         if not found:
             searches = [self._specs(names, names, len(names)) for names in _USUAL_SIGNATURES]
+            # Take one spec from each signature in turn, until all have run out.
             while ready := [spec for search in searches if (spec := next(search, None))]:
                 yield from ready
             return
@@ -107,11 +114,13 @@ class ByName:
         masks = [name for name in names if roles[name] == "mask" and (dense or name in required)]
         choices = {name: self.choices(name, roles, name in (*required, *masks)) for name in names}
         lone_data = self.datas() if len(required) == 1 and not self._declared else iter(())
+        needs_graph_axis = padded or (masks and "edge_index" not in roles.values())
+        has_only_optional_masks = dense and masks and not set(masks) & set(required)
         for chosen in best_first(choices):
             spec = Spec(inputs=chosen, positional=positional)
-            if padded or (masks and "edge_index" not in roles.values()):
+            if needs_graph_axis:
                 yield stacked(spec)
-                if dense and masks and not set(masks) & set(required):  # A mask for something else.
+                if has_only_optional_masks:  # They may mask something other than padding.
                     yield replace(spec, inputs={n: f for n, f in chosen.items() if n not in masks})
             else:
                 yield spec
@@ -147,16 +156,22 @@ class ByName:
         found = [replace(each, guess=guess) if isinstance(each, Field) else each for each in found]
         if required:
             return found or [None]
+        return self._with_leaving_out(name, roles, found)
+
+    def _with_leaving_out(self, name: str, roles: Roles, found: list[Any]) -> list[Any]:
+        """The choices for an optional argument: None comes first, last, or alone."""
+        role = roles[name]
+        left_out_first, given_first = [None, *found], [*found, None]
         if role == "batch" and "adjacency" in roles.values():
-            return [None, *found]
+            return left_out_first
         is_vague_name = name.lower() in ("a", "s", "h")
         if role in ("node", "edge_index", "batch", "adjacency") and not is_vague_name:
-            return [*found, None]
+            return given_first
         has_width = self._options.get("edge_features") or widths.declares_edge_features(self._root)
         if role == "edge" and "edge_index" in roles.values() and has_width:
-            return [*found, None]
+            return given_first
         if role in ("edge", "edge_category", "node_category", "positions", "edge_weight"):
-            return [None, *found]
+            return left_out_first
         return [None]
 
 

@@ -250,12 +250,14 @@ def bring_known_axes_forward(
     with_nodes = [leaf for leaf in unread(leaves) if leaf.node_axes]
     first_axes = {leaf.shape[0] for leaf in with_nodes}
     has_nodes_first = any(0 in (leaf.node_axes or ()) for leaf in with_nodes)
-    is_stacked = len(first_axes) == 1 and not has_nodes_first and not has_edge_list
-    is_stacked = is_stacked and any(len(leaf.shape) > 2 for leaf in with_nodes)
+    has_deep_array = any(len(leaf.shape) > 2 for leaf in with_nodes)
+    may_start_with_graphs = len(first_axes) == 1 and not has_nodes_first
+    is_stacked = may_start_with_graphs and has_deep_array and not has_edge_list
+    wanted_axis = 1 if is_stacked else 0
     for leaf in _movable(with_nodes):
-        source, *more = leaf.node_axes or ()
-        if not more and source != int(is_stacked):
-            leaf.move_axis(source, int(is_stacked))
+        node_axis, *further_node_axes = leaf.node_axes or ()
+        if not further_node_axes and node_axis != wanted_axis:
+            leaf.move_axis(node_axis, wanted_axis)
     return StackShape(first_axes.pop(), n) if is_stacked else None
 
 

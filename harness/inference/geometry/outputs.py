@@ -45,7 +45,8 @@ def with_spatial_outputs(given: TorchModel, options: Options) -> Spec:
     spec = replace(spec, outputs={**spec.outputs, **declared})
     if stated is not None and stated.outputs:
         return spec
-    if not spec.fields_of(Spatial) and (stated is not None or not vector_candidates(spec)):
+    may_be_spatial = spec.fields_of(Spatial) or (stated is None and vector_candidates(spec))
+    if not may_be_spatial:
         return spec
     # With noise on the weights, since fresh ones may leave an output at zero.
     model = responsive(given.with_spec(spec))
@@ -53,12 +54,7 @@ def with_spatial_outputs(given: TorchModel, options: Options) -> Spec:
     kinds = {path: kind for path, kind in known.items() if kind is not None}
     kinds.update({path: field.kind for path, field in declared.items()})
     if stated is None:
-        for trial in _TRIALS:
-            model = _with_spec(model, trial(model))
-        model = _with_spec(model, with_unnamed_vectors(model, kinds))
-        # Only now, since a label is never tried as a vector.
-        extras = extras_of(model.binding.template.model)
-        model = _with_spec(model, with_extras_as_labels(model.spec, extras))
+        model = _with_tried_inputs(model, kinds)
     if not model.spec.fields_of(Spatial):
         return spec
     readings = read_outputs(model, kinds)
@@ -72,6 +68,16 @@ def with_spatial_outputs(given: TorchModel, options: Options) -> Spec:
         return _with_stress(model, set(declared)).spec
     except (ModelError, OutsideDomain):
         return model.spec
+
+
+def _with_tried_inputs(model: TorchModel, kinds: dict[str, Kind]) -> TorchModel:
+    """The model, with its inferred spec corrected by trial calls."""
+    for trial in _TRIALS:
+        model = _with_spec(model, trial(model))
+    model = _with_spec(model, with_unnamed_vectors(model, kinds))
+    # Only now, since a label is never tried as a vector.
+    extras = extras_of(model.binding.template.model)
+    return _with_spec(model, with_extras_as_labels(model.spec, extras))
 
 
 def _with_spec(model: TorchModel, spec: Spec) -> TorchModel:
@@ -144,7 +150,8 @@ def _with_energy_and_forces(model: TorchModel, declared: set[str]) -> TorchModel
     named = list(outputs_of(spec, Forces))
     if not named:
         named = _best_named(shaped, names.FORCE_NAMES, names.FORCE_WORDS)
-    if not (named or model.binding.differentiates or space.atoms):
+    uses_autograd = model.binding.differentiates
+    if not (named or uses_autograd or space.atoms):
         return model
     forces = named[:1] or shaped
     pairs = _candidate_pairs(model, forces, declared)
@@ -154,23 +161,28 @@ def _with_energy_and_forces(model: TorchModel, declared: set[str]) -> TorchModel
     size = space.points.row_shape[-1]
     if best is None or not (named or matches or _is_plain_pair(model, forces)):
         return _with_kinds(model, dict.fromkeys(named[:1], Forces(size, direct=True)))
-    is_derived = matches or model.binding.differentiates or not model.traits.has_weights
+    is_derived = matches or uses_autograd or not model.traits.has_weights
     is_gradient = _says(best.forces, names.GRADIENT_WORDS)
-    is_uphill = is_gradient and not _says(best.forces, names.NEGATIVE_WORDS)
+    is_named_uphill = is_gradient and not _says(best.forces, names.NEGATIVE_WORDS)
     found: dict[str, Kind] = {}
     if not outputs_of(spec, Forces):
-        found[best.forces] = Forces(size, direct=not is_derived, uphill=is_uphill)
+        found[best.forces] = Forces(size, direct=not is_derived, uphill=is_named_uphill)
     if not outputs_of(spec, Energy):
         found[best.energy] = best.kind if matches else Energy()
     model = _with_kinds(model, found)
-    if named or not (matches and best.is_uphill):
-        return model
+    if matches and best.is_uphill and not named:
+        return _with_doubt_about_sign(model, best.forces)
+    return model
+
+
+def _with_doubt_about_sign(model: TorchModel, forces: str) -> TorchModel:
+    """Record that these unnamed forces equal the energy's slope, where true ones are minus it."""
     doubt = (
-        f"{best.forces} was read as forces, but may be meant as the gradient. If it is forces, "
-        f"say outputs={{{best.forces!r}: 'forces'}}, and if not 'vector'."
+        f"{forces} was read as forces, but may be meant as the gradient. If it is forces, "
+        f"say outputs={{{forces!r}: 'forces'}}, and if not 'vector'."
     )
-    field = replace(model.spec.outputs[best.forces], guess=Guess("It is the slope", doubt))
-    return model.with_spec(replace(model.spec, outputs={**model.spec.outputs, best.forces: field}))
+    field = replace(model.spec.outputs[forces], guess=Guess("It is the slope", doubt))
+    return model.with_spec(replace(model.spec, outputs={**model.spec.outputs, forces: field}))
 
 
 def _says(path: str, words: tuple[str, ...]) -> bool:
@@ -216,9 +228,9 @@ def _with_stress(model: TorchModel, declared: set[str]) -> TorchModel:
     found: dict[str, Kind] = {}
     for path, field in model.spec.outputs.items():
         is_named = _says(path, names.STRESS_WORDS) and path not in declared
-        is_open = field.kind in (Stress(), Stress(voigt=True)) or is_named
+        may_be_stress = field.kind in (Stress(), Stress(voigt=True)) or is_named
         has_shape = field.rows == Level.GRAPH and field.row_shape in ((3, 3), (6,))
-        if not (is_open and has_shape):
+        if not (may_be_stress and has_shape):
             continue
         is_in_other_order = field.row_shape == (6,) and isinstance(field.kind, AnyRepresentation)
         if follows_ase:
@@ -245,12 +257,13 @@ def _stress_convention(model: TorchModel, path: str) -> Stress | None:
             volumes.append(abs(np.linalg.det(space.cell_of(graph))))
     if len(ratios) < 2:
         return None
-    options = {False: np.array(ratios), True: np.multiply(ratios, volumes)}
-    per_volume = all(volumes) and _variation(options[True]) < _variation(options[False])
-    if not per_volume and space.cell is None and _variation(options[False]) > _MATCHING:
+    as_virial, as_stress = np.array(ratios), np.multiply(ratios, volumes)
+    per_volume = all(volumes) and _variation(as_stress) < _variation(as_virial)
+    if not per_volume and space.cell is None and _variation(as_virial) > _MATCHING:
         return None  # It is per the volume of a box, which is not drawn.
-    factor = float(np.median(options[per_volume]))
-    factor = float(np.sign(factor) if abs(abs(factor) - 1) < _MATCHING else f"{factor:.7g}")
+    median = float(np.median(as_stress if per_volume else as_virial))
+    is_only_a_sign = abs(abs(median) - 1) < _MATCHING
+    factor = float(np.sign(median) if is_only_a_sign else f"{median:.7g}")
     return Stress(voigt=voigt, factor=factor, per_volume=per_volume)
 
 

@@ -53,12 +53,12 @@ def learn_discrete_fields(
         path for path, dtype in kinds.items() if dtype.kind != "f" and path not in spec.outputs
     ]
     edges_moved = _edges_moved(spec, probes, edges_moved, paths)
-    return {
-        path: replace(field, dtype=str(kinds[path]))
-        for path in paths
-        if (field := learn_field(path, spec, probes, edges_moved)).rows
-        not in (Level.BATCH, Level.UNKNOWN)
-    }
+    fields = {}
+    for path in paths:
+        field = learn_field(path, spec, probes, edges_moved)
+        if field.rows not in (Level.BATCH, Level.UNKNOWN):
+            fields[path] = replace(field, dtype=str(kinds[path]))
+    return fields
 
 
 def several_rows_each(path: str, spec: Spec, probes: Sequence[Probe]) -> list[Field]:
@@ -99,7 +99,7 @@ def learn_field(
     full = [probe for probe in probes if probe.arrays[path].ndim == rank]
     if rank and len(full) == len(probes) and any(len(probe.graphs) > 1 for probe in probes):
         for owner in integers:
-            if _names_owners(owner, path, probes):
+            if _is_pooled_batch_vector(owner, path, probes):
                 return Field(Level.POOLED, Scalar(), layout=Pooled(owner), guess=_BY_SHAPE)
     counts = _counts(spec, edges_moved)
     axes = [_axis(spec, path, place, full, counts) for place in range(rank)]
@@ -166,18 +166,27 @@ def _axis(spec: Spec, path: str, place: int, probes: Sequence[Probe], counts: li
         batch = spec.batch(probe.graphs)
         return max(batch.sizes(NODES)) if count == WIDEST else batch.count(count)
 
-    singles = [probe for probe in probes if len(probe.graphs) == 1]
-    # If batches contradict single graphs, trust the single ones: `batching` will then say so.
-    for trusted in filter(None, (probes, singles)):
-        sizes = [probe.arrays[path].shape[place] for probe in trusted]
-        if len(set(sizes)) == 1:
-            if trusted is probes:
-                return int(sizes[0])
-            return GRAPHS if sizes[0] == 1 else None
+    def lengths_in(calls: Sequence[Probe]) -> list[int]:
+        return [probe.arrays[path].shape[place] for probe in calls]
+
+    def count_followed_in(calls: Sequence[Probe]) -> Rows | None:
         for count in counts:
-            if sizes == [size_of(count, probe) for probe in trusted]:
+            if lengths_in(calls) == [size_of(count, probe) for probe in calls]:
                 return count
-    return None
+        return None
+
+    lengths = set(lengths_in(probes))
+    if len(lengths) == 1:
+        return int(lengths.pop())
+    if (count := count_followed_in(probes)) is not None:
+        return count
+
+    # If batches contradict single graphs, trust the single ones: `batching` will then say so.
+    singles = [probe for probe in probes if len(probe.graphs) == 1]
+    lengths = set(lengths_in(singles))
+    if len(lengths) > 1:
+        return count_followed_in(singles)
+    return GRAPHS if lengths == {1} else None
 
 
 def _returns_other_edges(spec: Spec, probe: Probe, integers: Sequence[str]) -> bool:
@@ -186,13 +195,16 @@ def _returns_other_edges(spec: Spec, probe: Probe, integers: Sequence[str]) -> b
     return any(not np.array_equal(array, edges) for array in returned)
 
 
-def _names_owners(owner: str, path: str, probes: Sequence[Probe]) -> bool:
+def _is_pooled_batch_vector(owner: str, path: str, probes: Sequence[Probe]) -> bool:
     """Whether an integer output is the batch vector of a smaller graph whose rows ``path`` has."""
-    return all(
+    gives_each_row_a_graph = all(
         probe.arrays[owner].shape == probe.arrays[path].shape[:1]
         and set(probe.arrays[owner].tolist()) == set(range(len(probe.graphs)))
         for probe in probes
-    ) and any(len(p.arrays[owner]) != sum(graph.num_nodes for graph in p.graphs) for p in probes)
+    )
+    if not gives_each_row_a_graph:
+        return False
+    return any(len(p.arrays[owner]) != sum(graph.num_nodes for graph in p.graphs) for p in probes)
 
 
 def _as_list_of_graphs(path: str, probes: Sequence[Probe]) -> str | None:
