@@ -118,19 +118,7 @@ class RecordChecker(Checker):
         laws = [law for law in options.get("laws") or () if law != SAME.name]
         options = {**options, "laws": [*laws, _AS_RECORDED], "training": record.training}
 
-        # Bind the model by the first recorded spec that works, or else as any other model is bound.
-        for spec in _recorded_specs(record, options):
-            try:
-                super().__init__(model, {**options, "spec": spec}, origin, None, on_progress)
-            except NothingTried:
-                raise
-            except InputError:
-                continue
-            self._add_recorded_forms(record, spec.positional)
-            break
-        else:
-            super().__init__(model, options, origin, None, on_progress)
-
+        self._bind(model, record, options, on_progress)
         self._replay = Replay(self._binding, record, graphs)
         self._require_same_inputs()
         self._note_circumstances()
@@ -161,6 +149,27 @@ class RecordChecker(Checker):
         return []
 
     # Binding.
+
+    def _bind(
+        self,
+        model: Any,
+        record: Record,
+        options: Options,
+        on_progress: Callable[[str], object] | None,
+    ) -> None:
+        """Initialise the ``Checker`` by the first recorded spec that works, or else as usual."""
+        origin, no_second_model = self._origin, None
+        for spec in _recorded_specs(record, options):
+            with_spec: Options = {**options, "spec": spec}
+            try:
+                super().__init__(model, with_spec, origin, no_second_model, on_progress)
+            except NothingTried:
+                raise
+            except InputError:
+                continue
+            self._add_recorded_forms(record, spec.positional)
+            return
+        super().__init__(model, options, origin, no_second_model, on_progress)
 
     def _add_recorded_forms(self, record: Record, positional: int) -> None:
         """Add to the binding each recorded form of the call that it lacks.

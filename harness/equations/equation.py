@@ -102,6 +102,7 @@ def _text_of(formula: Formula) -> str:
 
 
 def _latex_of(formula: Formula) -> str:
+    """One line of an ``align*``, or the heading of a loop over layers."""
     remark = formula.remark.replace("…", r"\dots").replace("^(l)", "")
     if formula.left == EMPTY:
         return rf"&\text{{for }} {remark.removeprefix('for ')}"

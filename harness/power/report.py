@@ -249,7 +249,8 @@ class ExpressivityReport:
     def findings(self) -> list[str]:
         """What the table means, a sentence each."""
         sentences = self._place_on_ladder() if self.on_ladder else []
-        if self.exceeds and self.total("separated") > self._separated_up_to(self.reaches):
+        splits_on_higher_rung = self.total("separated") > self._separated_up_to(self.reaches)
+        if self.exceeds and splits_on_higher_rung:
             sentences.append(f"It also separates a pair that {self.exceeds} ties.")
         for result in self.sets:
             if not result.source.in_pairs:

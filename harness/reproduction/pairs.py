@@ -89,21 +89,36 @@ def gradient_lines(model: TorchModel, graphs: Sequence[Graph], name: str) -> lis
     """
     lines = [source_of(gradients.loss_of)]
     is_input = any(field.name == name for field in model.spec.fields)
-    for variable, writer in zip(("expected", "actual"), _writers(model), strict=True):
-        call = writer.call_code(graphs)
-        outputs = ", ".join(map(output_code, writer.model.spec.outputs))
-        lines += call.assignments
-        if not is_input:
-            lines += [call.call, f"loss_of({outputs}).backward()"]
-            continue
-        tensor = call.code[_path_of(writer.model, name, call.differentiable)]
-        gradient = f"torch.autograd.grad(loss_of({outputs}), {tensor}, materialize_grads=True)[0]"
-        lines += [f"{tensor}.requires_grad_()", call.call]
-        lines.append(f"{variable} = {gradient}.flatten().sort().values")
-    if not is_input:
+    if is_input:
+        for variable, writer in zip(("expected", "actual"), _writers(model), strict=True):
+            lines += _input_gradient_lines(writer, graphs, name, variable)
+    else:
+        for writer in _writers(model):
+            call = writer.call_code(graphs)
+            lines += [*call.assignments, call.call, f"{_loss_code(writer)}.backward()"]
         lines += _weight_gradient_lines(model, name)
     allowed = "1e-4 * max(expected.abs().max(), actual.abs().max())"
     return [*lines, f"assert abs(actual - expected).max() <= {allowed}, (expected, actual)"]
+
+
+def _loss_code(writer: CallWriter) -> str:
+    outputs = ", ".join(map(output_code, writer.model.spec.outputs))
+    return f"loss_of({outputs})"
+
+
+def _input_gradient_lines(
+    writer: CallWriter, graphs: Sequence[Graph], name: str, variable: str
+) -> list[str]:
+    """Lines that call one model, and set ``variable`` to the sorted gradient of input ``name``."""
+    call = writer.call_code(graphs)
+    tensor = call.code[_path_of(writer.model, name, call.differentiable)]
+    gradient = f"torch.autograd.grad({_loss_code(writer)}, {tensor}, materialize_grads=True)[0]"
+    return [
+        *call.assignments,
+        f"{tensor}.requires_grad_()",
+        call.call,
+        f"{variable} = {gradient}.flatten().sort().values",
+    ]
 
 
 def _path_of(model: TorchModel, name: str, differentiable: Sequence[str]) -> str:

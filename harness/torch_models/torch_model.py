@@ -157,8 +157,8 @@ class TorchModel(Model):
             copy.set_mode(True)
         copy.convert(device, torch.float64 if self.caller.precise else None)
         if self.setup.paired and (shared := self.binding.shared_weights) is not None:
-            is_other = self.binding.other is None
-            shared.give_weights(copy, self.setup.perturbation_seed, is_other=is_other)
+            is_second = self.binding.other is None  # Only the first model's binding has an other.
+            shared.give_weights(copy, self.setup.perturbation_seed, is_other=is_second)
         elif self.setup.perturbation_seed:
             copy.perturb(self.setup.perturbation_seed)
         if self.setup.jitter_seed:
@@ -296,7 +296,8 @@ class TorchModel(Model):
     def gradients_past_rectifiers(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:
         modules = self.binding.template.root.modules()
         is_scripted = any(isinstance(module, torch.jit.ScriptModule) for module in modules)
-        if is_scripted or self.binding.bridged_backends:
+        runs_outside_torch = bool(self.binding.bridged_backends)
+        if is_scripted or runs_outside_torch:
             return super().gradients_past_rectifiers(graphs)
         with LeakyRectifiers():
             return self.gradients(graphs)

@@ -1,4 +1,8 @@
-"""Works out how a record's weights fit a model, whose own may have been renamed or rearranged."""
+"""Works out how a record's weights fit a model, whose own may have been renamed or rearranged.
+
+A ``Slot`` is one array's name, shape and kind. A ``Recipe`` says how to make one of the model's
+arrays from the record's, and ``whole(source)`` is the recipe that takes one array as it is.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -13,16 +17,19 @@ from gnncheck.compare.records.rearranging import (
     rearrangements,
     whole,
 )
-from gnncheck.compare.records.record import Way
+from gnncheck.compare.records.record import Case, Way
 from gnncheck.compare.records.replaying import Replay
 from gnncheck.compare.records.weights import Loading, Map, kinds_in, tensors_of
 from gnncheck.compare.state import load_state
 from gnncheck.reference.errors import InputError, listing
 from gnncheck.reference.graphs.libraries import to_array
 
-#: For each layer. A large model gets fewer, so that no more numbers than this are copied.
+#: The most rearrangements to try for each layer. A large model gets fewer,
+#: so that no more numbers than this are copied.
 _MOST_TRIES, _MOST_COPIED = 200, 500_000_000
 _CASES_LOOKED_AT = 24
+#: The name of the group of arrays that belong to no other group.
+_THE_REST = ""
 
 
 class Fit(NamedTuple):
@@ -45,13 +52,7 @@ class Fitting:
         self._targets = [each for each in mine if each.kind != "constant" and each.size]
         self._sources = [each for each in theirs if each.kind != "constant" and each.size]
         self._constants = _paired_constants(mine, theirs)
-
-        usual = [case for case in replay.cases if case.way == Way(perturbed=True)]
-        # Ordinary graphs of some size, on which a wrong guess does not pass by chance.
-        single = [case for case in usual if len(case.graphs) == 1] or replay.cases
-        by_edges = sorted(single[:_CASES_LOOKED_AT], key=lambda case: replay.size_of(case)[::-1])
-        # The three next to the largest, which may be the record's graph of hundreds of nodes.
-        self._test_cases = by_edges[-4:-1] or single[:1]
+        self._test_cases = _cases_to_test_guesses(replay)
 
     @property
     def counts(self) -> tuple[int, int]:
@@ -116,7 +117,9 @@ class Fitting:
         return [f"other values of {listing(left)}, which the record does not fill"] if left else []
 
     def _guesses(self) -> Iterator[dict[str, Recipe]]:
-        if self.counts[0] != self.counts[1]:
+        """Recipes for all the model's arrays, to be tried against the recorded outputs."""
+        in_model, in_record = self.counts
+        if in_model != in_record:
             return
         # First go by order alone: after a layer is put into a Sequential, names mislead. A space
         # in front keeps each name from being equal to a recorded one.
@@ -127,8 +130,10 @@ class Fitting:
 
     def _layer_by_layer(self) -> Iterator[dict[str, Recipe]]:
         """A layer that kept its name is fitted alone, by what it returns. The rest come last."""
-        tries = min(_MOST_TRIES, max(_MOST_COPIED // self.counts[0], 4))
+        num_weights, _ = self.counts
+        tries = min(_MOST_TRIES, max(_MOST_COPIED // num_weights, 4))
         groups = self._groups()
+        # Start from each group's first guess, so that the whole model can run.
         recipes: dict[str, Recipe] = {}
         for targets, sources in groups.values():
             recipes |= next(rearrangements(targets, sources), {})
@@ -139,7 +144,7 @@ class Fitting:
         for layer, (targets, sources) in groups.items():
             is_unchanged = set(targets) == set(sources)
             for guess in islice(rearrangements(targets, sources), 1 if is_unchanged else tries):
-                if not layer:
+                if layer == _THE_REST:
                     yield recipes | guess
                     continue
                 calls = self._replay.layer_calls(case, self._map(recipes | guess))
@@ -158,7 +163,21 @@ class Fitting:
                 groups[layer] = (mine, theirs)
                 targets = [each for each in targets if each not in mine]
                 sources = [each for each in sources if each not in theirs]
-        return {**groups, "": (targets, sources)}
+        return {**groups, _THE_REST: (targets, sources)}
+
+
+def _cases_to_test_guesses(replay: Replay) -> Sequence[Case]:
+    """Ordinary graphs of some size, on which a wrong guess does not pass by chance."""
+
+    def edges_then_nodes(case: Case) -> tuple[int, int]:
+        nodes, edges = replay.size_of(case)
+        return edges, nodes
+
+    perturbed = [case for case in replay.cases if case.way == Way(perturbed=True)]
+    single = [case for case in perturbed if len(case.graphs) == 1] or replay.cases
+    by_size = sorted(single[:_CASES_LOOKED_AT], key=edges_then_nodes)
+    # The three next to the largest, which may be the record's graph of hundreds of nodes.
+    return by_size[-4:-1] or single[:1]
 
 
 def _paired_constants(mine: Sequence[Slot], theirs: Sequence[Slot]) -> dict[str, Recipe]:

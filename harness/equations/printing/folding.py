@@ -18,7 +18,7 @@ from gnncheck.equations.printing.boxes import (
     with_numerals,
     with_references,
 )
-from gnncheck.equations.tree.terms import Argument, Term
+from gnncheck.equations.tree.terms import Argument, Scope, Term
 
 _LONGEST_BLOCK = 40
 _FEWEST_FOR_DOTS = 4
@@ -62,32 +62,50 @@ class Block:
     families: list[Family] = field(default_factory=list)
 
 
+class _Run(NamedTuple):
+    """From line ``start`` on, the patterns of ``period`` lines occur so many ``times`` in a row."""
+
+    start: int
+    period: int
+    times: int
+
+    @property
+    def lines_saved(self) -> int:
+        return self.period * (self.times - 1)
+
+
 def folded(lines: Sequence[Line]) -> list[Line | Block]:
     """The run that saves most lines is folded first, and then those before and after it."""
     numbers: dict[Hashable, int] = {}
     patterns = [
         numbers.setdefault((pattern_of(box), term.scope), len(numbers)) for term, box in lines
     ]
-    runs = []
-    for period in range(1, min(len(lines) // 2, _LONGEST_BLOCK) + 1):
-        for start in range(len(lines) - 2 * period + 1):
-            block, count = patterns[start : start + period], 1
-            while patterns[start + count * period : start + (count + 1) * period] == block:
-                count += 1
-                runs.append((period * (count - 1), start, period, count))
-
-    for saved, start, period, count in sorted(runs, key=lambda run: (-run[0], run[1], run[2])):
-        end = start + period * count
+    for run in _runs_best_first(patterns):
+        start, period = run.start, run.period
+        end = start + period * run.times
         repeats: list[_Repeat] = [
             lines[first : first + period] for first in range(start, end, period)
         ]
         last = _unfinished_repeat(patterns[start : start + period], patterns[end:], lines[end:])
         used = sum(each is not None for each in last)
-        if 2 * used >= period and (found := _as_block([*repeats, last])):
+        has_half_a_repeat_more = 2 * used >= period
+        if has_half_a_repeat_more and (found := _as_block([*repeats, last])):
             return [*folded(lines[:start]), found, *folded(lines[end + used :])]
-        if saved > 1 and (found := _as_block(repeats)):
+        if run.lines_saved > 1 and (found := _as_block(repeats)):
             return [*folded(lines[:start]), found, *folded(lines[end:])]
     return list(lines)
+
+
+def _runs_best_first(patterns: list[int]) -> list[_Run]:
+    """Every run of two or more repeats. ``[7, 1, 2, 1, 2]`` has one: start 1, period 2, twice."""
+    runs = []
+    for period in range(1, min(len(patterns) // 2, _LONGEST_BLOCK) + 1):
+        for start in range(len(patterns) - 2 * period + 1):
+            block, times = patterns[start : start + period], 1
+            while patterns[start + times * period : start + (times + 1) * period] == block:
+                times += 1
+                runs.append(_Run(start, period, times))
+    return sorted(runs, key=lambda run: (-run.lines_saved, run.start, run.period))
 
 
 def _unfinished_repeat(block: list[int], patterns: list[int], lines: Sequence[Line]) -> _Repeat:
@@ -168,18 +186,21 @@ def _goes_on(parts: Sequence[Box], start: int, end: int) -> bool:
     """Whether the run from ``start`` to ``end`` has one more like part. Signs lie between."""
     if end + 2 >= len(parts) or parts[start + 1] not in (spaced("+"), spaced("‖")):
         return False
-    is_added = start == 0 or parts[start - 1] == parts[start + 1]
-    is_alike = _without_numbers(parts[end + 2], end + 2 - start) == _without_numbers(
-        parts[start], 0
-    )
-    return is_added and is_alike and parts[end + 1] == parts[start + 1]
+    operator = parts[start + 1]
+    follows_operator = start == 0 or parts[start - 1] == operator
+    next_position = (end + 2 - start) // 2
+    is_alike = _as_if_first(parts[end + 2], next_position) == _as_if_first(parts[start], position=0)
+    return follows_operator and is_alike and parts[end + 1] == operator
 
 
-def _without_numbers(box: Box, place: int) -> Box:
-    """The pattern of a part. The columns of an input may count up from part to part."""
+def _as_if_first(box: Box, position: int) -> Box:
+    """The pattern of the part at this position in a run, with the position taken off its numbers.
+
+    The columns of an input may count up from part to part: columns 3, 4 and 5 all become 3.
+    """
     if box.form is Form.WORDS and box.text.isdigit():
-        return box._replace(text=str(int(box.text) - place // 2))
-    return box._replace(key=None, parts=tuple(_without_numbers(each, place) for each in box.parts))
+        return box._replace(text=str(int(box.text) - position))
+    return box._replace(key=None, parts=tuple(_as_if_first(each, position) for each in box.parts))
 
 
 def _counts_up(run: Sequence[Box], members: dict[Hashable, Member]) -> bool:
@@ -205,12 +226,13 @@ def _counts_up(run: Sequence[Box], members: dict[Hashable, Member]) -> bool:
 
 def _are_weights(column: tuple[Hashable, ...]) -> bool:
     """Whether each repeat has one of its own, and none is a value that was computed."""
-    is_value = any(isinstance(key, Term) and key.scope and not _is_body(key) for key in column)
+    terms = [key for key in column if isinstance(key, Term)]
+    is_value = any(term.scope != Scope.NOTHING and not _is_mlp_body(term) for term in terms)
     return not is_value and len(set(column)) == len(column)
 
 
-def _is_body(term: Term) -> bool:
-    """Of an MLP, which stands for its weights."""
+def _is_mlp_body(term: Term) -> bool:
+    """Whether the term is computed from an MLP's argument. As a key, it stands for the weights."""
     while term.operands:
         term = max(term.operands, key=lambda each: each.scope)
     return isinstance(term, Argument)

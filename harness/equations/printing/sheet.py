@@ -41,6 +41,9 @@ from gnncheck.equations.printing.symbols import (
 from gnncheck.equations.tree import terms as t
 from gnncheck.equations.tree.terms import Reach, Term, walk
 
+#: The roles of a weight in a product: W for a matrix, and a for the vector of an inner product.
+_MATRIX_ROLES = ("W", "a")
+
 
 class Formula(NamedTuple):
     """One printed line. If its ``left`` is empty, the remark is the heading of a repeated block."""
@@ -77,6 +80,8 @@ class Labels(NamedTuple):
 
 
 class _Output(NamedTuple):
+    """The key of an output that needs an extra line, such as y = h."""
+
     path: str
 
 
@@ -94,23 +99,22 @@ def laid_out(outputs: Mapping[str, Term], labels: Labels) -> Sheet:
             items[place] = item._replace(box=with_ellipses(with_numerals(item.box), members))
 
     # An output that is a line of its own is called y. Any other needs one more line.
-    lines = {item.term for item in items if isinstance(item, Line)} - members.keys()
-    own = {term: path for path, term in reversed(list(outputs.items())) if term in lines}
-    drafts = list(_drafts(items, members))
+    with_own_line = {item.term for item in items if isinstance(item, Line)} - members.keys()
+    output_lines: dict[Term, str] = {}
     for path, term in outputs.items():
-        if own.get(term) != path:
-            index = Ends().subscript(term.scope)
-            drafts.append(
-                Formula(reference("value", _Output(path), index), reference("value", term, index))
-            )
+        if term in with_own_line:
+            output_lines.setdefault(term, path)
+    drafts = list(_drafts(items, members))
+    drafts += [
+        _output_draft(path, term)
+        for path, term in outputs.items()
+        if output_lines.get(term) != path
+    ]
 
-    roles: dict[Hashable, str] = {}
-    for each in (found for draft in drafts for side in draft[:2] for found in references(side)):
-        key = members.get(each.key, each.key)
-        roles.setdefault(key.family if isinstance(key, Member) else key, each.text)
+    roles = _roles(drafts, members)
     states = _states(roots)
     states |= {first_of(each) for item in items if isinstance(item, Block) for each in item.starts}
-    letters = {key: _letter(key, role, labels, own, states) for key, role in roles.items()}
+    letters = {key: _letter(key, role, labels, output_lines, states) for key, role in roles.items()}
     symbols = Symbols(letters, members)
 
     def resolved(box: Box) -> Box:
@@ -120,7 +124,8 @@ def laid_out(outputs: Mapping[str, Term], labels: Labels) -> Sheet:
         each._replace(left=resolved(each.left), right=resolved(each.right)) for each in drafts
     ]
     formulas += _definitions(notation, roles, symbols)
-    paths: dict[Hashable, str] = {_Output(path): path for path in outputs} | dict(own.items())
+    paths: dict[Hashable, str] = {_Output(path): path for path in outputs}
+    paths.update(output_lines.items())
     legend = _legend(roles, symbols, labels, paths if len(outputs) > 1 else {})
     return Sheet(formulas, legend, list(notation.conventions), list(notation.reaches))
 
@@ -158,6 +163,22 @@ def _drafts(items: Sequence[Line | Block], members: Mapping[Hashable, Member]) -
         for family, box in item.lines:
             term = first_of(family)
             yield Formula(left(Member(family, "l"), term), box, _remark(term), is_repeated=True)
+
+
+def _output_draft(path: str, term: Term) -> Formula:
+    """The extra line that sets an output equal to its term."""
+    index = Ends().subscript(term.scope)
+    return Formula(reference("value", _Output(path), index), reference("value", term, index))
+
+
+def _roles(drafts: Sequence[Formula], members: Mapping[Hashable, Member]) -> dict[Hashable, str]:
+    """The role of each key, in the order of first use. A family stands for all its members."""
+    roles: dict[Hashable, str] = {}
+    for draft in drafts:
+        for each in (*references(draft.left), *references(draft.right)):
+            key = members.get(each.key, each.key)
+            roles.setdefault(key.family if isinstance(key, Member) else key, each.text)
+    return roles
 
 
 def _remark(term: Hashable) -> str:
@@ -199,16 +220,18 @@ def _definitions(
 def _numbered_inwards(box: Box) -> Box:
     """Number an MLP's weights from its first layer on, as in U2 ReLU(U1 z + c1) + c2."""
     roles = [each.text for each in references(box)]
-    matrices = sum(role in "Wa" for role in roles)
+    matrices = sum(role in _MATRIX_ROLES for role in roles)
     seen: Counter[str] = Counter()
 
     def generic(each: Box) -> Box:
         if len(each.text) > 1:
             return name(each.text)
-        is_matrix = each.text in "Wa"
-        own = "U" if is_matrix else "c"
-        seen[own] += 1
-        return scripts(letter(own), counter(matrices + 1 - seen[own] if is_matrix else seen[own]))
+        is_matrix = each.text in _MATRIX_ROLES
+        symbol = "U" if is_matrix else "c"
+        seen[symbol] += 1
+        # From left to right, the matrices count down and the other weights count up.
+        number = matrices + 1 - seen[symbol] if is_matrix else seen[symbol]
+        return scripts(letter(symbol), counter(number))
 
     return with_references(box, generic)
 
@@ -220,6 +243,7 @@ def _symbol_of(key: Hashable, symbols: Symbols) -> Box:
 def _legend(
     roles: Mapping[Hashable, str], symbols: Symbols, labels: Labels, paths: Mapping[Hashable, str]
 ) -> list[Entry]:
+    """The inputs and the outputs in ``paths``, then the weights, then each line's source code."""
     inputs, weights = [], []
     by_source: dict[str, list[Box]] = {}
     for key, role in roles.items():
@@ -253,7 +277,8 @@ def _with_biases_beside(entries: list[Entry]) -> list[Entry]:
     joined_entries: list[Entry] = []
     places: dict[str, int] = {}
     for entry in entries:
-        module, _, rest = entry.meaning.partition("  ")[0].rpartition(".")
+        weight_name = entry.meaning.partition("  ")[0]  # A meaning reads "lin.weight  [4, 8]".
+        module, _, rest = weight_name.rpartition(".")
         if rest == "bias" and module in places:
             place = places.pop(module)
             symbol, meaning = joined_entries[place]

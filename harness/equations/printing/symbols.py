@@ -73,6 +73,7 @@ class Symbols:
 
 
 def _layer(text: str) -> Box:
+    """The box for a ``Member``'s layer, which is a number, "l" or "l−1"."""
     if text.isdigit():
         return numeral(int(text))
     return letter("l") if text == "l" else row(letter("l"), sign("−"), numeral(1))
@@ -141,7 +142,7 @@ def _meaning(key: Hashable, shapes: Mapping[str, tuple[int, ...]]) -> tuple[str,
 
 
 def _owner(terms: Iterable[Term]) -> str:
-    """The module that holds these weights."""
+    """The innermost submodule that holds all these weights, or else a list of their names."""
     names = [each.name for each in walk(terms) if isinstance(each, t.Weight)]
     paths = [each.split(".") for each in names]
     common = []
@@ -155,15 +156,19 @@ def _owner(terms: Iterable[Term]) -> str:
 def merged(names: Sequence[str]) -> str:
     """``convs.0.lin`` to ``convs.4.lin`` as ``convs.{0…4}.lin``."""
     names = list(dict.fromkeys(names))
+    # Text and numbers alternate: "convs.0.lin" gives ["convs.", "0", ".lin"].
     pieces = [re.split(r"(\d+)", each) for each in names]
-    if len({tuple(each[::2]) for each in pieces}) > 1:
+    texts = {tuple(each[::2]) for each in pieces}
+    if len(texts) > 1:
         return ", ".join(names)
-    parts = []
-    for column in zip(*pieces, strict=True):
-        if len(set(column)) == 1:
-            parts.append(column[0])
-            continue
-        steps = {int(after) - int(before) for before, after in pairwise(column)}
-        is_range = len(column) > 2 and steps in ({1}, {-1})
-        parts.append(f"{{{column[0]}…{column[-1]}}}" if is_range else f"{{{','.join(column)}}}")
-    return "".join(parts)
+    return "".join(map(_merged_piece, zip(*pieces, strict=True)))
+
+
+def _merged_piece(values: Sequence[str]) -> str:
+    """The one value if all are equal, or else the numbers as ``{0…4}`` or ``{0,2}``."""
+    if len(set(values)) == 1:
+        return values[0]
+    steps = {int(after) - int(before) for before, after in pairwise(values)}
+    is_range = len(values) > 2 and steps in ({1}, {-1})
+    inside = f"{values[0]}…{values[-1]}" if is_range else ",".join(values)
+    return "{" + inside + "}"

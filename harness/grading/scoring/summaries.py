@@ -57,15 +57,15 @@ def _errors(attempt: Attempt) -> list[str]:
 
 def _without_right_form(attempt: Attempt) -> list[TaskCase]:
     """The cases with an error, or with a result of another shape or other keys."""
-    key = attempt.key
-    if key.solution.compare is not None:  # Then any form may be right.
+    has_own_comparison = attempt.key.solution.compare is not None
+    if has_own_comparison:  # Then any form may be right.
         return []
-    answers = attempt.answers
-    return [case for case in attempt.wrong if not answers[case].has_form_of(key.expected(case))]
+    answers, expected = attempt.answers, attempt.key.expected
+    return [case for case in attempt.wrong if not answers[case].has_form_of(expected(case))]
 
 
 def _wrong_keys(attempt: Attempt) -> list[str]:
-    """The keys under which a dict of named results is wrong."""
+    """The first few keys, quoted, under which a dict of named results is wrong."""
     keys = []
     for case in attempt.wrong:
         wanted = attempt.key.expected(case).value
@@ -86,7 +86,8 @@ def _where(attempt: Attempt) -> str:
     """The end of the sentence: the choices and groups whose cases are wrong."""
     if choice := _choice_to_blame(attempt):
         return f", all with {choice}"
-    if attempt.key.task.cases is not None:  # The teacher wrote the cases.
+    teacher_wrote_cases = attempt.key.task.cases is not None
+    if teacher_wrote_cases:
         return ""
     lost_shares = dict.fromkeys(case.share for case in attempt.wrong)
     if len(lost_shares) == len({case.share for case in attempt.answers}):

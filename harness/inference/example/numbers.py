@@ -9,8 +9,16 @@ from gnncheck.inference.example.frame import Frame
 from gnncheck.inference.example.leaves import Leaf
 from gnncheck.inference.example.watching import Watched, Watcher
 
+#: A number up to this, as in heads=4, may equal a count by chance.
+_LARGEST_BY_CHANCE = 4
+
 
 def read_number(leaf: Leaf, frame: Frame, watch: Watcher, watched: Watched) -> None:
+    """Set ``leaf.part``: to a choice of nodes, or else a count of rows, or else a constant.
+
+    ``watched`` is what the example's own call was seen to do. ``watch`` runs that call again, with
+    other values for some leaves.
+    """
     if not _read_as_pick(leaf, frame, watch, watched):
         if count := _count(leaf, frame, watch):
             leaf.read_as("batch", count, f"It equals the number of {count.of}s")
@@ -19,17 +27,15 @@ def read_number(leaf: Leaf, frame: Frame, watch: Watcher, watched: Watched) -> N
 
 
 def _read_as_pick(leaf: Leaf, frame: Frame, watch: Watcher, watched: Watched) -> bool:
-    """Whether it names a node or the first few. Another value shows if that is chance."""
-    value = int(leaf.given)
+    """Read it as the ``i`` of ``x[i]`` or ``x[:i]`` on the nodes, if it is. True if it was read.
+
+    The user may have declared that as its ``role``. With typed nodes it stays unread, and is given
+    a ``doubt``.
+    """
     is_seeds, is_node = leaf.role == "seeds", leaf.role == "ref"
-    sizes = [size for rows, size in frame.sizes.items() if rows.name == Level.NODE and value < size]
-    if not leaf.role and frame.mask is None:
-        for size in sizes:
-            if (size, value) in watched.picks | watched.prefixes:
-                other = value + 1 if value + 1 < size else value - 1
-                again = watch({leaf: other})
-                is_seeds |= (size, other) in again.prefixes - watched.prefixes
-                is_node |= (size, other) in again.picks - watched.picks
+    is_padded = frame.mask is not None
+    if not leaf.role and not is_padded:
+        is_seeds, is_node = _slices_or_picks_nodes(leaf, frame, watch, watched)
     if (is_seeds or is_node) and frame.node_types:
         leaf.doubt = f"{leaf.path} picks nodes of one type by number, which cannot be renumbered."
     elif is_seeds:
@@ -39,29 +45,66 @@ def _read_as_pick(leaf: Leaf, frame: Frame, watch: Watcher, watched: Watched) ->
     return leaf.part is not None
 
 
-def _count(leaf: Leaf, frame: Frame, watch: Watcher) -> Count | None:
+def _slices_or_picks_nodes(
+    leaf: Leaf, frame: Frame, watch: Watcher, watched: Watched
+) -> tuple[bool, bool]:
+    """Whether the model takes ``x[:i]`` of the nodes with this number, and whether ``x[i]``.
+
+    A call with another value shows whether a match is chance.
+    """
     value = int(leaf.given)
-    if value == frame.num_graphs and (leaf.hint == "num_graphs" or names.is_bare_size(leaf.name)):
+    sizes = [size for rows, size in frame.sizes.items() if rows.name == Level.NODE and value < size]
+    slices = picks = False
+    for size in sizes:
+        if (size, value) in watched.picks | watched.prefixes:
+            other = value + 1 if value + 1 < size else value - 1
+            again = watch({leaf: other})
+            slices |= (size, other) in again.prefixes - watched.prefixes
+            picks |= (size, other) in again.picks - watched.picks
+    return slices, picks
+
+
+def _count(leaf: Leaf, frame: Frame, watch: Watcher) -> Count | None:
+    """The count of rows or of graphs that the number is, or None if it seems to be none."""
+    value = int(leaf.given)
+    is_named_for_graphs = leaf.hint == "num_graphs"
+    if value == frame.num_graphs and (is_named_for_graphs or names.is_bare_size(leaf.name)):
         return Count("graph")
-    counts = [Count(rows.name, rows.type) for rows in frame.sets_of_size(value)]
-    if frame.mask is not None:
-        counts = [Count("node", largest=True)] if value == frame.side else []
-    if leaf.key in frame.node_types:
-        counts = [count for count in counts if count.type == leaf.key]
-    further = [count for count in counts if count.of not in set(Level)]
-    if further and leaf.hint == "num_graphs":  # With an empty group, they are no graphs.
+    counts = _row_counts_equal_to(leaf, frame)
+    further = [count for count in counts if count.of not in set(Level)]  # Such as clusters.
+    if further and is_named_for_graphs:  # With an empty group, they are no graphs.
         return further[0]
-    # A small number, as in heads=4, may equal a count by chance.
-    is_filed = leaf.key in frame.node_types
-    is_telling = value > 4 or is_filed or names.says(leaf.name, names.SIZE_WORDS)
-    if counts and is_telling and not names.says(leaf.name, names.SETTING_WORDS):
+
+    is_keyed_by_type = leaf.key in frame.node_types
+    is_no_accident = (
+        value > _LARGEST_BY_CHANCE or is_keyed_by_type or names.says(leaf.name, names.SIZE_WORDS)
+    )
+    if counts and is_no_accident and not names.says(leaf.name, names.SETTING_WORDS):
         return counts[0]
-    if value == frame.num_graphs and frame.marked:
+
+    # Neither its value nor its name decides, so see how the model uses it.
+    knows_where_graphs_end = frame.marked
+    if value == frame.num_graphs and knows_where_graphs_end:
         counts.append(Count("graph"))
     return counts[-1] if counts and _sizes_a_scatter(leaf, value, watch) else None
 
 
+def _row_counts_equal_to(leaf: Leaf, frame: Frame) -> list[Count]:
+    """The counts of nodes, edges or other rows that have the number's value, likeliest first."""
+    value = int(leaf.given)
+    is_padded = frame.mask is not None
+    if is_padded:
+        padded_length = frame.side
+        counts = [Count("node", largest=True)] if value == padded_length else []
+    else:
+        counts = [Count(rows.name, rows.type) for rows in frame.sets_of_size(value)]
+    if leaf.key in frame.node_types:
+        return [count for count in counts if count.type == leaf.key]
+    return counts
+
+
 def _sizes_a_scatter(leaf: Leaf, value: int, watch: Watcher) -> bool:
+    """Whether raising the number by one makes the model index an axis of that new length."""
     before, after = (
         {use.size for uses in watch({leaf: each}).uses.values() for use in uses}
         for each in (value, value + 1)

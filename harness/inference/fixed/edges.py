@@ -15,7 +15,14 @@ from gnncheck.inference.symmetry.search import SymmetrySearch
 
 
 class Edges(NamedTuple):
-    """``ends`` is ``[2, E]``. They come from a list with these ``axes``, or from ``matrices``."""
+    """The edges of a graph, and where they are stored.
+
+    Attributes:
+        ends: ``[2, E]``.
+        axes: if they come from an edge list, the axes that have an entry for each edge.
+        matrices: otherwise, the adjacency matrices that they come from.
+        are_held: whether the model holds them, and is not given them in the call.
+    """
 
     ends: Tensor
     axes: tuple[Axis, ...] = ()
@@ -32,7 +39,7 @@ def find_edges(reading: FixedReading) -> Edges:
     A graph's sides, such as users and items, may each count from 0. So ``starts`` has the first
     node for each place (an axis, or the values of an index) that numbers nodes.
     """
-    if reading.nodes.copies > 1:
+    if reading.nodes.copies > 1:  # The call is a batch of copies of the graph.
         return NO_EDGES
     starts = {place: block.start for block in reading.numbering.blocks for place in block.places}
     return _of_list(reading, starts) if reading.nodes.ends else _of_matrices(reading, starts)
@@ -45,16 +52,18 @@ def _of_list(reading: FixedReading, starts: dict[Place, int]) -> Edges:
     those are kept, together with any whose order cannot affect the outputs.
     """
     arrays = reading.example.arrays
-    lines = [line for line in reading.nodes.ends if line in starts]
-    if len(lines) < 2:
+    # Each vector has one end of every edge, as a row of ``edge_index`` does.
+    vectors = [each for each in reading.nodes.ends if each in starts]
+    if len(vectors) < 2:
         return NO_EDGES
-    lines = [lines[0], lines[-1]]
-    ends = torch.stack([line.of(arrays[line.path]).long() + starts[line] for line in lines])
+    vectors = [vectors[0], vectors[-1]]
+    ends = torch.stack([each.of(arrays[each.path]).long() + starts[each] for each in vectors])
     count = ends.shape[1]
 
-    own = {Axis(line.path, 0 if line.axis is None else 1 - line.axis) for line in lines}
+    # A row of a matrix runs along axis 1, and a column or a plain vector along axis 0.
+    of_list = {Axis(each.path, 0 if each.axis is None else 1 - each.axis) for each in vectors}
     # Values on the edges are [E, ...], and a second list of their ends is [2, E].
-    proposed = own | {
+    proposed = of_list | {
         Axis(path, axis)
         for path, array in arrays.items()
         for axis, length in enumerate(array.shape)
@@ -62,14 +71,16 @@ def _of_list(reading: FixedReading, starts: dict[Place, int]) -> Edges:
         if axis == 0 or array.shape == ends.shape
     }
     search = SymmetrySearch(reading.example)
-    found = search.nearest(count, own, proposed) if len(proposed) > len(own) else None
+    found = search.nearest(count, of_list, proposed) if len(proposed) > len(of_list) else None
     if found is not None:
-        idle = proposed - set(search.telling(proposed, count))
-        proposed = idle | {place for place in found.places if isinstance(place, Axis)}
+        without_effect = proposed - set(search.telling(proposed, count))
+        permuted_with_list = {place for place in found.places if isinstance(place, Axis)}
+        proposed = without_effect | permuted_with_list
     return Edges(ends, tuple(sorted(proposed, key=repr)), are_held=reading.nodes.has_held_list)
 
 
 def _of_matrices(reading: FixedReading, starts: dict[Place, int]) -> Edges:
+    """The edges of all the adjacency matrices together, without self-loops or repeats."""
     matrices, entries = [], []
     for path, array in reading.example.arrays.items():
         axes = [Axis(path, array.dim() - 2), Axis(path, array.dim() - 1)]

@@ -262,16 +262,22 @@ def read_outputs(model: Model, known: Mapping[str, Kind]) -> dict[str, Reading]:
     seen = observe(model, motions, to_fit=unexplained)
     for path in unexplained:
         under_motions = [each[path] for each in seen if path in each]
-        fitted_misses = [each.miss(fit(each)(each.before)) for each in under_motions]
-        fixed_misses = _misses(readings[path].kind, under_motions)
-        explains_rotation = fitted_misses[0] <= KIND_OF_OUTPUT_GAP
-        explains_more = any(
-            fitted <= KIND_OF_OUTPUT_GAP < fixed
-            for fitted, fixed in zip(fitted_misses, fixed_misses, strict=True)
-        )
-        if explains_rotation and explains_more:
-            readings[path] = Reading(AnyRepresentation(_degrees(under_motions[0])), fitted_misses)
+        readings[path] = _fitted_if_better(readings[path], under_motions)
     return readings
+
+
+def _fitted_if_better(fixed_reading: Reading, under_motions: Sequence[BeforeAndAfter]) -> Reading:
+    """A fitted reading, if it explains the rotation and some motion that the fixed one misses."""
+    fitted_misses = [each.miss(fit(each)(each.before)) for each in under_motions]
+    fixed_misses = _misses(fixed_reading.kind, under_motions)
+    explains_rotation = fitted_misses[0] <= KIND_OF_OUTPUT_GAP
+    explains_more = any(
+        fitted <= KIND_OF_OUTPUT_GAP < fixed
+        for fitted, fixed in zip(fitted_misses, fixed_misses, strict=True)
+    )
+    if explains_rotation and explains_more:
+        return Reading(AnyRepresentation(_degrees(under_motions[0])), fitted_misses)
+    return fixed_reading
 
 
 def _best_fixed_reading(under_motions: Sequence[BeforeAndAfter], num_dims: int) -> Reading:

@@ -59,6 +59,7 @@ def support(own: int, heard: tuple[int, ...]) -> Hashable:
 
 
 def needs_plain_graphs(model: Model) -> str | None:
+    """The reason why no pairs can be tried on the model, or None if they can."""
     spec = model.spec
     schema = spec.schema
     has_more = schema.num_node_types or schema.references or schema.sets or schema.has_queries
