@@ -255,8 +255,9 @@ def test_the_page_draws_the_graphs_and_keeps_names_as_text(cli, open_page, tmp_p
     assert page.locator("img").count() == 0
     assert page.locator("svg.graph").count() == 2
     assert page.locator("circle.marked").first.is_visible()
-    page.click("summary")
-    assert "import torch" in page.locator("details pre").inner_text()
+    reproduction = page.locator("details", has_text="Reproduce it")
+    reproduction.locator("summary").click()
+    assert "import torch" in reproduction.locator("pre").inner_text()
     assert "no file absent.py" in page.inner_text("body")
 
 
