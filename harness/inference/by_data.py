@@ -32,12 +32,16 @@ _GRAPHS = "graphs"
 
 
 def reader_of_data(trials: Trials) -> Reader:
-    """It reads the user's graphs as one list. ``specs_for`` then hands that to the model."""
+    """A reader whose example is one argument: a list of the user's graphs.
+
+    ``specs_for`` turns the spec that it reads into calls of the model.
+    """
     example = {_GRAPHS: sample_of(trials.options["data"])}
     return Reader(example, trials.options, partial(_run_on_list, trials))
 
 
 def specs_for_generated_data(trials: Trials, by_name: ByName) -> Iterator[Spec]:
+    """A few specs for each kind of ``Data`` that ``by_name`` proposes to generate."""
     for data in by_name.datas():
         source = Spec(inputs={_GRAPHS: PerGraph(replace(data, batched=False))})
         yield from islice(specs_for(source, trials, by_name), 4)
@@ -60,7 +64,8 @@ def sample_of(data: Any) -> list[Any]:
         data = [data]
     try:
         if isinstance(data, Sized) and hasattr(data, "__getitem__"):
-            places = np.random.default_rng(0).choice(len(data), min(len(data), _MAX_GRAPHS), False)
+            count = min(len(data), _MAX_GRAPHS)
+            places = np.random.default_rng(0).choice(len(data), count, replace=False)
             data = map(data.__getitem__, dict.fromkeys([*_extremes(data), *places.tolist()]))
         graphs: list[Any] = []
         nodes = 0
@@ -106,7 +111,7 @@ def _run_on_list(trials: Trials, arguments: Mapping[str, Any]) -> Any:
 
     graphs = list(map(trials.transform or (lambda data: data), arguments[_GRAPHS]))
     if "call" in trials.options:
-        return trials.run_raw({_GRAPHS: graphs}, 1)
+        return trials.run_raw({_GRAPHS: graphs}, positional=1)
     batch, found = Batch.from_data_list(graphs), parameters(trials.template.model)
     given: dict[str, Any] = {}
     for parameter in found:
@@ -116,8 +121,8 @@ def _run_on_list(trials: Trials, arguments: Mapping[str, Any]) -> Any:
             if getattr(batch, key, None) is not None:
                 given.setdefault(parameter.name, getattr(batch, key))
     if positional_count(found) == 1 and role_of(found[0].name) in ("data", "batch", None):
-        return trials.run_raw({found[0].name: batch}, 1)
-    return trials.run_raw(given, 0)
+        return trials.run_raw({found[0].name: batch}, positional=1)
+    return trials.run_raw(given, positional=0)
 
 
 def _arguments_from(source: Spec, trials: Trials, by_name: ByName) -> Iterator[Spec]:
@@ -158,6 +163,7 @@ def _arguments_from(source: Spec, trials: Trials, by_name: ByName) -> Iterator[S
 
 
 def _needs_no_data(choice: Any) -> bool:
+    """Whether it leaves the argument out, or follows from the graph's structure alone."""
     return choice is None or (isinstance(choice, Field) and not isinstance(choice.kind, Drawn))
 
 

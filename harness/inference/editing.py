@@ -18,6 +18,7 @@ def edited(spec: Spec, options: CallOptions, fields: RoleFields) -> Spec:
     """A spec that the user gave, with their ``inputs``, ``features`` and ``edge_features``."""
     declared = dict(options.get("inputs") or {})
     widths = {"node": options.get("features"), "edge": options.get("edge_features")}
+    # The new width of the first float field of the nodes, and of the edges, by the field's id.
     resized = {
         id(f): w for rows, w in widths.items() if w for f in spec.fields_of(Scalar, rows)[:1]
     }
@@ -35,6 +36,11 @@ def edited(spec: Spec, options: CallOptions, fields: RoleFields) -> Spec:
 
 
 def _in_role(path: str, part: Any, declared: Any, fields: RoleFields) -> Any:
+    """The part of a spec, changed to the field or the role that the user declared for it.
+
+    A part that already fits the role is kept, and only loses its ``guess``, which marks it as
+    inferred.
+    """
     if isinstance(declared, Field):
         return declared
     role, _, detail = declared.partition(":")

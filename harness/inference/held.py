@@ -25,6 +25,7 @@ class _Argument(NamedTuple):
 
     @property
     def is_bare(self) -> bool:
+        """Whether it is one array, in no container."""
         return list(self.arrays) == [""] and hasattr(self.value, "shape")
 
     @property
@@ -43,7 +44,7 @@ def held_arguments(
         if each.name in declared:
             if declared[each.name] == "weights":
                 held.append(each.name)
-        elif _is_fixed(each, backend) or _is_bare_structure(each.value, backend):
+        elif _is_fixed(each, backend) or _is_structure_only(each.value, backend):
             held.append(each.name)
             fixed.append(each.name)
         elif _is_weights(each, others, is_first=each is every[0]):
@@ -58,6 +59,7 @@ def _arrays(value: Any, backend: Backend) -> dict[str, Array]:
 
 
 def _is_fixed(argument: _Argument, backend: Backend) -> bool:
+    """Whether it is the model's untrained state, or PRNG keys."""
     is_state = names.is_state(argument.name) and not argument.is_bare and not argument.is_graph
     return is_state or _holds_only_keys(argument, backend)
 
@@ -72,12 +74,13 @@ def _holds_only_keys(argument: _Argument, backend: Backend) -> bool:
     return look_like_keys and names.role_of(argument.name) is None
 
 
-def _is_bare_structure(value: Any, backend: Backend) -> bool:
+def _is_structure_only(value: Any, backend: Backend) -> bool:
     """An object that the framework flattens to nothing, such as the ``GraphDef`` of NNX."""
     return not isinstance(value, dict | list | tuple | None) and not backend.flatten(value)[0]
 
 
 def _is_weights(argument: _Argument, others: list[_Argument], is_first: bool) -> bool:
+    """Whether it holds trained weights: by its name, the names inside it, or else its sizes."""
     floats = [each for each in argument.arrays.values() if each.dtype.kind == "f"]
     rest = [array for other in others for array in other.arrays.values()]
     if not floats or argument.is_graph or not rest:

@@ -62,13 +62,20 @@ def _connected_graph(n: int, rng: np.random.Generator) -> Graph:
 
 
 def _has_a_set_of_one_size(spec: Spec, probes: Sequence[Probe]) -> bool:
-    """Pieces of an example may all keep its hyperedges, whose number then passes for a width."""
+    """Whether some set of rows has the same size in every probe.
+
+    Pieces of an example may all keep its hyperedges, whose number then passes for a width.
+    """
     graphs = [probe.graphs[0] for probe in probes]
     return any(len({graph.size(rows) for graph in graphs}) == 1 for rows in spec.schema.sets)
 
 
 class Trials:
-    """``template`` is never called, but is replaced once a trial has sized its lazy layers."""
+    """Draws probe graphs for any proposed spec, and calls copies of the model on them.
+
+    ``template`` is never called, but is replaced once a trial has sized its lazy layers. ``given``
+    are graphs that the domain is widened to admit.
+    """
 
     def __init__(
         self,
@@ -90,6 +97,7 @@ class Trials:
         floats = (t.dtype for t in template.tensors if t.is_floating_point())
         self.floats = next(floats, torch.get_default_dtype())
         self._lazy = any(map(torch.nn.parameter.is_lazy, template.tensors))
+        #: The copy whose last call raised, which the next call may use again.
         self._scratch: ModelCopy | None = None
         #: Set once the model turns out to be made for one graph.
         self.fixed_graph: FixedGraphCall | None = None
@@ -149,16 +157,20 @@ class Trials:
         return [with_choices(graph, rng) for graph in spec.schema.samples]
 
     def singles(self, spec: Spec, first: Probe | None = None) -> list[Probe]:
-        """Calls on one graph each, of several sizes if the model allows that."""
+        """Calls on one graph each, of several sizes if the model allows that.
+
+        ``first`` is such a call that has already run. It is among the result.
+        """
         graphs = [self.graph(spec, size) for size in SIZES]
         if first is not None and first.graphs[0] == graphs[0]:
             del graphs[0]
         found = self.successes(spec, [[graph] for graph in graphs])
         if first is None:
             return found
-        if len(found) < 2:
+        if len(found) < 2:  # Most sizes failed, so try others, and the user's own graphs.
             n = first.graphs[0].num_nodes // max(len(spec.node_types), 1)
-            nearby = [self.graph(spec, size, 1) for size in (n, max(n - 1, 1), n + 1, 2 * n + 9)]
+            sizes = (n, max(n - 1, 1), n + 1, 2 * n + 9)
+            nearby = [self.graph(spec, size, variant=1) for size in sizes]
             found += self.successes(spec, [[g] for g in [*nearby, *self.samples(spec)[1:4]]])
         if _has_a_set_of_one_size(spec, [*found, first]):
             doubled = spec.schema.repair(Graph.join([first.graphs[0]] * 2))
@@ -166,6 +178,7 @@ class Trials:
         return [*found, first] if spec.examples else [first, *found]
 
     def successes(self, spec: Spec, calls: Sequence[Sequence[Graph]]) -> list[Probe]:
+        """Run each call, and keep those that the model did not fail or refuse."""
         probes = []
         for graphs in calls:
             with suppress(ModelError, OutsideDomain):
@@ -185,7 +198,7 @@ class Trials:
         return all(ROUGHLY.agree(part.values, after[path].values) for path, part in before.items())
 
     def in_domain(self, spec: Spec) -> Spec:
-        """The user's word on the domain outranks the evidence."""
+        """The spec with the declared domain, or else with its own widened to the given graphs."""
         if self.domain is not None:
             return replace(spec, domain=self.domain, extent=None)
         if self._given and not spec.node_types and "spec" not in self.options:

@@ -11,7 +11,10 @@ from gnncheck.reference.errors import InputError
 
 
 def with_doubt(spec: Spec, doubt: str) -> Spec:
-    """The spec under which a failure is inconclusive. One with no guess in it stays as it is."""
+    """The spec with this doubt on its first inferred field, so that a failure is inconclusive.
+
+    A spec with no inferred field stays as it is.
+    """
     guessed = [field for field in spec.fields if field.guess is not None]
 
     def doubted(path: str, part: Any) -> Any:

@@ -11,7 +11,10 @@ _ROW_SHAPES = {"cell": (3, 3), "periodic": (3,)}
 
 
 def read_cells(leaves: Sequence[Leaf]) -> None:
-    """As values of each graph. What they mean is read later, together with the positions."""
+    """Read the cell and the periodic flags as plain values of each graph.
+
+    What they mean is read later, together with the positions.
+    """
     roles = {leaf.hint for leaf in leaves}
     has_fractions = any(names.says(leaf.name, names.FRACTIONAL_WORDS) for leaf in leaves)
     if "cell" not in roles or not ("positions" in roles or has_fractions):

@@ -41,7 +41,10 @@ def read_adjacency_lists(leaves: Sequence[Leaf]) -> None:
 
 
 def read_compressed_edges(leaves: Sequence[Leaf]) -> str | None:
-    """``[0, 2, 3, 4]`` beside ``[1, 2, 0, 0]``. Gives the end that the edges are sorted by."""
+    """Read edges in CSR form, such as offsets ``[0, 2, 3, 4]`` beside neighbours ``[1, 2, 0, 0]``.
+
+    Gives the end that they are sorted by, "source" or "target", or None if there are none.
+    """
     node_counts = {leaf.shape[0] for leaf in leaves if leaf.shape}
     vectors = [
         leaf
@@ -65,6 +68,9 @@ def _marks_off(offsets: Leaf, listed: Leaf) -> bool:
 
 
 def _names_nodes(leaf: Leaf, n: int) -> bool:
-    """A batch vector beside PyG's ``ptr`` would pass for this, but that it is sorted."""
+    """Whether its values may be numbers of nodes.
+
+    They must be unsorted, or a batch vector beside PyG's ``ptr`` would pass.
+    """
     in_range = leaf.array.min() >= 0 and leaf.array.max() < n
     return bool(in_range and not is_category(leaf) and (np.diff(leaf.array) < 0).any())

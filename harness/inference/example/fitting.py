@@ -30,11 +30,15 @@ from gnncheck.reference.graphs.graph import Array, Graph
 _TELLING_GRAPHS = 20
 #: So many rows in order are no chance.
 _TELLING_ROWS = 6
+#: Whole numbers with gaps between them are listed one by one, up to this many.
 _MOST_OPTIONS = 24
 
 
 def fitted(spec: Spec, graphs: Sequence[Graph], declared: Sequence[Field]) -> Spec:
-    """``declared`` fields are left as they are."""
+    """The spec with ``graphs`` as its examples, and its fields and domain fitted to them.
+
+    The fields that the user ``declared`` are left as they are.
+    """
     spec = replace(spec, examples=tuple(graphs))
     kept = {field.kind for field in declared}
 
@@ -49,6 +53,7 @@ def fitted(spec: Spec, graphs: Sequence[Graph], declared: Sequence[Field]) -> Sp
 
 
 def _fitted_field(field: Field, spec: Spec) -> Field:
+    """The field, with the range or the options of the values that the examples show in it."""
     kind, graphs = field.kind, spec.examples
 
     def shown(rows: str) -> Array | None:
@@ -80,13 +85,14 @@ def _fitted_field(field: Field, spec: Spec) -> Field:
     if isinstance(kind, Scalar) and field.rows == Level.NODE and field.could_be_spatial:
         # Perhaps positions, which must not coincide.
         assert rows_shown is not None
-        kind = replace(
-            kind, distinct=2 * len(np.unique(rows_shown[:2000], axis=0)) > len(rows_shown[:2000])
-        )
+        sample = rows_shown[:2000]
+        are_mostly_distinct = 2 * len(np.unique(sample, axis=0)) > len(sample)
+        kind = replace(kind, distinct=are_mostly_distinct)
     return replace(field, kind=kind, mirrored=_is_mirrored(graphs, field.rows, field.name))
 
 
 def _kind_of(rows: Array | None) -> Drawn:
+    """How to draw values like these: as floats, one-hot rows, listed options or categories."""
     if rows is None or not rows.size:
         return OneOf((0,)) if rows is not None else Scalar()
     low, high = rows.min().item(), rows.max().item()
@@ -106,7 +112,7 @@ def _kind_of(rows: Array | None) -> Drawn:
 
 
 def rounded(value: float, direction: Any) -> float:
-    """To three digits."""
+    """To three significant digits, where ``direction`` is ``floor``, ``ceil`` or ``round``."""
     if not value:
         return 0.0
     unit = 10.0 ** (floor(log10(abs(value))) - 2)
@@ -116,6 +122,7 @@ def rounded(value: float, direction: Any) -> float:
 
 
 def _is_mirrored(graphs: Sequence[Graph], rows: str, name: str) -> bool:
+    """Whether ``(i, j)`` always has the value of ``(j, i)``. True if the rows have no direction."""
     if rows == Level.PAIR:
         return all(np.allclose(g.pair[name], g.pair[name].swapaxes(0, 1)) for g in graphs)
     if rows != Level.EDGE:
@@ -128,6 +135,7 @@ def _is_mirrored(graphs: Sequence[Graph], rows: str, name: str) -> bool:
 
 
 def _fitted_ref(field: Field, kind: Ref, graphs: Sequence[Graph]) -> Ref:
+    """An index that keeps each rule that all the graphs keep, such as having no cycle."""
     if field.rows in (Level.GRAPH, Level.QUERY):
         return kind
     reference = kind.reference(field)
@@ -181,6 +189,7 @@ def _domain(spec: Spec) -> Domain:
 
 
 def _extent(graphs: Sequence[Graph]) -> Domain:
+    """The sizes and degrees that the graphs reach. Lower bounds take many graphs to show."""
     sizes, degrees = [graph.num_nodes for graph in graphs], []
     for graph in graphs:
         source, target = graph.edge_index
@@ -192,7 +201,10 @@ def _extent(graphs: Sequence[Graph]) -> Domain:
 
 
 def untried_repeats(spec: Spec) -> list[str]:
-    """A further list of pairs in which no node comes twice may be a matching, so it stays one."""
+    """Lines for the report, on lists of node pairs that are never drawn with a repeated end.
+
+    A list other than the edges in which no node comes twice may be a matching, so it stays one.
+    """
     lines = []
     for rows in spec.schema.sets:
         ends = [each for each in spec.schema.references if (each.rows, each.into) == (rows, "node")]

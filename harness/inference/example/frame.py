@@ -136,6 +136,7 @@ def frame_of(
     read = [leaf for leaf in leaves if isinstance(leaf.part, Field)]
     mask = _mask(read, stack)
     sizes = {**(known or {}), **_sizes(read)}
+    # A graph without types has one relation and one node type, both None.
     ends = {relation: _ends(read, relation) for relation in relations or [None]}
     for relation, pairs in ends.items():
         for side in (0, -1):
@@ -159,6 +160,7 @@ def frame_of(
 
 
 def _mask(read: Sequence[Leaf], stack: tuple[int, ...] | None) -> Array | None:
+    """``[graphs, side]``, true for real nodes. None if the arrays have no axis for graphs."""
     for leaf in read:
         if isinstance(leaf.part.layout, Padded):
             stack = leaf.part.rows_first(to_array(leaf.given)).shape[:2]
@@ -178,6 +180,7 @@ def _mask(read: Sequence[Leaf], stack: tuple[int, ...] | None) -> Array | None:
 
 
 def _sizes(read: Sequence[Leaf]) -> dict[Rows, int]:
+    """The number of rows of each set, as far as these leaves show it."""
     sizes: dict[Rows, int] = {}
     for leaf in read:
         part = leaf.part
@@ -201,6 +204,7 @@ def _sizes(read: Sequence[Leaf]) -> dict[Rows, int]:
 
 
 def _ends(read: Sequence[Leaf], relation: Any) -> Array:
+    """``[2, E]``: the edges of one relation, with each type of node numbered from zero."""
     ends = [np.empty(0, np.int64)] * 2
     for leaf in read:
         part = leaf.part
@@ -220,7 +224,7 @@ def _ends(read: Sequence[Leaf], relation: Any) -> Array:
 
 
 def listed_edges(leaf: Leaf) -> Array:
-    """From lists with the neighbours of each node."""
+    """``[2, E]``, from lists with the neighbours of each node. The neighbours are the sources."""
     degrees = list(map(len, leaf.value))
     return np.stack([leaf.array, np.repeat(np.arange(len(degrees)), degrees)])
 

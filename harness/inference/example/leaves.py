@@ -1,4 +1,8 @@
-"""Takes the arguments of an example apart, down to tensors and numbers whose role is still open."""
+"""Takes the arguments of an example apart, down to tensors and numbers whose role is still open.
+
+Each of those is a *leaf*. To *read* a leaf is to decide what it holds, such as node features, and
+to store that in its ``part``. Until then it is *unread*.
+"""
 
 import copy
 import inspect
@@ -34,7 +38,9 @@ from gnncheck.reference.graphs.libraries import to_array
 from gnncheck.unimported import BaseData, Batch
 
 _MAX_LEAVES, _MAX_WRITTEN_NUMBERS = 2000, 256
+#: The dtypes that torch can store, but barely compute in.
 _STORAGE_ONLY = (torch.uint16, torch.uint32, torch.uint64)
+#: Ends a message about an example that cannot be understood.
 WAY_OUT = "Give data= (PyG Data objects) and call= to build the arguments yourself."
 #: Calls a new copy of the model on arguments by name.
 RunModel = Callable[[Mapping[str, Any]], Any]
@@ -107,6 +113,7 @@ class Leaf:
 
     @property
     def tensor(self) -> torch.Tensor:
+        """``given``, with any moved axis where it is read."""
         return self.given if self.moved is None else self.given.movedim(*self.moved)
 
     @property
@@ -124,7 +131,7 @@ class Leaf:
 
     @property
     def is_one_array(self) -> bool:
-        """Lists of each node's neighbours, or of each graph's nodes, are not."""
+        """False for ragged lists of each node's neighbours, and lists of each graph's nodes."""
         return not is_ragged(self.value) and not is_member_lists(self.value)
 
     @property
@@ -149,15 +156,17 @@ class Leaf:
 
     @property
     def hints_at_categories(self) -> bool:
-        """By a name of one letter, which says little, only if it is declared so."""
+        """Whether its hint is a category. A name of one letter counts only with a declared role."""
         return (self.hint or "").endswith("category") and bool(self.role or len(self.name) > 1)
 
     @property
     def role(self) -> str:
+        """The role that the user declared, without any detail after a colon. Empty if none."""
         return self.declared.partition(":")[0]
 
     @property
     def hint(self) -> str | None:
+        """The declared role, or else the one that its name suggests."""
         return self.role or names.role_of(self.name)
 
     @property
@@ -206,10 +215,11 @@ class Leaf:
         return self.path.endswith("[0]") and second.path == self.path[:-3] + "[1]"
 
     def guess(self, reason: str, doubt: str = "") -> Guess | None:
+        """The record of why it was read so, or None if the user declared its role."""
         return None if self.declared else Guess(reason, doubt)
 
     def read_as(self, rows: str, kind: Kind, reason: str, doubt: str = "", **settings: Any) -> None:
-        """Say what it is. What is plain to see, such as its dtype, is filled in."""
+        """Set ``part`` to a field. What is plain to see, such as its dtype, is filled in."""
         if self.moved is not None:
             settings.setdefault("axes", (*range(self.moved[1]), self.moved[0]))
         if settings.get("shape") == kind.shape:
@@ -280,6 +290,10 @@ class Example:
         return {each.path: each.part for leaf in self.leaves for each in leaf.lines or [leaf]}
 
     def _part(self, value: Any, path: str, name: str, key: Any = None, depth: int = 0) -> Any:
+        """The value with a ``Leaf`` for each array or integer in it. These are added to ``leaves``.
+
+        ``name`` and ``key`` are the nearest above the value, and are passed down to its leaves.
+        """
         require_shallow(path, depth)
 
         def inner(item: Any, step: str, label: str = name, filed: Any = key) -> Any:
@@ -330,10 +344,12 @@ class Example:
         )
 
     def _leaf(self, value: Any, path: str, name: str, key: Any, in_data: bool = False) -> Leaf:
+        """A new leaf, which is added to ``leaves``."""
         if len(self.leaves) == _MAX_LEAVES:
             raise InputError(f"the example has over {_MAX_LEAVES} parts, at {path}. {WAY_OUT}")
         is_outside = self._lists and not self._in_list
         if is_outside and getattr(value, "shape", ())[:1] == (len(self._lists[0]),):
+            # Beside the lists of graphs, it has a row for each graph. Only the picked one is read.
             value = value[self._pick : self._pick + 1]
         try:
             if is_member_lists(value):

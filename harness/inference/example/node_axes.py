@@ -1,6 +1,11 @@
 """Proposes how many nodes an example has, and on which axis of each array.
 
-These are first guesses. Where sizes coincide they may be wrong, and the symmetries correct them.
+These are first guesses. Where sizes coincide they may be wrong, and the symmetries correct them:
+trials of which axes can be renumbered together without changing the model's answer.
+
+Several graphs come either *joined*, with their nodes end to end on one axis, or as a *stack*, with
+a first axis for the graphs. A *deep* array has more than two axes. The ``bring_...`` functions
+change the leaves: they set the order in which axes are read, though not what the model is given.
 """
 
 from collections.abc import Sequence
@@ -82,7 +87,7 @@ def _lists_rows_of_a_smaller_set(leaf: Leaf, pointers: Pointers) -> bool:
 
 
 def proposed_stack(leaves: Sequence[Leaf]) -> StackShape | None:
-    """None if the arrays have no axis for graphs."""
+    """The number of graphs and their padded size, or None if no axis counts graphs."""
     if any(map(_belongs_to_joined_graphs, leaves)):
         return None
     deep = [leaf.shape for leaf in leaves if len(leaf.shape) > 2]
@@ -118,7 +123,11 @@ def _is_padding_mask(leaf: Leaf) -> bool:
 
 
 def _side(deep: Sequence[tuple[int, ...]]) -> int:
-    """That of a square, as in ``[B, channels, N, N]``, or else the length of the second axis."""
+    """The padded number of nodes, by these shapes.
+
+    It is the side of a square, as in ``[B, channels, N, N]``, or else the length of the second
+    axis.
+    """
     squares = [a for shape in deep for a, b in pairwise(shape[1:]) if a == b]
     second_axes = [shape[1] for shape in deep]
     for side in squares:
@@ -165,19 +174,20 @@ def bring_nodes_forward(
     """
     others = [leaf for leaf in unread(leaves) if edges is None or leaf not in edges.leaves]
     if edges is not None:
-        _move_axes_of_size(others, _count_by_edges(others, edges), 0, edges.length)
+        _move_axes_of_size(others, _count_by_edges(others, edges), axis=0, num_edges=edges.length)
         return None
     if (n := _count_of_one_graph(others, one_graph)) is not None:
-        _move_axes_of_size(others, n, 0)
+        _move_axes_of_size(others, n, axis=0)
         return n
     stacks = [leaf for leaf in others if leaf.is_square(rank=3)]
     stacks += filter(_is_stack_of_tables, others)
     if stacks:
-        _move_axes_of_size(others, stacks[0].shape[1], 1)
+        _move_axes_of_size(others, stacks[0].shape[1], axis=1)
     return None
 
 
 def _move_axes_of_size(leaves: Sequence[Leaf], n: int, axis: int, num_edges: int = -1) -> None:
+    """In each leaf that has ``n`` rows only on a later axis, read that one at ``axis``."""
     has_nodes_first = any(leaf.shape[:1] == (n,) and leaf.shape != (n, n) for leaf in leaves)
     for leaf in _movable(leaves):
         later = leaf.shape[axis + 1 :]
@@ -202,6 +212,7 @@ def _count_by_edges(leaves: Sequence[Leaf], edges: PairList) -> int:
 
 
 def _count_of_one_graph(leaves: Sequence[Leaf], one_graph: bool) -> int | None:
+    """The number of nodes, if a matrix or a batch vector shows that no axis counts graphs."""
     shapes = [leaf.shape for leaf in leaves if leaf.shape]
     deep = [shape for shape in shapes if len(shape) > 2]
     for leaf in leaves:
@@ -231,7 +242,10 @@ def _is_stack_of_tables(leaf: Leaf) -> bool:
 
 
 def bring_last_axes_forward(leaves: Sequence[Leaf]) -> None:
-    """For ``[C, N]`` and ``[B, C, N]``. A table of neighbours may still be ``[B, N, k]``."""
+    """Read ``[C, N]`` as ``[N, C]``, and ``[B, C, N]`` as ``[B, N, C]``.
+
+    A table of neighbours may already be ``[B, N, k]``, and then stays so.
+    """
     movable = [leaf for leaf in _movable(unread(leaves)) if len(leaf.shape) > 1]
     widths = {leaf.shape[-1] for leaf in movable if not leaf.is_index}
     indexed = {use.size for leaf in movable for use in leaf.uses}
@@ -246,7 +260,10 @@ def bring_last_axes_forward(leaves: Sequence[Leaf]) -> None:
 def bring_known_axes_forward(
     leaves: Sequence[Leaf], n: int, has_edge_list: bool
 ) -> StackShape | None:
-    """Where the symmetries have shown the node axes. Gives the stack, if there is one."""
+    """Read first the node axes that the symmetries have shown, or second in a stack.
+
+    Gives the shape of the stack, if there is one.
+    """
     with_nodes = [leaf for leaf in unread(leaves) if leaf.node_axes]
     first_axes = {leaf.shape[0] for leaf in with_nodes}
     has_nodes_first = any(0 in (leaf.node_axes or ()) for leaf in with_nodes)
@@ -262,5 +279,5 @@ def bring_known_axes_forward(
 
 
 def _movable(leaves: Sequence[Leaf]) -> list[Leaf]:
-    """PyG collates the attributes of a ``Data`` along their first axis."""
+    """The dense leaves outside any ``Data``, whose attributes PyG collates along the first axis."""
     return [leaf for leaf in leaves if leaf.is_dense and not leaf.in_data]

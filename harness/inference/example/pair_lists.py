@@ -74,6 +74,7 @@ class PairList(NamedTuple):
         return bool(in_range) and is_as_seen
 
     def read_as(self, rows: str, type: Any = None) -> None:
+        """Read its leaves as the ends of ``rows``, such as "edge". ``type`` is their relation."""
         first = self.leaves[0]
         reason = "It indexes rows of nodes" if any(self.sizes) else "By its shape and name"
         doubt = ""
@@ -183,7 +184,11 @@ def _has_a_pair_in_each_row(candidate: PairList, leaves: Sequence[Leaf]) -> bool
 
 
 def _in_two_arrays(indices: Sequence[Leaf], pointers: Pointers, is_first: bool) -> list[PairList]:
-    """``[E]`` and ``[E]``. Only the first list may be known by its values alone."""
+    """The lists whose sources and targets are two arrays of ``[E]``.
+
+    ``is_first`` says that no list was found before. Only the first may be known by its values
+    alone.
+    """
     found: list[PairList] = []
     vectors = [leaf for leaf in indices if len(leaf.shape) == 1]
     for first, second in combinations(vectors, 2):

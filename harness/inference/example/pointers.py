@@ -1,4 +1,9 @@
-"""Decides from what the model did with an integer leaf whether it points into a set of rows."""
+"""Decides from what the model did with an integer leaf whether it points into a set of rows.
+
+A *leaf* is a tensor or integer of the user's example, and its ``uses`` are what the model was seen
+to index with it. A *line* is one row or column of a table, such as the sources in ``edge_index``.
+Sets of rows are told apart here only by their sizes.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -26,8 +31,10 @@ class Pointers:
     """What each integer leaf indexes, judged against the numbers of rows in the example."""
 
     def __init__(self, leaves: Sequence[Leaf], watch: Watcher) -> None:
+        #: Every number that may be the size of a set of rows.
         self._sizes = {size for leaf in leaves for size in _row_counts(leaf)}
         self._sizes |= {int(leaf.array[-1]) + 1 for leaf in leaves if _may_count_graphs(leaf)}
+        #: The leaves whose own values define a set, as cluster numbers do.
         self._groups: set[Leaf] = set()
         for leaf in leaves:
             if self._makes_its_own_set(leaf, watch):
@@ -35,20 +42,25 @@ class Pointers:
         self._sizes |= {int(leaf.array.max()) + 1 for leaf in self._groups}
 
     def _makes_its_own_set(self, leaf: Leaf, watch: Watcher) -> bool:
-        """Cluster numbers size what they are scattered into. Categories have a fixed number."""
+        """Whether the leaf's values define a new set of rows, as cluster numbers do.
+
+        What cluster numbers are scattered into shrinks when the last cluster is merged into the
+        first, while categories have a fixed number. A size found so is added to ``_sizes``, even if
+        only one end of a list of pairs shows it. The answer is then False.
+        """
         if not leaf.uses or not leaf.array.size or is_category(leaf):
             return False
         if any(use.how is How.GROUPS for use in leaf.uses):
             return self.target(leaf) is None
-        for lines, values in _lines_of(leaf):
+        for place, values in _lines_of(leaf):
             size = int(values.max()) + 1
             if size not in self._sizes and size in _scattered_sizes(leaf.uses):
                 merged = leaf.value.clone()
-                merged[lines] = merged[lines] % max(size - 1, 1)
+                merged[place] = merged[place] % max(size - 1, 1)
                 if size > 1 and size in _scattered_sizes(watch({leaf: merged}).uses[leaf]):
                     continue
                 self._sizes.add(size)
-                return lines is ...
+                return place is ...  # The whole leaf, and not just one end.
         return False
 
     def target(self, leaf: Leaf, axis: int | None = None, line: int = 0) -> PointedSet | None:
@@ -88,7 +100,11 @@ class Pointers:
 
 
 def _may_count_graphs(leaf: Leaf) -> bool:
-    """``[0, 0, 1, 1, 2]``, unless it only picks: what it picks from must then show its own size."""
+    """Whether it may be a batch vector, such as ``[0, 0, 1, 1, 2]``.
+
+    One that only gathers rows needs the name of one: what it gathers from must otherwise show its
+    own size.
+    """
     only_picks = bool(leaf.uses) and all(use.how is How.GATHERS for use in leaf.uses)
     if only_picks and leaf.hint != "batch":
         return False
@@ -106,6 +122,7 @@ def is_category(leaf: Leaf) -> bool:
 
 
 def was_not_followed(leaf: Leaf) -> bool:
+    """Whether it went where its uses cannot be seen, and is not known to be a category."""
     return not is_category(leaf) and any(use.how is How.ESCAPES for use in leaf.uses)
 
 
@@ -118,7 +135,7 @@ def _scattered_sizes(uses: Sequence[Use]) -> set[int]:
 
 
 def _lines_of(leaf: Leaf) -> list[tuple[Any, Array]]:
-    """The whole leaf, and each end of a list of pairs, with the index that picks it."""
+    """The whole leaf, or for a list of pairs each end, with the index that picks it."""
     if not hasattr(leaf.value, "clone"):
         return []
     places: list[Any] = [...]

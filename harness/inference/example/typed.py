@@ -1,4 +1,8 @@
-"""Reads the structure of an example with several types of node or edge."""
+"""Reads the structure of an example with several types of node or edge.
+
+A leaf is *filed* under a node type or a relation when that is its ``key``, as ``x_dict['user']`` is
+under ``'user'``. Building a frame also reads the edge lists and batch vectors among the leaves.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -20,7 +24,7 @@ _SIDES = ("source", "target")
 def typed_frame(leaves: Sequence[Leaf], lists: Sequence[PairList]) -> Frame:
     """From dictionaries keyed by node type and by relation, or a ``HeteroData``."""
     ends = [end for each in lists for end in (each.relation[0], each.relation[-1])]
-    # A type that no relation names is known by the company that it keeps.
+    # A type that no relation names is known by sharing a dictionary with one that is named.
     holders = {_holder(leaf) for leaf in leaves if leaf.key in ends}
     filed = [leaf.key for leaf in leaves if isinstance(leaf.key, str) and _holder(leaf) in holders]
     sizes = {kind: _count_of_type(kind, leaves, lists) for kind in dict.fromkeys([*filed, *ends])}
@@ -92,6 +96,7 @@ def _between(
 
 
 def _file_under_sides(leaves: Sequence[Leaf], sizes: tuple[int, int]) -> None:
+    """Set the ``key`` of each pair's items to their sides, and note a doubt if they overlap."""
     for leaf in unread(leaves):
         for place, side in enumerate(_SIDES):
             if leaf.path.endswith(f"[{place}]") and _length(leaf) == sizes[place]:

@@ -1,4 +1,8 @@
-"""The user's call together with all that the model holds, for the search of symmetries."""
+"""The user's call together with all that the model holds, for the search of symmetries.
+
+That search renumbers axes of the arrays, and sees whether the outputs follow. A model *holds* the
+arrays among its weights, buffers and attributes, where it may keep its graph.
+"""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -87,8 +91,8 @@ class HeldExample(ExampleCall):
 class BlockExample(ExampleCall):
     """Shows the search one block of the nodes, such as a recommender's items.
 
-    The places that number all the nodes appear as one array, ``JOINED``, with a row for each node
-    of the block. Moving its rows moves that part of each of them.
+    The axes and indices that number all the nodes (``whole``) appear as one array, ``JOINED``, with
+    a row for each node of the block. Moving its rows moves that part of each of them.
     """
 
     JOINED = "<joined>"
@@ -100,7 +104,7 @@ class BlockExample(ExampleCall):
     def outputs(self, changes: Arrays) -> Outputs | None:
         changes = dict(changes)
         order = changes.pop(self.JOINED, self.arrays[self.JOINED]).long()
-        if len(order.unique()) < len(order):
+        if len(order.unique()) < len(order):  # It is no permutation.
             return None
         node_order = torch.arange(self._whole.size)
         node_order[self._start : self._start + len(order)] = self._start + order

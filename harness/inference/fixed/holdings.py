@@ -125,6 +125,7 @@ def _is_array(value: Any) -> bool:
 
 
 def _opened(value: Any) -> _Container | None:
+    """The value as a container, or None if no arrays are looked for inside it."""
     if isinstance(value, nn.Module | str | int | float | None):
         return None
     if (backend := backend_of_graphs(type(value))) is not None:

@@ -1,4 +1,9 @@
-"""Proposes how many nodes a model is made for, and which arrays hold its graph."""
+"""Proposes how many nodes a model is made for, and which arrays hold its graph.
+
+``given`` arrays are the call's arguments, and ``held`` ones are the model's own. A *line* is one
+row or column of an index, such as the sources of the edges. A *table* is a held array that may have
+a row for each node, such as an embedding.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -96,7 +101,12 @@ def _may_be_categories(lines: tuple[Values, ...]) -> bool:
 
 
 def propose_nodes(example: HeldExample, uses: Callable[[], Uses]) -> Nodes | None:
-    """By the plainest sign of a graph. ``uses`` records the call, which most models are spared."""
+    """The nodes by the plainest sign of a graph, or None if there is no sign.
+
+    In order: a square sparse matrix, an edge list, a dense matrix, a rectangular sparse one, a
+    table of neighbours, and a table as long as an axis of the features. ``uses`` records the call,
+    and is a function so that most models are spared that.
+    """
     untrained = {path: each for path, each in example.arrays.items() if path not in example.weights}
     given = example.given
     for path, array in untrained.items():
@@ -118,10 +128,10 @@ def propose_nodes(example: HeldExample, uses: Callable[[], Uses]) -> Nodes | Non
             if longer % shorter == 0 and shorter in _table_lengths(example):
                 return Nodes((shorter,), copies=longer // shorter)  # Relations, side by side.
 
-    only_asks = all(is_index(array) and array.dim() == 1 for array in given.values())
+    is_given_only_ids = all(is_index(array) and array.dim() == 1 for array in given.values())
     for path, array in example.held.items():
         is_table = is_index(array) and array.dim() == 2 and len(array) >= FEWEST_NODES
-        if only_asks and is_table and len(array) in uses().picked[path]:
+        if is_given_only_ids and is_table and len(array) in uses().picked[path]:
             return Nodes((len(array),))  # [N, neighbours], whose entries pick among N rows.
 
     sizes = sorted(sizes_of_tables(example.given, example.held), reverse=True)
@@ -141,11 +151,14 @@ def sizes_of_tables(given: Mapping[str, Tensor], held: Mapping[str, Tensor]) -> 
 
 
 def _is_in_the_call(count: int, example: HeldExample) -> bool:
-    """A model that is given features of other rows holds no graph of these nodes."""
+    """Whether the given features, if any, have an axis of ``count`` rows or a multiple of that.
+
+    A model that is given features of other rows holds no graph of these nodes.
+    """
     features = [each for each in example.given.values() if is_dense_floats(each) and each.dim() > 1]
     lengths = [length for array in features for length in array.shape]
-    is_flattened = any(length % count == 0 for length in lengths)
-    return not features or is_flattened
+    has_fitting_axis = any(length % count == 0 for length in lengths)
+    return not features or has_fitting_axis
 
 
 def _table_lengths(example: HeldExample) -> Iterator[int]:
@@ -153,7 +166,10 @@ def _table_lengths(example: HeldExample) -> Iterator[int]:
 
 
 def _as_copies(lines: tuple[Values, ...], total: int, example: HeldExample) -> Nodes | None:
-    """A batch of signals may come as that many copies of the graph, end to end."""
+    """The nodes of one copy, if the edges are several copies of one graph, end to end.
+
+    A batch of signals may come so.
+    """
     lengths = set(_table_lengths(example))
     ends = torch.stack([line.of(example.arrays[line.path]) for line in lines])  # [2, E]
     for count in sorted(lengths) if total not in lengths else ():
@@ -170,6 +186,7 @@ def _as_copies(lines: tuple[Values, ...], total: int, example: HeldExample) -> N
 def _of_edge_list(
     lines: tuple[Values, ...], example: HeldExample, uses: Callable[[], Uses]
 ) -> Nodes | None:
+    """The nodes that these lines would be the edges of, or None if they seem to be no edges."""
     highest = [int(line.of(example.arrays[line.path]).max()) for line in lines]
     least = max(highest) + 1
     features = [array for array in example.given.values() if not is_index(array)]

@@ -17,7 +17,7 @@ from gnncheck.inference.trials import Probe
 from gnncheck.properties.engine.outputs import in_order_of
 from gnncheck.properties.engine.tolerance import ROUGHLY
 
-#: Only its sorted values are compared.
+#: An output whose rows are not understood. Only its sorted values are compared.
 _IN_ANY_ORDER = Field(Level.UNKNOWN, Scalar())
 
 
@@ -29,6 +29,7 @@ def learn_outputs(spec: Spec, first: Probe, moved: Probe, thinner: Probe) -> dic
 
 
 def _field(spec: Spec, path: str, first: Probe, moved: Probe, thinner: Probe) -> Field:
+    """What one output is: the first layout under which it follows the renumbering, if any does."""
     [graph], shape = first.graphs, first.arrays[path].shape
     others = [
         probe.arrays[path].shape if path in probe.arrays else () for probe in (moved, thinner)

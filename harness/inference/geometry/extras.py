@@ -29,6 +29,7 @@ class ExtraInputs(NamedTuple):
     """The further arguments of a calculator's function.
 
     Attributes:
+        extras: where in an ASE ``Atoms`` each argument belongs.
         fields: what each argument is.
         values: for each argument, its rows in each structure.
     """
@@ -50,7 +51,10 @@ def extra_inputs(structures: Sequence[Any]) -> ExtraInputs:
 
 
 def with_extras_as_labels(spec: Spec, extras: Extras) -> Spec:
-    """Files carry targets and notes that a calculator has no need to read."""
+    """The spec with all extras but charges and moments marked as labels, which may go unread.
+
+    Files carry targets and notes that a calculator has no need of.
+    """
     physical = ("initial_charges", "initial_magmoms")
     labels = {argument for argument, key in extras.arrays.items() if key not in physical}
     labels.update(extras.info)
@@ -121,7 +125,7 @@ def _can_be_drawn(value: Any) -> bool:
 
 
 def _argument_name(holder: str, key: Any, taken: Container[str]) -> str:
-    """A key may be any text, such as ``mol-id``."""
+    """An unused identifier for a key, which may be any text, such as ``mol-id``."""
     name = re.sub(r"\W", "_", f"{holder}_{key}", flags=re.ASCII)
     while name in taken:
         name += "_"

@@ -1,4 +1,9 @@
-"""Reads atoms, cells, neighbour lists and vectors off the names and values of the inputs."""
+"""Reads atoms, cells, neighbour lists and vectors off the names and values of the inputs.
+
+A field with a ``guess`` was inferred, so its kind may be changed here; one without was declared by
+the user. A *cell* is the ``[3, 3]`` box that a crystal repeats, and an edge's *shift* says which
+periodic image it reaches. ``Space`` gathers a spec's positions, cell and shifts.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -39,18 +44,19 @@ _MEASURED_GRAPHS = 16
 _LEAST_ATOMS, _MOST_ATOMS = 14, 48
 #: The density around an atom is measured within so many spacings.
 _SHELL = 3
+#: A drawn cell may be this many times as high as the user's highest.
 _LARGER_CELLS = 1.25
 
 
 def with_geometry(spec: Spec, options: Options, outputs: Sequence[str]) -> Spec:
-    """``outputs`` are the paths of what the model returned."""
+    """The spec with spatial kinds for its inputs. ``outputs`` are the paths of what it returns."""
     spec, cutoff = with_declared_inputs(spec, options), options.get("cutoff")
     if "spec" not in options and not spec.node_types:
         spec = _with_named_vectors(spec)
         if (points := _positions(spec)) is not None:
-            is_fixed = isinstance((options.get("inputs") or {}).get(points.name), Field | Kind)
+            is_declared = isinstance((options.get("inputs") or {}).get(points.name), Field | Kind)
             spec = _with_shifts(_with_cell(spec, points))
-            if not is_fixed and (cutoff is not None or _is_of_atoms(spec, outputs)):
+            if not is_declared and (cutoff is not None or _is_of_atoms(spec, outputs)):
                 spec = _with_atoms(spec, points)
             spec = _with_edge_geometry(_within_one_cell(spec))
     if cutoff is not None:
@@ -80,12 +86,12 @@ def _with_full_neighbourhoods(spec: Spec) -> Spec:
     space = Space.of(spec.fields)
     if space is None or space.atoms is None or space.radius is None or space.points.guess is None:
         return spec
-    needed = min(ceil(_ball(space.radius) / space.atoms.volume), MOST_CORPUS_NODES)
+    needed = min(ceil(_ball_volume(space.radius) / space.atoms.volume), MOST_CORPUS_NODES)
     atoms = replace(space.atoms, most=max(space.atoms.most, needed))
     return with_kinds(spec, {space.points.name: atoms})
 
 
-def _ball(radius: float) -> float:
+def _ball_volume(radius: float) -> float:
     return 4 / 3 * np.pi * radius**3
 
 
@@ -94,7 +100,7 @@ def _guessed(spec: Spec, rows: str) -> list[Field]:
     return [field for field in spec.fields_of(Drawn, rows) if field.guess is not None]
 
 
-def _shown(spec: Spec) -> Sequence[Graph]:
+def _measured_graphs(spec: Spec) -> Sequence[Graph]:
     return spec.examples[:_MEASURED_GRAPHS]
 
 
@@ -147,7 +153,10 @@ def _says_it_does_not_repeat(path: str, part: object) -> bool:
 
 
 def _with_cell(spec: Spec, points: Field) -> Spec:
-    """Only if some example repeats. The box around a molecule merely turns with it."""
+    """The spec with a periodic cell of about the examples' size, if some example repeats.
+
+    The box around a molecule merely turns with it, and so is read as vectors.
+    """
     cell = next(filter(_is_cell, spec.fields), None)
     if cell is None or not spec.examples:
         return spec
@@ -159,7 +168,7 @@ def _with_cell(spec: Spec, points: Field) -> Spec:
     if flags is not None and flags.row_shape in ((3,), (1,), ()):
         kinds[flags.name] = Periodic()
     crystal = with_kinds(spec, {**kinds, points.name: Point(3)})
-    lattices = map(_space(crystal).lattice_of, _shown(spec))
+    lattices = map(_space(crystal).lattice_of, _measured_graphs(spec))
     sizes = [size for each in lattices if each.any() for size in heights(each[each.any(axis=1)])]
     if not sizes:
         return with_kinds(spec, {cell.name: Vector(3)})
@@ -177,14 +186,18 @@ def _space(spec: Spec) -> Space:
 
 
 def _with_shifts(spec: Spec) -> Spec:
-    """Edge values that are whole cells, or whole cells times the cell. A molecule's are zeros."""
+    """The spec with shifts for the edge values that are whole numbers of cells.
+
+    They count cells, or are Cartesian: those counts times the cell. A molecule's are zeros, and are
+    known only by name.
+    """
     if not spec.examples or Space.of(spec.fields) is None:
         return spec
     space, kinds = _space(spec), dict[str, Shifts]()
     for field in _guessed(spec, Level.EDGE):
         if field.row_shape != (3,):
             continue
-        shown = [(graph.edge[field.name], space.cell_of(graph)) for graph in _shown(spec)]
+        shown = [(graph.edge[field.name], space.cell_of(graph)) for graph in _measured_graphs(spec)]
         is_named = _says(field, names.SHIFT_WORDS)
         if not any(values.any() for values, _ in shown):
             if is_named:
@@ -214,12 +227,13 @@ def _edge_lengths(spec: Spec) -> Array:
     space = _space(spec)
     lengths = [
         space.neighbours_of(graph).lengths(space.positions_of(graph), space.cell_of(graph))
-        for graph in _shown(spec)
+        for graph in _measured_graphs(spec)
     ]
     return np.concatenate([np.empty(0), *lengths])
 
 
 def _with_atoms(spec: Spec, points: Field) -> Spec:
+    """The spec with ``points`` drawn as atoms, spaced as in the examples."""
     plain = (field for field in _species(spec) if not field.row_shape)
     numbers = (field.name for field in plain if names.is_atomic_number(_word(field)))
     atoms = AtomPositions(fractional=_is_fractional(spec, points), numbers=next(numbers, None))
@@ -240,6 +254,10 @@ def _with_atoms(spec: Spec, points: Field) -> Spec:
 
 
 def _as_input_of_a_potential(path: str, part: Any) -> Any:
+    """An inferred field, marked as a label if it is named like a target such as ``energy``.
+
+    The positions instead get the default of ``differentiable``, which is off for points.
+    """
     if not isinstance(part, Field) or part.guess is None:
         return part
     if isinstance(part.kind, AtomPositions):
@@ -264,16 +282,20 @@ def _is_fractional(spec: Spec, points: Field) -> bool:
     if not cells or _says(points, names.FRACTIONAL_WORDS):
         return bool(cells)
     assert isinstance(cells[0].kind, Cell)
-    values = np.concatenate([np.empty((0, 3)), *(g.node[points.name] for g in _shown(spec))])
+    values = np.concatenate(
+        [np.empty((0, 3)), *(g.node[points.name] for g in _measured_graphs(spec))]
+    )
     # Four atoms do not huddle in a unit cube at the corner of a far larger cell.
-    is_crowded = any(graph.num_nodes > 3 for graph in _shown(spec)) and cells[0].kind.low > 2
+    is_crowded = (
+        any(graph.num_nodes > 3 for graph in _measured_graphs(spec)) and cells[0].kind.low > 2
+    )
     return bool(is_crowded and values.min() >= 0 and values.max() <= 1)
 
 
 def _spacing(spec: Spec) -> float:
     """The median distance from an atom to the nearest other."""
     space, nearest = _space(spec), []
-    for graph in _shown(spec):
+    for graph in _measured_graphs(spec):
         positions, lattice = space.positions_of(graph), space.lattice_of(graph)
         extent = float(max(np.ptp(positions, axis=0).max(), np.abs(lattice).max()))
         radius, shortest = extent / graph.num_nodes, np.full(graph.num_nodes, np.inf)
@@ -288,16 +310,20 @@ def _spacing(spec: Spec) -> float:
 def _room(spec: Spec, spacing: float) -> float | None:
     """The volume for each atom where the examples are densest, unless organic matter is denser."""
     space, most = _space(spec), 0
-    for graph in _shown(spec):
+    for graph in _measured_graphs(spec):
         positions, lattice = space.positions_of(graph), space.lattice_of(graph)
         found = neighbours_within(_SHELL * spacing, positions, lattice)
         most = max(most, int(np.bincount(found.edges[0], minlength=1).max()))
-    room = _ball(_SHELL * spacing) / (most + 1)
+    room = _ball_volume(_SHELL * spacing) / (most + 1)
     return rounded(room, ceil) if room < ORGANIC_ROOM * spacing**3 else None
 
 
 def _within_one_cell(spec: Spec) -> Spec:
-    """Edge vectors may cross a cell that is no input. Those that cross none make a molecule."""
+    """The spec whose examples have lost the edges that cross a cell which is no input.
+
+    Such an edge's vector is not the difference of its ends' positions. The other edges make a
+    molecule.
+    """
     space = Space.of(spec.fields)
     if space is None or space.atoms is None or space.cell is not None or not spec.examples:
         return spec
@@ -313,6 +339,7 @@ def _within_one_cell(spec: Spec) -> Spec:
 
 
 def _is_inside(graph: Graph, space: Space, vectors: Array) -> Array:
+    """For each edge, whether its vector is the difference of its ends' positions."""
     source, target = space.positions_of(graph)[graph.edge_index]
     misses = np.linalg.norm(vectors - (target - source), axis=1)
     return np.asarray(misses < 1e-4 * np.linalg.norm(vectors, axis=1))
@@ -328,8 +355,9 @@ def _with_edge_geometry(spec: Spec) -> Spec:
     spec = with_kinds(spec, {name: kind for name, kind in derived.items() if kind is not None})
     if not isinstance(space.points.kind, AtomPositions) or not Space.can_rebuild(spec.fields):
         return spec
-    for reach in (rounded(lengths.max(), ceil), float(f"{lengths.max() * (1 + 2e-5):.6g}")):
-        if all(_lists_all_within(reach, space, graph) for graph in _shown(spec)):
+    just_past_longest = float(f"{lengths.max() * (1 + 2e-5):.6g}")
+    for reach in (rounded(lengths.max(), ceil), just_past_longest):
+        if all(_lists_all_within(reach, space, graph) for graph in _measured_graphs(spec)):
             return with_kinds(spec, {space.points.name: replace(space.points.kind, reach=reach)})
     return spec
 
@@ -340,9 +368,10 @@ def _lists_all_within(reach: float, space: Space, graph: Graph) -> bool:
 
 
 def _derived_kind(spec: Spec, field: Field) -> Kind | None:
+    """The kind of an edge field that holds the edges' lengths or vectors, or None."""
     if isinstance(field.kind, Shifts) or field.row_shape not in ((), (1,), (3,)):
         return None
-    space, graph = _space(spec), max(_shown(spec), key=lambda graph: graph.num_edges)
+    space, graph = _space(spec), max(_measured_graphs(spec), key=lambda graph: graph.num_edges)
     neighbours, cell = space.neighbours_of(graph), space.cell_of(graph)
     vectors, shown = neighbours.vectors(space.positions_of(graph), cell), graph.edge[field.name]
     directed = [EdgeVector(sign, unit) for unit in (False, True) for sign in (1, -1)]

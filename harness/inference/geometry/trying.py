@@ -1,4 +1,9 @@
-"""Decides by trial what names and values left open: unnamed vectors, and the sense of shifts."""
+"""Decides by trial what names and values left open: unnamed vectors, and the sense of shifts.
+
+A field with a ``guess`` was inferred, and so may be changed here. A *shift* says which periodic
+image an edge reaches. An output's ``Reading`` has its *misses*: how far it is from equivariant
+under each of several motions, from a rotation, the first, to a translation, the last.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -36,6 +41,7 @@ from gnncheck.reference.graphs.graph import Graph
 from gnncheck.torch_models.torch_model import TorchModel
 
 _MOST_CANDIDATES = 3
+#: By how many cells, along each cell vector, an atom is moved to another of its images.
 _FAR_IMAGE = np.array([1, -1, 1])
 
 
@@ -60,7 +66,10 @@ def with_tried_shifts(model: TorchModel) -> Spec:
 
 
 def with_tried_cell(model: TorchModel) -> Spec:
-    """Codes for molecular dynamics take only triangular cells, and say so in their manuals."""
+    """The spec with triangular cells, if the examples' are and only those work in the model.
+
+    Codes for molecular dynamics take only such cells, and say so in their manuals.
+    """
     spec, space = model.spec, model.spec.schema.space
     if space is None or space.cell is None or space.cell.guess is None or not spec.examples:
         return spec
@@ -74,7 +83,10 @@ def with_tried_cell(model: TorchModel) -> Spec:
 
 
 def with_tried_batches(model: TorchModel) -> Spec:
-    """One graph with a 3 × 3 cell does not show whether the graphs of a call must share it."""
+    """The spec without batches, if the model is right only when a call's graphs share a cell.
+
+    One example with a 3 × 3 cell does not show whether they must.
+    """
     spec, space = model.spec, model.spec.schema.space
     if space is None or space.cell is None or not space.cell.is_flat or len(spec.examples) != 1:
         return spec
@@ -96,6 +108,7 @@ def with_tried_batches(model: TorchModel) -> Spec:
 
 
 def _ignores_images(model: TorchModel) -> bool:
+    """Whether the outputs stay the same when an atom moves by whole cells, as they should."""
     space, found = space_of(model), list(islice(probes(model), 3))
     others = [with_atom_moved(space, graph, 0, _FAR_IMAGE) for graph, _ in found]
     return bool(found) and all(
@@ -105,7 +118,10 @@ def _ignores_images(model: TorchModel) -> bool:
 
 
 def with_thresholds_passed(model: TorchModel) -> Spec:
-    """An integer that the model holds may be a limit on atoms, which drawn ones should pass."""
+    """The spec that draws up to twice as many atoms as the largest of the model's thresholds.
+
+    Those are integers in its code or attributes, any of which may be a limit on atoms.
+    """
     spec, space = model.spec, model.spec.schema.space
     if space is None or space.atoms is None or space.points.guess is None:
         return spec
@@ -145,13 +161,13 @@ def _as_vector(field: Field, size: int) -> Vector:
     return Vector(size, axis=-1 if field.row_shape[-1] == size else -2)
 
 
-def _turns(readings: dict[str, Reading]) -> bool:
+def _follows_rotation(readings: dict[str, Reading]) -> bool:
     return bool(readings) and all(
         reading.misses[0] <= KIND_OF_OUTPUT_GAP for reading in readings.values()
     )
 
 
-def _shifts(readings: dict[str, Reading]) -> bool:
+def _follows_translation(readings: dict[str, Reading]) -> bool:
     return all(reading.misses[-1] <= KIND_OF_OUTPUT_GAP for reading in readings.values())
 
 
@@ -168,15 +184,19 @@ def with_unnamed_vectors(model: TorchModel, known: dict[str, Kind]) -> Spec:
     vectors = {field.name: _as_vector(field, size) for field in candidates}
     if not spec.fields_of(Spatial):
         is_plain = {field.rows for field in candidates} == {Level.NODE, Level.EDGE}
-        return with_kinds(spec, vectors) if is_plain or _turns(readings(vectors)) else spec
+        return (
+            with_kinds(spec, vectors) if is_plain or _follows_rotation(readings(vectors)) else spec
+        )
     for count in range(len(candidates) + 1):
         for chosen in combinations(vectors, count):
             kinds: dict[str, Kind] = {name: vectors[name] for name in chosen}
-            if not _turns(found := readings(kinds)):
+            if not _follows_rotation(found := readings(kinds)):
                 continue
             for name in chosen:
                 point = {name: Point(size, axis=vectors[name].axis)}
-                if not _shifts(found) and _shifts(as_point := readings({**kinds, **point})):
+                if not _follows_translation(found) and _follows_translation(
+                    as_point := readings({**kinds, **point})
+                ):
                     kinds, found = {**kinds, **point}, as_point
             return with_kinds(spec, kinds)
     return spec

@@ -1,4 +1,8 @@
-"""Outputs that shapes alone cannot tell: integers, and several rows for each node."""
+"""Outputs that shapes alone cannot tell: integers, and several rows for each node.
+
+Integers may be *labels*, such as classes, which keep their values when the nodes are renumbered and
+so can be compared. Or they may be *indices* of nodes or clusters, which rightly change.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -31,7 +35,7 @@ _COPIES = 4
 def with_further_outputs(
     trials: Trials, spec: Spec, probes: Sequence[Probe], edges_moved: bool
 ) -> Spec:
-    """The spec with those of them that can be compared with no risk of a false alarm."""
+    """The spec with each such output that can be compared with no risk of a false alarm."""
     discrete = learn_discrete_fields(spec, probes, edges_moved)
     unknown = [path for path, field in spec.outputs.items() if field.rows == Level.UNKNOWN]
     readings = {p: several_rows_each(p, spec, probes) for p in unknown if p in probes[0].arrays}
@@ -98,7 +102,11 @@ class _Evidence:
         return bool(self._moved) and all(ROUGHLY.agree(a.values, b.values) for a, b in pairs)
 
     def _only_names_groups(self, path: str, field: Field) -> bool:
-        """Whether rows keep their groups when renumbered, and a batch only counts the names on."""
+        """Whether the values only name groups of rows, as cluster numbers do.
+
+        The same rows then share a value after renumbering. In a batch each graph keeps its own
+        values, or they count on from graph to graph.
+        """
         for before, after in self._in_both_numberings(path, field):
             if not _same_groups(before.values, after.values):
                 return False

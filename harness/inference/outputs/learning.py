@@ -21,10 +21,13 @@ from gnncheck.torch_models.unserved import graph_backends
 
 
 def with_outputs(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec, list[Probe]]:
-    """The spec with its outputs and its batching, and all the calls that ran."""
+    """The spec with its outputs and its batching, and all the calls that ran.
+
+    ``singles`` are calls on one graph each that have already run.
+    """
     declared = trials.options.get("output")
-    is_told = _owes_batches(trials, spec, singles)
-    batching, batches = _tried_batches(trials, spec, singles, is_told)
+    owes_batches = _owes_batches(trials, spec, singles)
+    batching, batches = _tried_batches(trials, spec, singles, owes_batches)
     probes = singles + batches
     edges_moved = bool(trials.transform and trials.transform.moves_edges)
 
@@ -39,7 +42,7 @@ def with_outputs(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec
         have_fixed_shapes = all(field.rows == Level.BATCH for field in fields.values())
         is_loss = bool(batches) and not any(field.row_shape for field in fields.values())
         if have_fixed_shapes and not is_loss and not declared:  # [classes], from a readout.
-            owes_each = is_told and batching is not Batching.NONE
+            owes_each = owes_batches and batching is not Batching.NONE
             fields = {path: _of_one_graph(f.row_shape, owes_each) for path, f in fields.items()}
             batching = batching if owes_each else Batching.NONE
         elif _is_one_structure(spec, batching):
@@ -50,14 +53,14 @@ def with_outputs(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec
         path = next(iter(fields))
         fields[path] = _declared(declared, fields[path], spec, probes[0], path)
 
-    learnt = _with_batching(replace(spec, outputs=fields), batching, is_told)
+    learnt = _with_batching(replace(spec, outputs=fields), batching, owes_batches)
     if not spec.outputs:
         learnt = with_further_outputs(trials, learnt, probes, edges_moved)
     return learnt, probes
 
 
 def _tried_batches(
-    trials: Trials, spec: Spec, singles: list[Probe], is_told: bool
+    trials: Trials, spec: Spec, singles: list[Probe], owes_batches: bool
 ) -> tuple[Batching, list[Probe]]:
     """How graphs can share a call, and the calls on several graphs that ran."""
     if spec.batching not in (Batching.ANY_SIZES, Batching.EQUAL_SIZES):
@@ -69,17 +72,20 @@ def _tried_batches(
     if not equal and not mixed and _shows_one_bare_cell(spec):
         return Batching.NONE, []
     # With a batch vector or a mask, to refuse a batch is a fault. Otherwise it is a limit.
-    if mixed or is_told:
+    if mixed or owes_batches:
         return spec.batching, equal + mixed
     return (Batching.EQUAL_SIZES if equal else Batching.NONE), equal
 
 
-def _with_batching(spec: Spec, batching: Batching, is_told: bool) -> Spec:
-    """A model that is not told where each graph ends cannot owe an output for each."""
+def _with_batching(spec: Spec, batching: Batching, owes_batches: bool) -> Spec:
+    """The spec with this batching, or with none if the outputs cannot be split by graph.
+
+    A model that is not told where each graph ends cannot owe an output for each.
+    """
     outputs = spec.outputs.values()
     lacks_an_axis_for_graphs = any(field.layout == Single() for field in outputs)
     pools_the_union = batching is Batching.JOINED and any(f.rows == Level.GRAPH for f in outputs)
-    if (lacks_an_axis_for_graphs and not is_told) or pools_the_union:
+    if (lacks_an_axis_for_graphs and not owes_batches) or pools_the_union:
         batching = Batching.NONE
     follows_from_inputs = batching is replace(spec, batches=None).batching
     return replace(spec, batches=None if follows_from_inputs else str(batching))
@@ -120,6 +126,7 @@ def _of_one_graph(shape: tuple[int, ...], told_of_batches: bool) -> Field:
 
 
 def _declared(level: str, learnt: Field, spec: Spec, probe: Probe, path: str) -> Field:
+    """The field of an output whose level the user declared, in place of the ``learnt`` one."""
     if level == learnt.rows:
         return replace(learnt, guess=None)
     shape = probe.arrays[path].shape
@@ -134,7 +141,10 @@ def _declared(level: str, learnt: Field, spec: Spec, probe: Probe, path: str) ->
 
 
 def _at_one_size(trials: Trials, spec: Spec, probe: Probe, path: str, field: Field) -> Field:
-    """With one size only, an axis of that size is the nodes' unless it ignores their order."""
+    """The field of an output of a model that ran at one number of nodes only.
+
+    An axis of that length is taken for the nodes', unless the output ignores their order.
+    """
     n = probe.graphs[0].num_nodes
     if n not in field.row_shape or field.rows not in (Level.BATCH, Level.GRAPH) or field.is_flat:
         return field
@@ -154,7 +164,10 @@ def _at_one_size(trials: Trials, spec: Spec, probe: Probe, path: str, field: Fie
 
 
 def stacked_is_likelier(trials: Trials, flat: Spec, stacked: Spec, graph: Graph) -> bool:
-    """Dense code often runs with or without a batch axis, and means only one of the two."""
+    """Whether the model is meant for ``[B, N, F]`` (``stacked``), not ``[N, F]`` (``flat``).
+
+    Dense code often runs with or without a batch axis, and means only one of the two.
+    """
 
     def is_equivariant(spec: Spec) -> bool:
         return trials.agree(spec, [graph], [rolled(spec, graph)])
