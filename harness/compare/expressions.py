@@ -69,13 +69,13 @@ class ExpressionWriter:
             changes = np.flatnonzero((rows[1:] != rows[:-1]).any(axis=1)) + 1
             if len(changes):
                 cuts.append((axis, changes.tolist(), _period(rows)))
-        axis, places, period = min(cuts, key=lambda cut: len(cut[1]))
+        axis, cut_at, period = min(cuts, key=lambda cut: len(cut[1]))
         size = sources.shape[axis]
         if period < size:  # Such as the queries, keys and values of one head after another.
             shape = (*sources.shape[:axis], size // period, period, *sources.shape[axis + 1 :])
             code = self.write(sources.reshape(shape), factors.reshape(shape))
             return f"{code}.flatten({axis}, {axis + 1})"
-        return self._joined(sources, factors, axis, places)
+        return self._joined(sources, factors, axis, cut_at)
 
     def _joined(self, sources: Array, factors: Array, axis: int, cuts: list[int]) -> str:
         pieces = zip(np.split(sources, cuts, axis), np.split(factors, cuts, axis), strict=True)
@@ -125,14 +125,25 @@ def _steps(places: Array) -> list[_Step] | None:
     return steps
 
 
+def _shape_from_strides(size: int, places: Array) -> tuple[int, ...] | None:
+    """A shape for ``size`` entries that has an axis for each stride of the places, if any has.
+
+    The places [0, 3, 6, 9] among 12 entries give (4, 3), of which they are the first column.
+    """
+    steps = _steps(places)
+    if steps is None:
+        return None
+    strides = sorted({size, *(step.stride for step in steps), 1}, reverse=True)
+    if any(outer % inner for outer, inner in pairwise(strides)):
+        return None
+    return tuple(outer // inner for outer, inner in pairwise(strides))
+
+
 def _as_view(code: str, shape: tuple[int, ...], places: Array) -> str | None:
     """As a box cut out of the weight, with its axes split and put in another order."""
     box = _as_box(code, shape, places)
-    if box is None and (steps := _steps(places)) is not None:
-        strides = sorted({prod(shape), *(step.stride for step in steps), 1}, reverse=True)
-        if all(outer % inner == 0 for outer, inner in pairwise(strides)):
-            view = tuple(outer // inner for outer, inner in pairwise(strides))
-            box = _as_box(_reshaped(code, shape, view), view, places)
+    if box is None and (view := _shape_from_strides(prod(shape), places)) is not None:
+        box = _as_box(_reshaped(code, shape, view), view, places)
     if box is None:
         return None
     code, shape, places = box

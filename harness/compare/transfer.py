@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -32,17 +33,19 @@ class Transfer:
         An unknown is the sum of a group of entries. If the two partners' groups are of one size,
         they go over entry by entry. Otherwise the first entry of the model's gets the sum.
         """
-        mine, my_starts = _entries_by_group(model)
-        sources, their_starts = _entries_by_group(reference)
-        theirs = reference.group[sources]
-        own = np.empty_like(partners)
-        own[partners] = np.arange(len(partners))
-        unknowns = own[theirs]
+        model_entries, model_starts = _entries_by_group(model)
+        sources, reference_starts = _entries_by_group(reference)
+        inverse_partners = np.empty_like(partners)
+        inverse_partners[partners] = np.arange(len(partners))
 
-        places = np.arange(len(sources)) - their_starts[theirs]
-        is_same_size = model.group_sizes[unknowns] == reference.group_sizes[theirs]
-        targets = mine[my_starts[unknowns] + np.where(is_same_size, places, 0)]
-        factors = model.factors[unknowns] / reference.factors[theirs]
+        # Each array from here on has one item for each of the sources.
+        source_group = reference.group[sources]
+        target_group = inverse_partners[source_group]
+        place_in_group = np.arange(len(sources)) - reference_starts[source_group]
+        is_same_size = model.group_sizes[target_group] == reference.group_sizes[source_group]
+        place_in_target_group = np.where(is_same_size, place_in_group, 0)
+        targets = model_entries[model_starts[target_group] + place_in_target_group]
+        factors = model.factors[target_group] / reference.factors[source_group]
         factors *= signs_of(model.side)[targets] * signs_of(reference.side)[sources]
         transfer = cls(model.side.weights, reference.side.weights, targets, sources, factors)
         return transfer._with_unseen_rows(model.group == IDLE, reference.group == IDLE)
@@ -67,35 +70,44 @@ class Transfer:
         for weight, start in zip(self.model, starts_of(self.model), strict=False):
             entries = start + np.arange(weight.size)
             is_hole = idle_targets[entries]
-            if is_hole.all() or not is_hole.any() or np.ptp(factor_of[entries[~is_hole]]):
+            if is_hole.all() or not is_hole.any():
+                continue
+            known_factors = factor_of[entries[~is_hole]]
+            if np.ptp(known_factors):  # They differ, so none can be chosen for the holes.
                 continue
             sources = self._whole_pattern(known[weight.name])
             if sources is not None and idle_sources[sources[is_hole]].all():
-                factors = np.full(is_hole.sum(), factor_of[entries[~is_hole][0]])
+                factors = np.full(is_hole.sum(), known_factors[0])
                 added.append((entries[is_hole], sources[is_hole], factors))
         targets, sources, factors = map(np.concatenate, zip(*added, strict=True))
         return Transfer(self.model, self.reference, targets, sources, factors)
 
     def _whole_pattern(self, known: Array) -> Array | None:
-        """Flat sources for all of a weight, if the known ones step evenly along each axis."""
+        """Flat sources for all of a weight, if the known ones step evenly along each axis.
+
+        ``[[4, 5], [IDLE, IDLE], [8, 9]]`` gives ``[4, 5, 6, 7, 8, 9]``. All must lie in one weight.
+        """
         is_known = known != IDLE
         places = np.argwhere(is_known)  # [known, axes]
         sources = known[is_known]
-        steps = []
-        for axis in range(known.ndim):
-            lines = np.moveaxis(known, axis, -1).reshape(-1, known.shape[axis])
-            line = lines[np.argmax((lines != IDLE).sum(axis=1))]
-            along = np.flatnonzero(line != IDLE)
-            if len(along) > 1:
-                steps.append((line[along[1]] - line[along[0]]) // (along[1] - along[0]))
-            else:  # One row was seen, so suppose that the rows lie alike on both sides.
-                steps.append(prod(known.shape[axis + 1 :]))
+        steps = [_step_along(known, axis) for axis in range(known.ndim)]
         first = sources[0] - places[0] @ steps
         whole = first + np.tensordot(steps, np.indices(known.shape), 1)
         owners = np.searchsorted(starts_of(self.reference), [whole.min(), whole.max()], "right")
         if owners[0] != owners[1] or not np.array_equal(whole[is_known], sources):
             return None
         return np.asarray(whole.ravel())
+
+
+def _step_along(known: Array, axis: int) -> Any:
+    """How far apart the sources of neighbouring entries are, on the best known line of an axis."""
+    lines = np.moveaxis(known, axis, -1).reshape(-1, known.shape[axis])
+    line = lines[np.argmax((lines != IDLE).sum(axis=1))]
+    along = np.flatnonzero(line != IDLE)
+    if len(along) > 1:
+        return (line[along[1]] - line[along[0]]) // (along[1] - along[0])
+    # One row was seen, so suppose that the rows lie alike on both sides.
+    return prod(known.shape[axis + 1 :])
 
 
 def _entries_by_group(unknowns: Unknowns) -> tuple[Array, Array]:

@@ -96,19 +96,15 @@ def _verified_on(
         trial = _Trial(outputs, tidy, reader, distrusted)
         if whole_or_nothing and trial.unread:
             break
-        calls, wrong = [], None
-        for other in others.calls(plain, trial):
-            if not trial.holds_on(other):
-                wrong = other
-                break
-            calls.append(other)
+        calls, wrong = trial.check_until_wrong(others.calls(plain, trial))
         if wrong is None and calls:
             for batch in others.calls([uneven] if uneven else [], trial):
                 if trial.holds_on(batch):
                     calls.append(batch)
                 else:
                     caveats.append("It does not hold in a batch of graphs of different sizes.")
-            for line in list(reader.exits)[:1]:
+            if reader.exits:
+                line = next(iter(reader.exits))
                 caveats.append(f"If the code branches on a value at {line}, one branch is shown.")
             return Verified(tidy, sources, call, kind, sampler, len(calls), caveats)
         if wrong is None or whole_or_nothing:
@@ -137,7 +133,7 @@ def _first_call(
 ) -> tuple[Call, Kind, list[str]]:
     """The call to read, its kind of graph, and caveats. The first kind without NaN is taken."""
     caveats: list[str] = []
-    not_finite = None
+    first_with_nan = None
     for kind in kinds:
         graphs = sampler.to_read(kind)
         if not kind.is_shown_by(graphs):
@@ -149,11 +145,12 @@ def _first_call(
         else:
             if call.is_finite:
                 return call, kind, caveats[:1]
-            problem, not_finite = "it gives NaN", not_finite or (call, kind)
+            problem = "it gives NaN"
+            first_with_nan = first_with_nan or (call, kind)
         caveats.append(f"It was not checked on {kind.describe()}, where {problem}.")
-    if not_finite is None:
+    if first_with_nan is None:
         raise InputError(f"{model.binding.name} could not be described: {problem}")
-    call, kind = not_finite
+    call, kind = first_with_nan
     call.tape.is_whole = False  # NaN agrees with too much.
     return call, kind, ["The model gives NaN on every graph that was tried."]
 
@@ -189,6 +186,15 @@ class _Trial:
         ]
         self.numbers_per_pair = sum(each.size for each in terms if each.ends == {"i", "j"})
         self._terms = set(terms)
+
+    def check_until_wrong(self, calls: Iterator[Call]) -> tuple[list[Call], Call | None]:
+        """The calls that it holds on before the first that it is wrong on, and that one if any."""
+        held: list[Call] = []
+        for call in calls:
+            if not self.holds_on(call):
+                return held, call
+            held.append(call)
+        return held, None
 
     def holds_on(self, call: Call) -> bool:
         """Whether the terms give this call's outputs.

@@ -156,6 +156,7 @@ def _split(
 
 
 def _factorings(size: int) -> Iterator[list[int]]:
+    """Into one, two and then three factors. 8 gives [8], [2, 4], [4, 2] and [2, 2, 2]."""
     yield [size]
     divisors = [each for each in range(2, size) if size % each == 0]
     for outer in divisors:
@@ -221,16 +222,17 @@ def on_common_rows(
         return [diagonal(term) for term, _, _ in parsed], first, nobody
 
     i, j = distinct if pairs else _receiver_first(context, *distinct)
-    terms = []
-    for term, own_i, own_j in parsed:
-        is_at_i = (own_i == i).all()
-        if term.scope is not Scope.PAIR:
-            terms.append(at(term, "i" if is_at_i else "j"))
-        elif (own_i == own_j).all():
-            terms.append(at(diagonal(term), "i" if is_at_i else "j"))
-        else:
-            terms.append(term if is_at_i else swapped(term))
-    return terms, i, j
+    return [_as_term_of_pair(*operand, common_i=i) for operand in parsed], i, j
+
+
+def _as_term_of_pair(term: Term, own_i: Array, own_j: Array, common_i: Array) -> Term:
+    """Rewrite a term whose rows are (own_i, own_j) for the pair that all operands share."""
+    is_at_i = (own_i == common_i).all()
+    if term.scope is not Scope.PAIR:
+        return at(term, "i" if is_at_i else "j")
+    if (own_i == own_j).all():
+        return at(diagonal(term), "i" if is_at_i else "j")
+    return term if is_at_i else swapped(term)
 
 
 def _receiver_first(context: Context, first: Array, second: Array) -> tuple[Array, Array]:

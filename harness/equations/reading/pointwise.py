@@ -132,7 +132,9 @@ def _function(name: str, *settings: Any) -> Callable[..., Term]:
 def _sum(step: Step) -> _Recipe:
     if step.outputs[0].array.dtype == bool:
         return _function("or"), step.args[:2]
-    first, second = step.args[1::-1] if step.name == "rsub" else step.args[:2]
+    first, second = step.args[:2]
+    if step.name == "rsub":
+        first, second = second, first
     sign = number(1 if step.name == "add" else -1)
     scale = step.argument(2, "alpha", 1)
     return lambda a, b, by: add(a, multiply(sign, by, b)), [first, second, scale]
@@ -181,19 +183,18 @@ def _activation(step: Step) -> _Recipe:
 
 def _nan_to_num(step: Step) -> _Recipe:
     values = step.args[0].array
+    for_nan = step.argument(1, "nan")
+    for_infinities = [step.argument(2, "posinf"), step.argument(3, "neginf")]
     # Left out, an infinity becomes the largest float, which no paper would write.
-    given = [
-        step.argument(place, name) for place, name in enumerate(("nan", "posinf", "neginf"), 1)
-    ]
-    if np.isinf(values).any() and given[1:] == [None, None]:
+    if np.isinf(values).any() and for_infinities == [None, None]:
         raise Unreadable
 
     def build(x: Term) -> Term:
-        for bound, value in zip((inf, -inf), given[1:], strict=True):
+        for bound, value in zip((inf, -inf), for_infinities, strict=True):
             if value is not None and (values == bound).any():
                 x = with_idioms(apply("where", apply("=", x, number(bound)), number(value), x))
         if np.isnan(values).any():
-            x = apply("where", apply("isnan", x), number(given[0] or 0), x)
+            x = apply("where", apply("isnan", x), number(for_nan or 0), x)
         return x
 
     return build, step.args[:1]

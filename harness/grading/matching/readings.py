@@ -129,7 +129,9 @@ class _Tied(_Rewritten):
         for original, copy in ties:
             sources[copy] = original
         is_kept = sources == entries
-        self._sources = (np.cumsum(is_kept) - 1)[sources]
+        place_among_kept = np.cumsum(is_kept) - 1
+        #: For each entry of the inner side, the entry of this one that gives its value.
+        self._sources = place_among_kept[sources]
 
         weights = []
         for name, kept in by_name(inner.weights, is_kept).items():
@@ -232,5 +234,9 @@ def _unfoldings(side: Side, biases: Collection[str]) -> Iterator[Side]:
         matrix = entries[name].T if is_transposed else entries[name]
         scorers = [other for other in entries if other != name]
         sizes = [entries[other].size for other in scorers]
-        if matrix.ndim == 2 and sizes in ([2 * len(matrix)], [len(matrix)] * 2):
+        if matrix.ndim != 2:
+            continue
+        inputs = len(matrix)
+        both_ends_in_one, one_for_each_end = [2 * inputs], [inputs, inputs]
+        if sizes in (both_ends_in_one, one_for_each_end):
             yield _Unfolded(side, matrix, scorers)

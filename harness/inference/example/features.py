@@ -41,11 +41,14 @@ def read_derived(leaf: Leaf, frame: Frame) -> None:
     is_one_column = leaf.is_dense and bool(leaf.shape) and leaf.shape[1:] in ((), (1,))
     if not has_plain_edges or not is_one_column or leaf.declared or leaf.hint == "node":
         return
-    for rows in frame.sets_for(leaf, leaf.shape[0])[:1]:
-        for kind, expected in _derived_values(leaf, rows, frame):
-            if np.allclose(leaf.array.ravel(), expected, rtol=1e-4, atol=0):
-                leaf.read_as(rows.name, kind, "It follows from the edges", shape=leaf.shape[1:])
-                return
+    possible_sets = frame.sets_for(leaf, leaf.shape[0])
+    if not possible_sets:
+        return
+    rows = possible_sets[0]
+    for kind, expected in _derived_values(leaf, rows, frame):
+        if np.allclose(leaf.array.ravel(), expected, rtol=1e-4, atol=0):
+            leaf.read_as(rows.name, kind, "It follows from the edges", shape=leaf.shape[1:])
+            return
 
 
 def _derived_values(leaf: Leaf, rows: Rows, frame: Frame) -> Iterator[tuple[Kind, Any]]:

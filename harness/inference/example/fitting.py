@@ -32,6 +32,9 @@ _TELLING_GRAPHS = 20
 _TELLING_ROWS = 6
 #: Whole numbers with gaps between them are listed one by one, up to this many.
 _MOST_OPTIONS = 24
+#: Up to this many columns of categories may each have a count of their own.
+_MOST_COUNTED_COLUMNS = 64
+_ROWS_SEARCHED_FOR_REPEATS = 2000
 
 
 def fitted(spec: Spec, graphs: Sequence[Graph], declared: Sequence[Field]) -> Spec:
@@ -40,12 +43,13 @@ def fitted(spec: Spec, graphs: Sequence[Graph], declared: Sequence[Field]) -> Sp
     The fields that the user ``declared`` are left as they are.
     """
     spec = replace(spec, examples=tuple(graphs))
-    kept = {field.kind for field in declared}
+    declared_kinds = {field.kind for field in declared}
 
     def fit(path: str, part: Any) -> Any:
-        if not isinstance(part, Field) or (part.guess is None and part.kind in kept):
+        if not isinstance(part, Field):
             return part
-        return _without_plain_dtype(_fitted_field(part, spec))
+        is_declared = part.guess is None and part.kind in declared_kinds
+        return part if is_declared else _without_plain_dtype(_fitted_field(part, spec))
 
     spec = spec.with_inputs(fit)
     order = {**_sorted_tables(spec), **spec.order}
@@ -85,16 +89,21 @@ def _fitted_field(field: Field, spec: Spec) -> Field:
     if isinstance(kind, Scalar) and field.rows == Level.NODE and field.could_be_spatial:
         # Perhaps positions, which must not coincide.
         assert rows_shown is not None
-        sample = rows_shown[:2000]
-        are_mostly_distinct = 2 * len(np.unique(sample, axis=0)) > len(sample)
-        kind = replace(kind, distinct=are_mostly_distinct)
+        kind = replace(kind, distinct=_are_mostly_distinct(rows_shown))
     return replace(field, kind=kind, mirrored=_is_mirrored(graphs, field.rows, field.name))
+
+
+def _are_mostly_distinct(rows: Array) -> bool:
+    sample = rows[:_ROWS_SEARCHED_FOR_REPEATS]
+    return 2 * len(np.unique(sample, axis=0)) > len(sample)
 
 
 def _kind_of(rows: Array | None) -> Drawn:
     """How to draw values like these: as floats, one-hot rows, listed options or categories."""
-    if rows is None or not rows.size:
-        return OneOf((0,)) if rows is not None else Scalar()
+    if rows is None:
+        return Scalar()
+    if not rows.size:
+        return OneOf((0,))
     low, high = rows.min().item(), rows.max().item()
     if rows.dtype.kind == "f" and (rows != rows.round()).any():
         if low < 0 and max(-low, high) > 1:  # Measurements of both signs show no limit.
@@ -104,10 +113,15 @@ def _kind_of(rows: Array | None) -> Drawn:
         return OneHot(first=int(not rows[:, 0].any()))
     if rows[0].size == 1:
         options = np.unique(rows).astype(int).tolist()
-        if len(options) <= min(_MOST_OPTIONS, int(high) - int(low)):
+        skips_a_value = len(options) <= int(high) - int(low)
+        if skips_a_value and len(options) <= _MOST_OPTIONS:
             return OneOf(tuple(options))
     counts = rows.max(axis=0).astype(int) + 1
-    by_column = rows.ndim == 2 and 1 < len(counts) <= 64 and len(set(counts.tolist())) > 1
+    by_column = (
+        rows.ndim == 2
+        and 1 < len(counts) <= _MOST_COUNTED_COLUMNS
+        and len(set(counts.tolist())) > 1
+    )
     return Category(tuple(counts.tolist()) if by_column else int(high) + 1, int(low))
 
 
@@ -211,7 +225,8 @@ def untried_repeats(spec: Spec) -> list[str]:
         tables = [np.hstack([end.table(g) for end in ends]) for g in spec.examples if ends]
         if not tables or tables[0].shape[1] != 2:
             continue
-        if any(not any(has_repeats(table[:, [end]]) for table in tables) for end in (0, 1)):
+        repeats_at_end = (any(has_repeats(table[:, [end]]) for table in tables) for end in (0, 1))
+        if not all(repeats_at_end):
             names = " and ".join(end.name for end in ends)
             lines.append(f"pairs in {names} that share a source or a target: yours do not")
     return lines

@@ -43,7 +43,8 @@ def read_graphs(spec: Spec, leaves: Sequence[Leaf]) -> list[Graph]:
         if leaf.part.rows == Level.PAIR
         and (leaf.part.kind.shows_edges or isinstance(leaf.part.kind, Incidence))
     ]
-    if not spec.fields_of(Ends, Level.EDGE) and not spec.fields_of(SparseEdges):
+    has_edge_list = spec.fields_of(Ends, Level.EDGE) or spec.fields_of(SparseEdges)
+    if not has_edge_list:
         shown = [entries.index for field, entries in matrices if field.kind.shows_edges]
         pairs = np.unique(np.hstack([frame.edges, *shown]), axis=1)
         frame.edges = pairs[:, pairs[0] != pairs[1]]
@@ -93,21 +94,27 @@ def _with_rows(graph: Graph, frame: Frame, read: Sequence[Leaf]) -> Graph:
                 raise ValueError(f"{leaf.path} names a {into} that is not there")
             graph = graph.with_refs({field.name: into})
         elif field.type is not None:
-            # Clipping gives rows of other types some valid value, which is never used.
-            places = np.arange(graph.size(field.rows)) - frame.start_of(field.sides[0])
-            spare = np.zeros((1, *values.shape[1:]), values.dtype)
-            values = (values if len(values) else spare).take(places, axis=0, mode="clip")
+            values = _for_all_types(values, graph.size(field.rows), frame.start_of(field.sides[0]))
         graph = graph.with_arrays(field.rows, {field.name: values})
     return graph
+
+
+def _for_all_types(values: Array, num_rows: int, start: int) -> Array:
+    """One type's values, placed from row ``start`` on among the rows of all types."""
+    # Clipping gives rows of other types some valid value, which is never used.
+    places = np.arange(num_rows) - start
+    spare = np.zeros((1, *values.shape[1:]), values.dtype)
+    return (values if len(values) else spare).take(places, axis=0, mode="clip")
 
 
 def _in_union(values: Array, field: Field, kind: Ref, frame: Frame) -> Array:
     """An index renumbered to count through the whole union, with ``NO_ROW`` for none."""
     size = frame.side if kind.into == Level.NODE else frame.sizes.get(Rows(kind.into))
     absent = (values < 0) | ((values == size) & (kind.missing == "size"))
-    owners = {NODES: frame.owner, EDGES: frame.owner[frame.edges[0]]}
-    if kind.local and Rows(kind.into) in owners and field.sides[0] in owners:
-        starts = np.searchsorted(owners[Rows(kind.into)], owners[field.sides[0]])
+    graph_of = {NODES: frame.owner, EDGES: frame.owner[frame.edges[0]]}
+    if kind.local and Rows(kind.into) in graph_of and field.sides[0] in graph_of:
+        # A local index counts from the first row of its own graph.
+        starts = np.searchsorted(graph_of[Rows(kind.into)], graph_of[field.sides[0]])
         values = (values.T + starts).T
     return np.where(absent, NO_ROW, values).astype(np.int64)
 
@@ -122,16 +129,18 @@ def _with_matrix(graph: Graph, field: Field, entries: Entries) -> Graph:
         return graph.with_refs({row: kind.rows, column: kind.columns})
     if not isinstance(kind, OnEdges):
         return graph
-    keys = entries.index[0] * n + entries.index[1]
+    keys = entries.index[0] * n + entries.index[1]  # Places in the flattened matrix.
     order = np.argsort(keys)
+    # A key that is not found has the place -1, so the value for absent entries goes last.
     absent = np.broadcast_to(entries.absent, (1, *entries.values.shape[1:]))
     table = np.concatenate([entries.values[order], absent.astype(entries.values.dtype)])
 
-    def at(wanted: Array) -> Array:
-        return np.asarray(table[places_among(keys[order], wanted)])
+    def at(row: Array, column: Array) -> Array:
+        return np.asarray(table[places_among(keys[order], row * n + column)])
 
-    graph = graph.with_edge(**{field.name: at(graph.edge_index[0] * n + graph.edge_index[1])})
-    return graph.with_node(**{field.name: at(np.arange(n) * (n + 1))})
+    graph = graph.with_edge(**{field.name: at(graph.edge_index[0], graph.edge_index[1])})
+    nodes = np.arange(n)
+    return graph.with_node(**{field.name: at(nodes, nodes)})
 
 
 def _one_graph(union: Graph, frame: Frame, read: Sequence[Leaf], place: int) -> Graph:

@@ -199,19 +199,21 @@ def _in_two_arrays(indices: Sequence[Leaf], pointers: Pointers, is_first: bool) 
         if names.are_ends(second.name, first.name):
             first, second = second, first
         sizes = [target and target.size for target in map(pointers.target, (first, second))]
-        if any(sizes) and (is_category(first) or is_category(second)):
+        has_categories = is_category(first) or is_category(second)
+        if any(sizes) and has_categories:
             continue
         candidate = PairList((first, second), np.stack([first.array, second.array]), sizes)
 
         # A list of two may as well hold two columns of categories, as [element, charge] does.
-        are_a_pair = first.comes_with(second) and not (is_category(first) or is_category(second))
+        are_a_pair = first.comes_with(second) and not has_categories
         are_named = are_a_pair or names.are_ends(first.name, second.name)
         # Three such lists are the corners of triplets, of which no two are an edge.
         alike = [each for each in vectors if each.shape == first.shape and pointers.target(each)]
         index_one_set = sizes[0] == sizes[1] and sizes[0] not in (None, candidate.length)
-        look_like_edges = is_first and not found and are_adjacent
-        look_like_edges = look_like_edges and _is_undirected(candidate.pairs)
-        if are_named or (index_one_set and len(alike) == 2) or look_like_edges:
+        are_only_two_into_one_set = index_one_set and len(alike) == 2
+        may_go_by_values = is_first and not found and are_adjacent
+        look_like_edges = may_go_by_values and _is_undirected(candidate.pairs)
+        if are_named or are_only_two_into_one_set or look_like_edges:
             found.append(candidate)
     return found
 

@@ -45,17 +45,23 @@ _MOST_CANDIDATES = 3
 _FAR_IMAGE = np.array([1, -1, 1])
 
 
+def _is_guessed(field: Field) -> bool:
+    """Whether the field was inferred, and not declared by the user."""
+    return field.guess is not None
+
+
 def with_tried_shifts(model: TorchModel) -> Spec:
     """If the examples do not show how shifts are meant, the way that the model takes them."""
     spec = model.spec
-    fields = [field for field in spec.fields_of(Shifts) if field.guess is not None]
+    fields = [field for field in spec.fields_of(Shifts) if _is_guessed(field)]
     if not fields or (space := spec.schema.space) is None or space.cell is None:
         return spec
     are_shown = any(graph.edge[f.name].any() for f in fields for graph in spec.examples)
     if are_shown and space.radius is not None:
         return spec
-    options = (False,) if are_shown else (False, True)
-    for sign, swaps in product((1, -1), product(options, repeat=len(fields))):
+    # A swap reads whole cells as cartesian shifts, or the other way round.
+    swap_options = (False,) if are_shown else (False, True)
+    for sign, swaps in product((1, -1), product(swap_options, repeat=len(fields))):
         kinds: dict[str, Kind] = {}
         for field, swap in zip(fields, swaps, strict=True):
             assert isinstance(field.kind, Shifts)
@@ -71,7 +77,7 @@ def with_tried_cell(model: TorchModel) -> Spec:
     Codes for molecular dynamics take only such cells, and say so in their manuals.
     """
     spec, space = model.spec, model.spec.schema.space
-    if space is None or space.cell is None or space.cell.guess is None or not spec.examples:
+    if space is None or space.cell is None or not _is_guessed(space.cell) or not spec.examples:
         return spec
     if any(np.triu(space.cell_of(graph), 1).any() for graph in spec.examples):
         return spec
@@ -123,7 +129,7 @@ def with_thresholds_passed(model: TorchModel) -> Spec:
     Those are integers in its code or attributes, any of which may be a limit on atoms.
     """
     spec, space = model.spec, model.spec.schema.space
-    if space is None or space.atoms is None or space.points.guess is None:
+    if space is None or space.atoms is None or not _is_guessed(space.points):
         return spec
     past = 2 * max(model.traits.thresholds, default=0)
     if past <= space.atoms.most:
@@ -137,7 +143,7 @@ def vector_candidates(spec: Spec) -> list[Field]:
     shaped = [
         field
         for field in spec.fields_of(Scalar)
-        if field.guess is not None and not field.label and size in field.row_shape[-2:]
+        if _is_guessed(field) and not field.label and size in field.row_shape[-2:]
     ]
     if spec.fields_of(Spatial):
         return shaped[:_MOST_CANDIDATES]
@@ -153,7 +159,7 @@ def untried_motions(spec: Spec) -> list[str]:
     if channels := vector_candidates(spec):
         name = channels[0].name
         return [f"rotation: if {name} holds vectors, say inputs={{{name!r}: 'vector'}}"]
-    named = [f.name for f in spec.points if f.guess is not None and f.row_shape[-1] == 3]
+    named = [f.name for f in spec.points if _is_guessed(f) and f.row_shape[-1] == 3]
     return [f"rotation: if {name} holds coordinates, say positions={name!r}" for name in named]
 
 
@@ -183,20 +189,22 @@ def with_unnamed_vectors(model: TorchModel, known: dict[str, Kind]) -> Spec:
 
     vectors = {field.name: _as_vector(field, size) for field in candidates}
     if not spec.fields_of(Spatial):
-        is_plain = {field.rows for field in candidates} == {Level.NODE, Level.EDGE}
-        return (
-            with_kinds(spec, vectors) if is_plain or _follows_rotation(readings(vectors)) else spec
-        )
+        on_nodes_and_edges = {field.rows for field in candidates} == {Level.NODE, Level.EDGE}
+        are_vectors = on_nodes_and_edges or _follows_rotation(readings(vectors))
+        return with_kinds(spec, vectors) if are_vectors else spec
     for count in range(len(candidates) + 1):
         for chosen in combinations(vectors, count):
             kinds: dict[str, Kind] = {name: vectors[name] for name in chosen}
-            if not _follows_rotation(found := readings(kinds)):
+            found = readings(kinds)
+            if not _follows_rotation(found):
                 continue
+            # A point turns as a vector does, so only a translation tells them apart.
             for name in chosen:
-                point = {name: Point(size, axis=vectors[name].axis)}
-                if not _follows_translation(found) and _follows_translation(
-                    as_point := readings({**kinds, **point})
-                ):
-                    kinds, found = {**kinds, **point}, as_point
+                if _follows_translation(found):
+                    break
+                with_point = {**kinds, name: Point(size, axis=vectors[name].axis)}
+                found_with_point = readings(with_point)
+                if _follows_translation(found_with_point):
+                    kinds, found = with_point, found_with_point
             return with_kinds(spec, kinds)
     return spec

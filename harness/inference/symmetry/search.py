@@ -74,14 +74,17 @@ class SymmetrySearch:
         optional = self.telling(others, size)
         start = frozenset(required) | {place for place in optional if place in proposed}
         for toggled in islice(_subsets(optional), _MOST_GROUPS):
-            if self.respects(found := Symmetry(size, start ^ toggled)):
-                return self._smallest_in(
-                    found, [place for place in optional if place in found.places]
-                )
+            group = Symmetry(size, start ^ toggled)
+            if self.respects(group):
+                droppable = [place for place in optional if place in group.places]
+                return self._smallest_in(group, droppable)
         return None
 
     def _smallest_in(self, whole: Symmetry, optional: Sequence[Place]) -> Symmetry:
-        """Two sets of one size, such as 4 nodes and 4 edges, can be renumbered as one too."""
+        """The smallest symmetry that is left when some ``optional`` places are dropped.
+
+        Two sets of one size, such as 4 nodes and 4 edges, can be renumbered as one too.
+        """
         smallest = whole
         for dropped in islice(_subsets(optional), _MOST_GROUPS):
             part = Symmetry(whole.size, whole.places - dropped)
@@ -183,7 +186,7 @@ def _has_ties(array: Tensor) -> bool:
         return False
     values = array if array.layout == torch.strided else stored_entries(array).values
     present = values[values != 0]
-    return 4 * len(present.unique()) <= len(present) > 0
+    return len(present) > 0 and len(present.unique()) <= len(present) / 4
 
 
 def _without_ties(array: Tensor) -> Tensor:
@@ -204,6 +207,7 @@ def _agree(before: Outputs | None, after: Outputs | None) -> bool:
 
 
 def _is_renumbered(before: Array, after: Array, order: Array) -> bool:
+    """Whether ``after`` is ``before`` with any of its axes, or none, put in this order."""
     axes = [axis for axis, size in enumerate(before.shape) if size == len(order)]
     if not axes:  # Its rows may be flattened, pooled, or the entries of a sparse matrix.
         return holds_same_values(before, after)
