@@ -3,12 +3,15 @@
 A law knows nothing of torch. To say where its fault lies, or to write a script that shows it, it
 asks a ``Failure``. This is the ``Failure`` for torch, which passes each question on. The
 methods are documented on that protocol, in ``properties/engine/failure.py``.
+
+A ``Culprit`` is a submodule's name and a line of source. ``Culprit()`` says that neither is known.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gnncheck.checking import culprit, disagreement
+from gnncheck.checking import culprit as locating
+from gnncheck.checking import disagreement
 from gnncheck.properties.engine.failure import CallCode, Culprit, SubmoduleCall
 from gnncheck.properties.engine.findings import Comparison, Finding, error_of
 from gnncheck.properties.engine.law import Law
@@ -22,7 +25,7 @@ from gnncheck.torch_models.torch_model import TorchModel
 
 @dataclass
 class TorchFailure:
-    """A model, with graphs on which it breaks a law. Each method runs a new copy of the model.
+    """A model, with graphs on which it breaks a law. Each search for a culprit runs a new copy.
 
     Attributes:
         finding: what the law's check said of the graph that breaks it most.
@@ -39,11 +42,11 @@ class TorchFailure:
         self.model: Model = self.torch_model.copy()
 
     def submodule_calls(self) -> list[SubmoduleCall]:
-        return culprit.submodule_calls(self.torch_model.copy(), self.graphs)
+        return locating.submodule_calls(self.torch_model.copy(), self.graphs)
 
     def first_to_disagree(self) -> Culprit:
         """The submodule that raised, or the first operation with wrong values or a wrong shape."""
-        if culprit.line_that_raised(error_of(self.finding)) is not None:
+        if self._line_that_raised() is not None:
             return disagreement.module_that_raised(self.torch_model, self.law, self.graphs)
         if isinstance(self.finding, Comparison):
             return disagreement.first_to_disagree(
@@ -54,21 +57,21 @@ class TorchFailure:
         return Culprit()
 
     def first_not_finite(self) -> Culprit:
-        return culprit.first_not_finite(self.torch_model.copy(), self.graphs)
+        return locating.first_not_finite(self.torch_model.copy(), self.graphs)
 
     def first_bad_gradient(self) -> Culprit:
-        if culprit.line_that_raised(error_of(self.finding)) is not None:
+        if self._line_that_raised() is not None:
             return self.first_to_disagree()
-        return culprit.first_bad_gradient(self.torch_model.copy(), self.graphs)
+        return locating.first_bad_gradient(self.torch_model.copy(), self.graphs)
 
     def last_to_detach(self, weight: str) -> Culprit:
-        return culprit.last_to_detach(self.torch_model.copy(), self.graphs, weight)
+        return locating.last_to_detach(self.torch_model.copy(), self.graphs, weight)
 
     def first_to_write(self) -> Culprit:
-        return culprit.first_to_write(self.torch_model.copy(), self.graphs)
+        return locating.first_to_write(self.torch_model.copy(), self.graphs)
 
     def first_to_use_unregistered(self) -> Culprit:
-        return culprit.first_to_use_unregistered(self.torch_model.copy(), self.graphs)
+        return locating.first_to_use_unregistered(self.torch_model.copy(), self.graphs)
 
     def comparison_code(self) -> list[str]:
         return comparison_lines(self.torch_model, self.law, self.graphs, self.place)
@@ -78,14 +81,19 @@ class TorchFailure:
         return writer.call_code(graphs or self.graphs)
 
     def culprit(self) -> Culprit:
-        """Where the law places the fault. If it names no line, the best other line is given."""
-        found = Culprit() if self.law.culprit is None else self.law.culprit(self)
-        source = (
-            found.source
-            or culprit.line_that_raised(error_of(self.finding))
-            or culprit.definition(self.torch_model.binding.template, found.name)
-        )
-        return Culprit(found.name or None, source)
+        """Where the law places the fault.
+
+        If the law names no line, it is the one that raised, or else the submodule's definition.
+        """
+        ask_the_law = self.law.culprit
+        submodule, line = Culprit() if ask_the_law is None else ask_the_law(self)
+        whole_model = self.torch_model.binding.template
+        line = line or self._line_that_raised() or locating.definition(whole_model, submodule)
+        return Culprit(submodule or None, line)
+
+    def _line_that_raised(self) -> str | None:
+        """The ``file:line`` at which the model raised, or None if it did not or that is unknown."""
+        return locating.line_that_raised(error_of(self.finding))
 
     def assertion_writer(self) -> AssertionWriter:
         return AssertionWriter(self.torch_model, self.law, self.graphs, self.finding, self.place)

@@ -4,6 +4,8 @@ At first all have one colour, and so one value. Transposing, fusing and reorderi
 effect: the outputs must agree, and so must the gradients of partners. Each round splits the colours
 by gradient, and draws a new value for each. Where nothing splits, as among hidden units, members
 are paired by choice.
+
+The *unknowns* of a model are the numbers that its function depends on: see ``unknowns.py``.
 """
 
 from enum import Enum, auto
@@ -220,38 +222,33 @@ class Refinement:
             return False
         rounding = 500 * self._epsilon * np.abs(gradients).max()
 
-        members = np.flatnonzero(self._sizes[self._colours] > 1)
-        members = members[np.argsort(gradients[members])]
-        members = members[np.argsort(self._colours[members], kind="stable")]
+        members = self._open_members(sorted_by=gradients)
         colours, gradients = self._colours[members], gradients[members]
         of_model = members < self._count
         opens_colour = np.diff(colours, prepend=-1) != 0
         starts = np.flatnonzero(opens_colour)
         open_colours, sizes = colours[starts], self._sizes[colours[starts]]
 
-        # For each open colour: how far apart the two sides' sorted gradients lie.
-        largest = np.maximum.reduceat(np.abs(gradients), starts)
-        deviations = np.abs(gradients[of_model] - gradients[~of_model])
-        noise = np.maximum.reduceat(deviations, starts // 2)
-        sides_agree = noise <= 10 * AGREEMENT.rounding * largest + rounding
-        allowed = rounding + 1e-11 * largest + np.where(sides_agree, 20 * noise, 0)
-
+        allowed, is_telling = _tolerances(gradients, of_model, starts, rounding)
         is_step = np.diff(gradients, prepend=0) > np.repeat(allowed, 2 * sizes)
         clusters = np.cumsum(opens_colour | is_step) - 1
         cluster_sizes = np.bincount(clusters[of_model], minlength=clusters[-1] + 1)
         is_balanced = 2 * cluster_sizes == np.bincount(clusters)
-        # What is not balanced keeps its old colour, and so does a colour's first cluster otherwise.
-        has_remainder = np.logical_or.reduceat(~is_balanced, clusters[starts])
-        is_new = is_balanced.copy()
-        is_new[clusters[starts][~has_remainder]] = False
+        first_clusters = clusters[starts]
+        is_new = _gets_new_colour(is_balanced, first_clusters)
 
-        is_whole = cluster_sizes[clusters[starts]] == sizes
-        is_telling = sides_agree & (largest > 1e3 * rounding)
+        is_whole = cluster_sizes[first_clusters] == sizes
         self._rounds_together[open_colours[is_whole & is_telling]] += 1
         self._rounds_together[open_colours[~is_whole]] = 0
         moved = is_new[clusters]
         self._recolour(members[moved], (np.cumsum(is_new) - 1)[clusters[moved]])
         return bool(moved.any())
+
+    def _open_members(self, sorted_by: Array) -> Array:
+        """The members of the open colours, by colour and within each by ``sorted_by``."""
+        members = np.flatnonzero(self._sizes[self._colours] > 1)
+        members = members[np.argsort(sorted_by[members])]
+        return members[np.argsort(self._colours[members], kind="stable")]
 
     def _recolour(self, members: Array, new_numbers: Array) -> None:
         """``new_numbers`` count from 0."""
@@ -296,3 +293,30 @@ class Refinement:
         partners = np.empty_like(mine)
         partners[mine] = theirs
         return partners
+
+
+def _tolerances(
+    gradients: Array, of_model: Array, starts: Array, rounding: float
+) -> tuple[Array, Array]:
+    """For each colour: the largest step within a cluster, and whether its gradients tell anything.
+
+    They tell if the two sides agree on them, and they are far above rounding. ``gradients`` lists
+    the colours end to end at ``starts``, each sorted. Half of each colour is ``of_model``.
+    """
+    largest = np.maximum.reduceat(np.abs(gradients), starts)
+    deviations = np.abs(gradients[of_model] - gradients[~of_model])
+    noise = np.maximum.reduceat(deviations, starts // 2)
+    sides_agree = noise <= 10 * AGREEMENT.rounding * largest + rounding
+    allowed = rounding + 1e-11 * largest + np.where(sides_agree, 20 * noise, 0)
+    return allowed, sides_agree & (largest > 1e3 * rounding)
+
+
+def _gets_new_colour(is_balanced: Array, first_clusters: Array) -> Array:
+    """For each cluster, whether it leaves its colour. ``first_clusters`` has each colour's first.
+
+    Unbalanced clusters keep the old colour. If a colour has none, its first cluster keeps it.
+    """
+    has_unbalanced = np.logical_or.reduceat(~is_balanced, first_clusters)
+    is_new = is_balanced.copy()
+    is_new[first_clusters[~has_unbalanced]] = False
+    return is_new

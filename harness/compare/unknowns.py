@@ -4,6 +4,8 @@ Two models with one formula may still hold different counts of numbers. One may 
 it never uses, or two biases that are only ever added together. Gradients show both: the first is
 always zero, and the other two are always equal. What is left after dropping the first kind and
 merging the second are the *unknowns*. A *probe* is one call at random weights, for its gradient.
+
+A *side* is one of the two models. An *entry* is one number of its weights, laid end to end.
 """
 
 from dataclasses import dataclass, replace
@@ -17,7 +19,7 @@ from gnncheck.reference.graphs.graph import Array
 #: In ``Unknowns.group``, an entry that has no effect.
 IDLE = -1
 _MOST_PROBES = 64
-#: Of the probes in turn. See ``random_entries``.
+#: The ``leaning`` that each probe in turn passes to ``random_entries``.
 _LEANINGS = (0.0, 2.0, None, np.inf, None, 1.0, None)
 #: The scale of a weight that is zero, as a new bias is.
 _LEAST_SCALE = 0.03
@@ -163,13 +165,16 @@ class _Gradients:
         self._rng = np.random.default_rng(0)
         size = sum(weight.size for weight in side.weights)
         self.reached = np.zeros(size, bool)
+        #: Whether each entry ever had a gradient above rounding, where ``reached`` counts any.
         self.matters = np.zeros(size, bool)
         #: Two random sums of each entry's gradients. Among millions, one would agree by chance.
         self._fingerprints = np.zeros((2, size))
+        #: The sum of each entry's absolute gradients, each as a share of its probe's largest.
         self._magnitudes = np.zeros(size)
         self._rounding = min(1e4 * side.epsilon, 1e-6)
 
     def probe(self, patience: int) -> None:
+        """Add gradients until ``patience`` in a row show no further entry that matters."""
         usable, in_vain = 0, 0
         obstacle = "its gradients are not finite"
         for trial in range(_MOST_PROBES):
@@ -206,26 +211,35 @@ class _Gradients:
         """The group of each entry, and the leader of each group.
 
         Entries whose fingerprints are equal always had equal gradients, and so form a group. Its
-        leader is its first entry.
+        leader is its first running mean, which is then carried over as one, or its first entry.
         """
         group = np.full(len(self.matters), IDLE)
         entries = np.flatnonzero(self.matters)
         if not len(entries):
             return group, entries
         entries = entries[np.argsort(self._fingerprints[0, entries])]
-        allowed = min(1e6 * self._side.epsilon, 1e-5) * self._magnitudes[entries[1:]]
-        is_new = np.zeros(len(entries), bool)
-        is_new[0] = True
-        for fingerprint in self._fingerprints:
-            is_new[1:] |= np.abs(np.diff(fingerprint[entries])) > allowed
+        starts_group = self._differs_from_previous(entries)
+        leaders = self._leaders(entries, starts=np.flatnonzero(starts_group))
 
-        # A running mean leads its group, so that it is carried over as a running mean.
-        size = len(group)
-        precedence = np.where(has_role(self._side, Role.MEAN)[entries], entries - size, entries)
-        leaders = np.minimum.reduceat(precedence, np.flatnonzero(is_new)) % size
         # Unknowns are numbered in the order of their leaders, which keeps a weight's rows in order.
-        is_leader = np.zeros(size, bool)
-        is_leader[leaders] = True
-        numbers = np.cumsum(is_leader) - 1
-        group[entries] = numbers[leaders][np.cumsum(is_new) - 1]
-        return group, np.flatnonzero(is_leader)
+        # Entries [5, 2 | 0] have the leaders [2, 0], the numbers [1, 0] and the groups [1, 1, 0].
+        sorted_leaders, numbers = np.unique(leaders, return_inverse=True)
+        place_in_leaders = np.cumsum(starts_group) - 1
+        group[entries] = numbers[place_in_leaders]
+        return group, sorted_leaders
+
+    def _differs_from_previous(self, entries: Array) -> Array:
+        """For each of these entries, whether a fingerprint tells it from the one before."""
+        allowed = min(1e6 * self._side.epsilon, 1e-5) * self._magnitudes[entries[1:]]
+        differs = np.zeros(len(entries), bool)
+        differs[0] = True
+        for fingerprint in self._fingerprints:
+            differs[1:] |= np.abs(np.diff(fingerprint[entries])) > allowed
+        return differs
+
+    def _leaders(self, entries: Array, starts: Array) -> Array:
+        """The leader of each group, where ``entries`` lists the groups end to end at ``starts``."""
+        shift = len(self.matters)  # Less this, a running mean is below zero and so comes first.
+        is_mean = has_role(self._side, Role.MEAN)[entries]
+        firsts = np.minimum.reduceat(np.where(is_mean, entries - shift, entries), starts)
+        return np.where(firsts < 0, firsts + shift, firsts)

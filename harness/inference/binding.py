@@ -69,6 +69,7 @@ from gnncheck.torch_models.torch_model import TorchModel
 from gnncheck.torch_models.unserved import note_unserved_laws
 
 _MAX_SPECS = 800
+#: The options that say how to call one model, and so may not fit a second.
 _OF_ONE_SIGNATURE = {
     "example",
     "data",
@@ -133,8 +134,8 @@ def _bind_pair(
         # No name reveals a DGL graph, and this spares the hundreds of guesses that would fail.
         for example in as_dgl_examples(first.caller.spec):
             with suppress(InputError):
-                with_example: Any = {**options, "example": example}
-                second = _bind(other, with_example, name_of(other), given, is_compared=True)
+                dgl_options: Any = {**options, "example": example}
+                second = _bind(other, dgl_options, name_of(other), given, is_compared=True)
                 if second.caller.spec.has_edges:
                     pair_up(first, second)
                     return first, second
@@ -276,11 +277,7 @@ class _Binder:
             spec, singles = second, trials.singles(second) or singles
         spec, probes = with_outputs(trials, spec, singles)
         if is_by_name and "output" not in options and might_be_stacked(spec):
-            twin = stacked(replace(spec, outputs={}, batches=None))
-            if twin_singles := trials.singles(twin):
-                twin, twin_probes = with_outputs(trials, twin, twin_singles)
-                if stacked_is_likelier(trials, spec, twin, twin_probes[0].graphs[0]):
-                    spec, probes = twin, twin_probes
+            spec, probes = self._stacked_if_likelier(spec, probes)
         if "example" in options and "spec" not in options:
             spec = with_samples(trials, spec, probes[0])
         binding = self._measured(spec, probes, device)
@@ -293,6 +290,16 @@ class _Binder:
         watch_for_gaps(binding)
         return binding
 
+    def _stacked_if_likelier(self, spec: Spec, probes: list[Probe]) -> tuple[Spec, list[Probe]]:
+        """The spec's ``stacked`` twin and its calls, if that runs and is likelier. Else these."""
+        trials = self._trials
+        twin = stacked(replace(spec, outputs={}, batches=None))
+        if twin_singles := trials.singles(twin):
+            twin, twin_probes = with_outputs(trials, twin, twin_singles)
+            if stacked_is_likelier(trials, spec, twin, twin_probes[0].graphs[0]):
+                return twin, twin_probes
+        return spec, probes
+
     def _bound_to_one_graph(self, fixed: FixedSpec, device: torch.device) -> Binding:
         binding = self._measured(fixed.spec, fixed.probes, device)
         fixed.note_in(binding)
@@ -300,6 +307,7 @@ class _Binder:
         return binding
 
     def _measured(self, spec: Spec, probes: Sequence[Probe], device: torch.device) -> Binding:
+        """A binding for a spec that ran, with the model's traits measured on ``device``."""
         trials, options = self._trials, self._options
         caller = trials.caller(spec)
         traits = Traits(
@@ -424,6 +432,7 @@ class _Binder:
         return trials.run(spec, trials.samples(spec)[:1] or [trials.graph(spec, SIZES[0])])
 
     def _on_other_graphs(self) -> Working:
+        """Try the first few specs that failed again, on other sizes and then on batches."""
         trials, likeliest = self._trials, [spec for spec, _ in self._failures[:6]]
         # Some models run on few sizes. Find one, and let `any_graph` tell of the rest.
         if "example" not in self._options:

@@ -65,11 +65,17 @@ def _has_rows_for_one_size(trials: Trials, spec: Spec, singles: Sequence[Probe])
         return False
     graph = trials.graph(spec, n)
     probes = trials.successes(spec, [[graph], [rolled(spec, graph)]])
-    return len(probes) == 2 and any(
-        not ROUGHLY.agree(probes[0].arrays[path], probes[1].arrays[path])
-        and ROUGHLY.agree(*(np.sort(probe.arrays[path], axis=0) for probe in probes))
-        for path in fixed
-    )
+    if len(probes) != 2:
+        return False
+    before, after = probes
+    return any(_is_reordered(before.arrays[path], after.arrays[path]) for path in fixed)
+
+
+def _is_reordered(before: np.ndarray, after: np.ndarray) -> bool:
+    """Whether two arrays differ, but agree once each column is sorted."""
+    if ROUGHLY.agree(before, after):
+        return False
+    return ROUGHLY.agree(np.sort(before, axis=0), np.sort(after, axis=0))
 
 
 def _with_needed_neighbours(trials: Trials, spec: Spec) -> Spec:
@@ -78,8 +84,9 @@ def _with_needed_neighbours(trials: Trials, spec: Spec) -> Spec:
     if not backends or spec.node_types or spec.domain.self_loops == "all":
         return spec
     graph = trials.graph(spec, SIZES[0])
+    edges_of_node_0 = np.flatnonzero((graph.edge_index == 0).any(0))
     try:
-        trials.run(spec, [graph.without_edges(np.flatnonzero((graph.edge_index == 0).any(0)))])
+        trials.run(spec, [graph.without_edges(edges_of_node_0)])
     except (ModelError, OutsideDomain) as error:
         cause = error.__cause__
         if cause is not None and any(each.needs_neighbours(cause) for each in backends):

@@ -57,7 +57,8 @@ class CallWriter:
         literals = self._literals(caller, arguments)
         variables = {}  # For each argument, the script's variable for it.
         assignments = []
-        code = {}  # For the path of each input and output array, an expression for it as a tensor.
+        # For the path of each input and output array, code for it as a tensor.
+        tensor_code: dict[str, str] = {}
         for position, (name, value) in enumerate(arguments.items()):
             if value is Held.ARGUMENT:  # Defined at the top of the script.
                 variables[name] = literals[name]
@@ -65,15 +66,12 @@ class CallWriter:
             variable = _variable_for(name, position)
             variables[name] = variable
             assignments.append(f"{variable} = {literals[name]}")
-            for path, leaf in leaves(value, name):
-                code[path] = variable + path.removeprefix(name)
-                if isinstance(leaf, np.ndarray):  # A tensor on the same memory shows any write.
-                    code[path] = f"torch.from_numpy({code[path]})"
+            tensor_code |= dict(_input_code(value, name, variable))
 
         for path in self.model.spec.outputs:
-            code[path] = self.as_tensor(output_code(path))
+            tensor_code[path] = self.as_tensor(output_code(path))
         call = f"out0 = {_invocation(self.callee, caller, variables)}"
-        return CallCode(assignments, call, code, self._differentiable(graphs), self.module)
+        return CallCode(assignments, call, tensor_code, self._differentiable(graphs), self.module)
 
     def inline_call(self, callee: str, caller: Caller, graphs: Sequence[Graph]) -> str:
         """One call as an expression, with its arguments written out in place."""
@@ -99,10 +97,12 @@ class CallWriter:
 
     @cached_property
     def _gives_tensors(self) -> bool:
+        """Whether a trial call returns only torch's arrays. If it fails, that is assumed."""
         if self.is_native:
             return False
+        ordinary_graphs = self.model.binding.probes[0]
         try:
-            returned = self.model.caller(self.model.copy_for_a_call(), self.model.binding.probes[0])
+            returned = self.model.caller(self.model.copy_for_a_call(), ordinary_graphs)
         except (ModelError, OutsideDomain):
             return True
         arrays = [leaf for _, leaf in leaves(returned.value, "output") if hasattr(leaf, "shape")]
@@ -118,7 +118,8 @@ class CallWriter:
 
     def _differentiable(self, graphs: Sequence[Graph]) -> list[str]:
         """The paths of the input tensors that can be given a gradient."""
-        arguments = _arguments(self.model.caller, graphs, self.model.binding.input_gradients)
+        takes_gradients = self.model.binding.input_gradients
+        arguments = _arguments(self.model.caller, graphs, gradients=takes_gradients)
         return [path for path, given in argument_tensors(arguments).items() if given.requires_grad]
 
 
@@ -135,7 +136,8 @@ def module_code(name: str, binding: Binding) -> str:
     template = binding.template
     if bridge_of(binding) is not None:
         return BRIDGED + name
-    if not template.is_module:
+    is_plain_function = not template.is_module
+    if is_plain_function:
         return f"{copy_variable(name)}.root"
     is_method = template.model is not template.root
     return f"{name}.__self__" if is_method else name
@@ -151,6 +153,18 @@ def _variable_for(argument: str, position: int) -> str:
     if not argument.isidentifier():
         return f"arg{position}"
     return f"{argument}_" if argument in _SCRIPT_NAMES else argument
+
+
+def _input_code(value: Any, argument: str, variable: str) -> Iterator[tuple[str, str]]:
+    """The path of each leaf of an argument, with code that reaches it from the script's variable.
+
+    The leaf ``given['x']`` of an argument in the variable ``given_`` is ``given_['x']``.
+    """
+    for path, leaf in leaves(value, argument):
+        code = variable + path.removeprefix(argument)
+        if isinstance(leaf, np.ndarray):  # A tensor on the same memory shows any write.
+            code = f"torch.from_numpy({code})"
+        yield path, code
 
 
 def _callee(name: str, binding: Binding) -> str:
@@ -169,6 +183,7 @@ def _arguments(caller: Caller, graphs: Sequence[Graph], gradients: bool = False)
 
 @contextmanager
 def _default_dtype_of(caller: Caller) -> Iterator[None]:
+    """Make float64 torch's default for a while, if the caller calls in float64."""
     before = torch.get_default_dtype()
     if caller.precise:
         torch.set_default_dtype(torch.float64)
@@ -185,6 +200,7 @@ def _invocation(callee: str, caller: Caller, arguments: Mapping[str, str]) -> st
     written = []
     for position, (name, code) in enumerate(arguments.items()):
         written.append(code if position < caller.spec.positional else f"{name}={code}")
-    if caller.fixed_graph is not None:
+    is_made_for_one_graph = caller.fixed_graph is not None
+    if is_made_for_one_graph:
         return f"{FIXED_GRAPH}({', '.join([callee, *written])})"
     return f"{callee}({', '.join(written)})"

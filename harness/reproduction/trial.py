@@ -23,8 +23,7 @@ _SEED = 12345
 def error_from(script: str, model: TorchModel, given: Mapping[str, Any]) -> BaseException | None:
     """What the script raises. ``given`` has the user's own ``model`` and ``other``."""
     before_a_call()
-    bindings = bindings_by_name(model).values()
-    is_compiled = any(binding.caller.compilations is not None for binding in bindings)
+    is_compiled = any(map(_runs_compiled, bindings_by_name(model).values()))
     with quietly(_SEED, model.caller.device):
         variables = _variables(model, given)
         try:
@@ -37,11 +36,19 @@ def error_from(script: str, model: TorchModel, given: Mapping[str, Any]) -> Base
 
 def is_the_failure(error: BaseException, finding: Finding) -> bool:
     """Whether this is the error that the model raised in the check, or else the script's assert."""
-    found = error_of(finding)
-    if found is not None and not isinstance(found, ShapeError) and found.__cause__ is not None:
-        return type(error) is type(found.__cause__)
+    raised_in_check = _raised_by_the_model(finding)
+    if raised_in_check is not None:
+        return type(error) is type(raised_in_check)
     innermost = traceback.extract_tb(error.__traceback__)[-1]
     return isinstance(error, AssertionError) and innermost.filename == _FILE_NAME
+
+
+def _raised_by_the_model(finding: Finding) -> BaseException | None:
+    """The exception that gnncheck wrapped, if any. A ``ShapeError`` is gnncheck's own complaint."""
+    wrapper = error_of(finding)
+    if wrapper is None or isinstance(wrapper, ShapeError):
+        return None
+    return wrapper.__cause__
 
 
 def is_from_last_line(error: BaseException, script: str) -> bool:
@@ -55,21 +62,32 @@ def is_from_last_line(error: BaseException, script: str) -> bool:
 
 def _variables(model: TorchModel, given: Mapping[str, Any]) -> dict[str, Any]:
     """The variables that a script expects its reader to define, such as ``model``."""
+    binding = model.binding
     variables: dict[str, Any] = {
         "__name__": "__reproduction__",
-        "call": model.caller.call,
-        "weight_map": getattr(model.binding.shared_weights, "weight_map", None),
-        "new_model": lambda: model.binding.rebuilt.copy().root,
+        "call": model.caller.call,  # The user's own function for calling the model, if any.
+        # It computes the weights of ``model`` from those of ``other``, if that is known.
+        "weight_map": getattr(binding.shared_weights, "weight_map", None),
+        "new_model": lambda: binding.rebuilt.copy().root,  # A newly constructed instance.
     }
-    for name, binding in bindings_by_name(model).items():
-        variables[name] = _private_copy(given[name], binding)
-        if (bridge := bridge_of(binding)) is not None:
-            variables |= ModelCopy.of(held_variables(bridge)).model
+    for name, each in bindings_by_name(model).items():
+        variables[name] = _private_copy(given[name], each)
+        if (bridge := bridge_of(each)) is not None:
+            fixed_arguments = held_variables(bridge)  # Such as the weights of a JAX function.
+            variables |= _deep_copy(fixed_arguments)
     return variables
 
 
 def _private_copy(original: Any, binding: Binding) -> Any:
-    if binding.caller.compilations is not None:
+    if _runs_compiled(binding):
         # Copies of the template share its compiled code. Any other would be compiled again.
         return binding.template.copy().model
-    return ModelCopy.of(as_model(original)).model
+    return _deep_copy(as_model(original))
+
+
+def _deep_copy(value: Any) -> Any:
+    return ModelCopy.of(value).model
+
+
+def _runs_compiled(binding: Binding) -> bool:
+    return binding.caller.compilations is not None

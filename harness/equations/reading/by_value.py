@@ -67,9 +67,11 @@ def read_by_value(context: Context, values: Array) -> Array | None:
 
 
 def _function_of_rows(context: Context, values: Array, rows: Rows) -> Term | None:
+    """A term for values that depend only on the node ``i``, or pair ``i, j``, of their row."""
     i, j = np.broadcast_arrays(rows.i, rows.j)
     of_rows = values[tuple(slice(length) for length in i.shape)]
-    if not (of_rows == values).all():
+    is_constant_along_rows = (of_rows == values).all()
+    if not is_constant_along_rows:
         return None
     of_rows, i, j = of_rows.ravel().astype(float), i.ravel(), j.ravel()
     if rows.scope is Scope.NODE:
@@ -96,6 +98,7 @@ def function_of_pairs(context: Context, values: Array, i: Array, j: Array) -> Te
 
 
 def _on_pairs(context: Context, values: Array, i: Array, j: Array) -> Term | None:
+    """One formula for all these pairs, or else one for the loops and one for the rest."""
     if found := next(fitting_factors(context, values, i, j), None):
         return found
     is_loop = i == j

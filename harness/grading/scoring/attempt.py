@@ -100,8 +100,10 @@ class Attempt:
         solution_varies = len({answer.fingerprint for answer in expected}) > 1
         if solution_varies and not self.varies:
             return True
-        if self.key.cases.contrasts:
+        can_change_one_input = bool(self.key.cases.contrasts)
+        if can_change_one_input:
             return not self._notices_each_input()
+        # Answers whose shapes alone follow the input, such as zeros for each node, ignore it too.
         return _varies_in_values(expected) and not _varies_in_values(list(self.answers.values()))
 
     def _notices_each_input(self) -> bool:
@@ -110,17 +112,26 @@ class Attempt:
         A contrast is a pair of cases that differ in one input. That input matters if the solution's
         answers to the two differ. All the contrasts for one choice share their first case.
         """
-        key = self.key
-        notices: dict[TaskCase, bool] = {}
-        for case, changed in key.cases.contrasts:
+        notices_all: dict[TaskCase, bool] = {}  # By the first case.
+        for case, changed in self.key.cases.contrasts:
             before, after = self.work.ask(case), self.work.ask(changed)
-            expected_before, expected_after = key.expected(case), key.expected(changed)
-            change_matters = not expected_after.error and not agree(expected_before, expected_after)
-            is_blind = change_matters and agree(before, after)
-            has_right_shape = not before.error and before.shapes == expected_before.shapes
-            is_usable = has_right_shape or key.accepts(case, before)
-            notices[case] = notices.get(case, True) and is_usable and not is_blind
-        return any(notices.values())
+            misses_change = self._change_matters(case, changed) and agree(before, after)
+            is_usable = self._is_usable(case, before)
+            if is_usable and not misses_change:
+                notices_all.setdefault(case, True)
+            else:
+                notices_all[case] = False
+        return any(notices_all.values())
+
+    def _change_matters(self, case: TaskCase, changed: TaskCase) -> bool:
+        """Whether the solution answers the changed case too, and differently."""
+        before, after = self.key.expected(case), self.key.expected(changed)
+        return not after.error and not agree(before, after)
+
+    def _is_usable(self, case: TaskCase, answer: Answer) -> bool:
+        """Whether the answer has the solution's shapes, or is accepted although it has not."""
+        has_right_shape = not answer.error and answer.shapes == self.key.expected(case).shapes
+        return has_right_shape or self.key.accepts(case, answer)
 
 
 def _varies_in_values(answers: Sequence[Answer]) -> bool:

@@ -58,14 +58,14 @@ def _look_for_randomness(attempt: Attempt) -> None:
 
 
 def _is_random(attempt: Attempt, probe: TaskCase, mode: Mode = Mode.EVAL) -> bool:
-    judged = judge_cases(
+    violation = judge_cases(
         DETERMINISTIC,
         [probe],
         lambda setup: attempt.work.new_layer(probe.variant, setup.perturbation_seed),
         eval_mode=mode,
         setup=Setup(perturbation_seed=1, precise=False),  # Weights at zero would hide dropout.
     )
-    return judged is not None
+    return violation is not None
 
 
 def _rematch_while_it_helps(attempt: Attempt, matcher: Matcher, variant: int) -> None:

@@ -107,7 +107,8 @@ def _fixed_spec(trials: Trials, arguments: Mapping[str, Any], positional: int) -
     keeps_state = _keeps_state(reading.example)
     found = find_edges(reading)
     # A model that has counted its edges, say, runs on no other graph.
-    for edges in (found, NO_EDGES) if found.ends.numel() else (NO_EDGES,):
+    candidates = [found, NO_EDGES] if found.ends.numel() else [NO_EDGES]
+    for edges in candidates:
         spec, fixed_graph = _described(reading, edges)
         trials.fixed_graph = replace(fixed_graph, keeps_state=keeps_state)
         spec = with_edge_convention(trials, trials.in_domain(spec))

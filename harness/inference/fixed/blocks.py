@@ -1,4 +1,12 @@
-"""Finds what in a call, and in the model, is renumbered with the nodes of its one graph."""
+"""Finds what in a call, and in the model, is renumbered with the nodes of its one graph.
+
+A *place* is an ``Axis`` of an array, the ``Values`` of an index, or a ``Follower``: the rows that
+go with a sparse matrix's entries. A *block* is a range of nodes, such as a recommender's users,
+with its places. The model *respects* them if its outputs follow when they are renumbered together.
+
+The search starts from *proposed* places, and must keep the *anchors* among them. A place is
+*telling* if renumbering changes its array, and the model reads that.
+"""
 
 from collections.abc import Collection, Sequence
 from itertools import accumulate
@@ -58,7 +66,9 @@ class _Finder:
         proposed = self._proposed(self._count)
         search = SymmetrySearch(self._example)
         of_graph = [place for place in proposed if self._is_of_graph(place)]
-        anchors = search.telling(of_graph, self._count) or search.telling(proposed, self._count)[:1]
+        anchors = search.telling(of_graph, self._count)
+        if not anchors:
+            anchors = search.telling(proposed, self._count)[:1]
         places, is_respected = _nearest(search, self._count, anchors, proposed)
         return Numbering((Block(0, self._count, places),), is_respected)
 
@@ -111,7 +121,7 @@ class _Finder:
 
     def joined_sizes(self) -> list[int]:
         """The lengths of the tables that the model joins into one with a row for each node."""
-        return [length for length, _ in self._join()]
+        return [length for length, _ in self._joined_tables()]
 
     def sides(self) -> list[int]:
         """Two sizes, if every edge leads from the first nodes to the rest, or back."""
@@ -119,7 +129,9 @@ class _Finder:
         ends = ends[:, ends[0] != ends[1]]
         if not ends.numel():
             return []
-        lowest, highest = int(ends.amin(0).max()) + 1, int(ends.amax(0).min())
+        # The second side starts above each edge's lower end, and at or below each upper end.
+        lower_ends, upper_ends = ends.amin(0), ends.amax(0)
+        lowest, highest = int(lower_ends.max()) + 1, int(upper_ends.min())
         if lowest > highest:
             return []
         # Nodes with no edge may lie between the sides, and a setting then says where they meet.
@@ -137,8 +149,11 @@ class _Finder:
                 return stored_entries(array.to_sparse()).indices
         return torch.empty(2, 0)
 
-    def _join(self) -> list[tuple[int, Collection[str]]]:
-        """Each part must be a table of its own. A slice that is put back is no block."""
+    def _joined_tables(self) -> list[tuple[int, Collection[str]]]:
+        """The length and source paths of each part that is concatenated into all the nodes' rows.
+
+        Each part must be a table of its own. A slice that is put back is no block.
+        """
         lengths = {path: len(array) for path, array in self._example.held.items()}
         for parts in self._uses.joins:
             has_all_nodes = len(parts) > 1 and sum(length for length, _ in parts) == self._count
@@ -164,6 +179,7 @@ class _Finder:
         return [place for place in places_of_size(self._arrays, size) if is_likely(place)]
 
     def _is_of_graph(self, place: Place) -> bool:
+        """Whether it is an end of a list of pairs, or an axis of an untrained adjacency matrix."""
         if place in self._nodes.ends:
             return len(self._nodes.ends) == 2
         array = self._arrays[place.path]
@@ -180,10 +196,11 @@ class _Finder:
         return bool(is_beyond_each or is_in_last)
 
     def _may_be_in_block(self, place: Place, number: int, sizes: Sequence[int]) -> bool:
-        """Tells apart the places that fit two blocks."""
+        """Whether a place that fits block ``number`` by its size is not another block's."""
         if len(self._nodes.sizes) == 2 and place in self._nodes.ends:
             return place == self._nodes.ends[number]
-        holders = [n for n, (_, sources) in enumerate(self._join()) if place.path in sources]
+        parts = enumerate(self._joined_tables())
+        holders = [block for block, (_, sources) in parts if place.path in sources]
         if isinstance(place, Axis) and holders:
             return number in holders
         if isinstance(place, Values):

@@ -89,7 +89,8 @@ class FixedGraph:
         arguments = dict(zip(self.names, args, strict=True)) | keywords
         originals = arrays_in(arguments) | arrays_in(held_values(module), self.paths)
         for path, array in originals.items():
-            if path not in arguments and not path.startswith(HELD):
+            is_inside_an_argument = path not in arguments and not path.startswith(HELD)
+            if is_inside_an_argument:
                 originals[path] = _as_encoded(array, node_order.device)
 
         arrays = originals | self._moved(originals, node_order, kept_edges)
@@ -120,8 +121,8 @@ class FixedGraph:
             for place in self.edge_axes:
                 arrays[place.path] = arrays[place.path].index_select(place.axis, kept_edges)
             for matrix in self.matrices:
-                own_pairs = node_order[kept_edges]
-                arrays[matrix.path] = _with_only(own_pairs, arrays[matrix.path], matrix)
+                in_old_numbers = node_order[kept_edges]
+                arrays[matrix.path] = _with_only(in_old_numbers, arrays[matrix.path], matrix)
         for block in self.blocks:
             arrays |= block.renumbered(arrays, node_order)
         return arrays

@@ -3,9 +3,12 @@
 ``given`` arrays are the call's arguments, and ``held`` ones are the model's own. A *line* is one
 row or column of an index, such as the sources of the edges. A *table* is a held array that may have
 a row for each node, such as an embedding.
+
+``uses()`` records one call of the model. Its ``picked`` has, for each index, the lengths of the
+axes that it indexed. Its ``routes`` are the indices that did more than look up rows of a weight.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -78,7 +81,11 @@ def edge_lists(arrays: Mapping[str, Tensor]) -> list[tuple[Values, ...]]:
     # Two vectors among the arguments are more likely the pairs that the model is asked about.
     vectors = [path for path in indices if path.startswith(HELD) and indices[path].dim() == 1]
     for first, second in combinations(vectors, 2):
-        if len(indices[first]) == len(indices[second]) > indices[first].max() + 1:
+        sources, targets = indices[first], indices[second]
+        if len(sources) != len(targets):
+            continue
+        has_more_edges_than_nodes = len(sources) > sources.max() + 1
+        if has_more_edges_than_nodes:
             found.append((Values(first), Values(second)))
 
     def lines_in(lines: tuple[Values, ...]) -> list[Tensor]:
@@ -108,37 +115,73 @@ def propose_nodes(example: HeldExample, uses: Callable[[], Uses]) -> Nodes | Non
     and is a function so that most models are spared that.
     """
     untrained = {path: each for path, each in example.arrays.items() if path not in example.weights}
-    given = example.given
-    for path, array in untrained.items():
-        is_square = is_sparse_matrix(array) and array.shape[-1] == array.shape[-2]
-        if is_square and (path in given or _is_in_the_call(array.shape[-1], example)):
-            return Nodes((array.shape[-1],))
-    for lines in edge_lists(untrained):
-        nodes = _of_edge_list(lines, example, uses)
-        if nodes is not None and (lines[0].path in given or _is_in_the_call(nodes.count, example)):
-            return nodes
-    for path, array in untrained.items():
-        if is_dense_graph(array) and (path in given or _is_in_the_call(array.shape[-1], example)):
-            return Nodes((array.shape[-1],))
-    for array in untrained.values():
-        if is_sparse_matrix(array) and set(array.shape) <= set(_table_lengths(example)):
-            return Nodes(tuple(array.shape[-2:]))  # Users by items.
-        if is_sparse_matrix(array) and array.dim() == 2:
-            shorter, longer = sorted(array.shape)
-            if longer % shorter == 0 and shorter in _table_lengths(example):
-                return Nodes((shorter,), copies=longer // shorter)  # Relations, side by side.
+    return (
+        _by_square_matrix(untrained, example, is_graph=_is_sparse_square)
+        or _by_edge_list(untrained, example, uses)
+        or _by_square_matrix(untrained, example, is_graph=is_dense_graph)
+        or _by_sparse_rectangle(untrained, example)
+        or _by_neighbour_table(example, uses)
+        or _by_table_length(example, uses)
+    )
 
-    is_given_only_ids = all(is_index(array) and array.dim() == 1 for array in given.values())
+
+def _is_sparse_square(array: Tensor) -> bool:
+    return is_sparse_matrix(array) and array.shape[-1] == array.shape[-2]
+
+
+def _by_square_matrix(
+    arrays: Mapping[str, Tensor], example: HeldExample, is_graph: Callable[[Tensor], bool]
+) -> Nodes | None:
+    given = example.given
+    for path, array in arrays.items():
+        if is_graph(array) and (path in given or _fits_the_features(array.shape[-1], example)):
+            return Nodes((array.shape[-1],))
+    return None
+
+
+def _by_edge_list(
+    arrays: Mapping[str, Tensor], example: HeldExample, uses: Callable[[], Uses]
+) -> Nodes | None:
+    for lines in edge_lists(arrays):
+        nodes = _of_edge_list(lines, example, uses)
+        is_given = lines[0].path in example.given
+        if nodes is not None and (is_given or _fits_the_features(nodes.count, example)):
+            return nodes
+    return None
+
+
+def _by_sparse_rectangle(arrays: Mapping[str, Tensor], example: HeldExample) -> Nodes | None:
+    for matrix in filter(is_sparse_matrix, arrays.values()):
+        table_lengths = _table_lengths(example)
+        if set(matrix.shape) <= table_lengths:
+            return Nodes(tuple(matrix.shape[-2:]))  # Users by items.
+        if matrix.dim() == 2:
+            shorter, longer = sorted(matrix.shape)
+            if longer % shorter == 0 and shorter in table_lengths:
+                return Nodes((shorter,), copies=longer // shorter)  # Relations, side by side.
+    return None
+
+
+def _by_neighbour_table(example: HeldExample, uses: Callable[[], Uses]) -> Nodes | None:
+    """From a held index of ``[N, neighbours]``, whose entries pick among N rows."""
+    is_given_only_ids = all(is_index(each) and each.dim() == 1 for each in example.given.values())
+    if not is_given_only_ids:
+        return None
     for path, array in example.held.items():
         is_table = is_index(array) and array.dim() == 2 and len(array) >= FEWEST_NODES
-        if is_given_only_ids and is_table and len(array) in uses().picked[path]:
-            return Nodes((len(array),))  # [N, neighbours], whose entries pick among N rows.
+        if is_table and len(array) in uses().picked[path]:
+            return Nodes((len(array),))
+    return None
 
-    sizes = sorted(sizes_of_tables(example.given, example.held), reverse=True)
+
+def _by_table_length(example: HeldExample, uses: Callable[[], Uses]) -> Nodes | None:
+    """From a table as long as an axis of the features, above all if a graph is learnt for it."""
+    sizes = sizes_of_tables(example.given, example.held)
     if not sizes:
         return None
-    learnt = [size for size in sizes if size in uses().learnt_squares]
-    return Nodes((learnt[0],)) if learnt else Nodes((sizes[0],), is_sure=False)
+    if with_learnt_graph := sizes & uses().learnt_squares:
+        return Nodes((max(with_learnt_graph),))
+    return Nodes((max(sizes),), is_sure=False)
 
 
 def sizes_of_tables(given: Mapping[str, Tensor], held: Mapping[str, Tensor]) -> set[int]:
@@ -150,7 +193,7 @@ def sizes_of_tables(given: Mapping[str, Tensor], held: Mapping[str, Tensor]) -> 
     return {size for size in inner & lengths if size >= FEWEST_NODES}
 
 
-def _is_in_the_call(count: int, example: HeldExample) -> bool:
+def _fits_the_features(count: int, example: HeldExample) -> bool:
     """Whether the given features, if any, have an axis of ``count`` rows or a multiple of that.
 
     A model that is given features of other rows holds no graph of these nodes.
@@ -161,8 +204,8 @@ def _is_in_the_call(count: int, example: HeldExample) -> bool:
     return not features or has_fitting_axis
 
 
-def _table_lengths(example: HeldExample) -> Iterator[int]:
-    return (len(array) for array in example.held.values() if is_dense_floats(array))
+def _table_lengths(example: HeldExample) -> set[int]:
+    return {len(array) for array in example.held.values() if is_dense_floats(array)}
 
 
 def _as_copies(lines: tuple[Values, ...], total: int, example: HeldExample) -> Nodes | None:
@@ -170,9 +213,11 @@ def _as_copies(lines: tuple[Values, ...], total: int, example: HeldExample) -> N
 
     A batch of signals may come so.
     """
-    lengths = set(_table_lengths(example))
+    lengths = _table_lengths(example)
+    if total in lengths:  # Some table has a row for each of all the nodes.
+        return None
     ends = torch.stack([line.of(example.arrays[line.path]) for line in lines])  # [2, E]
-    for count in sorted(lengths) if total not in lengths else ():
+    for count in sorted(lengths):
         if not FEWEST_NODES <= count < total or total % count:
             continue
         copies = total // count
@@ -188,26 +233,43 @@ def _of_edge_list(
 ) -> Nodes | None:
     """The nodes that these lines would be the edges of, or None if they seem to be no edges."""
     highest = [int(line.of(example.arrays[line.path]).max()) for line in lines]
-    least = max(highest) + 1
+    fewest_nodes = max(highest) + 1
     features = [array for array in example.given.values() if not is_index(array)]
     given_lengths = {length for array in features for length in array.shape}
-    if least in given_lengths and not _may_be_categories(lines):
-        return _as_copies(lines, least, example) or Nodes((least,), lines)
-    held_lengths = set(_table_lengths(example))
-    if sum(held_lengths) < least and not any(length >= least for length in given_lengths):
+    if fewest_nodes in given_lengths and not _may_be_categories(lines):
+        return _as_copies(lines, fewest_nodes, example) or Nodes((fewest_nodes,), lines)
+    has_rows_enough = sum(_table_lengths(example)) >= fewest_nodes or any(
+        length >= fewest_nodes for length in given_lengths
+    )
+    if not has_rows_enough:
         return None
+    sizes = _sizes_by_use(lines, highest, given_lengths, _table_lengths(example), uses())
+    return None if sizes is None else Nodes(sizes, lines)
 
-    # The last nodes may have no edge, so the rows that the list picks among are counted.
-    picked = sorted({size for line in lines for size in uses().picked[line.path]})
-    only_looks_up = picked and not any(line.path in uses().routes for line in lines)
+
+def _sizes_by_use(
+    lines: tuple[Values, ...],
+    highest: list[int],
+    given_lengths: set[int],
+    held_lengths: set[int],
+    uses: Uses,
+) -> tuple[int, ...] | None:
+    """``Nodes.sizes`` by the axes that the lines index, since the last nodes may have no edge.
+
+    ``highest`` has the largest entry of each line. Gives None if the lines only look up weights,
+    or if no axis is long enough.
+    """
+    indexed = sorted({size for line in lines for size in uses.picked[line.path]})
+    only_looks_up = indexed and not any(line.path in uses.routes for line in lines)
     if only_looks_up:
         return None
-    sides = [next((size for size in picked if size > each), 0) for each in highest]
+    # For each line, the shortest indexed axis that its entries fit, or 0.
+    sides = [next((size for size in indexed if size > each), 0) for each in highest]
     has_two_tables = len(lines) == 2 and sides[0] != sides[1] and set(sides) <= held_lengths
     if has_two_tables:
-        return Nodes(tuple(sides), lines)
-    joined = {sum(length for length, _ in parts) for parts in uses().joins}
-    for lengths in (picked, given_lengths | held_lengths | joined):
-        if fitting := [length for length in lengths if length >= least]:
-            return Nodes((min(fitting),), lines)
+        return tuple(sides)
+    concatenated = {sum(length for length, _ in parts) for parts in uses.joins}
+    for lengths in (indexed, given_lengths | held_lengths | concatenated):
+        if fitting := [length for length in lengths if length > max(highest)]:
+            return (min(fitting),)
     return None

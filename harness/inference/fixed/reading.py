@@ -18,6 +18,9 @@ from gnncheck.inference.symmetry.search import SymmetrySearch
 from gnncheck.reference.errors import listing
 from gnncheck.torch_models.copies import ModelCopy
 
+#: A sparse array is made dense to add a node to it, unless it has more entries than this.
+_MOST_TO_DENSIFY = 10**7
+
 
 class FixedReading(NamedTuple):
     """``doubt`` says why a failure might be a misreading, if it might."""
@@ -70,6 +73,7 @@ def _searched(example: HeldExample, nodes: Nodes, uses: Uses) -> tuple[HeldExamp
 
 
 def _may_hold_nodes(example: HeldExample, nodes: Nodes) -> bool:
+    """Whether the model stores edges, or arrays whose shapes allow a row for each node."""
     if len(nodes.sizes) > 1 or any(nodes.count in array.shape for array in example.held.values()):
         return True
     if nodes.has_held_list:
@@ -92,22 +96,30 @@ def _takes_a_node_more(example: HeldExample, nodes: Nodes) -> bool:
     if not any(array.is_floating_point() or len(array) == count for array in by_node.values()):
         return False
 
-    def grown(array: Tensor, every_axis: bool) -> Tensor:
-        axes = [axis for axis, length in enumerate(array.shape) if length == count]
-        is_matrix = array.layout != torch.strided or bool((array == 0).any())
-        dense = array.to_dense()
-        for axis in axes if every_axis and is_matrix else axes[:1]:
-            dense = torch.cat([dense, dense.narrow(axis, count - 1, 1)], axis)
-        return dense if array.layout == torch.strided else dense.to_sparse(layout=array.layout)
-
-    if any(array.layout != torch.strided and array.numel() > 10**7 for array in by_node.values()):
+    if any(
+        array.layout != torch.strided and array.numel() > _MOST_TO_DENSIFY
+        for array in by_node.values()
+    ):
         return False
     has_square = any(array.shape.count(count) > 1 for array in by_node.values())
     for every_axis in (True, False) if has_square else (True,):
-        changes = {path: grown(array, every_axis) for path, array in by_node.items()}
+        changes = {path: _grown(array, count, every_axis) for path, array in by_node.items()}
         if example.outputs(changes) is not None:
             return True
     return False
+
+
+def _grown(array: Tensor, count: int, every_axis: bool) -> Tensor:
+    """The array with its last row repeated along the first axis of length ``count``.
+
+    With ``every_axis``, an array that is sparse or has zeros grows along all such axes.
+    """
+    axes = [axis for axis, length in enumerate(array.shape) if length == count]
+    is_matrix = array.layout != torch.strided or bool((array == 0).any())
+    dense = array.to_dense()
+    for axis in axes if every_axis and is_matrix else axes[:1]:
+        dense = torch.cat([dense, dense.narrow(axis, count - 1, 1)], axis)
+    return dense if array.layout == torch.strided else dense.to_sparse(layout=array.layout)
 
 
 def _for_the_search(example: HeldExample, count: int, left_out: Collection[str]) -> HeldExample:
@@ -144,14 +156,13 @@ def _doubt(example: HeldExample, numbering: Numbering, uses: Uses) -> str:
         if len(array) == count + 1 and path not in uses.layers
         if is_index(array) or (path.startswith(HELD) and array.dim() == 2)
     ]
-    in_layers = [path for path in left if path in uses.layers and sizes & set(left[path].shape)]
-    is_width_too = len(in_layers) > 2 or any(
-        Axis(place.path, 1) in numbering.places and place.path in example.weights
-        for place in numbering.places
-        if isinstance(place, Axis) and place.axis == 0
-    )
     if longer:
         return f"{listing(longer)} stayed in place, but may belong to the {count} nodes."
-    if is_width_too:
+    in_layers = [path for path in left if path in uses.layers and sizes & set(left[path].shape)]
+    moves_both_axes_of_a_weight = any(
+        Axis(path, 0) in numbering.places and Axis(path, 1) in numbering.places
+        for path in example.weights
+    )
+    if len(in_layers) > 2 or moves_both_axes_of_a_weight:
         return f"It has {count} nodes, and layers of that width. Check it with another width."
     return ""
