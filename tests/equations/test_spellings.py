@@ -148,3 +148,13 @@ def test_nodes_that_are_bucketed_by_degree_are_read(reduce, expected):
     equation = gnncheck.describe(Bucketed(reduce))
     assert equation.formulas.endswith(f"y_i = tanh({expected})")
     assert "on directed graphs" in str(equation)
+
+
+def test_a_part_that_is_joined_twice_is_written_twice():
+    def layer(x, edge_index):
+        source, target = edge_index
+        hops = [summed(x[source], target, x) for _ in range(2)]
+        return torch.cat([x, *hops], dim=1)
+
+    formulas = gnncheck.describe(layer).formulas
+    assert formulas == "y_i = [x_i ‖ Σ_{j∈N(i)} x_j ‖ Σ_{j∈N(i)} x_j]"

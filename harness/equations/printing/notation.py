@@ -229,8 +229,10 @@ class Notation:
             inner = unshaped(each)
             if isinstance(inner, t.Concat) and len(inner.shape) == 1 and inner not in self._named:
                 yield from self._joined_parts(inner)
-            else:
+            elif each in self._named:
                 yield each
+            else:
+                yield from picks.copies_along(each, term.axis)
 
     def _note_parts(self) -> None:
         self.conventions[

@@ -5,6 +5,7 @@ A ``Pick`` is a term that indexes its operand: ``operand.ravel()[positions]``.
 
 import numpy as np
 
+from gnncheck.equations.tree import algebra
 from gnncheck.equations.tree.terms import Aggregate, Apply, Pick, Pool, Product, Softmax, Sum, Term
 from gnncheck.reference.graphs.graph import Array
 
@@ -27,6 +28,19 @@ def is_in_order(term: Pick) -> bool:
 def is_transpose(term: Pick) -> bool:
     positions = without_repeats(term)
     return positions.ndim == 2 and np.array_equal(positions.T.ravel(), np.arange(term.operand.size))
+
+
+def copies_along(term: Term, axis: int) -> list[Term]:
+    """The parts of a term that is one value several times over, end to end. Any other is whole."""
+    if not isinstance(term, Pick) or term.operand.size == 1:
+        return [term]
+    count = term.size // term.operand.size
+    if count < 2 or term.shape[axis] % count:
+        return [term]
+    first, *others = np.split(term.positions.values, count, axis)
+    if not all(np.array_equal(first, each) for each in others):
+        return [term]
+    return [algebra.pick(term.operand, first)] * count
 
 
 def head_axes(term: Term) -> set[int]:
