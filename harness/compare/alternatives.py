@@ -48,10 +48,10 @@ def alternative_calls(model: Binding) -> Iterator[Alternative]:
 
     fields = other.caller.spec.outputs
     for first, second in combinations(fields, 2):
-        is_by_name = first == other.output_names[first] and second == other.output_names[second]
+        is_paired_by_name = all(other.output_names[path] == path for path in (first, second))
         one, another = fields[first], fields[second]
         is_alike = one.rows == another.rows and one.shape == another.shape
-        if is_alike and not is_by_name:
+        if is_alike and not is_paired_by_name:
             note = f"{other.name}'s {first} and {second} were compared in the other order"
             yield Alternative(note, partial(_exchange_outputs, model, first, second))
 
@@ -62,7 +62,7 @@ def call_as_they_agree(model: Binding, seed: int) -> None:
     if not alternatives:
         return
     inputs = beyond_the_domain(model, seed) or in_the_domain(model, seed)
-    graphs = [graph for graph, form in inputs if not form][:_GRAPHS_TRIED]
+    graphs = [graph for graph, form in inputs if not form][:_GRAPHS_TRIED]  # The usual call only.
     if _agree(model, graphs):
         return
     for alternative in alternatives:
@@ -74,7 +74,7 @@ def call_as_they_agree(model: Binding, seed: int) -> None:
 
 
 def _agree(binding: Binding, graphs: Sequence[Graph]) -> bool:
-    """On those graphs that both run on, of which there must be one."""
+    """Whether the two models agree on all the graphs that both run on. False if there are none."""
     model = TorchModel(binding, Setup(paired=True, perturbation_seed=1, dropout=False))
     agreements = []
     for graph in graphs:

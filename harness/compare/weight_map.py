@@ -60,34 +60,15 @@ def written_out(transfer: Transfer, of_model: Binding, of_reference: Binding) ->
         InputError: if the code does not do what the transfer does.
     """
     model, reference = state_of(of_model.template), state_of(of_reference.template)
-    writer = ExpressionWriter(transfer.reference)
-    order = np.lexsort((transfer.sources, transfer.targets))
-    bounds = np.searchsorted(transfer.targets[order], starts := starts_of(transfer.model))
-    codes: dict[int, str] = {}  # By the tensor, which may have several names.
-    remarks = {}
-    donors = {}  # For each submodule, that of the reference whose running variance it gets.
-    for number, weight in enumerate(transfer.model):
-        own = order[bounds[number] : bounds[number + 1]]
-        targets = transfer.targets[own] - starts[number]
-        if not len(own):
-            idle_value = 1.0 if weight.role is Role.VARIANCE else 0.0
-            codes[id(model[weight.name])] = literal(np.full(weight.shape, idle_value))
-            remarks[weight.name] = "no call used it, or another weight does its work"
-            continue
-        terms = _terms(weight.shape, targets, transfer.sources[own], transfer.factors[own])
-        code = " + ".join(writer.write(sources, factors) for sources, factors in terms)
-        codes[id(model[weight.name])] = code.replace(" + -", " - ")
-        if weight.role is Role.VARIANCE:
-            owner = np.searchsorted(
-                starts_of(transfer.reference), transfer.sources[own[0]], "right"
-            )
-            donors[_module_of(weight.name)] = _module_of(transfer.reference[owner - 1].name)
-
+    codes, remarks, donors = _weights_as_code(transfer)
+    # By the tensor, since a shared one has several names in the state.
+    code_of_tensor = {id(model[name]): code for name, code in codes.items()}
     entries = {}
     for name, tensor in model.items():
-        entries[name] = codes.get(id(tensor)) or _constant(name, tensor, reference, donors)
+        entries[name] = code_of_tensor.get(id(tensor)) or _constant(name, tensor, reference, donors)
     _confirm(WeightMap(entries, remarks), transfer, reference)
 
+    # The transfer treats the direction of a `weight_norm` as the whole weight.
     for direction, length, dim in normed_weights(of_model):
         entries[length] = f"torch.norm_except_dim({entries[direction]}, 2, {dim})"
     steps = []
@@ -97,6 +78,34 @@ def written_out(transfer: Transfer, of_model: Binding, of_reference: Binding) ->
     return WeightMap(entries, remarks, steps)
 
 
+def _weights_as_code(transfer: Transfer) -> tuple[dict[str, str], dict[str, str], dict[str, str]]:
+    """The code for each of the model's weights, the remarks on some of them, and the *donors*.
+
+    A submodule's donor is the submodule of the reference whose running variance it gets.
+    """
+    writer = ExpressionWriter(transfer.reference)
+    # One link says that flat entry `target` of the model gets `factor` times entry `source`.
+    order = np.lexsort((transfer.sources, transfer.targets))  # By target, and then by source.
+    starts = starts_of(transfer.model)
+    first_links = np.searchsorted(transfer.targets[order], starts)  # For each weight.
+    codes, remarks, donors = {}, {}, {}
+    for number, weight in enumerate(transfer.model):
+        links = order[first_links[number] : first_links[number + 1]]
+        if not len(links):
+            idle_value = 1.0 if weight.role is Role.VARIANCE else 0.0
+            codes[weight.name] = literal(np.full(weight.shape, idle_value))
+            remarks[weight.name] = "no call used it, or another weight does its work"
+            continue
+        targets, sources = transfer.targets[links] - starts[number], transfer.sources[links]
+        terms = _terms(weight.shape, targets, sources, transfer.factors[links])
+        code = " + ".join(writer.write(*term) for term in terms)
+        codes[weight.name] = code.replace(" + -", " - ")
+        if weight.role is Role.VARIANCE:
+            owner = np.searchsorted(starts_of(transfer.reference), sources[0], side="right") - 1
+            donors[_module_of(weight.name)] = _module_of(transfer.reference[owner].name)
+    return codes, remarks, donors
+
+
 def _module_of(name: str) -> str:
     return name[: name.rfind(".") + 1]
 
@@ -104,15 +113,19 @@ def _module_of(name: str) -> str:
 def _terms(
     shape: tuple[int, ...], targets: Array, sources: Array, factors: Array
 ) -> list[tuple[Array, Array]]:
-    """The first source of each entry with its factor, then the second, and so on."""
+    """Split a weight into terms to add up, in each of which an entry has at most one source.
+
+    A term is two arrays of ``shape``: its sources and its factors. With the sorted targets
+    ``[0, 0, 1]`` and the sources ``[5, 7, 6]``, the terms have ``[5, 6]`` and ``[7, NOWHERE]``.
+    """
     ranks = np.arange(len(targets)) - np.searchsorted(targets, targets)
     terms = []
     for rank in range(ranks.max() + 1):
         chosen = ranks == rank
-        term = np.full(shape, NOWHERE), np.zeros(shape)
-        term[0].flat[targets[chosen]] = sources[chosen]
-        term[1].flat[targets[chosen]] = factors[chosen]
-        terms.append(term)
+        term_sources, term_factors = np.full(shape, NOWHERE), np.zeros(shape)
+        term_sources.flat[targets[chosen]] = sources[chosen]
+        term_factors.flat[targets[chosen]] = factors[chosen]
+        terms.append((term_sources, term_factors))
     return terms
 
 
@@ -133,6 +146,7 @@ def _constant(name: str, tensor: Tensor, reference: State, donors: Mapping[str, 
 
 
 def _confirm(weight_map: WeightMap, transfer: Transfer, reference: State) -> None:
+    """Raise InputError unless the code and the transfer agree on random weights."""
     values = np.random.default_rng(0).uniform(1, 2, starts_of(transfer.reference)[-1])
     state = dict(reference)
     for weight, start in zip(transfer.reference, starts_of(transfer.reference), strict=False):

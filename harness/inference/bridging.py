@@ -132,14 +132,20 @@ def _differentiating_backends() -> list[Backend]:
     return [each for each in every if has_gradients(each) and is_imported(each.array_type)]
 
 
-def _calls(example: Any, found: list[inspect.Parameter]) -> tuple[list[dict[str, Any]], int]:
-    first, positional = as_arguments(example, found)
-    return [first, *further_calls(example, found)], positional
+def _calls(example: Any, accepted: list[inspect.Parameter]) -> tuple[list[dict[str, Any]], int]:
+    """Each of the example's calls as arguments by name, and how many are passed by position."""
+    first, positional = as_arguments(example, accepted)
+    return [first, *further_calls(example, accepted)], positional
 
 
 def _as_example(calls: list[dict[str, Any]], positional: int) -> RealCalls:
-    split = [(list(call.items())[:positional], list(call.items())[positional:]) for call in calls]
-    return RealCalls([RealCall(tuple(dict(args).values()), dict(rest)) for args, rest in split])
+    """The inverse of ``_calls``."""
+    real_calls = []
+    for call in calls:
+        args = tuple(call.values())[:positional]
+        kwargs = dict(list(call.items())[positional:])
+        real_calls.append(RealCall(args, kwargs))
+    return RealCalls(real_calls)
 
 
 def _bridged(model: Any, options: Options, backend: Backend) -> tuple[Bridge, Options]:
@@ -223,10 +229,11 @@ def _as_written(model: Any) -> tuple[Any, list[inspect.Parameter]]:
     if not any(each.kind is each.VAR_POSITIONAL for each in own):
         return outer, [each for each in own if each.kind is not each.VAR_KEYWORD]
     leading = [each for each in own if each.kind in _POSITIONAL]
-    inner = getattr(outer, "__self__", None)
+    owner = getattr(outer, "__self__", None)
     code = getattr(outer, "__code__", None)
-    if not callable(inner) or code is None or not code.co_filename.startswith(INSTALLED):
+    is_from_a_library = code is not None and code.co_filename.startswith(INSTALLED)
+    if not (is_from_a_library and callable(owner)):
         return outer, leading
-    inner, handed_on = _as_written(inner)
+    inner, handed_on = _as_written(owner)
     taken = {each.name for each in leading}
     return inner, leading + [each for each in handed_on if each.name not in taken]

@@ -86,7 +86,8 @@ def lay_out(root: Path, commit: str, folder: Path) -> set[Path]:
     except subprocess.CalledProcessError as error:
         raise InputError(f"git cannot read {commit[:12]}: {_line(error.stderr)}") from None
     code = {root / path for path in listed if path}
-    _link_the_rest(root, folder, code | {parent for file in code for parent in file.parents})
+    folders_of_code = {parent for file in code for parent in file.parents}
+    _link_the_rest(root, folder, tracked_code=code | folders_of_code)
     return written
 
 
@@ -142,10 +143,12 @@ def _contents(root: Path, entries: list[_Entry]) -> Iterator[tuple[_Entry, bytes
     for first in range(0, len(entries), at_once):
         some = entries[first : first + at_once]
         names = "".join(f"{entry.object}\n" for entry in some).encode()
-        output, end = _git(root, "cat-file", "--batch", given=names), -1
+        output = _git(root, "cat-file", "--batch", given=names)
+        header_start = 0
         for entry in some:  # Each comes as a line about it, its bytes, and a newline.
-            start = output.index(b"\n", end + 1) + 1
+            start = output.index(b"\n", header_start) + 1
             end = start + entry.size
+            header_start = end + 1
             yield entry, output[start:end]
 
 

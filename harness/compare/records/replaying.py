@@ -61,7 +61,7 @@ class Replay:
         return next(self.differences(cases, weight_map), None) is None
 
     def layer_calls(self, case: Case, weight_map: Map | None) -> list[LayerCall]:
-        """The calls of submodules on this case, in the order of returning."""
+        """The calls of submodules on this case, in the order of returning. Empty if it raises."""
         runner = Runner(self.binding, case.way, Loading(self.record, weight_map))
         try:
             ran = runner(self.graphs_of(case), with_layers=True)
@@ -70,8 +70,10 @@ class Replay:
         rounding = 30 * jitter_size(max(case.epsilon, runner.model.epsilon))
         calls = []
         for name, fingerprint in zip(ran.layers, ran.fingerprints, strict=True):
-            gaps = np.abs(case.fingerprints - fingerprint).max(axis=2)  # [recorded layers, 2]
-            input_agrees, output_agrees = (gaps <= rounding * fingerprint[:, 0]).any(axis=0)
+            # Any recorded layer may be the match. Axis 1 is the layer's input, then its output.
+            distances = np.abs(case.fingerprints - fingerprint).max(axis=2)  # [recorded layers, 2]
+            is_close = distances <= rounding * fingerprint[:, 0]
+            input_agrees, output_agrees = is_close.any(axis=0)
             calls.append(LayerCall(name, bool(input_agrees), bool(output_agrees)))
         return calls
 

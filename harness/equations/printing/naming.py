@@ -17,6 +17,9 @@ from gnncheck.equations.tree.tidying import count_uses
 #: Lengths are in symbols, roughly.
 _LONGEST_LINE, _LONGEST_SUM = 18, 23
 _LONGEST_REPEATED, _LONGEST_REPEATED_STRUCTURE = 2, 4
+#: A term of up to this length is too short to gain from a name.
+_SHORT = 3
+#: How many of the latest named terms a new term's form is compared with.
 _MOST_PATTERNS = 12
 
 
@@ -37,17 +40,21 @@ def has_own_weights(term: t.Apply | t.Along) -> bool:
     return bool(others) and all(each.scope is Scope.NOTHING for each in others)
 
 
+def _is_wrapper(term: Term) -> bool:
+    """Whether it is a reshape, which is not printed, or prints only as an index on its operand."""
+    is_reshape = isinstance(term, t.Pick) and is_in_order(term)
+    return is_reshape or isinstance(term, t.At | t.Swapped | t.Diagonal)
+
+
 def _core(term: Term) -> Term:
-    """Strip the reshapes, which are not printed, and the wrappers that print only as an index."""
-    while isinstance(term, t.At | t.Swapped | t.Diagonal) or (
-        isinstance(term, t.Pick) and is_in_order(term)
-    ):
+    """The term inside all its wrappers."""
+    while _is_wrapper(term):
         term = term.operand
     return term
 
 
 def state_behind(term: Term) -> Term:
-    """What a layer was given, before its own linear map."""
+    """What a layer was given, before its own linear map: ``h`` for ``W h + b``."""
     term = _core(term)
     varying = [_core(each) for each in term.operands if each.scope is not Scope.NOTHING]
     if len(varying) != 1 or not isinstance(term, t.Dot | t.Sum):
@@ -73,7 +80,7 @@ class _Naming:
         for place, term in enumerate(self.terms):
             self._name_as_before(place)
             self._keep_indices_apart(term)
-            if uses[term] > 1 and _core(term) is term:
+            if uses[term] > 1 and not _is_wrapper(term):
                 self._name_repeated(term)
             if isinstance(term, t.Softmax | t.Unread):
                 self.named.add(term)
@@ -90,12 +97,16 @@ class _Naming:
             self.named.add(term)
 
     def _length(self, term: Term) -> int:
+        """Roughly how many symbols the term takes when written out. A named operand takes one."""
         is_of_weights = isinstance(term, t.Pick) and isinstance(term.operand, t.Weight)
         if not term.operands or is_count(term) or is_of_weights:
             return 1
-        own = 0 if _core(term) is not term or isinstance(term, t.Sum | t.Product | t.Dot) else 1
         if isinstance(term, t.Aggregate | t.Softmax):
             own = 3
+        elif isinstance(term, t.Sum | t.Product | t.Dot) or _is_wrapper(term):
+            own = 0
+        else:
+            own = 1
         return own + sum(map(self._length_inside, shown_operands(term)))
 
     def _length_inside(self, term: Term) -> int:
@@ -105,12 +116,12 @@ class _Naming:
         """Name the longest operands until the term fits on a line, or naming no longer helps."""
         # A sum has no brackets to follow, and so is easy to read at a greater length.
         limit = _LONGEST_SUM if isinstance(term, t.Sum) else _LONGEST_LINE
-        while self._length(term) > limit and _core(term) is term:
+        while self._length(term) > limit and not _is_wrapper(term):
             longest = max(shown_operands(term), key=self._length_inside)
             is_one_of_many = 3 * self._length_inside(longest) < self._length(term)
             if is_one_of_many and isinstance(term, t.Sum | t.Concat):
                 return
-            if self._length_inside(longest) <= 3:
+            if self._length_inside(longest) <= _SHORT:
                 return
             self.named.add(_core(longest))
 
@@ -156,8 +167,7 @@ class _Naming:
             holes: dict[Term, Term] = {}
             if self._length(pattern) > 1 and self._is_alike(pattern, term, holes):
                 inputs = [_core(each) for hole, each in holes.items() if hole in self.named]
-                is_telling = self._length(pattern) > 3 or all(each in self.named for each in inputs)
-                if is_telling:
+                if self._length(pattern) > _SHORT or self.named.issuperset(inputs):
                     self.named.update([term, *(each for each in inputs if each.operands)])
                     return
 

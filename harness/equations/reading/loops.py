@@ -15,7 +15,16 @@ from gnncheck.equations.reading.cells import NO_NODE
 from gnncheck.equations.reading.context import Context
 from gnncheck.equations.tree import algebra
 from gnncheck.equations.tree import graph_algebra as graphs
-from gnncheck.equations.tree.terms import NEIGHBOURHOODS, Product, Reach, Scope, Term, walk
+from gnncheck.equations.tree.terms import (
+    NEIGHBOURHOODS,
+    Neighbourhood,
+    Product,
+    Reach,
+    Scope,
+    Term,
+    walk,
+)
+from gnncheck.reference.graphs.graph import Array
 
 _MOST_GUESSES = 4
 
@@ -39,7 +48,7 @@ def total_of(context: Context, addends: list[Addend]) -> Addend | None:
         if len(alike) < 2:
             break
         receivers = {each.i for each in alike}
-        if core.scope is Scope.PAIR and len(receivers) > 1:
+        if core.scope is Scope.PAIR and len(receivers) > 1:  # Then try j as the receiver.
             core = graphs.swapped(core)
             turned = [Addend(graphs.swapped(term), j, i) for term, i, j in alike]
             addends = [each for each in addends if each not in alike] + turned
@@ -60,39 +69,54 @@ def _summed_over_neighbours(
 
     ``alike`` are those of ``addends`` that are the term ``core`` times some number.
     """
+    is_of_pairs = core.scope is Scope.PAIR
     rest = [each for each in addends if each not in alike]
-    senders = [each.j if core.scope is Scope.PAIR else each.i for each in alike]
-    if core.scope is Scope.PAIR:
-        # The turn for j = i, and that of a pair that is linked both ways, look a little different.
-        own = alike[0].i
+    senders = [each.j if is_of_pairs else each.i for each in alike]
+    receiver = alike[0].i  # Only a term of pairs names the receiver.
+    if is_of_pairs:
+        # The turn for j = i gives a term of one node, which is the diagonal of the others' term.
         for each in list(rest):
-            is_loop = each.j == NO_NODE and each.i == own
+            is_loop = each.j == NO_NODE and each.i == receiver
             if is_loop and _without_coefficient(each.term) is graphs.diagonal(core):
-                alike, senders = [*alike, each], [*senders, own]
+                alike, senders = [*alike, each], [*senders, receiver]
                 rest.remove(each)
 
-    n = context.scene.num_nodes
-    listed = np.bincount(senders, minlength=n)
+    # The coefficients need not be equal, as where a pair is linked both ways.
     coefficients = np.array([algebra.factors_of(each.term)[0] for each in alike])
+    for neighbourhood, node in _neighbourhoods_of_exactly(context, senders):
+        if is_of_pairs and node != receiver:
+            continue
+        rest_is_at_node = all(each.j == NO_NODE and each.i in (node, NO_NODE) for each in rest)
+        if not rest_is_at_node:
+            continue
+        scale = _as_factor(context, coefficients, node, senders)
+        if scale is None:
+            continue
+        body = algebra.multiply(scale, graphs.at(core, "j"))
+        total = graphs.aggregate("sum", body, neighbourhood)
+        return Addend(algebra.add(*(each.term for each in rest), total), node, NO_NODE)
+    return None
+
+
+def _neighbourhoods_of_exactly(
+    context: Context, senders: list[int]
+) -> Iterator[tuple[Neighbourhood, int]]:
+    """Each kind of neighbourhood within a graph, with each node for which it is the senders."""
+    times_listed = np.bincount(senders, minlength=context.scene.num_nodes)
     for neighbourhood in NEIGHBOURHOODS:
         if neighbourhood.reach is Reach.CALL:
             break
-        for node in np.flatnonzero((context.scene.members(neighbourhood) == listed).all(1)):
-            is_elsewhere = core.scope is Scope.PAIR and node != alike[0].i
-            if is_elsewhere or any(
-                each.j != NO_NODE or each.i not in (node, NO_NODE) for each in rest
-            ):
-                continue
-            scale: Term | None = algebra.number(coefficients[0])
-            if np.ptp(coefficients):
-                i, j = np.full(len(senders), node), np.array(senders)
-                scale = next(fitting_factors(context, coefficients, i, j, scaled=False), None)
-            if scale is None:
-                continue
-            body = algebra.multiply(scale, graphs.at(core, "j"))
-            total = graphs.aggregate("sum", body, neighbourhood)
-            return Addend(algebra.add(*(each.term for each in rest), total), int(node), NO_NODE)
-    return None
+        members = context.scene.members(neighbourhood)  # [nodes, nodes]
+        for node in np.flatnonzero((members == times_listed).all(axis=1)):
+            yield neighbourhood, int(node)
+
+
+def _as_factor(context: Context, coefficients: Array, node: int, senders: list[int]) -> Term | None:
+    """A term that gives each sender's coefficient: a number if they are all equal. None if none."""
+    if not np.ptp(coefficients):
+        return algebra.number(coefficients[0])
+    i, j = np.full(len(senders), node), np.array(senders)
+    return next(fitting_factors(context, coefficients, i, j, scaled=False), None)
 
 
 def with_degrees(context: Context, term: Term, node: int) -> Iterator[Term]:
@@ -100,20 +124,21 @@ def with_degrees(context: Context, term: Term, node: int) -> Iterator[Term]:
 
     A loop may compute ``1 / len(neighbours)`` in Python, and then only the number is recorded.
     """
-    parts = walk([term])
-    for scaled in reversed(parts):
+    for scaled in reversed(walk([term])):
         if not isinstance(scaled, Product) or abs(scaled.coefficient) == 1:
             continue
         value, nodes = np.array([scaled.coefficient]), np.array([node])
-        for factor in islice(
-            fitting_factors(context, value, nodes, j=None, scaled=False), _MOST_GUESSES
-        ):
+        factors = fitting_factors(context, value, nodes, j=None, scaled=False)
+        for factor in islice(factors, _MOST_GUESSES):
             factor = graphs.at(factor, "i") if scaled.scope is Scope.PAIR else factor
-            changed: dict[Term, Term] = {
-                scaled: algebra.multiply(factor, _without_coefficient(scaled))
-            }
-            for each in parts:
-                operands = [changed.get(inner, inner) for inner in each.operands]
-                changed.setdefault(each, graphs.rebuilt(each, operands))
-                changed[each] = graphs.with_idioms(changed[each])
-            yield changed[term]
+            yield _replaced(term, scaled, algebra.multiply(factor, _without_coefficient(scaled)))
+
+
+def _replaced(term: Term, old: Term, new: Term) -> Term:
+    """``term`` rebuilt from its leaves up, with ``new`` in place of its part ``old``."""
+    changed = {old: new}
+    for each in walk([term]):
+        operands = [changed.get(inner, inner) for inner in each.operands]
+        changed.setdefault(each, graphs.rebuilt(each, operands))
+        changed[each] = graphs.with_idioms(changed[each])
+    return changed[term]

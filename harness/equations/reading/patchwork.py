@@ -1,7 +1,8 @@
 """Reads a tensor whose rows hold different terms.
 
 Code gets one by appending the self-loops' rows to the edges', by writing under a mask, or by
-stacking what a loop over the nodes gave.
+stacking what a loop over the nodes gave. A *patch* is the rows that hold one term. A *layout* is a
+guess at the node i, or the pair of nodes i and j, that each row stands for.
 """
 
 from collections.abc import Iterator
@@ -43,7 +44,7 @@ def as_one_term(
     own_i, own_j = nodes_of(rows)
     for layout in _layouts(context, own_i, own_j):
         i, j = (np.broadcast_to(each, rows.shape).ravel() for each in (layout.i, layout.j))
-        for term in _candidates(context, patches, layout.scope, (own_i.ravel(), i, j)):
+        for term in _candidates(context, patches, layout.scope, own_i.ravel(), i, j):
             if context.agree(context.scene.at(term, i, j), values):
                 return term, layout.i, layout.j
     raise Unreadable
@@ -56,13 +57,12 @@ def _layouts(context: Context, i: Array, j: Array) -> Iterator[Rows]:
 
 
 def _candidates(
-    context: Context, patches: dict[Term, list[int]], scope: Scope, nodes: tuple[Array, ...]
+    context: Context, patches: dict[Term, list[int]], scope: Scope, own_i: Array, i: Array, j: Array
 ) -> Iterator[Term]:
     """Guesses at a term for all rows: a patch's own, a choice among them, or one with degrees.
 
-    ``nodes`` are the i that each row is known to have, and the i and j that the layout gives it.
+    ``own_i`` is the node that each row is known to have. ``i`` and ``j`` are the layout's.
     """
-    own_i, i, j = nodes
     parts = []
     for term, rows in patches.items():
         if scope is Scope.PAIR:
@@ -71,7 +71,7 @@ def _candidates(
         parts.append((term, rows))
 
     # In a loop, a node with one neighbour or none shows only part of the formula.
-    fitting = [each for each in parts if each[0].scope <= scope and _is_read(each[0])]
+    fitting = [(term, rows) for term, rows in parts if term.scope <= scope and _is_read(term)]
     fitting.sort(key=lambda each: -each[0].depth)
     for term, _ in fitting:
         yield term
@@ -91,14 +91,10 @@ def _cases(
     context: Context, parts: list[tuple[Term, list[int]]], i: Array, j: Array
 ) -> Term | None:
     """A choice among the parts, if all but one hold just the rows that pass some known test."""
-    is_of_pairs = bool((j != NO_NODE).any())
-    tests = [each for each in context.conditions if is_of_pairs or each.scope <= Scope.NODE]
-    if is_of_pairs:
-        tests = [linked(ITSELF), *map(linked, NEIGHBOURHOODS), *(at(each, "i") for each in tests)]
-    passing = {np.flatnonzero(context.scene.at(test, i, j)).tobytes(): test for test in tests[::-1]}
-    tested = [(passing.get(np.array(rows).tobytes()), term) for term, rows in parts]
+    test_by_rows = _tests_by_passing_rows(context, i, j)
+    tested = [(test_by_rows.get(tuple(rows)), term) for term, rows in parts]
 
-    # The part that needs no test is the last: that of the edges, and not that of the loops.
+    # The last part needs no test. So the self-loops' part goes first, and one with no test last.
     tested.sort(key=lambda each: (each[0] is None, each[0] is not linked(ITSELF)))
     result = tested.pop()[1]
     for test, term in reversed(tested):
@@ -106,3 +102,17 @@ def _cases(
             return None
         result = with_idioms(algebra.apply("where", test, term, result))
     return result
+
+
+def _tests_by_passing_rows(context: Context, i: Array, j: Array) -> dict[tuple[int, ...], Term]:
+    """The known conditions, each under the rows that pass it. Of equivalent ones, the first."""
+    is_of_pairs = (j != NO_NODE).any()
+    if is_of_pairs:
+        on_node_i = [at(each, "i") for each in context.conditions]
+        tests = [linked(ITSELF), *map(linked, NEIGHBOURHOODS), *on_node_i]
+    else:
+        tests = [each for each in context.conditions if each.scope <= Scope.NODE]
+    return {
+        tuple(np.flatnonzero(context.scene.at(test, i, j)).tolist()): test
+        for test in reversed(tests)
+    }

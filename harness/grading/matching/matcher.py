@@ -2,7 +2,8 @@
 
 The *key* holds the solution's weights and answers, and the *work* is the student's code. A
 *variant* is one set of constructor arguments, and its *probe* one ordinary case. A *trail* is a
-stored run of the solution, or of a known mistake, by whose gradients weights are paired.
+stored run of the solution, or of a known mistake, by whose gradients weights are paired. A *tied*
+answer is the one on the probe when all weights are equal, so that their order cannot matter.
 
 A trail only proposes values. The answer that they give on the probe decides.
 """
@@ -105,7 +106,7 @@ class Matcher:
         return Layouts(layer.shapes, layer.biases, weights, biases)
 
     def _match_layer(self, layer: StudentLayer, guess: Values) -> Fit:
-        """Tries the guess, then the solution's trail, then the mistakes', then rarer layouts.
+        """Tries the guess, and searches for other values if that is wrong and weights could help.
 
         It leaves the layer with the values that were found, as does each ``_becomes_...``.
         """
@@ -114,15 +115,20 @@ class Matcher:
             return Fit.SOLUTION
         if answer.error:
             return Fit.NOT_NEEDED
-        if not self.key.weights[layer.variant]:
-            has_weights = any(prod(shape) > 1 for shape in layer.shapes.values())
-            if not has_weights or self._matches_a_mistake(layer, answer):
+        solution_has_weights = bool(self.key.weights[layer.variant])
+        if not solution_has_weights:
+            layer_has_weights = any(prod(shape) > 1 for shape in layer.shapes.values())
+            if not layer_has_weights or self._matches_a_mistake(layer, answer):
                 return Fit.NOT_NEEDED
             return Fit.UNMATCHED
 
         trail = Reference(self._whole_key, layer.variant).trail()
         if trail is None:
             return self._match_blindly(layer, guess)
+        return self._match_by_trails(layer, guess, trail)
+
+    def _match_by_trails(self, layer: StudentLayer, guess: Values, trail: Trail) -> Fit:
+        """Tries the solution's ``trail``, then the mistakes' trails, then rarer layouts."""
         # The likelier and the cheaper searches come first.
         if self._becomes_solution(layer, layer.maps(trail)):
             return Fit.SOLUTION
@@ -149,6 +155,10 @@ class Matcher:
         yield from layer.maps_by_differences(trail)
 
     def _becomes_solution(self, layer: StudentLayer, maps: Iterator[WeightMap]) -> bool:
+        """Whether one of the maps gives the solution's answer on the probe.
+
+        A map that gives it only with all biases at zero is noted in ``_without_biases``.
+        """
         key, variant = self.key, layer.variant
         for weight_map in maps:
             if key.accepts(layer.probe, layer.answer_under(weight_map(key.weights[variant]))):
@@ -160,6 +170,7 @@ class Matcher:
         return False
 
     def _becomes_mistake(self, layer: StudentLayer) -> bool:
+        """Whether some weights give a known mistake's answer. The last one seen is tried first."""
         mistakes = mistakes_of(self._whole_key, layer.variant)
         mistakes.sort(key=lambda each: each.mistake != self._seen_mistake)
         for reference in mistakes:
@@ -170,16 +181,18 @@ class Matcher:
             trail = reference.trail()
             if trail is None:
                 continue
-            _, sheet = self.key.mistakes[reference.mistake]
+            _, mistaken_answer = self.key.mistakes[reference.mistake]
             for weight_map in layer.maps(trail):
                 answer = layer.answer_under(weight_map(self.key.weights[layer.variant]))
-                if agree(sheet(layer.probe), answer):
+                if agree(mistaken_answer(layer.probe), answer):
                     self._seen_mistake = reference.mistake
                     return True
         return False
 
     def _matches_a_mistake(self, layer: StudentLayer, answer: Answer) -> bool:
-        return any(agree(sheet(layer.probe), answer) for _, sheet in self.key.mistakes)
+        return any(
+            agree(mistaken_answer(layer.probe), answer) for _, mistaken_answer in self.key.mistakes
+        )
 
     def _has_several_heads(self, layer: StudentLayer, count_of_one: int) -> bool:
         """Whether it is several copies of the solution. If so, it gets random weights.

@@ -72,13 +72,12 @@ class RoleFields:
         if role in _FIXED:
             return list(_FIXED[role])
         width = int(detail) if detail else None
-        stated = width
-        if role == "node" or "node" not in all_roles:
-            stated = width or self._options.get("features")
-        nodes = self._node_floats(name, stated)
+        may_be_the_features = role == "node" or "node" not in all_roles
+        node_width = (width or self._options.get("features")) if may_be_the_features else width
+        nodes = self._node_floats(name, node_width)
         if role == "node":
             layered = Field("node", Scalar(), shape=(2, self._node_widths[0]))
-            rare = [] if stated else [layered, *self._categories("node", None)[:1]]
+            rare = [] if node_width else [layered, *self._categories("node", count=None)[:1]]
             return self._or_categories(nodes, "node", width) + rare
         if role == "edge":
             return [*self._or_categories(self._edge_floats(width), "edge", width), _WEIGHTS]
@@ -103,15 +102,15 @@ class RoleFields:
             return [_OWNER]
         if name == "xs":
             return [[field, field] for field in nodes]
-        edges = self._edge_floats(None)
+        edges = self._edge_floats(width=None)
         has_structure = "edge_index" in all_roles or "adjacency" in all_roles
         structure = [] if has_structure else [_EDGES, _DENSE]
         likely = [nodes[0], edges[0], *structure, _WEIGHTS, *nodes[1:8], *edges[1:8]]
-        return [*likely, *self._categories("node", None)[:2], *nodes[8:]]
+        return [*likely, *self._categories("node", count=None)[:2], *nodes[8:]]
 
     def _node_floats(self, name: str, width: int | None) -> list[Field]:
-        fields = [_floats("node", Scalar(*self._range), size) for size in [width] if size]
-        fields = fields or [_floats("node", Scalar(*self._range), w) for w in self._node_widths]
+        sizes = [width] if width else self._node_widths
+        fields = [_floats("node", Scalar(*self._range), size) for size in sizes]
         if not names.says(name, names.DIRECTION_WORDS):
             return fields
         return [
@@ -131,10 +130,11 @@ class RoleFields:
         return fields + [Field(rows, Category(c), shape=s) for c in counts for s in (None, (1,))]
 
     def _or_categories(self, floats: list[Field], rows: str, width: int | None) -> list[Field]:
+        """``floats``, with categories in second place if the model embeds and no width is given."""
         embeds = any(isinstance(module, torch.nn.Embedding) for module in self._root.modules())
         if width or not embeds:
             return floats
-        return [*floats[:1], *self._categories(rows, None), *floats[1:]]
+        return [*floats[:1], *self._categories(rows, count=None), *floats[1:]]
 
 
 def _floats(rows: str, kind: Scalar, width: int) -> Field:

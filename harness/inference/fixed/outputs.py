@@ -22,7 +22,10 @@ _IN_ANY_ORDER = Field(Level.UNKNOWN, Scalar())
 
 
 def learn_outputs(spec: Spec, first: Probe, moved: Probe, thinner: Probe) -> dict[str, Field]:
-    """From a call, the same call renumbered, and one with fewer edges."""
+    """Each output's field, judged from three calls.
+
+    ``moved`` is the call ``first`` with its nodes renumbered, and ``thinner`` has fewer edges.
+    """
     return {
         path: _field(spec, path, first, moved, thinner) for path in comparable(dict(first.arrays))
     }
@@ -31,13 +34,14 @@ def learn_outputs(spec: Spec, first: Probe, moved: Probe, thinner: Probe) -> dic
 def _field(spec: Spec, path: str, first: Probe, moved: Probe, thinner: Probe) -> Field:
     """What one output is: the first layout under which it follows the renumbering, if any does."""
     [graph], shape = first.graphs, first.arrays[path].shape
-    others = [
+    moved_shape, thinner_shape = (
         probe.arrays[path].shape if path in probe.arrays else () for probe in (moved, thinner)
-    ]
-    if others != [shape, shape]:
+    )
+    if moved_shape != shape or thinner_shape != shape:
         is_by_edge = shape[:1] == (graph.num_edges,) and graph.num_nodes not in shape[1:]
-        is_by_edge &= others[1] == (thinner.graphs[0].num_edges, *shape[1:])
-        return field_with([EDGES, *shape[1:]]) if is_by_edge else _IN_ANY_ORDER
+        follows_the_edges = thinner_shape == (thinner.graphs[0].num_edges, *shape[1:])
+        is_edge_output = is_by_edge and follows_the_edges
+        return field_with([EDGES, *shape[1:]]) if is_edge_output else _IN_ANY_ORDER
 
     def is_equivariant(field: Field) -> bool:
         before, after = (
@@ -72,7 +76,7 @@ def _on_node_axes(shape: tuple[int, ...], count: int) -> Iterator[Field]:
 
 
 def _flattened(shape: tuple[int, ...], count: int) -> Iterator[Field]:
-    """``[..., N * C]``, and ``[B * N, ...]``."""
+    """Node fields with the nodes merged into another axis: ``[..., N * C]`` or ``[B * N, ...]``."""
     for axis, length in enumerate(shape):
         if length > count and length % count == 0:
             field = flat_graph_field([*shape[:axis], length // count, *shape[axis + 1 :]], axis)

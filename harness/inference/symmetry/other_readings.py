@@ -40,10 +40,12 @@ def other_nodes(search: SymmetrySearch, reading: Proposal, has_layers: bool) -> 
 
     ``has_layers`` says whether the model has a matrix of weights.
     """
-    frame, symmetries, is_new = reading.frame, [], False
-    for kind in frame.node_types or [None]:
-        nodes = Rows("node", kind)
-        size = frame.sizes[nodes] if kind else frame.side
+    frame = reading.frame
+    symmetries = []
+    is_new = False  # Whether any of them differs from the proposal.
+    for node_type in frame.node_types or [None]:
+        nodes = Rows("node", node_type)
+        size = frame.sizes[nodes] if node_type else frame.side
         proposed = set(search.telling(proposed_places(reading.example.leaves, nodes), size))
         if reading.spec.has_edges:
             found = _around_the_structure(search, reading, nodes, size, proposed)
@@ -96,7 +98,8 @@ def _around_the_structure(
     for structure in _structures(reading.example.leaves):
         required = proposed_places(structure, nodes)
         features = {place for place in proposed if isinstance(place, Axis)} - set(required)
-        for count in [size] if nodes.type else _possible_counts(search, required, size):
+        counts = [size] if nodes.type else _possible_counts(search, required, size)
+        for count in counts:
             found = search.nearest(count, required, proposed)
             if found is None:
                 continue
@@ -121,7 +124,8 @@ def _possible_counts(search: SymmetrySearch, required: Sequence[Place], size: in
         return [size]
     highest = max((int(index.max()) for index in indices if index.numel()), default=size)
     lengths = {length for array in search.arrays.values() for length in array.shape}
-    return [size, *sorted(length for length in lengths - {size} if length > highest)[:2]]
+    long_enough = sorted(length for length in lengths - {size} if length > highest)
+    return [size, *long_enough[:2]]
 
 
 def _around_the_features(
@@ -199,9 +203,9 @@ def proposed_places(leaves: Sequence[Leaf], nodes: Rows) -> list[Place]:
                 places += _node_axes(leaf, leaf.part, nodes)
                 places += _node_numbers(leaf, leaf.part, nodes)
         elif leaf.is_index:
-            for place, line in enumerate(leaf.lines):
+            for number, line in enumerate(leaf.lines):
                 if isinstance(line.part, Field) and _node_numbers(line, line.part, nodes):
-                    places.append(Values(leaf.path, leaf.line_axis, place))
+                    places.append(Values(leaf.path, leaf.line_axis, number))
         elif leaf.lines:  # A matrix whose channels differ in kind.
             squares = [axis for axis in range(leaf.given.dim()) if axis != leaf.line_axis][-2:]
             places += [Axis(leaf.path, axis) for axis in squares]
@@ -209,6 +213,7 @@ def proposed_places(leaves: Sequence[Leaf], nodes: Rows) -> list[Place]:
 
 
 def _node_axes(leaf: Leaf, field: Field, nodes: Rows) -> list[Axis]:
+    """The axes of the leaf that have one row for each of these nodes."""
     if isinstance(field.kind, SparseEdges):
         ends = _ends_at(field, nodes)
         return [Axis(leaf.path, 1 - end if field.kind.transposed else end) for end in ends]
@@ -218,6 +223,7 @@ def _node_axes(leaf: Leaf, field: Field, nodes: Rows) -> list[Axis]:
 
 
 def _node_numbers(leaf: Leaf, field: Field, nodes: Rows) -> list[Values]:
+    """The parts of the leaf whose values are numbers of these nodes."""
     kind = field.kind
     if isinstance(kind, Ends) and kind.end is None:
         axis = 0 if field.axes == (1,) else 1
@@ -231,13 +237,13 @@ def _node_numbers(leaf: Leaf, field: Field, nodes: Rows) -> list[Values]:
 def _ends_at(field: Field, nodes: Rows) -> list[int]:
     """Which of the sources, 0, and the targets, 1, are nodes of this type."""
     types = (None, None) if field.type is None else (field.type[0], field.type[-1])
-    return [end for end, kind in enumerate(types) if kind == nodes.type]
+    return [end for end, node_type in enumerate(types) if node_type == nodes.type]
 
 
 def as_node_places(search: SymmetrySearch, symmetries: Sequence[Symmetry]) -> NodePlaces:
     """What these symmetries say of each array that had a say in them."""
     axes: dict[str, tuple[int, ...]] = {}
-    verdicts: dict[str, set[bool]] = {}
+    is_moved: dict[str, set[bool]] = {}
     for size, moved in symmetries:
         for place in search.telling(list(places_of_size(search.arrays, size)), size):
             if isinstance(place, Axis):
@@ -245,9 +251,9 @@ def as_node_places(search: SymmetrySearch, symmetries: Sequence[Symmetry]) -> No
                 if place in moved:
                     axes[place.path] += (place.axis,)
             elif isinstance(place, Values):
-                verdicts.setdefault(place.path, set()).add(place in moved)
+                is_moved.setdefault(place.path, set()).add(place in moved)
     # A table of which only some lines name nodes is left to the rules, which cut it.
-    indices = {path: found.pop() for path, found in verdicts.items() if len(found) == 1}
+    indices = {path: found.pop() for path, found in is_moved.items() if len(found) == 1}
     return NodePlaces(symmetries[0].size, axes, indices)
 
 
