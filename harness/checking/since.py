@@ -66,22 +66,27 @@ def earlier_version(
     fixed = [name for name, tensor in old_state.items() if _is_fixed(name, tensor, reseeded)]
     copied = {name: tensor for name, tensor in old_state.items() if name not in fixed}
     has_same_shapes = all(
-        name in new_state and new_state[name].shape == copied[name].shape for name in copied
+        name in new_state and new_state[name].shape == tensor.shape
+        for name, tensor in copied.items()
     )
-    has_new_weights = any(
-        isinstance(new_state[name], nn.Parameter) for name in new_state.keys() - old_state.keys()
-    )
+    added_names = new_state.keys() - old_state.keys()
+    has_new_weights = any(isinstance(new_state[name], nn.Parameter) for name in added_names)
     if has_new_weights or not has_same_shapes:
         return Other(old, EQUIVALENT), "\n".join(lines)
 
     for name, tensor in copied.items():
         tensor.data.copy_(new_state[name].data)
-    owner = "" if isinstance(model, nn.Module) else ".__self__"
-    state = f"model{owner}.state_dict()"
-    if fixed:
-        state = f"{{name: each for name, each in {state}.items() if name not in {fixed}}}"
-    lines.append(f"other{owner}.load_state_dict({state}, strict=False)")
+    lines.append(_code_that_copies_weights(model, fixed))
     return Other(old), "\n".join(lines)
+
+
+def _code_that_copies_weights(model: Any, left_out: list[str]) -> str:
+    """A line of Python that loads the state of ``model`` into ``other``, but for some names."""
+    owner = "" if isinstance(model, nn.Module) else ".__self__"  # The module of a method.
+    state = f"model{owner}.state_dict()"
+    if left_out:
+        state = f"{{name: each for name, each in {state}.items() if name not in {left_out}}}"
+    return f"other{owner}.load_state_dict({state}, strict=False)"
 
 
 def _state(model: Any) -> dict[str, Tensor] | None:

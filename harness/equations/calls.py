@@ -2,10 +2,13 @@
 
 A ``Held`` is a copy of a tensor, kept on the call's ``Tape`` of operations. Its *codes* say which
 term's entry each of its entries holds, and for which nodes (see ``reading.cells``). The ``Scene``
-has the graphs and values on which terms are evaluated.
+has the graphs and values on which terms are evaluated. A row of a tensor belongs to a node ``i``,
+or to a pair of nodes ``i`` and ``j``. To *read* a tensor is to find its term, and an ``Unread``
+term stands in where none was found.
 """
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
@@ -16,7 +19,7 @@ from gnncheck.containers import held_tensors
 from gnncheck.equations.reading.aligning import Placed, align
 from gnncheck.equations.reading.cells import NO_NODE, Cells, Rows, coded
 from gnncheck.equations.reading.context import Context, agree
-from gnncheck.equations.reading.operands import Opaque
+from gnncheck.equations.reading.operands import Opaque, Operands
 from gnncheck.equations.reading.reader import Reader
 from gnncheck.equations.reading.tape import MISFITS, Held, Tape, Unreadable
 from gnncheck.equations.tree import algebra, graph_algebra
@@ -100,9 +103,8 @@ class Call:
         self._grouping = grouping_of(self.spec)
         owner = self._batch.owner(NODES)
         if self._grouping is not None:
-            owner = np.unique(np.asarray(self._grouping.encode(self._batch)), return_inverse=True)[
-                1
-            ]
+            groups = np.asarray(self._grouping.encode(self._batch))
+            _, owner = np.unique(groups, return_inverse=True)
         self.scene = Scene(linked, owner, weights=weights)
         self.context = Context(self.scene, self.epsilon, edge_lists=[self._edges])
         self.inputs: dict[Input, Field | None] = {}
@@ -147,10 +149,8 @@ class Call:
         if is_structure and not held.tensor.is_floating_point():
             return None
         for rows in self.context.layouts(held.shape):
-            if rows.i.shape[:1] == held.shape[:1] == (rows.i.size,) and rows.j.size in (
-                1,
-                rows.i.size,
-            ):
+            rows_are_first_axis = rows.i.shape[:1] == held.shape[:1] == (rows.i.size,)
+            if rows_are_first_axis and rows.j.size in (1, rows.i.size):
                 positions = np.arange(held.array.size).reshape(held.shape)
                 return Places(positions, Rows(rows.i.ravel(), rows.j.ravel(), rows.scope))
         return None
@@ -202,19 +202,26 @@ class Call:
 
         if own.rows == Level.PAIR:
             parts = [part.reshape(-1, *part.shape[2:]) for part in parts]
+        i, j = self._nodes_of_rows(own)
+        positions = np.concatenate(parts)
+        if len(positions) != len(i):
+            return None
+        return Places(positions, Rows(i, j, _SCOPES[own.rows]))
+
+    def _nodes_of_rows(self, own: Field) -> tuple[Array, Array]:
+        """The nodes ``i`` and ``j`` of each row of a field. A graph's row gets its first node."""
+        scene = self.scene
+        if own.rows == Level.PAIR:
             first, second = np.nonzero(scene.owner[:, None] == scene.owner)
             i, j = (first, second) if self.by_rows or not self.spec.has_edges else (second, first)
         elif own.rows == Level.EDGE:
             i, j = self._edges
         elif own.rows == Level.QUERY:
-            i, j = batch.ends(own.sides[0])
+            i, j = self._batch.ends(own.sides[0])
         else:
             i = scene.first_nodes if own.rows == Level.GRAPH else np.arange(scene.num_nodes)
-            j = nobody
-        positions = np.concatenate(parts)
-        return (
-            Places(positions, Rows(i, j, _SCOPES[own.rows])) if len(positions) == len(i) else None
-        )
+            j = np.array([NO_NODE])
+        return i, j
 
     # Reading.
 
@@ -244,51 +251,48 @@ class Call:
         places = self.places(self.spec.outputs[path], held.shape)
         was_seen = held in operands.codes or held in operands.opaque
         if places is None or not was_seen or not self.tape.is_whole:
-            return self.wholly_unread(
-                path, "the rows of the output" if was_seen else "code outside torch"
-            )
-        values = held.array.ravel()[places.positions]
-        ones = [1] * (values.ndim - 1)
-        rows = Rows(
-            places.rows.i.reshape(-1, *ones), places.rows.j.reshape(-1, *ones), places.rows.scope
-        )
-        try:
+            cause = "the rows of the output" if was_seen else "code outside torch"
+            return self.wholly_unread(path, cause)
+        values = held.array.ravel()[places.positions]  # [rows, *features]
+        column_shape = (-1, *[1] * (values.ndim - 1))
+        i, j, scope = places.rows
+        rows = Rows(i.reshape(column_shape), j.reshape(column_shape), scope)
+        with suppress(Unreadable, *MISFITS):  # Then it is left unread, below.
             codes = operands.cells(held).codes.ravel()[places.positions]
-            frame = align(self.context, [Cells(codes, values)])
-            term = frame.terms[0]
-            sizes = [size for axis, size in enumerate(frame.shape) if frame.origins[axis] > 0]
-            placed = Placed.of(term, frame)
-            own = placed.spread[len(frame.shape) - len(sizes) :]
-            term = algebra.squeeze(algebra.broadcast(algebra.reshape(placed.term, own), sizes))
-            options = [term]
-            if rows.scope is Scope.PAIR:
-                term = graph_algebra.at(term, "i")
-                options = [term, graph_algebra.swapped(term)]
-            for each in options:
-                if each.scope <= rows.scope and self.gives(path, each):
-                    return each
-        except (Unreadable, *MISFITS):
-            pass
-        behind = operands.opaque.get(held)
-        cause = behind.cause if behind else "the order of its rows"
-        terms = (
-            tuple(operands.terms_in(held))
-            if behind and held not in operands.codes
-            else tuple(self.inputs)
+            for term in self._candidate_terms(Cells(codes, values), scope):
+                if term.scope <= scope and self.gives(path, term):
+                    return term
+        return operands.unread_term(self._opaque_output(operands, path), values, rows).term
+
+    def _candidate_terms(self, cells: Cells, scope: Scope) -> list[Term]:
+        """The term that one row of ``cells`` holds. For pairs, also with i and j swapped."""
+        aligned = align(self.context, [cells])
+        # Aligning may split axes. Those that come from the first axis, of rows, are dropped.
+        row_shape = [size for axis, size in enumerate(aligned.shape) if aligned.origins[axis] > 0]
+        placed = Placed.of(aligned.terms[0], aligned)
+        term_shape = placed.spread[len(aligned.shape) - len(row_shape) :]
+        term = algebra.reshape(placed.term, term_shape)
+        term = algebra.squeeze(algebra.broadcast(term, row_shape))
+        if scope is not Scope.PAIR:
+            return [term]
+        term = graph_algebra.at(term, "i")
+        return [term, graph_algebra.swapped(term)]
+
+    def _opaque_output(self, operands: Operands, path: str) -> Opaque:
+        """For an output whose term was not found: the terms that went into it, and the cause."""
+        held = self.outputs[path]
+        earlier = operands.opaque.get(held)
+        if earlier is None:
+            return Opaque(tuple(self.inputs), path, "the order of its rows", may_guess=False)
+        terms = tuple(self.inputs if held in operands.codes else operands.terms_in(held))
+        return Opaque(
+            terms, path, earlier.cause, may_guess=False, has_hidden_inputs=earlier.has_hidden_inputs
         )
-        opaque = Opaque(
-            terms,
-            path,
-            cause,
-            may_guess=False,
-            has_hidden_inputs=bool(behind and behind.has_hidden_inputs),
-        )
-        return operands.unread_term(opaque, values, rows).term
 
     def wholly_unread(self, path: str, cause: str) -> Term:
         scope = _SCOPES.get(self.spec.outputs[path].rows, Scope.GRAPH)
-        has_others = any(each.type is not None for each in self.spec.fields)
-        return Unread(tuple(self.inputs), (), scope, _Whole(path), cause, has_others)
+        has_typed_fields = any(each.type is not None for each in self.spec.fields)
+        return Unread(tuple(self.inputs), (), scope, _Whole(path), cause, has_typed_fields)
 
     def gives(self, path: str, term: Term) -> bool:
         """Whether the term's value is this output."""

@@ -1,4 +1,7 @@
-"""What is known of the parts of a graph that a backend takes apart, such as DGL's or jraph's."""
+"""What is known of the parts of a graph that a backend takes apart, such as DGL's or jraph's.
+
+A *role* says what an input is, in the words of the option ``inputs``, such as "node" or "cell".
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -21,6 +24,7 @@ from gnncheck.options import Options
 
 #: For features of a set, the roles that a name may give, which say more than the set alone.
 _NARROWER = {"node": ("positions", "node_category"), "edge": ("edge_category",), "graph": ("cell",)}
+#: The roles of the arrays that give each graph's size, and what each of them counts.
 _COUNTED = {"n_node": "node", "n_edge": "edge"}
 
 
@@ -42,8 +46,9 @@ def with_known_roles(arguments: Mapping[str, Any], options: Options) -> Options:
     parts = [(role, leaf) for role, _, leaf in _parts_of_graphs(example.inputs)]
     leaves = [(role, leaf) for role, leaf in parts if isinstance(leaf, Leaf)]
     totals = [int(leaf.array.sum()) for role, leaf in leaves if role in _COUNTED]
+    is_ambiguous = len(set(totals)) < 2
     for role, leaf in leaves:
-        known = _declaration(role, leaf, is_ambiguous=len(set(totals)) < 2)
+        known = _declaration(role, leaf, is_ambiguous)
         if known is not None and leaf.name not in declared:
             declared.setdefault(leaf.path, known)
     return {**options, "inputs": declared}
@@ -77,18 +82,13 @@ def with_spares_marked(spec: Spec) -> Spec:
     batch = spec.batch(spec.examples)
     drawn = {path: part for path, part in spec.walk() if _is_drawn(part)}
     values = {path: batch.array(field.sides[0], field.name) for path, field in drawn.items()}
+    values_outside = [array for path, array in values.items() if path not in inside]
 
     def is_spare(path: str) -> bool:
         words = names.words_of(path)
-        return (
-            any(map(names.is_label, words[1:]))
-            or words[-1] == "_ID"
-            or any(
-                np.array_equal(values[path], values[other])
-                for other in values
-                if other not in inside
-            )
-        )
+        if any(map(names.is_label, words[1:])) or words[-1] == "_ID":
+            return True
+        return any(np.array_equal(values[path], other) for other in values_outside)
 
     spares = {path for path in drawn if path in inside and is_spare(path)}
     return spec.with_inputs(

@@ -227,7 +227,7 @@ class Program:
         """
         start = len(self._lines)
         text = _WRAPPING_MAGIC.sub(r"\1", cell)
-        tree = _parsed(text)
+        tree = _parsed(text)  # It gives a syntax error back, in place of a tree.
         if isinstance(tree, SyntaxError):
             text = _without_magics(_WRAPPING_LINE_MAGIC.sub(r"\1", text))
             tree = _parsed(text)
@@ -236,11 +236,7 @@ class Program:
         for _ in range(_MAX_BROKEN_BLOCKS):
             if not isinstance(tree, SyntaxError):
                 break
-            line = min(tree.lineno or 1, len(lines))
-            skipped = _block(lines, line - 1)
-            why = f"{type(tree).__name__}: {tree.msg} ({self._place(start + line)})"
-            self.unparsed["".join(lines[skipped])] = why
-            lines[skipped] = ["\n"] * len(lines[skipped])
+            self._blank_out_statement(tree, lines, start)
             tree = _parsed("".join(lines))
         self._lines += lines
         if isinstance(tree, SyntaxError):
@@ -252,6 +248,14 @@ class Program:
             for statement in body:
                 as_last_resort(statement)
         return body
+
+    def _blank_out_statement(self, error: SyntaxError, lines: list[str], cell_start: int) -> None:
+        """Move the top-level statement that has this error from a cell's lines to ``unparsed``."""
+        line = min(error.lineno or 1, len(lines))
+        skipped = _block(lines, line - 1)
+        why = f"{type(error).__name__}: {error.msg} ({self._place(cell_start + line)})"
+        self.unparsed["".join(lines[skipped])] = why
+        lines[skipped] = ["\n"] * len(lines[skipped])
 
 
 def _span(statement: ast.stmt) -> range:

@@ -84,25 +84,15 @@ def linear_formula(number: Callable[[Outputs], float], addresses: Addresses) -> 
     rng = np.random.default_rng(0)
     values = np.nan_to_num(addresses.values, posinf=0, neginf=0)
     scale = np.abs(values).max() or 1.0
+
+    def number_at(given: Array) -> float:
+        return number(addresses.outputs_with(given))
+
     # The nudges all differ, so that two terms with opposite factors cannot cancel.
     nudges = _NUDGE * scale * rng.uniform(1, 2, len(values))
-    unnudged = number(addresses.outputs_with(values))
-
-    # Find the addresses that matter by bisection: nudge a span, and halve it if the number moves.
-    factors: dict[int, float] = {}
-    spans = [(1, len(values))]
-    while spans and len(factors) <= _MOST_TERMS:
-        start, stop = spans.pop()
-        nudged = values.copy()
-        nudged[start:stop] += nudges[start:stop]
-        change = number(addresses.outputs_with(nudged)) - unnudged
-        if abs(change) <= UNMOVED_ENTRY_GAP * _NUDGE * scale:
-            continue
-        if stop - start == 1:
-            factors[start] = change / nudges[start]
-        else:
-            middle = (start + stop) // 2
-            spans += [(middle, stop), (start, middle)]
+    unnudged = number_at(values)
+    negligible = UNMOVED_ENTRY_GAP * _NUDGE * scale
+    factors = _slopes(lambda nudged: number_at(nudged) - unnudged, values, nudges, negligible)
 
     def mixed(given: Array) -> float:
         return float(sum(factor * given[address] for address, factor in factors.items()))
@@ -111,7 +101,7 @@ def linear_formula(number: Callable[[Outputs], float], addresses: Addresses) -> 
     # Any smooth function looks linear under a small nudge, so test the formula on distant values.
     far = scale * rng.uniform(2, 4, len(values))
     for other_values in (far, -far):
-        error = number(addresses.outputs_with(other_values)) - (constant + mixed(other_values))
+        error = number_at(other_values) - (constant + mixed(other_values))
         if not abs(error) <= _MOST_TERMS * UNMOVED_ENTRY_GAP * (scale + abs(constant)):
             raise NoReproduction("what the law compares is no weighted sum of a few outputs")
 
@@ -119,3 +109,27 @@ def linear_formula(number: Callable[[Outputs], float], addresses: Addresses) -> 
         constant = 0.0
     entries = {addresses.entry_at(address): factor for address, factor in factors.items()}
     return Formula({entry: f for entry, f in entries.items() if entry is not None}, constant)
+
+
+def _slopes(
+    change_at: Callable[[Array], float], values: Array, nudges: Array, negligible: float
+) -> dict[int, float]:
+    """The slope of ``change_at`` for each address that matters, until there are too many.
+
+    They are found by bisection: nudge a span of addresses, and halve it if that makes a change.
+    """
+    slopes: dict[int, float] = {}
+    spans = [(1, len(values))]  # Address 0 is no entry's.
+    while spans and len(slopes) <= _MOST_TERMS:
+        start, stop = spans.pop()
+        nudged = values.copy()
+        nudged[start:stop] += nudges[start:stop]
+        change = change_at(nudged)
+        if abs(change) <= negligible:
+            continue
+        if stop - start == 1:
+            slopes[start] = change / nudges[start]
+        else:
+            middle = (start + stop) // 2
+            spans += [(middle, stop), (start, middle)]
+    return slopes

@@ -153,8 +153,8 @@ def _run_round(model: Model, changes: Mapping[Law, Change], round_: Round) -> Ke
     findings_by_law: dict[Law, list[JudgedFinding]] = {law: [] for law in changes}
     changed: dict[int, _Changed] = {}  # By the id of the graph.
     for graphs in second_calls:
-        new = {id(graph): graph for graph in graphs if id(graph) not in changed}
-        for key, graph in new.items():
+        first_met = {id(graph): graph for graph in graphs if id(graph) not in changed}
+        for key, graph in first_met.items():
             changed[key] = _rearranged(model, graph, changes)
         moved = tuple(changed[id(graph)].graph for graph in graphs)
         seed = 1 + int(graphs[0].whole[SEED]) if changes_seed else 0  # The first call's was 0.
@@ -166,14 +166,10 @@ def _run_round(model: Model, changes: Mapping[Law, Change], round_: Round) -> Ke
             restored = then(second, partial(in_order_of, graph, moved[place]))
             judged = first_look(Comparison(first, restored), model, terms)
             was_sound = id(graph) in sound
-            if was_sound:
-                agrees = judged.verdict in (Verdict.HOLDS, Verdict.VACUOUS)
-                # The finding is kept only if the outputs agree. So one is enough, to save memory.
-                judged = judged._replace(finding=Comparison(first, first))
-            else:
-                agrees = not is_sound(second)
-            if not agrees:
+            if not _calls_agree(judged, was_sound, second):
                 raise _Disagreement(graphs, moved, place)
+            if was_sound:  # The two outputs agree, so one is enough to keep, which saves memory.
+                judged = judged._replace(finding=Comparison(first, first))
 
             for law, change in changes.items():
                 if change.mates:
@@ -181,10 +177,17 @@ def _run_round(model: Model, changes: Mapping[Law, Change], round_: Round) -> Ke
                     counts = len(graphs) > 1 or not was_sound
                 else:
                     # A graph may be in several batches, and counts only in the first of them.
-                    counts = id(graph) in new and law not in changed[id(graph)].untested
+                    counts = id(graph) in first_met and law not in changed[id(graph)].untested
                 if counts:
                     findings_by_law[law].append(judged)
     return findings_by_law
+
+
+def _calls_agree(judged: JudgedFinding, first_was_sound: bool, second: OutputOrError) -> bool:
+    """Whether the outputs agree. If the first call gave no finite output, the second must not."""
+    if first_was_sound:
+        return judged.verdict in (Verdict.HOLDS, Verdict.VACUOUS)
+    return not is_sound(second)
 
 
 def _first_outputs(

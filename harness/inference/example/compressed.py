@@ -15,29 +15,40 @@ from gnncheck.inference.example.watching import How
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import is_symmetric
 
+#: The rows of an edge index.
+_SOURCE, _TARGET = 0, 1
+
 
 def read_adjacency_lists(leaves: Sequence[Leaf]) -> None:
     """``[[1, 2], [0], [0]]``: lists of unequal lengths are each node's neighbours, or refused."""
     for leaf in unread(leaves):
         if not is_ragged(leaf.value):
             continue
-        n, others = len(leaf.value), [each for each in leaves if each is not leaf and each.shape]
-        has_nodes = not others or any(n in each.shape for each in others)
-        has_edges = any(
-            each.hint == "edge_index" or each.is_square(rank=2) or is_ragged(each.value)
-            for each in others
-        )
-        if has_edges or not has_nodes or not np.isin(leaf.array, range(n)).all():
+        if not _may_list_neighbours(leaf, leaves):
             problem = "lists of unequal lengths must be the graph's only lists of neighbours"
             raise InputError(f"cannot understand {leaf.path}: {problem}. {WAY_OUT}")
         doubt = ""
         is_named = names.says(leaf.name, names.NEIGHBOUR_WORDS)
-        if not is_named and not is_symmetric(listed_edges(leaf), n):
+        if not is_named and not is_symmetric(listed_edges(leaf), len(leaf.value)):
             doubt = (
                 f"{leaf.path} was read as each node's neighbours, but may hold categories or a "
                 f"tree. If any graph will do, say inputs={{{leaf.path!r}: 'edge_index'}}."
             )
-        leaf.read_as("edge", Ends(0), "It has a list for each node", doubt, layout=ByTarget())
+        leaf.read_as("edge", Ends(_SOURCE), "It has a list for each node", doubt, layout=ByTarget())
+
+
+def _may_list_neighbours(ragged: Leaf, leaves: Sequence[Leaf]) -> bool:
+    """Whether it has a list of valid nodes for each node, and no other leaf may hold edges."""
+    n = len(ragged.value)
+    others = [each for each in leaves if each is not ragged and each.shape]
+    has_a_list_per_node = not others or any(n in each.shape for each in others)
+    has_other_edges = any(
+        each.hint == "edge_index" or each.is_square(rank=2) or is_ragged(each.value)
+        for each in others
+    )
+    if has_other_edges or not has_a_list_per_node:
+        return False
+    return bool(np.isin(ragged.array, range(n)).all())
 
 
 def read_compressed_edges(leaves: Sequence[Leaf]) -> str | None:
@@ -54,8 +65,9 @@ def read_compressed_edges(leaves: Sequence[Leaf]) -> str | None:
     for offsets, neighbours in permutations(vectors, 2):
         n = offsets.shape[0] - 1
         if n in node_counts and _marks_off(offsets, neighbours) and _names_nodes(neighbours, n):
-            is_sent_to = all(use.how is How.SCATTERS for use in neighbours.uses)
-            sorted_end = 0 if neighbours.uses and is_sent_to else 1
+            # Neighbours that the model only scatters to are targets. Any others are sources.
+            only_scatters = all(use.how is How.SCATTERS for use in neighbours.uses)
+            sorted_end = _SOURCE if neighbours.uses and only_scatters else _TARGET
             offsets.read_as("batch", EdgeOffsets(sorted_end), "It marks off each node's neighbours")
             neighbours.read_as("edge", Ends(1 - sorted_end), f"{offsets.path} marks it off by node")
             return ("source", "target")[sorted_end]

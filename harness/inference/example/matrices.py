@@ -35,7 +35,11 @@ KNOWN_ADJACENCIES = [
 
 
 class _Channel(NamedTuple):
-    """One matrix: the keys ``row * n + column`` of its entries, sorted, and their values."""
+    """One matrix: the keys ``row * n + column`` of its entries, sorted, and their values.
+
+    Entries that hold ``absent`` are left out. That is 0, or an attention mask's value for "no
+    edge", or a tuple: the one-hot class for "no edge".
+    """
 
     keys: Array
     values: Array
@@ -61,13 +65,8 @@ def read_matrices(leaves: Sequence[Leaf], frame: Frame, has_edge_list: bool) -> 
     matrices = [leaf for leaf in unread(leaves) if _is_matrix(leaf, frame, has_other_inputs)]
     channels = {leaf: _channels(leaf, frame) for leaf in matrices}
     if matrices and not has_edge_list:
-        sizes, n = np.bincount(frame.owner), frame.num_nodes
-        every = [channel for each in channels.values() for channel in each]
-        # Channels that leave out some pair show the edges. Failing those, channels of 0 and 1 do.
-        sparse = [c for c in every if len(c.off_diagonal) < (sizes * (sizes - 1)).sum()]
-        binary = [c for c in every if np.isin(c.values, (0, 1)).all()]
-        keys = np.unique(np.hstack([np.empty(0, int), *(c.off_diagonal for c in sparse or binary)]))
-        frame.edges = np.stack([keys // n, keys % n])
+        every_channel = [channel for each in channels.values() for channel in each]
+        frame.edges = _edges_shown_by(every_channel, frame)
     for leaf in unread(leaves):
         if _has_a_table_for_each_pair(leaf, frame):
             shape = leaf.shape[3:]
@@ -78,6 +77,17 @@ def read_matrices(leaves: Sequence[Leaf], frame: Frame, has_edge_list: bool) -> 
         _read_matrix(leaf, [_kind_of(channel, frame.edges) for channel in channels[leaf]], frame)
 
 
+def _edges_shown_by(channels: Sequence[_Channel], frame: Frame) -> Array:
+    """``[2, E]``: the pairs in the channels that leave some out, or else in those of 0 and 1."""
+    graph_sizes, n = np.bincount(frame.owner), frame.num_nodes
+    num_pairs = (graph_sizes * (graph_sizes - 1)).sum()
+    sparse = [channel for channel in channels if len(channel.off_diagonal) < num_pairs]
+    binary = [channel for channel in channels if np.isin(channel.values, (0, 1)).all()]
+    keys_by_channel = [channel.off_diagonal for channel in sparse or binary]
+    keys = np.unique(np.hstack([np.empty(0, int), *keys_by_channel]))
+    return np.stack([keys // n, keys % n])
+
+
 def _has_a_table_for_each_pair(leaf: Leaf, frame: Frame) -> bool:
     """``[B, N, N, steps, F]``, such as the features of each edge on a shortest path."""
     if frame.mask is None or leaf.declared or len(leaf.shape) < 5:
@@ -86,13 +96,16 @@ def _has_a_table_for_each_pair(leaf: Leaf, frame: Frame) -> bool:
 
 
 def _channel_axis(shape: Sequence[int], frame: Frame) -> int | None:
-    """Where a matrix of this shape has its channels. Raises LookupError if it is no matrix."""
-    stacked, square = int(frame.mask is not None), (frame.side, frame.side)
-    inner = tuple(shape[stacked:])
-    if inner == square:
+    """The axis of the channels, or None without one. Raises LookupError if it is no matrix."""
+    graph_axes = 0 if frame.mask is None else 1
+    one_graph = tuple(shape[graph_axes:])
+    square = (frame.side, frame.side)
+    if one_graph == square:
         return None
-    if len(inner) == 3 and square in (inner[1:], inner[:2]):
-        return len(shape) - 1 if inner[:2] == square else stacked
+    if len(one_graph) == 3 and one_graph[:2] == square:  # [N, N, C]
+        return len(shape) - 1
+    if len(one_graph) == 3 and one_graph[1:] == square:  # [C, N, N]
+        return graph_axes
     raise LookupError
 
 
@@ -120,28 +133,41 @@ def _channels(leaf: Leaf, frame: Frame) -> list[_Channel]:
     if axis is not None:
         if leaf.shape[axis] > _MAX_CHANNELS:
             raise InputError(f"{leaf.path} has over {_MAX_CHANNELS} channels. {WAY_OUT}")
-        rows = entries_of(tensor.movedim(axis, -1), frame.mask, np.nan)
-        pairs = rows.values[rows.index[0] != rows.index[1]]
-        if pairs.shape[1] > 1 and np.isin(pairs, (0, 1)).all() and (pairs.sum(axis=1) == 1).all():
-            no_edge = tuple(np.eye(pairs.shape[1])[0].tolist())
-            return [_Channel.of(entries_of(tensor.movedim(axis, -1), frame.mask, no_edge), n)]
+        channels_last = tensor.movedim(axis, -1)
+        entries = _all_entries(channels_last, frame)
+        pairs = entries.values[entries.index[0] != entries.index[1]]  # [pairs, C]
+        if _is_one_hot(pairs):
+            no_edge = tuple(np.eye(pairs.shape[1])[0].tolist())  # The first class.
+            return [_Channel.of(entries_of(channels_last, frame.mask, no_edge), n)]
     return [
         _Channel.of(entries_of(matrix, frame.mask, _blocked_value(matrix, leaf, frame)), n)
         for matrix in ([tensor] if axis is None else tensor.unbind(axis))
     ]
 
 
+def _all_entries(matrix: torch.Tensor, frame: Frame) -> Entries:
+    """A dense matrix's entries for all pairs of real nodes, since no value equals NaN."""
+    return entries_of(matrix, frame.mask, absent=np.nan)
+
+
+def _is_one_hot(rows: Array) -> bool:
+    return bool(rows.shape[1] > 1 and np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) == 1).all())
+
+
 def _blocked_value(matrix: torch.Tensor, leaf: Leaf, frame: Frame) -> float:
     """What an attention mask holds where there is no edge, or 0 for any other matrix."""
     if not leaf.is_dense:
         return 0.0
-    values = entries_of(matrix, frame.mask, np.nan).values
-    blocked = values[values != 0]
-    if not len(blocked) or len(blocked) == len(values) or (blocked != blocked[0]).any():
+    values = _all_entries(matrix, frame).values
+    nonzero = values[values != 0]
+    has_zero_and_one_other = 0 < len(nonzero) < len(values) and (nonzero == nonzero[0]).all()
+    if not has_zero_and_one_other:
         return 0.0
-    is_named = leaf.given.dtype == torch.bool and names.says(leaf.name, names.MASK_WORDS)
-    forbids = is_named and not values[0] and 2 * len(blocked) > len(values)
-    return float(blocked[0]) if forbids or float(blocked[0]) <= _BLOCKING_BIAS else 0.0
+    other = float(nonzero[0])
+    is_boolean_mask = leaf.given.dtype == torch.bool and names.says(leaf.name, names.MASK_WORDS)
+    # True means "blocked" if the first node's pair with itself is False, and most pairs are True.
+    true_blocks = is_boolean_mask and not values[0] and 2 * len(nonzero) > len(values)
+    return other if true_blocks or other <= _BLOCKING_BIAS else 0.0
 
 
 def _kind_of(channel: _Channel, edges: Array) -> Kind:
@@ -155,14 +181,14 @@ def _kind_of(channel: _Channel, edges: Array) -> Kind:
     if channel.absent:  # An attention mask.
         loops = np.isin(diagonal_keys, channel.keys).all()
         return Adjacency(loops=int(loops), present=0.0, absent=channel.absent)
-    found = channel.at(edge_keys), channel.at(diagonal_keys)
-    if not len(edge_keys) and not found[1].any():
+    on_edges, on_diagonal = channel.at(edge_keys), channel.at(diagonal_keys)
+    if not len(edge_keys) and not on_diagonal.any():
         return Adjacency()
     for known in KNOWN_ADJACENCIES:
         expected = known.entries(edges, n)
-        if len(edge_keys) and all(map(_is_close, expected, found)):
+        if len(edge_keys) and all(map(_is_close, expected, (on_edges, on_diagonal))):
             return known
-    return OnEdges(Scalar(), Scalar() if found[1].any() else None)
+    return OnEdges(Scalar(), diagonal=Scalar() if on_diagonal.any() else None)
 
 
 def _is_close(expected: Array, found: Array) -> bool:
@@ -180,12 +206,10 @@ def _read_matrix(leaf: Leaf, kinds: list[Kind], frame: Frame) -> None:
         layout = _layout(leaf, leaf.tensor, kinds[0], frame)
         leaf.read_as("pair", kinds[0], "It has two axes for nodes", layout=layout, axes=axes)
         return
-    # Channels are drawn as whole rows where they can be, so that one-hot ones stay one-hot.
-    runs = [list(run) for _, run in groupby(kinds, key=type)]
-    if len(runs) > 1 or (len(kinds) > 1 and isinstance(kinds[0], Adjacency)):
-        runs = [each for run in runs for each in _apart_unless_drawn(run)]
-        for line, run in zip(leaf.cut(axis, [len(run) for run in runs]), runs, strict=True):
-            _read_matrix(line, run, frame)
+    runs = _runs_of_channels(kinds)
+    if len(runs) > 1:
+        for piece, run in zip(leaf.cut(axis, [len(run) for run in runs]), runs, strict=True):
+            _read_matrix(piece, run, frame)
         return
     kind = replace(kinds[0], diagonal=Scalar()) if isinstance(kinds[0], OnEdges) else kinds[0]
     node_axes = tuple(each for each in range(len(leaf.shape)) if each != axis)
@@ -199,8 +223,18 @@ def _read_matrix(leaf: Leaf, kinds: list[Kind], frame: Frame) -> None:
     )
 
 
-def _apart_unless_drawn(run: list[Kind]) -> list[list[Kind]]:
-    return [[kind] for kind in run] if isinstance(run[0], Adjacency) else [run]
+def _runs_of_channels(kinds: list[Kind]) -> list[list[Kind]]:
+    """Group consecutive channels of one type, but leave each adjacency alone.
+
+    The channels of a run are drawn together, so that one-hot ones stay one-hot.
+    """
+    runs: list[list[Kind]] = []
+    for kind_type, run in groupby(kinds, key=type):
+        if issubclass(kind_type, Adjacency):
+            runs += [[kind] for kind in run]
+        else:
+            runs.append(list(run))
+    return runs
 
 
 def _layout(leaf: Leaf, matrix: torch.Tensor, kind: Kind, frame: Frame) -> Layout:
@@ -214,8 +248,10 @@ def _layout(leaf: Leaf, matrix: torch.Tensor, kind: Kind, frame: Frame) -> Layou
         if isinstance(kind, Adjacency):
             return Padded(kind.absent, kind.present if kind.loops else None)
         return Padded()
-    graph = int((~frame.mask).any(axis=1).argmax())
-    fill, diagonal = matrix[graph, -1, 0].float().tolist(), matrix[graph, -1, -1].float().tolist()
+    # In the first graph that has padding, the last row is taken to be padding.
+    padded_graph = int((~frame.mask).any(axis=1).argmax())
+    fill = matrix[padded_graph, -1, 0].float().tolist()
+    diagonal = matrix[padded_graph, -1, -1].float().tolist()
     if isinstance(fill, list):
         return Padded(tuple(fill) if any(fill) else 0.0)
     return Padded(fill, None if diagonal == fill else diagonal)

@@ -32,18 +32,19 @@ def typed_frame(leaves: Sequence[Leaf], lists: Sequence[PairList]) -> Frame:
 
 
 def _count_of_type(kind: str, leaves: Sequence[Leaf], lists: Sequence[PairList]) -> int:
-    used = [each.pairs[end] for each in lists for end in (0, -1) if each.relation[end] == kind]
-    least = max((int(named.max(initial=0)) + 1 for named in used), default=1)
-    own = [leaf for leaf in leaves if leaf.key == kind and leaf.name != "ptr"]
-    count = count_nodes(own, least)
-    arrays = [leaf for leaf in own if leaf.shape]
+    """How many nodes of this type there are, by the edges and by the leaves filed under it."""
+    ends = [each.pairs[end] for each in lists for end in (0, -1) if each.relation[end] == kind]
+    least = max((int(nodes.max(initial=0)) + 1 for nodes in ends), default=1)
+    filed = [leaf for leaf in leaves if leaf.key == kind and leaf.name != "ptr"]
+    count = count_nodes(filed, least)
+    arrays = [leaf for leaf in filed if leaf.shape]
     if arrays and all(leaf.shape[0] < count for leaf in arrays):
         raise InputError(f"the edges name {kind} {least - 1}, but {arrays[0].path} has fewer rows")
     return count
 
 
 def _holder(leaf: Leaf) -> str:
-    """The path of the dictionary that files it under its type."""
+    """The path of the dictionary that files it: ``x_dict`` for ``x_dict['user']``."""
     return leaf.path.removesuffix(f".{leaf.key}").removesuffix(f".{leaf.name}").rpartition("[")[0]
 
 
@@ -64,7 +65,8 @@ def two_sided_frame(leaves: Sequence[Leaf], lists: Sequence[PairList]) -> Frame 
 def _pairs_of_sizes(leaves: Sequence[Leaf]) -> Iterator[tuple[int, int]]:
     """From ``([4, F], [2, F])``, from ``size=(4, 2)``, or from ``([4, F], None)`` and a matrix."""
     for first, second in pairwise(leaves):
-        if first.comes_with(second) and _length(first) != _length(second):
+        are_one_pair = first.comes_with(second)  # As x[0] and x[1] are.
+        if are_one_pair and _length(first) != _length(second):
             yield _length(first), _length(second)
     sources = {_length(leaf) for leaf in leaves if leaf.path.endswith("[0]") and leaf.shape}
     for leaf in leaves:
@@ -73,6 +75,7 @@ def _pairs_of_sizes(leaves: Sequence[Leaf]) -> Iterator[tuple[int, int]]:
 
 
 def _length(leaf: Leaf) -> int:
+    """The rows of an array, or the value of a number such as the 4 in ``size=(4, 2)``."""
     return leaf.shape[0] if leaf.shape else int(leaf.given)
 
 
@@ -82,8 +85,9 @@ def _between(
     """The lists and sparse matrices whose edges run between sets of these sizes."""
     found = []
     for place, each in enumerate(lists):
-        # With nothing seen, the pair may as well be ([N, F], [E, F]).
-        may_be_edge_features = each.length in sizes and not each.sizes[1]
+        # Unless the list was seen to index the targets, the pair may as well be ([N, F], [E, F]).
+        _, targets_seen = each.sizes
+        may_be_edge_features = each.length in sizes and not targets_seen
         is_edges = each.hint != "queries" and (place == 0 or each.carries_messages)
         if is_edges and each.fits(*sizes) and not may_be_edge_features:
             found.append(each)
@@ -91,8 +95,8 @@ def _between(
         if leaf.is_sparse_matrix and leaf.shape[:2] in (sizes, sizes[::-1]) and not leaf.declared:
             found.append(PairList.of_matrix(leaf, transposed=leaf.shape[:2] != sizes))
     # Beside further matrices, a rectangular one is an incidence of a larger complex.
-    matrices = sum(leaf.is_sparse_matrix and leaf.hint != "node" for leaf in leaves)
-    return found if matrices <= len(found) else []
+    num_matrices = sum(leaf.is_sparse_matrix and leaf.hint != "node" for leaf in leaves)
+    return found if num_matrices <= len(found) else []
 
 
 def _file_under_sides(leaves: Sequence[Leaf], sizes: tuple[int, int]) -> None:
@@ -111,6 +115,7 @@ def _file_under_sides(leaves: Sequence[Leaf], sizes: tuple[int, int]) -> None:
 
 
 def _frame(leaves: Sequence[Leaf], lists: dict[Any, PairList], sizes: dict[Any, int]) -> Frame:
+    """Read the edge lists and batch vectors, and build the frame. ``sizes`` is by node type."""
     for relation, each in lists.items():
         each.read_as("edge", relation)
     for leaf in unread(leaves):
