@@ -315,9 +315,8 @@ class _Process:
             self._process.join(1)
             alive = False
         if not alive:
-            return _Message(
-                _Event.RETURNED, Lost(f"its process {ending(self._process.exitcode or 0)}")
-            )
+            reason = f"its process {ending(self._process.exitcode or 0)}"
+            return _Message(_Event.RETURNED, Lost(reason))
         if self._timeout is None or self._heard is None:
             return _Message(_Event.RUNNING)
         if time.monotonic() - self._heard > self._timeout:

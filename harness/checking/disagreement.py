@@ -76,8 +76,8 @@ def _record(
     not_compared = model.binding.unread
     compared = [each for path, each in returned.tensors.items() if path not in not_compared]
     last = history.makers(compared)
-    # MASKED is a huge finite number, which the tolerance leaves out of an array's scale.
     results: Any = {key: step.tensor for key, step in history.steps.items()}
+    # MASKED is a huge finite number, which the tolerance leaves out of an array's scale.
     arrays: Any = {
         key: np.nan_to_num(values, nan=-2 * MASKED, posinf=MASKED, neginf=-MASKED)
         for key, values in as_arrays(results).items()

@@ -35,6 +35,7 @@ class _Backward:
         except Exception as error:
             raise model.caller.blame(error, graphs, in_backward=True) from error
         self.of_inputs = {name: _taken_gradient(tensor) for name, tensor in inputs}
+        # Tied weights have several names, and are taken once, under the last.
         trained = {
             id(each): (name, each) for name, each in self.state.items() if each.requires_grad
         }
@@ -42,6 +43,7 @@ class _Backward:
 
 
 def _taken_gradient(tensor: Tensor) -> Tensor:
+    """The tensor's gradient, or zeros if it has none. This clears ``tensor.grad``."""
     gradient, tensor.grad = tensor.grad, None
     return torch.zeros_like(tensor).cpu() if gradient is None else gradient.to_dense().cpu()
 
@@ -82,7 +84,9 @@ def _as_row(tensor: Tensor) -> np.ndarray:
 def _pulled_back(mine: _Backward, theirs: _Backward, shared: Mapped) -> dict[str, Tensor]:
     """The model's gradients for the other's weights, by the chain rule through the map.
 
-    One that feeds a statistic or a frozen weight is left out, as a part of its gradient is lost.
+    The map computes my weights from theirs. If it sets ``mine = 2 * theirs``, the result is twice
+    my gradient. A weight of theirs that feeds a statistic or a frozen weight of mine is left out,
+    as a part of its gradient is lost.
     """
     state = {name: each.detach().cpu() for name, each in theirs.state.items()}
     sources = {name: state[name].requires_grad_() for name in theirs.of_weights}
@@ -95,13 +99,19 @@ def _pulled_back(mine: _Backward, theirs: _Backward, shared: Mapped) -> dict[str
         terms = [(mapped[n] * each).sum() for n, each in mine.of_weights.items() if n in mapped]
         if not terms:
             return {}
-        wanted = list(sources.values())
-        found = torch.autograd.grad(terms, wanted, allow_unused=True, retain_graph=True)
-        lost: Sequence[Tensor | None] = [None] * len(wanted)
-        if untrained:
-            lost = torch.autograd.grad(untrained, wanted, allow_unused=True)
+        their_weights = list(sources.values())
+        found = torch.autograd.grad(terms, their_weights, allow_unused=True, retain_graph=True)
+        feeding_untrained = _names_feeding(untrained, sources)
     return {
         name: gradient
-        for name, gradient, missing in zip(sources, found, lost, strict=True)
-        if gradient is not None and missing is None
+        for name, gradient in zip(sources, found, strict=True)
+        if gradient is not None and name not in feeding_untrained
     }
+
+
+def _names_feeding(scalars: Sequence[Tensor], sources: dict[str, Tensor]) -> set[str]:
+    """The names of the sources from which any of the scalars was computed."""
+    if not scalars:
+        return set()
+    gradients = torch.autograd.grad(scalars, list(sources.values()), allow_unused=True)
+    return {name for name, each in zip(sources, gradients, strict=True) if each is not None}

@@ -28,6 +28,11 @@ class _Traced(NamedTuple):
     compiled: Callable[..., Any]
     nesting: Any
 
+    def on_numpy(self, arrays: Sequence[Array]) -> Any:
+        """The results as a flat sequence, which ``nesting`` puts back into their containers."""
+        with np.errstate(all="ignore"):
+            return self.program(*map(_canonical, arrays))
+
 
 class Interpreter:
     """Runs the functions of one model, and caches their traces.
@@ -55,8 +60,7 @@ class Interpreter:
             return function(*map(jax.device_put, arrays))
         if traced is None:
             return self._run_eagerly(function, arrays)
-        with np.errstate(all="ignore"):
-            results = traced.program(*map(_canonical, arrays))
+        results = traced.on_numpy(arrays)
         if self._agrees_with_xla is None:  # This is the first call: compare, and start again.
             compiled = jax.jit(partial(copy.deepcopy(function)))
             expected = jax.tree.leaves(compiled(*arrays))
@@ -73,8 +77,7 @@ class Interpreter:
         """
         traced = self._trace(function, arrays)
         if traced is not None:
-            with np.errstate(all="ignore"):
-                interpreted = traced.program(*map(_canonical, arrays))
+            interpreted = traced.on_numpy(arrays)
             result = traced.compiled(*arrays)
             if all(map(_agree, jax.tree.leaves(result), interpreted)):
                 return result

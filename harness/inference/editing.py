@@ -19,11 +19,13 @@ def edited(spec: Spec, options: CallOptions, fields: RoleFields) -> Spec:
     declared = dict(options.get("inputs") or {})
     widths = {"node": options.get("features"), "edge": options.get("edge_features")}
     # The new width of the first float field of the nodes, and of the edges, by the field's id.
-    resized = {
-        id(f): w for rows, w in widths.items() if w for f in spec.fields_of(Scalar, rows)[:1]
-    }
+    resized = {}
+    for rows, width in widths.items():
+        if width and (float_fields := spec.fields_of(Scalar, rows)):
+            resized[id(float_fields[0])] = width
 
     def change(path: str, part: Any) -> Any:
+        # Entries are removed as they are used, so any that remain name no input.
         role = declared.pop(path, None) or declared.pop(getattr(part, "name", ""), None)
         if role is not None:
             return _in_role(path, part, role, fields)
@@ -39,7 +41,7 @@ def _in_role(path: str, part: Any, declared: Any, fields: RoleFields) -> Any:
     """The part of a spec, changed to the field or the role that the user declared for it.
 
     A part that already fits the role is kept, and only loses its ``guess``, which marks it as
-    inferred.
+    inferred. A role may have a *detail* after a colon, as in ``node:8`` or ``ref:cluster``.
     """
     if isinstance(declared, Field):
         return declared
@@ -53,10 +55,12 @@ def _in_role(path: str, part: Any, declared: Any, fields: RoleFields) -> Any:
             return replace(part, kind=part.kind if kept else Ref(into), guess=None)
         if isinstance(part.kind, Drawn) and not detail and role.startswith(part.rows):
             return replace(part, guess=None)
-    for choice in fields.for_role(path, declared, [role]):
-        is_alike = isinstance(part, Field) and type(part.kind) is type(choice.kind)
-        return replace(part, guess=None) if is_alike and not detail else choice
-    raise InputError(f"the spec has no value for {path}: give it one with gnncheck.Constant")
+    choices = fields.for_role(path, declared, all_roles=[role])
+    if not choices:
+        raise InputError(f"the spec has no value for {path}: give it one with gnncheck.Constant")
+    likeliest = choices[0]
+    is_alike = isinstance(part, Field) and type(part.kind) is type(likeliest.kind)
+    return replace(part, guess=None) if is_alike and not detail else likeliest
 
 
 def with_positions(spec: Spec, name: str) -> Spec:

@@ -28,7 +28,12 @@ OF_WEIGHT, OF_INPUT = "the gradient of the weight ", "the gradient of the input 
 
 
 class Ran(NamedTuple):
-    """What one call gave. See ``Case``."""
+    """What one call gave.
+
+    Attributes:
+        layers: the names of the submodules that ran, if the call was made ``with_layers``.
+        fingerprints: [layers, 2, 2], the ``_fingerprint`` of each one's inputs and of its outputs.
+    """
 
     outputs: list[Output]
     layers: list[str]
@@ -62,7 +67,7 @@ class Runner:
         leaves_traces = self._loading.record.isolated or self._way.training or self._way.gradients
         copy = self._copy.copy() if leaves_traces else self._copy
         if self._way.gradients:
-            return Ran([self._gradients(copy, graphs)], [], np.zeros((0, 2, 2)))
+            return Ran([self._gradients(copy, graphs)], layers=[], fingerprints=np.zeros((0, 2, 2)))
 
         visits = SubmoduleVisits()
         with visits.following(copy.root) if with_layers else nullcontext():
@@ -75,7 +80,7 @@ class Runner:
         return Ran(outputs, layers, np.array(fingerprints).reshape(-1, 2, 2))
 
     def _gradients(self, copy: ModelCopy, graphs: Sequence[Graph]) -> Output:
-        """Each input's in full. Of each weight's, two numbers, which keeps a record small."""
+        """The gradient of each input in full, and a summary of that of each weight."""
         outputs, inputs = self.model.differentiable_call(copy, graphs)
         try:
             with torch.enable_grad():
@@ -88,20 +93,28 @@ class Runner:
         by_path: dict[str, list[Array]] = {}
         for name, tensor in inputs:  # Several tensors may have one name, as in a list.
             by_path.setdefault(OF_INPUT + name, []).append(to_array(_gradient(tensor)).ravel())
+        for name, summary in self._weight_gradient_summaries(copy).items():
+            by_path[OF_WEIGHT + name] = [summary]
+        return {
+            path: Part(Level.BATCH, np.concatenate(parts)[None]) for path, parts in by_path.items()
+        }
 
+    def _weight_gradient_summaries(self, copy: ModelCopy) -> dict[str, Array]:
+        """Two numbers for each recorded weight's gradient, which keeps a record small.
+
+        They are its norm, and its dot product with the noise that perturbs the weight.
+        """
         floats = {name: each for name, each in tensors_of(copy).items() if each.is_floating_point()}
         of_model = {name: _gradient(tensor) for name, tensor in floats.items()}
         of_record = self._loading.recorded_gradients(of_model)
         record = self._loading.record
+        summaries = {}
         for weight in record.weights:
             if weight.name in of_record:
                 gradient = to_array(of_record[weight.name])
                 along_noise = np.vdot(gradient, weight.direction(record.noise))
-                summary = np.array([np.linalg.norm(gradient), along_noise])
-                by_path[OF_WEIGHT + weight.name] = [summary]
-        return {
-            path: Part(Level.BATCH, np.concatenate(parts)[None]) for path, parts in by_path.items()
-        }
+                summaries[weight.name] = np.array([np.linalg.norm(gradient), along_noise])
+        return summaries
 
 
 def _gradient(tensor: Tensor) -> Tensor:

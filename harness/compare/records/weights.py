@@ -54,23 +54,30 @@ def weights_to_record(binding: Binding, rng: np.random.Generator) -> list[Weight
     saved, kinds = state_of(template), kinds_in(template)
     of_new_instance: Mapping[str, Tensor] = {}
     if template.is_module and "constant" in kinds.values():
-        with suppress(OutsideDomain):
+        with suppress(OutsideDomain):  # No new instance can be constructed.
             of_new_instance = tensors_of(binding.rebuilt)
 
     weights = []
     for name, tensor in tensors_of(template).items():
         kind = kinds[name]
-        if kind == "constant":
-            twin = of_new_instance.get(name)
-            may_vary = name in saved if twin is None else not torch.equal(twin.cpu(), tensor.cpu())
-            if not may_vary:
-                continue
+        if kind == "constant" and _is_fixed(tensor, of_new_instance.get(name), name in saved):
+            continue
         moves = tensor.requires_grad or kind in ("mean", "variance")
         spread = fan_in_spread(tensor) if moves and tensor.numel() else 0.0
         offset = int(rng.integers(NOISE_LENGTH))
         still_rows = _padding_rows(template.root, tensor)
         weights.append(Weight(name, to_array(tensor), kind, offset, spread, still_rows))
     return weights
+
+
+def _is_fixed(constant: Tensor, in_new_instance: Tensor | None, is_saved: bool) -> bool:
+    """Whether the code fixes a constant, as it does if a new instance has the same values.
+
+    With nothing to compare it with, it counts as fixed unless it is saved in the model's state.
+    """
+    if in_new_instance is None:
+        return not is_saved
+    return torch.equal(in_new_instance.cpu(), constant.cpu())
 
 
 def _padding_rows(root: nn.Module, weight: Tensor) -> list[int]:
@@ -102,7 +109,7 @@ class Loading:
             own[name].data.copy_(values)
 
     def recorded_gradients(self, gradients: State) -> dict[str, Tensor]:
-        """From those of the model's weights, by the chain rule through the map.
+        """The gradients of the record's weights, from the model's, by the chain rule.
 
         A recorded weight that the model does not take is left out.
         """

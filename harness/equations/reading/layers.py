@@ -16,6 +16,7 @@ from gnncheck.equations.reading.pointwise import entrywise
 from gnncheck.equations.reading.tape import Held, Step, Unreadable
 from gnncheck.equations.tree import algebra
 from gnncheck.equations.tree.terms import Along, Term
+from gnncheck.reference.graphs.graph import Array
 
 
 def _optional(
@@ -41,7 +42,8 @@ def batch_norm(operands: Operands, step: Step) -> list[Cells]:
         return algebra.add(algebra.multiply(scale, algebra.divide(centred, spread)), shift)
 
     if step.argument(5, "training", False):
-        mean, var = mean_and_variance(context, x, [0, *range(2, x.codes.ndim)])
+        all_axes_but_channels = [0, *range(2, x.codes.ndim)]
+        mean, var = mean_and_variance(context, x, all_axes_but_channels)
         return [entrywise(context, with_own_statistics, x, mean, var, scale, shift)]
     mean, var = (operands.cells(each).reshape(by_channel) for each in step.args[1:3])
     return [entrywise(context, with_stored_statistics, x, mean, var, scale, shift)]
@@ -55,17 +57,14 @@ def layer_norm(operands: Operands, step: Step) -> list[Cells]:
 
 
 def normalize(operands: Operands, step: Step) -> list[Cells]:
-    settings = step.argument(1, "p", 2.0), step.argument(3, "eps", 1e-12)
-    cells = [operands.cells(step.args[0])]
-    return [
-        along_features(operands.context, "normalize", cells, step.argument(2, "dim", 1), *settings)
-    ]
+    p, eps = step.argument(1, "p", 2.0), step.argument(3, "eps", 1e-12)
+    x, dim = operands.cells(step.args[0]), step.argument(2, "dim", 1)
+    return [along_features(operands.context, "normalize", [x], dim, p, eps)]
 
 
 def cumsum(operands: Operands, step: Step) -> list[Cells]:
-    return [
-        along_features(operands.context, "cumsum", [operands.cells(step.args[0])], step.args[1])
-    ]
+    x, dim = operands.cells(step.args[0]), step.args[1]
+    return [along_features(operands.context, "cumsum", [x], dim)]
 
 
 def cross(operands: Operands, step: Step) -> list[Cells]:
@@ -88,14 +87,7 @@ def recurrent_cell(operands: Operands, step: Step) -> list[Cells]:
         raise Unreadable
 
     context = operands.context
-    frames = [
-        align(context, [operands.cells(each).reshape((-1, each.shape[-1]))]) for each in inputs
-    ]
-    if any(len(frame.shape) != 2 or 1 in frame.row_axes for frame in frames):
-        raise Unreadable
-    terms, i, j = on_common_rows(
-        context, [(each.terms[0], each.i, each.j) for each in frames], rank=2
-    )
+    terms, i, j = _terms_of_rows(operands, inputs)
     vectors = [
         algebra.broadcast(algebra.squeeze(term), held.shape[-1:])
         for term, held in zip(terms, inputs, strict=True)
@@ -107,7 +99,25 @@ def recurrent_cell(operands: Operands, step: Step) -> list[Cells]:
     width = inputs[1].shape[-1]
     term = Along((*vectors, *parameters), (width,), algebra.widest(vectors), names[0], axis=-1)
     shape = (prod(x.shape[:-1]), width)
-    results = [Placed(replace(term, function=name), (1, width), i, j, shape) for name in names]
+    results = [
+        Placed(replace(term, function=name), spread=(1, width), i=i, j=j, shape=shape)
+        for name in names
+    ]
     if not is_cell:  # The sequence of outputs comes first, and is the new state.
         results.insert(0, results[0])
     return [each.cells(context) for each in results]
+
+
+def _terms_of_rows(operands: Operands, tensors: list[Held]) -> tuple[list[Term], Array, Array]:
+    """One term for a row of each tensor, and the nodes i and j that the rows stand for.
+
+    Each tensor is read as [rows, features], and is unreadable if its axes do not divide so.
+    """
+    context = operands.context
+    aligned = [
+        align(context, [operands.cells(each).reshape((-1, each.shape[-1]))]) for each in tensors
+    ]
+    last_axis = 1
+    if any(len(each.shape) != 2 or last_axis in each.row_axes for each in aligned):
+        raise Unreadable
+    return on_common_rows(context, [(each.terms[0], each.i, each.j) for each in aligned], rank=2)

@@ -79,9 +79,11 @@ def _answers_keep(law: Law, attempt: Attempt, cases: Sequence[TaskCase]) -> bool
         return attempt.answers[case]
 
     for case in cases:
-        if judge_cases(law, [case], same_layer(recorded), shaped_like=shaped_like) is None:
+        fault = judge_cases(law, [case], same_layer(recorded), shaped_like=shaped_like)
+        if fault is None:
             continue
-        if judge_cases(law, [case], same_layer(key.expected)) is None:
+        solution_keeps_it = judge_cases(law, [case], same_layer(key.expected)) is None
+        if solution_keeps_it:
             return False
     return True
 

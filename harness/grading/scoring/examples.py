@@ -117,7 +117,8 @@ def _confirmed(
     if key.is_layer:
         # If the student's weights have other names, the solution is run with its own weights.
         solution_weights = key.weights[case.variant]
-        if not _shapes_of(solution_weights).items() <= _shapes_of(weights).items():
+        fit_the_solution = _shapes_of(solution_weights).items() <= _shapes_of(weights).items()
+        if not fit_the_solution:
             code = printing.shown_input(key, case, solution_weights).code
     definitions = {key.task.defines: key.solution.definition}
     # Run the code as a student would paste it. The host turns its result or error into an answer.

@@ -23,6 +23,8 @@ from gnncheck.inference.example.watching import How
 from gnncheck.reference.graphs.graph import Array
 
 _BY_VALUES = "Its values mark off the graphs"
+#: With one graph, a number up to this may equal a count by chance.
+_LARGEST_CHANCE_COUNT = 4
 
 
 def read_owners(leaves: Sequence[Leaf], n: int, edges: Array) -> None:
@@ -67,9 +69,13 @@ def _as_boundaries(leaf: Leaf, n: int, is_first: bool) -> tuple[Field, Array] | 
 
     ``n`` counts all the nodes. ``is_first`` says that no other leaf has marked off the graphs yet.
     """
-    values, steps, is_named = leaf.array, np.diff(leaf.array), leaf.hint == "batch"
+    values, steps = leaf.array, np.diff(leaf.array)
+    is_named = leaf.hint == "batch"
+    neighbours_differ = steps.all()
+    if is_category(leaf) and not is_named:
+        return None
     picks_weights = any(use.how is How.LOOKS_UP for use in leaf.uses) and not leaf.declared
-    if (is_category(leaf) and not is_named) or (picks_weights and steps.all()):  # Ids: [0, 1, 2].
+    if picks_weights and neighbours_differ:  # Ids: [0, 1, 2].
         return None
     if len(values) == n and is_member_lists(leaf.value):
         return Field("node", Members(), layout=Listed()), np.array(list(map(len, leaf.value)))
@@ -77,8 +83,8 @@ def _as_boundaries(leaf: Leaf, n: int, is_first: bool) -> tuple[Field, Array] | 
     if picks_nodes and not is_named:
         return None
     if len(values) == n and leaf.counts_up:  # [0, 0, 0, 1, 1]
-        could_be = is_named or (is_first and not steps.all() and not leaf.hints_at_categories)
-        return (Field("node", Owner()), np.bincount(values)) if could_be else None
+        is_plausible = is_first and not neighbours_differ and not leaf.hints_at_categories
+        return (Field("node", Owner()), np.bincount(values)) if is_named or is_plausible else None
     if values[0] == 0 and values[-1] == n and (steps > 0).all():  # [0, 3, 5]
         return Field("batch", Starts()), steps
     if values.sum() == n > len(values) and values.min() > 0:  # [3, 2]
@@ -98,7 +104,7 @@ def read_counts(leaf: Leaf, frame: Frame) -> None:
         rows, counts = "batch", np.diff(leaf.array)
     else:
         return
-    if frame.num_graphs == 1 and counts[0] <= 4:  # A small number may equal a count by chance.
+    if frame.num_graphs == 1 and counts[0] <= _LARGEST_CHANCE_COUNT:
         return
     edge_counts = np.bincount(frame.owner[frame.edges[0]], minlength=frame.num_graphs)
     for counted in frame.sets_of_size(int(counts.sum()), prefers_edges=True):
@@ -114,10 +120,12 @@ def read_key_masks(leaves: Sequence[Leaf]) -> StackShape | None:
 
     Returns the number of graphs and ``N``, or None if there is no such mask.
     """
-    stack, dense = None, [leaf for leaf in unread(leaves) if leaf.is_dense]
-    deep = [leaf.shape for leaf in dense if len(leaf.shape) > 2]
-    stacks = {shape[:2] for shape in deep}
-    with_features = {shape[:2] for shape in deep if shape[1] != shape[-1]}
+    stack = None
+    dense = [leaf for leaf in unread(leaves) if leaf.is_dense]
+    # The (B, N) of each leaf with three or more axes, and of those that are not [B, N, ..., N].
+    stacked_shapes = [leaf.shape for leaf in dense if len(leaf.shape) > 2]
+    stacks = {shape[:2] for shape in stacked_shapes}
+    with_features = {shape[:2] for shape in stacked_shapes if shape[1] != shape[-1]}
     for leaf in dense:
         if leaf.role not in ("", "mask") or len(leaf.shape) < 2:
             continue
@@ -133,16 +141,24 @@ def read_key_masks(leaves: Sequence[Leaf]) -> StackShape | None:
 
 
 def _as_key_mask(leaf: Leaf, is_square: bool) -> KeyMask | None:
-    """If every query has the same keys, with the padding at their end."""
-    keys = leaf.array.reshape(leaf.shape[0], -1, leaf.shape[-1])
-    is_real = keys == keys.flat[0]
-    padding = np.unique(keys[~is_real]).astype(float).tolist()
-    padded_at_the_end = is_real[..., :2].all() and (is_real[..., 1:] <= is_real[..., :-1]).all()
-    if len(padding) > 1 or not padded_at_the_end or (keys != keys[:, :1]).any():
+    """The leaf as an attention mask, if a graph's queries share their keys, with padding last."""
+    keys = leaf.array.reshape(leaf.shape[0], -1, leaf.shape[-1])  # [graphs, queries, N + 1]
+    real_value = keys.flat[0]  # That of the token, which is never padding.
+    is_real = keys == real_value
+    padding_values = np.unique(keys[~is_real]).astype(float).tolist()
+    has_token_and_a_node = is_real[..., :2].all()
+    if len(padding_values) > 1 or not has_token_and_a_node or not _is_padding_last(is_real):
         return None
-    return KeyMask(
-        tokens=1, real=float(keys.flat[0]), padding=next(iter(padding), None), square=is_square
-    )
+    queries_differ = (keys != keys[:, :1]).any()
+    if queries_differ:
+        return None
+    padding = padding_values[0] if padding_values else None
+    return KeyMask(tokens=1, real=float(real_value), padding=padding, square=is_square)
+
+
+def _is_padding_last(is_real: Array) -> bool:
+    """Whether no True follows a False along the last axis."""
+    return bool((is_real[..., 1:] <= is_real[..., :-1]).all())
 
 
 def read_masks(leaves: Sequence[Leaf], stack: StackShape) -> None:
@@ -166,7 +182,10 @@ def read_masks(leaves: Sequence[Leaf], stack: StackShape) -> None:
 
 
 def _read_node_mask(leaf: Leaf, stack: StackShape) -> Array | None:
-    """``[[1, 1, 1], [1, 1, 0]]``, or its inverse. Gives the real nodes, if it is such a mask."""
+    """Read the leaf as a mask such as ``[[1, 1, 1], [1, 1, 0]]``, or its inverse.
+
+    Returns which nodes are real. If it is no such mask, it stays unread and the result is None.
+    """
     graphs, side = stack
     shapes = ((graphs, side), (graphs, side, 1), (graphs, 1, side), (graphs, 1, 1, side))
     if leaf.shape not in shapes or not np.isin(leaf.array, (0, 1)).all():
@@ -174,7 +193,7 @@ def _read_node_mask(leaf: Leaf, stack: StackShape) -> Array | None:
     flags = leaf.array.reshape(stack) != 0
     inverted = not flags[:, 0].any()
     real: Array = flags ^ inverted
-    is_padded_at_the_end = real[:, 0].all() and (real[:, 1:] <= real[:, :-1]).all()
+    is_padded_at_the_end = real[:, 0].all() and _is_padding_last(real)
     is_named = leaf.hint == "mask" or names.says(leaf.name, names.MASK_WORDS)
     may_be_features = real.all() and not is_named and leaf.given.dtype != torch.bool
     if not is_padded_at_the_end or may_be_features:

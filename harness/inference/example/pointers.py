@@ -44,9 +44,8 @@ class Pointers:
     def _makes_its_own_set(self, leaf: Leaf, watch: Watcher) -> bool:
         """Whether the leaf's values define a new set of rows, as cluster numbers do.
 
-        What cluster numbers are scattered into shrinks when the last cluster is merged into the
-        first, while categories have a fixed number. A size found so is added to ``_sizes``, even if
-        only one end of a list of pairs shows it. The answer is then False.
+        A new size is added to ``_sizes``, even if only one end of a list of pairs shows it. The
+        answer is then False.
         """
         if not leaf.uses or not leaf.array.size or is_category(leaf):
             return False
@@ -54,11 +53,9 @@ class Pointers:
             return self.target(leaf) is None
         for place, values in _lines_of(leaf):
             size = int(values.max()) + 1
-            if size not in self._sizes and size in _scattered_sizes(leaf.uses):
-                merged = leaf.value.clone()
-                merged[place] = merged[place] % max(size - 1, 1)
-                if size > 1 and size in _scattered_sizes(watch({leaf: merged}).uses[leaf]):
-                    continue
+            if size in self._sizes or size not in _scattered_sizes(leaf.uses):
+                continue
+            if not _is_fixed_size(size, leaf, place, watch):
                 self._sizes.add(size)
                 return place is ...  # The whole leaf, and not just one end.
         return False
@@ -102,8 +99,7 @@ class Pointers:
 def _may_count_graphs(leaf: Leaf) -> bool:
     """Whether it may be a batch vector, such as ``[0, 0, 1, 1, 2]``.
 
-    One that only gathers rows needs the name of one: what it gathers from must otherwise show its
-    own size.
+    A leaf that only gathers rows counts only if its name or declared role says that it is one.
     """
     only_picks = bool(leaf.uses) and all(use.how is How.GATHERS for use in leaf.uses)
     if only_picks and leaf.hint != "batch":
@@ -113,11 +109,11 @@ def _may_count_graphs(leaf: Leaf) -> bool:
 
 def is_category(leaf: Leaf) -> bool:
     """Whether all of it picks rows of weights or is made one-hot."""
-    tables = [use for use in leaf.uses if use.how in (How.LOOKS_UP, How.ENCODES)]
+    lookups = [use for use in leaf.uses if use.how in (How.LOOKS_UP, How.ENCODES)]
     if leaf.given.dim() != 2 or min(leaf.given.shape) > MAX_LINES:
-        return bool(tables)
+        return bool(lookups)
     axis = _shorter_axis(leaf)
-    looked_up = {line for use in tables for line in use.lines.get(axis, ())}
+    looked_up = {line for use in lookups for line in use.lines.get(axis, ())}
     return len(looked_up) == leaf.given.shape[axis]
 
 
@@ -132,6 +128,17 @@ def _shorter_axis(table: Leaf) -> int:
 
 def _scattered_sizes(uses: Sequence[Use]) -> set[int]:
     return {use.size for use in uses if use.how is How.SCATTERS}
+
+
+def _is_fixed_size(size: int, leaf: Leaf, place: Any, watch: Watcher) -> bool:
+    """Whether the model scatters into ``size`` rows even if ``leaf[place]`` never names the last.
+
+    The model is run again with the last number merged into the first: [0, 1, 2] becomes [0, 1, 0].
+    Clusters then get one row fewer, while categories keep their number.
+    """
+    merged = leaf.value.clone()
+    merged[place] = merged[place] % max(size - 1, 1)
+    return size > 1 and size in _scattered_sizes(watch({leaf: merged}).uses[leaf])
 
 
 def _lines_of(leaf: Leaf) -> list[tuple[Any, Array]]:

@@ -17,6 +17,7 @@ from gnncheck.inference.example.frame import Frame
 from gnncheck.inference.example.leaves import WAY_OUT, Leaf
 from gnncheck.inference.example.pointers import PointedSet, Pointers, was_not_followed
 from gnncheck.inference.example.watching import How
+from gnncheck.reference.graphs.graph import Array
 
 
 def target_of(leaf: Leaf, frame: Frame, pointers: Pointers) -> PointedSet | None:
@@ -32,7 +33,8 @@ def target_of(leaf: Leaf, frame: Frame, pointers: Pointers) -> PointedSet | None
         return None
     if seen is not None:
         return seen
-    if leaf.names_nodes is False or not was_not_followed(leaf) or leaf.array.min() < -1:
+    known_not_to_name_nodes = leaf.names_nodes is False  # None means that it is unknown.
+    if known_not_to_name_nodes or not was_not_followed(leaf) or leaf.array.min() < -1:
         return None
     return PointedSet(frame.num_nodes) if _looks_like_node_numbers(leaf, frame) else None
 
@@ -96,7 +98,8 @@ def _set_pointed_into(leaf: Leaf, target: PointedSet, frame: Frame) -> Rows | No
     found = frame.sets_of_size(target.size)
     if frame.mask is not None and target.size in (frame.side, frame.mask.size, frame.num_nodes):
         found = [NODES]
-    if leaf.names_nodes is False and NODES in found:
+    known_not_to_name_nodes = leaf.names_nodes is False
+    if known_not_to_name_nodes and NODES in found:
         found.remove(NODES)
         if not found and not any(use.how is How.SCATTERS for use in leaf.uses):
             return None
@@ -132,13 +135,15 @@ def _rows_of(leaf: Leaf, frame: Frame) -> tuple[Rows, dict[str, Any]]:
         axis = 1  # [3, faces]
     found = [rows for rows in frame.sets_for(leaf, shape[axis]) if rows.type is None]
     rows = found[0] if found else frame.new_set(f"{leaf.name} row", shape[axis])
-    return rows, {"shape": shape[:1], "axes": (1,)} if axis else {"shape": shape[1:]}
+    if axis == 0:
+        return rows, {"shape": shape[1:]}
+    return rows, {"shape": shape[:1], "axes": (1,)}
 
 
 def _has_a_row_for_each_graph(leaf: Leaf, frame: Frame) -> bool:
-    """As a root has: one row for each graph, which names something in that graph."""
-    is_told = frame.marked or leaf.in_data or leaf.in_list
-    if leaf.shape[0] != frame.num_graphs or leaf.varies or not is_told:
+    """Whether it has one row for each graph, which names something in it, such as its root."""
+    graphs_are_told_apart = frame.marked or leaf.in_data or leaf.in_list
+    if leaf.shape[0] != frame.num_graphs or leaf.varies or not graphs_are_told_apart:
         return False
     if frame.mask is not None or frame.num_graphs == 1:
         return True
@@ -152,7 +157,11 @@ def _has_a_row_for_each_graph(leaf: Leaf, frame: Frame) -> bool:
 def _numbering(
     leaf: Leaf, rows: Rows, into: Rows, target: PointedSet, frame: Frame
 ) -> tuple[bool, str]:
-    """Whether the numbers count from the start of each graph, and why that is unsure, if it is."""
+    """Whether the numbers count from the start of each graph, and why that is unsure, if it is.
+
+    With two graphs of two nodes, each node's partner is [1, 0, 1, 0] if the numbers do, and
+    [1, 0, 3, 2] if they run through the whole call.
+    """
     if frame.mask is not None:
         return True, ""
     if frame.num_graphs == 1:
@@ -163,27 +172,38 @@ def _numbering(
     owners[GRAPHS] = np.arange(frame.num_graphs)
     if rows not in owners:
         return False, ""
-    table = leaf.array if len(leaf.array) == len(owners[rows]) else leaf.array.T
-    table = table.reshape(len(table), -1)
-    row, column = np.nonzero((table >= 0) & (table < target.size))
-    graph, named = owners[rows][row], table[row, column]
+    graph, named = _pointers_by_graph(leaf.array, owners[rows], target.size)
     if into not in owners:
         # A further set is numbered through the call if no two graphs name the same row.
-        if np.unique([named, graph], axis=1).shape[1] == len(np.unique(named)):
+        distinct_pairs = np.unique([named, graph], axis=1).shape[1]
+        if distinct_pairs == len(np.unique(named)):
             return False, ""
-    elif (owners[into][named] == graph).all():
-        return False, ""
-    elif (named < np.bincount(owners[into], minlength=frame.num_graphs)[graph]).all():
-        return True, ""
+    else:
+        if (owners[into][named] == graph).all():
+            return False, ""
+        size_in_each_graph = np.bincount(owners[into], minlength=frame.num_graphs)
+        if (named < size_in_each_graph[graph]).all():
+            return True, ""
     return False, "some of them lie in other graphs"
 
 
+def _pointers_by_graph(values: Array, graph_of_row: Array, size: int) -> tuple[Array, Array]:
+    """For each entry in ``range(size)``, the graph that its row belongs to, and its value."""
+    table = values if len(values) == len(graph_of_row) else values.T
+    table = table.reshape(len(table), -1)
+    row, column = np.nonzero((table >= 0) & (table < size))
+    return graph_of_row[row], table[row, column]
+
+
 def _is_padded_with_row_0(leaf: Leaf, frame: Frame) -> bool:
-    """Some tables are filled up with the number of a dummy row, which must then keep its place."""
+    """Whether 0 seems to be a filler, as in ``[[3, 0, 0], [1, 0, 0]]``.
+
+    It does if it repeats within rows more than once, and no other number repeats within a row.
+    """
     is_padded = frame.mask is not None and leaf.shape[:2] == frame.mask.shape
     rows = leaf.array[frame.mask] if is_padded else leaf.array
     if rows.ndim < 2:
         return False
     table = np.sort(rows.reshape(-1, rows.shape[-1]), axis=1)
     repeated = table[:, 1:][table[:, 1:] == table[:, :-1]]
-    return len(repeated) > 1 and not repeated.any()
+    return len(repeated) > 1 and bool((repeated == 0).all())

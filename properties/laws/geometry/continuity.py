@@ -207,7 +207,8 @@ class _Scan:
         self._trajectory = trajectory
         # The first samples are `step` ticks apart, so a panel can be halved 20 times. In float32 it
         # is only 12, since positions on a finer grid could not be told apart.
-        step = 2 ** (20 if model.epsilon < 1e-10 else 12)
+        is_float64 = model.epsilon < 1e-10
+        step = 2 ** (20 if is_float64 else 12)
         self._length = 4 * trajectory.panels * step
         self._panels = [Panel(start, step) for start in range(0, self._length, 4 * step)]
         ticks = range(0, self._length + 1, step)
@@ -297,23 +298,23 @@ class _Scan:
         return self._jump_in(panel) if stayed_rough else None
 
     def _jump_in(self, panel: Panel) -> Jump | None:
-        """The jump in a panel of the finest grid, if one of its four steps stands out."""
-        changes = np.diff(self._table(panel), axis=0)  # [4 steps, entries]
+        """The jump in a panel of the finest grid, if one of its four intervals stands out."""
+        changes = np.diff(self._table(panel), axis=0)  # [4 intervals, entries]
         excess = np.abs(changes - np.median(changes, axis=0)) / self._smallest_jumps
-        # Noise is spread over all four steps, and a jump is in one.
+        # Noise is spread over all four intervals, and a jump is in one.
         largest = excess.max(axis=0)  # [entries]
         second_largest = np.sort(excess, axis=0)[-2]
         is_jump = (largest > 1) & (largest > 10 * second_largest)
         if not is_jump.any():
             return None
         entry = int(is_jump.argmax())
-        step = int(excess[:, entry].argmax())
-        ticks = panel.ticks[step : step + 2]
+        interval = int(excess[:, entry].argmax())
+        ticks = panel.ticks[interval : interval + 2]
 
         # The samples shared calls. The jump must also show when each side has a call of its own.
         alone = (self._model([self._graph(tick)])[0] for tick in ticks)
         before, after = (float(self._row(output)[entry]) for output in alone)
-        if abs(after - before) < abs(changes[step, entry]) / 2:
+        if abs(after - before) < abs(changes[interval, entry]) / 2:
             return None
 
         path, place = self._entries[entry]
