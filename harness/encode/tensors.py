@@ -57,21 +57,21 @@ def as_tensor(value: Any) -> tuple[torch.Tensor, str]:
     return torch.tensor(value), "tuples" if has_tuples else "python"
 
 
-def as_array_of(kind: str, tensor: torch.Tensor) -> Any:
+def as_array_of(form: str, tensor: torch.Tensor) -> Any:
     """The tensor in the form of this name. An ``EdgeIndex`` needs more, and is not made here."""
-    if kind in BACKENDS:
-        return BACKENDS[kind].from_numpy(to_array(tensor))
-    if kind == "python":
+    if form in BACKENDS:
+        return BACKENDS[form].from_numpy(to_array(tensor))
+    if form == "python":
         return tensor.tolist()
-    if kind == "sets":
+    if form == "sets":
         return set(tensor.tolist())
-    if kind == "tuples":
+    if form == "tuples":
         return list(map(tuple, tensor.tolist()))
-    if kind in (each.__name__ for each in SCIPY_ARRAYS):
+    if form in (each.__name__ for each in SCIPY_ARRAYS):
         from scipy import sparse
 
-        return getattr(sparse, kind)(to_array(tensor.to_dense()))
-    if kind == "Index":
+        return getattr(sparse, form)(to_array(tensor.to_dense()))
+    if form == "Index":
         import torch_geometric
 
         return torch_geometric.Index(tensor)
@@ -97,7 +97,7 @@ def new_tensor(values: Array, dtype: torch.dtype | None, device: torch.device) -
 def new_sparse_tensor(
     matrix: SparseArray, format: str, dtype: torch.dtype | None, device: torch.device
 ) -> torch.Tensor:
-    index = new_tensor(matrix.index, None, device)
+    index = new_tensor(matrix.index, dtype=None, device=device)
     values = new_tensor(matrix.values, dtype, device)
     tensor = torch.sparse_coo_tensor(index, values, matrix.shape, check_invariants=False).coalesce()
     return tensor.to_sparse(layout=SPARSE_FORMATS[format])

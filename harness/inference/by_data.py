@@ -1,6 +1,11 @@
-"""Proposes specs for a model that runs on PyG ``Data``: the user's, or generated for ``call``."""
+"""Proposes specs for a model that runs on PyG ``Data``: the user's, or generated for ``call``.
 
-from collections.abc import Iterator, Mapping, Sized
+The starting point is a *source*: a spec whose one input is a list of ``Data``. From it come the
+specs that fit the model's own arguments. An argument's *role*, such as ``"edge_index"``, is what
+its name suggests that it holds, unless the user has declared it.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -26,7 +31,13 @@ from gnncheck.reference.graphs.convert import as_graph
 from gnncheck.torch_models.signature import parameters
 from gnncheck.unimported import BaseData, Batch, InMemoryDataset
 
-_MAX_GRAPHS, _ENOUGH_NODES, _MAX_SCANNED = 256, 100_000, 5000
+#: A sample ends at this many graphs, or once it has more than this many nodes.
+_MAX_GRAPHS, _ENOUGH_NODES = 256, 100_000
+#: A longer data set is not searched for its smallest and largest graphs.
+_MAX_SCANNED = 5000
+_SPECS_PER_KIND_OF_DATA = 4
+#: Assumed for a model whose signature shows no parameters.
+_USUAL_ARGUMENTS = ("x", "edge_index")
 #: The argument that ``call`` is given.
 _GRAPHS = "graphs"
 
@@ -44,7 +55,7 @@ def specs_for_generated_data(trials: Trials, by_name: ByName) -> Iterator[Spec]:
     """A few specs for each kind of ``Data`` that ``by_name`` proposes to generate."""
     for data in by_name.datas():
         source = Spec(inputs={_GRAPHS: PerGraph(replace(data, batched=False))})
-        yield from islice(specs_for(source, trials, by_name), 4)
+        yield from islice(specs_for(source, trials, by_name), _SPECS_PER_KIND_OF_DATA)
 
 
 def specs_for(source: Spec, trials: Trials, by_name: ByName) -> Iterator[Spec]:
@@ -63,27 +74,39 @@ def sample_of(data: Any) -> list[Any]:
     elif isinstance(data, BaseData):
         data = [data]
     try:
-        if isinstance(data, Sized) and hasattr(data, "__getitem__"):
-            count = min(len(data), _MAX_GRAPHS)
-            places = np.random.default_rng(0).choice(len(data), count, replace=False)
-            data = map(data.__getitem__, dict.fromkeys([*_extremes(data), *places.tolist()]))
-        graphs: list[Any] = []
-        nodes = 0
-        for item in islice(data, _MAX_GRAPHS):
-            if is_library_graph(item):
-                raise InputError("for DGL's or jraph's graphs, give one call as example=")
-            graphs.append(item if isinstance(item, BaseData) else as_graph(item).to_pyg())
-            if (nodes := nodes + (graphs[-1].num_nodes or 0)) > _ENOUGH_NODES:
-                break
-        if not nodes:
-            raise InputError("it holds no graph with a node")
-        if len({frozenset(graph.keys()) for graph in graphs}) > 1:
-            raise InputError("some have attributes that others lack")
-        return [graph for graph in graphs if graph.num_nodes]
+        return _first_graphs(_in_sampling_order(data))
     except Exception as error:
         raise InputError(
             f"data= must be a sequence of PyG Data with the same attributes: {error}"
         ) from error
+
+
+def _in_sampling_order(data: Any) -> Any:
+    """The extreme graphs and then random ones, or the data as it is if it cannot be indexed."""
+    if not (isinstance(data, Sized) and hasattr(data, "__getitem__")):
+        return data
+    count = min(len(data), _MAX_GRAPHS)
+    at_random = np.random.default_rng(0).choice(len(data), count, replace=False)
+    without_repeats = dict.fromkeys([*_extremes(data), *at_random.tolist()])
+    return map(data.__getitem__, without_repeats)
+
+
+def _first_graphs(items: Iterable[Any]) -> list[Any]:
+    """Enough of the first items for a sample, as ``Data``. Empty graphs are left out."""
+    graphs: list[Any] = []
+    nodes = 0
+    for item in islice(items, _MAX_GRAPHS):
+        if is_library_graph(item):
+            raise InputError("for DGL's or jraph's graphs, give one call as example=")
+        graphs.append(item if isinstance(item, BaseData) else as_graph(item).to_pyg())
+        nodes += graphs[-1].num_nodes or 0
+        if nodes > _ENOUGH_NODES:
+            break
+    if not nodes:
+        raise InputError("it holds no graph with a node")
+    if len({frozenset(graph.keys()) for graph in graphs}) > 1:
+        raise InputError("some have attributes that others lack")
+    return [graph for graph in graphs if graph.num_nodes]
 
 
 def _extremes(data: Any) -> list[int]:
@@ -120,7 +143,8 @@ def _run_on_list(trials: Trials, arguments: Mapping[str, Any]) -> Any:
         for key in (parameter.name, *alike):
             if getattr(batch, key, None) is not None:
                 given.setdefault(parameter.name, getattr(batch, key))
-    if positional_count(found) == 1 and role_of(found[0].name) in ("data", "batch", None):
+    has_one_argument = positional_count(found) == 1
+    if has_one_argument and role_of(found[0].name) in ("data", "batch", None):
         return trials.run_raw({found[0].name: batch}, positional=1)
     return trials.run_raw(given, positional=0)
 
@@ -128,19 +152,19 @@ def _run_on_list(trials: Trials, arguments: Mapping[str, Any]) -> Any:
 def _arguments_from(source: Spec, trials: Trials, by_name: ByName) -> Iterator[Spec]:
     """Hand the model a ``Batch``, or the attributes that its arguments name."""
     found = parameters(trials.template.model)
-    required = [p.name for p in found if p.default is p.empty] if found else ["x", "edge_index"]
+    required = [p.name for p in found if p.default is p.empty] if found else [*_USUAL_ARGUMENTS]
     names = [p.name for p in found] or required
     roles = by_name.roles(names, required)
     data = replace(source.inputs[_GRAPHS].item, batched=True)
     available = _attributes(source, data, trials)
     choices: dict[str, list[Any]] = {}
     for name in names:
-        alike = [part for key, part in available.items() if role_of(key) == (roles[name] or "")]
-        parts = [available[name]] if name in available else alike[:1]
-        if source.node_types and name.removesuffix("_dict") in (*available, "batch"):
-            parts = [Attribute(name.removesuffix("_dict") + "_dict")]
-        if roles[name] == "data" or required == [name]:
-            parts.insert(0 if roles[name] in ("data", None) else len(parts), data)
+        role = roles[name]
+        parts = _attribute_for(name, role, available, is_heterogeneous=bool(source.node_types))
+        may_take_whole_batch = role == "data" or required == [name]
+        if may_take_whole_batch:
+            suggests_an_attribute = role not in ("data", None)
+            parts = [*parts, data] if suggests_an_attribute else [data, *parts]
         structural = list(filter(_needs_no_data, by_name.choices(name, roles, name in required)))
         if name in required and not parts and not structural:
             # Whatever is left in the data, such as an encoding that the transform added.
@@ -153,13 +177,26 @@ def _arguments_from(source: Spec, trials: Trials, by_name: ByName) -> Iterator[S
             )
     for chosen in best_first(choices):
         reads_data = any(isinstance(part, Attribute) for part in chosen.values())
-        positional = positional_count(found) if found else 2
+        positional = positional_count(found) if found else len(_USUAL_ARGUMENTS)
         spec = replace(
             source, inputs=chosen, positional=positional, data=data if reads_data else None
         )
         yield spec
         if "adjacency" in roles.values():
             yield stacked(spec)
+
+
+def _attribute_for(
+    name: str, role: Any, available: Mapping[str, Any], *, is_heterogeneous: bool
+) -> list[Any]:
+    """The attribute of the argument's name, or else the first of its role: a list of 0 or 1."""
+    stem = name.removesuffix("_dict")
+    if is_heterogeneous and stem in (*available, "batch"):
+        return [Attribute(f"{stem}_dict")]
+    if name in available:
+        return [available[name]]
+    same_role = [part for key, part in available.items() if role_of(key) == (role or "")]
+    return same_role[:1]
 
 
 def _needs_no_data(choice: Any) -> bool:
@@ -171,23 +208,31 @@ def _attributes(source: Spec, data: PygData, trials: Trials) -> dict[str, Any]:
     """What can be passed by name. Without a transform there is no need to go through ``Data``."""
     keys: list[Any] = list(data.items)
     if trials.transform is not None:
-        rng, schema = np.random.default_rng(0), source.schema
-        graph = (
-            schema.samples[0] if schema.samples else schema.make_input(random_graph(24, rng), rng)
-        )
-        encoder = Encoder(Spec(inputs={}), torch.get_default_dtype(), transform=trials.transform)
-        try:
-            [built] = replace(encoder, spec=source).arguments([graph])[_GRAPHS]
-        except OutsideDomain as error:
-            if schema.samples:
-                raise InputError(f"on the given data, {error}") from error
-        else:
-            typed: list[Any] = [(s._key, name) for s in built.stores if s._key for name in s]
-            keys = typed or [*sorted(built.keys()), "batch"]
+        transformed = _transformed_graph(source, trials)
+        if transformed is not None:
+            # A HeteroData has one store for each node or edge type, and `_key` is that type.
+            typed_stores = [store for store in transformed.stores if store._key]
+            typed_keys: list[Any] = [(store._key, name) for store in typed_stores for name in store]
+            keys = typed_keys or [*sorted(transformed.keys()), "batch"]
     available = {}
     for key in keys:
         if isinstance(key, tuple):
-            available[key[1]] = Attribute(f"{key[1]}_dict")
+            name = key[1]  # It follows the node or edge type.
+            available[name] = Attribute(f"{name}_dict")
         else:
             available[key] = data.items[key] if trials.transform is None else Attribute(key)
     return available
+
+
+def _transformed_graph(source: Spec, trials: Trials) -> Any:
+    """One ``Data`` after the user's transform. None if it was made up, and outside the domain."""
+    rng, schema = np.random.default_rng(0), source.schema
+    graph = schema.samples[0] if schema.samples else schema.make_input(random_graph(24, rng), rng)
+    encoder = Encoder(Spec(inputs={}), torch.get_default_dtype(), transform=trials.transform)
+    try:
+        [transformed] = replace(encoder, spec=source).arguments([graph])[_GRAPHS]
+    except OutsideDomain as error:
+        if schema.samples:
+            raise InputError(f"on the given data, {error}") from error
+        return None
+    return transformed

@@ -79,20 +79,20 @@ class _Wanted:
                     sources.setdefault(name, sources[present[0]])
         return sources
 
-    def states_in(self, table: _StateDict) -> Iterator[_StateDict]:
+    def states_in(self, whole_table: _StateDict) -> Iterator[_StateDict]:
         """The state dicts in the table that have every weight of the model, one for each prefix."""
-        if not self._aliases:
+        if not self.weights:
             return
         # Any such prefix must stand before the name of the model's first weight.
         first_names = [_uncompiled(name) for name in self._aliases[0]]
         prefixes = [
             stored.removesuffix(name)
-            for stored in map(_uncompiled, table.table)
+            for stored in map(_uncompiled, whole_table.table)
             for name in first_names
             if stored == name or stored.endswith(f".{name}")
         ]
         for prefix in dict.fromkeys(prefixes):
-            state = table._replace(prefix=prefix)
+            state = whole_table._replace(prefix=prefix)
             if self.sources_in(state).keys() >= self.weights.keys():
                 yield state
 

@@ -35,7 +35,9 @@ class Outline(NamedTuple):
     """What an equation says of its layer's size.
 
     Attributes:
+        outputs, hops: the width of its output, and the most aggregations of features in a row.
         heads: 0 if it has no attention.
+        slope: that of its LeakyReLU.
         last: the activation that ends it, or "".
         hidden, inner: the hidden widths and the activation of its MLP, if it has one.
     """
@@ -51,22 +53,27 @@ class Outline(NamedTuple):
     @classmethod
     def of(cls, root: Term) -> "Outline":
         terms = walk([root])
-        hops: dict[Term, int] = {}
-        for term in terms:
-            is_hop = isinstance(term, t.Aggregate) and not term.is_structure
-            hops[term] = is_hop + max((hops[each] for each in term.operands), default=0)
         heads = sum(each.size for each in terms if isinstance(each, t.Softmax))
-        outline = cls(root.size, hops[root], heads, last=_activation_of(unshaped(root)))
+        outline = cls(root.size, _hops_of(root), heads, last=_activation_of(unshaped(root)))
         for term in terms:
             if isinstance(term, t.Apply) and term.function == "LeakyReLU":
                 outline = outline._replace(slope=term.settings[0])
             if isinstance(term, t.Perceptron):
-                inner = [each for each in walk([term.body]) if _activation_of(each)]
-                hidden = [each.size for each in inner]
+                activations = [each for each in walk([term.body]) if _activation_of(each)]
                 outline = outline._replace(
-                    hidden=hidden, inner="".join(map(_activation_of, inner[:1]))
+                    hidden=[each.size for each in activations],
+                    inner=_activation_of(activations[0]) if activations else "",
                 )
         return outline
+
+
+def _hops_of(root: Term) -> int:
+    """The most aggregations on any path to the root. One of edges alone, as a degree, is no hop."""
+    hops: dict[Term, int] = {}
+    for term in walk([root]):  # Operands come first.
+        is_hop = isinstance(term, t.Aggregate) and not term.is_structure
+        hops[term] = is_hop + max((hops[each] for each in term.operands), default=0)
+    return hops[root]
 
 
 def _activation_of(term: Term) -> str:
@@ -103,10 +110,9 @@ class Candidate:
         self._outputs(declare, trial=0).view(len(inputs[0][0]), outline.outputs)
 
     def __str__(self) -> str:
+        defaults = {name: values[0] for name, values in self.known.options.items()}
         chosen = [
-            f"{name}={value!r}"
-            for name, value in self.options.items()
-            if value != self.known.options[name][0]
+            f"{name}={value!r}" for name, value in self.options.items() if value != defaults[name]
         ]
         call = f"{self.known.name}({', '.join(chosen)})" if chosen else self.known.name
         last = f", and then {self._outline.last}" if self._outline.last else ""
@@ -126,14 +132,16 @@ class Candidate:
         return Run(outputs.detach().numpy(), found.numpy())
 
     def _outputs(self, weight: Callable[..., Tensor], trial: int) -> Tensor:
+        """The layer's output. ``weight(*shape)`` supplies each weight as the formula needs it."""
         outline = self._outline
 
         def mlp(z: Tensor) -> Tensor:
             for width in outline.hidden:
-                z = _ACTIVATIONS[outline.inner](layer.linear(z, True, width))
-            return layer.linear(z, True)
+                z = _ACTIVATIONS[outline.inner](layer.linear(z, bias=True, width=width))
+            return layer.linear(z, bias=True)
 
-        layer = Layer(*self._inputs[trial % len(self._inputs)], outline.outputs, weight, mlp)
+        features, adjacency = self._inputs[trial % len(self._inputs)]
+        layer = Layer(features, adjacency, outline.outputs, weight, mlp)
         y = self.known.formula(layer, **self.options)
         return _ACTIVATIONS[outline.last](y) if outline.last else y
 
@@ -161,5 +169,5 @@ def candidates(outline: Outline, inputs: Sequence[tuple[Tensor, Tensor]]) -> Ite
                 yield Candidate(
                     known, dict(zip(known.options, values, strict=True)), outline, inputs
                 )
-            except RuntimeError:
+            except RuntimeError:  # It cannot have these widths.
                 continue

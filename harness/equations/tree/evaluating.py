@@ -132,9 +132,11 @@ class Scene:
         return _within_a_row(term, values)
 
     def _softmax(self, term: t.Softmax, scores: Array) -> Any:
+        """Normalise scores of nodes over the nodes in reach, and those of pairs along one end."""
         members = self.members(term.neighbourhood)
         if term.scope is Scope.NODE:
-            powers = np.exp(scores - _over_members("max", scores.swapaxes(0, 1), members))
+            scores_at_j = scores.swapaxes(0, 1)
+            powers = np.exp(scores - _over_members("max", scores_at_j, members))
             return powers / _over_members("sum", powers.swapaxes(0, 1), members)
         axis = "ij".index(term.over)
         members = _with_rank(members, len(term.shape))
@@ -173,13 +175,15 @@ def _within_a_row(term: Term, values: list[Array]) -> Any:
         case t.Lookup():
             table, numbers = values
             # Off the edges a row number means nothing, and may be anything.
-            return table[0, 0][np.nan_to_num(numbers).astype(int) % table.shape[2]]
+            rows_in_range = np.nan_to_num(numbers).astype(int) % table.shape[2]
+            return table[0, 0][rows_in_range]
     raise TypeError(f"{type(term).__name__} has no value")
 
 
 def _dot(first: Array, second: Array) -> Any:
-    is_one_matrix = first.ndim == 4 and first.shape[:2] == (1, 1) and second.shape[2] == 1
-    if is_one_matrix:  # The usual linear map, for which this is far quicker.
+    is_shared_matrix = first.ndim == 4 and first.shape[:2] == (1, 1)  # [1, 1, out, in]
+    if is_shared_matrix and second.shape[2] == 1:  # [I, J, 1, in]
+        # The usual linear map, for which this is far quicker.
         return second[:, :, 0] @ first[0, 0].T
     return np.einsum("...k,...k->...", first, second)
 

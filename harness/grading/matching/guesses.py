@@ -66,23 +66,28 @@ def first_guess(layouts: Layouts) -> dict[str, Array]:
 
 
 class _Block(NamedTuple):
-    """Some of the solution's numbers, and which ones they are."""
+    """An array made from the solution's weights.
+
+    Attributes:
+        numbers: the entries that it accounts for, each as a weight's name and a flat index.
+    """
 
     values: Array
     numbers: frozenset[tuple[str, int]]
 
 
 def blind_guesses(layouts: Layouts) -> Iterator[dict[str, Array]]:
-    """For practice files up to release 0.2.0, which hold no trail to follow.
+    """Ways to fill the parameters that use all of the solution's nonzero weights, plainest first.
 
+    Practice files up to release 0.2.0 need this: they store no gradients to pair the weights by.
     Each parameter gets a weight, half of one, or two of those joined, with its axes in any order.
     """
     options = {name: list(_fillings(layouts, name)) for name in layouts.shapes}
     options = {name: blocks for name, blocks in options.items() if blocks}
-    count = sum(weight.size for weight in layouts.weights.values() if weight.any())
+    nonzero_size = sum(weight.size for weight in layouts.weights.values() if weight.any())
 
     def uses_every_number(blocks: tuple[_Block, ...]) -> bool:
-        return len(frozenset().union(*(block.numbers for block in blocks))) == count
+        return len(frozenset().union(*(block.numbers for block in blocks))) == nonzero_size
 
     combinations = islice(_plainest_first(list(options.values())), _MOST_COMBINATIONS)
     for blocks in islice(filter(uses_every_number, combinations), _MOST_GUESSES):
@@ -110,27 +115,42 @@ def _fillings(layouts: Layouts, name: str) -> Iterator[_Block]:
         if weight.any() and layouts.have_one_role(name, source):
             blocks += _whole_and_halves(source, weight)
     blocks += list(_folded(blocks))
-    halves = [block for block in blocks if 2 * block.values.size == prod(shape)]
+    blocks += list(_stacked_pairs(blocks, size=prod(shape)))
+
+    seen = set()
+    for values, numbers in blocks:
+        for arranged in _arrangements(values, shape):
+            if arranged.tobytes() not in seen:
+                seen.add(arranged.tobytes())
+                yield _Block(arranged, numbers)
+    if name in layouts.biases:
+        yield _Block(np.zeros(shape, np.float32), frozenset())
+
+
+def _stacked_pairs(blocks: list[_Block], size: int) -> Iterator[_Block]:
+    """Each two blocks of one shape that together have ``size`` entries, stacked on a new axis."""
+    halves = [block for block in blocks if 2 * block.values.size == size]
     for first, second in product(halves, repeat=2):
         # One matrix may fill both projections. One vector twice would be a second head.
         is_one_vector_twice = first is second and first.values.ndim <= 1
         if first.values.shape == second.values.shape and not is_one_vector_twice:
             stacked = np.stack([first.values, second.values])
-            blocks.append(_Block(stacked, first.numbers | second.numbers))
+            yield _Block(stacked, first.numbers | second.numbers)
 
+
+def _arrangements(values: Array, shape: Shape) -> Iterator[Array]:
+    """The values in this shape, with their axes in each order. Nothing if the sizes differ.
+
+    A [2, 3] matrix fills a [3, 2] one only by being transposed, and never by a mere reshape.
+    """
+    if values.size != prod(shape):
+        return
     long_axes = tuple(length for length in shape if length != 1)
-    seen = set()
-    for values, numbers in blocks:
-        if values.size != prod(shape):
-            continue
-        for axes in permutations(range(values.ndim)):
-            turned = values.transpose(axes)
-            is_mere_reshape = values.ndim == len(long_axes) == 2 and turned.shape != long_axes
-            if not is_mere_reshape and turned.tobytes() not in seen:
-                seen.add(turned.tobytes())
-                yield _Block(turned.reshape(shape), numbers)
-    if name in layouts.biases:
-        yield _Block(np.zeros(shape, np.float32), frozenset())
+    are_both_matrices = values.ndim == len(long_axes) == 2
+    for axes in permutations(range(values.ndim)):
+        turned = values.transpose(axes)
+        if not are_both_matrices or turned.shape == long_axes:
+            yield turned.reshape(shape)
 
 
 def _folded(blocks: list[_Block]) -> Iterator[_Block]:
@@ -144,7 +164,8 @@ def _folded(blocks: list[_Block]) -> Iterator[_Block]:
 
 
 def _whole_and_halves(name: str, weight: Array) -> Iterator[_Block]:
-    whole = np.arange(weight.size).reshape(weight.shape).squeeze()
+    """The weight itself, and both of its halves along each axis of even length."""
+    whole = np.arange(weight.size).reshape(weight.shape).squeeze()  # Flat indices into it.
     parts = [whole]
     for axis, length in enumerate(whole.shape):
         if length % 2 == 0:

@@ -1,4 +1,7 @@
-"""Finds the arrays in a call's arguments and in a model, and puts others in their place."""
+"""Finds the arrays in a call's arguments and in a model, and puts others in their place.
+
+A *path* such as ``self.conv.cache[0]`` names one value. Its *steps* are ``.cache`` and ``[0]``.
+"""
 
 import copy
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -46,7 +49,7 @@ def arrays_in(values: Mapping[str, Any], only: Collection[str] | None = None) ->
             continue
         if _is_array(value):
             found[path] = as_tensor(value)[0]
-        elif depth < _DEEPEST and (container := _opened(value)) is not None:
+        elif depth < _DEEPEST and (container := _as_container(value)) is not None:
             waiting += [(path + step, item, depth + 1) for step, item in container.items.items()]
     return found
 
@@ -54,9 +57,11 @@ def arrays_in(values: Mapping[str, Any], only: Collection[str] | None = None) ->
 def with_arrays(value: Any, path: str, arrays: Mapping[str, Tensor]) -> Any:
     """The value with these arrays in it. Any container on the way to one is a new one."""
     if path in arrays:
-        is_tensor = isinstance(value, Tensor)
-        return arrays[path] if is_tensor else as_array_of(as_tensor(value)[1], arrays[path])
-    container = _opened(value) if _leads_to(path, arrays) else None
+        if isinstance(value, Tensor):
+            return arrays[path]
+        _, form = as_tensor(value)  # Such as a NumPy array or a SciPy matrix.
+        return as_array_of(form, arrays[path])
+    container = _as_container(value) if _leads_to(path, arrays) else None
     if container is None:
         return value
     items = container.items.items()
@@ -95,7 +100,7 @@ def forgetting(module: nn.Module) -> Iterator[None]:
         yield
     finally:
         for table, before in zip(tables, remembered, strict=True):
-            # A loss that is kept for the training loop says nothing of the numbering.
+            # A loss that is kept for the training loop says nothing of the nodes' order.
             losses = {name: value for name, value in table.items() if _is_loss(value)}
             table.clear()
             table.update(before | losses)
@@ -124,7 +129,7 @@ def _is_array(value: Any) -> bool:
     return isinstance(value, (np.ndarray, *SCIPY_ARRAYS)) and array.dtype.kind in "bif"
 
 
-def _opened(value: Any) -> _Container | None:
+def _as_container(value: Any) -> _Container | None:
     """The value as a container, or None if no arrays are looked for inside it."""
     if isinstance(value, nn.Module | str | int | float | None):
         return None
@@ -136,14 +141,14 @@ def _opened(value: Any) -> _Container | None:
         steps = {f"[{key!r}]": item for key, item in value.items()}
         return _Container(steps, lambda items: dict(zip(value, items, strict=True)))
 
-    is_plain_data = isinstance(value, BaseData) and len(value.stores) == 1
-    fields = dict(value.items()) if is_plain_data else fields_of(value)
+    is_homogeneous_data = isinstance(value, BaseData) and len(value.stores) == 1
+    fields = dict(value.items()) if is_homogeneous_data else fields_of(value)
     if fields is None:
         return None
 
     def with_fields(new: dict[str, Any]) -> Any:
         other = copy.copy(value)
-        (other if is_plain_data else vars(other)).update(new)
+        (other if is_homogeneous_data else vars(other)).update(new)
         return other
 
     return _by_name(fields, with_fields) if hasattr(value, "__dict__") else None
@@ -157,5 +162,5 @@ def _by_name(fields: dict[str, Any], build: Callable[[dict[str, Any]], Any]) -> 
 def module_of(model: Any) -> nn.Module | None:
     """The module that a model is, or is a method of."""
     owner = getattr(model, "__self__", model)
-    is_open = isinstance(owner, nn.Module) and not isinstance(owner, torch.jit.ScriptModule)
-    return owner if is_open else None
+    is_eager_module = isinstance(owner, nn.Module) and not isinstance(owner, torch.jit.ScriptModule)
+    return owner if is_eager_module else None

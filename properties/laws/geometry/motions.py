@@ -57,9 +57,8 @@ def _rotation(num_dimensions: int, rng: np.random.Generator) -> Motion:
 
 def _mirror(num_dimensions: int, rng: np.random.Generator) -> Motion:
     """A flip of one coordinate axis. A slanted mirror would also test rotation, another law."""
-    return Motion(
-        np.diag(rng.permutation([-1.0] + [1.0] * (num_dimensions - 1))), np.zeros(num_dimensions)
-    )
+    signs = rng.permutation([-1.0] + [1.0] * (num_dimensions - 1))
+    return Motion(np.diag(signs), np.zeros(num_dimensions))
 
 
 def _shift(num_dimensions: int, rng: np.random.Generator) -> Motion:
@@ -141,7 +140,8 @@ def _motions_for(draw: _Draw, spec: Spec, graphs: Sequence[Graph]) -> list[Motio
     for graph in graphs:
         rng = rng_for(graph)
         if needs_fits and draw is not _mirror:  # Mirrors are few in any case.
-            rng = np.random.default_rng(rng.integers(_FITTED_MOTIONS))
+            shared_seed = rng.integers(_FITTED_MOTIONS)
+            rng = np.random.default_rng(shared_seed)
         motions.append(draw(num_dimensions, rng))
     return motions
 
@@ -174,7 +174,8 @@ def _motion_law(draw: _Draw, model: Model, graphs: Sequence[Graph]) -> list[Find
 def _is_physical(model: Model) -> bool:
     """Whether it is a model of atoms or of forces, in a space with no favoured direction."""
     space = model.spec.schema.space
-    if not gives_forces(model) and (space is None or space.atoms is None):
+    has_atoms = space is not None and space.atoms is not None
+    if not gives_forces(model) and not has_atoms:
         return False
     # An input of three numbers for a whole graph may be an external field, or the sides of a box.
     # We do not rotate such an input, so a model that reads one has a favoured direction.
