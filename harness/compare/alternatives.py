@@ -14,6 +14,7 @@ from gnncheck.compare.inputs import beyond_the_domain, in_the_domain
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Padded
+from gnncheck.generators.spec.matrix_kinds import Adjacency
 from gnncheck.properties.engine.findings import attempt_alone, is_sound
 from gnncheck.properties.engine.model import Setup
 from gnncheck.properties.engine.tolerance import ROUGHLY
@@ -58,7 +59,7 @@ def alternative_calls(model: Binding) -> Iterator[Alternative]:
 
 def call_as_they_agree(model: Binding, seed: int) -> None:
     """For two models that share their weights already: applies an alternative, if they need it."""
-    alternatives = list(alternative_calls(model))
+    alternatives = list(filter(None, [plain_edges(model), *alternative_calls(model)]))
     if not alternatives:
         return
     inputs = beyond_the_domain(model, seed) or in_the_domain(model, seed)
@@ -84,6 +85,29 @@ def _agree(binding: Binding, graphs: Sequence[Graph]) -> bool:
     return bool(agreements) and all(agreements)
 
 
+def plain_edges(model: Binding) -> Alternative | None:
+    """For an example with a normalised matrix, which a layer that asks for edges may accept too.
+
+    Such a layer usually normalises by itself, and would then do so twice.
+    """
+    assert model.other is not None
+    asking = [each for each in (model, model.other) if each.asks_for_edges]
+    if len(asking) != 1:
+        return None
+    [binding] = asking
+    kinds = [field.kind for field in binding.caller.spec.fields if _is_adjacency(field)]
+    if len(kinds) != 1 or not isinstance(kinds[0], Adjacency) or kinds[0] == Adjacency():
+        return None
+
+    def exchanged(path: str, leaf: Any) -> Any:
+        if not _is_adjacency(leaf):
+            return leaf
+        return replace(leaf, kind=kinds[0] if leaf.kind == Adjacency() else Adjacency())
+
+    note = f"{binding.name} asks for edges, so its matrix has no added loops and is not normalised"
+    return Alternative(note, partial(_change_inputs, binding, exchanged))
+
+
 def _is_adjacency(field: Any) -> bool:
     is_matrix = isinstance(field, Field) and field.rows == Level.PAIR and field.kind.shows_edges
     return is_matrix and field.type is None and field.sides[0] == field.sides[1]
@@ -98,8 +122,12 @@ def _transpose_adjacency(binding: Binding) -> None:
         axes = (*batch, columns, rows)
         return replace(leaf, axes=None if axes == usual else axes)
 
+    _change_inputs(binding, transposed)
+
+
+def _change_inputs(binding: Binding, change: Callable[[str, Any], Any]) -> None:
     for form in (binding, *binding.forms.values()):
-        form.caller = replace(form.caller, spec=form.caller.spec.with_inputs(transposed))
+        form.caller = replace(form.caller, spec=form.caller.spec.with_inputs(change))
 
 
 def _exchange_outputs(model: Binding, first: str, second: str) -> None:

@@ -106,6 +106,10 @@ def _thorough_match(model: Unknowns, reference: Unknowns) -> Match:
             return Unmatched(f"the {name} has weights that matter and get no gradient")
     if len(model) != len(reference):
         return _with_unequal_counts(model, reference)
+    return _with_equal_counts(model, reference)
+
+
+def _with_equal_counts(model: Unknowns, reference: Unknowns) -> Match:
     if witness := differ_when_tied(model, reference):
         return Differs("they differ even where all their weights are equal", witness)
 
@@ -221,6 +225,11 @@ def _with_unequal_counts(model: Unknowns, reference: Unknowns) -> Match:
         if witness is not None and _cannot_be_absorbed(larger, further):
             return Differs(f"{reason}, and no other weight can stand in for that", witness)
         return Unmatched(f"{counts}: {reason}")
+    if len(model.group) == len(reference.group):
+        # They hold equally many numbers, and a fault changes which of them matter.
+        entries = [Unknowns.every_entry(each.side) for each in (model, reference)]
+        if isinstance(compared := _with_equal_counts(*entries), Differs):
+            return compared
     return Unmatched(counts)
 
 

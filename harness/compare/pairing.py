@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from gnncheck.compare import inputs
-from gnncheck.compare.alternatives import alternative_calls, call_as_they_agree
+from gnncheck.compare.alternatives import alternative_calls, call_as_they_agree, plain_edges
 from gnncheck.compare.gradients import gradients_of_both
 from gnncheck.compare.ignored_arguments import drop_forms_that_both_ignore
 from gnncheck.compare.matching import Differs, Match, Matched, Unmatched, match, quick_match
@@ -66,6 +66,7 @@ class Pair:
             call_as_they_agree(self._model, self._seed)
             return []
 
+        self._choose_edges()
         found = self._match()
         if isinstance(found, Differs) and self._match_constants():
             found = Unmatched("they hold other constants, and agree once those are copied")
@@ -119,6 +120,7 @@ class Pair:
     def weight_map(self) -> WeightMap:
         """For porting a checkpoint. Raises InputError if the weights cannot be matched."""
         self._align_output_shapes()
+        self._choose_edges()
         found = self._match_constants() or self._match()
         if isinstance(found, Matched):
             return self._written(found)
@@ -138,6 +140,14 @@ class Pair:
         if not constants:
             return [side.on(graphs) for side in self._plain_sides]
         return [TorchSide(each, graphs, constants) for each in (self._model, self._other)]
+
+    def _choose_edges(self) -> None:
+        """The example's matrix goes to a side that asks for edges only if the two agree on it."""
+        alternative = plain_edges(self._model)
+        if alternative and not isinstance(match(*self._sides(self._in_domain)), Matched):
+            alternative.apply()
+            del self._plain_sides
+            self._model.notes.append(alternative.note)
 
     def _match(self, try_alternatives: bool = True) -> Match:
         """Matches the weights, on the widest range of graphs on which the two agree.

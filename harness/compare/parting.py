@@ -1,14 +1,16 @@
 """Finds where two models part: on each side, the first value that the other never computes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from gnncheck.compare.foreign_steps import HistoryWithForeignSteps
 from gnncheck.compare.torch_side import finest_caller
-from gnncheck.instruments.history import History, Step, StepKey
+from gnncheck.instruments.history import Step, StepKey
 from gnncheck.instruments.locations import Location
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.torch_models.caller import argument_tensors, as_arrays
@@ -53,27 +55,69 @@ class _Trace:
         def note_arguments(arguments: dict[str, object]) -> None:
             given.extend(each.copy() for each in as_arrays(argument_tensors(arguments)).values())
 
-        with History(copy.root) as history:
+        with HistoryWithForeignSteps(copy.root) as history:
             returned = caller(copy, graphs, before=note_arguments)
         self.history, self.last = history, history.makers(returned.tensors.values())
         self.values = {
             key: _distinct(as_arrays({"": step.tensor})[""]) for key, step in history.steps.items()
         }
         held = as_arrays({str(place): weight for place, weight in enumerate(copy.weights)})
-        everything = [*self.values.values(), *map(_distinct, [*given, *held.values()])]
-        self.pool = np.unique(np.concatenate([[0.0], *everything]))
+        outside = _union(map(_distinct, [*given, *held.values()]))
+        self.pool = _union([outside, *self.values.values()])
+        self._nodes = sum(graph.num_nodes for graph in graphs)
+
+        #: The steps that give new numbers, and those that only leave some out, as a ReLU does.
+        self._computing: set[StepKey] = set()
+        selecting = []
+        for key, step in history.steps.items():
+            taken = _union(self.values[each] for each in step.inputs)
+            new = np.setdiff1d(self.values[key], taken, assume_unique=True)
+            if not _are_among(new, outside, rounding=0):
+                self._computing.add(key)
+            elif len(self.values[key]) < len(taken):
+                selecting.append(key)
+        self._computed = _union(self.values[key] for key in self._computing)
+        self._selected = _union(self.values[key] for key in selecting)
+
+    def _is_own(self, key: StepKey, other: "_Trace", rounding: float) -> bool | None:
+        """Whether the other side lacks what this step gave. None if the step does not show it."""
+        values = self.values[key]
+        if key in self._computing:
+            if _are_among(values, other._computed, rounding):
+                return None if len(values) < _TELLING_ENTRIES else False
+            return not self._holds_edge_values_of(other, key, rounding)
+        if len(values) >= _TELLING_ENTRIES and other._has_exactly(values, rounding):
+            return False
+        if self._blanks_entries(key) and not _are_among(values, other._selected, rounding):
+            return True
+        return None
+
+    def _holds_edge_values_of(self, other: "_Trace", key: StepKey, rounding: float) -> bool:
+        """A dense layer also works out the pairs that are no edge, and masks them later."""
+        shape = self.history.steps[key].tensor.shape
+        if shape.count(self._nodes) < 2 and self._nodes**2 not in shape:
+            return False
+        candidates = (other.values[each] for each in other._computing)
+        return any(
+            len(values) >= self._nodes and _are_among(values, self.values[key], rounding)
+            for values in candidates
+        )
+
+    def _blanks_entries(self, key: StepKey) -> bool:
+        """Whether it is its input with some numbers gone, and not a part or a copy of that."""
+        steps = self.history.steps
+        return any(
+            steps[each].tensor.shape == steps[key].tensor.shape
+            and len(self.values[each]) > len(self.values[key])
+            for each in steps[key].inputs
+        )
+
+    def _has_exactly(self, values: Array, rounding: float) -> bool:
+        alike = (each for each in self.values.values() if len(each) == len(values))
+        return any(_are_among(values, each, rounding) for each in alike)
 
     def parting_from(self, other: "_Trace", rounding: float) -> Parting:
-        def is_own(key: StepKey) -> bool | None:
-            """Whether the other never computes this step's values. None if they tell nothing."""
-            values = self.values[key]
-            # Degrees, indices and masks are whole numbers, which any call has plenty of.
-            if (values == values.round()).all():
-                return None
-            if not _are_among(values, other.pool, rounding):
-                return True
-            return None if len(values) < _TELLING_ENTRIES else False
-
+        is_own = partial(self._is_own, other=other, rounding=rounding)
         step = self.history.first_wrong(self.last, is_own)
         if step is None and self.last:  # It stops short of what the other goes on to compute.
             step = self.history.steps[self.last[-1]]
@@ -106,12 +150,21 @@ def _outermost_apart(module: str, other: str) -> str:
 
 
 def _distinct(values: Array) -> Array:
-    """The distinct finite values, sorted. Signs are dropped, since a rewrite may reverse them."""
+    """The distinct finite values, sorted. Signs are dropped, since a rewrite may reverse them.
+
+    Whole numbers are left out: any call has plenty, as degrees, indices and masks.
+    """
     sizes = np.abs(values.astype(float)).ravel()
-    return np.unique(sizes[np.isfinite(sizes)])
+    return np.unique(sizes[np.isfinite(sizes) & (sizes != sizes.round())])
+
+
+def _union(arrays: Iterable[Array]) -> Array:
+    return np.unique(np.concatenate([[], *arrays]))
 
 
 def _are_among(values: Array, pool: Array, rounding: float) -> bool:
+    if not len(values) or not len(pool):
+        return not len(values)
     above = np.searchsorted(pool, values).clip(0, len(pool) - 1)
     below = (above - 1).clip(0)
     distances = np.minimum(np.abs(pool[above] - values), np.abs(pool[below] - values))

@@ -44,6 +44,7 @@ from gnncheck.inference.optional import other_forms
 from gnncheck.inference.outputs.learning import stacked_is_likelier, with_outputs
 from gnncheck.inference.symmetry.choosing import Working, chosen_reading
 from gnncheck.inference.symmetry.samples import with_samples
+from gnncheck.inference.names import role_of
 from gnncheck.inference.translating import as_array_examples, as_dgl_examples
 from gnncheck.inference.trials import SIZES, Probe, Trials
 from gnncheck.inference.unfinished import reporting_bugs
@@ -103,6 +104,7 @@ def bind(
     name = name or name_of(model)
     if other is not None:
         binding, second = _bind_pair(model, other, options, name, given)
+        binding.asks_for_edges, second.asks_for_edges = map(_asks_for_edges, (model, other))
         with quietly(0, binding.caller.device), silenced("stderr"):
             run_compiled(binding)
             run_compiled(second)
@@ -113,6 +115,10 @@ def bind(
             "the compiled code: the laws ran on the model as written, and `same` compares the two"
         )
     return TorchModel(binding)
+
+
+def _asks_for_edges(model: Any) -> bool:
+    return any(role_of(each.name) == "edge_index" for each in parameters(model))
 
 
 def _bind_pair(

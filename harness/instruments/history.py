@@ -112,12 +112,18 @@ class History:
             if location is None or not _has_entries_to_keep(operation, tensor):
                 self._makers[value] = inputs
                 continue
-            site = operation.name, location
-            key = StepKey(site, self._visits[site])
-            self._visits[site] += 1
-            self._numbers += tensor.numel()
-            self.steps[key] = Step(operation.name, location, inputs, _copy_of(tensor))
-            self._makers[value] = [key]
+            self._add_step(operation.name, location, inputs, tensor, value)
+
+    def _add_step(
+        self, name: str, location: Location, inputs: list[StepKey], tensor: Tensor, value: Value
+    ) -> StepKey:
+        site = name, location
+        key = StepKey(site, self._visits[site])
+        self._visits[site] += 1
+        self._numbers += tensor.numel()
+        self.steps[key] = Step(name, location, inputs, _copy_of(tensor))
+        self._makers[value] = [key]
+        return key
 
     def _location_of(self, operation: Operation, inputs: list[StepKey]) -> Location | None:
         if operation.name == ASSEMBLE and inputs:

@@ -66,6 +66,7 @@ class Binding:
         output_shapes: on the second model, the shape of a row of the first model's matching
             output, where that is known.
         keeps_state: on the second model, whether each call needs a new copy.
+        asks_for_edges: whether the model's signature asks for a list of edges.
     """
 
     name: str
@@ -91,6 +92,7 @@ class Binding:
     output_names: dict[str, str] = field(default_factory=dict)
     output_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     keeps_state: bool = False
+    asks_for_edges: bool = False
 
     @property
     def bridged_backends(self) -> list[Backend]:
