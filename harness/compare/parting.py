@@ -66,18 +66,16 @@ class _Trace:
         self.pool = _union([outside, *self.values.values()])
         self._nodes = sum(graph.num_nodes for graph in graphs)
 
-        #: The steps that give new numbers, and those that only leave some out, as a ReLU does.
+        #: The steps that give new numbers. The others only move numbers, or leave some out.
         self._computing: set[StepKey] = set()
-        selecting = []
         for key, step in history.steps.items():
             taken = _union(self.values[each] for each in step.inputs)
             new = np.setdiff1d(self.values[key], taken, assume_unique=True)
             if not _are_among(new, outside, rounding=0):
                 self._computing.add(key)
-            elif len(self.values[key]) < len(taken):
-                selecting.append(key)
         self._computed = _union(self.values[key] for key in self._computing)
-        self._selected = _union(self.values[key] for key in selecting)
+        blanking = filter(self._blanks_entries, history.steps.keys() - self._computing)
+        self._selected = _union(self.values[key] for key in blanking)
 
     def _is_own(self, key: StepKey, other: "_Trace", rounding: float) -> bool | None:
         """Whether the other side lacks what this step gave. None if the step does not show it."""
@@ -104,7 +102,7 @@ class _Trace:
         )
 
     def _blanks_entries(self, key: StepKey) -> bool:
-        """Whether it is its input with some numbers gone, and not a part or a copy of that."""
+        """Whether it has its input's shape with some numbers gone, as a ReLU's result does."""
         steps = self.history.steps
         return any(
             steps[each].tensor.shape == steps[key].tensor.shape
