@@ -75,7 +75,7 @@ class _Trace:
                 self._computing.add(key)
         self._computed = _union(self.values[key] for key in self._computing)
         blanking = filter(self._blanks_entries, history.steps.keys() - self._computing)
-        self._selected = _union(self.values[key] for key in blanking)
+        self._left_by_blanking = [self.values[key] for key in blanking]
 
     def _is_own(self, key: StepKey, other: "_Trace", rounding: float) -> bool | None:
         """Whether the other side lacks what this step gave. None if the step does not show it."""
@@ -86,7 +86,7 @@ class _Trace:
             return not self._holds_edge_values_of(other, key, rounding)
         if len(values) >= _TELLING_ENTRIES and other._has_exactly(values, rounding):
             return False
-        if self._blanks_entries(key) and not _are_among(values, other._selected, rounding):
+        if self._blanks_entries(key) and not other._blanks_alike(values, rounding):
             return True
         return None
 
@@ -109,6 +109,11 @@ class _Trace:
             and len(self.values[each]) > len(self.values[key])
             for each in steps[key].inputs
         )
+
+    def _blanks_alike(self, left: Array, rounding: float) -> bool:
+        if not len(left):
+            return not all(map(len, self._left_by_blanking))
+        return _are_among(left, _union(self._left_by_blanking), rounding)
 
     def _has_exactly(self, values: Array, rounding: float) -> bool:
         alike = (each for each in self.values.values() if len(each) == len(values))

@@ -89,6 +89,17 @@ def test_a_step_that_only_drops_numbers_is_placed():
     assert "relu" in blamed_line(found)
 
 
+def test_a_step_that_drops_every_number_is_placed():
+    def rectified(x, edge_index):
+        scores = (-x.exp()).relu()
+        return scores.log_softmax(1)
+
+    def plain(x, edge_index):
+        return (-x.exp()).log_softmax(1)
+
+    assert "relu" in blamed_line(failure(rectified, plain, example=(X, EDGES)))
+
+
 def test_a_slip_is_followed_back_through_the_kernels_of_dgl():
     dgl = pytest.importorskip("dgl")
 
