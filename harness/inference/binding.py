@@ -40,11 +40,11 @@ from gnncheck.inference.geometry.structures import with_structures_read
 from gnncheck.inference.geometry.trying import untried_motions
 from gnncheck.inference.library_graphs import with_known_roles, with_spares_marked
 from gnncheck.inference.limits import within_limits
+from gnncheck.inference.names import role_of
 from gnncheck.inference.optional import other_forms
 from gnncheck.inference.outputs.learning import stacked_is_likelier, with_outputs
 from gnncheck.inference.symmetry.choosing import Working, chosen_reading
 from gnncheck.inference.symmetry.samples import with_samples
-from gnncheck.inference.names import role_of
 from gnncheck.inference.translating import as_array_examples, as_dgl_examples
 from gnncheck.inference.trials import SIZES, Probe, Trials
 from gnncheck.inference.unfinished import reporting_bugs
