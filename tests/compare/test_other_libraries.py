@@ -78,10 +78,10 @@ class Summed(nn.Module):
         self.rectifies, self.lin = rectifies, nn.Linear(4, 3)
 
     def forward(self, x, edge_index):
-        messages = (x * x.sum(1, keepdim=True))[edge_index[0]]
+        hidden = x * x.sum(1, keepdim=True)
         if self.rectifies:
-            messages = messages.relu()
-        return self.lin(scatter(messages, edge_index[1], 0, len(x)))
+            hidden = hidden.relu()
+        return scatter(self.lin(hidden)[edge_index[0]], edge_index[1], 0, len(x))
 
 
 def test_a_step_that_only_drops_numbers_is_placed():
