@@ -62,16 +62,17 @@ def call_as_they_agree(model: Binding, seed: int) -> None:
     alternatives = list(filter(None, [plain_edges(model), *alternative_calls(model)]))
     if not alternatives:
         return
-    inputs = beyond_the_domain(model, seed) or in_the_domain(model, seed)
-    graphs = [graph for graph, form in inputs if not form][:_GRAPHS_TRIED]  # The usual call only.
-    if _agree(model, graphs):
-        return
-    for alternative in alternatives:
-        alternative.apply()
+    # Graphs beyond the domain tell more ways apart, but the two need not agree there at all.
+    for inputs in (beyond_the_domain(model, seed), in_the_domain(model, seed)):
+        graphs = [graph for graph, form in inputs if not form][:_GRAPHS_TRIED]  # The usual call.
         if _agree(model, graphs):
-            model.notes.append(alternative.note)
             return
-        alternative.undo()
+        for alternative in alternatives:
+            alternative.apply()
+            if _agree(model, graphs):
+                model.notes.append(alternative.note)
+                return
+            alternative.undo()
 
 
 def _agree(binding: Binding, graphs: Sequence[Graph]) -> bool:
