@@ -91,16 +91,6 @@ class NormOfJointsAndChannels(OnOneSkeleton):
         return self.norm(x.flatten(1)).view(x.shape)
 
 
-class SumsRowsOfJoints(OnOneSkeleton):
-    def __init__(self, shift):
-        super().__init__(shift)
-        self.rows, self.shares = nn.Parameter(torch.randn(7, 3)), nn.Parameter(torch.randn(7))
-
-    def encode(self, x):
-        return (x + self.rows) * (x.mT @ self.shares)[:, None]
-
-
-@pytest.mark.parametrize("kind", [NormOfJointsAndChannels, SumsRowsOfJoints])
 @pytest.mark.parametrize(("shift", "expected"), [(0, "passed"), (1, "failed")])
-def test_flattened_and_summed_weights_follow_the_nodes(kind, shift, expected):
-    assert status(kind(shift), (torch.randn(4, 7, 3),)) == expected
+def test_flattened_weights_follow_the_nodes(shift, expected):
+    assert status(NormOfJointsAndChannels(shift), (torch.randn(4, 7, 3),)) == expected

@@ -59,16 +59,11 @@ def read_fixed_graph(
 
 
 def _searched(example: HeldExample, nodes: Nodes, uses: Uses) -> tuple[HeldExample, Numbering]:
-    """A weight that is summed over the nodes follows them only if other weights do."""
+    """A weight that is summed over the nodes is a readout's, and stays in place."""
     of_nodes = {path for path in example.weights if nodes.count in example.arrays[path].shape}
     summed = {path for path in of_nodes if uses.is_summed_over(path, nodes.count)}
     searched = _for_the_search(example, nodes.count, left_out=summed)
     numbering = find_numbering(searched, nodes, uses)
-    moves_weights = any(place.path in example.weights for place in numbering.places)
-    if summed and moves_weights and not numbering.is_respected:
-        with_summed = _for_the_search(example, nodes.count, left_out=())
-        if (wider := find_numbering(with_summed, nodes, uses)).is_respected:
-            return with_summed, wider
     return searched, numbering
 
 
