@@ -1,7 +1,6 @@
 """Runs a layer on given weights, for the matcher: its outputs, and their gradient."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -41,13 +40,3 @@ def in_float64(value: Any) -> Any:
     if isinstance(value, Tensor) and value.is_floating_point():
         return value.double()
     return value
-
-
-@contextmanager
-def new_tensors_in_float64() -> Iterator[None]:
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float64)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(before)

@@ -32,6 +32,7 @@ from gnncheck.properties.engine.weights import perturb
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.sandbox.channel import TOO_LARGE
 from gnncheck.sandbox.errors import Exhausted, Stopped
+from gnncheck.torch_models.default_dtype import float64_in_the_process
 
 OTHER_ARGUMENTS = "It does not take the task's arguments. A teacher should look at it."
 #: How many calls in training mode show the distribution of a random result.
@@ -193,7 +194,7 @@ class Host(Callee):
             with ExitStack() as stack:
                 stack.enter_context(torch.set_grad_enabled(self._uses_autograd))
                 if built.is_float64:
-                    stack.enter_context(differentiating.new_tensors_in_float64())
+                    stack.enter_context(float64_in_the_process())
                     given = {name: differentiating.in_float64(given[name]) for name in given}
                 self.assign(question.layer, values)
                 if question.mode is Mode.EVAL_WITHOUT_DROPOUT:
