@@ -25,7 +25,8 @@ def describe_finding(
     if not isinstance(finding, Comparison):
         return finding.message, {}
     message, texts = _describe_comparison(finding, model, of_graph)
-    return message, dict(zip(law.labels, texts, strict=True))
+    labels = law.labels[::-1] if finding.is_reversed else law.labels
+    return message, dict(zip(labels, texts, strict=True))
 
 
 def _describe_comparison(

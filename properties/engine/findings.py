@@ -23,6 +23,7 @@ class Comparison(NamedTuple):
         change: gives words for the report, about what was done between the two calls.
         scale: if the two sides were computed from far larger numbers, the size of those numbers.
         advice: a difference may be intended, so it is advice even where the law is required.
+        is_reversed: ``expected`` is the side that the law's ``labels`` name second.
     """
 
     expected: OutputOrError
@@ -30,6 +31,7 @@ class Comparison(NamedTuple):
     change: Callable[[], str] = str
     scale: float = 0.0
     advice: bool = False
+    is_reversed: bool = False
 
 
 class Curve(NamedTuple):

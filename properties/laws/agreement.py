@@ -60,9 +60,7 @@ def _outputs(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     for first, second in zip(mine, theirs, strict=True):
         # A comparison is undecided if its first side is unsound, and here neither comes first.
         if not is_sound(first) and is_sound(second):
-            findings.append(
-                Comparison(second, first, change=lambda: "the two are shown in the other order")
-            )
+            findings.append(Comparison(second, first, is_reversed=True))
         else:
             findings.append(Comparison(first, second))
     return findings
@@ -90,8 +88,7 @@ def _formulas(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     for finding in findings:
         assert isinstance(finding, Comparison)
         # A paper's formula is often undefined on odd graphs, and libraries differ in their options.
-        were_exchanged = bool(finding.change())  # By ``_outputs``, if only the model fails.
-        reference_fails = not is_sound(finding.actual) and not were_exchanged
+        reference_fails = not is_sound(finding.actual) and not finding.is_reversed
         is_slight = is_sound(finding.actual) and not _is_clear_difference(finding, ROUGHLY)
         if reference_fails or is_slight or model.setup.form:
             finding = finding._replace(advice=True)

@@ -194,3 +194,16 @@ def test_the_command_line_saves_a_failure_that_replays(cli, tmp_path):
     [saved] = tmp_path.glob(".gnncheck/*-equivalent.json")
     assert cli("replay", saved).returncode == 1
     assert cli("check", model, "--equivalent", reference, "--same", reference).returncode == 2
+
+
+class NeedsAnEdge(Fused):
+    def forward(self, x, edge_index):
+        assert edge_index.numel(), "no edges"
+        return super().forward(x, edge_index)
+
+
+def test_an_error_of_the_model_alone_is_shown_on_the_models_side():
+    report = gnncheck.equivalent(built(NeedsAnEdge), sage())
+    sides = report["equivalent"].counterexample.sides
+    assert "no edges" in sides["model"]
+    assert sides["reference"] == "it ran"
