@@ -59,7 +59,8 @@ def test_the_command_line_takes_a_map_from_a_flag_or_from_the_file(cli, tmp_path
     flags = "--features", 4, "--equivalent", "scaled.py:Scaled", "--weight-map", "scaled.py:halved"
     assert cli("check", "scaled.py:Scaled(3)", *flags).returncode == 1
     [saved] = tmp_path.glob(".gnncheck/*-equivalent.json")
-    (tmp_path / "scaled.py").write_text(LAYERS.replace("/ 2", "/ 3"))
+    # The file's size must change: within one second, Python would reuse its old bytecode.
+    (tmp_path / "scaled.py").write_text(LAYERS.replace("/ 2", "/ 3.0"))
     assert cli("replay", saved).returncode == 0
 
     (tmp_path / "pyproject.toml").write_text(SETTINGS)
