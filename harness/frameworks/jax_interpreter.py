@@ -15,7 +15,7 @@ import numpy as np
 from jax.extend.core import Primitive, primitives
 
 from gnncheck.frameworks.jax_kernels import KERNELS
-from gnncheck.frameworks.jax_programs import JaxProgram, as_numpy
+from gnncheck.frameworks.jax_programs import Program, as_numpy
 from gnncheck.frameworks.jax_steps import ELEMENTWISE_ON_XLA, shortcut_for
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.graphs.graph import Array
@@ -24,7 +24,7 @@ from gnncheck.reference.graphs.graph import Array
 class _Traced(NamedTuple):
     """A function as traced for one set of input shapes. XLA compiles ``compiled`` on first use."""
 
-    program: JaxProgram
+    program: Program
     compiled: Callable[..., Any]
     nesting: Any
 
@@ -107,7 +107,7 @@ class Interpreter:
             try:
                 jaxpr, result = _make_jaxpr(function, arrays)
                 compiled, nesting = jax.jit(partial(function)), jax.tree.structure(result)
-                self._traces[signature] = _Traced(JaxProgram(jaxpr), compiled, nesting)
+                self._traces[signature] = _Traced(Program(jaxpr), compiled, nesting)
             except Exception:  # It needs values, or has an error that running it will raise.
                 self._traces[signature] = None
         return self._traces[signature]

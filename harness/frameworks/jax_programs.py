@@ -31,7 +31,7 @@ class _Step(NamedTuple):
     outputs: list[int]
 
 
-class JaxProgram:
+class Program:
     """A jaxpr with its inner calls inlined, and without the steps that no output needs.
 
     Every input, constant and intermediate value has a *place*, which is its index in one list.
@@ -135,7 +135,7 @@ def _special_kernel(equation: Any) -> Callable[..., Any] | None:
     if name == "random_bits" and jax.config.jax_threefry_partitionable:
         return partial(_random_bits, equation.primitive, params)
     if name == "cond":
-        return partial(_cond, list(map(JaxProgram, params["branches"])))
+        return partial(_cond, list(map(Program, params["branches"])))
     if name == "scan":
         body = params["jaxpr"]
         # The operands that the body sees whole are the fixed ones and the carried ones. The
@@ -145,9 +145,9 @@ def _special_kernel(equation: Any) -> Callable[..., Any] | None:
         rows = range(params["length"])
         if params["reverse"]:
             rows = rows[::-1]
-        return partial(_scan, JaxProgram(body), num_fixed, num_carried, rows)
+        return partial(_scan, Program(body), num_fixed, num_carried, rows)
     if name == "while":
-        condition, body = JaxProgram(params["cond_jaxpr"]), JaxProgram(params["body_jaxpr"])
+        condition, body = Program(params["cond_jaxpr"]), Program(params["body_jaxpr"])
         return partial(_while, condition, body, params["cond_nconsts"], params["body_nconsts"])
     return None
 
@@ -165,7 +165,7 @@ def _random_bits(primitive: Any, params: dict[str, Any], key: Any) -> Any:
     return np.asarray(stream)[:size].reshape(params["shape"])
 
 
-def _cond(branches: Sequence[JaxProgram], which: Any, *operands: Any) -> list[Any]:
+def _cond(branches: Sequence[Program], which: Any, *operands: Any) -> list[Any]:
     return branches[int(which)](*operands)
 
 
@@ -176,7 +176,7 @@ def _count_whole(outside: Sequence[Any], inside: Sequence[Any]) -> int:
 
 
 def _scan(
-    body: JaxProgram, num_fixed: int, num_carried: int, rows: range, *operands: Any
+    body: Program, num_fixed: int, num_carried: int, rows: range, *operands: Any
 ) -> list[Any]:
     """``lax.scan``. The operands are the constants, then the carry, then the scanned arrays."""
     fixed = operands[:num_fixed]
@@ -193,8 +193,8 @@ def _scan(
 
 
 def _while(
-    condition: JaxProgram,
-    body: JaxProgram,
+    condition: Program,
+    body: Program,
     num_for_condition: int,
     num_for_body: int,
     *operands: Any,

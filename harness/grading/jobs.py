@@ -19,7 +19,7 @@ from gnncheck.grading.records.marks import Mark, StudentMarks
 from gnncheck.grading.running.sandbox import Sandbox, open_sandboxes
 from gnncheck.grading.scoring.doubts import LOOK
 from gnncheck.grading.scoring.marking import mark
-from gnncheck.loading.notebooks import NEEDS_IPYTHON, Files, Program
+from gnncheck.loading.notebooks import NEEDS_IPYTHON, Files, ParsedCode
 from gnncheck.reference.errors import InputError
 from gnncheck.runner import report_progress
 from gnncheck.sandbox.errors import Stopped
@@ -72,7 +72,7 @@ def verify(assignment: Assignment, warn: bool = True) -> list[str]:
     assignment.require_same_files()
     keys = [load_key(task, assignment.seed) for task in assignment.tasks]
     cells = starter_cells(assignment.title, [(key.task, key.signature) for key in keys])
-    stubs = Program("starter.py", ["\n\n".join(cells)])
+    stubs = ParsedCode("starter.py", ["\n\n".join(cells)])
     for key in keys:
         report_progress(key.task.name)
         with blaming(key.task):
@@ -87,7 +87,7 @@ def verify(assignment: Assignment, warn: bool = True) -> list[str]:
 def starter(assignment: Assignment) -> dict[str, Any]:
     """The starter as a notebook, once it is known to earn no marks."""
     notebook = starter_notebook(assignment, verify(assignment))
-    program = Program("starter.ipynb", code_of(notebook))
+    program = ParsedCode("starter.ipynb", code_of(notebook))
     for task in assignment.tasks:
         report_progress(task.name)
         try:

@@ -55,7 +55,7 @@ def load_definition(path: Path, name: str) -> object:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if (folder := str(path.resolve().parent)) not in sys.path:
         sys.path.append(folder)
-    program = Program(str(path), cells)
+    program = ParsedCode(str(path), cells)
     found = program.define(name)
     for problem in program.failures.values():
         warnings.warn(problem, stacklevel=2)
@@ -103,7 +103,7 @@ def _script_text(file_name: str, content: bytes) -> str:
         raise InputError(f"{file_name} declares an encoding that cannot be read: {error}") from None
 
 
-class Program:
+class ParsedCode:
     """The code of one file, and a module that is filled with definitions as they are asked for.
 
     Attributes:

@@ -27,7 +27,7 @@ def awkward(dtype):
 
 
 def program_of(function, *operands):
-    return jax_programs.JaxProgram(jax.make_jaxpr(function)(*operands))
+    return jax_programs.Program(jax.make_jaxpr(function)(*operands))
 
 
 def scattering(how):

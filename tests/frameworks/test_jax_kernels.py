@@ -80,7 +80,7 @@ def test_values_and_gradients_are_those_of_xla(function, monkeypatch):
     expected = jax.jit(with_gradient)(X, INDEX)
     monkeypatch.delattr(jax_programs, "_by_xla")
     with np.errstate(all="ignore"):
-        found = jax_programs.JaxProgram(jax.make_jaxpr(with_gradient)(X, INDEX))(X, INDEX)
+        found = jax_programs.Program(jax.make_jaxpr(with_gradient)(X, INDEX))(X, INDEX)
     for mine, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(mine, theirs, rtol=1e-5, atol=1e-5, strict=True)
 
@@ -95,7 +95,7 @@ def test_random_numbers_are_those_of_xla():
         return jax.random.uniform(key, (5, 3))
 
     key = np.asarray(jax.random.PRNGKey(1))
-    [found] = jax_programs.JaxProgram(jax.make_jaxpr(draw)(key))(key)
+    [found] = jax_programs.Program(jax.make_jaxpr(draw)(key))(key)
     np.testing.assert_array_equal(found, draw(key))
 
 

@@ -7,7 +7,7 @@ from gnncheck.grading.jobs import practice_file, verify
 from gnncheck.grading.key.loading import load_key
 from gnncheck.grading.running.host import Host
 from gnncheck.grading.scoring.marking import mark
-from gnncheck.loading.notebooks import Program
+from gnncheck.loading.notebooks import ParsedCode
 
 IMPORTS = """
 import random
@@ -22,7 +22,7 @@ from torch_geometric.utils import scatter, softmax
 def marked(assignment, work, task=0):
     task = assignment.tasks[task]
     key = load_key(task, assignment.seed)
-    definition = Program("work.py", [IMPORTS + work]).define(task.defines)
+    definition = ParsedCode("work.py", [IMPORTS + work]).define(task.defines)
     return mark(key, Host(definition, task.compare))
 
 

@@ -4,7 +4,7 @@ If the teacher's solution marks its answers, as with ``### BEGIN SOLUTION``, the
 file with a *gap* (``# YOUR CODE HERE``) in place of each answer. Otherwise it is made of *stubs*,
 which are empty definitions of the tasks. A *check cell* lets a student check one task.
 
-A ``Program`` is a notebook's parsed code. Its ``statements.binding(name)`` is the statement that
+A ``ParsedCode`` is a notebook's parsed code. Its ``statements.binding(name)`` is the statement that
 defines a name, and ``statements.take(name)`` gives all that the definition needs, each only once.
 """
 
@@ -18,7 +18,7 @@ from urllib.parse import unquote
 from gnncheck.files import json_text
 from gnncheck.grading.assignment import Assignment, Task
 from gnncheck.grading.authoring.markers import CODE_GAP, Cell, without_answers
-from gnncheck.loading.notebooks import Program, read_notebook
+from gnncheck.loading.notebooks import ParsedCode, read_notebook
 from gnncheck.loading.slicing import Statements
 from gnncheck.reference.errors import InputError
 
@@ -225,8 +225,8 @@ def _written_tasks(assignment: Assignment) -> list[Cell]:
     return cells
 
 
-def _program(cells: Sequence[Cell]) -> Program:
-    return Program("starter.ipynb", code_of({"cells": cells}))
+def _program(cells: Sequence[Cell]) -> ParsedCode:
+    return ParsedCode("starter.ipynb", code_of({"cells": cells}))
 
 
 def _cell(kind: str, source: str) -> Cell:
@@ -238,7 +238,7 @@ def _is_code(cell: Cell) -> bool:
 
 
 def _places_of_code(cells: Sequence[Cell]) -> list[int]:
-    """The index among all cells of each code cell. A Program counts only the code cells."""
+    """The index among all cells of each code cell. A ParsedCode counts only the code cells."""
     return [place for place, cell in enumerate(cells) if _is_code(cell)]
 
 

@@ -25,7 +25,7 @@ from gnncheck.grading.running import shims
 from gnncheck.grading.running.answers import Answer
 from gnncheck.grading.running.callee import Mode
 from gnncheck.grading.running.host import Host, describe_error
-from gnncheck.loading.notebooks import Program, code_cells
+from gnncheck.loading.notebooks import ParsedCode, code_cells
 from gnncheck.properties.engine.seeding import seeded
 from gnncheck.reference.errors import InputError
 from gnncheck.sandbox.errors import Stopped
@@ -51,14 +51,14 @@ def blaming(task: Task) -> Iterator[None]:
         raise InputError(f"the assignment's task {task.name}: {error}") from None
 
 
-def read_program(source: str) -> Program:
+def read_program(source: str) -> ParsedCode:
     """The teacher's file, none of which has been run."""
     path = Path(source)
-    return Program(path.name, code_cells(path.name, path.read_bytes()))
+    return ParsedCode(path.name, code_cells(path.name, path.read_bytes()))
 
 
 @cache
-def _program(source: str) -> Program:
+def _program(source: str) -> ParsedCode:
     shims.install()
     return read_program(source)
 

@@ -31,7 +31,7 @@ from gnncheck.grading.running.arguments import Pickled
 from gnncheck.grading.running.callee import Callee, Mode, Question, Rules
 from gnncheck.grading.running.plain import from_plain, to_plain
 from gnncheck.instruments.biases import is_vector
-from gnncheck.loading.notebooks import Program
+from gnncheck.loading.notebooks import ParsedCode
 from gnncheck.reference.graphs.graph import Array
 
 _UNRECORDED = "no answer was recorded: the file was edited, or another gnncheck or NumPy made it"
@@ -107,7 +107,7 @@ def recorded_solution(stored: Any, task: Task) -> Solution:
 
     compare = None
     if recording.compare is not None:
-        function = Program("compare.py", [recording.compare]).define(task.compare)
+        function = ParsedCode("compare.py", [recording.compare]).define(task.compare)
         compare = compare_with(function, signature.argument_names)
 
     def replaying(each: StoredSolution) -> Solution:

@@ -10,7 +10,7 @@ from gnncheck.grading.assignment import Assignment
 from gnncheck.grading.intake.submissions import Submission
 from gnncheck.grading.records.marks import Mark, StudentMarks, common_mistakes
 from gnncheck.grading.records.spreadsheets import BYTE_ORDER_MARK, sheet_text
-from gnncheck.loading.notebooks import Program, read_notebook
+from gnncheck.loading.notebooks import ParsedCode, read_notebook
 from gnncheck.pages import render
 from gnncheck.reference.errors import InputError
 from gnncheck.text import printable, spreadsheet_text
@@ -102,7 +102,7 @@ def _definition(submission: Submission, name: str | None) -> dict[str, str]:
     found = {}
     with suppress(InputError, RecursionError):
         for file, cells in submission.read().items():
-            program = Program(file, cells)
+            program = ParsedCode(file, cells)
             if program.statements.binding(name):
                 found[file] = program.source(name)
     return found

@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 from types import ModuleType
 
 from gnncheck.grading.running import shims
-from gnncheck.loading.notebooks import Files, Program
+from gnncheck.loading.notebooks import Files, ParsedCode
 from gnncheck.reference.errors import InputError
 from gnncheck.sandbox.errors import Stopped
 
@@ -24,7 +24,7 @@ class StudentFiles:
     """One student's files, which may import one another. Nothing is written to disk.
 
     It puts itself into ``sys.meta_path``, where it is the finder and the loader of those files.
-    Each file becomes a ``Program``, which runs only the statements that a requested name needs.
+    Each file becomes a ``ParsedCode``, which runs only the statements that a requested name needs.
 
     Attributes:
         notes: what the teacher should always be told, such as which of several files was marked.
@@ -34,7 +34,7 @@ class StudentFiles:
     def __init__(self, files: Files) -> None:
         self.notes: list[str] = []
         self.doubts: list[str] = []
-        self._programs = [Program(name, cells) for name, cells in files.items()]
+        self._programs = [ParsedCode(name, cells) for name, cells in files.items()]
         for name in list(sys.modules):
             if name.startswith("gnncheck.reference"):
                 del sys.modules[name]  # So that importing it comes to find_spec, which refuses.
@@ -59,10 +59,10 @@ class StudentFiles:
         except InputError as error:
             raise Stopped(f"{name} could not be defined: {error}") from None
 
-    def _file_that_defines(self, name: str) -> Program:
+    def _file_that_defines(self, name: str) -> ParsedCode:
         """The last file in which the student wrote ``name``, or else the last that binds it."""
-        files_with_name: list[Program] = []
-        written: list[tuple[Program, ast.stmt]] = []
+        files_with_name: list[ParsedCode] = []
+        written: list[tuple[ParsedCode, ast.stmt]] = []
         for program in self._programs:
             statement = program.statements.binding(name)
             if statement is None:
@@ -111,7 +111,7 @@ class StudentFiles:
         if program := self._program(module.__name__):
             vars(module)["__getattr__"] = partial(_attribute, program)
 
-    def _program(self, module_name: str) -> Program | None:
+    def _program(self, module_name: str) -> ParsedCode | None:
         """The student's file that ``import module_name`` means, if any."""
         stem = re.escape("/" + module_name.replace(".", "/"))
         # Uploaded again, utils.py is utils-1.py on Canvas, and utils (1).py after a download.
@@ -126,11 +126,11 @@ class StudentFiles:
         return uploads[-1]
 
 
-def _path_of(program: Program) -> str:
+def _path_of(program: ParsedCode) -> str:
     return f"/submission/{program.file_name}"
 
 
-def _attribute(program: Program, name: str) -> object:
+def _attribute(program: ParsedCode, name: str) -> object:
     """The ``__getattr__`` of a student's module, which defines each name on demand."""
     if name == "__all__":
         return [name for name in program.statements.code_names() if not name.startswith("_")]
