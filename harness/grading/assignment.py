@@ -11,6 +11,8 @@ from typing import Annotated, Any
 
 import msgspec
 
+from gnncheck.grading.code_digests import function_digests
+from gnncheck.loading.notebooks import ParsedCode, code_cells
 from gnncheck.reference.errors import InputError
 
 FORMAT = 1
@@ -19,6 +21,8 @@ LECTURES = Path(__file__).with_name(BUILT_IN)
 #: Values of `Task.source` for solutions that are part of gnncheck, and so need no file's path.
 FROM_LECTURES = "<lectures>"
 FROM_REFERENCE = "<reference>"
+#: The name in a task's `shares` under which its outputs are weighted.
+OUTPUTS = "outputs"
 
 #: The type of each TOML key, and that type in TOML's words.
 _STRING = str, "string"
@@ -52,6 +56,11 @@ _TASK_KEYS = {
     "skip": _STRINGS,
     "also": _STRINGS,
     "forbid": _STRINGS,
+    "require": _STRINGS,
+    "random": _BOOLEAN,
+    "shares": (dict[str, list[float] | dict[str, float]], "table of lists or tables of numbers"),
+    "handout": _STRING,
+    "show_equation": _BOOLEAN,
     "laws": _STRINGS,
     "points": (int | float, "number"),
     "nodes": _INTEGER,
@@ -74,6 +83,7 @@ class Task:
         defines: the name of the function or class that students must write.
         solved_by: the name of the solution's function or class in that source.
         helpers: the file that holds what `cases`, `compare` and `also` name.
+        handed_out: a digest of each function that the file `handout` has for this task.
     """
 
     name: str
@@ -99,6 +109,12 @@ class Task:
     laws: tuple[str, ...] = ()
     agreement: bool = True
     helpers: str = ""
+    require: tuple[str, ...] = ()
+    random: bool = False
+    shares: Mapping[str, list[float] | dict[str, float]] = field(default_factory=dict)
+    handout: str | None = None
+    handed_out: tuple[str, ...] = ()
+    show_equation: bool = False
 
     @property
     def has_own_compare(self) -> bool:
@@ -139,7 +155,7 @@ class Assignment:
     """Tasks and their points. It says where the solution is, and never holds it.
 
     Attributes:
-        files: the teacher's TOML file and solution, each with its digest.
+        files: the teacher's TOML file, solution and hand-outs, each with its digest.
         by_hand: further tasks, which the teacher marks.
     """
 
@@ -242,9 +258,25 @@ def _read(path: Path, source: str | None) -> Assignment:
     ]
     if len({task.defines for task in tasks}) < len(tasks):
         raise InputError(f"{path}: two tasks define the same name")
+    tasks = [_with_handout(task, path) for task in tasks]
+    files += [(path.parent / task.handout).resolve() for task in tasks if task.handout]
     digests = {file: _digest(file) for file in files}
     title = stored.get("title", path.stem)
     return Assignment(title, tuple(tasks), stored.get("seed", 0), digests, by_hand)
+
+
+def _with_handout(task: Task, toml: Path) -> Task:
+    """The task with the digests by which work that is still its hand-out is known."""
+    if task.handout is None:
+        return task
+    path = toml.parent / task.handout
+    if not path.is_file():
+        raise InputError(f"{toml}, task {task.name}: the handout {path} does not exist")
+    statements = ParsedCode(path.name, code_cells(path.name, path.read_bytes())).statements
+    digests = function_digests(statements.take(task.defines))
+    if not digests:
+        raise InputError(f"{toml}, task {task.name}: {path} does not define {task.defines}")
+    return replace(task, handed_out=tuple(sorted(digests)))
 
 
 def _pop_hand_tasks(tables: dict[str, Any], where: str) -> tuple[HandTask, ...]:
@@ -311,6 +343,10 @@ def _problem_with(task: Task, given_keys: Iterable[str]) -> str | None:
         return "`agreement = false` needs `laws` to mark by"
     if not task.agreement and (task.has_own_compare or task.also):
         return "with `agreement = false`, `compare` and `also` would do nothing"
+    if task.handout and not task.helpers:
+        return "`handout` needs a `solution`"
+    if not task.agreement and (task.random or task.shares):
+        return "with `agreement = false`, `random` and `shares` would do nothing"
     generating_keys = sorted(_GENERATING_KEYS.intersection(given_keys))
     if task.cases and generating_keys:
         return f"`cases` gives the arguments, so {', '.join(generating_keys)} would do nothing"
@@ -322,6 +358,20 @@ def _problem_with(task: Task, given_keys: Iterable[str]) -> str | None:
         return "each of `shapes` must be a list of sizes"
     if math.prod(map(len, task.choices.values())) > _MAX_COMBINATIONS:
         return f"`choices` allow over {_MAX_COMBINATIONS} combinations"
+    return _problem_with_shares(task)
+
+
+def _problem_with_shares(task: Task) -> str | None:
+    for name, shares in task.shares.items():
+        numbers = shares.values() if isinstance(shares, dict) else shares
+        if not numbers or not all(0 < number < math.inf for number in numbers):
+            return f"shares.{name} must hold positive numbers"
+        if name == OUTPUTS:
+            continue
+        if name not in task.choices:
+            return f"shares.{name} names none of the task's `choices`, and is not `{OUTPUTS}`"
+        if isinstance(shares, dict) or len(shares) != len(task.choices[name]):
+            return f"shares.{name} must be a list with a number for each of choices.{name}"
     return None
 
 
