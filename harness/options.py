@@ -138,7 +138,7 @@ class Options(CallOptions, total=False):
         Any, _target("A Hypothesis strategy of Graphs, or a list of them, to search as well.")
     ]
     training: Annotated[bool | None, Option("Run in training mode, with dropout off.", bool)]
-    hops: Annotated[int | None, Option("How far a node may see, for the law locality.", int)]
+    hops: Annotated[int | None, Option("How far a node may see, for locality and subgraph.", int)]
     fresh: Annotated[Callable[[], Any] | None, Option("Builds a new instance, for the law reload.")]
     expected_failures: Annotated[
         Mapping[str, str] | None,

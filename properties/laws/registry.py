@@ -45,6 +45,7 @@ _BUILT_IN = (
     symmetry.SPARSE_FORMAT,
     purity.RELOAD,
     locality.LOCALITY,
+    locality.SUBGRAPH,
     agreement.SAME,
     agreement.EQUIVALENT,
     separation.INJECTIVE,

@@ -61,6 +61,27 @@ def test_locality(hops, status):
         assert report["locality"].counterexample.graphs[0].num_nodes == 4
 
 
+@pytest.mark.parametrize(
+    ("network", "layers", "hops", "status"),
+    [
+        (gnn.GraphSAGE, 2, 2, "passed"),
+        (gnn.GraphSAGE, 2, 1, "failed"),
+        (gnn.GCN, 2, 2, "failed"),  # It is local, but counts the degrees of the outermost nodes.
+        (gnn.GCN, 2, 3, "passed"),
+        (gnn.GraphSAGE, 6, 6, "passed"),
+    ],
+)
+def test_subgraph(network, layers, hops, status):
+    model = built(lambda: network(4, 8, layers, act="tanh"))
+    assert gnncheck.check(model, laws=["subgraph"], hops=hops)["subgraph"].status == status
+
+
+def test_subgraph_is_inconclusive_where_no_subgraph_is_an_input():
+    domain = gnncheck.Domain(min_nodes=6, max_nodes=6)
+    report = gnncheck.check(lambda x, adj: adj @ x, laws=["subgraph"], hops=1, domain=domain)
+    assert report["subgraph"].status == "inconclusive"
+
+
 def test_sparse_format_holds_or_cannot_be_tried():
     assert gnncheck.check(built(lambda: gnn.SAGEConv(4, 3)), laws=["sparse_format"]).ok
     report = gnncheck.check(built(Plain), laws=["sparse_format"])

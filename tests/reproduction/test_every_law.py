@@ -196,6 +196,7 @@ REPAIRS = [
     Repair("sparse_format", partial(TakesSparse, 2), TakesSparse),
     headed("reload", "not saved"),
     Repair("locality", ending_in(lambda h, edges: h - h.mean(0)), options={"hops": 1}),
+    Repair("subgraph", ending_in(lambda h, edges: h - h.mean(0)), options={"hops": 1}),
     by_aggregation("injective", "mean", "add"),
     by_aggregation("mean_like", "add", "mean"),
     by_aggregation("max_like", "mean", "max"),
