@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from gnncheck.equations.printing.boxes import EMPTY, Box
+from gnncheck.equations.printing.boxes import EMPTY, Box, row, spaced, words
 from gnncheck.equations.printing.rendering import as_latex, as_mathml, as_text
 from gnncheck.equations.printing.sheet import Entry, Formula
 
@@ -72,6 +72,11 @@ class Equation:
         """Typeset, with the legend folded away."""
         return Markup(self._render("equation.html", is_brief=True))
 
+    def _mathml(self) -> str:
+        """The lines alone, as one ``math`` element, for a process that may send only text."""
+        lines = [f"<mtr><mtd>{as_mathml(_box_of(each))}</mtd></mtr>" for each in self._formulas]
+        return f'<math displaystyle="true"><mtable>{"".join(lines)}</mtable></math>'
+
     def _render(self, template: str, *, is_brief: bool = False) -> str:
         from gnncheck.pages import render
 
@@ -89,6 +94,14 @@ class Equation:
 
 def _math(box: Box) -> Markup:
     return Markup(f'<math displaystyle="true">{as_mathml(box)}</math>')
+
+
+def _box_of(formula: Formula) -> Box:
+    if formula.left == EMPTY:
+        return words(formula.remark)
+    indent = words("    " if formula.is_repeated else "")
+    remark = words(f"    ({formula.remark})" if formula.remark else "")
+    return row(indent, formula.left, spaced("="), formula.right, remark)
 
 
 def _text_of(formula: Formula) -> str:

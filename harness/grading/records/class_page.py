@@ -42,7 +42,7 @@ def class_page(
     links: Mapping[str, str],
 ) -> str:
     """The page as HTML. ``links`` lead from a student's name to their own page."""
-    scores = [result.score for result in results]
+    scores = [result.score for result in results if result.has_score]
     marks_by_task = defaultdict(list)
     for result in results:
         for mark in result.tasks:
@@ -51,8 +51,8 @@ def class_page(
         "class.html",
         assignment=assignment,
         results=results,
-        mean=round(mean(scores), 2),
-        median=round(median(scores), 2),
+        mean=round(mean(scores), 2) if scores else None,
+        median=round(median(scores), 2) if scores else None,
         bands=_histogram(scores, assignment.max_score),
         marks=marks_by_task,
         mistakes=common_mistakes(results),
@@ -80,7 +80,7 @@ def _review_queue(
     queue = []
     for submission, result in zip(submissions, results, strict=True):
         for mark in result.tasks:
-            if not mark.review:
+            if not mark.review and not mark.is_not_marked:
                 continue
             definition = _definition(submission, defines[mark.task])
             work = definition or _added_cells(submission, assignment)

@@ -33,7 +33,8 @@ def stored_scores(path: Path) -> dict[str, float]:
         if not path.is_file():
             return {}
         submissions = json.loads(path.read_bytes())["submissions"]
-        return {composed(each["name"]): float(each["score"]) for each in submissions}
+        scored = [each for each in submissions if each["score"] is not None]
+        return {composed(each["name"]): float(each["score"]) for each in scored}
     except (OSError, ValueError, LookupError, TypeError):
         return {}
 
@@ -41,7 +42,7 @@ def stored_scores(path: Path) -> dict[str, float]:
 def marks_csv(assignment: Assignment, results: Mapping[str, StudentMarks | None]) -> str:
     """The marks as CSV, with one row per student. A result of None is "not marked yet".
 
-    A task's cell is empty while it waits to be marked by hand.
+    A task's cell is empty while it has no score. So is the total, if a task could not be run.
     """
     score_headings = ["score", "max_score", *assignment.points]
     rows = [["name", *score_headings, "remarks"]]
@@ -50,7 +51,7 @@ def marks_csv(assignment: Assignment, results: Mapping[str, StudentMarks | None]
             no_scores = [""] * len(score_headings)
             rows.append([name, *no_scores, "not marked yet"])
         else:
-            totals = [f"{result.score:g}", f"{result.max_score:g}"]
+            totals = [result.shown_score if result.has_score else "", f"{result.max_score:g}"]
             scores = ["" if mark.is_waiting else mark.shown_score for mark in result.tasks]
             rows.append([name, *totals, *scores, "; ".join(result.remarks)])
     return sheet_text([spreadsheet_text(cell) for cell in row] for row in rows)
@@ -59,6 +60,12 @@ def marks_csv(assignment: Assignment, results: Mapping[str, StudentMarks | None]
 def gradescope_json(result: StudentMarks) -> str:
     """Gradescope's results.json."""
     summary = f"{result.score:g} of {result.max_score:g} points."
+    if not result.has_score:  # Gradescope shows no results at all that lack a score.
+        marked = sum(mark.max_score for mark in result.tasks if not mark.is_not_marked)
+        summary = (
+            f"NOT FULLY MARKED: {result.score:g} of the {marked:g} points that could be marked. "
+            "Hand it in again, or ask your teacher to run the autograder again."
+        )
     tests = [_gradescope_test(number, mark) for number, mark in enumerate(result.tasks, 1)]
     return json_text(
         {
@@ -82,6 +89,9 @@ def _gradescope_test(number: int, mark: Mark) -> dict[str, Any]:
         "output_format": "text",
         "visibility": "visible",
     }
+    if mark.is_not_marked:
+        test["name"] = f"{mark.task} (not marked)"
+        del test["score"], test["max_score"]
     if not mark.is_waiting:
         test["status"] = "passed" if mark.score == mark.max_score else "failed"
     return test

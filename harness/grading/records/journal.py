@@ -45,7 +45,8 @@ class Journal:
             return None
 
     def keep(self, digest: str, result: StudentMarks) -> None:
-        if self.folder is None:
+        """Keep a result, unless a task could not be run: the next run then tries again."""
+        if self.folder is None or any(mark.not_marked is not None for mark in result.tasks):
             return
         with writing(self.folder):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -56,6 +56,20 @@ class FailingInput:
 
 
 @dataclass
+class WorkEquation:
+    """What a student's work computes. It comes from their process, so neither part is trusted.
+
+    Attributes:
+        text: the lines and their legend, as ``str`` gives an ``Equation``.
+        mathml: the lines as one ``math`` element, as ``Equation._mathml`` gives them, or "".
+            A page typesets it only through ``safe_mathml``, and otherwise shows the text.
+    """
+
+    text: str
+    mathml: str = ""
+
+
+@dataclass
 class Mark:
     """The score and feedback for one task.
 
@@ -67,6 +81,11 @@ class Mark:
         by_hand: whether the task is one that the teacher marks.
         computed_score: gnncheck's score, if the teacher has overridden it. Otherwise None.
         comment: the teacher's comment.
+        not_marked: why the machine could not run the work, if so. The score then means nothing
+            until the teacher sets it.
+        behaviour: a digest that is equal for answers to this task that behave alike, or "".
+        code: what the student wrote for the task, or "".
+        equation: what that code computes, if it could be read.
     """
 
     task: str
@@ -81,6 +100,15 @@ class Mark:
     computed_score: float | None = None
     comment: str = ""
     statements: dict[str, str] = field(default_factory=dict)
+    not_marked: str | None = None
+    behaviour: str = ""
+    code: str = ""
+    equation: WorkEquation | None = None
+
+    @classmethod
+    def not_run(cls, task: str, max_score: float, reason: str) -> "Mark":
+        """No mark, since the machine could not run the work. ``reason`` has no full stop."""
+        return cls(task, 0, max_score, not_marked=reason)
 
     @property
     def is_set(self) -> bool:
@@ -89,8 +117,13 @@ class Mark:
 
     @property
     def is_waiting(self) -> bool:
-        """Whether it is marked by hand, and has not been yet."""
-        return self.by_hand and not self.is_set
+        """Whether there is no score yet: it is to be marked by hand, or could not be run."""
+        return self.is_not_marked or (self.by_hand and not self.is_set)
+
+    @property
+    def is_not_marked(self) -> bool:
+        """Whether the machine could not run it, and the teacher has given no score in its place."""
+        return self.not_marked is not None and not self.is_set
 
     @property
     def is_overruled(self) -> bool:
@@ -100,6 +133,15 @@ class Mark:
     @property
     def shown_score(self) -> str:
         return "-" if self.is_waiting else f"{self.score:g}"
+
+    @property
+    def outcome(self) -> str:
+        return "not marked" if self.is_not_marked else f"{self.shown_score} of {self.max_score:g}"
+
+    @property
+    def why_not_marked(self) -> str:
+        """A sentence for the student, or "" if there is a mark."""
+        return f"Not marked: {self.not_marked}. This is not a zero." if self.is_not_marked else ""
 
     @property
     def teacher_says(self) -> list[str]:
@@ -142,6 +184,8 @@ class Mark:
         lines = self.teacher_says
         if self.is_overruled:
             return "\n".join(lines)
+        if self.is_not_marked:
+            lines.append(self.why_not_marked)
         lines += [f"Likely mistake: {why}." for why in self.mistakes]
         if self.summary:
             lines.append(self.summary)
@@ -149,6 +193,10 @@ class Mark:
         if self.example:
             lines.append(self.example.as_text(with_weights))
         return "\n".join(lines)
+
+    def to_dict(self) -> dict[str, Any]:
+        score = None if self.is_not_marked else self.score
+        return {**asdict(self), "score": score, "feedback": self.feedback}
 
 
 @dataclass
@@ -177,9 +225,25 @@ class StudentMarks:
 
     @classmethod
     def unmarked(cls, name: str, assignment: Assignment, problem: str) -> "StudentMarks":
+        """Zeros, for a submission that holds no code that can be read."""
         summary = f"No marks: {problem}."
         marks = [Mark(task.name, 0, task.points, summary) for task in assignment.tasks]
         return cls(name, marks, problem=problem)
+
+    @classmethod
+    def not_run(cls, name: str, assignment: Assignment, reason: str) -> "StudentMarks":
+        """No marks, since the machine could not run any of the work."""
+        marks = [Mark.not_run(task.name, task.points, reason) for task in assignment.tasks]
+        return cls(name, marks)
+
+    @property
+    def has_score(self) -> bool:
+        """False while the sum would count a task that the machine could not run as a zero."""
+        return self.set_score is not None or not any(mark.is_not_marked for mark in self.tasks)
+
+    @property
+    def shown_score(self) -> str:
+        return f"{self.score:g}" if self.has_score else "-"
 
     @property
     def score(self) -> float:
@@ -196,8 +260,8 @@ class StudentMarks:
     def is_final(self) -> bool:
         """Whether the score can go into a gradebook.
 
-        It cannot while a task waits to be marked by hand. Nor can it if no code could be read,
-        until the teacher has set the total or one of the computed marks.
+        It cannot while a task has no score yet. Nor can it if no code could be read, until the
+        teacher has set the total or one of the computed marks.
         """
         if self.set_score is not None:
             return True
@@ -230,22 +294,28 @@ class StudentMarks:
             remarks.append(self.problem)
         remarks += self.unread
         for mark in self.tasks:
-            if mark.is_waiting:
+            if mark.is_not_marked:
+                remarks.append(f"{mark.task} not marked: {mark.not_marked}")
+            elif mark.is_waiting:
                 remarks.append(f"mark {mark.task} by hand")
             elif mark.review:
                 remarks.append(f"review {mark.task}")
+            elif mark.not_marked is not None:
+                remarks.append(f"{mark.task} marked by the teacher")
             elif mark.is_set and not mark.by_hand:
                 remarks.append(f"{mark.task} overridden, from {mark.computed_score:g}")
         return remarks
 
     def to_dict(self) -> dict[str, Any]:
-        tasks = [{**asdict(mark), "feedback": mark.feedback} for mark in self.tasks]
-        scores = {"score": self.score, "max_score": self.max_score}
+        tasks = [mark.to_dict() for mark in self.tasks]
+        scores = {"score": self.score if self.has_score else None, "max_score": self.max_score}
         return {"name": self.name, **scores, **vars(self), "tasks": tasks}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "StudentMarks":
-        return msgspec.convert(stored, cls)
+        # The score of a task that is not marked is stored as null.
+        tasks = [{**task, "score": task["score"] or 0} for task in stored["tasks"]]
+        return msgspec.convert({**stored, "tasks": tasks}, cls)
 
 
 class CommonMistake(NamedTuple):

@@ -118,11 +118,15 @@ class ResultFiles:
         return class_page(self._assignment, self._submissions, self.results, links)
 
 
+def _score_in_words(result: StudentMarks) -> str:
+    return result.shown_score if result.has_score else "a task that is not marked"
+
+
 def _changed_scores(path: Path, results: Sequence[StudentMarks]) -> list[str]:
     """How the scores differ from those that an earlier run left in a JSON file."""
     before = formats.stored_scores(path)
     return [
-        f"{result.name} had {before[result.name]:g}, and now has {result.score:g}"
+        f"{result.name} had {before[result.name]:g}, and now has {_score_in_words(result)}"
         for result in results
-        if result.name in before and before[result.name] != result.score
+        if result.name in before and (before[result.name] != result.score or not result.has_score)
     ]

@@ -36,7 +36,7 @@ def _show_feedback(result: StudentMarks) -> None:
         return
     for mark in result.tasks:
         if mark.score < mark.max_score or mark.review:
-            heading = f"{result.name}, {mark.task}: {mark.shown_score} of {mark.max_score:g}"
+            heading = f"{result.name}, {mark.task}: {mark.outcome}"
             out.print(heading, style="bold")
             out.print(indent(mark.as_text(with_weights=False), "  "), end="\n\n")
 
@@ -50,7 +50,7 @@ def _show_table(results: Sequence[StudentMarks]) -> None:
     table.add_column(Text(f"of {results[0].max_score:g}"), justify="right")
     for result in results:
         scores = [_coloured_score(mark) for mark in result.tasks]
-        table.add_row(Text(result.name), *scores, f"{result.score:g}")
+        table.add_row(Text(result.name), *scores, result.shown_score)
     # The table may be wider than the terminal, since a truncated name could be taken for another.
     unlimited = out.options.update_width(_UNLIMITED_WIDTH)
     table.width = out.measure(table, options=unlimited).maximum
@@ -58,6 +58,8 @@ def _show_table(results: Sequence[StudentMarks]) -> None:
 
 
 def _coloured_score(mark: Mark) -> Text:
+    if mark.is_not_marked:
+        return Text("not marked", "yellow")
     if mark.score == mark.max_score:
         colour = "green"
     elif mark.score or mark.is_waiting:
