@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import permutations
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -62,6 +62,10 @@ class Recipe(NamedTuple):
         return (joined.T if self.transposed else joined).reshape(self.shape)
 
 
+#: A recipe for each of some of the model's arrays, by name.
+Recipes: TypeAlias = dict[str, Recipe]
+
+
 @dataclass(frozen=True)
 class Rearrangement:
     """A map from the record's state dict to the model's."""
@@ -72,13 +76,17 @@ class Rearrangement:
         return {name: recipe.of(state) for name, recipe in self.recipes.items()}
 
 
+def total_size(slots: Sequence[Slot]) -> int:
+    return sum(slot.size for slot in slots)
+
+
 def whole(source: Slot) -> Recipe:
     return Recipe((Piece(source.name),), source.shape)
 
 
-def rearrangements(targets: Sequence[Slot], sources: Sequence[Slot]) -> Iterator[dict[str, Recipe]]:
+def rearrangements(targets: Sequence[Slot], sources: Sequence[Slot]) -> Iterator[Recipes]:
     """Each has a recipe for every target, and uses each entry of the sources once."""
-    if sum(each.size for each in targets) != sum(each.size for each in sources):
+    if total_size(targets) != total_size(sources):
         return
     if not targets:
         yield {}

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gnncheck.compare.gradients import loss_of
 from gnncheck.compare.records.record import Way
 from gnncheck.compare.records.weights import Loading, tensors_of
 from gnncheck.encode.results import split
@@ -84,9 +85,8 @@ class Runner:
         outputs, inputs = self.model.differentiable_call(copy, graphs)
         try:
             with torch.enable_grad():
-                # A plain sum would have no gradient after a softmax or a norm.
-                terms = [(out[out.isfinite()] + 0.3).asinh().sum() for out in outputs]
-                torch.autograd.backward(terms)
+                if outputs:
+                    torch.autograd.backward(loss_of(*outputs))
         except Exception as error:
             raise self.model.caller.blame(error, graphs, in_backward=True) from error
 
