@@ -23,13 +23,10 @@ from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import AnswerSheet, Key, jittered
 from gnncheck.grading.key.loading import blaming, load_key, read_program
 from gnncheck.grading.key.recorded import StoredSolution, call_label, recorded_solution
-from gnncheck.grading.matching import references
 from gnncheck.grading.running.arguments import Pickled, unpack
 from gnncheck.grading.running.callee import Mode
 from gnncheck.grading.running.plain import Unusable, from_plain, to_plain
-from gnncheck.grading.scoring.default_laws import solution_keeps, symmetries
-from gnncheck.grading.scoring.designs import solution_dependencies
-from gnncheck.grading.scoring.listed_laws import output_fields
+from gnncheck.grading.scoring.facts import all_facts
 from gnncheck.grading.scoring.training import draws_differ
 from gnncheck.reference.errors import InputError
 
@@ -84,7 +81,7 @@ def _record_solution(key: Key) -> StoredSolution:
         shapes,
         answers={},
         mistakes=[[mistake.why, {}, mistake.points] for mistake, _ in key.mistakes],
-        facts=_all_facts(key),
+        facts=all_facts(key),
         order=[list(variant) for variant in shapes],
     )
     _record_answers(key, recording)
@@ -105,20 +102,6 @@ def _record_answers(key: Key, recording: StoredSolution) -> None:
                 recording.mistakes, key.mistakes, strict=True
             ):
                 answers[label] = mistaken(case).to_json()
-
-
-def _all_facts(key: Key) -> dict[str, Any]:
-    """All the facts about the solution that marking may ask for. See ``Key.fact``."""
-    # The results of these calls are not needed here: each caches what it finds in `key.facts`.
-    key.biases()
-    references.find_all(key)
-    for law in symmetries(key):
-        solution_keeps(key, law)
-    if key.task.laws:
-        output_fields(key)
-    if not key.task.agreement:
-        solution_dependencies(key)
-    return key.facts
 
 
 def _questions(key: Key) -> Iterator[tuple[TaskCase, Mode]]:

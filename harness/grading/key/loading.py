@@ -163,8 +163,8 @@ def _table_of_mistakes(task: Task) -> Any:
 class _SolutionHost(Host):
     """Runs a solution in this process.
 
-    If the task has its own ``compare``, many answers may be right and the solution may be random.
-    Its calls are then seeded, so that its answers repeat.
+    If the task is ``random`` or has its own ``compare``, the solution may be random. Its calls
+    are then seeded, so that its answers repeat.
     """
 
     def __init__(self, definition: Any, task: Task) -> None:
@@ -173,7 +173,7 @@ class _SolutionHost(Host):
         self._task = task
 
     def call(self, layer: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
-        if not self._task.has_own_compare:
+        if not (self._task.has_own_compare or self._task.random):
             return super().call(layer, arguments, mode)
         with seeded(0):
             return super().call(layer, arguments, mode)

@@ -5,7 +5,7 @@ the result of one call that may be random. A *practice file* stores the solution
 students can mark their own work without its code.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
@@ -50,6 +50,26 @@ class Rules:
     forbid: Sequence[str] = ()
 
 
+class Subject(NamedTuple):
+    """What an examination is handed, in the process where the definition runs.
+
+    Attributes:
+        instance: the question's layer, or the definition if that is a function.
+        invoke: calls such a layer or function on unpacked arguments.
+    """
+
+    callee: "Callee"
+    question: Question
+    definition: Any
+    instance: Any
+    invoke: Callable[[Any, Mapping[str, Any]], Any]
+
+
+#: Looks into a definition, and gives plain data. It is pickled to reach a sandbox, so it must be
+#: defined in this package, and may hold nothing of the solution but the weights.
+Examination = Callable[[Subject], Any]
+
+
 class Callee(Protocol):
     """A function or a class of layers. Each layer that is built from it has a number."""
 
@@ -80,6 +100,10 @@ class Callee(Protocol):
         of the outputs, it also has the `gradient` of their weighted sum with respect to the
         weights. The layer may be converted to float64, so afterwards use it only for ``run``.
         """
+
+    def examine(self, question: Question, examination: Examination) -> Answer:
+        """What the examination finds, or its error. Recorded answers cannot be examined."""
+        return Answer(error="there is no code to examine")
 
     def call_each(self, questions: Sequence[Question]) -> Iterator[Answer]:
         """Several answers, all of which must be taken before anything else is asked."""

@@ -22,7 +22,7 @@ from gnncheck.containers import tensors
 from gnncheck.grading.running import differentiating, measurements
 from gnncheck.grading.running.answers import Answer, Shape
 from gnncheck.grading.running.arguments import GivenLinear, has_changed, keywords_for, unpack_all
-from gnncheck.grading.running.callee import Callee, Mode, Question, Rules
+from gnncheck.grading.running.callee import Callee, Examination, Mode, Question, Rules, Subject
 from gnncheck.grading.running.libraries import LibraryWatcher
 from gnncheck.grading.running.plain import Unusable, to_plain
 from gnncheck.instruments.biases import biases
@@ -172,6 +172,18 @@ class Host(Callee):
             if _needs_autograd(error) and not self._uses_autograd:
                 self._uses_autograd = True
                 return self.call(layer, arguments, mode)
+            return Answer(error=self._explain(error))
+
+    def examine(self, question: Question, examination: Examination) -> Answer:
+        built = self._layers.get(question.layer) or _Layer(self.definition)
+        invoke = partial(self.invoke, in_solution=self._rules.call)
+        subject = Subject(self, question, self.definition, built.instance, invoke)
+        try:
+            with torch.set_grad_enabled(self._uses_autograd):
+                return Answer.of(examination(subject))
+        except Exhausted:
+            raise
+        except BaseException as error:
             return Answer(error=self._explain(error))
 
     def run(self, question: Question, values: Mapping[str, Array], trial: int | None) -> Answer:

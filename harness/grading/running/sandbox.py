@@ -11,7 +11,7 @@ from typing import Any
 
 from gnncheck.grading.running import shims
 from gnncheck.grading.running.answers import Answer, Shape
-from gnncheck.grading.running.callee import Callee, Mode, Question, Rules
+from gnncheck.grading.running.callee import Callee, Examination, Mode, Question, Rules
 from gnncheck.grading.running.host import Host
 from gnncheck.grading.running.student_files import StudentFiles
 from gnncheck.loading.notebooks import Files
@@ -78,6 +78,9 @@ class Sandbox(Callee):
 
     def run(self, question: Question, values: Mapping[str, Array], trial: int | None) -> Answer:
         return self._child.ask(Answer.from_json, "run", question, values, trial)
+
+    def examine(self, question: Question, examination: Examination) -> Answer:
+        return self._child.ask(Answer.from_json, "examine", question, examination)
 
     def call_each(self, questions: Sequence[Question]) -> Iterator[Answer]:
         # The first exchange sends all the requests, and the later ones only read a reply. On a busy
