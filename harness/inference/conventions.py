@@ -12,14 +12,12 @@ from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.generators.spec.structure_kinds import Ends
 from gnncheck.generators.spec.value_kinds import Drawn
-from gnncheck.inference.symmetry.calls import comparable
-from gnncheck.inference.symmetry.search import holds_same_values
+from gnncheck.inference.example.fitting import TELLING_ROWS
+from gnncheck.inference.symmetry.search import keeps_values
 from gnncheck.inference.trials import Trials
 from gnncheck.properties.laws.symmetry import renumbered
 from gnncheck.reference.graphs.graph import Array, Graph
 
-#: So many rows in order are no chance.
-_TELLING_ROWS = 6
 #: The sizes of the graphs on which an order must be all that the model needs.
 _SIZES = (11, 14, 17)
 
@@ -27,7 +25,7 @@ _SIZES = (11, 14, 17)
 def with_edge_convention(trials: Trials, spec: Spec) -> Spec:
     """The spec with the first such order under which no other order of the rows matters."""
     has_free_list = spec.fields_of(Ends, Level.EDGE) and "edge" not in spec.order
-    if not has_free_list or sum(graph.num_edges for graph in spec.examples) < _TELLING_ROWS:
+    if not has_free_list or sum(graph.num_edges for graph in spec.examples) < TELLING_ROWS:
         return spec
     for name, order in EDGE_ORDERS.items():
         if not all(map(order.holds, spec.examples)):
@@ -74,7 +72,7 @@ def _are_sorted_categories(columns: Sequence[Array]) -> bool:
     if not all(each.dtype.kind == "i" and (np.diff(each) >= 0).all() for each in columns):
         return False
     in_runs = [each for each in columns if 1 < len(np.unique(each)) < len(each)]
-    return sum(map(len, in_runs)) >= _TELLING_ROWS
+    return sum(map(len, in_runs)) >= TELLING_ROWS
 
 
 def _relies_on_order(trials: Trials, spec: Spec) -> bool:
@@ -94,7 +92,4 @@ def _needs_no_more(trials: Trials, spec: Spec, order: EdgeOrder, size: int) -> b
 
 def _give_same_values(trials: Trials, spec: Spec, graph: Graph, other: Graph) -> bool:
     probes = trials.successes(spec, [[graph], [other]])
-    if len(probes) < 2:
-        return False
-    before, after = (comparable(dict(probe.arrays)) for probe in probes)
-    return all(path in after and holds_same_values(before[path], after[path]) for path in before)
+    return len(probes) == 2 and keeps_values(probes[0].arrays, probes[1].arrays)

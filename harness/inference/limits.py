@@ -17,6 +17,8 @@ def within_limits(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spe
 
     ``singles`` are calls that ran, on one graph each.
     """
+    if not spec.examples:
+        return spec, singles
     if _has_rows_for_one_size(trials, spec, singles):
         n = spec.examples[0].num_nodes
         spec = _of_one_size(spec, n)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from gnncheck.generators.spec.field import Field
+from gnncheck.generators.spec.nesting import Constant, Given
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.reference.errors import InputError
 
@@ -53,3 +54,15 @@ def _how_to_go_on(parts: Mapping[str, Any]) -> Iterator[str]:
         examples = "'node', 'edge', 'edge_index' or 'constant'"
         yield f"Declare the rest with inputs={{{roles}}}, where a ROLE is such as {examples}."
     yield "To have nothing guessed, give spec=, or build the arguments yourself with call=."
+
+
+def unvaried_arrays(spec: Spec) -> list[str]:
+    """Lines for the report, on arrays that were left as given although they may have rows.
+
+    A doubt only makes a failure inconclusive. A pass says less too, since these never moved.
+    """
+    return [
+        f"other values of {path}. {part.guess.doubt}"
+        for path, part in spec.walk()
+        if isinstance(part, Constant | Given) and part.guess and part.guess.doubt
+    ]

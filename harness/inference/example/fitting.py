@@ -29,7 +29,7 @@ from gnncheck.reference.graphs.graph import Array, Graph
 #: With this many graphs, a corner that none of them has is taken to be outside the domain.
 _TELLING_GRAPHS = 20
 #: So many rows in order are no chance.
-_TELLING_ROWS = 6
+TELLING_ROWS = 6
 #: Whole numbers with gaps between them are listed one by one, up to this many.
 _MOST_OPTIONS = 24
 #: Up to this many columns of categories may each have a count of their own.
@@ -176,7 +176,7 @@ def _sorted_tables(spec: Spec) -> dict[str, str]:
         if field.kind.into != field.rows:  # type: ignore[attr-defined]
             arrays = [graph.arrays(field.rows)[field.name] for graph in spec.examples]
             is_sorted = all((np.diff(values) >= 0).all() for values in arrays)
-            if is_sorted and any(len(a) >= _TELLING_ROWS and a[0] != a[-1] for a in arrays):
+            if is_sorted and any(len(a) >= TELLING_ROWS and a[0] != a[-1] for a in arrays):
                 order.setdefault(field.rows, field.name)
     return order
 

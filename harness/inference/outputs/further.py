@@ -15,6 +15,7 @@ from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.inference.outputs.axes import learn_discrete_fields, several_rows_each
+from gnncheck.inference.symmetry.search import holds_same_values
 from gnncheck.inference.trials import Probe, Trials
 from gnncheck.properties.engine.model import ModelError
 from gnncheck.properties.engine.outputs import Part, in_order_of
@@ -158,16 +159,14 @@ class _Evidence:
     def mixes_rows(self, path: str) -> bool:
         """Whether renumbering keeps all the values, and yet makes other rows of them."""
 
-        def same(before: Array, after: Array) -> bool:
-            return ROUGHLY.agree(np.sort(before, axis=None), np.sort(after, axis=None))
-
         def row_sums(values: Array) -> Array:
             return np.asarray(values.reshape(len(values), -1).sum(axis=1))
 
         pairs = [(a.arrays[path], b.arrays[path]) for a, b in self._moved if path in b.arrays]
         grows_first = len({len(probe.arrays[path]) for probe in self._singles}) > 1
         return grows_first and any(
-            same(before, after) and not same(row_sums(before), row_sums(after))
+            holds_same_values(before, after)
+            and not holds_same_values(row_sums(before), row_sums(after))
             for before, after in pairs
         )
 

@@ -12,10 +12,9 @@ from gnncheck.generators.spec.layouts import Single
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.inference.outputs.axes import WIDEST, Axis, field_with, flat_graph_field, learn_fields
 from gnncheck.inference.outputs.further import with_further_outputs
-from gnncheck.inference.trials import SIZES, Probe, Trials, rolled
+from gnncheck.inference.trials import Probe, Trials, rolled
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graphs.graph import Graph
 from gnncheck.torch_models.bridge import Bridge
 from gnncheck.torch_models.unserved import graph_backends
 
@@ -161,26 +160,3 @@ def _at_one_size(trials: Trials, spec: Spec, probe: Probe, path: str, field: Fie
     if is_square and moved and not ROUGHLY.agree(np.roll(before, 1, place), moved[0].arrays[path]):
         axes[place + 1] = count
     return field_with(axes)
-
-
-def stacked_is_likelier(trials: Trials, flat: Spec, stacked: Spec, graph: Graph) -> bool:
-    """Whether the model is meant for ``[B, N, F]`` (``stacked``), not ``[N, F]`` (``flat``).
-
-    Dense code often runs with or without a batch axis, and means only one of the two.
-    """
-
-    def is_equivariant(spec: Spec) -> bool:
-        return trials.agree(spec, [graph], [rolled(spec, graph)])
-
-    def mixes(spec: Spec) -> bool:
-        first, mate = (trials.graph(spec, SIZES[0], variant) for variant in (0, 1))
-        return not trials.agree(spec, [first], [first, mate])
-
-    if stacked.batching is Batching.NONE or not is_equivariant(stacked):
-        return False
-    if not flat.has_edges:
-        # Code for sets: the batch axis is meant if only that keeps two sets apart.
-        return mixes(flat) and not mixes(stacked)
-    pools_features = all(f.rows == Level.NODE and not f.row_shape for f in flat.outputs.values())
-    pools_nodes = all(field.rows == Level.GRAPH for field in stacked.outputs.values())
-    return (pools_features and pools_nodes) or not is_equivariant(flat)

@@ -1,6 +1,10 @@
-"""Chooses among the readings of an example. The rules propose, and the symmetries decide."""
+"""Chooses among the readings of an example. The rules propose, and the symmetries decide.
 
-from collections.abc import Callable, Sequence
+A *reading* says what each array of the example holds. The model *respects* it if renumbering its
+nodes only reorders the outputs. A *doubt* on a reading makes any failure under it inconclusive.
+"""
+
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -8,8 +12,9 @@ import numpy as np
 
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.spec import Spec
+from gnncheck.inference.attempts import Working
 from gnncheck.inference.example.reading import Proposal, Reader
-from gnncheck.inference.symmetry.calls import ExampleCall, comparable
+from gnncheck.inference.symmetry.calls import ExampleCall
 from gnncheck.inference.symmetry.other_readings import (
     OtherNodes,
     as_node_places,
@@ -17,9 +22,8 @@ from gnncheck.inference.symmetry.other_readings import (
     nodes_that_interact,
     other_nodes,
 )
-from gnncheck.inference.symmetry.search import SymmetrySearch, holds_same_values
-from gnncheck.inference.trials import Probe, Trials
-from gnncheck.inference.unfinished import with_doubt
+from gnncheck.inference.symmetry.search import SymmetrySearch, keeps_values
+from gnncheck.inference.trials import Trials
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.laws.symmetry import renumbered
 from gnncheck.reference.errors import InputError
@@ -31,62 +35,75 @@ _RAISES_ON_ORDINARY_INPUTS = (
 )
 
 
-class Working(NamedTuple):
-    """A spec under which the model ran, with those calls, each on one graph."""
-
-    spec: Spec
-    singles: list[Probe]
-
-    @property
-    def takes_other_sizes(self) -> bool:
-        return len({probe.graphs[0].num_nodes for probe in self.singles}) > 1
-
-    def doubted(self, doubt: str) -> "Working":
-        return self._replace(spec=with_doubt(self.spec, doubt))
-
-
 #: Calls the model as a reading's spec says. Gives None if it raises.
 TryOut = Callable[[Spec], Working | None]
 
 
+class _Tried(NamedTuple):
+    """A reading, and how the model took it. ``working`` is None if it raised."""
+
+    proposal: Proposal
+    working: Working | None
+    takes_other_sizes: bool = False
+    is_respected: bool = False
+
+
 def chosen_reading(reader: Reader, try_out: TryOut, trials: Trials) -> Working | None:
     """The reading whose renumberings the model respects, or else the likeliest that runs."""
-    proposal = reader.likeliest()
-    first = try_out(proposal.spec)
-    is_flexible = first is not None and first.takes_other_sizes
-    is_respected = first is not None and _is_respected(first, trials)
-    search = SymmetrySearch(ExampleCall(proposal.example, reader.run))
-    has_layers = any(weight.dim() > 1 for weight in trials.template.weights)
-    if is_flexible and is_respected:
-        # In training, a norm makes samples interact too.
-        is_training = trials.options.get("training")
-        other = None if is_training else nodes_that_interact(search, proposal, has_layers)
-    else:
-        other = other_nodes(search, proposal, has_layers)
+    first = _tried(reader.likeliest(), try_out, trials)
+    search = SymmetrySearch(ExampleCall(first.proposal.example, reader.run))
+    other = _other_nodes(search, first, trials)
     if other is not None:
         with suppress(InputError):
             reading = reader.with_nodes_at(as_node_places(search, other.symmetries))
-            second = try_out(reading.spec)
-            if second is not None and _is_respected(second, trials):
-                runs_better = second.takes_other_sizes and not is_flexible
-                is_clear = other.is_clear and not _drops_an_array(proposal, reading)
-                fit_at_one_size = is_respected and not is_flexible
-                if runs_better or (is_clear and not fit_at_one_size):
-                    return _doubted_if_it_raises(second, trials)
+            second = _tried(reading, try_out, trials)
+            if second.working is not None and _is_better(second, first, other):
+                return _doubted_if_it_raises(second.working, trials)
 
-    if not is_flexible:
-        for reading in reader.fallbacks(proposal.spec):
+    working = first.working
+    if not first.takes_other_sizes:
+        for reading in reader.fallbacks(first.proposal.spec):
             fallback = try_out(reading.spec)
             if fallback is not None and fallback.takes_other_sizes:
                 return fallback
-            first = first or fallback
-    if first is None:
+            working = working or fallback
+
+    if working is None:
         return None
-    if other is not None and not is_respected:
-        return first.doubted(_may_be_numbered_so(other))
-    if _ran_only_on_the_example(first, trials) or _needs_one_degree(first.spec, trials):
-        return first.doubted(_RAISES_ON_ORDINARY_INPUTS)
-    return _doubted_if_it_raises(first, trials) if is_respected else first
+    if other is not None and not first.is_respected:
+        return working.doubted(_may_be_numbered_so(other))
+    if _ran_only_on_the_example(working, trials) or _needs_one_degree(working.spec, trials):
+        return working.doubted(_RAISES_ON_ORDINARY_INPUTS)
+    return _doubted_if_it_raises(working, trials) if first.is_respected else working
+
+
+def _tried(proposal: Proposal, try_out: TryOut, trials: Trials) -> _Tried:
+    working = try_out(proposal.spec)
+    if working is None:
+        return _Tried(proposal, None)
+    return _Tried(proposal, working, working.takes_other_sizes, _is_respected(working, trials))
+
+
+def _other_nodes(search: SymmetrySearch, first: _Tried, trials: Trials) -> OtherNodes | None:
+    """Where else the nodes may be. A reading that works well leaves only one thing to ask."""
+    has_layers = any(weight.dim() > 1 for weight in trials.template.weights)
+    if not (first.takes_other_sizes and first.is_respected):
+        return other_nodes(search, first.proposal, has_layers)
+    if trials.options.get("training"):  # A norm then makes samples interact too.
+        return None
+    return nodes_that_interact(search, first.proposal, has_layers)
+
+
+def _is_better(second: _Tried, first: _Tried, other: OtherNodes) -> bool:
+    """Whether the reading that the search found replaces the one that the rules proposed."""
+    if not second.is_respected:
+        return False
+    if second.takes_other_sizes and not first.takes_other_sizes:
+        return True
+    is_made_for_one_size = first.is_respected and not first.takes_other_sizes
+    if is_made_for_one_size:
+        return False
+    return other.is_clear and not _drops_an_array(first.proposal, second.proposal)
 
 
 def _doubted_if_it_raises(working: Working, trials: Trials) -> Working:
@@ -107,19 +124,13 @@ def _is_respected(working: Working, trials: Trials) -> bool:
 
     Which rows those values belong in is learnt later, and checked by the laws.
     """
-    spec = working.spec
-    for probe in _first_and_last(working.singles):
+    spec, singles = working
+    first_and_last = singles[:1] + singles[1:][-1:]
+    for probe in first_and_last:
         moved = trials.successes(spec, [[spec.schema.repair(renumbered(probe.graphs[0]))]])
-        if not moved:
-            return False
-        before, after = comparable(dict(probe.arrays)), moved[0].arrays
-        if not all(p in after and holds_same_values(before[p], after[p]) for p in before):
+        if not moved or not keeps_values(probe.arrays, moved[0].arrays):
             return False
     return True
-
-
-def _first_and_last(probes: Sequence[Probe]) -> Sequence[Probe]:
-    return [probes[0], probes[-1]] if len(probes) > 1 else probes
 
 
 def _drops_an_array(before: Proposal, after: Proposal) -> bool:

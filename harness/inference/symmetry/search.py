@@ -4,7 +4,7 @@ A place is an axis of an array, or the values of an index. For a GCN, axis 0 of 
 of ``edge_index`` form such a group: permuting them alike only permutes the output.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import combinations, islice
 from typing import NamedTuple
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from gnncheck.inference.example.sparse import stored_entries, with_entries
-from gnncheck.inference.symmetry.calls import ExampleCall, Outputs
+from gnncheck.inference.symmetry.calls import ExampleCall, Outputs, comparable
 from gnncheck.inference.symmetry.places import Axis, Follower, Place, places_of_size, renumbered
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.graphs.graph import Array
@@ -224,6 +224,12 @@ def _is_renumbered(before: Array, after: Array, order: Array) -> bool:
 def holds_same_values(before: Array, after: Array) -> bool:
     """In any order."""
     return ROUGHLY.agree(np.sort(before, axis=None), np.sort(after, axis=None))
+
+
+def keeps_values(before: Mapping[str, Array], after: Mapping[str, Array]) -> bool:
+    """Whether each output of one call comes back from another, with its values in any order."""
+    outputs = comparable(dict(before))
+    return all(path in after and holds_same_values(outputs[path], after[path]) for path in outputs)
 
 
 def _differs_only_in(before: Array, after: Array, row: int, size: int) -> bool:

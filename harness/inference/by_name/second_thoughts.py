@@ -1,0 +1,108 @@
+"""Second thoughts on a spec that was guessed with no example, and merely ran."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from gnncheck.encode.arguments import Encoder
+from gnncheck.generators.spec.batch import Level
+from gnncheck.generators.spec.field import Field, Guess
+from gnncheck.generators.spec.spec import Batching, Spec
+from gnncheck.generators.spec.value_kinds import Category, Scalar
+from gnncheck.inference.by_name.proposals import might_be_stacked, stacked
+from gnncheck.inference.example.leaves import Example
+from gnncheck.inference.example.pointers import is_category
+from gnncheck.inference.example.watching import Watcher
+from gnncheck.inference.names import role_of
+from gnncheck.inference.outputs.learning import with_outputs
+from gnncheck.inference.trials import SIZES, Probe, Trials, rolled
+from gnncheck.reference.graphs.graph import Graph
+
+
+def reconsidered(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec, list[Probe]]:
+    """The spec with its guesses for unknown names corrected or doubted, and calls under it.
+
+    An array that the model only indexes runs with any number of rows, and with any numbers.
+    """
+    revised = spec
+    for name, part in spec.inputs.items():
+        is_blind_guess = isinstance(part, Field) and part.guess and role_of(name) is None
+        if is_blind_guess and isinstance(part.kind, Scalar):
+            revised = _with_graph_features(trials, revised, name)
+        elif is_blind_guess and isinstance(part.kind, Category):
+            revised = _with_doubted_categories(trials, revised, name)
+    if revised is spec:
+        return spec, singles
+    return revised, trials.singles(revised) or singles
+
+
+def _with_graph_features(trials: Trials, spec: Spec, name: str) -> Spec:
+    """Further node features become graph features, if a batch runs with those too."""
+    part = spec.inputs[name]
+    has_other_features = len(spec.fields_of(Scalar, Level.NODE)) > 1
+    if part.rows != Level.NODE or not has_other_features or not spec.marks_graphs:
+        return spec
+    per_graph = _with(spec, name, replace(part, rows=Level.GRAPH))
+    batch = [trials.graph(per_graph, size) for size in SIZES]
+    return per_graph if trials.successes(per_graph, [batch]) else spec
+
+
+def _with_doubted_categories(trials: Trials, spec: Spec, name: str) -> Spec:
+    if _is_looked_up_or_unused(spec, name, trials):
+        return spec
+    part = spec.inputs[name]
+    doubt = (
+        f"{name} was given categories, but may hold numbers of nodes or edges. Give one "
+        f"real call with example=. If they are categories, say "
+        f"inputs={{{name!r}: '{part.rows}_category'}}."
+    )
+    return _with(spec, name, replace(part, guess=Guess(part.guess.reason, doubt)))
+
+
+def _with(spec: Spec, name: str, part: Any) -> Spec:
+    return replace(spec, inputs={**spec.inputs, name: part})
+
+
+def _is_looked_up_or_unused(spec: Spec, name: str, trials: Trials) -> bool:
+    example = Example(Encoder(spec, trials.floats).arguments([trials.graph(spec, SIZES[0])]), {})
+    uses = Watcher(example, partial(trials.run_raw, positional=spec.positional))().uses
+    [leaf] = [leaf for leaf in example.leaves if leaf.path == name]
+    leaf.uses = uses[leaf]
+    return is_category(leaf) or not leaf.uses
+
+
+def stacked_if_likelier(
+    trials: Trials, spec: Spec, probes: list[Probe]
+) -> tuple[Spec, list[Probe]]:
+    """The spec for ``[B, N, F]`` and its calls, if that is meant and not ``[N, F]``. Else these.
+
+    Dense code often runs with or without a batch axis, and means only one of the two.
+    """
+    if not might_be_stacked(spec):
+        return spec, probes
+    stack = stacked(replace(spec, outputs={}, batches=None))
+    singles = trials.singles(stack)
+    if not singles:
+        return spec, probes
+    stack, stack_probes = with_outputs(trials, stack, singles)
+    if _is_stack_meant(trials, spec, stack, stack_probes[0].graphs[0]):
+        return stack, stack_probes
+    return spec, probes
+
+
+def _is_stack_meant(trials: Trials, flat: Spec, stack: Spec, graph: Graph) -> bool:
+    def is_equivariant(spec: Spec) -> bool:
+        return trials.agree(spec, [graph], [rolled(spec, graph)])
+
+    def mixes_graphs(spec: Spec) -> bool:
+        first, mate = (trials.graph(spec, SIZES[0], variant) for variant in (0, 1))
+        return not trials.agree(spec, [first], [first, mate])
+
+    if stack.batching is Batching.NONE or not is_equivariant(stack):
+        return False
+    if not flat.has_edges:
+        # Code for sets: the batch axis is meant if only that keeps two sets apart.
+        return mixes_graphs(flat) and not mixes_graphs(stack)
+    pools_features = all(f.rows == Level.NODE and not f.row_shape for f in flat.outputs.values())
+    pools_nodes = all(field.rows == Level.GRAPH for field in stack.outputs.values())
+    return (pools_features and pools_nodes) or not is_equivariant(flat)

@@ -1,0 +1,161 @@
+"""Binds two models so that they read the same graphs.
+
+The options that say how to call a model need fit only one of the two. That one is the *leader*, and
+the other is then tried on the leader's inputs, written in other formats.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from typing import Any, NamedTuple
+
+import torch
+
+from gnncheck.generators.spec.spec import Spec
+from gnncheck.inference.names import role_of
+from gnncheck.inference.one_model import bind_one
+from gnncheck.inference.translating import as_array_examples, as_dgl_examples
+from gnncheck.options import Options
+from gnncheck.properties.engine.devices import quietly, silenced
+from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs.graph import Graph
+from gnncheck.torch_models.binding import Binding
+from gnncheck.torch_models.copies import ModelCopy
+from gnncheck.torch_models.exported import ExportedModel
+from gnncheck.torch_models.measuring import run_compiled
+from gnncheck.torch_models.pairs import pair_up
+from gnncheck.torch_models.signature import name_of, parameters
+
+_HOW_TO_CALL = {"example", "data", "call", "transform", "spec", "inputs", "outputs", "positions"}
+
+
+class _Unbound(NamedTuple):
+    """One of the two models, with the graphs that its domain must admit."""
+
+    model: Any
+    name: str
+    given: Sequence[Graph]
+
+    def bind(self, options: Any, like: Spec | None = None) -> Binding:
+        return bind_one(self.model, options, self.name, self.given, like=like, is_compared=True)
+
+    def bindings(self, alternatives: Iterable[Any]) -> Iterator[Binding]:
+        """One for each of these sets of options under which it runs."""
+        for options in alternatives:
+            with suppress(InputError):
+                yield self.bind(options)
+
+
+def bind_pair(
+    model: Any, other: Any, options: Options, name: str, given: Sequence[Graph]
+) -> Binding:
+    """The binding of ``model``, which holds that of ``other``."""
+    first, second = _paired(
+        _Unbound(model, name, given), _Unbound(other, name_of(other), given), options
+    )
+    first.asks_for_edges = _asks_for_edges(model)
+    second.asks_for_edges = _asks_for_edges(other)
+    with quietly(0, first.caller.device), silenced("stderr"):
+        run_compiled(first)
+        run_compiled(second)
+    return first
+
+
+def _asks_for_edges(model: Any) -> bool:
+    return any(role_of(each.name) == "edge_index" for each in parameters(model))
+
+
+def _paired(first: _Unbound, second: _Unbound, options: Options) -> tuple[Binding, Binding]:
+    """The first model leads if the options fit it. If nothing works, its error is the one shown."""
+    try:
+        leader = first.bind(options)
+    except InputError:
+        for leader in second.bindings([options]):
+            for follower in first.bindings(_in_other_formats(leader, options)):
+                if _can_pair(follower, leader, second_leads=True):
+                    return follower, leader
+        raise
+    return leader, _follower_of(leader, second, options)
+
+
+def _follower_of(leader: Binding, second: _Unbound, options: Options) -> Binding:
+    """The second model, paired with the leader."""
+    if not options.keys() & _HOW_TO_CALL:
+        # A DGL graph may go by any name, and this spares the hundreds of guesses that would fail.
+        examples = as_dgl_examples(leader.caller.spec)
+        for follower in second.bindings({**options, "example": each} for each in examples):
+            if follower.caller.spec.has_edges and _can_pair(leader, follower):
+                return follower
+    try:
+        follower = _with_the_same_arguments(leader, second, options)
+        pair_up(leader, follower)
+    except InputError:
+        for follower in second.bindings(_in_other_formats(leader, options)):
+            if _can_pair(leader, follower):
+                return follower
+        raise
+    return follower
+
+
+def _can_pair(first: Binding, second: Binding, second_leads: bool = False) -> bool:
+    """Pairs them up, if they can read the same graphs."""
+    try:
+        pair_up(first, second, second_leads=second_leads)
+    except InputError:
+        return False
+    return True
+
+
+def _in_other_formats(leader: Binding, options: Options) -> Iterator[dict[str, Any]]:
+    """Options that may hand the leader's graphs to a model of another signature."""
+    spec = leader.caller.spec
+    shared = {key: value for key, value in options.items() if key not in _HOW_TO_CALL}
+    for example in as_dgl_examples(spec):
+        yield {**shared, "example": example}
+    yield {**_widths(spec), **shared}  # With no example, it is read by its arguments' names.
+    for example in as_array_examples(spec):
+        yield {**shared, "example": example}
+
+
+def _widths(spec: Spec) -> dict[str, int]:
+    """The options ``features`` and ``edge_features``, as the spec has them."""
+    widths = {}
+    for option, rows in (("features", "node"), ("edge_features", "edge")):
+        shapes = [each.shape for each in spec.schema.features if each.rows == rows and each.shape]
+        if shapes:
+            widths[option] = shapes[0][-1]
+    return widths
+
+
+def _with_the_same_arguments(leader: Binding, second: _Unbound, options: Options) -> Binding:
+    """Binds the second model, with the leader's inputs as the first guess."""
+    spec = leader.caller.spec
+    is_exported = isinstance(second.model, ExportedModel | torch.jit.ScriptModule)
+    exported_names = [each.name for each in parameters(second.model)] if is_exported else []
+    count = len(exported_names)
+    was_renamed = 0 < count < len(spec.inputs) and spec.inputs.keys().isdisjoint(exported_names)
+    if was_renamed:
+        return _called_by_position(leader, second, count)
+
+    without_spec = {key: value for key, value in options.items() if key != "spec"}
+    try:
+        return second.bind(without_spec, like=replace(spec, outputs={}, batches=None))
+    except InputError:
+        if 0 < count <= len(spec.inputs):  # It may run only on the sizes that it was traced with.
+            return _called_by_position(leader, second, count)
+        raise
+
+
+def _called_by_position(leader: Binding, second: _Unbound, count: int) -> Binding:
+    """A binding that passes the leader's first ``count`` inputs, with no trial call."""
+    inputs = dict(islice(leader.caller.spec.inputs.items(), count))
+    spec = replace(leader.caller.spec, inputs=inputs, positional=count)
+    return replace(
+        leader,
+        name=second.name,
+        template=ModelCopy.of(second.model),
+        caller=replace(leader.caller, spec=spec),
+        forms={},
+        output_shapes={},
+    )
