@@ -39,12 +39,12 @@ def grade(
         json: Write marks and feedback to this file.
         csv: Write a row for each student to this file, or else the filled-in `--gradebook`.
         html: Write a page for each student into this folder.
-        class_page: Write the teacher's page to this file: distribution, mistakes, review queue.
+        class_page: Write the teacher's page to this file, to review answers in groups.
         gradescope: Write Gradescope's results for one submission to this file.
         gradebook: Canvas's gradebook export or Moodle's grading worksheet, to be filled in.
         column: The assignment's title or id, if the gradebook has several.
         overrides: A CSV file of name,task,score,comment, which take the place of computed marks.
-        late_penalty: The percentage of its score that late work loses, such as 20.
+        late_penalty: The percentage of its score that late work loses, such as 20 or 10/day.
         feedback: Print everyone's feedback, as is done anyway for a single submission.
         folders: Whether a folder or zip holds a class, one student's files, or Canvas's download.
         timeout: Seconds of processor time for each task.
@@ -60,12 +60,8 @@ def grade(
     from gnncheck.grading.records.destinations import Destinations
     from gnncheck.grading.records.gradebooks.reading import read_gradebook
     from gnncheck.grading.records.journal import Journal
-    from gnncheck.grading.records.overrides import (
-        apply_overrides,
-        read_late_penalty,
-        read_overrides,
-        require_known_lateness,
-    )
+    from gnncheck.grading.records.lateness import late_penalties
+    from gnncheck.grading.records.overrides import apply_overrides, read_overrides
     from gnncheck.grading.records.result_files import ResultFiles
     from gnncheck.grading.records.storing import locked
     from gnncheck.grading.records.table import show_marks
@@ -102,11 +98,9 @@ def grade(
     if book:
         students = book.match(students)
     decisions = read_overrides(overrides, loaded, students) if overrides else {}
-    penalty = read_late_penalty(late_penalty or "0")
-    if penalty:
-        require_known_lateness(students, book)
+    penalties = late_penalties(late_penalty, students, book, decisions)
 
-    files = ResultFiles(loaded, students, destinations, book)
+    files = ResultFiles(loaded, students, destinations, book, decisions)
     # The journal keeps finished marks, so that an interrupted run can resume.
     journal = Journal(destinations.journal, loaded, policy)
     with locked(destinations.paths):
@@ -115,7 +109,7 @@ def grade(
             try:
                 with closing(grade_class(students, runner, journal)) as results:
                     for result in results:
-                        apply_overrides(result, loaded, decisions, penalty)
+                        apply_overrides(result, loaded, decisions, penalties[result.name])
                         files.add(result)
                         update(advance=1, description=result.name)
             finally:

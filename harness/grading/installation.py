@@ -7,7 +7,7 @@ from importlib import import_module, metadata
 from pathlib import Path
 
 _PACKAGES = ("gnncheck", "gnncheck.properties", "gnncheck.generators", "gnncheck.reference")
-_PACKAGE_FILES = (".py", ".pyi", ".toml", ".html")
+_PACKAGE_FILES = (".py", ".pyi", ".toml", ".html", ".css", ".js")
 
 
 def own_files() -> Iterator[tuple[str, bytes]]:

@@ -1,5 +1,6 @@
 """Lets MathML from an untrusted process into a page, as notation and nothing else."""
 
+from functools import lru_cache
 from xml.etree import ElementTree
 
 from markupsafe import Markup
@@ -19,6 +20,7 @@ _ATTRIBUTES = {
 }
 
 
+@lru_cache(maxsize=64)  # The members of a group mostly have one equation.
 def safe_mathml(source: str) -> Markup | None:
     """The formula, written anew from its elements. None if it holds anything but notation."""
     may_define_entities = "<!" in source

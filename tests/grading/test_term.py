@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import shutil
 import zipfile
 from contextlib import chdir
 
@@ -140,9 +141,10 @@ def small_class(tmp_path, filled_in):
     (tmp_path / "class/di.pdf").touch()
 
 
-def test_the_class_page_shows_mistakes_and_the_work_to_review(
+def test_a_group_is_marked_on_the_class_page_and_graded_with_its_file(
     command, tmp_path, handed_out, small_class, open_page
 ):
+    shutil.copy(tmp_path / "class/bo.ipynb", tmp_path / "class/ed.ipynb")
     (tmp_path / "o.csv").write_text("name,task,score\nada,essay,4")
     options = ["--class-page", "class.html", "--html", "pages", "--overrides", "o.csv"]
     assert command("grade", handed_out / "hw", "class", *options).returncode == 0
@@ -150,13 +152,31 @@ def test_the_class_page_shows_mistakes_and_the_work_to_review(
     assert "against the edge\nbo.ipynb" in page.inner_text("#mistakes")
     assert page.locator(".bands > div").last.inner_text().startswith("1\n")
     assert "di.pdf could not be marked" in page.inner_text("body")
-    flagged, essay, *others = page.locator("pre.work").all_text_contents()
-    assert "import spektral  # </pre><script>" in flagged
+    assert (tmp_path / page.get_attribute("#mistakes a", "href")).exists()
+
+    page.click("#marks tr:has-text('<i>cy') [data-answer]")
+    assert "import spektral  # </pre><script>" in page.inner_text("pre.work:visible")
+    assert page.locator("i").count() == 0
+    page.click(".entry:has-text('2×'):has-text('by hand')")
+    essay = page.inner_text("pre.work:visible")
     assert "A mean <b>forgets</b>." in essay
     assert "Message passing" not in essay
-    assert len(others) == 1
-    assert page.locator("script, i, b").count() == 0
-    assert (tmp_path / page.get_attribute("#mistakes a", "href")).exists()
+
+    page.click(".entry:has-text('2×'):has-text('against the edge')")
+    assert page.locator("svg.graph:visible").count() == 1
+    page.keyboard.type("2.5")
+    page.keyboard.press("Tab")
+    page.keyboard.type("Only the direction")
+    page.reload()
+    with page.expect_download() as saving:
+        page.click("#save")
+    saving.value.save_as(tmp_path / "o.csv")
+    assert command("grade", handed_out / "hw", "class", *options, "--csv", "m.csv").returncode == 0
+    marks = csv.DictReader((tmp_path / "m.csv").read_text().splitlines())
+    scores = {row["name"]: (row["neighbours"], row["essay"]) for row in marks}
+    assert scores["ada.ipynb"] == ("6", "4")
+    assert scores["bo.ipynb"] == scores["ed.ipynb"] == ("2.5", "")
+    assert "Only the direction" in (tmp_path / "pages/ed.ipynb.html").read_text()
 
 
 def test_earlier_results_outlive_a_failed_run_and_are_kept_by_a_finished_one(

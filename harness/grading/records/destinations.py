@@ -25,6 +25,11 @@ class Destinations:
         distinct = {path.resolve() for path in self.paths}
         if len(distinct) < len(self.paths):
             raise InputError("two kinds of result cannot be written to the same path")
+        if self.class_page and self.html and _is_inside(self.class_page, self.html):
+            raise InputError(
+                f"{self.class_page} shows everyone's marks and code, so it must not lie among the "
+                f"students' pages in {self.html}. Put --class-page outside that folder"
+            )
 
     @property
     def paths(self) -> list[Path]:
@@ -58,3 +63,10 @@ class Destinations:
             # Names are not compared, since Export.csv and export.csv may be the same file.
             if path.is_file() and any(each.exists() and path.samefile(each) for each in inputs):
                 raise InputError(f"{path} is an input, and would be overwritten")
+
+
+def _is_inside(file: Path, folder: Path) -> bool:
+    """Whether the file, or what it links to, is in the folder. Some disks ignore letter case."""
+    places = (file.resolve(), file.parent.resolve() / file.name)
+    folder = Path(str(folder.resolve()).casefold())
+    return any(folder in Path(str(place).casefold()).parents for place in places)

@@ -1,34 +1,44 @@
-"""What the teacher decides: marks set by hand, and the penalty for late work."""
+"""What the teacher decides: marks set by hand, and how late some work is."""
 
 import difflib
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from gnncheck.grading.assignment import Assignment
 from gnncheck.grading.intake.names import composed, folded
 from gnncheck.grading.intake.submissions import Submission
-from gnncheck.grading.records.gradebooks.gradebook import Gradebook
 from gnncheck.grading.records.marks import Mark, StudentMarks
 from gnncheck.grading.records.spreadsheets import Row, Sheet, read_number, read_sheet
 from gnncheck.reference.errors import InputError
 from gnncheck.text import printable, spreadsheet_text
 
 #: Two words that the task column may hold in place of a task's name. A row for "total" sets the
-#: student's final score, and a row for "late" sets the percentage that lateness costs them.
+#: student's final score, and a row for "late" sets the percentage that lateness costs them,
+#: or the number of days that they are late.
 TOTAL, LATE = "total", "late"
 _HEADINGS = ("name", "task", "score")
+_DAYS = re.compile(r"(?P<count>\d{1,4}) ?days?")
 _NOT_MARKED_YET = "It is marked by hand, and has no mark yet."
 
 
 @dataclass(frozen=True)
 class Override:
-    """One row of the overrides file. With no score, the row only adds a comment."""
+    """One row of the overrides file. With no score, the row only adds a comment.
+
+    Attributes:
+        days: in a row for "late" that has no percentage, how late the work is.
+        notes: the row's cells in any further columns, by their headings. They are the teacher's.
+    """
 
     score: float | None
     comment: str
     line: int = field(compare=False)
+    days: int | None = None
+    notes: Mapping[str, str] = field(default_factory=dict, compare=False)
 
 
 #: By the student's name, and then by the task's.
@@ -38,7 +48,7 @@ Overrides = Mapping[str, Mapping[str, Override]]
 def apply_overrides(
     result: StudentMarks, assignment: Assignment, overrides: Overrides, late_penalty: float
 ) -> None:
-    """Update a result in place with the hand-marked tasks, the overrides and any late penalty."""
+    """Update a result in place with the hand-marked tasks, the overrides and its late penalty."""
     unused = dict(overrides.get(result.name, {}))
     for task in assignment.by_hand:
         result.tasks.append(Mark(task.name, 0, task.points, review=[_NOT_MARKED_YET], by_hand=True))
@@ -49,34 +59,15 @@ def apply_overrides(
                 mark.override(override.score)
 
     # The rows that are left, "late" and "total", are about the submission as a whole.
-    if result.late:
-        result.late_penalty = late_penalty
+    result.late_penalty = late_penalty
     lateness, total = unused.get(LATE), unused.get(TOTAL)
     if lateness and lateness.score is not None:
         result.late_penalty = lateness.score
+    if lateness and lateness.days is not None:
+        result.late = lateness.days > 0
     if total:
         result.set_score = total.score
     result.comment = " ".join(override.comment for override in unused.values()).strip()
-
-
-def read_late_penalty(text: str) -> float:
-    """The percentage that ``--late-penalty`` gives."""
-    try:
-        return _percentage(text)
-    except InputError as error:
-        raise InputError(f"--late-penalty: {error}") from None
-
-
-def require_known_lateness(submissions: Sequence[Submission], gradebook: Gradebook | None) -> None:
-    """Refuse a penalty that nobody could get, because nothing says who is late."""
-    platforms = {submission.sender.platform for submission in submissions if submission.sender}
-    download_tells = "Canvas" in platforms
-    gradebook_tells = gradebook is not None and gradebook.tells_lateness
-    if not download_tells and not gradebook_tells:
-        raise InputError(
-            "--late-penalty needs Canvas's download, or Moodle's worksheet in English as "
-            f"--gradebook, to tell who is late. Or else put rows like NAME,{LATE},20 in --overrides"
-        )
 
 
 def read_overrides(
@@ -89,10 +80,11 @@ def read_overrides(
     sheet = read_sheet(path, _is_header, "a CSV file with the header name,task,score,comment")
     student_names = _student_names(submissions)
     task_names = _task_names(assignment)
-    # LATE has no entry, so its score is read as a percentage.
+    # LATE has no entry, so its score is read as a percentage or as days.
     max_scores = {TOTAL: assignment.max_score, **assignment.points}
     columns = [sheet.column(heading) for heading in _HEADINGS]
     columns.append(sheet.column("comment", "comments"))
+    further_columns = [column for column in range(len(sheet.header)) if column not in columns]
 
     overrides: dict[str, dict[str, Override]] = defaultdict(dict)
     for row in sheet.rows:
@@ -102,7 +94,9 @@ def read_overrides(
         try:
             name = _look_up(name, student_names, "submission")
             task = _look_up(task, task_names, "task")
-            override = Override(_score(score, max_scores.get(task)), printable(comment), row.line)
+            notes = {sheet.header[column]: row.cells[column] for column in further_columns}
+            unscored = Override(None, _comment(comment), row.line, notes=notes)
+            override = _with_score(unscored, score, max_scores.get(task))
         except InputError as error:
             raise sheet.error(row, str(error)) from None
         _refuse_split_number(sheet, row, score, comment)
@@ -110,6 +104,31 @@ def read_overrides(
         if earlier != override:
             raise sheet.error(row, f"line {earlier.line} already sets {task} for {name}")
     return overrides
+
+
+def override_rows(overrides: Overrides) -> list[dict[str, Any]]:
+    """The overrides as plain rows in their file's order, for the class page to write again."""
+    rows = [(name, task, each) for name, own in overrides.items() for task, each in own.items()]
+    return [
+        {
+            "name": name,
+            "task": task,
+            "score": _score_cell(task, override),
+            "comment": override.comment,
+            "notes": override.notes,
+        }
+        for name, task, override in sorted(rows, key=lambda row: row[2].line)
+    ]
+
+
+def _score_cell(task: str, override: Override) -> str:
+    if override.days is not None:
+        return f"{override.days} days"
+    if override.score is None:
+        return ""
+    number = f"{override.score:.15g}"
+    # Without its sign, a percentage below 1 would be refused as ambiguous.
+    return f"{number}%" if task == LATE and 0 < override.score < 1 else number
 
 
 def _is_header(cells: list[str], next_row: list[str]) -> bool:
@@ -123,19 +142,27 @@ def _refuse_split_number(sheet: Sheet, row: Row, score: str, comment: str) -> No
         raise sheet.error(row, f"is the score {score}.{comment}? Write it with a point")
 
 
-def _score(text: str, limit: float | None) -> float | None:
-    """A score cell as points up to ``limit``, or as a percentage if the limit is None."""
+def _comment(cell: str) -> str:
+    """The comment, without the apostrophe that keeps "-2 for the sign" from being a formula."""
+    has_apostrophe = cell == spreadsheet_text(cell.removeprefix("'"))
+    return printable(cell.removeprefix("'") if has_apostrophe else cell)
+
+
+def _with_score(override: Override, text: str, limit: float | None) -> Override:
+    """Read a score cell as points up to ``limit``. With no limit, it is a percentage or days."""
     if not text:
-        return None
+        return override
     if limit is None:
-        return _percentage(text)
+        if days := _DAYS.fullmatch(folded(text)):
+            return replace(override, days=int(days["count"]))
+        return replace(override, score=read_percentage(text))
     score = read_number(text)
     if score is None or score > limit:
         raise InputError(f"the score must be a number from 0 to {limit:g}, got {text!r}")
-    return round(score, 2)
+    return replace(override, score=round(score, 2))
 
 
-def _percentage(text: str) -> float:
+def read_percentage(text: str) -> float:
     percentage = read_number(text.strip().removesuffix("%"))
     if percentage is None or percentage > 100:
         raise InputError(f"expected a percentage from 0 to 100, got {text!r}")

@@ -12,6 +12,7 @@ from gnncheck.grading.records import formats
 from gnncheck.grading.records.destinations import Destinations
 from gnncheck.grading.records.gradebooks.gradebook import Gradebook
 from gnncheck.grading.records.marks import StudentMarks
+from gnncheck.grading.records.overrides import Overrides
 from gnncheck.grading.records.storing import Store
 from gnncheck.grading.records.student_pages import page_names, student_page
 from gnncheck.reference.errors import InputError
@@ -33,7 +34,8 @@ class ResultFiles:
         assignment: Assignment,
         submissions: Sequence[Submission],
         destinations: Destinations,
-        gradebook: Gradebook | None = None,
+        gradebook: Gradebook | None,
+        overrides: Overrides,
     ) -> None:
         if destinations.gradescope and len(submissions) != 1:
             raise InputError(f"--gradescope takes one submission, and there are {len(submissions)}")
@@ -41,11 +43,12 @@ class ResultFiles:
         self._submissions = submissions
         self._to = destinations
         self._gradebook = gradebook
+        self._overrides = overrides
 
         journal = destinations.journal  # The hidden folder from which an interrupted run resumes.
         self._store = Store(drafts=journal / "written" if journal else None)
         names = [submission.name for submission in submissions]
-        self._page_names = dict(zip(names, page_names(names, destinations.class_page), strict=True))
+        self._page_names = dict(zip(names, page_names(names), strict=True))
         self._pages: dict[Path, str] = {}
         self._results: dict[str, StudentMarks | None] = dict.fromkeys(names)
         self._next_draft_time = 0.0
@@ -115,7 +118,9 @@ class ResultFiles:
             folder = Path(os.path.relpath(self._to.html, path.parent))
             for name, page in self._page_names.items():
                 links[name] = quote((folder / page).as_posix())
-        return class_page(self._assignment, self._submissions, self.results, links)
+        return class_page(
+            path, self._assignment, self._submissions, self.results, self._overrides, links
+        )
 
 
 def _score_in_words(result: StudentMarks) -> str:

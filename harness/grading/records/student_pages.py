@@ -5,7 +5,6 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 
 from gnncheck.grading.assignment import Assignment
 from gnncheck.grading.intake.names import folded
@@ -23,7 +22,7 @@ def student_page(assignment: Assignment, result: StudentMarks) -> str:
     return render("marks.html", title=assignment.title, result=result)
 
 
-def page_names(names: Sequence[str], class_page: Path | None) -> list[str]:
+def page_names(names: Sequence[str]) -> list[str]:
     """A safe file name for each student, unique even where the file system ignores letter case.
 
     Teachers send pages out by their file names, so a name must never come to mean another student.
@@ -32,8 +31,6 @@ def page_names(names: Sequence[str], class_page: Path | None) -> list[str]:
     """
     safe_names = [_safe(name) for name in names]
     uses = Counter(folded(safe) for safe in safe_names)
-    if class_page:
-        uses[folded(class_page.stem)] += 1
 
     files = []
     for name, safe in zip(names, safe_names, strict=True):

@@ -62,7 +62,7 @@ class Gradebook(ABC):
                     raise self.sheet.error(row, f"{both}. Put their files together")
                 owners[row.line] = submission.name
             # A group is late only if all its members are, since some may have an extension.
-            is_late = bool(rows) and all(self._is_late(row) for row in rows)
+            is_late = bool(rows) and all(self._days_late(row) for row in rows)
             matched.append(replace(submission, late=submission.late or is_late))
         if not owners:
             raise InputError(
@@ -70,6 +70,11 @@ class Gradebook(ABC):
                 f"{submissions[0].name}. Each needs a row with their id or their whole name"
             )
         return matched
+
+    def days_late(self, submission: Submission) -> int | None:
+        """The days begun since the deadline. None unless this table says that the work is late."""
+        days = [self._days_late(row) for row in self._rows_of(submission)]
+        return min(days, default=0) or None
 
     def filled(
         self, submissions: Sequence[Submission], results: Sequence[StudentMarks]
@@ -167,8 +172,8 @@ class Gradebook(ABC):
         columns = (self.sheet.column(heading) for heading in headings)
         return [row.cells[column] for column in columns if column is not None]
 
-    def _is_late(self, row: Row) -> bool:
-        return False
+    def _days_late(self, row: Row) -> int:
+        return 0
 
     @abstractmethod
     def _names_in(self, row: Row) -> list[str]:

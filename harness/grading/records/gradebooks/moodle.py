@@ -24,8 +24,9 @@ from gnncheck.reference.errors import InputError
 
 #: As in "Participant 12", or "Teilnehmer/in12".
 _PARTICIPANT = re.compile(r"(?P<word>\D+)(?P<id>\d+)")
-#: As in "Submitted for grading - 2 hours late".
-_LATE = re.compile(r"\d \w+ late\b")
+#: As in "Submitted for grading - 1 day 2 hours late". Moodle gives the two largest units.
+_LATE = re.compile(r"(\d{1,9} \w+ ){1,2}late\b")
+_DAYS_IN = {"year": 365, "day": 1}
 #: All that Moodle leaves out of the name of a file or folder.
 _DROPPED = re.compile(r"""[\x00-\x1f\x7f&<>"`|':\\/]""")
 #: A row in another language is taken for the header only if it has so many headings.
@@ -48,8 +49,15 @@ class MoodleWorksheet(Gradebook):
         """Lateness is a phrase in the status, and only the English one is known."""
         return self._is_in_english and self.sheet.column("Status") is not None
 
-    def _is_late(self, row: Row) -> bool:
-        return any(_LATE.search(folded(status)) for status in self._cells_under(row, ["Status"]))
+    def _days_late(self, row: Row) -> int:
+        status = " ".join(self._cells_under(row, ["Status"]))
+        lateness = _LATE.search(folded(status))
+        if not lateness:
+            return 0
+        amounts = re.findall(r"(\d+) (\w+?)s? ", lateness[0])
+        whole_days = sum(int(count) * _DAYS_IN.get(unit, 0) for count, unit in amounts)
+        has_begun_another = any(unit not in _DAYS_IN for _, unit in amounts)
+        return whole_days + 1 if has_begun_another else whole_days
 
     def _full_name(self, row: Row) -> str:
         """The student's full name. In an anonymous worksheet it is empty, or some other cell."""

@@ -1,0 +1,75 @@
+"""Finds what a student wrote for a task, to show it to the teacher. No code is run."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cached_property
+
+from gnncheck.grading.assignment import Assignment
+from gnncheck.grading.intake.submissions import Submission
+from gnncheck.grading.records.marks import Mark
+from gnncheck.loading.notebooks import ParsedCode, read_notebook
+from gnncheck.reference.errors import InputError
+from gnncheck.text import printable
+
+_SHOWN_CHARACTERS = 20_000
+
+
+class ShownWork:
+    """One submission's files, which are read once for all its tasks.
+
+    Args:
+        given: the cells of the teacher's notebook, which are not the student's work.
+    """
+
+    def __init__(self, submission: Submission, given: Collection[str]) -> None:
+        self._submission = submission
+        self._given = given
+
+    def behind(self, mark: Mark, defines: str | None) -> dict[str, str]:
+        """The code that earned a mark, by its file's name, or under "" if the mark holds it.
+
+        Where the task's definition is not found, it is all that the student added to the starter.
+        """
+        if mark.code:
+            return {"": _shortened(mark.code)}
+        work = self._definition(defines) or self._added_cells
+        return {file: _shortened(text) for file, text in work.items()}
+
+    def _definition(self, name: str | None) -> dict[str, str]:
+        """The definition and the code that it depends on, from each file that has one."""
+        found = {}
+        if name:
+            with suppress(InputError, RecursionError):
+                for file, program in self._programs.items():
+                    if program.statements.binding(name):
+                        found[file] = program.source(name)
+        return found
+
+    @cached_property
+    def _programs(self) -> dict[str, ParsedCode]:
+        return {file: ParsedCode(file, cells) for file, cells in self._submission.read().items()}
+
+    @cached_property
+    def _added_cells(self) -> dict[str, str]:
+        found = {}
+        for entry in self._submission.code_entries():
+            with suppress(InputError):
+                cells = _cells(entry.path, entry.read())
+                added = [cell for cell in cells if cell not in self._given]
+                found[printable(entry.path)] = "\n\n".join(added)
+        return found
+
+
+def teachers_cells(assignment: Assignment) -> set[str]:
+    solution = assignment.solution
+    return set(_cells(solution.name, solution.read_bytes())) if solution else set()
+
+
+def _cells(file_name: str, content: bytes) -> list[str]:
+    return [cell["source"] for cell in read_notebook(file_name, content)["cells"]]
+
+
+def _shortened(text: str) -> str:
+    if len(text) <= _SHOWN_CHARACTERS:
+        return text
+    return f"{text[:_SHOWN_CHARACTERS]}\n[{len(text) - _SHOWN_CHARACTERS:,} more characters]"
