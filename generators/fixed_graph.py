@@ -55,7 +55,7 @@ class Variations:
             return False
         if graph.edge[OWN].max(initial=-1) >= own.num_edges:
             return False
-        return not self._keeps_neighbours or _reach(graph) == _reach(own)
+        return not self._keeps_neighbours or _reach(graph) == self._own_reach
 
     @property
     def _keeps_neighbours(self) -> bool:
@@ -65,14 +65,26 @@ class Variations:
     def _reverse(self) -> Array:
         return self.own.reverse_edges()
 
+    @cached_property
+    def _own_reach(self) -> tuple[int, int, int]:
+        return _reach(self.own)
+
+    @cached_property
+    def _links_by_node(self) -> list[tuple[Array, Array]]:
+        """For each end: the edges that are no loops, sorted by it, and how many each node has."""
+        source, target = self.own.edge_index
+        links = np.flatnonzero(source != target)
+        ends = (source[links], target[links])
+        return [(links[np.argsort(end, kind="stable")], np.bincount(end)) for end in ends]
+
     def _needed_edges(self, rng: np.random.Generator) -> Array:
         """``[E]``: the loops, and for each node one edge that leaves it and one that arrives."""
         source, target = self.own.edge_index
         is_needed = source == target
-        links = rng.permutation(np.flatnonzero(source != target))
-        for ends in (source, target):
-            _, first = np.unique(ends[links], return_index=True)
-            is_needed[links[first]] = True
+        for links, degrees in self._links_by_node:
+            counts = degrees[degrees > 0]
+            firsts = counts.cumsum() - counts  # Where each node's links start.
+            is_needed[links[firsts + rng.integers(counts)]] = True
         if not self.own.directed:
             is_needed |= is_needed[self._reverse]
         return np.asarray(is_needed)
@@ -83,4 +95,8 @@ def _reach(graph: Graph) -> tuple[int, int, int]:
     source, target = graph.edge_index
     is_link = source != target
     leaving, arriving, looped = source[is_link], target[is_link], source[~is_link]
-    return len(np.unique(leaving)), len(np.unique(arriving)), len(np.unique(looped))
+    return _distinct(leaving), _distinct(arriving), _distinct(looped)
+
+
+def _distinct(nodes: Array) -> int:
+    return int(np.count_nonzero(np.bincount(nodes)))

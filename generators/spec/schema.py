@@ -153,6 +153,8 @@ class Schema:
         It has the one-way edges, loops and repeats that the domain allows, or else those that
         ``edges_as_in`` allows.
         """
+        if self.variations is not None:  # The model's one graph gives the structure.
+            return self.make_input(self.variations.own, rng)
         structure = random_graph(size, rng)
         if connected:
             path_through_all = np.eye(size, k=1, dtype=bool)

@@ -195,12 +195,15 @@ def _default_dtype_of(caller: Caller) -> Iterator[None]:
 
 def _invocation(callee: str, caller: Caller, arguments: Mapping[str, str]) -> str:
     """Code that calls ``callee``. ``arguments`` has the code for each argument, by name."""
-    if caller.call is not None:  # The user's own function for calling the model.
+    is_made_for_one_graph = caller.fixed_graph is not None
+    has_own_call = caller.call is not None  # The user's own function for calling the model.
+    if has_own_call and not is_made_for_one_graph:
         return f"call({callee}, {', '.join(arguments.values())})"
     written = []
     for position, (name, code) in enumerate(arguments.items()):
         written.append(code if position < caller.spec.positional else f"{name}={code}")
-    is_made_for_one_graph = caller.fixed_graph is not None
+    if has_own_call:
+        written.append("own_call=call")
     if is_made_for_one_graph:
         return f"{FIXED_GRAPH}({', '.join([callee, *written])})"
     return f"{callee}({', '.join(written)})"

@@ -4,13 +4,14 @@ from typing import Any
 
 from torch import nn
 
-from gnncheck.inference.fixed.holdings import arrays_in, held_values
+from gnncheck.inference.fixed.holdings import held_values
 from gnncheck.inference.fixed.nodes import (
     edge_lists,
     is_dense_graph,
     is_sparse_matrix,
     sizes_of_tables,
 )
+from gnncheck.inference.fixed.paths import arrays_in
 
 #: Signals on a graph are ``[B, T, N, C]``. A sequence model's have an axis less.
 _SIGNAL_AXES = 4

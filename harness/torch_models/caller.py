@@ -197,9 +197,10 @@ class Caller:
 
     def invoke(self, model: Any, arguments: Mapping[str, Any]) -> Any:
         """Call the model on ready arguments, without setting seeds or modes, or catching errors."""
-        if self.fixed_graph is not None:
-            model = partial(self.fixed_graph, model)
-        call = partial(invoke, model, arguments, self.spec.positional, self.call)
+        own_call = self.call
+        if self.fixed_graph is not None:  # It makes the user's own call in its turn.
+            model, own_call = partial(self.fixed_graph, model, own_call=own_call), None
+        call = partial(invoke, model, arguments, self.spec.positional, own_call)
         if self.compilations is None:
             return call()
         return self.compilations.call(call)

@@ -88,7 +88,7 @@ class DeepCopy:
         new_globals = self._memo.setdefault(id(original.__globals__), dict(original.__globals__))
 
         # It is made empty and filled afterwards, since a function may refer to itself.
-        new = _function_like(original, new_globals, new_cells)
+        new = function_like(original, new_globals, new_cells)
         new.__code__ = code.replace()  # torch.compile keeps its cache on the code object.
         self._memo[id(original)] = new
 
@@ -227,7 +227,7 @@ def _uncopyable(value: Any, seen: set[int]) -> list[Any]:
     return []
 
 
-def _function_like(
+def function_like(
     function: FunctionType, scope: dict[str, Any], cells: tuple[CellType, ...]
 ) -> FunctionType:
     """The same function, with other globals and another closure."""
@@ -282,7 +282,7 @@ def _rebind_closures(parts: list[Any], memo: Memo) -> None:
 def _rebound(function: FunctionType, memo: Memo, depth: int = 0) -> FunctionType:
     """The function, with a closure that refers to the copies."""
     cells = tuple(_rebound_cell(cell, memo, depth) for cell in function.__closure__ or ())
-    return _function_like(function, function.__globals__, cells)
+    return function_like(function, function.__globals__, cells)
 
 
 def _rebound_cell(cell: CellType, memo: Memo, depth: int) -> CellType:

@@ -1,12 +1,20 @@
 """Models of one fixed graph: what they hold is renumbered, and their faults still show."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch import nn
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 from torch_geometric.nn import GCNConv, LightGCN, RGCNConv
+from torch_geometric.transforms import AddSelfLoops
 
 import gnncheck
+from gnncheck.inference.binding import bind
+from gnncheck.properties.engine.model import Setup
+from gnncheck.properties.engine.outputs import in_order_of
+from gnncheck.properties.engine.tolerance import ROUGHLY
+from gnncheck.properties.laws.symmetry import renumbered
 from models import fixed_graphs as fixed
 
 
@@ -27,10 +35,26 @@ def is_read_as_fixed(model, example):
     return bool(gnncheck.infer(model, example=example).fields_of(gnncheck.OwnNodes))
 
 
+def respects_its_numbering(model, **options):
+    """The verdict of `permutation` on a few graphs. The model must be read with no doubt."""
+    bound = bind(model, options)
+    [order] = bound.spec.fields_of(gnncheck.OwnNodes)
+    assert not order.guess.doubt
+    bound = bound.copy(Setup(perturbation_seed=1))
+    for [graph] in bound.binding.probes:
+        moved = bound.spec.schema.repair(renumbered(graph))
+        [before], [after] = bound([graph]), bound([moved])
+        after = in_order_of(graph, moved, after)
+        if not all(ROUGHLY.agree(part.values, after[path].values) for path, part in before.items()):
+            return False
+    return True
+
+
 @pytest.mark.parametrize("kind", fixed.MODELS)
-def test_a_model_of_one_graph_passes_and_its_faulty_twin_fails(kind):
-    assert check(built(kind), laws=["permutation"]).ok
-    assert failed(check(built(kind, faulty=True), laws=["permutation"])) == ["permutation"]
+def test_a_model_of_one_graph_is_renumbered_and_its_faulty_twin_shows(kind):
+    model, twin = built(kind), built(kind, faulty=True)
+    assert respects_its_numbering(model, example=model.example())
+    assert not respects_its_numbering(twin, example=twin.example())
 
 
 @pytest.mark.parametrize("kind", [fixed.TwoTables, fixed.WaveNet, fixed.Cached])
@@ -69,6 +93,89 @@ def test_it_needs_no_example_if_its_data_or_its_one_size_shows_the_nodes():
     assert gnncheck.check(built(fixed.BothTablesOut), laws=["permutation"]).ok
 
 
+def as_closure(model):
+    x, edge_index = model.example()
+    return (lambda x: model(x, edge_index)), {"example": (x,)}
+
+
+def as_defaults_and_partial(model):
+    x, edge_index = model.example()
+
+    def encode(net, x, edges=edge_index):
+        return net(x, edges)
+
+    return partial(encode, model), {"example": (x,)}
+
+
+def as_global_tensors(model):
+    scope = {"roads": fixed.roads(), "rows": torch.randn(fixed.SENSORS, 4), "spoilt": model.spoilt}
+    function = eval("lambda x: roads @ spoilt(x + rows)", scope)
+    return function, {"example": model.example()[:1]}
+
+
+def as_method_of_a_trainer(model):
+    class Trainer:
+        def __init__(self):
+            self.model, self.data = model, Data(*model.example())
+
+        def predict(self):
+            return self.model(self.data.x, self.data.edge_index)
+
+    return Trainer().predict, {}
+
+
+def with_call_and_example(model):
+    x, edge_index = model.example()
+    return model, {"example": (x,), "call": lambda net, x: net(x, edge_index)}
+
+
+def call_on_data(net, graphs):
+    batch = Batch.from_data_list(graphs)
+    return net(batch.x, batch.edge_index)
+
+
+def with_call_and_data(model):
+    return model, {"data": [Data(*model.example())], "call": call_on_data}
+
+
+def with_transform(model):
+    return model, {"data": [Data(*model.example())], "transform": AddSelfLoops()}
+
+
+def with_call_and_transform(model):
+    return model, with_transform(model)[1] | {"call": call_on_data}
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        as_closure,
+        as_defaults_and_partial,
+        as_global_tensors,
+        as_method_of_a_trainer,
+        with_call_and_example,
+        with_call_and_data,
+        with_transform,
+        with_call_and_transform,
+    ],
+)
+def test_it_may_be_given_in_any_way(given):
+    model, options = given(built(fixed.SensorRows))
+    assert respects_its_numbering(model, **options)
+    model, options = given(built(fixed.SensorRows, faulty=True))
+    assert not respects_its_numbering(model, **options)
+
+
+@pytest.mark.parametrize("given", [as_closure, with_call_and_data])
+def test_a_function_or_a_call_is_reproduced(given):
+    model, options = given(built(fixed.SensorRows, faulty=True))
+    [result] = gnncheck.check(model, laws=["permutation"], **options).results
+    script = result.counterexample.reproduction
+    with pytest.raises(AssertionError):
+        exec(script, {"model": model, "call": call_on_data})
+    exec(script, {"model": given(built(fixed.SensorRows))[0], "call": call_on_data})
+
+
 def test_pygs_own_tables_are_inputs():
     edges = fixed.ring(13)
     featureless = RGCNConv(13, 4, num_relations=6, num_bases=2)
@@ -99,6 +206,27 @@ def test_a_dense_readout_goes_on_failing(how):
     example = torch.randn(11, 4), fixed.ring(11)
     report = gnncheck.check(Readout(how), example=example, laws=["permutation"])
     assert failed(report) == ["permutation"]
+
+
+def test_a_dense_readout_is_no_fixed_graph_as_a_function_either():
+    shares = torch.randn(11)
+    example = torch.randn(11, 4), fixed.roads()
+    assert not is_read_as_fixed(lambda x, adj: shares @ (adj @ x), example)
+
+
+def test_samples_beside_a_table_are_not_read_as_nodes():
+    """AGCRN's cell, which is given the table that its graph is learnt from."""
+
+    def cell(x, table):  # [B, N, C] and [N, D]
+        return (table @ table.T).softmax(1) @ x
+
+    spec = gnncheck.infer(cell, example=(torch.randn(3, 11, 2), torch.randn(11, 4)))
+    assert spec.examples[0].num_nodes == 11
+
+
+def test_a_graph_that_is_learnt_with_noise_shows_the_nodes():
+    model = built(fixed.ChosenRows)  # No renumbering keeps its outputs.
+    assert gnncheck.infer(model, example=model.example()).examples[0].num_nodes == fixed.SENSORS
 
 
 def test_a_width_that_equals_the_number_of_nodes_fixes_no_graph():

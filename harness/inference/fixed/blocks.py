@@ -1,32 +1,34 @@
-"""Finds what in a call, and in the model, is renumbered with the nodes of its one graph.
+"""Searches for what must be renumbered together with the nodes of a model's one graph.
 
-A *place* is an ``Axis`` of an array, the ``Values`` of an index, or a ``Follower``: the rows that
-go with a sparse matrix's entries. A *block* is a range of nodes, such as a recommender's users,
-with its places. The model *respects* them if its outputs follow when they are renumbered together.
-
-The search starts from *proposed* places, and must keep the *anchors* among them. A place is
-*telling* if renumbering changes its array, and the model reads that.
+A *place* is an axis of an array, or the values of an index. A *block* is a range of nodes with the
+places that count it. The model *respects* a block if renumbering those places together only
+renumbers its outputs. Most models have one block. A recommender has its users and its items.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
-from gnncheck.inference.example.sparse import stored_entries
 from gnncheck.inference.fixed.calls import Block
-from gnncheck.inference.fixed.example import BlockExample, HeldExample
-from gnncheck.inference.fixed.holdings import held_values
-from gnncheck.inference.fixed.nodes import Nodes, is_dense_graph, is_sparse_matrix
-from gnncheck.inference.fixed.uses import Uses
-from gnncheck.inference.symmetry.places import Axis, Follower, Place, Values, places_of_size
-from gnncheck.inference.symmetry.search import SymmetrySearch
+from gnncheck.inference.fixed.example import HeldExample
+from gnncheck.inference.fixed.nodes import Nodes
+from gnncheck.inference.fixed.places import (
+    joined_tables,
+    likely_places,
+    places_of_all_blocks,
+    places_of_block,
+    places_of_graph,
+    two_sides,
+)
+from gnncheck.inference.symmetry.calls import ExampleCall, Outputs
+from gnncheck.inference.symmetry.places import Arrays, Axis, Place
+from gnncheck.inference.symmetry.search import Symmetry, SymmetrySearch
 
 
 class Numbering(NamedTuple):
-    """The first block has all the nodes. If ``is_respected``, the example confirmed all blocks."""
+    """The first block has all the nodes. ``is_respected`` holds for all blocks, on the example."""
 
     blocks: tuple[Block, ...]
     is_respected: bool
@@ -35,191 +37,132 @@ class Numbering(NamedTuple):
     def places(self) -> list[Place]:
         return [place for block in self.blocks for place in block.places]
 
+    @property
+    def paths(self) -> list[str]:
+        """Of the arrays that move, each once."""
+        return list(dict.fromkeys(place.path for place in self.places))
 
-def find_numbering(example: HeldExample, nodes: Nodes, uses: Uses) -> Numbering:
-    """One that the model respects, or else the proposed one, under which it will fail."""
-    finder = _Finder(example, nodes, uses)
+
+def find_numbering(example: HeldExample, nodes: Nodes) -> Numbering:
+    """One that the model respects, or else the likeliest one, under which it will fail."""
     if len(nodes.sizes) > 1:
-        return finder.in_blocks(nodes.sizes)
+        return _in_blocks(example, nodes, nodes.sizes)
     if nodes.copies > 1:
-        return finder.repeated(copies=nodes.copies)
-    if sizes := finder.joined_sizes():
-        return finder.in_blocks(sizes)
-    whole = finder.as_a_whole()
-    if whole.is_respected:
-        return whole
-    for times in finder.multiples():
-        for copies, width in ((1, times), (times, 1)):  # [N * C], and then [C * N].
-            if (numbering := finder.repeated(copies, width)).is_respected:
-                return numbering
-    if sizes := finder.sides():
-        return finder.in_blocks(sizes)
-    return whole
+        return _with_repeats(example, nodes, copies=nodes.copies, width=1)
+    if tables := joined_tables(example, nodes.count):
+        return _in_blocks(example, nodes, [length for length, _ in tables])
+
+    plain = _in_one_block(example, nodes)
+    if plain.is_respected:
+        return plain
+    for copies, width in _possible_repeats(example, nodes.count):
+        numbering = _with_repeats(example, nodes, copies, width)
+        if numbering.is_respected:
+            return numbering
+    if sizes := two_sides(example, nodes):
+        return _in_blocks(example, nodes, sizes)
+    return plain
 
 
-class _Finder:
-    def __init__(self, example: HeldExample, nodes: Nodes, uses: Uses) -> None:
-        self._example, self._nodes, self._uses = example, nodes, uses
-        self._arrays, self._count = example.arrays, nodes.count
+def _in_one_block(example: HeldExample, nodes: Nodes) -> Numbering:
+    likely = likely_places(example, nodes, nodes.count)
+    search = SymmetrySearch(example)
+    # The graph must move, or else any one array. `telling` keeps those that affect the outputs.
+    required = search.telling(places_of_graph(example, nodes, likely), nodes.count)
+    required = required or search.telling(likely, nodes.count)[:1]
+    places, is_respected = _nearest(example, search, nodes.count, required, likely)
+    return Numbering((Block(0, nodes.count, places),), is_respected)
 
-    def as_a_whole(self) -> Numbering:
-        proposed = self._proposed(self._count)
-        search = SymmetrySearch(self._example)
-        of_graph = [place for place in proposed if self._is_of_graph(place)]
-        anchors = search.telling(of_graph, self._count)
-        if not anchors:
-            anchors = search.telling(proposed, self._count)[:1]
-        places, is_respected = _nearest(search, self._count, anchors, proposed)
-        return Numbering((Block(0, self._count, places),), is_respected)
 
-    def multiples(self) -> list[int]:
-        """How many entries for each node the model's longer vectors might have."""
-        lengths = {
-            len(array)
-            for path, array in self._example.held.items()
-            if array.dim() == 1 and path not in self._uses.layers
-            if not self._uses.is_summed_over(path, len(array))
-        }
-        longer = sorted(length for length in lengths if length > self._count)
-        return [length // self._count for length in longer if length % self._count == 0]
+def _in_blocks(example: HeldExample, nodes: Nodes, sizes: Sequence[int]) -> Numbering:
+    """Each block is searched on its own. What counts all the nodes follows every one of them."""
+    whole = Block(0, nodes.count, tuple(places_of_all_blocks(example, nodes, sizes)))
+    blocks, all_are_respected = [whole], True
+    for number, start in enumerate(accumulate(sizes[:-1], initial=0)):
+        taken = {place for block in blocks for place in block.places}
+        fitting = places_of_block(example, nodes, sizes, number)
+        likely = Block(start, sizes[number], tuple(each for each in fitting if each not in taken))
+        block, is_respected = _searched_within(whole, likely, example, nodes)
+        blocks.append(block)
+        all_are_respected &= is_respected or block.size == 1
+    return Numbering(tuple(blocks), all_are_respected)
 
-    def repeated(self, copies: int, width: int = 1) -> Numbering:
-        """What lists each node several times follows it in each place."""
-        followers = tuple(self._proposed(copies * width * self._count))
-        repeated = Block(0, self._count, followers, copies, width)
-        search = SymmetrySearch(BlockExample(self._example, repeated, 0, self._count))
-        anchors: list[Place] = [Axis(BlockExample.JOINED, 0)]
-        proposed = self._proposed(self._count)
-        anchors += filter(self._is_of_graph, proposed)
-        places, is_respected = _nearest(search, self._count, anchors, proposed)
-        return Numbering((Block(0, self._count, places), repeated), is_respected)
 
-    def in_blocks(self, sizes: Sequence[int]) -> Numbering:
-        """Each block is a set of its own. What numbers all the nodes follows every one of them."""
-        starts = [0, *accumulate(sizes[:-1])]
-        joined = [
-            place
-            for place in self._proposed(self._count)
-            if isinstance(place, Axis | Follower) or self._names_any_block(place, sizes)
-        ]
-        whole = Block(0, self._count, tuple(joined))
-        blocks, taken, is_respected = [whole], set(joined), True
-        for number, (start, size) in enumerate(zip(starts, sizes, strict=True)):
-            proposed = [
-                place
-                for place in self._proposed(size, or_among=self._count)
-                if place not in taken and self._may_be_in_block(place, number, sizes)
-            ]
-            search = SymmetrySearch(BlockExample(self._example, whole, start, size))
-            anchors: list[Place] = [Axis(BlockExample.JOINED, 0)]
-            anchors += [place for place in proposed if self._is_of_graph(place)]
-            places, was_found = _nearest(search, size, anchors, proposed)
-            blocks.append(Block(start, size, places))
-            taken.update(places)
-            is_respected &= was_found or size == 1
-        return Numbering(tuple(blocks), is_respected)
+def _with_repeats(example: HeldExample, nodes: Nodes, copies: int, width: int) -> Numbering:
+    """For a model in which some arrays have several rows for each node, as ``Block`` describes."""
+    count = nodes.count
+    longer = likely_places(example, nodes, copies * width * count)
+    repeated = Block(0, count, tuple(longer), copies, width)
+    likely = Block(0, count, tuple(likely_places(example, nodes, count)))
+    block, is_respected = _searched_within(repeated, likely, example, nodes)
+    return Numbering((block, repeated), is_respected)
 
-    def joined_sizes(self) -> list[int]:
-        """The lengths of the tables that the model joins into one with a row for each node."""
-        return [length for length, _ in self._joined_tables()]
 
-    def sides(self) -> list[int]:
-        """Two sizes, if every edge leads from the first nodes to the rest, or back."""
-        ends = self._ends()
-        ends = ends[:, ends[0] != ends[1]]
-        if not ends.numel():
-            return []
-        # The second side starts above each edge's lower end, and at or below each upper end.
-        lower_ends, upper_ends = ends.amin(0), ends.amax(0)
-        lowest, highest = int(lower_ends.max()) + 1, int(upper_ends.min())
-        if lowest > highest:
-            return []
-        # Nodes with no edge may lie between the sides, and a setting then says where they meet.
-        settings = held_values(self._example.template.root).values()
-        meetings = (each for each in settings if type(each) is int and lowest <= each <= highest)
-        first = next(meetings, lowest)
-        return [first, self._count - first]
+def _possible_repeats(example: HeldExample, num_nodes: int) -> Iterator[tuple[int, int]]:
+    """The ``copies`` and ``width`` that would explain a held vector, such as a norm's weight."""
+    lengths = {
+        len(array)
+        for path, array in example.held.items()
+        if array.dim() == 1 and path not in example.uses.layers
+        if not example.uses.is_summed_over(path, len(array))
+    }
+    for length in sorted(lengths):
+        if length > num_nodes and length % num_nodes == 0:
+            yield 1, length // num_nodes  # [N * C]
+            yield length // num_nodes, 1  # [C * N]
 
-    def _ends(self) -> Tensor:
-        """``[2, E]``, from the edge list or else the first matrix."""
-        if lines := self._nodes.ends:
-            return torch.stack([end.of(self._arrays[end.path]) for end in (lines[0], lines[-1])])
-        for array in self._arrays.values():
-            if array.shape == (self._count, self._count):
-                return stored_entries(array.to_sparse()).indices
-        return torch.empty(2, 0)
 
-    def _joined_tables(self) -> list[tuple[int, Collection[str]]]:
-        """The length and source paths of each part that is concatenated into all the nodes' rows.
-
-        Each part must be a table of its own. A slice that is put back is no block.
-        """
-        lengths = {path: len(array) for path, array in self._example.held.items()}
-        for parts in self._uses.joins:
-            has_all_nodes = len(parts) > 1 and sum(length for length, _ in parts) == self._count
-            are_tables = all(length in map(lengths.get, sources) for length, sources in parts)
-            if has_all_nodes and are_tables:
-                return parts
-        return []
-
-    def _proposed(self, size: int, or_among: int | None = None) -> list[Place]:
-        """The places that a set of this size most likely numbers, by how the call used them."""
-
-        def is_likely(place: Place) -> bool:
-            if not isinstance(place, Values):
-                return place.path not in self._uses.layers
-            picked = self._uses.picked[place.path]
-            if not picked:
-                return place in self._nodes.ends
-            # The relation in a triple is below the number of entities too.
-            highest = place.of(self._arrays[place.path]).max()
-            tightest = min((length for length in picked if length > highest), default=None)
-            return tightest is not None and tightest in (size, or_among)
-
-        return [place for place in places_of_size(self._arrays, size) if is_likely(place)]
-
-    def _is_of_graph(self, place: Place) -> bool:
-        """Whether it is an end of a list of pairs, or an axis of an untrained adjacency matrix."""
-        if place in self._nodes.ends:
-            return len(self._nodes.ends) == 2
-        array = self._arrays[place.path]
-        if not isinstance(place, Axis) or place.path in self._example.weights:
-            return False
-        is_matrix = is_sparse_matrix(array) or (not self._nodes.ends and is_dense_graph(array))
-        return is_matrix and place.axis >= array.dim() - 2
-
-    def _names_any_block(self, place: Values, sizes: Sequence[int]) -> bool:
-        """Whether an index counts over all the nodes, and not from the start of its own block."""
-        index = place.of(self._arrays[place.path])
-        is_beyond_each = index.max() >= max(sizes)
-        is_in_last = index.min() >= self._count - sizes[-1]
-        return bool(is_beyond_each or is_in_last)
-
-    def _may_be_in_block(self, place: Place, number: int, sizes: Sequence[int]) -> bool:
-        """Whether a place that fits block ``number`` by its size is not another block's."""
-        if len(self._nodes.sizes) == 2 and place in self._nodes.ends:
-            return place == self._nodes.ends[number]
-        parts = enumerate(self._joined_tables())
-        holders = [block for block, (_, sources) in parts if place.path in sources]
-        if isinstance(place, Axis) and holders:
-            return number in holders
-        if isinstance(place, Values):
-            highest = place.of(self._arrays[place.path]).max()
-            return sizes[number] == min(size for size in sizes if size > highest)
-        return True
+def _searched_within(
+    outer: Block, likely: Block, example: HeldExample, nodes: Nodes
+) -> tuple[Block, bool]:
+    """The block nearest to ``likely``, where ``outer`` moves along. And whether it is respected."""
+    search = SymmetrySearch(_WithinBlock(example, outer, likely.start, likely.size))
+    required = [_OUTER, *places_of_graph(example, nodes, likely.places)]
+    places, is_respected = _nearest(example, search, likely.size, required, likely.places)
+    return likely._replace(places=places), is_respected
 
 
 def _nearest(
+    example: HeldExample,
     search: SymmetrySearch,
     size: int,
-    anchors: Sequence[Place],
-    proposed: Sequence[Place],
+    required: Sequence[Place],
+    likely: Sequence[Place],
 ) -> tuple[tuple[Place, ...], bool]:
-    """The places of the nearest symmetry and True, or else the proposed ones and False."""
-    found = search.nearest(size, anchors, proposed)
+    """The respected places that differ least from the ``likely`` and True, or those and False."""
+    found = search.nearest(size, required, likely)
     if found is None:
-        return tuple(proposed), False
-    # What the example leaves idle may matter on another graph, or in training.
-    idle = set(proposed) - set(search.telling(proposed, size))
-    places = [place for place in found.places | idle if place.path != BlockExample.JOINED]
-    return tuple(sorted(places, key=repr)), True
+        return tuple(likely), False
+    # The search drops what has little or no effect on the example. On another graph it may matter.
+    without_effect = set(likely) - set(search.telling(likely, size))
+    weights = {place for place in likely if place.path in example.weights} - without_effect
+    places = found.places
+    if search.respects(Symmetry(size, places | weights)):
+        places |= weights
+    return tuple(sorted((places | without_effect) - {_OUTER}, key=repr)), True
+
+
+#: The one array that stands, in a search, for all the places of an outer block.
+_OUTER = Axis("<outer>", 0)
+
+
+class _WithinBlock(ExampleCall):
+    """The example with a further array, ``_OUTER``, that has a row for each node of one block.
+
+    The search can renumber only whole axes. When it moves that array's rows, this class moves the
+    same nodes in each place of the ``outer`` block, such as the items in a joined matrix.
+    """
+
+    def __init__(self, example: HeldExample, outer: Block, start: int, size: int) -> None:
+        self._held_example, self._outer, self._start = example, outer, start
+        self.arrays = example.arrays | {_OUTER.path: torch.arange(size, dtype=torch.float64)}
+
+    def outputs(self, changes: Arrays) -> Outputs | None:
+        changes = dict(changes)
+        order = changes.pop(_OUTER.path, self.arrays[_OUTER.path]).long()
+        if len(order.unique()) < len(order):  # It is no permutation.
+            return None
+        node_order = torch.arange(self._outer.size)
+        node_order[self._start : self._start + len(order)] = self._start + order
+        moved = self._outer.renumbered(self._held_example.arrays | changes, node_order)
+        return self._held_example.outputs(changes | moved)

@@ -1,7 +1,11 @@
-"""Calls a model of one fixed graph with its nodes in another order, or with fewer edges."""
+"""Calls a model of one fixed graph with its nodes in another order, or with fewer edges.
 
-from collections.abc import Mapping
-from contextlib import ExitStack
+A *place* is what counts the nodes in one array: an ``Axis``, or the ``Values`` of an index. Arrays
+go by their paths, such as ``edge_index`` for an argument, or ``self.table`` if the model holds it.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,24 +14,20 @@ from torch import Tensor
 
 from gnncheck.generators.notation import settings_of
 from gnncheck.inference.example.sparse import stored_entries, with_entries
-from gnncheck.inference.fixed.holdings import (
-    HELD,
-    arrays_in,
-    forgetting,
-    held_values,
-    holding,
-    module_of,
-    with_arrays,
-)
+from gnncheck.inference.fixed.holdings import HELD, forgetting, held_values, holding
+from gnncheck.inference.fixed.paths import arrays_in, with_arrays
 from gnncheck.inference.symmetry.places import Axis, Follower, Place, Values, renumbered
 
 
 class Block(NamedTuple):
     """Nodes with consecutive numbers, and the ``places`` that count them from 0.
 
-    A recommender's users are one block and its items the next. A place in the joined matrix
-    belongs to a block of all the nodes. Its places may count several ``copies`` of it, end to end,
-    or each node ``width`` times in a row, as a norm over the nodes and their channels does.
+    A recommender's users are one block, and its items the next. Its joined matrix is a place of a
+    third block, which has all the nodes.
+
+    Attributes:
+        copies: how often the places list all the nodes, end to end, as a batch does.
+        width: how many rows in a row each node has there, as in a norm over ``N * C`` channels.
     """
 
     start: int
@@ -78,16 +78,17 @@ class FixedGraph:
         *args: Any,
         node_order: Tensor,
         kept_edges: Tensor | None = None,
+        own_call: Callable[..., Any] | None = None,
         **keywords: Any,
     ) -> Any:
         """Node ``i`` is what was node ``node_order[i]``.
 
         ``kept_edges`` are places in the edge list, or for matrices ``[2, E]`` pairs of new numbers.
+        ``own_call`` is the user's ``call=``, if any.
         """
-        module = module_of(model)
-        assert module is not None
+        model = called_through(own_call, model)
         arguments = dict(zip(self.names, args, strict=True)) | keywords
-        originals = arrays_in(arguments) | arrays_in(held_values(module), self.paths)
+        originals = arrays_in(arguments) | arrays_in(held_values(model), self.paths)
         for path, array in originals.items():
             is_inside_an_argument = path not in arguments and not path.startswith(HELD)
             if is_inside_an_argument:
@@ -95,9 +96,7 @@ class FixedGraph:
 
         arrays = originals | self._moved(originals, node_order, kept_edges)
         versions = {path: array._version for path, array in arrays.items()}
-        with ExitStack() as stack:
-            if not self.keeps_state:
-                stack.enter_context(forgetting(module))
+        with nullcontext() if self.keeps_state else forgetting(model):
             result = call_with(model, arguments, len(args), arrays)
 
         # A write into a renumbered array must show as one into the original would.
@@ -140,15 +139,20 @@ class FixedGraph:
         ]
 
 
+def called_through(call: Callable[..., Any] | None, model: Any) -> Any:
+    """The model and the user's ``call=`` as one function, which holds what either does."""
+    if call is None:
+        return model
+    return lambda *args, **keywords: call(model, *args, *keywords.values())
+
+
 def call_with(
     model: Any, arguments: Mapping[str, Any], positional: int, arrays: Mapping[str, Tensor]
 ) -> Any:
     """One call, with these arrays in place of those in the arguments and in the model."""
-    module = module_of(model)
-    assert module is not None
     items = [(name, with_arrays(value, name, arrays)) for name, value in arguments.items()]
-    with holding(module, arrays):
-        return model(*(value for _, value in items[:positional]), **dict(items[positional:]))
+    with holding(model, arrays) as changed:
+        return changed(*(value for _, value in items[:positional]), **dict(items[positional:]))
 
 
 def _as_encoded(array: Tensor, device: torch.device) -> Tensor:

@@ -1,22 +1,26 @@
-"""The user's call together with all that the model holds, for the search of symmetries.
+"""One call of a model, to be repeated with some of its arrays changed.
 
-That search renumbers axes of the arrays, and sees whether the outputs follow. A model *holds* the
-arrays among its weights, buffers and attributes, where it may keep its graph.
+The arrays go by their paths. They are *given* in the call, as ``data.x`` is, or else *held* by the
+model, as ``self.table`` is: among its weights, buffers and attributes, or in a function's closure.
 """
 
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext, suppress
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from gnncheck.containers import tensors
-from gnncheck.inference.fixed.calls import Block, call_with
-from gnncheck.inference.fixed.holdings import HELD, arrays_in, held_values
+from gnncheck.inference.fixed.calls import call_with, called_through
+from gnncheck.inference.fixed.holdings import HELD, held_values
+from gnncheck.inference.fixed.paths import arrays_in
+from gnncheck.inference.fixed.uses import Uses
 from gnncheck.inference.symmetry.calls import ExampleCall, Outputs, comparable
 from gnncheck.inference.symmetry.places import Arrays
 from gnncheck.instruments.locations import enter
+from gnncheck.instruments.recorder import Recorder
 from gnncheck.properties.engine.clock import before_a_call
 from gnncheck.properties.engine.devices import CPU
 from gnncheck.properties.engine.seeding import seed_all
@@ -24,21 +28,28 @@ from gnncheck.torch_models.caller import as_arrays
 from gnncheck.torch_models.copies import ModelCopy
 from gnncheck.torch_models.cpu_trial import KeptOnCpu
 
-#: Is given the arrays of a call by their paths, and gives what to run the call inside.
-During = Callable[[Mapping[str, Tensor]], AbstractContextManager[object]]
-
 
 class HeldExample(ExampleCall):
-    """One call of a module, on the CPU. Each repetition runs on a new copy.
+    """The call is on the CPU, and each repetition runs on a new copy of the ``template``.
 
     Attributes:
-        arrays: those of the arguments, and then those that the model holds.
-        weights: the paths of those that are trained.
+        positional: how many of the ``arguments`` go by position.
+        own_call: the user's ``call=``, if any.
+        arrays: the given ones, and then the held ones.
+        weights: the paths of the held ones that are trained.
     """
 
-    def __init__(self, template: ModelCopy, arguments: Mapping[str, Any], positional: int) -> None:
-        self.template, self.arguments, self.positional = template, dict(arguments), positional
-        found = arrays_in(self.arguments | held_values(template.root))
+    def __init__(
+        self,
+        template: ModelCopy,
+        arguments: Mapping[str, Any],
+        positional: int,
+        own_call: Callable[..., Any] | None,
+    ) -> None:
+        self.template, self.own_call = template, own_call
+        self.arguments, self.positional = dict(arguments), positional
+        self.held_values = held_values(called_through(own_call, template.model))
+        found = arrays_in(self.arguments | self.held_values)
         found = {path: array for path, array in found.items() if array.dim() and array.numel()}
         self.arrays = {path: array.detach().cpu() for path, array in found.items()}
         self.weights = frozenset(path for path in self.held if found[path].requires_grad)
@@ -65,48 +76,34 @@ class HeldExample(ExampleCall):
         self.flat_shapes[path] = self.arrays[path].shape
         self.arrays[path] = self.arrays[path].unflatten(axis, (num_nodes, -1))
 
-    def call(
-        self, changes: Arrays, copy: ModelCopy | None = None, during: During | None = None
-    ) -> Any:
-        """What the model returns with these arrays changed. Its errors are passed on."""
+    @cached_property
+    def uses(self) -> Uses:
+        """What the call does with each array. Most models are read without recording it."""
+        uses = Uses(self.held, self.weights)
+        # Some code cannot run under a recorder. What was seen until then still happened.
+        with suppress(Exception):
+            self._result({}, self.template.copy(), Recorder(uses.note))
+        return uses
+
+    def outputs(self, changes: Arrays, copy: ModelCopy | None = None) -> Outputs | None:
+        """What the model returns with these arrays changed, or None if it raises."""
+        try:
+            result = self._result(changes, copy or self.template.copy())
+            return comparable(as_arrays(dict(tensors(result, "output"))))
+        except (Exception, SystemExit):
+            return None
+
+    def _result(self, changes: Arrays, copy: ModelCopy, recorder: Recorder | None = None) -> Any:
         before_a_call()
-        copy = copy or self.template.copy()
+        model = called_through(self.own_call, copy.model)
         arrays = {path: array.clone() for path, array in (self.given | dict(changes)).items()}
         for path, shape in self.flat_shapes.items():
             arrays[path] = arrays[path].reshape(shape)
         for path in self._wants_gradient:
             arrays[path].requires_grad_()
+        if recorder is not None:
+            for path, array in (arrays_in(held_values(model)) | arrays).items():
+                recorder.mark(array, path)
         seed_all(0, CPU)
-        context = during(arrays_in(held_values(copy.root)) | arrays) if during else nullcontext()
-        with KeptOnCpu(), context:
-            return enter(call_with, copy.model, self.arguments, self.positional, arrays)
-
-    def outputs(self, changes: Arrays, copy: ModelCopy | None = None) -> Outputs | None:
-        try:
-            return comparable(as_arrays(dict(tensors(self.call(changes, copy), "output"))))
-        except (Exception, SystemExit):
-            return None
-
-
-class BlockExample(ExampleCall):
-    """Shows the search one block of the nodes, such as a recommender's items.
-
-    The axes and indices that number all the nodes (``whole``) appear as one array, ``JOINED``, with
-    a row for each node of the block. Moving its rows moves that part of each of them.
-    """
-
-    JOINED = "<joined>"
-
-    def __init__(self, example: HeldExample, whole: Block, start: int, size: int) -> None:
-        self._whole_example, self._whole, self._start = example, whole, start
-        self.arrays = example.arrays | {self.JOINED: torch.arange(size, dtype=torch.float64)}
-
-    def outputs(self, changes: Arrays) -> Outputs | None:
-        changes = dict(changes)
-        order = changes.pop(self.JOINED, self.arrays[self.JOINED]).long()
-        if len(order.unique()) < len(order):  # It is no permutation.
-            return None
-        node_order = torch.arange(self._whole.size)
-        node_order[self._start : self._start + len(order)] = self._start + order
-        arrays = self._whole_example.arrays | changes
-        return self._whole_example.outputs(changes | self._whole.renumbered(arrays, node_order))
+        with KeptOnCpu(), recorder or nullcontext():
+            return enter(call_with, model, self.arguments, self.positional, arrays)

@@ -1,23 +1,20 @@
 """Proposes how many nodes a model is made for, and which arrays hold its graph.
 
-``given`` arrays are the call's arguments, and ``held`` ones are the model's own. A *line* is one
-row or column of an index, such as the sources of the edges. A *table* is a held array that may have
-a row for each node, such as an embedding.
-
-``uses()`` records one call of the model. Its ``picked`` has, for each index, the lengths of the
-axes that it indexed. Its ``routes`` are the indices that did more than look up rows of a weight.
+*Given* arrays are the call's arguments, and *held* ones are the model's own. A *line* is one row
+or column of an index, such as the sources of the edges. A *table* is a held array that may have a
+row for each node, such as an embedding.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 from gnncheck.inference.fixed.example import HeldExample
 from gnncheck.inference.fixed.holdings import HELD
-from gnncheck.inference.fixed.uses import Uses
 from gnncheck.inference.symmetry.places import Values, lines_of
 
 #: A smaller square is more likely a cell or a rotation than a graph.
@@ -32,13 +29,14 @@ class Nodes:
         sizes: one count, or one for each side of a graph whose sides are numbered apart.
         ends: the lines of its edge list, if it has one. A list of triples has three.
         copies: how many copies of the nodes lie end to end in some arrays, as in a batch.
-        is_sure: there is a graph, given or learnt. If not, only a symmetry shows these to be nodes.
+        graph: "stored" in some array, or "learnt" from tables. With None, the nodes are only a size
+            that a table and the features share.
     """
 
     sizes: tuple[int, ...]
     ends: tuple[Values, ...] = ()
     copies: int = 1
-    is_sure: bool = True
+    graph: Literal["stored", "learnt"] | None = "stored"
 
     @property
     def count(self) -> int:
@@ -107,21 +105,16 @@ def _may_be_categories(lines: tuple[Values, ...]) -> bool:
     return not is_two_rows and not lines[0].path.startswith(HELD)
 
 
-def propose_nodes(example: HeldExample, uses: Callable[[], Uses]) -> Nodes | None:
-    """The nodes by the plainest sign of a graph, or None if there is no sign.
-
-    In order: a square sparse matrix, an edge list, a dense matrix, a rectangular sparse one, a
-    table of neighbours, and a table as long as an axis of the features. ``uses`` records the call,
-    and is a function so that most models are spared that.
-    """
+def propose_nodes(example: HeldExample) -> Nodes | None:
+    """The nodes by the plainest sign of a graph, or None if there is no sign."""
     untrained = {path: each for path, each in example.arrays.items() if path not in example.weights}
     return (
         _by_square_matrix(untrained, example, is_graph=_is_sparse_square)
-        or _by_edge_list(untrained, example, uses)
+        or _by_edge_list(untrained, example)
         or _by_square_matrix(untrained, example, is_graph=is_dense_graph)
         or _by_sparse_rectangle(untrained, example)
-        or _by_neighbour_table(example, uses)
-        or _by_table_length(example, uses)
+        or _by_neighbour_table(example)
+        or _by_table_length(example)
     )
 
 
@@ -139,11 +132,9 @@ def _by_square_matrix(
     return None
 
 
-def _by_edge_list(
-    arrays: Mapping[str, Tensor], example: HeldExample, uses: Callable[[], Uses]
-) -> Nodes | None:
+def _by_edge_list(arrays: Mapping[str, Tensor], example: HeldExample) -> Nodes | None:
     for lines in edge_lists(arrays):
-        nodes = _of_edge_list(lines, example, uses)
+        nodes = _of_edge_list(lines, example)
         is_given = lines[0].path in example.given
         if nodes is not None and (is_given or _fits_the_features(nodes.count, example)):
             return nodes
@@ -162,26 +153,26 @@ def _by_sparse_rectangle(arrays: Mapping[str, Tensor], example: HeldExample) -> 
     return None
 
 
-def _by_neighbour_table(example: HeldExample, uses: Callable[[], Uses]) -> Nodes | None:
+def _by_neighbour_table(example: HeldExample) -> Nodes | None:
     """From a held index of ``[N, neighbours]``, whose entries pick among N rows."""
     is_given_only_ids = all(is_index(each) and each.dim() == 1 for each in example.given.values())
     if not is_given_only_ids:
         return None
     for path, array in example.held.items():
         is_table = is_index(array) and array.dim() == 2 and len(array) >= FEWEST_NODES
-        if is_table and len(array) in uses().picked[path]:
+        if is_table and len(array) in example.uses.picked.get(path, ()):
             return Nodes((len(array),))
     return None
 
 
-def _by_table_length(example: HeldExample, uses: Callable[[], Uses]) -> Nodes | None:
+def _by_table_length(example: HeldExample) -> Nodes | None:
     """From a table as long as an axis of the features, above all if a graph is learnt for it."""
     sizes = sizes_of_tables(example.given, example.held)
     if not sizes:
         return None
-    if with_learnt_graph := sizes & uses().learnt_squares:
-        return Nodes((max(with_learnt_graph),))
-    return Nodes((max(sizes),), is_sure=False)
+    if with_learnt_graph := sizes & example.uses.learnt_squares:
+        return Nodes((max(with_learnt_graph),), graph="learnt")
+    return Nodes((max(sizes),), graph=None)
 
 
 def sizes_of_tables(given: Mapping[str, Tensor], held: Mapping[str, Tensor]) -> set[int]:
@@ -228,9 +219,7 @@ def _as_copies(lines: tuple[Values, ...], total: int, example: HeldExample) -> N
     return None
 
 
-def _of_edge_list(
-    lines: tuple[Values, ...], example: HeldExample, uses: Callable[[], Uses]
-) -> Nodes | None:
+def _of_edge_list(lines: tuple[Values, ...], example: HeldExample) -> Nodes | None:
     """The nodes that these lines would be the edges of, or None if they seem to be no edges."""
     highest = [int(line.of(example.arrays[line.path]).max()) for line in lines]
     fewest_nodes = max(highest) + 1
@@ -238,38 +227,26 @@ def _of_edge_list(
     given_lengths = {length for array in features for length in array.shape}
     if fewest_nodes in given_lengths and not _may_be_categories(lines):
         return _as_copies(lines, fewest_nodes, example) or Nodes((fewest_nodes,), lines)
-    has_rows_enough = sum(_table_lengths(example)) >= fewest_nodes or any(
-        length >= fewest_nodes for length in given_lengths
-    )
-    if not has_rows_enough:
+    table_lengths = _table_lengths(example)
+    if max([sum(table_lengths), *given_lengths]) < fewest_nodes:  # Nothing has rows enough.
         return None
-    sizes = _sizes_by_use(lines, highest, given_lengths, _table_lengths(example), uses())
-    return None if sizes is None else Nodes(sizes, lines)
 
-
-def _sizes_by_use(
-    lines: tuple[Values, ...],
-    highest: list[int],
-    given_lengths: set[int],
-    held_lengths: set[int],
-    uses: Uses,
-) -> tuple[int, ...] | None:
-    """``Nodes.sizes`` by the axes that the lines index, since the last nodes may have no edge.
-
-    ``highest`` has the largest entry of each line. Gives None if the lines only look up weights,
-    or if no axis is long enough.
-    """
-    indexed = sorted({size for line in lines for size in uses.picked[line.path]})
-    only_looks_up = indexed and not any(line.path in uses.routes for line in lines)
-    if only_looks_up:
+    # The last nodes may have no edge. So count them by the axes that the lines were seen to index.
+    uses = example.uses
+    indexed = sorted({length for line in lines for length in uses.picked.get(line.path, ())})
+    only_looks_up_weights = indexed and not any(line.path in uses.routes for line in lines)
+    if only_looks_up_weights:
         return None
-    # For each line, the shortest indexed axis that its entries fit, or 0.
-    sides = [next((size for size in indexed if size > each), 0) for each in highest]
-    has_two_tables = len(lines) == 2 and sides[0] != sides[1] and set(sides) <= held_lengths
+    sides = tuple(shortest_above(each, indexed) for each in highest)
+    has_two_tables = len(sides) == 2 and sides[0] != sides[1] and set(sides) <= table_lengths
     if has_two_tables:
-        return tuple(sides)
+        return Nodes(sides, lines)
     concatenated = {sum(length for length, _ in parts) for parts in uses.joins}
-    for lengths in (indexed, given_lengths | held_lengths | concatenated):
-        if fitting := [length for length in lengths if length > max(highest)]:
-            return (min(fitting),)
-    return None
+    others = given_lengths | table_lengths | concatenated
+    count = shortest_above(max(highest), indexed) or shortest_above(max(highest), others)
+    return Nodes((count,), lines) if count else None
+
+
+def shortest_above(entry: int, lengths: Iterable[int]) -> int:
+    """The shortest of these axes that has a row of that number, or 0 if none has."""
+    return min((length for length in lengths if length > entry), default=0)

@@ -1,163 +1,88 @@
-"""Decides whether an example shows a model of one fixed graph, and what follows its nodes."""
+"""Decides whether a call shows a model of one fixed graph, and what follows its nodes.
 
-from collections.abc import Collection, Mapping
-from functools import cache
-from typing import Any, NamedTuple
+Take a recommender with a table of users, a table of items and a sparse matrix of purchases:
 
-import torch
-from torch import Tensor
+1. The matrix proposes the nodes: there are as many as it has rows.
+2. The model cannot take a node more, so that number is part of it.
+3. A search finds what must be renumbered together for its scores to stay the same: both tables,
+   both axes of the matrix, and the ids among the arguments. That is its *numbering*.
+4. The numbering moves arrays that the model holds and reads. So it is made for this one graph.
+"""
+
+from typing import NamedTuple
 
 from gnncheck.inference.fixed.blocks import Numbering, find_numbering
 from gnncheck.inference.fixed.example import HeldExample
-from gnncheck.inference.fixed.holdings import HELD
-from gnncheck.inference.fixed.nodes import Nodes, is_index, propose_nodes
+from gnncheck.inference.fixed.nodes import Nodes, is_dense_floats, is_dense_graph, propose_nodes
+from gnncheck.inference.fixed.one_size import has_one_size
 from gnncheck.inference.fixed.samples import with_fewer_samples
-from gnncheck.inference.fixed.uses import Uses
-from gnncheck.inference.symmetry.places import Axis
 from gnncheck.inference.symmetry.search import SymmetrySearch
-from gnncheck.reference.errors import listing
-from gnncheck.torch_models.copies import ModelCopy
-
-#: A sparse array is made dense to add a node to it, unless it has more entries than this.
-_MOST_TO_DENSIFY = 10**7
 
 
 class FixedReading(NamedTuple):
-    """``doubt`` says why a failure might be a misreading, if it might."""
+    """``example`` is the user's call, as it was simplified for the search."""
 
     example: HeldExample
     nodes: Nodes
     numbering: Numbering
-    doubt: str
 
 
-def read_fixed_graph(
-    template: ModelCopy, arguments: Mapping[str, Any], positional: int
-) -> FixedReading | None:
+def read_fixed_graph(example: HeldExample) -> FixedReading | None:
     """None for a model that holds nothing about its nodes. Most take no call to tell."""
-    example = HeldExample(template, arguments, positional)
-    recorded = cache(lambda: Uses(example))
-    nodes = propose_nodes(example, recorded)
-    if nodes is None or not _may_hold_nodes(example, nodes) or _takes_a_node_more(example, nodes):
+    nodes = propose_nodes(example) if example.held else None
+    if nodes is None or not has_one_size(example, nodes):
         return None
+
+    example = _simplified(example, nodes.count)
     outputs = example.outputs({})
     if not outputs or any(values.dtype.kind != "f" for values in outputs.values()):
         return None
 
-    uses = recorded()
-    example, numbering = _searched(example, nodes, uses)
-    held = [place.path for place in numbering.places if place.path.startswith(HELD)]
-    # A model that sends messages along its graph and then loses them is still made for it.
-    touches_graph = nodes.is_sure and bool(uses.touched & (set(held) - example.weights))
-    if not touches_graph and not any(map(SymmetrySearch(example).is_read, held)):
+    # A dense readout has a weight for each node too. It must stay in place, and so be found out.
+    summed = _summed_over_nodes(example, nodes.count)
+    has_node_outputs = any(nodes.count in values.shape for values in outputs.values())
+    for path in summed & example.weights:
+        if path in example.uses.layers or not has_node_outputs:
+            del example.arrays[path]
+
+    numbering = find_numbering(example, nodes)
+    if nodes.graph is None and not numbering.is_respected:  # Nothing shows these to be nodes.
         return None
-    if numbering.is_respected:
-        return FixedReading(example, nodes, numbering, doubt="")
-    if not nodes.is_sure:
+    held_for_nodes = [path for path in numbering.paths if path in example.held.keys() - summed]
+    if not _reads_any(example, nodes, held_for_nodes):
         return None
-    return FixedReading(example, nodes, numbering, _doubt(example, numbering, uses))
+    return FixedReading(example, nodes, numbering)
 
 
-def _searched(example: HeldExample, nodes: Nodes, uses: Uses) -> tuple[HeldExample, Numbering]:
-    """A weight that is summed over the nodes is a readout's, and stays in place."""
-    of_nodes = {path for path in example.weights if nodes.count in example.arrays[path].shape}
-    summed = {path for path in of_nodes if uses.is_summed_over(path, nodes.count)}
-    searched = _for_the_search(example, nodes.count, left_out=summed)
-    numbering = find_numbering(searched, nodes, uses)
-    return searched, numbering
-
-
-def _may_hold_nodes(example: HeldExample, nodes: Nodes) -> bool:
-    """Whether the model stores edges, or arrays whose shapes allow a row for each node."""
-    if len(nodes.sizes) > 1 or any(nodes.count in array.shape for array in example.held.values()):
-        return True
-    if nodes.has_held_list:
-        return True
-    lengths = [len(array) for array in example.held.values() if array.dim() == 2]
-    has_features = any(nodes.count in each.shape for each in example.features.values())
-    return not has_features and sum(lengths) >= nodes.count  # Its tables may be joined.
-
-
-def _takes_a_node_more(example: HeldExample, nodes: Nodes) -> bool:
-    """Whether it runs with a further node, so that a weight has the nodes' size by chance."""
-    if nodes.has_held_list:  # It would run, and leave that node without edges.
-        return False
-    count, lists = nodes.count * nodes.copies, {line.path for line in nodes.ends}
-    by_node = {
-        path: array
-        for path, array in example.given.items()
-        if count in array.shape and path not in lists
-    }
-    if not any(array.is_floating_point() or len(array) == count for array in by_node.values()):
-        return False
-
-    if any(
-        array.layout != torch.strided and array.numel() > _MOST_TO_DENSIFY
-        for array in by_node.values()
-    ):
-        return False
-    has_square = any(array.shape.count(count) > 1 for array in by_node.values())
-    for every_axis in (True, False) if has_square else (True,):
-        changes = {path: _grown(array, count, every_axis) for path, array in by_node.items()}
-        if example.outputs(changes) is not None:
-            return True
-    return False
-
-
-def _grown(array: Tensor, count: int, every_axis: bool) -> Tensor:
-    """The array with its last row repeated along the first axis of length ``count``.
-
-    With ``every_axis``, an array that is sparse or has zeros grows along all such axes.
-    """
-    axes = [axis for axis, length in enumerate(array.shape) if length == count]
-    is_matrix = array.layout != torch.strided or bool((array == 0).any())
-    dense = array.to_dense()
-    for axis in axes if every_axis and is_matrix else axes[:1]:
-        dense = torch.cat([dense, dense.narrow(axis, count - 1, 1)], axis)
-    return dense if array.layout == torch.strided else dense.to_sparse(layout=array.layout)
-
-
-def _for_the_search(example: HeldExample, count: int, left_out: Collection[str]) -> HeldExample:
-    """The example with few samples, and no ties among its weights."""
+def _simplified(example: HeldExample, num_nodes: int) -> HeldExample:
+    """The call with few samples, no ties among its weights, and an axis for flattened nodes."""
     template = example.template.copy()
     template.perturb(seed=1)
-    arguments = with_fewer_samples(example, count)
-    searched = HeldExample(template, arguments, example.positional)
-    for path in left_out:
-        del searched.arrays[path]
-    for path, array in searched.features.items():
-        is_flat = array.dim() > 1 and count not in array.shape and array.shape[-1] % count == 0
-        if is_flat and path in arguments:
-            searched.unflatten(path, array.dim() - 1, count)
-    return searched
+    arguments = with_fewer_samples(example, num_nodes)
+    simplified = HeldExample(template, arguments, example.positional, example.own_call)
+    for path, array in simplified.features.items():
+        lacks_node_axis = array.dim() > 1 and num_nodes not in array.shape
+        if lacks_node_axis and array.shape[-1] % num_nodes == 0 and path in arguments:
+            simplified.unflatten(path, array.dim() - 1, num_nodes)  # [B, N * C] to [B, N, C]
+    return simplified
 
 
-def _doubt(example: HeldExample, numbering: Numbering, uses: Uses) -> str:
-    """Why no symmetry may have been found, other than that the model has a fault."""
-    sizes = {block.size for block in numbering.blocks}
-    moved = {place.path for place in numbering.places}
-    # An array of another library's cannot be followed, and so seems to come from elsewhere.
-    if sizes & uses.unseen and moved <= uses.touched:
-        return (
-            "It reads an array with a row for each node that is neither an argument nor a tensor "
-            "of the model, and so cannot be renumbered. Make it an attribute of the model."
-        )
-    count = numbering.blocks[0].size
-    left = {path: each for path, each in example.arrays.items() if path not in moved}
-    # Row pointers and tables with a padding row have one row more than there are nodes.
-    longer = [
-        path
-        for path, array in left.items()
-        if len(array) == count + 1 and path not in uses.layers
-        if is_index(array) or (path.startswith(HELD) and array.dim() == 2)
-    ]
-    if longer:
-        return f"{listing(longer)} stayed in place, but may belong to the {count} nodes."
-    in_layers = [path for path in left if path in uses.layers and sizes & set(left[path].shape)]
-    moves_both_axes_of_a_weight = any(
-        Axis(path, 0) in numbering.places and Axis(path, 1) in numbering.places
-        for path in example.weights
-    )
-    if len(in_layers) > 2 or moves_both_axes_of_a_weight:
-        return f"It has {count} nodes, and layers of that width. Check it with another width."
-    return ""
+def _summed_over_nodes(example: HeldExample, num_nodes: int) -> set[str]:
+    """The held arrays whose axis for the nodes is always summed away, as ``w`` in ``w @ h``."""
+    summed = set()
+    for path, array in example.held.items():
+        has_node_axis = is_dense_floats(array) and num_nodes in array.shape
+        is_adjacency = path not in example.weights and is_dense_graph(array)
+        if has_node_axis and not is_adjacency and example.uses.is_summed_over(path, num_nodes):
+            summed.add(path)
+    return summed
+
+
+def _reads_any(example: HeldExample, nodes: Nodes, paths: list[str]) -> bool:
+    """Whether the model makes use of any of these held arrays."""
+    # A model that sends messages along its graph and then loses them is still made for it.
+    untrained = set(paths) - example.weights
+    if nodes.graph is not None and untrained & example.uses.touched:
+        return True
+    search = SymmetrySearch(example)
+    return any(search.is_read(path) for path in paths)

@@ -5,16 +5,14 @@ held array is one that the model stores, as opposed to an argument.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from collections.abc import Collection
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gnncheck.inference.fixed.example import HeldExample
 from gnncheck.instruments.memory import Value
-from gnncheck.instruments.recorder import OUTSIDE, Operand, Operation, Recorder
+from gnncheck.instruments.recorder import OUTSIDE, Operand, Operation
 
 Shape = tuple[int, ...]
 _PRODUCTS = frozenset({"mm", "addmm", "bmm", "mv", "addmv", "dot", "convolution"})
@@ -25,45 +23,34 @@ _SUMS = frozenset({"sum", "mean"})
 
 
 class Uses:
-    """Records the example's call.
+    """A listener for a ``Recorder``, whose marks are the paths. ``weights`` are trained.
 
     Attributes:
         picked: for each index, the lengths of the axes that it picked or summed rows along.
         routes: the indices that did more than look up rows of a weight, as edges do.
         layers: the weights and biases of linear layers and convolutions.
         joins: for each concatenation of rows, the length and the sources of each part.
-        learnt_squares: the sides of square products of held arrays alone, as a learnt graph is.
+        learnt_squares: the sides of square products of tables alone, as a learnt graph is.
         touched: the arrays that some operation read.
         unseen: the axis lengths of arrays that came from elsewhere, such as a global variable.
     """
 
-    def __init__(self, example: HeldExample) -> None:
-        self.picked: dict[str, set[int]] = defaultdict(set)
+    def __init__(self, held: Collection[str], weights: Collection[str]) -> None:
+        self.picked: dict[str, set[int]] = {}
         self.routes: set[str] = set()
         self.layers: set[str] = set()
         self.joins: list[list[tuple[int, Collection[str]]]] = []
         self.learnt_squares: set[int] = set()
         self.unseen: set[int] = set()
         self.touched: set[object] = set()
-        self._weights, self._held = example.weights, set(example.held)
-        #: For each weight, wherever it met other data: its shape then, and the shape that was left.
+        self._held, self._weights = set(held), set(weights)
+        #: For each held array, wherever it met other data: its shape then, and what was left.
         self._results: dict[str, list[tuple[Shape, Shape]]] = defaultdict(list)
         #: Values that a weight has scaled entry by entry, and that may be summed next.
         self._scaled: dict[Value, str] = {}
 
-        recorder = Recorder(self._note)
-
-        def mark(arrays: Mapping[str, Tensor]) -> Recorder:
-            for path, array in arrays.items():
-                recorder.mark(array, path)
-            return recorder
-
-        # Some code cannot run under a dispatch mode. What was seen until then still happened.
-        with suppress(Exception):
-            example.call({}, during=mark)
-
     def is_summed_over(self, path: str, size: int) -> bool:
-        """Whether every use of a weight sums its axis of this size away, as a readout does."""
+        """Whether every use of a held array sums its axis of this size away, as in a readout."""
 
         def is_left(before: Shape, after: Shape) -> bool:
             if size in before:
@@ -73,7 +60,7 @@ class Uses:
         results = self._results[path]
         return bool(results) and not any(is_left(*shapes) for shapes in results)
 
-    def _note(self, operation: Operation) -> None:
+    def note(self, operation: Operation) -> None:
         if not operation.outputs:
             return
         self.touched |= operation.sources
@@ -82,11 +69,12 @@ class Uses:
             is_table = operand.tensor.is_floating_point() or operand.tensor.dim() > 1
             if is_table and operand.value.sources == {OUTSIDE}:
                 self.unseen.update(operand.tensor.shape)
-            self._note_weight(operation, operand)
+            self._note_held(operation, operand)
 
         shape = operation.outputs[0].tensor.shape
         is_square = len(shape) == 2 and shape[0] == shape[1]
-        if operation.name == "mm" and is_square and operation.sources <= self._held:
+        is_of_tables = all(each in self._held or each in self.picked for each in operation.sources)
+        if operation.name == "mm" and is_square and is_of_tables and operation.sources & self._held:
             self.learnt_squares.add(shape[0])
         if operation.name == "cat" and len(shape) == 2:
             parts = [
@@ -109,24 +97,24 @@ class Uses:
         for index, length in picks:
             value = operation.value_of(index)
             for source in value.sources if value is not None else ():
-                self.picked[str(source)].add(length)
+                self.picked.setdefault(str(source), set()).add(length)
                 if not is_lookup:
                     self.routes.add(str(source))
 
-    def _note_weight(self, operation: Operation, operand: Operand) -> None:
-        """If the operand is a weight that meets other data, record which of its axes survive."""
+    def _note_held(self, operation: Operation, operand: Operand) -> None:
+        """If the operand is a held array that meets other data, note which of its axes survive."""
         result, shape = operation.outputs[0], operand.tensor.shape
         if (scaling := self._scaled.get(operand.value)) is not None:
             kept = result if operation.name in _SUMS else operand
             self._results[scaling].append((shape, kept.tensor.shape))
 
         sources = operand.value.sources
-        is_one_weight = len(sources) == 1 and sources <= self._weights
+        is_one_held_array = len(sources) == 1 and sources <= self._held
         meets_other_data = operation.sources != sources
-        if not (is_one_weight and meets_other_data):
+        if not (is_one_held_array and meets_other_data):
             return
         [path] = map(str, sources)
-        is_layer = _is_layers_own(operation, operand.tensor)
+        is_layer = path in self._weights and _is_layers_own(operation, operand.tensor)
         if is_layer:
             self.layers.add(path)
 

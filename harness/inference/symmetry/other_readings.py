@@ -61,16 +61,24 @@ def other_nodes(search: SymmetrySearch, reading: Proposal, has_layers: bool) -> 
 def nodes_that_interact(
     search: SymmetrySearch, reading: Proposal, has_layers: bool
 ) -> OtherNodes | None:
-    """For a stack with no structure, whose proposed nodes the model keeps apart like samples.
+    """For arrays with no structure, whose proposed nodes the model keeps apart like samples.
 
-    ``[N, samples, F]`` respects the proposal, and would seem to leak between its graphs.
+    As a stack, ``[N, samples, F]`` respects the proposal, and would seem to leak between its
+    graphs. In ``[samples, N, F]`` beside a table of ``[N, D]``, the shared axis shows the nodes.
     """
     is_bare_stack = reading.frame.mask is not None and not reading.spec.marks_graphs
     main = _main_axis(reading)
-    if not is_bare_stack or reading.spec.has_edges or main is None or not search.keeps_apart(main):
+    if reading.spec.has_edges or main is None:
+        return None
+    inner_axes = set(search.arrays[main.path].shape[1:-1])
+    is_beside_a_table = any(
+        array.dim() == 2 and len(array) in inner_axes for array in search.arrays.values()
+    )
+    if not (is_bare_stack or is_beside_a_table) or not search.keeps_apart(main):
         return None
     for place, found in _symmetries_on_other_axes(search, main, has_layers):
-        if search.has_output_axis(found.size) and not search.keeps_apart(place):
+        is_likely = is_bare_stack or len(found.places) > 1
+        if is_likely and search.has_output_axis(found.size) and not search.keeps_apart(place):
             return OtherNodes([found])
     return None
 

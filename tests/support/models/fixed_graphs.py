@@ -253,6 +253,37 @@ class Adaptive(Twin):
         return (torch.randn(2, 5, SENSORS, 2),)
 
 
+class ChosenRows(Twin):
+    """MTGNN, which is told the ids of its nodes, and learns their graph with some noise."""
+
+    def build(self):
+        self.left, self.right = nn.Embedding(SENSORS, 3), nn.Embedding(SENSORS, 3)
+        self.time = nn.Conv2d(2, 4, (1, 5))
+
+    def forward(self, x, ids):  # [B, C, N, T] and [N]
+        scores = self.left(ids) @ self.right(ids).T
+        return (scores + torch.rand_like(scores)).softmax(1) @ self.time(x)
+
+    def example(self):
+        return torch.randn(3, 2, SENSORS, 6), torch.randperm(SENSORS)
+
+
+class Attentive(Twin):
+    """ASTGCN, with weights for each pair of nodes, and one that is summed over the nodes."""
+
+    def build(self):
+        self.shares = nn.Parameter(torch.randn(SENSORS))
+        self.pairs = nn.Parameter(torch.randn(SENSORS, SENSORS))
+
+    def forward(self, x, adj):  # [B, N, T] and [N, N]
+        x = x * (self.shares @ x).softmax(1)[:, None]
+        attention = (self.pairs @ (x @ x.mT).sigmoid()).softmax(1)
+        return (attention * adj) @ self.spoilt(x, axis=1)
+
+    def example(self):
+        return torch.randn(3, SENSORS, 6), roads()
+
+
 class Cached(Twin):
     """It normalises its one graph once, as it may."""
 
@@ -316,6 +347,7 @@ MODELS = [
     Chebyshev,
     Diffusion,
     Adaptive,
+    Attentive,
     Cached,
     Compressed,
     StackedRelations,
