@@ -104,6 +104,8 @@ def _neighbours_matter(model: Model, at_all: bool = False) -> bool:
     """
     if any(field.rows != Level.NODE for field in model.spec.outputs.values()):
         return True
+    if not _node_features(model):  # As in a model whose nodes have only embeddings.
+        return True
     tried = False
     for copy, graph in trials(model):
         nodes = _non_adjacent_nodes(graph)

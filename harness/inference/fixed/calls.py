@@ -184,6 +184,7 @@ def _with_only(edges: Tensor, array: Tensor, matrix: Matrix) -> Tensor:
     if array.dim() > 2:
         places = torch.isin(keys, kept).nonzero()[:, 0]
     else:  # The keys are sorted, so a large matrix need not be searched through.
+        kept = kept.unique()  # That sorts them too, which speeds the search.
         places = torch.searchsorted(keys, kept).clamp(max=len(keys) - 1)
-        places = places[keys[places] == kept].unique()
+        places = places[keys[places] == kept]
     return with_entries(array, indices[:, places], values[places])
