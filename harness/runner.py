@@ -42,6 +42,8 @@ _USUAL_THRESHOLDS = (700, 10, 10)
 
 #: In a child process, its end of the pipe to the parent.
 _parent: "Connection[Any, Any] | None" = None
+#: In a child process, when ``keep_alive`` last told the parent.
+_last_sign_of_life = 0.0
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,14 @@ def report_progress(message: str) -> None:
         _parent.send(_Message(_Event.PROGRESS, message))
 
 
+def keep_alive() -> None:
+    """From inside a job: restart its timeout. It is cheap, so it may be called at every step."""
+    global _last_sign_of_life
+    if _parent is not None and time.monotonic() > _last_sign_of_life + 1:
+        _last_sign_of_life = time.monotonic()
+        _parent.send(_Message(_Event.RUNNING))
+
+
 def finish_job(result: Any) -> NoReturn:
     """From inside a job: hand in its result without returning, and wait to be killed."""
     _hand_in(_Event.RETURNED, result)
@@ -91,6 +101,8 @@ class Runner:
         reuse: without a fork, a process takes seconds to start, so let it take further jobs.
         lone: there is one job, and no other follows. It is then forked from this very process,
             which saves starting a server to fork from.
+        setup: called in each new process before any item reaches its memory. Such a process takes
+            further jobs, also where there is a fork. It is not called on a cluster.
     """
 
     workers: int = 1
@@ -99,6 +111,7 @@ class Runner:
     preload: Sequence[str] = ()
     reuse: bool = False
     lone: bool = False
+    setup: Callable[[], object] | None = None
 
     def __post_init__(self) -> None:
         if self.workers < 1:
@@ -146,7 +159,7 @@ class Runner:
         waiting = enumerate(timed)
         running: dict[_Process, int] = {}  # With the index of each one's item.
         idle: list[_Process] = []
-        reuses = self.reuse and self.start_method == "spawn"
+        reuses = self.setup is not None or (self.reuse and self.start_method == "spawn")
         try:
             while True:
                 free_workers = self.workers - len(running)
@@ -285,7 +298,8 @@ class _Process:
         if runner.start_method == "forkserver":
             context.set_forkserver_preload(["gnncheck.fork_server", __name__, *runner.preload])
         self.connection, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, runner.preload, order))
+        first = runner.setup or order
+        self._process = context.Process(target=_serve, args=(theirs, runner.preload, first))
         with theirs:
             try:
                 self._process.start()
@@ -294,11 +308,16 @@ class _Process:
         self._timeout = timeout
         #: When it last spoke. No clock runs until its imports are done.
         self._heard: float | None = None
+        if runner.setup is not None:
+            self._send(order)
 
     def give(self, order: bytes, timeout: float | None) -> None:
         """Hand it another job, after it has finished one."""
         self._timeout = timeout
         self._heard = time.monotonic()
+        self._send(order)
+
+    def _send(self, order: bytes) -> None:
         with suppress(OSError):  # It has died since, as the next poll will say.
             self.connection.send_bytes(order)
 
@@ -336,8 +355,10 @@ def _failed_start(preload: Sequence[str]) -> InputError:
     return InputError(f"no process could start: importing {', '.join(preload)} failed")
 
 
-def _serve(connection: "Connection[Any, Any]", preload: Sequence[str], order: bytes) -> None:
-    """In the child: run the pickled job in ``order``, and then each one that the parent sends.
+def _serve(
+    connection: "Connection[Any, Any]", preload: Sequence[str], first: bytes | Callable[[], object]
+) -> None:
+    """In the child: run ``first``, a pickled job or a setup, and then each job that is sent.
 
     The child lives until it is killed, so that its own children can be found.
     """
@@ -351,6 +372,11 @@ def _serve(connection: "Connection[Any, Any]", preload: Sequence[str], order: by
         traceback.print_exc()
         _hand_in(_Event.RAISED, _failed_start(preload))
         return
+    if isinstance(first, bytes):
+        order = first
+    else:
+        first()
+        order = _next_order(connection)
     while True:
         try:
             job, item = pickle.loads(order)
@@ -363,10 +389,14 @@ def _serve(connection: "Connection[Any, Any]", preload: Sequence[str], order: by
         except Exception as error:
             error.add_note(traceback.format_exc())
             _hand_in(_Event.RAISED, error)
-        try:
-            order = connection.recv_bytes()
-        except (EOFError, OSError):
-            _die_with_parent()
+        order = _next_order(connection)
+
+
+def _next_order(connection: "Connection[Any, Any]") -> bytes:
+    try:
+        return connection.recv_bytes()
+    except (EOFError, OSError):
+        _die_with_parent()
 
 
 def _import_all(names: Sequence[str]) -> None:

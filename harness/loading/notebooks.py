@@ -27,6 +27,8 @@ from gnncheck.reference.placeholders import refuse_placeholder
 #: The code cells of several files, by their paths.
 Files = Mapping[str, Sequence[str]]
 
+#: How the name of each ``ParsedCode``'s module starts.
+LOADED_MODULE = "gnncheck_loaded_"
 MAX_FILE_BYTES = 64 << 20
 MAX_CODE_CHARACTERS = 2_000_000
 NEEDS_IPYTHON = "notebook syntax needs IPython: install the `grading` extra"
@@ -115,7 +117,7 @@ class ParsedCode:
         self.file_name = file_name
         self.unparsed: dict[str, str] = {}
         self.failures: dict[str, str] = {}
-        self.module = ModuleType(f"gnncheck_loaded_{uuid4().hex}")
+        self.module = ModuleType(f"{LOADED_MODULE}{uuid4().hex}")
         self.module.__file__ = file_name
         #: The lines of all cells, end to end, and the index at which each cell starts.
         self._lines: list[str] = []
@@ -131,8 +133,14 @@ class ParsedCode:
 
     def define(self, name: str) -> object:
         """Run what ``name`` needs, and give its value."""
+        self.run(self.statements.take(name))
+        if name not in vars(self.module):
+            raise InputError(self.why_missing(name) or f"{self.file_name} does not define {name}")
+        return vars(self.module)[name]
+
+    def run(self, statements: Sequence[ast.stmt]) -> None:
+        """Run some of its statements. One that fails is recorded in ``failures``."""
         sys.modules.setdefault(self.module.__name__, self.module)
-        statements = self.statements.take(name)
         # If all the source were shown, inspect might find an earlier class of the same name.
         for statement in statements:
             for line in _span(statement):
@@ -140,9 +148,6 @@ class ParsedCode:
         # An entry is (size, time of change, lines, path). With no time, it is never read afresh.
         linecache.cache[self.file_name] = (0, None, self._shown, self.file_name)
         self._run_all(statements)
-        if name not in vars(self.module):
-            raise InputError(self.why_missing(name) or f"{self.file_name} does not define {name}")
-        return vars(self.module)[name]
 
     def lines_of(self, statements: Iterable[ast.stmt]) -> list[tuple[int, int]]:
         """Each line of these statements, as the number of its cell and its number there, from 0."""

@@ -16,6 +16,7 @@ import ast
 import builtins
 import copy
 import dis
+import math
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -28,7 +29,10 @@ _BLOCKS = (ast.If, ast.Try, ast.With, ast.For, ast.While)
 _CONTAINERS = (ast.Dict, ast.List, ast.Set, ast.DictComp, ast.ListComp, ast.SetComp)
 #: The attribute that ``as_last_resort`` sets on a node of the syntax tree.
 _LAST_RESORT = "is_last_resort"
-_CONTAINER_CALLS = {"dict", "list", "set", "defaultdict", "OrderedDict"}
+#: What is filled by later calls of its methods. A parser is, with its options and their defaults.
+_CONTAINER_CALLS = {"dict", "list", "set", "defaultdict", "OrderedDict", "ArgumentParser"}
+#: Functions that change how all later code computes. Those that choose a device are left out.
+_SETTINGS = {"set_default_dtype", "set_default_tensor_type", "setrecursionlimit"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +58,12 @@ class _Statement:
 
 
 class Statements:
-    """A module's body, from which the statements that a name needs are taken, each only once."""
+    """A module's body, from which the statements that a name needs are taken, each only once.
 
-    def __init__(self, body: Iterable[ast.stmt]) -> None:
+    Statements that start after ``last_line`` are last resorts, so names mean what they did there.
+    """
+
+    def __init__(self, body: Iterable[ast.stmt], last_line: float = math.inf) -> None:
         self._body = _normalise(body)
         self._statements = [
             _Statement(i, *found) for i, found in enumerate(_flatten(self._body, ()))
@@ -68,12 +75,13 @@ class Statements:
         self._taken: set[_Statement] = set()
         last_resorts: dict[str, list[_Statement]] = defaultdict(list)
         for statement in self._statements:
-            binders = last_resorts if statement.is_last_resort else self._binders
+            is_last_resort = statement.is_last_resort or statement.node.lineno > last_line
+            binders = last_resorts if is_last_resort else self._binders
             # A name that is bound in a loop is the state of a training run, and not a definition.
             if not statement.is_in_loop:
                 for name in _bound(statement.node):
                     binders[name].append(statement)
-            if not statement.is_last_resort:
+            if not is_last_resort:
                 for name in _changed(statement.node):
                     self._changers[name].append(statement)
         for name, statements in last_resorts.items():
@@ -83,6 +91,19 @@ class Statements:
             getattr(statement.node, "module", None) == "__future__"
             for statement in self._binders["annotations"]
         )
+
+    def up_to(self, last_line: float) -> "Statements":
+        """The same body with another ``last_line``, and with nothing taken yet."""
+        return Statements(self._body, last_line)
+
+    @property
+    def rebinds_a_name(self) -> bool:
+        """Whether the place at which a name is read can matter."""
+        return any(len(statements) > 1 for statements in self._binders.values())
+
+    def imports(self) -> list[ast.stmt]:
+        """Every import outside functions and classes, each of one name."""
+        return [each.node for each in self._statements if isinstance(each.node, _IMPORTS)]
 
     def binding(self, name: str) -> ast.stmt | None:
         """The statement that gives ``name`` its final value."""
@@ -117,10 +138,23 @@ class Statements:
 
         A block is returned with only the needed statements inside it.
         """
-        end = len(self._statements)
+        return self._take_with_needs(self._sources(name, len(self._statements)))
+
+    def take_settings(self) -> list[ast.stmt]:
+        """As ``take``, for calls such as ``torch.set_default_dtype(...)`` outside loops."""
+        settings = [
+            statement
+            for statement in self._statements
+            if isinstance(statement.node, ast.Expr)
+            and _callee(statement.node.value) in _SETTINGS
+            and not statement.is_in_loop
+        ]
+        return self._take_with_needs(settings) if settings else []
+
+    def _take_with_needs(self, wanted: Iterable[_Statement]) -> list[ast.stmt]:
         waiting = [
             *self._binders["*"],  # `from x import *` may bind any name.
-            *self._sources(name, end),
+            *wanted,
             *filter(self._has_needed_side_effect, self._statements),
         ]
         newly_taken: set[int] = set()
