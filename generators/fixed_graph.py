@@ -38,6 +38,8 @@ class Variations:
             is_kept = is_kept[np.minimum(np.arange(own.num_edges), self._reverse)]
         if self._keeps_neighbours:
             is_kept |= self._needed_edges(rng)
+        elif self._has_every_loop:  # Then the domain demands them.
+            is_kept |= own.edge_index[0] == own.edge_index[1]
         kept = np.flatnonzero(is_kept)
         node = {name: own.node[name] for name in (OWN, BLOCK) if name in own.node}
         ends = own.edge_index[:, kept]
@@ -60,6 +62,11 @@ class Variations:
     @property
     def _keeps_neighbours(self) -> bool:
         return self.is_held and self.own.num_nodes <= _MOST_EDGES
+
+    @property
+    def _has_every_loop(self) -> bool:
+        _, _, looped = self._own_reach
+        return looped == self.own.num_nodes
 
     @cached_property
     def _reverse(self) -> Array:

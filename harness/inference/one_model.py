@@ -121,7 +121,14 @@ class _Binder:
         with reporting_bugs(lambda: attempts.latest.inputs):
             if may_be_fixed and (fixed := fixed_by_example(trials)) is not None:
                 return self._for_one_graph(trials, fixed)
-            working = working_spec(attempts, self.like, self.name)
+            try:
+                working = working_spec(attempts, self.like, self.name)
+            except InputError:
+                # The user's one graph may be so large that only pieces of it were tried.
+                for spec, _ in attempts.failures[:1] if may_be_fixed else ():
+                    if (fixed := fixed_by_probe(trials, spec, singles=[])) is not None:
+                        return self._for_one_graph(trials, fixed)
+                raise
             if may_be_fixed and (fixed := fixed_by_probe(trials, *working)) is not None:
                 return self._for_one_graph(trials, fixed)
             return self._for_any_graph(trials, *_completed(trials, working))

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -174,6 +175,16 @@ def test_a_function_or_a_call_is_reproduced(given):
     with pytest.raises(AssertionError):
         exec(script, {"model": model, "call": call_on_data})
     exec(script, {"model": given(built(fixed.SensorRows))[0], "call": call_on_data})
+
+
+def test_data_too_large_to_be_tried_whole_is_one_graph_too():
+    model = built(fixed.SensorRows)
+    model.sensor = nn.Parameter(torch.randn(210, 6))
+    data = [Data(torch.randn(210, 4), fixed.ring(210))]
+    schema = gnncheck.infer(model, data=data, transform=AddSelfLoops()).schema
+    drawn = schema.ordinary_graph(5, np.random.default_rng(0))
+    assert drawn.num_nodes == 210
+    assert schema.admits(drawn)  # It has kept its loops.
 
 
 def test_pygs_own_tables_are_inputs():

@@ -1,6 +1,6 @@
 """The ways in: finds a call that may show a model of one fixed graph, and tries its spec out."""
 
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +11,6 @@ from gnncheck.generators.choices import with_choices
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.structure_kinds import OwnNodes
 from gnncheck.generators.spec.value_kinds import Drawn
-from gnncheck.inference.by_data import sample_of
 from gnncheck.inference.conventions import with_edge_convention
 from gnncheck.inference.example.leaves import as_arguments
 from gnncheck.inference.fixed.describing import call_of, spec_of
@@ -23,12 +22,12 @@ from gnncheck.inference.fixed.reading import FixedReading, read_fixed_graph
 from gnncheck.inference.fixed.samples import has_samples
 from gnncheck.inference.symmetry.samples import marked_as_samples
 from gnncheck.inference.trials import Probe, Trials
+from gnncheck.options import Options
 from gnncheck.properties.engine.model import OutsideDomain
 from gnncheck.properties.laws.symmetry import renumbered
 from gnncheck.reference.errors import InputError, listing
 from gnncheck.torch_models.binding import Binding
 from gnncheck.torch_models.signature import parameters
-from gnncheck.unimported import BaseData
 
 
 class FixedSpec(NamedTuple):
@@ -56,12 +55,16 @@ class FixedSpec(NamedTuple):
 
 
 def fixed_by_example(trials: Trials) -> FixedSpec | None:
-    """From a call that the options spell out. If it gives a spec, ``trials`` can now run that."""
-    spec = trials.options.get("spec")
+    """From the user's example. A model that takes no arguments needs none."""
+    options, named = trials.options, parameters(trials.template.model)
+    spec = options.get("spec")
     if spec is not None and not spec.fields_of(OwnNodes):
         return None
-    call = _given_call(trials)
-    fixed = None if call is None else _fixed_spec(trials, *call)
+    fixed = None
+    if _has_plain_example(options):
+        fixed = _fixed_spec(trials, *as_arguments(options["example"], named))
+    elif not named and "call" not in options:
+        fixed = _fixed_spec(trials, {}, 0)
     if fixed is None and spec is not None:
         raise InputError(
             "the spec is of a model of one fixed graph: give that model, with the example= "
@@ -71,11 +74,11 @@ def fixed_by_example(trials: Trials) -> FixedSpec | None:
 
 
 def fixed_by_probe(trials: Trials, spec: Spec, singles: Sequence[Probe]) -> FixedSpec | None:
-    """From an ordinary spec that ran: on the user's one graph, or else on one size of graph."""
-    was_tried = "example" in trials.options and "transform" not in trials.options
-    if was_tried or "spec" in trials.options:
+    """From the arguments that an ordinary spec builds. ``singles`` are its calls that ran."""
+    if _has_plain_example(trials.options) or "spec" in trials.options:
         return None
-    if len(spec.examples) == 1:
+    sizes_of_examples = {graph.num_nodes for graph in spec.examples}
+    if len(spec.examples) == 1 or (len(sizes_of_examples) == 1 and not singles):
         graph = spec.schema.adapt(spec.examples[0], np.random.default_rng(0))
     elif len({probe.graphs[0].num_nodes for probe in singles}) == 1:
         graph = singles[0].graphs[0]
@@ -88,21 +91,9 @@ def fixed_by_probe(trials: Trials, spec: Spec, singles: Sequence[Probe]) -> Fixe
     return _fixed_spec(trials, arguments, spec.positional)
 
 
-def _given_call(trials: Trials) -> tuple[Mapping[str, Any], int] | None:
-    """The arguments and how many go by position, unless that takes an ordinary spec to tell."""
-    options, named = trials.options, parameters(trials.template.model)
-    if "transform" in options:
-        return None
-    if "example" in options:
-        return as_arguments(options["example"], named)
-    if "call" in options:
-        graphs = sample_of(options["data"]) if _is_one_graph(options.get("data")) else []
-        return ({"graphs": graphs}, 1) if len(graphs) == 1 else None
-    return None if named else ({}, 0)
-
-
-def _is_one_graph(data: Any) -> bool:
-    return isinstance(data, BaseData) or (isinstance(data, Sized) and len(data) == 1)
+def _has_plain_example(options: Options) -> bool:
+    """With a transform, it takes an ordinary spec to turn the example into arguments."""
+    return "example" in options and "transform" not in options
 
 
 def _fixed_spec(trials: Trials, arguments: Mapping[str, Any], positional: int) -> FixedSpec | None:
@@ -117,7 +108,10 @@ def _fixed_spec(trials: Trials, arguments: Mapping[str, Any], positional: int) -
 
 
 def _tried_out(trials: Trials, reading: FixedReading, edges: Edges) -> FixedSpec | None:
-    """The spec that may drop these edges, if the model runs on three graphs under it."""
+    """The spec that may drop these edges, if the model runs on three graphs under it.
+
+    From then on, ``trials`` call the model through a ``FixedGraph``.
+    """
     trials.fixed_graph = call_of(reading, edges)
     spec = with_edge_convention(trials, trials.in_domain(spec_of(reading, edges)))
     rng = np.random.default_rng(0)

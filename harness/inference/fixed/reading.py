@@ -48,8 +48,9 @@ def read_fixed_graph(example: HeldExample) -> FixedReading | None:
     numbering = find_numbering(example, nodes)
     if nodes.graph is None and not numbering.is_respected:  # Nothing shows these to be nodes.
         return None
-    held_for_nodes = [path for path in numbering.paths if path in example.held.keys() - summed]
-    if not _reads_any(example, nodes, held_for_nodes):
+    # Neither of these kinds of array shows, on its own, that the model is made for one graph.
+    signs = example.held.keys() - summed - _arbitrary_squares(example, nodes.count)
+    if not _reads_any(example, nodes, [path for path in numbering.paths if path in signs]):
         return None
     return FixedReading(example, nodes, numbering)
 
@@ -76,6 +77,16 @@ def _summed_over_nodes(example: HeldExample, num_nodes: int) -> set[str]:
         if has_node_axis and not is_adjacency and example.uses.is_summed_over(path, num_nodes):
             summed.add(path)
     return summed
+
+
+def _arbitrary_squares(example: HeldExample, num_nodes: int) -> set[str]:
+    """Held ``[N, N]`` that are neither trained nor like a graph. They only tell nodes by number."""
+    return {
+        path
+        for path, array in example.held.items()
+        if array.shape == (num_nodes, num_nodes) and is_dense_floats(array)
+        if path not in example.weights and not is_dense_graph(array)
+    }
 
 
 def _reads_any(example: HeldExample, nodes: Nodes, paths: list[str]) -> bool:
