@@ -95,3 +95,5 @@ from .reference.errors import InputError as InputError
 from .reference.graphs.graph import Graph as Graph
 from .reports.counterexample import Counterexample as Counterexample
 from .reports.report import Report as Report
+from .scripts.auditing.report import AuditReport as AuditReport
+from .scripts.auditing.session import audit as audit

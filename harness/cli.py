@@ -18,6 +18,7 @@ from gnncheck.terminal import Exit
 COMMANDS = {
     "check": "Check models against the laws, and show the smallest graph that breaks one.",
     "watch": "Run a training script until it calls its graph model, and check that model.",
+    "audit": "Run a training script through its evaluation, and look for leaks and slips.",
     "describe": "Print the equation that a model computes, as a paper would write it.",
     "infer": "Show what gnncheck takes a model's inputs and outputs to be.",
     "record": "Save a model's weights and outputs, to compare with after a refactor or an upgrade.",
@@ -52,7 +53,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
         status = _app_for(command)(arguments, exit_on_error=False)
         return int(status or Exit.OK)  # --help and --version give None.
     except CycloptsError:  # Cyclopts has printed it.
-        if command == "watch" and "--" not in arguments:
+        if command in ("watch", "audit") and "--" not in arguments:
             print("Put -- before a script that takes options of its own.", file=sys.stderr)
         return Exit.COULD_NOT_RUN
     except (InputError, OSError) as error:

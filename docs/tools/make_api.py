@@ -26,6 +26,7 @@ The `**options` of `check` and the functions above. Those marked † are only fo
 SECTIONS = {
     "Checking": ("gnncheck.checking", "gnncheck.generators.domain", "gnncheck.reference.errors"),
     "Reports": ("gnncheck.reports",),
+    "Auditing an experiment": ("gnncheck.scripts",),
     "Claims, expressivity and grading": ("gnncheck.claims", "gnncheck.power", "gnncheck.grading"),
     "Graphs": ("gnncheck.reference",),
     "Specs": tuple(f"gnncheck.generators.spec.{name}" for name in ("spec", "field", "nesting")),

@@ -85,6 +85,12 @@ def run_and_present(
     return _exit_status(reports, all_written)
 
 
+def present(report: Report, json: Path | None) -> Exit:
+    """Print one report that is already made, and write it as JSON if asked."""
+    _print(report, is_first=True)
+    return _exit_status([report], _write_files([report], json, html=None))
+
+
 def _exit_status(reports: Sequence[Report], all_written: bool) -> Exit:
     if any(report.error for report in reports):
         return Exit.COULD_NOT_RUN

@@ -6,7 +6,7 @@ from torch.overrides import TorchFunctionMode
 
 # Operations are known by name, since torch has each under several objects: in `functional`, in
 # `torch`, and in `torch.ops.aten`, which an exported program calls. Modules call one of those.
-_DROPOUTS = {
+DROPOUTS = {
     "dropout",
     "dropout1d",
     "dropout2d",
@@ -31,7 +31,7 @@ class WithoutDropout(TorchFunctionMode):
         kwargs = kwargs or {}
         name = operation_name(func)
 
-        if name in _DROPOUTS:
+        if name in DROPOUTS:
             values = args[0] if args else kwargs["input"]
             # Dropout gives a new tensor, which the model may go on to write into.
             return values.clone()
@@ -71,7 +71,7 @@ class DropoutRates(WithoutDropout):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, keywords = operation_name(func), kwargs or {}
         rate, is_on = 0.0, True
-        if name in _DROPOUTS:
+        if name in DROPOUTS:
             rate = args[1] if len(args) > 1 else keywords["p"]
             is_on = args[2] if len(args) > 2 else keywords.get("training", True)
         elif name in _ATTENTIONS:

@@ -5,8 +5,10 @@ gnncheck calls a model through ``enter``, so the frames of the stack below that 
 
 import os
 import re
+import runpy
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
@@ -95,6 +97,25 @@ def own_line(frames: Iterable[StackFrame]) -> str | None:
 def is_users(frame: StackFrame) -> bool:
     """Whether the line is neither ours nor an installed library's."""
     return not _is_plumbing(frame.file) and not frame.file.startswith(INSTALLED)
+
+
+def users_stack() -> tuple[StackFrame, ...]:
+    """The user's frames that are running now, innermost first, whether or not we called them."""
+    frames = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if file == runpy.run_path.__code__.co_filename:  # Above it is whatever runs the script.
+            break
+        if _is_users_file(file):
+            frames.append(StackFrame(file, frame.f_lineno, frame.f_lasti))
+        frame = frame.f_back
+    return tuple(frames)
+
+
+@cache
+def _is_users_file(file: str) -> bool:
+    return not file.startswith("<frozen") and is_users(StackFrame(file, 0))
 
 
 def since_entering(stack: list[StackFrame]) -> list[StackFrame]:

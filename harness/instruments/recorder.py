@@ -90,7 +90,7 @@ class Recorder:
         self._is_paused = False
 
     def __enter__(self) -> Self:
-        self._modes.enter_context(_Functions(self._run_function))
+        self._modes.enter_context(FunctionCalls(self._run_function))
         self._modes.enter_context(_Kernels(self._run_kernel))
         return self
 
@@ -121,7 +121,7 @@ class Recorder:
         outer, self._within = self._within, function
         try:
             if function in self._whole:
-                return self._record(_name_of(function), function, args, kwargs, written=[])
+                return self._record(name_of(function), function, args, kwargs, written=[])
             return function(*args, **kwargs)
         finally:
             self._within = outer
@@ -208,7 +208,12 @@ class _Kernels(OperationMode):
         return self._run(func, args, kwargs or {})
 
 
-class _Functions(TorchFunctionMode):
+class FunctionCalls(TorchFunctionMode):
+    """The recorder's outer layer: ``run`` makes each call of a torch function that the code asks.
+
+    On its own it is cheap enough for a whole training run, since it sees no kernels.
+    """
+
     def __init__(self, run: _Runner) -> None:
         super().__init__()
         self._run = run
@@ -232,8 +237,9 @@ def _is_among(tensor: Tensor, others: Sequence[Tensor]) -> bool:
     return any(tensor is other for other in others)
 
 
-def _name_of(function: Any) -> str:
-    is_attribute = function.__name__ == "__get__"  # Such as ``tensor.data``.
+def name_of(function: Any) -> str:
+    """Such as ``linear``, or ``data`` for reading the attribute ``tensor.data``."""
+    is_attribute = function.__name__ == "__get__"
     return str(function.__self__.__name__ if is_attribute else function.__name__)
 
 

@@ -24,12 +24,11 @@ from gnncheck.reports.report import Report, Result
 from gnncheck.reports.wording import counted
 from gnncheck.runner import finish_job, report_progress
 from gnncheck.scripts.guard.changes import Danger
-from gnncheck.scripts.running import Run, Script, Stop, describe_danger
+from gnncheck.scripts.running import ALLOW_WRITES, Run, Script, Stop, describe_danger
 
 if TYPE_CHECKING:
     from gnncheck.scripts.recorder import CallRecorder, CandidateMethod
 
-_ALLOW_WRITES = "The script did not make that in this run; --allow-writes lets it go ahead"
 #: How many names of candidates a message lists.
 _SHOWN_NAMES = 8
 
@@ -104,7 +103,7 @@ def _on_danger_in_check(job: ScriptJob, danger: Danger) -> None:
     if is_in_store and path.suffix in (".json", ".xyz"):
         return
     change = describe_danger(danger, job.script.folder)
-    error = f"as it was checked, the model went to {change}. {_ALLOW_WRITES}"
+    error = f"as it was checked, the model went to {change}. {ALLOW_WRITES}"
     finish_job(Report(subject=job.target, error=error))
 
 
@@ -213,7 +212,7 @@ def _notes(ranked: Sequence[CandidateMethod], seen: Sequence[str], stop: Stop) -
     if stop.failed:
         notes.append(f"the script then {stop.why.removeprefix('it ')}")
     if stop.danger is not None:
-        notes.append(f"the script was stopped when {stop.why}. {_ALLOW_WRITES}")
+        notes.append(f"the script was stopped when {stop.why}. {ALLOW_WRITES}")
     if taken.outer_model is not None:
         notes.append(f"{taken.outer_model}, which calls it, is given no graph and was not checked")
     return notes
@@ -241,7 +240,7 @@ def _nothing_found(wanted: str | None, seen: Sequence[str], stop: Stop) -> str:
     else:
         sentences = [f"no graph model was called before {stop.why}"]
     if stop.danger is not None:
-        sentences.append(_ALLOW_WRITES)
+        sentences.append(ALLOW_WRITES)
     if seen:
         sentences.append(f"These were given a graph: {listing(seen, _SHOWN_NAMES)}")
     return ". ".join(sentences)

@@ -60,6 +60,12 @@ class Stop:
     danger: Danger | None = None
 
 
+#: How a run ends if nothing stops it.
+ENDED = Stop("it ended")
+#: Follows a message that the file guard stopped the script.
+ALLOW_WRITES = "The script did not make that in this run; --allow-writes lets it go ahead"
+
+
 class Run:
     """One run of a script. It changes the process for good, so give it a process of its own.
 
@@ -95,6 +101,16 @@ class Run:
             os._exit(int(stop.failed))
         sys.modules["__main__"] = self._script_module
         self.stop(stop)
+
+    def keep_in_sight(self) -> None:
+        """Switch compiling off, which would hide calls, and stop if training moves elsewhere."""
+        import torch
+
+        def refuse(*args: object, **kwargs: object) -> NoReturn:
+            self.stop(Stop("it went to train in other processes, which cannot be watched"))
+
+        os.environ["TORCHDYNAMO_DISABLE"] = "1"
+        vars(torch.multiprocessing).update(spawn=refuse, start_processes=refuse)
 
     def remember_main_module(self) -> None:
         """Keep the script's ``__main__`` module, which ``runpy`` drops when the script ends.
@@ -140,7 +156,7 @@ class Run:
                 return Stop(f"it exited with {error.code!r}", failed=True)
         except BaseException as error:
             return Stop(f"it raised {describe_error(error)}", failed=True)
-        return Stop("it ended")
+        return ENDED
 
     def _on_danger(self, danger: Danger) -> None:
         if threading.current_thread() is self._finisher:

@@ -8,9 +8,8 @@ returned an output, the likeliest first.
 import os
 import sys
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any
 
-import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from gnncheck.scripts.guard.disposable import is_importing_library
@@ -39,9 +38,7 @@ class ScriptWatcher:
 
     def install(self) -> None:
         """Start watching. Call this on the script's thread, since a trace is for one thread."""
-        os.environ["TORCHDYNAMO_DISABLE"] = "1"  # Compiled modules would hide their calls.
-        refuse = self._refuse_to_spawn
-        vars(torch.multiprocessing).update(spawn=refuse, start_processes=refuse)
+        self._run.keep_in_sight()
         register_optimizer_step_post_hook(self._after_step)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: sys.settrace(None))
@@ -82,6 +79,3 @@ class ScriptWatcher:
         limit = CALLS if self._has_model() else _MAX_STEPS
         if self._steps >= limit:
             self._run.stop(Stop(f"it had taken {self._steps} steps of training"))
-
-    def _refuse_to_spawn(self, *args: Any, **kwargs: Any) -> NoReturn:
-        self._run.stop(Stop("it went to train in other processes, which cannot be watched"))

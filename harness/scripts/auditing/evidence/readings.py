@@ -1,0 +1,130 @@
+"""Turns a track that has reached a loss or a score into a *reading*: plain arrays of its items."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gnncheck.reference.graphs.graph import Array
+from gnncheck.scripts.auditing.evidence.items import NO_ITEMS, Entries, are_in, digest
+from gnncheck.scripts.auditing.following.flows import LoaderPass, Meeting, Noise, Site, Track
+from gnncheck.scripts.auditing.following.lineage import NOWHERE, ROOT_SHIFT, Lineage, Portion
+
+#: The ``how`` of a meeting that happens outside torch.
+READ_OUT = "read out"
+
+
+@dataclass(kw_only=True)
+class Reading:
+    """What labels and pairs have in common.
+
+    Attributes:
+        length: how many rows the event had.
+        graph: the sizes of the first graph that the model was given, which differ among batches.
+        key: equal for two readings of the same items in the same order.
+    """
+
+    site: Site
+    how: str
+    length: int
+    graph: tuple[int, int] | None
+    noise: Noise | None
+    is_doubtful: bool
+    is_differentiable: bool
+    key: tuple[int, ...]
+    loader: LoaderPass | None = None
+    portion: Portion | None = None
+    #: How many times weights had been trained or loaded. It is set when the reading is kept.
+    weights_version: int = 0
+
+
+@dataclass(kw_only=True)
+class LabelReading(Reading):
+    """Labels, known both as entries of their own array and by the nodes that they were met at.
+
+    Attributes:
+        fed: those of the labels that were also inputs of the predictions.
+        is_whole: whether no rows of the model's output were left out.
+    """
+
+    labels: Entries | None
+    nodes: Entries | None
+    is_whole: bool
+    is_of_pairs: bool
+    families: frozenset[Any]
+    fed: Array = field(default_factory=lambda: NO_ITEMS)
+
+
+def read_labels(track: Track, meeting: Meeting, is_scored: bool) -> LabelReading:
+    flow, lineage = meeting.flow, meeting.labels
+    labels = None if lineage is None else _labels(track, meeting, lineage)
+    nodes = None if meeting.is_of_pairs else _nodes(track, meeting)
+    known = labels or nodes
+    reading = LabelReading(
+        site=meeting.site,
+        how=meeting.how,
+        length=meeting.length,
+        graph=flow.graphs[0].sizes if flow.graphs else None,
+        noise=flow.noise,
+        is_doubtful=track.is_doubtful,
+        is_differentiable=flow.is_differentiable,
+        key=digest(NO_ITEMS if known is None else known.numbers),
+        loader=meeting.loader,
+        labels=labels,
+        nodes=nodes,
+        is_whole=track.rows is None and not any(each.after_messages for each in flow.gathers),
+        is_of_pairs=meeting.is_of_pairs,
+        families=frozenset(root.family for root in lineage.roots) if lineage else frozenset(),
+    )
+    if is_scored and lineage is not None and labels is not None:
+        reading.fed = _fed(labels.numbers, lineage, flow.inputs)
+    return reading
+
+
+def _labels(track: Track, meeting: Meeting, lineage: Lineage) -> Entries:
+    numbers = lineage.numbers().numpy()
+    if meeting.ignored is not None:
+        numbers = np.where(meeting.ignored, NOWHERE, numbers)
+    if track.entries is not None:
+        numbers = numbers.ravel()[track.entries]
+    elif track.rows is not None:
+        numbers = numbers.reshape(meeting.length, -1)[track.rows]
+    return Entries.of(numbers.ravel(), lineage.roots)
+
+
+def _nodes(track: Track, meeting: Meeting) -> Entries | None:
+    """The predictions' rows, as rows of the whole graph's features, if they are such."""
+    flow, gather = meeting.flow, meeting.flow.nodes
+    if track.entries is not None or (meeting.labels and meeting.labels.hides_entries):
+        return None
+    rows, size = (np.arange(meeting.length), meeting.length)
+    if gather is not None:
+        rows, size = gather.in_whole_graph()
+    wholes = [
+        root
+        for each in flow.inputs
+        if not each.joins_rows
+        for root in each.roots
+        if root.length == size
+    ]
+    if not wholes or len(rows) != meeting.length:
+        return None
+    root = min(wholes, key=lambda each: each.number)
+    numbers = rows + (root.number << ROOT_SHIFT)
+    if meeting.ignored is not None:
+        numbers = np.where(meeting.ignored.reshape(len(rows), -1).all(1), NOWHERE, numbers)
+    return Entries.of(numbers if track.rows is None else numbers[track.rows], [root])
+
+
+def _fed(labels: Array, lineage: Lineage, inputs: tuple[Lineage, ...]) -> Array:
+    are_measurements = all(root.family[0].is_floating_point for root in lineage.roots)
+    found = []
+    for each in inputs:
+        entries = each.entries_from(lineage.roots)
+        # An input that is mostly of the targets' own array is being reconstructed or forecast.
+        is_signal = are_measurements and 2 * len(entries) > each.shape.numel()
+        if len(entries) and not is_signal:
+            found.append(entries)
+    if not found:
+        return NO_ITEMS
+    return labels[are_in(labels, np.sort(np.concatenate(found)))]

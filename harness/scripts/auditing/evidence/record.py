@@ -1,0 +1,205 @@
+"""The record of a run: it takes the tracks that reach a backward pass or are read out."""
+
+from collections import deque
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from gnncheck.instruments.locations import users_stack
+from gnncheck.scripts.auditing.evidence.pairs import EdgeSets, Pairs
+from gnncheck.scripts.auditing.evidence.readings import READ_OUT, Reading, read_labels
+from gnncheck.scripts.auditing.evidence.trials import Trial
+from gnncheck.scripts.auditing.evidence.weights import WeightWatch
+from gnncheck.scripts.auditing.following.flows import UNTRAINED, Flow, Meeting, Pairing, Site, Track
+from gnncheck.scripts.auditing.following.meetings import give_signs
+from gnncheck.scripts.auditing.following.notes import Notes, has_entries
+from gnncheck.scripts.auditing.following.steps import basis_of
+
+#: What was read out waits among so many, since it may yet reach a backward pass, or get labels.
+_MOST_WAITING = 8
+#: A round of scoring that no backward pass ends is ended after so many readings.
+_LONGEST_ROUND = 50_000
+
+
+class Record:
+    """
+    Args:
+        on_trial: is given each trial when it is over. The record then forgets it.
+
+    Attributes:
+        misuses: what is wrong with each loss or score that is, by its line.
+        losses: how many losses against labels, or of pairs, were seen.
+    """
+
+    def __init__(self, notes: Notes, on_trial: Callable[[Trial], None]) -> None:
+        self._notes, self._on_trial = notes, on_trial
+        self.trial = Trial(notes.trial)
+        self.weights = WeightWatch(notes)
+        self.misuses: dict[Site, str] = {}
+        self.losses = 0
+        self._edge_sets = EdgeSets()
+        self._waiting: deque[tuple[Track, int]] = deque()
+        #: Predictions and labels that have left torch, and have yet to find each other.
+        self._lone_predictions: deque[tuple[Meeting, Flow]] = deque()
+        self._lone_labels: deque[tuple[Meeting, Tensor]] = deque(maxlen=4)
+
+    def after_backward(self, losses: list[Tensor]) -> None:
+        notes, site = self._notes, users_stack()
+        reached = self.weights.after_backward(site)
+        if not reached:  # It asked for the gradient of an input.
+            return
+        flows = [flow for loss in losses if (flow := notes.flow_of(loss))]
+        tracks = [(track, track.event) for flow in flows for track in flow.tracks if track.event]
+        for track, event in tracks:
+            track.event = None
+            event.is_trained_in_full |= track.rows is None and track.entries is None
+        if self._is_new_model(reached):
+            self._start_trial()
+        self.weights.were_replaced = False
+
+        for track, event in tracks:
+            self._train(track, event)
+        if not tracks:
+            self.trial.other_losses[site] = None
+        for flow in flows:
+            self.trial.note_switches(flow, site)
+        self._read_all()
+        self.trial.end_round(notes.step)
+        for weight in reached:
+            note = notes.note_of(weight)
+            if note.flow is not None and note.flow.trial != notes.trial:
+                note.flow = note.flow._replace(trial=notes.trial)
+        self.trial.steps += 1
+        notes.step += 1
+        notes.loader = None
+
+    def _is_new_model(self, reached: list[Tensor]) -> bool:
+        """Whether the trial has scored, and these weights are not the ones that it trained."""
+        trial = self.trial
+        has_scored = trial.sets or trial.round or self._waiting or self._lone_predictions
+        if not trial.steps or not has_scored:
+            return False
+        flows = [self._notes.flow_of(weight) or Flow() for weight in reached]
+        is_untrained = any(flow.trial == UNTRAINED for flow in flows)
+        is_another = all(flow.trial != trial.number for flow in flows)
+        # Models that take turns, such as a generator and a critic, are one trial.
+        is_early = trial.steps < 3 and not trial.sets
+        return self.weights.were_replaced or is_another or (is_untrained and not is_early)
+
+    def _start_trial(self) -> None:
+        self.finish()
+        self._notes.trial += 1
+        self.trial = Trial(self._notes.trial)
+
+    def finish(self, is_cut_short: bool = False) -> None:
+        self._read_all()
+        self.trial.finish(self._notes.step, is_cut_short)
+        self._on_trial(self.trial)
+
+    def _train(self, track: Track, event: Meeting | Pairing) -> None:
+        step = self._notes.step
+        if isinstance(event, Pairing):
+            if not event.is_message and track.length:
+                self.losses += 1
+                self.trial.train_on_pairs(Pairs(track, event, self._edge_sets), event.site, step)
+            return
+        self._note_misuse(event)
+        self.losses += 1
+        if event.labels is not None:
+            self.trial.train_on_labels(read_labels(track, event, False), event.highest, step)
+        else:  # It was a loss on a whole table of pairs.
+            self.trial.predicts_links = True
+
+    def _note_misuse(self, meeting: Meeting) -> None:
+        if meeting.misuse:
+            self.misuses.setdefault(meeting.site[:1], meeting.misuse)
+
+    def read_out(self, tensor: Tensor) -> None:
+        """The script takes a tensor's values out of torch, as by ``item`` or ``numpy``."""
+        flow = self._notes.flow_of(tensor)
+        is_array = tensor.dim() > 0 and has_entries(tensor) and tensor.numel() > 0
+        if flow is None or not flow.is_learned:
+            if is_array:
+                self._read_out_labels(tensor)
+            return
+        self._wait(flow.tracks)
+        is_score = any(isinstance(track.event, Meeting) for track in flow.tracks)
+        if is_array and not is_score and not flow.is_weight and flow.table is None:
+            meeting = Meeting(basis_of(flow), len(tensor), None, READ_OUT, users_stack())
+            meeting.loader = self._notes.loader
+            self._lone_predictions.append((meeting, flow))
+            self._match()
+            if len(self._lone_predictions) > _MOST_WAITING:
+                self._give_up_on(*self._lone_predictions.popleft())
+
+    def _read_out_labels(self, tensor: Tensor) -> None:
+        meeting = Meeting(Flow(), len(tensor), self._notes.lineage_of(tensor), READ_OUT, ())
+        self._lone_labels.append((meeting, tensor.detach()))
+        self._match()
+
+    def _match(self) -> None:
+        """Predictions and labels of one length that leave torch together are compared outside."""
+        for lone_prediction in reversed(self._lone_predictions):
+            meeting, flow = lone_prediction
+            for place, (candidate, labels) in reversed(list(enumerate(self._lone_labels))):
+                if candidate.length != meeting.length:
+                    continue
+                candidate.is_of_pairs = give_signs(flow, meeting.length, labels)
+                if labels.dtype == torch.int64:
+                    candidate.highest = int(labels.max())
+                if self.trial.could_be_labels(candidate):
+                    meeting.labels, meeting.is_of_pairs = candidate.labels, candidate.is_of_pairs
+                    del self._lone_labels[place]
+                    self._lone_predictions.remove(lone_prediction)
+                    self._wait((Track(meeting, meeting.length),))
+                    return
+
+    def _give_up_on(self, meeting: Meeting, flow: Flow) -> None:
+        """With no labels in sight, chosen rows of the output still tell which nodes are scored."""
+        if not flow.tracks and any(each.after_messages for each in flow.gathers):
+            self._wait((Track(meeting, meeting.length, is_doubtful=True),))
+
+    def _wait(self, tracks: tuple[Track, ...]) -> None:
+        for track in tracks:
+            if track.event is not None and not (self._waiting and self._waiting[-1][0] is track):
+                self._waiting.append((track, self.weights.version))
+        while len(self._waiting) > max(_MOST_WAITING, len(tracks)):
+            self._score(*self._waiting.popleft())
+        if len(self.trial.round) > _LONGEST_ROUND:
+            self.trial.end_round(self._notes.step)
+
+    def _read_all(self) -> None:
+        while self._lone_predictions:
+            self._give_up_on(*self._lone_predictions.popleft())
+        self._lone_labels.clear()
+        while self._waiting:
+            self._score(*self._waiting.popleft())
+
+    def _score(self, track: Track, weights_version: int) -> None:
+        event, track.event = track.event, None
+        if event is None or not track.length:
+            return
+        is_all = track.rows is None and track.entries is None
+        if (event.is_trained_in_full and is_all) or not self._is_of_this_trial(event.flow):
+            return
+        reading: Reading
+        if isinstance(event, Pairing):
+            if event.is_message:
+                return
+            reading = Pairs(track, event, self._edge_sets).as_scored()
+        else:
+            self._note_misuse(event)
+            if not self.trial.could_be_labels(event):
+                return
+            reading = read_labels(track, event, is_scored=True)
+            if event.labels is not None:
+                self.trial.labels_met_weights |= any(r.met_weights for r in event.labels.roots)
+        reading.weights_version = weights_version
+        self.trial.round.append(reading)
+
+    def _is_of_this_trial(self, flow: Flow) -> bool:
+        """A new model that is scored before its training, or an old one after, is not."""
+        first_step = self._notes.step - self.trial.steps
+        is_before_training = flow.trial == UNTRAINED and flow.step == first_step
+        return flow.trial == self.trial.number or is_before_training

@@ -1,0 +1,172 @@
+"""What one model was trained on, and what it scored. A *trial* is the life of one model."""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+from gnncheck.scripts.auditing.evidence.items import Entries, TrainedItems
+from gnncheck.scripts.auditing.evidence.pairs import Pairs
+from gnncheck.scripts.auditing.evidence.readings import LabelReading, Reading
+from gnncheck.scripts.auditing.evidence.scored import ScoredSet, as_sets
+from gnncheck.scripts.auditing.following.flows import Flow, Meeting, Site
+
+#: An array that still exists so many steps after its use is the data set's, and no batch's own.
+_STEPS_TO_LAST = 3
+#: Below this share of pairs that are edges, training is about which pairs are edges.
+_ALL_EDGES = 0.9
+
+
+class TrainedEntries:
+    """Entries of the data set that were trained on. Arrays that last one step are counted only."""
+
+    def __init__(self) -> None:
+        self.items = TrainedItems()
+        self._waiting: deque[tuple[Entries, int]] = deque()
+        self._kept = self._lost = 0
+
+    @property
+    def is_lost(self) -> bool:
+        return 10 * self._lost > self._kept
+
+    def add(self, entries: Entries | None, step: int) -> None:
+        if entries is None:
+            self._lost += 1
+        else:
+            self._waiting.append((entries, step))
+        while self._waiting and self._waiting[0][1] <= step - _STEPS_TO_LAST:
+            oldest, its_step = self._waiting.popleft()
+            lasting = oldest.lasting()
+            self.items.add(lasting, its_step)
+            self._kept += bool(len(lasting))
+            self._lost += bool(len(oldest.numbers)) and not len(lasting)
+
+    def finish(self) -> None:
+        while self._waiting:
+            entries, step = self._waiting.popleft()
+            self.items.add(entries.numbers, step)
+
+
+@dataclass
+class Switches:
+    """How many backward passes of one line had dropout or batch statistics on, and then off."""
+
+    on: int = 0
+    off_after_on: int = 0
+    off: int = 0
+
+
+class Trial:
+    """
+    Attributes:
+        labels, nodes: the labels that reached a backward pass, and the nodes that they were at.
+        pairs: the pairs that did so as edges. ``spaces`` are their numberings.
+        predicts_links: whether pairs that are no edges were trained on too.
+        repeats_pairs: whether one pair came many times in one list.
+        other_losses: the lines of backward passes in which no labels or pairs were found.
+    """
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.steps = 0
+        self.labels, self.nodes, self.pairs = TrainedEntries(), TrainedEntries(), TrainedItems()
+        self.label_sites: dict[Site, None] = {}
+        self.pair_sites: dict[Site, None] = {}
+        self.other_losses: dict[Site, None] = {}
+        self.spaces: set[tuple[int, int] | None] = set()
+        self.predicts_links = self.repeats_pairs = self.is_doubtful = False
+        self.switches: dict[Site, Switches] = {}
+        self.sets: dict[Any, ScoredSet] = {}
+        #: Readings that are yet to be grouped into sets.
+        self.round: list[Reading] = []
+        #: How many readings were of the very batch that was being trained on.
+        self.batch_scores = 0
+        #: Whether labels that it scored went into something that could be differentiated.
+        self.labels_met_weights = False
+        self._recent_keys: deque[tuple[int, ...]] = deque(maxlen=16)
+        self._families: set[Any] = set()
+        self._highest_class = 0
+
+    def could_be_labels(self, meeting: Meeting) -> bool:
+        """Whether data that predictions met is like the training labels, and no mask or index."""
+        if meeting.labels is None or meeting.is_certain or meeting.is_of_pairs:
+            return True
+        if not self._families:
+            return not meeting.labels.is_mask
+        has_family = any(root.family in self._families for root in meeting.labels.roots)
+        is_index = self._highest_class and (meeting.highest or 0) > 2 * self._highest_class + 2
+        return (has_family or self.labels.is_lost) and not is_index
+
+    def train_on_labels(self, reading: LabelReading, highest: int | None, step: int) -> None:
+        self._recent_keys.append(reading.key)
+        self.label_sites[reading.site] = None
+        self.is_doubtful |= reading.is_doubtful
+        self._families |= reading.families
+        self._highest_class = max(self._highest_class, highest or 0)
+        self.labels.add(reading.labels, step)
+        self.nodes.add(reading.nodes, step)
+
+    def train_on_pairs(self, pairs: Pairs, site: Site, step: int) -> None:
+        is_known = pairs.key in self._recent_keys and self.steps > 2
+        self._recent_keys.append(pairs.key)
+        if is_known:
+            return
+        if site not in self.pair_sites:
+            self.repeats_pairs |= pairs.has_repeats()
+        self.pair_sites[site] = None
+        if not self.predicts_links:
+            self.predicts_links = pairs.share_on_edges() < _ALL_EDGES
+        positives = pairs.positives(step)
+        if len(positives):
+            space = pairs.numbered[1]
+            self.spaces.add(space)
+            if space is not None:
+                self.pairs.add(positives, step)
+
+    def note_switches(self, loss: Flow, site: Site) -> None:
+        switches = self.switches.setdefault(site, Switches())
+        if loss.noise is not None:
+            switches.on += 1
+        elif loss.is_quiet:
+            switches.off += 1
+            switches.off_after_on += bool(switches.on)
+
+    def end_round(self, step: int, is_last: bool = False, is_cut_short: bool = False) -> None:
+        """Group what was scored since the last backward pass.
+
+        After the last round, the script's arrays may be gone only because it has ended.
+        """
+        readings, self.round = self.round, []
+        for reading in readings:
+            if isinstance(reading, LabelReading) and not is_last:
+                reading.labels, reading.nodes = (
+                    _if_lasting(reading.labels),
+                    _if_lasting(reading.nodes),
+                )
+        for key, scored in as_sets(readings, step):
+            if len(scored.readings) == 1 and self._is_of_this_batch(scored.readings[0]):
+                self.batch_scores += 1
+                continue
+            earlier = self.sets.get(key)
+            if earlier is None:
+                self.sets[key] = scored
+                continue
+            # The latest round stands for them all, unless an earlier one has more to show.
+            kept = earlier if is_cut_short or earlier.suspects > scored.suspects else scored
+            kept.times, kept.noise = earlier.times + 1, earlier.noise or scored.noise
+            self.sets[key] = kept
+
+    def _is_of_this_batch(self, reading: Reading) -> bool:
+        """Whether it scores a batch of training, where the batches differ from step to step."""
+        return reading.key in self._recent_keys and len(set(self._recent_keys)) > 1
+
+    def finish(self, step: int, is_cut_short: bool = False) -> None:
+        self.end_round(step, is_last=True, is_cut_short=is_cut_short)
+        self.labels.finish()
+        self.nodes.finish()
+
+
+def _if_lasting(entries: Entries | None) -> Entries | None:
+    if entries is None:
+        return None
+    lasting = entries.lasting()
+    return Entries(lasting, []) if len(lasting) else None

@@ -1,0 +1,175 @@
+"""Watches which weights get gradients, whether those are cleared, and whether the weights move."""
+
+import sys
+import weakref
+from collections import Counter
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gnncheck.instruments.memory import is_freed
+from gnncheck.scripts.auditing.evidence.items import digest
+from gnncheck.scripts.auditing.following.flows import UNTRAINED, Site
+from gnncheck.scripts.auditing.following.notes import Notes, has_entries
+
+
+@dataclass(eq=False)
+class Weight:
+    """One parameter that has had a gradient.
+
+    Attributes:
+        gradients: how many backward passes gave it one that is not zero, until it moved.
+        optimisers: the numbers of those that took a step with it.
+        carried: over how many steps in a row its gradient has not been cleared.
+    """
+
+    name: str
+    site: Site
+    tensor: weakref.ref[Tensor]
+    first_values: tuple[int, ...]
+    was_loaded: bool
+    gradients: int = 0
+    has_moved: bool = False
+    optimisers: set[int] = field(default_factory=set)
+    was_stepped: bool = False
+    carried: int = 0
+    most_carried: int = 0
+
+    def look_for_move(self) -> None:
+        tensor = self.tensor()
+        if not self.has_moved and tensor is not None:
+            self.has_moved = _values(tensor) != self.first_values
+
+
+def _values(weight: Tensor) -> tuple[int, ...]:
+    if is_freed(weight) or not has_entries(weight):
+        return ()
+    return digest(weight.detach().reshape(-1).contiguous().view(torch.uint8).cpu().numpy())
+
+
+def _is_zero(gradient: Tensor) -> bool:
+    return not (gradient._values() if gradient.is_sparse else gradient).any()
+
+
+class WeightWatch:
+    """
+    Attributes:
+        all: every weight that has had a gradient.
+        version: counts the backward passes, and the writes into trained weights.
+        were_replaced: whether trained weights were drawn afresh or loaded since it was last reset.
+    """
+
+    def __init__(self, notes: Notes) -> None:
+        self._notes = notes
+        self.all: list[Weight] = []
+        self.steps = self.version = 0
+        self.were_replaced = False
+        self._by_key: dict[int, Weight] = {}
+        self._loaded: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+        self._optimisers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._optimiser_count = 0
+        self._before: dict[int, tuple[Tensor, int]] = {}
+        self._names: dict[int, str] = {}
+
+    def _known(self, tensor: Tensor) -> Weight | None:
+        weight = self._by_key.get(id(tensor))
+        return weight if weight is not None and weight.tensor() is tensor else None
+
+    def _parameters(self) -> list[Tensor]:
+        found = [note() for note in list(self._notes.weights.values())]
+        return [each for each in found if each is not None and not nn.parameter.is_lazy(each)]
+
+    def before_backward(self) -> None:
+        self._before = {}
+        for tensor in self._parameters():
+            gradient, weight = tensor.grad, self._known(tensor)
+            if gradient is not None:
+                self._before[id(tensor)] = gradient, gradient._version
+            if weight is None:
+                continue
+            if gradient is None or (weight.was_stepped and _is_zero(gradient)):
+                weight.carried, weight.was_stepped = 0, False
+
+    def after_backward(self, site: Site) -> list[Tensor]:
+        """Gives the parameters that the pass reached."""
+        self.version += 1
+        reached = []
+        for tensor in self._parameters():
+            gradient, before = tensor.grad, self._before.get(id(tensor))
+            if gradient is None or (
+                before and before[0] is gradient and before[1] == gradient._version
+            ):
+                continue
+            reached.append(tensor)
+            weight = self._known(tensor) or self._meet(tensor, site)
+            if weight.was_stepped:  # And yet its gradient was still there before this pass.
+                weight.carried, weight.was_stepped = weight.carried + 1, False
+                weight.most_carried = max(weight.most_carried, weight.carried)
+            if not weight.has_moved:
+                weight.gradients += not _is_zero(gradient)
+                weight.look_for_move()
+        self._before = {}
+        self._names = {}
+        return reached
+
+    def _meet(self, tensor: Tensor, site: Site) -> Weight:
+        self._names = self._names or _names_in_scope()
+        name = self._names.get(id(tensor), f"one of shape {list(tensor.shape)}")
+        was_loaded = id(tensor) in self._loaded
+        weight = Weight(name, site, weakref.ref(tensor), _values(tensor), was_loaded)
+        self._by_key[id(tensor)] = weight
+        self.all.append(weight)
+        return weight
+
+    def after_step(self, optimiser: torch.optim.Optimizer) -> None:
+        self.steps += 1
+        if optimiser not in self._optimisers:
+            self._optimiser_count += 1
+            self._optimisers[optimiser] = self._optimiser_count
+        number = self._optimisers[optimiser]
+        for group in optimiser.param_groups:
+            for tensor in group["params"]:
+                weight = self._known(tensor)
+                if weight is not None:
+                    weight.was_stepped = True
+                    weight.optimisers.add(number)
+                    weight.look_for_move()
+
+    def after_write(self, target: Tensor, source: Tensor | None) -> None:
+        """A weight was drawn afresh, or copied from ``source``."""
+        note = self._notes.weight_behind(target)
+        tensor = None if note is None else note()
+        if note is None or note.flow is None or tensor is None:
+            return
+        if note.flow.trial != UNTRAINED:
+            self.were_replaced = True
+            self.version += 1
+        trial = UNTRAINED
+        if source is not None:
+            self._loaded[id(tensor)] = tensor
+            # Weights that come from a file are taken to be those of the model in hand.
+            copied = self._notes.flow_of(source)
+            trial = copied.trial if copied and copied.is_weight else self._notes.trial
+        note.flow = note.flow._replace(trial=trial)
+
+
+def _names_in_scope() -> dict[int, str]:
+    """Names for the parameters of the modules that the running code has in its variables."""
+    modules: dict[int, tuple[str, nn.Module]] = {}
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if not frame.f_globals.get("__name__", "").startswith("gnncheck."):
+            for name, value in [*frame.f_locals.items(), *frame.f_globals.items()]:
+                if issubclass(type(value), nn.Module):
+                    modules.setdefault(id(value), (name, value))
+        frame = frame.f_back
+    names: dict[int, str] = {}
+    sizes = Counter({key: len(list(module.parameters())) for key, (_, module) in modules.items()})
+    for key, _ in sizes.most_common():
+        variable, module = modules[key]
+        for name, parameter in module.named_parameters(prefix=variable):
+            names.setdefault(id(parameter), name)
+    return names

@@ -1,0 +1,1 @@
+"""Follows labels, pairs of nodes and edges through a running script. It judges nothing."""

@@ -1,0 +1,224 @@
+"""Says which entries of which array a tensor of data is made of.
+
+*Data* is whatever was not computed from a weight. A *root* is an array that was not moved out of
+another, such as all the labels. Each of its entries has a number of its own. A tensor's *lineage*
+is a recipe for the numbers of its entries: the moves that made it, repeated on numbers. The recipe
+is run only on demand, so following a large table of features costs next to nothing.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnncheck.reference.graphs.graph import Array
+
+#: An entry's number is its root's number, shifted by this, plus its place in the root.
+ROOT_SHIFT = 36
+#: The number of an entry that came from no root, such as a constant.
+NOWHERE = -1
+#: A longer recipe would keep ever more indices alive, so its result becomes a root.
+MOST_MOVES = 24
+
+_root_numbers = count(1)
+
+
+class Root:
+    """An array that data is moved out of. It lives as long as anything made from it does.
+
+    Attributes:
+        born: the step of training at which it was first seen.
+        family: its dtype and number of axes, which other arrays of the same labels share.
+        met_weights: whether it went into something that could be differentiated.
+    """
+
+    __slots__ = ("__weakref__", "born", "family", "length", "met_weights", "number")
+
+    def __init__(self, tensor: Tensor, born: int) -> None:
+        self.number = next(_root_numbers)
+        self.born = born
+        self.length = tensor.shape[0] if tensor.dim() else 1
+        self.family = (tensor.dtype, tensor.dim())
+        self.met_weights = False
+
+
+class Portion(NamedTuple):
+    """Says that a tensor was sliced from ``start`` on, out of an axis of ``total`` items."""
+
+    start: int
+    total: int
+
+
+class Lineage:
+    """Where the entries of one tensor came from.
+
+    Attributes:
+        parts: the lineages whose entries it holds in full, if it only joins or converts them.
+        is_mask: whether it is, or was converted from, a tensor of booleans.
+        hides_entries: whether a mask replaced some of its entries by a constant.
+        joins_rows: whether the rows of several tensors were put end to end, as in a batch.
+    """
+
+    __slots__ = (
+        *("_recipe", "depth", "hides_entries", "is_mask", "joins_rows"),
+        *("parts", "portion", "roots", "shape"),
+    )
+
+    def __init__(
+        self, tensor: Tensor, recipe: Callable[[], Tensor], parents: Sequence["Lineage"] = ()
+    ) -> None:
+        self._recipe = recipe
+        self.shape = tensor.shape
+        self.parts: Sequence[Lineage] = ()
+        self.roots: frozenset[Root] = frozenset()
+        self.portion: Portion | None = None
+        self.depth: int = 0
+        self.joins_rows: bool = False
+        self.hides_entries: bool = False
+        self.is_mask: bool = tensor.dtype == torch.bool
+        if not parents:
+            return
+        first = parents[0]
+        self.roots, self.depth = first.roots, first.depth + 1
+        self.joins_rows, self.portion = first.joins_rows, first.portion
+        self.hides_entries = first.hides_entries
+        self.is_mask = self.is_mask or first.is_mask
+        if len(parents) > 1:
+            self.roots = self.roots.union(*(parent.roots for parent in parents))
+            self.depth = max(parent.depth for parent in parents) + 1
+
+    def numbers(self) -> Tensor:
+        """The number of each entry, in the tensor's shape."""
+        return self._recipe()
+
+    def entries_from(self, roots: frozenset[Root]) -> Array:
+        """The numbers of its entries, flat. Parts that hold nothing of these roots are left out."""
+        if self.roots.isdisjoint(roots):
+            return np.empty(0, np.int64)
+        if self.parts:
+            return np.concatenate([part.entries_from(roots) for part in self.parts])
+        return self.numbers().numpy().ravel()
+
+
+def rooted(tensor: Tensor, root: Root) -> Lineage:
+    """The lineage of a tensor that lies in a root's own memory."""
+    first = (root.number << ROOT_SHIFT) + int(tensor.storage_offset())
+    shape, strides = tensor.shape, tensor.stride()
+
+    def recipe() -> Tensor:
+        numbers = np.array(first)
+        for size, stride in zip(shape, strides, strict=True):
+            numbers = numbers[..., None] + np.arange(size) * stride
+        return torch.from_numpy(numbers)
+
+    lineage = Lineage(tensor, recipe)
+    lineage.roots = frozenset([root])
+    return lineage
+
+
+def reshaped(parent: Lineage, result: Tensor) -> Lineage:
+    """For a copy, a new shape or dtype, or a function of each entry alone."""
+    shape = result.shape
+    lineage = Lineage(result, lambda: parent.numbers().reshape(shape), [parent])
+    lineage.parts = [parent]
+    return lineage
+
+
+def one_hot(parent: Lineage, result: Tensor) -> Lineage:
+    """Each entry of a one-hot row stands for the label that the row encodes."""
+    shape = result.shape
+    lineage = Lineage(
+        result, lambda: parent.numbers().reshape(*shape[:-1], 1).expand(shape), [parent]
+    )
+    lineage.parts = [parent]
+    return lineage
+
+
+def masked(parent: Lineage, keep: Tensor, result: Tensor) -> Lineage:
+    """For a tensor whose entries were replaced by a constant wherever ``keep`` is zero."""
+    shape, is_kept = result.shape, keep.detach().cpu() != 0
+    lineage = Lineage(
+        result, lambda: torch.where(is_kept, parent.numbers(), NOWHERE).expand(shape), [parent]
+    )
+    lineage.hides_entries = True
+    return lineage
+
+
+def joined(parents: Sequence[Lineage], axis: int, result: Tensor, is_stacked: bool) -> Lineage:
+    """For ``cat``, or for ``stack``."""
+    join = torch.stack if is_stacked else torch.cat
+    lineage = Lineage(result, lambda: join([each.numbers() for each in parents], axis), parents)
+    lineage.parts = parents
+    lineage.joins_rows |= axis == 0 and len(parents) > 1
+    return lineage
+
+
+def moved(
+    parent: Lineage,
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    result: Tensor,
+    place: int | None = None,
+) -> Lineage:
+    """For ``function(parent, *args, **kwargs)``, or for the result at a ``place`` among several."""
+    kept_args = kept(tuple(args))
+    kept_kwargs = {name: kept(value) for name, value in kwargs.items() if name != "out"}
+
+    def recipe() -> Tensor:
+        keywords = {name: restored(value) for name, value in kept_kwargs.items()}
+        numbers = function(parent.numbers(), *restored(kept_args), **keywords)
+        found: Tensor = numbers if place is None else numbers[place]
+        return found
+
+    return Lineage(result, recipe, [parent])
+
+
+def written(target: Lineage, index: Any, source: Lineage | None, result: Tensor) -> Lineage:
+    """For ``target[index] = source``. No source stands for a constant."""
+    kept_index = kept(index)
+
+    def recipe() -> Tensor:
+        numbers = target.numbers().clone()
+        numbers[restored(kept_index)] = NOWHERE if source is None else source.numbers()
+        return numbers
+
+    return Lineage(result, recipe, [target] if source is None else [target, source])
+
+
+class _KeptTensor(NamedTuple):
+    """An index that is too large to copy, with the count of the writes into it so far."""
+
+    tensor: Tensor
+    version: int
+
+
+#: An index of at most so many entries is copied.
+_SMALL = 100_000
+
+
+def kept(index: Any) -> Any:
+    """An index in a form that the script cannot change unseen, as by shuffling it in place."""
+    if isinstance(index, Tensor):
+        if index.numel() <= _SMALL or index.is_inference():
+            return _KeptTensor(index.detach().clone(), -1)
+        return _KeptTensor(index, index._version)
+    if isinstance(index, tuple):
+        return tuple(kept(each) for each in index)
+    if isinstance(index, list | np.ndarray):
+        return index.copy()
+    return index
+
+
+def restored(index: Any) -> Any:
+    """Undoes :func:`kept`, onto the CPU."""
+    if isinstance(index, _KeptTensor):
+        if index.version >= 0 and index.tensor._version != index.version:
+            raise LookupError("an index was changed after its use")
+        return index.tensor.cpu()
+    if isinstance(index, tuple):
+        return tuple(restored(each) for each in index)
+    return index

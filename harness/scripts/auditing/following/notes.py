@@ -1,0 +1,137 @@
+"""Keeps the flow and the lineage of each live tensor, without touching the tensor."""
+
+import weakref
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.utils.weak import WeakIdKeyDictionary
+
+from gnncheck.instruments.memory import unwrapped
+from gnncheck.scripts.auditing.following.flows import UNTRAINED, Flow, LoaderPass
+from gnncheck.scripts.auditing.following.lineage import MOST_MOVES, Lineage, Root, rooted
+
+
+class Call(NamedTuple):
+    """A call of a torch function that has just run. ``tensors`` are those among its arguments."""
+
+    name: str
+    function: Any
+    args: Any
+    kwargs: Any
+    result: Any
+    tensors: list[Tensor]
+
+    def argument(self, position: int, name: str, default: Any = None) -> Any:
+        if position < len(self.args):
+            return self.args[position]
+        return self.kwargs.get(name, default)
+
+
+class Note(weakref.ref[Any]):
+    """What is known of one tensor. ``weight`` is the parameter whose memory it shares, if any."""
+
+    __slots__ = ("flow", "key", "lineage", "weight")
+    key: int
+    flow: Flow | None
+    lineage: Lineage | None
+    weight: "Note | None"
+
+
+class Notes:
+    """The notes on all tensors, and the run's clock.
+
+    Attributes:
+        step: how many backward passes have run.
+        trial: the number of the model that is being trained.
+        loader: the latest pass over a loader, if one has begun since the last backward pass.
+        weights: the notes of the live parameters, by their ids.
+    """
+
+    def __init__(self) -> None:
+        self.step = 0
+        self.trial = 0
+        self.loader: LoaderPass | None = None
+        self.weights: dict[int, Note] = {}
+        self._notes: dict[int, Note] = {}
+        self._roots = WeakIdKeyDictionary()
+        #: The trials of copied weights by their storage, which a copied model's parameters share.
+        self._copies = WeakIdKeyDictionary()
+
+    def note_of(self, tensor: Tensor) -> Note:
+        note = self._notes.get(id(tensor))
+        if note is not None:
+            return note
+        note = Note(tensor, self._forget)
+        note.key, note.flow, note.lineage, note.weight = id(tensor), None, None, None
+        self._notes[note.key] = note
+        if isinstance(tensor, nn.Parameter):
+            self.weights[note.key] = note
+            note.flow = Flow(True, True, self._trial_of_copy(tensor))
+        return note
+
+    def flow_of(self, tensor: Tensor) -> Flow | None:
+        note = self._notes.get(id(tensor))
+        if note is None and isinstance(tensor, nn.Parameter):
+            note = self.note_of(tensor)
+        flow = None if note is None else note.flow
+        if flow is None and tensor.requires_grad:  # It was made where calls cannot be seen.
+            return Flow(is_learned=True, trial=self.trial, step=self.step)
+        return flow
+
+    def is_learned(self, tensor: Tensor) -> bool:
+        flow = self.flow_of(tensor)
+        return flow is not None and flow.is_learned
+
+    def weight_behind(self, tensor: Tensor) -> Note | None:
+        """The note of the parameter that this tensor is, or whose ``data`` it is."""
+        note = self.note_of(tensor)
+        return note if note.key in self.weights else note.weight
+
+    def lineage_of(self, tensor: Tensor) -> Lineage | None:
+        """That of a tensor of data. A sparse one has none."""
+        note = self.note_of(tensor)
+        if note.lineage is None and has_entries(tensor):
+            plain = unwrapped(tensor)
+            storage = plain.untyped_storage()
+            root = self._roots.get(storage)
+            if root is None:
+                root = self._roots[storage] = Root(
+                    plain if plain._base is None else plain._base, self.step
+                )
+            note.lineage = rooted(plain, root)
+        return note.lineage
+
+    def set_lineage(self, tensor: Tensor, lineage: Lineage | None) -> None:
+        """With None, the tensor becomes a root of its own, even if its memory was another's."""
+        if lineage is None or lineage.depth > MOST_MOVES:
+            lineage = rooted(tensor, Root(tensor, self.step)) if has_entries(tensor) else None
+        self.note_of(tensor).lineage = lineage
+
+    def set_flow(self, tensor: Tensor, flow: Flow) -> None:
+        if tensor.dim() == 0 and (flow.graphs or flow.inputs):
+            # Scripts keep a loss for each epoch, which must not keep that epoch's edges alive.
+            flow = flow._replace(graphs=(), inputs=(), beside=())
+        note = self.note_of(tensor)
+        if note.key not in self.weights:
+            note.flow = flow
+        if flow.is_learned:
+            note.lineage = None
+
+    def remember_copy(self, tensor: Tensor, trial: int) -> None:
+        if has_entries(tensor):
+            self._copies[tensor.untyped_storage()] = trial
+
+    def _trial_of_copy(self, weight: Tensor) -> int:
+        if not self._copies or nn.parameter.is_lazy(weight) or not has_entries(weight):
+            return UNTRAINED
+        trial: int = self._copies.get(weight.untyped_storage(), UNTRAINED)
+        return trial
+
+    def _forget(self, note: Any) -> None:
+        self._notes.pop(note.key, None)
+        self.weights.pop(note.key, None)
+
+
+def has_entries(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_nested

@@ -1,0 +1,83 @@
+"""Tells what a trial trained on, what it scored and where, and what overlaps."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from gnncheck.reports.wording import counted
+from gnncheck.scripts.auditing.evidence.items import are_in
+from gnncheck.scripts.auditing.evidence.trials import Trial
+from gnncheck.scripts.auditing.rules.standing import Role, Standing
+from gnncheck.scripts.auditing.rules.wording import place, places
+
+_MOST_SETS = 12
+
+
+def account(trial: Trial, standings: Sequence[Standing]) -> list[str]:
+    lines = [f"trained for {counted(trial.steps, 'step')}{_training(trial)}"]
+    sets = list(_sets(standings))
+    if len(sets) > _MOST_SETS:
+        sets[_MOST_SETS:] = [f"and {len(sets) - _MOST_SETS} more"]
+    return [*lines, *(sets or ["no set was seen to be scored"])]
+
+
+def _training(trial: Trial) -> str:
+    parts = []
+    if trial.label_sites and not (trial.predicts_links and trial.labels.is_lost):
+        what = counted(len(trial.labels.items.all()), "label")
+        if trial.labels.is_lost:
+            nodes = counted(len(trial.nodes.items.all()), "node")
+            what = "labels that could not be followed" if trial.nodes.is_lost else nodes
+        parts.append(f"{what} in {places(trial.label_sites)}")
+    if trial.pair_sites:
+        count = len(trial.pairs.all())
+        parts.append(
+            f"{counted(count, 'pair') if count else 'pairs'} in {places(trial.pair_sites)}"
+        )
+    if trial.other_losses:
+        parts.append(f"a loss with no labels in {places(trial.other_losses)}")
+    return f", on {' and '.join(parts)}" if parts else ""
+
+
+def _sets(standings: Sequence[Standing]) -> Iterator[str]:
+    """A line for each set. Sets of the same items share a letter."""
+    lettered: list[Standing] = []
+    for standing in standings:
+        scored = standing.scored
+        times = "once" if scored.times == 1 else f"{scored.times} times"
+        where = f"scored {times} in {place(scored.site)}"
+        negatives = sum(len(each.negatives) for each in scored.of_pairs)
+        if negatives and not len(standing.items):
+            yield f"{counted(negatives, 'negative')}, {where}"
+            continue
+        twin = next((each for each in lettered if _have_same_items(each, standing)), None)
+        if twin is not None:
+            yield f"set {_letter(lettered.index(twin))} again, {where}"
+            continue
+        facts = [_role(standing)]
+        for number, other in enumerate(lettered):
+            is_plain = Role.TRAINING in (other.role, standing.role) or other.noun != standing.noun
+            if not is_plain and (shared := int(are_in(standing.items, other.items).sum())):
+                facts.append(f"{shared} are in set {_letter(number)}")
+        if on_edges := len(scored.gathered(lambda each: each.on_edges)) if scored.of_pairs else 0:
+            facts.append(f"{on_edges} are edges")
+        size = standing.size + (f" and {counted(negatives, 'negative')}" if negatives else "")
+        yield f"set {_letter(len(lettered))}: {size}, {where}; {'; '.join(facts)}"
+        lettered.append(standing)
+
+
+def _have_same_items(first: Standing, second: Standing) -> bool:
+    is_comparable = first.noun == second.noun and len(first.items) > 0
+    return is_comparable and np.array_equal(first.items, second.items)
+
+
+def _letter(number: int) -> str:
+    return chr(ord("A") + number) if number < 26 else str(number + 1)
+
+
+def _role(standing: Standing) -> str:
+    if standing.role is Role.UNKNOWN:
+        return "they could not be compared with training"
+    if standing.role is Role.TRAINING:
+        return "the training set"
+    return f"{len(standing.overlap) or 'none'} were trained on"

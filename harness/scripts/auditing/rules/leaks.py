@@ -1,0 +1,174 @@
+"""The rules ``edge_leak`` and ``label_leak``, for one trial."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+from gnncheck.properties.engine.search import Status
+from gnncheck.reports.wording import counted
+from gnncheck.scripts.auditing.evidence.items import are_in, union
+from gnncheck.scripts.auditing.evidence.pairs import is_above_chance
+from gnncheck.scripts.auditing.evidence.trials import Trial
+from gnncheck.scripts.auditing.rules.standing import Role, Standing
+from gnncheck.scripts.auditing.rules.wording import Outcome, advice, place, places
+
+#: Fewer held-out pairs than this share among the edges may be repeats in the data: advice.
+_LEAKED_SHARE = 0.05
+#: Two nodes may be joined by another relation than the scored one, but not this often.
+_LEAKED_SHARE_OF_FACTS = 0.8
+#: A set whose edges were trained on more often than this is a sample of the training set.
+_TRAINED_SHARE = 0.25
+
+
+def edge_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]:
+    def outcome(status: Status, text: str) -> Outcome:
+        return Outcome("edge_leak", status, text)
+
+    of_pairs = [each for each in standings if each.noun == "pair"]
+    if not of_pairs:
+        if trial.label_sites and not trial.predicts_links:
+            what = "labels of edges" if trial.pair_sites else "no pairs of nodes"
+            yield outcome(Status.SKIPPED, f"the script predicts {what}")
+        elif standings:
+            yield outcome(Status.SKIPPED, "the script scores labels, and no pairs of nodes")
+        else:
+            yield outcome(Status.INCONCLUSIVE, "no pairs of nodes were seen to be scored")
+        return
+
+    candidates = [each for each in of_pairs if len(each.items) and each.role is not Role.TRAINING]
+    outcomes = [each for standing in candidates for each in _edge_leak_of_set(trial, standing)]
+    yield from outcomes or [outcome(Status.INCONCLUSIVE, "only pairs of training were scored")]
+
+
+def _edge_leak_of_set(trial: Trial, standing: Standing) -> Iterator[Outcome]:
+    scored, readings = standing.scored, standing.scored.of_pairs
+    where = place(scored.site)
+    edges_site = next((each.edges_site for each in readings if each.edges_site is not None), None)
+    if edges_site is None:
+        text = f"no edges were seen between the kinds of node that are paired in {where}"
+        yield Outcome("edge_leak", Status.INCONCLUSIVE, text)
+        return
+
+    on_edges = scored.gathered(lambda reading: reading.on_edges)
+    leaked = on_edges
+    if standing.trained is not None:
+        leaked = on_edges[~are_in(on_edges, standing.trained.all())]
+    is_of_training = len(on_edges) - len(leaked) > _TRAINED_SHARE * len(on_edges)
+    if standing.role is Role.PART_OF_TRAINING or (is_of_training and standing.role is Role.MIXED):
+        return
+    # A list without labels may have random pairs in it, some of which are edges by chance.
+    chance = sum(each.by_chance for each in readings)
+    chance *= len(on_edges) / max(1, sum(len(each.on_edges) for each in readings))
+    is_labelled = all(each.has_signs for each in readings)
+    is_chance = not is_labelled and not is_above_chance(len(leaked), chance)
+    is_whole_set = len(leaked) == len(standing.items) > chance
+    share = len(leaked) / len(standing.items)
+    is_other_relation = readings[0].is_typed and share < _LEAKED_SHARE_OF_FACTS
+    if not len(leaked) or is_of_training or is_other_relation or (is_chance and not is_whole_set):
+        yield Outcome(
+            "edge_leak", Status.PASSED, "no held-out pair that is scored carries messages"
+        )
+        return
+
+    are_reversed = not any(each.direct for each in readings)
+    examples = next(each.examples for each in readings if each.examples)
+    text = (
+        f"{len(leaked)} of {len(standing.items)} held-out pairs scored in {where} are "
+        f"{'the reverses of ' if are_reversed else ''}edges passed in {place(edges_site)}, "
+        f"such as {', '.join(examples)}"
+    )
+    if standing.trained is None:
+        doubt = ". They could not be compared with the pairs of training, and may be those"
+        yield Outcome("edge_leak", Status.INCONCLUSIVE, text + doubt)
+    elif scored.is_doubtful:
+        yield Outcome("edge_leak", Status.INCONCLUSIVE, f"{text}. Not all of them may be scored")
+    elif share < _LEAKED_SHARE or trial.repeats_pairs:
+        yield advice("edge_leak", f"{text}. That is a leak, unless the data repeats pairs")
+        yield Outcome("edge_leak", Status.PASSED, "the held-out pairs are not the graph's edges")
+    else:
+        yield Outcome("edge_leak", Status.FAILED, text)
+
+
+def label_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]:
+    def outcome(status: Status, text: str) -> Outcome:
+        return Outcome("label_leak", status, text)
+
+    by_role = {role: [each for each in standings if each.role is role] for role in Role}
+    held_out, parts = by_role[Role.HELD_OUT], by_role[Role.PART_OF_TRAINING]
+    leaks = list(by_role[Role.MIXED])
+    if _are_parts_meant_as_held_out(parts, by_role):
+        leaks += parts
+    elif not by_role[Role.TRAINING]:
+        for part in parts:
+            text = f"{_trained_on(trial, part)}. That is a leak, unless it is a sample of training"
+            yield advice("label_leak", text)
+
+    for leak in leaks:
+        text = _trained_on(trial, leak)
+        if trial.is_doubtful or leak.scored.is_doubtful:
+            yield outcome(
+                Status.INCONCLUSIVE, f"{text}, unless a step that was not followed drops them"
+            )
+        elif leak.noun == "pair" and trial.repeats_pairs:
+            yield advice("label_leak", f"{text}. That is a leak, unless the data repeats pairs")
+        else:
+            yield outcome(Status.FAILED, text)
+
+    for standing in held_out:
+        fed = union([each.fed for each in standing.scored.of_labels])
+        if len(fed):
+            examples = standing.examples(fed) if standing.noun == "label" else ""
+            text = (
+                f"{len(fed)} of {standing.size} scored in {place(standing.scored.site)} are among "
+                f"the inputs that they are predicted from{examples}"
+            )
+            yield outcome(Status.FAILED, text)
+
+    if held_out:
+        noun = "pair" if held_out[0].noun == "pair" else "label"
+        yield outcome(Status.PASSED, f"no held-out {noun} reached a backward pass or the inputs")
+    elif not leaks:
+        yield outcome(Status.INCONCLUSIVE, _why_nothing_is_held_out(trial, by_role))
+
+
+def _are_parts_meant_as_held_out(
+    parts: list[Standing], by_role: dict[Role, list[Standing]]
+) -> bool:
+    """A script may score a sample of its training set, but not instead of a test set, nor two."""
+    if not parts:
+        return False
+    # Pairs without labels come with a list of negatives each, which is held out in any case.
+    held_out = by_role[Role.HELD_OUT]
+    unlabelled = [e for e in held_out if e.noun == "pair" and not e.scored.of_pairs[0].has_signs]
+    has_test_set = len(held_out) > len(unlabelled) or len(unlabelled) > len(parts)
+    if not has_test_set and not by_role[Role.UNKNOWN] and not by_role[Role.EVERYTHING]:
+        return True
+    if by_role[Role.TRAINING]:  # So the parts may be its classes.
+        return False
+    return any(not are_in(a.items, b.items).any() for a, b in combinations(parts, 2))
+
+
+def _trained_on(trial: Trial, standing: Standing) -> str:
+    sites = trial.pair_sites if standing.noun == "pair" else trial.label_sites
+    return (
+        f"{len(standing.overlap)} of {standing.size} scored in {place(standing.scored.site)} "
+        f"were trained on in {places(sites)}{standing.examples(standing.overlap)}"
+    )
+
+
+def _why_nothing_is_held_out(trial: Trial, by_role: dict[Role, list[Standing]]) -> str:
+    if not trial.steps:
+        return "no backward pass was seen"
+    if unknown := by_role[Role.UNKNOWN]:
+        return (
+            f"lost track of the items scored in {place(unknown[0].scored.site)}, or of those of "
+            "training: they may be made anew for each batch, or in other processes"
+        )
+    if everything := by_role[Role.EVERYTHING]:
+        first = everything[0]
+        return (
+            f"the {first.size} scored in {place(first.scored.site)} include the "
+            f"{len(first.overlap)} of training, and no set was seen to be scored without those"
+        )
+    if by_role[Role.TRAINING] or by_role[Role.PART_OF_TRAINING] or trial.batch_scores:
+        return "only items of the training set were scored"
+    return f"no evaluation was seen in {counted(trial.steps, 'step')} of training"

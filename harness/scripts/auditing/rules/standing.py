@@ -1,0 +1,116 @@
+"""Says how each scored set stands to what its model was trained on."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+
+from gnncheck.reference.graphs.graph import Array
+from gnncheck.reports.wording import counted
+from gnncheck.scripts.auditing.evidence.items import NO_ITEMS, TrainedItems, are_in, as_set
+from gnncheck.scripts.auditing.evidence.pairs import pair_text
+from gnncheck.scripts.auditing.evidence.scored import ScoredSet
+from gnncheck.scripts.auditing.evidence.trials import TrainedEntries, Trial
+from gnncheck.scripts.auditing.following.lineage import ROOT_SHIFT
+
+#: A set with this share of the training items is taken to hold the training set.
+_NEARLY_ALL = 0.9
+#: Lists of pairs that were drawn apart may still share up to so many by chance.
+_CHANCE_SHARE = 0.05
+
+
+class Role(Enum):
+    HELD_OUT = auto()
+    TRAINING = auto()
+    #: The training set and many other items, which the script may tell apart outside torch.
+    EVERYTHING = auto()
+    PART_OF_TRAINING = auto()
+    MIXED = auto()
+    #: Its items cannot be compared with those of training.
+    UNKNOWN = auto()
+
+
+@dataclass(eq=False)
+class Standing:
+    """A scored set's ``items``, and the ``trained`` items in the same numbering, if known.
+
+    ``noun`` is "label", "node" or "pair".
+    """
+
+    scored: ScoredSet
+    noun: str
+    items: Array
+    trained: TrainedItems | None
+
+    @cached_property
+    def overlap(self) -> Array:
+        """The items that had been trained on when they were scored."""
+        if self.trained is None:
+            return NO_ITEMS
+        return self.items[are_in(self.items, self.trained.before(self.scored.step))]
+
+    @cached_property
+    def role(self) -> Role:
+        if self.trained is None or not len(self.items):
+            return Role.UNKNOWN
+        trained = self.trained.all()
+        shared = int(are_in(self.items, trained).sum())
+        if shared and shared >= _NEARLY_ALL * len(trained):
+            is_larger = shared < _NEARLY_ALL * len(self.items)
+            return Role.EVERYTHING if is_larger and self.noun != "pair" else Role.TRAINING
+        tolerated = _CHANCE_SHARE * len(self.items) if self.noun == "pair" else 0
+        if len(self.overlap) <= tolerated:
+            return Role.HELD_OUT
+        return Role.PART_OF_TRAINING if shared == len(self.items) else Role.MIXED
+
+    @property
+    def size(self) -> str:
+        count = len(self.items) or sum(each.length for each in self.scored.readings)
+        return counted(count, self.noun)
+
+    def examples(self, items: Array) -> str:
+        """A few of these items, as ", such as ...", or nothing if they have no plain names."""
+        shown = [int(each) for each in items[:3]]
+        if self.noun == "pair":
+            is_typed = self.scored.of_pairs[0].is_typed
+            return "" if is_typed else f", such as {', '.join(map(pair_text, shown))}"
+        if len(as_set(self.items >> ROOT_SHIFT)) > 1:  # Each graph has an array of its own.
+            return ""
+        numbers = ", ".join(str(each & ((1 << ROOT_SHIFT) - 1)) for each in shown)
+        return f", such as {'entries' if self.noun == 'label' else 'nodes'} {numbers}"
+
+
+def standings_of(trial: Trial) -> list[Standing]:
+    """One for each set. A link predictor is judged by its pairs, not by their ones and zeros."""
+    found = []
+    for scored in trial.sets.values():
+        if scored.of_pairs:
+            if trial.predicts_links or not trial.label_sites:
+                found.append(_of_pairs(scored, trial))
+        elif not (scored.of_labels[0].is_of_pairs and trial.predicts_links):
+            found.append(_of_labels(scored, trial))
+    return found
+
+
+def _of_pairs(scored: ScoredSet, trial: Trial) -> Standing:
+    is_comparable = all(each.space and each.space in trial.spaces for each in scored.of_pairs)
+    pairs = scored.gathered(lambda reading: reading.pairs)
+    return Standing(scored, "pair", pairs, trial.pairs if is_comparable else None)
+
+
+def _of_labels(scored: ScoredSet, trial: Trial) -> Standing:
+    if _shares_an_array(scored.labels, trial.labels):
+        return Standing(scored, "label", scored.labels, trial.labels.items)
+    if _shares_an_array(scored.nodes, trial.nodes):
+        return Standing(scored, "node", scored.nodes, trial.nodes.items)
+    if trial.label_sites:
+        is_known = not trial.labels.is_lost
+    else:  # Training had no labels, unless these met the model in a way that was not understood.
+        is_known = trial.steps > 0 and not trial.labels_met_weights
+    return Standing(scored, "label", scored.labels, trial.labels.items if is_known else None)
+
+
+def _shares_an_array(items: Array, trained: TrainedEntries) -> bool:
+    if trained.is_lost:
+        return False
+    roots = as_set(trained.items.all() >> ROOT_SHIFT)
+    return bool(are_in(items >> ROOT_SHIFT, roots).any())

@@ -1,0 +1,152 @@
+"""One audit, from its first call to its report."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from gnncheck.properties.engine.search import Status
+from gnncheck.reference.errors import InputError, listing
+from gnncheck.reports.report import Result
+from gnncheck.reports.wording import counted
+from gnncheck.scripts.auditing.evidence.trials import Trial
+from gnncheck.scripts.auditing.observer import Observer
+from gnncheck.scripts.auditing.report import AuditReport
+from gnncheck.scripts.auditing.rules import leaks, training
+from gnncheck.scripts.auditing.rules.account import account
+from gnncheck.scripts.auditing.rules.scoring import scoring
+from gnncheck.scripts.auditing.rules.standing import standings_of
+from gnncheck.scripts.auditing.rules.wording import Outcome
+
+RULES = {
+    "edge_leak": "Held-out pairs that are scored carry no messages.",
+    "label_leak": "Held-out labels reach neither a backward pass nor the model's inputs.",
+    "modes": "Dropout and batch statistics are on for training, and off for scoring.",
+    "optimiser": "Weights that get gradients move, and gradients are cleared.",
+    "loss": "Predictions have their targets' shape, and are what the loss expects.",
+    "scoring": "Each held-out set is scored in full, and apart from the others.",
+}
+#: Among the outcomes of a rule, the first of these that occurs is its result. A pass comes before
+#: a doubt, since many a stage of training, such as pretraining, scores nothing.
+_PRECEDENCE = (Status.FAILED, Status.PASSED, Status.INCONCLUSIVE, Status.SKIPPED)
+#: The account tells of so many models, and a result gives so many findings.
+_MOST_SHOWN = 3
+#: Of a sweep over many models, only so many different outcomes are kept for each rule and status.
+_MOST_KEPT = 20
+
+
+class Audit:
+    """What ``with gnncheck.audit() as run:`` gives. After the block, ``run.report`` is there."""
+
+    def __init__(self, on_late_call: Callable[[], None] = lambda: None) -> None:
+        self._observer = Observer(self._judge, on_late_call)
+        self._outcomes: dict[Outcome, None] = {}
+        self._accounts: list[list[str]] = []
+        self._trials = 0
+        self._is_cut_short = False
+        self._report: AuditReport | None = None
+
+    @property
+    def report(self) -> AuditReport:
+        if self._report is None:
+            raise InputError("an audit has its report only after its `with` block")
+        return self._report
+
+    @contextmanager
+    def observing(self) -> Iterator[None]:
+        with self._observer.observing():
+            yield
+
+    @property
+    def saw_anything(self) -> bool:
+        return bool(self._observer.notes.step or self._observer.record.trial.sets)
+
+    def finish(self, subject: str, is_cut_short: bool) -> AuditReport:
+        """``is_cut_short`` says that the script did not reach its own end."""
+        self._is_cut_short = is_cut_short
+        observer = self._observer
+        observer.close(is_cut_short)
+        self._keep(list(training.optimiser(observer.record.weights, is_cut_short)))
+        self._keep(list(training.loss(observer.record)))
+        notes = []
+        if observer.errors:
+            calls = counted(sum(observer.errors.values()), "call")
+            notes.append(f"gnncheck could not follow {calls}: {listing(observer.errors, 3)}")
+
+        advice = [
+            Result(
+                law=each.rule,
+                status=each.status,
+                statement=RULES[each.rule],
+                reason=each.text,
+                required=False,
+            )
+            for rule in RULES
+            for each in self._of(rule, is_advice=True)[:_MOST_SHOWN]
+        ]
+        results = [self._result(rule) for rule in RULES]
+        if any(each.law == "scoring" for each in advice):  # It has advice in place of a result.
+            results = [each for each in results if each.law != "scoring"]
+        self._report = AuditReport(
+            subject=subject, results=results, advice=advice, notes=notes, account=self._account()
+        )
+        return self._report
+
+    def _judge(self, trial: Trial) -> None:
+        standings = standings_of(trial)
+        of_edges = list(leaks.edge_leak(trial, standings))
+        for outcomes in (of_edges, list(leaks.label_leak(trial, standings))):
+            # Within a trial, a set in doubt is not made good by another that passed.
+            has_doubt = any(each.status is Status.INCONCLUSIVE for each in outcomes)
+            self._keep([e for e in outcomes if not (has_doubt and e.status is Status.PASSED)])
+        self._keep(list(training.modes(trial, standings)))
+        self._keep(list(scoring(standings, self._is_cut_short)))
+        self._trials += 1
+        if len(self._accounts) < _MOST_SHOWN:
+            self._accounts.append(account(trial, standings))
+
+    def _keep(self, outcomes: Sequence[Outcome]) -> None:
+        for outcome in outcomes:
+            alike = [
+                e for e in self._of(outcome.rule, outcome.is_advice) if e.status is outcome.status
+            ]
+            if len(alike) < _MOST_KEPT:
+                self._outcomes[outcome] = None
+
+    def _of(self, rule: str, is_advice: bool) -> list[Outcome]:
+        return [each for each in self._outcomes if (each.rule, each.is_advice) == (rule, is_advice)]
+
+    def _result(self, rule: str) -> Result:
+        outcomes = self._of(rule, is_advice=False)
+        status, reason = Status.INCONCLUSIVE, "no held-out items were seen to be scored"
+        if outcomes:
+            status = min((each.status for each in outcomes), key=_PRECEDENCE.index)
+            texts = [each.text for each in outcomes if each.status is status]
+            reason = "\n".join(texts[: _MOST_SHOWN if status is Status.FAILED else 1])
+        if status is Status.PASSED and self._observer.errors and rule.endswith("_leak"):
+            status, reason = Status.INCONCLUSIVE, "some calls could not be followed"
+        return Result(law=rule, status=status, statement=RULES[rule], reason=reason)
+
+    def _account(self) -> list[str]:
+        if self._trials == 1:
+            return self._accounts[0]
+        lines = []
+        for number, (first, *others) in enumerate(self._accounts, start=1):
+            lines += [f"model {number}: {first}", *others]
+        if self._trials > len(self._accounts):
+            lines.append(f"and {counted(self._trials - len(self._accounts), 'more model')}")
+        return lines
+
+
+@contextmanager
+def audit() -> Iterator[Audit]:
+    """Observe the training and scoring inside a ``with`` block, and look for leaks and slips.
+
+    The code runs as it would otherwise. After ``with gnncheck.audit() as run:``, ``run.report``
+    has a result for each rule, even if the block raised or was interrupted.
+    """
+    run, is_cut_short = Audit(), True
+    try:
+        with run.observing():
+            yield run
+        is_cut_short = False
+    finally:
+        run.finish("audit", is_cut_short)
