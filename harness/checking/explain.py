@@ -82,9 +82,8 @@ def explain(original: TorchModel, law: Law, case: Case, given: GivenModels) -> C
     of_graph = f" of graph {place}" if len(case.graphs) > 1 else ""
     message, sides = describe_finding(finding, law, model, of_graph)
     with suppress(OutOfTime):
-        # Such as "tied values in x", if the failure goes once equal values are moved apart.
-        if equal_values := needed_ties(judge, law, case):
-            message = f"only with {equal_values}: {message}"
+        if ties := needed_ties(judge, law, case, finding):  # Such as "only with tied values in x".
+            message = f"{ties}: {message}"
     rounding = Tolerance.of_floats(model.epsilon).rounding
     found = replace(
         found,
