@@ -6,6 +6,7 @@ import torch
 from checks import neighbour_sum, ring
 from gnncheck.inference import names
 from gnncheck.inference.example.reading import Reader
+from gnncheck.inference.unfinished import unvaried_arrays
 
 E = torch.cat([ring(), torch.tensor([[0, 3], [3, 0]])], dim=1)  # 7 nodes and 16 edges.
 A = torch.zeros(7, 7).index_put(tuple(E), torch.ones(16))
@@ -84,6 +85,15 @@ RULES = {
         {"p": f(7, 4), "a": A, "r": CELLS, "q": torch.eye(5).roll(1, 0)},
         "incidence of hyperedges and hyperedges",
     ),
+    "an incidence that the nodes have no part in": (
+        {"p": f(6, 4), "a": torch.eye(6).roll(1, 0), "r": f(7, 3), "s": f(5, 3), "q": CELLS},
+        "incidence of hyperedges and hyperedge's",
+    ),
+    "as many typed edges as nodes": (
+        {"p": {"u": f(4, 4)}, "q": {("u", "to", "u"): ACROSS, ("u", "by", "u"): ACROSS.flip(0)}},
+        "{('u', 'to', 'u'): edges, ('u', 'by', 'u'): edges}",
+        lambda p, q: [neighbour_sum(p["u"], edges) for edges in q.values()],
+    ),
     "a cell": ({"pos": f(3, 3), "cell": f(3, 3)}, "graph values [3, 3]"),
 }
 
@@ -99,8 +109,21 @@ def test_events_stay_in_order_of_time():
 
 
 def test_an_array_left_as_given_with_the_size_of_a_set_is_a_doubt():
-    assert "r was left as it is" in read({"p": f(7, 4), "q": E, "r": f(3, 7)}).doubts[0]
+    spec = read({"p": f(7, 4), "q": E, "r": f(3, 7)})
+    assert "r was left as it is" in spec.doubts[0]
+    assert unvaried_arrays(spec)[0].startswith("other values of r")
     assert read({"p": f(7, 4), "q": E, "r": f(3, 9)}).doubts == []
+
+
+def test_an_array_that_the_call_fills_with_numbers_is_no_weight():
+    def matching(p, q):
+        is_free = torch.ones(len(p), dtype=torch.bool)
+        is_free[0] = False
+        return is_free[q]
+
+    arguments, weight = {"p": f(7, 4), "edge_index": E}, f(7, 2)
+    assert read(arguments, matching).doubts == []
+    assert "rows of a weight" in read(arguments, lambda p, q: weight[q]).doubts[0]
 
 
 @pytest.mark.parametrize("name", ["vel", "nodeVel", "velocities", "v2_forces", "EDGE_VECTORS"])

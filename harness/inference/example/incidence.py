@@ -33,8 +33,37 @@ def read_incidences(leaves: Sequence[Leaf], frame: Frame, watch: Watcher) -> Non
     known = {frame.num_nodes: NODES}
     while True:
         matrices = [leaf for leaf in unread(leaves) if _may_be_incidence(leaf)]
-        if not any(_read_incidence(leaf, known, leaves, frame, watch) for leaf in matrices):
+        if any(_read_incidence(leaf, known, leaves, frame, watch) for leaf in matrices):
+            continue
+        size = _size_of_an_unlinked_set(matrices, leaves, frame, watch)
+        if size is None:
             return
+        known[size] = frame.new_set("hyperedge", size)
+
+
+def _size_of_an_unlinked_set(
+    matrices: Sequence[Leaf], leaves: Sequence[Leaf], frame: Frame, watch: Watcher
+) -> int | None:
+    """``[faces, edges]`` beside ``[edges, F]`` shows a set that no matrix links to the nodes."""
+    known_sizes = {frame.num_nodes, frame.num_graphs, *frame.sizes.values()}
+    for leaf in matrices:
+        if not known_sizes.isdisjoint(leaf.shape):
+            continue
+        with_features = [axis for axis in (0, 1) if _joins_two_sets(leaf, axis, {}, leaves)]
+        if not with_features:
+            continue
+        axis = with_features[0]
+        if (
+            len(with_features) == 2
+            or _is_named(leaf)
+            or _takes_a_column_more(leaf, 1 - axis, watch)
+        ):
+            return leaf.shape[axis]
+    return None
+
+
+def _is_named(leaf: Leaf) -> bool:
+    return bool(leaf.role) or names.says(leaf.name, names.INCIDENCE_WORDS)
 
 
 def _may_be_incidence(leaf: Leaf) -> bool:
@@ -51,15 +80,15 @@ def _read_incidence(
         return False
     axis, doubt = 1 - row_axis, ""
     size = leaf.shape[axis]
-    is_declared_or_named = bool(leaf.role) or names.says(leaf.name, names.INCIDENCE_WORDS)
-    if not is_declared_or_named and not _joins_two_sets(leaf, axis, known, leaves):
+    rows = known[leaf.shape[row_axis]]
+    if not _is_named(leaf) and not _joins_two_sets(leaf, axis, known, leaves):
         if not _is_a_pattern(leaf, axis) or not _takes_a_column_more(leaf, axis, watch):
             return False
-        doubt = (
-            f"{leaf.path} was read as a matrix of nodes by hyperedges. "
-            f"Say inputs={{{leaf.path!r}: 'incidence'}} if so, and 'node' if it holds features."
-        )
-    rows = known[leaf.shape[row_axis]]
+        if rows == NODES or row_axis == 0:  # It has the shape of features.
+            doubt = (
+                f"{leaf.path} was read as a matrix of {rows.name}s by hyperedges. Say "
+                f"inputs={{{leaf.path!r}: 'incidence'}} if so, and 'node' if it holds features."
+            )
     columns = known.get(size)
     if columns is None or columns == rows == NODES:
         columns = EDGES if frame.sizes.get(EDGES) == size else frame.new_set("hyperedge", size)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from gnncheck.inference.example.leaves import WAY_OUT, Leaf, unread
 from gnncheck.inference.example.pair_lists import PairList
-from gnncheck.inference.example.pointers import Pointers, is_category
+from gnncheck.inference.example.pointers import is_category
 from gnncheck.inference.example.watching import How
 from gnncheck.reference.errors import InputError
 
@@ -50,7 +50,7 @@ def _states_node_count(leaf: Leaf) -> bool:
     return leaf.hint == "num_nodes" and not leaf.shape and len(leaf.name) > 1
 
 
-def joined_size(leaves: Sequence[Leaf], edges: PairList | None, pointers: Pointers) -> int:
+def joined_size(leaves: Sequence[Leaf], edges: PairList | None) -> int:
     """The number of nodes, if the arrays have no axis for graphs."""
     for leaf in leaves:
         is_sparse_square = not leaf.is_dense and leaf.is_square(rank=2)
@@ -64,8 +64,7 @@ def joined_size(leaves: Sequence[Leaf], edges: PairList | None, pointers: Pointe
     if edges.nodes_seen is not None:
         return edges.nodes_seen
 
-    candidates = [leaf for leaf in with_rows if not _lists_rows_of_a_smaller_set(leaf, pointers)]
-    n = count_nodes(candidates, edges.least_nodes, edges.length)
+    n = count_nodes(with_rows, edges.least_nodes, edges.length)
     shapes = [leaf.shape for leaf in leaves if leaf.shape and not leaf.is_index]
     if shapes and not any(n in shape or edges.length in shape for shape in shapes):
         path, last = edges.leaves[0].path, edges.least_nodes - 1
@@ -76,14 +75,6 @@ def joined_size(leaves: Sequence[Leaf], edges: PairList | None, pointers: Pointe
 def _is_stack_of_squares(leaf: Leaf) -> bool:
     """``[channels, N, N]``, which does not start with the nodes."""
     return len(leaf.shape) == 3 and leaf.shape[1] == leaf.shape[2]
-
-
-def _lists_rows_of_a_smaller_set(leaf: Leaf, pointers: Pointers) -> bool:
-    """``[triplets]``, each of which names one of fewer edges."""
-    if not leaf.is_index or not leaf.shape or leaf.hint is not None:
-        return False
-    target = pointers.target(leaf)
-    return target is not None and target.size < leaf.shape[0]
 
 
 def proposed_stack(leaves: Sequence[Leaf]) -> StackShape | None:

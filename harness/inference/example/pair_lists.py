@@ -49,6 +49,11 @@ class PairList(NamedTuple):
         return self.leaves[0].key if isinstance(self.leaves[0].key, tuple) else None
 
     @property
+    def is_named(self) -> bool:
+        """Whether its name or its key, such as ``("user", "buys", "item")``, says what it is."""
+        return self.hint in ("edge_index", "queries") or self.relation is not None
+
+    @property
     def length(self) -> int:
         return int(self.pairs.shape[1])
 
@@ -133,7 +138,7 @@ def lists_its_entries(matrix: Leaf, leaves: Sequence[Leaf]) -> bool:
 
 def _points_into_a_list(pairs: PairList, lists: Sequence[PairList], leaves: Sequence[Leaf]) -> bool:
     """``[2, triplets]`` that names the rows of ``[2, E]`` holds no pairs of nodes."""
-    if pairs.hint in ("edge_index", "queries"):
+    if pairs.is_named:
         return False
     node_counts = {leaf.shape[0] for leaf in leaves if leaf.hint == "node" and leaf.shape}
     lengths = {other.length for other in lists if other.leaves != pairs.leaves}
@@ -150,9 +155,8 @@ def _in_one_array(
         axis = leaf.shape.index(2)
         pairs, sizes = np.moveaxis(leaf.array, axis, 0), pointers.sizes_by_line(leaf, axis)
         candidate = PairList((leaf,), pairs, sizes, transposed=axis == 1)
-        is_named = leaf.hint in ("edge_index", "queries") or isinstance(leaf.key, tuple)
         rule = _has_a_pair_in_each_row if axis else _has_a_pair_in_each_column
-        if is_named or rule(candidate, leaves):
+        if candidate.is_named or rule(candidate, leaves):
             found.append(candidate)
     return found
 

@@ -60,7 +60,7 @@ def read_leaves(example: Example, watch: Watcher, nodes: Nodes) -> Frame:
     if frame is None:
         leaves = _cut_mixed_tables(leaves, pointers)
         lists = find_pair_lists(leaves, pointers)
-        frame = _plain_frame(leaves, lists, pointers, nodes)
+        frame = _plain_frame(leaves, lists, nodes)
     if not frame.num_nodes:
         raise InputError("the example has no nodes")
     frame.sizes_vary = any(leaf.varies for leaf in leaves if frame.num_nodes in leaf.shape)
@@ -107,9 +107,7 @@ def _cut_mixed_tables(leaves: Sequence[Leaf], pointers: Pointers) -> list[Leaf]:
     return apart
 
 
-def _plain_frame(
-    leaves: Sequence[Leaf], lists: Sequence[PairList], pointers: Pointers, nodes: Nodes
-) -> Frame:
+def _plain_frame(leaves: Sequence[Leaf], lists: Sequence[PairList], nodes: Nodes) -> Frame:
     """One type of node: joined, or stacked and padded."""
     sorted_by = None if lists else read_compressed_edges(leaves)
     edges = choose_edges(lists, leaves)
@@ -129,7 +127,7 @@ def _plain_frame(
         stack = boundaries.read_key_masks(leaves) or node_axes.proposed_stack(unread(leaves))
 
     if stack is None:
-        n = n or node_axes.joined_size(unread(leaves), edges, pointers)
+        n = n or node_axes.joined_size(unread(leaves), edges)
         # Only the edges are needed of this first frame, so its count of nodes is a placeholder.
         boundaries.read_owners(leaves, n, frame_of(leaves, known={NODES: 0}).edges)
         frame = frame_of(leaves, known={NODES: n})

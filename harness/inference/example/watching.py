@@ -30,7 +30,7 @@ _WRITES = {
     "scatter_add",
     "scatter_reduce",
 }
-_EXAMPLE = "example"
+_EXAMPLE, _LITERAL = "example", "literal"
 
 
 class How(Enum):
@@ -116,6 +116,9 @@ class _IndexUses:
                     self._numbers[leaf] = self._entries.number(value, tensor.shape)
 
     def _see(self, operation: Operation) -> None:
+        if operation.name == "lift_fresh" and not operation.result.dim():
+            # The False of ``seen[i] = False`` comes from outside, but makes no table of ``seen``.
+            self.recorder.mark(operation.result, _LITERAL)
         # An operation that we cannot follow must not stop the call.
         with suppress(RuntimeError, IndexError, TypeError, AttributeError):
             self._note_indexing(operation)
