@@ -1,14 +1,24 @@
-"""Finds the graphs that a model is not built for, where its example gives no sign of that."""
+"""Finds the graphs that a model is not built for, where the user has not said so.
 
+Graphs outside a spec's ``domain`` are never tried. Those beyond its ``extent`` are, and a wrong
+answer there fails, but an error does not.
+"""
+
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from gnncheck.generators.domain import Domain
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.inference.trials import SIZES, Probe, Trials, rolled
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
+from gnncheck.properties.engine.sizes import MOST_CORPUS_NODES
 from gnncheck.properties.engine.tolerance import ROUGHLY
+from gnncheck.reference.graphs.basic import path, star
+from gnncheck.reference.graphs.graph import Graph
+from gnncheck.torch_models.size_limits import passes_a_table_end
 from gnncheck.torch_models.unserved import graph_backends
 
 
@@ -18,12 +28,35 @@ def within_limits(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spe
     ``singles`` are calls that ran, on one graph each.
     """
     if not spec.examples:
-        return spec, singles
+        return _with_needed_neighbours(trials, _with_table_ends(trials, spec, singles)), singles
     if _has_rows_for_one_size(trials, spec, singles):
         n = spec.examples[0].num_nodes
         spec = _of_one_size(spec, n)
         return spec, [probe for probe in trials.singles(spec) if probe.graphs[0].num_nodes == n]
     return _with_needed_neighbours(trials, _with_size_limits(trials, spec, singles)), singles
+
+
+def _with_table_ends(trials: Trials, spec: Spec, singles: Sequence[Probe]) -> Spec:
+    """The spec with an extent, if the model has a table that ends, such as a degree embedding."""
+    caller, probes = trials.caller(spec), [probe.graphs for probe in singles]
+
+    def made(graph: Graph) -> Graph:
+        return spec.schema.make_input(graph, np.random.default_rng(0))
+
+    def raises_on_star(degree: int) -> bool:
+        return not trials.successes(spec, [[made(star(degree + 1))]])
+
+    # A table is told from an array of the graph's own by keeping its length at other sizes.
+    sizes = [graphs[0].num_nodes for graphs in probes]
+    highest = MOST_CORPUS_NODES - 1
+    if len(set(sizes)) < 2 or not spec.has_free_edges or not raises_on_star(highest):
+        return spec
+    too_high = bisect_left(range(highest), True, lo=2, key=raises_on_star)
+    if not passes_a_table_end(made(star(too_high + 1)), caller, trials.template.copy, probes):
+        return spec
+    takes_so_many_nodes = trials.successes(spec, [[made(path(too_high + 1))]])
+    extent = Domain(max_degree=too_high - 1) if takes_so_many_nodes else Domain(max_nodes=too_high)
+    return trials.in_domain(replace(spec, extent=extent))
 
 
 def _of_one_size(spec: Spec, size: int) -> Spec:
@@ -59,9 +92,9 @@ def _has_rows_for_one_size(trials: Trials, spec: Spec, singles: Sequence[Probe])
         return False
     n = spec.examples[0].num_nodes
     fixed = [
-        path
-        for path in singles[0].arrays
-        if all(path in each.arrays and each.arrays[path].shape[:1] == (n,) for each in singles)
+        name
+        for name in singles[0].arrays
+        if all(name in each.arrays and each.arrays[name].shape[:1] == (n,) for each in singles)
     ]
     if not fixed or n == 1:
         return False
@@ -70,7 +103,7 @@ def _has_rows_for_one_size(trials: Trials, spec: Spec, singles: Sequence[Probe])
     if len(probes) != 2:
         return False
     before, after = probes
-    return any(_is_reordered(before.arrays[path], after.arrays[path]) for path in fixed)
+    return any(_is_reordered(before.arrays[name], after.arrays[name]) for name in fixed)
 
 
 def _is_reordered(before: np.ndarray, after: np.ndarray) -> bool:

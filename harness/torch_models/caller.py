@@ -229,7 +229,8 @@ class Caller:
         if extent is not None and self.spec.batching is Batching.JOINED:
             graphs = [Graph.join(graphs)]
         if extent is not None and not all(map(extent.admits, graphs)):
-            return OutsideDomain(f"on graphs unlike yours in size or degree, {message}")
+            unlike = "unlike yours" if self.spec.examples else "past its limit"
+            return OutsideDomain(f"on graphs {unlike} in size or degree, {message}")
         return ModelError(message)
 
 

@@ -46,10 +46,8 @@ def crash_on(
     # beyond it for a limit, without looking at the cause, so it is removed here.
     caller = replace(caller, spec=replace(caller.spec, extent=None))
     copy = new_copy()
-    lookups = _Lookups()
     try:
-        with lookups:
-            caller(copy, [graph])
+        caller(copy, [graph])
     except OutsideDomain:
         return None
     except ModelError as raised:
@@ -60,16 +58,31 @@ def crash_on(
 
     if isinstance(error, MemoryError | torch.cuda.OutOfMemoryError):
         return None
-    if _is_checked_bound(error, copy) or _ends_a_numpy_table(error, copy):
+    if _is_checked_bound(error, copy) or passes_a_table_end(graph, caller, new_copy, probes):
         return None
-    if lookups.overrun:
-        tables = _tables(caller, new_copy, probes)
-        if lookups.overrun & tables:
-            return None
 
     stack = [StackFrame(frame.f_code.co_filename, number) for frame, number in _frames(error)]
     line = own_line(since_entering(stack))
     return f"{message} ({line})" if line else message
+
+
+def passes_a_table_end(
+    graph: Graph,
+    caller: Caller,
+    new_copy: Callable[[], ModelCopy],
+    probes: Sequence[Sequence[Graph]],
+) -> bool:
+    """Whether the model raises on the graph after it indexes past the end of a table."""
+    copy = new_copy()
+    lookups = _Lookups()
+    try:
+        with lookups:
+            caller(copy, [graph])
+    except (ModelError, OutsideDomain) as raised:
+        if _ends_a_numpy_table(raised.__cause__ or raised, copy):
+            return True
+        return bool(lookups.overrun and lookups.overrun & _tables(caller, new_copy, probes))
+    return False
 
 
 class _Axis(NamedTuple):

@@ -201,7 +201,7 @@ def test_a_call_that_raises_on_the_cpu_goes_no_further():
             sizes.append(len(x))
             return super().forward(x, edge_index) * torch.ones(30, 1)[torch.arange(len(x))]
 
-    bound, rng = bind(built(Table)), np.random.default_rng(0)
+    bound, rng = bind(built(Table), {"domain": {"max_nodes": 40}}), np.random.default_rng(0)
     bound.binding.tries_cpu_first = True
     model, schema = bound.copy(Setup(isolated=True)), bound.spec.schema
     sizes.clear()

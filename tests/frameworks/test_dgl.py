@@ -142,3 +142,11 @@ def test_other_errors_of_dgl_are_no_refusal_of_isolated_nodes():
         lone.ndata["x"] = features(2)
     errors = [each.value for each in (refusal, second_weight, outside_a_layer)]
     assert list(map(Dgl().needs_neighbours, errors)) == [True, False, False]
+
+
+def test_a_graph_and_its_features_are_known_by_name():
+    spec = gnncheck.infer(dgl.nn.GraphConv(5, 3))
+    assert spec.inputs["feat"].shape == (5,)
+    assert spec.domain.min_degree == 1
+    report = gnncheck.check(lambda g, h: dgl.ops.copy_u_sum(g, h).cumsum(0), laws=["permutation"])
+    assert "dgl_graph(" in report["permutation"].counterexample.reproduction

@@ -2,16 +2,19 @@
 
 import heapq
 import inspect
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from itertools import zip_longest
+from typing import Any, TypeVar
 
 from gnncheck.generators.domain import Domain
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field, Guess
 from gnncheck.generators.spec.layouts import Joined, Padded
-from gnncheck.generators.spec.nesting import PygData
+from gnncheck.generators.spec.nesting import PygData, Record
 from gnncheck.generators.spec.spec import Spec
+from gnncheck.generators.spec.structure_kinds import Count, Ends, Size
 from gnncheck.generators.spec.value_kinds import Drawn
 from gnncheck.inference.by_name import widths
 from gnncheck.inference.by_name.roles import RoleFields
@@ -31,6 +34,18 @@ _USUAL_SIGNATURES = (
     ("x", "edge_index", "edge_attr", "batch"),
     ("x", "adj"),
 )
+_DGL_GRAPH = Record(
+    {
+        "edge_index": Field("edge", Ends(), axes=(1,)),
+        "num_nodes": Field("batch", Count("node"), array="python"),
+        "batch_num_nodes": Field("graph", Size("node"), dtype="int64"),
+        "batch_num_edges": Field("graph", Size("edge"), dtype="int64"),
+        "ndata": {},
+        "edata": {},
+    },
+    of="dgl.heterograph:DGLGraph",
+)
+_Item = TypeVar("_Item")
 #: A choice is a part of a spec, or None to leave the argument to its default.
 Choices = Mapping[str, Sequence[Any]]
 #: For each argument, a word for what it holds, such as "edge_index", or a Field, or None.
@@ -58,6 +73,12 @@ def best_first(choices: Choices) -> Iterator[dict[str, Any]]:
                 heapq.heappush(waiting, (sum(rank**0.5 for rank in following), following))
 
 
+def _in_turn(searches: Sequence[Iterator[_Item]]) -> Iterator[_Item]:
+    """One item from each, again and again, until all have run out."""
+    for items in zip_longest(*searches):
+        yield from (item for item in items if item is not None)
+
+
 class ByName:
     """The things that each argument of one model might be."""
 
@@ -82,10 +103,7 @@ class ByName:
     def specs(self) -> Iterator[Spec]:
         found = parameters(self._model)
         if not found:
-            searches = [self._specs(names, names, len(names)) for names in _USUAL_SIGNATURES]
-            # Take one spec from each signature in turn, until all have run out.
-            while ready := [spec for search in searches if (spec := next(search, None))]:
-                yield from ready
+            yield from _in_turn([self._specs(each, each, len(each)) for each in _USUAL_SIGNATURES])
             return
         required = [p.name for p in found if p.default is p.empty]
         if typed := [name for name in required if name.endswith("_dict")]:
@@ -101,33 +119,61 @@ class ByName:
     def _specs(
         self, names: Sequence[str], required: Sequence[str], positional: int
     ) -> Iterator[Spec]:
-        """The specs to try for one signature, each followed by its likely variants."""
+        """The specs to try for one signature."""
         roles = self.roles(names, required)
-        if any(roles[name] == "data" for name in required):
-            first = {name: self.choices(name, roles, required=True)[:1] for name in required}
-            for data in self.datas():
-                choices = first | {name: [data] for name in required if roles[name] == "data"}
-                yield Spec(inputs=next(best_first(choices)), positional=positional)
+        whole_graphs = [name for name in required if roles[name] == "data"]
+        if whole_graphs:
+            with_data = self._inputs_with_data(required, roles, whole_graphs)
+            with_dgl = self._inputs_with_dgl(required, roles, whole_graphs)
+            for inputs in _in_turn([with_data, with_dgl]):
+                yield Spec(inputs=inputs, positional=positional)
             return
-        padded = "padded_adjacency" in roles.values()
-        dense = padded or "adjacency" in roles.values()
-        masks = [name for name in names if roles[name] == "mask" and (dense or name in required)]
+
+        may_take_data = len(required) == 1 and not self._declared  # Whatever its name is.
+        datas = self.datas() if may_take_data else iter(())
+        for variants in self._specs_with_arrays(names, required, roles, positional):
+            yield from variants
+            if (data := next(datas, None)) is not None:
+                yield Spec(inputs={required[0]: data}, positional=positional)
+
+    def _inputs_with_data(
+        self, required: Sequence[str], roles: Roles, whole_graphs: Sequence[str]
+    ) -> Iterator[dict[str, Any]]:
+        """The other arguments get their likeliest choice, and only the ``Data`` varies."""
+        first = {name: self.choices(name, roles, required=True)[:1] for name in required}
+        for data in self.datas():
+            yield next(best_first(first | {name: [data] for name in whole_graphs}))
+
+    def _inputs_with_dgl(
+        self, required: Sequence[str], roles: Roles, whole_graphs: Sequence[str]
+    ) -> Iterator[dict[str, Any]]:
+        """A bare graph, with the features in other arguments. Such a model has imported DGL."""
+        if "dgl" in sys.modules and len(whole_graphs) == 1:
+            [graph] = whole_graphs
+            roles = {**roles, graph: "edge_index"}
+            choices = {name: self.choices(name, roles, required=True) for name in required}
+            yield from best_first(choices | {graph: [_DGL_GRAPH]})
+
+    def _specs_with_arrays(
+        self, names: Sequence[str], required: Sequence[str], roles: Roles, positional: int
+    ) -> Iterator[list[Spec]]:
+        """For each choice of arrays, its variants with and without an axis for the graphs."""
+        is_padded = "padded_adjacency" in roles.values()
+        is_dense = is_padded or "adjacency" in roles.values()
+        masks = [n for n in names if roles[n] == "mask" and (is_dense or n in required)]
+        needs_graph_axis = is_padded or (masks and "edge_index" not in roles.values())
+        are_masks_optional = masks and not set(masks) & set(required)
+
         choices = {name: self.choices(name, roles, name in (*required, *masks)) for name in names}
-        lone_data = self.datas() if len(required) == 1 and not self._declared else iter(())
-        needs_graph_axis = padded or (masks and "edge_index" not in roles.values())
-        has_only_optional_masks = dense and masks and not set(masks) & set(required)
-        for chosen in best_first(choices):
-            spec = Spec(inputs=chosen, positional=positional)
-            if needs_graph_axis:
-                yield stacked(spec)
-                if has_only_optional_masks:  # They may mask something other than padding.
-                    yield replace(spec, inputs={n: f for n, f in chosen.items() if n not in masks})
+        for inputs in best_first(choices):
+            spec = Spec(inputs=inputs, positional=positional)
+            if not needs_graph_axis:
+                yield [spec, stacked(spec)] if might_be_stacked(spec) else [spec]
+            elif are_masks_optional:  # They may mask something other than padding.
+                unmasked = {name: part for name, part in inputs.items() if name not in masks}
+                yield [stacked(spec), replace(spec, inputs=unmasked)]
             else:
-                yield spec
-                if might_be_stacked(spec):
-                    yield stacked(spec)
-            if (lone := next(lone_data, None)) is not None:
-                yield Spec(inputs={required[0]: lone}, positional=positional)
+                yield [stacked(spec)]
 
     def datas(self) -> Iterator[PygData]:
         """``Data`` objects to try, with first the attributes that the model's code mentions."""

@@ -93,7 +93,7 @@ def _with_batching(spec: Spec, batching: Batching, owes_batches: bool) -> Spec:
 def _owes_batches(trials: Trials, spec: Spec, singles: list[Probe]) -> bool:
     """Whether the model is told where each graph ends, and is meant for any number of them."""
     count = len(spec.examples)
-    if count == 1 and graph_backends(spec):  # A library's graph says so, whether meant or not.
+    if count <= 1 and graph_backends(spec):  # A library's graph says so, whether meant or not.
         return False
     if count > 1 and isinstance(trials.template.root, Bridge) and len(singles) > 1:
         # With a fixed num_segments, JAX answers for the example's other graphs as if empty.
