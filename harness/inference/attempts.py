@@ -2,32 +2,16 @@
 
 from collections.abc import Iterable
 from itertools import islice
-from typing import NamedTuple
 
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.inference.conventions import with_edge_convention, with_node_convention
 from gnncheck.inference.editing import with_positions
 from gnncheck.inference.geometry.inputs import with_geometry
-from gnncheck.inference.trials import SIZES, Probe, Trials
-from gnncheck.inference.unfinished import with_doubt
+from gnncheck.inference.trials import SIZES, Probe, Trials, Working
 from gnncheck.options import Options
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 
 _MOST_SPECS = 800
-
-
-class Working(NamedTuple):
-    """A spec under which the model ran, and those calls, each on a single graph."""
-
-    spec: Spec
-    singles: list[Probe]
-
-    @property
-    def takes_other_sizes(self) -> bool:
-        return len({probe.graphs[0].num_nodes for probe in self.singles}) > 1
-
-    def doubted(self, doubt: str) -> "Working":
-        return self._replace(spec=with_doubt(self.spec, doubt))
 
 
 class Attempts:

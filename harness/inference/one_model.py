@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from gnncheck.generators.spec.spec import Spec
-from gnncheck.inference.attempts import Attempts, Working
+from gnncheck.inference.attempts import Attempts
 from gnncheck.inference.bridging import in_any_framework
 from gnncheck.inference.by_data import unread_graphs
 from gnncheck.inference.by_name.second_thoughts import reconsidered, stacked_if_likelier
@@ -28,7 +28,7 @@ from gnncheck.inference.optional import other_forms
 from gnncheck.inference.outputs.learning import with_outputs
 from gnncheck.inference.proposing import working_spec
 from gnncheck.inference.symmetry.samples import with_samples
-from gnncheck.inference.trials import Probe, Trials
+from gnncheck.inference.trials import Probe, Trials, Working
 from gnncheck.inference.unfinished import reporting_bugs, unvaried_arrays
 from gnncheck.options import Options
 from gnncheck.properties.engine.devices import CPU, quietly, resolve_device, silenced

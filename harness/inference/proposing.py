@@ -11,7 +11,7 @@ from itertools import chain
 from gnncheck.generators.domain import Domain
 from gnncheck.generators.spec.nesting import Given, PygData
 from gnncheck.generators.spec.spec import Batching, Spec
-from gnncheck.inference.attempts import Attempts, Working
+from gnncheck.inference.attempts import Attempts
 from gnncheck.inference.by_data import (
     reader_of_data,
     sample_of,
@@ -25,7 +25,7 @@ from gnncheck.inference.example.leaves import as_arguments, further_calls
 from gnncheck.inference.example.reading import Reader, with_example
 from gnncheck.inference.library_graphs import with_known_roles, with_spares_marked
 from gnncheck.inference.symmetry.choosing import chosen_reading
-from gnncheck.inference.trials import SIZES, Trials
+from gnncheck.inference.trials import SIZES, Trials, Working
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.reference.errors import InputError
 from gnncheck.torch_models.flat_calls import Held

@@ -16,6 +16,7 @@ from gnncheck.generators.domain import Domain
 from gnncheck.generators.families import tree
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.inference.bridging import ask_for_bridge
+from gnncheck.inference.unfinished import with_doubt
 from gnncheck.options import Options, as_domain
 from gnncheck.properties.engine.clock import before_a_call
 from gnncheck.properties.engine.devices import CPU
@@ -40,6 +41,20 @@ class Probe(NamedTuple):
     graphs: Sequence[Graph]
     arrays: Arrays
     paths: Sequence[str] = ()
+
+
+class Working(NamedTuple):
+    """A spec under which the model ran, and those calls, each on a single graph."""
+
+    spec: Spec
+    singles: list[Probe]
+
+    @property
+    def takes_other_sizes(self) -> bool:
+        return len({probe.graphs[0].num_nodes for probe in self.singles}) > 1
+
+    def doubted(self, doubt: str) -> "Working":
+        return self._replace(spec=with_doubt(self.spec, doubt))
 
 
 def rolled(spec: Spec, graph: Graph) -> Graph:

@@ -12,7 +12,6 @@ import numpy as np
 
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.spec import Spec
-from gnncheck.inference.attempts import Working
 from gnncheck.inference.example.reading import Proposal, Reader
 from gnncheck.inference.symmetry.calls import ExampleCall
 from gnncheck.inference.symmetry.other_readings import (
@@ -23,7 +22,7 @@ from gnncheck.inference.symmetry.other_readings import (
     other_nodes,
 )
 from gnncheck.inference.symmetry.search import SymmetrySearch, keeps_values
-from gnncheck.inference.trials import Trials
+from gnncheck.inference.trials import Trials, Working
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.laws.symmetry import renumbered
 from gnncheck.reference.errors import InputError
