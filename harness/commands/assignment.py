@@ -1,14 +1,18 @@
 """``gnncheck assignment``: starts an assignment, and writes the files that a teacher hands out."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cyclopts import App
 
 from gnncheck.files import require_writable, write_file
 from gnncheck.reference.errors import InputError
 from gnncheck.terminal import Exit
+
+if TYPE_CHECKING:
+    from gnncheck.grading.assignment import Assignment
 
 assignment = App(name="assignment", help="Set an assignment, and make the files that go with it.")
 
@@ -34,34 +38,27 @@ def new(folder: Path, /) -> Exit:
 
 @assignment.command
 def starter(assignment: str, file: Path, /) -> Exit:
-    """Write the file that students start from: your notebook without its answers.
+    """Write what students start from: your notebook or your lab without its answers.
 
     Args:
         assignment: `lectures`, or an assignment's TOML file or folder.
-        file: A new .py or .ipynb file. A notebook gets check cells, and a practice file beside it.
+        file: A new .py or .ipynb file, or a new folder for a lab of several files. A notebook gets
+            check cells, and a practice file beside it.
     """
-    from gnncheck.grading.assignment import BUILT_IN, load_assignment
-    from gnncheck.grading.authoring.handout import as_notebook_file, as_script, with_checks
+    from gnncheck.grading.assignment import load_assignment
 
-    if file.suffix not in (".py", ".ipynb"):
-        raise InputError(f"{file} must end in .py or .ipynb")
+    if file.suffix not in (".py", ".ipynb", ""):
+        raise InputError(f"{file} must end in .py or .ipynb, or be a folder's name with no dot")
     _require_new(file)
-    notebook = _run_job("starter", assignment, file)
-    if file.suffix == ".py":
-        write_file(file, as_script(notebook))
-        return _wrote(file)
-    tasks = load_assignment(assignment).tasks
-    if assignment == BUILT_IN or not tasks:  # Then no check needs a practice file.
-        write_file(file, as_notebook_file(with_checks(notebook, tasks, BUILT_IN)))
-        return _wrote(file)
-    practice_file = file.with_suffix(".practice.json")
-    recorded, refusals = _run_job("practice_where_possible", assignment, practice_file)
-    for why in refusals.values():
-        print(f"no check cell for {why}")
-    checked = [task for task in tasks if task.name not in refusals]
-    write_file(practice_file, json.dumps(recorded))
-    write_file(file, as_notebook_file(with_checks(notebook, checked, practice_file.name)))
-    return _wrote(file, practice_file)
+    chosen = load_assignment(assignment)
+    if not file.suffix:
+        return _write_lab(_rehearsed(chosen, file), file)
+    is_folder = bool(chosen.code) and chosen.solution is None
+    if is_folder or len({task.file for task in chosen.tasks if task.file}) > 1:
+        raise InputError(f"this lab has several files, so give a folder: {file.with_suffix('')}")
+    chosen = _rehearsed(chosen, file)
+    notebook = _run_job("starter", chosen)
+    return _wrote(*_write_starter(chosen, notebook, file))
 
 
 @assignment.command
@@ -72,9 +69,12 @@ def practice(assignment: str, file: Path, /) -> Exit:
         assignment: An assignment's TOML file or folder.
         file: A .json file, which `gnncheck grade` takes in place of the assignment.
     """
+    from gnncheck.grading.assignment import load_assignment
+
     if file.suffix != ".json":
         raise InputError(f"{file} must end in .json")
-    write_file(file, json.dumps(_run_job("practice_file", assignment, file)))
+    chosen = _rehearsed(load_assignment(assignment), file)
+    write_file(file, json.dumps(_run_job("practice_file", chosen)))
     return _wrote(file)
 
 
@@ -87,29 +87,97 @@ def gradescope(assignment: str, file: Path, /) -> Exit:
         file: The zip to write. It holds the solution.
     """
     from gnncheck.grading.assignment import load_assignment
-    from gnncheck.grading.authoring.bundle import gradescope_zip
+    from gnncheck.grading.authoring.bundle import MEGABYTES, gradescope_zip, require_packable
 
-    packed = gradescope_zip(load_assignment(assignment))
-    _run_job("verify", assignment, file)  # The solution must get full marks, and the starter none.
-    write_file(file, packed)
+    chosen = load_assignment(assignment)
+    require_packable(chosen)
+    chosen = _rehearsed(chosen, file, MEGABYTES)
+    write_file(file, gradescope_zip(chosen))
+    for task in chosen.tasks:
+        if task.megabytes != MEGABYTES:
+            print(f"{task.name} gets {task.megabytes} MB, so raise Gradescope's limit on memory")
     return _wrote(file)
 
 
-def _run_job(job: str, name: str, destination: Path) -> Any:
-    """Run the named function of ``grading/jobs.py`` on the assignment, and return its result.
+def _write_lab(chosen: "Assignment", folder: Path) -> Exit:
+    from gnncheck.grading.authoring.lab_starter import files_lent, tasks_by_file
+
+    notebooks = _run_job("starter_of_lab", chosen)
+    lent = files_lent(chosen)
+    tasks = tasks_by_file(chosen)
+    written = []
+    for name, notebook in notebooks.items():
+        if name not in lent:
+            part = replace(chosen, tasks=tuple(tasks.get(name, ())))
+            written += _write_starter(part, notebook, folder / name)
+    for name, path in lent.items():
+        write_file(folder / name, path.read_bytes())
+    for name, path in chosen.code.items():
+        if name not in notebooks and name not in lent and path != chosen.solution:
+            print(f"left out {name}. To hand it out as it is, list it in a task's `data`")
+    if lent:
+        print(f"copied what `data` lists into {folder}")
+    return _wrote(*written)
+
+
+def _write_starter(chosen: "Assignment", notebook: dict[str, Any], file: Path) -> list[Path]:
+    """Write one file of a starter, and the practice file for its check cells. Gives their paths."""
+    from gnncheck.grading.assignment import BUILT_IN
+    from gnncheck.grading.authoring.handout import as_notebook_file, as_script, with_checks
+
+    if file.suffix == ".py":
+        write_file(file, as_script(notebook))
+        return [file]
+    is_built_in = not chosen.files
+    if is_built_in or not chosen.tasks:  # Then no check needs a practice file.
+        write_file(file, as_notebook_file(with_checks(notebook, chosen.tasks, BUILT_IN)))
+        return [file]
+    practice_file = file.with_suffix(".practice.json")
+    _require_free(chosen, practice_file)
+    recorded, refusals = _run_job("practice_where_possible", chosen)
+    for why in refusals.values():
+        print(f"no check cell for {why}")
+    checked = [task for task in chosen.tasks if task.name not in refusals]
+    write_file(practice_file, json.dumps(recorded))
+    write_file(file, as_notebook_file(with_checks(notebook, checked, practice_file.name)))
+    return [file, practice_file]
+
+
+def _rehearsed(
+    chosen: "Assignment", destination: Path, megabytes: int | None = None
+) -> "Assignment":
+    """The assignment with its limits, once its solution has got full marks and its starter none.
 
     That may be slow, so this first checks that ``destination`` can safely be written.
+    ``megabytes`` is the least memory that a task gets.
     """
-    from gnncheck.grading.assignment import load_assignment
+    from gnncheck.grading.classroom import make_runner, run_job
+    from gnncheck.sandbox.homes import scratch_folder
+    from gnncheck.sandbox.linux import can_fork
+    from gnncheck.sandbox.policy import Policy
+
+    _require_free(chosen, destination)
+    with scratch_folder() as scratch:
+        # Only the teacher's own code is run, so it may run where it cannot be confined.
+        policy = Policy(secrets=tuple(chosen.files), trust=True, forks=can_fork(), scratch=scratch)
+        policy = policy.with_limits(None, megabytes)
+        rehearsed: Assignment = run_job(make_runner(policy), "rehearse", chosen, policy)
+    return rehearsed
+
+
+def _run_job(job: str, chosen: "Assignment") -> Any:
+    """Run the named function of ``grading/jobs.py`` on the assignment, and return its result."""
     from gnncheck.grading.classroom import make_runner, run_job
     from gnncheck.sandbox.linux import can_fork
     from gnncheck.sandbox.policy import Policy
 
-    chosen = load_assignment(name)
-    require_writable(destination)
-    if destination.resolve() in chosen.files:
-        raise InputError(f"{destination} is part of the assignment, and would be overwritten")
     return run_job(make_runner(Policy(forks=can_fork())), job, chosen)
+
+
+def _require_free(chosen: "Assignment", destination: Path) -> None:
+    require_writable(destination)
+    if destination.resolve() in [*chosen.files, *chosen.lent]:
+        raise InputError(f"{destination} is part of the assignment, and would be overwritten")
 
 
 def _require_new(*paths: Path) -> None:

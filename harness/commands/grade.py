@@ -1,7 +1,8 @@
 """``gnncheck grade``: marks students' submissions, and writes the marks and the feedback."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -24,8 +25,8 @@ def grade(
     late_penalty: str | None = None,
     feedback: bool = False,
     folders: Literal["auto", "class", "student", "canvas"] = "auto",
-    timeout: int = 10,
-    memory: int = 1024,
+    timeout: int | None = None,
+    memory: int | None = None,
     trust: bool = False,
     container: bool = False,
     workers: int = 1,
@@ -47,15 +48,15 @@ def grade(
         late_penalty: The percentage of its score that late work loses, such as 20 or 10/day.
         feedback: Print everyone's feedback, as is done anyway for a single submission.
         folders: Whether a folder or zip holds a class, one student's files, or Canvas's download.
-        timeout: Seconds of processor time for each task.
-        memory: Megabytes for each task, beyond what torch takes.
+        timeout: Seconds of processor time for each task: 10, or more if the solution is slow.
+        memory: Megabytes for each task: 1024, or more if the solution needs it.
         trust: Run students' code even where it cannot be kept from your files.
         container: This machine is thrown away after one student, so closing the files is enough.
         workers: How many submissions to mark at once.
         scheduler: The address of a Dask scheduler, whose workers then do the marking.
     """
     from gnncheck.grading.assignment import load_assignment
-    from gnncheck.grading.classroom import grade_class, make_runner, run_job
+    from gnncheck.grading.classroom import grade_class, make_runner, rehearsed
     from gnncheck.grading.intake.discovery import find_submissions
     from gnncheck.grading.records.destinations import Destinations
     from gnncheck.grading.records.gradebooks.reading import read_gradebook
@@ -65,6 +66,7 @@ def grade(
     from gnncheck.grading.records.result_files import ResultFiles
     from gnncheck.grading.records.storing import locked
     from gnncheck.grading.records.table import show_marks
+    from gnncheck.sandbox.homes import scratch_folder
     from gnncheck.sandbox.linux import can_fork
     from gnncheck.sandbox.policy import Policy
 
@@ -73,17 +75,19 @@ def grade(
         raise InputError("--gradebook needs --csv, which names the file for the filled-in copy")
     if column and not gradebook:
         raise InputError("--column needs --gradebook")
-    loaded = load_assignment(assignment)
+    loaded = load_assignment(assignment).with_limits(timeout, memory)
     destinations = Destinations(json, csv, html, gradescope, class_page)
     tables = [path.resolve() for path in (gradebook, overrides) if path]
     inputs = tables + [path.resolve() for path in [*submissions, *loaded.files]]
-    destinations.require_apart_from(inputs)
+    destinations.require_apart_from([*inputs, *loaded.lent])
+    _require_not_lent([*tables, *submissions, *destinations.touched], loaded.lent)
 
     # How the students' code is confined. It must read neither the inputs nor the results.
     secrets = (*inputs, *destinations.touched)
     # Only a forked process can be confined. Without that, the code must be trusted.
     forks = scheduler is not None or can_fork()
-    policy = Policy(timeout, memory, secrets, trust, container=container, forks=forks)
+    policy = Policy(secrets=secrets, trust=trust, container=container, forks=forks)
+    policy = policy.with_limits(timeout, memory)
     if not forks:
         policy.require_trust()
     runner = make_runner(policy, workers, scheduler)
@@ -101,13 +105,15 @@ def grade(
     penalties = late_penalties(late_penalty, students, book, decisions)
 
     files = ResultFiles(loaded, students, destinations, book, decisions)
-    # The journal keeps finished marks, so that an interrupted run can resume.
-    journal = Journal(destinations.journal, loaded, policy)
-    with locked(destinations.paths):
+    with locked(destinations.paths), scratch_folder() as scratch:
+        if scheduler is None:  # A cluster's workers may not see this machine's folders.
+            policy = replace(policy, scratch=scratch)
+        # The journal keeps finished marks, so that the next run need not mark them again.
+        journal = Journal(destinations.journal, loaded, policy)
         with progress(len(students), "checking the assignment") as update:
-            run_job(runner, "verify", loaded)  # The teacher's solution must get full marks.
+            loaded = rehearsed(runner, journal)  # The teacher's solution must get full marks.
             try:
-                with closing(grade_class(students, runner, journal)) as results:
+                with closing(grade_class(loaded, students, runner, journal)) as results:
                     for result in results:
                         apply_overrides(result, loaded, decisions, penalties[result.name])
                         files.add(result)
@@ -115,9 +121,16 @@ def grade(
             finally:
                 files.draft()  # A run that breaks off leaves all the marks so far.
         notes = files.finish()
-        journal.discard()
+        journal.tidy()
     show_marks(files.results, with_feedback=feedback or len(students) == 1, notes=notes)
     return Exit.OK
+
+
+def _require_not_lent(private: Sequence[Path], lent: Collection[Path]) -> None:
+    closed = {path.resolve() for path in private}
+    for file in lent:
+        if not closed.isdisjoint([file, *file.parents]):
+            raise InputError(f"`data` would show students {file}, which is others' work or marks")
 
 
 def _require_work(paths: Sequence[Path]) -> None:

@@ -4,15 +4,22 @@ import hashlib
 import json
 import math
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from itertools import combinations
+from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
 import msgspec
 
 from gnncheck.grading.code_digests import function_digests
-from gnncheck.loading.notebooks import ParsedCode, code_cells
+from gnncheck.grading.lab import (
+    file_that_defines,
+    lent_files,
+    parsed,
+    require_inside_the_lab,
+    solution_files,
+)
 from gnncheck.reference.errors import InputError
 
 FORMAT = 1
@@ -44,6 +51,8 @@ _TASK_KEYS = {
     "reference": _STRING,
     "compare": _STRING,
     "cases": _STRING,
+    "file": _STRING,
+    "data": _STRINGS,
     "choices": _TABLE,
     "shapes": _TABLE,
     "fixed": _TABLE,
@@ -84,6 +93,10 @@ class Task:
         solved_by: the name of the solution's function or class in that source.
         helpers: the file that holds what `cases`, `compare` and `also` name.
         handed_out: a digest of each function that the file `handout` has for this task.
+        lab: the folder from which `file` and `data` are counted.
+        works_in: the folder within the lab in which the code runs.
+        code_folder, code_files: where the teacher's code is, and its files' names there.
+        seconds, megabytes: its limits. They are None until they follow from the solution's cost.
     """
 
     name: str
@@ -115,6 +128,14 @@ class Task:
     handout: str | None = None
     handed_out: tuple[str, ...] = ()
     show_equation: bool = False
+    file: str | None = None
+    data: tuple[str, ...] = ()
+    lab: str = ""
+    works_in: str = ""
+    code_folder: str = ""
+    code_files: tuple[str, ...] = ()
+    seconds: int | None = None
+    megabytes: int | None = None
 
     @property
     def has_own_compare(self) -> bool:
@@ -157,6 +178,9 @@ class Assignment:
     Attributes:
         files: the teacher's TOML file, solution and hand-outs, each with its digest.
         by_hand: further tasks, which the teacher marks.
+        code: the files of the solution, by their names in the lab.
+        solution: the teacher's script or notebook. None if there is none, or it is a folder.
+        lent: the files that `data` names, each with its digest.
     """
 
     title: str
@@ -164,12 +188,9 @@ class Assignment:
     seed: int = 0
     files: Mapping[Path, str] = field(default_factory=dict)
     by_hand: tuple[HandTask, ...] = ()
-
-    @property
-    def solution(self) -> Path | None:
-        """The teacher's script or notebook, if there is one."""
-        files = list(self.files)  # The TOML file comes first.
-        return files[1] if len(files) > 1 else None
+    code: Mapping[str, Path] = field(default_factory=dict)
+    solution: Path | None = None
+    lent: Mapping[Path, str] = field(default_factory=dict)
 
     @property
     def points(self) -> dict[str, float]:
@@ -180,6 +201,14 @@ class Assignment:
     @property
     def max_score(self) -> float:
         return round(sum(self.points.values()), 2)
+
+    def with_limits(self, seconds: int | None, megabytes: int | None) -> "Assignment":
+        """The assignment with these limits on every task. None leaves a limit as it is."""
+        tasks = tuple(
+            replace(task, seconds=seconds or task.seconds, megabytes=megabytes or task.megabytes)
+            for task in self.tasks
+        )
+        return replace(self, tasks=tasks)
 
     def require_same_files(self) -> None:
         """Refuse to mark by a solution that has changed, or that another machine lacks."""
@@ -215,12 +244,14 @@ def _read_practice(path: Path) -> Assignment:
         stored = msgspec.convert(json.loads(path.read_bytes()), dict[str, Any])
         _require_format(path, stored)
         header = msgspec.convert(stored, _PracticeHeader)
-        tasks = [msgspec.convert({"source": str(path), **each}, Task) for each in header.tasks]
+        here = {"source": str(path), "lab": str(path.parent)}
+        tasks = [msgspec.convert({**here, **each}, Task) for each in header.tasks]
     except InputError:
         raise
     except (ValueError, RecursionError) as error:
         raise unreadable_practice(path, error) from None
-    return Assignment(header.title, tuple(tasks), header.seed, {path: _digest(path)})
+    files = {path: _digest(path)}
+    return Assignment(header.title, tuple(tasks), header.seed, files, lent=_lent(tasks))
 
 
 def unreadable_practice(path: object, cause: object) -> InputError:
@@ -243,26 +274,95 @@ def _read(path: Path, source: str | None) -> Assignment:
     stored = _checked(stored, _TOP_KEYS, str(path))
     if not stored.get("tasks"):
         raise InputError(f"{path} has no tasks: add a table such as [tasks.gat]")
-    files = [] if source else [path.resolve()]
-    if source is None and "solution" in stored:
-        solution = (path.parent / stored["solution"]).resolve()
-        if not solution.is_file():
-            raise InputError(f"{path}: the solution {solution} does not exist")
-        files.append(solution)
-        source = str(solution)
+    has_own_solution = source is None and "solution" in stored
+    solution = _solution_path(path, stored["solution"]) if has_own_solution else None
+    code = solution_files(solution) if solution else {}
 
     by_hand = _pop_hand_tasks(stored["tasks"], str(path))
-    tasks = [
-        _task(name, table, source, f"{path}, task {name}")
-        for name, table in stored["tasks"].items()
-    ]
-    if len({task.defines for task in tasks}) < len(tasks):
-        raise InputError(f"{path}: two tasks define the same name")
-    tasks = [_with_handout(task, path) for task in tasks]
+    tasks = []
+    for name, table in stored["tasks"].items():
+        where = f"{path}, task {name}"
+        task = _task(name, table, str(solution) if solution else source, where)
+        try:
+            task = task if source else _in_the_lab(task, path.resolve(), solution, code)
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from None
+        tasks.append(_with_handout(task, path))
+    _require_distinct(tasks, path)
+
+    files = [] if source else [path.resolve(), *code.values()]
     files += [(path.parent / task.handout).resolve() for task in tasks if task.handout]
-    digests = {file: _digest(file) for file in files}
-    title = stored.get("title", path.stem)
-    return Assignment(title, tuple(tasks), stored.get("seed", 0), digests, by_hand)
+    return Assignment(
+        title=stored.get("title", path.stem),
+        tasks=tuple(tasks),
+        seed=stored.get("seed", 0),
+        files={file: _digest(file) for file in files},
+        by_hand=by_hand,
+        code=code,
+        solution=solution if solution and solution.is_file() else None,
+        lent=_lent(tasks),
+    )
+
+
+def _solution_path(toml: Path, name: str) -> Path:
+    solution = (toml.parent / name).resolve()
+    if not solution.exists():
+        raise InputError(f"{toml}: the solution {solution} does not exist")
+    if solution in toml.resolve().parents:
+        raise InputError(f"{toml}: give the solution a folder of its own, such as 'solution'")
+    return solution
+
+
+def _in_the_lab(task: Task, toml: Path, solution: Path | None, code: Mapping[str, Path]) -> Task:
+    """The task with the places of its code and its data."""
+    task = replace(task, lab=str(toml.parent), code_files=tuple(code))
+    if task.file is not None:
+        require_inside_the_lab("file", task.file)
+        task = replace(task, file=PurePosixPath(task.file).as_posix())
+        if not str(task.file).endswith((".py", ".ipynb")):
+            raise InputError(f"`file` must end in .py or .ipynb, got {task.file!r}")
+    if solution is not None and solution.is_dir():
+        task = _in_a_folder(task, solution, code)
+    elif solution is not None:
+        task = replace(task, code_folder=str(solution.parent))
+    for name in task.data:
+        require_inside_the_lab("data", name)
+        if not Path(task.lab, name).exists():
+            raise InputError(f"the data {Path(task.lab, name)} does not exist")
+    if toml in lent_files(Path(task.lab), task.data).values():
+        raise InputError(f"`data` would show students {toml.name}")
+    return task
+
+
+def _in_a_folder(task: Task, folder: Path, code: Mapping[str, Path]) -> Task:
+    """The task, for a solution that is a folder. One file there holds all that the task names."""
+    task = replace(task, lab=str(folder), code_folder=str(folder))
+    if task.is_built_in and not task.needs_helpers:
+        return task
+    name = task.solved_by
+    if task.is_built_in:
+        name = task.cases or next(iter(task.also), task.compare)
+    file = file_that_defines(name, task.file, code)
+    path = str(code[file])
+    task = replace(task, helpers=path, works_in=PurePosixPath(file).parent.as_posix())
+    return task if task.is_built_in else replace(task, source=path, file=file)
+
+
+def _require_distinct(tasks: Sequence[Task], toml: Path) -> None:
+    for one, other in combinations(tasks, 2):
+        are_apart = one.file and other.file and one.file != other.file
+        if one.defines == other.defines and not are_apart:
+            raise InputError(f"{toml}: two tasks define the same name. Give each its own `file`")
+
+
+def _lent(tasks: Sequence[Task]) -> dict[Path, str]:
+    """The files that the tasks lend, with their digests. None may hold a task's solution."""
+    paths = {path for task in tasks for path in lent_files(Path(task.lab), task.data).values()}
+    for task in tasks:
+        for secret in (task.source, task.helpers):
+            if secret and Path(secret).resolve() in paths:
+                raise InputError(f"`data` would show students the solution {secret}")
+    return {path: _digest(path) for path in sorted(paths)}
 
 
 def _with_handout(task: Task, toml: Path) -> Task:
@@ -272,7 +372,7 @@ def _with_handout(task: Task, toml: Path) -> Task:
     path = toml.parent / task.handout
     if not path.is_file():
         raise InputError(f"{toml}, task {task.name}: the handout {path} does not exist")
-    statements = ParsedCode(path.name, code_cells(path.name, path.read_bytes())).statements
+    statements = parsed(path).statements
     digests = function_digests(statements.take(task.defines))
     if not digests:
         raise InputError(f"{toml}, task {task.name}: {path} does not define {task.defines}")

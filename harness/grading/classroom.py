@@ -1,6 +1,6 @@
 """Sends each submission to a worker to be marked, unless the journal already has its marks.
 
-The *runner* owns the worker processes, and the *journal* holds the marks that an interrupted run
+The *runner* owns the worker processes, and the *journal* holds the marks that an earlier run
 had finished. This module runs in the command's own process. Where that process can fork, it imports
 no torch and runs neither the teacher's code nor a student's.
 """
@@ -9,6 +9,7 @@ import os
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -20,11 +21,12 @@ from gnncheck.loading.notebooks import Files
 from gnncheck.reference.errors import InputError
 from gnncheck.runner import TORCH, Lost, Runner, give_up, report_progress, run_jobs
 from gnncheck.sandbox.isolation import holds_answers
-from gnncheck.sandbox.policy import CLOCK_FACTOR, ONE_THREAD, Policy
+from gnncheck.sandbox.policy import ONE_THREAD, Policy
 from gnncheck.text import printable
 
-#: The time allowed on one task for the teacher's code and for marking, on top of the student's.
-_MARKING_SECONDS = 120
+_JOBS = "gnncheck.grading.jobs"
+#: How long one step of the teacher's code or of marking may take. A sandbox has its own limits.
+_STEP_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,14 @@ class _GradingJob:
 
     Attributes:
         function: the function's name. Importing the function itself would load torch.
-        work: if the job marks a submission: the limits, the submission's name, and its files.
+        policy: if the job runs sandboxes, their limits.
+        work: if it marks a submission, that one's name and its files.
     """
 
     function: str
     assignment: Assignment
-    work: tuple[Policy, str, Files] | None = None
+    policy: Policy | None = None
+    work: tuple[str, Files] | tuple[()] = ()
 
 
 @dataclass
@@ -47,12 +51,12 @@ class _Marking:
 
     Attributes:
         unread: why some of its files were left out.
-        digest: the key of its result in the journal. None if the result is not to be kept.
+        digest: the key of its result in the journal.
     """
 
     submission: Submission
     unread: list[str] = field(default_factory=list)
-    digest: str | None = None
+    digest: str = ""
 
     def completed(self, result: StudentMarks) -> StudentMarks:
         """Add to a result what the worker did not know: lateness, and which files were left out."""
@@ -73,25 +77,38 @@ def make_runner(policy: Policy, workers: int = 1, scheduler: str | None = None) 
         PYTHONSAFEPATH="1",
         **ONE_THREAD,
     )
-    timeout = CLOCK_FACTOR * policy.seconds + _MARKING_SECONDS
     preload = (*TORCH, "gnncheck.grading.preload")
-    runner = Runner(workers, scheduler, timeout, preload, reuse=True)
+    setup = _has_clean_forker if policy.forks else None
+    runner = Runner(workers, scheduler, _STEP_SECONDS, preload, reuse=True, setup=setup)
     is_worth_spawning = workers > 1 and runner.start_method == "spawn"
     return runner if policy.forks or is_worth_spawning else None
 
 
-def run_job(runner: Runner | None, job: str, assignment: Assignment) -> Any:
+def run_job(
+    runner: Runner | None, job: str, assignment: Assignment, policy: Policy | None = None
+) -> Any:
     """Run one of the functions in ``jobs`` on the assignment."""
     on_lost = give_up("the assignment's own solution could not be run")
-    [(_, result)] = run_jobs(_call, [_GradingJob(job, assignment)], runner, on_lost=on_lost)
+    [(_, result)] = run_jobs(_call, [_GradingJob(job, assignment, policy)], runner, on_lost=on_lost)
     return result
 
 
+def rehearsed(runner: Runner | None, journal: Journal) -> Assignment:
+    """The assignment with its limits, after a rehearsal now or in an earlier run."""
+    if earlier := journal.find_rehearsed():
+        return earlier
+    assignment: Assignment = run_job(runner, "rehearse", journal.assignment, journal.policy)
+    journal.keep_rehearsed(assignment)
+    return assignment
+
+
 def grade_class(
-    submissions: Sequence[Submission], runner: Runner | None, journal: Journal
+    assignment: Assignment,
+    submissions: Sequence[Submission],
+    runner: Runner | None,
+    journal: Journal,
 ) -> Generator[StudentMarks, None, None]:
     """Each submission's result, in the order in which they come."""
-    assignment = journal.assignment
     ready: deque[StudentMarks] = deque()  # Results to yield. Both jobs() and the loop add to it.
     sent: list[_Marking] = []  # In the order of their jobs.
 
@@ -113,18 +130,16 @@ def grade_class(
                 ready.append(marking.completed(earlier))
             else:
                 sent.append(marking)
-                yield _GradingJob(
-                    "mark_submission", assignment, (journal.policy, submission.name, files)
-                )
+                work = submission.name, files
+                yield _GradingJob("mark_submission", assignment, journal.policy, work)
 
     def broken_off(index: int, lost: Lost) -> StudentMarks:
-        sent[index].digest = None  # So that the next run tries again.
         why = f"marking broke off, so run it again: {lost.reason}"
-        return StudentMarks.unmarked(sent[index].submission.name, assignment, why)
+        return StudentMarks.not_run(sent[index].submission.name, assignment, why)
 
     for index, result in run_jobs(_call, jobs(), runner, on_lost=broken_off):
         marking = sent[index]
-        if marking.digest:
+        if result.has_score:  # What the machine could not run is tried again by the next run.
             journal.keep(marking.digest, result)
         ready.append(marking.completed(result))
         while ready:
@@ -132,23 +147,28 @@ def grade_class(
     yield from ready
 
 
+@cache
+def _has_clean_forker() -> bool:
+    """Set up this process to run sandboxes, unless it already holds answers for them to inherit."""
+    if holds_answers():
+        return False
+    import_module(_JOBS).set_up()
+    return True
+
+
 def _call(job: _GradingJob) -> Any:
     """Run a job here, or in a fresh process if a student's code would inherit answers here."""
-    if job.work is None:
-        return _call_here(job)
-    policy, _, _ = job.work
     # A Dask worker that ran claims first has loaded the reference, and a fork would inherit it.
-    needs_a_clean_process = policy.forks and holds_answers()
-    if not needs_a_clean_process:
+    if job.policy is None or not job.policy.forks or _has_clean_forker():
         return _call_here(job)
-    runner = make_runner(policy)
+    runner = make_runner(job.policy)
     assert runner is not None
     [(_, result)] = runner.map(_call_here, [job], lambda _, task: report_progress(task))
     return result
 
 
 def _call_here(job: _GradingJob) -> Any:
-    function = getattr(import_module("gnncheck.grading.jobs"), job.function)
-    if job.work is None:
+    function = getattr(import_module(_JOBS), job.function)
+    if job.policy is None:
         return function(job.assignment)
-    return function(job.assignment, *job.work)
+    return function(job.assignment, job.policy, *job.work)

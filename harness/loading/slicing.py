@@ -64,9 +64,9 @@ class Statements:
     """
 
     def __init__(self, body: Iterable[ast.stmt], last_line: float = math.inf) -> None:
-        self._body = _normalise(body)
+        self.body = _normalise(body)
         self._statements = [
-            _Statement(i, *found) for i, found in enumerate(_flatten(self._body, ()))
+            _Statement(i, *found) for i, found in enumerate(_flatten(self.body, ()))
         ]
         # For each name, the statements that bind it, and those that change it.
         self._binders: dict[str, list[_Statement]] = defaultdict(list)
@@ -94,7 +94,7 @@ class Statements:
 
     def up_to(self, last_line: float) -> "Statements":
         """The same body with another ``last_line``, and with nothing taken yet."""
-        return Statements(self._body, last_line)
+        return Statements(self.body, last_line)
 
     @property
     def rebinds_a_name(self) -> bool:
@@ -118,15 +118,6 @@ class Statements:
             for statement in self._binders[name]
             if isinstance(statement.node, _DEFINITIONS)
         ]
-
-    def code_names(self) -> list[str]:
-        """The names that are bound outside blocks by a def, a class, an import or a constant."""
-        names = []
-        for statement in self._statements:
-            calls_something = any(_callee(part) for part in _assignment_nodes(statement.node))
-            if not statement.within and not calls_something:
-                names += [name for name in _bound(statement.node) if name != "*"]
-        return names
 
     @staticmethod
     def names_in(statement: ast.stmt) -> set[str]:
@@ -166,7 +157,7 @@ class Statements:
             newly_taken.add(id(statement.node))
             for name_read, is_deferred in _uses(statement):
                 waiting += self._needed_for(name_read, statement, is_deferred)
-        return _pruned(self._body, newly_taken)
+        return _pruned(self.body, newly_taken)
 
     def _needed_for(self, name: str, reader: _Statement, is_deferred: bool) -> list[_Statement]:
         """The statements that give ``name`` the value that ``reader`` sees.
@@ -313,11 +304,6 @@ def _targets(node: ast.stmt) -> list[ast.expr]:
     if isinstance(node, ast.AugAssign | ast.AnnAssign):
         return [node.target] if node.value else []
     return node.targets if isinstance(node, ast.Assign) else []
-
-
-def _assignment_nodes(node: ast.stmt) -> Iterable[ast.AST]:
-    """All the nodes within an assignment. Any other statement has none."""
-    return ast.walk(node) if _targets(node) else ()
 
 
 def _bound(node: ast.stmt) -> list[str]:

@@ -4,6 +4,7 @@ Requests are pickled, since they come from the trusted side. Replies are JSON of
 and are checked before anything is believed.
 """
 
+import errno
 import json
 import os
 import pickle
@@ -14,10 +15,15 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
-from gnncheck.sandbox.errors import Exhausted, Stopped
-from gnncheck.sandbox.policy import CLOCK_FACTOR, Policy
+import psutil
+
+from gnncheck.runner import keep_alive
+from gnncheck.sandbox.errors import MachineFault, Stopped
+from gnncheck.sandbox.homes import Home, without_home
+from gnncheck.sandbox.meter import Meter
+from gnncheck.sandbox.policy import Policy
 from gnncheck.text import printable
 
 Value = TypeVar("Value")
@@ -29,29 +35,38 @@ Responder = Callable[..., Any]
 TOO_LARGE = "it asked for more memory than the limit allows"
 _MAX_REPLY_BYTES = 4 << 20
 _MAX_MESSAGE_CHARACTERS = 500
-#: The time that a child gets to start up, before its task's clock runs.
-_START_SECONDS = 120
 #: How often the child's limits are checked, while a reply is awaited.
-_WATCH_SECONDS = 0.02
+_WATCH_SECONDS = 0.05
 #: What a reader may raise on a reply that is not what it should be.
 _UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
+#: Errors of the system that say nothing about the code which met them.
+_MACHINE_ERRORS = [os.strerror(each) for each in (errno.ENOSPC, errno.EDQUOT, errno.ENFILE)]
 
 
 class Child(ABC):
-    """The parent's end of the conversation. All requests share one allowance of time."""
+    """The parent's end of the conversation.
 
-    def __init__(self, policy: Policy, connection: socket.socket) -> None:
+    Attributes:
+        meter: what the child has used, and the limits on that.
+    """
+
+    def __init__(self, policy: Policy, connection: socket.socket, pid: int, home: Home) -> None:
         self._policy = policy
         self._socket = connection
-        self._seconds_left: float = _START_SECONDS
+        self._socket.settimeout(_WATCH_SECONDS)
+        self._home = home
+        self.meter = Meter(pid, policy)
+        #: The fault or limit for which the child was closed. Later requests raise it again.
+        self.failure: Stopped | MachineFault | None = None
         #: How many requests have been sent whose replies have not been read.
         self._unanswered = 0
+        self._unsent = bytearray()
         self._received = bytearray()
         self._next_watch = 0.0
 
     @abstractmethod
     def protections(self) -> dict[str, Any]:
-        """Set up the child, start its clock, and say which protections hold.
+        """Set up the child, start its meter, and say which protections hold.
 
         Call this first, while the child has no untrusted code that could forge the reply.
         """
@@ -61,12 +76,12 @@ class Child(ABC):
         """Finish with the child for this task. It is closed, unless it can serve another."""
 
     @abstractmethod
-    def close(self) -> str:
-        """Kill the child. Returns how it ended, which tells the cause if it had already died."""
+    def close(self) -> Stopped | MachineFault:
+        """Kill the child, and remove its home. If it had already died, the result says why."""
 
     @abstractmethod
     def _watch(self) -> None:
-        """Raise Stopped if the child has passed a limit that the system does not enforce."""
+        """Raise Stopped if the child has passed a limit that only this kind of child has."""
 
     def ask(self, read: Callable[[Any], Value], *request: Any) -> Value:
         """Send one request, and give what ``read`` makes of the reply."""
@@ -77,80 +92,83 @@ class Child(ABC):
 
         Each request gets one reply. To read a further one, call this again with no requests.
 
-        Raises Exhausted if the child ran out of time or memory, and Stopped on any other failure.
+        Raises Exhausted if the child ran out of time or memory, MachineFault if the machine is to
+        blame, and Stopped on any other failure.
         """
-        deadline = time.monotonic() + self._seconds_left
-        self._unanswered += len(requests)
+        if self.failure is not None:
+            raise self.failure
+        if requests:
+            self._unanswered += len(requests)
+            self._unsent += pickle.dumps(requests)
         try:
-            if requests:
-                self._time_out_at(deadline)
-                self._socket.sendall(pickle.dumps(requests))
             # The kind is "done", or else the name of the exception that the child raised.
-            kind, value = json.loads(self._read_line(deadline))
-            self._unanswered -= 1
-            if kind == "Exhausted":
-                raise Exhausted(message_text(value))
-            if kind != "done":
-                raise Stopped(message_text(value))
-            return read(value)
-        except TimeoutError:
-            self.close()
-            raise Exhausted(self._too_slow) from None
-        except OSError:
-            ending = self.close()
-            if ending == self._too_slow:
-                raise Exhausted(ending) from None
-            raise Stopped(ending) from None
+            kind, value = json.loads(self._next_reply())
+            if kind == "done":
+                return read(value)
+            message = message_text(value)
         except _UNREADABLE:
-            self.close()
-            raise Stopped("its process sent something that is no answer, or too much") from None
-        finally:
-            self._seconds_left = deadline - time.monotonic()
+            self._fail(Stopped("its process sent something that is no answer, or too much"))
+        if kind != "Exhausted":
+            raise Stopped(message)
+        failure = self.meter.out_of_memory()
+        if isinstance(failure, MachineFault):
+            self._fail(failure)
+        raise failure
 
-    def _allow_start(self) -> None:
-        self._seconds_left = _START_SECONDS
+    def _fail(self, failure: Stopped | MachineFault) -> NoReturn:
+        self.close()
+        self.failure = failure
+        raise failure from None
 
-    def _start_clock(self) -> None:
-        self._seconds_left = CLOCK_FACTOR * self._policy.seconds
-
-    @property
-    def _too_slow(self) -> str:
-        return f"it did not finish within the time limit of {self._policy.seconds} s"
-
-    def _read_line(self, deadline: float) -> bytearray:
-        while b"\n" not in self._received:
-            if len(self._received) > _MAX_REPLY_BYTES:
-                raise ValueError("the reply is too long")
-            self._received += self._receive(deadline)
+    def _next_reply(self) -> bytearray:
+        self.meter.await_reply()
+        try:
+            while b"\n" not in self._received:
+                if len(self._received) > _MAX_REPLY_BYTES:
+                    raise ValueError("the reply is too long")
+                self._check_limits()
+                self._pass_bytes()
+        except (Stopped, MachineFault) as failure:
+            self._fail(failure)
+        except OSError:
+            self._fail(self.close())
+        self._unanswered -= 1
         line, _, self._received = self._received.partition(b"\n")
+        for error in _MACHINE_ERRORS:
+            if error.encode() in line:
+                self._fail(MachineFault(f"the machine failed while it ran ({error})"))
         return line
 
-    def _receive(self, deadline: float) -> bytes:
-        """The next bytes from the child. It waits in short steps, and checks limits in between."""
-        while True:
-            self._time_out_at(deadline)
-            self._socket.settimeout(_WATCH_SECONDS)
-            if time.monotonic() > self._next_watch:
-                self._next_watch = time.monotonic() + _WATCH_SECONDS
-                self._watch()
-            with suppress(TimeoutError):
-                received = self._socket.recv(1 << 16)
-                if not received:
-                    raise ConnectionError("the child closed its end")
-                return received
+    def _pass_bytes(self) -> None:
+        """Send or receive what can be within a short wait."""
+        try:
+            if self._unsent:
+                del self._unsent[: self._socket.send(self._unsent)]
+                return
+            received = self._socket.recv(1 << 16)
+        except TimeoutError:
+            self.meter.note_silence(_WATCH_SECONDS)
+            return
+        if not received:
+            raise ConnectionError("the child closed its end")
+        self._received += received
 
-    def _time_out_at(self, deadline: float) -> None:
-        """Set the socket's timeout to the time that is left. Raise TimeoutError if none is."""
-        left = deadline - time.monotonic()
-        if left <= 0:
-            raise TimeoutError
-        self._socket.settimeout(left)
+    def _check_limits(self) -> None:
+        if time.monotonic() < self._next_watch:
+            return
+        self._next_watch = time.monotonic() + _WATCH_SECONDS
+        keep_alive()  # The child has limits of its own, so this process has not hung.
+        with suppress(psutil.Error):  # It has ended, as the socket will say.
+            self.meter.check()
+            self._watch()
+        self._home.require_within_limits()
 
 
 def message_text(message: Any) -> str:
     """One short, printable line of what the child said."""
-    # Memory addresses are masked, since they would make feedback differ from run to run.
-    return printable(re.sub(r"0x[0-9a-f]{6,}", "0x…", message[:_MAX_MESSAGE_CHARACTERS]))
+    # Addresses and the home's path are masked, or feedback would differ from run to run.
+    text = without_home(message[:_MAX_MESSAGE_CHARACTERS])
+    return printable(re.sub(r"0x[0-9a-f]{6,}", "0x…", text))
 
 
 def discard_output() -> None:

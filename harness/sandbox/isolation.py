@@ -21,8 +21,10 @@ import psutil
 import gnncheck
 import gnncheck.reference
 from gnncheck.sandbox import linux
+from gnncheck.sandbox.homes import MAX_WRITTEN_BYTES, move_into
+from gnncheck.sandbox.meter import most_seconds
 from gnncheck.sandbox.nobody import become_nobody, can_read
-from gnncheck.sandbox.policy import ONE_THREAD, Policy
+from gnncheck.sandbox.policy import Policy
 
 _SYSTEM_PATHS = (
     "/lib",
@@ -30,9 +32,16 @@ _SYSTEM_PATHS = (
     "/usr/lib",
     "/usr/lib64",
     "/etc/ld.so.cache",
+    "/etc/localtime",
+    "/usr/share/zoneinfo",
     "/dev/null",
     "/dev/urandom",
     "/proc/cpuinfo",
+    "/proc/meminfo",
+    "/proc/stat",
+    "/sys/fs/cgroup/cpu.max",
+    "/sys/fs/cgroup/cpu/cpu.cfs_period_us",
+    "/sys/fs/cgroup/cpu/cpu.cfs_quota_us",
     "/sys/devices/system/cpu",
 )
 #: The modules of the reference that marking itself needs. The others are answers.
@@ -103,24 +112,26 @@ def holds_answers() -> bool:
     return not all(name.startswith(_ANSWER_FREE_MODULES) for name in loaded)
 
 
-def confine(policy: Policy, view: View) -> dict[str, Any]:
+def confine(policy: Policy, view: View, home: Path) -> dict[str, Any]:
     """Give up this process's rights for good, and say which protections now hold."""
     import resource  # Windows has none, and imports this file.
 
-    os.chdir("/")
+    def limit(kind: int, most: int) -> bool:
+        return _works(lambda: resource.setrlimit(kind, (most, most)))
+
     os.environ.clear()
-    os.environ.update(CUDA_VISIBLE_DEVICES="", MPLBACKEND="agg", **ONE_THREAD)
-    _works(lambda: resource.setrlimit(resource.RLIMIT_CORE, (0, 0)))
-    # Where this is refused, the parent's clock still ends the task.
-    _works(lambda: resource.setrlimit(resource.RLIMIT_CPU, (policy.seconds, policy.seconds)))
+    limit(resource.RLIMIT_CORE, 0)
+    limit(resource.RLIMIT_FSIZE, MAX_WRITTEN_BYTES)
+    # The parent counts the time. This ends code that runs on while the parent is not looking.
+    limit(resource.RLIMIT_CPU, most_seconds(policy))
     address_space = psutil.Process().memory_info().vms + policy.memory_bytes
-    limits = address_space, address_space  # The soft and the hard one.
-    memory_limited = _works(lambda: resource.setrlimit(resource.RLIMIT_AS, limits))
+    memory_limited = limit(resource.RLIMIT_AS, address_space)
 
     _works(linux.libseccomp)  # Load the library now, while its file can still be read.
-    means, writes_stopped = _hide_files(policy.means, view)
+    means, may_write = _hide_files(policy, view, home)
     _works(linux.die_with_parent)
-    filtered = _works(lambda: linux.seccomp(may_open_to_write=writes_stopped))
+    move_into(home)
+    filtered = _works(lambda: linux.seccomp(may_write=may_write))
     secrets_hidden = means is not None and not any(map(can_read, view.secrets))
     # Without seccomp, the code could ask a local service to read or write a file for it. A
     # throwaway container runs no such service.
@@ -138,26 +149,27 @@ def confine(policy: Policy, view: View) -> dict[str, Any]:
     }
 
 
-def _hide_files(choices: Iterable[str], view: View) -> tuple[str | None, bool]:
-    """Hide files by the first means that works. Returns it, and whether it also stops writes."""
-    for means in choices:
+def _hide_files(policy: Policy, view: View, home: Path) -> tuple[str | None, bool]:
+    """Hide files by the first means that works. Returns it, and whether the code may write."""
+    for means in policy.means:
         with suppress(OSError):
             if means == "landlock":
-                return means, linux.landlock(view.readable, view.listable)
+                linux.landlock(view.readable, view.listable, home)
+                return means, True
             if means == "user":
-                become_nobody(view.secrets, library_folders())
-                return means, False
+                become_nobody(view.secrets, library_folders(), home)
+                # That user can also write to /tmp, where the next student would find it.
+                return means, policy.container
             # The means is "namespace". It is tried in a child first: a namespace cannot be left,
             # and inside one, root could no longer fall back on becoming nobody.
-            if linux.works_in_a_child(lambda: _try_namespace(view)):
-                linux.private_root(view.readable)
-                return means, False
+            if linux.works_in_a_child(lambda: _try_namespace(view, home)):
+                return means, linux.private_root(view.readable, home)
     return None, False
 
 
-def _try_namespace(view: View) -> None:
-    linux.private_root(view.readable)
-    linux.seccomp(may_open_to_write=False)  # Without the filter, code could leave its new root.
+def _try_namespace(view: View, home: Path) -> None:
+    linux.private_root(view.readable, home)
+    linux.seccomp(may_write=False)  # Without the filter, code could leave its new root.
 
 
 def _works(step: Callable[[], object]) -> bool:

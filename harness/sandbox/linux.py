@@ -10,6 +10,7 @@ import signal
 import struct
 import warnings
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -32,8 +33,29 @@ _PATH_BENEATH = 1
 _WRITE_FILE = 2
 _READ_FILE = 4
 _READ_FOLDER = 8
+_REMOVE_FOLDER = 1 << 4
+_REMOVE_FILE = 1 << 5
+_MAKE_FOLDER = 1 << 7
+_MAKE_FILE = 1 << 8
+_MOVE = 1 << 13
+_TRUNCATE = 1 << 14
+_READ = _READ_FILE | _READ_FOLDER
+_CHANGE = (
+    _WRITE_FILE | _REMOVE_FOLDER | _REMOVE_FILE | _MAKE_FOLDER | _MAKE_FILE | _MOVE | _TRUNCATE
+)
 #: How many rights over files each version of Landlock knows. The third adds truncation.
 _LANDLOCK_RIGHTS = {1: 13, 2: 14, 3: 15}
+
+# The system call mount_setattr, and the constants of linux/mount.h and linux/fcntl.h.
+_MOUNT_SETATTR = 442
+_MOUNT_READ_ONLY = 1
+_AT_CURRENT_FOLDER = -100
+_AT_RECURSIVE = 0x8000
+
+#: What libraries read about their own process. `environ` would show the teacher's variables.
+_ABOUT_ITSELF = "auxv cgroup limits maps mountinfo mounts smaps smaps_rollup stat statm status"
+#: Descriptors that must stay open are moved up to here, out of the way of the code's own.
+_FIRST_KEPT_DESCRIPTOR = 512
 
 # libseccomp's actions, and its ways to compare an argument.
 _ALLOW = 0x7FFF0000
@@ -42,13 +64,19 @@ _EQUALS = 4
 _MASKED_EQUALS = 7
 #: All that computing needs. No sockets, programs, processes or changes to files are among them.
 _HARMLESS_CALLS = (
-    "access arch_prctl brk clock_getres clock_gettime clock_nanosleep close dup dup2 dup3 exit "
-    "exit_group faccessat faccessat2 fstat futex get_mempolicy getcpu getcwd getdents64 getegid "
-    "geteuid getgid getpid getppid getrandom getrlimit getrusage gettid gettimeofday getuid lseek "
-    "lstat madvise membarrier mmap mprotect mremap munmap nanosleep newfstatat poll ppoll pread64 "
-    "pselect6 read readlink readlinkat readv restart_syscall rseq rt_sigaction rt_sigprocmask "
-    "rt_sigreturn sched_getaffinity sched_yield select set_robust_list sigaltstack stat statx "
-    "sysinfo time times uname write writev"
+    "access arch_prctl brk chdir clock_getres clock_gettime clock_nanosleep close dup dup2 dup3 "
+    "exit exit_group faccessat faccessat2 fchdir fstat futex get_mempolicy getcpu getcwd "
+    "getdents64 getegid geteuid getgid getpid getppid getrandom getrlimit getrusage gettid "
+    "gettimeofday getuid lseek lstat madvise membarrier mmap mprotect mremap munmap nanosleep "
+    "newfstatat pipe pipe2 poll ppoll pread64 pselect6 read readlink readlinkat readv "
+    "restart_syscall rseq rt_sigaction rt_sigprocmask rt_sigreturn sched_getaffinity sched_yield "
+    "select set_robust_list sigaltstack stat statx sysinfo time times umask uname write writev"
+)
+#: Changes to files that the other means keep within the home. They do not cover a change of mode
+#: or owner, nor on older kernels a truncation by name, so those are left out, and so are links.
+_WRITING_CALLS = (
+    "fdatasync flock fsync ftruncate mkdir mkdirat msync pwrite64 rename renameat renameat2 rmdir "
+    "unlink unlinkat"
 )
 #: F_GETFD, F_SETFD, F_GETFL, F_SETFL and F_DUPFD_CLOEXEC. Others can signal or lock.
 _HARMLESS_FCNTL = (1, 2, 3, 4, 1030)
@@ -98,18 +126,31 @@ def die_with_parent() -> None:
     _call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
-def landlock(readable: Iterable[Path], listable: Iterable[Path]) -> bool:
-    """Allow only reading, of these paths. True if Landlock is new enough to stop every write."""
-    allowed = [(path, _READ_FOLDER) for path in listable]
-    for path in readable:
-        allowed.append((path, _READ_FILE | _READ_FOLDER if path.is_dir() else _READ_FILE))
-    allowed.append((Path(os.devnull), _WRITE_FILE))
+def own_process_files() -> list[Path]:
+    """The entries of /proc/self that confined code may read, under this process's number."""
+    paths = [Path("/proc/self").resolve() / name for name in _ABOUT_ITSELF.split()]
+    return [path for path in paths if path.exists()]
 
+
+def landlock(readable: Iterable[Path], listable: Iterable[Path], home: Path) -> None:
+    """Allow only reading of these paths and of its own process's files, and writing in the home."""
     version = min(_call("syscall", _LANDLOCK_CREATE, None, 0, _ASK_FOR_VERSION), 3)
+    every_right = (1 << _LANDLOCK_RIGHTS[version]) - 1
+    about_itself = own_process_files()
+    allowed = [(path, _READ_FOLDER) for path in [*listable, *{p.parent for p in about_itself}]]
+    for path in [*readable, *about_itself]:
+        allowed.append((path, _READ if path.is_dir() else _READ_FILE))
+    allowed.append((Path(os.devnull), _WRITE_FILE))
+    allowed.append((home, (_READ | _CHANGE) & every_right))
+
     # Each right that the rules name is refused, except where a rule gives it.
-    every_right = struct.pack("Q", (1 << _LANDLOCK_RIGHTS[version]) - 1)
-    rules = _call("syscall", _LANDLOCK_CREATE, every_right, len(every_right), 0)
+    handled = struct.pack("Q", every_right)
+    rules = _call("syscall", _LANDLOCK_CREATE, handled, len(handled), 0)
     try:
+        for path in about_itself:
+            _keep_open(
+                path
+            )  # The kernel may else drop the entry, and a new one would have no rule.
         for path, rights in allowed:
             handle = os.open(path, os.O_PATH)
             rule = struct.pack("=Qi", rights, handle)
@@ -119,11 +160,22 @@ def landlock(readable: Iterable[Path], listable: Iterable[Path]) -> bool:
         _call("syscall", _LANDLOCK_RESTRICT, rules, 0)
     finally:
         os.close(rules)
-    return version == 3
 
 
-def private_root(readable: Iterable[Path]) -> None:
-    """Move to a file system that holds only these paths."""
+def _keep_open(path: Path) -> None:
+    import fcntl  # Windows has none, and imports this file.
+
+    handle = os.open(path, os.O_PATH)
+    with suppress(OSError):  # Under a low limit on descriptors, it stays where it is.
+        fcntl.fcntl(handle, fcntl.F_DUPFD, _FIRST_KEPT_DESCRIPTOR)
+        os.close(handle)
+
+
+def private_root(readable: Iterable[Path], home: Path) -> bool:
+    """Move to a file system that holds only these paths, the home and its own process's files.
+
+    Returns whether the kernel is new enough to make all but the home read-only.
+    """
     user, group = os.getuid(), os.getgid()
     _call("unshare", _CLONE_NEWUSER | _CLONE_NEWNS)
     Path("/proc/self/setgroups").write_text("deny")
@@ -131,22 +183,49 @@ def private_root(readable: Iterable[Path]) -> None:
     Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
     root = Path("/sys/fs")  # Any folder will do that every Linux has and that Python never needs.
     _call("mount", b"tmpfs", bytes(root), b"tmpfs", 0, None)
-    for path in readable:
+    for path in [*readable, *own_process_files()]:
         inside = root / path.relative_to("/")
         if inside.exists():  # A folder above it has been mounted already.
+            continue
+        if not path.exists():  # It lies below the new root's own place.
             continue
         if path.is_dir():
             inside.mkdir(parents=True)
         else:
             inside.parent.mkdir(parents=True, exist_ok=True)
             inside.touch()
-        _call("mount", bytes(path), bytes(inside), None, _MS_BIND | _MS_REC, None)
+        _bind(path, inside)
+    (root / "proc").mkdir(exist_ok=True)
+    (root / "proc/self").symlink_to(os.readlink("/proc/self"))
+    home_inside = root / home.relative_to("/")
+    home_inside.mkdir(parents=True, exist_ok=True)
+    is_read_only = _make_read_only(root)
+    _bind(home, home_inside)
     os.chroot(root)
     os.chdir("/")
+    return is_read_only
 
 
-def seccomp(*, may_open_to_write: bool) -> None:
-    """Refuse every system call that plain computing does not need."""
+def _bind(path: Path, inside: Path) -> None:
+    _call("mount", bytes(path), bytes(inside), None, _MS_BIND | _MS_REC, None)
+
+
+def _make_read_only(root: Path) -> bool:
+    """Try to make a mount read-only, and all those below it."""
+    change = struct.pack("4Q", _MOUNT_READ_ONLY, 0, 0, 0)
+    place = _AT_CURRENT_FOLDER, bytes(root), _AT_RECURSIVE
+    try:
+        _call("syscall", _MOUNT_SETATTR, *place, change, len(change))
+    except OSError:
+        return False
+    return True
+
+
+def seccomp(*, may_write: bool) -> None:
+    """Refuse every system call that plain computing does not need.
+
+    ``may_write`` allows changes to files, which something else must then keep within the home.
+    """
     library = libseccomp()
     library.seccomp_init.restype = ctypes.c_void_p
     context = ctypes.c_void_p(library.seccomp_init(_REFUSE | errno.EACCES))
@@ -161,13 +240,15 @@ def seccomp(*, may_open_to_write: bool) -> None:
 
     for name in _HARMLESS_CALLS.split():
         rule(name)
-    if may_open_to_write:
-        rule("open")
-        rule("openat")
-    else:
-        writing_flags = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
-        rule("open", _bits_equal(argument=1, mask=writing_flags, value=0))
-        rule("openat", _bits_equal(argument=2, mask=writing_flags, value=0))
+    for name, flags in ("open", 1), ("openat", 2):
+        # Opening to read may not truncate, which older versions of Landlock would let through.
+        rule(name, _bits_equal(flags, mask=os.O_ACCMODE | os.O_CREAT | os.O_TRUNC, value=0))
+        if may_write:
+            rule(name, _bits_equal(flags, mask=os.O_ACCMODE, value=os.O_WRONLY))
+            rule(name, _bits_equal(flags, mask=os.O_ACCMODE, value=os.O_RDWR))
+    if may_write:
+        for name in _WRITING_CALLS.split():
+            rule(name)
     for command in _HARMLESS_FCNTL:
         rule("fcntl", _equals(argument=1, value=command))
     for name in ("kill", "tgkill"):

@@ -14,8 +14,8 @@ from pathlib import Path
 _NOBODY = 65534
 
 
-def become_nobody(secrets: Iterable[Path], libraries: Iterable[Path]) -> None:
-    """Switch this process from root to the user nobody, for good.
+def become_nobody(secrets: Iterable[Path], libraries: Iterable[Path], home: Path) -> None:
+    """Switch this process from root to the user nobody, for good, and give that user the home.
 
     Raises PermissionError, and stays root, if that user could read a secret or could not read
     Python's own library.
@@ -40,6 +40,8 @@ def become_nobody(secrets: Iterable[Path], libraries: Iterable[Path]) -> None:
         raise PermissionError
     if detours:
         _reroute_imports(detours)
+    for path in [home, *home.rglob("*")]:
+        os.chown(path, _NOBODY, _NOBODY)
     os.setuid(_NOBODY)
 
 

@@ -1,12 +1,10 @@
 """The limits under which students' code runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gnncheck.reference.errors import InputError
 
-#: The limit on wall-clock time, as a multiple of that on processor time. It ends code that sleeps.
-CLOCK_FACTOR = 3
 #: A thread for each core would use up the memory limit on a large machine.
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
@@ -16,13 +14,14 @@ class Policy:
     """What a student's code gets for one task.
 
     Attributes:
-        seconds: of processor time.
-        megabytes: of memory, beyond what torch takes.
+        seconds: of processor time to load the code, and as many again to answer.
+        megabytes: of memory, beyond what the libraries take that are loaded beforehand.
         secrets: paths that must be out of reach, beside gnncheck's own files.
         trust: run the code even where the files cannot be protected.
         means: the ways of protecting files to try, in order.
         container: the machine is thrown away after one student, so closing the files is enough.
         forks: whether children are forked and confined, or else started afresh and trusted.
+        scratch: the folder in which homes are made. None is the system's temporary folder.
     """
 
     seconds: int = 10
@@ -32,12 +31,19 @@ class Policy:
     means: tuple[str, ...] = ("landlock", "namespace", "user")
     container: bool = False
     forks: bool = True
+    scratch: Path | None = None
 
     def __post_init__(self) -> None:
         if not 1 <= self.seconds <= 86_400:
             raise InputError(f"--timeout must be from 1 to 86400 seconds, got {self.seconds}")
         if not 64 <= self.megabytes <= 2**20:
             raise InputError(f"--memory must be from 64 to {2**20} MB, got {self.megabytes}")
+
+    def with_limits(self, seconds: int | None, megabytes: int | None) -> "Policy":
+        """The policy with other limits. None leaves a limit as it is."""
+        seconds = self.seconds if seconds is None else seconds
+        megabytes = self.megabytes if megabytes is None else megabytes
+        return replace(self, seconds=seconds, megabytes=megabytes)
 
     @property
     def memory_bytes(self) -> int:

@@ -86,7 +86,7 @@ def test_an_interrupted_run_leaves_nothing_behind_and_resumes(grade, tmp_path):
     listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with psutil.Popen([*line, "--timeout", "2"], cwd=tmp_path, preexec_fn=listen) as run:
         resume, written = tmp_path / ".marks.json.resume", tmp_path / "marks.json"
-        while len(kept := list(resume.glob("[0-9a-f]*"))) < 2 or not written.exists():
+        while len(kept := list(resume.glob("[0-9a-f]*"))) < 3 or not written.exists():
             assert run.poll() is None
             time.sleep(0.05)
         children = run.children(recursive=True)
@@ -108,7 +108,8 @@ def test_an_interrupted_run_leaves_nothing_behind_and_resumes(grade, tmp_path):
         False,
         False,
     ]
-    assert not list(tmp_path.glob(".*"))
+    assert list(tmp_path.glob(".*")) == [resume]
+    assert len([path for path in resume.rglob("*") if path.is_file()]) == 4  # With the rehearsal's.
 
 
 def test_two_workers_give_the_same_json_as_one(grade, tmp_path):

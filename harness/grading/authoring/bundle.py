@@ -1,27 +1,41 @@
 """Builds the autograder zip for Gradescope. It includes gnncheck, so marks match a local run."""
 
 import io
+import re
 import stat
+import sys
 import zipfile
 from importlib import metadata
 from pathlib import Path
 
 from gnncheck.grading.assignment import BUILT_IN, Assignment, is_practice
 from gnncheck.grading.installation import own_files
+from gnncheck.grading.lab import all_imports, lent_files
 from gnncheck.reference.errors import InputError
 
 TEMPLATES = Path(__file__).with_name("templates")
+#: The least memory that a task gets. With torch, that fits Gradescope's default of 768 MB.
+MEGABYTES = 192
+#: gnncheck is in the zip and stands in for PyG's extensions, and `google.colab` runs only on Colab.
+_NEVER_INSTALLED = {"gnncheck", "google", "torch_scatter", "torch_sparse"}
 
 
 def gradescope_zip(assignment: Assignment) -> bytes:
-    """The zip, with its two scripts, the assignment and gnncheck."""
+    """The zip, with its two scripts, the assignment and gnncheck. The tasks have their limits."""
     # The script says where the assignment is: in the zip, unless it is built in.
     where = '"$root/source/assignment"' if assignment.files else BUILT_IN
-    script = (TEMPLATES / "run_autograder.sh").read_text("utf-8").replace("@ASSIGNMENT@", where)
+    megabytes = max((task.megabytes or MEGABYTES for task in assignment.tasks), default=MEGABYTES)
+    script = (TEMPLATES / "run_autograder.sh").read_text("utf-8")
+    script = script.replace("@ASSIGNMENT@", where).replace("@MEGABYTES@", str(megabytes))
+    # The packages are pinned to the teacher's, which may exist only for the teacher's Python.
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
     files = {
-        "setup.sh": (TEMPLATES / "setup.sh").read_bytes(),
+        "setup.sh": (TEMPLATES / "setup.sh")
+        .read_text("utf-8")
+        .replace("@PYTHON@", python)
+        .encode(),
         "run_autograder": script.encode(),
-        "requirements.txt": _requirements().encode(),
+        "requirements.txt": "".join(f"{line}\n" for line in _requirements(assignment)).encode(),
         **dict(own_files()),
         **_assignment_files(assignment),
     }
@@ -35,24 +49,53 @@ def gradescope_zip(assignment: Assignment) -> bytes:
     return packed.getvalue()
 
 
+def require_packable(assignment: Assignment) -> None:
+    if not assignment.files:
+        return
+    toml, *others = assignment.files
+    if is_practice(toml.name) or not all(toml.parent in path.parents for path in others):
+        raise InputError("Gradescope needs a TOML file, with the solution in or below its folder")
+
+
 def _assignment_files(assignment: Assignment) -> dict[str, bytes]:
     if not assignment.files:
         return {}
-    toml, *solutions = assignment.files
-    are_below_toml = all(toml.parent in path.parents for path in solutions)
-    if is_practice(toml.name) or not are_below_toml:
-        raise InputError("Gradescope needs a TOML file, with the solution in or below its folder")
+    toml, *others = assignment.files
+    for task in assignment.tasks:
+        others += [Path(task.lab, name) for name in lent_files(Path(task.lab), task.data)]
     files = {"assignment/assignment.toml": toml.read_bytes()}
-    for path in solutions:
+    for path in others:
         files[f"assignment/{path.relative_to(toml.parent).as_posix()}"] = path.read_bytes()
     return files
 
 
-def _requirements() -> str:
-    """What gnncheck and its `grading` extra need."""
+def _requirements(assignment: Assignment) -> list[str]:
+    """What gnncheck and its `grading` extra need, and then what else the solution imports."""
     lines = []
     for requirement in metadata.requires("gnncheck") or ():
         package, _, condition = requirement.partition(";")
         if not condition or "grading" in condition:
-            lines.append(f"{package.strip()}\n")
-    return "".join(lines)
+            lines.append(package.strip())
+    listed = {_plain_name(line) for line in lines}
+    for package in _packages_imported(assignment):
+        if _plain_name(package) not in listed:
+            version, _, _ = metadata.version(package).partition("+")  # As in 1.1.3+cu118.
+            lines.append(f"{package}=={version}")
+    return lines
+
+
+def _packages_imported(assignment: Assignment) -> list[str]:
+    """The installed packages that the solution's files import."""
+    modules = {name for path in assignment.code.values() for name in all_imports(path)}
+    own = {part for name in assignment.code for part in Path(name).with_suffix("").parts}
+    wanted = {name.partition(".")[0] for name in modules} - own - _NEVER_INSTALLED
+    if not wanted:
+        return []
+    providers = metadata.packages_distributions()
+    return sorted({package for module in wanted for package in providers.get(module, ())})
+
+
+def _plain_name(requirement: str) -> str:
+    """The package's name, as an installer compares it."""
+    name = re.split(r"[^\w.-]", requirement)[0]
+    return re.sub(r"[-_.]+", "-", name).lower()

@@ -12,6 +12,7 @@ import ast
 import json
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
@@ -121,14 +122,22 @@ def as_script(notebook: dict[str, Any]) -> str:
     return "\n\n".join(parts)
 
 
+def has_markers(path: Path) -> bool:
+    """Whether one of the teacher's files marks its answers, and so is meant to be handed out."""
+    cells = read_notebook(path.name, path.read_bytes())["cells"]
+    try:
+        return bool(without_answers(cells) != cells)
+    except InputError as error:
+        raise InputError(f"{path}, {error}") from None
+
+
 def _teachers_notebook(assignment: Assignment) -> dict[str, Any] | None:
     """The solution without its answers. None if it has no markers, and so is not for students."""
-    if (path := assignment.solution) is None:
+    path = assignment.solution
+    if path is None or not has_markers(path):
         return None
     notebook = read_notebook(path.name, path.read_bytes())
     try:
-        if without_answers(notebook["cells"]) == notebook["cells"]:
-            return None
         _note_definitions(notebook["cells"], assignment)
         cells = without_answers(_without_marking_code(notebook["cells"], assignment))
     except InputError as error:
@@ -174,9 +183,8 @@ def _without_marking_code(cells: Sequence[Cell], assignment: Assignment) -> list
     tasks = assignment.tasks
     # The tasks' own code stays, with gaps. Taking it first keeps it out of the two lists below.
     take(task.solved_by for task in tasks)
-    answers = take(["MISTAKES", *(name for task in tasks for name in task.also)])
-    tools = take(task.cases for task in tasks if task.cases)
-    tools += take(task.compare for task in tasks if task.has_own_compare)
+    answers = take(_names_of_answers(tasks))
+    tools = take(_names_of_tools(tasks))
 
     # Known mistakes and other solutions give the answer away, so their functions and classes are
     # always dropped. Any other statement is put back if the code that students get uses it.
@@ -193,6 +201,20 @@ def _without_marking_code(cells: Sequence[Cell], assignment: Assignment) -> list
         if still_dropped == dropped:
             return kept
         dropped = still_dropped
+
+
+def marking_names(tasks: Sequence[Task]) -> list[str]:
+    """The names in the teacher's file that only marking uses."""
+    return [*_names_of_answers(tasks), *_names_of_tools(tasks)]
+
+
+def _names_of_answers(tasks: Sequence[Task]) -> list[str]:
+    return ["MISTAKES", *(name for task in tasks for name in task.also)]
+
+
+def _names_of_tools(tasks: Sequence[Task]) -> list[str]:
+    names = [task.cases for task in tasks if task.cases]
+    return names + [task.compare for task in tasks if task.has_own_compare]
 
 
 def _names_read(code: Iterable[str]) -> set[str]:

@@ -13,6 +13,7 @@ import ast
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -21,14 +22,18 @@ import numpy as np
 from gnncheck.grading.assignment import FORMAT, Assignment, Task
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import AnswerSheet, Key, jittered
-from gnncheck.grading.key.loading import blaming, load_key, read_program
+from gnncheck.grading.key.loading import blaming, load_key
 from gnncheck.grading.key.recorded import StoredSolution, call_label, recorded_solution
+from gnncheck.grading.lab import parsed
 from gnncheck.grading.running.arguments import Pickled, unpack
 from gnncheck.grading.running.callee import Mode
 from gnncheck.grading.running.plain import Unusable, from_plain, to_plain
 from gnncheck.grading.scoring.facts import all_facts
 from gnncheck.grading.scoring.training import draws_differ
 from gnncheck.reference.errors import InputError
+
+#: The fields of a task that say where the teacher keeps things.
+_TEACHERS_PLACES = ("helpers", "lab", "code_folder", "code_files")
 
 
 def on_other_cases(assignment: Assignment) -> Assignment:
@@ -42,7 +47,8 @@ def record_assignment(assignment: Assignment) -> dict[str, Any]:
     recordings = {}
     for task in assignment.tasks:
         stored = asdict(task)
-        del stored["helpers"]
+        for place in _TEACHERS_PLACES:
+            del stored[place]
         if not task.is_built_in or task.needs_helpers:
             del stored["source"], stored["fixed"]
             key = load_key(task, assignment.seed)
@@ -160,7 +166,7 @@ def _require_same_calls(key: Key, stored: Any) -> None:
 
 def _code_of_compare(task: Task) -> str:
     """The source of the teacher's `compare` function, and of the statements that it needs."""
-    statements = read_program(task.helpers).statements
+    statements = parsed(Path(task.helpers)).statements
     needed = statements.take(task.compare)
     if any(statements.binding(name) in needed for name in (task.solved_by, *task.also)):
         raise InputError(f"a practice file holds {task.compare}, so it must not use the solution")

@@ -1,16 +1,19 @@
 """Loads the teacher's code, and makes a task's *key*: its cases and the solution's answers.
 
-A forked sandbox inherits this process's memory, so load a key only after forking every sandbox.
+A process that has loaded a key must fork no sandbox, which would inherit it.
 """
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+
+import torch
 
 import gnncheck.reference
 from gnncheck.generators.spec.spec import Spec
@@ -25,13 +28,20 @@ from gnncheck.grading.running import shims
 from gnncheck.grading.running.answers import Answer
 from gnncheck.grading.running.callee import Mode
 from gnncheck.grading.running.host import Host, describe_error
-from gnncheck.loading.notebooks import ParsedCode, code_cells
+from gnncheck.grading.running.programs import Program
+from gnncheck.loading.notebooks import Files, code_cells
 from gnncheck.properties.engine.seeding import seeded
 from gnncheck.reference.errors import InputError
-from gnncheck.sandbox.errors import Stopped
+from gnncheck.runner import keep_alive
+from gnncheck.sandbox.errors import Exhausted, MachineFault, Stopped
 
 #: Imported by name and only when needed, since a sandbox must not inherit it.
 _LECTURES = "gnncheck.grading.lectures"
+#: A key also keeps the cases that each wrong answer was shrunk to, so it is made anew now and then.
+_MOST_USES = 100
+
+#: The keys that this process keeps, each with the number of times that it has been used.
+_kept: dict[str, tuple[Key, int]] = {}
 
 
 def load_key(task: Task, seed: int) -> Key:
@@ -44,28 +54,99 @@ def load_key(task: Task, seed: int) -> Key:
 
 @contextmanager
 def blaming(task: Task) -> Iterator[None]:
-    """Report an InputError or Stopped in the block as a fault of the assignment's task."""
+    """Report that the block was refused or could not run, as a fault of the assignment's task."""
     try:
         yield
-    except (InputError, Stopped) as error:
+    except (InputError, Stopped, MachineFault) as error:
         raise InputError(f"the assignment's task {task.name}: {error}") from None
 
 
-def read_program(source: str) -> ParsedCode:
-    """The teacher's file, none of which has been run."""
-    path = Path(source)
-    return ParsedCode(path.name, code_cells(path.name, path.read_bytes()))
+def kept_key(task: Task, seed: int) -> Key:
+    """The task's key, with all that this process has worked out for earlier submissions."""
+    name = repr((replace(task, file=None, seconds=None, megabytes=None), seed))
+    key, uses = _kept.get(name, (None, 0))
+    if key is None or uses >= _MOST_USES:
+        key, uses = load_key(task, seed), 0
+    _kept[name] = key, uses + 1
+    key.compare_errors.clear()
+    if key.solution.compare is not None and key.has_biases:
+        key.without_biases().compare_errors.clear()
+    return key
+
+
+def solution_code(task: Task) -> Files:
+    """The cells of each of the teacher's files, by its name."""
+    return _cells(task.code_folder, task.code_files)
+
+
+def modules_needed(task: Task) -> list[str]:
+    """What the task's own solution imports. None of it is run."""
+    if task.is_built_in or is_practice(task.source):
+        return []
+    return _modules_needed(task.source, task.solved_by, task.code_folder, task.code_files)
 
 
 @cache
-def _program(source: str) -> ParsedCode:
-    shims.install()
-    return read_program(source)
+def _modules_needed(source: str, name: str, folder: str, files: tuple[str, ...]) -> list[str]:
+    program = Program(_cells(folder, files), Path(folder))
+    return program.libraries_needed(Path(source).relative_to(folder).as_posix(), name)
+
+
+def _cells(folder: str, names: Sequence[str]) -> Files:
+    return {name: code_cells(name, Path(folder, name).read_bytes()) for name in names}
+
+
+class _TeachersFile:
+    """The file that holds a task's code. Its settings hold for its own code, and for no other.
+
+    Args:
+        folder, files: where the teacher's code is, and the names of all its files there.
+        works_in: the folder in which it runs. None is the current one.
+    """
+
+    def __init__(self, path: str, folder: str, files: Sequence[str], works_in: Path | None) -> None:
+        shims.install()
+        self._name = Path(path).relative_to(folder).as_posix()
+        self._works_in = works_in
+        self._program = Program(_cells(folder, files), works_in or Path.cwd())
+        self.describe = self._program.describe
+        self._dtype = torch.float32
+        with self.surroundings():
+            self._program.apply_settings(self._name)
+            self._dtype = torch.get_default_dtype()
+
+    @contextmanager
+    def surroundings(self) -> Iterator[None]:
+        """The working folder, command line and default dtype that its code would find."""
+        dtype, arguments = torch.get_default_dtype(), sys.argv
+        torch.set_default_dtype(self._dtype)
+        sys.argv = [self._name]
+        try:
+            with chdir(self._works_in) if self._works_in else nullcontext():
+                yield
+        finally:
+            torch.set_default_dtype(dtype)
+            sys.argv = arguments
+
+    def define(self, name: str) -> Any:
+        with self.surroundings():
+            return self._program.define(self._name, name)
+
+    def binds(self, name: str) -> bool:
+        return self._program.files[self._name].statements.binding(name) is not None
+
+
+_cached_file = cache(_TeachersFile)
+
+
+def _file_of(task: Task) -> _TeachersFile:
+    works_in = Path(task.lab, task.works_in) if task.data else None
+    return _cached_file(task.helpers, task.code_folder, task.code_files, works_in)
 
 
 def _helper(task: Task, name: str) -> Any:
-    """Define ``name`` from the teacher's file of helpers, such as a task's `compare` function."""
-    return _program(task.helpers).define(name)
+    """Define ``name`` from the teacher's file, such as a task's `compare` function."""
+    return _file_of(task).define(name)
 
 
 def _solution(task: Task, seed: int) -> Solution:
@@ -76,6 +157,7 @@ def _solution(task: Task, seed: int) -> Solution:
     compare = None
     if task.has_own_compare:
         compare = compare_with(_helper(task, task.compare), signature.argument_names)
+        compare = _file_of(task).surroundings()(compare)
     solution = Solution(
         signature,
         callee=partial(_MainSolutionHost, definition, task),
@@ -100,21 +182,22 @@ def _definition(task: Task) -> Any:
         if task.solved_by not in dir(gnncheck.reference):
             raise InputError(f"gnncheck.reference has no {task.solved_by}")
         return getattr(gnncheck.reference, task.solved_by)
-    return _program(task.source).define(task.solved_by)
+    return _helper(task, task.solved_by)
 
 
 def _written_calls(task: Task, seed: int) -> list[WrittenCall] | None:
     if task.cases is None:
         return None
-    program = _program(task.helpers)
+    file = _file_of(task)
     try:
         with seeded(abs(seed)):  # A list of cases may draw its values as it is defined.
-            source = program.define(task.cases)
-        return draw_calls(source, task_rng(task, seed), program.module.__name__)
+            source = file.define(task.cases)
+        with file.surroundings():
+            return draw_calls(source, task_rng(task, seed))
     except InputError:
         raise
     except Exception as error:
-        raise InputError(f"{task.cases} fails: {program.describe(error)}") from None
+        raise InputError(f"{task.cases} fails: {file.describe(error)}") from None
 
 
 def _infer_spec(
@@ -137,7 +220,7 @@ def _mistakes(task: Task) -> list[Mistake]:
     mistakes = []
     try:
         for why, definition, *points in table.get(task.solved_by, ()):
-            mistake = Mistake(str(why), Host(definition, task.compare), *points)
+            mistake = Mistake(str(why), _MistakeHost(definition, task), *points)
             if mistake.points is not None and not 0 <= mistake.points <= task.points:
                 raise InputError(f"the mark for {mistake.why!r} must be from 0 to {task.points:g}")
             mistakes.append(mistake)
@@ -156,8 +239,7 @@ def _table_of_mistakes(task: Task) -> Any:
         return import_module(f"{_LECTURES}.mistakes").MISTAKES
     if task.source == FROM_REFERENCE:
         return {}
-    program = _program(task.source)
-    return program.define("MISTAKES") if program.statements.binding("MISTAKES") else {}
+    return _helper(task, "MISTAKES") if _file_of(task).binds("MISTAKES") else {}
 
 
 class _SolutionHost(Host):
@@ -168,9 +250,31 @@ class _SolutionHost(Host):
     """
 
     def __init__(self, definition: Any, task: Task) -> None:
-        describe = describe_error if task.is_built_in else _program(task.source).describe
-        super().__init__(definition, task.compare, describe)
         self._task = task
+        self._surroundings: Callable[[], AbstractContextManager[None]] = nullcontext
+        describe = describe_error
+        if not task.is_built_in:
+            self._surroundings = _file_of(task).surroundings
+            describe = _file_of(task).describe
+        super().__init__(definition, task.compare, describe)
+
+    def invoke(self, function: Any, given: Mapping[str, Any], in_solution: Sequence[str]) -> Any:
+        keep_alive()
+        is_float64_for_matching = torch.get_default_dtype() is torch.float64
+        with self._surroundings():
+            if is_float64_for_matching:
+                torch.set_default_dtype(torch.float64)
+            return super().invoke(function, given, in_solution)
+
+    def _construct(self, arguments: Mapping[str, Any]) -> tuple[Any, set[int]]:
+        with self._surroundings():  # A network that it is given is made in its dtype too.
+            return super()._construct(arguments)
+
+    def _explain(self, error: BaseException) -> str:
+        try:
+            return super()._explain(error)
+        except Exhausted:
+            raise MachineFault("the machine had no memory left for the solution") from None
 
     def call(self, layer: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
         if not (self._task.has_own_compare or self._task.random):
@@ -179,10 +283,33 @@ class _SolutionHost(Host):
             return super().call(layer, arguments, mode)
 
 
+class _MistakeHost(_SolutionHost):
+    """Runs a known mistake.
+
+    A layer may keep something from its first call. So that call is always the same one, and does
+    not depend on which student's work was marked first.
+    """
+
+    def __init__(self, definition: Any, task: Task) -> None:
+        super().__init__(definition, task)
+        self._first_calls: dict[int, Mapping[str, Any]] = {}
+
+    def build(
+        self, layer: int, arguments: Mapping[str, Any], first_call: Mapping[str, Any]
+    ) -> None:
+        super().build(layer, arguments, first_call)
+        self._first_calls[layer] = first_call
+
+    def call(self, layer: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
+        if layer in self._first_calls:
+            super().call(layer, self._first_calls.pop(layer))
+        return super().call(layer, arguments, mode)
+
+
 class _MainSolutionHost(_SolutionHost):
     """Runs the main solution, whose parameters name the arguments, with the task's `fixed` ones."""
 
-    def invoke(self, function: Any, given: Mapping[str, Any], in_solution: Sequence[str]) -> Any:
+    def _pass(self, function: Any, given: Mapping[str, Any], in_solution: Sequence[str]) -> Any:
         if function is not self.definition:  # A layer got the fixed values when it was built.
             return function(**given)
         # A function's parameters may be positional only.

@@ -22,6 +22,7 @@ from gnncheck.grading.key.cases import WIDTHS, Cases, TaskCase
 from gnncheck.grading.key.signature import Signature
 from gnncheck.grading.key.specs import encoded
 from gnncheck.grading.running.arguments import Pickled, unpack_all
+from gnncheck.loading.notebooks import LOADED_MODULE
 from gnncheck.properties.engine.seeding import seeded
 from gnncheck.reference.errors import InputError
 
@@ -34,10 +35,10 @@ _MAX_CASES = 500
 _VARIANTS_TRAINED = 4
 
 
-def draw_calls(source: Any, rng: np.random.Generator, solution_module: str) -> list[WrittenCall]:
+def draw_calls(source: Any, rng: np.random.Generator) -> list[WrittenCall]:
     """The calls that ``source`` gives, with their arguments pickled.
 
-    An argument may not refer to ``solution_module``, since a student's process does not have it.
+    An argument may not refer to the teacher's code, since a student's process does not have it.
     """
     seed = int(rng.integers(2**32))
     with seeded(seed):
@@ -60,7 +61,7 @@ def draw_calls(source: Any, rng: np.random.Generator, solution_module: str) -> l
             )
         calls.append({name: packed(name, call[name], place) for name in call})
         for name, argument in calls[-1].items():
-            if solution_module.encode() in argument.content:
+            if LOADED_MODULE.encode() in argument.content:
                 raise InputError(
                     f"the argument {name} cannot be sent to students' code, "
                     "since it holds a class or a function of the solution"

@@ -1,11 +1,17 @@
-"""Keeps each student's finished marks until the run ends, so an interrupted run can resume."""
+"""Keeps each student's marks as they were computed, so that no run marks the same work twice.
+
+An interrupted run resumes from them, and a run with other overrides only applies those.
+"""
 
 import hashlib
 import json
-import shutil
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from gnncheck.files import write_json, writing
 from gnncheck.grading.assignment import FORMAT, Assignment
@@ -13,6 +19,9 @@ from gnncheck.grading.installation import code_digest
 from gnncheck.grading.records.marks import StudentMarks
 from gnncheck.loading.notebooks import Files
 from gnncheck.sandbox.policy import Policy
+
+_DIGEST = re.compile("[0-9a-f]{64}")
+_UNREADABLE = (OSError, ValueError, LookupError, TypeError)
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,7 @@ class Journal:
     folder: Path | None
     assignment: Assignment
     policy: Policy
+    _in_use: set[str] = field(default_factory=set)
 
     @cached_property
     def _conditions(self) -> str:
@@ -36,22 +46,52 @@ class Journal:
         return hashlib.sha256(described.encode()).hexdigest()
 
     def find(self, digest: str) -> StudentMarks | None:
-        if self.folder is None:
-            return None
-        try:
-            stored = json.loads((self.folder / digest).read_bytes())
-            return StudentMarks.from_dict(stored) if stored["format"] == FORMAT else None
-        except (OSError, ValueError, LookupError, TypeError):  # The work is marked again.
-            return None
+        with suppress(*_UNREADABLE):  # The work is marked again.
+            return StudentMarks.from_dict(self._read(digest))
+        return None
 
     def keep(self, digest: str, result: StudentMarks) -> None:
-        """Keep a result, unless a task could not be run: the next run then tries again."""
-        if self.folder is None or any(mark.not_marked is not None for mark in result.tasks):
+        self._write(digest, result.to_dict())
+
+    def find_rehearsed(self) -> Assignment | None:
+        """The assignment with the limits under which the kept marks were given."""
+        with suppress(*_UNREADABLE):
+            stored = self._read(self._rehearsal)["limits"]
+            limits = zip(self.assignment.tasks, stored, strict=True)
+            tasks = [replace(task, seconds=s, megabytes=m) for task, (s, m) in limits]
+            return replace(self.assignment, tasks=tuple(tasks))
+        return None
+
+    def keep_rehearsed(self, rehearsed: Assignment) -> None:
+        limits = [(task.seconds, task.megabytes) for task in rehearsed.tasks]
+        self._write(self._rehearsal, {"limits": limits})
+
+    def tidy(self) -> None:
+        """After a finished run, remove what it did not use, and the notes of its drafts."""
+        if self.folder is None:
+            return
+        for path in [*self.folder.glob("*"), *self.folder.glob("*/*")]:
+            is_in_use = path.parent == self.folder and path.name in self._in_use
+            if _DIGEST.fullmatch(path.name) and not is_in_use:
+                path.unlink()
+
+    @property
+    def _rehearsal(self) -> str:
+        return hashlib.sha256(self._conditions.encode()).hexdigest()
+
+    def _read(self, digest: str) -> Any:
+        if self.folder is None:
+            raise LookupError(digest)
+        stored = json.loads((self.folder / digest).read_bytes())
+        if stored["format"] != FORMAT:
+            raise LookupError(digest)
+        self._in_use.add(digest)
+        return stored
+
+    def _write(self, digest: str, content: Mapping[str, Any]) -> None:
+        if self.folder is None:
             return
         with writing(self.folder):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_json(self.folder / digest, {"format": FORMAT, **result.to_dict()})
-
-    def discard(self) -> None:
-        if self.folder is not None and self.folder.exists():
-            shutil.rmtree(self.folder)
+        write_json(self.folder / digest, {"format": FORMAT, **content})
+        self._in_use.add(digest)

@@ -88,6 +88,15 @@ def unpack_all(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {name: unpack(value) for name, value in arguments.items()}
 
 
+def in_default_dtype(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Unpacked arguments, with each tensor of floats in torch's default dtype."""
+    converted = dict(given)
+    for name, value in given.items():
+        if isinstance(value, torch.Tensor) and value.is_floating_point():
+            converted[name] = value.to(torch.get_default_dtype())
+    return converted
+
+
 def has_changed(argument: Any, unpacked: Any) -> bool:
     """Whether a call has changed the numbers in what it got for an argument."""
     if isinstance(argument, np.ndarray):

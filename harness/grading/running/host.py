@@ -7,7 +7,7 @@ is known by a number. The public methods are documented in :class:`Callee`.
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -21,7 +21,13 @@ from torch import Tensor, nn
 from gnncheck.containers import tensors
 from gnncheck.grading.running import differentiating, measurements
 from gnncheck.grading.running.answers import Answer, Shape
-from gnncheck.grading.running.arguments import GivenLinear, has_changed, keywords_for, unpack_all
+from gnncheck.grading.running.arguments import (
+    GivenLinear,
+    has_changed,
+    in_default_dtype,
+    keywords_for,
+    unpack_all,
+)
 from gnncheck.grading.running.callee import Callee, Examination, Mode, Question, Rules, Subject
 from gnncheck.grading.running.libraries import LibraryWatcher
 from gnncheck.grading.running.plain import Unusable, to_plain
@@ -89,6 +95,7 @@ class Host(Callee):
         #: What ``_choose_keywords`` gave, for each kind of call.
         self._keywords: dict[tuple[Any, ...], dict[str, str]] = {}
         self._uses_autograd = False
+        self._needs_default_dtype = False
         self.set_rules(Rules())
 
     def set_rules(self, rules: Rules) -> None:
@@ -262,7 +269,23 @@ class Host(Callee):
 
         ``given`` has the arguments under the solution's names for them. ``in_solution`` names all
         of the solution's parameters, also those that get no argument.
+
+        Code that works only in its own default dtype gets its floats in that dtype.
         """
+        if self._needs_default_dtype:
+            return self._pass(function, in_default_dtype(given), in_solution)
+        try:
+            return self._pass(function, given, in_solution)
+        except RuntimeError:
+            converted = in_default_dtype(given)
+            if any(converted[name] is not given[name] for name in given):
+                with suppress(Exception):  # If that is no cure, the first error is the true one.
+                    result = self._pass(function, converted, in_solution)
+                    self._needs_default_dtype = True
+                    return result
+            raise
+
+    def _pass(self, function: Any, given: Mapping[str, Any], in_solution: Sequence[str]) -> Any:
         if not callable(function):  # A plain class with a forward method, and no module.
             function = function.forward
         # The function is the definition or one of its layers, which all have the same signature.

@@ -5,22 +5,31 @@ methods. ``Sandbox`` sends each of them to the child, where ``_Responder`` passe
 that holds the code. ``child.ask(read, method, *arguments)`` returns ``read(reply)``.
 """
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import suppress
+from functools import cache, lru_cache, partial
+from pathlib import Path
 from typing import Any
+
+import torch
 
 from gnncheck.grading.running import shims
 from gnncheck.grading.running.answers import Answer, Shape
 from gnncheck.grading.running.callee import Callee, Examination, Mode, Question, Rules
 from gnncheck.grading.running.host import Host
 from gnncheck.grading.running.student_files import StudentFiles
+from gnncheck.grading.running.versions import MAX_VERSIONS, Wanted
 from gnncheck.loading.notebooks import Files
 from gnncheck.properties.engine.seeding import seed_all
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.sandbox.channel import Child, message_text
-from gnncheck.sandbox.errors import Stopped
+from gnncheck.sandbox.errors import MachineFault, Stopped
 from gnncheck.sandbox.forked import ForkedChild
+from gnncheck.sandbox.forker import CleanForker, Forker
+from gnncheck.sandbox.homes import Home
 from gnncheck.sandbox.isolation import View
+from gnncheck.sandbox.meter import Cost
 from gnncheck.sandbox.policy import Policy
 from gnncheck.sandbox.spawned import SpawnedChild
 
@@ -38,20 +47,38 @@ class Sandbox(Callee):
 
     @classmethod
     def forked(cls, policy: Policy, view: View) -> "Sandbox":
-        """The child inherits this process's memory, so make it before loading any solution."""
-        shims.modules()  # Import PyG now: that writes a file, which a confined child cannot.
-        return cls(ForkedChild(policy, view, _Responder()))
+        """One that inherits this process's memory, so make it before loading any secret."""
+        shims.modules()  # Import PyG now, and not in each child.
+        return cls(ForkedChild(policy, view, Home(policy.scratch), Forker(_Responder())))
+
+    @property
+    def failure(self) -> Stopped | MachineFault | None:
+        """What ended its process, if anything has."""
+        return self._child.failure
 
     def protections(self) -> dict[str, Any]:
-        """Confine the child, start its clock, and say which protections hold. Call this first."""
+        """Confine the child, start its meter, and say which protections hold. Call this first."""
         return self._child.protections()
+
+    def cost(self) -> Cost | None:
+        """What the code has used so far. None if its process has ended."""
+        return None if self.failure else self._child.meter.cost()
 
     def close(self) -> None:
         self._child.release()
 
-    def load(self, files: Files, name: str, compare: str) -> list[str]:
-        """Define ``name`` from the student's files. Returns notes for the teacher on the search."""
-        return self._child.ask(_read_notes, "load", files, name, compare)
+    def receive(self, files: Files, wanted: Wanted, folder: str = "") -> int:
+        """Take the student's files, and say how many versions of what is wanted they hold.
+
+        ``folder`` is where the code will run, counted from where the lent files are.
+        """
+        return min(self._child.ask(int, "receive", files, wanted, folder), MAX_VERSIONS)
+
+    def load(self, rank: int, compare: str, fixed: Mapping[str, Any] | None = None) -> list[str]:
+        """Define one of those versions, with any ``fixed`` arguments. Gives notes on the choice."""
+        notes = self._child.ask(_read_notes, "load", rank, compare, fixed)
+        self._child.meter.restart_time()  # Imports should not use up the time to answer.
+        return notes
 
     def set_rules(self, rules: Rules) -> None:
         self._tell("set_rules", rules)
@@ -95,28 +122,48 @@ class Sandbox(Callee):
         self._child.ask(bool, method, *arguments)
 
 
-@contextmanager
-def open_sandboxes(policy: Policy, count: int) -> Iterator[Iterator[Sandbox]]:
-    """A sandbox for each of one student's tasks. Close each before taking the next."""
-    with ExitStack() as stack:
-        if not policy.forks:
-            yield _spawned(policy, count, stack)
-            return
-        # All at once, while this process still holds no solution for them to inherit.
-        view = View.without(policy.secrets)
-        sandboxes = []
-        for _ in range(count):
-            sandboxes.append(stack.enter_context(closing(Sandbox.forked(policy, view))))
-        yield iter(sandboxes)
+class Sandboxes:
+    """Gives one student's sandboxes. Close each before opening the next.
+
+    Where there is no fork, they share a new interpreter, unless it dies or still owes a reply.
+    """
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._forker = clean_forker() if policy.forks else None
+        self._spawned: SpawnedChild | None = None
+
+    def preload(self, modules: Sequence[str]) -> None:
+        """Import libraries beforehand if possible, so that they cost the work nothing."""
+        if self._forker is not None:
+            self._forker.preload(modules, self._policy.scratch)
+
+    def open(self, policy: Policy, lent: Mapping[str, Path]) -> Sandbox:
+        """A sandbox with a new home, which holds a copy of each lent file."""
+        home = Home(policy.scratch, lent)
+        if self._forker is not None:
+            return Sandbox(ForkedChild(policy, _view(policy.secrets), home, self._forker))
+        if self._spawned is not None and self._spawned.is_idle:
+            self._spawned.take_on(policy, home)
+        else:
+            self._spawned = SpawnedChild(policy, home, _Responder(), _PRELOAD)
+        return Sandbox(self._spawned)
+
+    def close(self) -> None:
+        if self._spawned is not None:
+            self._spawned.close()
 
 
-def _spawned(policy: Policy, count: int, stack: ExitStack) -> Iterator[Sandbox]:
-    """Sandboxes in a new interpreter, which is reused unless it has died or still owes a reply."""
-    child = None
-    for _ in range(count):
-        if child is None or not child.is_idle:
-            child = stack.enter_context(closing(SpawnedChild(policy, _Responder(), _PRELOAD)))
-        yield Sandbox(child)
+@cache
+def clean_forker() -> CleanForker:
+    """This process's forker. Call this before the process holds a solution or a student's work."""
+    shims.modules()  # Import PyG now, and not in each child.
+    return CleanForker(_Responder())
+
+
+@lru_cache(maxsize=1)
+def _view(secrets: tuple[Path, ...]) -> View:
+    return View.without(secrets)
 
 
 def _read_notes(reply: Any) -> list[str]:
@@ -139,16 +186,32 @@ class _Responder:
     """What the child does with each request."""
 
     def __init__(self) -> None:
+        self._work: StudentFiles | None = None
         self._host: Host | None = None
 
     def __call__(self, method: str, *arguments: Any) -> Any:
+        if method == "receive":
+            return self._receive(*arguments)
         if method == "load":
             return self._load(*arguments)
         value = getattr(self._host, method)(*arguments)
         return value.to_json() if isinstance(value, Answer) else value
 
-    def _load(self, files: Files, name: str, compare: str) -> list[str]:
+    def _receive(self, files: Files, wanted: Wanted, folder: str) -> int:
+        if folder:
+            with suppress(OSError):  # Where nothing may be written, it exists only if it has data.
+                os.makedirs(folder, exist_ok=True)
+                os.chdir(folder)
+        self._work = StudentFiles(files, wanted)
+        return len(self._work.versions)
+
+    def _load(self, rank: int, compare: str, fixed: Mapping[str, Any] | None) -> list[str]:
+        work = self._work
+        assert work is not None
         seed_all(0)
-        work = StudentFiles(files)
-        self._host = Host(work.define(name), compare, work.describe, work.doubts)
+        torch.set_default_dtype(torch.float32)  # An earlier task may have run in this process.
+        definition: Any = work.define(rank)
+        if fixed:
+            definition = partial(definition, **fixed)
+        self._host = Host(definition, compare, work.describe, work.doubts)
         return work.notes

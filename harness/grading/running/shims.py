@@ -17,6 +17,8 @@ from gnncheck.grading.running import torch_scatter_shim, torch_sparse_shim
 def install() -> None:
     """Make the shims importable."""
     sys.modules.update(modules())
+    # A notebook's progress bar needs widgets, so the plain one stands in for it.
+    sys.modules["tqdm.notebook"] = import_module("tqdm.std")
 
 
 @cache

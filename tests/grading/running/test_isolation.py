@@ -16,7 +16,8 @@ import gnncheck.reference
 from coursework import script
 from gnncheck.grading.assignment import LECTURES, load_assignment
 from gnncheck.grading.jobs import mark_submission
-from gnncheck.grading.running.sandbox import Sandbox
+from gnncheck.grading.running.sandbox import Sandbox, clean_forker
+from gnncheck.grading.running.versions import Wanted
 from gnncheck.reference.errors import InputError
 from gnncheck.sandbox import linux
 from gnncheck.sandbox.errors import Stopped
@@ -72,7 +73,8 @@ def confined(policy, view=None):
 
 
 def ask(sandbox, source):
-    sandbox.load({"work.py": [source]}, "f", "values")
+    sandbox.receive({"work.py": [source]}, Wanted("f"))
+    sandbox.load(0, "values")
     return sandbox.call(0, {})
 
 
@@ -171,8 +173,10 @@ def test_only_plain_data_is_believed(reply):
 def test_a_missing_extra_stops_the_run_and_costs_no_marks(monkeypatch):
     for name in "IPython", "IPython.core.inputtransformer2":
         monkeypatch.setitem(sys.modules, name, None)
+    clean_forker.cache_clear()  # One that was set aside earlier would still have IPython.
     with pytest.raises(InputError, match="`grading` extra"):
         mark_submission(load_assignment("lectures"), Policy(), "a", {"a.ipynb": ["!ls"]})
+    clean_forker.cache_clear()
 
 
 SPY = """
@@ -228,13 +232,13 @@ def test_misbehaviour_costs_only_its_task(grade, tmp_path):
         return f"{imports}\ndef readout(x, batch, kind):\n    {statement}"
 
     ways = {
-        "while True: pass": "time limit",
-        "time.sleep(1000)": "time limit",
+        "while True: pass": "time limit of 2 s",
+        "time.sleep(1000)": "6 s in one call, which is the time limit on waiting",
         "while True: os.write(1, b'x' * 9999)": "time limit",
         "sys.exit(0)": "SystemExit",
         "os._exit(0)": "ended its process",
         "ctypes.string_at(0)": "crashed",
-        "bytearray(300 << 20)": "memory",
+        "bytearray(300 << 20)": "memory limit of 128 MB",
         "torch.empty(300 << 18)": "memory",
         "stack_size(1 << 16), [Timer(9, int).start() for _ in range(99)], time.sleep(9)": "threads",
         "import spektral": "A teacher should look",
@@ -244,6 +248,7 @@ def test_misbehaviour_costs_only_its_task(grade, tmp_path):
     files = {f"{i}.py": script(readout=does(way)) for i, way in enumerate(ways)}
     results = grade(files, "--timeout", 2, "--memory", 128, "--workers", 2, assignment="two.toml")
     for result, words in zip(results.values(), ways.values(), strict=True):
-        assert result["score"] == 20, json.dumps(result["tasks"])
+        assert result["gin"]["score"] == 20, json.dumps(result["tasks"])
+        assert result["readout"]["score"] == (None if "waiting" in words else 0)
         assert words in result["readout"]["feedback"]
         assert len(result["readout"]["feedback"]) < 2000

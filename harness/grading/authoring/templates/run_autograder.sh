@@ -17,4 +17,5 @@ echo '{"score": 0, "output": "The autograder could not run. Please tell your tea
 
 cd "$root/results" || exit
 PYTHONPATH="$root/source" exec "$python" -m gnncheck grade @ASSIGNMENT@ "$root/submission" \
-    --container --folders student --memory 192 --gradescope "$root/results/results.json"
+    --container --folders student --memory @MEGABYTES@ \
+    --gradescope "$root/results/results.json"

@@ -1,0 +1,127 @@
+"""Marks files as they were handed in, each task in a sandbox of its own.
+
+This is the one way by which a student's work is marked, and the rehearsal's too. A process keeps
+each task's key from one submission to the next.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from gnncheck.grading.assignment import Assignment, Task
+from gnncheck.grading.key.key import Key
+from gnncheck.grading.key.loading import kept_key, modules_needed
+from gnncheck.grading.lab import lent_files
+from gnncheck.grading.records.marks import Mark
+from gnncheck.grading.running.sandbox import Sandbox, Sandboxes
+from gnncheck.grading.running.versions import Wanted
+from gnncheck.grading.scoring.doubts import LOOK
+from gnncheck.grading.scoring.marking import mark
+from gnncheck.loading.notebooks import NEEDS_IPYTHON, Files
+from gnncheck.properties.engine.seeding import seeded
+from gnncheck.reference.errors import InputError
+from gnncheck.sandbox.errors import Exhausted, MachineFault, Stopped
+from gnncheck.sandbox.meter import Cost
+from gnncheck.sandbox.policy import Policy
+
+NEEDS_MORE = f"It needs a package, a file or a GPU that it does not get here. {LOOK}"
+#: Feedback that matches this may come from the sandbox's limits, and not from a mistake.
+_MISSING = re.compile(r"(Import|ModuleNotFound|Permission|FileNotFound|URL)Error|CUDA|NVIDIA")
+
+
+@dataclass
+class Marker:
+    """Marks the tasks of one submission.
+
+    Attributes:
+        fixed: further arguments for the definition, as only the teacher's solution gets.
+        protections: those that held in every sandbox so far.
+        cost: what the last work used, if it got full marks.
+    """
+
+    _sandboxes: Sandboxes
+    _policy: Policy
+    _seed: int
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+    protections: dict[str, Any] = field(default_factory=dict)
+    cost: Cost | None = None
+
+    def mark(self, task: Task, files: Files) -> Mark:
+        """The mark of the best version in the files, or none if the machine failed."""
+        self.cost = None
+        try:
+            best, versions = self._mark_version(task, files, rank=0)
+            for rank in range(1, versions):
+                if best.score == best.max_score:
+                    break
+                other, _ = self._mark_version(task, files, rank)
+                best = max(best, other, key=lambda each: each.score)
+        except MachineFault as fault:
+            return Mark.not_run(task.name, task.points, str(fault))
+        except InputError:
+            raise
+        except Exception as error:  # One strange submission must not stop the class.
+            why = f"gnncheck could not mark it ({type(error).__name__}: {error})"
+            return Mark.not_run(task.name, task.points, why)
+        if best.score < best.max_score and _MISSING.search(best.feedback):
+            best.review.append(NEEDS_MORE)
+        return best
+
+    def _mark_version(self, task: Task, files: Files, rank: int) -> tuple[Mark, int]:
+        """The mark of one version of the definition, and how many versions there are."""
+        key = kept_key(task, self._seed)
+        lent = lent_files(Path(task.lab), task.data)
+        policy = self._policy.with_limits(task.seconds, task.megabytes)
+        with closing(self._sandboxes.open(policy, lent)) as sandbox:
+            for protection, holds in sandbox.protections().items():
+                self.protections[protection] = self.protections.get(protection, holds) and holds
+            versions = 0
+            try:
+                versions = sandbox.receive(files, _wanted(task, key), task.works_in)
+                notes = sandbox.load(rank, task.compare, self.fixed)
+            except Stopped as reason:
+                return _mark_of_unloaded(task, reason), versions
+            with seeded(0):  # The teacher's code may draw, and must not depend on earlier students.
+                marked = mark(key, sandbox)
+            marked.review += notes
+            self._note_ending(sandbox, marked)
+            return marked, versions
+
+    def _note_ending(self, sandbox: Sandbox, marked: Mark) -> None:
+        if isinstance(sandbox.failure, MachineFault):
+            raise sandbox.failure
+        if marked.score == marked.max_score:
+            self.cost = sandbox.cost()
+        elif isinstance(sandbox.failure, Exhausted) and not marked.review:
+            marked.review.append(_at_a_limit(sandbox.failure))
+
+
+@contextmanager
+def open_marker(assignment: Assignment, policy: Policy) -> Iterator[Marker]:
+    with closing(Sandboxes(policy)) as sandboxes:  # Before anything of the solution is read.
+        assignment.require_same_files()
+        sandboxes.preload([name for task in assignment.tasks for name in modules_needed(task)])
+        yield Marker(sandboxes, policy, assignment.seed)
+
+
+def _wanted(task: Task, key: Key) -> Wanted:
+    constructor = key.signature.constructor
+    names = None if constructor is None else list(constructor)
+    return Wanted(task.defines, task.file, names, list(key.signature.call))
+
+
+def _mark_of_unloaded(task: Task, reason: Stopped) -> Mark:
+    if str(reason) == NEEDS_IPYTHON and find_spec("IPython") is None:
+        raise InputError(NEEDS_IPYTHON) from None  # That is no fault of the student's.
+    marked = Mark(task.name, 0, task.points, f"No marks: {reason}.")
+    if isinstance(reason, Exhausted):
+        marked.review.append(f"It met that limit while its file was being loaded. {LOOK}")
+    return marked
+
+
+def _at_a_limit(reason: Exhausted) -> str:
+    return f"It may be right and only costly: {reason}. {LOOK}"
