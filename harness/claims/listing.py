@@ -7,6 +7,8 @@ from functools import cache
 from typing import Any
 
 _CLAIMS = "gnncheck.properties.claims."
+#: How the names of helpers start that only draw, and so are no part of a test.
+_DRAWS = "show_"
 
 
 def code_of(test: Callable[..., Any]) -> tuple[str, ...]:
@@ -48,6 +50,8 @@ def _helpers(function: Callable[..., Any]) -> list[Callable[..., Any]]:
 
     helpers: list[Callable[..., Any]] = []
     for name in names:
+        if name.startswith(_DRAWS):
+            continue
         value = function.__globals__.get(name)
         if inspect.isfunction(value) and value.__module__.startswith(_CLAIMS):
             helpers.append(value)

@@ -1,6 +1,6 @@
 """The lectures' two examples of colour refinement, which the claims page draws round by round."""
 
-from gnncheck.properties.claims.result import Figure
+from gnncheck.properties.claims.drawings import Figure
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.reference.isomorphism.refinement import color_refinement
 
@@ -11,7 +11,7 @@ def refinement_examples() -> dict[str, list[list[Figure]]]:
     bonds = [(0, 1), (1, 2), (2, 3), (1, 4), (1, 5), (2, 6), (2, 7)]
     molecule = Graph.from_edges(8, bonds).with_node(label=list("FCCOHHHH"))
     return {
-        "The path on three nodes ends as {ends}, {middle}. The second round changes nothing.": (
+        "On the path, the first round parts the ends from the middle. The second parts no more.": (
             _rounds(path)
         ),
         "Two numberings of one molecule share a palette, and get one histogram in every round.": (
@@ -32,6 +32,5 @@ def _rounds(*graphs: Graph) -> list[list[Figure]]:
 def _figure(graph: Graph, number: int, colours: Array) -> Figure:
     """The graph after the round with this number. A node with no label shows its colour."""
     when = f"round {number}" if number else "start"
-    caption = f"{when}, colours: {len(set(colours))}"
     labels = graph.node.get("label", colours)
-    return Figure(graph, caption, colours.tolist(), labels.tolist())
+    return Figure(graph, when, colours.tolist(), labels.tolist(), round=number)

@@ -100,13 +100,10 @@ class ClaimsReport:
 
     def to_html(self) -> str:
         """A self-contained page to learn from."""
-        from gnncheck.claims.refinement_examples import refinement_examples
-        from gnncheck.pages import render
+        from gnncheck.claims.page import claims_page
 
-        return render(
-            "claims.html",
+        return claims_page(
             report=self,
-            refinement_examples=refinement_examples(),
             tones={result.id: _TONES[status_of(result)] for result in self.results},
             case_parts=case_parts,
         )

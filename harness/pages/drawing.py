@@ -1,12 +1,14 @@
 """Draws a graph as inline SVG, for the HTML pages."""
 
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 
 import networkx as nx
 import numpy as np
 from markupsafe import Markup
-from scipy.spatial.distance import pdist, squareform
+from scipy.spatial.distance import cdist, pdist, squareform
 
+from gnncheck.pages.svg import svg, text, text_width
 from gnncheck.reference.graphs.graph import Array, Graph
 
 _MAX_DRAWN_NODES = 300
@@ -20,11 +22,15 @@ _ROW_WIDTH, _WIDEST = 250, 900
 _MAX_ROTATIONS = 50
 #: A graph with few edges is laid out from several starts, until no edge crosses a node.
 _ATTEMPTS, _FEW_EDGES = 5, 14
+#: From this mean degree on, springs give only a tangle, and the nodes go on a circle.
+_TANGLED_DEGREE = 6
 #: An edge seems to touch a node if the path between its ends by way of that node is less than
 #: this many times the edge's length.
 _LEAST_DETOUR = 1.3
 #: In pixels.
 _ARROW_LENGTH, _ARROW_HALF_WIDTH = 8, 4
+#: Where values stand beside the nodes, the nodes lie this many times further apart.
+_ROOM_FOR_VALUES = 1.3
 _GOLDEN_ANGLE = 137.508  # Successive hues stay far apart however many are needed.
 
 
@@ -34,10 +40,13 @@ def draw_graph(
     colours: Sequence[int | None] | None = None,
     labels: Sequence[object] | None = None,
     marked: Collection[int] = (),
+    values: Sequence[str] = (),
+    bold: Collection[tuple[int, int]] = (),
 ) -> Markup:
     """Draw a graph, with a colour number and a label for each node. ``marked`` nodes get a ring.
 
-    By default the nodes are white, and labelled with their numbers.
+    By default the nodes are white, and labelled with their numbers. ``values`` go beside them.
+    The edges in ``bold`` stand out.
 
     A drawing is as large as its graph needs, and its lowest nodes lie just above its lower edge.
     So drawings side by side share one node size and one baseline.
@@ -47,23 +56,48 @@ def draw_graph(
     if n > _MAX_DRAWN_NODES:
         return Markup("<p>A {}, too large to draw.</p>").format(summary)
 
-    margin = 2 * _RADIUS
-    points = _layout(graph) + margin  # [nodes, 2]
+    margin = np.full(2, 2.0 * _RADIUS)  # Across, and up.
+    points = _layout(n, tuple(graph.edges()))  # [nodes, 2]
+    if values:
+        margin += [max(map(text_width, values)) - 4, 6]
+        points = points * _ROOM_FOR_VALUES
+    points = points + margin
     width, height = points.max(axis=0, initial=0) + margin
     points[:, 1] = height - points[:, 1]  # SVG counts downwards.
 
     shapes = [_edge(points[u], points[v], graph.directed) for u, v in graph.edges()]
+    shapes += [_bold_edge(points[u], points[v]) for u, v in bold]
     for node, point in enumerate(points):
         colour = None if colours is None else colours[node]
         label = labels[node] if labels else node
         shapes.append(draw_node(point, label, colour, node in marked))
-    return Markup(
-        '<svg class="graph" role="img" aria-label="{}" width="{:.0f}" height="{:.0f}">{}</svg>'
-    ).format(summary, width, height, Markup().join(shapes))
+    if values:
+        written = [_value(value, node, points, graph) for node, value in enumerate(values)]
+        shapes.append(Markup('<g class="values">{}</g>').format(Markup().join(written)))
+    return svg("graph", summary, width, height, shapes)
+
+
+def _value(value: str, node: int, points: Array, graph: Graph) -> Markup:
+    """A value beside its node, in the direction that is furthest from edges and other nodes."""
+    angles = np.linspace(0, 2 * np.pi, 16, endpoint=False)
+    directions = np.stack([np.sin(angles), -np.cos(angles)], axis=1)  # [16, 2], upwards first.
+    half_size = np.array([text_width(value) / 2, 5])
+    places = points[node] + directions * (half_size + _RADIUS + 3)  # [16, 2]
+
+    along_edges = [np.linspace(points[u], points[v], 9) for u, v in graph.edges()]
+    obstacles = np.concatenate([np.delete(points, node, axis=0), *along_edges])
+    is_own = np.linalg.norm(obstacles - points[node], axis=1) < _RADIUS
+    room = cdist(places, obstacles[~is_own]).min(axis=1, initial=_EDGE_LENGTH)
+    x, y = places[room.round().argmax()]
+    return text(value, x, y, colour="#0d47a1")
+
+
+def fill_of(colour: int | None) -> str:
+    return "#fff" if colour is None else f"hsl({colour * _GOLDEN_ANGLE:.0f} 70% 75%)"
 
 
 def draw_node(point: Array, label: object, colour: int | None, is_marked: bool) -> Markup:
-    fill = "#fff" if colour is None else f"hsl({colour * _GOLDEN_ANGLE:.0f} 70% 75%)"
+    fill = fill_of(colour)
     # The CSS class, and the colour and the width of the outline.
     ring = ("node marked", "#c62828", 4) if is_marked else ("node", "#333", 1)
     font = _RADIUS if len(str(label)) < 4 else 8
@@ -74,11 +108,12 @@ def draw_node(point: Array, label: object, colour: int | None, is_marked: bool) 
     ).format(*ring, x=point[0], y=point[1], r=_RADIUS, fill=fill, label=str(label), font=font)
 
 
-def _layout(graph: Graph) -> Array:
+@lru_cache(maxsize=256)  # A page draws one graph in many rounds, or for many students.
+def _layout(num_nodes: int, edges: tuple[tuple[int, int], ...]) -> Array:
     """Points in pixels, counted upwards from 0. Components stand side by side, in rows."""
-    structure: nx.Graph[int] = nx.empty_graph(graph.num_nodes)
-    structure.add_edges_from((u, v) for u, v in graph.edges() if u != v)
-    points = np.zeros((graph.num_nodes, 2))
+    structure: nx.Graph[int] = nx.empty_graph(num_nodes)
+    structure.add_edges_from((u, v) for u, v in edges if u != v)
+    points = np.zeros((num_nodes, 2))
     left = floor = 0.0  # The lower left corner of the next component.
     for component in nx.connected_components(structure):
         nodes = sorted(component)
@@ -110,7 +145,8 @@ def _component_layout(structure: "nx.Graph[int]", nodes: list[int]) -> Array:
     enlargement = max(1, _NEAREST / nearest)
     diameter = _NEAREST / np.sin(np.pi / len(nodes))  # Of a circle with room for all the nodes.
     circle_is_smaller = diameter < min(enlargement * np.ptp(points), _WIDEST)
-    if enlargement > 2 and circle_is_smaller:
+    is_tangled = 2 * len(edge_vectors) >= _TANGLED_DEGREE * len(nodes) and diameter <= _WIDEST
+    if is_tangled or (enlargement > 2 and circle_is_smaller):
         points = _on_a_circle(len(nodes), max(diameter, 2 * _EDGE_LENGTH))
     else:
         points *= min(enlargement, _WIDEST / np.ptp(points))
@@ -154,6 +190,11 @@ def _crosses_a_node(points: Array, ends: Array) -> bool:
     detours = (distances[sources] + distances[targets]) / lengths[:, None]  # [edges, nodes]
     nodes_touched = (detours < _LEAST_DETOUR).sum(axis=1)
     return bool((nodes_touched > 2).any())  # Every edge touches its own two ends.
+
+
+def _bold_edge(start: Array, end: Array) -> Markup:
+    line = '<polyline points="{:.1f},{:.1f} {:.1f},{:.1f}" stroke="#c62828" stroke-width="3.5"/>'
+    return Markup(line).format(*start, *end)
 
 
 def _edge(start: Array, end: Array, directed: bool) -> Markup:

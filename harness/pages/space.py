@@ -7,6 +7,7 @@ import numpy as np
 from markupsafe import Markup
 
 from gnncheck.pages.drawing import draw_node
+from gnncheck.pages.svg import svg
 from gnncheck.properties.engine.findings import Curve
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.structure import Structure
@@ -49,7 +50,7 @@ def draw_structure(structure: Structure, marked: Collection[int] = ()) -> Markup
 
     summary = f"{count} points in {'a cell' if has_cell else 'space'}"
     width, height = on_page.max(axis=0) + _MARGIN
-    return _svg("structure", summary, width, height, shapes)
+    return svg("structure", summary, width, height, shapes)
 
 
 def _cell_edges(corners: Array, is_periodic: Sequence[bool]) -> list[Markup]:
@@ -86,7 +87,7 @@ def draw_curve(curve: Curve) -> Markup:
     ]
     dot = Markup('<circle cx="{:.1f}" cy="{:.1f}" r="3" fill="{}"/>')
     shapes += [dot.format(x, y, _RED) for x, y in jump]
-    return _svg("curve", f"{curve.y} against {curve.x}", _WIDTH, _HEIGHT, shapes)
+    return svg("curve", f"{curve.y} against {curve.x}", _WIDTH, _HEIGHT, shapes)
 
 
 def _polyline(name: str, points: Array, colour: str, is_dashed: bool = False) -> Markup:
@@ -102,9 +103,3 @@ def _label(value: float, place: tuple[int, int], anchor: str) -> Markup:
     return Markup(
         '<text x="{:.0f}" y="{:.0f}" font-size="11" text-anchor="{}" fill="#666">{:.4g}</text>'
     ).format(*place, anchor, value)
-
-
-def _svg(name: str, summary: str, width: float, height: float, shapes: list[Markup]) -> Markup:
-    return Markup(
-        '<svg class="{}" role="img" aria-label="{}" width="{:.0f}" height="{:.0f}">{}</svg>'
-    ).format(name, summary, width, height, Markup().join(shapes))

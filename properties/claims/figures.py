@@ -1,12 +1,13 @@
-"""Chooses and lays out the pictures on the claims page, where many topics need the same ones.
+"""Chooses and lays out the graphs on the claims page, where many topics need the same ones.
 
-A ``Figure`` only says what to draw: a graph, with a colour and a label for each node.
+A case's two graphs are called G and H, and its two multisets A and B.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gnncheck.properties.claims.case import ClaimCase
-from gnncheck.properties.claims.result import Figure
+from gnncheck.properties.claims.drawings import Figure
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.reference.isomorphism.refinement import color_refinement
@@ -19,7 +20,7 @@ def awkwardness(case: ClaimCase) -> int:
     """A score for how poor an example a case makes. The case with the lowest score is shown.
 
     It counts against a case if its sizes are far from ``_CLEAREST_SIZE``, if it has many parts, and
-    if its graphs are directed.
+    if its graphs are directed or have isolated nodes.
     """
     sizes = [len(items) + len(set(items)) for items in case.multisets]
     sizes += [value for value in case.values.values() if isinstance(value, int)]
@@ -29,17 +30,44 @@ def awkwardness(case: ClaimCase) -> int:
     off_size = sum(abs(size - _CLEAREST_SIZE) for size in sizes)
     things_to_read = len(sizes)
     with_arrows = sum(graph.directed for graph in case.graphs)
-    return off_size + things_to_read + 2 * with_arrows
+    with_strays = sum(not graph.degrees().all() for graph in case.graphs)
+    return off_size + things_to_read + 2 * with_arrows + 2 * with_strays
 
 
 def plain_figures(case: ClaimCase) -> tuple[tuple[Figure, ...], ...]:
     """The case's graphs and multisets in one row, for a test that draws nothing itself."""
-    row = [Figure(graph) for graph in case.graphs]
+    row = [
+        Figure(graph, name) for name, graph in zip(_names(case.graphs), case.graphs, strict=True)
+    ]
     # A multiset is drawn as a graph with no edges, which has a node for each item.
-    row += [coloured(Graph(len(items)), items) for items in case.multisets]
+    for name, items in zip(_names(case.multisets, "AB"), case.multisets, strict=True):
+        row.append(coloured(Graph(len(items)), items, name))
     if not row:
         return ()
     return (tuple(row),)
+
+
+def _names(things: Sequence[object], letters: str = "GH") -> list[str]:
+    """A letter for each of two things. One alone needs none, and more get none."""
+    return list(letters) if len(things) == len(letters) else [""] * len(things)
+
+
+def show_renumbered(
+    trial: Trial,
+    graph: Graph,
+    new_numbers: Array,
+    before: Sequence[str] = (),
+    after: Sequence[str] = (),
+) -> None:
+    """The graph under both numberings. Each node keeps its place and its colour.
+
+    ``before`` and ``after`` are values to write beside the nodes, both in the first order.
+    """
+    colours = range(graph.num_nodes)
+    trial.show(
+        Figure(graph, "as given", colours, values=before),
+        Figure(graph, "renumbered", colours, new_numbers.tolist(), values=after),
+    )
 
 
 def show_refinement(trial: Trial, graphs: Sequence[Graph], rounds: int | None = None) -> None:
@@ -56,20 +84,21 @@ def round_figures(
 ) -> list[tuple[Figure, ...]]:
     """A row of figures for each graph, from the colours ``history[round][graph][node]``."""
     rows = []
-    for place, graph in enumerate(graphs):
+    for place, (name, graph) in enumerate(zip(_names(graphs), graphs, strict=True)):
         own_history = [colours[place].tolist() for colours in history]
-        rows.append(row_of_rounds(graph, own_history, step))
+        rows.append(row_of_rounds(graph, own_history, step, name))
     return rows
 
 
 def row_of_rounds(
-    graph: Graph, history: Sequence[Sequence[int]], step: str = "round"
+    graph: Graph, history: Sequence[Sequence[int]], step: str = "round", name: str = ""
 ) -> tuple[Figure, ...]:
     """A figure for each round, from the colours ``history[round][node]`` of one graph."""
     row = []
     for number, colours in enumerate(history):
-        caption = f"{step} {number}" if number else "start"
-        row.append(coloured(graph, colours, caption))
+        when = f"{step} {number}" if number else "start"
+        caption = f"{name}, {when}" if name else when
+        row.append(replace(coloured(graph, colours, caption), round=number))
     return tuple(row)
 
 

@@ -3,13 +3,12 @@
 These are plain values, so they pass between processes, and reading them needs no torch.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
 from gnncheck.properties.claims.case import ClaimCase
-from gnncheck.reference.graphs.graph import Graph
+from gnncheck.properties.claims.drawings import Drawing
 
 
 class Conclusion(StrEnum):
@@ -26,23 +25,19 @@ class Conclusion(StrEnum):
 
 
 @dataclass(frozen=True)
-class Figure:
-    """A graph to draw: its nodes filled by colour number, labelled, and ringed if marked."""
-
-    graph: Graph
-    caption: str = ""
-    colours: Sequence[int | None] | None = None
-    labels: Sequence[object] | None = None
-    marked: Sequence[int] = ()
-
-
-@dataclass(frozen=True)
 class WorkedCase:
-    """A case, such as a counterexample, with the test's notes and rows of figures."""
+    """A case, such as a counterexample, with the test's notes and rows of figures.
+
+    Attributes:
+        remarks: those of the notes that list no numbers. A slide leaves the others to its figures.
+        legend: how to read the figures, if that needs saying.
+    """
 
     case: ClaimCase
     notes: tuple[str, ...] = ()
-    figures: tuple[tuple[Figure, ...], ...] = ()
+    figures: tuple[tuple[Drawing, ...], ...] = ()
+    remarks: tuple[str, ...] = ()
+    legend: str = ""
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -21,6 +21,7 @@ from gnncheck.generators.sampling import sample
 from gnncheck.properties.claims.case import CaseLike, ClaimCase, as_case, smaller_cases
 from gnncheck.properties.claims.claim import Claim, Erratum
 from gnncheck.properties.claims.components import substitutes_for
+from gnncheck.properties.claims.drawings import Figure
 from gnncheck.properties.claims.figures import awkwardness, plain_figures
 from gnncheck.properties.claims.result import ClaimResult, Conclusion, Correction, WorkedCase
 from gnncheck.properties.claims.substitute import Substitute
@@ -101,8 +102,9 @@ class ClaimRun:
         self._random = Random(f"{claim.id} {seed}")
         self._substitutes: dict[object, Substitute] = {}
         self._tally: Counter[tuple[Stage, Verdict]] = Counter()
-        #: Of the cases that held, the best one to show as an example: that of least awkwardness().
+        #: Of the cases that held, the best one to show as an example, and how poor it is.
         self._clearest: ClaimCase | None = None
+        self._least_poor = (0, 0)
         #: The case that is being judged, to name it if the test crashes.
         self._trying: ClaimCase | None = None
 
@@ -141,7 +143,8 @@ class ClaimRun:
         """Judge one case, with the weights and features that ``seed`` gives, and count it."""
         case = replace(as_case(drawn), seed=seed)
         self._trying = case
-        verdict = self._judge(case, self._trial(case))
+        trial = self._trial(case)
+        verdict = self._judge(case, trial)
         self._trying = None
 
         # The sweep goes from small to large, so no later failure is better than its first.
@@ -149,13 +152,15 @@ class ClaimRun:
         if verdict is Verdict.BROKEN and not sweep_has_failed:
             self.failing = case
         if verdict is Verdict.HOLDS:
-            self._keep_if_clearest(case)
+            self._keep_if_clearest(case, trial)
         self._tally[stage, verdict] += 1
         return verdict
 
-    def _keep_if_clearest(self, case: ClaimCase) -> None:
-        if self._clearest is None or awkwardness(case) < awkwardness(self._clearest):
+    def _keep_if_clearest(self, case: ClaimCase, trial: Trial) -> None:
+        how_poor = trial.drawbacks, awkwardness(case)
+        if self._clearest is None or how_poor < self._least_poor:
             self._clearest = case
+            self._least_poor = how_poor
 
     def _try_until_failure(self, stage: Stage, cases: Iterable[CaseLike]) -> None:
         for drawn in cases:
@@ -253,9 +258,17 @@ class ClaimRun:
             self._judge(case, trial)
         except Exception as error:  # The case stands without its explanation.
             trial.note("Explaining it failed: {}.", repr(error))
-        if verdict in trial.comparisons:
-            trial.notes.append(trial.comparisons[verdict])
+        # That two sides agree is left to the figures. By how much they differ is not.
+        if verdict is Verdict.BROKEN and trial.difference:
+            trial.note("{}", trial.difference)
 
-        distinct_notes = tuple(dict.fromkeys(trial.notes))
-        figures = tuple(trial.figures) or plain_figures(case)
-        return WorkedCase(case, distinct_notes, figures)
+        figures = tuple(trial.figures)
+        if not any(isinstance(drawing, Figure) for row in figures for drawing in row):
+            figures = plain_figures(case) + figures
+        return WorkedCase(
+            case, _distinct(trial.notes), figures, _distinct(trial.remarks), trial.legend
+        )
+
+
+def _distinct(sentences: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(sentences))

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from gnncheck.generators import from_bytes
-from gnncheck.properties.claims.result import Figure
+from gnncheck.properties.claims.drawings import Drawing
 from gnncheck.properties.claims.substitute import Substitute
 from gnncheck.properties.engine.tolerance import OF_CLAIMS, Verdict
 from gnncheck.properties.engine.weights import randomise
@@ -26,7 +26,7 @@ Module = TypeVar("Module", bound=nn.Module)
 Item = TypeVar("Item")
 Reference = TypeVar("Reference", bound=Callable[..., Any])
 
-_SHOWN_VALUES = 6
+_COLLECTIONS = (Tensor, np.ndarray, Mapping, list, tuple)
 
 
 class Undecided(Exception):
@@ -46,7 +46,9 @@ class Trial:
     Attributes:
         explaining: True only in the last run of a case that is shown. Notes and figures are
             dropped otherwise, so test this before working out costly ones.
-        comparisons: in words, the first comparison that agreed and the last that did not.
+        difference: in words, the last comparison that did not agree, or "".
+        legend: a sentence on how to read the figures, which is shown only beside them.
+        drawbacks: how many times ``prefer`` found the case a poor example.
     """
 
     def __init__(
@@ -60,9 +62,12 @@ class Trial:
         self.device = device
         self.explaining = explaining
         self._substitutes = substitutes or {}
-        self.comparisons: dict[Verdict, str] = {}
+        self.difference = ""
         self.notes: list[str] = []
-        self.figures: list[tuple[Figure, ...]] = []
+        self.remarks: list[str] = []
+        self.figures: list[tuple[Drawing, ...]] = []
+        self.legend = ""
+        self.drawbacks = 0
         #: For each comparison so far, whether both sides were all zero.
         self._compared_zeros: list[bool] = []
 
@@ -133,6 +138,11 @@ class Trial:
         if not premise:
             raise Undecided
 
+    def prefer(self, is_telling: object) -> None:
+        """Show a case for which this is true as the claim's example, if any. No verdict changes."""
+        if not is_telling:
+            self.drawbacks += 1
+
     def same(self, a: Tensor, b: Tensor) -> bool:
         """Whether two outputs differ by rounding at most. NaN and infinity equal nothing."""
         first, second = to_array(a), to_array(b)
@@ -142,12 +152,8 @@ class Trial:
         # A gap too large for rounding and too small for a real difference decides nothing.
         self.assume(verdict is not Verdict.UNSURE)
 
-        if self.explaining:
-            words = _in_words(first, second, gap)
-            if verdict is Verdict.BROKEN:
-                self.comparisons[verdict] = words
-            elif first.any():  # That two zeros agree teaches nothing.
-                self.comparisons.setdefault(verdict, words)
+        if self.explaining and verdict is Verdict.BROKEN:
+            self.difference = _in_words(first, second, gap)
         return verdict is Verdict.HOLDS
 
     @property
@@ -157,11 +163,16 @@ class Trial:
 
     def note(self, text: str, *values: object) -> None:
         """Add a sentence to the explanation. Each ``{}`` takes a value, its floats rounded."""
-        if self.explaining:
-            self.notes.append(text.format(*map(_brief, values)))
+        if not self.explaining:
+            return
+        sentence = text.format(*map(_brief, values))
+        self.notes.append(sentence)
+        lists_numbers = any(isinstance(value, _COLLECTIONS) for value in values)
+        if not lists_numbers:
+            self.remarks.append(sentence)
 
-    def show(self, *figures: Figure) -> None:
-        """Add a row of figures to the explanation. With no rows, the case's graphs are drawn."""
+    def show(self, *figures: Drawing) -> None:
+        """Add a row of figures to the explanation. If none has a graph, the case's are drawn."""
         if self.explaining:
             self.figures.append(figures)
 
@@ -171,12 +182,7 @@ def _in_words(first: Array, second: Array, gap: float) -> str:
         return f"The shapes are {_brief(first.shape)} and {_brief(second.shape)}."
     if gap == np.inf:
         return "A result is not finite."
-    if gap > OF_CLAIMS.rounding:
-        return f"The results differ by {_brief(gap)} of their largest entry."
-    values = first.ravel()
-    if len(values) <= _SHOWN_VALUES:
-        return f"Both sides give {_brief(values)}."
-    return f"Both sides give the same {len(values)} numbers, starting {_brief(values[:3])}."
+    return f"The results differ by {_brief(gap)} of their largest entry."
 
 
 def _brief(value: Any) -> str:

@@ -3,11 +3,13 @@
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import gnncheck
 from gnncheck.claims import jobs
 from gnncheck.properties.claims.catalogue import all_claims, find_claim
+from gnncheck.properties.claims.drawings import Figure
 
 CORRECTED = [
     "gat.ratio_scores_defined",
@@ -115,7 +117,7 @@ def test_the_page_in_a_browser(cli, tmp_path, open_page):
     for claim_id in CORRECTED:
         card, erratum = page.locator(f'[id="{claim_id}"]'), find_claim(claim_id).erratum
         assert card.locator(".verdict").inner_text() == find_claim(claim_id).expected
-        assert card.locator(".taught p").inner_text() == erratum.taught
+        assert card.locator(".taught p").inner_text() == erratum.taught.replace("_", "")
         assert card.locator(".counterexample svg").first.is_visible()
         assert card.locator(".corrected p").inner_text() == erratum.corrected
 
@@ -127,18 +129,23 @@ def test_the_page_in_a_browser(cli, tmp_path, open_page):
     assert "Xavier Bresson" in page.locator("body > p").first.inner_text()
     example = page.locator('[id="degrees.invariant"]')
     assert "one to one" in example.locator(".why").inner_text()
-    code = example.locator("pre.code").first.inner_text()
+    assert not example.locator("pre.code").first.is_visible()
+    code = example.locator("pre.code").first.text_content()
     assert code.endswith("return degree_test(graph, relabelled)\n")
     assert example.locator(".example svg").first.is_visible()
 
     page.set_viewport_size({"width": 380, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
     widths = "nodes => nodes.map(node => Math.round(node.getBoundingClientRect().width))"
-    assert len(set(page.locator(".node:not(.marked)").evaluate_all(widths))) == 1
+    assert len(set(page.locator(".card .node:not(.marked)").evaluate_all(widths))) == 1
 
 
-def test_every_claim_has_a_reason_its_code_and_a_drawn_case():
-    report = gnncheck.run_claims(profile="quick")
+@pytest.fixture(scope="module")
+def report():
+    return gnncheck.run_claims(profile="quick")
+
+
+def test_every_claim_has_a_reason_its_code_and_a_drawn_case(report):
     assert report.ok, str(report)
     for entry, result in zip(report.entries, report.results, strict=True):
         worked = result.example or result.counterexample
@@ -147,6 +154,75 @@ def test_every_claim_has_a_reason_its_code_and_a_drawn_case():
         assert '"""' not in entry.code[0]
         assert worked.figures, entry.id
         assert "Explaining it failed" not in str(worked.notes)
+        drawings = [drawing for row in worked.figures for drawing in row]
+        assert any(shows_more_than_the_input(each) for each in drawings), entry.id
+
+
+def shows_more_than_the_input(drawing):
+    return not isinstance(drawing, Figure) or drawing.values or drawing.colours
+
+
+def test_a_filters_figures_show_its_taps_and_its_response(report):
+    figures = {result.id: result.example.figures for result in report.results if result.example}
+    [[reach]] = figures["filter.local"]
+    assert reach.caption.startswith("K = 3 taps")
+    assert [value != "0" for value in reach.values] == [each == 1 for each in reach.colours]
+    assert "0" in reach.values
+
+    curve, measured = figures["filter.spectral_response"][-1][0].series
+    assert measured.y == pytest.approx(np.interp(measured.x, curve.x, curve.y), abs=0.05)
+
+
+#: Presses the key for "on" until the last slide is answered, and notes what each slide shows.
+STEP_THROUGH = """() => {
+    const isSeen = (element) => element.checkVisibility({visibilityProperty: true});
+    const press = () => document.dispatchEvent(new KeyboardEvent("keydown", {key: "PageDown"}));
+    return [...document.querySelectorAll(".slide")].map((slide) => {
+        const seen = (selector) => [...slide.querySelectorAll(selector)].filter(isSeen);
+        const early = seen(".answer, .values, .result svg").length;
+        let last;
+        for (let presses = 0; isSeen(slide) && presses < 20; presses++) {
+            const inside = seen("h2, math, svg, figcaption, .answer").every((element) => {
+                const {left, right, top, bottom} = element.getBoundingClientRect();
+                return left >= 0 && top >= 0 && right <= innerWidth && bottom <= innerHeight;
+            });
+            const node = seen(".node")[0]?.getBoundingClientRect().width ?? Infinity;
+            const word = seen(".word")[0]?.firstChild.textContent.trim();
+            last = {early, inside, node, word, headline: slide.querySelector("h2").textContent};
+            press();
+        }
+        return [slide.dataset.name, last];
+    });
+}"""
+
+
+def test_the_claims_are_presented_step_by_step(report, tmp_path, open_page):
+    (tmp_path / "page.html").write_text(report.to_html(), encoding="utf-8")
+    page = open_page(tmp_path / "page.html")
+    page.set_viewport_size({"width": 1280, "height": 720})
+    page.keyboard.press("p")
+    slides = dict(page.evaluate(STEP_THROUGH))
+    for result in report.results:
+        slide = slides[result.id]
+        assert slide["headline"].endswith("?"), result.id
+        assert slide["word"] == ("Yes" if result.observed == "holds" else "No"), result.id
+        assert (slide["early"], slide["inside"]) == (0, True), result.id
+        assert slide["node"] > 25, result.id
+
+    page.keyboard.press("Escape")
+    page.click("[data-slide='wl.colours_stop_changing']")
+    colours = []
+    while not page.locator(".word:visible").count():
+        colours.append("".join(page.locator("#deck svg:visible text").all_text_contents()))
+        page.keyboard.press("ArrowRight")
+    assert [len(set(each)) for each in colours] == [1, 2, 2, 2]
+    assert len(set(colours)) == 4
+
+    page.keyboard.press("c")
+    assert page.inner_text("#code").startswith("def colours_stop_changing")
+    page.reload()
+    assert "Within" in page.inner_text(".slide:visible h2")
+    assert page.locator(".slide:visible msub").count()
 
 
 def test_the_manual_lists_each_claim_under_its_verdict(pytestconfig):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.lectures.layers import WIDTH
-from gnncheck.properties.claims.result import Figure
+from gnncheck.properties.claims.tables import show_compared
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.isomorphism.partitions import batch_vector, joined
@@ -49,6 +49,9 @@ def keeps_tie(case: ClaimCase, trial: Trial, network: GraphNetwork, test: str) -
     x = torch.cat([x, x[: g.num_nodes]])
     first, second, control = outputs(trial, network, [g, h, g.without_edges([0])], x)
 
+    show_compared(
+        trial, "the network's output", {"G": first, "H": second, "G less an edge": control}
+    )
     trial.note("The test {} ties them, so the network should too.", test)
     if not trial.same(first, second):
         return False
@@ -70,6 +73,6 @@ def stays_within(case: ClaimCase, trial: Trial, network: GraphNetwork, test: str
     first, second, of_copy = outputs(trial, network, [g, h, copy])
     trial.assume(trial.same(first, of_copy))
 
-    trial.show(Figure(g), Figure(h))
+    show_compared(trial, "the network's output", {"G": first, "G renumbered": of_copy, "H": second})
     trial.note("The test {} ties them, and the network does not. {}", test, why)
     return trial.same(first, second)

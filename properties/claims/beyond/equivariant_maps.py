@@ -23,7 +23,7 @@ def node_counts(fewest: int, most: int) -> Inputs:
     return Inputs(lambda: sized, st.sampled_from(sized), effort=0.15)
 
 
-def spans_invariant_tensors(trial: Trial, tensors: Sequence[Tensor]) -> bool:
+def spans_invariant_tensors(trial: Trial, tensors: Sequence[Tensor], name: str = "maps") -> bool:
     """Whether these tensors, each n × … × n, span the space of all invariant tensors.
 
     A tensor is *invariant* if renumbering all its axes alike leaves it unchanged. A linear map is
@@ -40,7 +40,9 @@ def spans_invariant_tensors(trial: Trial, tensors: Sequence[Tensor]) -> bool:
 
     rank = int(torch.linalg.matrix_rank(stack.flatten(1), rtol=OF_CLAIMS.rounding))
     dimension = _invariant_dimension(n, axes)
-    trial.note("For n = {} they have rank {}, in a space of dimension {}.", n, rank, dimension)
+    trial.note(
+        "For n = {} the {} have rank {}, in a space of dimension {}.", n, name, rank, dimension
+    )
     return trial.same(stack, renumbered) and rank == dimension
 
 

@@ -7,7 +7,7 @@ often it plays each role. A copy is *induced* if its nodes have no further edges
 ``wl_test`` is true if the test *ties* two graphs, that is, cannot tell them apart.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import combinations
 
@@ -19,10 +19,11 @@ from gnncheck.properties.claims.beyond.bounds import HIDDEN, outputs, stays_with
 from gnncheck.properties.claims.beyond.ties import WL_TIES, small_ties, tied_by
 from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds, refuted
+from gnncheck.properties.claims.drawings import Figure
 from gnncheck.properties.claims.figures import coloured
 from gnncheck.properties.claims.inputs import Pair, any_graph
 from gnncheck.properties.claims.lectures.layers import WIDTH
-from gnncheck.properties.claims.result import Figure
+from gnncheck.properties.claims.tables import matrix_table, show_compared
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.architectures.gsn import GSN
 from gnncheck.reference.graphs.basic import cycles
@@ -74,8 +75,28 @@ def counts_match_networkx(case: ClaimCase, trial: Trial) -> bool:
         if ours.any() or theirs.any():
             break
     trial.show(Figure(case.graph), Figure(pattern, "induced pattern" if induced else "pattern"))
+    trial.prefer(pattern.num_nodes == 3 and ours.shape[1] > 1)
+    if trial.explaining:
+        orbits = [f"orbit {number}" for number in range(ours.shape[1])]
+        trial.show(
+            matrix_table("the counts", ours, orbits), matrix_table("networkx's", theirs, orbits)
+        )
     trial.note("The counts are {}, and networkx gives {}.", ours, theirs)
     return np.array_equal(ours, theirs)
+
+
+def show_cliques(trial: Trial, graphs: Sequence[Graph]) -> None:
+    """Both graphs, each with one of its largest cliques coloured."""
+    if not trial.explaining:
+        return
+    for name, graph in zip("GH", graphs, strict=True):
+        clique = max(nx.find_cliques(graph.to_networkx()), key=len)
+        colours = [1 if node in clique else None for node in range(graph.num_nodes)]
+        trial.show(
+            Figure(
+                graph, f"{name}, with a largest clique", colours, bold=list(combinations(clique, 2))
+            )
+        )
 
 
 @refuted(
@@ -90,6 +111,7 @@ def bounded_by_fwl2(case: ClaimCase, trial: Trial) -> bool:
     # Each clique is counted at all 4 of its nodes.
     first, second = (int(orbit_counts(graph, "clique4").sum()) // 4 for graph in case.graphs)
     why = f"They have {first} and {second} cliques of 4 nodes."
+    show_cliques(trial, case.graphs)
     network = trial.module(GSN(WIDTH, HIDDEN, num_layers=1, patterns="clique4"))
     return stays_within(case, trial, network, "fwl2", why)
 
@@ -118,8 +140,10 @@ def triangles_reach_fwl2(case: ClaimCase, trial: Trial) -> bool:
     if not wl_test(*counted):
         return True
 
-    trial.show(*(coloured(g, g.node["label"].tolist(), "triangles at each node") for g in counted))
+    for name, graph in zip("GH", counted, strict=True):
+        trial.show(coloured(graph, graph.node["label"].tolist(), f"{name}, triangles at each node"))
     trial.note("fwl2 splits them. Refinement from the counts does not, so no weights can.")
     network = trial.module(GSN(WIDTH, HIDDEN, num_layers=3, patterns="triangle"))
     first, second = outputs(trial, network, case.graphs)
+    show_compared(trial, "the network's output", {"G": first, "H": second})
     return not trial.same(first, second)

@@ -5,14 +5,19 @@ folklore test ``fwl2`` colour pairs of nodes, and ``fwl3`` colours triples. A te
 graphs if it tells them apart, and *ties* them otherwise.
 """
 
+from collections.abc import Sequence
 from itertools import chain, pairwise
+
+import numpy as np
 
 from gnncheck.properties.claims.beyond.ties import WL_TIES, strong_ties, tied_by
 from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds, refuted
+from gnncheck.properties.claims.drawings import Figure, Table
 from gnncheck.properties.claims.inputs import atlas_pairs, same_size_pairs
-from gnncheck.properties.claims.lectures.isomorphism import isomorphic
+from gnncheck.properties.claims.lectures.isomorphism import isomorphic, show_spectra
 from gnncheck.properties.claims.trial import Trial
+from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.isomorphism.degrees import degree_sequence
 from gnncheck.reference.isomorphism.refinement import wl_test
 from gnncheck.reference.isomorphism.spectra import spectral_test
@@ -38,6 +43,9 @@ def ordered(case: ClaimCase, trial: Trial) -> bool:
     trial.assume(g.num_nodes == h.num_nodes)
     split = [not wl_test(g, h, test=test) for test in _TESTS]
     trial.note("Split by: {}.", dict(zip(_TESTS, split, strict=True)))
+    trial.prefer(not all(split) and any(split))
+    answers = [["splits" if splits else "ties"] for splits in split]
+    trial.show(Table("from the weakest test to the strongest", answers, _TESTS))
     return all(stronger for weaker, stronger in pairwise(split) if weaker)
 
 
@@ -55,6 +63,7 @@ def fwl2_sees_spectrum(case: ClaimCase, trial: Trial) -> bool:
     matrices = ("adjacency", "laplacian", "signless")  # A, D - A and D + A
     differ = [matrix for matrix in matrices if not spectral_test(g, h, matrix)]
     trial.note("Spectra that differ: {}.", differ or "none")
+    show_spectra(trial, g, h)
     return not differ
 
 
@@ -67,4 +76,20 @@ def fwl2_complete(case: ClaimCase, trial: Trial) -> bool:
     """
     trial.assume(wl_test(*case.graphs, test="fwl2"))
     trial.note("The colours of the pairs agree in every round, but the graphs are not isomorphic.")
+    show_neighbourhoods(trial, case.graphs)
     return isomorphic(*case.graphs)
+
+
+def show_neighbourhoods(trial: Trial, graphs: Sequence[Graph]) -> None:
+    """Both graphs, and the edges among node 0's neighbours, in which such graphs often differ."""
+    if not trial.explaining:
+        return
+    for name, graph in zip("GH", graphs, strict=True):
+        is_neighbour = graph.adjacency()[0] > 0
+        colours = [1 if is_near else None for is_near in is_neighbour]
+        neighbours = np.flatnonzero(is_neighbour).tolist()
+        around = graph.subgraph(neighbours)
+        trial.show(
+            Figure(graph, name, colours, marked=[0]),
+            Figure(around, f"node 0's neighbours in {name}", [1] * len(neighbours), neighbours),
+        )

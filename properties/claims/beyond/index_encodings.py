@@ -9,9 +9,10 @@ from gnncheck.properties.claims.beyond.bounds import HIDDEN, outputs, stays_with
 from gnncheck.properties.claims.beyond.ties import small_ties
 from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds, refuted
+from gnncheck.properties.claims.figures import show_renumbered
 from gnncheck.properties.claims.inputs import any_graph
 from gnncheck.properties.claims.lectures.layers import WIDTH, commutes_with_relabelling
-from gnncheck.properties.claims.result import Figure
+from gnncheck.properties.claims.tables import show_compared
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.architectures.index_encodings import OneHotIdGNN, RelationalPooling
 
@@ -24,15 +25,14 @@ from gnncheck.reference.architectures.index_encodings import OneHotIdGNN, Relati
 def one_sample_invariant(case: ClaimCase, trial: Trial) -> bool:
     """The ids are the numbering, given as features. Another numbering is another input."""
     graph, n = case.graph, case.graph.num_nodes
-    renumbered = graph.relabel(trial.permutation(n))
-    trial.show(
-        Figure(graph, "as given", labels=range(n)),
-        Figure(renumbered, "renumbered", labels=range(n)),
-    )
+    new_numbers = trial.permutation(n)
+    renumbered = graph.relabel(new_numbers)
+    show_renumbered(trial, graph, new_numbers)
     trial.note("The network separates a graph from itself, so its other splits prove nothing.")
 
     network = trial.module(OneHotIdGNN(WIDTH, HIDDEN, 2, max_nodes=n))
     before, after = outputs(trial, network, [graph, renumbered])
+    show_compared(trial, "the network's output", {"as given": before, "renumbered": after})
     return trial.same(before, after)
 
 

@@ -19,7 +19,9 @@ from gnncheck.generators.families import small_graphs
 from gnncheck.generators.strategies import graphs
 from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds, refuted
-from gnncheck.properties.claims.result import Figure
+from gnncheck.properties.claims.drawings import Figure
+from gnncheck.properties.claims.figures import show_renumbered
+from gnncheck.properties.claims.tables import show_matrices
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.properties.engine.tolerance import (
     OF_CLAIMS,
@@ -77,6 +79,9 @@ def equivariant_up_to_sign(case: ClaimCase, trial: Trial) -> bool:
     after = _encoding(trial, graph.relabel(new_numbers), n - 1)
     after = after[trial.index(new_numbers)]  # The rows are back in their first order.
 
+    show_renumbered(trial, graph, new_numbers)
+    show_matrices(trial, {"the encoding": before, "renumbered, with its rows put back": after})
+
     is_flipped = (before * after).sum(dim=0) < 0  # [n - 1]
     return trial.same(before, torch.where(is_flipped, -after, after))
 
@@ -96,6 +101,7 @@ def identifies_nodes(case: ClaimCase, trial: Trial) -> bool:
     for u, v in combinations(range(len(rows)), 2):
         if torch.dist(rows[u], rows[v]) < OF_CLAIMS.rounding:
             trial.show(Figure(case.graph, marked=[u, v]))
+            show_matrices(trial, {"each node's encoding": rows})
             trial.note("Both marked nodes get {}. Only a later eigenvector parts them.", rows[u])
             return False
     return True
@@ -126,4 +132,11 @@ def projectors_equivariant(case: ClaimCase, trial: Trial) -> bool:
     before = projectors(case.graph)
     after = projectors(case.graph.relabel(new_numbers))
     back = trial.index(new_numbers)
-    return trial.same(before, after[:, back][:, :, back])
+    after = after[:, back][:, :, back]
+
+    has_repeated_eigenvalue = len(before) - 1 < k
+    trial.prefer(has_repeated_eigenvalue)
+    trial.prefer(1 < k < n - 1)
+    show_renumbered(trial, case.graph, new_numbers)
+    show_matrices(trial, {"VVᵀ": before[-1], "renumbered, with both axes put back": after[-1]})
+    return trial.same(before, after)

@@ -20,9 +20,10 @@ from gnncheck.generators.strategies import graphs
 from gnncheck.properties.claims.beyond.ties import WL_TIES
 from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds, refuted
+from gnncheck.properties.claims.drawings import Figure, Table
 from gnncheck.properties.claims.figures import show_refinement
 from gnncheck.properties.claims.lectures.layers import WIDTH
-from gnncheck.properties.claims.result import Figure
+from gnncheck.properties.claims.tables import show_compared, yes_or_no
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.architectures.pna import PNALayer
 from gnncheck.reference.graphs.graph import Graph
@@ -94,8 +95,9 @@ def depth_bounds_sight(case: ClaimCase, trial: Trial) -> bool:
     radius = depth + extra_hop
     ball = {node: distance for node, distance in distances.items() if distance <= radius}
     other = _other_surroundings(trial, graph, ball, radius)
-    trial.show(Figure(graph, marked=[root]), Figure(other, marked=[0]))
-    trial.note("The marked nodes agree to {} hops. Layers: {} of {}.", radius, depth, kind)
+    trial.prefer(len(ball) < graph.num_nodes and max(distances.values()) > radius > 1)
+    show_balls(trial, graph, other, ball)
+    trial.note("Here L = {}, with layers of the kind {}.", depth, kind)
 
     layers = [trial.module(_one_hop_layer(trial, kind)) for _ in range(depth)]
 
@@ -108,7 +110,21 @@ def depth_bounds_sight(case: ClaimCase, trial: Trial) -> bool:
     x = trial.normal(graph.num_nodes, WIDTH)
     in_ball = x[trial.index(list(ball))]
     other_x = torch.cat([in_ball, trial.normal(_NEW_NODES, WIDTH)])
-    return trial.same(run(x, graph)[root], run(other_x, other)[0])
+    first, second = run(x, graph)[root], run(other_x, other)[0]
+    show_compared(trial, "the output at the ringed node", {"G": first, "H": second})
+    return trial.same(first, second)
+
+
+def show_balls(trial: Trial, graph: Graph, other: Graph, hops: dict[int, int]) -> None:
+    """Both graphs, with each node of the ball labelled by its distance from the centre."""
+    in_other = dict(enumerate(hops.values()))
+    for name, drawn, ball in (("G", graph, hops), ("H", other, in_other)):
+        colours = [ball.get(node) for node in range(drawn.num_nodes)]
+        labels = [ball.get(node, "") for node in range(drawn.num_nodes)]
+        centre = next(iter(ball))
+        trial.show(
+            Figure(drawn, f"{name}, with the hops that both share", colours, labels, [centre])
+        )
 
 
 def _facts(graph: Graph) -> dict[str, object]:
@@ -126,6 +142,10 @@ def _facts(graph: Graph) -> dict[str, object]:
     }
 
 
+def _in_a_cell(fact: object) -> str:
+    return yes_or_no(fact) if isinstance(fact, bool) else str(fact).replace("inf", "∞")
+
+
 @refuted(
     "limits.wl_counts_triangles",
     "Graphs that the WL test ties have equally many triangles.",
@@ -139,4 +159,6 @@ def wl_counts_triangles(case: ClaimCase, trial: Trial) -> bool:
     show_refinement(trial, case.graphs)
     first, second = map(_facts, case.graphs)
     trial.note("Refinement ties {} with {}.", first, second)
+    cells = [[_in_a_cell(first[fact]), _in_a_cell(second[fact])] for fact in first]
+    trial.show(Table("some facts about each", cells, list(first), ["G", "H"]))
     return first["triangles"] == second["triangles"]

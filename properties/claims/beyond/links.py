@@ -11,9 +11,10 @@ import numpy as np
 from gnncheck.properties.claims.beyond.bounds import HIDDEN
 from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import holds, refuted
+from gnncheck.properties.claims.drawings import Figure
 from gnncheck.properties.claims.inputs import any_graph
 from gnncheck.properties.claims.lectures.layers import WIDTH
-from gnncheck.properties.claims.result import Figure
+from gnncheck.properties.claims.tables import show_compared
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.architectures.links import LinkPredictor, MarkedLinkPredictor
 from gnncheck.reference.isomorphism.refinement import color_refinement
@@ -40,8 +41,8 @@ def node_embeddings_count_common_neighbours(case: ClaimCase, trial: Trial) -> bo
         if not look_alike or common[one] == common[other]:
             continue
         trial.show(
-            Figure(graph, f"{common[one]} in common", colours.tolist(), marked=one),
-            Figure(graph, f"{common[other]} in common", colours.tolist(), marked=other),
+            Figure(graph, "one missing link", colours.tolist(), marked=one),
+            Figure(graph, "another", colours.tolist(), marked=other),
         )
         trial.note("The pairs' ends have the same colours, so all weights give one score.")
 
@@ -49,6 +50,8 @@ def node_embeddings_count_common_neighbours(case: ClaimCase, trial: Trial) -> bo
         x = trial.normal(1, WIDTH).expand(graph.num_nodes, -1)  # All nodes start alike.
         pairs = trial.index([one, other]).T  # A column for each pair, as in an edge list.
         first, second = network(x, trial.edges(graph), pairs)
+        show_compared(trial, "common neighbours", {"one": common[one], "another": common[other]})
+        show_compared(trial, "the decoder's score", {"one": first, "another": second})
         return not trial.same(first, second)
     return True
 
@@ -90,4 +93,7 @@ def marked_endpoints_count_common_neighbours(case: ClaimCase, trial: Trial) -> b
     network = _counting_network(trial)
     x = trial.normal(n, WIDTH)
     scores = network(x, trial.edges(case.graph), trial.index(pairs))  # [pairs, 1]
+    names = (f"{u}, {v}" for u, v in zip(*pairs, strict=True))
+    rows = {"in common": common[pairs], "the network": scores}
+    show_compared(trial, "for each pair of nodes", rows, names)
     return trial.same(scores.squeeze(1), trial.tensor(common[pairs]))

@@ -17,6 +17,7 @@ from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import holds
 from gnncheck.properties.claims.inputs import any_graph
 from gnncheck.properties.claims.lectures.layers import OUT, WIDTH
+from gnncheck.properties.claims.tables import shaded, show_at_nodes
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.architectures.lrga import LRGA, LRGALayer
 
@@ -59,13 +60,18 @@ def equals_dense_form(case: ClaimCase, trial: Trial) -> bool:
     attended = (scores / eta) @ z  # [n, k]
     trial.assume(attended.any())
     expected = layer.mix(torch.cat([x, attended, t, layer.gnn(x, edges)], dim=1))
-    if not trial.same(layer(x, edges), expected):
+    y = layer(x, edges)
+    trial.prefer(n == 5 and bool(u.any(dim=0).all() and v.any(dim=0).all()))
+    show_at_nodes(trial, case.graph, {"the layer": y, "by the n × n matrix": expected})
+    if trial.explaining:
+        trial.show(shaded("U", u), shaded("Vᵀ", v.T), shaded("UVᵀ/η", scores))
+    if not trial.same(y, expected):
         return False
 
     # The layer itself needs nothing larger than the four factors, or the weight that makes them.
     with _LargestTensor() as largest:
         layer.attention(x)
-    trial.note("For n = {} its largest tensor has {} entries.", n, largest.entries)
+    trial.note("Its largest tensor has {} entries for each node.", largest.entries / n)
     return bool(largest.entries <= 4 * _RANK * max(n, WIDTH))
 
 

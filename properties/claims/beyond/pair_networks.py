@@ -10,7 +10,10 @@ not. ``trial.component`` gives the user's class in place of ours, if there is on
 its hidden width and its number of layers, in that order.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
+import torch
 from torch import Tensor
 
 from gnncheck.properties.claims.beyond.bounds import HIDDEN, keeps_tie, stays_within
@@ -20,6 +23,7 @@ from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import holds, refuted
 from gnncheck.properties.claims.inputs import any_directed_graph
 from gnncheck.properties.claims.lectures.layers import OUT, WIDTH, commutes_with_relabelling
+from gnncheck.properties.claims.tables import shaded
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.architectures.ign import IGN, IGNLayer
 from gnncheck.reference.architectures.ppgn import PPGN
@@ -53,7 +57,20 @@ def basis_is_complete(case: ClaimCase, trial: Trial) -> bool:
 
     maps = images.view(n, n, 15, n, n).unbind(2)  # 15 of [n, n, n, n]
     biases = at_zero[0, :2]  # [2, n, n]
-    return spans_invariant_tensors(trial, maps) and spans_invariant_tensors(trial, biases)
+    trial.prefer(n == 4)
+    show_maps(trial, maps)
+    return spans_invariant_tensors(trial, maps) and spans_invariant_tensors(trial, biases, "biases")
+
+
+def show_maps(trial: Trial, maps: Sequence[Tensor]) -> None:
+    """What each map makes of one matrix. Each is [n, n, n, n], with the input's axes first."""
+    if not trial.explaining:
+        return
+    n = len(maps[0])
+    matrix = trial.tensor(np.arange(n * n).reshape(n, n) + 1)
+    images = [torch.einsum("ij,ijkl->kl", matrix, each) for each in maps]
+    drawn = [shaded(f"map {number}", image) for number, image in enumerate(images, 1)]
+    trial.show(shaded("an input", matrix), *drawn)
 
 
 @holds(

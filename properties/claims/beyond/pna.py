@@ -20,7 +20,8 @@ from gnncheck.properties.claims.beyond.ties import WL_TIES
 from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import holds, refuted
 from gnncheck.properties.claims.inputs import any_directed_graph
-from gnncheck.properties.claims.lectures.layers import OUT, WIDTH
+from gnncheck.properties.claims.lectures.layers import OUT, WIDTH, agrees_with_pyg
+from gnncheck.properties.claims.tables import show_compared
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.architectures.pna import PNA, PNALayer, pna_aggregates
 from gnncheck.reference.graphs.graph import Graph
@@ -70,7 +71,7 @@ def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
 
     x = trial.normal(case.graph.num_nodes, WIDTH)
     edges = trial.edges(case.graph)
-    return trial.same(ours(x, edges), theirs(x, edges))
+    return agrees_with_pyg(trial, case.graph, ours(x, edges), theirs(x, edges))
 
 
 @refuted(
@@ -85,6 +86,7 @@ def aggregators_injective(case: ClaimCase, trial: Trial) -> bool:
     items, batch = as_batch(case, trial)
     first, second = pna_aggregates(items, batch, num_groups=2).squeeze(2)  # Each is [4].
     trial.note("The mean, std, min and max are {} and {}.", first, second)
+    show_compared(trial, "the aggregates", {"A": first, "B": second}, ["mean", "std", "min", "max"])
     trial.note("The sizes are equal, so scaling by degree cannot help.")
     return not trial.same(first, second)
 
@@ -100,6 +102,7 @@ def moments_identify_multiset(case: ClaimCase, trial: Trial) -> bool:
     """
     n = len(case.multisets[0])
     first_sums, second_sums = power_sums(case, trial, order=n)
+    trial.prefer(n > 2 and first_sums[:-1] == second_sums[:-1])
     if first_sums == second_sums:
         return False
     from_sums = [_polynomial_with(first_sums), _polynomial_with(second_sums)]

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from gnncheck.properties.claims.case import ClaimCase, Multiset
 from gnncheck.properties.claims.claim import Inputs
+from gnncheck.properties.claims.tables import show_compared
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.lectures.aggregation_readout import readout
 
@@ -47,4 +48,7 @@ def power_sums(case: ClaimCase, trial: Trial, order: int) -> list[list[int]]:
     powers = items.expand(-1, order).cumprod(dim=1)  # [2n, order]: x, x², x³, …
     sums = readout(powers, batch, "sum").long()  # [2, order]
     trial.note("The power sums are {} and {}.", *sums)
+    show_compared(
+        trial, "the sum of xᵏ for each k", {"A": sums[0], "B": sums[1]}, range(1, order + 1)
+    )
     return list(sums.tolist())

@@ -8,6 +8,7 @@ from gnncheck.properties.claims.beyond.power_sums import multiset_pairs, power_s
 from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import holds, refuted
 from gnncheck.properties.claims.lectures.layers import WIDTH, commutes_with_relabelling
+from gnncheck.properties.claims.tables import show_matrices
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.architectures.deep_sets import DeepSets, EquivariantSetLayer
 
@@ -34,6 +35,8 @@ def two_equivariant_maps(case: ClaimCase, trial: Trial) -> bool:
     units = trial.tensor(np.eye(n)).view(n * n, 1)
     batch = trial.index(np.arange(n).repeat(n))
     maps = layer(units, batch).view(n, n, 4).unbind(2)  # 4 of [n, n]
+    trial.prefer(n == 4)
+    show_matrices(trial, {"one random map": maps[0], "another": maps[1]})
     return spans_invariant_tensors(trial, maps)
 
 

@@ -18,7 +18,9 @@ from gnncheck.generators.strategies import graphs
 from gnncheck.properties.claims.beyond.bounds import outputs
 from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds
+from gnncheck.properties.claims.drawings import Table
 from gnncheck.properties.claims.lectures.layers import WIDTH
+from gnncheck.properties.claims.tables import yes_or_no
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.properties.engine.tolerance import OF_CLAIMS
 from gnncheck.reference.architectures.ppgn import PPGN
@@ -29,6 +31,8 @@ from gnncheck.reference.isomorphism.ties import tie_classes
 from gnncheck.reference.lectures.aggregation_readout import readout
 
 _CLASSES_ON_SIX_NODES = {"wl": 152, "fwl2": 156}
+_TESTS = list(_CLASSES_ON_SIX_NODES)
+_COLUMNS = ["classes", "by class", "by graph"]
 
 
 def _small_sets() -> Iterator[tuple[Graph, ...]]:
@@ -86,6 +90,7 @@ def fits_iff_separates(case: ClaimCase, trial: Trial) -> bool:
     around each can take any value.
     """
     total = len(case.graphs)
+    cells = []
     for test, embedding in _embeddings(trial, case.graphs).items():
         classes = tie_classes(case.graphs, test)  # [graphs]: tied graphs have one number.
         count = len(set(classes.tolist()))
@@ -95,8 +100,16 @@ def fits_iff_separates(case: ClaimCase, trial: Trial) -> bool:
         by_graph = np.arange(total)
         targets = trial.tensor(np.stack([by_class, by_graph], axis=1))
         fits_classes, fits_graphs = _fitted(trial, embedding, targets)
-        text = "{} sees {} classes. Fitted a value for each class: {}. For each graph: {}."
-        trial.note(text, test, count, fits_classes, fits_graphs)
+        cells.append([str(count), yes_or_no(fits_classes), yes_or_no(fits_graphs)])
+        trial.figures.clear()  # The table grows by a row for each test.
+        trial.show(
+            Table(
+                "can a head fit a value for each class, or for each graph?",
+                list(cells),
+                _TESTS[: len(cells)],
+                _COLUMNS,
+            )
+        )
 
         has_no_ties = count == total
         if not fits_classes or fits_graphs != has_no_ties:

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from fractions import Fraction
 from itertools import combinations
+from typing import Literal
 
 import torch
 from hypothesis import strategies as st
 
 from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds
-from gnncheck.properties.claims.result import Figure
+from gnncheck.properties.claims.drawings import Chart, Series
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.ops.activation import leaky_relu
 
 _HALVES = [Fraction(k, 2) for k in range(-4, 5)]
@@ -30,6 +30,20 @@ def _small_cases() -> Iterator[ClaimCase]:
             yield _case(slope, low, high - low)
 
 
+def show_activation(trial: Trial, slope: Fraction, low: Fraction, high: Fraction) -> None:
+    if not trial.explaining:
+        return
+
+    def series(name: str, style: Literal["line", "dots"], inputs: list[Fraction]) -> Series:
+        outputs = [leaky_relu(x, slope) for x in inputs]
+        return Series(name, style, list(map(float, inputs)), list(map(float, outputs)))
+
+    reach = max(abs(low), abs(high)) * Fraction(5, 4)
+    line = series("ρ(x)", "line", [-reach, Fraction(0), reach])
+    dots = series("two inputs", "dots", [low, high])
+    trial.show(Chart(f"the leaky ReLU with slope α = {slope}", [line, dots], "x"))
+
+
 @holds(
     "leaky_relu.injective",
     "For a slope α > 0 the leaky ReLU is strictly increasing over the rationals. In floats it "
@@ -45,10 +59,8 @@ def injective(case: ClaimCase, trial: Trial) -> bool:
     # In exact fractions.
     low_image = leaky_relu(low, slope)
     high_image = leaky_relu(high, slope)
-    trial.show(
-        Figure(Graph(2), "before", labels=[low, high]),
-        Figure(Graph(2), "after", labels=[low_image, high_image]),
-    )
+    trial.prefer(low < 0 < high and slope < 1)
+    show_activation(trial, slope, low, high)
 
     # In floats, where rounding may send two close numbers to one.
     x = trial.tensor([low, high])

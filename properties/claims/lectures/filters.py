@@ -7,11 +7,13 @@ Each test says whether its claim is true of one case. ``trial.component(cls)`` i
 or the user's own in its place. ``trial.require`` leaves out a claim that cannot be asked of theirs.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import holds
+from gnncheck.properties.claims.drawings import Chart, Series
 from gnncheck.properties.claims.inputs import any_directed_graph, any_graph, two_sizes
 from gnncheck.properties.claims.lectures.layers import (
     OUT,
@@ -20,7 +22,9 @@ from gnncheck.properties.claims.lectures.layers import (
     runs_on_each,
     sees_only,
 )
+from gnncheck.properties.claims.tables import as_floats
 from gnncheck.properties.claims.trial import Trial
+from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.lectures.filters import GNNLayer, GraphFilter
 from gnncheck.reference.lectures.fourier import fourier_basis, fourier_transform
 from gnncheck.reference.ops.shift import SHIFTS, shift_operator
@@ -61,7 +65,8 @@ def local(case: ClaimCase, trial: Trial) -> bool:
     taps = trial.choice([1, 2, 3])
     shift = trial.choice(SHIFTS)
     layer = trial.module(trial.component(GraphFilter)(WIDTH, OUT, taps, shift=shift))
-    return sees_only(trial, layer, case.graph, hops=taps - 1)
+    trial.prefer(taps == 3)
+    return sees_only(trial, layer, case.graph, hops=taps - 1, setting=f"K = {taps} taps")
 
 
 @holds("filter.size_free", "One set of weights runs on any number of nodes.", two_sizes())
@@ -100,4 +105,27 @@ def spectral_response(case: ClaimCase, trial: Trial) -> bool:
 
     x_hat = fourier_transform(basis, x)  # [n, in]
     y_hat = fourier_transform(basis, layer(x, edges))  # [n, out]
+    trial.prefer(shift == "laplacian" and bool((eigenvalues.diff() > 0.3).all()))
+    show_response(trial, layer, case.graph, x, (eigenvalues, basis))
     return trial.same(y_hat, torch.einsum("ia,iab->ib", x_hat, response))
+
+
+def show_response(
+    trial: Trial, layer: GraphFilter, graph: Graph, x: Tensor, fourier: tuple[Tensor, Tensor]
+) -> None:
+    """The response from the first input channel to the first output, and as it is measured on x."""
+    if not trial.explaining:
+        return
+    eigenvalues, basis = fourier
+    one_channel = torch.zeros_like(x)
+    one_channel[:, 0] = x[:, 0]
+    x_hat = fourier_transform(basis, one_channel)[:, 0]
+    y_hat = fourier_transform(basis, layer(one_channel, trial.edges(graph)))[:, 0]
+
+    (taps,) = layer.parameters()
+    response = np.polynomial.Polynomial(taps[:, 0, 0].tolist())
+    frequencies = as_floats(eigenvalues)
+    between = np.linspace(frequencies.min(), frequencies.max(), 60)
+    curve = Series("h(λ)", "line", between.tolist(), response(between).tolist())
+    measured = Series("measured ŷ / x̂", "dots", frequencies.tolist(), (y_hat / x_hat).tolist())
+    trial.show(Chart(f"the response of a filter with K = {len(taps)} taps", [curve, measured], "λ"))

@@ -20,16 +20,18 @@ from torch_geometric.nn import GATConv
 from gnncheck.generators.strategies import multisets
 from gnncheck.properties.claims.case import ClaimCase, Multiset
 from gnncheck.properties.claims.claim import Erratum, Inputs, holds, refuted
+from gnncheck.properties.claims.drawings import Figure, Table
 from gnncheck.properties.claims.inputs import any_directed_graph, any_graph, two_sizes
 from gnncheck.properties.claims.lectures.layers import (
     OUT,
     WIDTH,
+    agrees_with_pyg,
     commutes_with_relabelling,
     count_parameters,
     runs_on_each,
     sees_only,
 )
-from gnncheck.properties.claims.result import Figure
+from gnncheck.properties.claims.tables import as_floats, matrix_table, show_at_nodes, written
 from gnncheck.properties.claims.trial import LeftOut, Trial
 from gnncheck.reference.graphs.convert import to_array
 from gnncheck.reference.graphs.graph import Graph
@@ -64,6 +66,20 @@ def _as_matrices(trial: Trial, alpha: Tensor, graph: Graph) -> Tensor:
     one_hot = np.eye(graph.num_nodes)
     source, target = trial.tensor(one_hot[graph.edge_index])  # Each is [E, n].
     return torch.einsum("eh,ei,ej->hij", alpha, target, source)
+
+
+def show_attention(
+    trial: Trial, alpha: Tensor, graph: Graph, caption: str, with_sums: bool = False
+) -> None:
+    """The first head's S, in which row i has the coefficients of the edges into node i."""
+    if not trial.explaining or len(alpha) != graph.num_edges:
+        return
+    shift = _as_matrices(trial, alpha, graph)[0]
+    columns = [str(node) for node in range(len(shift))]
+    if with_sums:
+        shift = torch.column_stack([shift, shift.sum(dim=1)])
+        columns.append("sum")
+    trial.show(matrix_table(caption, shift, columns))
 
 
 @holds("gat.equivariant", "Relabelling commutes with an attention layer.", any_directed_graph())
@@ -106,10 +122,13 @@ def attention_is_distribution(case: ClaimCase, trial: Trial) -> bool:
     """
     x = trial.normal(case.graph.num_nodes, WIDTH)
     # One case in three has large features, which overflow a softmax that does not subtract the max.
-    x *= trial.choice([1, 1, 10_000])
+    scale = trial.choice([1, 1, 10_000])
+    x *= scale
+    trial.prefer(scale == 1)
     graph, alpha = _attention(trial, _layer(trial), x, case.graph)
 
     sums = _as_matrices(trial, alpha, graph).sum(dim=2)  # [heads, n]
+    show_attention(trial, alpha, graph, "the coefficients of one head", with_sums=True)
     trial.note("The neighbourhoods' sums are {}.", sums)
     has_neighbours = trial.tensor(graph.degrees() > 0)  # [n], of 1 or 0
     sums_to_one = trial.same(sums, has_neighbours.expand_as(sums))
@@ -129,7 +148,9 @@ def one_coefficient_per_edge(case: ClaimCase, trial: Trial) -> bool:
     layer = _layer(trial)
     x = trial.normal(graph.num_nodes, WIDTH)
     attended, alpha = _attention(trial, layer, x, graph)
-    trial.note("{} edges got coefficients of shape {}.", attended.num_edges, alpha.shape)
+    show_attention(trial, alpha, attended, "the coefficients of one head")
+    text = "There are {} edges, counting each direction, and each head has {} coefficients."
+    trial.note(text, attended.num_edges, len(alpha))
     if not trial.is_replaced(GATLayer):
         return alpha.shape == (graph.num_edges, HEADS)
 
@@ -155,10 +176,14 @@ def is_shift_by_attention(case: ClaimCase, trial: Trial) -> bool:
     shifts = _as_matrices(trial, alpha, graph)  # [heads, n, n]
     y = layer(x, trial.edges(case.graph))  # [n, heads * out]
     if trial.is_replaced(GATLayer):
-        return trial.same(y, _shifted_by_users_layer(trial, layer, shifts, x, y.shape[1]))
+        shifted = _shifted_by_users_layer(trial, layer, shifts, x, y.shape[1])
+    else:
+        by_head = shifts @ x @ layer.weight  # [heads, n, out]
+        shifted = torch.cat(list(by_head), dim=1).asinh()
 
-    by_head = shifts @ x @ layer.weight  # [heads, n, out]
-    return trial.same(y, torch.cat(list(by_head), dim=1).asinh())
+    show_at_nodes(trial, case.graph, {"the layer": y, "σ(S X H)": shifted})
+    show_attention(trial, alpha, graph, "S for the first head")
+    return trial.same(y, shifted)
 
 
 def _shifted_by_users_layer(
@@ -201,6 +226,8 @@ def is_convolution(case: ClaimCase, trial: Trial) -> bool:
     node = int(targets[most_changed])
     incoming = trial.index(np.flatnonzero(targets == node))
     trial.show(Figure(case.graph, marked=[node]))
+    show_attention(trial, alpha, graph, "S for one input")
+    show_attention(trial, other_alpha, graph, "S for another")
     text = "Node {} weighs its neighbours {} for one input, and {} for another."
     trial.note(text, node, first[incoming], second[incoming])
 
@@ -229,7 +256,7 @@ def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
 
     x = trial.normal(case.graph.num_nodes, WIDTH)
     edges = trial.edges(case.graph)
-    return trial.same(ours(x, edges), theirs(x, edges))
+    return agrees_with_pyg(trial, case.graph, ours(x, edges), theirs(x, edges))
 
 
 def _small_scores() -> Iterator[tuple[Multiset]]:
@@ -264,5 +291,11 @@ def ratio_scores_defined(case: ClaimCase, trial: Trial) -> bool:
     rectified = leaky_relu(scores)
     trial.note("At slope 0.2 they become {}, which sum to {}.", rectified, rectified.sum())
     trial.note("The coefficients come out as {}.", alpha)
+    if trial.explaining:
+        rows = [
+            [*map(written, row), written(row.sum())] for row in map(as_floats, (rectified, alpha))
+        ]
+        names = ["after the leaky ReLU", "coefficients"]
+        trial.show(Table("at slope 0.2", rows, names, [*map(written, raw), "sum"]))
 
     return bool(alpha.isfinite().all())

@@ -15,6 +15,7 @@ from torch_geometric.nn import GINConv
 
 from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Erratum, Inputs, holds, refuted
+from gnncheck.properties.claims.drawings import Figure
 from gnncheck.properties.claims.figures import (
     coloured,
     round_figures,
@@ -27,8 +28,14 @@ from gnncheck.properties.claims.inputs import (
     atlas_pairs,
     same_size_pairs,
 )
-from gnncheck.properties.claims.lectures.layers import OUT, WIDTH, commutes_with_relabelling
+from gnncheck.properties.claims.lectures.layers import (
+    OUT,
+    WIDTH,
+    agrees_with_pyg,
+    commutes_with_relabelling,
+)
 from gnncheck.properties.claims.lectures.wl import REFINABLE
+from gnncheck.properties.claims.tables import show_at_nodes, show_compared, written
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.isomorphism.degrees import degree_sequence
@@ -95,7 +102,8 @@ def _splits(case: ClaimCase, trial: Trial, aggr: str = "sum") -> bool:
     history = _exact_rounds(trial, union, rounds=union.num_nodes, aggr=aggr)
     by_graph = [np.split(np.array(colours), 2) for colours in history]  # [layer][graph][node]
 
-    # Draw the layers up to the first that changes nothing.
+    # Draw refinement, and then the layers up to the first that changes nothing.
+    show_refinement(trial, case.graphs)
     stable_from = history.index(history[-1])
     for row in round_figures(case.graphs, by_graph[: stable_from + 2], step="layer"):
         trial.show(*row)
@@ -152,6 +160,7 @@ def bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     graphs_tie = len(histograms) == 2 and histograms[0] == histograms[1]
     if graphs_tie:
         first, second = network(x, edges, trial.index(batch_vector(case.graphs)))
+        show_compared(trial, "GIN's output", {"G": first, "H": second})
         if not trial.same(first, second):
             return False
     if trial.is_replaced(GIN):  # A user's network gives only the graphs' rows.
@@ -159,6 +168,8 @@ def bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
         return True
 
     nodes = network.embed_nodes(x, edges)
+    trial.prefer(depth == 2 and len(set(colours)) > 2)
+    show_at_nodes(trial, union, {f"GIN with L = {depth}": nodes})
     first_of_its_colour = trial.index([colours.index(colour) for colour in colours])
     return trial.same(nodes, nodes[first_of_its_colour])
 
@@ -183,9 +194,9 @@ def reaches_wl(case: ClaimCase, trial: Trial) -> bool:
         trial.assume(not _splits(case, trial))
         return False
 
-    trial.show(*row_of_rounds(union, by_refinement, "round"))
-    trial.show(*row_of_rounds(union, by_layers, "layer"))
-    trial.note("The first row is colour refinement, and the second is the layer.")
+    trial.show(*row_of_rounds(union, by_refinement, "round", "refinement"))
+    trial.show(*row_of_rounds(union, by_layers, "layer", "GIN"))
+    trial.prefer(len(by_layers) > 3)
     return by_layers == by_refinement
 
 
@@ -206,6 +217,7 @@ def any_weights_reach_wl(case: ClaimCase, trial: Trial) -> bool:
     first, second = network(x, trial.edges(union), batch)
 
     show_refinement(trial, case.graphs, rounds=3)
+    show_compared(trial, "the random GIN's output", {"G": first, "H": second})
     trial.note(
         "Refinement splits them, but the network's outputs agree up to rounding. Where no ReLU "
         "switches, a GIN is linear and only counts walks."
@@ -254,11 +266,21 @@ def _injective(case: ClaimCase, trial: Trial, eps: float) -> bool:
     _require_epsilon(trial)
     union = Graph.join(case.graphs)
     before, after = _exact_rounds(trial, union, rounds=1, eps=eps)
-    trial.show(
-        coloured(union, before, "start"), coloured(union, after, f"a layer with ε = {eps:g}")
-    )
     by_refinement = partition(signatures(union, before))
+    trial.prefer(len(set(before)) == 2)
+    show_layer(trial, union, before, eps)
     return after == by_refinement
+
+
+def show_layer(trial: Trial, graph: Graph, colours: Sequence[int], eps: float) -> None:
+    """Each node's row after one layer on one-hot colours, before any MLP."""
+    if not trial.explaining:
+        return
+    layer = trial.module(_layer(trial, nn.Identity(), eps), redraw=False)
+    rows = layer(_one_hot(trial, colours), trial.edges(graph)).tolist()
+    values = [f"({', '.join(map(written, row))})" for row in rows]
+    trial.show(Figure(graph, f"a layer with ε = {eps:g}", colours, colours, values=values))
+    trial.legend = "Beside each node is its new row, with an entry for each colour."
 
 
 @refuted(
@@ -312,7 +334,13 @@ def sum_readout_injective(case: ClaimCase, trial: Trial) -> bool:
     trial.note("The readout gives {}.", sums)
 
     palette = range(codes.shape[1])
+    trial.prefer(len(palette) > 2)
     histograms = [[counts[colour] for colour in palette] for counts in refinement.histograms()]
+    if trial.explaining:
+        for place, graph in enumerate(case.graphs):
+            trial.show(coloured(graph, refinement.colours[place].tolist(), "the stable colours"))
+            rows = {"nodes": histograms[place], "the readout": sums[place]}
+            show_compared(trial, "for each colour", rows, palette)
     return bool(sums.tolist() == histograms)
 
 
@@ -335,4 +363,4 @@ def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
 
     x = trial.normal(case.graph.num_nodes, WIDTH)
     edges = trial.edges(case.graph)
-    return trial.same(ours(x, edges), theirs(x, edges))
+    return agrees_with_pyg(trial, case.graph, ours(x, edges), theirs(x, edges))

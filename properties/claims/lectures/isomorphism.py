@@ -9,17 +9,21 @@ the claims page. ``@holds`` expects that of every case, and ``@refuted`` expects
 random values, drops a case that fails a premise (``assume``), and collects notes and figures.
 """
 
+from collections.abc import Mapping
 from operator import eq
 
 import networkx as nx
+import numpy as np
 
 from gnncheck.generators.pairs import cospectral_pairs
 from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds, refuted
+from gnncheck.properties.claims.drawings import Figure, Table
+from gnncheck.properties.claims.figures import coloured, show_renumbered
 from gnncheck.properties.claims.inputs import any_graph, any_labelled_graphs, atlas_pairs
-from gnncheck.properties.claims.result import Figure
+from gnncheck.properties.claims.tables import show_bars, show_compared, yes_or_no
 from gnncheck.properties.claims.trial import Trial
-from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.reference.isomorphism.bijections import is_isomorphism
 from gnncheck.reference.isomorphism.degrees import degree_sequence, degree_test
 from gnncheck.reference.isomorphism.spectra import characteristic_polynomial, spectral_test
@@ -28,6 +32,13 @@ from gnncheck.reference.isomorphism.spectra import characteristic_polynomial, sp
 def isomorphic(g: Graph, h: Graph) -> bool:
     """As networkx decides it, with node labels."""
     return bool(nx.is_isomorphic(g.to_networkx(), h.to_networkx(), node_match=eq))
+
+
+def eigenvalues(graph: Graph) -> Array:
+    """The Laplacian's eigenvalues by NumPy alone, to check the exact tests against."""
+    laplacian = np.diag(graph.degrees()) - graph.adjacency()
+    values: Array = np.linalg.eigvalsh(laplacian)
+    return values
 
 
 def spectrum_key(graph: Graph) -> tuple[int, ...]:
@@ -49,8 +60,20 @@ def _edited(graph: Graph, trial: Trial) -> list[Graph]:
     ]
 
 
-def _with_degrees(graph: Graph) -> Figure:
-    return Figure(graph, "degrees", labels=graph.degrees().tolist())
+def show_degrees(trial: Trial, graphs: Mapping[str, Graph]) -> None:
+    """The named graphs with each node's degree, in front of any other figures, and those sorted."""
+    if not trial.explaining:
+        return
+    row = [coloured(g, g.degrees().tolist(), f"{name}, with degrees") for name, g in graphs.items()]
+    trial.figures.insert(0, tuple(row))
+    sequences = {name: degree_sequence(graph) for name, graph in graphs.items()}
+    show_compared(trial, "the degrees in order", sequences)
+
+
+def show_spectra(trial: Trial, g: Graph, h: Graph, names: tuple[str, str] = ("G", "H")) -> None:
+    if trial.explaining:
+        spectra = dict(zip(names, (eigenvalues(g), eigenvalues(h)), strict=True))
+        show_bars(trial, "the Laplacian's eigenvalues in order", spectra)
 
 
 @holds(
@@ -69,14 +92,22 @@ def checker_agrees(case: ClaimCase, trial: Trial) -> bool:
 
     # The mapping is an isomorphism onto another graph exactly if that graph is its image.
     image = nx.relabel_nodes(graph.to_networkx(), dict(enumerate(mapping.tolist())))
+    answers = []
     for other in (relabelled, graph, *_edited(relabelled, trial)):
         by_checker = is_isomorphism(graph, other, mapping)
         by_networkx = nx.utils.graphs_equal(image, other.to_networkx())
+        answers.append([yes_or_no(by_checker), yes_or_no(by_networkx)])
         if by_checker != by_networkx:
             trial.show(Figure(graph), Figure(other))
             trial.note("They disagree about the mapping {}.", mapping)
             return False
-    trial.show(Figure(graph, "as given"), Figure(relabelled, "renumbered"))
+    show_renumbered(trial, graph, mapping)
+    others = ["renumbered", "as given", "an edge more or less", "an edge moved", "a label changed"]
+    trial.show(
+        Table(
+            "is that renumbering an isomorphism onto it?", answers, others, ["checker", "networkx"]
+        )
+    )
     trial.note("Both accept the mapping {}, and they agree on three edited copies.", mapping)
 
     # The checker must also accept a mapping that networkx finds by itself.
@@ -90,7 +121,7 @@ def degrees_invariant(case: ClaimCase, trial: Trial) -> bool:
     graph = case.graph
     trial.assume(graph.num_nodes > 1)
     relabelled = graph.relabel(trial.permutation(graph.num_nodes))
-    trial.show(_with_degrees(graph), _with_degrees(relabelled))
+    show_degrees(trial, {"as given": graph, "renumbered": relabelled})
     return degree_test(graph, relabelled)
 
 
@@ -105,6 +136,7 @@ def split_cospectral(case: ClaimCase, trial: Trial) -> bool:
     """
     g, h = case.graphs
     trial.assume(spectral_test(g, h) and not isomorphic(g, h))
-    trial.show(_with_degrees(g), _with_degrees(h))
+    show_spectra(trial, g, h)
+    show_degrees(trial, {"G": g, "H": h})
     trial.note("They are cospectral and not isomorphic, and have degrees {}.", degree_sequence(g))
     return not degree_test(g, h)

@@ -9,12 +9,19 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from torch import Tensor, nn
 
-from gnncheck.generators.choices import RANK, new_places, shuffled, with_choices
-from gnncheck.properties.claims.result import Figure
+from gnncheck.generators.choices import new_places, shuffled, with_choices
+from gnncheck.properties.claims.drawings import Figure, Table
+from gnncheck.properties.claims.figures import show_renumbered
+from gnncheck.properties.claims.tables import (
+    OUTPUTS_LEGEND,
+    beside_nodes,
+    show_at_nodes,
+    show_compared,
+)
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.properties.laws.symmetry import renumbered
 from gnncheck.reference.graphs.convert import to_array
-from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.graphs.graph import Array, Graph
 
 Layer = Callable[[Tensor, Tensor], Tensor]
 #: The feature widths in and out. They differ, so that a transposed weight cannot pass.
@@ -33,44 +40,77 @@ def commutes_with_relabelling(
     graph = with_choices(graph, trial.rng)  # Each node and edge draws a rank, for its new place.
     moved = renumbered(graph).reorder_edges(shuffled(graph, "edge"))
 
-    trial.figures.clear()  # Of several layers, the last that is tried is the one to show.
-    trial.show(
-        Figure(graph, "as given", graph.node[RANK].tolist()),  # A node keeps its colour.
-        Figure(moved, "renumbered", moved.node[RANK].tolist()),
-    )
-
     before = layer(trial.tensor(graph.node["x"]), trial.edges(graph))
     after = layer(trial.tensor(moved.node["x"]), trial.edges(moved))
+    new_numbers = new_places(graph, moved, "node")
     if per_node:  # Put the rows back in their first order.
-        after = after[trial.index(new_places(graph, moved, "node"))]
+        after = after[trial.index(new_numbers)]
+    show_relabelling(trial, graph, new_numbers, (before, after), per_node)
     return trial.same(before, after)
 
 
-def sees_only(trial: Trial, layer: Layer, graph: Graph, hops: int) -> bool:
-    """Whether changing any one node's features leaves alone all that lie beyond ``hops``."""
+def show_relabelling(
+    trial: Trial, graph: Graph, new_numbers: Array, outputs: tuple[Tensor, Tensor], per_node: bool
+) -> None:
+    if not trial.explaining:
+        return
+    trial.figures.clear()  # Of several layers, the last that is tried is the one to show.
+    before, after = outputs
+    if per_node:
+        show_renumbered(trial, graph, new_numbers, *beside_nodes(before, after))
+        trial.legend = OUTPUTS_LEGEND
+    else:
+        show_renumbered(trial, graph, new_numbers)
+        show_compared(trial, "the output", {"as given": before, "renumbered": after})
+
+
+def sees_only(
+    trial: Trial, layer: Layer, graph: Graph, hops: int, setting: str = "one layer"
+) -> bool:
+    """Whether changing any one node's features leaves alone all that lie beyond ``hops``.
+
+    ``setting`` says what the layer is, in the figure's caption.
+    """
     one_hop = (graph.adjacency() + np.eye(graph.num_nodes)) > 0
     within_reach = np.linalg.matrix_power(one_hop, hops).astype(bool)
     beyond = ~within_reach  # [n, n]: whether the column's node is too far from the row's.
     trial.assume(beyond.any())
+    reach = "1 hop" if hops == 1 else f"{hops} hops"
 
     x = trial.normal(graph.num_nodes, WIDTH)
     edges = trial.edges(graph)
     y = layer(x, edges)
     not_reaching_all = np.flatnonzero(beyond.any(axis=1)).tolist()
+    # The node to show reaches as many others as any that does not reach them all.
+    shown = max(not_reaching_all, key=lambda node: within_reach[node].sum())
+    one_hop_further = within_reach[shown] @ one_hop
+    trial.prefer((one_hop_further & beyond[shown]).any())
+
     for node in not_reaching_all:
         changed = x.clone()
         changed[node] = trial.normal(WIDTH)
         far = trial.index(np.flatnonzero(beyond[node]))
-        if not trial.same(layer(changed, edges)[far], y[far]):
-            trial.show(Figure(graph, f"node {node} is felt beyond {hops} hops", marked=[node]))
+        y_changed = layer(changed, edges)
+        is_unfelt = trial.same(y_changed[far], y[far])
+        if node == shown or not is_unfelt:
+            caption = f"{setting}: node {node} is changed; the coloured nodes lie within {reach}"
+            show_reach(trial, graph, node, within_reach[node], y_changed - y, caption)
+        if not is_unfelt:
             return False
-
-    if trial.explaining:
-        node = not_reaching_all[-1]
-        caption = f"node {node} is changed, and the coloured nodes do not notice"
-        colours = [1 if is_far else None for is_far in beyond[node]]
-        trial.show(Figure(graph, caption, colours, marked=[node]))
     return True
+
+
+def show_reach(
+    trial: Trial, graph: Graph, node: int, is_near: Array, change: Tensor, caption: str
+) -> None:
+    if not trial.explaining:
+        return
+    trial.figures.clear()
+    colours = [1 if near else None for near in is_near]
+    largest = change.abs().reshape(len(change), -1).amax(dim=1)
+    [values] = beside_nodes(largest)
+    trial.show(Figure(graph, caption, colours, marked=[node], values=values))
+    trial.legend = "Beside each node is how much its output changes."
 
 
 def runs_on_each(
@@ -86,6 +126,10 @@ def runs_on_each(
     run = module if as_readout is None else as_readout
     parameters = count_parameters(module)
 
+    trial.figures.clear()  # Of several modules, the last that is tried is the one to show.
+    trial.show(*(Figure(graph, f"n = {graph.num_nodes}") for graph in graphs))
+
+    cells = []
     for graph in graphs:
         x = trial.normal(graph.num_nodes, WIDTH)
         try:
@@ -97,9 +141,17 @@ def runs_on_each(
         if len(y) != rows or not y.isfinite().all():
             trial.note("For n = {} the answer is {}.", graph.num_nodes, y)
             return False
+        cells.append([str(count_parameters(module)), " × ".join(map(str, y.shape))])
 
+    names = [f"n = {graph.num_nodes}" for graph in graphs]
+    trial.show(Table("one module on both graphs", cells, names, ["parameters", "output"]))
     trial.note("The same {} parameters serve both graphs.", parameters)
     return count_parameters(module) == parameters  # It must not have grown new ones.
+
+
+def agrees_with_pyg(trial: Trial, graph: Graph, ours: Tensor, theirs: Tensor) -> bool:
+    show_at_nodes(trial, graph, {"the layer": ours, "PyG's layer": theirs})
+    return trial.same(ours, theirs)
 
 
 def count_parameters(module: nn.Module) -> int:

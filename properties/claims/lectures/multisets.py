@@ -16,6 +16,7 @@ from gnncheck.generators.collisions import colliding_multisets
 from gnncheck.generators.strategies import multisets
 from gnncheck.properties.claims.case import ClaimCase, Multiset
 from gnncheck.properties.claims.claim import Erratum, Inputs, holds, refuted
+from gnncheck.properties.claims.tables import show_compared
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.properties.engine.tolerance import OF_CLAIMS
 from gnncheck.reference.graphs.convert import to_array
@@ -52,6 +53,12 @@ def _collide(case: ClaimCase, trial: Trial, aggr: str, *, one_hot: bool = False)
     batch = trial.index([0] * len(first) + [1] * len(second))
     one, other = trial.component(readout)(trial.tensor(codes), batch, aggr).squeeze(1)
     trial.note("The {} gives {} and {}.", aggr, one, other)
+    if one_hot:
+        show_compared(
+            trial, f"the {aggr} of one-hot codes", {"A": one, "B": other}, np.unique(items)
+        )
+    else:
+        show_compared(trial, f"the {aggr}", {"A": one, "B": other})
     return OF_CLAIMS.agree(to_array(one), to_array(other))
 
 
@@ -100,6 +107,8 @@ def encoded_sum_injective(case: ClaimCase, trial: Trial) -> bool:
     if _collide(case, trial, "sum", one_hot=True):
         return False
     first, second = case.multisets
+    trial.prefer(sum(first) == sum(second))
+    trial.note("The raw sums are {} and {}.", sum(first), sum(second))
     base = Fraction(max(len(first), len(second)) + 1)
     return sum(base**-item for item in first) != sum(base**-item for item in second)
 
@@ -117,6 +126,7 @@ def mean_sees_distribution(case: ClaimCase, trial: Trial) -> bool:
     """The mean of one-hot codes is each item's count over the size, which is its share."""
     first, second = case.multisets
     same_proportions = _proportions(first) == _proportions(second)
+    trial.prefer(same_proportions and len(set(first)) > 1)
     return _collide(case, trial, "mean", one_hot=True) == same_proportions
 
 
@@ -129,4 +139,5 @@ def max_sees_support(case: ClaimCase, trial: Trial) -> bool:
     """The max of one-hot codes has a 1 for each item that occurs, however often."""
     first, second = case.multisets
     same_sets = set(first) == set(second)
+    trial.prefer(same_sets)
     return _collide(case, trial, "max", one_hot=True) == same_sets

@@ -20,6 +20,8 @@ from hypothesis import strategies as st
 from gnncheck.generators.strategies import multisets
 from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds, refuted
+from gnncheck.properties.claims.drawings import Figure
+from gnncheck.properties.claims.figures import coloured
 from gnncheck.properties.claims.inputs import any_graph, two_sizes
 from gnncheck.properties.claims.lectures.layers import (
     OUT,
@@ -29,7 +31,7 @@ from gnncheck.properties.claims.lectures.layers import (
     count_parameters,
     runs_on_each,
 )
-from gnncheck.properties.claims.result import Figure
+from gnncheck.properties.claims.tables import shaded, show_compared
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.lectures.aggregation_readout import AggregationReadout
@@ -60,10 +62,12 @@ def _on_one_graph(trial: Trial, readout: torch.nn.Module) -> Layer:
 )
 def aggregation_invariant(case: ClaimCase, trial: Trial) -> bool:
     """Each aggregator depends on which values a column holds, and not on their order."""
-    for readout in _aggregation_readouts(trial):
+    for aggr, readout in zip(_aggregators(trial), _aggregation_readouts(trial), strict=True):
         run = _on_one_graph(trial, readout)
         if not commutes_with_relabelling(trial, run, case.graph, per_node=False):
+            trial.note("The {} is shown.", aggr)
             return False
+    trial.note("The {} is shown, and the others were tried too.", aggr)
     return True
 
 
@@ -122,7 +126,11 @@ def dense_invariant_iff_blocks_equal(case: ClaimCase, trial: Trial) -> bool:
     rotation = trial.index(np.roll(np.arange(n), 1))
     x = trial.normal(n, WIDTH)
     invariant = all(trial.same(layer(x[order]), layer(x)) for order in (exchange, rotation))
-    trial.note("Nodes with one number share a block of C. Invariant: {}.", invariant)
+    trial.show(coloured(Graph(n), choices, "nodes of one colour share a block of C"))
+    outputs = {"as given": x, "first two exchanged": x[exchange], "rotated": x[rotation]}
+    if trial.explaining:
+        show_compared(trial, "the output", {name: layer(rows) for name, rows in outputs.items()})
+    trial.note("This readout is {}.", "invariant" if invariant else "not invariant")
 
     blocks_are_equal = len(set(choices)) == 1
     return invariant == blocks_are_equal
@@ -144,8 +152,15 @@ def dense_parameter_count(case: ClaimCase, trial: Trial) -> bool:
     """C has a d × d_L block for each node, so the model grows with the graph."""
     n, inputs, outputs = case.values["n"], case.values["d_L"], case.values["d"]
     count = count_parameters(DenseReadout(n, inputs, outputs))
-    trial.show(Figure(Graph(n), f"{inputs} × {outputs} parameters for each node"))
-    trial.note("It has {}.", count)
+    trial.prefer(len({n, inputs, outputs}) == 3)
+    trial.show(Figure(Graph(n), f"n = {n}"))
+    block_of_column = np.arange(n).repeat(inputs)
+    stripes = np.tile(1 + 2 * (block_of_column % 2), (outputs, 1))  # [d, n * d_L]
+    if trial.explaining:
+        trial.show(shaded(f"C, with d = {outputs} rows and d_L = {inputs} columns a node", stripes))
+    trial.note(
+        "It has {} parameters, and {} · {} · {} = {}.", count, n, inputs, outputs, stripes.size
+    )
     return bool(count == n * inputs * outputs)
 
 
@@ -157,4 +172,11 @@ def dense_parameter_count(case: ClaimCase, trial: Trial) -> bool:
 def dense_transfers(case: ClaimCase, trial: Trial) -> bool:
     """C has columns for exactly n nodes. Another n gives a vector of the wrong length."""
     layer = trial.module(DenseReadout(case.graphs[0].num_nodes, WIDTH, OUT))
-    return runs_on_each(trial, layer, case.graphs, as_readout=lambda x, _: layer(x))
+    runs = runs_on_each(trial, layer, case.graphs, as_readout=lambda x, _: layer(x))
+    sizes = [graph.num_nodes for graph in case.graphs]
+    lengths = {
+        "columns of C": [layer.weight.shape[1]] * 2,
+        "entries of vec(X)": WIDTH * np.array(sizes),
+    }
+    show_compared(trial, f"a readout made for n = {sizes[0]}", lengths, (f"n = {n}" for n in sizes))
+    return runs

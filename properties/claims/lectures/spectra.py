@@ -4,7 +4,7 @@ The *spectrum* is the eigenvalues λ of the Laplacian L = D - A. With its eigenv
 transform of a signal x is x̂ = Vᵀx. The *moments* are the traces tr(Lᵏ).
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, permutations, product
 
 import numpy as np
@@ -13,12 +13,20 @@ from torch import Tensor
 from gnncheck.generators.pairs import cospectral_pairs, wl_tied_pairs
 from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Erratum, Inputs, holds, refuted
+from gnncheck.properties.claims.drawings import Chart, Figure, Series
+from gnncheck.properties.claims.figures import show_renumbered
 from gnncheck.properties.claims.inputs import Pair, any_graph, atlas_pairs, same_size_pairs
-from gnncheck.properties.claims.lectures.isomorphism import isomorphic, spectrum_key
-from gnncheck.properties.claims.result import Figure
+from gnncheck.properties.claims.lectures.isomorphism import (
+    eigenvalues,
+    isomorphic,
+    show_degrees,
+    show_spectra,
+    spectrum_key,
+)
+from gnncheck.properties.claims.tables import beside_nodes, show_bars, show_compared
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.properties.engine.tolerance import EQUAL_EIGENVALUES
-from gnncheck.reference.graphs.graph import Array, Graph
+from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.isomorphism.degrees import degree_sequence
 from gnncheck.reference.isomorphism.spectra import (
     MATRICES,
@@ -34,13 +42,6 @@ from gnncheck.reference.lectures.fourier import (
     inverse_fourier_transform,
 )
 from gnncheck.reference.ops.shift import shift_operator
-
-
-def eigenvalues(graph: Graph) -> Array:
-    """The Laplacian's eigenvalues by NumPy alone, to check the exact tests against."""
-    laplacian = np.diag(graph.degrees()) - graph.adjacency()
-    values: Array = np.linalg.eigvalsh(laplacian)
-    return values
 
 
 def _small_pairs() -> Iterator[Pair]:
@@ -74,6 +75,7 @@ def _one_size(case: ClaimCase, trial: Trial) -> Pair:
     trial.assume(g.num_nodes == h.num_nodes)
     if trial.explaining:
         trial.note("The eigenvalues are {} and {}.", eigenvalues(g), eigenvalues(h))
+    show_spectra(trial, g, h)
     return g, h
 
 
@@ -90,8 +92,10 @@ def invariant(case: ClaimCase, trial: Trial) -> bool:
     eigenvalues.
     """
     trial.assume(case.graph.num_nodes > 1)
-    relabelled = case.graph.relabel(trial.permutation(case.graph.num_nodes))
-    trial.show(Figure(case.graph, "as given"), Figure(relabelled, "renumbered"))
+    new_numbers = trial.permutation(case.graph.num_nodes)
+    relabelled = case.graph.relabel(new_numbers)
+    show_renumbered(trial, case.graph, new_numbers)
+    show_spectra(trial, case.graph, relabelled, names=("as given", "renumbered"))
     trial.note("The eigenvalues are {} and {}.", eigenvalues(case.graph), eigenvalues(relabelled))
     return all(spectral_test(case.graph, relabelled, matrix) for matrix in MATRICES)
 
@@ -107,7 +111,27 @@ def filter_reads_eigenvalues(case: ClaimCase, trial: Trial) -> bool:
     taps = trial.tensor([[[0]], [[1]]])  # y = 0·x + 1·Lx
     y = graph_filter(_laplacian(trial, case.graph), x, taps)
     y_hat = fourier_transform(basis, y)[:, 0]
-    return trial.same(y_hat, trial.tensor(eigenvalues(case.graph)))
+    expected = trial.tensor(eigenvalues(case.graph))
+    show_bars(trial, "the output's transform", {"ŷ": y_hat, "eigenvalues": expected})
+    return trial.same(y_hat, expected)
+
+
+def show_polynomial(trial: Trial, coefficients: Sequence[int], graph: Graph, other: Graph) -> None:
+    """The polynomial h, with its values at both graphs' eigenvalues."""
+    if not trial.explaining:
+        return
+    trial.figures.clear()  # Of the two ways round, the last that is tried is the one to show.
+    h = np.polynomial.Polynomial(coefficients)
+    own, others = eigenvalues(graph), eigenvalues(other)
+    between = np.linspace(0, max(own.max(), others.max()), 100)
+    series = [
+        Series("h(λ)", "line", between.tolist(), h(between).tolist()),
+        Series("L", "dots", own.tolist(), h(own).tolist()),
+        Series("L'", "dots", others.tolist(), h(others).tolist()),
+    ]
+    trial.show(
+        Figure(graph, "L"), Figure(other, "L'"), Chart("h at the eigenvalues of each", series, "λ")
+    )
 
 
 @holds(
@@ -127,6 +151,7 @@ def filter_separates(case: ClaimCase, trial: Trial) -> bool:
     for graph, other in pairs:  # They have the Laplacians L and L'.
         h = characteristic_polynomial(other)
         trial.note("One graph's h has the coefficients {}.", h)
+        show_polynomial(trial, h, graph, other)
         on_graph = polynomial_filter(h, graph)  # h(L), in whole numbers
         on_other = polynomial_filter(h, other)  # h(L')
         on_constant = on_graph.sum(axis=1)  # h(L)1
@@ -153,6 +178,7 @@ def trace_separates(case: ClaimCase, trial: Trial) -> bool:
     trial.assume(not spectral_test(g, h))
     _, first = spectral_moments(g, order=1)  # tr(L⁰) and tr(L¹)
     _, second = spectral_moments(h, order=1)
+    show_compared(trial, "tr(L)", {"G": first, "H": second})
     trial.note("The traces are {} and {}.", first, second)
     return first != second
 
@@ -169,7 +195,10 @@ def moments_separate(case: ClaimCase, trial: Trial) -> bool:
     g, h = _one_size(case, trial)
     largest_gap = abs(eigenvalues(g) - eigenvalues(h)).max()
     cospectral = bool(largest_gap <= EQUAL_EIGENVALUES)
-    same_moments = spectral_moments(g) == spectral_moments(h)
+    first, second = spectral_moments(g), spectral_moments(h)
+    show_compared(trial, "tr(Lᵏ) for each k", {"G": first, "H": second}, range(len(first)))
+    trial.prefer(first[:3] == second[:3])
+    same_moments = first == second
     return same_moments == cospectral and spectral_test(g, h) == cospectral
 
 
@@ -183,7 +212,12 @@ def _one_flat_input_serves_both(case: ClaimCase, trial: Trial) -> bool:
     found = x @ _laplacian(trial, h) @ x
     trace = h.num_edges  # Edges are counted in both directions, so this is the sum of the degrees.
 
-    trial.show(Figure(g, "x̂ = 1 here"), Figure(h, "but not here"))
+    [values] = beside_nodes(x)
+    trial.show(
+        Figure(g, "x is made so that x̂ = 1 here", values=values),
+        Figure(h, "the same x on another graph", values=values),
+    )
+    show_compared(trial, "on the second graph", {"tr(L)": trace, "xᵀLx": found})
     text = "The first graph has x̂ = 1 for x = {}. On the second, xᵀLx is {} and tr(L) is {}."
     trial.note(text, x, found, trace)
     return trial.same(found, trial.tensor(trace))
@@ -216,7 +250,9 @@ def white_input_gives_moments(case: ClaimCase, trial: Trial) -> bool:
         means.append(total / 2**n)
         shifted = laplacian @ shifted
     trial.note("The means are {}.", means)
-    return means == spectral_moments(graph)
+    moments = spectral_moments(graph)
+    show_compared(trial, "for each k", {"tr(Lᵏ)": moments, "mean of xᵀLᵏx": means}, range(n + 1))
+    return means == moments
 
 
 @refuted(
@@ -231,4 +267,5 @@ def complete(case: ClaimCase, trial: Trial) -> bool:
     g, h = _one_size(case, trial)
     trial.assume(spectral_test(g, h))
     trial.note("The degrees are {} and {}.", degree_sequence(g), degree_sequence(h))
+    show_degrees(trial, {"G": g, "H": h})
     return isomorphic(g, h)

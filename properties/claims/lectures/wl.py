@@ -11,10 +11,11 @@ random values, drops a case that fails a premise (``assume``), and collects note
 ``trial.component(x)`` is the user's replacement for ``x`` if there is one, and otherwise ``x``.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain, pairwise
 
 import networkx as nx
+import numpy as np
 from hypothesis import strategies as st
 from torch_geometric.nn import WLConv
 
@@ -23,6 +24,7 @@ from gnncheck.generators.pairs import wl_tied_pairs
 from gnncheck.generators.strategies import graphs
 from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Erratum, Inputs, holds, refuted
+from gnncheck.properties.claims.drawings import Figure, Table
 from gnncheck.properties.claims.figures import coloured, row_of_rounds, show_refinement
 from gnncheck.properties.claims.inputs import (
     Pair,
@@ -33,8 +35,7 @@ from gnncheck.properties.claims.inputs import (
     same_size_pairs,
     with_labels,
 )
-from gnncheck.properties.claims.lectures.isomorphism import isomorphic
-from gnncheck.properties.claims.lectures.spectra import eigenvalues
+from gnncheck.properties.claims.lectures.isomorphism import eigenvalues, isomorphic, show_spectra
 from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference.graphs.convert import as_graph
 from gnncheck.reference.graphs.graph import Graph
@@ -57,6 +58,18 @@ REFINABLE = Inputs(
 )
 
 
+def show_signatures(trial: Trial, graph: Graph, new_colours: Sequence[int]) -> None:
+    """A row for each node: its starting colour, its neighbours', and its new one."""
+    if not trial.explaining:
+        return
+    old = np.array(joined(color_refinement(graph, rounds=0).colours))
+    cells = []
+    for node, is_neighbour in enumerate(graph.adjacency().T > 0):
+        heard = ", ".join(map(str, sorted(old[is_neighbour])))
+        cells.append([str(old[node]), f"{{{heard}}}", str(new_colours[node])])
+    trial.show(Table("a row for each node", sorted(cells), columns=["own", "neighbours", "new"]))
+
+
 @holds(
     "wl.step_injective",
     "Two nodes get one new colour exactly when their own colours and their neighbours' multisets "
@@ -71,6 +84,8 @@ def step_injective(case: ClaimCase, trial: Trial) -> bool:
     union = Graph.join(case.graphs)
     seen = signatures(union, starting_colours(union))
     new_colours = joined(color_refinement(*case.graphs, rounds=1).colours)
+    trial.prefer(len(set(seen)) < len(seen) and len(set(starting_colours(union))) > 1)
+    show_signatures(trial, union, new_colours)
     return partition(new_colours) == partition(seen)
 
 
@@ -88,6 +103,7 @@ def sound(case: ClaimCase, trial: Trial) -> bool:
     labelled = [case.graph, renumbered]
     unlabelled = [Graph(graph.num_nodes, graph.edge_index) for graph in labelled]
     show_refinement(trial, labelled)
+    trial.note("H is G, renumbered. So their histograms must never differ.")
 
     for g, h in (labelled, unlabelled):
         first, second = color_refinement(g, h).histograms()
@@ -119,6 +135,7 @@ def stabilises(case: ClaimCase, trial: Trial) -> bool:
     show_refinement(trial, case.graphs)
     union = Graph.join(case.graphs)
     refinement = color_refinement(*case.graphs)
+    trial.prefer(refinement.rounds >= 3 and len(case.graphs) == 1)
     if refinement.rounds > union.num_nodes:
         return False
 
@@ -185,11 +202,14 @@ def separate_palettes_suffice(case: ClaimCase, trial: Trial) -> bool:
     trial.assume(g_alone.histograms() == h_alone.histograms())
 
     g_shared, h_shared = color_refinement(g, h).colours
-    for graph, alone, shared in ((g, g_alone, g_shared), (h, h_alone, h_shared)):
-        trial.show(
-            coloured(graph, alone.colours[0].tolist(), "its own palette"),
-            coloured(graph, shared.tolist(), "one palette for both"),
-        )
+    trial.show(
+        coloured(g, g_alone.colours[0].tolist(), "G, in its own palette"),
+        coloured(h, h_alone.colours[0].tolist(), "H, in its own palette"),
+    )
+    trial.show(
+        coloured(g, g_shared.tolist(), "G, in one palette"),
+        coloured(h, h_shared.tolist(), "H, in the same"),
+    )
     trial.note("Numbered apart, the histograms agree. With one palette they do not.")
     return wl_test(g, h)
 
@@ -203,6 +223,7 @@ def first_round_is_degrees(case: ClaimCase, trial: Trial) -> bool:
     """All nodes start with one colour, so the multisets of neighbours differ only in size."""
     show_refinement(trial, case.graphs, rounds=1)
     (colours,) = color_refinement(case.graph, rounds=1).colours
+    trial.show(Figure(case.graph, "each node's degree", labels=case.graph.degrees().tolist()))
     return partition(colours) == partition(case.graph.degrees())
 
 
@@ -267,6 +288,7 @@ def sees_spectrum(case: ClaimCase, trial: Trial) -> bool:
     trial.assume(trial.component(wl_test)(g, h))
     show_refinement(trial, case.graphs)
     trial.note("The Laplacians' eigenvalues are {} and {}.", eigenvalues(g), eigenvalues(h))
+    show_spectra(trial, g, h)
     return spectral_test(g, h)
 
 
@@ -279,16 +301,18 @@ def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
     """WLConv also numbers each pair of a colour and a multiset. The numbers may differ, so the
     partitions are compared.
     """
-    show_refinement(trial, case.graphs)
     refinement = color_refinement(*case.graphs)
+    trial.prefer(refinement.rounds >= 3)
     union = Graph.join(case.graphs)
     edges = trial.edges(union)
 
     layer = WLConv()
-    theirs = trial.index(starting_colours(union))
+    ours = [joined(refinement.after(0))]  # [round][node]
+    theirs = [starting_colours(union)]
     for rounds in range(1, refinement.rounds + 2):  # Up to one round after it is stable.
-        theirs = layer(theirs, edges)
-        ours = joined(refinement.after(rounds))
-        if partition(theirs.tolist()) != partition(ours):
-            return False
-    return True
+        ours.append(joined(refinement.after(rounds)))
+        theirs.append(layer(trial.index(theirs[-1]), edges).tolist())
+
+    trial.show(*row_of_rounds(union, ours, name="refinement"))
+    trial.show(*row_of_rounds(union, theirs, name="WLConv"))
+    return list(map(partition, ours)) == list(map(partition, theirs))

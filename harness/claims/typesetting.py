@@ -1,0 +1,81 @@
+"""Typesets the formulas of the slides as MathML.
+
+A formula is written in Unicode, as it reads. ``_`` and ``^`` lower and raise what follows, braces
+group, and ``{a}/{b}`` is a fraction. Two or more Latin letters are a name, so ``P X`` is a product
+and ``tr`` is not. Words go in double quotes, and ``⦃`` and ``⦄`` stand for a multiset's braces.
+"""
+
+import re
+from collections import deque
+
+from markupsafe import Markup, escape
+
+from gnncheck.equations.printing import boxes
+from gnncheck.equations.printing.boxes import EMPTY, Box, Form
+from gnncheck.equations.printing.rendering import as_mathml
+
+_TOKEN = re.compile(r'"[^"]*"|[A-Za-z]{2,}|\d+(?:\.\d+)?|\}/\{|\S\u0302?')
+_SPACED_SIGNS = set("=≟≠<>≤≥+−·×⇒⇔←↦‖⊙⊗∈⊆∩∶")
+_FACTORS = (Form.LETTER, Form.SCRIPTS, Form.FRACTION)
+_BRACES = {"⦃": "{{", "⦄": "}}"}
+#: In prose, such as x_j or α_ij. A longer word before the underscore is a name from code.
+_SUBSCRIPTED = re.compile(r"(?<![\w.])([^\W\d_])_([A-Za-z]{1,2})\b")
+
+
+def formula(source: str, is_displayed: bool = True) -> Markup:
+    box = _row(deque(_TOKEN.findall(source)))
+    return Markup(f'<math displaystyle="{str(is_displayed).lower()}">{as_mathml(box)}</math>')
+
+
+def with_formulas(sentence: str) -> Markup:
+    """The sentence with whatever stands between dollar signs typeset."""
+    parts = sentence.split("$")
+    return Markup().join(
+        formula(part, is_displayed=False) if place % 2 else part for place, part in enumerate(parts)
+    )
+
+
+def with_subscripts(prose: str) -> Markup:
+    """Text that a terminal shows too, and so has no other markup than an underscore."""
+    return Markup(_SUBSCRIPTED.sub(r"\1<sub>\2</sub>", str(escape(prose))))
+
+
+def _row(tokens: deque[str]) -> Box:
+    """Take tokens up to the end of the group that has begun, or of the formula."""
+    parts: list[Box] = []
+    while tokens and not tokens[0].startswith("}"):
+        base = _atom(tokens)
+        scripts = {"_": EMPTY, "^": EMPTY}
+        while tokens and tokens[0] in scripts:
+            position = tokens.popleft()
+            scripts[position] = _atom(tokens)
+        is_operator = base.form is Form.NAME or base.text == "Σ"
+        if is_operator and parts and parts[-1].form in _FACTORS:
+            parts.append(boxes.SPACE)
+        parts.append(boxes.scripts(base, scripts["_"], scripts["^"]))
+        factor_follows = bool(tokens) and tokens[0] not in ("(", ")", ",")
+        if base.text == "," or (is_operator and factor_follows):
+            parts.append(boxes.SPACE)
+    return boxes.row(*parts)
+
+
+def _atom(tokens: deque[str]) -> Box:
+    token = tokens.popleft()
+    if token == "{":
+        group = _row(tokens)
+        if tokens.popleft() == "}":
+            return group
+        denominator = _row(tokens)
+        tokens.popleft()
+        return Box(Form.FRACTION, parts=(group, denominator))
+    if token.startswith('"'):
+        return boxes.words(token.strip('"'))
+    if token[0].isdigit():
+        return Box(Form.NUMBER, token)
+    if token.isascii() and len(token) > 1:
+        return boxes.name(token)
+    if token in _SPACED_SIGNS:
+        return boxes.spaced(token)
+    if token[0].isalpha() and token not in "ΣΠ":
+        return boxes.letter(token)
+    return boxes.sign(_BRACES.get(token, token))

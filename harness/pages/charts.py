@@ -1,0 +1,144 @@
+"""Draws a claim's charts and tables as inline SVG, so that they grow with its graphs on a slide."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from markupsafe import Markup
+
+from gnncheck.pages.svg import svg, text, text_width
+from gnncheck.properties.claims.drawings import Chart, Series, Table
+from gnncheck.reference.graphs.graph import Array
+
+#: In pixels: a chart's size, and where its axes end.
+_WIDTH, _HEIGHT = 200, 125
+_LEFT, _RIGHT, _TOP, _BOTTOM = 26, 188, 20, 108
+_MOST_TICKS = 5
+#: In pixels: a table's rows, the space around a cell's text, and the side of a cell without text.
+_ROW_HEIGHT, _PADDING, _SMALL_CELL = 18, 10, 9
+#: Of the series in turn. Those who confuse red and green can tell them apart.
+_COLOURS = ("#1565c0", "#e66a00", "#1b1b1b")
+_GREY = "#555"
+
+
+def draw_chart(chart: Chart) -> Markup:
+    x = np.concatenate([series.x for series in chart.series])
+    y = np.concatenate([[0], *(series.y for series in chart.series)])
+    if not np.isfinite(y).all():
+        return Markup("<p>Some of the numbers are not finite.</p>")
+    has_bars = any(series.style == "bars" for series in chart.series)
+    margin = 0.5 if has_bars else 0.03 * np.ptp(x)
+    low = np.array([x.min() - margin, y.min()])
+    span = np.array([np.ptp(x) + 2 * margin or 1, np.ptp(y) or 1])
+
+    def on_page(points: Array) -> Array:
+        shares = (points - low) / span  # From 0 to 1 on each axis.
+        placed: Array = [_LEFT, _BOTTOM] + shares * [_RIGHT - _LEFT, _TOP - _BOTTOM]
+        return placed
+
+    shapes = []
+    for value in _ticks(low[1], span[1]):
+        height = on_page(np.array([0, value]))[1]
+        colour = _GREY if value == 0 else "#ddd"
+        shapes.append(_line(np.array([(_LEFT, height), (_RIGHT, height)]), colour, 0.7))
+        shapes.append(text(_tick_text(value), _LEFT - 4, height, 9, _GREY, "end"))
+    if not has_bars:
+        for value in _ticks(low[0], span[0]):
+            across = on_page(np.array([value, 0]))[0]
+            shapes.append(text(_tick_text(value), across, _BOTTOM + 11, 9, _GREY))
+        shapes.append(text(chart.x_name, _WIDTH, _BOTTOM + 3, 10, _GREY, "end"))
+
+    bar_width = 0.8 * (_RIGHT - _LEFT) / span[0] / len(chart.series)
+    floor = on_page(np.zeros(2))[1]
+    for place, series in enumerate(chart.series):
+        points = on_page(np.stack([series.x, series.y], axis=1))  # [points, 2]
+        if series.style == "bars":
+            offset = (place - len(chart.series) / 2) * bar_width
+            shapes += [_bar(x + offset, y, floor, bar_width, _COLOURS[place]) for x, y in points]
+        elif series.style == "dots":
+            shapes += [_dot(x, y, _COLOURS[place]) for x, y in points]
+        else:
+            shapes.append(_line(points, _COLOURS[place], 2))
+    return svg("chart", chart.caption, _WIDTH, _HEIGHT, shapes + _legend(chart.series))
+
+
+def _ticks(low: float, span: float) -> Array:
+    """A few round numbers from ``low`` to ``low + span``."""
+    power = 10 ** np.floor(np.log10(span / _MOST_TICKS))
+    step = next(power * each for each in (1, 2, 5, 10) if span / (power * each) <= _MOST_TICKS)
+    ticks: Array = step * np.arange(np.ceil(low / step), np.floor((low + span) / step + 1e-9) + 1)
+    return ticks
+
+
+def _tick_text(value: float) -> str:
+    return f"{value + 0.0:g}".replace("-", "−")  # Adding 0.0 turns -0.0 into 0.0.
+
+
+def _legend(every_series: Sequence[Series]) -> list[Markup]:
+    shapes = []
+    left = 8.0
+    for series, colour in zip(every_series, _COLOURS, strict=False):
+        if series.style == "dots":
+            shapes.append(_dot(left + 4, 7, colour))
+        else:
+            thickness = 2 if series.style == "line" else 8
+            shapes.append(_line(np.array([(left, 7), (left + 8, 7)]), colour, thickness))
+        shapes.append(text(series.name, left + 12, 7, 9, colour, "start"))
+        left += text_width(series.name, 9) + 18
+    return shapes
+
+
+def _line(points: Array, colour: str, thickness: float) -> Markup:
+    path = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
+    line = Markup('<polyline points="{}" fill="none" stroke="{}" stroke-width="{}"/>')
+    return line.format(path, colour, thickness)
+
+
+def _dot(x: float, y: float, colour: str) -> Markup:
+    dot = Markup('<circle cx="{:.1f}" cy="{:.1f}" r="3.5" fill="{}" stroke="#fff"/>')
+    return dot.format(x, y, colour)
+
+
+def _bar(left: float, top: float, floor: float, width: float, colour: str) -> Markup:
+    height = max(abs(floor - top), 1.5)  # So that a zero shows too.
+    return _box(left, min(top, floor), width, height, colour, "none")
+
+
+def _box(x: float, y: float, width: float, height: float, fill: str, stroke: str) -> Markup:
+    return Markup(
+        '<rect x="{:.1f}" y="{:.1f}" width="{:.1f}" height="{:.1f}" fill="{}" stroke="{}"'
+        ' stroke-width=".6"/>'
+    ).format(x, y, width, height, fill, stroke)
+
+
+def draw_table(table: Table) -> Markup:
+    """All columns are equally wide, so that a matrix looks like one."""
+    texts = [*table.columns, *(cell for row in table.cells for cell in row)]
+    width: float = _SMALL_CELL
+    height: float = _SMALL_CELL
+    if any(texts):
+        width = max(text_width(each) for each in texts) + _PADDING
+        height = _ROW_HEIGHT
+    left = 1 + max((text_width(name) + _PADDING for name in table.rows), default=0)
+    top = 1 + (height if table.columns else 0)
+
+    shapes = []
+    for column, name in enumerate(table.columns):
+        shapes.append(text(name, left + (column + 0.5) * width, top - height / 2, colour=_GREY))
+    for row, name in enumerate(table.rows):
+        shapes.append(text(name, left - 5, top + (row + 0.5) * height, colour=_GREY, anchor="end"))
+    for row, cells in enumerate(table.cells):
+        for column, cell in enumerate(cells):
+            x, y = left + column * width, top + row * height
+            shade = table.shades[row][column] if table.shades else 0
+            shapes.append(_box(x, y, width, height, _fill(shade, has_text=any(texts)), "#bbb"))
+            if cell:
+                shapes.append(text(cell, x + width / 2, y + height / 2))
+
+    right = left + len(table.cells[0]) * width + 1
+    return svg("table", table.caption, right, top + len(table.cells) * height + 1, shapes)
+
+
+def _fill(shade: float, has_text: bool) -> str:
+    hue = 212 if shade > 0 else 15
+    darkest = 70 if has_text else 35  # As a percentage of lightness. Text must stay legible.
+    return f"hsl({hue} 85% {100 - (100 - darkest) * abs(shade):.0f}%)"
