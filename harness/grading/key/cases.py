@@ -31,6 +31,10 @@ EDGE_WIDTH = 2
 _COSTLY_PATH = 17
 
 
+#: For each argument in a task's `choices`, its name and the place of one value in its list.
+Choice = tuple[tuple[str, int], ...]
+
+
 class Widths(NamedTuple):
     """The numbers of features that go into a layer and come out of it."""
 
@@ -125,6 +129,12 @@ class Cases(ABC):
     def affordable(self) -> list[TaskCase]:
         """The cases that any correct code finishes within the limits."""
         return [case for case in self.all if not case.is_costly]
+
+    def choice_of(self, case: TaskCase) -> Choice:
+        """The values that the case takes from `choices`, in its call and in its constructor."""
+        given = {**self.variants[case.variant], **case.chosen}
+        choices = self._task.choices
+        return tuple((name, values.index(given[name])) for name, values in choices.items())
 
     def construction(self, variant: int) -> tuple[dict[str, Any], dict[str, Any]]:
         """The arguments of a layer's constructor, and those of its first call."""

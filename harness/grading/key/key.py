@@ -18,13 +18,15 @@ from gnncheck.grading.assignment import Task
 from gnncheck.grading.key.cases import Cases, TaskCase, draw_weight
 from gnncheck.grading.key.comparing import Compare
 from gnncheck.grading.key.generated_cases import GeneratedCases
+from gnncheck.grading.key.outputs import WHOLE, OutputName, output_names
 from gnncheck.grading.key.signature import Signature
 from gnncheck.grading.key.specs import with_outputs
 from gnncheck.grading.key.written_cases import WrittenCall, WrittenCases
 from gnncheck.grading.running.answers import Answer, arrays_by_path, distance
 from gnncheck.grading.running.arguments import unpack_all
-from gnncheck.grading.running.callee import Callee, Mode, Rules
+from gnncheck.grading.running.callee import Callee, Examination, Mode, Question, Rules
 from gnncheck.reference.graphs.graph import Array
+from gnncheck.sandbox.channel import message_text
 
 Fact = TypeVar("Fact")
 
@@ -116,6 +118,11 @@ class AnswerSheet:
         self._callee.assign(case.variant, self._weights[case.variant])
         return answer
 
+    def examine(self, case: TaskCase, examination: Examination) -> Answer:
+        self._build(case.variant)
+        question = Question(case.variant, self._cases.arguments(case), Mode.EVAL)
+        return self._callee.examine(question, examination)
+
     def _build(self, variant: int) -> None:
         if variant in self._unbuilt:
             self._unbuilt.remove(variant)
@@ -189,6 +196,27 @@ class Key:
         found: Fact = self.facts[name]
         return found
 
+    def examined(self, name: str, case: TaskCase, examination: Examination) -> Answer:
+        """What an examination finds in the solution, kept as a fact.
+
+        It is an error if a practice file lacks that fact.
+        """
+        name += " without biases" if self.zeroed else ""
+        found = self.fact(name, lambda: self.expected.examine(case, examination).to_json())
+        return Answer.from_json(found)
+
+    @property
+    def has_one_right_answer(self) -> bool:
+        """Whether an answer must be the solution's. Otherwise right work may be random."""
+        return self.solution.compare is None and not self.task.random
+
+    @cached_property
+    def outputs(self) -> list[OutputName]:
+        """The names of the outputs that each earn a share of the marks."""
+        if not self.has_one_right_answer or self.task.is_partition:
+            return [WHOLE]
+        return output_names([self.expected(case) for case in self.cases.affordable])
+
     def biases(self) -> list[list[str]]:
         """For each variant, the names of the solution's parameters that are only added."""
 
@@ -256,7 +284,7 @@ class Key:
                 seen.append((case.graphs, arrays))
         return with_outputs(self.cases.specs[like.variant], seen)
 
-    @property
+    @cached_property
     def is_nearly_constant(self) -> bool:
         """Whether the solution gives one answer on nearly all cases, which then test little."""
         cases = self.cases.affordable
@@ -270,7 +298,9 @@ class Key:
         if not self.task.agreement:  # The task does not ask for the solution's answers.
             return True
         if self.solution.compare is not None:
-            return self._teacher_accepts(self.solution.compare, case, actual)
+            return self.objection(case, actual) is None
+        if self.task.random:  # One draw shows nothing. The distribution of many is compared.
+            return actual.finite
 
         expected = self.expected(case)
         gap = distance(expected, actual)  # In units of the tolerance.
@@ -282,15 +312,18 @@ class Key:
         sensitivity = distance(expected, self.expected(jittered(case)))
         return bool(np.isfinite(sensitivity)) and gap <= 1 + _SENSITIVITY_MARGIN * sensitivity
 
-    def _teacher_accepts(self, compare: Compare, case: TaskCase, actual: Answer) -> bool:
+    def objection(self, case: TaskCase, actual: Answer) -> str | None:
+        """None if the teacher's `compare` accepts a result. Else its assertion's message, or ""."""
+        compare = self.solution.compare
+        assert compare is not None
         given = unpack_all(self.cases.variants[case.variant] | self.cases.arguments(case))
         try:
-            return compare(self.expected(case).value, actual.value, given)
-        except AssertionError:
-            return False
+            return None if compare(self.expected(case).value, actual.value, given) else ""
+        except AssertionError as error:
+            return message_text(" ".join(str(error).split())).removesuffix(".")
         except Exception as error:
             self.compare_errors.append(f"{type(error).__name__}: {error}")
-            return False
+            return ""
 
 
 @lru_cache(maxsize=64)  # A search for weights asks about one case many times.

@@ -9,7 +9,7 @@ from itertools import count
 
 from gnncheck.grading.key.cases import Cases, TaskCase
 from gnncheck.grading.running.answers import Answer
-from gnncheck.grading.running.callee import Callee, Mode, Question
+from gnncheck.grading.running.callee import Callee, Examination, Mode, Question
 from gnncheck.reference.graphs.graph import Array
 
 #: Gives one layer's or function's answer to a case.
@@ -58,6 +58,11 @@ class Work:
         for case in cases:
             self.current = case
             yield next(answers)
+
+    def examine(self, case: TaskCase, examination: Examination) -> Answer:
+        self.current = case
+        question = Question(case.variant, self.cases.arguments(case), self.eval_mode)
+        return self.callee.examine(question, examination)
 
     def new_layer(
         self, variant: int, perturbation_seed: int = 0, weights: Mapping[str, Array] | None = None

@@ -43,7 +43,7 @@ class Layouts:
 
 
 def first_guess(layouts: Layouts) -> dict[str, Array]:
-    """Each parameter gets the weight of its name, or else the next one of its shape and role."""
+    """Each parameter gets the weight of its name, or else the next one of its role that fits it."""
     values = {}
     for name, shape in layouts.shapes.items():
         if name in layouts.weights and layouts.weights[name].shape == shape:
@@ -54,12 +54,16 @@ def first_guess(layouts: Layouts) -> dict[str, Array]:
         if name in values or prod(shape) > MOST_NUMBERS:
             continue
         partners = [
-            other
+            (other, arranged)
             for other, weight in spare.items()
-            if weight.shape == shape and layouts.have_one_role(name, other)
+            if layouts.have_one_role(name, other)
+            for arranged in islice(_arrangements(weight.squeeze(), shape), 1)
         ]
+        # One of its very shape comes before one that must be turned or reshaped.
+        partners.sort(key=lambda partner: spare[partner[0]].shape != shape)
         if partners:
-            values[name] = spare.pop(partners[0])
+            other, values[name] = partners[0]
+            del spare[other]
         elif name in layouts.biases:
             values[name] = np.zeros(shape, np.float32)
     return values

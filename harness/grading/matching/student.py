@@ -4,7 +4,7 @@ Each search follows a ``Trail``, which is a stored run of the solution or of a k
 does so under several *readings*: ways to count the layer's parameters as the trail's unknowns.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 from itertools import islice
@@ -16,7 +16,10 @@ from gnncheck.compare.conventions import with_signs_reversed
 from gnncheck.compare.side import CannotRun, Side, by_name, flattened
 from gnncheck.compare.trail import Trail
 from gnncheck.compare.unknowns import Unknowns
+from gnncheck.grading.key.cases import TaskCase
+from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.work import Work
+from gnncheck.grading.matching.guesses import Layouts
 from gnncheck.grading.matching.readings import Readings, parameters_of
 from gnncheck.grading.matching.references import (
     MOST_MEASURED,
@@ -59,6 +62,11 @@ class StudentLayer:
         # On another layer, since one with a cache would keep what its first weights gave.
         answer = self._work.new_layer(self.variant)(self.probe, Mode.BIASES)
         return frozenset(name for name in answer.words if name)
+
+    def layouts(self, key: Key) -> Layouts:
+        """Its parameters, beside the key's weights."""
+        weights, biases = key.weights[self.variant], key.biases()[self.variant]
+        return Layouts(self.shapes, self.biases, weights, biases)
 
     def maps(self, trail: Trail, input_set: int = PROBE) -> Iterator[WeightMap]:
         return self._following(trail, self._readings(input_set, by_differences=False))
@@ -118,6 +126,11 @@ class StudentLayer:
     def answer_under(self, values: Values) -> Answer:
         self._work.assign(self.variant, values)
         return self._work.ask(self.probe)
+
+    def answers_under(self, values: Values, cases: Sequence[TaskCase]) -> Iterator[Answer]:
+        """Each answer is asked for only when it is taken."""
+        self._work.assign(self.variant, values)
+        return map(self._work.ask, cases)
 
     @property
     def _on_the_probe(self) -> list[Readings]:

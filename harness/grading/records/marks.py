@@ -86,6 +86,7 @@ class Mark:
         behaviour: a digest that is equal for answers to this task that behave alike, or "".
         code: what the student wrote for the task, or "".
         equation: what that code computes, if it could be read.
+        solution_equation: what the solution computes, if the task has ``show_equation``.
     """
 
     task: str
@@ -104,6 +105,7 @@ class Mark:
     behaviour: str = ""
     code: str = ""
     equation: WorkEquation | None = None
+    solution_equation: WorkEquation | None = None
 
     @classmethod
     def not_run(cls, task: str, max_score: float, reason: str) -> "Mark":
@@ -175,6 +177,12 @@ class Mark:
         return [f"It breaks the law {law}: {text}" for law, text in self.statements.items()]
 
     @property
+    def equations(self) -> dict[str, str]:
+        """The text of each equation that the student is shown, by its heading."""
+        shown = {"Yours computes": self.equation, "The solution computes": self.solution_equation}
+        return {heading: each.text for heading, each in shown.items() if each is not None}
+
+    @property
     def feedback(self) -> str:
         """All that the student is told."""
         return self.as_text(with_weights=True)
@@ -190,6 +198,7 @@ class Mark:
         if self.summary:
             lines.append(self.summary)
         lines += [*self.law_sentences, *self.review]
+        lines += [f"{heading}:\n{indent(text, '    ')}" for heading, text in self.equations.items()]
         if self.example:
             lines.append(self.example.as_text(with_weights))
         return "\n".join(lines)

@@ -1,24 +1,29 @@
 """Marks a student's work by how far it agrees with the solution, and by the laws that it keeps.
 
-The cases fall into *shares*, one for each kind of input and choice of arguments. A share earns its
-points only if all its cases are right. Work is *trivial*, and earns nothing, if it ignores its
-input. A *hidden fault* is one that the values in eval mode do not show, such as a wrong gradient.
+``credit.py`` shares the marks out in *portions*, one for each output and choice of arguments. Work
+is *trivial*, and earns nothing, if it ignores its input. A *hidden fault* is one that the values in
+eval mode do not show, such as a wrong gradient.
 
 An ``Attempt`` holds the work, the answer key and the answers so far. Its ``wrong`` lists the cases
 that the work got wrong, and changes here as answers are accepted and more cases are tried. A mark's
 ``review`` lists the reasons why a teacher should look at the work.
 """
 
+from collections.abc import Mapping, Sequence
+
 from gnncheck.grading.matching.matcher import Fit
 from gnncheck.grading.records.marks import Mark
 from gnncheck.grading.scoring import doubts, near_misses
 from gnncheck.grading.scoring.attempt import Attempt
+from gnncheck.grading.scoring.credit import Portion, agreement, portions_of
 from gnncheck.grading.scoring.default_laws import judge_default_laws
 from gnncheck.grading.scoring.diagnosis import Diagnosis, diagnose
-from gnncheck.grading.scoring.examples import failing_example
+from gnncheck.grading.scoring.distributions import other_distributions
 from gnncheck.grading.scoring.listed_laws import search_listed_laws
-from gnncheck.grading.scoring.summaries import what_is_wrong, why_no_marks
+from gnncheck.grading.scoring.summaries import what_is_wrong
 from gnncheck.grading.scoring.training import TRAINING_STATEMENTS, TrainingCheck
+from gnncheck.grading.scoring.trivial import why_trivial
+from gnncheck.properties.engine.law import Law
 from gnncheck.properties.laws.purity import DETERMINISTIC, STATELESS
 from gnncheck.properties.laws.robustness import GRADIENTS
 from gnncheck.properties.laws.training import TRAINING
@@ -37,76 +42,109 @@ HiddenFaults = dict[str, str | None]
 
 def score_agreement(attempt: Attempt, mark: Mark) -> None:
     """Fill in the mark's score, the laws that held, and the feedback for student and teacher."""
-    rounding_fault = _accept_rounding(attempt, mark)
+    rounding_fault = _accept_rounding(attempt)
     default_laws = judge_default_laws(attempt)
-    is_trivial = bool(attempt.wrong) and attempt.ignores_its_input()
-    faults = {} if is_trivial else _hidden_faults(attempt, mark)
+    portions = portions_of(attempt)
+    if summary := why_trivial(attempt, portions):
+        _score_trivial_work(attempt, mark, default_laws, portions)
+        mark.summary = summary
+        return
+
+    faults = _hidden_faults(attempt, mark)
     if rounding_fault:
         faults[near_misses.ROUNDING] = rounding_fault
     # The costly cases come last, since even right work may run out of time or memory on them.
     if not attempt.wrong:
-        _try_costly_cases(attempt, mark)
+        _try_costly_cases(attempt)
         if attempt.wrong:
             default_laws = judge_default_laws(attempt)
+    messages = _reject_other_distributions(attempt, mark)
+    portions = portions_of(attempt)
 
     # The score.
     mark.laws = {law.name: held for law, held in default_laws.items()}
     diagnosis = diagnose(attempt, mark.laws)
     statements = {law.name: law.statement for law in default_laws}
-    if attempt.key.task.laws and not is_trivial:
+    if attempt.key.task.laws:
         statements |= _use_listed_laws(attempt, faults, mark)
-    points = _points(attempt, mark, diagnosis, is_trivial)
+    points = _points(attempt, mark, diagnosis, portions)
     mark.award(points * (1 - HIDDEN_FAULT_COST) ** len(faults))
 
     # The feedback. Hidden faults join the broken laws only now, or they would cost points twice.
     mark.laws |= dict.fromkeys(faults, False)
     statements |= TRAINING_STATEMENTS | near_misses.STATEMENTS
     mark.statements = {name: statements[name] for name in mark.broken_laws}
-    messages = [*diagnosis.messages, *filter(None, faults.values())]
+    messages += [*diagnosis.messages, *filter(None, faults.values())]
     mark.mistakes = list(dict.fromkeys(messages))
-    if is_trivial:
-        mark.summary = why_no_marks(attempt)
-    else:
-        mark.summary = what_is_wrong(attempt, breaks_a_law=bool(mark.broken_laws))
+    mark.summary = what_is_wrong(attempt, portions, breaks_a_law=bool(mark.broken_laws))
+    attempt.makes_known_mistake = diagnosis.is_known
+    if attempt.wrong:
+        mark.review += doubts.doubts_about_lost_marks(attempt, portions)
+    attempt.repeats = _repeats(default_laws)
 
-    if not attempt.wrong:
-        return
+
+def _score_trivial_work(
+    attempt: Attempt, mark: Mark, laws: Mapping[Law, bool], portions: Sequence[Portion]
+) -> None:
+    """It gets nothing, unless the teacher has set a mark for its mistake."""
+    mark.laws = {law.name: held for law, held in laws.items()}
+    mark.statements = {law.name: law.statement for law, held in laws.items() if not held}
+    diagnosis = diagnose(attempt, mark.laws)
+    mark.award(diagnosis.set_mark or 0)
+    mark.mistakes = list(dict.fromkeys(diagnosis.messages))
+    attempt.makes_known_mistake = diagnosis.is_known
     if attempt.varies:
-        mark.review += doubts.doubts_about_lost_marks(attempt)
-    # Random or stateful work gets no example, since running it would not repeat the answer.
-    if default_laws[DETERMINISTIC] and default_laws.get(STATELESS, True):
-        mark.example = failing_example(attempt)
+        mark.review += doubts.doubts_about_lost_marks(attempt, portions)
+    attempt.repeats = _repeats(laws)
 
 
-def _points(attempt: Attempt, mark: Mark, diagnosis: Diagnosis, is_trivial: bool) -> float:
+def _repeats(laws: Mapping[Law, bool]) -> bool:
+    return laws[DETERMINISTIC] and laws.get(STATELESS, True)
+
+
+def _points(
+    attempt: Attempt, mark: Mark, diagnosis: Diagnosis, portions: Sequence[Portion]
+) -> float:
     """What the work earns before its hidden faults are taken off."""
     if diagnosis.set_mark is not None:  # The teacher set a mark for this known mistake.
         return diagnosis.set_mark
-    if is_trivial:
-        return 0
     if not attempt.wrong and not mark.broken_laws:
         return mark.max_score
 
-    shares = {case.share for case in attempt.answers}
-    lost_shares = {case.share for case in attempt.wrong}
-    agreement = 1 - len(lost_shares) / len(shares)
     lawfulness = sum(mark.laws.values()) / len(mark.laws)
-    if not diagnosis.is_known and not attempt.is_sometimes_right:
+    has_a_good_portion = any(portion.is_good for portion in portions)
+    if not (diagnosis.is_known or has_a_good_portion or attempt.is_sometimes_right):
         # With the teacher's own cases, nothing shows that such work reads its input at all, so it
         # gets nothing for the laws.
         lawfulness *= FAR_OFF if attempt.key.task.cases is None else 0
-    return mark.max_score * ((1 - LAW_SHARE) * agreement + LAW_SHARE * lawfulness)
+    return mark.max_score * ((1 - LAW_SHARE) * agreement(portions) + LAW_SHARE * lawfulness)
 
 
-def _accept_rounding(attempt: Attempt, mark: Mark) -> str | None:
+def _accept_rounding(attempt: Attempt) -> str | None:
     """Accept answers that differ only in rounding. Returns a fault if the work never rounds."""
     if near_misses.differs_only_at_ties(attempt):  # As 0.125 may round to 0.12 or to 0.13.
         attempt.accept_all()
-        mark.review.append(doubts.ROUNDING)
     fault = near_misses.rounding_fault(attempt)
     if fault:
         attempt.accept_all()
     return fault
+
+
+def _reject_other_distributions(attempt: Attempt, mark: Mark) -> list[str]:
+    """In a random task, a choice is lost if its draws differ on a case. Returns the feedback."""
+    key = attempt.key
+    if not key.task.random:
+        return []
+    found = other_distributions(key, attempt.work, only=attempt.right)
+    for other in found:
+        choice = key.cases.choice_of(other.case)
+        lost = [case for case in attempt.answers if key.cases.choice_of(case) == choice]
+        attempt.reject(lost, is_near=other.is_near or key.task.has_own_compare)
+    if found and any(key.weights):  # Its weights are a guess, since no draw can confirm them.
+        mark.review.append(doubts.UNMATCHED)
+    elif found and all(other.only_in_order for other in found):
+        mark.review.append(doubts.OTHER_PLACES)
+    return [other.message for other in found[:1]]
 
 
 def _hidden_faults(attempt: Attempt, mark: Mark) -> HiddenFaults:
@@ -118,8 +156,8 @@ def _hidden_faults(attempt: Attempt, mark: Mark) -> HiddenFaults:
         faults[near_misses.BIAS] = near_misses.MISPLACED_BIAS
         mark.review.append(doubts.OTHER_BIAS)
     if type_fault := near_misses.type_fault(attempt):
-        faults[near_misses.RESULT_TYPE] = type_fault.message
-        if not type_fault.surely_matters:
+        faults[near_misses.RESULT_TYPE] = type_fault
+        if type_fault == near_misses.NUMBERS_AS_MASK:
             mark.review.append(doubts.OTHER_TYPE)
 
     check = TrainingCheck(attempt)
@@ -134,7 +172,7 @@ def _hidden_faults(attempt: Attempt, mark: Mark) -> HiddenFaults:
     return faults
 
 
-def _try_costly_cases(attempt: Attempt, mark: Mark) -> None:
+def _try_costly_cases(attempt: Attempt) -> None:
     """Try the costly cases one by one, until one is wrong or exhausts the time or memory."""
     for case in attempt.key.cases.all:
         if not case.is_costly:
@@ -142,7 +180,6 @@ def _try_costly_cases(attempt: Attempt, mark: Mark) -> None:
         try:
             attempt.record([case])
         except Exhausted:
-            mark.review.append(doubts.UNFINISHED)
             return
         if attempt.wrong:
             return

@@ -11,7 +11,7 @@ from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.work import Work
 from gnncheck.grading.matching.matcher import Fit
-from gnncheck.grading.running.answers import Answer, agree
+from gnncheck.grading.running.answers import Answer
 from gnncheck.grading.running.callee import Mode
 
 #: Even nonsense is right on a few cases, such as those with features of zero. So work that is
@@ -28,6 +28,9 @@ class Attempt:
         is_being_matched: whether the search for weights that make it equal the solution is running.
         fits: what that search found, for each way of calling the constructor.
         answers: what it gave for each case so far.
+        repeats: whether asking again gives the same answers, which feedback relies on.
+        makes_known_mistake: whether one of the teacher's known mistakes was found in it.
+        nearly_right: in a random task, the cases that are wrong only in how often a result comes.
     """
 
     key: Key
@@ -36,6 +39,9 @@ class Attempt:
     is_being_matched: bool = False
     fits: Sequence[Fit] = ()
     answers: dict[TaskCase, Answer] = field(default_factory=dict)
+    repeats: bool = False
+    makes_known_mistake: bool = False
+    nearly_right: set[TaskCase] = field(default_factory=set)
     _accepted: dict[TaskCase, bool] = field(default_factory=dict)
 
     def record(self, cases: Sequence[TaskCase]) -> None:
@@ -53,6 +59,12 @@ class Attempt:
     def accept_all(self) -> None:
         """Count every answer so far as right, whatever the key said of it."""
         self._accepted = dict.fromkeys(self._accepted, True)
+
+    def reject(self, cases: Sequence[TaskCase], is_near: bool) -> None:
+        """Count these answers as wrong, since they are drawn from another distribution."""
+        if is_near:
+            self.nearly_right.update(case for case in cases if self._accepted[case])
+        self._accepted.update(dict.fromkeys(cases, False))
 
     @property
     def wrong(self) -> list[TaskCase]:
@@ -88,54 +100,3 @@ class Attempt:
     def is_sometimes_right(self) -> bool:
         """Whether it is right on more cases than nonsense would be."""
         return len(self.wrong) < _NEARLY_ALL * len(self.answers)
-
-    def ignores_its_input(self) -> bool:
-        """Whether the work always fails, or ignores an input.
-
-        Such work may keep a law trivially, as a constant output is invariant to everything.
-        """
-        if all(answer.error for answer in self.answers.values()):
-            return True
-        expected = [self.key.expected(case) for case in self.answers]
-        solution_varies = len({answer.fingerprint for answer in expected}) > 1
-        if solution_varies and not self.varies:
-            return True
-        can_change_one_input = bool(self.key.cases.contrasts)
-        if can_change_one_input:
-            return not self._notices_each_input()
-        # Answers whose shapes alone follow the input, such as zeros for each node, ignore it too.
-        return _varies_in_values(expected) and not _varies_in_values(list(self.answers.values()))
-
-    def _notices_each_input(self) -> bool:
-        """Whether, for some choice of arguments, each input that matters changes the work's answer.
-
-        A contrast is a pair of cases that differ in one input. That input matters if the solution's
-        answers to the two differ. All the contrasts for one choice share their first case.
-        """
-        notices_all: dict[TaskCase, bool] = {}  # By the first case.
-        for case, changed in self.key.cases.contrasts:
-            before, after = self.work.ask(case), self.work.ask(changed)
-            misses_change = self._change_matters(case, changed) and agree(before, after)
-            is_usable = self._is_usable(case, before)
-            if is_usable and not misses_change:
-                notices_all.setdefault(case, True)
-            else:
-                notices_all[case] = False
-        return any(notices_all.values())
-
-    def _change_matters(self, case: TaskCase, changed: TaskCase) -> bool:
-        """Whether the solution answers the changed case too, and differently."""
-        before, after = self.key.expected(case), self.key.expected(changed)
-        return not after.error and not agree(before, after)
-
-    def _is_usable(self, case: TaskCase, answer: Answer) -> bool:
-        """Whether the answer has the solution's shapes, or is accepted although it has not."""
-        has_right_shape = not answer.error and answer.shapes == self.key.expected(case).shapes
-        return has_right_shape or self.key.accepts(case, answer)
-
-
-def _varies_in_values(answers: Sequence[Answer]) -> bool:
-    """Whether two results differ although they have one shape."""
-    results = [answer for answer in answers if not answer.error]
-    shapes = {tuple(answer.shapes) for answer in results}
-    return len({answer.fingerprint for answer in results}) > len(shapes)

@@ -39,9 +39,8 @@ _SMALL_CASE = 40
 def judge_default_laws(attempt: Attempt) -> dict[Law, bool]:
     """Whether the work keeps each law that can be tried on it."""
     key = attempt.key
-    has_one_right_answer = key.solution.compare is None
     # The teacher's `compare` may accept what the solution would never give.
-    suspects = attempt.wrong if has_one_right_answer else list(attempt.answers)
+    suspects = attempt.wrong if key.has_one_right_answer else list(attempt.answers)
     changing_inputs = [case for case, answer in attempt.answers.items() if answer.changed_inputs]
     held = {
         ANY_GRAPH: _answers_keep(ANY_GRAPH, attempt, suspects),
@@ -50,7 +49,7 @@ def judge_default_laws(attempt: Attempt) -> dict[Law, bool]:
         DETERMINISTIC: attempt.is_deterministic,
     }
     # Answers that change from call to call would break the further laws by chance.
-    if not has_one_right_answer or attempt.is_random:
+    if not key.has_one_right_answer or attempt.is_random:
         return held
     if key.is_layer:
         held[STATELESS] = _is_stateless(attempt)
@@ -73,7 +72,7 @@ def _answers_keep(law: Law, attempt: Attempt, cases: Sequence[TaskCase]) -> bool
     No new call is made, so the law must be one that a single call can show.
     """
     key = attempt.key
-    shaped_like = key.expected if key.solution.compare is None else None
+    shaped_like = key.expected if key.has_one_right_answer else None
 
     def recorded(case: TaskCase, mode: Mode) -> Answer:
         return attempt.answers[case]

@@ -19,7 +19,7 @@ from gnncheck.grading.scoring import doubts
 from gnncheck.grading.scoring.attempt import Attempt
 from gnncheck.grading.scoring.listed_laws import models_of, search_listed_laws, solution_models
 from gnncheck.grading.scoring.models import GraphModel
-from gnncheck.grading.scoring.summaries import why_no_marks
+from gnncheck.grading.scoring.summaries import fails_everywhere
 from gnncheck.grading.scoring.training import TRAINING_STATEMENTS, TrainingCheck
 from gnncheck.properties.engine import findings
 from gnncheck.properties.engine.model import Setup
@@ -38,7 +38,7 @@ def score_design(attempt: Attempt, mark: Mark) -> None:
     """Fill in the mark. Each law carries an equal share."""
     errors = [answer.error for answer in attempt.answers.values() if answer.error]
     if len(errors) == len(attempt.answers):
-        mark.summary = why_no_marks(attempt)
+        mark.summary = fails_everywhere(attempt)
         return
     if _reject_if_trivial(attempt, errors, mark):
         return

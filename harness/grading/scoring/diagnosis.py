@@ -8,6 +8,7 @@ An ``Attempt`` holds one student's answers to one task, and that task's *key*: i
 known mistakes. An answer is *sound* if it is no error, and has no NaN or infinity.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -29,7 +30,10 @@ HINTS = {
     "permutation": "the result depends on how the nodes are numbered",
     "edge_order": "the result depends on the order of the edges, "
     "as when `out[dst] += ...` drops repeated indices",
+    "neighbour_order": "the result depends on the order in which neighbours are listed",
     "overflow": "it overflows on large features",
+    "large_features": "it is wrong only on large features, as after a clamp, or a constant that "
+    "stands for minus infinity",
     "degree_zero": "it gives NaN or infinity at nodes of degree zero",
     "trailing_node": "a trailing isolated node is lost, as when the number of nodes is read "
     "from edge_index and not from x",
@@ -90,9 +94,22 @@ def diagnose(attempt: Attempt, laws: Mapping[str, bool]) -> Diagnosis:
     elif "permutation" in symptoms and not attempt.key.signature.takes("edge_index"):
         # In a networkx graph, the order of the edges is one more way to number things.
         symptoms = [name for name in symptoms if name != "edge_order"]
+    if not attempt.key.signature.takes("edge_index"):
+        symptoms = ["neighbour_order" if name == "edge_order" else name for name in symptoms]
     symptoms += _symptoms(attempt, unexplained)
+    diagnosis.messages += _objections(attempt)
     diagnosis.messages += [hints[symptom] for symptom in symptoms]
     return diagnosis
+
+
+def _objections(attempt: Attempt) -> list[str]:
+    """The messages of the assertions that fail in the teacher's `compare`, the commonest first."""
+    key, answers = attempt.key, attempt.answers
+    if key.solution.compare is None:
+        return []
+    results = [case for case in attempt.wrong if not answers[case].error]
+    messages = Counter(filter(None, (key.objection(case, answers[case]) for case in results)))
+    return [message for message, _ in messages.most_common(_MAX_NAMED)]
 
 
 def _known_mistakes(attempt: Attempt) -> tuple[Diagnosis, list[TaskCase]]:
@@ -170,7 +187,7 @@ def _symptoms(attempt: Attempt, wrong: list[TaskCase]) -> Iterator[str]:
         if only_at_degree_zero:  # Otherwise it is not finite whatever the features are.
             yield "overflow"
     elif large and not ordinary:
-        yield "overflow"
+        yield "large_features"
     if wrong and all(case.group == RENAMED for case in wrong):
         yield "node_names"
     if not (key.signature.has_edges and key.signature.takes("x")):

@@ -5,13 +5,14 @@ to the solution's, so that both can run with the same weights. The *key* holds t
 and its answers. `compare` is the teacher's own function for judging an answer, if there is one.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from gnncheck.grading.matching.matcher import Fit
 from gnncheck.grading.running.answers import Answer, agree
 from gnncheck.grading.scoring.attempt import Attempt
+from gnncheck.grading.scoring.credit import Portion
 
 LOOK = "A teacher should look at it."
 UNMATCHED = (
@@ -22,26 +23,28 @@ STOPPED_IN_MATCHING = (
     f"It stopped while its parameters were being matched, and may be right. {LOOK}"
 )
 OTHER_BIAS = f"A bias in another place may give the same layer in other variables. {LOOK}"
-UNFINISHED = "It was right wherever it finished, but ran out of time or memory on very long paths."
 STOPPED = f"It was right on every case until it stopped. {LOOK}"
 RANDOM = f"Its answers are random, so they could not be compared with the solution's. {LOOK}"
 OTHER_ORDER = (
     "It gives the solution's items in another order. If any order will do, the task needs "
     f"`compare`. {LOOK}"
 )
-ROUNDING = f"A few of its answers are rounded the other way, as happens at a tie. {LOOK}"
 NEARLY_CONSTANT = (
     "The solution gives the same answer on nearly all cases, so they test little. "
     "The teacher should set `cases` for this task."
 )
 OTHER_TYPE = f"The type of its result may not matter to the task. {LOOK}"
+NOT_ITS_OWN = f"The work may be right, but is not its own. {LOOK}"
+OTHER_METHOD = f"Its answers are right, and it may use the required method in another way. {LOOK}"
+OTHER_OUTPUTS = f"It gives more or fewer results than the solution, and one is right. {LOOK}"
+OTHER_PLACES = f"Its draws hold the right numbers, in another order. {LOOK}"
 
 
 def full_marks_but(fault: str) -> str:
     return f"It has full marks, but {fault}. {LOOK}"
 
 
-def doubts_about_lost_marks(attempt: Attempt) -> Iterator[str]:
+def doubts_about_lost_marks(attempt: Attempt, portions: Sequence[Portion]) -> Iterator[str]:
     """Why answers that were not accepted may be right all the same."""
     key = attempt.key
     pairs = [(key.expected(case), attempt.answers[case]) for case in attempt.wrong]
@@ -53,8 +56,19 @@ def doubts_about_lost_marks(attempt: Attempt) -> Iterator[str]:
         yield RANDOM
     if key.compare_errors:
         yield f"The task's `compare` failed on its answer ({key.compare_errors[0]}). {LOOK}"
-    if key.solution.compare is None and all(_are_reordered(*pair) for pair in pairs):
+    if key.has_one_right_answer and all(_are_reordered(*pair) for pair in pairs):
         yield OTHER_ORDER
+    has_a_right_output = len(key.outputs) > 1 and any(not each.wrong for each in portions)
+    if has_a_right_output and any(_differ_in_count(*pair) for pair in pairs):
+        yield OTHER_OUTPUTS
+
+
+def _differ_in_count(expected: Answer, actual: Answer) -> bool:
+    """Whether a result has another number of outputs than the solution's tuple or dict."""
+    if actual.error:
+        return False
+    given = actual.value
+    return not isinstance(given, list | tuple | dict) or len(given) != len(expected.value)
 
 
 def _are_reordered(expected: Answer, actual: Answer) -> bool:

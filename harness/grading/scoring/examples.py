@@ -11,6 +11,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.structures import LARGE_FEATURES
@@ -26,47 +28,33 @@ from gnncheck.sandbox.errors import Stopped
 _SHRINK_ATTEMPTS = 120
 
 
-def failing_example(attempt: Attempt) -> FailingInput | None:
+def failing_example(attempt: Attempt, wrong: list[TaskCase]) -> FailingInput | None:
     """An input that shows the work to be wrong, or None if none could be confirmed."""
     # Large features come last, since their numbers are the hardest to read.
-    wrong = sorted(attempt.wrong, key=lambda case: (case.group == LARGE_FEATURES, case.size))
-    case = wrong[0]
-    answer = attempt.answers[case]
-    # The mark is already decided, so it does no harm if the work is stopped on a further input.
-    if not attempt.is_matched:
+    wrong = sorted(wrong, key=lambda case: (case.group == LARGE_FEATURES, case.size))
+    key, weights = attempt.key, attempt.work.weights
+    # Wrong values under guessed weights prove nothing, but a wrong shape or an error does.
+    telling = [case for case in wrong if attempt.is_matched or _has_same_weights(attempt, case)]
+    if telling:
+        case, answer = telling[0], attempt.answers[telling[0]]
+        # The mark is already decided, so it does no harm if the work is stopped on a further input.
         with suppress(Stopped):
-            return _unmatched_example(attempt, wrong)
-        return None
-    with suppress(Stopped):
-        case, answer = _reduced(attempt, case, answer)
-    return _confirmed(attempt.key, case, answer, attempt.work.weights.get(case.variant, {}))
+            case, answer = _reduced(attempt, case, answer)
+        return _confirmed(key, case, answer, weights.get(case.variant, {}))
 
-
-def _unmatched_example(attempt: Attempt, wrong: list[TaskCase]) -> FailingInput | None:
-    """An example for work whose weights could not be matched to the solution's.
-
-    Wrong values under guessed weights prove nothing. So a case is shown only if the work's
-    parameters have the solution's names and shapes, and can take its very weights, or if the result
-    has the wrong shape.
-    """
-    key, work = attempt.key, attempt.work
-    shapes = {variant: work.callee.parameters(variant) for variant in work.weights}
     for case in wrong:
-        weights = key.weights[case.variant]
-        expected = key.expected(case)
-        if shapes[case.variant] == _shapes_of(weights):
-            work.assign(case.variant, weights)
-            answer = work.ask(case)
-            if not key.accepts(case, answer):
-                smaller, answer = _reduced(attempt, case, answer)
-                return _confirmed(key, smaller, answer, weights)
-        elif attempt.answers[case].shapes != expected.shapes:
-            return replace(
-                printing.shown_input(key, case, weights={}),
-                expected=printing.form_of(expected),
-                actual=printing.form_of(attempt.answers[case]),
-            )
+        expected, answer = key.expected(case), attempt.answers[case]
+        if answer.shapes != expected.shapes:
+            example = printing.shown_input(key, case, weights={})
+            example.expected, example.actual = map(printing.form_of, (expected, answer))
+            return example
     return None
+
+
+def _has_same_weights(attempt: Attempt, case: TaskCase) -> bool:
+    """Whether each parameter has a name of the solution's, and does best with that weight."""
+    own, wanted = attempt.work.weights[case.variant], attempt.key.weights[case.variant]
+    return own.keys() == wanted.keys() and all(np.array_equal(own[n], wanted[n]) for n in own)
 
 
 def _shapes_of(weights: Mapping[str, Array]) -> dict[str, Shape]:
@@ -108,7 +96,9 @@ def _confirmed(
     example = printing.shown_input(key, case, weights)
     example.expected = printing.as_text(key, case, key.expected(case))
     example.actual = printing.as_text(key, case, answer)
-    if key.solution.compare is not None:
+    if key.has_one_right_answer:
+        example.actual += printing.largest_difference(key.expected(case), answer)
+    else:
         example.expected = f"any right answer, such as {example.expected}"
     if key.solution.is_recorded:  # There is no code to run, but this very call was recorded.
         return example

@@ -4,9 +4,13 @@ from typing import Any
 
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.matching import references
+from gnncheck.grading.running.callee import Mode
 from gnncheck.grading.scoring.default_laws import solution_keeps, symmetries
 from gnncheck.grading.scoring.designs import solution_dependencies
+from gnncheck.grading.scoring.distributions import sampled_cases, solution_draws
+from gnncheck.grading.scoring.explaining import solution_description
 from gnncheck.grading.scoring.listed_laws import output_fields
+from gnncheck.grading.scoring.training import draws_differ, solution_dropouts
 
 
 def all_facts(key: Key) -> dict[str, Any]:
@@ -20,4 +24,22 @@ def all_facts(key: Key) -> dict[str, Any]:
         output_fields(key)
     if not key.task.agreement:
         solution_dependencies(key)
+    if key.has_biases:
+        bare = key.without_biases()
+        return _examinations(bare) | _examinations(key)
+    return _examinations(key)
+
+
+def _examinations(key: Key) -> dict[str, Any]:
+    """The key's facts, with those that depend on its weights."""
+    if key.task.random:
+        for case in sampled_cases(key):
+            solution_draws(key, case)
+    if key.task.show_equation:
+        for case in key.cases.each_choice:
+            solution_description(key, case)
+    if key.is_layer:
+        for case in key.cases.each_choice:
+            if draws_differ(key.expected(case, Mode.TRAINING)):
+                solution_dropouts(key, case)
     return key.facts

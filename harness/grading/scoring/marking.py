@@ -3,22 +3,23 @@
 The *key* holds the task's cases and solutions, and the *callee* runs the student's definition. The
 definition is *stopped* if it crashes its process, or runs out of time or memory.
 That definition is also called the *work*. A mark's ``review`` lists doubts for the teacher to look
-into. A *ready-made* layer is one from a library.
+into.
 """
 
-from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 
-from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.work import Work
 from gnncheck.grading.records.marks import Mark
-from gnncheck.grading.running.callee import Callee, Mode
+from gnncheck.grading.running.callee import Callee
 from gnncheck.grading.scoring import doubts
 from gnncheck.grading.scoring.agreement import score_agreement
 from gnncheck.grading.scoring.attempt import Attempt
+from gnncheck.grading.scoring.behaviour import behaviour
 from gnncheck.grading.scoring.designs import score_design
+from gnncheck.grading.scoring.explaining import explain
+from gnncheck.grading.scoring.methods import WrittenCode, allows_method
 from gnncheck.grading.scoring.preparing import collect_answers
 from gnncheck.grading.scoring.printing import shown_input
 from gnncheck.sandbox.errors import Exhausted, Stopped
@@ -28,28 +29,39 @@ _FEW_ANSWERS = 5
 
 
 def mark(key: Key, callee: Callee) -> Mark:
-    """The best mark that any of the task's solutions gives the work."""
-    best = _mark_by(key, callee)
+    """The best mark that any of the task's solutions gives the work, with its feedback."""
+    try:
+        code = WrittenCode.of(callee)
+    except Stopped as reason:
+        return Mark(key.task.name, 0, key.task.points, f"No marks: {reason}.")
+    if code.is_handed_out(key):
+        summary = "No marks: it is still the code that was handed out."
+        return Mark(
+            key.task.name, 0, key.task.points, summary, behaviour="hand-out", code=code.text
+        )
+
+    attempt, best = _mark_by(key, callee)
     if best.score < best.max_score:
-        for other in key.others():
-            best = max(best, _mark_by(other, callee), key=lambda each: each.score)
+        tries = [(attempt, best), *(_mark_by(other, callee) for other in key.others())]
+        attempt, best = max(tries, key=lambda each: each[1].score)
     if best.score < best.max_score:
         with suppress(Stopped):
             best.review += callee.doubts()
-    if key.is_nearly_constant:
-        best.review.append(doubts.NEARLY_CONSTANT)
+        explain(attempt, best)
+    best.code = code.text
+    best.behaviour = behaviour(attempt, best)
     return best
 
 
-def _mark_by(key: Key, callee: Callee) -> Mark:
-    """The mark that this key's one solution gives the work."""
+def _mark_by(key: Key, callee: Callee) -> tuple[Attempt, Mark]:
+    """The work's answers, and the mark that this key's one solution gives them."""
     attempt = Attempt(key, Work(callee, key.cases, key.is_layer))
     try:
         callee.set_rules(replace(key.rules, forbid=key.task.forbid))
         collect_answers(attempt)
-        return _score(attempt)
+        return attempt, _score(attempt)
     except Stopped as reason:
-        return _mark_of_stopped_work(attempt, reason)
+        return attempt, _mark_of_stopped_work(attempt, reason)
 
 
 def _score(attempt: Attempt) -> Mark:
@@ -58,14 +70,8 @@ def _score(attempt: Attempt) -> Mark:
     if all("NotImplementedError" in (answer.error or "") for answer in attempt.answers.values()):
         result.summary = "No marks: it is not implemented yet. Only code under this name counts."
         return result
-
-    forbidden, ready_made = _libraries_run(attempt)
-    if forbidden:
-        result.summary = f"No marks: it runs {forbidden!r}, which this task forbids."
-        result.review.append(f"The work may be right, but is not its own. {doubts.LOOK}")
+    if not allows_method(attempt, result):
         return result
-    if ready_made and _solution_is_written_out(attempt.key):
-        result.review.append(f"A library's layer does the work: {ready_made!r}. {doubts.LOOK}")
 
     if task.agreement:  # The work must agree with the solution, and not only keep the task's laws.
         score_agreement(attempt, result)
@@ -86,30 +92,3 @@ def _mark_of_stopped_work(attempt: Attempt, reason: Stopped) -> Mark:
         weights = work.weights.get(work.current.variant, {})
         result.example = shown_input(attempt.key, work.current, weights)
     return result
-
-
-def _libraries_run(attempt: Attempt) -> tuple[str, str]:
-    """The forbidden code that the work runs, and the ready-made layers, each as a list in words."""
-    cases = attempt.key.cases.each_choice[:1]
-    if attempt.key.task.forbid:
-        # Watched calls are slow, so only the middle case is watched in each share: each set of
-        # cases with the same kind of input and the same choices.
-        shares: dict[tuple[str, str], list[TaskCase]] = defaultdict(list)
-        for case in attempt.answers:
-            shares[case.share].append(case)
-        cases += [share[len(share) // 2] for share in shares.values()]
-
-    forbidden: set[str] = set()
-    ready_made: set[str] = set()
-    for answer in attempt.work.ask_each(cases, Mode.LIBRARIES):
-        if not answer.error:
-            seen = answer.value
-            forbidden.update(seen["forbidden"])
-            ready_made.update(seen["ready_made"])
-    return ", ".join(sorted(forbidden)), ", ".join(sorted(ready_made))
-
-
-def _solution_is_written_out(key: Key) -> bool:
-    """Whether the solution is known to run no ready-made layer itself."""
-    seen = key.expected(key.cases.each_choice[0], Mode.LIBRARIES)
-    return not seen.error and not seen.value["ready_made"]

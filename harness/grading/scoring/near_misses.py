@@ -4,8 +4,6 @@ An *attempt* holds the student's answer to each case, and its *key* holds the so
 solution rounds its results, a *step* is one unit of the last decimal, such as 0.01.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from gnncheck.grading.running.answers import agree
@@ -16,22 +14,17 @@ ROUNDING = "rounding"
 RESULT_TYPE = "result_type"
 BIAS = "bias"
 MISPLACED_BIAS = "a bias is added at another step than the task asks for, as before an aggregation"
+FLOAT_INDICES = "the result holds floats, which cannot index: use torch.long"
+NUMBERS_AS_MASK = "the result holds numbers, which cannot mask: use torch.bool"
 STATEMENTS = {
     ROUNDING: "The result is rounded as the solution's is.",
-    RESULT_TYPE: "Indices are whole numbers, and masks are true or false.",
+    RESULT_TYPE: "An edge list holds whole numbers, and masks are true or false.",
     BIAS: "Each bias is added where the solution adds it.",
 }
 #: Rounding ties are rare, so they explain wrong answers on at most this share of the cases.
 _FEW_CASES = 0.15
 #: The solution is taken to round its results if they never have more decimals than this.
 _MAX_DECIMALS = 4
-
-
-class TypeFault(NamedTuple):
-    """A wrong dtype. Unless it ``surely_matters``, the teacher is asked to review the mark."""
-
-    message: str
-    surely_matters: bool
 
 
 def differs_only_at_ties(attempt: Attempt) -> bool:
@@ -66,7 +59,7 @@ def _solutions_decimals(attempt: Attempt) -> int | None:
     answer differs in more than its numbers, or if the solution does not round.
     """
     key = attempt.key
-    if not attempt.wrong or key.solution.compare is not None:
+    if not attempt.wrong or not key.has_one_right_answer:
         return None
     # Generated features have two decimals. So do their sums, although the solution never rounds.
     if key.signature.takes("x"):
@@ -93,9 +86,9 @@ def _gaps(attempt: Attempt) -> list[float]:
     return gaps
 
 
-def type_fault(attempt: Attempt) -> TypeFault | None:
-    """The first fault in the dtype of an answer whose values are right, or None."""
-    if attempt.key.solution.compare is not None:
+def type_fault(attempt: Attempt) -> str | None:
+    """The feedback if right values come in a dtype that cannot be used as the solution's can."""
+    if not attempt.key.has_one_right_answer:
         return None
     for case in attempt.right:
         expected, answer = attempt.key.expected(case), attempt.answers[case]
@@ -106,12 +99,11 @@ def type_fault(attempt: Attempt) -> TypeFault | None:
             continue
         # These are NumPy's letters: "i" for integers, "f" for floats and "b" for booleans.
         for wanted, got in zip(expected.tensor_kinds, answer.tensor_kinds, strict=False):
-            if wanted == "i" and got == "f":
-                message = "the result holds floats, which cannot index: use torch.long"
-                return TypeFault(message, surely_matters=_solution_gives_an_edge_list(attempt))
+            # Other whole numbers, such as degrees, serve as well in floats.
+            if wanted == "i" and got == "f" and _solution_gives_an_edge_list(attempt):
+                return FLOAT_INDICES
             if wanted == "b" and got != "b":
-                message = "the result holds numbers, which cannot mask: use torch.bool"
-                return TypeFault(message, surely_matters=False)
+                return NUMBERS_AS_MASK
     return None
 
 

@@ -24,8 +24,7 @@ def collect_answers(attempt: Attempt) -> None:
     """Fill in the attempt. If the work stops on the way, it holds all that was learnt by then."""
     key = attempt.key
     attempt.work.build()
-    # If the teacher's `compare` accepts many answers, right work may be random.
-    if key.solution.compare is None:
+    if key.has_one_right_answer:
         _look_for_randomness(attempt)
     needs_matching = key.is_layer and key.task.agreement  # It must agree with the solution.
     if not needs_matching:

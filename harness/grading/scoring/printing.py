@@ -1,5 +1,6 @@
 """A case as code that a student can paste, and a result in words."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -7,13 +8,12 @@ import networkx as nx
 import numpy as np
 import torch
 
-from gnncheck.containers import tensors
 from gnncheck.encode.literals import imports_for, literal
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.structures import RENAMED
 from gnncheck.grading.records.marks import FailingInput
-from gnncheck.grading.running.answers import Answer
+from gnncheck.grading.running.answers import Answer, Shape
 from gnncheck.grading.running.arguments import Perceptron, unpack, unpack_all
 from gnncheck.grading.running.torch_sparse_shim import sparse_tensor_class
 from gnncheck.reference.graphs.graph import Array, Graph
@@ -21,6 +21,9 @@ from gnncheck.text import printable
 
 _SHOWN_NUMBERS = 400
 _SHOWN_CHARACTERS = 4000
+_SHOWN_KEYS = 6
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+_COMPARED_BY_EYE = 20
 
 
 def shown_input(key: Key, case: TaskCase, weights: Mapping[str, Array]) -> FailingInput:
@@ -130,11 +133,19 @@ def _assignment(name: str, value: Any) -> Iterator[str]:
 def _literal(value: Any) -> str:
     if isinstance(value, sparse_tensor_class()):
         return f"SparseTensor.from_dense({literal(value.to_dense())})"
-    if isinstance(value, list | tuple) and not any(tensors(value, "")):
-        return repr(value)
+    if isinstance(value, nx.Graph):  # One inside a container, where it gets no lines of its own.
+        return f"nx.{type(value).__name__}({_literal(nx.to_dict_of_dicts(value))})"
+    if type(value) is list:
+        return f"[{', '.join(map(_literal, value))}]"
+    if type(value) is tuple:
+        return f"({''.join(f'{_literal(item)}, ' for item in value).removesuffix(' ')})"
+    if isinstance(value, np.generic):
+        return repr(value.item())
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key!r}: {_literal(item)}" for key, item in value.items()) + "}"
-    return literal(value)
+    code = literal(value)
+    # A value that no code builds would be shown as its address.
+    return f"<a {type(value).__name__}>" if _ADDRESS.search(code) else code
 
 
 def as_text(key: Key, case: TaskCase, answer: Answer) -> str:
@@ -162,8 +173,37 @@ def _colour_classes(nodes: Sequence[Any], colours: Array) -> list[list[Any]]:
 
 def form_of(answer: Answer) -> str:
     """A result without its values, or the error."""
-    shapes = " and ".join(str(list(shape)) for shape in answer.shapes)
-    return answer.error or f"a result of shape {shapes}"
+    if answer.error:
+        return answer.error
+    value = answer.value
+    if value is None:
+        return "None"
+    if isinstance(value, dict):
+        keys = ", ".join(map(repr, list(value)[:_SHOWN_KEYS]))
+        more = ", ..." if len(value) > _SHOWN_KEYS else ""
+        return printable(f"a dict with the {len(value)} keys {keys}{more}")[:_SHOWN_NUMBERS]
+    if isinstance(value, tuple) and len(value) <= _SHOWN_KEYS:
+        shapes = [shape for item in value for shape in Answer.of(item).shapes]
+        return f"{len(value)} results, of {_shapes(shapes)}"
+    return f"a result of {_shapes(answer.shapes)}"
+
+
+def _shapes(shapes: Sequence[Shape]) -> str:
+    listed = " and ".join(str(list(shape)) for shape in shapes[:_SHOWN_KEYS])
+    return f"shape {listed}" if shapes else "no numbers"
+
+
+def largest_difference(expected: Answer, actual: Answer) -> str:
+    """For one array that is too long to compare by eye, where it is furthest off. Else ""."""
+    if not actual.has_form_of(expected) or len(expected.arrays) != 1:
+        return ""
+    wanted, got = expected.arrays[0].astype(float), actual.arrays[0].astype(float)
+    if wanted.size <= _COMPARED_BY_EYE:
+        return ""
+    gaps = np.nan_to_num(np.abs(wanted - got), nan=np.inf)
+    place = np.unravel_index(gaps.argmax(), gaps.shape)
+    entry = [int(each) for each in place]
+    return f". Its entry {entry} is {got[place]:.5g}, and should be {wanted[place]:.5g}"
 
 
 def _shown(value: Any) -> str:
@@ -179,9 +219,9 @@ def _shown(value: Any) -> str:
     if value is None or isinstance(value, str):
         return repr(value)
     [array] = Answer.of(value).arrays
-    if array.size > _SHOWN_NUMBERS:
-        return "an array"
     if array.dtype.kind == "f":
         with np.errstate(all="ignore"):
             array = array.astype(float).round(4) + 0  # Adding 0 turns -0.0 into 0.0.
+    if array.size > _SHOWN_NUMBERS:  # Only its corners.
+        return " ".join(np.array2string(array, separator=", ", threshold=0).split())
     return str(array.tolist())

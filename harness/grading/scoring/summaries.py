@@ -6,80 +6,89 @@ is the pair (choices, group). The attempt's *key* holds the cases and the soluti
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from gnncheck.grading.key.cases import TaskCase
-from gnncheck.grading.running.answers import Answer, agree
+from gnncheck.grading.key.outputs import in_words
+from gnncheck.grading.matching.matcher import Fit
+from gnncheck.grading.running.answers import Answer
 from gnncheck.grading.scoring.attempt import Attempt
+from gnncheck.grading.scoring.credit import Portion
+from gnncheck.grading.scoring.printing import form_of
 
 _QUOTED_CHARACTERS = 400
-_MAX_KEYS = 3
 #: A constructor's argument is blamed only if more wrong cases than this all have the same value
 #: for it. Fewer could share a value by chance.
 _MOST_CASES_BY_CHANCE = 6
 
 
-def why_no_marks(attempt: Attempt) -> str:
-    """The summary for work that gets no marks, because it always fails or ignores its input."""
-    errors = _errors(attempt)
-    if len(errors) == len(attempt.answers):
-        return f"No marks: it fails on every case. One error: {errors[0]}."
-    if not attempt.varies:
-        return "No marks: it gives the same result whatever the input is."
-    if len(_without_right_form(attempt)) > len(errors):
-        return "No marks: its result has the wrong shape."
-    return "No marks: it fails on ordinary cases, or ignores part of the input."
+def fails_everywhere(attempt: Attempt) -> str:
+    return f"No marks: it fails on every case. One error: {errors_in(attempt)[0]}."
 
 
-def what_is_wrong(attempt: Attempt, breaks_a_law: bool) -> str:
+def what_is_wrong(attempt: Attempt, portions: Sequence[Portion], breaks_a_law: bool) -> str:
     """A summary such as 'It gives wrong values on 3 of 40 cases: directed graphs.'"""
     wrong = attempt.wrong
     if not wrong:
         but = ", but breaks a law" if breaks_a_law else ""
+        if Fit.BUT_FOR_A_BIAS in attempt.fits:
+            return f"With all biases at zero, it agrees with the solution on every case{but}."
         return f"It agrees with the solution on every case{but}."
+    is_each_possible = (attempt.key.accepts(case, attempt.answers[case]) for case in wrong)
+    if attempt.key.task.random and all(is_each_possible):
+        return "Its results are not distributed as the solution's are."
 
-    errors = _errors(attempt)
+    errors = errors_in(attempt)
+    misshapen = _with_other_form(attempt)
     if len(errors) == len(wrong):
         what = "fails"
-    elif len(_without_right_form(attempt)) == len(wrong):
-        what = "gives a result of the wrong shape or with other keys"
-    elif keys := _wrong_keys(attempt):
-        what = f"gives wrong values under {' and '.join(keys)}"
+    elif len(errors) + len(misshapen) == len(wrong):
+        what = "gives a result of another form"
     else:
         what = "gives wrong values"
-    sentence = f"It {what} on {len(wrong)} of {len(attempt.answers)} cases{_where(attempt)}."
-    return f"{sentence} One error: {errors[0]}." if errors else sentence
+    sentences = [f"It {what} on {len(wrong)} of {len(attempt.answers)} cases{_where(attempt)}."]
+    if len(attempt.key.outputs) > 1:
+        sentences += _outputs_in_words(portions)
+    if misshapen:
+        case = misshapen[len(misshapen) // 2]
+        sentences.append(
+            f"On one, {other_form(attempt.key.expected(case), attempt.answers[case])}."
+        )
+    if errors:
+        sentences.append(f"One error: {errors[0]}.")
+    return " ".join(sentences)
 
 
-def _errors(attempt: Attempt) -> list[str]:
+def errors_in(attempt: Attempt) -> list[str]:
     errors = [attempt.answers[case].error for case in attempt.wrong]
     return [error[:_QUOTED_CHARACTERS] for error in errors if error]
 
 
-def _without_right_form(attempt: Attempt) -> list[TaskCase]:
-    """The cases with an error, or with a result of another shape or other keys."""
-    has_own_comparison = attempt.key.solution.compare is not None
-    if has_own_comparison:  # Then any form may be right.
+def other_form(expected: Answer, actual: Answer) -> str:
+    return f"it gives {form_of(actual)}, and should give {form_of(expected)}"
+
+
+def _with_other_form(attempt: Attempt) -> list[TaskCase]:
+    """The cases with a result of another shape, or with other keys."""
+    if not attempt.key.has_one_right_answer:  # Then any form may be right.
         return []
     answers, expected = attempt.answers, attempt.key.expected
-    return [case for case in attempt.wrong if not answers[case].has_form_of(expected(case))]
+    results = [case for case in attempt.wrong if not answers[case].error]
+    return [
+        case
+        for case in results
+        if form_of(answers[case]) != form_of(expected(case))
+        and not answers[case].has_form_of(expected(case))
+    ]
 
 
-def _wrong_keys(attempt: Attempt) -> list[str]:
-    """The first few keys, quoted, under which a dict of named results is wrong."""
-    keys = []
-    for case in attempt.wrong:
-        wanted = attempt.key.expected(case).value
-        if not isinstance(wanted, dict):
-            continue
-        got = attempt.answers[case].value
-        if not isinstance(got, dict):
-            continue
-        for name in wanted:
-            if not isinstance(name, str) or repr(name) in keys:
-                continue
-            if not agree(Answer.of(wanted[name]), Answer.of(got.get(name))):
-                keys.append(repr(name))
-    return keys[:_MAX_KEYS]
+def _outputs_in_words(portions: Sequence[Portion]) -> list[str]:
+    """A sentence for each output, unless all are wrong."""
+    wrong = {portion.output for portion in portions if portion.wrong}
+    names = dict.fromkeys(portion.output for portion in portions)
+    if len(wrong) == len(names):
+        return []
+    return [f"Its {in_words(name)} is {'wrong' if name in wrong else 'right'}." for name in names]
 
 
 def _where(attempt: Attempt) -> str:

@@ -7,14 +7,16 @@ with the inputs' gradients under "inputs", and the weights that get none under "
 """
 
 from functools import cache
-from math import log, sqrt
 
 import numpy as np
 
 from gnncheck.grading.key.cases import TaskCase
+from gnncheck.grading.key.key import Key
 from gnncheck.grading.running.answers import Answer, agree, distance
 from gnncheck.grading.running.callee import Mode
+from gnncheck.grading.running.sampling import dropout_sites
 from gnncheck.grading.scoring.attempt import Attempt
+from gnncheck.grading.scoring.distributions import distributions_differ
 from gnncheck.grading.scoring.models import judge_cases, same_layer
 from gnncheck.properties.engine.findings import error_of
 from gnncheck.properties.engine.judge import JudgedFinding
@@ -22,7 +24,6 @@ from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.properties.laws.robustness import GRADIENTS, TRAINABLE
 from gnncheck.properties.laws.training import TRAINING
-from gnncheck.reference.graphs.graph import Array
 
 #: The statements of the laws on training. In grading, the first two ask for more than they do in
 #: a check: the work must train as the solution does.
@@ -35,8 +36,6 @@ _UNREGISTERED = (
     "some weights are missing from parameters(), so they cannot learn: "
     "keep layers in nn.ModuleList, and not in a plain list"
 )
-#: The chance that right work is found to have another distribution, on one case.
-_FALSE_ALARMS = 1e-6
 #: Comparing distributions takes many calls, so it is done on at most this many cases.
 _MAX_SAMPLED_CASES = 2
 #: Gradients and batch statistics lose more digits than results do, by up to this factor.
@@ -108,12 +107,25 @@ class TrainingCheck:
             mode = Mode.TRAINING_WITHOUT_DROPOUT
             if not _are_close(self._expected(case, mode), self._ask(case, mode)):
                 return "it computes something else in training mode, dropout aside"
-        if draws_differ(wanted) and self._sampled_cases < _MAX_SAMPLED_CASES:
+        if not draws_differ(wanted) or self._has_the_solutions_dropouts(case):
+            return None
+        if self._sampled_cases < _MAX_SAMPLED_CASES:
             self._sampled_cases += 1
             mode = Mode.TRAINING_OFTEN
             if distributions_differ(self._expected(case, mode), self._ask(case, mode)):
                 return "its dropout has another rate, scale or place than the task asks for"
         return None
+
+    def _has_the_solutions_dropouts(self, case: TaskCase) -> bool:
+        """Whether torch drops the same values at the same rates. Further dropout costs nothing."""
+        wanted = solution_dropouts(self._key, case)
+        if wanted.error or self._is_random_without_dropout(case):
+            return False
+        found = self._attempt.work.examine(case, dropout_sites)
+        if not isinstance(found.value, list):
+            return False
+        sites = [Answer.of(site) for site in found.value]
+        return all(any(_is_same_site(each, site) for site in sites) for each in wanted.value)
 
     def _gradient_fault_on(self, case: TaskCase) -> str | None:
         """The feedback on how the work's gradients differ on this case, or None."""
@@ -159,31 +171,15 @@ def draws_differ(two_draws: Answer) -> bool:
     return not agree(Answer.of(first), Answer.of(second))
 
 
+def _is_same_site(wanted: list[float], site: Answer) -> bool:
+    return site.shapes == [(len(wanted),)] and np.allclose(site.numbers, wanted, ROUGHLY.rounding)
+
+
 def _are_close(expected: Answer, actual: Answer) -> bool:
     return distance(expected, actual) <= _LOOSER
 
 
-def distributions_differ(expected: Answer, actual: Answer) -> bool:
-    """Whether two answers of many draws come from different distributions.
-
-    Each output number gets a two-sample Kolmogorov-Smirnov test, with a bound that holds for any
-    distribution.
-    """
-    if expected.error:
-        return False
-    if not actual.has_form_of(expected):
-        return True
-    [first], [second] = expected.arrays, actual.arrays  # [draws, numbers]
-    draws, numbers = first.shape
-    slack = ROUGHLY.rounding * np.abs(first).max(axis=0, initial=ROUGHLY.least_scale)
-
-    def excess(low: Array, high: Array) -> float:
-        """The furthest that the empirical CDF of ``low`` rises above that of ``high``."""
-        share_of_low = (low[:, None] <= low).mean(axis=0)  # [draws, numbers]
-        share_of_high = (high[:, None] <= low + slack).mean(axis=0)
-        return float((share_of_low - share_of_high).max())
-
-    # By chance, one number's CDFs are further apart than d with probability 2 exp(-draws * d^2).
-    # This d makes the sum of that over all the numbers equal to _FALSE_ALARMS.
-    bound = sqrt(log(2 * numbers / _FALSE_ALARMS) / draws)
-    return max(excess(first, second), excess(second, first)) > bound
+def solution_dropouts(key: Key, case: TaskCase) -> Answer:
+    """The rate of each of the solution's dropouts, and what it is given."""
+    name = f"dropouts of case {key.cases.each_choice.index(case)}"
+    return key.examined(name, case, dropout_sites)

@@ -43,4 +43,4 @@ def test_a_vector_that_is_only_added_may_be_left_out(task):
 )
 def test_a_weight_that_is_only_named_like_a_bias_may_not(task, name, term):
     for mark in task, task.practice:
-        assert mark(without(name, term)).score <= 2
+        assert mark(without(name, term)).score < 5

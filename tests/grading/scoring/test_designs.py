@@ -126,7 +126,8 @@ def test_a_law_about_power_can_mark(set_task):
 def test_listed_laws_replace_the_default_ones(set_task):
     task = set_task(INVARIANT, "laws = ['rotation', 'stateless']")
     result = task(changed(INVARIANT, ".norm(dim=1, keepdim=True)", ".abs().sum(1, keepdim=True)"))
-    assert (result.laws, result.score) == ({"rotation": False, "stateless": True}, 1)
+    assert result.laws == {"rotation": False, "stateless": True}
+    assert result.score in (2.33, 3.66)  # A near miss, with half of the marks for laws.
 
 
 @pytest.mark.parametrize(

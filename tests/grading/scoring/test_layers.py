@@ -49,7 +49,12 @@ def sage(tmp_path_factory):
         ("return F", "assert not self.training; return F", "training", "fails in training"),
         (DROPOUT, "out", "training", "dropout is missing"),
         (DROPOUT, "F.dropout(out, 0.1, self.training)", "training", "another rate"),
-        ("mean = ", "x = F.dropout(x, self.p, self.training); mean = ", "training", "place"),
+        (
+            DROPOUT,
+            "self.w(F.dropout(x, self.p, self.training)) + self.v(mean)",
+            "training",
+            "place",
+        ),
         (DROPOUT, f"{DROPOUT} * (1 + self.training)", "training", "something else"),
         (DROPOUT, "F.dropout(out, self.p)", "deterministic", "dropout is left on"),
     ],
@@ -65,11 +70,12 @@ def test_a_fault_of_training_costs_a_quarter(sage, old, new, law, words):
 @pytest.mark.parametrize(
     "dropout",
     [
+        f"F.dropout({DROPOUT}, 0.2, self.training)",
         "F.dropout(out.T.contiguous(), self.p, self.training).T",
         "out * (torch.rand_like(out) > self.p) / (1 - self.p) if self.training else out",
     ],
 )
-def test_dropout_may_draw_other_masks(sage, dropout):
+def test_dropout_may_draw_other_masks_and_more_may_be_added(sage, dropout):
     result = sage(changed(SAGE, DROPOUT, dropout))
     assert (result.score, result.review) == (10, [])
 
@@ -95,7 +101,7 @@ def test_work_that_matches_under_one_choice_is_surely_wrong_under_another(set_ta
     result = set_task(changed(SAGE, DROPOUT, "out * self.p"), "choices.p = [2, 1]")(
         changed(SAGE, DROPOUT, "out")
     )
-    assert (result.score, result.review) == (2, [])
+    assert (result.score, result.review) == (7.33, [])
     assert result.summary.endswith("all with p=2.")
 
 
@@ -159,7 +165,7 @@ def test_deep_layers_are_matched_through_their_concatenations(mpnn, changes):
 
 def test_a_deep_layer_that_differs_is_not_matched(mpnn):
     result = mpnn(changed(MPNN, *REORDERED, "x[s], x[t]", "x[t], x[t]"))
-    assert result.score <= 2
+    assert result.score < 5
     assert result.review == [UNMATCHED]
 
 
@@ -191,6 +197,7 @@ def test_a_printed_example_gives_what_it_says(set_task):
 
 def test_an_example_that_cannot_be_confirmed_is_not_shown(set_task, monkeypatch):
     task = set_task(ATTENTION)
-    assert task(NO_SUM.replace("self.lin", "self.other")).example is None
+    twice_wrong = changed(NO_SUM, "0.2", "0.6")  # No one edit confirms the weights.
+    assert task(twice_wrong.replace("self.lin", "self.other")).example is None
     monkeypatch.setattr(printing, "_loading", lambda module, weights: "pass")
     assert task(NO_SUM).example is None

@@ -69,7 +69,7 @@ def test_each_mistake_is_named_and_costs_its_own_task_alone(grade):
     for row, result in zip(made, results.values(), strict=True):
         assert set(lost(result)) == set(row), row
         for task, name in row.items():
-            named = result[task]["mistakes"]
+            named = [why for why in result[task]["mistakes"] if not why.startswith("line ")]
             assert any(WRONG[name][1] in why for why in named), (name, named)
             assert len(named) == 1 + (name in twofold), (name, named)
             assert not result[task]["review"], name
@@ -104,7 +104,7 @@ def test_work_that_ignores_its_input_earns_nothing_from_the_laws(task, source):
 def test_agreement_carries_most_marks():
     lawful, nearly = (marked("gat", WRONG[name][2]) for name in ("gat_all_edges", "gat_overflow"))
     assert all(lawful.laws.values())
-    assert 0 < lawful.score <= 0.2 * 25 < 0.75 * 25 < nearly.score < 25
+    assert 0 < lawful.score < 0.5 * 25 < 0.75 * 25 < nearly.score < 25
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import pytest
 
 from coursework import changed
 from gnncheck.grading.running.answers import Answer
-from gnncheck.grading.scoring.training import distributions_differ
+from gnncheck.grading.scoring.distributions import distributions_differ
 
 ATTENTION = """
 class f(nn.Module):

@@ -1,0 +1,101 @@
+"""Finds the weights under which a layer that could not be matched comes closest to the solution.
+
+Gradients pair the weights of equal layers only. A layer with one slip is often laid out much as the
+solution is, and its partial credit and feedback need the weights that it was meant to have.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import combinations, islice
+from math import prod
+
+import numpy as np
+
+from gnncheck.grading.key.cases import draw_weight
+from gnncheck.grading.matching.guesses import Layouts, blind_guesses, first_guess
+from gnncheck.grading.matching.references import MOST_NUMBERS
+from gnncheck.grading.matching.student import Values
+
+_MOST_STARTS = 12
+_MOST_CALLS = 48
+#: A smaller gain may be chance, and is no reason to leave the plainer arrangement.
+_LEAST_GAIN = 0.05
+#: So may any gain that ends below this closeness.
+_CONVINCING = 0.75
+
+
+def closest_values(layouts: Layouts, closeness: Callable[[Values], float]) -> Values:
+    """Starts from the best guess, and keeps each small rearrangement that brings it closer."""
+    starts = [filled(guess, layouts) for guess in _guesses(layouts)]
+    scores = [closeness(start) for start in starts]
+    start = starts[int(np.argmax(scores))]
+
+    best, best_score = start, max(scores)
+    for move in islice(_moves(layouts), _MOST_CALLS):
+        if best_score == 1:
+            break
+        values = move(best)
+        score = closeness(values)
+        if score == 1 or score > best_score + _LEAST_GAIN:
+            best, best_score = values, score
+    return best if best_score >= _CONVINCING else start
+
+
+def filled(guess: Values, layouts: Layouts) -> Values:
+    """The guess, and random values for the rest, since zeros there would make it look blank."""
+    rng = np.random.default_rng(0)
+    drawn = {name: draw_weight(rng, layouts.shapes[name]) for name in _matrices(layouts)}
+    return {**drawn, **guess}
+
+
+def _matrices(layouts: Layouts) -> list[str]:
+    """The parameters that are neither biases nor single numbers."""
+    sizes = {name: prod(shape) for name, shape in layouts.shapes.items()}
+    return [
+        name for name in sizes if 1 < sizes[name] <= MOST_NUMBERS and name not in layouts.biases
+    ]
+
+
+def _guesses(layouts: Layouts) -> Iterator[Values]:
+    guess = first_guess(layouts)
+    yield guess
+    own = _matrices(layouts)
+    count = sum(prod(layouts.shapes[name]) for name in own)
+    wanted = sum(
+        weight.size for name, weight in layouts.weights.items() if name not in layouts.weight_biases
+    )
+    is_fused_or_split = count == wanted and not guess.keys() >= set(own)
+    if is_fused_or_split:
+        yield from islice(blind_guesses(layouts), _MOST_STARTS)
+
+
+def _moves(layouts: Layouts) -> Iterator[Callable[[Values], Values]]:
+    """Each transposes a square matrix, or exchanges two parameters of one shape."""
+    shapes = layouts.shapes
+    names = _matrices(layouts)
+    for name in names:
+        if len(shapes[name]) == 2 and len(set(shapes[name])) == 1:
+            yield lambda values, name=name: {**values, name: values[name].T.copy()}  # type: ignore[misc]
+    for first, second in combinations(names, 2):
+        if shapes[first] == shapes[second]:
+            pairs = [(first, second), *_biases_beside(first, second, layouts)]
+            yield lambda values, pairs=pairs: _exchanged(values, pairs)  # type: ignore[misc]
+
+
+def _biases_beside(first: str, second: str, layouts: Layouts) -> Iterator[tuple[str, str]]:
+    """The biases of the two modules that hold these parameters, if each has one alike."""
+
+    def biases_of(parameter: str) -> list[str]:
+        module = parameter.rpartition(".")[0]
+        return [name for name in layouts.biases if module and name.rpartition(".")[0] == module]
+
+    one, other = biases_of(first), biases_of(second)
+    if len(one) == len(other) == 1 and layouts.shapes[one[0]] == layouts.shapes[other[0]]:
+        yield one[0], other[0]
+
+
+def _exchanged(values: Values, pairs: list[tuple[str, str]]) -> Values:
+    exchanged = dict(values)
+    for first, second in pairs:
+        if first in values and second in values:
+            exchanged[first], exchanged[second] = values[second], values[first]
+    return exchanged

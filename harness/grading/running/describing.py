@@ -1,0 +1,137 @@
+"""Reads the equation of a definition where it runs, and lists the steps that it is made of.
+
+A *step* is one ingredient of the equation in words, such as "applies ReLU". Steps that depend only
+on how the code is written, such as whether weights are fused, are left out.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from gnncheck.equations.describing import equation_of
+from gnncheck.equations.tree import terms as t
+from gnncheck.equations.tree.terms import Neighbourhood, Reach, Scope, Term, walk
+from gnncheck.equations.verifying import verified_terms
+from gnncheck.grading.running.arguments import unpack_all
+from gnncheck.grading.running.callee import Subject
+from gnncheck.grading.running.own_code import own_functions
+from gnncheck.inference.binding import bind
+from gnncheck.properties.engine.devices import one_thread, quietly
+
+_NEIGHBOURS = {
+    Reach.NONE: "the node itself",
+    Reach.IN: "the nodes that send to a node",
+    Reach.OUT: "the nodes that a node sends to",
+    Reach.EITHER: "the neighbours in both directions",
+    Reach.GRAPH: "all nodes of a graph",
+    Reach.CALL: "all nodes of the batch",
+}
+_DEGREES = {Reach.IN: "in-degree", Reach.OUT: "out-degree"}
+_POWERS = {
+    1: "multiplies by",
+    -1: "divides by",
+    0.5: "multiplies by the root of",
+    -0.5: "divides by the root of",
+}
+
+
+@dataclass(frozen=True)
+class Describe:
+    """An examination: the equation as `text` and `mathml`, and its `steps`, each with its place.
+
+    `steps` is None if a part of the equation could not be read. If none could, it gives None.
+
+    Attributes:
+        is_directed: whether the direction of an edge matters to the task.
+    """
+
+    is_directed: bool
+
+    def __call__(self, subject: Subject) -> dict[str, Any] | None:
+        example = tuple(unpack_all(subject.question.arguments).values())
+        model = bind(subject.instance, {"example": example})
+        with quietly(0, model.caller.device), one_thread():
+            verified = verified_terms(model)
+        if all(isinstance(each, t.Unread) for each in verified.outputs.values()):
+            return None
+        equation = equation_of(model, use_catalogue=False)
+
+        steps = None
+        if verified.is_all_read:
+            places = _places(subject.definition)
+            steps = []
+            for term in walk(verified.outputs.values()):
+                source = verified.sources.get(term, "").rpartition("/")[2]
+                steps += [[step, places.get(source, "")] for step in self._steps_of(term)]
+        return {"text": str(equation), "mathml": equation._mathml(), "steps": steps}
+
+    def _steps_of(self, term: Term) -> Iterator[str]:
+        if term.is_structure or term.scope is Scope.NOTHING:
+            return
+        match term:
+            case t.Apply() | t.Along() if not term.function.startswith("dropout"):
+                slopes = [f"{each:g}" for each in term.settings if isinstance(each, float)]
+                yield " with ".join([f"applies {term.function}", *slopes[:1]])
+            case t.Aggregate():
+                yield f"takes the {term.kind} over {self._nodes(term.neighbourhood)}"
+            case t.Pool():
+                yield f"takes the {term.kind} over {_NEIGHBOURS[term.reach]}"
+            case t.Softmax():
+                yield from self._softmax(term)
+            case t.Product():
+                yield from self._factors(term)
+            case t.Perceptron():
+                for inner in walk([term.body]):
+                    if isinstance(inner, t.Apply | t.Along):
+                        yield from self._steps_of(inner)
+
+    def _softmax(self, term: t.Softmax) -> Iterator[str]:
+        over = term.neighbourhood
+        if term.over == "i":
+            yield "takes a softmax for each sender, over those it sends to"
+        else:
+            yield f"takes a softmax over {self._nodes(over)}"
+        yield f"has {term.size} attention score{'' if term.size == 1 else 's'} for each edge"
+
+    def _factors(self, term: t.Product) -> Iterator[str]:
+        if abs(term.coefficient) != 1:
+            yield f"multiplies by {abs(term.coefficient):.3g}"
+        for factor, power in zip(term.operands, term.powers, strict=True):
+            if degree := self._degree(factor):
+                verb = _POWERS.get(power, f"multiplies by the power {power:g} of")
+                yield f"{verb} {degree}"
+
+    def _degree(self, factor: Term) -> str | None:
+        """Such as "the sender's degree plus 1", if the factor is a count of neighbours."""
+        parts = walk([factor])
+        counts = [each for each in parts if isinstance(each, t.Aggregate)]
+        if not factor.is_structure or len(counts) != 1:
+            return None
+        reach, counts_itself = counts[0].neighbourhood
+        if reach not in (Reach.IN, Reach.OUT, Reach.EITHER):
+            return None
+        whose = (
+            "the sender's" if isinstance(factor, t.At) and factor.end == "j" else "the receiver's"
+        )
+        degree = _DEGREES.get(reach, "degree") if self.is_directed else "degree"
+        sums = [each for each in parts if isinstance(each, t.Sum)]
+        numbers = [each for added in sums for each in added.operands if isinstance(each, t.Number)]
+        added = round(counts_itself + sum(each.value for each in numbers), 3)
+        return f"{whose} {degree}" + (f" plus {added:g}" if added else "")
+
+    def _nodes(self, neighbourhood: Neighbourhood) -> str:
+        reach, with_itself = neighbourhood
+        if reach not in (Reach.IN, Reach.OUT, Reach.EITHER):
+            return _NEIGHBOURS[reach]
+        nodes = _NEIGHBOURS[reach] if self.is_directed else "the neighbours"
+        return f"{nodes} and the node itself" if with_itself else nodes
+
+
+def _places(definition: Any) -> dict[str, str]:
+    """For each own line as "file:line", its place and its code."""
+    places = {}
+    for own in own_functions(definition):
+        file = own.code.co_filename.rpartition("/")[2]
+        for line, code in enumerate(own.lines, own.code.co_firstlineno):
+            places[f"{file}:{line}"] = f"{own.place(line)}: `{code.strip()}`"
+    return places

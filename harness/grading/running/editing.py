@@ -1,0 +1,208 @@
+"""Runs a student's definition with one small edit at a time, and gives the answers back.
+
+Which answer is right is decided outside, so nothing here learns what the solution gives. Each edit
+is known by its number in the list that ``edits.py`` makes of the definition's own functions.
+"""
+
+import ast
+import json
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import zip_longest
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from gnncheck.grading.running.added_steps import PREFIX, STEPS, VARIABLE
+from gnncheck.grading.running.answers import Answer
+from gnncheck.grading.running.callee import Subject
+from gnncheck.grading.running.edits import Edit, Editor
+from gnncheck.grading.running.own_code import OwnFunction, definition_in, own_functions
+from gnncheck.reference.graphs.graph import Array
+
+#: The number of the layer that is built with an edited constructor.
+_SPARE_LAYER = 2_000_000
+#: An edit may turn a loop into an endless one. So it may run only this many times as many lines.
+_MOST_GROWTH = 3
+_SPARE_LINES = 200
+#: Processor time after which one request tries no further edit.
+_MOST_SECONDS = 1.0
+_MOST_CHARACTERS = 1_000_000
+_MOST_LINES = 150
+
+
+class _Change(NamedTuple):
+    """An edit of one function. ``row`` is its line in that function's text, counted from 0."""
+
+    own: OwnFunction
+    edit: Edit
+    row: int
+
+    @property
+    def line(self) -> int:
+        """In the student's file. The text has one line before the function's own."""
+        return self.own.code.co_firstlineno + self.row - 1
+
+
+class _TooLong(BaseException):
+    """Passes through the student's ``except Exception``."""
+
+
+@dataclass(frozen=True)
+class AnswersUnderEdits:
+    """An examination: the `answers` that these edits give, each as its number and JSON.
+
+    An edit that ends in an error is left out. It also gives the `count` of all edits, and whether
+    it `finished` in time.
+
+    Attributes:
+        weights: the values of the layer's parameters, for one that must be built again.
+    """
+
+    numbers: Sequence[int]
+    weights: Mapping[str, Array] = field(default_factory=dict)
+
+    def __call__(self, subject: Subject) -> dict[str, Any]:
+        deadline = time.process_time() + _MOST_SECONDS
+        changes = _changes_of(subject.definition)
+        files = {change.own.code.co_filename for change in changes}
+        with _counting_lines(files, limit=sys.maxsize) as visited:
+            unedited = self._answer(subject, builds=True)
+        limit = _MOST_GROWTH * len(visited) + _SPARE_LINES
+        reached = set(visited)
+
+        answers = []
+        room = _MOST_CHARACTERS
+        for number in self.numbers:
+            if number >= len(changes) or time.process_time() > deadline:
+                return {"answers": answers, "count": len(changes), "finished": False}
+            change = changes[number]
+            answer = unedited
+            if _is_reached(change, reached):
+                with _edited(change) as is_valid, _counting_lines(files, limit):
+                    builds = change.own.code.co_name == "__init__"
+                    answer = self._answer(subject, builds) if is_valid else Answer(error="invalid")
+            text = json.dumps(answer.to_json())
+            if not answer.error and len(text) <= room:
+                room -= len(text)
+                answers.append([number, text])
+        return {"answers": answers, "count": len(changes), "finished": True}
+
+    def _answer(self, subject: Subject, builds: bool) -> Answer:
+        callee, (layer, arguments, mode) = subject.callee, subject.question
+        if builds and subject.instance is not subject.definition:
+            try:
+                callee.build_again(layer, _SPARE_LAYER, perturbation_seed=0)
+                callee.assign(_SPARE_LAYER, self.weights)
+            except (Exception, _TooLong):
+                return Answer(error="it could not be built")
+            layer = _SPARE_LAYER
+        return callee.call(layer, arguments, mode)
+
+
+@dataclass(frozen=True)
+class EditInWords:
+    """An examination: the `place` of an edit, and the code there `before` and `after` it."""
+
+    number: int
+
+    def __call__(self, subject: Subject) -> dict[str, str]:
+        change = _changes_of(subject.definition)[self.number]
+        text, (start, end, new) = change.own.text.encode(), change.edit
+        head = text[text.rfind(b"\n", 0, start) + 1 : start].decode()
+        tail = text[end:].decode().partition("\n")[0].partition("  #")[0]
+        before = _on_one_line(head + text[start:end].decode() + tail)
+        after = _on_one_line(head + new.replace(PREFIX, "") + tail)
+        return {"place": change.own.place(change.line), "before": before, "after": after}
+
+
+def _on_one_line(code: str) -> str:
+    """Statements are parted by semicolons, and the lines of one statement are joined."""
+    joined, depth = "", 0
+    for line in filter(None, map(str.strip, code.splitlines())):
+        if line.startswith("#"):
+            continue
+        joined += ("" if not joined else " " if depth else "; ") + line
+        depth += sum(map(line.count, "([{")) - sum(map(line.count, ")]}"))
+    return joined
+
+
+def _changes_of(definition: Any) -> list[_Change]:
+    """The edits of all own functions. Those of the likelier kinds come first."""
+    functions = [own for own in own_functions(definition) if len(own.lines) <= _MOST_LINES]
+    kinds = zip_longest(*map(_changes_by_kind, functions), fillvalue=())
+    return [change for kind in kinds for of_one_function in kind for change in of_one_function]
+
+
+@lru_cache(maxsize=64)
+def _changes_by_kind(own: OwnFunction) -> list[Sequence[_Change]]:
+    text = own.text.encode()
+    editor = Editor(text, definition_in(ast.parse(text), own))
+    kinds: list[Sequence[_Change]] = []
+    for edits in editor.by_likelihood():
+        real = [each for each in dict.fromkeys(edits) if each.applied_to(text) != text]
+        kinds.append([_Change(own, each, text.count(b"\n", 0, each.start)) for each in real])
+    return kinds
+
+
+def _is_reached(change: _Change, reached: set[tuple[str, int]]) -> bool:
+    return (change.own.code.co_filename, change.line) in reached
+
+
+@contextmanager
+def _edited(change: _Change) -> Iterator[bool]:
+    """Inside, the function has the edited code, unless that does not compile."""
+    function, original = change.own.function, change.own.code
+    try:
+        function.__code__ = _compiled(change)
+    except (SyntaxError, ValueError, StopIteration):
+        yield False
+        return
+    function.__globals__[VARIABLE] = STEPS
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield True
+    finally:
+        function.__code__ = original
+        del function.__globals__[VARIABLE]
+
+
+def _compiled(change: _Change) -> CodeType:
+    original = change.own.code
+    text = change.edit.applied_to(change.own.text.encode())
+    with warnings.catch_warnings(action="ignore"):
+        module = compile(text, original.co_filename, "exec", dont_inherit=True)
+    return next(code for code in _codes_in(module) if code.co_name == original.co_name)
+
+
+def _codes_in(code: CodeType) -> Iterator[CodeType]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from _codes_in(constant)
+
+
+@contextmanager
+def _counting_lines(files: set[str], limit: int) -> Iterator[list[tuple[str, int]]]:
+    """Gives the file and line of each step that runs in these files, and stops at the limit."""
+    visited: list[tuple[str, int]] = []
+
+    def trace(frame: FrameType, event: str, _: Any) -> Callable[..., Any] | None:
+        file = frame.f_code.co_filename
+        if file not in files:
+            return None
+        visited.append((file, frame.f_lineno))
+        if len(visited) > limit:
+            raise _TooLong
+        return trace
+
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        yield visited
+    finally:
+        sys.settrace(before)

@@ -1,0 +1,120 @@
+"""Finds the code that a student wrote for a definition: its *own* functions, and no library's.
+
+It follows the names that the definition uses, so it works in a sandbox and in a notebook alike.
+"""
+
+import ast
+import inspect
+import linecache
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+from gnncheck.grading.code_digests import function_digests
+from gnncheck.grading.running.callee import Subject
+from gnncheck.installed import INSTALLED
+
+_MOST_FUNCTIONS = 60
+_OUR_FOLDER = str(Path(__file__).parents[2])
+
+
+class OwnFunction(NamedTuple):
+    """A function or a method, with the lines that define it."""
+
+    function: FunctionType
+    lines: tuple[str, ...]
+
+    @property
+    def code(self) -> CodeType:
+        return self.function.__code__
+
+    @property
+    def text(self) -> str:
+        """Code that defines it, with one line before its own. That line encloses a method."""
+        if not self.lines[0][0].isspace():
+            return "".join(["\n", *self.lines])
+        # It must find the same variables outside itself, such as the class behind super().
+        return "".join([f"def enclosing({', '.join(self.code.co_freevars)}):\n", *self.lines])
+
+    def place(self, line: int) -> str:
+        """A line of its file, in words. A notebook's lines are counted within the function."""
+        if self.code.co_filename.endswith(".py"):
+            return f"line {line}"
+        return f"line {line - self.code.co_firstlineno + 1} of {self.code.co_qualname}"
+
+
+def own_functions(definition: Any) -> list[OwnFunction]:
+    """The definition's functions, and all of the student's that they name, in a fixed order."""
+    found: dict[CodeType, OwnFunction] = {}
+    waiting, seen = [definition], {id(definition)}
+    while waiting and len(found) < _MOST_FUNCTIONS:
+        for function in _functions_of(waiting.pop(0)):
+            lines = _lines_of(function.__code__, function.__code__.co_filename)
+            if not lines:
+                continue
+            found.setdefault(function.__code__, OwnFunction(function, lines))
+            for name in _names_in(function.__code__):
+                used = function.__globals__.get(name)
+                if id(used) not in seen:
+                    seen.add(id(used))
+                    waiting.append(used)
+    return list(found.values())
+
+
+def written_code(subject: Subject) -> dict[str, Any]:
+    """An examination: the `text` of the own functions, and their `digests`."""
+    functions = own_functions(subject.definition)
+    functions.sort(key=lambda each: (each.code.co_filename, each.code.co_firstlineno))
+    parts, last_heading = [], ""
+    digests: set[str] = set()
+    for each in functions:
+        heading = _class_heading(each)
+        parts.append("".join([heading if heading != last_heading else "", *each.lines]))
+        last_heading = heading
+        digests |= function_digests([definition_in(ast.parse(each.text), each)])
+    return {"text": "\n".join(parts), "digests": sorted(digests)}
+
+
+def definition_in(tree: ast.Module, own: OwnFunction) -> ast.FunctionDef:
+    """The function itself, in the tree of its ``text``."""
+    functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+    return next(node for node in functions if node.name == own.code.co_name)
+
+
+def _class_heading(own: OwnFunction) -> str:
+    """The line that opens a method's class, or "" for a function."""
+    if not own.lines[0][0].isspace():
+        return ""
+    earlier = linecache.getlines(own.code.co_filename)[: own.code.co_firstlineno]
+    return next((line for line in reversed(earlier) if line.startswith("class ")), "")
+
+
+def _functions_of(value: Any) -> Iterator[FunctionType]:
+    """A function itself, or a class's methods with those that it inherits."""
+    members = [value]
+    if isinstance(value, type):
+        classes = [each for each in value.__mro__ if not each.__module__.startswith("torch")]
+        members = [member for each in classes for member in vars(each).values()]
+    for member in members:
+        if isinstance(member, FunctionType | staticmethod | classmethod):
+            function = inspect.unwrap(member)
+            if isinstance(function, FunctionType):
+                yield function
+
+
+@lru_cache(maxsize=256)
+def _lines_of(code: CodeType, file: str) -> tuple[str, ...]:
+    """The lines of an own function. There are none for a library's, or if the source is lost."""
+    if file.startswith((*INSTALLED, _OUR_FOLDER)) or code.co_name == "<lambda>":
+        return ()
+    lines = linecache.getlines(file)[code.co_firstlineno - 1 :]
+    return tuple(inspect.getblock(lines)) if lines and lines[0].strip() else ()
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)

@@ -1,0 +1,42 @@
+"""A digest of how a student's work behaves, by which a teacher reviews like answers together."""
+
+import hashlib
+
+import numpy as np
+
+from gnncheck.grading.records.marks import Mark
+from gnncheck.grading.running.answers import Answer
+from gnncheck.grading.scoring.attempt import Attempt
+from gnncheck.grading.scoring.credit import telling_cases
+
+#: The values of so many wrong answers count. With more, rounding would split groups more often.
+_ANSWERS_SUMMED = 4
+
+
+def behaviour(attempt: Attempt, mark: Mark) -> str:
+    """Equal for work that has the same mark and flags, and is wrong alike on the same cases."""
+    key = attempt.key
+    wrong = attempt.wrong
+    places = {case: place for place, case in enumerate(attempt.answers)}
+    traits: list[object] = [mark.score, sorted(mark.broken_laws), sorted(mark.review)]
+    traits += [(places[case], _kind_of_error(attempt.answers[case])) for case in wrong]
+    if wrong and key.has_one_right_answer and not attempt.is_random:
+        cases = telling_cases(wrong) or wrong
+        stride = max(len(cases) // _ANSWERS_SUMMED, 1)
+        traits += [_summary(attempt.answers[case]) for case in cases[::stride][:_ANSWERS_SUMMED]]
+    else:  # No line of the work is quoted in these.
+        traits += [mark.mistakes, "" if attempt.answers else mark.summary]
+    return hashlib.sha256(repr(traits).encode()).hexdigest()[:16]
+
+
+def _kind_of_error(answer: Answer) -> str:
+    return (answer.error or "").partition(":")[0]
+
+
+def _summary(answer: Answer) -> object:
+    """Its shapes and words, and a few digits of its numbers."""
+    numbers = np.nan_to_num(answer.numbers, posinf=0, neginf=0)
+    # The factors differ, so that the order counts. They are positive, so that nothing cancels.
+    factors = 2 + np.cos(np.arange(len(numbers)))
+    sums = [factors @ numbers.clip(min=0), factors @ numbers.clip(max=0)]
+    return answer.shapes, answer.words, [f"{round(each, 4) + 0.0:.3g}" for each in sums]

@@ -1,0 +1,129 @@
+"""Compares the distribution of a random result with the solution's.
+
+A *draw* is the result of one call. Each number that is kept of the draws gets a two-sample
+Kolmogorov-Smirnov test, with a bound that holds for any distribution.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from math import log, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from gnncheck.grading.key.cases import TaskCase
+from gnncheck.grading.key.key import Key
+from gnncheck.grading.key.structures import LARGE_FEATURES, LARGE_GRAPHS, LONG, ODD_FEATURES
+from gnncheck.grading.key.work import Work
+from gnncheck.grading.running.answers import Answer
+from gnncheck.grading.running.sampling import DRAWS, STATISTICS, UNORDERED, Draws
+from gnncheck.properties.engine.tolerance import ROUGHLY
+from gnncheck.reference.graphs.graph import Array
+
+#: The chance that right work is found to have another distribution.
+FALSE_ALARMS = 1e-6
+#: A random task is sampled on this many cases, or on one for each choice if those are more.
+_SAMPLED_CASES = 3
+_EXTREME_GROUPS = (LARGE_FEATURES, LARGE_GRAPHS, LONG, ODD_FEATURES)
+
+
+class OtherDistribution(NamedTuple):
+    """How the work's draws differ from the solution's on a case.
+
+    Attributes:
+        is_near: it is random, and its draws have the solution's sizes.
+        only_in_order: it differs only in where each number stands.
+    """
+
+    case: TaskCase
+    message: str
+    is_near: bool = False
+    only_in_order: bool = False
+
+
+def differing_columns(first: Array, second: Array, false_alarms: float = FALSE_ALARMS) -> list[int]:
+    """Of two arrays ``[draws, numbers]``, the columns whose distributions differ."""
+    draws, numbers = first.shape
+    slacks = ROUGHLY.rounding * np.abs(first).max(axis=0, initial=ROUGHLY.least_scale)
+    first, second = np.sort(first, axis=0), np.sort(second, axis=0)
+
+    def excess(low: Array, high: Array, slack: float) -> float:
+        """The furthest that the empirical CDF of ``low`` rises above that of ``high``."""
+        ahead = np.searchsorted(low, low, "right") - np.searchsorted(high, low + slack, "right")
+        return float(ahead.max() / draws)
+
+    # By chance, one column's CDFs are further apart than d with probability 2 exp(-draws * d^2).
+    # This d makes the sum of that over all the columns equal to `false_alarms`.
+    bound = sqrt(log(2 * max(numbers, 1) / false_alarms) / draws)
+    columns = enumerate(zip(first.T, second.T, slacks, strict=True))
+    return [
+        column
+        for column, (one, other, slack) in columns
+        if max(excess(one, other, slack), excess(other, one, slack)) > bound
+    ]
+
+
+def distributions_differ(expected: Answer, actual: Answer) -> bool:
+    """Whether two answers of many draws come from different distributions."""
+    if expected.error:
+        return False
+    if not actual.has_form_of(expected):
+        return True
+    return bool(differing_columns(expected.arrays[0], actual.arrays[0]))
+
+
+def other_distributions(key: Key, work: Work, only: Sequence[TaskCase]) -> list[OtherDistribution]:
+    """Each sampled case on which the work's draws differ, among the cases in ``only``."""
+    cases = sampled_cases(key)
+    found = []
+    for case in cases:
+        if case not in only:
+            continue
+        wanted = solution_draws(key, case)
+        actual = work.examine(case, Draws(seed=2))
+        if wanted.error:  # The assignment's check reports it, since the solution then loses marks.
+            found.append(OtherDistribution(case, f"the solution fails in a draw: {wanted.error}"))
+        elif not actual.has_form_of(wanted):
+            found.append(OtherDistribution(case, f"it fails in some draws: {actual.error}"))
+        elif other := _compared(case, wanted.arrays[0], actual.arrays[0], len(cases)):
+            found.append(other)
+    return found
+
+
+def _compared(case: TaskCase, wanted: Array, got: Array, cases: int) -> OtherDistribution | None:
+    columns = differing_columns(wanted, got, FALSE_ALARMS / cases)
+    if not columns:
+        return None
+    if (got == got[0]).all():
+        return OtherDistribution(case, f"it is not random: {DRAWS} calls gave the same result")
+
+    means = {each: (wanted[:, each].mean(), got[:, each].mean()) for each in columns}
+    differences: dict[str, str] = {}
+    for column, (expected, actual) in means.items():
+        name = STATISTICS[column]
+        is_readable = STATISTICS.count(name) == 1
+        figures = f" ({actual:.3g} on average, where {expected:.3g} is expected)"
+        differences.setdefault(name, name + figures if is_readable else name)
+    listed = ", and in ".join(list(differences.values())[:3])
+    message = f"its results have another distribution: over {DRAWS} calls, it differs in {listed}"
+    return OtherDistribution(
+        case, message, is_near=0 not in columns, only_in_order=min(columns) >= len(UNORDERED)
+    )
+
+
+def sampled_cases(key: Key) -> list[TaskCase]:
+    """For each choice, cases that are spread over the sizes, without the smallest and largest."""
+    by_choice = defaultdict(list)
+    for case in sorted(key.cases.all, key=lambda case: case.size):
+        by_choice[key.cases.choice_of(case)].append(case)
+    count = max(_SAMPLED_CASES // len(by_choice), 1)
+    sampled = []
+    for cases in by_choice.values():
+        ordinary = [case for case in cases if case.group not in _EXTREME_GROUPS] or cases
+        sampled += [ordinary[len(ordinary) * (step + 1) // (count + 1)] for step in range(count)]
+    return list(dict.fromkeys(sampled))
+
+
+def solution_draws(key: Key, case: TaskCase) -> Answer:
+    name = f"draws of case {key.cases.all.index(case)}"
+    return key.examined(name, case, Draws(seed=1))

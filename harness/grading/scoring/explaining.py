@@ -1,0 +1,195 @@
+"""Names the mistake in wrong work, where the teacher has listed none that fits.
+
+It runs once the mark is decided, and never changes a score. Three things are looked for:
+
+- A *repair*: one small edit of the code that makes it right.
+- A *relation* between its answers and the solution's, such as a constant factor.
+- The *steps* of its equation that the solution's lacks, and those that it lacks itself.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import NamedTuple
+
+from gnncheck.grading.key.cases import TaskCase
+from gnncheck.grading.key.key import Key
+from gnncheck.grading.key.outputs import in_words
+from gnncheck.grading.matching.matcher import Fit
+from gnncheck.grading.records.marks import Mark, WorkEquation
+from gnncheck.grading.running.answers import Answer
+from gnncheck.grading.running.callee import Mode
+from gnncheck.grading.running.describing import Describe
+from gnncheck.grading.scoring import doubts
+from gnncheck.grading.scoring.attempt import Attempt
+from gnncheck.grading.scoring.credit import pairs_of, portions_of, telling_cases
+from gnncheck.grading.scoring.examples import failing_example
+from gnncheck.grading.scoring.relations import relation
+from gnncheck.grading.scoring.repairs import find_repair
+from gnncheck.sandbox.channel import message_text
+from gnncheck.sandbox.errors import Stopped
+from gnncheck.text import printable
+
+#: Equations that differ in more steps than this are unlike, and no one step is to blame.
+_MOST_STEPS = 4
+_MOST_CHARACTERS = 20_000
+
+
+class Description(NamedTuple):
+    """An equation. ``steps`` has each step with its place, or is None if a part was not read."""
+
+    equation: WorkEquation | None = None
+    steps: list[tuple[str, str]] | None = None
+
+    @classmethod
+    def of(cls, answer: Answer) -> "Description":
+        found = answer.value
+        if found is None:
+            return cls()
+        text = "\n".join(map(printable, found["text"][:_MOST_CHARACTERS].splitlines()))
+        equation = WorkEquation(text, str(found["mathml"]))
+        if found["steps"] is None:
+            return cls(equation)
+        return cls(equation, [tuple(map(message_text, each)) for each in found["steps"]])  # type: ignore[misc]
+
+
+def explain(attempt: Attempt, mark: Mark) -> None:
+    """Add the likely mistakes, the equations and a failing input to the feedback."""
+    key = attempt.key
+    # A draw from another distribution is no failing input, since the key accepts each alone.
+    wrong = [case for case in attempt.wrong if not key.accepts(case, attempt.answers[case])]
+    can_be_asked_again = attempt.repeats or attempt.leaves_dropout_on
+    if not wrong or not can_be_asked_again:
+        return
+
+    with _harmlessly():
+        for variant, weights in attempt.work.weights.items():  # A further solution set others.
+            attempt.work.callee.assign(variant, weights)
+    if attempt.repeats:
+        with _harmlessly():
+            mark.example = failing_example(attempt, wrong) or mark.example
+    if attempt.makes_known_mistake:
+        return
+
+    case = _described_case(attempt)
+    own = Description()
+    with _harmlessly():
+        own = Description.of(attempt.work.examine(case, _examination(key)))
+        mark.equation = own.equation
+        if key.task.show_equation:
+            mark.solution_equation = solution_description(key, case).equation
+    is_repaired = False
+    with _harmlessly():
+        is_repaired = _add_repair(attempt, mark)
+    with _harmlessly():
+        mark.mistakes += _relations(attempt)
+    if not is_repaired and own.steps is not None:
+        with _harmlessly():
+            _add_other_steps(own.steps, solution_description(key, case).steps, mark)
+
+
+@contextmanager
+def _harmlessly() -> Iterator[None]:
+    """The work may be stopped, or send back anything. The feedback then says less."""
+    try:
+        yield
+    except (Stopped, TypeError, ValueError, LookupError, AttributeError, ArithmeticError):
+        return
+
+
+def _relations(attempt: Attempt) -> list[str]:
+    if not attempt.key.has_one_right_answer or attempt.key.task.is_partition:
+        return []
+    wrong: dict[int | str | None, list[TaskCase]] = {}
+    for portion in portions_of(attempt):
+        wrong.setdefault(portion.output, []).extend(portion.wrong)
+    messages = []
+    for output, cases in wrong.items():
+        results = [case for case in telling_cases(cases) if attempt.answers[case].is_sound]
+        if found := relation(pairs_of(attempt, output, results)):
+            is_sometimes_right = len(cases) < len(attempt.answers) / 2
+            where = "where it is wrong, " if is_sometimes_right else ""
+            messages.append(f"{where}its {in_words(output)} {found}")
+    return messages
+
+
+def _add_repair(attempt: Attempt, mark: Mark) -> bool:
+    """Returns whether one edit makes the work right on every case."""
+    if attempt.key.task.random:  # An edit's distribution would have to be compared too.
+        return False
+    repair = find_repair(attempt)
+    # Under `compare`, an edit may pass most cases by luck.
+    if repair is None or not (repair.is_whole or attempt.key.has_one_right_answer):
+        return False
+    mark.mistakes.append(repair.message)
+    if repair.is_whole and not attempt.is_matched and not _transforms_its_weights(attempt):
+        _drop_doubt_of_layout(mark)
+        attempt.fits = [Fit.SOLUTION] * len(attempt.fits)  # The repair confirms its weights.
+        if mark.example is None and attempt.repeats:
+            mark.example = failing_example(attempt, attempt.wrong)
+    return repair.is_whole
+
+
+def _transforms_its_weights(attempt: Attempt) -> bool:
+    """Then it may be right in other variables, and the repair only changes them back."""
+    probe = attempt.key.cases.probes[0]
+    return attempt.work.ask(probe, Mode.TRANSFORMS_WEIGHTS).plain is not False
+
+
+def _drop_doubt_of_layout(mark: Mark) -> None:
+    mark.review = [doubt for doubt in mark.review if doubt != doubts.UNMATCHED]
+
+
+def _add_other_steps(
+    own: list[tuple[str, str]], wanted: list[tuple[str, str]] | None, mark: Mark
+) -> None:
+    if wanted is None:
+        return
+    mine, theirs = (Counter(step for step, _ in steps) for steps in (own, wanted))
+    differing = [step for step in mine | theirs if mine[step] != theirs[step]]
+    if not differing:
+        return
+    _drop_doubt_of_layout(mark)
+    if len(differing) > _MOST_STEPS:
+        return
+    for step in differing:
+        places = dict.fromkeys(place for each, place in own if each == step and place)
+        where = f" ({'; '.join(list(places)[:2])})" if places else ""
+        if not theirs[step]:
+            mark.mistakes.append(f"yours {step}{where}, and the solution does not")
+        elif not mine[step]:
+            mark.mistakes.append(f"the solution {step}, and yours does not")
+        else:
+            counts = f"{_times(mine[step])}{where}, and the solution {_times(theirs[step])}"
+            mark.mistakes.append(f"yours {step} {counts}")
+
+
+def _times(count: int) -> str:
+    return {1: "once", 2: "twice"}.get(count, f"{count} times")
+
+
+def _described_case(attempt: Attempt) -> TaskCase:
+    """An ordinary case, with the choice on which the work is most often wrong."""
+    cases = attempt.key.cases
+    lost = Counter(map(cases.choice_of, attempt.wrong))
+    return max(cases.each_choice, key=lambda case: lost[cases.choice_of(case)])
+
+
+def _examination(key: Key) -> Describe:
+    # Only an edge list says which way an edge runs. In a matrix, that is a convention.
+    is_directed = key.task.directed or bool(key.task.domain.get("directed"))
+    return Describe(is_directed and key.signature.takes("edge_index"))
+
+
+def solution_description(key: Key, case: TaskCase) -> Description:
+    """It is a fact, and so in the practice file, only if the teacher shows the equation."""
+    if key.task.show_equation:
+        name = f"equation of case {key.cases.each_choice.index(case)}"
+        return Description.of(key.examined(name, case, _examination(key)))
+    return _hidden_description(key, case)
+
+
+@lru_cache(maxsize=32)
+def _hidden_description(key: Key, case: TaskCase) -> Description:
+    return Description.of(key.expected.examine(case, _examination(key)))

@@ -1,0 +1,97 @@
+"""Checks how a student's work gets its answers: what code it runs, and whether it was written.
+
+A *ready-made* layer is one from a library. A *share* is a set of cases with the same kind of input
+and the same choices.
+"""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from gnncheck.grading.key.cases import TaskCase
+from gnncheck.grading.key.key import Key
+from gnncheck.grading.records.marks import Mark
+from gnncheck.grading.running.callee import Callee, Mode, Question
+from gnncheck.grading.running.own_code import written_code
+from gnncheck.grading.running.requirements import RunsCode
+from gnncheck.grading.scoring import doubts
+from gnncheck.grading.scoring.attempt import Attempt
+
+_MOST_CHARACTERS = 20_000
+
+
+class WrittenCode(NamedTuple):
+    """The functions that the student wrote for a task, and a digest of each."""
+
+    text: str = ""
+    digests: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, callee: Callee) -> "WrittenCode":
+        match callee.examine(Question(0, {}, Mode.EVAL), written_code).value:
+            case {"text": str(text), "digests": list(digests)}:
+                return cls(text[:_MOST_CHARACTERS], frozenset(map(str, digests)))
+        return cls()
+
+    def is_handed_out(self, key: Key) -> bool:
+        return bool(self.digests) and self.digests <= set(key.task.handed_out)
+
+
+def allows_method(attempt: Attempt, mark: Mark) -> bool:
+    """Whether the task allows how the work is done. If not, the mark says why."""
+    forbidden, ready_made = _libraries_run(attempt)
+    if forbidden:
+        mark.summary = f"No marks: it runs {forbidden!r}, which this task forbids."
+        mark.review.append(doubts.NOT_ITS_OWN)
+        return False
+    if missing := _missing_requirement(attempt):
+        mark.summary = f"No marks: {missing}."
+        if not attempt.wrong:
+            mark.review.append(doubts.OTHER_METHOD)
+        return False
+    if ready_made and _solution_is_written_out(attempt.key):
+        mark.review.append(f"A library's layer does the work: {ready_made!r}. {doubts.LOOK}")
+    return True
+
+
+def _watched_cases(attempt: Attempt) -> list[TaskCase]:
+    """Watched calls are slow, so these are an ordinary case and the middle one of each share."""
+    shares: dict[tuple[str, str], list[TaskCase]] = defaultdict(list)
+    for case in attempt.answers:
+        shares[case.share].append(case)
+    middles = [share[len(share) // 2] for share in shares.values()]
+    return [attempt.key.cases.each_choice[0], *middles]
+
+
+def _missing_requirement(attempt: Attempt) -> str | None:
+    """Why the work does not meet the task's `require`, if it does not."""
+    if all(answer.error for answer in attempt.answers.values()):
+        return None  # It may not have got that far, and the error says more.
+    for pattern in attempt.key.task.require:
+        seen = (attempt.work.examine(case, RunsCode(pattern)) for case in _watched_cases(attempt))
+        first_telling = next((each for each in seen if each.plain is not False), None)
+        if first_telling is None:
+            return f"it does not run {pattern!r}, which this task requires"
+        if first_telling.error:
+            return f"`require` cannot watch {pattern!r}: {first_telling.error}"
+    return None
+
+
+def _libraries_run(attempt: Attempt) -> tuple[str, str]:
+    """The forbidden code that the work runs, and the ready-made layers, each as a list in words."""
+    cases = _watched_cases(attempt)
+    if not attempt.key.task.forbid:
+        cases = cases[:1]
+    forbidden: set[str] = set()
+    ready_made: set[str] = set()
+    for answer in attempt.work.ask_each(cases, Mode.LIBRARIES):
+        if not answer.error:
+            seen = answer.value
+            forbidden.update(seen["forbidden"])
+            ready_made.update(seen["ready_made"])
+    return ", ".join(sorted(forbidden)), ", ".join(sorted(ready_made))
+
+
+def _solution_is_written_out(key: Key) -> bool:
+    """Whether the solution is known to run no ready-made layer itself."""
+    seen = key.expected(key.cases.each_choice[0], Mode.LIBRARIES)
+    return not seen.error and not seen.value["ready_made"]

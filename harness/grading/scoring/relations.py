@@ -1,0 +1,141 @@
+"""Finds a simple relation between a student's wrong answers and the solution's, such as a factor.
+
+A relation counts only if it holds on every pair of answers, so what is said of it is true. Each
+function here takes such pairs as arrays, with the solution's first.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from gnncheck.grading.running.answers import Answer
+from gnncheck.properties.engine.tolerance import ROUGHLY
+from gnncheck.reference.graphs.graph import Array
+
+Pairs = Sequence[tuple[Array, Array]]
+
+#: A relation on fewer distinct numbers than this may hold by chance.
+_TELLING_NUMBERS = 4
+
+
+def _log_softmax(values: Array, axis: int = -1) -> Array:
+    shifted = values - values.max(axis, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)))
+
+
+#: Steps that are often left out at the end, or added there.
+_LAST_STEPS: dict[str, Callable[[Array], Array]] = {
+    "a ReLU": lambda values: np.maximum(values, 0),
+    "a log-softmax": _log_softmax,
+    "a logarithm": np.log,
+    "a softmax": lambda values: np.exp(_log_softmax(values)),
+    "a sigmoid": lambda values: 1 / (1 + np.exp(-values)),
+    "a tanh": np.tanh,
+    "an ELU": lambda values: np.where(values > 0, values, np.expm1(values)),
+    "a square root": np.sqrt,
+    "an absolute value": np.abs,
+    "a division by its sum": lambda values: values / values.sum(),
+    "a division of each row by its sum": lambda values: values / values.sum(-1, keepdims=True),
+    "a scaling of each row to length 1": lambda values: (
+        values / np.linalg.norm(values, axis=-1, keepdims=True).clip(1e-12)
+    ),
+}
+
+
+def relation(answers: Sequence[tuple[Answer, Answer]]) -> str | None:
+    """How the work's answers follow from the solution's, as a phrase such as "is transposed"."""
+    if not answers or not all(map(_is_one_array, (each for pair in answers for each in pair))):
+        return None
+    pairs = [(_array(expected), _array(actual)) for expected, actual in answers]
+    for side in zip(*pairs, strict=True):
+        if len(np.unique(np.concatenate([each.ravel() for each in side]))) < _TELLING_NUMBERS:
+            return None
+
+    tests = [_other_shape]
+    if all(wanted.shape == got.shape for wanted, got in pairs):
+        tests += [_factor, _offset, _last_step, _diagonal, _scaled_rows]
+    with np.errstate(all="ignore"):
+        return next(filter(None, (test(pairs) for test in tests)), None)
+
+
+def _is_one_array(answer: Answer) -> bool:
+    return answer.is_sound and len(answer.arrays) == 1 and answer.numbers.size > 0
+
+
+def _array(answer: Answer) -> Array:
+    return answer.arrays[0].astype(float)
+
+
+def _holds(pairs: Pairs, from_expected: Callable[[Array], Array]) -> bool:
+    return all(ROUGHLY.agree(got, from_expected(wanted)) for wanted, got in pairs)
+
+
+def _other_shape(pairs: Pairs) -> str | None:
+    wanted, got = max(pairs, key=lambda pair: pair[0].size)
+    if _holds(pairs, np.transpose):
+        return "is transposed"
+    if all(ROUGHLY.agree(first.ravel(), second.ravel()) for first, second in pairs):
+        if wanted.shape == got.shape:
+            return None
+        return f"has the right numbers, in the shape {list(got.shape)} and not {list(wanted.shape)}"
+    return None
+
+
+def _factor(pairs: Pairs) -> str | None:
+    wanted, got = max(pairs, key=lambda pair: np.abs(pair[0]).max())
+    factor = (wanted * got).sum() / np.square(wanted).sum()
+    if _holds(pairs, np.negative):
+        return "has the other sign"
+    if _holds(pairs, lambda values: factor * values):
+        return f"is {factor:.4g} times what it should be"
+    if wanted.ndim and _holds(pairs, lambda values: values * len(values)):
+        return "is too large by a factor of its length, as a sum is where a mean is meant"
+    if wanted.ndim and _holds(pairs, lambda values: values / len(values)):
+        return "is too small by a factor of its length"
+    return None
+
+
+def _offset(pairs: Pairs) -> str | None:
+    wanted, got = min(pairs, key=lambda pair: np.abs(pair[0]).max())
+    offset = (got - wanted).mean()
+    if _holds(pairs, lambda values: values + offset):
+        return f"is too {'large' if offset > 0 else 'small'} by {abs(offset):.4g}"
+    if _holds(pairs, lambda values: 1 - values):
+        return "is 1 minus what it should be"
+    return None
+
+
+def _last_step(pairs: Pairs) -> str | None:
+    pairs = [(np.atleast_1d(wanted), np.atleast_1d(got)) for wanted, got in pairs]
+    turned = [(got, wanted) for wanted, got in pairs]
+    for name, step in _LAST_STEPS.items():
+        if _holds(turned, step):
+            return f"would be right after {name}"
+        if _holds(pairs, step):
+            return f"is what {name} makes of the right one"
+    return None
+
+
+def _diagonal(pairs: Pairs) -> str | None:
+    for wanted, got in pairs:
+        if wanted.ndim != 2 or len(wanted) != wanted.shape[1]:
+            return None
+        off_diagonal = ~np.eye(len(wanted), dtype=bool)
+        if not ROUGHLY.agree(wanted[off_diagonal], got[off_diagonal]):
+            return None
+    return "is wrong only on its diagonal"
+
+
+def _scaled_rows(pairs: Pairs) -> str | None:
+    """Whether each row is a multiple of the right one, as after a wrong normalisation."""
+    has_long_rows = False
+    for wanted, got in pairs:
+        rows = np.atleast_1d(wanted)
+        factors = (rows * got).sum(-1, keepdims=True) / np.square(rows).sum(-1, keepdims=True)
+        if not ROUGHLY.agree(np.atleast_1d(got), np.nan_to_num(factors) * rows):
+            return None
+        has_long_rows |= bool(np.count_nonzero(rows, axis=-1).max() > 2)
+    if not has_long_rows:
+        return None
+    where = " in each row" if pairs[0][0].ndim > 1 else ""
+    return f"is right but for a factor{where}, as after a wrong or missing normalisation"

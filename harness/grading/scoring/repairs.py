@@ -1,0 +1,97 @@
+"""Finds a *repair*: one small edit of a student's code that puts its wrong answers right.
+
+The edits are made and run beside the student's code, by ``running/editing.py``. Only their answers
+come back, and are judged here as the work's own were.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gnncheck.grading.key.cases import TaskCase
+from gnncheck.grading.running.answers import Answer
+from gnncheck.grading.running.editing import AnswersUnderEdits, EditInWords
+from gnncheck.grading.scoring.attempt import Attempt
+from gnncheck.grading.scoring.credit import telling_cases
+from gnncheck.sandbox.channel import message_text
+
+_EDITS_IN_A_REQUEST = 120
+_MOST_REQUESTS = 8
+#: At most so many of the edits that cure the first case are tried on the others.
+_MOST_CANDIDATES = 30
+#: A repair must spoil no right answer, and cure this share of the wrong ones.
+_MOSTLY = 2 / 3
+
+
+class Repair(NamedTuple):
+    """``message`` is for the student. A *whole* repair makes the work right on every case."""
+
+    message: str
+    is_whole: bool
+
+
+def find_repair(attempt: Attempt) -> Repair | None:
+    """The first whole repair, or else the first that cures most wrong answers."""
+    first_case = _first_case(attempt)
+    partial = None
+    for request in range(_MOST_REQUESTS):
+        numbers = range(request * _EDITS_IN_A_REQUEST, (request + 1) * _EDITS_IN_A_REQUEST)
+        candidates, has_more = _accepted(attempt, first_case, numbers)
+        failures = _failures(attempt, candidates[:_MOST_CANDIDATES])
+        if failures:
+            best = min(failures, key=failures.__getitem__)
+            if failures[best] == 0:
+                return _in_words(attempt, first_case, best, failures=0)
+            partial = partial or (best, failures[best])
+        if not has_more:
+            break
+    return None if partial is None else _in_words(attempt, first_case, *partial)
+
+
+def _first_case(attempt: Attempt) -> TaskCase:
+    """A wrong case that is quick, yet too large to be cured by chance."""
+    cases = telling_cases(attempt.wrong) or attempt.wrong
+    # In the first variant, widths differ, so that its weights are the surest to be in place.
+    first_variant = min(case.variant for case in cases)
+    cases = [case for case in cases if case.variant == first_variant]
+    return sorted(cases, key=lambda case: case.size)[len(cases) // 3]
+
+
+def _failures(attempt: Attempt, candidates: Sequence[int]) -> dict[int, int]:
+    """For each of these edits that is a repair, how many wrong answers it leaves."""
+    failures = dict.fromkeys(candidates, 0)
+    wrong = set(attempt.wrong)
+    allowed = (1 - _MOSTLY) * len(wrong)
+    for case in sorted(attempt.answers, key=lambda case: case.size):
+        if not failures:
+            break
+        accepted, _ = _accepted(attempt, case, list(failures))
+        for number in failures.keys() - accepted:
+            failures[number] += 1
+            if case not in wrong or failures[number] > allowed:
+                del failures[number]
+    return failures
+
+
+def _accepted(attempt: Attempt, case: TaskCase, numbers: Sequence[int]) -> tuple[list[int], bool]:
+    """The edits that give a right answer to the case, and whether later ones are worth a try."""
+    weights = attempt.work.weights.get(case.variant, {})
+    found = attempt.work.examine(case, AnswersUnderEdits(numbers, weights)).value
+    if found is None:
+        return [], False
+    answers = {number: Answer.from_json(json.loads(text)) for number, text in found["answers"]}
+    accepted = [each for each in answers if attempt.key.accepts(case, answers[each])]
+    return accepted, bool(found["finished"])
+
+
+def _in_words(attempt: Attempt, case: TaskCase, number: int, failures: int) -> Repair:
+    found = attempt.work.examine(case, EditInWords(number)).value
+    place, before, after = (message_text(found[part]) for part in ("place", "before", "after"))
+    change = f"With `{after}` in its place"
+    if after == "pass":
+        change = "Without it"
+    elif after == before:  # Only its indent has changed.
+        change = "With that after the loop, and not inside it"
+    count = len(attempt.answers)
+    cases = f"{count - failures} of {count} cases" if failures else "every case"
+    return Repair(f"{place} has `{before}`. {change}, it is right on {cases}", not failures)
