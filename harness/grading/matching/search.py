@@ -204,6 +204,9 @@ class Search:
         values = closest_values(self._layouts, mean_closeness)
         if key.accepts(layer.probe, layer.answer_under(values)):
             return Match(Fit.SOLUTION, values)
+        # The bias of a layer that is never called is not seen as one, and got random values.
+        idle = layer.shapes.keys() - layer.shapes_in_use.keys() - self.guess.keys()
+        values = {**values, **{name: np.zeros_like(values[name]) for name in idle & values.keys()}}
         # One right output shows that these are the weights that it was meant to have.
         has_right_output = any(agree(*pair) for pair in pairs_under(values))
         return Match(Fit.WRONG if is_wrong or has_right_output else Fit.UNMATCHED, values)

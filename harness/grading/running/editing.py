@@ -75,7 +75,7 @@ class AnswersUnderEdits:
         limit = _MOST_GROWTH * len(visited) + _SPARE_LINES
         reached = set(visited)
 
-        answers = []
+        answers: list[list[Any]] = []
         room = _MOST_CHARACTERS
         for number in self.numbers:
             if number >= len(changes) or time.process_time() > deadline:

@@ -247,8 +247,8 @@ class Editor:
                 yield from self._replacements(node, *others[:_MOST_OTHER_NAMES])
             case ast.Attribute(ast.Name("self"), name, ast.Load()):
                 # Those that it does not use here are unknown, but are often numbered like it.
-                others = {*self._own_attributes(), *_numbered_like(name)} - {name}
-                yield from self._replacements(node, *(f"self.{each}" for each in sorted(others)))
+                others = sorted({*self._own_attributes(), *_numbered_like(name)} - {name})
+                yield from self._replacements(node, *(f"self.{each}" for each in others))
 
     def _terms_added(self, node: ast.AST) -> Iterator[Edit]:
         """A term or a divisor that was worked out, and then forgotten."""
@@ -256,7 +256,7 @@ class Editor:
             case ast.BinOp(_, ast.Add() | ast.Sub(), term):
                 for name in self._variables_before(term)[:_MOST_OTHER_NAMES]:
                     scaled = (f"{self._operand(term)} {sign} {name}" for sign in "*/")
-                    yield from self._replacements(term, *(f"({each})" for each in scaled))
+                    yield from self._replacements(term, *scaled)
             case ast.Assign(value=value) | ast.Return(value=ast.expr() as value):
                 if isinstance(value, ast.Tuple):
                     return

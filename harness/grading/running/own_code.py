@@ -23,12 +23,13 @@ _OUR_FOLDER = str(Path(__file__).parents[2])
 class OwnFunction(NamedTuple):
     """A function or a method, with the lines that define it."""
 
-    function: FunctionType
+    function: Any
     lines: tuple[str, ...]
 
     @property
     def code(self) -> CodeType:
-        return self.function.__code__
+        code: CodeType = self.function.__code__
+        return code
 
     @property
     def text(self) -> str:
@@ -99,7 +100,7 @@ def _functions_of(value: Any) -> Iterator[FunctionType]:
         members = [member for each in classes for member in vars(each).values()]
     for member in members:
         if isinstance(member, FunctionType | staticmethod | classmethod):
-            function = inspect.unwrap(member)
+            function = inspect.unwrap(member)  # type: ignore[arg-type]
             if isinstance(function, FunctionType):
                 yield function
 

@@ -67,7 +67,7 @@ def _statistics(draw: Answer) -> list[float]:
     rising = np.sort(numbers)
     return [
         count,
-        1 + np.count_nonzero(np.diff(rising.astype(np.float32))),
+        len(np.unique(numbers.astype(np.float32))),
         numbers.mean(),
         numbers.std(),
         *rising[[0, count // 2, -1]],
