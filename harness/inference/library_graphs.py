@@ -19,7 +19,8 @@ from gnncheck.generators.spec.structure_kinds import Count, Size
 from gnncheck.generators.spec.value_kinds import Drawn
 from gnncheck.inference import names
 from gnncheck.inference.example.graph_lists import find_graph_lists
-from gnncheck.inference.example.leaves import Example, Leaf
+from gnncheck.inference.example.leaf import Leaf
+from gnncheck.inference.example.leaves import Example
 from gnncheck.options import Options
 
 #: For features of a set, the roles that a name may give, which say more than the set alone.

@@ -88,6 +88,11 @@ def says(name: str, words: tuple[str, ...]) -> bool:
     return False
 
 
+def path_says(path: str, words: tuple[str, ...]) -> bool:
+    """The same for the last name in a path, such as ``data['pos']``."""
+    return says(last_word(path), words)
+
+
 def is_bare_size(name: str) -> bool:
     """``B`` or ``size``, as a pooling function calls its number of graphs."""
     return name.lower() in ("b", "size")

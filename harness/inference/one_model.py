@@ -59,8 +59,8 @@ def bind_one(
 
     Args:
         given: graphs that the domain must admit.
-        like: a spec to try before any other.
         is_compared: whether it is one of two models that should agree.
+        like: the other model's spec, to try before any other.
     """
     if isinstance(model, type):
         raise InputError(f"{name} is a class: pass an instance, such as {name}(...)")
@@ -115,23 +115,15 @@ class _Binder:
         return binding
 
     def _bind(self, trials: Trials) -> Binding:
-        """A model made for one fixed graph shows that in its example, or else in its probes."""
-        may_be_fixed = not self.is_compared
         attempts = Attempts(trials, self.options)
         with reporting_bugs(lambda: attempts.latest.inputs):
-            if may_be_fixed and (fixed := fixed_by_example(trials)) is not None:
-                return self._for_one_graph(trials, fixed)
-            try:
-                working = working_spec(attempts, self.like, self.name)
-            except InputError:
-                # The user's one graph may be so large that only pieces of it were tried.
-                for spec, _ in attempts.failures[:1] if may_be_fixed else ():
-                    if (fixed := fixed_by_probe(trials, spec, singles=[])) is not None:
-                        return self._for_one_graph(trials, fixed)
-                raise
-            if may_be_fixed and (fixed := fixed_by_probe(trials, *working)) is not None:
-                return self._for_one_graph(trials, fixed)
-            return self._for_any_graph(trials, *_completed(trials, working))
+            if self.is_compared:
+                found: FixedSpec | Working = working_spec(attempts, self.like, self.name)
+            else:
+                found = _fixed_or_working(attempts, self.name)
+            if isinstance(found, Working):
+                return self._for_any_graph(trials, *_completed(trials, found))
+            return self._for_one_graph(trials, found)
 
     def _for_one_graph(self, trials: Trials, fixed: FixedSpec) -> Binding:
         binding = self._measured(trials, fixed.spec, fixed.probes)
@@ -182,6 +174,24 @@ class _Binder:
             if any(each.name == "training" for each in keywords):
                 binding.caller = replace(binding.caller, training_switch="training")
         return binding
+
+
+def _fixed_or_working(attempts: Attempts, name: str) -> FixedSpec | Working:
+    """A model made for one fixed graph shows that in its example, or else in its probes."""
+    trials = attempts.trials
+    if (fixed := fixed_by_example(trials)) is not None:
+        return fixed
+    try:
+        working = working_spec(attempts, None, name)
+    except InputError:
+        if not attempts.failures:
+            raise
+        # The user's one graph may be so large that only pieces of it were tried.
+        likeliest, _ = attempts.failures[0]
+        if (fixed := fixed_by_probe(trials, likeliest, singles=[])) is None:
+            raise
+        return fixed
+    return fixed_by_probe(trials, working.spec, working.singles) or working
 
 
 def _completed(trials: Trials, working: Working) -> tuple[Spec, list[Probe]]:

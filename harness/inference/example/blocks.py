@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gnncheck.generators.spec.layouts import Single
 from gnncheck.generators.spec.structure_kinds import BlockEdges, Count, Seeds
-from gnncheck.inference.example.leaves import Leaf
+from gnncheck.inference.example.leaf import Leaf
 from gnncheck.inference.example.pair_lists import PairList
 from gnncheck.inference.example.watching import Watched
 

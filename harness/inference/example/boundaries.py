@@ -15,16 +15,14 @@ from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Listed, Padded
 from gnncheck.generators.spec.structure_kinds import KeyMask, Mask, Members, Owner, Size, Starts
 from gnncheck.inference import names
-from gnncheck.inference.example.frame import Frame
-from gnncheck.inference.example.leaves import Leaf, is_member_lists, unread
-from gnncheck.inference.example.node_axes import StackShape
+from gnncheck.inference.example.frame import LARGEST_BY_CHANCE, Frame
+from gnncheck.inference.example.leaf import Leaf, is_member_lists, unread
+from gnncheck.inference.example.node_axes import StackShape, is_padding_last
 from gnncheck.inference.example.pointers import is_category, was_not_followed
 from gnncheck.inference.example.watching import How
 from gnncheck.reference.graphs.graph import Array
 
 _BY_VALUES = "Its values mark off the graphs"
-#: With one graph, a number up to this may equal a count by chance.
-_LARGEST_CHANCE_COUNT = 4
 
 
 def read_owners(leaves: Sequence[Leaf], n: int, edges: Array) -> None:
@@ -104,7 +102,7 @@ def read_counts(leaf: Leaf, frame: Frame) -> None:
         rows, counts = "batch", np.diff(leaf.array)
     else:
         return
-    if frame.num_graphs == 1 and counts[0] <= _LARGEST_CHANCE_COUNT:
+    if frame.num_graphs == 1 and counts[0] <= LARGEST_BY_CHANCE:
         return
     edge_counts = np.bincount(frame.owner[frame.edges[0]], minlength=frame.num_graphs)
     for counted in frame.sets_of_size(int(counts.sum()), prefers_edges=True):
@@ -147,18 +145,13 @@ def _as_key_mask(leaf: Leaf, is_square: bool) -> KeyMask | None:
     is_real = keys == real_value
     padding_values = np.unique(keys[~is_real]).astype(float).tolist()
     has_token_and_a_node = is_real[..., :2].all()
-    if len(padding_values) > 1 or not has_token_and_a_node or not _is_padding_last(is_real):
+    if len(padding_values) > 1 or not has_token_and_a_node or not is_padding_last(is_real):
         return None
     queries_differ = (keys != keys[:, :1]).any()
     if queries_differ:
         return None
     padding = padding_values[0] if padding_values else None
     return KeyMask(tokens=1, real=float(real_value), padding=padding, square=is_square)
-
-
-def _is_padding_last(is_real: Array) -> bool:
-    """Whether no True follows a False along the last axis."""
-    return bool((is_real[..., 1:] <= is_real[..., :-1]).all())
 
 
 def read_masks(leaves: Sequence[Leaf], stack: StackShape) -> None:
@@ -193,7 +186,7 @@ def _read_node_mask(leaf: Leaf, stack: StackShape) -> Array | None:
     flags = leaf.array.reshape(stack) != 0
     inverted = not flags[:, 0].any()
     real: Array = flags ^ inverted
-    is_padded_at_the_end = real[:, 0].all() and _is_padding_last(real)
+    is_padded_at_the_end = real[:, 0].all() and is_padding_last(real)
     is_named = leaf.hint == "mask" or names.says(leaf.name, names.MASK_WORDS)
     may_be_features = real.all() and not is_named and leaf.given.dtype != torch.bool
     if not is_padded_at_the_end or may_be_features:

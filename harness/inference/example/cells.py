@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gnncheck.generators.spec.layouts import Joined, Single
 from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference import names
-from gnncheck.inference.example.leaves import Leaf
+from gnncheck.inference.example.leaf import Leaf
 
 _ROW_SHAPES = {"cell": (3, 3), "periodic": (3,)}
 

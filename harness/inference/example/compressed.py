@@ -9,7 +9,8 @@ from gnncheck.generators.spec.layouts import ByTarget
 from gnncheck.generators.spec.structure_kinds import EdgeOffsets, Ends
 from gnncheck.inference import names
 from gnncheck.inference.example.frame import listed_edges
-from gnncheck.inference.example.leaves import WAY_OUT, Leaf, is_ragged, unread
+from gnncheck.inference.example.leaf import Leaf, is_ragged, unread
+from gnncheck.inference.example.leaves import WAY_OUT
 from gnncheck.inference.example.pointers import is_category
 from gnncheck.inference.example.watching import How
 from gnncheck.reference.errors import InputError

@@ -19,17 +19,16 @@ from gnncheck.generators.spec.spatial_kinds import Point, Vector
 from gnncheck.generators.spec.structure_kinds import Degree, ReverseEdge
 from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference import names
-from gnncheck.inference.example.frame import Frame
-from gnncheck.inference.example.leaves import WAY_OUT, Leaf
+from gnncheck.inference.example.fitting import TELLING_ROWS
+from gnncheck.inference.example.frame import LARGEST_BY_CHANCE, Frame
+from gnncheck.inference.example.leaf import Leaf
+from gnncheck.inference.example.leaves import WAY_OUT
 from gnncheck.inference.example.matrices import KNOWN_ADJACENCIES
 from gnncheck.inference.example.pointers import is_category, was_not_followed
 from gnncheck.inference.example.sparse import sparse_layout
 from gnncheck.inference.example.watching import How
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Graph, is_symmetric
-
-#: A length up to this may equal a set's by chance, and so many values may be in order by chance.
-_SMALL = 4
 
 
 def read_derived(leaf: Leaf, frame: Frame) -> None:
@@ -127,7 +126,12 @@ def _may_have_rows(leaf: Leaf, rows: Rows, frame: Frame) -> bool:
 def _edges_on_a_later_axis(leaf: Leaf, frame: Frame) -> Rows | None:
     """``[steps, E]`` or ``[samples, E, F]``. The leaf is then read with the edges first."""
     count = frame.sizes.get(EDGES, 0)
-    if count <= _SMALL or leaf.shape.count(count) != 1 or not leaf.is_dense or leaf.moved:
+    if (
+        count <= LARGEST_BY_CHANCE
+        or leaf.shape.count(count) != 1
+        or not leaf.is_dense
+        or leaf.moved
+    ):
         return None
     leaf.move_axis(leaf.shape.index(count), 0)
     return EDGES
@@ -167,7 +171,7 @@ def _is_a_time_line(leaf: Leaf, rows: Rows, frame: Frame) -> bool:
         return False
     if rows == EDGES and is_symmetric(frame.edges, frame.num_nodes):
         return False
-    return len(np.unique(leaf.array)) > _SMALL + 1 and bool((np.diff(leaf.array) >= 0).all())
+    return len(np.unique(leaf.array)) >= TELLING_ROWS and bool((np.diff(leaf.array) >= 0).all())
 
 
 def _doubt_as_categories(leaf: Leaf, rows: Rows, frame: Frame) -> str:
@@ -191,7 +195,7 @@ def _doubt_as_constant(leaf: Leaf, frame: Frame) -> str:
     """An array that is left as given, and yet has the size of a set or may point into one."""
     if not leaf.shape:
         return ""
-    counts = {size for size in frame.sizes.values() if size > _SMALL}
+    counts = {size for size in frame.sizes.values() if size > LARGEST_BY_CHANCE}
     has_integers = leaf.is_index and leaf.array.size > 1 and not is_category(leaf)
     if has_integers and (leaf.uses or {leaf.array.max(), leaf.array.sum()} & counts):
         problem = "its integers may point at nodes or edges"

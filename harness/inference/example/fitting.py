@@ -109,7 +109,7 @@ def _kind_of(rows: Array | None) -> Drawn:
         if low < 0 and max(-low, high) > 1:  # Measurements of both signs show no limit.
             return Scalar()
         return Scalar(rounded(low, floor), rounded(high, ceil))
-    if rows.ndim == 2 and rows.shape[1] > 1 and low == 0 and (rows.sum(axis=1) == 1).all():
+    if rows.ndim == 2 and is_one_hot(rows):
         return OneHot(first=int(not rows[:, 0].any()))
     if rows[0].size == 1:
         options = np.unique(rows).astype(int).tolist()
@@ -123,6 +123,10 @@ def _kind_of(rows: Array | None) -> Drawn:
         and len(set(counts.tolist())) > 1
     )
     return Category(tuple(counts.tolist()) if by_column else int(high) + 1, int(low))
+
+
+def is_one_hot(rows: Array) -> bool:
+    return bool(rows.shape[1] > 1 and np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) == 1).all())
 
 
 def rounded(value: float, direction: Any) -> float:

@@ -23,10 +23,13 @@ from gnncheck.generators.spec.structure_kinds import (
     Size,
     Starts,
 )
-from gnncheck.inference.example.leaves import Leaf
+from gnncheck.inference.example.leaf import Leaf
 from gnncheck.inference.example.sparse import stored_entries
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.reference.graphs.libraries import to_array
+
+#: A number up to this, as in heads=4, may equal a count of rows by chance.
+LARGEST_BY_CHANCE = 4
 
 
 @dataclass

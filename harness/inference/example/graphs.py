@@ -26,7 +26,7 @@ from gnncheck.inference.example.frame import (
     places_among,
     rows_of,
 )
-from gnncheck.inference.example.leaves import Leaf
+from gnncheck.inference.example.leaf import Leaf
 from gnncheck.reference.graphs.graph import NO_ROW, Array, Graph, is_symmetric
 from gnncheck.reference.graphs.libraries import to_array
 

@@ -11,7 +11,7 @@ from gnncheck.generators.spec.matrix_kinds import Incidence
 from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference import names
 from gnncheck.inference.example.frame import Frame
-from gnncheck.inference.example.leaves import Leaf, unread
+from gnncheck.inference.example.leaf import Leaf, unread
 from gnncheck.inference.example.sparse import sparse_layout
 from gnncheck.inference.example.watching import Watcher
 from gnncheck.properties.engine.tolerance import ROUGHLY

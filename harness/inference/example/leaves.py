@@ -1,25 +1,18 @@
-"""Takes the arguments of an example apart, down to tensors and numbers whose role is still open.
-
-Each of those is a *leaf*. To *read* a leaf is to decide what it holds, such as node features, and
-to store that in its ``part``. Until then it is *unread*.
-"""
+"""Takes the arguments of an example apart, down to its *leaves*: tensors and integers."""
 
 import copy
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
-from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 
 from gnncheck.containers import fields_of
 from gnncheck.encode.arguments import container_like
-from gnncheck.encode.tensors import as_tensor, is_array, name_of_dtype
-from gnncheck.generators.spec.field import Field, Guess, Kind
+from gnncheck.encode.tensors import as_tensor, is_array
+from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.nesting import (
     Constant,
     Given,
@@ -29,15 +22,13 @@ from gnncheck.generators.spec.nesting import (
     data_step,
     require_shallow,
 )
-from gnncheck.generators.spec.structure_kinds import Owner
 from gnncheck.inference import names
+from gnncheck.inference.example.leaf import Leaf, are_integer_lists, is_member_lists, is_ragged
 from gnncheck.options import RealCalls
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graphs.graph import Array
-from gnncheck.reference.graphs.libraries import to_array
 from gnncheck.unimported import BaseData, Batch
 
-_MAX_LEAVES, _MAX_WRITTEN_NUMBERS = 2000, 256
+_MAX_LEAVES = 2000
 #: The dtypes that torch can store, but barely compute in.
 _STORAGE_ONLY = (torch.uint16, torch.uint32, torch.uint64)
 #: Ends a message about an example that cannot be understood.
@@ -65,192 +56,6 @@ def further_calls(example: Any, found: Sequence[inspect.Parameter]) -> list[dict
     if not isinstance(example, RealCalls):
         return []
     return [as_arguments(RealCalls([call]), found)[0] for call in example.calls[1:]]
-
-
-@dataclass(eq=False)
-class Leaf:
-    """A tensor or integer of the example.
-
-    Attributes:
-        name: the nearest name above it, as a hint.
-        value: as the user gave it. ``given`` is the same as a tensor, and ``form`` restores it.
-        dtype: the user's. ``given`` is int64 in place of one that torch can barely compute in.
-        key: the node type or relation that it is filed under, if any.
-        in_data: whether it is an attribute of a ``Data``.
-        declared: the role that the user gave it, if any.
-        in_list: whether it is part of a list with an item for each graph.
-        has_peers: whether the user gave several graphs one by one.
-        doubt: a reading that cannot be ruled out, whatever it is read as.
-        varies: its axes whose size differs between the user's graphs.
-        moved: an axis that is read elsewhere than it is, as (where it is, where it is read).
-        node_axes, names_nodes: its axes that count nodes, and whether its values are numbers of
-            nodes, where the symmetries have shown that.
-        uses: what the model was seen to do with it.
-        lines: the leaves that it was cut into, along ``line_axis``.
-        part: what it turns out to be.
-    """
-
-    path: str
-    name: str
-    value: Any
-    given: torch.Tensor
-    form: str
-    dtype: torch.dtype
-    key: Any = None
-    in_data: bool = False
-    in_list: bool = False
-    has_peers: bool = False
-    declared: str = ""
-    doubt: str = ""
-    varies: Collection[int] = ()
-    moved: tuple[int, int] | None = None
-    node_axes: tuple[int, ...] | None = None
-    names_nodes: bool | None = None
-    uses: list[Any] = field(default_factory=list)
-    lines: list["Leaf"] = field(default_factory=list)
-    line_axis: int = -1
-    part: Any = None
-
-    @property
-    def tensor(self) -> torch.Tensor:
-        """``given``, with any moved axis where it is read."""
-        return self.given if self.moved is None else self.given.movedim(*self.moved)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.tensor.shape)
-
-    @property
-    def is_dense(self) -> bool:
-        return self.given.layout == torch.strided
-
-    @property
-    def is_sparse_matrix(self) -> bool:
-        """``[N, M]``, or ``[N, M, F]`` with features in each entry."""
-        return not self.is_dense and self.given.dim() - self.given.dense_dim() == 2
-
-    @property
-    def is_one_array(self) -> bool:
-        """False for ragged lists of each node's neighbours, and lists of each graph's nodes."""
-        return not is_ragged(self.value) and not is_member_lists(self.value)
-
-    @property
-    def is_index(self) -> bool:
-        """Whether it holds integers, of any width. Bytes that are all 0 or 1 are a mask."""
-        dtype = self.given.dtype
-        if not self.is_dense or dtype.is_floating_point or dtype.is_complex or dtype == torch.bool:
-            return False
-        return dtype != torch.uint8 or bool((self.given > 1).any())
-
-    @property
-    def is_number(self) -> bool:
-        """Whether it is a plain Python integer."""
-        return isinstance(self.value, int)
-
-    @property
-    def counts_up(self) -> bool:
-        """Whether it starts at 0 and rises by at most 1, as a batch vector does."""
-        if len(self.shape) != 1 or not self.shape[0]:
-            return False
-        return bool(self.array[0] == 0 and np.isin(np.diff(self.array), (0, 1)).all())
-
-    @property
-    def hints_at_categories(self) -> bool:
-        """Whether its hint is a category. A name of one letter counts only with a declared role."""
-        return (self.hint or "").endswith("category") and bool(self.role or len(self.name) > 1)
-
-    @property
-    def role(self) -> str:
-        """The role that the user declared, without any detail after a colon. Empty if none."""
-        return self.declared.partition(":")[0]
-
-    @property
-    def hint(self) -> str | None:
-        """The declared role, or else the one that its name suggests."""
-        return self.role or names.role_of(self.name)
-
-    @property
-    def hints_at_edges(self) -> bool:
-        if self.hint is None:
-            return names.says(self.name, names.EDGE_WORDS)
-        return self.hint.startswith("edge") or self.hint == "queries"
-
-    @cached_property
-    def array(self) -> Array:
-        return to_array(self.tensor.to_dense())
-
-    def is_square(self, rank: int) -> bool:
-        """Whether it is one matrix, or a stack, that more likely holds edges than features."""
-        if len(self.shape) != rank or self.shape[-1] != self.shape[-2]:
-            return False
-        if self.node_axes is not None:
-            return len(self.node_axes) == 2
-        if self.hint == "adjacency" or not self.is_dense:
-            return True
-        return self.hint is None and bool((self.given == 0).any())
-
-    def move_axis(self, source: int, destination: int) -> None:
-        """Read it with an axis moved. The model still gets it as it was."""
-        self.moved = source, destination
-        vars(self).pop("array", None)
-
-    def cut(self, axis: int, widths: Sequence[int] | None = None) -> list["Leaf"]:
-        """Read each of its lines along an axis as a leaf of its own, or runs of these widths."""
-        self.line_axis, self.lines = axis, []
-        for place, run in enumerate(self.given.split(list(widths) if widths else 1, axis)):
-            path, values = f"{self.path}<{place}>", run.squeeze(axis)
-            line = replace(self, path=path, value=values, given=values, lines=[], node_axes=None)
-            line.varies = [0] if self.varies else []
-            self.lines.append(line)
-        return self.lines
-
-    def batch_vector(self) -> Field | None:
-        """Its field, if it is the ``batch`` of a PyG ``Batch``, which no spec lists."""
-        return (
-            Field("node", Owner(), type=self.key) if self.in_data and self.name == "batch" else None
-        )
-
-    def comes_with(self, second: "Leaf") -> bool:
-        """Whether the two are the first and second items of one list."""
-        return self.path.endswith("[0]") and second.path == self.path[:-3] + "[1]"
-
-    def guess(self, reason: str, doubt: str = "") -> Guess | None:
-        """The record of why it was read so, or None if the user declared its role."""
-        return None if self.declared else Guess(reason, doubt)
-
-    def read_as(self, rows: str, kind: Kind, reason: str, doubt: str = "", **settings: Any) -> None:
-        """Set ``part`` to a field. What is plain to see, such as its dtype, is filled in."""
-        if self.moved is not None:
-            settings.setdefault("axes", (*range(self.moved[1]), self.moved[0]))
-        if settings.get("shape") == kind.shape:
-            del settings["shape"]
-        self.part = Field(
-            rows,
-            kind,
-            dtype=name_of_dtype(self.dtype),
-            array=self.form,
-            requires_grad=self.given.requires_grad,
-            label=names.is_label(self.name),
-            guess=self.guess(reason, doubt),
-            **settings,
-        )
-
-    def read_as_constant(self, doubt: str = "") -> None:
-        guess = self.guess("It matches no count of rows", doubt)
-        if self.form == "python" and isinstance(self.value, int | list):
-            self.part = Constant(self.value, guess=guess)
-        elif (
-            self.form == "torch"
-            and self.is_dense
-            and 0 < self.given.numel() <= _MAX_WRITTEN_NUMBERS
-        ):
-            self.part = Constant(self.given.tolist(), name_of_dtype(self.dtype), guess)
-        else:
-            self.part = Given(self.value, guess)
-
-
-def unread(leaves: Sequence[Leaf]) -> list[Leaf]:
-    return [leaf for leaf in leaves if leaf.part is None]
 
 
 class Example:
@@ -295,48 +100,51 @@ class Example:
         ``name`` and ``key`` are the nearest above the value, and are passed down to its leaves.
         """
         require_shallow(path, depth)
-
-        def inner(item: Any, step: str, label: str = name, filed: Any = key) -> Any:
-            return self._part(item, path + step, label, filed, depth + 1)
-
-        if (self._declared.get(name) or names.role_of(name)) == "periodic" and _are_flags(value):
+        role = self._declared.get(name) or names.role_of(name)
+        if role == "periodic" and _are_three_flags(value):
             return self._leaf(value, path, name, key)
-        if isinstance(value, type(None) | str | bool | float) and not isinstance(value, Enum):
-            return Constant(value)
         if isinstance(value, bytes | Enum | torch.dtype | torch.device):
             return Given(value)
+        if value is None or isinstance(value, str | bool | float):
+            return Constant(value)
         if any(value is each for each in self._lists):
             self._in_list = True
-            item = inner(value[self._pick], "[*]")
+            item = self._part(value[self._pick], f"{path}[*]", name, key, depth + 1)
             self._in_list = False
             return PerGraph(item)
-        if isinstance(value, int) or is_array(value) or _are_lists(value):
+        if isinstance(value, int) or is_array(value) or are_integer_lists(value):
             return self._leaf(value, path, name, key)
         if isinstance(value, BaseData):
             return self._data(value, path)
-        if isinstance(value, tuple) and hasattr(value, "_fields"):
-            fields: Any = value._asdict()  # type: ignore[attr-defined]
-        elif isinstance(value, list | tuple):
-            items = [inner(item, f"[{place}]") for place, item in enumerate(value)]
-            return items if isinstance(value, list) else tuple(items)
-        elif type(value) in (dict, defaultdict):
-            return {
-                k: inner(
-                    v,
-                    f"[{k!r}]",
-                    k if isinstance(k, str) else name,
-                    key if isinstance(key, tuple) else k,
-                )
-                for k, v in value.items()
-            }
+        return self._container(value, path, name, key, depth + 1)
+
+    def _container(self, value: Any, path: str, name: str, key: Any, depth: int) -> Any:
+        """A list, a tuple, a dict or an object with fields. ``depth`` is that of its items."""
+        is_named_tuple = isinstance(value, tuple) and hasattr(value, "_fields")
+        if isinstance(value, list | tuple) and not is_named_tuple:
+            parts = [
+                self._part(item, f"{path}[{place}]", name, key, depth)
+                for place, item in enumerate(value)
+            ]
+            return parts if isinstance(value, list) else tuple(parts)
+
+        items = {}
+        if type(value) in (dict, defaultdict):
+            for label, item in value.items():
+                inner_name = label if isinstance(label, str) else name
+                inner_key = key if isinstance(key, tuple) else label  # A relation outranks a name.
+                items[label] = self._part(item, f"{path}[{label!r}]", inner_name, inner_key, depth)
+            return items
+
+        if is_named_tuple:
+            fields = value._asdict()
         else:
             fields = value if isinstance(value, Mapping) else fields_of(value)
         if fields is not None:
-            filed = isinstance(value, Mapping)
-            items_by_key = {
-                k: inner(v, f".{k}", str(k), k if filed else key) for k, v in fields.items()
-            }
-            return Record(items_by_key, class_name(type(value)), type(value))
+            for label, item in fields.items():
+                inner_key = label if isinstance(value, Mapping) else key
+                items[label] = self._part(item, f"{path}.{label}", str(label), inner_key, depth)
+            return Record(items, class_name(type(value)), type(value))
         if callable(value):
             return Given(value)
         raise InputError(
@@ -392,35 +200,5 @@ def class_name(kind: type) -> str:
     return f"{kind.__module__}:{kind.__qualname__}"
 
 
-def _are_flags(value: Any) -> bool:
+def _are_three_flags(value: Any) -> bool:
     return isinstance(value, list | tuple) and list(map(type, value)) == [bool] * 3
-
-
-def _holds_integers(item: Any) -> bool:
-    return isinstance(item, list | tuple | set) and all(type(each) is int for each in item)
-
-
-def _are_lists(value: Any) -> bool:
-    """Of integers, which make one leaf together: a table, members or neighbours."""
-    is_long = isinstance(value, list | tuple) and len(value) > 2
-    return (is_long and all(map(_holds_integers, value))) or is_member_lists(value)
-
-
-def is_ragged(value: Any) -> bool:
-    """Whether it holds sets of integers, or lists of them that are too unequal for a table."""
-    if not _are_lists(value) or is_member_lists(value):
-        return False
-    return len(set(map(len, value))) > 1 or any(isinstance(item, set) for item in value)
-
-
-def is_member_lists(value: Any) -> bool:
-    """Whether it lists the nodes 0, 1, 2, ... of one graph after another."""
-    if type(value) is not list or not value or not all(map(_is_run, value)):
-        return False
-    members = [int(each) for item in value for each in item]
-    return len(members) > 2 and members == list(range(len(members)))
-
-
-def _is_run(item: Any) -> bool:
-    is_vector = isinstance(item, torch.Tensor) and item.dim() == 1 and item.dtype == torch.int64
-    return (is_vector or _holds_integers(item)) and len(item) > 0

@@ -19,8 +19,10 @@ from gnncheck.generators.spec.layouts import Joined, Layout, Padded
 from gnncheck.generators.spec.matrix_kinds import SCALINGS, Adjacency, OnEdges
 from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference import names
+from gnncheck.inference.example.fitting import is_one_hot
 from gnncheck.inference.example.frame import Frame, entries_of, places_among
-from gnncheck.inference.example.leaves import WAY_OUT, Leaf, unread
+from gnncheck.inference.example.leaf import Leaf, unread
+from gnncheck.inference.example.leaves import WAY_OUT
 from gnncheck.inference.example.sparse import sparse_layout
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array
@@ -136,7 +138,7 @@ def _channels(leaf: Leaf, frame: Frame) -> list[_Channel]:
         channels_last = tensor.movedim(axis, -1)
         entries = _all_entries(channels_last, frame)
         pairs = entries.values[entries.index[0] != entries.index[1]]  # [pairs, C]
-        if _is_one_hot(pairs):
+        if is_one_hot(pairs):
             no_edge = tuple(np.eye(pairs.shape[1])[0].tolist())  # The first class.
             return [_Channel.of(entries_of(channels_last, frame.mask, no_edge), n)]
     return [
@@ -148,10 +150,6 @@ def _channels(leaf: Leaf, frame: Frame) -> list[_Channel]:
 def _all_entries(matrix: torch.Tensor, frame: Frame) -> Entries:
     """A dense matrix's entries for all pairs of real nodes, since no value equals NaN."""
     return entries_of(matrix, frame.mask, absent=np.nan)
-
-
-def _is_one_hot(rows: Array) -> bool:
-    return bool(rows.shape[1] > 1 and np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) == 1).all())
 
 
 def _blocked_value(matrix: torch.Tensor, leaf: Leaf, frame: Frame) -> float:

@@ -12,11 +12,13 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from gnncheck.inference.example.leaves import WAY_OUT, Leaf, unread
+from gnncheck.inference.example.leaf import Leaf, unread
+from gnncheck.inference.example.leaves import WAY_OUT
 from gnncheck.inference.example.pair_lists import PairList
 from gnncheck.inference.example.pointers import is_category
 from gnncheck.inference.example.watching import How
 from gnncheck.reference.errors import InputError
+from gnncheck.reference.graphs.graph import Array
 
 
 class StackShape(NamedTuple):
@@ -110,7 +112,12 @@ def _is_padding_mask(leaf: Leaf) -> bool:
     if leaf.hint == "mask":
         return True
     flags = leaf.array
-    return flags.dtype == bool and bool(flags[:, 0].all() and (flags[:, 1:] <= flags[:, :-1]).all())
+    return flags.dtype == bool and bool(flags[:, 0].all()) and is_padding_last(flags)
+
+
+def is_padding_last(is_real: Array) -> bool:
+    """Whether no True follows a False along the last axis."""
+    return bool((is_real[..., 1:] <= is_real[..., :-1]).all())
 
 
 def _side(deep: Sequence[tuple[int, ...]]) -> int:

@@ -5,12 +5,9 @@ from gnncheck.generators.spec.layouts import Single
 from gnncheck.generators.spec.structure_kinds import Count, Seeds
 from gnncheck.generators.spec.value_kinds import Ref
 from gnncheck.inference import names
-from gnncheck.inference.example.frame import Frame
-from gnncheck.inference.example.leaves import Leaf
+from gnncheck.inference.example.frame import LARGEST_BY_CHANCE, Frame
+from gnncheck.inference.example.leaf import Leaf
 from gnncheck.inference.example.watching import Watched, Watcher
-
-#: A number up to this, as in heads=4, may equal a count by chance.
-_LARGEST_BY_CHANCE = 4
 
 
 def read_number(leaf: Leaf, frame: Frame, watch: Watcher, watched: Watched) -> None:
@@ -77,7 +74,7 @@ def _count(leaf: Leaf, frame: Frame, watch: Watcher) -> Count | None:
 
     is_keyed_by_type = leaf.key in frame.node_types
     is_no_accident = (
-        value > _LARGEST_BY_CHANCE or is_keyed_by_type or names.says(leaf.name, names.SIZE_WORDS)
+        value > LARGEST_BY_CHANCE or is_keyed_by_type or names.says(leaf.name, names.SIZE_WORDS)
     )
     if counts and is_no_accident and not names.says(leaf.name, names.SETTING_WORDS):
         return counts[0]

@@ -1,4 +1,8 @@
-"""Finds the lists of node pairs in an example: edges, and a link predictor's queries."""
+"""Finds the lists of node pairs in an example: edges, and a link predictor's queries.
+
+A leaf is one tensor of the example. Its ``hint`` is the role that the user or its name gives it,
+and its ``uses`` are what the model was seen to index with it. ``pointers`` sums those up.
+"""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -10,7 +14,8 @@ from gnncheck.generators.spec.matrix_kinds import SparseEdges
 from gnncheck.generators.spec.structure_kinds import Ends
 from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference import names
-from gnncheck.inference.example.leaves import WAY_OUT, Leaf, unread
+from gnncheck.inference.example.leaf import Leaf, unread
+from gnncheck.inference.example.leaves import WAY_OUT
 from gnncheck.inference.example.pointers import Pointers, is_category
 from gnncheck.inference.example.sparse import sparse_layout, stored_entries
 from gnncheck.inference.example.watching import How
@@ -199,27 +204,43 @@ def _in_two_arrays(indices: Sequence[Leaf], pointers: Pointers, is_first: bool) 
         is_taken = any(first in each.leaves or second in each.leaves for each in found)
         if first.shape != second.shape or is_taken:
             continue
-        are_adjacent = vectors.index(second) == vectors.index(first) + 1
-        if names.are_ends(second.name, first.name):
-            first, second = second, first
-        sizes = [target and target.size for target in map(pointers.target, (first, second))]
-        has_categories = is_category(first) or is_category(second)
-        if any(sizes) and has_categories:
+        candidate = _as_two_ends(first, second, pointers)
+        if any(candidate.sizes) and (is_category(first) or is_category(second)):
             continue
-        candidate = PairList((first, second), np.stack([first.array, second.array]), sizes)
-
-        # A list of two may as well hold two columns of categories, as [element, charge] does.
-        are_a_pair = first.comes_with(second) and not has_categories
-        are_named = are_a_pair or names.are_ends(first.name, second.name)
-        # Three such lists are the corners of triplets, of which no two are an edge.
-        alike = [each for each in vectors if each.shape == first.shape and pointers.target(each)]
-        index_one_set = sizes[0] == sizes[1] and sizes[0] not in (None, candidate.length)
-        are_only_two_into_one_set = index_one_set and len(alike) == 2
+        are_adjacent = vectors.index(second) == vectors.index(first) + 1
         may_go_by_values = is_first and not found and are_adjacent
-        look_like_edges = may_go_by_values and _is_undirected(candidate.pairs)
-        if are_named or are_only_two_into_one_set or look_like_edges:
+        if (
+            _are_named_as_ends(*candidate.leaves)
+            or _are_the_only_two_into_a_set(candidate, vectors, pointers)
+            or (may_go_by_values and _is_undirected(candidate.pairs))
+        ):
             found.append(candidate)
     return found
+
+
+def _as_two_ends(first: Leaf, second: Leaf, pointers: Pointers) -> PairList:
+    """The sources come first, unless the names say otherwise."""
+    ends = (second, first) if names.are_ends(second.name, first.name) else (first, second)
+    sizes = [target and target.size for target in map(pointers.target, ends)]
+    return PairList(ends, np.stack([end.array for end in ends]), sizes)
+
+
+def _are_named_as_ends(source: Leaf, target: Leaf) -> bool:
+    """``src, dst``, or a list of two, unless that holds categories such as [element, charge]."""
+    if names.are_ends(source.name, target.name):
+        return True
+    return source.comes_with(target) and not is_category(source) and not is_category(target)
+
+
+def _are_the_only_two_into_a_set(
+    candidate: PairList, vectors: Sequence[Leaf], pointers: Pointers
+) -> bool:
+    """Three such arrays are the corners of triplets, of which no two are an edge."""
+    of_sources, of_targets = candidate.sizes
+    if of_sources != of_targets or of_sources in (None, candidate.length):
+        return False
+    alike = [each for each in vectors if each.shape == (candidate.length,)]
+    return sum(pointers.target(each) is not None for each in alike) == 2
 
 
 def choose_edges(lists: Sequence[PairList], leaves: Sequence[Leaf]) -> PairList | None:

@@ -8,7 +8,7 @@ Sets of rows are told apart here only by their sizes.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from gnncheck.inference.example.leaves import Leaf
+from gnncheck.inference.example.leaf import Leaf
 from gnncheck.inference.example.watching import MAX_LINES, How, Use, Watcher
 from gnncheck.reference.graphs.graph import Array
 

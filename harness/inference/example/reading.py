@@ -21,7 +21,8 @@ from gnncheck.inference.example.fitting import fitted
 from gnncheck.inference.example.frame import Frame
 from gnncheck.inference.example.graph_lists import find_graph_lists, is_list_of_data, sizes_differ
 from gnncheck.inference.example.graphs import read_graphs
-from gnncheck.inference.example.leaves import WAY_OUT, Example, Leaf, RunModel, class_name
+from gnncheck.inference.example.leaf import Leaf
+from gnncheck.inference.example.leaves import WAY_OUT, Example, RunModel, class_name
 from gnncheck.inference.example.rules import Nodes, read_leaves
 from gnncheck.inference.example.watching import Watcher
 from gnncheck.inference.unfinished import reporting_bugs, with_doubt

@@ -14,7 +14,8 @@ from gnncheck.generators.spec.layouts import Padded, Single
 from gnncheck.generators.spec.structure_kinds import Ends, Owner
 from gnncheck.generators.spec.value_kinds import Ref
 from gnncheck.inference.example.frame import Frame
-from gnncheck.inference.example.leaves import WAY_OUT, Leaf
+from gnncheck.inference.example.leaf import Leaf
+from gnncheck.inference.example.leaves import WAY_OUT
 from gnncheck.inference.example.pointers import PointedSet, Pointers, was_not_followed
 from gnncheck.inference.example.watching import How
 from gnncheck.reference.graphs.graph import Array

@@ -23,7 +23,8 @@ from gnncheck.inference.example.compressed import read_adjacency_lists, read_com
 from gnncheck.inference.example.features import read_derived, read_values
 from gnncheck.inference.example.frame import Frame, frame_of
 from gnncheck.inference.example.incidence import read_incidences
-from gnncheck.inference.example.leaves import Example, Leaf, unread
+from gnncheck.inference.example.leaf import Leaf, unread
+from gnncheck.inference.example.leaves import Example
 from gnncheck.inference.example.matrices import read_matrices
 from gnncheck.inference.example.numbers import read_number
 from gnncheck.inference.example.pair_lists import PairList, choose_edges, find_pair_lists

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from gnncheck.encode.tensors import SPARSE_FORMATS
 from gnncheck.generators.spec.layouts import Sparse
-from gnncheck.inference.example.leaves import WAY_OUT, Leaf
+from gnncheck.inference.example.leaf import Leaf
+from gnncheck.inference.example.leaves import WAY_OUT
 from gnncheck.reference.errors import InputError
 
 

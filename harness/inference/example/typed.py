@@ -13,7 +13,7 @@ import numpy as np
 from gnncheck.generators.spec.batch import Rows
 from gnncheck.generators.spec.structure_kinds import Owner
 from gnncheck.inference.example.frame import Frame, frame_of
-from gnncheck.inference.example.leaves import Leaf, unread
+from gnncheck.inference.example.leaf import Leaf, unread
 from gnncheck.inference.example.node_axes import count_nodes
 from gnncheck.inference.example.pair_lists import PairList
 from gnncheck.reference.errors import InputError

@@ -13,7 +13,8 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from gnncheck.inference.example.leaves import Example, Leaf
+from gnncheck.inference.example.leaf import Leaf
+from gnncheck.inference.example.leaves import Example
 from gnncheck.instruments.entries import EntryOrigins, Origins
 from gnncheck.instruments.recorder import EXITS, OUTSIDE, Operation, Recorder
 

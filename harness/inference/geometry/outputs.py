@@ -100,9 +100,9 @@ def _named_kind(path: str, field: Field, spec: Spec) -> Kind | None:
     vector = Vector(dimensions(spec))
     if names.is_spread(path):
         return None
-    if _says(path, names.FORCE_WORDS) and vector.fits(field.row_shape):
+    if names.path_says(path, names.FORCE_WORDS) and vector.fits(field.row_shape):
         return vector
-    if _says(path, names.ENERGY_WORDS) and _could_be_energy(field):
+    if names.path_says(path, names.ENERGY_WORDS) and _could_be_energy(field):
         return Scalar()
     return None
 
@@ -127,7 +127,11 @@ def _candidate_pairs(model: TorchModel, forces: Sequence[str], declared: set[str
         named = _best_named(scalars, names.ENERGY_NAMES, names.ENERGY_WORDS)
     readings = [(path, Energy()) for path in named or scalars]
     # What is called just the energy is the total, or forces n times too large would pass.
-    averages = [path for path in named if _says(path, names.PER_ATOM_WORDS)] if named else scalars
+    averages = (
+        [path for path in named if names.path_says(path, names.PER_ATOM_WORDS)]
+        if named
+        else scalars
+    )
     readings += [(path, Energy(per_atom=True)) for path in averages]
     return [_compared(model, path, kind, each) for path, kind in readings for each in forces]
 
@@ -162,8 +166,8 @@ def _with_energy_and_forces(model: TorchModel, declared: set[str]) -> TorchModel
     if best is None or not (named or matches or _is_plain_pair(model, forces)):
         return _with_kinds(model, dict.fromkeys(named[:1], Forces(size, direct=True)))
     is_derived = matches or uses_autograd or not model.traits.has_weights
-    is_gradient = _says(best.forces, names.GRADIENT_WORDS)
-    is_named_uphill = is_gradient and not _says(best.forces, names.NEGATIVE_WORDS)
+    is_gradient = names.path_says(best.forces, names.GRADIENT_WORDS)
+    is_named_uphill = is_gradient and not names.path_says(best.forces, names.NEGATIVE_WORDS)
     found: dict[str, Kind] = {}
     if not outputs_of(spec, Forces):
         found[best.forces] = Forces(size, direct=not is_derived, uphill=is_named_uphill)
@@ -185,13 +189,9 @@ def _with_doubt_about_sign(model: TorchModel, forces: str) -> TorchModel:
     return model.with_spec(replace(model.spec, outputs={**model.spec.outputs, forces: field}))
 
 
-def _says(path: str, words: tuple[str, ...]) -> bool:
-    return names.says(names.last_word(path), words)
-
-
 def _best_named(paths: list[str], exact: tuple[str, ...], words: tuple[str, ...]) -> list[str]:
     """Those with one of the ``exact`` names come first."""
-    found = [path for path in paths if _says(path, words) and not names.is_spread(path)]
+    found = [path for path in paths if names.path_says(path, words) and not names.is_spread(path)]
     return sorted(found, key=lambda path: names.last_word(path).lower() not in exact)
 
 
@@ -227,7 +227,7 @@ def _with_stress(model: TorchModel, declared: set[str]) -> TorchModel:
     follows_ase = has_cell and is_calculator_function(model.binding.template.model)
     found: dict[str, Kind] = {}
     for path, field in model.spec.outputs.items():
-        is_named = _says(path, names.STRESS_WORDS) and path not in declared
+        is_named = names.path_says(path, names.STRESS_WORDS) and path not in declared
         may_be_stress = field.kind in (Stress(), Stress(voigt=True)) or is_named
         has_shape = field.rows == Level.GRAPH and field.row_shape in ((3, 3), (6,))
         if not (may_be_stress and has_shape):

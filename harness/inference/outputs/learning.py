@@ -1,4 +1,9 @@
-"""Learns from trial calls what a model's outputs are, and how graphs can share a call."""
+"""Learns from trial calls what a model's outputs are, and how graphs can share a call.
+
+A *probe* is a call that ran. A model *owes* batches if it is told where each graph ends: it must
+then take several graphs, and answer for each. An output of the level ``batch`` has one shape,
+whatever the graphs.
+"""
 
 from dataclasses import replace
 from itertools import cycle, islice
@@ -12,7 +17,7 @@ from gnncheck.generators.spec.layouts import Single
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.inference.outputs.axes import WIDEST, Axis, field_with, flat_graph_field, learn_fields
 from gnncheck.inference.outputs.further import with_further_outputs
-from gnncheck.inference.trials import Probe, Trials, rolled
+from gnncheck.inference.trials import Probe, Trials, Working, rolled
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.errors import InputError
 from gnncheck.torch_models.bridge import Bridge
@@ -24,38 +29,52 @@ def with_outputs(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec
 
     ``singles`` are calls on one graph each that have already run.
     """
-    declared = trials.options.get("output")
     owes_batches = _owes_batches(trials, spec, singles)
     batching, batches = _tried_batches(trials, spec, singles, owes_batches)
     probes = singles + batches
+    if spec.outputs:  # The user's own spec has them.
+        fields = _with_declared_level(dict(spec.outputs), trials, spec, probes[0])
+        return _with_batching(replace(spec, outputs=fields), spec.batching, owes_batches), probes
+
     edges_moved = bool(trials.transform and trials.transform.moves_edges)
+    fields = learn_fields(spec, probes, edges_moved)
+    is_declared = trials.options.get("output") is not None
+    if not is_declared and not Working(spec, singles).takes_other_sizes:
+        fields = {
+            path: _at_one_size(trials, spec, singles[0], path, f) for path, f in fields.items()
+        }
 
-    if spec.outputs:
-        fields, batching = dict(spec.outputs), spec.batching
-    else:
-        fields = learn_fields(spec, probes, edges_moved)
-        ran_at_one_size = len({probe.graphs[0].num_nodes for probe in singles}) == 1
-        if ran_at_one_size and declared is None:
-            for path, field in fields.items():
-                fields[path] = _at_one_size(trials, spec, singles[0], path, field)
-        have_fixed_shapes = all(field.rows == Level.BATCH for field in fields.values())
-        is_loss = bool(batches) and not any(field.row_shape for field in fields.values())
-        if have_fixed_shapes and not is_loss and not declared:  # [classes], from a readout.
-            owes_each = owes_batches and batching is not Batching.NONE
-            fields = {path: _of_one_graph(f.row_shape, owes_each) for path, f in fields.items()}
-            batching = batching if owes_each else Batching.NONE
-        elif _is_one_structure(spec, batching):
-            for path, field in fields.items():
-                if field.rows == Level.BATCH:  # An energy, [] or [1], beside forces.
-                    fields[path] = _of_one_graph(field.row_shape, field.row_shape[:1] == (1,))
-    if declared is not None and fields:
-        path = next(iter(fields))
-        fields[path] = _declared(declared, fields[path], spec, probes[0], path)
+    if not is_declared and _is_a_readout(fields, ran_on_batches=bool(batches)):
+        if not owes_batches:
+            batching = Batching.NONE
+        owes_each = batching is not Batching.NONE
+        fields = {path: _of_one_graph(f.row_shape, owes_each) for path, f in fields.items()}
+    elif _is_one_structure(spec, batching):
+        for path, field in fields.items():
+            if field.rows == Level.BATCH:  # An energy, [] or [1], beside forces.
+                fields[path] = _of_one_graph(field.row_shape, field.row_shape[:1] == (1,))
 
+    fields = _with_declared_level(fields, trials, spec, probes[0])
     learnt = _with_batching(replace(spec, outputs=fields), batching, owes_batches)
-    if not spec.outputs:
-        learnt = with_further_outputs(trials, learnt, probes, edges_moved)
-    return learnt, probes
+    return with_further_outputs(trials, learnt, probes, edges_moved), probes
+
+
+def _is_a_readout(fields: dict[str, Field], ran_on_batches: bool) -> bool:
+    """Whether each output has one fixed shape, such as ``[classes]``, and they are no loss."""
+    have_fixed_shapes = all(field.rows == Level.BATCH for field in fields.values())
+    is_loss = ran_on_batches and not any(field.row_shape for field in fields.values())
+    return have_fixed_shapes and not is_loss
+
+
+def _with_declared_level(
+    fields: dict[str, Field], trials: Trials, spec: Spec, probe: Probe
+) -> dict[str, Field]:
+    """The option ``output`` says what the rows of the first output are."""
+    level = trials.options.get("output")
+    if level is None or not fields:
+        return fields
+    path = next(iter(fields))
+    return fields | {path: _declared(level, fields[path], spec, probe, path)}
 
 
 def _tried_batches(

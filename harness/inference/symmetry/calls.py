@@ -4,7 +4,8 @@ from typing import Any
 
 from gnncheck.containers import tensors
 from gnncheck.encode.tensors import as_array_of
-from gnncheck.inference.example.leaves import Example, Leaf, RunModel
+from gnncheck.inference.example.leaf import Leaf
+from gnncheck.inference.example.leaves import Example, RunModel
 from gnncheck.inference.example.watching import own_copy
 from gnncheck.inference.symmetry.places import Arrays
 from gnncheck.reference.graphs.graph import Array

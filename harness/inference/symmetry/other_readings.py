@@ -18,7 +18,7 @@ from gnncheck.generators.spec.layouts import ByTarget, Padded
 from gnncheck.generators.spec.matrix_kinds import SparseEdges
 from gnncheck.generators.spec.structure_kinds import Ends
 from gnncheck.generators.spec.value_kinds import Drawn, Ref
-from gnncheck.inference.example.leaves import Leaf
+from gnncheck.inference.example.leaf import Leaf
 from gnncheck.inference.example.reading import NodePlaces, Proposal
 from gnncheck.inference.symmetry.places import Axis, Place, Values, lines_of, places_of_size
 from gnncheck.inference.symmetry.search import Symmetry, SymmetrySearch

@@ -1,0 +1,87 @@
+"""Reads what follows from the positions: the edges' lengths and vectors, and a cutoff."""
+
+from dataclasses import replace
+from itertools import product
+from math import ceil
+
+import numpy as np
+
+from gnncheck.generators.neighbours import neighbours_within
+from gnncheck.generators.spec.atom_kinds import (
+    AtomPositions,
+    EdgeLength,
+    EdgeVector,
+    Shifts,
+)
+from gnncheck.generators.spec.batch import Level
+from gnncheck.generators.spec.field import Field, Kind
+from gnncheck.generators.spec.space import Space
+from gnncheck.generators.spec.spec import Spec
+from gnncheck.inference.example.fitting import rounded
+from gnncheck.inference.geometry.declared import with_kinds
+from gnncheck.inference.geometry.measures import edge_lengths, guessed, measured_graphs, space_in
+from gnncheck.reference.graphs.graph import Array, Graph
+
+
+def with_edge_geometry(spec: Spec) -> Spec:
+    """Lengths and vectors of edges, and whether the edges are all the pairs within a distance."""
+    lengths = edge_lengths(spec)
+    if not lengths.any():
+        return spec
+    space = space_in(spec)
+    derived = {field.name: _derived_kind(spec, field) for field in guessed(spec, Level.EDGE)}
+    spec = with_kinds(spec, {name: kind for name, kind in derived.items() if kind is not None})
+    if not isinstance(space.points.kind, AtomPositions) or not Space.can_rebuild(spec.fields):
+        return spec
+    just_past_longest = float(f"{lengths.max() * (1 + 2e-5):.6g}")
+    for reach in (rounded(lengths.max(), ceil), just_past_longest):
+        if all(_lists_all_within(reach, space, graph) for graph in measured_graphs(spec)):
+            return with_kinds(spec, {space.points.name: replace(space.points.kind, reach=reach)})
+    return spec
+
+
+def _lists_all_within(reach: float, space: Space, graph: Graph) -> bool:
+    found = neighbours_within(reach, space.positions_of(graph), space.lattice_of(graph))
+    return found.equals(space.neighbours_of(graph))
+
+
+def _derived_kind(spec: Spec, field: Field) -> Kind | None:
+    """The kind of an edge field that holds the edges' lengths or vectors, or None."""
+    if isinstance(field.kind, Shifts) or field.row_shape not in ((), (1,), (3,)):
+        return None
+    space, graph = space_in(spec), max(measured_graphs(spec), key=lambda graph: graph.num_edges)
+    neighbours, cell = space.neighbours_of(graph), space.cell_of(graph)
+    vectors, shown = neighbours.vectors(space.positions_of(graph), cell), graph.edge[field.name]
+    directed = [EdgeVector(sign, unit) for unit in (False, True) for sign in (1, -1)]
+    for kind in directed if field.row_shape == (3,) else [EdgeLength()]:
+        expected = kind.of(vectors, neighbours.shifts, cell).reshape(shown.shape)
+        if np.allclose(shown, expected, rtol=0, atol=1e-4 * np.abs(expected).max()):
+            return kind
+    return None
+
+
+def within_one_cell(spec: Spec) -> Spec:
+    """The spec whose examples have lost the edges that cross a cell which is no input.
+
+    Such an edge's vector is not the difference of its ends' positions. The other edges make a
+    molecule.
+    """
+    space = Space.of(spec.fields)
+    if space is None or space.atoms is None or space.cell is not None or not spec.examples:
+        return spec
+    vectors = [field for field in guessed(spec, Level.EDGE) if field.row_shape == (3,)]
+    for field, sign in product(vectors, (1, -1)):
+        inside = [_is_inside(g, space, sign * g.edge[field.name]) for g in spec.examples]
+        if any(map(np.any, inside)) and not all(map(np.all, inside)):
+            pairs = zip(spec.examples, inside, strict=True)
+            examples = [graph.take("edge", np.flatnonzero(kept)) for graph, kept in pairs]
+            domain = replace(spec.domain, self_loops=False, parallel_edges=False)
+            return replace(spec, examples=examples, domain=domain.widened(examples))
+    return spec
+
+
+def _is_inside(graph: Graph, space: Space, vectors: Array) -> Array:
+    """For each edge, whether its vector is the difference of its ends' positions."""
+    source, target = space.positions_of(graph)[graph.edge_index]
+    misses = np.linalg.norm(vectors - (target - source), axis=1)
+    return np.asarray(misses < 1e-4 * np.linalg.norm(vectors, axis=1))
