@@ -160,7 +160,7 @@ class _Binder:
         )
         note_unread_outputs(binding, probes[0].paths)
         measure(binding)
-        law_names = [getattr(law, "name", law) for law in options.get("laws") or ()]
+        law_names = [law if isinstance(law, str) else law.name for law in options.get("laws") or ()]
         note_unserved_laws(binding, law_names)
 
         spec = with_spatial_outputs(TorchModel(binding), options)

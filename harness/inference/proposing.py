@@ -53,8 +53,8 @@ def working_spec(attempts: Attempts, like: Spec | None, name: str) -> Working:
 
 def _own_spec(attempts: Attempts) -> Working | None:
     trials, options = attempts.trials, attempts.trials.options
-    if options.get("spec"):
-        return attempts.first_working([_users_spec(trials)])
+    if given := options.get("spec"):
+        return attempts.first_working([_users_spec(given, trials)])
     if "example" in options:
         return _from_example(attempts)
 
@@ -66,11 +66,11 @@ def _own_spec(attempts: Attempts) -> Working | None:
     return attempts.first_working(by_name.specs())
 
 
-def _users_spec(trials: Trials) -> Spec:
+def _users_spec(given: Spec, trials: Trials) -> Spec:
     """As their other options edit it, and with the graphs and constants of their example."""
     options = trials.options
     fields = RoleFields(trials.template, options, trials.domain or Domain())
-    spec = edited(options["spec"], options, fields)
+    spec = edited(given, options, fields)
     if "example" in options:
         arguments, _ = as_arguments(options["example"], parameters(trials.template.model))
         spec = with_example(spec, arguments)
