@@ -1,5 +1,6 @@
 """Finds the edges of a model's one graph, and the arrays that lose an entry when one is dropped."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor
 
 from gnncheck.inference.example.sparse import stored_entries
 from gnncheck.inference.fixed.calls import Matrix
+from gnncheck.inference.fixed.example import HeldExample
 from gnncheck.inference.fixed.holdings import HELD
 from gnncheck.inference.fixed.nodes import is_dense_graph, is_sparse_matrix
 from gnncheck.inference.fixed.reading import FixedReading
@@ -46,37 +48,40 @@ def find_edges(reading: FixedReading) -> Edges:
 
 
 def _of_list(reading: FixedReading, starts: dict[Place, int]) -> Edges:
-    """The edges of an edge list, and the axes that have an entry for each edge.
-
-    Axes of that length are proposed. If the model lets some be permuted along with the list, only
-    those are kept, together with any whose order cannot affect the outputs.
-    """
-    arrays = reading.example.arrays
-    # Each vector has one end of every edge, as a row of ``edge_index`` does.
-    vectors = [each for each in reading.nodes.ends if each in starts]
-    if len(vectors) < 2:
+    # A line is a row or a column of an index. Of a triple's three, the relation counts no nodes.
+    lines = [line for line in reading.nodes.ends if line in starts]
+    if len(lines) < 2:
         return NO_EDGES
-    vectors = [vectors[0], vectors[-1]]
-    ends = torch.stack([each.of(arrays[each.path]).long() + starts[each] for each in vectors])
-    count = ends.shape[1]
+    arrays, lines = reading.example.arrays, [lines[0], lines[-1]]
+    ends = torch.stack([line.of(arrays[line.path]).long() + starts[line] for line in lines])
 
-    # A row of a matrix runs along axis 1, and a column or a plain vector along axis 0.
-    of_list = {Axis(each.path, 0 if each.axis is None else 1 - each.axis) for each in vectors}
-    # Values on the edges are [E, ...], and a second list of their ends is [2, E].
-    proposed = of_list | {
-        Axis(path, axis)
-        for path, array in arrays.items()
-        for axis, length in enumerate(array.shape)
-        if length == count and array.layout == torch.strided and Axis(path, axis) not in starts
-        if axis == 0 or array.shape == ends.shape
-    }
-    search = SymmetrySearch(reading.example)
-    found = search.nearest(count, of_list, proposed) if len(proposed) > len(of_list) else None
-    if found is not None:
-        without_effect = proposed - set(search.telling(proposed, count))
-        permuted_with_list = {place for place in found.places if isinstance(place, Axis)}
-        proposed = without_effect | permuted_with_list
-    return Edges(ends, tuple(sorted(proposed, key=repr)), are_held=reading.nodes.has_held_list)
+    # A row of [2, E] runs along axis 1, and a column or a plain vector along axis 0.
+    along_list = {Axis(line.path, 1 if line.axis == 0 else 0) for line in lines}
+    as_long = _axes_as_long_as(ends, arrays) - starts.keys()
+    axes = _moving_with(along_list, as_long, reading.example, num_edges=ends.shape[1])
+    return Edges(ends, tuple(sorted(axes, key=repr)), are_held=reading.nodes.has_held_list)
+
+
+def _axes_as_long_as(ends: Tensor, arrays: Mapping[str, Tensor]) -> set[Axis]:
+    """Of values on the edges, ``[E, ...]``, and of a second list of their ends, ``[2, E]``."""
+    dense = {path: array for path, array in arrays.items() if array.layout == torch.strided}
+    of_values = {Axis(path, 0) for path, array in dense.items() if len(array) == ends.shape[1]}
+    return of_values | {Axis(path, 1) for path, array in dense.items() if array.shape == ends.shape}
+
+
+def _moving_with(
+    along_list: set[Axis], as_long: set[Axis], example: HeldExample, num_edges: int
+) -> set[Axis]:
+    """The list's own axes, and those of the same length that must be reordered with them."""
+    candidates = along_list | as_long
+    if candidates == along_list:
+        return along_list
+    search = SymmetrySearch(example)
+    found = search.nearest(num_edges, along_list, candidates)
+    if found is None:  # The model relies on the order of its edges, so the lengths must decide.
+        return candidates
+    with_effect = search.telling(candidates, num_edges)
+    return {axis for axis in candidates if axis in found.places or axis not in with_effect}
 
 
 def _of_matrices(reading: FixedReading, starts: dict[Place, int]) -> Edges:

@@ -34,14 +34,8 @@ def learn_outputs(spec: Spec, first: Probe, moved: Probe, thinner: Probe) -> dic
 def _field(spec: Spec, path: str, first: Probe, moved: Probe, thinner: Probe) -> Field:
     """What one output is: the first layout under which it follows the renumbering, if any does."""
     [graph], shape = first.graphs, first.arrays[path].shape
-    moved_shape, thinner_shape = (
-        probe.arrays[path].shape if path in probe.arrays else () for probe in (moved, thinner)
-    )
-    if moved_shape != shape or thinner_shape != shape:
-        is_by_edge = shape[:1] == (graph.num_edges,) and graph.num_nodes not in shape[1:]
-        follows_the_edges = thinner_shape == (thinner.graphs[0].num_edges, *shape[1:])
-        is_edge_output = is_by_edge and follows_the_edges
-        return field_with([EDGES, *shape[1:]]) if is_edge_output else _IN_ANY_ORDER
+    if any(_shape(probe, path) != shape for probe in (moved, thinner)):
+        return _of_changing_shape(path, first, thinner)
 
     def is_equivariant(field: Field) -> bool:
         before, after = (
@@ -58,13 +52,27 @@ def _field(spec: Spec, path: str, first: Probe, moved: Probe, thinner: Probe) ->
             return field
 
     # Rows for the users alone, or for each of their items, follow one block of the nodes.
-    if "node" in spec.order and holds_same_values(first.arrays[path], moved.arrays[path]):
+    has_blocks = "node" in spec.order
+    is_only_reordered = holds_same_values(first.arrays[path], moved.arrays[path])
+    if has_blocks and is_only_reordered:
         return _IN_ANY_ORDER
     # The model has a fault, and the shape says what the output should have been.
     if by_node:
         return by_node[0]
-    has_rows = len(shape) > 1 or holds_same_values(first.arrays[path], moved.arrays[path])
+    has_rows = len(shape) > 1 or is_only_reordered
     return _IN_ANY_ORDER if has_rows else of_the_graph
+
+
+def _of_changing_shape(path: str, first: Probe, thinner: Probe) -> Field:
+    """An output whose shape changes from call to call is understood only if it is per edge."""
+    [graph], [thinner_graph], shape = first.graphs, thinner.graphs, _shape(first, path)
+    is_by_edge = shape[:1] == (graph.num_edges,) and graph.num_nodes not in shape[1:]
+    follows_the_edges = _shape(thinner, path) == (thinner_graph.num_edges, *shape[1:])
+    return field_with([EDGES, *shape[1:]]) if is_by_edge and follows_the_edges else _IN_ANY_ORDER
+
+
+def _shape(probe: Probe, path: str) -> tuple[int, ...]:
+    return probe.arrays[path].shape if path in probe.arrays else ()
 
 
 def _on_node_axes(shape: tuple[int, ...], count: int) -> Iterator[Field]:
