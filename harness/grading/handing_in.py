@@ -28,6 +28,9 @@ from gnncheck.sandbox.errors import Exhausted, MachineFault, Stopped
 from gnncheck.sandbox.meter import Cost
 from gnncheck.sandbox.policy import Policy
 
+#: Further arguments for a definition, which only the teacher's solution gets.
+Fixed = Mapping[str, Any] | None
+
 NEEDS_MORE = f"It needs a package, a file or a GPU that it does not get here. {LOOK}"
 #: Feedback that matches this may come from the sandbox's limits, and not from a mistake.
 _MISSING = re.compile(r"(Import|ModuleNotFound|Permission|FileNotFound|URL)Error|CUDA|NVIDIA")
@@ -38,7 +41,6 @@ class Marker:
     """Marks the tasks of one submission.
 
     Attributes:
-        fixed: further arguments for the definition, as only the teacher's solution gets.
         protections: those that held in every sandbox so far.
         cost: what the last work used, if it got full marks.
     """
@@ -46,19 +48,18 @@ class Marker:
     _sandboxes: Sandboxes
     _policy: Policy
     _seed: int
-    fixed: Mapping[str, Any] = field(default_factory=dict)
     protections: dict[str, Any] = field(default_factory=dict)
     cost: Cost | None = None
 
-    def mark(self, task: Task, files: Files) -> Mark:
+    def mark(self, task: Task, files: Files, fixed: Fixed = None) -> Mark:
         """The mark of the best version in the files, or none if the machine failed."""
         self.cost = None
         try:
-            best, versions = self._mark_version(task, files, rank=0)
+            best, versions = self._mark_version(task, files, fixed, rank=0)
             for rank in range(1, versions):
                 if best.score == best.max_score:
                     break
-                other, _ = self._mark_version(task, files, rank)
+                other, _ = self._mark_version(task, files, fixed, rank)
                 best = max(best, other, key=lambda each: each.score)
         except MachineFault as fault:
             return Mark.not_run(task.name, task.points, str(fault))
@@ -71,7 +72,7 @@ class Marker:
             best.review.append(NEEDS_MORE)
         return best
 
-    def _mark_version(self, task: Task, files: Files, rank: int) -> tuple[Mark, int]:
+    def _mark_version(self, task: Task, files: Files, fixed: Fixed, rank: int) -> tuple[Mark, int]:
         """The mark of one version of the definition, and how many versions there are."""
         key = kept_key(task, self._seed)
         lent = lent_files(Path(task.lab), task.data)
@@ -82,7 +83,7 @@ class Marker:
             versions = 0
             try:
                 versions = sandbox.receive(files, _wanted(task, key), task.works_in)
-                notes = sandbox.load(rank, task.compare, self.fixed)
+                notes = sandbox.load(rank, task.compare, fixed)
             except Stopped as reason:
                 return _mark_of_unloaded(task, reason), versions
             with seeded(0):  # The teacher's code may draw, and must not depend on earlier students.
@@ -104,8 +105,20 @@ class Marker:
 def open_marker(assignment: Assignment, policy: Policy) -> Iterator[Marker]:
     with closing(Sandboxes(policy)) as sandboxes:  # Before anything of the solution is read.
         assignment.require_same_files()
-        sandboxes.preload([name for task in assignment.tasks for name in modules_needed(task)])
+        sandboxes.preload(_libraries(assignment))
         yield Marker(sandboxes, policy, assignment.seed)
+
+
+def is_gnncheck(module: str) -> bool:
+    return module.partition(".")[0] == "gnncheck"
+
+
+def _libraries(assignment: Assignment) -> list[str]:
+    """What right work is likely to import: what the solution does, and what makes its arguments."""
+    modules = []
+    for task in assignment.tasks:
+        modules += modules_needed(task, task.solved_by) + modules_needed(task, task.cases)
+    return [module for module in modules if not is_gnncheck(module)]  # That holds answers.
 
 
 def _wanted(task: Task, key: Key) -> Wanted:

@@ -24,10 +24,11 @@ from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import AnswerSheet, Key, jittered
 from gnncheck.grading.key.loading import blaming, load_key
 from gnncheck.grading.key.recorded import StoredSolution, call_label, recorded_solution
+from gnncheck.grading.key.stored_arguments import from_stored, to_stored
 from gnncheck.grading.lab import parsed
 from gnncheck.grading.running.arguments import Pickled, unpack
 from gnncheck.grading.running.callee import Mode
-from gnncheck.grading.running.plain import Unusable, from_plain, to_plain
+from gnncheck.grading.running.plain import Unusable
 from gnncheck.grading.scoring.facts import all_facts
 from gnncheck.grading.scoring.training import draws_differ
 from gnncheck.reference.errors import InputError
@@ -140,9 +141,9 @@ def _stored_argument(name: str, argument: Pickled) -> Any:
         return value.item()
     kind = type(value).__name__
     try:
-        plain = to_plain(value)
-        if type(from_plain(plain)).__name__ == kind:
-            return plain
+        stored = to_stored(value)
+        if type(from_stored(stored)).__name__ == kind:
+            return stored
     except Unusable:
         pass
     raise InputError(f"a practice file cannot hold the argument {name}, a {kind}")

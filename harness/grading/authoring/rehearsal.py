@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gnncheck.grading.assignment import Task, is_practice
-from gnncheck.grading.handing_in import Marker
+from gnncheck.grading.handing_in import Fixed, Marker, is_gnncheck
 from gnncheck.grading.key.loading import blaming, modules_needed, solution_code
 from gnncheck.grading.records.marks import Mark
 from gnncheck.loading.notebooks import Files
@@ -55,7 +55,7 @@ def _can_be_handed_in(task: Task) -> bool:
     """A solution that is gnncheck's, or builds on it, cannot: no sandbox has gnncheck's answers."""
     if not _has_own_solution(task):
         return False
-    if any(name.partition(".")[0] == "gnncheck" for name in modules_needed(task)):
+    if any(map(is_gnncheck, modules_needed(task, task.solved_by))):
         warning = "its solution imports gnncheck, which students cannot, so it is not rehearsed."
         print(f"Warning, task {task.name}: {warning}", file=sys.stderr, flush=True)
         return False
@@ -70,8 +70,7 @@ def _cost_of_solution(task: Task, marker: Marker) -> Cost:
         seconds=task.seconds or _MOST_SECONDS,
         megabytes=task.megabytes or _MOST_MEGABYTES,
     )
-    marker = replace(marker, fixed=task.fixed)
-    marked = _marked(as_teacher, solution_code(task), marker)
+    marked = _marked(as_teacher, solution_code(task), marker, task.fixed)
     if marked.score < marked.max_score:
         raise InputError(
             f"handed in as a student's work, the solution gets {marked.outcome}. "
@@ -80,8 +79,8 @@ def _cost_of_solution(task: Task, marker: Marker) -> Cost:
     return marker.cost or Cost(0, 0)
 
 
-def _marked(task: Task, files: Files, marker: Marker) -> Mark:
-    marked = marker.mark(task, files)
+def _marked(task: Task, files: Files, marker: Marker, fixed: Fixed = None) -> Mark:
+    marked = marker.mark(task, files, fixed)
     if marked.is_not_marked:
         raise InputError(f"it could not be rehearsed: {marked.not_marked}")
     return marked

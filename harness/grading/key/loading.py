@@ -79,11 +79,11 @@ def solution_code(task: Task) -> Files:
     return _cells(task.code_folder, task.code_files)
 
 
-def modules_needed(task: Task) -> list[str]:
-    """What the task's own solution imports. None of it is run."""
-    if task.is_built_in or is_practice(task.source):
+def modules_needed(task: Task, name: str | None) -> list[str]:
+    """The libraries that a name in the teacher's file imports. None of its code is run."""
+    if name is None or not task.code_folder or not task.helpers:
         return []
-    return _modules_needed(task.source, task.solved_by, task.code_folder, task.code_files)
+    return _modules_needed(task.helpers, name, task.code_folder, task.code_files)
 
 
 @cache

@@ -25,11 +25,12 @@ from gnncheck.grading.assignment import Task, unreadable_practice
 from gnncheck.grading.key.comparing import compare_with
 from gnncheck.grading.key.key import BIASES, Key, Mistake, Solution
 from gnncheck.grading.key.signature import Signature
+from gnncheck.grading.key.stored_arguments import from_stored
 from gnncheck.grading.key.written_cases import WrittenCall, packed
 from gnncheck.grading.running.answers import Answer, Shape
 from gnncheck.grading.running.arguments import Pickled
 from gnncheck.grading.running.callee import Callee, Mode, Question, Rules
-from gnncheck.grading.running.plain import from_plain, to_plain
+from gnncheck.grading.running.plain import to_plain
 from gnncheck.instruments.biases import is_vector
 from gnncheck.loading.notebooks import ParsedCode
 from gnncheck.reference.graphs.graph import Array
@@ -103,7 +104,7 @@ def recorded_solution(stored: Any, task: Task) -> Solution:
     if recording.calls is not None:
         calls = []
         for place, call in enumerate(recording.calls):
-            calls.append({name: packed(name, from_plain(call[name]), place) for name in call})
+            calls.append({name: packed(name, from_stored(call[name]), place) for name in call})
 
     compare = None
     if recording.compare is not None:

@@ -1,5 +1,6 @@
 """Results and arguments as JSON, which can cross from an untrusted process or sit in a file."""
 
+import sys
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Mapping, Set
 from decimal import Decimal
@@ -16,7 +17,7 @@ from gnncheck.containers import fields_of
 from gnncheck.generators.spec.nesting import MAX_DEPTH
 from gnncheck.grading.running.torch_sparse_shim import sparse_tensor_class
 from gnncheck.reference.graphs.convert import to_array
-from gnncheck.unimported import SCIPY_ARRAYS
+from gnncheck.unimported import stand_in
 
 MAX_NUMBERS = 100_000
 #: Kinds of dtype, by NumPy's letters.
@@ -26,6 +27,7 @@ _COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset
 #: What lets a PyG batch be taken apart again.
 _BATCH_PARTS = ("_num_graphs", "_slice_dict", "_inc_dict")
 _LAYOUTS = {str(each): each for each in (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)}
+_DataFrame = stand_in("pandas", "DataFrame")
 
 
 class Unusable(Exception):
@@ -52,8 +54,10 @@ def to_plain(value: Any, depth: int = 0) -> Any:
         return value
     if isinstance(value, Real | Decimal):
         return float(value)
-    if isinstance(value, SCIPY_ARRAYS):
+    if is_scipy_sparse(value):
         return to_plain(value.toarray())
+    if isinstance(value, _DataFrame):  # Going through one would give only its columns' names.
+        return to_plain(value.to_numpy())
     if depth > MAX_DEPTH:
         raise Unusable(f"something nested more than {MAX_DEPTH} deep")
     tag, items = _tag_and_items(value)
@@ -61,6 +65,12 @@ def to_plain(value: Any, depth: int = 0) -> Any:
     if len(parts) > MAX_NUMBERS:
         raise Unusable(f"over {MAX_NUMBERS:,} items")
     return [tag, *parts]
+
+
+def is_scipy_sparse(value: Any) -> bool:
+    """In any format. No such value can exist unless SciPy has been imported."""
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(value))
 
 
 def _is_plain(value: Any) -> bool:
