@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from importlib import metadata
 
 import pytest
 
@@ -173,13 +174,13 @@ def test_data_may_not_hold_the_class(cli, tmp_path):
 
 
 def test_the_gradescope_zip_has_the_lab_and_installs_its_imports(tmp_path):
-    imports = {"solution/part1/main.py": "import os, torch, models\ndef g(): import pytest"}
+    imports = {"solution/part1/main.py": "import os, torch, models\ndef g(): import iniconfig"}
     assignment = load_assignment(write(tmp_path, LAB | imports))
     (tmp_path / "a.zip").write_bytes(gradescope_zip(assignment.with_limits(10, 384)))
     with zipfile.ZipFile(tmp_path / "a.zip") as archive:
         assert {f"assignment/{name}" for name in LAB} <= set(archive.namelist())
         pinned = [line for line in archive.read("requirements.txt").split() if b"==" in line]
-        assert pinned == [f"pytest=={pytest.__version__}".encode()]
+        assert pinned == [f"iniconfig=={metadata.version('iniconfig')}".encode()]
         assert b"--memory 384" in archive.read("run_autograder")
 
 
