@@ -139,6 +139,23 @@ def test_the_page_in_a_browser(cli, tmp_path, open_page):
     widths = "nodes => nodes.map(node => Math.round(node.getBoundingClientRect().width))"
     assert len(set(page.locator(".card .node:not(.marked)").evaluate_all(widths))) == 1
 
+    page.set_viewport_size({"width": 1280, "height": 720})
+    page.click("[data-slide='wl.colours_stop_changing']")
+    colours = []
+    while not page.locator(".word:visible").count():
+        colours.append("".join(page.locator("#deck svg:visible text").all_text_contents()))
+        page.keyboard.press("ArrowRight")
+    assert [len(set(each)) for each in colours] == [1, 2, 2, 2]
+    assert len(set(colours)) == 4
+
+    page.keyboard.press("c")
+    assert page.inner_text("#code").startswith("def colours_stop_changing")
+    page.reload()
+    assert "Within" in page.inner_text(".slide:visible h2")
+    assert page.locator(".slide:visible msub").count()
+    page.keyboard.press("Escape")
+    assert page.is_visible("#summary")
+
 
 @pytest.fixture(scope="module")
 def report():
@@ -208,21 +225,6 @@ def test_the_claims_are_presented_step_by_step(report, tmp_path, open_page):
         assert slide["word"] == ("Yes" if result.observed == "holds" else "No"), result.id
         assert (slide["early"], slide["inside"]) == (0, True), result.id
         assert slide["node"] > 25, result.id
-
-    page.keyboard.press("Escape")
-    page.click("[data-slide='wl.colours_stop_changing']")
-    colours = []
-    while not page.locator(".word:visible").count():
-        colours.append("".join(page.locator("#deck svg:visible text").all_text_contents()))
-        page.keyboard.press("ArrowRight")
-    assert [len(set(each)) for each in colours] == [1, 2, 2, 2]
-    assert len(set(colours)) == 4
-
-    page.keyboard.press("c")
-    assert page.inner_text("#code").startswith("def colours_stop_changing")
-    page.reload()
-    assert "Within" in page.inner_text(".slide:visible h2")
-    assert page.locator(".slide:visible msub").count()
 
 
 def test_the_manual_lists_each_claim_under_its_verdict(pytestconfig):
