@@ -3,7 +3,7 @@
 Tensors, PyG graphs and containers become expressions that build them again without gnncheck.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -40,12 +40,17 @@ def imports_for(code: str) -> list[str]:
     return [line for table in tables for name, line in table.items() if name in code]
 
 
-def literal(value: Any, arrays: Backend | None = None) -> str:
+def literal(
+    value: Any, arrays: Backend | None = None, special: Callable[[Any], str | None] | None = None
+) -> str:
     """An expression that builds the value.
 
     With ``arrays``, the backend of a library such as JAX, tensors are written as its arrays.
+    ``special`` may write any part of the value in its own way, and gives None for the others.
     """
-    write = partial(literal, arrays=arrays)
+    if special is not None and (code := special(value)) is not None:
+        return code
+    write = partial(literal, arrays=arrays, special=special)
     if isinstance(value, torch.Tensor):
         return _tensor(value) if arrays is None else _array(to_array(value), arrays)
     if (backend := backend_of_array(value)) is not None:

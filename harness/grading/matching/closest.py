@@ -4,14 +4,15 @@ Gradients pair the weights of equal layers only. A layer with one slip is often 
 solution is, and its partial credit and feedback need the weights that it was meant to have.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import combinations, islice
 from math import prod
 
 import numpy as np
 
 from gnncheck.grading.key.cases import draw_weight
-from gnncheck.grading.matching.guesses import Layouts, blind_guesses, first_guess
+from gnncheck.grading.matching.guesses import Layouts, blind_guesses
 from gnncheck.grading.matching.references import MOST_NUMBERS
 from gnncheck.grading.matching.student import Values
 
@@ -23,9 +24,11 @@ _LEAST_GAIN = 0.05
 _CONVINCING = 0.75
 
 
-def closest_values(layouts: Layouts, closeness: Callable[[Values], float]) -> Values:
+def closest_values(
+    layouts: Layouts, guesses: Sequence[Values], closeness: Callable[[Values], float]
+) -> Values:
     """Starts from the best guess, and keeps each small rearrangement that brings it closer."""
-    starts = [filled(guess, layouts) for guess in _guesses(layouts)]
+    starts = [filled(guess, layouts) for guess in (*guesses, *_fused_or_split(layouts, guesses[0]))]
     scores = [closeness(start) for start in starts]
     start = starts[int(np.argmax(scores))]
 
@@ -55,16 +58,14 @@ def _matrices(layouts: Layouts) -> list[str]:
     ]
 
 
-def _guesses(layouts: Layouts) -> Iterator[Values]:
-    guess = first_guess(layouts)
-    yield guess
+def _fused_or_split(layouts: Layouts, guess: Values) -> Iterator[Values]:
+    """Further guesses, if the layer has as many numbers as the solution in other shapes."""
     own = _matrices(layouts)
     count = sum(prod(layouts.shapes[name]) for name in own)
     wanted = sum(
         weight.size for name, weight in layouts.weights.items() if name not in layouts.weight_biases
     )
-    is_fused_or_split = count == wanted and not guess.keys() >= set(own)
-    if is_fused_or_split:
+    if count == wanted and not guess.keys() >= set(own):
         yield from islice(blind_guesses(layouts), _MOST_STARTS)
 
 
@@ -74,11 +75,15 @@ def _moves(layouts: Layouts) -> Iterator[Callable[[Values], Values]]:
     names = _matrices(layouts)
     for name in names:
         if len(shapes[name]) == 2 and len(set(shapes[name])) == 1:
-            yield lambda values, name=name: {**values, name: values[name].T.copy()}  # type: ignore[misc]
+            yield partial(_transposed, name=name)
     for first, second in combinations(names, 2):
         if shapes[first] == shapes[second]:
             pairs = [(first, second), *_biases_beside(first, second, layouts)]
-            yield lambda values, pairs=pairs: _exchanged(values, pairs)  # type: ignore[misc]
+            yield partial(_exchanged, pairs=pairs)
+
+
+def _transposed(values: Values, name: str) -> Values:
+    return {**values, name: values[name].T.copy()}
 
 
 def _biases_beside(first: str, second: str, layouts: Layouts) -> Iterator[tuple[str, str]]:

@@ -1,8 +1,8 @@
 """Values for a student's parameters that follow from names and shapes, and cost no call."""
 
 import heapq
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice, permutations, product
 from math import prod
 from typing import NamedTuple
@@ -43,12 +43,26 @@ class Layouts:
 
 
 def first_guess(layouts: Layouts) -> dict[str, Array]:
-    """Each parameter gets the weight of its name, or else the next one of its role that fits it."""
+    """Each parameter gets the weight of its name, or else the next one that fits it."""
     values = {}
     for name, shape in layouts.shapes.items():
         if name in layouts.weights and layouts.weights[name].shape == shape:
             values[name] = layouts.weights[name]
+    return _completed_in_order(layouts, values)
 
+
+def guess_in_order(
+    layouts: Layouts, parameters: Sequence[str | None], weights: Sequence[str | None]
+) -> dict[str, Array]:
+    """Pairs the parameters with the weights in these orders, whatever their names are."""
+    shapes = {name: layouts.shapes[name] for name in parameters if name in layouts.shapes}
+    arrays = {name: layouts.weights[name] for name in weights if name in layouts.weights}
+    ordered = replace(layouts, shapes={**shapes, **layouts.shapes}, weights=arrays)
+    return _completed_in_order(ordered, {})
+
+
+def _completed_in_order(layouts: Layouts, values: dict[str, Array]) -> dict[str, Array]:
+    """Each parameter without values gets the next spare weight of its role that fits it."""
     spare = {name: weight for name, weight in layouts.weights.items() if name not in values}
     for name, shape in layouts.shapes.items():
         if name in values or prod(shape) > MOST_NUMBERS:

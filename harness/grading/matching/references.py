@@ -26,6 +26,7 @@ from gnncheck.grading.matching.sides import (
     new_layer,
 )
 from gnncheck.grading.running.answers import Answer
+from gnncheck.grading.running.order_of_use import order_of_use
 from gnncheck.grading.running.plain import from_plain, to_plain
 from gnncheck.properties.engine.tolerance import FLOAT32_EPSILON
 from gnncheck.reference.graphs.graph import Array
@@ -89,6 +90,13 @@ class Reference:
         stored = self._fact("tied answer", self._new_tied_answer)
         return None if stored is None else Answer.from_json(stored)
 
+    def order_of_use(self) -> list[str | None]:
+        """The names of the solution's weights. There are none in an older practice file."""
+        probe = self.key.cases.probes[self.variant]
+        return self.key.examined(
+            f"order of use in variant {self.variant}", probe, order_of_use
+        ).words
+
     def _fact(self, what: str, find: Callable[[], Any]) -> Any:
         whose = "the solution" if self.mistake is None else f"mistake {self.mistake}"
         name = f"{what} of {whose} in variant {self.variant}"
@@ -139,6 +147,7 @@ def find_all(key: Key) -> None:
         if not weights:
             continue
         solution = Reference(key, variant)
+        solution.order_of_use()
         solution.trail_with_biases()
         for input_set in range(len(input_sets(key.cases, variant))):
             solution.trail(input_set)

@@ -11,7 +11,6 @@ A trail only proposes values. The answer that they give on the probe decides.
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from enum import Enum, auto
-from functools import cached_property
 from itertools import chain
 from math import prod
 from typing import NamedTuple
@@ -23,7 +22,7 @@ from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.outputs import closeness, output_pair
 from gnncheck.grading.matching.closest import closest_values, filled
-from gnncheck.grading.matching.guesses import blind_guesses, first_guess
+from gnncheck.grading.matching.guesses import blind_guesses, first_guess, guess_in_order
 from gnncheck.grading.matching.references import VARIED, Reference, input_sets, mistakes_of
 from gnncheck.grading.matching.student import StudentLayer, Values, WeightMap
 from gnncheck.grading.running.answers import Answer, agree
@@ -70,9 +69,9 @@ class Search:
 
     def run(self, likely_mistake: int | None) -> Match:
         """The first match, with the likelier and the cheaper tests first."""
-        if match := self._as_guessed():
+        if match := self._as_guessed() or self._as_solution([self._by_order_of_use]):
             return match
-        trail = self._trail
+        trail = self._solution.trail()
         if trail is None:  # An older practice file has none.
             return self._as_blindly_guessed() or self._as_closest(is_wrong=False)
         return (
@@ -93,10 +92,6 @@ class Search:
             if all(map(self._key.accepts, cases, answers)):
                 return values
         return None
-
-    @cached_property
-    def _trail(self) -> Trail | None:
-        return self._solution.trail()
 
     def _as_guessed(self) -> Match | None:
         """The first guess settles it if it is right, or if no other weights could help."""
@@ -119,12 +114,16 @@ class Search:
     def _as_solution_but_for_a_bias(self, trail: Trail) -> Match | None:
         if not self._key.has_biases or self._key.zeroed:
             return None
-        maps = chain([self._by_name_and_shape], self._layer.maps(trail))
+        maps = chain([self._by_name_and_shape, self._by_order_of_use], self._layer.maps(trail))
         values = self._first_accepted(self._key.without_biases(), maps)
         return None if values is None else Match(Fit.BUT_FOR_A_BIAS, values)
 
     def _by_name_and_shape(self, weights: Values) -> Values:
         return first_guess(replace(self._layouts, weights=weights))
+
+    def _by_order_of_use(self, weights: Values) -> Values:
+        layouts = replace(self._layouts, weights=weights)
+        return guess_in_order(layouts, self._layer.order_of_use, self._solution.order_of_use())
 
     def _first_accepted(self, key: Key, maps: Iterable[WeightMap]) -> Values | None:
         layer = self._layer
@@ -201,7 +200,8 @@ class Search:
         def mean_closeness(values: Values) -> float:
             return float(np.mean([closeness(*pair) for pair in pairs_under(values)]))
 
-        values = closest_values(self._layouts, mean_closeness)
+        guesses = [self.guess, self._by_order_of_use(self._weights)]
+        values = closest_values(self._layouts, guesses, mean_closeness)
         if key.accepts(layer.probe, layer.answer_under(values)):
             return Match(Fit.SOLUTION, values)
         # The bias of a layer that is never called is not seen as one, and got random values.

@@ -36,6 +36,7 @@ from gnncheck.grading.matching.sides import (
 )
 from gnncheck.grading.running.answers import Answer, Shape
 from gnncheck.grading.running.callee import Mode
+from gnncheck.grading.running.order_of_use import order_of_use
 from gnncheck.reference.graphs.graph import Array
 
 Values = Mapping[str, Array]
@@ -62,6 +63,10 @@ class StudentLayer:
         # On another layer, since one with a cache would keep what its first weights gave.
         answer = self._work.new_layer(self.variant)(self.probe, Mode.BIASES)
         return frozenset(name for name in answer.words if name)
+
+    @cached_property
+    def order_of_use(self) -> list[str | None]:
+        return self._work.examine(self.probe, order_of_use).words
 
     def layouts(self, key: Key) -> Layouts:
         """Its parameters, beside the key's weights."""

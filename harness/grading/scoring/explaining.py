@@ -1,10 +1,11 @@
 """Names the mistake in wrong work, where the teacher has listed none that fits.
 
-It runs once the mark is decided, and never changes a score. Three things are looked for:
+It runs once the mark is decided, and never changes a score. Four things are looked for:
 
 - A *repair*: one small edit of the code that makes it right.
 - A *relation* between its answers and the solution's, such as a constant factor.
 - The *steps* of its equation that the solution's lacks, and those that it lacks itself.
+- Where the values of its variables *part* from the solution's.
 """
 
 from collections import Counter
@@ -25,6 +26,7 @@ from gnncheck.grading.scoring import doubts
 from gnncheck.grading.scoring.attempt import Attempt
 from gnncheck.grading.scoring.credit import pairs_of, portions_of, telling_cases
 from gnncheck.grading.scoring.examples import failing_example
+from gnncheck.grading.scoring.parting import where_it_parts
 from gnncheck.grading.scoring.relations import relation
 from gnncheck.grading.scoring.repairs import find_repair
 from gnncheck.sandbox.channel import message_text
@@ -84,9 +86,17 @@ def explain(attempt: Attempt, mark: Mark) -> None:
         is_repaired = _add_repair(attempt, mark)
     with _harmlessly():
         mark.mistakes += _relations(attempt)
-    if not is_repaired and own.steps is not None:
-        with _harmlessly():
+    if is_repaired:
+        return
+    named = len(mark.mistakes)
+    with _harmlessly():
+        if own.steps is not None:
             _add_other_steps(own.steps, solution_description(key, case).steps, mark)
+    with _harmlessly():
+        # Under guessed weights, a right line could have other values too.
+        is_comparable = key.has_one_right_answer and Fit.UNMATCHED not in attempt.fits
+        if len(mark.mistakes) == named and is_comparable:
+            mark.mistakes += filter(None, [where_it_parts(attempt)])
 
 
 @contextmanager

@@ -22,7 +22,7 @@ from gnncheck.text import printable
 _SHOWN_NUMBERS = 400
 _SHOWN_CHARACTERS = 4000
 _SHOWN_KEYS = 6
-_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+>")
 _COMPARED_BY_EYE = 20
 
 
@@ -121,31 +121,30 @@ def _assignment(name: str, value: Any) -> Iterator[str]:
         yield f"{name} = {_literal(value)}"
         return
     directed = ", nx.DiGraph" if value.is_directed() else ""
-    yield f"{name} = nx.empty_graph({list(value)}{directed})"
+    yield f"{name} = nx.empty_graph({_literal(list(value))}{directed})"
     nodes_with_data = [(node, data) for node, data in value.nodes(data=True) if data]
     if nodes_with_data:
-        yield f"{name}.add_nodes_from({literal(nodes_with_data)})"
+        yield f"{name}.add_nodes_from({_literal(nodes_with_data)})"
     edges = [(u, v, data) if data else (u, v) for u, v, data in value.edges(data=True)]
     if edges:
-        yield f"{name}.add_edges_from({edges})"
+        yield f"{name}.add_edges_from({_literal(edges)})"
 
 
 def _literal(value: Any) -> str:
+    code = literal(value, special=_special_literal)
+    # Where no code builds a value, its repr would show an address, which tells a student nothing.
+    return _ADDRESS.sub(">", code)
+
+
+def _special_literal(value: Any) -> str | None:
+    """For the values that only coursework is called with."""
     if isinstance(value, sparse_tensor_class()):
         return f"SparseTensor.from_dense({literal(value.to_dense())})"
     if isinstance(value, nx.Graph):  # One inside a container, where it gets no lines of its own.
         return f"nx.{type(value).__name__}({_literal(nx.to_dict_of_dicts(value))})"
-    if type(value) is list:
-        return f"[{', '.join(map(_literal, value))}]"
-    if type(value) is tuple:
-        return f"({''.join(f'{_literal(item)}, ' for item in value).removesuffix(' ')})"
     if isinstance(value, np.generic):
         return repr(value.item())
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key!r}: {_literal(item)}" for key, item in value.items()) + "}"
-    code = literal(value)
-    # A value that no code builds would be shown as its address.
-    return f"<a {type(value).__name__}>" if _ADDRESS.search(code) else code
+    return None
 
 
 def as_text(key: Key, case: TaskCase, answer: Answer) -> str:

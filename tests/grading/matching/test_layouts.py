@@ -175,3 +175,13 @@ def test_work_that_stops_while_it_is_matched_is_flagged(task_for):
     )
     result = task_for(SAGE)(greedy)
     assert (result.score, result.review) == (0, [doubts.STOPPED_IN_MATCHING])
+
+
+def test_a_deep_network_is_matched_by_the_order_in_which_it_uses_its_weights(set_task):
+    body = "for lin, norm in zip(self.lins, self.norms): x = norm(lin(x + scatter(x[s], t, 0, n)))"
+    parts = "lins = nn.ModuleList(nn.Linear(i, i) for _ in range(3))"
+    parts += "; norms = nn.ModuleList(nn.LayerNorm(i) for _ in range(3))"
+    solution = layer(parts, body, "return x")
+    work = changed(solution, "self.lins, self.norms)", "self.lins[::-1], self.norms[::-1])")
+    result = set_task(solution, FEW_CASES)(work)
+    assert (result.score, result.review) == (10, [])

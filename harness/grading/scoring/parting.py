@@ -1,0 +1,84 @@
+"""Narrows a mistake down to the lines between the last right values and the result.
+
+``gnncheck.compare`` does this for torch's operations, with both models in one process. Here the
+work runs elsewhere and may be plain Python, so the values of its variables are compared. A line is
+*shared* if some variable of the solution has its values, on each of a few cases.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from gnncheck.grading.running.variables import assigned_values
+from gnncheck.grading.scoring.attempt import Attempt
+from gnncheck.grading.scoring.credit import telling_cases
+from gnncheck.properties.engine.tolerance import ROUGHLY
+from gnncheck.reference.graphs.graph import Array
+from gnncheck.sandbox.channel import message_text
+
+_CASES_WATCHED = 3
+_MOST_LINES = 4
+
+
+class _Line(NamedTuple):
+    """One assignment in one call, as ``assigned_values`` gives it."""
+
+    variable: str
+    reads: Sequence[str]
+    place: str
+    code: str
+    values: Sequence[Array]
+
+
+def where_it_parts(attempt: Attempt) -> str | None:
+    """A sentence on which variables are right, and which lines follow them. None if none is."""
+    cases = sorted(telling_cases(attempt.wrong), key=lambda case: case.size)
+    calls, solution_calls = [], []
+    for case in cases[len(cases) // 3 :][:_CASES_WATCHED]:
+        calls.append(_lines(attempt.work.examine(case, assigned_values).value))
+        solution_calls.append(_lines(attempt.key.expected.examine(case, assigned_values).value))
+    if len(calls) < _CASES_WATCHED or not all(calls) or not all(solution_calls):
+        return None
+
+    right, suspects = [], []
+    lines = list(calls[0].values())
+    needed = {lines[-1].variable}
+    for line in reversed(lines):  # From the result back to the values that it came from.
+        if line.variable not in needed:
+            continue
+        needed.remove(line.variable)
+        values = [call[line.place].values if line.place in call else [] for call in calls]
+        if _is_constant(values):
+            needed.update(set(line.reads) - {line.variable})
+        elif line is not lines[-1] and _is_shared(values, solution_calls):
+            right.append(line)
+        else:
+            suspects.append(line)
+            needed.update(line.reads)
+
+    suspects = [line for line in reversed(suspects) if line.code]
+    if not right or not 0 < len(suspects) <= _MOST_LINES:
+        return None
+    variables = " and ".join(f"`{line.variable}` in {line.place}" for line in reversed(right))
+    steps = "; ".join(f"{line.place}: `{line.code}`" for line in suspects)
+    return message_text(f"the solution also computes {variables}, so look at {steps}")
+
+
+def _lines(found: Any) -> dict[str, _Line]:
+    lines = [_Line(*each) for each in found or ()]
+    return {line.place: line for line in lines}
+
+
+def _is_constant(values: Sequence[Sequence[Array]]) -> bool:
+    """Whether it has the same numbers on every case, as ``total = 0`` does, or none."""
+    return len({b"".join(array.tobytes() for array in each) for each in values}) == 1
+
+
+def _is_shared(values: Sequence[Sequence[Array]], solution_calls: list[dict[str, _Line]]) -> bool:
+    def has_them(place: str) -> bool:
+        for own, call in zip(values, solution_calls, strict=True):
+            wanted = call[place].values if place in call else []
+            if not any(ROUGHLY.agree(first, second) for first in wanted for second in own):
+                return False
+        return True
+
+    return any(map(has_them, solution_calls[0]))

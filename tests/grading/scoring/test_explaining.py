@@ -1,0 +1,147 @@
+"""Feedback that names the mistake, in tasks that list no known mistakes."""
+
+import numpy as np
+import pytest
+
+from coursework import changed
+from gnncheck.grading.running.answers import Answer
+from gnncheck.grading.scoring import explaining
+from gnncheck.grading.scoring.relations import relation
+from gnncheck.sandbox.errors import Exhausted
+from setting import IMPORTS, OneTask
+
+FEW_CASES = "skip = ['large features', 'large graphs']\n"
+GCN = """
+class f(nn.Module):
+    def __init__(self, in_channels, out_channels):
+        super().__init__()
+        self.lin = nn.Linear(in_channels, out_channels, bias=False)
+
+    def forward(self, x, edge_index):
+        s, t = edge_index
+        scale = (1 + t.bincount(minlength=len(x)))[:, None].rsqrt()
+        return scatter(scale[s] * scale[t] * self.lin(x)[s], t, 0, len(x)).tanh()
+"""
+RENAMED = changed(
+    GCN,
+    *(
+        "lin = nn.Linear(in_channels, out_channels, bias=False)",
+        "W = nn.Parameter(torch.ones(in_channels, out_channels))",
+    ),
+    *("self.lin(x)", "(x @ self.W)"),
+)
+OUT_DEGREE = changed(RENAMED, "t.bincount", "s.bincount")
+TWO_SLIPS = changed(RENAMED, "scale[s] * scale[t]", "scale[s] ** 2", ".tanh()", "")
+
+
+@pytest.fixture(scope="module")
+def gcn(tmp_path_factory):
+    return OneTask(tmp_path_factory.mktemp("gcn"), GCN, FEW_CASES + "directed = true")
+
+
+def test_one_slip_is_named_with_its_line(gcn):
+    for result in gcn(OUT_DEGREE), gcn.practice(OUT_DEGREE):
+        assert result.mistakes[0].startswith("line 16 has `scale = (1 + s.bincount(")
+        assert "With `scale = (1 + t.bincount(" in result.mistakes[0]
+        assert result.mistakes[0].endswith("it is right on every case")
+        assert result.review == []
+
+
+def test_the_equations_name_several_slips_and_the_solutions_stays_hidden(gcn):
+    result = gcn(TWO_SLIPS)
+    assert "yours divides by the sender's in-degree plus 1" in result.feedback
+    assert "the solution applies tanh, and yours does not" in result.mistakes
+    assert "Yours computes" in result.feedback
+    assert result.solution_equation is None
+    assert gcn.practice(TWO_SLIPS).score == result.score
+    assert "tanh" not in (gcn.folder / "practice.json").read_text()
+
+
+def test_the_teacher_may_show_the_solutions_equation(set_task):
+    task = set_task("def f(x, adj): return (adj @ x).tanh()", FEW_CASES + "show_equation = true")
+    for mark in task, task.practice:
+        assert "tanh" in mark("def f(x, adj): return adj @ x").solution_equation.text
+
+
+def test_it_is_explained_inside_the_sandbox(gcn, grade):
+    works = {
+        "a.py": OUT_DEGREE,
+        "b.py": changed(GCN, "t.bincount", "s.bincount"),
+        "c.py": TWO_SLIPS,
+    }
+    files = {name: IMPORTS + work for name, work in works.items()}
+    first, alike, other = (each["f"] for each in grade(files, assignment=gcn.folder).values())
+    assert "`scale = (1 + t.bincount(" in first["mistakes"][0]
+    assert "the sender's in-degree" in other["feedback"]
+    assert first["behaviour"] == alike["behaviour"] != other["behaviour"]
+    assert first["code"].strip() == OUT_DEGREE.strip()
+
+
+def test_a_failure_in_explaining_changes_no_mark(gcn, monkeypatch):
+    def stop(*_):
+        raise Exhausted("it ran out of time")
+
+    score = gcn(OUT_DEGREE).score
+    for name in "find_repair", "failing_example", "Describe", "where_it_parts":
+        monkeypatch.setattr(explaining, name, stop)
+    result = gcn(OUT_DEGREE)
+    assert (result.score, result.mistakes) == (score, [])
+
+
+NORMALISE = """
+import numpy as np
+def f(a):
+    looped = a + np.eye(len(a))
+    degrees = looped.sum(1)
+    scale = np.diag(degrees**-0.5)
+    return scale @ looped @ scale
+CASES = [{"a": nx.to_numpy_array(nx.wheel_graph(n))} for n in range(5, 11)]
+"""
+
+
+def test_a_plain_function_is_narrowed_down_to_its_wrong_lines(set_task):
+    work = changed(NORMALISE, "degrees**-0.5", "1 / degrees", "looped @ scale", "looped")
+    [why] = set_task(NORMALISE, "cases = 'CASES'")(work).mistakes
+    assert "`degrees` in line 12, so look at line 13: `scale = np.diag(1 / degrees)`" in why
+
+
+STEPS = """
+def f(graphs):
+    count, left = 0, len(graphs[0])
+    while left > 0:
+        count, left = count + 1, left - 2
+    return count
+CASES = [{"graphs": [nx.path_graph(n)]} for n in range(2, 12)]
+"""
+
+
+def test_an_edit_that_never_ends_is_given_up_and_an_input_is_code(set_task):
+    result = set_task(STEPS, "cases = 'CASES'")(changed(STEPS, "left - 2", "left - 1"))
+    assert "`count, left = count + 1, left - 2`" in result.mistakes[0]
+    assert "graphs = [nx.Graph({0: {1: {}}, 1: {0: {}}})]" in result.example.code
+
+
+def test_a_crash_is_not_called_constant(set_task):
+    task = set_task(STEPS, "cases = 'CASES'")
+    result = task("def f(graphs): return [0, 0, 0][len(graphs[0])]")
+    assert result.summary.startswith("No marks: it fails on 9 of 10 cases. One error: IndexError")
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda y: 2 * y, "is 2 times"),
+        (lambda y: y - 1, "too small by 1"),
+        (lambda y: y.T, "transposed"),
+        (lambda y: y[..., None], "in the shape [5, 5, 1]"),
+        (lambda y: y.clip(0), "what a ReLU makes"),
+        (lambda y: y + np.eye(len(y)), "only on its diagonal"),
+        (lambda y: y * np.arange(len(y))[:, None], "a factor in each row"),
+        (lambda y: np.sin(y), None),
+    ],
+)
+def test_a_relation_must_hold_on_every_case(change, words):
+    arrays = [np.random.default_rng(n).normal(size=(n, n)) for n in (4, 5)]
+    pairs = [(Answer.of(each), Answer.of(change(each))) for each in arrays]
+    assert relation(pairs) is None if words is None else words in relation(pairs)
+    assert relation([*pairs, (pairs[0][0], Answer.of(arrays[0] ** 3))]) is None
