@@ -7,9 +7,10 @@ or to a pair of nodes ``i`` and ``j``. To *read* a tensor is to find its term, a
 term stands in where none was found.
 """
 
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,9 +21,10 @@ from gnncheck.equations.reading.aligning import Placed, align
 from gnncheck.equations.reading.cells import NO_NODE, Cells, Rows, coded
 from gnncheck.equations.reading.context import Context, agree
 from gnncheck.equations.reading.operands import Opaque, Operands
-from gnncheck.equations.reading.reader import Reader
+from gnncheck.equations.reading.reader import Corrections, Reader
 from gnncheck.equations.reading.tape import MISFITS, Held, Tape, Unreadable
 from gnncheck.equations.tree import algebra, graph_algebra
+from gnncheck.equations.tree.edge_scene import EdgeScene
 from gnncheck.equations.tree.evaluating import Scene
 from gnncheck.equations.tree.terms import Input, Scope, Term, Unread, Weight
 from gnncheck.frameworks.dgl_in_torch import dgl_in_torch
@@ -68,27 +70,39 @@ class Call:
     Args:
         by_rows: reverse the edges, so that the neighbours of i are the targets of its edges.
             They are row i of an adjacency matrix that has the sources as its rows.
-        records: keep the operations, so that the call can be read.
+        tape: records the operations. Only with a tape that keeps them all can the call be read.
+        weight_count: how many tensors of floats the model holds, if an earlier call found that.
+        on_edges: evaluate terms only along the edges. Such a call cannot be read.
 
     Attributes:
         inputs: the term of each argument that holds values, with its field if it has one.
     """
 
     def __init__(
-        self, model: TorchModel, graphs: Sequence[Graph], seed: int, by_rows: bool, records: bool
+        self,
+        model: TorchModel,
+        graphs: Sequence[Graph],
+        seed: int,
+        by_rows: bool,
+        tape: Tape | None,
+        *,
+        weight_count: int | None = None,
+        on_edges: bool = False,
     ) -> None:
         model = model.copy(Setup(perturbation_seed=seed, dropout=False, form=model.setup.form))
         self.spec: Spec = model.spec
         self.graphs, self.by_rows, self.epsilon = graphs, by_rows, model.epsilon
         self._batch: GraphBatch = self.spec.batch(graphs)
         settings = {each.name: getattr(model.caller, each.name) for each in fields(Caller)}
-        settings |= {"lines": None, "compilations": None, "records": records}
-        caller = _RecordingCaller(**settings)
-        self.tape = caller.tape
+        settings |= {"lines": None, "compilations": None, "records": tape is not None}
+        self.tape = tape or Tape()
+        caller = _RecordingCaller(**settings, tape=self.tape)
 
         copy = model.own
-        self._weights = {name: self.tape.hold(each) for name, each in _named_tensors(copy)}
-        self._learnt = {name for name, each in _named_tensors(copy) if each.requires_grad}
+        # The search for unregistered tensors is slow, and comes last, so it is often cut short.
+        tensors = dict(islice(_named_tensors(copy), weight_count))
+        self._weights = {name: self.tape.hold(each) for name, each in tensors.items()}
+        self._learnt = {name for name, each in tensors.items() if each.requires_grad}
         returned = caller(copy, graphs)
         self._given = caller.given
         self.outputs = {path: self.tape.hold(each) for path, each in returned.tensors.items()}
@@ -96,19 +110,17 @@ class Call:
         joined = Graph.join(graphs)
         source, target = joined.edge_index
         self._edges = (source, target) if by_rows else (target, source)
-        linked = np.zeros((joined.num_nodes,) * 2, bool)
-        linked[self._edges] = True
-        np.fill_diagonal(linked, False)
         weights = {name: held.array for name, held in self._weights.items()}
         self._grouping = grouping_of(self.spec)
         owner = self._batch.owner(NODES)
         if self._grouping is not None:
             groups = np.asarray(self._grouping.encode(self._batch))
             _, owner = np.unique(groups, return_inverse=True)
-        self.scene = Scene(linked, owner, weights=weights)
+        make_scene = EdgeScene if on_edges else _scene_of_all_pairs
+        self.scene = make_scene(*self._edges, owner, weights)
         self.context = Context(self.scene, self.epsilon, edge_lists=[self._edges])
         self.inputs: dict[Input, Field | None] = {}
-        self._codes = dict(self._argument_codes())
+        self._arguments = list(self._arguments_with_values())
 
     @property
     def is_finite(self) -> bool:
@@ -123,8 +135,8 @@ class Call:
 
     # Inputs.
 
-    def _argument_codes(self) -> Iterator[tuple[Held, Array]]:
-        """The codes of each argument that holds values. Its field is found by its numbers."""
+    def _arguments_with_values(self) -> Iterator[tuple[Held, Input, Places]]:
+        """Each with its new term and its rows. Its field is found by its numbers."""
         encoded = [(each, _dense(each.encode(self._batch))) for each in self.spec.fields]
         for path, held in self._given.items():
             matching = [each for each, values in encoded if _is_same(values, held)]
@@ -134,7 +146,7 @@ class Call:
                 continue
             places = self._guessed_places(held) if own is None else self.places(own, held.shape)
             if places is not None:
-                yield held, self._input_codes(own.name if own else path, own, held, places)
+                yield held, self._new_input(own.name if own else path, own, held, places), places
 
     def _holds_values(self, own: Field) -> bool:
         """Edges, masks and batch vectors are not inputs of the equation, but its graph."""
@@ -155,25 +167,22 @@ class Call:
                 return Places(positions, Rows(rows.i.ravel(), rows.j.ravel(), rows.scope))
         return None
 
-    def _input_codes(self, name: str, own: Field | None, held: Held, places: Places) -> Array:
-        """Add an argument to ``inputs`` and to the scene as a new term, and return its codes."""
-        (i, j, scope), n = places.rows, self.scene.num_nodes
+    def _new_input(self, name: str, own: Field | None, held: Held, places: Places) -> Input:
+        """Add an argument to ``inputs`` and to the scene as a new term."""
+        i, j, scope = places.rows
         shape = tuple(size for size in places.positions.shape[1:] if size > 1)
-        positions = places.positions.reshape(-1, *shape)
         from_edges = own is not None and isinstance(own.kind, Adjacency)
         term = Input((), shape, scope, name, from_edges)
-        table = np.zeros((n, n if scope is Scope.PAIR else 1, *shape))
-        table[i, j] = held.array.ravel()[positions]
-        if scope is Scope.GRAPH:
-            table = table[self.scene.first_nodes[self.scene.owner]]
-        self.scene.inputs[name] = table
+        self.scene.set_input(term, i, j, held.array.ravel()[places.positions.reshape(-1, *shape)])
         self.inputs[term] = own
+        return term
 
+    def _input_codes(self, held: Held, term: Input, places: Places) -> Array:
         ledger = self.context.ledger
         padding = ledger.codes(algebra.ZERO, (), NO_NODE, NO_NODE)
         codes = np.full(held.array.size, padding)
-        i, j = (each.reshape(-1, *[1] * len(shape)) for each in (i, j))
-        codes[positions] = coded(ledger.entries(term), i, j)
+        i, j = (each.reshape(-1, *[1] * len(term.shape)) for each in (places.rows.i, places.rows.j))
+        codes[places.positions.reshape(-1, *term.shape)] = coded(ledger.entries(term), i, j)
         return codes.reshape(held.shape)
 
     def places(self, own: Field, shape: tuple[int, ...]) -> Places | None:
@@ -225,15 +234,16 @@ class Call:
 
     # Reading.
 
-    def read(self, distrusted: Collection[Hashable]) -> tuple[dict[str, Term], Reader]:
-        """The term of each output, with the ``distrusted`` steps left unread. Resets the scene."""
+    def read(self, corrections: Corrections) -> tuple[dict[str, Term], Reader]:
+        """The term of each output, and the reader that found them. Resets the scene."""
         self.scene.forget()
         self.context = Context(self.scene, self.epsilon, self.context.ledger, [self._edges])
-        reader = Reader(self.context, distrusted)
+        reader = Reader(self.context, corrections)
         operands, ledger = reader.operands, self.context.ledger
         for held in self._given.values():
             operands.opaque[held] = Opaque((), "argument", "the graph", may_guess=True)
-        operands.codes.update(self._codes)
+        for held, argument, places in self._arguments:
+            operands.codes[held] = self._input_codes(held, argument, places)
         for name, held in self._weights.items():
             if held.array.size > 1 or (held.array.size and name in self._learnt):
                 shape = tuple(size for size in held.shape if size > 1)
@@ -294,8 +304,15 @@ class Call:
         has_typed_fields = any(each.type is not None for each in self.spec.fields)
         return Unread(tuple(self.inputs), (), scope, _Whole(path), cause, has_typed_fields)
 
-    def gives(self, path: str, term: Term) -> bool:
-        """Whether the term's value is this output."""
+    def has_outputs(self) -> bool:
+        """Whether each output is there, with the rows that the spec says."""
+        return all(
+            path in self.outputs and self.places(own, self.outputs[path].shape) is not None
+            for path, own in self.spec.outputs.items()
+        )
+
+    def gives(self, path: str, term: Term, slack: float = 0.0) -> bool:
+        """Whether the term's value is this output, to within rounding and ``slack``."""
         if is_wholly_unread(term):
             return True  # It claims nothing.
         if path not in self.outputs:
@@ -308,9 +325,16 @@ class Call:
             found = self.scene.at(term, places.rows.i, places.rows.j)
         except (KeyError, ValueError):  # It has an unread part or an input that this call lacks.
             return False
-        return found.size == wanted.size and agree(
-            found.reshape(wanted.shape), wanted, self.epsilon
-        )
+        if found.size != wanted.size:
+            return False
+        return agree(found.reshape(wanted.shape), wanted, self.epsilon, slack)
+
+
+def _scene_of_all_pairs(i: Array, j: Array, owner: Array, weights: Mapping[str, Array]) -> Scene:
+    linked = np.zeros((len(owner), len(owner)), bool)
+    linked[i, j] = True
+    np.fill_diagonal(linked, False)
+    return Scene(linked, owner, weights=weights)
 
 
 class _Whole(NamedTuple):
@@ -321,6 +345,12 @@ class _Whole(NamedTuple):
 
 def is_wholly_unread(term: Term) -> bool:
     return isinstance(term, Unread) and isinstance(term.key, _Whole)
+
+
+def edge_matrix_of(spec: Spec) -> Field | None:
+    """The matrix that holds the edges, if the model gets them in no other form."""
+    showing = [each for each in spec.fields if each.kind.shows_edges]
+    return showing[0] if showing and all(each.rows == Level.PAIR for each in showing) else None
 
 
 def grouping_of(spec: Spec) -> Field | None:
@@ -350,8 +380,8 @@ _SCOPES: dict[str, Scope] = {
 def _named_tensors(copy: Any) -> Iterator[tuple[str, torch.Tensor]]:
     """The floats that a model holds, each once."""
     seen = set()
-    named = [*copy.root.named_parameters(), *copy.root.named_buffers(), *held_tensors(copy.root)]
-    for name, tensor in [*named, *copy.named_weights()]:
+    registered = chain(copy.root.named_parameters(), copy.root.named_buffers())
+    for name, tensor in chain(registered, held_tensors(copy.root), copy.named_weights()):
         is_usable = not torch.nn.parameter.is_lazy(tensor) and tensor.is_floating_point()
         if is_usable and id(tensor) not in seen:
             seen.add(id(tensor))

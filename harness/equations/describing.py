@@ -3,19 +3,20 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gnncheck.equations.calls import Call, grouping_of, is_wholly_unread
+from gnncheck.equations.calls import Call, edge_matrix_of, grouping_of
 from gnncheck.equations.equation import Equation
 from gnncheck.equations.known.lookup import known_as
 from gnncheck.equations.printing.boxes import called, letter, name, scripts
 from gnncheck.equations.printing.marking import marked
 from gnncheck.equations.printing.sheet import Entry, Labels, laid_out
 from gnncheck.equations.printing.symbols import InputLabel
+from gnncheck.equations.samples import Kind
 from gnncheck.equations.tree.terms import Input, Reach, Scope, Unread, walk
 from gnncheck.equations.verifying import Verified, verified_terms
-from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.value_kinds import Category, OneOf
 from gnncheck.properties.engine.devices import one_thread, quietly
+from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reports.wording import counted
 from gnncheck.torch_models.torch_model import TorchModel
 
@@ -80,15 +81,12 @@ def _label(term: Input, field: Field | None, call: Call) -> InputLabel:
 
 def _neighbourhoods(reaches: Sequence[Reach], call: Call) -> Iterator[Entry]:
     """The legend's entries for the sets of nodes that the equation uses, such as N(i)."""
-    matrices = [each for each in call.spec.fields if each.kind.shows_edges]
     incoming, outgoing = "with an edge j → i", "with an edge i → j"
-    if matrices and all(each.rows == Level.PAIR for each in matrices):
-        matrix = matrices[0]
+    if matrix := edge_matrix_of(call.spec):
+        in_row = f"with an entry {matrix.name}[i, j]"
+        in_column = f"with an entry {matrix.name}[j, i]"
         is_row = call.by_rows != (matrix.axes == (1, 0))
-        incoming, outgoing = (
-            f"with an entry {matrix.name}[{each}]"
-            for each in (("i, j", "j, i") if is_row else ("j, i", "i, j"))
-        )
+        incoming, outgoing = (in_row, in_column) if is_row else (in_column, in_row)
     ways = {
         Reach.IN: ("", incoming),
         Reach.OUT: ("out", outgoing),
@@ -113,7 +111,23 @@ def _neighbourhoods(reaches: Sequence[Reach], call: Call) -> Iterator[Entry]:
 def _notes(verified: Verified, unread: list[Unread]) -> Iterator[str]:
     if unread:
         yield "UNREAD is a part that was not read: some function of its arguments and the graph G."
-    if not all(map(is_wholly_unread, verified.outputs.values())):
-        calls = counted(verified.checked, "other call")
-        yield f"It agreed with the model in {calls}, on {verified.kind.describe()}."
+    if verified.checked:
+        yield _what_was_checked(verified.checked, verified.call.spec.has_edges)
     yield from verified.caveats
+
+
+def _what_was_checked(calls: Sequence[Sequence[Graph]], takes_edges: bool) -> str:
+    """Says only what the graphs were, and not what was asked for, which a domain may rule out."""
+    graphs = [graph for call in calls for graph in call]
+    sizes = sorted({graph.num_nodes for graph in graphs})
+    nodes = f"{sizes[0]:,} to {sizes[-1]:,} nodes" if sizes[1:] else counted(sizes[0], "node")
+    agreed = f"It agreed with the model in {counted(len(calls), 'other call')}"
+    largest_batch = max(map(len, calls))
+    batches = f", in batches of up to {largest_batch}" if largest_batch > 1 else ""
+
+    with_edges = [graph for graph in graphs if graph.num_edges]
+    if not takes_edges or not with_edges:
+        return f"{agreed}, on inputs of {nodes}{batches}."
+    degree = max(graph.degrees().max() for graph in with_edges)
+    kind = Kind.shown_by(with_edges).describe()
+    return f"{agreed}, on {kind}: {nodes}, degrees up to {degree:,}{batches}."

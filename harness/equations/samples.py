@@ -1,6 +1,7 @@
 """Chooses the graphs on which an equation is read and checked.
 
-Their sizes are ones that no width of the model has, so that an axis is known by its length.
+The sizes of ordinary ones are no width of the model, so that an axis is known by its length. The
+others differ as far as they can in all that code may measure: nodes, edges, degrees and graphs.
 
 A *call* is the list of graphs that the model is given at once. The equation is *read* from the
 recorded operations of one call, and checked on others.
@@ -8,17 +9,47 @@ recorded operations of one call, and checked on others.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from enum import Enum, auto
 from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
+from gnncheck.generators.families import large_graph
+from gnncheck.generators.features import ORDINARY, Style
 from gnncheck.generators.spec.spec import Batching, Spec
-from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reference.graphs.basic import complete
+from gnncheck.reference.graphs.graph import Graph, is_symmetric
 
 _SIZES = (7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61)
 _HUB_NODES = 29
 _MEAN_DEGREE = 2.2
+#: Even, since all the other sizes are odd.
+_COMPLETE_SIZES = range(10, 40, 2)
+_MANY_GRAPHS = 66
+_OTHER_VALUES = (Style(scale=1e4), Style(scale=1e-4), Style("positive"), Style("zero"))
+
+
+class Purpose(Enum):
+    """Why a call is made. That decides what it means if the equation fails there."""
+
+    ORDINARY = auto()
+    OTHER_VALUES = auto()  # An ordinary graph, with features that are huge, tiny or all positive.
+    UNEVEN = auto()  # A batch of graphs of different sizes.
+    ONE_NODE = auto()
+    OTHER_SIZES = auto()  # Very few or very many nodes, edges or graphs.
+
+    @property
+    def can_be_read(self) -> bool:
+        """Whether the lengths of a tensor's axes tell nodes, edges and features apart."""
+        return self not in (Purpose.ONE_NODE, Purpose.OTHER_SIZES)
+
+
+class Sample(NamedTuple):
+    """The graphs of one call."""
+
+    graphs: Sequence[Graph]
+    purpose: Purpose
 
 
 class Kind(NamedTuple):
@@ -26,6 +57,16 @@ class Kind(NamedTuple):
 
     directed: bool
     isolated: bool
+
+    @classmethod
+    def shown_by(cls, graphs: Sequence[Graph]) -> "Kind":
+        """Whether any of these has a one-way edge, and whether any has a node that none reaches."""
+        directed = isolated = False
+        for graph in graphs:
+            source, target = graph.edge_index
+            directed |= not is_symmetric(graph.edge_index, graph.num_nodes)
+            isolated |= len(np.unique(target[source != target])) < graph.num_nodes
+        return cls(directed, isolated)
 
     def describe(self) -> str:
         way = "directed" if self.directed else "undirected"
@@ -35,12 +76,8 @@ class Kind(NamedTuple):
         """A model's domain may rule out what was asked for. A model of sets has no edges to ask."""
         if not any(graph.num_edges for graph in graphs):
             return True
-        matrices = [graph.adjacency() > 0 for graph in graphs]  # At (source, target).
-        for linked in matrices:
-            np.fill_diagonal(linked, False)
-        has_one_way_edge = any((linked != linked.T).any() for linked in matrices)
-        has_unreached_node = not all(linked.any(axis=0).all() for linked in matrices)
-        return (has_one_way_edge or not self.directed) and (has_unreached_node or not self.isolated)
+        shown = Kind.shown_by(graphs)
+        return shown.directed >= self.directed and shown.isolated >= self.isolated
 
 
 #: In order of preference: the first tells the most formulas apart.
@@ -66,23 +103,55 @@ class Sampler:
         """The call to read: one graph, or two of equal size if the model takes batches."""
         return self._call(kind, [self._sizes[0]] * (2 if self._takes_batches else 1))
 
-    def to_check(self, kind: Kind) -> Iterator[list[Graph]]:
-        """Three calls to check on: a larger one, an undirected one, and one with a hub."""
+    def ordinary(self, kind: Kind) -> Iterator[Sample]:
+        """A larger call, an undirected one, one with a hub, and one with graphs of two sizes."""
         small, larger = self._sizes[:2]
-        yield self._call(kind, [larger] * (3 if self._takes_batches else 1))
-        yield self._call(kind._replace(directed=False), [small])
+        yield Sample(self._call(kind, [larger] * (3 if self._takes_batches else 1)), Purpose.ORDINARY)
+        yield Sample(self._call(kind._replace(directed=False), [small]), Purpose.ORDINARY)
         hub = next(size for size in self._sizes if size >= _HUB_NODES)
-        yield self._call(kind, [hub], has_hub=True)
-
-    def uneven_batch(self, kind: Kind) -> list[Graph] | None:
-        """A call with two graphs of different sizes, or None if the model takes no such call."""
+        yield Sample(self._call(kind, [hub], has_hub=True), Purpose.ORDINARY)
         if self._spec.batching is Batching.JOINED:
-            return [Graph.join(self._call(kind, self._sizes[:2]))]
-        return (
-            self._call(kind, self._sizes[1::-1])
-            if self._spec.batching is Batching.ANY_SIZES
-            else None
-        )
+            yield Sample([Graph.join(self._call(kind, [small, larger]))], Purpose.UNEVEN)
+        elif self._spec.batching is Batching.ANY_SIZES:
+            yield Sample(self._call(kind, [larger, small]), Purpose.UNEVEN)
+
+    def other_values(self, kind: Kind) -> Iterator[Sample]:
+        for style in _OTHER_VALUES:
+            graph = self._graph(kind, self._sizes[0], has_hub=False, style=style)
+            yield Sample([graph], Purpose.OTHER_VALUES)
+
+    def other_sizes(self, kind: Kind) -> Iterator[Sample]:
+        """One node, two nodes, a complete graph and many graphs, as far as the domain has them."""
+        if kind.isolated and (lone := self._input(Graph(1))):
+            yield Sample([lone], Purpose.ONE_NODE)
+        pair = self._input(complete(2))
+        if pair:
+            yield Sample([pair], Purpose.OTHER_SIZES)
+        size = next((each for each in _COMPLETE_SIZES if each not in self._widths), 10)
+        if dense := self._input(complete(size)):
+            yield Sample([dense], Purpose.OTHER_SIZES)
+        if self._takes_batches and pair:
+            yield Sample([pair] * _MANY_GRAPHS, Purpose.OTHER_SIZES)
+
+    def large(self, nodes: int) -> Sample | None:
+        """A graph with a node that is linked to all others, or else with none, or else None."""
+        nodes = min(nodes, self._spec.domain.max_nodes or nodes)
+        if nodes <= _HUB_NODES:
+            return None
+        for hub_degree in (nodes - 1, 0):
+            if graph := self._input(large_graph(nodes, hub_degree, self._rng)):
+                return Sample([graph], Purpose.OTHER_SIZES)
+        return None
+
+    def _input(self, structure: Graph) -> Graph | None:
+        """An input with these edges, or None if the model is not meant for such a graph."""
+        schema, domain = self._spec.schema, self._spec.domain
+        if domain.self_loops == "all":
+            loops = np.tile(np.arange(structure.num_nodes), (2, 1))
+            structure = Graph(structure.num_nodes, np.hstack([structure.edge_index, loops]))
+        if schema.variations is not None or not domain.admits(structure):
+            return None
+        return schema.make_input(structure, self._rng)
 
     def _call(self, kind: Kind, sizes: Sequence[int], has_hub: bool = False) -> list[Graph]:
         """Draw graphs, and retry if an axis of edges could be taken for nodes or features."""
@@ -95,7 +164,7 @@ class Sampler:
                 break
         return graphs
 
-    def _graph(self, kind: Kind, size: int, has_hub: bool) -> Graph:
+    def _graph(self, kind: Kind, size: int, has_hub: bool, style: Style = ORDINARY) -> Graph:
         """A random graph with some fixed edges, or an ordinary one if the domain rejects that."""
         schema, domain, rng = self._spec.schema, self._spec.domain, self._rng
         size = min(max(size, domain.fewest_nodes), domain.max_nodes or size + domain.fewest_nodes)
@@ -117,4 +186,4 @@ class Sampler:
             return schema.ordinary_graph(
                 size, rng, edges_as_in=replace(domain, parallel_edges=False)
             )
-        return schema.make_input(structure, rng)
+        return schema.make_input(structure, rng, style)

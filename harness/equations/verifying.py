@@ -1,34 +1,38 @@
 """Finds an equation that agrees with the model on other graphs and other weights.
 
-One call is read. The terms are then evaluated on other calls. Where they are wrong, the first step
-that is read otherwise there is distrusted, and all is read again with that step left unread.
+One call is *read*: its recorded operations, or *steps*, become terms. That reading is then held
+against other calls, and corrected until it agrees with them:
 
-To *read* a call is to turn its recorded operations, or *steps*, into terms. A step that is left
-*unread* becomes an unknown function of its inputs, whose values are taken from the model.
+1. A number that is not the same in every call gets a term that follows it, such as |E|.
+2. Where the outputs differ, the first step that is read otherwise there is left *unread*. It
+   becomes an unknown function of its inputs.
+3. If no step is to blame, as after a branch in Python, each output is one unread term.
 """
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from gnncheck.equations.calls import Call, is_wholly_unread
-from gnncheck.equations.reading.reader import Reader
-from gnncheck.equations.samples import KINDS, Kind, Sampler
+from gnncheck.equations.calls import Call, edge_matrix_of
+from gnncheck.equations.other_calls import Other, OtherCalls
+from gnncheck.equations.reading.reader import Corrections
+from gnncheck.equations.reading.tape import Tape
+from gnncheck.equations.samples import KINDS, Kind, Purpose, Sample, Sampler
+from gnncheck.equations.sizes import misread_numbers, stand_in, varying_steps
 from gnncheck.equations.tree import terms as t
-from gnncheck.equations.tree.terms import Reach, Scope, Term, walk
-from gnncheck.equations.tree.tidying import tidied
-from gnncheck.generators.spec.batch import Level
-from gnncheck.generators.spec.layouts import Padded
-from gnncheck.generators.spec.spec import Spec
+from gnncheck.equations.tree.terms import Reach, Term, walk
+from gnncheck.equations.trial import Trial
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Graph
+from gnncheck.reports.wording import counted
 from gnncheck.torch_models.torch_model import TorchModel
 
 _MOST_READINGS = 5
-#: A graph is left out of the check if the terms' values on it would be more numbers than this.
-_MOST_NUMBERS = 40_000_000
+#: A failure on these calls is said in a line, since code often treats them apart on purpose.
+_EXCEPTIONS = {
+    Purpose.UNEVEN: "It does not hold in a batch of graphs of different sizes.",
+    Purpose.ONE_NODE: "It does not hold on a graph with one node and no edges.",
+}
 
 
 @dataclass
@@ -37,21 +41,30 @@ class Verified:
 
     Attributes:
         call: the one that was read.
-        checked: how many other calls they agreed on.
+        checked: the graphs of each other call that they agreed on.
         caveats: what the user should know of where they hold.
     """
 
-    outputs: dict[str, Term]
+    outputs: Mapping[str, Term]
     sources: dict[Term, str]
     call: Call
     kind: Kind
     sampler: Sampler
-    checked: int = 0
+    checked: list[Sequence[Graph]] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
 
     @property
     def is_all_read(self) -> bool:
         return not any(isinstance(each, t.Unread) for each in walk(self.outputs.values()))
+
+
+@dataclass
+class _Outcome:
+    """The calls that a reading held on, those it is said not to, and the first that refutes it."""
+
+    held: list[Other] = field(default_factory=list)
+    exceptions: list[str] = field(default_factory=list)
+    wrong: Other | None = None
 
 
 def verified_terms(model: TorchModel, seed: int = 0) -> Verified:
@@ -82,50 +95,115 @@ def _verified_on(
     part or mismatch.
     """
     call, kind, caveats = _first_call(model, sampler, kinds, seed)
-    others = _Others(model, call, seed)
-    plain = list(sampler.to_check(kind))
-    uneven = sampler.uneven_batch(kind)
-
-    distrusted: set[Hashable] = set()
-    for _ in range(_MOST_READINGS):
-        outputs, reader = call.read(distrusted)
-        sources = dict(reader.sources)
-        tidy = tidied(outputs, sources)
-        if not all(call.gives(path, term) for path, term in tidy.items()):
-            tidy = outputs
-        trial = _Trial(outputs, tidy, reader, distrusted)
-        if whole_or_nothing and trial.unread:
-            break
-        calls, wrong = trial.check_until_wrong(others.calls(plain, trial))
-        if wrong is None and calls:
-            for batch in others.calls([uneven] if uneven else [], trial):
-                if trial.holds_on(batch):
-                    calls.append(batch)
-                else:
-                    caveats.append("It does not hold in a batch of graphs of different sizes.")
-            if reader.exits:
-                line = next(iter(reader.exits))
-                caveats.append(f"If the code branches on a value at {line}, one branch is shown.")
-            return Verified(tidy, sources, call, kind, sampler, len(calls), caveats)
-        if wrong is None or whole_or_nothing:
-            break
-        if not trial.distrust_a_step(others.recorded(wrong)):
-            break
-
+    other_calls = OtherCalls(model, call, sampler, kind, seed)
+    corrections = Corrections()
     cause = "no reading held on other graphs"
+    for _ in range(_MOST_READINGS):
+        trial = Trial(call, corrections)
+        if trial.claims_nothing:
+            return Verified(trial.outputs, {}, call, kind, sampler, caveats=caveats)
+        if whole_or_nothing and not trial.is_all_read:
+            break
+        if _correct_numbers(trial, call, other_calls, corrections):
+            continue
+
+        others = other_calls.of(trial)
+        outcome = _outcome(trial, others)
+        if outcome.wrong is None and not outcome.held:
+            break
+        if outcome.wrong is None:
+            checked = [each.sample.graphs for each in outcome.held]
+            caveats += [*outcome.exceptions, *_doubts(model, trial, others, outcome.held)]
+            return Verified(trial.outputs, trial.sources, call, kind, sampler, checked, caveats)
+
+        sample = outcome.wrong.sample
+        cause = f"what was read does not hold on {_in_words(sample)}"
+        if whole_or_nothing or not sample.purpose.can_be_read:
+            break
+        recorded = other_calls.recorded(sample, trial)
+        culprit = recorded and trial.first_wrong_step(recorded)
+        if culprit is None:
+            break
+        corrections.distrusted.add(culprit)
+
     outputs = {path: call.wholly_unread(path, cause) for path in call.read_paths}
     return Verified(outputs, {}, call, kind, sampler, caveats=caveats)
+
+
+def _correct_numbers(
+    trial: Trial, first: Call, other_calls: OtherCalls, corrections: Corrections
+) -> bool:
+    """Add a correction for each number that the trial misread. False if there is none."""
+
+    def calls() -> list[Call]:
+        # In an uneven batch, no one number is the size of each graph.
+        others = other_calls.of(trial)
+        return [first, *(each.call for each in others if each.sample.purpose is not Purpose.UNEVEN)]
+
+    if varying := varying_steps(trial, calls()):
+        corrections.distrusted |= varying
+        return True
+    if not misread_numbers(trial.reader, calls()):
+        return False
+    other_calls.watches_all = True
+    for key in misread_numbers(trial.reader, calls()):
+        corrections.stand_ins[key] = stand_in(key, trial.reader, calls())
+    return True
+
+
+def _outcome(trial: Trial, others: Sequence[Other]) -> _Outcome:
+    outcome = _Outcome()
+    for other in others:
+        if not other.can_evaluate:
+            continue
+        purpose = other.sample.purpose
+        if trial.holds_on(other.call):
+            outcome.held.append(other)
+        elif purpose in _EXCEPTIONS:
+            outcome.exceptions.append(_EXCEPTIONS[purpose])
+        elif purpose is Purpose.ORDINARY or not trial.may_be_rounding(other.call):
+            outcome.wrong = other
+            break
+        other.call.scene.forget()
+    return outcome
+
+
+def _doubts(
+    model: TorchModel, trial: Trial, others: Sequence[Other], held: Sequence[Other]
+) -> Iterator[str]:
+    """A line for each sign that the code may do otherwise where the equation was not checked."""
+    if trial.reader.exits:
+        line = next(iter(trial.reader.exits))
+        yield f"If the code branches on a value at {line}, one branch is shown."
+
+    sites = [set(each.call.tape.visits) for each in held if each.call.tape.visits]
+    for other in others:
+        ran = set(other.call.tape.visits)
+        is_unchecked = other.sample.purpose is Purpose.OTHER_SIZES and not other.can_evaluate
+        if is_unchecked and ran and sites:
+            if not set.intersection(*sites) <= ran <= set.union(*sites):
+                yield f"On {_in_words(other.sample)} the code takes other steps, which are not shown."
+                break
+
+    most_nodes = max(graph.num_nodes for each in held for graph in each.sample.graphs)
+    beyond = [each for each in model.traits.thresholds if each >= most_nodes]
+    if beyond and model.spec.schema.variations is None:
+        yield f"If the {beyond[0]:,} in its code is a limit on a size, nothing past it is shown."
+
+
+def _in_words(sample: Sample) -> str:
+    if sample.purpose is Purpose.OTHER_VALUES:
+        return "features of another size or sign"
+    if len(sample.graphs) > 1:
+        return f"a batch of {len(sample.graphs)} graphs"
+    [graph] = sample.graphs
+    return f"a graph with {counted(graph.num_nodes, 'node')} and {counted(graph.num_edges, 'edge')}"
 
 
 def _widths(model: TorchModel) -> set[int]:
     shapes = [tuple(each.shape) for each in model.own.weights]
     shapes += [each.row_shape for each in model.spec.fields]
     return {size for shape in shapes for size in shape if size}
-
-
-def _has_only_a_matrix(spec: Spec) -> bool:
-    showing = [each for each in spec.fields if each.kind.shows_edges]
-    return bool(showing) and all(each.rows == Level.PAIR for each in showing)
 
 
 def _first_call(
@@ -160,126 +238,10 @@ def _oriented_call(model: TorchModel, graphs: Sequence[Graph], seed: int) -> Cal
 
     A matrix does not say which way its edges run, so it is turned round if all sums run outwards.
     """
-    call = Call(model, graphs, seed, by_rows=_has_only_a_matrix(model.spec), records=True)
+    call = Call(model, graphs, seed, by_rows=edge_matrix_of(model.spec) is not None, tape=Tape())
     if call.by_rows and call.is_finite:
-        terms = walk(call.read(())[0].values())
+        terms = walk(call.read(Corrections())[0].values())
         sums = [each for each in terms if isinstance(each, t.Aggregate) and not each.is_structure]
         if {each.neighbourhood.reach for each in sums} == {Reach.OUT}:
-            return Call(model, graphs, seed, by_rows=False, records=True)
+            return Call(model, graphs, seed, by_rows=False, tape=Tape())
     return call
-
-
-class _Trial:
-    """One reading, to be held against other calls."""
-
-    def __init__(
-        self,
-        outputs: Mapping[str, Term],
-        tidy: Mapping[str, Term],
-        reader: Reader,
-        distrusted: set[Hashable],
-    ) -> None:
-        self._tidy, self._reader, self._distrusted = tidy, reader, distrusted
-        terms = walk(outputs.values())
-        self.unread = [
-            each for each in terms if isinstance(each, t.Unread) and not is_wholly_unread(each)
-        ]
-        self.numbers_per_pair = sum(each.size for each in terms if each.ends == {"i", "j"})
-        self._terms = set(terms)
-
-    def check_until_wrong(self, calls: Iterator[Call]) -> tuple[list[Call], Call | None]:
-        """The calls that it holds on before the first that it is wrong on, and that one if any."""
-        held: list[Call] = []
-        for call in calls:
-            if not self.holds_on(call):
-                return held, call
-            held.append(call)
-        return held, None
-
-    def holds_on(self, call: Call) -> bool:
-        """Whether the terms give this call's outputs.
-
-        An unread part takes its value from the call, and what goes into it is checked too.
-        """
-        try:
-            if self.unread:
-                _, reader = call.read(self._distrusted)
-                if not all(_has_same_inputs(call, each, reader) for each in self.unread):
-                    return False
-            return all(call.gives(path, term) for path, term in self._tidy.items())
-        finally:
-            call.scene.forget()
-
-    def distrust_a_step(self, call: Call) -> bool:
-        """Add the first step that is wrong in this call to the caller's set. False if none is."""
-        _, other = call.read(self._distrusted)
-        steps = {step.key for step in call.tape.steps}
-        for key, (term, _, _) in self._reader.readings.items():
-            if term not in self._terms or key not in steps:
-                continue
-            if isinstance(term, t.Unread):
-                continue
-            if key not in other.readings or not _is_equal_at(call, term, *other.readings[key]):
-                self._distrusted.add(key)
-                return True
-        return False
-
-
-def _has_same_inputs(call: Call, unread: t.Unread, reader: Reader) -> bool:
-    theirs = reader.operands.unread.get(unread.key)
-    if theirs is None or (theirs.shape, theirs.scope) != (unread.shape, unread.scope):
-        return False
-    if len(theirs.operands) != len(unread.operands):
-        return False
-    nodes = np.arange(call.scene.num_nodes)
-    for mine, other in zip(unread.operands, theirs.operands, strict=True):
-        i, j = np.nonzero(call.scene.linked) if mine.scope is Scope.PAIR else (nodes, nodes)
-        if not _is_equal_at(call, mine, other, i, j):
-            return False
-    return True
-
-
-def _is_equal_at(call: Call, mine: Term, theirs: Term, i: np.ndarray, j: np.ndarray) -> bool:
-    if mine is theirs:
-        return True
-    try:
-        found, wanted = call.scene.at(mine, i, j), call.scene.at(theirs, i, j)
-    except (KeyError, ValueError):
-        return False
-    return found.shape == wanted.shape and call.context.agree(found, wanted)
-
-
-class _Others:
-    """The calls that a reading is checked on. Each has weights of its own, and is made once."""
-
-    def __init__(self, model: TorchModel, first: Call, seed: int) -> None:
-        self._model, self._by_rows, self._seed = model, first.by_rows, seed
-        self._made: dict[tuple[int, bool], Call | None] = {}
-        self._seeds: dict[int, int] = {}
-
-    def calls(self, inputs: Sequence[Sequence[Graph]], trial: _Trial) -> Iterator[Call]:
-        """A call for each list of graphs, unless it is too large, is padded badly or fails."""
-        for place, graphs in enumerate(inputs):
-            pairs = sum(graph.num_nodes for graph in graphs) ** 2
-            is_too_large = place > 1 and pairs * trial.numbers_per_pair > _MOST_NUMBERS
-            # An unread part is laid out by its shape, which padding would blur.
-            is_padded = any(isinstance(each.layout, Padded) for each in self._model.spec.fields)
-            is_blurred = trial.unread and is_padded and len({g.num_nodes for g in graphs}) > 1
-            if not (is_too_large or is_blurred):
-                call = self._call(graphs, records=bool(trial.unread))
-                if call is not None:
-                    yield call
-
-    def recorded(self, call: Call) -> Call:
-        return self._call(call.graphs, records=True) or call
-
-    def _call(self, graphs: Sequence[Graph], records: bool) -> Call | None:
-        seed = self._seeds.setdefault(id(graphs), self._seed + 2 + len(self._seeds))
-        key = id(graphs), records
-        if key not in self._made:
-            try:
-                call = Call(self._model, graphs, seed, self._by_rows, records)
-                self._made[key] = call if call.is_finite else None
-            except (ModelError, OutsideDomain):
-                self._made[key] = None
-        return self._made[key]

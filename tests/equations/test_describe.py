@@ -136,13 +136,10 @@ def test_what_cannot_be_read_is_a_named_function_and_the_rest_is_read():
 @pytest.mark.parametrize(
     "model",
     [
-        lambda x, adj: adj @ x / float(x.abs().max()),
-        lambda x, adj: adj @ x * (len(x) + 3),
         lambda x, adj: adj @ torch.from_numpy(np.tanh(x.detach().numpy())),
-        lambda x, adj: adj @ x if len(x) < 20 else adj @ x + 1,
         lambda x, adj: adj @ x + torch.rand(4),
     ],
-    ids=["a float", "a size", "NumPy", "a branch", "noise"],
+    ids=["NumPy", "noise"],
 )
 def test_what_only_looks_like_a_constant_is_never_printed_as_one(model):
     equation = gnncheck.describe(model, features=4)

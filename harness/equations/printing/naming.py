@@ -11,7 +11,8 @@ from gnncheck.equations.printing.picks import is_in_order
 from gnncheck.equations.tree import terms as t
 from gnncheck.equations.tree.algebra import ONE
 from gnncheck.equations.tree.functions import INPUT_COUNTS
-from gnncheck.equations.tree.terms import Scope, Term, walk
+from gnncheck.equations.tree.graph_algebra import edge_count, graph_count
+from gnncheck.equations.tree.terms import Reach, Scope, Term, walk
 from gnncheck.equations.tree.tidying import count_uses
 
 #: Lengths are in symbols, roughly.
@@ -21,10 +22,13 @@ _LONGEST_REPEATED, _LONGEST_REPEATED_STRUCTURE = 2, 4
 _SHORT = 3
 #: How many of the latest named terms a new term's form is compared with.
 _MOST_PATTERNS = 12
+_COUNTS = (edge_count(Reach.GRAPH), edge_count(Reach.CALL), graph_count())
 
 
 def is_count(term: Term) -> bool:
-    """A degree, or the size of a graph."""
+    """A degree, or the number of nodes, edges or graphs. Each has a symbol of its own."""
+    if term in _COUNTS:
+        return True
     return isinstance(term, t.Aggregate | t.Pool) and term.kind == "sum" and term.operands == (ONE,)
 
 

@@ -37,6 +37,7 @@ from gnncheck.equations.printing.boxes import (
 from gnncheck.equations.printing.naming import has_own_weights, is_count, shown_operands
 from gnncheck.equations.tree import algebra
 from gnncheck.equations.tree import terms as t
+from gnncheck.equations.tree.graph_algebra import graph_count
 from gnncheck.equations.tree.terms import Neighbourhood, Reach, Scope, Term, unshaped, walk
 
 _INFIX = {sign: sign for sign in "=≠<≤>≥"} | {"and": "∧", "or": "∨", "mod": "mod"}
@@ -115,6 +116,9 @@ class Notation:
         """The right side of the line that defines a term."""
         return self._spelt_out(term, Ends()).box
 
+    def _note(self, convention: str) -> None:
+        self.conventions[convention] = None
+
     def _typeset(self, term: Term, ends: Ends, role: str = "γ") -> Typeset:
         """A term as an operand: a reference if it has a line of its own, and else in full.
 
@@ -172,8 +176,10 @@ class Notation:
                 role = "W" if len(term.operand.shape) > 2 else "E"
                 table, index = (self._typeset(each, ends, role) for each in term.operands)
                 return Typeset(row(table.within(Binds.ATOM), fenced(index.box, "[]")))
+            case t.Aggregate() | t.Pool() if is_count(term):
+                return Typeset(self._count(term, ends))
             case t.Aggregate() | t.Pool():
-                return self._aggregate(term, ends)
+                return self._aggregate(term)
             case t.Vec():
                 return Typeset(called(name("vec"), self._typeset(term.operand, Ends("", "")).box))
             case t.Softmax():
@@ -235,9 +241,7 @@ class Notation:
                 yield from picks.copies_along(each, term.axis)
 
     def _note_parts(self) -> None:
-        self.conventions[
-            f"Vectors are split into {self._parts_word}, and each is treated by itself."
-        ] = None
+        self._note(f"Vectors are split into {self._parts_word}, and each is treated by itself.")
 
     def _over_parts(self, operator: Box, inner: Typeset) -> Typeset:
         """An operator such as ‖ or Σ that runs over the heads or groups of a vector."""
@@ -386,9 +390,7 @@ class Notation:
         function, settings = term.function, term.settings
         parts = [self._typeset(each, ends) for each in shown_operands(term)]
         if function == "divisor":
-            self.conventions[
-                "Where a degree or another divisor is 0, the quotient is taken as 0."
-            ] = None
+            self._note("Where a degree or another divisor is 0, the quotient is taken as 0.")
             return parts[0]
         if function in _INFIX:
             sides = [each.within(Binds.SUM) for each in parts]
@@ -408,7 +410,7 @@ class Notation:
         elif function == "dropout":
             rate, is_always_on = settings
             head = scripts(head, numeral(rate), name("always") if is_always_on else EMPTY)
-            self.conventions["Dropout acts only in training, unless it is marked always."] = None
+            self._note("Dropout acts only in training, unless it is marked always.")
         elif isinstance(term, t.Along) and term.axis != -1:
             head = scripts(head, name(self._parts_word))
         elif settings and settings != _NORMALIZE_DEFAULTS:
@@ -435,16 +437,27 @@ class Notation:
             fenced(row(letter(ends.j), sign("∈"), self._members(neighbourhood, ends.i)), "[]")
         )
 
-    def _aggregate(self, term: t.Aggregate | t.Pool, ends: Ends) -> Typeset:
-        if isinstance(term, t.Pool):
-            nodes = self._members(Neighbourhood(term.reach, own=True), "i")
-            if is_count(term):
-                return Typeset(fenced(nodes, "||"))
-            over = row(letter("i"), sign("∈"), nodes)
-        elif is_count(term):
+    def _count(self, term: t.Aggregate | t.Pool, ends: Ends) -> Box:
+        """A degree, or the number of graphs, nodes or edges."""
+        if isinstance(term, t.Aggregate):
             reach = term.neighbourhood.reach
             self.reaches[reach] = None
-            return Typeset(scripts(letter("d"), letter(ends.i), _WAYS[reach]))
+            return scripts(letter("d"), letter(ends.i), _WAYS[reach])
+        if term is graph_count():
+            self._note("n_graphs is the number of graphs in the batch.")
+            return scripts(letter("n"), name("graphs"))
+        if term.operand is algebra.ONE:
+            return fenced(self._members(Neighbourhood(term.reach, own=True), "i"), "||")
+        if term.reach is Reach.GRAPH:
+            self._note("|E| counts the edges j → i of the graph, without self-loops.")
+            return fenced(letter("E"), "||")
+        self._note("|E_B| counts the edges j → i of the whole batch, without self-loops.")
+        return fenced(scripts(letter("E"), letter("B")), "||")
+
+    def _aggregate(self, term: t.Aggregate | t.Pool) -> Typeset:
+        if isinstance(term, t.Pool):
+            nodes = self._members(Neighbourhood(term.reach, own=True), "i")
+            over = row(letter("i"), sign("∈"), nodes)
         else:
             over = row(letter("j"), sign("∈"), self._members(term.neighbourhood, "i"))
             for condition in term.operands[1:]:
@@ -456,7 +469,7 @@ class Notation:
                 row(box, words(", or "), numeral(term.empty), words(" for none")), Binds.CONDITION
             )
         if isinstance(term, t.Aggregate) and term.kind != "sum" and not term.neighbourhood.own:
-            self.conventions["Over no neighbours, a mean, max or min is 0."] = None
+            self._note("Over no neighbours, a mean, max or min is 0.")
         return Typeset(box, Binds.OPEN_ENDED)
 
     def _softmax(self, term: t.Softmax, ends: Ends) -> Typeset:

@@ -45,16 +45,13 @@ def number_or_size(context: Context, value: float) -> Term:
 
 
 def read_by_value(context: Context, values: Array) -> Array | None:
-    """Recognise a constant or a simple function of the edges, or else return None.
+    """Recognise a table of constants or a simple function of the edges, or else return None.
 
     Returns the tensor's *codes*, which say of each entry what term it holds, and for which nodes.
     """
     ones = (1,) * values.ndim
     if not values.size:
         return np.zeros(values.shape, np.int64)
-    if (values == values.flat[0]).all() or np.isnan(values).all():
-        term = number_or_size(context, float(values.flat[0]))
-        return np.broadcast_to(context.ledger.codes(term, ones, NO_NODE, NO_NODE), values.shape)
 
     layouts = [rows for rows in context.layouts(values.shape) if rows.scope > Scope.GRAPH]
     for rows in layouts:
@@ -121,17 +118,25 @@ def fitting_factors(
     if (values == values[0]).all() and scaled:
         yield number(values[0])
     factors = degree_factors()
-    nodes = np.arange(context.scene.num_nodes)
-    table = np.array([context.scene.at(each, nodes, nodes) for each in factors])  # [factors, n]
+    if context.degree_table is None:
+        nodes = np.arange(context.scene.num_nodes)
+        context.degree_table = np.array([context.scene.at(each, nodes, nodes) for each in factors])
+    table = context.degree_table  # [factors, n]
+    of_i = table[:, i]
     of_j = np.ones((1, len(i))) if j is None else table[:, j]
+    sizes = np.where(np.isfinite(values), np.abs(values), 0)
+    largest, smallest = np.argmax(sizes), np.argmin(sizes)
     with np.errstate(all="ignore"):
-        candidates = table[:, None, i] * of_j  # [factors, factors or 1, rows]
-        largest = np.argmax(np.where(np.isfinite(values), np.abs(values), 0))
-        scales = values[largest] / candidates[..., largest]
+        scales = values[largest] / np.outer(of_i[:, largest], of_j[:, largest])  # [f, g]
         if not scaled:
             scales = np.ones_like(scales)
-        fits = np.isclose(scales[..., None] * candidates, values, _ROUNDING, 0).all(-1)
-    for first, second in np.argwhere(fits):
+        # One more row rules out nearly every pair, and only the rest are tried on all rows.
+        at_smallest = scales * np.outer(of_i[:, smallest], of_j[:, smallest])
+        pairs = np.argwhere(np.isclose(at_smallest, values[smallest], _ROUNDING, 0))
+        f, g = pairs.T
+        candidates = scales[f, g, None] * (of_i[f] * of_j[g])  # [pairs, rows]
+        fits = np.isclose(candidates, values, _ROUNDING, 0).all(-1)
+    for first, second in pairs[fits]:
         scale = scales[first, second]
         scale = round(scale) if abs(scale - round(scale)) < _ROUNDING * abs(scale) else scale
         if j is None:

@@ -17,12 +17,12 @@ _EDGE_SETS = [
 ]
 
 
-def agree(found: Array, wanted: Array, epsilon: float) -> bool:
+def agree(found: Array, wanted: Array, epsilon: float, slack: float = 0.0) -> bool:
     """Whether they are equal but for rounding, with any NaN or infinity in the same places."""
     share = max(STORED_CONSTANTS_GAP / 10, Tolerance.of_floats(epsilon).rounding)
     wanted = np.asarray(wanted, float)
     with np.errstate(all="ignore"):
-        room = share * (np.abs(wanted) + magnitude(wanted)) + 1e3 * epsilon**2
+        room = share * (np.abs(wanted) + magnitude(wanted)) + 1e3 * epsilon**2 + slack
         is_near = np.isfinite(wanted) & (np.abs(found - wanted) <= room)
     if is_near.all():
         return True
@@ -39,6 +39,7 @@ class Context:
         epsilon: of the coarsest floats that the model computes in.
         edge_lists: each as the arrays (i, j). A model may sort its edges, or add loops to them.
         conditions: the tests that the model has made of nodes or pairs, such as of an edge's type.
+        idle_bounds: numbers in the current step that the equation leaves out.
     """
 
     scene: Scene
@@ -46,6 +47,9 @@ class Context:
     ledger: Ledger = field(default_factory=Ledger)
     edge_lists: list[tuple[Array, Array]] = field(default_factory=list)
     conditions: list[Term] = field(default_factory=list)
+    idle_bounds: set[Term] = field(default_factory=set)
+    #: ``[factors, n]``: the values of ``by_value.degree_factors``, once they are needed.
+    degree_table: Array | None = None
 
     def agree(self, found: Array, wanted: Array) -> bool:
         return agree(found, wanted, self.epsilon)
@@ -54,6 +58,11 @@ class Context:
         """``[n, n]``: how often each pair is listed."""
         n = self.scene.num_nodes
         return np.bincount((i * n + j).ravel(), minlength=n * n).reshape(n, n)
+
+    def nodes_with_neighbours(self, neighbourhood: Neighbourhood, senders: Array) -> Array:
+        """The nodes whose neighbourhood is just these ``senders``, each listed once."""
+        times_listed = np.bincount(senders, minlength=self.scene.num_nodes)
+        return np.flatnonzero((self.scene.members(neighbourhood) == times_listed).all(axis=1))
 
     def note_edge_lists(self, indices: Sequence[Array]) -> None:
         """Add to ``edge_lists`` each pair of these index vectors that lists the edges."""

@@ -199,15 +199,15 @@ def _receivers_of(context: Context, groups: Groups) -> tuple[Neighbourhood, Arra
 
     A loop takes one node in each turn, and degree bucketing all nodes of one degree.
     """
-    listed = np.zeros((groups.count, context.scene.num_nodes), int)
-    np.add.at(listed, (groups.group, groups.i), 1)
+    if (groups.i == NO_NODE).any():
+        return None
+    listed = [groups.i[groups.group == group] for group in range(groups.count)]
     for neighbourhood in NEIGHBOURHOODS:
         if neighbourhood.reach not in (Reach.IN, Reach.OUT, Reach.EITHER):
             continue
-        members = context.scene.members(neighbourhood)
         receivers: list[int] = []
         for senders in listed:
-            fitting = np.flatnonzero((members == senders).all(1))
+            fitting = context.nodes_with_neighbours(neighbourhood, senders)
             receivers += [int(node) for node in fitting if node not in receivers][:1]
         if len(receivers) == groups.count:
             return neighbourhood, np.array(receivers)

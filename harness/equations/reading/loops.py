@@ -102,12 +102,10 @@ def _neighbourhoods_of_exactly(
     context: Context, senders: list[int]
 ) -> Iterator[tuple[Neighbourhood, int]]:
     """Each kind of neighbourhood within a graph, with each node for which it is the senders."""
-    times_listed = np.bincount(senders, minlength=context.scene.num_nodes)
     for neighbourhood in NEIGHBOURHOODS:
         if neighbourhood.reach is Reach.CALL:
             break
-        members = context.scene.members(neighbourhood)  # [nodes, nodes]
-        for node in np.flatnonzero((members == times_listed).all(axis=1)):
+        for node in context.nodes_with_neighbours(neighbourhood, np.array(senders)):
             yield neighbourhood, int(node)
 
 

@@ -14,6 +14,7 @@ from gnncheck.equations.reading.aligning import Placed
 from gnncheck.equations.reading.by_value import number_or_size, read_by_value
 from gnncheck.equations.reading.cells import NO_NODE, Cells, Rows, entries_of
 from gnncheck.equations.reading.context import Context
+from gnncheck.equations.reading.numbers import number_in
 from gnncheck.equations.reading.tape import Held, Step, Unreadable
 from gnncheck.equations.tree.terms import At, Input, Scope, Term, Unread, unshaped
 from gnncheck.reference.graphs.graph import Array
@@ -53,6 +54,9 @@ class Operands:
         self.factors: dict[Held, tuple[Held, Held]] = {}
         #: Whether the step that is being read meets features or weights.
         self.meets_data = True
+        #: Of that step: the terms that some of its numbers must have, and those that all got.
+        self.stand_ins: dict[Held | float, Term] = {}
+        self.numbers: dict[Held | float, Term] = {}
         self._terms: dict[Held, list[Term]] = {}
 
     def terms_in(self, held: Held) -> Sequence[Term]:
@@ -101,22 +105,32 @@ class Operands:
         such as the row that one turn of a loop computed.
         """
         if isinstance(argument, int | float):
-            term = number_or_size(self.context, float(argument))
-            codes = self.context.ledger.codes(term, (), NO_NODE, NO_NODE)
-            return Cells(codes, np.array(argument))
+            return Cells(self._number_codes(argument, float(argument), ()), np.array(argument))
         if not isinstance(argument, Held):
             raise Unreadable
         if argument not in self.codes:
-            opaque = self.opaque[argument]
-            may_guess = opaque.may_guess or not argument.array.size
-            guess = read_by_value(self.context, argument.array) if may_guess else None
-            if guess is None and not self.meets_data:
-                raise Unreadable
-            if guess is None:
-                rows = self._rows_of(argument, opaque, as_a_row)
-                guess = self.unread_term(opaque, argument.array, rows).cells(self.context).codes
-            self.codes[argument] = guess
+            self.codes[argument] = self._new_codes(argument, as_a_row)
         return Cells(self.codes[argument], argument.array)
+
+    def _new_codes(self, held: Held, as_a_row: bool) -> Array:
+        opaque = self.opaque[held]
+        if opaque.may_guess or not held.array.size:
+            if (value := number_in(held)) is not None:
+                return self._number_codes(held, value, held.shape)
+            if (guess := read_by_value(self.context, held.array)) is not None:
+                return guess
+        if not self.meets_data:
+            raise Unreadable
+        rows = self._rows_of(held, opaque, as_a_row)
+        return self.unread_term(opaque, held.array, rows).cells(self.context).codes
+
+    def _number_codes(self, argument: Held | float, value: float, shape: tuple[int, ...]) -> Array:
+        """The codes of a number, or of a tensor that is filled with it."""
+        term = self.stand_ins.get(argument) or number_or_size(self.context, value)
+        if isinstance(term, Unread):
+            self.context.scene.unread[term.key] = np.full((1, 1), value)
+        self.numbers[argument] = term
+        return np.broadcast_to(self.context.ledger.codes(term, (), NO_NODE, NO_NODE), shape)
 
     def _rows_of(self, held: Held, opaque: Opaque, as_a_row: bool) -> Rows:
         """The nodes that an opaque tensor's rows most likely belong to, by its shape."""

@@ -78,6 +78,7 @@ def _without_idle_bound(context: Context, term: Term) -> Term:
                 edges = Neighbourhood(reach, own)
                 is_degree = bounded in (degree(edges), apply("max", ONE, degree(edges)))
                 if is_degree and bound.value == context.scene.members(edges).sum():
+                    context.idle_bounds.add(bound)
                     return bounded
     return term
 
@@ -112,6 +113,15 @@ def pointwise(operands: Operands, step: Step) -> list[Cells]:
     else:
         build, arguments = _function(_NAMED[step.name]), step.args
     return [entrywise(operands.context, build, *map(operands.cells, arguments))]
+
+
+def masked_write(operands: Operands, step: Step) -> list[Cells]:
+    """``x[mask] = number`` is a choice, even if the mask picks nothing in this call."""
+    x, [mask], value = step.args[:3]
+    trailing = (1,) * (len(x.shape) - len(mask.shape))
+    chosen = operands.cells(mask).reshape((*mask.shape, *trailing))
+    cells = chosen, operands.cells(value).reshape(()), operands.cells(x)
+    return [entrywise(operands.context, _function("where"), *cells)]
 
 
 def converted(operands: Operands, step: Step) -> list[Cells]:

@@ -8,7 +8,8 @@ has *codes*, which say what term each entry holds (see ``cells``). Any other is 
 whatever depends on features or weights, and not on the edges alone.
 """
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -17,9 +18,10 @@ from gnncheck.equations.reading.aligning import Placed, align
 from gnncheck.equations.reading.cells import NO_NODE, Cells, entries_of, nodes_of, rows_of
 from gnncheck.equations.reading.context import Context
 from gnncheck.equations.reading.loops import Addend
+from gnncheck.equations.reading.numbers import NumberKey, keyed_arguments
 from gnncheck.equations.reading.operands import Operands
 from gnncheck.equations.reading.tape import MISFITS, Held, Step, Tape, Unreadable
-from gnncheck.equations.tree.terms import Scope, Term, Weight, walk
+from gnncheck.equations.tree.terms import Constant, Scope, Term, Weight, walk
 from gnncheck.instruments.recorder import ASSEMBLE
 from gnncheck.reference.graphs.graph import Array
 
@@ -53,36 +55,88 @@ RULES: dict[str, Rule] = {
     "cumsum": layers.cumsum,
     "linalg_cross": layers.cross,
 }
-#: The operations by which values leave torch.
-_EXITS = {"numpy", "tolist", "array", "local_scalar_dense"}
+#: The operations by which whole tensors leave torch, and all by which values do.
+_WHOLE_EXITS = {"numpy", "tolist", "array"}
+_EXITS = {*_WHOLE_EXITS, "local_scalar_dense", "equal", "allclose"}
+#: With a mask, these keep no trace of it: the result is some of the entries, or their places.
+_SELECTIONS = {"index", "index_put", "masked_select", "nonzero"}
 _REARRANGING = {*moves.MOVES, "cat", "stack", "copy", "values", ASSEMBLE}
+
+
+@dataclass
+class Corrections:
+    """What other calls have shown to be wrong with a first reading.
+
+    Attributes:
+        distrusted: the keys of steps to leave unread.
+        stand_ins: the term for each number that is not what it first seemed.
+    """
+
+    distrusted: set[Hashable] = field(default_factory=set)
+    stand_ins: dict[NumberKey, Term] = field(default_factory=dict)
 
 
 class Reader:
     """Reads one call.
 
-    Args:
-        distrusted: the keys of steps to leave unread, since their reading failed on other graphs.
-
     Attributes:
         readings: for each step that computes, its term and the nodes i and j of its rows.
         sources: the line that first computed each term.
         exits: the lines at which a number that depends on features or weights went into Python.
+        follows_values: with other features or weights, the same graph might take other steps.
+        works_in_python: whole tensors left torch, for work whose cost is not seen.
+        numbers: the term that each number from Python was read as.
+        settings: the other floats that steps were given, such as the slope of an activation.
+        tables: the term of each array that was taken for a constant.
     """
 
-    def __init__(self, context: Context, distrusted: Collection[Hashable] = ()) -> None:
+    def __init__(self, context: Context, corrections: Corrections) -> None:
         self.context = context
         self.operands = Operands(context)
         self.readings: dict[Hashable, tuple[Term, Array, Array]] = {}
         self.sources: dict[Term, str] = {}
         self.exits: dict[str, None] = {}
-        self._distrusted = distrusted
+        self.follows_values = self.works_in_python = False
+        self.numbers: dict[NumberKey, Term] = {}
+        self.settings: dict[NumberKey, float] = {}
+        self.tables: dict[NumberKey, Term] = {}
+        self._corrections = corrections
         self._totals: dict[Hashable, list[Addend]] = {}
 
     def read(self, tape: Tape) -> None:
         self.context.note_edge_lists(_index_vectors(tape))
         for step in tape.steps:
+            self._offer_stand_ins(step)
             self._read_step(step)
+            self._note_numbers(step)
+        self.operands.stand_ins = {}
+
+    def _offer_stand_ins(self, step: Step) -> None:
+        stand_ins = self._corrections.stand_ins
+        arguments = keyed_arguments(step) if stand_ins else {}
+        self.operands.stand_ins = {
+            each: stand_ins[key] for key, each in arguments.items() if key in stand_ins
+        }
+
+    def _note_numbers(self, step: Step) -> None:
+        """Add the step's numbers to ``numbers``, ``settings`` and ``tables``, to be watched."""
+        read, idle = self.operands.numbers, self.context.idle_bounds
+        was_read = any(each in self.operands.codes for each in step.outputs)
+        for key, argument in keyed_arguments(step).items():
+            if not isinstance(argument, Held | int | float):
+                continue
+            # A tensor keeps its codes for later steps, even if this one was not read.
+            if argument in read and (was_read or isinstance(argument, Held)):
+                if read[argument] not in idle:
+                    self.numbers[key] = read[argument]
+            elif was_read and isinstance(argument, float):
+                self.settings[key] = argument
+            elif was_read and isinstance(argument, Held):
+                match self.operands.terms_in(argument):
+                    case [Constant() as table]:
+                        self.tables[key] = table
+        read.clear()
+        idle.clear()
 
     def _read_step(self, step: Step) -> None:
         """Give the step's results their codes, or record them as opaque."""
@@ -93,11 +147,14 @@ class Reader:
         step.inputs = _inputs_whose_values_matter(step)
         meets_data = operands.meets_data = any(map(operands.is_data, step.inputs))
 
+        self.works_in_python |= step.name in _WHOLE_EXITS
         if step.name in _EXITS and meets_data:
             self._note_exit(step)
+        if step.name in _SELECTIONS and not self._is_masked_write(step):
+            self._note_branch(step, [each for each in step.inputs if self._selects(each, step)])
         if not step.outputs:
             return
-        if step.key in self._distrusted:
+        if step.key in self._corrections.distrusted:
             operands.give_up(step, may_guess=False)
             return
         is_random = "nondeterministic_seeded" in str(getattr(step.function, "tags", ""))
@@ -118,8 +175,27 @@ class Reader:
 
     def _note_exit(self, step: Step) -> None:
         """Record that data left torch here. It may come back, or decide a branch."""
-        terms = self.operands.terms_in(step.inputs[0])
-        self.operands.escaped.update(dict.fromkeys(terms))
+        for held in step.inputs:
+            self.operands.escaped.update(dict.fromkeys(self.operands.terms_in(held)))
+        self._note_branch(step, step.inputs)
+
+    def _selects(self, held: Held, step: Step) -> bool:
+        """Whether it is a mask of this step that depends on features or weights."""
+        is_mask = held.array.dtype == bool or step.name == "nonzero"
+        return is_mask and self.operands.is_data(held)
+
+    def _is_masked_write(self, step: Step) -> bool:
+        """Whether it is ``x[mask] = number``, with a mask of data that has been read."""
+        match step.name, step.args:
+            case "index_put", ([_, [Held() as mask], value] | [_, [Held() as mask], value, False]):
+                is_read = mask in self.operands.codes
+                return is_read and self._selects(mask, step) and value.array.size == 1
+        return False
+
+    def _note_branch(self, step: Step, deciding: list[Held]) -> None:
+        """Record that the values of these tensors may decide what the code does next."""
+        self.follows_values |= bool(deciding)
+        terms = [term for held in deciding for term in self.operands.terms_in(held)]
         is_of_floats = any(isinstance(each, Weight) or each.shape for each in walk(terms))
         if is_of_floats:  # Code often checks the range of its types, and that is no branch.
             self.exits[step.source] = None
@@ -149,6 +225,8 @@ class Reader:
             return [total]
         if pointwise.is_pointwise(step.name):
             return pointwise.pointwise(operands, step)
+        if self._is_masked_write(step):
+            return pointwise.masked_write(operands, step)
         if step.name == "embedding":
             return moves.rows_of_table(operands, step)
         if step.name not in RULES:

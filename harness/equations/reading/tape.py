@@ -1,7 +1,7 @@
 """Keeps what the recorder reports of one call, with a copy of every tensor as it then was."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -91,15 +91,24 @@ class Step:
 
 @dataclass
 class Tape:
-    """The steps of one call. ``is_whole`` is false if some step or tensor could not be kept."""
+    """The steps of one call. A *site* is an operation at one place in the code.
 
+    Attributes:
+        only_sites: if given, the steps at all other sites are counted and not kept.
+        steps_at: the steps that were kept, by their site.
+        visits: how often each site ran.
+        is_whole: false if some step or tensor could not be kept.
+    """
+
+    only_sites: Collection[Hashable] | None = None
     steps: list[Step] = field(default_factory=list)
+    steps_at: dict[Hashable, list[Step]] = field(default_factory=dict)
+    visits: Counter[Hashable] = field(default_factory=Counter)
     is_whole: bool = True
 
     def __post_init__(self) -> None:
         self._recorder = Recorder(self._keep, _WHOLE)
         self._held: dict[Value, Held] = {}
-        self._visits: Counter[Hashable] = Counter()
         self._sources: dict[Hashable, str] = {}
         self._numbers = 0
 
@@ -128,26 +137,27 @@ class Tape:
             self.is_whole = False
         if not self.is_whole:
             return
+        location = current_location()
+        site = operation.name, location
+        key = StepKey(site, self.visits[site])
+        self.visits[site] += 1
+        if self.only_sites is not None and site not in self.only_sites:
+            return
+        if site not in self._sources:
+            self._sources[site] = (location and location.source) or ""
+
         inputs = [self._hold(*each) for each in operation.inputs]
         outputs = [self._hold(*each) for each in operation.outputs]
         by_tensor = {
             id(each.tensor): held for each, held in zip(operation.inputs, inputs, strict=True)
         }
-
-        location = current_location()
-        site = operation.name, location
-        if site not in self._sources:
-            self._sources[site] = (location and location.source) or ""
-        key = StepKey(site, self._visits[site])
-        self._visits[site] += 1
-
         args = [] if operation.name == ASSEMBLE else _with_held(operation.args, by_tensor)
         kwargs = {name: _with_held(each, by_tensor) for name, each in operation.kwargs.items()}
         name = operation.name.strip("_")  # Whether it works in place no longer matters.
         source = self._sources[site]
-        self.steps.append(
-            Step(name, operation.function, args, kwargs, inputs, outputs, key, source)
-        )
+        step = Step(name, operation.function, args, kwargs, inputs, outputs, key, source)
+        self.steps.append(step)
+        self.steps_at.setdefault(site, []).append(step)
 
 
 def _with_held(argument: Any, by_tensor: Mapping[int, Held]) -> Any:

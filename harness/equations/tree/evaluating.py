@@ -43,6 +43,15 @@ class Scene:
         """Of each graph. A row that belongs to a graph is known by this node."""
         return np.unique(self.owner, return_index=True)[1]
 
+    def set_input(self, term: t.Input, i: Array, j: Array, values: Array) -> None:
+        """Give an input its ``values``, which are ``[rows, *shape]``, at these nodes."""
+        n = self.num_nodes
+        table = np.zeros((n, n if term.scope is Scope.PAIR else 1, *term.shape))
+        table[i, j] = values
+        if term.scope is Scope.GRAPH:
+            table = table[self.first_nodes[self.owner]]
+        self.inputs[term.name] = table
+
     def members(self, neighbourhood: Neighbourhood) -> Array:
         """``[n, n]``: whether j is in the neighbourhood of i."""
         match neighbourhood.reach:
@@ -139,7 +148,7 @@ class Scene:
             powers = np.exp(scores - _over_members("max", scores_at_j, members))
             return powers / _over_members("sum", powers.swapaxes(0, 1), members)
         axis = "ij".index(term.over)
-        members = _with_rank(members, len(term.shape))
+        members = with_rank(members, len(term.shape))
         scores = np.where(members, scores, -np.inf)
         powers = np.exp(scores - scores.max(axis, keepdims=True))
         return np.where(members, powers / powers.sum(axis, keepdims=True), 0)
@@ -157,16 +166,16 @@ def _within_a_row(term: Term, values: list[Array]) -> Any:
             whole = [np.broadcast_to(each, (*rows, *each.shape[2:])) for each in values]
             return np.concatenate(whole, axis=2 + term.axis)
         case t.Sum():
-            return reduce(np.add, (_with_rank(each, rank) for each in values))
+            return reduce(np.add, (with_rank(each, rank) for each in values))
         case t.Product():
             powered = zip(values, term.powers, strict=True)
-            factors = (_with_rank(each, rank) ** power for each, power in powered)
+            factors = (with_rank(each, rank) ** power for each, power in powered)
             return term.coefficient * reduce(np.multiply, factors)
         case t.Apply():
-            operands = [_with_rank(each, rank) for each in values]
+            operands = [with_rank(each, rank) for each in values]
             return POINTWISE[term.function](*operands, *term.settings)
         case t.Along():
-            operands = [_with_rank(each, rank) for each in values]
+            operands = [with_rank(each, rank) for each in values]
             return ALONG_AN_AXIS[term.function](*operands, *term.settings, axis=term.axis)
         case t.Dot():
             return _dot(*values)
@@ -190,7 +199,7 @@ def _dot(first: Array, second: Array) -> Any:
 
 def _over_members(kind: str, values: Array, members: Array, empty: float = 0.0) -> Any:
     """``[n, 1, ...]``: for each i, combine ``values[i, j]`` over the j that are its members."""
-    members = _with_rank(members, values.ndim - 2)
+    members = with_rank(members, values.ndim - 2)
     counts = members.sum(1, keepdims=True)
     kept = np.where(members, values, NEUTRAL[kind])
     if kind == "mean":
@@ -200,7 +209,7 @@ def _over_members(kind: str, values: Array, members: Array, empty: float = 0.0) 
     return np.where(counts > 0, combined, empty)
 
 
-def _with_rank(values: Array, rank: int) -> Array:
+def with_rank(values: Array, rank: int) -> Array:
     """A single number for each row gets axes of size 1, so that it meets every entry."""
     missing = rank + 2 - values.ndim
     return values.reshape(*values.shape, *[1] * missing)

@@ -155,6 +155,16 @@ def size(reach: Reach) -> Term:
     return t.Pool((ONE,), (), Scope.GRAPH, "sum", reach)
 
 
+def edge_count(reach: Reach) -> Term:
+    """How many edges the graph or the call has. Each direction counts, and no loop does."""
+    return pool("sum", degree(Neighbourhood(Reach.IN)), reach)
+
+
+def graph_count() -> Term:
+    """How many graphs the call has: the nodes of each one add up to 1."""
+    return pool("sum", algebra.power(size(Reach.GRAPH), -1), Reach.CALL)
+
+
 def pool(kind: str, body: Term, reach: Reach) -> Term:
     if kind == "sum" and isinstance(body, t.Number):
         return algebra.multiply(body, size(reach))

@@ -1,0 +1,151 @@
+"""Makes the calls that a reading is checked on, each with graphs and weights of its own.
+
+A ``Trial`` is one reading. Where it has unread parts, their values are known only from reading the
+other call too. A call that cannot be read then shows only which steps ran, and with what numbers.
+"""
+
+from collections.abc import Iterator
+from enum import Enum, auto
+from typing import NamedTuple
+
+from gnncheck.equations.calls import Call
+from gnncheck.equations.growth import MOST_NUMBERS, forecast, nodes_to_try
+from gnncheck.equations.reading.tape import Tape
+from gnncheck.equations.samples import Kind, Purpose, Sample, Sampler
+from gnncheck.equations.trial import Trial
+from gnncheck.generators.spec.layouts import Padded
+from gnncheck.properties.engine.model import ModelError, OutsideDomain
+from gnncheck.properties.engine.sizes import MOST_CORPUS_NODES
+from gnncheck.torch_models.torch_model import TorchModel
+
+#: Terms are not evaluated on a graph where their values would be more numbers than this.
+_MOST_VALUES = 40_000_000
+#: Up to this many nodes, a table of all pairs is as quick as a list of edges.
+_FEW_NODES = 24
+_EXTREMES = (Purpose.ONE_NODE, Purpose.OTHER_VALUES)
+
+
+class _Recording(Enum):
+    ALL = auto()
+    NUMBERS = auto()  # Only the steps that got a number from Python.
+    NOTHING = auto()
+
+
+class Other(NamedTuple):
+    """One other call. ``can_evaluate`` says whether the trial's terms can be worked out on it."""
+
+    call: Call
+    sample: Sample
+    can_evaluate: bool
+
+
+class OtherCalls:
+    """The other calls for the ``first`` one, which is read. None is made twice.
+
+    Attributes:
+        watches_all: record the numbers of every call. Recording is slow, so at first it is kept
+            for the extremes, which are enough to show that a number varies.
+    """
+
+    def __init__(
+        self, model: TorchModel, first: Call, sampler: Sampler, kind: Kind, seed: int
+    ) -> None:
+        self._model, self._first, self._seed = model, first, seed
+        self._sampler, self._kind = sampler, kind
+        self._samples = [*sampler.ordinary(kind), *sampler.other_sizes(kind)]
+        self.watches_all = False
+        self._other_values: list[Sample] = []
+        self._large: dict[int, Sample | None] = {}
+        self._seeds: dict[int, int] = {}
+        self._made: dict[tuple[int, _Recording, bool], Call | None] = {}
+
+    def of(self, trial: Trial) -> list[Other]:
+        """The calls on which the model ran and gave no NaN, the ordinary ones first."""
+        if trial.reader.follows_values and not self._other_values:
+            self._other_values = list(self._sampler.other_values(self._kind))
+        samples = [*self._samples, *self._other_values]
+        others: list[Other] = []
+        for sample in samples:
+            is_extreme = sample.purpose in _EXTREMES or len(sample.graphs) > 2
+            is_watched = is_extreme or sample is samples[0] or self.watches_all
+            others += self._call_for(sample, trial, is_recorded=is_watched or bool(trial.unread))
+
+        # Recording a loop over the nodes of a large graph would take far longer than running it.
+        steps = self._first.tape.visits.total()
+        has_loops = any(each.call.tape.visits.total() > 2 * steps for each in others)
+        if large := self._large_sample(trial, has_loops):
+            others += self._call_for(large, trial, is_recorded=not has_loops)
+        return others
+
+    def recorded(self, sample: Sample, trial: Trial) -> Call | None:
+        """The call on this sample, such that it can be read."""
+        return self._call(sample, trial, _Recording.ALL, on_edges=False)
+
+    def _large_sample(self, trial: Trial, has_loops: bool) -> Sample | None:
+        schema = self._model.spec.schema
+        has_unseen_work = has_loops or schema.sets or self._model.caller.transform
+        if has_unseen_work or trial.reader.works_in_python:
+            nodes = MOST_CORPUS_NODES  # An ordinary check goes as far.
+        else:
+            per_pair = 0 if trial.stays_on_edges else trial.numbers_per_pair
+            nodes = nodes_to_try(self._model, self._first, per_pair)
+        if nodes not in self._large:
+            self._large[nodes] = self._sampler.large(nodes)
+        sample = self._large[nodes]
+        if sample is None:
+            return None
+        [graph] = sample.graphs
+        is_affordable = forecast(self._first, graph.num_nodes, graph.num_edges) <= MOST_NUMBERS
+        return sample if is_affordable else None
+
+    def _call_for(self, sample: Sample, trial: Trial, is_recorded: bool) -> Iterator[Other]:
+        nodes = sum(graph.num_nodes for graph in sample.graphs)
+        # An unread part is laid out by its shape, which padding would blur.
+        is_padded = any(isinstance(each.layout, Padded) for each in self._model.spec.fields)
+        is_blurred = is_padded and sample.purpose is Purpose.UNEVEN
+        fits = nodes <= _FEW_NODES or nodes**2 * trial.numbers_per_pair <= _MOST_VALUES
+        fits |= sample is self._samples[0]
+
+        if trial.unread:
+            can_evaluate = fits and sample.purpose.can_be_read and not is_blurred
+            on_edges = not can_evaluate
+            recording = _Recording.ALL if can_evaluate else _Recording.NUMBERS
+        else:
+            can_evaluate = fits or trial.stays_on_edges
+            on_edges = not fits or (trial.stays_on_edges and nodes > _FEW_NODES)
+            recording = _Recording.NUMBERS
+        call = self._call(sample, trial, recording if is_recorded else _Recording.NOTHING, on_edges)
+        if call is None:
+            return
+        if not sample.purpose.can_be_read:  # Code may squeeze an axis that has length 1 only here.
+            can_evaluate &= call.has_outputs() and call.inputs.keys() == self._first.inputs.keys()
+        yield Other(call, sample, can_evaluate)
+
+    def _call(
+        self, sample: Sample, trial: Trial, recording: _Recording, on_edges: bool
+    ) -> Call | None:
+        key = id(sample), recording, on_edges
+        if key in self._made:
+            return self._made[key]
+        tape = None
+        if recording is _Recording.ALL:
+            tape = Tape()
+        elif recording is _Recording.NUMBERS:
+            watched = [*trial.reader.numbers, *trial.reader.settings, *trial.reader.tables]
+            tape = Tape(only_sites={each.step.site for each in watched})
+        seed = self._seeds.setdefault(id(sample), self._seed + 2 + len(self._seeds))
+        first = self._first
+        try:
+            call = Call(
+                self._model,
+                sample.graphs,
+                seed,
+                first.by_rows,
+                tape,
+                weight_count=len(first.scene.weights),
+                on_edges=on_edges,
+            )
+            self._made[key] = call if call.is_finite else None
+        except (ModelError, OutsideDomain):
+            self._made[key] = None
+        return self._made[key]

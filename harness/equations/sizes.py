@@ -1,0 +1,136 @@
+"""Tells a constant from a number that follows a size, by watching it in calls on other graphs.
+
+The outputs alone cannot tell, since a bound such as ``clamp(max=10 * n)`` may never act. A number
+that varies gets a *stand-in*: a term such as 10 |V| if one fits every call, or else an unread term.
+"""
+
+from collections.abc import Iterator, Sequence
+from math import isclose, isfinite, isnan
+from typing import NamedTuple
+
+import numpy as np
+
+from gnncheck.equations.calls import Call
+from gnncheck.equations.reading.numbers import NumberKey, keyed_arguments, number_at
+from gnncheck.equations.reading.reader import Reader
+from gnncheck.equations.tree import graph_algebra as graphs
+from gnncheck.equations.tree.algebra import ONE, add, apply, divide, multiply, number, power
+from gnncheck.equations.tree.evaluating import Scene
+from gnncheck.equations.tree.terms import Neighbourhood, Number, Reach, Scope, Term, Unread
+from gnncheck.equations.trial import Trial
+from gnncheck.instruments.history import StepKey
+
+#: A number that was worked out in float32 is this far off.
+_ROUNDING = 1e-6
+_EXPONENTS = (1, -1, 0.5, -0.5, 2, -2)
+
+
+class _Seen(NamedTuple):
+    """What a number was in one call."""
+
+    scene: Scene
+    value: float
+
+
+def misread_numbers(reader: Reader, calls: Sequence[Call]) -> list[NumberKey]:
+    """Those that their terms do not give in every call. The first call is the one that was read."""
+    read = {key: term for key, term in reader.numbers.items() if not isinstance(term, Unread)}
+    return [key for key, term in read.items() if not _fits(term, _sightings(key, calls))]
+
+
+def stand_in(key: NumberKey, reader: Reader, calls: Sequence[Call]) -> Term:
+    """The plainest formula in one size that gives this number in every call, or an unread term."""
+    items = [each for each in reader.operands.escaped if each.size == 1 and each.scope < Scope.NODE]
+    seen = _sightings(key, calls)
+    for formula in _formulas([*_sizes(), *items], seen[0]):
+        if _fits(formula, seen):
+            return formula
+    source = calls[0].tape.steps_at[key.step.site][0].source
+    cause = f"a number that Python works out for {source}"
+    return Unread((), (), Scope.GRAPH, key, cause, has_hidden_inputs=reader.follows_values)
+
+
+def varying_steps(trial: Trial, calls: Sequence[Call]) -> set[StepKey]:
+    """The steps with a setting, such as a slope, or a table of constants that is not constant."""
+    settings = trial.reader.settings.items()
+    keys = [key for key, value in settings if not _fits(number(value), _sightings(key, calls))]
+    tables = [key for key, term in trial.reader.tables.items() if term in trial.terms]
+    return {key.step for key in (*keys, *(each for each in tables if _table_varies(each, calls)))}
+
+
+def _table_varies(key: NumberKey, calls: Sequence[Call]) -> bool:
+    steps = [step for call in calls for step in call.tape.steps if step.key == key.step]
+    first, *others = (keyed_arguments(step)[key].array for step in steps)
+    return any(each.shape == first.shape and not np.array_equal(each, first) for each in others)
+
+
+def _sightings(key: NumberKey, calls: Sequence[Call]) -> list[_Seen]:
+    """The number in each call that has it. Empty if it changes within a loop over the graph."""
+    by_visit: dict[Call, list[float | None]] = {}
+    for call in calls:
+        if steps := call.tape.steps_at.get(key.step.site):
+            by_visit[call] = [number_at(step, key.place) for step in steps]
+
+    visit = key.step.visit
+    loops_over_the_graph = len({len(values) for values in by_visit.values()}) > 1
+    if loops_over_the_graph:  # Then the turns of two calls do not correspond.
+        if any(len(set(values)) > 1 for values in by_visit.values()):
+            return []
+        visit = 0
+    values = {call: each[visit] for call, each in by_visit.items()}
+    return [_Seen(call.scene, value) for call, value in values.items() if value is not None]
+
+
+def _fits(term: Term, seen: Sequence[_Seen]) -> bool:
+    return all(_is_close(_value_of(term, scene), value) for scene, value in seen)
+
+
+def _is_close(first: float, second: float) -> bool:
+    return isclose(first, second, rel_tol=_ROUNDING) or (isnan(first) and isnan(second))
+
+
+def _value_of(term: Term, scene: Scene) -> float:
+    """The one value that the term has for all graphs of a call. NaN if there is none."""
+    if isinstance(term, Number):
+        return term.value
+    try:
+        values = np.unique(scene.value(term))
+    except (KeyError, ValueError):  # It has an unread part, or is too large for this scene.
+        return np.nan
+    return float(values[0]) if len(values) == 1 else np.nan
+
+
+def _sizes() -> Iterator[Term]:
+    """What code measures of a graph, and then the same of a whole batch."""
+    for reach in (Reach.GRAPH, Reach.CALL):
+        nodes, edges = graphs.size(reach), graphs.edge_count(reach)
+        yield from (nodes, edges, add(edges, nodes), divide(edges, nodes))
+        for way in (Reach.IN, Reach.OUT):
+            yield graphs.pool("max", graphs.degree(Neighbourhood(way)), reach)
+    yield graphs.graph_count()
+
+
+def _formulas(sizes: Sequence[Term], first: _Seen) -> Iterator[Term]:
+    """Guesses that give the number as it was first seen, the plainest first.
+
+    Each has one free constant at most, so that the other calls put it to a test.
+    """
+    yield number(first.value)
+    if not first.value or not isfinite(first.value):
+        return
+    guarded = [apply("max", ONE, size) for size in sizes]
+    logarithms = [apply("log", each) for size in sizes for each in (size, add(size, ONE))]
+    for size in (*sizes, *guarded, *logarithms):
+        measured = _value_of(size, first.scene)
+        if not measured or not isfinite(measured):
+            continue
+        for exponent in _EXPONENTS:
+            if exponent not in (1, -1) and min(measured, first.value) < 0:
+                continue
+            yield multiply(_rounded(first.value / measured**exponent), power(size, exponent))
+            yield power(add(size, _rounded(first.value ** (1 / exponent) - measured)), exponent)
+
+
+def _rounded(value: float) -> Term:
+    is_whole = isfinite(value) and isclose(value, round(value), rel_tol=_ROUNDING)
+    return number(round(value) if is_whole else value)

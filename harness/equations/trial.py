@@ -1,0 +1,120 @@
+"""Holds one reading of a model against its calls on other graphs.
+
+To *read* a call is to turn its recorded operations, or *steps*, into terms. A step that is left
+*unread* becomes an unknown function of its inputs, whose values are taken from the model.
+"""
+
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+
+from gnncheck.equations.calls import Call, is_wholly_unread
+from gnncheck.equations.reading.numbers import NumberKey, number_at
+from gnncheck.equations.reading.reader import Corrections, Reader
+from gnncheck.equations.tree import terms as t
+from gnncheck.equations.tree.edge_scene import stays_on_edges
+from gnncheck.equations.tree.terms import Scope, Term, walk
+from gnncheck.equations.tree.tidying import tidied
+from gnncheck.generators.spec.batch import Level
+from gnncheck.properties.engine.tolerance import magnitude
+
+#: Past this score, the 1e-16 that code adds to the denominator of a softmax begins to show.
+_STEEP_SCORE = 20
+#: A long sum may be off by this many of the last digits of its largest value.
+_LOST_DIGITS = 1e3
+
+
+class Trial:
+    """One reading of the ``first`` call.
+
+    Attributes:
+        outputs: the term of each output, as it would be printed.
+        terms: all that the outputs are made of, as they were read.
+        unread: the unread parts whose values in another call are known only by reading that call.
+        stays_on_edges: the outputs need no pair of nodes that no edge joins.
+    """
+
+    def __init__(self, first: Call, corrections: Corrections) -> None:
+        self._corrections = corrections
+        as_read, self.reader = first.read(corrections)
+        self.sources = dict(self.reader.sources)
+        tidy = tidied(as_read, self.sources)
+        is_tidy_right = all(first.gives(path, term) for path, term in tidy.items())
+        self.outputs: Mapping[str, Term] = tidy if is_tidy_right else as_read
+
+        terms = walk(as_read.values())
+        self.terms = set(terms)
+        unread = [each for each in terms if isinstance(each, t.Unread)]
+        self.is_all_read = not unread
+        self.claims_nothing = all(map(is_wholly_unread, as_read.values()))
+        self._unread_numbers = [each.key for each in unread if isinstance(each.key, NumberKey)]
+        self.unread = [
+            each
+            for each in unread
+            if not is_wholly_unread(each) and not isinstance(each.key, NumberKey)
+        ]
+        self.numbers_per_pair = sum(each.size for each in terms if each.ends == {"i", "j"})
+        rows = {each.rows for each in first.spec.outputs.values()}
+        self.stays_on_edges = stays_on_edges(terms) and rows.isdisjoint({Level.PAIR, Level.QUERY})
+
+    def holds_on(self, call: Call, slack: float = 0.0) -> bool:
+        """Whether the terms give this call's outputs, to within rounding and ``slack``.
+
+        An unread part takes its value from the call, and what goes into it is checked too.
+        """
+        if self.unread:
+            _, reader = call.read(self._corrections)
+        for key in self._unread_numbers:
+            steps = [each for each in call.tape.steps if each.key == key.step]
+            value = number_at(steps[0], key.place) if steps else None
+            if value is not None:
+                call.scene.unread[key] = np.full((1, 1), value)
+        if not all(_has_same_inputs(call, each, reader) for each in self.unread):
+            return False
+        return all(call.gives(path, term, slack) for path, term in self.outputs.items())
+
+    def may_be_rounding(self, call: Call) -> bool:
+        """Whether the values in a call that it failed on are too large for that to mean much."""
+        try:
+            sizes = {term: magnitude(call.scene.value(term)) for term in self.terms}
+        except (KeyError, ValueError):
+            return False
+        scores = [sizes[term.operand] for term in self.terms if isinstance(term, t.Softmax)]
+        if max(scores, default=0) > _STEEP_SCORE:
+            return True
+        return self.holds_on(call, slack=_LOST_DIGITS * call.epsilon * max(sizes.values()))
+
+    def first_wrong_step(self, call: Call) -> Hashable | None:
+        """The key of the first step whose term is wrong in this recorded call, if any."""
+        _, other = call.read(self._corrections)
+        steps = {step.key for step in call.tape.steps}
+        for key, (term, _, _) in self.reader.readings.items():
+            if term not in self.terms or key not in steps or isinstance(term, t.Unread):
+                continue
+            if key not in other.readings or not _is_equal_at(call, term, *other.readings[key]):
+                return key
+        return None
+
+
+def _has_same_inputs(call: Call, unread: t.Unread, reader: Reader) -> bool:
+    theirs = reader.operands.unread.get(unread.key)
+    if theirs is None or (theirs.shape, theirs.scope) != (unread.shape, unread.scope):
+        return False
+    if len(theirs.operands) != len(unread.operands):
+        return False
+    nodes = np.arange(call.scene.num_nodes)
+    for mine, other in zip(unread.operands, theirs.operands, strict=True):
+        i, j = np.nonzero(call.scene.linked) if mine.scope is Scope.PAIR else (nodes, nodes)
+        if not _is_equal_at(call, mine, other, i, j):
+            return False
+    return True
+
+
+def _is_equal_at(call: Call, mine: Term, theirs: Term, i: np.ndarray, j: np.ndarray) -> bool:
+    if mine is theirs:
+        return True
+    try:
+        found, wanted = call.scene.at(mine, i, j), call.scene.at(theirs, i, j)
+    except (KeyError, ValueError):
+        return False
+    return found.shape == wanted.shape and call.context.agree(found, wanted)
