@@ -11,11 +11,13 @@ from gnncheck.equations.printing.marking import marked
 from gnncheck.equations.printing.sheet import Entry, Labels, laid_out
 from gnncheck.equations.printing.symbols import InputLabel
 from gnncheck.equations.samples import Kind
+from gnncheck.equations.tree.powers import with_powers
 from gnncheck.equations.tree.terms import Input, Reach, Scope, Unread, walk
 from gnncheck.equations.verifying import Verified, verified_terms
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.value_kinds import Category, OneOf
 from gnncheck.properties.engine.devices import one_thread, quietly
+from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reports.wording import counted
 from gnncheck.torch_models.torch_model import TorchModel
@@ -30,7 +32,10 @@ def equation_of(model: TorchModel, seed: int = 0, *, use_catalogue: bool = True)
     call = verified.call
     inputs = {term: _label(term, field, call) for term, field in call.inputs.items()}
     shapes = {name: values.shape for name, values in call.scene.weights.items()}
-    sheet = laid_out(verified.outputs, Labels(dict(inputs.items()), shapes, verified.sources))
+    outputs = with_powers(verified.outputs, verified.sources)
+    if not all(call.gives(path, term) for path, term in outputs.items()):
+        outputs = dict(verified.outputs)
+    sheet = laid_out(outputs, Labels(dict(inputs.items()), shapes, verified.sources))
     unread = [each for each in walk(verified.outputs.values()) if isinstance(each, Unread)]
     return Equation(
         subject=model.binding.name,
@@ -45,20 +50,25 @@ def equation_of(model: TorchModel, seed: int = 0, *, use_catalogue: bool = True)
 def side_by_side(model: TorchModel) -> list[Equation]:
     """The equations of a model and of the one it is compared with, with differences marked.
 
-    Empty if they do not differ, or if either cannot be made.
+    Empty if they do not differ.
     """
     other = model.other()
     assert isinstance(other, TorchModel)
-    try:
-        first, second = (equation_of(each, use_catalogue=False) for each in (model, other))
-    except Exception:  # They only illustrate a failure, and must never cost the user its report.
-        return []
+    first, second = (equation_of(each, use_catalogue=False) for each in (model, other))
     sides = marked(first._formulas, second._formulas)
     if sides == [first._formulas, second._formulas]:
         return []
     return [
         replace(each, _formulas=side) for each, side in zip((first, second), sides, strict=True)
     ]
+
+
+def why_there_is_none(error: Exception) -> str:
+    """One line for a report whose equation could not be made."""
+    first_line = str(error).partition("\n")[0]
+    if isinstance(error, InputError):
+        return first_line
+    return f"describing it raised {type(error).__name__}: {first_line}"
 
 
 def _label(term: Input, field: Field | None, call: Call) -> InputLabel:

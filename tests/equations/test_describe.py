@@ -47,10 +47,18 @@ LECTURES = {
     "layer": (
         lambda: reference.GNNLayer(4, 8, taps=4, shift="laplacian"),
         [
-            "h_i^(0) = x_i",
-            "for l = 1, …, 3:",
-            "  h_i^(l) = d_i h_i^(l−1) − Σ_{j∈N(i)} h_j^(l−1)",
-            "y_i = ReLU(W1 x_i + W2 h_i^(1) + W3 h_i^(2) + W4 h_i^(3))",
+            "y_i = ReLU(Σ_{k<4} H_k (S^k x)_i)",
+            "(S z)_i = d_i z_i − Σ_{j∈N(i)} z_j",
+        ],
+    ),
+    "PNA": (
+        lambda: reference.PNALayer(4, 8, delta=2),
+        [
+            "m_ij = W1 [x_i ‖ x_j] + b1",
+            "u_i = [mean_{j∈N(i)} m_ij ‖ std_{j∈N(i)} m_ij"
+            " ‖ min_{j∈N(i)} m_ij ‖ max_{j∈N(i)} m_ij]",
+            "s_i = log(max(1, d_i) + 1)",
+            "y_i = W2 [x_i ‖ [1 ‖ 0.5 s_i ‖ 2 / s_i] ⊗ u_i] + b2",
         ],
     ),
     "attention": (
@@ -77,11 +85,12 @@ def test_the_lectures_layers_print_as_they_are_stated(name):
     assert lines(build()) == expected
 
 
-def test_pna_shows_its_four_aggregators_and_its_scalers():
-    equation = gnncheck.describe(reference.PNALayer(4, 8, delta=2))
-    assert not equation.unread
-    for part in ("mean_{j∈N(i)}", "√", "min_{j∈N(i)}", "max_{j∈N(i)}", "log(max(1, d_i) + 1)"):
-        assert part in equation.formulas
+def test_a_filter_that_skips_a_power_is_no_sum_over_k():
+    def skipping(x, adj):
+        once = adj @ x
+        return x + once + adj @ (adj @ once)
+
+    assert lines(skipping)[0] == "y_i = x_i + (S x)_i + (S³ x)_i"
 
 
 def test_repeated_layers_are_printed_once_and_one_that_departs_stands_out():
@@ -151,8 +160,8 @@ def test_a_mean_over_the_whole_batch_is_told_from_one_over_the_graph():
     assert lines(lambda x, batch: x - x.mean(0)) == ["g = mean_{i∈B} x_i", "y_i = x_i − g"]
 
 
-def test_a_power_of_the_matrix_is_read_hop_by_hop():
-    expected = ["h_i = Σ_{j∈N(i)} x_j", "y_i = Σ_{j∈N(i)} h_j"]
+def test_a_power_of_the_matrix_is_one_of_an_operator():
+    expected = ["y_i = (S² x)_i", "(S z)_i = Σ_{j∈N(i)} z_j"]
     assert lines(lambda x, adj: (adj @ adj) @ x) == expected
 
 
@@ -213,6 +222,12 @@ def test_a_failure_of_equivalent_shows_both_equations_with_the_difference_marked
     assert mine.formulas == GCN.replace("d_i", "d_i^{«out»}").replace("d_j", "d_j^{«out»}")
     assert mine.formulas in str(report)
     assert report.to_html().count('class="differs"') == 2
+
+
+def test_a_report_says_why_it_has_no_equations(monkeypatch):
+    monkeypatch.setattr("gnncheck.equations.describing.verified_terms", lambda *_: 1 / 0)
+    report = gnncheck.equivalent(lambda x, adj: adj @ x, lambda x, adj: adj @ x + x, features=4)
+    assert "no equations   describing it raised ZeroDivisionError" in str(report)
 
 
 def test_the_command_prints_text_or_latex_and_writes_a_page(cli, tmp_path):

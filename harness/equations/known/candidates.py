@@ -29,6 +29,7 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
     "sigmoid": torch.sigmoid,
 }
+_USUAL_SLOPE = 0.2
 
 
 class Outline(NamedTuple):
@@ -44,35 +45,38 @@ class Outline(NamedTuple):
 
     outputs: int
     hops: int
-    heads: int = 0
-    slope: float = 0.2
-    last: str = ""
-    hidden: Sequence[int] = ()
-    inner: str = ""
+    heads: int
+    slope: float
+    last: str
+    hidden: Sequence[int]
+    inner: str
 
     @classmethod
     def of(cls, root: Term) -> "Outline":
         terms = walk([root])
-        heads = sum(each.size for each in terms if isinstance(each, t.Softmax))
-        outline = cls(root.size, _hops_of(root), heads, last=_activation_of(unshaped(root)))
-        for term in terms:
-            if isinstance(term, t.Apply) and term.function == "LeakyReLU":
-                outline = outline._replace(slope=term.settings[0])
-            if isinstance(term, t.Perceptron):
-                activations = [each for each in walk([term.body]) if _activation_of(each)]
-                outline = outline._replace(
-                    hidden=[each.size for each in activations],
-                    inner=_activation_of(activations[0]) if activations else "",
-                )
-        return outline
+        functions = [each for each in terms if isinstance(each, t.Apply)]
+        slopes = [each.settings[0] for each in functions if each.function == "LeakyReLU"]
+        mlps = [each for each in terms if isinstance(each, t.Perceptron)]
+        inside_mlp = walk([mlps[-1].body]) if mlps else []
+        activations = [each for each in inside_mlp if _activation_of(each)]
+        return cls(
+            outputs=root.size,
+            hops=_hops_of(root),
+            heads=sum(each.size for each in terms if isinstance(each, t.Softmax)),
+            slope=slopes[-1] if slopes else _USUAL_SLOPE,
+            last=_activation_of(unshaped(root)),
+            hidden=[each.size for each in activations],
+            inner=_activation_of(activations[0]) if activations else "",
+        )
 
 
 def _hops_of(root: Term) -> int:
     """The most aggregations on any path to the root. One of edges alone, as a degree, is no hop."""
     hops: dict[Term, int] = {}
     for term in walk([root]):  # Operands come first.
-        is_hop = isinstance(term, t.Aggregate) and not term.is_structure
-        hops[term] = is_hop + max((hops[each] for each in term.operands), default=0)
+        hops[term] = max((hops[each] for each in term.operands), default=0)
+        if isinstance(term, t.Aggregate) and not term.is_structure:
+            hops[term] += 1
     return hops[root]
 
 
@@ -83,11 +87,10 @@ def _activation_of(term: Term) -> str:
 class Candidate:
     """One layer of the catalogue, with its options chosen.
 
+    A formula has no list of its weights. It asks for each by its shape, when it needs it.
+
     Args:
         inputs: for each trial, the features and the adjacency matrix.
-
-    Raises:
-        RuntimeError: if it cannot have these widths.
     """
 
     epsilon = FLOAT64_EPSILON
@@ -101,13 +104,21 @@ class Candidate:
     ) -> None:
         self.known, self.options, self._outline, self._inputs = known, options, outline, inputs
         self.weights: list[Weight] = []
+        try:  # A dry run on zeros shows which weights the formula asks for.
+            self.fits = self._outputs(self._new_weight, trial=0).shape[1] == outline.outputs
+        except RuntimeError:  # As where the heads do not divide the width.
+            self.fits = False
 
-        def declare(*shape: int) -> Tensor:
-            self.weights.append(Weight(str(len(self.weights)), shape))
-            return torch.zeros(shape, dtype=torch.float64)
+    def _new_weight(self, *shape: int) -> Tensor:
+        self.weights.append(Weight(str(len(self.weights)), shape))
+        return torch.zeros(shape, dtype=torch.float64)
 
-        # A dry run collects the weights' shapes, and ``view`` raises if the width is wrong.
-        self._outputs(declare, trial=0).view(len(inputs[0][0]), outline.outputs)
+    @property
+    def sizes(self) -> range:
+        """How many independent weights an equal model may have. Biases may add up, or cancel."""
+        total = sum(each.size for each in self.weights)
+        in_biases = sum(each.size for each in self.weights if len(each.shape) == 1)
+        return range(total - in_biases, total + 1)
 
     def __str__(self) -> str:
         defaults = {name: values[0] for name, values in self.known.options.items()}
@@ -121,9 +132,13 @@ class Candidate:
     def run(self, values: Array, trial: int, *, gradient: bool) -> Run:
         """The outputs for these flat weights, and if asked the gradient of a random sum of them."""
         flat = torch.tensor(values, requires_grad=gradient)
-        parts = iter(flat.split([each.size for each in self.weights]) if self.weights else ())
+        waiting = list(flat.split([each.size for each in self.weights])) if self.weights else []
+
+        def next_weight(*shape: int) -> Tensor:
+            return waiting.pop(0).view(shape)
+
         with torch.enable_grad():
-            outputs = self._outputs(lambda *shape: next(parts).view(shape), trial).flatten()
+            outputs = self._outputs(next_weight, trial).flatten()
         if not gradient or not self.weights:
             return Run(outputs.numpy(), np.zeros(0) if gradient else None)
         [found] = torch.autograd.grad(
@@ -147,27 +162,29 @@ class Candidate:
 
 
 def candidates(outline: Outline, inputs: Sequence[tuple[Tensor, Tensor]]) -> Iterator[Candidate]:
-    """Each layer that fits the outline, with each choice of options.
+    """Each layer that fits the outline, with each choice of options."""
+    for known in CATALOGUE:
+        has_the_attention = known.attends == (outline.heads > 0)
+        has_the_hops = known.hops in (None, outline.hops)
+        if not (has_the_attention and has_the_hops):
+            continue
+        for options in _choices_of_options(known, outline):
+            candidate = Candidate(known, options, outline, inputs)
+            if candidate.fits:
+                yield candidate
 
-    An option whose last value is a placeholder, such as ``HEADS``, is taken from the outline.
-    """
-    read_off = {
+
+def _choices_of_options(known: Known, outline: Outline) -> Iterator[dict[str, Any]]:
+    """An option whose last value is a placeholder, such as ``HEADS``, is taken from the outline."""
+    from_outline = {
         HEADS: outline.heads,
         HOPS: outline.hops,
         TAPS: outline.hops + 1,
         SLOPE: outline.slope,
     }
-    for known in CATALOGUE:
-        if known.attends != bool(outline.heads) or known.hops not in (None, outline.hops):
-            continue
-        choices = [
-            [read_off[values[-1]]] if values[-1] in read_off else values
-            for values in known.options.values()
-        ]
-        for values in product(*choices):
-            try:
-                yield Candidate(
-                    known, dict(zip(known.options, values, strict=True)), outline, inputs
-                )
-            except RuntimeError:  # It cannot have these widths.
-                continue
+    to_try = dict(known.options)
+    for name, values in known.options.items():
+        if values[-1] in from_outline:
+            to_try[name] = [from_outline[values[-1]]]
+    for chosen in product(*to_try.values()):
+        yield dict(zip(to_try, chosen, strict=True))

@@ -13,6 +13,7 @@ from gnncheck.equations.known.candidates import Outline, candidates
 from gnncheck.equations.samples import Kind
 from gnncheck.equations.tree import terms as t
 from gnncheck.equations.tree.algebra import ONE
+from gnncheck.equations.tree.functions import INPUT_COUNTS
 from gnncheck.equations.tree.terms import Scope, Term, walk
 from gnncheck.equations.verifying import Verified
 from gnncheck.reference.graphs.graph import Graph
@@ -32,7 +33,7 @@ def known_as(model: TorchModel, verified: Verified) -> str | None:
     terms = walk([root])
     features = [each for each in terms if isinstance(each, t.Input) and not each.from_edges]
     is_layer = root.scope is Scope.NODE and [each.scope for each in features] == [Scope.NODE]
-    if not is_layer or any(map(_has_threshold, terms)):
+    if not is_layer or any(map(_has_threshold, terms)) or any(map(_is_in_no_entry, terms)):
         return None
     outline = Outline.of(root)
     is_small = sum(each.numel() for each in model.binding.template.weights) <= _MOST_WEIGHTS
@@ -52,6 +53,13 @@ def _has_threshold(term: Term) -> bool:
     if not isinstance(term, t.Apply) or term.function not in ("min", "max", "where"):
         return False
     return not (term.function == "max" and term.is_structure and term.operand is ONE)
+
+
+def _is_in_no_entry(term: Term) -> bool:
+    """No layer of the catalogue has a norm, a recurrent cell, or a sum or size of the whole graph."""
+    if isinstance(term, t.Apply | t.Along):
+        return term.function in INPUT_COUNTS
+    return isinstance(term, t.Pool | t.Outer)
 
 
 def _limits(kind: Kind) -> str:
@@ -80,15 +88,14 @@ def _first_match(
         a = adjacency if verified.call.by_rows else adjacency.T
         inputs.append((torch.from_numpy(x), torch.from_numpy(a)))
 
+    own_weights = sum(each.numel() for each in model.binding.template.weights)
+    fitting = [each for each in candidates(outline, inputs) if each.sizes.start <= own_weights]
+    if not fitting:
+        return None
     try:
         mine = Unknowns.of(TorchSide(model.binding, [Input(graph) for graph in graphs]))
-        for candidate in candidates(outline, inputs):
-            # ``mine`` counts the model's independent weights. It may have fewer than the
-            # candidate, but only by biases, which can have no effect or add up to one.
-            sizes = [each.size for each in candidate.weights]
-            spare = sum(each.size for each in candidate.weights if len(each.shape) == 1)
-            could_fit = sum(sizes) - spare <= len(mine) <= sum(sizes)
-            if could_fit and quick_match(mine, Unknowns.of(candidate)):
+        for candidate in fitting:
+            if len(mine) in candidate.sizes and quick_match(mine, Unknowns.of(candidate)):
                 return str(candidate)
     except CannotRun:
         return None

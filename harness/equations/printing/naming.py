@@ -94,7 +94,8 @@ class _Naming:
 
     def _name_repeated(self, term: Term) -> None:
         state = state_behind(term)
-        if state is not term and state.mixes_nodes:
+        lacks_only_a_bias = isinstance(state, t.Dot) and state.scope is Scope.PAIR
+        if state is not term and state.mixes_nodes and not lacks_only_a_bias:
             self.named.add(state)
         limit = _LONGEST_REPEATED_STRUCTURE if term.is_structure else _LONGEST_REPEATED
         if self._length(term) > limit:
@@ -107,7 +108,7 @@ class _Naming:
             return 1
         if isinstance(term, t.Aggregate | t.Softmax):
             own = 3
-        elif isinstance(term, t.Sum | t.Product | t.Dot) or _is_wrapper(term):
+        elif isinstance(term, t.Sum | t.Product | t.Dot | t.Shifted) or _is_wrapper(term):
             own = 0
         else:
             own = 1
@@ -137,9 +138,10 @@ class _Naming:
 
     def _keep_indices_apart(self, term: Term) -> None:
         """No sum may stand inside another that has the same index."""
-        if isinstance(term, t.At | t.Pool | t.Vec):
+        if isinstance(term, t.At | t.Shifted | t.Pool | t.Vec):
             state = state_behind(term.operand)
-            is_layer = state.mixes_nodes and isinstance(term, t.At) and state.scope is Scope.NODE
+            is_sent = isinstance(term, t.At | t.Shifted)
+            is_layer = is_sent and state.mixes_nodes and state.scope is Scope.NODE
             if is_layer or self._shows(state, t.Aggregate):
                 self.named.add(state)
             if self._shows(term.operand, t.Aggregate):
@@ -202,6 +204,7 @@ def _outline(term: Term) -> tuple[object, ...]:
         "neighbourhood",
         "end",
         "over",
+        "power",
         "powers",
         "value",
     )

@@ -35,6 +35,7 @@ from gnncheck.equations.printing.boxes import (
     words,
 )
 from gnncheck.equations.printing.naming import has_own_weights, is_count, shown_operands
+from gnncheck.equations.printing.taps import Taps, taps_in
 from gnncheck.equations.tree import algebra
 from gnncheck.equations.tree import terms as t
 from gnncheck.equations.tree.graph_algebra import graph_count
@@ -87,6 +88,9 @@ class Ends(NamedTuple):
         return letter(self.i) if scope is Scope.NODE else EMPTY
 
 
+_NO_ENDS = Ends("", "")
+
+
 class OwnWeights(NamedTuple):
     """Tells apart two norms or cells of one kind."""
 
@@ -95,11 +99,23 @@ class OwnWeights(NamedTuple):
     settings: tuple[object, ...]
 
 
+class Operator(NamedTuple):
+    """The key of an operator S on the graph. ``definition`` is the right side of (S z)_i."""
+
+    definition: Box
+
+
+class _Factor(NamedTuple):
+    typeset: Typeset
+    is_vector: bool
+
+
 class Notation:
     """Typesets the terms of one equation.
 
     Attributes:
         definitions: one for each form of MLP, by the role of its references.
+        operators: the role of each operator's references.
         conventions: what the notation leaves unsaid, for the notes.
     """
 
@@ -109,6 +125,7 @@ class Notation:
         #: For each weight, the order of its entries where it was first used.
         self._orders: dict[Term, bytes] = {}
         self.definitions: dict[Box, str] = {}
+        self.operators: dict[Operator, str] = {}
         self.conventions: dict[str, None] = {}
         self.reaches: dict[Reach, None] = {}
 
@@ -143,7 +160,7 @@ class Notation:
             case t.Constant():
                 return Typeset(reference("C", term))
             case t.Argument():
-                return Typeset(letter("z"))
+                return Typeset(scripts(letter("z"), ends.subscript(term.scope)))
             case t.Linked():
                 return self._indicator(term.neighbourhood, ends)
             case t.At():
@@ -181,7 +198,12 @@ class Notation:
             case t.Aggregate() | t.Pool():
                 return self._aggregate(term)
             case t.Vec():
-                return Typeset(called(name("vec"), self._typeset(term.operand, Ends("", "")).box))
+                return Typeset(called(name("vec"), self._typeset(term.operand, _NO_ENDS).box))
+            case t.Shifted():
+                return Typeset(self._shifted(term, numeral(term.power), ends))
+            case t.Outer():
+                sides = [self._typeset(each, ends).within(Binds.PRODUCT) for each in term.operands]
+                return Typeset(joined(spaced("⊗"), sides), Binds.QUOTIENT)
             case t.Softmax():
                 return self._softmax(term, ends)
             case t.Perceptron():
@@ -250,32 +272,33 @@ class Notation:
         return Typeset(row(limits, SPACE, inner.within(Binds.OPEN_ENDED)), Binds.OPEN_ENDED)
 
     def _perceptron(self, term: t.Perceptron) -> Box:
-        definition = pattern_of(with_numerals(self.line(term.body)))
+        definition = pattern_of(with_numerals(self._spelt_out(term.body, _NO_ENDS).box))
         role = self.definitions.setdefault(definition, f"MLP {len(self.definitions)}")
         return reference(role, term.body)
 
     # Arithmetic.
 
     def _sum(self, term: t.Sum, ends: Ends, role: str) -> Typeset:
-        boxes: list[Box] = []
         parts = list(term.operands)
-        last = parts[-1]
-        number_goes_first = algebra.factors_of(parts[0])[0] < 0 or parts[0].scope is Scope.NOTHING
-        if (
-            isinstance(last, t.Number) and last.value > 0 and number_goes_first
-        ):  # As 1 − z, or 1 + ε.
+        boxes: list[Box] = []
+        if taps := taps_in(term, self._named):
+            parts = [each for each in parts if each not in taps.parts]
+            over_taps = self._sum_over_taps(taps, ends)
+            if not parts:
+                return over_taps
+            boxes = [spaced("+"), over_taps.box]
+        elif _number_goes_first(parts):
             parts.insert(0, parts.pop())
+
         for part in parts:
             coefficient, factors = algebra.factors_of(part)
             is_subtracted = coefficient < 0 and bool(boxes) and part not in self._named
             if is_subtracted:
                 part = algebra.product(factors, -coefficient)
-            each = self._typeset(part, ends, role)
-            is_sum = isinstance(unshaped(part), t.Sum | t.At) or is_subtracted
-            boxes += [
-                spaced("−" if is_subtracted else "+"),
-                each.within(Binds.OPEN_ENDED if is_sum else Binds.SUM),
-            ]
+            keeps_brackets = is_subtracted or isinstance(unshaped(part), t.Sum | t.At)
+            least = Binds.OPEN_ENDED if keeps_brackets else Binds.SUM
+            boxes.append(spaced("−" if is_subtracted else "+"))
+            boxes.append(self._typeset(part, ends, role).within(least))
         return Typeset(row(*boxes[1:]), Binds.SUM)
 
     def _product(self, term: t.Product, ends: Ends) -> Typeset:
@@ -312,38 +335,20 @@ class Notation:
         self, number: list[Typeset], factors: list[algebra.Factor], ends: Ends
     ) -> Typeset:
         """A product with no fraction bar: the number, all square roots as one, then the rest."""
+        parts = [_Factor(each, is_vector=False) for each in number]
         roots = [(base, 1.0) for base, power in factors if power == 0.5]
-        others = [(base, power) for base, power in factors if power != 0.5]
-        parts = [(each, False) for each in number]
         if roots:
             inside = self._side_by_side([], roots, ends).grouped(Binds.ATOM)
-            parts.append(
-                (Typeset(Box(Form.ROOT, parts=(inside,))), any(each.size > 1 for each, _ in roots))
-            )
-        for base, power in others:
-            each = self._typeset(base, ends)
-            if power != 1:
-                each = Typeset(scripts(each.within(Binds.ATOM), above=numeral(power)))
-            parts.append((each, base.shape[-1:] > (1,)))
-        if len(parts) <= 1:
-            return parts[0][0] if parts else Typeset(numeral(1))
+            is_vector = any(base.size > 1 for base, _ in roots)
+            parts.append(_Factor(Typeset(Box(Form.ROOT, parts=(inside,))), is_vector))
+        parts += [self._power(base, power, ends) for base, power in factors if power != 0.5]
+        return _multiplied(parts)
 
-        boxes: list[Box] = []
-        follows_vector = False
-        for place, (each, is_vector) in enumerate(parts):
-            is_last = place == len(parts) - 1
-            is_open = is_last and each.binds is Binds.OPEN_ENDED
-            meets_vector = follows_vector and is_vector
-            box = each.box if is_open else each.within(Binds.PRODUCT)
-            if meets_vector:
-                boxes.append(spaced("⊙"))
-            elif boxes and not (box.form is boxes[-1].form is Form.FENCED):
-                boxes.append(SPACE)
-            boxes.append(box)
-            follows_vector = follows_vector or is_vector
-        if is_open:
-            return Typeset(row(*boxes), Binds.OPEN_ENDED)
-        return Typeset(row(*boxes), Binds.QUOTIENT if spaced("⊙") in boxes else Binds.PRODUCT)
+    def _power(self, base: Term, power: float, ends: Ends) -> _Factor:
+        typeset = self._typeset(base, ends)
+        if power != 1:
+            typeset = Typeset(scripts(typeset.within(Binds.ATOM), above=numeral(power)))
+        return _Factor(typeset, is_vector=bool(base.shape) and base.shape[-1] > 1)
 
     def _dot(self, term: t.Dot, ends: Ends) -> Typeset:
         first, second = term.operands
@@ -391,6 +396,9 @@ class Notation:
         parts = [self._typeset(each, ends) for each in shown_operands(term)]
         if function == "divisor":
             self._note("Where a degree or another divisor is 0, the quotient is taken as 0.")
+            return parts[0]
+        if function == "cut":
+            self._note(f"A std of up to {settings[0]:.4g} is taken as 0.")
             return parts[0]
         if function in _INFIX:
             sides = [each.within(Binds.SUM) for each in parts]
@@ -469,8 +477,30 @@ class Notation:
                 row(box, words(", or "), numeral(term.empty), words(" for none")), Binds.CONDITION
             )
         if isinstance(term, t.Aggregate) and term.kind != "sum" and not term.neighbourhood.own:
-            self._note("Over no neighbours, a mean, max or min is 0.")
+            kinds = "a var or std" if term.kind in ("var", "std") else "a mean, max or min"
+            self._note(f"Over no neighbours, {kinds} is 0.")
         return Typeset(box, Binds.OPEN_ENDED)
+
+    def _shifted(self, term: t.Shifted, power: Box, ends: Ends) -> Box:
+        """(Sᵏ x)_i. Operators that are defined alike share a symbol, whatever their widths."""
+        operator = Operator(with_numerals(self.line(term.body)))
+        role = self.operators.setdefault(operator, f"S {len(self.operators)}")
+        symbol = scripts(reference(role, operator), above=EMPTY if power == numeral(1) else power)
+        signal = self._typeset(term.operand, _NO_ENDS).within(Binds.PRODUCT)
+        return scripts(fenced(row(symbol, SPACE, signal)), ends.subscript(term.scope))
+
+    def _sum_over_taps(self, taps: Taps, ends: Ends) -> Typeset:
+        k = letter("k")
+        start = [numeral(taps.first), sign("≤")] if taps.first else []
+        over = row(*start, k, sign("<"), numeral(taps.last.power + 1))
+        parts = [Box(Form.LIMITS, parts=(sign("Σ"), over))]
+        if taps.coefficient != 1:
+            parts.insert(0, numeral(taps.coefficient))
+        if taps.weights:
+            role = "H" if taps.weights.weights[0].shape else "θ"
+            parts.append(reference(role, taps.weights, k))
+        binds = Binds.OPEN_ENDED if taps.coefficient > 0 else Binds.SUM
+        return Typeset(joined(SPACE, [*parts, self._shifted(taps.last, k, ends)]), binds)
 
     def _softmax(self, term: t.Softmax, ends: Ends) -> Typeset:
         if term.scope is Scope.NODE:
@@ -484,12 +514,48 @@ class Notation:
 
     def _unread(self, term: t.Unread, ends: Ends) -> Typeset:
         """An unread function may look at all nodes, so only its result has an index."""
-        arguments = [self._typeset(each, Ends("", "")).box for each in term.operands]
+        arguments = [self._typeset(each, _NO_ENDS).box for each in term.operands]
         arguments += [letter("G"), sign("…")][: 1 + term.has_hidden_inputs]
         key: Hashable = "unread", term
         return Typeset(
             scripts(called(reference("UNREAD", key), *arguments), ends.subscript(term.scope))
         )
+
+
+def _number_goes_first(parts: list[Term]) -> bool:
+    """Whether the number that ends a sum should start it, as in 1 − z or 1 + ε."""
+    first, last = parts[0], parts[-1]
+    if not isinstance(last, t.Number) or last.value <= 0:
+        return False
+    return algebra.factors_of(first)[0] < 0 or first.scope is Scope.NOTHING
+
+
+def _multiplied(factors: list[_Factor]) -> Typeset:
+    """The factors in a row, with ⊙ before each vector but the first."""
+    if not factors:
+        return Typeset(numeral(1))
+    if len(factors) == 1:
+        return factors[0].typeset
+
+    boxes = [each.typeset.within(Binds.PRODUCT) for each in factors]
+    last = factors[-1].typeset
+    is_open_ended = last.binds is Binds.OPEN_ENDED
+    if is_open_ended:  # A Σ at the end needs no brackets.
+        boxes[-1] = last.box
+    later_vectors = [place for place, each in enumerate(factors) if each.is_vector][1:]
+
+    parts = [boxes[0]]
+    for place in range(1, len(boxes)):
+        are_both_in_brackets = boxes[place - 1].form is boxes[place].form is Form.FENCED
+        if place in later_vectors:
+            parts.append(spaced("⊙"))
+        elif not are_both_in_brackets:
+            parts.append(SPACE)
+        parts.append(boxes[place])
+
+    if is_open_ended:
+        return Typeset(row(*parts), Binds.OPEN_ENDED)
+    return Typeset(row(*parts), Binds.QUOTIENT if later_vectors else Binds.PRODUCT)
 
 
 def _has_heads(term: Term) -> bool:

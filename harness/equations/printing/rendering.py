@@ -11,7 +11,7 @@ _LATEX_SIGNS = {
     **{"−": "-", "∞": r"\infty", "∈": r"\in", "∉": r"\notin", "∪": r"\cup", "∖": r"\setminus"},
     **{"⊙": r"\odot", "‖": r"\Vert", "⟨": r"\langle", "⟩": r"\rangle", "⊤": r"\top", "…": r"\dots"},
     **{"≠": r"\ne", "≤": r"\le", "≥": r"\ge", "∧": r"\land", "∨": r"\lor", "¬": r"\lnot"},
-    **{"{": r"\{", "}": r"\}", "_": r"\_", "·": r"\cdot"},
+    **{"{": r"\{", "}": r"\}", "_": r"\_", "·": r"\cdot", "⊗": r"\otimes"},
 }
 
 

@@ -12,14 +12,17 @@ from typing import NamedTuple
 
 from gnncheck.equations.printing.boxes import (
     EMPTY,
+    SPACE,
     Box,
     called,
     counter,
+    fenced,
     joined,
     letter,
     name,
     reference,
     references,
+    row,
     scripts,
     with_numerals,
     with_references,
@@ -27,7 +30,7 @@ from gnncheck.equations.printing.boxes import (
 )
 from gnncheck.equations.printing.folding import Block, Family, Line, Member, folded, with_ellipses
 from gnncheck.equations.printing.naming import named_terms, state_behind
-from gnncheck.equations.printing.notation import Ends, Notation
+from gnncheck.equations.printing.notation import Ends, Notation, Operator
 from gnncheck.equations.printing.rendering import as_text
 from gnncheck.equations.printing.symbols import (
     InputLabel,
@@ -110,6 +113,7 @@ def laid_out(outputs: Mapping[str, Term], labels: Labels) -> Sheet:
         for path, term in outputs.items()
         if output_lines.get(term) != path
     ]
+    drafts += [_operator_draft(*each) for each in notation.operators.items()]
 
     roles = _roles(drafts, members)
     states = _states(roots)
@@ -171,6 +175,11 @@ def _output_draft(path: str, term: Term) -> Formula:
     return Formula(reference("value", _Output(path), index), reference("value", term, index))
 
 
+def _operator_draft(operator: Operator, role: str) -> Formula:
+    applied = fenced(row(reference(role, operator), SPACE, letter("z")))
+    return Formula(scripts(applied, letter("i")), operator.definition)
+
+
 def _roles(drafts: Sequence[Formula], members: Mapping[Hashable, Member]) -> dict[Hashable, str]:
     """The role of each key, in the order of first use. A family stands for all its members."""
     roles: dict[Hashable, str] = {}
@@ -189,7 +198,7 @@ def _remark(term: Hashable) -> str:
 
 def _states(roots: list[Term]) -> set[Hashable]:
     """The terms that have been through a layer, and that neighbours or a readout then take."""
-    takers = [each for each in walk(roots) if isinstance(each, t.At | t.Pool)]
+    takers = [each for each in walk(roots) if isinstance(each, t.At | t.Shifted | t.Pool)]
     return {state_behind(each.operand) for each in takers if each.operand.mixes_nodes}
 
 

@@ -26,7 +26,8 @@ from gnncheck.equations.printing.boxes import (
     sign,
 )
 from gnncheck.equations.printing.folding import Family, Member
-from gnncheck.equations.printing.notation import OwnWeights
+from gnncheck.equations.printing.notation import Operator, OwnWeights
+from gnncheck.equations.printing.taps import TapWeights
 from gnncheck.equations.tree import terms as t
 from gnncheck.equations.tree.terms import Scope, Term, walk
 
@@ -127,6 +128,11 @@ def _meaning(key: Hashable, shapes: Mapping[str, tuple[int, ...]]) -> tuple[str,
             part = picks.slice_text(key.positions.values, shape)
             text = f"part of {weight.name}" if part is None else f"{weight.name}[{part}]"
             return text, str(list(key.shape))
+        case TapWeights():
+            described = [_meaning(_as_stored(each), shapes) for each in key.weights]
+            return merged([each for each, _ in described]), described[0][1]
+        case Operator():
+            return "a linear operator on the graph, as defined above", ""
         case t.Constant():
             values = ", ".join(f"{each:.4g}" for each in key.values.values.ravel()[:6])
             return "a constant", f"[{values}{', …' if key.size > 6 else ''}]"
@@ -139,6 +145,12 @@ def _meaning(key: Hashable, shapes: Mapping[str, tuple[int, ...]]) -> tuple[str,
     maps = [each for each in walk([key]) if isinstance(each, t.Dot)]
     widths = [maps[0].operands[1].size, *(each.size for each in maps)]
     return _owner([each.operand for each in maps]), " → ".join(map(str, widths))
+
+
+def _as_stored(weight: Term) -> Term:
+    """A whole weight without its transpose. A part of one stays as it is."""
+    is_whole = isinstance(weight, t.Pick) and weight.size == weight.operand.size
+    return weight.operand if is_whole else weight
 
 
 def _owner(terms: Iterable[Term]) -> str:

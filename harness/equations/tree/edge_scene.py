@@ -100,7 +100,7 @@ class EdgeScene(Scene):
         match term:
             case t.Swapped():
                 return values[0][self._reverse]
-            case t.Aggregate():
+            case t.Aggregate() if term.kind in _COMBINERS:
                 return self._aggregate(term, *values)
             case t.Pool():
                 return self._over_graphs(term.kind, values[0], term.reach)

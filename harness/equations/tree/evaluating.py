@@ -5,12 +5,14 @@ not depend on that end. A term of graphs is repeated for each node of its graph.
 """
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from gnncheck.equations.tree import algebra
 from gnncheck.equations.tree import terms as t
 from gnncheck.equations.tree.functions import ALONG_AN_AXIS, NEUTRAL, POINTWISE, REDUCTIONS
 from gnncheck.equations.tree.terms import Neighbourhood, Reach, Scope, Term
@@ -119,6 +121,8 @@ class Scene:
             case t.Diagonal():
                 nodes = np.arange(self.num_nodes)
                 return self.at(term.operand, nodes, nodes)[:, None]
+            case t.Aggregate(kind="var" | "std"):
+                return self._spread(term)
             case t.Aggregate():
                 members = self.members(term.neighbourhood)
                 for condition in values[1:]:
@@ -134,11 +138,28 @@ class Scene:
             case t.Softmax():
                 return self._softmax(term, values[0])
             case t.Perceptron():
-                inner = Scene(self.linked, self.owner, weights=self.weights)
-                [argument] = [each for each in t.walk([term.body]) if isinstance(each, t.Argument)]
-                inner._values[argument] = values[0]
-                return inner.value(term.body)
+                return self._applied(term.body, values[0])
+            case t.Shifted():
+                signal = values[0]
+                for _ in range(term.power):
+                    signal = self._applied(term.body, signal)
+                return signal
         return _within_a_row(term, values)
+
+    def _spread(self, term: t.Aggregate) -> Any:
+        """A variance or a standard deviation, by way of two means."""
+        message, *conditions = term.operands
+        mean = replace(term, kind="mean")
+        from_mean = algebra.subtract(message, t.At((mean,), mean.shape, Scope.PAIR, "i"))
+        variance = self.value(replace(mean, operands=(algebra.power(from_mean, 2), *conditions)))
+        return np.sqrt(variance) if term.kind == "std" else variance
+
+    def _applied(self, body: Term, given: Array) -> Array:
+        """The value of ``body``, with these values for its ``Argument``."""
+        [argument] = [each for each in t.walk([body]) if isinstance(each, t.Argument)]
+        inner = copy(self)
+        inner._values = {argument: given}
+        return inner.value(body)
 
     def _softmax(self, term: t.Softmax, scores: Array) -> Any:
         """Normalise scores of nodes over the nodes in reach, and those of pairs along one end."""
@@ -179,6 +200,9 @@ def _within_a_row(term: Term, values: list[Array]) -> Any:
             return ALONG_AN_AXIS[term.function](*operands, *term.settings, axis=term.axis)
         case t.Dot():
             return _dot(*values)
+        case t.Outer():
+            products = values[0][..., :, None] * values[1][..., None, :]
+            return products.reshape(*products.shape[:2], -1)
         case t.Reduce():
             return REDUCTIONS[term.kind](values[0], tuple(2 + axis for axis in term.axes))
         case t.Lookup():

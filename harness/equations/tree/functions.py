@@ -90,6 +90,7 @@ POINTWISE: dict[str, Callable[..., Any]] = {
     "where": lambda condition, then, otherwise: np.where(condition != 0, then, otherwise),
     # Dividing by this gives 0 where dividing by x would give infinity.
     "divisor": lambda x: np.where(x == 0, np.inf, x),
+    "cut": lambda x, bound: np.where(x > bound, x, 0),
     # An equation is checked with dropout off.
     "dropout": lambda x, rate, always: x,
     "BatchNorm": _batch_norm,

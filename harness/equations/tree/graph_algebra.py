@@ -48,6 +48,18 @@ def rebuilt(term: Term, operands: Sequence[Term]) -> Term:
     return algebra.broadcast(changed, term.shape)
 
 
+def replaced(term: Term, old: Term, new: Term) -> Term:
+    """The term with ``new`` in place of its part ``old``."""
+    done = {old: new}
+
+    def visit(each: Term) -> Term:
+        if each.depth > old.depth and each not in done:  # No other can contain it.
+            done[each] = rebuilt(each, [visit(inner) for inner in each.operands])
+        return done.get(each, each)
+
+    return visit(term)
+
+
 def linked(neighbourhood: Neighbourhood) -> Term:
     return t.Linked((), (), Scope.PAIR, neighbourhood)
 

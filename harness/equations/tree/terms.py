@@ -121,7 +121,8 @@ class Term(metaclass=_OneOfEach):
     @cached_property
     def mixes_nodes(self) -> bool:
         """Whether features pass from node to node anywhere inside it."""
-        if isinstance(self, Aggregate | Pool | Softmax | Vec | Unread) and not self.is_structure:
+        mixing = Aggregate | Shifted | Pool | Softmax | Vec | Unread
+        if isinstance(self, mixing) and not self.is_structure:
             return True
         return any(each.mixes_nodes for each in self.operands)
 
@@ -254,7 +255,7 @@ class Lookup(Term):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Aggregate(Term):
-    """For each i, the sum, mean, max or min of the first operand over its neighbours j.
+    """For each i, the sum, mean, max, min, var or std of the first operand over its neighbours j.
 
     A second operand is a condition that j must also meet. ``empty`` is the value for no j at all.
     """
@@ -290,7 +291,7 @@ class Vec(Term):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Argument(Term):
-    """What the body of a :class:`Perceptron` is applied to."""
+    """What the body of a :class:`Perceptron` or a :class:`Shifted` is applied to."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -298,6 +299,19 @@ class Perceptron(Term):
     """An MLP: ``body``, with the operand in place of its :class:`Argument`."""
 
     body: Term
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Shifted(Term):
+    """Sᵏ x: a linear operator on the graph, applied ``power`` times. ``body`` is S's formula."""
+
+    body: Term
+    power: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Outer(Term):
+    """The second operand times each entry of the first, end to end. Both are vectors."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from gnncheck.equations.tree import algebra
+from gnncheck.equations.tree import algebra, statistics
 from gnncheck.equations.tree import graph_algebra as graphs
 from gnncheck.equations.tree import terms as t
 from gnncheck.equations.tree.terms import Scope, Term, unshaped, walk
@@ -36,11 +36,17 @@ def tidied(outputs: Mapping[str, Term], sources: dict[Term, str]) -> dict[str, T
         _slice_of_weights,
         _one_map_at_a_time,
         _sum_part_by_part,
+        statistics.as_variance,
+        statistics.as_deviation,
+        statistics.own_part_into_message,
+        statistics.spread_of_whole_message,
         _weights_out_of_sums,
         _shape_through_sums,
         _matrix_of_each_edge,
         _as_perceptron,
         _flat_sum,
+        statistics.blocks_as_one_matrix,
+        statistics.scalers_times_vector,
         _one_unread_part,
     ):
         outputs = _rewritten(outputs, rule, sources)
@@ -223,7 +229,9 @@ def _flat_sum(term: Term, uses: Uses) -> Term:
 def _aggregates(term: Term, uses: Uses) -> bool:
     if uses[term] > 1 or term.is_structure:
         return False
-    return isinstance(term, t.Aggregate) or any(_aggregates(each, uses) for each in term.operands)
+    if isinstance(term, t.Aggregate):
+        return True
+    return any(_aggregates(each, uses) for each in term.operands)
 
 
 def _one_unread_part(term: Term, uses: Uses) -> Term:

@@ -1,0 +1,83 @@
+"""Finds the parts of a sum that are the taps of a filter, so that they print as one sum over k.
+
+A *tap* is c W Sᵏ x: a power of one operator on one signal, perhaps with a weight and a coefficient.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from gnncheck.equations.tree import algebra
+from gnncheck.equations.tree import terms as t
+from gnncheck.equations.tree.terms import Term, unshaped
+
+_FEWEST_TAPS = 3
+
+
+class TapWeights(NamedTuple):
+    """The weights of a filter, one for each power from ``first`` on."""
+
+    weights: tuple[Term, ...]
+    first: int
+
+
+class Taps(NamedTuple):
+    """The ``parts`` of a sum that have the powers from ``first`` up to that of ``last``."""
+
+    parts: Sequence[Term]
+    first: int
+    last: t.Shifted
+    coefficient: float
+    weights: TapWeights | None
+
+
+class _Tap(NamedTuple):
+    part: Term
+    coefficient: float
+    weight: Term | None
+    shifted: Term
+
+
+def taps_in(total: t.Sum, named: Collection[Term]) -> Taps | None:
+    """The taps of one filter, if they have one form and leave out no power."""
+    taps = [tap for part in total.operands if part not in named and (tap := _as_tap(part))]
+    powers = [tap.shifted for tap in taps if isinstance(tap.shifted, t.Shifted)]
+    if not powers or any(each in named for each in powers):
+        return None
+    last = max(powers, key=lambda each: each.power)
+    by_power = [(k, tap) for tap in taps if (k := _power_of(tap.shifted, last)) is not None]
+    by_power.sort(key=lambda each: each[0])
+    first, taps = by_power[0][0], [tap for _, tap in by_power]
+
+    has_each_power_once = [k for k, _ in by_power] == list(range(first, last.power + 1))
+    forms = {(tap.coefficient, tap.weight and tap.weight.shape) for tap in taps}
+    weights = tuple(tap.weight for tap in taps if tap.weight)
+    shares_a_weight = len(set(weights)) < len(weights)
+    if len(taps) < _FEWEST_TAPS or not has_each_power_once or len(forms) > 1 or shares_a_weight:
+        return None
+    own = TapWeights(weights, first) if weights else None
+    return Taps([tap.part for tap in taps], first, last, taps[0].coefficient, own)
+
+
+def _power_of(term: Term, like: t.Shifted) -> int | None:
+    """k, if the term is Sᵏ x for the operator and the signal of ``like``."""
+    if term is like.operand:
+        return 0
+    if isinstance(term, t.Shifted) and (term.body, term.operand) == (like.body, like.operand):
+        return term.power
+    return None
+
+
+def _as_tap(part: Term) -> _Tap | None:
+    coefficient, factors = algebra.factors_of(part)
+    match sorted(factors, key=lambda each: each[0].scope):
+        case [(t.Dot(operands=[matrix, vector]), 1)] if _is_weight(matrix) and len(matrix.shape) == 2:
+            return _Tap(part, coefficient, matrix, unshaped(vector))
+        case [(scale, 1), (signal, 1)] if _is_weight(scale) and not scale.shape:
+            return _Tap(part, coefficient, scale, signal)
+        case [(signal, 1)]:
+            return _Tap(part, coefficient, None, signal)
+    return None
+
+
+def _is_weight(term: Term) -> bool:
+    return isinstance(term.operand if isinstance(term, t.Pick) else term, t.Weight)

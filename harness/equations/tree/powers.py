@@ -1,0 +1,88 @@
+"""Finds a linear operator on the graph that is applied several times in a row, as in a filter.
+
+A *hop* is a term that is linear in one term of nodes, its *signal*, and takes it from the
+neighbours: ``Σ_j z_j / d_j`` or ``d_i z_i − Σ_j z_j`` for the signal z. A hop whose signal is the
+same hop becomes a power of one operator.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gnncheck.equations.tree import algebra
+from gnncheck.equations.tree import graph_algebra as graphs
+from gnncheck.equations.tree import terms as t
+from gnncheck.equations.tree.terms import Scope, Term, walk
+
+
+class _Hop(NamedTuple):
+    """``operator`` is the term with an ``Argument`` in place of the signal."""
+
+    signal: Term
+    operator: Term
+
+
+def with_powers(outputs: Mapping[str, Term], sources: dict[Term, str]) -> dict[str, Term]:
+    """An equal tree. Each new term gets in ``sources`` the line of the one that it replaces."""
+    terms = walk(outputs.values())
+    hops = {term: hop for term in terms if (hop := _as_hop(term))}
+    in_a_chain = set()
+    for term, hop in hops.items():
+        if hop.signal in hops and hops[hop.signal].operator is hop.operator:
+            in_a_chain |= {term, hop.signal}
+
+    new: dict[Term, Term] = {}
+    for term in terms:
+        if term in in_a_chain:
+            new[term] = _shifted(new[hops[term].signal], hops[term].operator)
+        else:
+            new[term] = graphs.rebuilt(term, [new[each] for each in term.operands])
+        if term in sources:
+            sources.setdefault(new[term], sources[term])
+    return {path: new[term] for path, term in outputs.items()}
+
+
+def _shifted(signal: Term, operator: Term) -> Term:
+    if isinstance(signal, t.Shifted) and signal.body is operator:
+        return t.Shifted(signal.operands, signal.shape, Scope.NODE, operator, signal.power + 1)
+    return t.Shifted((signal,), signal.shape, Scope.NODE, operator, 1)
+
+
+def _as_hop(term: Term) -> _Hop | None:
+    if term.scope is not Scope.NODE or term.is_structure:
+        return None
+    parts = [_unscaled(each) for each in (term.operands if isinstance(term, t.Sum) else [term])]
+    senders = [_sent_in(part) for part in parts]
+    signal = next((each for each in senders if each is not None), None)
+    if signal is None or signal.shape != term.shape:
+        return None
+    if not all(signal in each for each in zip(parts, senders, strict=True)):
+        return None
+    argument = t.Argument((), signal.shape, Scope.NODE)
+    return _Hop(signal, graphs.replaced(term, signal, argument))
+
+
+def _sent_in(term: Term | None) -> Term | None:
+    """z, if the term is a sum or a mean of z_j over the neighbours, each scaled by the graph."""
+    match term:
+        case t.Aggregate(kind="sum" | "mean", empty=0, operands=[message]):
+            sent = _unscaled(message)
+            if isinstance(sent, t.At) and sent.end == "j":
+                return sent.operand
+    return None
+
+
+def _unscaled(term: Term) -> Term | None:
+    """The one factor of a term that is no scale, if there is just one."""
+    match [each for each in algebra.factors_of(term)[1] if not _is_scale(each[0])]:
+        case [(factor, 1)]:
+            return factor
+    return None
+
+
+def _is_scale(term: Term) -> bool:
+    """Whether it is one number that follows from the edges and their weights alone."""
+    if term.shape:
+        return False
+    inside = walk([term])
+    has_features = any(isinstance(each, t.Input) and each.scope < Scope.PAIR for each in inside)
+    return not has_features and not any(isinstance(each, t.Weight | t.Unread) for each in inside)

@@ -1,0 +1,173 @@
+"""Tidying rules for layers that join several aggregates of one message, and scale them by degree.
+
+Code spells out a variance, takes what depends on i alone out of an aggregate, and cuts one matrix
+into blocks, all to save work. Each rule undoes one of these, and returns an equal term. It is the
+same one if the rule does not apply. ``uses`` says how often each term is used.
+"""
+
+from collections import Counter
+from dataclasses import replace
+from itertools import groupby
+from math import isclose
+
+import numpy as np
+
+from gnncheck.equations.tree import algebra
+from gnncheck.equations.tree import graph_algebra as graphs
+from gnncheck.equations.tree import terms as t
+from gnncheck.equations.tree.terms import Scope, Term, unshaped
+
+#: Code takes a variance up to so small a bound as 0, only to keep the slope of its root finite.
+_SMALL_VARIANCE = 1e-4
+
+
+def as_variance(term: Term, uses: Counter[Term]) -> Term:
+    """The mean of (m − mean m)², or the mean of m² less (mean m)², is the variance of m."""
+    match term:
+        case t.Aggregate(kind="mean", empty=0, operands=[t.Product(powers=[2]) as square]):
+            if isinstance(square.operand, t.Sum) and square.coefficient == 1:
+                message = square.operand.operands[0]
+                mean = graphs.at(replace(term, operands=(message,)), "i")
+                if square.operand is algebra.subtract(message, mean):
+                    return replace(term, operands=(message,), kind="var")
+        case t.Sum(operands=[of_squares, t.Product(coefficient=-1, powers=[2], operands=[mean])]):
+            if isinstance(mean, t.Aggregate) and (mean.kind, mean.empty) == ("mean", 0):
+                if of_squares is replace(mean, operands=(algebra.power(mean.operand, 2),)):
+                    return replace(mean, kind="var") if len(mean.operands) == 1 else term
+        case t.Apply(function="ReLU", operands=[t.Aggregate(kind="var") as variance]):
+            return variance
+    return term
+
+
+def as_deviation(term: Term, uses: Counter[Term]) -> Term:
+    """The root of a variance is a standard deviation, also where a tiny one is set to 0."""
+    match term:
+        case t.Product(coefficient=1, powers=[0.5], operands=[t.Aggregate(kind="var") as variance]):
+            return replace(variance, kind="std")
+        case t.Product() | t.Apply(function="where"):
+            for part in term.operands:
+                clamped = part.operand if isinstance(part, t.Product) else part
+                match clamped:
+                    case t.Apply(function="max", operands=[t.Number() as low, t.Aggregate(kind="var") as var]):
+                        if 0 < low.value <= _SMALL_VARIANCE and _is_cut_root(term, clamped):
+                            deviation = replace(var, kind="std")
+                            return algebra.apply("cut", deviation, settings=(low.value**0.5,))
+    return term
+
+
+def _is_cut_root(term: Term, clamped: Term) -> bool:
+    """Whether the term is the root of ``clamped`` = max(low, variance), but 0 at that bound."""
+    low, variance = clamped.operands
+    assert isinstance(low, t.Number)
+    root = algebra.power(clamped, 0.5)
+    match term:
+        case t.Apply(operands=[t.Apply(function="≤", operands=[tested, t.Number() as bound]), *then]):
+            is_at_the_bound = tested is root and isclose(bound.value**2, low.value)
+            return is_at_the_bound and then == [algebra.ZERO, root]
+    return term is algebra.multiply(root, algebra.apply(">", variance, low))
+
+
+def own_part_into_message(term: Term, uses: Counter[Term]) -> Term:
+    """mean_j f_j + (d_i > 0) g_i is mean_j (g_i + f_j), and likewise for a max or a min."""
+    if not isinstance(term, t.Sum) or len(term.operands) != 2:
+        return term
+    for total, masked in (term.operands, term.operands[::-1]):
+        match total:
+            case t.Aggregate(kind="mean" | "max" | "min", empty=0, operands=[message]):
+                coefficient, factors = algebra.factors_of(masked)
+                mask = algebra.apply(">", graphs.degree(total.neighbourhood), algebra.ZERO), 1
+                if mask in factors and masked.shape == total.shape:
+                    own = algebra.product([each for each in factors if each != mask], coefficient)
+                    return replace(total, operands=(algebra.add(graphs.at(own, "i"), message),))
+    return term
+
+
+def spread_of_whole_message(term: Term, uses: Counter[Term]) -> Term:
+    """g_i does not change the spread of f_j. So beside mean_j (g_i + f_j), that gets g_i too."""
+    if not isinstance(term, t.Concat):
+        return term
+    parts = [unshaped(each) for each in term.operands]
+    spreads = [each.operand if isinstance(each, t.Apply) else each for each in parts]
+    messages = [each.operand for each in parts if isinstance(each, t.Aggregate)]
+    for spread in spreads:
+        if not isinstance(spread, t.Aggregate) or spread.kind not in ("var", "std"):
+            continue
+        for message in messages:
+            from_senders = [each for each in message.operands if "j" in each.ends]
+            if isinstance(message, t.Sum) and from_senders == [spread.operand]:
+                whole = replace(spread, operands=(message, *spread.operands[1:]))
+                return graphs.replaced(term, spread, whole) if message.shape == spread.shape else term
+    return term
+
+
+def blocks_as_one_matrix(term: Term, uses: Counter[Term]) -> Term:
+    """W[:, :k] a + s W[:, k:] b is W [a ‖ s b], if the blocks make up one whole weight."""
+    if not isinstance(term, t.Sum):
+        return term
+    blocks = {part: block for part in term.operands if (block := _as_block(part))}
+    for weight in dict.fromkeys(matrix.operand for matrix, _ in blocks.values()):
+        parts = [part for part, (matrix, _) in blocks.items() if matrix.operand is weight]
+        parts.sort(key=lambda part: blocks[part][0].positions.values.min())
+        if len(parts) < 2 or any(uses[part] > 1 or part.shape != term.shape for part in parts):
+            continue
+        positions = np.hstack([blocks[part][0].positions.values for part in parts])
+        if not np.array_equal(np.sort(positions, axis=None), np.arange(weight.size)):
+            continue
+        vectors = [blocks[part][1] for part in parts]
+        if algebra.widest(vectors) is Scope.PAIR and not all(each.ends for each in vectors):
+            continue
+        joined = algebra.reshape(algebra.concat(vectors, 0), (1, positions.shape[1]))
+        mapped = t.Dot((algebra.pick(weight, positions), joined), term.shape, joined.scope)
+        return algebra.add(mapped, *(each for each in term.operands if each not in parts))
+    return term
+
+
+def _as_block(part: Term) -> tuple[t.Pick, Term] | None:
+    """For s W x with a number s and a part W of a weight: W, and the flat vector s x."""
+    coefficient, factors = algebra.factors_of(part)
+    scales = [each for each in factors if not each[0].shape]
+    match [each for each in factors if each[0].shape]:
+        case [(factor, 1)]:
+            mapped = factor.operand if isinstance(factor, t.At) else factor
+        case _:
+            return None
+    match mapped:
+        case t.Dot(operands=[t.Pick(operands=[t.Weight(shape=[_, _])], shape=[_, _]) as matrix, vector]):
+            if vector.shape[0] != 1 or vector.scope is Scope.NOTHING:
+                return None
+            vector = algebra.reshape(vector, (vector.size,))
+            if isinstance(factor, t.At):
+                vector = graphs.at(vector, factor.end)
+            return matrix, algebra.product([*scales, (vector, 1.0)], coefficient)
+    return None
+
+
+def scalers_times_vector(term: Term, uses: Counter[Term]) -> Term:
+    """[a ‖ s a ‖ t a] is [1 ‖ s ‖ t] ⊗ a, where the scalers s and t follow from the graph."""
+    if not isinstance(term, t.Concat):
+        return term
+    is_end_to_end = all(size == 1 for size in term.shape[: term.axis])
+    if not is_end_to_end:
+        return term
+    parts: list[Term] = []
+    for vector, group in groupby(term.operands, key=lambda each: _scaler_and_vector(each)[1]):
+        run = list(group)
+        scalers = [algebra.reshape(_scaler_and_vector(each)[0], (1,)) for each in run]
+        joined = algebra.concat(scalers, 0)
+        if len(run) > 1 and joined.scope is vector.scope is Scope.NODE:
+            size = len(run) * vector.size
+            parts.append(t.Outer((joined, vector), (size,), Scope.NODE))
+        else:
+            parts += [algebra.reshape(each, (each.size,)) for each in run]
+    if len(parts) == len(term.operands):
+        return term
+    return algebra.reshape(algebra.concat(parts, 0), term.shape)
+
+
+def _scaler_and_vector(part: Term) -> tuple[Term, Term]:
+    coefficient, factors = algebra.factors_of(unshaped(part))
+    scalers = [each for each in factors if not each[0].shape and each[0].is_structure]
+    vector = algebra.product([each for each in factors if each not in scalers])
+    if vector.size != part.size:
+        return algebra.ONE, part
+    return algebra.product(scalers, coefficient), algebra.reshape(vector, (vector.size,))
