@@ -54,7 +54,10 @@ def side_by_side(model: TorchModel) -> list[Equation]:
     """
     other = model.other()
     assert isinstance(other, TorchModel)
-    first, second = (equation_of(each, use_catalogue=False) for each in (model, other))
+    try:
+        first, second = (equation_of(each, use_catalogue=False) for each in (model, other))
+    except Exception:  # They only illustrate a failure, and must never cost the user its report.
+        return []
     sides = marked(first._formulas, second._formulas)
     if sides == [first._formulas, second._formulas]:
         return []

@@ -106,7 +106,9 @@ class Sampler:
     def ordinary(self, kind: Kind) -> Iterator[Sample]:
         """A larger call, an undirected one, one with a hub, and one with graphs of two sizes."""
         small, larger = self._sizes[:2]
-        yield Sample(self._call(kind, [larger] * (3 if self._takes_batches else 1)), Purpose.ORDINARY)
+        yield Sample(
+            self._call(kind, [larger] * (3 if self._takes_batches else 1)), Purpose.ORDINARY
+        )
         yield Sample(self._call(kind._replace(directed=False), [small]), Purpose.ORDINARY)
         hub = next(size for size in self._sizes if size >= _HUB_NODES)
         yield Sample(self._call(kind, [hub], has_hub=True), Purpose.ORDINARY)

@@ -177,13 +177,13 @@ def _doubts(
         yield f"If the code branches on a value at {line}, one branch is shown."
 
     sites = [set(each.call.tape.visits) for each in held if each.call.tape.visits]
-    for other in others:
-        ran = set(other.call.tape.visits)
-        is_unchecked = other.sample.purpose is Purpose.OTHER_SIZES and not other.can_evaluate
-        if is_unchecked and ran and sites:
-            if not set.intersection(*sites) <= ran <= set.union(*sites):
-                yield f"On {_in_words(other.sample)} the code takes other steps, which are not shown."
-                break
+    for call, sample, can_evaluate in others:
+        ran = set(call.tape.visits)
+        if can_evaluate or sample.purpose is not Purpose.OTHER_SIZES or not (ran and sites):
+            continue
+        if not set.intersection(*sites) <= ran <= set.union(*sites):
+            yield f"On {_in_words(sample)} the code takes other steps, which are not shown."
+            break
 
     most_nodes = max(graph.num_nodes for each in held for graph in each.sample.graphs)
     beyond = [each for each in model.traits.thresholds if each >= most_nodes]

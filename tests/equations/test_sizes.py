@@ -77,8 +77,8 @@ def test_a_special_case_for_no_edges_is_said():
 
 
 def test_the_notes_claim_only_the_graphs_that_were_checked():
-    small = describe(lambda h, x, d: h.tanh(), domain=gnncheck.Domain(max_nodes=20))
-    assert "1 to 20 nodes" in small.notes[-1]
+    small = describe(lambda h, x, d: h.tanh(), domain=gnncheck.Domain(max_nodes=28))
+    assert "1 to 28 nodes" in small.notes[-1]
     assert "directed" not in str(gnncheck.describe(lambda x, batch: x.tanh(), features=4))
 
 

@@ -56,7 +56,7 @@ def _has_threshold(term: Term) -> bool:
 
 
 def _is_in_no_entry(term: Term) -> bool:
-    """No layer of the catalogue has a norm, a recurrent cell, or a sum or size of the whole graph."""
+    """No layer of the catalogue has a norm, a recurrent cell, scalers or a readout."""
     if isinstance(term, t.Apply | t.Along):
         return term.function in INPUT_COUNTS
     return isinstance(term, t.Pool | t.Outer)

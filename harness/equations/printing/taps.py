@@ -70,7 +70,9 @@ def _power_of(term: Term, like: t.Shifted) -> int | None:
 def _as_tap(part: Term) -> _Tap | None:
     coefficient, factors = algebra.factors_of(part)
     match sorted(factors, key=lambda each: each[0].scope):
-        case [(t.Dot(operands=[matrix, vector]), 1)] if _is_weight(matrix) and len(matrix.shape) == 2:
+        case [(t.Dot(operands=[matrix, vector]), 1)] if (
+            _is_weight(matrix) and len(matrix.shape) == 2
+        ):
             return _Tap(part, coefficient, matrix, unshaped(vector))
         case [(scale, 1), (signal, 1)] if _is_weight(scale) and not scale.shape:
             return _Tap(part, coefficient, scale, signal)

@@ -8,7 +8,6 @@ same one if the rule does not apply. ``uses`` says how often each term is used.
 from collections import Counter
 from dataclasses import replace
 from itertools import groupby
-from math import isclose
 
 import numpy as np
 
@@ -31,12 +30,18 @@ def as_variance(term: Term, uses: Counter[Term]) -> Term:
                 if square.operand is algebra.subtract(message, mean):
                     return replace(term, operands=(message,), kind="var")
         case t.Sum(operands=[of_squares, t.Product(coefficient=-1, powers=[2], operands=[mean])]):
-            if isinstance(mean, t.Aggregate) and (mean.kind, mean.empty) == ("mean", 0):
-                if of_squares is replace(mean, operands=(algebra.power(mean.operand, 2),)):
-                    return replace(mean, kind="var") if len(mean.operands) == 1 else term
+            is_mean = isinstance(mean, t.Aggregate) and (mean.kind, mean.empty) == ("mean", 0)
+            if is_mean and of_squares is replace(mean, operands=_squared(mean.operands)):
+                return replace(mean, kind="var")
         case t.Apply(function="ReLU", operands=[t.Aggregate(kind="var") as variance]):
             return variance
     return term
+
+
+def _squared(operands: tuple[Term, ...]) -> tuple[Term, ...]:
+    """An aggregate's operands, with its message squared."""
+    message, *conditions = operands
+    return algebra.power(message, 2), *conditions
 
 
 def as_deviation(term: Term, uses: Counter[Term]) -> Term:
@@ -44,27 +49,26 @@ def as_deviation(term: Term, uses: Counter[Term]) -> Term:
     match term:
         case t.Product(coefficient=1, powers=[0.5], operands=[t.Aggregate(kind="var") as variance]):
             return replace(variance, kind="std")
-        case t.Product() | t.Apply(function="where"):
-            for part in term.operands:
-                clamped = part.operand if isinstance(part, t.Product) else part
-                match clamped:
-                    case t.Apply(function="max", operands=[t.Number() as low, t.Aggregate(kind="var") as var]):
-                        if 0 < low.value <= _SMALL_VARIANCE and _is_cut_root(term, clamped):
-                            deviation = replace(var, kind="std")
-                            return algebra.apply("cut", deviation, settings=(low.value**0.5,))
+        case (
+            t.Product(operands=[clamped, _])
+            | t.Apply(operands=[_, _, t.Product(operands=[clamped])])
+        ):
+            return _as_cut_deviation(term, clamped) or term
     return term
 
 
-def _is_cut_root(term: Term, clamped: Term) -> bool:
-    """Whether the term is the root of ``clamped`` = max(low, variance), but 0 at that bound."""
-    low, variance = clamped.operands
-    assert isinstance(low, t.Number)
-    root = algebra.power(clamped, 0.5)
-    match term:
-        case t.Apply(operands=[t.Apply(function="≤", operands=[tested, t.Number() as bound]), *then]):
-            is_at_the_bound = tested is root and isclose(bound.value**2, low.value)
-            return is_at_the_bound and then == [algebra.ZERO, root]
-    return term is algebra.multiply(root, algebra.apply(">", variance, low))
+def _as_cut_deviation(term: Term, clamped: Term) -> Term | None:
+    """For the root of ``clamped`` = max(low, variance), which is then set to 0 at that bound."""
+    match clamped:
+        case t.Apply(function="max", operands=[t.Number() as low, t.Aggregate(kind="var") as var]):
+            root, bound = algebra.power(clamped, 0.5), algebra.power(low, 0.5)
+        case _:
+            return None
+    by_mask = algebra.multiply(root, algebra.apply(">", var, low))
+    by_choice = algebra.apply("where", algebra.apply("≤", root, bound), algebra.ZERO, root)
+    if term not in (by_mask, by_choice) or not 0 < low.value <= _SMALL_VARIANCE:
+        return None
+    return algebra.apply("cut", replace(var, kind="std"), settings=(low.value**0.5,))
 
 
 def own_part_into_message(term: Term, uses: Counter[Term]) -> Term:
@@ -96,7 +100,9 @@ def spread_of_whole_message(term: Term, uses: Counter[Term]) -> Term:
             from_senders = [each for each in message.operands if "j" in each.ends]
             if isinstance(message, t.Sum) and from_senders == [spread.operand]:
                 whole = replace(spread, operands=(message, *spread.operands[1:]))
-                return graphs.replaced(term, spread, whole) if message.shape == spread.shape else term
+                return (
+                    graphs.replaced(term, spread, whole) if message.shape == spread.shape else term
+                )
     return term
 
 
@@ -132,7 +138,9 @@ def _as_block(part: Term) -> tuple[t.Pick, Term] | None:
         case _:
             return None
     match mapped:
-        case t.Dot(operands=[t.Pick(operands=[t.Weight(shape=[_, _])], shape=[_, _]) as matrix, vector]):
+        case t.Dot(
+            operands=[t.Pick(operands=[t.Weight(shape=[_, _])], shape=[_, _]) as matrix, vector]
+        ):
             if vector.shape[0] != 1 or vector.scope is Scope.NOTHING:
                 return None
             vector = algebra.reshape(vector, (vector.size,))
