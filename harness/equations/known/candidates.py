@@ -135,7 +135,8 @@ class Candidate:
         waiting = list(flat.split([each.size for each in self.weights])) if self.weights else []
 
         def next_weight(*shape: int) -> Tensor:
-            return waiting.pop(0).view(shape)
+            weight: Tensor = waiting.pop(0)
+            return weight.view(shape)
 
         with torch.enable_grad():
             outputs = self._outputs(next_weight, trial).flatten()

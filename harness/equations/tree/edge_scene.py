@@ -53,7 +53,7 @@ class EdgeScene(Scene):
 
     def _places(self, i: Array, j: Array) -> Array:
         """Where these pairs stand among the listed ones."""
-        return np.searchsorted(self._pairs, i * self.num_nodes + j)
+        return np.asarray(np.searchsorted(self._pairs, i * self.num_nodes + j))
 
     def set_input(self, term: t.Input, i: Array, j: Array, values: Array) -> None:
         if term.scope is not Scope.PAIR:

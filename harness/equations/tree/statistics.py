@@ -30,8 +30,9 @@ def as_variance(term: Term, uses: Counter[Term]) -> Term:
                 if square.operand is algebra.subtract(message, mean):
                     return replace(term, operands=(message,), kind="var")
         case t.Sum(operands=[of_squares, t.Product(coefficient=-1, powers=[2], operands=[mean])]):
-            is_mean = isinstance(mean, t.Aggregate) and (mean.kind, mean.empty) == ("mean", 0)
-            if is_mean and of_squares is replace(mean, operands=_squared(mean.operands)):
+            if not isinstance(mean, t.Aggregate) or (mean.kind, mean.empty) != ("mean", 0):
+                return term
+            if of_squares is replace(mean, operands=_squared(mean.operands)):
                 return replace(mean, kind="var")
         case t.Apply(function="ReLU", operands=[t.Aggregate(kind="var") as variance]):
             return variance
