@@ -1,12 +1,16 @@
 """Work that the machine could not run is never a zero."""
 
+import io
 import json
 
 import pytest
 
 import term
 from downloads import sent
+from gnncheck.grading import classroom
 from gnncheck.grading.assignment import load_assignment
+from gnncheck.grading.intake.listing import ListedPath
+from gnncheck.grading.intake.submissions import Submission
 from gnncheck.grading.records import formats
 from gnncheck.grading.records.gradebooks.reading import read_gradebook
 from gnncheck.grading.records.journal import Journal
@@ -52,7 +56,14 @@ def test_its_cell_is_left_alone_until_an_override_fills_it(result, table, platfo
     assert "Not marked" not in result.tasks[0].feedback
 
 
-def test_a_resumed_run_tries_it_again(result, tmp_path):
+def test_the_next_run_tries_it_again(result, tmp_path, monkeypatch):
+    answers = [result, StudentMarks("ada", [Mark("gat", 5, 5)])]
+
+    def run_jobs(function, jobs, runner, on_lost):
+        return [(place, answers.pop(0)) for place, _ in enumerate(jobs)]
+
+    monkeypatch.setattr(classroom, "run_jobs", run_jobs)
+    work = [Submission("ada", [ListedPath(("hw.py",), lambda: io.BytesIO(b"k = 1"))])]
     journal = Journal(tmp_path, LECTURES, Policy())
-    journal.keep("digest", result)
-    assert journal.find("digest") is None
+    runs = [next(classroom.grade_class(LECTURES, work, None, journal)) for _ in range(3)]
+    assert [each.has_score for each in runs] == [False, True, True]
