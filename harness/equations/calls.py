@@ -103,6 +103,9 @@ class Call:
         tensors = dict(islice(_named_tensors(copy), weight_count))
         self._weights = {name: self.tape.hold(each) for name, each in tensors.items()}
         self._learnt = {name for name, each in tensors.items() if each.requires_grad}
+        self._held_matrices: dict[str, Held] = {}
+        if model.caller.fixed_graph is not None:
+            copy.root.register_forward_pre_hook(lambda *_: self._note_held_matrices(copy, tensors))
         returned = caller(copy, graphs)
         self._given = caller.given
         self.outputs = {path: self.tape.hold(each) for path, each in returned.tensors.items()}
@@ -120,7 +123,7 @@ class Call:
         self.scene = make_scene(*self._edges, owner, weights)
         self.context = Context(self.scene, self.epsilon, edge_lists=[self._edges])
         self.inputs: dict[Input, Field | None] = {}
-        self._arguments = list(self._arguments_with_values())
+        self._arguments = [*self._arguments_with_values(), *self._matrices_as_arguments()]
 
     @property
     def is_finite(self) -> bool:
@@ -147,6 +150,22 @@ class Call:
             places = self._guessed_places(held) if own is None else self.places(own, held.shape)
             if places is not None:
                 yield held, self._new_input(own.name if own else path, own, held, places), places
+
+    def _note_held_matrices(self, copy: Any, before: Mapping[str, torch.Tensor]) -> None:
+        """A model of one fixed graph may hold its adjacency, which is swapped for each call."""
+        n = self.graphs[0].num_nodes
+        for name, tensor in _named_tensors(copy):
+            was_swapped = name in before and tensor is not before[name]
+            if was_swapped and tensor.shape == (n, n) and name not in self._learnt:
+                self._held_matrices[name] = self.tape.hold(tensor)
+
+    def _matrices_as_arguments(self) -> Iterator[tuple[Held, Input, Places]]:
+        for name, held in self._held_matrices.items():
+            i, j = np.indices(held.shape).reshape(2, -1)
+            term = Input((), (), Scope.PAIR, name, from_edges=True)
+            self.scene.set_input(term, i, j, held.array.ravel())
+            self.inputs[term] = None
+            yield held, term, Places(np.arange(len(i)), Rows(i, j, Scope.PAIR))
 
     def _holds_values(self, own: Field) -> bool:
         """Edges, masks and batch vectors are not inputs of the equation, but its graph."""

@@ -89,6 +89,8 @@ def _label(term: Input, field: Field | None, call: Call) -> InputLabel:
     shape = f"  {list(term.shape)}" if term.shape else ""
     if field is not None and term.from_edges:
         return InputLabel(symbol, f"the input {term.name}: {field.describe()}")
+    if term.from_edges:
+        return InputLabel(symbol, f"the matrix {term.name} that the model holds")
     return InputLabel(symbol, f"the input {term.name}{shape}")
 
 

@@ -8,7 +8,7 @@ from gnncheck.torch_models.torch_model import TorchModel
 #: Each lies just past a power of two and a round number, where limits often are.
 _USUAL_SIZES = (1100, 540, 270)
 #: How many numbers a call may take: usually, and to get past an integer in the model's code.
-_USUAL_NUMBERS, MOST_NUMBERS = 1_500_000, 100_000_000
+_USUAL_NUMBERS, MOST_NUMBERS = 600_000, 100_000_000
 #: Of the large graph, with its hub.
 _EDGES_PER_NODE = 6
 

@@ -1,5 +1,7 @@
 """Ways in which published code spells a formula, and what ``describe`` makes of them."""
 
+import math
+
 import pytest
 import torch
 from torch import nn
@@ -148,6 +150,31 @@ def test_nodes_that_are_bucketed_by_degree_are_read(reduce, expected):
     equation = gnncheck.describe(Bucketed(reduce))
     assert equation.formulas.endswith(f"y_i = tanh({expected})")
     assert "on directed graphs" in str(equation)
+
+
+def test_scalers_that_python_works_out_for_each_bucket_are_read():
+    def scaled(messages, scores):
+        largest, scaler = messages.amax(1), math.log(messages.shape[1] + 1) / 2
+        return torch.cat([largest[:, :2] * scaler, largest[:, 2:] / scaler], dim=1)
+
+    equation = gnncheck.describe(Bucketed(scaled))
+    assert not equation.unread
+    assert "log(d_i + 1)" in equation.formulas
+
+
+class HeldAdjacency(nn.Module):
+    def __init__(self):
+        super().__init__()
+        ring = torch.eye(13).roll(1, 0) + torch.eye(13).roll(3, 0)
+        self.register_buffer("adj", (ring + ring.T) / 4)
+
+    def forward(self, x):
+        return self.adj @ x
+
+
+def test_an_adjacency_that_the_model_holds_is_an_input():
+    equation = gnncheck.describe(HeldAdjacency(), example=(torch.randn(13, 4),))
+    assert equation.formulas == "y_i = Σ_{j∈N(i)} Â_ij x_j"
 
 
 def test_a_part_that_is_joined_twice_is_written_twice():

@@ -31,6 +31,7 @@ def degree_factors() -> list[Term]:
             factors += [power(base, exponent) for exponent in (1, -1, -0.5, 0.5)]
         factors += [power(apply("divisor", plain), exponent) for exponent in (-1, -0.5)]
         factors.append(apply("log", with_own))
+        factors.append(power(apply("log", algebra.add(apply("max", ONE, plain), ONE)), -1))
     return factors
 
 

@@ -132,6 +132,29 @@ def with_degrees(context: Context, term: Term, node: int) -> Iterator[Term]:
             yield _replaced(term, scaled, algebra.multiply(factor, _without_coefficient(scaled)))
 
 
+def with_scalers(context: Context, turns: list[tuple[Term, int]]) -> Term | None:
+    """The first of these terms, with a function of the degree for each coefficient that varies.
+
+    ``turns`` has the term of each turn of a loop, with one of its nodes. Only the terms that have
+    the form of the first are compared.
+    """
+    walks = [(walk([term]), node) for term, node in turns]
+    first, _ = walks[0]
+    alike = [each for each in walks if list(map(type, each[0])) == list(map(type, first))]
+    nodes = np.array([node for _, node in alike])
+    changed: dict[Term, Term] = {}
+    for place, term in enumerate(first):
+        changed[term] = graphs.rebuilt(term, [changed[each] for each in term.operands])
+        coefficients = np.array([algebra.factors_of(terms[place])[0] for terms, _ in alike])
+        if not np.ptp(coefficients):
+            continue
+        scaler = next(fitting_factors(context, coefficients, nodes, j=None), None)
+        if scaler is None or term.scope is not Scope.NODE:
+            return None
+        changed[term] = algebra.multiply(scaler, _without_coefficient(changed[term]))
+    return changed[first[-1]]
+
+
 def _replaced(term: Term, old: Term, new: Term) -> Term:
     """``term`` rebuilt from its leaves up, with ``new`` in place of its part ``old``."""
     changed = {old: new}

@@ -11,11 +11,20 @@ import numpy as np
 
 from gnncheck.equations.reading.cells import NO_NODE, Cells, Rows, entries_of, nodes_of
 from gnncheck.equations.reading.context import Context
-from gnncheck.equations.reading.loops import with_degrees
+from gnncheck.equations.reading.loops import with_degrees, with_scalers
 from gnncheck.equations.reading.tape import Unreadable
 from gnncheck.equations.tree import algebra
-from gnncheck.equations.tree.graph_algebra import at, linked, swapped, with_idioms
-from gnncheck.equations.tree.terms import ITSELF, NEIGHBOURHOODS, Scope, Term, Unread, walk
+from gnncheck.equations.tree.graph_algebra import at, degree, linked, swapped, with_idioms
+from gnncheck.equations.tree.terms import (
+    ITSELF,
+    NEIGHBOURHOODS,
+    Neighbourhood,
+    Reach,
+    Scope,
+    Term,
+    Unread,
+    walk,
+)
 from gnncheck.reference.graphs.graph import Array
 
 
@@ -80,6 +89,12 @@ def _candidates(
     if scope is Scope.NODE:
         for term, rows in fitting:
             yield from with_degrees(context, term, int(i[rows[0]]))
+        turns = [(term, int(i[rows[0]])) for term, rows in fitting]
+        if turns and (scaled := with_scalers(context, turns)):
+            yield scaled
+            # Where nodes are taken by their degree, those without neighbours get no turn.
+            has_neighbours = algebra.apply(">", degree(Neighbourhood(Reach.IN)), algebra.ZERO)
+            yield algebra.multiply(has_neighbours, scaled)
 
 
 def _is_read(term: Term) -> bool:

@@ -101,10 +101,15 @@ class Reader:
         self.settings: dict[NumberKey, float] = {}
         self.tables: dict[NumberKey, Term] = {}
         self._corrections = corrections
+        self._inputs: set[Held] = set()
         self._totals: dict[Hashable, list[Addend]] = {}
 
     def read(self, tape: Tape) -> None:
         self.context.note_edge_lists(_index_vectors(tape))
+        # A held adjacency is an input, though it is renumbered by steps of the call.
+        self._inputs = {
+            held for held in self.operands.codes if rows_of(self.operands.codes[held]).any()
+        }
         for step in tape.steps:
             self._offer_stand_ins(step)
             self._read_step(step)
@@ -152,7 +157,7 @@ class Reader:
             self._note_exit(step)
         if step.name in _SELECTIONS and not self._is_masked_write(step):
             self._note_branch(step, [each for each in step.inputs if self._selects(each, step)])
-        if not step.outputs:
+        if not step.outputs or step.outputs[0] in self._inputs:
             return
         if step.key in self._corrections.distrusted:
             operands.give_up(step, may_guess=False)
@@ -194,6 +199,8 @@ class Reader:
 
     def _note_branch(self, step: Step, deciding: list[Held]) -> None:
         """Record that the values of these tensors may decide what the code does next."""
+        if not step.source:  # It is our own, as in renumbering what a model holds.
+            return
         self.follows_values |= bool(deciding)
         terms = [term for held in deciding for term in self.operands.terms_in(held)]
         is_of_floats = any(isinstance(each, Weight) or each.shape for each in walk(terms))

@@ -64,7 +64,9 @@ def _rewritten(
         new[term] = rule(graphs.rebuilt(term, [new[each] for each in term.operands]), uses)
         uses[new[term]] = max(uses[new[term]], old_uses[term])
         if term in sources:
-            sources.setdefault(new[term], sources[term])
+            for each in (new[term], *new[term].operands):
+                if each.operands:
+                    sources.setdefault(each, sources[term])
     return {path: new[term] for path, term in outputs.items()}
 
 
