@@ -20,7 +20,7 @@ from gnncheck.grading.records.marks import Mark
 from gnncheck.grading.running.sandbox import Sandbox, Sandboxes
 from gnncheck.grading.running.versions import Wanted
 from gnncheck.grading.scoring.doubts import LOOK
-from gnncheck.grading.scoring.marking import mark
+from gnncheck.grading.scoring.marking import decide
 from gnncheck.loading.notebooks import NEEDS_IPYTHON, Files
 from gnncheck.properties.engine.seeding import seeded
 from gnncheck.reference.errors import InputError
@@ -87,10 +87,11 @@ class Marker:
             except Stopped as reason:
                 return _mark_of_unloaded(task, reason), versions
             with seeded(0):  # The teacher's code may draw, and must not depend on earlier students.
-                marked = mark(key, sandbox)
-            marked.review += notes
-            self._note_ending(sandbox, marked)
-            return marked, versions
+                decision = decide(key, sandbox)
+                decision.mark.review += notes
+                self._note_ending(sandbox, decision.mark)
+                # What happens to the sandbox from here on changes no mark.
+                return decision.explained(), versions
 
     def _note_ending(self, sandbox: Sandbox, marked: Mark) -> None:
         if isinstance(sandbox.failure, MachineFault):

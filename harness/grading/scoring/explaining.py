@@ -9,14 +9,13 @@ It runs once the mark is decided, and never changes a score. Four things are loo
 """
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, suppress
 from functools import lru_cache
 from typing import NamedTuple
 
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import Key
-from gnncheck.grading.key.outputs import in_words
+from gnncheck.grading.key.outputs import OutputName, in_words
 from gnncheck.grading.matching.matcher import Fit
 from gnncheck.grading.records.marks import Mark, WorkEquation
 from gnncheck.grading.running.answers import Answer
@@ -30,7 +29,6 @@ from gnncheck.grading.scoring.parting import where_it_parts
 from gnncheck.grading.scoring.relations import relation
 from gnncheck.grading.scoring.repairs import find_repair
 from gnncheck.sandbox.channel import message_text
-from gnncheck.sandbox.errors import Stopped
 from gnncheck.text import printable
 
 #: Equations that differ in more steps than this are unlike, and no one step is to blame.
@@ -53,7 +51,8 @@ class Description(NamedTuple):
         equation = WorkEquation(text, str(found["mathml"]))
         if found["steps"] is None:
             return cls(equation)
-        return cls(equation, [tuple(map(message_text, each)) for each in found["steps"]])  # type: ignore[misc]
+        steps = [(message_text(step), message_text(place)) for step, place in found["steps"]]
+        return cls(equation, steps)
 
 
 def explain(attempt: Attempt, mark: Mark) -> None:
@@ -68,50 +67,49 @@ def explain(attempt: Attempt, mark: Mark) -> None:
     with _harmlessly():
         for variant, weights in attempt.work.weights.items():  # A further solution set others.
             attempt.work.callee.assign(variant, weights)
-    if attempt.repeats:
-        with _harmlessly():
+    with _harmlessly():
+        if attempt.repeats:
             mark.example = failing_example(attempt, wrong) or mark.example
-    if attempt.makes_known_mistake:
-        return
+    if not attempt.makes_known_mistake:
+        _name_the_mistake(attempt, mark)
 
-    case = _described_case(attempt)
-    own = Description()
+
+def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
+    key, case = attempt.key, _described_case(attempt)
+    own, is_repaired = Description(), False
     with _harmlessly():
         own = Description.of(attempt.work.examine(case, _examination(key)))
         mark.equation = own.equation
+    with _harmlessly():
         if key.task.show_equation:
             mark.solution_equation = solution_description(key, case).equation
-    is_repaired = False
     with _harmlessly():
         is_repaired = _add_repair(attempt, mark)
     with _harmlessly():
         mark.mistakes += _relations(attempt)
     if is_repaired:
         return
+
     named = len(mark.mistakes)
     with _harmlessly():
         if own.steps is not None:
             _add_other_steps(own.steps, solution_description(key, case).steps, mark)
-    with _harmlessly():
-        # Under guessed weights, a right line could have other values too.
-        is_comparable = key.has_one_right_answer and Fit.UNMATCHED not in attempt.fits
-        if len(mark.mistakes) == named and is_comparable:
+    # Under guessed weights, a right line could have other values too.
+    is_comparable = key.has_one_right_answer and Fit.UNMATCHED not in attempt.fits
+    if len(mark.mistakes) == named and is_comparable:
+        with _harmlessly():
             mark.mistakes += filter(None, [where_it_parts(attempt)])
 
 
-@contextmanager
-def _harmlessly() -> Iterator[None]:
+def _harmlessly() -> AbstractContextManager[None]:
     """The work may be stopped, or send back anything. The feedback then says less."""
-    try:
-        yield
-    except (Stopped, TypeError, ValueError, LookupError, AttributeError, ArithmeticError):
-        return
+    return suppress(Exception)
 
 
 def _relations(attempt: Attempt) -> list[str]:
     if not attempt.key.has_one_right_answer or attempt.key.task.is_partition:
         return []
-    wrong: dict[int | str | None, list[TaskCase]] = {}
+    wrong: dict[OutputName, list[TaskCase]] = {}
     for portion in portions_of(attempt):
         wrong.setdefault(portion.output, []).extend(portion.wrong)
     messages = []

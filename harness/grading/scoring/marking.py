@@ -8,6 +8,7 @@ into.
 
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.work import Work
@@ -28,40 +29,57 @@ from gnncheck.sandbox.errors import Exhausted, Stopped
 _FEW_ANSWERS = 5
 
 
+class Decision(NamedTuple):
+    """A mark whose score is final. ``attempt`` is None if the work was never called."""
+
+    mark: Mark
+    attempt: Attempt | None = None
+
+    def explained(self) -> Mark:
+        """The mark with all of its feedback. This runs the work again, if it lost marks."""
+        if self.attempt is not None:
+            if self.mark.score < self.mark.max_score:
+                explain(self.attempt, self.mark)
+            self.mark.behaviour = behaviour(self.attempt, self.mark)
+        return self.mark
+
+
 def mark(key: Key, callee: Callee) -> Mark:
     """The best mark that any of the task's solutions gives the work, with its feedback."""
+    return decide(key, callee).explained()
+
+
+def decide(key: Key, callee: Callee) -> Decision:
+    """The best mark that any of the task's solutions gives the work."""
+    task = key.task
     try:
         code = WrittenCode.of(callee)
     except Stopped as reason:
-        return Mark(key.task.name, 0, key.task.points, f"No marks: {reason}.")
+        return Decision(Mark(task.name, 0, task.points, f"No marks: {reason}."))
     if code.is_handed_out(key):
         summary = "No marks: it is still the code that was handed out."
-        return Mark(
-            key.task.name, 0, key.task.points, summary, behaviour="hand-out", code=code.text
-        )
+        return Decision(Mark(task.name, 0, task.points, summary, behaviour="given", code=code.text))
 
-    attempt, best = _mark_by(key, callee)
-    if best.score < best.max_score:
-        tries = [(attempt, best), *(_mark_by(other, callee) for other in key.others())]
-        attempt, best = max(tries, key=lambda each: each[1].score)
-    if best.score < best.max_score:
+    best = _mark_by(key, callee)
+    if best.mark.score < task.points:
+        others = [_mark_by(other, callee) for other in key.others()]
+        best = max([best, *others], key=lambda each: each.mark.score)
+    if best.mark.score < task.points:
         with suppress(Stopped):
-            best.review += callee.doubts()
-        explain(attempt, best)
-    best.code = code.text
-    best.behaviour = behaviour(attempt, best)
+            best.mark.review += callee.doubts()
+    best.mark.code = code.text
     return best
 
 
-def _mark_by(key: Key, callee: Callee) -> tuple[Attempt, Mark]:
-    """The work's answers, and the mark that this key's one solution gives them."""
+def _mark_by(key: Key, callee: Callee) -> Decision:
+    """The mark that this key's one solution gives the work."""
     attempt = Attempt(key, Work(callee, key.cases, key.is_layer))
     try:
         callee.set_rules(replace(key.rules, forbid=key.task.forbid))
         collect_answers(attempt)
-        return attempt, _score(attempt)
+        return Decision(_score(attempt), attempt)
     except Stopped as reason:
-        return attempt, _mark_of_stopped_work(attempt, reason)
+        return Decision(_mark_of_stopped_work(attempt, reason), attempt)
 
 
 def _score(attempt: Attempt) -> Mark:

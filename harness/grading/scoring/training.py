@@ -107,7 +107,7 @@ class TrainingCheck:
             mode = Mode.TRAINING_WITHOUT_DROPOUT
             if not _are_close(self._expected(case, mode), self._ask(case, mode)):
                 return "it computes something else in training mode, dropout aside"
-        if not draws_differ(wanted) or self._has_the_solutions_dropouts(case):
+        if not draws_differ(wanted) or self._only_adds_dropout(case):
             return None
         if self._sampled_cases < _MAX_SAMPLED_CASES:
             self._sampled_cases += 1
@@ -116,13 +116,13 @@ class TrainingCheck:
                 return "its dropout has another rate, scale or place than the task asks for"
         return None
 
-    def _has_the_solutions_dropouts(self, case: TaskCase) -> bool:
-        """Whether torch drops the same values at the same rates. Further dropout costs nothing."""
+    def _only_adds_dropout(self, case: TaskCase) -> bool:
+        """Whether torch drops the same values at the same rates, and others too, which is free."""
         wanted = solution_dropouts(self._key, case)
         if wanted.error or self._is_random_without_dropout(case):
             return False
         found = self._attempt.work.examine(case, dropout_sites)
-        if not isinstance(found.value, list):
+        if not isinstance(found.value, list) or len(found.value) <= len(wanted.value):
             return False
         sites = [Answer.of(site) for site in found.value]
         return all(any(_is_same_site(each, site) for site in sites) for each in wanted.value)
