@@ -120,6 +120,11 @@ def test_flattening_for_the_adjacency_does_not_show():
     assert "groups" not in str(equation)
 
 
+def test_a_reshape_around_an_activation_does_not_show():
+    equation = gnncheck.describe(lambda x: x.view(-1, 2, 2).tanh().flatten(1), features=4)
+    assert equation.formulas == "y_i = tanh(x_i)"
+
+
 class Bucketed(nn.Module):
     """It takes all nodes of one degree at once, as DGL does for a reduce function."""
 

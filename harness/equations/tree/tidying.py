@@ -33,6 +33,7 @@ def count_uses(roots: list[Term]) -> Uses:
 def tidied(outputs: Mapping[str, Term], sources: dict[Term, str]) -> dict[str, Term]:
     """An equal tree. Each new term gets in ``sources`` the line of the one that it replaces."""
     for rule in (
+        _shape_through_functions,
         _slice_of_weights,
         _one_map_at_a_time,
         _sum_part_by_part,
@@ -166,6 +167,16 @@ def _weights_out_of_sums(term: Term, uses: Uses) -> Term:
             body = algebra.product([*scales, (graphs.at(vector, "j"), 1.0)], coefficient)
             inner = replace(term, operands=(body, *term.operands[1:]), shape=body.shape)
             return replace(mapped, operands=(matrix, algebra.reshape(inner, (1, inner.size))))
+    return term
+
+
+def _shape_through_functions(term: Term, uses: Uses) -> Term:
+    """A function of each entry is the same in any shape, so a reshape that is undone drops out."""
+    match term:
+        case t.Pick(operands=[t.Apply(operands=[t.Pick() as reshaped]) as applied]):
+            restored = algebra.pick(reshaped, term.positions.values)
+            if restored is reshaped.operand and uses[applied] == 1:
+                return replace(applied, operands=(restored,), shape=restored.shape)
     return term
 
 
