@@ -13,7 +13,7 @@ from functools import cache
 from typing import Any, NamedTuple, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, overrides
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -220,6 +220,16 @@ class FunctionCalls(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return self._run(func, args, kwargs or {})
+
+    def step_aside(self) -> bool:
+        """Let calls run at full speed until ``step_in``. It can only if no later mode is on."""
+        if overrides._get_current_function_mode() is not self:
+            return False
+        overrides._pop_mode()
+        return True
+
+    def step_in(self) -> None:
+        overrides._push_mode(self)
 
 
 def tensors_in(items: Sequence[Any]) -> list[Tensor]:

@@ -3,12 +3,12 @@
 import os
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from enum import Enum, auto
-from functools import wraps
-from itertools import count
+from functools import partial, wraps
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import torch
@@ -22,8 +22,10 @@ from torch.utils.data import DataLoader
 from gnncheck.instruments.recorder import FunctionCalls, name_of, tensors_in
 from gnncheck.scripts.auditing.evidence.record import Record
 from gnncheck.scripts.auditing.evidence.trials import Trial
-from gnncheck.scripts.auditing.following.flows import LoaderPass
+from gnncheck.scripts.auditing.following.batches import follow_batch, is_plain_collation
 from gnncheck.scripts.auditing.following.follower import Follower
+from gnncheck.scripts.auditing.following.loaders import pass_over
+from gnncheck.scripts.auditing.following.metrics import MetricWatch
 from gnncheck.scripts.auditing.following.notes import Call, Notes
 
 
@@ -51,6 +53,7 @@ _ASKS = {
 }
 #: The attributes of a tensor that are made of its entries.
 _VIEWS = frozenset({"data", "T", "mT"})
+_STEP_RAISED = "those after a step that raised an error"
 _OPERATORS = frozenset({"add", "sub", "mul", "truediv", "and", "or"})
 
 
@@ -58,7 +61,7 @@ def _classified(function: Any) -> tuple[_Kind, str]:
     """What a torch function does, and its plain name: ``add`` for ``add_`` and ``__radd__``."""
     own_name = getattr(function, "__name__", "")
     name = name_of(function) if own_name else ""
-    is_blank = name.startswith("new") or name.endswith("_like")
+    is_blank = name.startswith(("new", "_record_function")) or name.endswith("_like")
     if name in _ASKS or is_blank or (own_name == "__get__" and name not in _VIEWS):
         return _Kind.IGNORED, name
     if name == "backward":
@@ -86,16 +89,17 @@ class Observer:
         self, on_trial: Callable[[Trial], None], on_late_call: Callable[[], None] = lambda: None
     ) -> None:
         self.notes = Notes()
-        self.record = Record(self.notes, on_trial)
+        self._metrics = MetricWatch(self._at_metric)
+        self.record = Record(self.notes, self._metrics, on_trial)
         self.errors: dict[str, int] = {}
         self._follower = Follower(self.notes)
         self._on_late_call = on_late_call
         self._kinds: dict[Any, tuple[_Kind, str]] = {}
-        self._passes = count()
         self._thread = self._pid = 0
         #: Held while notes are taken, so that another thread can close the record between calls.
         self._lock = threading.RLock()
-        self._is_closed = self._is_paused = False
+        self._mode = FunctionCalls(self._run)
+        self._is_closed = self._is_aside = self._is_in_child = False
 
     @contextmanager
     def observing(self) -> Iterator[None]:
@@ -105,19 +109,23 @@ class Observer:
             stack.enter_context(register_optimizer_step_post_hook(self._after_step))
             stack.enter_context(_replaced(DataLoader, "__iter__", self._telling_of_passes))
             stack.enter_context(_replaced(torch.autograd.Function, "apply", self._seeing_inside))
-            stack.enter_context(FunctionCalls(self._run))
+            stack.enter_context(self._mode)
+            stack.callback(self._recover)
+            stack.callback(self._metrics.rest)
             yield
 
     def close(self, is_cut_short: bool) -> None:
         """End the last trial. Any thread may do so."""
         with self._lock:
+            if self._is_aside and not is_cut_short:
+                self.errors[_STEP_RAISED] = 1
             self._take_note(self.record.finish, is_cut_short)
             for weight in self.record.weights.all:
                 self._take_note(weight.look_for_move)
             self._is_closed = True
 
     def _run(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if self._is_paused or torch.compiler.is_compiling():
+        if self._is_in_child or torch.compiler.is_compiling():
             return function(*args, **kwargs)
         known = self._kinds.get(function)
         if known is None:
@@ -136,7 +144,7 @@ class Observer:
 
     def _take_note(self, work: Callable[..., Any], *args: Any) -> None:
         if os.getpid() != self._pid:  # A loader's worker, which was forked from the script.
-            self._is_paused = True
+            self._is_in_child = True
             return
         if self._is_closed:
             self._on_late_call()
@@ -180,23 +188,55 @@ class Observer:
     def _before_step(self, optimiser: Any, args: Any, kwargs: Any) -> None:
         # An optimiser's own arithmetic is of no interest, but a closure runs the model.
         has_closure = any(callable(each) for each in (*args[1:], *kwargs.values()))
-        if self._is_the_script() and not has_closure:
-            self._is_paused = True
+        if self._is_the_script() and not has_closure and not self._is_aside:
+            self._is_aside = self._mode.step_aside()
 
     def _after_step(self, optimiser: Any, args: Any, kwargs: Any) -> None:
         if self._is_the_script():
-            self._is_paused = False
+            self._step_in()
             self._take_note(self.record.weights.after_step, optimiser)
+
+    def _step_in(self) -> None:
+        if self._is_aside:
+            self._mode.step_in()
+            self._is_aside = False
+
+    def _recover(self) -> None:
+        """If an optimiser's step raised an error, nothing was seen from there on."""
+        if self._is_aside:
+            self.errors[_STEP_RAISED] = 1
+        self._step_in()
+
+    def _collate(self, collate: Callable[[Any], Any], items: Any) -> Any:
+        if not is_plain_collation(collate, items) or not self._mode.step_aside():
+            return collate(items)
+        try:
+            batch = collate(items)
+        finally:
+            self._mode.step_in()
+        self._take_note(follow_batch, self.notes, items, batch)
+        return batch
+
+    def _begin_pass(self, loader: Any) -> None:
+        self.notes.loader = pass_over(loader)
+
+    def _at_metric(self, frame: FrameType) -> None:
+        self._take_note(self.record.at_metric, frame)
 
     def _telling_of_passes(self, start: Any) -> Any:
         @wraps(start)
         def __iter__(loader: Any) -> Any:
-            if self._is_the_script():
-                size = None
-                with suppress(Exception):  # A sampler need not know its length.
-                    size = len(loader.sampler) if isinstance(loader.sampler, Sized) else None
-                self.notes.loader = LoaderPass(next(self._passes), size, loader.batch_size)
-            return start(loader)
+            if not self._is_the_script():
+                return start(loader)
+            self._take_note(self._begin_pass, loader)
+            if loader.num_workers:
+                return start(loader)
+            collate = loader.collate_fn  # The iterator takes it from the loader as it starts.
+            loader.collate_fn = partial(self._collate, collate)
+            try:
+                return start(loader)
+            finally:
+                loader.collate_fn = collate
 
         return __iter__
 
@@ -204,7 +244,7 @@ class Observer:
         @wraps(method.__func__)
         def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
             result = method.__func__(function, *args, **kwargs)
-            if self._is_the_script() and not self._is_paused:
+            if self._is_the_script():
                 self._take_note(self._follower.follow_foreign, args, result)
             return result
 

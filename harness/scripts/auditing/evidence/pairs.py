@@ -24,6 +24,7 @@ _RELATION_STRIDE = 0x1E3779B97F4A7C1
 _SAMPLE = 2000
 #: Drawn at random, hardly any pairs are edges. From this share on, the edges were put there.
 _PLANTED_SHARE = 0.2
+_FEWEST_RANKED = 8
 
 
 @dataclass(kw_only=True)
@@ -36,6 +37,7 @@ class PairReading(Reading):
             them did so from their first node to their second.
         by_chance: how many did when their second nodes were swapped around.
         edges_site: where messages were passed, or None if no edges of their kind were seen.
+        is_ranking: whether one node is paired with many candidates, of which one may be right.
         false_negatives: those of the negatives that carried messages.
     """
 
@@ -46,6 +48,8 @@ class PairReading(Reading):
     has_signs: bool
     on_edges: Array = field(default_factory=lambda: NO_ITEMS)
     false_negatives: Array = field(default_factory=lambda: NO_ITEMS)
+    is_ranking: bool = False
+    begins_with_edge: bool = False
     direct: int = 0
     by_chance: int = 0
     edges_site: Site | None = None
@@ -180,6 +184,7 @@ class Pairs:
             is_doubtful=self._track.is_doubtful,
             is_differentiable=pairing.flow.is_differentiable,
             key=self.key,
+            loader=pairing.loader,
             portion=pairing.portion,
             pairs=numbers[is_positive],
             negatives=numbers[~is_positive],
@@ -191,6 +196,9 @@ class Pairs:
             direct=int((forward & is_positive).sum()),
             edges_site=graphs[0].site if graphs else None,
         )
+        has_one_node = any((end == end[0]).all() for end in (self._first, self._second))
+        reading.is_ranking = has_one_node and self.signs is None and len(numbers) > _FEWEST_RANKED
+        reading.begins_with_edge = bool(is_edge[0])
         if len(reading.on_edges):
             shown = np.flatnonzero(is_edge & is_positive)[:3]
             reading.examples = tuple(f"({self._first[i]}, {self._second[i]})" for i in shown)

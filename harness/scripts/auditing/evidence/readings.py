@@ -54,6 +54,15 @@ class LabelReading(Reading):
     families: frozenset[Any]
     fed: Array = field(default_factory=lambda: NO_ITEMS)
 
+    @property
+    def graphs(self) -> Array | None:
+        """All the graphs of the loader that these are labels of, if each has one row of labels."""
+        loader = self.loader
+        if loader is None or loader.items is None or not self.is_whole or self.is_of_pairs:
+            return None
+        is_batch = self.length <= (loader.batch_size or 0)
+        return loader.items if is_batch or self.length == loader.size else None
+
 
 def read_labels(track: Track, meeting: Meeting, is_scored: bool) -> LabelReading:
     flow, lineage = meeting.flow, meeting.labels
@@ -100,12 +109,14 @@ def _nodes(track: Track, meeting: Meeting) -> Entries | None:
     rows, size = (np.arange(meeting.length), meeting.length)
     if gather is not None:
         rows, size = gather.in_whole_graph()
+    elif not any(size in edges.sizes for edges in flow.graphs):  # They are rows of graphs.
+        return None
     wholes = [
         root
         for each in flow.inputs
-        if not each.joins_rows
+        if not each.joins_rows and (len(each.roots) == 1 or len(each.shape) > 1)
         for root in each.roots
-        if root.length == size
+        if root.length == size and size > 2
     ]
     if not wholes or len(rows) != meeting.length:
         return None

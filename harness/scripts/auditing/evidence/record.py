@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from types import FrameType
 
 import torch
 from torch import Tensor
@@ -11,8 +12,17 @@ from gnncheck.scripts.auditing.evidence.pairs import EdgeSets, Pairs
 from gnncheck.scripts.auditing.evidence.readings import READ_OUT, Reading, read_labels
 from gnncheck.scripts.auditing.evidence.trials import Trial
 from gnncheck.scripts.auditing.evidence.weights import WeightWatch
-from gnncheck.scripts.auditing.following.flows import UNTRAINED, Flow, Meeting, Pairing, Site, Track
+from gnncheck.scripts.auditing.following.flows import (
+    UNTRAINED,
+    Flow,
+    Meeting,
+    Pairing,
+    Site,
+    Track,
+    as_array,
+)
 from gnncheck.scripts.auditing.following.meetings import give_signs
+from gnncheck.scripts.auditing.following.metrics import MetricWatch, Output, tracks_of_metric
 from gnncheck.scripts.auditing.following.notes import Notes, has_entries
 from gnncheck.scripts.auditing.following.steps import basis_of
 
@@ -20,6 +30,7 @@ from gnncheck.scripts.auditing.following.steps import basis_of
 _MOST_WAITING = 8
 #: A round of scoring that no backward pass ends is ended after so many readings.
 _LONGEST_ROUND = 50_000
+_FEWEST_SCORED = 20
 
 
 class Record:
@@ -32,8 +43,10 @@ class Record:
         losses: how many losses against labels, or of pairs, were seen.
     """
 
-    def __init__(self, notes: Notes, on_trial: Callable[[Trial], None]) -> None:
-        self._notes, self._on_trial = notes, on_trial
+    def __init__(
+        self, notes: Notes, metrics: MetricWatch, on_trial: Callable[[Trial], None]
+    ) -> None:
+        self._notes, self._metrics, self._on_trial = notes, metrics, on_trial
         self.trial = Trial(notes.trial)
         self.weights = WeightWatch(notes)
         self.misuses: dict[Site, str] = {}
@@ -58,7 +71,7 @@ class Record:
             self._start_trial()
         self.weights.were_replaced = False
 
-        for track, event in tracks:
+        for track, event in sorted(tracks, key=lambda each: isinstance(each[1], Meeting)):
             self._train(track, event)
         if not tracks:
             self.trial.other_losses[site] = None
@@ -73,6 +86,7 @@ class Record:
         self.trial.steps += 1
         notes.step += 1
         notes.loader = None
+        self._metrics.rest()
 
     def _is_new_model(self, reached: list[Tensor]) -> bool:
         """Whether the trial has scored, and these weights are not the ones that it trained."""
@@ -107,7 +121,7 @@ class Record:
         self._note_misuse(event)
         self.losses += 1
         if event.labels is not None:
-            self.trial.train_on_labels(read_labels(track, event, False), event.highest, step)
+            self.trial.train_on_labels(read_labels(track, event, False), event, step)
         else:  # It was a loss on a whole table of pairs.
             self.trial.predicts_links = True
 
@@ -125,13 +139,21 @@ class Record:
             return
         self._wait(flow.tracks)
         is_score = any(isinstance(track.event, Meeting) for track in flow.tracks)
-        if is_array and not is_score and not flow.is_weight and flow.table is None:
-            meeting = Meeting(basis_of(flow), len(tensor), None, READ_OUT, users_stack())
-            meeting.loader = self._notes.loader
+        if not is_array or is_score or flow.is_weight:
+            return
+        meeting = Meeting(basis_of(flow), len(tensor), None, READ_OUT, users_stack())
+        meeting.loader = self._notes.loader
+        meeting.are_decisions = bool(flow.last) or not tensor.is_floating_point()
+        if not flow.tracks and any(len(tensor) == edges.sizes[1] for edges in flow.graphs):
+            self._metrics.expect(Output(as_array(tensor), meeting))
+        if flow.table is None:
             self._lone_predictions.append((meeting, flow))
             self._match()
             if len(self._lone_predictions) > _MOST_WAITING:
                 self._give_up_on(*self._lone_predictions.popleft())
+
+    def at_metric(self, frame: FrameType) -> None:
+        self._wait(tuple(tracks_of_metric(frame, self._metrics.outputs)))
 
     def _read_out_labels(self, tensor: Tensor) -> None:
         meeting = Meeting(Flow(), len(tensor), self._notes.lineage_of(tensor), READ_OUT, ())
@@ -157,8 +179,13 @@ class Record:
 
     def _give_up_on(self, meeting: Meeting, flow: Flow) -> None:
         """With no labels in sight, chosen rows of the output still tell which nodes are scored."""
-        if not flow.tracks and any(each.after_messages for each in flow.gathers):
-            self._wait((Track(meeting, meeting.length, is_doubtful=True),))
+        nodes = flow.nodes
+        if flow.tracks or nodes is None or not nodes.after_messages:
+            return
+        # A few rows, or rows of embeddings, may be read out only to be shown.
+        is_shown = isinstance(nodes.index, slice) or meeting.length < _FEWEST_SCORED
+        is_doubtful = is_shown or not meeting.are_decisions
+        self._wait((Track(meeting, meeting.length, is_doubtful=is_doubtful),))
 
     def _wait(self, tracks: tuple[Track, ...]) -> None:
         for track in tracks:

@@ -74,10 +74,9 @@ class ScoredSet:
         loader = first.loader
         if loader is None or not loader.size or not loader.batch_size:
             return None
-        has_only_full_batches = all(
-            each.is_whole and each.length % loader.batch_size == 0 for each in self.of_labels
-        )
-        if has_only_full_batches and scored < loader.size:
+        has_only_full_batches = all(each.length % loader.batch_size == 0 for each in self.readings)
+        is_whole = all(each.is_whole for each in self.of_labels)
+        if has_only_full_batches and is_whole and scored < loader.size:
             return scored, loader.size
         return None
 
@@ -114,5 +113,8 @@ def _continues(group: Sequence[Reading], reading: Reading) -> bool:
     if reading.graph != last.graph:
         return True
     batch_size = first.loader.batch_size if first.loader else None
+    picks_nodes = isinstance(reading, LabelReading) and not reading.is_whole
+    if picks_nodes and first.length != batch_size:  # As in a loop over masks.
+        return False
     was_full_batch = last.length == first.length and (len(group) > 1 or first.length == batch_size)
     return reading.length == last.length or (was_full_batch and reading.length < last.length)

@@ -1,6 +1,6 @@
 """What one model was trained on, and what it scored. A *trial* is the life of one model."""
 
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,28 +21,32 @@ class TrainedEntries:
 
     def __init__(self) -> None:
         self.items = TrainedItems()
-        self._waiting: deque[tuple[Entries, int]] = deque()
-        self._kept = self._lost = 0
+        self._waiting: deque[tuple[Entries, int, Site | None]] = deque()
+        self._kept: Counter[Site] = Counter()
+        self._lost: Counter[Site] = Counter()
 
     @property
     def is_lost(self) -> bool:
-        return 10 * self._lost > self._kept
+        """Whether there are losses with labels, and the labels of none could be followed."""
+        sites = self._kept.keys() | self._lost.keys()
+        return bool(sites) and all(10 * self._lost[site] > self._kept[site] for site in sites)
 
-    def add(self, entries: Entries | None, step: int) -> None:
-        if entries is None:
-            self._lost += 1
-        else:
-            self._waiting.append((entries, step))
+    def add(self, entries: Entries | None, step: int, site: Site | None) -> None:
+        """With no site, they are labels that a script may well make up, which are no loss."""
+        if entries is not None:
+            self._waiting.append((entries, step, site))
+        elif site is not None:
+            self._lost[site] += 1
         while self._waiting and self._waiting[0][1] <= step - _STEPS_TO_LAST:
-            oldest, its_step = self._waiting.popleft()
+            oldest, its_step, its_site = self._waiting.popleft()
             lasting = oldest.lasting()
             self.items.add(lasting, its_step)
-            self._kept += bool(len(lasting))
-            self._lost += bool(len(oldest.numbers)) and not len(lasting)
+            if its_site is not None and len(oldest.numbers):
+                (self._kept if len(lasting) else self._lost)[its_site] += 1
 
     def finish(self) -> None:
         while self._waiting:
-            entries, step = self._waiting.popleft()
+            entries, step, _ = self._waiting.popleft()
             self.items.add(entries.numbers, step)
 
 
@@ -60,6 +64,7 @@ class Trial:
     Attributes:
         labels, nodes: the labels that reached a backward pass, and the nodes that they were at.
         pairs: the pairs that did so as edges. ``spaces`` are their numberings.
+        graphs: what the loaders of training offered. ``loaders`` has their sizes.
         predicts_links: whether pairs that are no edges were trained on too.
         repeats_pairs: whether one pair came many times in one list.
         other_losses: the lines of backward passes in which no labels or pairs were found.
@@ -69,6 +74,8 @@ class Trial:
         self.number = number
         self.steps = 0
         self.labels, self.nodes, self.pairs = TrainedEntries(), TrainedEntries(), TrainedItems()
+        self.graphs = TrainedItems()
+        self.loaders: set[int] = set()
         self.label_sites: dict[Site, None] = {}
         self.pair_sites: dict[Site, None] = {}
         self.other_losses: dict[Site, None] = {}
@@ -96,14 +103,21 @@ class Trial:
         is_index = self._highest_class and (meeting.highest or 0) > 2 * self._highest_class + 2
         return (has_family or self.labels.is_lost) and not is_index
 
-    def train_on_labels(self, reading: LabelReading, highest: int | None, step: int) -> None:
+    def train_on_labels(self, reading: LabelReading, meeting: Meeting, step: int) -> None:
         self._recent_keys.append(reading.key)
+        if meeting.is_of_pairs and self.predicts_links:  # They are the pairs' ones and zeros.
+            return
         self.label_sites[reading.site] = None
         self.is_doubtful |= reading.is_doubtful
-        self._families |= reading.families
-        self._highest_class = max(self._highest_class, highest or 0)
-        self.labels.add(reading.labels, step)
-        self.nodes.add(reading.nodes, step)
+        site = None if meeting.looks_made_up else reading.site
+        if site is not None:
+            self._families |= reading.families
+            self._highest_class = max(self._highest_class, meeting.highest or 0)
+            self.nodes.add(reading.nodes, step, site)
+        self.labels.add(reading.labels, step, site)
+        if reading.graphs is not None and not (reading.loader and reading.loader.was_scored):
+            self.graphs.add(reading.graphs, step)
+            self.loaders.add(len(reading.graphs))
 
     def train_on_pairs(self, pairs: Pairs, site: Site, step: int) -> None:
         is_known = pairs.key in self._recent_keys and self.steps > 2

@@ -101,12 +101,14 @@ class Noise(NamedTuple):
     site: Site
 
 
-class LoaderPass(NamedTuple):
-    """One pass over a ``DataLoader`` that offers ``size`` items. ``number`` tells passes apart."""
+@dataclass(eq=False)
+class LoaderPass:
+    """One pass over a ``DataLoader`` that offers ``size`` items, with their numbers if known."""
 
-    number: int
     size: int | None
     batch_size: int | None
+    items: Array | None
+    was_scored: bool = False
 
 
 @dataclass(eq=False)
@@ -119,6 +121,8 @@ class Meeting:
         is_certain: whether it was a loss of torch's. Any other may be a step inside a model.
         ignored: a mask of the labels that the loss leaves out.
         highest: the largest label, if they are classes.
+        looks_made_up: whether the labels are ones and then zeros, or a count, as in a contrast.
+        are_decisions: whether predictions that were read out are classes or probabilities.
         misuse: what is wrong with it as a loss or a score, if anything.
     """
 
@@ -132,6 +136,8 @@ class Meeting:
     highest: int | None = None
     misuse: str = ""
     is_of_pairs: bool = False
+    looks_made_up: bool = False
+    are_decisions: bool = False
     loader: LoaderPass | None = None
     is_trained_in_full: bool = False
 
@@ -152,6 +158,7 @@ class Pairing:
     site: Site
     relation: Gather | None = None
     is_message: bool = False
+    loader: LoaderPass | None = None
     is_trained_in_full: bool = False
 
     @property

@@ -32,7 +32,10 @@ _PICKS = frozenset({"getitem", "index_select", "narrow", "masked_select"})
 _SPLITS = frozenset({"split", "split_with_sizes", "chunk", "tensor_split"})
 _SQUASHES = frozenset({"softmax", "sigmoid", "log_softmax", "log_sigmoid", "log"})
 _MASKINGS = frozenset({"mul", "and", "logical_and", "where", "masked_fill", "dot"})
+#: The commonest calls that change nothing in a flow, for which there is a short way.
+_ACTIVATIONS = frozenset({"relu", "leaky_relu", "elu", "gelu", "silu", "tanh"})
 _TRANSPOSES = frozenset({"t", "T", "mT", "transpose"})
+_BLANK = Flow()
 
 
 class Follower:
@@ -43,6 +46,11 @@ class Follower:
 
     def follow(self, call: Call) -> None:
         notes, first = self._notes, call.tensors[0]
+        if len(call.tensors) == 1 and call.name in _ACTIVATIONS:
+            flow = notes.flow_of(first)
+            if flow is not None and flow.is_learned and not flow.last:
+                notes.set_flow(call.result, flow)
+                return
         reads_only_first = call.name in COPIES or call.name in MOVES
         sources = call.tensors[:1] if reads_only_first and call.name != "tensor" else call.tensors
         flows = [notes.flow_of(tensor) for tensor in sources]
@@ -68,7 +76,7 @@ class Follower:
             inside = notes.note_of(output).flow
             flow = steps.combined(notes, [*tensors, output] if inside else tensors, output)
             of_first = notes.flow_of(tensors[0]) if tensors else None
-            flow = messages.after_foreign_kernel(args, flow or Flow(), of_first and of_first.nodes)
+            flow = messages.after_foreign_kernel(args, flow or _BLANK, of_first and of_first.nodes)
             if flow != Flow():
                 notes.set_flow(output, flow)
 
@@ -99,7 +107,7 @@ class Follower:
             flow = steps.combined(notes, sources, result)
             return flow and flow._replace(tracks=(*flow.tracks, *found.tracks))
 
-        flow = steps.combined(notes, sources, result) or Flow()
+        flow = steps.combined(notes, sources, result) or _BLANK
         if name in COPIES or name in _TRANSPOSES:
             return self._after_copying(call, flow, result)
         if name in messages.SCATTERS:
@@ -109,8 +117,8 @@ class Follower:
         if name in messages.PRODUCTS:
             flow = messages.after_product(notes, call, flow)
         if not flow.is_learned:
-            return flow if flow != Flow() else None
-        if name in _LAYERS and any((notes.flow_of(each) or Flow()).is_weight for each in sources):
+            return flow if flow != _BLANK else None
+        if name in _LAYERS and any((notes.flow_of(each) or _BLANK).is_weight for each in sources):
             if result.requires_grad and not flow.is_differentiable:
                 flow = flow._replace(is_differentiable=True)
             return through_layer(flow)
@@ -128,7 +136,7 @@ class Follower:
 
     def _after_copying(self, call: Call, flow: Flow, result: Tensor) -> Flow:
         notes, source = self._notes, call.tensors[0]
-        own = notes.flow_of(source) or Flow()
+        own = notes.flow_of(source) or _BLANK
         if own.is_weight and call.name in ("data", "detach"):
             notes.note_of(result).weight = notes.weight_behind(source)
         if own.is_weight and call.name in ("clone", "__deepcopy__"):
@@ -143,7 +151,7 @@ class Follower:
 
     def _after_picking(self, call: Call, result: Tensor) -> Flow | None:
         notes, source = self._notes, call.tensors[0]
-        own = notes.flow_of(source) or Flow()
+        own = notes.flow_of(source) or _BLANK
         if not source.dim() or not has_entries(source):
             return own
         rows = None if call.name == "gather" else steps.row_index(call)
@@ -217,7 +225,7 @@ class Follower:
         mask = next((each for each in call.tensors if self._is_data(each) and each.dim()), None)
         if mask is None:
             return flow
-        own = notes.flow_of(values) or Flow()
+        own = notes.flow_of(values) or _BLANK
         if own.last == "embedding":  # Some of the labels that were looked up are now hidden.
             return flow._replace(beside=())
         if not own.tracks:
@@ -252,7 +260,7 @@ class Follower:
     def _squashed(self, call: Call) -> str:
         """The ``last`` of the result of a softmax, a sigmoid or a logarithm."""
         source = call.tensors[0]
-        before = (self._notes.flow_of(source) or Flow()).last
+        before = (self._notes.flow_of(source) or _BLANK).last
         is_twice = before in ("softmax", "sigmoid") and call.name != "log"
         prefix = meetings.TWICE if is_twice else ""
         if call.name == "log_softmax" and source.dim() == 2 and call.argument(1, "dim") == 0:

@@ -109,6 +109,8 @@ def rooted(tensor: Tensor, root: Root) -> Lineage:
     shape, strides = tensor.shape, tensor.stride()
 
     def recipe() -> Tensor:
+        if shape.numel() == 1:  # Most often the label of one graph.
+            return torch.full(shape, first, device="cpu")
         numbers = np.array(first)
         for size, stride in zip(shape, strides, strict=True):
             numbers = numbers[..., None] + np.arange(size) * stride
@@ -165,7 +167,7 @@ def moved(
     place: int | None = None,
 ) -> Lineage:
     """For ``function(parent, *args, **kwargs)``, or for the result at a ``place`` among several."""
-    kept_args = kept(tuple(args))
+    kept_args = kept(tuple(args)) if args else ()
     kept_kwargs = {name: kept(value) for name, value in kwargs.items() if name != "out"}
 
     def recipe() -> Tensor:

@@ -38,6 +38,8 @@ _WANTS_LOGITS = {
 }
 #: How a flow's ``last`` begins if a function that takes logits was given probabilities.
 TWICE = "twice "
+#: Fewer real labels than this may be in order by chance.
+_FEWEST_MADE_UP = 16
 
 
 def after_loss(notes: Notes, call: Call, flow: Flow) -> Flow:
@@ -146,9 +148,23 @@ def meet(
     meeting = Meeting(basis_of(flow), length, notes.lineage_of(labels), how, users_stack())
     if labels.dtype == torch.int64 and labels.numel():
         meeting.highest = int(labels.max())
+    meeting.looks_made_up = predictions.requires_grad and _looks_made_up(labels)
     meeting.loader = notes.loader
+    if notes.loader is not None and not flow.is_differentiable:
+        notes.loader.was_scored = True
     meeting.is_of_pairs = give_signs(flow, length, labels)
     return meeting
+
+
+def _looks_made_up(labels: Tensor) -> bool:
+    if not has_entries(labels) or labels.numel() < _FEWEST_MADE_UP:
+        return False
+    values = as_array(labels).ravel()
+    is_count = values[-1] == len(values) - 1 and bool((np.diff(values) == 1).all())
+    is_ones_then_zeros = (
+        values[0] <= 1 and values[-1] >= 0 and bool((values[1:] <= values[:-1]).all())
+    )
+    return bool(is_count or (is_ones_then_zeros and labels.is_floating_point()))
 
 
 def give_signs(flow: Flow, length: int, labels: Tensor) -> bool:

@@ -31,10 +31,11 @@ class Call(NamedTuple):
 class Note(weakref.ref[Any]):
     """What is known of one tensor. ``weight`` is the parameter whose memory it shares, if any."""
 
-    __slots__ = ("flow", "key", "lineage", "weight")
+    __slots__ = ("flow", "key", "lineage", "root", "weight")
     key: int
     flow: Flow | None
     lineage: Lineage | None
+    root: Root | None
     weight: "Note | None"
 
 
@@ -54,7 +55,6 @@ class Notes:
         self.loader: LoaderPass | None = None
         self.weights: dict[int, Note] = {}
         self._notes: dict[int, Note] = {}
-        self._roots = WeakIdKeyDictionary()
         #: The trials of copied weights by their storage, which a copied model's parameters share.
         self._copies = WeakIdKeyDictionary()
 
@@ -63,7 +63,8 @@ class Notes:
         if note is not None:
             return note
         note = Note(tensor, self._forget)
-        note.key, note.flow, note.lineage, note.weight = id(tensor), None, None, None
+        note.key = id(tensor)
+        note.flow = note.lineage = note.root = note.weight = None
         self._notes[note.key] = note
         if isinstance(tensor, nn.Parameter):
             self.weights[note.key] = note
@@ -93,13 +94,11 @@ class Notes:
         note = self.note_of(tensor)
         if note.lineage is None and has_entries(tensor):
             plain = unwrapped(tensor)
-            storage = plain.untyped_storage()
-            root = self._roots.get(storage)
-            if root is None:
-                root = self._roots[storage] = Root(
-                    plain if plain._base is None else plain._base, self.step
-                )
-            note.lineage = rooted(plain, root)
+            # Views that were taken unseen, or before the audit, still share their root.
+            base = plain if plain._base is None else plain._base
+            of_base = self.note_of(base)
+            of_base.root = of_base.root or Root(base, self.step)
+            note.lineage = rooted(plain, of_base.root)
         return note.lineage
 
     def set_lineage(self, tensor: Tensor, lineage: Lineage | None) -> None:

@@ -50,7 +50,7 @@ def combined(notes: Notes, tensors: Sequence[Tensor], result: Tensor) -> Flow | 
     if flow.is_learned and data:
         flow = with_data(notes, flow, data)
     if len(flow.gathers) > 1 or (flow.gathers and flow.tracks):
-        flow = _paired(flow, result)
+        flow = _paired(notes, flow, result)
     return flow
 
 
@@ -70,7 +70,7 @@ def _has_same_rows(tensor: Tensor, result: Tensor) -> bool:
     return result.dim() > 0 and tensor.dim() > 0 and tensor.shape[0] == result.shape[0]
 
 
-def _paired(flow: Flow, result: Tensor) -> Flow:
+def _paired(notes: Notes, flow: Flow, result: Tensor) -> Flow:
     """Start a track if rows of two nodes have just come together."""
     pairings = [t.event for t in flow.tracks if isinstance(t.event, Pairing) and t.start == 0]
     if pairings:
@@ -90,6 +90,7 @@ def _paired(flow: Flow, result: Tensor) -> Flow:
         return flow
     relation = next((each for each in listed if each not in ends), None)
     pairing = Pairing(basis_of(flow), len(result), ends[0], second, users_stack(), relation)
+    pairing.loader = notes.loader
     return flow._replace(gathers=(), tracks=(*flow.tracks, Track(pairing, len(result))))
 
 

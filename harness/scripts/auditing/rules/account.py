@@ -15,7 +15,7 @@ _MOST_SETS = 12
 
 def account(trial: Trial, standings: Sequence[Standing]) -> list[str]:
     lines = [f"trained for {counted(trial.steps, 'step')}{_training(trial)}"]
-    sets = list(_sets(standings))
+    sets = list(_sets(_without_repeats(standings)))
     if len(sets) > _MOST_SETS:
         sets[_MOST_SETS:] = [f"and {len(sets) - _MOST_SETS} more"]
     return [*lines, *(sets or ["no set was seen to be scored"])]
@@ -23,11 +23,13 @@ def account(trial: Trial, standings: Sequence[Standing]) -> list[str]:
 
 def _training(trial: Trial) -> str:
     parts = []
-    if trial.label_sites and not (trial.predicts_links and trial.labels.is_lost):
+    if trial.label_sites:
         what = counted(len(trial.labels.items.all()), "label")
         if trial.labels.is_lost:
             nodes = counted(len(trial.nodes.items.all()), "node")
             what = "labels that could not be followed" if trial.nodes.is_lost else nodes
+            if trial.nodes.is_lost and len(trial.loaders) == 1:
+                what = counted(len(trial.graphs.all()), "graph")
         parts.append(f"{what} in {places(trial.label_sites)}")
     if trial.pair_sites:
         count = len(trial.pairs.all())
@@ -64,6 +66,22 @@ def _sets(standings: Sequence[Standing]) -> Iterator[str]:
         size = standing.size + (f" and {counted(negatives, 'negative')}" if negatives else "")
         yield f"set {_letter(len(lettered))}: {size}, {where}; {'; '.join(facts)}"
         lettered.append(standing)
+
+
+def _without_repeats(standings: Sequence[Standing]) -> list[Standing]:
+    """A metric may take several steps over one set, which is then told of once."""
+    kept: list[Standing] = []
+    for standing in standings:
+        reading = standing.scored.readings[0]
+        is_repeat = any(
+            _have_same_items(each, standing)
+            and each.scored.site == reading.site
+            and each.scored.readings[0].how != reading.how
+            for each in kept
+        )
+        if not is_repeat:
+            kept.append(standing)
+    return kept
 
 
 def _have_same_items(first: Standing, second: Standing) -> bool:

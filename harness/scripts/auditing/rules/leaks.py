@@ -6,9 +6,9 @@ from itertools import combinations
 from gnncheck.properties.engine.search import Status
 from gnncheck.reports.wording import counted
 from gnncheck.scripts.auditing.evidence.items import are_in, union
-from gnncheck.scripts.auditing.evidence.pairs import is_above_chance
+from gnncheck.scripts.auditing.evidence.pairs import PairReading, is_above_chance
 from gnncheck.scripts.auditing.evidence.trials import Trial
-from gnncheck.scripts.auditing.rules.standing import Role, Standing
+from gnncheck.scripts.auditing.rules.standing import Role, Standing, standing_of_pairs
 from gnncheck.scripts.auditing.rules.wording import Outcome, advice, place, places
 
 #: Fewer held-out pairs than this share among the edges may be repeats in the data: advice.
@@ -17,6 +17,7 @@ _LEAKED_SHARE = 0.05
 _LEAKED_SHARE_OF_FACTS = 0.8
 #: A set whose edges were trained on more often than this is a sample of the training set.
 _TRAINED_SHARE = 0.25
+_NO_EDGE_LEAK = Outcome("edge_leak", Status.PASSED, "no held-out pair is an edge of the graph")
 
 
 def edge_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]:
@@ -25,9 +26,10 @@ def edge_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]:
 
     of_pairs = [each for each in standings if each.noun == "pair"]
     if not of_pairs:
-        if trial.label_sites and not trial.predicts_links:
-            what = "labels of edges" if trial.pair_sites else "no pairs of nodes"
-            yield outcome(Status.SKIPPED, f"the script predicts {what}")
+        if trial.label_sites and trial.pair_sites and not trial.predicts_links:
+            yield from _of_labelled_edges(trial)
+        elif trial.label_sites and not trial.predicts_links:
+            yield outcome(Status.SKIPPED, "the script predicts no pairs of nodes")
         elif standings:
             yield outcome(Status.SKIPPED, "the script scores labels, and no pairs of nodes")
         else:
@@ -39,6 +41,36 @@ def edge_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]:
     yield from outcomes or [outcome(Status.INCONCLUSIVE, "only pairs of training were scored")]
 
 
+def _of_labelled_edges(trial: Trial) -> Iterator[Outcome]:
+    """Where all pairs are edges, as with ratings, the held-out ones may be known to exist."""
+    standings = [standing_of_pairs(each, trial) for each in trial.sets.values() if each.of_pairs]
+    for standing in standings:
+        if standing.role is Role.HELD_OUT:
+            for outcome in _edge_leak_of_set(trial, standing):
+                if outcome.status is Status.PASSED:
+                    yield outcome
+                elif outcome.status is Status.FAILED and not outcome.is_advice:
+                    unless = "That is a leak, unless they are known and only their labels are not"
+                    yield advice("edge_leak", f"{outcome.text}. {unless}")
+    yield Outcome("edge_leak", Status.SKIPPED, "the script predicts labels of known edges")
+
+
+def _of_rankings(readings: Sequence[PairReading], where: str, passed_in: str) -> Outcome:
+    """Each list has one held-out pair among its candidates, which usually comes first."""
+    most = _LEAKED_SHARE_OF_FACTS * len(readings)
+    firsts = [each.examples[0] for each in readings if each.begins_with_edge]
+    if sum(len(each.on_edges) > 0 for each in readings) < most:
+        return _NO_EDGE_LEAK
+    if len(firsts) >= max(most, 10):
+        text = (
+            f"{len(firsts)} of {len(readings)} lists of candidates scored in {where} begin with "
+            f"an edge passed in {passed_in}, such as {', '.join(firsts[:3])}"
+        )
+        return Outcome("edge_leak", Status.FAILED, text)
+    text = f"the held-out pairs among the candidates that are ranked in {where} are not known"
+    return Outcome("edge_leak", Status.INCONCLUSIVE, text)
+
+
 def _edge_leak_of_set(trial: Trial, standing: Standing) -> Iterator[Outcome]:
     scored, readings = standing.scored, standing.scored.of_pairs
     where = place(scored.site)
@@ -46,6 +78,12 @@ def _edge_leak_of_set(trial: Trial, standing: Standing) -> Iterator[Outcome]:
     if edges_site is None:
         text = f"no edges were seen between the kinds of node that are paired in {where}"
         yield Outcome("edge_leak", Status.INCONCLUSIVE, text)
+        return
+
+    if all(each.is_ranking for each in readings):
+        outcome = _of_rankings(readings, where, place(edges_site))
+        if outcome is _NO_EDGE_LEAK or standing.role is Role.HELD_OUT:
+            yield outcome
         return
 
     on_edges = scored.gathered(lambda reading: reading.on_edges)
@@ -64,9 +102,8 @@ def _edge_leak_of_set(trial: Trial, standing: Standing) -> Iterator[Outcome]:
     share = len(leaked) / len(standing.items)
     is_other_relation = readings[0].is_typed and share < _LEAKED_SHARE_OF_FACTS
     if not len(leaked) or is_of_training or is_other_relation or (is_chance and not is_whole_set):
-        yield Outcome(
-            "edge_leak", Status.PASSED, "no held-out pair that is scored carries messages"
-        )
+        text = "as few held-out pairs are edges as chance or other relations explain"
+        yield Outcome("edge_leak", Status.PASSED, text) if len(leaked) else _NO_EDGE_LEAK
         return
 
     are_reversed = not any(each.direct for each in readings)
@@ -94,6 +131,7 @@ def label_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]
 
     by_role = {role: [each for each in standings if each.role is role] for role in Role}
     held_out, parts = by_role[Role.HELD_OUT], by_role[Role.PART_OF_TRAINING]
+    parts = [each for each in parts if not _is_batch_of_training(each, parts)]
     leaks = list(by_role[Role.MIXED])
     if _are_parts_meant_as_held_out(parts, by_role):
         leaks += parts
@@ -128,6 +166,15 @@ def label_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]
         yield outcome(Status.PASSED, f"no held-out {noun} reached a backward pass or the inputs")
     elif not leaks:
         yield outcome(Status.INCONCLUSIVE, _why_nothing_is_held_out(trial, by_role))
+
+
+def _is_batch_of_training(part: Standing, parts: Sequence[Standing]) -> bool:
+    """Whether its line scores the whole training set, in pieces that were taken for sets."""
+    pieces = [each.items for each in parts if each.scored.site == part.scored.site]
+    is_in_batches = part.noun == "pair" or (len(pieces) > 1 and len(pieces[0]) == len(pieces[1]))
+    if part.trained is None or not is_in_batches:
+        return False
+    return len(union(pieces)) == len(part.trained.all())
 
 
 def _are_parts_meant_as_held_out(

@@ -55,6 +55,8 @@ def _shared(first: Standing, second: Standing, standings: Sequence[Standing]) ->
         where = f"twice in {place(first.scored.site)}"
     if len(shared) == larger and _are_two_evaluations(first, second, standings):
         return f"the same {first.size} are scored {where}{first.examples(shared)}"
+    if any(each.is_ranking for each in first.scored.of_pairs):  # Candidates are for all to use.
+        return ""
     tolerated = _CHANCE_SHARE * smaller if first.noun == "pair" else 0
     if tolerated < len(shared) < smaller and _are_scored_alike(first, second):
         return f"two sets that are scored {where} share {len(shared)} items{first.examples(shared)}"

@@ -33,7 +33,7 @@ class Role(Enum):
 class Standing:
     """A scored set's ``items``, and the ``trained`` items in the same numbering, if known.
 
-    ``noun`` is "label", "node" or "pair".
+    ``noun`` is "label", "node", "graph" or "pair".
     """
 
     scored: ScoredSet
@@ -73,7 +73,8 @@ class Standing:
         if self.noun == "pair":
             is_typed = self.scored.of_pairs[0].is_typed
             return "" if is_typed else f", such as {', '.join(map(pair_text, shown))}"
-        if len(as_set(self.items >> ROOT_SHIFT)) > 1:  # Each graph has an array of its own.
+        has_several_arrays = len(as_set(self.items >> ROOT_SHIFT)) > 1
+        if self.noun == "graph" or has_several_arrays:
             return ""
         numbers = ", ".join(str(each & ((1 << ROOT_SHIFT) - 1)) for each in shown)
         return f", such as {'entries' if self.noun == 'label' else 'nodes'} {numbers}"
@@ -85,13 +86,13 @@ def standings_of(trial: Trial) -> list[Standing]:
     for scored in trial.sets.values():
         if scored.of_pairs:
             if trial.predicts_links or not trial.label_sites:
-                found.append(_of_pairs(scored, trial))
+                found.append(standing_of_pairs(scored, trial))
         elif not (scored.of_labels[0].is_of_pairs and trial.predicts_links):
             found.append(_of_labels(scored, trial))
     return found
 
 
-def _of_pairs(scored: ScoredSet, trial: Trial) -> Standing:
+def standing_of_pairs(scored: ScoredSet, trial: Trial) -> Standing:
     is_comparable = all(each.space and each.space in trial.spaces for each in scored.of_pairs)
     pairs = scored.gathered(lambda reading: reading.pairs)
     return Standing(scored, "pair", pairs, trial.pairs if is_comparable else None)
@@ -102,10 +103,14 @@ def _of_labels(scored: ScoredSet, trial: Trial) -> Standing:
         return Standing(scored, "label", scored.labels, trial.labels.items)
     if _shares_an_array(scored.nodes, trial.nodes):
         return Standing(scored, "node", scored.nodes, trial.nodes.items)
-    if trial.label_sites:
-        is_known = not trial.labels.is_lost
-    else:  # Training had no labels, unless these met the model in a way that was not understood.
-        is_known = trial.steps > 0 and not trial.labels_met_weights
+    graphs = scored.of_labels[0].graphs
+    is_whole_loader = graphs is not None and len(graphs) == sum(e.length for e in scored.readings)
+    has_one_loader = trial.loaders == {len(trial.graphs.all())}
+    if graphs is not None and trial.labels.is_lost and is_whole_loader and has_one_loader:
+        return Standing(scored, "graph", as_set(graphs), trial.graphs)
+    is_known = trial.steps > 0 and not trial.labels.is_lost
+    if not trial.label_sites:  # These may have met the model in a loss that was not understood.
+        is_known = is_known and not trial.labels_met_weights
     return Standing(scored, "label", scored.labels, trial.labels.items if is_known else None)
 
 
