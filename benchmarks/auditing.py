@@ -159,7 +159,7 @@ def main():
         for task, (seconds, memory) in own.items():
             slower, larger = audited[task][0] / seconds, audited[task][1] / memory
             print(
-                f"{task} at {size}: {seconds:.1f} s alone; {slower:.2f} × time, {larger:.2f} × memory"
+                f"{task}, {size}: {seconds:.1f} s alone; time × {slower:.2f}, memory × {larger:.2f}"
             )
     if "--small" not in sys.argv:
         for task, (early, late) in json.loads(python(__file__, "growth")[1]).items():

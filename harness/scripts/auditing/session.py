@@ -39,6 +39,8 @@ class Audit:
     def __init__(self, on_late_call: Callable[[], None] = lambda: None) -> None:
         self._observer = Observer(self._judge, on_late_call)
         self._outcomes: dict[Outcome, None] = {}
+        #: What to say of a rule if no trial has anything to say.
+        self._doubts: dict[str, Outcome] = {}
         self._accounts: list[list[str]] = []
         self._trials = 0
         self._is_cut_short = False
@@ -92,13 +94,17 @@ class Audit:
 
     def _judge(self, trial: Trial) -> None:
         standings = standings_of(trial)
-        of_edges = list(leaks.edge_leak(trial, standings))
-        for outcomes in (of_edges, list(leaks.label_leak(trial, standings))):
-            # Within a trial, a set in doubt is not made good by another that passed.
-            has_doubt = any(each.status is Status.INCONCLUSIVE for each in outcomes)
-            self._keep([e for e in outcomes if not (has_doubt and e.status is Status.PASSED)])
-        self._keep(list(training.modes(trial, standings)))
-        self._keep(list(scoring(standings, self._is_cut_short)))
+        outcomes = [
+            *_without_hasty_passes(list(leaks.edge_leak(trial, standings))),
+            *_without_hasty_passes(list(leaks.label_leak(trial, standings))),
+            *training.modes(trial, standings),
+            *scoring(standings, self._is_cut_short),
+        ]
+        if not standings:  # It may be a stage such as pretraining, after which another is scored.
+            doubts = [each for each in outcomes if each.status is Status.INCONCLUSIVE]
+            self._doubts |= {each.rule: each for each in doubts}
+            outcomes = [each for each in outcomes if each not in doubts]
+        self._keep(outcomes)
         self._trials += 1
         if len(self._accounts) < _MOST_SHOWN:
             self._accounts.append(account(trial, standings))
@@ -116,7 +122,9 @@ class Audit:
 
     def _result(self, rule: str) -> Result:
         outcomes = self._of(rule, is_advice=False)
-        status, reason = Status.INCONCLUSIVE, "no held-out items were seen to be scored"
+        if not outcomes and rule in self._doubts:
+            outcomes = [self._doubts[rule]]
+        status, reason = Status.INCONCLUSIVE, "nothing that it could judge was seen"
         if outcomes:
             status = min((each.status for each in outcomes), key=_PRECEDENCE.index)
             texts = [each.text for each in outcomes if each.status is status]
@@ -134,6 +142,13 @@ class Audit:
         if self._trials > len(self._accounts):
             lines.append(f"and {counted(self._trials - len(self._accounts), 'more model')}")
         return lines
+
+
+def _without_hasty_passes(outcomes: list[Outcome]) -> list[Outcome]:
+    """Within a trial, a set in doubt is not made good by another that passed."""
+    if any(each.status is Status.INCONCLUSIVE for each in outcomes):
+        return [each for each in outcomes if each.status is not Status.PASSED]
+    return outcomes
 
 
 @contextmanager

@@ -97,6 +97,11 @@ class TrainedItems:
         items = self.all()
         return items[self._steps < step]
 
+    @property
+    def came_at_once(self) -> bool:
+        """Whether all came in one step, as when each step trains on the whole training set."""
+        return len(self.all()) > 0 and bool((self._steps == self._steps[0]).all())
+
     def _sort_in(self) -> None:
         if not self._waiting:
             return

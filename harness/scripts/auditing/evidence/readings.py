@@ -111,16 +111,11 @@ def _nodes(track: Track, meeting: Meeting) -> Entries | None:
         rows, size = gather.in_whole_graph()
     elif not any(size in edges.sizes for edges in flow.graphs):  # They are rows of graphs.
         return None
-    wholes = [
-        root
-        for each in flow.inputs
-        if not each.joins_rows and (len(each.roots) == 1 or len(each.shape) > 1)
-        for root in each.roots
-        if root.length == size and size > 2
-    ]
-    if not wholes or len(rows) != meeting.length:
+    # The features are the first input that has a row for each node.
+    alone = [each for each in flow.inputs if len(each.roots) == 1 and not each.joins_rows]
+    root = next((root for each in alone for root in each.roots if root.length == size), None)
+    if root is None or len(rows) != meeting.length:
         return None
-    root = min(wholes, key=lambda each: each.number)
     numbers = rows + (root.number << ROOT_SHIFT)
     if meeting.ignored is not None:
         numbers = np.where(meeting.ignored.reshape(len(rows), -1).all(1), NOWHERE, numbers)

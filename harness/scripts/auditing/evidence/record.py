@@ -31,10 +31,12 @@ _MOST_WAITING = 8
 #: A round of scoring that no backward pass ends is ended after so many readings.
 _LONGEST_ROUND = 50_000
 _FEWEST_SCORED = 20
+_STEPS_UNDER_WAY = 3
 
 
 class Record:
-    """
+    """Sorts the tracks of a run into trials.
+
     Args:
         on_trial: is given each trial when it is over. The record then forgets it.
 
@@ -78,28 +80,29 @@ class Record:
         for flow in flows:
             self.trial.note_switches(flow, site)
         self._read_all()
-        self.trial.end_round(notes.step)
+        self.trial.end_step(notes.step)
         for weight in reached:
             note = notes.note_of(weight)
             if note.flow is not None and note.flow.trial != notes.trial:
                 note.flow = note.flow._replace(trial=notes.trial)
-        self.trial.steps += 1
         notes.step += 1
         notes.loader = None
         self._metrics.rest()
 
     def _is_new_model(self, reached: list[Tensor]) -> bool:
-        """Whether the trial has scored, and these weights are not the ones that it trained."""
+        """Whether these weights are not the ones that the trial has trained."""
         trial = self.trial
         has_scored = trial.sets or trial.round or self._waiting or self._lone_predictions
-        if not trial.steps or not has_scored:
-            return False
-        flows = [self._notes.flow_of(weight) or Flow() for weight in reached]
-        is_untrained = any(flow.trial == UNTRAINED for flow in flows)
-        is_another = all(flow.trial != trial.number for flow in flows)
-        # Models that take turns, such as a generator and a critic, are one trial.
-        is_early = trial.steps < 3 and not trial.sets
-        return self.weights.were_replaced or is_another or (is_untrained and not is_early)
+        trials = [(self._notes.flow_of(weight) or Flow()).trial for weight in reached]
+        has_untrained, is_another = UNTRAINED in trials, trial.number not in trials
+        # Models that take turns from the start, such as a generator and a critic, are one trial.
+        is_under_way = trial.steps >= _STEPS_UNDER_WAY
+        if not has_scored:
+            is_all_untrained = set(trials) == {UNTRAINED}
+            was_reset = has_untrained and self.weights.were_replaced
+            return is_under_way and (is_all_untrained or was_reset)
+        has_new_part = has_untrained and (is_under_way or bool(trial.sets))
+        return trial.steps > 0 and (self.weights.were_replaced or is_another or has_new_part)
 
     def _start_trial(self) -> None:
         self.finish()

@@ -46,6 +46,14 @@ class ScoredSet:
         return any(each.is_doubtful for each in self.readings)
 
     @property
+    def is_differentiable(self) -> bool:
+        return any(each.is_differentiable for each in self.readings)
+
+    def was_after(self, step: int) -> bool:
+        """Whether it was scored after this step's backward pass, or from that step's own output."""
+        return self.step + self.is_differentiable > step
+
+    @property
     def suspects(self) -> int:
         """How many of its items were also edges or inputs."""
         on_edges = sum(len(each.on_edges) for each in self.of_pairs)

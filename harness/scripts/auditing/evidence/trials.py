@@ -60,7 +60,8 @@ class Switches:
 
 
 class Trial:
-    """
+    """The evidence about one model.
+
     Attributes:
         labels, nodes: the labels that reached a backward pass, and the nodes that they were at.
         pairs: the pairs that did so as edges. ``spaces`` are their numberings.
@@ -89,7 +90,9 @@ class Trial:
         self.batch_scores = 0
         #: Whether labels that it scored went into something that could be differentiated.
         self.labels_met_weights = False
-        self._recent_keys: deque[tuple[int, ...]] = deque(maxlen=16)
+        #: The keys of what this step and the two before it trained on.
+        self._keys: set[tuple[int, ...]] = set()
+        self._earlier: deque[set[tuple[int, ...]]] = deque(maxlen=2)
         self._families: set[Any] = set()
         self._highest_class = 0
 
@@ -104,7 +107,7 @@ class Trial:
         return (has_family or self.labels.is_lost) and not is_index
 
     def train_on_labels(self, reading: LabelReading, meeting: Meeting, step: int) -> None:
-        self._recent_keys.append(reading.key)
+        self._keys.add(reading.key)
         if meeting.is_of_pairs and self.predicts_links:  # They are the pairs' ones and zeros.
             return
         self.label_sites[reading.site] = None
@@ -120,8 +123,8 @@ class Trial:
             self.loaders.add(len(reading.graphs))
 
     def train_on_pairs(self, pairs: Pairs, site: Site, step: int) -> None:
-        is_known = pairs.key in self._recent_keys and self.steps > 2
-        self._recent_keys.append(pairs.key)
+        is_known = self.steps > 2 and pairs.key in self._earlier[0]
+        self._keys.add(pairs.key)
         if is_known:
             return
         if site not in self.pair_sites:
@@ -171,10 +174,21 @@ class Trial:
 
     def _is_of_this_batch(self, reading: Reading) -> bool:
         """Whether it scores a batch of training, where the batches differ from step to step."""
-        return reading.key in self._recent_keys and len(set(self._recent_keys)) > 1
+        steps = [keys for keys in (self._keys, *self._earlier) if keys]
+        is_trained = any(reading.key in keys for keys in steps[:2])
+        return is_trained and not all(reading.key in keys for keys in steps)
+
+    def end_step(self, step: int) -> None:
+        self.end_round(step)
+        self._earlier.appendleft(self._keys)
+        self._keys = set()
+        self.steps += 1
 
     def finish(self, step: int, is_cut_short: bool = False) -> None:
         self.end_round(step, is_last=True, is_cut_short=is_cut_short)
+        if self.steps:  # What was scored only before any training says nothing of a leak.
+            first_step = step - self.steps
+            self.sets = {key: each for key, each in self.sets.items() if each.was_after(first_step)}
         self.labels.finish()
         self.nodes.finish()
 

@@ -55,7 +55,8 @@ def _is_zero(gradient: Tensor) -> bool:
 
 
 class WeightWatch:
-    """
+    """Is told of each backward pass, each step of an optimiser, and each write into a weight.
+
     Attributes:
         all: every weight that has had a gradient.
         version: counts the backward passes, and the writes into trained weights.
@@ -90,7 +91,8 @@ class WeightWatch:
                 self._before[id(tensor)] = gradient, gradient._version
             if weight is None:
                 continue
-            if gradient is None or (weight.was_stepped and _is_zero(gradient)):
+            is_suspect = weight.was_stepped or weight.carried
+            if gradient is None or (is_suspect and _is_zero(gradient)):
                 weight.carried, weight.was_stepped = 0, False
 
     def after_backward(self, site: Site) -> list[Tensor]:
@@ -118,7 +120,8 @@ class WeightWatch:
     def _meet(self, tensor: Tensor, site: Site) -> Weight:
         self._names = self._names or _names_in_scope()
         name = self._names.get(id(tensor), f"one of shape {list(tensor.shape)}")
-        was_loaded = id(tensor) in self._loaded
+        flow = self._notes.flow_of(tensor)
+        was_loaded = id(tensor) in self._loaded or (flow is not None and flow.trial != UNTRAINED)
         weight = Weight(name, site, weakref.ref(tensor), _values(tensor), was_loaded)
         self._by_key[id(tensor)] = weight
         self.all.append(weight)

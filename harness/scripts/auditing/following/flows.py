@@ -164,7 +164,7 @@ class Pairing:
     @property
     def portion(self) -> Portion | None:
         lineage = self.second.lineage or self.first.lineage
-        return lineage and lineage.portion
+        return None if lineage is None else lineage.portion
 
 
 @dataclass(eq=False)

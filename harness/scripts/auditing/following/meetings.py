@@ -168,8 +168,9 @@ def _looks_made_up(labels: Tensor) -> bool:
 
 
 def give_signs(flow: Flow, length: int, labels: Tensor) -> bool:
-    """Tell the pairs of a flow which are labelled as edges. Returns whether there are pairs."""
-    tracks = [each for each in flow.tracks if isinstance(each.event, Pairing)]
+    """Tell the pairs of a flow which are labelled as edges. Returns whether its rows are pairs."""
+    of_pairs = [each for each in flow.tracks if isinstance(each.event, Pairing)]
+    tracks = [each for each in of_pairs if each.start is not None]
     if not tracks or labels.numel() != length:
         return bool(tracks)
     values = as_array(labels).ravel()

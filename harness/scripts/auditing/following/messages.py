@@ -38,10 +38,9 @@ def after_scatter(notes: Notes, call: Call, flow: Flow) -> Flow:
     targets = index[(slice(None), *[0] * (index.dim() - 1))]
     gathers = list(sent.gathers)
     for track in sent.tracks:
-        if isinstance(track.event, Pairing):
-            track.event.is_message = True
-            if track.rows is None and track.start == 0 and track.length == len(targets):
-                gathers += [track.event.first, track.event.second]
+        is_all_rows = track.rows is None and track.start == 0 and track.length == len(targets)
+        if isinstance(track.event, Pairing) and is_all_rows:
+            gathers += [track.event.first, track.event.second]
     gathers = [each for each in gathers if not isinstance(each.index, slice)]
 
     site = users_stack()
@@ -61,6 +60,9 @@ def _scattered_ends(gather: Gather, targets: Tensor) -> tuple[Array, Array]:
 
 
 def _after_messages(flow: Flow, edges: Sequence[Edges], nodes: Sequence[Gather]) -> Flow:
+    for track in flow.tracks:
+        if isinstance(track.event, Pairing):
+            track.event.is_message = True
     flow = through_layer(without_rows(flow))
     tracks = tuple(each for each in flow.tracks if not isinstance(each.event, Pairing))
     return flow._replace(graphs=distinct(flow.graphs, edges), gathers=tuple(nodes), tracks=tracks)
@@ -112,9 +114,6 @@ def after_foreign_kernel(args: Sequence[Any], flow: Flow, nodes: Gather | None) 
     relations = range(graph.number_of_etypes())
     is_reduction = len(words) == 2 and words[1] in ("sum", "mean", "max", "min")
     if is_reduction:
-        for track in flow.tracks:
-            if isinstance(track.event, Pairing):
-                track.event.is_message = True
         edges = [
             Edges(_sizes(graph, each), partial(_ends, graph, each), site) for each in relations
         ]

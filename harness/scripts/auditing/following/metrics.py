@@ -40,7 +40,7 @@ class Output(NamedTuple):
 
 
 class MetricWatch:
-    """Between ``expect`` and ``rest``, ``on_metric`` is given the frame of each call of a metric."""
+    """Between ``expect`` and ``rest``, ``on_metric`` gets the frame of each call of a metric."""
 
     def __init__(self, on_metric: Callable[[FrameType], None]) -> None:
         self._on_metric = on_metric

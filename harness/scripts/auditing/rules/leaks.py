@@ -87,14 +87,16 @@ def _edge_leak_of_set(trial: Trial, standing: Standing) -> Iterator[Outcome]:
         return
 
     on_edges = scored.gathered(lambda reading: reading.on_edges)
+    # Pairs of training would be edges as they stand, and not only in reverse.
+    are_reversed = not any(each.direct for each in readings)
     leaked = on_edges
-    if standing.trained is not None:
+    if standing.trained is not None and not are_reversed:
         leaked = on_edges[~are_in(on_edges, standing.trained.all())]
     is_of_training = len(on_edges) - len(leaked) > _TRAINED_SHARE * len(on_edges)
     if standing.role is Role.PART_OF_TRAINING or (is_of_training and standing.role is Role.MIXED):
         return
     # A list without labels may have random pairs in it, some of which are edges by chance.
-    chance = sum(each.by_chance for each in readings)
+    chance = float(sum(each.by_chance for each in readings))
     chance *= len(on_edges) / max(1, sum(len(each.on_edges) for each in readings))
     is_labelled = all(each.has_signs for each in readings)
     is_chance = not is_labelled and not is_above_chance(len(leaked), chance)
@@ -106,7 +108,6 @@ def _edge_leak_of_set(trial: Trial, standing: Standing) -> Iterator[Outcome]:
         yield Outcome("edge_leak", Status.PASSED, text) if len(leaked) else _NO_EDGE_LEAK
         return
 
-    are_reversed = not any(each.direct for each in readings)
     examples = next(each.examples for each in readings if each.examples)
     text = (
         f"{len(leaked)} of {len(standing.items)} held-out pairs scored in {where} are "
@@ -191,6 +192,9 @@ def _are_parts_meant_as_held_out(
         return True
     if by_role[Role.TRAINING]:  # So the parts may be its classes.
         return False
+    # Whoever trains on all labels in each step has no need to score only a sample of them.
+    if any(each.noun != "pair" and each.trained and each.trained.came_at_once for each in parts):
+        return True
     return any(not are_in(a.items, b.items).any() for a, b in combinations(parts, 2))
 
 

@@ -33,8 +33,7 @@ def scoring(standings: Sequence[Standing], is_cut_short: bool) -> Iterator[Outco
         if standing.noun == "pair" and (text := _false_negatives(standing)):
             yield advice("scoring", text)
     for standing in standings:
-        is_scored_whole = standing.scored.readings[0].how != READ_OUT
-        if standing.role is Role.EVERYTHING and is_scored_whole:
+        if standing.role is Role.EVERYTHING and _is_more_than_training(standing):
             text = (
                 f"the {standing.size} scored together in {place(standing.scored.site)} include "
                 f"the {len(standing.overlap)} of training"
@@ -44,6 +43,15 @@ def scoring(standings: Sequence[Standing], is_cut_short: bool) -> Iterator[Outco
         yield Outcome("scoring", Status.PASSED, "no held-out set repeats another, or stops short")
     else:
         yield Outcome("scoring", Status.INCONCLUSIVE, "no held-out items were seen to be scored")
+
+
+def _is_more_than_training(standing: Standing) -> bool:
+    """It is not if sampling has yet to reach all of the training set, or NumPy splits it later."""
+    reading = standing.scored.of_labels[0]
+    is_training_known = standing.trained is not None and standing.trained.came_at_once
+    if reading.is_whole:
+        return reading.how != READ_OUT
+    return is_training_known
 
 
 def _shared(first: Standing, second: Standing, standings: Sequence[Standing]) -> str:

@@ -7,7 +7,7 @@ from functools import cached_property
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.reports.wording import counted
 from gnncheck.scripts.auditing.evidence.items import NO_ITEMS, TrainedItems, are_in, as_set
-from gnncheck.scripts.auditing.evidence.pairs import pair_text
+from gnncheck.scripts.auditing.evidence.pairs import is_above_chance, pair_text
 from gnncheck.scripts.auditing.evidence.scored import ScoredSet
 from gnncheck.scripts.auditing.evidence.trials import TrainedEntries, Trial
 from gnncheck.scripts.auditing.following.lineage import ROOT_SHIFT
@@ -46,7 +46,9 @@ class Standing:
         """The items that had been trained on when they were scored."""
         if self.trained is None:
             return NO_ITEMS
-        return self.items[are_in(self.items, self.trained.before(self.scored.step))]
+        # An output that can be differentiated may be scored just before its own backward pass.
+        trained = self.trained.before(self.scored.step + self.scored.is_differentiable)
+        return self.items[are_in(self.items, trained)]
 
     @cached_property
     def role(self) -> Role:
@@ -54,13 +56,27 @@ class Standing:
             return Role.UNKNOWN
         trained = self.trained.all()
         shared = int(are_in(self.items, trained).sum())
-        if shared and shared >= _NEARLY_ALL * len(trained):
+        # Batches may drop a few items of the training set. A mask that leaves some out is another.
+        is_one_mask = len(self.scored.readings) == 1 and self.trained.came_at_once
+        enough = len(trained) * (1 if is_one_mask and self.noun != "pair" else _NEARLY_ALL)
+        if shared and shared >= enough:
             is_larger = shared < _NEARLY_ALL * len(self.items)
             return Role.EVERYTHING if is_larger and self.noun != "pair" else Role.TRAINING
-        tolerated = _CHANCE_SHARE * len(self.items) if self.noun == "pair" else 0
-        if len(self.overlap) <= tolerated:
+        if not len(self.overlap) or self._overlaps_by_chance(len(trained)):
             return Role.HELD_OUT
         return Role.PART_OF_TRAINING if shared == len(self.items) else Role.MIXED
+
+    def _overlaps_by_chance(self, trained_count: int) -> bool:
+        """Random negatives are sometimes pairs of training, the more so in a small graph."""
+        if self.noun != "pair":
+            return False
+        shared, first = len(self.overlap), self.scored.of_pairs[0]
+        if shared <= _CHANCE_SHARE * len(self.items):
+            return True
+        if first.has_signs or first.space is None or shared == len(self.items):
+            return False
+        density = 2 * trained_count / (first.space[0] * first.space[1])
+        return not is_above_chance(shared, density * len(self.items))
 
     @property
     def size(self) -> str:

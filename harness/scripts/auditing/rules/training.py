@@ -52,9 +52,7 @@ def _may_be_of_training(standing: Standing) -> bool:
     """Scripts often score the very output that they train on, and with dropout on."""
     if standing.role in (Role.HELD_OUT, Role.MIXED) and not standing.scored.is_doubtful:
         return False
-    return any(each.is_differentiable for each in standing.scored.readings) or (
-        standing.role is Role.TRAINING
-    )
+    return standing.scored.is_differentiable or standing.role is Role.TRAINING
 
 
 def optimiser(watch: WeightWatch, is_cut_short: bool) -> Iterator[Outcome]:

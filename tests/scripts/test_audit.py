@@ -1,0 +1,424 @@
+"""gnncheck audit. Each experiment is right as it stands, and takes the name of one slip to make."""
+
+import copy
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch_geometric.data import Data
+from torch_geometric.loader import DataLoader
+from torch_geometric.nn import GAT, GCN, GraphSAGE, global_mean_pool
+from torch_geometric.utils import subgraph, to_dense_adj, to_undirected
+
+import gnncheck
+from gnncheck.scripts.auditing.evidence.items import TrainedItems
+from gnncheck.scripts.auditing.following.follower import Follower
+
+NODES = 90
+TRAIN, VAL, TEST = torch.arange(NODES).split([20, 30, 40])
+
+
+def graph():
+    """Features, each undirected edge once, and labels."""
+    pairs = torch.combinations(torch.arange(NODES))
+    pairs = pairs[torch.randperm(len(pairs))[:200]].T
+    return torch.randn(NODES, 4), pairs, torch.randint(3, (NODES,))
+
+
+def fit(model, loss, score, slip="", epochs=5):
+    weights = list(model.parameters())
+    optimiser = torch.optim.Adam(weights[1:] if slip == "weight left out" else weights)
+    for epoch in range(epochs):
+        if slip != "no train()" or not epoch:
+            model.train()
+        if slip != "no zero_grad()":
+            optimiser.zero_grad()
+        for _ in range(3 if slip == "accumulating" else 1):
+            loss().backward()
+        if slip == "late zero_grad()":
+            optimiser.zero_grad()
+        optimiser.step()
+        model.train(slip == "no eval()")
+        with torch.no_grad():
+            score()
+
+
+def nodes(slip="", dropout=0.5, model=None, sets=(TRAIN, VAL, TEST)):
+    x, pairs, y = graph()
+    model = model or GCN(4, 8, 2, 3, dropout=dropout)
+    if slip == "frozen":
+        model.convs[0].requires_grad_(False)
+    trained = {
+        "all labels": torch.arange(NODES),
+        "overlap": torch.arange(25),
+        "test too": torch.cat([TRAIN, TEST]),
+    }.get(slip, sets[0])
+
+    def loss():
+        out = model(x, pairs)
+        if slip == "logits for nll":
+            return F.nll_loss(out[trained], y[trained])
+        return F.cross_entropy((out.softmax(1) if slip == "softmax" else out)[trained], y[trained])
+
+    def score():
+        predicted = model(x, pairs).argmax(1)
+        for each in (TRAIN, VAL, VAL) if slip == "val for test" else sets:
+            int((predicted[each] == y[each]).sum())
+
+    fit(model, loss, score, slip)
+
+
+def without_dropout(slip):
+    nodes("no eval()", dropout=0)
+
+
+def by_hand(slip):
+    """One-hot labels, and masks that multiply."""
+    x, pairs, y = graph()
+    model, one_hot = GAT(4, 8, 2, 3), F.one_hot(y).float()
+    is_trained = (torch.arange(NODES) < (60 if slip else 50)).float()
+    is_scored = (torch.arange(NODES) >= 50).float()
+    fit(
+        model,
+        lambda: (-(one_hot * model(x, pairs).log_softmax(1)).sum(1) * is_trained).mean(),
+        lambda: float(((model(x, pairs).argmax(1) == one_hot.argmax(1)) * is_scored).sum()),
+    )
+
+
+def labels_in_numpy(slip):
+    x, pairs, y = graph()
+    model, y = GCN(4, 8, 2, 3), y.numpy()
+    train, test = np.arange(60 if slip else 50), np.arange(50, NODES)
+    fit(
+        model,
+        lambda: F.cross_entropy(model(x, pairs)[train], torch.tensor(y[train])),
+        lambda: (model(x, pairs)[test].argmax(1).numpy() == y[test]).mean(),
+    )
+
+
+def indexed_in_numpy(slip):
+    metrics = pytest.importorskip("sklearn.metrics")
+    x, pairs, y = graph()
+    model, train, test = GCN(4, 8, 2, 3), torch.arange(60 if slip else 50), TEST.numpy()
+
+    def score():
+        predicted = model(x, pairs).argmax(1).numpy()
+        metrics.accuracy_score(y.numpy()[test], predicted[test])
+
+    fit(model, lambda: F.cross_entropy(model(x, pairs)[train], y[train]), score)
+
+
+def labels_as_inputs(slip):
+    x, pairs, y = graph()
+    model, is_given = GCN(7, 8, 2, 3), torch.arange(NODES) < (NODES if slip else 10)
+    features = torch.cat([x, F.one_hot(y) * is_given[:, None]], 1)
+    fit(
+        model,
+        lambda: F.cross_entropy(model(features, pairs)[TRAIN], y[TRAIN]),
+        lambda: int((model(features, pairs)[TEST].argmax(1) == y[TEST]).sum()),
+    )
+
+
+def graphs(slip, relabel=lambda y: y):
+    data = [Data(torch.randn(5, 4), torch.randint(5, (2, 8)), y=torch.randn(1)) for _ in range(30)]
+    model = GCN(4, 8, 2, 1, norm="batch_norm")
+    optimiser = torch.optim.SGD(model.parameters(), 0.01)
+
+    def error(model, batch):
+        out = global_mean_pool(model(batch.x, batch.edge_index), batch.batch)
+        return ((out if slip == "column" else out.view(-1)) - relabel(batch.y)).abs().mean()
+
+    for _ in range(2):
+        for batch in DataLoader(data[: 24 if slip == "overlap" else 20], 8, shuffle=True):
+            loss = error(model, batch)
+            loss.item()
+            loss.backward()
+            optimiser.step()
+            optimiser.zero_grad()
+    best = copy.deepcopy(model).train(slip == "no eval()")
+    for batch in DataLoader(data[20:], 4, drop_last=slip == "drop_last"):
+        error(best, batch).item()
+
+
+def graphs_with_new_labels(slip):
+    graphs(slip, relabel=lambda y: torch.tensor(y.tolist()))
+
+
+def links(slip="", encode=None):
+    x, pairs, _ = graph()
+    train, val, test = pairs.split([140, 30, 30], 1)
+    model = GraphSAGE(4, 8, 2)
+    messages = {
+        "all edges": to_undirected(pairs),
+        "reverses": torch.cat([train, test.flip(0)], 1),
+        "val at test time": to_undirected(torch.cat([train, val], 1)),
+    }.get(slip, to_undirected(train))
+
+    def loss(positives, edges, negatives=None):
+        if negatives is None:
+            negatives = torch.randint(NODES, positives.shape)
+        z = encode(model, x, edges) if encode else model(x, edges)
+        first, second = torch.cat([positives, negatives], 1)
+        is_edge = torch.cat([torch.ones(positives.size(1)), torch.zeros(negatives.size(1))])
+        return F.binary_cross_entropy_with_logits((z[first] * z[second]).sum(1), is_edge)
+
+    negatives = train[:, :30] if slip == "false negatives" else torch.arange(30).expand(2, 30)
+
+    def score():
+        loss(train, messages).item()
+        loss(test, messages, negatives).item()
+
+    trained = torch.cat([train, test[:, :15]], 1) if slip == "trained on" else train
+    fit(model, lambda: loss(trained, to_undirected(train)), score)
+
+
+def links_by_sparse_product(slip):
+    def encode(model, x, edges):
+        adjacency = to_dense_adj(edges, max_num_nodes=NODES)[0].to_sparse_csr()
+        return adjacency @ model.convs[0].lin_l(x)
+
+    links(slip, encode)
+
+
+def links_in_dgl(slip):
+    dgl = pytest.importorskip("dgl")
+
+    def encode(model, x, edges):
+        return dgl.ops.copy_u_sum(dgl.graph(tuple(edges), num_nodes=NODES), model.convs[0].lin_l(x))
+
+    links(slip, encode)
+
+
+def links_in_subgraphs(slip):
+    x, pairs, _ = graph()
+    train, test = pairs.split([140, 60], 1)
+    model = GraphSAGE(4, 8, 2)
+
+    def margin(positives, edges):
+        kept = torch.randperm(NODES)[:80]
+        z = model(x[kept], subgraph(kept, edges, relabel_nodes=True, num_nodes=NODES)[0])
+        first, second = subgraph(kept, positives, relabel_nodes=True, num_nodes=NODES)[0]
+        others = torch.randint(80, first.shape)
+        return ((z[first] * z[others]).sum(1) - (z[first] * z[second]).sum(1)).sigmoid().mean()
+
+    def score():
+        margin(train, train).item()
+        margin(test, pairs if slip else train).item()
+
+    fit(model, lambda: margin(train, train), score)
+
+
+def dense_links(slip):
+    metrics = pytest.importorskip("sklearn.metrics")
+    x, pairs, _ = graph()
+    train, test = pairs[:, :170], pairs[:, 170:].T.numpy()
+    target = to_dense_adj(to_undirected(train), max_num_nodes=NODES)[0]
+    adjacency = to_dense_adj(pairs, max_num_nodes=NODES)[0] if slip else target
+    model = nn.Linear(4, 4)
+
+    def loss():
+        z = adjacency @ model(x) + x
+        return F.binary_cross_entropy_with_logits(z @ z.T, target)
+
+    def score():
+        z = (adjacency @ model(x) + x).numpy()
+        table, negatives = z @ z.T, np.arange(30).repeat(2).reshape(30, 2)
+        scores = [table[first, second] for first, second in [*test, *negatives]]
+        metrics.roc_auc_score([1] * len(test) + [0] * 30, scores)
+
+    fit(model, loss, score)
+
+
+def audited(experiment, *arguments):
+    torch.manual_seed(0)
+    with gnncheck.audit() as run:
+        experiment(*arguments)
+    assert not run.report.notes
+    return run.report
+
+
+pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
+
+
+@pytest.mark.parametrize(
+    ("experiment", "variant"),
+    [
+        *[(nodes, variant) for variant in ("", "accumulating", "frozen")],
+        *[(each, "") for each in (without_dropout, by_hand, labels_as_inputs)],
+        *[(each, "") for each in (labels_in_numpy, indexed_in_numpy, graphs)],
+        *[(each, "") for each in (graphs_with_new_labels, links, links_by_sparse_product)],
+        *[(each, "") for each in (links_in_dgl, links_in_subgraphs, dense_links)],
+        (links, "val at test time"),
+    ],
+)
+def test_a_right_experiment_passes(experiment, variant):
+    report = audited(experiment, variant)
+    assert report.ok, report
+    assert not report.advice or experiment is links_in_subgraphs, report  # It samples training.
+    assert report["edge_leak"].status == ("passed" if "links" in experiment.__name__ else "skipped")
+
+
+@pytest.mark.parametrize(
+    ("experiment", "slip", "rule", "words"),
+    [
+        (links, "all edges", "edge_leak", "30 of 30 held-out pairs"),
+        (links, "reverses", "edge_leak", "are the reverses of edges"),
+        (links_by_sparse_product, "all edges", "edge_leak", "30 of 30"),
+        (links_in_dgl, "all edges", "edge_leak", "30 of 30"),
+        (links_in_subgraphs, "all edges", "edge_leak", "held-out pairs"),
+        (dense_links, "all edges", "edge_leak", "30 of 30"),
+        (links, "trained on", "label_leak", "15 of 30 pairs"),
+        (nodes, "all labels", "label_leak", "40 of 40 labels"),
+        (nodes, "test too", "label_leak", "40 of 40 labels"),
+        (nodes, "overlap", "label_leak", "such as entries 20, 21, 22"),
+        (by_hand, "overlap", "label_leak", "10 of 40 labels"),
+        (labels_in_numpy, "overlap", "label_leak", "10 of 40 nodes"),
+        (indexed_in_numpy, "overlap", "label_leak", "10 of 40 labels"),
+        (labels_as_inputs, "all given", "label_leak", "40 of 40 labels"),
+        (graphs, "overlap", "label_leak", "4 of 10 labels"),
+        (graphs_with_new_labels, "overlap", "label_leak", "4 of 10 graphs"),
+        (nodes, "no eval()", "modes", "the dropout of line"),
+        (graphs, "no eval()", "modes", "the batch statistics of line"),
+        (nodes, "no train()", "modes", "4 of 5 backward passes"),
+        (nodes, "weight left out", "optimiser", "1 weight (model.convs.0.bias)"),
+        (nodes, "late zero_grad()", "optimiser", "steps change nothing"),
+        (nodes, "no zero_grad()", "optimiser", "pile up over 5 steps"),
+        (nodes, "softmax", "loss", "the probabilities of a softmax"),
+        (nodes, "logits for nll", "loss", "takes log-probabilities"),
+        (graphs, "column", "loss", "to [8, 8]"),
+    ],
+)
+def test_a_slip_fails_its_rule_alone(experiment, slip, rule, words):
+    report = audited(experiment, slip)
+    assert [each.law for each in report.having("failed")] == [rule], report
+    assert words in report[rule].reason
+
+
+@pytest.mark.parametrize(
+    ("experiment", "slip", "words"),
+    [
+        (nodes, "val for test", "the same 30 labels are scored twice"),
+        (graphs, "drop_last", "2 of 10 held-out items are never scored"),
+        (links, "false negatives", "30 of 30 negatives"),
+    ],
+)
+def test_scoring_gives_advice(experiment, slip, words):
+    report = audited(experiment, slip)
+    assert report.ok, report
+    assert [(each.law, words in each.reason) for each in report.advice] == [("scoring", True)]
+
+
+def test_folds_leak_unless_the_model_is_reset():
+    def experiment(is_reset):
+        x, pairs, y = graph()
+        model = GCN(4, 8, 2, 3)
+        for train, test in ((TRAIN, TEST), (VAL, TRAIN)):
+            if is_reset:
+                model.reset_parameters()
+            fit(
+                model,
+                lambda train=train: F.cross_entropy(model(x, pairs)[train], y[train]),
+                lambda test=test: F.cross_entropy(model(x, pairs)[test], y[test]).item(),
+            )
+
+    assert audited(experiment, True).ok
+    assert audited(experiment, False)["label_leak"].status == "failed"
+
+
+def test_the_account_is_given_when_all_is_well():
+    first, *sets = audited(nodes).account
+    assert first.startswith("trained for 5 steps, on 20 labels in line")
+    assert [each.split(",")[0] for each in sets] == [
+        *("set A: 20 labels", "set B: 30 labels", "set C: 40 labels")
+    ]
+    assert [each.split("; ")[-1] for each in sets[:2]] == [
+        "the training set",
+        "none were trained on",
+    ]
+
+
+def test_nothing_passes_unseen():
+    assert {each.status for each in audited(lambda: None)} == {"inconclusive"}
+    report = audited(nodes, "", 0.5, None, (TRAIN,))
+    assert report["label_leak"].reason == "only items of the training set were scored"
+    assert report["modes"].status == "inconclusive"
+
+
+def test_an_audit_changes_no_number_even_if_it_breaks(monkeypatch):
+    def outcome(observing):
+        torch.manual_seed(0)
+        model = GCN(4, 8, 2, 3, dropout=0.5)
+        with observing as run:
+            nodes(model=model)
+            graphs("")
+        return run, [each.tolist() for each in (*model.parameters(), torch.rand(3))]
+
+    start = torch.utils.data.DataLoader.__iter__
+    _, alone = outcome(nullcontext())
+    assert outcome(gnncheck.audit())[1] == alone
+    monkeypatch.setattr(Follower, "follow", lambda *_: 1 / 0)
+    run, numbers = outcome(gnncheck.audit())
+    assert numbers == alone
+    assert "ZeroDivisionError" in run.report.notes[0]
+    assert run.report["label_leak"].status == "inconclusive"
+    assert torch.utils.data.DataLoader.__iter__ is start
+
+
+def test_items_remember_their_first_step():
+    items = TrainedItems()
+    for step, each in enumerate(([3, 1], [1, 2], [3, 1])):
+        items.add(np.array(each), step)
+    assert (items.before(1).tolist(), items.all().tolist()) == ([1, 3], [1, 2, 3])
+
+
+SCRIPT = """
+import sys, torch
+x, y, model = torch.randn(30, 4), torch.randint(3, (30,)), torch.nn.Linear(4, 3)
+optimiser = torch.optim.SGD(model.parameters(), 0.1)
+for epoch in range(10**9):
+    torch.nn.functional.cross_entropy(model(x)[:20], y[:20]).backward()
+    optimiser.step()
+    (model(x)[20:].argmax(1) == y[20:]).sum().item()
+    if epoch == 5:
+        print("under way", flush=True)
+        if sys.argv[1:]:
+            open(sys.argv[1], "w")
+"""
+
+
+def test_the_command_stops_before_an_older_file_and_writes_json(cli, tmp_path):
+    (tmp_path / "train.py").write_text(SCRIPT)
+    (tmp_path / "older.txt").write_text("kept")
+    assert cli("audit", "--budget", "-1", "--", "train.py").returncode == 2
+    done = cli("audit", "--json", "out.json", "--budget", "60", "--", "train.py", "older.txt")
+    [report] = json.loads((tmp_path / "out.json").read_text())["reports"]
+    statuses = {each["law"]: each["status"] for each in report["results"]}
+    assert (done.returncode, statuses["optimiser"], statuses["label_leak"]) == (
+        1,
+        "failed",
+        "passed",
+    )
+    assert report["account"][0] == "trained for 6 steps, on 20 labels in line 6"
+    assert "--allow-writes" in report["notes"][0]
+    assert (tmp_path / "older.txt").read_text() == "kept"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it sends a signal")
+def test_ctrl_c_gives_the_report(tmp_path):
+    (tmp_path / "train.py").write_text(SCRIPT)
+    command = [sys.executable, "-m", "gnncheck", "audit", "--budget", "120", "--", "train.py"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=tmp_path, **pipes) as process:
+        assert "under way\n" in iter(process.stderr.readline, "")
+        process.send_signal(signal.SIGINT)
+        printed, _ = process.communicate(timeout=120)
+    assert process.returncode == 1
+    assert "stopped when you interrupted it" in printed
