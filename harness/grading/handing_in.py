@@ -1,4 +1,4 @@
-"""Marks files as they were handed in, each task in a sandbox of its own.
+"""Marks files as they were handed in, in sandboxes that no other submission shares.
 
 This is the one way by which a student's work is marked, and the rehearsal's too. A process keeps
 each task's key from one submission to the next.
@@ -66,6 +66,7 @@ class Marker:
         except InputError:
             raise
         except Exception as error:  # One strange submission must not stop the class.
+            self._sandboxes.distrust()
             why = f"gnncheck could not mark it ({type(error).__name__}: {error})"
             return Mark.not_run(task.name, task.points, why)
         if best.score < best.max_score and _MISSING.search(best.feedback):
@@ -75,23 +76,25 @@ class Marker:
     def _mark_version(self, task: Task, files: Files, fixed: Fixed, rank: int) -> tuple[Mark, int]:
         """The mark of one version of the definition, and how many versions there are."""
         key = kept_key(task, self._seed)
-        lent = lent_files(Path(task.lab), task.data)
         policy = self._policy.with_limits(task.seconds, task.megabytes)
-        with closing(self._sandboxes.open(policy, lent)) as sandbox:
-            for protection, holds in sandbox.protections().items():
-                self.protections[protection] = self.protections.get(protection, holds) and holds
-            versions = 0
-            try:
-                versions = sandbox.receive(files, _wanted(task, key), task.works_in)
-                notes = sandbox.load(rank, task.compare, fixed)
-            except Stopped as reason:
-                return _mark_of_unloaded(task, reason), versions
-            with seeded(0):  # The teacher's code may draw, and must not depend on earlier students.
-                decision = decide(key, sandbox)
-                decision.mark.review += notes
-                self._note_ending(sandbox, decision.mark)
-                # What happens to the sandbox from here on changes no mark.
-                return decision.explained(), versions
+        sandbox = self._sandboxes.open(policy, lent_files(Path(task.lab), task.data))
+        for protection, holds in sandbox.protections().items():
+            self.protections[protection] = self.protections.get(protection, holds) and holds
+        versions = 0
+        try:
+            versions = sandbox.receive(files, _wanted(task, key), task.works_in)
+            notes = sandbox.load(rank, task.compare, fixed)
+        except Stopped as reason:
+            self._sandboxes.distrust()
+            return _mark_of_unloaded(task, reason), versions
+        with seeded(0):  # The teacher's code may draw, and must not depend on earlier students.
+            decision = decide(key, sandbox)
+            decision.mark.review += notes
+            self._note_ending(sandbox, decision.mark)
+            marked = decision.explained()  # What happens to the sandbox now changes no mark.
+        if marked.score < marked.max_score:
+            self._sandboxes.distrust()
+        return marked, versions
 
     def _note_ending(self, sandbox: Sandbox, marked: Mark) -> None:
         if isinstance(sandbox.failure, MachineFault):

@@ -15,6 +15,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import psutil
@@ -71,9 +72,14 @@ class Child(ABC):
         Call this first, while the child has no untrusted code that could forge the reply.
         """
 
-    @abstractmethod
-    def release(self) -> None:
-        """Finish with the child for this task. It is closed, unless it can serve another."""
+    @property
+    def work_folder(self) -> Path:
+        return self._home.work_folder
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it has answered every request, and has not been closed."""
+        return not self._unanswered and self._socket.fileno() >= 0
 
     @abstractmethod
     def close(self) -> Stopped | MachineFault:

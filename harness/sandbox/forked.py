@@ -7,7 +7,10 @@ this machine allows. Every other request goes to the function ``respond``.
 
 import signal
 import socket
+from contextlib import suppress
 from typing import Any
+
+import psutil
 
 from gnncheck.reference.errors import InputError
 from gnncheck.sandbox.channel import Child
@@ -27,6 +30,7 @@ class ForkedChild(Child):
     def __init__(self, policy: Policy, view: View, home: Home, forker: Forker) -> None:
         self._view = view
         self._forker = forker
+        self._held: dict[str, Any] | None = None
         try:
             ours, theirs = socket.socketpair()
             with theirs:
@@ -36,19 +40,29 @@ class ForkedChild(Child):
             raise MachineFault(f"no process could be started for it ({error!r})") from None
         super().__init__(policy, ours, self._pid, home)
 
+    def can_serve(self, policy: Policy) -> bool:
+        """Whether another task under this policy would get from it all that a new child gives."""
+        if not self.is_idle or policy != self._policy:
+            return False
+        with suppress(psutil.Error):
+            return self.meter.is_as_new()
+        return False
+
     def protections(self) -> dict[str, Any]:
-        confine = "confine", self._policy, self._view, self._home.path
+        if self._held is None:  # Only then can no code have run that might forge the reply.
+            self._held = self._confine()
+        self.meter.start(self._policy)
+        return self._held
+
+    def _confine(self) -> dict[str, Any]:
+        request = "confine", self._policy, self._view, self._home.path
         try:
-            held: dict[str, Any] = self.ask(dict, *confine)
+            held: dict[str, Any] = self.ask(dict, *request)
         except Stopped as error:
             raise InputError(f"cannot set up a process for students' code: {error}") from None
         if not (held["reading"] and held["writing"]):
             self._policy.require_trust()
-        self.meter.start(self._policy)
         return held
-
-    def release(self) -> None:
-        self.close()
 
     def close(self) -> Stopped | MachineFault:
         if not self._pid:

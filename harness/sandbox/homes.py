@@ -1,4 +1,4 @@
-"""A *home*: the one folder in which a child may write. It is made for a task, and removed after it.
+"""A *home*: the one folder in which a child may write. It is removed when the child ends.
 
 It holds the child's settings, its temporary folder, and its *work* folder, with a copy of each
 file that is lent to it.
@@ -49,6 +49,10 @@ class Home:
             self._fill(lent or {})
         except OSError as error:
             raise MachineFault(f"its folder could not be set up ({error.strerror})") from None
+
+    @property
+    def work_folder(self) -> Path:
+        return self.path / _WORK
 
     def _fill(self, lent: Mapping[str, Path]) -> None:
         (self.path / _WORK).mkdir()

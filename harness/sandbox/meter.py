@@ -19,6 +19,9 @@ _ASLEEP_IN_A_CALL = 3
 _ASLEEP_IN_ALL = 10
 #: How long a child may be asleep while it starts.
 _START_SECONDS = 120
+#: What earlier tasks may have used of a child that serves another: of time, and of its memory.
+_SPARE_SECONDS = 1
+_SPARE_MEMORY = 1 / 16
 _PEAK_ADDRESS_SPACE = re.compile(r"VmPeak:\s*(\d+) kB")
 
 
@@ -31,7 +34,7 @@ class Cost(NamedTuple):
 
 def most_seconds(policy: Policy) -> int:
     """When the kernel ends a child: after its time to load, its time to answer, and a little."""
-    return 2 * policy.seconds + 2
+    return 2 * policy.seconds + 2 * _SPARE_SECONDS
 
 
 def too_slow(policy: Policy) -> Exhausted:
@@ -45,7 +48,7 @@ class Meter:
         self._process = psutil.Process(pid)
         self._policy = policy
         self._is_running = False
-        self._memory_at_start = self._process.memory_info()
+        self._memory_when_new = self._memory_at_start = self._process.memory_info()
         self._seconds_at_start = 0.0
         self._seconds_at_restart = 0.0
         self._seconds_last_seen = 0.0
@@ -115,6 +118,12 @@ class Meter:
             if peak := _PEAK_ADDRESS_SPACE.search(status):
                 added = int(peak[1]) * 1024 - self._memory_at_start.vms
         return Cost(seconds, added / 2**20)
+
+    def is_as_new(self) -> bool:
+        """Whether the child has used next to nothing of its limits, and has left no thread."""
+        added = self._process.memory_info().vms - self._memory_when_new.vms
+        is_small = added < _SPARE_MEMORY * self._policy.memory_bytes
+        return is_small and self._seconds() < _SPARE_SECONDS and self.threads() == 1
 
     def threads(self) -> int:
         return self._process.num_threads()

@@ -37,11 +37,6 @@ class SpawnedChild(Child):
         #: Removed at the end, since Windows cannot remove a folder that a process works in.
         self._earlier_homes: list[Home] = []
 
-    @property
-    def is_idle(self) -> bool:
-        """Whether it is alive and has answered every request, so that it can take another task."""
-        return self._process.is_alive() and not self._unanswered
-
     def take_on(self, policy: Policy, home: Home) -> None:
         """Get ready for another task."""
         self._earlier_homes.append(self._home)
@@ -66,10 +61,6 @@ class SpawnedChild(Child):
             "time": True,
             "output": True,
         }
-
-    def release(self) -> None:
-        if not self.is_idle:
-            self.close()
 
     def close(self) -> Stopped | MachineFault:
         self._socket.close()

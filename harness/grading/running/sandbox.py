@@ -65,14 +65,15 @@ class Sandbox(Callee):
         return None if self.failure else self._child.meter.cost()
 
     def close(self) -> None:
-        self._child.release()
+        self._child.close()
 
     def receive(self, files: Files, wanted: Wanted, folder: str = "") -> int:
         """Take the student's files, and say how many versions of what is wanted they hold.
 
         ``folder`` is where the code will run, counted from where the lent files are.
         """
-        return min(self._child.ask(int, "receive", files, wanted, folder), MAX_VERSIONS)
+        request = "receive", files, wanted, self._child.work_folder / folder
+        return min(self._child.ask(int, *request), MAX_VERSIONS)
 
     def load(self, rank: int, compare: str, fixed: Mapping[str, Any] | None = None) -> list[str]:
         """Define one of those versions, with any ``fixed`` arguments. Gives notes on the choice."""
@@ -123,15 +124,17 @@ class Sandbox(Callee):
 
 
 class Sandboxes:
-    """Gives one student's sandboxes. Close each before opening the next.
+    """Gives one student's sandboxes, one at a time. Close it to end the last of them.
 
-    Where there is no fork, they share a new interpreter, unless it dies or still owes a reply.
+    A process costs about as much as marking a task, and a new interpreter far more. So a child
+    serves that student's next task too, if it can.
     """
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._forker = clean_forker() if policy.forks else None
-        self._spawned: SpawnedChild | None = None
+        self._child: ForkedChild | SpawnedChild | None = None
+        self._has_lent = False
 
     def preload(self, modules: Sequence[str]) -> None:
         """Import libraries beforehand if possible, so that they cost the work nothing."""
@@ -139,19 +142,33 @@ class Sandboxes:
             self._forker.preload(modules, self._policy.scratch)
 
     def open(self, policy: Policy, lent: Mapping[str, Path]) -> Sandbox:
-        """A sandbox with a new home, which holds a copy of each lent file."""
+        """A sandbox whose home holds a fresh copy of each lent file."""
+        child = self._child
+        if isinstance(child, SpawnedChild) and child.is_idle:
+            child.take_on(policy, Home(policy.scratch, lent))
+            return Sandbox(child)
+        needs_another_home = self._has_lent or bool(lent)
+        if isinstance(child, ForkedChild) and not needs_another_home and child.can_serve(policy):
+            return Sandbox(child)
+
+        self.close()
         home = Home(policy.scratch, lent)
-        if self._forker is not None:
-            return Sandbox(ForkedChild(policy, _view(policy.secrets), home, self._forker))
-        if self._spawned is not None and self._spawned.is_idle:
-            self._spawned.take_on(policy, home)
+        self._has_lent = bool(lent)
+        if self._forker is None:
+            self._child = SpawnedChild(policy, home, _Responder(), _PRELOAD)
         else:
-            self._spawned = SpawnedChild(policy, home, _Responder(), _PRELOAD)
-        return Sandbox(self._spawned)
+            self._child = ForkedChild(policy, _view(policy.secrets), home, self._forker)
+        return Sandbox(self._child)
+
+    def distrust(self) -> None:
+        """The last work went wrong, and may have harmed its process. End that, if it is forked."""
+        if self._forker is not None:
+            self.close()
 
     def close(self) -> None:
-        if self._spawned is not None:
-            self._spawned.close()
+        if self._child is not None:
+            self._child.close()
+            self._child = None
 
 
 @cache
@@ -197,11 +214,10 @@ class _Responder:
         value = getattr(self._host, method)(*arguments)
         return value.to_json() if isinstance(value, Answer) else value
 
-    def _receive(self, files: Files, wanted: Wanted, folder: str) -> int:
-        if folder:
-            with suppress(OSError):  # Where nothing may be written, it exists only if it has data.
-                os.makedirs(folder, exist_ok=True)
-                os.chdir(folder)
+    def _receive(self, files: Files, wanted: Wanted, folder: Path) -> int:
+        with suppress(OSError):  # Where nothing may be written, it exists only if it has data.
+            folder.mkdir(parents=True, exist_ok=True)
+            os.chdir(folder)
         self._work = StudentFiles(files, wanted)
         return len(self._work.versions)
 

@@ -104,12 +104,14 @@ def _pose_as_script(file_name: str) -> None:
     for name in list(sys.modules):
         if name.startswith("gnncheck.reference"):
             del sys.modules[name]  # So that importing it comes to _NoAnswers.
-    sys.meta_path.insert(0, _NoAnswers())
+    if _NoAnswers not in sys.meta_path:
+        sys.meta_path.insert(0, _NoAnswers)
     shims.install()
     shims.switch_off_compiling()
 
 
 class _NoAnswers:
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> None:
         if name.startswith("gnncheck"):
             raise ImportError("a submission may not import gnncheck, which holds the answers")
