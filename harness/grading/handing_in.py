@@ -34,6 +34,8 @@ Fixed = Mapping[str, Any] | None
 NEEDS_MORE = f"It needs a package, a file or a GPU that it does not get here. {LOOK}"
 #: Feedback that matches this may come from the sandbox's limits, and not from a mistake.
 _MISSING = re.compile(r"(Import|ModuleNotFound|Permission|FileNotFound|URL)Error|CUDA|NVIDIA")
+#: How a lack of memory shows where a top-level statement or an import meets it.
+_NO_MEMORY = re.compile(r"MemoryError|can't allocate memory|failed to map segment")
 
 
 @dataclass
@@ -69,11 +71,17 @@ class Marker:
             self._sandboxes.distrust()
             why = f"gnncheck could not mark it ({type(error).__name__}: {error})"
             return Mark.not_run(task.name, task.points, why)
-        if best.score < best.max_score and _MISSING.search(best.feedback):
-            best.review.append(NEEDS_MORE)
+        if best.score < best.max_score:
+            if _NO_MEMORY.search(best.feedback):
+                megabytes = task.megabytes or self._policy.megabytes
+                best.review.append(f"Loading it passed the memory limit of {megabytes} MB. {LOOK}")
+            elif _MISSING.search(best.feedback):
+                best.review.append(NEEDS_MORE)
         return best
 
-    def _mark_version(self, task: Task, files: Files, fixed: Fixed, rank: int) -> tuple[Mark, int]:
+    def _mark_version(
+        self, task: Task, files: Files, fixed: Fixed, rank: int, sparing: bool = False
+    ) -> tuple[Mark, int]:
         """The mark of one version of the definition, and how many versions there are."""
         key = kept_key(task, self._seed)
         policy = self._policy.with_limits(task.seconds, task.megabytes)
@@ -82,10 +90,12 @@ class Marker:
             self.protections[protection] = self.protections.get(protection, holds) and holds
         versions = 0
         try:
-            versions = sandbox.receive(files, _wanted(task, key), task.works_in)
+            versions = sandbox.receive(files, _wanted(task, key), task.works_in, sparing)
             notes = sandbox.load(rank, task.compare, fixed)
         except Stopped as reason:
             self._sandboxes.distrust()
+            if isinstance(reason, Exhausted) and not sparing:  # It may have started to train.
+                return self._mark_version(task, files, fixed, rank, sparing=True)
             return _mark_of_unloaded(task, reason), versions
         with seeded(0):  # The teacher's code may draw, and must not depend on earlier students.
             decision = decide(key, sandbox)

@@ -7,6 +7,7 @@ has its own ``__import__``, which looks among the program's files first. So `par
 A *module path* is a file's path without its ending, or a folder's path.
 """
 
+import ast
 import builtins
 import re
 import sys
@@ -35,12 +36,17 @@ class Program:
 
     Args:
         folder: where each file seems to lie, by its ``__file__``.
+        sparing: run no top-level loop, and compute a variable only once it is read. That spares a
+            training run whose result only some unused method mentions.
 
     Attributes:
         files: each file's code, by its path.
     """
 
-    def __init__(self, files: Files, folder: Path) -> None:
+    def __init__(self, files: Files, folder: Path, sparing: bool = False) -> None:
+        self._is_sparing = sparing
+        #: For each file and name, the assignments that have been put off.
+        self._put_off: dict[tuple[ParsedCode, str], list[ast.stmt]] = {}
         self.files = {name: ParsedCode(name, cells) for name, cells in files.items()}
         # Of several uploads of a file, the last counts.
         self._scripts = {
@@ -66,11 +72,13 @@ class Program:
     def define(self, file_name: str, name: str) -> object:
         """Run what ``name`` needs, and give its value. Raises InputError if it stays undefined."""
         code = self.files[file_name]
+        if self._is_sparing:
+            self._run_sparingly(code, name)
         try:
             return code.define(name)
         except InputError:
             with suppress(KeyError):
-                return self._from_star_imports(code, name)
+                return self._missing(code, name)
             raise
 
     def libraries_needed(self, file_name: str, name: str) -> list[str]:
@@ -108,13 +116,32 @@ class Program:
             "display": _do_nothing,
             "get_ipython": _NoShell,
         }
-        if code.statements.binding("*"):
-            given = _WithFallback(given, partial(self._from_star_imports, code))
+        if self._is_sparing or code.statements.binding("*"):
+            given = _WithFallback(given, partial(self._missing, code))
         variables = vars(code.module)
         variables["__builtins__"] = given
         variables["__getattr__"] = partial(self._attribute, module_path(code.file_name), code)
         # With no file, PyG skips generating code for a layer, as it does in a notebook.
         del variables["__file__"]
+
+    def _run_sparingly(self, code: ParsedCode, name: str) -> None:
+        now = []
+        for statement in code.statements.take(name):
+            names = code.statements.names_in(statement)
+            calls = any(isinstance(part, ast.Call) for part in ast.walk(statement))
+            if isinstance(statement, ast.Assign) and calls and names:
+                for each in names:
+                    self._put_off.setdefault((code, each), []).append(statement)
+            elif not isinstance(statement, ast.For | ast.While):
+                now.append(statement)
+        code.run(now)
+
+    def _missing(self, code: ParsedCode, name: str) -> object:
+        """The value of a name that a file reads, and does not have yet. Else raises KeyError."""
+        if (code, name) in self._put_off:
+            code.run(self._put_off.pop((code, name)))
+            return vars(code.module)[name]
+        return self._from_star_imports(code, name)
 
     def _import(
         self,

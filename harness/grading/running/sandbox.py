@@ -67,12 +67,13 @@ class Sandbox(Callee):
     def close(self) -> None:
         self._child.close()
 
-    def receive(self, files: Files, wanted: Wanted, folder: str = "") -> int:
+    def receive(self, files: Files, wanted: Wanted, folder: str = "", sparing: bool = False) -> int:
         """Take the student's files, and say how many versions of what is wanted they hold.
 
         ``folder`` is where the code will run, counted from where the lent files are.
+        ``sparing`` is as for a ``Program``.
         """
-        request = "receive", files, wanted, self._child.work_folder / folder
+        request = "receive", files, wanted, self._child.work_folder / folder, sparing
         return min(self._child.ask(int, *request), MAX_VERSIONS)
 
     def load(self, rank: int, compare: str, fixed: Mapping[str, Any] | None = None) -> list[str]:
@@ -214,11 +215,11 @@ class _Responder:
         value = getattr(self._host, method)(*arguments)
         return value.to_json() if isinstance(value, Answer) else value
 
-    def _receive(self, files: Files, wanted: Wanted, folder: Path) -> int:
+    def _receive(self, files: Files, wanted: Wanted, folder: Path, sparing: bool) -> int:
         with suppress(OSError):  # Where nothing may be written, it exists only if it has data.
             folder.mkdir(parents=True, exist_ok=True)
             os.chdir(folder)
-        self._work = StudentFiles(files, wanted)
+        self._work = StudentFiles(files, wanted, sparing)
         return len(self._work.versions)
 
     def _load(self, rank: int, compare: str, fixed: Mapping[str, Any] | None) -> list[str]:

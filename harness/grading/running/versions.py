@@ -102,7 +102,11 @@ def _is_written(node: ast.stmt) -> bool:
         return False
     if not isinstance(node, ast.FunctionDef | ast.ClassDef):
         return True
-    return any(isinstance(part, ast.Return) for part in ast.walk(node))
+    if any(isinstance(part, ast.Return | ast.Yield) for part in ast.walk(node)):
+        return True
+    # A class may inherit the method that gives its result, as from nn.Sequential.
+    methods = {part.name for part in node.body if isinstance(part, ast.FunctionDef)}
+    return isinstance(node, ast.ClassDef) and "forward" not in methods
 
 
 def _fits(definition: ast.stmt, wanted: Wanted) -> bool:

@@ -59,6 +59,21 @@ def test_a_setting_holds_if_its_file_is_run_with_the_task(where, holds, tmp_path
         assert (torch.get_default_dtype() is torch.float64) == holds
 
 
+def test_a_sparing_program_computes_only_what_is_read(tmp_path):
+    code = """
+def train(): trained.append(1)
+trained, losses = [], []
+k = int("2")
+k = abs(k - 3)
+model = train()
+for _ in range(3):
+    losses.append(train())
+def f(verbose=False): return (model, losses) if verbose else (k, len(trained))
+"""
+    for sparing, runs in (False, 4), (True, 0):
+        assert Program({"a.py": [code]}, tmp_path, sparing).define("a.py", "f")() == (1, runs)
+
+
 def test_floats_come_in_the_dtype_that_the_code_needs():
     x = torch.ones(2, dtype=torch.float64).numpy()
     assert Host(lambda x: x @ torch.ones(2), "values").call(0, {"x": x}).value == 2
@@ -80,6 +95,7 @@ FITS = "def f(x, adj): return 1"
         ({"all.ipynb": FITS}, "p1/m.py", [1]),
         ({"a.py": f"{FITS}\ndef f(x, adj): return 2"}, None, [2, 1]),
         ({"a.py": f"{FITS}\ndef f(x, adj, more): return 2\ndef f(x, adj): ..."}, None, [1]),
+        ({"a.py": f"{FITS}\nclass f(int):\n  __new__ = lambda *_: 2"}, None, [2, 1]),
         ({"a.py": "k = 1\ndef f(x, adj): return k\nk = 2"}, None, [2, 1]),
         ({"a.py": f"k = 1\n{FITS}\nk = 2"}, None, [1]),
         ({"a.py": "\n".join(f"def f(x, adj): return {k}" for k in range(9))}, None, [8, 7, 6, 5]),
