@@ -128,8 +128,9 @@ class Program:
         now = []
         for statement in code.statements.take(name):
             names = code.statements.names_in(statement)
-            calls = any(isinstance(part, ast.Call) for part in ast.walk(statement))
-            if isinstance(statement, ast.Assign) and calls and names:
+            # A name that has a value anyway would never be missed.
+            has_value = any(hasattr(builtins, n) or code.statements.definitions(n) for n in names)
+            if isinstance(statement, ast.Assign) and names and not has_value:
                 for each in names:
                     self._put_off.setdefault((code, each), []).append(statement)
             elif not isinstance(statement, ast.For | ast.While):
