@@ -68,9 +68,7 @@ def test_a_lab_of_several_files_is_set_marked_and_overridden(command, grade, tmp
     right = {"part1/models.py": spoils + "    return factor * k"}
     right["part2/models.py"] = "from utils import *\ndef f(k): return STEP + k\ndef f(k): return 0"
     write(tmp_path / "class/ada/code", starter | right)
-    write(
-        tmp_path / "class/bo", {"part1/models.py": "def f(k): return k + 5", "part2/models.py": ""}
-    )
+    write(tmp_path / "class/bo", {"part1/models.py": "def f(k): return 0", "part2/models.py": ""})
     results = grade({}, "class", "--folders", "class", assignment="hw")
     assert {name: scores(each) for name, each in results.items()} == {
         "ada": [10, 10],

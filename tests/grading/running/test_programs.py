@@ -62,7 +62,8 @@ def test_a_setting_holds_if_its_file_is_run_with_the_task(where, holds, tmp_path
 def test_a_sparing_program_computes_only_what_is_read(tmp_path):
     code = """
 def train(): trained.append(1)
-trained, losses = [], []
+trained = []
+losses = []
 k = int("2")
 k = abs(k - 3)
 model = train()
