@@ -9,6 +9,8 @@ import gnncheck
 from gnncheck import reference
 from gnncheck.equations.known.catalogue import CATALOGUE, HEADS, HOPS, PYG, SLOPE, TAPS
 
+pytestmark = pytest.mark.usefixtures("one_other_call")
+
 READ_OFF = {HEADS: 2, HOPS: 2, TAPS: 3, SLOPE: 0.1}
 
 

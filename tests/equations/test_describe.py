@@ -80,7 +80,7 @@ LECTURES = {
 
 
 @pytest.mark.parametrize("name", LECTURES)
-def test_the_lectures_layers_print_as_they_are_stated(name):
+def test_the_lectures_layers_print_as_they_are_stated(name, one_other_call):
     build, expected = LECTURES[name]
     assert lines(build()) == expected
 
@@ -93,7 +93,7 @@ def test_a_filter_that_skips_a_power_is_no_sum_over_k():
     assert lines(skipping)[0] == "y_i = x_i + (S x)_i + (S³ x)_i"
 
 
-def test_repeated_layers_are_printed_once_and_one_that_departs_stands_out():
+def test_repeated_layers_are_printed_once_and_one_that_departs_stands_out(one_other_call):
     layer = "  h_i^(l) = tanh(W^(l) (h_i^(l−1) + Σ_{j∈N(i)} h_j^(l−1)) + b^(l))"
     assert lines(formulas.Deep()) == ["h_i^(0) = x_i", "for l = 1, …, 9:", layer, "y_i = h_i^(9)"]
 
@@ -103,7 +103,7 @@ def test_repeated_layers_are_printed_once_and_one_that_departs_stands_out():
     assert not odd.startswith(" ")
 
 
-def test_a_whole_network_takes_less_than_a_page():
+def test_a_whole_network_takes_less_than_a_page(one_other_call):
     equation = gnncheck.describe(formulas.GatedGCN())
     assert not equation.unread
     assert len(equation.formulas.splitlines()) <= 10
@@ -112,7 +112,7 @@ def test_a_whole_network_takes_less_than_a_page():
     assert "y = MLP(mean_{i∈V} " in equation.formulas
 
 
-def test_the_legend_gives_each_symbol_its_parameter_and_each_line_its_source():
+def test_the_legend_gives_each_symbol_its_parameter_and_each_line_its_source(one_other_call):
     text = str(gnncheck.describe(formulas.Deep()))
     assert "layers.{0…8}.weight  [4, 4], and its bias" in text
     assert "from tests/support/models/formulas.py:" in text

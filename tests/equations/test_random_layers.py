@@ -115,7 +115,7 @@ def mistake_an_activation(monkeypatch):
 
 
 @pytest.mark.parametrize("spoil", [reverse_neighbourhoods, mistake_an_activation])
-def test_a_spoilt_reader_is_stopped_by_each_of_two_checks(spoil, monkeypatch):
+def test_a_spoilt_reader_is_stopped_by_each_of_two_checks(spoil, monkeypatch, one_other_call):
     spoil(monkeypatch)
     seeds = range(2)
     found = [equation_equals_layer(seed) for seed in seeds]
