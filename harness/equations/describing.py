@@ -6,9 +6,9 @@ from dataclasses import replace
 from gnncheck.equations.calls import Call, edge_matrix_of, grouping_of
 from gnncheck.equations.equation import Equation
 from gnncheck.equations.known.lookup import known_as
-from gnncheck.equations.printing.boxes import called, letter, name, scripts
+from gnncheck.equations.printing.boxes import EMPTY, called, letter, name, scripts
 from gnncheck.equations.printing.marking import marked
-from gnncheck.equations.printing.sheet import Entry, Labels, laid_out
+from gnncheck.equations.printing.sheet import Entry, Formula, Labels, laid_out
 from gnncheck.equations.printing.symbols import InputLabel
 from gnncheck.equations.samples import Kind
 from gnncheck.equations.tree.powers import with_powers
@@ -17,7 +17,6 @@ from gnncheck.equations.verifying import Verified, verified_terms
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.value_kinds import Category, OneOf
 from gnncheck.properties.engine.devices import one_thread, quietly
-from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reports.wording import counted
 from gnncheck.torch_models.torch_model import TorchModel
@@ -47,6 +46,16 @@ def equation_of(model: TorchModel, seed: int = 0, *, use_catalogue: bool = True)
     )
 
 
+def equation_or_reason(model: TorchModel, seed: int = 0, *, use_catalogue: bool = True) -> Equation:
+    """For a report, which an error here must not cost: if there is no equation, one line on why."""
+    try:
+        return equation_of(model, seed, use_catalogue=use_catalogue)
+    except Exception as error:
+        first_line = str(error).partition("\n")[0]
+        reason = f"(no equation, since describing it raised {type(error).__name__}: {first_line})"
+        return Equation(model.binding.name, None, [reason], [], [Formula(EMPTY, EMPTY, reason)], [])
+
+
 def side_by_side(model: TorchModel) -> list[Equation]:
     """The equations of a model and of the one it is compared with, with differences marked.
 
@@ -54,24 +63,15 @@ def side_by_side(model: TorchModel) -> list[Equation]:
     """
     other = model.other()
     assert isinstance(other, TorchModel)
-    try:
-        first, second = (equation_of(each, use_catalogue=False) for each in (model, other))
-    except Exception:  # They only illustrate a failure, and must never cost the user its report.
-        return []
+    first, second = (equation_or_reason(each, use_catalogue=False) for each in (model, other))
+    if not (first._legend and second._legend):  # One has only the reason that it is missing.
+        return [first, second]
     sides = marked(first._formulas, second._formulas)
     if sides == [first._formulas, second._formulas]:
         return []
     return [
         replace(each, _formulas=side) for each, side in zip((first, second), sides, strict=True)
     ]
-
-
-def why_there_is_none(error: Exception) -> str:
-    """One line for a report whose equation could not be made."""
-    first_line = str(error).partition("\n")[0]
-    if isinstance(error, InputError):
-        return first_line
-    return f"describing it raised {type(error).__name__}: {first_line}"
 
 
 def _label(term: Input, field: Field | None, call: Call) -> InputLabel:

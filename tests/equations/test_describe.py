@@ -224,6 +224,13 @@ def test_a_failure_of_equivalent_shows_both_equations_with_the_difference_marked
     assert report.to_html().count('class="differs"') == 2
 
 
+def test_a_report_says_why_it_has_no_equations(monkeypatch):
+    monkeypatch.setattr("gnncheck.equations.describing.verified_terms", lambda *_: 1 / 0)
+    report = gnncheck.equivalent(lambda x, adj: adj @ x, lambda x, adj: adj @ x + x, features=4)
+    assert "no equation, since describing it raised ZeroDivisionError" in str(report)
+    assert "ZeroDivisionError" in report.to_html()
+
+
 def test_the_command_prints_text_or_latex_and_writes_a_page(cli, tmp_path):
     target = f"{formulas.__file__}:EdgeListGCN()"
     assert GCN in cli("describe", target).stdout
