@@ -6,12 +6,15 @@ Each figure is the median over seeds, with both sides timed in turn. Arguments n
 import gc
 import sys
 import time
+from contextlib import ExitStack
 from statistics import median
+from unittest.mock import patch
 
 import torch
 from torch_geometric.nn import GCN, GIN
 
 import gnncheck
+from gnncheck.properties.engine.plan import Plan
 from measuring import python
 from peers import permutation_test
 
@@ -96,6 +99,32 @@ def passing():
     against_the_yardstick("default laws, GCN(4, 1024, 3)", wide, 5)
 
 
+def profiles():
+    """Each profile, a check from an example, and the default one without its shared calls."""
+    ring = torch.stack([torch.arange(9), torch.arange(9).roll(1)])
+    example = torch.randn(9, 4), torch.cat([ring, ring.flip(0)], dim=1)
+    alone = patch("gnncheck.properties.engine.joint_rounds.can_join", lambda law, model: False)
+    unpooled = patch.object(Plan, "_pools", lambda self, law: False)
+    ways = {
+        "default": ({}, []),
+        "quick": ({"profile": "quick"}, []),
+        "thorough": ({"profile": "thorough"}, []),
+        "from an example": ({"example": example}, []),
+        "with no joint rounds": ({}, [alone]),
+        "nor pools": ({}, [alone, unpooled]),
+    }
+    model, seconds = GCN(4, 16, 3).eval(), {name: [] for name in ways}
+    for seed in range(6):
+        for name, (options, patches) in ways.items():
+            with ExitStack() as stack:
+                for each in patches:
+                    stack.enter_context(each)
+                seconds[name].append(cpu_seconds(gnncheck.check, model, seed=seed, **options)[0])
+    for name, runs in seconds.items():
+        took, usual = median(runs[1:]), median(seconds["default"][1:])
+        print(f"GCN(4, 16, 3), {name:<28}{took:.2f} s: {took / usual:.2f}")
+
+
 def failing():
     models = {
         "no fault": GIN(4, 300, 3),
@@ -124,7 +153,7 @@ def main(names):
     torch.set_num_threads(1)
     torch.manual_seed(0)
     # Memory comes first: a child's peak counts what it was forked from.
-    for section in (memory, passing, failing):
+    for section in (memory, passing, profiles, failing):
         if not names or section.__name__ in names:
             section()
 

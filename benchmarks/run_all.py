@@ -12,6 +12,7 @@ BENCHMARKS = {
     "equations": [],
     "cold_start": [],
     "detection": ["--seeds", "10"],
+    "corpus": ["caught", "--set-aside", "--seeds", "10"],
     "bug_reports": [],
     "survey": ["--workers", "1", "2"],
     "dgl_layers": [],

@@ -3,11 +3,14 @@
 Each is a complete input, with every array that the model takes. They come in named groups, such
 as ``small`` and ``varied``. A group is built when it is first asked for, and depends only on the
 seed and on the spec, which is the description of the model's inputs.
+
+This is the corpus of the thorough profile. ``short_corpus.py`` has those of the other two.
+Grading's cases are drawn from it, so ``small``, ``varied`` and ``ordinary`` must stay as they are.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
-from itertools import chain, cycle
+from itertools import chain, cycle, islice
 from zlib import crc32
 
 import numpy as np
@@ -22,7 +25,7 @@ from gnncheck.reference.graphs import basic
 from gnncheck.reference.graphs.graph import Graph
 
 #: Nodes and edges with no arrays yet, and the style in which to draw those arrays.
-_Recipe = tuple[Graph, Style]
+Recipe = tuple[Graph, Style]
 
 # Only for laws about overflow. A mask of -1e9 is fair, and would give way at such scales.
 _EXTREME_STYLES = (
@@ -39,6 +42,9 @@ _SWEEP_STYLES = (
     Style("coarse"),
     ORDINARY,
 )
+#: Under these, nodes that differ often get equal scores: by equal values, or by saturation.
+_TYING_STYLES = (Style(scale=100), Style("coarse"), Style(scale=30), Style("two_rows"))
+_GRAPHS_WITH_TIES = 24
 #: How many numbered graphs there are of up to two nodes, and of up to three.
 _UP_TO_TWO_NODES, _UP_TO_THREE_NODES = 3, 11
 #: So many of the small graphs get ordinary features before the sweep of styles starts.
@@ -62,13 +68,21 @@ class Corpus:
     ``given`` are further graphs of the user's, which are tried as they are.
     """
 
+    profile = "thorough"
+
     def __init__(self, spec: Spec, seed: int, given: Sequence[Graph] = ()) -> None:
         self.seed = seed
         self.given = given
+        self._spec = spec
         self._schema = spec.schema
         self._domain = spec.domain
         self._extent = spec.extent
         self._extra: dict[int, list[Graph]] = {}
+
+    @cached_property
+    def thorough(self) -> "Corpus":
+        """The thorough profile's corpus, for a fault that only many calls can show."""
+        return self
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A stream of its own for each purpose, so that one use does not shift another."""
@@ -111,19 +125,34 @@ class Corpus:
     def varied(self) -> list[Graph]:
         """The user's graphs, corner cases and random graphs, with the largest last."""
         rng = self.rng("varied")
-        given = [self._schema.adapt(graph, rng) for graph in self.given]
-        own = [*self._schema.samples, *given]
-        graphs = [with_choices(graph, rng) for graph in own if self._schema.admits(graph)]
-        graphs += self._make_inputs(self._corner_cases(rng), rng)
+        graphs = self._own_graphs(rng) + self._make_inputs(self._corner_cases(rng), rng)
 
         shortfall = _FEWEST_GRAPHS - len(self.small) - len(graphs)
         count = max(_FEWEST_RANDOM_GRAPHS, shortfall)
         graphs += self._make_inputs(self._random_recipes(count, rng), rng)
         return sorted(graphs, key=lambda graph: graph.num_nodes > 30)
 
+    def _own_graphs(self, rng: np.random.Generator) -> list[Graph]:
+        given = [self._schema.adapt(graph, rng) for graph in self.given]
+        own = [*self._schema.samples, *given]
+        return [with_choices(graph, rng) for graph in own if self._schema.admits(graph)]
+
+    @cached_property
+    def with_ties(self) -> list[Graph]:
+        """Graphs of 4 to 9 nodes, on which a choice of the best nodes may go by their order."""
+        rng = self.rng("ties")
+        styles = islice(cycle(_TYING_STYLES), _GRAPHS_WITH_TIES)
+        recipes = [(self._shuffled_structure(int(rng.integers(4, 10)), rng), s) for s in styles]
+        return self._make_inputs(recipes, rng)
+
     def some_varied(self, *, one_in: int) -> list[Graph]:
         """An evenly spread share of the varied graphs."""
         return self.varied[::one_in]
+
+    @property
+    def brief(self) -> list[Graph]:
+        """The graphs of a brief search."""
+        return [*self.tiniest, *self.some_varied(one_in=4)]
 
     @property
     def left_out(self) -> list[str]:
@@ -148,10 +177,14 @@ class Corpus:
         """Runs of graphs that differ in one thing only, which a cache's key might leave out."""
         rng = self.rng("lookalikes")
         graphs: list[Graph] = []
-        for start in self.ordinary[1:3]:
+        for start in self._starts_of_lookalikes:
             graphs += self._one_change_at_a_time(start, rng)
         repaired = [self._schema.repair(graph) for graph in graphs]
         return [graph for graph in repaired if self._schema.admits(graph)]
+
+    @property
+    def _starts_of_lookalikes(self) -> Sequence[Graph]:
+        return self.ordinary[1:3]
 
     def _one_change_at_a_time(self, graph: Graph, rng: np.random.Generator) -> Iterator[Graph]:
         """The graph, then with other features, then with other edges, then with one edge less."""
@@ -173,7 +206,7 @@ class Corpus:
         rng = self.rng("ordinary")
         graphs = []
         for size in range(4, 16):
-            graph = self._schema.ordinary_graph(_allowed_size(size, self._domain), rng)
+            graph = self._schema.ordinary_graph(allowed_size(size, self._domain), rng)
             if self._schema.admits(graph):
                 graphs.append(with_choices(graph, rng))
         return graphs
@@ -204,6 +237,10 @@ class Corpus:
         graph = self._schema.adapt(part, rng)
         return with_choices(graph, rng) if self._schema.admits(graph) else None
 
+    def for_spec(self, spec: Spec) -> "Corpus":
+        """The corpus of the same profile and seed for another way to call the model."""
+        return type(self)(spec, self.seed, self.given)
+
     def extra(self, round_: int) -> list[Graph]:
         """More random graphs, for a law on which too few cases have so far decided anything."""
         if round_ not in self._extra:
@@ -219,9 +256,16 @@ class Corpus:
     ) -> Graph:
         """A random graph with no arrays."""
         domain = limits or self._domain
-        return domain.repair(random_graph(_allowed_size(size, domain), rng), rng)
+        return domain.repair(random_graph(allowed_size(size, domain), rng), rng)
 
-    def _corner_cases(self, rng: np.random.Generator) -> Iterator[_Recipe]:
+    def _shuffled_structure(
+        self, size: int, rng: np.random.Generator, limits: Domain | None = None
+    ) -> Graph:
+        """A random graph with no arrays, and with its edges in a random order."""
+        graph = self._random_structure(size, rng, limits)
+        return graph.reorder_edges(rng.permutation(graph.num_edges))
+
+    def _corner_cases(self, rng: np.random.Generator) -> Iterator[Recipe]:
         """Odd features on plain graphs, and then plain features on odd graphs."""
         for style in CORNER_STYLES:
             yield basic.path(3), style
@@ -262,17 +306,16 @@ class Corpus:
 
     def _random_recipes(
         self, count: int, rng: np.random.Generator, limits: Domain | None = None
-    ) -> Iterator[_Recipe]:
+    ) -> Iterator[Recipe]:
         """Graphs of 5 to 30 nodes with shuffled edges. One in five gets odd features."""
         for _ in range(count):
             style = ORDINARY
             if rng.random() < 0.2:
                 style = CORNER_STYLES[rng.integers(len(CORNER_STYLES))]
             size = int(5 + 26 * rng.random() ** 2)  # The square favours small sizes.
-            graph = self._random_structure(size, rng, limits)
-            yield graph.reorder_edges(rng.permutation(graph.num_edges)), style
+            yield self._shuffled_structure(size, rng, limits), style
 
-    def _make_inputs(self, recipes: Iterable[_Recipe], rng: np.random.Generator) -> list[Graph]:
+    def _make_inputs(self, recipes: Iterable[Recipe], rng: np.random.Generator) -> list[Graph]:
         """Draw the arrays for each structure, and keep the graphs that are valid inputs."""
         inputs = []
         for structure, style in recipes:
@@ -283,7 +326,7 @@ class Corpus:
         return inputs
 
 
-def _allowed_size(size: int, domain: Domain) -> int:
+def allowed_size(size: int, domain: Domain) -> int:
     """The size itself if the domain allows it. Any other wraps round into range."""
     fewest = domain.fewest_nodes
     most = domain.max_nodes or max(size, fewest + 30)

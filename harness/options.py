@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypedDict, TypeVar, cast, get_args, get_type_hints
 
 from gnncheck.generators.domain import Domain
+from gnncheck.generators.short_corpus import PROFILES
 from gnncheck.generators.spec.field import MAX_WIDTH, Field, Kind, as_kind
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.properties.engine.law import Law
@@ -130,6 +131,9 @@ class Options(CallOptions, total=False):
         Option("The laws to check, in place of the default ones.", list[str]),
     ]
     strict: Annotated[bool | None, Option("Let advice fail too.", bool)]
+    profile: Annotated[
+        str | None, Option("How many graphs to try: quick, default or thorough.", str)
+    ]
     budget: Annotated[
         float | None, Option("Seconds for the check. Unfinished laws are inconclusive.", float)
     ]
@@ -266,6 +270,8 @@ def _require_valid(name: str, value: Any) -> None:
         raise InputError(f"{name} must be callable, got {type(value).__name__}")
     elif name == "output" and value not in OUTPUT_LEVELS:
         raise InputError(f"output must be one of {', '.join(OUTPUT_LEVELS)}, got {value!r}")
+    elif name == "profile" and value not in tuple(PROFILES):
+        raise InputError(f"profile must be one of {', '.join(PROFILES)}, got {value!r}")
     elif name == "spec" and not isinstance(value, Spec):
         raise InputError("spec must be a Spec: see gnncheck.infer and gnncheck.Spec.from_dict")
     elif name == "inputs":

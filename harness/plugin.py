@@ -61,7 +61,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     group.addoption("--gnncheck-seed", metavar="N", type=int, help="seed gnncheck's searches")
     profiles = ("quick", "default", "thorough")
-    group.addoption("--gnncheck-profile", choices=profiles, help="how hard to search each claim")
+    group.addoption(
+        "--gnncheck-profile", choices=profiles, help="how hard to search laws and claims"
+    )
     group.addoption(
         "--gnncheck-with",
         metavar="COMPONENT=TARGET",

@@ -1,19 +1,18 @@
-"""The functions that users call from Python on a model: check, compare, describe and replay."""
+"""The functions that users call from Python on a model: check, compare, describe and replay.
+
+Records, weight matching and equations are imported where they are used, to spare a plain check.
+"""
 
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from gnncheck.checking.checker import Checker
 from gnncheck.checking.origin import Origin
-from gnncheck.checking.recorded import RecordChecker, RecordWriter, require_record_path
 from gnncheck.checking.two_models import Other
-from gnncheck.compare.pairing import Pair
 from gnncheck.compare.shared_weights import MapFunction
 from gnncheck.compare.weight_map import WeightMap
-from gnncheck.equations.describing import equation_of
-from gnncheck.equations.equation import Equation
 from gnncheck.inference.binding import bind
 from gnncheck.loading.targets import names_a_record
 from gnncheck.options import CallOptions, Options, takes, validated
@@ -22,6 +21,9 @@ from gnncheck.properties.laws.agreement import EQUIVALENT, SAME
 from gnncheck.reference.errors import InputError
 from gnncheck.reports.counterexample import Counterexample, read_counterexamples
 from gnncheck.reports.report import NothingTried, Report
+
+if TYPE_CHECKING:
+    from gnncheck.equations.equation import Equation
 
 
 @takes(Options)
@@ -49,6 +51,8 @@ def same(
     if other is None:
         raise InputError("same needs two models, and the second is None")
     if names_a_record(other):
+        from gnncheck.checking.recorded import RecordChecker
+
         against = partial(RecordChecker, Path(other), weight_map=weight_map)
         return _reported(lambda: against(model, validated(options), Origin()).report())
     if weight_map is not None:
@@ -64,6 +68,8 @@ def record(model: Any, path: Path | str, **options: Unpack[Options]) -> None:
     Raises:
         InputError: if the model cannot be recorded, or ``path`` holds a file that is no record.
     """
+    from gnncheck.checking.recorded import RecordWriter, require_record_path
+
     require_record_path(Path(path))
     known = validated(options)
     known.pop("budget", None)  # Half a record is of no use.
@@ -100,6 +106,8 @@ def match_weights(model: Any, reference: Any, **options: Unpack[CallOptions]) ->
     Raises:
         InputError: if the two differ, or their weights cannot be matched.
     """
+    from gnncheck.compare.pairing import Pair
+
     if reference is None:
         raise InputError("match_weights needs two models, and the reference is None")
     known = validated(options)
@@ -115,7 +123,7 @@ def match_weights(model: Any, reference: Any, **options: Unpack[CallOptions]) ->
 
 
 @takes(Options)
-def describe(model: Any, **options: Unpack[Options]) -> Equation:
+def describe(model: Any, **options: Unpack[Options]) -> "Equation":
     """The equation that a model computes, as a paper would write it. The model is left untouched.
 
     It takes the options of ``check``, and passes over those that only concern laws. What is
@@ -124,6 +132,8 @@ def describe(model: Any, **options: Unpack[Options]) -> Equation:
     Raises:
         InputError: if the model cannot be called. The message names the option that helps.
     """
+    from gnncheck.equations.describing import equation_of
+
     checked = validated(options)
     return equation_of(bind(model, checked), checked.get("seed") or 0)
 

@@ -14,12 +14,11 @@ from typing import Any
 
 from gnncheck.checking.given_graphs import given_graphs
 from gnncheck.checking.law_choice import LawChoice
-from gnncheck.checking.law_runner import LawRunner
+from gnncheck.checking.law_runner import LawRunner, LeftOut
 from gnncheck.checking.origin import Origin
 from gnncheck.checking.progress import ProgressLine
 from gnncheck.checking.two_models import Other
-from gnncheck.equations.describing import side_by_side
-from gnncheck.generators.corpus import Corpus
+from gnncheck.generators.short_corpus import PROFILES
 from gnncheck.inference.binding import bind
 from gnncheck.options import Options
 from gnncheck.properties.engine.advice import brief
@@ -72,6 +71,7 @@ class Checker:
         given: Sequence[Graph] = (),
     ) -> None:
         self._seed = options.get("seed") or 0
+        self._profile = options.get("profile") or "default"
         self._budget = options.get("budget")
         self._strict = bool(options.get("strict"))
         self._choice = LawChoice(options, other.law if other else None)
@@ -95,9 +95,11 @@ class Checker:
             raise NothingTried(self._empty_report(origin.name or name_of(model))) from None
 
         self.laws = [law.as_it_applies_to(self.model) for law in self._choice.for_model(self.model)]
-        self._search = Search(self.model, Corpus(self.model.spec, self._seed, given), known_laws())
+        corpus = PROFILES[self._profile](self.model.spec, self._seed, given)
+        self._search = Search(self.model, corpus, known_laws())
         models = GivenModels({"model": model, "other": second}, origin.building, origin.rebuilding)
-        self._runner = LawRunner(self.model, models, options, origin, self._choice)
+        self._runner = LawRunner(self.model, models, options, origin)
+        self._left_out = LeftOut()
 
     def report(self) -> Report:
         """Check every law."""
@@ -128,6 +130,8 @@ class Checker:
         found = result.counterexample
         if law is not EQUIVALENT or found is None or not self._clock.affords(calls=10):
             return result
+        from gnncheck.equations.describing import side_by_side  # It is slow to import.
+
         model = self.model.copy(Setup(form=found.form))
         return replace(result, equations=side_by_side(model))
 
@@ -187,8 +191,10 @@ class Checker:
 
     def _run(self, law: Law, search: Search, saved: Counterexample | None) -> Result:
         with self._running():
-            result = self._runner.run(law, search, saved)
-        return self._runner.save(law, result)
+            found = self._runner.search(law, search, saved, was_named=self._choice.names(law))
+            result = self._runner.explained(found)
+        self._left_out.add(law, found)
+        return self._runner.save(result)
 
     @cached_property
     def _first_looks(self) -> dict[Law, Result]:
@@ -229,6 +235,7 @@ class Checker:
             subject=self._binding.name,
             results=results,
             seed=self._seed,
+            profile=self._profile,
             device=str(self._binding.caller.device),
             binding=self._binding.describe(),
             spec=self.model.spec,
@@ -238,7 +245,7 @@ class Checker:
     def _empty_report(self, subject: str) -> Report:
         reason = f"the budget of {self._budget:g} s ran out while the model was being read"
         results = [_unfinished(law, reason) for law in self._choice.for_any_model()]
-        return Report(subject=subject, results=results, seed=self._seed)
+        return Report(subject=subject, results=results, seed=self._seed, profile=self._profile)
 
     def _names_found_by(self, law: Law) -> Sequence[str]:
         """The inputs or weights that one of the laws in _ABOUT_USE finds to be unused."""
@@ -256,31 +263,37 @@ class Checker:
         if 0 < len(constant_outputs) < len(self.model.spec.outputs):
             notes.append(f"constant, and so not really tested: {listing(constant_outputs)}")
         notes += self._binding.notes
-        notes += self._runner.refusals[:1]  # Many laws meet the same error, so one line will do.
+        notes += self._left_out.refusals[:1]  # Many laws meet the same error, so one line will do.
         notes += self._search.corpus.left_out
         if not has_counterexample:  # A failure usually explains these errors.
-            notes += self._runner.errors_passed_over[:1]
+            notes += self._left_out.errors[:1]
         return notes
 
     def _not_tried(self, results: dict[Law, Result]) -> list[str]:
         """What the check left out, in a line for each thing."""
         lines = [
             *self._binding.not_tried,
-            *self._runner.parts_not_tried,
+            *self._left_out.parts,
             *self._search.sizes.left_out,
         ]
-        for law, result in results.items():
-            applies = True
-            with suppress(OutOfTime), self._running():
-                applies = not law.lacking(self.model)
-                lines += law.not_tried(self.model)
-            if applies and result.status is Status.SKIPPED and not result.advice:
-                lines.append(f"{law.name}, which could not be decided: {result.reason}")
+        with self._running():
+            for law, result in results.items():
+                lines += self._not_tried_by(law, result)
 
         tracer = self._binding.caller.lines
         if tracer is not None:
             lines += [f"lines that never ran: {each}" for each in tracer.never_ran()]
         return list(dict.fromkeys(lines))  # Each once, in order.
+
+    def _not_tried_by(self, law: Law, result: Result) -> list[str]:
+        lines: list[str] = []
+        applies = True
+        with suppress(OutOfTime):
+            applies = not law.lacking(self.model)
+            lines += law.not_tried(self.model)
+        if applies and result.status is Status.SKIPPED and not result.advice:
+            lines.append(f"{law.name}, which could not be decided: {result.reason}")
+        return lines
 
 
 def _held_unasked(law: Law, result: Result) -> bool:

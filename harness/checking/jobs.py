@@ -136,8 +136,6 @@ def checker_for(
         make: takes the place of ``Checker``.
     """
     from gnncheck.checking.checker import Checker
-    from gnncheck.checking.recorded import RecordChecker
-    from gnncheck.checking.since import RevisionChecker, earlier_version
 
     options = dict(settings)
     options.pop("timeout", None)  # It is for whoever runs the job.
@@ -150,6 +148,8 @@ def checker_for(
     make = make or Checker
     is_checkpoint = weights is not None
     if names_a_record(options.get("same")):
+        from gnncheck.checking.recorded import RecordChecker
+
         path = Path(options.pop("same"))
         make = partial(RecordChecker, path, weight_map=weight_map, is_checkpoint=is_checkpoint)
     other = _pop_second_model(options, weight_map)
@@ -179,6 +179,8 @@ def checker_for(
         # Each line of that code which starts with `model` now starts with `other`.
         building += "\n" + building_other.replace("\nmodel", "\nother")
     if since is not None:
+        from gnncheck.checking.since import RevisionChecker, earlier_version
+
         revision = revision_of(target, since)
         other, building_other = earlier_version(
             model, revision, target, seed, weight_map, is_checkpoint
@@ -270,10 +272,9 @@ def _command_line_origin(target: str, settings: Mapping[str, Any]) -> Origin:
         flags = as_flags({**kept, "laws": [law_or_target], "strict": strict})
         return shlex.join(["gnncheck", "check", target, *flags])
 
-    # A saved counterexample is worth trying again under another seed, device or choice of laws.
-    identity = {
-        name: value for name, value in kept.items() if name not in ("seed", "device", "laws")
-    }
+    # A saved counterexample is worth trying again whatever these settings are.
+    of_the_search = ("seed", "device", "laws", "profile")
+    identity = {name: value for name, value in kept.items() if name not in of_the_search}
     request = {"target": target, **kept}
     return Origin(name=target, request=request, command=check_again, identity=repr(identity))
 

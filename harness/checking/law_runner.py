@@ -1,24 +1,19 @@
-"""Runs one law on one model, and turns what the search finds into a result for the report.
+"""Takes one law to its result in the report, in three steps: search, explain and save.
 
-The search itself gives only a status, and a *case*: the graphs and the copy of the model that
-break the law. Here a case gains its explanation and the command that shows it again, and is saved.
+A search gives only a status, and a *case*: the graphs and the copy of the model that break the law.
+Explaining makes a counterexample of that case, with a command that shows it again. A law's *parts*
+are the law itself, and the related laws in its fields ``also`` and ``further``.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gnncheck.checking.explain import explain
-from gnncheck.checking.law_choice import LawChoice
 from gnncheck.checking.origin import Origin
 from gnncheck.checking.store import Store
 from gnncheck.options import Options
-from gnncheck.properties.engine.advice import (
-    forgiving,
-    is_required,
-    search_excused,
-    search_with_advice,
-)
+from gnncheck.properties.engine.advice import Found, ResultWithAdvice, search_law
 from gnncheck.properties.engine.clock import announce, overtime
 from gnncheck.properties.engine.judge import Case
 from gnncheck.properties.engine.law import Law
@@ -34,73 +29,72 @@ from gnncheck.torch_models.torch_model import TorchModel
 _CALLS_TO_EXPLAIN = 30
 
 
-class LawRunner:
-    """Gives the results of laws, and gathers what their searches had to leave out.
+@dataclass
+class LeftOut:
+    """What the searches of one check had to leave out, as lines for its report.
 
     Attributes:
         refusals: errors that the model raised on graphs unlike the user's, which are no faults.
-        errors_passed_over: other errors, each of which left some cases undecided.
-        parts_not_tried: the parts of laws that could not be run or decided. A law's parts are the
-            law itself, and the related laws in its fields ``also`` and ``further``.
+        errors: other errors, each of which left some cases undecided.
+        parts: the parts of laws that could not be run or decided.
     """
 
+    refusals: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    parts: list[str] = field(default_factory=list)
+
+    def add(self, law: Law, found: ResultWithAdvice) -> None:
+        searched = found.main.result
+        runs_in_training = law.mode(Setup()).training
+        if searched.refusal and not runs_in_training:
+            self.refusals.append(searched.refusal)
+        if searched.error:
+            self.errors.append(f"{law.name} left out cases on which {searched.error}")
+        self.parts += found.not_tried
+
+
+class LawRunner:
+    """The steps from a law to its result, for one model. It keeps nothing between them."""
+
     def __init__(
-        self,
-        model: TorchModel,
-        given_models: GivenModels,
-        options: Options,
-        origin: Origin,
-        choice: LawChoice,
+        self, model: TorchModel, given_models: GivenModels, options: Options, origin: Origin
     ) -> None:
         self._model = model
         self._given_models = given_models
         self._options = options
         self._origin = origin
-        self._choice = choice
         self._strict = bool(options.get("strict"))
         self.store = Store(options.get("store"), model.binding.name, origin.identity)
-        self.refusals: list[str] = []
-        self.errors_passed_over: list[str] = []
-        self.parts_not_tried: list[str] = []
 
-    def run(self, law: Law, search: Search, saved: Counterexample | None) -> Result:
-        """Search for a counterexample, starting with the saved one.
-
-        Breaking a *required* law is a fault, and breaking any other is only advice. A law that the
-        user named is always required. Otherwise the model may have an *excuse*: a reason why the
-        user's own calls never show the failure, which makes it advice too.
-
-        What the search left out is added to the three lists of this runner.
-        """
-        was_named = self._choice.names(law)
-        required = was_named or is_required(search, law)
-        # Unless the user named the law, a gap as slight as rounding is only advice.
-        judged_law = forgiving(search, law) if required and not was_named else law
+    def search(
+        self, law: Law, search: Search, saved: Counterexample | None, *, was_named: bool
+    ) -> ResultWithAdvice:
+        """Step 1: look for a case that breaks the law, starting with the saved one."""
         saved_case = _case_of(saved) if saved else None
-        excused = None if was_named else search_excused(search, law, self._strict)
-        if excused is None:
-            found = search_with_advice(search, judged_law, required, self._strict, saved_case)
-        else:
-            found = excused
-            required = required and not excused.advice
-        main, advice, not_tried = found
+        found = search_law(search, law, saved_case, was_named=was_named, strict=self._strict)
+        return _with_count_of(saved, found) if saved else found
 
-        law_or_part, searched = main
-        if saved and searched.case and searched.case.graphs == saved.graphs:
-            # A stored counterexample is found at once. Keep the count of the search that first
-            # found it, so that the report is the same with or without the store.
-            searched = replace(searched, examples=saved.examples)
-        result = self._result(law_or_part, searched, self.store.path(law.name))
+    def explained(self, found: ResultWithAdvice) -> Result:
+        """Step 2: the result for the report, with each failure and piece of advice explained."""
+        law, searched = found.main
+        result = self._result(law, searched, self.store.path(law.name))
         # Only a strict check fails on advice, so the command that repeats it must be strict.
-        advice_results = [self._result(*each, path=None, strict=True) for each in advice]
+        advice = [self._result(*each, path=None, strict=True) for each in found.advice]
+        return replace(result, required=found.required, advice=advice)
 
-        self.parts_not_tried += not_tried
-        runs_in_training = law.mode(Setup()).training
-        if searched.refusal and not runs_in_training:
-            self.refusals.append(searched.refusal)
-        if searched.error:
-            self.errors_passed_over.append(f"{law.name} left out cases on which {searched.error}")
-        return replace(result, required=required or self._strict, advice=advice_results)
+    def save(self, result: Result) -> Result:
+        """Step 3: store its counterexample. If that fails, the result says why."""
+        found = result.counterexample
+        if found is None:
+            return result
+        try:
+            self.store.save(result.law, found)
+        except Exception as error:  # The failure must be reported, even if it cannot be saved.
+            command = self._command(result.law, None, self._strict)
+            found = replace(found, command=command, notes=[*found.notes, f"not saved: {error}"])
+        return replace(result, counterexample=found)
+
+    # Other ways to a result, with no search.
 
     def replay(self, law: Law, search: Search, saved: Counterexample, path: Path | None) -> Result:
         """Judge a saved case again. The file does not say which part of the law it broke."""
@@ -117,18 +111,6 @@ class LawRunner:
         """Try the law on these graphs, in place of the corpus."""
         return self._result(law, search.on_graphs(law, graphs, shrinking), path=None)
 
-    def save(self, law: Law, result: Result) -> Result:
-        """Store its counterexample. If that fails, the result says why, and names no file."""
-        found = result.counterexample
-        if found is None:
-            return result
-        try:
-            self.store.save(law.name, found)
-        except Exception as error:  # The failure must be reported, even if it cannot be saved.
-            command = self._command(law, None, self._strict)
-            found = replace(found, command=command, notes=[*found.notes, f"not saved: {error}"])
-        return replace(result, counterexample=found)
-
     def _result(
         self, law: Law, searched: SearchResult, path: Path | None, strict: bool = False
     ) -> Result:
@@ -141,7 +123,7 @@ class LawRunner:
             found = replace(
                 found,
                 examples=searched.examples,
-                command=self._command(law, path, strict or self._strict),
+                command=self._command(law.name, path, strict or self._strict),
                 request=self._origin.request,
             )
         return Result(
@@ -155,12 +137,21 @@ class LawRunner:
             counterexample=found,
         )
 
-    def _command(self, law: Law, path: Path | None, strict: bool) -> str:
+    def _command(self, law: str, path: Path | None, strict: bool) -> str:
         is_pair = self._model.traits.has_other
-        return self._origin.way_to_repeat(
-            law.name, self._options, path, strict=strict, is_pair=is_pair
-        )
+        return self._origin.way_to_repeat(law, self._options, path, strict=strict, is_pair=is_pair)
 
 
 def _case_of(saved: Counterexample) -> Case:
     return Case(saved.graphs, Setup(perturbation_seed=saved.weights, form=saved.form))
+
+
+def _with_count_of(saved: Counterexample, found: ResultWithAdvice) -> ResultWithAdvice:
+    """If the saved graphs failed again, they keep the count of the search that first found them.
+
+    So the report is the same with or without the store.
+    """
+    law, searched = found.main
+    if searched.case is None or searched.case.graphs != saved.graphs:
+        return found
+    return found._replace(main=Found(law, replace(searched, examples=saved.examples)))

@@ -60,8 +60,9 @@ class _SharedModel:
         """The command that runs the current item again. The item's id already names the law."""
         seed = self.settings.get("seed", 0)
         command = f"pytest {shlex.quote(_running_item())} --gnncheck-seed {seed}"
-        if "device" in self.settings:
-            command += f" --gnncheck-device {self.settings['device']}"
+        for name in ("device", "profile"):
+            if name in self.settings:
+                command += f" --gnncheck-{name} {self.settings[name]}"
         return command
 
     def laws(self) -> list[Law]:
@@ -125,7 +126,8 @@ def parametrize(*models: Any, **options: Unpack[TargetOptions]) -> pytest.MarkDe
     """Give a test the argument ``case``, once for each model and law. Call ``case.run()`` in it.
 
     Models are instances, functions or targets. The options are those of ``gnncheck.check``, and
-    outrank pyproject.toml. ``--gnncheck-device`` and ``--gnncheck-seed`` outrank both.
+    outrank pyproject.toml. ``--gnncheck-device``, ``--gnncheck-seed`` and ``--gnncheck-profile``
+    outrank both.
     """
     if not models:
         raise InputError("gnncheck.parametrize needs at least one model")
@@ -149,7 +151,7 @@ def _config_and_flags() -> tuple[Config, dict[str, Any]]:
     if not plugin.active:
         return Config.find(Path.cwd()), {}
     run = plugin.active[-1]
-    flags = {name: run.getoption(f"gnncheck_{name}") for name in ("device", "seed")}
+    flags = {name: run.getoption(f"gnncheck_{name}") for name in ("device", "seed", "profile")}
     return Config.find(run.rootpath), flags
 
 

@@ -66,7 +66,7 @@ class RecordWriter(Checker):
         """Record the model in ``path``, and return a few lines about what was written."""
         with self._running():
             announce("recording")
-            record = make_record(self.model, self._search.corpus)
+            record = make_record(self.model, self._search.corpus.thorough)
         write_record(record, path)
         size = f"{path.stat().st_size / 1000:,.0f} kB"
         weights = counted(sum(each.values.size for each in record.weights), "weight")

@@ -11,7 +11,6 @@ from typing import Any
 
 from gnncheck.checking.culprit import definition
 from gnncheck.compare.inputs import in_the_domain, narrower_families
-from gnncheck.compare.pairing import Pair
 from gnncheck.compare.parting import Parting, find_parting
 from gnncheck.compare.shared_weights import MapFunction, Mapped
 from gnncheck.instruments.locations import Location, is_users, own_line
@@ -49,6 +48,8 @@ class Other:
 
         Returns any graphs that the search must include.
         """
+        from gnncheck.compare.pairing import Pair  # A check of one model never needs it.
+
         pair = Pair(binding, seed)
         if self.law is EQUIVALENT:
             return pair.for_equivalent(self.weight_map)

@@ -143,6 +143,7 @@ class Report:
         not_tried: what the check left out, in plain lines.
         unused: inputs and weights that never changed an output.
         error: why the model could not be checked at all, on the command line.
+        profile: ``"quick"``, ``"default"`` or ``"thorough"``. It is empty if no search was made.
         equation: what the model computes, where a page was asked for with ``--html``.
     """
 
@@ -159,6 +160,7 @@ class Report:
     notes: Sequence[str] = ()
     error: str | None = None
     equation: "Equation | None" = None
+    profile: str = ""
 
     @property
     def ok(self) -> bool:
@@ -190,6 +192,7 @@ class Report:
             "subject": self.subject,
             "ok": self.ok,
             "seed": self.seed,
+            "profile": self.profile,
             "device": self.device,
             "binding": self.binding,
             "spec": self.spec and self.spec.to_dict(),
@@ -226,6 +229,12 @@ class Report:
             parts.append(f"{counted(len(self.advice), 'piece')} of advice")
         return ", ".join(parts)
 
+    @property
+    def circumstances(self) -> str:
+        """How it was run, such as "seed 0, cpu, default profile"."""
+        words = f"seed {self.seed}, {self.device}"
+        return f"{words}, {self.profile} profile" if self.profile else words
+
     def __str__(self) -> str:
         if self.error is not None:
             return f"{self.subject}: {self.error}"
@@ -239,7 +248,7 @@ class Report:
         lines += [f"  not tried: {line}" for line in self.not_tried]
         lines += [f"  note: {remark}" for remark in self.remarks]
         lines += [f"\n{result}" for result in self.having(Status.FAILED) if result.counterexample]
-        return "\n".join([*lines, "", f"{self.tally} (seed {self.seed}, {self.device})"])
+        return "\n".join([*lines, "", f"{self.tally} ({self.circumstances})"])
 
     __repr__ = __str__
 

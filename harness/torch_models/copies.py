@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from gnncheck.properties.engine.weights import perturb, randomise
+from gnncheck.properties.engine.weights import jitter, perturb
 from gnncheck.torch_models.calculators import is_calculator, networks_of
 from gnncheck.torch_models.deep_copy import DeepCopy, is_compressed
 
@@ -124,7 +124,7 @@ class ModelCopy:
 
     def jitter(self, seed: int, size: float) -> None:
         """Change every weight by a relative amount of about ``size``, to change the rounding."""
-        randomise(self.weights, seed, spread=lambda weight: size * weight)
+        jitter(self.weights, seed, size)
 
 
 class Borrower(Protocol):

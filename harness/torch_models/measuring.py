@@ -33,6 +33,7 @@ from gnncheck.properties.engine.tolerance import (
     magnitude,
 )
 from gnncheck.reference.errors import InputError, listing
+from gnncheck.torch_models.attributes import Attributes
 from gnncheck.torch_models.binding import Binding
 from gnncheck.torch_models.bridge import Bridge
 from gnncheck.torch_models.compiled import Compilations, has_compiled_code
@@ -58,6 +59,7 @@ def measure(binding: Binding) -> None:
     _set_default_device_if_needed(binding)
     # The user's own `call` may keep state in the model, so each call then gets a new copy.
     model = TorchModel(binding, replace(_AS_GIVEN, isolated=binding.caller.call is not None))
+    attributes = Attributes(model.own.root)
     output = _measure_first_call(binding, model)
     draws_at_random = drew_at_random(binding.caller.device)  # During that first call.
 
@@ -75,6 +77,7 @@ def measure(binding: Binding) -> None:
         scales=_scales(model, output),
         thresholds=thresholds(template),
         draws_at_random=draws_at_random,
+        changes_itself=attributes.have_changed(),
         rounds_at_random=binding.caller.device != CPU,
         is_module=template.is_module,
         has_weights=bool(template.weights),

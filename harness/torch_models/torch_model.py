@@ -256,13 +256,19 @@ class TorchModel(Model):
         return of_other if of_other.work > own.work and not of_other.error else own
 
     def _own_cost(self, graph: Graph, limit: float) -> Cost:
-        plain = self.copy(Setup(precise=False))
+        # A model that keeps state might answer from a cache, which would hide the cost.
+        can_reuse = self.traits.is_module and not self.traits.changes_itself
+        plain = self._as_given if can_reuse else self.copy(Setup(precise=False))
         counted = count_work(partial(plain.caller, plain.own, [graph]), graph.num_nodes, limit)
         if not counted.error:
             return counted
         # Some models fail only under the counting. If this one runs without it, use an estimate.
         guessed = super().cost(graph, limit)
         return counted if guessed.error else guessed
+
+    @cached_property
+    def _as_given(self) -> TorchModel:
+        return self.copy(Setup(precise=False))
 
     def crash_on(self, graph: Graph) -> str | None:
         plain = self.copy(replace(self.setup, precise=False))

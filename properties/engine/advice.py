@@ -44,28 +44,44 @@ class ResultWithAdvice(NamedTuple):
         main: the result that decides the law's status.
         advice: counterexamples that are reported, but fail nothing.
         not_tried: lines for the report, about parts of the law that were skipped or undecided.
+        required: whether ``main`` counts towards the report being ``ok``.
     """
 
     main: Found
     advice: Sequence[Found] = ()
     not_tried: Sequence[str] = ()
+    required: bool = True
 
 
-def search_with_advice(
-    search: Search, law: Law, required: bool, strict: bool, saved: Case | None = None
+def search_law(
+    search: Search, law: Law, saved: Case | None, *, was_named: bool, strict: bool
+) -> ResultWithAdvice:
+    """Search a law as hard as this model calls for, starting with the ``saved`` counterexample."""
+    if was_named:  # The user asked for it, so every failure is a fault.
+        return _search_parts(search, law, saved, required=True, strict=strict)
+
+    required = _is_required(search, law)
+    if (excused := _search_excused(search, law, strict)) is not None:
+        return excused._replace(required=strict or (required and not excused.advice))
+    if required:
+        return _search_parts(search, _forgiving(search, law), saved, required=True, strict=strict)
+    return _search_parts(search, law, saved, required=False, strict=strict)._replace(
+        required=strict
+    )
+
+
+def _search_parts(
+    search: Search, law: Law, saved: Case | None, *, required: bool, strict: bool
 ) -> ResultWithAdvice:
     """Search a law, then its parts in ``also``, and then briefly those in ``further``.
 
     The parts in ``also`` must hold too, while those in ``further`` can only give advice.
     The search ends at the first fault. With ``strict``, the first advice is a failure too.
-    ``saved`` is a counterexample from an earlier run, which is tried first.
     """
     if law.lacking(search.model):
         return ResultWithAdvice(Found(law, search.run(law)))
-    if required:
-        main, advice, _ = _search_required(search, law, saved)
-    else:
-        main, advice, _ = _search_optional(search, law)
+    found = _search_required(search, law, saved) if required else _search_optional(search, law)
+    main = found.main
     if main.result.case is not None:
         return ResultWithAdvice(main)
     not_tried = []
@@ -79,13 +95,13 @@ def search_with_advice(
             not_tried.append(result.reason)
         elif result.status is Status.INCONCLUSIVE:
             not_tried.append(f"a part of {law.name}, which could not be decided: {result.reason}")
-    advice = [*advice, *_search_further(search, law)]
+    advice = [*found.advice, *_search_further(search, law)]
     if strict and advice:
         return ResultWithAdvice(advice[0])
     return ResultWithAdvice(main, advice, not_tried)
 
 
-def search_excused(search: Search, law: Law, strict: bool) -> ResultWithAdvice | None:
+def _search_excused(search: Search, law: Law, strict: bool) -> ResultWithAdvice | None:
     """The result of a law that the model breaks with an excuse. Usually that is advice.
 
     None if the law does not apply, is not broken, or has no excuse for this model.
@@ -122,7 +138,7 @@ def _where_unexcused(law: Law) -> Law:
     return replace(law, check=check)
 
 
-def forgiving(search: Search, law: Law) -> Law:
+def _forgiving(search: Search, law: Law) -> Law:
     """The law to search: ``law`` itself, or a variant that marks tiny differences as advice.
 
     A model that iterates to a tolerance leaves differences as small as float32's rounding, which
@@ -164,7 +180,7 @@ def _is_harmless(finding: Finding, model: Model) -> bool:
     return True
 
 
-def is_required(search: Search, law: Law) -> bool:
+def _is_required(search: Search, law: Law) -> bool:
     """Whether breaking the law is a fault of this model."""
     if law.lacking(search.model):
         return law.required is True

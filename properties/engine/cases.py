@@ -7,10 +7,11 @@ The argument ``pooled`` says whether a law may be given pools.
 Several laws can also be tried together, with two calls on each graph (see ``joint.py``). A
 ``Round`` says which graphs they get, and how those are grouped in the first and the second call.
 
-The corpus offers its graphs in lists. ``small`` has every graph of up to five nodes, of which
+The corpus offers its graphs in lists. ``small`` has graphs of up to five nodes, of which
 ``tiniest``, ``few_small``, ``half_of_small`` and ``thinned_small`` are ever larger parts.
-``varied`` has the user's graphs, corner cases and random graphs. Numbers may overflow on
-``extreme``, and ``lookalikes`` differ in one thing only, which a cache may fail to notice.
+``varied`` has the user's graphs, corner cases and random graphs. Nodes may get equal scores in
+``with_ties``, numbers may overflow on ``extreme``, and ``lookalikes`` differ in one thing only,
+which a cache may fail to notice.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -32,9 +33,11 @@ from gnncheck.reference.graphs.graph import Graph
 _MOST_SLOTS = 320
 _MOST_GRAPHS_IN_POOL = 64
 _GRAPHS_IN_LARGE_BATCH = 36
+#: The graphs of that batch have at most this many nodes, so that all fit one group.
+_MOST_NODES_OF_A_MATE = _MOST_SLOTS // _GRAPHS_IN_LARGE_BATCH
 #: This many of the smallest graphs are batched in pairs, which give the plainest counterexamples.
 _GRAPHS_IN_SMALL_PAIRS = 6
-#: This many shuffled graphs are batched in pairs, and the rest in larger groups.
+#: A quarter of the shuffled graphs, up to this many, are batched in pairs.
 _GRAPHS_IN_MIXED_PAIRS = 16
 
 
@@ -65,15 +68,15 @@ def first_cases(
     """
     rng = corpus.rng("dealing")
     if not law.thorough:  # The law asks for only a part of the corpus.
-        graphs = [*corpus.tiniest, *corpus.some_varied(one_in=4)]
+        graphs = corpus.brief
     elif law.draws is Draws.BATCH:
-        graphs = called_alone(corpus)
+        graphs = [*corpus.small, *corpus.varied, *corpus.with_ties]
     elif law.draws is Draws.HISTORY:
         graphs = [*called_alone(corpus), *corpus.lookalikes]
     else:
-        graphs = [*corpus.small, *corpus.varied]
-        if not law.precise:  # It judges the model as given, and not a float64 copy.
-            graphs += corpus.extreme
+        # Ties matter where two outputs are compared, and overflow in the model's own dtype.
+        further = corpus.with_ties if law.precise else corpus.extreme
+        graphs = [*corpus.small, *corpus.varied, *further]
         if pooled:
             # Errors on the tiniest graphs, such as from a bare squeeze(), show only alone.
             alone = {id(graph) for graph in corpus.tiniest} | set(spoilers)
@@ -83,7 +86,7 @@ def first_cases(
 
 
 def called_alone(corpus: Corpus) -> list[Graph]:
-    """The graphs that are worth a call each: all but most renumberings of the small graphs."""
+    """The graphs that are worth a call each: all but most of the larger small graphs."""
     return [*corpus.thinned_small, *corpus.varied]
 
 
@@ -101,11 +104,14 @@ def form_cases(law: Law, spec: Spec, corpus: Corpus, pooled: bool) -> Iterator[G
 
 
 def first_round(spec: Spec, corpus: Corpus) -> Round:
-    """The whole corpus, in the batches that ``first_cases`` deals."""
+    """The whole corpus, in the kinds of batch that ``first_cases`` deals."""
     alone = called_alone(corpus)
     taken = set(map(id, alone))
-    others = [graph for graph in corpus.small if id(graph) not in taken]
-    batches = [*_batches(spec, alone, corpus.rng("dealing")), *_regrouped(spec, others)]
+    others = [graph for graph in (*corpus.small, *corpus.with_ties) if id(graph) not in taken]
+    tied = _tied_beside_a_larger(spec, others, mates=alone)
+    batched = {id(graph) for batch in tied for graph in batch}
+    untied = [graph for graph in others if id(graph) not in batched]
+    batches = [*_batches(spec, alone, corpus.rng("dealing")), *tied, *_regrouped(spec, untied)]
     # The lookalikes are in no batch, so that a cache meets them in both orders.
     return Round([*alone, *corpus.lookalikes], list(_pack(spec, others)), batches)
 
@@ -113,7 +119,7 @@ def first_round(spec: Spec, corpus: Corpus) -> Round:
 def second_round(spec: Spec, corpus: Corpus) -> Round:
     """A part of the corpus, for other weights than those of the first round."""
     alone = corpus.tiniest
-    others = [*corpus.half_of_small, *corpus.some_varied(one_in=3)]
+    others = [*corpus.half_of_small, *corpus.some_varied(one_in=3), *corpus.with_ties[::3]]
     return Round(alone, list(_pack(spec, others)), _regrouped(spec, [*alone, *others]))
 
 
@@ -166,9 +172,9 @@ def deal(
     if draws is Draws.HISTORY:
         yield tuple(graphs)
     elif draws is Draws.BATCH:
-        yield from (batch for batch in _batches(spec, graphs, rng) if len(batch) > 1)
+        yield from _batches(spec, graphs, rng)
     elif pooled:
-        yield from _pack(spec, graphs)
+        yield from _pack(spec, sorted(graphs, key=_size))  # Graphs of like sizes pack best.
     else:
         yield from ((graph,) for graph in graphs)
 
@@ -208,8 +214,14 @@ def _regrouped(spec: Spec, graphs: Sequence[Graph]) -> list[Graphs]:
     return [*_pack(spec, evens), *_pack(spec, odds)]
 
 
-def _batches(spec: Spec, graphs: Sequence[Graph], rng: np.random.Generator) -> Iterator[Graphs]:
+def _batches(spec: Spec, graphs: Sequence[Graph], rng: np.random.Generator) -> list[Graphs]:
     """Batches of every kind that brings out a fault. ``graphs`` start with the smallest."""
+    return [group for group in _groups_to_batch(spec, graphs, rng) if len(group) > 1]
+
+
+def _groups_to_batch(
+    spec: Spec, graphs: Sequence[Graph], rng: np.random.Generator
+) -> Iterator[Graphs]:
     # Small pairs come first, since they give the plainest counterexamples.
     yield from _pack(spec, graphs[:_GRAPHS_IN_SMALL_PAIRS], most=2)
 
@@ -222,26 +234,38 @@ def _batches(spec: Spec, graphs: Sequence[Graph], rng: np.random.Generator) -> I
 
     # Batches of mixed sizes: some pairs, and then larger groups.
     shuffled = [graphs[place] for place in rng.permutation(len(graphs))]
-    yield from _pack(spec, shuffled[:_GRAPHS_IN_MIXED_PAIRS], most=2)
-    yield from _pack(spec, shuffled[_GRAPHS_IN_MIXED_PAIRS:], most=9)
+    in_pairs = min(_GRAPHS_IN_MIXED_PAIRS, 2 * (len(graphs) // 8))
+    yield from _pack(spec, shuffled[:in_pairs], most=2)
+    yield from _pack(spec, shuffled[in_pairs:], most=9)
 
-    # Sorts and kernels switch algorithm with the size of their input. So a small graph's nodes
-    # with equal scores may come out in another order when a larger graph shares the call.
-    larger = min((graph for graph in graphs if graph.num_nodes > 20), key=_size, default=None)
-    if larger is not None:
-        with_ties = [graph for graph in graphs if _may_have_ties(spec, graph)]
-        for tied in _pack(spec, with_ties, most=7):
-            if fits_one_call(spec, (larger, *tied)):
-                yield (larger, *tied)
+    yield from _tied_beside_a_larger(spec, graphs, mates=graphs)
 
     # A graph of one node or with no edges trips offsets, above all at either end of a batch.
-    for smallest, other in zip(graphs[:2], shuffled, strict=False):
+    modest = [graph for graph in shuffled if graph.num_nodes <= _MOST_NODES_OF_A_MATE] or shuffled
+    for smallest, other in zip(graphs[:2], modest, strict=False):
         at_both_ends = (smallest, other, smallest)
         twins = (other, other)
         yield from (batch for batch in (at_both_ends, twins) if fits_one_call(spec, batch))
 
     # Some faults need many graphs in one call.
-    yield from _pack(spec, graphs[:_GRAPHS_IN_LARGE_BATCH], most=_GRAPHS_IN_LARGE_BATCH)
+    many = [graph for graph in graphs if graph.num_nodes <= _MOST_NODES_OF_A_MATE]
+    yield from _pack(spec, many[:_GRAPHS_IN_LARGE_BATCH], most=_GRAPHS_IN_LARGE_BATCH)
+
+
+def _tied_beside_a_larger(
+    spec: Spec, graphs: Sequence[Graph], mates: Sequence[Graph]
+) -> list[Graphs]:
+    """Those of the graphs that may have ties, in batches with one larger graph of the ``mates``.
+
+    Sorts and kernels switch algorithm with the size of their input. So a small graph's nodes with
+    equal scores may come out in another order when a larger graph shares the call.
+    """
+    larger = min((graph for graph in mates if graph.num_nodes > 20), key=_size, default=None)
+    if larger is None:
+        return []
+    with_ties = [graph for graph in graphs if _may_have_ties(spec, graph)]
+    batches = [(larger, *tied) for tied in _pack(spec, with_ties, most=7)]
+    return [batch for batch in batches if fits_one_call(spec, batch)]
 
 
 def _may_have_ties(spec: Spec, graph: Graph) -> bool:

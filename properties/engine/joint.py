@@ -67,8 +67,8 @@ def can_join(law: Law, model: Model) -> bool:
     """Whether the law's change can be made together with others on this model."""
     if law.change is None or not law.thorough or law.lacking(model):
         return False
-    if law.change.seed and model.traits.draws_at_random:
-        return False  # A random choice that is made once a call needs many calls to show.
+    if law.change.needs_many_calls(model):
+        return False
     if law.change.rearrange is not None and law.excuse(model):
         return False  # The rows would be put back in the order that the model relies on.
     if law.change.mates:

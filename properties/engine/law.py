@@ -49,6 +49,15 @@ class Change(NamedTuple):
     mates: bool = False
     history: bool = False
 
+    def needs_many_calls(self, model: Model) -> bool:
+        """Whether the model may show this change only once in many calls.
+
+        A random choice may seldom matter, and state may build up slowly.
+        """
+        may_be_rare = self.seed and model.traits.draws_at_random
+        may_be_slow = self.history and model.traits.changes_itself
+        return may_be_rare or may_be_slow
+
 
 class Remedy(NamedTuple):
     """Keeps a law's failure from spilling into the other laws.
@@ -98,7 +107,7 @@ class Law:
         must_run: the law is about errors. An error on a large graph leaves it inconclusive,
             unless the error is a deliberate limit on size.
         thorough: run the whole corpus, and not a part of it.
-        cases: how many decisive cases make a pass.
+        cases: how many decisive cases make a pass. The quick profile asks for at most 10.
         remark: says what a pass shows of this model.
         attempts: how many smaller cases to try when shrinking a counterexample.
         remedy: see ``Remedy``.
@@ -133,7 +142,7 @@ class Law:
     rests_on_spec: bool = True
     must_run: bool = False
     thorough: bool = True
-    cases: int = 100
+    cases: int = 30
     remark: Callable[[Model], str] | None = None
     attempts: int = 1500
     remedy: Remedy | None = None

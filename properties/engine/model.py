@@ -78,6 +78,7 @@ class Traits:
         scales: for the path of each output, what that output is like on ordinary graphs.
         thresholds: integers in its code or attributes, which may limit nodes, edges or degrees.
         draws_at_random: a call takes numbers from the global generators.
+        changes_itself: a call sets or writes into an attribute of one of its modules.
         rounds_at_random: two equal calls may round differently, as on CUDA.
         is_module: it has ``parameters()``.
         is_forward: the check runs a module's ``forward``, and not another method, a plain function
@@ -103,6 +104,7 @@ class Traits:
     scales: Mapping[str, Scale] = field(default_factory=dict)
     thresholds: Sequence[int] = ()
     draws_at_random: bool = False
+    changes_itself: bool = False
     rounds_at_random: bool = False
     is_module: bool = False
     has_weights: bool = False

@@ -74,7 +74,7 @@ class Plan:
         self._corpora = {"": corpus}
         for form in self._model.forms:
             spec = judge.model(Setup(form=form)).spec
-            self._corpora[form] = Corpus(spec, corpus.seed, corpus.given)
+            self._corpora[form] = corpus.for_spec(spec)
         self._joint = JointRounds(judge, known, self._corpora, sizes)
 
     def cases(self, law: Law, setup: Setup, remedied: Setup, tally: Tally) -> Iterator[Case]:
@@ -140,7 +140,10 @@ class Plan:
             return self.own_cases(law)
         pooled = self._pools(law)
         spoilers = self._spoilers(law, remedied) if pooled and law.thorough else []
-        return first_cases(law, self._model.spec, self._corpus, pooled, spoilers)
+        corpus = self._corpus
+        if law.thorough and law.change is not None and law.change.needs_many_calls(self._model):
+            corpus = corpus.thorough
+        return first_cases(law, self._model.spec, corpus, pooled, spoilers)
 
     def _extra_rounds(
         self, law: Law, given: Setup, perturbed: Setup, tally: Tally

@@ -37,6 +37,8 @@ _CONSTANT = "the output is constant, which keeps every law: try other or trained
 _UNCONFIRMED = "a case failed in gnncheck's arithmetic, but not in the model's own framework"
 #: A failure with a gap under ``FAINT_GAP`` must recur on this many new draws of the features.
 _REDRAWS = 2
+#: Under the quick profile, no law needs more decisive cases than this.
+_QUICK_CASES = 10
 
 
 class Status(StrEnum):
@@ -291,7 +293,8 @@ class Search:
         an error on a graph unlike the user's, which may be a deliberate limit of the model.
         """
         spec = self.model.spec
-        tally = Tally(law.cases, () if spec.schema.has_one_input else spec.outputs)
+        needed = min(law.cases, _QUICK_CASES) if self.corpus.profile == "quick" else law.cases
+        tally = Tally(needed, () if spec.schema.has_one_input else spec.outputs)
         refusals = Refusals(self.judge)
         for case in self._plan.cases(law, setup, self._remedied(law), tally):
             announce(law.name)

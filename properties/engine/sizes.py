@@ -98,6 +98,9 @@ class Sizes:
     def chosen(self) -> Chosen:
         if self._model.spec.schema.variations is not None:  # It has one size.
             return Chosen([], [], [])
+        if self._corpus.profile == "quick":
+            self.left_out = ["large graphs, which the quick profile leaves out"]
+            return Chosen([], [], self.left_out)
         generated, own = self._generated(), self._own()
         self.left_out = own.left_out + generated.left_out
         return Chosen(own.largest + generated.largest, own.others, self.left_out, generated.refused)

@@ -35,6 +35,22 @@ def perturb(weights: Iterable[Tensor], seed: int, modules: Iterable[torch.nn.Mod
         row.copy_(before)
 
 
+def jitter(weights: Iterable[Tensor], seed: int, size: float) -> None:
+    """Change every entry by a relative amount of about ``size``, to change the rounding."""
+    generator = torch.Generator().manual_seed(seed)
+    for weight in weights:
+        values = weight.data
+        if values.numel() < LARGE or values.dim() < 2:
+            if values.numel():
+                _fill(values, values, size * values, generator)
+            continue
+        # A draw for each entry would cost more than the call. Each still gets its own factor.
+        one_for_each_row = [len(values)] + [1] * (values.dim() - 1)
+        for shape in (one_for_each_row, values.shape[1:]):
+            noise = torch.randn(shape, generator=generator, dtype=torch.float32).to(values)
+            values.mul_(1 + size * 0.5**0.5 * noise)
+
+
 def perturb_statistics(modules: Iterable[torch.nn.Module], seed: int) -> None:
     """Move the running means and variances of norms away from 0 and 1."""
     generator = torch.Generator().manual_seed(seed)

@@ -116,18 +116,21 @@ def _has_straight_through(model: Model, graphs: Sequence[Graph]) -> bool:
     return False
 
 
-def _in_floats_that_work(model: Model) -> Model:
+@once_for_each_model
+def _has_precise_backward(model: Model) -> bool:
     """A backward pass may raise in float64 although the forward pass runs."""
     try:
         model.gradients([model.traits.probe])
     except (ModelError, OutsideDomain):
-        return model.copy(replace(model.setup, precise=False))
-    return model
+        return False
+    return True
 
 
 def _backward(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    if model.setup.precise and not _has_precise_backward(model):
+        model = model.copy(replace(model.setup, precise=False))
     try:
-        return [_finding(_in_floats_that_work(model), graphs)]
+        return [_finding(model, graphs)]
     except ModelError:
         return [VACUOUS]  # The laws any_graph and gradients report errors.
 

@@ -12,6 +12,7 @@ MODEL = """
 import sys
 
 SLOW = {"torch_geometric", "torch._dynamo", "scipy", "networkx"}
+SLOW |= {"gnncheck.equations", "gnncheck.compare.matching", "gnncheck.compare.records"}
 
 class Refuse:
     def find_spec(self, name, path, target=None):

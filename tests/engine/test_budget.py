@@ -38,7 +38,7 @@ class WritesIntoItsInput(rare.Layer):
         return out
 
 
-@pytest.mark.parametrize("budget", [3, 30, 100, 250, 400])
+@pytest.mark.parametrize("budget", [3, 30, 100, 200])
 def test_it_stops_in_time_and_passes_nothing_on_too_few_cases(budget):
     report = gnncheck.check(rare.Layer(), budget=budget)
     assert budget <= Time.now <= budget + 1

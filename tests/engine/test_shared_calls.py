@@ -48,15 +48,15 @@ def test_each_small_count_of_nodes_and_edges_gets_a_call_of_its_own(edges):
 def test_five_laws_take_the_calls_of_one():
     one, _ = calls_for(["permutation"])
     five, report = calls_for(INVARIANCES)
-    assert five == one < 300
-    assert min(result.decisive for result in report) > 150
+    assert five == one < 120
+    assert min(result.decisive for result in report) > 60
 
 
 def test_a_broken_law_leaves_the_others_their_passes():
     torch.manual_seed(0)
     report = gnncheck.check(rare.OrderOfFiveNodes(), laws=INVARIANCES)
     assert [result.law for result in report if result.status != "passed"] == ["permutation"]
-    assert min(result.decisive for result in report.having("passed")) > 150
+    assert min(result.decisive for result in report.having("passed")) > 60
 
 
 def test_a_change_that_moves_nothing_is_no_case():

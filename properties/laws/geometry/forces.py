@@ -361,7 +361,6 @@ FORCES = Law(
     needs=(needs_space, _needs_energy_and_forces, _needs_the_positions),
     default=gives_forces,
     required=_are_derived,
-    cases=30,
     attempts=200,
     culprit=None,
     reproduction=_assertion,

@@ -243,7 +243,6 @@ def _about_space(
         draws=Draws.POOL,
         needs=(partial(_reason_to_skip, applies),),
         default=applies,
-        cases=50,
         required=required,
     )
 

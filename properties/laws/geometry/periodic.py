@@ -305,7 +305,6 @@ PERIODIC = Law(
     default=takes_cell,
     required=lambda model: takes_cell(model) and _reads_cell(model),
     not_tried=_why_not_doubled,
-    cases=50,
     attempts=200,
     culprit=None,
 )
