@@ -83,12 +83,9 @@ def run_job(job: CheckJob) -> Report:
 
 
 def _with_equation(report: Report, checker: "Checker") -> Report:
-    from gnncheck.equations.describing import equation_of
+    from gnncheck.equations.describing import equation_or_reason
 
-    try:
-        return replace(report, equation=equation_of(checker.model, report.seed))
-    except Exception:  # It only illustrates the report, and must never cost the user that.
-        return report
+    return replace(report, equation=equation_or_reason(checker.model, report.seed))
 
 
 def reporting_errors(subject: str, work: Callable[[], Report]) -> Report:
