@@ -18,6 +18,7 @@ from gnncheck.inference.outputs.learning import with_outputs
 from gnncheck.inference.trials import Probe, Trials
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.engine.tolerance import ROUGHLY
+from gnncheck.reference.graphs.graph import Graph
 from gnncheck.torch_models.signature import parameters
 
 #: What a toggled argument may hold. Without node features or edges, it would be another model.
@@ -59,26 +60,33 @@ def other_forms(
         return
     declared = trials.options.get("inputs") or {}
     for argument, role in optional_roles(trials.template.model).items():
-        if argument in declared:
+        candidates = [] if argument in declared else _candidates(trials, spec, argument, role)
+        if not candidates:
             continue
-        errors = []
-        for candidate in _candidates(trials, spec, argument, role):
-            graph = candidate.schema.adapt(probe.graphs[0], np.random.default_rng(0))
-            try:
-                ran = trials.run(candidate, [graph])
-            except (ModelError, OutsideDomain) as error:
-                errors.append(error)
-                continue
-            errors.clear()
-            # One graph cannot show whether a batch vector is heeded, and leaves `batching` advice.
-            decides_batching = role == "batch" and spec.is_of_one_unbatched_graph
-            if keep_ignored or decides_batching or _changes_outputs(role, probe, ran):
-                learnt, probes = with_outputs(trials, candidate, trials.singles(candidate, ran))
-                yield Form(argument, not is_passed(spec, argument), learnt, probes)
-            break
-        if errors:
-            change = "without" if is_passed(spec, argument) else "with"
-            not_tried.append(f"calls {change} {argument}: on a first trial {errors[0]}")
+        is_added = not is_passed(spec, argument)
+        try:
+            toggled, ran = _first_that_runs(trials, candidates, probe.graphs[0])
+        except (ModelError, OutsideDomain) as error:
+            change = "with" if is_added else "without"
+            not_tried.append(f"calls {change} {argument}: on a first trial {error}")
+            continue
+        # One graph cannot show whether a batch vector is heeded, and leaves `batching` advice.
+        decides_batching = role == "batch" and spec.is_of_one_unbatched_graph
+        if keep_ignored or decides_batching or _changes_outputs(role, probe, ran):
+            learnt, probes = with_outputs(trials, toggled, trials.singles(toggled, ran))
+            yield Form(argument, is_added, learnt, probes)
+
+
+def _first_that_runs(trials: Trials, specs: Sequence[Spec], graph: Graph) -> tuple[Spec, Probe]:
+    """If none does, this raises the error of the first."""
+    errors = []
+    for spec in specs:
+        adapted = spec.schema.adapt(graph, np.random.default_rng(0))
+        try:
+            return spec, trials.run(spec, [adapted])
+        except (ModelError, OutsideDomain) as error:
+            errors.append(error)
+    raise errors[0]
 
 
 def _candidates(trials: Trials, spec: Spec, argument: str, role: str) -> list[Spec]:

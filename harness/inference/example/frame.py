@@ -1,4 +1,8 @@
-"""The structure that the fields of an example describe: its nodes, edges and graphs."""
+"""The *frame* of an example: the nodes, edges and graphs that its arrays describe.
+
+A leaf is one tensor of the example. Once it is *read*, ``leaf.part`` is its field, whose ``kind``
+says what it holds.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -137,29 +141,42 @@ def frame_of(
     They may not show the ``known`` sizes yet, nor the graphs and the padded size in ``stack``.
     """
     read = [leaf for leaf in leaves if isinstance(leaf.part, Field)]
-    mask = _mask(read, stack)
     sizes = {**(known or {}), **_sizes(read)}
     # A graph without types has one relation and one node type, both None.
-    ends = {relation: _ends(read, relation) for relation in relations or [None]}
-    for relation, pairs in ends.items():
-        for side in (0, -1):
-            rows = Rows("node", relation and relation[side])
-            sizes.setdefault(rows, int(pairs[side].max(initial=0)) + 1)
-    kinds = [Rows("node", each) for each in node_types or [None]]
-    starts = dict(zip(kinds, accumulate((sizes[each] for each in kinds), initial=0), strict=False))
-    edges = []
-    for relation, pairs in ends.items():
-        first = [starts[Rows("node", relation and relation[side])] for side in (0, -1)]
-        edges.append(pairs + np.array(first)[:, None])
-    owners = [_owner(read, each, sizes[each]) for each in kinds]
-    if mask is not None:
-        owners, sizes[Rows("node")] = [mask.nonzero()[0]], int(mask.sum())
-    if len({int(owner.max(initial=0)) for owner in owners}) > 1:
-        owners = [0 * owner for owner in owners]  # Not every type says whose its nodes are.
+    node_sets = [Rows("node", each) for each in node_types or [None]]
+    edges_by_relation = {relation: _ends(read, relation) for relation in relations or [None]}
+
+    # If no array counts the nodes of a type, the edges do.
+    for relation, pairs in edges_by_relation.items():
+        for nodes, numbers in zip(nodes_at_ends(relation), pairs, strict=True):
+            sizes.setdefault(nodes, int(numbers.max(initial=0)) + 1)
+    edges = _in_one_numbering(edges_by_relation, {each: sizes[each] for each in node_sets})
+
+    mask = _mask(read, stack)
+    if mask is None:
+        owner = _owner(read, node_sets, sizes)
+    else:
+        owner = mask.nonzero()[0]
+        sizes[Rows("node")] = len(owner)
     marked = mask is not None or any(leaf.part.kind.marks_graphs for leaf in read)
-    return Frame(
-        sizes, np.concatenate(owners), np.hstack(edges), mask, marked, node_types, relations
-    )
+    return Frame(sizes, owner, edges, mask, marked, node_types, relations)
+
+
+def nodes_at_ends(relation: Any) -> tuple[Rows, Rows]:
+    """The sets that a relation's sources and targets are in. None is an untyped graph's."""
+    if relation is None:
+        return Rows("node"), Rows("node")
+    return Rows("node", relation[0]), Rows("node", relation[-1])
+
+
+def _in_one_numbering(edges_by_relation: dict[Any, Array], counts: dict[Rows, int]) -> Array:
+    """``[2, E]``, where each type's nodes are numbered on from the last of the type before."""
+    starts = dict(zip(counts, accumulate(counts.values(), initial=0), strict=False))
+    edges = []
+    for relation, pairs in edges_by_relation.items():
+        sources, targets = nodes_at_ends(relation)
+        edges.append(pairs + np.array([[starts[sources]], [starts[targets]]]))
+    return np.hstack(edges)
 
 
 def _mask(read: Sequence[Leaf], stack: tuple[int, ...] | None) -> Array | None:
@@ -193,9 +210,8 @@ def _sizes(read: Sequence[Leaf]) -> dict[Rows, int]:
             sizes[Rows("node")] = leaf.shape[0] - 1
         elif isinstance(part.kind, SparseEdges):
             sizes[part.sides[0]] = len(stored_entries(leaf.given).values)
-            types = (None, None) if part.type is None else (part.type[0], part.type[-1])
             lengths = leaf.shape[1::-1] if part.kind.transposed else leaf.shape[:2]
-            sizes.update({Rows("node", kind): n for kind, n in zip(types, lengths, strict=True)})
+            sizes.update(zip(nodes_at_ends(part.type), lengths, strict=True))
         elif isinstance(part.layout, ByTarget):
             sizes[Rows("node")], sizes[Rows("edge")] = len(leaf.value), leaf.shape[0]
         elif leaf.given.dim() and part.rows != Level.GRAPH and not isinstance(part.layout, Padded):
@@ -232,9 +248,15 @@ def listed_edges(leaf: Leaf) -> Array:
     return np.stack([leaf.array, np.repeat(np.arange(len(degrees)), degrees)])
 
 
-def _owner(read: Sequence[Leaf], rows: Rows, size: int) -> Array:
-    found = owner_of_rows(read, rows)
-    return np.zeros(size, np.int64) if found is None else found
+def _owner(read: Sequence[Leaf], node_sets: Sequence[Rows], sizes: dict[Rows, int]) -> Array:
+    """The graph of each node. It is 0 for all, unless every type says whose its nodes are."""
+    owners = []
+    for nodes in node_sets:
+        found = owner_of_rows(read, nodes)
+        owners.append(np.zeros(sizes[nodes], np.int64) if found is None else found)
+    last_graphs = {int(owner.max(initial=0)) for owner in owners}
+    joined = np.concatenate(owners)
+    return joined if len(last_graphs) == 1 else np.zeros_like(joined)
 
 
 def owner_of_rows(read: Sequence[Leaf], rows: Rows) -> Array | None:

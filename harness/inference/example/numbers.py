@@ -16,11 +16,12 @@ def read_number(leaf: Leaf, frame: Frame, watch: Watcher, watched: Watched) -> N
     ``watched`` is what the example's own call was seen to do. ``watch`` runs that call again, with
     other values for some leaves.
     """
-    if not _read_as_pick(leaf, frame, watch, watched):
-        if count := _count(leaf, frame, watch):
-            leaf.read_as("batch", count, f"It equals the number of {count.of}s")
-        else:
-            leaf.read_as_constant(leaf.doubt)
+    if _read_as_pick(leaf, frame, watch, watched):
+        return
+    if count := _count(leaf, frame, watch):
+        leaf.read_as("batch", count, f"It equals the number of {count.of}s")
+    else:
+        leaf.read_as_constant(leaf.doubt)
 
 
 def _read_as_pick(leaf: Leaf, frame: Frame, watch: Watcher, watched: Watched) -> bool:

@@ -21,7 +21,7 @@ from gnncheck.inference.example.blocks import read_blocks
 from gnncheck.inference.example.cells import read_cells
 from gnncheck.inference.example.compressed import read_adjacency_lists, read_compressed_edges
 from gnncheck.inference.example.features import read_derived, read_values
-from gnncheck.inference.example.frame import Frame, frame_of
+from gnncheck.inference.example.frame import Frame, frame_of, nodes_at_ends
 from gnncheck.inference.example.incidence import read_incidences
 from gnncheck.inference.example.leaf import Leaf, unread
 from gnncheck.inference.example.leaves import Example
@@ -42,19 +42,19 @@ Nodes = Literal["first", "last", "of one graph"] | int
 
 def read_leaves(example: Example, watch: Watcher, nodes: Nodes) -> Frame:
     """Set each leaf's ``part``, and return the frame. ``watch`` runs the model on the call."""
+    # What does the model index with each integer?
     leaves = list(example.leaves)
-    watched = (
-        watch()
-        if _is_worth_watching(leaves)
-        else Watched(result=None, uses={}, picks=set(), prefixes=set())
-    )
+    watched = watch() if _is_worth_watching(leaves) else Watched(None, {}, set(), set())
     for leaf in leaves:
         leaf.uses = watched.uses.get(leaf, [])
+
+    # Forms whose sizes would mislead the general rules.
     read_cells(leaves)
     read_adjacency_lists(leaves)
     pointers = Pointers(leaves, watch)
     read_blocks(leaves, find_pair_lists(leaves, pointers), watched)
 
+    # The nodes, the edges and the graphs.
     lists = find_pair_lists(leaves, pointers)
     relations = [each for each in lists if each.relation and each.hint != "queries"]
     frame = typed_frame(leaves, relations) if relations else two_sided_frame(leaves, lists)
@@ -66,6 +66,7 @@ def read_leaves(example: Example, watch: Watcher, nodes: Nodes) -> Frame:
         raise InputError("the example has no nodes")
     frame.sizes_vary = any(leaf.varies for leaf in leaves if frame.num_nodes in leaf.shape)
 
+    # What follows from those, or points into them. These rules may add further sets of rows.
     _read_repeated_ends(leaves, frame)
     for each in lists:
         _read_queries(each, frame)
@@ -77,6 +78,8 @@ def read_leaves(example: Example, watch: Watcher, nodes: Nodes) -> Frame:
             read_reference(leaf, target, frame)
     for leaf in unread(leaves):
         boundaries.read_counts(leaf, frame)
+
+    # All that is left is a number, features or a constant.
     for leaf in unread(leaves):
         if leaf.is_number:
             read_number(leaf, frame, watch, watched)
@@ -164,8 +167,8 @@ def _read_queries(pairs: PairList, frame: Frame) -> None:
     if pairs.relation and {pairs.relation[0], pairs.relation[-1]} <= set(frame.node_types):
         relations = [pairs.relation]
     for relation in relations:
-        ends = (relation[0], relation[-1]) if relation else (None, None)
-        if pairs.fits(*(frame.sizes[Rows("node", end)] for end in ends)):
+        sources, targets = nodes_at_ends(relation)
+        if pairs.fits(frame.sizes[sources], frame.sizes[targets]):
             frame.sizes[Rows("query")] = pairs.length
             pairs.read_as("query", relation)
             return

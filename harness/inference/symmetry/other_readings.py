@@ -18,6 +18,7 @@ from gnncheck.generators.spec.layouts import ByTarget, Padded
 from gnncheck.generators.spec.matrix_kinds import SparseEdges
 from gnncheck.generators.spec.structure_kinds import Ends
 from gnncheck.generators.spec.value_kinds import Drawn, Ref
+from gnncheck.inference.example.frame import nodes_at_ends
 from gnncheck.inference.example.leaf import Leaf
 from gnncheck.inference.example.reading import NodePlaces, Proposal
 from gnncheck.inference.symmetry.places import Axis, Place, Values, lines_of, places_of_size
@@ -49,8 +50,10 @@ def other_nodes(search: SymmetrySearch, reading: Proposal, has_layers: bool) -> 
         proposed = set(search.telling(proposed_places(reading.example.leaves, nodes), size))
         if reading.spec.has_edges:
             found = _around_the_structure(search, reading, nodes, size, proposed)
-        elif (found := _around_the_features(search, reading, size, proposed)) is None:
-            return _on_another_axis(search, reading, has_layers)
+        else:
+            found = _around_the_features(search, reading, size, proposed)
+            if found is None:
+                return _on_another_axis(search, reading, has_layers)
         if found is None or _contradicts_the_user(search, reading, found, proposed):
             return None
         symmetries.append(found)
@@ -244,8 +247,7 @@ def _node_numbers(leaf: Leaf, field: Field, nodes: Rows) -> list[Values]:
 
 def _ends_at(field: Field, nodes: Rows) -> list[int]:
     """Which of the sources, 0, and the targets, 1, are nodes of this type."""
-    types = (None, None) if field.type is None else (field.type[0], field.type[-1])
-    return [end for end, node_type in enumerate(types) if node_type == nodes.type]
+    return [end for end, rows in enumerate(nodes_at_ends(field.type)) if rows == nodes]
 
 
 def as_node_places(search: SymmetrySearch, symmetries: Sequence[Symmetry]) -> NodePlaces:
