@@ -2,6 +2,10 @@
 
 Gradients pair the weights of equal layers only. A layer with one slip is often laid out much as the
 solution is, and its partial credit and feedback need the weights that it was meant to have.
+
+``Layouts`` has the shapes of the student's parameters, and the solution's weights. ``Values`` are
+arrays for those parameters, by name. Their *closeness* runs the layer, and is 1 if its answer is
+the solution's, and 0 if it is unrelated.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +16,8 @@ from math import prod
 import numpy as np
 
 from gnncheck.grading.key.cases import draw_weight
-from gnncheck.grading.matching.guesses import Layouts, blind_guesses
+from gnncheck.grading.matching.blind_guesses import blind_guesses
+from gnncheck.grading.matching.guesses import Layouts
 from gnncheck.grading.matching.references import MOST_NUMBERS
 from gnncheck.grading.matching.student import Values
 
@@ -28,7 +33,8 @@ def closest_values(
     layouts: Layouts, guesses: Sequence[Values], closeness: Callable[[Values], float]
 ) -> Values:
     """Starts from the best guess, and keeps each small rearrangement that brings it closer."""
-    starts = [filled(guess, layouts) for guess in (*guesses, *_fused_or_split(layouts, guesses[0]))]
+    guesses = [*guesses, *_fused_or_split(layouts, guesses[0])]
+    starts = [filled(guess, layouts) for guess in guesses]
     scores = [closeness(start) for start in starts]
     start = starts[int(np.argmax(scores))]
 
@@ -65,7 +71,8 @@ def _fused_or_split(layouts: Layouts, guess: Values) -> Iterator[Values]:
     wanted = sum(
         weight.size for name, weight in layouts.weights.items() if name not in layouts.weight_biases
     )
-    if count == wanted and not guess.keys() >= set(own):
+    leaves_some_empty = any(name not in guess for name in own)
+    if count == wanted and leaves_some_empty:
         yield from islice(blind_guesses(layouts), _MOST_STARTS)
 
 

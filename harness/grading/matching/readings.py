@@ -1,8 +1,16 @@
-"""Ways to read a student's parameters as just so many unknowns as the solution has.
+"""Makes a student's layer have just as many free numbers as the solution, where it has more.
 
-The matcher finds rearrangements. Two changes of variables are right work too: a copy of a
-projection for each place in which the solution uses it, and attention scores that are taken
-straight from the inputs. Each is undone here, by a side that wraps the student's.
+Weights are paired number by number, so both layers need equally many. A *side* is a layer that
+takes its weights as one flat vector of *entries*. Its *unknowns* are the numbers that are to be
+paired. A *reading* is one choice of those. Beside taking every entry, a reading may:
+
+- leave out entries that have no effect, such as those of a layer that is never called;
+- *tie* two matrices, where the student has ``lin_l`` and ``lin_r`` and the solution one ``lin``;
+- *unfold* an attention vector ``u`` into ``W a``, where the student scores ``x · u`` and the
+  solution ``x W · a``.
+
+The last two wrap the student's side in one that has the fewer weights. Biases are paired later, so
+``required`` takes them out of the unknowns.
 """
 
 from abc import ABC, abstractmethod
@@ -30,7 +38,8 @@ _MANY_PROBES = 12
 def probed(side: Side, biases: Collection[str]) -> Unknowns:
     """The side's unknowns. Few calls can show that all entries matter, but not that one is idle."""
     unknowns = Unknowns.of(side, _FEW_PROBES)
-    if len(required(unknowns, biases)) < len(required(Unknowns.every_entry(side), biases)):
+    every_entry = required(Unknowns.every_entry(side), biases)
+    if len(required(unknowns, biases)) < len(every_entry):
         return Unknowns.of(side, _MANY_PROBES)
     return unknowns
 
@@ -64,7 +73,11 @@ class Readings:
             yield self.plain
         yield from map(self._every_entry, self._tyings(self.plain, count))
         yield from (each for each in self.unfolded if len(each) == count)
-        if len(self.plain) <= count or len(self.in_use) == len(self.plain):
+        if len(self.plain) <= count:
+            return
+        if len(self.in_use) == len(
+            self.plain
+        ):  # No entry is idle, so there is nothing more to try.
             return
         if len(self.in_use) == count:
             yield self.in_use
@@ -81,6 +94,7 @@ class Readings:
         return self._every_entry(side)
 
     def _tyings(self, unknowns: Unknowns, count: int) -> Iterator[Side]:
+        """The side under each set of ties that leaves ``count`` of these unknowns."""
         surplus = len(unknowns) - count
         if surplus > 0:
             for ties in islice(_ways_to_tie(unknowns, surplus), _MOST_WAYS_TO_TIE):
@@ -103,10 +117,12 @@ class _Rewritten(ABC):
         self.epsilon = inner.epsilon
 
     @abstractmethod
-    def inner_values(self, values: Array) -> Array: ...
+    def inner_values(self, values: Array) -> Array:
+        """The flat weights of the inner side, from this one's."""
 
     @abstractmethod
-    def _own_gradient(self, values: Array, inner_gradient: Array) -> Array: ...
+    def _own_gradient(self, values: Array, inner_gradient: Array) -> Array:
+        """The chain rule through ``inner_values``."""
 
     def run(self, values: Array, trial: int, *, gradient: bool) -> Run:
         outputs, found = self.inner.run(self.inner_values(values), trial, gradient=gradient)
@@ -155,15 +171,24 @@ def _ways_to_tie(unknowns: Unknowns, surplus: int) -> Iterator[Sequence[_Tie]]:
                 continue
             copies = np.concatenate([tie.copy for tie in chosen])
             originals = np.concatenate([tie.original for tie in chosen])
-            if len(np.unique(copies)) == surplus and not np.isin(originals, copies).any():
+            copies_overlap = len(np.unique(copies)) < len(copies)
+            copies_a_copy = np.isin(originals, copies).any()
+            if not copies_overlap and not copies_a_copy:
                 yield chosen
+
+
+def _entries_by_name(side: Side) -> dict[str, Array]:
+    """For each weight, the places of its entries in the flat vector, in the weight's shape."""
+    count = sum(weight.size for weight in side.weights)
+    return by_name(side.weights, np.arange(count))
 
 
 def _possible_ties(unknowns: Unknowns) -> Iterator[_Tie]:
     """Between two matrices of one shape, and between the halves of one."""
     matrices = []
-    for entries in by_name(unknowns.side.weights, np.arange(len(unknowns.group))).values():
-        if entries.squeeze().ndim > 1 and (unknowns.group[entries] != IDLE).any():
+    for entries in _entries_by_name(unknowns.side).values():
+        has_an_effect = (unknowns.group[entries] != IDLE).any()
+        if entries.squeeze().ndim > 1 and has_an_effect:
             matrices.append(entries.squeeze())
 
     for first, second in combinations(matrices, 2):
@@ -203,8 +228,8 @@ class _Unfolded(_Rewritten):
         for name in views.keys() - self._scorers:
             views[name][...] = arrays[name]
         for name in self._scorers:
-            rows = self._as_rows(views[name])
-            rows[...] = arrays[name] @ inner_values[self._matrix].T
+            rows = self._as_rows(views[name])  # Writing a view writes `inner_values`.
+            rows[...] = arrays[name] @ inner_values[self._matrix].T  # [rows, inputs]
         return inner_values
 
     def _own_gradient(self, values: Array, inner_gradient: Array) -> Array:
@@ -214,8 +239,8 @@ class _Unfolded(_Rewritten):
         gradients = by_name(self.inner.weights, inner_gradient)
         for name in self._scorers:
             rows = self._as_rows(gradients[name])
-            inner_gradient[self._matrix] += rows.T @ arrays[name]
-            gradients[name] = rows @ matrix
+            inner_gradient[self._matrix] += rows.T @ arrays[name]  # For W: [inputs, outputs]
+            gradients[name] = rows @ matrix  # For each a: [rows, outputs]
         return flattened(self.weights, gradients)
 
     def _as_rows(self, scorer: Array) -> Array:
@@ -228,7 +253,7 @@ class _Unfolded(_Rewritten):
 
 def _unfoldings(side: Side, biases: Collection[str]) -> Iterator[Side]:
     """For a layer with one projection, whose other weights are a vector for each end of an edge."""
-    numbered = by_name(side.weights, np.arange(sum(weight.size for weight in side.weights)))
+    numbered = _entries_by_name(side)
     entries = {name: each.squeeze() for name, each in numbered.items() if name not in biases}
     for name, is_transposed in product(entries, (False, True)):
         matrix = entries[name].T if is_transposed else entries[name]

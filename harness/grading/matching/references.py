@@ -1,8 +1,12 @@
 """What a student's layer is matched with: the trails of the solution and of its known mistakes.
 
-A *trail* is a stored run by whose gradients weights are paired. Each is kept among the key's facts,
-which are worked out once and saved with it. So a practice file holds them, and a self-check needs
-no solution.
+A *trail* lists some calls of a layer: the values in its weights, and the outputs and gradients that
+they gave. An equal layer that repeats those calls finds, for each of its own numbers, the one with
+the same gradient. A trail's *unknowns* are the numbers that it tells apart.
+
+The *key* holds a task's solution, and a *variant* is one way to call its constructor. Trails are
+kept among the key's *facts*: plain data that is worked out once, and saved in a practice file. So a
+student's self-check can match weights without the solution's code.
 """
 
 from collections.abc import Callable, Sequence
@@ -31,8 +35,8 @@ from gnncheck.grading.running.plain import from_plain, to_plain
 from gnncheck.properties.engine.tolerance import FLOAT32_EPSILON
 from gnncheck.reference.graphs.graph import Array
 
-#: The places of two sets among those of :func:`input_sets`.
-PROBE, VARIED = 0, 1
+#: Places in the list that :func:`input_sets` gives.
+PROBE, VARIED, FIRST_OTHER_CHOICE = 0, 1, 2
 #: The value of all weights but the biases, in an answer that no layout changes.
 TIED_VALUE = 0.3
 #: More entries than this take too many calls to measure a gradient.
@@ -46,9 +50,10 @@ _MOST_OTHER_CHOICES = 3
 def input_sets(cases: Cases, variant: int) -> list[list[TaskCase]]:
     """The sets of cases on which weights are matched.
 
-    The probe has no corner cases, so work that is nearly right is right there. Varied cases tell
-    apart weights that act alike on it. Work that is wrong under the probe's choices may be right
-    under others, each of which has a set of its own.
+    1. The *probe* alone. It has no corner cases, so work that is nearly right is right there.
+    2. Varied cases, which tell apart weights that act alike on the probe.
+    3. A set for each of a few other choices, such as ``aggr="max"`` if the probe has "sum". Work
+       that is wrong under the probe's choice may be right under those.
     """
     probe = cases.probes[variant]
     # Of the cases that count towards one share of the mark, only the largest is taken.
@@ -59,10 +64,12 @@ def input_sets(cases: Cases, variant: int) -> list[list[TaskCase]]:
             largest_of_share[case.share] = case
     largest_first = sorted(largest_of_share.values(), key=lambda case: -case.size)
 
-    by_choice = {case.choices_text: [case] for case in largest_first[::-1]}
-    by_choice.pop(probe.choices_text, None)
     varied = [*largest_first[:_MOST_INPUTS], probe]
-    return [[probe], varied, *list(by_choice.values())[:_MOST_OTHER_CHOICES]]
+
+    largest_of_choice = {case.choices_text: case for case in reversed(largest_first)}
+    largest_of_choice.pop(probe.choices_text, None)
+    other_choices = [[case] for case in largest_of_choice.values()]
+    return [[probe], varied, *other_choices[:_MOST_OTHER_CHOICES]]
 
 
 @dataclass(frozen=True)
@@ -93,9 +100,8 @@ class Reference:
     def order_of_use(self) -> list[str | None]:
         """The names of the solution's weights. There are none in an older practice file."""
         probe = self.key.cases.probes[self.variant]
-        return self.key.examined(
-            f"order of use in variant {self.variant}", probe, order_of_use
-        ).words
+        name = f"order of use in variant {self.variant}"
+        return self.key.examined(name, probe, order_of_use).words
 
     def _fact(self, what: str, find: Callable[[], Any]) -> Any:
         whose = "the solution" if self.mistake is None else f"mistake {self.mistake}"
@@ -110,12 +116,18 @@ class Reference:
         tied = {}
         for name, weight in key.weights[self.variant].items():
             tied[name] = np.full(weight.shape, 0 if name in biases else TIED_VALUE)
-        sheet = key.expected if self.mistake is None else key.mistakes[self.mistake][1]
+        sheet = key.expected
+        if self.mistake is not None:
+            _, sheet = key.mistakes[self.mistake]
         return sheet.under(tied, key.cases.probes[self.variant]).to_json()
 
     def _new_trail(self, input_set: int, with_biases: bool = False) -> Any:
         key = self.key
-        callee = key.new_callee() if self.mistake is None else key.mistakes[self.mistake][0].callee
+        if self.mistake is None:
+            callee = key.new_callee()
+        else:
+            mistake, _ = key.mistakes[self.mistake]
+            callee = mistake.callee
         layer = new_layer(callee, key.cases, self.variant)
         weights = key.weights[self.variant]
         shapes = {name: each for name, each in callee.parameters(layer).items() if name in weights}
@@ -127,6 +139,7 @@ class Reference:
         # False gradients can be part of a mistake, and then the work that makes it has them too.
         if self.mistake is None and size <= MOST_MEASURED and not has_true_gradients(side):
             side = ByDifferences(side)
+        # Optional weights stay at zero while the others are told apart.
         optional = [] if with_biases else key.biases()[self.variant]
         try:
             trail = Trail.of(probed(side, optional), optional)

@@ -5,7 +5,8 @@ and its *probe* one ordinary case. A *trail* is a stored run of the solution, or
 by whose gradients weights are paired. A *tied* answer is the one on the probe when all weights are
 equal, so that their order cannot matter.
 
-A trail only proposes values. The answer that they give on the probe decides.
+A *map* turns the solution's weights into values for the student's parameters. Guesses and trails
+only propose maps. The answer that the layer then gives on the probe decides.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,9 +22,16 @@ from gnncheck.compare.trail import Trail
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.outputs import closeness, output_pair
+from gnncheck.grading.matching.blind_guesses import blind_guesses
 from gnncheck.grading.matching.closest import closest_values, filled
-from gnncheck.grading.matching.guesses import blind_guesses, first_guess, guess_in_order
-from gnncheck.grading.matching.references import VARIED, Reference, input_sets, mistakes_of
+from gnncheck.grading.matching.guesses import first_guess, guess_in_order
+from gnncheck.grading.matching.references import (
+    FIRST_OTHER_CHOICE,
+    VARIED,
+    Reference,
+    input_sets,
+    mistakes_of,
+)
 from gnncheck.grading.matching.student import StudentLayer, Values, WeightMap
 from gnncheck.grading.running.answers import Answer, agree
 
@@ -103,6 +111,7 @@ class Search:
             return Match(Fit.NOT_NEEDED, self.guess)
         if self._weights:
             return None
+        # The solution has no weights to hand over, so any that the layer has are in doubt.
         has_weights = any(prod(shape) > 1 for shape in layer.shapes.values())
         is_in_doubt = has_weights and not self._is_a_mistakes(answer)
         return Match(Fit.UNMATCHED if is_in_doubt else Fit.NOT_NEEDED, self.guess)
@@ -112,7 +121,7 @@ class Search:
         return None if values is None else Match(Fit.SOLUTION, values)
 
     def _as_solution_but_for_a_bias(self, trail: Trail) -> Match | None:
-        if not self._key.has_biases or self._key.zeroed:
+        if not self._key.has_biases or self._key.zeroed:  # Then the biases were at zero already.
             return None
         maps = chain([self._by_name_and_shape, self._by_order_of_use], self._layer.maps(trail))
         values = self._first_accepted(self._key.without_biases(), maps)
@@ -126,6 +135,7 @@ class Search:
         return guess_in_order(layouts, self._layer.order_of_use, self._solution.order_of_use())
 
     def _first_accepted(self, key: Key, maps: Iterable[WeightMap]) -> Values | None:
+        """The values from the first map under which the layer gives this key's answer."""
         layer = self._layer
         for weight_map in maps:
             values = weight_map(key.weights[layer.variant])
@@ -134,6 +144,7 @@ class Search:
         return None
 
     def _rarer_maps(self, trail: Trail) -> Iterator[WeightMap]:
+        """Those that few layers need, and that take many calls to find."""
         if with_biases := self._solution.trail_with_biases():
             yield from self._layer.maps_with_biases(with_biases)
         yield from self._layer.maps_with_other_signs(trail)
@@ -143,11 +154,13 @@ class Search:
         """Follows the trail of each known mistake whose tied answer the layer gives."""
         layer = self._layer
         mistakes = mistakes_of(self._whole_key, layer.variant)
-        for reference in sorted(mistakes, key=lambda each: each.mistake != likely_mistake):
+        likeliest_first = sorted(mistakes, key=lambda each: each.mistake != likely_mistake)
+        for reference in likeliest_first:
             assert reference.mistake is not None
             tied = reference.tied_answer()
-            is_alike = tied is not None and any(agree(tied, own) for own in layer.tied_answers)
-            trail = reference.trail() if is_alike else None
+            if tied is None or not any(agree(tied, own) for own in layer.tied_answers):
+                continue
+            trail = reference.trail()
             if trail is None:
                 continue
             _, mistaken_answer = self._key.mistakes[reference.mistake]
@@ -167,22 +180,24 @@ class Search:
 
     def _as_several_heads(self, trail: Trail) -> Match | None:
         """Where all weights are equal, so are the heads, which are joined, summed or averaged."""
-        tied, count_of_one = self._solution.tied_answer(), len(trail.unknowns)
-        if tied is None or not tied.arrays or not count_of_one:
+        tied = self._solution.tied_answer()
+        numbers_in_a_head = len(trail.unknowns)
+        if tied is None or not tied.arrays or not numbers_in_a_head:
             return None
         one_head = np.atleast_1d(tied.arrays[0])
-        count = self._layer.count_in_use
-        for heads in range(2, min(count // count_of_one, _MOST_HEADS) + 1):
-            merged = [np.hstack([one_head] * heads), heads * one_head, one_head]
+        numbers = self._layer.count_in_use
+        for heads in range(2, min(numbers // numbers_in_a_head, _MOST_HEADS) + 1):
+            joined, summed, averaged = np.hstack([one_head] * heads), heads * one_head, one_head
+            merged = [joined, summed, averaged]
             is_merged = any(agree(Answer.of(each), self._layer.tied_answers[0]) for each in merged)
-            if count % heads == 0 and is_merged:
+            if numbers % heads == 0 and is_merged:
                 return Match(Fit.SEVERAL_HEADS, filled({}, self._layouts))
         return None
 
     def _as_solution_under_another_choice(self) -> Match | None:
         """Weights that are right under other options than the probe's show it wrong there."""
         sets = input_sets(self._key.cases, self._layer.variant)
-        for input_set in range(VARIED + 1, len(sets)):
+        for input_set in range(FIRST_OTHER_CHOICE, len(sets)):
             values = self.values_right_on(sets[input_set], input_set)
             if values is not None:
                 return Match(Fit.WRONG, values)
@@ -205,13 +220,15 @@ class Search:
         if key.accepts(layer.probe, layer.answer_under(values)):
             return Match(Fit.SOLUTION, values)
         # The bias of a layer that is never called is not seen as one, and got random values.
-        idle = layer.shapes.keys() - layer.shapes_in_use.keys() - self.guess.keys()
-        values = {**values, **{name: np.zeros_like(values[name]) for name in idle & values.keys()}}
+        values = dict(values)
+        for name in values.keys() - layer.shapes_in_use.keys() - self.guess.keys():
+            values[name] = np.zeros_like(values[name])
         # One right output shows that these are the weights that it was meant to have.
         has_right_output = any(agree(*pair) for pair in pairs_under(values))
         return Match(Fit.WRONG if is_wrong or has_right_output else Fit.UNMATCHED, values)
 
     def _as_blindly_guessed(self) -> Match | None:
+        """A guess that makes it the solution, or else the first that makes it a known mistake."""
         mistaken = None
         for values in chain([self.guess], self._blind_guesses()):
             answer = self._layer.answer_under(values)

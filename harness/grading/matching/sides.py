@@ -1,4 +1,10 @@
-"""A layer as one side of a match, wherever it runs."""
+"""Wraps a layer, wherever it runs, as the ``Side`` that ``gnncheck.compare`` pairs weights on.
+
+A *side* takes all its weights as one flat vector of *entries*. It gives its outputs, and the
+gradient of a weighted sum of them. A *trial* is the number of a call: it picks the case, and the
+factors of that sum, which are the *cotangent*. A *callee* builds and runs layers, each under a
+number.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -87,14 +93,14 @@ def has_true_gradients(side: Side) -> bool:
         except CannotRun:
             return False
         assert gradient is not None
-        if abs(gradient @ direction - slope) <= _SLOPE_TOLERANCE * np.linalg.norm(
-            gradient * direction
-        ):
+        terms = gradient * direction
+        if abs(terms.sum() - slope) <= _SLOPE_TOLERANCE * np.linalg.norm(terms):
             return True
     return False
 
 
 def _slope(side: Side, values: Array, direction: Array, trial: int) -> float:
+    """How fast the weighted sum of the outputs grows as the weights move in this direction."""
     ahead = side.run(values + _STEP * direction, trial, gradient=False).outputs
     behind = side.run(values - _STEP * direction, trial, gradient=False).outputs
     if ahead.shape != behind.shape:

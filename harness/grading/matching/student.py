@@ -1,7 +1,14 @@
-"""One variant of a student's layer, and the searches for maps from a reference's weights to it.
+"""A student's layer, as the search for its weights sees it.
 
-Each search follows a ``Trail``, which is a stored run of the solution or of a known mistake. It
-does so under several *readings*: ways to count the layer's parameters as the trail's unknowns.
+Its main job is to find *maps*: functions from the solution's weights to values for the student's
+parameters. It does so by following a *trail*, which lists some calls of the solution, or of a known
+mistake, with their gradients. The layer repeats those calls, and numbers with equal gradients are
+paired.
+
+That needs equally many free numbers, or *unknowns*, in both. A *reading* is one way to count the
+layer's parameters as unknowns, as by leaving out those with no effect. A *side* runs the layer on
+one flat vector of weights. A *variant* is one way to call the constructor, and its *probe* is one
+ordinary case.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -74,6 +81,7 @@ class StudentLayer:
         return Layouts(self.shapes, self.biases, weights, biases)
 
     def maps(self, trail: Trail, input_set: int = PROBE) -> Iterator[WeightMap]:
+        """For a trail that was made on this one of the ``input_sets``."""
         return self._following(trail, self._readings(input_set, by_differences=False))
 
     def maps_with_biases(self, trail: Trail) -> Iterator[WeightMap]:
@@ -101,7 +109,7 @@ class StudentLayer:
         except CannotRun:
             return False
         answer = self._work.new_layer(self.variant)(self.probe, Mode.TRANSFORMS_WEIGHTS)
-        return answer.plain is False
+        return answer.plain is False  # It is None after an error.
 
     @cached_property
     def tied_answers(self) -> list[Answer]:
@@ -124,7 +132,7 @@ class StudentLayer:
         readings = self._on_the_probe
         if not readings or self._has_false_gradients:
             return self.shapes
-        unknowns = readings[-1].in_use
+        unknowns = readings[-1].in_use  # The last has every parameter.
         reached = by_name(unknowns.side.weights, unknowns.reached)
         return {name: self.shapes[name] for name in reached if reached[name].any()}
 
@@ -147,6 +155,7 @@ class StudentLayer:
         return [unknowns for unknowns in in_use if len(unknowns) == len(trail.unknowns)]
 
     def _following(self, trail: Trail, readings: list[Readings]) -> Iterator[WeightMap]:
+        """The maps under each reading that has as many unknowns as the trail."""
         for each in readings:
             yield from self._maps_of(trail, each.with_count(len(trail.unknowns)))
 
@@ -168,6 +177,7 @@ class StudentLayer:
 
     @cached_property
     def _has_false_gradients(self) -> bool:
+        """As after ``detach()``. False for a layer that is too large to measure them in."""
         size = sum(map(prod, self.shapes.values()))
         if not 0 < size <= MOST_MEASURED:
             return False
@@ -183,12 +193,16 @@ class StudentLayer:
             return []
         every_name = [name for name, size in sizes.items() if size]
         no_settings = [name for name in every_name if sizes[name] > 1 or name in self.biases]
+        selections = [no_settings]
+        if every_name != no_settings:
+            selections.append(every_name)
+
         readings = []
-        for names in dict.fromkeys([tuple(no_settings), tuple(every_name)]):
-            if names:
-                side = self._side(names, input_set)
-                side = ByDifferences(side) if by_differences else side
-                readings.append(Readings(side, self.biases))
+        for names in filter(None, selections):
+            side = self._side(names, input_set)
+            if by_differences:
+                side = ByDifferences(side)
+            readings.append(Readings(side, self.biases))
         return readings
 
     def _side(self, names: Collection[str], input_set: int) -> Side:
@@ -199,4 +213,5 @@ class StudentLayer:
 
     @cached_property
     def _layer(self) -> int:
+        """The number of a spare layer, on which the sides run."""
         return new_layer(self._work.callee, self._work.cases, self.variant)

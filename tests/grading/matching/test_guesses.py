@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gnncheck.grading.matching.guesses import Layouts, blind_guesses, first_guess
+from gnncheck.grading.matching.blind_guesses import blind_guesses
+from gnncheck.grading.matching.guesses import Layouts, first_guess
 
 MATRIX = np.arange(1.0, 13).reshape(3, 4)
 VECTOR = np.array([20.0, 30, 40])
