@@ -18,11 +18,11 @@ from gnncheck.grading.assignment import Task
 from gnncheck.grading.key.cases import Cases, TaskCase, draw_weight
 from gnncheck.grading.key.comparing import Compare
 from gnncheck.grading.key.generated_cases import GeneratedCases
-from gnncheck.grading.key.outputs import WHOLE, OutputName, output_names
+from gnncheck.grading.key.outputs import WHOLE, OutputName, largest_gap, output_names
 from gnncheck.grading.key.signature import Signature
 from gnncheck.grading.key.specs import with_outputs
 from gnncheck.grading.key.written_cases import WrittenCall, WrittenCases
-from gnncheck.grading.running.answers import Answer, arrays_by_path, distance
+from gnncheck.grading.running.answers import Answer, arrays_by_path
 from gnncheck.grading.running.arguments import unpack_all
 from gnncheck.grading.running.callee import Callee, Examination, Mode, Question, Rules
 from gnncheck.reference.graphs.graph import Array
@@ -303,13 +303,13 @@ class Key:
             return actual.finite
 
         expected = self.expected(case)
-        gap = distance(expected, actual)  # In units of the tolerance.
+        gap = largest_gap(expected, actual, self.outputs)
         if gap <= 1:
             return True
         if not np.isfinite(gap) or not self.signature.takes("x"):
             return False
         # Where the solution itself amplifies rounding, right code may differ by as much.
-        sensitivity = distance(expected, self.expected(jittered(case)))
+        sensitivity = largest_gap(expected, self.expected(jittered(case)), self.outputs)
         return bool(np.isfinite(sensitivity)) and gap <= 1 + _SENSITIVITY_MARGIN * sensitivity
 
     def objection(self, case: TaskCase, actual: Answer) -> str | None:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gnncheck.grading.running.answers import Answer, agree
+from gnncheck.grading.running.answers import Answer, agree, distance
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.graphs.graph import Array
 
@@ -55,6 +55,19 @@ def output_pair(expected: Answer, actual: Answer, name: OutputName) -> tuple[Ans
     # It gives more or fewer outputs, so places mean nothing. Only a right one is credited.
     offers = [Answer.of(each) for each in given] if is_sequence else [actual]
     return wanted, next((offer for offer in offers if agree(wanted, offer)), Answer())
+
+
+def largest_gap(expected: Answer, actual: Answer, names: Sequence[OutputName]) -> float:
+    """The distance of two answers in units of the tolerance, with each output on its own scale.
+
+    On one scale for all, any density would pass beside a count of 5,000.
+    """
+    gaps = [distance(expected, actual)]
+    if names != [WHOLE] and np.isfinite(gaps[0]):
+        # An output is not found if the work packs all into one array. The whole then decides.
+        of_outputs = [distance(*output_pair(expected, actual, name)) for name in names]
+        gaps += filter(np.isfinite, of_outputs)
+    return max(gaps)
 
 
 def in_words(name: OutputName) -> str:

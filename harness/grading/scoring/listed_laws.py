@@ -36,6 +36,17 @@ from gnncheck.sandbox.errors import Stopped
 
 #: These are judged beside the solution's own training and gradients, in training.py.
 _NOT_SEARCHED = (TRAINING.name, GRADIENTS.name, TRAINABLE.name)
+#: The laws that no task can list, with what each needs that marking does not have.
+_NEEDS = {
+    "same": "a second model",
+    "equivalent": "a second model",
+    "locality": "a number of hops",
+    "subgraph": "a number of hops",
+    "reload": "the module itself, and marking sees only its answers",
+    "reset": "the module itself, and marking sees only its answers",
+    "uses_weights": "the module itself, and marking sees only its answers",
+    "backward": "the module itself, and marking sees only its answers",
+}
 #: How many decisive cases a law needs. That is fewer than in a check, to keep marking quick.
 _DECISIVE_CASES = 20
 
@@ -90,6 +101,11 @@ def _laws_to_search(key: Key) -> list[Law]:
     from gnncheck.properties.laws.registry import find_law
 
     names = dict.fromkeys(key.task.laws)
+    for name in names:
+        if name in _NEEDS:
+            raise InputError(f"a task cannot list the law {name}: it needs {_NEEDS[name]}")
+        if name in _NOT_SEARCHED and not key.is_layer:  # It would hold without being tried.
+            raise InputError(f"the law {name} is for a layer, and {key.task.defines} is a function")
     laws = [find_law(name) for name in names if name not in _NOT_SEARCHED]
     return [replace(law, thorough=False, cases=min(law.cases, _DECISIVE_CASES)) for law in laws]
 

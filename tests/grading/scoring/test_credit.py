@@ -24,6 +24,13 @@ def test_each_output_earns_its_share(set_task):
     assert task(TWO_OUTPUTS + ", x").score < 10
 
 
+def test_a_small_output_is_not_hidden_by_a_large_one(set_task):
+    source = "def f(n): return 5000.0 * n, 1 / n\nCASES = [{'n': n} for n in range(2, 9)]"
+    task = set_task(source, "cases = 'CASES'")
+    assert "Its output 2 is wrong" in task(changed(source, "1 / n", "1 / n**2")).summary
+    assert task("def f(n): return torch.tensor([5000 * n, 1 / n])").score == 10
+
+
 def test_an_argument_that_is_handed_back_earns_no_share(set_task):
     task = set_task("def f(x, adj): return adj @ x, adj", FEW_CASES)
     assert task("def f(x, adj): return (9 * x).cos(), adj").score <= 1
@@ -44,6 +51,8 @@ def test_each_choice_earns_its_share(set_task):
         ("require = ['torch.linalg.eigh']", "does not run 'torch.linalg.eigh'"),
         ("require = ['torch.nothing']", "cannot watch"),
         ("handout = 'nowhere.py'", "does not exist"),
+        ("laws = ['subgraph']", "cannot list the law subgraph"),
+        ("laws = ['gradients']", "is for a layer"),
     ],
 )
 def test_a_task_that_cannot_be_met_is_refused(set_task, keys, words):
