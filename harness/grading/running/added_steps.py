@@ -6,7 +6,7 @@ Each takes a tensor or a NumPy array, and raises on what it does not fit.
 from collections.abc import Callable
 from functools import wraps
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +16,13 @@ from torch.nn import functional
 #: While an edit is tried, the student's code finds the steps in a variable of this name.
 VARIABLE = "_gnncheck_steps"
 PREFIX = f"{VARIABLE}."
+
+
+class AddedStep(NamedTuple):
+    """``lack`` says of a value that needs the step what kind of step it needs, but not which."""
+
+    function: Callable[[Tensor], Tensor]
+    lack: str
 
 
 def _on_any_array(step: Callable[[Tensor], Tensor]) -> Callable[[Any], Any]:
@@ -43,27 +50,38 @@ def _without_self_loops(edges: Tensor) -> Tensor:
     return edges[:, edges[0] != edges[1]]
 
 
-_ON_GRAPHS: dict[str, Callable[[Tensor], Tensor]] = {
-    "with_self_loops": _with_self_loops,
-    "without_self_loops": _without_self_loops,
-    "transposed": lambda matrix: matrix.mT,
+_LACKS_AN_ACTIVATION = "lacks an activation"
+_LACKS_A_NORMALISATION = "lacks a normalisation"
+_LACKS_A_FUNCTION = "lacks a function that is applied to each entry"
+_ON_GRAPHS = {
+    "with_self_loops": AddedStep(_with_self_loops, "lacks each node's link to itself"),
+    "without_self_loops": AddedStep(_without_self_loops, "should link no node to itself"),
+    "transposed": AddedStep(lambda matrix: matrix.mT, "has its rows and columns exchanged"),
 }
-ON_ARGUMENTS = _ON_GRAPHS | {"with_edges_reversed": lambda edges: edges[[1, 0]]}
+ON_ARGUMENTS = _ON_GRAPHS | {
+    "with_edges_reversed": AddedStep(lambda edges: edges[[1, 0]], "is followed the wrong way"),
+}
 ON_VALUES = _ON_GRAPHS | {
-    "relu": torch.relu,
-    "leaky_relu": lambda values: functional.leaky_relu(values, 0.2),
-    "sigmoid": torch.sigmoid,
-    "tanh": torch.tanh,
-    "softmax": lambda values: values.softmax(-1),
-    "log_softmax": lambda values: values.log_softmax(-1),
-    "sqrt": torch.sqrt,
-    "reciprocal": torch.reciprocal,
-    "abs": torch.abs,
-    "sum_over_last_axis": lambda values: values.sum(-1, keepdim=True),
-    "with_rows_of_length_1": lambda values: functional.normalize(values, dim=-1),
-    "with_rows_that_sum_to_1": lambda values: values / values.sum(-1, keepdim=True),
-    "divided_by_sqrt_of_width": lambda values: values / values.shape[-1] ** 0.5,
+    "relu": AddedStep(torch.relu, _LACKS_AN_ACTIVATION),
+    "leaky_relu": AddedStep(lambda x: functional.leaky_relu(x, 0.2), _LACKS_AN_ACTIVATION),
+    "sigmoid": AddedStep(torch.sigmoid, _LACKS_AN_ACTIVATION),
+    "tanh": AddedStep(torch.tanh, _LACKS_AN_ACTIVATION),
+    "softmax": AddedStep(lambda x: x.softmax(-1), _LACKS_A_NORMALISATION),
+    "log_softmax": AddedStep(lambda x: x.log_softmax(-1), _LACKS_A_NORMALISATION),
+    "sqrt": AddedStep(torch.sqrt, _LACKS_A_FUNCTION),
+    "reciprocal": AddedStep(torch.reciprocal, _LACKS_A_FUNCTION),
+    "abs": AddedStep(torch.abs, _LACKS_A_FUNCTION),
+    "sum_over_last_axis": AddedStep(
+        lambda x: x.sum(-1, keepdim=True), "is not reduced over its last axis"
+    ),
+    "with_rows_of_length_1": AddedStep(
+        lambda x: functional.normalize(x, dim=-1), _LACKS_A_NORMALISATION
+    ),
+    "with_rows_that_sum_to_1": AddedStep(
+        lambda x: x / x.sum(-1, keepdim=True), _LACKS_A_NORMALISATION
+    ),
+    "divided_by_sqrt_of_width": AddedStep(lambda x: x / x.shape[-1] ** 0.5, "lacks a scaling"),
 }
 STEPS = SimpleNamespace(
-    **{name: _on_any_array(step) for name, step in (ON_VALUES | ON_ARGUMENTS).items()}
+    **{name: _on_any_array(step.function) for name, step in (ON_VALUES | ON_ARGUMENTS).items()}
 )

@@ -1,7 +1,8 @@
 """Reads the equation of a definition where it runs, and lists the steps that it is made of.
 
 A *step* is one ingredient of the equation in words, such as "applies ReLU". Steps that depend only
-on how the code is written, such as whether weights are fused, are left out.
+on how the code is written, such as whether weights are fused, are left out. A step's *kind*, such
+as "an activation", is what a student may be told of a step that only the solution takes.
 """
 
 from collections.abc import Iterator
@@ -18,6 +19,8 @@ from gnncheck.grading.running.own_code import own_functions
 from gnncheck.inference.binding import bind
 from gnncheck.properties.engine.devices import one_thread, quietly
 
+#: The kind of a step that other weights could make up for.
+CONSTANT_FACTOR = "a constant factor"
 _NEIGHBOURS = {
     Reach.NONE: "the node itself",
     Reach.IN: "the nodes that send to a node",
@@ -37,9 +40,10 @@ _POWERS = {
 
 @dataclass(frozen=True)
 class Describe:
-    """An examination: the equation as `text` and `mathml`, and its `steps`, each with its place.
+    """An examination: the equation as `text` and `mathml`, and its `steps`.
 
-    `steps` is None if a part of the equation could not be read. If none could, it gives None.
+    Each step is a list of its words, its kind and its place in the code. `steps` is None if a part
+    of the equation could not be read. If no part could, the examination gives None.
 
     Attributes:
         is_directed: whether the direction of an edge matters to the task.
@@ -62,20 +66,25 @@ class Describe:
             steps = []
             for term in walk(verified.outputs.values()):
                 source = verified.sources.get(term, "").rpartition("/")[2]
-                steps += [[step, places.get(source, "")] for step in self._steps_of(term)]
+                place = places.get(source, "")
+                steps += [[words, kind, place] for words, kind in self._steps_of(term)]
         return {"text": str(equation), "mathml": equation._mathml(), "steps": steps}
 
-    def _steps_of(self, term: Term) -> Iterator[str]:
+    def _steps_of(self, term: Term) -> Iterator[tuple[str, str]]:
+        """The words and the kind of each step that this one term takes, without its operands."""
         if term.is_structure or term.scope is Scope.NOTHING:
             return
         match term:
             case t.Apply() | t.Along() if not term.function.startswith("dropout"):
                 slopes = [f"{each:g}" for each in term.settings if isinstance(each, float)]
-                yield " with ".join([f"applies {term.function}", *slopes[:1]])
+                words = " with ".join([f"applies {term.function}", *slopes[:1]])
+                is_on_each_entry = isinstance(term, t.Apply)
+                yield words, "an activation" if is_on_each_entry else "a step across the features"
             case t.Aggregate():
-                yield f"takes the {term.kind} over {self._nodes(term.neighbourhood)}"
+                words = f"takes the {term.kind} over {self._nodes(term.neighbourhood)}"
+                yield words, "an aggregation"
             case t.Pool():
-                yield f"takes the {term.kind} over {_NEIGHBOURS[term.reach]}"
+                yield f"takes the {term.kind} over {_NEIGHBOURS[term.reach]}", "an aggregation"
             case t.Softmax():
                 yield from self._softmax(term)
             case t.Product():
@@ -85,21 +94,21 @@ class Describe:
                     if isinstance(inner, t.Apply | t.Along):
                         yield from self._steps_of(inner)
 
-    def _softmax(self, term: t.Softmax) -> Iterator[str]:
-        over = term.neighbourhood
+    def _softmax(self, term: t.Softmax) -> Iterator[tuple[str, str]]:
+        kind = "a normalisation of the edges' scores"
         if term.over == "i":
-            yield "takes a softmax for each sender, over those it sends to"
+            yield "takes a softmax for each sender, over those it sends to", kind
         else:
-            yield f"takes a softmax over {self._nodes(over)}"
-        yield f"has {term.size} attention score{'' if term.size == 1 else 's'} for each edge"
+            yield f"takes a softmax over {self._nodes(term.neighbourhood)}", kind
+        yield f"has {term.size} attention score{'' if term.size == 1 else 's'} for each edge", kind
 
-    def _factors(self, term: t.Product) -> Iterator[str]:
+    def _factors(self, term: t.Product) -> Iterator[tuple[str, str]]:
         if abs(term.coefficient) != 1:
-            yield f"multiplies by {abs(term.coefficient):.3g}"
+            yield f"multiplies by {abs(term.coefficient):.3g}", CONSTANT_FACTOR
         for factor, power in zip(term.operands, term.powers, strict=True):
             if degree := self._degree(factor):
                 verb = _POWERS.get(power, f"multiplies by the power {power:g} of")
-                yield f"{verb} {degree}"
+                yield f"{verb} {degree}", "a scaling by a degree"
 
     def _degree(self, factor: Term) -> str | None:
         """Such as "the sender's degree plus 1", if the factor is a count of neighbours."""
@@ -110,9 +119,8 @@ class Describe:
         reach, counts_itself = counts[0].neighbourhood
         if reach not in (Reach.IN, Reach.OUT, Reach.EITHER):
             return None
-        whose = (
-            "the sender's" if isinstance(factor, t.At) and factor.end == "j" else "the receiver's"
-        )
+        is_the_senders = isinstance(factor, t.At) and factor.end == "j"
+        whose = "the sender's" if is_the_senders else "the receiver's"
         degree = _DEGREES.get(reach, "degree") if self.is_directed else "degree"
         sums = [each for each in parts if isinstance(each, t.Sum)]
         numbers = [each for added in sums for each in added.operands if isinstance(each, t.Number)]

@@ -106,18 +106,19 @@ class AnswersUnderEdits:
 
 @dataclass(frozen=True)
 class EditInWords:
-    """An examination: the `place` of an edit, and the code there `before` and `after` it."""
+    """An examination: an edit's `place` and `slip`, and the code there `before` and `after` it."""
 
     number: int
 
     def __call__(self, subject: Subject) -> dict[str, str]:
         change = _changes_of(subject.definition)[self.number]
-        text, (start, end, new) = change.own.text.encode(), change.edit
+        text, (start, end, new, slip) = change.own.text.encode(), change.edit
         head = text[text.rfind(b"\n", 0, start) + 1 : start].decode()
         tail = text[end:].decode().partition("\n")[0].partition("  #")[0]
         before = _on_one_line(head + text[start:end].decode() + tail)
         after = _on_one_line(head + new.replace(PREFIX, "") + tail)
-        return {"place": change.own.place(change.line), "before": before, "after": after}
+        place = change.own.place(change.line)
+        return {"place": place, "slip": slip, "before": before, "after": after}
 
 
 def _on_one_line(code: str) -> str:
@@ -126,7 +127,9 @@ def _on_one_line(code: str) -> str:
     for line in filter(None, map(str.strip, code.splitlines())):
         if line.startswith("#"):
             continue
-        joined += ("" if not joined else " " if depth else "; ") + line
+        if joined:
+            joined += " " if depth else "; "
+        joined += line
         depth += sum(map(line.count, "([{")) - sum(map(line.count, ")]}"))
     return joined
 

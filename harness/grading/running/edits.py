@@ -2,11 +2,15 @@
 
 An *edit* replaces one stretch of the function's text. The list is made from that text alone, and
 knows nothing of the solution. Likelier edits come first.
+
+Each edit also puts into words the *slip* that it would undo. Those words say what is wrong with the
+student's code, and never what belongs in its place.
 """
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
+from textwrap import shorten
 from typing import NamedTuple
 
 from gnncheck.grading.running.added_steps import ON_ARGUMENTS, ON_VALUES, PREFIX
@@ -64,14 +68,30 @@ _OTHER_OPERATORS: dict[type, list[str]] = {
 }
 _COMMON_FLOATS = (0.2, 0.5, 1.0)
 _MOST_OTHER_NAMES = 8
+#: For functions by name, a last argument that is often forgotten.
+_FORGOTTEN_ARGUMENTS = {
+    "sum": ["0", "1", "keepdims=True"],
+    "mean": ["0", "1", "keepdims=True"],
+    "pop": ["0"],
+    "leaky_relu": ["0.2"],
+    "LeakyReLU": ["0.2"],
+}
+_KINDS_OF_TERM = {"+": "a further term", "*": "a factor", "/": "a divisor"}
+#: Longer code is cut short where a slip quotes it.
+_MOST_QUOTED = 60
 
 
 class Edit(NamedTuple):
-    """Puts ``new`` in place of the bytes from ``start`` to ``end`` of the text."""
+    """Puts ``new`` in place of the bytes from ``start`` to ``end`` of the text.
+
+    Attributes:
+        slip: what is wrong if this edit puts the work right, as "`row` is the wrong variable".
+    """
 
     start: int
     end: int
     new: str
+    slip: str
 
     def applied_to(self, text: bytes) -> bytes:
         return text[: self.start] + self.new.encode() + text[self.end :]
@@ -91,90 +111,100 @@ class Editor:
 
     def by_likelihood(self) -> list[list[Edit]]:
         """The edits of each kind. A constructor's values are no arrays, so it has fewer kinds."""
-        is_constructor = self._function.name == "__init__"
-        kinds = [self._alike_names, self._constants, self._operators, self._arguments]
-        if not is_constructor:
+        kinds = [self._alike_names, self._constants, self._operators, self._flow, self._arguments]
+        if self._function.name != "__init__":
             kinds += [
                 self._exchanges,
                 self._products,
                 self._steps_left_out,
                 self._statements,
                 self._steps_added,
+                self._other_variables,
+                self._terms_added,
             ]
-            kinds += [self._other_variables, self._terms_added]
         return [[edit for node in self._nodes for edit in kind(node)] for kind in kinds]
 
     def _alike_names(self, node: ast.AST) -> Iterator[Edit]:
         match node:
             case ast.Attribute(attr=name) | ast.Call(func=ast.Name(id=name)):
                 _, end = self._span(node.func if isinstance(node, ast.Call) else node)
-                yield from (Edit(end - len(name), end, other) for other in _alike(name))
+                for other in _alike(name):
+                    yield Edit(end - len(name), end, other, f"`{name}` is the wrong operation")
             case ast.Constant(value=str(name)):
-                yield from self._replacements(node, *map(repr, _alike(name)))
+                slip = f"{self._quoted(node)} is the wrong setting"
+                yield from self._replacements(node, map(repr, _alike(name)), slip)
 
     def _constants(self, node: ast.AST) -> Iterator[Edit]:
+        others: list[object]
         match node:
             case ast.Constant(value=bool(value)):
-                yield from self._replacements(node, str(not value))
+                others = [not value]
+            case ast.Constant(value=int(1)):
+                others = [0, 2, 0.5, -1]
             case ast.Constant(value=int(value)):
-                others = [value - 1, value + 1, *([0.5] if value == 1 else [])]
-                yield from self._replacements(node, *map(str, others))
+                others = [value - 1, value + 1]
             case ast.Constant(value=float(value)):
                 others = [-value, *(each for each in _COMMON_FLOATS if each != value)]
-                yield from self._replacements(node, *map(str, others))
             case ast.UnaryOp(op=ast.USub() | ast.Not() | ast.Invert(), operand=operand):
-                yield from self._replacements(node, self._code(operand))
+                others = [self._code(operand)]
+            case _:
+                return
+        slip = f"{self._quoted(node)} is the wrong value"
+        yield from self._replacements(node, map(str, others), slip)
 
     def _operators(self, node: ast.AST) -> Iterator[Edit]:
         match node:
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
                 first, second = self._operand(left), self._operand(right)
-                others = _OTHER_OPERATORS.get(type(op), [])
-                yield from self._replacements(node, *(f"{first} {o} {second}" for o in others))
-            case ast.For() | ast.While():
-                yield from self._moved_out_of(node)
-            case ast.If(test) | ast.IfExp(test):
-                yield from self._replacements(test, f"not {self._operand(test)}")
+                codes = [f"{first} {sign} {second}" for sign in _OTHER_OPERATORS.get(type(op), [])]
             case ast.BoolOp(op, values):
                 other = " or " if isinstance(op, ast.And) else " and "
-                yield from self._replacements(node, other.join(map(self._operand, values)))
+                codes = [other.join(map(self._operand, values))]
             case ast.AugAssign(target, _, value):
                 name, code = self._code(target), self._code(value)
-                yield from self._replacements(
-                    node, *(f"{name} {o}= {code}" for o in ("", "+", "-"))
-                )
-            case ast.Assign([ast.Name() | ast.Subscript() as target], value):
-                yield from self._replacements(node, f"{self._code(target)} += {self._code(value)}")
+                codes = [f"{name} {sign} {code}" for sign in ("=", "+=", "-=")]
+            case _:
+                return
+        yield from self._replacements(node, codes, f"{self._quoted(node)} has the wrong operator")
 
-    def _moved_out_of(self, loop: ast.For | ast.While) -> Iterator[Edit]:
-        """The last statement of a loop is indented too far."""
-        last = loop.body[-1]
-        if len(loop.body) > 1 and last.lineno == last.end_lineno:
-            start, end = self._span(last)
-            yield Edit(start - (last.col_offset - loop.col_offset), end, self._code(last))
+    def _flow(self, node: ast.AST) -> Iterator[Edit]:
+        """Turns a condition round, ends a loop a line sooner, or adds to what was overwritten."""
+        match node:
+            case ast.If(test) | ast.IfExp(test):
+                slip = f"the condition {self._quoted(test)} is wrong"
+                yield from self._replacements(test, [f"not {self._operand(test)}"], slip)
+            case ast.For(body=[_, *_, last]) | ast.While(body=[_, *_, last]):
+                start, end = self._span(last)
+                further_indent = last.col_offset - node.col_offset
+                slip = "the statement is inside the loop, and belongs after it"
+                if last.lineno == last.end_lineno:
+                    yield Edit(start - further_indent, end, self._code(last), slip)
+            case ast.Assign([ast.Name() | ast.Subscript() as target], value):
+                code = f"{self._code(target)} += {self._code(value)}"
+                slip = f"the earlier value of {self._quoted(target)} is lost"
+                yield from self._replacements(node, [code], slip)
 
     def _products(self, node: ast.AST) -> Iterator[Edit]:
-        """A whole chain of products is taken entry by entry, where matrices are meant."""
         match node:
             case ast.BinOp(ast.BinOp(first, ast.Mult(), second), ast.Mult(), third):
-                factors = map(self._operand, (first, second, third))
-                yield from self._replacements(node, " @ ".join(factors))
+                code = " @ ".join(map(self._operand, (first, second, third)))
+                yield from self._replacements(node, [code], "`*` multiplies entry by entry")
 
     def _arguments(self, node: ast.AST) -> Iterator[Edit]:
         """Leaves a keyword at its default, or gives a last argument that is often forgotten."""
         if not isinstance(node, ast.Call):
             return
         function = self._code(node.func)
-        given = [self._code(each) for each in (*node.args, *node.keywords)]
-        lists = [given[:place] + given[place + 1 :] for place in range(len(node.args), len(given))]
         name = function.rpartition(".")[2]
-        if name in ("sum", "mean"):
-            lists += [[*given, extra] for extra in ("0", "1", "keepdims=True")]
-        if name == "pop":
-            lists.append([] if given else ["0"])
-        if name in ("leaky_relu", "LeakyReLU"):
-            lists.append([*given, "0.2"])
-        yield from self._replacements(node, *(f"{function}({', '.join(each)})" for each in lists))
+        arguments = [*node.args, *node.keywords]
+        for keyword in node.keywords:
+            rest = ", ".join(self._code(each) for each in arguments if each is not keyword)
+            slip = f"the argument {self._quoted(keyword)} is wrong"
+            yield from self._replacements(node, [f"{function}({rest})"], slip)
+        for forgotten in _FORGOTTEN_ARGUMENTS.get(name, []):
+            longer = ", ".join([*map(self._code, arguments), forgotten])
+            slip = f"`{name}` lacks an argument, and its default is wrong here"
+            yield from self._replacements(node, [f"{function}({longer})"], slip)
 
     def _exchanges(self, node: ast.AST) -> Iterator[Edit]:
         """Two things in the other order, as in ``source, target`` or ``a @ b``."""
@@ -185,24 +215,29 @@ class Editor:
                 yield self._exchanged(first, second)
 
     def _steps_left_out(self, node: ast.AST) -> Iterator[Edit]:
+        """Keeps one operand of an expression, and drops what is done to it."""
         match node:
-            case ast.BinOp(left, _, right):
-                yield from self._replacements(node, self._operand(left), self._operand(right))
-            case ast.BoolOp(_, values):
-                yield from self._replacements(node, *map(self._operand, values))
+            case ast.BinOp(left, _, right) | ast.BoolOp(_, [left, right]):
+                for kept, dropped in (left, right), (right, left):
+                    slip = f"the step with {self._quoted(dropped)} is one too many"
+                    yield from self._replacements(node, [self._operand(kept)], slip)
             case ast.Attribute(value, "T"):
-                yield from self._replacements(node, self._operand(value))
+                yield from self._replacements(node, [self._operand(value)], "`.T` is one too many")
             case ast.Call(function, arguments):
-                yield from self._replacements(node, *map(self._operand, arguments[:1]))
-                if isinstance(function, ast.Attribute):
-                    yield from self._replacements(node, self._operand(function.value))
+                operands = arguments[:1]
+                name = self._code(function)
+                if isinstance(function, ast.Attribute):  # Perhaps a method, as in `x.relu()`.
+                    operands.append(function.value)
+                    name = function.attr
+                slip = f"the step `{name}` is one too many"
+                yield from self._replacements(node, map(self._operand, operands), slip)
 
     def _statements(self, node: ast.AST) -> Iterator[Edit]:
         """Drops a statement, or exchanges it with the next."""
         if isinstance(node, ast.Assign | ast.AugAssign | ast.Expr | ast.Break | ast.Continue):
-            yield from self._replacements(node, "pass")
+            yield from self._replacements(node, ["pass"], "the statement is one too many")
         blocks = [getattr(node, "body", None)]
-        if node is self._nodes[0]:
+        if node is self._nodes[0]:  # The function is not among the nodes, so its body comes here.
             blocks.append(self._function.body)
         for block in blocks:
             if isinstance(block, list):
@@ -211,7 +246,7 @@ class Editor:
                         yield self._exchanged(first, second)
 
     def _steps_added(self, node: ast.AST) -> Iterator[Edit]:
-        if node is self._nodes[0]:
+        if node is self._nodes[0]:  # Once for the whole function.
             yield from self._steps_on_arguments()
         match node:
             case ast.Assign(value=value) | ast.Return(value=ast.expr() as value):
@@ -223,47 +258,67 @@ class Editor:
             case _:
                 return
         for part in parts:
-            if isinstance(part, ast.Name):
-                yield from self._replacements(part, f"{part.id}.copy()", f"{part.id}.clone()")
-            code, operand = self._code(part), self._operand(part)
-            calls = [f"{PREFIX}{step}({code})" for step in ON_VALUES]
-            sums = [f"{operand} {step}" for step in ("+ 1", "- 1", "* 2", "/ 2")]
-            yield from self._replacements(part, *calls, f"-{operand}", *sums)
+            yield from self._steps_on(part)
+
+    def _steps_on(self, value: ast.expr) -> Iterator[Edit]:
+        code, operand, quoted = self._code(value), self._operand(value), self._quoted(value)
+        if isinstance(value, ast.Name):
+            copies = [f"{code}.copy()", f"{code}.clone()"]
+            yield from self._replacements(value, copies, f"{quoted} is shared, and not copied")
+        for name, step in ON_VALUES.items():
+            yield from self._replacements(
+                value, [f"{PREFIX}{name}({code})"], f"{quoted} {step.lack}"
+            )
+        yield from self._replacements(value, [f"-{operand}"], f"{quoted} has the wrong sign")
+        offsets, factors = (
+            [f"{operand} + 1", f"{operand} - 1"],
+            [f"{operand} * 2", f"{operand} / 2"],
+        )
+        yield from self._replacements(value, offsets, f"{quoted} is off by one")
+        yield from self._replacements(value, factors, f"{quoted} is off by a constant factor")
 
     def _steps_on_arguments(self) -> Iterator[Edit]:
         """A new first statement, which changes an argument."""
-        has_docstring = ast.get_docstring(self._function) is not None
-        for first in self._function.body[has_docstring:][:1]:
-            start, _ = self._span(first)
-            line_break = "\n" + " " * first.col_offset
-            for name in self._parameters:
-                for step in ON_ARGUMENTS:
-                    yield Edit(start, start, f"{name} = {PREFIX}{step}({name}){line_break}")
+        statements = self._function.body
+        if ast.get_docstring(self._function) is not None:
+            statements = statements[1:]
+        if not statements:
+            return
+        start, _ = self._span(statements[0])
+        line_break = "\n" + " " * statements[0].col_offset
+        for parameter in self._parameters:
+            for name, step in ON_ARGUMENTS.items():
+                code = f"{parameter} = {PREFIX}{name}({parameter}){line_break}"
+                yield Edit(start, start, code, f"the argument `{parameter}` {step.lack}")
 
     def _other_variables(self, node: ast.AST) -> Iterator[Edit]:
         match node:
             case ast.Name(name, ast.Load()) if name in (known := self._variables_before(node)):
-                others = [other for other in known if other != name]
-                yield from self._replacements(node, *others[:_MOST_OTHER_NAMES])
+                others = [other for other in known if other != name][:_MOST_OTHER_NAMES]
             case ast.Attribute(ast.Name("self"), name, ast.Load()):
                 # Those that it does not use here are unknown, but are often numbered like it.
-                others = sorted({*self._own_attributes(), *_numbered_like(name)} - {name})
-                yield from self._replacements(node, *(f"self.{each}" for each in others))
+                attributes = {*self._own_attributes(), *_numbered_like(name)} - {name}
+                others = [f"self.{each}" for each in sorted(attributes)]
+            case _:
+                return
+        yield from self._replacements(node, others, f"{self._quoted(node)} is the wrong variable")
 
     def _terms_added(self, node: ast.AST) -> Iterator[Edit]:
         """A term or a divisor that was worked out, and then forgotten."""
         match node:
-            case ast.BinOp(_, ast.Add() | ast.Sub(), term):
-                for name in self._variables_before(term)[:_MOST_OTHER_NAMES]:
-                    scaled = (f"{self._operand(term)} {sign} {name}" for sign in "*/")
-                    yield from self._replacements(term, *scaled)
+            case ast.Assign(value=ast.Tuple()) | ast.Return(value=ast.Tuple()):
+                return
+            case ast.BinOp(_, ast.Add() | ast.Sub(), value):
+                steps = ["* {}", "/ {}"]
             case ast.Assign(value=value) | ast.Return(value=ast.expr() as value):
-                if isinstance(value, ast.Tuple):
-                    return
-                operand = self._operand(value)
-                for name in self._variables_before(value)[:_MOST_OTHER_NAMES]:
-                    steps = f"+ {name}", f"* {name}", f"/ {name}", f"/ len({name})"
-                    yield from self._replacements(value, *(f"{operand} {each}" for each in steps))
+                steps = ["+ {}", "* {}", "/ {}", "/ len({})"]
+            case _:
+                return
+        for name in self._variables_before(value)[:_MOST_OTHER_NAMES]:
+            for step in steps:
+                code = f"{self._operand(value)} {step.format(name)}"
+                slip = f"{self._quoted(value)} lacks {_KINDS_OF_TERM[step[0]]}"
+                yield from self._replacements(value, [code], slip)
 
     def _variables_before(self, use: ast.expr) -> list[str]:
         """The variables that are set by this line, the latest first, and then the parameters."""
@@ -297,13 +352,17 @@ class Editor:
         )
         return self._code(node) if is_tight else f"({self._code(node)})"
 
-    def _replacements(self, node: ast.AST, *codes: str) -> Iterator[Edit]:
-        return (Edit(*self._span(node), code) for code in codes)
+    def _quoted(self, node: ast.AST) -> str:
+        return f"`{shorten(self._code(node), _MOST_QUOTED, placeholder=' ...')}`"
+
+    def _replacements(self, node: ast.AST, codes: Iterable[str], slip: str) -> Iterator[Edit]:
+        return (Edit(*self._span(node), code, slip) for code in codes)
 
     def _exchanged(self, first: ast.AST, second: ast.AST) -> Edit:
         (start, middle), (later, end) = self._span(first), self._span(second)
         between = self._text[middle:later].decode()
-        return Edit(start, end, self._code(second) + between + self._code(first))
+        slip = f"{self._quoted(first)} and {self._quoted(second)} are in the wrong order"
+        return Edit(start, end, self._code(second) + between + self._code(first), slip)
 
 
 def _alike(name: str) -> list[str]:
@@ -316,4 +375,8 @@ def _numbered_like(name: str) -> list[str]:
     stem, last = name[:-1], name[-1]
     if last.isdigit():
         return [f"{stem}{number}" for number in (int(last) - 1, int(last) + 1) if number >= 0]
-    return [stem + "r"] if name.endswith("_l") else [stem + "l"] if name.endswith("_r") else []
+    if name.endswith("_l"):
+        return [stem + "r"]
+    if name.endswith("_r"):
+        return [stem + "l"]
+    return []

@@ -1,26 +1,26 @@
 """Names the mistake in wrong work, where the teacher has listed none that fits.
 
-It runs once the mark is decided, and never changes a score. Four things are looked for:
+It runs once the mark is decided, and never changes a score. It may drop the doubt that the work is
+right under another layout of its weights. Four things are looked for:
 
 - A *repair*: one small edit of the code that makes it right.
 - A *relation* between its answers and the solution's, such as a constant factor.
 - The *steps* of its equation that the solution's lacks, and those that it lacks itself.
 - Where the values of its variables *part* from the solution's.
+
+Each says what is wrong with the work. Only a task with `show_equation` also says what the solution
+does in its place.
 """
 
 from collections import Counter
 from contextlib import AbstractContextManager, suppress
-from functools import lru_cache
-from typing import NamedTuple
 
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.outputs import OutputName, in_words
 from gnncheck.grading.matching.matcher import Fit
-from gnncheck.grading.records.marks import Mark, WorkEquation
-from gnncheck.grading.running.answers import Answer
+from gnncheck.grading.records.marks import Mark
 from gnncheck.grading.running.callee import Mode
-from gnncheck.grading.running.describing import Describe
 from gnncheck.grading.scoring import doubts
 from gnncheck.grading.scoring.attempt import Attempt
 from gnncheck.grading.scoring.credit import pairs_of, portions_of, telling_cases
@@ -28,31 +28,13 @@ from gnncheck.grading.scoring.examples import failing_example
 from gnncheck.grading.scoring.parting import where_it_parts
 from gnncheck.grading.scoring.relations import relation
 from gnncheck.grading.scoring.repairs import find_repair
-from gnncheck.sandbox.channel import message_text
-from gnncheck.text import printable
-
-#: Equations that differ in more steps than this are unlike, and no one step is to blame.
-_MOST_STEPS = 4
-_MOST_CHARACTERS = 20_000
-
-
-class Description(NamedTuple):
-    """An equation. ``steps`` has each step with its place, or is None if a part was not read."""
-
-    equation: WorkEquation | None = None
-    steps: list[tuple[str, str]] | None = None
-
-    @classmethod
-    def of(cls, answer: Answer) -> "Description":
-        found = answer.value
-        if found is None:
-            return cls()
-        text = "\n".join(map(printable, found["text"][:_MOST_CHARACTERS].splitlines()))
-        equation = WorkEquation(text, str(found["mathml"]))
-        if found["steps"] is None:
-            return cls(equation)
-        steps = [(message_text(step), message_text(place)) for step, place in found["steps"]]
-        return cls(equation, steps)
+from gnncheck.grading.scoring.steps import (
+    Description,
+    differ_under_any_weights,
+    differing_steps,
+    solution_description,
+    work_description,
+)
 
 
 def explain(attempt: Attempt, mark: Mark) -> None:
@@ -78,7 +60,7 @@ def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
     key, case = attempt.key, _described_case(attempt)
     own, is_repaired = Description(), False
     with _harmlessly():
-        own = Description.of(attempt.work.examine(case, _examination(key)))
+        own = work_description(key, attempt.work, case)
         mark.equation = own.equation
     with _harmlessly():
         if key.task.show_equation:
@@ -93,7 +75,7 @@ def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
     named = len(mark.mistakes)
     with _harmlessly():
         if own.steps is not None:
-            _add_other_steps(own.steps, solution_description(key, case).steps, mark)
+            _add_other_steps(own, solution_description(key, case), key, mark)
     # Under guessed weights, a right line could have other values too.
     is_comparable = key.has_one_right_answer and Fit.UNMATCHED not in attempt.fits
     if len(mark.mistakes) == named and is_comparable:
@@ -115,7 +97,7 @@ def _relations(attempt: Attempt) -> list[str]:
     messages = []
     for output, cases in wrong.items():
         results = [case for case in telling_cases(cases) if attempt.answers[case].is_sound]
-        if found := relation(pairs_of(attempt, output, results)):
+        if found := relation(pairs_of(attempt, output, results), attempt.key.task.show_equation):
             is_sometimes_right = len(cases) < len(attempt.answers) / 2
             where = "where it is wrong, " if is_sometimes_right else ""
             messages.append(f"{where}its {in_words(output)} {found}")
@@ -146,35 +128,16 @@ def _transforms_its_weights(attempt: Attempt) -> bool:
 
 
 def _drop_doubt_of_layout(mark: Mark) -> None:
+    """The work is now known to be wrong, however it lays out its weights."""
     mark.review = [doubt for doubt in mark.review if doubt != doubts.UNMATCHED]
 
 
-def _add_other_steps(
-    own: list[tuple[str, str]], wanted: list[tuple[str, str]] | None, mark: Mark
-) -> None:
-    if wanted is None:
+def _add_other_steps(own: Description, wanted: Description, key: Key, mark: Mark) -> None:
+    if own.steps is None or wanted.steps is None:
         return
-    mine, theirs = (Counter(step for step, _ in steps) for steps in (own, wanted))
-    differing = [step for step in mine | theirs if mine[step] != theirs[step]]
-    if not differing:
-        return
-    _drop_doubt_of_layout(mark)
-    if len(differing) > _MOST_STEPS:
-        return
-    for step in differing:
-        places = dict.fromkeys(place for each, place in own if each == step and place)
-        where = f" ({'; '.join(list(places)[:2])})" if places else ""
-        if not theirs[step]:
-            mark.mistakes.append(f"yours {step}{where}, and the solution does not")
-        elif not mine[step]:
-            mark.mistakes.append(f"the solution {step}, and yours does not")
-        else:
-            counts = f"{_times(mine[step])}{where}, and the solution {_times(theirs[step])}"
-            mark.mistakes.append(f"yours {step} {counts}")
-
-
-def _times(count: int) -> str:
-    return {1: "once", 2: "twice"}.get(count, f"{count} times")
+    if differ_under_any_weights(own.steps, wanted.steps):
+        _drop_doubt_of_layout(mark)
+    mark.mistakes += differing_steps(own.steps, wanted.steps, key.task.show_equation)
 
 
 def _described_case(attempt: Attempt) -> TaskCase:
@@ -182,22 +145,3 @@ def _described_case(attempt: Attempt) -> TaskCase:
     cases = attempt.key.cases
     lost = Counter(map(cases.choice_of, attempt.wrong))
     return max(cases.each_choice, key=lambda case: lost[cases.choice_of(case)])
-
-
-def _examination(key: Key) -> Describe:
-    # Only an edge list says which way an edge runs. In a matrix, that is a convention.
-    is_directed = key.task.directed or bool(key.task.domain.get("directed"))
-    return Describe(is_directed and key.signature.takes("edge_index"))
-
-
-def solution_description(key: Key, case: TaskCase) -> Description:
-    """It is a fact, and so in the practice file, only if the teacher shows the equation."""
-    if key.task.show_equation:
-        name = f"equation of case {key.cases.each_choice.index(case)}"
-        return Description.of(key.examined(name, case, _examination(key)))
-    return _hidden_description(key, case)
-
-
-@lru_cache(maxsize=32)
-def _hidden_description(key: Key, case: TaskCase) -> Description:
-    return Description.of(key.expected.examine(case, _examination(key)))

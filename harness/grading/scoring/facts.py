@@ -8,8 +8,8 @@ from gnncheck.grading.running.callee import Mode
 from gnncheck.grading.scoring.default_laws import solution_keeps, symmetries
 from gnncheck.grading.scoring.designs import solution_dependencies
 from gnncheck.grading.scoring.distributions import sampled_cases, solution_draws
-from gnncheck.grading.scoring.explaining import solution_description
 from gnncheck.grading.scoring.listed_laws import output_fields
+from gnncheck.grading.scoring.steps import solution_description
 from gnncheck.grading.scoring.training import draws_differ, solution_dropouts
 
 

@@ -5,6 +5,7 @@ function here takes such pairs as arrays, with the solution's first.
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,27 +24,44 @@ def _log_softmax(values: Array, axis: int = -1) -> Array:
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)))
 
 
-#: Steps that are often left out at the end, or added there.
-_LAST_STEPS: dict[str, Callable[[Array], Array]] = {
-    "a ReLU": lambda values: np.maximum(values, 0),
-    "a log-softmax": _log_softmax,
-    "a logarithm": np.log,
-    "a softmax": lambda values: np.exp(_log_softmax(values)),
-    "a sigmoid": lambda values: 1 / (1 + np.exp(-values)),
-    "a tanh": np.tanh,
-    "an ELU": lambda values: np.where(values > 0, values, np.expm1(values)),
-    "a square root": np.sqrt,
-    "an absolute value": np.abs,
-    "a division by its sum": lambda values: values / values.sum(),
-    "a division of each row by its sum": lambda values: values / values.sum(-1, keepdims=True),
-    "a scaling of each row to length 1": lambda values: (
-        values / np.linalg.norm(values, axis=-1, keepdims=True).clip(1e-12)
+class _LastStep(NamedTuple):
+    """A step that is often left out at the end, or added there. ``kind`` does not tell which."""
+
+    name: str
+    kind: str
+    function: Callable[[Array], Array]
+
+
+def _of_length_1(values: Array) -> Array:
+    return np.asarray(values / np.linalg.norm(values, axis=-1, keepdims=True).clip(1e-12))
+
+
+_ACTIVATION = "an activation"
+_NORMALISATION = "a normalisation"
+_FUNCTION = "a function that is applied to each entry"
+_LAST_STEPS = [
+    _LastStep("a ReLU", _ACTIVATION, lambda x: np.maximum(x, 0)),
+    _LastStep("a log-softmax", _NORMALISATION, _log_softmax),
+    _LastStep("a logarithm", _FUNCTION, np.log),
+    _LastStep("a softmax", _NORMALISATION, lambda x: np.exp(_log_softmax(x))),
+    _LastStep("a sigmoid", _ACTIVATION, lambda x: 1 / (1 + np.exp(-x))),
+    _LastStep("a tanh", _ACTIVATION, np.tanh),
+    _LastStep("an ELU", _ACTIVATION, lambda x: np.where(x > 0, x, np.expm1(x))),
+    _LastStep("a square root", _FUNCTION, np.sqrt),
+    _LastStep("an absolute value", _FUNCTION, np.abs),
+    _LastStep("a division by its sum", _NORMALISATION, lambda x: x / x.sum()),
+    _LastStep(
+        "a division of each row by its sum", _NORMALISATION, lambda x: x / x.sum(-1, keepdims=True)
     ),
-}
+    _LastStep("a scaling of each row to length 1", _NORMALISATION, _of_length_1),
+]
 
 
-def relation(answers: Sequence[tuple[Answer, Answer]]) -> str | None:
-    """How the work's answers follow from the solution's, as a phrase such as "is transposed"."""
+def relation(answers: Sequence[tuple[Answer, Answer]], shows_solution: bool = False) -> str | None:
+    """How the work's answers follow from the solution's, as a phrase such as "is transposed".
+
+    A step that only the solution takes is named if ``shows_solution``. Otherwise its kind is.
+    """
     if not answers or not all(map(_is_one_array, (each for pair in answers for each in pair))):
         return None
     pairs = [(_array(expected), _array(actual)) for expected, actual in answers]
@@ -51,11 +69,17 @@ def relation(answers: Sequence[tuple[Answer, Answer]]) -> str | None:
         if len(np.unique(np.concatenate([each.ravel() for each in side]))) < _TELLING_NUMBERS:
             return None
 
-    tests = [_other_shape]
-    if all(wanted.shape == got.shape for wanted, got in pairs):
-        tests += [_factor, _offset, _last_step, _diagonal, _scaled_rows]
     with np.errstate(all="ignore"):
-        return next(filter(None, (test(pairs) for test in tests)), None)
+        if any(wanted.shape != got.shape for wanted, got in pairs):
+            return _other_shape(pairs)
+        return (
+            _other_shape(pairs)
+            or _factor(pairs)
+            or _offset(pairs)
+            or _last_step(pairs, shows_solution)
+            or _diagonal(pairs)
+            or _scaled_rows(pairs)
+        )
 
 
 def _is_one_array(answer: Answer) -> bool:
@@ -105,14 +129,14 @@ def _offset(pairs: Pairs) -> str | None:
     return None
 
 
-def _last_step(pairs: Pairs) -> str | None:
+def _last_step(pairs: Pairs, shows_solution: bool) -> str | None:
     pairs = [(np.atleast_1d(wanted), np.atleast_1d(got)) for wanted, got in pairs]
     turned = [(got, wanted) for wanted, got in pairs]
-    for name, step in _LAST_STEPS.items():
-        if _holds(turned, step):
-            return f"would be right after {name}"
-        if _holds(pairs, step):
-            return f"is what {name} makes of the right one"
+    for step in _LAST_STEPS:
+        if _holds(turned, step.function):
+            return f"lacks only a last step: {step.name if shows_solution else step.kind}"
+        if _holds(pairs, step.function):
+            return f"is what {step.name} makes of the right one"
     return None
 
 

@@ -86,12 +86,13 @@ def _accepted(attempt: Attempt, case: TaskCase, numbers: Sequence[int]) -> tuple
 
 def _in_words(attempt: Attempt, case: TaskCase, number: int, failures: int) -> Repair:
     found = attempt.work.examine(case, EditInWords(number)).value
-    place, before, after = (message_text(found[part]) for part in ("place", "before", "after"))
-    change = f"With `{after}` in its place"
-    if after == "pass":
-        change = "Without it"
-    elif after == before:  # Only its indent has changed.
-        change = "With that after the loop, and not inside it"
+    words = {part: message_text(found[part]) for part in ("place", "before", "slip", "after")}
+    change = "With that mended"
+    # The mended line completes a solution, so it is shown only if the teacher shows their own.
+    is_new_code = words["after"] not in ("pass", words["before"])
+    if attempt.key.task.show_equation and is_new_code:
+        change = f"With `{words['after']}` in its place"
     count = len(attempt.answers)
     cases = f"{count - failures} of {count} cases" if failures else "every case"
-    return Repair(f"{place} has `{before}`. {change}, it is right on {cases}", not failures)
+    slip = f"{words['place']} has `{words['before']}`, where {words['slip']}"
+    return Repair(f"{slip}. {change}, it is right on {cases}", is_whole=not failures)

@@ -42,7 +42,8 @@ def gcn(tmp_path_factory):
 def test_one_slip_is_named_with_its_line(gcn):
     for result in gcn(OUT_DEGREE), gcn.practice(OUT_DEGREE):
         assert result.mistakes[0].startswith("line 16 has `scale = (1 + s.bincount(")
-        assert "With `scale = (1 + t.bincount(" in result.mistakes[0]
+        assert "where `s` is the wrong variable" in result.mistakes[0]
+        assert "t.bincount" not in result.feedback
         assert result.mistakes[0].endswith("it is right on every case")
         assert result.review == []
 
@@ -50,7 +51,8 @@ def test_one_slip_is_named_with_its_line(gcn):
 def test_the_equations_name_several_slips_and_the_solutions_stays_hidden(gcn):
     result = gcn(TWO_SLIPS)
     assert "yours divides by the sender's in-degree plus 1" in result.feedback
-    assert "the solution applies tanh, and yours does not" in result.mistakes
+    assert "yours lacks an activation" in result.mistakes
+    assert "tanh" not in result.feedback
     assert "Yours computes" in result.feedback
     assert result.solution_equation is None
     assert gcn.practice(TWO_SLIPS).score == result.score
@@ -60,7 +62,17 @@ def test_the_equations_name_several_slips_and_the_solutions_stays_hidden(gcn):
 def test_the_teacher_may_show_the_solutions_equation(set_task):
     task = set_task("def f(x, adj): return (adj @ x).tanh()", FEW_CASES + "show_equation = true")
     for mark in task, task.practice:
-        assert "tanh" in mark("def f(x, adj): return adj @ x").solution_equation.text
+        result = mark("def f(x, adj): return adj @ x")
+        assert "tanh" in result.solution_equation.text
+        assert "With `def f(x, adj): return tanh(adj @ x)` in its place" in result.mistakes[0]
+
+
+def test_a_step_that_is_missing_is_told_by_its_kind_alone(set_task):
+    task = set_task("def f(x, adj): return (adj @ x).tanh()", FEW_CASES)
+    result = task("def f(x, adj): return adj @ x")
+    assert "where `adj @ x` lacks an activation" in result.mistakes[0]
+    assert result.mistakes[1] == "its result lacks only a last step: an activation"
+    assert "tanh" not in result.feedback
 
 
 def test_it_is_explained_inside_the_sandbox(gcn, grade):
@@ -71,7 +83,7 @@ def test_it_is_explained_inside_the_sandbox(gcn, grade):
     }
     files = {name: IMPORTS + work for name, work in works.items()}
     first, alike, other = (each["f"] for each in grade(files, assignment=gcn.folder).values())
-    assert "`scale = (1 + t.bincount(" in first["mistakes"][0]
+    assert "`s` is the wrong variable" in first["mistakes"][0]
     assert "the sender's in-degree" in other["feedback"]
     assert first["behaviour"] == alike["behaviour"] != other["behaviour"]
     assert first["code"].strip() == OUT_DEGREE.strip()
@@ -82,7 +94,7 @@ def test_a_failure_in_explaining_changes_no_mark(gcn, monkeypatch):
         raise Exhausted("it ran out of time")
 
     score = gcn(OUT_DEGREE).score
-    for name in "find_repair", "failing_example", "Describe", "where_it_parts":
+    for name in "find_repair", "failing_example", "work_description", "where_it_parts":
         monkeypatch.setattr(explaining, name, stop)
     result = gcn(OUT_DEGREE)
     assert (result.score, result.mistakes) == (score, [])
@@ -117,7 +129,7 @@ CASES = [{"graphs": [nx.path_graph(n)]} for n in range(2, 12)]
 
 def test_an_edit_that_never_ends_is_given_up_and_an_input_is_code(set_task):
     result = set_task(STEPS, "cases = 'CASES'")(changed(STEPS, "left - 2", "left - 1"))
-    assert "`count, left = count + 1, left - 2`" in result.mistakes[0]
+    assert "left - 1`, where `1` is the wrong value" in result.mistakes[0]
     assert "graphs = [nx.Graph({0: {1: {}}, 1: {0: {}}})]" in result.example.code
 
 
