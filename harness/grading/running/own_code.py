@@ -7,9 +7,10 @@ import ast
 import inspect
 import linecache
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from gnncheck.grading.code_digests import function_digests
@@ -55,9 +56,8 @@ def own_functions(definition: Any) -> list[OwnFunction]:
             lines = _lines_of(function.__code__, function.__code__.co_filename)
             if not lines:
                 continue
-            found.setdefault(function.__code__, OwnFunction(function, lines))
-            for name in _names_in(function.__code__):
-                used = function.__globals__.get(name)
+            own = found.setdefault(function.__code__, OwnFunction(function, lines))
+            for used in _values_named_in(own):
                 if id(used) not in seen:
                     seen.add(id(used))
                     waiting.append(used)
@@ -112,6 +112,24 @@ def _lines_of(code: CodeType, file: str) -> tuple[str, ...]:
         return ()
     lines = linecache.getlines(file)[code.co_firstlineno - 1 :]
     return tuple(inspect.getblock(lines)) if lines and lines[0].strip() else ()
+
+
+def _values_named_in(own: OwnFunction) -> Iterator[Any]:
+    """The global variables that it reads, and what it takes from the student's other modules."""
+    variables = own.function.__globals__
+    yield from map(variables.get, _names_in(own.code))
+    with suppress(Exception):  # Such a module runs a definition only now, and that may fail.
+        for node in ast.walk(ast.parse(own.text)):
+            match node:
+                case ast.Attribute(ast.Name(module), name) if _is_own_module(variables.get(module)):
+                    yield getattr(variables[module], name, None)
+
+
+def _is_own_module(value: Any) -> bool:
+    if not isinstance(value, ModuleType):
+        return False
+    file = vars(value).get("__file__") or ""
+    return not file.startswith((*INSTALLED, _OUR_FOLDER))
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

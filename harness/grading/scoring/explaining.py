@@ -1,11 +1,12 @@
 """Names the mistake in wrong work, where the teacher has listed none that fits.
 
 It runs once the mark is decided, and never changes a score. It may drop the doubt that the work is
-right under another layout of its weights. Four things are looked for:
+right under another layout of its weights. Five things are looked for:
 
 - A *repair*: one small edit of the code that makes it right.
 - A *relation* between its answers and the solution's, such as a constant factor.
 - The *steps* of its equation that the solution's lacks, and those that it lacks itself.
+- Whether its weights are more or fewer than the solution's.
 - Where the values of its variables *part* from the solution's.
 
 Each says what is wrong with the work. Only a task with `show_equation` also says what the solution
@@ -35,6 +36,7 @@ from gnncheck.grading.scoring.steps import (
     solution_description,
     work_description,
 )
+from gnncheck.grading.scoring.weight_sizes import other_weight_sizes
 
 
 def explain(attempt: Attempt, mark: Mark) -> None:
@@ -76,6 +78,8 @@ def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
     with _harmlessly():
         if own.steps is not None:
             _add_other_steps(own, solution_description(key, case), key, mark)
+    with _harmlessly():
+        mark.mistakes += filter(None, [other_weight_sizes(attempt)])
     # Under guessed weights, a right line could have other values too.
     is_comparable = key.has_one_right_answer and Fit.UNMATCHED not in attempt.fits
     if len(mark.mistakes) == named and is_comparable:

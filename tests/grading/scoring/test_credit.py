@@ -1,8 +1,11 @@
 """Partial credit, and what else a task can ask."""
 
+from importlib import import_module
+
 import pytest
 
 from coursework import changed
+from gnncheck.grading.running.own_code import own_functions
 from gnncheck.grading.scoring import doubts
 from gnncheck.reference.errors import InputError
 from setting import IMPORTS
@@ -91,6 +94,16 @@ def test_work_that_is_still_the_handout_gets_nothing(set_task, tmp_path):
         )
         assert (result.score, result.review) == (0, [])
         assert mark(changed(handout, "adj @ x", "adj.matmul(x)")).score == 10
+
+
+def test_a_function_in_another_of_the_students_modules_is_their_own(tmp_path, monkeypatch):
+    (tmp_path / "their_hops.py").write_text("def hop(x):\n    return x\n")
+    (tmp_path / "their_work.py").write_text(
+        "import their_hops\ndef f(x):\n    return their_hops.hop(x)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    found = own_functions(import_module("their_work").f)
+    assert [each.code.co_name for each in found] == ["f", "hop"]
 
 
 WALK = """

@@ -59,6 +59,13 @@ def test_the_equations_name_several_slips_and_the_solutions_stays_hidden(gcn):
     assert "tanh" not in (gcn.folder / "practice.json").read_text()
 
 
+def test_weights_that_are_too_many_are_named(gcn):
+    further_layer = "bias=False)\n        self.last = nn.Linear(out_channels, out_channels)"
+    slips = "self.lin(x)", "self.last(self.last(self.lin(x)))", ".tanh()", ".sin()"
+    result = gcn(changed(GCN, "bias=False)", further_layer, *slips))
+    assert "it uses more weights than the solution: look at `last.weight`" in result.mistakes
+
+
 def test_the_teacher_may_show_the_solutions_equation(set_task):
     task = set_task("def f(x, adj): return (adj @ x).tanh()", FEW_CASES + "show_equation = true")
     for mark in task, task.practice:
