@@ -32,6 +32,22 @@ def test_a_true_bound_on_the_degree_is_printed():
     assert "min(max(1, d_i), 100)" in gnncheck.describe(clamped_mean(lambda _: 100)).formulas
 
 
+@pytest.mark.parametrize(
+    ("start", "expected"),
+    [
+        (torch.zeros_like, "y_i = (Σ_{j∈N(i)} x_j) / (d_i + 1)"),
+        (torch.clone, "y_i = (x_i + Σ_{j∈N(i)} x_j) / (d_i + 1)"),
+    ],
+)
+def test_a_mean_that_counts_the_row_it_started_from(start, expected):
+    def layer(x, edge_index):
+        source, target = edge_index
+        places = target[:, None].expand(-1, x.shape[1])
+        return start(x).scatter_reduce(0, places, x[source], "mean")
+
+    assert gnncheck.describe(layer).formulas == expected
+
+
 class GatedHeads(nn.Module):
     def __init__(self):
         super().__init__()

@@ -8,6 +8,7 @@ stays within a term's own array. Combining rows is an aggregation or a pooling.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -333,21 +334,33 @@ def _scatter_rows(
         or placed.spread[axis] > 1
     ):
         raise Unreadable
-    start = np.unique(old.values)
-    old_is_only_a_fill = len(start) == 1 and (not keeps_old or start[0] == NEUTRAL[kind])
-    if not old_is_only_a_fill and (not keeps_old or kind == "mean"):
-        raise Unreadable
-
     i, j = (np.broadcast_to(each.ravel(), places.shape) for each in (frame.i, frame.j))
     groups = Groups(placed.term, i, j, places, old.codes.shape[axis])
-    empty = float(start[0]) if old_is_only_a_fill else NEUTRAL[kind]
-    term, nodes = grouping.scattered(context, kind, groups, empty)
-    groups_shape = [-1 if each == axis else 1 for each in range(rows.codes.ndim)]
-    nobody = np.full([1] * len(groups_shape), NO_NODE)
-    result = Placed(
-        term, placed.spread, nodes.reshape(groups_shape), nobody, old.codes.shape
-    ).cells(context)
-    return result if old_is_only_a_fill else entrywise(context, _combination(kind), old, result)
+
+    def reduced(kind: str, empty: float) -> Cells:
+        """The rows, reduced within each group and laid out like ``old``."""
+        combined = grouping.scattered(context, kind, groups, empty)
+        groups_shape = [-1 if each == axis else 1 for each in range(rows.codes.ndim)]
+        nodes = combined.nodes.reshape(groups_shape)
+        nobody = np.full([1] * len(groups_shape), NO_NODE)
+        return Placed(combined.term, placed.spread, nodes, nobody, old.codes.shape).cells(context)
+
+    if keeps_old and kind == "mean":
+        totals = reduced("sum", empty=0.0)
+        count = grouping.scattered(context, "sum", groups._replace(term=algebra.ONE), 0.0).term
+        return entrywise(context, partial(_mean_with_old, count), old, totals)
+
+    fills = np.unique(old.values)
+    if len(fills) == 1 and (not keeps_old or fills[0] == NEUTRAL[kind]):
+        return reduced(kind, empty=float(fills[0]))
+    if not keeps_old:
+        raise Unreadable
+    return entrywise(context, _combination(kind), old, reduced(kind, NEUTRAL[kind]))
+
+
+def _mean_with_old(count: Term, old: Term, total: Term) -> Term:
+    """The old row counts as one more, even if it is zero."""
+    return algebra.divide(algebra.add(old, total), algebra.add(count, algebra.ONE))
 
 
 def _combination(kind: str) -> Callable[..., Term]:
