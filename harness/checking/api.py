@@ -17,6 +17,7 @@ from gnncheck.inference.binding import bind
 from gnncheck.loading.targets import names_a_record
 from gnncheck.options import CallOptions, Options, takes, validated
 from gnncheck.properties.engine.devices import quietly
+from gnncheck.properties.engine.search import Status
 from gnncheck.properties.laws.agreement import EQUIVALENT, SAME
 from gnncheck.reference.errors import InputError
 from gnncheck.reports.counterexample import Counterexample, read_counterexamples
@@ -104,7 +105,7 @@ def match_weights(model: Any, reference: Any, **options: Unpack[CallOptions]) ->
     ``model.load_state_dict(weight_map(reference.state_dict()))`` ports a checkpoint.
 
     Raises:
-        InputError: if the two differ, or their weights cannot be matched.
+        InputError: if the two differ, or no map of their weights can be found and confirmed.
     """
     from gnncheck.compare.pairing import Pair
 
@@ -119,6 +120,8 @@ def match_weights(model: Any, reference: Any, **options: Unpack[CallOptions]) ->
     result = equivalent(model, reference, weight_map=weight_map, **options)[EQUIVALENT.name]
     if result.counterexample is not None:
         raise InputError(f"the weights match, but the two models differ.\n{result}")
+    if result.status is not Status.PASSED:
+        raise InputError(f"the weights match, but the map could not be confirmed.\n{result}")
     return weight_map
 
 

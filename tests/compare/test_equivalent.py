@@ -1,6 +1,7 @@
 """``equivalent``, ``match_weights`` and ``same``, as users call them."""
 
 import copy
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from torch_geometric.utils import scatter
 
 import gnncheck
 from checks import assert_script_fails, built, run_script
+from gnncheck.checking import api
 
 EDGES = torch.tensor([[0, 1, 2, 3, 0, 5, 6, 4, 2, 6], [1, 2, 3, 4, 2, 6, 4, 0, 5, 1]])
 EXAMPLE = torch.randn(7, 4, generator=torch.Generator().manual_seed(0)), EDGES
@@ -142,6 +144,12 @@ def test_no_map_is_given_for_models_that_differ():
         gnncheck.match_weights(Fused("scale"), sage())
     with pytest.raises(gnncheck.InputError, match="differ"):
         gnncheck.match_weights(Fused("cap"), sage())
+
+
+def test_no_map_is_given_without_a_confirmation(monkeypatch):
+    monkeypatch.setattr(api, "equivalent", partial(api.equivalent, budget=1e-9))
+    with pytest.raises(gnncheck.InputError, match="could not be confirmed"):
+        gnncheck.match_weights(Fused(), sage())
 
 
 def test_a_dgl_layer_gets_the_graph_in_its_own_format():
