@@ -29,7 +29,7 @@ class TrainedEntries:
     def is_lost(self) -> bool:
         """Whether there are losses with labels, and the labels of none could be followed."""
         sites = self._kept.keys() | self._lost.keys()
-        return bool(sites) and all(10 * self._lost[site] > self._kept[site] for site in sites)
+        return bool(sites) and all(map(self._is_lost_at, sites))
 
     def add(self, entries: Entries | None, step: int, site: Site | None) -> None:
         """With no site, they are labels that a script may well make up, which are no loss."""
@@ -45,9 +45,14 @@ class TrainedEntries:
                 (self._kept if len(lasting) else self._lost)[its_site] += 1
 
     def finish(self) -> None:
+        """The last steps' arrays are taken to last, unless earlier ones of their loss did not."""
         while self._waiting:
-            entries, step, _ = self._waiting.popleft()
-            self.items.add(entries.numbers, step)
+            entries, step, site = self._waiting.popleft()
+            if site is not None and not self._is_lost_at(site):
+                self.items.add(entries.numbers, step)
+
+    def _is_lost_at(self, site: Site) -> bool:
+        return 10 * self._lost[site] > self._kept[site]
 
 
 @dataclass
