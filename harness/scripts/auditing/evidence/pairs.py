@@ -7,6 +7,7 @@ that of the whole graph, so that those of different calls can be compared.
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import sqrt
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -56,6 +57,13 @@ class PairReading(Reading):
     examples: tuple[str, ...] = ()
 
 
+class Messages(NamedTuple):
+    """The edges that carried messages in one call, numbered as scored pairs are."""
+
+    pairs: Array
+    site: Site
+
+
 def is_above_chance(found: int, by_chance: float) -> bool:
     return found > 2 * by_chance + 3 * sqrt(by_chance + 1)
 
@@ -92,6 +100,15 @@ def _numbers(first: Array, second: Array) -> Array:
     return numbers
 
 
+def _unordered(first: Array, second: Array) -> Array:
+    """Numbers under which a pair and its reverse are one item."""
+    return _numbers(np.minimum(first, second), np.maximum(first, second))
+
+
+def _ends(numbers: Array) -> tuple[Array, Array]:
+    return numbers >> _SHIFT, numbers & ((1 << _SHIFT) - 1)
+
+
 class Pairs:
     """The pairs of one track."""
 
@@ -120,8 +137,8 @@ class Pairs:
         if pairing.relation is not None:
             relations = self._on_track(pairing.relation.positions())
             numbers = _numbers(first, second) + relations * _RELATION_STRIDE
-        elif first_size == second_size:  # A pair and its reverse are one item.
-            numbers = _numbers(np.minimum(first, second), np.maximum(first, second))
+        elif first_size == second_size:
+            numbers = _unordered(first, second)
         else:
             numbers = _numbers(first, second)
         is_batch = any(
@@ -129,6 +146,20 @@ class Pairs:
             for each in pairing.flow.inputs
         )
         return numbers, None if is_batch else (first_size, second_size)
+
+    def messages(self) -> Messages | None:
+        """The edges behind these pairs, if the call had the whole graph and plain pairs."""
+        forward, backward = self._graphs(self._sizes), self._graphs(self._sizes[::-1])
+        is_whole_graph = self.numbered[1] == self._sizes
+        if not is_whole_graph or self._pairing.relation is not None or not (forward or backward):
+            return None
+        sources, targets = _ends(self._edge_sets.of(forward))
+        if self._sizes[0] == self._sizes[1]:
+            pairs = [_unordered(sources, targets)[sources != targets]]
+        else:
+            seconds, firsts = _ends(self._edge_sets.of(backward))
+            pairs = [_numbers(sources, targets), _numbers(firsts, seconds)]
+        return Messages(union(pairs), [*forward, *backward][0].site)
 
     def share_on_edges(self) -> float:
         sample = slice(None, None, max(1, len(self._first) // _SAMPLE))

@@ -146,6 +146,8 @@ class Record:
             return
         meeting = Meeting(basis_of(flow), len(tensor), None, READ_OUT, users_stack())
         meeting.loader = self._notes.loader
+        if flow.noise and not flow.is_differentiable and flow.trial == self.trial.number:
+            self.trial.noisy_outputs.setdefault(meeting.site, flow.noise)
         meeting.are_decisions = bool(flow.last) or not tensor.is_floating_point()
         if not flow.tracks and any(len(tensor) == edges.sizes[1] for edges in flow.graphs):
             self._metrics.expect(Output(as_array(tensor), meeting))

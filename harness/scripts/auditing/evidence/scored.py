@@ -49,6 +49,11 @@ class ScoredSet:
     def is_differentiable(self) -> bool:
         return any(each.is_differentiable for each in self.readings)
 
+    @property
+    def is_evaluation(self) -> bool:
+        """Whether it had a call of its own, and is no figure printed from training's output."""
+        return not self.is_differentiable or self.times == 1
+
     def was_after(self, step: int) -> bool:
         """Whether it was scored after this step's backward pass, or from that step's own output."""
         return self.step + self.is_differentiable > step

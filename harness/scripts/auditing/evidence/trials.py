@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from gnncheck.scripts.auditing.evidence.items import Entries, TrainedItems
-from gnncheck.scripts.auditing.evidence.pairs import Pairs
+from gnncheck.scripts.auditing.evidence.pairs import Messages, Pairs
 from gnncheck.scripts.auditing.evidence.readings import LabelReading, Reading
 from gnncheck.scripts.auditing.evidence.scored import ScoredSet, as_sets
-from gnncheck.scripts.auditing.following.flows import Flow, Meeting, Site
+from gnncheck.scripts.auditing.following.flows import Flow, Meeting, Noise, Site
 
 #: An array that still exists so many steps after its use is the data set's, and no batch's own.
 _STEPS_TO_LAST = 3
+#: A loss's labels count as followed while it loses at most this share as many as it keeps.
+_LOST_SHARE = 0.1
 #: Below this share of pairs that are edges, training is about which pairs are edges.
 _ALL_EDGES = 0.9
 
@@ -48,11 +50,11 @@ class TrainedEntries:
         """The last steps' arrays are taken to last, unless earlier ones of their loss did not."""
         while self._waiting:
             entries, step, site = self._waiting.popleft()
-            if site is not None and not self._is_lost_at(site):
-                self.items.add(entries.numbers, step)
+            would_last = site is not None and not self._is_lost_at(site)
+            self.items.add(entries.numbers if would_last else entries.lasting(), step)
 
     def _is_lost_at(self, site: Site) -> bool:
-        return 10 * self._lost[site] > self._kept[site]
+        return self._lost[site] > _LOST_SHARE * self._kept[site]
 
 
 @dataclass
@@ -70,6 +72,7 @@ class Trial:
     Attributes:
         labels, nodes: the labels that reached a backward pass, and the nodes that they were at.
         pairs: the pairs that did so as edges. ``spaces`` are their numberings.
+        messages: for each numbering, the edges that carried messages in training.
         graphs: what the loaders of training offered. ``loaders`` has their sizes.
         predicts_links: whether pairs that are no edges were trained on too.
         repeats_pairs: whether one pair came many times in one list.
@@ -86,6 +89,9 @@ class Trial:
         self.pair_sites: dict[Site, None] = {}
         self.other_losses: dict[Site, None] = {}
         self.spaces: set[tuple[int, int] | None] = set()
+        #: The lines that read out what a call without gradients gave, with dropout on in it.
+        self.noisy_outputs: dict[Site, Noise] = {}
+        self.messages: dict[tuple[int, int] | None, Messages] = {}
         self.predicts_links = self.repeats_pairs = self.is_doubtful = False
         self.switches: dict[Site, Switches] = {}
         self.sets: dict[Any, ScoredSet] = {}
@@ -134,6 +140,8 @@ class Trial:
             return
         if site not in self.pair_sites:
             self.repeats_pairs |= pairs.has_repeats()
+            if (messages := pairs.messages()) is not None:
+                self.messages.setdefault(pairs.numbered[1], messages)
         self.pair_sites[site] = None
         if not self.predicts_links:
             self.predicts_links = pairs.share_on_edges() < _ALL_EDGES

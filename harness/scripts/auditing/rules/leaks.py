@@ -15,6 +15,8 @@ from gnncheck.scripts.auditing.rules.wording import Outcome, advice, place, plac
 _LEAKED_SHARE = 0.05
 #: Two nodes may be joined by another relation than the scored one, but not this often.
 _LEAKED_SHARE_OF_FACTS = 0.8
+#: One step of training is looked at. It may drop edges, and half of a list may be negatives.
+_LEAKED_SHARE_IN_TRAINING = 0.25
 #: A set whose edges were trained on more often than this is a sample of the training set.
 _TRAINED_SHARE = 0.25
 _NO_EDGE_LEAK = Outcome("edge_leak", Status.PASSED, "no held-out pair is an edge of the graph")
@@ -37,8 +39,34 @@ def edge_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]:
         return
 
     candidates = [each for each in of_pairs if len(each.items) and each.role is not Role.TRAINING]
-    outcomes = [each for standing in candidates for each in _edge_leak_of_set(trial, standing)]
+    outcomes = []
+    for standing in candidates:
+        in_scoring = list(_edge_leak_of_set(trial, standing))
+        is_clean = all(each.status is Status.PASSED for each in in_scoring)
+        in_training = _edge_leak_in_training(trial, standing) if is_clean else None
+        outcomes += [in_training] if in_training else in_scoring
     yield from outcomes or [outcome(Status.INCONCLUSIVE, "only pairs of training were scored")]
+
+
+def _edge_leak_in_training(trial: Trial, standing: Standing) -> Outcome | None:
+    """The weights may have learned from held-out edges, though the scoring call has none."""
+    first = standing.scored.of_pairs[0]
+    messages = trial.messages.get(first.space)
+    if messages is None or first.space is None or standing.role is not Role.HELD_OUT:
+        return None
+    if trial.repeats_pairs or standing.scored.is_doubtful:
+        return None
+    leaked = standing.items[are_in(standing.items, messages.pairs)]
+    density = 2 * len(messages.pairs) / (first.space[0] * first.space[1])
+    is_many = len(leaked) >= _LEAKED_SHARE_IN_TRAINING * len(standing.items)
+    if not is_many or not is_above_chance(len(leaked), density * len(standing.items)):
+        return None
+    text = (
+        f"{len(leaked)} of {len(standing.items)} held-out pairs scored in "
+        f"{place(standing.scored.site)} are edges passed during training in "
+        f"{place(messages.site)}{standing.examples(leaked)}"
+    )
+    return Outcome("edge_leak", Status.FAILED, text)
 
 
 def _of_labelled_edges(trial: Trial) -> Iterator[Outcome]:

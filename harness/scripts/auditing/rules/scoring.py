@@ -17,32 +17,69 @@ _CHANCE_SHARE = 0.05
 
 def scoring(standings: Sequence[Standing], is_cut_short: bool) -> Iterator[Outcome]:
     held_out = [each for each in standings if each.role is Role.HELD_OUT]
-    for first, second in combinations(held_out, 2):
-        if first.noun == second.noun and (text := _shared(first, second, standings)):
-            yield advice("scoring", text)
-    for standing in held_out:
-        shortfall = standing.scored.shortfall()
-        if shortfall is not None and standing.scored.step and not is_cut_short:
-            scored, offered = shortfall
-            text = (
-                f"{offered - scored} of {offered} held-out items are never scored in "
-                f"{place(standing.scored.site)}: its batches stop after {scored}"
-            )
-            yield advice("scoring", text)
-    for standing in standings:
-        if standing.noun == "pair" and (text := _false_negatives(standing)):
-            yield advice("scoring", text)
-    for standing in standings:
-        if standing.role is Role.EVERYTHING and _is_more_than_training(standing):
-            text = (
-                f"the {standing.size} scored together in {place(standing.scored.site)} include "
-                f"the {len(standing.overlap)} of training"
-            )
-            yield advice("scoring", text)
+    training = [each for each in standings if each.role is Role.TRAINING]
+    findings = [_shared(first, second, standings) for first, second in combinations(held_out, 2)]
+    findings += [_false_negatives(each) for each in standings if each.noun == "pair"]
+    findings += [_with_training_items(each) for each in standings]
+    if not is_cut_short:  # Or else the test set may have been yet to come.
+        findings += [_shortfall(each) for each in held_out]
+        findings.append(_training_for_test(training, held_out, standings))
+    for text in filter(None, findings):
+        yield advice("scoring", text)
     if held_out:
         yield Outcome("scoring", Status.PASSED, "no held-out set repeats another, or stops short")
     else:
         yield Outcome("scoring", Status.INCONCLUSIVE, "no held-out items were seen to be scored")
+
+
+def _shortfall(standing: Standing) -> str:
+    shortfall = standing.scored.shortfall()
+    if shortfall is None or not standing.scored.step:
+        return ""
+    scored, offered = shortfall
+    return (
+        f"{offered - scored} of {offered} held-out items are never scored in "
+        f"{place(standing.scored.site)}: its batches stop after {scored}"
+    )
+
+
+def _with_training_items(standing: Standing) -> str:
+    if standing.role is not Role.EVERYTHING or not _is_more_than_training(standing):
+        return ""
+    return (
+        f"the {standing.size} scored together in {place(standing.scored.site)} include "
+        f"the {len(standing.overlap)} of training"
+    )
+
+
+def _training_for_test(
+    training: Sequence[Standing], held_out: Sequence[Standing], standings: Sequence[Standing]
+) -> str:
+    """What to say if the training set is scored where a held-out set would be expected."""
+    for first, second in combinations(training, 2):
+        one, other = first.scored, second.scored
+        is_one_function = one.site[:1] == other.site[:1] and _are_scored_alike(first, second)
+        is_twice = _are_scored_together(first, second) and not _loops_over_metrics(first, standings)
+        if is_one_function and is_twice:
+            return f"the {first.size} of training are scored {_places(first, second)}"
+
+    final = [each for each in standings if each.scored.times == 1]
+    was_validated = any(each.scored.times > 1 for each in held_out)
+    if was_validated and final and all(each.role is Role.TRAINING for each in final):
+        last = max(final, key=lambda each: each.scored.step)
+        if all(each.scored.step <= last.scored.step for each in held_out):
+            return (
+                f"the final evaluation, in {place(last.scored.site)}, scores the {last.size} of "
+                "training, and no held-out set"
+            )
+
+    evaluations = [each for each in training if each.scored.is_evaluation]
+    if evaluations and len(training) == len(standings):
+        return (
+            f"no held-out item was seen to be scored: the {evaluations[-1].size} in "
+            f"{place(evaluations[-1].scored.site)} are those of training"
+        )
+    return ""
 
 
 def _is_more_than_training(standing: Standing) -> bool:
@@ -56,11 +93,11 @@ def _is_more_than_training(standing: Standing) -> bool:
 
 def _shared(first: Standing, second: Standing, standings: Sequence[Standing]) -> str:
     """What to say of two held-out sets that have items in common."""
+    if first.noun != second.noun:
+        return ""
     shared = first.items[are_in(first.items, second.items)]
     smaller, larger = sorted((len(first.items), len(second.items)))
-    where = f"in {place(first.scored.site)} and in {place(second.scored.site)}"
-    if first.scored.site == second.scored.site:
-        where = f"twice in {place(first.scored.site)}"
+    where = _places(first, second)
     if len(shared) == larger and _are_two_evaluations(first, second, standings):
         return f"the same {first.size} are scored {where}{first.examples(shared)}"
     if any(each.is_ranking for each in first.scored.of_pairs):  # Candidates are for all to use.
@@ -71,6 +108,12 @@ def _shared(first: Standing, second: Standing, standings: Sequence[Standing]) ->
     return ""
 
 
+def _places(first: Standing, second: Standing) -> str:
+    if first.scored.site == second.scored.site:
+        return f"twice in {place(first.scored.site)}"
+    return f"in {place(first.scored.site)} and in {place(second.scored.site)}"
+
+
 def _are_scored_alike(first: Standing, second: Standing) -> bool:
     """Whether they get one kind of score, and not a loss and an accuracy."""
     one, other = first.scored.readings[0], second.scored.readings[0]
@@ -78,22 +121,39 @@ def _are_scored_alike(first: Standing, second: Standing) -> bool:
     return one.how == other.how and (one.site[:1] == other.site[:1] or one.how in ("eq", "pairs"))
 
 
+def _are_scored_together(first: Standing, second: Standing) -> bool:
+    """Whether they are scored in the same rounds, and with the same weights."""
+    one, other = first.scored, second.scored
+    has_same_weights = one.readings[0].weights_version == other.readings[0].weights_version
+    return has_same_weights and one.times == other.times
+
+
+def _loops_over_metrics(standing: Standing, standings: Sequence[Standing]) -> bool:
+    """Whether its line scores this set several times, and no other."""
+    of_line = [each for each in standings if each.scored.site == standing.scored.site]
+    return len(of_line) > 1 and all(np.array_equal(e.items, standing.items) for e in of_line)
+
+
 def _are_two_evaluations(first: Standing, second: Standing, standings: Sequence[Standing]) -> bool:
     """Whether two sets of the same items look like a validation set and a test set."""
     if not _are_scored_alike(first, second):
         return False
-    others = [each for each in standings if not np.array_equal(each.items, first.items)]
-    site = first.scored.site
-    if site == second.scored.site and not any(each.scored.site == site for each in others):
-        return False  # It loops over metrics, and not over sets.
-    others = [each for each in others if each.role is Role.HELD_OUT and len(each.items)]
-    if first.noun == "pair":  # Lists of negatives do not make up for a test set.
-        others = [each for each in others if each.scored.of_pairs[0].has_signs]
-    if others:
+    if first.scored.site == second.scored.site and _loops_over_metrics(first, standings):
         return False
-    one, other = first.scored, second.scored
-    has_same_weights = one.readings[0].weights_version == other.readings[0].weights_version
-    return has_same_weights and one.times == other.times
+    others = [
+        each
+        for each in standings
+        if each.role is Role.HELD_OUT and not np.array_equal(each.items, first.items)
+    ]
+    # Lists of pairs without labels may be the negatives of these very evaluations.
+    if any(each.noun != "pair" or each.scored.of_pairs[0].has_signs for each in others):
+        return False
+    if _are_scored_together(first, second):
+        return True
+    is_final_test = min(first.scored.times, second.scored.times) == 1
+    callers = {first.scored.site[1:], second.scored.site[1:]}
+    has_one_list = all(np.array_equal(each.items, others[0].items) for each in others)
+    return is_final_test and has_one_list and all(e.scored.site[1:] in callers for e in others)
 
 
 def _false_negatives(standing: Standing) -> str:

@@ -44,8 +44,14 @@ def modes(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]:
             yield Outcome("modes", Status.FAILED, text)
     if evaluations:
         yield Outcome("modes", Status.PASSED, "no dropout or batch statistics were on in scoring")
-    else:
-        yield Outcome("modes", Status.INCONCLUSIVE, "no held-out items were seen to be scored")
+        return
+    for site, noise in trial.noisy_outputs.items():
+        text = (
+            f"the output that is read in {place(site)} had gradients off and the {noise.what} of "
+            f"{place(noise.site)} on: call eval() first if it is scored"
+        )
+        yield advice("modes", text)
+    yield Outcome("modes", Status.INCONCLUSIVE, "no held-out items were seen to be scored")
 
 
 def _may_be_of_training(standing: Standing) -> bool:
