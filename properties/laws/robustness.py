@@ -89,7 +89,12 @@ def _not_finite(model: Model, graphs: Sequence[Graph], output: Output) -> Findin
     bad_rows = np.flatnonzero(~np.isfinite(table).all(axis=1)).tolist()
     first = bad_rows[0]
     where = f" at {level} {first}" if level in (Level.NODE, Level.EDGE) else ""
-    message = f"{path}{where} is {table[first, :_SHOWN_COLUMNS].round(4).tolist()}"
+    row = table[first]
+    bad_column = int(np.flatnonzero(~np.isfinite(row))[0])
+    start = max(bad_column + 1 - _SHOWN_COLUMNS, 0)
+    if start:
+        where += f", from column {start},"
+    message = f"{path}{where} is {row[start : start + _SHOWN_COLUMNS].round(4).tolist()}"
     return Observation(Verdict.BROKEN, message, nodes=bad_rows if level == Level.NODE else ())
 
 

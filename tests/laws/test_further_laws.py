@@ -207,3 +207,12 @@ def test_a_weight_cast_after_it_was_made_a_parameter_is_not_trainable():
     model.gain = nn.Parameter(torch.ones(6, dtype=torch.float64)).float()
     model.after = lambda h, _: h * model.gain
     assert failures(model) == {"trainable"}
+
+
+def test_a_nan_in_a_late_column_is_quoted():
+    def padded(x, edge_index):
+        return torch.cat([x, x, x / x], dim=1)
+
+    message = gnncheck.check(padded, features=4, laws=["finite"])["finite"].counterexample.message
+    assert "from column 3" in message
+    assert "nan" in message
