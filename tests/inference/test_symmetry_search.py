@@ -74,7 +74,8 @@ def test_weights_and_arrays_that_the_model_holds_are_places():
         def forward(self, x):
             return neighbour_sum(x * self.table, self.e)
 
-    found = SymmetrySearch(HeldExample(ModelCopy.of(built(OneGraph)), {"x": torch.randn(5, 3)}, 0))
+    template, arguments = ModelCopy.of(built(OneGraph)), {"x": torch.randn(5, 3)}
+    found = SymmetrySearch(HeldExample(template, arguments, positional=0, own_call=None))
     ends = {Values("self.e", 0, 0), Values("self.e", 0, 1)}
     assert found.nearest(5, ends).places == {*ends, Axis("x", 0), Axis("self.table", 0)}
 
