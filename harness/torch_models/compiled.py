@@ -15,7 +15,7 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from gnncheck.properties.engine.devices import compiling
-from gnncheck.properties.engine.model import OutsideDomain
+from gnncheck.properties.engine.model import Untried
 
 
 def compiler_of(value: Any) -> Any:
@@ -73,7 +73,7 @@ class Compilations:
             self._compilations_left *= 3
 
     def call(self, function: Callable[[], Any]) -> Any:
-        """Call the function. Raises ``OutsideDomain`` if that needs one compilation too many.
+        """Call the function. Raises ``Untried`` if that needs one compilation too many.
 
         Past its own limit, torch would silently run the uncompiled code. A comparison with the
         uncompiled model would then pass without testing anything.
@@ -92,7 +92,7 @@ class Compilations:
             with self._compiling_within_limit():
                 return function()
         except RecompileError as error:
-            raise OutsideDomain(
+            raise Untried(
                 "it would be compiled again for this graph: compile it with dynamic=True"
             ) from error
         finally:

@@ -26,7 +26,7 @@ from gnncheck.properties.engine.difference import (
 )
 from gnncheck.properties.engine.findings import Comparison, Finding, Observation, OutputOrError
 from gnncheck.properties.engine.law import Draws, Law
-from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain, Setup
+from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain, Setup, Untried
 from gnncheck.properties.engine.outputs import is_finite, rows
 from gnncheck.properties.engine.tolerance import (
     FAINT_GAP,
@@ -168,7 +168,8 @@ def terms_in(graphs: Sequence[Graph]) -> int:
 
 
 def _undecided(error: ModelError | OutsideDomain) -> Observation:
-    verdict = Verdict.VACUOUS if isinstance(error, OutsideDomain) else Verdict.UNSURE
+    has_nothing_to_test = isinstance(error, OutsideDomain) and not isinstance(error, Untried)
+    verdict = Verdict.VACUOUS if has_nothing_to_test else Verdict.UNSURE
     return Observation(verdict, str(error), error=error)
 
 

@@ -35,6 +35,10 @@ class OutsideDomain(Exception):
     """The input is not one that the model is meant for, so the case shows nothing."""
 
 
+class Untried(OutsideDomain):
+    """gnncheck left out a call that the model is meant for, so a pass cannot speak for it."""
+
+
 @dataclass(frozen=True)
 class Setup:
     """Which copy of the model to run.

@@ -11,7 +11,7 @@ from gnncheck.options import Options
 from gnncheck.properties.engine.findings import HOLDS, VACUOUS, Comparison, Observation
 from gnncheck.properties.engine.judge import Case, Judge, JudgedFinding, first_look
 from gnncheck.properties.engine.law import Draws, Law
-from gnncheck.properties.engine.model import ModelError, OutsideDomain, Setup
+from gnncheck.properties.engine.model import ModelError, OutsideDomain, Setup, Untried
 from gnncheck.properties.engine.outputs import Part
 from gnncheck.properties.engine.plan import Plan
 from gnncheck.properties.engine.shrinker import Shrinker
@@ -51,6 +51,7 @@ def law_with_gap(gap_of, **fields):
         (output(1, np.nan), output(1, 2), Verdict.UNSURE),
         (ModelError("raised"), output(1, 2), Verdict.UNSURE),
         (output(1, 2), OutsideDomain("refused"), Verdict.VACUOUS),
+        (output(1, 2), Untried("too costly"), Verdict.UNSURE),
         (output(), output(), Verdict.VACUOUS),
     ],
 )
