@@ -51,7 +51,7 @@ def first_guess(layouts: Layouts) -> dict[str, Array]:
 
 
 def guess_in_order(
-    layouts: Layouts, parameters: Sequence[str | None], weights: Sequence[str | None]
+    layouts: Layouts, parameters: Sequence[str], weights: Sequence[str]
 ) -> dict[str, Array]:
     """Pairs the parameters with the weights in these orders, whatever their names are.
 

@@ -97,11 +97,11 @@ class Reference:
         stored = self._fact("tied answer", self._new_tied_answer)
         return None if stored is None else Answer.from_json(stored)
 
-    def order_of_use(self) -> list[str | None]:
+    def order_of_use(self) -> list[str]:
         """The names of the solution's weights. There are none in an older practice file."""
         probe = self.key.cases.probes[self.variant]
         name = f"order of use in variant {self.variant}"
-        return self.key.examined(name, probe, order_of_use).words
+        return self.key.examined(name, probe, order_of_use).strings
 
     def _fact(self, what: str, find: Callable[[], Any]) -> Any:
         whose = "the solution" if self.mistake is None else f"mistake {self.mistake}"

@@ -69,11 +69,11 @@ class StudentLayer:
             return ()
         # On another layer, since one with a cache would keep what its first weights gave.
         answer = self._work.new_layer(self.variant)(self.probe, Mode.BIASES)
-        return frozenset(name for name in answer.words if name)
+        return frozenset(answer.strings)
 
     @cached_property
-    def order_of_use(self) -> list[str | None]:
-        return self._work.examine(self.probe, order_of_use).words
+    def order_of_use(self) -> list[str]:
+        return self._work.examine(self.probe, order_of_use).strings
 
     def layouts(self, key: Key) -> Layouts:
         """Its parameters, beside the key's weights."""

@@ -78,6 +78,10 @@ class Answer:
         return self._contents.words
 
     @property
+    def strings(self) -> list[str]:
+        return [word for word in self.words if word is not None]
+
+    @property
     def tensor_kinds(self) -> list[str]:
         """NumPy's letter for the dtype of each tensor in it."""
         return self._contents.tensor_kinds

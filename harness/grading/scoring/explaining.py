@@ -61,6 +61,7 @@ def explain(attempt: Attempt, mark: Mark) -> None:
 def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
     key, case = attempt.key, _described_case(attempt)
     own, is_repaired = Description(), False
+    has_a_symptom = bool(mark.mistakes)
     with _harmlessly():
         own = work_description(key, attempt.work, case)
         mark.equation = own.equation
@@ -82,7 +83,8 @@ def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
         mark.mistakes += filter(None, [other_weight_sizes(attempt)])
     # Under guessed weights, a right line could have other values too.
     is_comparable = key.has_one_right_answer and Fit.UNMATCHED not in attempt.fits
-    if len(mark.mistakes) == named and is_comparable:
+    is_named = has_a_symptom or len(mark.mistakes) > named
+    if is_comparable and not is_named:
         with _harmlessly():
             mark.mistakes += filter(None, [where_it_parts(attempt)])
 

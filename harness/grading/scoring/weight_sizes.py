@@ -25,7 +25,7 @@ def other_weight_sizes(attempt: Attempt) -> str | None:
     key, work = attempt.key, attempt.work
     variant = attempt.fits.index(Fit.UNMATCHED)
     shapes = work.callee.parameters(variant)
-    used = work.examine(key.cases.probes[variant], order_of_use).words
+    used = work.examine(key.cases.probes[variant], order_of_use).strings
     own = _sizes_of_matrices(shapes, used)
     solution_shapes = {name: weight.shape for name, weight in key.weights[variant].items()}
     wanted = _sizes_of_matrices(solution_shapes, Reference(key, variant).order_of_use())
@@ -44,7 +44,7 @@ def other_weight_sizes(attempt: Attempt) -> str | None:
     return f"it uses more weights than the solution: look at {_listed(suspects)}"
 
 
-def _sizes_of_matrices(shapes: Mapping[str, Shape], names: Sequence[str | None]) -> dict[str, int]:
+def _sizes_of_matrices(shapes: Mapping[str, Shape], names: Sequence[str]) -> dict[str, int]:
     """How many numbers each of these parameters holds, if it is more than a vector."""
     sizes = {}
     for name, shape in shapes.items():

@@ -45,10 +45,12 @@ ACCURACY = "def f(pred, label): return ((pred > 0.5) == label).float().mean().it
 
 def test_a_nearly_constant_solution_is_pointed_out(set_task, capsys):
     task = set_task("def f(x): return float(len(x) > 50)", "hints.overflw = 'Mind exp'")
-    assert "hints.overflw names no symptom" in capsys.readouterr().err
-    for job in jobs.starter, jobs.practice_where_possible:  # As `assignment starter` runs them.
+    # `assignment starter` runs these after it has verified the task, as `set_task` has.
+    for job in jobs.starter, jobs.practice_where_possible:
         job(task.assignment)
-    assert capsys.readouterr().err.count(doubts.NEARLY_CONSTANT) == 1
+    warnings = capsys.readouterr().err
+    assert warnings.count("hints.overflw names no symptom") == 1
+    assert warnings.count(doubts.NEARLY_CONSTANT) == 1
     result = task("def f(x): return 0.0")
     assert (result.score, result.review) == (0, [])
 
