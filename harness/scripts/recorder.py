@@ -286,6 +286,16 @@ class CallRecorder:
         return called_a_submodule and any(tensor.dim() > 0 for tensor in _tensors_in(value))
 
 
+def may_be_followed(kind: type[nn.Module], name: str) -> bool:
+    """Whether a module's attribute is a method whose calls :class:`CallRecorder` may follow."""
+    if name in (_MODULE_CALL.co_name, "forward"):
+        return True
+    # A layer's constructor calls `reset_parameters`, which is given no graph.
+    if name.startswith("_") or name == "reset_parameters" or _is_library_method(name):
+        return False
+    return inspect.isfunction(inspect.getattr_static(kind, name, None))
+
+
 def _is_out_of_memory(error: Exception) -> bool:
     on_cpu = "can't allocate memory" in str(error)
     return on_cpu or isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)

@@ -7,14 +7,16 @@ returned an output, the likeliest first.
 
 import os
 import sys
+import threading
 from types import FrameType
 from typing import Any
 
+from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from gnncheck.scripts.guard.disposable import is_importing_library
 from gnncheck.scripts.guard.processes import hold_thread
-from gnncheck.scripts.recorder import CALLS, CallRecorder
+from gnncheck.scripts.recorder import CALLS, CallRecorder, may_be_followed
 from gnncheck.scripts.running import Run, Stop
 
 #: How many steps an optimiser may take while no graph model has been called.
@@ -42,7 +44,23 @@ class ScriptWatcher:
         register_optimizer_step_post_hook(self._after_step)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: sys.settrace(None))
-        sys.settrace(self._trace)
+        self._trace_from_first_use()
+
+    def _trace_from_first_use(self) -> None:
+        """Any trace makes Python several times slower, so imports and loading run without one.
+
+        It starts when a module's method is looked up, which comes before that method's call.
+        """
+        thread = threading.get_ident()
+
+        def look_up(module: nn.Module, name: str) -> Any:
+            is_the_script = threading.get_ident() == thread and os.getpid() == self._pid
+            if is_the_script and may_be_followed(type(module), name):
+                del nn.Module.__getattribute__
+                sys.settrace(self._trace)
+            return object.__getattribute__(module, name)
+
+        nn.Module.__getattribute__ = look_up  # type: ignore[assignment,method-assign]
 
     def _trace(self, frame: FrameType, event: str, value: Any) -> Any:
         if not self._run.is_stopped:
