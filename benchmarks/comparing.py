@@ -5,7 +5,6 @@ python benchmarks/comparing.py [MOST_WEIGHTS]
 
 import resource
 import sys
-import time
 from statistics import median
 
 import torch
@@ -13,6 +12,7 @@ from torch import nn
 from torch_geometric import nn as pyg
 
 import gnncheck
+from measuring import processor_timed
 
 TURNS = 5
 
@@ -33,12 +33,6 @@ class Fused(nn.Module):
         return torch.cat([x, self.mean(x, edge_index)], 1) @ self.matrices[1] + self.biases[1]
 
 
-def processor_time(function, *arguments, **options):
-    start = time.process_time()
-    result = function(*arguments, **options)
-    return time.process_time() - start, result
-
-
 def against_a_check():
     builders = {
         "GCNConv": lambda: pyg.GCNConv(16, 16),
@@ -48,8 +42,8 @@ def against_a_check():
     for name, build in builders.items():
         checks, comparisons = [], []
         for _ in range(TURNS):  # The median leaves out the first turn's imports.
-            checks.append(processor_time(gnncheck.check, build())[0])
-            seconds, report = processor_time(gnncheck.equivalent, build(), build())
+            checks.append(processor_timed(gnncheck.check, build())[0])
+            seconds, report = processor_timed(gnncheck.equivalent, build(), build())
             assert report.ok, report
             comparisons.append(seconds)
         checking, comparing = median(checks), median(comparisons)
@@ -65,7 +59,7 @@ def growth(most):
         if weights > 1.1 * most:
             return
         reference = pyg.GraphSAGE(width, width, 2)
-        seconds, report = processor_time(gnncheck.equivalent, model, reference, features=width)
+        seconds, report = processor_timed(gnncheck.equivalent, model, reference, features=width)
         assert report.ok, report
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         print(f"{weights:,} weights: {seconds:.1f} s, peak {peak:.0f} MB", flush=True)

@@ -5,21 +5,17 @@ python benchmarks/equations.py [--timed 56]
 
 import argparse
 import statistics
-import time
 
 import torch
 
 import gnncheck
-import measuring  # noqa: F401  It puts the models on the path.
+from measuring import processor_timed
 from models import formulas, pyg
 
 
 def processor_seconds(function, build):
     torch.manual_seed(0)
-    model = build()
-    start = time.process_time()
-    result = function(model)
-    return time.process_time() - start, result
+    return processor_timed(function, build())
 
 
 def main():

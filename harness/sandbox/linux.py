@@ -147,10 +147,9 @@ def landlock(readable: Iterable[Path], listable: Iterable[Path], home: Path) -> 
     handled = struct.pack("Q", every_right)
     rules = _call("syscall", _LANDLOCK_CREATE, handled, len(handled), 0)
     try:
+        # The kernel may drop an entry that is not open, and a new one would have no rule.
         for path in about_itself:
-            _keep_open(
-                path
-            )  # The kernel may else drop the entry, and a new one would have no rule.
+            _keep_open(path)
         for path, rights in allowed:
             handle = os.open(path, os.O_PATH)
             rule = struct.pack("=Qi", rights, handle)
