@@ -9,8 +9,9 @@ import runpy
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
+from itertools import islice
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import torch
@@ -26,6 +27,9 @@ _PLUMBING = tuple(
 #: Message passing layers write their propagate() into a temporary file with a random name.
 _GENERATED_FILE = re.compile(r"_(propagate|edge_updater)(_\w{8})?\.py$")
 _MODULE_CALL = nn.Module._call_impl.__code__
+_RUNPY = runpy.run_path.__code__.co_filename
+#: Each place is kept with its code, so that no other code gets that id.
+_expressions: dict[tuple[int, int], tuple["StackFrame", CodeType]] = {}
 
 
 def enter(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -105,12 +109,23 @@ def users_stack() -> tuple[StackFrame, ...]:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         file = frame.f_code.co_filename
-        if file == runpy.run_path.__code__.co_filename:  # Above it is whatever runs the script.
+        if file == _RUNPY:  # Above it is whatever runs the script.
             break
         if _is_users_file(file):
-            frames.append(StackFrame(file, frame.f_lineno, frame.f_lasti))
+            frames.append(_expression_in(frame))
         frame = frame.f_back
     return tuple(frames)
+
+
+def _expression_in(frame: FrameType) -> StackFrame:
+    """A call's place, by its columns: its instruction changes once Python has optimised it."""
+    code = frame.f_code
+    key = id(code), frame.f_lasti  # Code is slow to hash.
+    if key not in _expressions:
+        *_, start, end = next(islice(code.co_positions(), frame.f_lasti // 2, None))
+        place = StackFrame(code.co_filename, frame.f_lineno, hash((start or 0, end or 0)))
+        _expressions[key] = place, code
+    return _expressions[key][0]
 
 
 @cache

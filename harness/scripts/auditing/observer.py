@@ -125,13 +125,13 @@ class Observer:
             self._is_closed = True
 
     def _run(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if self._is_in_child or torch.compiler.is_compiling():
+        if torch.compiler.is_compiling():
             return function(*args, **kwargs)
         known = self._kinds.get(function)
         if known is None:
             known = self._kinds[function] = _classified(function)
         kind, name = known
-        if kind is _Kind.IGNORED:
+        if kind is _Kind.IGNORED or self._is_in_child:
             return function(*args, **kwargs)
         if kind is _Kind.BACKWARD:
             self._take_note(self.record.weights.before_backward)

@@ -43,12 +43,14 @@ class LabelReading(Reading):
     """Labels, known both as entries of their own array and by the nodes that they were met at.
 
     Attributes:
+        samples: the graphs that they are labels of, known by the arrays of their features.
         fed: those of the labels that were also inputs of the predictions.
         is_whole: whether no rows of the model's output were left out.
     """
 
     labels: Entries | None
     nodes: Entries | None
+    samples: Entries | None
     is_whole: bool
     is_of_pairs: bool
     families: frozenset[Any]
@@ -81,6 +83,7 @@ def read_labels(track: Track, meeting: Meeting, is_scored: bool) -> LabelReading
         loader=meeting.loader,
         labels=labels,
         nodes=nodes,
+        samples=_samples(track, meeting),
         is_whole=track.rows is None and not any(each.after_messages for each in flow.gathers),
         is_of_pairs=meeting.is_of_pairs,
         families=frozenset(root.family for root in lineage.roots) if lineage else frozenset(),
@@ -109,8 +112,8 @@ def _nodes(track: Track, meeting: Meeting) -> Entries | None:
     rows, size = (np.arange(meeting.length), meeting.length)
     if gather is not None:
         rows, size = gather.in_whole_graph()
-    elif not any(size in edges.sizes for edges in flow.graphs):  # They are rows of graphs.
-        return None
+    elif flow.graphs and not any(size in edges.sizes for edges in flow.graphs):
+        return None  # They are rows of graphs.
     # The features are the first input that has a row for each node.
     alone = [each for each in flow.inputs if len(each.roots) == 1 and not each.joins_rows]
     root = next((root for each in alone for root in each.roots if root.length == size), None)
@@ -120,6 +123,23 @@ def _nodes(track: Track, meeting: Meeting) -> Entries | None:
     if meeting.ignored is not None:
         numbers = np.where(meeting.ignored.reshape(len(rows), -1).all(1), NOWHERE, numbers)
     return Entries.of(numbers if track.rows is None else numbers[track.rows], [root])
+
+
+def _samples(track: Track, meeting: Meeting) -> Entries | None:
+    """The graphs of a batch, if some input joins one array for each row of the predictions."""
+    if track.rows is not None or track.entries is not None or meeting.is_of_pairs:
+        return None
+    # Predictions that were made in several calls have one such input from each.
+    alike: dict[tuple[int, ...], list[Lineage]] = {}
+    for each in meeting.flow.inputs:
+        if each.joins_rows and each.members:
+            alike.setdefault(each.shape[1:], []).append(each)
+    for inputs in alike.values():
+        members = {member for each in inputs for member in each.members}
+        if len(members) == meeting.length:
+            roots = {root for each in inputs for root in each.roots}
+            return Entries.of(np.fromiter(members, np.int64), roots)
+    return None
 
 
 def _fed(labels: Array, lineage: Lineage, inputs: tuple[Lineage, ...]) -> Array:

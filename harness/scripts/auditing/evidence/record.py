@@ -149,7 +149,7 @@ class Record:
         if flow.noise and not flow.is_differentiable and flow.trial == self.trial.number:
             self.trial.noisy_outputs.setdefault(meeting.site, flow.noise)
         meeting.are_decisions = bool(flow.last) or not tensor.is_floating_point()
-        if not flow.tracks and any(len(tensor) == edges.sizes[1] for edges in flow.graphs):
+        if not flow.tracks and _has_row_for_each_node(tensor, flow):
             self._metrics.expect(Output(as_array(tensor), meeting))
         if flow.table is None:
             self._lone_predictions.append((meeting, flow))
@@ -235,3 +235,9 @@ class Record:
         first_step = self._notes.step - self.trial.steps
         is_before_training = flow.trial == UNTRAINED and flow.step == first_step
         return flow.trial == self.trial.number or is_before_training
+
+
+def _has_row_for_each_node(output: Tensor, flow: Flow) -> bool:
+    if flow.graphs:
+        return any(len(output) == edges.sizes[1] for edges in flow.graphs)
+    return any(len(output) == root.length for each in flow.inputs for root in each.roots)

@@ -72,6 +72,12 @@ class ScoredSet:
     def nodes(self) -> Array:
         return _all_entries([each.nodes for each in self.of_labels])
 
+    @cached_property
+    def samples(self) -> Array:
+        """None are known if one graph has several labels, as when it is paired with others."""
+        found = _all_entries([each.samples for each in self.of_labels])
+        return found if len(found) == sum(each.length for each in self.of_labels) else NO_ITEMS
+
     def gathered(self, part: Callable[[Any], Array]) -> Array:
         """The set of some items of each reading."""
         return union([part(each) for each in self.readings])

@@ -71,6 +71,7 @@ class Trial:
 
     Attributes:
         labels, nodes: the labels that reached a backward pass, and the nodes that they were at.
+        samples: the graphs that they were labels of, known by the arrays of their features.
         pairs: the pairs that did so as edges. ``spaces`` are their numberings.
         messages: for each numbering, the edges that carried messages in training.
         graphs: what the loaders of training offered. ``loaders`` has their sizes.
@@ -83,7 +84,7 @@ class Trial:
         self.number = number
         self.steps = 0
         self.labels, self.nodes, self.pairs = TrainedEntries(), TrainedEntries(), TrainedItems()
-        self.graphs = TrainedItems()
+        self.samples, self.graphs = TrainedEntries(), TrainedItems()
         self.loaders: set[int] = set()
         self.label_sites: dict[Site, None] = {}
         self.pair_sites: dict[Site, None] = {}
@@ -128,6 +129,7 @@ class Trial:
             self._families |= reading.families
             self._highest_class = max(self._highest_class, meeting.highest or 0)
             self.nodes.add(reading.nodes, step, site)
+            self.samples.add(reading.samples, step, site)
         self.labels.add(reading.labels, step, site)
         if reading.graphs is not None and not (reading.loader and reading.loader.was_scored):
             self.graphs.add(reading.graphs, step)
@@ -168,10 +170,9 @@ class Trial:
         readings, self.round = self.round, []
         for reading in readings:
             if isinstance(reading, LabelReading) and not is_last:
-                reading.labels, reading.nodes = (
-                    _if_lasting(reading.labels),
-                    _if_lasting(reading.nodes),
-                )
+                reading.labels = _if_lasting(reading.labels)
+                reading.nodes = _if_lasting(reading.nodes)
+                reading.samples = _if_lasting(reading.samples)
         for key, scored in as_sets(readings, step):
             if len(scored.readings) == 1 and self._is_of_this_batch(scored.readings[0]):
                 self.batch_scores += 1
@@ -204,6 +205,7 @@ class Trial:
             self.sets = {key: each for key, each in self.sets.items() if each.was_after(first_step)}
         self.labels.finish()
         self.nodes.finish()
+        self.samples.finish()
 
 
 def _if_lasting(entries: Entries | None) -> Entries | None:

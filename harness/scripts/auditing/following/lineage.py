@@ -60,11 +60,13 @@ class Lineage:
         is_mask: whether it is, or was converted from, a tensor of booleans.
         hides_entries: whether a mask replaced some of its entries by a constant.
         joins_rows: whether the rows of several tensors were put end to end, as in a batch.
+        members: for each whole array that it joins, such as a graph's features in a batch, the
+            number of that array's first entry. It is empty if entries were picked.
     """
 
     __slots__ = (
         *("_recipe", "depth", "hides_entries", "is_mask", "joins_rows"),
-        *("parts", "portion", "roots", "shape"),
+        *("members", "parts", "portion", "roots", "shape"),
     )
 
     def __init__(
@@ -73,6 +75,7 @@ class Lineage:
         self._recipe = recipe
         self.shape = tensor.shape
         self.parts: Sequence[Lineage] = ()
+        self.members: Sequence[int] = ()
         self.roots: frozenset[Root] = frozenset()
         self.portion: Portion | None = None
         self.depth: int = 0
@@ -117,7 +120,7 @@ def rooted(tensor: Tensor, root: Root) -> Lineage:
         return torch.from_numpy(numbers)
 
     lineage = Lineage(tensor, recipe)
-    lineage.roots = frozenset([root])
+    lineage.roots, lineage.members = frozenset([root]), (first,)
     return lineage
 
 
@@ -125,7 +128,7 @@ def reshaped(parent: Lineage, result: Tensor) -> Lineage:
     """For a copy, a new shape or dtype, or a function of each entry alone."""
     shape = result.shape
     lineage = Lineage(result, lambda: parent.numbers().reshape(shape), [parent])
-    lineage.parts = [parent]
+    lineage.parts, lineage.members = [parent], parent.members
     return lineage
 
 
@@ -155,6 +158,8 @@ def joined(parents: Sequence[Lineage], axis: int, result: Tensor, is_stacked: bo
     lineage = Lineage(result, lambda: join([each.numbers() for each in parents], axis), parents)
     lineage.parts = parents
     lineage.joins_rows |= axis == 0 and len(parents) > 1
+    if axis == 0 and all(each.members for each in parents):
+        lineage.members = [member for each in parents for member in each.members]
     return lineage
 
 

@@ -66,14 +66,14 @@ class Notes:
         note.key = id(tensor)
         note.flow = note.lineage = note.root = note.weight = None
         self._notes[note.key] = note
-        if isinstance(tensor, nn.Parameter):
+        if _is_parameter(tensor):
             self.weights[note.key] = note
             note.flow = Flow(True, True, self._trial_of_copy(tensor))
         return note
 
     def flow_of(self, tensor: Tensor) -> Flow | None:
         note = self._notes.get(id(tensor))
-        if note is None and isinstance(tensor, nn.Parameter):
+        if note is None and _is_parameter(tensor):
             note = self.note_of(tensor)
         flow = None if note is None else note.flow
         if flow is None and tensor.requires_grad:  # It was made where calls cannot be seen.
@@ -130,6 +130,10 @@ class Notes:
     def _forget(self, note: Any) -> None:
         self._notes.pop(note.key, None)
         self.weights.pop(note.key, None)
+
+
+def _is_parameter(tensor: Tensor) -> bool:
+    return type(tensor) is not Tensor and isinstance(tensor, nn.Parameter)  # The latter is slow.
 
 
 def has_entries(tensor: Tensor) -> bool:

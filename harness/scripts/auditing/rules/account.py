@@ -24,13 +24,7 @@ def account(trial: Trial, standings: Sequence[Standing]) -> list[str]:
 def _training(trial: Trial) -> str:
     parts = []
     if trial.label_sites:
-        what = counted(len(trial.labels.items.all()), "label")
-        if trial.labels.is_lost:
-            nodes = counted(len(trial.nodes.items.all()), "node")
-            what = "labels that could not be followed" if trial.nodes.is_lost else nodes
-            if trial.nodes.is_lost and len(trial.loaders) == 1:
-                what = counted(len(trial.graphs.all()), "graph")
-        parts.append(f"{what} in {places(trial.label_sites)}")
+        parts.append(f"{_labelled(trial)} in {places(trial.label_sites)}")
     if trial.pair_sites:
         count = len(trial.pairs.all())
         parts.append(
@@ -39,6 +33,15 @@ def _training(trial: Trial) -> str:
     if trial.other_losses:
         parts.append(f"a loss with no labels in {places(trial.other_losses)}")
     return f", on {' and '.join(parts)}" if parts else ""
+
+
+def _labelled(trial: Trial) -> str:
+    for noun, entries in (("label", trial.labels), ("node", trial.nodes), ("graph", trial.samples)):
+        if not entries.is_lost:
+            return counted(len(entries.items.all()), noun)
+    if len(trial.loaders) == 1:
+        return counted(len(trial.graphs.all()), "graph")
+    return "labels that could not be followed"
 
 
 def _sets(standings: Sequence[Standing]) -> Iterator[str]:

@@ -31,7 +31,7 @@ def edge_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]:
         if trial.label_sites and trial.pair_sites and not trial.predicts_links:
             yield from _of_labelled_edges(trial)
         elif trial.label_sites and not trial.predicts_links:
-            yield outcome(Status.SKIPPED, "the script predicts no pairs of nodes")
+            yield outcome(Status.SKIPPED, "no loss was seen to take pairs of nodes")
         elif standings:
             yield outcome(Status.SKIPPED, "the script scores labels, and no pairs of nodes")
         else:
@@ -161,10 +161,12 @@ def label_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]
     by_role = {role: [each for each in standings if each.role is role] for role in Role}
     held_out, parts = by_role[Role.HELD_OUT], by_role[Role.PART_OF_TRAINING]
     parts = [each for each in parts if not _is_batch_of_training(each, parts)]
+    if by_role[Role.TRAINING] and _make_up_training(parts):  # Such as its classes.
+        parts = []
     leaks = list(by_role[Role.MIXED])
     if _are_parts_meant_as_held_out(parts, by_role):
         leaks += parts
-    elif not by_role[Role.TRAINING]:
+    else:
         for part in parts:
             text = f"{_trained_on(trial, part)}. That is a leak, unless it is a sample of training"
             yield advice("label_leak", text)
@@ -199,11 +201,16 @@ def label_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]
 
 def _is_batch_of_training(part: Standing, parts: Sequence[Standing]) -> bool:
     """Whether its line scores the whole training set, in pieces that were taken for sets."""
-    pieces = [each.items for each in parts if each.scored.site == part.scored.site]
-    is_in_batches = part.noun == "pair" or (len(pieces) > 1 and len(pieces[0]) == len(pieces[1]))
-    if part.trained is None or not is_in_batches:
+    pieces = [each for each in parts if each.scored.site == part.scored.site]
+    sizes = [len(each.items) for each in pieces]
+    is_in_batches = part.noun == "pair" or (len(sizes) > 1 and sizes[0] == sizes[1])
+    return is_in_batches and _make_up_training(pieces)
+
+
+def _make_up_training(parts: Sequence[Standing]) -> bool:
+    if not parts or parts[0].trained is None:
         return False
-    return len(union(pieces)) == len(part.trained.all())
+    return len(union([each.items for each in parts])) == len(parts[0].trained.all())
 
 
 def _are_parts_meant_as_held_out(
@@ -218,8 +225,11 @@ def _are_parts_meant_as_held_out(
     has_test_set = len(held_out) > len(unlabelled) or len(unlabelled) > len(parts)
     if not has_test_set and not by_role[Role.UNKNOWN] and not by_role[Role.EVERYTHING]:
         return True
-    if by_role[Role.TRAINING]:  # So the parts may be its classes.
-        return False
+    # A set that is scored once, after another was scored all along, is the final test.
+    is_validated = has_test_set and all(each.scored.times > 1 for each in held_out)
+    last_step = max((each.scored.step for each in held_out), default=0)
+    if is_validated and any(e.scored.times == 1 and e.scored.step >= last_step for e in parts):
+        return True
     # Whoever trains on all labels in each step has no need to score only a sample of them.
     if any(each.noun != "pair" and each.trained and each.trained.came_at_once for each in parts):
         return True

@@ -119,6 +119,8 @@ def _of_labels(scored: ScoredSet, trial: Trial) -> Standing:
         return Standing(scored, "label", scored.labels, trial.labels.items)
     if _shares_an_array(scored.nodes, trial.nodes):
         return Standing(scored, "node", scored.nodes, trial.nodes.items)
+    if trial.labels.is_lost and not trial.samples.is_lost and len(scored.samples):
+        return Standing(scored, "graph", scored.samples, trial.samples.items)
     graphs = scored.of_labels[0].graphs
     is_whole_loader = graphs is not None and len(graphs) == sum(e.length for e in scored.readings)
     has_one_loader = trial.loaders == {len(trial.graphs.all())}
