@@ -248,7 +248,7 @@ class Refinement:
         """The members of the open colours, by colour and within each by ``sorted_by``."""
         members = np.flatnonzero(self._sizes[self._colours] > 1)
         members = members[np.argsort(sorted_by[members])]
-        return members[np.argsort(self._colours[members], kind="stable")]
+        return members[_by_colour(self._colours[members])]
 
     def _recolour(self, members: Array, new_numbers: Array) -> None:
         """``new_numbers`` count from 0."""
@@ -288,11 +288,17 @@ class Refinement:
         return True
 
     def _partners(self) -> Array:
-        mine = np.argsort(self._colours[: self._count], kind="stable")
-        theirs = np.argsort(self._colours[self._count :], kind="stable")
+        mine = _by_colour(self._colours[: self._count])
+        theirs = _by_colour(self._colours[self._count :])
         partners = np.empty_like(mine)
         partners[mine] = theirs
         return partners
+
+
+def _by_colour(colours: Array) -> Array:
+    """The stable argsort. Sorting (colour, place) as one number is several times faster."""
+    count = max(len(colours), 1)
+    return np.sort(colours * count + np.arange(len(colours))) % count
 
 
 def _tolerances(
