@@ -6,6 +6,7 @@ Where the user showed real data, the new values are drawn to be like it.
 """
 
 from dataclasses import KW_ONLY, dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -129,6 +130,13 @@ class Scalar(Drawn):
         low = -np.inf if self.low is None else self.low
         high = np.inf if self.high is None else self.high
         return Reals(shape, (low, high), self.distinct)
+
+    def features(self, field: Field, examples: GraphBatch) -> list[Feature]:
+        if field.rows == Level.NODE and prod(field.row_shape) > 1:
+            shown = shown_rows(examples, field.rows, field.name, field.type)
+            if shown is not None and shown.min() == shown.max():  # It shows only a shape.
+                return [Feature(field.rows, field.name, self.source(field.row_shape))]
+        return super().features(field, examples)
 
 
 @dataclass(frozen=True, repr=False)

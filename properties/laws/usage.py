@@ -278,11 +278,17 @@ def _idle_inputs(model: Model) -> list[tuple[Feature, range]]:
 
 
 def _uses_inputs(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    names = [
-        feature.name if len(run) == _width(feature) else _columns(feature.name, run)
-        for feature, run in _idle_inputs(model)
-    ]
+    names = [_name_of(model, feature, run) for feature, run in _idle_inputs(model)]
     return _findings_for(names, "never changed an output")
+
+
+def _name_of(model: Model, feature: Feature, run: range) -> str:
+    name = feature.name if len(run) == _width(feature) else _columns(feature.name, run)
+    matrices = {field.name for field in model.spec.fields if field.kind.shows_edges}
+    if feature.name not in matrices:
+        return name
+    # The matrix itself may well be used, since it also says where the edges are.
+    return f"the diagonal of {name}" if feature.rows == Level.NODE else f"the values in {name}"
 
 
 def _findings_for(names: Sequence[str] | None, message: str) -> list[Finding]:

@@ -231,3 +231,24 @@ def test_a_matrix_of_weights_with_as_many_rows_as_nodes_is_no_node_input(mixing,
     report = gnncheck.check(project, example=(torch.randn(7, 7), links, torch.randn(7, 5)))
     assert "basis = as given" in report.binding
     assert {result.law for result in report.having("failed", "inconclusive")} == failed
+
+
+@pytest.mark.parametrize("fill", [torch.zeros, torch.ones])
+def test_placeholder_features_hide_no_mix_up_of_the_nodes(fill):
+    def right(x, edge_index):
+        return neighbour_sum(x.sqrt(), edge_index)
+
+    def mixed_up(x, edge_index):
+        return neighbour_sum(x.flip(0), edge_index)
+
+    options = {"example": (fill(7, 4), ring(7)), "laws": ["permutation", "finite"]}
+    assert gnncheck.check(right, **options).ok
+    assert statuses(gnncheck.check(mixed_up, **options), "failed") == {"permutation"}
+
+
+def test_a_single_column_of_ones_stays_as_it_is():
+    def featureless(x, edge_index):
+        assert (x == 1).all()
+        return neighbour_sum(x, edge_index)
+
+    assert gnncheck.check(featureless, example=(torch.ones(7, 1), ring(7)), laws=QUICK).ok

@@ -245,3 +245,13 @@ def test_a_backward_pass_that_needs_float32_is_checked_in_it():
     torch.manual_seed(0)
     report = gnncheck.check(Model(4, 3), example=(torch.randn(7, 4),), laws=["backward"])
     assert report["backward"].status == "passed"
+
+
+def test_a_matrix_whose_values_are_ignored_is_not_called_unused():
+    def unweighted(x, adj):
+        return (adj != 0).to(x.dtype) @ x
+
+    torch.manual_seed(0)
+    weights = torch.rand(7, 7) * torch.eye(7).roll(1, 0)
+    report = gnncheck.check(unweighted, example=(torch.randn(7, 4), weights + weights.T))
+    assert report.unused == ["the values in adj"]
