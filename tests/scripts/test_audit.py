@@ -61,6 +61,9 @@ def nodes(slip="", dropout=0.5, model=None, sets=(TRAIN, VAL, TEST)):
         "overlap": torch.arange(25),
         "test too": torch.cat([TRAIN, TEST]),
     }.get(slip, sets[0])
+    if slip == "test in the mask":
+        trained = torch.cat([TRAIN, TEST])
+        sets = (trained, VAL, TEST)
 
     def loss():
         out = model(x, pairs)
@@ -152,6 +155,29 @@ def graphs_with_new_labels(slip):
     graphs(slip, relabel=lambda y: torch.tensor(y.tolist()))
 
 
+def graphs_from_numpy(slip):
+    """Each batch is made of new tensors, labels included."""
+    rows = [(np.random.default_rng(seed).random((5, 4), "f"), seed % 3) for seed in range(30)]
+    model = nn.Linear(4, 3)
+
+    def losses(part):
+        for x, y in torch.utils.data.DataLoader(part, 5):
+            yield F.cross_entropy(model(x).sum(1), y)
+
+    train = rows[: 25 if slip else 20]
+    fit(model, lambda: sum(losses(train)), lambda: float(sum(losses(rows[20:]))))
+
+
+def graphs_joined_by_hand(slip):
+    rows, model = [(torch.randn(5, 4), place % 3) for place in range(30)], nn.Linear(4, 3)
+
+    def loss(part):
+        x, y = torch.cat([x for x, _ in part]), torch.tensor([y for _, y in part])
+        return F.cross_entropy(model(x.view(len(y), 5, 4).sum(1)), y)
+
+    fit(model, lambda: loss(rows[: 25 if slip else 20]), lambda: loss(rows[20:]).item())
+
+
 def links(slip="", encode=None):
     x, pairs, _ = graph()
     train, val, test = pairs.split([140, 30, 30], 1)
@@ -177,7 +203,8 @@ def links(slip="", encode=None):
         loss(test, messages, negatives).item()
 
     trained = torch.cat([train, test[:, :15]], 1) if slip == "trained on" else train
-    fit(model, lambda: loss(trained, to_undirected(train)), score)
+    wrong = train.flip(0) if slip == "reversed negatives" else None
+    fit(model, lambda: loss(trained, to_undirected(train), wrong), score)
 
 
 def links_by_sparse_product(slip):
@@ -256,6 +283,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
         *[(each, "") for each in (labels_in_numpy, indexed_in_numpy, graphs)],
         *[(each, "") for each in (graphs_with_new_labels, links, links_by_sparse_product)],
         *[(each, "") for each in (links_in_dgl, links_in_subgraphs, dense_links)],
+        *[(each, "") for each in (graphs_from_numpy, graphs_joined_by_hand)],
         (links, "val at test time"),
     ],
 )
@@ -285,6 +313,9 @@ def test_a_right_experiment_passes(experiment, variant):
         (labels_as_inputs, "all given", "label_leak", "40 of 40 labels"),
         (graphs, "overlap", "label_leak", "4 of 10 labels"),
         (graphs_with_new_labels, "overlap", "label_leak", "4 of 10 graphs"),
+        (graphs_from_numpy, "overlap", "label_leak", "5 of 10 graphs"),
+        (graphs_joined_by_hand, "overlap", "label_leak", "5 of 10 graphs"),
+        (nodes, "test in the mask", "label_leak", "40 of 40 labels"),
         (nodes, "no eval()", "modes", "the dropout of line"),
         (graphs, "no eval()", "modes", "the batch statistics of line"),
         (nodes, "no train()", "modes", "4 of 5 backward passes"),
@@ -307,6 +338,7 @@ def test_a_slip_fails_its_rule_alone(experiment, slip, rule, words):
     [
         (nodes, "val for test", "the same 30 labels are scored twice"),
         (graphs, "drop_last", "2 of 10 held-out items are never scored"),
+        (links, "reversed negatives", "140 of 140 negatives trained on"),
         (links, "false negatives", "30 of 30 negatives"),
     ],
 )
@@ -331,6 +363,21 @@ def test_folds_leak_unless_the_model_is_reset():
 
     assert audited(experiment, True).ok
     assert audited(experiment, False)["label_leak"].status == "failed"
+
+
+def test_a_reset_is_not_taken_for_training():
+    def experiment():
+        model = GCN(4, 8, 2, 3)
+        for _ in range(2):
+            model.reset_parameters()
+            x, pairs, y = graph()
+            optimiser = torch.optim.SGD(model.convs[1].parameters())
+            for _ in range(3):
+                model.zero_grad()
+                F.cross_entropy(model(x, pairs), y).backward()
+                optimiser.step()
+
+    assert "2 weights" in audited(experiment)["optimiser"].reason
 
 
 def test_the_account_is_given_when_all_is_well():

@@ -22,7 +22,11 @@ from torch.utils.data import DataLoader
 from gnncheck.instruments.recorder import FunctionCalls, name_of, tensors_in
 from gnncheck.scripts.auditing.evidence.record import Record
 from gnncheck.scripts.auditing.evidence.trials import Trial
-from gnncheck.scripts.auditing.following.batches import follow_batch, is_plain_collation
+from gnncheck.scripts.auditing.following.batches import (
+    follow_batch,
+    is_plain_collation,
+    number_by_contents,
+)
 from gnncheck.scripts.auditing.following.follower import Follower
 from gnncheck.scripts.auditing.following.loaders import pass_over
 from gnncheck.scripts.auditing.following.metrics import MetricWatch
@@ -208,17 +212,21 @@ class Observer:
         self._step_in()
 
     def _collate(self, collate: Callable[[Any], Any], items: Any) -> Any:
-        if not is_plain_collation(collate, items) or not self._mode.step_aside():
-            return collate(items)
-        try:
+        if is_plain_collation(collate, items) and self._mode.step_aside():
+            try:
+                batch = collate(items)
+            finally:
+                self._mode.step_in()
+            self._take_note(follow_batch, self.notes, items, batch)
+        else:
             batch = collate(items)
-        finally:
-            self._mode.step_in()
-        self._take_note(follow_batch, self.notes, items, batch)
+        if self.record.trial.needs_contents:
+            self._take_note(number_by_contents, self.notes, items, batch)
         return batch
 
     def _begin_pass(self, loader: Any) -> None:
         self.notes.loader = pass_over(loader)
+        self.record.trial.begin_pass()
 
     def _at_metric(self, frame: FrameType) -> None:
         self._take_note(self.record.at_metric, frame)

@@ -98,7 +98,7 @@ class Audit:
             *_without_hasty_passes(list(leaks.edge_leak(trial, standings))),
             *_without_hasty_passes(list(leaks.label_leak(trial, standings))),
             *training.modes(trial, standings),
-            *scoring(standings, self._is_cut_short),
+            *scoring(trial, standings, self._is_cut_short),
         ]
         if not standings:  # It may be a stage such as pretraining, after which another is scored.
             doubts = [each for each in outcomes if each.status is Status.INCONCLUSIVE]

@@ -1,14 +1,14 @@
 """Sets of items, such as labels or pairs of nodes, each of which is one integer."""
 
 import weakref
-import zlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from gnncheck.reference.graphs.graph import Array
-from gnncheck.scripts.auditing.following.lineage import NOWHERE, ROOT_SHIFT, Root
+from gnncheck.scripts.auditing.following.flows import digest
+from gnncheck.scripts.auditing.following.lineage import NOWHERE, ROOT_SHIFT, Numbered
 
 NO_ITEMS: Array = np.empty(0, np.int64)
 #: A set remembers so many of the arrays that it was given, to skip them when they come again.
@@ -42,22 +42,14 @@ def are_in(items: Array, ordered: Array) -> Array:
     return found
 
 
-def digest(*arrays: Array) -> tuple[int, ...]:
-    return tuple(
-        each
-        for array in arrays
-        for each in (array.size, zlib.crc32(np.ascontiguousarray(array).data))
-    )
-
-
 class Entries(NamedTuple):
     """Entries of arrays by their numbers, with the roots that those belong to."""
 
     numbers: Array
-    roots: list[weakref.ref[Root]]
+    roots: list[weakref.ref[Numbered]]
 
     @classmethod
-    def of(cls, numbers: Array, roots: Iterable[Root]) -> "Entries":
+    def of(cls, numbers: Array, roots: Iterable[Numbered]) -> "Entries":
         return cls(numbers[numbers != NOWHERE], [weakref.ref(root) for root in roots])
 
     def lasting(self) -> Array:

@@ -13,9 +13,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gnncheck.reference.graphs.graph import Array
-from gnncheck.scripts.auditing.evidence.items import NO_ITEMS, are_in, as_set, digest, union
+from gnncheck.scripts.auditing.evidence.items import NO_ITEMS, are_in, as_set, union
 from gnncheck.scripts.auditing.evidence.readings import Reading
-from gnncheck.scripts.auditing.following.flows import Edges, Pairing, Site, Track
+from gnncheck.scripts.auditing.following.flows import Edges, Pairing, Site, Track, digest
 
 #: A pair's number is its first node's, shifted by this, plus its second node's.
 _SHIFT = 31
@@ -194,6 +194,12 @@ class Pairs:
         forward, backward = self._look_up(self._first, self._second)
         return self.numbered[0][forward | backward]
 
+    def negatives(self) -> Array:
+        """The numbers of those that are labelled as no edge."""
+        if self.signs is None or self.numbered[1] is None:
+            return NO_ITEMS
+        return self.numbered[0][~self.signs]
+
     def has_repeats(self) -> bool:
         """Whether the list has the same pair many times, as one of events in time does."""
         numbers = _numbers(self._first, self._second)
@@ -215,6 +221,7 @@ class Pairs:
             is_doubtful=self._track.is_doubtful,
             is_differentiable=pairing.flow.is_differentiable,
             key=self.key,
+            metric=pairing.metric,
             loader=pairing.loader,
             portion=pairing.portion,
             pairs=numbers[is_positive],

@@ -6,9 +6,22 @@ from typing import Any
 import numpy as np
 
 from gnncheck.reference.graphs.graph import Array
-from gnncheck.scripts.auditing.evidence.items import NO_ITEMS, Entries, are_in, digest
-from gnncheck.scripts.auditing.following.flows import LoaderPass, Meeting, Noise, Site, Track
-from gnncheck.scripts.auditing.following.lineage import NOWHERE, ROOT_SHIFT, Lineage, Portion
+from gnncheck.scripts.auditing.evidence.items import NO_ITEMS, Entries, are_in
+from gnncheck.scripts.auditing.following.flows import (
+    LoaderPass,
+    Meeting,
+    Noise,
+    Site,
+    Track,
+    digest,
+)
+from gnncheck.scripts.auditing.following.lineage import (
+    NOWHERE,
+    ROOT_SHIFT,
+    Lineage,
+    Numbered,
+    Portion,
+)
 
 #: The ``how`` of a meeting that happens outside torch.
 READ_OUT = "read out"
@@ -21,6 +34,7 @@ class Reading:
     Attributes:
         length: how many rows the event had.
         graph: the sizes of the first graph that the model was given, which differ among batches.
+        metric: the name of the function of scikit-learn's that was given them, if it was seen.
         key: equal for two readings of the same items in the same order.
     """
 
@@ -32,6 +46,7 @@ class Reading:
     is_doubtful: bool
     is_differentiable: bool
     key: tuple[int, ...]
+    metric: str = ""
     loader: LoaderPass | None = None
     portion: Portion | None = None
     #: How many times weights had been trained or loaded. It is set when the reading is kept.
@@ -43,7 +58,7 @@ class LabelReading(Reading):
     """Labels, known both as entries of their own array and by the nodes that they were met at.
 
     Attributes:
-        samples: the graphs that they are labels of, known by the arrays of their features.
+        samples: the graphs that they are labels of, known by their features.
         fed: those of the labels that were also inputs of the predictions.
         is_whole: whether no rows of the model's output were left out.
     """
@@ -130,15 +145,12 @@ def _samples(track: Track, meeting: Meeting) -> Entries | None:
     if track.rows is not None or track.entries is not None or meeting.is_of_pairs:
         return None
     # Predictions that were made in several calls have one such input from each.
-    alike: dict[tuple[int, ...], list[Lineage]] = {}
+    by_columns: dict[tuple[int, ...], dict[int, Numbered | None]] = {}
     for each in meeting.flow.inputs:
-        if each.joins_rows and each.members:
-            alike.setdefault(each.shape[1:], []).append(each)
-    for inputs in alike.values():
-        members = {member for each in inputs for member in each.members}
+        by_columns.setdefault(each.shape[1:], {}).update(each.members())
+    for members in by_columns.values():
         if len(members) == meeting.length:
-            roots = {root for each in inputs for root in each.roots}
-            return Entries.of(np.fromiter(members, np.int64), roots)
+            return Entries.of(np.fromiter(members, np.int64), filter(None, members.values()))
     return None
 
 

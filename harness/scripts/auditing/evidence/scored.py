@@ -54,6 +54,11 @@ class ScoredSet:
         """Whether it had a call of its own, and is no figure printed from training's output."""
         return not self.is_differentiable or self.times == 1
 
+    @property
+    def is_from_training(self) -> bool:
+        """Whether its call ran as one of training does, with gradients and dropout."""
+        return self.is_differentiable and self.noise is not None
+
     def was_after(self, step: int) -> bool:
         """Whether it was scored after this step's backward pass, or from that step's own output."""
         return self.step + self.is_differentiable > step

@@ -4,6 +4,7 @@ from collections import Counter, deque
 from dataclasses import dataclass
 from typing import Any
 
+from gnncheck.reference.graphs.graph import Array
 from gnncheck.scripts.auditing.evidence.items import Entries, TrainedItems
 from gnncheck.scripts.auditing.evidence.pairs import Messages, Pairs
 from gnncheck.scripts.auditing.evidence.readings import LabelReading, Reading
@@ -16,6 +17,8 @@ _STEPS_TO_LAST = 3
 _LOST_SHARE = 0.1
 #: Below this share of pairs that are edges, training is about which pairs are edges.
 _ALL_EDGES = 0.9
+#: Of the graphs that training meets in two epochs or more, at most this share are distinct.
+_DISTINCT_SHARE = 0.75
 
 
 class TrainedEntries:
@@ -71,8 +74,9 @@ class Trial:
 
     Attributes:
         labels, nodes: the labels that reached a backward pass, and the nodes that they were at.
-        samples: the graphs that they were labels of, known by the arrays of their features.
+        samples: the graphs that they were labels of, known by their features.
         pairs: the pairs that did so as edges. ``spaces`` are their numberings.
+        negatives: for each line, the first pairs that it trained on as no edges.
         messages: for each numbering, the edges that carried messages in training.
         graphs: what the loaders of training offered. ``loaders`` has their sizes.
         predicts_links: whether pairs that are no edges were trained on too.
@@ -88,6 +92,7 @@ class Trial:
         self.loaders: set[int] = set()
         self.label_sites: dict[Site, None] = {}
         self.pair_sites: dict[Site, None] = {}
+        self.negatives: dict[Site, Array] = {}
         self.other_losses: dict[Site, None] = {}
         self.spaces: set[tuple[int, int] | None] = set()
         #: The lines that read out what a call without gradients gave, with dropout on in it.
@@ -107,6 +112,26 @@ class Trial:
         self._earlier: deque[set[tuple[int, ...]]] = deque(maxlen=2)
         self._families: set[Any] = set()
         self._highest_class = 0
+        self._samples_met = self._largest_loader = 0
+        self._are_samples_random = False
+
+    @property
+    def knows_samples(self) -> bool:
+        """Whether graphs tell the samples apart: each came again as it was, and in one sample."""
+        count = len(self.samples.items.all())
+        came_again = 0 < count <= _DISTINCT_SHARE * self._samples_met
+        are_shared = count < _DISTINCT_SHARE * self._largest_loader
+        return came_again and not are_shared and not self.samples.is_lost
+
+    @property
+    def needs_contents(self) -> bool:
+        """Whether a loader's graphs should be numbered by their contents, which takes time."""
+        may_be_lost = self.steps <= _STEPS_TO_LAST or self.labels.is_lost
+        return may_be_lost and not self._are_samples_random
+
+    def begin_pass(self) -> None:
+        if self.labels.is_lost and self._samples_met > 2 * self._largest_loader > 0:
+            self._are_samples_random = not self.knows_samples
 
     def could_be_labels(self, meeting: Meeting) -> bool:
         """Whether data that predictions met is like the training labels, and no mask or index."""
@@ -130,6 +155,9 @@ class Trial:
             self._highest_class = max(self._highest_class, meeting.highest or 0)
             self.nodes.add(reading.nodes, step, site)
             self.samples.add(reading.samples, step, site)
+            self._samples_met += reading.length
+            offered = reading.loader.size if reading.loader else None
+            self._largest_loader = max(self._largest_loader, offered or 0)
         self.labels.add(reading.labels, step, site)
         if reading.graphs is not None and not (reading.loader and reading.loader.was_scored):
             self.graphs.add(reading.graphs, step)
@@ -145,6 +173,8 @@ class Trial:
             if (messages := pairs.messages()) is not None:
                 self.messages.setdefault(pairs.numbered[1], messages)
         self.pair_sites[site] = None
+        if site not in self.negatives and len(negatives := pairs.negatives()):
+            self.negatives[site] = negatives
         if not self.predicts_links:
             self.predicts_links = pairs.share_on_edges() < _ALL_EDGES
         positives = pairs.positives(step)

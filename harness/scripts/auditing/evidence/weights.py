@@ -11,8 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from gnncheck.instruments.memory import is_freed
-from gnncheck.scripts.auditing.evidence.items import digest
-from gnncheck.scripts.auditing.following.flows import UNTRAINED, Site
+from gnncheck.scripts.auditing.following.flows import UNTRAINED, Site, digest
 from gnncheck.scripts.auditing.following.notes import Notes, has_entries
 
 
@@ -151,6 +150,8 @@ class WeightWatch:
             self.were_replaced = True
             self.version += 1
         trial = UNTRAINED
+        if source is None and (weight := self._known(tensor)):  # A reset is no move by training.
+            weight.first_values = _values(tensor)
         if source is not None:
             self._loaded[id(tensor)] = tensor
             # Weights that come from a file are taken to be those of the model in hand.

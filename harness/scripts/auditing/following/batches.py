@@ -1,14 +1,20 @@
-"""Gives a batch of PyG's graphs its lineages without following each step of its collation.
+"""Says which graphs a loader's batch is made of.
 
-Collation makes many small calls for each graph, and following them would cost more than they do.
+A batch of PyG's gets its lineages in one go. Collation makes many small calls for each graph, and
+following them would cost more than they do.
 """
 
+from hashlib import blake2b
+from numbers import Number
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
-from gnncheck.scripts.auditing.following.lineage import joined
-from gnncheck.scripts.auditing.following.notes import Notes
+from gnncheck.containers import leaves
+from gnncheck.scripts.auditing.following.flows import as_array, digest
+from gnncheck.scripts.auditing.following.lineage import Member, joined
+from gnncheck.scripts.auditing.following.notes import Notes, has_entries
 from gnncheck.unimported import BaseData
 
 
@@ -36,3 +42,33 @@ def follow_batch(notes: Notes, graphs: list[Any], batch: Any) -> None:
         parents = [lineage for piece in pieces if (lineage := notes.lineage_of(piece))]
         if len(parents) == len(pieces):
             notes.set_lineage(whole, joined(parents, 0, whole, is_stacked))
+
+
+def number_by_contents(notes: Notes, graphs: Any, batch: Any) -> None:
+    """For a data set that builds a graph each time it is asked, so that no array lasts."""
+    if not isinstance(graphs, list):
+        return
+    members = []
+    for graph in graphs:
+        number = _number_of(graph)
+        if number is None:
+            return
+        members.append(Member(number, None))
+    for _, part in leaves(batch, ""):
+        if isinstance(part, Tensor) and (lineage := notes.lineage_of(part)):
+            lineage.known_members = members
+
+
+def _number_of(graph: Any) -> int | None:
+    """None unless it is made of plain values alone, with a matrix among them."""
+    contents, has_matrix = blake2b(digest_size=7), False
+    for _, part in leaves(graph, ""):
+        is_dense = isinstance(part, Tensor) and has_entries(part)
+        if not is_dense and not isinstance(part, np.ndarray | np.generic | Number | str):
+            return None
+        array = as_array(part)
+        if array.dtype.hasobject:
+            return None
+        contents.update(repr(digest(array)).encode())
+        has_matrix |= array.ndim > 1
+    return int.from_bytes(contents.digest()) if has_matrix else None

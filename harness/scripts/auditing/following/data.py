@@ -44,10 +44,22 @@ def follow_data(notes: Notes, call: Call) -> None:
         lineage = _lineage_of_result(notes, call) if has_entries(call.result) else None
         if lineage is not None or call.result is first:
             notes.set_lineage(call.result, lineage)
+        elif call.name not in MOVES:
+            _keep_members(notes, call)
     elif call.name in MOVES and (parent := notes.lineage_of(first)):
         for place, part in enumerate(call.result):
             moved = recipes.moved(parent, call.function, call.args[1:], call.kwargs, part, place)
             notes.set_lineage(part, moved)
+
+
+def _keep_members(notes: Notes, call: Call) -> None:
+    """What is computed from a batch's features, as by passing messages, is of the same graphs."""
+    for tensor in call.tensors:
+        parent = notes.note_of(tensor).lineage
+        if parent is not None and len(parent.members()) > 1:
+            if lineage := notes.lineage_of(call.result):
+                lineage.known_members = parent.members()
+            return
 
 
 def _has_shape_of_lineage(notes: Notes, tensor: Tensor) -> bool:

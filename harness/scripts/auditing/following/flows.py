@@ -5,6 +5,7 @@ nodes are combined. Both are *events*. A *track* follows some items of an event 
 steps, such as a mask and a mean, until they reach a backward pass or are read out as a score.
 """
 
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -31,6 +32,14 @@ def as_array(values: Any) -> Array:
         array: Array = (plain.float() if plain.is_floating_point() else plain).numpy()
         return array
     return np.asarray(values)
+
+
+def digest(*arrays: Array) -> tuple[int, ...]:
+    return tuple(
+        each
+        for array in arrays
+        for each in (array.size, zlib.crc32(np.ascontiguousarray(array).data))
+    )
 
 
 def positions_of(index: Any, size: int) -> Array:
@@ -149,6 +158,7 @@ class Pairing:
     Attributes:
         relation: further rows that went in with them, such as those of each fact's relation.
         is_message: whether the result was summed into nodes, as attention scores are.
+        metric: the name of scikit-learn's function, if they were paired in NumPy for that.
     """
 
     flow: "Flow"
@@ -158,6 +168,7 @@ class Pairing:
     site: Site
     relation: Gather | None = None
     is_message: bool = False
+    metric: str = ""
     loader: LoaderPass | None = None
     is_trained_in_full: bool = False
 

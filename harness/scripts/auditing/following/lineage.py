@@ -26,7 +26,28 @@ MOST_MOVES = 24
 _root_numbers = count(1)
 
 
-class Root:
+class Numbered:
+    """Something that items are numbered by, for as long as it lives."""
+
+    __slots__ = ("__weakref__", "number")
+
+    def __init__(self) -> None:
+        self.number = next(_root_numbers)
+
+
+class Member(NamedTuple):
+    """One graph of a batch. With no ``owner``, its number was worked out from its contents."""
+
+    number: int
+    owner: Numbered | None
+
+    @classmethod
+    def new(cls) -> "Member":
+        owner = Numbered()
+        return cls(owner.number << ROOT_SHIFT, owner)
+
+
+class Root(Numbered):
     """An array that data is moved out of. It lives as long as anything made from it does.
 
     Attributes:
@@ -35,10 +56,10 @@ class Root:
         met_weights: whether it went into something that could be differentiated.
     """
 
-    __slots__ = ("__weakref__", "born", "family", "length", "met_weights", "number")
+    __slots__ = ("born", "family", "length", "met_weights")
 
     def __init__(self, tensor: Tensor, born: int) -> None:
-        self.number = next(_root_numbers)
+        super().__init__()
         self.born = born
         self.length = tensor.shape[0] if tensor.dim() else 1
         self.family = (tensor.dtype, tensor.dim())
@@ -60,13 +81,12 @@ class Lineage:
         is_mask: whether it is, or was converted from, a tensor of booleans.
         hides_entries: whether a mask replaced some of its entries by a constant.
         joins_rows: whether the rows of several tensors were put end to end, as in a batch.
-        members: for each whole array that it joins, such as a graph's features in a batch, the
-            number of that array's first entry. It is empty if entries were picked.
+        known_members: see :meth:`members`.
     """
 
     __slots__ = (
         *("_recipe", "depth", "hides_entries", "is_mask", "joins_rows"),
-        *("members", "parts", "portion", "roots", "shape"),
+        *("known_members", "parts", "portion", "roots", "shape"),
     )
 
     def __init__(
@@ -75,7 +95,7 @@ class Lineage:
         self._recipe = recipe
         self.shape = tensor.shape
         self.parts: Sequence[Lineage] = ()
-        self.members: Sequence[int] = ()
+        self.known_members: Sequence[Member] = ()
         self.roots: frozenset[Root] = frozenset()
         self.portion: Portion | None = None
         self.depth: int = 0
@@ -96,6 +116,12 @@ class Lineage:
     def numbers(self) -> Tensor:
         """The number of each entry, in the tensor's shape."""
         return self._recipe()
+
+    def members(self) -> Sequence["Member"]:
+        """The arrays that it joins or was computed from, such as the features of each graph."""
+        if not self.known_members:
+            self.known_members = self.parts[0].members() if self.parts else [Member.new()]
+        return self.known_members
 
     def entries_from(self, roots: frozenset[Root]) -> Array:
         """The numbers of its entries, flat. Parts that hold nothing of these roots are left out."""
@@ -120,7 +146,7 @@ def rooted(tensor: Tensor, root: Root) -> Lineage:
         return torch.from_numpy(numbers)
 
     lineage = Lineage(tensor, recipe)
-    lineage.roots, lineage.members = frozenset([root]), (first,)
+    lineage.roots = frozenset([root])
     return lineage
 
 
@@ -128,7 +154,7 @@ def reshaped(parent: Lineage, result: Tensor) -> Lineage:
     """For a copy, a new shape or dtype, or a function of each entry alone."""
     shape = result.shape
     lineage = Lineage(result, lambda: parent.numbers().reshape(shape), [parent])
-    lineage.parts, lineage.members = [parent], parent.members
+    lineage.parts = [parent]
     return lineage
 
 
@@ -158,8 +184,9 @@ def joined(parents: Sequence[Lineage], axis: int, result: Tensor, is_stacked: bo
     lineage = Lineage(result, lambda: join([each.numbers() for each in parents], axis), parents)
     lineage.parts = parents
     lineage.joins_rows |= axis == 0 and len(parents) > 1
-    if axis == 0 and all(each.members for each in parents):
-        lineage.members = [member for each in parents for member in each.members]
+    if axis == 0:
+        members = (member for each in parents for member in each.members())
+        lineage.known_members = list(dict.fromkeys(members))
     return lineage
 
 

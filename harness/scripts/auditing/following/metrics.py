@@ -78,7 +78,7 @@ def tracks_of_metric(frame: FrameType, outputs: list[Output]) -> Iterator[Track]
     for output in outputs:
         yield from _tracks_of_nodes(output, indices, predictions)
         if output.values.ndim == 2 and truth.shape == predictions.shape == (len(truth),):
-            yield from _tracks_of_pairs(output, indices, truth, predictions)
+            yield from _tracks_of_pairs(output, indices, truth, predictions, frame.f_code.co_name)
 
 
 def _tracks_of_nodes(output: Output, indices: list[Array], given: Array) -> Iterator[Track]:
@@ -106,7 +106,7 @@ def _gives(rows: Array, given: Array) -> bool:
 
 
 def _tracks_of_pairs(
-    output: Output, indices: list[Array], truth: Array, scores: Array
+    output: Output, indices: list[Array], truth: Array, scores: Array, metric: str
 ) -> Iterator[Track]:
     values, flow = output.values, output.meeting.flow
     for is_edge in (True, False):
@@ -122,7 +122,7 @@ def _tracks_of_pairs(
                 own = values[first, second]
             if _are_in_same_order(own, given):
                 ends = [Gather(len(values), end, None, flow.nodes, True) for end in (first, second)]
-                pairing = Pairing(flow, len(given), ends[0], ends[1], users_stack())
+                pairing = Pairing(flow, len(given), ends[0], ends[1], users_stack(), metric=metric)
                 yield Track(pairing, len(given), start=None, signs=np.full(len(given), is_edge))
                 break
 

@@ -36,11 +36,13 @@ def _training(trial: Trial) -> str:
 
 
 def _labelled(trial: Trial) -> str:
-    for noun, entries in (("label", trial.labels), ("node", trial.nodes), ("graph", trial.samples)):
+    for noun, entries in (("label", trial.labels), ("node", trial.nodes)):
         if not entries.is_lost:
             return counted(len(entries.items.all()), noun)
     if len(trial.loaders) == 1:
         return counted(len(trial.graphs.all()), "graph")
+    if trial.knows_samples:
+        return counted(len(trial.samples.items.all()), "graph")
     return "labels that could not be followed"
 
 

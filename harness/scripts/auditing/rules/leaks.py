@@ -167,9 +167,10 @@ def label_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]
     if _are_parts_meant_as_held_out(parts, by_role):
         leaks += parts
     else:
+        unless = "That is a leak, unless it is a sample of training"
         for part in parts:
-            text = f"{_trained_on(trial, part)}. That is a leak, unless it is a sample of training"
-            yield advice("label_leak", text)
+            if not part.scored.is_from_training:
+                yield advice("label_leak", f"{_trained_on(trial, part)}. {unless}")
 
     for leak in leaks:
         text = _trained_on(trial, leak)
@@ -183,6 +184,9 @@ def label_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]
             yield outcome(Status.FAILED, text)
 
     for standing in held_out:
+        if standing.may_repeat and len(standing.overlap):
+            unless = "That is a leak, unless the data repeats graphs"
+            yield advice("label_leak", f"{_trained_on(trial, standing)}. {unless}")
         fed = union([each.fed for each in standing.scored.of_labels])
         if len(fed):
             examples = standing.examples(fed) if standing.noun == "label" else ""

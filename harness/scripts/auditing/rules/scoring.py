@@ -8,24 +8,34 @@ import numpy as np
 from gnncheck.properties.engine.search import Status
 from gnncheck.scripts.auditing.evidence.items import are_in, union
 from gnncheck.scripts.auditing.evidence.readings import READ_OUT
+from gnncheck.scripts.auditing.evidence.trials import Trial
+from gnncheck.scripts.auditing.following.flows import Site
 from gnncheck.scripts.auditing.rules.standing import Role, Standing
 from gnncheck.scripts.auditing.rules.wording import Outcome, advice, place
 
 #: Two lists of pairs, or a list of negatives and the edges, may share so much by chance.
 _CHANCE_SHARE = 0.05
+#: Training often draws its negatives at random without looking, and a small graph is dense.
+_CHANCE_SHARE_IN_TRAINING = 0.3
 
 
-def scoring(standings: Sequence[Standing], is_cut_short: bool) -> Iterator[Outcome]:
+def scoring(trial: Trial, standings: Sequence[Standing], is_cut_short: bool) -> Iterator[Outcome]:
     held_out = [each for each in standings if each.role is Role.HELD_OUT]
     training = [each for each in standings if each.role is Role.TRAINING]
-    findings = [_shared(first, second, standings) for first, second in combinations(held_out, 2)]
-    findings += [_false_negatives(each) for each in standings if each.noun == "pair"]
-    findings += [_with_training_items(each) for each in standings]
+    # Several metrics may each show the same slip, so only the first of each kind is told.
+    kinds = [
+        (_shared(first, second, standings) for first, second in combinations(held_out, 2)),
+        (_false_negatives(each) for each in standings if each.noun == "pair"),
+        (_false_negatives_of_training(trial, site) for site in trial.negatives),
+        (_with_training_items(each) for each in standings),
+    ]
     if not is_cut_short:  # Or else the test set may have been yet to come.
-        findings += [_shortfall(each) for each in held_out]
-        findings.append(_training_for_test(training, held_out, standings))
-    for text in filter(None, findings):
-        yield advice("scoring", text)
+        kinds.append(_shortfall(each) for each in held_out)
+        if text := _training_for_test(training, held_out, standings):
+            yield advice("scoring", text)
+    for findings in kinds:
+        if text := next(filter(None, findings), ""):
+            yield advice("scoring", text)
     if held_out:
         yield Outcome("scoring", Status.PASSED, "no held-out set repeats another, or stops short")
     else:
@@ -93,7 +103,9 @@ def _is_more_than_training(standing: Standing) -> bool:
 
 def _shared(first: Standing, second: Standing, standings: Sequence[Standing]) -> str:
     """What to say of two held-out sets that have items in common."""
-    if first.noun != second.noun:
+    if first.noun != second.noun or (
+        first.scored.is_from_training and second.scored.is_from_training
+    ):
         return ""
     shared = first.items[are_in(first.items, second.items)]
     smaller, larger = sorted((len(first.items), len(second.items)))
@@ -118,7 +130,8 @@ def _are_scored_alike(first: Standing, second: Standing) -> bool:
     """Whether they get one kind of score, and not a loss and an accuracy."""
     one, other = first.scored.readings[0], second.scored.readings[0]
     # Values that are read out of torch, or masks that are joined, may go to any metric.
-    return one.how == other.how and (one.site[:1] == other.site[:1] or one.how in ("eq", "pairs"))
+    is_one_kind = (one.how, one.metric) == (other.how, other.metric)
+    return is_one_kind and (one.site[:1] == other.site[:1] or one.how in ("eq", "pairs"))
 
 
 def _are_scored_together(first: Standing, second: Standing) -> bool:
@@ -168,4 +181,15 @@ def _false_negatives(standing: Standing) -> str:
     return (
         f"{len(wrong)} of {len(negatives)} negatives scored in {place(scored.site)} are known "
         f"positives{standing.examples(wrong)}"
+    )
+
+
+def _false_negatives_of_training(trial: Trial, site: Site) -> str:
+    negatives = trial.negatives[site]
+    wrong = int(are_in(negatives, trial.pairs.all()).sum())
+    if trial.repeats_pairs or wrong <= _CHANCE_SHARE_IN_TRAINING * len(negatives):
+        return ""
+    return (
+        f"{wrong} of {len(negatives)} negatives trained on in {place(site)} are also trained on as "
+        "positives"
     )

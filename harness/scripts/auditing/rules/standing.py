@@ -16,6 +16,8 @@ from gnncheck.scripts.auditing.following.lineage import ROOT_SHIFT
 _NEARLY_ALL = 0.9
 #: Lists of pairs that were drawn apart may still share up to so many by chance.
 _CHANCE_SHARE = 0.05
+#: A data set may well have copies of so many of its held-out graphs among those of training.
+_REPEATED_SHARE = 0.25
 
 
 class Role(Enum):
@@ -33,13 +35,15 @@ class Role(Enum):
 class Standing:
     """A scored set's ``items``, and the ``trained`` items in the same numbering, if known.
 
-    ``noun`` is "label", "node", "graph" or "pair".
+    ``noun`` is "label", "node", "graph" or "pair". ``may_repeat`` says that two items of the data
+    could count as one, as graphs do that have the same contents.
     """
 
     scored: ScoredSet
     noun: str
     items: Array
     trained: TrainedItems | None
+    may_repeat: bool = False
 
     @cached_property
     def overlap(self) -> Array:
@@ -69,7 +73,7 @@ class Standing:
     def _overlaps_by_chance(self, trained_count: int) -> bool:
         """Random negatives are sometimes pairs of training, the more so in a small graph."""
         if self.noun != "pair":
-            return False
+            return self.may_repeat and len(self.overlap) <= _REPEATED_SHARE * len(self.items)
         shared, first = len(self.overlap), self.scored.of_pairs[0]
         if shared <= _CHANCE_SHARE * len(self.items):
             return True
@@ -119,13 +123,13 @@ def _of_labels(scored: ScoredSet, trial: Trial) -> Standing:
         return Standing(scored, "label", scored.labels, trial.labels.items)
     if _shares_an_array(scored.nodes, trial.nodes):
         return Standing(scored, "node", scored.nodes, trial.nodes.items)
-    if trial.labels.is_lost and not trial.samples.is_lost and len(scored.samples):
-        return Standing(scored, "graph", scored.samples, trial.samples.items)
     graphs = scored.of_labels[0].graphs
     is_whole_loader = graphs is not None and len(graphs) == sum(e.length for e in scored.readings)
     has_one_loader = trial.loaders == {len(trial.graphs.all())}
     if graphs is not None and trial.labels.is_lost and is_whole_loader and has_one_loader:
         return Standing(scored, "graph", as_set(graphs), trial.graphs)
+    if trial.labels.is_lost and trial.knows_samples and len(scored.samples):
+        return Standing(scored, "graph", scored.samples, trial.samples.items, may_repeat=True)
     is_known = trial.steps > 0 and not trial.labels.is_lost
     if not trial.label_sites:  # These may have met the model in a loss that was not understood.
         is_known = is_known and not trial.labels_met_weights
