@@ -16,7 +16,7 @@ from gnncheck.reference.errors import InputError
 from gnncheck.runner import Lost
 from gnncheck.sandbox.meter import Cost
 from gnncheck.sandbox.policy import Policy
-from setting import marked
+from setting import keys_of, marked
 
 CASES = "\ndef numbers(rng):\n    return {'k': int(rng.integers(1, 99))}\n"
 READS = "float(open('../data/factor.txt').read())"
@@ -219,7 +219,5 @@ def test_a_dgl_lab_is_marked_in_the_sandbox_and_can_be_practised(command, grade,
     assert max(scores(results["wrong.py"])) < 10
 
     (tmp_path / "p.json").write_text(json.dumps(practice_file(load_assignment("a.toml"))))
-    practice = load_assignment("p.json")
-    for task in range(2):
-        assert marked(practice, right, task).score == 10
-        assert marked(practice, wrong, task).score < 10
+    for key in keys_of("p.json"):
+        assert marked(key, right).score == 10 > marked(key, wrong).score

@@ -26,17 +26,19 @@ HANGS = "def GINLayer(mlp, eps):\n    while True: pass"
 def test_names_and_output_stay_text(grade, tmp_path, open_page):
     shouts = "def readout(x, batch, kind): raise ValueError('</pre><script>alert(1)</script>')"
     files = {HOSTILE: script(readout=shouts, gin=WRONG["gin_against"][2]), "b.ipynb": "{"}
-    results = grade(files, "gone.py", "--csv", "marks.csv", "--html", "pages")
-    assert "no notebook" in results["b.ipynb"]["gat"]["feedback"]
-    assert "does not exist" in results["gone.py"]["gat"]["feedback"]
+    (tmp_path / "a.toml").write_text(SMALL + "\n[tasks.readout]\nreference = 'readout'")
+    results = grade(files, "gone.py", "--csv", "marks.csv", "--html", "pages", assignment="a.toml")
+    assert "no notebook" in results["b.ipynb"]["gin"]["feedback"]
+    assert "does not exist" in results["gone.py"]["gin"]["feedback"]
     with (tmp_path / "marks.csv").open(encoding="utf-8-sig", newline="") as file:
-        rows = [(row["name"], float(row["score"]), row["gat"]) for row in csv.DictReader(file)]
+        rows = [(row["name"], float(row["score"]), row["readout"]) for row in csv.DictReader(file)]
     score = results[HOSTILE]["score"]
-    assert rows == [(f"'{HOSTILE}", score, "25"), ("b.ipynb", 0, "0"), ("gone.py", 0, "0")]
+    assert score > 0
+    assert rows == [(f"'{HOSTILE}", score, "0"), ("b.ipynb", 0, "0"), ("gone.py", 0, "0")]
     first, *others = sorted((tmp_path / "pages").iterdir())
     page = open_page(first)
     assert len(others) == 2
-    assert page.inner_text("h1") == f"{HOSTILE}: {score} of 100"
+    assert page.inner_text("h1") == f"{HOSTILE}: {score} of 30"
     assert "<script>alert(1)</script>" in page.inner_text("body")
     assert "against the edge" in page.inner_text("body")
     assert page.locator("svg.graph circle.node").count() == 2

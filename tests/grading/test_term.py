@@ -225,13 +225,14 @@ def test_a_write_error_names_its_file(command, handed_out, tmp_path):
     assert "cannot write /dev/full: No space left" in done.stderr
 
 
-def test_trusted_work_is_marked_without_a_fork(python, command, tmp_path, without_fork):
+def test_trusted_work_is_marked_without_a_fork(command, tmp_path, without_fork, capsys):
     tasks = "graph_filter", "readout", "GINLayer"
     (tmp_path / "a.toml").write_text("".join(f"tasks.{t}.reference = '{t}'\n" for t in tasks))
     (tmp_path / "a.py").write_text(script(graph_filter="def graph_filter(*_):\n while 1: print()"))
-    line = ["-m", "gnncheck", "grade", "a.toml", "a.py", "--timeout", 2, "--json", "m.json"]
-    assert "--trust" in python(*line).stderr
-    done = python(*line, "--trust")
+    line = ["grade", "a.toml", "a.py", "--timeout", "1", "--json", "m.json"]
+    assert run(line) == 2
+    assert "--trust" in capsys.readouterr().err
+    done = command(*line)  # With no fork, this adds --trust.
     assert "did NOT hold: reading" in done.stdout, done.stderr
     (result,) = json.loads((tmp_path / "m.json").read_text())["submissions"]
     assert [task["score"] for task in result["tasks"]] == [0, 10, 20]

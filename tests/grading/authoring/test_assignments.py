@@ -1,14 +1,13 @@
 import json
 from dataclasses import replace
-from functools import partial
 
 import pytest
 
 from gnncheck.grading.assignment import load_assignment
-from gnncheck.grading.jobs import practice_file, verify
+from gnncheck.grading.jobs import verify
 from gnncheck.grading.key.loading import load_key
 from gnncheck.grading.running.host import Host
-from gnncheck.grading.scoring.marking import mark
+from gnncheck.grading.scoring.marking import decide
 from gnncheck.reference.errors import InputError
 
 STUDENT = """
@@ -42,13 +41,12 @@ def test_a_new_assignment_can_be_set_practised_and_graded(command, grade, tmp_pa
     assert command("assignment", "new", "hw").returncode == 0
     assert "exists already" in command("assignment", "new", "hw").stderr
     assert command("assignment", "starter", "hw", "starter.ipynb").returncode == 0
-    assert command("assignment", "practice", "hw", "practice.json").returncode == 0
-    for handout in "starter.ipynb", "practice.json":
+    for handout in "starter.ipynb", "starter.practice.json":
         assert "index_add" not in (tmp_path / handout).read_text()
     files = {"right.py": STUDENT, "wrong.py": EARLY_DEGREES}
     marked = grade(files, "starter.ipynb", assignment="hw/assignment.toml")
     (tmp_path / "hw/solution.py").unlink()
-    practised = grade(files, assignment="practice.json")
+    practised = grade(files, assignment="starter.practice.json")
     assert marked["starter.ipynb"]["score"] == 0
     assert "not implemented" in marked["starter.ipynb"]["gcn"]["feedback"]
     for results in marked, practised:
@@ -88,9 +86,10 @@ def test_several_heads_are_matched_to_pygs_layout(assignment):
     from torch_geometric.nn import GATConv
 
     (task,) = assignment(f"[tasks.t]\nreference = 'GATLayer'\n{COMPONENTS['GATLayer']}").tasks
+    key = load_key(replace(task, directed=True), 0)
     for loops in False, True:
         layer = Host(lambda *sizes, loops=loops: GATConv(*sizes, add_self_loops=loops), "values")
-        assert (mark(load_key(replace(task, directed=True), 0), layer).score == 10) != loops
+        assert (decide(key, layer).mark.score == 10) != loops
 
 
 SAGE = """
@@ -101,19 +100,17 @@ class f(SAGEConv):
 """
 
 
-def test_a_bias_may_be_left_out_but_not_misplaced(assignment, tmp_path):
-    from torch_geometric.nn import SAGEConv
+EARLY_BIAS = """
+    def forward(self, x, edge_index):
+        return self.propagate(edge_index, x=(self.lin_l(x),) * 2) + self.lin_r(x)
+"""
 
-    class EarlyBias(SAGEConv):
-        def forward(self, x, edge_index):
-            return self.propagate(edge_index, x=(self.lin_l(x),) * 2) + self.lin_r(x)
 
-    own = assignment(OWN, SAGE)
-    (tmp_path / "practice.json").write_text(json.dumps(practice_file(own)))
-    layers = SAGEConv, partial(SAGEConv, bias=False), EarlyBias
-    for each in own, load_assignment(str(tmp_path / "practice.json")):
-        marks = [mark(load_key(*each.tasks, each.seed), Host(f, "values")) for f in layers]
-        assert [result.score == 10 for result in marks] == [True, True, False]
+def test_a_bias_may_be_left_out_but_not_misplaced(set_task):
+    task = set_task(SAGE)
+    no_bias = SAGE.replace("(in_channels, out_channels)", "(in_channels, out_channels, bias=False)")
+    for mark in task, task.practice:
+        assert mark(no_bias).score == 10 > mark(SAGE + EARLY_BIAS).score
 
 
 OWN = "solution = 's.py'\n[tasks.f]\n"

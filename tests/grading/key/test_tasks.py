@@ -9,7 +9,7 @@ from gnncheck.grading import jobs
 from gnncheck.grading.running.student_files import NEEDS_REAL_PACKAGE
 from gnncheck.grading.scoring import doubts
 from gnncheck.reference.errors import InputError
-from setting import IMPORTS
+from setting import IMPORTS, keys_of, marked
 
 AFFINE = "def f(x, scale=2.0, shift_by=0.0): return scale * x + shift_by"
 
@@ -19,7 +19,9 @@ def test_a_choice_may_follow_a_parameter_that_keeps_its_default(set_task):
     assert task(AFFINE).score == 10
     assert task("def f(h, b): return 2 * h + b").score == 10
     assert task("def f(h, a=2, b=0): return a * h + b").score == 10
-    assert "f(x, shift_by=shift_by)" in task("def f(x, shift_by): return x").example.code
+    assert (
+        "f(x, shift_by=shift_by)" in task("def f(x, shift_by): return x", explain=True).example.code
+    )
 
 
 def test_other_arguments_are_flagged(set_task):
@@ -45,8 +47,8 @@ ACCURACY = "def f(pred, label): return ((pred > 0.5) == label).float().mean().it
 
 def test_a_nearly_constant_solution_is_pointed_out(set_task, capsys):
     task = set_task("def f(x): return float(len(x) > 50)", "hints.overflw = 'Mind exp'")
-    # `assignment starter` runs these after it has verified the task, as `set_task` has.
-    for job in jobs.starter, jobs.practice_where_possible:
+    # As `assignment starter` runs them.
+    for job in jobs.verify, jobs.starter, jobs.practice_where_possible:
         job(task.assignment)
     warnings = capsys.readouterr().err
     assert warnings.count("hints.overflw names no symptom") == 1
@@ -68,13 +70,14 @@ def test_a_nearly_constant_solution_is_pointed_out(set_task, capsys):
 def test_the_teacher_writes_the_cases(set_task, cases):
     call = "def call(p): return dict(pred=torch.tensor(p), label=torch.arange(len(p)) % 2)\n"
     task = set_task(ACCURACY + call + cases, "cases = 'cases'")
-    for mark in task, task.practice:
-        assert mark(ACCURACY).score == 10
-        assert mark("def f(pred, label): return 0.0").score == 0
-        wrong = mark(ACCURACY.replace(">", "<"))
-        assert wrong.score < 6
-        assert "label = torch.tensor([0" in wrong.example.code
-    assert task(ACCURACY.replace(">", "<")) == task(ACCURACY.replace(">", "<"))
+    wrong = ACCURACY.replace(">", "<")
+    assert task(ACCURACY).score == task.practice(ACCURACY).score == 10
+    assert task("def f(pred, label): return 0.0").score == 0
+    result = task.practice(wrong, explain=True)
+    assert result.score < 6
+    assert "label = torch.tensor([0" in result.example.code
+    [drawn_again] = keys_of(task.folder)
+    assert marked(drawn_again, wrong) == task(wrong)
 
 
 CLOSENESS = """
@@ -99,14 +102,14 @@ def test_an_argument_may_be_a_node(set_task):
 
 
 def test_a_law_that_the_solution_breaks_is_no_diagnosis(set_task):
-    result = set_task(CLOSENESS, NODE_ZERO)(NORMALISED)
+    result = set_task(CLOSENESS, NODE_ZERO)(NORMALISED, explain=True)
     assert (result.mistakes, result.broken_laws) == ([], [])
 
 
 def test_a_domain_limits_the_cases_and_the_example(set_task):
     task = set_task(CLOSENESS, NODE_ZERO + "domain = {connected = true, min_nodes = 3}")
     assert task(IF_CONNECTED).score == 10
-    assert task(NORMALISED).example.graphs[0]["num_nodes"] == 3
+    assert task(NORMALISED, explain=True).example.graphs[0]["num_nodes"] == 3
 
 
 def test_a_domain_shapes_graphs_with_features(set_task):
@@ -156,7 +159,7 @@ def test_words_sets_and_graphs_are_results(set_task, result, same, other):
 
 def test_feedback_shows_a_dicts_keys(set_task):
     task = set_task("def f(x): return {'low': x.amin(0), 'high': x.amax(0)}")
-    result = task("def f(x): return {'high': x.amax(0), 'low': x.mean(0)}")
+    result = task("def f(x): return {'high': x.amax(0), 'low': x.mean(0)}", explain=True)
     assert "under 'low' is wrong" in result.summary
     assert result.example.expected.startswith("{'low': [")
     assert task("def f(x): return {'min': x.amin(0), 'max': x.amax(0)}").score < 10
@@ -192,7 +195,7 @@ def valid(expected, actual, graph, count):
 def test_any_valid_random_answer_may_do(set_task):
     task = set_task(SAMPLING, "cases = 'cases'\ncompare = 'valid'")
     assert task(SAMPLING).score == 10
-    wrong = task("def f(graph, count): return [(0, v) for v in range(count)]")
+    wrong = task("def f(graph, count): return [(0, v) for v in range(count)]", explain=True)
     assert wrong.score == 0
     assert wrong.example.graphs[0]["num_nodes"] == 5
     assert wrong.example.expected.startswith("any right answer, such as [(")
@@ -287,10 +290,10 @@ def cases(rng):
     return {"data": data}
 """
     task = set_task(solution, "cases = 'cases'")
+    wrong = changed(solution, "source, target =", "target, source =")
     for mark in task, task.practice:
-        wrong = mark(changed(solution, "source, target =", "target, source ="))
-        assert mark(solution).score == 10 > 5 > wrong.score
-        assert "HeteroData(" in wrong.example.code
+        assert mark(solution).score == 10 > 5 > mark(wrong).score
+    assert "HeteroData(" in task.practice(wrong, explain=True).example.code
 
 
 SCALED = """
@@ -321,7 +324,7 @@ def test_a_practice_file_survives_formatting_and_refuses_damage(set_task):
     path = task.folder / "practice.json"
     stored = json.loads(path.read_text())
     path.write_text(json.dumps(stored, sort_keys=True, indent=2), encoding="utf-16")
-    assert task.practice(SCALED).score == 10
+    assert marked(*keys_of(path), SCALED).score == 10
     for old, new, cause in [
         ('"seed": 1', '"seed": "1"', "Expected `int`"),
         ('"tensor"', '"Tensor"', "can be read"),
@@ -329,7 +332,7 @@ def test_a_practice_file_survives_formatting_and_refuses_damage(set_task):
     ]:
         path.write_text(json.dumps(stored).replace(old, new))
         with pytest.raises(InputError, match=cause):
-            task.practice(SCALED)
+            marked(*keys_of(path), SCALED)
 
 
 @pytest.mark.parametrize(
@@ -362,12 +365,14 @@ def test_sets_of_sets_are_equal_in_any_order(set_task):
     assert set_task(source)(work).score == 10
 
 
-def test_a_result_may_come_from_autograd(set_task):
-    by_hand = "def f(pos): return -pos.cos()"
-    forces = """
+BY_HAND = "def f(pos): return -pos.cos()"
+FORCES = """
 def f(pos):
     pos = pos.clone().requires_grad_()
     return -torch.autograd.grad(pos.sin().sum(), pos)[0]
 """
-    assert set_task(by_hand)(forces).score == 10
-    assert set_task(forces)(by_hand).score == 10
+
+
+@pytest.mark.parametrize(("solution", "work"), [(BY_HAND, FORCES), (FORCES, BY_HAND)])
+def test_a_result_may_come_from_autograd(set_task, solution, work):
+    assert set_task(solution)(work).score == 10

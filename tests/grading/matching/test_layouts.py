@@ -124,9 +124,8 @@ def task_for(tmp_path_factory):
 @pytest.mark.parametrize("name", RIGHT)
 def test_another_layout_gets_full_marks(task_for, name):
     solution, work = RIGHT[name]
-    task = task_for(solution)
-    for result in task(work), task.practice(work):
-        assert (result.score, result.review) == (10, [])
+    result = task_for(solution).practice(work)  # It follows the same trails, after storing them.
+    assert (result.score, result.review) == (10, [])
 
 
 def test_weights_are_matched_across_the_sandbox(task_for, grade):
@@ -150,12 +149,13 @@ def test_wrong_work_is_told_from_work_that_cannot_be_matched(task_for):
     factored = layer(
         "u = P(2 * i, 9); v = P(9, o)", "return torch.cat([total, x], 1) @ self.u @ self.v"
     )
-    for mark in task, task.practice:
-        assert mark(wrong).score <= 2
-        assert mark(wrong).review == []
-        for work in in_other_variables, factored:
-            assert mark(work).score > 0
-            assert mark(work).review == [doubts.UNMATCHED]
+    for result in task(wrong), task.practice(wrong):
+        assert result.score <= 2
+        assert result.review == []
+    for work in in_other_variables, factored:
+        result = task(work, explain=True)  # Explaining must not drop this doubt.
+        assert result.score > 0
+        assert result.review == [doubts.UNMATCHED]
 
 
 def test_a_bias_in_another_place_costs_a_quarter(task_for):

@@ -5,6 +5,7 @@ from importlib import import_module
 import pytest
 
 from coursework import changed
+from gnncheck.grading.jobs import verify
 from gnncheck.grading.running.own_code import own_functions
 from gnncheck.grading.scoring import doubts
 from gnncheck.reference.errors import InputError
@@ -60,7 +61,7 @@ def test_each_choice_earns_its_share(set_task):
 )
 def test_a_task_that_cannot_be_met_is_refused(set_task, keys, words):
     with pytest.raises(InputError, match=words):
-        set_task(TWO_OUTPUTS, FEW_CASES + keys)
+        verify(set_task(TWO_OUTPUTS, FEW_CASES + keys).assignment)
 
 
 DENSITY = """
@@ -130,10 +131,12 @@ def test_a_random_task_compares_distributions(set_task, compare):
         "random.choice(list(graph[path[-1]]))",
         "max(graph[path[-1]], key=lambda v: random.random())",
     )
-    for mark in task, task.practice:
-        assert (mark(other_generator).score, mark(NO_WAY_BACK).score) == (10, 4.66)
-    assert "another distribution" in task(NO_WAY_BACK).mistakes[0]
-    assert "not random" in task(changed(WALK, "random.choice", "min")).mistakes[0]
+    mark = task.practice if compare else task
+    assert mark(other_generator).score == 10
+    result = mark(NO_WAY_BACK, explain=True)
+    assert result.score == 4.66
+    assert "another distribution" in result.mistakes[0]
+    assert "not random" in mark(changed(WALK, "random.choice", "min")).mistakes[0]
 
 
 def test_an_assertion_in_compare_is_the_feedback(set_task):

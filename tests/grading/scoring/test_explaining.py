@@ -1,5 +1,7 @@
 """Feedback that names the mistake, in tasks that list no known mistakes."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -36,7 +38,12 @@ TWO_SLIPS = changed(RENAMED, "scale[s] * scale[t]", "scale[s] ** 2", ".tanh()", 
 
 @pytest.fixture(scope="module")
 def gcn(tmp_path_factory):
-    return OneTask(tmp_path_factory.mktemp("gcn"), GCN, FEW_CASES + "directed = true")
+    return OneTask(tmp_path_factory.mktemp("gcn"), GCN, FEW_CASES + "directed = true", explain=True)
+
+
+@pytest.fixture
+def set_task(set_task):
+    return partial(set_task, explain=True)
 
 
 def test_one_slip_is_named_with_its_line(gcn):

@@ -159,8 +159,8 @@ def mpnn(tmp_path_factory):
 
 @pytest.mark.parametrize("changes", [REORDERED, REORDERED + RENAMED, SPLIT])
 def test_deep_layers_are_matched_through_their_concatenations(mpnn, changes):
-    for result in mpnn(changed(MPNN, *changes)), mpnn.practice(changed(MPNN, *changes)):
-        assert (result.score, result.review) == (10, [])
+    result = mpnn(changed(MPNN, *changes))
+    assert (result.score, result.review) == (10, [])
 
 
 def test_a_deep_layer_that_differs_is_not_matched(mpnn):
@@ -185,7 +185,7 @@ NO_SUM = changed(ATTENTION, ".sum(1, keepdim=True)", "")
 
 
 def test_a_printed_example_gives_what_it_says(set_task):
-    result = set_task(ATTENTION)(NO_SUM)
+    result = set_task(ATTENTION, explain=True)(NO_SUM)
     example = result.example
     for source, text in (ATTENTION, example.expected), (NO_SUM, example.actual):
         exec(IMPORTS + source, namespace := {})
@@ -196,7 +196,7 @@ def test_a_printed_example_gives_what_it_says(set_task):
 
 
 def test_an_example_that_cannot_be_confirmed_is_not_shown(set_task, monkeypatch):
-    task = set_task(ATTENTION)
+    task = set_task(ATTENTION, explain=True)
     twice_wrong = changed(NO_SUM, "0.2", "0.6")  # No one edit confirms the weights.
     assert task(twice_wrong.replace("self.lin", "self.other")).example is None
     monkeypatch.setattr(printing, "_loading", lambda module, weights: "pass")

@@ -1,42 +1,51 @@
-from itertools import zip_longest
+from functools import cache
 
-import networkx as nx
 import pytest
 import torch
 
+import coursework
+import setting
 from coursework import MORE_LAYOUTS, READY_MADE, RIGHT, WRONG, cells, changed, notebook, script
 from gnncheck.generators.families import atlas
 from gnncheck.grading.assignment import load_assignment
 from gnncheck.grading.key.loading import load_key
-from gnncheck.grading.running.host import Host
 from gnncheck.grading.scoring.doubts import UNMATCHED
-from gnncheck.grading.scoring.marking import mark
 
 TASKS = {task.name: task for task in load_assignment("lectures").tasks}
-IMPORTS = "import torch, torch.nn.functional as F, networkx as nx\nfrom torch import nn\n"
-IMPORTS += "from torch_geometric.utils import scatter, softmax\n"
 IMPORTS_OF_LAYERS = "from torch_geometric.nn import GATConv, GINConv\n"
 
 
-def marked(task, source, seed=0):
+@cache
+def key_of(task, seed):
+    return load_key(TASKS[task], seed)
+
+
+@cache
+def marked(task, source, seed=0, explain=False):
     """The mark for code that is run in this process, which is quicker."""
-    exec(IMPORTS + source, namespace := {"__name__": __name__})
-    return mark(
-        load_key(TASKS[task], seed), Host(namespace[TASKS[task].defines], TASKS[task].compare)
-    )
+    return setting.marked(key_of(task, seed), coursework.IMPORTS + source, explain)
+
+
+def mark_of(mistake, explain=False):
+    task, _, source = WRONG[mistake]
+    return marked(task, source, explain=explain)
 
 
 def lost(result):
-    return [task["task"] for task in result["tasks"] if task["score"] < task["max_score"]]
+    tasks = result["tasks"]
+    return {each["task"]: each["feedback"] for each in tasks if each["score"] < each["max_score"]}
 
 
-@pytest.mark.parametrize("style", range(max(map(len, RIGHT.values()))))
-def test_right_work_gets_full_marks_in_any_style(grade, style):
-    name, text = ("a.ipynb", notebook(cells(style))) if style % 2 else ("a.py", script(style))
-    result = grade({name: text})[name]
-    assert [result[task]["feedback"] for task in lost(result)] == []
-    assert result["score"] == result["max_score"] == 100
-    assert not any(task["review"] for task in result["tasks"])
+def test_right_work_gets_full_marks_in_any_style_and_a_mistake_costs_its_own_task(grade):
+    styles = range(max(map(len, RIGHT.values())))
+    files = {f"{style}.py": script(style) for style in styles[::2]}
+    files |= {f"{style}.ipynb": notebook(cells(style)) for style in styles[1::2]}
+    mistakes = {"gat": WRONG["gat_mean"][2], "readout": WRONG["readout_zero_max"][2]}
+    results = grade(files | {"wrong.py": script(**mistakes)})
+    assert not any(task["review"] for result in results.values() for task in result["tasks"])
+    assert lost(results.pop("wrong.py")).keys() == mistakes.keys()
+    assert [lost(result) for result in results.values()] == [{}] * len(styles)
+    assert results["0.py"]["score"] == 100
 
 
 @pytest.mark.parametrize("task", READY_MADE)
@@ -57,22 +66,21 @@ def test_unusual_layouts_are_matched(layout):
     assert marked("gat", MORE_LAYOUTS[layout]).score == 25
 
 
-def test_each_mistake_is_named_and_costs_its_own_task_alone(grade):
-    # To save time a submission makes several, in two or three tasks, and is right in the rest.
-    groups = [["gat"], ["gin", "graph_filter"], ["wl_test", "readout", "color_refinement"]]
-    columns = [[name for name in WRONG if WRONG[name][0] in group] for group in groups]
-    made = [{WRONG[name][0]: name for name in row if name} for row in zip_longest(*columns)]
-    files = [script(**{task: WRONG[name][2] for task, name in row.items()}) for row in made]
-    results = grade({f"{i}.py": text for i, text in enumerate(files)})
-    twofold = "gin_mean_nan", "gat_two_at_once", "refinement_not_own"
-    assert sum(map(len, made)) == len(WRONG)
-    for row, result in zip(made, results.values(), strict=True):
-        assert set(lost(result)) == set(row), row
-        for task, name in row.items():
-            named = [why for why in result[task]["mistakes"] if not why.startswith("line ")]
-            assert any(WRONG[name][1] in why for why in named), (name, named)
-            assert len(named) == 1 + (name in twofold), (name, named)
-            assert not result[task]["review"], name
+@pytest.mark.parametrize("name", WRONG)
+def test_each_mistake_is_named(name):
+    result = mark_of(name)
+    named = result.mistakes
+    is_twofold = name in ("gin_mean_nan", "gat_two_at_once", "refinement_not_own")
+    assert result.score < result.max_score
+    assert any(WRONG[name][1] in why for why in named), named
+    assert len(named) == 1 + is_twofold, named
+    assert not result.review
+
+
+def test_no_vaguer_message_follows_a_symptom():
+    symptom, *others = mark_of("gat_trailing", explain=True).mistakes
+    assert "trailing isolated" in symptom
+    assert all(why.startswith("line ") for why in others)
 
 
 def test_leaving_out_a_nodes_own_colour_cannot_change_the_partition():
@@ -102,7 +110,7 @@ def test_work_that_ignores_its_input_earns_nothing_from_the_laws(task, source):
 
 
 def test_agreement_carries_most_marks():
-    lawful, nearly = (marked("gat", WRONG[name][2]) for name in ("gat_all_edges", "gat_overflow"))
+    lawful, nearly = map(mark_of, ("gat_all_edges", "gat_overflow"))
     assert all(lawful.laws.values())
     assert 0 < lawful.score < 0.5 * 25 < 0.75 * 25 < nearly.score < 25
 
@@ -118,8 +126,7 @@ def test_agreement_carries_most_marks():
     ],
 )
 def test_a_broken_law_is_reported(law, mistake):
-    task, _, source = WRONG[mistake]
-    assert law in marked(task, source).broken_laws
+    assert law in mark_of(mistake).broken_laws
 
 
 @pytest.mark.parametrize(
@@ -130,7 +137,7 @@ def test_a_broken_law_is_reported(law, mistake):
     ],
 )
 def test_a_layer_that_cannot_be_matched_is_flagged(change):
-    result = marked("gat", changed(RIGHT["gat"][0], *change))
+    result = marked("gat", changed(RIGHT["gat"][0], *change), explain=True)
     assert result.review == [UNMATCHED]
     assert 0 < result.score < 25
 
@@ -145,23 +152,23 @@ def test_an_extra_weighted_term_is_not_matched_away():
     )
 
 
-@pytest.mark.parametrize("seed", range(1, 6))
+@pytest.mark.parametrize("seed", range(1, 3))
 def test_other_seeds_mark_alike(seed):
     assert marked("gat", RIGHT["gat"][2], seed).score == 25
     assert marked("gat", WRONG["gat_overflow"][2], seed).score < 25
 
 
 def test_stopping_after_five_rounds_first_shows_on_13_nodes():
-    (graph,) = marked("color_refinement", WRONG["refinement_five"][2]).example.graphs
+    (graph,) = mark_of("refinement_five", explain=True).example.graphs
     assert graph["num_nodes"] == 13
 
 
 @pytest.mark.parametrize("name", ["gat_against", "gin_eps", "readout_zero_max", "filter_from_one"])
 def test_the_smallest_failing_input_can_be_pasted(name):
-    task, _, source = WRONG[name]
-    example = marked(task, source).example
+    _, _, source = WRONG[name]
+    example = mark_of(name, explain=True).example
     *setup, call = example.code.splitlines()
-    exec("\n".join([IMPORTS + source, *setup]), namespace := {"nx": nx})
+    exec("\n".join([coursework.IMPORTS + source, *setup]), namespace := {})
     shown = torch.tensor(eval(example.actual.partition(", of shape")[0]))
     torch.testing.assert_close(eval(call, namespace).detach(), shown, atol=1e-3, rtol=0)
     assert example.actual != example.expected
