@@ -9,6 +9,7 @@ from coursework import MORE_LAYOUTS, READY_MADE, RIGHT, WRONG, cells, changed, n
 from gnncheck.generators.families import atlas
 from gnncheck.grading.assignment import load_assignment
 from gnncheck.grading.key.loading import load_key
+from gnncheck.grading.running import shims
 from gnncheck.grading.scoring.doubts import UNMATCHED
 
 TASKS = {task.name: task for task in load_assignment("lectures").tasks}
@@ -17,6 +18,7 @@ IMPORTS_OF_LAYERS = "from torch_geometric.nn import GATConv, GINConv\n"
 
 @cache
 def key_of(task, seed):
+    shims.install()  # As a sandbox does, for work that imports torch_scatter.
     return load_key(TASKS[task], seed)
 
 
