@@ -246,6 +246,7 @@ class Feature:
         rows: what it has a row for, such as ``"node"``, ``"edge"``, ``"pair"`` or ``"graph"``.
         mirrored: both directions of an undirected edge, or of a pair, get the same values.
         diagonal: for an array of pairs, the source for a node paired with itself.
+        always_has: for a mask, the values that it must have in every graph.
     """
 
     rows: str
@@ -253,6 +254,7 @@ class Feature:
     source: Source
     mirrored: bool = True
     diagonal: Source | None = None
+    always_has: tuple[bool, ...] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -266,12 +268,18 @@ class Feature:
         """The graph with these values for it."""
         return graph.with_arrays(self.rows, {self.name: values})
 
+    def admits(self, graph: Graph) -> bool:
+        """Whether this graph has the values that it must."""
+        return all(value in self.of(graph) for value in self.always_has)
+
     def draw(self, graph: Graph, rng: np.random.Generator, style: Style = ORDINARY) -> Graph:
         """The graph with new random values for it."""
         if self.rows == "pair":
             return self.put(graph, self._draw_pairs(graph.num_nodes, rng, style))
         count = graph.size(self.rows)
         values = self.source.draw(count, rng, style)
+        if 0 < len(self.always_has) <= count:
+            values[rng.choice(count, len(self.always_has), replace=False)] = self.always_has
         if self.rows == "graph":
             values = values[0]
         elif self.rows == "edge" and self.mirrored and not graph.directed:

@@ -329,6 +329,8 @@ class Schema:
             return False
         if IS_SEED in graph.node and not graph.node[IS_SEED].any():
             return False
+        if not all(feature.admits(graph) for feature in self.features):
+            return False
         if self.references and not self._keeps_references(graph):
             return False
         return self.domain.admits(graph)

@@ -6,7 +6,6 @@ Where the user showed real data, the new values are drawn to be like it.
 """
 
 from dataclasses import KW_ONLY, dataclass
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -47,7 +46,10 @@ class Drawn(Kind):
         if field.rows == Level.PAIR:
             diagonal = source("diagonal")
             return [Feature("pair", field.name, source("pair"), field.mirrored, diagonal)]
-        return [Feature(field.rows, field.name, source(field.rows), field.mirrored)]
+        kept = _values_of_a_mask(field, examples)
+        return [
+            Feature(field.rows, field.name, source(field.rows), field.mirrored, always_has=kept)
+        ]
 
     def values(self, field: Field, batch: GraphBatch) -> Array | Entries:
         if field.rows != Level.PAIR:
@@ -60,6 +62,20 @@ class Drawn(Kind):
             return "values for all pairs"
         width = f" {list(field.row_shape)}" if field.row_shape else ""
         return f"{field.rows} values{width}"
+
+
+def _values_of_a_mask(field: Field, examples: GraphBatch) -> tuple[bool, ...]:
+    """The values that a boolean mask of nodes has in every example, and so must keep.
+
+    A mean over an empty choice of nodes is NaN, through no fault of the model.
+    """
+    is_mask = field.rows == Level.NODE and field.dtype == "bool" and not field.row_shape
+    masks = [graph.node[field.name] for graph in examples.graphs if field.name in graph.node]
+    if not is_mask or field.type is not None or not masks:
+        return ()
+    # Nothing is asked of the nodes outside a training mask, so one node alone may still be tried.
+    wanted = (True,) if field.label else (True, False)
+    return tuple(value for value in wanted if all(value in mask for mask in masks))
 
 
 def pairs_within_graphs(batch: GraphBatch) -> Array:
@@ -132,7 +148,7 @@ class Scalar(Drawn):
         return Reals(shape, (low, high), self.distinct)
 
     def features(self, field: Field, examples: GraphBatch) -> list[Feature]:
-        if field.rows == Level.NODE and prod(field.row_shape) > 1:
+        if field.rows == Level.NODE:
             shown = shown_rows(examples, field.rows, field.name, field.type)
             if shown is not None and shown.min() == shown.max():  # It shows only a shape.
                 return [Feature(field.rows, field.name, self.source(field.row_shape))]

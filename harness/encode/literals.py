@@ -16,7 +16,7 @@ from gnncheck.frameworks.protocol import Backend
 from gnncheck.frameworks.registry import BACKENDS, backend_of_array, backend_of_graphs
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.reference.graphs.libraries import to_array
-from gnncheck.unimported import SCIPY_ARRAYS, BaseData, Batch, HeteroData
+from gnncheck.unimported import SCIPY_ARRAYS, BaseData, Batch, EdgeIndex, HeteroData
 
 #: Text that the written code may hold, and the lines that must then come before it.
 IMPORTS = {
@@ -30,6 +30,7 @@ def record(kind, **fields):
     return made""",
     "np.array(": "import numpy as np",
     "namedtuple(": "from collections import namedtuple",
+    "EdgeIndex(": "from torch_geometric import EdgeIndex",
     "Data(": "from torch_geometric.data import Batch, Data, HeteroData",
 }
 
@@ -51,6 +52,9 @@ def literal(
     if special is not None and (code := special(value)) is not None:
         return code
     write = partial(literal, arrays=arrays, special=special)
+    if isinstance(value, EdgeIndex):  # PyG runs other code for these than for plain tensors.
+        known = f"sparse_size={value.sparse_size()}, sort_order={value.sort_order!r}"
+        return f"EdgeIndex({_tensor(value.as_tensor())}, {known})"
     if isinstance(value, torch.Tensor):
         return _tensor(value) if arrays is None else _array(to_array(value), arrays)
     if (backend := backend_of_array(value)) is not None:

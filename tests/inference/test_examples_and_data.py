@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch_geometric import EdgeIndex
 from torch_geometric import nn as gnn
 from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.transforms import AddLaplacianEigenvectorPE, AddRandomWalkPE
@@ -252,3 +253,23 @@ def test_a_single_column_of_ones_stays_as_it_is():
         return neighbour_sum(x, edge_index)
 
     assert gnncheck.check(featureless, example=(torch.ones(7, 1), ring(7)), laws=QUICK).ok
+
+
+def test_a_mask_that_every_example_fills_is_never_empty():
+    def contrast(x, edge_index, ligand):
+        h = neighbour_sum(x, edge_index)
+        return h[ligand].mean(0) - h[~ligand].mean(0)
+
+    graphs = [Data(**data.to_dict(), ligand=torch.arange(len(data.x)) % 3 == 1) for data in rings()]
+    assert gnncheck.check(contrast, data=graphs, laws=["finite"]).ok
+    graphs[0].ligand[:] = False
+    assert not gnncheck.check(contrast, data=graphs, laws=["finite"]).ok
+
+
+def test_a_reproduction_keeps_an_edge_index_object():
+    def only_with_the_object(x, edge_index):
+        return neighbour_sum(x, edge_index) / (len(x) - isinstance(edge_index, EdgeIndex))
+
+    example = torch.randn(7, 4), EdgeIndex(ring(7), sparse_size=(7, 7))
+    found = gnncheck.check(only_with_the_object, example=example, laws=["finite"])["finite"]
+    assert_script_fails(found.counterexample, model=only_with_the_object)

@@ -80,11 +80,13 @@ def _for_a_placeholder(field: Field, spec: Spec) -> Scalar | None:
     if field.rows != Level.NODE or field.label or not isinstance(field.kind, Scalar):
         return None
     rows = _node_rows(field, spec)
-    if rows is None or rows.dtype.kind != "f" or rows[0].size < 2 or np.ptp(rows):
+    if rows is None or rows.dtype.kind != "f" or not rows.size or np.ptp(rows):
         return None
     value = rows.max().item()
     if value == 0:
         return Scalar(0.0, 1.0)
+    if rows[0].size == 1:
+        return None
     # Values of the same sign, and no larger, are safe under a logarithm or as probabilities.
     return Scalar(*sorted([value / 4, value]))
 
