@@ -14,7 +14,7 @@ from typing import Any
 
 from gnncheck.checking.given_graphs import given_graphs
 from gnncheck.checking.law_choice import LawChoice
-from gnncheck.checking.law_runner import LawRunner, LeftOut
+from gnncheck.checking.law_runner import LawRunner
 from gnncheck.checking.origin import Origin
 from gnncheck.checking.progress import ProgressLine
 from gnncheck.checking.two_models import Other
@@ -98,8 +98,7 @@ class Checker:
         corpus = PROFILES[self._profile](self.model.spec, self._seed, given)
         self._search = Search(self.model, corpus, known_laws())
         models = GivenModels({"model": model, "other": second}, origin.building, origin.rebuilding)
-        self._runner = LawRunner(self.model, models, options, origin)
-        self._left_out = LeftOut()
+        self._runner = LawRunner(self.model, models, options, origin, self._running)
 
     def report(self) -> Report:
         """Check every law."""
@@ -160,8 +159,7 @@ class Checker:
         by_name = {law.name: law for law in self.laws}  # This includes the user's own laws.
         law = by_name.get(saved.law) or find_law(saved.law)
         try:
-            with self._running():
-                result = self._runner.replay(law, self._search, saved, path)
+            result = self._runner.replay(law, self._search, saved, path)
         except OutOfTime:
             result = _unfinished(law, "the budget ran out")
         return self._report_of([result])
@@ -170,8 +168,7 @@ class Checker:
         """The law's result on just these graphs. Other laws are searched only briefly."""
         search = self._brief_search()
         try:
-            with self._running():
-                return self._runner.on_graphs(law, search, graphs, shrinking)
+            return self._runner.on_graphs(law, search, graphs, shrinking)
         except OutOfTime:
             return _unfinished(law, "the budget ran out")
 
@@ -190,11 +187,7 @@ class Checker:
             yield
 
     def _run(self, law: Law, search: Search, saved: Counterexample | None) -> Result:
-        with self._running():
-            found = self._runner.search(law, search, saved, was_named=self._choice.names(law))
-            result = self._runner.explained(found)
-        self._left_out.add(law, found)
-        return self._runner.save(result)
+        return self._runner.run(law, search, saved, was_named=self._choice.names(law))
 
     @cached_property
     def _first_looks(self) -> dict[Law, Result]:
@@ -263,17 +256,18 @@ class Checker:
         if 0 < len(constant_outputs) < len(self.model.spec.outputs):
             notes.append(f"constant, and so not really tested: {listing(constant_outputs)}")
         notes += self._binding.notes
-        notes += self._left_out.refusals[:1]  # Many laws meet the same error, so one line will do.
+        # Many laws meet the same error, so one line will do.
+        notes += self._runner.left_out.refusals[:1]
         notes += self._search.corpus.left_out
         if not has_counterexample:  # A failure usually explains these errors.
-            notes += self._left_out.errors[:1]
+            notes += self._runner.left_out.errors[:1]
         return notes
 
     def _not_tried(self, results: dict[Law, Result]) -> list[str]:
         """What the check left out, in a line for each thing."""
         lines = [
             *self._binding.not_tried,
-            *self._left_out.parts,
+            *self._runner.left_out.parts,
             *self._search.sizes.left_out,
         ]
         with self._running():
