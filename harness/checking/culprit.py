@@ -37,7 +37,7 @@ from gnncheck.properties.engine.model import ModelError
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.torch_models.caller import as_arrays, was_changed
 from gnncheck.torch_models.copies import ModelCopy, autograd_nodes
-from gnncheck.torch_models.gradients import cotangent
+from gnncheck.torch_models.gradients import uneven_sums
 from gnncheck.torch_models.signature import code_of
 from gnncheck.torch_models.torch_model import TorchModel
 
@@ -187,7 +187,7 @@ def first_bad_gradient(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:
     for node in submodule_of:
         node.register_hook(partial(after_backward, node))
     with suppress(RuntimeError):
-        torch.autograd.backward(outputs, list(map(cotangent, outputs)))
+        torch.autograd.backward(uneven_sums(outputs))
     if not bad_nodes:
         return Culprit()
     return Culprit(submodule_of[bad_nodes[0]], _line_that_made(bad_nodes[0]))

@@ -31,6 +31,16 @@ def cotangent(output: Tensor) -> Tensor:
     return uneven.to(output.dtype).reshape(output.shape)
 
 
+def uneven_sums(outputs: Sequence[Tensor]) -> list[Tensor]:
+    """Each output's sum under its ``cotangent``, from which a backward pass can start.
+
+    Handing autograd the cotangents instead would make it import SymPy, which takes longer than
+    the whole check of a small model.
+    """
+    with torch.enable_grad():
+        return [(each.to_dense() * cotangent(each)).sum().real for each in outputs]
+
+
 def summarised_gradients(
     outputs: Sequence[Tensor], sources: Sequence[Tensor], summarise: Summarise
 ) -> list[Tensor | None]:
@@ -48,8 +58,7 @@ def summarised_gradients(
         for place in _places_to_drop_early(outputs, sources):
             hook = sources[place].register_hook(partial(summarise_and_drop, place))
             hooks.enter_context(hook)
-        cotangents = [cotangent(output) for output in outputs]
-        gradients = torch.autograd.grad(outputs, sources, cotangents, allow_unused=True)
+        gradients = torch.autograd.grad(uneven_sums(outputs), sources, allow_unused=True)
 
     for place, gradient in enumerate(gradients):
         if gradient is not None and place not in summaries:
@@ -73,7 +82,7 @@ def summarised_by_backward(
     """The same summaries through ``.grad``, which is all that reentrant checkpoints allow."""
     for source in sources:
         source.grad = None
-    torch.autograd.backward(outputs, list(map(cotangent, outputs)))
+    torch.autograd.backward(uneven_sums(outputs))
     return [
         None if source.grad is None else summarise(place, source.grad.to_dense())
         for place, source in enumerate(sources)

@@ -11,6 +11,8 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
+from torch.fx import GraphModule
+
 import gnncheck
 from gnncheck.installed import INSTALLED
 from gnncheck.instruments.locations import short_path
@@ -31,6 +33,8 @@ class LineCoverage:
         #: For each method: its statements that have not run, by each line that they span.
         self._waiting: dict[CodeType, dict[int, range]] = {}
         for part in (copy.model, *copy.root.modules()):
+            if isinstance(part, GraphModule):  # Its code was generated, and nobody can edit it.
+                continue
             code = code_of(part)
             is_users = code is not None and not code.co_filename.startswith(_NOT_THE_USERS)
             if is_users and code not in self._waiting:

@@ -216,7 +216,7 @@ def _spare_other_threads(binding: Binding) -> None:
     A run in float64 would otherwise change the dtype for those threads too. This is decided once,
     so that every later call rounds in the same way as the calls that are measured here.
     """
-    if threading.active_count() == 1:
+    if threading.active_count() == 1 or torch.get_default_dtype() == torch.float64:
         return
     sparing = replace(binding.caller, spares_threads=True)
     precise = TorchModel(replace(binding, caller=sparing, precise_epsilon=FLOAT64_EPSILON))
