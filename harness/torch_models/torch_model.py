@@ -337,13 +337,13 @@ class TorchModel(Model):
                 by_name.setdefault(name, []).append(to_array(summary))
         return {name: np.concatenate(parts) for name, parts in by_name.items()}
 
-    def unregistered_weights(self, graph: Graph) -> Mapping[str, bool]:
+    def unregistered_weights(self, graphs: Sequence[Graph]) -> Mapping[str, bool]:
         copy = self.copy_for_a_call()
         registered = set(map(id, copy.root.parameters()))
         lasting = set(map(id, copy.tensors))
 
         def unregistered_leaves_of_a_call() -> list[torch.Tensor]:
-            outputs, inputs = self.differentiable_call(copy, [graph])
+            outputs, inputs = self.differentiable_call(copy, graphs)
             known = registered | {id(tensor) for _, tensor in inputs}
             return [leaf for leaf in autograd_leaves(outputs) if id(leaf) not in known]
 

@@ -77,11 +77,14 @@ def first_cases(
         # Ties matter where two outputs are compared, and overflow in the model's own dtype.
         further = corpus.with_ties if law.precise else corpus.extreme
         graphs = [*corpus.small, *corpus.varied, *further]
-        if pooled:
-            # Errors on the tiniest graphs, such as from a bare squeeze(), show only alone.
-            alone = {id(graph) for graph in corpus.tiniest} | set(spoilers)
-            yield from ((graph,) for graph in graphs if id(graph) in alone)
-            graphs = [graph for graph in graphs if id(graph) not in alone]
+
+    # Errors on the tiniest graphs, such as from a bare squeeze(), show only alone.
+    # A brief comparison leaves those to the laws that judge the model as given.
+    is_brief_comparison = law.precise and not law.thorough
+    if pooled and not is_brief_comparison:
+        alone = {id(graph) for graph in corpus.tiniest} | set(spoilers)
+        yield from ((graph,) for graph in graphs if id(graph) in alone)
+        graphs = [graph for graph in graphs if id(graph) not in alone]
     yield from deal(law.draws, spec, graphs, rng, pooled)
 
 

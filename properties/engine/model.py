@@ -217,7 +217,7 @@ class Model(ABC):
         """The weights that the user's script gave a gradient, in this call or in any other."""
         return ()
 
-    def unregistered_weights(self, graph: Graph) -> Mapping[str, bool]:
+    def unregistered_weights(self, graphs: Sequence[Graph]) -> Mapping[str, bool]:
         """The weights that a call uses but ``parameters()`` lacks.
 
         Each name maps to True if it is code that reaches the weight from the model.

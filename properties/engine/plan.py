@@ -36,6 +36,7 @@ from gnncheck.properties.engine.shrinking import Graphs
 from gnncheck.properties.engine.sizes import Sizes
 from gnncheck.properties.engine.tally import Tally
 from gnncheck.properties.engine.variety import Variety
+from gnncheck.reference.graphs.graph import Graph
 
 _MOST_EXTRA_ROUNDS = 15
 #: One case in this many is run again under the given weights.
@@ -189,8 +190,14 @@ class Plan:
         # The joint rounds make these same calls, so the copy usually remembers what they gave.
         seed = self._variety.perturbation_seed
         model = self._judge.model(replace(remedied, precise=True, perturbation_seed=seed))
-        graphs = called_alone(self._corpus)
-        return [id(graph) for graph in graphs if not is_sound(attempt_alone(model, graph))]
+
+        def spoils(graph: Graph) -> bool:
+            return not is_sound(attempt_alone(model, graph))
+
+        if not any(map(spoils, called_alone(self._corpus))):
+            return []
+        # Then the pools of the first round were spoilt too, and their graphs were called alone.
+        return [id(graph) for graph in (*self._corpus.small, *self._corpus.varied) if spoils(graph)]
 
 
 def _under_both_weights(

@@ -157,9 +157,9 @@ def _gradient_finding(model: Model, graphs: Sequence[Graph]) -> Finding:
 
 
 def _trainable(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    stray = model.unregistered_weights(graphs[0])
+    stray = model.unregistered_weights(graphs)
     message = f"used but missing from parameters(): {listing(stray)}"
-    return [Observation(Verdict.BROKEN, message) if stray else HOLDS]
+    return [Observation(Verdict.BROKEN, message) if stray else HOLDS] * len(graphs)
 
 
 def _output_is_finite(failure: Failure) -> OutputIsFinite:
@@ -168,7 +168,7 @@ def _output_is_finite(failure: Failure) -> OutputIsFinite:
 
 
 def _weight_is_registered(failure: Failure) -> WeightIsRegistered | None:
-    for name, is_attribute in failure.model.unregistered_weights(failure.graphs[0]).items():
+    for name, is_attribute in failure.model.unregistered_weights(failure.graphs).items():
         if is_attribute:
             return WeightIsRegistered(name)
     return None
@@ -244,6 +244,7 @@ TRAINABLE = Law(
     statement="Every weight that reaches the output is among parameters().",
     check=_trainable,
     cause="layers kept in a plain list or dict: use ModuleList, ModuleDict or Parameter",
+    draws=Draws.ANY_POOL,
     precise=False,
     needs=(needs_weights, needs_gradients),
     repeatable=False,

@@ -138,8 +138,8 @@ class _CaseModel(_TaskModel):
         backward = self._answer(self._case(graphs), Mode.GRADIENTS).value
         return {"inputs": Answer.of(backward["inputs"]).numbers}
 
-    def unregistered_weights(self, graph: Graph) -> Mapping[str, bool]:
-        backward = self._answer(self._case([graph]), Mode.GRADIENTS).value
+    def unregistered_weights(self, graphs: Sequence[Graph]) -> Mapping[str, bool]:
+        backward = self._answer(self._case(graphs), Mode.GRADIENTS).value
         return {"a weight": False} if backward["unregistered"] else {}
 
 
